@@ -1,0 +1,84 @@
+# `make` builds into build/bin/ and installs nothing. docs/development.md lists the other targets.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+
+PACKAGES := libbpf libxdp libnvme liburing libisal json-c libnl-route-3.0 uuid
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
+	$(if $(WERROR),-Werror)
+PACKAGE_INCLUDES := $(patsubst -I%,-isystem %,\
+	$(shell pkg-config --cflags-only-I libnl-route-3.0 2>/dev/null))
+# -iquote keeps our nvme/ folder apart from libnvme's <nvme/...> headers.
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote include -isystem $(BUILD)/generated \
+	$(PACKAGE_INCLUDES)
+CODEGEN := -pthread -fno-strict-aliasing $(if $(SANITIZE),\
+	-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+LIBRARIES = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm
+BPF_FLAGS := -target bpf -O2 -g -iquote include -idirafter /usr/include/$(shell $(CC) -dumpmachine)
+
+sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+NVME_LIBRARY := $(BUILD)/lib/libnvmfx.a
+DAEMON_LIBRARY := $(BUILD)/lib/libdaemon.a
+UNIT_SUPPORT_LIBRARY := $(BUILD)/lib/libunit.a
+SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*.bpf.c))
+
+TOOLS := $(sort $(patsubst tools/%/main.c,%,$(wildcard tools/*/main.c)))
+PROGRAMS := $(addprefix $(BUILD)/bin/,$(if $(wildcard daemon/main.c),nvmfxd) $(TOOLS))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+
+.PHONY: all clean unit-tests
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+
+all: $(PROGRAMS)
+
+unit-tests: $(UNIT_TESTS)
+
+clean:
+	rm -rf $(BUILD)
+
+define link
+@mkdir -p $(@D)
+@echo "  LD   $@"
+@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(1)
+endef
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC   $<"
+	@$(CC) $(LANGUAGE) $(WARNINGS) $(CODEGEN) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/generated/%.bpf.o: bpf/%.bpf.c include/nvmfx/xdp_maps.h
+	@mkdir -p $(@D)
+	@echo "  BPF  $<"
+	@$(CLANG) $(BPF_FLAGS) -Wall -Wextra $(if $(WERROR),-Werror) -c -o $@ $<
+
+$(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
+	@$(BPFTOOL) gen skeleton $< name $*_bpf >$@
+
+$(call objects,$(call sources,daemon)): | $(SKELETONS)
+
+$(NVME_LIBRARY): $(call objects,$(call sources,nvme))
+$(DAEMON_LIBRARY): $(call objects,$(filter-out daemon/main.c,$(call sources,daemon)))
+$(UNIT_SUPPORT_LIBRARY): $(call objects,$(call sources,tests/unit/support))
+$(BUILD)/lib/%.a:
+	@mkdir -p $(@D)
+	@rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/bin/nvmfxd: $(BUILD)/obj/daemon/main.o $(DAEMON_LIBRARY) $(NVME_LIBRARY)
+	$(link)
+
+$(addprefix $(BUILD)/bin/,$(TOOLS)): $(BUILD)/bin/%: \
+		$$(call objects,$$(call sources,tools/$$*)) $(NVME_LIBRARY)
+	$(link)
+
+$(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT_LIBRARY) \
+		$(DAEMON_LIBRARY) $(NVME_LIBRARY)
+	$(call link,-lcmocka)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* IP addresses and ports, as text and as the socket calls want them. */
+#pragma once
+
+#include "nvme/target/target.h"
+
+#include <sys/socket.h>
+
+#define ADDRESS_TEXT_SIZE (sizeof(((struct target_address *)0)->host) + sizeof("[]:65535"))
+
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+/* Makes a TCP address from a numeric host, which may have brackets and a %interface. */
+int address_parse(struct target_address *address, const char *host, uint16_t port,
+		  struct error *error);
+
+void address_from_socket(struct target_address *address, const union socket_address *from);
+int address_to_socket(const struct target_address *address, union socket_address *to,
+		      struct error *error);
+socklen_t socket_address_size(const union socket_address *address);
+
+/* Writes ADDR:PORT, or [ADDR]:PORT for IPv6, and returns `text`. */
+const char *address_format(const struct target_address *address, char text[ADDRESS_TEXT_SIZE]);

@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The TCP engine: an established connection and its end. Segments and time go in, segments come
+ * out, and it does no I/O and no allocation. It never sees the bytes that it sends: the caller
+ * keeps them until they are acknowledged, and the engine names them by offset.
+ */
+#pragma once
+
+#include "daemon/net/engine/frame.h"
+#include "daemon/net/stream_reader.h"
+
+/* A connection between its owners: what TCP_REPAIR reads from a socket and writes to one. */
+struct tcp_snapshot {
+	uint32_t send_unacknowledged, send_next;
+	uint32_t send_window, max_send_window; /* in bytes */
+	uint32_t send_window_seq;	       /* SND.WL1 */
+	uint32_t receive_next;
+	uint32_t receive_window; /* bytes past `receive_next` that the peer has been promised */
+	uint32_t mss;		 /* the most TCP payload and options that one frame may carry */
+	uint8_t send_scale, receive_scale;
+	bool has_sack, has_timestamps;
+	uint32_t timestamp; /* our millisecond clock, now */
+	uint32_t smoothed_rtt_us, rtt_variance_us;
+	uint32_t congestion_window; /* in segments */
+};
+
+enum tcp_state {
+	TCP_STATE_OPEN,	       /* data may still arrive, even if we have closed our side */
+	TCP_STATE_PEER_CLOSED, /* the peer's FIN came, and the reader has had all before it */
+	TCP_STATE_CLOSED,      /* both FINs are acknowledged, and nothing is left to output */
+	TCP_STATE_RESET,
+	TCP_STATE_TIMED_OUT,
+};
+
+/* Totals of any number of engines on one thread. */
+struct tcp_counters {
+	counter_t segments_in, segments_out;
+	counter_t bad_checksums, out_of_order, retransmits, timeouts;
+};
+
+/* Plain data but for its two pointers. Only the engine's own files use the fields. */
+struct tcp_engine {
+	uint8_t *buffer;
+	struct tcp_counters *counters;
+};
+
+/*
+ * Takes over a connection. The bytes from `send_unacknowledged` to `send_next` count as queued
+ * and sent. `buffer` holds what arrives out of order or while the reader is paused, and sets the
+ * receive window. Its size is a power of two, no less than the window promised. It is touched
+ * only when needed, and from its start, so untouched pages cost nothing.
+ */
+void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *snapshot,
+		       uint8_t *buffer, uint32_t buffer_size, struct tcp_counters *counters,
+		       uint64_t now);
+
+/*
+ * Describes an open connection on which no FIN has been sent or received. Acknowledged bytes that
+ * the reader has not taken must first be drained with tcp_engine_resume().
+ */
+void tcp_engine_export(const struct tcp_engine *engine, struct tcp_snapshot *snapshot,
+		       uint64_t now);
+
+/* Verifies and takes one segment. The reader's callbacks do not call back into the engine. */
+void tcp_engine_input(struct tcp_engine *engine, const struct segment *segment,
+		      struct stream_reader *reader, uint64_t now);
+
+/* Holds arriving bytes back, as when the reader refuses some. */
+void tcp_engine_pause(struct tcp_engine *engine);
+
+/* Offers the reader what is held back. Delivery goes on unless it refuses some again. */
+void tcp_engine_resume(struct tcp_engine *engine, struct stream_reader *reader);
+
+/* Whether the buffer holds nothing, so that its pages may be given back. */
+bool tcp_engine_buffer_is_empty(const struct tcp_engine *engine);
+
+/* Tells the engine that the send queue has grown by `length` bytes. */
+void tcp_engine_queue(struct tcp_engine *engine, uint32_t length);
+
+/* How many bytes were acknowledged since the last call. The caller drops them from its queue. */
+uint32_t tcp_engine_take_acknowledged(struct tcp_engine *engine);
+
+struct tcp_output {
+	struct segment_header header;
+	uint32_t offset; /* of the payload, from the first unacknowledged byte */
+	uint32_t length;
+	uint32_t segment_size; /* a longer payload is a super-frame, to be cut into such pieces */
+};
+
+/*
+ * Runs the timers that are due and gives the next segment, which then counts as sent. Call it
+ * until it returns false: after a batch of input, after queueing, and at the deadline. With a
+ * `max_length` of 0, a payload fits one frame; otherwise it may be as long as that.
+ */
+bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t now,
+		       struct tcp_output *output);
+
+/* When tcp_engine_output() is next needed without new input, or NEVER. May be served 1 ms late. */
+uint64_t tcp_engine_deadline(const struct tcp_engine *engine);
+
+/* Sends a FIN after the queued bytes. */
+void tcp_engine_close(struct tcp_engine *engine);
+
+/* Ends the connection at once. The next output is a reset, unless it was over already. */
+void tcp_engine_abort(struct tcp_engine *engine);
+
+enum tcp_state tcp_engine_state(const struct tcp_engine *engine);
+
+/* Whether tcp_engine_export() may be called. */
+bool tcp_engine_can_export(const struct tcp_engine *engine);
+
+struct tcp_health {
+	uint32_t smoothed_rtt_us;
+	uint32_t consecutive_timeouts; /* retransmission timeouts since the last progress */
+	uint64_t retransmits;
+};
+struct tcp_health tcp_engine_health(const struct tcp_engine *engine);

@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Ethernet frames that carry TCP: parsing them into segments, and building their headers. */
+#pragma once
+
+#include "nvmfx/flow_key.h"
+#include "nvmfx/util.h"
+
+#include <sys/uio.h>
+
+#define FRAME_MAX_VLAN_TAGS 2
+#define FRAME_MAX_HEADER_SIZE 128 /* of those we build: Ethernet, tags, IPv6, TCP and options */
+#define FRAME_MAX_SUPER_PAYLOAD (65535 - FRAME_MAX_HEADER_SIZE)
+#define SEGMENT_MAX_SACK_BLOCKS 4
+
+struct sack_block {
+	uint32_t start, end;
+};
+
+/* A TCP header's meaning, in host order. */
+struct segment_header {
+	uint32_t seq, ack;
+	uint16_t window; /* as on the wire: not scaled */
+	uint8_t flags;	 /* TH_* of <netinet/tcp.h> */
+	uint8_t sack_count;
+	bool has_timestamp;
+	uint32_t timestamp, timestamp_echo;
+	struct sack_block sacks[SEGMENT_MAX_SACK_BLOCKS];
+};
+
+/* A received segment. It points into the frame, whose TCP checksum may be yet to verify. */
+struct segment {
+	struct flow_key key;
+	struct segment_header header;
+	const uint8_t *ip_header;
+	uint32_t headers_length; /* IP and TCP */
+	uint32_t payload_length;
+	const struct iovec *chunks; /* the frame; the payload starts `payload_offset` bytes in */
+	uint32_t payload_offset;
+	bool checksum_unfinished; /* from a local sender: there is nothing to verify */
+	uint32_t headers_sum;	  /* of the pseudo-header and the TCP header */
+};
+
+/*
+ * Parses a frame of up to 64 KiB whose headers lie in the first chunk. Returns false if it is not
+ * a whole, unfragmented TCP packet with a sound IP header. `accept_unfinished` is for virtual
+ * devices, where a local sender leaves only the pseudo-header's sum in the checksum field.
+ */
+bool frame_parse(const struct iovec *chunks, unsigned chunk_count, bool accept_unfinished,
+		 struct segment *segment);
+
+/* How a flow's frames leave. */
+struct frame_route {
+	uint8_t local_mac[6], next_hop_mac[6];
+	uint8_t vlan_count;
+	struct {
+		uint16_t protocol, tci;
+	} vlans[FRAME_MAX_VLAN_TAGS]; /* outermost first, in host order */
+	uint8_t hop_limit;
+	uint8_t traffic_class;
+};
+
+/* A flow's Ethernet and IP headers, built once. */
+struct frame_template {
+	uint8_t bytes[FRAME_MAX_HEADER_SIZE];
+	uint8_t ip_offset, tcp_offset;
+	bool is_ipv6;
+};
+
+void frame_template_init(struct frame_template *template, const struct flow_key *key,
+			 const struct frame_route *route);
+
+/* How many bytes frame_build_headers() will write. */
+uint32_t frame_headers_size(const struct frame_template *template,
+			    const struct segment_header *header);
+
+/*
+ * Writes the headers for `payload_length` bytes and returns their size. The TCP checksum is left
+ * unfinished, as checksum and segmentation offload want it.
+ */
+uint32_t frame_build_headers(const struct frame_template *template,
+			     const struct segment_header *header, uint32_t payload_length,
+			     uint8_t *headers);
+
+/* Finishes the unfinished checksum of the TCP header at `tcp`, given the payload's sum. */
+void frame_finish_checksum(uint8_t *tcp, uint32_t payload_sum);

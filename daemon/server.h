@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The running target: the memory region, the workers, the fast path, the devices and the
+ * transport. The thread that creates it is the control thread, and makes every call here.
+ */
+#pragma once
+
+#include "daemon/worker/loop.h"
+#include "nvme/target/queue.h"
+
+#define SERVER_MAX_WORKERS 64
+#define SERVER_MAX_INTERFACES 8
+
+enum xdp_mode {
+	XDP_MODE_AUTO,
+	XDP_MODE_NATIVE,
+	XDP_MODE_GENERIC
+};
+enum xdp_transmit {
+	XDP_TRANSMIT_AUTO,
+	XDP_TRANSMIT_RING,
+	XDP_TRANSMIT_SUPER_FRAMES
+};
+enum flow_path {
+	FLOW_PATH_SOCKET,
+	FLOW_PATH_XDP
+};
+
+struct server_options {
+	unsigned cores[SERVER_MAX_WORKERS]; /* one worker on each */
+	unsigned core_count;
+	const char *interfaces[SERVER_MAX_INTERFACES]; /* those that get the fast path */
+	unsigned interface_count;
+	enum xdp_mode xdp_mode;
+	enum xdp_transmit xdp_transmit;
+};
+
+struct server;
+
+/* Starts the workers and attaches XDP. On failure nothing is left running or attached. */
+struct server *server_create(const struct server_options *options, struct error *error);
+
+/*
+ * Stops listening, ends every connection, waits for I/O that is in a backend, detaches XDP and
+ * closes the devices. It runs the control loop meanwhile, so call it from outside that loop.
+ */
+void server_destroy(struct server *server);
+
+struct loop *server_loop(struct server *server);
+struct target *server_target(struct server *server);
+struct bdev_set *server_bdevs(struct server *server);
+
+struct tcp_options {
+	struct target_limits limits;
+	bool c2h_success;
+	uint32_t socket_priority;
+};
+
+extern const struct tcp_options tcp_default_options;
+
+/* Checks the options. Fails with -EEXIST the second time. */
+int server_create_tcp_transport(struct server *server, const struct tcp_options *options,
+				struct error *error);
+
+/* NULL until the transport exists. */
+const struct tcp_options *server_tcp_options(const struct server *server);
+
+/* Listens at `address` unless it does already, and offers the subsystem there. All or nothing. */
+int server_add_listener(struct server *server, struct target_subsystem *subsystem,
+			const struct target_address *address, struct error *error);
+
+/* What an interface really got. */
+struct interface_report {
+	const char *name;
+	enum xdp_mode mode;
+	enum xdp_transmit transmit;
+	bool zero_copy, multi_buffer;
+	unsigned rx_queues, mtu;
+};
+
+/* Returns false past the last interface. */
+bool server_report_interface(const struct server *server, unsigned index,
+			     struct interface_report *report);
+
+/* A connected queue. The strings last until the visitor returns. */
+struct flow_report {
+	uint64_t id;
+	const char *peer, *local; /* ADDR:PORT */
+	struct target_queue_identity identity;
+	uint16_t qid;
+	int core; /* -1 on the control thread */
+	enum flow_path path;
+	const char *reason; /* why it is not on XDP, or NULL */
+	uint64_t commands;
+};
+
+void server_report_flows(struct server *server,
+			 void (*visit)(void *context, const struct flow_report *report),
+			 void *context);
+
+/* Each counter by a stable name, summed over the workers. */
+void server_report_counters(struct server *server,
+			    void (*visit)(void *context, const char *name, uint64_t value),
+			    void *context);
+
+/*
+ * Lifts a flow to XDP or hands it back to a socket. Unless this fails at once, `done` is called
+ * later from the control loop, with NULL or with why the flow stayed where it was.
+ */
+int server_set_flow_path(struct server *server, uint64_t id, enum flow_path path,
+			 void (*done)(void *context, const struct error *failure), void *context,
+			 struct error *error);

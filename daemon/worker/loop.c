@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/worker/loop.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Timers are an unsorted list, cheap to move on every I/O. Scans are spaced to bound their cost. */
+#define TIMER_SCAN_SPACING MILLISECOND
+
+int loop_init(struct loop *loop, uint64_t spin_time, struct error *error)
+{
+	*loop = (struct loop){.now = clock_now(), .spin_time = spin_time, .next_timer_scan = NEVER};
+	list_init(&loop->timers);
+	list_init(&loop->tasks);
+	list_init(&loop->pollers);
+
+	int result = mailbox_init(&loop->mailbox);
+
+	if (result < 0)
+		return error_set(error, result, "cannot create an eventfd: %s", strerror(-result));
+	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	loop->mailbox_watch.fd = loop->mailbox.wake_fd;
+	/* Edge-triggered, so that the eventfd never has to be read. */
+	result = loop->epoll_fd < 0 ? -errno
+				    : loop_watch(loop, &loop->mailbox_watch, EPOLLIN | EPOLLET);
+	if (result < 0) {
+		loop_destroy(loop);
+		return error_set(error, result, "cannot set up epoll: %s", strerror(-result));
+	}
+	return 0;
+}
+
+void loop_destroy(struct loop *loop)
+{
+	if (loop->epoll_fd >= 0)
+		close(loop->epoll_fd);
+	mailbox_destroy(&loop->mailbox);
+}
+
+static int control_watch(struct loop *loop, int operation, struct loop_watch *watch,
+			 uint32_t events)
+{
+	struct epoll_event event = {.events = events, .data.ptr = watch};
+
+	return epoll_ctl(loop->epoll_fd, operation, watch->fd, &event) < 0 ? -errno : 0;
+}
+
+int loop_watch(struct loop *loop, struct loop_watch *watch, uint32_t events)
+{
+	int result = control_watch(loop, EPOLL_CTL_ADD, watch, events);
+
+	if (result == 0 && watch->ready)
+		loop->active_watches++;
+	return result;
+}
+
+int loop_rewatch(struct loop *loop, struct loop_watch *watch, uint32_t events)
+{
+	return control_watch(loop, EPOLL_CTL_MOD, watch, events);
+}
+
+void loop_unwatch(struct loop *loop, struct loop_watch *watch)
+{
+	if (control_watch(loop, EPOLL_CTL_DEL, watch, 0) == 0 && watch->ready)
+		loop->active_watches--;
+	for (int i = 0; i < loop->event_count; i++)
+		if (loop->events[i].data.ptr == watch)
+			loop->events[i].data.ptr = NULL;
+}
+
+void loop_add_poller(struct loop *loop, struct loop_poller *poller)
+{
+	list_append(&loop->pollers, &poller->in_loop);
+}
+
+static bool serve_descriptors(struct loop *loop, int timeout_ms)
+{
+	loop->event_count = epoll_wait(loop->epoll_fd, loop->events, LOOP_EVENT_BUDGET, timeout_ms);
+	if (timeout_ms)
+		loop->now = clock_now();
+
+	bool any = loop->event_count > 0;
+
+	for (int i = 0; i < loop->event_count; i++) {
+		struct loop_watch *watch = loop->events[i].data.ptr;
+
+		if (watch && watch->ready)
+			watch->ready(watch, loop->events[i].events);
+	}
+	loop->event_count = 0;
+	return any;
+}
+
+static void run_timers(struct loop *loop)
+{
+	uint64_t earliest = NEVER;
+	struct list due;
+
+	list_init(&due);
+	list_for_each_safe(struct loop_timer, timer, &loop->timers, in_loop) {
+		if (timer->deadline > loop->now) {
+			earliest = MIN(earliest, timer->deadline);
+			continue;
+		}
+		list_remove(&timer->in_loop);
+		list_append(&due, &timer->in_loop);
+	}
+	loop->next_timer_scan = MAX(earliest, loop->now + TIMER_SCAN_SPACING);
+	while (!list_is_empty(&due)) {
+		struct loop_timer *timer = list_first(&due, struct loop_timer, in_loop);
+		uint64_t deadline = timer->deadline;
+
+		loop_timer_cancel(timer);
+		if (deadline > loop->now) /* an earlier callback moved it */
+			loop_timer_set(loop, timer, deadline);
+		else
+			timer->expired(timer);
+	}
+}
+
+static bool run_tasks(struct loop *loop)
+{
+	struct list batch;
+
+	if (list_is_empty(&loop->tasks))
+		return false;
+	list_init(&batch);
+	list_move_all(&batch, &loop->tasks);
+	while (!list_is_empty(&batch)) {
+		struct loop_task *task = list_first(&batch, struct loop_task, in_loop);
+
+		list_remove(&task->in_loop);
+		task->run(task);
+	}
+	return true;
+}
+
+static int milliseconds_to_next_timer(const struct loop *loop)
+{
+	if (loop->next_timer_scan == NEVER)
+		return -1;
+	if (loop->next_timer_scan <= loop->now)
+		return 0;
+	return MIN(howmany(loop->next_timer_scan - loop->now, MILLISECOND), INT_MAX);
+}
+
+void loop_run(struct loop *loop)
+{
+	uint64_t last_work = 0;
+
+	loop->stopping = false;
+	while (!loop->stopping) {
+		loop->now = clock_now();
+
+		bool worked = mailbox_deliver(&loop->mailbox);
+
+		list_for_each(struct loop_poller, poller, &loop->pollers, in_loop)
+			worked |= poller->poll(poller);
+
+		/* Descriptors may leave work for pollers, which the next pass finds. */
+		if (!worked && list_is_empty(&loop->tasks) &&
+		    loop->now - last_work >= loop->spin_time)
+			worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
+		else if (loop->active_watches)
+			worked |= serve_descriptors(loop, 0);
+		if (loop->now >= loop->next_timer_scan)
+			run_timers(loop);
+		if (run_tasks(loop) || worked)
+			last_work = loop->now;
+	}
+}
+
+void loop_stop(struct loop *loop)
+{
+	loop->stopping = true;
+}

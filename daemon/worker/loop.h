@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * One thread's event loop. Each pass delivers messages, runs the pollers, serves descriptors and
+ * timers, and then runs the tasks that those scheduled. It sleeps when nothing is left to do.
+ * Only posting to its mailbox is safe from another thread.
+ */
+#pragma once
+
+#include "nvme/support/clock.h"
+#include "nvme/support/error.h"
+#include "nvme/support/mailbox.h"
+#include "nvmfx/list.h"
+
+#include <sys/epoll.h>
+
+#define LOOP_EVENT_BUDGET 64
+
+struct loop_watch {
+	int fd;
+	void (*ready)(struct loop_watch *watch, uint32_t events); /* NULL only wakes the loop */
+};
+
+/* Fires once, up to a millisecond late. */
+struct loop_timer {
+	struct list in_loop;
+	uint64_t deadline;
+	void (*expired)(struct loop_timer *timer);
+};
+
+/* Runs once at the end of the pass, however often it was scheduled: this is what makes batches. */
+struct loop_task {
+	struct list in_loop;
+	void (*run)(struct loop_task *task);
+};
+
+/* Runs in every pass. It returns true if it did work, or if the loop must not sleep. */
+struct loop_poller {
+	struct list in_loop;
+	bool (*poll)(struct loop_poller *poller);
+};
+
+struct loop {
+	_Alignas(CACHE_LINE) struct mailbox mailbox;
+	_Alignas(CACHE_LINE) uint64_t now; /* read once a pass */
+	uint64_t spin_time;		   /* how long to keep polling after the last work */
+	uint64_t next_timer_scan;
+	bool stopping;
+	int epoll_fd;
+	unsigned active_watches; /* those with a callback */
+	struct list timers, tasks, pollers;
+	struct loop_watch mailbox_watch;
+	struct epoll_event events[LOOP_EVENT_BUDGET];
+	int event_count;
+};
+
+int loop_init(struct loop *loop, uint64_t spin_time, struct error *error);
+void loop_destroy(struct loop *loop);
+
+/* Runs until loop_stop(), and may then be run again. */
+void loop_run(struct loop *loop);
+void loop_stop(struct loop *loop);
+
+/* `events` are epoll's. After loop_unwatch() the watch may be freed, even from a callback. */
+int loop_watch(struct loop *loop, struct loop_watch *watch, uint32_t events);
+int loop_rewatch(struct loop *loop, struct loop_watch *watch, uint32_t events);
+void loop_unwatch(struct loop *loop, struct loop_watch *watch);
+
+void loop_add_poller(struct loop *loop, struct loop_poller *poller);
+
+static inline void loop_timer_init(struct loop_timer *timer, void (*expired)(struct loop_timer *))
+{
+	list_init(&timer->in_loop);
+	timer->deadline = NEVER;
+	timer->expired = expired;
+}
+
+/* Arms the timer, or moves it if it is armed. */
+static inline void loop_timer_set(struct loop *loop, struct loop_timer *timer, uint64_t deadline)
+{
+	timer->deadline = deadline;
+	loop->next_timer_scan = MIN(loop->next_timer_scan, deadline);
+	if (!list_is_linked(&timer->in_loop))
+		list_append(&loop->timers, &timer->in_loop);
+}
+
+static inline void loop_timer_cancel(struct loop_timer *timer)
+{
+	list_remove(&timer->in_loop);
+	timer->deadline = NEVER;
+}
+
+static inline void loop_task_init(struct loop_task *task, void (*run)(struct loop_task *))
+{
+	list_init(&task->in_loop);
+	task->run = run;
+}
+
+/* A task that is scheduled by a task runs in the next pass. */
+static inline void loop_task_schedule(struct loop *loop, struct loop_task *task)
+{
+	if (!list_is_linked(&task->in_loop))
+		list_append(&loop->tasks, &task->in_loop);
+}
+
+static inline void loop_task_cancel(struct loop_task *task)
+{
+	list_remove(&task->in_loop);
+}

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Block devices: one interface over the vfio NVMe driver, io_uring, RAM and null.
+ *
+ * A bdev_set holds a process's devices and one bdev_thread for each worker. The I/O calls belong
+ * to that worker and take no lock and allocate nothing. The registry belongs to one control thread.
+ */
+#pragma once
+
+#include "nvme/support/error.h"
+#include "nvmfx/list.h"
+#include "nvmfx/nvme_wire.h"
+
+#define BDEV_NAME_SIZE 128
+#define BDEV_MAX_IO_SIZE (2 * MIB) /* of one read or write */
+
+struct bdev_set;
+struct bdev_thread;
+struct bdev_ops;
+
+enum bdev_kind {
+	BDEV_NULL,
+	BDEV_RAM,
+	BDEV_FILE,
+	BDEV_NVME
+};
+
+/* The fields do not change once the device is open. */
+struct bdev {
+	const struct bdev_ops *ops;
+	uint64_t block_count;
+	uint32_t block_size;
+	uint32_t physical_block_size;
+	enum bdev_kind kind;
+	bool has_write_cache; /* only Flush or FUA makes a write durable */
+	bool can_deallocate;
+	uint8_t uuid[16];  /* never zero */
+	uint8_t nguid[16]; /* the drive's own, or else the UUID */
+	uint8_t eui64[8];  /* the drive's own, or else zero */
+	char name[BDEV_NAME_SIZE];
+	const char *product_name; /* SPDK's word for it */
+	const char *source;	  /* the path or PCI address; NULL for RAM and null */
+	uint32_t drive_nsid;	  /* BDEV_NVME */
+
+	/* The control thread's. */
+	bool claimed; /* exported as a namespace */
+	struct list in_set;
+};
+
+enum bdev_operation {
+	BDEV_READ,
+	BDEV_WRITE,
+	BDEV_FLUSH,
+	BDEV_WRITE_ZEROES,
+	BDEV_DEALLOCATE
+};
+
+/* The caller has checked that the range lies within the device and is not empty. */
+struct bdev_io {
+	enum bdev_operation operation;
+	bool force_unit_access;
+	bool may_deallocate;  /* BDEV_WRITE_ZEROES */
+	nvme_status_t status; /* set before `done` */
+	uint64_t first_block;
+	uint64_t block_count;
+	void *buffer; /* read and write: 4 KiB aligned, within the set's DMA region */
+	void (*done)(struct bdev_io *io);
+
+	/* The backend's, from bdev_submit() until `done`. */
+	struct bdev *bdev;
+	struct list waiting;
+	uint64_t progress;
+	uint32_t parts_in_flight;
+	uint32_t step;
+};
+
+/*
+ * Starts `io`. `done` runs exactly once on this thread, perhaps before this returns, and only when
+ * the backend has the data and is finished with the buffer. It may submit again. A full backend
+ * queues the I/O. Nothing need reach the hardware before the next bdev_thread_poll().
+ */
+void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io);
+
+/* Rings doorbells, submits and reaps, within a budget. Returns how much work it did. */
+unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now);
+
+/* Whether I/O is pending that bdev_thread_wake_fd() will not announce. */
+bool bdev_thread_needs_polling(const struct bdev_thread *thread);
+
+/* An eventfd, to watch edge-triggered without reading: completions wait for bdev_thread_poll(). */
+int bdev_thread_wake_fd(const struct bdev_thread *thread);
+
+/* Every buffer given to bdev_submit() lies in the page-aligned region at `dma_base`. */
+struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
+				 struct error *error);
+
+/* Flushes and closes every device, and shuts drives down. No thread may be using the set. */
+void bdev_set_destroy(struct bdev_set *set);
+
+struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index);
+
+/* Takes an open device. On -EEXIST (name, UUID or backing store taken) it stays the caller's. */
+int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error);
+struct bdev *bdev_set_find(struct bdev_set *set, const char *name);
+
+/* The devices in the order added, linked by `in_set`. */
+struct list *bdev_set_devices(struct bdev_set *set);
+
+struct bdev_options {
+	const char *name;
+	const char *source;	      /* the path, or the PCI address */
+	const char *product_name;     /* static; NULL for the backend's default */
+	uint64_t block_count;	      /* RAM and null */
+	uint32_t block_size;	      /* 0 for a file: what suits it */
+	uint32_t physical_block_size; /* 0: the same */
+	uint8_t uuid[16]; /* zero: from the machine id and path, or random without a path */
+};
+
+/* These may block for seconds, so they may run on any thread. They leave the registry alone. */
+struct bdev *bdev_open_null(struct bdev_set *set, const struct bdev_options *options,
+			    struct error *error);
+struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *options,
+			   struct error *error);
+struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
+			    struct error *error);
+
+/* Opens a drive's usable namespaces as NAMEn1, NAMEn2... Returns how many, or a negative errno. */
+int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
+		   unsigned capacity, struct error *error);
+
+/* Closes a device that is in no set and has no I/O. A drive shuts down with its last device. */
+void bdev_close(struct bdev *bdev);

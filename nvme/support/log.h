@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Log lines on standard error, from any thread. Control characters are escaped, so text from a
+ * host cannot forge a line, and each call site is rate-limited, so a host cannot flood the log.
+ */
+#pragma once
+
+#include "nvmfx/util.h"
+
+enum log_level {
+	LOG_LEVEL_ERROR,
+	LOG_LEVEL_WARNING,
+	LOG_LEVEL_INFO,
+	LOG_LEVEL_DEBUG
+};
+
+struct log_site {
+	_Atomic uint64_t window_start;
+	_Atomic unsigned lines_in_window;
+};
+
+void log_set_level(enum log_level level);
+void log_write(struct log_site *site, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
+
+/* Copies `text` with control characters and invalid UTF-8 as \xNN; cuts it to fit `size`. */
+void log_escape(char *escaped, size_t size, const char *text);
+
+#define log_at(level, ...)                                                                         \
+	do {                                                                                       \
+		static struct log_site log_site_;                                                  \
+		log_write(&log_site_, level, __VA_ARGS__);                                         \
+	} while (0)
+
+#define log_error(...) log_at(LOG_LEVEL_ERROR, __VA_ARGS__)
+#define log_warning(...) log_at(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_info(...) log_at(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_debug(...) log_at(LOG_LEVEL_DEBUG, __VA_ARGS__)

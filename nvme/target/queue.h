@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What a transport sees of the target: queues and requests, which it embeds in its own objects.
+ *
+ * A queue starts on the control thread, where its Connect runs. Admin and discovery queues stay.
+ * When the Connect of an I/O queue completes (`qid` is then non-zero), the transport takes the
+ * queue to a worker before it executes anything else on it. The end of every queue is:
+ *
+ *   its own thread:  target_queue_stop(), after which `drained` is called
+ *   control thread:  target_queue_detach() at once, and target_queue_release() after `drained`
+ */
+#pragma once
+
+#include "nvme/target/target.h"
+
+struct target_controller;
+struct target_queue;
+
+/* What a transport offers. Fixed for its lifetime. */
+struct target_limits {
+	uint32_t max_queue_depth; /* entries in an I/O queue */
+	uint32_t max_admin_queue_depth;
+	uint32_t max_io_queues; /* per controller */
+	uint32_t in_capsule_data_size;
+	uint32_t max_io_size; /* a power of two, at most BDEV_MAX_IO_SIZE */
+};
+
+struct target_request {
+	/* Set by the transport. */
+	struct nvme_sqe sqe;
+	struct target_queue *queue;
+	void *data;	 /* 4 KiB aligned; holds stale bytes until it is written */
+	uint32_t length; /* from the SGL; target_request_prepare() may lower it to 0 */
+
+	/* Set by the target before `complete`. Data goes to the host only on success. */
+	struct nvme_cqe cqe;
+
+	/* The target's. */
+	struct bdev_io io;
+};
+
+struct target_transport_ops {
+	/* On the queue's thread, perhaps from within a call below. The request is free again. */
+	void (*complete)(struct target_request *request);
+
+	/* On the queue's thread, perhaps within target_queue_stop(): no request is executing. */
+	void (*drained)(struct target_queue *queue);
+
+	/*
+	 * On the control thread: end this queue, wherever it runs, after sending the completions
+	 * it already has. Returns before anything is stopped or detached, and may be repeated.
+	 */
+	void (*disconnect)(struct target_queue *queue);
+};
+
+struct target_queue {
+	const struct target_transport_ops *ops;
+	const struct target_limits *limits;
+	struct target_address listen_address; /* as configured, so perhaps a wildcard */
+	struct target_address local_address;  /* what the host really reached */
+
+	/* Set by a successful Connect, before its completion. */
+	struct target_controller *controller;
+	uint16_t qid;
+	uint32_t entries;
+	bool flow_control_disabled; /* so a transport may fold a success into the data */
+
+	/* The target's. */
+	struct target *target;
+};
+
+/* On the control thread, once the transport has set the first four fields and zeroed the rest. */
+void target_queue_init(struct target_queue *queue, struct target *target);
+
+/* On the worker that takes over an I/O queue, while no request is executing. */
+void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread);
+
+/*
+ * On the queue's thread. Nothing more starts, and requests that only wait (for an event, say)
+ * complete as aborted. Those in a backend run to their end; then `drained` is called. The
+ * transport just forgets requests that it has prepared and not executed.
+ */
+void target_queue_stop(struct target_queue *queue);
+
+/* Frees the queue id. For an admin queue, ends the controller and disconnects its I/O queues. */
+void target_queue_detach(struct target_queue *queue);
+
+/* The target's last look at the queue. */
+void target_queue_release(struct target_queue *queue);
+
+/* Who is on a connected queue, until it is released. For the control thread. */
+struct target_queue_identity {
+	const char *subsystem_nqn;
+	const char *host_nqn;
+	uint16_t cntlid;
+};
+struct target_queue_identity target_queue_identify(const struct target_queue *queue);
+
+/*
+ * Checks a command before any data moves, `length` included: on success that is at most the
+ * transport's max_io_size. Holds nothing, and never completes the request.
+ */
+nvme_status_t target_request_prepare(struct target_request *request);
+
+/* Runs a prepared request. `data` has `length` bytes: the host's, or room for the answer. */
+void target_request_execute(struct target_request *request);
+
+/* Completes a request that will not be executed. */
+void target_request_fail(struct target_request *request, nvme_status_t status);

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The NVMe target: subsystems, their namespaces, hosts and listeners.
+ *
+ * All of it, controllers and admin queues too, belongs to one control thread and needs no lock.
+ * Workers run I/O queues only (see queue.h), and read what they need without writing to it.
+ */
+#pragma once
+
+#include "nvme/bdev/bdev.h"
+#include "nvme/support/mailbox.h"
+
+#include <netinet/in.h>
+
+#define TARGET_NQN_SIZE (NVMF_NQN_SIZE + 1)
+
+struct target;
+struct target_thread;
+
+/* Where hosts connect, in canonical text: equal addresses compare equal. */
+struct target_address {
+	enum nvmf_trtype transport;
+	enum nvmf_addr_family family;
+	char host[INET6_ADDRSTRLEN + 16]; /* with room for %interface */
+	uint16_t port;
+};
+
+struct target_listener {
+	struct list in_subsystem;
+	struct target_address address;
+};
+
+struct target_allowed_host {
+	struct list in_subsystem;
+	char nqn[TARGET_NQN_SIZE];
+};
+
+struct target_namespace {
+	struct bdev *bdev;
+	uint32_t nsid;
+	uint8_t uuid[16];
+	uint8_t nguid[16];
+	uint8_t eui64[8];
+};
+
+/* Others may read these fields on the control thread. Only the functions below change them. */
+struct target_subsystem {
+	struct list in_target;
+	char nqn[TARGET_NQN_SIZE];
+	char serial_number[21];
+	char model_number[41];
+	bool is_discovery;
+	bool allow_any_host;
+	uint32_t max_namespaces;
+	uint16_t min_cntlid, max_cntlid;
+	struct list listeners;
+	struct list allowed_hosts;
+};
+
+/* The target starts with the discovery subsystem, which answers on every listening address. */
+struct target *target_create(struct mailbox *control_mailbox, unsigned worker_count,
+			     struct error *error);
+
+/* Every queue must have been released, and the workers stopped. */
+void target_destroy(struct target *target);
+
+/* Introduces worker `index`, before any queue exists. I/O queues run on what this returns. */
+struct target_thread *target_add_worker(struct target *target, unsigned index,
+					struct mailbox *mailbox, struct bdev_thread *bdevs);
+
+/* Runs the keep-alive and other timers. Call it every TARGET_TICK_MS. */
+#define TARGET_TICK_MS 100
+void target_tick(struct target *target, uint64_t now);
+
+struct target_subsystem_options {
+	const char *nqn;
+	const char *serial_number; /* NULL: derived from the NQN and the machine id */
+	const char *model_number;  /* NULL: ours */
+	bool allow_any_host;
+	uint32_t max_namespaces;	 /* 0: the default */
+	uint16_t min_cntlid, max_cntlid; /* 0: no bound */
+};
+
+struct target_subsystem *target_add_subsystem(struct target *target,
+					      const struct target_subsystem_options *options,
+					      struct error *error);
+struct target_subsystem *target_find_subsystem(struct target *target, const char *nqn);
+
+/* Linked by `in_target`, discovery first. */
+struct list *target_subsystems(struct target *target);
+
+/* An identifier that is given is kept exactly, even if zero. NULL takes the device's own. */
+struct target_namespace_options {
+	struct bdev *bdev;
+	uint32_t nsid; /* 0: the lowest free one */
+	const uint8_t *uuid, *nguid, *eui64;
+};
+
+/* Claims the device and tells connected hosts. Returns the NSID, or a negative errno. */
+int target_subsystem_add_namespace(struct target_subsystem *subsystem,
+				   const struct target_namespace_options *options,
+				   struct error *error);
+
+/* The namespace with the lowest NSID above `nsid`, or NULL. */
+const struct target_namespace *
+target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid);
+
+int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
+				struct error *error);
+
+/* Lets hosts reach the subsystem at an address on which a transport listens. */
+int target_subsystem_add_listener(struct target_subsystem *subsystem,
+				  const struct target_address *address, struct error *error);
