@@ -81,4 +81,5 @@ $(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT_LIBR
 		$(DAEMON_LIBRARY) $(NVME_LIBRARY)
 	$(call link,-lcmocka)
 
+include $(wildcard mk/*.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
