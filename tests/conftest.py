@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Options and fixtures for tests/e2e and tests/guest."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from lab import Lab
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+LOG_TAIL_BYTES = 8000
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--bin-dir",
+        type=Path,
+        default=REPOSITORY / "build" / "bin",
+        help="where the programs under test are (default: build/bin)",
+    )
+
+
+def pytest_configure():
+    # Unwind as on Ctrl-C, so that daemons and namespaces go away.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+
+
+def _forbid_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may skip in CI: {report.longrepr}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    _forbid_skip_in_ci((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    _forbid_skip_in_ci(report)
+    if report.failed:
+        labs = (value for value in (item.funcargs or {}).values() if isinstance(value, Lab))
+        for daemon in (daemon for lab in labs for daemon in lab.daemons):
+            report.sections.append(("nvmfxd's log", daemon.log[-LOG_TAIL_BYTES:]))
+
+
+@pytest.fixture(scope="session")
+def bin_dir(request):
+    return request.config.getoption("--bin-dir").resolve()
+
+
+@pytest.fixture
+def lab(bin_dir):
+    with Lab(bin_dir) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def module_lab(bin_dir):
+    """For what the tests of one file share."""
+    with Lab(bin_dir) as made:
+        yield made

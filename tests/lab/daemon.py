@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A running `nvmfxd start`."""
+
+import re
+from pathlib import Path
+
+from .process import Process
+from .rpc import RpcClient
+from .waiting import wait_until
+
+NQN = "nqn.2014-08.org.example:lab"
+PORT = 4420
+
+
+class Daemon(Process):
+    def __init__(self, namespace, program, arguments, directory):
+        self.namespace = namespace
+        self.rpc_socket = directory / "rpc.sock"
+        self.rpc = RpcClient(self.rpc_socket)
+        self._judged = False
+        command = [program, "start", *arguments, "--rpc-socket", self.rpc_socket]
+        super().__init__(namespace, command, directory)
+
+    def wait_ready(self):
+        def ready():
+            return re.search(r"^ready", self.stdout, re.MULTILINE)
+
+        wait_until(lambda: ready() or not self.running(), "nvmfxd's ready line")
+        if not ready():
+            self._judged = True
+            raise AssertionError(f"nvmfxd ended before it was ready\n{self.log}")
+
+    def status(self):
+        return self.rpc("nvmfx_get_status")
+
+    def counters(self):
+        return self.status()["counters"]
+
+    def io_flows(self):
+        return [flow for flow in self.status()["flows"] if flow.get("qid")]
+
+    def peak_resident_bytes(self):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+
+    def sanitized(self):
+        return "libasan" in Path(f"/proc/{self.pid}/maps").read_text()
+
+    def kill(self):
+        """End it with SIGKILL, on purpose: `stop` will not hold that against it."""
+        self._judged = True
+        super().kill()
+
+    def stop(self):
+        """End it with SIGTERM, if it still runs, and fail unless its end was clean."""
+        if not self._judged:
+            self._judged = True
+            self.process.terminate()
+            self.wait()

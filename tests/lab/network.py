@@ -1,0 +1,134 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Topologies: a host's and a target's namespace, joined directly or through a hop.
+
+direct  host0 -- target0
+hop     host0 -- [to-host =bridge= inner0 -- inner1 =bridge or route= to-target] -- target0
+
+Loss happens at the hop, since a drop in the sender's namespace is reported to its TCP and leaves
+no hole. Both ends keep their default offloads, so up to 64 KiB reaches the hop as one packet. The
+inner pair, with offloads off, cuts that into frames with finished checksums, as a wire would, and
+the drops come after it. With `single_frames=False` a drop takes a whole packet: a burst of loss.
+"""
+
+import json
+
+from .requirements import require_kernel
+
+# The inner interface on which each direction arrives.
+DIRECTIONS = {"to_target": "inner1", "to_host": "inner0"}
+
+
+def _pair(name, peer, peer_namespace, mtu, queues):
+    shape = f"mtu {mtu} numrxqueues {queues} numtxqueues {queues}"
+    return f"link add {name} {shape} type veth peer name {peer} {shape} netns {peer_namespace.name}"
+
+
+def _bridge(name, *ports):
+    return [
+        f"link add {name} up type bridge mcast_snooping 0",
+        *(f"link set {port} master {name}" for port in ports),
+    ]
+
+
+def _ipv4(subnet, station):
+    return f"10.77.{subnet}.{station}"
+
+
+def _ipv6(subnet, station):
+    return f"fd77:{subnet}::{station}"
+
+
+def _addresses(interface, subnet, station):
+    return [
+        f"address add {_ipv4(subnet, station)}/24 dev {interface}",
+        f"address add {_ipv6(subnet, station)}/64 dev {interface} nodad",
+    ]
+
+
+class Network:
+    """`host`, `target` and `hop` are namespaces. `hop` is None, "bridge" or "route"."""
+
+    host_interface = "host0"
+    target_interface = "target0"
+
+    def __init__(self, make_namespace, *, mtu=1500, queues=1, hop=None, single_frames=True):
+        assert hop in (None, "bridge", "route")
+        if mtu > 1500:
+            require_kernel(6, 6, f"AF_XDP at MTU {mtu}")
+        self.mtu = mtu
+        self.host = make_namespace("host")
+        self.target = make_namespace("target")
+        self.hop = make_namespace("hop") if hop else None
+        self._host_subnet = 2 if hop == "route" else 1
+        for namespace in filter(None, (self.host, self.target, self.hop)):
+            # Neighbour discovery would wait a second or two for the link-local addresses.
+            namespace.sysctl("net.ipv6.conf.default.accept_dad", 0)
+
+        if hop:
+            self._build_hop(hop, queues, single_frames)
+        else:
+            self.host.ip(_pair("host0", "target0", self.target, mtu, queues))
+        self.host.ip(*_addresses("host0", self._host_subnet, 2), "link set host0 up")
+        self.target.ip(*_addresses("target0", 1, 1), "link set target0 up")
+        if hop == "route":
+            for namespace, subnet in ((self.host, 2), (self.target, 1)):
+                namespace.ip(*(f"route add default via {ip(subnet, 254)}" for ip in (_ipv4, _ipv6)))
+        self._settle()
+
+    def _build_hop(self, kind, queues, single_frames):
+        commands = [
+            _pair("to-host", "host0", self.host, self.mtu, queues),
+            _pair("to-target", "target0", self.target, self.mtu, queues),
+            _pair("inner0", "inner1", self.hop, self.mtu, 1),
+            *_bridge("bridge0", "to-host", "inner0"),
+        ]
+        if kind == "bridge":
+            commands += _bridge("bridge1", "inner1", "to-target")
+        else:
+            commands += _addresses("inner1", 2, 254) + _addresses("to-target", 1, 254)
+            self.hop.sysctl("net.ipv4.ip_forward", 1)
+            self.hop.sysctl("net.ipv6.conf.all.forwarding", 1)
+            # The bridge must not answer ARP for the router's address, which would skip the pair.
+            self.hop.sysctl("net.ipv4.conf.all.arp_ignore", 1)
+        commands += [f"link set {name} up" for name in ("to-host", "to-target", "inner0", "inner1")]
+        self.hop.ip(*commands)
+        if single_frames:
+            for name in DIRECTIONS.values():
+                self.hop.run("ethtool", "-K", name, "tx", "off", "tso", "off", "gso", "off")
+
+    def _settle(self):
+        # Asking for a link by name makes the kernel act on its carrier now, not within a second.
+        self.host.ip("link show host0")
+        self.target.ip("link show target0")
+        if self.hop:
+            self.hop.ip(*(f"link show {n}" for n in ("to-host", "to-target", "inner0", "inner1")))
+
+    def target_address(self, family=4):
+        return {4: _ipv4, 6: _ipv6}[family](1, 1)
+
+    def host_address(self, family=4):
+        return {4: _ipv4, 6: _ipv6}[family](self._host_subnet, 2)
+
+    def drop(self, percent):
+        """From now on drop this share of TCP packets each way, at random. Resets the counters."""
+        rules = ["flush ruleset", "table netdev loss {"]
+        chance = f"numgen random mod 10000 < {round(percent * 100)}" if percent < 100 else ""
+        for direction, device in DIRECTIONS.items():
+            rules += [
+                f"counter {direction} {{}}",
+                f"chain {direction} {{",
+                f"type filter hook ingress device {device} priority 0",
+                f"meta l4proto tcp {chance} counter name {direction} drop",
+                "}",
+            ]
+        self.hop.run("nft", "-f", "-", input="\n".join([*rules, "}", ""]))
+
+    def dropped(self):
+        """{"to_target": {"packets": N, "bytes": N}, "to_host": ...} since `drop`."""
+        listing = json.loads(self.hop.run("nft", "--json", "list", "counters").stdout)
+        counters = (item["counter"] for item in listing["nftables"] if "counter" in item)
+        return {each["name"]: {key: each[key] for key in ("packets", "bytes")} for each in counters}
+
+    def xdp_attached(self):
+        listing = self.target.run("ip", "-json", "link", "show", self.target_interface).stdout
+        return "xdp" in json.loads(listing)[0]
