@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Tests, linters and formatters. docs/development.md describes them.
+#
+# Each public target installs what is missing and then starts a new make, because this one looked
+# for the compiler and the libraries before they were there.
+
+JOBS ?= $(shell nproc)
+PYTEST ?= /usr/bin/python3 -B -m pytest -q --tb=short
+RUFF := build/venv/bin/ruff
+SANITIZED := BUILD=$(BUILD)/asan SANITIZE=address,undefined
+SUBMAKE_FLAGS := --no-print-directory WERROR=1
+
+SOURCE_FOLDERS := $(wildcard bpf daemon include nvme tools tests)
+C_FILES = $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
+SHELL_SCRIPTS = $(sort $(shell grep -rlIE '^.!/(usr/)?bin/(env |busybox )?(ba)?sh' \
+	.ci scripts tools tests --exclude='*.py' --exclude='*.md'))
+TIDY_RUNS = $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+
+.PHONY: test test-unit test-e2e test-guest lint format test-packages lint-packages
+.PHONY: run-unit run-e2e run-guest lint-layout lint-shell lint-python
+
+test-packages lint-packages: %-packages:
+	@scripts/install-deps $*
+
+# One stage at a time, since they compete for cores, and every stage even after a failure.
+test: test-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-guest
+	@echo "All tests passed."
+
+test-unit: test-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-unit
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) run-unit
+
+test-e2e: test-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-e2e
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) run-e2e
+
+test-guest: test-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-guest
+
+run-unit: $(UNIT_TESTS)
+	@failed=; for test in $^; do \
+		if timeout 600 $$test >$$test.log 2>&1; then echo "  PASS $$test"; \
+		else cat $$test.log; echo "  FAIL $$test"; failed=yes; fi; \
+	done; test -z "$$failed"
+
+run-e2e run-guest: run-%: $(PROGRAMS)
+	$(PYTEST) tests/$* --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+
+lint: lint-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) --keep-going --output-sync \
+		lint-layout lint-shell lint-python $(TIDY_RUNS)
+	@echo "Lint passed."
+
+lint-layout:
+	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-shell:
+	@shellcheck $(SHELL_SCRIPTS)
+
+lint-python:
+	@$(RUFF) check --quiet .
+	@$(RUFF) format --quiet --diff .
+
+# Even a quiet clang-tidy counts the warnings that it hid, so show its output only on failure.
+tidy = @output=$$(clang-tidy --quiet $< -- $(1) 2>&1) || { printf '%s\n' "$$output"; exit 1; }
+
+tidy/bpf/%.c: bpf/%.c
+	$(call tidy,$(BPF_FLAGS))
+
+tidy/%.c: %.c $(SKELETONS)
+	$(call tidy,$(LANGUAGE))
+
+format: lint-packages
+	@clang-format -i $(C_FILES)
+	@$(RUFF) check --quiet --select I --fix .
+	@$(RUFF) format --quiet .
