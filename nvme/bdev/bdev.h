@@ -34,6 +34,7 @@ struct bdev {
 	enum bdev_kind kind;
 	bool has_write_cache; /* only Flush or FUA makes a write durable */
 	bool can_deallocate;
+	bool deallocated_reads_zeros;
 	uint8_t uuid[16];  /* never zero */
 	uint8_t nguid[16]; /* the drive's own, or else the UUID */
 	uint8_t eui64[8];  /* the drive's own, or else zero */
@@ -128,5 +129,8 @@ struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *opt
 int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
 		   unsigned capacity, struct error *error);
 
-/* Closes a device that is in no set and has no I/O. A drive shuts down with its last device. */
+/*
+ * Closes a device that is in no set and has no I/O: each thread that used it has polled since its
+ * last `done`. A drive shuts down with its last device. Call it before bdev_set_destroy().
+ */
 void bdev_close(struct bdev *bdev);

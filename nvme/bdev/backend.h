@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What a backend sees of the bdev layer.
+ *
+ * Nothing is pushed to a running worker when a device opens. The worker reaches a backend's
+ * per-thread state through the bdev that it was handed, and itself links that state into its
+ * polling list for as long as I/O is pending. So an idle device costs a poll nothing.
+ */
+#pragma once
+
+#include "nvme/bdev/bdev.h"
+
+#include <pthread.h>
+
+struct bdev_ops {
+	/* A new I/O has `progress`, `parts_in_flight` and `step` at zero. */
+	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
+	void (*close)(struct bdev *bdev);
+};
+
+/* One thread's pending work in one backend. */
+struct bdev_poller {
+	/* Returns how much work it did. Calls bdev_poller_stop() when nothing is left. */
+	unsigned (*poll)(struct bdev_poller *poller, uint64_t now);
+	/* NULL where the thread's wake_fd announces nothing. */
+	bool (*needs_polling)(const struct bdev_poller *poller);
+	struct list in_thread;
+};
+
+struct bdev_thread {
+	_Alignas(CACHE_LINE) struct list pollers;
+	struct list deferred;
+	struct file_ring *file_ring; /* set once, before the first file's bdev exists */
+	unsigned index;
+	int wake_fd;
+};
+
+struct bdev_set {
+	struct bdev_thread *threads;
+	unsigned thread_count;
+	void *dma_base;
+	size_t dma_size;
+	struct list devices;
+	pthread_mutex_t open_lock; /* guards what the first open of a kind creates */
+	struct vfio_container *vfio_container;
+};
+
+static inline void bdev_poller_start(struct bdev_thread *thread, struct bdev_poller *poller)
+{
+	if (!list_is_linked(&poller->in_thread))
+		list_append(&thread->pollers, &poller->in_thread);
+}
+
+static inline void bdev_poller_stop(struct bdev_poller *poller)
+{
+	list_remove(&poller->in_thread);
+}
+
+/* Has the next poll pass `io` to its backend's submit again, so that long work goes in steps. */
+static inline void bdev_io_defer(struct bdev_thread *thread, struct bdev_io *io)
+{
+	list_append(&thread->deferred, &io->waiting);
+}
+
+static inline void bdev_io_complete(struct bdev_io *io, nvme_status_t status)
+{
+	io->status = status;
+	io->done(io);
+}
+
+static inline uint64_t bdev_io_offset(const struct bdev_io *io)
+{
+	return io->first_block * io->bdev->block_size;
+}
+
+static inline uint64_t bdev_io_size(const struct bdev_io *io)
+{
+	return io->block_count * io->bdev->block_size;
+}
+
+/*
+ * Checks the name and geometry in `options` and copies them to `bdev`, whose `product_name` holds
+ * the backend's default. Without a UUID in `options` it gets a random one.
+ */
+int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct error *error);
+
+/* The UUID that `text` always maps to. */
+void bdev_derive_uuid(uint8_t uuid[16], const char *text);
+
+/* The one place where an errno (positive) becomes an NVMe status. */
+nvme_status_t bdev_status_from_errno(int code, enum bdev_operation operation);

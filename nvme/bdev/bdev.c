@@ -1,0 +1,226 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The set, its threads and its registry, and what all backends share. */
+#include "nvme/bdev/backend.h"
+#include "nvme/bdev/file_ring.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+#define MIN_BLOCK_SIZE 512
+#define MAX_BLOCK_SIZE (64 * KIB)
+#define DEFERRED_BUDGET 1 /* a step may take a millisecond */
+
+void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io)
+{
+	io->bdev = bdev;
+	io->status = NVME_SC_SUCCESS;
+	io->progress = 0;
+	io->parts_in_flight = 0;
+	io->step = 0;
+	bdev->ops->submit(thread, io);
+}
+
+unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now)
+{
+	unsigned work = 0;
+
+	for (; work < DEFERRED_BUDGET && !list_is_empty(&thread->deferred); work++) {
+		struct bdev_io *io = list_first(&thread->deferred, struct bdev_io, waiting);
+
+		list_remove(&io->waiting);
+		io->bdev->ops->submit(thread, io);
+	}
+	list_for_each_safe(struct bdev_poller, poller, &thread->pollers, in_thread)
+		work += poller->poll(poller, now);
+	return work;
+}
+
+bool bdev_thread_needs_polling(const struct bdev_thread *thread)
+{
+	list_for_each(struct bdev_poller, poller, &thread->pollers, in_thread) {
+		if (!poller->needs_polling || poller->needs_polling(poller))
+			return true;
+	}
+	return !list_is_empty(&thread->deferred);
+}
+
+int bdev_thread_wake_fd(const struct bdev_thread *thread)
+{
+	return thread->wake_fd;
+}
+
+struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
+				 struct error *error)
+{
+	struct bdev_set *set = calloc(1, sizeof(*set));
+	struct bdev_thread *threads = aligned_alloc(CACHE_LINE, thread_count * sizeof(*threads));
+
+	if (!set || !threads) {
+		free(set);
+		free(threads);
+		error_set(error, -ENOMEM, "cannot set up block devices: out of memory");
+		return NULL;
+	}
+	*set = (struct bdev_set){.threads = threads, .dma_base = dma_base, .dma_size = dma_size};
+	list_init(&set->devices);
+	pthread_mutex_init(&set->open_lock, NULL);
+	for (; set->thread_count < thread_count; set->thread_count++) {
+		struct bdev_thread *thread = &threads[set->thread_count];
+
+		*thread = (struct bdev_thread){.index = set->thread_count};
+		list_init(&thread->pollers);
+		list_init(&thread->deferred);
+		thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+		if (thread->wake_fd < 0) {
+			error_set(error, -errno, "cannot set up block devices: eventfd: %m");
+			bdev_set_destroy(set);
+			return NULL;
+		}
+	}
+	return set;
+}
+
+void bdev_set_destroy(struct bdev_set *set)
+{
+	if (!set)
+		return;
+	/* First, because the kernel may still be working on I/O that a worker left behind. */
+	for (unsigned i = 0; i < set->thread_count; i++)
+		file_ring_destroy(set->threads[i].file_ring);
+	list_for_each_safe(struct bdev, bdev, &set->devices, in_set) {
+		list_remove(&bdev->in_set);
+		bdev_close(bdev);
+	}
+	for (unsigned i = 0; i < set->thread_count; i++)
+		close(set->threads[i].wake_fd);
+	pthread_mutex_destroy(&set->open_lock);
+	free(set->threads);
+	free(set);
+}
+
+struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index)
+{
+	return &set->threads[index];
+}
+
+/* A backing store cannot clash here: opening it a second time fails. */
+int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
+{
+	if (bdev_set_find(set, bdev->name))
+		return error_set(error, -EEXIST, "%s: a device has that name; choose another",
+				 bdev->name);
+	list_for_each(struct bdev, other, &set->devices, in_set) {
+		if (uuid_compare(other->uuid, bdev->uuid) == 0)
+			return error_set(error, -EEXIST,
+					 "%s: device %s has the same UUID; choose another",
+					 bdev->name, other->name);
+	}
+	list_append(&set->devices, &bdev->in_set);
+	return 0;
+}
+
+struct bdev *bdev_set_find(struct bdev_set *set, const char *name)
+{
+	list_for_each(struct bdev, bdev, &set->devices, in_set) {
+		if (strcmp(bdev->name, name) == 0)
+			return bdev;
+	}
+	return NULL;
+}
+
+struct list *bdev_set_devices(struct bdev_set *set)
+{
+	return &set->devices;
+}
+
+void bdev_close(struct bdev *bdev)
+{
+	if (bdev)
+		bdev->ops->close(bdev);
+}
+
+static int check_geometry(const struct bdev *bdev, struct error *error)
+{
+	if (!is_power_of_two(bdev->block_size) || bdev->block_size < MIN_BLOCK_SIZE ||
+	    bdev->block_size > MAX_BLOCK_SIZE)
+		return error_set(error, -EINVAL,
+				 "%s: block size %u is not a power of two from %d to %zu",
+				 bdev->name, bdev->block_size, MIN_BLOCK_SIZE, MAX_BLOCK_SIZE);
+	if (!is_power_of_two(bdev->physical_block_size) ||
+	    bdev->physical_block_size < bdev->block_size)
+		return error_set(error, -EINVAL,
+				 "%s: physical block size %u is not a power of two of at least %u",
+				 bdev->name, bdev->physical_block_size, bdev->block_size);
+	if (bdev->block_count == 0)
+		return error_set(error, -EINVAL, "%s: the size must be at least one %u-byte block",
+				 bdev->name, bdev->block_size);
+	if (bdev->block_count > (uint64_t)INT64_MAX / bdev->block_size)
+		return error_set(error, -EINVAL,
+				 "%s: %" PRIu64
+				 " blocks are too many; the size must be under 8 EiB",
+				 bdev->name, bdev->block_count);
+	return 0;
+}
+
+int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct error *error)
+{
+	size_t name_length = options->name ? strlen(options->name) : 0;
+
+	if (name_length == 0 || name_length >= BDEV_NAME_SIZE)
+		return error_set(error, -EINVAL, "a device's name must be 1 to %d bytes long",
+				 BDEV_NAME_SIZE - 1);
+	memcpy(bdev->name, options->name, name_length + 1);
+	if (options->product_name)
+		bdev->product_name = options->product_name;
+	bdev->block_count = options->block_count;
+	bdev->block_size = options->block_size;
+	bdev->physical_block_size = options->physical_block_size ?: options->block_size;
+	if (uuid_is_null(options->uuid))
+		uuid_generate_random(bdev->uuid);
+	else
+		uuid_copy(bdev->uuid, options->uuid);
+	memcpy(bdev->nguid, bdev->uuid, sizeof(bdev->nguid));
+	list_init(&bdev->in_set);
+	return check_geometry(bdev, error);
+}
+
+void bdev_derive_uuid(uint8_t uuid[16], const char *text)
+{
+	/* Arbitrary, and fixed for good: changing it would change every derived identifier. */
+	static const uuid_t name_space = {0x6b, 0x1d, 0x52, 0xe7, 0x90, 0x3c, 0x4f, 0x0a,
+					  0xb5, 0x48, 0x2e, 0xc1, 0x77, 0xd9, 0x06, 0xf3};
+
+	uuid_generate_sha1(uuid, name_space, text, strlen(text));
+}
+
+nvme_status_t bdev_status_from_errno(int code, enum bdev_operation operation)
+{
+	switch (code) {
+	case 0:
+		return NVME_SC_SUCCESS;
+	case ENOSPC:
+	case EDQUOT:
+	case EFBIG:
+		return NVME_SC_CAP_EXCEEDED | NVME_SC_DNR;
+	case EROFS:
+	case EPERM:
+	case EACCES:
+		return NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_ACCESS_DENIED) | NVME_SC_DNR;
+	case EIO:
+	case ENODATA:
+	case EILSEQ:
+	case EBADMSG:
+		return NVME_STATUS(NVME_SCT_MEDIA, operation == BDEV_READ ? NVME_SC_READ_ERROR
+									  : NVME_SC_WRITE_FAULT);
+	case ENODEV:
+	case ENXIO:
+		return NVME_SC_INTERNAL | NVME_SC_DNR;
+	default:
+		return NVME_SC_INTERNAL;
+	}
+}

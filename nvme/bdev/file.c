@@ -1,0 +1,271 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opens a file or block device for our use alone, and gives it a lasting identity. */
+#include "nvme/bdev/file_ring.h"
+#include "nvme/support/log.h"
+#include "nvme/support/sysfs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <linux/fs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+/* Not the file system's: a host's partitions and file systems depend on it, wherever it moves. */
+#define FILE_BLOCK_SIZE 512
+#define BUFFER_ALIGNMENT 4096
+#define ID_SIZE 256
+
+struct geometry {
+	uint64_t size;
+	uint32_t block_size, physical_block_size;
+	uint32_t direct_alignment; /* 0: no direct I/O */
+};
+
+static void file_free(struct file_disk *disk)
+{
+	if (disk->fd >= 0)
+		close(disk->fd);
+	free((char *)disk->bdev.source);
+	free(disk);
+}
+
+static void file_close(struct bdev *bdev)
+{
+	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
+
+	if (fdatasync(disk->fd) < 0)
+		log_error("%s: cannot sync: %m; recent writes may be lost", bdev->source);
+	file_free(disk);
+}
+
+static const struct bdev_ops file_ops = {.submit = file_ring_submit, .close = file_close};
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* A loop device takes no lock on its file, and may well be mounted. */
+static int refuse_loop_backing(const char *path, const struct stat *status, struct error *error)
+{
+	glob_t found;
+	int result = 0;
+
+	if (glob("/sys/block/loop*/loop/backing_file", 0, NULL, &found) != 0)
+		return 0;
+	for (size_t i = 0; i < found.gl_pathc && result == 0; i++) {
+		const char *loop = found.gl_pathv[i] + strlen("/sys/block/");
+		char backing[PATH_MAX];
+		struct stat other;
+
+		if (sysfs_read(backing, sizeof(backing), "%s", found.gl_pathv[i]) == 0 &&
+		    stat(backing, &other) == 0 && is_same_file(status, &other))
+			result = error_set(error, -EBUSY,
+					   "%s: in use by /dev/%.*s; unmount and detach that first",
+					   path, (int)strcspn(loop, "/"), loop);
+	}
+	globfree(&found);
+	return result;
+}
+
+static int open_exclusively(struct file_disk *disk, struct stat *status, struct error *error)
+{
+	const char *path = disk->bdev.source;
+
+	if (stat(path, status) < 0)
+		return error_set(error, -errno, "%s: cannot open: %m%s", path,
+				 errno == ENOENT ? "; create it first, as with `truncate -s 1G`"
+						 : "");
+	if (!S_ISREG(status->st_mode) && !S_ISBLK(status->st_mode))
+		return error_set(error, -EINVAL, "%s: is a %s; name a regular file or block device",
+				 path, S_ISDIR(status->st_mode) ? "directory" : "special file");
+	disk->fd = open(path, O_RDWR | O_CLOEXEC | (S_ISBLK(status->st_mode) ? O_EXCL : 0));
+	if (disk->fd < 0 && errno == EBUSY)
+		return error_set(error, -EBUSY,
+				 "%s: in use: it or a partition is mounted, swap, part of a volume "
+				 "or exported already; release it first (see `lsblk`)",
+				 path);
+	if (disk->fd < 0)
+		return error_set(error, -errno,
+				 "%s: cannot open: %m; nvmfxd must be able to read and write it",
+				 path);
+	if (S_ISBLK(status->st_mode))
+		return 0;
+	if (flock(disk->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+		return error_set(error, -EBUSY,
+				 "%s: in use: an nvmfxd exports it already, or another program has "
+				 "locked it; stop that first",
+				 path);
+	return refuse_loop_backing(path, status, error);
+}
+
+static int measure_block_device(const struct file_disk *disk, struct geometry *geometry,
+				struct error *error)
+{
+	int read_only = 0;
+
+	if (ioctl(disk->fd, BLKGETSIZE64, &geometry->size) < 0 ||
+	    ioctl(disk->fd, BLKSSZGET, &geometry->block_size) < 0 ||
+	    ioctl(disk->fd, BLKPBSZGET, &geometry->physical_block_size) < 0 ||
+	    ioctl(disk->fd, BLKROGET, &read_only) < 0)
+		return error_set(error, -errno, "%s: cannot read its size: %m", disk->bdev.source);
+	if (read_only)
+		return error_set(error, -EROFS, "%s: is read-only; see `blockdev --setrw`",
+				 disk->bdev.source);
+	geometry->direct_alignment = geometry->block_size;
+	return 0;
+}
+
+static void measure_file(int fd, const struct stat *status, struct geometry *geometry)
+{
+	struct statx details;
+
+	geometry->size = status->st_size;
+	geometry->block_size = geometry->physical_block_size = FILE_BLOCK_SIZE;
+	/* Where the kernel does not say, only the file system's own block size is safe. */
+	geometry->direct_alignment = MAX(status->st_blksize, BUFFER_ALIGNMENT);
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) == 0 &&
+	    (details.stx_mask & STATX_DIOALIGN))
+		geometry->direct_alignment = details.stx_dio_mem_align <= BUFFER_ALIGNMENT
+						     ? details.stx_dio_offset_align
+						     : 0;
+}
+
+static void read_machine_id(char id[ID_SIZE])
+{
+	static const char *const sources[] = {"/etc/machine-id", "/var/lib/dbus/machine-id",
+					      "/proc/sys/kernel/hostname"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
+		if (sysfs_read(id, ID_SIZE, "%s", sources[i]) == 0 && id[0] &&
+		    strcmp(id, "uninitialized") != 0)
+			return;
+	}
+}
+
+/* Empty if the device has none. */
+static void read_device_id(char id[ID_SIZE], dev_t device)
+{
+	/* The last two are for a partition, whose parent is the disk. */
+	static const char *const attributes[] = {"wwid", "device/wwid", "dm/uuid", "../wwid",
+						 "../device/wwid"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
+		if (sysfs_read(id, ID_SIZE, "/sys/dev/block/%u:%u/%s", major(device), minor(device),
+			       attributes[i]) == 0)
+			return;
+	}
+}
+
+/*
+ * A block device's path is taken as given, since a link in /dev/disk outlasts the name it points
+ * to. Its own id is mixed in, so that a disk which inherits the name does not inherit the UUID.
+ */
+static int derive_uuid(uint8_t uuid[16], const char *path, const struct stat *status,
+		       struct error *error)
+{
+	char machine[ID_SIZE], device[ID_SIZE] = "", resolved[PATH_MAX];
+	char text[PATH_MAX + 2 * ID_SIZE];
+
+	if (!realpath(path, resolved))
+		return error_set(error, -errno, "%s: cannot resolve the path: %m", path);
+	read_machine_id(machine);
+	if (S_ISBLK(status->st_mode))
+		read_device_id(device, status->st_rdev);
+	snprintf(text, sizeof(text), "%s\n%s\n%s", machine, device,
+		 S_ISBLK(status->st_mode) && path[0] == '/' ? path : resolved);
+	bdev_derive_uuid(uuid, text);
+	return 0;
+}
+
+static int describe(struct file_disk *disk, const struct bdev_options *given,
+		    const struct stat *status, struct error *error)
+{
+	struct bdev_options options = *given;
+	struct geometry geometry = {0};
+
+	if (S_ISREG(status->st_mode))
+		measure_file(disk->fd, status, &geometry);
+	else if (measure_block_device(disk, &geometry, error) < 0)
+		return error->code;
+	options.block_size = options.block_size ?: MAX(geometry.block_size, FILE_BLOCK_SIZE);
+	if (!options.physical_block_size)
+		options.physical_block_size = MAX(options.block_size, geometry.physical_block_size);
+	options.block_count = geometry.size / options.block_size;
+	if (options.block_count == 0)
+		return error_set(
+			error, -EINVAL, "%s: is %s; give it a size, as with `truncate -s 1G`",
+			options.source, geometry.size ? "smaller than one block" : "empty");
+	if (uuid_is_null(options.uuid) &&
+	    derive_uuid(options.uuid, options.source, status, error) < 0)
+		return error->code;
+	if (bdev_init(&disk->bdev, &options, error) < 0)
+		return error->code;
+	if (!geometry.direct_alignment || geometry.direct_alignment > options.block_size ||
+	    fcntl(disk->fd, F_SETFL, O_DIRECT) < 0)
+		log_info("%s: no direct I/O in %u-byte blocks here; using the page cache",
+			 options.source, options.block_size);
+	return 0;
+}
+
+static int create_rings(struct bdev_set *set, const char *path, struct error *error)
+{
+	int result = 0;
+
+	pthread_mutex_lock(&set->open_lock);
+	for (unsigned i = 0; i < set->thread_count && result == 0; i++) {
+		struct bdev_thread *thread = &set->threads[i];
+
+		if (!thread->file_ring)
+			result = file_ring_create(&thread->file_ring, thread->wake_fd);
+	}
+	pthread_mutex_unlock(&set->open_lock);
+	if (result == 0)
+		return 0;
+	return error_set(
+		error, result, "%s: files need io_uring, which cannot start: %s; %s", path,
+		strerror(-result),
+		result == -EPERM || result == -ENOSYS
+			? "allow it (sysctl kernel.io_uring_disabled, or the seccomp profile)"
+			: "raise the limits on locked memory and open files");
+}
+
+struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
+			    struct error *error)
+{
+	struct file_disk *disk;
+	struct stat status;
+
+	if (!options->source || !options->source[0]) {
+		error_set(error, -EINVAL, "the path of a file or block device is missing");
+		return NULL;
+	}
+	disk = calloc(1, sizeof(*disk));
+	if (!disk || !(disk->bdev.source = strdup(options->source))) {
+		free(disk);
+		error_set(error, -ENOMEM, "%s: out of memory", options->source);
+		return NULL;
+	}
+	disk->fd = -1;
+	disk->bdev.ops = &file_ops;
+	disk->bdev.kind = BDEV_FILE;
+	disk->bdev.product_name = "URING bdev";
+	disk->bdev.has_write_cache = true;
+	disk->bdev.can_deallocate = true;
+	if (open_exclusively(disk, &status, error) < 0 ||
+	    describe(disk, options, &status, error) < 0 ||
+	    create_rings(set, options->source, error) < 0) {
+		file_free(disk);
+		return NULL;
+	}
+	return &disk->bdev;
+}

@@ -1,0 +1,268 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * An I/O is a series of steps, each one io_uring request. Zeroing tries the cheapest means first
+ * and falls through to the next when the file system lacks it:
+ *
+ *   punch a hole (if allowed) -> zero the range -> write zeros; then sync, for FUA
+ *
+ * Deallocation is a hint, so it ends after the first. At most RING_DEPTH requests are out, so
+ * neither queue can overflow; further I/Os wait in a list.
+ */
+#include "nvme/bdev/file_ring.h"
+
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <liburing.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+
+#define RING_DEPTH 256
+#define REAP_BUDGET 64
+#define ZEROS_SIZE MIB
+
+enum file_step {
+	STEP_TRANSFER,
+	STEP_PUNCH_HOLE,
+	STEP_ZERO_RANGE,
+	STEP_WRITE_ZEROS,
+	STEP_SYNC,
+};
+
+struct file_ring {
+	_Alignas(CACHE_LINE) struct bdev_poller poller;
+	struct io_uring uring;
+	unsigned outstanding; /* prepared and not yet reaped */
+	struct list waiting;
+};
+
+/* Never written. It is not const so that it takes no room in the program file. */
+static _Alignas(4096) uint8_t zeros[ZEROS_SIZE];
+
+static struct file_disk *disk_of(const struct bdev_io *io)
+{
+	return container_of(io->bdev, struct file_disk, bdev);
+}
+
+static void prepare(struct file_ring *ring, struct bdev_io *io)
+{
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+	uint64_t offset = bdev_io_offset(io) + io->progress;
+	uint64_t size = bdev_io_size(io) - io->progress;
+	int fd = disk_of(io)->fd;
+
+	switch ((enum file_step)io->step) {
+	case STEP_TRANSFER:
+		io_uring_prep_rw(io->operation == BDEV_READ ? IORING_OP_READ : IORING_OP_WRITE, sqe,
+				 fd, (uint8_t *)io->buffer + io->progress, size, offset);
+		if (io->operation == BDEV_WRITE && io->force_unit_access)
+			sqe->rw_flags = RWF_DSYNC;
+		break;
+	case STEP_PUNCH_HOLE:
+		io_uring_prep_fallocate(sqe, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+					size);
+		break;
+	case STEP_ZERO_RANGE:
+		io_uring_prep_fallocate(sqe, fd, FALLOC_FL_ZERO_RANGE | FALLOC_FL_KEEP_SIZE, offset,
+					size);
+		break;
+	case STEP_WRITE_ZEROS:
+		io_uring_prep_write(sqe, fd, zeros, MIN(size, ZEROS_SIZE), offset);
+		break;
+	case STEP_SYNC:
+		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
+		break;
+	}
+	io_uring_sqe_set_data(sqe, io);
+	ring->outstanding++;
+}
+
+static void start_step(struct file_ring *ring, struct bdev_io *io, enum file_step step)
+{
+	if (step == STEP_PUNCH_HOLE && disk_of(io)->cannot_punch_hole)
+		step = STEP_ZERO_RANGE;
+	if (step == STEP_ZERO_RANGE && io->operation == BDEV_DEALLOCATE) {
+		bdev_io_complete(io, NVME_SC_SUCCESS);
+		return;
+	}
+	if (step == STEP_ZERO_RANGE && disk_of(io)->cannot_zero_range)
+		step = STEP_WRITE_ZEROS;
+	io->step = step;
+	if (ring->outstanding < RING_DEPTH && list_is_empty(&ring->waiting))
+		prepare(ring, io);
+	else
+		list_append(&ring->waiting, &io->waiting);
+}
+
+static void fail(struct bdev_io *io, int code)
+{
+	bool synced = io->step == STEP_SYNC ||
+		      (io->operation == BDEV_WRITE && io->force_unit_access && code == EIO);
+
+	errno = code;
+	if (synced && !atomic_exchange(&disk_of(io)->sync_failed, true))
+		log_error("%s: cannot sync: %m; writes may be lost, so every Flush fails until the "
+			  "file is opened again",
+			  io->bdev->source);
+	else
+		log_error("%s: I/O failed: %m", io->bdev->source);
+	bdev_io_complete(io, bdev_status_from_errno(code, io->operation));
+}
+
+static void finish_data(struct file_ring *ring, struct bdev_io *io)
+{
+	if (io->operation == BDEV_WRITE_ZEROES && io->force_unit_access)
+		start_step(ring, io, STEP_SYNC);
+	else
+		bdev_io_complete(io, NVME_SC_SUCCESS);
+}
+
+static void handle_fallocate(struct file_ring *ring, struct bdev_io *io, int result)
+{
+	struct file_disk *disk = disk_of(io);
+	bool punched = io->step == STEP_PUNCH_HOLE;
+
+	if (result == -EOPNOTSUPP)
+		atomic_store(punched ? &disk->cannot_punch_hole : &disk->cannot_zero_range, true);
+	/* EINVAL: a block device wants this range aligned to its own, larger blocks. */
+	if (result == -EOPNOTSUPP || result == -EINVAL)
+		start_step(ring, io, punched ? STEP_ZERO_RANGE : STEP_WRITE_ZEROS);
+	else if (result < 0)
+		fail(io, -result);
+	else
+		finish_data(ring, io);
+}
+
+static void handle_result(struct file_ring *ring, struct bdev_io *io, int result)
+{
+	if (result == -EAGAIN || result == -EINTR) {
+		start_step(ring, io, io->step);
+	} else if (io->step == STEP_PUNCH_HOLE || io->step == STEP_ZERO_RANGE) {
+		handle_fallocate(ring, io, result);
+	} else if (result < 0) {
+		fail(io, -result);
+	} else if (io->step == STEP_SYNC) {
+		bool lost = io->operation == BDEV_FLUSH && disk_of(io)->sync_failed;
+
+		bdev_io_complete(io, bdev_status_from_errno(lost ? EIO : 0, io->operation));
+	} else if (result == 0) {
+		fail(io, ENODATA); /* the file has shrunk */
+	} else {
+		io->progress += result;
+		if (io->progress < bdev_io_size(io))
+			start_step(ring, io, io->step);
+		else
+			finish_data(ring, io);
+	}
+}
+
+/* What the kernel does not take now stays in the queue for the next poll. */
+static unsigned submit_batch(struct file_ring *ring)
+{
+	while (ring->outstanding < RING_DEPTH && !list_is_empty(&ring->waiting)) {
+		struct bdev_io *io = list_first(&ring->waiting, struct bdev_io, waiting);
+
+		list_remove(&io->waiting);
+		prepare(ring, io);
+	}
+	if (!io_uring_sq_ready(&ring->uring))
+		return 0;
+
+	int submitted = io_uring_submit(&ring->uring);
+
+	return MAX(submitted, 0);
+}
+
+static unsigned ring_poll(struct bdev_poller *poller, uint64_t now)
+{
+	struct file_ring *ring = container_of(poller, struct file_ring, poller);
+	unsigned submitted = submit_batch(ring), reaped = 0;
+	struct io_uring_cqe *cqe;
+
+	(void)now;
+	for (; reaped < REAP_BUDGET && io_uring_peek_cqe(&ring->uring, &cqe) == 0; reaped++) {
+		struct bdev_io *io = io_uring_cqe_get_data(cqe);
+		int result = cqe->res;
+
+		io_uring_cqe_seen(&ring->uring, cqe);
+		ring->outstanding--;
+		handle_result(ring, io, result);
+	}
+	if (!ring->outstanding && list_is_empty(&ring->waiting))
+		bdev_poller_stop(poller);
+	return submitted + reaped;
+}
+
+static bool ring_needs_polling(const struct bdev_poller *poller)
+{
+	const struct file_ring *ring = container_of(poller, struct file_ring, poller);
+
+	return io_uring_sq_ready(&ring->uring) || io_uring_cq_ready(&ring->uring) ||
+	       (ring->outstanding < RING_DEPTH && !list_is_empty(&ring->waiting));
+}
+
+static enum file_step first_step(const struct bdev_io *io)
+{
+	switch (io->operation) {
+	case BDEV_FLUSH:
+		return STEP_SYNC;
+	case BDEV_DEALLOCATE:
+		return STEP_PUNCH_HOLE;
+	case BDEV_WRITE_ZEROES:
+		return io->may_deallocate ? STEP_PUNCH_HOLE : STEP_ZERO_RANGE;
+	default:
+		return STEP_TRANSFER;
+	}
+}
+
+void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io)
+{
+	bdev_poller_start(thread, &thread->file_ring->poller);
+	start_step(thread->file_ring, io, first_step(io));
+}
+
+int file_ring_create(struct file_ring **ring, int wake_fd)
+{
+	struct file_ring *created = aligned_alloc(CACHE_LINE, sizeof(*created));
+	int result;
+
+	if (!created)
+		return -ENOMEM;
+	*created = (struct file_ring){
+		.poller = {.poll = ring_poll, .needs_polling = ring_needs_polling},
+	};
+	list_init(&created->poller.in_thread);
+	list_init(&created->waiting);
+	result = io_uring_queue_init(RING_DEPTH, &created->uring, 0);
+	if (result < 0) {
+		free(created);
+		return result;
+	}
+	result = io_uring_register_eventfd(&created->uring, wake_fd);
+	if (result < 0) {
+		file_ring_destroy(created);
+		return result;
+	}
+	*ring = created;
+	return 0;
+}
+
+void file_ring_destroy(struct file_ring *ring)
+{
+	if (!ring)
+		return;
+	ring->outstanding -= io_uring_sq_ready(&ring->uring);
+	while (ring->outstanding) {
+		struct io_uring_cqe *cqe;
+		int result = io_uring_wait_cqe(&ring->uring, &cqe);
+
+		if (result == -EINTR)
+			continue;
+		if (result < 0)
+			break;
+		io_uring_cqe_seen(&ring->uring, cqe);
+		ring->outstanding--;
+	}
+	io_uring_queue_exit(&ring->uring);
+	free(ring);
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* I/O to files and block devices, on one io_uring for each thread. */
+#pragma once
+
+#include "nvme/bdev/backend.h"
+
+#include <stdatomic.h>
+
+struct file_disk {
+	struct bdev bdev;
+	int fd;
+	/* The kernel reports lost writes once and then syncs happily, so we must remember. */
+	atomic_bool sync_failed;
+	atomic_bool cannot_punch_hole;
+	atomic_bool cannot_zero_range;
+};
+
+/* Returns 0 or a negative errno. Completions signal `wake_fd`. */
+int file_ring_create(struct file_ring **ring, int wake_fd);
+
+/* Waits for what the kernel still has, without calling `done`. Takes NULL. */
+void file_ring_destroy(struct file_ring *ring);
+
+void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io);

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A device that drops writes and reads as zeros. */
+#include "nvme/bdev/backend.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void null_submit(struct bdev_thread *thread, struct bdev_io *io)
+{
+	(void)thread;
+	if (io->operation == BDEV_READ)
+		memset(io->buffer, 0, bdev_io_size(io));
+	bdev_io_complete(io, NVME_SC_SUCCESS);
+}
+
+static void null_close(struct bdev *bdev)
+{
+	free(bdev);
+}
+
+static const struct bdev_ops null_ops = {.submit = null_submit, .close = null_close};
+
+struct bdev *bdev_open_null(struct bdev_set *set, const struct bdev_options *options,
+			    struct error *error)
+{
+	struct bdev *bdev = malloc(sizeof(*bdev));
+
+	(void)set;
+	if (!bdev) {
+		error_set(error, -ENOMEM, "cannot create a null device: out of memory");
+		return NULL;
+	}
+	*bdev = (struct bdev){
+		.ops = &null_ops,
+		.kind = BDEV_NULL,
+		.product_name = "Null disk",
+		.can_deallocate = true,
+		.deallocated_reads_zeros = true,
+	};
+	if (bdev_init(bdev, options, error) < 0) {
+		free(bdev);
+		return NULL;
+	}
+	return bdev;
+}

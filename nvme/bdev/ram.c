@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A RAM disk: an anonymous mapping whose pages exist only once they have been written. */
+#include "nvme/bdev/backend.h"
+#include "nvme/support/sysfs.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+/* Below this, clearing is cheaper than a system call, a TLB flush and later page faults. */
+#define MIN_RELEASE_SIZE (256 * KIB)
+#define ZEROING_STEP (64 * MIB)
+
+struct ram_disk {
+	struct bdev bdev;
+	uint8_t *bytes;
+	size_t size;
+	size_t page_size;
+};
+
+/* The sum of this process's RAM disks, which hosts may fill at any time. */
+static _Atomic uint64_t promised_bytes;
+
+static void zero_range(const struct ram_disk *disk, uint64_t start, uint64_t end)
+{
+	uint64_t pages_start = align_up(start, disk->page_size);
+	uint64_t pages_end = end & ~(disk->page_size - 1);
+
+	if (end - start >= MIN_RELEASE_SIZE &&
+	    madvise(disk->bytes + pages_start, pages_end - pages_start, MADV_DONTNEED) == 0) {
+		memset(disk->bytes + start, 0, pages_start - start);
+		start = pages_end;
+	}
+	memset(disk->bytes + start, 0, end - start);
+}
+
+static void ram_submit(struct bdev_thread *thread, struct bdev_io *io)
+{
+	const struct ram_disk *disk = container_of(io->bdev, struct ram_disk, bdev);
+	uint64_t offset = bdev_io_offset(io), size = bdev_io_size(io);
+
+	if (io->operation == BDEV_READ) {
+		memcpy(io->buffer, disk->bytes + offset, size);
+	} else if (io->operation == BDEV_WRITE) {
+		memcpy(disk->bytes + offset, io->buffer, size);
+	} else if (io->operation != BDEV_FLUSH) {
+		uint64_t start = offset + io->progress;
+
+		io->progress = MIN(size, io->progress + ZEROING_STEP);
+		zero_range(disk, start, offset + io->progress);
+		if (io->progress < size) {
+			bdev_io_defer(thread, io);
+			return;
+		}
+	}
+	bdev_io_complete(io, NVME_SC_SUCCESS);
+}
+
+static void ram_close(struct bdev *bdev)
+{
+	struct ram_disk *disk = container_of(bdev, struct ram_disk, bdev);
+
+	munmap(disk->bytes, disk->size);
+	promised_bytes -= disk->size;
+	free(disk);
+}
+
+static const struct bdev_ops ram_ops = {.submit = ram_submit, .close = ram_close};
+
+/* The machine's RAM, or the lowest limit on our control group and its ancestors. */
+static uint64_t memory_limit(void)
+{
+	struct sysinfo machine;
+	uint64_t limit = sysinfo(&machine) ? UINT64_MAX : machine.totalram * machine.mem_unit;
+	char line[PATH_MAX], text[32];
+
+	if (sysfs_read(line, sizeof(line), "/proc/self/cgroup") < 0 || strncmp(line, "0::", 3) != 0)
+		return limit;
+	for (char *group = line + 3, *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
+		*end = '\0';
+		if (sysfs_read(text, sizeof(text), "/sys/fs/cgroup%s/memory.max", group) == 0 &&
+		    strcmp(text, "max") != 0)
+			limit = MIN(limit, strtoull(text, NULL, 10));
+	}
+	return limit;
+}
+
+static int map_disk(struct ram_disk *disk, struct error *error)
+{
+	uint64_t limit = memory_limit();
+	uint64_t others = atomic_fetch_add(&promised_bytes, disk->size);
+	uint64_t room = limit - MIN(limit, others);
+
+	if (disk->size > room) {
+		promised_bytes -= disk->size;
+		return error_set(error, -ENOMEM,
+				 "%s: a RAM disk of %zu MiB does not fit in the %" PRIu64
+				 " MiB of memory there is for it; choose a smaller size or a file",
+				 disk->bdev.name, disk->size / MIB, room / MIB);
+	}
+	disk->bytes =
+		mmap(NULL, disk->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (disk->bytes == MAP_FAILED) {
+		promised_bytes -= disk->size;
+		return error_set(error, -errno,
+				 "%s: cannot map %zu MiB: %m; choose a smaller size or a file",
+				 disk->bdev.name, disk->size / MIB);
+	}
+	/* Both are only advice. A core dump is no place for the hosts' data. */
+	madvise(disk->bytes, disk->size, MADV_HUGEPAGE);
+	madvise(disk->bytes, disk->size, MADV_DONTDUMP);
+	return 0;
+}
+
+struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *options,
+			   struct error *error)
+{
+	struct ram_disk *disk = calloc(1, sizeof(*disk));
+
+	(void)set;
+	if (!disk) {
+		error_set(error, -ENOMEM, "cannot create a RAM disk: out of memory");
+		return NULL;
+	}
+	disk->bdev = (struct bdev){
+		.ops = &ram_ops,
+		.kind = BDEV_RAM,
+		.product_name = "Malloc disk",
+		.can_deallocate = true,
+		.deallocated_reads_zeros = true,
+	};
+	disk->size = options->block_count * options->block_size;
+	disk->page_size = sysconf(_SC_PAGESIZE);
+	if (bdev_init(&disk->bdev, options, error) < 0 || map_disk(disk, error) < 0) {
+		free(disk);
+		return NULL;
+	}
+	return &disk->bdev;
+}
