@@ -2,6 +2,7 @@
 /* The Internet checksum. A sum is a one's-complement sum, in memory order, not yet inverted. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -16,3 +17,15 @@ void checksum_add(struct checksum *checksum, const void *bytes, size_t length);
 /* The same, copying the bytes to `destination` in the same pass. */
 void checksum_add_copying(struct checksum *checksum, void *destination, const void *bytes,
 			  size_t length);
+
+/* Reduces a sum to 16 bits. Data that includes a correct checksum gives 0xffff. */
+static inline uint16_t checksum_fold(uint64_t sum)
+{
+	sum = (sum & 0xffffffff) + (sum >> 32);
+	sum = (sum & 0xffff) + (sum >> 16);
+	sum = (sum & 0xffff) + (sum >> 16);
+	return (uint16_t)((sum & 0xffff) + (sum >> 16));
+}
+
+/* Vector code is used where the CPU has it. Tests forbid it, to reach the portable code too. */
+void checksum_allow_vectors(bool allow);

@@ -7,6 +7,8 @@
 #pragma once
 
 #include "daemon/net/engine/frame.h"
+#include "daemon/net/engine/receiver.h"
+#include "daemon/net/engine/sender.h"
 #include "daemon/net/stream_reader.h"
 
 /* A connection between its owners: what TCP_REPAIR reads from a socket and writes to one. */
@@ -36,12 +38,26 @@ enum tcp_state {
 struct tcp_counters {
 	counter_t segments_in, segments_out;
 	counter_t bad_checksums, out_of_order, retransmits, timeouts;
+	counter_t tail_probes; /* not among `retransmits`: a delayed ACK draws one too */
 };
 
-/* Plain data but for its two pointers. Only the engine's own files use the fields. */
+/*
+ * Plain data but for two pointers: the counters and the receiver's buffer. Only the engine's own
+ * files use the fields.
+ */
 struct tcp_engine {
-	uint8_t *buffer;
 	struct tcp_counters *counters;
+	enum tcp_state ending; /* OPEN, unless it was reset or timed out */
+	bool owes_reset;
+	bool has_timestamps;
+	uint32_t mss;
+	uint32_t timestamp_offset;
+	uint32_t peer_timestamp;     /* TS.Recent */
+	uint64_t peer_timestamp_end; /* when it stops being valid; 0 until the first segment */
+	uint64_t challenged_at;
+	uint64_t retransmits;
+	struct tcp_receiver receiver;
+	struct tcp_sender sender;
 };
 
 /*
@@ -77,7 +93,10 @@ bool tcp_engine_buffer_is_empty(const struct tcp_engine *engine);
 /* Tells the engine that the send queue has grown by `length` bytes. */
 void tcp_engine_queue(struct tcp_engine *engine, uint32_t length);
 
-/* How many bytes were acknowledged since the last call. The caller drops them from its queue. */
+/*
+ * How many bytes were acknowledged since the last call. The caller drops them from its queue
+ * before it uses the offset of another output.
+ */
 uint32_t tcp_engine_take_acknowledged(struct tcp_engine *engine);
 
 struct tcp_output {

@@ -48,6 +48,46 @@ struct segment {
 bool frame_parse(const struct iovec *chunks, unsigned chunk_count, bool accept_unfinished,
 		 struct segment *segment);
 
+/* Walks a part of a segment's payload, chunk by chunk. */
+struct payload_cursor {
+	const struct iovec *chunk;
+	size_t offset;
+	uint32_t remaining;
+};
+
+static inline struct payload_cursor segment_payload(const struct segment *segment, uint32_t skip,
+						    uint32_t length)
+{
+	return (struct payload_cursor){segment->chunks, segment->payload_offset + skip, length};
+}
+
+/* Gives the next piece and returns its length, or 0 at the end. */
+static inline uint32_t payload_next(struct payload_cursor *cursor, const uint8_t **bytes)
+{
+	if (!cursor->remaining)
+		return 0;
+	while (cursor->offset >= cursor->chunk->iov_len)
+		cursor->offset -= cursor->chunk++->iov_len;
+
+	uint32_t length = MIN(cursor->remaining, cursor->chunk->iov_len - cursor->offset);
+
+	*bytes = (const uint8_t *)cursor->chunk->iov_base + cursor->offset;
+	cursor->offset += length;
+	cursor->remaining -= length;
+	return length;
+}
+
+/* Whether the TCP checksum holds. Unless `copy` is NULL, the payload goes there in the same pass.
+ */
+bool segment_verify(const struct segment *segment, uint8_t *copy);
+
+/* How many bytes of TCP options a header takes. */
+static inline uint32_t segment_options_size(const struct segment_header *header)
+{
+	return (header->has_timestamp ? 12 : 0) +
+	       (header->sack_count ? 4 + 8 * header->sack_count : 0);
+}
+
 /* How a flow's frames leave. */
 struct frame_route {
 	uint8_t local_mac[6], next_hop_mac[6];
@@ -64,6 +104,7 @@ struct frame_template {
 	uint8_t bytes[FRAME_MAX_HEADER_SIZE];
 	uint8_t ip_offset, tcp_offset;
 	bool is_ipv6;
+	uint16_t ip_sum, pseudo_sum; /* both without the length */
 };
 
 void frame_template_init(struct frame_template *template, const struct flow_key *key,

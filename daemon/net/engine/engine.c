@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A connection's arrival, departure and state. docs/tcp-engine.md gives the whole picture. */
+#include "daemon/net/engine/engine.h"
+
+#include "daemon/net/engine/timestamp.h"
+
+#include <netinet/tcp.h>
+#include <string.h>
+
+#define MIN_MSS 48 /* Linux's floor: 40 bytes of options still leave room for payload */
+
+static void import_receiver(struct tcp_receiver *receiver, const struct tcp_snapshot *snapshot,
+			    uint8_t *buffer, uint32_t buffer_size, uint64_t now)
+{
+	receiver->next = receiver->last_ack = snapshot->receive_next;
+	receiver->window_end = receiver->next + MIN(snapshot->receive_window, buffer_size);
+	receiver->scale = MIN(snapshot->receive_scale, TCP_MAX_WINSHIFT);
+	receiver->has_sack = snapshot->has_sack;
+	receiver->buffer = buffer;
+	receiver->buffer_size = buffer_size;
+	/* The previous owner may have owed an ACK, and our window may be larger. */
+	receiver->ack_at = now;
+}
+
+static void import_sender(struct tcp_sender *sender, const struct tcp_snapshot *snapshot,
+			  uint64_t now)
+{
+	sender->unacknowledged = snapshot->send_unacknowledged;
+	sender->next = sender->queue_end = snapshot->send_next;
+	sender->window = snapshot->send_window;
+	sender->max_window = MAX(snapshot->max_send_window, snapshot->send_window);
+	sender->window_seq = seq_min(snapshot->send_window_seq, snapshot->receive_next);
+	sender->scale = MIN(snapshot->send_scale, TCP_MAX_WINSHIFT);
+	sender->has_sack = snapshot->has_sack;
+	sender->smoothed_rtt = sender->min_rtt = snapshot->smoothed_rtt_us * MICROSECOND;
+	sender->rtt_variance = snapshot->rtt_variance_us * MICROSECOND;
+	sender->timeout_at = sender->tail_probe_at = sender->reorder_at = NEVER;
+	scoreboard_init(&sender->board, sender->unacknowledged, sender->next, now);
+	if (sender->unacknowledged != sender->next) {
+		recovery_arm_timeout(sender, now);
+		recovery_arm_tail_probe(sender, now);
+	}
+}
+
+void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *snapshot,
+		       uint8_t *buffer, uint32_t buffer_size, struct tcp_counters *counters,
+		       uint64_t now)
+{
+	memset(engine, 0, sizeof(*engine));
+	engine->counters = counters;
+	engine->ending = TCP_STATE_OPEN;
+	engine->mss = MAX(snapshot->mss, MIN_MSS);
+	engine->has_timestamps = snapshot->has_timestamps;
+	engine->timestamp_offset = snapshot->timestamp - timestamp_at(0, now);
+
+	uint32_t segment_size = engine->mss - (engine->has_timestamps ? TCPOLEN_TSTAMP_APPA : 0);
+
+	engine->receiver.segment_size = segment_size;
+	congestion_init(&engine->sender.congestion, snapshot->congestion_window, segment_size);
+	import_receiver(&engine->receiver, snapshot, buffer, buffer_size, now);
+	import_sender(&engine->sender, snapshot, now);
+}
+
+void tcp_engine_export(const struct tcp_engine *engine, struct tcp_snapshot *snapshot, uint64_t now)
+{
+	const struct tcp_receiver *receiver = &engine->receiver;
+	const struct tcp_sender *sender = &engine->sender;
+
+	*snapshot = (struct tcp_snapshot){
+		.send_unacknowledged = sender->unacknowledged,
+		.send_next = sender->next,
+		.send_window = sender->window,
+		.max_send_window = sender->max_window,
+		/* The kernel refuses one beyond the window, and islands are left behind. */
+		.send_window_seq = seq_min(sender->window_seq, receiver->next),
+		.receive_next = receiver->next,
+		.receive_window = receiver->window_end - receiver->next,
+		.mss = engine->mss,
+		.send_scale = sender->scale,
+		.receive_scale = receiver->scale,
+		.has_sack = sender->has_sack,
+		.has_timestamps = engine->has_timestamps,
+		.timestamp = timestamp_at(engine->timestamp_offset, now),
+		.smoothed_rtt_us = sender->smoothed_rtt / MICROSECOND,
+		.rtt_variance_us = sender->rtt_variance / MICROSECOND,
+		.congestion_window = sender->congestion.window / sender->congestion.segment_size,
+	};
+}
+
+bool tcp_engine_can_export(const struct tcp_engine *engine)
+{
+	return engine->ending == TCP_STATE_OPEN && !engine->sender.has_fin &&
+	       !engine->receiver.has_fin;
+}
+
+void tcp_engine_pause(struct tcp_engine *engine)
+{
+	engine->receiver.is_paused = true;
+}
+
+void tcp_engine_resume(struct tcp_engine *engine, struct stream_reader *reader)
+{
+	receiver_resume(&engine->receiver, reader);
+}
+
+bool tcp_engine_buffer_is_empty(const struct tcp_engine *engine)
+{
+	return !engine->receiver.held && !engine->receiver.island_count;
+}
+
+void tcp_engine_queue(struct tcp_engine *engine, uint32_t length)
+{
+	if (!engine->sender.has_fin)
+		engine->sender.queue_end += length;
+}
+
+uint32_t tcp_engine_take_acknowledged(struct tcp_engine *engine)
+{
+	uint32_t length = engine->sender.newly_acknowledged;
+
+	engine->sender.newly_acknowledged = 0;
+	return length;
+}
+
+void tcp_engine_close(struct tcp_engine *engine)
+{
+	tcp_engine_queue(engine, 1);
+	engine->sender.has_fin = true;
+}
+
+void tcp_engine_abort(struct tcp_engine *engine)
+{
+	if (engine->ending != TCP_STATE_OPEN || tcp_engine_state(engine) == TCP_STATE_CLOSED)
+		return;
+	engine->ending = TCP_STATE_RESET;
+	engine->owes_reset = true;
+}
+
+enum tcp_state tcp_engine_state(const struct tcp_engine *engine)
+{
+	const struct tcp_receiver *receiver = &engine->receiver;
+	const struct tcp_sender *sender = &engine->sender;
+
+	if (engine->ending != TCP_STATE_OPEN || !receiver->has_fin || receiver->held)
+		return engine->ending;
+	if (sender->has_fin && sender->unacknowledged == sender->queue_end &&
+	    receiver->last_ack == receiver->next)
+		return TCP_STATE_CLOSED;
+	return TCP_STATE_PEER_CLOSED;
+}
+
+struct tcp_health tcp_engine_health(const struct tcp_engine *engine)
+{
+	return (struct tcp_health){
+		.smoothed_rtt_us = engine->sender.smoothed_rtt / MICROSECOND,
+		.consecutive_timeouts = engine->sender.timeouts,
+		.retransmits = engine->retransmits,
+	};
+}

@@ -1,0 +1,366 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Bytes in order go from the frame straight to the reader. The buffer takes only those beyond a
+ * hole and those that the reader refuses, each at the place its sequence number gives it, and the
+ * window never promises more than it can hold. What was acknowledged or SACKed is never dropped.
+ */
+#include "daemon/net/engine/receiver.h"
+
+#include "daemon/net/engine/sequence.h"
+#include "nvme/support/clock.h"
+
+#include <netinet/tcp.h>
+#include <string.h>
+
+/* Longer than a drive takes to answer; even if served late, shorter than Linux's tail probe. */
+#define ACK_DELAY (500 * MICROSECOND)
+#define MAX_DUPLICATE_ACKS_OWED 8
+/* One part in so many of the buffer is not offered: see advertise_window(). */
+#define ROUNDING_RESERVE_DIVISOR 8
+
+static void ack_at_once(struct tcp_receiver *receiver)
+{
+	receiver->ack_at = 0;
+}
+
+/* The sequence number of the next byte for the reader. */
+static uint32_t read_next(const struct tcp_receiver *receiver)
+{
+	return receiver->next - receiver->has_fin - receiver->held;
+}
+
+static uint32_t buffer_offset(const struct tcp_receiver *receiver, uint32_t seq)
+{
+	return (seq - receiver->buffer_origin) & (receiver->buffer_size - 1);
+}
+
+/* An empty buffer starts over, so that its later pages stay untouched. */
+static void rewind_buffer(struct tcp_receiver *receiver)
+{
+	if (!receiver->held && !receiver->island_count)
+		receiver->buffer_origin = receiver->next;
+}
+
+static void store(struct tcp_receiver *receiver, const struct segment *segment, uint32_t start,
+		  uint32_t end)
+{
+	struct payload_cursor cursor =
+		segment_payload(segment, start - segment->header.seq, end - start);
+	const uint8_t *bytes;
+
+	for (uint32_t length; (length = payload_next(&cursor, &bytes)); start += length) {
+		uint32_t offset = buffer_offset(receiver, start);
+		uint32_t before_wrap = MIN(length, receiver->buffer_size - offset);
+
+		memcpy(receiver->buffer + offset, bytes, before_wrap);
+		memcpy(receiver->buffer, bytes + before_wrap, length - before_wrap);
+	}
+}
+
+static void deliver_held(struct tcp_receiver *receiver, struct stream_reader *reader)
+{
+	while (receiver->held && !receiver->is_paused) {
+		uint32_t offset = buffer_offset(receiver, read_next(receiver));
+		uint32_t length = MIN(receiver->held, receiver->buffer_size - offset);
+		size_t taken = reader->take(reader, receiver->buffer + offset, length);
+
+		receiver->held -= taken;
+		receiver->is_paused = taken < length;
+	}
+}
+
+/* Passes on the segment's bytes from RCV.NXT to `end`, and holds what the reader refuses. */
+static void deliver(struct tcp_receiver *receiver, const struct segment *segment, uint32_t end,
+		    struct stream_reader *reader)
+{
+	struct payload_cursor cursor = segment_payload(
+		segment, receiver->next - segment->header.seq, end - receiver->next);
+	const uint8_t *bytes;
+	uint32_t length;
+
+	while (!receiver->is_paused && (length = payload_next(&cursor, &bytes))) {
+		size_t taken = reader->take(reader, bytes, length);
+
+		receiver->next += taken;
+		receiver->is_paused = taken < length;
+	}
+	if (likely(receiver->next == end))
+		return;
+	rewind_buffer(receiver);
+	store(receiver, segment, receiver->next, end);
+	receiver->held += end - receiver->next;
+	receiver->next = end;
+}
+
+static void note_duplicate(struct tcp_receiver *receiver, uint32_t start, uint32_t end)
+{
+	struct sack_block *duplicate = &receiver->duplicate;
+
+	if (!receiver->has_sack || !seq_before(start, end))
+		return;
+	if (duplicate->start == duplicate->end || duplicate->end != start)
+		duplicate->start = start;
+	duplicate->end = end;
+	receiver->has_sack_news = true;
+}
+
+static void remove_island(struct tcp_receiver *receiver, unsigned index)
+{
+	struct island *island = &receiver->islands[index];
+
+	memmove(island, island + 1, (--receiver->island_count - index) * sizeof(*island));
+}
+
+/* Returns false if there is no room for one more. */
+static bool add_island(struct tcp_receiver *receiver, uint32_t start, uint32_t end)
+{
+	struct island merged = {start, end, .is_news = true}, *islands = receiver->islands;
+
+	for (unsigned i = receiver->island_count; i--;) {
+		if (seq_after(islands[i].start, end) || seq_before(islands[i].end, start))
+			continue;
+		note_duplicate(receiver, seq_max(start, islands[i].start),
+			       seq_min(end, islands[i].end));
+		merged.start = seq_min(merged.start, islands[i].start);
+		merged.end = seq_max(merged.end, islands[i].end);
+		remove_island(receiver, i);
+	}
+	if (receiver->island_count == RECEIVER_MAX_ISLANDS)
+		return false;
+	memmove(islands + 1, islands, receiver->island_count++ * sizeof(*islands));
+	islands[0] = merged;
+	return true;
+}
+
+/* Moves RCV.NXT over the islands that it has reached. */
+static void join_islands(struct tcp_receiver *receiver)
+{
+	uint32_t reached = receiver->next, end = reached;
+
+	for (unsigned i = receiver->island_count; i--;) {
+		if (seq_after(receiver->islands[i].start, reached))
+			continue;
+		end = seq_max(end, receiver->islands[i].end);
+		remove_island(receiver, i);
+	}
+	if (receiver->knows_fin)
+		end = seq_min(end, receiver->fin_seq);
+	receiver->held += end - reached;
+	receiver->next = end;
+}
+
+static void take_out_of_order(struct tcp_receiver *receiver, const struct segment *segment,
+			      uint32_t end, bool has_fin)
+{
+	uint32_t start = segment->header.seq;
+
+	rewind_buffer(receiver);
+	if (add_island(receiver, start, end + has_fin))
+		store(receiver, segment, start, end);
+	if (receiver->has_sack) {
+		receiver->has_sack_news = true;
+		return;
+	}
+
+	uint32_t owed =
+		receiver->duplicate_acks_owed + howmany(end - start, receiver->segment_size);
+
+	receiver->duplicate_acks_owed = MIN(owed, MAX_DUPLICATE_ACKS_OWED);
+}
+
+/* Believes the first FIN that does not contradict bytes already taken in order. */
+static void learn_fin(struct tcp_receiver *receiver, uint32_t seq)
+{
+	if (receiver->knows_fin || !seq_within(seq, receiver->next, receiver->window_end))
+		return;
+	receiver->knows_fin = true;
+	receiver->fin_seq = seq;
+	for (unsigned i = receiver->island_count; i--;) {
+		if (seq_after(receiver->islands[i].end, seq))
+			remove_island(receiver, i);
+	}
+}
+
+static void reach_fin(struct tcp_receiver *receiver)
+{
+	if (!receiver->knows_fin || receiver->next != receiver->fin_seq)
+		return;
+	receiver->has_fin = true;
+	receiver->next++;
+	receiver->window_end = seq_max(receiver->window_end, receiver->next);
+}
+
+/* Takes what is not simply the next bytes, inside the window, with no hole behind them. */
+static void take_irregular(struct tcp_receiver *receiver, const struct segment *segment,
+			   bool is_in_sink, struct stream_reader *reader)
+{
+	uint32_t start = segment->header.seq, end = start + segment->payload_length;
+	bool has_fin = segment->header.flags & TH_FIN;
+
+	ack_at_once(receiver);
+	note_duplicate(receiver, start, seq_min(end + has_fin, receiver->next));
+	if (has_fin)
+		learn_fin(receiver, end);
+	has_fin = has_fin && receiver->knows_fin && receiver->fin_seq == end;
+	end = seq_min(end, receiver->knows_fin ? receiver->fin_seq : receiver->window_end);
+
+	if (seq_after(start, receiver->next)) {
+		if (seq_before(start, end + has_fin))
+			take_out_of_order(receiver, segment, end, has_fin);
+		return;
+	}
+	if (is_in_sink) {
+		receiver->next = end;
+		reader->sink_filled(reader, segment->payload_length);
+	} else if (seq_after(end, receiver->next)) {
+		deliver(receiver, segment, end, reader);
+	}
+	if (!receiver->has_fin) {
+		join_islands(receiver);
+		reach_fin(receiver);
+	}
+	if (!receiver->island_count)
+		receiver->duplicate_acks_owed = 0;
+	else if (receiver->has_sack)
+		receiver->has_sack_news = true;
+	deliver_held(receiver, reader);
+}
+
+void receiver_take(struct tcp_receiver *receiver, const struct segment *segment, bool is_in_sink,
+		   struct stream_reader *reader, uint64_t now)
+{
+	uint32_t length = segment->payload_length, room = receiver->window_end - receiver->next;
+
+	if (unlikely(segment->header.seq != receiver->next || length > room ||
+		     receiver->island_count || receiver->knows_fin ||
+		     (segment->header.flags & TH_FIN))) {
+		take_irregular(receiver, segment, is_in_sink, reader);
+		return;
+	}
+	if (is_in_sink) {
+		receiver->next += length;
+		reader->sink_filled(reader, length);
+	} else {
+		deliver(receiver, segment, receiver->next + length, reader);
+	}
+
+	/* Nor may an ACK wait once the peer is out of window. */
+	if (receiver->next - receiver->last_ack >= 2 * receiver->segment_size ||
+	    room - length < receiver->segment_size)
+		ack_at_once(receiver);
+	else
+		receiver->ack_at = MIN(receiver->ack_at, now + ACK_DELAY);
+}
+
+void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end)
+{
+	if (!seq_after(end, receiver->next))
+		note_duplicate(receiver, start, end);
+	ack_at_once(receiver);
+}
+
+/* The window that we would like to offer, in units of the scale. It is never a sliver. */
+static uint32_t window_on_offer(const struct tcp_receiver *receiver)
+{
+	uint32_t size = receiver->buffer_size;
+	uint32_t room = seq_distance(receiver->held, size - size / ROUNDING_RESERVE_DIVISOR);
+
+	return room < MIN(receiver->segment_size, size / 2)
+		       ? 0
+		       : MIN(room >> receiver->scale, UINT16_MAX);
+}
+
+void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader)
+{
+	receiver->is_paused = false;
+	deliver_held(receiver, reader);
+
+	uint32_t promised = receiver->window_end - receiver->next;
+
+	if (!receiver->has_fin && (window_on_offer(receiver) << receiver->scale) / 2 > promised)
+		ack_at_once(receiver);
+}
+
+/*
+ * What remains of an earlier promise is seldom a whole number of units. Rounding it up promises a
+ * little more each time, which the reserve pays for. Should that run out, it is rounded down, and
+ * the earlier promise is still kept (RFC 7323, 2.4).
+ */
+static uint16_t advertise_window(struct tcp_receiver *receiver)
+{
+	uint32_t promised = receiver->window_end - receiver->next;
+	uint32_t rounded = align_up(promised, 1U << receiver->scale);
+	uint32_t kept = MIN(rounded, receiver->buffer_size - receiver->held) >> receiver->scale;
+	uint32_t offered = window_on_offer(receiver);
+	uint32_t units = MAX(offered, MIN(kept, UINT16_MAX));
+
+	receiver->window_end = receiver->next + MAX(promised, units << receiver->scale);
+	return units;
+}
+
+void receiver_acknowledge(struct tcp_receiver *receiver, struct segment_header *header)
+{
+	/* An ACK with a new number is no duplicate. */
+	if (unlikely(receiver->duplicate_acks_owed) && receiver->last_ack == receiver->next)
+		receiver->duplicate_acks_owed--;
+	header->ack = receiver->last_ack = receiver->next;
+	header->window = advertise_window(receiver);
+	receiver->ack_at = NEVER;
+}
+
+static bool is_reported(const struct segment_header *header, const struct island *island)
+{
+	for (unsigned i = 0; i < header->sack_count; i++) {
+		if (header->sacks[i].start == island->start && header->sacks[i].end == island->end)
+			return true;
+	}
+	return false;
+}
+
+static void report_island(struct segment_header *header, struct island *island)
+{
+	header->sacks[header->sack_count++] = (struct sack_block){island->start, island->end};
+	island->is_news = false;
+}
+
+/* The D-SACK block goes first, and then the island that it lies in, if any (RFC 2883). */
+static void report_duplicate(struct tcp_receiver *receiver, struct segment_header *header)
+{
+	struct sack_block *duplicate = &receiver->duplicate;
+
+	for (unsigned i = 0; i < receiver->island_count; i++) {
+		struct island *island = &receiver->islands[i];
+
+		if (seq_within(duplicate->start, island->start, island->end - 1)) {
+			header->sacks[header->sack_count++] = *duplicate;
+			report_island(header, island);
+			break;
+		}
+	}
+	if (!header->sack_count && !seq_after(duplicate->end, receiver->next))
+		header->sacks[header->sack_count++] = *duplicate;
+	duplicate->start = duplicate->end;
+}
+
+void receiver_report_sacks(struct tcp_receiver *receiver, struct segment_header *header)
+{
+	unsigned limit = SEGMENT_MAX_SACK_BLOCKS - header->has_timestamp;
+	struct island *islands = receiver->islands;
+
+	if (!receiver->has_sack)
+		return;
+	if (receiver->duplicate.start != receiver->duplicate.end)
+		report_duplicate(receiver, header);
+
+	/* A batch of input may bring more news than one ACK holds. Another then follows. */
+	receiver->has_sack_news = false;
+	for (unsigned i = 0; i < receiver->island_count; i++) {
+		if (islands[i].is_news && header->sack_count < limit)
+			report_island(header, &islands[i]);
+		receiver->has_sack_news |= islands[i].is_news;
+	}
+	for (unsigned i = 0; i < receiver->island_count && header->sack_count < limit; i++) {
+		if (!is_reported(header, &islands[i]))
+			report_island(header, &islands[i]);
+	}
+}

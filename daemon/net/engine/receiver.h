@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The engine's receiving half: delivery, reassembly, the window and when to acknowledge. */
+#pragma once
+
+#include "daemon/net/engine/frame.h"
+#include "daemon/net/stream_reader.h"
+
+#define RECEIVER_MAX_ISLANDS 64
+
+/* Bytes, and perhaps the FIN, that arrived beyond a hole. */
+struct island {
+	uint32_t start, end;
+	bool is_news; /* it has changed since a SACK block last told of it */
+};
+
+struct tcp_receiver {
+	uint32_t next;	     /* RCV.NXT */
+	uint32_t window_end; /* the furthest ever promised */
+	uint32_t last_ack;   /* the last one sent */
+	uint32_t held;	     /* bytes in order that wait for a paused reader */
+	uint32_t segment_size;
+	uint8_t scale;
+	bool has_sack;
+	bool is_paused;
+	bool knows_fin, has_fin; /* it arrived; so did everything before it */
+	bool has_sack_news;
+	uint8_t duplicate_acks_owed; /* to a peer without SACK, which counts them */
+	uint8_t island_count;
+	uint64_t ack_at;
+	uint32_t fin_seq;
+	struct sack_block duplicate; /* for D-SACK, unless empty */
+
+	uint8_t *buffer; /* a ring */
+	uint32_t buffer_size;
+	uint32_t buffer_origin;			     /* a sequence number that lies at its start */
+	struct island islands[RECEIVER_MAX_ISLANDS]; /* disjoint, the latest to change first */
+};
+
+/* Whether the whole payload is the next thing that belongs in the reader's sink. */
+static inline bool receiver_fits_sink(const struct tcp_receiver *receiver,
+				      const struct segment *segment,
+				      const struct stream_reader *reader)
+{
+	uint32_t length = segment->payload_length;
+
+	return length && length <= reader->sink_room && segment->header.seq == receiver->next &&
+	       length <= receiver->window_end - receiver->next && !receiver->is_paused &&
+	       !receiver->knows_fin;
+}
+
+/* Takes the payload and FIN of an accepted segment. `is_in_sink`: it was already copied there. */
+void receiver_take(struct tcp_receiver *receiver, const struct segment *segment, bool is_in_sink,
+		   struct stream_reader *reader, uint64_t now);
+
+/* Answers a segment that occupied `start` to `end` and was not accepted. */
+void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end);
+
+void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader);
+
+/* Whether an ACK is owed that cannot ride on data. */
+static inline bool receiver_owes_bare_ack(const struct tcp_receiver *receiver)
+{
+	return receiver->has_sack_news || receiver->duplicate_acks_owed;
+}
+
+/* Fills in the acknowledgement and the window of a segment that is being sent. */
+void receiver_acknowledge(struct tcp_receiver *receiver, struct segment_header *header);
+
+/* Adds as many SACK blocks as fit. */
+void receiver_report_sacks(struct tcp_receiver *receiver, struct segment_header *header);

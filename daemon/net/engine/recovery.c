@@ -1,0 +1,383 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Finding losses and answering them.
+ *
+ * With SACK, bytes are lost once something sent after them has arrived and a little more time has
+ * passed (RACK, RFC 8985); that finds lost retransmissions too. When ACKs stop, probes draw one.
+ * Unlike the RFC's, they are repeated, are sent during recovery too, and do not wait out the peer's
+ * delayed ACK: a needless one costs a frame, where a timeout stalls a queue for 200 ms.
+ * Without SACK, duplicate ACKs are counted (NewReno, RFC 6582).
+ *
+ * Round trips are timed from the scoreboard. Timestamps are too coarse for that, and only tell
+ * whether an ACK answers a retransmission or the original (RFC 3522).
+ */
+#include "daemon/net/engine/sender.h"
+
+#include "nvme/support/clock.h"
+
+#include <netinet/tcp.h>
+
+#define MIN_TIMEOUT_MARGIN (200 * MILLISECOND)
+#define UNMEASURED_TIMEOUT SECOND
+#define MAX_TIMEOUT (10 * SECOND)
+#define MAX_BACKOFF 6
+#define MAX_UNANSWERED 12 /* timeouts, or window probes */
+#define TAIL_PROBE_MARGIN (2 * MILLISECOND)
+#define MAX_TAIL_PROBES 4
+#define DUPLICATE_THRESHOLD 3
+#define MAX_REORDER_STEPS 64
+#define REORDER_MEMORY 16 /* recoveries */
+
+static uint32_t outstanding(const struct tcp_sender *sender)
+{
+	return sender->next - sender->unacknowledged;
+}
+
+static bool is_window_shut(const struct tcp_sender *sender)
+{
+	return sender_limit(sender) == sender->unacknowledged;
+}
+
+void recovery_arm_timeout(struct tcp_sender *sender, uint64_t now)
+{
+	uint64_t margin = MAX(4 * sender->rtt_variance, MIN_TIMEOUT_MARGIN);
+	uint64_t timeout =
+		sender->smoothed_rtt ? sender->smoothed_rtt + margin : UNMEASURED_TIMEOUT;
+
+	sender->timeout_at = now + MIN(timeout << sender->backoff, MAX_TIMEOUT);
+}
+
+void recovery_arm_tail_probe(struct tcp_sender *sender, uint64_t now)
+{
+	uint64_t delay = (2 * sender->smoothed_rtt + TAIL_PROBE_MARGIN) << sender->tail_probes;
+	bool may_probe = sender->has_sack && sender->smoothed_rtt && !sender->timeouts &&
+			 sender->tail_probes < MAX_TAIL_PROBES;
+
+	sender->tail_probe_at = may_probe ? now + delay : NEVER;
+}
+
+static void restart_timers(struct tcp_sender *sender, uint64_t now)
+{
+	sender->timeouts = sender->tail_probes = sender->window_probes = 0;
+	if (outstanding(sender)) {
+		recovery_arm_timeout(sender, now);
+		recovery_arm_tail_probe(sender, now);
+	} else {
+		sender->timeout_at = sender->tail_probe_at = sender->reorder_at = NEVER;
+	}
+}
+
+/* RFC 6298. */
+static void measure_rtt(struct tcp_sender *sender, uint64_t rtt)
+{
+	uint64_t smoothed = sender->smoothed_rtt;
+
+	rtt = MAX(rtt, MICROSECOND);
+	sender->min_rtt = sender->min_rtt ? MIN(sender->min_rtt, rtt) : rtt;
+	if (unlikely(!smoothed)) {
+		sender->smoothed_rtt = rtt;
+		sender->rtt_variance = rtt / 2;
+		return;
+	}
+	sender->rtt_variance =
+		(3 * sender->rtt_variance + MAX(smoothed, rtt) - MIN(smoothed, rtt)) / 4;
+	sender->smoothed_rtt = (7 * smoothed + rtt) / 8;
+}
+
+static void start_recovery(struct tcp_sender *sender, enum recovery_phase phase)
+{
+	if (sender->phase == RECOVERY_NONE) {
+		sender->undo = (struct recovery_undo){
+			.is_possible = true,
+			.start = sender->unacknowledged,
+			.congestion = sender->congestion,
+		};
+		congestion_reduce(&sender->congestion);
+		if (++sender->recoveries_since_undo == REORDER_MEMORY)
+			sender->reorder_steps = 0;
+	}
+	sender->phase = phase;
+	sender->recovery_end = sender->next;
+	sender->awaits_probe_verdict = false;
+	sender->may_exceed_window = true;
+}
+
+static void end_recovery(struct tcp_sender *sender)
+{
+	sender->phase = RECOVERY_NONE;
+	sender->duplicate_acks = 0;
+}
+
+/* Nothing was lost after all: it was late, so allow more time from now on. */
+static void undo_recovery(struct tcp_sender *sender)
+{
+	if (sender->undo.congestion.window > sender->congestion.window)
+		sender->congestion = sender->undo.congestion;
+	sender->undo.is_possible = false;
+	if (sender->phase != RECOVERY_TIMEOUT) {
+		sender->board.saw_reordering = true;
+		sender->reorder_steps = MIN(sender->reorder_steps + 1, MAX_REORDER_STEPS);
+		sender->recoveries_since_undo = 0;
+	}
+	scoreboard_change_all(&sender->board, RANGE_LOST, RANGE_IN_FLIGHT);
+	end_recovery(sender);
+}
+
+static uint64_t reorder_window(const struct tcp_sender *sender)
+{
+	uint32_t plenty = DUPLICATE_THRESHOLD * sender->congestion.segment_size;
+
+	if (!sender->board.saw_reordering &&
+	    (sender->phase != RECOVERY_NONE || sender->board.bytes[RANGE_SACKED] >= plenty))
+		return 0;
+	return MIN(sender->min_rtt / 4 * (1 + sender->reorder_steps), sender->smoothed_rtt);
+}
+
+static void detect_losses(struct tcp_sender *sender, uint64_t now)
+{
+	if (sender->has_sack)
+		sender->reorder_at =
+			scoreboard_detect_losses(&sender->board, reorder_window(sender), now);
+	if (sender->board.bytes[RANGE_LOST] && sender->phase == RECOVERY_NONE)
+		start_recovery(sender, RECOVERY_FAST);
+}
+
+static void lose_first_segment(struct tcp_sender *sender)
+{
+	uint32_t length = MIN(outstanding(sender), sender->congestion.segment_size);
+
+	scoreboard_lose_up_to(&sender->board, sender->unacknowledged + length);
+	sender->may_exceed_window = true;
+}
+
+static void count_duplicate_ack(struct tcp_sender *sender)
+{
+	uint32_t segments = howmany(outstanding(sender), sender->congestion.segment_size);
+	uint32_t threshold = DUPLICATE_THRESHOLD;
+
+	/* After a timeout, they may only be answers to bytes that were sent twice. */
+	if (sender->phase == RECOVERY_TIMEOUT)
+		return;
+	segments = MAX(segments, sender->board.count);
+	sender->duplicate_acks = MIN(sender->duplicate_acks + 1, segments);
+	/* A short flight with nothing behind it cannot draw three (RFC 5827). */
+	if (sender->next == sender->queue_end && segments > 1)
+		threshold = MIN(threshold, segments - 1);
+	if (sender->phase == RECOVERY_NONE && sender->duplicate_acks >= threshold)
+		lose_first_segment(sender);
+}
+
+/* Without SACK, an ACK that stops short of the end of recovery points at the next hole. */
+static void take_partial_ack(struct tcp_sender *sender, uint32_t acknowledged)
+{
+	uint32_t segments = howmany(acknowledged, sender->congestion.segment_size);
+
+	sender->duplicate_acks -= MIN(sender->duplicate_acks, segments - 1);
+	lose_first_segment(sender);
+}
+
+/* RFC 2883: a first block that is already acknowledged, or lies within the second. */
+static bool has_dsack(const struct segment_header *header)
+{
+	const struct sack_block *blocks = header->sacks;
+
+	if (!header->sack_count || !seq_before(blocks[0].start, blocks[0].end))
+		return false;
+	return !seq_after(blocks[0].end, header->ack) ||
+	       (header->sack_count > 1 && !seq_before(blocks[0].start, blocks[1].start) &&
+		!seq_after(blocks[0].end, blocks[1].end));
+}
+
+static void take_dsack(struct tcp_sender *sender, const struct sack_block *block)
+{
+	struct recovery_undo *undo = &sender->undo;
+
+	if (seq_within(sender->probe_end, block->start + 1, block->end))
+		sender->awaits_probe_verdict = false;
+	if (!undo->is_possible || !undo->has_resent ||
+	    !seq_within(block->start, undo->start, sender->next))
+		return;
+	undo->unexplained -= MIN(undo->unexplained, block->end - block->start);
+	if (!undo->unexplained)
+		undo_recovery(sender);
+}
+
+static void take_sacks(struct tcp_sender *sender, const struct segment_header *header,
+		       struct delivery *delivery)
+{
+	unsigned first = has_dsack(header);
+
+	if (first)
+		take_dsack(sender, &header->sacks[0]);
+	/* Oldest first, as they arrived, or they would look reordered. */
+	for (unsigned i = header->sack_count; i-- > first;) {
+		uint32_t start = header->sacks[i].start - sender->unacknowledged;
+		uint32_t end = header->sacks[i].end - sender->unacknowledged;
+
+		if (start && start < end && end <= outstanding(sender))
+			scoreboard_sack(&sender->board, header->sacks[i].start,
+					header->sacks[i].end, delivery);
+	}
+}
+
+/* If nothing says that a probe's bytes arrived twice, it repaired a loss (RFC 8985, 7.4). */
+static void judge_tail_probe(struct tcp_sender *sender, bool is_plain_duplicate)
+{
+	if (seq_after(sender->unacknowledged, sender->probe_end)) {
+		sender->awaits_probe_verdict = false;
+		congestion_reduce(&sender->congestion);
+	} else if (is_plain_duplicate && sender->unacknowledged == sender->probe_end) {
+		sender->awaits_probe_verdict = false;
+	}
+}
+
+static void advance_recovery(struct tcp_sender *sender, uint32_t acknowledged,
+			     const struct delivery *delivery, uint64_t echoed_at)
+{
+	struct recovery_undo *undo = &sender->undo;
+	bool is_over = !seq_before(sender->unacknowledged, sender->recovery_end);
+	bool was_needless = is_over && !undo->has_resent;
+
+	if (undo->awaits_first_ack && delivery->covers_resent) {
+		undo->awaits_first_ack = false;
+		was_needless = echoed_at < undo->first_resent_at;
+	}
+	if (was_needless && undo->is_possible)
+		undo_recovery(sender);
+	else if (is_over)
+		end_recovery(sender);
+	else if (!sender->has_sack && sender->phase == RECOVERY_FAST)
+		take_partial_ack(sender, acknowledged);
+}
+
+static void take_cumulative_ack(struct tcp_sender *sender, uint32_t ack, uint64_t echoed_at,
+				struct delivery *delivery)
+{
+	struct scoreboard *board = &sender->board;
+	uint32_t acknowledged = ack - sender->unacknowledged;
+	uint64_t resent_by = delivery->resent_by;
+
+	/* Only here does the echo count: a segment beyond a hole is not echoed. */
+	delivery->resent_by = MIN(resent_by, echoed_at);
+	scoreboard_acknowledge(board, ack, delivery);
+	delivery->resent_by = resent_by;
+	sender->unacknowledged = ack;
+	sender->newly_acknowledged += acknowledged - (sender->has_fin && ack == sender->queue_end);
+	if (delivery->answers_resent && echoed_at != NEVER)
+		sender->backoff = 0;
+
+	if (unlikely(sender->phase != RECOVERY_NONE))
+		advance_recovery(sender, acknowledged, delivery, echoed_at);
+	else
+		sender->duplicate_acks = 0;
+	/* The peer asks for bytes that it had SACKed, so it has thrown them away. */
+	if (unlikely(board->bytes[RANGE_SACKED]) && board->ranges[0].fate == RANGE_SACKED)
+		scoreboard_change_all(board, RANGE_SACKED, RANGE_LOST);
+}
+
+/* Returns whether the window changed. Segments that were overtaken have no say. */
+static bool update_window(struct tcp_sender *sender, const struct segment_header *header,
+			  bool advances)
+{
+	uint32_t window = (uint32_t)header->window << sender->scale, previous = sender->window;
+	bool is_news = advances || seq_after(header->seq, sender->window_seq) ||
+		       (header->seq == sender->window_seq && (window > previous || !window));
+
+	if (!is_news || header->ack != sender->unacknowledged)
+		return false;
+	sender->window = window;
+	sender->window_seq = header->seq;
+	sender->max_window = MAX(sender->max_window, window);
+	return window != previous;
+}
+
+static void take_delivery(struct tcp_sender *sender, const struct delivery *delivery, bool may_grow)
+{
+	if (delivery->has_rtt) {
+		measure_rtt(sender, delivery->rtt);
+		sender->backoff = 0;
+	}
+	if (sender->is_limited) {
+		if (may_grow)
+			congestion_grow(&sender->congestion, delivery->bytes, sender->smoothed_rtt,
+					delivery->now);
+		sender->is_limited = seq_before(sender->unacknowledged, sender->limited_until);
+	}
+	sender->tail_probes = 0;
+}
+
+void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment, uint64_t echoed_at,
+		       uint64_t now)
+{
+	const struct segment_header *header = &segment->header;
+	struct delivery delivery = {.now = now, .resent_by = now - MIN(now, sender->min_rtt)};
+	bool advances = seq_after(header->ack, sender->unacknowledged);
+	bool was_shut = !sender->window, was_recovering = sender->phase != RECOVERY_NONE;
+	bool may_grow = sender->phase != RECOVERY_FAST;
+
+	if (advances)
+		take_cumulative_ack(sender, header->ack, echoed_at, &delivery);
+	if (unlikely(header->sack_count) && sender->has_sack)
+		take_sacks(sender, header, &delivery);
+
+	bool is_duplicate = !update_window(sender, header, advances) && !advances &&
+			    header->ack == sender->unacknowledged && !segment->payload_length &&
+			    !(header->flags & TH_FIN);
+
+	if (delivery.bytes)
+		take_delivery(sender, &delivery, may_grow && advances);
+	if (unlikely(sender->awaits_probe_verdict))
+		judge_tail_probe(sender, is_duplicate && !header->sack_count);
+	if (unlikely(!sender->has_sack) && is_duplicate && outstanding(sender) && sender->window)
+		count_duplicate_ack(sender);
+	if (unlikely(was_recovering || sender->board.bytes[RANGE_IN_FLIGHT] != outstanding(sender)))
+		detect_losses(sender, now);
+
+	sender->window_probes = 0;
+	if (unlikely(was_shut && sender->window)) {
+		sender->backoff = 0;
+		restart_timers(sender, now);
+	} else if (advances) {
+		restart_timers(sender, now);
+	} else if (delivery.bytes) {
+		recovery_arm_tail_probe(sender, now);
+	}
+}
+
+static enum timer_outcome time_out(struct tcp_sender *sender, uint64_t now)
+{
+	if (sender->timeouts == MAX_UNANSWERED || sender->window_probes == MAX_UNANSWERED)
+		return TIMER_GAVE_UP;
+	sender->backoff = MIN(sender->backoff + 1, MAX_BACKOFF);
+	sender->tail_probe_at = sender->reorder_at = NEVER;
+	sender->duplicate_acks = 0;
+	recovery_arm_timeout(sender, now);
+	scoreboard_change_all(&sender->board, RANGE_IN_FLIGHT, RANGE_LOST);
+	if (is_window_shut(sender)) {
+		sender->window_probes++;
+		sender->owes_window_probe = true;
+		return TIMER_ROUTINE;
+	}
+	if (!outstanding(sender)) {
+		sender->timeout_at = NEVER;
+		return TIMER_ROUTINE;
+	}
+	sender->timeouts++;
+	start_recovery(sender, RECOVERY_TIMEOUT);
+	congestion_collapse(&sender->congestion);
+	return TIMER_TIMEOUT;
+}
+
+enum timer_outcome recovery_run_timers(struct tcp_sender *sender, uint64_t now)
+{
+	if (now >= sender->reorder_at)
+		detect_losses(sender, now);
+	/* A probe that was due first gets its chance, however late both are served. */
+	if (now >= sender->tail_probe_at && sender->tail_probe_at <= sender->timeout_at) {
+		sender->tail_probe_at = NEVER;
+		sender->tail_probes++;
+		sender->owes_tail_probe = sender->may_exceed_window = true;
+		recovery_arm_timeout(sender, now);
+	}
+	return now >= sender->timeout_at ? time_out(sender, now) : TIMER_ROUTINE;
+}

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Lost bytes go first, then new ones, as far as the peer's window and the congestion window allow.
+ */
+#include "daemon/net/engine/sender.h"
+
+#include "nvme/support/clock.h"
+
+static uint32_t bytes_in_flight(const struct tcp_sender *sender)
+{
+	uint64_t delivered = (uint64_t)sender->duplicate_acks * sender->congestion.segment_size;
+	uint32_t in_flight = sender->board.bytes[RANGE_IN_FLIGHT];
+
+	return in_flight - MIN(delivered, in_flight);
+}
+
+/* How much of `wanted` may go now. Any room in the congestion window is good for a segment. */
+static uint32_t allowance(struct tcp_sender *sender, uint32_t wanted, uint32_t segment_size,
+			  uint32_t max_length)
+{
+	uint32_t room = seq_distance(bytes_in_flight(sender), sender->congestion.window);
+
+	if (wanted >= room) {
+		sender->is_limited = true;
+		sender->limited_until = sender->next;
+	}
+	if (room || sender->may_exceed_window)
+		room = MAX(room, segment_size);
+	room = MIN(room, max_length);
+	if (wanted <= room)
+		return wanted;
+	return room > segment_size ? room - room % segment_size : room;
+}
+
+static bool resend_lost(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
+			uint64_t now, struct transmission *transmission)
+{
+	struct recovery_undo *undo = &sender->undo;
+	uint32_t start, end;
+
+	scoreboard_first_lost(&sender->board, &start, &end);
+
+	uint32_t wanted = seq_distance(start, seq_min(end, sender_limit(sender)));
+	uint32_t length = wanted ? allowance(sender, wanted, segment_size, max_length) : 0;
+
+	if (!length)
+		return false;
+	*transmission = (struct transmission){start, start + length, TRANSMISSION_RESENT};
+	scoreboard_resend(&sender->board, start, start + length, now);
+	if (!undo->has_resent) {
+		undo->has_resent = undo->awaits_first_ack = true;
+		undo->first_resent_at = now;
+	}
+	undo->unexplained += length;
+	return true;
+}
+
+static bool send_new(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
+		     uint64_t now, struct transmission *transmission)
+{
+	uint32_t start = sender->next, wanted = sender->queue_end - start;
+	uint32_t room = seq_distance(start, sender_limit(sender));
+	bool was_idle = sender->unacknowledged == start;
+
+	/* A sliver of window is worth filling only if no ACK is coming to widen it. */
+	if (unlikely(wanted > room))
+		wanted = was_idle && room < segment_size ? room : room - room % segment_size;
+	if (!wanted) {
+		if (sender->timeout_at == NEVER)
+			recovery_arm_timeout(sender, now);
+		return false;
+	}
+
+	uint32_t length = allowance(sender, wanted, segment_size, max_length);
+
+	if (!length)
+		return false;
+	sender->next += length;
+	*transmission = (struct transmission){start, sender->next, TRANSMISSION_NEW};
+	scoreboard_send(&sender->board, start, sender->next, now);
+	if (was_idle)
+		recovery_arm_timeout(sender, now);
+	return true;
+}
+
+/* With nothing else to send, a probe repeats the last segment in flight. */
+static bool resend_tail(struct tcp_sender *sender, uint32_t max_length, uint64_t now,
+			struct transmission *transmission)
+{
+	uint32_t limit = sender_limit(sender);
+	const struct sent_range *range = scoreboard_last_in_flight(&sender->board, limit);
+
+	if (!range)
+		return false;
+
+	uint32_t end = seq_min(range->end, limit), start = seq_max(range->start, end - max_length);
+
+	*transmission = (struct transmission){start, end, TRANSMISSION_TAIL_PROBE};
+	scoreboard_resend(&sender->board, start, end, now);
+	if (sender->phase == RECOVERY_NONE) {
+		sender->awaits_probe_verdict = true;
+		sender->probe_end = end;
+		sender->undo.is_possible = false; /* its D-SACK would be miscounted */
+	} else {
+		sender->undo.unexplained += end - start;
+	}
+	return true;
+}
+
+bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
+		     uint64_t now, struct transmission *transmission)
+{
+	bool is_sent = false;
+
+	if (unlikely(sender->board.bytes[RANGE_LOST]))
+		is_sent = resend_lost(sender, segment_size, max_length, now, transmission);
+	else if (sender->next != sender->queue_end)
+		is_sent = send_new(sender, segment_size, max_length, now, transmission);
+	if (unlikely(sender->owes_tail_probe) && !is_sent)
+		is_sent = resend_tail(sender, MIN(segment_size, max_length), now, transmission);
+
+	sender->owes_tail_probe = sender->may_exceed_window = false;
+	if (is_sent)
+		recovery_arm_tail_probe(sender, now);
+	return is_sent;
+}
+
+uint32_t sender_bare_seq(const struct tcp_sender *sender)
+{
+	uint32_t limit = sender_limit(sender);
+
+	/* A peer that shrank its window, by more than rounding, would not accept SND.NXT. */
+	return seq_distance(limit, sender->next) >> sender->scale ? limit : sender->next;
+}
