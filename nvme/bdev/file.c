@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens a file or block device for our use alone, and gives it a lasting identity. */
 #include "nvme/bdev/file_ring.h"
+#include "nvme/bdev/holders.h"
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <linux/fs.h>
 #include <stdio.h>
@@ -49,37 +49,10 @@ static void file_close(struct bdev *bdev)
 
 static const struct bdev_ops file_ops = {.submit = file_ring_submit, .close = file_close};
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-/* A loop device takes no lock on its file, and may well be mounted. */
-static int refuse_loop_backing(const char *path, const struct stat *status, struct error *error)
-{
-	glob_t found;
-	int result = 0;
-
-	if (glob("/sys/block/loop*/loop/backing_file", 0, NULL, &found) != 0)
-		return 0;
-	for (size_t i = 0; i < found.gl_pathc && result == 0; i++) {
-		const char *loop = found.gl_pathv[i] + strlen("/sys/block/");
-		char backing[PATH_MAX];
-		struct stat other;
-
-		if (sysfs_read(backing, sizeof(backing), "%s", found.gl_pathv[i]) == 0 &&
-		    stat(backing, &other) == 0 && is_same_file(status, &other))
-			result = error_set(error, -EBUSY,
-					   "%s: in use by /dev/%.*s; unmount and detach that first",
-					   path, (int)strcspn(loop, "/"), loop);
-	}
-	globfree(&found);
-	return result;
-}
-
 static int open_exclusively(struct file_disk *disk, struct stat *status, struct error *error)
 {
 	const char *path = disk->bdev.source;
+	char holder[HOLDER_NAME_SIZE];
 
 	if (stat(path, status) < 0)
 		return error_set(error, -errno, "%s: cannot open: %m%s", path,
@@ -98,14 +71,15 @@ static int open_exclusively(struct file_disk *disk, struct stat *status, struct 
 		return error_set(error, -errno,
 				 "%s: cannot open: %m; nvmfxd must be able to read and write it",
 				 path);
-	if (S_ISBLK(status->st_mode))
-		return 0;
-	if (flock(disk->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+	if (S_ISREG(status->st_mode) && flock(disk->fd, LOCK_EX | LOCK_NB) < 0 &&
+	    errno == EWOULDBLOCK)
 		return error_set(error, -EBUSY,
 				 "%s: in use: an nvmfxd exports it already, or another program has "
 				 "locked it; stop that first",
 				 path);
-	return refuse_loop_backing(path, status, error);
+	if (find_kernel_holder(status, holder))
+		return error_set(error, -EBUSY, "%s: in use by %s; release it first", path, holder);
+	return 0;
 }
 
 static int measure_block_device(const struct file_disk *disk, struct geometry *geometry,

@@ -1,0 +1,330 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opens and closes a drive, and makes a bdev of each namespace that we can serve. */
+#include "nvme/pci/driver.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <nvme/ioctl.h>
+#include <nvme/util.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+#define VERSION(major, minor) ((major) << 16 | (minor) << 8)
+#define MIN_BLOCK_SHIFT 9
+#define MAX_BLOCK_SHIFT 16
+
+static void drive_release(struct drive *drive)
+{
+	struct pci_device *device = drive->device;
+
+	if (--drive->references)
+		return;
+	drive_supervisor_stop(drive);
+	if (drive->admin.entries && drive->epoch != DRIVE_EPOCH_DEAD)
+		drive_shut_down(drive);
+	device->ops->stop_dma(device);
+	if (drive->memory_iova)
+		device->ops->unmap(device, drive->memory_iova, drive->memory_size);
+	device->ops->close(device);
+	if (drive->memory)
+		munmap(drive->memory, drive->memory_size);
+	sem_destroy(&drive->attention);
+	free(drive->queues);
+	free(drive);
+}
+
+static void namespace_close(struct bdev *bdev)
+{
+	struct drive_namespace *namespace = container_of(bdev, struct drive_namespace, bdev);
+
+	drive_release(namespace->drive);
+	free(namespace);
+}
+
+static const struct bdev_ops namespace_ops = {.submit = drive_queue_submit,
+					      .close = namespace_close};
+
+static int allocate_queues(struct drive *drive, struct error *error)
+{
+	size_t size =
+		sizeof(*drive->memory) + drive->queue_count * sizeof(drive->memory->queues[0]);
+
+	drive->memory_size = align_up(size, sysconf(_SC_PAGESIZE));
+
+	void *memory = mmap(NULL, drive->memory_size, PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	drive->memory = memory == MAP_FAILED ? NULL : memory;
+	drive->queues = aligned_alloc(CACHE_LINE, drive->queue_count * sizeof(*drive->queues));
+	if (!drive->memory || !drive->queues)
+		return error_set(error, -ENOMEM, "out of memory for its queues");
+	for (unsigned i = 0; i < drive->queue_count; i++)
+		drive_queue_init(drive, i);
+	return drive->device->ops->map(drive->device, drive->memory, drive->memory_size,
+				       &drive->memory_iova, error);
+}
+
+/* Fills NVME_IDENTIFY_DATA_SIZE bytes, with zeros on failure. Returns as drive_admin() does. */
+static int identify(struct drive *drive, enum nvme_identify_cns structure, uint32_t nsid,
+		    void *data, struct error *error)
+{
+	struct nvme_sqe command = {
+		.opcode = nvme_admin_identify,
+		.nsid = nsid,
+		.prp = {drive_iova(drive, drive->memory->identify)},
+		.cdw10 = structure,
+	};
+	int result = drive_admin(drive, command, NULL, error);
+
+	if (result == 0)
+		memcpy(data, drive->memory->identify, NVME_IDENTIFY_DATA_SIZE);
+	else
+		memset(data, 0, NVME_IDENTIFY_DATA_SIZE);
+	return result;
+}
+
+/* Identify gives sizes as powers of two of the page size, and 0 for no limit. */
+static uint32_t limit_in_bytes(uint8_t shift, uint32_t most)
+{
+	return shift && shift < 32 ? MIN(DRIVE_PAGE_SIZE << shift, most) : most;
+}
+
+static int read_limits(struct drive *drive, const struct nvme_id_ctrl *controller,
+		       struct error *error)
+{
+	struct nvme_id_ctrl_nvm nvm = {0};
+
+	if (drive->version >= VERSION(1, 4) &&
+	    identify(drive, NVME_IDENTIFY_CNS_CSI_CTRL, 0, &nvm, error) < 0)
+		return error->code;
+	drive->max_transfer = limit_in_bytes(controller->mdts, DRIVE_MAX_TRANSFER);
+	/* MDTS is not meant to bound Write Zeroes, but some drives apply it. */
+	if (controller->oncs & NVME_CTRL_ONCS_WRITE_ZEROES)
+		drive->max_write_zeroes = limit_in_bytes(nvm.wzsl ?: controller->mdts, 32 * MIB);
+	if (controller->oncs & NVME_CTRL_ONCS_DSM)
+		drive->max_deallocate = MIN(nvm.dmrsl ?: UINT32_MAX, nvm.dmsl ?: UINT32_MAX);
+	return 0;
+}
+
+/* What a namespace says about itself. */
+struct namespace_facts {
+	uint32_t nsid;
+	struct nvme_id_ns data;
+	struct nvme_lbaf format;
+	uint8_t uuid[NVME_NIDT_UUID_LEN];
+	uint8_t command_set;
+};
+
+static void parse_descriptors(struct namespace_facts *facts, const uint8_t *list)
+{
+	for (size_t at = 0; at + sizeof(struct nvme_ns_id_desc) < NVME_IDENTIFY_DATA_SIZE;) {
+		struct nvme_ns_id_desc header;
+
+		memcpy(&header, list + at, sizeof(header));
+		at += sizeof(header);
+		if (!header.nidl || at + header.nidl > NVME_IDENTIFY_DATA_SIZE)
+			return;
+		if (header.nidt == NVME_NIDT_UUID && header.nidl == NVME_NIDT_UUID_LEN)
+			memcpy(facts->uuid, list + at, header.nidl);
+		else if (header.nidt == NVME_NIDT_NGUID && header.nidl == NVME_NIDT_NGUID_LEN)
+			memcpy(facts->data.nguid, list + at, header.nidl);
+		else if (header.nidt == NVME_NIDT_EUI64 && header.nidl == NVME_NIDT_EUI64_LEN)
+			memcpy(facts->data.eui64, list + at, header.nidl);
+		else if (header.nidt == NVME_NIDT_CSI)
+			facts->command_set = list[at];
+		at += header.nidl;
+	}
+}
+
+/* A namespace that the drive will not describe is left with a size of zero. */
+static int read_facts(struct drive *drive, struct namespace_facts *facts, struct error *error)
+{
+	uint8_t descriptors[NVME_IDENTIFY_DATA_SIZE], format;
+
+	if (identify(drive, NVME_IDENTIFY_CNS_NS, facts->nsid, &facts->data, error) < 0)
+		return error->code;
+	nvme_id_ns_flbas_to_lbaf_inuse(facts->data.flbas, &format);
+	facts->format = facts->data.lbaf[format % ARRAY_SIZE(facts->data.lbaf)];
+	if (!facts->data.nsze || drive->version < VERSION(1, 3))
+		return 0;
+	if (identify(drive, NVME_IDENTIFY_CNS_NS_DESC_LIST, facts->nsid, descriptors, error) < 0)
+		return error->code;
+	parse_descriptors(facts, descriptors);
+	return 0;
+}
+
+static const char *why_unusable(const struct drive *drive, const struct namespace_facts *facts)
+{
+	uint8_t shift = facts->format.ds;
+
+	if (facts->command_set != NVME_CSI_NVM)
+		return "it is not a plain block namespace";
+	if (facts->format.ms)
+		return "its format has metadata (`nvme format` can change that, and erases it)";
+	if (shift < MIN_BLOCK_SHIFT || shift > MAX_BLOCK_SHIFT ||
+	    1U << shift > drive->max_transfer ||
+	    (drive->max_write_zeroes && 1U << shift > drive->max_write_zeroes))
+		return "its block size is not supported";
+	return NULL;
+}
+
+/* Everything here comes from the drive, so it follows the drive to another slot or machine. */
+static void choose_uuid(uint8_t uuid[16], const struct nvme_id_ctrl *controller,
+			const struct namespace_facts *facts)
+{
+	char text[160];
+	uint64_t eui64;
+
+	uuid_copy(uuid, uuid_is_null(facts->uuid) ? facts->data.nguid : facts->uuid);
+	if (!uuid_is_null(uuid))
+		return;
+	memcpy(&eui64, facts->data.eui64, sizeof(eui64));
+	snprintf(text, sizeof(text), "nvme\n%04x\n%.*s\n%.*s\n%u\n%016llx", controller->vid,
+		 (int)sizeof(controller->mn), controller->mn, (int)sizeof(controller->sn),
+		 controller->sn, facts->nsid, (unsigned long long)eui64);
+	bdev_derive_uuid(uuid, text);
+}
+
+static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_ctrl *controller,
+				     const struct namespace_facts *facts,
+				     const struct bdev_options *given, struct error *error)
+{
+	struct drive_namespace *namespace = malloc(sizeof(*namespace));
+	char name[BDEV_NAME_SIZE + 16];
+	struct bdev_options options = {
+		.name = name,
+		.product_name = given->product_name,
+		.block_count = facts->data.nsze,
+		.block_size = 1U << facts->format.ds,
+	};
+
+	if (!namespace) {
+		error_set(error, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	*namespace = (struct drive_namespace){
+		.bdev.ops = &namespace_ops,
+		.bdev.kind = BDEV_NVME,
+		.bdev.product_name = "NVMe disk",
+		.bdev.source = drive->device->address,
+		.bdev.drive_nsid = facts->nsid,
+		.bdev.has_write_cache = controller->vwc & NVME_CTRL_VWC_PRESENT,
+		.bdev.can_deallocate = drive->max_deallocate,
+		.drive = drive,
+		.zeroes_can_deallocate = facts->data.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES,
+	};
+	if ((facts->data.nsfeat & NVME_NS_FEAT_IO_OPT) && is_power_of_two(facts->data.npwg + 1) &&
+	    facts->data.npwg < UINT16_MAX)
+		options.physical_block_size = options.block_size * (facts->data.npwg + 1);
+	snprintf(name, sizeof(name), "%sn%u", given->name, facts->nsid);
+	choose_uuid(options.uuid, controller, facts);
+	if (bdev_init(&namespace->bdev, &options, error) < 0) {
+		free(namespace);
+		return NULL;
+	}
+	if (!uuid_is_null(facts->data.nguid))
+		memcpy(namespace->bdev.nguid, facts->data.nguid, sizeof(facts->data.nguid));
+	memcpy(namespace->bdev.eui64, facts->data.eui64, sizeof(facts->data.eui64));
+	drive->references++;
+	return &namespace->bdev;
+}
+
+/* Returns as drive_admin() does. */
+static int list_namespaces(struct drive *drive, const struct nvme_id_ctrl *controller,
+			   struct nvme_ns_list *list, struct error *error)
+{
+	if (drive->version >= VERSION(1, 1))
+		return identify(drive, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0, list, error);
+	for (uint32_t i = 0; i < ARRAY_SIZE(list->ns); i++)
+		list->ns[i] = i < controller->nn ? i + 1 : 0;
+	return 0;
+}
+
+/* `count` is right on failure too. */
+static int open_namespaces(struct drive *drive, const struct bdev_options *options,
+			   struct bdev **bdevs, unsigned capacity, unsigned *count,
+			   struct error *error)
+{
+	struct nvme_id_ctrl controller;
+	struct nvme_ns_list list;
+
+	if (identify(drive, NVME_IDENTIFY_CNS_CTRL, 0, &controller, error) != 0 ||
+	    read_limits(drive, &controller, error) < 0 ||
+	    list_namespaces(drive, &controller, &list, error) != 0)
+		return error->code;
+	for (size_t i = 0; i < ARRAY_SIZE(list.ns) && list.ns[i]; i++) {
+		struct namespace_facts facts = {.nsid = list.ns[i]};
+
+		if (read_facts(drive, &facts, error) < 0)
+			return error->code;
+		if (!facts.data.nsze)
+			continue;
+
+		const char *obstacle =
+			*count == capacity ? "the drive has too many" : why_unusable(drive, &facts);
+
+		if (obstacle) {
+			log_warning("%s: skipping namespace %u: %s", drive->device->address,
+				    facts.nsid, obstacle);
+			continue;
+		}
+		bdevs[*count] = namespace_create(drive, &controller, &facts, options, error);
+		if (!bdevs[*count])
+			return error->code;
+		++*count;
+	}
+	if (*count == 0)
+		return error_set(error, -ENODEV,
+				 "the drive has no usable namespace; create or format one without "
+				 "metadata, using nvme-cli");
+	return 0;
+}
+
+int drive_open(struct bdev_set *set, struct pci_device *device, const struct bdev_options *options,
+	       struct bdev **bdevs, unsigned capacity, struct error *error)
+{
+	struct drive *drive = malloc(sizeof(*drive));
+	unsigned count = 0;
+
+	if (!drive) {
+		error_set(error, -ENOMEM, "%s: out of memory", device->address);
+		device->ops->close(device);
+		return -ENOMEM;
+	}
+	*drive = (struct drive){
+		.device = device,
+		.set = set,
+		.queue_count = set->thread_count,
+		.broken_epoch = DRIVE_EPOCH_DEAD,
+		.references = 1,
+	};
+	sem_init(&drive->attention, 0, 0);
+
+	bool failed = drive_read_capabilities(drive, error) < 0 ||
+		      allocate_queues(drive, error) < 0 || drive_start(drive, error) < 0 ||
+		      open_namespaces(drive, options, bdevs, capacity, &count, error) < 0 ||
+		      drive_supervisor_start(drive, error) < 0;
+
+	if (failed) {
+		error_prefix(error, "%s", device->address);
+		while (count)
+			bdev_close(bdevs[--count]);
+	}
+	drive_release(drive);
+	return failed ? error->code : (int)count;
+}
+
+int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
+		   unsigned capacity, struct error *error)
+{
+	if (!options->name || !options->name[0] || !options->source)
+		return error_set(error, -EINVAL, "a drive needs a name and a PCI address");
+
+	struct pci_device *device = vfio_device_open(set, options->source, error);
+
+	return device ? drive_open(set, device, options, bdevs, capacity, error) : error->code;
+}

@@ -1,0 +1,256 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A worker's queue pair. Submitting only lists the I/O; a poll reaps, turns listed I/O into
+ * commands and rings each doorbell at most once. There is one slot fewer than ring entries, so a
+ * command with a slot always fits. Commands age by watchdog ticks, which costs no clock reading per
+ * I/O.
+ */
+#include "nvme/pci/driver.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <nvme/ioctl.h>
+#include <nvme/util.h>
+
+#define REAP_BUDGET 64
+#define ISSUE_BUDGET 64
+#define TICK SECOND
+#define ABORT_AGE (DRIVE_IO_TIMEOUT / TICK + 1) /* the first tick may come at once */
+#define RESET_AGE (2 * DRIVE_IO_TIMEOUT / TICK + 1)
+#define MAX_RESETS_SURVIVED 2 /* a command may be what crashes the drive */
+#define CID_MASK 0x7fff	      /* 0xffff is reserved */
+
+static unsigned slot_count(const struct drive_queue *queue)
+{
+	return queue->rings.entries - 1;
+}
+
+static void push_command(struct drive_queue *queue, unsigned index)
+{
+	struct drive_slot *slot = &queue->slots[index];
+
+	/* A late Abort, or a completion sent twice, must not hit the slot's next command. */
+	slot->cid = (slot->cid + DRIVE_MAX_ENTRIES) & CID_MASK;
+	slot->age = 0;
+	drive_command_build(queue->drive, slot, &queue->memory->data[index],
+			    drive_rings_push(&queue->rings));
+}
+
+static unsigned issue_waiting(struct drive_queue *queue)
+{
+	unsigned issued = 0;
+
+	for (; issued < ISSUE_BUDGET && queue->free_count && !list_is_empty(&queue->waiting);
+	     issued++) {
+		struct bdev_io *io = list_first(&queue->waiting, struct bdev_io, waiting);
+		unsigned index = queue->free_slots[--queue->free_count];
+		struct drive_slot *slot = &queue->slots[index];
+
+		slot->io = io;
+		slot->block_offset = io->progress;
+		slot->block_count = drive_command_blocks(queue->drive, io);
+		slot->resets_survived = 0;
+		push_command(queue, index);
+		io->parts_in_flight++;
+		io->progress += slot->block_count;
+		if (io->operation == BDEV_FLUSH || io->progress == io->block_count)
+			list_remove(&io->waiting);
+	}
+	if (issued)
+		drive_rings_submit(queue->drive, &queue->rings);
+	return issued;
+}
+
+static void finish_command(struct drive_queue *queue, unsigned index, nvme_status_t status)
+{
+	struct bdev_io *io = queue->slots[index].io;
+
+	queue->slots[index].io = NULL;
+	queue->free_slots[queue->free_count++] = index;
+	if (unlikely(status) && !io->status) {
+		io->status = status;
+		list_remove(&io->waiting);
+	}
+	if (--io->parts_in_flight == 0 && !list_is_linked(&io->waiting))
+		io->done(io);
+}
+
+/* What concerns the data goes to the host. The rest is about our command, not the host's. */
+static nvme_status_t status_for_host(const struct drive_queue *queue, nvme_status_t status)
+{
+	nvme_status_t code = status & NVME_STATUS(NVME_SCT_MASK, NVME_SC_MASK);
+
+	log_warning("%s: a command failed: %s", queue->drive->device->address,
+		    nvme_status_to_string(code, false));
+	if (code == NVME_SC_ABORT_REQ)
+		return NVME_SC_INTERNAL;
+	if (code >> NVME_SCT_SHIFT != NVME_SCT_MEDIA && code != NVME_SC_CAP_EXCEEDED &&
+	    code != NVME_SC_NS_WRITE_PROTECTED && code != NVME_SC_NS_NOT_READY)
+		code = NVME_SC_INTERNAL;
+	return code | (status & NVME_SC_DNR);
+}
+
+static unsigned reap(struct drive_queue *queue)
+{
+	unsigned reaped = 0;
+	struct nvme_cqe cqe;
+
+	for (; reaped < REAP_BUDGET && drive_rings_pop(&queue->rings, &cqe); reaped++) {
+		unsigned index = cqe.cid % DRIVE_MAX_ENTRIES;
+		nvme_status_t status = nvme_cqe_status(&cqe);
+
+		if (likely(queue->slots[index].io && queue->slots[index].cid == cqe.cid))
+			finish_command(queue, index, status ? status_for_host(queue, status) : 0);
+		else
+			log_warning("%s: the drive completed command %#x, which it does not have",
+				    queue->drive->device->address, cqe.cid);
+	}
+	if (reaped)
+		drive_rings_release(queue->drive, &queue->rings);
+	return reaped;
+}
+
+static void watchdog_tick(struct drive_queue *queue)
+{
+	struct drive *drive = queue->drive;
+	bool wants_abort = false;
+	unsigned oldest = 0;
+
+	for (unsigned i = 0; i < slot_count(queue); i++) {
+		struct drive_slot *slot = &queue->slots[i];
+
+		if (!slot->io)
+			continue;
+		if (slot->age < RESET_AGE && ++slot->age == ABORT_AGE) {
+			queue->abort_requests[i] = DRIVE_ABORT_WANTED | slot->cid;
+			wants_abort = true;
+		}
+		oldest = MAX(oldest, slot->age);
+	}
+
+	/* A removed drive reads as all ones, which includes the fatal status bit. */
+	bool wants_reset = oldest == RESET_AGE ||
+			   (oldest > 1 && NVME_CSTS_CFS(drive_read(drive, NVME_REG_CSTS)));
+
+	if (wants_reset)
+		drive->broken_epoch = queue->epoch;
+	if (wants_reset || wants_abort)
+		sem_post(&drive->attention);
+}
+
+/* Commands that timed out fail, so the host decides; those caught up in the reset go again. */
+static unsigned resume_after_reset(struct drive_queue *queue)
+{
+	unsigned handled = 0;
+
+	drive_rings_rewind(&queue->rings);
+	for (unsigned i = 0; i < slot_count(queue); i++) {
+		struct drive_slot *slot = &queue->slots[i];
+
+		if (!slot->io)
+			continue;
+		if (slot->age >= ABORT_AGE || slot->resets_survived++ == MAX_RESETS_SURVIVED)
+			finish_command(queue, i, NVME_SC_INTERNAL);
+		else
+			push_command(queue, i);
+		handled++;
+	}
+	if (queue->rings.tail)
+		drive_rings_submit(queue->drive, &queue->rings);
+	return handled;
+}
+
+static unsigned fail_everything(struct drive_queue *queue)
+{
+	nvme_status_t status = bdev_status_from_errno(ENODEV, BDEV_READ);
+	unsigned failed = slot_count(queue) - queue->free_count;
+	struct list doomed;
+
+	for (unsigned i = 0; i < slot_count(queue); i++) {
+		if (queue->slots[i].io)
+			finish_command(queue, i, status);
+	}
+	/* Set apart, because `done` may submit again. */
+	list_init(&doomed);
+	list_move_all(&doomed, &queue->waiting);
+	list_for_each_safe(struct bdev_io, io, &doomed, waiting) {
+		list_remove(&io->waiting);
+		bdev_io_complete(io, status);
+		failed++;
+	}
+	return failed;
+}
+
+static unsigned run(struct drive_queue *queue, unsigned epoch, uint64_t now)
+{
+	unsigned work = 0;
+
+	if (unlikely(epoch != queue->epoch)) {
+		queue->epoch = epoch;
+		work += resume_after_reset(queue);
+	}
+	work += reap(queue);
+	if (unlikely(now >= queue->next_tick)) {
+		queue->next_tick = now + TICK;
+		watchdog_tick(queue);
+	}
+	return work + issue_waiting(queue);
+}
+
+static unsigned queue_poll(struct bdev_poller *poller, uint64_t now)
+{
+	struct drive_queue *queue = container_of(poller, struct drive_queue, poller);
+	unsigned work = 0;
+
+	/* Sequentially consistent: either we see the odd epoch, or the supervisor sees us. */
+	if (!atomic_load_explicit(&queue->engaged, memory_order_relaxed) &&
+	    queue->drive->epoch % 2 == 0)
+		queue->engaged = true;
+
+	unsigned epoch = queue->drive->epoch;
+	bool usable = epoch % 2 == 0 && atomic_load_explicit(&queue->engaged, memory_order_relaxed);
+
+	if (likely(usable))
+		work = run(queue, epoch, now);
+	else if (epoch == DRIVE_EPOCH_DEAD)
+		work = fail_everything(queue);
+
+	bool idle = queue->free_count == slot_count(queue) && list_is_empty(&queue->waiting);
+
+	if (idle)
+		bdev_poller_stop(poller);
+	if (idle || !usable)
+		atomic_store_explicit(&queue->engaged, false, memory_order_release);
+	return work;
+}
+
+void drive_queue_submit(struct bdev_thread *thread, struct bdev_io *io)
+{
+	struct drive *drive = container_of(io->bdev, struct drive_namespace, bdev)->drive;
+	struct drive_queue *queue = &drive->queues[thread->index];
+
+	if (io->operation == BDEV_DEALLOCATE && !drive->max_deallocate) {
+		bdev_io_complete(io, NVME_SC_SUCCESS); /* it is only a hint */
+		return;
+	}
+	list_append(&queue->waiting, &io->waiting);
+	bdev_poller_start(thread, &queue->poller);
+}
+
+void drive_queue_init(struct drive *drive, unsigned index)
+{
+	struct drive_queue *queue = &drive->queues[index];
+
+	*queue = (struct drive_queue){
+		.poller.poll = queue_poll,
+		.drive = drive,
+		.memory = &drive->memory->queues[index],
+	};
+	list_init(&queue->poller.in_thread);
+	list_init(&queue->waiting);
+	drive_rings_init(drive, &queue->rings, index + 1);
+	for (unsigned i = slot_count(queue); i-- > 0;) {
+		queue->slots[i].cid = i;
+		queue->free_slots[queue->free_count++] = i;
+	}
+}

@@ -1,0 +1,356 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A pci_device on vfio with the type 1 IOMMU.
+ *
+ * All of a set's drives share one container, so the DMA region is pinned and mapped once. Drives in
+ * one IOMMU group share the group's descriptor, which the kernel hands out only once. The container
+ * lives while it has a device, and the set's open_lock guards it. Addresses are not used twice.
+ */
+#include "nvme/bdev/backend.h"
+#include "nvme/pci/device.h"
+#include "nvme/pci/iova.h"
+#include "nvme/pci/topology.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/pci_regs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+struct vfio_container {
+	int fd;
+	struct list devices;
+	uint64_t next_iova;
+	uint64_t region_iova; /* 0 until the first group is in */
+};
+
+struct vfio_device {
+	struct pci_device pci;
+	struct bdev_set *set;
+	struct list in_container;
+	int group, group_fd, fd;
+	uint8_t *registers;
+	off_t config_offset;
+};
+
+static struct vfio_device *vfio_of(struct pci_device *pci)
+{
+	return container_of(pci, struct vfio_device, pci);
+}
+
+static uint64_t choose_iova(const struct vfio_container *container, size_t size)
+{
+	static const struct vfio_iova_range everything = {.end = UINT64_MAX};
+	union {
+		struct vfio_iommu_type1_info info;
+		uint8_t bytes[4096];
+	} reply = {.bytes = {0}};
+
+	reply.info.argsz = sizeof(reply);
+	if (ioctl(container->fd, VFIO_IOMMU_GET_INFO, &reply) < 0)
+		return 0;
+	for (uint32_t offset = reply.info.cap_offset; offset;) {
+		struct vfio_iommu_type1_info_cap_iova_range capability;
+		struct vfio_iova_range ranges[sizeof(reply) / sizeof(everything)];
+
+		/* Copied out, because older kernels do not align capabilities. */
+		memcpy(&capability, reply.bytes + offset, sizeof(capability));
+		if (capability.header.id == VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE) {
+			memcpy(ranges, reply.bytes + offset + sizeof(capability),
+			       capability.nr_iovas * sizeof(everything));
+			return iova_choose(ranges, capability.nr_iovas, container->next_iova, size);
+		}
+		offset = capability.header.next;
+	}
+	return iova_choose(&everything, 1, container->next_iova, size);
+}
+
+static int container_map(struct vfio_container *container, void *memory, size_t size,
+			 uint64_t *iova, struct error *error)
+{
+	struct vfio_iommu_type1_dma_map map = {
+		.argsz = sizeof(map),
+		.flags = VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
+		.vaddr = (uintptr_t)memory,
+		.iova = choose_iova(container, size),
+		.size = size,
+	};
+	struct rlimit limit;
+
+	if (!map.iova)
+		return error_set(error, -ENOSPC,
+				 "the IOMMU has no room for %zu KiB between 4 and 512 GiB; export "
+				 "the drive's block device instead",
+				 size / KIB);
+	if (ioctl(container->fd, VFIO_IOMMU_MAP_DMA, &map) == 0) {
+		container->next_iova = map.iova + size;
+		*iova = map.iova;
+		return 0;
+	}
+	if (errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+	    limit.rlim_cur != RLIM_INFINITY)
+		return error_set(error, -ENOMEM,
+				 "cannot pin %zu KiB for DMA: the locked-memory limit is %zu KiB; "
+				 "raise it (`ulimit -l`, LimitMEMLOCK=) or grant CAP_IPC_LOCK",
+				 size / KIB, (size_t)limit.rlim_cur / KIB);
+	return error_set(error, -errno, "cannot map %zu KiB for DMA: %m; see `dmesg`", size / KIB);
+}
+
+static int open_node(const char *path, struct error *error)
+{
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+
+	if (fd >= 0)
+		return fd;
+	if (errno == EBUSY)
+		return error_set(error, -EBUSY,
+				 "in use: another process holds its IOMMU group; stop that first "
+				 "(`fuser %s` names it)",
+				 path);
+	return error_set(error, -errno, "cannot open %s: %m; %s", path,
+			 errno == ENOENT ? "run where /dev/vfio is present"
+					 : "run as root, or give this user the file");
+}
+
+static struct vfio_container *container_create(struct error *error)
+{
+	struct vfio_container *container = calloc(1, sizeof(*container));
+
+	if (!container) {
+		error_set(error, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	list_init(&container->devices);
+	container->fd = open_node("/dev/vfio/vfio", error);
+	if (container->fd < 0) {
+		free(container);
+		return NULL;
+	}
+	return container;
+}
+
+/* A container can have an IOMMU, and so mappings, only once it has a group. */
+static int container_start(struct bdev_set *set, struct error *error)
+{
+	struct vfio_container *container = set->vfio_container;
+
+	if (ioctl(container->fd, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) < 0)
+		return error_set(error, -errno, "cannot use the IOMMU: %m; %s",
+				 errno == EPERM ? "turn on interrupt remapping (intremap=on)"
+						: "try `modprobe vfio_iommu_type1`");
+	return container_map(container, set->dma_base, set->dma_size, &container->region_iova,
+			     error);
+}
+
+static int open_group(struct vfio_device *device, struct error *error)
+{
+	struct vfio_container *container = device->set->vfio_container;
+	struct vfio_group_status status = {.argsz = sizeof(status)};
+	char path[32], blockers[400];
+
+	snprintf(path, sizeof(path), "/dev/vfio/%d", device->group);
+	device->group_fd = open_node(path, error);
+	if (device->group_fd < 0)
+		return error->code;
+	if (ioctl(device->group_fd, VFIO_GROUP_GET_STATUS, &status) < 0)
+		return error_set(error, -errno, "cannot query %s: %m", path);
+	if (!(status.flags & VFIO_GROUP_FLAGS_VIABLE)) {
+		pci_describe_group_blockers(device->group, blockers, sizeof(blockers));
+		return error_set(error, -EBUSY,
+				 "it shares IOMMU group %d with %s; bind those to vfio-pci too, or "
+				 "move the drive to another slot",
+				 device->group, blockers);
+	}
+	if (ioctl(device->group_fd, VFIO_GROUP_SET_CONTAINER, &container->fd) < 0)
+		return error_set(error, -errno, "cannot attach IOMMU group %d: %m; see `dmesg`",
+				 device->group);
+	return container->region_iova ? 0 : container_start(device->set, error);
+}
+
+static int join_group(struct vfio_device *device, struct error *error)
+{
+	const struct vfio_device *sibling = NULL;
+
+	list_for_each(struct vfio_device, other, &device->set->vfio_container->devices,
+		      in_container) {
+		if (strcmp(other->pci.address, device->pci.address) == 0)
+			return error_set(error, -EEXIST, "the drive is attached already");
+		if (other->group == device->group)
+			sibling = other;
+	}
+	if (!sibling)
+		return open_group(device, error);
+	device->group_fd = fcntl(sibling->group_fd, F_DUPFD_CLOEXEC, 0);
+	if (device->group_fd < 0)
+		return error_set(error, -errno, "cannot share its IOMMU group: %m");
+	return 0;
+}
+
+static bool set_bus_master(const struct vfio_device *device, bool enabled)
+{
+	off_t offset = device->config_offset + PCI_COMMAND;
+	uint16_t command;
+
+	if (pread(device->fd, &command, sizeof(command), offset) != sizeof(command))
+		return false;
+	command |= PCI_COMMAND_MEMORY | PCI_COMMAND_INTX_DISABLE;
+	command = enabled ? command | PCI_COMMAND_MASTER : command & ~PCI_COMMAND_MASTER;
+	/* Reading back waits for the writes that the device has already sent. */
+	return pwrite(device->fd, &command, sizeof(command), offset) == sizeof(command) &&
+	       pread(device->fd, &command, sizeof(command), offset) == sizeof(command);
+}
+
+static int open_function(struct vfio_device *device, struct error *error)
+{
+	struct vfio_region_info bar = {.argsz = sizeof(bar), .index = VFIO_PCI_BAR0_REGION_INDEX};
+	struct vfio_region_info config = {.argsz = sizeof(config),
+					  .index = VFIO_PCI_CONFIG_REGION_INDEX};
+
+	device->fd = ioctl(device->group_fd, VFIO_GROUP_GET_DEVICE_FD, device->pci.address);
+	if (device->fd < 0 || ioctl(device->fd, VFIO_DEVICE_GET_REGION_INFO, &bar) < 0 ||
+	    ioctl(device->fd, VFIO_DEVICE_GET_REGION_INFO, &config) < 0)
+		return error_set(error, -errno, "vfio cannot open the drive: %m; see `dmesg`");
+
+	void *registers =
+		mmap(NULL, bar.size, PROT_READ | PROT_WRITE, MAP_SHARED, device->fd, bar.offset);
+
+	if (registers == MAP_FAILED)
+		return error_set(error, -errno, "cannot map its registers: %m; see `dmesg`");
+	device->registers = registers;
+	device->pci.register_size = bar.size;
+	device->config_offset = config.offset;
+	if (!set_bus_master(device, true))
+		return error_set(error, -EIO, "cannot enable bus mastering; see `dmesg`");
+	return 0;
+}
+
+/* With open_lock held. */
+static void device_free(struct vfio_device *device)
+{
+	struct vfio_container *container = device->set->vfio_container;
+
+	if (device->registers)
+		munmap(device->registers, device->pci.register_size);
+	if (device->fd >= 0)
+		close(device->fd);
+	if (device->group_fd >= 0)
+		close(device->group_fd);
+	list_remove(&device->in_container);
+	if (container && list_is_empty(&container->devices)) {
+		close(container->fd);
+		free(container);
+		device->set->vfio_container = NULL;
+	}
+	free(device);
+}
+
+static uint32_t vfio_read(struct pci_device *pci, size_t offset)
+{
+	return *(volatile uint32_t *)(vfio_of(pci)->registers + offset);
+}
+
+static void vfio_write(struct pci_device *pci, size_t offset, uint32_t value)
+{
+	*(volatile uint32_t *)(vfio_of(pci)->registers + offset) = value;
+}
+
+static int vfio_map(struct pci_device *pci, void *memory, size_t size, uint64_t *iova,
+		    struct error *error)
+{
+	struct bdev_set *set = vfio_of(pci)->set;
+
+	pthread_mutex_lock(&set->open_lock);
+
+	int result = container_map(set->vfio_container, memory, size, iova, error);
+
+	pthread_mutex_unlock(&set->open_lock);
+	return result;
+}
+
+static void vfio_unmap(struct pci_device *pci, uint64_t iova, size_t size)
+{
+	struct vfio_iommu_type1_dma_unmap unmap = {
+		.argsz = sizeof(unmap), .iova = iova, .size = size};
+
+	ioctl(vfio_of(pci)->set->vfio_container->fd, VFIO_IOMMU_UNMAP_DMA, &unmap);
+}
+
+static void vfio_stop_dma(struct pci_device *pci)
+{
+	set_bus_master(vfio_of(pci), false);
+}
+
+static void vfio_close(struct pci_device *pci)
+{
+	struct bdev_set *set = vfio_of(pci)->set;
+
+	pthread_mutex_lock(&set->open_lock);
+	device_free(vfio_of(pci));
+	pthread_mutex_unlock(&set->open_lock);
+}
+
+static const struct pci_device_ops vfio_ops = {
+	.read = vfio_read,
+	.write = vfio_write,
+	.map = vfio_map,
+	.unmap = vfio_unmap,
+	.stop_dma = vfio_stop_dma,
+	.close = vfio_close,
+};
+
+/* With open_lock held. */
+static int attach(struct vfio_device *device, struct error *error)
+{
+	struct bdev_set *set = device->set;
+
+	if (!set->vfio_container)
+		set->vfio_container = container_create(error);
+	if (!set->vfio_container || join_group(device, error) < 0 ||
+	    open_function(device, error) < 0)
+		return error_prefix(error, "%s", device->pci.address);
+	device->pci.region_iova = set->vfio_container->region_iova;
+	list_append(&set->vfio_container->devices, &device->in_container);
+	return 0;
+}
+
+static int locate(struct vfio_device *device, const char *text, struct error *error)
+{
+	char driver[PCI_DRIVER_NAME_SIZE], *address = device->pci.address;
+
+	if (pci_find_drive(text, address, error) < 0)
+		return error->code;
+	device->group = pci_iommu_group(address, error);
+	if (device->group < 0)
+		return error->code;
+	pci_driver_name(address, driver);
+	if (strcmp(driver, VFIO_DRIVER) != 0)
+		return error_set(error, -ENODEV,
+				 "%s: bound to %s, not vfio-pci; run `nvmfxd bind %s` first",
+				 address, driver[0] ? driver : "no driver", address);
+	return 0;
+}
+
+struct pci_device *vfio_device_open(struct bdev_set *set, const char *address, struct error *error)
+{
+	struct vfio_device *device = malloc(sizeof(*device));
+
+	if (!device) {
+		error_set(error, -ENOMEM, "%s: out of memory", address);
+		return NULL;
+	}
+	*device = (struct vfio_device){.pci.ops = &vfio_ops, .set = set, .group_fd = -1, .fd = -1};
+	list_init(&device->in_container);
+	pthread_mutex_lock(&set->open_lock);
+
+	bool failed = locate(device, address, error) < 0 || attach(device, error) < 0;
+
+	if (failed)
+		device_free(device);
+	pthread_mutex_unlock(&set->open_lock);
+	return failed ? NULL : &device->pci;
+}
