@@ -13,7 +13,7 @@ SUBMAKE_FLAGS := --no-print-directory WERROR=1
 SOURCE_FOLDERS := $(wildcard bpf daemon include nvme tools tests)
 C_FILES = $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
 SHELL_SCRIPTS = $(sort $(shell grep -rlIE '^.!/(usr/)?bin/(env |busybox )?(ba)?sh' \
-	.ci scripts tools tests --exclude='*.py' --exclude='*.md'))
+	.ci scripts $(SOURCE_FOLDERS) --exclude='*.py' --exclude='*.md'))
 TIDY_RUNS = $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 .PHONY: test test-unit test-e2e test-guest lint format test-packages lint-packages

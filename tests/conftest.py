@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from lab import Lab
+pytest.register_assert_rewrite("lab")
+
+from lab import Lab  # noqa: E402 (its assertions are rewritten on import)
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 LOG_TAIL_BYTES = 8000

@@ -79,3 +79,9 @@ class Namespace:
         assert name.startswith("net.")
         with self.entered():
             Path("/proc/sys", *name.split(".")).write_text(f"{value}{os.linesep}")
+
+    def tcp_counter(self, name):
+        """One of the kernel's TCP counters, such as "RetransSegs"."""
+        lines = self.run("cat", "/proc/net/snmp").stdout.splitlines()
+        names, values = (line.split() for line in lines if line.startswith("Tcp:"))
+        return int(values[names.index(name)])

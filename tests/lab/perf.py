@@ -2,6 +2,7 @@
 """A running nvmfxperf."""
 
 import json
+import signal
 
 from .daemon import NQN, PORT
 from .process import Process
@@ -39,6 +40,10 @@ def perf_arguments(
 
 
 class Perf(Process):
+    def interrupt(self):
+        """End the load early. It still reports."""
+        self.process.send_signal(signal.SIGINT)
+
     def result(self, timeout=2 * PATIENCE):
         """Wait for the report, and fail unless there was I/O and all of it succeeded."""
         self.wait(timeout=timeout)
