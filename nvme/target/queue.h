@@ -14,6 +14,7 @@
 #include "nvme/target/target.h"
 
 struct target_controller;
+struct target_host;
 struct target_queue;
 
 /* What a transport offers. Fixed for its lifetime. */
@@ -22,7 +23,7 @@ struct target_limits {
 	uint32_t max_admin_queue_depth;
 	uint32_t max_io_queues; /* per controller */
 	uint32_t in_capsule_data_size;
-	uint32_t max_io_size; /* a power of two, at most BDEV_MAX_IO_SIZE */
+	uint32_t max_io_size; /* a power of two, from 8 KiB to BDEV_MAX_IO_SIZE */
 };
 
 struct target_request {
@@ -37,6 +38,10 @@ struct target_request {
 
 	/* The target's. */
 	struct bdev_io io;
+	struct target_namespace *namespace;
+	struct list waiting; /* for a fence to fall, or for an event */
+	uint32_t next_step;  /* of a command that takes several backend operations */
+	bool submitting, step_done;
 };
 
 struct target_transport_ops {
@@ -65,8 +70,27 @@ struct target_queue {
 	uint32_t entries;
 	bool flow_control_disabled; /* so a transport may fold a success into the data */
 
-	/* The target's. */
+	/* The target's, fixed by the Connect. */
 	struct target *target;
+	struct target_host *host;
+	_Atomic(struct target_namespace *) *namespaces;
+	uint32_t max_namespaces;
+
+	/* The target's, on the queue's thread. */
+	struct target_thread *thread; /* NULL on the control thread */
+	uint32_t references;	      /* work that `drained` waits for */
+	uint32_t writes_in_backend;
+	uint32_t sq_head;
+	bool stopped;
+	counter_t completions;
+	struct list held_writes;
+	struct list in_thread; /* while it has held writes */
+
+	/* The target's, on the control thread. */
+	struct list in_controller;
+	bool attached; /* it owns its queue id */
+
+	_Atomic unsigned fence_state;
 };
 
 /* On the control thread, once the transport has set the first four fields and zeroed the rest. */

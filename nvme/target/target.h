@@ -14,6 +14,13 @@
 
 #define TARGET_NQN_SIZE (NVMF_NQN_SIZE + 1)
 
+#define TARGET_MAX_SUBSYSTEMS 16384
+#define TARGET_DEFAULT_MAX_NAMESPACES 1024
+#define TARGET_MAX_NAMESPACES 65536 /* this and the next two: in one subsystem */
+#define TARGET_MAX_ALLOWED_HOSTS 4096
+#define TARGET_MAX_LISTENERS 256
+#define TARGET_MAX_CNTLID 0xffef
+
 struct target;
 struct target_thread;
 
@@ -28,6 +35,7 @@ struct target_address {
 struct target_listener {
 	struct list in_subsystem;
 	struct target_address address;
+	uint16_t port_id; /* the same wherever the address is */
 };
 
 struct target_allowed_host {
@@ -55,6 +63,16 @@ struct target_subsystem {
 	uint16_t min_cntlid, max_cntlid;
 	struct list listeners;
 	struct list allowed_hosts;
+
+	/* The target's. */
+	struct target *target;
+	_Atomic(struct target_namespace *) *namespaces; /* by NSID - 1; workers read it */
+	uint32_t highest_nsid;
+	uint32_t first_free_nsid; /* none below it is free */
+	unsigned listener_count, allowed_host_count, controller_count;
+	uint16_t last_cntlid;
+	struct list controllers;
+	struct list hosts; /* those that have a controller, live or ending */
 };
 
 /* The target starts with the discovery subsystem, which answers on every listening address. */

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The Connect command. A refusal leaves the queue as it was, so the host may try again. */
+#include "nvme/support/log.h"
+#include "nvme/target/controller.h"
+
+#include <string.h>
+
+/* Dwords 10 to 12 of the command. */
+struct connect_command {
+	uint16_t record_format;
+	uint16_t qid;
+	uint16_t last_entry; /* SQSIZE */
+	uint8_t attributes;
+	uint8_t reserved;
+	uint32_t keep_alive_ms;
+};
+
+#define CONNECT_DISABLE_FLOW_CONTROL (1 << 2)
+#define INVALID_PARAMETER_IS_IN_DATA (1 << 16)
+
+/* Where an invalid parameter is, as the response reports it. */
+#define IN_COMMAND(field)                                                                          \
+	(offsetof(struct nvme_sqe, cdw10) + offsetof(struct connect_command, field))
+#define IN_DATA(field) (INVALID_PARAMETER_IS_IN_DATA | offsetof(struct nvmf_connect_data, field))
+
+static nvme_status_t invalid_parameter(struct target_request *request, uint32_t where,
+				       const char *why)
+{
+	const struct nvmf_connect_data *data = request->data;
+
+	log_warning("refusing host %.*s a connection to %.*s: %s", NVMF_NQN_SIZE, data->hostnqn,
+		    NVMF_NQN_SIZE, data->subsysnqn, why);
+	request->cqe.result = where;
+	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_PARAM);
+}
+
+static void attach(struct target_request *request, const struct connect_command *command,
+		   struct target_controller *controller)
+{
+	struct target_queue *queue = request->queue;
+
+	queue->controller = controller;
+	queue->qid = command->qid;
+	queue->entries = command->last_entry + 1;
+	queue->flow_control_disabled = command->attributes & CONNECT_DISABLE_FLOW_CONTROL;
+	queue->host = controller->host;
+	queue->namespaces = controller->subsystem->namespaces;
+	queue->max_namespaces = controller->subsystem->max_namespaces;
+	queue->attached = true;
+	request->cqe.result = controller->cntlid;
+}
+
+static nvme_status_t connect_admin_queue(struct target_request *request,
+					 const struct connect_command *command,
+					 struct target_subsystem *subsystem)
+{
+	const struct nvmf_connect_data *data = request->data;
+
+	if (data->cntlid != TARGET_DYNAMIC_CNTLID)
+		return invalid_parameter(request, IN_DATA(cntlid),
+					 "controller ids are dynamic, so it must ask for FFFFh");
+
+	struct target_controller *controller =
+		controller_create(subsystem, request->queue, data, command->keep_alive_ms);
+
+	if (!controller) {
+		log_warning("refusing host %s a connection to %s: out of controller ids or memory",
+			    data->hostnqn, subsystem->nqn);
+		return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_CTRL_BUSY);
+	}
+	attach(request, command, controller);
+	return NVME_SC_SUCCESS;
+}
+
+/* Fabrics fixes the sizes, so a host that leaves them unset gets the only ones there are. */
+static bool entry_sizes_are_valid(uint32_t configuration)
+{
+	unsigned submission = NVME_CC_IOSQES(configuration);
+	unsigned completion = NVME_CC_IOCQES(configuration);
+
+	return (!submission || 1U << submission == sizeof(struct nvme_sqe)) &&
+	       (!completion || 1U << completion == sizeof(struct nvme_cqe));
+}
+
+static nvme_status_t connect_io_queue(struct target_request *request,
+				      const struct connect_command *command,
+				      struct target_subsystem *subsystem)
+{
+	const struct nvmf_connect_data *data = request->data;
+	struct target_controller *controller = controller_find(subsystem, data->cntlid);
+
+	if (subsystem->is_discovery)
+		return invalid_parameter(request, IN_COMMAND(qid), "discovery has no I/O queues");
+	if (!controller || controller->limits != request->queue->limits)
+		return invalid_parameter(request, IN_DATA(cntlid), "there is no such controller");
+	if (strcmp(controller->host->nqn, data->hostnqn) != 0)
+		return invalid_parameter(request, IN_DATA(hostnqn),
+					 "the controller belongs to another host NQN");
+	if (memcmp(controller->host_id, data->hostid, sizeof(data->hostid)) != 0)
+		return invalid_parameter(request, IN_DATA(hostid),
+					 "the controller belongs to another host identifier");
+	if (!controller_is_operational(controller))
+		return invalid_parameter(request, IN_COMMAND(qid), "the controller is not enabled");
+	if (!entry_sizes_are_valid(controller->configuration))
+		return invalid_parameter(request, IN_COMMAND(qid),
+					 "CC.IOSQES or CC.IOCQES is wrong");
+	if (command->qid > controller->limits->max_io_queues)
+		return invalid_parameter(request, IN_COMMAND(qid),
+					 "the queue id is above the transport's number of queues");
+	if (controller_has_io_queue(controller, command->qid))
+		return REFUSED(NVME_SC_CMD_SEQ_ERROR);
+	attach(request, command, controller);
+	list_append(&controller->io_queues, &request->queue->in_controller);
+	return NVME_SC_SUCCESS;
+}
+
+nvme_status_t connect_execute(struct target_request *request)
+{
+	const struct nvmf_connect_data *data = request->data;
+	const struct target_queue *queue = request->queue;
+	struct connect_command command;
+
+	memcpy(&command, (char *)&request->sqe + IN_COMMAND(record_format), sizeof(command));
+	if (command.record_format != 0)
+		return REFUSED_SPECIFIC(NVME_SC_CONNECT_FORMAT);
+	if (!nqn_field_is_valid(data->subsysnqn))
+		return invalid_parameter(request, IN_DATA(subsysnqn),
+					 "the subsystem NQN is not 1 to 223 bytes of text");
+	if (!nqn_field_is_valid(data->hostnqn))
+		return invalid_parameter(request, IN_DATA(hostnqn),
+					 "the host NQN is not 1 to 223 bytes of text");
+
+	struct target_subsystem *subsystem = target_find_subsystem(queue->target, data->subsysnqn);
+	uint32_t max_entries =
+		command.qid ? queue->limits->max_queue_depth : queue->limits->max_admin_queue_depth;
+
+	if (!subsystem)
+		return invalid_parameter(request, IN_DATA(subsysnqn), "there is no such subsystem");
+	if (!subsystem_listens_for(subsystem, queue))
+		return invalid_parameter(request, IN_DATA(subsysnqn),
+					 "the subsystem has no listener at this address");
+	if (!subsystem_allows_host(subsystem, data->hostnqn)) {
+		log_warning("refusing host %s a connection to %s: it is not allowed; "
+			    "add it with --allow-host or nvmf_subsystem_add_host",
+			    data->hostnqn, subsystem->nqn);
+		return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST);
+	}
+	if (command.last_entry == 0 || command.last_entry >= max_entries)
+		return invalid_parameter(
+			request, IN_COMMAND(last_entry),
+			"the queue size is below 2 or above the transport's depth");
+	return command.qid ? connect_io_queue(request, &command, subsystem)
+			   : connect_admin_queue(request, &command, subsystem);
+}

@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The life of a controller. It is made by an admin Connect. It ends, and frees its id, when its
+ * admin queue goes or its host falls silent. Its memory lasts until its last queue is released.
+ */
+#include "nvme/target/controller.h"
+
+#include "nvme/support/clock.h"
+#include "nvme/support/log.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* For a host that cannot send Keep Alive, or need not: the specification's two minutes. */
+#define IDLE_TIMEOUT (120 * SECOND)
+
+static void *allocate_aligned(size_t size)
+{
+	void *memory = aligned_alloc(CACHE_LINE, size);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}
+
+static struct target_host *find_or_add_host(struct target_subsystem *subsystem, const char *nqn)
+{
+	list_for_each(struct target_host, known, &subsystem->hosts, in_subsystem) {
+		if (strcmp(known->nqn, nqn) == 0)
+			return known;
+	}
+
+	struct target_host *host = allocate_aligned(sizeof(*host));
+
+	if (host) {
+		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
+		list_append(&subsystem->hosts, &host->in_subsystem);
+	}
+	return host;
+}
+
+struct target_controller *controller_find(const struct target_subsystem *subsystem, uint16_t cntlid)
+{
+	list_for_each(struct target_controller, controller, &subsystem->controllers, in_subsystem) {
+		if (controller->cntlid == cntlid)
+			return controller;
+	}
+	return NULL;
+}
+
+/* In rotation, so that a late Connect for an old controller is unlikely to meet a new one. */
+static uint16_t take_cntlid(struct target_subsystem *subsystem)
+{
+	do {
+		bool wraps = subsystem->last_cntlid == subsystem->max_cntlid;
+
+		subsystem->last_cntlid = wraps ? subsystem->min_cntlid : subsystem->last_cntlid + 1;
+	} while (controller_find(subsystem, subsystem->last_cntlid));
+	return subsystem->last_cntlid;
+}
+
+struct target_controller *controller_create(struct target_subsystem *subsystem,
+					    struct target_queue *admin_queue,
+					    const struct nvmf_connect_data *data,
+					    uint32_t keep_alive_ms)
+{
+	if (subsystem->controller_count > (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
+		return NULL;
+
+	struct target_controller *controller = allocate_aligned(sizeof(*controller));
+	struct target_host *host = controller ? find_or_add_host(subsystem, data->hostnqn) : NULL;
+
+	if (!host) {
+		free(controller);
+		return NULL;
+	}
+	host->controller_count++;
+	controller->host = host;
+	controller->subsystem = subsystem;
+	controller->limits = admin_queue->limits;
+	controller->admin_queue = admin_queue;
+	controller->cntlid = take_cntlid(subsystem);
+	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
+	controller->connect_keep_alive_ms = keep_alive_ms;
+	controller->heard_from_host = true;
+	list_init(&controller->io_queues);
+	list_init(&controller->events.requests);
+	pthread_mutex_init(&controller->error_log.lock, NULL);
+	features_reset(controller);
+	list_append(&subsystem->controllers, &controller->in_subsystem);
+	list_append(&subsystem->target->controllers, &controller->in_target);
+	subsystem->controller_count++;
+	return controller;
+}
+
+static void destroy(struct target_controller *controller)
+{
+	struct target_host *host = controller->host;
+
+	if (--host->controller_count == 0) {
+		list_remove(&host->in_subsystem);
+		free(host);
+	}
+	pthread_mutex_destroy(&controller->error_log.lock);
+	free(controller);
+}
+
+/* With `qid` 0, whether it has any. */
+bool controller_has_io_queue(const struct target_controller *controller, uint16_t qid)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+		if (queue->attached && (queue->qid == qid || qid == 0))
+			return true;
+	}
+	return false;
+}
+
+void controller_end_io_queues(struct target_controller *controller)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+		if (!queue->attached)
+			continue;
+		queue->attached = false;
+		fence_raise(queue);
+		queue->ops->disconnect(queue);
+	}
+}
+
+void controller_end(struct target_controller *controller)
+{
+	if (controller->ended)
+		return;
+	controller->ended = true;
+	list_remove(&controller->in_subsystem);
+	list_remove(&controller->in_target);
+	controller->subsystem->controller_count--;
+	controller_end_io_queues(controller);
+}
+
+void controller_release_queue(struct target_controller *controller, struct target_queue *queue)
+{
+	if (queue == controller->admin_queue) {
+		controller->admin_queue = NULL;
+	} else {
+		list_remove(&queue->in_controller);
+		controller->io_completions_seen -= counter_read(&queue->completions);
+	}
+	if (!controller->admin_queue && list_is_empty(&controller->io_queues))
+		destroy(controller);
+	else
+		controller_advance(controller);
+}
+
+static uint64_t silence_allowed(const struct target_controller *controller)
+{
+	uint64_t keep_alive = controller->features.keep_alive_ms * MILLISECOND;
+
+	if (controller_is_operational(controller))
+		return keep_alive ?: controller->subsystem->is_discovery ? IDLE_TIMEOUT : NEVER;
+	if (controller->was_enabled)
+		return MAX(keep_alive, IDLE_TIMEOUT);
+	return keep_alive ?: IDLE_TIMEOUT;
+}
+
+/* Any command counts as a Keep Alive. Sampling here costs the I/O path nothing. */
+static bool has_heard_from_host(struct target_controller *controller)
+{
+	uint64_t completions = 0;
+
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller)
+		completions += counter_read(&queue->completions);
+
+	bool heard = controller->heard_from_host || completions != controller->io_completions_seen;
+
+	controller->heard_from_host = false;
+	controller->io_completions_seen = completions;
+	return heard;
+}
+
+void controller_tick(struct target_controller *controller, uint64_t now)
+{
+	if (has_heard_from_host(controller))
+		controller->last_heard_at = now;
+	if (now - controller->last_heard_at < silence_allowed(controller))
+		return;
+	log_warning("%s: ending controller %u: host %s has been silent for %" PRIu64 " ms",
+		    controller->subsystem->nqn, controller->cntlid, controller->host->nqn,
+		    (now - controller->last_heard_at) / MILLISECOND);
+	controller->fatal = true;
+	controller_end(controller);
+	controller->admin_queue->ops->disconnect(controller->admin_queue);
+}

@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Asynchronous events. An event waits for a request. Once reported, its kind is masked until the
+ * host reads its log page without asking to retain the event; that page covers all that was missed.
+ */
+#include "nvme/target/controller.h"
+
+#include <string.h>
+
+static const struct event_kind {
+	uint8_t type, information, log_id;
+	uint32_t enable_bit;
+} kinds[EVENT_COUNT] = {
+	[EVENT_TEMPERATURE] = {NVME_AER_SMART, NVME_AER_SMART_TEMPERATURE_THRESHOLD,
+			       NVME_LOG_LID_SMART, NVME_SMART_CRIT_TEMPERATURE},
+	[EVENT_NAMESPACE_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED,
+				     NVME_LOG_LID_CHANGED_NS, NVME_CTRL_OAES_NA},
+	[EVENT_DISCOVERY_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED,
+				     NVME_LOG_LID_DISCOVER, NVME_CTRL_OAES_DL},
+};
+
+uint32_t events_supported(const struct target_controller *controller)
+{
+	if (controller->subsystem->is_discovery)
+		return kinds[EVENT_DISCOVERY_CHANGED].enable_bit;
+	return NVME_FEAT_AE_SMART_MASK | kinds[EVENT_NAMESPACE_CHANGED].enable_bit;
+}
+
+static struct target_request *oldest_request(struct controller_events *events)
+{
+	return list_first(&events->requests, struct target_request, waiting);
+}
+
+static void complete(struct controller_events *events, struct target_request *request,
+		     nvme_status_t status)
+{
+	events->request_count--;
+	request_complete_waiting(request, status);
+}
+
+static void report(struct controller_events *events, enum controller_event event,
+		   struct target_request *request)
+{
+	const struct event_kind *kind = &kinds[event];
+
+	events->pending[event] = false;
+	events->masked[event] = true;
+	request->cqe.result = kind->type | kind->information << 8 | kind->log_id << 16;
+}
+
+nvme_status_t events_request(struct target_request *request)
+{
+	struct controller_events *events = &request->queue->controller->events;
+
+	if (events->request_count == CONTROLLER_MAX_EVENT_REQUESTS)
+		return REFUSED_SPECIFIC(NVME_SC_ASYNC_LIMIT);
+	for (enum controller_event event = 0; event < EVENT_COUNT; event++) {
+		if (events->pending[event]) {
+			report(events, event, request);
+			return NVME_SC_SUCCESS;
+		}
+	}
+	queue_take_reference(request->queue);
+	list_append(&events->requests, &request->waiting);
+	events->request_count++;
+	return STATUS_PENDING;
+}
+
+void events_raise(struct target_controller *controller, enum controller_event event)
+{
+	struct controller_events *events = &controller->events;
+
+	if (!controller_is_operational(controller) || events->masked[event] ||
+	    !(controller->features.event_configuration & kinds[event].enable_bit))
+		return;
+	events->pending[event] = true;
+	if (events->request_count) {
+		report(events, event, oldest_request(events));
+		complete(events, oldest_request(events), NVME_SC_SUCCESS);
+	}
+}
+
+bool events_abort_request(struct target_controller *controller, uint16_t cid)
+{
+	list_for_each(struct target_request, request, &controller->events.requests, waiting) {
+		if (request->sqe.cid == cid) {
+			complete(&controller->events, request, NVME_SC_ABORT_REQ);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* The caller holds a reference to the admin queue. */
+void events_reset(struct target_controller *controller)
+{
+	struct controller_events *events = &controller->events;
+
+	memset(events->pending, 0, sizeof(events->pending));
+	memset(events->masked, 0, sizeof(events->masked));
+	events->changed_count = 0;
+	while (events->request_count)
+		complete(events, oldest_request(events), NVME_SC_ABORT_QUEUE);
+}
+
+void events_note_log_read(struct target_controller *controller, uint8_t log_id)
+{
+	struct controller_events *events = &controller->events;
+
+	for (enum controller_event event = 0; event < EVENT_COUNT; event++) {
+		if (kinds[event].log_id == log_id)
+			events->pending[event] = events->masked[event] = false;
+	}
+	if (log_id == NVME_LOG_LID_CHANGED_NS)
+		events->changed_count = 0;
+}
+
+static void add_changed_nsid(struct controller_events *events, uint32_t nsid)
+{
+	uint32_t *nsids = events->changed_nsids;
+	unsigned count = events->changed_count, place = 0;
+
+	if (count > NVME_ID_NS_LIST_MAX)
+		return;
+	while (place < count && nsids[place] < nsid)
+		place++;
+	if (place < count && nsids[place] == nsid)
+		return;
+	if (events->changed_count++ == NVME_ID_NS_LIST_MAX)
+		return;
+	memmove(&nsids[place + 1], &nsids[place], (count - place) * sizeof(*nsids));
+	nsids[place] = nsid;
+}
+
+void events_note_namespace_changed(struct target_subsystem *subsystem, uint32_t nsid)
+{
+	list_for_each_safe(struct target_controller, controller, &subsystem->controllers,
+			   in_subsystem) {
+		add_changed_nsid(&controller->events, nsid);
+		events_raise(controller, EVENT_NAMESPACE_CHANGED);
+	}
+}

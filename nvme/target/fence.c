@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Keeps a write from a dead queue from landing on top of a newer one.
+ *
+ * A host that loses a queue sends its writes again on another, and then goes on to write other
+ * data to the same blocks, while the first attempts may still be in a slow backend. So a queue that
+ * is ending raises a fence on its host, and lowers it once it has stopped and its last write has
+ * ended. While a host has a fence up, all its writes to that subsystem are held. That includes
+ * those of the ending queue itself, which are aborted when it stops.
+ *
+ * The control thread raises the fence when it ends a queue; the queue's worker raises it when the
+ * connection is lost with writes in a backend. Reads and other hosts never wait.
+ *
+ * A controller that the host has given up, and that the target still believes alive, cannot be told
+ * from a second path. The Keep Alive timeout bounds that time.
+ */
+#include "nvme/target/internal.h"
+
+enum fence_state {
+	FENCE_RAISED = 1 << 0,
+	FENCE_WRITES_ENDED = 1 << 1,
+};
+
+static struct target_request *first_held_write(struct target_queue *queue)
+{
+	return list_first(&queue->held_writes, struct target_request, waiting);
+}
+
+static void resume_queue(struct target_queue *queue)
+{
+	list_remove(&queue->in_thread);
+	queue_take_reference(queue);
+	while (!list_is_empty(&queue->held_writes) && !fence_is_up(queue)) {
+		struct target_request *request = first_held_write(queue);
+
+		list_remove(&request->waiting);
+		queue->references--;
+		io_execute(request);
+	}
+	if (!list_is_empty(&queue->held_writes) && !list_is_linked(&queue->in_thread))
+		list_append(&queue->thread->queues_with_held_writes, &queue->in_thread);
+	queue_drop_reference(queue);
+}
+
+static void resume_thread(struct message *message)
+{
+	struct target_thread *thread = container_of(message, struct target_thread, fence_fell);
+	struct list queues;
+
+	/* An exchange, so that the fences read below are no older than any skipped posting. */
+	atomic_exchange(&thread->fence_fell_is_posted, false);
+	list_init(&queues);
+	list_move_all(&queues, &thread->queues_with_held_writes);
+	while (!list_is_empty(&queues))
+		resume_queue(list_first(&queues, struct target_queue, in_thread));
+}
+
+static void lower(struct target_queue *queue)
+{
+	struct target *target = queue->target;
+
+	if (atomic_fetch_sub(&queue->host->fences, 1) != 1)
+		return;
+	for (unsigned i = 0; i < target->worker_count; i++) {
+		struct target_thread *thread = &target->workers[i];
+
+		if (!atomic_exchange(&thread->fence_fell_is_posted, true))
+			mailbox_post(thread->mailbox, &thread->fence_fell, resume_thread);
+	}
+}
+
+/* On the control thread or the queue's, any number of times. */
+void fence_raise(struct target_queue *queue)
+{
+	unsigned untouched = 0;
+
+	if (atomic_load(&queue->fence_state) != untouched)
+		return;
+	/* Count first: the worker may lower the fence as soon as the state says it is raised. */
+	atomic_fetch_add(&queue->host->fences, 1);
+	if (!atomic_compare_exchange_strong(&queue->fence_state, &untouched, FENCE_RAISED))
+		lower(queue);
+}
+
+/* On the queue's thread: it has stopped, and has no write in a backend. */
+void fence_note_writes_ended(struct target_queue *queue)
+{
+	if (atomic_fetch_or(&queue->fence_state, FENCE_WRITES_ENDED) == FENCE_RAISED)
+		lower(queue);
+}
+
+void fence_hold_write(struct target_request *request)
+{
+	struct target_queue *queue = request->queue;
+
+	queue_take_reference(queue);
+	list_append(&queue->held_writes, &request->waiting);
+	if (!list_is_linked(&queue->in_thread))
+		list_append(&queue->thread->queues_with_held_writes, &queue->in_thread);
+}
+
+void fence_abort_held_writes(struct target_queue *queue)
+{
+	list_remove(&queue->in_thread);
+	while (!list_is_empty(&queue->held_writes))
+		request_complete_waiting(first_held_write(queue), NVME_SC_ABORT_QUEUE);
+}

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The Identify command. Its buffer has been zeroed. */
+#include "nvme/target/controller.h"
+
+#include <string.h>
+
+#define MEMORY_PAGE_SIZE 4096
+#define CAPSULE_SIZE_UNIT 16
+#define MAX_CONCURRENT_ABORTS 4
+#define SGLS_WITHOUT_ALIGNMENT 1
+#define ONE_FIRMWARE_SLOT (1 << 1)
+#define NAMESPACE_READY 1
+
+static uint8_t log2_of(uint64_t power_of_two)
+{
+	return __builtin_ctzll(power_of_two);
+}
+
+/* The required size and the largest are the same. */
+static uint8_t entry_size_field(size_t size)
+{
+	return log2_of(size) << 4 | log2_of(size);
+}
+
+static void describe_io_controller(const struct target_controller *controller,
+				   struct nvme_id_ctrl *id)
+{
+	id->cntrltype = NVME_CTRL_CNTRLTYPE_IO;
+	id->cmic = NVME_CTRL_CMIC_MULTI_PORT | NVME_CTRL_CMIC_MULTI_CTRL;
+	id->acl = MAX_CONCURRENT_ABORTS - 1;
+	id->frmw = NVME_CTRL_FRMW_1ST_RO | ONE_FIRMWARE_SLOT;
+	id->lpa |= NVME_CTRL_LPA_SMART_PER_NS | NVME_CTRL_LPA_CMD_EFFECTS;
+	id->wctemp = TEMPERATURE_WARNING;
+	id->cctemp = TEMPERATURE_CRITICAL;
+	id->sqes = entry_size_field(sizeof(struct nvme_sqe));
+	id->cqes = entry_size_field(sizeof(struct nvme_cqe));
+	id->nn = controller->subsystem->max_namespaces;
+	id->oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
+	/* Whatever the namespaces are now, one with a cache may be added later. */
+	id->vwc = NVME_CTRL_VWC_PRESENT | NVME_CTRL_VWC_FLUSH;
+}
+
+static nvme_status_t identify_controller(const struct target_controller *controller,
+					 struct nvme_id_ctrl *id)
+{
+	const struct target_subsystem *subsystem = controller->subsystem;
+	const struct target_limits *limits = controller->limits;
+
+	ascii_pad(id->sn, sizeof(id->sn), subsystem->serial_number);
+	ascii_pad(id->mn, sizeof(id->mn), subsystem->model_number);
+	ascii_pad(id->fr, sizeof(id->fr), NVMFX_VERSION);
+	memcpy(id->subnqn, subsystem->nqn, sizeof(subsystem->nqn));
+	id->mdts = log2_of(limits->max_io_size / MEMORY_PAGE_SIZE);
+	id->cntlid = controller->cntlid;
+	id->ver = TARGET_NVME_VERSION;
+	id->oaes = events_supported(controller) & (NVME_CTRL_OAES_NA | NVME_CTRL_OAES_DL);
+	id->ctratt = NVME_CTRL_CTRATT_128_ID | NVME_CTRL_CTRATT_TBKAS;
+	id->aerl = CONTROLLER_MAX_EVENT_REQUESTS - 1;
+	id->lpa = NVME_CTRL_LPA_EXTENDED;
+	id->elpe = CONTROLLER_ERROR_LOG_ENTRIES - 1;
+	id->kas = KEEP_ALIVE_GRANULARITY_MS / 100;
+	id->maxcmd = MIN(limits->max_queue_depth, UINT16_MAX);
+	id->sgls = SGLS_WITHOUT_ALIGNMENT | NVME_CTRL_SGLS_OFFSET | NVME_CTRL_SGLS_TPORT;
+	id->ioccsz = (sizeof(struct nvme_sqe) + limits->in_capsule_data_size) / CAPSULE_SIZE_UNIT;
+	id->iorcsz = sizeof(struct nvme_cqe) / CAPSULE_SIZE_UNIT;
+	id->msdbd = 1;
+	if (subsystem->is_discovery)
+		id->cntrltype = NVME_CTRL_CNTRLTYPE_DISCOVERY;
+	else
+		describe_io_controller(controller, id);
+	return NVME_SC_SUCCESS;
+}
+
+static void describe_namespace(const struct target_namespace *namespace, struct nvme_id_ns *id)
+{
+	const struct bdev *bdev = namespace->bdev;
+
+	id->nsze = id->ncap = id->nuse = bdev->block_count;
+	id->nmic = NVME_NS_NMIC_SHARED;
+	id->lbaf[0].ds = log2_of(bdev->block_size);
+	memcpy(id->nguid, namespace->nguid, sizeof(id->nguid));
+	memcpy(id->eui64, namespace->eui64, sizeof(id->eui64));
+	if (bdev->physical_block_size > bdev->block_size) {
+		id->nsfeat = NVME_NS_FEAT_IO_OPT;
+		id->npwg = id->npwa = id->npdg = id->npda = id->nows =
+			bdev->physical_block_size / bdev->block_size - 1;
+	}
+}
+
+static uint8_t *put_descriptor(uint8_t *position, uint8_t type, const void *bytes, uint8_t length)
+{
+	struct nvme_ns_id_desc header = {.nidt = type, .nidl = length};
+
+	memcpy(position, &header, sizeof(header));
+	memcpy(position + sizeof(header), bytes, length);
+	return position + sizeof(header) + length;
+}
+
+static void list_descriptors(const struct target_namespace *namespace, uint8_t *position)
+{
+	static const uint8_t command_set = NVME_CSI_NVM;
+
+	for (size_t i = 0; i < NAMESPACE_IDENTIFIER_TYPES; i++) {
+		const struct namespace_identifier *identifier =
+			&namespace_state(namespace)->identifiers[i];
+
+		if (identifier->length)
+			position = put_descriptor(position, identifier->type, identifier->bytes,
+						  identifier->length);
+	}
+	put_descriptor(position, NVME_NIDT_CSI, &command_set, sizeof(command_set));
+}
+
+static nvme_status_t list_namespaces(const struct target_subsystem *subsystem, uint32_t after,
+				     struct nvme_ns_list *list)
+{
+	if (after >= NVME_NSID_ALL - 1)
+		return REFUSED(NVME_SC_INVALID_NS);
+	for (size_t i = 0; i < ARRAY_SIZE(list->ns); i++) {
+		const struct target_namespace *next =
+			target_subsystem_next_namespace(subsystem, after);
+
+		if (!next)
+			break;
+		list->ns[i] = after = next->nsid;
+	}
+	return NVME_SC_SUCCESS;
+}
+
+static nvme_status_t identify_namespace(struct target_request *request, uint8_t cns)
+{
+	uint32_t nsid = request->sqe.nsid;
+	const struct target_namespace *namespace = queue_find_namespace(request->queue, nsid);
+
+	if (nsid == NVME_NSID_NONE || nsid > request->queue->max_namespaces)
+		return REFUSED(NVME_SC_INVALID_NS);
+	if (!namespace) /* an inactive one is all zeros, but has no descriptors */
+		return cns == NVME_IDENTIFY_CNS_NS_DESC_LIST ? REFUSED(NVME_SC_INVALID_NS)
+							     : NVME_SC_SUCCESS;
+	if (cns == NVME_IDENTIFY_CNS_NS) {
+		describe_namespace(namespace, request->data);
+	} else if (cns == NVME_IDENTIFY_CNS_NS_DESC_LIST) {
+		list_descriptors(namespace, request->data);
+	} else if (cns == NVME_IDENTIFY_CNS_CSI_INDEPENDENT_ID_NS) {
+		struct nvme_id_independent_id_ns *id = request->data;
+
+		id->nmic = NVME_NS_NMIC_SHARED;
+		id->nstat = NAMESPACE_READY;
+	}
+	return NVME_SC_SUCCESS;
+}
+
+static bool names_a_command_set(uint8_t cns)
+{
+	return cns == NVME_IDENTIFY_CNS_CSI_NS || cns == NVME_IDENTIFY_CNS_CSI_CTRL ||
+	       cns == NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST;
+}
+
+nvme_status_t identify_execute(struct target_request *request)
+{
+	const struct target_controller *controller = request->queue->controller;
+	uint8_t cns = request->sqe.cdw10, command_set = request->sqe.cdw11 >> 24;
+
+	if ((controller->subsystem->is_discovery && cns != NVME_IDENTIFY_CNS_CTRL) ||
+	    (names_a_command_set(cns) && command_set != NVME_CSI_NVM))
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	switch (cns) {
+	case NVME_IDENTIFY_CNS_CTRL:
+		return identify_controller(controller, request->data);
+	case NVME_IDENTIFY_CNS_CSI_CTRL:
+		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
+	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
+	case NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST:
+		return list_namespaces(controller->subsystem, request->sqe.nsid, request->data);
+	case NVME_IDENTIFY_CNS_NS:
+	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
+	case NVME_IDENTIFY_CNS_CSI_NS:
+	case NVME_IDENTIFY_CNS_CSI_INDEPENDENT_ID_NS:
+		return identify_namespace(request, cns);
+	default:
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	}
+}

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the files of the target share about its configuration, threads and queues. */
+#pragma once
+
+#include "nvme/target/queue.h"
+
+/* Statuses that a retry cannot change. */
+#define REFUSED(code) (NVME_STATUS(NVME_SCT_GENERIC, code) | NVME_SC_DNR)
+#define REFUSED_SPECIFIC(code) (NVME_STATUS(NVME_SCT_CMD_SPECIFIC, code) | NVME_SC_DNR)
+
+#define TARGET_NVME_VERSION (1 << NVME_VS_MJR_SHIFT | 4 << NVME_VS_MNR_SHIFT)
+#define TARGET_DYNAMIC_CNTLID 0xffff
+
+struct target_thread {
+	_Alignas(CACHE_LINE) struct target *target;
+	struct mailbox *mailbox;
+	struct bdev_thread *bdevs;
+	unsigned index;
+
+	struct list queues_with_held_writes;
+	struct message fence_fell;
+	atomic_bool fence_fell_is_posted;
+};
+
+struct target {
+	struct mailbox *control_mailbox;
+	struct target_thread *workers;
+	unsigned worker_count;
+
+	struct list subsystems;
+	unsigned subsystem_count;
+	void *subsystems_by_nqn; /* a tsearch() tree */
+	void *identifiers;	 /* a tsearch() tree of struct namespace_identifier */
+	struct target_subsystem *discovery;
+	uint64_t discovery_generation;
+	struct list ports;
+	uint16_t port_count;
+
+	struct list controllers;
+	uint64_t started_at, now;
+	uint8_t machine_id[16];
+};
+
+/* One host NQN in one subsystem. Every write reads `fences`, so it has a line to itself. */
+struct target_host {
+	_Alignas(CACHE_LINE) atomic_uint fences;
+	_Alignas(CACHE_LINE) struct list in_subsystem;
+	unsigned controller_count;
+	char nqn[TARGET_NQN_SIZE];
+};
+
+/* One worker's successful reads and writes of one namespace, and its media errors. */
+struct namespace_counters {
+	_Alignas(CACHE_LINE) counter_t reads;
+	counter_t bytes_read, writes, bytes_written, media_errors;
+};
+
+#define NAMESPACE_IDENTIFIER_TYPES 3
+
+struct namespace_identifier {
+	enum nvme_ns_id_desc_nidt type;
+	uint8_t length; /* 0 if the identifier is all zeros, which means none */
+	const uint8_t *bytes;
+	const struct namespace_state *owner;
+};
+
+struct namespace_state {
+	struct target_namespace namespace;
+	struct target_subsystem *subsystem;
+	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
+	uint16_t error_recovery_time;
+	struct namespace_counters counters[]; /* by worker */
+};
+
+static inline struct namespace_state *namespace_state(const struct target_namespace *namespace)
+{
+	return container_of(namespace, struct namespace_state, namespace);
+}
+
+/* NULL unless `nsid` is active. Safe on any thread that runs the connected queue. */
+static inline struct target_namespace *queue_find_namespace(const struct target_queue *queue,
+							    uint32_t nsid)
+{
+	if (unlikely(nsid - 1 >= queue->max_namespaces))
+		return NULL;
+	/* Acquire: the namespace was filled in before it was published. */
+	return atomic_load_explicit(&queue->namespaces[nsid - 1], memory_order_acquire);
+}
+
+/* text.c */
+bool nqn_field_is_valid(const char field[NVME_NQN_LENGTH]);
+int nqn_check(const char *what, const char *nqn, struct error *error);
+int ascii_check(const char *what, const char *text, size_t max_length, struct error *error);
+void ascii_pad(char *field, size_t size, const char *text);
+
+/* subsystem.c */
+void subsystem_destroy(struct target_subsystem *subsystem);
+bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn);
+
+/* listener.c */
+bool subsystem_listens_for(const struct target_subsystem *subsystem,
+			   const struct target_queue *queue);
+bool address_equals(const struct target_address *left, const struct target_address *right);
+uint16_t port_find_id(const struct target *target, const struct target_address *address);
+void ports_destroy(struct target *target);
+
+/* namespace.c */
+void namespaces_destroy(struct target_subsystem *subsystem);
+
+/* queue.c: `drained` waits for every reference. Dropping one may be the last look at the queue. */
+static inline void queue_take_reference(struct target_queue *queue)
+{
+	queue->references++;
+}
+
+static inline void queue_drop_reference(struct target_queue *queue)
+{
+	if (--queue->references == 0 && unlikely(queue->stopped))
+		queue->ops->drained(queue);
+}
+
+/* Hands a request back. Without a reference, neither it nor its queue may be used afterwards. */
+void request_complete(struct target_request *request, nvme_status_t status);
+
+/* Completes a request that was waiting in a list, and drops the reference that it held. */
+void request_complete_waiting(struct target_request *request, nvme_status_t status);
+
+/* fence.c */
+static inline bool fence_is_up(const struct target_queue *queue)
+{
+	/* Acquire: the writes that held the fence ended before the caller's begins. */
+	return atomic_load_explicit(&queue->host->fences, memory_order_acquire) != 0;
+}
+
+void fence_raise(struct target_queue *queue);
+void fence_note_writes_ended(struct target_queue *queue);
+void fence_hold_write(struct target_request *request);
+void fence_abort_held_writes(struct target_queue *queue);
+
+/* io.c */
+nvme_status_t io_prepare(struct target_request *request);
+void io_execute(struct target_request *request);
+uint32_t io_command_effects(uint8_t opcode);
+
+/* The fuse and PSDT bits of an admin or I/O command: not fused, and one of the two SGL forms. */
+static inline bool sqe_flags_are_valid(const struct nvme_sqe *sqe)
+{
+	unsigned flags = sqe->flags & (NVME_SQE_FUSE_MASK | NVME_SQE_PSDT_MASK);
+
+	return flags == NVME_SQE_PSDT_SGL || flags == NVME_SQE_PSDT_SGL << 1;
+}

@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Get Log Page, and the small pages. The buffer has been zeroed. */
+#include "nvme/support/clock.h"
+#include "nvme/target/controller.h"
+
+#include <string.h>
+
+#define LOG_RETAIN_EVENT (1 << 15)    /* in dword 10 */
+#define LOG_OFFSET_IS_INDEX (1 << 23) /* in dword 14 */
+#define LOG_IS_SUPPORTED 1
+#define SMART_DATA_UNIT (1000 * 512ULL)
+#define SMART_SPARE_PERCENT 100
+#define SMART_SPARE_THRESHOLD_PERCENT 10
+#define HOUR (3600 * SECOND)
+
+struct log_page {
+	uint8_t id;
+	bool in_io_controller, in_discovery;
+	nvme_status_t (*write)(struct target_request *request, struct log_window *window);
+};
+
+static const struct log_page *find_page(const struct target_controller *controller, uint8_t id);
+
+void log_window_put(struct log_window *window, uint64_t position, const void *bytes, size_t size)
+{
+	window->page_size = MAX(window->page_size, position + size);
+	if (window->offset >= position + size)
+		return;
+
+	uint64_t start = MAX(position, window->offset);
+	uint64_t end = MIN(position + size, window->offset + window->length);
+
+	if (start < end)
+		memcpy(window->data + (start - window->offset),
+		       (const uint8_t *)bytes + (start - position), end - start);
+}
+
+static nvme_status_t write_supported_pages(struct target_request *request,
+					   struct log_window *window)
+{
+	struct nvme_supported_log_pages page = {0};
+
+	for (size_t id = 0; id < ARRAY_SIZE(page.lid_support); id++)
+		page.lid_support[id] =
+			find_page(request->queue->controller, id) ? LOG_IS_SUPPORTED : 0;
+	log_window_put(window, 0, &page, sizeof(page));
+	return NVME_SC_SUCCESS;
+}
+
+struct smart_totals {
+	uint64_t reads, bytes_read, writes, bytes_written, media_errors;
+};
+
+static void add_namespace_totals(struct smart_totals *totals,
+				 const struct target_namespace *namespace)
+{
+	const struct namespace_state *state = namespace_state(namespace);
+
+	for (unsigned i = 0; i < state->subsystem->target->worker_count; i++) {
+		const struct namespace_counters *counters = &state->counters[i];
+
+		totals->reads += counter_read(&counters->reads);
+		totals->bytes_read += counter_read(&counters->bytes_read);
+		totals->writes += counter_read(&counters->writes);
+		totals->bytes_written += counter_read(&counters->bytes_written);
+		totals->media_errors += counter_read(&counters->media_errors);
+	}
+}
+
+/* The upper half of the 128-bit field stays zero. */
+static void put_count(uint8_t field[16], uint64_t count)
+{
+	memcpy(field, &count, sizeof(count));
+}
+
+static nvme_status_t write_smart(struct target_request *request, struct log_window *window)
+{
+	struct target_controller *controller = request->queue->controller;
+	const struct target_subsystem *subsystem = controller->subsystem;
+	uint32_t nsid = request->sqe.nsid;
+	bool wants_all = nsid == NVME_NSID_NONE || nsid == NVME_NSID_ALL;
+	struct smart_totals totals = {0};
+	struct nvme_smart_log page = {
+		.temperature = {TEMPERATURE_NOMINAL & UINT8_MAX, TEMPERATURE_NOMINAL >> 8},
+		.avail_spare = SMART_SPARE_PERCENT,
+		.spare_thresh = SMART_SPARE_THRESHOLD_PERCENT,
+	};
+
+	if (!wants_all && !queue_find_namespace(request->queue, nsid))
+		return REFUSED(NVME_SC_INVALID_NS);
+	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
+	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+		if (wants_all || each->nsid == nsid)
+			add_namespace_totals(&totals, each);
+	}
+	if (features_temperature_is_critical(&controller->features))
+		page.critical_warning = NVME_SMART_CRIT_TEMPERATURE;
+	put_count(page.data_units_read, howmany(totals.bytes_read, SMART_DATA_UNIT));
+	put_count(page.data_units_written, howmany(totals.bytes_written, SMART_DATA_UNIT));
+	put_count(page.host_reads, totals.reads);
+	put_count(page.host_writes, totals.writes);
+	put_count(page.media_errors, totals.media_errors);
+	put_count(page.num_err_log_entries, error_log_count(controller));
+	put_count(page.power_on_hours,
+		  (subsystem->target->now - subsystem->target->started_at) / HOUR);
+	log_window_put(window, 0, &page, sizeof(page));
+	return NVME_SC_SUCCESS;
+}
+
+static nvme_status_t write_firmware_slots(struct target_request *request, struct log_window *window)
+{
+	struct nvme_firmware_slot page = {.afi = 1};
+
+	(void)request;
+	ascii_pad(page.frs[0], sizeof(page.frs[0]), NVMFX_VERSION);
+	log_window_put(window, 0, &page, sizeof(page));
+	return NVME_SC_SUCCESS;
+}
+
+static nvme_status_t write_changed_namespaces(struct target_request *request,
+					      struct log_window *window)
+{
+	static const uint32_t too_many = NVME_NSID_ALL;
+	const struct controller_events *events = &request->queue->controller->events;
+
+	if (events->changed_count > NVME_ID_NS_LIST_MAX)
+		log_window_put(window, 0, &too_many, sizeof(too_many));
+	else
+		log_window_put(window, 0, events->changed_nsids,
+			       events->changed_count * sizeof(events->changed_nsids[0]));
+	window->page_size = sizeof(struct nvme_ns_list);
+	return NVME_SC_SUCCESS;
+}
+
+static nvme_status_t write_command_effects(struct target_request *request,
+					   struct log_window *window)
+{
+	struct nvme_cmd_effects_log page = {0};
+
+	if (request->sqe.cdw14 >> 24 != NVME_CSI_NVM)
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	for (size_t opcode = 0; opcode < ARRAY_SIZE(page.acs); opcode++) {
+		page.acs[opcode] = admin_command_effects(request->queue->controller, opcode);
+		page.iocs[opcode] = io_command_effects(opcode);
+	}
+	log_window_put(window, 0, &page, sizeof(page));
+	return NVME_SC_SUCCESS;
+}
+
+static const struct log_page pages[] = {
+	{NVME_LOG_LID_SUPPORTED_LOG_PAGES, true, true, write_supported_pages},
+	{NVME_LOG_LID_ERROR, true, true, error_log_write},
+	{NVME_LOG_LID_SMART, true, false, write_smart},
+	{NVME_LOG_LID_FW_SLOT, true, false, write_firmware_slots},
+	{NVME_LOG_LID_CHANGED_NS, true, false, write_changed_namespaces},
+	{NVME_LOG_LID_CMD_EFFECTS, true, false, write_command_effects},
+	{NVME_LOG_LID_DISCOVER, false, true, discovery_log_write},
+};
+
+static const struct log_page *find_page(const struct target_controller *controller, uint8_t id)
+{
+	bool is_discovery = controller->subsystem->is_discovery;
+
+	for (const struct log_page *page = pages; page < pages + ARRAY_SIZE(pages); page++) {
+		if (page->id == id && (is_discovery ? page->in_discovery : page->in_io_controller))
+			return page;
+	}
+	return NULL;
+}
+
+uint64_t log_page_length(const struct nvme_sqe *sqe)
+{
+	uint64_t last_dword = (uint64_t)(sqe->cdw11 & UINT16_MAX) << 16 | sqe->cdw10 >> 16;
+
+	return (last_dword + 1) * sizeof(uint32_t);
+}
+
+nvme_status_t log_page_get(struct target_request *request)
+{
+	const struct nvme_sqe *sqe = &request->sqe;
+	const struct log_page *page = find_page(request->queue->controller, sqe->cdw10);
+	struct log_window window = {
+		.data = request->data,
+		.offset = (uint64_t)sqe->cdw13 << 32 | sqe->cdw12,
+		.length = request->length,
+	};
+
+	if (!page || window.offset % sizeof(uint32_t) || (sqe->cdw14 & LOG_OFFSET_IS_INDEX))
+		return REFUSED(NVME_SC_INVALID_FIELD);
+
+	nvme_status_t status = page->write(request, &window);
+
+	if (status)
+		return status;
+	if (window.offset > window.page_size)
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	if (!(sqe->cdw10 & LOG_RETAIN_EVENT))
+		events_note_log_read(request->queue->controller, page->id);
+	return NVME_SC_SUCCESS;
+}

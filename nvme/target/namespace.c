@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Namespaces. A host takes equal identifiers to mean equal data, whichever subsystems they are in,
+ * so each is unique in the whole target.
+ */
+#include "nvme/target/controller.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const identifier_names[] = {
+	[NVME_NIDT_EUI64] = "EUI64",
+	[NVME_NIDT_NGUID] = "NGUID",
+	[NVME_NIDT_UUID] = "UUID",
+};
+
+static struct target_namespace *namespace_at(const struct target_subsystem *subsystem,
+					     uint32_t nsid)
+{
+	return atomic_load_explicit(&subsystem->namespaces[nsid - 1], memory_order_relaxed);
+}
+
+const struct target_namespace *
+target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid)
+{
+	while (nsid < subsystem->highest_nsid) {
+		const struct target_namespace *namespace = namespace_at(subsystem, ++nsid);
+
+		if (namespace)
+			return namespace;
+	}
+	return NULL;
+}
+
+static int compare_identifiers(const void *left_key, const void *right_key)
+{
+	const struct namespace_identifier *left = left_key, *right = right_key;
+
+	if (left->type != right->type)
+		return (int)left->type - (int)right->type;
+	return memcmp(left->bytes, right->bytes, left->length);
+}
+
+static void set_identifier(struct namespace_state *state, enum nvme_ns_id_desc_nidt type,
+			   uint8_t *field, const uint8_t *bytes, uint8_t length)
+{
+	static const uint8_t zeros[NVME_NIDT_UUID_LEN];
+
+	memcpy(field, bytes, length);
+	state->identifiers[type - NVME_NIDT_EUI64] = (struct namespace_identifier){
+		.type = type,
+		.length = memcmp(bytes, zeros, length) == 0 ? 0 : length,
+		.bytes = field,
+		.owner = state,
+	};
+}
+
+/* Gives up the first `count` of the namespace's identifiers. */
+static void unregister_identifiers(struct namespace_state *state, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (state->identifiers[i].length)
+			tdelete(&state->identifiers[i], &state->subsystem->target->identifiers,
+				compare_identifiers);
+	}
+}
+
+static int register_identifiers(struct namespace_state *state, struct error *error)
+{
+	const char *name = state->namespace.bdev->name;
+
+	for (size_t i = 0; i < NAMESPACE_IDENTIFIER_TYPES; i++) {
+		const struct namespace_identifier *identifier = &state->identifiers[i];
+
+		if (!identifier->length)
+			continue;
+
+		const struct namespace_identifier **entry = tsearch(
+			identifier, &state->subsystem->target->identifiers, compare_identifiers);
+
+		if (entry && *entry == identifier)
+			continue;
+
+		const struct namespace_state *owner = entry ? (*entry)->owner : NULL;
+
+		unregister_identifiers(state, i);
+		if (!owner)
+			return error_set(error, -ENOMEM, "%s: out of memory", name);
+		return error_set(error, -EEXIST,
+				 "%s: namespace %u of %s has the same %s, so hosts would take them "
+				 "for one disk; give it another",
+				 name, owner->namespace.nsid, owner->subsystem->nqn,
+				 identifier_names[identifier->type]);
+	}
+	return 0;
+}
+
+/* Returns the NSID, or a negative errno. */
+static int choose_nsid(struct target_subsystem *subsystem, uint32_t wanted, struct error *error)
+{
+	if (wanted > subsystem->max_namespaces)
+		return error_set(error, -EINVAL,
+				 "subsystem %s: NSID %u is above its max_namespaces; use 1 to %u",
+				 subsystem->nqn, wanted, subsystem->max_namespaces);
+	if (wanted && namespace_at(subsystem, wanted))
+		return error_set(error, -EEXIST,
+				 "subsystem %s: NSID %u is taken by %s; choose another or omit it",
+				 subsystem->nqn, wanted,
+				 namespace_at(subsystem, wanted)->bdev->name);
+	if (wanted)
+		return (int)wanted;
+	for (; subsystem->first_free_nsid <= subsystem->max_namespaces;
+	     subsystem->first_free_nsid++) {
+		if (!namespace_at(subsystem, subsystem->first_free_nsid))
+			return (int)subsystem->first_free_nsid;
+	}
+	return error_set(error, -ENOSPC,
+			 "subsystem %s is full at %u namespaces; raise its max_namespaces",
+			 subsystem->nqn, subsystem->max_namespaces);
+}
+
+static struct namespace_state *create_state(struct target_subsystem *subsystem, uint32_t nsid,
+					    const struct target_namespace_options *options)
+{
+	size_t size = sizeof(struct namespace_state) +
+		      subsystem->target->worker_count * sizeof(struct namespace_counters);
+	struct namespace_state *state = aligned_alloc(CACHE_LINE, size);
+	struct bdev *bdev = options->bdev;
+
+	if (!state)
+		return NULL;
+	memset(state, 0, size);
+	state->subsystem = subsystem;
+	state->namespace.bdev = bdev;
+	state->namespace.nsid = nsid;
+	set_identifier(state, NVME_NIDT_EUI64, state->namespace.eui64,
+		       options->eui64 ?: bdev->eui64, NVME_NIDT_EUI64_LEN);
+	set_identifier(state, NVME_NIDT_NGUID, state->namespace.nguid,
+		       options->nguid ?: bdev->nguid, NVME_NIDT_NGUID_LEN);
+	set_identifier(state, NVME_NIDT_UUID, state->namespace.uuid, options->uuid ?: bdev->uuid,
+		       NVME_NIDT_UUID_LEN);
+	return state;
+}
+
+int target_subsystem_add_namespace(struct target_subsystem *subsystem,
+				   const struct target_namespace_options *options,
+				   struct error *error)
+{
+	struct bdev *bdev = options->bdev;
+
+	if (subsystem->is_discovery)
+		return error_set(error, -EINVAL,
+				 "%s: the discovery subsystem has no namespaces; use another",
+				 bdev->name);
+	if (bdev->claimed)
+		return error_set(error, -EBUSY,
+				 "%s is a namespace already; to share it, allow more hosts there",
+				 bdev->name);
+
+	int nsid = choose_nsid(subsystem, options->nsid, error);
+
+	if (nsid < 0)
+		return nsid;
+
+	struct namespace_state *state = create_state(subsystem, nsid, options);
+
+	if (!state)
+		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
+	if (register_identifiers(state, error)) {
+		free(state);
+		return error->code;
+	}
+	bdev->claimed = true;
+	subsystem->highest_nsid = MAX(subsystem->highest_nsid, (uint32_t)nsid);
+	/* Release: a worker that sees the pointer sees the whole namespace. */
+	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,
+			      memory_order_release);
+	events_note_namespace_changed(subsystem, nsid);
+	return nsid;
+}
+
+/* Leaves the devices alone: they may have been closed already. */
+void namespaces_destroy(struct target_subsystem *subsystem)
+{
+	for (uint32_t nsid = 1; nsid <= subsystem->highest_nsid; nsid++) {
+		struct target_namespace *namespace = namespace_at(subsystem, nsid);
+
+		if (!namespace)
+			continue;
+		unregister_identifiers(namespace_state(namespace), NAMESPACE_IDENTIFIER_TYPES);
+		free(namespace_state(namespace));
+	}
+}

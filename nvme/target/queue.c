@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The life of a queue, and the way into and out of the target for a request. */
+#include "nvme/target/controller.h"
+
+#define SQ_HEAD_UNUSED 0xffff
+
+void target_queue_init(struct target_queue *queue, struct target *target)
+{
+	queue->target = target;
+	list_init(&queue->held_writes);
+	list_init(&queue->in_thread);
+	list_init(&queue->in_controller);
+}
+
+void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
+{
+	queue->thread = thread;
+}
+
+static void stop_io_queue(struct target_queue *queue)
+{
+	/* Here and not at the detach: the host may see the end before the control thread does. */
+	if (queue->writes_in_backend)
+		fence_raise(queue);
+	else
+		fence_note_writes_ended(queue);
+	fence_abort_held_writes(queue);
+}
+
+void target_queue_stop(struct target_queue *queue)
+{
+	if (queue->stopped)
+		return;
+	queue->stopped = true;
+	queue_take_reference(queue);
+	if (queue->qid)
+		stop_io_queue(queue);
+	else if (queue->controller)
+		events_reset(queue->controller);
+	queue_drop_reference(queue);
+}
+
+void target_queue_detach(struct target_queue *queue)
+{
+	queue->attached = false;
+	if (queue->qid)
+		fence_raise(queue);
+	else if (queue->controller)
+		controller_end(queue->controller);
+}
+
+void target_queue_release(struct target_queue *queue)
+{
+	if (!queue->controller)
+		return;
+	target_queue_detach(queue);
+	controller_release_queue(queue->controller, queue);
+	queue->controller = NULL;
+}
+
+struct target_queue_identity target_queue_identify(const struct target_queue *queue)
+{
+	return (struct target_queue_identity){
+		.subsystem_nqn = queue->controller->subsystem->nqn,
+		.host_nqn = queue->controller->host->nqn,
+		.cntlid = queue->controller->cntlid,
+	};
+}
+
+nvme_status_t target_request_prepare(struct target_request *request)
+{
+	return likely(request->queue->thread) ? io_prepare(request) : admin_prepare(request);
+}
+
+void target_request_execute(struct target_request *request)
+{
+	request->cqe.result = 0;
+	if (unlikely(request->queue->stopped))
+		request_complete(request, NVME_SC_ABORT_QUEUE);
+	else if (likely(request->queue->thread))
+		io_execute(request);
+	else
+		admin_execute(request);
+}
+
+void target_request_fail(struct target_request *request, nvme_status_t status)
+{
+	request->cqe.result = 0;
+	request_complete(request, status);
+}
+
+void request_complete(struct target_request *request, nvme_status_t status)
+{
+	struct target_queue *queue = request->queue;
+
+	/* Moving the head only now keeps a host within `entries` outstanding commands. */
+	if (++queue->sq_head >= queue->entries)
+		queue->sq_head = 0;
+	request->cqe.sq_head = queue->flow_control_disabled ? SQ_HEAD_UNUSED : queue->sq_head;
+	request->cqe.sq_id = queue->qid;
+	request->cqe.cid = request->sqe.cid;
+	request->cqe.status_and_phase = status << 1;
+	counter_add(&queue->completions, 1);
+	if (unlikely(status))
+		error_log_record(request, status);
+	queue->ops->complete(request);
+}
+
+void request_complete_waiting(struct target_request *request, nvme_status_t status)
+{
+	struct target_queue *queue = request->queue;
+
+	list_remove(&request->waiting);
+	request_complete(request, status);
+	queue_drop_reference(queue);
+}

@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Subsystems and the hosts that they allow. */
+#include "nvme/target/controller.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uuid/uuid.h>
+
+#define DEFAULT_MODEL_NUMBER "nvmfxd"
+
+/* The tree's keys are the subsystems' `nqn` arrays. */
+static int compare_nqns(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+struct target_subsystem *target_find_subsystem(struct target *target, const char *nqn)
+{
+	char **found = tfind(nqn, &target->subsystems_by_nqn, compare_nqns);
+
+	return found ? container_of(*found, struct target_subsystem, nqn) : NULL;
+}
+
+static int check_numbers(const struct target_subsystem_options *options, struct error *error)
+{
+	unsigned lowest = options->min_cntlid ?: 1;
+	unsigned highest = options->max_cntlid ?: TARGET_MAX_CNTLID;
+
+	if (options->max_namespaces > TARGET_MAX_NAMESPACES)
+		return error_set(error, -EINVAL, "max_namespaces %u is too many; use at most %d",
+				 options->max_namespaces, TARGET_MAX_NAMESPACES);
+	if (lowest > highest || highest > TARGET_MAX_CNTLID)
+		return error_set(error, -EINVAL,
+				 "controller ids %u to %u are not a range within 1 to %d; "
+				 "correct min_cntlid or max_cntlid",
+				 lowest, highest, TARGET_MAX_CNTLID);
+	return 0;
+}
+
+static int check_options(struct target *target, const struct target_subsystem_options *options,
+			 struct error *error)
+{
+	const struct nvme_id_ctrl *identify = NULL;
+	const char *serial = options->serial_number, *model = options->model_number;
+
+	if (nqn_check("subsystem NQN", options->nqn, error))
+		return error->code;
+	if (target_find_subsystem(target, options->nqn))
+		return error_set(error, -EEXIST, "subsystem %s exists already; choose another NQN",
+				 options->nqn);
+	if (target->subsystem_count > TARGET_MAX_SUBSYSTEMS) /* discovery is not counted */
+		return error_set(error, -ENOSPC,
+				 "subsystem %s: the limit of %d subsystems is reached; "
+				 "put more namespaces in fewer subsystems",
+				 options->nqn, TARGET_MAX_SUBSYSTEMS);
+	if ((serial && ascii_check("serial number", serial, sizeof(identify->sn), error)) ||
+	    (model && ascii_check("model number", model, sizeof(identify->mn), error)) ||
+	    check_numbers(options, error))
+		return error_prefix(error, "subsystem %s", options->nqn);
+	return 0;
+}
+
+/* A host that reconnects expects the same serial number, so it must last over a restart. */
+static void derive_serial_number(struct target_subsystem *subsystem)
+{
+	uuid_t hash;
+
+	uuid_generate_sha1(hash, subsystem->target->machine_id, subsystem->nqn,
+			   strlen(subsystem->nqn));
+	for (size_t i = 0; i < (sizeof(subsystem->serial_number) - 1) / 2; i++)
+		snprintf(&subsystem->serial_number[2 * i], 3, "%02x", hash[i]);
+}
+
+static void apply_options(struct target_subsystem *subsystem,
+			  const struct target_subsystem_options *options)
+{
+	snprintf(subsystem->nqn, sizeof(subsystem->nqn), "%s", options->nqn);
+	if (options->serial_number)
+		snprintf(subsystem->serial_number, sizeof(subsystem->serial_number), "%s",
+			 options->serial_number);
+	else
+		derive_serial_number(subsystem);
+	snprintf(subsystem->model_number, sizeof(subsystem->model_number), "%s",
+		 options->model_number ?: DEFAULT_MODEL_NUMBER);
+	subsystem->is_discovery = strcmp(options->nqn, NVME_DISC_SUBSYS_NAME) == 0;
+	subsystem->allow_any_host = options->allow_any_host;
+	if (!subsystem->is_discovery)
+		subsystem->max_namespaces =
+			options->max_namespaces ?: TARGET_DEFAULT_MAX_NAMESPACES;
+	subsystem->min_cntlid = options->min_cntlid ?: 1;
+	subsystem->max_cntlid = options->max_cntlid ?: TARGET_MAX_CNTLID;
+}
+
+struct target_subsystem *target_add_subsystem(struct target *target,
+					      const struct target_subsystem_options *options,
+					      struct error *error)
+{
+	if (check_options(target, options, error))
+		return NULL;
+
+	struct target_subsystem *subsystem = calloc(1, sizeof(*subsystem));
+
+	if (!subsystem)
+		goto out_of_memory;
+	subsystem->target = target;
+	apply_options(subsystem, options);
+	subsystem->first_free_nsid = 1;
+	subsystem->last_cntlid = subsystem->max_cntlid;
+	list_init(&subsystem->listeners);
+	list_init(&subsystem->allowed_hosts);
+	list_init(&subsystem->controllers);
+	list_init(&subsystem->hosts);
+	subsystem->namespaces =
+		calloc(MAX(subsystem->max_namespaces, 1), sizeof(*subsystem->namespaces));
+	if (!subsystem->namespaces ||
+	    !tsearch(subsystem->nqn, &target->subsystems_by_nqn, compare_nqns)) {
+		free(subsystem->namespaces);
+		free(subsystem);
+		goto out_of_memory;
+	}
+	list_append(&target->subsystems, &subsystem->in_target);
+	target->subsystem_count++;
+	return subsystem;
+
+out_of_memory:
+	error_set(error, -ENOMEM, "subsystem %s: out of memory", options->nqn);
+	return NULL;
+}
+
+void subsystem_destroy(struct target_subsystem *subsystem)
+{
+	namespaces_destroy(subsystem);
+	list_for_each_safe(struct target_listener, listener, &subsystem->listeners, in_subsystem)
+		free(listener);
+	list_for_each_safe(struct target_allowed_host, host, &subsystem->allowed_hosts,
+			   in_subsystem)
+		free(host);
+	tdelete(subsystem->nqn, &subsystem->target->subsystems_by_nqn, compare_nqns);
+	list_remove(&subsystem->in_target);
+	subsystem->target->subsystem_count--;
+	free(subsystem->namespaces);
+	free(subsystem);
+}
+
+static bool is_on_allow_list(const struct target_subsystem *subsystem, const char *host_nqn)
+{
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
+		if (strcmp(host->nqn, host_nqn) == 0)
+			return true;
+	}
+	return false;
+}
+
+bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn)
+{
+	return subsystem->allow_any_host || is_on_allow_list(subsystem, host_nqn);
+}
+
+int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
+				struct error *error)
+{
+	if (nqn_check("host NQN", host_nqn, error))
+		return error->code;
+	if (is_on_allow_list(subsystem, host_nqn))
+		return 0;
+	if (subsystem->allowed_host_count == TARGET_MAX_ALLOWED_HOSTS)
+		return error_set(error, -ENOSPC,
+				 "subsystem %s: the limit of %d allowed hosts is reached; "
+				 "use another subsystem",
+				 subsystem->nqn, TARGET_MAX_ALLOWED_HOSTS);
+
+	struct target_allowed_host *host = calloc(1, sizeof(*host));
+
+	if (!host)
+		return error_set(error, -ENOMEM, "host %s: out of memory", host_nqn);
+	snprintf(host->nqn, sizeof(host->nqn), "%s", host_nqn);
+	list_append(&subsystem->allowed_hosts, &host->in_subsystem);
+	subsystem->allowed_host_count++;
+	if (!subsystem->allow_any_host && subsystem->listener_count)
+		discovery_note_change(subsystem, host_nqn);
+	return 0;
+}

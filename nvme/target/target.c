@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The target as a whole: its threads and its timer. */
+#include "nvme/target/controller.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+/* Hashed, because the machine id is not meant to be shown. The host name stands in for it. */
+static void derive_machine_id(uint8_t machine_id[16])
+{
+	char text[HOST_NAME_MAX + 1] = "";
+	FILE *file = fopen("/etc/machine-id", "re");
+
+	if (!file || !fgets(text, sizeof(text), file))
+		gethostname(text, sizeof(text) - 1);
+	if (file)
+		fclose(file);
+	uuid_generate_sha1(machine_id, *uuid_get_template("oid"), text, strlen(text));
+}
+
+struct target *target_create(struct mailbox *control_mailbox, unsigned worker_count,
+			     struct error *error)
+{
+	static const struct target_subsystem_options discovery = {
+		.nqn = NVME_DISC_SUBSYS_NAME,
+		.allow_any_host = true,
+	};
+	size_t workers_size = worker_count * sizeof(struct target_thread);
+	struct target *target = calloc(1, sizeof(*target));
+	struct target_thread *workers = aligned_alloc(CACHE_LINE, workers_size);
+
+	if (!target || !workers) {
+		free(target);
+		free(workers);
+		error_set(error, -ENOMEM, "cannot create the target: out of memory");
+		return NULL;
+	}
+	target->workers = memset(workers, 0, workers_size);
+	target->worker_count = worker_count;
+	target->control_mailbox = control_mailbox;
+	list_init(&target->subsystems);
+	list_init(&target->ports);
+	list_init(&target->controllers);
+	derive_machine_id(target->machine_id);
+	target->discovery = target_add_subsystem(target, &discovery, error);
+	if (!target->discovery) {
+		target_destroy(target);
+		return NULL;
+	}
+	return target;
+}
+
+void target_destroy(struct target *target)
+{
+	list_for_each_safe(struct target_subsystem, subsystem, &target->subsystems, in_target)
+		subsystem_destroy(subsystem);
+	ports_destroy(target);
+	free(target->workers);
+	free(target);
+}
+
+struct target_thread *target_add_worker(struct target *target, unsigned index,
+					struct mailbox *mailbox, struct bdev_thread *bdevs)
+{
+	struct target_thread *thread = &target->workers[index];
+
+	thread->target = target;
+	thread->mailbox = mailbox;
+	thread->bdevs = bdevs;
+	thread->index = index;
+	list_init(&thread->queues_with_held_writes);
+	return thread;
+}
+
+void target_tick(struct target *target, uint64_t now)
+{
+	if (!target->started_at)
+		target->started_at = now;
+	target->now = now;
+	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
+		controller_tick(controller, now);
+}
+
+struct list *target_subsystems(struct target *target)
+{
+	return &target->subsystems;
+}
