@@ -1,0 +1,279 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * SPDK's methods that make block devices. Opening one may block for seconds, so a thread does it
+ * and posts the outcome to the control loop, where the device is registered.
+ */
+#include "daemon/rpc/bdev_methods.h"
+#include "nvme/pci/binding.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_DRIVE_NAMESPACES 1024
+#define PROTECTION "metadata or protection information (DIF)"
+
+typedef struct bdev *bdev_open_t(struct bdev_set *set, const struct bdev_options *options,
+				 struct error *error);
+
+struct opening {
+	struct bdev_options options;
+	struct rpc_identifier uuid;
+	const char *trtype;
+	char made_up_name[BDEV_NAME_SIZE];
+	char pci_address[PCI_ADDRESS_SIZE];
+
+	struct rpc_call *call;
+	bdev_open_t *open; /* NULL for a drive */
+	int failure_code;  /* 0: the errno */
+	struct bdev_set *set;
+	struct mailbox *mailbox;
+	pthread_t thread;
+	struct message opened;
+
+	int count; /* of `bdevs`, or a negative errno */
+	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
+	struct error error;
+};
+
+static void fail(struct opening *opening)
+{
+	rpc_fail(opening->call, opening->failure_code ?: opening->error.code, "%s",
+		 opening->error.text);
+}
+
+/* Registers all of the devices, or closes all. */
+static int register_bdevs(struct opening *opening)
+{
+	int added = 0;
+
+	while (added < opening->count &&
+	       bdev_set_add(opening->set, opening->bdevs[added], &opening->error) == 0)
+		added++;
+	if (added == opening->count)
+		return 0;
+	for (int i = 0; i < opening->count; i++) {
+		if (i < added)
+			list_remove(&opening->bdevs[i]->in_set);
+		bdev_close(opening->bdevs[i]);
+	}
+	return opening->error.code;
+}
+
+static void finish_opening(struct message *message)
+{
+	struct opening *opening = container_of(message, struct opening, opened);
+
+	pthread_join(opening->thread, NULL);
+	if (opening->count < 0 || register_bdevs(opening) < 0) {
+		fail(opening);
+	} else if (opening->open) {
+		rpc_succeed(opening->call, json_object_new_string(opening->bdevs[0]->name));
+	} else {
+		json_object *names = json_object_new_array();
+
+		for (int i = 0; i < opening->count; i++)
+			json_append(names, json_object_new_string(opening->bdevs[i]->name));
+		rpc_succeed(opening->call, names);
+	}
+}
+
+static void *open_on_thread(void *argument)
+{
+	struct opening *opening = argument;
+
+	if (opening->open) {
+		opening->bdevs[0] = opening->open(opening->set, &opening->options, &opening->error);
+		opening->count = opening->bdevs[0] ? 1 : opening->error.code;
+	} else {
+		opening->count = bdev_open_nvme(opening->set, &opening->options, opening->bdevs,
+						MAX_DRIVE_NAMESPACES, &opening->error);
+	}
+	mailbox_post(opening->mailbox, &opening->opened, finish_opening);
+	return NULL;
+}
+
+static void start_opening(struct rpc_call *call, struct opening *opening, bdev_open_t *open)
+{
+	struct server *server = call->service->server;
+
+	opening->call = call;
+	opening->open = open;
+	opening->set = server_bdevs(server);
+	opening->mailbox = &server_loop(server)->mailbox;
+	memcpy(opening->options.uuid, opening->uuid.bytes, sizeof(opening->options.uuid));
+	/* Registering checks this too, but only after the memory or the file has been taken. */
+	if (open && bdev_set_find(opening->set, opening->options.name)) {
+		error_set(&opening->error, -EEXIST, "bdev \"%s\" exists; choose another name",
+			  opening->options.name);
+		fail(opening);
+		return;
+	}
+
+	int cause = pthread_create(&opening->thread, NULL, open_on_thread, opening);
+
+	if (cause)
+		rpc_fail(call, -cause, "cannot start a thread to open the device; try again later");
+}
+
+static const struct rpc_param malloc_params[] = {
+	{"name", RPC_TEXT(struct opening, options.name)},
+	{"num_blocks", RPC_NUMBER(struct opening, options.block_count), .required = true},
+	{"block_size", RPC_NUMBER(struct opening, options.block_size), .required = true},
+	{"physical_block_size", RPC_NUMBER(struct opening, options.physical_block_size)},
+	{"uuid", RPC_UUID(struct opening, uuid)},
+	{"md_size", RPC_REFUSED(PROTECTION)},
+	{"md_interleave", RPC_REFUSED(PROTECTION)},
+	{"dif_type", RPC_REFUSED(PROTECTION)},
+	{"dif_is_head_of_md", RPC_REFUSED(PROTECTION)},
+	{"dif_pi_format", RPC_REFUSED(PROTECTION)},
+	{"numa_id", RPC_IGNORED},
+	{"optimal_io_boundary", RPC_IGNORED},
+	{0},
+};
+
+static void create_malloc(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+
+	while (!opening->options.name) {
+		snprintf(opening->made_up_name, sizeof(opening->made_up_name), "Malloc%u",
+			 call->service->next_malloc_number++);
+		if (!bdev_set_find(server_bdevs(call->service->server), opening->made_up_name))
+			opening->options.name = opening->made_up_name;
+	}
+	start_opening(call, opening, bdev_open_ram);
+}
+
+static const struct rpc_param null_params[] = {
+	{"name", RPC_TEXT(struct opening, options.name), .required = true},
+	{"num_blocks", RPC_NUMBER(struct opening, options.block_count), .required = true},
+	{"block_size", RPC_NUMBER(struct opening, options.block_size), .required = true},
+	{"physical_block_size", RPC_NUMBER(struct opening, options.physical_block_size)},
+	{"uuid", RPC_UUID(struct opening, uuid)},
+	{"md_size", RPC_REFUSED(PROTECTION)},
+	{"dif_type", RPC_REFUSED(PROTECTION)},
+	{"dif_is_head_of_md", RPC_REFUSED(PROTECTION)},
+	{"dif_pi_format", RPC_REFUSED(PROTECTION)},
+	{"optimal_write_size", RPC_IGNORED},
+	{"preferred_unmap_alignment", RPC_IGNORED},
+	{"preferred_unmap_granularity", RPC_IGNORED},
+	{"preferred_write_alignment", RPC_IGNORED},
+	{"preferred_write_granularity", RPC_IGNORED},
+	{0},
+};
+
+static void create_null(struct rpc_call *call, void *state)
+{
+	start_opening(call, state, bdev_open_null);
+}
+
+static const struct rpc_param file_params[] = {
+	{"name", RPC_TEXT(struct opening, options.name), .required = true},
+	{"filename", RPC_TEXT(struct opening, options.source), .required = true},
+	{"block_size", RPC_NUMBER(struct opening, options.block_size)},
+	{"uuid", RPC_UUID(struct opening, uuid)},
+	{"readonly", RPC_REFUSED("read-only devices")},
+	{"fallocate", RPC_IGNORED},
+	{"nowait", RPC_IGNORED},
+	{0},
+};
+
+static void create_aio(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+
+	opening->options.product_name = AIO_PRODUCT_NAME;
+	start_opening(call, opening, bdev_open_file);
+}
+
+static void create_uring(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+
+	opening->options.product_name = URING_PRODUCT_NAME;
+	opening->failure_code = RPC_INTERNAL_ERROR;
+	start_opening(call, opening, bdev_open_file);
+}
+
+static const struct rpc_param attach_params[] = {
+	{"name", RPC_TEXT(struct opening, options.name), .required = true},
+	{"trtype", RPC_TEXT(struct opening, trtype), .required = true},
+	{"traddr", RPC_TEXT(struct opening, options.source), .required = true},
+	{"prchk_guard", RPC_REFUSED(PROTECTION)},
+	{"prchk_reftag", RPC_REFUSED(PROTECTION)},
+	{"psk", RPC_REFUSED("TLS")},
+	{"dhchap_key", RPC_REFUSED("DH-HMAC-CHAP")},
+	{"dhchap_ctrlr_key", RPC_REFUSED("DH-HMAC-CHAP")},
+	{"adrfam", RPC_IGNORED},
+	{"allow_unrecognized_csi", RPC_IGNORED},
+	{"ctrlr_loss_timeout_sec", RPC_IGNORED},
+	{"ddgst", RPC_IGNORED},
+	{"disable_sq_flow_control", RPC_IGNORED},
+	{"fabrics_connect_timeout_us", RPC_IGNORED},
+	{"fast_io_fail_timeout_sec", RPC_IGNORED},
+	{"hdgst", RPC_IGNORED},
+	{"hostaddr", RPC_IGNORED},
+	{"hostnqn", RPC_IGNORED},
+	{"hostsvcid", RPC_IGNORED},
+	{"max_bdevs", RPC_IGNORED},
+	{"multipath", RPC_IGNORED},
+	{"multipath_opts", RPC_IGNORED},
+	{"num_io_queues", RPC_IGNORED},
+	{"priority", RPC_IGNORED},
+	{"reconnect_delay_sec", RPC_IGNORED},
+	{"subnqn", RPC_IGNORED},
+	{"trsvcid", RPC_IGNORED},
+	{0},
+};
+
+static int check_drive(struct bdev_set *set, struct opening *opening, struct error *error)
+{
+	const char *name = opening->options.name;
+
+	if (strcasecmp(opening->trtype, "PCIe") != 0)
+		return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe",
+				 opening->trtype);
+	if (pci_address_normalize(opening->options.source, opening->pci_address, error) < 0)
+		return error_prefix(error, "traddr");
+	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set) {
+		char name_if_ours[2 * BDEV_NAME_SIZE];
+
+		if (bdev->kind != BDEV_NVME)
+			continue;
+		if (strcmp(bdev->source, opening->pci_address) == 0)
+			return error_set(error, -EALREADY, "%s is attached already; use bdev %s",
+					 bdev->source, bdev->name);
+		snprintf(name_if_ours, sizeof(name_if_ours), "%sn%u", name, bdev->drive_nsid);
+		if (strcmp(bdev->name, name_if_ours) == 0)
+			return error_set(
+				error, -EALREADY,
+				"A controller named %s already exists; choose another name", name);
+	}
+	return 0;
+}
+
+static void attach_drive(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+	struct error error;
+
+	if (check_drive(server_bdevs(call->service->server), opening, &error) < 0) {
+		rpc_fail(call, error.code, "%s", error.text);
+		return;
+	}
+	opening->options.source = opening->pci_address;
+	start_opening(call, opening, NULL);
+}
+
+#define OPENING .state_size = sizeof(struct opening), .bad_params_code = RPC_INTERNAL_ERROR
+
+const struct rpc_method rpc_bdev_create_methods[] = {
+	{"bdev_malloc_create", create_malloc, malloc_params, OPENING},
+	{"bdev_null_create", create_null, null_params, OPENING},
+	{"bdev_aio_create", create_aio, file_params, OPENING},
+	{"bdev_uring_create", create_uring, file_params, OPENING},
+	{"bdev_nvme_attach_controller", attach_drive, attach_params, OPENING},
+	{0},
+};

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the methods that deal with block devices share. */
+#pragma once
+
+#include "daemon/rpc/call.h"
+
+/* Both kinds run on io_uring. The name tells which of SPDK's methods made the device. */
+#define AIO_PRODUCT_NAME "AIO disk"
+#define URING_PRODUCT_NAME "URING bdev"
+
+/* Finds a device by its name or, as SPDK does, by its UUID. Fails with -ENODEV. */
+struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error);
+
+json_object *rpc_new_uuid(const uint8_t uuid[16]);

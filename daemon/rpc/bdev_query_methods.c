@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* SPDK's methods that describe block devices. */
+#include "daemon/rpc/bdev_methods.h"
+
+#include <errno.h>
+#include <string.h>
+#include <uuid/uuid.h>
+
+#define LOOK_AGAIN_DELAY (20 * MILLISECOND)
+
+struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error)
+{
+	struct bdev_set *set = server_bdevs(service->server);
+	struct bdev *named = bdev_set_find(set, name);
+	uuid_t uuid;
+
+	if (named)
+		return named;
+	if (uuid_parse(name, uuid) == 0)
+		list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set)
+			if (uuid_compare(bdev->uuid, uuid) == 0)
+				return bdev;
+	error_set(error, -ENODEV, "there is no bdev \"%.200s\"; bdev_get_bdevs lists them", name);
+	return NULL;
+}
+
+json_object *rpc_new_uuid(const uint8_t uuid[16])
+{
+	char text[UUID_STR_LEN];
+
+	uuid_unparse_lower(uuid, text);
+	return json_object_new_string(text);
+}
+
+static json_object *describe_io_types(const struct bdev *bdev)
+{
+	static const char *const absent[] = {
+		"reset",
+		"nvme_admin",
+		"nvme_io",
+		"nvme_io_md",
+		"zcopy",
+		"get_zone_info",
+		"zone_management",
+		"zone_append",
+		"compare",
+		"compare_and_write",
+		"abort",
+		"seek_hole",
+		"seek_data",
+		"copy",
+		"nvme_iov_md",
+		"nvme_nssr",
+		"write_uncorrectable",
+	};
+	json_object *types = json_object_new_object();
+
+	json_set_flag(types, "read", true);
+	json_set_flag(types, "write", true);
+	json_set_flag(types, "unmap", bdev->can_deallocate);
+	json_set_flag(types, "flush", true);
+	json_set_flag(types, "write_zeroes", true);
+	for (size_t i = 0; i < ARRAY_SIZE(absent); i++)
+		json_set_flag(types, absent[i], false);
+	return types;
+}
+
+static json_object *describe_drive_path(const struct bdev *bdev)
+{
+	json_object *path = json_object_new_object();
+	json_object *transport_id = json_set(path, "trid", json_object_new_object());
+
+	json_set_text(path, "pci_address", bdev->source);
+	json_set_text(transport_id, "trtype", "PCIe");
+	json_set_text(transport_id, "traddr", bdev->source);
+	json_set_number(json_set(path, "ns_data", json_object_new_object()), "id",
+			bdev->drive_nsid);
+	return path;
+}
+
+static json_object *describe_driver(const struct bdev *bdev)
+{
+	json_object *object = json_object_new_object();
+
+	if (bdev->kind == BDEV_FILE) {
+		const char *key = strcmp(bdev->product_name, AIO_PRODUCT_NAME) ? "uring" : "aio";
+
+		json_set_text(json_set(object, key, json_object_new_object()), "filename",
+			      bdev->source);
+	} else if (bdev->kind == BDEV_NVME) {
+		json_append(json_set(object, "nvme", json_object_new_array()),
+			    describe_drive_path(bdev));
+	}
+	return object;
+}
+
+static json_object *describe_bdev(const struct bdev *bdev)
+{
+	static const char *const hints[] = {
+		"preferred_write_alignment", "preferred_write_granularity", "optimal_write_size",
+		"preferred_unmap_alignment", "preferred_unmap_granularity",
+	};
+	static const char *const rate_limits[] = {"rw_ios_per_sec", "rw_mbytes_per_sec",
+						  "r_mbytes_per_sec", "w_mbytes_per_sec"};
+	json_object *object = json_object_new_object();
+
+	json_set_text(object, "name", bdev->name);
+	json_append(json_set(object, "aliases", json_object_new_array()), rpc_new_uuid(bdev->uuid));
+	json_set_text(object, "product_name", bdev->product_name);
+	json_set_number(object, "block_size", bdev->block_size);
+	json_set_number(object, "num_blocks", bdev->block_count);
+	for (size_t i = 0; i < ARRAY_SIZE(hints); i++)
+		json_set_number(object, hints[i], 0);
+	json_set(object, "uuid", rpc_new_uuid(bdev->uuid));
+	if (bdev->kind == BDEV_RAM)
+		json_set(object, "numa_id", json_object_new_int(-1)); /* any node */
+
+	json_object *limits = json_set(object, "assigned_rate_limits", json_object_new_object());
+
+	for (size_t i = 0; i < ARRAY_SIZE(rate_limits); i++)
+		json_set_number(limits, rate_limits[i], 0);
+	json_set_flag(object, "claimed", bdev->claimed);
+	if (bdev->claimed)
+		json_set_text(object, "claim_type", "exclusive_write");
+	json_set_flag(object, "zoned", false);
+	json_set(object, "supported_io_types", describe_io_types(bdev));
+	json_set(object, "driver_specific", describe_driver(bdev));
+	return object;
+}
+
+struct query {
+	const char *name;
+	uint32_t timeout_ms; /* how long to wait for the named device to appear */
+
+	struct rpc_call *call;
+	uint64_t deadline;
+	struct loop_timer timer;
+};
+
+static const struct rpc_param get_params[] = {
+	{"name", RPC_TEXT(struct query, name)},
+	{"timeout", RPC_NUMBER(struct query, timeout_ms)},
+	{0},
+};
+
+static void look_for_bdev(struct loop_timer *timer)
+{
+	struct query *query = container_of(timer, struct query, timer);
+	struct rpc_service *service = query->call->service;
+	struct loop *loop = server_loop(service->server);
+	struct error error;
+	const struct bdev *bdev = rpc_find_bdev(service, query->name, &error);
+
+	if (bdev) {
+		json_object *list = json_object_new_array();
+
+		json_append(list, describe_bdev(bdev));
+		rpc_succeed(query->call, list);
+	} else if (loop->now >= query->deadline || service->stop_requested) {
+		rpc_fail(query->call, error.code, "%s", error.text);
+	} else {
+		loop_timer_set(loop, timer, loop->now + LOOK_AGAIN_DELAY);
+	}
+}
+
+static void get_bdevs(struct rpc_call *call, void *state)
+{
+	struct server *server = call->service->server;
+	struct query *query = state;
+
+	if (query->name) {
+		query->call = call;
+		query->deadline = server_loop(server)->now + query->timeout_ms * MILLISECOND;
+		loop_timer_init(&query->timer, look_for_bdev);
+		look_for_bdev(&query->timer);
+		return;
+	}
+
+	json_object *list = json_object_new_array();
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set)
+		json_append(list, describe_bdev(bdev));
+	rpc_succeed(call, list);
+}
+
+const struct rpc_method rpc_bdev_query_methods[] = {
+	{"bdev_get_bdevs", get_bdevs, get_params, sizeof(struct query),
+	 .bad_params_code = RPC_INTERNAL_ERROR},
+	{0},
+};

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/rpc/call.h"
+
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void get_methods(struct rpc_call *call, void *state);
+
+static const struct rpc_param get_methods_params[] = {
+	{"current", RPC_IGNORED},
+	{"include_aliases", RPC_IGNORED},
+	{0},
+};
+
+static const struct rpc_method own_methods[] = {
+	{"rpc_get_methods", get_methods, get_methods_params, .bad_params_code = RPC_INVALID_PARAMS},
+	{0},
+};
+
+static const struct rpc_method *const method_tables[] = {
+	own_methods,	       rpc_bdev_create_methods, rpc_bdev_query_methods,
+	rpc_transport_methods, rpc_subsystem_methods,	rpc_daemon_methods,
+};
+
+static void get_methods(struct rpc_call *call, void *state)
+{
+	json_object *names = json_object_new_array();
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(method_tables); i++)
+		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
+			json_append(names, json_object_new_string(method->name));
+	rpc_succeed(call, names);
+}
+
+static const struct rpc_method *find_method(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(method_tables); i++)
+		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
+			if (strcmp(method->name, name) == 0)
+				return method;
+	return NULL;
+}
+
+static void finish(struct rpc_call *call, json_object *result, const struct error *failure)
+{
+	struct rpc_service *service = call->service;
+
+	call->done(call->context, result, failure);
+	json_object_put(call->params);
+	free(call);
+	if (--service->calls_in_progress == 0 && service->waiting_for_calls)
+		loop_stop(server_loop(service->server));
+}
+
+void rpc_succeed(struct rpc_call *call, json_object *result)
+{
+	finish(call, result, NULL);
+}
+
+void rpc_fail(struct rpc_call *call, int code, const char *format, ...)
+{
+	struct error failure = {.code = code};
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(failure.text, sizeof(failure.text), format, arguments);
+	va_end(arguments);
+	finish(call, NULL, &failure);
+}
+
+void rpc_call_start(struct rpc_service *service, const char *method, json_object *params,
+		    rpc_done_t *done, void *context)
+{
+	const struct rpc_method *found = find_method(method);
+	struct rpc_call *call = found ? calloc(1, sizeof(*call) + found->state_size) : NULL;
+	struct error error;
+
+	log_debug("call to %s", method);
+	if (!call) {
+		if (found)
+			error_set(&error, RPC_INTERNAL_ERROR, "out of memory");
+		else
+			error_set(&error, RPC_METHOD_NOT_FOUND,
+				  "%.100s; rpc_get_methods lists the methods", method);
+		json_object_put(params);
+		done(context, NULL, &error);
+		return;
+	}
+	*call = (struct rpc_call){service, params, done, context};
+	service->calls_in_progress++;
+	if (found->set_defaults)
+		found->set_defaults(call->state);
+	if (rpc_params_decode(found->params, params, call->state, &error) < 0)
+		rpc_fail(call, error.code == -EINVAL ? found->bad_params_code : error.code, "%s",
+			 error.text);
+	else
+		found->handle(call, call->state);
+}
+
+struct outcome {
+	json_object *result;
+	struct error failure;
+};
+
+static void keep_outcome(void *context, json_object *result, const struct error *failure)
+{
+	struct outcome *outcome = context;
+
+	outcome->result = result;
+	if (failure)
+		outcome->failure = *failure;
+}
+
+int rpc_call_and_wait(struct rpc_service *service, const char *method, json_object *params,
+		      json_object **result, struct error *error)
+{
+	struct outcome outcome = {0};
+
+	rpc_call_start(service, method, params, keep_outcome, &outcome);
+	rpc_service_wait_for_calls(service);
+	if (outcome.failure.code < 0) {
+		*error = outcome.failure;
+		return error->code;
+	}
+	if (result)
+		*result = outcome.result;
+	else
+		json_object_put(outcome.result);
+	return 0;
+}
+
+void rpc_service_request_stop(struct rpc_service *service)
+{
+	/* Only once: later runs of the loop belong to the shutdown. */
+	if (!service->stop_requested)
+		loop_stop(server_loop(service->server));
+	service->stop_requested = true;
+}
+
+void rpc_service_wait_for_calls(struct rpc_service *service)
+{
+	service->waiting_for_calls = true;
+	while (service->calls_in_progress)
+		loop_run(server_loop(service->server));
+	service->waiting_for_calls = false;
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Calls to the daemon's methods, whether they come from the socket or from the command line.
+ * Everything here belongs to the control thread, and no handler may block it.
+ */
+#pragma once
+
+#include "daemon/rpc/params.h"
+#include "daemon/server.h"
+
+/* JSON-RPC's own codes. As in SPDK, a call may also fail with a negative errno. */
+enum rpc_code {
+	RPC_PARSE_ERROR = -32700,
+	RPC_INTERNAL_ERROR = -32603,
+	RPC_INVALID_PARAMS = -32602,
+	RPC_METHOD_NOT_FOUND = -32601,
+	RPC_INVALID_REQUEST = -32600,
+};
+
+/* What the methods act on. */
+struct rpc_service {
+	struct server *server;
+	const struct server_options *options;
+	unsigned calls_in_progress;
+	unsigned next_malloc_number;
+	bool stop_requested;
+	bool waiting_for_calls;
+};
+
+/* Gets `result`, which it must put, or else `failure`, whose code is the JSON-RPC one. */
+typedef void rpc_done_t(void *context, json_object *result, const struct error *failure);
+
+/* Takes `params`, which may be NULL. `done` runs exactly once, perhaps before this returns. */
+void rpc_call_start(struct rpc_service *service, const char *method, json_object *params,
+		    rpc_done_t *done, void *context);
+
+/* The same, running the loop until no call is left. `result` may be NULL. Not for handlers. */
+int rpc_call_and_wait(struct rpc_service *service, const char *method, json_object *params,
+		      json_object **result, struct error *error);
+
+/* Sets `stop_requested` and makes the control loop return. */
+void rpc_service_request_stop(struct rpc_service *service);
+
+/* Runs the loop until every call has finished. */
+void rpc_service_wait_for_calls(struct rpc_service *service);
+
+/* The rest is for handlers. */
+
+struct rpc_call;
+
+struct rpc_method {
+	const char *name;
+	/* Ends the call, now or later. `state` starts zeroed but for its parameters. */
+	void (*handle)(struct rpc_call *call, void *state);
+	const struct rpc_param *params;
+	size_t state_size;
+	int bad_params_code; /* SPDK's differs from method to method */
+	void (*set_defaults)(void *state);
+};
+
+struct rpc_call {
+	struct rpc_service *service;
+	json_object *params;
+	rpc_done_t *done;
+	void *context;
+	max_align_t state[];
+};
+
+/* Each of these ends and frees the call. */
+void rpc_succeed(struct rpc_call *call, json_object *result);
+void rpc_fail(struct rpc_call *call, int code, const char *format, ...) PRINTF_LIKE(3);
+
+static inline void rpc_succeed_with_true(struct rpc_call *call)
+{
+	rpc_succeed(call, json_object_new_boolean(true));
+}
+
+/* Every method, in tables that end with {0}. */
+extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods[],
+	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[];

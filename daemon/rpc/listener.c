@@ -1,0 +1,396 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A connection is a stream of JSON texts, each a request or a batch, with or without white space
+ * between them. Its calls run one at a time and in order, so a request may depend on the one
+ * before.
+ *
+ * The control loop also answers Keep Alive. So a connection takes one step in each pass (it parses
+ * one buffer or starts one call), and one that does not read its replies is no longer read.
+ * Requests that a client sent before it left are still carried out.
+ */
+#include "daemon/rpc/listener.h"
+
+#include "daemon/rpc/reply.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MAX_CONNECTIONS 128
+#define MAX_MESSAGE_SIZE MIB
+#define MAX_NESTING 32
+#define MAX_BACKLOG (4 * MIB) /* of replies, beyond which no further call starts */
+#define READ_BUDGET (16 * KIB)
+#define ACCEPT_RETRY_DELAY (100 * MILLISECOND)
+
+struct connection {
+	struct rpc_listener *listener;
+	struct list in_listener;
+	struct loop_watch watch;
+	struct loop_task step;
+	struct reply_buffer replies;
+
+	json_tokener *parser;
+	size_t message_size; /* what the parser has had of an unfinished message */
+	bool input_ended;
+	size_t input_start, input_end;
+	char input[READ_BUDGET];
+
+	json_object *batch; /* NULL outside a batch */
+	size_t batch_next;
+	bool batch_has_reply;
+
+	bool calling;
+	bool wants_reply; /* not a notification */
+	json_object *id;
+};
+
+static void free_connection(struct connection *connection)
+{
+	list_remove(&connection->in_listener);
+	connection->listener->connection_count--;
+	close(connection->watch.fd);
+	reply_buffer_release(&connection->replies);
+	if (connection->parser)
+		json_tokener_free(connection->parser);
+	json_object_put(connection->batch);
+	free(connection);
+}
+
+static void leave_loop(struct connection *connection)
+{
+	loop_unwatch(connection->listener->loop, &connection->watch);
+	loop_task_cancel(&connection->step);
+}
+
+static void schedule_step(struct connection *connection)
+{
+	loop_task_schedule(connection->listener->loop, &connection->step);
+}
+
+static void answer(struct connection *connection, json_object *id, json_object *result,
+		   const struct error *failure)
+{
+	if (connection->batch) {
+		reply_add_punctuation(&connection->replies,
+				      connection->batch_has_reply ? "," : "[");
+		connection->batch_has_reply = true;
+	}
+	reply_add(&connection->replies, id, result, failure);
+	if (!connection->batch)
+		reply_add_punctuation(&connection->replies, "\n");
+}
+
+static void call_done(void *context, json_object *result, const struct error *failure)
+{
+	struct connection *connection = context;
+
+	if (connection->wants_reply) {
+		answer(connection, connection->id, result, failure);
+	} else {
+		if (failure)
+			log_warning("an RPC notification failed: %s", failure->text);
+		json_object_put(result);
+	}
+	json_object_put(connection->id);
+	connection->id = NULL;
+	connection->calling = false;
+	schedule_step(connection);
+}
+
+/* Returns false if `id` cannot be one. A null id is NULL. */
+static bool copy_id(json_object *id, json_object **copy)
+{
+	switch (json_object_get_type(id)) {
+	case json_type_null:
+	case json_type_int:
+	case json_type_string:
+		*copy = json_object_get(id);
+		return true;
+	case json_type_double:
+		/* json-c takes NaN and "1.", and would write them back as they came. */
+		if (!isfinite(json_object_get_double(id)))
+			return false;
+		*copy = json_object_new_double(json_object_get_double(id));
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void start_request(struct connection *connection, json_object *request)
+{
+	const char *version = rpc_plain_string(json_get(request, "jsonrpc"));
+	const char *method = rpc_plain_string(json_get(request, "method"));
+	bool has_valid_id = copy_id(json_get(request, "id"), &connection->id);
+	const char *flaw = NULL;
+	struct error error;
+
+	if (!json_object_is_type(request, json_type_object))
+		flaw = "a request must be an object, and a batch an array of one or more";
+	else if (!has_valid_id)
+		flaw = "id: must be a string, a number or null";
+	else if (!version || strcmp(version, "2.0") != 0)
+		flaw = "jsonrpc: must be \"2.0\"";
+	else if (!method)
+		flaw = "method: must be a string without NUL";
+	connection->calling = true;
+	connection->wants_reply = flaw || json_object_object_get_ex(request, "id", NULL);
+	if (flaw) {
+		error_set(&error, RPC_INVALID_REQUEST, "%s", flaw);
+		call_done(connection, NULL, &error);
+		return;
+	}
+	rpc_call_start(connection->listener->service, method,
+		       json_object_get(json_get(request, "params")), call_done, connection);
+}
+
+static void end_batch(struct connection *connection)
+{
+	if (connection->batch_has_reply)
+		reply_add_punctuation(&connection->replies, "]\n");
+	json_object_put(connection->batch);
+	connection->batch = NULL;
+	connection->batch_next = 0;
+	connection->batch_has_reply = false;
+}
+
+/* After this there is no telling where the next request starts, so it is the last reply. */
+static void reject_input(struct connection *connection, const struct error *error)
+{
+	answer(connection, NULL, NULL, error);
+	connection->input_ended = true;
+}
+
+static bool is_white_space(char character)
+{
+	return character == ' ' || character == '\t' || character == '\n' || character == '\r';
+}
+
+static void parse_input(struct connection *connection)
+{
+	struct error error;
+
+	while (!connection->message_size &&
+	       is_white_space(connection->input[connection->input_start]))
+		if (++connection->input_start == connection->input_end)
+			return;
+
+	size_t length = MIN(connection->input_end - connection->input_start,
+			    MAX_MESSAGE_SIZE - connection->message_size);
+	json_object *message = json_tokener_parse_ex(
+		connection->parser, connection->input + connection->input_start, (int)length);
+	enum json_tokener_error status = json_tokener_get_error(connection->parser);
+
+	if (status == json_tokener_success) {
+		connection->input_start += json_tokener_get_parse_end(connection->parser);
+		connection->message_size = 0;
+		json_tokener_reset(connection->parser);
+		if (json_count(message) > 0)
+			connection->batch = json_object_get(message);
+		else
+			start_request(connection, message);
+		json_object_put(message);
+	} else if (status != json_tokener_continue) {
+		error_set(&error, RPC_PARSE_ERROR, "%s; send JSON, nested at most %d deep",
+			  json_tokener_error_desc(status), MAX_NESTING);
+		reject_input(connection, &error);
+	} else {
+		connection->input_start += length;
+		connection->message_size += length;
+		if (connection->message_size < MAX_MESSAGE_SIZE)
+			return;
+		error_set(&error, RPC_INVALID_REQUEST,
+			  "a request or batch has at most %zu bytes; split it", MAX_MESSAGE_SIZE);
+		reject_input(connection, &error);
+	}
+}
+
+/* Returns false if there is nothing to read yet. */
+static bool read_input(struct connection *connection)
+{
+	ssize_t length = recv(connection->watch.fd, connection->input, READ_BUDGET, 0);
+	struct error error;
+
+	if (length < 0 && errno == EAGAIN)
+		return false;
+	if (length > 0) {
+		connection->input_start = 0;
+		connection->input_end = length;
+	} else if (connection->message_size) {
+		error_set(&error, RPC_PARSE_ERROR, "the connection ended within a request");
+		reject_input(connection, &error);
+	} else {
+		connection->input_ended = true;
+	}
+	return true;
+}
+
+/* Returns false if the connection waits for its client. */
+static bool advance(struct connection *connection)
+{
+	if (connection->batch_next < json_count(connection->batch))
+		start_request(connection, json_at(connection->batch, connection->batch_next++));
+	else if (connection->batch)
+		end_batch(connection);
+	else if (connection->input_start < connection->input_end)
+		parse_input(connection);
+	else
+		return read_input(connection);
+	return true;
+}
+
+static void take_step(struct loop_task *task)
+{
+	struct connection *connection = container_of(task, struct connection, step);
+	struct rpc_listener *listener = connection->listener;
+	struct reply_buffer *replies = &connection->replies;
+
+	reply_flush(replies, connection->watch.fd);
+	if (replies->broken) /* or a client that is still there would wait for ever */
+		shutdown(connection->watch.fd, SHUT_WR);
+	if (connection->calling || listener->service->stop_requested)
+		return;
+	if (connection->input_ended) {
+		if (!reply_backlog(replies)) {
+			leave_loop(connection);
+			free_connection(connection);
+		}
+	} else if (reply_backlog(replies) < MAX_BACKLOG && advance(connection)) {
+		list_remove(&connection->in_listener);
+		list_append(&listener->connections, &connection->in_listener);
+		schedule_step(connection);
+	}
+}
+
+static void connection_ready(struct loop_watch *watch, uint32_t events)
+{
+	(void)events;
+	schedule_step(container_of(watch, struct connection, watch));
+}
+
+static void add_connection(struct rpc_listener *listener, int fd)
+{
+	struct connection *connection = calloc(1, sizeof(*connection));
+
+	if (!connection) {
+		log_warning("dropped an RPC client: out of memory");
+		close(fd);
+		return;
+	}
+	connection->listener = listener;
+	connection->watch = (struct loop_watch){.fd = fd, .ready = connection_ready};
+	connection->parser = json_tokener_new_ex(MAX_NESTING);
+	loop_task_init(&connection->step, take_step);
+	list_append(&listener->connections, &connection->in_listener);
+	listener->connection_count++;
+	if (!connection->parser ||
+	    loop_watch(listener->loop, &connection->watch, EPOLLIN | EPOLLOUT | EPOLLET) < 0) {
+		log_warning("dropped an RPC client: %s", strerror(errno));
+		free_connection(connection);
+		return;
+	}
+	/* Not JSON_TOKENER_VALIDATE_UTF8, which fails on a character that two reads share. */
+	json_tokener_set_flags(connection->parser,
+			       JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
+}
+
+/* Stalled clients must not lock others out, so the quietest one gives way. */
+static bool evict_quietest(struct rpc_listener *listener)
+{
+	list_for_each(struct connection, connection, &listener->connections, in_listener) {
+		if (connection->calling)
+			continue;
+		log_warning("more than %d RPC clients: dropped the one that was quiet longest",
+			    MAX_CONNECTIONS);
+		leave_loop(connection);
+		free_connection(connection);
+		return true;
+	}
+	return false;
+}
+
+static void turn_away(int fd)
+{
+	struct reply_buffer replies = {0};
+	struct error error;
+
+	error_set(&error, -EBUSY, "%d clients have calls in progress; try again later",
+		  MAX_CONNECTIONS);
+	reply_add(&replies, NULL, NULL, &error);
+	reply_add_punctuation(&replies, "\n");
+	reply_flush(&replies, fd);
+	reply_buffer_release(&replies);
+	close(fd);
+}
+
+static void accept_client(struct loop_watch *watch, uint32_t events)
+{
+	struct rpc_listener *listener = container_of(watch, struct rpc_listener, watch);
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	(void)events;
+	if (fd < 0) {
+		if (errno == EAGAIN || errno == ECONNABORTED)
+			return;
+		/* Out of descriptors or memory. The socket stays readable, so look away. */
+		log_warning("cannot accept an RPC client: %s", strerror(errno));
+		loop_rewatch(listener->loop, watch, 0);
+		loop_timer_set(listener->loop, &listener->accept_retry,
+			       listener->loop->now + ACCEPT_RETRY_DELAY);
+	} else if (listener->connection_count < MAX_CONNECTIONS || evict_quietest(listener)) {
+		add_connection(listener, fd);
+	} else {
+		turn_away(fd);
+	}
+}
+
+static void resume_accepting(struct loop_timer *timer)
+{
+	struct rpc_listener *listener = container_of(timer, struct rpc_listener, accept_retry);
+
+	loop_rewatch(listener->loop, &listener->watch, EPOLLIN);
+}
+
+int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service, int fd,
+		       struct error *error)
+{
+	*listener = (struct rpc_listener){
+		.service = service,
+		.loop = server_loop(service->server),
+		.watch = {.fd = fd, .ready = accept_client},
+	};
+	list_init(&listener->connections);
+	loop_timer_init(&listener->accept_retry, resume_accepting);
+
+	int result = loop_watch(listener->loop, &listener->watch, EPOLLIN);
+
+	if (result < 0)
+		return error_set(error, result, "cannot watch the control socket: %s",
+				 strerror(-result));
+	return 0;
+}
+
+void rpc_listener_stop(struct rpc_listener *listener)
+{
+	loop_unwatch(listener->loop, &listener->watch);
+	loop_timer_cancel(&listener->accept_retry);
+	rpc_service_wait_for_calls(listener->service);
+	list_for_each(struct connection, connection, &listener->connections, in_listener) {
+		end_batch(connection);
+		reply_flush(&connection->replies, connection->watch.fd);
+		leave_loop(connection);
+	}
+}
+
+void rpc_listener_close(struct rpc_listener *listener)
+{
+	if (!listener->connection_count)
+		return;
+	list_for_each_safe(struct connection, connection, &listener->connections, in_listener)
+		free_connection(connection);
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Serves JSON-RPC 2.0 to the clients of a listening socket, on the control loop. */
+#pragma once
+
+#include "daemon/rpc/call.h"
+
+struct rpc_listener {
+	struct rpc_service *service;
+	struct loop *loop;
+	struct loop_watch watch;
+	struct loop_timer accept_retry;
+	struct list connections; /* the one that has been quiet longest comes first */
+	unsigned connection_count;
+};
+
+/* Starts to accept on `fd`, which is non-blocking and stays the caller's. */
+int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service, int fd,
+		       struct error *error);
+
+/*
+ * Once a stop has been requested: runs the loop until the calls in progress have ended, sends the
+ * replies that fit, and leaves the loop. Clients stay connected.
+ */
+void rpc_listener_stop(struct rpc_listener *listener);
+
+/* Disconnects the clients, which tells them that the daemon has finished. Needs no loop. */
+void rpc_listener_close(struct rpc_listener *listener);

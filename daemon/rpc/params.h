@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decodes a method's named parameters into a structure, by a table that ends with {0}. */
+#pragma once
+
+#include "nvme/support/error.h"
+#include "nvme/support/json.h"
+
+struct rpc_param;
+
+/* Returns -EINVAL for a bad value, or the JSON-RPC code that the call must fail with. */
+typedef int rpc_decode_t(const struct rpc_param *param, json_object *value, void *field,
+			 struct error *error);
+
+struct rpc_param {
+	const char *name;
+	rpc_decode_t *decode; /* NULL: it means nothing here, and any value is accepted */
+	size_t offset, size;
+	uint64_t minimum;
+	const struct rpc_param *members;
+	const char *missing_feature;
+	bool required;
+};
+
+/* A UUID, NGUID or EUI-64. Zero is a value like any other, so `given` tells if there was one. */
+struct rpc_identifier {
+	bool given;
+	uint8_t bytes[16];
+};
+
+rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uuid, rpc_decode_hex,
+	rpc_decode_object, rpc_decode_refused;
+
+#define RPC_FIELD(decoder, type, field)                                                            \
+	.decode = (decoder), .offset = offsetof(type, field), .size = sizeof(((type *)0)->field)
+
+/* A const char *: printable UTF-8, which lasts as long as the JSON. */
+#define RPC_TEXT(type, field) RPC_FIELD(rpc_decode_text, type, field)
+#define RPC_FLAG(type, field) RPC_FIELD(rpc_decode_flag, type, field)
+/* An unsigned integer of 16, 32 or 64 bits. */
+#define RPC_NUMBER(type, field) RPC_FIELD(rpc_decode_number, type, field)
+#define RPC_UUID(type, field) RPC_FIELD(rpc_decode_uuid, type, field)
+#define RPC_HEX(type, field, byte_count)                                                           \
+	.decode = rpc_decode_hex, .offset = offsetof(type, field), .size = (byte_count)
+/* A nested object, whose members fill the same structure. */
+#define RPC_OBJECT(table) .decode = rpc_decode_object, .members = (table)
+#define RPC_IGNORED .decode = NULL
+/* To drop it would change data or security, so only false, 0, "" and [] are accepted. */
+#define RPC_REFUSED(feature) .decode = rpc_decode_refused, .missing_feature = (feature)
+
+/* `object` may be NULL. A null counts as left out. Unknown names are refused. */
+int rpc_params_decode(const struct rpc_param *table, json_object *object, void *decoded,
+		      struct error *error);
+
+/* The text of a JSON string that has no NUL in it; otherwise NULL. */
+const char *rpc_plain_string(json_object *value);

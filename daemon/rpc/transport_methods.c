@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* SPDK's methods for transports. */
+#include "daemon/rpc/nvmf.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define TARGET_NAME "nvmf_tgt"
+
+int rpc_decode_target_name(const struct rpc_param *param, json_object *value, void *field,
+			   struct error *error)
+{
+	const char *name = rpc_plain_string(value);
+
+	(void)param, (void)field;
+	if (!name || strcmp(name, TARGET_NAME) != 0)
+		return error_set(error, RPC_INTERNAL_ERROR,
+				 "the only target is \"" TARGET_NAME
+				 "\"; leave this parameter out");
+	return 0;
+}
+
+int rpc_check_transport_type(const char *trtype, struct error *error)
+{
+	if (strcasecmp(trtype, "TCP") == 0)
+		return 0;
+	return error_set(error, RPC_INVALID_PARAMS, "trtype: \"%.40s\" is not supported; use TCP",
+			 trtype);
+}
+
+struct transport {
+	const char *trtype;
+	struct tcp_options options;
+};
+
+static const struct rpc_param create_params[] = {
+	{"trtype", RPC_TEXT(struct transport, trtype), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"max_queue_depth", RPC_NUMBER(struct transport, options.limits.max_queue_depth)},
+	{"max_aq_depth", RPC_NUMBER(struct transport, options.limits.max_admin_queue_depth)},
+	{"max_io_qpairs_per_ctrlr", RPC_NUMBER(struct transport, options.limits.max_io_queues)},
+	{"in_capsule_data_size", RPC_NUMBER(struct transport, options.limits.in_capsule_data_size)},
+	{"max_io_size", RPC_NUMBER(struct transport, options.limits.max_io_size)},
+	{"c2h_success", RPC_FLAG(struct transport, options.c2h_success)},
+	{"sock_priority", RPC_NUMBER(struct transport, options.socket_priority)},
+	{"dif_insert_or_strip", RPC_REFUSED("protection information (DIF)")},
+	{"masked_oncs", RPC_REFUSED("hiding commands from hosts")},
+	{"masked_fuses", RPC_REFUSED("hiding commands from hosts")},
+	{"abort_timeout_sec", RPC_IGNORED},
+	{"acceptor_backlog", RPC_IGNORED},
+	{"acceptor_poll_rate", RPC_IGNORED},
+	{"ack_timeout", RPC_IGNORED},
+	{"buf_cache_size", RPC_IGNORED},
+	{"control_msg_num", RPC_IGNORED},
+	{"data_wr_pool_size", RPC_IGNORED},
+	{"disable_adaptive_irq", RPC_IGNORED},
+	{"disable_command_passthru", RPC_IGNORED},
+	{"disable_mappable_bar0", RPC_IGNORED},
+	{"disable_shadow_doorbells", RPC_IGNORED},
+	{"io_unit_size", RPC_IGNORED},
+	{"iobuf_large_cache_size", RPC_IGNORED},
+	{"iobuf_small_cache_size", RPC_IGNORED},
+	{"kas", RPC_IGNORED},
+	{"max_srq_depth", RPC_IGNORED},
+	{"min_kato", RPC_IGNORED},
+	{"no_srq", RPC_IGNORED},
+	{"no_wr_batching", RPC_IGNORED},
+	{"num_cqe", RPC_IGNORED},
+	{"num_shared_buffers", RPC_IGNORED},
+	{"zcopy", RPC_IGNORED},
+	{0},
+};
+
+static void set_transport_defaults(void *state)
+{
+	((struct transport *)state)->options = tcp_default_options;
+}
+
+static void create_transport(struct rpc_call *call, void *state)
+{
+	const struct transport *transport = state;
+	struct server *server = call->service->server;
+	struct error error;
+
+	if (rpc_check_transport_type(transport->trtype, &error) < 0)
+		rpc_fail(call, error.code, "%s", error.text);
+	else if (server_tcp_options(server))
+		rpc_fail(call, RPC_INTERNAL_ERROR,
+			 "Transport type '%s' already exists; use it, or start with --empty to "
+			 "choose its options",
+			 transport->trtype);
+	else if (server_create_tcp_transport(server, &transport->options, &error) < 0)
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+	else
+		rpc_succeed_with_true(call);
+}
+
+static const struct rpc_param get_params[] = {
+	{"trtype", RPC_TEXT(struct transport, trtype)},
+	{"tgt_name", RPC_TARGET_NAME},
+	{0},
+};
+
+static json_object *describe_tcp(const struct tcp_options *options)
+{
+	json_object *object = json_object_new_object();
+
+	json_set_text(object, "trtype", "TCP");
+	json_set_number(object, "max_queue_depth", options->limits.max_queue_depth);
+	json_set_number(object, "max_io_qpairs_per_ctrlr", options->limits.max_io_queues);
+	json_set_number(object, "in_capsule_data_size", options->limits.in_capsule_data_size);
+	json_set_number(object, "max_io_size", options->limits.max_io_size);
+	json_set_number(object, "max_aq_depth", options->limits.max_admin_queue_depth);
+	json_set_flag(object, "dif_insert_or_strip", false);
+	json_set_flag(object, "zcopy", false);
+	json_set_flag(object, "c2h_success", options->c2h_success);
+	json_set_number(object, "sock_priority", options->socket_priority);
+	return object;
+}
+
+static void get_transports(struct rpc_call *call, void *state)
+{
+	const struct tcp_options *options = server_tcp_options(call->service->server);
+	const char *trtype = ((struct transport *)state)->trtype;
+
+	if (trtype && (!options || strcasecmp(trtype, "TCP") != 0)) {
+		rpc_fail(call, -ENODEV, "there is no %.40s transport; leave trtype out to list all",
+			 trtype);
+		return;
+	}
+
+	json_object *transports = json_object_new_array();
+
+	if (options)
+		json_append(transports, describe_tcp(options));
+	rpc_succeed(call, transports);
+}
+
+const struct rpc_method rpc_transport_methods[] = {
+	{"nvmf_create_transport", create_transport, create_params, sizeof(struct transport),
+	 .bad_params_code = RPC_INVALID_PARAMS, .set_defaults = set_transport_defaults},
+	{"nvmf_get_transports", get_transports, get_params, sizeof(struct transport),
+	 .bad_params_code = RPC_INVALID_PARAMS},
+	{0},
+};
