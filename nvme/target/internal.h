@@ -89,7 +89,6 @@ static inline struct target_namespace *queue_find_namespace(const struct target_
 
 /* text.c */
 bool nqn_field_is_valid(const char field[NVME_NQN_LENGTH]);
-int nqn_check(const char *what, const char *nqn, struct error *error);
 int ascii_check(const char *what, const char *text, size_t max_length, struct error *error);
 void ascii_pad(char *field, size_t size, const char *text);
 

@@ -90,6 +90,9 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 #define TARGET_TICK_MS 100
 void target_tick(struct target *target, uint64_t now);
 
+/* Whether a subsystem or host may have this name. `what` names it in the error: "host NQN". */
+int nqn_check(const char *what, const char *nqn, struct error *error);
+
 struct target_subsystem_options {
 	const char *nqn;
 	const char *serial_number; /* NULL: derived from the NQN and the machine id */

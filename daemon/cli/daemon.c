@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/cli/daemon.h"
+
+#include "daemon/cli/report.h"
+#include "daemon/config/listeners.h"
+#include "daemon/rpc/listener.h"
+#include "daemon/rpc/socket_file.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define SAFE_IN_SHELL "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.:_-+@%/,="
+
+struct daemon {
+	const struct plan *plan;
+	struct socket_file socket;
+	struct rpc_service service;
+	struct rpc_listener listener;
+	struct loop_watch signals;
+};
+
+/* Every queue is a connection, and a host makes one for each of its cores. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+static void signal_arrived(struct loop_watch *watch, uint32_t events)
+{
+	struct daemon *daemon = container_of(watch, struct daemon, signals);
+	struct signalfd_siginfo signal;
+
+	(void)events;
+	if (read(watch->fd, &signal, sizeof(signal)) == sizeof(signal))
+		rpc_service_request_stop(&daemon->service);
+}
+
+/* Before any thread exists, so that all of them inherit the mask. */
+static int catch_signals(struct daemon *daemon, struct error *error)
+{
+	sigset_t stopping;
+
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&stopping);
+	sigaddset(&stopping, SIGTERM);
+	sigaddset(&stopping, SIGINT);
+	sigprocmask(SIG_BLOCK, &stopping, NULL);
+	daemon->signals.ready = signal_arrived;
+	daemon->signals.fd = signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
+	if (daemon->signals.fd < 0)
+		return error_set(error, -errno, "cannot create a signalfd: %s", strerror(errno));
+	return 0;
+}
+
+static void print_for_shell(const char *word)
+{
+	if (!word[strspn(word, SAFE_IN_SHELL)]) {
+		fputs(word, stdout);
+		return;
+	}
+	putchar('\'');
+	for (; *word; word++) {
+		if (*word == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*word);
+	}
+	putchar('\'');
+}
+
+static void print_how_to_connect(const struct plan *plan)
+{
+	if (plan->namespace_by_default)
+		puts("note: with no --ns, this exports a RAM disk, whose data ends with the "
+		     "daemon");
+	if (plan->open_by_default)
+		puts("note: any host that reaches it may read and write; --allow-host restricts "
+		     "that");
+	puts("connect with:");
+	for (unsigned i = 0; i < plan->listener_count; i++) {
+		struct target_address address = plan->listeners[i];
+
+		listener_make_connectable(&address);
+		printf("  nvme connect -t tcp -a %s -s %u -n ", address.host, address.port);
+		print_for_shell(plan->nqn);
+		putchar('\n');
+	}
+}
+
+static int call_self(void *service, const char *method, json_object **result, struct error *error)
+{
+	return rpc_call_and_wait(service, method, NULL, result, error);
+}
+
+static int announce(struct daemon *daemon, struct error *error)
+{
+	char path[4 * sizeof(struct sockaddr_un)];
+	struct report report;
+	int result = report_fetch(&report, call_self, &daemon->service, error);
+
+	if (result == 0) {
+		report_print_configuration(&report);
+		if (!daemon->plan->empty)
+			print_how_to_connect(daemon->plan);
+		log_escape(path, sizeof(path), daemon->socket.address.sun_path);
+		printf("ready, with the control socket at %s\n", path);
+		fflush(stdout);
+	}
+	report_release(&report);
+	return result;
+}
+
+/* Clients that come early wait in the socket's backlog until the configuration is complete. */
+static int configure_and_serve(struct daemon *daemon, struct error *error)
+{
+	struct rpc_service *service = &daemon->service;
+
+	if (plan_apply(daemon->plan, service, error) < 0)
+		return service->stop_requested ? 0 : error->code;
+	if (rpc_listener_start(&daemon->listener, service, daemon->socket.fd, error) < 0)
+		return error->code;
+
+	int result = announce(daemon, error);
+
+	while (result == 0 && !service->stop_requested)
+		loop_run(server_loop(service->server));
+	rpc_listener_stop(&daemon->listener);
+	return result;
+}
+
+static int run_server(struct daemon *daemon, struct error *error)
+{
+	struct server *server = server_create(daemon->service.options, error);
+
+	if (!server)
+		return error->code;
+	daemon->service.server = server;
+
+	int result = loop_watch(server_loop(server), &daemon->signals, EPOLLIN);
+
+	if (result < 0) {
+		error_set(error, result, "cannot watch for signals: %s", strerror(-result));
+	} else {
+		result = configure_and_serve(daemon, error);
+		loop_unwatch(server_loop(server), &daemon->signals);
+	}
+	server_destroy(server);
+	return result;
+}
+
+int daemon_run(const struct server_options *options, const struct plan *plan,
+	       const char *rpc_socket, struct error *error)
+{
+	struct daemon daemon = {.plan = plan, .service = {.options = options}};
+
+	raise_descriptor_limit();
+	if (catch_signals(&daemon, error) < 0)
+		return error->code;
+
+	/* First, so that a second daemon gives up before it touches an interface or a drive. */
+	int result = socket_file_open(&daemon.socket, rpc_socket, error);
+
+	if (result == 0) {
+		result = run_server(&daemon, error);
+		socket_file_close(&daemon.socket);
+		rpc_listener_close(&daemon.listener);
+	}
+	close(daemon.signals.fd);
+	return result;
+}

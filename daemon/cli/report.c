@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/cli/report.h"
+
+#include "nvme/support/log.h"
+#include "nvme/support/parse.h"
+#include "nvme/support/table.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define INDENT "  "
+
+int report_fetch(struct report *report, report_call_t *call, void *context, struct error *error)
+{
+	*report = (struct report){0};
+	if (call(context, "nvmfx_get_status", &report->status, error) < 0 ||
+	    call(context, "nvmf_get_subsystems", &report->subsystems, error) < 0)
+		return error->code;
+	return call(context, "bdev_get_bdevs", &report->bdevs, error);
+}
+
+void report_release(struct report *report)
+{
+	json_object_put(report->status);
+	json_object_put(report->subsystems);
+	json_object_put(report->bdevs);
+}
+
+static void print_line(const char *label, const char *text)
+{
+	char escaped[KIB];
+
+	log_escape(escaped, sizeof(escaped), text);
+	printf("%s%s\n", label, escaped);
+}
+
+static void add_fields(struct table *table, json_object *object, const char *const *keys)
+{
+	for (; *keys; keys++) {
+		json_object *value = json_get(object, *keys);
+
+		if (json_object_is_type(value, json_type_boolean))
+			table_add(table, "%s", json_object_get_boolean(value) ? "yes" : "no");
+		else
+			table_add(table, "%s", json_get_text(object, *keys));
+	}
+}
+
+static void print_objects(json_object *array, const char *const *headings, const char *const *keys)
+{
+	struct table table = {.headings = headings};
+
+	for (size_t i = 0; i < json_count(array); i++)
+		add_fields(&table, json_at(array, i), keys);
+	table_print(&table, INDENT);
+}
+
+static void print_process(json_object *status)
+{
+	json_object *cores = json_get(status, "cores");
+
+	printf("nvmfxd %s, pid %s, %s", json_get_text(status, "version"),
+	       json_get_text(status, "pid"),
+	       json_count(cores) == 1 ? "a worker on core " : "workers on cores ");
+	for (size_t i = 0; i < json_count(cores); i++)
+		printf("%s%d", i ? "," : "", json_object_get_int(json_at(cores, i)));
+	putchar('\n');
+}
+
+static void print_path(json_object *interfaces)
+{
+	static const char *const headings[] = {"INTERFACE",    "XDP MODE",  "TRANSMIT", "ZERO-COPY",
+					       "MULTI-BUFFER", "RX QUEUES", "MTU",	NULL};
+	static const char *const keys[] = {"name",	   "xdp_mode",	"transmit", "zero_copy",
+					   "multi_buffer", "rx_queues", "mtu",	    NULL};
+
+	if (!json_count(interfaces)) {
+		puts("path: socket (start with --iface for the fast path)");
+		return;
+	}
+	puts("path: xdp");
+	print_objects(interfaces, headings, keys);
+}
+
+static const char *source_of(json_object *bdev)
+{
+	json_object *driver = json_get(bdev, "driver_specific");
+	json_object *file = json_get(driver, "aio") ?: json_get(driver, "uring");
+	json_object *drive = json_at(json_get(driver, "nvme"), 0);
+
+	if (file)
+		return json_get_text(file, "filename");
+	return drive ? json_get_text(drive, "pci_address") : json_get_text(bdev, "product_name");
+}
+
+static void print_namespaces(json_object *namespaces, json_object *bdevs_by_name)
+{
+	static const char *const headings[] = {"NSID", "BDEV", "SIZE", "BLOCK", "BACKEND", NULL};
+	struct table table = {.headings = headings};
+
+	if (!json_count(namespaces)) {
+		puts(INDENT "no namespaces");
+		return;
+	}
+	for (size_t i = 0; i < json_count(namespaces); i++) {
+		const char *name = json_get_text(json_at(namespaces, i), "bdev_name");
+		json_object *bdev = json_get(bdevs_by_name, name);
+		uint64_t bytes =
+			json_get_number(bdev, "block_size") * json_get_number(bdev, "num_blocks");
+		char size[SIZE_TEXT_SIZE];
+
+		table_add(&table, "%s", json_get_text(json_at(namespaces, i), "nsid"));
+		table_add(&table, "%s", name);
+		table_add(&table, "%s", format_size(bytes, size));
+		table_add(&table, "%s", json_get_text(bdev, "block_size"));
+		table_add(&table, "%s", source_of(bdev));
+	}
+	table_print(&table, INDENT);
+}
+
+static void print_listeners(json_object *addresses)
+{
+	for (size_t i = 0; i < json_count(addresses); i++) {
+		json_object *address = json_at(addresses, i);
+		const char *host = json_get_text(address, "traddr");
+
+		printf(strchr(host, ':') ? INDENT "listens on [%s]:%s\n"
+					 : INDENT "listens on %s:%s\n",
+		       host, json_get_text(address, "trsvcid"));
+	}
+	if (!json_count(addresses))
+		puts(INDENT "listens nowhere");
+}
+
+static void print_hosts(json_object *subsystem)
+{
+	json_object *hosts = json_get(subsystem, "hosts");
+
+	if (json_get_flag(subsystem, "allow_any_host")) {
+		puts(INDENT "allows any host");
+		return;
+	}
+	for (size_t i = 0; i < json_count(hosts); i++)
+		print_line(INDENT "allows ", json_get_text(json_at(hosts, i), "nqn"));
+	if (!json_count(hosts))
+		puts(INDENT "allows no host");
+}
+
+void report_print_configuration(const struct report *report)
+{
+	json_object *bdevs_by_name = json_object_new_object();
+	bool any = false;
+
+	for (size_t i = 0; i < json_count(report->bdevs); i++) {
+		json_object *bdev = json_at(report->bdevs, i);
+
+		json_set(bdevs_by_name, json_get_text(bdev, "name"), json_object_get(bdev));
+	}
+	print_process(report->status);
+	print_path(json_get(report->status, "interfaces"));
+	for (size_t i = 0; i < json_count(report->subsystems); i++) {
+		json_object *subsystem = json_at(report->subsystems, i);
+
+		if (strcmp(json_get_text(subsystem, "subtype"), "NVMe") != 0)
+			continue;
+		print_line("subsystem: ", json_get_text(subsystem, "nqn"));
+		print_listeners(json_get(subsystem, "listen_addresses"));
+		print_hosts(subsystem);
+		print_namespaces(json_get(subsystem, "namespaces"), bdevs_by_name);
+		any = true;
+	}
+	if (!any)
+		puts("subsystems: none");
+	json_object_put(bdevs_by_name);
+}
+
+void report_print_flows(const struct report *report)
+{
+	static const char *const headings[] = {"ID",	      "PEER", "SUBSYSTEM", "CNTLID",
+					       "QID",	      "CORE", "COMMANDS",  "PATH",
+					       "WHY NOT XDP", NULL};
+	static const char *const keys[] = {"id",   "peer",     "subsystem_nqn", "cntlid", "qid",
+					   "core", "commands", "path",		"reason", NULL};
+	json_object *flows = json_get(report->status, "flows");
+
+	if (!json_count(flows)) {
+		puts("flows: none");
+		return;
+	}
+	printf("flows: %zu\n", json_count(flows));
+	print_objects(flows, headings, keys);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The daemon's state for people, on standard output, made from what its methods return. */
+#pragma once
+
+#include "nvme/support/error.h"
+#include "nvme/support/json.h"
+
+struct report {
+	json_object *status, *subsystems, *bdevs;
+};
+
+/* Makes a call without parameters. The caller puts `*result`. */
+typedef int report_call_t(void *context, const char *method, json_object **result,
+			  struct error *error);
+
+/* Whether it succeeds or not, report_release() must follow. */
+int report_fetch(struct report *report, report_call_t *call, void *context, struct error *error);
+void report_release(struct report *report);
+
+/* The process, the path, the interfaces, and each subsystem with its namespaces. */
+void report_print_configuration(const struct report *report);
+void report_print_flows(const struct report *report);

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/listeners.h"
+
+#include "daemon/net/address.h"
+#include "nvme/support/parse.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DEFAULT_PORT 4420
+#define TCP_SCHEME "tcp://"
+#define RDMA_SCHEME "rdma://"
+#define EXAMPLES "write ADDR:PORT, as in 192.0.2.1:4420 or [2001:db8::1]:4420"
+
+static int parse_listener(const char *text, struct target_address *address, struct error *error)
+{
+	char host[sizeof(address->host)];
+	uint64_t port = DEFAULT_PORT;
+
+	if (strncasecmp(text, RDMA_SCHEME, strlen(RDMA_SCHEME)) == 0)
+		return error_set(error, -ENOTSUP,
+				 "this version has no RDMA transport; use " TCP_SCHEME);
+	if (strncasecmp(text, TCP_SCHEME, strlen(TCP_SCHEME)) == 0)
+		text += strlen(TCP_SCHEME);
+	else if (strstr(text, "://"))
+		return error_set(error, -EINVAL, "unknown transport; use " TCP_SCHEME);
+
+	const char *bracket = text[0] == '[' ? strchr(text, ']') : NULL;
+	size_t host_length = bracket ? (size_t)(bracket + 1 - text) : strcspn(text, ":");
+	const char *rest = text + host_length;
+
+	if (!host_length || host_length >= sizeof(host) ||
+	    (*rest && (*rest != ':' || strchr(rest + 1, ':'))))
+		return error_set(error, -EINVAL, "not an address and a port; " EXAMPLES);
+	if (*rest && parse_number(rest + 1, 1, UINT16_MAX, &port, error) < 0)
+		return error_prefix(error, "the port");
+	snprintf(host, sizeof(host), "%.*s", (int)host_length, text);
+	if (address_parse(address, host, port, error) < 0)
+		return error_set(error, -EINVAL, "\"%s\" is not a numeric IP address; " EXAMPLES,
+				 host);
+	return 0;
+}
+
+/* An address that is there already is left as it is: two interfaces may share one. */
+static int add_listener(struct plan *plan, const struct target_address *address,
+			struct error *error)
+{
+	for (unsigned i = 0; i < plan->listener_count; i++)
+		if (plan->listeners[i].port == address->port &&
+		    strcmp(plan->listeners[i].host, address->host) == 0)
+			return 0;
+	if (plan->listener_count == PLAN_MAX_LISTENERS)
+		return error_set(error, -E2BIG, "more than %d addresses; choose some with --listen",
+				 PLAN_MAX_LISTENERS);
+	plan->listeners[plan->listener_count++] = *address;
+	return 0;
+}
+
+/* False unless the entry is an IP address that is not link-local. */
+static bool read_routable_address(const struct ifaddrs *entry, struct target_address *address)
+{
+	union socket_address found = {.v6 = {0}};
+	int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+
+	if (family == AF_INET) {
+		const uint32_t link_local_prefix = 169 << 8 | 254;
+
+		memcpy(&found.v4, entry->ifa_addr, sizeof(found.v4));
+		if (ntohl(found.v4.sin_addr.s_addr) >> 16 == link_local_prefix)
+			return false;
+	} else if (family == AF_INET6) {
+		memcpy(&found.v6, entry->ifa_addr, sizeof(found.v6));
+		if (IN6_IS_ADDR_LINKLOCAL(&found.v6.sin6_addr))
+			return false;
+	} else {
+		return false;
+	}
+	address_from_socket(address, &found);
+	return true;
+}
+
+static int add_addresses_of(struct plan *plan, const char *interface, const struct ifaddrs *entries,
+			    struct error *error)
+{
+	unsigned index = if_nametoindex(interface);
+	bool found = false;
+
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		struct target_address address;
+
+		/* By index, because a label such as eth0:1 or an alternative name is eth0 too. */
+		if (!read_routable_address(entry, &address) ||
+		    if_nametoindex(entry->ifa_name) != index)
+			continue;
+		address.port = DEFAULT_PORT;
+		if (add_listener(plan, &address, error) < 0)
+			return error_prefix(error, "%s", interface);
+		found = true;
+	}
+	if (!found)
+		return error_set(
+			error, -EADDRNOTAVAIL,
+			"%s has no address to listen on (link-local ones do not count); add "
+			"one with `ip address add`, or give --listen",
+			interface);
+	return 0;
+}
+
+static int add_interface_addresses(struct plan *plan, const struct option_list *interfaces,
+				   struct error *error)
+{
+	struct ifaddrs *entries;
+	int result = 0;
+
+	if (getifaddrs(&entries) < 0)
+		return error_set(error, -errno, "cannot list the addresses: %s; give --listen",
+				 strerror(errno));
+	for (unsigned i = 0; i < interfaces->count && result == 0; i++)
+		result = add_addresses_of(plan, interfaces->values[i], entries, error);
+	freeifaddrs(entries);
+	return result;
+}
+
+int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct error *error)
+{
+	static const struct option_list loopback = {.values = {"127.0.0.1"}, .count = 1};
+	const struct option_list *texts = flags->listeners.count ? &flags->listeners : &loopback;
+
+	if (!flags->listeners.count && flags->interfaces.count)
+		return add_interface_addresses(plan, &flags->interfaces, error);
+	for (unsigned i = 0; i < texts->count; i++) {
+		struct target_address address = {0};
+
+		if (parse_listener(texts->values[i], &address, error) < 0 ||
+		    add_listener(plan, &address, error) < 0)
+			return error_prefix(error, "--listen %.200s", texts->values[i]);
+	}
+	return 0;
+}
+
+void listener_make_connectable(struct target_address *address)
+{
+	bool is_wildcard =
+		strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0;
+	struct ifaddrs *entries;
+
+	if (!is_wildcard || getifaddrs(&entries) < 0)
+		return;
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		struct target_address found;
+
+		if (!(entry->ifa_flags & IFF_UP) || !read_routable_address(entry, &found) ||
+		    found.family != address->family)
+			continue;
+		memcpy(address->host, found.host, sizeof(found.host));
+		if (!(entry->ifa_flags & IFF_LOOPBACK))
+			break;
+	}
+	freeifaddrs(entries);
+}

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/plan.h"
+
+#include "daemon/config/listeners.h"
+#include "nvme/support/parse.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* What follows `prefix` in `text`, or NULL. */
+static const char *after_prefix(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static int plan_size(struct planned_namespace *namespace, const char *text, struct error *error)
+{
+	if (parse_size(text, &namespace->size, error) < 0)
+		return error->code;
+	if (!namespace->size || namespace->size % PLAN_BLOCK_SIZE)
+		return error_set(error, -EINVAL,
+				 "the size must be a multiple of %d bytes, and not 0; try 256M",
+				 PLAN_BLOCK_SIZE);
+	return 0;
+}
+
+static int check_file(const char *path, struct error *error)
+{
+	struct stat status;
+
+	if (stat(path, &status) == 0)
+		return 0;
+	return error_set(error, -errno, "%s; %s", strerror(errno),
+			 errno == EACCES ? "run as a user who may read and write it"
+					 : "give ram:SIZE, null:SIZE, vfio:PCI-ADDR or the path of "
+					   "a file or block device that exists");
+}
+
+static int plan_namespace(struct planned_namespace *namespace, const char *spec,
+			  struct error *error)
+{
+	const char *ram_size = after_prefix(spec, "ram:");
+	const char *null_size = after_prefix(spec, "null:");
+	const char *pci_address = after_prefix(spec, "vfio:");
+
+	namespace->spec = spec;
+	if (ram_size || null_size) {
+		namespace->kind = ram_size ? BDEV_RAM : BDEV_NULL;
+		return plan_size(namespace, ram_size ?: null_size, error);
+	}
+	if (pci_address) {
+		namespace->kind = BDEV_NVME;
+		return pci_address_normalize(pci_address, namespace->pci_address, error);
+	}
+	namespace->kind = BDEV_FILE;
+	return check_file(spec, error);
+}
+
+static int plan_namespaces(struct plan *plan, const struct option_list *specs, struct error *error)
+{
+	plan->namespace_by_default = !specs->count;
+	plan->namespace_count = specs->count ?: 1;
+	for (unsigned i = 0; i < plan->namespace_count; i++) {
+		const char *spec = specs->count ? specs->values[i] : PLAN_DEFAULT_NAMESPACE;
+		struct planned_namespace *namespace = &plan->namespaces[i];
+
+		if (plan_namespace(namespace, spec, error) < 0)
+			return error_prefix(error, "--ns %.300s", spec);
+		if (plan->open_by_default &&
+		    (namespace->kind == BDEV_FILE || namespace->kind == BDEV_NVME))
+			return error_set(error, -EPERM,
+					 "--ns %.300s: a file or drive is exported only to hosts "
+					 "that you allow; add --allow-host NQN or --allow-any-host",
+					 spec);
+	}
+	return 0;
+}
+
+static int check_interfaces(const struct option_list *names, struct error *error)
+{
+	for (unsigned i = 0; i < names->count; i++) {
+		unsigned index = if_nametoindex(names->values[i]);
+
+		if (!index)
+			return error_set(error, -ENODEV,
+					 "--iface %.100s: no such interface; `ip link` lists them",
+					 names->values[i]);
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			if (if_nametoindex(names->values[earlier]) == index)
+				return error_set(error, -EINVAL,
+						 "--iface %s is given twice; give it once",
+						 names->values[i]);
+	}
+	return 0;
+}
+
+static int check_empty(const struct plan_flags *flags, struct error *error)
+{
+	const struct {
+		const char *name;
+		bool given;
+	} others[] = {
+		{"--ns", flags->namespaces.count},
+		{"--listen", flags->listeners.count},
+		{"--nqn", flags->nqn},
+		{"--allow-host", flags->allowed_hosts.count},
+		{"--allow-any-host", flags->allow_any_host},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (others[i].given)
+			return error_set(
+				error, -EINVAL,
+				"--empty leaves the whole configuration to RPC, so %s would "
+				"have no effect; leave one of them out",
+				others[i].name);
+	return 0;
+}
+
+static int check_names(const struct plan_flags *flags, struct error *error)
+{
+	if (flags->nqn && nqn_check("--nqn", flags->nqn, error) < 0)
+		return error->code;
+	if (flags->nqn && strcmp(flags->nqn, NVME_DISC_SUBSYS_NAME) == 0)
+		return error_set(error, -EINVAL,
+				 "--nqn: that is the discovery service's name; choose another");
+	for (unsigned i = 0; i < flags->allowed_hosts.count; i++)
+		if (nqn_check("--allow-host", flags->allowed_hosts.values[i], error) < 0)
+			return error->code;
+	if (flags->allow_any_host && flags->allowed_hosts.count)
+		return error_set(error, -EINVAL,
+				 "--allow-any-host would let in hosts that --allow-host does not "
+				 "name; leave one of them out");
+	return 0;
+}
+
+int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *error)
+{
+	*plan = (struct plan){
+		.empty = flags->empty,
+		.nqn = flags->nqn ?: PLAN_DEFAULT_NQN,
+		.allowed_hosts = &flags->allowed_hosts,
+		.open_by_default = !flags->allow_any_host && !flags->allowed_hosts.count,
+	};
+	if (check_interfaces(&flags->interfaces, error) < 0)
+		return error->code;
+	if (flags->empty)
+		return check_empty(flags, error);
+	if (check_names(flags, error) < 0 || plan_namespaces(plan, &flags->namespaces, error) < 0)
+		return error->code;
+	return plan_listeners(plan, flags, error);
+}
