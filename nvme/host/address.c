@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Transport strings, in SPDK's syntax. */
+#include "nvme/host/host.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define BLANKS " \t\n"
+#define DEFAULT_PORT "4420"
+
+static int set_text(char *field, size_t size, const char *key, const char *value,
+		    struct error *error)
+{
+	size_t length = strlen(value);
+
+	if (length >= size)
+		return error_set(error, -EINVAL, "%s is longer than %zu bytes", key, size - 1);
+	memcpy(field, value, length + 1);
+	return 0;
+}
+
+/* A decimal number from 1 to `max`, or else 0. */
+static uint32_t positive_number(const char *text, uint32_t max)
+{
+	unsigned long long number = strtoull(text, NULL, 10);
+
+	return !text[strspn(text, "0123456789")] && number <= max ? number : 0;
+}
+
+static int set_family(struct nvmfx_address *address, const char *value, struct error *error)
+{
+	if (strcasecmp(value, "IPv4") == 0)
+		address->adrfam = NVMF_ADDR_FAMILY_IP4;
+	else if (strcasecmp(value, "IPv6") == 0)
+		address->adrfam = NVMF_ADDR_FAMILY_IP6;
+	else
+		return error_set(error, -EINVAL, "adrfam '%s' is unknown; use IPv4 or IPv6", value);
+	return 0;
+}
+
+static int set_field(struct nvmfx_address *address, const char *key, const char *value,
+		     struct error *error)
+{
+	if (strcasecmp(key, "trtype") == 0) {
+		if (strcasecmp(value, "TCP") != 0)
+			return error_set(error, -EINVAL, "trtype '%s' is not supported; use TCP",
+					 value);
+		address->trtype = NVMF_TRTYPE_TCP;
+		return 0;
+	}
+	if (strcasecmp(key, "adrfam") == 0)
+		return set_family(address, value, error);
+	if (strcasecmp(key, "traddr") == 0)
+		return set_text(address->traddr, sizeof(address->traddr), key, value, error);
+	if (strcasecmp(key, "trsvcid") == 0) {
+		if (!positive_number(value, UINT16_MAX))
+			return error_set(error, -EINVAL,
+					 "trsvcid '%s' is not a port from 1 to 65535", value);
+		return set_text(address->trsvcid, sizeof(address->trsvcid), key, value, error);
+	}
+	if (strcasecmp(key, "subnqn") == 0)
+		return set_text(address->subnqn, sizeof(address->subnqn), key, value, error);
+	if (strcasecmp(key, "hostnqn") == 0)
+		return set_text(address->hostnqn, sizeof(address->hostnqn), key, value, error);
+	if (strcasecmp(key, "ns") == 0) {
+		address->nsid = positive_number(value, NVME_NSID_ALL - 1);
+		if (!address->nsid)
+			return error_set(error, -EINVAL,
+					 "ns '%s' is not a namespace identifier; they start at 1",
+					 value);
+		return 0;
+	}
+	return error_set(error, -EINVAL,
+			 "unknown key '%s'; use trtype, adrfam, traddr, trsvcid, subnqn, hostnqn "
+			 "or ns",
+			 key);
+}
+
+static int parse_pairs(struct nvmfx_address *address, char *text, struct error *error)
+{
+	char *rest;
+
+	for (char *key = strtok_r(text, BLANKS, &rest); key; key = strtok_r(NULL, BLANKS, &rest)) {
+		char *separator = strpbrk(key, ":=");
+
+		if (!separator || !separator[1])
+			return error_set(error, -EINVAL, "'%s' has no value; write key:value", key);
+		*separator = '\0';
+		if (set_field(address, key, separator + 1, error))
+			return error->code;
+	}
+	if (!address->trtype)
+		return error_set(error, -EINVAL, "trtype is missing; add trtype:TCP");
+	if (!address->traddr[0])
+		return error_set(error, -EINVAL, "traddr is missing; add traddr:ADDRESS");
+	return 0;
+}
+
+int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct error *error)
+{
+	char *copy = strdup(text);
+
+	if (!copy)
+		return error_set(error, -ENOMEM, "no memory for a transport string");
+	*address = (struct nvmfx_address){.trsvcid = DEFAULT_PORT};
+
+	int failed = parse_pairs(address, copy, error);
+
+	free(copy);
+	return failed;
+}

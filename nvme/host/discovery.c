@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Reading a discovery log. Referrals to other discovery controllers are not followed. */
+#include "nvme/host/controller.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_RECORDS 16384
+#define MAX_ATTEMPTS 10
+#define LOG_CHUNK 4096U /* no controller's MDTS is smaller */
+
+static int read_log(struct nvmfx_controller *controller, void *log, uint32_t size,
+		    struct error *error)
+{
+	for (uint32_t offset = 0; offset < size; offset += LOG_CHUNK) {
+		uint32_t length = MIN(size - offset, LOG_CHUNK);
+		const struct nvme_sqe command = {
+			.opcode = nvme_admin_get_log_page,
+			.cdw10 = (length / 4 - 1) << 16 | NVME_LOG_LID_DISCOVER,
+			.cdw12 = offset,
+		};
+
+		if (host_controller_execute(controller, "Get Log Page (Discovery)", &command,
+					    (uint8_t *)log + offset, length, error))
+			return error->code;
+	}
+	return 0;
+}
+
+/* Fails with -EAGAIN if the log changed between its pieces. */
+static struct nvmf_discovery_log *read_whole_log(struct nvmfx_controller *controller,
+						 struct error *error)
+{
+	struct nvmf_discovery_log before, after;
+
+	if (read_log(controller, &before, sizeof(before), error))
+		return NULL;
+	if (before.numrec > MAX_RECORDS) {
+		error_set(error, -E2BIG, "the discovery log claims %llu records; the limit is %u",
+			  before.numrec, MAX_RECORDS);
+		return NULL;
+	}
+
+	uint32_t size = sizeof(before) + before.numrec * sizeof(before.entries[0]);
+	struct nvmf_discovery_log *log = calloc(1, size);
+
+	if (!log) {
+		error_set(error, -ENOMEM, "no memory for the discovery log");
+		return NULL;
+	}
+	if (!read_log(controller, log, size, error) &&
+	    !read_log(controller, &after, sizeof(after), error)) {
+		if (after.genctr == before.genctr && log->numrec == before.numrec)
+			return log;
+		error_set(error, -EAGAIN, "the discovery log keeps changing; try again");
+	}
+	free(log);
+	return NULL;
+}
+
+/* A field may be padded with spaces or zeros, or fill its room and have no end mark. */
+static void copy_field(char *text, size_t size, const char *field)
+{
+	size_t length = strnlen(field, size - 1);
+
+	while (length && field[length - 1] == ' ')
+		length--;
+	memcpy(text, field, length);
+	text[length] = '\0';
+}
+
+static struct nvmfx_address entry_address(const struct nvmf_disc_log_entry *entry,
+					  const struct nvmfx_address *origin)
+{
+	struct nvmfx_address address = *origin;
+
+	copy_field(address.subnqn, sizeof(address.subnqn), entry->subnqn);
+	copy_field(address.trsvcid, sizeof(address.trsvcid), entry->trsvcid);
+	copy_field(address.traddr, sizeof(address.traddr), entry->traddr);
+	/* A target that listens on every address is at the one that we reached it by. */
+	if (strcmp(address.traddr, "0.0.0.0") == 0 || strcmp(address.traddr, "::") == 0)
+		memcpy(address.traddr, origin->traddr, sizeof(address.traddr));
+	else
+		address.adrfam = entry->adrfam;
+	return address;
+}
+
+static int list_subsystems(const struct nvmf_discovery_log *log, const struct nvmfx_address *origin,
+			   struct nvmfx_address **subsystems, size_t *count, struct error *error)
+{
+	*count = 0;
+	*subsystems = calloc(MAX(log->numrec, 1), sizeof(**subsystems));
+	if (!*subsystems)
+		return error_set(error, -ENOMEM, "no memory for the list of subsystems");
+	for (size_t i = 0; i < log->numrec; i++) {
+		const struct nvmf_disc_log_entry *entry = &log->entries[i];
+
+		if (entry->subtype == NVME_NQN_NVME && entry->trtype == origin->trtype)
+			(*subsystems)[(*count)++] = entry_address(entry, origin);
+	}
+	return 0;
+}
+
+int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
+		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
+{
+	struct nvmfx_options discovery_options = *options;
+	struct nvmf_discovery_log *log;
+	struct error ignored;
+	unsigned attempts = 0;
+
+	discovery_options.io_queues = 0;
+	discovery_options.keep_alive_ms = 0;
+
+	struct nvmfx_controller *controller =
+		nvmfx_controller_open(address, &discovery_options, error);
+
+	if (!controller)
+		return error->code;
+	do
+		log = read_whole_log(controller, error);
+	while (!log && error->code == -EAGAIN && ++attempts < MAX_ATTEMPTS);
+	/* A discovery controller holds no data, so how it ends does not matter. */
+	nvmfx_controller_close(controller, &ignored);
+
+	int failed = log ? list_subsystems(log, address, subsystems, count, error) : error->code;
+
+	free(log);
+	return failed;
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Inside a queue pair: what the controller logic and a transport share. */
+#pragma once
+
+#include "nvme/host/host.h"
+
+/* One command in flight. Its index in the queue is its command identifier. */
+struct host_command {
+	struct nvmfx_io *io; /* NULL while the slot is free */
+	uint8_t *data;
+	uint32_t length;
+	uint8_t age; /* in ticks of the watchdog */
+	struct nvme_sqe sqe;
+};
+
+struct host_transport {
+	/* Allocates a queue of `depth` commands, zeroed, and connects it below the NVMe layer. */
+	struct nvmfx_queue *(*open)(const struct nvmfx_address *address,
+				    const struct nvmfx_options *options, uint16_t depth,
+				    struct error *error);
+	void (*close)(struct nvmfx_queue *queue);
+	/* Fills in the command's data pointer and queues it for the next `send`. */
+	void (*submit)(struct nvmfx_queue *queue, uint16_t cid);
+	/* Neither waits. They end a queue by setting its `failure`, and are not called again. */
+	void (*send)(struct nvmfx_queue *queue);
+	void (*receive)(struct nvmfx_queue *queue);
+	struct pollfd (*pollfd)(const struct nvmfx_queue *queue);
+};
+
+extern const struct host_transport host_tcp_transport;
+
+/* A transport embeds this in its own queue. */
+struct nvmfx_queue {
+	const struct host_transport *transport;
+	struct host_command *commands;
+	uint16_t *free_cids;
+	uint16_t free_count;
+	uint16_t depth;
+	uint16_t id;
+	uint32_t in_capsule_size; /* for commands other than Fabrics ones */
+	struct list waiting;	  /* I/O with commands still to issue */
+	struct list finished;
+	uint32_t timeout_ms;
+	uint64_t next_tick;
+	struct error failure; /* its code is 0 while the queue works */
+};
+
+struct nvmfx_queue *host_queue_create(const struct nvmfx_address *address,
+				      const struct nvmfx_options *options, uint16_t id,
+				      uint16_t depth, struct error *error);
+
+/* The command in flight that has this identifier from the wire, or NULL. */
+static inline struct host_command *host_queue_find(struct nvmfx_queue *queue, uint16_t cid)
+{
+	return likely(cid < queue->depth && queue->commands[cid].io) ? &queue->commands[cid] : NULL;
+}
+
+void host_queue_complete(struct nvmfx_queue *queue, uint16_t cid, nvme_status_t status,
+			 uint64_t result);
+
+/* Submits `io` and waits for it. A bad status is an error, whose text begins with `name`. */
+int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx_io *io,
+		       struct error *error);

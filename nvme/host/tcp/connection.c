@@ -1,0 +1,246 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opening and ending a connection: TCP, then ICReq and ICResp. */
+#include "nvme/host/tcp/connection.h"
+
+#include "nvme/support/clock.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MIN_H2C_DATA 4096
+
+void host_tcp_lose(struct tcp_connection *connection, int cause)
+{
+	if (cause)
+		error_set(&connection->queue.failure, -cause, "connection lost: %s",
+			  strerror(cause));
+	else
+		error_set(&connection->queue.failure, -ECONNRESET,
+			  "connection lost: the target closed it");
+}
+
+void host_tcp_terminate(struct tcp_connection *connection, const struct pdu_fault *fault,
+			const void *header, uint32_t header_length)
+{
+	uint8_t pdu[PDU_MAX_TERMINATE_SIZE];
+	uint32_t length = pdu_build_terminate(pdu, PDU_FROM_HOST, fault, header, header_length);
+
+	/* In the middle of another PDU it would be taken for data. */
+	if (connection->sender.sent == connection->sender.batched)
+		send(connection->socket, pdu, length, MSG_NOSIGNAL);
+	shutdown(connection->socket, SHUT_WR);
+	error_set(&connection->queue.failure, -EPROTO, "the target broke the protocol: %s",
+		  fault->cause);
+}
+
+/* Returns 0 or a positive errno. */
+static int wait_for(int socket, short events, uint64_t deadline)
+{
+	struct pollfd waiter = {.fd = socket, .events = events};
+
+	for (uint64_t now = clock_now(); now < deadline; now = clock_now()) {
+		int ready = poll(&waiter, 1, MIN(deadline - now, SECOND) / MILLISECOND + 1);
+
+		if (ready > 0)
+			return 0;
+		if (ready < 0 && errno != EINTR)
+			return errno;
+	}
+	return ETIMEDOUT;
+}
+
+/* Returns a socket or a negative errno. */
+static int dial_one(const struct addrinfo *peer, uint64_t deadline)
+{
+	const int on = 1;
+	int cause = 0;
+	socklen_t size = sizeof(cause);
+	int descriptor = socket(peer->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (descriptor < 0)
+		return -errno;
+	if (setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+	    (connect(descriptor, peer->ai_addr, peer->ai_addrlen) && errno != EINPROGRESS))
+		cause = errno;
+	if (!cause)
+		cause = wait_for(descriptor, POLLOUT, deadline);
+	if (!cause && getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &cause, &size))
+		cause = errno;
+	if (!cause)
+		return descriptor;
+	close(descriptor);
+	return -cause;
+}
+
+static int dial(const struct nvmfx_address *address, uint64_t deadline, struct error *error)
+{
+	const struct addrinfo hints = {
+		.ai_family = address->adrfam == NVMF_ADDR_FAMILY_IP4   ? AF_INET
+			     : address->adrfam == NVMF_ADDR_FAMILY_IP6 ? AF_INET6
+								       : AF_UNSPEC,
+		.ai_socktype = SOCK_STREAM,
+		.ai_flags = AI_NUMERICSERV,
+	};
+	struct addrinfo *peers;
+	int result = getaddrinfo(address->traddr, address->trsvcid, &hints, &peers);
+
+	if (result)
+		return error_set(error, -EINVAL, "bad address: %s; check traddr and adrfam",
+				 gai_strerror(result));
+	result = -EADDRNOTAVAIL;
+	for (const struct addrinfo *peer = peers; peer && result < 0; peer = peer->ai_next)
+		result = dial_one(peer, deadline);
+	freeaddrinfo(peers);
+	if (result == -EMFILE)
+		return error_set(error, result, "too many open files; raise `ulimit -n`");
+	if (result < 0)
+		return error_set(error, result,
+				 "cannot connect: %s; check that a target listens there",
+				 strerror(-result));
+	return result;
+}
+
+static bool receive_exactly(struct tcp_connection *connection, uint8_t *bytes, size_t length,
+			    uint64_t deadline)
+{
+	while (length) {
+		int cause = wait_for(connection->socket, POLLIN, deadline);
+		ssize_t received = cause ? -1 : recv(connection->socket, bytes, length, 0);
+
+		if (received <= 0) {
+			host_tcp_lose(connection, received && !cause ? errno : cause);
+			return false;
+		}
+		bytes += received;
+		length -= received;
+	}
+	return true;
+}
+
+static bool check_response(const struct pdu_initialize *response, uint8_t digests,
+			   struct pdu_fault *fault)
+{
+	if (response->common.length != sizeof(*response))
+		return pdu_fail_field(fault, common.length, "ICResp has the wrong PLEN");
+	if (response->version)
+		return pdu_fail(fault, PDU_FATAL_UNSUPPORTED,
+				offsetof(struct pdu_initialize, version), "unknown PFV");
+	if (response->alignment > PDU_MAX_ALIGNMENT_CODE)
+		return pdu_fail_field(fault, initialize.alignment, "CPDA is out of range");
+	if (response->digests & ~digests & (PDU_DIGEST_HEADER | PDU_DIGEST_DATA))
+		return pdu_fail_field(fault, initialize.digests, "a digest that was not asked for");
+	if (response->max_h2c_data < MIN_H2C_DATA || response->max_h2c_data % 4)
+		return pdu_fail_field(fault, initialize.max_h2c_data, "MAXH2CDATA is invalid");
+	return true;
+}
+
+static bool receive_response(struct tcp_connection *connection, union pdu_header *header,
+			     uint8_t digests, uint64_t deadline)
+{
+	const size_t common = sizeof(header->common);
+	struct pdu_fault fault;
+
+	if (!receive_exactly(connection, header->bytes, common, deadline))
+		return false;
+	if (header->common.type != PDU_IC_RESPONSE ||
+	    !pdu_header_size(&header->common, &connection->format, PDU_FROM_CONTROLLER, &fault)) {
+		error_set(&connection->queue.failure, -EPROTO,
+			  "the answer is not ICResp; check that this is an NVMe/TCP port");
+		return false;
+	}
+	if (!receive_exactly(connection, header->bytes + common,
+			     sizeof(header->initialize) - common, deadline))
+		return false;
+	if (check_response(&header->initialize, digests, &fault))
+		return true;
+	host_tcp_terminate(connection, &fault, header, sizeof(header->initialize));
+	return false;
+}
+
+static bool initialize(struct tcp_connection *connection, const struct nvmfx_options *options,
+		       uint64_t deadline)
+{
+	const uint8_t digests = (options->header_digest ? PDU_DIGEST_HEADER : 0) |
+				(options->data_digest ? PDU_DIGEST_DATA : 0);
+	union pdu_header header = {
+		.initialize = {.digests = digests, .max_r2t = TCP_MAX_GRANTS - 1},
+	};
+	uint32_t length = pdu_seal(&header, PDU_IC_REQUEST, 0, &connection->format, 0);
+
+	/* An empty socket has room for it. */
+	if (send(connection->socket, &header, length, MSG_NOSIGNAL) != (ssize_t)length) {
+		host_tcp_lose(connection, errno);
+		return false;
+	}
+	if (!receive_response(connection, &header, digests, deadline))
+		return false;
+	if (digests & ~header.initialize.digests) {
+		error_set(&connection->queue.failure, -ENOTSUP,
+			  "the target declines digests; connect without them");
+		return false;
+	}
+	connection->format.digests = digests;
+	connection->format.send_alignment = header.initialize.alignment;
+	connection->max_h2c_data = header.initialize.max_h2c_data;
+	return true;
+}
+
+static void close_connection(struct nvmfx_queue *queue)
+{
+	struct tcp_connection *connection = tcp_connection_of(queue);
+
+	close(connection->socket);
+	free(connection);
+}
+
+static struct nvmfx_queue *open_connection(const struct nvmfx_address *address,
+					   const struct nvmfx_options *options, uint16_t depth,
+					   struct error *error)
+{
+	uint64_t deadline = clock_now() + options->timeout_ms * MILLISECOND;
+	int descriptor = dial(address, deadline, error);
+
+	if (descriptor < 0)
+		return NULL;
+
+	struct tcp_connection *connection =
+		calloc(1, sizeof(*connection) + depth * sizeof(connection->commands[0]));
+
+	if (!connection) {
+		close(descriptor);
+		error_set(error, -ENOMEM, "no memory for a connection");
+		return NULL;
+	}
+	connection->socket = descriptor;
+	connection->queue.in_capsule_size = PDU_ADMIN_IN_CAPSULE_SIZE;
+	list_init(&connection->sender.outgoing);
+	if (initialize(connection, options, deadline))
+		return &connection->queue;
+	*error = connection->queue.failure;
+	error_prefix(error, "ICReq");
+	close_connection(&connection->queue);
+	return NULL;
+}
+
+static struct pollfd connection_pollfd(const struct nvmfx_queue *queue)
+{
+	const struct tcp_connection *connection = tcp_connection_of(queue);
+	const struct tcp_sender *sender = &connection->sender;
+	bool has_output = sender->sent < sender->batched || !list_is_empty(&sender->outgoing);
+
+	return (struct pollfd){connection->socket, POLLIN | (has_output ? POLLOUT : 0), 0};
+}
+
+const struct host_transport host_tcp_transport = {
+	.open = open_connection,
+	.close = close_connection,
+	.submit = host_tcp_submit,
+	.send = host_tcp_send,
+	.receive = host_tcp_receive,
+	.pollfd = connection_pollfd,
+};

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The initiator's NVMe/TCP transport: one non-blocking kernel socket for each queue.
+ *
+ * Sending gathers a batch: headers go side by side into an arena, data is pointed at where it is,
+ * and one sendmsg() takes it all. Receiving takes many small PDUs with one system call and copies
+ * their data out while it is in the cache; large data goes straight to its buffer.
+ */
+#pragma once
+
+#include "nvme/host/queue.h"
+#include "nvme/tcp/pdu.h"
+
+#include <sys/uio.h>
+
+#define TCP_MAX_GRANTS 4 /* R2Ts outstanding for one command */
+#define TCP_BATCH_VECTORS 256
+#define TCP_ARENA_SIZE (16 * KIB)
+#define TCP_STAGING_SIZE (128 * KIB)
+
+/* What one R2T asked for, up to `end`. It starts where the one before it ended. */
+struct tcp_grant {
+	uint32_t end;
+	uint16_t tag;
+};
+
+/* The transport's side of the command with the same index. */
+struct tcp_command {
+	struct list link;     /* in `outgoing` while it has a PDU to add to a batch */
+	uint64_t sent_at;     /* the stream position after its latest PDU */
+	uint32_t transferred; /* bytes received, or put in a batch */
+	uint32_t granted;
+	bool capsule_is_due;
+	bool has_bad_digest;
+	uint8_t first_grant, grant_count;
+	struct tcp_grant grants[TCP_MAX_GRANTS];
+};
+
+struct tcp_sender {
+	struct list outgoing;
+	uint64_t batched, sent; /* stream positions */
+	unsigned first_vector, vector_count;
+	size_t arena_used;
+	struct iovec vectors[TCP_BATCH_VECTORS];
+	uint8_t arena[TCP_ARENA_SIZE];
+};
+
+/* Which part of a PDU the next byte belongs to. */
+enum tcp_receive_state {
+	TCP_RECEIVE_HEADER,
+	TCP_RECEIVE_DATA,
+	TCP_RECEIVE_DATA_DIGEST,
+};
+
+struct tcp_receiver {
+	enum tcp_receive_state state;
+	union pdu_header header;
+	struct pdu_layout layout;
+	uint8_t *sink; /* where the rest of the data goes */
+	uint32_t sink_room;
+	bool data_is_large; /* in the latest C2HData, and so probably in the next */
+	size_t staged;
+	uint8_t staging[TCP_STAGING_SIZE];
+};
+
+struct tcp_connection {
+	struct nvmfx_queue queue;
+	int socket;
+	struct pdu_format format;
+	uint32_t max_h2c_data;
+	struct tcp_sender sender;
+	struct tcp_receiver receiver;
+	struct tcp_command commands[];
+};
+
+static inline struct tcp_connection *tcp_connection_of(const struct nvmfx_queue *queue)
+{
+	return container_of(queue, struct tcp_connection, queue);
+}
+
+void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid);
+void host_tcp_send(struct nvmfx_queue *queue);
+void host_tcp_receive(struct nvmfx_queue *queue);
+
+/* Fails the queue for what the target sent, and tells the target if that needs no waiting. */
+void host_tcp_terminate(struct tcp_connection *connection, const struct pdu_fault *fault,
+			const void *header, uint32_t header_length);
+
+/* Fails the queue for a socket's errno, or 0 for the end of the stream. */
+void host_tcp_lose(struct tcp_connection *connection, int cause);

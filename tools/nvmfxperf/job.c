@@ -1,0 +1,275 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "tools/nvmfxperf/job.h"
+
+#include "nvme/support/clock.h"
+#include "tools/nvmfxperf/pattern.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <nvme/util.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BUFFER_ALIGNMENT 4096
+
+struct slot {
+	uint32_t generation; /* 0: not written */
+	bool is_busy;
+};
+
+struct task {
+	struct nvmfx_io io;
+	uint64_t slot;
+	uint64_t started;
+	uint32_t queue_index;
+};
+
+static int divide_namespace(struct job *job, struct error *error)
+{
+	const struct options *options = job->options;
+
+	if (options->io_size % job->ns.block_size)
+		return error_set(error, -EINVAL,
+				 "its blocks have %u bytes; make -o a multiple of that",
+				 job->ns.block_size);
+	job->blocks_per_io = options->io_size / job->ns.block_size;
+	job->slot_count = job->ns.block_count / job->blocks_per_io;
+	if (options->verify) {
+		job->slot_count /= job->share_count;
+		job->first_lba = job->share * job->slot_count * job->blocks_per_io;
+	}
+	if (!job->slot_count)
+		return error_set(error, -EINVAL, "it is too small for I/O of %u bytes; lower -o",
+				 options->io_size);
+	if (options->working_set)
+		job->slot_count = MIN(job->slot_count, options->working_set / options->io_size);
+	job->depth = options->verify ? MIN(options->depth, job->slot_count) : options->depth;
+	return 0;
+}
+
+static struct stamp stamp_for(const struct job *job, const struct task *task, uint32_t generation)
+{
+	return (struct stamp){task->io.lba, job->options->seed, generation, job->index};
+}
+
+int job_open(struct job *job, struct error *error)
+{
+	const struct options *options = job->options;
+	uint64_t seed = options->seed + ((uint64_t)job->index << 32);
+
+	if (divide_namespace(job, error))
+		return error_prefix(error, "namespace %u", job->ns.id);
+
+	size_t buffer_bytes = align_up((size_t)job->depth * options->io_size, BUFFER_ALIGNMENT);
+
+	job->random_state = random_next(&seed);
+	job->buffers = aligned_alloc(BUFFER_ALIGNMENT, buffer_bytes);
+	job->tasks = calloc(job->depth, sizeof(*job->tasks));
+	job->queues = calloc(options->queues_per_job, sizeof(struct nvmfx_queue *));
+	job->slots = options->verify ? calloc(job->slot_count, sizeof(*job->slots)) : NULL;
+	if (!job->buffers || !job->tasks || !job->queues || (options->verify && !job->slots))
+		return error_set(error, -ENOMEM, "out of memory; lower -q, -o or --working-set");
+	for (uint32_t i = 0; i < job->depth; i++) {
+		struct task *task = &job->tasks[i];
+
+		task->io.ns = &job->ns;
+		task->io.length = options->io_size;
+		task->io.buffer = job->buffers + (size_t)i * options->io_size;
+		task->queue_index = i % options->queues_per_job;
+		pattern_fill(task->io.buffer, job->ns.block_size, job->blocks_per_io,
+			     stamp_for(job, task, 0));
+	}
+	return 0;
+}
+
+int job_add_queue(struct job *job, struct error *error)
+{
+	uint64_t tasks = howmany(job->depth, job->options->queues_per_job);
+	uint64_t commands = tasks * howmany(job->options->io_size, job->ns.max_command_length);
+	struct nvmfx_queue *queue =
+		nvmfx_queue_open(job->controller, MIN(commands, UINT16_MAX), error);
+
+	if (!queue)
+		return error->code;
+	job->queues[job->queue_count++] = queue;
+	return 0;
+}
+
+void job_close(struct job *job)
+{
+	for (uint32_t i = 0; i < job->queue_count; i++)
+		nvmfx_queue_close(job->queues[i]);
+	free(job->queues);
+	free(job->slots);
+	free(job->tasks);
+	free(job->buffers);
+}
+
+static void fail(struct job *job, const struct error *error)
+{
+	if (!job->tally.errors++) {
+		job->error = *error;
+		error_prefix(&job->error, "%s: namespace %u", job->target_name, job->ns.id);
+	}
+	job->deadline = 0;
+}
+
+static uint64_t random_below(struct job *job, uint64_t limit)
+{
+	return (unsigned __int128)random_next(&job->random_state) * limit >> 64;
+}
+
+static uint64_t slot_after(const struct job *job, uint64_t slot)
+{
+	return slot + 1 == job->slot_count ? 0 : slot + 1;
+}
+
+static void choose_measured_io(struct job *job, struct task *task)
+{
+	const struct options *options = job->options;
+	uint64_t slot = options->is_random ? random_below(job, job->slot_count) : job->next_slot;
+	bool is_read =
+		options->read_percent == 100 || random_below(job, 100) < options->read_percent;
+
+	/* This ends, since there are no more tasks than slots. */
+	while (job->slots && job->slots[slot].is_busy)
+		slot = slot_after(job, slot);
+	job->next_slot = slot_after(job, slot);
+	task->slot = slot;
+	task->io.opcode = is_read ? nvme_cmd_read : nvme_cmd_write;
+}
+
+/* Returns false when the phase has no more I/O. */
+static bool choose_io(struct job *job, struct task *task)
+{
+	if (likely(job->phase == PHASE_MEASURE)) {
+		choose_measured_io(job, task);
+		return true;
+	}
+	while (job->phase == PHASE_READ_BACK && job->next_slot < job->slot_count &&
+	       !job->slots[job->next_slot].generation)
+		job->next_slot++;
+	if (job->next_slot == job->slot_count)
+		return false;
+	task->slot = job->next_slot++;
+	task->io.opcode = job->phase == PHASE_PRIME ? nvme_cmd_write : nvme_cmd_read;
+	return true;
+}
+
+static void prepare_verified_io(struct job *job, struct task *task)
+{
+	struct slot *slot = &job->slots[task->slot];
+
+	slot->is_busy = true;
+	if (task->io.opcode == nvme_cmd_write) {
+		slot->generation = slot->generation % UINT32_MAX + 1;
+		pattern_fill(task->io.buffer, job->ns.block_size, job->blocks_per_io,
+			     stamp_for(job, task, slot->generation));
+		return;
+	}
+	/* What the buffer held before must not pass for the answer. */
+	for (size_t offset = 0; offset < task->io.length; offset += job->ns.block_size)
+		memset((uint8_t *)task->io.buffer + offset, 0xff, sizeof(struct stamp));
+}
+
+static void start_task(struct job *job, struct task *task, uint64_t now)
+{
+	if (now >= job->deadline || !choose_io(job, task))
+		return;
+	task->io.lba = job->first_lba + task->slot * job->blocks_per_io;
+	task->started = now;
+	if (job->slots)
+		prepare_verified_io(job, task);
+	/* A task keeps to its queue, which keeps batches whole, unless that leaves queues unused.
+	 */
+	if (unlikely(job->depth < job->queue_count))
+		task->queue_index = (task->queue_index + job->depth) % job->queue_count;
+	job->in_flight++;
+	nvmfx_queue_submit(job->queues[task->queue_index], &task->io);
+}
+
+static void check_verified_io(struct job *job, const struct task *task)
+{
+	struct slot *slot = &job->slots[task->slot];
+	struct error error;
+
+	slot->is_busy = false;
+	if (task->io.opcode != nvme_cmd_read || !slot->generation)
+		return;
+	if (pattern_check(task->io.buffer, job->ns.block_size, job->blocks_per_io,
+			  stamp_for(job, task, slot->generation), &error))
+		fail(job, &error);
+	else
+		job->tally.verified_blocks += job->blocks_per_io;
+}
+
+static void fail_io(struct job *job, const struct nvmfx_io *io)
+{
+	struct error error;
+
+	error_set(&error, -EREMOTEIO, "%s at LBA %" PRIu64 " failed with status 0x%x (%s)",
+		  io->opcode == nvme_cmd_read ? "read" : "write", io->lba, io->status,
+		  nvme_status_to_string(io->status, false));
+	fail(job, &error);
+}
+
+static void finish_task(struct job *job, const struct task *task, uint64_t now)
+{
+	job->in_flight--;
+	if (unlikely(task->io.status != NVME_SC_SUCCESS)) {
+		fail_io(job, &task->io);
+		return;
+	}
+	if (likely(job->phase == PHASE_MEASURE)) {
+		job->tally.reads += task->io.opcode == nvme_cmd_read;
+		job->tally.writes += task->io.opcode == nvme_cmd_write;
+		histogram_add(&job->tally.latency, now - task->started);
+	}
+	if (job->slots)
+		check_verified_io(job, task);
+}
+
+void job_begin(struct job *job, enum phase phase, uint64_t deadline)
+{
+	uint64_t now = clock_now();
+
+	job->phase = phase;
+	/* However late this thread was scheduled, it does one round of I/O. */
+	job->deadline = MAX(deadline, now + 1);
+	job->next_slot = 0;
+	for (uint32_t i = 0; i < job->depth; i++)
+		start_task(job, &job->tasks[i], now);
+}
+
+/* One reading of the clock ends a whole batch and starts its replacements. */
+static bool reap_queue(struct job *job, struct nvmfx_queue *queue)
+{
+	struct nvmfx_io *io = nvmfx_queue_reap(queue);
+
+	if (!io)
+		return false;
+	for (uint64_t now = clock_now(); io; io = nvmfx_queue_reap(queue)) {
+		struct task *task = container_of(io, struct task, io);
+
+		finish_task(job, task, now);
+		start_task(job, task, now);
+	}
+	nvmfx_queue_flush(queue);
+	return true;
+}
+
+bool job_poll(struct job *job)
+{
+	bool progressed = false;
+	struct error error;
+
+	for (uint32_t i = 0; i < job->queue_count && job->in_flight; i++) {
+		if (unlikely(nvmfx_queue_poll(job->queues[i], &error))) {
+			fail(job, &error);
+			job->in_flight = 0;
+			return true;
+		}
+		progressed |= reap_queue(job, job->queues[i]);
+	}
+	return progressed;
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A job is one thread's work on one namespace. It divides its part of the namespace into slots of
+ * one I/O each. With --verify no other job shares that part, and a slot has at most one I/O in
+ * flight, so that what a read must return is always known.
+ */
+#pragma once
+
+#include "tools/nvmfxperf/histogram.h"
+#include "tools/nvmfxperf/options.h"
+
+enum phase {
+	PHASE_PRIME, /* write every slot, so that a verified workload of reads has data */
+	PHASE_MEASURE,
+	PHASE_READ_BACK, /* read every slot that was written */
+};
+
+struct tally {
+	uint64_t reads, writes; /* that succeeded in PHASE_MEASURE */
+	uint64_t errors;
+	uint64_t verified_blocks;
+	struct histogram latency;
+};
+
+struct job {
+	/* Set before job_open(). */
+	const struct options *options;
+	const char *target_name;
+	struct nvmfx_controller *controller;
+	struct nvmfx_namespace ns;
+	uint32_t index;
+	uint32_t share, share_count; /* which of the jobs on this namespace it is */
+
+	uint32_t blocks_per_io;
+	uint64_t first_lba, slot_count;
+	struct slot *slots; /* with --verify */
+	uint32_t depth;
+	struct task *tasks;
+	uint8_t *buffers;
+	struct nvmfx_queue **queues;
+	uint32_t queue_count;
+
+	enum phase phase;
+	uint64_t deadline; /* from then on, no more I/O is started */
+	uint64_t next_slot;
+	uint64_t random_state;
+	uint32_t in_flight;
+	struct tally tally;
+	struct error error; /* the first */
+};
+
+/* Checks the workload against the namespace, and allocates. Then add each queue. */
+int job_open(struct job *job, struct error *error);
+int job_add_queue(struct job *job, struct error *error);
+
+/* Harmless on a job that is zeroed or partly open. */
+void job_close(struct job *job);
+
+/* Starts a phase, which is over when nothing is in flight. */
+void job_begin(struct job *job, enum phase phase, uint64_t deadline);
+
+/* Reaps and replaces finished I/O. Returns whether there was any. */
+bool job_poll(struct job *job);

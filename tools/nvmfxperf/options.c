@@ -1,0 +1,382 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "tools/nvmfxperf/options.h"
+
+#include "nvme/support/clock.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/random.h>
+
+#define MAX_DEPTH 65535
+#define MAX_IO_SIZE (1024 * MIB)
+#define MAX_SECONDS 4000000 /* in milliseconds, this fits 32 bits */
+#define VERIFY_WORKING_SET (64 * MIB)
+#define UNSET UINT32_MAX
+
+enum {
+	FLAG_VERIFY = UCHAR_MAX + 1,
+	FLAG_WORKING_SET,
+	FLAG_SEED,
+	FLAG_DISABLE_SQFLOW,
+	FLAG_TIMEOUT,
+	FLAG_JSON,
+	FLAG_VERSION,
+};
+
+static const struct flag {
+	int key;
+	const char *name, *argument, *help;
+} flags[] = {
+	{'r', "transport", "STRING", "the target, as below; may be repeated"},
+	{'q', "io-depth", "N", "I/Os in flight for each namespace and core [128]"},
+	{'o', "io-size", "SIZE", "bytes in each I/O; K, M and G are powers of 1024 [4K]"},
+	{'w', "io-pattern", "NAME", "read, write, randread, randwrite, rw or randrw [randread]"},
+	{'M', "rwmixread", "PERCENT", "the share of reads in rw and randrw [50]"},
+	{'t', "time", "SECONDS", "how long to run; fractions are allowed [5]"},
+	{'c', "core-mask", "CORES", "a hexadecimal mask (0x6) or a list ([1], 1-2) [not pinned]"},
+	{'P', "num-qpairs", "N", "connections that share each namespace and core's depth [1]"},
+	{'H', "enable-tcp-hdgst", NULL, "use header digests"},
+	{'I', "enable-tcp-ddgst", NULL, "use data digests"},
+	{'k', "keepalive", "MS", "the keep-alive timeout; 0 for none [10000]"},
+	{FLAG_VERIFY, "verify", NULL, "check the data; this writes, even with a read pattern"},
+	{FLAG_WORKING_SET, "working-set", "SIZE",
+	 "bytes that each job uses [all; 64M with --verify]"},
+	{FLAG_SEED, "seed", "N", "fixes the offsets, the mix and the data [random]"},
+	{FLAG_DISABLE_SQFLOW, "disable-sqflow", NULL, "let the target omit responses to reads"},
+	{FLAG_TIMEOUT, "timeout", "SECONDS", "fail if a command or connecting takes longer [30]"},
+	{FLAG_JSON, "json", NULL, "print the result as JSON"},
+	{FLAG_VERSION, "version", NULL, "print the version"},
+	{'h', "help", NULL, "print this text"},
+};
+
+static const struct pattern {
+	const char *name;
+	bool is_random;
+	uint32_t read_percent;
+} patterns[] = {
+	{"read", false, 100},	{"randread", true, 100}, {"write", false, 0},
+	{"randwrite", true, 0}, {"rw", false, UNSET},	 {"randrw", true, UNSET},
+};
+
+static bool has_letter(const struct flag *flag)
+{
+	return flag->key <= UCHAR_MAX;
+}
+
+void options_print_help(void)
+{
+	puts("usage: nvmfxperf -r STRING [OPTION]...\n\n"
+	     "Measures an NVMe/TCP target. Writing patterns and --verify destroy its data.\n");
+	for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+		char name[64];
+
+		snprintf(name, sizeof(name), "--%s %s", flag->name,
+			 flag->argument ? flag->argument : "");
+		if (has_letter(flag))
+			printf("  -%c, %-21s %s\n", flag->key, name, flag->help);
+		else
+			printf("      %-21s %s\n", name, flag->help);
+	}
+	puts("\nSTRING: trtype:TCP [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT] [subnqn:NQN]\n"
+	     "        [ns:ID] [hostnqn:NQN]\n"
+	     "Without subnqn, every subsystem in the discovery log is used; without ns, every\n"
+	     "namespace.\n\n"
+	     "Examples:\n"
+	     "  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 128 -o 4K -w randread -t 10\n"
+	     "  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 1 -c '[1]' --json\n"
+	     "  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1 ns:1' -w randrw -M 70 -H -I --verify\n\n"
+	     "Exit status: 0; 1 after any error, mismatch or timeout; 2 for a wrong command line.");
+}
+
+/* Reads leading digits. Returns what follows them, or NULL. */
+static const char *scan_number(const char *text, uint64_t *number)
+{
+	char *end;
+
+	errno = 0;
+	*number = strtoull(text, &end, 10);
+	return isdigit((unsigned char)text[0]) && !errno ? end : NULL;
+}
+
+static int parse_wide_number(const char *text, uint64_t min, uint64_t max, uint64_t *number,
+			     struct error *error)
+{
+	const char *end = scan_number(text, number);
+
+	if (!end || *end || *number < min || *number > max)
+		return error_set(error, -EINVAL, "give a whole number from %" PRIu64 " to %" PRIu64,
+				 min, max);
+	return 0;
+}
+
+static int parse_number(const char *text, uint32_t min, uint32_t max, uint32_t *number,
+			struct error *error)
+{
+	uint64_t wide;
+	int failed = parse_wide_number(text, min, max, &wide, error);
+
+	*number = wide;
+	return failed;
+}
+
+static int parse_size(const char *text, uint64_t *size, struct error *error)
+{
+	static const char units[] = "KMGT";
+	const char *end = scan_number(text, size);
+	const char *unit = end && *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+	unsigned shift = unit ? 10 * (unit - units + 1) : 0;
+
+	if (unit)
+		end += strcasecmp(end + 1, "iB") == 0 || strcasecmp(end + 1, "B") == 0 ? strlen(end)
+										       : 1;
+	if (!end || *end || !*size || *size > UINT64_MAX >> shift)
+		return error_set(error, -EINVAL, "give a size such as 4096, 4K or 1M");
+	*size <<= shift;
+	return 0;
+}
+
+static int parse_io_size(struct options *options, const char *text, struct error *error)
+{
+	uint64_t size;
+
+	if (parse_size(text, &size, error))
+		return error->code;
+	if (size % 512 || size > MAX_IO_SIZE)
+		return error_set(error, -EINVAL, "give a multiple of 512 bytes, at most 1G");
+	options->io_size = size;
+	return 0;
+}
+
+static int parse_seconds(const char *text, uint64_t *nanoseconds, struct error *error)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (*end || !(seconds >= 0.001 && seconds <= MAX_SECONDS))
+		return error_set(error, -EINVAL, "give seconds from 0.001 to %d", MAX_SECONDS);
+	*nanoseconds = (uint64_t)(seconds * SECOND + 1);
+	return 0;
+}
+
+static bool scan_core_list(const char *text, cpu_set_t *cores)
+{
+	bool is_bracketed = text[0] == '[';
+
+	for (text += is_bracketed;; text++) {
+		uint64_t first, last;
+
+		text = scan_number(text, &first);
+		last = first;
+		if (text && *text == '-')
+			text = scan_number(text + 1, &last);
+		if (!text || first > last || last >= CPU_SETSIZE)
+			return false;
+		while (first <= last)
+			CPU_SET(first++, cores);
+		if (*text != ',')
+			return strcmp(text, is_bracketed ? "]" : "") == 0;
+	}
+}
+
+static bool scan_core_mask(const char *text, cpu_set_t *cores)
+{
+	if (strncasecmp(text, "0x", 2) == 0)
+		text += 2;
+
+	size_t length = strlen(text);
+
+	if (length > CPU_SETSIZE / 4 || strspn(text, "0123456789abcdefABCDEF") != length)
+		return false;
+	for (size_t core = 0; core < length * 4; core++) {
+		const char digit[] = {text[length - 1 - core / 4], '\0'};
+
+		if (strtoul(digit, NULL, 16) >> core % 4 & 1)
+			CPU_SET(core, cores);
+	}
+	return true;
+}
+
+static int parse_cores(const char *text, cpu_set_t *cores, struct error *error)
+{
+	cpu_set_t allowed;
+
+	CPU_ZERO(cores);
+	if (!(strpbrk(text, "[,-") ? scan_core_list : scan_core_mask)(text, cores) ||
+	    !CPU_COUNT(cores))
+		return error_set(error, -EINVAL,
+				 "give a mask such as 0x1, or a list such as [0] or 0,2-3");
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		return error_set(error, -errno, "cannot list the cores: %s", strerror(errno));
+	for (int core = 0; core < CPU_SETSIZE; core++)
+		if (CPU_ISSET(core, cores) && !CPU_ISSET(core, &allowed))
+			return error_set(error, -EINVAL,
+					 "core %d is not available; `taskset -pc $$` lists those "
+					 "that are",
+					 core);
+	return 0;
+}
+
+static int add_address(struct options *options, const char *text, struct error *error)
+{
+	if (options->address_count == MAX_ADDRESSES)
+		return error_set(error, -E2BIG, "at most %d targets can be named", MAX_ADDRESSES);
+	return nvmfx_address_parse(&options->addresses[options->address_count++], text, error);
+}
+
+static int parse_timeout(struct options *options, const char *text, struct error *error)
+{
+	uint64_t timeout = 0;
+	int failed = parse_seconds(text, &timeout, error);
+
+	options->host.timeout_ms = timeout / MILLISECOND;
+	return failed;
+}
+
+static int apply_value(struct options *options, int key, const char *text, struct error *error)
+{
+	switch (key) {
+	case 'r':
+		return add_address(options, text, error);
+	case 'q':
+		return parse_number(text, 1, MAX_DEPTH, &options->depth, error);
+	case 'o':
+		return parse_io_size(options, text, error);
+	case 'M':
+		return parse_number(text, 0, 100, &options->read_percent, error);
+	case 't':
+		return parse_seconds(text, &options->duration, error);
+	case 'c':
+		return parse_cores(text, &options->cores, error);
+	case 'P':
+		return parse_number(text, 1, UINT16_MAX, &options->queues_per_job, error);
+	case 'k':
+		return parse_number(text, 0, UINT32_MAX, &options->host.keep_alive_ms, error);
+	case FLAG_WORKING_SET:
+		return parse_size(text, &options->working_set, error);
+	case FLAG_SEED:
+		return parse_wide_number(text, 0, UINT64_MAX, &options->seed, error);
+	case FLAG_TIMEOUT:
+		return parse_timeout(options, text, error);
+	default:
+		options->pattern = text;
+		return 0;
+	}
+}
+
+static void apply_switch(struct options *options, int key)
+{
+	options->host.header_digest |= key == 'H';
+	options->host.data_digest |= key == 'I';
+	options->host.disable_sq_flow_control |= key == FLAG_DISABLE_SQFLOW;
+	options->verify |= key == FLAG_VERIFY;
+	options->json |= key == FLAG_JSON;
+	options->wants_version |= key == FLAG_VERSION;
+	options->wants_help |= key == 'h';
+}
+
+static int apply_flag(struct options *options, int key, const char *word, struct error *error)
+{
+	const struct flag *flag = flags;
+
+	if (key == ':')
+		return error_set(error, -EINVAL, "%s needs a value; see --help", word);
+	if (key == '?' && optopt > 0 && optopt <= UCHAR_MAX && strncmp(word, "--", 2) != 0)
+		return error_set(error, -EINVAL, "unknown option -%c; see --help", optopt);
+	if (key == '?')
+		return error_set(error, -EINVAL, "unknown option %s; see --help", word);
+	while (flag->key != key)
+		flag++;
+	if (!flag->argument)
+		apply_switch(options, key);
+	else if (apply_value(options, key, optarg, error))
+		return has_letter(flag) ? error_prefix(error, "-%c '%.200s'", key, optarg)
+					: error_prefix(error, "--%s '%.200s'", flag->name, optarg);
+	return 0;
+}
+
+static int read_flags(struct options *options, int argc, char **argv, struct error *error)
+{
+	struct option long_options[ARRAY_SIZE(flags) + 1] = {0};
+	char letters[2 * ARRAY_SIZE(flags) + 2] = ":";
+	size_t length = 1;
+	int key;
+
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+		long_options[i] =
+			(struct option){flags[i].name, !!flags[i].argument, NULL, flags[i].key};
+		if (has_letter(&flags[i])) {
+			letters[length++] = (char)flags[i].key;
+			if (flags[i].argument)
+				letters[length++] = ':';
+		}
+	}
+	while ((key = getopt_long(argc, argv, letters, long_options, NULL)) != -1)
+		if (apply_flag(options, key, argv[optind - 1], error))
+			return error->code;
+	if (optind < argc)
+		return error_set(error, -EINVAL,
+				 "unexpected argument '%s'; put quotes around -r's whole string",
+				 argv[optind]);
+	return 0;
+}
+
+/* As in spdk_nvme_perf, -M means nothing to a pattern that is not mixed. */
+static int apply_pattern(struct options *options, struct error *error)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
+		if (strcmp(patterns[i].name, options->pattern) != 0)
+			continue;
+		options->is_random = patterns[i].is_random;
+		if (patterns[i].read_percent != UNSET)
+			options->read_percent = patterns[i].read_percent;
+		return 0;
+	}
+	return error_set(error, -EINVAL,
+			 "-w '%s': give read, write, randread, randwrite, rw or randrw",
+			 options->pattern);
+}
+
+static uint64_t random_seed(void)
+{
+	/* 32 bits, which any reader of JSON keeps exactly. */
+	uint32_t seed;
+
+	return getrandom(&seed, sizeof(seed), GRND_NONBLOCK) == sizeof(seed)
+		       ? seed
+		       : (uint32_t)clock_now();
+}
+
+int options_parse(struct options *options, int argc, char **argv, struct error *error)
+{
+	*options = (struct options){
+		.host = {.keep_alive_ms = 10000, .timeout_ms = 30000},
+		.depth = 128,
+		.queues_per_job = 1,
+		.io_size = 4 * KIB,
+		.pattern = "randread",
+		.read_percent = 50,
+		.duration = 5 * SECOND,
+		.seed = random_seed(),
+	};
+	if (read_flags(options, argc, argv, error) || apply_pattern(options, error))
+		return error->code;
+	if (options->wants_help || options->wants_version)
+		return 0;
+	if (!options->address_count)
+		return error_set(error, -EINVAL,
+				 "no target; name one with -r 'trtype:TCP traddr:ADDRESS', or see "
+				 "--help");
+	if (options->working_set && options->working_set < options->io_size)
+		return error_set(error, -EINVAL, "--working-set is less than one I/O; raise it");
+	if (options->verify && !options->working_set)
+		options->working_set =
+			MAX(VERIFY_WORKING_SET, (uint64_t)options->depth * options->io_size);
+	return 0;
+}

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* nvmfxperf's command line. */
+#pragma once
+
+#include "nvme/host/host.h"
+
+#include <sched.h>
+
+#define MAX_ADDRESSES 64
+
+struct options {
+	struct nvmfx_address addresses[MAX_ADDRESSES];
+	unsigned address_count;
+	struct nvmfx_options host;
+	uint32_t depth; /* of each job */
+	uint32_t queues_per_job;
+	uint32_t io_size;
+	const char *pattern;
+	bool is_random;
+	uint32_t read_percent;
+	uint64_t duration;
+	uint64_t working_set; /* of each job, in bytes; 0: all that it has */
+	uint64_t seed;
+	cpu_set_t cores; /* empty: one thread, not pinned */
+	bool verify, json;
+	bool wants_help, wants_version;
+};
+
+int options_parse(struct options *options, int argc, char **argv, struct error *error);
+void options_print_help(void);

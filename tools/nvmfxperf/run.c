@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Each phase has threads of its own. The main thread meanwhile keeps the controllers alive. */
+#include "tools/nvmfxperf/run.h"
+
+#include "nvme/support/clock.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A thread that spun for longer would starve a target that shares its core. */
+#define SPIN_TIME (100 * MICROSECOND)
+#define SLEEP_MS 10
+#define ADMIN_POLL_INTERVAL (20 * MILLISECOND)
+
+struct worker {
+	struct session *session;
+	size_t index;
+	enum phase phase;
+	pthread_t thread;
+	struct pollfd *waiters;
+	uint64_t started, ended;
+};
+
+static atomic_bool is_interrupted, has_failed;
+
+static void interrupt(int signal_number)
+{
+	(void)signal_number;
+	is_interrupted = true;
+}
+
+void result_add_error(struct result *result, const struct error *error)
+{
+	if (!result->tally.errors++)
+		result->error = *error;
+}
+
+static struct job *job_at(const struct worker *worker, size_t position)
+{
+	size_t index = worker->index + position * worker->session->thread_count;
+
+	return index < worker->session->job_count ? &worker->session->jobs[index] : NULL;
+}
+
+static void sleep_until_ready(const struct worker *worker)
+{
+	const struct job *job;
+	size_t count = 0;
+
+	for (size_t i = 0; (job = job_at(worker, i)); i++)
+		for (uint32_t queue = 0; job->in_flight && queue < job->queue_count; queue++)
+			worker->waiters[count++] = nvmfx_queue_pollfd(job->queues[queue]);
+	poll(worker->waiters, count, SLEEP_MS);
+}
+
+/* Returns whether any I/O is still in flight. */
+static bool poll_jobs(const struct worker *worker, bool *progressed)
+{
+	bool must_stop = has_failed || (is_interrupted && worker->phase != PHASE_READ_BACK);
+	bool is_busy = false;
+	struct job *job;
+
+	for (size_t i = 0; (job = job_at(worker, i)); i++) {
+		if (unlikely(must_stop))
+			job->deadline = 0;
+		*progressed |= job_poll(job);
+		is_busy |= job->in_flight > 0;
+		if (unlikely(job->tally.errors))
+			has_failed = true;
+	}
+	return is_busy;
+}
+
+static void *work(void *argument)
+{
+	struct worker *worker = argument;
+	uint64_t deadline = NEVER, sleep_from = NEVER;
+	struct job *job;
+
+	worker->started = clock_now();
+	if (worker->phase == PHASE_MEASURE)
+		deadline = worker->started + worker->session->options->duration;
+	for (size_t i = 0; (job = job_at(worker, i)); i++)
+		job_begin(job, worker->phase, deadline);
+	for (bool progressed = false; poll_jobs(worker, &progressed); progressed = false) {
+		if (progressed)
+			sleep_from = NEVER;
+		else if (sleep_from == NEVER)
+			sleep_from = clock_now() + SPIN_TIME;
+		else if (clock_now() >= sleep_from)
+			sleep_until_ready(worker);
+	}
+	worker->ended = clock_now();
+	return NULL;
+}
+
+/* Returns 0 or a positive errno. */
+static int pin_to_nth_core(pthread_attr_t *attributes, const cpu_set_t *cores, size_t position)
+{
+	cpu_set_t chosen;
+
+	CPU_ZERO(&chosen);
+	for (int core = 0; core < CPU_SETSIZE; core++) {
+		if (CPU_ISSET(core, cores) && position-- == 0) {
+			CPU_SET(core, &chosen);
+			return pthread_attr_setaffinity_np(attributes, sizeof(chosen), &chosen);
+		}
+	}
+	return 0;
+}
+
+static int start_worker(struct worker *worker, struct error *error)
+{
+	const struct session *session = worker->session;
+	size_t jobs = howmany(session->job_count, session->thread_count);
+	pthread_attr_t attributes;
+
+	worker->waiters = calloc(jobs * session->options->queues_per_job, sizeof(struct pollfd));
+
+	int cause = worker->waiters ? pthread_attr_init(&attributes) : ENOMEM;
+
+	if (!cause) {
+		cause = pin_to_nth_core(&attributes, &session->options->cores, worker->index);
+		if (!cause)
+			cause = pthread_create(&worker->thread, &attributes, work, worker);
+		pthread_attr_destroy(&attributes);
+	}
+	if (!cause)
+		return 0;
+	free(worker->waiters);
+	return error_set(error, -cause, "cannot start a thread: %s", strerror(cause));
+}
+
+static bool join_briefly(const struct worker *worker)
+{
+	struct timespec until;
+
+	clock_gettime(CLOCK_REALTIME, &until);
+	until.tv_nsec += ADMIN_POLL_INTERVAL;
+	until.tv_sec += until.tv_nsec / (long)SECOND;
+	until.tv_nsec %= SECOND;
+	return pthread_timedjoin_np(worker->thread, NULL, &until) == 0;
+}
+
+/* Returns how long the phase took. Sets `error` for a failure that is not a job's. */
+static uint64_t run_phase(struct session *session, enum phase phase, struct error *error)
+{
+	struct worker workers[CPU_SETSIZE];
+	uint64_t started = NEVER, ended = 0;
+	size_t count = 0;
+
+	while (count < session->thread_count && !has_failed) {
+		workers[count] =
+			(struct worker){.session = session, .index = count, .phase = phase};
+		if (start_worker(&workers[count], error))
+			has_failed = true;
+		else
+			count++;
+	}
+	for (struct worker *worker = workers; worker < workers + count; worker++) {
+		while (!join_briefly(worker))
+			if (!error->code && session_poll(session, error))
+				has_failed = true;
+		free(worker->waiters);
+		started = MIN(started, worker->started);
+		ended = MAX(ended, worker->ended);
+	}
+	return count ? ended - started : 0;
+}
+
+static void add_job(struct result *result, const struct job *job)
+{
+	struct tally *total = &result->tally;
+
+	if (job->tally.errors && !total->errors)
+		result->error = job->error;
+	total->reads += job->tally.reads;
+	total->writes += job->tally.writes;
+	total->errors += job->tally.errors;
+	total->verified_blocks += job->tally.verified_blocks;
+	histogram_merge(&total->latency, &job->tally.latency);
+	result->depth += job->depth;
+	result->job_count++;
+}
+
+void run_session(struct session *session, struct result *result)
+{
+	const struct options *options = session->options;
+	const struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
+	struct error error = {0};
+
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	if (options->verify && options->read_percent == 100)
+		run_phase(session, PHASE_PRIME, &error);
+	result->elapsed = run_phase(session, PHASE_MEASURE, &error);
+	if (options->verify)
+		run_phase(session, PHASE_READ_BACK, &error);
+	for (size_t i = 0; i < session->job_count; i++)
+		add_job(result, &session->jobs[i]);
+	if (options->verify && !result->tally.verified_blocks && !has_failed)
+		error_set(&error, -ENODATA,
+			  "nothing was written, so nothing was verified; raise -t");
+	if (error.code)
+		result_add_error(result, &error);
+}

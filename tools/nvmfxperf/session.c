@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "tools/nvmfxperf/session.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A namespace, and the target by which it is reached. */
+struct volume {
+	const struct target *target;
+	struct nvmfx_namespace ns;
+};
+
+struct volume_list {
+	struct volume *items;
+	size_t count;
+};
+
+static void set_target(struct target *target, const struct nvmfx_address *address)
+{
+	*target = (struct target){.address = *address};
+	snprintf(target->name, sizeof(target->name),
+		 strchr(address->traddr, ':') ? "%s at [%s]:%s" : "%s at %s:%s",
+		 address->subnqn[0] ? address->subnqn : "discovery", address->traddr,
+		 address->trsvcid);
+}
+
+static int add_target(struct session *session, const struct nvmfx_address *address,
+		      struct error *error)
+{
+	struct target *targets =
+		reallocarray(session->targets, session->target_count + 1, sizeof(*targets));
+
+	if (!targets)
+		return error_set(error, -ENOMEM, "no memory for the list of targets");
+	session->targets = targets;
+	set_target(&targets[session->target_count++], address);
+	return 0;
+}
+
+/* Of a subsystem's several listeners, one is used: the one that -r named, or else the first. */
+static int add_discovered(struct session *session, size_t first, const struct nvmfx_address *origin,
+			  const struct nvmfx_address *found, struct error *error)
+{
+	for (size_t i = first; i < session->target_count; i++) {
+		if (strcmp(session->targets[i].address.subnqn, found->subnqn) != 0)
+			continue;
+		if (strcmp(found->traddr, origin->traddr) == 0 &&
+		    (strcmp(found->trsvcid, origin->trsvcid) == 0 ||
+		     strcmp(session->targets[i].address.traddr, origin->traddr) != 0))
+			set_target(&session->targets[i], found);
+		return 0;
+	}
+	return add_target(session, found, error);
+}
+
+static int discover(struct session *session, const struct nvmfx_address *origin,
+		    struct error *error)
+{
+	struct nvmfx_address *found = NULL;
+	size_t count = 0, first = session->target_count;
+	struct target service;
+	int failed = nvmfx_discover(origin, &session->options->host, &found, &count, error);
+
+	if (!failed && !count)
+		failed = error_set(error, -ENOENT,
+				   "no subsystem is offered to this host; add one, or name an "
+				   "allowed host with hostnqn:");
+	for (size_t i = 0; i < count && !failed; i++)
+		failed = add_discovered(session, first, origin, &found[i], error);
+	free(found);
+	set_target(&service, origin);
+	return failed ? error_prefix(error, "%s", service.name) : 0;
+}
+
+static int list_targets(struct session *session, struct error *error)
+{
+	for (unsigned i = 0; i < session->options->address_count; i++) {
+		const struct nvmfx_address *address = &session->options->addresses[i];
+		bool is_discovery =
+			!address->subnqn[0] || strcmp(address->subnqn, NVME_DISC_SUBSYS_NAME) == 0;
+
+		if ((is_discovery ? discover : add_target)(session, address, error))
+			return error->code;
+	}
+	return 0;
+}
+
+static int add_volume(struct volume_list *volumes, const struct target *target, uint32_t nsid,
+		      struct error *error)
+{
+	struct volume *items = reallocarray(volumes->items, volumes->count + 1, sizeof(*items));
+
+	if (!items)
+		return error_set(error, -ENOMEM, "no memory for the list of namespaces");
+	volumes->items = items;
+
+	struct volume *volume = &items[volumes->count++];
+
+	volume->target = target;
+	return nvmfx_namespace_identify(target->controller, nsid, &volume->ns, error);
+}
+
+static int open_target(const struct session *session, struct target *target,
+		       struct volume_list *volumes, struct error *error)
+{
+	struct nvmfx_options options = session->options->host;
+	uint32_t nsid = 0;
+
+	/* How many are needed depends on the namespaces, which are not known yet. */
+	options.io_queues = UINT16_MAX;
+	target->controller = nvmfx_controller_open(&target->address, &options, error);
+	if (!target->controller)
+		return error->code;
+	if (target->address.nsid)
+		return add_volume(volumes, target, target->address.nsid, error);
+	while (!nvmfx_namespace_next(target->controller, &nsid, error)) {
+		if (!nsid)
+			return 0;
+		if (add_volume(volumes, target, nsid, error))
+			break;
+	}
+	return error->code;
+}
+
+static bool is_same_namespace(const struct volume *one, const struct volume *other)
+{
+	return one->ns.id == other->ns.id &&
+	       strcmp(one->target->address.subnqn, other->target->address.subnqn) == 0;
+}
+
+/* As in spdk_nvme_perf, namespaces and cores are paired in turn until each has been used. */
+static int plan_jobs(struct session *session, const struct volume_list *volumes,
+		     struct error *error)
+{
+	size_t count = MAX(volumes->count, session->thread_count);
+
+	if (!volumes->count)
+		return error_set(error, -ENOENT, "%s: there is no namespace; add one",
+				 session->targets[0].name);
+	session->jobs = calloc(count, sizeof(*session->jobs));
+	if (!session->jobs)
+		return error_set(error, -ENOMEM, "no memory for %zu jobs", count);
+	session->job_count = count;
+	for (size_t i = 0; i < count; i++) {
+		const struct volume *volume = &volumes->items[i % volumes->count];
+		struct job *job = &session->jobs[i];
+
+		job->options = session->options;
+		job->target_name = volume->target->name;
+		job->controller = volume->target->controller;
+		job->ns = volume->ns;
+		job->index = i;
+		for (size_t other = 0; other < count; other++) {
+			if (is_same_namespace(volume, &volumes->items[other % volumes->count])) {
+				job->share += other < i;
+				job->share_count++;
+			}
+		}
+	}
+	return 0;
+}
+
+static int open_targets(struct session *session, struct error *error)
+{
+	struct volume_list volumes = {0};
+	int failed = 0;
+
+	for (size_t i = 0; i < session->target_count && !failed; i++) {
+		if (open_target(session, &session->targets[i], &volumes, error))
+			failed = error_prefix(error, "%s", session->targets[i].name);
+		else
+			failed = session_poll(session, error);
+	}
+	if (!failed)
+		failed = plan_jobs(session, &volumes, error);
+	free(volumes.items);
+	return failed;
+}
+
+static int open_job(struct session *session, struct job *job, struct error *error)
+{
+	if (job_open(job, error))
+		return error_prefix(error, "%s", job->target_name);
+	while (job->queue_count < session->options->queues_per_job) {
+		if (job_add_queue(job, error))
+			return error_prefix(error, "%s", job->target_name);
+		if (session_poll(session, error))
+			return error->code;
+	}
+	return 0;
+}
+
+int session_open(struct session *session, const struct options *options, struct error *error)
+{
+	*session = (struct session){
+		.options = options,
+		.thread_count = MAX(CPU_COUNT(&options->cores), 1),
+	};
+	if (list_targets(session, error) || open_targets(session, error))
+		return error->code;
+	for (size_t i = 0; i < session->job_count; i++)
+		if (open_job(session, &session->jobs[i], error))
+			return error->code;
+	return 0;
+}
+
+int session_poll(struct session *session, struct error *error)
+{
+	for (size_t i = 0; i < session->target_count; i++) {
+		const struct target *target = &session->targets[i];
+
+		if (target->controller && nvmfx_controller_poll(target->controller, error))
+			return error_prefix(error, "%s", target->name);
+	}
+	return 0;
+}
+
+int session_close(struct session *session, struct error *error)
+{
+	int failed = 0;
+
+	for (size_t i = 0; i < session->job_count; i++)
+		job_close(&session->jobs[i]);
+	for (size_t i = 0; i < session->target_count; i++) {
+		const struct target *target = &session->targets[i];
+
+		if (target->controller && nvmfx_controller_close(target->controller, error))
+			failed = error_prefix(error, "%s", target->name);
+	}
+	free(session->jobs);
+	free(session->targets);
+	return failed;
+}
