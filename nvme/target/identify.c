@@ -80,6 +80,8 @@ static void describe_namespace(const struct target_namespace *namespace, struct 
 	id->lbaf[0].ds = log2_of(bdev->block_size);
 	memcpy(id->nguid, namespace->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, namespace->eui64, sizeof(id->eui64));
+	if (bdev->can_deallocate && bdev->deallocated_reads_zeros)
+		id->dlfeat = NVME_NS_DLFEAT_RB_ALL_0S | NVME_NS_DLFEAT_WRITE_ZEROES;
 	if (bdev->physical_block_size > bdev->block_size) {
 		id->nsfeat = NVME_NS_FEAT_IO_OPT;
 		id->npwg = id->npwa = id->npdg = id->npda = id->nows =

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "tests/unit/support/slow_bdev.h"
+
+#include "nvme/bdev/backend.h"
+
+#include <stdlib.h>
+
+static void slow_submit(struct bdev_thread *thread, struct bdev_io *io)
+{
+	struct slow_bdev *slow = container_of(io->bdev, struct slow_bdev, bdev);
+
+	slow->thread = thread;
+	slow->waiting_count++;
+	list_append(&slow->waiting, &io->waiting);
+}
+
+static void slow_close(struct bdev *bdev)
+{
+	struct slow_bdev *slow = container_of(bdev, struct slow_bdev, bdev);
+
+	bdev_close(slow->ram);
+	free(slow);
+}
+
+struct slow_bdev *slow_bdev_wrap(struct bdev *ram)
+{
+	static const struct bdev_ops ops = {.submit = slow_submit, .close = slow_close};
+	struct slow_bdev *slow = malloc(sizeof(*slow));
+
+	assert(slow);
+	*slow = (struct slow_bdev){.bdev = *ram, .ram = ram};
+	slow->bdev.ops = &ops;
+	slow->bdev.has_write_cache = true;
+	list_init(&slow->bdev.in_set);
+	list_init(&slow->waiting);
+	return slow;
+}
+
+struct bdev_io *slow_bdev_oldest(struct slow_bdev *slow)
+{
+	assert(slow->waiting_count);
+	return list_first(&slow->waiting, struct bdev_io, waiting);
+}
+
+void slow_bdev_finish(struct slow_bdev *slow, nvme_status_t status)
+{
+	struct bdev_io *io = slow_bdev_oldest(slow);
+
+	list_remove(&io->waiting);
+	slow->waiting_count--;
+	if (status)
+		bdev_io_complete(io, status);
+	else
+		bdev_submit(slow->thread, slow->ram, io);
+}
