@@ -54,7 +54,7 @@ struct shutdown_flush {
 	struct bdev_io io;
 	const struct target_namespace *namespace;
 	uint32_t last_nsid;
-	bool in_progress;
+	bool in_progress, failed;
 };
 
 struct target_controller {

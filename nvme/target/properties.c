@@ -44,7 +44,7 @@ static void flush_returned(struct message *message)
 		log_error("%s: flushing %s for a shutdown failed with status %#x; check the device",
 			  controller->subsystem->nqn, flush->namespace->bdev->name,
 			  flush->io.status);
-		controller->fatal = true;
+		flush->failed = controller->fatal = true;
 	}
 	controller_advance(controller);
 	queue_drop_reference(controller->admin_queue);
@@ -114,10 +114,11 @@ void controller_advance(struct target_controller *controller)
 	if (controller->ended || controller->admin_queue->stopped ||
 	    controller->flush.in_progress || !list_is_empty(&controller->io_queues))
 		return;
-	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR && !controller->fatal) {
+	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR) {
 		if (flush_next_namespace(controller))
 			return;
-		controller->shutdown_status = NVME_CSTS_SHST_CMPLT;
+		if (!controller->flush.failed)
+			controller->shutdown_status = NVME_CSTS_SHST_CMPLT;
 	}
 	if (controller->resetting)
 		finish_reset(controller);
@@ -138,6 +139,7 @@ static void configure(struct target_controller *controller, uint32_t value)
 	if (shuts_down) {
 		controller->shutdown_status = NVME_CSTS_SHST_OCCUR;
 		controller->flush.last_nsid = 0;
+		controller->flush.failed = false;
 	}
 	if (resets) {
 		controller->resetting = true;

@@ -183,13 +183,14 @@ static void shutdown_waits_for_io_and_then_flushes(void **state)
 static void a_shutdown_whose_flush_fails_never_completes(void **state)
 {
 	(void)state;
-	struct slow_bdev *slow = fake_add_slow_disk(SLOW_NSID);
+	struct slow_bdev *slow = fake_add_slow_disk(SLOW_NSID), *healthy = fake_add_slow_disk(9);
 	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
 
 	fake_set_cc(admin, FAKE_CC_SHUTDOWN);
 	fake_settle();
 	slow_bdev_finish(slow, NVME_SC_INTERNAL);
 	fake_settle();
+	finish_slow_io(healthy);
 	assert_int_equal(fake_csts(admin), READY | FATAL | SHUTTING_DOWN);
 	fake_set_cc(admin, 0);
 	assert_int_equal(fake_csts(admin), 0);
