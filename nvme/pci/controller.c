@@ -220,11 +220,13 @@ static int create_queue_pair(struct drive *drive, const struct drive_rings *ring
 
 int drive_start(struct drive *drive, struct error *error)
 {
+	drive->created_queues = 0;
 	if (disable(drive, error) < 0 || enable(drive, error) < 0 ||
 	    request_queues(drive, error) < 0)
 		return error->code;
-	for (unsigned i = 0; i < drive->queue_count; i++) {
-		if (create_queue_pair(drive, &drive->queues[i].rings, error) < 0)
+	for (; drive->created_queues < drive->queue_count; drive->created_queues++) {
+		if (create_queue_pair(drive, &drive->queues[drive->created_queues].rings, error) <
+		    0)
 			return error->code;
 	}
 	return 0;
@@ -234,7 +236,7 @@ static void delete_queues(struct drive *drive)
 {
 	struct error ignored;
 
-	for (uint32_t id = 1; id <= drive->queue_count; id++) {
+	for (uint32_t id = 1; id <= drive->created_queues; id++) {
 		struct nvme_sqe submission_queue = {.opcode = nvme_admin_delete_sq, .cdw10 = id};
 		struct nvme_sqe completion_queue = {.opcode = nvme_admin_delete_cq, .cdw10 = id};
 

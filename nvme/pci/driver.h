@@ -114,6 +114,7 @@ struct drive {
 	/* The opener's, and then the supervisor's. */
 	struct drive_rings admin;
 	uint16_t admin_cid;
+	unsigned created_queues;
 };
 
 struct drive_namespace {

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * An NVMe controller in memory, behind the pci_device seam. It runs a command when its doorbell
+ * rings, and counts whatever the specification forbids a host to do.
+ */
+#pragma once
+
+#include "nvme/pci/device.h"
+#include "nvmfx/nvme_wire.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define FAKE_NAMESPACES 3
+#define FAKE_NAMESPACE_SIZE (8 * MIB) /* larger block numbers wrap around */
+#define FAKE_QUEUES 4
+#define FAKE_MAX_HELD 64
+
+struct fake_namespace {
+	uint8_t block_shift; /* 0: inactive */
+	uint16_t metadata_size;
+	uint8_t uuid[16], nguid[16];
+};
+
+struct fake_shape {
+	uint8_t doorbell_stride, mdts;
+	uint16_t queue_entries, queue_count; /* 0: plenty */
+	bool lacks_optional_commands;
+	uint32_t deallocate_limit;
+	const char *serial;
+	struct fake_namespace namespaces[FAKE_NAMESPACES];
+};
+
+struct fake_queue {
+	struct nvme_sqe *submissions;
+	struct nvme_cqe *completions;
+	uint16_t entries, submission_head, completion_head, completion_tail;
+	bool phase;
+};
+
+struct fake_drive {
+	struct pci_device device;
+	struct fake_shape shape;
+
+	/* The test sets these. */
+	atomic_bool holds_commands, ignores_aborts, delays_reset, never_ready, removed, fatal;
+	_Atomic nvme_status_t fail_next;
+
+	/* The test reads these. */
+	atomic_uint violations, resets, aborts, commands, doorbells, held_count;
+	atomic_bool shut_down, dma_stopped, closed;
+	struct nvme_sqe last_command;
+	uint8_t *media[FAKE_NAMESPACES];
+
+	pthread_mutex_t lock;
+	struct {
+		uint8_t *memory;
+		size_t size;
+	} mappings[2];
+	uint32_t registers[NVME_REG_CMBLOC / 4];
+	bool ready;
+	struct fake_queue queues[FAKE_QUEUES + 1];
+	struct {
+		struct nvme_sqe command;
+		uint16_t queue;
+	} held[FAKE_MAX_HELD];
+};
+
+void fake_drive_init(struct fake_drive *fake, struct fake_shape shape, void *region, size_t size);
+void fake_drive_destroy(struct fake_drive *fake);
+
+/* Runs the commands that it has held, newest first. */
+void fake_drive_release(struct fake_drive *fake);

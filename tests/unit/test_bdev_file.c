@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The io_uring backend on regular files. The guest tests cover block devices. */
+#include "nvme/bdev/file_ring.h"
+#include "tests/unit/support/bdev_rig.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define FILE_SIZE (8 * MIB)
+
+static char path[64];
+
+/* tmpfs has no way to zero a range, and a disk's file system has direct I/O. */
+static char on_disk[] = "/var/tmp", in_memory[] = "/dev/shm";
+
+static int setup(void **state)
+{
+	snprintf(path, sizeof(path), "%s/nvmfx-test-XXXXXX", (const char *)*state);
+
+	int fd = mkstemp(path);
+
+	assert_int_equal(ftruncate(fd, FILE_SIZE), 0);
+	close(fd);
+	return bdev_rig_setup(state);
+}
+
+static int teardown(void **state)
+{
+	unlink(path);
+	return bdev_rig_teardown(state);
+}
+
+static struct bdev *open_file(struct bdev_rig *rig, const char *source)
+{
+	struct bdev_options options = {.name = "file", .source = source};
+
+	return bdev_open_file(rig->set, &options, &rig->error);
+}
+
+static nvme_status_t flush(struct bdev_rig *rig, struct bdev *bdev)
+{
+	return bdev_rig_run(rig, bdev, (struct bdev_io){.operation = BDEV_FLUSH});
+}
+
+static void writes_land_in_the_file(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct bdev_io forced = {
+		.operation = BDEV_WRITE, .force_unit_access = true, .block_count = 1};
+	uint8_t found[3 * 512];
+	int fd = open(path, O_RDONLY);
+
+	assert_int_equal(bdev->block_size, 512);
+	assert_int_equal(bdev->block_count, FILE_SIZE / 512);
+	bdev_rig_write(rig, bdev, 5, BDEV_MAX_IO_SIZE / 512, 1);
+	assert_int_equal(bdev_rig_run(rig, bdev, forced), NVME_SC_SUCCESS);
+	assert_int_equal(flush(rig, bdev), NVME_SC_SUCCESS);
+	assert_int_equal(pread(fd, found, sizeof(found), 5 * 512), sizeof(found));
+	assert_memory_equal(found, rig->region, sizeof(found));
+	close(fd);
+	rig->thread = bdev_set_thread(rig->set, 1);
+	bdev_rig_expect(rig, bdev, 5, BDEV_MAX_IO_SIZE / 512, 1);
+	bdev_rig_expect(rig, bdev, 0, 1, 1);
+	assert_false(bdev_thread_needs_polling(rig->thread));
+}
+
+static void zeroing_clears_exactly_the_range(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct bdev_io io = {.first_block = 3, .block_count = 3 * MIB / 512 + 1};
+	struct stat status;
+
+	for (unsigned variant = 0; variant < 4; variant++) {
+		io.operation = BDEV_WRITE_ZEROES;
+		io.force_unit_access = variant & 1;
+		io.may_deallocate = variant & 2;
+		bdev_rig_check_zeroing(rig, bdev, io);
+	}
+	io.operation = BDEV_DEALLOCATE;
+	bdev_rig_check_zeroing(rig, bdev, io);
+	assert_int_equal(stat(path, &status), 0);
+	assert_int_equal(status.st_size, FILE_SIZE);
+	assert_true(status.st_blocks < (blkcnt_t)io.block_count);
+}
+
+static void more_io_than_the_ring_holds_is_queued(void **state)
+{
+	static struct rig_io writes[1000];
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+
+	for (size_t i = 0; i < ARRAY_SIZE(writes); i++) {
+		struct bdev_io io = {.operation = BDEV_WRITE,
+				     .first_block = 8 * i,
+				     .block_count = 8,
+				     .buffer = rig->region + i * 4096};
+
+		pattern_fill(io.buffer, 4096, i + 1);
+		bdev_rig_submit(rig, bdev, &writes[i], io);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(writes); i++)
+		assert_int_equal(bdev_rig_wait(rig, &writes[i]), NVME_SC_SUCCESS);
+	for (size_t i = 0; i < ARRAY_SIZE(writes); i++)
+		bdev_rig_expect(rig, bdev, 8 * i, 8, i + 1);
+}
+
+static void a_short_read_is_not_a_success(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct bdev_io io = {.operation = BDEV_READ, .block_count = 16};
+
+	assert_int_equal(truncate(path, 4096), 0);
+	assert_int_equal(bdev_rig_run(rig, bdev, io),
+			 NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_READ_ERROR));
+}
+
+static void a_short_write_is_not_a_success(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct bdev_io io = {.operation = BDEV_WRITE, .first_block = 8184, .block_count = 16};
+	struct rlimit usual;
+
+	signal(SIGXFSZ, SIG_IGN);
+	getrlimit(RLIMIT_FSIZE, &usual);
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){8192 * 512, usual.rlim_max});
+
+	nvme_status_t status = bdev_rig_run(rig, bdev, io);
+
+	setrlimit(RLIMIT_FSIZE, &usual);
+	assert_int_equal(status, NVME_SC_CAP_EXCEEDED | NVME_SC_DNR);
+}
+
+static void a_failed_sync_is_not_forgotten(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	int fd = container_of(bdev, struct file_disk, bdev)->fd;
+	int saved = dup(fd), unsyncable = open("/dev/null", O_RDWR);
+
+	dup2(unsyncable, fd);
+	assert_int_not_equal(flush(rig, bdev), NVME_SC_SUCCESS);
+	dup2(saved, fd);
+	close(saved);
+	close(unsyncable);
+	rig->thread = bdev_set_thread(rig->set, 1);
+	bdev_rig_write(rig, bdev, 0, 1, 1);
+	assert_int_equal(flush(rig, bdev), NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_WRITE_FAULT));
+}
+
+static void the_uuid_follows_the_path(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = open_file(rig, path);
+	char other[sizeof(path) + 8];
+	uint8_t uuid[16];
+
+	memcpy(uuid, bdev->uuid, sizeof(uuid));
+	bdev_close(bdev);
+	snprintf(other, sizeof(other), "/.%s", path);
+	bdev = open_file(rig, other);
+	assert_memory_equal(bdev->uuid, uuid, sizeof(uuid));
+	bdev_close(bdev);
+
+	snprintf(other, sizeof(other), "%s.moved", path);
+	assert_int_equal(rename(path, other), 0);
+	bdev = bdev_rig_add(rig, open_file(rig, other));
+	unlink(other);
+	assert_memory_not_equal(bdev->uuid, uuid, sizeof(uuid));
+}
+
+static void unfit_files_are_refused(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = open_file(rig, path);
+
+	assert_null(open_file(rig, path));
+	bdev_rig_expect_error(rig, -EBUSY, "exports it already");
+	bdev_close(bdev);
+	assert_null(open_file(rig, on_disk));
+	bdev_rig_expect_error(rig, -EINVAL, "directory");
+	assert_null(open_file(rig, "/dev/null"));
+	bdev_rig_expect_error(rig, -EINVAL, "special file");
+	assert_int_equal(truncate(path, 0), 0);
+	assert_null(open_file(rig, path));
+	bdev_rig_expect_error(rig, -EINVAL, "empty");
+	unlink(path);
+	assert_null(open_file(rig, path));
+	bdev_rig_expect_error(rig, -ENOENT, path);
+}
+
+/* The filter binds only this thread. Returns NULL if a RAM disk opened and the file did not. */
+static void *open_without_io_uring(void *argument)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct bdev_options options = {.name = "ram", .block_size = 512, .block_count = 1};
+	struct bdev_rig *rig = argument;
+
+	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+	prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ARRAY_SIZE(rules), rules});
+
+	struct bdev_set *set = bdev_set_create(1, rig->region, BDEV_RIG_REGION_SIZE, &rig->error);
+	struct bdev *ram = set ? bdev_open_ram(set, &options, &rig->error) : NULL;
+	bool as_expected = ram && !open_file(rig, path);
+
+	bdev_close(ram);
+	bdev_set_destroy(set);
+	return as_expected ? NULL : rig;
+}
+
+static void only_files_need_io_uring(void **state)
+{
+	struct bdev_rig *rig = *state;
+	pthread_t thread;
+	void *result;
+
+	assert_int_equal(pthread_create(&thread, NULL, open_without_io_uring, rig), 0);
+	pthread_join(thread, &result);
+	assert_null(result);
+	bdev_rig_expect_error(rig, -EPERM, "io_uring_disabled");
+	bdev_rig_write(rig, bdev_rig_add(rig, open_file(rig, path)), 0, 1, 1);
+}
+
+#define TEST(name, where)                                                                          \
+	{                                                                                          \
+#name " " #where, name, setup, teardown, where                                     \
+	}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(writes_land_in_the_file, on_disk),
+		TEST(writes_land_in_the_file, in_memory),
+		TEST(zeroing_clears_exactly_the_range, on_disk),
+		TEST(zeroing_clears_exactly_the_range, in_memory),
+		TEST(more_io_than_the_ring_holds_is_queued, on_disk),
+		TEST(a_short_read_is_not_a_success, on_disk),
+		TEST(a_short_write_is_not_a_success, in_memory),
+		TEST(a_failed_sync_is_not_forgotten, on_disk),
+		TEST(the_uuid_follows_the_path, on_disk),
+		TEST(unfit_files_are_refused, on_disk),
+		TEST(only_files_need_io_uring, on_disk),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* PCI addresses and I/O virtual addresses. */
+#include "nvme/pci/binding.h"
+#include "nvme/pci/iova.h"
+
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+#define GIB (1024 * (uint64_t)MIB)
+
+static void addresses_are_normalized(void **state)
+{
+	static const char *const cases[][2] = {
+		{"0000:17:00.0", "0000:17:00.0"},
+		{"AF:1F.7", "0000:af:1f.7"},
+		{"1:2:3.4", "0001:02:03.4"},
+		{"10000:01:00.0", "10000:01:00.0"},
+	};
+	char address[PCI_ADDRESS_SIZE];
+	struct error error;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(pci_address_normalize(cases[i][0], address, &error), 0);
+		assert_string_equal(address, cases[i][1]);
+	}
+}
+
+static void other_text_is_refused(void **state)
+{
+	static const char *const cases[] = {
+		"",	      "17",	   "17:00",	  "17:20.0",
+		"17:00.8",    "117:00.0",  "-1:00.0",	  " 17:00.0",
+		"17:00.0/..", "0x17:00.0", "0:0:17:00.0", "123456789:17:00.0",
+	};
+	char address[PCI_ADDRESS_SIZE];
+	struct error error;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		assert_int_equal(pci_address_normalize(cases[i], address, &error), -EINVAL);
+}
+
+static void iovas_avoid_reserved_ranges_and_fit_39_bits(void **state)
+{
+	static const struct vfio_iova_range usable[] = {
+		{0, 0xfedfffff},
+		{0xfef00000, 5 * GIB - 1},
+		{6 * GIB + 4096, UINT64_MAX},
+	};
+
+	(void)state;
+	assert_int_equal(iova_choose(usable, 3, 0, GIB), 4 * GIB);
+	assert_int_equal(iova_choose(usable, 3, 4 * GIB + 4096, MIB), 4 * GIB + 2 * MIB);
+	assert_int_equal(iova_choose(usable, 3, 0, GIB + 4096), 6 * GIB + 2 * MIB);
+	assert_int_equal(iova_choose(usable, 3, 511 * GIB, GIB), 511 * GIB);
+	assert_int_equal(iova_choose(usable, 3, 511 * GIB, GIB + 4096), 0);
+	assert_int_equal(iova_choose(usable, 1, 0, 4096), 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(addresses_are_normalized),
+		cmocka_unit_test(other_text_is_refused),
+		cmocka_unit_test(iovas_avoid_reserved_ranges_and_fit_39_bits),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

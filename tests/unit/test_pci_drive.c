@@ -1,0 +1,357 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The NVMe driver against a fake controller. */
+#include "nvme/pci/drive.h"
+#include "tests/unit/support/bdev_rig.h"
+#include "tests/unit/support/fake_drive.h"
+
+#include <errno.h>
+#include <nvme/ioctl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define TIMEOUT_SECONDS (DRIVE_IO_TIMEOUT / SECOND)
+#define CONTROL(flags) ((uint32_t)(flags) << 16)
+
+/* Polls, with the rig's clock standing still, until the supervisor has brought it about. */
+#define poll_until(rig, condition)                                                                 \
+	for (uint64_t deadline = clock_now() + 120 * SECOND; !(condition); poll_and_pause(rig))    \
+	assert_true(clock_now() < deadline)
+
+static const struct bdev_io one_write = {.operation = BDEV_WRITE, .block_count = 8};
+static struct fake_drive fake;
+static struct bdev *bdevs[FAKE_NAMESPACES];
+
+static void poll_and_pause(struct bdev_rig *rig)
+{
+	bdev_thread_poll(rig->thread, rig->now);
+	nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+}
+
+static void pass_seconds(struct bdev_rig *rig, unsigned seconds)
+{
+	while (seconds--) {
+		rig->now += SECOND;
+		bdev_thread_poll(rig->thread, rig->now);
+	}
+}
+
+static void plug_in(struct bdev_rig *rig, struct fake_shape shape)
+{
+	if (fake.device.ops) {
+		assert_true(fake.closed);
+		assert_int_equal(fake.violations, 0);
+		fake_drive_destroy(&fake);
+	}
+	shape.namespaces[0].block_shift = shape.namespaces[0].block_shift ?: 9;
+	fake_drive_init(&fake, shape, rig->region, BDEV_RIG_REGION_SIZE);
+}
+
+static int open_drive(struct bdev_rig *rig)
+{
+	return drive_open(rig->set, &fake.device, &(struct bdev_options){.name = "Nvme0"}, bdevs,
+			  ARRAY_SIZE(bdevs), &rig->error);
+}
+
+static struct bdev *attach(struct bdev_rig *rig, struct fake_shape shape)
+{
+	plug_in(rig, shape);
+	assert_int_equal(open_drive(rig), 1);
+	return bdev_rig_add(rig, bdevs[0]);
+}
+
+static int teardown(void **state)
+{
+	bdev_rig_teardown(state);
+	fake_drive_destroy(&fake);
+	fake.device.ops = NULL;
+	return fake.closed && !fake.violations ? 0 : -1;
+}
+
+static void every_size_survives_prps_splitting_and_doorbell_stride(void **state)
+{
+	static const uint64_t counts[] = {1, 8, 9, 16, 17, 24, 32, 33, 1024, 1025, 4096};
+	static const struct fake_shape shapes[] = {
+		{.mdts = 0},
+		{.mdts = 2, .doorbell_stride = 3},
+		{.mdts = 1, .queue_entries = 2},
+	};
+	struct bdev_rig *rig = *state;
+
+	for (size_t shape = 0; shape < ARRAY_SIZE(shapes); shape++) {
+		plug_in(rig, shapes[shape]);
+		assert_int_equal(open_drive(rig), 1);
+		for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+			rig->thread = bdev_set_thread(rig->set, i % BDEV_RIG_THREADS);
+			bdev_rig_write(rig, bdevs[0], 7, counts[i], i + 1);
+			assert_memory_equal(fake.media[0] + 7 * 512, rig->region, counts[i] * 512);
+			bdev_rig_expect(rig, bdevs[0], 7, counts[i], i + 1);
+		}
+		bdev_close(bdevs[0]);
+	}
+}
+
+static void a_batch_rings_once_and_a_full_queue_waits(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.queue_entries = 8});
+	struct rig_io writes[20];
+
+	fake.holds_commands = true;
+	for (size_t i = 0; i < ARRAY_SIZE(writes); i++) {
+		struct bdev_io io = one_write;
+
+		io.first_block = 8 * i;
+		io.buffer = rig->region + i * 4096;
+		pattern_fill(io.buffer, 4096, i + 1);
+		bdev_rig_submit(rig, bdev, &writes[i], io);
+	}
+	pass_seconds(rig, 2);
+	assert_int_equal(fake.commands, 7);
+	assert_int_equal(fake.doorbells, 1);
+	assert_true(bdev_thread_needs_polling(rig->thread));
+	fake.holds_commands = false;
+	fake_drive_release(&fake);
+	for (size_t i = 0; i < ARRAY_SIZE(writes); i++)
+		assert_int_equal(bdev_rig_wait(rig, &writes[i]), NVME_SC_SUCCESS);
+	assert_memory_equal(fake.media[0], rig->region, ARRAY_SIZE(writes) * 4096);
+	assert_false(bdev_thread_needs_polling(rig->thread));
+}
+
+static void fua_flush_and_large_block_numbers_reach_the_drive(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev_io io = one_write;
+
+	assert_true(bdev->has_write_cache);
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
+	assert_int_equal(fake.last_command.cdw12, 7);
+	io.force_unit_access = true;
+	io.first_block = (3ULL << 32) + 5;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
+	assert_int_equal(fake.last_command.cdw10, 5);
+	assert_int_equal(fake.last_command.cdw11, 3);
+	assert_int_equal(fake.last_command.cdw12, CONTROL(NVME_IO_FUA) | 7);
+	io.operation = BDEV_WRITE_ZEROES;
+	io.may_deallocate = true;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
+	assert_int_equal(fake.last_command.opcode, nvme_cmd_write_zeroes);
+	assert_int_equal(fake.last_command.cdw12, CONTROL(NVME_IO_FUA | NVME_IO_DEAC) | 7);
+	assert_int_equal(bdev_rig_run(rig, bdev, (struct bdev_io){.operation = BDEV_FLUSH}), 0);
+	assert_int_equal(fake.last_command.opcode, nvme_cmd_flush);
+	assert_int_equal(fake.last_command.nsid, 1);
+	assert_int_equal(fake.commands, 4);
+}
+
+static void zeroing_is_split_at_the_drives_limits(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.mdts = 3, .deallocate_limit = 100});
+	struct bdev_io io = {.operation = BDEV_WRITE_ZEROES, .first_block = 3, .block_count = 5001};
+
+	bdev_rig_check_zeroing(rig, bdev, io);
+	io.operation = BDEV_DEALLOCATE;
+	bdev_rig_check_zeroing(rig, bdev, io);
+}
+
+static void write_zeroes_is_emulated(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.lacks_optional_commands = true});
+	struct bdev_io io = {.operation = BDEV_WRITE_ZEROES, .first_block = 3, .block_count = 5001};
+
+	bdev_rig_check_zeroing(rig, bdev, io);
+	io.force_unit_access = true;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
+	assert_true(fake.last_command.cdw12 & CONTROL(NVME_IO_FUA));
+	assert_false(bdev->can_deallocate);
+	io.operation = BDEV_DEALLOCATE;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
+}
+
+static void one_failed_part_fails_the_io(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.mdts = 1, .queue_entries = 4});
+	struct bdev_io io = {.operation = BDEV_READ, .block_count = 1024};
+	nvme_status_t unreadable = NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_READ_ERROR) | NVME_SC_DNR;
+
+	fake.fail_next = unreadable | NVME_SC_MORE;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), unreadable);
+	fake.fail_next = NVME_SC_INVALID_FIELD | NVME_SC_DNR;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_INTERNAL | NVME_SC_DNR);
+	bdev_rig_expect(rig, bdev, 0, 1024, 0);
+}
+
+static void namespaces_keep_their_formats_and_identifiers(void **state)
+{
+	struct fake_shape shape = {
+		.namespaces = {{.block_shift = 9, .uuid = {1}, .nguid = {2}},
+			       {.block_shift = 9, .metadata_size = 8},
+			       {.block_shift = 12, .nguid = {3}}},
+	};
+	struct bdev_rig *rig = *state;
+
+	plug_in(rig, shape);
+	assert_int_equal(open_drive(rig), 2);
+	assert_string_equal(bdevs[1]->name, "Nvme0n3");
+	assert_int_equal(bdevs[1]->block_size, 4096);
+	assert_memory_equal(bdevs[0]->uuid, shape.namespaces[0].uuid, 16);
+	assert_memory_equal(bdevs[0]->nguid, shape.namespaces[0].nguid, 16);
+	assert_memory_equal(bdevs[1]->uuid, shape.namespaces[2].nguid, 16);
+	bdev_close(bdevs[0]);
+	bdev_rig_write(rig, bdevs[1], 2, 3, 1);
+	assert_memory_equal(fake.media[2] + 2 * 4096, rig->region, 3 * 4096);
+	assert_false(fake.shut_down);
+	bdev_close(bdevs[1]);
+	assert_true(fake.shut_down);
+}
+
+static void without_identifiers_the_serial_number_decides(void **state)
+{
+	static const char *const serials[] = {"one", "two", "one"};
+	struct bdev_rig *rig = *state;
+	uint8_t uuids[ARRAY_SIZE(serials)][16];
+
+	for (size_t i = 0; i < ARRAY_SIZE(serials); i++) {
+		plug_in(rig, (struct fake_shape){.serial = serials[i]});
+		assert_int_equal(open_drive(rig), 1);
+		memcpy(uuids[i], bdevs[0]->uuid, 16);
+		bdev_close(bdevs[0]);
+	}
+	assert_memory_not_equal(uuids[0], uuids[1], 16);
+	assert_memory_equal(uuids[0], uuids[2], 16);
+}
+
+static void unfit_drives_are_refused(void **state)
+{
+	struct bdev_rig *rig = *state;
+
+	plug_in(rig, (struct fake_shape){.queue_count = 1});
+	assert_int_equal(open_drive(rig), -ENOSPC);
+	bdev_rig_expect_error(rig, -ENOSPC, "0000:0f:00.0: the drive has 1 I/O queue,");
+	plug_in(rig, (struct fake_shape){.namespaces = {{.block_shift = 8}}});
+	assert_int_equal(open_drive(rig), -ENODEV);
+	bdev_rig_expect_error(rig, -ENODEV, "no usable namespace");
+	plug_in(rig, (struct fake_shape){0});
+	fake.never_ready = true;
+	assert_int_equal(open_drive(rig), -ETIMEDOUT);
+	plug_in(rig, (struct fake_shape){0});
+	fake.removed = true;
+	assert_int_equal(open_drive(rig), -ENODEV);
+	bdev_rig_expect_error(rig, -ENODEV, "removed");
+}
+
+static void an_overdue_command_is_aborted(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io stuck, slow;
+
+	fake.holds_commands = true;
+	bdev_rig_submit(rig, bdev, &stuck, one_write);
+	pass_seconds(rig, 2);
+	bdev_rig_submit(rig, bdev, &slow, one_write);
+	pass_seconds(rig, TIMEOUT_SECONDS);
+	assert_int_equal(bdev_rig_wait(rig, &stuck), NVME_SC_INTERNAL);
+	fake_drive_release(&fake);
+	assert_int_equal(bdev_rig_wait(rig, &slow), NVME_SC_SUCCESS);
+	assert_int_equal(fake.aborts, 1);
+	assert_int_equal(fake.resets, 0);
+}
+
+static void a_reset_keeps_buffers_and_holds_up_no_other_device(void **state)
+{
+	struct bdev_options options = {.name = "ram", .block_size = 512, .block_count = 8};
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev *ram = bdev_rig_add(rig, bdev_open_ram(rig->set, &options, &rig->error));
+	struct rig_io stuck, bystander, late;
+
+	bdev_rig_write(rig, bdev, 0, 8, 1);
+	fake.holds_commands = fake.ignores_aborts = fake.delays_reset = true;
+	bdev_rig_submit(rig, bdev, &stuck, one_write);
+	pass_seconds(rig, TIMEOUT_SECONDS + 5);
+	poll_until(rig, fake.aborts == 1);
+	bdev_rig_submit(rig, bdev, &bystander, one_write);
+	pass_seconds(rig, TIMEOUT_SECONDS - 2);
+	poll_until(rig, fake.resets == 1);
+
+	/* The drive has not yet said that it has stopped. */
+	bdev_rig_submit(rig, bdev, &late, one_write);
+	bdev_rig_write(rig, ram, 0, 8, 2);
+	pass_seconds(rig, 3 * TIMEOUT_SECONDS);
+	assert_int_equal(stuck.completions + bystander.completions + late.completions, 0);
+
+	fake.holds_commands = fake.delays_reset = false;
+	assert_int_equal(bdev_rig_wait(rig, &stuck), NVME_SC_INTERNAL);
+	assert_int_equal(bdev_rig_wait(rig, &bystander), NVME_SC_SUCCESS);
+	assert_int_equal(bdev_rig_wait(rig, &late), NVME_SC_SUCCESS);
+	rig->thread = bdev_set_thread(rig->set, 1);
+	bdev_rig_expect(rig, bdev, 0, 8, 2);
+	assert_int_equal(fake.resets, 1);
+}
+
+static void a_command_that_crashes_the_drive_is_given_up(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io poison;
+
+	fake.holds_commands = true;
+	bdev_rig_submit(rig, bdev, &poison, one_write);
+	for (unsigned attempt = 1; attempt <= 3; attempt++) {
+		poll_until(rig, fake.commands == attempt);
+		fake.fatal = true;
+		pass_seconds(rig, 2);
+	}
+	assert_int_equal(bdev_rig_wait(rig, &poison), NVME_SC_INTERNAL);
+	assert_int_equal(fake.resets, 3);
+	fake.holds_commands = false;
+	bdev_rig_expect(rig, bdev, 0, 8, 0);
+}
+
+static void removal_fails_all_io(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.mdts = 1, .queue_entries = 4});
+	struct rig_io partly_issued, waiting;
+
+	fake.removed = true;
+	bdev_rig_submit(rig, bdev, &partly_issued,
+			(struct bdev_io){.operation = BDEV_READ, .block_count = 1024});
+	bdev_rig_submit(rig, bdev, &waiting, one_write);
+	pass_seconds(rig, 3);
+	assert_int_equal(bdev_rig_wait(rig, &partly_issued), NVME_SC_INTERNAL | NVME_SC_DNR);
+	assert_true(fake.dma_stopped);
+	assert_int_equal(bdev_rig_wait(rig, &waiting), NVME_SC_INTERNAL | NVME_SC_DNR);
+	rig->thread = bdev_set_thread(rig->set, 1);
+	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_INTERNAL | NVME_SC_DNR);
+	assert_false(bdev_thread_needs_polling(rig->thread));
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(every_size_survives_prps_splitting_and_doorbell_stride),
+		TEST(a_batch_rings_once_and_a_full_queue_waits),
+		TEST(fua_flush_and_large_block_numbers_reach_the_drive),
+		TEST(zeroing_is_split_at_the_drives_limits),
+		TEST(write_zeroes_is_emulated),
+		TEST(one_failed_part_fails_the_io),
+		TEST(namespaces_keep_their_formats_and_identifiers),
+		TEST(without_identifiers_the_serial_number_decides),
+		TEST(unfit_drives_are_refused),
+		TEST(an_overdue_command_is_aborted),
+		TEST(a_reset_keeps_buffers_and_holds_up_no_other_device),
+		TEST(a_command_that_crashes_the_drive_is_given_up),
+		TEST(removal_fails_all_io),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
