@@ -72,7 +72,8 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *sna
 
 /*
  * Describes an open connection on which no FIN has been sent or received. Acknowledged bytes that
- * the reader has not taken must first be drained with tcp_engine_resume().
+ * the reader has not taken must first be drained with tcp_engine_resume(). Bytes beyond a hole are
+ * left for the peer to send again, and queued bytes past `send_next` for the next owner to queue.
  */
 void tcp_engine_export(const struct tcp_engine *engine, struct tcp_snapshot *snapshot,
 		       uint64_t now);

@@ -73,6 +73,7 @@ static void measure_rtt(struct tcp_sender *sender, uint64_t rtt)
 	uint64_t smoothed = sender->smoothed_rtt;
 
 	rtt = MAX(rtt, MICROSECOND);
+	sender->backoff = 0;
 	sender->min_rtt = sender->min_rtt ? MIN(sender->min_rtt, rtt) : rtt;
 	if (unlikely(!smoothed)) {
 		sender->smoothed_rtt = rtt;
@@ -188,12 +189,16 @@ static bool has_dsack(const struct segment_header *header)
 		!seq_after(blocks[0].end, blocks[1].end));
 }
 
-static void take_dsack(struct tcp_sender *sender, const struct sack_block *block)
+static void take_dsack(struct tcp_sender *sender, const struct sack_block *block, uint64_t now)
 {
 	struct recovery_undo *undo = &sender->undo;
 
-	if (seq_within(sender->probe_end, block->start + 1, block->end))
+	if (sender->awaits_probe_verdict &&
+	    seq_within(sender->probe_end, block->start + 1, block->end)) {
 		sender->awaits_probe_verdict = false;
+		/* On a path so much slower that every flight is probed, nothing else is timed. */
+		measure_rtt(sender, now - MIN(now, sender->probed_at));
+	}
 	if (!undo->is_possible || !undo->has_resent ||
 	    !seq_within(block->start, undo->start, sender->next))
 		return;
@@ -208,7 +213,7 @@ static void take_sacks(struct tcp_sender *sender, const struct segment_header *h
 	unsigned first = has_dsack(header);
 
 	if (first)
-		take_dsack(sender, &header->sacks[0]);
+		take_dsack(sender, &header->sacks[0], delivery->now);
 	/* Oldest first, as they arrived, or they would look reordered. */
 	for (unsigned i = header->sack_count; i-- > first;) {
 		uint32_t start = header->sacks[i].start - sender->unacknowledged;
@@ -291,19 +296,13 @@ static bool update_window(struct tcp_sender *sender, const struct segment_header
 	return window != previous;
 }
 
-static void take_delivery(struct tcp_sender *sender, const struct delivery *delivery, bool may_grow)
+/* For an ACK of bytes that were sent while the congestion window was full. */
+static void grow_window(struct tcp_sender *sender, const struct delivery *delivery, bool may_grow)
 {
-	if (delivery->has_rtt) {
-		measure_rtt(sender, delivery->rtt);
-		sender->backoff = 0;
-	}
-	if (sender->is_limited) {
-		if (may_grow)
-			congestion_grow(&sender->congestion, delivery->bytes, sender->smoothed_rtt,
-					delivery->now);
-		sender->is_limited = seq_before(sender->unacknowledged, sender->limited_until);
-	}
-	sender->tail_probes = 0;
+	if (may_grow && sender->phase != RECOVERY_FAST)
+		congestion_grow(&sender->congestion, delivery->bytes, sender->smoothed_rtt,
+				delivery->now);
+	sender->is_limited = seq_before(sender->unacknowledged, sender->limited_until);
 }
 
 void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment, uint64_t echoed_at,
@@ -324,14 +323,16 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 			    header->ack == sender->unacknowledged && !segment->payload_length &&
 			    !(header->flags & TH_FIN);
 
-	if (delivery.bytes)
-		take_delivery(sender, &delivery, may_grow && advances);
+	if (delivery.has_rtt)
+		measure_rtt(sender, delivery.rtt);
 	if (unlikely(sender->awaits_probe_verdict))
 		judge_tail_probe(sender, is_duplicate && !header->sack_count);
 	if (unlikely(!sender->has_sack) && is_duplicate && outstanding(sender) && sender->window)
 		count_duplicate_ack(sender);
 	if (unlikely(was_recovering || sender->board.bytes[RANGE_IN_FLIGHT] != outstanding(sender)))
 		detect_losses(sender, now);
+	if (sender->is_limited && advances)
+		grow_window(sender, &delivery, may_grow);
 
 	sender->window_probes = 0;
 	if (unlikely(was_shut && sender->window)) {
@@ -340,6 +341,7 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 	} else if (advances) {
 		restart_timers(sender, now);
 	} else if (delivery.bytes) {
+		sender->tail_probes = 0;
 		recovery_arm_tail_probe(sender, now);
 	}
 }

@@ -139,7 +139,8 @@ static bool is_older_than_newest(const struct scoreboard *board, uint64_t sent_a
 static inline void note_delivered(struct scoreboard *board, const struct sent_range *range,
 				  uint32_t end, struct delivery *delivery)
 {
-	uint64_t rtt = delivery->now - range->sent_at;
+	/* The caller may have read its clock before that output and not since. */
+	uint64_t rtt = delivery->now - MIN(delivery->now, range->sent_at);
 
 	delivery->bytes += end - range->start;
 	if (seq_after(end, board->highest_delivered))

@@ -13,6 +13,12 @@ static uint32_t bytes_in_flight(const struct tcp_sender *sender)
 	return in_flight - MIN(delivered, in_flight);
 }
 
+/* Rounds down, unless that would leave nothing. */
+static uint32_t whole_segments(uint32_t length, uint32_t segment_size)
+{
+	return length > segment_size ? length - length % segment_size : length;
+}
+
 /* How much of `wanted` may go now. Any room in the congestion window is good for a segment. */
 static uint32_t allowance(struct tcp_sender *sender, uint32_t wanted, uint32_t segment_size,
 			  uint32_t max_length)
@@ -28,7 +34,7 @@ static uint32_t allowance(struct tcp_sender *sender, uint32_t wanted, uint32_t s
 	room = MIN(room, max_length);
 	if (wanted <= room)
 		return wanted;
-	return room > segment_size ? room - room % segment_size : room;
+	return whole_segments(room, segment_size);
 }
 
 static bool resend_lost(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
@@ -63,7 +69,7 @@ static bool send_new(struct tcp_sender *sender, uint32_t segment_size, uint32_t 
 
 	/* A sliver of window is worth filling only if no ACK is coming to widen it. */
 	if (unlikely(wanted > room))
-		wanted = was_idle && room < segment_size ? room : room - room % segment_size;
+		wanted = was_idle || room >= segment_size ? whole_segments(room, segment_size) : 0;
 	if (!wanted) {
 		if (sender->timeout_at == NEVER)
 			recovery_arm_timeout(sender, now);
@@ -96,12 +102,13 @@ static bool resend_tail(struct tcp_sender *sender, uint32_t max_length, uint64_t
 
 	*transmission = (struct transmission){start, end, TRANSMISSION_TAIL_PROBE};
 	scoreboard_resend(&sender->board, start, end, now);
-	if (sender->phase == RECOVERY_NONE) {
+	if (sender->phase != RECOVERY_NONE) {
+		sender->undo.unexplained += end - start;
+	} else if (!sender->awaits_probe_verdict) {
 		sender->awaits_probe_verdict = true;
 		sender->probe_end = end;
+		sender->probed_at = now;
 		sender->undo.is_possible = false; /* its D-SACK would be miscounted */
-	} else {
-		sender->undo.unexplained += end - start;
 	}
 	return true;
 }

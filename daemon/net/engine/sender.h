@@ -49,6 +49,7 @@ struct tcp_sender {
 
 	enum recovery_phase phase;
 	uint32_t recovery_end, probe_end;
+	uint64_t probed_at;
 	uint32_t duplicate_acks; /* from a peer without SACK: each stands for a segment delivered */
 	uint8_t reorder_steps, recoveries_since_undo;
 	struct congestion congestion;
