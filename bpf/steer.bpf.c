@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only */
+/*
+ * Sends the packets of lifted connections to their worker's AF_XDP socket, and passes all else.
+ * A lifted connection's packet is never passed: the kernel has no socket for it and would reset it.
+ */
+#include "nvmfx/xdp_maps.h"
+
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define MAX_VLAN_TAGS 2
+#define IPV4_MORE_FRAGMENTS 0x2000
+#define IPV4_FRAGMENT_OFFSET 0x1fff
+#define IPV6_FRAGMENT_OFFSET 0xfff8
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, XDP_MAX_FLOWS);
+	__type(key, struct flow_key);
+	__type(value, struct flow_entry);
+} nvmfx_flows SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, XDP_MAX_FLOWS);
+	__type(key, struct flow_key);
+	__type(value, struct watch_entry);
+} nvmfx_watched SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_XSKMAP);
+	__uint(max_entries, 1); /* the daemon sizes it */
+	__type(key, __u32);
+	__type(value, __u32);
+} nvmfx_xsks SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct xdp_stats);
+} nvmfx_stats SEC(".maps");
+
+const volatile __u32 worker_count;
+const volatile struct xdp_socket_layout layouts[XDP_MAX_INTERFACES];
+
+struct vlan_tag {
+	__be16 tci;
+	__be16 protocol;
+};
+
+struct ipv6_fragment {
+	__u8 next_header;
+	__u8 reserved;
+	__be16 offset;
+	__be32 identification;
+};
+
+struct tcp_ports {
+	__be16 source;
+	__be16 destination;
+};
+
+enum packet_kind {
+	PACKET_TCP,
+	PACKET_TCP_FIRST_FRAGMENT,
+	PACKET_LATER_FRAGMENT,
+	PACKET_NOT_IP,
+	PACKET_NOT_TCP,
+	PACKET_TRUNCATED,
+};
+
+struct cursor {
+	void *next;
+	void *end;
+};
+
+static __always_inline void *take(struct cursor *cursor, __u32 length)
+{
+	void *bytes = cursor->next;
+
+	if (bytes + length > cursor->end)
+		return NULL;
+	cursor->next = bytes + length;
+	return bytes;
+}
+
+static __always_inline enum packet_kind parse_ipv4(struct cursor *cursor, struct flow_key *key)
+{
+	struct iphdr *ip = take(cursor, sizeof(*ip));
+
+	if (!ip || ip->ihl < 5)
+		return PACKET_TRUNCATED;
+	if (ip->protocol != IPPROTO_TCP)
+		return PACKET_NOT_TCP;
+	if (ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))
+		return PACKET_LATER_FRAGMENT;
+	cursor->next = (void *)ip + ip->ihl * 4;
+	key->peer_address[10] = key->peer_address[11] = 0xff;
+	key->local_address[10] = key->local_address[11] = 0xff;
+	__builtin_memcpy(&key->peer_address[12], &ip->saddr, 4);
+	__builtin_memcpy(&key->local_address[12], &ip->daddr, 4);
+	return ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS) ? PACKET_TCP_FIRST_FRAGMENT
+							     : PACKET_TCP;
+}
+
+static __always_inline enum packet_kind parse_ipv6(struct cursor *cursor, struct flow_key *key)
+{
+	struct ipv6hdr *ip = take(cursor, sizeof(*ip));
+
+	if (!ip)
+		return PACKET_TRUNCATED;
+	__builtin_memcpy(key->peer_address, &ip->saddr, 16);
+	__builtin_memcpy(key->local_address, &ip->daddr, 16);
+	if (ip->nexthdr == IPPROTO_TCP)
+		return PACKET_TCP;
+	if (ip->nexthdr != IPPROTO_FRAGMENT)
+		return PACKET_NOT_TCP;
+
+	struct ipv6_fragment *fragment = take(cursor, sizeof(*fragment));
+
+	if (!fragment)
+		return PACKET_TRUNCATED;
+	if (fragment->offset & bpf_htons(IPV6_FRAGMENT_OFFSET))
+		return PACKET_LATER_FRAGMENT;
+	return fragment->next_header == IPPROTO_TCP ? PACKET_TCP_FIRST_FRAGMENT : PACKET_NOT_TCP;
+}
+
+static __always_inline enum packet_kind parse(struct xdp_md *context, struct flow_key *key)
+{
+	struct cursor cursor = {(void *)(long)context->data, (void *)(long)context->data_end};
+	struct ethhdr *ethernet = take(&cursor, sizeof(*ethernet));
+	enum packet_kind kind;
+
+	if (!ethernet)
+		return PACKET_TRUNCATED;
+
+	__be16 protocol = ethernet->h_proto;
+
+	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
+		if (protocol != bpf_htons(ETH_P_8021Q) && protocol != bpf_htons(ETH_P_8021AD))
+			break;
+
+		struct vlan_tag *tag = take(&cursor, sizeof(*tag));
+
+		if (!tag)
+			return PACKET_TRUNCATED;
+		protocol = tag->protocol;
+	}
+	if (protocol == bpf_htons(ETH_P_IP))
+		kind = parse_ipv4(&cursor, key);
+	else if (protocol == bpf_htons(ETH_P_IPV6))
+		kind = parse_ipv6(&cursor, key);
+	else
+		return PACKET_NOT_IP;
+	if (kind != PACKET_TCP && kind != PACKET_TCP_FIRST_FRAGMENT)
+		return kind;
+
+	struct tcp_ports *ports = take(&cursor, sizeof(*ports));
+
+	if (!ports)
+		return PACKET_TRUNCATED;
+	key->peer_port = bpf_ntohs(ports->source);
+	key->local_port = bpf_ntohs(ports->destination);
+	return kind;
+}
+
+static __always_inline void note_arrival(struct xdp_md *context, const struct flow_key *key)
+{
+	struct watch_entry *watch = bpf_map_lookup_elem(&nvmfx_watched, key);
+
+	if (watch) {
+		watch->ifindex = context->ingress_ifindex;
+		watch->rx_queue = context->rx_queue_index;
+	}
+}
+
+static __always_inline long redirect(const struct flow_entry *flow, __u32 ifindex, __u32 queue)
+{
+	for (int i = 0; i < XDP_MAX_INTERFACES; i++)
+		if (layouts[i].ifindex == ifindex && queue < layouts[i].queue_count)
+			return bpf_redirect_map(&nvmfx_xsks,
+						layouts[i].first_socket + queue * worker_count +
+							flow->worker,
+						XDP_DROP);
+	return XDP_DROP;
+}
+
+static __always_inline int count(__u64 *counter, int action)
+{
+	(*counter)++;
+	return action;
+}
+
+SEC("xdp")
+int nvmfx_steer(struct xdp_md *context)
+{
+	const __u32 only_entry = 0;
+	struct xdp_stats *stats = bpf_map_lookup_elem(&nvmfx_stats, &only_entry);
+	struct flow_key key = {};
+
+	if (!stats)
+		return XDP_PASS;
+
+	enum packet_kind kind = parse(context, &key);
+
+	if (kind == PACKET_NOT_IP)
+		return count(&stats->passed_not_ip, XDP_PASS);
+	if (kind == PACKET_NOT_TCP)
+		return count(&stats->passed_not_tcp, XDP_PASS);
+	if (kind == PACKET_TRUNCATED)
+		return count(&stats->passed_truncated, XDP_PASS);
+	if (kind == PACKET_LATER_FRAGMENT)
+		return count(&stats->passed_fragment, XDP_PASS);
+
+	struct flow_entry *flow = bpf_map_lookup_elem(&nvmfx_flows, &key);
+
+	if (!flow) {
+		note_arrival(context, &key);
+		return count(&stats->passed_not_lifted, XDP_PASS);
+	}
+	flow->ifindex = context->ingress_ifindex;
+	flow->rx_queue = context->rx_queue_index;
+	if (kind == PACKET_TCP_FIRST_FRAGMENT) {
+		flow->undeliverable++;
+		return count(&stats->dropped_fragment, XDP_DROP);
+	}
+	if (redirect(flow, context->ingress_ifindex, context->rx_queue_index) != XDP_REDIRECT) {
+		flow->undeliverable++;
+		return count(&stats->dropped_no_socket, XDP_DROP);
+	}
+	flow->packets++;
+	flow->bytes += bpf_xdp_get_buff_len(context);
+	return count(&stats->redirected, XDP_REDIRECT);
+}
+
+char program_license[] SEC("license") = "Dual BSD/GPL";

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What each worker counts. The names are public: nvmfx_get_status reports them. */
+#pragma once
+
+#include "daemon/net/engine/engine.h"
+
+#define WORKER_COUNTERS(X)                                                                         \
+	X(xdp_commands)                                                                            \
+	X(socket_commands)                                                                         \
+	X(xdp_rx_frames)                                                                           \
+	X(xdp_rx_malformed)                                                                        \
+	X(xdp_rx_no_flow)                                                                          \
+	X(xdp_rx_forwarded)                                                                        \
+	X(xdp_tx_frames)                                                                           \
+	X(xdp_tx_super_frames)                                                                     \
+	X(xdp_tx_dropped)                                                                          \
+	X(lifts)                                                                                   \
+	X(hand_backs)                                                                              \
+	X(buffer_waits)                                                                            \
+	X(pdu_errors)                                                                              \
+	X(data_digest_errors)
+
+struct worker_counters {
+#define DECLARE_COUNTER(name) counter_t name;
+	WORKER_COUNTERS(DECLARE_COUNTER)
+#undef DECLARE_COUNTER
+	struct tcp_counters tcp;
+};
+
+typedef void counter_visitor(void *context, const char *name, uint64_t value);
+
+struct worker;
+
+/* Visits each counter's sum over `count` workers. From any thread. */
+void worker_counters_report(const struct worker *workers, unsigned count, counter_visitor *visit,
+			    void *context);

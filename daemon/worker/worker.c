@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/worker/worker.h"
+
+#include "daemon/worker/buffers.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Longer than a round trip to a nearby host, so that depth-1 I/O never pays for a wake-up. */
+#define WORKER_SPIN_TIME (250 * MICROSECOND)
+
+int worker_init(struct worker *siblings, unsigned index, int core, void *pool_base,
+		struct error *error)
+{
+	struct worker *worker = &siblings[index];
+	bool is_control = core == WORKER_NO_CORE;
+
+	*worker = (struct worker){.siblings = siblings, .index = index, .core = core};
+	if (loop_init(&worker->loop, is_control ? 0 : WORKER_SPIN_TIME, error) < 0)
+		return error->code;
+	worker->scratch = aligned_alloc(BUFFER_PAGE_SIZE, WORKER_SCRATCH_SIZE);
+	if (!worker->scratch ||
+	    buffer_pool_init(&worker->pool, pool_base,
+			     is_control ? CONTROL_POOL_SIZE : WORKER_POOL_SIZE) < 0) {
+		worker_destroy(worker);
+		return error_set(error, -ENOMEM, "out of memory while setting up a worker");
+	}
+	worker_buffers_init(worker);
+	return 0;
+}
+
+void worker_destroy(struct worker *worker)
+{
+	buffer_pool_destroy(&worker->pool);
+	free(worker->scratch);
+	loop_destroy(&worker->loop);
+}
+
+static bool poll_bdevs(struct loop_poller *poller)
+{
+	struct worker *worker = container_of(poller, struct worker, bdev_poller);
+
+	return bdev_thread_poll(worker->bdevs, worker->loop.now) ||
+	       bdev_thread_needs_polling(worker->bdevs);
+}
+
+static void *run(void *argument)
+{
+	struct worker *worker = argument;
+	char name[16];
+
+	snprintf(name, sizeof(name), "nvmfx-core%d", worker->core);
+	pthread_setname_np(pthread_self(), name);
+	loop_run(&worker->loop);
+	return NULL;
+}
+
+static int create_pinned_thread(struct worker *worker)
+{
+	pthread_attr_t attributes;
+	sigset_t all_signals;
+	cpu_set_t cores;
+
+	CPU_ZERO(&cores);
+	CPU_SET(worker->core, &cores);
+	sigfillset(&all_signals);
+	pthread_attr_init(&attributes);
+	pthread_attr_setaffinity_np(&attributes, sizeof(cores), &cores);
+	pthread_attr_setsigmask_np(&attributes, &all_signals);
+
+	int result = -pthread_create(&worker->thread, &attributes, run, worker);
+
+	pthread_attr_destroy(&attributes);
+	return result;
+}
+
+int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error *error)
+{
+	worker->bdevs = bdevs;
+	worker->bdev_poller.poll = poll_bdevs;
+	worker->bdev_watch.fd = bdev_thread_wake_fd(bdevs);
+	loop_add_poller(&worker->loop, &worker->bdev_poller);
+
+	int result = loop_watch(&worker->loop, &worker->bdev_watch, EPOLLIN | EPOLLET);
+
+	if (result == 0)
+		result = create_pinned_thread(worker);
+	if (result < 0)
+		return error_set(error, result,
+				 "cannot start a worker on core %d: %s; check --cores",
+				 worker->core, strerror(-result));
+	worker->is_running = true;
+	return 0;
+}
+
+static void handle_stop(struct message *message)
+{
+	loop_stop(&container_of(message, struct worker, stop)->loop);
+}
+
+void worker_stop(struct worker *worker)
+{
+	if (!worker->is_running)
+		return;
+	worker_post(worker, &worker->stop, handle_stop);
+	pthread_join(worker->thread, NULL);
+	worker->is_running = false;
+}

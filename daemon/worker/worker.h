@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A thread that serves queues: a loop, a buffer pool and the ways to the devices and the network.
+ * Each core has one for I/O queues. The control thread is one too, unpinned and without devices,
+ * for admin queues and connections that have yet to say what they are.
+ */
+#pragma once
+
+#include "daemon/worker/counters.h"
+#include "daemon/worker/loop.h"
+#include "nvme/support/buffer_pool.h"
+#include "nvme/target/target.h"
+
+#include <pthread.h>
+
+#define MAX_WORKERS 64
+#define WORKER_POOL_SIZE (32 * MIB)
+#define CONTROL_POOL_SIZE (8 * MIB)
+#define WORKER_SCRATCH_SIZE (256 * KIB)
+#define WORKER_NO_CORE (-1)
+
+struct xdp_worker;
+
+struct worker {
+	struct loop loop;
+	struct buffer_pool pool;
+	struct worker_counters counters;
+	uint8_t *scratch; /* for one callback's use */
+
+	/* Whoever waits for buffers, and the task that serves them when some come back. */
+	struct list buffer_users, buffer_waiters;
+	struct loop_task serve_waiters;
+	struct loop_timer starvation;
+	uint64_t buffer_grants, grants_at_last_check;
+
+	struct worker *siblings; /* all workers, whose pools lie end to end; the control one last */
+	unsigned index;
+	int core;
+	struct target_thread *target;
+	struct bdev_thread *bdevs;
+	struct xdp_worker *xdp; /* NULL without the fast path */
+
+	struct loop_poller bdev_poller;
+	struct loop_watch bdev_watch;
+	struct message stop;
+	pthread_t thread;
+	bool is_running;
+};
+
+/* Sets up `siblings[index]`, with its pool at `pool_base`. */
+int worker_init(struct worker *siblings, unsigned index, int core, void *pool_base,
+		struct error *error);
+void worker_destroy(struct worker *worker);
+
+/* Starts the pinned thread. From then on, others reach the worker only by its mailbox. */
+int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error *error);
+
+/* Returns when the thread has ended. */
+void worker_stop(struct worker *worker);
+
+static inline void worker_post(struct worker *worker, struct message *message,
+			       void (*handle)(struct message *message))
+{
+	mailbox_post(&worker->loop.mailbox, message, handle);
+}
