@@ -75,3 +75,37 @@ const char *address_format(const struct target_address *address, char text[ADDRE
 		 address->port);
 	return text;
 }
+
+static const uint8_t ipv4_mapped_prefix[12] = {[10] = 0xff, [11] = 0xff};
+
+/* Returns the port. */
+static uint16_t write_key_address(uint8_t bytes[16], const union socket_address *address)
+{
+	if (address->any.sa_family == AF_INET6) {
+		memcpy(bytes, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
+		return ntohs(address->v6.sin6_port);
+	}
+	memcpy(bytes, ipv4_mapped_prefix, sizeof(ipv4_mapped_prefix));
+	memcpy(bytes + sizeof(ipv4_mapped_prefix), &address->v4.sin_addr,
+	       sizeof(address->v4.sin_addr));
+	return ntohs(address->v4.sin_port);
+}
+
+void flow_key_from_endpoints(struct flow_key *key, const struct endpoints *endpoints)
+{
+	key->peer_port = write_key_address(key->peer_address, &endpoints->peer);
+	key->local_port = write_key_address(key->local_address, &endpoints->local);
+}
+
+void socket_address_from_key(union socket_address *address, const uint8_t bytes[16], uint16_t port)
+{
+	if (memcmp(bytes, ipv4_mapped_prefix, sizeof(ipv4_mapped_prefix)) == 0) {
+		address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
+		memcpy(&address->v4.sin_addr, bytes + sizeof(ipv4_mapped_prefix),
+		       sizeof(struct in_addr));
+	} else {
+		address->v6 =
+			(struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
+		memcpy(&address->v6.sin6_addr, bytes, sizeof(struct in6_addr));
+	}
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nvme/target/target.h"
+#include "nvmfx/flow_key.h"
 
 #include <sys/socket.h>
 
@@ -25,3 +26,13 @@ socklen_t socket_address_size(const union socket_address *address);
 
 /* Writes ADDR:PORT, or [ADDR]:PORT for IPv6, and returns `text`. */
 const char *address_format(const struct target_address *address, char text[ADDRESS_TEXT_SIZE]);
+
+/* A connection's two ends. */
+struct endpoints {
+	union socket_address local, peer;
+};
+
+void flow_key_from_endpoints(struct flow_key *key, const struct endpoints *endpoints);
+
+/* From one of a flow key's addresses. */
+void socket_address_from_key(union socket_address *address, const uint8_t bytes[16], uint16_t port);

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A stream on the TCP engine, between AF_XDP and a transmitter. */
+#include "daemon/net/stream_paths.h"
+#include "daemon/net/tcp_repair.h"
+#include "daemon/net/xdp/stragglers.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define RETIREMENT_GRACE (50 * MILLISECOND)
+#define BUFFER_TRIM_PERIOD (10 * SECOND)
+
+/* The kernel may know what we do not: a smaller path MTU, or a new neighbour. */
+#define TIMEOUTS_BEFORE_HAND_BACK 3
+
+static void receive_segment(struct flow_slot *slot, const struct segment *segment)
+{
+	struct lifted *lifted = container_of(slot, struct lifted, slot);
+	struct stream *stream = lifted->stream;
+
+	tcp_engine_input(&lifted->engine, segment, &stream->reader, stream->worker->loop.now);
+	stream_send_soon(stream);
+
+	uint32_t acknowledged = tcp_engine_take_acknowledged(&lifted->engine);
+
+	if (!acknowledged)
+		return;
+	lifted->queued -= acknowledged;
+	stream->in_flight -= MIN(acknowledged, stream->in_flight);
+	send_queue_release(&stream->sends, acknowledged);
+	stream->events->sent(stream);
+}
+
+/* The peer will not send again what the retired socket acknowledged, so we replay it. */
+static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *late)
+{
+	const struct iovec chunk = {late->bytes, late->end};
+	struct tcp_snapshot now;
+
+	tcp_engine_export(&lifted->engine, &now, lifted->stream->worker->loop.now);
+	receive_segment(
+		&lifted->slot,
+		&(struct segment){
+			.header = {.seq = lifted->retired_receive_next,
+				   .ack = now.send_unacknowledged,
+				   .window = MIN(now.send_window >> now.send_scale, UINT16_MAX),
+				   .flags = TH_ACK},
+			.payload_length = late->end,
+			.chunks = &chunk,
+			.checksum_unfinished = true,
+		});
+}
+
+void engine_stream_close_retired(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+	struct byte_queue late = {0};
+
+	if (lifted->retired_fd < 0)
+		return;
+	tcp_repair_read_late_bytes(lifted->retired_fd, &late);
+	close(lifted->retired_fd);
+	lifted->retired_fd = -1;
+	if (late.end && tcp_engine_can_export(&lifted->engine))
+		replay_late_bytes(lifted, &late);
+	byte_queue_free(&late);
+}
+
+static void do_chores(struct loop_timer *timer)
+{
+	struct lifted *lifted = container_of(timer, struct lifted, chore_timer);
+	struct loop *loop = &lifted->stream->worker->loop;
+
+	if (lifted->retired_fd >= 0)
+		engine_stream_close_retired(lifted->stream);
+	else if (tcp_engine_buffer_is_empty(&lifted->engine))
+		madvise(lifted->buffer, lifted->buffer_size, MADV_DONTNEED);
+	loop_timer_set(loop, timer, loop->now + BUFFER_TRIM_PERIOD);
+}
+
+static void run_engine_timers(struct loop_timer *timer)
+{
+	stream_send_soon(container_of(timer, struct lifted, engine_timer)->stream);
+}
+
+void engine_stream_attach(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+	struct worker *worker = stream->worker;
+
+	lifted->stream = stream;
+	lifted->slot = (struct flow_slot){.key = stream->key, .deliver = receive_segment};
+	lifted->transmitter = worker->xdp->transmitters[lifted->interface_index];
+	lifted->engine.counters = &worker->counters.tcp;
+	stragglers_forget(worker->xdp, &stream->key);
+	flow_table_add(&worker->xdp->flows, &lifted->slot);
+	loop_timer_init(&lifted->engine_timer, run_engine_timers);
+	loop_timer_init(&lifted->chore_timer, do_chores);
+	loop_timer_set(&worker->loop, &lifted->chore_timer, worker->loop.now + RETIREMENT_GRACE);
+}
+
+void engine_stream_detach(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+
+	list_remove(&lifted->slot.in_bucket);
+	loop_timer_cancel(&lifted->engine_timer);
+	loop_timer_cancel(&lifted->chore_timer);
+}
+
+void engine_stream_destroy(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+
+	xdp_program_undivert(&stream->worker->xdp->fast_path->program, &stream->key);
+	engine_stream_detach(stream);
+	if (lifted->retired_fd >= 0)
+		close(lifted->retired_fd);
+	munmap(lifted->buffer, lifted->buffer_size);
+	free(lifted);
+	stream->lifted = NULL;
+	stream->in_flight = 0;
+}
+
+/* Returns false if there is more to send than the transmitter would take in this pass. */
+static bool transmit(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+	struct transmitter *transmitter = lifted->transmitter;
+	struct tcp_output output;
+	bool is_ready;
+
+	while ((is_ready = transmitter->ops->is_ready(transmitter, lifted->mtu)) &&
+	       tcp_engine_output(&lifted->engine, transmitter->max_length, stream->worker->loop.now,
+				 &output)) {
+		transmitter->ops->add(transmitter, &lifted->template, &output, &stream->sends);
+		if (output.length)
+			stream->in_flight = MAX(stream->in_flight, output.offset + output.length);
+	}
+	return transmitter->ops->flush(transmitter) && is_ready;
+}
+
+void engine_stream_abort(struct stream *stream)
+{
+	tcp_engine_abort(&stream->lifted->engine);
+	transmit(stream);
+}
+
+/* Returns true when the connection has closed in good order. */
+static bool follow_state(struct stream *stream)
+{
+	switch (tcp_engine_state(&stream->lifted->engine)) {
+	case TCP_STATE_OPEN:
+		if (unlikely(tcp_engine_health(&stream->lifted->engine).consecutive_timeouts >=
+			     TIMEOUTS_BEFORE_HAND_BACK) &&
+		    stream->phase == STREAM_OPEN)
+			stream_hand_back(stream, "handed back after repeated timeouts");
+		break;
+	case TCP_STATE_PEER_CLOSED:
+		stream_note_peer_closed(stream);
+		break;
+	case TCP_STATE_CLOSED:
+		return true;
+	case TCP_STATE_RESET:
+		stream_note_broken(stream, "the connection was reset");
+		break;
+	case TCP_STATE_TIMED_OUT:
+		stream_note_broken(stream, "the connection timed out");
+		break;
+	}
+	return false;
+}
+
+bool engine_stream_serve(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+	size_t was_in_flight = stream->in_flight;
+
+	if (stream->sends.length > lifted->queued)
+		tcp_engine_queue(&lifted->engine, stream->sends.length - lifted->queued);
+	lifted->queued = stream->sends.length;
+	if (unlikely(stream->phase == STREAM_CLOSING) && !stream->has_sent_fin) {
+		tcp_engine_close(&lifted->engine);
+		stream->has_sent_fin = true;
+	}
+	if (!transmit(stream))
+		stream_send_soon(stream);
+	if (stream->in_flight != was_in_flight)
+		stream->events->sent(stream);
+	loop_timer_set(&stream->worker->loop, &lifted->engine_timer,
+		       tcp_engine_deadline(&lifted->engine));
+	return follow_state(stream);
+}

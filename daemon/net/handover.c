@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Lifting a connection out of the kernel, and handing it back, with data in flight both ways.
+ *
+ * The order is what keeps the peer unaware. A packet that reaches the kernel when it has no socket
+ * is answered with a reset, so the flow is diverted before its socket is frozen, and has its new
+ * socket before it is let through again. Frames that come in between wait in the AF_XDP rings.
+ */
+#include "daemon/net/stream_paths.h"
+#include "daemon/net/tcp_repair.h"
+#include "daemon/net/xdp/stragglers.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define RECEIVE_WINDOW (2 * MIB)
+
+static const char *start_engine(struct stream *stream, struct lifted *lifted)
+{
+	struct tcp_snapshot snapshot;
+	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &snapshot,
+				       &stream->unread, &stream->sends);
+
+	if (byte_queue_length(&stream->unread)) {
+		stream->is_paused = true;
+		stream_resume(stream);
+	}
+	if (result < 0) {
+		log_warning("cannot take a connection out of the kernel: %s", strerror(-result));
+		return "TCP_REPAIR could not take it out of the kernel";
+	}
+	socket_stream_detach(stream);
+	lifted->retired_fd = stream->socket.fd;
+	lifted->retired_receive_next = snapshot.receive_next;
+	lifted->queued = stream->in_flight = snapshot.send_next - snapshot.send_unacknowledged;
+
+	size_t window = round_up_to_power_of_two(MAX(snapshot.receive_window, RECEIVE_WINDOW));
+
+	tcp_engine_import(&lifted->engine, &snapshot, lifted->buffer,
+			  MIN(window, lifted->buffer_size), &stream->worker->counters.tcp,
+			  clock_now());
+	if (stream->is_paused)
+		tcp_engine_pause(&lifted->engine);
+	return NULL;
+}
+
+/* Nothing may fail once the socket is frozen, so map room for any window it could have promised. */
+static bool map_buffer(struct lifted *lifted, int fd)
+{
+	socklen_t size = sizeof(int);
+	int kernel_buffer = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &kernel_buffer, &size);
+	lifted->buffer_size =
+		round_up_to_power_of_two(MAX(2 * (size_t)kernel_buffer, RECEIVE_WINDOW));
+	lifted->buffer = mmap(NULL, lifted->buffer_size, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (lifted->buffer == MAP_FAILED)
+		return false;
+	madvise(lifted->buffer, lifted->buffer_size, MADV_NOHUGEPAGE);
+	return true;
+}
+
+static const char *divert_and_start(struct stream *stream, struct lifted *lifted)
+{
+	struct worker *worker = stream->worker;
+	const struct xdp_program *program = &worker->xdp->fast_path->program;
+
+	if (xdp_program_divert(program, &stream->key, worker->index, worker->core) < 0)
+		return "the flow map is full";
+
+	const char *obstacle = start_engine(stream, lifted);
+
+	if (obstacle) {
+		xdp_program_undivert(program, &stream->key);
+		stragglers_redirect(worker->xdp, &stream->key, NULL);
+	}
+	return obstacle;
+}
+
+const char *stream_lift(struct stream *stream, const struct xdp_interface *interface,
+			const struct route *route)
+{
+	const char *obstacle = tcp_repair_check(stream->socket.fd, route->mtu);
+
+	if (obstacle)
+		return obstacle;
+
+	struct lifted *lifted = calloc(1, sizeof(*lifted));
+
+	if (!lifted || !map_buffer(lifted, stream->socket.fd)) {
+		free(lifted);
+		return "out of memory";
+	}
+	lifted->interface_index = interface - stream->worker->xdp->fast_path->interfaces;
+	lifted->mtu = route->mtu;
+	frame_template_init(&lifted->template, &stream->key, &route->frame);
+	obstacle = divert_and_start(stream, lifted);
+	if (obstacle) {
+		munmap(lifted->buffer, lifted->buffer_size);
+		free(lifted);
+		return obstacle;
+	}
+	stream->lifted = lifted;
+	stream->socket_reason = NULL;
+	engine_stream_attach(stream);
+	stream_send_soon(stream);
+	counter_add(&stream->worker->counters.lifts, 1);
+	return NULL;
+}
+
+struct unread_collector {
+	struct stream_reader reader;
+	struct byte_queue *unread;
+	bool has_failed;
+};
+
+static size_t collect_unread(struct stream_reader *reader, const uint8_t *bytes, size_t length)
+{
+	struct unread_collector *collector = container_of(reader, struct unread_collector, reader);
+
+	collector->has_failed = byte_queue_append(collector->unread, bytes, length) < 0;
+	return collector->has_failed ? 0 : length;
+}
+
+/* The engine has acknowledged what it holds for a paused reader, so the stream must keep that. */
+static bool empty_engine(struct stream *stream)
+{
+	struct unread_collector collector = {.reader.take = collect_unread,
+					     .unread = &stream->unread};
+
+	tcp_engine_resume(&stream->lifted->engine, &collector.reader);
+	if (byte_queue_length(&stream->unread)) {
+		tcp_engine_pause(&stream->lifted->engine);
+		stream->is_paused = true;
+		stream_resume(stream);
+	}
+	return !collector.has_failed;
+}
+
+const char *stream_hand_back(struct stream *stream, const char *reason)
+{
+	struct tcp_engine *engine = &stream->lifted->engine;
+	struct tcp_snapshot snapshot;
+
+	engine_stream_close_retired(stream);
+	if (stream->phase != STREAM_OPEN || !tcp_engine_can_export(engine))
+		return "the connection is closing";
+	if (!empty_engine(stream))
+		return "out of memory";
+	tcp_engine_export(engine, &snapshot, clock_now());
+
+	int fd = tcp_repair_restore(&stream->endpoints, &snapshot, &stream->sends);
+
+	if (fd < 0) {
+		log_warning("cannot hand a connection back to the kernel: %s", strerror(-fd));
+		return "TCP_REPAIR could not make a socket for it";
+	}
+	socket_stream_configure(stream, fd);
+	engine_stream_destroy(stream);
+	tcp_repair_thaw(fd);
+	stragglers_redirect(stream->worker->xdp, &stream->key, NULL);
+	send_queue_release(&stream->sends, snapshot.send_next - snapshot.send_unacknowledged);
+	stream->socket.fd = fd;
+	stream->socket_reason = reason;
+	counter_add(&stream->worker->counters.hand_backs, 1);
+	stream_send_soon(stream);
+	stream->events->sent(stream);
+
+	int result = socket_stream_attach(stream);
+
+	if (result < 0)
+		stream_note_broken(stream, strerror(-result));
+	return NULL;
+}

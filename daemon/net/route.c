@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/route.h"
+
+#include <linux/if_ether.h>
+#include <linux/neighbour.h>
+#include <net/if.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+#include <netlink/route/link.h>
+#include <netlink/route/link/vlan.h>
+#include <string.h>
+
+#define DEFAULT_HOP_LIMIT 64
+#define USABLE_NEIGHBOUR                                                                           \
+	(NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PROBE | NUD_PERMANENT | NUD_NOARP)
+
+struct ip_address {
+	int family;
+	size_t size;
+	uint8_t bytes[16];
+};
+
+struct next_hop {
+	unsigned ifindex;
+	struct ip_address address;
+};
+
+struct nl_sock *route_open(void)
+{
+	struct nl_sock *netlink = nl_socket_alloc();
+
+	if (netlink && nl_connect(netlink, NETLINK_ROUTE) < 0) {
+		nl_socket_free(netlink);
+		return NULL;
+	}
+	if (netlink) {
+		nl_socket_disable_auto_ack(netlink);
+		nl_socket_disable_seq_check(netlink);
+	}
+	return netlink;
+}
+
+void route_close(struct nl_sock *netlink)
+{
+	nl_socket_free(netlink);
+}
+
+static void set_ip_address(struct ip_address *address, int family, const void *bytes)
+{
+	address->family = family;
+	address->size = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+	memcpy(address->bytes, bytes, address->size);
+}
+
+static struct ip_address ip_address_of(const union socket_address *socket)
+{
+	struct ip_address address;
+
+	if (socket->any.sa_family == AF_INET)
+		set_ip_address(&address, AF_INET, &socket->v4.sin_addr);
+	else
+		set_ip_address(&address, AF_INET6, &socket->v6.sin6_addr);
+	return address;
+}
+
+/* Sends and frees `request`. Returns the one reply, to be freed, or NULL if it was refused. */
+static struct nlmsghdr *ask(struct nl_sock *netlink, struct nl_msg *request, bool is_complete)
+{
+	struct sockaddr_nl sender;
+	unsigned char *bytes = NULL;
+	bool answered = is_complete && nl_send_auto(netlink, request) >= 0 &&
+			nl_recv(netlink, &sender, &bytes, NULL) > 0;
+	struct nlmsghdr *reply = (struct nlmsghdr *)bytes;
+
+	nlmsg_free(request);
+	if (answered && reply->nlmsg_type != NLMSG_ERROR)
+		return reply;
+	free(bytes);
+	return NULL;
+}
+
+static struct nlmsghdr *ask_for_route(struct nl_sock *netlink, const struct endpoints *endpoints)
+{
+	struct ip_address local = ip_address_of(&endpoints->local);
+	struct ip_address peer = ip_address_of(&endpoints->peer);
+	uint32_t scope = peer.family == AF_INET6 ? endpoints->peer.v6.sin6_scope_id : 0;
+	struct rtmsg header = {.rtm_family = peer.family,
+			       .rtm_dst_len = peer.size * 8,
+			       .rtm_src_len = local.size * 8};
+	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETROUTE, NLM_F_REQUEST);
+
+	/* The ports pick among equal-cost routes and meet policy rules. Both families keep them
+	 * alike. */
+	return ask(netlink, request,
+		   request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
+			   nla_put(request, RTA_DST, peer.size, peer.bytes) == 0 &&
+			   nla_put(request, RTA_SRC, local.size, local.bytes) == 0 &&
+			   nla_put_u32(request, RTA_OIF, scope) == 0 &&
+			   nla_put_u8(request, RTA_IP_PROTO, IPPROTO_TCP) == 0 &&
+			   nla_put_u16(request, RTA_SPORT, endpoints->local.v4.sin_port) == 0 &&
+			   nla_put_u16(request, RTA_DPORT, endpoints->peer.v4.sin_port) == 0);
+}
+
+static const char *read_route(struct nlmsghdr *reply, struct next_hop *hop, struct route *route)
+{
+	struct nlattr *attributes[RTA_MAX + 1], *metrics[RTAX_MAX + 1];
+	const struct rtmsg *header = nlmsg_data(reply);
+
+	if (nlmsg_parse(reply, sizeof(*header), attributes, RTA_MAX, NULL) < 0 ||
+	    !attributes[RTA_OIF])
+		return "there is no route to the host";
+	if (header->rtm_type != RTN_UNICAST)
+		return "the host is reached by loopback";
+	if (attributes[RTA_ENCAP])
+		return "the route to the host is a tunnel";
+	hop->ifindex = nla_get_u32(attributes[RTA_OIF]);
+	if (attributes[RTA_GATEWAY])
+		set_ip_address(&hop->address, header->rtm_family,
+			       nla_data(attributes[RTA_GATEWAY]));
+	if (attributes[RTA_VIA]) {
+		const struct rtvia *via = nla_data(attributes[RTA_VIA]);
+
+		set_ip_address(&hop->address, via->rtvia_family, via->rtvia_addr);
+	}
+	if (attributes[RTA_METRICS] &&
+	    nla_parse_nested(metrics, RTAX_MAX, attributes[RTA_METRICS], NULL) == 0) {
+		if (metrics[RTAX_MTU])
+			route->mtu = nla_get_u32(metrics[RTAX_MTU]);
+		if (metrics[RTAX_HOPLIMIT])
+			route->frame.hop_limit = nla_get_u32(metrics[RTAX_HOPLIMIT]);
+	}
+	return NULL;
+}
+
+static bool find_neighbour(struct nl_sock *netlink, const struct next_hop *hop, uint8_t *mac)
+{
+	struct ndmsg header = {.ndm_family = hop->address.family, .ndm_ifindex = hop->ifindex};
+	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETNEIGH, NLM_F_REQUEST);
+	struct nlmsghdr *reply =
+		ask(netlink, request,
+		    request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
+			    nla_put(request, NDA_DST, hop->address.size, hop->address.bytes) == 0);
+
+	if (!reply)
+		return false;
+
+	const struct nlattr *address = nlmsg_find_attr(reply, sizeof(header), NDA_LLADDR);
+	bool found = address && nla_len(address) == ETH_ALEN &&
+		     ((struct ndmsg *)nlmsg_data(reply))->ndm_state & USABLE_NEIGHBOUR;
+
+	if (found)
+		memcpy(mac, nla_data(address), ETH_ALEN);
+	free(reply);
+	return found;
+}
+
+static const char *read_link(struct rtnl_link *link, bool is_top, struct route *route)
+{
+	struct frame_route *frame = &route->frame;
+	struct nl_addr *mac = rtnl_link_get_addr(link);
+
+	if (!(rtnl_link_get_flags(link) & IFF_UP) || !rtnl_link_get_carrier(link))
+		return "the link is down";
+	if (!mac || nl_addr_get_len(mac) != ETH_ALEN)
+		return "the route to the host leaves by an interface without --iface";
+	if (is_top)
+		memcpy(frame->local_mac, nl_addr_get_binary_addr(mac), ETH_ALEN);
+	route->mtu = MIN(route->mtu, rtnl_link_get_mtu(link));
+	if (!rtnl_link_is_vlan(link))
+		return NULL;
+	if (frame->vlan_count == FRAME_MAX_VLAN_TAGS)
+		return "the route to the host has more than two VLAN tags";
+	/* We walk down from the innermost tag. */
+	frame->vlans[1] = frame->vlans[0];
+	frame->vlans[0].protocol = ntohs(rtnl_link_vlan_get_protocol(link));
+	frame->vlans[0].tci = rtnl_link_vlan_get_id(link);
+	frame->vlan_count++;
+	route->ifindex = rtnl_link_get_link(link);
+	return NULL;
+}
+
+/* Follows `route->ifindex` down through VLAN devices. */
+static const char *walk_links(struct nl_sock *netlink, struct route *route)
+{
+	const char *obstacle = NULL;
+
+	for (unsigned visited = 0; !obstacle && visited != route->ifindex;) {
+		struct rtnl_link *link;
+
+		if (rtnl_link_get_kernel(netlink, route->ifindex, NULL, &link) < 0)
+			return "the link is down";
+
+		bool is_top = !visited;
+
+		visited = route->ifindex;
+		obstacle = read_link(link, is_top, route);
+		rtnl_link_put(link);
+	}
+	return obstacle;
+}
+
+const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoints,
+		       struct route *route)
+{
+	struct next_hop hop = {.address = ip_address_of(&endpoints->peer)};
+	struct nlmsghdr *reply = ask_for_route(netlink, endpoints);
+
+	memset(route, 0, sizeof(*route));
+	if (!reply)
+		return "there is no route to the host";
+	route->mtu = UINT16_MAX;
+	route->frame.hop_limit = DEFAULT_HOP_LIMIT;
+
+	const char *obstacle = read_route(reply, &hop, route);
+
+	free(reply);
+	route->ifindex = hop.ifindex;
+	if (!obstacle)
+		obstacle = walk_links(netlink, route);
+	if (!obstacle && !find_neighbour(netlink, &hop, route->frame.next_hop_mac))
+		obstacle = "the next hop's link address is not known";
+	return obstacle;
+}

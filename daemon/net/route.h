@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Asks the kernel how it would send a connection's packets, so that the engine can do the same. */
+#pragma once
+
+#include "daemon/net/address.h"
+#include "daemon/net/engine/frame.h"
+
+struct nl_sock;
+
+struct route {
+	unsigned ifindex; /* the device beneath any VLANs */
+	uint32_t mtu;
+	struct frame_route frame;
+};
+
+/* Returns NULL if there is no netlink socket to be had. */
+struct nl_sock *route_open(void);
+void route_close(struct nl_sock *netlink);
+
+/* Returns NULL, or why the engine cannot send along this route. Equal routes compare equal. */
+const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoints,
+		       struct route *route);

@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/send_queue.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct send_piece *piece_at(const struct send_queue *queue, uint32_t position)
+{
+	return &queue->pieces[position & queue->piece_mask];
+}
+
+static bool has_pieces(const struct send_queue *queue)
+{
+	return queue->first_piece != queue->end_piece;
+}
+
+static void rewind_cursor(struct send_queue *queue)
+{
+	queue->cursor_piece = queue->first_piece;
+	queue->cursor_offset = 0;
+}
+
+int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_bytes,
+		    struct buffer_user *buffers)
+{
+	*queue = (struct send_queue){
+		.piece_mask = round_up_to_power_of_two(pieces + 2) - 1,
+		.ring_size = round_up_to_power_of_two(header_bytes + SEND_QUEUE_MAX_HEADERS),
+		.buffers = buffers,
+	};
+	queue->pieces = malloc((queue->piece_mask + 1) * sizeof(*queue->pieces) + queue->ring_size);
+	if (!queue->pieces)
+		return -ENOMEM;
+	queue->ring = (uint8_t *)&queue->pieces[queue->piece_mask + 1];
+	return 0;
+}
+
+void send_queue_destroy(struct send_queue *queue)
+{
+	free(queue->pieces);
+}
+
+uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length)
+{
+	uint32_t before_wrap = queue->ring_size - (queue->ring_end & (queue->ring_size - 1));
+
+	if (unlikely(length > before_wrap))
+		queue->ring_end += before_wrap;
+
+	uint8_t *bytes = queue->ring + (queue->ring_end & (queue->ring_size - 1));
+	struct send_piece *piece = piece_at(queue, queue->end_piece - 1);
+
+	if (!has_pieces(queue) || piece->kind != SEND_PIECE_HEADERS ||
+	    piece->bytes + piece->length != bytes) {
+		piece = piece_at(queue, queue->end_piece++);
+		*piece = (struct send_piece){.bytes = bytes, .kind = SEND_PIECE_HEADERS};
+	}
+	queue->ring_end += length;
+	queue->length += length;
+	piece->length += length;
+	piece->ring_end = queue->ring_end;
+	return bytes;
+}
+
+void send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t length)
+{
+	*piece_at(queue, queue->end_piece++) = (struct send_piece){
+		.bytes = buffer,
+		.length = length,
+		.kind = SEND_PIECE_BUFFER,
+		.allocation = buffer,
+		.buffer_size = length,
+	};
+	queue->length += length;
+}
+
+int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length)
+{
+	if (!length)
+		return 0;
+
+	/* Join what is left of an earlier one, so that one spare piece is always enough. */
+	const struct send_piece *first = piece_at(queue, queue->first_piece);
+	size_t left = has_pieces(queue) && first->kind == SEND_PIECE_HEAP ? first->length : 0;
+	uint8_t *copy = malloc(length + left);
+
+	if (!copy)
+		return -ENOMEM;
+	memcpy(copy, bytes, length);
+	if (left) {
+		memcpy(copy + length, first->bytes, left);
+		send_queue_release(queue, left);
+	}
+	*piece_at(queue, --queue->first_piece) = (struct send_piece){.bytes = copy,
+								     .length = length + left,
+								     .kind = SEND_PIECE_HEAP,
+								     .allocation = copy};
+	queue->length += length + left;
+	rewind_cursor(queue);
+	return 0;
+}
+
+unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
+			   struct iovec *vectors, unsigned capacity)
+{
+	size_t position = offset, end = MIN(offset + *length, queue->length);
+	unsigned count = 0;
+
+	if (offset < queue->cursor_offset)
+		rewind_cursor(queue);
+	while (position < end && count < capacity) {
+		const struct send_piece *piece = piece_at(queue, queue->cursor_piece);
+		size_t skip = position - queue->cursor_offset;
+
+		if (skip >= piece->length) {
+			queue->cursor_offset += piece->length;
+			queue->cursor_piece++;
+			continue;
+		}
+
+		size_t part = MIN(piece->length - skip, end - position);
+
+		vectors[count++] = (struct iovec){piece->bytes + skip, part};
+		position += part;
+	}
+	*length = position - offset;
+	return count;
+}
+
+void send_queue_release(struct send_queue *queue, size_t length)
+{
+	bool cursor_survives = queue->cursor_offset >= length;
+
+	queue->length -= length;
+	queue->cursor_offset -= length;
+	while (length) {
+		struct send_piece *piece = piece_at(queue, queue->first_piece);
+		uint32_t part = MIN(length, piece->length);
+
+		length -= part;
+		piece->bytes += part;
+		piece->length -= part;
+		if (piece->kind == SEND_PIECE_HEADERS)
+			queue->ring_start = piece->ring_end - piece->length;
+		if (piece->length)
+			break;
+		if (piece->kind == SEND_PIECE_BUFFER)
+			buffer_put_rationed(queue->buffers, piece->allocation, piece->buffer_size);
+		else if (unlikely(piece->kind == SEND_PIECE_HEAP))
+			free(piece->allocation);
+		queue->first_piece++;
+	}
+	/* Starting over keeps a lightly used queue within a few cache lines and pages. */
+	if (!queue->length)
+		queue->first_piece = queue->end_piece = queue->ring_start = queue->ring_end = 0;
+	if (!cursor_survives || !queue->length)
+		rewind_cursor(queue);
+}

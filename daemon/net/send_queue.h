@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The bytes that a stream has yet to send or to have acknowledged, in order. Headers are written
+ * into a small ring of the queue's own, where neighbours join into one piece. Payload stays in its
+ * I/O buffer, which the queue gives back when it is finished with it.
+ */
+#pragma once
+
+#include "daemon/worker/buffers.h"
+
+#include <sys/uio.h>
+
+enum send_piece_kind {
+	SEND_PIECE_HEADERS,
+	SEND_PIECE_BUFFER,
+	SEND_PIECE_HEAP
+};
+
+struct send_piece {
+	uint8_t *bytes;
+	uint32_t length;
+	enum send_piece_kind kind;
+	void *allocation;
+	union {
+		uint32_t ring_end;    /* SEND_PIECE_HEADERS: the ring position after it */
+		uint32_t buffer_size; /* SEND_PIECE_BUFFER */
+	};
+};
+
+/* Positions run freely and are masked on use. */
+struct send_queue {
+	struct send_piece *pieces;
+	uint32_t piece_mask, first_piece, end_piece;
+	uint8_t *ring;
+	uint32_t ring_size, ring_start, ring_end;
+	size_t length;
+	struct buffer_user *buffers;
+
+	/* Where the last gather ended, as the next one usually starts there. */
+	uint32_t cursor_piece;
+	size_t cursor_offset; /* of that piece's first byte */
+};
+
+int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_bytes,
+		    struct buffer_user *buffers);
+
+/* The queue must be empty. */
+void send_queue_destroy(struct send_queue *queue);
+
+/* Whether that much can be added, in parts of at most SEND_QUEUE_MAX_HEADERS bytes. */
+#define SEND_QUEUE_MAX_HEADERS 256
+static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t pieces,
+				       uint32_t header_bytes)
+{
+	/* A piece is spare for send_queue_prepend(), and a part's worth for the ring's end. */
+	return queue->end_piece - queue->first_piece + pieces < queue->piece_mask &&
+	       queue->ring_end - queue->ring_start + header_bytes + SEND_QUEUE_MAX_HEADERS <=
+		       queue->ring_size;
+}
+
+/* Adds `length` bytes for the caller to fill in. They have no alignment. */
+uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
+
+/* Adds the first `length` bytes of a rationed buffer that was got for that length. */
+void send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t length);
+
+/* Puts a copy of `bytes` first: what a socket still held when it was lifted. */
+int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length);
+
+/*
+ * Describes up to `*length` bytes from `offset`, in at most `capacity` vectors. Returns how many
+ * it used, and sets `*length` to what they cover.
+ */
+unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
+			   struct iovec *vectors, unsigned capacity);
+
+/* Drops the first `length` bytes. */
+void send_queue_release(struct send_queue *queue, size_t length);

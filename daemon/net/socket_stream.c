@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A stream on a kernel socket. */
+#include "daemon/net/stream_paths.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+
+#define READ_BUDGET 8 /* system calls for one socket in one pass */
+#define LOOK_AHEAD                                                                                 \
+	(4 * KIB) /* read with a large payload: its successor's header, and little more */
+
+/* A host that vanishes without Keep Alive is given up after two minutes. */
+#define PROBE_AFTER_SECONDS 60
+#define PROBE_EVERY_SECONDS 10
+#define PROBE_COUNT 6
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+void socket_stream_configure(const struct stream *stream, int fd)
+{
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_EVERY_SECONDS);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBE_COUNT);
+	if (stream->priority)
+		set_option(fd, SOL_SOCKET, SO_PRIORITY, stream->priority);
+}
+
+/* Returns whether the socket may hold more. */
+static bool read_once(struct stream *stream)
+{
+	struct stream_reader *reader = &stream->reader;
+	struct iovec vectors[] = {
+		{reader->sink, reader->sink_room},
+		{stream->worker->scratch, stream->expects_bulk ? LOOK_AHEAD : WORKER_SCRATCH_SIZE},
+	};
+	size_t room = vectors[0].iov_len;
+	struct msghdr message = {.msg_iov = vectors + !room, .msg_iovlen = 2 - !room};
+	ssize_t received = recvmsg(stream->socket.fd, &message, MSG_DONTWAIT);
+
+	if (unlikely(received <= 0)) {
+		if (received == 0)
+			stream_note_peer_closed(stream);
+		else if (errno != EAGAIN && errno != EINTR)
+			stream_note_broken(stream, strerror(errno));
+		return false;
+	}
+
+	size_t placed = MIN((size_t)received, room);
+
+	if (placed)
+		reader->sink_filled(reader, placed);
+	if ((size_t)received > placed)
+		stream_deliver(stream, vectors[1].iov_base, received - placed);
+	return (size_t)received == room + vectors[1].iov_len;
+}
+
+static void socket_ready(struct loop_watch *watch, uint32_t events)
+{
+	struct stream *stream = container_of(watch, struct stream, socket);
+
+	if (events & EPOLLOUT) {
+		stream->socket_is_full = false;
+		stream_send_soon(stream);
+	}
+	if (likely(!stream->is_paused && !stream->peer_has_closed)) {
+		for (unsigned reads = 0; reads < READ_BUDGET && events & ~EPOLLOUT; reads++)
+			if (!read_once(stream) || stream->is_paused)
+				break;
+	} else if (events & (EPOLLERR | EPOLLHUP)) {
+		stream_note_broken(stream, "the connection was reset");
+	} else if (events & EPOLLRDHUP) {
+		stream_note_peer_closed(stream);
+	}
+}
+
+static uint32_t wanted_events(const struct stream *stream)
+{
+	uint32_t events = stream->socket_is_full ? EPOLLOUT : 0;
+
+	if (!stream->peer_has_closed)
+		events |= stream->is_paused ? EPOLLRDHUP : EPOLLIN;
+	return events;
+}
+
+int socket_stream_attach(struct stream *stream)
+{
+	stream->socket.ready = socket_ready;
+	stream->socket_is_full = false;
+	stream->socket_events = wanted_events(stream);
+	return loop_watch(&stream->worker->loop, &stream->socket, stream->socket_events);
+}
+
+void socket_stream_detach(struct stream *stream)
+{
+	loop_unwatch(&stream->worker->loop, &stream->socket);
+}
+
+static void write_once(struct stream *stream)
+{
+	struct iovec vectors[IOV_MAX];
+	struct msghdr message = {.msg_iov = vectors};
+	size_t length = stream->sends.length;
+
+	message.msg_iovlen = send_queue_gather(&stream->sends, 0, &length, vectors, IOV_MAX);
+
+	ssize_t written = sendmsg(stream->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	if (unlikely(written < 0) && errno != EAGAIN && errno != EINTR) {
+		stream_note_broken(stream, strerror(errno));
+		return;
+	}
+	stream->socket_is_full = written < (ssize_t)length;
+	if (written <= 0)
+		return;
+	send_queue_release(&stream->sends, written);
+	if (stream->sends.length && !stream->socket_is_full)
+		stream_send_soon(stream);
+	stream->events->sent(stream);
+}
+
+bool socket_stream_serve(struct stream *stream)
+{
+	if (stream->sends.length && !stream->socket_is_full)
+		write_once(stream);
+	if (unlikely(stream->socket_events != wanted_events(stream))) {
+		stream->socket_events = wanted_events(stream);
+		loop_rewatch(&stream->worker->loop, &stream->socket, stream->socket_events);
+	}
+	if (likely(stream->phase == STREAM_OPEN) || stream->sends.length)
+		return false;
+	/* Closing with input unread would send a reset, which could overtake our last words. */
+	if (!stream->has_sent_fin)
+		shutdown(stream->socket.fd, SHUT_WR);
+	stream->has_sent_fin = true;
+	return stream->peer_has_closed;
+}

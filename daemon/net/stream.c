@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What a stream does on either path: pausing, closing and changing workers. */
+#include "daemon/net/stream_paths.h"
+#include "daemon/net/xdp/stragglers.h"
+
+#include <unistd.h>
+
+static void report_end(struct stream *stream, const char *cause)
+{
+	stream_send_soon(stream);
+	if (stream->phase == STREAM_OPEN)
+		stream->events->ended(stream, cause);
+}
+
+void stream_note_peer_closed(struct stream *stream)
+{
+	if (stream->peer_has_closed)
+		return;
+	stream->peer_has_closed = true;
+	report_end(stream, NULL);
+}
+
+void stream_note_broken(struct stream *stream, const char *cause)
+{
+	if (stream->is_broken)
+		return;
+	stream->is_broken = true;
+	report_end(stream, cause);
+}
+
+void stream_deliver(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+	size_t taken = stream->reader.take(&stream->reader, bytes, length);
+
+	if (likely(taken == length))
+		return;
+	stream->is_paused = true;
+	stream_send_soon(stream);
+	if (byte_queue_append(&stream->unread, bytes + taken, length - taken) < 0)
+		stream_note_broken(stream, "out of memory");
+}
+
+void stream_resume(struct stream *stream)
+{
+	stream->resume_wanted = true;
+	stream_send_soon(stream);
+}
+
+static void deliver_held_bytes(struct stream *stream)
+{
+	struct byte_queue *unread = &stream->unread;
+
+	stream->resume_wanted = false;
+	if (byte_queue_length(unread))
+		unread->start += stream->reader.take(&stream->reader, unread->bytes + unread->start,
+						     byte_queue_length(unread));
+	stream->is_paused = byte_queue_length(unread);
+	if (stream->is_paused)
+		return;
+	byte_queue_free(unread);
+	if (stream->lifted)
+		tcp_engine_resume(&stream->lifted->engine, &stream->reader);
+}
+
+static void finish(struct stream *stream)
+{
+	if (stream->lifted) {
+		engine_stream_abort(stream);
+		engine_stream_destroy(stream);
+	} else {
+		socket_stream_detach(stream);
+		close(stream->socket.fd);
+	}
+	if (stream->worker->xdp)
+		stragglers_forget(stream->worker->xdp, &stream->key);
+	send_queue_release(&stream->sends, stream->sends.length);
+	byte_queue_free(&stream->unread);
+	loop_task_cancel(&stream->service);
+	loop_timer_cancel(&stream->linger);
+	stream->phase = STREAM_CLOSED;
+	stream->events->closed(stream);
+}
+
+static void serve(struct loop_task *task)
+{
+	struct stream *stream = container_of(task, struct stream, service);
+
+	if (unlikely(stream->resume_wanted) && !stream->is_broken)
+		deliver_held_bytes(stream);
+
+	bool is_finished = stream->is_broken || (stream->lifted ? engine_stream_serve(stream)
+								: socket_stream_serve(stream));
+
+	if (unlikely(is_finished) && stream->phase == STREAM_CLOSING)
+		finish(stream);
+}
+
+static void end_lingering(struct loop_timer *timer)
+{
+	finish(container_of(timer, struct stream, linger));
+}
+
+int stream_open(struct stream *stream, struct worker *worker, int fd,
+		const struct endpoints *endpoints, const char *reason)
+{
+	stream->worker = worker;
+	stream->socket.fd = fd;
+	stream->endpoints = *endpoints;
+	stream->socket_reason = reason;
+	flow_key_from_endpoints(&stream->key, endpoints);
+	loop_task_init(&stream->service, serve);
+	loop_timer_init(&stream->linger, end_lingering);
+	socket_stream_configure(stream, fd);
+	return socket_stream_attach(stream);
+}
+
+void stream_close(struct stream *stream, uint64_t linger)
+{
+	struct loop *loop = &stream->worker->loop;
+
+	if (stream->phase == STREAM_CLOSED)
+		return;
+	stream->phase = STREAM_CLOSING;
+	loop_timer_set(loop, &stream->linger, MIN(stream->linger.deadline, loop->now + linger));
+	stream_resume(stream);
+}
+
+void stream_leave(struct stream *stream, struct worker *successor)
+{
+	struct xdp_worker *xdp = stream->worker->xdp;
+
+	loop_task_cancel(&stream->service);
+	if (stream->lifted) {
+		/* Until the successor changes the map, all of the flow's frames come by this. */
+		engine_stream_detach(stream);
+		stragglers_redirect(xdp, &stream->key, successor);
+		return;
+	}
+	socket_stream_detach(stream);
+	/* Lifted again elsewhere, the flow would have no socket to meet a straggler. */
+	if (xdp)
+		stragglers_forget(xdp, &stream->key);
+}
+
+void stream_join(struct stream *stream, struct worker *worker)
+{
+	int result;
+
+	stream->worker = worker;
+	if (stream->lifted) {
+		engine_stream_attach(stream);
+		result = xdp_program_divert(&worker->xdp->fast_path->program, &stream->key,
+					    worker->index, worker->core);
+	} else {
+		result = socket_stream_attach(stream);
+	}
+	stream_send_soon(stream);
+	if (result < 0)
+		stream_note_broken(stream, strerror(-result));
+}

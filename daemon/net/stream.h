@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A TCP connection as a stream of bytes, on a kernel socket or on our own engine. Its user sees no
+ * difference, and it may change between the two, or between workers, at any byte.
+ *
+ * Input is pushed to `reader`. Output is added to `sends` and goes at the end of the loop's pass,
+ * in one batch. The user may call anything here from its callbacks except the moves.
+ */
+#pragma once
+
+#include "daemon/net/address.h"
+#include "daemon/net/byte_queue.h"
+#include "daemon/net/route.h"
+#include "daemon/net/send_queue.h"
+#include "daemon/net/xdp/modes.h"
+
+struct stream;
+struct lifted;
+struct xdp_interface;
+
+struct stream_events {
+	void (*sent)(struct stream *stream); /* the send queue has made progress */
+
+	/* The peer has closed (`cause` is NULL) or the connection broke. Answer with
+	 * stream_close(). */
+	void (*ended)(struct stream *stream, const char *cause);
+
+	/* The last call: the stream holds nothing and may be freed. */
+	void (*closed)(struct stream *stream);
+};
+
+enum stream_phase {
+	STREAM_OPEN,
+	STREAM_CLOSING,
+	STREAM_CLOSED
+};
+
+struct stream {
+	/* Set up by the user. */
+	struct stream_reader reader;
+	const struct stream_events *events;
+	struct send_queue sends;
+	bool expects_bulk; /* large payloads are due, which are better read straight into place */
+	int priority;	   /* SO_PRIORITY */
+
+	struct worker *worker;
+	struct lifted *lifted; /* NULL on a socket */
+	size_t in_flight;      /* how much of `sends` has gone out */
+	enum stream_phase phase;
+	bool is_paused, resume_wanted, peer_has_closed, is_broken;
+	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
+	struct loop_task service;
+	struct loop_timer linger;
+
+	struct loop_watch socket;
+	uint32_t socket_events;
+	bool socket_is_full, has_sent_fin;
+
+	/* Any thread may read these. */
+	struct endpoints endpoints;
+	struct flow_key key;
+	_Atomic(const char *) socket_reason; /* why it is on a socket; NULL while it is lifted */
+};
+
+/* Takes an accepted, non-blocking socket, unless it fails. `reason` is a static string. */
+int stream_open(struct stream *stream, struct worker *worker, int fd,
+		const struct endpoints *endpoints, const char *reason);
+
+/* Call after adding to `sends`. */
+static inline void stream_send_soon(struct stream *stream)
+{
+	loop_task_schedule(&stream->worker->loop, &stream->service);
+}
+
+static inline size_t stream_unsent(const struct stream *stream)
+{
+	return stream->sends.length - stream->in_flight;
+}
+
+/* Offers the reader, soon, what it has refused. */
+void stream_resume(struct stream *stream);
+
+/*
+ * Sends what is queued and closes, giving the peer `linger` nanoseconds to take it. The reader
+ * must discard input from now on. `closed` follows from a later callback.
+ */
+void stream_close(struct stream *stream, uint64_t linger);
+
+/* Moves an open stream. Between the two calls it belongs to no thread. */
+void stream_leave(struct stream *stream, struct worker *successor);
+void stream_join(struct stream *stream, struct worker *worker);
+
+/* These two return NULL, or why the open stream stays as it is: a static string. */
+const char *stream_lift(struct stream *stream, const struct xdp_interface *interface,
+			const struct route *route);
+const char *stream_hand_back(struct stream *stream, const char *reason);

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What stream.c, its two paths and the handover between them need of each other. */
+#pragma once
+
+#include "daemon/net/stream.h"
+#include "daemon/net/xdp/xdp_worker.h"
+
+/* stream.c */
+
+/* Gives bytes to the reader. What it refuses goes to `unread`, and the stream pauses. */
+void stream_deliver(struct stream *stream, const uint8_t *bytes, size_t length);
+void stream_note_peer_closed(struct stream *stream);
+void stream_note_broken(struct stream *stream, const char *cause);
+
+/* socket_stream.c */
+
+void socket_stream_configure(const struct stream *stream, int fd);
+int socket_stream_attach(struct stream *stream);
+void socket_stream_detach(struct stream *stream);
+
+/* Sends, and follows the stream's state. Returns true when a closing stream has finished. */
+bool socket_stream_serve(struct stream *stream);
+
+/* engine_stream.c */
+
+struct lifted {
+	struct flow_slot slot;
+	struct stream *stream;
+	struct tcp_engine engine;
+	size_t queued; /* how much of the send queue the engine knows of */
+	struct frame_template template;
+	struct transmitter *transmitter;
+	unsigned interface_index;
+	uint32_t mtu;
+	struct loop_timer engine_timer, chore_timer;
+	uint8_t *buffer;
+	uint32_t buffer_size;
+
+	/* The frozen socket stays a while, so that a packet already past XDP meets no reset. */
+	int retired_fd;
+	uint32_t retired_receive_next;
+};
+
+/* Puts a lifted stream on its worker, and takes it off again. The BPF map is left alone. */
+void engine_stream_attach(struct stream *stream);
+void engine_stream_detach(struct stream *stream);
+bool engine_stream_serve(struct stream *stream);
+
+/* Gives the engine whatever the retired socket took late, and closes that. */
+void engine_stream_close_retired(struct stream *stream);
+
+/* Detaches and frees the lifted state, and lets the flow's packets pass to the kernel. */
+void engine_stream_destroy(struct stream *stream);
+
+/* Resets the connection, unless it has ended. */
+void engine_stream_abort(struct stream *stream);

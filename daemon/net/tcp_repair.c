@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/tcp_repair.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/filter.h>
+#include <linux/sockios.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define TCPI_OPT_MICROSECOND_TIMESTAMPS 64 /* Linux 6.7 */
+#define MAX_USER_MSS 32767
+#define FREEZE_ATTEMPTS 4
+#define PEEK_SLACK (64 * KIB) /* the oldest packet is peeked whole, even if partly acknowledged */
+#define MIN_RESTORED_BUFFER (2 * MIB)
+
+static bool set_option(int fd, int level, int name, int value)
+{
+	return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
+}
+
+static bool get_tcp_option(int fd, int name, void *value, socklen_t size)
+{
+	return getsockopt(fd, IPPROTO_TCP, name, value, &size) == 0;
+}
+
+static bool select_queue(int fd, int queue)
+{
+	return set_option(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE, queue);
+}
+
+static size_t queued_bytes(int fd, unsigned long request)
+{
+	int bytes = 0;
+
+	ioctl(fd, request, &bytes);
+	return bytes;
+}
+
+const char *tcp_repair_check(int fd, uint32_t mtu)
+{
+	struct tcp_info info;
+
+	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
+	    info.tcpi_state != TCP_ESTABLISHED)
+		return "the connection is closing";
+	if (info.tcpi_options & TCPI_OPT_ECN)
+		return "the host asked for ECN, which the engine lacks";
+	if (info.tcpi_options & TCPI_OPT_MICROSECOND_TIMESTAMPS)
+		return "the route has microsecond timestamps, which the engine lacks";
+	if (info.tcpi_pmtu < mtu)
+		return "the path MTU is below the route's, as with IPsec or a tunnel";
+	return NULL;
+}
+
+static bool drain(int fd, struct byte_queue *unread)
+{
+	size_t length = queued_bytes(fd, SIOCINQ);
+
+	if (!length)
+		return true;
+
+	uint8_t *room = byte_queue_reserve(unread, length);
+	ssize_t received = room ? recv(fd, room, length, MSG_DONTWAIT) : -1;
+
+	if (received > 0)
+		unread->end += received;
+	return received > 0;
+}
+
+/* Enters repair mode with nothing left to read. A packet that is past the filter may add more. */
+static bool freeze_receiving(int fd, struct tcp_snapshot *snapshot, struct byte_queue *unread)
+{
+	for (unsigned attempt = 0; attempt < FREEZE_ATTEMPTS; attempt++) {
+		if (!drain(fd, unread) || !set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON) ||
+		    !select_queue(fd, TCP_RECV_QUEUE) ||
+		    !get_tcp_option(fd, TCP_QUEUE_SEQ, &snapshot->receive_next, sizeof(uint32_t)))
+			return false;
+		if (!queued_bytes(fd, SIOCINQ))
+			return true;
+		set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
+	}
+	errno = EAGAIN;
+	return false;
+}
+
+static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot)
+{
+	struct tcp_repair_window window;
+	struct tcp_info info;
+	uint32_t mss_clamp;
+
+	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
+	    !get_tcp_option(fd, TCP_REPAIR_WINDOW, &window, sizeof(window)) ||
+	    !get_tcp_option(fd, TCP_MAXSEG, &mss_clamp, sizeof(mss_clamp)) ||
+	    !get_tcp_option(fd, TCP_TIMESTAMP, &snapshot->timestamp, sizeof(uint32_t)))
+		return false;
+	if (info.tcpi_state != TCP_ESTABLISHED) {
+		errno = ENOTCONN;
+		return false;
+	}
+
+	size_t headers =
+		sizeof(struct tcphdr) + (is_ipv6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr));
+	int32_t promised = window.rcv_wup + window.rcv_wnd - snapshot->receive_next;
+	bool scales = info.tcpi_options & TCPI_OPT_WSCALE;
+
+	snapshot->send_window = window.snd_wnd;
+	snapshot->max_send_window = window.max_window;
+	snapshot->send_window_seq = window.snd_wl1;
+	snapshot->receive_window = MAX(promised, 0);
+	snapshot->mss = MIN(mss_clamp, info.tcpi_pmtu - headers);
+	snapshot->send_scale = scales ? info.tcpi_snd_wscale : 0;
+	snapshot->receive_scale = scales ? info.tcpi_rcv_wscale : 0;
+	snapshot->has_sack = info.tcpi_options & TCPI_OPT_SACK;
+	snapshot->has_timestamps = info.tcpi_options & TCPI_OPT_TIMESTAMPS;
+	/* Newer kernels clear bit 0, and the peer discards a timestamp that goes back. */
+	snapshot->timestamp += 2;
+	snapshot->smoothed_rtt_us = info.tcpi_rtt;
+	snapshot->rtt_variance_us = info.tcpi_rttvar;
+	snapshot->congestion_window = info.tcpi_snd_cwnd;
+	return true;
+}
+
+/*
+ * With the send queue selected, the kernel only pretends to send new data. `send_next` may then be
+ * too high, which costs a retransmission, but never too low, which would void the peer's ACKs.
+ */
+static bool take_unacknowledged(int fd, struct tcp_snapshot *snapshot, struct send_queue *sends)
+{
+	uint32_t end;
+
+	if (!get_tcp_option(fd, TCP_QUEUE_SEQ, &end, sizeof(end)))
+		return false;
+
+	size_t unsent = queued_bytes(fd, SIOCOUTQNSD), length = queued_bytes(fd, SIOCOUTQ);
+
+	if (length) {
+		uint8_t *bytes = malloc(length + PEEK_SLACK);
+		ssize_t peeked =
+			bytes ? recv(fd, bytes, length + PEEK_SLACK, MSG_PEEK | MSG_DONTWAIT) : -1;
+
+		length = MIN(length, (size_t)peeked);
+
+		bool taken = peeked >= 0 &&
+			     send_queue_prepend(sends, bytes + peeked - length, length) == 0;
+
+		free(bytes);
+		if (!taken)
+			return false;
+	}
+	snapshot->send_unacknowledged = end - length;
+	snapshot->send_next = end - MIN(unsent, length);
+	return true;
+}
+
+int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snapshot *snapshot,
+		      struct byte_queue *unread, struct send_queue *sends)
+{
+	/* Repair mode does not stop input, so a filter does. */
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	const struct sock_fprog filter = {1, &drop};
+
+	*snapshot = (struct tcp_snapshot){0};
+	if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0)
+		return -errno;
+	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
+	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+	if (freeze_receiving(fd, snapshot, unread) && select_queue(fd, TCP_SEND_QUEUE) &&
+	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, snapshot) &&
+	    take_unacknowledged(fd, snapshot, sends))
+		return 0;
+
+	int result = -errno;
+
+	set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
+	tcp_repair_thaw(fd);
+	return result < 0 ? result : -EIO;
+}
+
+void tcp_repair_read_late_bytes(int fd, struct byte_queue *late)
+{
+	size_t length = queued_bytes(fd, SIOCINQ);
+	uint8_t *room = length ? byte_queue_reserve(late, length) : NULL;
+
+	if (room && select_queue(fd, TCP_RECV_QUEUE)) {
+		ssize_t peeked = recv(fd, room, length, MSG_PEEK | MSG_DONTWAIT);
+
+		late->end += MAX(peeked, 0);
+	}
+}
+
+/* The buffers must hold what is in flight and what was promised. The kernel then tunes them again.
+ */
+static bool size_buffers(int fd, const struct tcp_snapshot *snapshot)
+{
+	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
+
+	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, MAX(2 * in_flight, MIN_RESTORED_BUFFER)) ||
+	    !set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE,
+			MAX(2 * (size_t)snapshot->receive_window, MIN_RESTORED_BUFFER)))
+		return false;
+	set_option(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
+	return true;
+}
+
+static bool establish(int fd, const struct endpoints *endpoints,
+		      const struct tcp_snapshot *snapshot)
+{
+	/* The kernel works out its segment size in connect(), before it has the peer's options. */
+	return set_option(fd, IPPROTO_TCP, TCP_MAXSEG, MIN(snapshot->mss, MAX_USER_MSS)) &&
+	       set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON) &&
+	       select_queue(fd, TCP_RECV_QUEUE) &&
+	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, snapshot->receive_next) &&
+	       select_queue(fd, TCP_SEND_QUEUE) &&
+	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, snapshot->send_unacknowledged) &&
+	       bind(fd, &endpoints->local.any, socket_address_size(&endpoints->local)) == 0 &&
+	       connect(fd, &endpoints->peer.any, socket_address_size(&endpoints->peer)) == 0;
+}
+
+static bool write_parameters(int fd, const struct tcp_snapshot *snapshot)
+{
+	struct tcp_repair_opt options[4] = {
+		{TCPOPT_MAXSEG, snapshot->mss},
+		{TCPOPT_WINDOW, snapshot->send_scale | snapshot->receive_scale << 16},
+	};
+	const struct tcp_repair_window window = {
+		.snd_wl1 = snapshot->send_window_seq,
+		.snd_wnd = snapshot->send_window,
+		.max_window = MAX(snapshot->max_send_window, snapshot->send_window),
+		.rcv_wnd = snapshot->receive_window,
+		.rcv_wup = snapshot->receive_next,
+	};
+	size_t count = 2;
+
+	if (snapshot->has_sack)
+		options[count++].opt_code = TCPOPT_SACK_PERMITTED;
+	if (snapshot->has_timestamps)
+		options[count++].opt_code = TCPOPT_TIMESTAMP;
+	/* An odd timestamp would select microseconds. */
+	return setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_OPTIONS, options, count * sizeof(*options)) ==
+		       0 &&
+	       set_option(fd, IPPROTO_TCP, TCP_TIMESTAMP, (snapshot->timestamp + 2) & ~1U) &&
+	       setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_WINDOW, &window, sizeof(window)) == 0;
+}
+
+static bool write_in_flight(int fd, const struct tcp_snapshot *snapshot, struct send_queue *sends)
+{
+	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
+	struct iovec vectors[IOV_MAX];
+
+	for (size_t offset = 0; offset < in_flight;) {
+		size_t length = in_flight - offset;
+		struct msghdr message = {.msg_iov = vectors};
+
+		message.msg_iovlen = send_queue_gather(sends, offset, &length, vectors, IOV_MAX);
+
+		ssize_t written = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+		if (written <= 0)
+			return false;
+		offset += written;
+	}
+	return true;
+}
+
+int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snapshot *snapshot,
+		       struct send_queue *sends)
+{
+	int fd = socket(endpoints->peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
+			0);
+
+	if (fd < 0)
+		return -errno;
+	if (size_buffers(fd, snapshot) && set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
+	    establish(fd, endpoints, snapshot) && write_parameters(fd, snapshot) &&
+	    write_in_flight(fd, snapshot, sends))
+		return fd;
+
+	int result = -errno;
+
+	close(fd);
+	return result < 0 ? result : -EIO;
+}
+
+void tcp_repair_thaw(int fd)
+{
+	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF);
+	/* Leaving repair mode clears this, and a restarted daemon could then not listen on the
+	 * port. */
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+}

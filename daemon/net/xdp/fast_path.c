@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/xdp/fast_path.h"
+
+#include "daemon/net/xdp/compat.h"
+#include "daemon/net/xdp/xsk_queue.h"
+#include "nvme/support/clock.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SMALL_FRAME 2048
+#define LARGE_FRAME 4096
+#define RECEIVE_BYTES_PER_WORKER (16 * MIB)
+#define MIN_RECEIVE_FRAMES 512 /* a queue needs these even when there are far more than workers */
+#define MAX_RECEIVE_FRAMES 8192
+#define REBIND_PATIENCE (2 * SECOND) /* a queue stays busy for a moment after its last owner */
+#define REBIND_PAUSE_US 5000
+
+static uint32_t receive_frames(const struct fast_path *fast_path,
+			       const struct xdp_interface *interface)
+{
+	size_t share =
+		RECEIVE_BYTES_PER_WORKER * fast_path->worker_count / fast_path->interface_count;
+	size_t frames = share / interface->queue_count / interface->frame_size;
+
+	frames = round_up_to_power_of_two(frames + 1) / 2;
+	return MAX(MIN(frames, MAX_RECEIVE_FRAMES), MIN_RECEIVE_FRAMES);
+}
+
+/* Worker W sends on queue W modulo the number of queues. */
+static uint32_t transmit_frames(const struct fast_path *fast_path,
+				const struct xdp_interface *interface, unsigned queue)
+{
+	if (queue >= fast_path->worker_count)
+		return 0;
+	return XSK_TRANSMIT_FRAMES *
+	       howmany(fast_path->worker_count - queue, interface->queue_count);
+}
+
+static size_t queue_memory_size(const struct fast_path *fast_path,
+				const struct xdp_interface *interface, unsigned queue)
+{
+	return (size_t)interface->frame_size * (receive_frames(fast_path, interface) +
+						transmit_frames(fast_path, interface, queue));
+}
+
+size_t fast_path_memory_size(const struct fast_path *fast_path)
+{
+	size_t size = 0;
+
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		for (unsigned queue = 0; queue < fast_path->interfaces[i].queue_count; queue++)
+			size += queue_memory_size(fast_path, &fast_path->interfaces[i], queue);
+	return size;
+}
+
+const struct xdp_interface *fast_path_find(const struct fast_path *fast_path, unsigned ifindex)
+{
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		if (fast_path->interfaces[i].ifindex == ifindex)
+			return &fast_path->interfaces[i];
+	return NULL;
+}
+
+int fast_path_probe(struct fast_path *fast_path, const char *const *names, unsigned count,
+		    unsigned worker_count, struct error *error)
+{
+	*fast_path = (struct fast_path){.worker_count = worker_count};
+	for (unsigned i = 0; i < count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+
+		if (xdp_interface_probe(interface, names[i], error) < 0)
+			return error->code;
+		if (fast_path_find(fast_path, interface->ifindex))
+			return error_set(error, -EINVAL, "%s: named twice; give each --iface once",
+					 names[i]);
+		interface->frame_size =
+			interface->mtu <= xdp_frame_mtu(SMALL_FRAME) ? SMALL_FRAME : LARGE_FRAME;
+		fast_path->interface_count++;
+	}
+	return 0;
+}
+
+static bool needs_multi_buffer(const struct xdp_interface *interface)
+{
+	return interface->mtu > xdp_frame_mtu(interface->frame_size);
+}
+
+static int bind_queue(struct xsk_queue *queue, unsigned worker_count)
+{
+	const struct xdp_interface *interface = queue->interface;
+	uint16_t flags = (interface->zero_copy ? XDP_ZEROCOPY : XDP_COPY) |
+			 (interface->multi_buffer ? XDP_USE_SG : 0);
+	uint64_t deadline = clock_now() + REBIND_PATIENCE;
+	int result;
+
+	while ((result = xsk_queue_open(queue, worker_count, flags)) == -EBUSY &&
+	       clock_now() < deadline)
+		usleep(REBIND_PAUSE_US);
+	return result;
+}
+
+/* The mode is forced, never left to the kernel, which would fall back to copying in silence. */
+static int bind_first_queue(const struct fast_path *fast_path, struct xdp_interface *interface)
+{
+	if (interface->mode == XDP_MODE_NATIVE) {
+		interface->zero_copy = true;
+		interface->multi_buffer = needs_multi_buffer(interface);
+		if (bind_queue(&interface->queues[0], fast_path->worker_count) == 0)
+			return 0;
+	}
+	interface->zero_copy = false;
+	interface->multi_buffer = fast_path->program.multi_buffer;
+	return bind_queue(&interface->queues[0], fast_path->worker_count);
+}
+
+static int explain_bind_failure(const struct xdp_interface *interface, unsigned queue, int result,
+				struct error *error)
+{
+	const char *way_out = "omit --iface to use sockets";
+
+	if (result == -EBUSY)
+		way_out = "another program has an AF_XDP socket there; stop it or omit --iface";
+	else if (result == -EPERM)
+		way_out = "run as root or with CAP_NET_RAW, or omit --iface";
+	else if (result == -ENOBUFS || result == -ENOMEM)
+		way_out = "raise the locked-memory limit (ulimit -l) or grant CAP_IPC_LOCK";
+	else if (result == -EMFILE)
+		way_out = "raise the open-file limit (ulimit -n), or use fewer queues or --cores";
+	return error_set(error, result, "%s: cannot bind AF_XDP to queue %u: %s; %s",
+			 interface->name, queue, strerror(-result), way_out);
+}
+
+static int open_queues(struct fast_path *fast_path, unsigned index, uint8_t **memory,
+		       struct error *error)
+{
+	struct xdp_interface *interface = &fast_path->interfaces[index];
+	size_t size = interface->queue_count * sizeof(*interface->queues);
+
+	interface->queues = aligned_alloc(CACHE_LINE, size);
+	if (!interface->queues)
+		return error_set(error, -ENOMEM, "%s: out of memory", interface->name);
+	memset(interface->queues, 0, size);
+	for (unsigned id = 0; id < interface->queue_count; id++) {
+		struct xsk_queue *queue = &interface->queues[id];
+
+		queue->interface = interface;
+		queue->id = id;
+		queue->frames = *memory;
+		queue->receive_frames = receive_frames(fast_path, interface);
+		queue->transmit_frames = transmit_frames(fast_path, interface, id);
+		*memory += queue_memory_size(fast_path, interface, id);
+
+		int result = id ? bind_queue(queue, fast_path->worker_count)
+				: bind_first_queue(fast_path, interface);
+
+		for (unsigned worker = 0; result == 0 && worker < fast_path->worker_count; worker++)
+			result = xdp_program_add_socket(
+				&fast_path->program, index, id, worker,
+				xsk_socket__fd(queue->sockets[worker].socket));
+		if (result < 0)
+			return explain_bind_failure(interface, id, result, error);
+	}
+	return 0;
+}
+
+static int attach(const struct fast_path *fast_path, struct xdp_interface *interface,
+		  enum xdp_mode mode, struct error *error)
+{
+	bool has_multi_buffer = fast_path->program.multi_buffer;
+
+	if (!has_multi_buffer && needs_multi_buffer(interface))
+		return error_set(
+			error, -EOPNOTSUPP,
+			"%s: cannot attach XDP: MTU %u needs multi-buffer (Linux 6.6 or later); "
+			"lower the MTU or omit --iface",
+			interface->name, interface->mtu);
+	if (xdp_program_attach(&fast_path->program, interface, mode, error) < 0)
+		return error->code;
+	if (!has_multi_buffer && interface->is_virtual && interface->mode == XDP_MODE_GENERIC)
+		return error_set(
+			error, -EOPNOTSUPP,
+			"%s: generic XDP on a virtual device gets 64 KiB packets, which need "
+			"multi-buffer (Linux 6.6 or later); use --xdp-mode native or omit --iface",
+			interface->name);
+	return 0;
+}
+
+int fast_path_open(struct fast_path *fast_path, uint8_t *memory, enum xdp_mode mode,
+		   enum xdp_transmit transmit, struct error *error)
+{
+	if (xdp_program_load(&fast_path->program, fast_path->interfaces, fast_path->interface_count,
+			     fast_path->worker_count, error) < 0)
+		return error->code;
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+
+		if (attach(fast_path, interface, mode, error) < 0 ||
+		    open_queues(fast_path, i, &memory, error) < 0)
+			return error->code;
+		interface->transmit = transmit;
+		if (transmit == XDP_TRANSMIT_AUTO)
+			interface->transmit = interface->zero_copy ? XDP_TRANSMIT_RING
+								   : XDP_TRANSMIT_SUPER_FRAMES;
+	}
+	return 0;
+}
+
+void fast_path_close(struct fast_path *fast_path)
+{
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+
+		if (interface->link_fd >= 0)
+			close(interface->link_fd);
+		for (unsigned id = 0; interface->queues && id < interface->queue_count; id++)
+			xsk_queue_close(&interface->queues[id]);
+		free(interface->queues);
+	}
+	xdp_program_unload(&fast_path->program);
+}

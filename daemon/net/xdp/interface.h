@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A network interface on the fast path. */
+#pragma once
+
+#include "daemon/net/xdp/modes.h"
+#include "nvme/support/error.h"
+
+#include <net/if.h>
+
+struct xsk_queue;
+
+struct xdp_interface {
+	char name[IF_NAMESIZE];
+	unsigned ifindex, mtu, queue_count;
+	bool is_virtual; /* a local sender's packets arrive with their checksums unfinished */
+
+	/* What it got. */
+	enum xdp_mode mode;
+	enum xdp_transmit transmit;
+	bool zero_copy, multi_buffer;
+	uint32_t frame_size;
+	int link_fd;
+	struct xsk_queue *queues;
+};
+
+/* Fills in the first part, and refuses what cannot carry the fast path. */
+int xdp_interface_probe(struct xdp_interface *interface, const char *name, struct error *error);
+
+/* The largest MTU whose packets fit one AF_XDP frame of `frame_size` bytes. */
+unsigned xdp_frame_mtu(uint32_t frame_size);
+
+/* Whether AF_XDP can spread a packet over several frames, as it can from Linux 6.6. */
+bool xdp_kernel_has_multi_buffer(void);

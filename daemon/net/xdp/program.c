@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/xdp/program.h"
+
+#include "nvme/support/log.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <linux/if_link.h>
+#include <stdlib.h>
+#include <steer.skel.h>
+#include <string.h>
+
+#define MAP_FD(program, map) bpf_map__fd((program)->skeleton->maps.map)
+
+/* libbpf's own account is for debugging: a failure gets one message, ours. */
+__attribute__((format(printf, 2, 0))) static int log_libbpf(enum libbpf_print_level level,
+							    const char *format, va_list arguments)
+{
+	char line[1024];
+
+	if (level == LIBBPF_DEBUG)
+		return 0;
+	vsnprintf(line, sizeof(line), format, arguments);
+	log_debug("%s", line);
+	return 0;
+}
+
+static int configure(struct xdp_program *program, const struct xdp_interface *interfaces,
+		     unsigned interface_count)
+{
+	struct steer_bpf *skeleton = program->skeleton;
+	unsigned sockets = 0;
+
+	skeleton->rodata->worker_count = program->worker_count;
+	for (unsigned i = 0; i < interface_count; i++) {
+		skeleton->rodata->layouts[i] = (struct xdp_socket_layout){
+			interfaces[i].ifindex, interfaces[i].queue_count, sockets};
+		sockets += interfaces[i].queue_count * program->worker_count;
+	}
+	if (program->multi_buffer)
+		bpf_program__set_flags(skeleton->progs.nvmfx_steer, BPF_F_XDP_HAS_FRAGS);
+	return bpf_map__set_max_entries(skeleton->maps.nvmfx_xsks, sockets);
+}
+
+int xdp_program_load(struct xdp_program *program, const struct xdp_interface *interfaces,
+		     unsigned interface_count, unsigned worker_count, struct error *error)
+{
+	libbpf_set_print(log_libbpf);
+	*program = (struct xdp_program){.worker_count = worker_count,
+					.multi_buffer = xdp_kernel_has_multi_buffer()};
+	program->skeleton = steer_bpf__open();
+
+	int result = program->skeleton ? configure(program, interfaces, interface_count) : -errno;
+
+	if (result == 0)
+		result = steer_bpf__load(program->skeleton);
+	if (result == -EPERM || result == -EACCES)
+		return error_set(
+			error, result,
+			"%s: cannot load the XDP program: permission denied; run as root (or "
+			"with CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW and CAP_IPC_LOCK), "
+			"or omit --iface",
+			interfaces[0].name);
+	if (result < 0)
+		return error_set(
+			error, result,
+			"%s: cannot load the XDP program: %s; it needs Linux 5.18 or later with "
+			"AF_XDP (--log-level debug says more), or omit --iface",
+			interfaces[0].name, strerror(-result));
+	return 0;
+}
+
+void xdp_program_unload(struct xdp_program *program)
+{
+	steer_bpf__destroy(program->skeleton);
+}
+
+static int attach(const struct xdp_program *program, struct xdp_interface *interface,
+		  enum xdp_mode mode)
+{
+	LIBBPF_OPTS(bpf_link_create_opts, options,
+		    .flags = mode == XDP_MODE_NATIVE ? XDP_FLAGS_DRV_MODE : XDP_FLAGS_SKB_MODE);
+	int fd = bpf_link_create(bpf_program__fd(program->skeleton->progs.nvmfx_steer),
+				 interface->ifindex, BPF_XDP, &options);
+
+	if (fd < 0)
+		return fd;
+	interface->link_fd = fd;
+	interface->mode = mode;
+	return 0;
+}
+
+static bool is_occupied(int result)
+{
+	return result == -EBUSY || result == -EEXIST;
+}
+
+int xdp_program_attach(const struct xdp_program *program, struct xdp_interface *interface,
+		       enum xdp_mode wanted, struct error *error)
+{
+	const char *name = interface->name;
+	int result = attach(program, interface, wanted == XDP_MODE_AUTO ? XDP_MODE_NATIVE : wanted);
+
+	if (result < 0 && wanted == XDP_MODE_AUTO && !is_occupied(result)) {
+		int native_result = result;
+
+		result = attach(program, interface, XDP_MODE_GENERIC);
+		if (result == 0)
+			log_warning(
+				"%s: the driver refused native XDP (%s); using generic XDP, which "
+				"is slower",
+				name, strerror(-native_result));
+	}
+	if (result == 0)
+		return 0;
+	if (is_occupied(result))
+		return error_set(
+			error, result,
+			"%s: cannot attach XDP: another XDP program is attached (`ip link show "
+			"%s` names it); stop or detach it, or omit --iface",
+			name, name);
+	if (wanted == XDP_MODE_NATIVE)
+		return error_set(
+			error, result,
+			"%s: cannot attach native XDP: the driver has none, or none for this MTU "
+			"and these queues (%s); use --xdp-mode generic or omit --iface",
+			name, strerror(-result));
+	return error_set(error, result, "%s: cannot attach XDP: %s; omit --iface to use sockets",
+			 name, strerror(-result));
+}
+
+int xdp_program_add_socket(const struct xdp_program *program, unsigned interface_index,
+			   unsigned queue, unsigned worker, int fd)
+{
+	uint32_t slot = program->skeleton->rodata->layouts[interface_index].first_socket +
+			queue * program->worker_count + worker;
+
+	return bpf_map_update_elem(MAP_FD(program, nvmfx_xsks), &slot, &fd, BPF_ANY);
+}
+
+bool xdp_program_read_flow(const struct xdp_program *program, const struct flow_key *key,
+			   struct flow_entry *entry)
+{
+	return bpf_map_lookup_elem(MAP_FD(program, nvmfx_flows), key, entry) == 0;
+}
+
+bool xdp_program_read_watch(const struct xdp_program *program, const struct flow_key *key,
+			    struct watch_entry *entry)
+{
+	return bpf_map_lookup_elem(MAP_FD(program, nvmfx_watched), key, entry) == 0 &&
+	       entry->ifindex;
+}
+
+int xdp_program_divert(const struct xdp_program *program, const struct flow_key *key,
+		       unsigned worker, unsigned core)
+{
+	struct flow_entry entry = {0};
+	struct watch_entry arrival;
+
+	if (!xdp_program_read_flow(program, key, &entry) &&
+	    xdp_program_read_watch(program, key, &arrival))
+		entry = (struct flow_entry){.ifindex = arrival.ifindex,
+					    .rx_queue = arrival.rx_queue};
+	entry.worker = worker;
+	entry.core = core;
+	return bpf_map_update_elem(MAP_FD(program, nvmfx_flows), key, &entry, BPF_ANY);
+}
+
+void xdp_program_undivert(const struct xdp_program *program, const struct flow_key *key)
+{
+	bpf_map_delete_elem(MAP_FD(program, nvmfx_flows), key);
+}
+
+void xdp_program_watch(const struct xdp_program *program, const struct flow_key *key)
+{
+	const struct watch_entry unseen = {0};
+
+	/* If the map is full, the connection counts as unseen and stays on its socket. */
+	bpf_map_update_elem(MAP_FD(program, nvmfx_watched), key, &unseen, BPF_ANY);
+}
+
+void xdp_program_unwatch(const struct xdp_program *program, const struct flow_key *key)
+{
+	bpf_map_delete_elem(MAP_FD(program, nvmfx_watched), key);
+}
+
+void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context)
+{
+	const uint32_t only_entry = 0;
+	int cpus = libbpf_num_possible_cpus();
+	struct xdp_stats total = {0}, *per_cpu = cpus > 0 ? calloc(cpus, sizeof(*per_cpu)) : NULL;
+
+	if (per_cpu &&
+	    bpf_map_lookup_elem(MAP_FD(program, nvmfx_stats), &only_entry, per_cpu) == 0) {
+#define ADD_STAT(name) total.name += per_cpu[cpu].name;
+#define VISIT_STAT(name) visit(context, "bpf_" #name, total.name);
+		for (int cpu = 0; cpu < cpus; cpu++) {
+			XDP_STATS(ADD_STAT)
+		}
+		XDP_STATS(VISIT_STAT)
+	}
+	free(per_cpu);
+}

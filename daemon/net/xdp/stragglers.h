@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Frames that reach a worker just after their flow has left it. Dropping one could cost the host
+ * a 200 ms timeout, so the flow leaves a signpost for a while, and they are sent after it.
+ */
+#pragma once
+
+#include "daemon/net/xdp/xdp_worker.h"
+
+void stragglers_init(struct xdp_worker *xdp);
+void stragglers_destroy(struct xdp_worker *xdp);
+
+/* The flow has gone to `successor`, or to the kernel if that is NULL. */
+void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
+			 struct worker *successor);
+
+/* Takes the signpost down, if there is one. */
+void stragglers_forget(struct xdp_worker *xdp, const struct flow_key *key);

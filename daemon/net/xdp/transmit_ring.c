@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Transmit through AF_XDP's ring. The payload is summed in the pass that copies it to a frame. */
+#include "daemon/net/engine/checksum.h"
+#include "daemon/net/xdp/compat.h"
+#include "daemon/net/xdp/transmit.h"
+#include "daemon/net/xdp/xsk_queue.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define FRAME_BUDGET 128 /* between flushes */
+#define KICK_BUDGET 16	 /* in copy mode, the kernel sends 32 frames for each */
+
+struct ring_transmitter {
+	struct transmitter base;
+	struct queue_socket *socket;
+	uint32_t frame_size;
+	unsigned unsubmitted, free_count;
+	uint64_t free_frames[XSK_TRANSMIT_FRAMES];
+};
+
+static struct ring_transmitter *from_base(struct transmitter *base)
+{
+	return container_of(base, struct ring_transmitter, base);
+}
+
+static bool has_unsent_frames(const struct xsk_ring_prod *ring)
+{
+	return __atomic_load_n(ring->consumer, __ATOMIC_RELAXED) != ring->cached_prod;
+}
+
+static bool flush(struct transmitter *base)
+{
+	struct ring_transmitter *self = from_base(base);
+	struct xsk_ring_prod *ring = &self->socket->transmit;
+	bool zero_copy = self->socket->queue->interface->zero_copy;
+
+	xsk_ring_prod__submit(ring, self->unsubmitted);
+	self->unsubmitted = 0;
+	for (unsigned kicks = 0; kicks < KICK_BUDGET && has_unsent_frames(ring); kicks++) {
+		if (zero_copy && !xsk_ring_prod__needs_wakeup(ring))
+			break;
+
+		bool failed = sendto(xsk_socket__fd(self->socket->socket), NULL, 0, MSG_DONTWAIT,
+				     NULL, 0) < 0;
+
+		/* With the link down, say, there is no use in asking again before the next segment.
+		 */
+		if (failed && errno != EAGAIN && errno != EBUSY && errno != ENOBUFS)
+			return true;
+		if (zero_copy)
+			break;
+	}
+	return !has_unsent_frames(ring);
+}
+
+static bool is_ready(struct transmitter *base, uint32_t mtu)
+{
+	struct ring_transmitter *self = from_base(base);
+	unsigned needed = howmany(mtu + FRAME_MAX_HEADER_SIZE, self->frame_size);
+
+	if (self->free_count < needed)
+		self->free_count +=
+			xsk_queue_reclaim(self->socket->queue, self->free_frames + self->free_count,
+					  XSK_TRANSMIT_FRAMES - self->free_count);
+	return self->unsubmitted < FRAME_BUDGET && self->free_count >= needed &&
+	       xsk_prod_nb_free(&self->socket->transmit, needed) >= needed;
+}
+
+static struct xdp_desc *start_frame(struct ring_transmitter *self)
+{
+	uint32_t position = 0;
+
+	xsk_ring_prod__reserve(&self->socket->transmit, 1, &position);
+
+	struct xdp_desc *descriptor = xsk_ring_prod__tx_desc(&self->socket->transmit, position);
+
+	*descriptor = (struct xdp_desc){.addr = self->free_frames[--self->free_count]};
+	self->unsubmitted++;
+	return descriptor;
+}
+
+static void add(struct transmitter *base, const struct frame_template *template,
+		const struct tcp_output *output, struct send_queue *payload)
+{
+	struct ring_transmitter *self = from_base(base);
+	struct iovec pieces[TRANSMIT_MAX_PIECES];
+	size_t length = output->length;
+	unsigned count =
+		send_queue_gather(payload, output->offset, &length, pieces, ARRAY_SIZE(pieces));
+	struct xdp_desc *descriptor = start_frame(self);
+	uint8_t *frames = self->socket->queue->frames, *headers = frames + descriptor->addr;
+	struct checksum checksum = {0};
+
+	descriptor->len = frame_build_headers(template, &output->header, length, headers);
+	for (unsigned i = 0; i < count; i++) {
+		for (size_t done = 0; done < pieces[i].iov_len;) {
+			if (descriptor->len == self->frame_size) {
+				descriptor->options = XDP_PKT_CONTD;
+				descriptor = start_frame(self);
+			}
+
+			size_t part =
+				MIN(pieces[i].iov_len - done, self->frame_size - descriptor->len);
+
+			checksum_add_copying(&checksum, frames + descriptor->addr + descriptor->len,
+					     (uint8_t *)pieces[i].iov_base + done, part);
+			descriptor->len += part;
+			done += part;
+		}
+	}
+	frame_finish_checksum(headers + template->tcp_offset, checksum.sum);
+	counter_add(&base->counters->xdp_tx_frames, 1);
+}
+
+static void close_transmitter(struct transmitter *base)
+{
+	free(from_base(base));
+}
+
+struct transmitter *ring_transmitter_open(const struct xdp_interface *interface,
+					  struct worker *worker)
+{
+	static const struct transmitter_ops ops = {is_ready, add, flush, close_transmitter};
+	struct xsk_queue *queue = &interface->queues[worker->index % interface->queue_count];
+	uint64_t first_frame = queue->receive_frames +
+			       worker->index / interface->queue_count * XSK_TRANSMIT_FRAMES;
+	struct ring_transmitter *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return NULL;
+	self->base = (struct transmitter){&ops, 0, &worker->counters};
+	self->socket = &queue->sockets[worker->index];
+	self->frame_size = interface->frame_size;
+	for (; self->free_count < XSK_TRANSMIT_FRAMES; self->free_count++)
+		self->free_frames[self->free_count] =
+			(first_frame + self->free_count) * self->frame_size;
+	return &self->base;
+}

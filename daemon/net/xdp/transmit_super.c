@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Transmit through a packet socket, with segmentation and checksum offload. */
+#include "daemon/net/xdp/transmit.h"
+
+#include <errno.h>
+#include <linux/if_packet.h>
+#include <linux/virtio_net.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define FRAME_BUDGET 16 /* in one system call */
+#define SOCKET_BUFFER_SIZE (16 * MIB)
+
+struct super_frame_headers {
+	struct virtio_net_hdr offloads;
+	uint8_t bytes[FRAME_MAX_HEADER_SIZE];
+};
+
+struct super_frame_transmitter {
+	struct transmitter base;
+	int fd;
+	unsigned frame_count, vector_count;
+	struct mmsghdr messages[FRAME_BUDGET];
+	struct super_frame_headers headers[FRAME_BUDGET];
+	struct iovec vectors[4 * TRANSMIT_MAX_PIECES];
+};
+
+static struct super_frame_transmitter *from_base(struct transmitter *base)
+{
+	return container_of(base, struct super_frame_transmitter, base);
+}
+
+static bool flush(struct transmitter *base)
+{
+	struct super_frame_transmitter *self = from_base(base);
+
+	for (unsigned done = 0; done < self->frame_count;) {
+		int sent = sendmmsg(self->fd, self->messages + done, self->frame_count - done,
+				    MSG_DONTWAIT);
+
+		if (unlikely(sent <= 0)) {
+			counter_add(&base->counters->xdp_tx_dropped, 1);
+			sent = 1;
+		}
+		done += sent;
+	}
+	self->frame_count = self->vector_count = 0;
+	return true;
+}
+
+static bool is_ready(struct transmitter *base, uint32_t mtu)
+{
+	const struct super_frame_transmitter *self = from_base(base);
+
+	(void)mtu;
+	return self->frame_count < FRAME_BUDGET &&
+	       self->vector_count + 1 + TRANSMIT_MAX_PIECES <= ARRAY_SIZE(self->vectors);
+}
+
+static void add(struct transmitter *base, const struct frame_template *template,
+		const struct tcp_output *output, struct send_queue *payload)
+{
+	struct super_frame_transmitter *self = from_base(base);
+	struct super_frame_headers *headers = &self->headers[self->frame_count];
+	struct iovec *vectors = &self->vectors[self->vector_count];
+	size_t length = output->length;
+	unsigned count = 1 + send_queue_gather(payload, output->offset, &length, vectors + 1,
+					       TRANSMIT_MAX_PIECES);
+	uint32_t size = frame_build_headers(template, &output->header, length, headers->bytes);
+	bool is_super = length > output->segment_size;
+
+	headers->offloads = (struct virtio_net_hdr){
+		.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
+		.csum_start = template->tcp_offset,
+		.csum_offset = offsetof(struct tcphdr, th_sum),
+	};
+	if (is_super) {
+		headers->offloads.gso_type =
+			template->is_ipv6 ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
+		headers->offloads.gso_size = output->segment_size;
+	}
+	headers->offloads.hdr_len = size;
+	vectors[0] = (struct iovec){headers, sizeof(headers->offloads) + size};
+	self->messages[self->frame_count++].msg_hdr =
+		(struct msghdr){.msg_iov = vectors, .msg_iovlen = count};
+	self->vector_count += count;
+	counter_add(is_super ? &base->counters->xdp_tx_super_frames
+			     : &base->counters->xdp_tx_frames,
+		    1);
+}
+
+static void close_transmitter(struct transmitter *base)
+{
+	if (from_base(base)->fd >= 0)
+		close(from_base(base)->fd);
+	free(from_base(base));
+}
+
+/*
+ * Protocol 0 receives nothing. The qdisc is not bypassed, since it is there that the kernel cuts
+ * up a super-frame for a device that cannot.
+ */
+static bool set_up_socket(int fd, unsigned ifindex)
+{
+	const struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = ifindex};
+	const int on = 1, buffer_size = SOCKET_BUFFER_SIZE;
+
+	return fd >= 0 && setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)) == 0 &&
+	       setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &buffer_size, sizeof(buffer_size)) == 0 &&
+	       bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0;
+}
+
+struct transmitter *super_frame_transmitter_open(const struct xdp_interface *interface,
+						 struct worker *worker)
+{
+	static const struct transmitter_ops ops = {is_ready, add, flush, close_transmitter};
+	struct super_frame_transmitter *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return NULL;
+	self->base = (struct transmitter){&ops, FRAME_MAX_SUPER_PAYLOAD, &worker->counters};
+	self->fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+	if (set_up_socket(self->fd, interface->ifindex))
+		return &self->base;
+
+	int cause = errno;
+
+	close_transmitter(&self->base);
+	errno = cause;
+	return NULL;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A worker's side of the fast path: it polls its AF_XDP sockets and hands segments to their flows.
+ */
+#pragma once
+
+#include "daemon/net/xdp/fast_path.h"
+#include "daemon/net/xdp/flow_table.h"
+#include "daemon/net/xdp/transmit.h"
+
+struct queue_socket;
+
+struct xdp_worker {
+	struct worker *worker;
+	const struct fast_path *fast_path;
+	struct loop_poller poller;
+	struct queue_socket **sockets;
+	struct loop_watch *watches;
+	unsigned socket_count;
+	struct transmitter *transmitters[XDP_MAX_INTERFACES];
+	struct flow_table flows;
+
+	/* For stragglers.h. */
+	struct list signposts;
+	int loopback_fds[2]; /* IPv4 and IPv6 */
+};
+
+/* Sets `worker->xdp`, before the worker starts. xdp_worker_close() also cleans up a failure. */
+int xdp_worker_open(struct worker *worker, const struct fast_path *fast_path, struct error *error);
+void xdp_worker_close(struct worker *worker);
+
+/* Hands a segment to its flow on this worker, or drops it. */
+void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment);
