@@ -5,26 +5,13 @@
  */
 #pragma once
 
-#include "daemon/worker/loop.h"
-#include "nvme/target/queue.h"
+#include "daemon/net/xdp/modes.h"
+#include "daemon/transport/tcp_options.h"
+#include "daemon/worker/worker.h"
+#include "nvmfx/xdp_maps.h"
 
-#define SERVER_MAX_WORKERS 64
-#define SERVER_MAX_INTERFACES 8
-
-enum xdp_mode {
-	XDP_MODE_AUTO,
-	XDP_MODE_NATIVE,
-	XDP_MODE_GENERIC
-};
-enum xdp_transmit {
-	XDP_TRANSMIT_AUTO,
-	XDP_TRANSMIT_RING,
-	XDP_TRANSMIT_SUPER_FRAMES
-};
-enum flow_path {
-	FLOW_PATH_SOCKET,
-	FLOW_PATH_XDP
-};
+#define SERVER_MAX_WORKERS MAX_WORKERS
+#define SERVER_MAX_INTERFACES XDP_MAX_INTERFACES
 
 struct server_options {
 	unsigned cores[SERVER_MAX_WORKERS]; /* one worker on each */
@@ -49,14 +36,6 @@ void server_destroy(struct server *server);
 struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
-
-struct tcp_options {
-	struct target_limits limits;
-	bool c2h_success;
-	uint32_t socket_priority;
-};
-
-extern const struct tcp_options tcp_default_options;
 
 /* Checks the options. Fails with -EEXIST the second time. */
 int server_create_tcp_transport(struct server *server, const struct tcp_options *options,

@@ -1,0 +1,274 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/server.h"
+
+#include "daemon/net/xdp/xdp_worker.h"
+#include "daemon/steer/flows.h"
+#include "daemon/transport/tcp_listener.h"
+#include "daemon/worker/region.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct server {
+	struct worker workers[MAX_WORKERS + 1]; /* the control thread's follows the last core's */
+	unsigned worker_count, initialized_workers;
+	struct region region; /* the workers' pools, the control thread's, then AF_XDP's frames */
+	struct fast_path fast_path;
+	struct bdev_set *bdevs;
+	struct target *target;
+	struct loop_timer target_timer;
+	struct tcp_options tcp_options;
+	bool has_tcp_transport;
+	struct tcp_listeners listeners;
+	struct flows flows;
+};
+
+struct loop *server_loop(struct server *server)
+{
+	return &server->workers[server->worker_count].loop;
+}
+
+struct target *server_target(struct server *server)
+{
+	return server->target;
+}
+
+struct bdev_set *server_bdevs(struct server *server)
+{
+	return server->bdevs;
+}
+
+static void tick_target(struct loop_timer *timer)
+{
+	struct server *server = container_of(timer, struct server, target_timer);
+	struct loop *loop = server_loop(server);
+
+	target_tick(server->target, loop->now);
+	loop_timer_set(loop, timer, loop->now + TARGET_TICK_MS * MILLISECOND);
+}
+
+static int accept_connection(struct tcp_listeners *listeners, int fd,
+			     const struct target_address *address,
+			     const struct endpoints *endpoints)
+{
+	struct server *server = container_of(listeners, struct server, listeners);
+
+	return flows_accept(&server->flows, &server->tcp_options, fd, address, endpoints);
+}
+
+static size_t worker_pools_size(const struct server *server)
+{
+	return server->worker_count * WORKER_POOL_SIZE;
+}
+
+static int init_workers(struct server *server, const struct server_options *options,
+			struct error *error)
+{
+	size_t frames_size = fast_path_memory_size(&server->fast_path);
+
+	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE + frames_size,
+		       error) < 0)
+		return error->code;
+	for (unsigned i = 0; i <= server->worker_count; i++) {
+		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;
+
+		if (worker_init(server->workers, i, core,
+				server->region.base + i * WORKER_POOL_SIZE, error) < 0)
+			return error->code;
+		server->initialized_workers++;
+	}
+	return 0;
+}
+
+static int open_fast_path(struct server *server, const struct server_options *options,
+			  struct error *error)
+{
+	uint8_t *frames = server->region.base + worker_pools_size(server) + CONTROL_POOL_SIZE;
+
+	if (!options->interface_count)
+		return 0;
+	if (fast_path_open(&server->fast_path, frames, options->xdp_mode, options->xdp_transmit,
+			   error) < 0)
+		return error->code;
+	for (unsigned i = 0; i < server->worker_count; i++)
+		if (xdp_worker_open(&server->workers[i], &server->fast_path, error) < 0)
+			return error->code;
+	server->flows.fast_path = &server->fast_path;
+	server->flows.netlink = route_open();
+	if (!server->flows.netlink)
+		return error_set(error, -EIO,
+				 "cannot open a netlink socket, which --iface needs for routes");
+	return 0;
+}
+
+static int start_target(struct server *server, struct error *error)
+{
+	struct loop *loop = server_loop(server);
+
+	server->bdevs = bdev_set_create(server->worker_count, server->region.base,
+					worker_pools_size(server), error);
+	if (server->bdevs)
+		server->target = target_create(&loop->mailbox, server->worker_count, error);
+	if (!server->target)
+		return error->code;
+	server->flows.target = server->target;
+	loop_timer_init(&server->target_timer, tick_target);
+	loop_timer_set(loop, &server->target_timer, loop->now);
+	for (unsigned i = 0; i < server->worker_count; i++) {
+		struct worker *worker = &server->workers[i];
+		struct bdev_thread *bdevs = bdev_set_thread(server->bdevs, i);
+
+		worker->target = target_add_worker(server->target, i, &worker->loop.mailbox, bdevs);
+		if (worker_start(worker, bdevs, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
+struct server *server_create(const struct server_options *options, struct error *error)
+{
+	struct server *server = aligned_alloc(_Alignof(struct server), sizeof(*server));
+
+	if (!server) {
+		error_set(error, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	memset(server, 0, sizeof(*server));
+	server->worker_count = options->core_count;
+	server->listeners =
+		(struct tcp_listeners){server_loop(server), .accepted = accept_connection};
+	list_init(&server->listeners.all);
+	server->flows = (struct flows){.workers = server->workers,
+				       .control = &server->workers[server->worker_count],
+				       .worker_count = server->worker_count};
+	list_init(&server->flows.all);
+	if (fast_path_probe(&server->fast_path, options->interfaces, options->interface_count,
+			    server->worker_count, error) < 0 ||
+	    init_workers(server, options, error) < 0 ||
+	    open_fast_path(server, options, error) < 0 || start_target(server, error) < 0) {
+		server_destroy(server);
+		return NULL;
+	}
+	return server;
+}
+
+void server_destroy(struct server *server)
+{
+	tcp_listeners_remove_all(&server->listeners);
+	flows_close_all(&server->flows);
+	for (unsigned i = 0; i < server->initialized_workers; i++)
+		worker_stop(&server->workers[i]);
+	/* Messages that the workers left for each other may own memory. */
+	for (unsigned delivered = 1; delivered;) {
+		delivered = 0;
+		for (unsigned i = 0; i < server->initialized_workers; i++)
+			delivered += mailbox_deliver(&server->workers[i].loop.mailbox);
+	}
+	for (unsigned i = 0; i < server->initialized_workers; i++)
+		xdp_worker_close(&server->workers[i]);
+	route_close(server->flows.netlink);
+	fast_path_close(&server->fast_path);
+	if (server->target)
+		target_destroy(server->target);
+	if (server->bdevs)
+		bdev_set_destroy(server->bdevs);
+	for (unsigned i = 0; i < server->initialized_workers; i++)
+		worker_destroy(&server->workers[i]);
+	region_unmap(&server->region);
+	free(server);
+}
+
+int server_create_tcp_transport(struct server *server, const struct tcp_options *options,
+				struct error *error)
+{
+	if (server->has_tcp_transport)
+		return error_set(error, -EEXIST, "the TCP transport exists already");
+	if (tcp_options_check(options, error) < 0)
+		return error->code;
+	server->tcp_options = *options;
+	server->has_tcp_transport = true;
+	return 0;
+}
+
+const struct tcp_options *server_tcp_options(const struct server *server)
+{
+	return server->has_tcp_transport ? &server->tcp_options : NULL;
+}
+
+int server_add_listener(struct server *server, struct target_subsystem *subsystem,
+			const struct target_address *address, struct error *error)
+{
+	if (!server->has_tcp_transport)
+		return error_set(error, -ENODEV,
+				 "there is no TCP transport; call nvmf_create_transport first");
+
+	int opened = tcp_listeners_add(&server->listeners, address, error);
+
+	if (opened < 0)
+		return opened;
+
+	int result = target_subsystem_add_listener(subsystem, address, error);
+
+	if (result < 0 && opened)
+		tcp_listeners_remove(&server->listeners, address);
+	return result;
+}
+
+bool server_report_interface(const struct server *server, unsigned index,
+			     struct interface_report *report)
+{
+	if (index >= server->fast_path.interface_count)
+		return false;
+
+	const struct xdp_interface *interface = &server->fast_path.interfaces[index];
+
+	*report = (struct interface_report){
+		.name = interface->name,
+		.mode = interface->mode,
+		.transmit = interface->transmit,
+		.zero_copy = interface->zero_copy,
+		.multi_buffer = interface->multi_buffer,
+		.rx_queues = interface->queue_count,
+		.mtu = interface->mtu,
+	};
+	return true;
+}
+
+void server_report_flows(struct server *server,
+			 void (*visit)(void *context, const struct flow_report *report),
+			 void *context)
+{
+	list_for_each(struct flow, flow, &server->flows.all, in_flows) {
+		const struct tcp_connection *connection = &flow->connection;
+		const char *reason = connection->stream.socket_reason;
+		char local[ADDRESS_TEXT_SIZE];
+
+		if (!flow_is_live(flow))
+			continue;
+		visit(context,
+		      &(struct flow_report){
+			      .id = flow->id,
+			      .peer = connection->peer,
+			      .local = address_format(&connection->queue.local_address, local),
+			      .identity = target_queue_identify(&connection->queue),
+			      .qid = connection->queue.qid,
+			      .core = flow->worker->core,
+			      .path = reason ? FLOW_PATH_SOCKET : FLOW_PATH_XDP,
+			      .reason = reason,
+			      .commands = counter_read(&connection->commands),
+		      });
+	}
+}
+
+void server_report_counters(struct server *server, counter_visitor *visit, void *context)
+{
+	worker_counters_report(server->workers, server->worker_count + 1, visit, context);
+	if (server->flows.fast_path)
+		xdp_program_report(&server->fast_path.program, visit, context);
+}
+
+int server_set_flow_path(struct server *server, uint64_t id, enum flow_path path,
+			 flow_move_done *done, void *context, struct error *error)
+{
+	return flows_set_path(&server->flows, id, path, done, context, error);
+}

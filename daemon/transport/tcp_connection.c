@@ -1,0 +1,282 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A connection's start, its moves between threads and paths, and its end. */
+#include "daemon/transport/tcp_connection.h"
+
+#include "nvme/support/log.h"
+
+/* What the control thread hears. */
+
+static void tell_connected(struct message *message)
+{
+	struct tcp_connection *connection = container_of(message, struct tcp_connection, connected);
+
+	connection->events->connected(connection);
+}
+
+static void tell_ended(struct message *message)
+{
+	struct tcp_connection *connection = container_of(message, struct tcp_connection, ended);
+
+	connection->events->ended(connection);
+}
+
+static void tell_finished(struct message *message)
+{
+	struct tcp_connection *connection = container_of(message, struct tcp_connection, finished);
+
+	connection->events->finished(connection);
+}
+
+static struct tcp_connection *from_order(struct message *message)
+{
+	return container_of(message, struct tcp_connection, order.message);
+}
+
+static void tell_order_done(struct message *message)
+{
+	from_order(message)->events->order_done(from_order(message));
+}
+
+static void answer_order(struct tcp_connection *connection, const char *failure)
+{
+	connection->move_is_pending = false;
+	connection->order.failure = failure;
+	worker_post(connection->control, &connection->order.message, tell_order_done);
+}
+
+void tcp_connection_note_connected(struct tcp_connection *connection)
+{
+	connection->is_connected = true;
+	connection->is_held = connection->queue.qid;
+	worker_post(connection->control, &connection->connected, tell_connected);
+}
+
+/* The end. */
+
+static const char closing[] = "the connection is closing";
+
+void tcp_connection_end(struct tcp_connection *connection, uint64_t linger)
+{
+	if (!connection->has_ended) {
+		connection->has_ended = true;
+		tcp_receive_stop(connection);
+		tcp_requests_abandon(connection);
+		if (connection->move_is_pending)
+			answer_order(connection, closing);
+		target_queue_stop(&connection->queue);
+		/* Before the host can see the close, so that its queue id is free when it does. */
+		worker_post(connection->control, &connection->ended, tell_ended);
+	}
+	stream_close(&connection->stream, linger);
+}
+
+static void obey_close(struct message *message)
+{
+	struct tcp_connection *connection = from_order(message);
+
+	tcp_connection_end(connection, connection->order.linger);
+	answer_order(connection, NULL);
+}
+
+void tcp_connection_order_close(struct tcp_connection *connection, struct worker *worker)
+{
+	worker_post(worker, &connection->order.message, obey_close);
+}
+
+/* Moves. */
+
+static const char *change_path(struct tcp_connection *connection)
+{
+	const struct tcp_order *order = &connection->order;
+	struct stream *stream = &connection->stream;
+
+	if (order->path == TO_SOCKET && stream->lifted)
+		return stream_hand_back(stream, order->reason);
+	if (order->path == TO_SOCKET)
+		stream->socket_reason = order->reason;
+	if (order->path != TO_XDP || stream->lifted)
+		return NULL;
+
+	const char *obstacle = stream_lift(stream, order->interface, &order->route);
+
+	if (obstacle)
+		stream->socket_reason = obstacle;
+	return obstacle;
+}
+
+static void arrive(struct message *message)
+{
+	struct tcp_connection *connection = from_order(message);
+	struct worker *worker = connection->order.worker;
+
+	connection->is_held = connection->move_is_pending = false;
+	buffer_user_join(&connection->buffers, worker);
+	target_queue_set_thread(&connection->queue, worker->target);
+	stream_join(&connection->stream, worker);
+	if (connection->held_connect) {
+		/* The simple moment to lift: the host is waiting, and both TCP queues are empty. */
+		change_path(connection);
+		tcp_request_respond(connection, connection->held_connect);
+		connection->held_connect = NULL;
+	}
+	stream_resume(&connection->stream);
+	tcp_connection_advance(connection);
+	answer_order(connection, NULL);
+}
+
+/* A backend completes on the thread that submitted, so the connection waits for it to do so. */
+static void leave_when_idle(struct tcp_connection *connection)
+{
+	if (connection->executing)
+		return;
+	loop_task_cancel(&connection->advance);
+	buffer_user_leave(&connection->buffers);
+	stream_leave(&connection->stream, connection->order.worker);
+	worker_post(connection->order.worker, &connection->order.message, arrive);
+}
+
+static void obey_move(struct message *message)
+{
+	struct tcp_connection *connection = from_order(message);
+	const char *failure = connection->has_ended ? closing : NULL;
+
+	/* The path first, so that a move that cannot be made changes nothing. */
+	if (!failure && !connection->held_connect)
+		failure = change_path(connection);
+	if (!failure && connection->has_ended)
+		failure = closing;
+	if (failure || connection->order.worker == connection->stream.worker) {
+		answer_order(connection, failure);
+		return;
+	}
+	connection->is_held = connection->move_is_pending = true;
+	leave_when_idle(connection);
+}
+
+void tcp_connection_order_move(struct tcp_connection *connection, struct worker *worker)
+{
+	worker_post(worker, &connection->order.message, obey_move);
+}
+
+static void retry_buffers(struct buffer_user *user)
+{
+	struct tcp_connection *connection = container_of(user, struct tcp_connection, buffers);
+
+	if (connection->has_ended || connection->is_held)
+		return;
+	tcp_requests_grant_buffers(connection);
+	tcp_receive_unblock(connection);
+}
+
+/* Whatever waits. A task, so that nothing on the stack refers to a connection that leaves. */
+static void advance(struct loop_task *task)
+{
+	struct tcp_connection *connection = container_of(task, struct tcp_connection, advance);
+
+	if (connection->has_ended) {
+		if (!connection->is_drained || connection->stream.phase != STREAM_CLOSED)
+			return;
+		buffer_user_leave(&connection->buffers);
+		worker_post(connection->control, &connection->finished, tell_finished);
+	} else if (connection->move_is_pending) {
+		leave_when_idle(connection);
+	} else {
+		retry_buffers(&connection->buffers);
+	}
+}
+
+/* What the stream, the buffer pool and the target tell the connection. */
+
+static struct tcp_connection *from_stream(struct stream *stream)
+{
+	return container_of(stream, struct tcp_connection, stream);
+}
+
+static void stream_sent(struct stream *stream)
+{
+	struct tcp_connection *connection = from_stream(stream);
+
+	if (!list_is_empty(&connection->awaiting_buffer) ||
+	    unlikely(connection->receiver.state == RECEIVE_BLOCKED))
+		tcp_connection_advance(connection);
+}
+
+static void stream_ended(struct stream *stream, const char *cause)
+{
+	log_debug("%s: %s", from_stream(stream)->peer,
+		  cause ? cause : "the host closed the connection");
+	tcp_connection_end(from_stream(stream), TCP_CLOSE_LINGER);
+}
+
+static void stream_closed(struct stream *stream)
+{
+	tcp_connection_advance(from_stream(stream));
+}
+
+static void evict(struct buffer_user *user)
+{
+	struct tcp_connection *connection = container_of(user, struct tcp_connection, buffers);
+
+	log_warning("%s: closing the connection: it is stalled, and holds buffers that others need",
+		    connection->peer);
+	tcp_connection_end(connection, 0);
+}
+
+static struct tcp_connection *from_queue(struct target_queue *queue)
+{
+	return container_of(queue, struct tcp_connection, queue);
+}
+
+static void queue_drained(struct target_queue *queue)
+{
+	from_queue(queue)->is_drained = true;
+	tcp_connection_advance(from_queue(queue));
+}
+
+static void queue_disconnect(struct target_queue *queue)
+{
+	from_queue(queue)->events->disconnect(from_queue(queue));
+}
+
+int tcp_connection_open(struct tcp_connection *connection, struct target *target, int fd,
+			const struct target_address *listen_address,
+			const struct endpoints *endpoints)
+{
+	static const struct stream_events stream_events = {stream_sent, stream_ended,
+							   stream_closed};
+	static const struct target_transport_ops transport_ops = {tcp_request_complete,
+								  queue_drained, queue_disconnect};
+	struct target_address peer;
+
+	address_from_socket(&peer, &endpoints->peer);
+	address_format(&peer, connection->peer);
+	connection->stream.events = &stream_events;
+	connection->stream.priority = connection->options->socket_priority;
+	tcp_receive_init(connection);
+
+	int result = tcp_requests_init(connection);
+
+	if (result == 0)
+		result = stream_open(&connection->stream, connection->control, fd, endpoints,
+				     "admin queues are served by the kernel's TCP");
+	if (result < 0) {
+		tcp_requests_destroy(connection);
+		return result;
+	}
+	loop_task_init(&connection->advance, advance);
+	connection->buffers.retry = retry_buffers;
+	connection->buffers.evict = evict;
+	buffer_user_join(&connection->buffers, connection->control);
+	connection->queue.ops = &transport_ops;
+	connection->queue.limits = &connection->options->limits;
+	connection->queue.listen_address = *listen_address;
+	address_from_socket(&connection->queue.local_address, &endpoints->local);
+	target_queue_init(&connection->queue, target);
+	return 0;
+}
+
+void tcp_connection_destroy(struct tcp_connection *connection)
+{
+	target_queue_release(&connection->queue);
+	tcp_requests_destroy(connection);
+}

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Listening sockets, on the control thread. The kernel accepts every connection. */
+#pragma once
+
+#include "daemon/net/address.h"
+#include "daemon/worker/loop.h"
+
+struct tcp_listeners {
+	struct loop *loop;
+	struct list all;
+
+	/* Takes the socket, or returns a negative errno. */
+	int (*accepted)(struct tcp_listeners *listeners, int fd,
+			const struct target_address *address, const struct endpoints *endpoints);
+};
+
+/* Returns 1 if it opened a socket, 0 if there was one, or a negative errno. */
+int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_address *address,
+		      struct error *error);
+void tcp_listeners_remove(struct tcp_listeners *listeners, const struct target_address *address);
+void tcp_listeners_remove_all(struct tcp_listeners *listeners);

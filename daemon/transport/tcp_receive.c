@@ -1,0 +1,291 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The PDU machine. It takes the stream in pieces of any size, from either path. */
+#include "daemon/transport/tcp_connection.h"
+#include "nvme/support/crc32c.h"
+#include "nvme/support/log.h"
+
+#include <string.h>
+
+#define PDU_FORMAT_VERSION 0
+
+static struct tcp_connection *from_reader(struct stream_reader *reader)
+{
+	return container_of(reader, struct tcp_connection, stream.reader);
+}
+
+static void expect(struct pdu_receiver *receiver, enum receive_state state, uint32_t length)
+{
+	receiver->state = state;
+	receiver->collected = 0;
+	receiver->expected = length;
+}
+
+static void expect_next_pdu(struct pdu_receiver *receiver)
+{
+	expect(receiver, RECEIVE_HEADER, sizeof(struct pdu_common));
+}
+
+void tcp_receive_stop(struct tcp_connection *connection)
+{
+	connection->receiver.state = RECEIVE_ENDED;
+	connection->stream.reader.sink_room = 0;
+}
+
+/* Sends a termination request that quotes the header at hand, and ends the connection. */
+static void terminate(struct tcp_connection *connection, const struct pdu_fault *fault)
+{
+	const struct pdu_receiver *receiver = &connection->receiver;
+	uint32_t header_length =
+		MAX(receiver->header.common.header_length, sizeof(struct pdu_common));
+	uint8_t pdu[PDU_MAX_TERMINATE_SIZE];
+	uint32_t size = pdu_build_terminate(pdu, PDU_FROM_CONTROLLER, fault, &receiver->header,
+					    MIN(receiver->collected, header_length));
+
+	log_warning("%s: closing the connection: %s", connection->peer, fault->cause);
+	counter_add(&connection->stream.worker->counters.pdu_errors, 1);
+	memcpy(send_queue_add_headers(&connection->stream.sends, size), pdu, size);
+	tcp_connection_end(connection, TCP_CLOSE_LINGER);
+}
+
+static bool initialize(struct tcp_connection *connection, struct pdu_fault *fault)
+{
+	const struct pdu_initialize *request = &connection->receiver.header.initialize;
+
+	if (request->version != PDU_FORMAT_VERSION)
+		return pdu_fail(fault, PDU_FATAL_UNSUPPORTED,
+				offsetof(struct pdu_initialize, version),
+				"unsupported PDU format version");
+	if (request->alignment > PDU_MAX_ALIGNMENT_CODE)
+		return pdu_fail_field(fault, initialize.alignment, "HPDA is out of range");
+	connection->is_initialized = true;
+	connection->format.send_alignment = request->alignment;
+	connection->format.digests = request->digests & (PDU_DIGEST_HEADER | PDU_DIGEST_DATA);
+
+	/* One R2T asks for all of a command's data, which suits any MAXR2T. */
+	struct pdu_initialize response = {
+		.version = PDU_FORMAT_VERSION,
+		.digests = connection->format.digests,
+		.max_h2c_data = connection->options->limits.max_io_size,
+	};
+
+	pdu_seal(&response, PDU_IC_RESPONSE, 0, &connection->format, 0);
+	memcpy(send_queue_add_headers(&connection->stream.sends, sizeof(response)), &response,
+	       sizeof(response));
+	stream_send_soon(&connection->stream);
+	expect_next_pdu(&connection->receiver);
+	return true;
+}
+
+static void finish_pdu(struct tcp_connection *connection)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	expect_next_pdu(receiver);
+	if (receiver->header.common.type == PDU_COMMAND)
+		tcp_request_start(connection, receiver->request);
+	else
+		tcp_request_add_data(connection, receiver->request, receiver->layout.data);
+}
+
+static void begin_data(struct tcp_connection *connection)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	expect(receiver, RECEIVE_DATA, receiver->layout.data);
+	connection->stream.reader.sink = receiver->data;
+	connection->stream.reader.sink_room = receiver->data ? receiver->layout.data : 0;
+}
+
+static void begin_body(struct tcp_connection *connection, struct tcp_request *request,
+		       uint32_t offset)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	receiver->request = request;
+	receiver->data = request->target.data ? (uint8_t *)request->target.data + offset : NULL;
+	if (!receiver->layout.data)
+		finish_pdu(connection);
+	else if (unlikely(receiver->layout.padding))
+		expect(receiver, RECEIVE_PADDING, receiver->layout.padding);
+	else
+		begin_data(connection);
+}
+
+static uint32_t capsule_data_limit(const struct tcp_connection *connection)
+{
+	bool is_io_command = connection->queue.qid &&
+			     connection->receiver.header.command.sqe.opcode != nvme_admin_fabrics;
+
+	return is_io_command ? connection->options->limits.in_capsule_data_size
+			     : PDU_ADMIN_IN_CAPSULE_SIZE;
+}
+
+static bool begin_command(struct tcp_connection *connection, struct pdu_fault *fault)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	if (unlikely(receiver->layout.data > capsule_data_limit(connection)))
+		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0, "too much in-capsule data");
+
+	struct tcp_request *request =
+		tcp_request_admit(connection, &receiver->header.command.sqe, receiver->layout.data);
+
+	if (likely(request))
+		begin_body(connection, request, 0);
+	else if (tcp_requests_can_make_room(connection))
+		receiver->state = RECEIVE_BLOCKED;
+	else
+		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "more commands than the queue holds");
+	return true;
+}
+
+static bool begin_pdu(struct tcp_connection *connection, struct pdu_fault *fault)
+{
+	const union pdu_header *header = &connection->receiver.header;
+	enum pdu_type type = header->common.type;
+
+	if (unlikely(type == PDU_H2C_TERMINATE)) {
+		/* Never answered, not even if it is malformed. */
+		log_warning("%s: the host closed the connection with fatal error status %#x",
+			    connection->peer, header->terminate.status);
+		tcp_connection_end(connection, TCP_CLOSE_LINGER);
+		return true;
+	}
+	if (!pdu_check_header(header, &connection->format, &connection->receiver.layout, fault))
+		return false;
+	if (unlikely(connection->is_initialized == (type == PDU_IC_REQUEST)))
+		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "ICReq must come first, and once");
+	if (likely(type == PDU_COMMAND))
+		return begin_command(connection, fault);
+	if (type == PDU_IC_REQUEST)
+		return initialize(connection, fault);
+
+	struct tcp_request *request = tcp_request_for_data(connection, &header->transfer, fault);
+
+	if (request)
+		begin_body(connection, request, header->transfer.offset);
+	return request;
+}
+
+static void header_collected(struct tcp_connection *connection)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+	struct pdu_fault fault;
+	bool is_sound;
+
+	if (receiver->expected == sizeof(struct pdu_common)) {
+		receiver->expected = pdu_header_size(&receiver->header.common, &connection->format,
+						     PDU_FROM_HOST, &fault);
+		is_sound = receiver->expected;
+	} else {
+		is_sound = begin_pdu(connection, &fault);
+	}
+	if (likely(is_sound))
+		return;
+	if (receiver->header.common.type == PDU_H2C_TERMINATE)
+		tcp_connection_end(connection, TCP_CLOSE_LINGER);
+	else
+		terminate(connection, &fault);
+}
+
+static void check_data_digest(struct tcp_connection *connection)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	if (!receiver->data ||
+	    likely(crc32c(receiver->data, receiver->layout.data) == receiver->data_digest))
+		return;
+	log_warning("%s: wrong data digest; the command fails and the host may retry it",
+		    connection->peer);
+	counter_add(&connection->stream.worker->counters.data_digest_errors, 1);
+	receiver->request->failure = NVME_SC_TRAN_TPORT_ERROR;
+}
+
+static void part_collected(struct tcp_connection *connection)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	if (receiver->state == RECEIVE_HEADER) {
+		header_collected(connection);
+	} else if (receiver->state == RECEIVE_PADDING) {
+		begin_data(connection);
+	} else if (receiver->state == RECEIVE_DATA && receiver->layout.data_digest) {
+		expect(receiver, RECEIVE_DATA_DIGEST, PDU_DIGEST_SIZE);
+	} else {
+		if (receiver->state == RECEIVE_DATA_DIGEST)
+			check_data_digest(connection);
+		finish_pdu(connection);
+	}
+}
+
+static void count_collected(struct tcp_connection *connection, size_t length)
+{
+	connection->receiver.collected += length;
+	if (connection->receiver.collected == connection->receiver.expected)
+		part_collected(connection);
+}
+
+static void sink_filled(struct stream_reader *reader, size_t length)
+{
+	reader->sink += length;
+	reader->sink_room -= length;
+	count_collected(from_reader(reader), length);
+}
+
+static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t length)
+{
+	struct tcp_connection *connection = from_reader(reader);
+	struct pdu_receiver *receiver = &connection->receiver;
+	size_t taken = 0;
+
+	while (taken < length) {
+		size_t part = MIN(length - taken, receiver->expected - receiver->collected);
+
+		switch (receiver->state) {
+		case RECEIVE_HEADER:
+			if (unlikely(connection->is_held))
+				return taken;
+			memcpy(receiver->header.bytes + receiver->collected, bytes + taken, part);
+			break;
+		case RECEIVE_DATA:
+			if (unlikely(!receiver->data))
+				break;
+			memcpy(reader->sink, bytes + taken, part);
+			reader->sink += part;
+			reader->sink_room -= part;
+			break;
+		case RECEIVE_DATA_DIGEST:
+			memcpy((uint8_t *)&receiver->data_digest + receiver->collected,
+			       bytes + taken, part);
+			break;
+		case RECEIVE_PADDING:
+			break;
+		case RECEIVE_BLOCKED:
+			return taken;
+		case RECEIVE_ENDED:
+			return length;
+		}
+		taken += part;
+		count_collected(connection, part);
+	}
+	return taken;
+}
+
+void tcp_receive_unblock(struct tcp_connection *connection)
+{
+	struct pdu_fault fault;
+
+	if (connection->receiver.state != RECEIVE_BLOCKED)
+		return;
+	if (!begin_command(connection, &fault))
+		terminate(connection, &fault);
+	else if (connection->receiver.state != RECEIVE_BLOCKED)
+		stream_resume(&connection->stream);
+}
+
+void tcp_receive_init(struct tcp_connection *connection)
+{
+	connection->stream.reader =
+		(struct stream_reader){.take = take, .sink_filled = sink_filled};
+	expect_next_pdu(&connection->receiver);
+}

@@ -1,0 +1,352 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A command's way through a connection: its SGL, its buffer, the R2T, the target, and the data and
+ * response that go back. A request is free again as soon as its response is in the send queue.
+ */
+#include "daemon/transport/tcp_connection.h"
+#include "nvme/support/crc32c.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The most that one command adds to the send queue: C2HData, padded, its digest and a response. */
+#define PIECES_PER_COMMAND 3
+#define HEADER_BYTES_PER_COMMAND                                                                   \
+	(PDU_MAX_HEADER_SIZE + sizeof(struct pdu_response) + 2 * (size_t)PDU_DIGEST_SIZE)
+
+/* Reading further ahead of the network would only hold buffers and push them out of the cache. */
+#define UNSENT_LIMIT (512 * KIB)
+
+#define BULK_TRANSFER_SIZE (32 * KIB)
+
+int tcp_requests_init(struct tcp_connection *connection)
+{
+	const struct target_limits *limits = &connection->options->limits;
+	uint32_t count = MAX(limits->max_queue_depth, limits->max_admin_queue_depth) + 1;
+
+	list_init(&connection->free_requests);
+	list_init(&connection->awaiting_buffer);
+	connection->requests = calloc(count, sizeof(*connection->requests));
+	if (!connection->requests)
+		return -ENOMEM;
+	connection->request_count = count;
+	for (uint32_t i = 0; i < count; i++) {
+		connection->requests[i].target.queue = &connection->queue;
+		list_append(&connection->free_requests, &connection->requests[i].in_connection);
+	}
+	/* Twice over: a whole queue's answers may await the ACK that comes with the next commands.
+	 */
+	return send_queue_init(&connection->stream.sends, (2 * count + 1) * PIECES_PER_COMMAND,
+			       (2 * count + 1) * HEADER_BYTES_PER_COMMAND, &connection->buffers);
+}
+
+void tcp_requests_destroy(struct tcp_connection *connection)
+{
+	send_queue_destroy(&connection->stream.sends);
+	free(connection->requests);
+}
+
+/* Until its Connect has succeeded, a queue holds one command. */
+static bool has_free_request(const struct tcp_connection *connection)
+{
+	return connection->outstanding <
+	       (likely(connection->is_connected) ? connection->request_count : 1);
+}
+
+bool tcp_requests_can_make_room(const struct tcp_connection *connection)
+{
+	return has_free_request(connection) || connection->transfers < connection->outstanding;
+}
+
+/* Room for the answer is set aside at admission, and for a termination request besides. */
+static bool can_answer_one_more(const struct tcp_connection *connection)
+{
+	uint32_t answers = connection->outstanding + 2;
+
+	return send_queue_has_room(&connection->stream.sends, answers * PIECES_PER_COMMAND,
+				   answers * HEADER_BYTES_PER_COMMAND);
+}
+
+static void free_request(struct tcp_connection *connection, struct tcp_request *request)
+{
+	void *buffer = request->target.data;
+
+	if (buffer && request->is_rationed)
+		buffer_put_rationed(&connection->buffers, buffer, request->buffer_size);
+	else if (buffer)
+		buffer_put_urgent(&connection->buffers, buffer);
+	request->target.data = NULL;
+	request->state = REQUEST_FREE;
+	list_prepend(&connection->free_requests, &request->in_connection);
+	connection->outstanding--;
+}
+
+static nvme_status_t check_sgl(const struct nvme_sqe *sqe, uint32_t capsule_length)
+{
+	if (sqe->sgl.kind == NVME_SGL_TRANSPORT && !capsule_length)
+		return NVME_SC_SUCCESS;
+	if (sqe->sgl.kind != NVME_SGL_IN_CAPSULE ||
+	    nvme_sqe_direction(sqe) != NVME_DIRECTION_TO_CONTROLLER)
+		return NVME_SC_SGL_INVALID_TYPE | NVME_SC_DNR;
+	if (sqe->sgl.address > capsule_length)
+		return NVME_SC_SGL_INVALID_OFFSET | NVME_SC_DNR;
+	if (sqe->sgl.length > capsule_length - sqe->sgl.address)
+		return NVME_SC_SGL_INVALID_DATA | NVME_SC_DNR;
+	return NVME_SC_SUCCESS;
+}
+
+struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const struct nvme_sqe *sqe,
+				      uint32_t capsule_length)
+{
+	struct worker_counters *counters = &connection->stream.worker->counters;
+	void *buffer = NULL;
+
+	if (unlikely(!has_free_request(connection) || !can_answer_one_more(connection)))
+		return NULL;
+	if (capsule_length &&
+	    unlikely(!(buffer = buffer_get_urgent(&connection->buffers, capsule_length)))) {
+		buffer_user_wait(&connection->buffers);
+		return NULL;
+	}
+
+	struct tcp_request *request =
+		list_first(&connection->free_requests, struct tcp_request, in_connection);
+
+	list_remove(&request->in_connection);
+	connection->outstanding++;
+	request->state = REQUEST_AWAITS_CAPSULE_DATA;
+	request->is_rationed = false;
+	request->target.sqe = *sqe;
+	request->target.data = buffer;
+	request->target.length = sqe->sgl.length;
+	request->failure = target_request_prepare(&request->target);
+	if (likely(!request->failure) && request->target.length)
+		request->failure = check_sgl(sqe, capsule_length);
+	counter_add(&connection->commands, 1);
+	if (connection->queue.qid)
+		counter_add(connection->stream.lifted ? &counters->xdp_commands
+						      : &counters->socket_commands,
+			    1);
+	return request;
+}
+
+static void hand_to_target(struct tcp_connection *connection, struct tcp_request *request)
+{
+	request->state = REQUEST_AWAITS_TARGET;
+	connection->executing++;
+	if (unlikely(request->failure))
+		target_request_fail(&request->target, request->failure);
+	else
+		target_request_execute(&request->target);
+}
+
+/* Adds a PDU's header, digest and padding to the send queue. `header` lacks the common part. */
+static inline void send_header(struct tcp_connection *connection, enum pdu_type type, uint8_t flags,
+			       const void *header, size_t header_size, uint32_t data_length)
+{
+	uint8_t *pdu = send_queue_add_headers(
+		&connection->stream.sends, pdu_prefix_size(type, &connection->format, data_length));
+
+	memcpy(pdu, header, header_size);
+	pdu_seal(pdu, type, flags, &connection->format, data_length);
+}
+
+static void count_transfer(struct tcp_connection *connection, const struct tcp_request *request,
+			   int change)
+{
+	connection->transfers += change;
+	if (request->target.length >= BULK_TRANSFER_SIZE)
+		connection->bulk_transfers += change;
+	connection->stream.expects_bulk = connection->bulk_transfers;
+}
+
+static void ask_for_data(struct tcp_connection *connection, struct tcp_request *request)
+{
+	const struct pdu_transfer r2t = {
+		.cid = request->target.sqe.cid,
+		.tag = request - connection->requests,
+		.length = request->target.length,
+	};
+
+	request->state = REQUEST_AWAITS_H2C_DATA;
+	request->received = 0;
+	count_transfer(connection, request, +1);
+	send_header(connection, PDU_R2T, 0, &r2t, sizeof(r2t), 0);
+	stream_send_soon(&connection->stream);
+}
+
+static bool is_read(const struct tcp_request *request)
+{
+	return nvme_sqe_direction(&request->target.sqe) == NVME_DIRECTION_TO_HOST;
+}
+
+static bool get_buffer(struct tcp_connection *connection, struct tcp_request *request)
+{
+	if (is_read(request) && stream_unsent(&connection->stream) >= UNSENT_LIMIT)
+		return false;
+	request->target.data = buffer_get_rationed(&connection->buffers, request->target.length);
+	if (unlikely(!request->target.data)) {
+		buffer_user_wait(&connection->buffers);
+		return false;
+	}
+	request->is_rationed = true;
+	request->buffer_size = request->target.length;
+	return true;
+}
+
+static void use_buffer(struct tcp_connection *connection, struct tcp_request *request)
+{
+	if (is_read(request))
+		hand_to_target(connection, request);
+	else
+		ask_for_data(connection, request);
+}
+
+void tcp_request_start(struct tcp_connection *connection, struct tcp_request *request)
+{
+	struct target_request *target = &request->target;
+
+	if (target->data || !target->length || unlikely(request->failure)) {
+		/* Devices want the data at the start of the buffer. */
+		if (unlikely(target->sqe.sgl.address) && target->length && !request->failure)
+			memmove(target->data, (uint8_t *)target->data + target->sqe.sgl.address,
+				target->length);
+		hand_to_target(connection, request);
+	} else if (list_is_empty(&connection->awaiting_buffer) && get_buffer(connection, request)) {
+		use_buffer(connection, request);
+	} else {
+		request->state = REQUEST_AWAITS_BUFFER;
+		list_append(&connection->awaiting_buffer, &request->in_connection);
+	}
+}
+
+void tcp_requests_grant_buffers(struct tcp_connection *connection)
+{
+	while (!list_is_empty(&connection->awaiting_buffer)) {
+		struct tcp_request *request =
+			list_first(&connection->awaiting_buffer, struct tcp_request, in_connection);
+
+		if (!get_buffer(connection, request))
+			return;
+		list_remove(&request->in_connection);
+		use_buffer(connection, request);
+	}
+}
+
+static bool check_data_header(const struct tcp_connection *connection,
+			      const struct pdu_transfer *pdu, struct pdu_fault *fault)
+{
+	if (pdu->tag >= connection->request_count ||
+	    connection->requests[pdu->tag].state != REQUEST_AWAITS_H2C_DATA)
+		return pdu_fail_field(fault, transfer.tag, "H2CData with a tag that no R2T gave");
+
+	const struct tcp_request *request = &connection->requests[pdu->tag];
+	uint64_t end = (uint64_t)pdu->offset + pdu->length;
+
+	if (pdu->cid != request->target.sqe.cid)
+		return pdu_fail_field(fault, transfer.cid,
+				      "H2CData for another command than its tag's");
+	if (pdu->length > connection->options->limits.max_io_size)
+		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0,
+				"H2CData longer than MAXH2CDATA");
+	if (end > request->target.length)
+		return pdu_fail(fault, PDU_FATAL_OUT_OF_RANGE, 0, "H2CData beyond its R2T");
+	if (pdu->offset != request->received)
+		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "H2CData out of order");
+	if (!(pdu->common.flags & PDU_FLAG_LAST) == (end == request->target.length))
+		return pdu_fail_field(fault, common.flags,
+				      "LAST_PDU must mark the end of the data");
+	return true;
+}
+
+struct tcp_request *tcp_request_for_data(struct tcp_connection *connection,
+					 const struct pdu_transfer *pdu, struct pdu_fault *fault)
+{
+	return check_data_header(connection, pdu, fault) ? &connection->requests[pdu->tag] : NULL;
+}
+
+void tcp_request_add_data(struct tcp_connection *connection, struct tcp_request *request,
+			  uint32_t length)
+{
+	request->received += length;
+	if (request->received < request->target.length)
+		return;
+	count_transfer(connection, request, -1);
+	hand_to_target(connection, request);
+}
+
+/* The buffer goes to the send queue, which frees it once the host has the data. */
+static void send_data(struct tcp_connection *connection, struct tcp_request *request, uint8_t flags)
+{
+	struct send_queue *sends = &connection->stream.sends;
+	struct target_request *target = &request->target;
+	const struct pdu_transfer header = {.cid = target->sqe.cid, .length = target->length};
+
+	send_header(connection, PDU_C2H_DATA, flags, &header, sizeof(header), target->length);
+	send_queue_add_buffer(sends, target->data, target->length);
+	if (connection->format.digests & PDU_DIGEST_DATA) {
+		uint32_t digest = crc32c(target->data, target->length);
+
+		memcpy(send_queue_add_headers(sends, sizeof(digest)), &digest, sizeof(digest));
+	}
+	target->data = NULL;
+}
+
+void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *request)
+{
+	const struct nvme_cqe *cqe = &request->target.cqe;
+	bool has_data = request->is_rationed && is_read(request) && !nvme_cqe_status(cqe);
+	/* The flag stands for a completion that is all zero, so it cannot carry the SQ head. */
+	bool folds_success = has_data && connection->queue.flow_control_disabled &&
+			     connection->options->c2h_success && !cqe->result;
+
+	if (has_data)
+		send_data(connection, request,
+			  PDU_FLAG_LAST | (folds_success ? PDU_FLAG_SUCCESS : 0));
+	if (!folds_success) {
+		const struct pdu_response response = {.cqe = *cqe};
+
+		send_header(connection, PDU_RESPONSE, 0, &response, sizeof(response), 0);
+	}
+	free_request(connection, request);
+	stream_send_soon(&connection->stream);
+}
+
+void tcp_request_complete(struct target_request *completed)
+{
+	struct tcp_request *request = container_of(completed, struct tcp_request, target);
+	struct tcp_connection *connection =
+		container_of(completed->queue, struct tcp_connection, queue);
+
+	connection->executing--;
+	if (unlikely(connection->has_ended)) {
+		free_request(connection, request);
+		return;
+	}
+	if (unlikely(!connection->is_connected) && connection->queue.controller) {
+		tcp_connection_note_connected(connection);
+		if (connection->queue.qid) {
+			connection->held_connect = request;
+			return;
+		}
+	}
+	tcp_request_respond(connection, request);
+	if (unlikely(connection->move_is_pending || connection->receiver.state == RECEIVE_BLOCKED))
+		tcp_connection_advance(connection);
+}
+
+void tcp_requests_abandon(struct tcp_connection *connection)
+{
+	for (uint32_t i = 0; i < connection->request_count; i++) {
+		struct tcp_request *request = &connection->requests[i];
+
+		if (request->state == REQUEST_FREE || (request->state == REQUEST_AWAITS_TARGET &&
+						       request != connection->held_connect))
+			continue;
+		list_remove(&request->in_connection);
+		free_request(connection, request);
+	}
+	connection->held_connect = NULL;
+	connection->stream.expects_bulk = false;
+}
