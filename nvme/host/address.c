@@ -2,7 +2,10 @@
 /* Transport strings, in SPDK's syntax. */
 #include "nvme/host/host.h"
 
+#include "nvme/support/parse.h"
+
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -21,12 +24,24 @@ static int set_text(char *field, size_t size, const char *key, const char *value
 	return 0;
 }
 
-/* A decimal number from 1 to `max`, or else 0. */
-static uint32_t positive_number(const char *text, uint32_t max)
+static int set_port(struct nvmfx_address *address, const char *value, struct error *error)
 {
-	unsigned long long number = strtoull(text, NULL, 10);
+	uint64_t port;
 
-	return !text[strspn(text, "0123456789")] && number <= max ? number : 0;
+	if (parse_number(value, 1, UINT16_MAX, &port, error))
+		return error_prefix(error, "trsvcid");
+	snprintf(address->trsvcid, sizeof(address->trsvcid), "%u", (unsigned)port);
+	return 0;
+}
+
+static int set_namespace(struct nvmfx_address *address, const char *value, struct error *error)
+{
+	uint64_t nsid;
+
+	if (parse_number(value, 1, NVME_NSID_ALL - 1, &nsid, error))
+		return error_prefix(error, "ns");
+	address->nsid = nsid;
+	return 0;
 }
 
 static int set_family(struct nvmfx_address *address, const char *value, struct error *error)
@@ -36,7 +51,8 @@ static int set_family(struct nvmfx_address *address, const char *value, struct e
 	else if (strcasecmp(value, "IPv6") == 0)
 		address->adrfam = NVMF_ADDR_FAMILY_IP6;
 	else
-		return error_set(error, -EINVAL, "adrfam '%s' is unknown; use IPv4 or IPv6", value);
+		return error_set(error, -EINVAL, "adrfam \"%s\" is unknown; use IPv4 or IPv6",
+				 value);
 	return 0;
 }
 
@@ -45,7 +61,7 @@ static int set_field(struct nvmfx_address *address, const char *key, const char 
 {
 	if (strcasecmp(key, "trtype") == 0) {
 		if (strcasecmp(value, "TCP") != 0)
-			return error_set(error, -EINVAL, "trtype '%s' is not supported; use TCP",
+			return error_set(error, -EINVAL, "trtype \"%s\" is not supported; use TCP",
 					 value);
 		address->trtype = NVMF_TRTYPE_TCP;
 		return 0;
@@ -54,26 +70,16 @@ static int set_field(struct nvmfx_address *address, const char *key, const char 
 		return set_family(address, value, error);
 	if (strcasecmp(key, "traddr") == 0)
 		return set_text(address->traddr, sizeof(address->traddr), key, value, error);
-	if (strcasecmp(key, "trsvcid") == 0) {
-		if (!positive_number(value, UINT16_MAX))
-			return error_set(error, -EINVAL,
-					 "trsvcid '%s' is not a port from 1 to 65535", value);
-		return set_text(address->trsvcid, sizeof(address->trsvcid), key, value, error);
-	}
+	if (strcasecmp(key, "trsvcid") == 0)
+		return set_port(address, value, error);
 	if (strcasecmp(key, "subnqn") == 0)
 		return set_text(address->subnqn, sizeof(address->subnqn), key, value, error);
 	if (strcasecmp(key, "hostnqn") == 0)
 		return set_text(address->hostnqn, sizeof(address->hostnqn), key, value, error);
-	if (strcasecmp(key, "ns") == 0) {
-		address->nsid = positive_number(value, NVME_NSID_ALL - 1);
-		if (!address->nsid)
-			return error_set(error, -EINVAL,
-					 "ns '%s' is not a namespace identifier; they start at 1",
-					 value);
-		return 0;
-	}
+	if (strcasecmp(key, "ns") == 0)
+		return set_namespace(address, value, error);
 	return error_set(error, -EINVAL,
-			 "unknown key '%s'; use trtype, adrfam, traddr, trsvcid, subnqn, hostnqn "
+			 "unknown key \"%s\"; use trtype, adrfam, traddr, trsvcid, subnqn, hostnqn "
 			 "or ns",
 			 key);
 }
@@ -86,7 +92,8 @@ static int parse_pairs(struct nvmfx_address *address, char *text, struct error *
 		char *separator = strpbrk(key, ":=");
 
 		if (!separator || !separator[1])
-			return error_set(error, -EINVAL, "'%s' has no value; write key:value", key);
+			return error_set(error, -EINVAL, "\"%s\" has no value; write key:value",
+					 key);
 		*separator = '\0';
 		if (set_field(address, key, separator + 1, error))
 			return error->code;

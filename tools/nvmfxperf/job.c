@@ -131,6 +131,9 @@ static void choose_measured_io(struct job *job, struct task *task)
 	bool is_read =
 		options->read_percent == 100 || random_below(job, 100) < options->read_percent;
 
+	/* However short a verified run is, it must have something to verify. */
+	if (unlikely(job->slots && !job->has_written))
+		is_read = false;
 	/* This ends, since there are no more tasks than slots. */
 	while (job->slots && job->slots[slot].is_busy)
 		slot = slot_after(job, slot);
@@ -162,6 +165,7 @@ static void prepare_verified_io(struct job *job, struct task *task)
 
 	slot->is_busy = true;
 	if (task->io.opcode == nvme_cmd_write) {
+		job->has_written = true;
 		slot->generation = slot->generation % UINT32_MAX + 1;
 		pattern_fill(task->io.buffer, job->ns.block_size, job->blocks_per_io,
 			     stamp_for(job, task, slot->generation));

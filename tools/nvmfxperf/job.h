@@ -45,6 +45,7 @@ struct job {
 	uint64_t next_slot;
 	uint64_t random_state;
 	uint32_t in_flight;
+	bool has_written;
 	struct tally tally;
 	struct error error; /* the first */
 };

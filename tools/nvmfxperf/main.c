@@ -46,7 +46,7 @@ int main(int argc, char **argv)
 	static struct options options;
 	struct error error;
 
-	if (options_parse(&options, argc, argv, &error))
+	if (options_read(&options, argc, argv, &error))
 		return complain(&error, EXIT_USAGE);
 	if (options.wants_help)
 		options_print_help();

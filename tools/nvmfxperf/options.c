@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* The flags are spdk_nvme_perf's, in all of getopt's spellings, so getopt reads them. */
 #include "tools/nvmfxperf/options.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/support/parse.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +16,7 @@
 
 #define MAX_DEPTH 65535
 #define MAX_IO_SIZE (1024 * MIB)
+#define MAX_WORKING_SET (1ULL << 60)
 #define MAX_SECONDS 4000000 /* in milliseconds, this fits 32 bits */
 #define VERIFY_WORKING_SET (64 * MIB)
 #define UNSET UINT32_MAX
@@ -95,63 +96,35 @@ void options_print_help(void)
 	     "Exit status: 0; 1 after any error, mismatch or timeout; 2 for a wrong command line.");
 }
 
-/* Reads leading digits. Returns what follows them, or NULL. */
-static const char *scan_number(const char *text, uint64_t *number)
+static int parse_count(const char *text, uint32_t min, uint32_t max, uint32_t *count,
+		       struct error *error)
 {
-	char *end;
+	uint64_t number = 0;
+	int failed = parse_number(text, min, max, &number, error);
 
-	errno = 0;
-	*number = strtoull(text, &end, 10);
-	return isdigit((unsigned char)text[0]) && !errno ? end : NULL;
-}
-
-static int parse_wide_number(const char *text, uint64_t min, uint64_t max, uint64_t *number,
-			     struct error *error)
-{
-	const char *end = scan_number(text, number);
-
-	if (!end || *end || *number < min || *number > max)
-		return error_set(error, -EINVAL, "give a whole number from %" PRIu64 " to %" PRIu64,
-				 min, max);
-	return 0;
-}
-
-static int parse_number(const char *text, uint32_t min, uint32_t max, uint32_t *number,
-			struct error *error)
-{
-	uint64_t wide;
-	int failed = parse_wide_number(text, min, max, &wide, error);
-
-	*number = wide;
+	*count = number;
 	return failed;
 }
 
-static int parse_size(const char *text, uint64_t *size, struct error *error)
+static int parse_blocks(const char *text, uint64_t max, uint64_t *size, struct error *error)
 {
-	static const char units[] = "KMGT";
-	const char *end = scan_number(text, size);
-	const char *unit = end && *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
-	unsigned shift = unit ? 10 * (unit - units + 1) : 0;
+	char limit[SIZE_TEXT_SIZE];
 
-	if (unit)
-		end += strcasecmp(end + 1, "iB") == 0 || strcasecmp(end + 1, "B") == 0 ? strlen(end)
-										       : 1;
-	if (!end || *end || !*size || *size > UINT64_MAX >> shift)
-		return error_set(error, -EINVAL, "give a size such as 4096, 4K or 1M");
-	*size <<= shift;
+	if (parse_size(text, size, error))
+		return error->code;
+	if (!*size || *size % 512 || *size > max)
+		return error_set(error, -EINVAL, "\"%s\" is not a multiple of 512 from 512 B to %s",
+				 text, format_size(max, limit));
 	return 0;
 }
 
 static int parse_io_size(struct options *options, const char *text, struct error *error)
 {
-	uint64_t size;
+	uint64_t size = 0;
+	int failed = parse_blocks(text, MAX_IO_SIZE, &size, error);
 
-	if (parse_size(text, &size, error))
-		return error->code;
-	if (size % 512 || size > MAX_IO_SIZE)
-		return error_set(error, -EINVAL, "give a multiple of 512 bytes, at most 1G");
 	options->io_size = size;
-	return 0;
+	return failed;
 }
 
 static int parse_seconds(const char *text, uint64_t *nanoseconds, struct error *error)
@@ -160,67 +133,53 @@ static int parse_seconds(const char *text, uint64_t *nanoseconds, struct error *
 	double seconds = strtod(text, &end);
 
 	if (*end || !(seconds >= 0.001 && seconds <= MAX_SECONDS))
-		return error_set(error, -EINVAL, "give seconds from 0.001 to %d", MAX_SECONDS);
+		return error_set(error, -EINVAL,
+				 "\"%s\" is not a number of seconds from 0.001 to %d", text,
+				 MAX_SECONDS);
 	*nanoseconds = (uint64_t)(seconds * SECOND + 1);
 	return 0;
 }
 
-static bool scan_core_list(const char *text, cpu_set_t *cores)
+/* Writes the cores of a hexadecimal mask as a list. Fails if it is none, or names no core. */
+static bool list_mask(const char *mask, char *list, size_t size)
 {
-	bool is_bracketed = text[0] == '[';
+	size_t used = 0;
 
-	for (text += is_bracketed;; text++) {
-		uint64_t first, last;
+	if (strncasecmp(mask, "0x", 2) == 0)
+		mask += 2;
 
-		text = scan_number(text, &first);
-		last = first;
-		if (text && *text == '-')
-			text = scan_number(text + 1, &last);
-		if (!text || first > last || last >= CPU_SETSIZE)
-			return false;
-		while (first <= last)
-			CPU_SET(first++, cores);
-		if (*text != ',')
-			return strcmp(text, is_bracketed ? "]" : "") == 0;
-	}
-}
+	size_t length = strlen(mask);
 
-static bool scan_core_mask(const char *text, cpu_set_t *cores)
-{
-	if (strncasecmp(text, "0x", 2) == 0)
-		text += 2;
-
-	size_t length = strlen(text);
-
-	if (length > CPU_SETSIZE / 4 || strspn(text, "0123456789abcdefABCDEF") != length)
+	if (length > CPU_SETSIZE / 4 || strspn(mask, "0123456789abcdefABCDEF") != length)
 		return false;
 	for (size_t core = 0; core < length * 4; core++) {
-		const char digit[] = {text[length - 1 - core / 4], '\0'};
+		const char digit[] = {mask[length - 1 - core / 4], '\0'};
 
 		if (strtoul(digit, NULL, 16) >> core % 4 & 1)
-			CPU_SET(core, cores);
+			used += snprintf(list + used, size - used, "%s%zu", used ? "," : "", core);
 	}
-	return true;
+	return used > 0;
 }
 
-static int parse_cores(const char *text, cpu_set_t *cores, struct error *error)
+static int parse_mask_or_list(struct options *options, const char *text, struct error *error)
 {
-	cpu_set_t allowed;
+	char list[CPU_SETSIZE * sizeof("1023,")];
+	size_t length = strlen(text);
 
-	CPU_ZERO(cores);
-	if (!(strpbrk(text, "[,-") ? scan_core_list : scan_core_mask)(text, cores) ||
-	    !CPU_COUNT(cores))
+	if (text[0] == '[' && text[length - 1] == ']')
+		snprintf(list, sizeof(list), "%.*s", (int)length - 2, text + 1);
+	else if (strpbrk(text, ",-"))
+		snprintf(list, sizeof(list), "%s", text);
+	else if (!list_mask(text, list, sizeof(list)))
 		return error_set(error, -EINVAL,
-				 "give a mask such as 0x1, or a list such as [0] or 0,2-3");
-	if (sched_getaffinity(0, sizeof(allowed), &allowed))
-		return error_set(error, -errno, "cannot list the cores: %s", strerror(errno));
-	for (int core = 0; core < CPU_SETSIZE; core++)
-		if (CPU_ISSET(core, cores) && !CPU_ISSET(core, &allowed))
-			return error_set(error, -EINVAL,
-					 "core %d is not available; `taskset -pc $$` lists those "
-					 "that are",
-					 core);
-	return 0;
+				 "\"%s\" names no core; give a mask such as 0x1, or a list such as "
+				 "[0] or 0,2-3",
+				 text);
+
+	int count = parse_cores(list, options->cores, ARRAY_SIZE(options->cores), error);
+
+	options->core_count = MAX(count, 0);
+	return MIN(count, 0);
 }
 
 static int add_address(struct options *options, const char *text, struct error *error)
@@ -245,23 +204,23 @@ static int apply_value(struct options *options, int key, const char *text, struc
 	case 'r':
 		return add_address(options, text, error);
 	case 'q':
-		return parse_number(text, 1, MAX_DEPTH, &options->depth, error);
+		return parse_count(text, 1, MAX_DEPTH, &options->depth, error);
 	case 'o':
 		return parse_io_size(options, text, error);
 	case 'M':
-		return parse_number(text, 0, 100, &options->read_percent, error);
+		return parse_count(text, 0, 100, &options->read_percent, error);
 	case 't':
 		return parse_seconds(text, &options->duration, error);
 	case 'c':
-		return parse_cores(text, &options->cores, error);
+		return parse_mask_or_list(options, text, error);
 	case 'P':
-		return parse_number(text, 1, UINT16_MAX, &options->queues_per_job, error);
+		return parse_count(text, 1, UINT16_MAX, &options->queues_per_job, error);
 	case 'k':
-		return parse_number(text, 0, UINT32_MAX, &options->host.keep_alive_ms, error);
+		return parse_count(text, 0, UINT32_MAX, &options->host.keep_alive_ms, error);
 	case FLAG_WORKING_SET:
-		return parse_size(text, &options->working_set, error);
+		return parse_blocks(text, MAX_WORKING_SET, &options->working_set, error);
 	case FLAG_SEED:
-		return parse_wide_number(text, 0, UINT64_MAX, &options->seed, error);
+		return parse_number(text, 0, UINT64_MAX, &options->seed, error);
 	case FLAG_TIMEOUT:
 		return parse_timeout(options, text, error);
 	default:
@@ -296,8 +255,8 @@ static int apply_flag(struct options *options, int key, const char *word, struct
 	if (!flag->argument)
 		apply_switch(options, key);
 	else if (apply_value(options, key, optarg, error))
-		return has_letter(flag) ? error_prefix(error, "-%c '%.200s'", key, optarg)
-					: error_prefix(error, "--%s '%.200s'", flag->name, optarg);
+		return has_letter(flag) ? error_prefix(error, "-%c", key)
+					: error_prefix(error, "--%s", flag->name);
 	return 0;
 }
 
@@ -322,7 +281,7 @@ static int read_flags(struct options *options, int argc, char **argv, struct err
 			return error->code;
 	if (optind < argc)
 		return error_set(error, -EINVAL,
-				 "unexpected argument '%s'; put quotes around -r's whole string",
+				 "unexpected argument \"%s\"; put quotes around -r's whole string",
 				 argv[optind]);
 	return 0;
 }
@@ -339,7 +298,7 @@ static int apply_pattern(struct options *options, struct error *error)
 		return 0;
 	}
 	return error_set(error, -EINVAL,
-			 "-w '%s': give read, write, randread, randwrite, rw or randrw",
+			 "-w: \"%s\" is not one of read, write, randread, randwrite, rw, randrw",
 			 options->pattern);
 }
 
@@ -353,7 +312,7 @@ static uint64_t random_seed(void)
 		       : (uint32_t)clock_now();
 }
 
-int options_parse(struct options *options, int argc, char **argv, struct error *error)
+int options_read(struct options *options, int argc, char **argv, struct error *error)
 {
 	*options = (struct options){
 		.host = {.keep_alive_ms = 10000, .timeout_ms = 30000},

@@ -21,10 +21,11 @@ struct options {
 	uint64_t duration;
 	uint64_t working_set; /* of each job, in bytes; 0: all that it has */
 	uint64_t seed;
-	cpu_set_t cores; /* empty: one thread, not pinned */
+	unsigned cores[CPU_SETSIZE];
+	unsigned core_count; /* 0: one thread, not pinned */
 	bool verify, json;
 	bool wants_help, wants_version;
 };
 
-int options_parse(struct options *options, int argc, char **argv, struct error *error);
+int options_read(struct options *options, int argc, char **argv, struct error *error);
 void options_print_help(void);

@@ -2,10 +2,10 @@
 #include "tools/nvmfxperf/report.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/support/json.h"
 #include "nvme/support/log.h"
 
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 
 static const struct percentile {
@@ -59,47 +59,42 @@ static void print_text(const struct options *options, const struct result *resul
 	printf("errors      %" PRIu64 "\n", tally->errors);
 }
 
-static void add_count(struct json_object *object, const char *name, uint64_t count)
-{
-	json_object_object_add(object, name, json_object_new_uint64(count));
-}
-
-static void add_real(struct json_object *object, const char *name, double value)
+static void add_real(json_object *object, const char *name, double value)
 {
 	char text[64];
 
 	snprintf(text, sizeof(text), "%.3f", value);
-	json_object_object_add(object, name, json_object_new_double_s(value, text));
+	json_set(object, name, json_object_new_double_s(value, text));
 }
 
 static void print_json(const struct options *options, const struct result *result)
 {
 	const struct tally *tally = &result->tally;
-	struct json_object *report = json_object_new_object(), *latency = json_object_new_object();
+	json_object *report = json_object_new_object(), *latency = json_object_new_object();
 
-	json_object_object_add(report, "pattern", json_object_new_string(options->pattern));
-	add_count(report, "io_size", options->io_size);
-	add_count(report, "depth", result->depth);
-	add_count(report, "connections", result->job_count * options->queues_per_job);
-	add_count(report, "seed", options->seed);
+	json_set_text(report, "pattern", options->pattern);
+	json_set_number(report, "io_size", options->io_size);
+	json_set_number(report, "depth", result->depth);
+	json_set_number(report, "connections", result->job_count * options->queues_per_job);
+	json_set_number(report, "seed", options->seed);
 	add_real(report, "seconds", seconds(result));
-	add_count(report, "ios", tally->latency.count);
-	add_count(report, "reads", tally->reads);
-	add_count(report, "writes", tally->writes);
+	json_set_number(report, "ios", tally->latency.count);
+	json_set_number(report, "reads", tally->reads);
+	json_set_number(report, "writes", tally->writes);
 	add_real(report, "iops", iops(result));
 	add_real(report, "mib_per_second", mib_per_second(options, result));
 	add_real(latency, "mean", mean_microseconds(&tally->latency));
 	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
 		add_real(latency, percentiles[i].name,
 			 microseconds_at(&tally->latency, &percentiles[i]));
-	json_object_object_add(report, "latency_us", latency);
-	add_count(report, "verified_blocks", tally->verified_blocks);
-	add_count(report, "errors", tally->errors);
+	json_set(report, "latency_us", latency);
+	json_set_number(report, "verified_blocks", tally->verified_blocks);
+	json_set_number(report, "errors", tally->errors);
 	if (tally->errors) {
 		char text[2 * sizeof(result->error.text)];
 
 		log_escape(text, sizeof(text), result->error.text);
-		json_object_object_add(report, "first_error", json_object_new_string(text));
+		json_set_text(report, "first_error", text);
 	}
 	puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY |
 							    JSON_C_TO_STRING_SPACED |

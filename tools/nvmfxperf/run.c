@@ -99,18 +99,13 @@ static void *work(void *argument)
 }
 
 /* Returns 0 or a positive errno. */
-static int pin_to_nth_core(pthread_attr_t *attributes, const cpu_set_t *cores, size_t position)
+static int pin_to_core(pthread_attr_t *attributes, unsigned core)
 {
 	cpu_set_t chosen;
 
 	CPU_ZERO(&chosen);
-	for (int core = 0; core < CPU_SETSIZE; core++) {
-		if (CPU_ISSET(core, cores) && position-- == 0) {
-			CPU_SET(core, &chosen);
-			return pthread_attr_setaffinity_np(attributes, sizeof(chosen), &chosen);
-		}
-	}
-	return 0;
+	CPU_SET(core, &chosen);
+	return pthread_attr_setaffinity_np(attributes, sizeof(chosen), &chosen);
 }
 
 static int start_worker(struct worker *worker, struct error *error)
@@ -124,7 +119,8 @@ static int start_worker(struct worker *worker, struct error *error)
 	int cause = worker->waiters ? pthread_attr_init(&attributes) : ENOMEM;
 
 	if (!cause) {
-		cause = pin_to_nth_core(&attributes, &session->options->cores, worker->index);
+		if (session->options->core_count)
+			cause = pin_to_core(&attributes, session->options->cores[worker->index]);
 		if (!cause)
 			cause = pthread_create(&worker->thread, &attributes, work, worker);
 		pthread_attr_destroy(&attributes);
@@ -161,7 +157,9 @@ static uint64_t run_phase(struct session *session, enum phase phase, struct erro
 		else
 			count++;
 	}
-	for (struct worker *worker = workers; worker < workers + count; worker++) {
+	for (size_t i = 0; i < count; i++) {
+		const struct worker *worker = &workers[i];
+
 		while (!join_briefly(worker))
 			if (!error->code && session_poll(session, error))
 				has_failed = true;
@@ -202,9 +200,6 @@ void run_session(struct session *session, struct result *result)
 		run_phase(session, PHASE_READ_BACK, &error);
 	for (size_t i = 0; i < session->job_count; i++)
 		add_job(result, &session->jobs[i]);
-	if (options->verify && !result->tally.verified_blocks && !has_failed)
-		error_set(&error, -ENODATA,
-			  "nothing was written, so nothing was verified; raise -t");
 	if (error.code)
 		result_add_error(result, &error);
 }

@@ -196,7 +196,7 @@ int session_open(struct session *session, const struct options *options, struct 
 {
 	*session = (struct session){
 		.options = options,
-		.thread_count = MAX(CPU_COUNT(&options->cores), 1),
+		.thread_count = MAX(options->core_count, 1),
 	};
 	if (list_targets(session, error) || open_targets(session, error))
 		return error->code;
