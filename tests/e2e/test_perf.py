@@ -1,0 +1,204 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""nvmfxperf's command line, and its runs against nvmfxd. See also test_perf_protocol.py."""
+
+import json
+import os
+import re
+
+import pytest
+
+from lab import NQN, require, transport_id, wait_until
+from lab.target import MIB, Target
+
+HERE = "trtype:TCP traddr:127.0.0.1"
+ABSENT_CORE = max(os.sched_getaffinity(0)) + 1
+
+
+@pytest.fixture(scope="module")
+def empty(module_lab):
+    """A namespace in which nothing listens."""
+    return module_lab.namespace()
+
+
+@pytest.fixture(scope="module")
+def target(module_lab):
+    return Target(module_lab, "socket", "ram:8M", "ram:8M")
+
+
+def run(target, *flags, where=None):
+    where = where or transport_id(target.address)
+    return target.lab.run(target.network.host, "nvmfxperf", "-r", where, "-t", 0.05, *flags)
+
+
+def report_of(result):
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ([], "no target"),
+        (["--bogus"], "unknown option --bogus"),
+        (["-HZ"], "unknown option -Z"),
+        (["-q"], "-q needs a value"),
+        (["-r", "trtype:TCP", "traddr:127.0.0.1"], "traddr is missing"),
+        (["-r", HERE, "ns:1"], "put quotes around"),
+        (["-r", "traddr:127.0.0.1"], "trtype is missing"),
+        (["-r", "trtype:FC traddr:127.0.0.1"], "use TCP"),
+        (["-r", f"{HERE} adrfam:IB"], "use IPv4 or IPv6"),
+        (["-r", f"{HERE} trsvcid:65536"], "trsvcid"),
+        (["-r", f"{HERE} ns:0"], "ns: "),
+        (["-r", f"{HERE} port:1"], 'unknown key "port"'),
+        (["-r", f"{HERE} subnqn"], "has no value"),
+        (["-r", f"{HERE} subnqn:{'n' * 224}"], "longer than 223"),
+        (["-q", "0"], "-q: "),
+        (["-q", "-1"], "-q: "),
+        (["-o", "1000"], "multiple of 512"),
+        (["-o", "4X"], "not a size"),
+        (["-o", "4G"], "to 1 GiB"),
+        (["-w", "trim\n"], '"trim\\x0a" is not one of'),
+        (["-M", "101"], "0 to 100"),
+        (["-t", "0"], "seconds"),
+        (["-t", "nan"], "seconds"),
+        (["-P", "0"], "-P: "),
+        (["-c", "0"], "a list such as [0]"),
+        (["-c", "[0"], "names no core"),
+        (["-c", hex(1 << ABSENT_CORE)], f"core {ABSENT_CORE} is absent"),
+        (["--seed", "x"], "--seed: "),
+        (["-r", HERE, "--working-set", "1K"], "less than one I/O"),
+    ],
+)
+def test_wrong_command_line(lab, empty, flags, complaint):
+    result = lab.run(empty, "nvmfxperf", *flags)
+    assert (result.returncode, result.stdout) == (2, "")
+    (line,) = result.stderr.splitlines()
+    assert complaint in line
+
+
+def test_help_and_the_manual_name_the_same_flags(lab, empty, request):
+    help_text = lab.run(empty, "nvmfxperf", "--help", check=True).stdout
+    manual = (request.config.rootpath / "docs" / "nvmfxperf.md").read_text()
+    flags = set(re.findall(r"--[a-z-]{2,}", help_text))
+    assert "--verify" in flags and "Examples" in help_text
+    assert flags == set(re.findall(r"--[a-z][a-z-]+", manual))
+
+
+def test_nothing_listens(lab, empty):
+    result = lab.run(empty, "nvmfxperf", "-r", HERE)
+    assert result.returncode == 1
+    assert "127.0.0.1:4420: cannot connect: Connection refused" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "reads", "writes"),
+    [
+        ("-w read", True, False),
+        ("-w randread -M 0", True, False),
+        ("-w write", False, True),
+        ("-w randwrite", False, True),
+        ("-w rw", True, True),
+        ("-w randrw -M 70 -HI --disable-sqflow", True, True),
+        ("-w randrw -M 100", True, False),
+        ("-w randrw -M 0", False, True),
+    ],
+)
+def test_patterns(target, flags, reads, writes):
+    report = report_of(run(target, *flags.split(), "--verify", "--json"))
+    assert (report["reads"] > 0, report["writes"] > 0) == (reads, writes)
+    assert report["verified_blocks"] > 0 and report["errors"] == 0
+
+
+def test_figures_agree_with_each_other_and_with_the_target(target):
+    before = target.daemon.counters()["socket_commands"]
+    report = report_of(run(target, "-q8", "--io-size=8KiB", "-P", 2, "--json"))
+    carried = target.daemon.counters()["socket_commands"] - before
+    assert 0 <= carried - report["ios"] < 50, "the rest are Fabrics and admin commands"
+    assert (report["depth"], report["connections"], report["verified_blocks"]) == (16, 4, 0)
+    assert report["seconds"] >= 0.05
+    assert report["iops"] == pytest.approx(report["ios"] / report["seconds"], rel=0.02)
+    assert report["mib_per_second"] == pytest.approx(report["iops"] * 8192 / MIB, abs=0.01)
+    latency = report["latency_us"]
+    ascending = [latency[name] for name in ("p50", "p90", "p99", "p99.9", "max")]
+    assert ascending == sorted(ascending) and 0 < latency["mean"] <= latency["max"]
+    # Little's law: no more than `depth` were ever in flight.
+    assert report["iops"] * latency["mean"] / 1e6 <= 16.1
+
+
+def test_text_report(target):
+    lines = run(target, "--verify").stdout
+    for expected in (
+        r"IOPS +[1-9]",
+        r"MiB/s +\d",
+        r"mean .*p50 .*p99 .*p99\.9 .*max ",
+        "errors +0",
+    ):
+        assert re.search(expected, lines), lines
+
+
+def test_discovery_and_one_namespace(target):
+    where = f"trtype=tcp traddr={target.address} ns=2"
+    assert report_of(run(target, "--json", where=where))["connections"] == 1
+
+
+def test_io_larger_than_the_targets_limit(target):
+    report = report_of(run(target, "-o", "4M", "-w", "write", "--verify", "--json"))
+    assert report["depth"] == 4, "two I/Os fit in each namespace"
+    assert report["verified_blocks"] >= 16 * MIB // 4096
+
+
+@pytest.mark.parametrize("form", ["mask", "list", "bracketed"])
+def test_cores_share_a_namespace_without_colliding(target, form):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    require(len(cores) == 2, "needs two cores")
+    listed = ",".join(map(str, cores))
+    text = {"mask": hex(sum(1 << core for core in cores)), "list": listed}.get(form, f"[{listed}]")
+    where = transport_id(target.address) + " ns:1"
+    report = report_of(run(target, "-c", text, "-w", "rw", "--verify", "--json", where=where))
+    assert report["connections"] == 2 and report["verified_blocks"] > 0
+
+
+def test_unknown_subsystem_and_namespace(target):
+    result = run(target, where=transport_id(target.address, nqn=f"{NQN}:absent"))
+    assert result.returncode == 1 and "no such subsystem" in result.stderr
+    result = run(target, where=transport_id(target.address) + " ns:9")
+    assert result.returncode == 1 and "namespace 9" in result.stderr
+
+
+def test_host_nqn_over_ipv6(lab):
+    allowed = "nqn.2014-08.org.example:allowed"
+    guarded = Target(lab, "socket", "ram:1M", family=6, flags=["--allow-host", allowed])
+    refused = run(guarded)
+    assert refused.returncode == 1 and "does not allow host" in refused.stderr
+    where = f"{transport_id(guarded.address)} hostnqn:{allowed}"
+    assert report_of(run(guarded, "--json", where=where))["ios"] > 0
+
+
+def test_verify_catches_the_null_device(lab):
+    result = run(Target(lab, "socket", "null:1M"), "-w", "write", "-q", 1, "--verify", "--json")
+    assert result.returncode == 1 and "mismatch at LBA 0: it is all zeros" in result.stderr
+    report = json.loads(result.stdout)
+    assert report["errors"] == 1 and "LBA 0" in report["first_error"]
+
+
+def test_verify_catches_a_file_altered_underneath(lab):
+    path = lab.file(MIB)
+    served = Target(lab, "socket", path)
+    block_size = served.rpc("bdev_get_bdevs")[0]["block_size"]
+    perf = lab.start_perf(served.network.host, served.address, workload="read", seconds=3600)
+    wait_until(lambda: served.daemon.counters()["socket_commands"] > 1000, "the end of priming")
+    with path.open("r+b") as file:
+        file.seek(5 * block_size + 100)
+        byte = file.read(1)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), 5 * block_size + 100)
+    perf.wait(status=1)
+    assert "mismatch at LBA 5: byte 100 is wrong" in perf.stderr
+
+
+def test_target_dies(lab):
+    doomed = Target(lab, "socket", "null:1M")
+    perf = lab.start_perf(doomed.network.host, doomed.address, verify=False, seconds=3600)
+    wait_until(lambda: doomed.daemon.counters()["socket_commands"] > 1000, "I/O")
+    doomed.daemon.kill()
+    perf.wait(status=1)
+    assert "connection lost" in perf.stderr
