@@ -21,7 +21,7 @@ struct worker {
 	size_t index;
 	enum phase phase;
 	pthread_t thread;
-	struct pollfd *waiters;
+	struct pollfd *waiters; /* the thread frees them */
 	uint64_t started, ended;
 };
 
@@ -95,6 +95,7 @@ static void *work(void *argument)
 			sleep_until_ready(worker);
 	}
 	worker->ended = clock_now();
+	free(worker->waiters);
 	return NULL;
 }
 
@@ -163,7 +164,6 @@ static uint64_t run_phase(struct session *session, enum phase phase, struct erro
 		while (!join_briefly(worker))
 			if (!error->code && session_poll(session, error))
 				has_failed = true;
-		free(worker->waiters);
 		started = MIN(started, worker->started);
 		ended = MAX(ended, worker->ended);
 	}
