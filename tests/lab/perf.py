@@ -19,6 +19,7 @@ def perf_arguments(
     *extra,
     port=PORT,
     nqn=NQN,
+    nsid=None,
     depth=32,
     size=4096,
     workload="randrw",
@@ -28,7 +29,8 @@ def perf_arguments(
     digests=False,
     verify=True,
 ):
-    arguments = ["-r", transport_id(address, port, nqn), "--json", "-w", workload]
+    where = transport_id(address, port, nqn) + (f" ns:{nsid}" if nsid else "")
+    arguments = ["-r", where, "--json", "-w", workload]
     arguments += ["-q", depth, "-o", size, "-t", seconds, "-P", connections]
     if workload.endswith("rw"):
         arguments += ["-M", read_percent]

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Fixtures for the conformance tests: one daemon for each file and path, one host for each test."""
+
+import os
+
+import pytest
+
+from lab.target import MIB, PATHS, Target
+from lab.waiting import wait_until
+
+RAM_NSID, FILE_NSID, NULL_NSID = 1, 2, 3
+
+
+@pytest.fixture(scope="module", params=PATHS)
+def path(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def backing_file(module_lab):
+    return module_lab.file(16 * MIB)
+
+
+@pytest.fixture(scope="module")
+def shared_target(module_lab, path, backing_file):
+    target = Target(module_lab, path, "ram:32M", backing_file, "null:1G")
+    yield target
+    target.assert_path_carried(0)
+    target.daemon.stop()
+
+
+@pytest.fixture
+def target(shared_target, module_lab):  # module_lab: a failure shows its daemons' logs
+    yield shared_target
+    shared_target.connections.close()
+    wait_until(lambda: not shared_target.daemon.io_flows(), "closed queues to go away")
+
+
+@pytest.fixture
+def controller(target):
+    return target.controller()
+
+
+@pytest.fixture
+def queue(target, controller):
+    return target.io_queue(controller)
+
+
+@pytest.fixture
+def ram(controller):
+    return controller.volume(RAM_NSID)
+
+
+@pytest.fixture
+def file(controller):
+    return controller.volume(FILE_NSID)
+
+
+@pytest.fixture
+def null(controller):
+    return controller.volume(NULL_NSID)
+
+
+@pytest.fixture
+def round_trip(ram):
+    """Checks that a queue works: new data is written and read back."""
+
+    def check(queue, length=4096, offset=0, **how):
+        data = os.urandom(length)
+        queue.run(ram.write(offset, data), **how)
+        assert queue.run(ram.read(offset, length)) == data
+
+    return check
