@@ -28,7 +28,6 @@ static struct target_request *first_held_write(struct target_queue *queue)
 
 static void resume_queue(struct target_queue *queue)
 {
-	list_remove(&queue->in_thread);
 	queue_take_reference(queue);
 	while (!list_is_empty(&queue->held_writes) && !fence_is_up(queue)) {
 		struct target_request *request = first_held_write(queue);
@@ -37,7 +36,9 @@ static void resume_queue(struct target_queue *queue)
 		queue->references--;
 		io_execute(request);
 	}
-	if (!list_is_empty(&queue->held_writes) && !list_is_linked(&queue->in_thread))
+	/* Only a queue with held writes stays listed, so an idle one may change threads. */
+	list_remove(&queue->in_thread);
+	if (!list_is_empty(&queue->held_writes))
 		list_append(&queue->thread->queues_with_held_writes, &queue->in_thread);
 	queue_drop_reference(queue);
 }

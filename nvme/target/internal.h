@@ -114,8 +114,10 @@ static inline void queue_take_reference(struct target_queue *queue)
 
 static inline void queue_drop_reference(struct target_queue *queue)
 {
-	if (--queue->references == 0 && unlikely(queue->stopped))
+	if (--queue->references == 0 && unlikely(queue->stopped)) {
+		atomic_store(&queue->is_drained, true);
 		queue->ops->drained(queue);
+	}
 }
 
 /* Hands a request back. Without a reference, neither it nor its queue may be used afterwards. */

@@ -2,9 +2,9 @@
 /*
  * Property Get and Set, and what writing CC sets off: enabling, reset and shutdown.
  *
- * Reset and shutdown both disconnect the I/O queues and wait until the transport has released them
- * all, which it does only when their I/O has ended. Shutdown then flushes each namespace on a
- * worker. The write to CC completes at once, and the host polls CSTS.
+ * Reset and shutdown both disconnect the I/O queues and wait until their I/O has ended. Shutdown
+ * then flushes each namespace on a worker. The write to CC completes at once, and the host polls
+ * CSTS. Each poll looks at the queues, since a transport may linger before it releases them.
  */
 #include "nvme/support/log.h"
 #include "nvme/target/controller.h"
@@ -107,12 +107,21 @@ static void enable(struct target_controller *controller)
 	controller->shutdown_status = NVME_CSTS_SHST_NORMAL;
 }
 
+static bool io_has_ended(const struct target_controller *controller)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+		if (!atomic_load(&queue->is_drained))
+			return false;
+	}
+	return true;
+}
+
 void controller_advance(struct target_controller *controller)
 {
 	uint32_t configuration = controller->configuration;
 
 	if (controller->ended || controller->admin_queue->stopped ||
-	    controller->flush.in_progress || !list_is_empty(&controller->io_queues))
+	    controller->flush.in_progress || !io_has_ended(controller))
 		return;
 	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR) {
 		if (flush_next_namespace(controller))
@@ -165,7 +174,7 @@ static uint32_t status_of(const struct target_controller *controller)
 
 nvme_status_t property_get(struct target_request *request)
 {
-	const struct target_controller *controller = request->queue->controller;
+	struct target_controller *controller = request->queue->controller;
 	uint32_t size = request->sqe.cdw10 & PROPERTY_SIZE_MASK, offset = request->sqe.cdw11;
 
 	if (size != (offset == NVME_REG_CAP ? PROPERTY_8_BYTES : PROPERTY_4_BYTES))
@@ -181,6 +190,7 @@ nvme_status_t property_get(struct target_request *request)
 		request->cqe.result = controller->configuration;
 		return NVME_SC_SUCCESS;
 	case NVME_REG_CSTS:
+		controller_advance(controller);
 		request->cqe.result = status_of(controller);
 		return NVME_SC_SUCCESS;
 	default:

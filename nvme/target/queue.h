@@ -90,7 +90,9 @@ struct target_queue {
 	struct list in_controller;
 	bool attached; /* it owns its queue id */
 
-	_Atomic unsigned fence_state;
+	/* The target's, between the two. */
+	atomic_uint fence_state;
+	atomic_bool is_drained;
 };
 
 /* On the control thread, once the transport has set the first four fields and zeroed the rest. */

@@ -157,6 +157,20 @@ static void reset_waits_for_io_and_restores_defaults(void **state)
 	assert_int_equal(fake_write_block(fake_io_queue(host.admin, 1), 1, 0, 1)->status, 0);
 }
 
+static void reset_does_not_wait_for_a_lingering_connection(void **state)
+{
+	(void)state;
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *lingering = fake_io_queue(admin, 1);
+
+	fake_set_cc(admin, 0);
+	assert_int_equal(fake_csts(admin), READY);
+	fake_lose_queue(lingering);
+	assert_int_equal(fake_csts(admin), 0);
+	fake_set_cc(admin, FAKE_CC_ENABLE);
+	assert_int_equal(fake_write_block(fake_io_queue(admin, 1), 1, 0, 1)->status, 0);
+}
+
 static void shutdown_waits_for_io_and_then_flushes(void **state)
 {
 	(void)state;
@@ -256,6 +270,7 @@ int main(void)
 		TARGET_TEST(held_writes_end_with_their_queue),
 		TARGET_TEST(data_that_arrives_after_a_reset_is_not_written),
 		TARGET_TEST(reset_waits_for_io_and_restores_defaults),
+		TARGET_TEST(reset_does_not_wait_for_a_lingering_connection),
 		TARGET_TEST(shutdown_waits_for_io_and_then_flushes),
 		TARGET_TEST(a_shutdown_whose_flush_fails_never_completes),
 		TARGET_TEST(the_admin_queue_outlasts_a_shutdown_flush),
