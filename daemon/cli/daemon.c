@@ -8,6 +8,7 @@
 #include "nvme/support/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,6 +25,18 @@ struct daemon {
 	struct rpc_listener listener;
 	struct loop_watch signals;
 };
+
+/* If one of them was closed, what we print would go to whichever descriptor took its number. */
+static void occupy_standard_descriptors(void)
+{
+	int fd;
+
+	do
+		fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	if (fd >= 0)
+		close(fd);
+}
 
 /* Every queue is a connection, and a host makes one for each of its cores. */
 static void raise_descriptor_limit(void)
@@ -49,12 +62,16 @@ static void signal_arrived(struct loop_watch *watch, uint32_t events)
 /* Before any thread exists, so that all of them inherit the mask. */
 static int catch_signals(struct daemon *daemon, struct error *error)
 {
+	struct sigaction hangup;
 	sigset_t stopping;
 
 	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&stopping);
 	sigaddset(&stopping, SIGTERM);
 	sigaddset(&stopping, SIGINT);
+	/* A signalfd would report it even though nohup has asked to ignore it. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(&stopping, SIGHUP);
 	sigprocmask(SIG_BLOCK, &stopping, NULL);
 	daemon->signals.ready = signal_arrived;
 	daemon->signals.fd = signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
@@ -165,6 +182,7 @@ int daemon_run(const struct server_options *options, const struct plan *plan,
 	struct daemon daemon = {.plan = plan, .service = {.options = options}};
 
 	raise_descriptor_limit();
+	occupy_standard_descriptors();
 	if (catch_signals(&daemon, error) < 0)
 		return error->code;
 

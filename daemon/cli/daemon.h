@@ -5,7 +5,7 @@
 #include "daemon/config/plan.h"
 
 /*
- * Serves until SIGTERM, SIGINT or nvmfx_stop. `rpc_socket` may be NULL for the default. Whether it
+ * Serves until a signal or nvmfx_stop ends it. `rpc_socket` may be NULL for the default. Whether it
  * fails or not, nothing is left behind.
  */
 int daemon_run(const struct server_options *options, const struct plan *plan,
