@@ -15,6 +15,9 @@ struct ntuple_table;
  */
 struct ntuple_table *ntuple_open(const char *interface);
 
+/* The same, with the record of our rules under `root`/run/ instead of /run/. */
+struct ntuple_table *ntuple_open_under(const char *root, const char *interface);
+
 /* Removes our rules. */
 void ntuple_close(struct ntuple_table *table);
 
