@@ -52,7 +52,7 @@ static void add_entry(struct discovery_writer *writer, const struct target_subsy
 
 	struct nvmf_disc_log_entry entry = {
 		.subtype = subsystem->is_discovery ? NVME_NQN_CURR : NVME_NQN_NVME,
-		.treq = NVMF_TREQ_NOT_REQUIRED | NVMF_TREQ_DISABLE_SQFLOW,
+		.treq = NVMF_TREQ_NOT_SPECIFIED | NVMF_TREQ_DISABLE_SQFLOW,
 		.portid = port_id,
 		.cntlid = TARGET_DYNAMIC_CNTLID,
 		.asqsz = MIN(writer->queue->limits->max_admin_queue_depth, UINT16_MAX),
