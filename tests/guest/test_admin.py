@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""What nvme-cli learns about a target that exports a drive."""
+
+import re
+
+from drives import MAIN, MAIN_EUI64, MAIN_UUID, MIXED
+from vm import MIB, Target, discover
+
+from lab import NQN, PORT
+
+NUMBER_OF_QUEUES = 0x07
+VOLATILE_WRITE_CACHE = 0x06
+KEEP_ALIVE_TIMER = 0x0F
+
+
+def test_discovery_lists_the_subsystem_on_both_address_families(rig, guest):
+    rig.export(MAIN)
+    for address, family in ((Target.IPV4, "ipv4"), (Target.IPV6, "ipv6")):
+        found = [
+            (record["trtype"], record["adrfam"], record["traddr"], record["trsvcid"])
+            for record in discover(guest, address)
+            if record["subnqn"] == NQN
+        ]
+        assert ("tcp", family, address, str(PORT)) in found
+
+
+def test_nvme_cli_reads_identify_data_logs_and_features(rig, guest):
+    rig.export(MAIN)
+    connection = rig.connect()
+    controller, disk = connection.controller, connection.disk
+
+    identity = connection.query("id-ctrl", controller)
+    assert identity["subnqn"] == NQN
+    assert identity["vwc"] & 1
+    assert identity["ioccsz"] * 16 >= 64 + 4096
+    assert identity["mdts"] == 0 or 4096 << identity["mdts"] >= 128 * 1024
+
+    namespace = connection.query("id-ns", disk)
+    assert namespace["nsze"] << namespace["lbafs"][0]["ds"] == MAIN.volumes[0].size
+    assert namespace["eui64"] == MAIN_EUI64
+    assert MAIN_UUID in guest.run("nvme", "ns-descs", disk).stdout
+
+    before = connection.query("smart-log", controller)
+    rig.write_random(disk, 0, 2 * MIB)
+    after = connection.query("smart-log", controller)
+    assert after["critical_warning"] == 0
+    for name in ("data_units_written", "host_write_commands"):
+        assert int(after[name]) > int(before[name])
+
+    assert connection.query("error-log", controller)["errors"]
+    assert identity["fr"].strip() in guest.run("nvme", "fw-log", controller).stdout
+
+    def feature(number):
+        output = guest.run("nvme", "get-feature", controller, "--feature-id", number).stdout
+        return int(re.search(r"value:\s*(\w+)", output)[1], 16)
+
+    sysfs = f"/sys/class/nvme/{controller.removeprefix('/dev/')}"
+    assert (feature(NUMBER_OF_QUEUES) & 0xFFFF) + 1 >= int(guest.read(f"{sysfs}/queue_count")) - 1
+    assert feature(VOLATILE_WRITE_CACHE) == 1
+    assert feature(KEEP_ALIVE_TIMER) == 1000 * int(guest.read(f"{sysfs}/kato"))
+
+
+def test_identifiers_follow_the_drives_over_a_restart(rig, guest):
+    def identifiers(*drives):
+        rig.export(*drives)
+        names = [disk.removeprefix("/dev/") for disk in rig.connect(namespaces=3).disks]
+        found = [
+            tuple(guest.read(f"/sys/block/{name}/{kind}") for kind in ("uuid", "nguid"))
+            for name in names
+        ]
+        rig.close()
+        return found
+
+    # The second drive has no identifiers of its own, only a serial number.
+    main, *mixed = identifiers(MAIN, MIXED)
+    assert main[0] == MAIN_UUID
+    assert len({main, *mixed}) == 3
+    assert identifiers(MIXED, MAIN) == [*mixed, main]

@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A running guest. It has no network device, so nothing it sends can leave it."""
+
+import contextlib
+import json
+import shlex
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .hardware import Drive, quote
+from .kernel import Kernel
+
+# Seconds before something in the guest counts as a hang. Emulation on a busy machine is slow.
+PATIENCE = 300
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 quiet panic=-1 intel_iommu=on log_buf_len=4M"
+    # Quicker under emulation.
+    " mitigations=off cryptomgr.notests rcupdate.rcu_expedited=1"
+    # A starved virtual CPU is not a fault.
+    " no_timer_check tsc=reliable nowatchdog nvme_core.io_timeout=240 nvme_core.admin_timeout=240"
+)
+TRACED = ("pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set", "pci_nvme_ub_*", "vtd_dmar_fault")
+
+
+def _share(tag: str, path: Path) -> list[str]:
+    options = "security_model=none,multidevs=remap,readonly=on"
+    return ["-virtfs", f"local,mount_tag={tag},path={quote(path)},{options}"]
+
+
+class Guest:
+    def __init__(self, directory: Path, drives: Sequence[Drive]) -> None:
+        self.directory = directory
+        self._console = directory / "console.log"
+        self._trace = directory / "trace.log"
+        kernel = Kernel()
+        self._channel, far_end = socket.socketpair()
+        command = [
+            *shlex.split("qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot"),
+            *shlex.split("-machine q35,sata=off -accel tcg -cpu Westmere -smp 2 -m 1536"),
+            *("-kernel", kernel.image, "-initrd", kernel.build_initramfs(directory)),
+            *("-append", KERNEL_ARGUMENTS, "-serial", "stdio", "-D", self._trace),
+            *(word for event in TRACED for word in ("-trace", event)),
+            # It must come before the devices that it covers.
+            *("-device", "intel-iommu,intremap=on,aw-bits=39"),
+            *_share("root", Path("/")),
+            *_share("modules", kernel.modules),
+            *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci,max_ports=2"),
+            *("-chardev", f"socket,id=agent,fd={far_end.fileno()}"),
+            *("-device", "virtserialport,chardev=agent,nr=1"),
+            *(word for drive in drives for word in drive.create(directory)),
+        ]
+        with far_end, self._console.open("w") as console:
+            self._qemu = subprocess.Popen(
+                # QEMU ends with us, even if we are killed.
+                ["setpriv", "--pdeathsig", "KILL", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                pass_fds=[far_end.fileno()],
+            )
+        self._channel.settimeout(PATIENCE + 60)
+        self._replies = self._channel.makefile()
+        try:
+            self._receive()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._qemu.kill()
+        self._qemu.wait()
+        self._replies.close()
+        self._channel.close()
+
+    def _receive(self) -> dict:
+        line = ""
+        try:
+            with contextlib.suppress(OSError):
+                line = self._replies.readline()
+        finally:
+            if not line:
+                # A late reply would be taken for the answer to the next request.
+                self._qemu.kill()
+        if not line:
+            console = self._console.read_text(errors="replace")
+            raise AssertionError(f"the guest has ended or hangs\n{console[-4000:]}")
+        return json.loads(line)
+
+    def _call(self, method: str, *arguments: object) -> object:
+        self._channel.sendall(json.dumps([method, arguments]).encode() + b"\n")
+        reply = self._receive()
+        if "error" in reply:
+            raise AssertionError(f"in the guest: {reply['error']}")
+        return reply["result"]
+
+    def start(self, *command: object) -> int:
+        """Start a program in the background and return its job number."""
+        return self._call("start", [str(word) for word in command])
+
+    def signal(self, job: int, name: str) -> None:
+        self._call("signal", job, name)
+
+    def peek(self, job: int, seconds: float = 0) -> subprocess.CompletedProcess:
+        """What the job has printed. Its return code is None while it runs."""
+        return subprocess.CompletedProcess(**self._call("wait", job, seconds))
+
+    def finish(self, job: int, check: bool = True) -> subprocess.CompletedProcess:
+        result = self.peek(job, PATIENCE)
+        if result.returncode is None:
+            self.signal(job, "SIGKILL")
+        if result.returncode is None or (check and result.returncode != 0):
+            ending = "it hangs" if result.returncode is None else f"status {result.returncode}"
+            output = result.stdout + result.stderr
+            raise AssertionError(f"{shlex.join(result.args)}: {ending}\n{output}")
+        return result
+
+    def run(self, *command: object, check: bool = True) -> subprocess.CompletedProcess:
+        return self.finish(self.start(*command), check)
+
+    def shell(self, script: str) -> str:
+        """Run lines of shell, stopping at the first that fails, and return their output."""
+        return self.run("sh", "-ec", script).stdout
+
+    @contextlib.contextmanager
+    def holding(self, setup: str, undo: str) -> Iterator[None]:
+        self.shell(setup)
+        try:
+            yield
+        finally:
+            self.shell(undo)
+
+    def glob(self, pattern: str) -> list[str]:
+        return self._call("glob", pattern)
+
+    def read(self, path: str) -> str:
+        return self._call("read", path)
+
+    def driver(self, drive: Drive) -> str | None:
+        found = self.glob(f"/sys/bus/pci/drivers/*/{drive.address}")
+        return Path(found[0]).parent.name if found else None
+
+    def read_image(self, drive: Drive, nsid: int, offset: int, size: int) -> bytes:
+        """What the drive holds, seen from outside the guest."""
+        with drive.image(self.directory, nsid).open("rb") as image:
+            image.seek(offset)
+            return image.read(size)
+
+    def count_events(self, prefix: str) -> int:
+        """How often QEMU's devices have logged one of the TRACED events."""
+        return self._trace.read_text().count(prefix)

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""nvmfxd in a network namespace of the guest, and Linux's NVMe/TCP host across a veth from it."""
+
+import json
+import re
+from pathlib import Path
+
+from lab import NQN, PORT, wait_until
+
+from .machine import PATIENCE, Guest
+
+HOST_ID = "5f0b3a52-8c1e-4d7b-9a60-2f4c1e7d3b90"
+HOST_NQN = f"nqn.2014-08.org.nvmexpress:uuid:{HOST_ID}"
+RPC_SOCKET = "/run/nvmfxd-test.sock"
+
+
+class Target:
+    """A running `nvmfxd start`."""
+
+    INTERFACE = "target0"
+    IPV4 = "10.77.1.1"
+    IPV6 = "fd77:1::1"
+
+    @staticmethod
+    def make_network(guest: Guest) -> None:
+        guest.shell(f"""
+            ip netns add target
+            ip link add host0 type veth peer name {Target.INTERFACE} netns target
+            ip address add 10.77.1.2/24 dev host0
+            ip address add fd77:1::2/64 dev host0 nodad
+            ip link set host0 up
+            ip -netns target address add {Target.IPV4}/24 dev {Target.INTERFACE}
+            ip -netns target address add {Target.IPV6}/64 dev {Target.INTERFACE} nodad
+            ip -netns target link set {Target.INTERFACE} up
+        """)
+
+    @staticmethod
+    def command(program: Path, *arguments: object) -> list[object]:
+        start = [program, "start", "--nqn", NQN, "--allow-any-host", "--rpc-socket", RPC_SOCKET]
+        return ["ip", "netns", "exec", "target", *start, *arguments]
+
+    def __init__(self, guest: Guest, program: Path, *arguments: object) -> None:
+        self.guest = guest
+        self._program = program
+        self._job = guest.start(*self.command(program, "--iface", self.INTERFACE, *arguments))
+        wait_until(self._is_ready, "nvmfxd's ready line", PATIENCE)
+
+    def _is_ready(self) -> bool:
+        result = self.guest.peek(self._job, 0.1)
+        assert result.returncode is None, f"nvmfxd ended\n{result.stdout}{result.stderr}"
+        return bool(re.search("^ready", result.stdout, re.MULTILINE))
+
+    @property
+    def log(self) -> str:
+        result = self.guest.peek(self._job)
+        return result.stdout + result.stderr
+
+    def status(self) -> dict:
+        reply = self.guest.run(self._program, "status", "--json", "--rpc-socket", RPC_SOCKET)
+        return json.loads(reply.stdout)
+
+    def close(self) -> None:
+        self.guest.signal(self._job, "SIGTERM")
+        print(self.guest.finish(self._job).stderr)
+
+
+def _endpoint(address: str) -> list[object]:
+    host = ["--hostnqn", HOST_NQN, "--hostid", HOST_ID]
+    return ["--transport", "tcp", "--traddr", address, "--trsvcid", PORT, *host]
+
+
+def discover(guest: Guest, address: str) -> list[dict]:
+    log = guest.run("nvme", "discover", *_endpoint(address), "--output-format", "json")
+    return json.loads(log.stdout)["records"]
+
+
+class Connection:
+    """A controller in the guest's kernel. `disks` are its block devices, by namespace id."""
+
+    def __init__(self, guest: Guest, address: str, *options: str, namespaces: int = 1) -> None:
+        self.guest = guest
+        patient = ["--keep-alive-tmo", PATIENCE]
+        guest.run("nvme", "connect", *_endpoint(address), "--nqn", NQN, *patient, *options)
+        try:
+            self.disks = wait_until(lambda: self._find_disks(namespaces), "namespaces", PATIENCE)
+            self.controller = "/dev/" + Path(self._in_subsystem("nvme*/cntlid")[0]).parent.name
+        except BaseException:
+            self.close()
+            raise
+        self.disk = self.disks[0]
+
+    def _in_subsystem(self, pattern: str) -> list[str]:
+        names = self.guest.glob("/sys/class/nvme-subsystem/*/subsysnqn")
+        ours = (Path(name).parent for name in names if self.guest.read(name) == NQN)
+        return [path for subsystem in ours for path in self.guest.glob(f"{subsystem}/{pattern}")]
+
+    def _find_disks(self, count: int) -> list[str]:
+        # A disk's node appears before its attributes do.
+        nsids = self._in_subsystem("nvme*n*/nsid") or self._in_subsystem("nvme*/nvme*n*/nsid")
+        nsids.sort(key=lambda path: int(self.guest.read(path)))
+        return [f"/dev/{Path(path).parent.name}" for path in nsids] if len(nsids) == count else []
+
+    def query(self, command: str, device: str, *options: object) -> dict:
+        """Run an nvme-cli command that can answer in JSON."""
+        reply = self.guest.run("nvme", command, device, *options, "--output-format", "json")
+        return json.loads(reply.stdout)
+
+    def close(self) -> None:
+        self.guest.run("nvme", "disconnect", "--nqn", NQN)
