@@ -109,11 +109,12 @@ class Network:
     def host_address(self, family=4):
         return {4: _ipv4, 6: _ipv6}[family](self._host_subnet, 2)
 
-    def drop(self, percent):
+    def drop(self, percent, directions=tuple(DIRECTIONS)):
         """From now on drop this share of TCP packets each way, at random. Resets the counters."""
         rules = ["flush ruleset", "table netdev loss {"]
         chance = f"numgen random mod 10000 < {round(percent * 100)}" if percent < 100 else ""
-        for direction, device in DIRECTIONS.items():
+        for direction in directions:
+            device = DIRECTIONS[direction]
             rules += [
                 f"counter {direction} {{}}",
                 f"chain {direction} {{",

@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Verified I/O on both paths and every backend: in peace, with loss, and beside a stalled host."""
+
+import os
+import select
+from pathlib import Path
+
+import pytest
+
+from lab import PATIENCE, require
+from lab.namespace import run
+from lab.target import KIB, MIB, PATHS, Target
+
+DISK_SIZE = 16 * MIB
+SMALL = {"size": 4 * KIB, "depth": 64, "seconds": 0.2}
+LARGE = {"size": 128 * KIB, "depth": 8, "seconds": 0.2}
+
+pytestmark = pytest.mark.parametrize("path", PATHS)
+
+
+@pytest.fixture(params=["ram", "file", "loop", "null"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def namespace(lab, backend):
+    """The --ns argument."""
+    if backend in ("ram", "null"):
+        return f"{backend}:{DISK_SIZE // MIB}M"
+    image = lab.file(DISK_SIZE)
+    if backend == "file":
+        return image
+    require(os.geteuid() == 0 and Path("/dev/loop-control").exists(), "no loop devices, or no root")
+    device = run("losetup", "--find", "--show", image).stdout.strip()
+    lab.callback(run, "losetup", "--detach", device)
+    return device
+
+
+def test_verified_io(lab, path, backend, namespace):
+    target = Target(lab, path, namespace)
+    for load in (SMALL, LARGE):
+        target.load(verify=backend != "null", connections=2, **load)
+
+
+@pytest.mark.parametrize("family", [4, 6])
+@pytest.mark.parametrize("mtu", [1500, 9000])
+def test_families_mtus_and_digests(lab, path, mtu, family):
+    target = Target(lab, path, "ram:16M", network=lab.network(mtu=mtu), family=family)
+    target.load(digests=True, **SMALL)
+    target.load(digests=True, **LARGE)
+    target.load(size=MIB, depth=2, seconds=0.1)
+
+
+def lossy_load(target, load, **options):
+    """Returns whether the path under test carried all of the load."""
+    before = target.daemon.counters()
+    report = target.lab.perf(target.network.host, target.address, **load, **options)
+    assert report["verified_blocks"] > 0 or options.get("verify") is False
+    grown = {name: value - before[name] for name, value in target.daemon.counters().items()}
+    # By bad luck three timeouts come in a row, and the daemon then rightly hands the flow back.
+    assert 3 * grown["hand_backs"] <= grown["tcp_timeouts"]
+    return grown[f"{target.path}_commands"] >= report["ios"]
+
+
+def load_until_both_ways_lost(target, **options):
+    """How much a timed load sends depends on the machine, so go on until loss has had its say."""
+    for _ in range(10):
+        on_path = [lossy_load(target, load, **options) for load in (SMALL, LARGE)]
+        dropped = target.network.dropped()
+        if all(on_path) and all(way["packets"] >= 10 for way in dropped.values()):
+            break
+    else:
+        pytest.fail(f"too little loss, or on the wrong path: {dropped} {target.daemon.counters()}")
+    if target.path == "xdp":
+        counters = target.daemon.counters()
+        assert counters["tcp_retransmits"] > 0 and counters["tcp_out_of_order"] > 0, counters
+
+
+def test_two_percent_loss(lab, path, backend, namespace):
+    target = Target(lab, path, namespace, network=lab.network(hop="bridge"))
+    target.network.drop(2)
+    load_until_both_ways_lost(target, verify=backend != "null")
+
+
+@pytest.mark.parametrize(
+    ("shape", "family"),
+    [
+        ({"hop": "route"}, 4),
+        ({"hop": "route", "mtu": 9000}, 6),
+        ({"hop": "bridge", "single_frames": False}, 4),
+    ],
+    ids=["routed", "routed-jumbo-ipv6", "bursts"],
+)
+def test_loss_on_other_networks(lab, path, shape, family):
+    target = Target(lab, path, "ram:16M", network=lab.network(**shape), family=family)
+    target.network.drop(2)
+    load_until_both_ways_lost(target, digests=True)
+
+
+@pytest.mark.parametrize("option", ["tcp_sack", "tcp_timestamps", "tcp_window_scaling"])
+def test_loss_with_a_peer_that_lacks(lab, path, option):
+    network = lab.network(hop="bridge")
+    network.host.sysctl(f"net.ipv4.{option}", 0)
+    target = Target(lab, path, "ram:16M", network=network)
+    network.drop(2)
+    load_until_both_ways_lost(target)
+
+
+def test_host_stops_reading_while_others_carry_on(lab, path, backend, namespace):
+    """The stalled reads come to 95 MiB, which is more than a worker may hold."""
+    target = Target(lab, path, "ram:16M", namespace)
+    controller = target.controller()
+    volume, length = controller.volume(2), 128 * KIB
+    queues = [target.io_queue(controller) for _ in range(6)]
+    data = [os.urandom(length) for _ in range(16)]
+    for index, each in enumerate(data):
+        queues[0].run(volume.write(index * length, each))
+    expected = [bytes(length)] * len(data) if backend == "null" else data
+
+    reads = {
+        queue: [queue.submit(volume.read(n % len(data) * length, length)) for n in range(127)]
+        for queue in queues
+    }
+    assert select.select([queue.socket for queue in queues], [], [], PATIENCE)[0]
+    target.load(nsid=1, **SMALL)
+    target.load(nsid=1, **LARGE)
+
+    # The last to have asked is the first to resume, while the others still hold what they got.
+    for queue in reversed(queues):
+        for n, read in enumerate(reads[queue]):
+            assert queue.finish(read) == expected[n % len(data)]
+            read.received.clear()
+        assert target.flow(queue)["path"] == path
+
+
+def test_all_queues_of_a_controller_stall(lab, path):
+    """As when a host with many cores freezes. The daemon may cut that host off."""
+    target = Target(lab, path, "ram:16M", "null:1G")
+    controller = target.controller()
+    read = controller.volume(2).read(0, controller.max_transfer)
+    queues = [controller.io_queue() for _ in range(127)]
+    for queue in queues:
+        queue.send(b"".join(queue.prepare(read).capsule for _ in range(32)))
+    assert select.select([queue.socket for queue in queues], [], [], PATIENCE)[0]
+    target.load(nsid=1, **LARGE)
+    if not target.daemon.sanitized():
+        assert target.daemon.peak_resident_bytes() <= (64 + 16) * MIB
+
+
+def test_hosts_withhold_write_data_while_others_carry_on(lab, path):
+    target = Target(lab, path, "ram:16M", "ram:16M")
+    controller = target.controller()
+    volume, data = controller.volume(2), os.urandom(128 * KIB)
+    queues = [target.io_queue(controller) for _ in range(6)]
+    writes = {
+        queue: [queue.submit(volume.write(n * len(data), data)) for n in range(127)]
+        for queue in queues
+    }
+    queues[0].await_r2t(writes[queues[0]][0])
+    target.load(nsid=1, **LARGE)
+
+    for queue in reversed(queues):
+        for write in writes[queue]:
+            queue.finish(write)
+    assert queues[0].run(volume.read(126 * len(data), len(data))) == data
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_memory_bound(lab, path, workers):
+    target = Target(lab, path, "null:1G", network=lab.network(queues=4), workers=workers)
+    for load in (SMALL, LARGE):
+        target.load(verify=False, connections=8, **load | {"depth": 8 * 127})
+    # A sanitizer's shadow memory is not ours, but the load is worth running under it.
+    if not target.daemon.sanitized():
+        assert target.daemon.peak_resident_bytes() <= workers * 64 * MIB
