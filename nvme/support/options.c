@@ -97,7 +97,7 @@ static void print_help(const struct command_spec *command)
 	printf("Usage: %s [OPTION]...", command->usage);
 	for (option = command->options; option->name; option++)
 		if (option->positional)
-			printf(" %s", option->value_name);
+			printf(option->optional ? " [%s]" : " %s", option->value_name);
 	printf("\n%s\n\n", command->summary);
 	for (option = command->options; option->name; option++) {
 		if (!option->help)
@@ -217,7 +217,7 @@ int options_parse(const struct command_spec *command, int argc, char **argv, voi
 
 	const struct option_spec *missing = next_positional(&parser);
 
-	if (missing)
+	if (missing && !missing->optional)
 		return error_set(error, -EINVAL, "%s is missing; see `%s --help`",
 				 missing->value_name, command->usage);
 	return 0;

@@ -28,7 +28,8 @@ struct option_spec {
 		     struct error *error);
 	size_t offset;
 	bool repeatable;
-	bool positional; /* a required word without dashes, known by its `value_name` */
+	bool positional; /* a word without dashes, known by its `value_name` */
+	bool optional;	 /* a positional word that may be left out; the others are required */
 	uint64_t minimum, maximum;
 	const char *const *choices;
 };

@@ -69,7 +69,13 @@ static int explain_connect_failure(const char *path, int cause, struct error *er
 
 int rpc_client_connect(struct rpc_client *client, const char *path, struct error *error)
 {
-	const struct timeval limit = {.tv_sec = SILENCE_LIMIT_SECONDS};
+	return rpc_client_connect_within(client, path, SILENCE_LIMIT_SECONDS, error);
+}
+
+int rpc_client_connect_within(struct rpc_client *client, const char *path, unsigned seconds,
+			      struct error *error)
+{
+	const struct timeval limit = {.tv_sec = seconds};
 
 	*client = (struct rpc_client){.fd = -1};
 	if (rpc_socket_address(path, &client->address, error) < 0)

@@ -23,6 +23,9 @@ struct rpc_client {
 
 /* `path` may be NULL. A call fails once the daemon has been silent for a minute. */
 int rpc_client_connect(struct rpc_client *client, const char *path, struct error *error);
+/* The same, for a caller that gives up sooner. */
+int rpc_client_connect_within(struct rpc_client *client, const char *path, unsigned seconds,
+			      struct error *error);
 void rpc_client_close(struct rpc_client *client);
 
 /*

@@ -51,31 +51,37 @@ static int character_count(const char *text)
 	return count;
 }
 
-static void print_row(const char *const *row, const int *widths, size_t columns, const char *indent)
+static void write_row(const struct table *table, const char *const *row, const int *widths,
+		      FILE *stream, const char *indent)
 {
-	fputs(indent, stdout);
-	for (size_t i = 0; i + 1 < columns; i++)
-		printf("%s%*s", row[i], widths[i] - character_count(row[i]) + 2, "");
-	puts(row[columns - 1]);
+	fputs(indent, stream);
+	for (size_t i = 0; table->headings[i]; i++) {
+		int slack = widths[i] - character_count(row[i]);
+		int before = table->right_aligned & 1U << i ? slack : 0;
+		int after = table->headings[i + 1] ? slack - before + 2 : 0;
+
+		fprintf(stream, "%*s%s%*s", before, "", row[i], after, "");
+	}
+	fputc('\n', stream);
 }
 
-void table_print(struct table *table, const char *indent)
+void table_write(struct table *table, FILE *stream, const char *indent)
 {
 	int widths[TABLE_MAX_COLUMNS] = {0};
 	size_t columns = 0;
 
 	for (; columns < TABLE_MAX_COLUMNS && table->headings[columns]; columns++)
 		widths[columns] = character_count(table->headings[columns]);
-	assert(columns > 0);
+	assert(columns > 0 && !table->headings[columns]);
 	for (size_t i = 0; i < table->cell_count; i++)
 		widths[i % columns] = MAX(widths[i % columns], character_count(table->cells[i]));
-	print_row(table->headings, widths, columns, indent);
+	write_row(table, table->headings, widths, stream, indent);
 	for (size_t i = 0; i + columns <= table->cell_count; i += columns)
-		print_row((const char *const *)table->cells + i, widths, columns, indent);
+		write_row(table, (const char *const *)table->cells + i, widths, stream, indent);
 	if (table->out_of_memory)
 		log_error("out of memory: the table is incomplete");
 	for (size_t i = 0; i < table->cell_count; i++)
 		free(table->cells[i]);
 	free(table->cells);
-	*table = (struct table){.headings = table->headings};
+	*table = (struct table){.headings = table->headings, .right_aligned = table->right_aligned};
 }
