@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "tools/steerctl/command.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+const struct option_spec common_options[] = {JSON_OPTION, RPC_SOCKET_OPTION, {0}};
+
+int command_call(const struct arguments *arguments, const char *method, json_object *params,
+		 result_printer_t *print, struct error *error)
+{
+	struct rpc_client client;
+	json_object *result = NULL;
+
+	if (rpc_client_connect(&client, arguments->rpc_socket, error) < 0) {
+		json_object_put(params);
+		return error->code;
+	}
+
+	int status = rpc_client_call(&client, method, params, &result, error);
+
+	rpc_client_close(&client);
+	if (status < 0)
+		return status;
+	if (arguments->json)
+		print_json(result);
+	else
+		print(arguments, result);
+	json_object_put(result);
+	return 0;
+}
+
+void print_json(json_object *value)
+{
+	puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY |
+							   JSON_C_TO_STRING_SPACED |
+							   JSON_C_TO_STRING_NOSLASHESCAPE));
+}
+
+void print_moved(json_object *result)
+{
+	uint64_t moved = json_get_number(result, "moved");
+
+	printf("%" PRIu64 " flow%s moved\n", moved, moved == 1 ? "" : "s");
+}

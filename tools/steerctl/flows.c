@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `steerctl flows`. */
+#include "tools/steerctl/columns.h"
+#include "tools/steerctl/command.h"
+
+/* The long texts come last, so that a narrow terminal keeps the figures together. */
+static const struct column columns[] = {
+	{"ID", COLUMN_NUMBER, .key = "id"},
+	{"PEER", COLUMN_TEXT, .key = "peer"},
+	{"QID", COLUMN_NUMBER, .key = "qid"},
+	{"CORE", COLUMN_NUMBER, .key = "core"},
+	{"BY", COLUMN_TEXT, .key = "placed_by"},
+	{"RXQ", COLUMN_NUMBER, .key = "rx_queue"},
+	{"PATH", COLUMN_TEXT, .key = "path"},
+	{"IOPS", COLUMN_NUMBER, .key = "iops"},
+	{"RTT(us)", COLUMN_NUMBER, .key = "rtt_us"},
+	{"RETRANS", COLUMN_NUMBER, .key = "retransmits"},
+	{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"},
+	{"HOST", COLUMN_TEXT, .key = "host_nqn"},
+	{"WHY NOT XDP", COLUMN_TEXT, .key = "reason"},
+	{0},
+};
+
+static void print(const struct arguments *arguments, json_object *flows)
+{
+	(void)arguments;
+	if (json_count(flows))
+		columns_write(columns, flows, stdout);
+	else
+		puts("no host is connected");
+}
+
+static int run(const struct arguments *arguments, struct error *error)
+{
+	return command_call(arguments, "nvmfx_get_flows", NULL, print, error);
+}
+
+const struct command flows_command = {
+	.name = "flows",
+	.spec = {.usage = "steerctl flows",
+		 .summary = "List the queues, with the core and the path of each.",
+		 .options = common_options,
+		 .epilogue =
+			 "Admin queues (QID 0) have no core: the control thread serves them.\n\n"
+			 "Examples:\n"
+			 "  steerctl flows\n"
+			 "  steerctl flows --json | jq '.[] | select(.path == \"socket\")'"},
+	.run = run,
+};

@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `steerctl top`. */
+#include "nvme/support/clock.h"
+#include "nvme/support/log.h"
+#include "tools/steerctl/columns.h"
+#include "tools/steerctl/command.h"
+#include "tools/steerctl/terminal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_INTERVAL_MS 1000
+#define PATIENCE_SECONDS 2 /* keys and signals wait while the daemon is silent */
+
+static const struct option_spec options[] = {
+	{"interval", "MS", "milliseconds between updates (default 1000)",
+	 OPTION_NUMBER(struct arguments, interval_ms, 100, 3600000)},
+	JSON_OPTION,
+	RPC_SOCKET_OPTION,
+	{0},
+};
+
+static const struct column core_columns[] = {
+	{"CORE", COLUMN_NUMBER, .key = "core"},
+	{"", COLUMN_BAR, .key = "load"},
+	{"LOAD", COLUMN_PERCENT, .key = "load"},
+	{"FLOWS", COLUMN_NUMBER, .key = "flows"},
+	{"IOPS", COLUMN_NUMBER, .key = "iops"},
+	{"P50(us)", COLUMN_TENTHS, "latency_us", "p50"},
+	{"P99(us)", COLUMN_TENTHS, "latency_us", "p99"},
+	{"P99.9(us)", COLUMN_TENTHS, "latency_us", "p999"},
+	{0},
+};
+
+static const struct column flow_columns[] = {
+	{"ID", COLUMN_NUMBER, .key = "id"},
+	{"PEER", COLUMN_TEXT, .key = "peer"},
+	{"QID", COLUMN_NUMBER, .key = "qid"},
+	{"CORE", COLUMN_NUMBER, .key = "core"},
+	{"RXQ", COLUMN_NUMBER, .key = "rx_queue"},
+	{"PATH", COLUMN_TEXT, .key = "path"},
+	{"IOPS", COLUMN_NUMBER, .key = "iops"},
+	{"RTT(us)", COLUMN_NUMBER, .key = "rtt_us"},
+	{"RETRANS", COLUMN_NUMBER, .key = "retransmits"},
+	{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"},
+	{"HOST", COLUMN_TEXT, .key = "host_nqn"},
+	{0},
+};
+
+/* Returns {policy, pins, cores, flows}, or NULL. It connects anew, and so outlives a restart. */
+static json_object *fetch_state(const char *rpc_socket, struct error *error)
+{
+	json_object *state = NULL, *cores = NULL, *flows = NULL;
+	struct rpc_client client;
+
+	if (rpc_client_connect_within(&client, rpc_socket, PATIENCE_SECONDS, error) < 0)
+		return NULL;
+	if (rpc_client_call(&client, "nvmfx_get_policy", NULL, &state, error) == 0 &&
+	    rpc_client_call(&client, "nvmfx_get_cores", NULL, &cores, error) == 0 &&
+	    rpc_client_call(&client, "nvmfx_get_flows", NULL, &flows, error) == 0) {
+		if (json_object_is_type(state, json_type_object)) {
+			json_set(state, "cores", cores);
+			json_set(state, "flows", flows);
+			rpc_client_close(&client);
+			return state;
+		}
+		error_set(error, -EBADMSG, "%s: the answer is not nvmfxd's; check --rpc-socket",
+			  client.address.sun_path);
+	}
+	json_object_put(state);
+	json_object_put(cores);
+	json_object_put(flows);
+	rpc_client_close(&client);
+	return NULL;
+}
+
+static int busiest_first(const void *left, const void *right)
+{
+	json_object *first = *(json_object *const *)left, *second = *(json_object *const *)right;
+	uint64_t first_iops = json_get_number(first, "iops");
+	uint64_t second_iops = json_get_number(second, "iops");
+
+	if (first_iops != second_iops)
+		return first_iops > second_iops ? -1 : 1;
+	return json_get_number(first, "id") < json_get_number(second, "id") ? -1 : 1;
+}
+
+static void write_summary(json_object *state, json_object *io_flows, FILE *stream)
+{
+	json_object *cores = json_get(state, "cores");
+	size_t on_xdp = 0;
+	double iops = 0;
+	char policy[128];
+
+	for (size_t i = 0; i < json_count(cores); i++)
+		iops += json_object_get_double(json_get(json_at(cores, i), "iops"));
+	for (size_t i = 0; i < json_count(io_flows); i++)
+		on_xdp += strcmp(json_get_text(json_at(io_flows, i), "path"), "xdp") == 0;
+	log_escape(policy, sizeof(policy), json_get_text(state, "policy"));
+	fprintf(stream, "IOPS: %.0f   I/O queues: %zu (%zu on XDP)   policy: %s   pins: %zu\n\n",
+		iops, json_count(io_flows), on_xdp, policy, json_count(json_get(state, "pins")));
+}
+
+static void write_frame(json_object *state, FILE *stream)
+{
+	json_object *flows = json_get(state, "flows"), *io_flows = json_object_new_array();
+
+	for (size_t i = 0; i < json_count(flows); i++)
+		if (json_get_number(json_at(flows, i), "qid"))
+			json_append(io_flows, json_object_get(json_at(flows, i)));
+	write_summary(state, io_flows, stream);
+	columns_write(core_columns, json_get(state, "cores"), stream);
+	if (json_count(io_flows)) {
+		json_object_array_sort(io_flows, busiest_first);
+		fputc('\n', stream);
+		columns_write(flow_columns, io_flows, stream);
+	}
+	json_object_put(io_flows);
+}
+
+/* Without a `state`, shows the `failure` that came instead. */
+static void show(json_object *state, const struct error *failure)
+{
+	char *text = NULL, cause[sizeof(failure->text)];
+	size_t size;
+	FILE *stream = open_memstream(&text, &size);
+
+	if (!stream)
+		return;
+	if (state) {
+		write_frame(state, stream);
+	} else {
+		log_escape(cause, sizeof(cause), failure->text);
+		fprintf(stream, "waiting for the daemon\n\n%s\n", cause);
+	}
+	if (fclose(stream) == 0)
+		terminal_show(text, "q quits");
+	free(text);
+}
+
+static int watch(const struct arguments *arguments, json_object **state, struct error *error)
+{
+	uint64_t interval = (arguments->interval_ms ?: DEFAULT_INTERVAL_MS) * MILLISECOND;
+	uint64_t deadline = clock_now() + interval;
+	enum terminal_event event = TERMINAL_REDRAW;
+	struct terminal terminal;
+
+	if (terminal_open(&terminal, error) < 0)
+		return error->code;
+	while (event != TERMINAL_QUIT) {
+		if (event == TERMINAL_TIMEOUT) {
+			json_object_put(*state);
+			*state = fetch_state(arguments->rpc_socket, error);
+			deadline = clock_now() + interval;
+		}
+		show(*state, error);
+		event = terminal_wait(&terminal, deadline);
+	}
+	terminal_close(&terminal);
+	return 0;
+}
+
+static bool has_screen(void)
+{
+	return isatty(STDOUT_FILENO) && strcmp(getenv("TERM") ?: "", "dumb") != 0;
+}
+
+static int run(const struct arguments *arguments, struct error *error)
+{
+	json_object *state = fetch_state(arguments->rpc_socket, error);
+	int result = 0;
+
+	if (!state)
+		return error->code;
+	if (arguments->json)
+		print_json(state);
+	else if (has_screen())
+		result = watch(arguments, &state, error);
+	else
+		write_frame(state, stdout);
+	json_object_put(state);
+	return result;
+}
+
+const struct command top_command = {
+	.name = "top",
+	.spec = {.usage = "steerctl top",
+		 .summary = "Watch the cores and the busiest queues.",
+		 .options = options,
+		 .epilogue = "q quits. With --json, or if the output is not a terminal, it prints "
+			     "once.\n\n"
+			     "Examples:\n"
+			     "  steerctl top\n"
+			     "  steerctl top --interval 250"},
+	.run = run,
+};
