@@ -61,6 +61,7 @@ lint-shell:
 lint-python:
 	@$(RUFF) check --quiet .
 	@$(RUFF) format --quiet --diff .
+	@/usr/bin/python3 -m mypy --no-error-summary
 
 # Even a quiet clang-tidy counts the warnings that it hid, so show its output only on failure.
 tidy = @output=$$(clang-tidy --quiet $< -- $(1) 2>&1) || { printf '%s\n' "$$output"; exit 1; }

@@ -3,6 +3,7 @@
 
 import argparse
 import contextlib
+import io
 import json
 import os
 import secrets
@@ -42,7 +43,8 @@ def run(*command: object) -> str:
 
 def add_namespace(cleanup: contextlib.ExitStack, name: str) -> str:
     # First, so that Ctrl-C at any moment leaves nothing. The name is ours alone.
-    cleanup.callback(subprocess.run, ["ip", "netns", "delete", name], capture_output=True)
+    command = ["ip", "netns", "delete", name]
+    cleanup.callback(lambda: subprocess.run(command, capture_output=True, check=False))
     run("ip", "netns", "add", name)
     return name
 
@@ -73,7 +75,7 @@ class Daemon:
         flags = ["start", "--iface", "target0", "--listen", f"{TARGET_ADDRESS}:4420"]
         flags += ["--ns", "ram:64M", "--cores", str(core)]
         print(f"target:  nvmfxd {shlex.join(flags)}")
-        command = ["ip", "netns", "exec", namespace, program, *flags]
+        command = ["ip", "netns", "exec", namespace, str(program), *flags]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, "--rpc-socket", self.rpc_socket],
@@ -94,7 +96,8 @@ class Daemon:
             time.sleep(0.01)
 
     def status(self) -> Json:
-        return json.loads(run(self.program, "status", "--json", "--rpc-socket", self.rpc_socket))
+        reply = run(self.program, "status", "--json", "--rpc-socket", self.rpc_socket)
+        return dict(json.loads(reply))
 
     def stop(self) -> int:
         self.process.terminate()
@@ -149,7 +152,8 @@ def main() -> int:
         sys.exit("demo: network namespaces and XDP need root; run: sudo make demo")
 
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    sys.stdout.reconfigure(line_buffering=True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
