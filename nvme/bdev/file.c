@@ -184,8 +184,10 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 		return error->code;
 	if (bdev_init(&disk->bdev, &options, error) < 0)
 		return error->code;
-	if (!geometry.direct_alignment || geometry.direct_alignment > options.block_size ||
-	    fcntl(disk->fd, F_SETFL, O_DIRECT) < 0)
+	disk->buffered = !geometry.direct_alignment ||
+			 geometry.direct_alignment > options.block_size ||
+			 fcntl(disk->fd, F_SETFL, O_DIRECT) < 0;
+	if (disk->buffered)
 		log_info("%s: no direct I/O in %u-byte blocks here; using the page cache",
 			 options.source, options.block_size);
 	return 0;

@@ -96,8 +96,10 @@ static void start_step(struct file_ring *ring, struct bdev_io *io, enum file_ste
 
 static void fail(struct bdev_io *io, int code)
 {
-	bool synced = io->step == STEP_SYNC ||
-		      (io->operation == BDEV_WRITE && io->force_unit_access && code == EIO);
+	/* Through the page cache, a FUA write may be handed the error of an earlier write. */
+	bool synced =
+		io->step == STEP_SYNC || (io->operation == BDEV_WRITE && io->force_unit_access &&
+					  (disk_of(io)->buffered || code == EIO));
 
 	errno = code;
 	if (synced && !atomic_exchange(&disk_of(io)->sync_failed, true))

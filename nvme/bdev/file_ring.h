@@ -9,6 +9,7 @@
 struct file_disk {
 	struct bdev bdev;
 	int fd;
+	bool buffered; /* not O_DIRECT */
 	/* The kernel reports lost writes once and then syncs happily, so we must remember. */
 	atomic_bool sync_failed;
 	atomic_bool cannot_punch_hole;

@@ -214,6 +214,8 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 		.bdev.drive_nsid = facts->nsid,
 		.bdev.has_write_cache = controller->vwc & NVME_CTRL_VWC_PRESENT,
 		.bdev.can_deallocate = drive->max_deallocate,
+		.bdev.deallocated_reads_zeros =
+			(facts->data.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S,
 		.drive = drive,
 		.zeroes_can_deallocate = facts->data.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES,
 	};

@@ -4,12 +4,9 @@
 import contextlib
 import hashlib
 import json
-import re
 from pathlib import Path
 
-from vm import MIB, PATIENCE, Connection, Drive, Guest, Target
-
-from lab import wait_until
+from vm import MIB, Connection, Drive, Guest, Target
 
 
 class Rig(contextlib.ExitStack):
@@ -28,16 +25,8 @@ class Rig(contextlib.ExitStack):
         """Give the drive to the kernel, and wait for its block devices."""
         if self.guest.driver(drive) != "nvme":
             self.guest.run(self.program, "unbind", drive.address)
-
-        def disks() -> list[str]:
-            paths = self.guest.glob(f"/sys/bus/pci/devices/{drive.address}/nvme/*/nvme*n*")
-            names = [re.sub(r"c\d+", "", Path(path).name) for path in paths]
-            ready = [name for name in names if self.guest.glob(f"/sys/block/{name}/nsid")]
-            # Namespaces are scanned at once, so a name's number need not be the namespace's id.
-            ready.sort(key=lambda name: int(self.guest.read(f"/sys/block/{name}/nsid")))
-            return [f"/dev/{name}" for name in ready] if len(ready) == len(drive.volumes) else []
-
-        return wait_until(disks, f"the namespaces of {drive.name}", PATIENCE)
+        namespaces = f"/sys/bus/pci/devices/{drive.address}/nvme/*/nvme*n*"
+        return self.guest.await_disks(namespaces, len(drive.volumes))
 
     def start(self, *arguments: object, cores: str = "1") -> Target:
         target = Target(self.guest, self.program, "--cores", cores, *arguments)

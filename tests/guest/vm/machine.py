@@ -3,11 +3,14 @@
 
 import contextlib
 import json
+import re
 import shlex
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from lab import wait_until
 
 from .hardware import Drive, quote
 from .kernel import Kernel
@@ -136,6 +139,20 @@ class Guest:
 
     def read(self, path: str) -> str:
         return self._call("read", path)
+
+    def await_disks(self, pattern: str, count: int) -> list[str]:
+        """Wait for `count` usable namespaces whose sysfs folders match, and sort them by id."""
+
+        def find() -> list[str]:
+            # Under native multipath nvme0c1n2 is a hidden path to nvme0n2.
+            paths = self.glob(pattern)
+            disks = {"/dev/" + re.sub(r"c\d+", "", Path(path).name): path for path in paths}
+            if len(disks) != count or self.run("head", "-c1", *disks, check=False).returncode:
+                return []
+            # They are scanned at once, so the number in a name need not be the id.
+            return sorted(disks, key=lambda disk: int(self.read(f"{disks[disk]}/nsid")))
+
+        return wait_until(find, pattern, PATIENCE)
 
     def driver(self, drive: Drive) -> str | None:
         found = self.glob(f"/sys/bus/pci/drivers/*/{drive.address}")

@@ -82,23 +82,14 @@ class Connection:
         patient = ["--keep-alive-tmo", PATIENCE]
         guest.run("nvme", "connect", *_endpoint(address), "--nqn", NQN, *patient, *options)
         try:
-            self.disks = wait_until(lambda: self._find_disks(namespaces), "namespaces", PATIENCE)
-            self.controller = "/dev/" + Path(self._in_subsystem("nvme*/cntlid")[0]).parent.name
+            names = guest.glob("/sys/class/nvme-fabrics/ctl/nvme*/subsysnqn")
+            (folder,) = (Path(name).parent for name in names if guest.read(name) == NQN)
+            self.disks = guest.await_disks(f"{folder}/nvme*n*", namespaces)
         except BaseException:
             self.close()
             raise
+        self.controller = f"/dev/{folder.name}"
         self.disk = self.disks[0]
-
-    def _in_subsystem(self, pattern: str) -> list[str]:
-        names = self.guest.glob("/sys/class/nvme-subsystem/*/subsysnqn")
-        ours = (Path(name).parent for name in names if self.guest.read(name) == NQN)
-        return [path for subsystem in ours for path in self.guest.glob(f"{subsystem}/{pattern}")]
-
-    def _find_disks(self, count: int) -> list[str]:
-        # A disk's node appears before its attributes do.
-        nsids = self._in_subsystem("nvme*n*/nsid") or self._in_subsystem("nvme*/nvme*n*/nsid")
-        nsids.sort(key=lambda path: int(self.guest.read(path)))
-        return [f"/dev/{Path(path).parent.name}" for path in nsids] if len(nsids) == count else []
 
     def query(self, command: str, device: str, *options: object) -> dict:
         """Run an nvme-cli command that can answer in JSON."""
