@@ -8,6 +8,7 @@
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/in.h>
+#include <linux/in6.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 
@@ -18,6 +19,9 @@
 #define IPV4_MORE_FRAGMENTS 0x2000
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 #define IPV6_FRAGMENT_OFFSET 0xfff8
+#define ICMP_UNREACHABLE 3
+#define ICMP_FRAGMENTATION_NEEDED 4
+#define ICMPV6_TOO_BIG 2
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -67,8 +71,17 @@ struct tcp_ports {
 	__be16 destination;
 };
 
+struct icmp_header {
+	__u8 type;
+	__u8 code;
+	__be16 checksum;
+	__be32 argument;
+};
+
 enum packet_kind {
 	PACKET_TCP,
+	PACKET_ICMP,
+	PACKET_TOO_BIG, /* an ICMP message about a TCP packet of ours */
 	PACKET_TCP_FIRST_FRAGMENT,
 	PACKET_LATER_FRAGMENT,
 	PACKET_NOT_IP,
@@ -97,11 +110,13 @@ static __always_inline enum packet_kind parse_ipv4(struct cursor *cursor, struct
 
 	if (!ip || ip->ihl < 5)
 		return PACKET_TRUNCATED;
-	if (ip->protocol != IPPROTO_TCP)
+	if (ip->protocol != IPPROTO_TCP && ip->protocol != IPPROTO_ICMP)
 		return PACKET_NOT_TCP;
 	if (ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))
 		return PACKET_LATER_FRAGMENT;
 	cursor->next = (void *)ip + ip->ihl * 4;
+	if (ip->protocol == IPPROTO_ICMP)
+		return PACKET_ICMP;
 	key->peer_address[10] = key->peer_address[11] = 0xff;
 	key->local_address[10] = key->local_address[11] = 0xff;
 	__builtin_memcpy(&key->peer_address[12], &ip->saddr, 4);
@@ -120,6 +135,8 @@ static __always_inline enum packet_kind parse_ipv6(struct cursor *cursor, struct
 	__builtin_memcpy(key->local_address, &ip->daddr, 16);
 	if (ip->nexthdr == IPPROTO_TCP)
 		return PACKET_TCP;
+	if (ip->nexthdr == IPPROTO_ICMPV6)
+		return PACKET_ICMP;
 	if (ip->nexthdr != IPPROTO_FRAGMENT)
 		return PACKET_NOT_TCP;
 
@@ -130,6 +147,22 @@ static __always_inline enum packet_kind parse_ipv6(struct cursor *cursor, struct
 	if (fragment->offset & bpf_htons(IPV6_FRAGMENT_OFFSET))
 		return PACKET_LATER_FRAGMENT;
 	return fragment->next_header == IPPROTO_TCP ? PACKET_TCP_FIRST_FRAGMENT : PACKET_NOT_TCP;
+}
+
+/* Leaves the cursor at the quoted TCP header. The key is that of the quoted, outgoing packet. */
+static __always_inline enum packet_kind parse_icmp(struct cursor *cursor, int is_ipv6,
+						   struct flow_key *key)
+{
+	struct icmp_header *icmp = take(cursor, sizeof(*icmp));
+
+	if (!icmp)
+		return PACKET_TRUNCATED;
+	if (is_ipv6 ? icmp->type != ICMPV6_TOO_BIG
+		    : icmp->type != ICMP_UNREACHABLE || icmp->code != ICMP_FRAGMENTATION_NEEDED)
+		return PACKET_NOT_TCP;
+	return (is_ipv6 ? parse_ipv6(cursor, key) : parse_ipv4(cursor, key)) == PACKET_TCP
+		       ? PACKET_TOO_BIG
+		       : PACKET_NOT_TCP;
 }
 
 static __always_inline enum packet_kind parse(struct xdp_md *context, struct flow_key *key)
@@ -159,7 +192,9 @@ static __always_inline enum packet_kind parse(struct xdp_md *context, struct flo
 		kind = parse_ipv6(&cursor, key);
 	else
 		return PACKET_NOT_IP;
-	if (kind != PACKET_TCP && kind != PACKET_TCP_FIRST_FRAGMENT)
+	if (kind == PACKET_ICMP)
+		kind = parse_icmp(&cursor, protocol == bpf_htons(ETH_P_IPV6), key);
+	if (kind != PACKET_TCP && kind != PACKET_TCP_FIRST_FRAGMENT && kind != PACKET_TOO_BIG)
 		return kind;
 
 	struct tcp_ports *ports = take(&cursor, sizeof(*ports));
@@ -179,6 +214,21 @@ static __always_inline void note_arrival(struct xdp_md *context, const struct fl
 		watch->ifindex = context->ingress_ifindex;
 		watch->rx_queue = context->rx_queue_index;
 	}
+}
+
+/* The kernel has no socket to tell, so the daemon finds this mark and hands the flow back. */
+static __always_inline void note_too_big(const struct flow_key *outgoing)
+{
+	struct flow_key key = {.peer_port = outgoing->local_port,
+			       .local_port = outgoing->peer_port};
+
+	__builtin_memcpy(key.peer_address, outgoing->local_address, sizeof(key.peer_address));
+	__builtin_memcpy(key.local_address, outgoing->peer_address, sizeof(key.local_address));
+
+	struct flow_entry *flow = bpf_map_lookup_elem(&nvmfx_flows, &key);
+
+	if (flow)
+		flow->too_big++;
 }
 
 static __always_inline long redirect(const struct flow_entry *flow, __u32 ifindex, __u32 queue)
@@ -218,6 +268,10 @@ int nvmfx_steer(struct xdp_md *context)
 		return count(&stats->passed_truncated, XDP_PASS);
 	if (kind == PACKET_LATER_FRAGMENT)
 		return count(&stats->passed_fragment, XDP_PASS);
+	if (kind == PACKET_TOO_BIG) {
+		note_too_big(&key);
+		return count(&stats->passed_too_big, XDP_PASS);
+	}
 
 	struct flow_entry *flow = bpf_map_lookup_elem(&nvmfx_flows, &key);
 

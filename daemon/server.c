@@ -2,7 +2,7 @@
 #include "daemon/server.h"
 
 #include "daemon/net/xdp/xdp_worker.h"
-#include "daemon/steer/flows.h"
+#include "daemon/steer/steering.h"
 #include "daemon/transport/tcp_listener.h"
 #include "daemon/worker/region.h"
 
@@ -20,7 +20,7 @@ struct server {
 	struct tcp_options tcp_options;
 	bool has_tcp_transport;
 	struct tcp_listeners listeners;
-	struct flows flows;
+	struct steering steering;
 };
 
 struct loop *server_loop(struct server *server)
@@ -38,6 +38,11 @@ struct bdev_set *server_bdevs(struct server *server)
 	return server->bdevs;
 }
 
+struct steering *server_steering(struct server *server)
+{
+	return &server->steering;
+}
+
 static void tick_target(struct loop_timer *timer)
 {
 	struct server *server = container_of(timer, struct server, target_timer);
@@ -53,7 +58,7 @@ static int accept_connection(struct tcp_listeners *listeners, int fd,
 {
 	struct server *server = container_of(listeners, struct server, listeners);
 
-	return flows_accept(&server->flows, &server->tcp_options, fd, address, endpoints);
+	return flows_accept(&server->steering.flows, &server->tcp_options, fd, address, endpoints);
 }
 
 static size_t worker_pools_size(const struct server *server)
@@ -76,6 +81,8 @@ static int init_workers(struct server *server, const struct server_options *opti
 				server->region.base + i * WORKER_POOL_SIZE, error) < 0)
 			return error->code;
 		server->initialized_workers++;
+		if (options->never_sleep && core != WORKER_NO_CORE)
+			server->workers[i].loop.spin_time = NEVER;
 	}
 	return 0;
 }
@@ -87,17 +94,13 @@ static int open_fast_path(struct server *server, const struct server_options *op
 
 	if (!options->interface_count)
 		return 0;
+	server->fast_path.busy_poll = options->busy_poll;
 	if (fast_path_open(&server->fast_path, frames, options->xdp_mode, options->xdp_transmit,
 			   error) < 0)
 		return error->code;
 	for (unsigned i = 0; i < server->worker_count; i++)
 		if (xdp_worker_open(&server->workers[i], &server->fast_path, error) < 0)
 			return error->code;
-	server->flows.fast_path = &server->fast_path;
-	server->flows.netlink = route_open();
-	if (!server->flows.netlink)
-		return error_set(error, -EIO,
-				 "cannot open a netlink socket, which --iface needs for routes");
 	return 0;
 }
 
@@ -111,7 +114,7 @@ static int start_target(struct server *server, struct error *error)
 		server->target = target_create(&loop->mailbox, server->worker_count, error);
 	if (!server->target)
 		return error->code;
-	server->flows.target = server->target;
+
 	loop_timer_init(&server->target_timer, tick_target);
 	loop_timer_set(loop, &server->target_timer, loop->now);
 	for (unsigned i = 0; i < server->worker_count; i++) {
@@ -122,7 +125,8 @@ static int start_target(struct server *server, struct error *error)
 		if (worker_start(worker, bdevs, error) < 0)
 			return error->code;
 	}
-	return 0;
+	return steering_start(&server->steering, server->target,
+			      server->fast_path.interface_count ? &server->fast_path : NULL, error);
 }
 
 struct server *server_create(const struct server_options *options, struct error *error)
@@ -138,12 +142,9 @@ struct server *server_create(const struct server_options *options, struct error 
 	server->listeners =
 		(struct tcp_listeners){server_loop(server), .accepted = accept_connection};
 	list_init(&server->listeners.all);
-	server->flows = (struct flows){.workers = server->workers,
-				       .control = &server->workers[server->worker_count],
-				       .worker_count = server->worker_count};
-	list_init(&server->flows.all);
+	steering_init(&server->steering, server->workers, server->worker_count);
 	if (fast_path_probe(&server->fast_path, options->interfaces, options->interface_count,
-			    server->worker_count, error) < 0 ||
+			    options->cores, server->worker_count, error) < 0 ||
 	    init_workers(server, options, error) < 0 ||
 	    open_fast_path(server, options, error) < 0 || start_target(server, error) < 0) {
 		server_destroy(server);
@@ -155,7 +156,7 @@ struct server *server_create(const struct server_options *options, struct error 
 void server_destroy(struct server *server)
 {
 	tcp_listeners_remove_all(&server->listeners);
-	flows_close_all(&server->flows);
+	steering_destroy(&server->steering);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);
 	/* Messages that the workers left for each other may own memory. */
@@ -166,7 +167,7 @@ void server_destroy(struct server *server)
 	}
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		xdp_worker_close(&server->workers[i]);
-	route_close(server->flows.netlink);
+
 	fast_path_close(&server->fast_path);
 	if (server->target)
 		target_destroy(server->target);
@@ -234,41 +235,9 @@ bool server_report_interface(const struct server *server, unsigned index,
 	return true;
 }
 
-void server_report_flows(struct server *server,
-			 void (*visit)(void *context, const struct flow_report *report),
-			 void *context)
-{
-	list_for_each(struct flow, flow, &server->flows.all, in_flows) {
-		const struct tcp_connection *connection = &flow->connection;
-		const char *reason = connection->stream.socket_reason;
-		char local[ADDRESS_TEXT_SIZE];
-
-		if (!flow_is_live(flow))
-			continue;
-		visit(context,
-		      &(struct flow_report){
-			      .id = flow->id,
-			      .peer = connection->peer,
-			      .local = address_format(&connection->queue.local_address, local),
-			      .identity = target_queue_identify(&connection->queue),
-			      .qid = connection->queue.qid,
-			      .core = flow->worker->core,
-			      .path = reason ? FLOW_PATH_SOCKET : FLOW_PATH_XDP,
-			      .reason = reason,
-			      .commands = counter_read(&connection->commands),
-		      });
-	}
-}
-
 void server_report_counters(struct server *server, counter_visitor *visit, void *context)
 {
 	worker_counters_report(server->workers, server->worker_count + 1, visit, context);
-	if (server->flows.fast_path)
+	if (server->fast_path.interface_count)
 		xdp_program_report(&server->fast_path.program, visit, context);
-}
-
-int server_set_flow_path(struct server *server, uint64_t id, enum flow_path path,
-			 flow_move_done *done, void *context, struct error *error)
-{
-	return flows_set_path(&server->flows, id, path, done, context, error);
 }

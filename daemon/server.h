@@ -20,9 +20,12 @@ struct server_options {
 	unsigned interface_count;
 	enum xdp_mode xdp_mode;
 	enum xdp_transmit xdp_transmit;
+	bool never_sleep;
+	bool busy_poll; /* workers drive their NIC queues, which have been tuned for it */
 };
 
 struct server;
+struct steering;
 
 /* Starts the workers and attaches XDP. On failure nothing is left running or attached. */
 struct server *server_create(const struct server_options *options, struct error *error);
@@ -36,6 +39,7 @@ void server_destroy(struct server *server);
 struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
+struct steering *server_steering(struct server *server);
 
 /* Checks the options. Fails with -EEXIST the second time. */
 int server_create_tcp_transport(struct server *server, const struct tcp_options *options,
@@ -61,31 +65,7 @@ struct interface_report {
 bool server_report_interface(const struct server *server, unsigned index,
 			     struct interface_report *report);
 
-/* A connected queue. The strings last until the visitor returns. */
-struct flow_report {
-	uint64_t id;
-	const char *peer, *local; /* ADDR:PORT */
-	struct target_queue_identity identity;
-	uint16_t qid;
-	int core; /* -1 on the control thread */
-	enum flow_path path;
-	const char *reason; /* why it is not on XDP, or NULL */
-	uint64_t commands;
-};
-
-void server_report_flows(struct server *server,
-			 void (*visit)(void *context, const struct flow_report *report),
-			 void *context);
-
 /* Each counter by a stable name, summed over the workers. */
 void server_report_counters(struct server *server,
 			    void (*visit)(void *context, const char *name, uint64_t value),
 			    void *context);
-
-/*
- * Lifts a flow to XDP or hands it back to a socket. Unless this fails at once, `done` is called
- * later from the control loop, with NULL or with why the flow stayed where it was.
- */
-int server_set_flow_path(struct server *server, uint64_t id, enum flow_path path,
-			 void (*done)(void *context, const struct error *failure), void *context,
-			 struct error *error);

@@ -78,6 +78,8 @@ static const struct option_spec options[] = {
 	 OPTION_CHOICE(struct settings, server.xdp_mode, xdp_mode_names)},
 	{"xdp-transmit", "WAY", "auto (default), ring or super-frames",
 	 OPTION_CHOICE(struct settings, server.xdp_transmit, xdp_transmit_names)},
+	{"poll", NULL, "keep the workers polling when they are idle, rather than let them sleep",
+	 OPTION_FLAG(struct settings, server.never_sleep)},
 	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
 	{"log-level", "LEVEL", "error, warning, info (default) or debug",
 	 OPTION_CHOICE(struct settings, log_level, log_level_names)},

@@ -16,13 +16,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define RECEIVE_WINDOW (2 * MIB)
-
 static const char *start_engine(struct stream *stream, struct lifted *lifted)
 {
 	struct tcp_snapshot snapshot;
 	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &snapshot,
-				       &stream->unread, &stream->sends);
+				       &lifted->peer_mss, &stream->unread, &stream->sends);
 
 	if (byte_queue_length(&stream->unread)) {
 		stream->is_paused = true;
@@ -33,15 +31,13 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 		return "TCP_REPAIR could not take it out of the kernel";
 	}
 	socket_stream_detach(stream);
+	stream_carry_health(stream);
 	lifted->retired_fd = stream->socket.fd;
 	lifted->retired_receive_next = snapshot.receive_next;
 	lifted->queued = stream->in_flight = snapshot.send_next - snapshot.send_unacknowledged;
 
-	size_t window = round_up_to_power_of_two(MAX(snapshot.receive_window, RECEIVE_WINDOW));
-
-	tcp_engine_import(&lifted->engine, &snapshot, lifted->buffer,
-			  MIN(window, lifted->buffer_size), &stream->worker->counters.tcp,
-			  clock_now());
+	tcp_engine_import(&lifted->engine, &snapshot, lifted->buffer, lifted->buffer_size,
+			  &stream->worker->counters.tcp, clock_now());
 	if (stream->is_paused)
 		tcp_engine_pause(&lifted->engine);
 	return NULL;
@@ -55,7 +51,7 @@ static bool map_buffer(struct lifted *lifted, int fd)
 
 	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &kernel_buffer, &size);
 	lifted->buffer_size =
-		round_up_to_power_of_two(MAX(2 * (size_t)kernel_buffer, RECEIVE_WINDOW));
+		round_up_to_power_of_two(MAX(2 * (size_t)kernel_buffer, RECEIVER_FULL_BUFFER));
 	lifted->buffer = mmap(NULL, lifted->buffer_size, PROT_READ | PROT_WRITE,
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (lifted->buffer == MAP_FAILED)
@@ -153,13 +149,15 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 		return "out of memory";
 	tcp_engine_export(engine, &snapshot, clock_now());
 
-	int fd = tcp_repair_restore(&stream->endpoints, &snapshot, &stream->sends);
+	int fd = tcp_repair_restore(&stream->endpoints, &snapshot, stream->lifted->peer_mss,
+				    &stream->sends);
 
 	if (fd < 0) {
-		log_warning("cannot hand a connection back to the kernel: %s", strerror(-fd));
+		log_info("cannot hand a connection back to the kernel: %s", strerror(-fd));
 		return "TCP_REPAIR could not make a socket for it";
 	}
 	socket_stream_configure(stream, fd);
+	stream_carry_health(stream);
 	engine_stream_destroy(stream);
 	tcp_repair_thaw(fd);
 	stragglers_redirect(stream->worker->xdp, &stream->key, NULL);

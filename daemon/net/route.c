@@ -200,6 +200,17 @@ static const char *walk_links(struct nl_sock *netlink, struct route *route)
 	return obstacle;
 }
 
+bool route_equals(const struct route *one, const struct route *other)
+{
+	const struct frame_route *a = &one->frame, *b = &other->frame;
+
+	return one->ifindex == other->ifindex && one->mtu == other->mtu &&
+	       memcmp(one->next_hop, other->next_hop, sizeof(one->next_hop)) == 0 &&
+	       memcmp(a->local_mac, b->local_mac, sizeof(a->local_mac)) == 0 &&
+	       memcmp(a->next_hop_mac, b->next_hop_mac, sizeof(a->next_hop_mac)) == 0 &&
+	       memcmp(a->vlans, b->vlans, sizeof(a->vlans)) == 0 && a->hop_limit == b->hop_limit;
+}
+
 const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoints,
 		       struct route *route)
 {
@@ -216,6 +227,7 @@ const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoint
 
 	free(reply);
 	route->ifindex = hop.ifindex;
+	memcpy(route->next_hop, hop.address.bytes, hop.address.size);
 	if (!obstacle)
 		obstacle = walk_links(netlink, route);
 	if (!obstacle && !find_neighbour(netlink, &hop, route->frame.next_hop_mac))

@@ -10,6 +10,7 @@ struct nl_sock;
 struct route {
 	unsigned ifindex; /* the device beneath any VLANs */
 	uint32_t mtu;
+	uint8_t next_hop[16];
 	struct frame_route frame;
 };
 
@@ -17,6 +18,8 @@ struct route {
 struct nl_sock *route_open(void);
 void route_close(struct nl_sock *netlink);
 
-/* Returns NULL, or why the engine cannot send along this route. Equal routes compare equal. */
+bool route_equals(const struct route *one, const struct route *other);
+
+/* Returns NULL, or why the engine cannot send along this route. */
 const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoints,
 		       struct route *route);

@@ -31,6 +31,32 @@ void socket_stream_configure(const struct stream *stream, int fd)
 		set_option(fd, SOL_SOCKET, SO_PRIORITY, stream->priority);
 }
 
+static struct tcp_info read_info(const struct stream *stream)
+{
+	struct tcp_info info = {0};
+	socklen_t size = sizeof(info);
+
+	getsockopt(stream->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	return info;
+}
+
+struct tcp_health socket_stream_health(const struct stream *stream)
+{
+	const struct tcp_info info = read_info(stream);
+
+	return (struct tcp_health){.smoothed_rtt_us = info.tcpi_rtt,
+				   .consecutive_timeouts = info.tcpi_retransmits,
+				   .retransmits = info.tcpi_total_retrans};
+}
+
+bool stream_socket_is_healthy(const struct stream *stream)
+{
+	const struct tcp_info info = read_info(stream);
+
+	/* A socket that was handed back has no round-trip time until something is acknowledged. */
+	return !info.tcpi_retransmits && (!info.tcpi_unacked || info.tcpi_rtt);
+}
+
 /* Returns whether the socket may hold more. */
 static bool read_once(struct stream *stream)
 {

@@ -5,6 +5,8 @@
 
 #include <unistd.h>
 
+#define HEALTH_PERIOD (100 * MILLISECOND)
+
 static void report_end(struct stream *stream, const char *cause)
 {
 	stream_send_soon(stream);
@@ -81,6 +83,22 @@ static void finish(struct stream *stream)
 	stream->events->closed(stream);
 }
 
+static void publish_health(struct stream *stream)
+{
+	struct tcp_health health = stream->lifted ? tcp_engine_health(&stream->lifted->engine)
+						  : socket_stream_health(stream);
+
+	stream->health_due = stream->worker->loop.now + HEALTH_PERIOD;
+	stream->rtt_us = health.smoothed_rtt_us;
+	stream->retransmits = stream->earlier_retransmits + health.retransmits;
+}
+
+void stream_carry_health(struct stream *stream)
+{
+	publish_health(stream);
+	stream->earlier_retransmits = stream->retransmits;
+}
+
 static void serve(struct loop_task *task)
 {
 	struct stream *stream = container_of(task, struct stream, service);
@@ -91,6 +109,8 @@ static void serve(struct loop_task *task)
 	bool is_finished = stream->is_broken || (stream->lifted ? engine_stream_serve(stream)
 								: socket_stream_serve(stream));
 
+	if (unlikely(stream->worker->loop.now >= stream->health_due))
+		publish_health(stream);
 	if (unlikely(is_finished) && stream->phase == STREAM_CLOSING)
 		finish(stream);
 }
@@ -130,16 +150,13 @@ void stream_leave(struct stream *stream, struct worker *successor)
 	struct xdp_worker *xdp = stream->worker->xdp;
 
 	loop_task_cancel(&stream->service);
-	if (stream->lifted) {
-		/* Until the successor changes the map, all of the flow's frames come by this. */
+	if (stream->lifted)
 		engine_stream_detach(stream);
-		stragglers_redirect(xdp, &stream->key, successor);
-		return;
-	}
-	socket_stream_detach(stream);
-	/* Lifted again elsewhere, the flow would have no socket to meet a straggler. */
+	else
+		socket_stream_detach(stream);
+	/* Until the successor changes the map, all of a lifted flow's frames come by this. */
 	if (xdp)
-		stragglers_forget(xdp, &stream->key);
+		stragglers_redirect(xdp, &stream->key, successor);
 }
 
 void stream_join(struct stream *stream, struct worker *worker)
@@ -153,6 +170,9 @@ void stream_join(struct stream *stream, struct worker *worker)
 					    worker->index, worker->core);
 	} else {
 		result = socket_stream_attach(stream);
+		/* It may have been handed back just now, with frames still on their way here. */
+		if (worker->xdp)
+			stragglers_redirect(worker->xdp, &stream->key, NULL);
 	}
 	stream_send_soon(stream);
 	if (result < 0)

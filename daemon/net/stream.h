@@ -51,6 +51,7 @@ struct stream {
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
 	struct loop_task service;
 	struct loop_timer linger;
+	uint64_t health_due, earlier_retransmits;
 
 	struct loop_watch socket;
 	uint32_t socket_events;
@@ -59,6 +60,8 @@ struct stream {
 	/* Any thread may read these. */
 	struct endpoints endpoints;
 	struct flow_key key;
+	_Atomic uint32_t rtt_us;
+	_Atomic uint64_t retransmits;
 	_Atomic(const char *) socket_reason; /* why it is on a socket; NULL while it is lifted */
 };
 
@@ -89,6 +92,9 @@ void stream_close(struct stream *stream, uint64_t linger);
 /* Moves an open stream. Between the two calls it belongs to no thread. */
 void stream_leave(struct stream *stream, struct worker *successor);
 void stream_join(struct stream *stream, struct worker *worker);
+
+/* Whether the peer is answering the kernel, so that a lift would not just time out again. */
+bool stream_socket_is_healthy(const struct stream *stream);
 
 /* These two return NULL, or why the open stream stays as it is: a static string. */
 const char *stream_lift(struct stream *stream, const struct xdp_interface *interface,

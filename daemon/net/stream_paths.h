@@ -12,9 +12,13 @@ void stream_deliver(struct stream *stream, const uint8_t *bytes, size_t length);
 void stream_note_peer_closed(struct stream *stream);
 void stream_note_broken(struct stream *stream, const char *cause);
 
+/* Call before the path changes: the next one counts its retransmissions from zero. */
+void stream_carry_health(struct stream *stream);
+
 /* socket_stream.c */
 
 void socket_stream_configure(const struct stream *stream, int fd);
+struct tcp_health socket_stream_health(const struct stream *stream);
 int socket_stream_attach(struct stream *stream);
 void socket_stream_detach(struct stream *stream);
 
@@ -32,6 +36,7 @@ struct lifted {
 	struct transmitter *transmitter;
 	unsigned interface_index;
 	uint32_t mtu;
+	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
 	struct loop_timer engine_timer, chore_timer;
 	uint8_t *buffer;
 	uint32_t buffer_size;

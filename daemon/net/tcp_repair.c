@@ -88,15 +88,14 @@ static bool freeze_receiving(int fd, struct tcp_snapshot *snapshot, struct byte_
 	return false;
 }
 
-static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot)
+static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot, uint32_t *peer_mss)
 {
 	struct tcp_repair_window window;
 	struct tcp_info info;
-	uint32_t mss_clamp;
 
 	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
 	    !get_tcp_option(fd, TCP_REPAIR_WINDOW, &window, sizeof(window)) ||
-	    !get_tcp_option(fd, TCP_MAXSEG, &mss_clamp, sizeof(mss_clamp)) ||
+	    !get_tcp_option(fd, TCP_MAXSEG, peer_mss, sizeof(*peer_mss)) ||
 	    !get_tcp_option(fd, TCP_TIMESTAMP, &snapshot->timestamp, sizeof(uint32_t)))
 		return false;
 	if (info.tcpi_state != TCP_ESTABLISHED) {
@@ -113,7 +112,7 @@ static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot)
 	snapshot->max_send_window = window.max_window;
 	snapshot->send_window_seq = window.snd_wl1;
 	snapshot->receive_window = MAX(promised, 0);
-	snapshot->mss = MIN(mss_clamp, info.tcpi_pmtu - headers);
+	snapshot->mss = MIN(*peer_mss, info.tcpi_pmtu - headers);
 	snapshot->send_scale = scales ? info.tcpi_snd_wscale : 0;
 	snapshot->receive_scale = scales ? info.tcpi_rcv_wscale : 0;
 	snapshot->has_sack = info.tcpi_options & TCPI_OPT_SACK;
@@ -159,7 +158,7 @@ static bool take_unacknowledged(int fd, struct tcp_snapshot *snapshot, struct se
 }
 
 int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snapshot *snapshot,
-		      struct byte_queue *unread, struct send_queue *sends)
+		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends)
 {
 	/* Repair mode does not stop input, so a filter does. */
 	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
@@ -171,7 +170,7 @@ int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snap
 	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 	if (freeze_receiving(fd, snapshot, unread) && select_queue(fd, TCP_SEND_QUEUE) &&
-	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, snapshot) &&
+	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, snapshot, peer_mss) &&
 	    take_unacknowledged(fd, snapshot, sends))
 		return 0;
 
@@ -194,7 +193,8 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late)
 	}
 }
 
-/* The buffers must hold what is in flight and what was promised. The kernel then tunes them again.
+/* The kernel doubles these. The buffers must hold what is in flight and what was promised. The
+ * kernel then tunes them again.
  */
 static bool size_buffers(int fd, const struct tcp_snapshot *snapshot)
 {
@@ -202,17 +202,17 @@ static bool size_buffers(int fd, const struct tcp_snapshot *snapshot)
 
 	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, MAX(2 * in_flight, MIN_RESTORED_BUFFER)) ||
 	    !set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE,
-			MAX(2 * (size_t)snapshot->receive_window, MIN_RESTORED_BUFFER)))
+			MAX(snapshot->receive_window, MIN_RESTORED_BUFFER)))
 		return false;
 	set_option(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	return true;
 }
 
 static bool establish(int fd, const struct endpoints *endpoints,
-		      const struct tcp_snapshot *snapshot)
+		      const struct tcp_snapshot *snapshot, uint32_t peer_mss)
 {
 	/* The kernel works out its segment size in connect(), before it has the peer's options. */
-	return set_option(fd, IPPROTO_TCP, TCP_MAXSEG, MIN(snapshot->mss, MAX_USER_MSS)) &&
+	return set_option(fd, IPPROTO_TCP, TCP_MAXSEG, MIN(peer_mss, MAX_USER_MSS)) &&
 	       set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON) &&
 	       select_queue(fd, TCP_RECV_QUEUE) &&
 	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, snapshot->receive_next) &&
@@ -222,10 +222,10 @@ static bool establish(int fd, const struct endpoints *endpoints,
 	       connect(fd, &endpoints->peer.any, socket_address_size(&endpoints->peer)) == 0;
 }
 
-static bool write_parameters(int fd, const struct tcp_snapshot *snapshot)
+static bool write_parameters(int fd, const struct tcp_snapshot *snapshot, uint32_t peer_mss)
 {
 	struct tcp_repair_opt options[4] = {
-		{TCPOPT_MAXSEG, snapshot->mss},
+		{TCPOPT_MAXSEG, peer_mss},
 		{TCPOPT_WINDOW, snapshot->send_scale | snapshot->receive_scale << 16},
 	};
 	const struct tcp_repair_window window = {
@@ -269,7 +269,7 @@ static bool write_in_flight(int fd, const struct tcp_snapshot *snapshot, struct 
 }
 
 int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snapshot *snapshot,
-		       struct send_queue *sends)
+		       uint32_t peer_mss, struct send_queue *sends)
 {
 	int fd = socket(endpoints->peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
 			0);
@@ -277,8 +277,8 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snaps
 	if (fd < 0)
 		return -errno;
 	if (size_buffers(fd, snapshot) && set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
-	    establish(fd, endpoints, snapshot) && write_parameters(fd, snapshot) &&
-	    write_in_flight(fd, snapshot, sends))
+	    establish(fd, endpoints, snapshot, peer_mss) &&
+	    write_parameters(fd, snapshot, peer_mss) && write_in_flight(fd, snapshot, sends))
 		return fd;
 
 	int result = -errno;

@@ -17,7 +17,7 @@ const char *tcp_repair_check(int fd, uint32_t mtu);
  * `unread` may have grown.
  */
 int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snapshot *snapshot,
-		      struct byte_queue *unread, struct send_queue *sends);
+		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends);
 
 /*
  * Reads what a frozen socket took after all, from a packet that was already past its filter. Those
@@ -30,5 +30,5 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late);
  * sent. It takes packets at once, but sends none until tcp_repair_thaw(). Returns it, or an errno.
  */
 int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snapshot *snapshot,
-		       struct send_queue *sends);
+		       uint32_t peer_mss, struct send_queue *sends);
 void tcp_repair_thaw(int fd);

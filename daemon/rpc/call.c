@@ -25,6 +25,7 @@ static const struct rpc_method own_methods[] = {
 static const struct rpc_method *const method_tables[] = {
 	own_methods,	       rpc_bdev_create_methods, rpc_bdev_query_methods,
 	rpc_transport_methods, rpc_subsystem_methods,	rpc_daemon_methods,
+	rpc_steering_methods,
 };
 
 static void get_methods(struct rpc_call *call, void *state)

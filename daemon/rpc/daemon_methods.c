@@ -2,7 +2,7 @@
 /* Our own methods, nvmfx_*. */
 #include "daemon/rpc/call.h"
 #include "daemon/rpc/names.h"
-#include "nvme/support/parse.h"
+#include "daemon/rpc/steering_methods.h"
 
 #include <unistd.h>
 
@@ -44,23 +44,6 @@ static void add_counter(void *counters, const char *name, uint64_t value)
 	json_set_number(counters, name, value);
 }
 
-static void add_flow(void *flows, const struct flow_report *report)
-{
-	json_object *flow = json_append(flows, json_object_new_object());
-
-	json_set_number(flow, "id", report->id);
-	json_set_text(flow, "peer", report->peer);
-	json_set_text(flow, "local", report->local);
-	json_set_text(flow, "host_nqn", report->identity.host_nqn);
-	json_set_text(flow, "subsystem_nqn", report->identity.subsystem_nqn);
-	json_set_number(flow, "cntlid", report->identity.cntlid);
-	json_set_number(flow, "qid", report->qid);
-	json_set(flow, "core", report->core < 0 ? NULL : json_object_new_int(report->core));
-	json_set_text(flow, "path", flow_path_names[report->path]);
-	json_set_text(flow, "reason", report->reason);
-	json_set_number(flow, "commands", report->commands);
-}
-
 static void get_status(struct rpc_call *call, void *state)
 {
 	const struct server_options *options = call->service->options;
@@ -81,40 +64,8 @@ static void get_status(struct rpc_call *call, void *state)
 		add_interface(interfaces, &report);
 	server_report_counters(server, add_counter,
 			       json_set(status, "counters", json_object_new_object()));
-	server_report_flows(server, add_flow, json_set(status, "flows", json_object_new_array()));
+	json_set(status, "flows", rpc_describe_flows(server));
 	rpc_succeed(call, status);
-}
-
-struct flow_move {
-	uint64_t id;
-	const char *path;
-};
-
-static const struct rpc_param move_flow_params[] = {
-	{"id", RPC_NUMBER(struct flow_move, id), .required = true},
-	{"path", RPC_TEXT(struct flow_move, path), .required = true},
-	{0},
-};
-
-static void flow_moved(void *call, const struct error *failure)
-{
-	if (failure)
-		rpc_fail(call, failure->code, "%s", failure->text);
-	else
-		rpc_succeed_with_true(call);
-}
-
-static void move_flow(struct rpc_call *call, void *state)
-{
-	const struct flow_move *move = state;
-	struct error error;
-	int path = parse_choice(move->path, flow_path_names, &error);
-
-	if (path < 0)
-		rpc_fail(call, RPC_INVALID_PARAMS, "path: %s", error.text);
-	else if (server_set_flow_path(call->service->server, move->id, path, flow_moved, call,
-				      &error) < 0)
-		flow_moved(call, &error);
 }
 
 static void stop(struct rpc_call *call, void *state)
@@ -128,8 +79,7 @@ static const struct rpc_param no_params[] = {{0}};
 
 const struct rpc_method rpc_daemon_methods[] = {
 	{"nvmfx_get_status", get_status, no_params, .bad_params_code = RPC_INVALID_PARAMS},
-	{"nvmfx_move_flow", move_flow, move_flow_params, sizeof(struct flow_move),
-	 .bad_params_code = RPC_INVALID_PARAMS},
+
 	{"nvmfx_stop", stop, no_params, .bad_params_code = RPC_INVALID_PARAMS},
 	{0},
 };

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/flows.h"
 
-#include "daemon/steer/placement.h"
+#include "daemon/steer/lift_plan.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -16,11 +16,69 @@ static struct flow *from_connection(struct tcp_connection *connection)
 	return container_of(connection, struct flow, connection);
 }
 
-/* Gives the order to close if one is due, and frees the flow once nothing refers to it. */
+static void conclude_move(uint64_t id, const struct flow_move *move, const char *obstacle)
+{
+	struct error error;
+
+	if (obstacle)
+		error_set(&error, -EOPNOTSUPP, "flow %" PRIu64 " stays where it is: %s", id,
+			  obstacle);
+	if (move->done)
+		move->done(move->context, obstacle ? &error : NULL);
+}
+
+static void conclude_first_move(struct flow *flow, const char *obstacle)
+{
+	struct flow_move *move = list_first(&flow->moves, struct flow_move, in_flow);
+
+	list_remove(&move->in_flow);
+	if (!obstacle && move->worker)
+		flow->placed_by = move->placed_by;
+	if (!obstacle && move->path != KEEP_PATH && !move->is_upkeep)
+		flow->stays_on_socket = move->path == TO_SOCKET;
+	if (list_is_empty(&flow->moves))
+		flow->destination = flow->worker;
+	conclude_move(flow->id, move, obstacle);
+	free(move);
+}
+
+/* Returns NULL, or why the move cannot be made. */
+static const char *start_first_move(struct flow *flow)
+{
+	const struct flow_move *move = list_first(&flow->moves, struct flow_move, in_flow);
+	struct tcp_order *order = &flow->connection.order;
+
+	if (flow->has_ended || flow->must_close)
+		return "the connection is closing";
+	order->worker = move->worker ? move->worker : flow->worker;
+	order->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
+	order->reason = move->reason;
+	order->only_if_healthy = move->is_upkeep;
+	if (order->path == TO_XDP) {
+		const char *obstacle = lift_plan(flow, &order->interface, &order->route);
+
+		/* No order is under way, so the worker is not writing this. */
+		if (obstacle && !flow->stays_on_socket)
+			flow->connection.stream.socket_reason = obstacle;
+		if (obstacle)
+			return obstacle;
+	}
+	flow->order = ORDERED_TO_MOVE;
+	tcp_connection_order_move(&flow->connection, flow->worker);
+	return NULL;
+}
+
+/* Gives the next order that is due, and frees the flow once nothing refers to it. */
 static void settle(struct flow *flow)
 {
 	struct flows *flows = flow->flows;
 
+	while (flow->order == NO_ORDER && !list_is_empty(&flow->moves)) {
+		const char *obstacle = start_first_move(flow);
+
+		if (obstacle)
+			conclude_first_move(flow, obstacle);
+	}
 	if (flow->order != NO_ORDER)
 		return;
 	if (flow->has_finished) {
@@ -38,6 +96,21 @@ static void settle(struct flow *flow)
 	}
 }
 
+void flow_move(struct flow *flow, const struct flow_move *move)
+{
+	struct flow_move *queued = malloc(sizeof(*queued));
+
+	if (!queued) {
+		conclude_move(flow->id, move, "out of memory");
+		return;
+	}
+	*queued = *move;
+	list_append(&flow->moves, &queued->in_flow);
+	if (move->worker)
+		flow->destination = move->worker;
+	settle(flow);
+}
+
 static void close_flow(struct tcp_connection *connection)
 {
 	struct flow *flow = from_connection(connection);
@@ -47,17 +120,21 @@ static void close_flow(struct tcp_connection *connection)
 		settle(flow);
 }
 
-static void order_move(struct flow *flow, struct worker *worker)
-{
-	flow->order = ORDERED_TO_MOVE;
-	flow->connection.order.worker = worker;
-	tcp_connection_order_move(&flow->connection, flow->worker);
-}
-
 static void stop_watching(const struct flow *flow)
 {
 	if (flow->flows->fast_path)
 		xdp_program_unwatch(&flow->flows->fast_path->program, &flow->connection.stream.key);
+}
+
+static void place(struct flow *flow)
+{
+	struct tcp_order *order = &flow->connection.order;
+
+	order->worker = flow->destination = flow->flows->place(flow);
+	order->reason = lift_plan(flow, &order->interface, &order->route);
+	order->path = order->reason ? TO_SOCKET : TO_XDP;
+	flow->order = ORDERED_TO_PLACE;
+	tcp_connection_order_move(&flow->connection, flow->worker);
 }
 
 static void flow_connected(struct tcp_connection *connection)
@@ -66,13 +143,10 @@ static void flow_connected(struct tcp_connection *connection)
 
 	flow->is_connected = true;
 	loop_timer_cancel(&flow->connect_timer);
-	if (!connection->queue.qid) {
+	if (!connection->queue.qid)
 		stop_watching(flow);
-	} else if (flow->order == NO_ORDER) { /* or else it is being closed */
-		connection->order.reason = placement_plan_lift(flow, &connection->order);
-		connection->order.path = connection->order.reason ? TO_SOCKET : TO_XDP;
-		order_move(flow, placement_choose_worker(flow));
-	}
+	else if (flow->order == NO_ORDER) /* or else it is being closed */
+		place(flow);
 }
 
 static void flow_ended(struct tcp_connection *connection)
@@ -82,6 +156,7 @@ static void flow_ended(struct tcp_connection *connection)
 	flow->has_ended = true;
 	loop_timer_cancel(&flow->connect_timer);
 	stop_watching(flow);
+	flow->flows->ended(flow);
 	target_queue_detach(&connection->queue);
 }
 
@@ -91,27 +166,21 @@ static void flow_finished(struct tcp_connection *connection)
 	settle(from_connection(connection));
 }
 
-static int explain_stay(const struct flow *flow, const char *obstacle, struct error *error)
-{
-	return error_set(error, -EOPNOTSUPP, "flow %" PRIu64 " stays where it is: %s", flow->id,
-			 obstacle);
-}
-
 static void order_done(struct tcp_connection *connection)
 {
 	struct flow *flow = from_connection(connection);
-	const char *failure = connection->order.failure;
-	flow_move_done *done = flow->move_done;
-	struct error error;
+	const struct tcp_order *order = &connection->order;
 
-	if (flow->order == ORDERED_TO_MOVE && !failure)
-		flow->worker = connection->order.worker;
+	if (flow->order != ORDERED_TO_CLOSE && !order->failure) {
+		flow->worker = order->worker;
+		if (order->path == TO_XDP)
+			flow->route = order->route;
+		if (!flow->has_ended)
+			flow->flows->moved(flow);
+	}
+	if (flow->order == ORDERED_TO_MOVE)
+		conclude_first_move(flow, order->failure);
 	flow->order = NO_ORDER;
-	flow->move_done = NULL;
-	if (done && failure)
-		explain_stay(flow, failure, &error);
-	if (done)
-		done(flow->move_context, failure ? &error : NULL);
 	settle(flow);
 }
 
@@ -147,7 +216,8 @@ int flows_accept(struct flows *flows, const struct tcp_options *options, int fd,
 	}
 	flow->flows = flows;
 	flow->id = ++flows->last_id;
-	flow->worker = flows->control;
+	flow->worker = flow->destination = flows->control;
+	list_init(&flow->moves);
 	list_append(&flows->all, &flow->in_flows);
 	loop_timer_init(&flow->connect_timer, give_up_on_connect);
 	loop_timer_set(loop, &flow->connect_timer, loop->now + CONNECT_TIMEOUT);
@@ -163,39 +233,4 @@ void flows_close_all(struct flows *flows)
 		close_flow(&flow->connection);
 	while (!list_is_empty(&flows->all))
 		loop_run(&flows->control->loop);
-}
-
-static struct flow *find_live(struct flows *flows, uint64_t id)
-{
-	list_for_each(struct flow, flow, &flows->all, in_flows)
-		if (flow->id == id && flow_is_live(flow))
-			return flow;
-	return NULL;
-}
-
-int flows_set_path(struct flows *flows, uint64_t id, enum flow_path path, flow_move_done *done,
-		   void *context, struct error *error)
-{
-	struct flow *flow = find_live(flows, id);
-
-	if (!flow)
-		return error_set(error, -ENOENT,
-				 "there is no flow %" PRIu64 "; `nvmfxd status` lists them", id);
-	if (!flow->connection.queue.qid)
-		return explain_stay(flow, "it is an admin queue", error);
-	if (flow->order != NO_ORDER)
-		return error_set(error, -EBUSY,
-				 "flow %" PRIu64 " is being moved or closed; try again", id);
-
-	struct tcp_order *order = &flow->connection.order;
-	const char *obstacle = path == FLOW_PATH_XDP ? placement_plan_lift(flow, order) : NULL;
-
-	if (obstacle)
-		return explain_stay(flow, obstacle, error);
-	order->path = path == FLOW_PATH_XDP ? TO_XDP : TO_SOCKET;
-	order->reason = "it was moved there";
-	flow->move_done = done;
-	flow->move_context = context;
-	order_move(flow, flow->worker);
-	return 0;
 }

@@ -1,47 +1,66 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/placement.h"
 
-struct worker *placement_choose_worker(const struct flow *flow)
-{
-	struct flows *flows = flow->flows;
-	unsigned queues[MAX_WORKERS + 1] = {0}, best = 0;
+#include "daemon/steer/balance.h"
 
-	list_for_each(struct flow, other, &flows->all, in_flows)
-		if (flow_is_live(other))
-			queues[(other->order == ORDERED_TO_MOVE ? other->connection.order.worker
-								: other->worker)
-				       ->index]++;
-	for (unsigned i = 1; i < flows->worker_count; i++)
-		if (queues[i] < queues[best])
+/* A host connects all its queues before it loads any, so numbers must count as well as load. */
+#define QUEUE_SURPLUS 2
+
+#define LOAD_NOISE 0.1
+
+const char *const placement_policy_names[] = {
+	[POLICY_LOCALITY] = "locality",
+	[POLICY_LEAST_LOADED] = "least-loaded",
+	[POLICY_ROUND_ROBIN] = "round-robin",
+	[POLICY_DYNAMIC] = "dynamic",
+	NULL,
+};
+
+/* Of the workers whose load is as good as the lowest, the one with the fewest queues. */
+static unsigned least_loaded(const struct placement_facts *facts, bool near_only)
+{
+	unsigned best = NO_HOME_WORKER;
+	double lowest = 1;
+
+	for (unsigned i = 0; i < facts->worker_count; i++)
+		if (!near_only || facts->is_near[i])
+			lowest = MIN(lowest, facts->loads[i]);
+	for (unsigned i = 0; i < facts->worker_count; i++)
+		if ((!near_only || facts->is_near[i]) && facts->loads[i] <= lowest + LOAD_NOISE &&
+		    (best == NO_HOME_WORKER || facts->queues[i] < facts->queues[best]))
 			best = i;
-	return &flows->workers[best];
+	return best;
 }
 
-const char *placement_plan_lift(const struct flow *flow, struct tcp_order *order)
+static unsigned by_locality(const struct placement_facts *facts)
 {
-	const struct fast_path *fast_path = flow->flows->fast_path;
-	const struct stream *stream = &flow->connection.stream;
-	struct watch_entry arrival;
+	unsigned home = facts->home;
 
-	if (!fast_path)
-		return "the daemon runs without --iface";
+	if (home == NO_HOME_WORKER)
+		return least_loaded(facts, false);
 
-	const char *obstacle = route_find(flow->flows->netlink, &stream->endpoints, &order->route);
+	unsigned near = least_loaded(facts, true);
 
-	if (obstacle)
-		return obstacle;
-	order->interface = fast_path_find(fast_path, order->route.ifindex);
-	if (!order->interface)
-		return "the route to the host leaves by an interface without --iface";
-	if (!xdp_program_read_watch(&fast_path->program, &stream->key, &arrival))
-		return "XDP does not see its packets: they come by another interface, or are "
-		       "translated";
+	if (facts->loads[home] <= BALANCE_HOT &&
+	    facts->queues[home] < facts->queues[near] + QUEUE_SURPLUS)
+		return home;
+	return facts->loads[near] <= BALANCE_HOT ? near : least_loaded(facts, false);
+}
 
-	const struct xdp_interface *inbound = fast_path_find(fast_path, arrival.ifindex);
+/* A worker that is awake anyway and has time to spare. */
+static unsigned by_gathering(const struct placement_facts *facts)
+{
+	for (unsigned i = 0; i < facts->worker_count; i++)
+		if (facts->queues[i] && facts->loads[i] < BALANCE_COOL)
+			return i;
+	return by_locality(facts);
+}
 
-	if (!inbound || arrival.rx_queue >= inbound->queue_count)
-		return "its packets arrive on a queue that has no AF_XDP socket";
-	if (!inbound->multi_buffer && order->route.mtu > xdp_frame_mtu(inbound->frame_size))
-		return "the MTU has outgrown the AF_XDP frames; restart the daemon";
-	return NULL;
+unsigned placement_choose(enum placement_policy policy, const struct placement_facts *facts)
+{
+	if (policy == POLICY_LOCALITY)
+		return by_locality(facts);
+	if (policy == POLICY_ROUND_ROBIN)
+		return facts->turn % facts->worker_count;
+	return policy == POLICY_DYNAMIC ? by_gathering(facts) : least_loaded(facts, false);
 }

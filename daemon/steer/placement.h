@@ -1,11 +1,27 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Decides where an I/O queue runs. */
+/* Which worker gets a new I/O queue that no pin decides. */
 #pragma once
 
-#include "daemon/steer/flows.h"
+#include "daemon/worker/worker.h"
 
-/* The worker with the fewest queues. */
-struct worker *placement_choose_worker(const struct flow *flow);
+enum placement_policy {
+	POLICY_LOCALITY,
+	POLICY_LEAST_LOADED,
+	POLICY_ROUND_ROBIN,
+	POLICY_DYNAMIC
+};
 
-/* Fills in the order's interface and route. Returns NULL, or why the flow cannot be lifted. */
-const char *placement_plan_lift(const struct flow *flow, struct tcp_order *order);
+extern const char *const placement_policy_names[]; /* ends with NULL */
+
+#define NO_HOME_WORKER MAX_WORKERS
+
+struct placement_facts {
+	unsigned worker_count;
+	double loads[MAX_WORKERS];
+	unsigned queues[MAX_WORKERS];
+	bool is_near[MAX_WORKERS]; /* to the NIC on which the flow arrives */
+	unsigned home;		   /* the worker of its arrival queue, or NO_HOME_WORKER */
+	unsigned turn;		   /* how many queues round-robin has placed */
+};
+
+unsigned placement_choose(enum placement_policy policy, const struct placement_facts *facts);

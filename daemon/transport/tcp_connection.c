@@ -4,6 +4,8 @@
 
 #include "nvme/support/log.h"
 
+#define MOVE_PATIENCE (3 * SECOND)
+
 /* What the control thread hears. */
 
 static void tell_connected(struct message *message)
@@ -40,6 +42,7 @@ static void tell_order_done(struct message *message)
 static void answer_order(struct tcp_connection *connection, const char *failure)
 {
 	connection->move_is_pending = false;
+	loop_timer_cancel(&connection->move_timer);
 	connection->order.failure = failure;
 	worker_post(connection->control, &connection->order.message, tell_order_done);
 }
@@ -97,7 +100,9 @@ static const char *change_path(struct tcp_connection *connection)
 	if (order->path != TO_XDP || stream->lifted)
 		return NULL;
 
-	const char *obstacle = stream_lift(stream, order->interface, &order->route);
+	const char *obstacle = order->only_if_healthy && !stream_socket_is_healthy(stream)
+				       ? "the host is not acknowledging what is sent to it"
+				       : stream_lift(stream, order->interface, &order->route);
 
 	if (obstacle)
 		stream->socket_reason = obstacle;
@@ -118,6 +123,8 @@ static void arrive(struct message *message)
 		change_path(connection);
 		tcp_request_respond(connection, connection->held_connect);
 		connection->held_connect = NULL;
+	} else {
+		counter_add(&worker->counters.core_moves, 1);
 	}
 	stream_resume(&connection->stream);
 	tcp_connection_advance(connection);
@@ -129,10 +136,22 @@ static void leave_when_idle(struct tcp_connection *connection)
 {
 	if (connection->executing)
 		return;
+	loop_timer_cancel(&connection->move_timer);
 	loop_task_cancel(&connection->advance);
 	buffer_user_leave(&connection->buffers);
 	stream_leave(&connection->stream, connection->order.worker);
 	worker_post(connection->order.worker, &connection->order.message, arrive);
+}
+
+/* The host is kept waiting meanwhile, and so is any order to close. */
+static void give_up_moving(struct loop_timer *timer)
+{
+	struct tcp_connection *connection = container_of(timer, struct tcp_connection, move_timer);
+
+	connection->is_held = false;
+	stream_resume(&connection->stream);
+	tcp_connection_advance(connection);
+	answer_order(connection, "a backend is too slow in finishing its I/O");
 }
 
 static void obey_move(struct message *message)
@@ -150,6 +169,8 @@ static void obey_move(struct message *message)
 		return;
 	}
 	connection->is_held = connection->move_is_pending = true;
+	loop_timer_set(&connection->stream.worker->loop, &connection->move_timer,
+		       connection->stream.worker->loop.now + MOVE_PATIENCE);
 	leave_when_idle(connection);
 }
 
@@ -264,6 +285,7 @@ int tcp_connection_open(struct tcp_connection *connection, struct target *target
 		return result;
 	}
 	loop_task_init(&connection->advance, advance);
+	loop_timer_init(&connection->move_timer, give_up_moving);
 	connection->buffers.retry = retry_buffers;
 	connection->buffers.evict = evict;
 	buffer_user_join(&connection->buffers, connection->control);

@@ -31,6 +31,7 @@ struct tcp_request {
 	bool is_rationed;      /* how its buffer was got */
 	uint32_t buffer_size;
 	uint32_t received;
+	uint64_t admitted_at;
 };
 
 enum receive_state {
@@ -52,17 +53,20 @@ struct pdu_receiver {
 	union pdu_header header;
 };
 
+enum path_change {
+	KEEP_PATH,
+	TO_XDP,
+	TO_SOCKET
+};
+
 /* One at a time. The connection sends it back to the control thread when it is carried out. */
 struct tcp_order {
 	struct message message;
 
 	/* To move. */
 	struct worker *worker;
-	enum {
-		KEEP_PATH,
-		TO_XDP,
-		TO_SOCKET
-	} path;
+	enum path_change path;
+	bool only_if_healthy;		       /* TO_XDP */
 	const struct xdp_interface *interface; /* TO_XDP */
 	struct route route;		       /* TO_XDP */
 	const char *reason;		       /* TO_SOCKET */
@@ -97,10 +101,11 @@ struct tcp_connection {
 	uint32_t outstanding, executing, transfers, bulk_transfers;
 	struct buffer_user buffers;
 	struct loop_task advance;
-	counter_t commands;
+	counter_t commands, bytes;
 
 	bool is_held; /* it takes no new PDU and starts nothing, because it is about to move */
 	bool move_is_pending;
+	struct loop_timer move_timer;
 	struct tcp_request *held_connect; /* answered from the worker, on the path that it gets */
 	bool has_ended, is_drained;
 

@@ -117,6 +117,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 	connection->outstanding++;
 	request->state = REQUEST_AWAITS_CAPSULE_DATA;
 	request->is_rationed = false;
+	request->admitted_at = connection->stream.worker->loop.now;
 	request->target.sqe = *sqe;
 	request->target.data = buffer;
 	request->target.length = sqe->sgl.length;
@@ -124,6 +125,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 	if (likely(!request->failure) && request->target.length)
 		request->failure = check_sgl(sqe, capsule_length);
 	counter_add(&connection->commands, 1);
+	counter_add(&connection->bytes, request->failure ? 0 : request->target.length);
 	if (connection->queue.qid)
 		counter_add(connection->stream.lifted ? &counters->xdp_commands
 						      : &counters->socket_commands,
@@ -309,6 +311,7 @@ void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *
 
 		send_header(connection, PDU_RESPONSE, 0, &response, sizeof(response), 0);
 	}
+	latency_sample(&connection->stream.worker->latency, request->admitted_at);
 	free_request(connection, request);
 	stream_send_soon(&connection->stream);
 }

@@ -16,6 +16,7 @@
 	X(xdp_tx_dropped)                                                                          \
 	X(lifts)                                                                                   \
 	X(hand_backs)                                                                              \
+	X(core_moves)                                                                              \
 	X(buffer_waits)                                                                            \
 	X(pdu_errors)                                                                              \
 	X(data_digest_errors)

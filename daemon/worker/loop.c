@@ -146,29 +146,43 @@ static int milliseconds_to_next_timer(const struct loop *loop)
 	return MIN(howmany(loop->next_timer_scan - loop->now, MILLISECOND), INT_MAX);
 }
 
+/* `may_sleep`: the loop has been idle for its spin time. */
+static enum poll_result run_pass(struct loop *loop, bool may_sleep)
+{
+	enum poll_result polled = mailbox_deliver(&loop->mailbox) ? POLL_WORKED : POLL_IDLE;
+	bool worked = false;
+
+	list_for_each(struct loop_poller, poller, &loop->pollers, in_loop) {
+		enum poll_result result = poller->poll(poller);
+
+		polled = MAX(polled, result);
+	}
+	/* Descriptors may leave work for pollers, which the next pass finds. */
+	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) && !loop->stopping)
+		worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
+	else if (loop->active_watches)
+		worked = serve_descriptors(loop, 0);
+	if (loop->now >= loop->next_timer_scan)
+		run_timers(loop);
+	return run_tasks(loop) || worked ? POLL_WORKED : polled;
+}
+
 void loop_run(struct loop *loop)
 {
-	uint64_t last_work = 0;
+	uint64_t last_active = 0;
 
 	loop->stopping = false;
+	loop->now = clock_now();
 	while (!loop->stopping) {
-		loop->now = clock_now();
+		enum poll_result result =
+			run_pass(loop, loop->now - last_active >= loop->spin_time);
+		uint64_t end = clock_now();
 
-		bool worked = mailbox_deliver(&loop->mailbox);
-
-		list_for_each(struct loop_poller, poller, &loop->pollers, in_loop)
-			worked |= poller->poll(poller);
-
-		/* Descriptors may leave work for pollers, which the next pass finds. */
-		if (!worked && list_is_empty(&loop->tasks) &&
-		    loop->now - last_work >= loop->spin_time)
-			worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
-		else if (loop->active_watches)
-			worked |= serve_descriptors(loop, 0);
-		if (loop->now >= loop->next_timer_scan)
-			run_timers(loop);
-		if (run_tasks(loop) || worked)
-			last_work = loop->now;
+		if (result == POLL_WORKED)
+			counter_add(&loop->busy_time, end - loop->now);
+		if (result != POLL_IDLE)
+			last_active = end;
+		loop->now = end;
 	}
 }
 

@@ -33,17 +33,24 @@ struct loop_task {
 	void (*run)(struct loop_task *task);
 };
 
-/* Runs in every pass. It returns true if it did work, or if the loop must not sleep. */
+enum poll_result {
+	POLL_IDLE,
+	POLL_WAITING, /* nothing yet, and nothing will announce it: the loop must not sleep */
+	POLL_WORKED,
+};
+
+/* Runs in every pass. */
 struct loop_poller {
 	struct list in_loop;
-	bool (*poll)(struct loop_poller *poller);
+	enum poll_result (*poll)(struct loop_poller *poller);
 };
 
 struct loop {
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
 	_Alignas(CACHE_LINE) uint64_t now; /* read once a pass */
-	uint64_t spin_time;		   /* how long to keep polling after the last work */
+	uint64_t spin_time; /* how long to keep polling after the last work; may be NEVER */
 	uint64_t next_timer_scan;
+	counter_t busy_time; /* in passes that did work */
 	bool stopping;
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */

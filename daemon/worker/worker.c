@@ -39,12 +39,13 @@ void worker_destroy(struct worker *worker)
 	loop_destroy(&worker->loop);
 }
 
-static bool poll_bdevs(struct loop_poller *poller)
+static enum poll_result poll_bdevs(struct loop_poller *poller)
 {
 	struct worker *worker = container_of(poller, struct worker, bdev_poller);
 
-	return bdev_thread_poll(worker->bdevs, worker->loop.now) ||
-	       bdev_thread_needs_polling(worker->bdevs);
+	if (bdev_thread_poll(worker->bdevs, worker->loop.now))
+		return POLL_WORKED;
+	return bdev_thread_needs_polling(worker->bdevs) ? POLL_WAITING : POLL_IDLE;
 }
 
 static void *run(void *argument)

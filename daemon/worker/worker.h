@@ -7,6 +7,7 @@
 #pragma once
 
 #include "daemon/worker/counters.h"
+#include "daemon/worker/latency.h"
 #include "daemon/worker/loop.h"
 #include "nvme/support/buffer_pool.h"
 #include "nvme/target/target.h"
@@ -25,6 +26,7 @@ struct worker {
 	struct loop loop;
 	struct buffer_pool pool;
 	struct worker_counters counters;
+	struct latency_sampler latency;
 	uint8_t *scratch; /* for one callback's use */
 
 	/* Whoever waits for buffers, and the task that serves them when some come back. */

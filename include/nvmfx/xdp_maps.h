@@ -6,9 +6,12 @@
 
 #define XDP_MAX_INTERFACES 8
 #define XDP_MAX_FLOWS 16384
+#define XDP_ENDPOINT_SIZE 48 /* [ADDRESS]:PORT */
 
-/* nvmfx_flows: the lifted connections. The daemon writes the first two fields, XDP the rest. */
+/* nvmfx_flows: the lifted connections. The daemon writes up to `worker`, XDP the rest. */
 struct flow_entry {
+	char peer[XDP_ENDPOINT_SIZE]; /* the key again, for people */
+	char local[XDP_ENDPOINT_SIZE];
 	__u32 core;
 	__u32 worker; /* that core's place in the daemon's list, which picks the socket */
 	__u32 ifindex;
@@ -16,6 +19,7 @@ struct flow_entry {
 	__u64 packets;
 	__u64 bytes;
 	__u64 undeliverable; /* fragments, and packets on a queue that has no socket */
+	__u64 too_big;	     /* ICMP messages that report a smaller path MTU */
 };
 
 /*
@@ -35,6 +39,7 @@ struct watch_entry {
 	X(passed_truncated)                                                                        \
 	X(passed_fragment)                                                                         \
 	X(passed_not_lifted)                                                                       \
+	X(passed_too_big)                                                                          \
 	X(dropped_fragment)                                                                        \
 	X(dropped_no_socket)
 

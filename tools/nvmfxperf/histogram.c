@@ -10,13 +10,6 @@ void histogram_merge(struct histogram *total, const struct histogram *part)
 		total->buckets[i] += part->buckets[i];
 }
 
-static uint64_t bucket_end(unsigned bucket)
-{
-	unsigned shift = MAX(bucket >> HISTOGRAM_PRECISION, 1) - 1;
-
-	return ((uint64_t)(bucket - (shift << HISTOGRAM_PRECISION) + 1) << shift) - 1;
-}
-
 uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 {
 	uint64_t seen = 0;
@@ -24,7 +17,7 @@ uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 	for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
 		seen += histogram->buckets[i];
 		if ((double)seen * 100 >= percent * (double)histogram->count)
-			return MIN(bucket_end(i), histogram->max);
+			return MIN(log_bucket_end(i, HISTOGRAM_PRECISION), histogram->max);
 	}
 	return histogram->max;
 }

@@ -2,6 +2,7 @@
 /* Latencies in nanoseconds, in buckets less than 1% wide. The mean and the maximum are exact. */
 #pragma once
 
+#include "nvmfx/log_bucket.h"
 #include "nvmfx/util.h"
 
 #define HISTOGRAM_PRECISION 7 /* bits kept below a value's highest */
@@ -14,10 +15,7 @@ struct histogram {
 
 static inline void histogram_add(struct histogram *histogram, uint64_t value)
 {
-	unsigned shift =
-		63 - __builtin_clzll(value | 1U << HISTOGRAM_PRECISION) - HISTOGRAM_PRECISION;
-
-	histogram->buckets[(shift << HISTOGRAM_PRECISION) + (value >> shift)]++;
+	histogram->buckets[log_bucket(value, HISTOGRAM_PRECISION)]++;
 	histogram->count++;
 	histogram->sum += value;
 	histogram->max = MAX(histogram->max, value);

@@ -262,7 +262,7 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 /* The window that we would like to offer, in units of the scale. It is never a sliver. */
 static uint32_t window_on_offer(const struct tcp_receiver *receiver)
 {
-	uint32_t size = receiver->buffer_size;
+	uint32_t size = MIN(receiver->buffer_size, RECEIVER_FULL_BUFFER);
 	uint32_t room = seq_distance(receiver->held, size - size / ROUNDING_RESERVE_DIVISOR);
 
 	return room < MIN(receiver->segment_size, size / 2)

@@ -7,6 +7,9 @@
 
 #define RECEIVER_MAX_ISLANDS 64
 
+/* A larger buffer keeps a promise that the kernel made, and does not widen the window. */
+#define RECEIVER_FULL_BUFFER (2 * MIB)
+
 /* Bytes, and perhaps the FIN, that arrived beyond a hole. */
 struct island {
 	uint32_t start, end;

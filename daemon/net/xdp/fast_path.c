@@ -3,6 +3,7 @@
 
 #include "daemon/net/xdp/compat.h"
 #include "daemon/net/xdp/xsk_queue.h"
+#include "daemon/steer/topology.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -65,7 +66,7 @@ const struct xdp_interface *fast_path_find(const struct fast_path *fast_path, un
 }
 
 int fast_path_probe(struct fast_path *fast_path, const char *const *names, unsigned count,
-		    unsigned worker_count, struct error *error)
+		    const unsigned *cores, unsigned worker_count, struct error *error)
 {
 	*fast_path = (struct fast_path){.worker_count = worker_count};
 	for (unsigned i = 0; i < count; i++) {
@@ -78,6 +79,9 @@ int fast_path_probe(struct fast_path *fast_path, const char *const *names, unsig
 					 names[i]);
 		interface->frame_size =
 			interface->mtu <= xdp_frame_mtu(SMALL_FRAME) ? SMALL_FRAME : LARGE_FRAME;
+		interface->near_count =
+			topology_near_workers(topology_interface_node(interface->name), cores,
+					      worker_count, interface->near_workers);
 		fast_path->interface_count++;
 	}
 	return 0;
@@ -205,11 +209,14 @@ int fast_path_open(struct fast_path *fast_path, uint8_t *memory, enum xdp_mode m
 			interface->transmit = interface->zero_copy ? XDP_TRANSMIT_RING
 								   : XDP_TRANSMIT_SUPER_FRAMES;
 	}
+	pinned_maps_create(&fast_path->pinned, xdp_program_object(&fast_path->program),
+			   fast_path->interfaces[0].name);
 	return 0;
 }
 
 void fast_path_close(struct fast_path *fast_path)
 {
+	pinned_maps_remove(&fast_path->pinned);
 	for (unsigned i = 0; i < fast_path->interface_count; i++) {
 		struct xdp_interface *interface = &fast_path->interfaces[i];
 

@@ -3,17 +3,20 @@
  */
 #pragma once
 
+#include "daemon/net/xdp/pinned_maps.h"
 #include "daemon/net/xdp/program.h"
 
 struct fast_path {
 	struct xdp_interface interfaces[XDP_MAX_INTERFACES];
 	unsigned interface_count, worker_count;
+	bool busy_poll;
 	struct xdp_program program;
+	struct pinned_maps pinned;
 };
 
 /* Looks at the interfaces and changes nothing. */
 int fast_path_probe(struct fast_path *fast_path, const char *const *names, unsigned count,
-		    unsigned worker_count, struct error *error);
+		    const unsigned *cores, unsigned worker_count, struct error *error);
 
 /* How many bytes of frames fast_path_open() needs. */
 size_t fast_path_memory_size(const struct fast_path *fast_path);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/xdp/program.h"
 
+#include "daemon/net/address.h"
 #include "nvme/support/log.h"
 
 #include <bpf/bpf.h>
@@ -73,6 +74,11 @@ int xdp_program_load(struct xdp_program *program, const struct xdp_interface *in
 void xdp_program_unload(struct xdp_program *program)
 {
 	steer_bpf__destroy(program->skeleton);
+}
+
+struct bpf_object *xdp_program_object(const struct xdp_program *program)
+{
+	return program->skeleton->obj;
 }
 
 static int attach(const struct xdp_program *program, struct xdp_interface *interface,
@@ -151,6 +157,18 @@ bool xdp_program_read_watch(const struct xdp_program *program, const struct flow
 	       entry->ifindex;
 }
 
+static void format_endpoint(char text[XDP_ENDPOINT_SIZE], const uint8_t *bytes, uint16_t port)
+{
+	union socket_address socket_address;
+	struct target_address address;
+	char formatted[ADDRESS_TEXT_SIZE];
+
+	socket_address_from_key(&socket_address, bytes, port);
+	address_from_socket(&address, &socket_address);
+	snprintf(text, XDP_ENDPOINT_SIZE, "%.*s", XDP_ENDPOINT_SIZE - 1,
+		 address_format(&address, formatted));
+}
+
 int xdp_program_divert(const struct xdp_program *program, const struct flow_key *key,
 		       unsigned worker, unsigned core)
 {
@@ -163,6 +181,8 @@ int xdp_program_divert(const struct xdp_program *program, const struct flow_key 
 					    .rx_queue = arrival.rx_queue};
 	entry.worker = worker;
 	entry.core = core;
+	format_endpoint(entry.peer, key->peer_address, key->peer_port);
+	format_endpoint(entry.local, key->local_address, key->local_port);
 	return bpf_map_update_elem(MAP_FD(program, nvmfx_flows), key, &entry, BPF_ANY);
 }
 
@@ -184,20 +204,26 @@ void xdp_program_unwatch(const struct xdp_program *program, const struct flow_ke
 	bpf_map_delete_elem(MAP_FD(program, nvmfx_watched), key);
 }
 
-void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context)
+struct xdp_stats xdp_program_stats(const struct xdp_program *program)
 {
 	const uint32_t only_entry = 0;
 	int cpus = libbpf_num_possible_cpus();
 	struct xdp_stats total = {0}, *per_cpu = cpus > 0 ? calloc(cpus, sizeof(*per_cpu)) : NULL;
 
-	if (per_cpu &&
-	    bpf_map_lookup_elem(MAP_FD(program, nvmfx_stats), &only_entry, per_cpu) == 0) {
+	if (!per_cpu || bpf_map_lookup_elem(MAP_FD(program, nvmfx_stats), &only_entry, per_cpu) < 0)
+		cpus = 0;
+	for (int cpu = 0; cpu < cpus; cpu++) {
 #define ADD_STAT(name) total.name += per_cpu[cpu].name;
-#define VISIT_STAT(name) visit(context, "bpf_" #name, total.name);
-		for (int cpu = 0; cpu < cpus; cpu++) {
-			XDP_STATS(ADD_STAT)
-		}
-		XDP_STATS(VISIT_STAT)
+		XDP_STATS(ADD_STAT)
 	}
 	free(per_cpu);
+	return total;
+}
+
+void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context)
+{
+	const struct xdp_stats total = xdp_program_stats(program);
+
+#define VISIT_STAT(name) visit(context, "bpf_" #name, total.name);
+	XDP_STATS(VISIT_STAT)
 }

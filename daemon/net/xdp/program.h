@@ -6,6 +6,7 @@
 #include "daemon/worker/counters.h"
 #include "nvmfx/xdp_maps.h"
 
+struct bpf_object;
 struct steer_bpf;
 
 struct xdp_program {
@@ -17,6 +18,8 @@ struct xdp_program {
 int xdp_program_load(struct xdp_program *program, const struct xdp_interface *interfaces,
 		     unsigned interface_count, unsigned worker_count, struct error *error);
 void xdp_program_unload(struct xdp_program *program);
+
+struct bpf_object *xdp_program_object(const struct xdp_program *program);
 
 /* Attaches by link, so the program goes when `interface->link_fd` is closed or the daemon dies. */
 int xdp_program_attach(const struct xdp_program *program, struct xdp_interface *interface,
@@ -40,5 +43,8 @@ void xdp_program_unwatch(const struct xdp_program *program, const struct flow_ke
 bool xdp_program_read_watch(const struct xdp_program *program, const struct flow_key *key,
 			    struct watch_entry *entry);
 
-/* Visits nvmfx_stats, as bpf_NAME, summed over the CPUs. */
+/* nvmfx_stats, summed over the CPUs. */
+struct xdp_stats xdp_program_stats(const struct xdp_program *program);
+
+/* Visits them as bpf_NAME. */
 void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context);

@@ -118,6 +118,7 @@ void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
 	struct loop *loop = &xdp->worker->loop;
 	struct signpost *signpost = malloc(sizeof(*signpost));
 
+	stragglers_forget(xdp, key);
 	if (!signpost)
 		return;
 	*signpost = (struct signpost){.slot = {.key = *key, .deliver = follow_signpost},

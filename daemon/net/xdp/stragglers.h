@@ -10,7 +10,7 @@
 void stragglers_init(struct xdp_worker *xdp);
 void stragglers_destroy(struct xdp_worker *xdp);
 
-/* The flow has gone to `successor`, or to the kernel if that is NULL. */
+/* The flow has gone to `successor`, or to the kernel if that is NULL. Replaces an older sign. */
 void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
 			 struct worker *successor);
 

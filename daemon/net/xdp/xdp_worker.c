@@ -70,7 +70,7 @@ static void receive_batch(struct xdp_worker *xdp, struct queue_socket *socket)
 	counter_add(&xdp->worker->counters.xdp_rx_frames, count);
 }
 
-static bool poll_sockets(struct loop_poller *poller)
+static enum poll_result poll_sockets(struct loop_poller *poller)
 {
 	struct xdp_worker *xdp = container_of(poller, struct xdp_worker, poller);
 	bool worked = false;
@@ -80,12 +80,14 @@ static bool poll_sockets(struct loop_poller *poller)
 
 		if (xsk_cons_nb_avail(&socket->receive, 1))
 			receive_batch(xdp, socket);
+		else if (socket->drives_queue)
+			queue_socket_run_driver(socket);
 		if (socket->unreturned) {
 			queue_socket_return_frames(socket);
 			worked = true;
 		}
 	}
-	return worked;
+	return worked ? POLL_WORKED : POLL_IDLE;
 }
 
 static int open_interface(struct xdp_worker *xdp, unsigned index)
@@ -98,6 +100,8 @@ static int open_interface(struct xdp_worker *xdp, unsigned index)
 		struct loop_watch *watch = &xdp->watches[xdp->socket_count];
 
 		xdp->sockets[xdp->socket_count++] = socket;
+		if (xdp->fast_path->busy_poll && xdp_interface_home(interface, id) == worker->index)
+			queue_socket_start_busy_polling(socket);
 		watch->fd = xsk_socket__fd(socket->socket);
 
 		int result = loop_watch(&worker->loop, watch, EPOLLIN | EPOLLET);

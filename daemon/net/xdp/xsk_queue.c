@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/xdp/xsk_queue.h"
 
+#include "nvme/support/log.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+
+#define BUSY_POLL_US 20
+#define BUSY_POLL_BUDGET 64
 
 static int open_sockets(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags)
 {
@@ -47,11 +52,30 @@ static void fill_with_all_frames(struct xsk_queue *queue)
 	xsk_ring_prod__submit(&queue->fill, count);
 }
 
+void queue_socket_start_busy_polling(struct queue_socket *socket)
+{
+	const int on = 1, time_us = BUSY_POLL_US, budget = BUSY_POLL_BUDGET;
+	int fd = xsk_socket__fd(socket->socket);
+
+	socket->drives_queue =
+		setsockopt(fd, SOL_SOCKET, SO_PREFER_BUSY_POLL, &on, sizeof(on)) == 0 &&
+		setsockopt(fd, SOL_SOCKET, SO_BUSY_POLL, &time_us, sizeof(time_us)) == 0 &&
+		setsockopt(fd, SOL_SOCKET, SO_BUSY_POLL_BUDGET, &budget, sizeof(budget)) == 0;
+	if (!socket->drives_queue)
+		log_warning("%s: queue %u is left to interrupts: cannot busy-poll: %s",
+			    socket->queue->interface->name, socket->queue->id, strerror(errno));
+}
+
+void queue_socket_run_driver(const struct queue_socket *socket)
+{
+	recvfrom(xsk_socket__fd(socket->socket), NULL, 0, MSG_DONTWAIT, NULL, NULL);
+}
+
 static void wake_driver(const struct queue_socket *socket)
 {
 	if (socket->queue->interface->zero_copy &&
 	    xsk_ring_prod__needs_wakeup(&socket->queue->fill))
-		recvfrom(xsk_socket__fd(socket->socket), NULL, 0, MSG_DONTWAIT, NULL, NULL);
+		queue_socket_run_driver(socket);
 }
 
 int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags)

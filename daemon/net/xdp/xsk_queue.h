@@ -21,6 +21,7 @@
 struct queue_socket {
 	_Alignas(CACHE_LINE) struct xsk_ring_cons receive;
 	uint32_t unreturned; /* received frames that are read, but not yet back on the fill ring */
+	bool drives_queue;   /* by busy polling */
 	struct xsk_ring_prod transmit;
 	struct xsk_queue *queue;
 	struct xsk_socket *socket;
@@ -44,6 +45,10 @@ struct xsk_queue {
 /* Binds a queue whose fields up to `transmit_frames` are set. On failure it may be tried again. */
 int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags);
 void xsk_queue_close(struct xsk_queue *queue);
+
+/* Has the driver's work on the queue done within queue_socket_run_driver(), not in interrupts. */
+void queue_socket_start_busy_polling(struct queue_socket *socket);
+void queue_socket_run_driver(const struct queue_socket *socket);
 
 /* Puts the socket's `unreturned` frames on the fill ring, unless another worker has it now. */
 void queue_socket_return_frames(struct queue_socket *socket);

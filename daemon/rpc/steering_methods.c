@@ -1,0 +1,284 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The methods behind steerctl. */
+#include "daemon/rpc/steering_methods.h"
+
+#include "daemon/rpc/names.h"
+#include "daemon/steer/lift_plan.h"
+#include "daemon/steer/steering.h"
+#include "daemon/steer/topology.h"
+#include "nvme/support/parse.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static struct steering *steering_of(const struct rpc_call *call)
+{
+	return server_steering(call->service->server);
+}
+
+static void set_fraction(json_object *object, const char *key, double value)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%.3f", value);
+	json_set(object, key, json_object_new_double_s(value, text));
+}
+
+static json_object *describe_flow(const struct flow *flow)
+{
+	static const char *const placed_by_names[] = {
+		[PLACED_BY_POLICY] = "policy", [PLACED_BY_PIN] = "pin", [PLACED_BY_MOVE] = "move"};
+	const struct tcp_connection *connection = &flow->connection;
+	const struct target_queue_identity identity = target_queue_identify(&connection->queue);
+	const struct arrival arrival = flow_arrival(flow);
+	const char *reason = connection->stream.socket_reason;
+	json_object *object = json_object_new_object();
+	int core = flow->worker->core;
+	char local[ADDRESS_TEXT_SIZE];
+
+	json_set_number(object, "id", flow->id);
+	json_set_text(object, "peer", connection->peer);
+	json_set_text(object, "local", address_format(&connection->queue.local_address, local));
+	json_set_text(object, "host_nqn", identity.host_nqn);
+	json_set_text(object, "subsystem_nqn", identity.subsystem_nqn);
+	json_set_number(object, "cntlid", identity.cntlid);
+	json_set_number(object, "qid", connection->queue.qid);
+	json_set(object, "core", core == WORKER_NO_CORE ? NULL : json_object_new_int(core));
+	json_set_text(object, "interface", arrival.interface ? arrival.interface->name : NULL);
+	json_set(object, "rx_queue",
+		 arrival.interface ? json_object_new_uint64(arrival.queue) : NULL);
+	json_set_text(object, "path", flow_path_names[reason ? FLOW_PATH_SOCKET : FLOW_PATH_XDP]);
+	json_set_text(object, "reason", reason);
+	json_set_text(object, "placed_by",
+		      connection->queue.qid ? placed_by_names[flow->placed_by] : NULL);
+	json_set_number(object, "commands", counter_read(&connection->commands));
+	json_set_number(object, "iops", (uint64_t)flow->load.iops);
+	json_set_number(object, "rtt_us", connection->stream.rtt_us);
+	json_set_number(object, "retransmits", connection->stream.retransmits);
+	return object;
+}
+
+json_object *rpc_describe_flows(struct server *server)
+{
+	json_object *flows = json_object_new_array();
+
+	list_for_each(struct flow, flow, &server_steering(server)->flows.all, in_flows)
+		if (flow_is_live(flow))
+			json_append(flows, describe_flow(flow));
+	return flows;
+}
+
+static void get_flows(struct rpc_call *call, void *state)
+{
+	(void)state;
+	rpc_succeed(call, rpc_describe_flows(call->service->server));
+}
+
+static json_object *describe_latency(const struct loads *loads, unsigned worker)
+{
+	if (!loads_latency(loads, worker, 50))
+		return NULL;
+
+	json_object *object = json_object_new_object();
+
+	set_fraction(object, "p50", (double)loads_latency(loads, worker, 50) / MICROSECOND);
+	set_fraction(object, "p99", (double)loads_latency(loads, worker, 99) / MICROSECOND);
+	set_fraction(object, "p999", (double)loads_latency(loads, worker, 99.9) / MICROSECOND);
+	return object;
+}
+
+static void get_cores(struct rpc_call *call, void *state)
+{
+	const struct steering *steering = steering_of(call);
+	unsigned flow_counts[MAX_WORKERS + 1] = {0};
+	json_object *cores = json_object_new_array();
+
+	(void)state;
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+		flow_counts[flow->worker->index] += flow_is_live(flow);
+	for (unsigned i = 0; i < steering->flows.worker_count; i++) {
+		const struct worker *worker = &steering->flows.workers[i];
+		json_object *core = json_append(cores, json_object_new_object());
+		int node = topology_core_node(worker->core);
+
+		json_set_number(core, "core", worker->core);
+		json_set(core, "numa_node",
+			 node == NUMA_NODE_UNKNOWN ? NULL : json_object_new_int(node));
+		json_set_number(core, "flows", flow_counts[i]);
+		set_fraction(core, "load", steering->loads.workers[i].load);
+		json_set_number(core, "iops", (uint64_t)steering->loads.workers[i].iops);
+		json_set_number(core, "commands", worker_commands(worker));
+		json_set(core, "latency_us", describe_latency(&steering->loads, i));
+	}
+	rpc_succeed(call, cores);
+}
+
+struct order {
+	uint64_t id;
+	uint32_t core;
+	const char *path, *match, *name;
+};
+
+static void fail_with(struct rpc_call *call, const struct error *error)
+{
+	rpc_fail(call, error->code == -EINVAL ? RPC_INVALID_PARAMS : error->code, "%s",
+		 error->text);
+}
+
+static void flow_moved(void *call, const struct error *failure)
+{
+	if (failure)
+		fail_with(call, failure);
+	else
+		rpc_succeed_with_true(call);
+}
+
+static int start_move(struct rpc_call *call, const struct order *order, struct error *error)
+{
+	enum path_change change = KEEP_PATH;
+	struct worker *worker = NULL;
+
+	if (order->path) {
+		int path = parse_choice(order->path, flow_path_names, error);
+
+		if (path < 0)
+			return error_prefix(error, "path");
+		change = path == FLOW_PATH_XDP ? TO_XDP : TO_SOCKET;
+	}
+	if (json_get(call->params, "core") &&
+	    !(worker = steering_find_worker(steering_of(call), order->core, error)))
+		return error->code;
+	if (!worker && change == KEEP_PATH)
+		return error_set(error, -EINVAL, "a move needs a core, a path or both");
+	return steering_move(steering_of(call), order->id, worker, change, flow_moved, call, error);
+}
+
+static void move_flow(struct rpc_call *call, void *state)
+{
+	struct error error;
+
+	if (start_move(call, state, &error) < 0)
+		fail_with(call, &error);
+}
+
+static void reply_with_count(void *call, unsigned moved)
+{
+	json_object *result = json_object_new_object();
+
+	json_set_number(result, "moved", moved);
+	rpc_succeed(call, result);
+}
+
+static void reply_with_true(void *call, unsigned moved)
+{
+	(void)moved;
+	rpc_succeed_with_true(call);
+}
+
+static void pin(struct rpc_call *call, void *state)
+{
+	const struct order *order = state;
+	struct error error;
+	struct worker *worker = steering_find_worker(steering_of(call), order->core, &error);
+
+	if (!worker || steering_pin(steering_of(call), order->match, worker, reply_with_count, call,
+				    &error) < 0)
+		fail_with(call, &error);
+}
+
+static void unpin(struct rpc_call *call, void *state)
+{
+	const struct order *order = state;
+	struct error error;
+
+	if (steering_unpin(steering_of(call), order->match, reply_with_true, call, &error) < 0)
+		fail_with(call, &error);
+}
+
+static void rebalance(struct rpc_call *call, void *state)
+{
+	struct error error;
+
+	(void)state;
+	if (steering_rebalance(steering_of(call), reply_with_count, call, &error) < 0)
+		fail_with(call, &error);
+}
+
+static void set_policy(struct rpc_call *call, void *state)
+{
+	const struct order *order = state;
+	struct error error;
+	int policy = parse_choice(order->name, placement_policy_names, &error);
+
+	if (policy < 0) {
+		rpc_fail(call, RPC_INVALID_PARAMS, "policy: %s", error.text);
+		return;
+	}
+	steering_set_policy(steering_of(call), policy);
+	rpc_succeed_with_true(call);
+}
+
+static void get_policy(struct rpc_call *call, void *state)
+{
+	const struct steering *steering = steering_of(call);
+	json_object *result = json_object_new_object();
+
+	(void)state;
+	json_set_text(result, "policy", placement_policy_names[steering->policy]);
+
+	json_object *pins = json_set(result, "pins", json_object_new_array());
+
+	list_for_each(struct pin, rule, &steering->pins.all, in_pins) {
+		json_object *object = json_append(pins, json_object_new_object());
+		unsigned flows = 0;
+
+		list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+			flows += flow_is_live_io(flow) && flow->pin == rule;
+		json_set_text(object, "match", rule->match);
+		json_set_number(object, "core", steering->flows.workers[rule->worker].core);
+		json_set_number(object, "flows", flows);
+	}
+	rpc_succeed(call, result);
+}
+
+static const struct rpc_param no_params[] = {{0}};
+
+static const struct rpc_param move_params[] = {
+	{"id", RPC_NUMBER(struct order, id), .required = true},
+	{"core", RPC_NUMBER(struct order, core)},
+	{"path", RPC_TEXT(struct order, path)},
+	{0},
+};
+
+static const struct rpc_param pin_params[] = {
+	{"match", RPC_TEXT(struct order, match), .required = true},
+	{"core", RPC_NUMBER(struct order, core), .required = true},
+	{0},
+};
+
+static const struct rpc_param unpin_params[] = {
+	{"match", RPC_TEXT(struct order, match), .required = true},
+	{0},
+};
+
+static const struct rpc_param policy_params[] = {
+	{"name", RPC_TEXT(struct order, name), .required = true},
+	{0},
+};
+
+#define METHOD(name, handler, params)                                                              \
+	{                                                                                          \
+		name, handler, params, sizeof(struct order), RPC_INVALID_PARAMS, NULL              \
+	}
+
+const struct rpc_method rpc_steering_methods[] = {
+	METHOD("nvmfx_get_flows", get_flows, no_params),
+	METHOD("nvmfx_get_cores", get_cores, no_params),
+	METHOD("nvmfx_move_flow", move_flow, move_params),
+	METHOD("nvmfx_pin", pin, pin_params),
+	METHOD("nvmfx_unpin", unpin, unpin_params),
+	METHOD("nvmfx_rebalance", rebalance, no_params),
+	METHOD("nvmfx_set_policy", set_policy, policy_params),
+	METHOD("nvmfx_get_policy", get_policy, no_params),
+	{0},
+};

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decides which flows should change workers. It works on a picture, and moves nothing itself. */
+#pragma once
+
+#include "daemon/worker/worker.h"
+
+#define BALANCE_HOT 0.75 /* a worker above this load is overloaded */
+
+/*
+ * Two workers below this together become one. It is under half of BALANCE_HOT, and a worker with
+ * more flows batches better, so neither decision leads to the other.
+ */
+#define BALANCE_COOL 0.35
+
+struct balance_flow {
+	unsigned worker; /* changed by a decision */
+	double load;	 /* its share of a core */
+	bool is_movable;
+};
+
+struct balance_picture {
+	unsigned worker_count;
+	size_t flow_count;
+	struct balance_flow *flows;
+};
+
+/* Evens out the busy flows, and then the number of flows, in few moves. */
+void balance_evenly(struct balance_picture *picture);
+
+/* The dynamic policy's memory, counted in ticks. Starts as all zero. */
+struct scheduler {
+	unsigned hot_ticks[MAX_WORKERS];
+	unsigned cool_ticks;
+	unsigned rest_ticks;	  /* until loads show the last decision's effect */
+	unsigned probation_ticks; /* a spread within these means that the gathering was a mistake */
+	unsigned mistakes;	  /* each doubles how long load must stay low */
+};
+
+/* Gathers flows when load stays low and spreads them when it stays high. Call it at each tick. */
+void scheduler_step(struct scheduler *scheduler, struct balance_picture *picture);

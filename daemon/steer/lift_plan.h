@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Whether, and by which route, a flow can run on the fast path. */
+#pragma once
+
+#include "daemon/steer/flows.h"
+
+struct arrival {
+	const struct xdp_interface *interface; /* NULL if XDP has not seen the flow */
+	unsigned queue;
+};
+
+/* Where the flow's last packet came in. */
+struct arrival flow_arrival(const struct flow *flow);
+
+/* Returns NULL, or why the flow cannot be lifted: a static string. */
+const char *lift_plan(const struct flow *flow, const struct xdp_interface **outbound,
+		      struct route *route);

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/steer/load.h"
+
+#include "daemon/steer/flows.h"
+
+/* Moving this many bytes costs a worker about as much as one command does. */
+#define BYTES_PER_COMMAND 2048.0
+
+static unsigned previous(const struct loads *loads)
+{
+	return (loads->newest + LOAD_READINGS - 1) % LOAD_READINGS;
+}
+
+static unsigned oldest(const struct loads *loads)
+{
+	return (loads->newest + 1) % LOAD_READINGS;
+}
+
+static double per_nanosecond(const struct loads *loads, uint64_t change, unsigned since)
+{
+	return (double)change /
+	       (double)MAX(loads->read_at[loads->newest] - loads->read_at[since], 1);
+}
+
+void loads_init(struct loads *loads, uint64_t now)
+{
+	for (unsigned i = 0; i < LOAD_READINGS; i++)
+		loads->read_at[i] = now;
+}
+
+uint64_t worker_commands(const struct worker *worker)
+{
+	return counter_read(&worker->counters.xdp_commands) +
+	       counter_read(&worker->counters.socket_commands);
+}
+
+static void read_worker(struct loads *loads, const struct worker *worker)
+{
+	struct worker_load *load = &loads->workers[worker->index];
+	struct worker_reading *now = &load->readings[loads->newest];
+	const struct worker_reading *last = &load->readings[previous(loads)];
+	const struct worker_reading *first = &load->readings[oldest(loads)];
+
+	now->busy_time = counter_read(&worker->loop.busy_time);
+	now->commands = worker_commands(worker);
+	latency_read(&worker->latency, &now->latency);
+	load->recent =
+		MIN(per_nanosecond(loads, now->busy_time - last->busy_time, previous(loads)), 1);
+	load->load =
+		MIN(per_nanosecond(loads, now->busy_time - first->busy_time, oldest(loads)), 1);
+	load->iops = per_nanosecond(loads, now->commands - first->commands, oldest(loads)) * SECOND;
+}
+
+static void read_flow(const struct loads *loads, struct flow *flow)
+{
+	struct flow_load *load = &flow->load;
+	uint64_t commands = counter_read(&flow->connection.commands);
+	uint64_t bytes = counter_read(&flow->connection.bytes);
+
+	load->commands[loads->newest] = commands;
+	load->iops =
+		per_nanosecond(loads, commands - load->commands[oldest(loads)], oldest(loads)) *
+		SECOND;
+	load->effort = (double)(commands - load->commands[previous(loads)]) +
+		       (double)(bytes - load->bytes) / BYTES_PER_COMMAND;
+	load->bytes = bytes;
+}
+
+void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
+{
+	double efforts[MAX_WORKERS + 1] = {0};
+
+	loads->newest = oldest(loads);
+	loads->read_at[loads->newest] = now;
+	for (unsigned i = 0; i < flows->worker_count; i++)
+		read_worker(loads, &flows->workers[i]);
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		read_flow(loads, flow);
+		efforts[flow->worker->index] += flow->load.effort;
+	}
+	/* A worker's time is shared out among its flows by their effort. */
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		unsigned index = flow->worker->index;
+
+		flow->load.share =
+			index < flows->worker_count && flow->load.effort > 0
+				? loads->workers[index].recent * flow->load.effort / efforts[index]
+				: 0;
+	}
+}
+
+uint64_t loads_latency(const struct loads *loads, unsigned worker, double percent)
+{
+	const struct worker_reading *readings = loads->workers[worker].readings;
+
+	return latency_percentile(&readings[oldest(loads)].latency,
+				  &readings[loads->newest].latency, percent);
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Rates of workers and flows, from counters that the control thread reads at every tick. */
+#pragma once
+
+#include "daemon/worker/worker.h"
+
+#define LOAD_TICK (250 * MILLISECOND)
+#define LOAD_READINGS 5 /* which span a second */
+
+struct flows;
+
+struct flow_load {
+	uint64_t commands[LOAD_READINGS];
+	uint64_t bytes;
+	double effort; /* in the last tick, in no unit */
+	double share;  /* of a core, in the last tick */
+	double iops;
+};
+
+struct worker_reading {
+	uint64_t busy_time, commands;
+	struct latency_counts latency;
+};
+
+struct worker_load {
+	struct worker_reading readings[LOAD_READINGS];
+	double recent;	   /* the share of the last tick spent on work */
+	double load, iops; /* over the last second */
+};
+
+struct loads {
+	unsigned newest;
+	uint64_t read_at[LOAD_READINGS];
+	struct worker_load workers[MAX_WORKERS];
+};
+
+void loads_init(struct loads *loads, uint64_t now);
+void loads_read(struct loads *loads, struct flows *flows, uint64_t now);
+
+/* A worker's I/O commands so far. */
+uint64_t worker_commands(const struct worker *worker);
+
+/* In nanoseconds, over the last second. 0 without I/O. */
+uint64_t loads_latency(const struct loads *loads, unsigned worker, double percent);

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Rules that tie flows to a core, by who the host is or what it uses. */
+#pragma once
+
+#include "daemon/net/address.h"
+
+#define MAX_PINS 4096
+#define PIN_MATCH_SIZE (sizeof("subsystem=") + TARGET_NQN_SIZE)
+
+/* In rising order of precedence. */
+enum pin_kind {
+	PIN_ADDRESS,
+	PIN_SUBSYSTEM,
+	PIN_EITHER_NQN,
+	PIN_HOST
+};
+
+struct pin {
+	struct list in_pins;
+	char match[PIN_MATCH_SIZE]; /* canonical: equal rules have equal text */
+	enum pin_kind kind;
+	unsigned nqn_offset; /* within `match` */
+	uint8_t address[16]; /* as in a flow key */
+	unsigned prefix_bits;
+	unsigned worker;
+};
+
+struct pins {
+	struct list all;
+	unsigned count;
+};
+
+void pins_init(struct pins *pins);
+void pins_destroy(struct pins *pins);
+
+/*
+ * `match` is host=NQN, subsystem=NQN, address=ADDR[/PREFIX], or a bare NQN or address. Adds the
+ * rule, or changes its worker. Returns NULL on failure.
+ */
+const struct pin *pins_set(struct pins *pins, const char *match, unsigned worker,
+			   struct error *error);
+int pins_remove(struct pins *pins, const char *match, struct error *error);
+
+/* The rule that decides for such a flow, or NULL. */
+const struct pin *pins_find(const struct pins *pins, const struct flow_key *key,
+			    const char *host_nqn, const char *subsystem_nqn);

@@ -1,0 +1,356 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/steer/steering.h"
+
+#include "daemon/steer/lift_plan.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static struct steering *steering_of(const struct flow *flow)
+{
+	return container_of(flow->flows, struct steering, flows);
+}
+
+static const struct pin *find_pin(const struct steering *steering, const struct flow *flow)
+{
+	const struct target_queue_identity identity =
+		target_queue_identify(&flow->connection.queue);
+
+	return pins_find(&steering->pins, &flow->connection.stream.key, identity.host_nqn,
+			 identity.subsystem_nqn);
+}
+
+/* New flows. */
+
+static struct worker *place(struct flow *flow)
+{
+	struct steering *steering = steering_of(flow);
+	struct flows *flows = &steering->flows;
+	const struct pin *pin = flow->pin = find_pin(steering, flow);
+
+	flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
+	if (pin)
+		return &flows->workers[pin->worker];
+
+	const struct arrival arrival = flow_arrival(flow);
+	struct placement_facts facts = {
+		.worker_count = flows->worker_count,
+		.home = arrival.interface ? xdp_interface_home(arrival.interface, arrival.queue)
+					  : NO_HOME_WORKER,
+		.turn = steering->turn++,
+	};
+
+	for (unsigned i = 0; i < flows->worker_count; i++)
+		facts.loads[i] = steering->loads.workers[i].recent;
+	for (unsigned i = 0; arrival.interface && i < arrival.interface->near_count; i++)
+		facts.is_near[arrival.interface->near_workers[i]] = true;
+	list_for_each(struct flow, other, &flows->all, in_flows)
+		if (flow_is_live_io(other))
+			facts.queues[other->destination->index]++;
+	return &flows->workers[placement_choose(steering->policy, &facts)];
+}
+
+/* Has the NIC deliver the flow to a queue of its worker's, if it can and there is one. */
+static void steer_to_home_queue(struct flow *flow)
+{
+	const struct arrival arrival = flow_arrival(flow);
+	const struct xdp_interface *interface = arrival.interface;
+
+	if (!interface)
+		return;
+
+	struct ntuple_table *filters =
+		steering_of(flow)->filters[interface - flow->flows->fast_path->interfaces];
+
+	/* The arrival queue is no guide once a rule exists: an idle flow has not shown its new one.
+	 */
+	if (!filters || (!flow->has_filter &&
+			 xdp_interface_home(interface, arrival.queue) == flow->worker->index))
+		return;
+	for (unsigned i = 0; i < interface->queue_count; i++) {
+		unsigned queue = (flow->id * interface->near_count + i) % interface->queue_count;
+
+		if (xdp_interface_home(interface, queue) == flow->worker->index) {
+			flow->has_filter = true;
+			ntuple_steer(filters, &flow->connection.stream.key, queue);
+			return;
+		}
+	}
+}
+
+static void remove_filters(struct flow *flow)
+{
+	for (unsigned i = 0; flow->has_filter && i < XDP_MAX_INTERFACES; i++)
+		ntuple_forget(steering_of(flow)->filters[i], &flow->connection.stream.key);
+}
+
+/* Moving many flows. */
+
+struct group_move {
+	unsigned pending, moved;
+	steering_done *done;
+	void *context;
+};
+
+static struct group_move *group_start(steering_done *done, void *context, struct error *error)
+{
+	struct group_move *group = malloc(sizeof(*group));
+
+	if (group)
+		*group = (struct group_move){.pending = 1, .done = done, .context = context};
+	else
+		error_set(error, -ENOMEM, "out of memory");
+	return group;
+}
+
+static void group_release(struct group_move *group)
+{
+	if (--group->pending)
+		return;
+	group->done(group->context, group->moved);
+	free(group);
+}
+
+static void group_member_done(void *context, const struct error *failure)
+{
+	struct group_move *group = context;
+
+	group->moved += !failure;
+	group_release(group);
+}
+
+/* `group` may be NULL. */
+static void relocate(struct flow *flow, unsigned index, enum placed_by placed_by,
+		     struct group_move *group)
+{
+	struct worker *worker = &flow->flows->workers[index];
+
+	if (worker == flow->destination) {
+		flow->placed_by = placed_by;
+		return;
+	}
+	if (group)
+		group->pending++;
+	flow_move(flow, &(struct flow_move){.worker = worker,
+					    .placed_by = placed_by,
+					    .done = group ? group_member_done : NULL,
+					    .context = group});
+}
+
+/* Returns false if there is no memory for the picture. */
+static bool draw_picture(const struct flows *flows, struct balance_picture *picture)
+{
+	size_t count = 0;
+
+	list_for_each(struct flow, flow, &flows->all, in_flows)
+		count++;
+	*picture = (struct balance_picture){flows->worker_count, 0,
+					    calloc(count + 1, sizeof(*picture->flows))};
+	list_for_each(struct flow, flow, &flows->all, in_flows)
+		if (picture->flows && flow_is_live_io(flow))
+			picture->flows[picture->flow_count++] =
+				(struct balance_flow){flow->destination->index, flow->load.share,
+						      flow->placed_by == PLACED_BY_POLICY};
+	return picture->flows;
+}
+
+static void carry_out(struct flows *flows, struct balance_picture *picture,
+		      struct group_move *group)
+{
+	const struct balance_flow *decided = picture->flows;
+
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		if (!flow_is_live_io(flow))
+			continue;
+		if (decided->worker != flow->destination->index)
+			relocate(flow, decided->worker, PLACED_BY_POLICY, group);
+		decided++;
+	}
+	free(picture->flows);
+}
+
+/* Brings flows into line with the pins. One moved by hand stays, unless `newest` is its pin. */
+static void apply_pins(struct steering *steering, const struct pin *newest,
+		       struct group_move *group)
+{
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
+		if (!flow_is_live_io(flow))
+			continue;
+
+		const struct pin *pin = flow->pin = find_pin(steering, flow);
+
+		if (flow->placed_by == PLACED_BY_MOVE && (!pin || pin != newest))
+			continue;
+		if (pin)
+			relocate(flow, pin->worker, PLACED_BY_PIN, group);
+		flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
+	}
+}
+
+static void release_moved_flows(struct steering *steering, struct group_move *group)
+{
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+		flow->placed_by = PLACED_BY_POLICY;
+	apply_pins(steering, NULL, group);
+}
+
+/* An operator's orders. */
+
+struct worker *steering_find_worker(struct steering *steering, unsigned core, struct error *error)
+{
+	char cores[MAX_WORKERS * sizeof(",1023")];
+	size_t used = 0;
+
+	for (unsigned i = 0; i < steering->flows.worker_count; i++) {
+		struct worker *worker = &steering->flows.workers[i];
+
+		if ((unsigned)worker->core == core)
+			return worker;
+		used += snprintf(cores + used, sizeof(cores) - used, "%s%d", i ? "," : "",
+				 worker->core);
+	}
+	error_set(error, -ENOENT,
+		  "there is no worker on core %u; the daemon was started with --cores %s", core,
+		  cores);
+	return NULL;
+}
+
+int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
+		  enum path_change path, flow_move_done *done, void *context, struct error *error)
+{
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
+		if (flow->id != id || !flow_is_live(flow))
+			continue;
+		if (!flow_is_live_io(flow))
+			return error_set(error, -EOPNOTSUPP,
+					 "flow %" PRIu64 " is an admin queue, which stays on the "
+					 "control thread and its socket",
+					 id);
+		flow_move(flow, &(struct flow_move){.worker = worker,
+						    .placed_by = PLACED_BY_MOVE,
+						    .path = path,
+						    .reason = "it was moved there",
+						    .done = done,
+						    .context = context});
+		return 0;
+	}
+	return error_set(error, -ENOENT,
+			 "there is no flow %" PRIu64 "; `steerctl flows` lists them", id);
+}
+
+int steering_pin(struct steering *steering, const char *match, struct worker *worker,
+		 steering_done *done, void *context, struct error *error)
+{
+	struct group_move *group = group_start(done, context, error);
+	const struct pin *pin =
+		group ? pins_set(&steering->pins, match, worker->index, error) : NULL;
+
+	if (!pin) {
+		free(group);
+		return error->code;
+	}
+	apply_pins(steering, pin, group);
+	group_release(group);
+	return 0;
+}
+
+int steering_unpin(struct steering *steering, const char *match, steering_done *done, void *context,
+		   struct error *error)
+{
+	struct group_move *group = group_start(done, context, error);
+
+	if (!group || pins_remove(&steering->pins, match, error) < 0) {
+		free(group);
+		return error->code;
+	}
+	apply_pins(steering, NULL, group);
+	group_release(group);
+	return 0;
+}
+
+int steering_rebalance(struct steering *steering, steering_done *done, void *context,
+		       struct error *error)
+{
+	struct group_move *group = group_start(done, context, error);
+	struct balance_picture picture;
+
+	if (!group)
+		return error->code;
+	release_moved_flows(steering, group);
+	if (draw_picture(&steering->flows, &picture)) {
+		balance_evenly(&picture);
+		carry_out(&steering->flows, &picture, group);
+	}
+	group_release(group);
+	return 0;
+}
+
+void steering_set_policy(struct steering *steering, enum placement_policy policy)
+{
+	steering->policy = policy;
+	steering->turn = 0;
+	steering->scheduler = (struct scheduler){0};
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+		if (flow_is_live_io(flow) && flow->placed_by == PLACED_BY_MOVE && !flow->pin)
+			flow->placed_by = PLACED_BY_POLICY;
+}
+
+/* Start, tick and end. */
+
+static void tick(struct loop_timer *timer)
+{
+	struct steering *steering = container_of(timer, struct steering, tick);
+	struct loop *loop = &steering->flows.control->loop;
+	struct balance_picture picture;
+
+	loads_read(&steering->loads, &steering->flows, loop->now);
+	if (steering->policy == POLICY_DYNAMIC && draw_picture(&steering->flows, &picture)) {
+		scheduler_step(&steering->scheduler, &picture);
+		carry_out(&steering->flows, &picture, NULL);
+	}
+	upkeep_tick(&steering->upkeep, loop->now);
+	for (unsigned i = 0; i < XDP_MAX_INTERFACES; i++)
+		ntuple_retry(steering->filters[i]);
+	loop_timer_set(loop, timer, loop->now + LOAD_TICK);
+}
+
+void steering_init(struct steering *steering, struct worker *workers, unsigned worker_count)
+{
+	steering->flows = (struct flows){
+		.workers = workers,
+		.control = &workers[worker_count],
+		.worker_count = worker_count,
+		.place = place,
+		.moved = steer_to_home_queue,
+		.ended = remove_filters,
+	};
+	list_init(&steering->flows.all);
+	pins_init(&steering->pins);
+	loop_timer_init(&steering->tick, tick);
+}
+
+int steering_start(struct steering *steering, struct target *target,
+		   const struct fast_path *fast_path, struct error *error)
+{
+	uint64_t now = clock_now();
+
+	steering->flows.target = target;
+	steering->flows.fast_path = fast_path;
+	for (unsigned i = 0; fast_path && i < fast_path->interface_count; i++)
+		steering->filters[i] = ntuple_open(fast_path->interfaces[i].name);
+	loads_init(&steering->loads, now);
+	loop_timer_set(&steering->flows.control->loop, &steering->tick, now + LOAD_TICK);
+	return upkeep_start(&steering->upkeep, &steering->flows, error);
+}
+
+void steering_destroy(struct steering *steering)
+{
+	loop_timer_cancel(&steering->tick);
+	flows_close_all(&steering->flows);
+	upkeep_stop(&steering->upkeep);
+	for (unsigned i = 0; i < XDP_MAX_INTERFACES; i++)
+		ntuple_close(steering->filters[i]);
+	pins_destroy(&steering->pins);
+}

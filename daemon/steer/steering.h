@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Where flows run: the policy, the pins, the NIC's filters, and what an operator can order. */
+#pragma once
+
+#include "daemon/steer/balance.h"
+#include "daemon/steer/ntuple.h"
+#include "daemon/steer/pins.h"
+#include "daemon/steer/placement.h"
+#include "daemon/steer/upkeep.h"
+
+struct steering {
+	struct flows flows;
+	struct loads loads;
+	struct upkeep upkeep;
+	struct pins pins;
+	enum placement_policy policy;
+	unsigned turn;
+	struct scheduler scheduler;
+	struct ntuple_table *filters[XDP_MAX_INTERFACES];
+	struct loop_timer tick;
+};
+
+/* The control thread's worker follows the others. steering_destroy() may be called from here on. */
+void steering_init(struct steering *steering, struct worker *workers, unsigned worker_count);
+int steering_start(struct steering *steering, struct target *target,
+		   const struct fast_path *fast_path, struct error *error);
+
+/* Closes every connection first, running the control loop until their I/O has ended. */
+void steering_destroy(struct steering *steering);
+
+/* NULL, and an error that lists the cores, if no worker runs there. */
+struct worker *steering_find_worker(struct steering *steering, unsigned core, struct error *error);
+
+/*
+ * An operator's orders. Unless one fails at once, `done` is called, perhaps before it returns.
+ * `worker` may be NULL in a move.
+ */
+int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
+		  enum path_change path, flow_move_done *done, void *context, struct error *error);
+
+typedef void steering_done(void *context, unsigned flows_moved);
+int steering_pin(struct steering *steering, const char *match, struct worker *worker,
+		 steering_done *done, void *context, struct error *error);
+int steering_unpin(struct steering *steering, const char *match, steering_done *done, void *context,
+		   struct error *error);
+int steering_rebalance(struct steering *steering, steering_done *done, void *context,
+		       struct error *error);
+
+/* Also releases the flows that were moved to a core by hand. */
+void steering_set_policy(struct steering *steering, enum placement_policy policy);

@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/steer/upkeep.h"
+
+#include "daemon/steer/lift_plan.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <netlink/netlink.h>
+#include <string.h>
+
+#define SETTLING_TIME (2 * MILLISECOND) /* one change comes as a burst of messages */
+#define MESSAGE_BUDGET 64
+
+/* On a network whose neighbours never rest, reviews take no more than this share of a core. */
+#define REVIEW_DUTY_DIVISOR 100
+#define MAX_REVIEW_SPACING (5 * SECOND)
+
+#define MIN_LIFT_BACKOFF LOAD_TICK
+#define MAX_LIFT_BACKOFF (32 * SECOND)
+
+/* A flow that is being moved is looked at afterwards. */
+static bool is_at_rest(const struct flow *flow)
+{
+	return flow_is_live_io(flow) && flow->order == NO_ORDER;
+}
+
+static void hand_back(struct flow *flow, const char *reason)
+{
+	log_info("%s: handing the connection back to the kernel: %s", flow->connection.peer,
+		 reason);
+	flow->next_lift_at =
+		MAX(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
+	flow_move(flow,
+		  &(struct flow_move){.path = TO_SOCKET, .reason = reason, .is_upkeep = true});
+}
+
+/* Returns NULL, or why a lifted flow cannot go on as it is. */
+static const char *find_route_change(const struct flow *flow)
+{
+	const struct route *old = &flow->route;
+	const struct xdp_interface *outbound;
+	struct route new;
+	const char *obstacle = lift_plan(flow, &outbound, &new);
+
+	if (obstacle)
+		return obstacle;
+	if (new.mtu != old->mtu)
+		return "the MTU changed";
+	if (memcmp(new.frame.next_hop_mac, old->frame.next_hop_mac,
+		   sizeof(new.frame.next_hop_mac)) != 0)
+		return "the next hop's link address changed";
+	return route_equals(&new, old) ? NULL : "the route changed";
+}
+
+/* Returns NULL, or what XDP has seen go wrong for a lifted flow. */
+static const char *find_trouble(const struct flow *flow)
+{
+	struct flow_entry entry;
+
+	if (!xdp_program_read_flow(&flow->flows->fast_path->program, &flow->connection.stream.key,
+				   &entry))
+		return NULL;
+	if (entry.too_big)
+		return "a router reported a smaller path MTU";
+	return entry.undeliverable
+		       ? "its packets arrive in fragments, or on a queue that was added later"
+		       : NULL;
+}
+
+static void request_review(struct upkeep *upkeep)
+{
+	struct loop *loop = &upkeep->flows->control->loop;
+
+	if (upkeep->review.deadline == NEVER)
+		loop_timer_set(loop, &upkeep->review,
+			       MAX(loop->now + SETTLING_TIME, upkeep->next_review_allowed));
+}
+
+static void review_flow(struct flow *flow)
+{
+	flow->needs_review = false;
+	if (!flow_is_lifted(flow)) {
+		/* What kept it on its socket may have gone. */
+		flow->next_lift_at =
+			MIN(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
+		return;
+	}
+
+	const char *reason = find_trouble(flow);
+
+	if (!reason)
+		reason = find_route_change(flow);
+	if (reason)
+		hand_back(flow, reason);
+}
+
+static void review_all(struct loop_timer *timer)
+{
+	struct upkeep *upkeep = container_of(timer, struct upkeep, review);
+	uint64_t start = clock_now();
+
+	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
+		flow->needs_review = true;
+		if (is_at_rest(flow))
+			review_flow(flow);
+	}
+	upkeep->next_review_allowed =
+		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
+}
+
+/* What changed does not matter, so neither does a message lost to a full socket. */
+static void network_changed(struct loop_watch *watch, uint32_t events)
+{
+	char byte;
+
+	(void)events;
+	for (unsigned i = 0; i < MESSAGE_BUDGET; i++)
+		if (recv(watch->fd, &byte, sizeof(byte), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
+			break;
+	request_review(container_of(watch, struct upkeep, watch));
+}
+
+static void try_lifting(struct flow *flow, uint64_t now)
+{
+	if (now > flow->next_lift_at + MAX_LIFT_BACKOFF)
+		flow->lift_backoff = 0;
+	flow->lift_backoff = MIN(MAX(2 * flow->lift_backoff, MIN_LIFT_BACKOFF), MAX_LIFT_BACKOFF);
+	flow->next_lift_at = now + flow->lift_backoff;
+	flow_move(flow, &(struct flow_move){.path = TO_XDP, .is_upkeep = true});
+}
+
+void upkeep_tick(struct upkeep *upkeep, uint64_t now)
+{
+	if (!upkeep->changes)
+		return;
+
+	const struct xdp_stats stats = xdp_program_stats(&upkeep->flows->fast_path->program);
+	uint64_t troubles = stats.passed_too_big + stats.dropped_fragment + stats.dropped_no_socket;
+
+	if (troubles != upkeep->troubles_seen)
+		request_review(upkeep);
+	upkeep->troubles_seen = troubles;
+	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
+		if (is_at_rest(flow) && flow->needs_review)
+			review_flow(flow);
+		if (is_at_rest(flow) && !flow_is_lifted(flow) && !flow->stays_on_socket &&
+		    now >= flow->next_lift_at)
+			try_lifting(flow, now);
+	}
+}
+
+int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error)
+{
+	static const int groups[] = {RTNLGRP_LINK,	 RTNLGRP_NEIGH,	    RTNLGRP_IPV4_IFADDR,
+				     RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_IFADDR,
+				     RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP};
+
+	*upkeep = (struct upkeep){.flows = flows, .watch.ready = network_changed};
+	loop_timer_init(&upkeep->review, review_all);
+	if (!flows->fast_path)
+		return 0;
+	flows->netlink = route_open();
+	upkeep->changes = route_open();
+
+	bool is_ready = flows->netlink && upkeep->changes;
+
+	for (size_t i = 0; is_ready && i < ARRAY_SIZE(groups); i++)
+		is_ready = nl_socket_add_membership(upkeep->changes, groups[i]) == 0;
+	if (is_ready) {
+		upkeep->watch.fd = nl_socket_get_fd(upkeep->changes);
+		is_ready = loop_watch(&flows->control->loop, &upkeep->watch, EPOLLIN) == 0;
+	}
+	return is_ready ? 0
+			: error_set(error, -EIO,
+				    "cannot follow the routing tables by netlink, which --iface "
+				    "needs");
+}
+
+void upkeep_stop(struct upkeep *upkeep)
+{
+	if (!upkeep->flows)
+		return;
+	loop_timer_cancel(&upkeep->review);
+	if (upkeep->changes)
+		loop_unwatch(&upkeep->flows->control->loop, &upkeep->watch);
+	route_close(upkeep->changes);
+	route_close(upkeep->flows->netlink);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Keeps each flow on the right path. The engine sends by a route that was looked up once, so when
+ * the kernel's would now be another, the flow is handed back. It is lifted again when it can be.
+ */
+#pragma once
+
+#include "daemon/steer/flows.h"
+
+struct upkeep {
+	struct flows *flows;
+	struct nl_sock *changes; /* of links, addresses, routes, rules and neighbours */
+	struct loop_watch watch;
+	struct loop_timer review;
+	uint64_t next_review_allowed;
+	uint64_t troubles_seen; /* that XDP has counted */
+};
+
+/* Does nothing without the fast path. */
+int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error);
+void upkeep_stop(struct upkeep *upkeep);
+void upkeep_tick(struct upkeep *upkeep, uint64_t now);
