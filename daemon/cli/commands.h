@@ -11,8 +11,8 @@ struct command {
 	int (*run)(int argc, char **argv);
 };
 
-extern const struct command start_command, status_command, stop_command, bind_command,
-	unbind_command;
+extern const struct command start_command, status_command, stop_command, check_command,
+	bind_command, unbind_command;
 
 #define EXIT_USAGE 2 /* a mistake in the command line */
 

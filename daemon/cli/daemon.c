@@ -2,7 +2,9 @@
 #include "daemon/cli/daemon.h"
 
 #include "daemon/cli/report.h"
+#include "daemon/cli/shell.h"
 #include "daemon/config/listeners.h"
+#include "daemon/nic/tuning.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
 #include "nvme/support/log.h"
@@ -16,10 +18,10 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#define SAFE_IN_SHELL "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.:_-+@%/,="
-
 struct daemon {
 	const struct plan *plan;
+	struct server_options options;
+	struct tuning tunings[SERVER_MAX_INTERFACES];
 	struct socket_file socket;
 	struct rpc_service service;
 	struct rpc_listener listener;
@@ -80,24 +82,10 @@ static int catch_signals(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
-static void print_for_shell(const char *word)
-{
-	if (!word[strspn(word, SAFE_IN_SHELL)]) {
-		fputs(word, stdout);
-		return;
-	}
-	putchar('\'');
-	for (; *word; word++) {
-		if (*word == '\'')
-			fputs("'\\''", stdout);
-		else
-			putchar(*word);
-	}
-	putchar('\'');
-}
-
 static void print_how_to_connect(const struct plan *plan)
 {
+	char nqn[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
+
 	if (plan->namespace_by_default)
 		puts("note: with no --ns, this exports a RAM disk, whose data ends with the "
 		     "daemon");
@@ -109,9 +97,8 @@ static void print_how_to_connect(const struct plan *plan)
 		struct target_address address = plan->listeners[i];
 
 		listener_make_connectable(&address);
-		printf("  nvme connect -t tcp -a %s -s %u -n ", address.host, address.port);
-		print_for_shell(plan->nqn);
-		putchar('\n');
+		printf("  nvme connect -t tcp -a %s -s %u -n %s\n", address.host, address.port,
+		       shell_quote(nqn, sizeof(nqn), plan->nqn));
 	}
 }
 
@@ -163,6 +150,8 @@ static int run_server(struct daemon *daemon, struct error *error)
 	if (!server)
 		return error->code;
 	daemon->service.server = server;
+	for (unsigned i = 0; i < daemon->options.interface_count; i++)
+		tuning_repin_interrupts(&daemon->tunings[i]);
 
 	int result = loop_watch(server_loop(server), &daemon->signals, EPOLLIN);
 
@@ -176,10 +165,29 @@ static int run_server(struct daemon *daemon, struct error *error)
 	return result;
 }
 
-int daemon_run(const struct server_options *options, const struct plan *plan,
-	       const char *rpc_socket, struct error *error)
+/* Without `tune` this still undoes the tuning of a daemon that was killed. */
+static int run_tuned(struct daemon *daemon, bool tune, struct error *error)
 {
-	struct daemon daemon = {.plan = plan, .service = {.options = options}};
+	struct server_options *options = &daemon->options;
+
+	for (unsigned i = 0; i < options->interface_count; i++) {
+		tuning_begin(&daemon->tunings[i], NIC_SYSTEM_ROOT, options->interfaces[i],
+			     tune ? options->cores : NULL, options->core_count, stdout);
+		options->busy_poll = options->busy_poll || daemon->tunings[i].busy_poll;
+	}
+
+	int result = run_server(daemon, error);
+
+	for (unsigned i = 0; i < options->interface_count; i++)
+		tuning_end(&daemon->tunings[i]);
+	return result;
+}
+
+int daemon_run(const struct server_options *options, const struct plan *plan,
+	       const char *rpc_socket, bool tune, struct error *error)
+{
+	struct daemon daemon = {
+		.plan = plan, .options = *options, .service = {.options = &daemon.options}};
 
 	raise_descriptor_limit();
 	occupy_standard_descriptors();
@@ -190,7 +198,7 @@ int daemon_run(const struct server_options *options, const struct plan *plan,
 	int result = socket_file_open(&daemon.socket, rpc_socket, error);
 
 	if (result == 0) {
-		result = run_server(&daemon, error);
+		result = run_tuned(&daemon, tune, error);
 		socket_file_close(&daemon.socket);
 		rpc_listener_close(&daemon.listener);
 	}

@@ -9,4 +9,4 @@
  * fails or not, nothing is left behind.
  */
 int daemon_run(const struct server_options *options, const struct plan *plan,
-	       const char *rpc_socket, struct error *error);
+	       const char *rpc_socket, bool tune, struct error *error);

@@ -1,23 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `nvmfxd start`. */
 #include "daemon/cli/commands.h"
+#include "daemon/cli/cores.h"
 #include "daemon/cli/daemon.h"
 #include "daemon/rpc/names.h"
 #include "nvme/support/log.h"
-#include "nvme/support/parse.h"
 #include "nvme/support/rpc_client.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <string.h>
-
-#define MAX_DEFAULT_WORKERS 4
 
 struct settings {
 	struct plan_flags flags;
 	struct server_options server;
 	const char *rpc_socket;
+	bool tune;
 	enum log_level log_level;
 };
 
@@ -28,19 +25,6 @@ static const char *const log_level_names[] = {
 	[LOG_LEVEL_DEBUG] = "debug",
 	NULL,
 };
-
-static int store_cores(const struct option_spec *option, const char *text, void *field,
-		       struct error *error)
-{
-	struct server_options *server = field;
-	int count = parse_cores(text, server->cores, SERVER_MAX_WORKERS, error);
-
-	(void)option;
-	if (count < 0)
-		return count;
-	server->core_count = count;
-	return 0;
-}
 
 static int refuse_config(const struct option_spec *option, const char *text, void *field,
 			 struct error *error)
@@ -73,41 +57,22 @@ static const struct option_spec options[] = {
 	{"cores", "LIST",
 	 "run a worker on each of these, as in 2,4-7 (default: half of the allowed cores, from 1 "
 	 "to 4)",
-	 .store = store_cores, OPTION_FIELD(struct settings, server, struct server_options)},
+	 OPTION_CORES(struct settings, server)},
 	{"xdp-mode", "MODE", "auto (default), native or generic",
 	 OPTION_CHOICE(struct settings, server.xdp_mode, xdp_mode_names)},
 	{"xdp-transmit", "WAY", "auto (default), ring or super-frames",
 	 OPTION_CHOICE(struct settings, server.xdp_transmit, xdp_transmit_names)},
 	{"poll", NULL, "keep the workers polling when they are idle, rather than let them sleep",
 	 OPTION_FLAG(struct settings, server.never_sleep)},
+	{"tune", NULL,
+	 "set ntuple filters, IRQ affinity and busy polling on each --iface until exit",
+	 OPTION_FLAG(struct settings, tune)},
 	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
 	{"log-level", "LEVEL", "error, warning, info (default) or debug",
 	 OPTION_CHOICE(struct settings, log_level, log_level_names)},
 	{"config", "FILE", NULL, .store = refuse_config},
 	{0},
 };
-
-/* Leaves out the first allowed core, where housekeeping tends to run, unless it is the only one. */
-static int choose_cores(struct server_options *server, struct error *error)
-{
-	cpu_set_t allowed;
-
-	if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
-		return error_set(error, -errno, "cannot read the affinity mask: %s",
-				 strerror(errno));
-
-	unsigned wanted = MAX(1, MIN(CPU_COUNT(&allowed) / 2, MAX_DEFAULT_WORKERS));
-	bool skip = CPU_COUNT(&allowed) > 1;
-
-	for (unsigned core = 0; server->core_count < wanted; core++) {
-		if (!CPU_ISSET(core, &allowed))
-			continue;
-		if (!skip)
-			server->cores[server->core_count++] = core;
-		skip = false;
-	}
-	return 0;
-}
 
 static int complete_server_options(struct settings *settings, struct error *error)
 {
@@ -120,9 +85,12 @@ static int complete_server_options(struct settings *settings, struct error *erro
 			error, -EINVAL,
 			"%s has no effect without the fast path; add --iface or leave it out",
 			server->xdp_mode != XDP_MODE_AUTO ? "--xdp-mode" : "--xdp-transmit");
+	if (!interfaces->count && settings->tune)
+		return error_set(error, -EINVAL,
+				 "--tune has no interface to tune; add --iface or leave it out");
 	for (unsigned i = 0; i < interfaces->count; i++)
 		server->interfaces[server->interface_count++] = interfaces->values[i];
-	return server->core_count ? 0 : choose_cores(server, error);
+	return server->core_count ? 0 : cores_choose_default(server, error);
 }
 
 static int run(int argc, char **argv)
@@ -138,7 +106,7 @@ static int run(int argc, char **argv)
 	if (complete_server_options(&settings, &error) < 0 ||
 	    plan_make(&plan, &settings.flags, &error) < 0)
 		return command_fail(&error, EXIT_USAGE);
-	if (daemon_run(&settings.server, &plan, settings.rpc_socket, &error) < 0)
+	if (daemon_run(&settings.server, &plan, settings.rpc_socket, settings.tune, &error) < 0)
 		return command_fail(&error, EXIT_FAILURE);
 	return EXIT_SUCCESS;
 }

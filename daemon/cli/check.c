@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `nvmfxd check`. */
+#include "daemon/cli/check.h"
+
+#include "daemon/cli/commands.h"
+#include "daemon/cli/cores.h"
+#include "daemon/cli/shell.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct settings {
+	struct option_list interfaces;
+	struct server_options server;
+	bool json;
+};
+
+static const struct option_spec options[] = {
+	{"iface", "IF", "check this interface for the fast path too",
+	 OPTION_LIST(struct settings, interfaces), .maximum = SERVER_MAX_INTERFACES},
+	{"cores", "LIST", "assume workers on these cores (default: as `nvmfxd start`)",
+	 OPTION_CORES(struct settings, server)},
+	{"json", NULL, "print the findings as JSON", OPTION_FLAG(struct settings, json)},
+	{0},
+};
+
+static void check_interface(struct check *check, const char *name)
+{
+	char word[SHELL_WORD_SIZE(IF_NAMESIZE)];
+	struct nic nic;
+	int result = nic_open(&nic, check->root, name);
+
+	check->subject = name;
+	if (result < 0) {
+		check_add(check, "interface", VERDICT_BLOCKED, "%s",
+			  result == -ENODEV ? "no such interface" : strerror(-result));
+		check_advise(check, "ip link");
+		return;
+	}
+	shell_quote(word, sizeof(word), name);
+	check_xdp(check, &nic, word);
+	check_steering(check, &nic, word);
+	nic_close(&nic);
+}
+
+static void print_json(const struct check *check)
+{
+	json_object *report = json_object_new_object();
+
+	json_set_flag(report, "can_start", !check->blocked);
+	json_set(report, "findings", json_object_get(check->findings));
+	puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY |
+							    JSON_C_TO_STRING_SPACED |
+							    JSON_C_TO_STRING_NOSLASHESCAPE));
+	json_object_put(report);
+}
+
+static void print_for_people(const struct check *check)
+{
+	check_print(check);
+	if (check->blocked)
+		puts("nvmfxd cannot start like this: see what is blocked");
+	else if (check->server->interface_count)
+		puts("nothing found that would stop nvmfxd");
+	else
+		puts("nothing found that would stop nvmfxd; --iface IF checks an interface too");
+}
+
+static int run(int argc, char **argv)
+{
+	struct settings settings = {0};
+	struct server_options *server = &settings.server;
+	struct error error;
+	int exit_status;
+
+	if (!command_parse(&check_command, argc, argv, &settings, &exit_status))
+		return exit_status;
+	if (!server->core_count && cores_choose_default(server, &error) < 0)
+		return command_fail(&error, EXIT_FAILURE);
+	for (unsigned i = 0; i < settings.interfaces.count; i++)
+		server->interfaces[server->interface_count++] = settings.interfaces.values[i];
+
+	struct check check = {
+		.root = NIC_SYSTEM_ROOT, .server = server, .findings = json_object_new_array()};
+
+	check_machine(&check);
+	for (unsigned i = 0; i < server->interface_count; i++)
+		check_interface(&check, server->interfaces[i]);
+	if (settings.json)
+		print_json(&check);
+	else
+		print_for_people(&check);
+	json_object_put(check.findings);
+	if (fflush(stdout) != 0) {
+		error_set(&error, -errno, "cannot write the findings: %s", strerror(errno));
+		return command_fail(&error, EXIT_FAILURE);
+	}
+	return check.blocked ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const struct command check_command = {
+	.name = "check",
+	.spec = {.usage = "nvmfxd check",
+		 .summary = "Say what this machine can do, and what to change.",
+		 .options = options,
+		 .epilogue =
+			 "It changes nothing, and fails only if the daemon could not start. For "
+			 "example:\n  nvmfxd check --iface eth3 --cores 2-5"},
+	.run = run,
+};
