@@ -11,6 +11,7 @@ from .network import Network
 from .perf import Perf, transport_id
 from .requirements import require, require_kernel, require_root
 from .rpc import RpcClient, RpcError
+from .spdk import SpdkError
 from .waiting import PATIENCE, wait_until
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Perf",
     "RpcClient",
     "RpcError",
+    "SpdkError",
     "require",
     "require_kernel",
     "require_root",

@@ -11,6 +11,7 @@ from .network import Network
 from .perf import Perf, perf_arguments
 from .process import SANITIZER_REPORT
 from .requirements import require_kernel
+from .spdk import SpdkClient
 
 
 class Lab(contextlib.ExitStack):
@@ -49,6 +50,10 @@ class Lab(contextlib.ExitStack):
         self.callback(daemon.stop)
         daemon.wait_ready()
         return daemon
+
+    def spdk_rpc(self, daemon):
+        """SPDK's own client, aimed at `daemon`."""
+        return self.enter_context(contextlib.closing(SpdkClient(daemon.rpc_socket)))
 
     def start_perf(self, namespace, address, *extra, **load):
         """Start nvmfxperf in the background. Takes perf_arguments' options."""
