@@ -5,6 +5,7 @@
 #include "daemon/net/xdp/xsk_queue.h"
 #include "daemon/steer/topology.h"
 #include "nvme/support/clock.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -106,18 +107,49 @@ static int bind_queue(struct xsk_queue *queue, unsigned worker_count)
 	return result;
 }
 
-/* The mode is forced, never left to the kernel, which would fall back to copying in silence. */
-static int bind_first_queue(const struct fast_path *fast_path, struct xdp_interface *interface)
+/* Binds all queues or none. */
+static int bind_queues(struct xdp_interface *interface, unsigned worker_count,
+		       unsigned *failed_queue)
 {
+	for (unsigned id = 0; id < interface->queue_count; id++) {
+		int result = bind_queue(&interface->queues[id], worker_count);
+
+		if (result < 0) {
+			*failed_queue = id;
+			while (id)
+				xsk_queue_close(&interface->queues[--id]);
+			return result;
+		}
+	}
+	return 0;
+}
+
+/*
+ * The mode is forced, never left to the kernel, which would fall back to copying in silence. A
+ * driver may grant zero-copy on its first queues and run out of resources on a later one.
+ */
+static int bind_in_best_mode(const struct fast_path *fast_path, struct xdp_interface *interface,
+			     unsigned *failed_queue)
+{
+	int refusal = -EOPNOTSUPP;
+
 	if (interface->mode == XDP_MODE_NATIVE) {
 		interface->zero_copy = true;
 		interface->multi_buffer = needs_multi_buffer(interface);
-		if (bind_queue(&interface->queues[0], fast_path->worker_count) == 0)
+		refusal = bind_queues(interface, fast_path->worker_count, failed_queue);
+		if (refusal == 0)
 			return 0;
 	}
 	interface->zero_copy = false;
 	interface->multi_buffer = fast_path->program.multi_buffer;
-	return bind_queue(&interface->queues[0], fast_path->worker_count);
+
+	int result = bind_queues(interface, fast_path->worker_count, failed_queue);
+
+	if (result == 0 && (refusal != -EOPNOTSUPP || *failed_queue > 0))
+		log_warning("%s: the driver refused zero-copy on queue %u (%s); using copy mode, "
+			    "which is slower",
+			    interface->name, *failed_queue, strerror(-refusal));
+	return result;
 }
 
 static int explain_bind_failure(const struct xdp_interface *interface, unsigned queue, int result,
@@ -156,18 +188,34 @@ static int open_queues(struct fast_path *fast_path, unsigned index, uint8_t **me
 		queue->receive_frames = receive_frames(fast_path, interface);
 		queue->transmit_frames = transmit_frames(fast_path, interface, id);
 		*memory += queue_memory_size(fast_path, interface, id);
+	}
 
-		int result = id ? bind_queue(queue, fast_path->worker_count)
-				: bind_first_queue(fast_path, interface);
+	unsigned failed_queue = 0;
+	int result = bind_in_best_mode(fast_path, interface, &failed_queue);
 
+	if (result < 0)
+		return explain_bind_failure(interface, failed_queue, result, error);
+	for (unsigned id = 0; id < interface->queue_count; id++) {
 		for (unsigned worker = 0; result == 0 && worker < fast_path->worker_count; worker++)
 			result = xdp_program_add_socket(
 				&fast_path->program, index, id, worker,
-				xsk_socket__fd(queue->sockets[worker].socket));
+				xsk_socket__fd(interface->queues[id].sockets[worker].socket));
 		if (result < 0)
 			return explain_bind_failure(interface, id, result, error);
 	}
 	return 0;
+}
+
+static enum xdp_transmit best_transmit(const struct fast_path *fast_path,
+				       const struct xdp_interface *interface)
+{
+	/* The kernel takes frames from a queue's sockets in turn, even in the middle of a packet.
+	 */
+	bool would_interleave =
+		interface->multi_buffer && fast_path->worker_count > interface->queue_count;
+
+	return interface->zero_copy && !would_interleave ? XDP_TRANSMIT_RING
+							 : XDP_TRANSMIT_SUPER_FRAMES;
 }
 
 static int attach(const struct fast_path *fast_path, struct xdp_interface *interface,
@@ -204,10 +252,9 @@ int fast_path_open(struct fast_path *fast_path, uint8_t *memory, enum xdp_mode m
 		if (attach(fast_path, interface, mode, error) < 0 ||
 		    open_queues(fast_path, i, &memory, error) < 0)
 			return error->code;
-		interface->transmit = transmit;
-		if (transmit == XDP_TRANSMIT_AUTO)
-			interface->transmit = interface->zero_copy ? XDP_TRANSMIT_RING
-								   : XDP_TRANSMIT_SUPER_FRAMES;
+		interface->transmit = transmit == XDP_TRANSMIT_AUTO
+					      ? best_transmit(fast_path, interface)
+					      : transmit;
 	}
 	pinned_maps_create(&fast_path->pinned, xdp_program_object(&fast_path->program),
 			   fast_path->interfaces[0].name);

@@ -1,0 +1,138 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""`nvmfxd check` and `nvmfxd start --tune`, on a veth."""
+
+import json
+import shutil
+
+import pytest
+
+from lab import require_kernel
+from lab.target import Target, cores
+
+SETTINGS = [
+    f"/sys/class/net/target0/{name}" for name in ("napi_defer_hard_irqs", "gro_flush_timeout")
+]
+ORIGINAL, TUNED = ["0", "1234"], ["2", "200000"]
+MACHINE = {"privileges", "locked-memory", "iommu", "irqbalance", "receive-buffer", "send-buffer"}
+INTERFACE = {
+    *("xdp-program", "xdp-mode", "zero-copy", "multi-buffer"),
+    *("ntuple", "queues", "irq-affinity", "numa"),
+}
+
+
+@pytest.fixture
+def network(lab):
+    made = lab.network(queues=2)
+    made.target.run("tee", SETTINGS[1], input=ORIGINAL[1])
+    return made
+
+
+def settings(network):
+    return network.target.run("cat", *SETTINGS).stdout.split()
+
+
+def start(lab, network, *flags):
+    return Target(lab, "xdp", "ram:8M", network=network, flags=flags)
+
+
+def findings(result):
+    report = json.loads(result.stdout)
+    assert result.returncode == (0 if report["can_start"] else 1)
+    assert report["can_start"] == all(each["verdict"] != "blocked" for each in report["findings"])
+    return {each["item"]: each for each in report["findings"]}
+
+
+def check(lab, namespace, interface="target0"):
+    flags = ["--json", "--iface", interface, "--cores", cores(1)]
+    return findings(lab.run(namespace, "nvmfxd", "check", *flags))
+
+
+def test_tuning_lasts_as_long_as_the_daemon(lab, network):
+    target = start(lab, network, "--tune")
+    assert settings(network) == TUNED
+    assert "target0: set gro_flush_timeout to 200000 (was 1234)" in target.daemon.stdout
+    assert "target0: could not set ntuple to on" in target.daemon.stdout
+    assert "target0: could not set IRQ affinity" in target.daemon.stdout
+    target.load(seconds=0.3)
+    target.daemon.stop()
+    assert settings(network) == ORIGINAL
+    assert "target0: restored gro_flush_timeout to 1234" in target.daemon.stdout
+
+
+def test_a_failed_start_restores(lab, network):
+    flags = ["--iface", "target0", "--tune", "--listen", "192.0.2.1:4420"]
+    socket = lab.directory() / "rpc.sock"
+    result = lab.run(network.target, "nvmfxd", "start", *flags, "--rpc-socket", socket)
+    assert result.returncode == 1
+    assert "set napi_defer_hard_irqs to 2" in result.stdout
+    assert settings(network) == ORIGINAL
+
+
+@pytest.mark.parametrize(("flags", "running"), [(["--tune"], TUNED), ([], ORIGINAL)])
+def test_the_next_start_knows_a_killed_daemons_originals(lab, network, flags, running):
+    start(lab, network, "--tune").daemon.kill()
+    assert settings(network) == TUNED
+    target = start(lab, network, *flags)
+    assert settings(network) == running
+    target.daemon.stop()
+    assert settings(network) == ORIGINAL
+
+
+def test_tuning_needs_an_interface(lab):
+    result = lab.run(lab.namespace(), "nvmfxd", "start", "--tune")
+    assert result.returncode == 2
+    assert "add --iface" in result.stderr
+
+
+def test_check_foretells_what_start_gets_and_leaves_it_running(lab):
+    require_kernel(6, 6, "the driver's XDP features")
+    network = lab.network(queues=2, mtu=9000)
+    found = check(lab, network.target)
+    assert set(found) == MACHINE | INTERFACE
+    assert not network.xdp_attached()
+    assert found["xdp-mode"]["detail"] == "native"
+    assert found["zero-copy"]["verdict"] == "limited"
+    assert found["multi-buffer"]["verdict"] == "ok"
+
+    target = start(lab, network)
+    (got,) = target.daemon.status()["interfaces"]
+    assert (got["xdp_mode"], got["zero_copy"], got["multi_buffer"]) == ("native", False, True)
+    controller = target.controller()
+    queue = target.io_queue(controller)
+    result = lab.run(network.target, "nvmfxd", "check", "--iface", "target0", check=True)
+    assert "\n  xdp-program     ok       nvmfxd is running here" in result.stdout
+    queue.run(controller.volume(1).read(0, 512))
+    target.assert_path_carried(1)
+
+
+def test_the_advised_commands_work(lab, network):
+    name = "it's;odd"
+    network.target.ip("link set target0 down", f'link set target0 name "{name}"')
+    network.target.sysctl("net.ipv4.tcp_rmem", "4096 65536 131072")
+    before = check(lab, network.target, name)
+    items = ("queues", "receive-buffer")
+    for item in items:
+        assert before[item]["verdict"] == "limited"
+        network.target.run("sh", "-c", before[item]["command"].removeprefix("sudo "))
+    after = check(lab, network.target, name)
+    assert [after[item]["verdict"] for item in items] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(("name", "item"), [("absent0", "interface"), ("lo", "xdp-mode")])
+def test_check_fails_where_start_would(lab, name, item):
+    assert check(lab, lab.namespace(), name)[item]["verdict"] == "blocked"
+
+
+def test_check_without_privileges_says_what_it_cannot_see(lab, network):
+    require_kernel(6, 3, "the driver's XDP features")
+    folder = lab.directory()
+    folder.chmod(0o755)
+    nobody = ["prlimit", "--memlock=65536", "setpriv", "--reuid=65534"]
+    command = [*nobody, shutil.copy(lab.bin_dir / "nvmfxd", folder), "check", "--json"]
+    assert set(findings(network.target.run(*command))) == MACHINE
+
+    start(lab, network)
+    found = findings(network.target.run(*command, "--iface", "target0", check=False))
+    verdicts = {item: each["verdict"] for item, each in found.items()}
+    assert verdicts["privileges"] == verdicts["locked-memory"] == "blocked"
+    assert (verdicts["xdp-mode"], verdicts["xdp-program"]) == ("ok", "unknown")
