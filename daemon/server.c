@@ -5,6 +5,7 @@
 #include "daemon/steer/steering.h"
 #include "daemon/transport/tcp_listener.h"
 #include "daemon/worker/region.h"
+#include "nvme/target/statistics.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -122,6 +123,7 @@ static int start_target(struct server *server, struct error *error)
 		struct bdev_thread *bdevs = bdev_set_thread(server->bdevs, i);
 
 		worker->target = target_add_worker(server->target, i, &worker->loop.mailbox, bdevs);
+		target_thread_set_clock(worker->target, &worker->loop.now);
 		if (worker_start(worker, bdevs, error) < 0)
 			return error->code;
 	}

@@ -31,7 +31,6 @@ struct tcp_request {
 	bool is_rationed;      /* how its buffer was got */
 	uint32_t buffer_size;
 	uint32_t received;
-	uint64_t admitted_at;
 };
 
 enum receive_state {

@@ -117,7 +117,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 	connection->outstanding++;
 	request->state = REQUEST_AWAITS_CAPSULE_DATA;
 	request->is_rationed = false;
-	request->admitted_at = connection->stream.worker->loop.now;
+	request->target.admitted_at = connection->stream.worker->loop.now;
 	request->target.sqe = *sqe;
 	request->target.data = buffer;
 	request->target.length = sqe->sgl.length;
@@ -311,7 +311,7 @@ void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *
 
 		send_header(connection, PDU_RESPONSE, 0, &response, sizeof(response), 0);
 	}
-	latency_sample(&connection->stream.worker->latency, request->admitted_at);
+	latency_sample(&connection->stream.worker->latency, request->target.admitted_at);
 	free_request(connection, request);
 	stream_send_soon(&connection->stream);
 }

@@ -109,6 +109,9 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 					 "the queue id is above the transport's number of queues");
 	if (controller_has_io_queue(controller, command->qid))
 		return REFUSED(NVME_SC_CMD_SEQ_ERROR);
+	request->queue->counted_host = counted_host_hold(subsystem->target, data->hostnqn);
+	if (!request->queue->counted_host)
+		return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_CTRL_BUSY);
 	attach(request, command, controller);
 	list_append(&controller->io_queues, &request->queue->in_controller);
 	return NVME_SC_SUCCESS;

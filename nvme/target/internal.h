@@ -2,6 +2,7 @@
 /* What the files of the target share about its configuration, threads and queues. */
 #pragma once
 
+#include "nvme/target/counting.h"
 #include "nvme/target/queue.h"
 
 /* Statuses that a retry cannot change. */
@@ -16,6 +17,7 @@ struct target_thread {
 	struct mailbox *mailbox;
 	struct bdev_thread *bdevs;
 	unsigned index;
+	struct coarse_clock clock;
 
 	struct list queues_with_held_writes;
 	struct message fence_fell;
@@ -37,6 +39,8 @@ struct target {
 	uint16_t port_count;
 
 	struct list controllers;
+	struct list counted_hosts;
+	unsigned counted_host_count;
 	uint64_t started_at, now;
 	uint8_t machine_id[16];
 };
@@ -47,12 +51,6 @@ struct target_host {
 	_Alignas(CACHE_LINE) struct list in_subsystem;
 	unsigned controller_count;
 	char nqn[TARGET_NQN_SIZE];
-};
-
-/* One worker's successful reads and writes of one namespace, and its media errors. */
-struct namespace_counters {
-	_Alignas(CACHE_LINE) counter_t reads;
-	counter_t bytes_read, writes, bytes_written, media_errors;
 };
 
 #define NAMESPACE_IDENTIFIER_TYPES 3
@@ -69,7 +67,7 @@ struct namespace_state {
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
 	uint16_t error_recovery_time;
-	struct namespace_counters counters[]; /* by worker */
+	io_counters_slot counters[];
 };
 
 static inline struct namespace_state *namespace_state(const struct target_namespace *namespace)

@@ -115,17 +115,6 @@ nvme_status_t io_prepare(struct target_request *request)
 	return likely(is_read_or_write(sqe)) ? check_read_or_write(request) : check_other(request);
 }
 
-static struct namespace_counters *counters_of(const struct target_request *request)
-{
-	return &namespace_state(request->namespace)->counters[request->queue->thread->index];
-}
-
-static void count_failure(const struct target_request *request)
-{
-	if ((request->io.status >> NVME_SCT_SHIFT & NVME_SCT_MASK) == NVME_SCT_MEDIA)
-		counter_add(&counters_of(request)->media_errors, 1);
-}
-
 static inline void begin(struct target_request *request, bool is_write)
 {
 	queue_take_reference(request->queue);
@@ -146,12 +135,8 @@ static void read_done(struct bdev_io *io)
 {
 	struct target_request *request = container_of(io, struct target_request, io);
 
-	if (likely(!io->status)) {
-		counter_add(&counters_of(request)->reads, 1);
-		counter_add(&counters_of(request)->bytes_read, request->length);
-	} else {
-		count_failure(request);
-	}
+	if (likely(!io->status))
+		count_success(request, request->namespace, IO_READ, request->length);
 	finish(request, false, io->status);
 }
 
@@ -159,12 +144,8 @@ static void write_done(struct bdev_io *io)
 {
 	struct target_request *request = container_of(io, struct target_request, io);
 
-	if (likely(!io->status)) {
-		counter_add(&counters_of(request)->writes, 1);
-		counter_add(&counters_of(request)->bytes_written, request->length);
-	} else {
-		count_failure(request);
-	}
+	if (likely(!io->status))
+		count_success(request, request->namespace, IO_WRITE, request->length);
 	finish(request, true, io->status);
 }
 
@@ -250,6 +231,22 @@ static bool next_step(struct target_request *request)
 	}
 }
 
+static void count_other_success(const struct target_request *request)
+{
+	const struct nvme_dsm_range *ranges = request->data;
+	enum io_kind kind = io_kind_of(request->sqe.opcode);
+	uint64_t blocks = kind == IO_WRITE_ZEROES ? block_count_of(&request->sqe) : 0;
+
+	if (request->sqe.nsid == NVME_NSID_ALL) {
+		count_success(request, NULL, kind, 0);
+		return;
+	}
+	for (uint32_t i = 0; kind == IO_DEALLOCATE && i < request->next_step; i++)
+		blocks += ranges[i].nlb;
+	count_success(request, request->namespace, kind,
+		      blocks * request->namespace->bdev->block_size);
+}
+
 /* A loop and not a chain of callbacks, since a backend may finish each step within the call. */
 static void run_steps(struct target_request *request)
 {
@@ -263,8 +260,8 @@ static void run_steps(struct target_request *request)
 		if (!request->step_done)
 			return;
 	}
-	if (io->status)
-		count_failure(request);
+	if (!io->status)
+		count_other_success(request);
 	finish(request, modifies_data(&request->sqe), io->status);
 }
 

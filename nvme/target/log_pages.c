@@ -54,17 +54,14 @@ struct smart_totals {
 static void add_namespace_totals(struct smart_totals *totals,
 				 const struct target_namespace *namespace)
 {
-	const struct namespace_state *state = namespace_state(namespace);
+	struct io_totals own;
 
-	for (unsigned i = 0; i < state->subsystem->target->worker_count; i++) {
-		const struct namespace_counters *counters = &state->counters[i];
-
-		totals->reads += counter_read(&counters->reads);
-		totals->bytes_read += counter_read(&counters->bytes_read);
-		totals->writes += counter_read(&counters->writes);
-		totals->bytes_written += counter_read(&counters->bytes_written);
-		totals->media_errors += counter_read(&counters->media_errors);
-	}
+	target_namespace_totals(namespace, &own);
+	totals->reads += own.kinds[IO_READ].commands;
+	totals->bytes_read += own.kinds[IO_READ].bytes;
+	totals->writes += own.kinds[IO_WRITE].commands;
+	totals->bytes_written += own.kinds[IO_WRITE].bytes;
+	totals->media_errors += own.media_errors;
 }
 
 /* The upper half of the 128-bit field stays zero. */

@@ -124,8 +124,9 @@ static int choose_nsid(struct target_subsystem *subsystem, uint32_t wanted, stru
 static struct namespace_state *create_state(struct target_subsystem *subsystem, uint32_t nsid,
 					    const struct target_namespace_options *options)
 {
-	size_t size = sizeof(struct namespace_state) +
-		      subsystem->target->worker_count * sizeof(struct namespace_counters);
+	size_t size = align_up(sizeof(struct namespace_state) +
+				       subsystem->target->worker_count * sizeof(io_counters_slot),
+			       CACHE_LINE);
 	struct namespace_state *state = aligned_alloc(CACHE_LINE, size);
 	struct bdev *bdev = options->bdev;
 
@@ -190,6 +191,8 @@ void namespaces_destroy(struct target_subsystem *subsystem)
 		if (!namespace)
 			continue;
 		unregister_identifiers(namespace_state(namespace), NAMESPACE_IDENTIFIER_TYPES);
+		io_counters_free(namespace_state(namespace)->counters,
+				 subsystem->target->worker_count);
 		free(namespace_state(namespace));
 	}
 }

@@ -54,6 +54,8 @@ void target_queue_release(struct target_queue *queue)
 	if (!queue->controller)
 		return;
 	target_queue_detach(queue);
+	if (queue->counted_host)
+		counted_host_release(queue->target, queue->counted_host);
 	controller_release_queue(queue->controller, queue);
 	queue->controller = NULL;
 }
@@ -101,8 +103,11 @@ void request_complete(struct target_request *request, nvme_status_t status)
 	request->cqe.cid = request->sqe.cid;
 	request->cqe.status_and_phase = status << 1;
 	counter_add(&queue->completions, 1);
-	if (unlikely(status))
+	if (unlikely(status)) {
 		error_log_record(request, status);
+		if (queue->thread)
+			count_error(request, status);
+	}
 	queue->ops->complete(request);
 }
 

@@ -13,6 +13,7 @@
 
 #include "nvme/target/target.h"
 
+struct counted_host;
 struct target_controller;
 struct target_host;
 struct target_queue;
@@ -32,6 +33,7 @@ struct target_request {
 	struct target_queue *queue;
 	void *data;	 /* 4 KiB aligned; holds stale bytes until it is written */
 	uint32_t length; /* from the SGL; target_request_prepare() may lower it to 0 */
+	uint64_t admitted_at;
 
 	/* Set by the target before `complete`. Data goes to the host only on success. */
 	struct nvme_cqe cqe;
@@ -73,6 +75,7 @@ struct target_queue {
 	/* The target's, fixed by the Connect. */
 	struct target *target;
 	struct target_host *host;
+	struct counted_host *counted_host; /* of an I/O queue */
 	_Atomic(struct target_namespace *) *namespaces;
 	uint32_t max_namespaces;
 

@@ -46,6 +46,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->subsystems);
 	list_init(&target->ports);
 	list_init(&target->controllers);
+	list_init(&target->counted_hosts);
 	derive_machine_id(target->machine_id);
 	target->discovery = target_add_subsystem(target, &discovery, error);
 	if (!target->discovery) {
@@ -60,6 +61,7 @@ void target_destroy(struct target *target)
 	list_for_each_safe(struct target_subsystem, subsystem, &target->subsystems, in_target)
 		subsystem_destroy(subsystem);
 	ports_destroy(target);
+	counted_hosts_destroy(target);
 	free(target->workers);
 	free(target);
 }
@@ -73,6 +75,7 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	thread->mailbox = mailbox;
 	thread->bdevs = bdevs;
 	thread->index = index;
+	thread->clock.pass_time = &thread->clock.reading;
 	list_init(&thread->queues_with_held_writes);
 	return thread;
 }

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The workers' side of the statistics. */
+#include "nvme/target/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void target_thread_set_clock(struct target_thread *thread, const uint64_t *pass_time)
+{
+	thread->clock.pass_time = pass_time;
+}
+
+static inline uint64_t coarse_now(struct coarse_clock *clock)
+{
+	if (unlikely(clock->uses_left-- == 0 || clock->reading < *clock->pass_time)) {
+		clock->reading = clock_now();
+		clock->uses_left = COMPLETIONS_PER_CLOCK_READING - 1;
+	}
+	return clock->reading;
+}
+
+__attribute__((cold)) static struct io_counters *allocate_counters(io_counters_slot *slot)
+{
+	struct io_counters *counters = aligned_alloc(CACHE_LINE, sizeof(*counters));
+
+	/* Release: the control thread sees the zeros before the pointer. */
+	if (counters)
+		atomic_store_explicit(slot, memset(counters, 0, sizeof(*counters)),
+				      memory_order_release);
+	return counters;
+}
+
+/* NULL without memory: the command then goes uncounted. */
+static inline struct io_counters *counters_in(io_counters_slot *slot)
+{
+	return atomic_load_explicit(slot, memory_order_relaxed) ?: allocate_counters(slot);
+}
+
+static inline void counter_raise_to(counter_t *counter, uint64_t value)
+{
+	if (unlikely(value > counter_read(counter)))
+		counter_add(counter, value - counter_read(counter));
+}
+
+static inline unsigned latency_bucket(uint64_t time)
+{
+	uint64_t widths = (time - (time != 0)) / IO_FIRST_BUCKET_END;
+
+	return MIN(63 - __builtin_clzll(widths << 1 | 1), IO_LATENCY_BUCKETS - 1);
+}
+
+static inline void add_success(io_counters_slot *slot, enum io_kind kind, uint64_t bytes,
+			       uint64_t time)
+{
+	struct io_counters *all = counters_in(slot);
+
+	if (unlikely(!all))
+		return;
+
+	struct io_kind_counters *counters = &all->kinds[kind];
+
+	counter_add(&counters->bytes, bytes);
+	counter_add(&counters->total_time, time);
+	counter_raise_to(&counters->longest_time, time);
+	counter_raise_to(&counters->inverted_shortest_time, ~time);
+	counter_add(&counters->latency_buckets[latency_bucket(time)], 1);
+}
+
+void count_success(const struct target_request *request, struct target_namespace *namespace,
+		   enum io_kind kind, uint64_t bytes)
+{
+	struct target_thread *thread = request->queue->thread;
+	uint64_t now = coarse_now(&thread->clock);
+	uint64_t time = now - MIN(request->admitted_at, now);
+
+	add_success(&request->queue->counted_host->counters[thread->index], kind, bytes, time);
+	if (likely(namespace))
+		add_success(&namespace_state(namespace)->counters[thread->index], kind, bytes,
+			    time);
+}
+
+enum io_kind io_kind_of(uint8_t opcode)
+{
+	switch (opcode) {
+	case nvme_cmd_read:
+		return IO_READ;
+	case nvme_cmd_write:
+		return IO_WRITE;
+	case nvme_cmd_flush:
+		return IO_FLUSH;
+	case nvme_cmd_write_zeroes:
+		return IO_WRITE_ZEROES;
+	case nvme_cmd_dsm:
+		return IO_DEALLOCATE;
+	default:
+		return IO_UNKNOWN;
+	}
+}
+
+static void add_error(io_counters_slot *slot, enum io_kind kind, bool is_media_error)
+{
+	struct io_counters *counters = counters_in(slot);
+
+	if (!counters)
+		return;
+	counter_add(&counters->errors[kind], 1);
+	counter_add(&counters->media_errors, is_media_error);
+}
+
+void count_error(const struct target_request *request, nvme_status_t status)
+{
+	const struct target_queue *queue = request->queue;
+	enum io_kind kind = io_kind_of(request->sqe.opcode);
+	bool is_media_error = (status >> NVME_SCT_SHIFT & NVME_SCT_MASK) == NVME_SCT_MEDIA;
+	/* Only a backend reports a media error, and a Flush of all namespaces names none. */
+	struct target_namespace *namespace =
+		is_media_error ? request->namespace
+			       : queue_find_namespace(queue, request->sqe.nsid);
+
+	add_error(&queue->counted_host->counters[queue->thread->index], kind, is_media_error);
+	if (namespace && kind != IO_UNKNOWN)
+		add_error(&namespace_state(namespace)->counters[queue->thread->index], kind,
+			  is_media_error);
+}
