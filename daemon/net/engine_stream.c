@@ -114,7 +114,6 @@ void engine_stream_destroy(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
 
-	xdp_program_undivert(&stream->worker->xdp->fast_path->program, &stream->key);
 	engine_stream_detach(stream);
 	if (lifted->retired_fd >= 0)
 		close(lifted->retired_fd);

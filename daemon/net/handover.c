@@ -12,6 +12,7 @@
 #include "nvme/support/log.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -36,8 +37,9 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 	lifted->retired_receive_next = snapshot.receive_next;
 	lifted->queued = stream->in_flight = snapshot.send_next - snapshot.send_unacknowledged;
 
+	/* A time from before the snapshot, so that our timestamps never lag the socket's. */
 	tcp_engine_import(&lifted->engine, &snapshot, lifted->buffer, lifted->buffer_size,
-			  &stream->worker->counters.tcp, clock_now());
+			  &stream->worker->counters.tcp, stream->worker->loop.now);
 	if (stream->is_paused)
 		tcp_engine_pause(&lifted->engine);
 	return NULL;
@@ -60,6 +62,17 @@ static bool map_buffer(struct lifted *lifted, int fd)
 	return true;
 }
 
+/* What waits in the rings goes first, or newer packets would overtake it and have it resent. */
+static void return_packets_to_kernel(const struct stream *stream)
+{
+	struct xdp_worker *xdp = stream->worker->xdp;
+
+	stragglers_redirect(xdp, &stream->key, NULL);
+	xdp_worker_drain(xdp);
+	xdp_program_undivert(&xdp->fast_path->program, &stream->key);
+	xdp_worker_drain(xdp);
+}
+
 static const char *divert_and_start(struct stream *stream, struct lifted *lifted)
 {
 	struct worker *worker = stream->worker;
@@ -70,10 +83,8 @@ static const char *divert_and_start(struct stream *stream, struct lifted *lifted
 
 	const char *obstacle = start_engine(stream, lifted);
 
-	if (obstacle) {
-		xdp_program_undivert(program, &stream->key);
-		stragglers_redirect(worker->xdp, &stream->key, NULL);
-	}
+	if (obstacle)
+		return_packets_to_kernel(stream);
 	return obstacle;
 }
 
@@ -137,6 +148,34 @@ static bool empty_engine(struct stream *stream)
 	return !collector.has_failed;
 }
 
+/*
+ * The new socket knows no round-trip time, and would take a second to resend its oldest segment if
+ * that was lost. One more copy draws an ACK, from which it learns one.
+ */
+static void repeat_oldest_segment(struct stream *stream, const struct tcp_snapshot *snapshot)
+{
+	struct lifted *lifted = stream->lifted;
+	struct transmitter *transmitter = lifted->transmitter;
+	uint32_t segment_size =
+		snapshot->mss - (snapshot->has_timestamps ? TCPOLEN_TSTAMP_APPA : 0);
+	const struct tcp_output output = {
+		.header = {.seq = snapshot->send_unacknowledged,
+			   .ack = snapshot->receive_next,
+			   .window = MIN(snapshot->receive_window >> snapshot->receive_scale,
+					 UINT16_MAX),
+			   .flags = TH_ACK,
+			   .has_timestamp = snapshot->has_timestamps,
+			   .timestamp = snapshot->timestamp},
+		.length = MIN(snapshot->send_next - snapshot->send_unacknowledged, segment_size),
+		.segment_size = segment_size,
+	};
+
+	if (!output.length || !transmitter->ops->is_ready(transmitter, lifted->mtu))
+		return;
+	transmitter->ops->add(transmitter, &lifted->template, &output, &stream->sends);
+	transmitter->ops->flush(transmitter);
+}
+
 const char *stream_hand_back(struct stream *stream, const char *reason)
 {
 	struct tcp_engine *engine = &stream->lifted->engine;
@@ -147,7 +186,7 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 		return "the connection is closing";
 	if (!empty_engine(stream))
 		return "out of memory";
-	tcp_engine_export(engine, &snapshot, clock_now());
+	tcp_engine_export(engine, &snapshot, stream->worker->loop.now);
 
 	int fd = tcp_repair_restore(&stream->endpoints, &snapshot, stream->lifted->peer_mss,
 				    &stream->sends);
@@ -158,9 +197,10 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 	}
 	socket_stream_configure(stream, fd);
 	stream_carry_health(stream);
+	repeat_oldest_segment(stream, &snapshot);
 	engine_stream_destroy(stream);
 	tcp_repair_thaw(fd);
-	stragglers_redirect(stream->worker->xdp, &stream->key, NULL);
+	return_packets_to_kernel(stream);
 	send_queue_release(&stream->sends, snapshot.send_next - snapshot.send_unacknowledged);
 	stream->socket.fd = fd;
 	stream->socket_reason = reason;

@@ -69,6 +69,7 @@ static void finish(struct stream *stream)
 	if (stream->lifted) {
 		engine_stream_abort(stream);
 		engine_stream_destroy(stream);
+		xdp_program_undivert(&stream->worker->xdp->fast_path->program, &stream->key);
 	} else {
 		socket_stream_detach(stream);
 		close(stream->socket.fd);
@@ -163,6 +164,8 @@ void stream_join(struct stream *stream, struct worker *worker)
 {
 	int result;
 
+	/* This pass may have begun before the last worker's, and time must not run back. */
+	worker->loop.now = clock_now();
 	stream->worker = worker;
 	if (stream->lifted) {
 		engine_stream_attach(stream);

@@ -54,7 +54,7 @@ bool engine_stream_serve(struct stream *stream);
 /* Gives the engine whatever the retired socket took late, and closes that. */
 void engine_stream_close_retired(struct stream *stream);
 
-/* Detaches and frees the lifted state, and lets the flow's packets pass to the kernel. */
+/* Detaches and frees the lifted state. The flow's packets are still diverted. */
 void engine_stream_destroy(struct stream *stream);
 
 /* Resets the connection, unless it has ended. */

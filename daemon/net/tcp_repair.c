@@ -88,13 +88,13 @@ static bool freeze_receiving(int fd, struct tcp_snapshot *snapshot, struct byte_
 	return false;
 }
 
-static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot, uint32_t *peer_mss)
+static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window *window,
+			    struct tcp_snapshot *snapshot, uint32_t *peer_mss)
 {
-	struct tcp_repair_window window;
 	struct tcp_info info;
 
 	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
-	    !get_tcp_option(fd, TCP_REPAIR_WINDOW, &window, sizeof(window)) ||
+
 	    !get_tcp_option(fd, TCP_MAXSEG, peer_mss, sizeof(*peer_mss)) ||
 	    !get_tcp_option(fd, TCP_TIMESTAMP, &snapshot->timestamp, sizeof(uint32_t)))
 		return false;
@@ -105,12 +105,12 @@ static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot,
 
 	size_t headers =
 		sizeof(struct tcphdr) + (is_ipv6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr));
-	int32_t promised = window.rcv_wup + window.rcv_wnd - snapshot->receive_next;
+	int32_t promised = window->rcv_wup + window->rcv_wnd - snapshot->receive_next;
 	bool scales = info.tcpi_options & TCPI_OPT_WSCALE;
 
-	snapshot->send_window = window.snd_wnd;
-	snapshot->max_send_window = window.max_window;
-	snapshot->send_window_seq = window.snd_wl1;
+	snapshot->send_window = window->snd_wnd;
+	snapshot->max_send_window = window->max_window;
+	snapshot->send_window_seq = window->snd_wl1;
 	snapshot->receive_window = MAX(promised, 0);
 	snapshot->mss = MIN(*peer_mss, info.tcpi_pmtu - headers);
 	snapshot->send_scale = scales ? info.tcpi_snd_wscale : 0;
@@ -125,19 +125,30 @@ static bool read_parameters(int fd, bool is_ipv6, struct tcp_snapshot *snapshot,
 	return true;
 }
 
+static bool set_window(int fd, const struct tcp_repair_window *window)
+{
+	return setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_WINDOW, window, sizeof(*window)) == 0;
+}
+
 /*
- * With the send queue selected, the kernel only pretends to send new data. `send_next` may then be
- * too high, which costs a retransmission, but never too low, which would void the peer's ACKs.
+ * `send_next` must be exact: too low voids the peer's ACKs, and too high leaves a hole. So the
+ * window is shut first, which stops the kernel sending, and the count is read before the send
+ * queue is selected, which lets the kernel mark bytes as sent that never were.
  */
-static bool take_unacknowledged(int fd, struct tcp_snapshot *snapshot, struct send_queue *sends)
+static bool take_unacknowledged(int fd, struct tcp_repair_window window,
+				struct tcp_snapshot *snapshot, struct send_queue *sends)
 {
 	uint32_t end;
 
-	if (!get_tcp_option(fd, TCP_QUEUE_SEQ, &end, sizeof(end)))
+	window.snd_wnd = 0;
+	if (!set_window(fd, &window))
 		return false;
 
 	size_t unsent = queued_bytes(fd, SIOCOUTQNSD), length = queued_bytes(fd, SIOCOUTQ);
 
+	if (!select_queue(fd, TCP_SEND_QUEUE) ||
+	    !get_tcp_option(fd, TCP_QUEUE_SEQ, &end, sizeof(end)))
+		return false;
 	if (length) {
 		uint8_t *bytes = malloc(length + PEEK_SLACK);
 		ssize_t peeked =
@@ -163,19 +174,27 @@ int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snap
 	/* Repair mode does not stop input, so a filter does. */
 	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
 	const struct sock_fprog filter = {1, &drop};
+	struct tcp_repair_window window;
 
 	*snapshot = (struct tcp_snapshot){0};
 	if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0)
 		return -errno;
 	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
-	if (freeze_receiving(fd, snapshot, unread) && select_queue(fd, TCP_SEND_QUEUE) &&
-	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, snapshot, peer_mss) &&
-	    take_unacknowledged(fd, snapshot, sends))
+
+	bool has_window = freeze_receiving(fd, snapshot, unread) &&
+			  get_tcp_option(fd, TCP_REPAIR_WINDOW, &window, sizeof(window));
+
+	if (has_window &&
+	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, &window, snapshot,
+			    peer_mss) &&
+	    take_unacknowledged(fd, window, snapshot, sends))
 		return 0;
 
 	int result = -errno;
 
+	if (has_window)
+		set_window(fd, &window);
 	set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
 	tcp_repair_thaw(fd);
 	return result < 0 ? result : -EIO;
@@ -245,7 +264,7 @@ static bool write_parameters(int fd, const struct tcp_snapshot *snapshot, uint32
 	return setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_OPTIONS, options, count * sizeof(*options)) ==
 		       0 &&
 	       set_option(fd, IPPROTO_TCP, TCP_TIMESTAMP, (snapshot->timestamp + 2) & ~1U) &&
-	       setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_WINDOW, &window, sizeof(window)) == 0;
+	       set_window(fd, &window);
 }
 
 static bool write_in_flight(int fd, const struct tcp_snapshot *snapshot, struct send_queue *sends)

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define RECEIVE_BUDGET 256 /* frames from one socket in one pass */
+#define DRAIN_BUDGET 4	   /* passes */
 #define MAX_CHUNKS 64	   /* a 64 KiB packet takes 37 of the smallest frames */
 
 void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment)
@@ -88,6 +89,13 @@ static enum poll_result poll_sockets(struct loop_poller *poller)
 		}
 	}
 	return worked ? POLL_WORKED : POLL_IDLE;
+}
+
+void xdp_worker_drain(struct xdp_worker *xdp)
+{
+	for (unsigned pass = 0; pass < DRAIN_BUDGET; pass++)
+		if (poll_sockets(&xdp->poller) == POLL_IDLE)
+			return;
 }
 
 static int open_interface(struct xdp_worker *xdp, unsigned index)

@@ -28,5 +28,8 @@ struct xdp_worker {
 int xdp_worker_open(struct worker *worker, const struct fast_path *fast_path, struct error *error);
 void xdp_worker_close(struct worker *worker);
 
+/* Receives now what waits in the rings, within a budget. Not from a flow's `deliver`. */
+void xdp_worker_drain(struct xdp_worker *xdp);
+
 /* Hands a segment to its flow on this worker, or drops it. */
 void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment);
