@@ -48,7 +48,7 @@ static int parse_address(struct pin *pin, const char *text, struct error *error)
 static int parse_nqn(struct pin *pin, enum pin_kind kind, const char *label, const char *nqn,
 		     struct error *error)
 {
-	if (nqn_check("the NQN", nqn, error) < 0)
+	if (nqn_check("NQN", nqn, error) < 0)
 		return error->code;
 	pin->kind = kind;
 	pin->nqn_offset = strlen(label);
