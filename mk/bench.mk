@@ -3,13 +3,20 @@
 
 CEILING := $(BUILD)/bench/ceiling
 
-.PHONY: bench
+.PHONY: bench bench-steering
 
 bench:
 	$(require-root)
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(CEILING)
 	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/bench.py --build=$(BUILD) $(BENCH_FLAGS)
+	@$(MAKE) --no-print-directory bench-steering
+
+bench-steering:
+	$(require-root)
+	@scripts/install-deps test
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/steering.py --build=$(BUILD) $(STEERING_FLAGS)
 
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)

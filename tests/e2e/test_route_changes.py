@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The network changes under lifted flows: they are handed back, lifted again, and lose nothing."""
+
+import contextlib
+
+import pytest
+
+from lab import wait_until
+from lab.steering import Load, Steered
+from lab.target import KIB
+
+CONNECTIONS = 2
+
+both_families = pytest.mark.parametrize("family", [4, 6])
+
+
+def start(lab, family=4, **shape):
+    target = Steered(lab, network=lab.network(**shape), family=family)
+    load = Load(target, connections=CONNECTIONS, depth=8, size=16 * KIB, digests=True)
+    load.wait_for_all(path="xdp")
+    return target, target.network, load
+
+
+@contextlib.contextmanager
+def handed_back_and_lifted(load):
+    """What happens inside must take every flow to the kernel, and let it return to XDP."""
+    counters = load.target.daemon.counters
+    before, cores = counters(), [flow["core"] for flow in load.flows()]
+    yield
+    for name in ("hand_backs", "lifts"):
+        wait_until(
+            lambda name=name: load.flows() and counters()[name] >= before[name] + CONNECTIONS, name
+        )
+    load.wait_for_all(path="xdp")
+    lifted = counters()["xdp_commands"]
+    assert [flow["core"] for flow in load.advance()] == cores
+    assert counters()["xdp_commands"] > lifted
+
+
+@both_families
+def test_route_leaves_by_another_interface(lab, family):
+    _, network, load = start(lab, family)
+    network.host.sysctl("net.ipv4.conf.all.rp_filter", 0)
+    network.target.sysctl("net.ipv4.conf.all.rp_filter", 0)
+    network.host.ip(f"link add host1 up type veth peer name target1 netns {network.target.name}")
+    network.host.sysctl("net.ipv4.conf.host1.rp_filter", 0)
+    network.target.sysctl("net.ipv4.conf.target0.rp_filter", 0)
+    network.host.ip("address add fe80::2/64 dev host1 nodad")
+    network.target.ip("link set target1 up", "link show target1")
+    network.host.ip("link show host1")
+    detour = f"{network.host_address(family)} via inet6 fe80::2 dev target1"
+
+    with handed_back_and_lifted(load):
+        network.target.ip(f"route add {detour}")
+        reason = "the route to the host leaves by an interface without --iface"
+        load.wait_for_all(path="socket", reason=reason)
+        load.advance()
+        network.target.ip(f"route delete {detour}")
+    load.finish()
+
+
+@both_families
+def test_neighbour_changes_its_address(lab, family):
+    _, network, load = start(lab, family)
+    with handed_back_and_lifted(load):
+        network.host.ip("link set host0 address 02:00:00:00:77:02")
+    load.finish()
+
+
+def test_our_own_link_address_changes(lab):
+    _, network, load = start(lab)
+    with handed_back_and_lifted(load):
+        network.target.sysctl("net.ipv4.conf.target0.arp_notify", 1)
+        network.target.ip("link set target0 address 02:00:00:00:77:01")
+    load.finish()
+
+
+@both_families
+def test_mtu_falls_and_rises(lab, family):
+    _, network, load = start(lab, family)
+    for mtu in (1300, 1500):
+        with handed_back_and_lifted(load):
+            network.host.ip(f"link set host0 mtu {mtu}")
+            network.target.ip(f"link set target0 mtu {mtu}")
+    load.finish()
+
+
+def test_carrier_is_lost(lab):
+    _, network, load = start(lab, hop="bridge")
+    with handed_back_and_lifted(load):
+        network.hop.ip("link set to-target down")
+        network.target.ip("link show target0")
+        assert all("link" in flow["reason"] for flow in load.wait_for_all(path="socket"))
+        network.hop.ip("link set to-target up", "link show to-target")
+        network.target.ip("link show target0")
+    load.finish()
+
+
+def test_interface_is_set_down_and_up(lab):
+    """While it is down there is no route, and so the kernel cannot take a connection back."""
+    _, network, load = start(lab, hop="bridge")
+    network.target.ip("link set target0 down")
+    load.flows()
+    network.target.ip("link set target0 up", "link show target0")
+    network.hop.ip("link show to-target")
+    load.advance()
+    load.wait_for_all(path="xdp")
+    load.finish()
+
+
+@both_families
+def test_a_router_has_a_smaller_mtu(lab, family):
+    """Only the router's ICMP messages tell of it, and no full-sized frame gets through."""
+    _, network, load = start(lab, family, hop="route")
+    host = network.host_address(family)
+    with handed_back_and_lifted(load):
+        network.hop.ip(f"route add {host} dev inner1 mtu lock 1300")
+    assert "mtu 1300" in network.target.ip(f"route get {host}")
+    load.finish()
+
+
+def test_changes_elsewhere_move_nothing(lab):
+    target, network, load = start(lab)
+    network.target.ip(
+        "link add spare0 up type veth peer name spare1",
+        "address add 10.77.9.1/24 dev spare0",
+        "route add 10.77.8.0/24 dev target0",
+        "neighbour add 10.77.1.99 lladdr 02:00:00:00:77:99 dev target0",
+        "link set spare0 mtu 1300",
+    )
+    load.advance()
+    # Events come in order, so once this one has had its effect, the others have had theirs.
+    with handed_back_and_lifted(load):
+        network.target.ip(f"route add {network.host_address()} dev target0 mtu 1400")
+    assert target.daemon.counters()["hand_backs"] == CONNECTIONS
+    load.finish()
+
+
+def test_arrival_queue_changes(lab):
+    target, _, load = start(lab, queues=4)
+    for flow, core in zip(load.flows(), target.cores, strict=True):
+        target.move(flow, core=core)
+    for queue in (0, 1, 2, 3, 0):
+        target.arrive_on(queue)
+        load.wait_for_all(rx_queue=queue)
+        assert [flow["core"] for flow in load.advance()] == target.cores
+    load.finish()
+    counters = target.daemon.counters()
+    assert counters["hand_backs"] == counters["bpf_dropped_no_socket"] == 0
