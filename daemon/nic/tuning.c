@@ -6,6 +6,7 @@
  */
 #include "daemon/nic/tuning.h"
 
+#include "daemon/nic/xdp_features.h"
 #include "nvme/support/sysfs.h"
 
 #include <errno.h>
@@ -249,8 +250,13 @@ static void apply_all(struct tuning *tuning)
 	const struct nic *nic = &tuning->nic;
 
 	apply_or_report(tuning, SETTING_NTUPLE, "on");
-	tuning->busy_poll = apply_or_report(tuning, SETTING_DEFER, DEFERRED_INTERRUPTS) &&
-			    apply_or_report(tuning, SETTING_FLUSH, FLUSH_TIMEOUT_NS);
+	/* If nothing polls, each packet waits for the timeout. */
+	if (!xdp_may_busy_poll(nic->ifindex))
+		fprintf(tuning->report, "%s: could not set busy polling: %s\n", nic->name,
+			explain(-EOPNOTSUPP));
+	else
+		tuning->busy_poll = apply_or_report(tuning, SETTING_DEFER, DEFERRED_INTERRUPTS) &&
+				    apply_or_report(tuning, SETTING_FLUSH, FLUSH_TIMEOUT_NS);
 	pin_interrupts(tuning, true);
 	if (!tuning->interrupts.found_count)
 		fprintf(tuning->report, "%s: could not set IRQ affinity: %s\n", nic->name,

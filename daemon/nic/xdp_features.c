@@ -14,23 +14,39 @@
 #define NETDEV_IFINDEX 1
 #define NETDEV_XDP_FEATURES 3
 #define NETDEV_ZERO_COPY_FRAMES 4
+#define NETDEV_GET_QUEUE 10
+#define NETDEV_QUEUE_ID 1
+#define NETDEV_QUEUE_IFINDEX 2
+#define NETDEV_QUEUE_TYPE 3
+#define NETDEV_QUEUE_NAPI_ID 4
+#define NETDEV_RECEIVE_QUEUE 0
 #define XDP_CAN_RUN (1 << 0)
 #define XDP_CAN_REDIRECT (1 << 1)
 #define XDP_CAN_ZERO_COPY (1 << 3)
 #define XDP_CAN_RECEIVE_FRAGMENTS (1 << 5)
 
-/* Sends a generic netlink command with one attribute. Returns the reply, to be freed, or NULL. */
-static struct nlmsghdr *ask(struct nl_sock *socket, int family, uint8_t command, int attribute,
-			    const void *value, size_t size)
+/* A list of these ends with a type of 0. */
+struct attribute {
+	int type;
+	const void *value;
+	size_t size;
+};
+
+/* Sends a generic netlink command. Returns the reply, to be freed, or NULL. */
+static struct nlmsghdr *ask(struct nl_sock *socket, int family, uint8_t command,
+			    const struct attribute *attributes)
 {
 	struct genlmsghdr header = {.cmd = command, .version = 1};
 	struct nl_msg *request = nlmsg_alloc_simple(family, 0);
 	struct sockaddr_nl sender;
 	unsigned char *bytes = NULL;
 	int length = 0;
+	bool built = request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0;
 
-	if (request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
-	    nla_put(request, attribute, size, value) == 0 && nl_send_auto(socket, request) >= 0)
+	for (; built && attributes->type; attributes++)
+		built = nla_put(request, attributes->type, attributes->size, attributes->value) ==
+			0;
+	if (built && nl_send_auto(socket, request) >= 0)
 		length = nl_recv(socket, &sender, &bytes, NULL);
 	nlmsg_free(request);
 	if (length <= 0)
@@ -61,40 +77,52 @@ static uint64_t number_in(struct nlmsghdr *reply, int type)
 	}
 }
 
-static int query(struct nl_sock *socket, uint32_t ifindex, struct xdp_features *features)
+static struct nlmsghdr *ask_netdev(uint8_t command, const struct attribute *attributes)
 {
-	struct nlmsghdr *reply = ask(socket, GENL_ID_CTRL, CTRL_CMD_GETFAMILY,
-				     CTRL_ATTR_FAMILY_NAME, NETDEV_FAMILY, sizeof(NETDEV_FAMILY));
+	const struct attribute name[] = {
+		{CTRL_ATTR_FAMILY_NAME, NETDEV_FAMILY, sizeof(NETDEV_FAMILY)}, {0}};
+	struct nl_sock *socket = nl_socket_alloc();
+	struct nlmsghdr *reply = NULL;
+
+	if (!socket)
+		return NULL;
+	nl_socket_disable_auto_ack(socket);
+	if (nl_connect(socket, NETLINK_GENERIC) == 0)
+		reply = ask(socket, GENL_ID_CTRL, CTRL_CMD_GETFAMILY, name);
+
 	int family = number_in(reply, CTRL_ATTR_FAMILY_ID);
 
 	free(reply);
-	if (!family)
-		return -EOPNOTSUPP;
-	reply = ask(socket, family, NETDEV_GET_DEVICE, NETDEV_IFINDEX, &ifindex, sizeof(ifindex));
-	if (!reply)
-		return -ENODEV;
+	reply = family ? ask(socket, family, command, attributes) : NULL;
+	nl_socket_free(socket);
+	return reply;
+}
 
+int xdp_features_query(unsigned ifindex, struct xdp_features *features)
+{
+	const struct attribute device[] = {{NETDEV_IFINDEX, &ifindex, sizeof(ifindex)}, {0}};
+	struct nlmsghdr *reply = ask_netdev(NETDEV_GET_DEVICE, device);
 	uint64_t flags = number_in(reply, NETDEV_XDP_FEATURES);
+	int result = reply ? 0 : -EOPNOTSUPP;
 
 	features->native = flags & XDP_CAN_RUN && flags & XDP_CAN_REDIRECT;
 	features->zero_copy = flags & XDP_CAN_ZERO_COPY;
 	features->multi_buffer = flags & XDP_CAN_RECEIVE_FRAGMENTS;
 	features->zero_copy_frames = number_in(reply, NETDEV_ZERO_COPY_FRAMES);
 	free(reply);
-	return 0;
+	return result;
 }
 
-int xdp_features_query(unsigned ifindex, struct xdp_features *features)
+bool xdp_may_busy_poll(unsigned ifindex)
 {
-	struct nl_sock *socket = nl_socket_alloc();
-	int result = -EIO;
+	const uint32_t first = 0, receive = NETDEV_RECEIVE_QUEUE;
+	const struct attribute queue[] = {{NETDEV_QUEUE_IFINDEX, &ifindex, sizeof(ifindex)},
+					  {NETDEV_QUEUE_ID, &first, sizeof(first)},
+					  {NETDEV_QUEUE_TYPE, &receive, sizeof(receive)},
+					  {0}};
+	struct nlmsghdr *reply = ask_netdev(NETDEV_GET_QUEUE, queue);
+	bool may = !reply || number_in(reply, NETDEV_QUEUE_NAPI_ID);
 
-	*features = (struct xdp_features){0};
-	if (!socket)
-		return -ENOMEM;
-	nl_socket_disable_auto_ack(socket);
-	if (nl_connect(socket, NETLINK_GENERIC) == 0)
-		result = query(socket, ifindex, features);
-	nl_socket_free(socket);
-	return result;
+	free(reply);
+	return may;
 }

@@ -12,3 +12,10 @@ struct xdp_features {
 
 /* Returns a negative errno before Linux 6.3, which cannot say. */
 int xdp_features_query(unsigned ifindex, struct xdp_features *features);
+
+/*
+ * False if the driver does not tie its queues to their NAPI instances, by which an AF_XDP socket
+ * finds what to poll. True also where the kernel cannot say: before Linux 6.8, or with the link
+ * down.
+ */
+bool xdp_may_busy_poll(unsigned ifindex);

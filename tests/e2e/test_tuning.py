@@ -3,10 +3,12 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from lab import require_kernel
+from lab.shim import build_shim, preloaded
 from lab.target import Target, cores
 
 SETTINGS = [
@@ -18,6 +20,18 @@ INTERFACE = {
     *("xdp-program", "xdp-mode", "zero-copy", "multi-buffer"),
     *("ntuple", "queues", "irq-affinity", "numa"),
 }
+
+
+@pytest.fixture(scope="module")
+def old_kernel_shim(module_lab):
+    return build_shim(module_lab, Path(__file__).with_name("old_kernel.c"))
+
+
+@pytest.fixture
+def old_kernel(old_kernel_shim):
+    """A new kernel says that a veth cannot be busy-polled, which leaves nothing to tune."""
+    with preloaded(old_kernel_shim):
+        yield
 
 
 @pytest.fixture
@@ -47,6 +61,7 @@ def check(lab, namespace, interface="target0"):
     return findings(lab.run(namespace, "nvmfxd", "check", *flags))
 
 
+@pytest.mark.usefixtures("old_kernel")
 def test_tuning_lasts_as_long_as_the_daemon(lab, network):
     target = start(lab, network, "--tune")
     assert settings(network) == TUNED
@@ -59,6 +74,7 @@ def test_tuning_lasts_as_long_as_the_daemon(lab, network):
     assert "target0: restored gro_flush_timeout to 1234" in target.daemon.stdout
 
 
+@pytest.mark.usefixtures("old_kernel")
 def test_a_failed_start_restores(lab, network):
     flags = ["--iface", "target0", "--tune", "--listen", "192.0.2.1:4420"]
     socket = lab.directory() / "rpc.sock"
@@ -68,6 +84,7 @@ def test_a_failed_start_restores(lab, network):
     assert settings(network) == ORIGINAL
 
 
+@pytest.mark.usefixtures("old_kernel")
 @pytest.mark.parametrize(("flags", "running"), [(["--tune"], TUNED), ([], ORIGINAL)])
 def test_the_next_start_knows_a_killed_daemons_originals(lab, network, flags, running):
     start(lab, network, "--tune").daemon.kill()
@@ -75,6 +92,13 @@ def test_the_next_start_knows_a_killed_daemons_originals(lab, network, flags, ru
     target = start(lab, network, *flags)
     assert settings(network) == running
     target.daemon.stop()
+    assert settings(network) == ORIGINAL
+
+
+def test_interrupts_are_not_deferred_where_nothing_can_poll(lab, network):
+    require_kernel(6, 8, "asking about a queue")
+    target = start(lab, network, "--tune")
+    assert "target0: could not set busy polling" in target.daemon.stdout
     assert settings(network) == ORIGINAL
 
 
@@ -103,6 +127,12 @@ def test_check_foretells_what_start_gets_and_leaves_it_running(lab):
     assert "\n  xdp-program     ok       nvmfxd is running here" in result.stdout
     queue.run(controller.volume(1).read(0, 512))
     target.assert_path_carried(1)
+
+
+@pytest.mark.usefixtures("old_kernel")
+def test_check_does_not_guess_on_an_old_kernel(lab, network):
+    found = check(lab, network.target)
+    assert found["xdp-mode"]["verdict"] == found["zero-copy"]["verdict"] == "unknown"
 
 
 def test_the_advised_commands_work(lab, network):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lab import require
-from lab.namespace import run
+from lab.shim import build_shim, preloaded
 from lab.target import Target
 
 COPY, ZERO_COPY, NEED_WAKEUP, MULTI_BUFFER = 2, 4, 8, 16
@@ -18,20 +18,15 @@ COPY, ZERO_COPY, NEED_WAKEUP, MULTI_BUFFER = 2, 4, 8, 16
 
 @pytest.fixture(scope="module")
 def driver(module_lab):
-    library = module_lab.directory() / "driver.so"
-    source = Path(__file__).with_name("zero_copy_driver.c")
-    run("cc", "-D_GNU_SOURCE", "-Wall", "-Werror", "-shared", "-fPIC", "-o", library, source)
-    return library
+    return build_shim(module_lab, Path(__file__).with_name("zero_copy_driver.c"))
 
 
 @pytest.fixture
 def start(lab, driver, monkeypatch):
     def start_target(*answers, mtu=1500, queues=2, **options):
         network = lab.network(mtu=mtu, queues=queues)
-        with monkeypatch.context() as patch:
-            patch.setenv("LD_PRELOAD", str(driver))
-            patch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0", prepend=":")
-            patch.setenv("ZERO_COPY_ANSWERS", " ".join(map(str, answers)))
+        monkeypatch.setenv("ZERO_COPY_ANSWERS", " ".join(map(str, answers)))
+        with preloaded(driver):
             return Target(lab, "xdp", "ram:8M", network=network, **options)
 
     return start_target

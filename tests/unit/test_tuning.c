@@ -2,6 +2,7 @@
 /* Finding interrupts, tuning and checking, on imitations of /sys and /proc. */
 #include "daemon/cli/check.h"
 #include "daemon/nic/tuning.h"
+#include "daemon/nic/xdp_features.h"
 #include "tests/unit/support/fake_nic.h"
 
 #include <setjmp.h>
@@ -21,6 +22,14 @@ static const struct server_options server = {.cores = {2, 5}, .core_count = 2};
 static const char *const three_queues[] = {"fake3-TxRx-0", "fake3-TxRx-1", "fake3-TxRx-2", NULL};
 static struct tuning tuning;
 static char report[4 * KIB];
+static bool may_busy_poll;
+
+/* In place of a question to the real kernel. */
+bool xdp_may_busy_poll(unsigned ifindex)
+{
+	(void)ifindex;
+	return may_busy_poll;
+}
 
 /* Another device's interrupts of the same names come first. */
 static void give_interrupts(const char *device, int first, const char *const *names)
@@ -45,6 +54,7 @@ static void give_interrupts(const char *device, int first, const char *const *na
 static int setup(void **state)
 {
 	fake_nic_setup(state);
+	may_busy_poll = true;
 	fake_nic->queues = 3;
 	fake_nic->ntuple_active = false;
 	fake_file_write("0", DEFER);
@@ -235,13 +245,15 @@ static void another_namespaces_sysfs_is_not_written(void **state)
 static void what_cannot_be_set_is_reported(void **state)
 {
 	(void)state;
-	fake_nic->ntuple_changeable = false;
+	fake_nic->ntuple_changeable = may_busy_poll = false;
 	fake_file_remove("proc/irq/41");
 	fake_file_write("irqbalance", "proc/812/comm");
 	tune();
 	assert_reported("could not set ntuple to on: the driver does not offer it\n");
 	assert_reported("could not set the cores of queue 1's IRQ to 5: No such file");
 	assert_reported("irqbalance may move");
+	assert_reported("could not set busy polling");
+	assert_false(tuning.busy_poll);
 	assert_string_equal(fake_file_read(AFFINITY, FIRST_IRQ + 2), "2");
 	end();
 	assert_int_equal(fake_nic_record_count(), 0);
