@@ -18,7 +18,7 @@ from lab.process import Process
 
 KIB, MIB = 1 << 10, 1 << 20
 CEILING, SOCKET, XDP = "bare socket", "socket path", "XDP path"
-CEILING_RECEIVE_KIB = (64, 128, 256, 512)
+CEILING_RECEIVE_KIB = (32, 64, 128, 256, 512)
 WARM_UP_SECONDS = 0.2
 
 # What each daemon is started with; None for no XDP.
