@@ -75,30 +75,48 @@ void send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t leng
 	queue->length += length;
 }
 
-int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length)
+/* Replaces the first `replaced` bytes with one piece on the heap: `length` new ones, then those. */
+static int gather_on_heap(struct send_queue *queue, const void *bytes, size_t length,
+			  size_t replaced)
 {
-	if (!length)
-		return 0;
-
-	/* Join what is left of an earlier one, so that one spare piece is always enough. */
-	const struct send_piece *first = piece_at(queue, queue->first_piece);
-	size_t left = has_pieces(queue) && first->kind == SEND_PIECE_HEAP ? first->length : 0;
-	uint8_t *copy = malloc(length + left);
+	uint8_t *copy = malloc(length + replaced);
 
 	if (!copy)
 		return -ENOMEM;
-	memcpy(copy, bytes, length);
-	if (left) {
-		memcpy(copy + length, first->bytes, left);
-		send_queue_release(queue, left);
+	if (length)
+		memcpy(copy, bytes, length);
+	for (size_t end = length + replaced; length < end;) {
+		const struct send_piece *first = piece_at(queue, queue->first_piece);
+
+		memcpy(copy + length, first->bytes, first->length);
+		length += first->length;
+		send_queue_release(queue, first->length);
 	}
-	*piece_at(queue, --queue->first_piece) = (struct send_piece){.bytes = copy,
-								     .length = length + left,
-								     .kind = SEND_PIECE_HEAP,
-								     .allocation = copy};
-	queue->length += length + left;
+	*piece_at(queue, --queue->first_piece) = (struct send_piece){
+		.bytes = copy, .length = length, .kind = SEND_PIECE_HEAP, .allocation = copy};
+	queue->length += length;
+	queue->buffers->on_heap = length;
 	rewind_cursor(queue);
 	return 0;
+}
+
+static size_t bytes_on_heap(const struct send_queue *queue)
+{
+	const struct send_piece *first = piece_at(queue, queue->first_piece);
+
+	return has_pieces(queue) && first->kind == SEND_PIECE_HEAP ? first->length : 0;
+}
+
+int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length)
+{
+	/* Join what is left of an earlier one, so that one spare piece is always enough. */
+	return length ? gather_on_heap(queue, bytes, length, bytes_on_heap(queue)) : 0;
+}
+
+void send_queue_spill(struct send_queue *queue)
+{
+	if (queue->length > bytes_on_heap(queue))
+		gather_on_heap(queue, NULL, 0, queue->length);
 }
 
 unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
@@ -145,10 +163,12 @@ void send_queue_release(struct send_queue *queue, size_t length)
 			queue->ring_start = piece->ring_end - piece->length;
 		if (piece->length)
 			break;
-		if (piece->kind == SEND_PIECE_BUFFER)
+		if (piece->kind == SEND_PIECE_BUFFER) {
 			buffer_put_rationed(queue->buffers, piece->allocation, piece->buffer_size);
-		else if (unlikely(piece->kind == SEND_PIECE_HEAP))
+		} else if (unlikely(piece->kind == SEND_PIECE_HEAP)) {
 			free(piece->allocation);
+			queue->buffers->on_heap = 0;
+		}
 		queue->first_piece++;
 	}
 	/* Starting over keeps a lightly used queue within a few cache lines and pages. */

@@ -74,5 +74,8 @@ int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t lengt
 unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
 			   struct iovec *vectors, unsigned capacity);
 
+/* Copies everything to the heap, which gives the I/O buffers back. Harmless if it fails. */
+void send_queue_spill(struct send_queue *queue);
+
 /* Drops the first `length` bytes. */
 void send_queue_release(struct send_queue *queue, size_t length);

@@ -5,6 +5,8 @@
 #include "nvme/support/log.h"
 
 #define MOVE_PATIENCE (3 * SECOND)
+#define STALL_BEFORE_SPILLING (100 * MILLISECOND)
+#define STALL_BEFORE_EVICTION (3 * SECOND)
 
 /* What the control thread hears. */
 
@@ -51,6 +53,8 @@ void tcp_connection_note_connected(struct tcp_connection *connection)
 {
 	connection->is_connected = true;
 	connection->is_held = connection->queue.qid;
+	if (!connection->queue.qid)
+		connection->stream.socket_reason = "admin queues are served by the kernel's TCP";
 	worker_post(connection->control, &connection->connected, tell_connected);
 }
 
@@ -217,6 +221,7 @@ static void stream_sent(struct stream *stream)
 {
 	struct tcp_connection *connection = from_stream(stream);
 
+	connection->progressed_at = stream->worker->loop.now;
 	if (!list_is_empty(&connection->awaiting_buffer) ||
 	    unlikely(connection->receiver.state == RECEIVE_BLOCKED))
 		tcp_connection_advance(connection);
@@ -234,11 +239,20 @@ static void stream_closed(struct stream *stream)
 	tcp_connection_advance(from_stream(stream));
 }
 
-static void evict(struct buffer_user *user)
+/* Unread answers can wait on the heap, up to a limit. Other buffers can only be taken by force. */
+static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
 {
 	struct tcp_connection *connection = container_of(user, struct tcp_connection, buffers);
+	uint64_t stalled_for = user->worker->loop.now - connection->progressed_at;
 
-	log_warning("%s: closing the connection: it is stalled, and holds buffers that others need",
+	if (may_spill && stalled_for >= STALL_BEFORE_SPILLING)
+		send_queue_spill(&connection->stream.sends);
+	/* While it has I/O in a backend, the stall may be ours. */
+	if (!others_starve || !user->held || connection->executing ||
+	    stalled_for < STALL_BEFORE_EVICTION)
+		return;
+	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "
+		    "others need",
 		    connection->peer);
 	tcp_connection_end(connection, 0);
 }
@@ -279,7 +293,7 @@ int tcp_connection_open(struct tcp_connection *connection, struct target *target
 
 	if (result == 0)
 		result = stream_open(&connection->stream, connection->control, fd, endpoints,
-				     "admin queues are served by the kernel's TCP");
+				     "it is still connecting");
 	if (result < 0) {
 		tcp_requests_destroy(connection);
 		return result;
@@ -287,7 +301,7 @@ int tcp_connection_open(struct tcp_connection *connection, struct target *target
 	loop_task_init(&connection->advance, advance);
 	loop_timer_init(&connection->move_timer, give_up_moving);
 	connection->buffers.retry = retry_buffers;
-	connection->buffers.evict = evict;
+	connection->buffers.yield = yield_buffers;
 	buffer_user_join(&connection->buffers, connection->control);
 	connection->queue.ops = &transport_ops;
 	connection->queue.limits = &connection->options->limits;

@@ -99,6 +99,7 @@ struct tcp_connection {
 	struct list free_requests, awaiting_buffer;
 	uint32_t outstanding, executing, transfers, bulk_transfers;
 	struct buffer_user buffers;
+	uint64_t progressed_at; /* when its host last took or gave data */
 	struct loop_task advance;
 	counter_t commands, bytes;
 

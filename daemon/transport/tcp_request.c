@@ -192,6 +192,8 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 		buffer_user_wait(&connection->buffers);
 		return false;
 	}
+	if (!connection->stream.sends.length)
+		connection->progressed_at = connection->stream.worker->loop.now;
 	request->is_rationed = true;
 	request->buffer_size = request->target.length;
 	return true;
@@ -271,6 +273,7 @@ struct tcp_request *tcp_request_for_data(struct tcp_connection *connection,
 void tcp_request_add_data(struct tcp_connection *connection, struct tcp_request *request,
 			  uint32_t length)
 {
+	connection->progressed_at = connection->stream.worker->loop.now;
 	request->received += length;
 	if (request->received < request->target.length)
 		return;

@@ -2,8 +2,9 @@
 #include "daemon/worker/buffers.h"
 
 #define ALLOWANCE (128 * KIB)
-#define MAX_HELD (4 * MIB) /* 100 Gb/s for 300 microseconds */
-#define STARVATION_LIMIT (20 * SECOND)
+#define MAX_HELD (4 * MIB)    /* 100 Gb/s for 300 microseconds */
+#define MAX_SPILLED (8 * MIB) /* on the heap, for one worker */
+#define SHORTAGE_CHECK_PERIOD (50 * MILLISECOND)
 
 static void serve_waiters(struct loop_task *task)
 {
@@ -29,23 +30,28 @@ static void serve_waiters(struct loop_task *task)
 	list_move_all(&worker->buffer_waiters, &unserved);
 }
 
-/* Only a pool that has granted nothing for the whole period, to a user with nothing, is stuck. */
-static void check_starvation(struct loop_timer *timer)
+static void relieve_shortage(struct loop_timer *timer)
 {
-	struct worker *worker = container_of(timer, struct worker, starvation);
-	struct buffer_user *largest = NULL;
+	struct worker *worker = container_of(timer, struct worker, shortage);
 	bool is_starving = false;
+	size_t on_heap = 0;
 
+	if (list_is_empty(&worker->buffer_waiters))
+		return;
+	loop_timer_set(&worker->loop, timer, worker->loop.now + SHORTAGE_CHECK_PERIOD);
+	list_for_each(struct buffer_user, user, &worker->buffer_waiters, in_waiters)
+		is_starving |= !user->held;
+	if (!is_starving && worker->pool.free_bytes >= worker->pool.size / 2 + MAX_HELD)
+		return;
+	list_for_each(struct buffer_user, user, &worker->buffer_users, in_worker)
+		on_heap += user->on_heap;
 	list_for_each(struct buffer_user, user, &worker->buffer_users, in_worker) {
-		is_starving |= list_is_linked(&user->in_waiters) && !user->held;
-		if (user->held && (!largest || user->held > largest->held))
-			largest = user;
+		if (!user->held)
+			continue;
+		on_heap -= user->on_heap;
+		user->yield(user, on_heap + user->on_heap + user->held <= MAX_SPILLED, is_starving);
+		on_heap += user->on_heap;
 	}
-	if (is_starving && largest && worker->buffer_grants == worker->grants_at_last_check)
-		largest->evict(largest);
-	worker->grants_at_last_check = worker->buffer_grants;
-	if (!list_is_empty(&worker->buffer_waiters))
-		loop_timer_set(&worker->loop, timer, worker->loop.now + STARVATION_LIMIT);
 }
 
 void worker_buffers_init(struct worker *worker)
@@ -53,7 +59,7 @@ void worker_buffers_init(struct worker *worker)
 	list_init(&worker->buffer_users);
 	list_init(&worker->buffer_waiters);
 	loop_task_init(&worker->serve_waiters, serve_waiters);
-	loop_timer_init(&worker->starvation, check_starvation);
+	loop_timer_init(&worker->shortage, relieve_shortage);
 }
 
 void buffer_user_join(struct buffer_user *user, struct worker *worker)
@@ -77,11 +83,9 @@ void buffer_user_wait(struct buffer_user *user)
 		return;
 	counter_add(&worker->counters.buffer_waits, 1);
 	list_append(&worker->buffer_waiters, &user->in_waiters);
-	if (worker->starvation.deadline == NEVER) {
-		worker->grants_at_last_check = worker->buffer_grants;
-		loop_timer_set(&worker->loop, &worker->starvation,
-			       worker->loop.now + STARVATION_LIMIT);
-	}
+	if (worker->shortage.deadline == NEVER)
+		loop_timer_set(&worker->loop, &worker->shortage,
+			       worker->loop.now + SHORTAGE_CHECK_PERIOD);
 }
 
 static bool is_within_ration(const struct buffer_user *user, size_t footprint)
@@ -89,8 +93,10 @@ static bool is_within_ration(const struct buffer_user *user, size_t footprint)
 	const struct buffer_pool *pool = &user->worker->pool;
 	size_t total = user->held + footprint;
 
-	if (!user->held || total <= ALLOWANCE)
+	if (total <= ALLOWANCE)
 		return pool->free_bytes >= footprint + pool->size / 8;
+	if (!user->held)
+		return pool->free_bytes >= footprint + pool->size / 4;
 	return total <= MAX_HELD && pool->free_bytes >= total + pool->size / 2;
 }
 

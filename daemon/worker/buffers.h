@@ -6,7 +6,8 @@
  * A buffer that a host can hold for ever (by not reading, or not answering an R2T) is rationed. A
  * connection may always have a small allowance, and more only while the pool is over half free.
  * The last eighth is kept for data that is already in the stream: that cannot wait without
- * blocking what follows it, and its buffers come back without any host's help.
+ * blocking what follows it, and its buffers come back without any host's help. When buffers run
+ * short all the same, those who hold some are asked to yield.
  */
 #pragma once
 
@@ -15,13 +16,14 @@
 struct buffer_user {
 	struct list in_worker, in_waiters;
 	struct worker *worker;
-	size_t held; /* rationed bytes */
+	size_t held;	/* rationed bytes */
+	size_t on_heap; /* bytes that it has spilled there */
 
 	/* Buffers may be available again. The user calls buffer_user_wait() if it still has to. */
 	void (*retry)(struct buffer_user *user);
 
-	/* Others have starved for long, and this user holds the most. It must let go. */
-	void (*evict)(struct buffer_user *user);
+	/* Buffers are short. If the user's host has stalled, it should let go of what it can. */
+	void (*yield)(struct buffer_user *user, bool may_spill, bool others_starve);
 };
 
 void worker_buffers_init(struct worker *worker);

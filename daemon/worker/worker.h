@@ -32,8 +32,8 @@ struct worker {
 	/* Whoever waits for buffers, and the task that serves them when some come back. */
 	struct list buffer_users, buffer_waiters;
 	struct loop_task serve_waiters;
-	struct loop_timer starvation;
-	uint64_t buffer_grants, grants_at_last_check;
+	struct loop_timer shortage;
+	uint64_t buffer_grants;
 
 	struct worker *siblings; /* all workers, whose pools lie end to end; the control one last */
 	unsigned index;
