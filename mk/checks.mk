@@ -24,7 +24,7 @@ test-packages lint-packages: %-packages:
 
 # One stage at a time, since they compete for cores, and every stage even after a failure.
 test: test-packages
-	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-guest
+	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-guest
 	@echo "All tests passed."
 
 test-unit: test-packages

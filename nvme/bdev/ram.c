@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A RAM disk: an anonymous mapping whose pages exist only once they have been written. */
 #include "nvme/bdev/backend.h"
+#include "nvme/support/race_hints.h"
 #include "nvme/support/sysfs.h"
 
 #include <errno.h>
@@ -115,6 +116,8 @@ static int map_disk(struct ram_disk *disk, struct error *error)
 	/* Both are only advice. A core dump is no place for the hosts' data. */
 	madvise(disk->bytes, disk->size, MADV_HUGEPAGE);
 	madvise(disk->bytes, disk->size, MADV_DONTDUMP);
+	/* It is for hosts to order their commands to one block, across queues too. */
+	race_hint_exempt(disk->bytes, disk->size);
 	return 0;
 }
 

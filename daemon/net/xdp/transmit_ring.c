@@ -4,6 +4,7 @@
 #include "daemon/net/xdp/compat.h"
 #include "daemon/net/xdp/transmit.h"
 #include "daemon/net/xdp/xsk_queue.h"
+#include "nvme/support/race_hints.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -35,6 +36,8 @@ static bool flush(struct transmitter *base)
 	struct xsk_ring_prod *ring = &self->socket->transmit;
 	bool zero_copy = self->socket->queue->interface->zero_copy;
 
+	/* The kernel returns the frames on the completion ring, to whichever worker looks first. */
+	race_hint_give(&self->socket->queue->completion);
 	xsk_ring_prod__submit(ring, self->unsubmitted);
 	self->unsubmitted = 0;
 	for (unsigned kicks = 0; kicks < KICK_BUDGET && has_unsent_frames(ring); kicks++) {

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# The end-to-end tests in which workers share the most, against programs built with ThreadSanitizer.
+
+TSAN_TESTS := $(addprefix tests/e2e/,test_moves.py test_placement.py test_route_changes.py \
+	test_data_path.py test_fast_path.py)
+TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or rebalance \
+	or arrival_queue or mtu_falls or test_verified_io and not loop or more_queues_than_workers
+
+.PHONY: test-tsan run-tsan
+
+test-tsan: test-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) BUILD=$(BUILD)/tsan SANITIZE=thread run-tsan
+
+# gcc 12's runtime refuses the address layouts of kernels that randomize more than 28 bits.
+run-tsan: $(PROGRAMS)
+	setarch --addr-no-randomize $(PYTEST) $(TSAN_TESTS) -k '$(TSAN_CHOICE)' \
+		--bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
