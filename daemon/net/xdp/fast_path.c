@@ -14,7 +14,7 @@
 
 #define SMALL_FRAME 2048
 #define LARGE_FRAME 4096
-#define RECEIVE_BYTES_PER_WORKER (16 * MIB)
+#define RECEIVE_BYTES_PER_WORKER (8 * MIB)
 #define MIN_RECEIVE_FRAMES 512 /* a queue needs these even when there are far more than workers */
 #define MAX_RECEIVE_FRAMES 8192
 #define REBIND_PATIENCE (2 * SECOND) /* a queue stays busy for a moment after its last owner */
@@ -27,8 +27,9 @@ static uint32_t receive_frames(const struct fast_path *fast_path,
 		RECEIVE_BYTES_PER_WORKER * fast_path->worker_count / fast_path->interface_count;
 	size_t frames = share / interface->queue_count / interface->frame_size;
 
-	frames = round_up_to_power_of_two(frames + 1) / 2;
-	return MAX(MIN(frames, MAX_RECEIVE_FRAMES), MIN_RECEIVE_FRAMES);
+	/* A zero-copy driver first fills the NIC's own ring from them. Pairs make pages. */
+	return MAX(MIN(frames, MAX_RECEIVE_FRAMES), interface->nic_ring_size + MIN_RECEIVE_FRAMES) &
+	       ~1U;
 }
 
 /* Worker W sends on queue W modulo the number of queues. */

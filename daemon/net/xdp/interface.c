@@ -52,6 +52,7 @@ static int probe(int fd, struct xdp_interface *interface, struct error *error)
 {
 	struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
 	struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
+	struct ethtool_ringparam rings = {.cmd = ETHTOOL_GRINGPARAM};
 	struct ifreq request = {0};
 
 	memcpy(request.ifr_name, interface->name, sizeof(request.ifr_name));
@@ -70,6 +71,8 @@ static int probe(int fd, struct xdp_interface *interface, struct error *error)
 		interface->queue_count = MAX(channels.rx_count + channels.combined_count, 1);
 	interface->is_virtual =
 		ask_ethtool(fd, &request, &driver) && is_virtual_driver(driver.driver);
+	if (!interface->is_virtual && ask_ethtool(fd, &request, &rings))
+		interface->nic_ring_size = rings.rx_pending;
 	return 0;
 }
 

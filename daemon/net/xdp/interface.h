@@ -12,6 +12,7 @@ struct xsk_queue;
 struct xdp_interface {
 	char name[IF_NAMESIZE];
 	unsigned ifindex, mtu, queue_count;
+	unsigned nic_ring_size; /* descriptors in a receive queue; 0 on a virtual device */
 	bool is_virtual; /* a local sender's packets arrive with their checksums unfinished */
 
 	/* The workers nearest to it, among which its queues are dealt out. */

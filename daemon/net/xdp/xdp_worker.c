@@ -9,8 +9,9 @@
 #include <stdlib.h>
 
 #define RECEIVE_BUDGET 256 /* frames from one socket in one pass */
-#define DRAIN_BUDGET 4	   /* passes */
-#define MAX_CHUNKS 64	   /* a 64 KiB packet takes 37 of the smallest frames */
+#define DRIVER_CHECK_PERIOD (50 * MILLISECOND)
+#define DRAIN_BUDGET 4 /* passes */
+#define MAX_CHUNKS 64  /* a 64 KiB packet takes 37 of the smallest frames */
 
 void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment)
 {
@@ -98,6 +99,17 @@ void xdp_worker_drain(struct xdp_worker *xdp)
 			return;
 }
 
+/* A driver may ask to be woken just after we looked, and then no packet comes to make us look. */
+static void wake_drivers(struct loop_timer *timer)
+{
+	struct xdp_worker *xdp = container_of(timer, struct xdp_worker, driver_timer);
+	struct loop *loop = &xdp->worker->loop;
+
+	for (unsigned i = 0; i < xdp->socket_count; i++)
+		queue_socket_wake_driver(xdp->sockets[i]);
+	loop_timer_set(loop, timer, loop->now + DRIVER_CHECK_PERIOD);
+}
+
 static int open_interface(struct xdp_worker *xdp, unsigned index)
 {
 	const struct xdp_interface *interface = &xdp->fast_path->interfaces[index];
@@ -117,6 +129,8 @@ static int open_interface(struct xdp_worker *xdp, unsigned index)
 		if (result < 0)
 			return result;
 	}
+	if (interface->zero_copy && worker->index == xdp_interface_home(interface, 0))
+		loop_timer_set(&worker->loop, &xdp->driver_timer, 0);
 	xdp->transmitters[index] = interface->transmit == XDP_TRANSMIT_RING
 					   ? ring_transmitter_open(interface, worker)
 					   : super_frame_transmitter_open(interface, worker);
@@ -135,6 +149,7 @@ int xdp_worker_open(struct worker *worker, const struct fast_path *fast_path, st
 	xdp->fast_path = fast_path;
 	flow_table_init(&xdp->flows);
 	stragglers_init(xdp);
+	loop_timer_init(&xdp->driver_timer, wake_drivers);
 	for (unsigned i = 0; i < fast_path->interface_count; i++)
 		queues += fast_path->interfaces[i].queue_count;
 	xdp->sockets = calloc(MAX(queues, 1), sizeof(struct queue_socket *));
@@ -161,6 +176,7 @@ void xdp_worker_close(struct worker *worker)
 	if (!xdp)
 		return;
 	stragglers_destroy(xdp);
+	loop_timer_cancel(&xdp->driver_timer);
 	for (size_t i = 0; i < ARRAY_SIZE(xdp->transmitters); i++)
 		if (xdp->transmitters[i])
 			xdp->transmitters[i]->ops->close(xdp->transmitters[i]);

@@ -13,6 +13,7 @@ struct xdp_worker {
 	struct worker *worker;
 	const struct fast_path *fast_path;
 	struct loop_poller poller;
+	struct loop_timer driver_timer;
 	struct queue_socket **sockets;
 	struct loop_watch *watches;
 	unsigned socket_count;

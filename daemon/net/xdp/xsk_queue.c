@@ -15,7 +15,8 @@
 static int open_sockets(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags)
 {
 	const struct xsk_socket_config config = {
-		.rx_size = queue->receive_frames, /* so that it cannot overflow */
+		.rx_size = round_up_to_power_of_two(
+			queue->receive_frames), /* so that it cannot overflow */
 		.tx_size = XSK_TRANSMIT_FRAMES * 2,
 		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
 		.bind_flags = bind_flags,
@@ -72,7 +73,7 @@ void queue_socket_run_driver(const struct queue_socket *socket)
 	recvfrom(xsk_socket__fd(socket->socket), NULL, 0, MSG_DONTWAIT, NULL, NULL);
 }
 
-static void wake_driver(const struct queue_socket *socket)
+void queue_socket_wake_driver(const struct queue_socket *socket)
 {
 	if (socket->queue->interface->zero_copy &&
 	    xsk_ring_prod__needs_wakeup(&socket->queue->fill))
@@ -84,7 +85,7 @@ int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind
 	const struct xsk_umem_config config = {
 		/* The kernel says late what it has taken, so a ring that just fits would seem full.
 		 */
-		.fill_size = queue->receive_frames * 2,
+		.fill_size = round_up_to_power_of_two(queue->receive_frames) * 2,
 		.comp_size = round_up_to_power_of_two(queue->transmit_frames),
 		.frame_size = queue->interface->frame_size,
 	};
@@ -106,7 +107,7 @@ int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind
 	if (result < 0)
 		xsk_queue_close(queue);
 	else
-		wake_driver(&queue->sockets[0]);
+		queue_socket_wake_driver(&queue->sockets[0]);
 	return result;
 }
 
@@ -140,7 +141,7 @@ void queue_socket_return_frames(struct queue_socket *socket)
 	xsk_ring_prod__submit(&queue->fill, count);
 	atomic_flag_clear_explicit(&queue->fill_claimed, memory_order_release);
 	socket->unreturned -= count;
-	wake_driver(socket);
+	queue_socket_wake_driver(socket);
 }
 
 unsigned xsk_queue_reclaim(struct xsk_queue *queue, uint64_t *frames, unsigned capacity)

@@ -50,6 +50,9 @@ void xsk_queue_close(struct xsk_queue *queue);
 void queue_socket_start_busy_polling(struct queue_socket *socket);
 void queue_socket_run_driver(const struct queue_socket *socket);
 
+/* Tells a zero-copy driver that ran out of frames to look again. */
+void queue_socket_wake_driver(const struct queue_socket *socket);
+
 /* Puts the socket's `unreturned` frames on the fill ring, unless another worker has it now. */
 void queue_socket_return_frames(struct queue_socket *socket);
 
