@@ -155,7 +155,7 @@ static bool follow_state(struct stream *stream)
 		if (unlikely(tcp_engine_health(&stream->lifted->engine).consecutive_timeouts >=
 			     TIMEOUTS_BEFORE_HAND_BACK) &&
 		    stream->phase == STREAM_OPEN)
-			stream_hand_back(stream, "its packets timed out repeatedly");
+			stream_hand_back(stream, "it met repeated timeouts");
 		break;
 	case TCP_STATE_PEER_CLOSED:
 		stream_note_peer_closed(stream);

@@ -149,31 +149,34 @@ static bool empty_engine(struct stream *stream)
 }
 
 /*
- * The new socket knows no round-trip time, and would take a second to resend its oldest segment if
- * that was lost. One more copy draws an ACK, from which it learns one.
+ * A new socket knows no round-trip time, and would take four seconds to resend what was lost in
+ * flight. So it is given one more byte, which the peer has long had, and here the peer's ACK for
+ * that, with the timestamp echo that a round trip would have brought.
  */
-static void repeat_oldest_segment(struct stream *stream, const struct tcp_snapshot *snapshot)
+static void teach_round_trip(const struct stream *stream, const struct tcp_snapshot *snapshot)
 {
-	struct lifted *lifted = stream->lifted;
-	struct transmitter *transmitter = lifted->transmitter;
-	uint32_t segment_size =
-		snapshot->mss - (snapshot->has_timestamps ? TCPOLEN_TSTAMP_APPA : 0);
-	const struct tcp_output output = {
-		.header = {.seq = snapshot->send_unacknowledged,
-			   .ack = snapshot->receive_next,
-			   .window = MIN(snapshot->receive_window >> snapshot->receive_scale,
-					 UINT16_MAX),
-			   .flags = TH_ACK,
-			   .has_timestamp = snapshot->has_timestamps,
-			   .timestamp = snapshot->timestamp},
-		.length = MIN(snapshot->send_next - snapshot->send_unacknowledged, segment_size),
-		.segment_size = segment_size,
+	struct flow_key inbound = {.peer_port = stream->key.local_port,
+				   .local_port = stream->key.peer_port};
+	const struct segment_header header = {
+		.seq = snapshot->receive_next,
+		.ack = snapshot->send_unacknowledged,
+		.window = MIN(snapshot->send_window >> snapshot->send_scale, UINT16_MAX),
+		.flags = TH_ACK,
+		.has_timestamp = true, /* whose value, zero, Linux takes for none */
+		.timestamp_echo = snapshot->timestamp - snapshot->smoothed_rtt_us / 1000,
 	};
+	struct frame_template template;
+	uint8_t frame[FRAME_MAX_HEADER_SIZE];
 
-	if (!output.length || !transmitter->ops->is_ready(transmitter, lifted->mtu))
-		return;
-	transmitter->ops->add(transmitter, &lifted->template, &output, &stream->sends);
-	transmitter->ops->flush(transmitter);
+	memcpy(inbound.peer_address, stream->key.local_address, sizeof(inbound.peer_address));
+	memcpy(inbound.local_address, stream->key.peer_address, sizeof(inbound.local_address));
+	frame_template_init(&template, &inbound, &(struct frame_route){.hop_limit = UINT8_MAX});
+
+	uint32_t size = frame_build_headers(&template, &header, 0, frame);
+
+	frame_finish_checksum(frame + template.tcp_offset, 0);
+	stragglers_inject(stream->worker->xdp, &stream->key, frame + template.ip_offset,
+			  size - template.ip_offset);
 }
 
 const char *stream_hand_back(struct stream *stream, const char *reason)
@@ -197,8 +200,10 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 	}
 	socket_stream_configure(stream, fd);
 	stream_carry_health(stream);
-	repeat_oldest_segment(stream, &snapshot);
+
 	engine_stream_destroy(stream);
+	if (tcp_repair_repeats_a_byte(&snapshot))
+		teach_round_trip(stream, &snapshot);
 	tcp_repair_thaw(fd);
 	return_packets_to_kernel(stream);
 	send_queue_release(&stream->sends, snapshot.send_next - snapshot.send_unacknowledged);

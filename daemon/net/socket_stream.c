@@ -51,10 +51,7 @@ struct tcp_health socket_stream_health(const struct stream *stream)
 
 bool stream_socket_is_healthy(const struct stream *stream)
 {
-	const struct tcp_info info = read_info(stream);
-
-	/* A socket that was handed back has no round-trip time until something is acknowledged. */
-	return !info.tcpi_retransmits && (!info.tcpi_unacked || info.tcpi_rtt);
+	return !read_info(stream).tcpi_retransmits;
 }
 
 /* Returns whether the socket may hold more. */

@@ -236,7 +236,8 @@ static bool establish(int fd, const struct endpoints *endpoints,
 	       select_queue(fd, TCP_RECV_QUEUE) &&
 	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, snapshot->receive_next) &&
 	       select_queue(fd, TCP_SEND_QUEUE) &&
-	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, snapshot->send_unacknowledged) &&
+	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ,
+			  snapshot->send_unacknowledged - tcp_repair_repeats_a_byte(snapshot)) &&
 	       bind(fd, &endpoints->local.any, socket_address_size(&endpoints->local)) == 0 &&
 	       connect(fd, &endpoints->peer.any, socket_address_size(&endpoints->peer)) == 0;
 }
@@ -272,6 +273,10 @@ static bool write_in_flight(int fd, const struct tcp_snapshot *snapshot, struct 
 	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
 	struct iovec vectors[IOV_MAX];
 
+	/* Its value cannot matter, but it must be a segment of its own. */
+	if (tcp_repair_repeats_a_byte(snapshot) &&
+	    send(fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL | MSG_EOR) != 1)
+		return false;
 	for (size_t offset = 0; offset < in_flight;) {
 		size_t length = in_flight - offset;
 		struct msghdr message = {.msg_iov = vectors};

@@ -32,3 +32,10 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late);
 int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snapshot *snapshot,
 		       uint32_t peer_mss, struct send_queue *sends);
 void tcp_repair_thaw(int fd);
+
+/* Whether that socket also counts the last acknowledged byte as in flight, to be acknowledged anew.
+ */
+static inline bool tcp_repair_repeats_a_byte(const struct tcp_snapshot *snapshot)
+{
+	return snapshot->has_timestamps && snapshot->send_next != snapshot->send_unacknowledged;
+}

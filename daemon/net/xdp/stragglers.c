@@ -61,25 +61,30 @@ static void receive_straggler(struct message *message)
 	free(straggler);
 }
 
-/* A raw socket sends the packet, as the peer wrote it, to our own address by way of loopback. */
+void stragglers_inject(const struct xdp_worker *xdp, const struct flow_key *key, const void *packet,
+		       size_t size)
+{
+	union socket_address local;
+
+	/* A raw socket sends it, source address and all, to our own address by way of loopback. */
+	socket_address_from_key(&local, key->local_address, 0);
+	sendto(xdp->loopback_fds[local.any.sa_family == AF_INET6], packet, size, MSG_DONTWAIT,
+	       &local.any, socket_address_size(&local));
+}
+
 static void give_to_kernel(const struct xdp_worker *xdp, struct straggler *straggler)
 {
 	const struct segment *segment = &straggler->segment;
 	uint8_t *packet = straggler->packet;
-	bool is_ipv6 = packet[0] >> 4 == 6;
-	union socket_address local;
 
 	if (segment->checksum_unfinished) {
+		size_t ip_size = packet[0] >> 4 == 6 ? IPV6_HEADER_SIZE : (packet[0] & 0x0f) * 4;
 		struct checksum checksum = {0};
 
 		checksum_add(&checksum, packet + segment->headers_length, segment->payload_length);
-		frame_finish_checksum(packet +
-					      (is_ipv6 ? IPV6_HEADER_SIZE : (packet[0] & 0x0f) * 4),
-				      checksum.sum);
+		frame_finish_checksum(packet + ip_size, checksum.sum);
 	}
-	socket_address_from_key(&local, segment->key.local_address, 0);
-	sendto(xdp->loopback_fds[is_ipv6], packet, straggler->chunk.iov_len, MSG_DONTWAIT,
-	       &local.any, socket_address_size(&local));
+	stragglers_inject(xdp, &segment->key, packet, straggler->chunk.iov_len);
 }
 
 static void follow_signpost(struct flow_slot *slot, const struct segment *segment)

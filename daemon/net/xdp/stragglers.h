@@ -16,3 +16,7 @@ void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
 
 /* Takes the signpost down, if there is one. */
 void stragglers_forget(struct xdp_worker *xdp, const struct flow_key *key);
+
+/* Gives the kernel an IP packet of that flow, as if it had come from the peer. */
+void stragglers_inject(const struct xdp_worker *xdp, const struct flow_key *key, const void *packet,
+		       size_t size);
