@@ -62,13 +62,24 @@ class Host:
         return longest / 1000
 
 
+def keep_clear_of(lab: Lab, worker_cores: list[int]) -> None:
+    """A real host never waits for the target's cores, so this one should not either."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, allowed - set(worker_cores) or allowed)
+    lab.callback(os.sched_setaffinity, 0, allowed)
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    except PermissionError:
+        print("bench: no real-time priority; the host's own waits count as pause", file=sys.stderr)
+    else:
+        lab.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def measure_pauses(lab: Lab, moves: int) -> dict[str, list[float]]:
     target = Steered(lab)
     host = Host(target)
     target.move(host.flow, core=target.cores[0])
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, allowed - set(target.cores) or allowed)
-    lab.callback(os.sched_setaffinity, 0, allowed)
+    keep_clear_of(lab, target.cores)
     pauses: dict[str, list[float]] = {name: [] for name, _, _ in CYCLE}
     for _ in range(moves):
         for name, worker, path in CYCLE:
