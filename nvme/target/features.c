@@ -138,7 +138,7 @@ static nvme_status_t get_error_recovery(struct target_request *request,
 	bool wants_current = values == &request->queue->controller->features;
 
 	if (!namespace)
-		return REFUSED(NVME_SC_INVALID_NS);
+		return refuse_nsid(request);
 	return answer(request, wants_current ? namespace_state(namespace)->error_recovery_time : 0);
 }
 
@@ -150,7 +150,7 @@ static nvme_status_t set_error_recovery(struct target_request *request,
 
 	(void)values;
 	if (nsid != NVME_NSID_ALL && !queue_find_namespace(request->queue, nsid))
-		return REFUSED(NVME_SC_INVALID_NS);
+		return refuse_nsid(request);
 	if (NVME_GET(value, FEAT_ERROR_RECOVERY_DULBE))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);

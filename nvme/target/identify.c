@@ -137,7 +137,7 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 	if (nsid == NVME_NSID_NONE || nsid > request->queue->max_namespaces)
 		return REFUSED(NVME_SC_INVALID_NS);
 	if (!namespace) /* an inactive one is all zeros, but has no descriptors */
-		return cns == NVME_IDENTIFY_CNS_NS_DESC_LIST ? REFUSED(NVME_SC_INVALID_NS)
+		return cns == NVME_IDENTIFY_CNS_NS_DESC_LIST ? refuse_nsid(request)
 							     : NVME_SC_SUCCESS;
 	if (cns == NVME_IDENTIFY_CNS_NS) {
 		describe_namespace(namespace, request->data);

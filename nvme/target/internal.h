@@ -141,6 +141,15 @@ nvme_status_t io_prepare(struct target_request *request);
 void io_execute(struct target_request *request);
 uint32_t io_command_effects(uint8_t opcode);
 
+/* For an NSID that names no namespace. One that could (an inactive one) is only a bad field. */
+static inline nvme_status_t refuse_nsid(const struct target_request *request)
+{
+	uint32_t nsid = request->sqe.nsid;
+	bool is_valid = nsid != NVME_NSID_NONE && nsid <= request->queue->max_namespaces;
+
+	return is_valid ? REFUSED(NVME_SC_INVALID_FIELD) : REFUSED(NVME_SC_INVALID_NS);
+}
+
 /* The fuse and PSDT bits of an admin or I/O command: not fused, and one of the two SGL forms. */
 static inline bool sqe_flags_are_valid(const struct nvme_sqe *sqe)
 {

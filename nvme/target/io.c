@@ -67,7 +67,7 @@ static inline nvme_status_t check_read_or_write(struct target_request *request)
 
 	request->namespace = queue_find_namespace(request->queue, sqe->nsid);
 	if (unlikely(!request->namespace))
-		return REFUSED(NVME_SC_INVALID_NS);
+		return refuse_nsid(request);
 
 	const struct bdev *bdev = request->namespace->bdev;
 	uint64_t length = (uint64_t)block_count_of(sqe) * bdev->block_size;
@@ -91,7 +91,7 @@ static nvme_status_t check_other(struct target_request *request)
 	if (sqe->opcode == nvme_cmd_flush && sqe->nsid == NVME_NSID_ALL)
 		return NVME_SC_SUCCESS;
 	if (!request->namespace)
-		return REFUSED(NVME_SC_INVALID_NS);
+		return refuse_nsid(request);
 	if (sqe->opcode == nvme_cmd_write_zeroes)
 		return check_range(request->namespace->bdev, first_block_of(sqe),
 				   block_count_of(sqe));

@@ -91,7 +91,7 @@ static void bad_admin_commands_get_their_status(void **state)
 		{SQE(.opcode = nvme_admin_create_sq), 0, GENERIC_ERROR(NVME_SC_INVALID_OPCODE)},
 		{identify_sqe(NVME_IDENTIFY_CNS_NS, 0), 4096, INVALID_NAMESPACE},
 		{identify_sqe(NVME_IDENTIFY_CNS_NS, 1025), 4096, INVALID_NAMESPACE},
-		{identify_sqe(NVME_IDENTIFY_CNS_NS_DESC_LIST, 2), 4096, INVALID_NAMESPACE},
+		{identify_sqe(NVME_IDENTIFY_CNS_NS_DESC_LIST, 2), 4096, INVALID_FIELD},
 		{identify_sqe(NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0xfffffffe), 4096,
 		 INVALID_NAMESPACE},
 		{identify_sqe(0x7f, 0), 4096, INVALID_FIELD},

@@ -46,7 +46,7 @@ static void bad_commands_fail_before_data_moves(void **state)
 		uint8_t code;
 	} cases[] = {
 		{block_sqe(nvme_cmd_read, 0, 0, 1), 512, NVME_SC_INVALID_NS},
-		{block_sqe(nvme_cmd_read, 2, 0, 1), 512, NVME_SC_INVALID_NS},
+		{block_sqe(nvme_cmd_read, 2, 0, 1), 512, NVME_SC_INVALID_FIELD},
 		{block_sqe(nvme_cmd_write, NVME_NSID_ALL, 0, 1), 512, NVME_SC_INVALID_NS},
 		{block_sqe(nvme_cmd_write_zeroes, NVME_NSID_ALL, 0, 1), 0, NVME_SC_INVALID_NS},
 		{block_sqe(nvme_cmd_flush, 1025, 0, 1), 0, NVME_SC_INVALID_NS},
@@ -222,7 +222,7 @@ static void smart_counts_what_the_workers_did(void **state)
 	assert_int_equal(count_in(smart->host_reads), 0);
 	assert_int_equal(count_in(smart->media_errors), 1);
 	get_smart.nsid = 3;
-	assert_int_equal(fake_status(admin, get_smart, 512), GENERIC_ERROR(NVME_SC_INVALID_NS));
+	assert_int_equal(fake_status(admin, get_smart, 512), GENERIC_ERROR(NVME_SC_INVALID_FIELD));
 }
 
 int main(void)
