@@ -4,6 +4,7 @@
 #include "nvme/target/controller.h"
 
 #include <string.h>
+#include <uuid/uuid.h>
 
 /* Dwords 10 to 12 of the command. */
 struct connect_command {
@@ -96,7 +97,7 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 	if (strcmp(controller->host->nqn, data->hostnqn) != 0)
 		return invalid_parameter(request, IN_DATA(hostnqn),
 					 "the controller belongs to another host NQN");
-	if (memcmp(controller->host_id, data->hostid, sizeof(data->hostid)) != 0)
+	if (!uuid_is_null(data->hostid) && uuid_compare(controller->host_id, data->hostid) != 0)
 		return invalid_parameter(request, IN_DATA(hostid),
 					 "the controller belongs to another host identifier");
 	if (!controller_is_operational(controller))

@@ -59,6 +59,16 @@ static void admin_connect_names_the_bad_parameter(void **state)
 			 GENERIC_ERROR(NVME_SC_SGL_INVALID_DATA));
 }
 
+static void io_connect_may_omit_the_host_identifier(void **state)
+{
+	(void)state;
+	struct fake_connect connect =
+		fake_io_connect(fake_controller(FAKE_SUBSYSTEM, FAKE_HOST), 1);
+
+	memset(connect.data.hostid, 0, sizeof(connect.data.hostid));
+	assert_int_equal(fake_send_connect(fake_open_queue(), &connect)->status, 0);
+}
+
 static void io_connect_names_the_bad_parameter(void **state)
 {
 	(void)state;
@@ -245,6 +255,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TARGET_TEST(admin_connect_names_the_bad_parameter),
+		TARGET_TEST(io_connect_may_omit_the_host_identifier),
 		TARGET_TEST(io_connect_names_the_bad_parameter),
 		TARGET_TEST(connect_needs_an_allowed_host_and_a_listener),
 		TARGET_TEST(controller_ids_stay_in_range_and_come_back),
