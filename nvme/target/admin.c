@@ -25,10 +25,9 @@ static uint64_t identify_length(const struct nvme_sqe *sqe)
 	return NVME_IDENTIFY_DATA_SIZE;
 }
 
-/* Every command restarts the timer, so nothing is left for this one to do. */
 static nvme_status_t keep_alive(struct target_request *request)
 {
-	(void)request;
+	request->queue->controller->keep_alive_restarted = true;
 	return NVME_SC_SUCCESS;
 }
 

@@ -81,7 +81,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	controller->cntlid = take_cntlid(subsystem);
 	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
 	controller->connect_keep_alive_ms = keep_alive_ms;
-	controller->heard_from_host = true;
+	controller->heard_from_host = controller->keep_alive_restarted = true;
 	list_init(&controller->io_queues);
 	list_init(&controller->events.requests);
 	pthread_mutex_init(&controller->error_log.lock, NULL);
@@ -161,7 +161,7 @@ static uint64_t silence_allowed(const struct target_controller *controller)
 	return keep_alive ?: IDLE_TIMEOUT;
 }
 
-/* Any command counts as a Keep Alive. Sampling here costs the I/O path nothing. */
+/* Any command is a sign of life. Sampling here costs the I/O path nothing. */
 static bool has_heard_from_host(struct target_controller *controller)
 {
 	uint64_t completions = 0;
@@ -176,11 +176,28 @@ static bool has_heard_from_host(struct target_controller *controller)
 	return heard;
 }
 
+/*
+ * Traffic-based Keep Alive: only a whole interval without a command is a timeout. Hosts rely on it,
+ * and may let a full timeout pass between their last I/O and their next Keep Alive.
+ */
+static bool interval_is_running(struct target_controller *controller, uint64_t now)
+{
+	uint64_t length = controller->features.keep_alive_ms * MILLISECOND;
+	bool had_traffic = controller->last_heard_at > controller->interval_began_at;
+
+	if (controller->keep_alive_restarted ||
+	    (had_traffic && now - controller->interval_began_at >= length))
+		controller->interval_began_at = now;
+	controller->keep_alive_restarted = false;
+	return now - controller->interval_began_at < length;
+}
+
 void controller_tick(struct target_controller *controller, uint64_t now)
 {
 	if (has_heard_from_host(controller))
 		controller->last_heard_at = now;
-	if (now - controller->last_heard_at < silence_allowed(controller))
+	if (interval_is_running(controller, now) ||
+	    now - controller->last_heard_at < silence_allowed(controller))
 		return;
 	log_warning("%s: ending controller %u: host %s has been silent for %" PRIu64 " ms",
 		    controller->subsystem->nqn, controller->cntlid, controller->host->nqn,

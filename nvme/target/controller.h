@@ -76,8 +76,8 @@ struct target_controller {
 	struct shutdown_flush flush;
 
 	uint32_t connect_keep_alive_ms;
-	bool heard_from_host; /* since the last tick */
-	uint64_t last_heard_at, io_completions_seen;
+	bool heard_from_host, keep_alive_restarted; /* since the last tick */
+	uint64_t last_heard_at, interval_began_at, io_completions_seen;
 
 	struct controller_features features;
 	struct controller_events events;

@@ -239,6 +239,7 @@ static nvme_status_t set_keep_alive(struct target_request *request,
 				    struct controller_features *values)
 {
 	values->keep_alive_ms = round_keep_alive(request->sqe.cdw11);
+	request->queue->controller->keep_alive_restarted = true;
 	return NVME_SC_SUCCESS;
 }
 

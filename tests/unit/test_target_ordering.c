@@ -247,6 +247,21 @@ static void any_traffic_keeps_a_controller_alive(void **state)
 	assert_true(admin->released && io->released);
 }
 
+static void only_a_whole_silent_interval_is_a_timeout(void **state)
+{
+	(void)state;
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *io = fake_io_queue(admin, 1);
+
+	fake_result(admin, set_feature_sqe(NVME_FEAT_FID_KATO, 5000));
+	fake_pass_time(SECOND);
+	fake_read_block(io, 1, 0);
+	fake_pass_time(9 * SECOND);
+	assert_false(admin->disconnected);
+	fake_pass_time(TARGET_TICK_MS * MILLISECOND);
+	assert_true(admin->disconnected);
+}
+
 static void without_keep_alive_only_a_disabled_controller_times_out(void **state)
 {
 	(void)state;
@@ -275,6 +290,7 @@ int main(void)
 		TARGET_TEST(a_shutdown_whose_flush_fails_never_completes),
 		TARGET_TEST(the_admin_queue_outlasts_a_shutdown_flush),
 		TARGET_TEST(any_traffic_keeps_a_controller_alive),
+		TARGET_TEST(only_a_whole_silent_interval_is_a_timeout),
 		TARGET_TEST(without_keep_alive_only_a_disabled_controller_times_out),
 	};
 
