@@ -5,8 +5,8 @@
  *
  *   punch a hole (if allowed) -> zero the range -> write zeros; then sync, for FUA
  *
- * Deallocation is a hint, so it ends after the first. At most RING_DEPTH requests are out, so
- * neither queue can overflow; further I/Os wait in a list.
+ * Deallocation is a hint, so it ends after the first. A FUA read syncs and then reads. At most
+ * RING_DEPTH requests are out, so neither queue can overflow; further I/Os wait in a list.
  */
 #include "nvme/bdev/file_ring.h"
 
@@ -143,6 +143,8 @@ static void handle_result(struct file_ring *ring, struct bdev_io *io, int result
 		handle_fallocate(ring, io, result);
 	} else if (result < 0) {
 		fail(io, -result);
+	} else if (io->step == STEP_SYNC && io->operation == BDEV_READ) {
+		start_step(ring, io, STEP_TRANSFER);
 	} else if (io->step == STEP_SYNC) {
 		bool lost = io->operation == BDEV_FLUSH && disk_of(io)->sync_failed;
 
@@ -206,6 +208,8 @@ static bool ring_needs_polling(const struct bdev_poller *poller)
 static enum file_step first_step(const struct bdev_io *io)
 {
 	switch (io->operation) {
+	case BDEV_READ:
+		return io->force_unit_access ? STEP_SYNC : STEP_TRANSFER;
 	case BDEV_FLUSH:
 		return STEP_SYNC;
 	case BDEV_DEALLOCATE:

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <liburing.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <setjmp.h>
@@ -17,6 +18,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -27,6 +29,19 @@ static char path[64];
 
 /* tmpfs has no way to zero a range, and a disk's file system has direct I/O. */
 static char on_disk[] = "/var/tmp", in_memory[] = "/dev/shm";
+
+/* The latest requests that the kernel was given. */
+static struct io_uring_sqe requests[4];
+static unsigned request_count;
+
+/* Takes the place of liburing's, since durability cannot be seen in the file. */
+int io_uring_submit(struct io_uring *ring)
+{
+	for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail; i++)
+		requests[request_count++ % ARRAY_SIZE(requests)] =
+			ring->sq.sqes[i & *ring->sq.kring_mask];
+	return io_uring_submit_and_wait(ring, 0);
+}
 
 static int setup(void **state)
 {
@@ -78,6 +93,36 @@ static void writes_land_in_the_file(void **state)
 	bdev_rig_expect(rig, bdev, 5, BDEV_MAX_IO_SIZE / 512, 1);
 	bdev_rig_expect(rig, bdev, 0, 1, 1);
 	assert_false(bdev_thread_needs_polling(rig->thread));
+}
+
+static void run_one_block(struct bdev_rig *rig, struct bdev *bdev, enum bdev_operation operation,
+			  bool force_unit_access)
+{
+	struct bdev_io io = {
+		.operation = operation, .force_unit_access = force_unit_access, .block_count = 1};
+
+	request_count = 0;
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
+}
+
+static void fua_and_flush_ask_the_kernel_to_sync(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+
+	run_one_block(rig, bdev, BDEV_WRITE, false);
+	assert_int_equal(requests[0].rw_flags, 0);
+	run_one_block(rig, bdev, BDEV_WRITE, true);
+	assert_int_equal(requests[0].opcode, IORING_OP_WRITE);
+	assert_int_equal(requests[0].rw_flags, RWF_DSYNC);
+	run_one_block(rig, bdev, BDEV_FLUSH, false);
+	assert_int_equal(requests[0].opcode, IORING_OP_FSYNC);
+	run_one_block(rig, bdev, BDEV_READ, true);
+	assert_int_equal(requests[0].opcode, IORING_OP_FSYNC);
+	assert_int_equal(requests[1].opcode, IORING_OP_READ);
+	run_one_block(rig, bdev, BDEV_WRITE_ZEROES, true);
+	assert_int_equal(requests[(request_count - 1) % ARRAY_SIZE(requests)].opcode,
+			 IORING_OP_FSYNC);
 }
 
 static void zeroing_clears_exactly_the_range(void **state)
@@ -254,6 +299,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(writes_land_in_the_file, on_disk),
 		TEST(writes_land_in_the_file, in_memory),
+		TEST(fua_and_flush_ask_the_kernel_to_sync, on_disk),
 		TEST(zeroing_clears_exactly_the_range, on_disk),
 		TEST(zeroing_clears_exactly_the_range, in_memory),
 		TEST(more_io_than_the_ring_holds_is_queued, on_disk),
