@@ -98,7 +98,7 @@ def test_nothing_listens(lab, empty):
         ("-w write", False, True),
         ("-w randwrite", False, True),
         ("-w rw", True, True),
-        ("-w randrw -M 70 -HI --disable-sqflow", True, True),
+        ("-w randrw -M 70 -HI --disable-sq-flow-control", True, True),
         ("-w randrw -M 100", True, False),
         ("-w randrw -M 0", False, True),
     ],

@@ -126,7 +126,7 @@ def test_seed_fixes_the_offsets_and_the_mix(rig):
     assert first_commands(1) == first_commands(1) != first_commands(2)
 
 
-@pytest.mark.parametrize("flags", [[], ["--disable-sqflow"]])
+@pytest.mark.parametrize("flags", [[], ["--disable-sq-flow-control"]])
 def test_flow_control_is_disabled_only_on_request(rig, flags):
     bed = rig()
     bed.succeed(*flags, verify=False)

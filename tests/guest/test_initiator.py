@@ -38,7 +38,11 @@ def linux_target(guest):
 
 @pytest.mark.parametrize(
     "flags",
-    ["-w randrw -o 4K -q 64", "-w rw -o 1M -q 4 -H -I", "-w randread -o 32K -P 2 --disable-sqflow"],
+    [
+        "-w randrw -o 4K -q 64",
+        "-w rw -o 1M -q 4 -H -I",
+        "-w randread -o 32K -P 2 --disable-sq-flow-control",
+    ],
     ids=["in the capsule", "R2T and digests", "success flag"],
 )
 def test_discovers_and_verifies(guest, bin_dir, linux_target, flags):

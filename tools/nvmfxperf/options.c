@@ -25,7 +25,7 @@ enum {
 	FLAG_VERIFY = UCHAR_MAX + 1,
 	FLAG_WORKING_SET,
 	FLAG_SEED,
-	FLAG_DISABLE_SQFLOW,
+	FLAG_DISABLE_SQ_FLOW_CONTROL,
 	FLAG_TIMEOUT,
 	FLAG_JSON,
 	FLAG_VERSION,
@@ -50,7 +50,8 @@ static const struct flag {
 	{FLAG_WORKING_SET, "working-set", "SIZE",
 	 "bytes that each job uses [all; 64M with --verify]"},
 	{FLAG_SEED, "seed", "N", "fixes the offsets, the mix and the data [random]"},
-	{FLAG_DISABLE_SQFLOW, "disable-sqflow", NULL, "let the target omit responses to reads"},
+	{FLAG_DISABLE_SQ_FLOW_CONTROL, "disable-sq-flow-control", NULL,
+	 "let the target omit responses to reads"},
 	{FLAG_TIMEOUT, "timeout", "SECONDS", "fail if a command or connecting takes longer [30]"},
 	{FLAG_JSON, "json", NULL, "print the result as JSON"},
 	{FLAG_VERSION, "version", NULL, "print the version"},
@@ -81,9 +82,9 @@ void options_print_help(void)
 		snprintf(name, sizeof(name), "--%s %s", flag->name,
 			 flag->argument ? flag->argument : "");
 		if (has_letter(flag))
-			printf("  -%c, %-21s %s\n", flag->key, name, flag->help);
+			printf("  -%c, %-26s %s\n", flag->key, name, flag->help);
 		else
-			printf("      %-21s %s\n", name, flag->help);
+			printf("      %-26s %s\n", name, flag->help);
 	}
 	puts("\nSTRING: trtype:TCP [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT] [subnqn:NQN]\n"
 	     "        [ns:ID] [hostnqn:NQN]\n"
@@ -233,7 +234,7 @@ static void apply_switch(struct options *options, int key)
 {
 	options->host.header_digest |= key == 'H';
 	options->host.data_digest |= key == 'I';
-	options->host.disable_sq_flow_control |= key == FLAG_DISABLE_SQFLOW;
+	options->host.disable_sq_flow_control |= key == FLAG_DISABLE_SQ_FLOW_CONTROL;
 	options->verify |= key == FLAG_VERIFY;
 	options->json |= key == FLAG_JSON;
 	options->wants_version |= key == FLAG_VERSION;
