@@ -64,7 +64,7 @@ static bool check_transfer(struct tcp_connection *connection, const struct pdu_t
 		return pdu_fail(fault, PDU_FATAL_OUT_OF_RANGE, 0,
 				"a transfer beyond the command's buffer");
 	if (unlikely(transfer->offset != next))
-		return pdu_fail_field(fault, transfer.offset, "a transfer out of order");
+		return fail_sequence(fault, "a transfer out of order");
 	if (unlikely(!transfer->length))
 		return pdu_fail_field(fault, transfer.length, "a transfer of nothing");
 	return true;
