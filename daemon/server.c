@@ -20,6 +20,8 @@ struct server {
 	struct loop_timer target_timer;
 	struct tcp_options tcp_options;
 	bool has_tcp_transport;
+	bool is_rehearsal;
+	uint64_t created_at;
 	struct tcp_listeners listeners;
 	struct steering steering;
 };
@@ -42,6 +44,11 @@ struct bdev_set *server_bdevs(struct server *server)
 struct steering *server_steering(struct server *server)
 {
 	return &server->steering;
+}
+
+uint64_t server_uptime(const struct server *server)
+{
+	return clock_now() - server->created_at;
 }
 
 static void tick_target(struct loop_timer *timer)
@@ -141,6 +148,8 @@ struct server *server_create(const struct server_options *options, struct error 
 	}
 	memset(server, 0, sizeof(*server));
 	server->worker_count = options->core_count;
+	server->is_rehearsal = options->is_rehearsal;
+	server->created_at = clock_now();
 	server->listeners =
 		(struct tcp_listeners){server_loop(server), .accepted = accept_connection};
 	list_init(&server->listeners.all);
@@ -205,7 +214,8 @@ int server_add_listener(struct server *server, struct target_subsystem *subsyste
 		return error_set(error, -ENODEV,
 				 "there is no TCP transport; call nvmf_create_transport first");
 
-	int opened = tcp_listeners_add(&server->listeners, address, error);
+	int opened =
+		server->is_rehearsal ? 0 : tcp_listeners_add(&server->listeners, address, error);
 
 	if (opened < 0)
 		return opened;

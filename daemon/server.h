@@ -21,7 +21,8 @@ struct server_options {
 	enum xdp_mode xdp_mode;
 	enum xdp_transmit xdp_transmit;
 	bool never_sleep;
-	bool busy_poll; /* workers drive their NIC queues, which have been tuned for it */
+	bool is_rehearsal; /* for checking a configuration: listeners open no socket */
+	bool busy_poll;	   /* workers drive their NIC queues, which have been tuned for it */
 };
 
 struct server;
@@ -40,6 +41,9 @@ struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
 struct steering *server_steering(struct server *server);
+
+/* In nanoseconds. */
+uint64_t server_uptime(const struct server *server);
 
 /* Checks the options. Fails with -EEXIST the second time. */
 int server_create_tcp_transport(struct server *server, const struct tcp_options *options,

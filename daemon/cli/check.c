@@ -4,6 +4,7 @@
 
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
+#include "daemon/cli/report.h"
 #include "daemon/cli/shell.h"
 
 #include <errno.h>
@@ -14,12 +15,15 @@
 struct settings {
 	struct option_list interfaces;
 	struct server_options server;
+	const char *config_path;
 	bool json;
 };
 
 static const struct option_spec options[] = {
 	{"iface", "IF", "check this interface for the fast path too",
 	 OPTION_LIST(struct settings, interfaces), .maximum = SERVER_MAX_INTERFACES},
+	{"config", "FILE", "check this configuration file too, and show what it would export",
+	 OPTION_TEXT(struct settings, config_path)},
 	{"cores", "LIST", "assume workers on these cores (default: as `nvmfxd start`)",
 	 OPTION_CORES(struct settings, server)},
 	{"json", NULL, "print the findings as JSON", OPTION_FLAG(struct settings, json)},
@@ -45,21 +49,58 @@ static void check_interface(struct check *check, const char *name)
 	nic_close(&nic);
 }
 
-static void print_json(const struct check *check)
+/* A file that passed. */
+struct checked_file {
+	struct config *config;
+	json_object *exports;
+};
+
+static int check_file(const struct settings *settings, struct checked_file *file,
+		      struct error *error)
+{
+	struct config *config = config_read(settings->config_path, error);
+
+	if (!config || config_rehearse(config, &settings->server, &file->exports, error) < 0) {
+		config_free(config);
+		return error->code;
+	}
+	file->config = config;
+	return 0;
+}
+
+static void print_file(const struct checked_file *file)
+{
+	const struct report report = {.subsystems = json_get(file->exports, "subsystems"),
+				      .bdevs = json_get(file->exports, "bdevs")};
+
+	report_print_config_file(file->config);
+	report_print_subsystems(&report);
+	report_print_notes(file->config);
+}
+
+static void print_json(const struct check *check, const struct checked_file *file)
 {
 	json_object *report = json_object_new_object();
 
 	json_set_flag(report, "can_start", !check->blocked);
 	json_set(report, "findings", json_object_get(check->findings));
+	if (file->config) {
+		json_object *object = json_set(report, "config", json_object_get(file->exports));
+
+		json_set_text(object, "format", file->config->format);
+		json_set(object, "notes", json_object_get(file->config->notes));
+	}
 	puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY |
 							    JSON_C_TO_STRING_SPACED |
 							    JSON_C_TO_STRING_NOSLASHESCAPE));
 	json_object_put(report);
 }
 
-static void print_for_people(const struct check *check)
+static void print_for_people(const struct check *check, const struct checked_file *file)
 {
 	check_print(check);
+	if (file->config)
+		print_file(file);
 	if (check->blocked)
 		puts("nvmfxd cannot start like this: see what is blocked");
 	else if (check->server->interface_count)
@@ -72,6 +113,7 @@ static int run(int argc, char **argv)
 {
 	struct settings settings = {0};
 	struct server_options *server = &settings.server;
+	struct checked_file file = {0};
 	struct error error;
 	int exit_status;
 
@@ -82,16 +124,27 @@ static int run(int argc, char **argv)
 	for (unsigned i = 0; i < settings.interfaces.count; i++)
 		server->interfaces[server->interface_count++] = settings.interfaces.values[i];
 
+	bool file_failed = settings.config_path && check_file(&settings, &file, &error) < 0;
+
+	if (file_failed && !settings.json)
+		return command_fail(&error, EXIT_FAILURE);
+
 	struct check check = {
 		.root = NIC_SYSTEM_ROOT, .server = server, .findings = json_object_new_array()};
 
 	check_machine(&check);
 	for (unsigned i = 0; i < server->interface_count; i++)
 		check_interface(&check, server->interfaces[i]);
+	if (file_failed) {
+		check.subject = "configuration";
+		check_add(&check, "file", VERDICT_BLOCKED, "%s", error.text);
+	}
 	if (settings.json)
-		print_json(&check);
+		print_json(&check, &file);
 	else
-		print_for_people(&check);
+		print_for_people(&check, &file);
+	json_object_put(file.exports);
+	config_free(file.config);
 	json_object_put(check.findings);
 	if (fflush(stdout) != 0) {
 		error_set(&error, -errno, "cannot write the findings: %s", strerror(errno));

@@ -18,6 +18,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#define MAX_CONNECT_LINES 16
+
 struct daemon {
 	const struct plan *plan;
 	struct server_options options;
@@ -82,10 +84,17 @@ static int catch_signals(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
+static void print_connect_line(struct target_address address, const char *nqn)
+{
+	char word[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
+
+	listener_make_connectable(&address);
+	printf("  nvme connect -t tcp -a %s -s %u -n %s\n", address.host, address.port,
+	       shell_quote(word, sizeof(word), nqn));
+}
+
 static void print_how_to_connect(const struct plan *plan)
 {
-	char nqn[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
-
 	if (plan->namespace_by_default)
 		puts("note: with no --ns, this exports a RAM disk, whose data ends with the "
 		     "daemon");
@@ -93,13 +102,27 @@ static void print_how_to_connect(const struct plan *plan)
 		puts("note: any host that reaches it may read and write; --allow-host restricts "
 		     "that");
 	puts("connect with:");
-	for (unsigned i = 0; i < plan->listener_count; i++) {
-		struct target_address address = plan->listeners[i];
+	for (unsigned i = 0; i < plan->listener_count; i++)
+		print_connect_line(plan->listeners[i], plan->nqn);
+}
 
-		listener_make_connectable(&address);
-		printf("  nvme connect -t tcp -a %s -s %u -n %s\n", address.host, address.port,
-		       shell_quote(nqn, sizeof(nqn), plan->nqn));
+static void print_how_to_connect_to_all(struct target *target)
+{
+	unsigned count = 0;
+
+	list_for_each(struct target_subsystem, subsystem, target_subsystems(target), in_target) {
+		if (subsystem->is_discovery)
+			continue;
+		list_for_each(struct target_listener, listener, &subsystem->listeners,
+			      in_subsystem) {
+			if (count == 0)
+				puts("connect with:");
+			if (count++ < MAX_CONNECT_LINES)
+				print_connect_line(listener->address, subsystem->nqn);
+		}
 	}
+	if (count > MAX_CONNECT_LINES)
+		printf("  and %u more, which `nvme discover` lists\n", count - MAX_CONNECT_LINES);
 }
 
 static int call_self(void *service, const char *method, json_object **result, struct error *error)
@@ -115,8 +138,12 @@ static int announce(struct daemon *daemon, struct error *error)
 
 	if (result == 0) {
 		report_print_configuration(&report);
-		if (!daemon->plan->empty)
+		if (daemon->plan->config) {
+			report_print_config_file(daemon->plan->config);
+			print_how_to_connect_to_all(server_target(daemon->service.server));
+		} else if (!daemon->plan->empty) {
 			print_how_to_connect(daemon->plan);
+		}
 		log_escape(path, sizeof(path), daemon->socket.address.sun_path);
 		printf("ready, with the control socket at %s\n", path);
 		fflush(stdout);

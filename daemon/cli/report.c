@@ -111,7 +111,7 @@ static void print_namespaces(json_object *namespaces, json_object *bdevs_by_name
 
 		table_add(&table, "%s", json_get_text(json_at(namespaces, i), "nsid"));
 		table_add(&table, "%s", name);
-		table_add(&table, "%s", format_size(bytes, size));
+		table_add(&table, "%s", bytes ? format_size(bytes, size) : "");
 		table_add(&table, "%s", json_get_text(bdev, "block_size"));
 		table_add(&table, "%s", source_of(bdev));
 	}
@@ -146,7 +146,7 @@ static void print_hosts(json_object *subsystem)
 		puts(INDENT "allows no host");
 }
 
-void report_print_configuration(const struct report *report)
+void report_print_subsystems(const struct report *report)
 {
 	json_object *bdevs_by_name = json_object_new_object();
 	bool any = false;
@@ -156,8 +156,6 @@ void report_print_configuration(const struct report *report)
 
 		json_set(bdevs_by_name, json_get_text(bdev, "name"), json_object_get(bdev));
 	}
-	print_process(report->status);
-	print_path(json_get(report->status, "interfaces"));
 	for (size_t i = 0; i < json_count(report->subsystems); i++) {
 		json_object *subsystem = json_at(report->subsystems, i);
 
@@ -172,6 +170,27 @@ void report_print_configuration(const struct report *report)
 	if (!any)
 		puts("subsystems: none");
 	json_object_put(bdevs_by_name);
+}
+
+void report_print_configuration(const struct report *report)
+{
+	print_process(report->status);
+	print_path(json_get(report->status, "interfaces"));
+	report_print_subsystems(report);
+}
+
+void report_print_config_file(const struct config *config)
+{
+	char path[KIB];
+
+	log_escape(path, sizeof(path), config->path);
+	printf("configuration: %s, in %s's format\n", path, config->format);
+}
+
+void report_print_notes(const struct config *config)
+{
+	for (size_t i = 0; i < json_count(config->notes); i++)
+		print_line("note: ", json_object_get_string(json_at(config->notes, i)));
 }
 
 void report_print_flows(const struct report *report)

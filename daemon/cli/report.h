@@ -2,8 +2,7 @@
 /* The daemon's state for people, on standard output, made from what its methods return. */
 #pragma once
 
-#include "nvme/support/error.h"
-#include "nvme/support/json.h"
+#include "daemon/config/config.h"
 
 struct report {
 	json_object *status, *subsystems, *bdevs;
@@ -20,3 +19,9 @@ void report_release(struct report *report);
 /* The process, the path, the interfaces, and each subsystem with its namespaces. */
 void report_print_configuration(const struct report *report);
 void report_print_flows(const struct report *report);
+
+/* The subsystems alone, which needs no `status`. */
+void report_print_subsystems(const struct report *report);
+
+void report_print_config_file(const struct config *config);
+void report_print_notes(const struct config *config);

@@ -26,16 +26,6 @@ static const char *const log_level_names[] = {
 	NULL,
 };
 
-static int refuse_config(const struct option_spec *option, const char *text, void *field,
-			 struct error *error)
-{
-	(void)option, (void)text, (void)field;
-	return error_set(
-		error, -ENOTSUP,
-		"this version reads no configuration file; use the other flags, or --empty "
-		"and RPC");
-}
-
 static const struct option_spec options[] = {
 	{"iface", "IF", "turn the XDP fast path on for this interface",
 	 OPTION_LIST(struct settings, flags.interfaces), .maximum = SERVER_MAX_INTERFACES},
@@ -52,6 +42,10 @@ static const struct option_spec options[] = {
 	 OPTION_LIST(struct settings, flags.allowed_hosts)},
 	{"allow-any-host", NULL, "let any host connect (the default for ram: and null: alone)",
 	 OPTION_FLAG(struct settings, flags.allow_any_host)},
+	{"config", "FILE",
+	 "export what a file saved by steerctl, SPDK or nvmetcli says (default, without "
+	 "--ns: " CONFIG_DEFAULT_PATH ", if it exists)",
+	 OPTION_TEXT(struct settings, flags.config_path)},
 	{"empty", NULL, "make no transport, listener or subsystem: RPC does the rest",
 	 OPTION_FLAG(struct settings, flags.empty)},
 	{"cores", "LIST",
@@ -70,7 +64,6 @@ static const struct option_spec options[] = {
 	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
 	{"log-level", "LEVEL", "error, warning, info (default) or debug",
 	 OPTION_CHOICE(struct settings, log_level, log_level_names)},
-	{"config", "FILE", NULL, .store = refuse_config},
 	{0},
 };
 
@@ -106,9 +99,13 @@ static int run(int argc, char **argv)
 	if (complete_server_options(&settings, &error) < 0 ||
 	    plan_make(&plan, &settings.flags, &error) < 0)
 		return command_fail(&error, EXIT_USAGE);
-	if (daemon_run(&settings.server, &plan, settings.rpc_socket, settings.tune, &error) < 0)
-		return command_fail(&error, EXIT_FAILURE);
-	return EXIT_SUCCESS;
+
+	bool failed =
+		plan_read_config(&plan, &settings.server, &error) < 0 ||
+		daemon_run(&settings.server, &plan, settings.rpc_socket, settings.tune, &error) < 0;
+
+	config_free(plan.config);
+	return failed ? command_fail(&error, EXIT_FAILURE) : EXIT_SUCCESS;
 }
 
 const struct command start_command = {

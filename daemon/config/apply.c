@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/listeners.h"
 #include "daemon/config/plan.h"
 
 #include <errno.h>
@@ -110,22 +111,10 @@ static int add_namespaces(const struct plan *plan, struct rpc_service *service, 
 	return 0;
 }
 
-static int add_listener(const struct plan *plan, const struct target_address *address,
-			struct rpc_service *service, struct error *error)
-{
-	json_object *params = subsystem_params(plan);
-	json_object *listen_address = json_set(params, "listen_address", json_object_new_object());
-	char port[sizeof("65535")];
-
-	snprintf(port, sizeof(port), "%u", address->port);
-	json_set_text(listen_address, "trtype", "TCP");
-	json_set_text(listen_address, "traddr", address->host);
-	json_set_text(listen_address, "trsvcid", port);
-	return rpc_call_and_wait(service, "nvmf_subsystem_add_listener", params, NULL, error);
-}
-
 int plan_apply(const struct plan *plan, struct rpc_service *service, struct error *error)
 {
+	if (plan->config)
+		return config_apply(plan->config, service, error);
 	if (plan->empty)
 		return 0;
 	if (create_transport(service, error) < 0 || create_subsystem(plan, service, error) < 0 ||
@@ -133,7 +122,9 @@ int plan_apply(const struct plan *plan, struct rpc_service *service, struct erro
 		return error->code;
 	/* Last: a host that reconnects and misses a namespace takes it for deleted. */
 	for (unsigned i = 0; i < plan->listener_count; i++)
-		if (add_listener(plan, &plan->listeners[i], service, error) < 0)
+		if (rpc_call_and_wait(service, "nvmf_subsystem_add_listener",
+				      listener_params(plan->nqn, &plan->listeners[i]), NULL,
+				      error) < 0)
 			return error->code;
 	return 0;
 }

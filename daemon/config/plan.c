@@ -2,6 +2,7 @@
 #include "daemon/config/plan.h"
 
 #include "daemon/config/listeners.h"
+#include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
 #include <errno.h>
@@ -102,6 +103,7 @@ static int check_empty(const struct plan_flags *flags, struct error *error)
 		const char *name;
 		bool given;
 	} others[] = {
+		{"--config", flags->config_path},
 		{"--ns", flags->namespaces.count},
 		{"--listen", flags->listeners.count},
 		{"--nqn", flags->nqn},
@@ -136,6 +138,41 @@ static int check_names(const struct plan_flags *flags, struct error *error)
 	return 0;
 }
 
+/* A default file that cannot be read is an error: an open RAM disk is no stand-in for it. */
+static const char *choose_config(const struct plan_flags *flags)
+{
+	struct stat status;
+
+	if (flags->config_path || flags->namespaces.count)
+		return flags->config_path;
+	if (lstat(CONFIG_DEFAULT_PATH, &status) < 0 && (errno == ENOENT || errno == ENOTDIR))
+		return NULL;
+	return CONFIG_DEFAULT_PATH;
+}
+
+static int plan_with_config(struct plan *plan, const struct plan_flags *flags, struct error *error)
+{
+	const struct {
+		const char *name;
+		bool given;
+	} others[] = {
+		{"--ns", flags->namespaces.count},
+		{"--nqn", flags->nqn},
+		{"--allow-host", flags->allowed_hosts.count},
+		{"--allow-any-host", flags->allow_any_host},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (others[i].given)
+			return error_set(error, -EINVAL,
+					 "%.300s says what is exported and to whom, so %s does not "
+					 "go with it; leave that out, or %s",
+					 plan->config_path, others[i].name,
+					 flags->config_path ? "--config"
+							    : "give --ns to do without the file");
+	return flags->listeners.count ? plan_listeners(plan, flags, error) : 0;
+}
+
 int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *error)
 {
 	*plan = (struct plan){
@@ -148,7 +185,27 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 		return error->code;
 	if (flags->empty)
 		return check_empty(flags, error);
+	plan->config_path = choose_config(flags);
+	if (plan->config_path)
+		return plan_with_config(plan, flags, error);
 	if (check_names(flags, error) < 0 || plan_namespaces(plan, &flags->namespaces, error) < 0)
 		return error->code;
 	return plan_listeners(plan, flags, error);
+}
+
+int plan_read_config(struct plan *plan, const struct server_options *options, struct error *error)
+{
+	if (!plan->config_path)
+		return 0;
+
+	struct config *config = plan->config = config_read(plan->config_path, error);
+
+	if (!config ||
+	    (plan->listener_count &&
+	     config_replace_listeners(config, plan->listeners, plan->listener_count, error) < 0) ||
+	    config_rehearse(config, options, NULL, error) < 0)
+		return error->code;
+	for (size_t i = 0; i < json_count(config->notes); i++)
+		log_warning("%s", json_object_get_string(json_at(config->notes, i)));
+	return 0;
 }

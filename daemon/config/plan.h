@@ -2,7 +2,7 @@
 /* What `nvmfxd start` was asked to export: checked before anything starts, then applied by RPC. */
 #pragma once
 
-#include "daemon/rpc/call.h"
+#include "daemon/config/config.h"
 #include "nvme/pci/binding.h"
 #include "nvme/support/options.h"
 
@@ -14,7 +14,7 @@
 /* The flags as they were typed. */
 struct plan_flags {
 	struct option_list interfaces, listeners, namespaces, allowed_hosts;
-	const char *nqn;
+	const char *nqn, *config_path;
 	bool allow_any_host;
 	bool empty;
 };
@@ -27,6 +27,8 @@ struct planned_namespace {
 };
 
 struct plan {
+	const char *config_path; /* with one, only the listeners below count */
+	struct config *config;
 	bool empty;
 	const char *nqn;
 	const struct option_list *allowed_hosts; /* none: any host may connect */
@@ -40,6 +42,9 @@ struct plan {
 
 /* Checks the flags and fills in the defaults. It changes nothing on the machine. */
 int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *error);
+
+/* Reads and checks the plan's file, if it has one. config_free() frees `plan->config`. */
+int plan_read_config(struct plan *plan, const struct server_options *options, struct error *error);
 
 /* Makes the calls that a client would. Ends early, with -EINTR, if a stop is requested. */
 int plan_apply(const struct plan *plan, struct rpc_service *service, struct error *error);

@@ -25,7 +25,8 @@ static const struct rpc_method own_methods[] = {
 static const struct rpc_method *const method_tables[] = {
 	own_methods,	       rpc_bdev_create_methods, rpc_bdev_query_methods,
 	rpc_transport_methods, rpc_subsystem_methods,	rpc_daemon_methods,
-	rpc_steering_methods,
+	rpc_steering_methods,  rpc_config_methods,	rpc_framework_methods,
+	rpc_no_effect_methods,
 };
 
 static void get_methods(struct rpc_call *call, void *state)
@@ -39,13 +40,23 @@ static void get_methods(struct rpc_call *call, void *state)
 	rpc_succeed(call, names);
 }
 
-static const struct rpc_method *find_method(const char *name)
+const struct rpc_method *rpc_find_method(const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(method_tables); i++)
 		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
 			if (strcmp(method->name, name) == 0)
 				return method;
 	return NULL;
+}
+
+int rpc_method_check(const struct rpc_method *method, json_object *params, struct error *error)
+{
+	void *state = calloc(1, method->state_size + 1);
+	int result = state ? rpc_params_decode(method->params, params, state, error)
+			   : error_set(error, -ENOMEM, "out of memory");
+
+	free(state);
+	return result;
 }
 
 static void finish(struct rpc_call *call, json_object *result, const struct error *failure)
@@ -78,7 +89,7 @@ void rpc_fail(struct rpc_call *call, int code, const char *format, ...)
 void rpc_call_start(struct rpc_service *service, const char *method, json_object *params,
 		    rpc_done_t *done, void *context)
 {
-	const struct rpc_method *found = find_method(method);
+	const struct rpc_method *found = rpc_find_method(method);
 	struct rpc_call *call = found ? calloc(1, sizeof(*call) + found->state_size) : NULL;
 	struct error error;
 
@@ -93,7 +104,7 @@ void rpc_call_start(struct rpc_service *service, const char *method, json_object
 		done(context, NULL, &error);
 		return;
 	}
-	*call = (struct rpc_call){service, params, done, context};
+	*call = (struct rpc_call){service, params, done, context, found};
 	service->calls_in_progress++;
 	if (found->set_defaults)
 		found->set_defaults(call->state);

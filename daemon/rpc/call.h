@@ -63,8 +63,15 @@ struct rpc_call {
 	json_object *params;
 	rpc_done_t *done;
 	void *context;
+	const struct rpc_method *method;
 	max_align_t state[];
 };
+
+/* NULL if there is none. */
+const struct rpc_method *rpc_find_method(const char *name);
+
+/* Checks the parameters as a call would, and calls nothing. */
+int rpc_method_check(const struct rpc_method *method, json_object *params, struct error *error);
 
 /* Each of these ends and frees the call. */
 void rpc_succeed(struct rpc_call *call, json_object *result);
@@ -79,3 +86,5 @@ static inline void rpc_succeed_with_true(struct rpc_call *call)
 extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods[],
 	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[],
 	rpc_steering_methods[];
+extern const struct rpc_method rpc_config_methods[], rpc_framework_methods[],
+	rpc_no_effect_methods[];

@@ -129,7 +129,7 @@ int rpc_decode_refused(const struct rpc_param *param, json_object *value, void *
 static bool is_in_table(const struct rpc_param *table, const char *name)
 {
 	for (; table->name; table++)
-		if (strcmp(table->name, name) == 0)
+		if (strcmp(table->name, name) == 0 || strcmp(table->name, "*") == 0)
 			return true;
 	return false;
 }

@@ -44,6 +44,8 @@ rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uui
 /* A nested object, whose members fill the same structure. */
 #define RPC_OBJECT(table) .decode = rpc_decode_object, .members = (table)
 #define RPC_IGNORED .decode = NULL
+/* A whole entry, which makes a table accept names that it does not list. */
+#define RPC_ANY_OTHER .name = "*"
 /* To drop it would change data or security, so only false, 0, "" and [] are accepted. */
 #define RPC_REFUSED(feature) .decode = rpc_decode_refused, .missing_feature = (feature)
 

@@ -6,6 +6,7 @@
 #include "daemon/steer/lift_plan.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/topology.h"
+#include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
 #include <errno.h>
@@ -117,6 +118,7 @@ struct order {
 	uint64_t id;
 	uint32_t core;
 	const char *path, *match, *name;
+	bool optional;
 };
 
 static void fail_with(struct rpc_call *call, const struct error *error)
@@ -181,6 +183,11 @@ static void pin(struct rpc_call *call, void *state)
 	struct error error;
 	struct worker *worker = steering_find_worker(steering_of(call), order->core, &error);
 
+	if (!worker && order->optional) {
+		log_warning("the pin of %s is left out: %s", order->match, error.text);
+		reply_with_count(call, 0);
+		return;
+	}
 	if (!worker || steering_pin(steering_of(call), order->match, worker, reply_with_count, call,
 				    &error) < 0)
 		fail_with(call, &error);
@@ -253,6 +260,7 @@ static const struct rpc_param move_params[] = {
 static const struct rpc_param pin_params[] = {
 	{"match", RPC_TEXT(struct order, match), .required = true},
 	{"core", RPC_NUMBER(struct order, core), .required = true},
+	{"optional", RPC_FLAG(struct order, optional)},
 	{0},
 };
 

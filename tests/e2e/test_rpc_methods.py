@@ -179,7 +179,9 @@ def test_error_codes(shared_rpc, case):
 
 def test_manual_lists_every_method(shared_rpc):
     manual = (Path(__file__).parents[2] / "docs" / "rpc.md").read_text()
-    documented = set(re.findall(r"^\| `((?:rpc|bdev|nvmf|nvmfx)_\w+)` \|", manual, re.MULTILINE))
+    tables = re.findall(r"^\| method \|.*?\n\n", manual, re.MULTILINE | re.DOTALL)
+    first_cells = re.findall(r"^\| (`.*?) \|", "".join(tables), re.MULTILINE)
+    documented = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
     assert set(shared_rpc("rpc_get_methods", current=True, include_aliases=False)) == documented
 
 

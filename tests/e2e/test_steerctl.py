@@ -17,7 +17,7 @@ import pytest
 from lab import NQN, PATIENCE, wait_until
 from lab.steering import Load, Steered
 
-COMMANDS = ["flows", "cores", "top", "move", "pin", "unpin", "policy", "rebalance", "rpc"]
+COMMANDS = ["flows", "cores", "top", "move", "pin", "unpin", "policy", "rebalance", "rpc", "save"]
 ENTER_SCREEN, LEAVE_SCREEN = "\033[?1049h", "\033[?7h\033[?25h\033[?1049l"
 
 

@@ -12,7 +12,7 @@ struct arguments {
 	const char *rpc_socket;
 	bool json;
 	uint64_t flow, core, interval_ms;
-	const char *path, *match, *policy, *method, *params;
+	const char *path, *match, *policy, *method, *params, *file;
 };
 
 struct command {
@@ -24,7 +24,7 @@ struct command {
 };
 
 extern const struct command flows_command, cores_command, top_command, move_command, pin_command,
-	unpin_command, policy_command, rebalance_command, rpc_command;
+	unpin_command, policy_command, rebalance_command, rpc_command, save_command;
 
 #define JSON_OPTION                                                                                \
 	{                                                                                          \

@@ -12,7 +12,7 @@
 
 static const struct command *const commands[] = {
 	&flows_command, &cores_command,	 &top_command,	     &move_command, &pin_command,
-	&unpin_command, &policy_command, &rebalance_command, &rpc_command,
+	&unpin_command, &policy_command, &rebalance_command, &rpc_command,  &save_command,
 };
 
 static int complain(const struct error *error, int exit_status)

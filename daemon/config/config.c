@@ -1,0 +1,300 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/backing.h"
+#include "daemon/config/document.h"
+#include "daemon/config/listeners.h"
+#include "daemon/config/reader.h"
+#include "daemon/config/text.h"
+#include "daemon/config/values.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What a file may call, beside the methods that have no effect. */
+static const struct {
+	const char *method;
+	enum config_stage stage;
+} stages[] = {
+	{"nvmfx_require_format", STAGE_SETTINGS},
+	{"nvmfx_set_policy", STAGE_SETTINGS},
+	{"nvmfx_pin", STAGE_SETTINGS},
+	{"framework_set_scheduler", STAGE_SETTINGS},
+	{"framework_start_init", STAGE_SETTINGS},
+	{"framework_wait_init", STAGE_SETTINGS},
+	{"nvmf_create_transport", STAGE_SETTINGS},
+	{"bdev_malloc_create", STAGE_DEVICES},
+	{"bdev_null_create", STAGE_DEVICES},
+	{"bdev_aio_create", STAGE_DEVICES},
+	{"bdev_uring_create", STAGE_DEVICES},
+	{"bdev_nvme_attach_controller", STAGE_DEVICES},
+	{"nvmf_create_subsystem", STAGE_SUBSYSTEMS},
+	{"nvmf_subsystem_add_ns", STAGE_CONTENTS},
+	{"nvmf_subsystem_add_host", STAGE_CONTENTS},
+	{"nvmf_subsystem_allow_any_host", STAGE_CONTENTS},
+	{"nvmf_discovery_add_referral", STAGE_CONTENTS},
+	{"nvmf_subsystem_add_listener", STAGE_LISTENERS},
+};
+
+int config_blame(const struct config *config, json_object *origin, struct error *error)
+{
+	char path[160];
+
+	if (!origin)
+		return error_prefix(error, "--listen");
+	document_path(config->root, origin, path, sizeof(path));
+	return error_prefix(error, "%s:%u%s%s", config->path, document_line(origin),
+			    *path ? ": " : "", path);
+}
+
+int config_fail(const struct config *config, json_object *origin, struct error *error,
+		const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(error->text, sizeof(error->text), format, arguments);
+	va_end(arguments);
+	error->code = -EINVAL;
+	return config_blame(config, origin, error);
+}
+
+void config_note(struct config *config, json_object *origin, const char *format, ...)
+{
+	struct error note = {0};
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(note.text, sizeof(note.text), format, arguments);
+	va_end(arguments);
+	error_prefix(&note, "%s:%u", config->path, document_line(origin));
+	json_append(config->notes, json_object_new_string(note.text));
+}
+
+int config_decode(const struct config *config, json_object *object, const struct rpc_param *table,
+		  void *decoded, struct error *error)
+{
+	values_normalize(table, object);
+	if (rpc_params_decode(table, object, decoded, error) < 0)
+		return config_blame(config, object, error);
+	return 0;
+}
+
+static int decode_array(json_object *value, json_type type, void *field, struct error *error)
+{
+	const char *wanted = type == json_type_object ? "{...}" : "\"...\"";
+
+	if (!json_object_is_type(value, json_type_array))
+		return error_set(error, -EINVAL, "must be an array, as in [%s]", wanted);
+	for (size_t i = 0; i < json_count(value); i++)
+		if (!json_object_is_type(json_at(value, i), type))
+			return error_set(error, -EINVAL, "element %zu must be of the form %s", i,
+					 wanted);
+	*(json_object **)field = value;
+	return 0;
+}
+
+int config_decode_objects(const struct rpc_param *param, json_object *value, void *field,
+			  struct error *error)
+{
+	(void)param;
+	return decode_array(value, json_type_object, field, error);
+}
+
+int config_decode_names(const struct rpc_param *param, json_object *value, void *field,
+			struct error *error)
+{
+	(void)param;
+	/* A name that is all digits loses its quotes in tools that guess types. */
+	for (size_t i = 0; i < json_count(value); i++)
+		if (json_object_is_type(json_at(value, i), json_type_int))
+			json_object_array_put_idx(
+				value, i,
+				json_object_new_string(json_object_get_string(json_at(value, i))));
+	return decode_array(value, json_type_string, field, error);
+}
+
+static int find_stage(const struct rpc_method *method, struct error *error)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(stages); i++)
+		if (strcmp(stages[i].method, method->name) == 0)
+			return (int)stages[i].stage;
+	for (const struct rpc_method *idle = rpc_no_effect_methods; idle->name; idle++)
+		if (idle == method)
+			return STAGE_NO_EFFECT;
+	return error_set(error, -EINVAL,
+			 "a file says what to make, and this call makes nothing; remove it");
+}
+
+static int locate_file(const struct config *config, json_object *params, struct error *error)
+{
+	char path[PATH_MAX];
+
+	if (!json_get(params, "filename"))
+		return 0;
+	if (backing_locate(json_get_text(params, "filename"), config->path, path, error) < 0)
+		return error->code;
+	json_set_text(params, "filename", path);
+	return 0;
+}
+
+/* Returns the stage, or a negative code. */
+static int prepare_call(const struct config *config, const struct rpc_method *method,
+			json_object *params, struct error *error)
+{
+	if (!method)
+		return error_set(error, -ENOTSUP,
+				 "nvmfxd has no such method; check its spelling, or remove it");
+
+	int stage = find_stage(method, error);
+
+	if (stage < 0)
+		return stage;
+	values_normalize(method->params, params);
+	if (rpc_method_check(method, params, error) < 0 ||
+	    (stage == STAGE_DEVICES && locate_file(config, params, error) < 0))
+		return error->code;
+	return stage;
+}
+
+int config_add_step(struct config *config, json_object *origin, const char *method,
+		    json_object *params, struct error *error)
+{
+	const struct rpc_method *found = rpc_find_method(method);
+	int stage = prepare_call(config, found, params, error);
+	struct config_step *step = found && stage >= 0 ? malloc(sizeof(*step)) : NULL;
+
+	if (!step) {
+		json_object_put(params);
+		if (stage >= 0)
+			error_set(error, -ENOMEM, "out of memory");
+		error_prefix(error, "%.100s", method);
+		return config_blame(config, origin, error);
+	}
+	*step = (struct config_step){.method = found->name, .params = params, .origin = origin};
+	list_append(&config->stages[stage], &step->in_stage);
+	return 0;
+}
+
+void config_remove_step(struct config_step *step)
+{
+	list_remove(&step->in_stage);
+	json_object_put(step->params);
+	free(step);
+}
+
+static bool has_key(json_object *object, const char *key)
+{
+	return json_object_object_get_ex(object, key, NULL);
+}
+
+/* Both formats have "subsystems": for SPDK those are parts of the program, not NVMe's. */
+static int read_either_format(struct config *config, struct error *error)
+{
+	json_object *root = config->root, *first = json_at(json_get(root, "subsystems"), 0);
+
+	if (has_key(first, "subsystem") || has_key(first, "config") || has_key(root, "config"))
+		return spdk_read(config, error);
+	if (has_key(first, "nqn") || has_key(root, "ports") || has_key(root, "hosts"))
+		return nvmetcli_read(config, error);
+	if (has_key(root, "subsystems") && !first)
+		return spdk_read(config, error);
+	return config_fail(
+		config, root, error,
+		"this is neither SPDK's format (\"subsystems\", each with a \"config\") "
+		"nor nvmetcli's (\"subsystems\", each with an \"nqn\", and \"ports\"); "
+		"make one with `spdk-rpc save_config`, `nvmetcli save` or `steerctl save`");
+}
+
+static int parse_file(struct config *config, struct error *error)
+{
+	size_t length;
+	char *text = config_text_read(config->path, &length, error);
+
+	if (!text)
+		return error_prefix(error, "%s", config->path);
+	config->root = document_parse(text, length, error);
+	free(text);
+	if (config->root)
+		return 0;
+
+	const struct error fault = *error;
+
+	return error_set(error, fault.code, "%s:%s", config->path, fault.text);
+}
+
+struct config *config_read(const char *path, struct error *error)
+{
+	struct config *config = malloc(sizeof(*config));
+
+	if (!config) {
+		error_set(error, -ENOMEM, "%s: out of memory", path);
+		return NULL;
+	}
+	*config = (struct config){.path = path, .notes = json_object_new_array()};
+	for (int stage = 0; stage < STAGE_COUNT; stage++)
+		list_init(&config->stages[stage]);
+	if (parse_file(config, error) < 0 || read_either_format(config, error) < 0) {
+		config_free(config);
+		return NULL;
+	}
+	return config;
+}
+
+void config_free(struct config *config)
+{
+	if (!config)
+		return;
+	for (int stage = 0; stage < STAGE_COUNT; stage++)
+		list_for_each_safe(struct config_step, step, &config->stages[stage], in_stage)
+			config_remove_step(step);
+	json_object_put(config->notes);
+	json_object_put(config->root);
+	free(config);
+}
+
+static void collect_nqns(const struct list *steps, json_object *set)
+{
+	list_for_each(struct config_step, step, steps, in_stage)
+		json_set(set, json_get_text(step->params, "nqn"), NULL);
+}
+
+int config_replace_listeners(struct config *config, const struct target_address *addresses,
+			     unsigned count, struct error *error)
+{
+	struct list *listeners = &config->stages[STAGE_LISTENERS];
+	json_object *nqns = json_object_new_object();
+	int result = 0;
+
+	collect_nqns(list_is_empty(listeners) ? &config->stages[STAGE_SUBSYSTEMS] : listeners,
+		     nqns);
+	list_for_each_safe(struct config_step, step, listeners, in_stage)
+		config_remove_step(step);
+	json_object_object_foreach(nqns, nqn, unused) {
+		(void)unused;
+		for (unsigned i = 0; i < count && result == 0; i++)
+			result = config_add_step(config, NULL, "nvmf_subsystem_add_listener",
+						 listener_params(nqn, &addresses[i]), error);
+	}
+	json_object_put(nqns);
+	return result;
+}
+
+/*
+ * Adding a listener never waits, so the loop does not run, and no connection is accepted, from
+ * the first listener until the caller has seen the last one succeed.
+ */
+int config_apply(const struct config *config, struct rpc_service *service, struct error *error)
+{
+	for (int stage = 0; stage < STAGE_COUNT; stage++) {
+		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
+			if (rpc_call_and_wait(service, step->method, json_object_get(step->params),
+					      NULL, error) < 0)
+				return config_blame(config, step->origin, error);
+			if (service->stop_requested)
+				return error_set(error, -EINTR, "stopped before it was ready");
+		}
+	}
+	return 0;
+}

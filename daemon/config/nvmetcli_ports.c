@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* nvmetcli's ports, which become one transport, listeners and referrals. */
+#include "daemon/config/nvmetcli.h"
+#include "nvme/support/parse.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define LINUX_INLINE_DATA_SIZE (16 * KIB)
+#define IN_CAPSULE_UNIT 16
+
+struct reader {
+	struct config *config;
+	json_object *groups_by_nqn;
+	json_object *referrals;	   /* those seen, as keys: each port may repeat them */
+	uint64_t inline_data_size; /* the smallest so far, or UINT64_MAX */
+};
+
+/* A port or a referral. */
+struct endpoint {
+	const char *trtype, *adrfam, *traddr, *trsvcid, *treq, *tsas;
+	const char *inline_data_size; /* text, as -1 stands for the default */
+	json_object *subsystems, *ana_groups, *referrals;
+	bool enabled;
+};
+
+static const struct rpc_param address_members[] = {
+	{"trtype", RPC_TEXT(struct endpoint, trtype)},
+	{"adrfam", RPC_TEXT(struct endpoint, adrfam)},
+	{"traddr", RPC_TEXT(struct endpoint, traddr)},
+	{"trsvcid", RPC_TEXT(struct endpoint, trsvcid)},
+	{"treq", RPC_TEXT(struct endpoint, treq)},
+	{"tsas", RPC_TEXT(struct endpoint, tsas)},
+	{"portid", RPC_IGNORED},
+	{0},
+};
+
+static const struct rpc_param parameter_members[] = {
+	{"inline_data_size", RPC_TEXT(struct endpoint, inline_data_size)},
+	{"pi_enable", RPC_REFUSED(NVMETCLI_PROTECTION)},
+	{"max_queue_size", RPC_IGNORED},
+	{"mdts", RPC_IGNORED},
+	{0},
+};
+
+static const struct rpc_param port_members[] = {
+	{"addr", RPC_OBJECT(address_members)},
+	{"param", RPC_OBJECT(parameter_members)},
+	{"subsystems", CONFIG_NAMES(struct endpoint, subsystems)},
+	{"ana_groups", CONFIG_OBJECTS(struct endpoint, ana_groups)},
+	{"referrals", CONFIG_OBJECTS(struct endpoint, referrals)},
+	{"portid", RPC_IGNORED},
+	{0},
+};
+
+static const struct rpc_param referral_members[] = {
+	{"addr", RPC_OBJECT(address_members)},
+	{"enable", RPC_FLAG(struct endpoint, enabled)},
+	{"name", RPC_IGNORED},
+	{0},
+};
+
+static bool is_unset_or(const char *text, const char *value, const char *other_value)
+{
+	return !text || !*text || strcasecmp(text, value) == 0 ||
+	       strcasecmp(text, other_value) == 0;
+}
+
+static int check_address(const struct config *config, json_object *origin,
+			 const struct endpoint *endpoint, struct error *error)
+{
+	if (!endpoint->trtype || strcasecmp(endpoint->trtype, "tcp") != 0)
+		return config_fail(
+			config, origin, error,
+			"addr: trtype: \"%.40s\" is not supported; use tcp, or remove this",
+			endpoint->trtype ?: "");
+	if (!is_unset_or(endpoint->treq, "not specified", "not required"))
+		return config_fail(config, origin, error,
+				   "addr: treq: \"%.40s\" asks for TLS, which nvmfxd does not "
+				   "support; say \"not specified\" if plain TCP will do",
+				   endpoint->treq);
+	if (!is_unset_or(endpoint->tsas, "none", "reserved"))
+		return config_fail(config, origin, error,
+				   "addr: tsas: \"%.40s\" asks for TLS, which nvmfxd does not "
+				   "support; say \"none\" if plain TCP will do",
+				   endpoint->tsas);
+	return 0;
+}
+
+static json_object *describe_address(const struct endpoint *endpoint)
+{
+	json_object *address = json_object_new_object();
+
+	json_set_text(address, "trtype", "TCP");
+	json_set_text(address, "adrfam", endpoint->adrfam);
+	json_set_text(address, "traddr", endpoint->traddr);
+	json_set_text(address, "trsvcid", endpoint->trsvcid);
+	return address;
+}
+
+static int read_referral(struct reader *reader, json_object *object, struct error *error)
+{
+	struct endpoint referral = {0};
+
+	if (config_decode(reader->config, object, referral_members, &referral, error) < 0)
+		return error->code;
+	if (!referral.enabled) {
+		config_note(reader->config, object,
+			    "a referral is left out, as it lacks \"enable\": 1");
+		return 0;
+	}
+	if (check_address(reader->config, object, &referral, error) < 0)
+		return error->code;
+
+	json_object *params = json_object_new_object();
+	const char *key = json_object_to_json_string(
+		json_set(params, "address", describe_address(&referral)));
+
+	if (json_object_object_get_ex(reader->referrals, key, NULL)) {
+		json_object_put(params);
+		return 0;
+	}
+	json_set(reader->referrals, key, NULL);
+	return config_add_step(reader->config, object, "nvmf_discovery_add_referral", params,
+			       error);
+}
+
+struct ana_group {
+	uint32_t id;
+	const char *state;
+};
+
+/* Every path here is optimized, so a host would write through one that was meant to be idle. */
+static int check_ana_states(const struct config *config, json_object *groups, struct error *error)
+{
+	static const struct rpc_param state_members[] = {
+		{"state", RPC_TEXT(struct ana_group, state), .required = true},
+		{0},
+	};
+	static const struct rpc_param members[] = {
+		{"grpid", RPC_NUMBER(struct ana_group, id), .required = true},
+		{"ana", RPC_OBJECT(state_members)},
+		{0},
+	};
+
+	for (size_t i = 0; i < json_count(groups); i++) {
+		struct ana_group group = {.state = "optimized"};
+
+		if (config_decode(config, json_at(groups, i), members, &group, error) < 0)
+			return error->code;
+		if (strcasecmp(group.state, "optimized") != 0)
+			return config_fail(config, json_at(groups, i), error,
+					   "ana: state: nvmfxd does not support the ANA state "
+					   "\"%.40s\"; make it \"optimized\", or remove this port",
+					   group.state);
+	}
+	return 0;
+}
+
+static bool has_ana_group(const struct endpoint *port, const char *id)
+{
+	for (size_t i = 0; i < json_count(port->ana_groups); i++)
+		if (strcmp(json_get_text(json_at(port->ana_groups, i), "grpid"), id) == 0)
+			return true;
+	return false;
+}
+
+static int add_listener(struct reader *reader, json_object *origin, const struct endpoint *port,
+			const char *nqn, struct error *error)
+{
+	json_object *groups = json_get(reader->groups_by_nqn, nqn);
+
+	if (!groups)
+		return config_fail(
+			reader->config, port->subsystems, error,
+			"the file has no subsystem \"%.300s\"; add it, or remove it here", nqn);
+	json_object_object_foreach(groups, id, unused) {
+		(void)unused;
+		if (!has_ana_group(port, id))
+			return config_fail(
+				reader->config, origin, error,
+				"ana_groups: group %s of %s is missing, so its ANA state "
+				"is \"inaccessible\", which nvmfxd does not support; add "
+				"it as \"optimized\"",
+				id, nqn);
+	}
+
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "nqn", nqn);
+	json_set(params, "listen_address", describe_address(port));
+	return config_add_step(reader->config, origin, "nvmf_subsystem_add_listener", params,
+			       error);
+}
+
+static int read_inline_data_size(struct reader *reader, json_object *origin, const char *text,
+				 struct error *error)
+{
+	uint64_t size = LINUX_INLINE_DATA_SIZE;
+
+	if (text && strcmp(text, "-1") != 0 && parse_number(text, 0, INT32_MAX, &size, error) < 0) {
+		error_prefix(error, "param: inline_data_size");
+		return config_blame(reader->config, origin, error);
+	}
+	if (reader->inline_data_size != UINT64_MAX && reader->inline_data_size != size)
+		config_note(reader->config, origin,
+			    "the ports differ in inline_data_size; all get the smallest");
+	reader->inline_data_size = MIN(reader->inline_data_size, size);
+	return 0;
+}
+
+static int read_port(struct reader *reader, json_object *object, struct error *error)
+{
+	struct config *config = reader->config;
+	struct endpoint port = {0};
+
+	if (config_decode(config, object, port_members, &port, error) < 0)
+		return error->code;
+	if (!json_count(port.subsystems)) {
+		config_note(config, object, "a port with no subsystem is left out, as in Linux");
+		return 0;
+	}
+	if (check_address(config, object, &port, error) < 0 ||
+	    check_ana_states(config, port.ana_groups, error) < 0 ||
+	    read_inline_data_size(reader, object, port.inline_data_size, error) < 0)
+		return error->code;
+	if (port.traddr && strcmp(port.traddr, "::") == 0)
+		config_note(config, object,
+			    ":: is IPv6 alone here; for IPv4, add a port on 0.0.0.0");
+	for (size_t i = 0; i < json_count(port.subsystems); i++)
+		if (add_listener(reader, object, &port,
+				 json_object_get_string(json_at(port.subsystems, i)), error) < 0)
+			return error->code;
+	for (size_t i = 0; i < json_count(port.referrals); i++)
+		if (read_referral(reader, json_at(port.referrals, i), error) < 0)
+			return error->code;
+	return 0;
+}
+
+static int add_transport(const struct reader *reader, struct error *error)
+{
+	uint64_t size =
+		reader->inline_data_size == UINT64_MAX
+			? LINUX_INLINE_DATA_SIZE
+			: MIN(reader->inline_data_size, tcp_default_options.limits.max_io_size);
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "trtype", "TCP");
+	json_set_number(params, "in_capsule_data_size", size - size % IN_CAPSULE_UNIT);
+	return config_add_step(reader->config, reader->config->root, "nvmf_create_transport",
+			       params, error);
+}
+
+int nvmetcli_read_ports(struct config *config, json_object *ports, json_object *ana_groups,
+			struct error *error)
+{
+	struct reader reader = {config, ana_groups, json_object_new_object(), UINT64_MAX};
+	int result = 0;
+
+	for (size_t i = 0; i < json_count(ports) && result == 0; i++)
+		result = read_port(&reader, json_at(ports, i), error);
+	json_object_put(reader.referrals);
+	return result < 0 ? result : add_transport(&reader, error);
+}

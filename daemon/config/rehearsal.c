@@ -1,0 +1,289 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Makes a file's calls to a server without workers, whose listeners open no socket. Null devices
+ * of the same geometry stand in for the real ones, which are looked at but never opened.
+ */
+#include "daemon/config/backing.h"
+#include "daemon/config/reader.h"
+#include "daemon/net/address.h"
+#include "daemon/rpc/bdev_methods.h"
+#include "daemon/steer/pins.h"
+#include "nvme/pci/binding.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+#define DRIVE_PRODUCT_NAME "NVMe drive (not opened)"
+
+struct rehearsal {
+	struct config *config;
+	const struct server_options *options; /* of the real daemon */
+	struct rpc_service service;
+	struct pins pins;
+	json_object *stores; /* the bdev's name, by its file's identity or drive's address */
+	json_object *drives; /* as keys, their names */
+	json_object *addresses;
+};
+
+static int stand_in(struct rehearsal *rehearsal, const struct bdev_options *options,
+		    struct error *error)
+{
+	struct bdev_set *set = server_bdevs(rehearsal->service.server);
+	struct bdev *bdev = bdev_open_null(set, options, error);
+
+	if (bdev && bdev_set_add(set, bdev, error) == 0)
+		return 0;
+	bdev_close(bdev);
+	return error->code;
+}
+
+static int claim_store(struct rehearsal *rehearsal, const char *identity, const char *source,
+		       const char *name, struct error *error)
+{
+	if (json_get(rehearsal->stores, identity))
+		return error_set(error, -EBUSY, "%s is used twice, first for bdev %s; keep one",
+				 source, json_get_text(rehearsal->stores, identity));
+	json_set_text(rehearsal->stores, identity, name);
+	return 0;
+}
+
+static int measure_file(struct rehearsal *rehearsal, const char *path, struct bdev_options *options,
+			struct error *error)
+{
+	struct backing backing;
+
+	if (backing_examine(path, &backing, error) < 0 ||
+	    claim_store(rehearsal, backing.identity, path, options->name, error) < 0)
+		return error->code;
+	options->product_name = path;
+	options->block_size = options->block_size ?: backing.block_size;
+	options->block_count = backing.size / options->block_size;
+	if (!options->block_count)
+		return error_set(error, -EINVAL,
+				 "%s: is smaller than one block; give it a size, as with `truncate "
+				 "-s 1G`",
+				 path);
+	return 0;
+}
+
+static int note_drive(struct rehearsal *rehearsal, json_object *params, struct error *error)
+{
+	const char *name = json_get_text(params, "name"), *trtype = json_get_text(params, "trtype");
+	char address[PCI_ADDRESS_SIZE];
+
+	if (strcasecmp(trtype, "PCIe") != 0)
+		return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe",
+				 trtype);
+	if (pci_address_normalize(json_get_text(params, "traddr"), address, error) < 0)
+		return error_prefix(error, "traddr");
+	if (json_object_object_get_ex(rehearsal->drives, name, NULL))
+		return error_set(error, -EEXIST, "two drives are named %s; rename one", name);
+	json_set(rehearsal->drives, name, NULL);
+	return claim_store(rehearsal, address, address, name, error);
+}
+
+static int rehearse_device(struct rehearsal *rehearsal, const struct config_step *step,
+			   struct error *error)
+{
+	json_object *params = step->params;
+	struct bdev_set *set = server_bdevs(rehearsal->service.server);
+	struct bdev_options options = {
+		.name = json_get_text(params, "name"),
+		.block_count = json_get_number(params, "num_blocks"),
+		.block_size = json_get_number(params, "block_size"),
+		.physical_block_size = json_get_number(params, "physical_block_size"),
+	};
+	char name[BDEV_NAME_SIZE];
+
+	if (strcmp(step->method, "bdev_nvme_attach_controller") == 0)
+		return note_drive(rehearsal, params, error);
+	if (strcmp(step->method, "bdev_malloc_create") == 0)
+		options.product_name = "Malloc disk";
+	if (!json_get(params, "name")) {
+		do
+			snprintf(name, sizeof(name), "Malloc%u",
+				 rehearsal->service.next_malloc_number++);
+		while (bdev_set_find(set, name));
+		options.name = name;
+	}
+	uuid_parse(json_get_text(params, "uuid"), options.uuid);
+	if (json_get(params, "filename") &&
+	    measure_file(rehearsal, json_get_text(params, "filename"), &options, error) < 0)
+		return error->code;
+	return stand_in(rehearsal, &options, error);
+}
+
+/* Only a drive knows its namespaces, so any NAMEnNUMBER, and any UUID, is believed. */
+static bool may_be_on_drive(const struct rehearsal *rehearsal, const char *name)
+{
+	const char *mark = strrchr(name, 'n');
+	char drive[BDEV_NAME_SIZE];
+	uuid_t uuid;
+
+	if (uuid_parse(name, uuid) == 0)
+		return json_object_object_length(rehearsal->drives) > 0;
+	if (!mark || !mark[1] || mark[1 + strspn(mark + 1, "0123456789")])
+		return false;
+	snprintf(drive, sizeof(drive), "%.*s", (int)(mark - name), name);
+	return json_object_object_get_ex(rehearsal->drives, drive, NULL);
+}
+
+static int provide_device(struct rehearsal *rehearsal, json_object *params, struct error *error)
+{
+	const struct bdev_options options = {
+		.name = json_get_text(json_get(params, "namespace"), "bdev_name"),
+		.product_name = DRIVE_PRODUCT_NAME,
+		.block_count = 1,
+		.block_size = 512,
+	};
+
+	if (rpc_find_bdev(&rehearsal->service, options.name, error))
+		return 0;
+	if (may_be_on_drive(rehearsal, options.name))
+		return stand_in(rehearsal, &options, error);
+	return error_set(error, -ENODEV,
+			 "bdev_name: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
+			 "does not support SPDK's logical volumes and partitions)",
+			 options.name);
+}
+
+static int rehearse_pin(struct rehearsal *rehearsal, struct config_step *step, struct error *error)
+{
+	const char *match = json_get_text(step->params, "match");
+	unsigned core = json_get_number(step->params, "core");
+
+	if (!pins_set(&rehearsal->pins, match, 0, error))
+		return error->code;
+	for (unsigned i = 0; i < rehearsal->options->core_count; i++)
+		if (rehearsal->options->cores[i] == core)
+			return 0;
+	config_note(rehearsal->config, step->origin,
+		    "the pin of %s is left out, as no worker runs on core %u; see --cores", match,
+		    core);
+	config_remove_step(step);
+	return 0;
+}
+
+/* Only a note, as a file may be checked before the network is up. Port 0 disturbs nobody. */
+static void note_foreign_address(struct rehearsal *rehearsal, const struct config_step *step)
+{
+	const char *host = json_get_text(json_get(step->params, "listen_address"), "traddr");
+	struct target_address address;
+	union socket_address local;
+	struct error ignored;
+
+	if (!step->origin || json_object_object_get_ex(rehearsal->addresses, host, NULL) ||
+	    address_parse(&address, host, 0, &ignored) < 0 ||
+	    address_to_socket(&address, &local, &ignored) < 0)
+		return;
+	json_set(rehearsal->addresses, host, NULL);
+
+	int fd = socket(local.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return;
+	if (bind(fd, &local.any, socket_address_size(&local)) < 0 && errno == EADDRNOTAVAIL)
+		config_note(rehearsal->config, step->origin,
+			    "%s is not an address of this machine now, so a start would fail",
+			    host);
+	close(fd);
+}
+
+static int rehearse_step(struct rehearsal *rehearsal, enum config_stage stage,
+			 struct config_step *step, struct error *error)
+{
+	if (stage == STAGE_DEVICES)
+		return rehearse_device(rehearsal, step, error);
+	if (strcmp(step->method, "nvmfx_pin") == 0)
+		return rehearse_pin(rehearsal, step, error);
+	if (strcmp(step->method, "nvmf_subsystem_add_ns") == 0 &&
+	    provide_device(rehearsal, step->params, error) < 0)
+		return error->code;
+	return rpc_call_and_wait(&rehearsal->service, step->method, json_object_get(step->params),
+				 NULL, error);
+}
+
+static int describe_exports(struct rehearsal *rehearsal, json_object **exports, struct error *error)
+{
+	struct rpc_service *service = &rehearsal->service;
+	json_object *subsystems;
+
+	if (rpc_call_and_wait(service, "nvmf_get_subsystems", NULL, &subsystems, error) < 0)
+		return error->code;
+	list_for_each(struct config_step, step, &rehearsal->config->stages[STAGE_LISTENERS],
+		      in_stage)
+		note_foreign_address(rehearsal, step);
+	/* Those that the file leaves open were made up for the stand-ins. */
+	for (size_t i = 0; i < json_count(subsystems); i++) {
+		json_object *namespaces = json_get(json_at(subsystems, i), "namespaces");
+
+		for (size_t n = 0; n < json_count(namespaces); n++) {
+			json_object_object_del(json_at(namespaces, n), "uuid");
+			json_object_object_del(json_at(namespaces, n), "nguid");
+		}
+	}
+	*exports = json_object_new_object();
+	json_set(*exports, "subsystems", subsystems);
+
+	json_object *bdevs = json_set(*exports, "bdevs", json_object_new_array());
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
+		json_object *object = json_append(bdevs, json_object_new_object());
+
+		json_set_text(object, "name", bdev->name);
+		json_set_text(object, "product_name", bdev->product_name);
+		if (strcmp(bdev->product_name, DRIVE_PRODUCT_NAME) == 0)
+			continue;
+		json_set_number(object, "block_size", bdev->block_size);
+		json_set_number(object, "num_blocks", bdev->block_count);
+	}
+	return 0;
+}
+
+static int rehearse_all(struct rehearsal *rehearsal, json_object **exports, struct error *error)
+{
+	struct config *config = rehearsal->config;
+
+	for (int stage = STAGE_SETTINGS; stage < STAGE_COUNT; stage++) {
+		list_for_each_safe(struct config_step, step, &config->stages[stage], in_stage) {
+			json_object *origin = step->origin; /* the step may be removed */
+
+			if (rehearse_step(rehearsal, stage, step, error) < 0)
+				return config_blame(config, origin, error);
+		}
+	}
+	return exports ? describe_exports(rehearsal, exports, error) : 0;
+}
+
+int config_rehearse(struct config *config, const struct server_options *options,
+		    json_object **exports, struct error *error)
+{
+	static const struct server_options stage_only = {.is_rehearsal = true};
+	struct server *server = server_create(&stage_only, error);
+
+	if (!server)
+		return error->code;
+
+	struct rehearsal rehearsal = {
+		.config = config,
+		.options = options,
+		.service = {.server = server, .options = &stage_only},
+		.stores = json_object_new_object(),
+		.drives = json_object_new_object(),
+		.addresses = json_object_new_object(),
+	};
+
+	pins_init(&rehearsal.pins);
+
+	int result = rehearse_all(&rehearsal, exports, error);
+
+	pins_destroy(&rehearsal.pins);
+	json_object_put(rehearsal.stores);
+	json_object_put(rehearsal.drives);
+	json_object_put(rehearsal.addresses);
+	server_destroy(server);
+	return result;
+}

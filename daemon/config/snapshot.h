@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The running state as the calls that would make it again, in SPDK's shape.
+ *
+ * A saved file is a promise: every later release loads it with the same meaning. So all that a
+ * host can see is spelled out rather than left to a default. A release that writes what an older
+ * one would misread raises the version, and its reader goes on taking the earlier ones.
+ */
+#pragma once
+
+#include "daemon/rpc/call.h"
+
+#define SNAPSHOT_FORMAT_VERSION 1
+#define SNAPSHOT_FORMAT_METHOD "nvmfx_require_format" /* a file's first call, in every version */
+
+struct snapshot_section {
+	const char *name;
+	const char *depends_on; /* an earlier section, or NULL */
+	/* Appends to the array `calls`. */
+	int (*describe)(struct rpc_service *service, json_object *calls, struct error *error);
+};
+
+/* In the order of loading. Ends with {0}. */
+extern const struct snapshot_section snapshot_sections[];
+
+/* Fails for a version that is newer than this release. */
+int snapshot_check_version(uint64_t version, struct error *error);

@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* SPDK's format, and so our own: sections, each a list of calls or of batches of calls. */
+#include "daemon/config/reader.h"
+#include "daemon/config/snapshot.h"
+#include "daemon/config/values.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+/* The first match names what an unknown method is for. */
+static const struct {
+	const char *pattern, *feature;
+} missing_features[] = {
+	{"keyring_*", "keys, which TLS and DH-HMAC-CHAP need"},
+	{"nvmf_subsystem_set_keys", "DH-HMAC-CHAP"},
+	{"*crypto*", "encryption"},
+	{"nvmf_ns_*_host", "hiding a namespace from some hosts"},
+	{"nvmf_*_ana_*", "asymmetric namespace access (ANA)"},
+	{"bdev_nvme_start_*discovery", "drives that are reached over a fabric"},
+	{"bdev_lvol_*", "logical volumes"},
+	{"bdev_*_create*", "this type of bdev (it has malloc, null, aio, uring and nvme)"},
+	{"bdev_virtio_*", "virtio devices"},
+	{"iscsi_*", "iSCSI"},
+	{"vhost_*", "vhost"},
+	{"virtio_*", "vhost"},
+	{"vfu_*", "vfio-user"},
+	{"nbd_*", "NBD"},
+	{"ublk_*", "ublk"},
+	{"fsdev_*", "file system devices"},
+	{"vmd_*", "drives behind a Volume Management Device"},
+};
+
+struct entry {
+	const char *method;
+};
+
+static const struct rpc_param entry_members[] = {
+	{"method", RPC_TEXT(struct entry, method), .required = true},
+	{"params", RPC_IGNORED},
+	{"jsonrpc", RPC_IGNORED},
+	{"id", RPC_IGNORED},
+	{0},
+};
+
+static const char *missing_feature(const char *method)
+{
+	if (rpc_find_method(method))
+		return NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(missing_features); i++)
+		if (fnmatch(missing_features[i].pattern, method, 0) == 0)
+			return missing_features[i].feature;
+	return NULL;
+}
+
+static int read_call(struct config *config, json_object *call, struct error *error)
+{
+	struct entry entry;
+	char method[100];
+
+	if (config_decode(config, call, entry_members, &entry, error) < 0)
+		return error->code;
+	snprintf(method, sizeof(method), "%s", entry.method);
+	for (char *letter = method; *letter; letter++)
+		*letter = (char)tolower((uint8_t)*letter);
+
+	const char *feature = missing_feature(method);
+
+	if (feature)
+		return config_fail(config, call, error,
+				   "%s: nvmfxd does not support %s; remove this entry and what "
+				   "depends on it",
+				   method, feature);
+	return config_add_step(config, call, method, json_object_get(json_get(call, "params")),
+			       error);
+}
+
+static int read_calls(struct config *config, json_object *section, struct error *error)
+{
+	json_object *calls = json_get(section, "config");
+
+	if (calls && !json_object_is_type(calls, json_type_array))
+		return config_fail(config, section, error, "config: must be an array of calls");
+	for (size_t i = 0; i < json_count(calls); i++) {
+		json_object *element = json_at(calls, i);
+		bool is_batch = json_object_is_type(element, json_type_array);
+
+		for (size_t n = 0; n < (is_batch ? json_count(element) : 1); n++) {
+			json_object *call = is_batch ? json_at(element, n) : element;
+
+			if (!json_object_is_type(call, json_type_object))
+				return config_fail(config, calls, error,
+						   "element %zu must be of the form {\"method\": "
+						   "..., \"params\": {...}}",
+						   i);
+			if (read_call(config, call, error) < 0)
+				return error->code;
+		}
+	}
+	return 0;
+}
+
+static int read_section(struct config *config, json_object *section, struct error *error)
+{
+	static const struct rpc_param members[] = {
+		{"subsystem", RPC_IGNORED},
+		{"config", RPC_IGNORED},
+		{0},
+	};
+
+	if (config_decode(config, section, members, NULL, error) < 0)
+		return error->code;
+	return read_calls(config, section, error);
+}
+
+/* Before all else, so that a newer file is refused for that and not for something that it holds. */
+static int check_version(struct config *config, json_object *sections, struct error *error)
+{
+	const struct rpc_method *method = rpc_find_method(SNAPSHOT_FORMAT_METHOD);
+
+	for (size_t i = 0; i < json_count(sections); i++) {
+		json_object *call = json_at(json_get(json_at(sections, i), "config"), 0);
+
+		if (strcasecmp(json_get_text(call, "method"), method->name) != 0)
+			continue;
+		config->format = "nvmfxd";
+		values_normalize(method->params, json_get(call, "params"));
+		if (snapshot_check_version(json_get_number(json_get(call, "params"), "version"),
+					   error) < 0)
+			return config_blame(config, call, error);
+	}
+	return 0;
+}
+
+struct top {
+	json_object *sections;
+};
+
+int spdk_read(struct config *config, struct error *error)
+{
+	static const struct rpc_param members[] = {
+		{"subsystems", CONFIG_OBJECTS(struct top, sections)},
+		{0},
+	};
+	struct top top = {0};
+
+	config->format = "SPDK";
+	/* What `spdk-rpc save_subsystem_config` writes is one section. */
+	if (!json_object_object_get_ex(config->root, "subsystems", NULL))
+		return read_section(config, config->root, error);
+	if (check_version(config, json_get(config->root, "subsystems"), error) < 0 ||
+	    config_decode(config, config->root, members, &top, error) < 0)
+		return error->code;
+	for (size_t i = 0; i < json_count(top.sections); i++)
+		if (read_section(config, json_at(top.sections, i), error) < 0)
+			return error->code;
+	return 0;
+}

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FIRST_CAPACITY (64 * KIB)
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+struct text {
+	char *bytes; /* with room for a NUL after them */
+	size_t length;
+};
+
+static int read_all(int fd, struct text *text, struct error *error)
+{
+	for (size_t capacity = 0; text->length <= CONFIG_MAX_SIZE;) {
+		if (text->length == capacity) {
+			capacity = MIN(MAX(2 * capacity, FIRST_CAPACITY), CONFIG_MAX_SIZE + 1);
+
+			char *larger = realloc(text->bytes, capacity + 1);
+
+			if (!larger)
+				return error_set(error, -ENOMEM, "out of memory");
+			text->bytes = larger;
+		}
+
+		ssize_t count = TEMP_FAILURE_RETRY(
+			read(fd, text->bytes + text->length, capacity - text->length));
+
+		if (count < 0)
+			return error_set(error, -errno, "cannot read: %m; name a JSON file");
+		if (count == 0)
+			return 0;
+		text->length += count;
+	}
+	return error_set(error, -EFBIG,
+			 "is larger than the limit of %zu MiB; is it the right file?",
+			 CONFIG_MAX_SIZE / MIB);
+}
+
+/* NULL for UTF-8. JSON starts with ASCII, so without a mark the zero bytes tell (RFC 4627). */
+static const char *wide_encoding(const struct text *text)
+{
+	const uint8_t *start = (const uint8_t *)text->bytes;
+
+	if (text->length < 4)
+		return NULL;
+	if (!start[0] && !start[1])
+		return start[3] ? "UTF-32BE" : NULL;
+	if (!start[0] || (start[0] == 0xfe && start[1] == 0xff))
+		return "UTF-16BE";
+	if (!start[1] || (start[0] == 0xff && start[1] == 0xfe))
+		return start[2] || start[3] ? "UTF-16LE" : "UTF-32LE";
+	return NULL;
+}
+
+static int convert_to_utf8(struct text *text, const char *encoding, struct error *error)
+{
+	iconv_t converter = iconv_open("UTF-8", encoding);
+
+	if (converter == (iconv_t)-1)
+		return error_set(error, -errno, "cannot convert from %s: %m; save it as UTF-8",
+				 encoding);
+
+	size_t left = text->length, room = 2 * text->length;
+	char *converted = malloc(room + 1), *from = text->bytes, *to = converted;
+	bool failed = !converted || iconv(converter, &from, &left, &to, &room) == (size_t)-1;
+
+	iconv_close(converter);
+	if (failed) {
+		free(converted);
+		return error_set(error, -EILSEQ,
+				 "starts as %s text, but is not at byte %zu; save it as UTF-8",
+				 encoding, text->length - left);
+	}
+	free(text->bytes);
+	*text = (struct text){converted, to - converted};
+	return 0;
+}
+
+static void drop_mark_and_carriage_returns(struct text *text)
+{
+	const char *from = text->bytes, *end = from + text->length;
+	char *to = text->bytes;
+
+	text->bytes[text->length] = '\0';
+	while (strncmp(from, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		from += strlen(BYTE_ORDER_MARK);
+	for (; from < end; from++) {
+		if (*from != '\r')
+			*to++ = *from;
+		else if (from[1] != '\n')
+			*to++ = '\n';
+	}
+	*to = '\0';
+	text->length = to - text->bytes;
+}
+
+char *config_text_read(const char *path, size_t *length, struct error *error)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	struct text text = {0};
+
+	if (fd < 0) {
+		error_set(error, -errno, "cannot open: %m; %s",
+			  errno == EACCES ? "run as a user who may read it" : "check the path");
+		return NULL;
+	}
+
+	int result = read_all(fd, &text, error);
+	const char *encoding = result == 0 ? wide_encoding(&text) : NULL;
+
+	close(fd);
+	if (result < 0 || !text.bytes ||
+	    (encoding && convert_to_utf8(&text, encoding, error) < 0)) {
+		free(text.bytes);
+		return NULL;
+	}
+	drop_mark_and_carriage_returns(&text);
+	*length = text.length;
+	return text.bytes;
+}

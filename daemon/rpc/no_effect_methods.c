@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * SPDK's tuning of parts that nvmfxd lacks. Scripts and saved files make these calls, so they
+ * succeed, with any parameters but those whose loss would change data or security.
+ */
+#include "daemon/rpc/call.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define PASSTHROUGH "passing admin commands through to a drive"
+
+static void accept_call(struct rpc_call *call, void *state)
+{
+	(void)state;
+	log_info("%s has no effect in nvmfxd", call->method->name);
+	rpc_succeed_with_true(call);
+}
+
+static int refuse_tls_sockets(const struct rpc_param *param, json_object *value, void *field,
+			      struct error *error)
+{
+	(void)param, (void)field;
+	if (strcasecmp(json_object_get_string(value), "ssl") != 0)
+		return 0;
+	return error_set(error, -EINVAL,
+			 "nvmfxd does not support TLS; leave this call out if plain TCP will do");
+}
+
+static const struct rpc_param any_params[] = {{RPC_ANY_OTHER}, {0}};
+
+static const struct rpc_param default_socket_params[] = {
+	{"impl_name", .decode = refuse_tls_sockets, .required = true},
+	{0},
+};
+
+/* SPDK saves the options of its ssl sockets even if nothing uses them: only a key tells. */
+static const struct rpc_param socket_params[] = {
+	{"psk_key", RPC_REFUSED("TLS")},
+	{"psk_identity", RPC_REFUSED("TLS")},
+	{RPC_ANY_OTHER},
+	{0},
+};
+
+static const struct rpc_param passthrough_members[] = {
+	{"identify_ctrlr", RPC_REFUSED(PASSTHROUGH)},
+	{"identify_uuid_list", RPC_REFUSED(PASSTHROUGH)},
+	{"get_log_page", RPC_REFUSED(PASSTHROUGH)},
+	{"get_set_features", RPC_REFUSED(PASSTHROUGH)},
+	{"sanitize", RPC_REFUSED(PASSTHROUGH)},
+	{"security_send_recv", RPC_REFUSED(PASSTHROUGH)},
+	{"fw_update", RPC_REFUSED(PASSTHROUGH)},
+	{"nvme_mi", RPC_REFUSED(PASSTHROUGH)},
+	{"vendor_specific", RPC_REFUSED(PASSTHROUGH)},
+	{0},
+};
+
+static const struct rpc_param target_params[] = {
+	{"admin_cmd_passthru", RPC_OBJECT(passthrough_members)},
+	{RPC_ANY_OTHER},
+	{0},
+};
+
+#define NO_EFFECT(table) accept_call, (table), .bad_params_code = RPC_INVALID_PARAMS
+
+const struct rpc_method rpc_no_effect_methods[] = {
+	{"accel_assign_opc", NO_EFFECT(any_params)},
+	{"accel_set_driver", NO_EFFECT(any_params)},
+	{"accel_set_options", NO_EFFECT(any_params)},
+	{"bdev_iscsi_set_options", NO_EFFECT(any_params)},
+	{"bdev_nvme_set_hotplug", NO_EFFECT(any_params)},
+	{"bdev_nvme_set_multipath_policy", NO_EFFECT(any_params)},
+	{"bdev_nvme_set_options", NO_EFFECT(any_params)},
+	{"bdev_raid_set_options", NO_EFFECT(any_params)},
+	{"bdev_set_options", NO_EFFECT(any_params)},
+	{"bdev_wait_for_examine", NO_EFFECT(any_params)},
+	{"dsa_scan_accel_module", NO_EFFECT(any_params)},
+	{"fsdev_set_opts", NO_EFFECT(any_params)},
+	{"iaa_scan_accel_module", NO_EFFECT(any_params)},
+	{"ioat_scan_accel_module", NO_EFFECT(any_params)},
+	{"iobuf_set_options", NO_EFFECT(any_params)},
+	{"iscsi_set_options", NO_EFFECT(any_params)},
+	{"keyring_linux_set_options", NO_EFFECT(any_params)},
+	{"mlx5_scan_accel_module", NO_EFFECT(any_params)},
+	{"nvmf_set_config", NO_EFFECT(target_params)},
+	{"nvmf_set_crdt", NO_EFFECT(any_params)},
+	{"nvmf_set_max_subsystems", NO_EFFECT(any_params)},
+	{"scheduler_set_options", NO_EFFECT(any_params)},
+	{"sock_impl_set_options", NO_EFFECT(socket_params)},
+	{"sock_set_default_impl", NO_EFFECT(default_socket_params)},
+	{0},
+};

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "nvme/support/atomic_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+#define MAX_LINKS 40
+#define NEW_FILE_MODE 0644
+#define TEMPORARY_PREFIX ".nvmfx-"
+
+/* Unlike realpath(), this follows a link to a file that does not exist yet. */
+static int follow_links(const char *path, char found[PATH_MAX])
+{
+	char link[PATH_MAX];
+
+	if (snprintf(found, PATH_MAX, "%s", path) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	for (int i = 0; i < MAX_LINKS; i++) {
+		ssize_t length = readlink(found, link, sizeof(link));
+
+		if (length < 0)
+			return errno == EINVAL || errno == ENOENT ? 0 : -errno;
+
+		const char *slash = strrchr(found, '/');
+		size_t kept = link[0] == '/' || !slash ? 0 : slash + 1 - found;
+
+		if (kept + length >= PATH_MAX)
+			return -ENAMETOOLONG;
+		memcpy(found + kept, link, length);
+		found[kept + length] = '\0';
+	}
+	return -ELOOP;
+}
+
+static int fill(int fd, const char *bytes, size_t length, const struct stat *old)
+{
+	if (old &&
+	    (fchown(fd, old->st_uid, old->st_gid) < 0 || fchmod(fd, old->st_mode & ALLPERMS) < 0))
+		return -errno;
+	while (length) {
+		ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes, length));
+
+		if (written < 0)
+			return -errno;
+		bytes += written;
+		length -= written;
+	}
+	return fsync(fd) < 0 ? -errno : 0;
+}
+
+static int replace(int folder, const char *path, const char *bytes, size_t length,
+		   const struct stat *old)
+{
+	char temporary[sizeof(TEMPORARY_PREFIX) + UUID_STR_LEN] = TEMPORARY_PREFIX;
+	uuid_t unique;
+
+	uuid_generate_random(unique);
+	uuid_unparse(unique, temporary + strlen(TEMPORARY_PREFIX));
+
+	int fd = openat(folder, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+			old ? S_IRUSR | S_IWUSR : NEW_FILE_MODE);
+
+	if (fd < 0)
+		return -errno;
+
+	int result = fill(fd, bytes, length, old);
+
+	if (close(fd) < 0 && result == 0)
+		result = -errno;
+	if (result == 0 && renameat(folder, temporary, AT_FDCWD, path) < 0)
+		result = -errno;
+	if (result < 0)
+		unlinkat(folder, temporary, 0);
+	return result;
+}
+
+static int explain(const char *path, int code, struct error *error)
+{
+	const char *way_out = "choose another place";
+
+	if (code == -ENOENT)
+		way_out = "make its folder first";
+	else if (code == -EACCES || code == -EPERM)
+		way_out = "run as a user who owns it and may write to its folder";
+	else if (code == -ENOSPC || code == -EDQUOT)
+		way_out = "free some space";
+	return error_set(error, code, "%s: cannot write: %s; nothing was changed, so %s", path,
+			 strerror(-code), way_out);
+}
+
+int atomic_file_write(const char *path, const char *bytes, size_t length, struct error *error)
+{
+	char found[PATH_MAX], folder_path[PATH_MAX];
+	struct stat old;
+	bool exists = stat(path, &old) == 0;
+
+	/* That includes a link which the kernel will not follow, such as a stranger's in /tmp. */
+	if (!exists && errno != ENOENT)
+		return explain(path, -errno, error);
+	if (exists && !S_ISREG(old.st_mode))
+		return error_set(error, -EINVAL, "%s: is a %s; name a regular file", path,
+				 S_ISDIR(old.st_mode) ? "directory" : "special file");
+	if (exists && access(path, W_OK) < 0)
+		return explain(path, -errno, error);
+
+	int result = follow_links(path, found);
+
+	if (result < 0)
+		return explain(path, result, error);
+	memcpy(folder_path, found, strlen(found) + 1);
+
+	int folder = open(dirname(folder_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (folder < 0)
+		return explain(path, -errno, error);
+	result = replace(folder, found, bytes, length, exists ? &old : NULL);
+	if (result < 0)
+		explain(path, result, error);
+	else if (fsync(folder) < 0 && errno != EINVAL)
+		result = error_set(error, -errno,
+				   "%s: written, but its folder cannot be synced: %m; save again",
+				   path);
+	close(folder);
+	return result;
+}
