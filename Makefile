@@ -59,7 +59,8 @@ $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c include/nvmfx/xdp_maps.h
 	@$(CLANG) $(BPF_FLAGS) -Wall -Wextra $(if $(WERROR),-Werror) -c -o $@ $<
 
 $(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
-	@$(BPFTOOL) gen skeleton $< name $*_bpf >$@
+	@{ echo "/* NOLINTBEGIN */" && $(BPFTOOL) gen skeleton $< name $*_bpf && \
+		echo "/* NOLINTEND */"; } >$@
 
 $(call objects,$(call sources,daemon)): | $(SKELETONS)
 

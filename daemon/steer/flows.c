@@ -29,9 +29,9 @@ static void conclude_move(uint64_t id, const struct flow_move *move, const char 
 
 static void conclude_first_move(struct flow *flow, const char *obstacle)
 {
-	struct flow_move *move = list_first(&flow->moves, struct flow_move, in_flow);
+	struct flow_move *move =
+		container_of(list_take_first(&flow->moves), struct flow_move, in_flow);
 
-	list_remove(&move->in_flow);
 	if (!obstacle && move->worker)
 		flow->placed_by = move->placed_by;
 	if (!obstacle && move->path != KEEP_PATH && !move->is_upkeep)
@@ -68,32 +68,34 @@ static const char *start_first_move(struct flow *flow)
 	return NULL;
 }
 
-/* Gives the next order that is due, and frees the flow once nothing refers to it. */
-static void settle(struct flow *flow)
+static void give_next_order(struct flow *flow)
 {
-	struct flows *flows = flow->flows;
-
 	while (flow->order == NO_ORDER && !list_is_empty(&flow->moves)) {
 		const char *obstacle = start_first_move(flow);
 
 		if (obstacle)
 			conclude_first_move(flow, obstacle);
 	}
-	if (flow->order != NO_ORDER)
+	if (flow->order != NO_ORDER || !flow->must_close || flow->has_finished)
 		return;
-	if (flow->has_finished) {
-		list_remove(&flow->in_flows);
-		tcp_connection_destroy(&flow->connection);
-		free(flow);
-		if (flows->is_closing && list_is_empty(&flows->all))
-			loop_stop(&flows->control->loop);
-	} else if (flow->must_close) {
-		flow->must_close = false;
-		flow->order = ORDERED_TO_CLOSE;
-		flow->connection.order.linger =
-			flows->is_closing ? SHUTDOWN_LINGER : TCP_CLOSE_LINGER;
-		tcp_connection_order_close(&flow->connection, flow->worker);
-	}
+	flow->must_close = false;
+	flow->order = ORDERED_TO_CLOSE;
+	flow->connection.order.linger =
+		flow->flows->is_closing ? SHUTDOWN_LINGER : TCP_CLOSE_LINGER;
+	tcp_connection_order_close(&flow->connection, flow->worker);
+}
+
+static void free_if_unused(struct flow *flow)
+{
+	struct flows *flows = flow->flows;
+
+	if (!flow->has_finished || flow->order != NO_ORDER)
+		return;
+	list_remove(&flow->in_flows);
+	tcp_connection_destroy(&flow->connection);
+	free(flow);
+	if (flows->is_closing && list_is_empty(&flows->all))
+		loop_stop(&flows->control->loop);
 }
 
 void flow_move(struct flow *flow, const struct flow_move *move)
@@ -108,7 +110,7 @@ void flow_move(struct flow *flow, const struct flow_move *move)
 	list_append(&flow->moves, &queued->in_flow);
 	if (move->worker)
 		flow->destination = move->worker;
-	settle(flow);
+	give_next_order(flow);
 }
 
 static void close_flow(struct tcp_connection *connection)
@@ -116,8 +118,7 @@ static void close_flow(struct tcp_connection *connection)
 	struct flow *flow = from_connection(connection);
 
 	flow->must_close = true;
-	if (!flow->has_finished)
-		settle(flow);
+	give_next_order(flow);
 }
 
 static void stop_watching(const struct flow *flow)
@@ -163,7 +164,7 @@ static void flow_ended(struct tcp_connection *connection)
 static void flow_finished(struct tcp_connection *connection)
 {
 	from_connection(connection)->has_finished = true;
-	settle(from_connection(connection));
+	free_if_unused(from_connection(connection));
 }
 
 static void order_done(struct tcp_connection *connection)
@@ -181,7 +182,8 @@ static void order_done(struct tcp_connection *connection)
 	if (flow->order == ORDERED_TO_MOVE)
 		conclude_first_move(flow, order->failure);
 	flow->order = NO_ORDER;
-	settle(flow);
+	give_next_order(flow);
+	free_if_unused(flow);
 }
 
 static void give_up_on_connect(struct loop_timer *timer)

@@ -44,6 +44,17 @@ static inline void list_remove(struct list *node)
 	list_init(node);
 }
 
+/* The list must not be empty. */
+static inline struct list *list_take_first(struct list *head)
+{
+	struct list *node = head->next;
+
+	head->next = node->next;
+	head->next->previous = head;
+	list_init(node);
+	return node;
+}
+
 /* Moves every node of `from` to the end of `to`. */
 static inline void list_move_all(struct list *to, struct list *from)
 {
