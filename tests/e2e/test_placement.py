@@ -57,6 +57,10 @@ def test_the_emptier_worker_gets_new_queues(lab, policy, path):
     for crowded in target.cores:
         old = connect(target, 3)
         gather(target, old, crowded)
+        wait_until(
+            lambda: all(core["load"] < 0.02 for core in target.rpc("nvmfx_get_cores")),
+            "loads so low that only the number of queues decides",
+        )
         new = connect(target, 3)
         assert cores_of(target, new) == [target.other_core(crowded)] * 3
         close(target, old + new)
@@ -168,6 +172,7 @@ def test_rebalance_evens_out_idle_queues_and_honours_pins(lab):
     pinned = connect(target, 3, target.controller(host_nqn=HOST_NQN))
     free = connect(target, 3)
     gather(target, free, crowded)
+    target.wait_idle()
 
     assert target.rpc("nvmfx_rebalance") == {"moved": 3}
     assert (cores_of(target, pinned), cores_of(target, free)) == ([crowded] * 3, [empty] * 3)

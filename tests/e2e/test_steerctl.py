@@ -219,6 +219,7 @@ def test_pin_policy_and_rebalance(steered):
 
     assert steerctl(steered, "unpin", match) == "unpinned\n"
     assert attempt(steered, "unpin", match).returncode == 1
+    steered.wait_idle()
     assert json.loads(steerctl(steered, "rebalance", "--json")) == {"moved": 2}
     assert steered.flows_per_core() == [2, 2]
 

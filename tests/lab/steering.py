@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 from .requirements import require
@@ -13,6 +14,7 @@ from .waiting import wait_until
 
 POLICIES = ("locality", "least-loaded", "round-robin", "dynamic")
 LONGEST_LOAD_SECONDS = 300
+LOAD_TICK_SECONDS = 0.25  # how often the daemon measures
 
 
 def move_request(flow, **where):
@@ -55,6 +57,11 @@ class Steered(Target):
     def flows_per_core(self):
         cores = [flow["core"] for flow in self.daemon.io_flows()]
         return [cores.count(core) for core in self.cores]
+
+    def wait_idle(self):
+        """Until the latest commands, a Connect too, no longer count as load."""
+        time.sleep(LOAD_TICK_SECONDS)  # so that they have been counted at all
+        wait_until(lambda: not any(flow["iops"] for flow in self.daemon.io_flows()), "idle flows")
 
     def arrive_on(self, queue):
         """Make the host's packets arrive on this queue. veth keeps the sender's choice, by XPS."""
