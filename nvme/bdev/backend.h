@@ -9,6 +9,7 @@
 #pragma once
 
 #include "nvme/bdev/bdev.h"
+#include "nvme/bdev/health.h"
 
 #include <pthread.h>
 
@@ -16,6 +17,7 @@ struct bdev_ops {
 	/* A new I/O has `progress`, `parts_in_flight` and `step` at zero. */
 	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
 	void (*close)(struct bdev *bdev);
+	void (*get_health)(struct bdev *bdev, struct bdev_health *health); /* may be NULL */
 };
 
 /* One thread's pending work in one backend. */

@@ -25,6 +25,14 @@ void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *
 	bdev->ops->submit(thread, io);
 }
 
+bool bdev_get_health(struct bdev *bdev, struct bdev_health *health)
+{
+	if (!bdev->ops->get_health)
+		return false;
+	bdev->ops->get_health(bdev, health);
+	return true;
+}
+
 unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now)
 {
 	unsigned work = 0;

@@ -45,8 +45,11 @@ static void namespace_close(struct bdev *bdev)
 	free(namespace);
 }
 
-static const struct bdev_ops namespace_ops = {.submit = drive_queue_submit,
-					      .close = namespace_close};
+static const struct bdev_ops namespace_ops = {
+	.submit = drive_queue_submit,
+	.close = namespace_close,
+	.get_health = drive_health_get,
+};
 
 static int allocate_queues(struct drive *drive, struct error *error)
 {
@@ -303,12 +306,14 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 		.queue_count = set->thread_count,
 		.broken_epoch = DRIVE_EPOCH_DEAD,
 		.references = 1,
+		.health.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	sem_init(&drive->attention, 0, 0);
 
 	bool failed = drive_read_capabilities(drive, error) < 0 ||
 		      allocate_queues(drive, error) < 0 || drive_start(drive, error) < 0 ||
 		      open_namespaces(drive, options, bdevs, capacity, &count, error) < 0 ||
+		      drive_health_refresh(drive, error) < 0 ||
 		      drive_supervisor_start(drive, error) < 0;
 
 	if (failed) {

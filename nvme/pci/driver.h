@@ -4,7 +4,8 @@
  *
  * Each worker owns one I/O queue pair and polls it; there are no interrupts. Each drive has a
  * supervisor thread, which owns the admin queue and sleeps until a worker asks for an Abort or a
- * reset. So a worker never waits for a drive, and its other devices carry on during a recovery.
+ * reset, or the SMART log is due. So a worker never waits for a drive, and its other devices carry
+ * on during a recovery.
  *
  * The drive's `epoch` says whether the queues may be used. To reset, the supervisor makes it odd
  * and waits until no queue is `engaged`. A worker engages its queue before it looks at the epoch,
@@ -59,6 +60,7 @@ struct drive_memory {
 	_Alignas(DRIVE_PAGE_SIZE) struct nvme_sqe admin_submissions[DRIVE_ADMIN_ENTRIES];
 	_Alignas(DRIVE_PAGE_SIZE) struct nvme_cqe admin_completions[DRIVE_ADMIN_ENTRIES];
 	_Alignas(DRIVE_PAGE_SIZE) uint8_t identify[NVME_IDENTIFY_DATA_SIZE];
+	_Alignas(DRIVE_PAGE_SIZE) struct nvme_smart_log smart_log;
 	_Alignas(DRIVE_PAGE_SIZE) uint8_t zeros[DRIVE_PAGE_SIZE];
 	struct drive_queue_memory queues[];
 };
@@ -88,6 +90,12 @@ struct drive_queue {
 	_Atomic uint32_t abort_requests[DRIVE_MAX_ENTRIES]; /* by slot, for the supervisor */
 };
 
+struct drive_health {
+	pthread_mutex_t lock; /* held only to copy */
+	struct bdev_health copy;
+	_Atomic uint64_t tried_at, due_at;
+};
+
 struct drive {
 	/* Fixed once the drive is open. */
 	struct pci_device *device;
@@ -115,6 +123,7 @@ struct drive {
 	struct drive_rings admin;
 	uint16_t admin_cid;
 	unsigned created_queues;
+	struct drive_health health;
 };
 
 struct drive_namespace {
@@ -196,6 +205,10 @@ void drive_queue_submit(struct bdev_thread *thread, struct bdev_io *io);
 uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *io);
 void drive_command_build(const struct drive *drive, const struct drive_slot *slot,
 			 union drive_command_data *data, struct nvme_sqe *sqe);
+
+/* health.c. A refresh blocks, and fails only if the drive does not answer. */
+int drive_health_refresh(struct drive *drive, struct error *error);
+void drive_health_get(struct bdev *bdev, struct bdev_health *copy);
 
 /* supervisor.c */
 int drive_supervisor_start(struct drive *drive, struct error *error);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The thread that aborts a drive's overdue commands and resets it. See driver.h. */
+/* The thread that aborts a drive's overdue commands, resets it and watches its health. See
+ * driver.h. */
 #include "nvme/pci/driver.h"
 #include "nvme/support/log.h"
 
@@ -55,14 +56,32 @@ static void reset(struct drive *drive)
 	}
 }
 
+static void wait_for_work(struct drive *drive)
+{
+	uint64_t due_at = drive->health.due_at;
+	struct timespec deadline = {(time_t)(due_at / SECOND), (long)(due_at % SECOND)};
+
+	sem_clockwait(&drive->attention, CLOCK_MONOTONIC, &deadline);
+}
+
+static void refresh_health(struct drive *drive)
+{
+	struct error error;
+
+	if (!reset_is_wanted(drive) && clock_now() >= drive->health.due_at &&
+	    drive_health_refresh(drive, &error) < 0 && !drive->closing)
+		drive->broken_epoch = drive->epoch;
+}
+
 static void *supervise(void *argument)
 {
 	struct drive *drive = argument;
 
 	while (drive->epoch != DRIVE_EPOCH_DEAD) {
-		sem_wait(&drive->attention);
+		wait_for_work(drive);
 		for (unsigned i = 0; i < drive->queue_count; i++)
 			send_aborts(drive, &drive->queues[i]);
+		refresh_health(drive);
 		if (drive->closing)
 			break;
 		if (reset_is_wanted(drive))

@@ -10,7 +10,7 @@
 #define CONTROLLER_ERROR_LOG_ENTRIES 32
 #define KEEP_ALIVE_GRANULARITY_MS 100
 
-/* In kelvins. There is no sensor, but the specification wants a temperature and thresholds. */
+/* In kelvins. Only drives have a sensor, but the specification wants these of everyone. */
 #define TEMPERATURE_NOMINAL 293
 #define TEMPERATURE_WARNING 343
 #define TEMPERATURE_CRITICAL 358
@@ -147,6 +147,9 @@ struct log_window {
 void log_window_put(struct log_window *window, uint64_t position, const void *bytes, size_t size);
 uint64_t log_page_length(const struct nvme_sqe *sqe);
 nvme_status_t log_page_get(struct target_request *request);
+
+/* smart.c */
+nvme_status_t smart_log_write(struct target_request *request, struct log_window *window);
 
 /* error_log.c. Recording is for the thread of the request's queue. */
 void error_log_record(const struct target_request *request, nvme_status_t status);

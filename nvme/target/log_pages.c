@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Get Log Page, and the small pages. The buffer has been zeroed. */
-#include "nvme/support/clock.h"
 #include "nvme/target/controller.h"
 
 #include <string.h>
@@ -8,10 +7,6 @@
 #define LOG_RETAIN_EVENT (1 << 15)    /* in dword 10 */
 #define LOG_OFFSET_IS_INDEX (1 << 23) /* in dword 14 */
 #define LOG_IS_SUPPORTED 1
-#define SMART_DATA_UNIT (1000 * 512ULL)
-#define SMART_SPARE_PERCENT 100
-#define SMART_SPARE_THRESHOLD_PERCENT 10
-#define HOUR (3600 * SECOND)
 
 struct log_page {
 	uint8_t id;
@@ -43,63 +38,6 @@ static nvme_status_t write_supported_pages(struct target_request *request,
 	for (size_t id = 0; id < ARRAY_SIZE(page.lid_support); id++)
 		page.lid_support[id] =
 			find_page(request->queue->controller, id) ? LOG_IS_SUPPORTED : 0;
-	log_window_put(window, 0, &page, sizeof(page));
-	return NVME_SC_SUCCESS;
-}
-
-struct smart_totals {
-	uint64_t reads, bytes_read, writes, bytes_written, media_errors;
-};
-
-static void add_namespace_totals(struct smart_totals *totals,
-				 const struct target_namespace *namespace)
-{
-	struct io_totals own;
-
-	target_namespace_totals(namespace, &own);
-	totals->reads += own.kinds[IO_READ].commands;
-	totals->bytes_read += own.kinds[IO_READ].bytes;
-	totals->writes += own.kinds[IO_WRITE].commands;
-	totals->bytes_written += own.kinds[IO_WRITE].bytes;
-	totals->media_errors += own.media_errors;
-}
-
-/* The upper half of the 128-bit field stays zero. */
-static void put_count(uint8_t field[16], uint64_t count)
-{
-	memcpy(field, &count, sizeof(count));
-}
-
-static nvme_status_t write_smart(struct target_request *request, struct log_window *window)
-{
-	struct target_controller *controller = request->queue->controller;
-	const struct target_subsystem *subsystem = controller->subsystem;
-	uint32_t nsid = request->sqe.nsid;
-	bool wants_all = nsid == NVME_NSID_NONE || nsid == NVME_NSID_ALL;
-	struct smart_totals totals = {0};
-	struct nvme_smart_log page = {
-		.temperature = {TEMPERATURE_NOMINAL & UINT8_MAX, TEMPERATURE_NOMINAL >> 8},
-		.avail_spare = SMART_SPARE_PERCENT,
-		.spare_thresh = SMART_SPARE_THRESHOLD_PERCENT,
-	};
-
-	if (!wants_all && !queue_find_namespace(request->queue, nsid))
-		return refuse_nsid(request);
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		if (wants_all || each->nsid == nsid)
-			add_namespace_totals(&totals, each);
-	}
-	if (features_temperature_is_critical(&controller->features))
-		page.critical_warning = NVME_SMART_CRIT_TEMPERATURE;
-	put_count(page.data_units_read, howmany(totals.bytes_read, SMART_DATA_UNIT));
-	put_count(page.data_units_written, howmany(totals.bytes_written, SMART_DATA_UNIT));
-	put_count(page.host_reads, totals.reads);
-	put_count(page.host_writes, totals.writes);
-	put_count(page.media_errors, totals.media_errors);
-	put_count(page.num_err_log_entries, error_log_count(controller));
-	put_count(page.power_on_hours,
-		  (subsystem->target->now - subsystem->target->started_at) / HOUR);
 	log_window_put(window, 0, &page, sizeof(page));
 	return NVME_SC_SUCCESS;
 }
@@ -147,7 +85,7 @@ static nvme_status_t write_command_effects(struct target_request *request,
 static const struct log_page pages[] = {
 	{NVME_LOG_LID_SUPPORTED_LOG_PAGES, true, true, write_supported_pages},
 	{NVME_LOG_LID_ERROR, true, true, error_log_write},
-	{NVME_LOG_LID_SMART, true, false, write_smart},
+	{NVME_LOG_LID_SMART, true, false, smart_log_write},
 	{NVME_LOG_LID_FW_SLOT, true, false, write_firmware_slots},
 	{NVME_LOG_LID_CHANGED_NS, true, false, write_changed_namespaces},
 	{NVME_LOG_LID_CMD_EFFECTS, true, false, write_command_effects},

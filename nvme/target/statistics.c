@@ -45,6 +45,24 @@ static void sum_workers(const struct target *target, io_counters_slot *slots,
 	}
 }
 
+size_t target_count_namespaces(const struct target *target)
+{
+	size_t count = 0;
+
+	list_for_each(struct target_subsystem, subsystem, &target->subsystems, in_target) {
+		for (const struct target_namespace *each =
+			     target_subsystem_next_namespace(subsystem, 0);
+		     each; each = target_subsystem_next_namespace(subsystem, each->nsid))
+			count++;
+	}
+	return count;
+}
+
+size_t target_count_hosts(const struct target *target)
+{
+	return target->counted_host_count;
+}
+
 void target_namespace_totals(const struct target_namespace *namespace, struct io_totals *totals)
 {
 	struct namespace_state *state = namespace_state(namespace);

@@ -32,6 +32,7 @@ struct io_totals {
 	uint64_t media_errors;
 };
 
+size_t target_count_namespaces(const struct target *target);
 void target_namespace_totals(const struct target_namespace *namespace, struct io_totals *totals);
 
 /*
@@ -43,6 +44,7 @@ void target_namespace_totals(const struct target_namespace *namespace, struct io
 typedef void host_totals_visitor(void *context, const char *nqn, unsigned io_queues,
 				 const struct io_totals *totals);
 
+size_t target_count_hosts(const struct target *target);
 void target_visit_host_totals(const struct target *target, host_totals_visitor *visit,
 			      void *context);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The NVMe driver against a fake controller. */
+#include "nvme/bdev/health.h"
 #include "nvme/pci/drive.h"
 #include "tests/unit/support/bdev_rig.h"
 #include "tests/unit/support/fake_drive.h"
@@ -333,6 +334,58 @@ static void removal_fails_all_io(void **state)
 	assert_false(bdev_thread_needs_polling(rig->thread));
 }
 
+static struct bdev_health health_of(struct bdev *bdev)
+{
+	struct bdev_health health;
+
+	assert_true(bdev_get_health(bdev, &health));
+	return health;
+}
+
+static void health_is_known_at_once_and_follows_the_drive(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev_health first = health_of(bdev);
+
+	assert_int_equal(smart_temperature(&first.log), FAKE_TEMPERATURE);
+	assert_int_equal(first.log.percent_used, FAKE_PERCENT_USED);
+	assert_int_equal(first.log.critical_warning, 0);
+	fake.critical_warning = NVME_SMART_CRIT_SPARE;
+	poll_until(rig, health_of(bdev).log.critical_warning == NVME_SMART_CRIT_SPARE);
+	/* However often we asked, the drive was asked at most once a second. */
+	assert_true(fake.log_pages <= 2 + (clock_now() - first.read_at) / SECOND);
+	assert_false(health_of(bdev).has_failed);
+
+	fake.removed = true;
+	poll_until(rig, health_of(bdev).has_failed);
+}
+
+static void a_log_page_that_never_comes_holds_up_nobody(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+
+	fake.holds_log_pages = true;
+
+	unsigned answered = fake.log_pages;
+
+	poll_until(rig, health_of(bdev).read_at && fake.log_pages > answered);
+	assert_int_equal(health_of(bdev).log.percent_used, FAKE_PERCENT_USED);
+	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_SUCCESS);
+}
+
+static void a_drive_without_a_smart_log_is_served(void **state)
+{
+	struct bdev_rig *rig = *state;
+
+	plug_in(rig, (struct fake_shape){0});
+	fake.refuses_log_pages = true;
+	assert_int_equal(open_drive(rig), 1);
+	assert_int_equal(health_of(bdev_rig_add(rig, bdevs[0])).read_at, 0);
+	assert_int_equal(bdev_rig_run(rig, bdevs[0], one_write), NVME_SC_SUCCESS);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
 
 int main(void)
@@ -351,6 +404,9 @@ int main(void)
 		TEST(a_reset_keeps_buffers_and_holds_up_no_other_device),
 		TEST(a_command_that_crashes_the_drive_is_given_up),
 		TEST(removal_fails_all_io),
+		TEST(health_is_known_at_once_and_follows_the_drive),
+		TEST(a_log_page_that_never_comes_holds_up_nobody),
+		TEST(a_drive_without_a_smart_log_is_served),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -192,10 +192,33 @@ static void manage_queue(struct fake_drive *fake, const struct nvme_sqe *sqe)
 	require(fake, sqe->prp[0] % PAGE == 0);
 }
 
+static void get_log_page(struct fake_drive *fake, const struct nvme_sqe *sqe)
+{
+	struct nvme_smart_log log = {
+		.critical_warning = fake->critical_warning,
+		.temperature = {FAKE_TEMPERATURE & UINT8_MAX, FAKE_TEMPERATURE >> 8},
+		.percent_used = FAKE_PERCENT_USED,
+	};
+
+	require(fake, (uint8_t)sqe->cdw10 == NVME_LOG_LID_SMART && sqe->nsid == NVME_NSID_ALL);
+	require(fake, (sqe->cdw10 >> 16) + 1 == sizeof(log) / sizeof(uint32_t));
+	if (fake->refuses_log_pages) {
+		complete(fake, 0, sqe->cid, NVME_SC_INVALID_FIELD, 0);
+	} else if (!fake->holds_log_pages) {
+		transfer(fake, sqe, &log, sizeof(log));
+		complete(fake, 0, sqe->cid, NVME_SC_SUCCESS, 0);
+	}
+	fake->log_pages++;
+}
+
 static void run_admin(struct fake_drive *fake, const struct nvme_sqe *sqe)
 {
 	uint32_t result = 0;
 
+	if (sqe->opcode == nvme_admin_get_log_page) {
+		get_log_page(fake, sqe);
+		return;
+	}
 	if (sqe->opcode == nvme_admin_identify) {
 		identify(fake, sqe);
 	} else if (sqe->opcode == nvme_admin_set_features) {

@@ -15,6 +15,8 @@
 #define FAKE_NAMESPACE_SIZE (8 * MIB) /* larger block numbers wrap around */
 #define FAKE_QUEUES 4
 #define FAKE_MAX_HELD 64
+#define FAKE_TEMPERATURE 310
+#define FAKE_PERCENT_USED 7
 
 struct fake_namespace {
 	uint8_t block_shift; /* 0: inactive */
@@ -45,9 +47,11 @@ struct fake_drive {
 	/* The test sets these. */
 	atomic_bool holds_commands, ignores_aborts, delays_reset, never_ready, removed, fatal;
 	_Atomic nvme_status_t fail_next;
+	_Atomic uint8_t critical_warning;
+	atomic_bool holds_log_pages, refuses_log_pages;
 
 	/* The test reads these. */
-	atomic_uint violations, resets, aborts, commands, doorbells, held_count;
+	atomic_uint violations, resets, aborts, commands, doorbells, held_count, log_pages;
 	atomic_bool shut_down, dma_stopped, closed;
 	struct nvme_sqe last_command;
 	uint8_t *media[FAKE_NAMESPACES];
