@@ -17,10 +17,26 @@ enum log_level {
 struct log_site {
 	_Atomic uint64_t window_start;
 	_Atomic unsigned lines_in_window;
+	_Atomic uint64_t muted_lines; /* not reported yet */
+
+	/* Under the log's lock. */
+	struct log_site *next_muted;
+	bool is_listed;
+	enum log_level level;
+	char example[120];
 };
 
 void log_set_level(enum log_level level);
 void log_write(struct log_site *site, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
+
+/*
+ * While a daemon serves, its lines carry the time, and are dropped and counted if standard error
+ * stalls. Under journald, lines always carry a priority instead of the name and the time.
+ */
+void log_set_serving(bool serving);
+
+/* Says how many lines were muted, at sites whose window has ended or at `all`. Call it often. */
+void log_report_muted(bool all);
 
 /* Copies `text` with control characters and invalid UTF-8 as \xNN; cuts it to fit `size`. */
 void log_escape(char *escaped, size_t size, const char *text);

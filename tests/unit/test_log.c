@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The log, with standard error on a pipe that the test reads. */
+#include "nvme/support/log.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+static int pipe_ends[2], real_stderr;
+
+static int capture(void **state)
+{
+	(void)state;
+	real_stderr = dup(STDERR_FILENO);
+	log_set_level(LOG_LEVEL_INFO);
+	log_set_serving(false);
+	unsetenv("JOURNAL_STREAM");
+	return pipe(pipe_ends) < 0 || fcntl(pipe_ends[0], F_SETFL, O_NONBLOCK) < 0 ||
+	       dup2(pipe_ends[1], STDERR_FILENO) < 0;
+}
+
+static int release(void **state)
+{
+	(void)state;
+	dup2(real_stderr, STDERR_FILENO);
+	close(real_stderr);
+	close(pipe_ends[0]);
+	close(pipe_ends[1]);
+	return 0;
+}
+
+/* What has been logged since the last call. */
+static const char *output(void)
+{
+	static char text[2 * MIB];
+	ssize_t length = read(pipe_ends[0], text, sizeof(text) - 1);
+
+	text[MAX(length, 0)] = '\0';
+	return text;
+}
+
+static unsigned count_lines(const char *text)
+{
+	unsigned lines = 0;
+
+	for (; *text; text++)
+		lines += *text == '\n';
+	return lines;
+}
+
+/* The number after `word`, or 0. */
+static unsigned number_after(const char *text, const char *word)
+{
+	const char *found = strstr(text, word);
+
+	return found ? strtoul(found + strlen(word), NULL, 10) : 0;
+}
+
+static void levels_filter_and_text_cannot_forge_a_line(void **state)
+{
+	(void)state;
+	log_set_level(LOG_LEVEL_WARNING);
+	log_info("hidden");
+	log_warning("host %s", "a\n<0>b\x1b\xff");
+	assert_string_equal(output(), "test_log: warning: host a\\x0a<0>b\\x1b\\xff\n");
+	log_set_serving(true);
+	log_error("late");
+	assert_int_equal(fnmatch("2*-*-*T??:??:??.???Z test_log: error: late\n", output(), 0), 0);
+}
+
+static void only_the_journals_own_stream_gets_priorities(void **state)
+{
+	(void)state;
+	struct stat status;
+	char stream[48];
+
+	setenv("JOURNAL_STREAM", "1:1", 1);
+	log_info("plain");
+	assert_string_equal(output(), "test_log: plain\n");
+
+	assert_int_equal(fstat(STDERR_FILENO, &status), 0);
+	snprintf(stream, sizeof(stream), "%ju:%ju", (uintmax_t)status.st_dev,
+		 (uintmax_t)status.st_ino);
+	setenv("JOURNAL_STREAM", stream, 1);
+	log_set_serving(true);
+	log_error("one");
+	log_warning("two");
+	log_info("three");
+	assert_string_equal(output(), "<3>one\n<4>two\n<6>three\n");
+}
+
+static void a_flood_is_muted_and_counted_and_mutes_nothing_else(void **state)
+{
+	(void)state;
+	const unsigned flood = 500;
+
+	for (unsigned i = 0; i < flood; i++)
+		log_warning("flood");
+
+	unsigned printed = count_lines(output());
+
+	assert_in_range(printed, 1, flood / 5);
+	log_warning("other");
+	assert_string_equal(output(), "test_log: warning: other\n");
+
+	log_report_muted(true);
+
+	const char *report = output();
+
+	assert_non_null(strstr(report, " more like: flood\n"));
+	assert_int_equal(number_after(report, "muted "), flood - printed);
+	log_report_muted(true);
+	assert_string_equal(output(), "");
+}
+
+static void a_stalled_reader_loses_lines_and_is_told(void **state)
+{
+	(void)state;
+	const unsigned lines = 5000;
+
+	log_set_level(LOG_LEVEL_DEBUG);
+	log_set_serving(true);
+	for (unsigned i = 0; i < lines; i++)
+		log_debug("%01000u", i);
+
+	unsigned printed = count_lines(output());
+
+	log_report_muted(false);
+	assert_in_range(printed, 1, lines - 1);
+	assert_int_equal(number_after(output(), "dropped "), lines - printed);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, capture, release)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(levels_filter_and_text_cannot_forge_a_line),
+		TEST(only_the_journals_own_stream_gets_priorities),
+		TEST(a_flood_is_muted_and_counted_and_mutes_nothing_else),
+		TEST(a_stalled_reader_loses_lines_and_is_told),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
