@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/server.h"
 
+#include "daemon/metrics/metrics.h"
 #include "daemon/net/xdp/xdp_worker.h"
 #include "daemon/steer/steering.h"
 #include "daemon/transport/tcp_listener.h"
 #include "daemon/worker/region.h"
+#include "nvme/support/log.h"
 #include "nvme/target/statistics.h"
 
 #include <errno.h>
@@ -24,6 +26,7 @@ struct server {
 	uint64_t created_at;
 	struct tcp_listeners listeners;
 	struct steering steering;
+	struct metrics *metrics;
 };
 
 struct loop *server_loop(struct server *server)
@@ -57,6 +60,7 @@ static void tick_target(struct loop_timer *timer)
 	struct loop *loop = server_loop(server);
 
 	target_tick(server->target, loop->now);
+	log_report_muted(false);
 	loop_timer_set(loop, timer, loop->now + TARGET_TICK_MS * MILLISECOND);
 }
 
@@ -138,6 +142,15 @@ static int start_target(struct server *server, struct error *error)
 			      server->fast_path.interface_count ? &server->fast_path : NULL, error);
 }
 
+static int start_metrics(struct server *server, const struct target_address *address,
+			 struct error *error)
+{
+	if (!address->port)
+		return 0;
+	server->metrics = metrics_start(server, address, error);
+	return server->metrics ? 0 : error->code;
+}
+
 struct server *server_create(const struct server_options *options, struct error *error)
 {
 	struct server *server = aligned_alloc(_Alignof(struct server), sizeof(*server));
@@ -157,7 +170,8 @@ struct server *server_create(const struct server_options *options, struct error 
 	if (fast_path_probe(&server->fast_path, options->interfaces, options->interface_count,
 			    options->cores, server->worker_count, error) < 0 ||
 	    init_workers(server, options, error) < 0 ||
-	    open_fast_path(server, options, error) < 0 || start_target(server, error) < 0) {
+	    open_fast_path(server, options, error) < 0 || start_target(server, error) < 0 ||
+	    start_metrics(server, &options->metrics_address, error) < 0) {
 		server_destroy(server);
 		return NULL;
 	}
@@ -166,6 +180,7 @@ struct server *server_create(const struct server_options *options, struct error 
 
 void server_destroy(struct server *server)
 {
+	metrics_stop(server->metrics);
 	tcp_listeners_remove_all(&server->listeners);
 	steering_destroy(&server->steering);
 	for (unsigned i = 0; i < server->initialized_workers; i++)

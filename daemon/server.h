@@ -23,6 +23,7 @@ struct server_options {
 	bool never_sleep;
 	bool is_rehearsal; /* for checking a configuration: listeners open no socket */
 	bool busy_poll;	   /* workers drive their NIC queues, which have been tuned for it */
+	struct target_address metrics_address; /* port 0: none */
 };
 
 struct server;

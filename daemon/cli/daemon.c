@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/daemon.h"
 
+#include "daemon/cli/notify.h"
 #include "daemon/cli/report.h"
 #include "daemon/cli/shell.h"
 #include "daemon/config/listeners.h"
@@ -146,7 +147,9 @@ static int announce(struct daemon *daemon, struct error *error)
 		}
 		log_escape(path, sizeof(path), daemon->socket.address.sun_path);
 		printf("ready, with the control socket at %s\n", path);
+		log_set_serving(true);
 		fflush(stdout);
+		notify_service_manager("READY=1");
 	}
 	report_release(&report);
 	return result;
@@ -166,6 +169,7 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 
 	while (result == 0 && !service->stop_requested)
 		loop_run(server_loop(service->server));
+	notify_service_manager("STOPPING=1");
 	rpc_listener_stop(&daemon->listener);
 	return result;
 }
@@ -189,6 +193,8 @@ static int run_server(struct daemon *daemon, struct error *error)
 		loop_unwatch(server_loop(server), &daemon->signals);
 	}
 	server_destroy(server);
+	log_report_muted(true);
+	log_set_serving(false);
 	return result;
 }
 

@@ -3,12 +3,15 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
 #include "daemon/cli/daemon.h"
+#include "daemon/net/address.h"
 #include "daemon/rpc/names.h"
 #include "nvme/support/log.h"
 #include "nvme/support/rpc_client.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+#define DEFAULT_METRICS_PORT 9420
 
 struct settings {
 	struct plan_flags flags;
@@ -25,6 +28,13 @@ static const char *const log_level_names[] = {
 	[LOG_LEVEL_DEBUG] = "debug",
 	NULL,
 };
+
+static int store_metrics_address(const struct option_spec *option, const char *text, void *field,
+				 struct error *error)
+{
+	(void)option;
+	return address_parse_with_port(field, text, DEFAULT_METRICS_PORT, error);
+}
 
 static const struct option_spec options[] = {
 	{"iface", "IF", "turn the XDP fast path on for this interface",
@@ -62,6 +72,9 @@ static const struct option_spec options[] = {
 	 "set ntuple filters, IRQ affinity and busy polling on each --iface until exit",
 	 OPTION_FLAG(struct settings, tune)},
 	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
+	{"metrics", "ADDR:PORT", "serve Prometheus metrics here, at /metrics",
+	 .store = store_metrics_address,
+	 OPTION_FIELD(struct settings, server.metrics_address, struct target_address)},
 	{"log-level", "LEVEL", "error, warning, info (default) or debug",
 	 OPTION_CHOICE(struct settings, log_level, log_level_names)},
 	{0},

@@ -2,7 +2,6 @@
 #include "daemon/config/listeners.h"
 
 #include "daemon/net/address.h"
-#include "nvme/support/parse.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -13,13 +12,9 @@
 #define DEFAULT_PORT 4420
 #define TCP_SCHEME "tcp://"
 #define RDMA_SCHEME "rdma://"
-#define EXAMPLES "write ADDR:PORT, as in 192.0.2.1:4420 or [2001:db8::1]:4420"
 
 static int parse_listener(const char *text, struct target_address *address, struct error *error)
 {
-	char host[sizeof(address->host)];
-	uint64_t port = DEFAULT_PORT;
-
 	if (strncasecmp(text, RDMA_SCHEME, strlen(RDMA_SCHEME)) == 0)
 		return error_set(error, -ENOTSUP,
 				 "this version has no RDMA transport; use " TCP_SCHEME);
@@ -28,20 +23,7 @@ static int parse_listener(const char *text, struct target_address *address, stru
 	else if (strstr(text, "://"))
 		return error_set(error, -EINVAL, "unknown transport; use " TCP_SCHEME);
 
-	const char *bracket = text[0] == '[' ? strchr(text, ']') : NULL;
-	size_t host_length = bracket ? (size_t)(bracket + 1 - text) : strcspn(text, ":");
-	const char *rest = text + host_length;
-
-	if (!host_length || host_length >= sizeof(host) ||
-	    (*rest && (*rest != ':' || strchr(rest + 1, ':'))))
-		return error_set(error, -EINVAL, "not an address and a port; " EXAMPLES);
-	if (*rest && parse_number(rest + 1, 1, UINT16_MAX, &port, error) < 0)
-		return error_prefix(error, "the port");
-	snprintf(host, sizeof(host), "%.*s", (int)host_length, text);
-	if (address_parse(address, host, port, error) < 0)
-		return error_set(error, -EINVAL, "\"%s\" is not a numeric IP address; " EXAMPLES,
-				 host);
-	return 0;
+	return address_parse_with_port(address, text, DEFAULT_PORT, error);
 }
 
 /* An address that is there already is left as it is: two interfaces may share one. */

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/address.h"
 
+#include "nvme/support/parse.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
@@ -108,4 +110,28 @@ void socket_address_from_key(union socket_address *address, const uint8_t bytes[
 			(struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
 		memcpy(&address->v6.sin6_addr, bytes, sizeof(struct in6_addr));
 	}
+}
+
+#define EXAMPLES "write ADDR:PORT, as in 192.0.2.1:%u or [2001:db8::1]:%u"
+
+int address_parse_with_port(struct target_address *address, const char *text, uint16_t default_port,
+			    struct error *error)
+{
+	const char *bracket = text[0] == '[' ? strchr(text, ']') : NULL;
+	size_t host_length = bracket ? (size_t)(bracket + 1 - text) : strcspn(text, ":");
+	const char *rest = text + host_length;
+	char host[sizeof(address->host)];
+	uint64_t port = default_port;
+
+	if (!host_length || host_length >= sizeof(host) ||
+	    (*rest && (*rest != ':' || strchr(rest + 1, ':'))))
+		return error_set(error, -EINVAL, "not an address and a port; " EXAMPLES,
+				 default_port, default_port);
+	if (*rest && parse_number(rest + 1, 1, UINT16_MAX, &port, error) < 0)
+		return error_prefix(error, "the port");
+	snprintf(host, sizeof(host), "%.*s", (int)host_length, text);
+	if (address_parse(address, host, port, error) < 0)
+		return error_set(error, -EINVAL, "\"%s\" is not a numeric IP address; " EXAMPLES,
+				 host, default_port, default_port);
+	return 0;
 }

@@ -19,6 +19,10 @@ union socket_address {
 int address_parse(struct target_address *address, const char *host, uint16_t port,
 		  struct error *error);
 
+/* From ADDR, ADDR:PORT or [ADDR]:PORT. */
+int address_parse_with_port(struct target_address *address, const char *text, uint16_t default_port,
+			    struct error *error);
+
 void address_from_socket(struct target_address *address, const union socket_address *from);
 int address_to_socket(const struct target_address *address, union socket_address *to,
 		      struct error *error);

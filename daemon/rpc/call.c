@@ -26,7 +26,7 @@ static const struct rpc_method *const method_tables[] = {
 	own_methods,	       rpc_bdev_create_methods, rpc_bdev_query_methods,
 	rpc_transport_methods, rpc_subsystem_methods,	rpc_daemon_methods,
 	rpc_steering_methods,  rpc_config_methods,	rpc_framework_methods,
-	rpc_no_effect_methods,
+	rpc_no_effect_methods, rpc_statistics_methods,
 };
 
 static void get_methods(struct rpc_call *call, void *state)

@@ -87,4 +87,4 @@ extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods
 	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[],
 	rpc_steering_methods[];
 extern const struct rpc_method rpc_config_methods[], rpc_framework_methods[],
-	rpc_no_effect_methods[];
+	rpc_no_effect_methods[], rpc_statistics_methods[];

@@ -132,6 +132,7 @@ static void place(struct flow *flow)
 	struct tcp_order *order = &flow->connection.order;
 
 	order->worker = flow->destination = flow->flows->place(flow);
+	flow->flows->io_queues_so_far[order->worker->index]++;
 	order->reason = lift_plan(flow, &order->interface, &order->route);
 	order->path = order->reason ? TO_SOCKET : TO_XDP;
 	flow->order = ORDERED_TO_PLACE;
@@ -143,6 +144,7 @@ static void flow_connected(struct tcp_connection *connection)
 	struct flow *flow = from_connection(connection);
 
 	flow->is_connected = true;
+	flow->flows->admin_queues_so_far += !connection->queue.qid;
 	loop_timer_cancel(&flow->connect_timer);
 	if (!connection->queue.qid)
 		stop_watching(flow);

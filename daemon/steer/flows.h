@@ -40,6 +40,7 @@ struct flows {
 	struct nl_sock *netlink;
 	struct list all;
 	uint64_t last_id;
+	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;
 
 	/* How steering takes part, for I/O queues. */

@@ -95,7 +95,7 @@ nvme_status_t smart_log_write(struct target_request *request, struct log_window 
 	};
 
 	if (!wants_all && !queue_find_namespace(request->queue, nsid))
-		return REFUSED(NVME_SC_INVALID_NS);
+		return refuse_nsid(request);
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
 		if (!wants_all && each->nsid != nsid)

@@ -22,5 +22,7 @@ TWINS = (Drive("left", 0x12, 0), Drive("right", 0x12, 1))
 MULTIPATH = Drive("multipath", 0x13, multipath=True)
 ONE_QUEUE = Drive("one-queue", 0x14, options=("max_ioqpairs=1",))
 NO_IOMMU = Drive("no-iommu", 0x15, behind_iommu=False)
+WORN_WARNING = 0x04
+WORN = Drive("worn", 0x17, options=(f"smart_critical_warning={WORN_WARNING}",))
 
-ALL = (MAIN, MIXED, *TWINS, MULTIPATH, ONE_QUEUE, NO_IOMMU)
+ALL = (MAIN, WORN, MIXED, *TWINS, MULTIPATH, ONE_QUEUE, NO_IOMMU)

@@ -118,6 +118,14 @@ def test_stopping_shuts_the_drive_down(rig, guest):
     assert guest.count_events("pci_nvme_mmio_shutdown_set") == shutdowns + 1
 
 
+def test_stopping_flushes_a_block_device(rig, guest):
+    (disk,) = rig.kernel_disks(MAIN)
+    rig.start("--ns", disk)
+    flushes = guest.count_events("pci_nvme_flush_ns")
+    rig.close()
+    assert guest.count_events("pci_nvme_flush_ns") > flushes
+
+
 def test_namespaces_with_different_formats_and_a_small_transfer_limit(rig):
     target = rig.export(MIXED)
     assert "skipping namespace 3: its format has metadata" in target.log

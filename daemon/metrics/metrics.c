@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * libmicrohttpd runs on one thread of its own, so no client can hold up the control thread. For a
+ * scrape that thread asks the control thread for a snapshot, waits for it, and formats it itself.
+ */
+#include "daemon/metrics/metrics.h"
+
+#include "daemon/metrics/snapshot.h"
+#include "daemon/net/address.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define MAX_CONNECTIONS 32U
+#define MAX_CONNECTIONS_PER_CLIENT 8U
+#define IDLE_SECONDS 10U
+#define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
+struct metrics {
+	struct server *server;
+	struct MHD_Daemon *http;
+	struct loop_watch asked; /* an eventfd */
+	sem_t answered;
+	_Atomic(struct snapshot *) answer;
+	atomic_bool is_stopping;
+};
+
+static void answer_with_snapshot(struct loop_watch *watch, uint32_t events)
+{
+	struct metrics *metrics = container_of(watch, struct metrics, asked);
+	eventfd_t requests;
+
+	(void)events;
+	if (eventfd_read(watch->fd, &requests) < 0)
+		return;
+	metrics->answer = snapshot_take(metrics->server);
+	sem_post(&metrics->answered);
+}
+
+static struct snapshot *ask_for_snapshot(struct metrics *metrics)
+{
+	if (metrics->is_stopping || eventfd_write(metrics->asked.fd, 1) < 0)
+		return NULL;
+	while (sem_wait(&metrics->answered) < 0)
+		continue; /* interrupted */
+	return atomic_exchange(&metrics->answer, NULL);
+}
+
+/* NULL without memory, or when the daemon is stopping. */
+static struct MHD_Response *scrape(struct metrics *metrics)
+{
+	struct snapshot *snapshot = ask_for_snapshot(metrics);
+	struct MHD_Response *response = NULL;
+	char *text = NULL;
+	size_t length = 0;
+
+	if (!snapshot)
+		return NULL;
+
+	FILE *out = open_memstream(&text, &length);
+
+	if (out) {
+		snapshot_print(snapshot, out);
+
+		bool is_whole = !ferror(out);
+
+		if (fclose(out) == 0 && is_whole)
+			response = MHD_create_response_from_buffer(length, text,
+								   MHD_RESPMEM_MUST_FREE);
+	}
+	if (!response)
+		free(text);
+	snapshot_free(snapshot);
+	return response;
+}
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status,
+			       struct MHD_Response *response, const char *type)
+{
+	if (!response)
+		return MHD_NO;
+	MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+	if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
+		MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+
+	enum MHD_Result result = MHD_queue_response(connection, status, response);
+
+	MHD_destroy_response(response);
+	return result;
+}
+
+static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status, const char *text)
+{
+	return respond(
+		connection, status,
+		MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT),
+		"text/plain");
+}
+
+/* Answering at the first call, before any body, makes the library close the connection after. */
+static enum MHD_Result
+handle_request(void *metrics, struct MHD_Connection *connection, const char *path,
+	       const char *method, const char *version, const char *body,
+	       // NOLINTNEXTLINE(readability-non-const-parameter): the library's type
+	       size_t *body_size, void **state)
+{
+	(void)version, (void)body, (void)body_size, (void)state;
+	if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
+		return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
+	if (strcmp(path, "/metrics") != 0)
+		return refuse(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics.\n");
+
+	struct MHD_Response *response = scrape(metrics);
+
+	if (!response)
+		return refuse(connection, MHD_HTTP_SERVICE_UNAVAILABLE,
+			      "nvmfxd is stopping, or out of memory.\n");
+	return respond(connection, MHD_HTTP_OK, response, METRICS_TYPE);
+}
+
+/* The library would open the socket too, but would not say why it could not. */
+static int open_listener(const struct target_address *address, struct error *error)
+{
+	const int on = 1;
+	union socket_address where;
+
+	if (address_to_socket(address, &where, error) < 0)
+		return error->code;
+
+	int fd = socket(where.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
+	    bind(fd, &where.any, socket_address_size(&where)) == 0 && listen(fd, SOMAXCONN) == 0)
+		return fd;
+	error_set(error, -errno, "cannot listen: %s; choose another address or port",
+		  strerror(errno));
+	if (fd >= 0)
+		close(fd);
+	return error->code;
+}
+
+static int serve(struct metrics *metrics, const struct target_address *address, struct error *error)
+{
+	metrics->asked =
+		(struct loop_watch){eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), answer_with_snapshot};
+	if (metrics->asked.fd < 0 ||
+	    loop_watch(server_loop(metrics->server), &metrics->asked, EPOLLIN) < 0)
+		return error_set(error, -errno, "cannot watch an eventfd: %s", strerror(errno));
+
+	int fd = open_listener(address, error);
+
+	if (fd < 0)
+		return fd;
+	metrics->http = MHD_start_daemon(
+		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle_request, metrics,
+		MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_PER_CLIENT,
+		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+	if (!metrics->http)
+		return error_set(error, -ENOMEM,
+				 "cannot start the HTTP server: out of memory or threads");
+	return 0;
+}
+
+struct metrics *metrics_start(struct server *server, const struct target_address *address,
+			      struct error *error)
+{
+	struct metrics *metrics = calloc(1, sizeof(*metrics));
+	char text[ADDRESS_TEXT_SIZE];
+
+	if (!metrics) {
+		error_set(error, -ENOMEM, "--metrics: out of memory");
+		return NULL;
+	}
+	metrics->server = server;
+	sem_init(&metrics->answered, 0, 0);
+	if (serve(metrics, address, error) < 0) {
+		error_prefix(error, "--metrics %s", address_format(address, text));
+		metrics_stop(metrics);
+		return NULL;
+	}
+	return metrics;
+}
+
+void metrics_stop(struct metrics *metrics)
+{
+	if (!metrics)
+		return;
+	/* A scrape may be waiting for this thread, which is about to wait for it. */
+	metrics->is_stopping = true;
+	sem_post(&metrics->answered);
+	if (metrics->http)
+		MHD_stop_daemon(metrics->http);
+	if (metrics->asked.fd >= 0) {
+		loop_unwatch(server_loop(metrics->server), &metrics->asked);
+		close(metrics->asked.fd);
+	}
+	sem_destroy(&metrics->answered);
+	free(metrics);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A copy of all that the metrics show: quick to take on the control thread, then free of it. */
+#pragma once
+
+#include "daemon/server.h"
+#include "nvme/bdev/health.h"
+#include "nvme/pci/binding.h"
+#include "nvme/target/statistics.h"
+
+#include <stdio.h>
+
+#define SNAPSHOT_MAX_COUNTERS 128
+
+/* A namespace or a host. */
+struct io_sample {
+	char *labels;	    /* as between the braces of a series */
+	uint64_t size;	    /* of a namespace */
+	unsigned io_queues; /* of a host */
+	struct io_totals totals;
+};
+
+struct io_samples {
+	struct io_sample *items;
+	size_t count;
+};
+
+struct drive_sample {
+	char address[PCI_ADDRESS_SIZE];
+	struct bdev_health health;
+};
+
+struct worker_sample {
+	unsigned core, io_queues;
+	uint64_t busy_time, commands;
+	double load;
+};
+
+struct snapshot {
+	uint64_t taken_at;
+	struct io_samples namespaces, hosts;
+	struct drive_sample *drives;
+	size_t drive_count;
+	struct worker_sample workers[MAX_WORKERS];
+	unsigned worker_count;
+	unsigned admin_queues, xdp_queues, socket_queues;
+	struct {
+		const char *name;
+		uint64_t value;
+	} counters[SNAPSHOT_MAX_COUNTERS];
+	unsigned counter_count;
+	bool lacks_memory;
+};
+
+/* NULL without memory. */
+struct snapshot *snapshot_take(struct server *server);
+void snapshot_free(struct snapshot *snapshot);
+
+/* In Prometheus's text format, version 0.0.4. On any thread. */
+void snapshot_print(const struct snapshot *snapshot, FILE *out);

@@ -1,0 +1,228 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* bdev_get_iostat and nvmf_get_stats. A tick is a nanosecond. */
+#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/call.h"
+#include "daemon/steer/steering.h"
+#include "nvme/target/statistics.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A device is counted by its namespace, which this finds. */
+struct namespace_index {
+	struct indexed {
+		const struct bdev *bdev;
+		const struct target_namespace *namespace;
+	} * entries;
+	size_t count;
+};
+
+static int compare_devices(const void *left_entry, const void *right_entry)
+{
+	uintptr_t left = (uintptr_t)((const struct indexed *)left_entry)->bdev;
+	uintptr_t right = (uintptr_t)((const struct indexed *)right_entry)->bdev;
+
+	return (left > right) - (left < right);
+}
+
+/* `entries` is NULL without memory. */
+static struct namespace_index index_namespaces(struct target *target)
+{
+	struct namespace_index index = {
+		.entries = calloc(target_count_namespaces(target) + 1, sizeof(*index.entries)),
+	};
+
+	if (!index.entries)
+		return index;
+	list_for_each(struct target_subsystem, subsystem, target_subsystems(target), in_target) {
+		for (const struct target_namespace *each =
+			     target_subsystem_next_namespace(subsystem, 0);
+		     each; each = target_subsystem_next_namespace(subsystem, each->nsid))
+			index.entries[index.count++] = (struct indexed){each->bdev, each};
+	}
+	qsort(index.entries, index.count, sizeof(*index.entries), compare_devices);
+	return index;
+}
+
+static json_object *describe_device(const struct namespace_index *index, const struct bdev *bdev)
+{
+	const struct indexed *found = bsearch(&(struct indexed){.bdev = bdev}, index->entries,
+					      index->count, sizeof(*found), compare_devices);
+	static const struct io_kind_totals no_copies;
+	json_object *object = json_object_new_object();
+	struct io_totals totals = {0};
+	const struct {
+		const char *name, *bytes_key;
+		const struct io_kind_totals *totals;
+	} kinds[] = {
+		{"read", "bytes_read", &totals.kinds[IO_READ]},
+		{"write", "bytes_written", &totals.kinds[IO_WRITE]},
+		{"unmap", "bytes_unmapped", &totals.kinds[IO_DEALLOCATE]},
+		{"copy", "bytes_copied", &no_copies},
+	};
+	char key[32];
+
+	if (found)
+		target_namespace_totals(found->namespace, &totals);
+	json_set_text(object, "name", bdev->name);
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		json_set_number(object, kinds[i].bytes_key, kinds[i].totals->bytes);
+		snprintf(key, sizeof(key), "num_%s_ops", kinds[i].name);
+		json_set_number(object, key, kinds[i].totals->commands);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		snprintf(key, sizeof(key), "%s_latency_ticks", kinds[i].name);
+		json_set_number(object, key, kinds[i].totals->total_time);
+		snprintf(key, sizeof(key), "max_%s_latency_ticks", kinds[i].name);
+		json_set_number(object, key, kinds[i].totals->longest_time);
+		snprintf(key, sizeof(key), "min_%s_latency_ticks", kinds[i].name);
+		json_set_number(object, key, kinds[i].totals->shortest_time);
+	}
+	json_set(object, "io_error", json_object_new_object());
+	return object;
+}
+
+struct iostat_query {
+	const char *name;
+	json_object *names;
+	bool per_channel;
+	const char *reset_mode;
+};
+
+static int decode_names(const struct rpc_param *param, json_object *value, void *field,
+			struct error *error)
+{
+	bool is_valid = json_object_is_type(value, json_type_array);
+
+	(void)param;
+	for (size_t i = 0; i < json_count(value); i++)
+		is_valid = is_valid && rpc_plain_string(json_at(value, i));
+	if (!is_valid)
+		return error_set(error, -EINVAL, "not an array of names");
+	*(json_object **)field = value;
+	return 0;
+}
+
+static const struct rpc_param iostat_params[] = {
+	{"name", RPC_TEXT(struct iostat_query, name)},
+	{"names", .decode = decode_names, .offset = offsetof(struct iostat_query, names)},
+	{"per_channel", RPC_FLAG(struct iostat_query, per_channel)},
+	{"reset_mode", RPC_TEXT(struct iostat_query, reset_mode)},
+	{0},
+};
+
+static int describe_devices(struct rpc_service *service, const struct iostat_query *query,
+			    json_object *list, struct error *error)
+{
+	size_t named = query->name ? 1 : json_count(query->names);
+	struct namespace_index index = index_namespaces(server_target(service->server));
+	int result = 0;
+
+	if (!index.entries)
+		return error_set(error, -ENOMEM, "out of memory");
+	for (size_t i = 0; i < named && result == 0; i++) {
+		const char *name = query->name ?: rpc_plain_string(json_at(query->names, i));
+		const struct bdev *bdev = rpc_find_bdev(service, name, error);
+
+		if (bdev)
+			json_append(list, describe_device(&index, bdev));
+		else
+			result = error->code;
+	}
+	if (!named) {
+		list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)),
+			      in_set)
+			json_append(list, describe_device(&index, bdev));
+	}
+	free(index.entries);
+	return result;
+}
+
+static int check_iostat_query(const struct iostat_query *query, struct error *error)
+{
+	if (query->name && query->names)
+		return error_set(error, -EINVAL, "give name or names, not both");
+	if (query->per_channel)
+		return error_set(error, -ENOTSUP,
+				 "per_channel is not supported; nvmf_get_stats counts by worker");
+	if (query->reset_mode && strcmp(query->reset_mode, "none") != 0)
+		return error_set(
+			error, -ENOTSUP,
+			"reset_mode: the counters also serve SMART and the metrics, so they "
+			"never reset; subtract an earlier reading");
+	return 0;
+}
+
+static void get_iostat(struct rpc_call *call, void *state)
+{
+	json_object *result = json_object_new_object();
+	struct error error;
+
+	json_set_number(result, "tick_rate", SECOND);
+	json_set_number(result, "ticks", clock_now());
+	if (check_iostat_query(state, &error) < 0 ||
+	    describe_devices(call->service, state,
+			     json_set(result, "bdevs", json_object_new_array()), &error) < 0) {
+		json_object_put(result);
+		rpc_fail(call, error.code, "%s", error.text);
+		return;
+	}
+	rpc_succeed(call, result);
+}
+
+/* SPDK has no group without I/O queues, so the control thread's queues count as the first's. */
+static json_object *describe_poll_group(struct server *server, unsigned index)
+{
+	struct flows *flows = &server_steering(server)->flows;
+	const struct worker *worker = &flows->workers[index];
+	json_object *group = json_object_new_object();
+	unsigned admin = 0, io = 0, unassociated = 0;
+	char name[32];
+
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		io += flow_is_live_io(flow) && flow->destination == worker;
+		admin += index == 0 && flow_is_live(flow) && !flow->connection.queue.qid;
+		unassociated += index == 0 && !flow->is_connected && !flow->has_ended;
+	}
+	snprintf(name, sizeof(name), "nvmf_tgt_poll_group_%03u", index);
+	json_set_text(group, "name", name);
+	json_set_number(group, "admin_qpairs", index == 0 ? flows->admin_queues_so_far : 0);
+	json_set_number(group, "io_qpairs", flows->io_queues_so_far[index]);
+	json_set_number(group, "current_admin_qpairs", admin);
+	json_set_number(group, "current_io_qpairs", io);
+	json_set_number(group, "current_unassociated_qpairs", unassociated);
+	/* Commands that wait for a bdev_io. Ours is a part of the request. */
+	json_set_number(group, "pending_bdev_io", 0);
+	json_set_number(group, "completed_nvme_io", worker_commands(worker));
+
+	json_object *transports = json_set(group, "transports", json_object_new_array());
+
+	if (server_tcp_options(server))
+		json_set_text(json_append(transports, json_object_new_object()), "trtype", "TCP");
+	return group;
+}
+
+static void get_stats(struct rpc_call *call, void *state)
+{
+	json_object *result = json_object_new_object();
+
+	(void)state;
+	json_set_number(result, "tick_rate", SECOND);
+
+	json_object *groups = json_set(result, "poll_groups", json_object_new_array());
+
+	for (unsigned i = 0; i < call->service->options->core_count; i++)
+		json_append(groups, describe_poll_group(call->service->server, i));
+	rpc_succeed(call, result);
+}
+
+static const struct rpc_param stats_params[] = {{"tgt_name", RPC_IGNORED}, {0}};
+
+const struct rpc_method rpc_statistics_methods[] = {
+	{"bdev_get_iostat", get_iostat, iostat_params, sizeof(struct iostat_query),
+	 .bad_params_code = RPC_INTERNAL_ERROR},
+	{"nvmf_get_stats", get_stats, stats_params, .bad_params_code = RPC_INVALID_PARAMS},
+	{0},
+};
