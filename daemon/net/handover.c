@@ -12,10 +12,24 @@
 #include "nvme/support/log.h"
 
 #include <errno.h>
+#include <net/ethernet.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+/*
+ * The most TCP payload and options that a frame may carry. A packet socket lets one 802.1Q tag
+ * exceed the MTU, so any other tag takes its room from the payload.
+ */
+static uint32_t route_mss(const struct route *route, const struct frame_template *template)
+{
+	bool has_free_tag =
+		route->frame.vlan_count && route->frame.vlans[0].protocol == ETH_P_8021Q;
+
+	return route->mtu + ETH_HLEN + has_free_tag * FRAME_VLAN_TAG_SIZE - template->tcp_offset -
+	       sizeof(struct tcphdr);
+}
 
 static const char *start_engine(struct stream *stream, struct lifted *lifted)
 {
@@ -31,6 +45,8 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 		log_warning("cannot take a connection out of the kernel: %s", strerror(-result));
 		return "TCP_REPAIR could not take it out of the kernel";
 	}
+	/* A socket learns of a smaller MTU only when it next sends. */
+	snapshot.mss = MIN(snapshot.mss, lifted->route_mss);
 	socket_stream_detach(stream);
 	stream_carry_health(stream);
 	lifted->retired_fd = stream->socket.fd;
@@ -105,6 +121,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_interface *inter
 	lifted->interface_index = interface - stream->worker->xdp->fast_path->interfaces;
 	lifted->mtu = route->mtu;
 	frame_template_init(&lifted->template, &stream->key, &route->frame);
+	lifted->route_mss = route_mss(route, &lifted->template);
 	obstacle = divert_and_start(stream, lifted);
 	if (obstacle) {
 		munmap(lifted->buffer, lifted->buffer_size);

@@ -35,7 +35,7 @@ struct lifted {
 	struct frame_template template;
 	struct transmitter *transmitter;
 	unsigned interface_index;
-	uint32_t mtu;
+	uint32_t mtu, route_mss;
 	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
 	struct loop_timer engine_timer, chore_timer;
 	uint8_t *buffer;

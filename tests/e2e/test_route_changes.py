@@ -147,3 +147,18 @@ def test_arrival_queue_changes(lab):
     load.finish()
     counters = target.daemon.counters()
     assert counters["hand_backs"] == counters["bpf_dropped_no_socket"] == 0
+
+
+@both_families
+def test_mtu_falls_under_an_idle_socket(lab, family):
+    """A socket learns of a new MTU only when it sends, so it tells the engine the old one."""
+    network = lab.network(hop="bridge")
+    target = Steered(lab, network=network, family=family)
+    controller = target.controller()
+    volume, queue = controller.volume(1), target.io_queue(controller)
+    target.move(target.flow(queue), path="socket")
+    network.host.ip("link set host0 mtu 1300")
+    network.target.ip("link set target0 mtu 1300")
+    target.move(target.flow(queue), path="xdp")
+    assert queue.run(volume.read(0, 64 * KIB)) == bytes(64 * KIB)
+    assert target.daemon.counters()["hand_backs"] == 1

@@ -17,7 +17,6 @@
 #define TCP_DATA_OFFSET 12 /* a bit field, which offsetof() cannot name */
 
 #define ETHERTYPE_OFFSET offsetof(struct ether_header, ether_type)
-#define VLAN_TAG_SIZE 4
 #define SACK_BLOCK_SIZE 8
 
 static const uint8_t ipv4_mapped_prefix[12] = {[10] = 0xff, [11] = 0xff};
@@ -189,7 +188,7 @@ static bool parse_tcp(const uint8_t *tcp, size_t room, const struct packet *pack
 static size_t parse_ethernet(const uint8_t *frame, size_t room, uint16_t *protocol)
 {
 	for (unsigned tags = 0; tags <= FRAME_MAX_VLAN_TAGS; tags++) {
-		size_t size = ETH_HLEN + tags * VLAN_TAG_SIZE;
+		size_t size = ETH_HLEN + tags * FRAME_VLAN_TAG_SIZE;
 
 		if (size > room)
 			break;
@@ -301,7 +300,7 @@ void frame_template_init(struct frame_template *template, const struct flow_key 
 	for (int i = 0; i < MIN(route->vlan_count, FRAME_MAX_VLAN_TAGS); i++) {
 		store16(type, route->vlans[i].protocol);
 		store16(type + 2, route->vlans[i].tci);
-		type += VLAN_TAG_SIZE;
+		type += FRAME_VLAN_TAG_SIZE;
 	}
 	store16(type, template->is_ipv6 ? ETH_P_IPV6 : ETH_P_IP);
 	template->ip_offset = type + 2 - bytes;

@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #define FRAME_MAX_VLAN_TAGS 2
+#define FRAME_VLAN_TAG_SIZE 4
 #define FRAME_MAX_HEADER_SIZE 128 /* of those we build: Ethernet, tags, IPv6, TCP and options */
 #define FRAME_MAX_SUPER_PAYLOAD (65535 - FRAME_MAX_HEADER_SIZE)
 #define SEGMENT_MAX_SACK_BLOCKS 4
