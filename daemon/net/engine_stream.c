@@ -147,14 +147,22 @@ void engine_stream_abort(struct stream *stream)
 	transmit(stream);
 }
 
+/* Once for each timeout: an attempt that fails may have the stream served again at once. */
+static bool is_due_for_hand_back(struct lifted *lifted)
+{
+	uint32_t earlier = lifted->timeouts_seen;
+
+	lifted->timeouts_seen = tcp_engine_health(&lifted->engine).consecutive_timeouts;
+	return lifted->timeouts_seen >= TIMEOUTS_BEFORE_HAND_BACK &&
+	       lifted->timeouts_seen != earlier;
+}
+
 /* Returns true when the connection has closed in good order. */
 static bool follow_state(struct stream *stream)
 {
 	switch (tcp_engine_state(&stream->lifted->engine)) {
 	case TCP_STATE_OPEN:
-		if (unlikely(tcp_engine_health(&stream->lifted->engine).consecutive_timeouts >=
-			     TIMEOUTS_BEFORE_HAND_BACK) &&
-		    stream->phase == STREAM_OPEN)
+		if (unlikely(is_due_for_hand_back(stream->lifted)) && stream->phase == STREAM_OPEN)
 			stream_hand_back(stream, "it met repeated timeouts");
 		break;
 	case TCP_STATE_PEER_CLOSED:

@@ -37,6 +37,7 @@ struct lifted {
 	unsigned interface_index;
 	uint32_t mtu, route_mss;
 	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
+	uint32_t timeouts_seen;
 	struct loop_timer engine_timer, chore_timer;
 	uint8_t *buffer;
 	uint32_t buffer_size;

@@ -162,3 +162,17 @@ def test_mtu_falls_under_an_idle_socket(lab, family):
     target.move(target.flow(queue), path="xdp")
     assert queue.run(volume.read(0, 64 * KIB)) == bytes(64 * KIB)
     assert target.daemon.counters()["hand_backs"] == 1
+
+
+def test_a_failed_hand_back_is_not_repeated_without_pause(lab):
+    """The engine holds commands that the queue has no room for, and the route is gone."""
+    network = lab.network(hop="bridge")
+    target = Steered(lab, network=network)
+    controller = target.controller()
+    read, queue = controller.volume(1).read(0, 128 * KIB), target.io_queue(controller)
+    network.drop(100, directions=["to_host"])
+    network.target.ip(f"route add unreachable {network.host_address()}")
+    queue.send(b"".join(queue.prepare(read).capsule for _ in range(150)))
+    wait_until(lambda: target.daemon.counters()["tcp_timeouts"] >= 4, "four timeouts")
+    log = target.daemon.log
+    assert "cannot hand a connection back" in log and "muting" not in log
