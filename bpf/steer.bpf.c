@@ -206,14 +206,26 @@ static __always_inline enum packet_kind parse(struct xdp_md *context, struct flo
 	return kind;
 }
 
-static __always_inline void note_arrival(struct xdp_md *context, const struct flow_key *key)
+/* Returns NULL for a connection that the kernel serves, and notes where its packet arrived. */
+static __always_inline struct flow_entry *find_lifted(struct xdp_md *context,
+						      const struct flow_key *key)
 {
+	struct flow_entry *flow = bpf_map_lookup_elem(&nvmfx_flows, key);
+
+	if (flow)
+		return flow;
+
 	struct watch_entry *watch = bpf_map_lookup_elem(&nvmfx_watched, key);
 
-	if (watch) {
-		watch->ifindex = context->ingress_ifindex;
-		watch->rx_queue = context->rx_queue_index;
-	}
+	if (!watch)
+		return NULL;
+	watch->ifindex = context->ingress_ifindex;
+	watch->rx_queue = context->rx_queue_index;
+	/*
+	 * A move replaces the entry: the kernel links the new one at the head of its bucket and
+	 * unlinks the old. A lookup already past the head finds neither, and the next one does.
+	 */
+	return bpf_map_lookup_elem(&nvmfx_flows, key);
 }
 
 /* The kernel has no socket to tell, so the daemon finds this mark and hands the flow back. */
@@ -273,12 +285,10 @@ int nvmfx_steer(struct xdp_md *context)
 		return count(&stats->passed_too_big, XDP_PASS);
 	}
 
-	struct flow_entry *flow = bpf_map_lookup_elem(&nvmfx_flows, &key);
+	struct flow_entry *flow = find_lifted(context, &key);
 
-	if (!flow) {
-		note_arrival(context, &key);
+	if (!flow)
 		return count(&stats->passed_not_lifted, XDP_PASS);
-	}
 	flow->ifindex = context->ingress_ifindex;
 	flow->rx_queue = context->rx_queue_index;
 	if (kind == PACKET_TCP_FIRST_FRAGMENT) {
