@@ -306,6 +306,9 @@ void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *
 	bool folds_success = has_data && connection->queue.flow_control_disabled &&
 			     connection->options->c2h_success && !cqe->result;
 
+	/* The time that the backend took is no stall of the host's. */
+	if (!connection->stream.sends.length)
+		connection->progressed_at = connection->stream.worker->loop.now;
 	if (has_data)
 		send_data(connection, request,
 			  PDU_FLAG_LAST | (folds_success ? PDU_FLAG_SUCCESS : 0));
