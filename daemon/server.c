@@ -213,6 +213,7 @@ int server_create_tcp_transport(struct server *server, const struct tcp_options 
 	if (tcp_options_check(options, error) < 0)
 		return error->code;
 	server->tcp_options = *options;
+	tcp_options_adjust(&server->tcp_options);
 	server->has_tcp_transport = true;
 	return 0;
 }
@@ -228,18 +229,32 @@ int server_add_listener(struct server *server, struct target_subsystem *subsyste
 	if (!server->has_tcp_transport)
 		return error_set(error, -ENODEV,
 				 "there is no TCP transport; call nvmf_create_transport first");
-
-	int opened =
-		server->is_rehearsal ? 0 : tcp_listeners_add(&server->listeners, address, error);
-
-	if (opened < 0)
-		return opened;
+	if (!server->is_rehearsal && tcp_listeners_add(&server->listeners, address, error) < 0)
+		return error->code;
 
 	int result = target_subsystem_add_listener(subsystem, address, error);
 
-	if (result < 0 && opened)
+	if (result < 0)
 		tcp_listeners_remove(&server->listeners, address);
 	return result;
+}
+
+int server_remove_listener(struct server *server, struct target_subsystem *subsystem,
+			   const struct target_address *address, struct target_removal *removal,
+			   struct error *error)
+{
+	if (target_subsystem_remove_listener(subsystem, address, removal, error) < 0)
+		return error->code;
+	tcp_listeners_remove(&server->listeners, address);
+	return 0;
+}
+
+void server_delete_subsystem(struct server *server, struct target_subsystem *subsystem,
+			     struct target_removal *removal)
+{
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
+		tcp_listeners_remove(&server->listeners, &listener->address);
+	target_delete_subsystem(subsystem, removal);
 }
 
 bool server_report_interface(const struct server *server, unsigned index,

@@ -57,6 +57,13 @@ const struct tcp_options *server_tcp_options(const struct server *server);
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,
 			const struct target_address *address, struct error *error);
 
+/* As the target's calls of these names, and they close each socket that is left without a user. */
+int server_remove_listener(struct server *server, struct target_subsystem *subsystem,
+			   const struct target_address *address, struct target_removal *removal,
+			   struct error *error);
+void server_delete_subsystem(struct server *server, struct target_subsystem *subsystem,
+			     struct target_removal *removal);
+
 /* What an interface really got. */
 struct interface_report {
 	const char *name;

@@ -1,17 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * SPDK's methods that make block devices. Opening one may block for seconds, so a thread does it
- * and posts the outcome to the control loop, where the device is registered.
+ * SPDK's methods that make block devices. Opening a file or a drive may block for seconds, so a
+ * thread does it. The device is then registered on the control thread.
  */
+#include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "nvme/pci/binding.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_DRIVE_NAMESPACES 1024
 #define PROTECTION "metadata or protection information (DIF)"
 
 typedef struct bdev *bdev_open_t(struct bdev_set *set, const struct bdev_options *options,
@@ -24,64 +23,26 @@ struct opening {
 	char made_up_name[BDEV_NAME_SIZE];
 	char pci_address[PCI_ADDRESS_SIZE];
 
-	struct rpc_call *call;
 	bdev_open_t *open; /* NULL for a drive */
 	int failure_code;  /* 0: the errno */
 	struct bdev_set *set;
-	struct mailbox *mailbox;
-	pthread_t thread;
-	struct message opened;
+	struct rpc_background background;
 
 	int count; /* of `bdevs`, or a negative errno */
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
 	struct error error;
 };
 
-static void fail(struct opening *opening)
+static void fail(struct rpc_call *call, void *state)
 {
-	rpc_fail(opening->call, opening->failure_code ?: opening->error.code, "%s",
-		 opening->error.text);
+	const struct opening *opening = state;
+
+	rpc_fail(call, opening->failure_code ?: opening->error.code, "%s", opening->error.text);
 }
 
-/* Registers all of the devices, or closes all. */
-static int register_bdevs(struct opening *opening)
+static void open_devices(void *state)
 {
-	int added = 0;
-
-	while (added < opening->count &&
-	       bdev_set_add(opening->set, opening->bdevs[added], &opening->error) == 0)
-		added++;
-	if (added == opening->count)
-		return 0;
-	for (int i = 0; i < opening->count; i++) {
-		if (i < added)
-			list_remove(&opening->bdevs[i]->in_set);
-		bdev_close(opening->bdevs[i]);
-	}
-	return opening->error.code;
-}
-
-static void finish_opening(struct message *message)
-{
-	struct opening *opening = container_of(message, struct opening, opened);
-
-	pthread_join(opening->thread, NULL);
-	if (opening->count < 0 || register_bdevs(opening) < 0) {
-		fail(opening);
-	} else if (opening->open) {
-		rpc_succeed(opening->call, json_object_new_string(opening->bdevs[0]->name));
-	} else {
-		json_object *names = json_object_new_array();
-
-		for (int i = 0; i < opening->count; i++)
-			json_append(names, json_object_new_string(opening->bdevs[i]->name));
-		rpc_succeed(opening->call, names);
-	}
-}
-
-static void *open_on_thread(void *argument)
-{
-	struct opening *opening = argument;
+	struct opening *opening = state;
 
 	if (opening->open) {
 		opening->bdevs[0] = opening->open(opening->set, &opening->options, &opening->error);
@@ -90,31 +51,69 @@ static void *open_on_thread(void *argument)
 		opening->count = bdev_open_nvme(opening->set, &opening->options, opening->bdevs,
 						MAX_DRIVE_NAMESPACES, &opening->error);
 	}
-	mailbox_post(opening->mailbox, &opening->opened, finish_opening);
-	return NULL;
+}
+
+static void close_devices(void *state)
+{
+	struct opening *opening = state;
+
+	for (int i = 0; i < opening->count; i++)
+		bdev_close(opening->bdevs[i]);
+}
+
+/* Registers all of the devices, or none. */
+static int register_devices(struct opening *opening)
+{
+	for (int added = 0; added < opening->count; added++) {
+		if (bdev_set_add(opening->set, opening->bdevs[added], &opening->error) == 0)
+			continue;
+		while (added)
+			bdev_set_remove(opening->set, opening->bdevs[--added]);
+		return opening->error.code;
+	}
+	return 0;
+}
+
+static void finish_opening(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+
+	if (opening->count < 0) {
+		fail(call, opening);
+	} else if (register_devices(opening) < 0) {
+		rpc_run_in_background(call, &opening->background, close_devices, fail);
+	} else if (opening->open) {
+		rpc_succeed(call, json_object_new_string(opening->bdevs[0]->name));
+	} else {
+		json_object *names = json_object_new_array();
+
+		for (int i = 0; i < opening->count; i++)
+			json_append(names, json_object_new_string(opening->bdevs[i]->name));
+		rpc_succeed(call, names);
+	}
 }
 
 static void start_opening(struct rpc_call *call, struct opening *opening, bdev_open_t *open)
 {
-	struct server *server = call->service->server;
-
-	opening->call = call;
 	opening->open = open;
-	opening->set = server_bdevs(server);
-	opening->mailbox = &server_loop(server)->mailbox;
+	opening->set = server_bdevs(call->service->server);
 	memcpy(opening->options.uuid, opening->uuid.bytes, sizeof(opening->options.uuid));
+
 	/* Registering checks this too, but only after the memory or the file has been taken. */
-	if (open && bdev_set_find(opening->set, opening->options.name)) {
-		error_set(&opening->error, -EEXIST, "bdev \"%s\" exists; choose another name",
-			  opening->options.name);
-		fail(opening);
-		return;
+	const struct bdev *namesake =
+		open ? bdev_set_find(opening->set, opening->options.name) : NULL;
+
+	if (namesake) {
+		error_set(&opening->error, -EEXIST, "bdev \"%s\" %s; choose another name",
+			  namesake->name,
+			  namesake->is_leaving ? "is still being deleted" : "exists");
+		fail(call, opening);
+	} else if (opening->options.source) {
+		rpc_run_in_background(call, &opening->background, open_devices, finish_opening);
+	} else {
+		open_devices(opening);
+		finish_opening(call, opening);
 	}
-
-	int cause = pthread_create(&opening->thread, NULL, open_on_thread, opening);
-
-	if (cause)
-		rpc_fail(call, -cause, "cannot start a thread to open the device; try again later");
 }
 
 static const struct rpc_param malloc_params[] = {
@@ -238,15 +237,12 @@ static int check_drive(struct bdev_set *set, struct opening *opening, struct err
 	if (pci_address_normalize(opening->options.source, opening->pci_address, error) < 0)
 		return error_prefix(error, "traddr");
 	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set) {
-		char name_if_ours[2 * BDEV_NAME_SIZE];
-
 		if (bdev->kind != BDEV_NVME)
 			continue;
 		if (strcmp(bdev->source, opening->pci_address) == 0)
 			return error_set(error, -EALREADY, "%s is attached already; use bdev %s",
 					 bdev->source, bdev->name);
-		snprintf(name_if_ours, sizeof(name_if_ours), "%sn%u", name, bdev->drive_nsid);
-		if (strcmp(bdev->name, name_if_ours) == 0)
+		if (rpc_bdev_is_of_controller(bdev, name))
 			return error_set(
 				error, -EALREADY,
 				"A controller named %s already exists; choose another name", name);

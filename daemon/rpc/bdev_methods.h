@@ -4,6 +4,8 @@
 
 #include "daemon/rpc/call.h"
 
+#define MAX_DRIVE_NAMESPACES 1024
+
 /* Both kinds run on io_uring. The name tells which of SPDK's methods made the device. */
 #define AIO_PRODUCT_NAME "AIO disk"
 #define URING_PRODUCT_NAME "URING bdev"
@@ -12,3 +14,6 @@
 struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error);
 
 json_object *rpc_new_uuid(const uint8_t uuid[16]);
+
+/* Whether it is a namespace of the drive that was attached by that name. */
+bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name);

@@ -11,17 +11,27 @@
 struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error)
 {
 	struct bdev_set *set = server_bdevs(service->server);
-	struct bdev *named = bdev_set_find(set, name);
+	struct bdev *bdev = bdev_set_find(set, name);
 	uuid_t uuid;
 
-	if (named)
-		return named;
-	if (uuid_parse(name, uuid) == 0)
-		list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set)
-			if (uuid_compare(bdev->uuid, uuid) == 0)
-				return bdev;
-	error_set(error, -ENODEV, "there is no bdev \"%.200s\"; bdev_get_bdevs lists them", name);
-	return NULL;
+	if (!bdev && uuid_parse(name, uuid) == 0)
+		bdev = bdev_set_find_by_uuid(set, uuid);
+	if (!bdev)
+		error_set(error, -ENODEV, "there is no bdev \"%.200s\"; bdev_get_bdevs lists them",
+			  name);
+	return bdev;
+}
+
+/* A drive's devices are named NAMEn1, NAMEn2... */
+static size_t controller_name_length(const struct bdev *bdev)
+{
+	return strrchr(bdev->name, 'n') - bdev->name;
+}
+
+bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name)
+{
+	return bdev->kind == BDEV_NVME && controller_name_length(bdev) == strlen(name) &&
+	       strncmp(bdev->name, name, strlen(name)) == 0;
 }
 
 json_object *rpc_new_uuid(const uint8_t uuid[16])
@@ -65,14 +75,21 @@ static json_object *describe_io_types(const struct bdev *bdev)
 	return types;
 }
 
+static json_object *describe_drive_address(const struct bdev *bdev)
+{
+	json_object *transport_id = json_object_new_object();
+
+	json_set_text(transport_id, "trtype", "PCIe");
+	json_set_text(transport_id, "traddr", bdev->source);
+	return transport_id;
+}
+
 static json_object *describe_drive_path(const struct bdev *bdev)
 {
 	json_object *path = json_object_new_object();
-	json_object *transport_id = json_set(path, "trid", json_object_new_object());
 
+	json_set(path, "trid", describe_drive_address(bdev));
 	json_set_text(path, "pci_address", bdev->source);
-	json_set_text(transport_id, "trtype", "PCIe");
-	json_set_text(transport_id, "traddr", bdev->source);
 	json_set_number(json_set(path, "ns_data", json_object_new_object()), "id",
 			bdev->drive_nsid);
 	return path;
@@ -183,7 +200,49 @@ static void get_bdevs(struct rpc_call *call, void *state)
 	rpc_succeed(call, list);
 }
 
+static json_object *describe_controller(const struct bdev *bdev)
+{
+	json_object *object = json_object_new_object(), *path = json_object_new_object();
+
+	json_set(object, "name",
+		 json_object_new_string_len(bdev->name, (int)controller_name_length(bdev)));
+	json_append(json_set(object, "ctrlrs", json_object_new_array()), path);
+	json_set_text(path, "state", bdev->is_leaving ? "deleting" : "enabled");
+	json_set(path, "trid", describe_drive_address(bdev));
+	return object;
+}
+
+static const struct rpc_param get_controllers_params[] = {
+	{"name", RPC_TEXT(struct query, name)},
+	{0},
+};
+
+static void get_controllers(struct rpc_call *call, void *state)
+{
+	struct list *devices = bdev_set_devices(server_bdevs(call->service->server));
+	const char *name = ((struct query *)state)->name, *last_address = "";
+	json_object *list = json_object_new_array();
+
+	/* A drive's devices are next to each other. */
+	list_for_each(struct bdev, bdev, devices, in_set) {
+		if (bdev->kind != BDEV_NVME || strcmp(bdev->source, last_address) == 0)
+			continue;
+		last_address = bdev->source;
+		if (!name || rpc_bdev_is_of_controller(bdev, name))
+			json_append(list, describe_controller(bdev));
+	}
+	if (!name || json_count(list)) {
+		rpc_succeed(call, list);
+		return;
+	}
+	json_object_put(list);
+	rpc_fail(call, -EINVAL, "Controller %.200s does not exist; leave name out to list all",
+		 name);
+}
+
 const struct rpc_method rpc_bdev_query_methods[] = {
+	{"bdev_nvme_get_controllers", get_controllers, get_controllers_params, sizeof(struct query),
+	 .bad_params_code = RPC_INTERNAL_ERROR},
 	{"bdev_get_bdevs", get_bdevs, get_params, sizeof(struct query),
 	 .bad_params_code = RPC_INTERNAL_ERROR},
 	{0},

@@ -23,10 +23,20 @@ static const struct rpc_method own_methods[] = {
 };
 
 static const struct rpc_method *const method_tables[] = {
-	own_methods,	       rpc_bdev_create_methods, rpc_bdev_query_methods,
-	rpc_transport_methods, rpc_subsystem_methods,	rpc_daemon_methods,
-	rpc_steering_methods,  rpc_config_methods,	rpc_framework_methods,
-	rpc_no_effect_methods, rpc_statistics_methods,
+	own_methods,
+	rpc_bdev_create_methods,
+	rpc_bdev_query_methods,
+	rpc_bdev_change_methods,
+	rpc_transport_methods,
+	rpc_subsystem_methods,
+	rpc_address_methods,
+	rpc_connection_methods,
+	rpc_daemon_methods,
+	rpc_steering_methods,
+	rpc_config_methods,
+	rpc_framework_methods,
+	rpc_no_effect_methods,
+	rpc_statistics_methods,
 };
 
 static void get_methods(struct rpc_call *call, void *state)

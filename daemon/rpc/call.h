@@ -84,6 +84,7 @@ static inline void rpc_succeed_with_true(struct rpc_call *call)
 
 /* Every method, in tables that end with {0}. */
 extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods[],
+	rpc_bdev_change_methods[], rpc_address_methods[], rpc_connection_methods[],
 	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[],
 	rpc_steering_methods[];
 extern const struct rpc_method rpc_config_methods[], rpc_framework_methods[],

@@ -10,3 +10,22 @@ rpc_decode_t rpc_decode_target_name;
 
 /* Fails with RPC_INVALID_PARAMS unless `trtype` is TCP, in any case. */
 int rpc_check_transport_type(const char *trtype, struct error *error);
+
+/* These fail the call, and return NULL, if there is none; the second also if it is being deleted.
+ */
+struct target_subsystem *rpc_find_subsystem(struct rpc_call *call, const char *nqn,
+					    int failure_code);
+struct target_subsystem *rpc_find_subsystem_to_change(struct rpc_call *call, const char *nqn);
+
+json_object *rpc_describe_address(const struct target_address *address);
+
+/* Part of the state of a call that succeeds when a removal is done. */
+struct rpc_removal {
+	struct target_removal removal;
+	struct rpc_call *call;
+};
+
+struct target_removal *rpc_await_removal(struct rpc_call *call, struct rpc_removal *waiting);
+
+#define RPC_NVMF_STATE(type) .state_size = sizeof(type), .bad_params_code = RPC_INVALID_PARAMS
+#define RPC_ANA "asymmetric namespace access (ANA)"

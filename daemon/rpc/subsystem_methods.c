@@ -1,19 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* SPDK's methods for subsystems and their namespaces, listeners and hosts. */
-#include "daemon/net/address.h"
+/* SPDK's methods for subsystems and their namespaces and hosts. */
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
-#include "nvme/support/parse.h"
+#include "nvme/support/clock.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-#define ANA "asymmetric namespace access (ANA)"
 #define MAX_CNTLID 0xffef
 
-static struct target_subsystem *find_subsystem(struct rpc_call *call, const char *nqn,
-					       int failure_code)
+struct target_subsystem *rpc_find_subsystem(struct rpc_call *call, const char *nqn,
+					    int failure_code)
 {
 	struct target_subsystem *subsystem =
 		target_find_subsystem(server_target(call->service->server), nqn);
@@ -25,6 +23,36 @@ static struct target_subsystem *find_subsystem(struct rpc_call *call, const char
 	return subsystem;
 }
 
+struct target_subsystem *rpc_find_subsystem_to_change(struct rpc_call *call, const char *nqn)
+{
+	struct target_subsystem *subsystem = rpc_find_subsystem(call, nqn, RPC_INVALID_PARAMS);
+
+	if (!subsystem || !subsystem->is_leaving)
+		return subsystem;
+	rpc_fail(call, RPC_INTERNAL_ERROR,
+		 "subsystem %s is being deleted, and waits for its devices to finish I/O", nqn);
+	return NULL;
+}
+
+static void removal_done(struct target_removal *removal)
+{
+	struct rpc_call *call = container_of(removal, struct rpc_removal, removal)->call;
+
+	if (removal->timed_out)
+		rpc_fail(call, RPC_INTERNAL_ERROR,
+			 "Timeout reached during host removal: the host is removed and cut off, "
+			 "but a device has yet to finish its I/O");
+	else
+		rpc_succeed_with_true(call);
+}
+
+struct target_removal *rpc_await_removal(struct rpc_call *call, struct rpc_removal *waiting)
+{
+	waiting->call = call;
+	waiting->removal.done = removal_done;
+	return &waiting->removal;
+}
+
 static const struct rpc_param create_params[] = {
 	{"nqn", RPC_TEXT(struct target_subsystem_options, nqn), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
@@ -34,7 +62,7 @@ static const struct rpc_param create_params[] = {
 	{"max_namespaces", RPC_NUMBER(struct target_subsystem_options, max_namespaces)},
 	{"min_cntlid", RPC_NUMBER(struct target_subsystem_options, min_cntlid), .minimum = 1},
 	{"max_cntlid", RPC_NUMBER(struct target_subsystem_options, max_cntlid), .minimum = 1},
-	{"ana_reporting", RPC_REFUSED(ANA)},
+	{"ana_reporting", RPC_REFUSED(RPC_ANA)},
 	{"passthrough", RPC_REFUSED("passing commands through to a drive")},
 	{"admin_label", RPC_IGNORED},
 	{"dmrsl", RPC_IGNORED},
@@ -59,6 +87,35 @@ static void create_subsystem(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 	else
 		rpc_succeed_with_true(call);
+}
+
+struct departure {
+	const char *nqn, *host;
+	uint32_t nsid;
+	uint64_t timeout_ms;
+	struct rpc_removal waiting;
+};
+
+static const struct rpc_param delete_params[] = {
+	{"nqn", RPC_TEXT(struct departure, nqn), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{0},
+};
+
+static void delete_subsystem(struct rpc_call *call, void *state)
+{
+	struct departure *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+
+	if (!subsystem)
+		return;
+	if (subsystem->is_discovery)
+		rpc_fail(call, RPC_INVALID_PARAMS,
+			 "nqn: the discovery subsystem cannot be deleted; to keep hosts out of it, "
+			 "use nvmf_subsystem_allow_any_host");
+	else
+		server_delete_subsystem(call->service->server, subsystem,
+					rpc_await_removal(call, &wanted->waiting));
 }
 
 struct new_namespace {
@@ -95,7 +152,7 @@ static const uint8_t *bytes_if_given(const struct rpc_identifier *identifier)
 static void add_namespace(struct rpc_call *call, void *state)
 {
 	const struct new_namespace *wanted = state;
-	struct target_subsystem *subsystem = find_subsystem(call, wanted->nqn, RPC_INVALID_PARAMS);
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 	struct error error;
 
 	if (!subsystem)
@@ -117,70 +174,23 @@ static void add_namespace(struct rpc_call *call, void *state)
 		rpc_succeed(call, json_object_new_int(nsid));
 }
 
-struct new_listener {
-	const char *nqn, *trtype, *adrfam, *traddr, *trsvcid, *sock_impl;
-};
-
-static const struct rpc_param address_members[] = {
-	{"trtype", RPC_TEXT(struct new_listener, trtype), .required = true},
-	{"adrfam", RPC_TEXT(struct new_listener, adrfam)},
-	{"traddr", RPC_TEXT(struct new_listener, traddr), .required = true},
-	{"trsvcid", RPC_TEXT(struct new_listener, trsvcid), .required = true},
-	{0},
-};
-
-static const struct rpc_param add_listener_params[] = {
-	{"nqn", RPC_TEXT(struct new_listener, nqn), .required = true},
+static const struct rpc_param remove_namespace_params[] = {
+	{"nqn", RPC_TEXT(struct departure, nqn), .required = true},
+	{"nsid", RPC_NUMBER(struct departure, nsid), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
-	{"listen_address", RPC_OBJECT(address_members), .required = true},
-	{"sock_impl", RPC_TEXT(struct new_listener, sock_impl)},
-	{"secure_channel", RPC_REFUSED("TLS")},
-	{"ana_state", RPC_REFUSED(ANA)},
-	{"numa_id", RPC_IGNORED},
 	{0},
 };
 
-static const char *family_name(const struct target_address *address)
+static void remove_namespace(struct rpc_call *call, void *state)
 {
-	return address->family == NVMF_ADDR_FAMILY_IP6 ? "IPv6" : "IPv4";
-}
-
-static int check_listener(const struct new_listener *wanted, struct target_address *address,
-			  struct error *error)
-{
-	uint64_t port;
-
-	if (wanted->sock_impl && strcasecmp(wanted->sock_impl, "ssl") == 0)
-		return error_set(
-			error, -EINVAL,
-			"sock_impl: nvmfxd does not support TLS; leave this parameter out");
-	if (rpc_check_transport_type(wanted->trtype, error) < 0)
-		return error->code;
-	if (parse_number(wanted->trsvcid, 1, UINT16_MAX, &port, error) < 0)
-		return error_prefix(error, "trsvcid");
-	if (address_parse(address, wanted->traddr, port, error) < 0)
-		return error_prefix(error, "traddr");
-	if (wanted->adrfam && strcasecmp(wanted->adrfam, family_name(address)) != 0)
-		return error_set(error, -EINVAL,
-				 "adrfam: %s is an %s address; say so or leave it out",
-				 address->host, family_name(address));
-	return 0;
-}
-
-static void add_listener(struct rpc_call *call, void *state)
-{
-	const struct new_listener *wanted = state;
-	struct target_subsystem *subsystem = find_subsystem(call, wanted->nqn, RPC_INVALID_PARAMS);
-	struct target_address address;
+	struct departure *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 	struct error error;
 
-	if (!subsystem)
-		return;
-	if (check_listener(wanted, &address, &error) < 0 ||
-	    server_add_listener(call->service->server, subsystem, &address, &error) < 0)
+	if (subsystem &&
+	    target_subsystem_remove_namespace(
+		    subsystem, wanted->nsid, rpc_await_removal(call, &wanted->waiting), &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
-	else
-		rpc_succeed_with_true(call);
 }
 
 struct new_host {
@@ -200,7 +210,7 @@ static const struct rpc_param add_host_params[] = {
 static void add_host(struct rpc_call *call, void *state)
 {
 	const struct new_host *wanted = state;
-	struct target_subsystem *subsystem = find_subsystem(call, wanted->nqn, RPC_INVALID_PARAMS);
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 	struct error error;
 
 	if (!subsystem)
@@ -211,17 +221,45 @@ static void add_host(struct rpc_call *call, void *state)
 		rpc_succeed_with_true(call);
 }
 
-static json_object *describe_address(const struct target_address *address)
-{
-	json_object *object = json_object_new_object();
-	char port[sizeof("65535")];
+static const struct rpc_param remove_host_params[] = {
+	{"nqn", RPC_TEXT(struct departure, nqn), .required = true},
+	{"host", RPC_TEXT(struct departure, host), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"timeout_ms", RPC_NUMBER(struct departure, timeout_ms)},
+	{0},
+};
 
-	snprintf(port, sizeof(port), "%u", address->port);
-	json_set_text(object, "trtype", "TCP");
-	json_set_text(object, "adrfam", family_name(address));
-	json_set_text(object, "traddr", address->host);
-	json_set_text(object, "trsvcid", port);
-	return object;
+static void remove_host(struct rpc_call *call, void *state)
+{
+	struct departure *wanted = state;
+	struct target_removal *removal = rpc_await_removal(call, &wanted->waiting);
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	struct error error;
+
+	if (!subsystem)
+		return;
+	removal->timeout = MIN(wanted->timeout_ms, UINT32_MAX) * MILLISECOND;
+	if (target_subsystem_remove_host(subsystem, wanted->host, removal, &error) < 0)
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+}
+
+static const struct rpc_param allow_any_host_params[] = {
+	{"nqn", RPC_TEXT(struct target_subsystem_options, nqn), .required = true},
+	{"allow_any_host", RPC_FLAG(struct target_subsystem_options, allow_any_host),
+	 .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{0},
+};
+
+static void allow_any_host(struct rpc_call *call, void *state)
+{
+	const struct target_subsystem_options *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+
+	if (!subsystem)
+		return;
+	target_subsystem_allow_any_host(subsystem, wanted->allow_any_host);
+	rpc_succeed_with_true(call);
 }
 
 /* SPDK leaves out an identifier that is zero. */
@@ -260,7 +298,7 @@ static json_object *describe_subsystem(const struct target_subsystem *subsystem)
 	json_object *addresses = json_object_new_array(), *hosts = json_object_new_array();
 
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
-		json_append(addresses, describe_address(&listener->address));
+		json_append(addresses, rpc_describe_address(&listener->address));
 	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem)
 		json_set_text(json_append(hosts, json_object_new_object()), "nqn", host->nqn);
 	json_set_text(object, "nqn", subsystem->nqn);
@@ -294,7 +332,7 @@ static void get_subsystems(struct rpc_call *call, void *state)
 {
 	struct list *subsystems = target_subsystems(server_target(call->service->server));
 	const char *nqn = ((struct query *)state)->nqn;
-	const struct target_subsystem *only = nqn ? find_subsystem(call, nqn, -ENODEV) : NULL;
+	const struct target_subsystem *only = nqn ? rpc_find_subsystem(call, nqn, -ENODEV) : NULL;
 
 	if (nqn && !only)
 		return;
@@ -307,15 +345,20 @@ static void get_subsystems(struct rpc_call *call, void *state)
 	rpc_succeed(call, list);
 }
 
-#define STATE(type) .state_size = sizeof(type), .bad_params_code = RPC_INVALID_PARAMS
-
 const struct rpc_method rpc_subsystem_methods[] = {
 	{"nvmf_create_subsystem", create_subsystem, create_params,
-	 STATE(struct target_subsystem_options)},
-	{"nvmf_subsystem_add_ns", add_namespace, add_namespace_params, STATE(struct new_namespace)},
-	{"nvmf_subsystem_add_listener", add_listener, add_listener_params,
-	 STATE(struct new_listener)},
-	{"nvmf_subsystem_add_host", add_host, add_host_params, STATE(struct new_host)},
-	{"nvmf_get_subsystems", get_subsystems, get_params, STATE(struct query)},
+	 RPC_NVMF_STATE(struct target_subsystem_options)},
+	{"nvmf_subsystem_add_ns", add_namespace, add_namespace_params,
+	 RPC_NVMF_STATE(struct new_namespace)},
+	{"nvmf_subsystem_add_host", add_host, add_host_params, RPC_NVMF_STATE(struct new_host)},
+	{"nvmf_delete_subsystem", delete_subsystem, delete_params,
+	 RPC_NVMF_STATE(struct departure)},
+	{"nvmf_subsystem_remove_ns", remove_namespace, remove_namespace_params,
+	 RPC_NVMF_STATE(struct departure)},
+	{"nvmf_subsystem_remove_host", remove_host, remove_host_params,
+	 RPC_NVMF_STATE(struct departure)},
+	{"nvmf_subsystem_allow_any_host", allow_any_host, allow_any_host_params,
+	 RPC_NVMF_STATE(struct target_subsystem_options)},
+	{"nvmf_get_subsystems", get_subsystems, get_params, RPC_NVMF_STATE(struct query)},
 	{0},
 };

@@ -43,10 +43,10 @@ static const struct rpc_param create_params[] = {
 	{"max_io_size", RPC_NUMBER(struct transport, options.limits.max_io_size)},
 	{"c2h_success", RPC_FLAG(struct transport, options.c2h_success)},
 	{"sock_priority", RPC_NUMBER(struct transport, options.socket_priority)},
+	{"abort_timeout_sec", RPC_NUMBER(struct transport, options.limits.abort_timeout_sec)},
 	{"dif_insert_or_strip", RPC_REFUSED("protection information (DIF)")},
 	{"masked_oncs", RPC_REFUSED("hiding commands from hosts")},
 	{"masked_fuses", RPC_REFUSED("hiding commands from hosts")},
-	{"abort_timeout_sec", RPC_IGNORED},
 	{"acceptor_backlog", RPC_IGNORED},
 	{"acceptor_poll_rate", RPC_IGNORED},
 	{"ack_timeout", RPC_IGNORED},
@@ -115,6 +115,7 @@ static json_object *describe_tcp(const struct tcp_options *options)
 	json_set_flag(object, "zcopy", false);
 	json_set_flag(object, "c2h_success", options->c2h_success);
 	json_set_number(object, "sock_priority", options->socket_priority);
+	json_set_number(object, "abort_timeout_sec", options->limits.abort_timeout_sec);
 	return object;
 }
 

@@ -15,6 +15,7 @@ struct tcp_listener {
 	struct list in_listeners;
 	struct tcp_listeners *listeners;
 	struct target_address address;
+	unsigned users;
 	struct loop_watch watch;
 	struct loop_timer pause;
 };
@@ -64,7 +65,28 @@ static void accept_ready(struct loop_watch *watch, uint32_t events)
 	loop_timer_set(loop, &listener->pause, loop->now + ACCEPT_PAUSE);
 }
 
-static int open_socket(const union socket_address *address)
+static void set_port_sharing(int fd, int shared)
+{
+	setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &shared, sizeof(shared));
+}
+
+/* Returns whether we have any socket on that port, in that family. */
+static bool set_sharing_of_ours(struct tcp_listeners *listeners,
+				const struct target_address *address, bool shared)
+{
+	bool any = false;
+
+	list_for_each(struct tcp_listener, listener, &listeners->all, in_listeners) {
+		if (listener->address.port == address->port &&
+		    listener->address.family == address->family) {
+			set_port_sharing(listener->watch.fd, shared);
+			any = true;
+		}
+	}
+	return any;
+}
+
+static int open_socket(const union socket_address *address, bool shares_port)
 {
 	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	const int on = 1;
@@ -72,16 +94,35 @@ static int open_socket(const union socket_address *address)
 	if (fd < 0)
 		return -errno;
 	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+	set_port_sharing(fd, shares_port);
 	if (address->any.sa_family == AF_INET6)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
 	if (bind(fd, &address->any, socket_address_size(address)) == 0 &&
-	    listen(fd, SOMAXCONN) == 0)
+	    listen(fd, SOMAXCONN) == 0) {
+		set_port_sharing(fd, false);
 		return fd;
+	}
 
 	int result = -errno;
 
 	close(fd);
 	return result;
+}
+
+/*
+ * A wildcard and a specific address may have one port only if both sockets share it. They do so
+ * just while binding, so that a second daemon is still refused.
+ */
+static int open_beside_ours(struct tcp_listeners *listeners, const struct target_address *address,
+			    const union socket_address *socket_address)
+{
+	int fd = open_socket(socket_address, false);
+
+	if (fd == -EADDRINUSE && set_sharing_of_ours(listeners, address, true)) {
+		fd = open_socket(socket_address, true);
+		set_sharing_of_ours(listeners, address, false);
+	}
+	return fd;
 }
 
 static int explain_failure(const struct target_address *address, int result, struct error *error)
@@ -112,23 +153,28 @@ static struct tcp_listener *find(struct tcp_listeners *listeners,
 int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_address *address,
 		      struct error *error)
 {
+	struct tcp_listener *listener = find(listeners, address);
 	union socket_address socket_address;
 
-	if (find(listeners, address))
+	if (listener) {
+		listener->users++;
 		return 0;
+	}
 	if (address_to_socket(address, &socket_address, error) < 0)
 		return error->code;
 
-	int fd = open_socket(&socket_address);
+	int fd = open_beside_ours(listeners, address, &socket_address);
 
 	if (fd < 0)
 		return explain_failure(address, fd, error);
-
-	struct tcp_listener *listener = malloc(sizeof(*listener));
-
+	listener = malloc(sizeof(*listener));
 	if (listener)
 		*listener = (struct tcp_listener){
-			.listeners = listeners, .address = *address, .watch = {fd, accept_ready}};
+			.listeners = listeners,
+			.address = *address,
+			.users = 1,
+			.watch = {fd, accept_ready},
+		};
 	if (!listener || loop_watch(listeners->loop, &listener->watch, EPOLLIN) < 0) {
 		free(listener);
 		close(fd);
@@ -136,7 +182,7 @@ int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_addre
 	}
 	loop_timer_init(&listener->pause, end_pause);
 	list_append(&listeners->all, &listener->in_listeners);
-	return 1;
+	return 0;
 }
 
 static void close_listener(struct tcp_listener *listener)
@@ -152,7 +198,7 @@ void tcp_listeners_remove(struct tcp_listeners *listeners, const struct target_a
 {
 	struct tcp_listener *listener = find(listeners, address);
 
-	if (listener)
+	if (listener && --listener->users == 0)
 		close_listener(listener);
 }
 

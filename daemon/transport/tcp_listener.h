@@ -14,7 +14,7 @@ struct tcp_listeners {
 			const struct target_address *address, const struct endpoints *endpoints);
 };
 
-/* Returns 1 if it opened a socket, 0 if there was one, or a negative errno. */
+/* Each address has one socket, which closes when it has been removed as often as added. */
 int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_address *address,
 		      struct error *error);
 void tcp_listeners_remove(struct tcp_listeners *listeners, const struct target_address *address);

@@ -43,6 +43,8 @@ struct bdev_set {
 	void *dma_base;
 	size_t dma_size;
 	struct list devices;
+	unsigned device_count;
+	void *by_name, *by_uuid;   /* tsearch() trees, whose keys are those arrays of the devices */
 	pthread_mutex_t open_lock; /* guards what the first open of a kind creates */
 	struct vfio_container *vfio_container;
 };

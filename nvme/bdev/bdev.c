@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -101,7 +102,7 @@ void bdev_set_destroy(struct bdev_set *set)
 	for (unsigned i = 0; i < set->thread_count; i++)
 		file_ring_destroy(set->threads[i].file_ring);
 	list_for_each_safe(struct bdev, bdev, &set->devices, in_set) {
-		list_remove(&bdev->in_set);
+		bdev_set_remove(set, bdev);
 		bdev_close(bdev);
 	}
 	for (unsigned i = 0; i < set->thread_count; i++)
@@ -116,29 +117,61 @@ struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index)
 	return &set->threads[index];
 }
 
+static int compare_names(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static int compare_uuids(const void *left, const void *right)
+{
+	return memcmp(left, right, sizeof(uuid_t));
+}
+
 /* A backing store cannot clash here: opening it a second time fails. */
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 {
+	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
+
 	if (bdev_set_find(set, bdev->name))
 		return error_set(error, -EEXIST, "%s: a device has that name; choose another",
 				 bdev->name);
-	list_for_each(struct bdev, other, &set->devices, in_set) {
-		if (uuid_compare(other->uuid, bdev->uuid) == 0)
-			return error_set(error, -EEXIST,
-					 "%s: device %s has the same UUID; choose another",
-					 bdev->name, other->name);
+	if (twin)
+		return error_set(error, -EEXIST, "%s: device %s has the same UUID; choose another",
+				 bdev->name, twin->name);
+	if (set->device_count == BDEV_MAX_DEVICES)
+		return error_set(error, -ENOSPC,
+				 "%s: the limit of %d devices is reached; delete some", bdev->name,
+				 BDEV_MAX_DEVICES);
+	if (!tsearch(bdev->name, &set->by_name, compare_names) ||
+	    !tsearch(bdev->uuid, &set->by_uuid, compare_uuids)) {
+		tdelete(bdev->name, &set->by_name, compare_names);
+		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
 	}
 	list_append(&set->devices, &bdev->in_set);
+	set->device_count++;
 	return 0;
+}
+
+void bdev_set_remove(struct bdev_set *set, struct bdev *bdev)
+{
+	tdelete(bdev->name, &set->by_name, compare_names);
+	tdelete(bdev->uuid, &set->by_uuid, compare_uuids);
+	list_remove(&bdev->in_set);
+	set->device_count--;
 }
 
 struct bdev *bdev_set_find(struct bdev_set *set, const char *name)
 {
-	list_for_each(struct bdev, bdev, &set->devices, in_set) {
-		if (strcmp(bdev->name, name) == 0)
-			return bdev;
-	}
-	return NULL;
+	char **found = tfind(name, &set->by_name, compare_names);
+
+	return found ? container_of(*found, struct bdev, name) : NULL;
+}
+
+struct bdev *bdev_set_find_by_uuid(struct bdev_set *set, const uint8_t uuid[16])
+{
+	uint8_t **found = tfind(uuid, &set->by_uuid, compare_uuids);
+
+	return found ? container_of(*found, struct bdev, uuid) : NULL;
 }
 
 struct list *bdev_set_devices(struct bdev_set *set)

@@ -12,6 +12,7 @@
 #include "nvmfx/nvme_wire.h"
 
 #define BDEV_NAME_SIZE 128
+#define BDEV_MAX_DEVICES 65536
 #define BDEV_MAX_IO_SIZE (2 * MIB) /* of one read or write */
 
 struct bdev_set;
@@ -25,10 +26,10 @@ enum bdev_kind {
 	BDEV_NVME
 };
 
-/* The fields do not change once the device is open. */
+/* The fields do not change once the device is open, but for its size. */
 struct bdev {
 	const struct bdev_ops *ops;
-	uint64_t block_count;
+	_Atomic uint64_t block_count; /* the control thread may change it for null and files */
 	uint32_t block_size;
 	uint32_t physical_block_size;
 	enum bdev_kind kind;
@@ -44,7 +45,9 @@ struct bdev {
 	uint32_t drive_nsid;	  /* BDEV_NVME */
 
 	/* The control thread's. */
-	bool claimed; /* exported as a namespace */
+	bool claimed;	 /* exported as a namespace */
+	bool is_leaving; /* it is being deleted */
+	bool is_being_measured;
 	struct list in_set;
 };
 
@@ -56,7 +59,7 @@ enum bdev_operation {
 	BDEV_DEALLOCATE
 };
 
-/* The caller has checked that the range lies within the device and is not empty. */
+/* The caller has checked that the range is not empty, and lay within the device at that time. */
 struct bdev_io {
 	enum bdev_operation operation;
 	bool force_unit_access;
@@ -100,9 +103,13 @@ void bdev_set_destroy(struct bdev_set *set);
 
 struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index);
 
-/* Takes an open device. On -EEXIST (name, UUID or backing store taken) it stays the caller's. */
+/* Takes an open device. On failure (-EEXIST: name or UUID taken) it stays the caller's. */
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error);
 struct bdev *bdev_set_find(struct bdev_set *set, const char *name);
+struct bdev *bdev_set_find_by_uuid(struct bdev_set *set, const uint8_t uuid[16]);
+
+/* Gives the device back to the caller, still open. */
+void bdev_set_remove(struct bdev_set *set, struct bdev *bdev);
 
 /* The devices in the order added, linked by `in_set`. */
 struct list *bdev_set_devices(struct bdev_set *set);
@@ -125,12 +132,16 @@ struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *opti
 struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
 			    struct error *error);
 
+/* How many blocks a BDEV_FILE's file or device has now. It may block, so any thread may ask. */
+int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct error *error);
+
 /* Opens a drive's usable namespaces as NAMEn1, NAMEn2... Returns how many, or a negative errno. */
 int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
 		   unsigned capacity, struct error *error);
 
 /*
  * Closes a device that is in no set and has no I/O: each thread that used it has polled since its
- * last `done`. A drive shuts down with its last device. Call it before bdev_set_destroy().
+ * last `done`. A drive shuts down with its last device. It may block, so it may run on any
+ * thread, before bdev_set_destroy().
  */
 void bdev_close(struct bdev *bdev);

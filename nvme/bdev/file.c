@@ -114,6 +114,21 @@ static void measure_file(int fd, const struct stat *status, struct geometry *geo
 						     : 0;
 }
 
+int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct error *error)
+{
+	/* Every transfer names its offset, so moving the descriptor's is harmless. */
+	off_t size = lseek(container_of(bdev, struct file_disk, bdev)->fd, 0, SEEK_END);
+
+	if (size < 0)
+		return error_set(error, -errno, "%s: cannot read its size: %m", bdev->source);
+	if (size < bdev->block_size)
+		return error_set(error, -EINVAL,
+				 "%s: is now smaller than one block; enlarge it, or delete bdev %s",
+				 bdev->source, bdev->name);
+	*block_count = size / bdev->block_size;
+	return 0;
+}
+
 static void read_machine_id(char id[ID_SIZE])
 {
 	static const char *const sources[] = {"/etc/machine-id", "/var/lib/dbus/machine-id",

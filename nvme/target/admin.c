@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#define ABORT_RESULT_NOT_ABORTED 1
-
 struct admin_command {
 	uint8_t code; /* the opcode, or the Fabrics command type */
 	bool in_discovery;
@@ -31,16 +29,6 @@ static nvme_status_t keep_alive(struct target_request *request)
 	return NVME_SC_SUCCESS;
 }
 
-/* Abort is best effort. I/O goes straight to a backend, from where it cannot be called back. */
-static nvme_status_t abort_command(struct target_request *request)
-{
-	uint16_t qid = request->sqe.cdw10, cid = request->sqe.cdw10 >> 16;
-
-	if (qid != 0 || !events_abort_request(request->queue->controller, cid))
-		request->cqe.result = ABORT_RESULT_NOT_ABORTED;
-	return NVME_SC_SUCCESS;
-}
-
 static const struct admin_command fabrics_commands[] = {
 	{nvme_fabrics_type_connect, true, connect_execute, connect_length},
 	{nvme_fabrics_type_property_get, true, property_get, NULL},
@@ -51,7 +39,7 @@ static const struct admin_command fabrics_commands[] = {
 static const struct admin_command admin_commands[] = {
 	{nvme_admin_get_log_page, true, log_page_get, log_page_length},
 	{nvme_admin_identify, true, identify_execute, identify_length},
-	{nvme_admin_abort_cmd, false, abort_command, NULL},
+	{nvme_admin_abort_cmd, false, abort_execute, NULL},
 	{nvme_admin_set_features, true, features_set, NULL},
 	{nvme_admin_get_features, true, features_get, features_get_length},
 	{nvme_admin_async_event, true, events_request, NULL},

@@ -89,6 +89,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	list_append(&subsystem->controllers, &controller->in_subsystem);
 	list_append(&subsystem->target->controllers, &controller->in_target);
 	subsystem->controller_count++;
+	subsystem->references++;
 	return controller;
 }
 
@@ -100,6 +101,8 @@ static void destroy(struct target_controller *controller)
 		list_remove(&host->in_subsystem);
 		free(host);
 	}
+	list_remove(&controller->in_subsystem);
+	subsystem_drop_reference(controller->subsystem);
 	pthread_mutex_destroy(&controller->error_log.lock);
 	free(controller);
 }
@@ -114,15 +117,19 @@ bool controller_has_io_queue(const struct target_controller *controller, uint16_
 	return false;
 }
 
+void controller_end_io_queue(struct target_queue *queue)
+{
+	if (!queue->attached)
+		return;
+	queue->attached = false;
+	fence_raise(queue);
+	queue->ops->disconnect(queue);
+}
+
 void controller_end_io_queues(struct target_controller *controller)
 {
-	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
-		if (!queue->attached)
-			continue;
-		queue->attached = false;
-		fence_raise(queue);
-		queue->ops->disconnect(queue);
-	}
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller)
+		controller_end_io_queue(queue);
 }
 
 void controller_end(struct target_controller *controller)
@@ -131,9 +138,17 @@ void controller_end(struct target_controller *controller)
 		return;
 	controller->ended = true;
 	list_remove(&controller->in_subsystem);
+	list_append(&controller->subsystem->ended_controllers, &controller->in_subsystem);
 	list_remove(&controller->in_target);
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
+}
+
+void controller_disconnect(struct target_controller *controller)
+{
+	controller->fatal = true;
+	controller_end(controller);
+	controller->admin_queue->ops->disconnect(controller->admin_queue);
 }
 
 void controller_release_queue(struct target_controller *controller, struct target_queue *queue)
@@ -194,6 +209,7 @@ static bool interval_is_running(struct target_controller *controller, uint64_t n
 
 void controller_tick(struct target_controller *controller, uint64_t now)
 {
+	aborts_tick(controller, now);
 	if (has_heard_from_host(controller))
 		controller->last_heard_at = now;
 	if (interval_is_running(controller, now) ||
@@ -202,7 +218,23 @@ void controller_tick(struct target_controller *controller, uint64_t now)
 	log_warning("%s: ending controller %u: host %s has been silent for %" PRIu64 " ms",
 		    controller->subsystem->nqn, controller->cntlid, controller->host->nqn,
 		    (now - controller->last_heard_at) / MILLISECOND);
-	controller->fatal = true;
-	controller_end(controller);
-	controller->admin_queue->ops->disconnect(controller->admin_queue);
+	controller_disconnect(controller);
+}
+
+void target_subsystem_visit_controllers(
+	const struct target_subsystem *subsystem,
+	void (*visit)(void *context, const struct target_controller_summary *summary),
+	void *context)
+{
+	list_for_each(struct target_controller, controller, &subsystem->controllers, in_subsystem) {
+		struct target_controller_summary summary = {
+			.cntlid = controller->cntlid,
+			.host_nqn = controller->host->nqn,
+			.host_id = controller->host_id,
+		};
+
+		list_for_each(struct target_queue, queue, &controller->io_queues, in_controller)
+			summary.io_queue_count += queue->attached;
+		visit(context, &summary);
+	}
 }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #define CONTROLLER_MAX_EVENT_REQUESTS 4
+#define CONTROLLER_MAX_ABORTS 4
 #define CONTROLLER_ERROR_LOG_ENTRIES 32
 #define KEEP_ALIVE_GRANULARITY_MS 100
 
@@ -57,6 +58,18 @@ struct shutdown_flush {
 	bool in_progress, failed;
 };
 
+/* An Abort that goes from worker to worker in search of its command. */
+struct controller_abort {
+	struct message message;
+	struct target_controller *controller; /* NULL while this is free */
+	struct target_request *request;	      /* NULL once answered */
+	uint64_t deadline;
+	uint16_t qid, cid;
+	unsigned worker;
+	bool aborted;
+	atomic_bool given_up;
+};
+
 struct target_controller {
 	/* Every write reads this, so it has a line to itself. */
 	_Alignas(CACHE_LINE) atomic_bool write_through;
@@ -64,7 +77,8 @@ struct target_controller {
 	_Alignas(CACHE_LINE) struct target_subsystem *subsystem;
 	struct target_host *host;
 	const struct target_limits *limits;
-	struct list in_subsystem, in_target; /* until it ends */
+	struct list in_subsystem; /* among its controllers, or its ended ones */
+	struct list in_target;	  /* until it ends */
 	uint16_t cntlid;
 	uint8_t host_id[16];
 	struct target_queue *admin_queue; /* NULL once released */
@@ -79,6 +93,7 @@ struct target_controller {
 	bool heard_from_host, keep_alive_restarted; /* since the last tick */
 	uint64_t last_heard_at, interval_began_at, io_completions_seen;
 
+	struct controller_abort aborts[CONTROLLER_MAX_ABORTS];
 	struct controller_features features;
 	struct controller_events events;
 	struct error_log error_log;
@@ -99,8 +114,10 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 struct target_controller *controller_find(const struct target_subsystem *subsystem,
 					  uint16_t cntlid);
 bool controller_has_io_queue(const struct target_controller *controller, uint16_t qid);
+void controller_end_io_queue(struct target_queue *queue);
 void controller_end_io_queues(struct target_controller *controller);
 void controller_end(struct target_controller *controller);
+void controller_disconnect(struct target_controller *controller); /* ends it, from our side */
 void controller_release_queue(struct target_controller *controller, struct target_queue *queue);
 void controller_tick(struct target_controller *controller, uint64_t now);
 
@@ -117,6 +134,10 @@ nvme_status_t connect_execute(struct target_request *request);
 nvme_status_t admin_prepare(struct target_request *request);
 void admin_execute(struct target_request *request);
 uint32_t admin_command_effects(const struct target_controller *controller, uint8_t opcode);
+
+/* abort.c */
+nvme_status_t abort_execute(struct target_request *request);
+void aborts_tick(struct target_controller *controller, uint64_t now);
 
 /* identify.c */
 nvme_status_t identify_execute(struct target_request *request);

@@ -8,16 +8,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#define MIN_ADMIN_QUEUE_ENTRIES 32 /* what any target offers */
+
 struct discovery_writer {
 	const struct target_queue *queue;
 	struct log_window *window;
 	uint64_t entry_count;
 };
-
-static bool is_wildcard(const struct target_address *address)
-{
-	return strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0;
-}
 
 static void describe_address(struct nvmf_disc_log_entry *entry,
 			     const struct target_address *address, const char *host)
@@ -33,36 +30,68 @@ static void describe_address(struct nvmf_disc_log_entry *entry,
 	ascii_pad(entry->trsvcid, sizeof(entry->trsvcid), text);
 }
 
+static uint64_t position_of(uint64_t index)
+{
+	return sizeof(struct nvmf_discovery_log) + index * sizeof(struct nvmf_disc_log_entry);
+}
+
+/* Counts one more entry, and returns whether the host has asked for any of it. */
+static bool begin_entry(struct discovery_writer *writer)
+{
+	struct log_window *window = writer->window;
+	uint64_t position = position_of(writer->entry_count++);
+
+	window->page_size = position_of(writer->entry_count);
+	return window->offset < window->page_size && window->offset + window->length > position;
+}
+
+static void put_entry(struct discovery_writer *writer, struct nvmf_disc_log_entry *entry)
+{
+	entry->cntlid = TARGET_DYNAMIC_CNTLID;
+	log_window_put(writer->window, position_of(writer->entry_count - 1), entry, sizeof(*entry));
+}
+
+static void add_referral(struct discovery_writer *writer, const struct target_referral *referral)
+{
+	if (!begin_entry(writer))
+		return;
+
+	struct nvmf_disc_log_entry entry = {
+		.subtype = strcmp(referral->nqn, NVME_DISC_SUBSYS_NAME) == 0 ? NVME_NQN_DISC
+									     : NVME_NQN_NVME,
+		.treq = referral->secure_channel ? NVMF_TREQ_REQUIRED : NVMF_TREQ_NOT_REQUIRED,
+		.asqsz = MIN_ADMIN_QUEUE_ENTRIES,
+	};
+
+	memcpy(entry.subnqn, referral->nqn, sizeof(referral->nqn));
+	describe_address(&entry, &referral->address, referral->address.host);
+	put_entry(writer, &entry);
+}
+
 static void add_entry(struct discovery_writer *writer, const struct target_subsystem *subsystem,
 		      const struct target_address *address, uint16_t port_id)
 {
 	const struct target_address *reached = &writer->queue->local_address;
-	struct log_window *window = writer->window;
 
 	/* We know of no address in another family that this host can reach. */
-	if (is_wildcard(address) && address->family != reached->family)
+	if (address_is_wildcard(address) && address->family != reached->family)
 		return;
-
-	uint64_t position = sizeof(struct nvmf_discovery_log) +
-			    writer->entry_count++ * sizeof(struct nvmf_disc_log_entry);
-
-	window->page_size = position + sizeof(struct nvmf_disc_log_entry);
-	if (window->offset >= window->page_size || window->offset + window->length <= position)
+	if (!begin_entry(writer))
 		return;
 
 	struct nvmf_disc_log_entry entry = {
 		.subtype = subsystem->is_discovery ? NVME_NQN_CURR : NVME_NQN_NVME,
 		.treq = NVMF_TREQ_NOT_SPECIFIED | NVMF_TREQ_DISABLE_SQFLOW,
 		.portid = port_id,
-		.cntlid = TARGET_DYNAMIC_CNTLID,
 		.asqsz = MIN(writer->queue->limits->max_admin_queue_depth, UINT16_MAX),
 	};
 
 	if (subsystem->is_discovery)
 		entry.eflags = NVMF_DISC_EFLAGS_DUPRETINFO | NVMF_DISC_EFLAGS_EPCSD;
 	memcpy(entry.subnqn, subsystem->nqn, sizeof(subsystem->nqn));
-	describe_address(&entry, address, is_wildcard(address) ? reached->host : address->host);
-	log_window_put(window, position, &entry, sizeof(entry));
+	describe_address(&entry, address,
+			 address_is_wildcard(address) ? reached->host : address->host);
+	put_entry(writer, &entry);
 }
 
 static void add_subsystem(struct discovery_writer *writer, const struct target_subsystem *subsystem)
@@ -73,11 +102,7 @@ static void add_subsystem(struct discovery_writer *writer, const struct target_s
 		add_entry(writer, subsystem, &queue->local_address,
 			  port_find_id(queue->target, &queue->listen_address));
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
-		bool is_listed = subsystem->is_discovery &&
-				 (address_equals(&listener->address, &queue->listen_address) ||
-				  address_equals(&listener->address, &queue->local_address));
-
-		if (!is_listed)
+		if (!subsystem->is_discovery || !address_serves(&listener->address, queue))
 			add_entry(writer, subsystem, &listener->address, listener->port_id);
 	}
 }
@@ -91,6 +116,8 @@ nvme_status_t discovery_log_write(struct target_request *request, struct log_win
 		if (subsystem_allows_host(subsystem, queue->host->nqn))
 			add_subsystem(&writer, subsystem);
 	}
+	list_for_each(struct target_referral, referral, &queue->target->referrals, in_target)
+		add_referral(&writer, referral);
 
 	struct nvmf_discovery_log header = {
 		.genctr = queue->target->discovery_generation,

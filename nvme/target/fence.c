@@ -100,6 +100,31 @@ void fence_hold_write(struct target_request *request)
 		list_append(&queue->thread->queues_with_held_writes, &queue->in_thread);
 }
 
+struct target_request *fence_find_held_write(const struct target_thread *thread,
+					     const struct target_controller *controller,
+					     uint16_t qid, uint16_t cid)
+{
+	list_for_each(struct target_queue, queue, &thread->queues_with_held_writes, in_thread) {
+		if (queue->controller != controller || queue->qid != qid)
+			continue;
+		list_for_each(struct target_request, request, &queue->held_writes, waiting) {
+			if (request->sqe.cid == cid)
+				return request;
+		}
+	}
+	return NULL;
+}
+
+void fence_abort_held_write(struct target_request *request)
+{
+	struct target_queue *queue = request->queue;
+
+	list_remove(&request->waiting);
+	if (list_is_empty(&queue->held_writes))
+		list_remove(&queue->in_thread);
+	request_complete_waiting(request, NVME_SC_ABORT_REQ);
+}
+
 void fence_abort_held_writes(struct target_queue *queue)
 {
 	list_remove(&queue->in_thread);

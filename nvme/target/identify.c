@@ -6,7 +6,6 @@
 
 #define MEMORY_PAGE_SIZE 4096
 #define CAPSULE_SIZE_UNIT 16
-#define MAX_CONCURRENT_ABORTS 4
 #define SGLS_WITHOUT_ALIGNMENT 1
 #define ONE_FIRMWARE_SLOT (1 << 1)
 #define NAMESPACE_READY 1
@@ -27,7 +26,7 @@ static void describe_io_controller(const struct target_controller *controller,
 {
 	id->cntrltype = NVME_CTRL_CNTRLTYPE_IO;
 	id->cmic = NVME_CTRL_CMIC_MULTI_PORT | NVME_CTRL_CMIC_MULTI_CTRL;
-	id->acl = MAX_CONCURRENT_ABORTS - 1;
+	id->acl = CONTROLLER_MAX_ABORTS - 1;
 	id->frmw = NVME_CTRL_FRMW_1ST_RO | ONE_FIRMWARE_SLOT;
 	id->lpa |= NVME_CTRL_LPA_SMART_PER_NS | NVME_CTRL_LPA_CMD_EFFECTS;
 	id->wctemp = TEMPERATURE_WARNING;

@@ -31,12 +31,17 @@ struct target {
 
 	struct list subsystems;
 	unsigned subsystem_count;
-	void *subsystems_by_nqn; /* a tsearch() tree */
-	void *identifiers;	 /* a tsearch() tree of struct namespace_identifier */
+	void *subsystems_by_nqn;  /* a tsearch() tree */
+	void *identifiers;	  /* a tsearch() tree of struct namespace_identifier */
+	void *namespaces_by_bdev; /* a tsearch() tree, whose keys are their `bdev` fields */
+	uint64_t last_incarnation;
 	struct target_subsystem *discovery;
 	uint64_t discovery_generation;
 	struct list ports;
-	uint16_t port_count;
+	uint16_t port_count, last_port_id;
+	struct list referrals;
+	unsigned referral_count;
+	struct list removals; /* those that wait for queues */
 
 	struct list controllers;
 	struct list counted_hosts;
@@ -53,6 +58,12 @@ struct target_host {
 	char nqn[TARGET_NQN_SIZE];
 };
 
+/* One worker's hold on one namespace. See namespace_removal.c. */
+struct namespace_use {
+	_Alignas(CACHE_LINE) uint32_t in_backend;
+	bool removal_waits;
+};
+
 #define NAMESPACE_IDENTIFIER_TYPES 3
 
 struct namespace_identifier {
@@ -64,9 +75,18 @@ struct namespace_identifier {
 
 struct namespace_state {
 	struct target_namespace namespace;
+	uint64_t incarnation;	    /* tells it from others that have had its NSID or its address */
+	struct namespace_use *uses; /* by worker; they follow `counters` */
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
 	uint16_t error_recovery_time;
+
+	/* While it is being removed. */
+	struct list in_leaving;
+	struct message tour;
+	unsigned tour_worker;
+	struct target_removal *removal; /* NULL if it goes with its subsystem */
+
 	io_counters_slot counters[];
 };
 
@@ -91,18 +111,51 @@ int ascii_check(const char *what, const char *text, size_t max_length, struct er
 void ascii_pad(char *field, size_t size, const char *text);
 
 /* subsystem.c */
-void subsystem_destroy(struct target_subsystem *subsystem);
+void subsystem_destroy(struct target_subsystem *subsystem); /* but for what has a reference */
+void subsystem_drop_reference(struct target_subsystem *subsystem);
 bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn);
 
 /* listener.c */
 bool subsystem_listens_for(const struct target_subsystem *subsystem,
 			   const struct target_queue *queue);
 bool address_equals(const struct target_address *left, const struct target_address *right);
+bool address_is_wildcard(const struct target_address *address);
+bool address_serves(const struct target_address *address, const struct target_queue *queue);
 uint16_t port_find_id(const struct target *target, const struct target_address *address);
-void ports_destroy(struct target *target);
+void listeners_destroy(struct target_subsystem *subsystem);
 
 /* namespace.c */
+struct namespace_state *namespace_of_bdev(struct target *target, const struct bdev *bdev);
+void namespace_destroy(struct namespace_state *state);
 void namespaces_destroy(struct target_subsystem *subsystem);
+
+/* namespace_removal.c. A worker holds a namespace for as long as it has I/O in its backend. */
+void namespace_start_removal(struct namespace_state *state, struct target_removal *removal);
+bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid);
+void namespace_resume_removal(struct namespace_state *state, const struct target_thread *thread);
+
+static inline void namespace_hold(const struct target_namespace *namespace,
+				  const struct target_thread *thread)
+{
+	namespace_state(namespace)->uses[thread->index].in_backend++;
+}
+
+/* The namespace lasts at least until this worker next reads its mailbox. */
+static inline void namespace_let_go(const struct target_namespace *namespace,
+				    const struct target_thread *thread)
+{
+	struct namespace_state *state = namespace_state(namespace);
+	struct namespace_use *use = &state->uses[thread->index];
+
+	if (--use->in_backend == 0 && unlikely(use->removal_waits))
+		namespace_resume_removal(state, thread);
+}
+
+/* removal.c. Cutting off concerns one host, one address, or with neither the whole subsystem. */
+void removal_cut_off(struct target_removal *removal, struct target_subsystem *subsystem,
+		     const char *host_nqn, const struct target_address *address);
+void removals_advance(struct target *target);
+void removal_note_namespace_gone(struct target_subsystem *subsystem);
 
 /* queue.c: `drained` waits for every reference. Dropping one may be the last look at the queue. */
 static inline void queue_take_reference(struct target_queue *queue)
@@ -134,6 +187,10 @@ static inline bool fence_is_up(const struct target_queue *queue)
 void fence_raise(struct target_queue *queue);
 void fence_note_writes_ended(struct target_queue *queue);
 void fence_hold_write(struct target_request *request);
+struct target_request *fence_find_held_write(const struct target_thread *thread,
+					     const struct target_controller *controller,
+					     uint16_t qid, uint16_t cid);
+void fence_abort_held_write(struct target_request *request);
 void fence_abort_held_writes(struct target_queue *queue);
 
 /* io.c */

@@ -3,7 +3,8 @@
  * The NVM command set, on workers.
  *
  * A command is checked twice: before its data moves, and again when it runs, which may be much
- * later. So nothing is held in between, and nothing that changed in between can do harm.
+ * later. So nothing is held in between, and nothing that changed in between can do harm: a command
+ * fails if its NSID has passed to another namespace meanwhile.
  */
 #include "nvme/target/controller.h"
 
@@ -56,17 +57,31 @@ uint32_t io_command_effects(uint8_t opcode)
 
 static nvme_status_t check_range(const struct bdev *bdev, uint64_t first_block, uint64_t count)
 {
-	if (unlikely(first_block >= bdev->block_count || count > bdev->block_count - first_block))
+	/* Once, since the size may change. */
+	uint64_t size = atomic_load_explicit(&bdev->block_count, memory_order_relaxed);
+
+	if (unlikely(first_block >= size || count > size - first_block))
 		return REFUSED(NVME_SC_LBA_RANGE);
 	return NVME_SC_SUCCESS;
+}
+
+static inline bool find_namespace(struct target_request *request)
+{
+	request->namespace = queue_find_namespace(request->queue, request->sqe.nsid);
+	if (unlikely(!request->namespace))
+		return false;
+
+	uint64_t incarnation = namespace_state(request->namespace)->incarnation;
+
+	request->incarnation = request->incarnation ?: incarnation;
+	return request->incarnation == incarnation;
 }
 
 static inline nvme_status_t check_read_or_write(struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
 
-	request->namespace = queue_find_namespace(request->queue, sqe->nsid);
-	if (unlikely(!request->namespace))
+	if (unlikely(!find_namespace(request)))
 		return refuse_nsid(request);
 
 	const struct bdev *bdev = request->namespace->bdev;
@@ -85,12 +100,11 @@ static nvme_status_t check_other(struct target_request *request)
 
 	if (!io_command_effects(sqe->opcode))
 		return REFUSED(NVME_SC_INVALID_OPCODE);
-	request->namespace = queue_find_namespace(request->queue, sqe->nsid);
 	if (sqe->opcode != nvme_cmd_dsm)
 		request->length = 0;
 	if (sqe->opcode == nvme_cmd_flush && sqe->nsid == NVME_NSID_ALL)
 		return NVME_SC_SUCCESS;
-	if (!request->namespace)
+	if (!find_namespace(request))
 		return refuse_nsid(request);
 	if (sqe->opcode == nvme_cmd_write_zeroes)
 		return check_range(request->namespace->bdev, first_block_of(sqe),
@@ -107,6 +121,7 @@ nvme_status_t io_prepare(struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
 
+	request->incarnation = 0;
 	if (unlikely(sqe->opcode == nvme_admin_fabrics))
 		return sqe->fctype == nvme_fabrics_type_connect ? REFUSED(NVME_SC_CMD_SEQ_ERROR)
 								: REFUSED(NVME_SC_INVALID_OPCODE);
@@ -131,9 +146,25 @@ static inline void finish(struct target_request *request, bool is_write, nvme_st
 	queue_drop_reference(queue);
 }
 
-static void read_done(struct bdev_io *io)
+static inline void submit(struct target_request *request)
+{
+	const struct target_thread *thread = request->queue->thread;
+
+	namespace_hold(request->namespace, thread);
+	bdev_submit(thread->bdevs, request->namespace->bdev, &request->io);
+}
+
+static inline struct target_request *take_back(struct bdev_io *io)
 {
 	struct target_request *request = container_of(io, struct target_request, io);
+
+	namespace_let_go(request->namespace, request->queue->thread);
+	return request;
+}
+
+static void read_done(struct bdev_io *io)
+{
+	struct target_request *request = take_back(io);
 
 	if (likely(!io->status))
 		count_success(request, request->namespace, IO_READ, request->length);
@@ -142,7 +173,7 @@ static void read_done(struct bdev_io *io)
 
 static void write_done(struct bdev_io *io)
 {
-	struct target_request *request = container_of(io, struct target_request, io);
+	struct target_request *request = take_back(io);
 
 	if (likely(!io->status))
 		count_success(request, request->namespace, IO_WRITE, request->length);
@@ -167,7 +198,7 @@ static void start_read_or_write(struct target_request *request, bool is_write)
 	io->buffer = request->data;
 	io->done = is_write ? write_done : read_done;
 	begin(request, is_write);
-	bdev_submit(request->queue->thread->bdevs, request->namespace->bdev, io);
+	submit(request);
 }
 
 /* The other commands are a series of steps. Each of these sets up the next, or returns false. */
@@ -255,7 +286,7 @@ static void run_steps(struct target_request *request)
 	while (!io->status && next_step(request)) {
 		request->submitting = true;
 		request->step_done = false;
-		bdev_submit(request->queue->thread->bdevs, request->namespace->bdev, io);
+		submit(request);
 		request->submitting = false;
 		if (!request->step_done)
 			return;
@@ -267,7 +298,7 @@ static void run_steps(struct target_request *request)
 
 static void step_done(struct bdev_io *io)
 {
-	struct target_request *request = container_of(io, struct target_request, io);
+	struct target_request *request = take_back(io);
 
 	request->step_done = true;
 	if (!request->submitting)
@@ -288,7 +319,7 @@ static nvme_status_t check_dataset_ranges(const struct target_request *request)
 
 static void execute_other(struct target_request *request)
 {
-	nvme_status_t status = io_prepare(request);
+	nvme_status_t status = check_other(request);
 	bool is_write = modifies_data(&request->sqe);
 
 	if (!status && request->sqe.opcode == nvme_cmd_dsm)

@@ -10,6 +10,7 @@ struct port {
 	struct list in_target;
 	struct target_address address;
 	uint16_t id;
+	unsigned listener_count;
 };
 
 bool address_equals(const struct target_address *left, const struct target_address *right)
@@ -18,40 +19,98 @@ bool address_equals(const struct target_address *left, const struct target_addre
 	       left->family == right->family && strcmp(left->host, right->host) == 0;
 }
 
-/* 0 if no subsystem listens there. */
-uint16_t port_find_id(const struct target *target, const struct target_address *address)
+bool address_is_wildcard(const struct target_address *address)
+{
+	return strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0;
+}
+
+/* A wildcard also serves a queue that came in by a more specific socket on its port. */
+bool address_serves(const struct target_address *address, const struct target_queue *queue)
+{
+	const struct target_address *reached = &queue->local_address;
+
+	if (address_equals(address, &queue->listen_address) || address_equals(address, reached))
+		return true;
+	return address->port == reached->port && address->transport == reached->transport &&
+	       address->family == reached->family && address_is_wildcard(address);
+}
+
+static struct port *port_find(const struct target *target, const struct target_address *address)
 {
 	list_for_each(struct port, port, &target->ports, in_target) {
 		if (address_equals(&port->address, address))
-			return port->id;
+			return port;
 	}
-	return 0;
+	return NULL;
 }
 
-/* 0 if there is no memory or no id left. */
-static uint16_t port_add(struct target *target, const struct target_address *address)
+/* 0 if no subsystem listens there. */
+uint16_t port_find_id(const struct target *target, const struct target_address *address)
+{
+	const struct port *port = port_find(target, address);
+
+	return port ? port->id : 0;
+}
+
+static bool port_id_is_taken(const struct target *target, uint16_t id)
+{
+	list_for_each(struct port, port, &target->ports, in_target) {
+		if (port->id == id)
+			return true;
+	}
+	return id == 0;
+}
+
+/* NULL if there is no memory or no id left. */
+static struct port *port_add(struct target *target, const struct target_address *address)
 {
 	struct port *port = target->port_count < UINT16_MAX ? malloc(sizeof(*port)) : NULL;
 
 	if (!port)
-		return 0;
-	port->address = *address;
-	port->id = ++target->port_count;
+		return NULL;
+	do
+		target->last_port_id++;
+	while (port_id_is_taken(target, target->last_port_id));
+	*port = (struct port){.address = *address, .id = target->last_port_id};
 	list_append(&target->ports, &port->in_target);
-	return port->id;
+	target->port_count++;
+	return port;
 }
 
-void ports_destroy(struct target *target)
+static void listener_destroy(struct target_subsystem *subsystem, struct target_listener *listener)
 {
-	list_for_each_safe(struct port, port, &target->ports, in_target)
+	struct port *port = port_find(subsystem->target, &listener->address);
+
+	if (--port->listener_count == 0) {
+		list_remove(&port->in_target);
+		subsystem->target->port_count--;
 		free(port);
+	}
+	list_remove(&listener->in_subsystem);
+	subsystem->listener_count--;
+	free(listener);
 }
 
-static bool has_listener(const struct target_subsystem *subsystem,
-			 const struct target_address *address)
+void listeners_destroy(struct target_subsystem *subsystem)
+{
+	list_for_each_safe(struct target_listener, listener, &subsystem->listeners, in_subsystem)
+		listener_destroy(subsystem, listener);
+}
+
+static struct target_listener *find_listener(const struct target_subsystem *subsystem,
+					     const struct target_address *address)
 {
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
 		if (address_equals(&listener->address, address))
+			return listener;
+	}
+	return NULL;
+}
+
+static bool any_port_serves(const struct target *target, const struct target_queue *queue)
+{
+	list_for_each(struct port, port, &target->ports, in_target) {
+		if (address_serves(&port->address, queue))
 			return true;
 	}
 	return false;
@@ -60,8 +119,13 @@ static bool has_listener(const struct target_subsystem *subsystem,
 bool subsystem_listens_for(const struct target_subsystem *subsystem,
 			   const struct target_queue *queue)
 {
-	return subsystem->is_discovery || has_listener(subsystem, &queue->listen_address) ||
-	       has_listener(subsystem, &queue->local_address);
+	if (subsystem->is_discovery)
+		return any_port_serves(subsystem->target, queue);
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
+		if (address_serves(&listener->address, queue))
+			return true;
+	}
+	return false;
 }
 
 int target_subsystem_add_listener(struct target_subsystem *subsystem,
@@ -69,7 +133,7 @@ int target_subsystem_add_listener(struct target_subsystem *subsystem,
 {
 	struct target *target = subsystem->target;
 
-	if (has_listener(subsystem, address))
+	if (find_listener(subsystem, address))
 		return error_set(
 			error, -EEXIST,
 			"subsystem %s listens on %s port %u already; give each address once",
@@ -80,16 +144,37 @@ int target_subsystem_add_listener(struct target_subsystem *subsystem,
 				 "listen on a wildcard address",
 				 subsystem->nqn, TARGET_MAX_LISTENERS);
 
-	uint16_t port_id = port_find_id(target, address) ?: port_add(target, address);
-	struct target_listener *listener = port_id ? malloc(sizeof(*listener)) : NULL;
+	struct target_listener *listener = malloc(sizeof(*listener));
+	struct port *port =
+		listener ? port_find(target, address) ?: port_add(target, address) : NULL;
 
-	if (!listener)
+	if (!port) {
+		free(listener);
 		return error_set(error, -ENOMEM, "listener %s port %u: out of memory or port ids",
 				 address->host, address->port);
+	}
+	port->listener_count++;
 	listener->address = *address;
-	listener->port_id = port_id;
+	listener->port_id = port->id;
 	list_append(&subsystem->listeners, &listener->in_subsystem);
 	subsystem->listener_count++;
 	discovery_note_change(subsystem, NULL);
+	return 0;
+}
+
+int target_subsystem_remove_listener(struct target_subsystem *subsystem,
+				     const struct target_address *address,
+				     struct target_removal *removal, struct error *error)
+{
+	struct target_listener *listener = find_listener(subsystem, address);
+
+	if (!listener)
+		return error_set(error, -ENOENT,
+				 "subsystem %s does not listen on %s port %u; "
+				 "nvmf_subsystem_get_listeners shows where it does",
+				 subsystem->nqn, address->host, address->port);
+	listener_destroy(subsystem, listener);
+	discovery_note_change(subsystem, NULL);
+	removal_cut_off(removal, subsystem, NULL, address);
 	return 0;
 }

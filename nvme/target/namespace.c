@@ -97,6 +97,30 @@ static int register_identifiers(struct namespace_state *state, struct error *err
 	return 0;
 }
 
+static int compare_bdevs(const void *left_key, const void *right_key)
+{
+	const struct bdev *const *left = left_key, *const *right = right_key;
+
+	return ((uintptr_t)*left > (uintptr_t)*right) - ((uintptr_t)*left < (uintptr_t)*right);
+}
+
+struct namespace_state *namespace_of_bdev(struct target *target, const struct bdev *bdev)
+{
+	void **found = tfind(&bdev, &target->namespaces_by_bdev, compare_bdevs);
+
+	return found ? container_of(*found, struct namespace_state, namespace.bdev) : NULL;
+}
+
+/* Leaves the device alone: it may have been closed already. */
+void namespace_destroy(struct namespace_state *state)
+{
+	tdelete(&state->namespace.bdev, &state->subsystem->target->namespaces_by_bdev,
+		compare_bdevs);
+	unregister_identifiers(state, NAMESPACE_IDENTIFIER_TYPES);
+	io_counters_free(state->counters, state->subsystem->target->worker_count);
+	free(state);
+}
+
 /* Returns the NSID, or a negative errno. */
 static int choose_nsid(struct target_subsystem *subsystem, uint32_t wanted, struct error *error)
 {
@@ -109,11 +133,17 @@ static int choose_nsid(struct target_subsystem *subsystem, uint32_t wanted, stru
 				 "subsystem %s: NSID %u is taken by %s; choose another or omit it",
 				 subsystem->nqn, wanted,
 				 namespace_at(subsystem, wanted)->bdev->name);
+	if (wanted && namespace_is_leaving(subsystem, wanted))
+		return error_set(error, -EBUSY,
+				 "subsystem %s: namespace %u is still being removed; "
+				 "choose another NSID, or try again when that is done",
+				 subsystem->nqn, wanted);
 	if (wanted)
 		return (int)wanted;
 	for (; subsystem->first_free_nsid <= subsystem->max_namespaces;
 	     subsystem->first_free_nsid++) {
-		if (!namespace_at(subsystem, subsystem->first_free_nsid))
+		if (!namespace_at(subsystem, subsystem->first_free_nsid) &&
+		    !namespace_is_leaving(subsystem, subsystem->first_free_nsid))
 			return (int)subsystem->first_free_nsid;
 	}
 	return error_set(error, -ENOSPC,
@@ -124,9 +154,11 @@ static int choose_nsid(struct target_subsystem *subsystem, uint32_t wanted, stru
 static struct namespace_state *create_state(struct target_subsystem *subsystem, uint32_t nsid,
 					    const struct target_namespace_options *options)
 {
-	size_t size = align_up(sizeof(struct namespace_state) +
-				       subsystem->target->worker_count * sizeof(io_counters_slot),
-			       CACHE_LINE);
+	size_t uses_offset =
+		align_up(sizeof(struct namespace_state) +
+				 subsystem->target->worker_count * sizeof(io_counters_slot),
+			 CACHE_LINE);
+	size_t size = uses_offset + subsystem->target->worker_count * sizeof(struct namespace_use);
 	struct namespace_state *state = aligned_alloc(CACHE_LINE, size);
 	struct bdev *bdev = options->bdev;
 
@@ -134,6 +166,9 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem, 
 		return NULL;
 	memset(state, 0, size);
 	state->subsystem = subsystem;
+	state->incarnation = ++subsystem->target->last_incarnation;
+	state->uses = (struct namespace_use *)((char *)state + uses_offset);
+	list_init(&state->in_leaving);
 	state->namespace.bdev = bdev;
 	state->namespace.nsid = nsid;
 	set_identifier(state, NVME_NIDT_EUI64, state->namespace.eui64,
@@ -155,6 +190,8 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error_set(error, -EINVAL,
 				 "%s: the discovery subsystem has no namespaces; use another",
 				 bdev->name);
+	if (target_check_bdev_is_settled(subsystem->target, bdev, error))
+		return error->code;
 	if (bdev->claimed)
 		return error_set(error, -EBUSY,
 				 "%s is a namespace already; to share it, allow more hosts there",
@@ -173,6 +210,11 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		free(state);
 		return error->code;
 	}
+	if (!tsearch(&state->namespace.bdev, &subsystem->target->namespaces_by_bdev,
+		     compare_bdevs)) {
+		namespace_destroy(state);
+		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
+	}
 	bdev->claimed = true;
 	subsystem->highest_nsid = MAX(subsystem->highest_nsid, (uint32_t)nsid);
 	/* Release: a worker that sees the pointer sees the whole namespace. */
@@ -182,17 +224,23 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 	return nsid;
 }
 
-/* Leaves the devices alone: they may have been closed already. */
+void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count)
+{
+	const struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	if (bdev->block_count == block_count)
+		return;
+	bdev->block_count = block_count;
+	if (state)
+		events_note_namespace_changed(state->subsystem, state->namespace.nsid);
+}
+
 void namespaces_destroy(struct target_subsystem *subsystem)
 {
 	for (uint32_t nsid = 1; nsid <= subsystem->highest_nsid; nsid++) {
 		struct target_namespace *namespace = namespace_at(subsystem, nsid);
 
-		if (!namespace)
-			continue;
-		unregister_identifiers(namespace_state(namespace), NAMESPACE_IDENTIFIER_TYPES);
-		io_counters_free(namespace_state(namespace)->counters,
-				 subsystem->target->worker_count);
-		free(namespace_state(namespace));
+		if (namespace)
+			namespace_destroy(namespace_state(namespace));
 	}
 }

@@ -53,18 +53,22 @@ static void flush_returned(struct message *message)
 static void flush_done_on_worker(struct bdev_io *io)
 {
 	struct shutdown_flush *flush = container_of(io, struct shutdown_flush, io);
+	struct target_controller *controller = controller_of_flush(flush);
 
-	mailbox_post(controller_of_flush(flush)->subsystem->target->control_mailbox,
-		     &flush->message, flush_returned);
+	/* A removal of the namespace reaches the control thread after this message. */
+	namespace_let_go(flush->namespace, flushing_worker(controller));
+	mailbox_post(controller->subsystem->target->control_mailbox, &flush->message,
+		     flush_returned);
 }
 
 static void flush_on_worker(struct message *message)
 {
 	struct shutdown_flush *flush = container_of(message, struct shutdown_flush, message);
+	const struct target_thread *worker = flushing_worker(controller_of_flush(flush));
 
+	namespace_hold(flush->namespace, worker);
 	flush->io = (struct bdev_io){.operation = BDEV_FLUSH, .done = flush_done_on_worker};
-	bdev_submit(flushing_worker(controller_of_flush(flush))->bdevs, flush->namespace->bdev,
-		    &flush->io);
+	bdev_submit(worker->bdevs, flush->namespace->bdev, &flush->io);
 }
 
 /* Returns false when every namespace has been flushed. */

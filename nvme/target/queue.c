@@ -47,6 +47,7 @@ void target_queue_detach(struct target_queue *queue)
 		fence_raise(queue);
 	else if (queue->controller)
 		controller_end(queue->controller);
+	removals_advance(queue->target);
 }
 
 void target_queue_release(struct target_queue *queue)
@@ -67,6 +68,12 @@ struct target_queue_identity target_queue_identify(const struct target_queue *qu
 		.host_nqn = queue->controller->host->nqn,
 		.cntlid = queue->controller->cntlid,
 	};
+}
+
+bool target_queue_serves(const struct target_queue *queue, const struct target_subsystem *subsystem)
+{
+	return queue->attached && !queue->controller->ended &&
+	       queue->controller->subsystem == subsystem;
 }
 
 nvme_status_t target_request_prepare(struct target_request *request)

@@ -25,6 +25,7 @@ struct target_limits {
 	uint32_t max_io_queues; /* per controller */
 	uint32_t in_capsule_data_size;
 	uint32_t max_io_size; /* a power of two, from 8 KiB to BDEV_MAX_IO_SIZE */
+	uint32_t abort_timeout_sec;
 };
 
 struct target_request {
@@ -40,9 +41,10 @@ struct target_request {
 
 	/* The target's. */
 	struct bdev_io io;
-	struct target_namespace *namespace;
-	struct list waiting; /* for a fence to fall, or for an event */
-	uint32_t next_step;  /* of a command that takes several backend operations */
+	struct target_namespace *namespace; /* may be gone unless the request is in its backend */
+	uint64_t incarnation;		    /* of the namespace for which it was prepared */
+	struct list waiting;		    /* for a fence to fall, or for an event */
+	uint32_t next_step;		    /* of a command that takes several backend operations */
 	bool submitting, step_done;
 };
 
@@ -124,6 +126,21 @@ struct target_queue_identity {
 	uint16_t cntlid;
 };
 struct target_queue_identity target_queue_identify(const struct target_queue *queue);
+
+struct target_controller_summary {
+	uint16_t cntlid;
+	const char *host_nqn;
+	const uint8_t *host_id;
+	unsigned io_queue_count;
+};
+void target_subsystem_visit_controllers(
+	const struct target_subsystem *subsystem,
+	void (*visit)(void *context, const struct target_controller_summary *summary),
+	void *context);
+
+/* Whether the queue is connected to that subsystem, and is not ending. For the control thread. */
+bool target_queue_serves(const struct target_queue *queue,
+			 const struct target_subsystem *subsystem);
 
 /*
  * Checks a command before any data moves, `length` included: on success that is at most the

@@ -48,7 +48,14 @@ static int check_options(struct target *target, const struct target_subsystem_op
 
 	if (nqn_check("subsystem NQN", options->nqn, error))
 		return error->code;
-	if (target_find_subsystem(target, options->nqn))
+
+	const struct target_subsystem *namesake = target_find_subsystem(target, options->nqn);
+
+	if (namesake && namesake->is_leaving)
+		return error_set(error, -EBUSY,
+				 "subsystem %s is still being deleted; try again when that is done",
+				 options->nqn);
+	if (namesake)
 		return error_set(error, -EEXIST, "subsystem %s exists already; choose another NQN",
 				 options->nqn);
 	if (target->subsystem_count > TARGET_MAX_SUBSYSTEMS) /* discovery is not counted */
@@ -112,7 +119,10 @@ struct target_subsystem *target_add_subsystem(struct target *target,
 	list_init(&subsystem->listeners);
 	list_init(&subsystem->allowed_hosts);
 	list_init(&subsystem->controllers);
+	list_init(&subsystem->ended_controllers);
+	list_init(&subsystem->leaving_namespaces);
 	list_init(&subsystem->hosts);
+	subsystem->references = 1;
 	subsystem->namespaces =
 		calloc(MAX(subsystem->max_namespaces, 1), sizeof(*subsystem->namespaces));
 	if (!subsystem->namespaces ||
@@ -133,30 +143,37 @@ out_of_memory:
 void subsystem_destroy(struct target_subsystem *subsystem)
 {
 	namespaces_destroy(subsystem);
-	list_for_each_safe(struct target_listener, listener, &subsystem->listeners, in_subsystem)
-		free(listener);
+	listeners_destroy(subsystem);
 	list_for_each_safe(struct target_allowed_host, host, &subsystem->allowed_hosts,
 			   in_subsystem)
 		free(host);
 	tdelete(subsystem->nqn, &subsystem->target->subsystems_by_nqn, compare_nqns);
 	list_remove(&subsystem->in_target);
 	subsystem->target->subsystem_count--;
+	subsystem_drop_reference(subsystem);
+}
+
+void subsystem_drop_reference(struct target_subsystem *subsystem)
+{
+	if (--subsystem->references)
+		return;
 	free(subsystem->namespaces);
 	free(subsystem);
 }
 
-static bool is_on_allow_list(const struct target_subsystem *subsystem, const char *host_nqn)
+static struct target_allowed_host *find_allowed_host(const struct target_subsystem *subsystem,
+						     const char *host_nqn)
 {
 	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
 		if (strcmp(host->nqn, host_nqn) == 0)
-			return true;
+			return host;
 	}
-	return false;
+	return NULL;
 }
 
 bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn)
 {
-	return subsystem->allow_any_host || is_on_allow_list(subsystem, host_nqn);
+	return subsystem->allow_any_host || find_allowed_host(subsystem, host_nqn);
 }
 
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
@@ -164,7 +181,7 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 {
 	if (nqn_check("host NQN", host_nqn, error))
 		return error->code;
-	if (is_on_allow_list(subsystem, host_nqn))
+	if (find_allowed_host(subsystem, host_nqn))
 		return 0;
 	if (subsystem->allowed_host_count == TARGET_MAX_ALLOWED_HOSTS)
 		return error_set(error, -ENOSPC,
@@ -182,4 +199,34 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 	if (!subsystem->allow_any_host && subsystem->listener_count)
 		discovery_note_change(subsystem, host_nqn);
 	return 0;
+}
+
+int target_subsystem_remove_host(struct target_subsystem *subsystem, const char *host_nqn,
+				 struct target_removal *removal, struct error *error)
+{
+	struct target_allowed_host *host = find_allowed_host(subsystem, host_nqn);
+
+	if (!host)
+		return error_set(error, -ENOENT,
+				 "subsystem %s does not list host %.250s; "
+				 "nvmf_get_subsystems shows those that it does",
+				 subsystem->nqn, host_nqn);
+	list_remove(&host->in_subsystem);
+	subsystem->allowed_host_count--;
+	free(host);
+	if (!subsystem->allow_any_host && subsystem->listener_count)
+		discovery_note_change(subsystem, host_nqn);
+	removal_cut_off(removal, subsystem, host_nqn, NULL);
+	return 0;
+}
+
+void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool allow)
+{
+	if (subsystem->allow_any_host == allow)
+		return;
+	/* Open while the change is noted, so that those who lose it hear too. */
+	subsystem->allow_any_host = true;
+	if (subsystem->listener_count)
+		discovery_note_change(subsystem, NULL);
+	subsystem->allow_any_host = allow;
 }

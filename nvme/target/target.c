@@ -45,6 +45,8 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	target->control_mailbox = control_mailbox;
 	list_init(&target->subsystems);
 	list_init(&target->ports);
+	list_init(&target->referrals);
+	list_init(&target->removals);
 	list_init(&target->controllers);
 	list_init(&target->counted_hosts);
 	derive_machine_id(target->machine_id);
@@ -60,7 +62,8 @@ void target_destroy(struct target *target)
 {
 	list_for_each_safe(struct target_subsystem, subsystem, &target->subsystems, in_target)
 		subsystem_destroy(subsystem);
-	ports_destroy(target);
+	list_for_each_safe(struct target_referral, referral, &target->referrals, in_target)
+		free(referral);
 	counted_hosts_destroy(target);
 	free(target->workers);
 	free(target);
@@ -87,6 +90,7 @@ void target_tick(struct target *target, uint64_t now)
 	target->now = now;
 	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
 		controller_tick(controller, now);
+	removals_advance(target);
 }
 
 struct list *target_subsystems(struct target *target)

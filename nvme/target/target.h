@@ -19,6 +19,7 @@
 #define TARGET_MAX_NAMESPACES 65536 /* this and the next two: in one subsystem */
 #define TARGET_MAX_ALLOWED_HOSTS 4096
 #define TARGET_MAX_LISTENERS 256
+#define TARGET_MAX_REFERRALS 1024
 #define TARGET_MAX_CNTLID 0xffef
 
 struct target;
@@ -59,6 +60,7 @@ struct target_subsystem {
 	char model_number[41];
 	bool is_discovery;
 	bool allow_any_host;
+	bool is_leaving; /* it is being deleted: change nothing in it */
 	uint32_t max_namespaces;
 	uint16_t min_cntlid, max_cntlid;
 	struct list listeners;
@@ -71,7 +73,10 @@ struct target_subsystem {
 	uint32_t first_free_nsid; /* none below it is free */
 	unsigned listener_count, allowed_host_count, controller_count;
 	uint16_t last_cntlid;
-	struct list controllers;
+	struct list controllers, ended_controllers;
+	struct list leaving_namespaces;
+	struct target_removal *deletion; /* while that waits for the namespaces */
+	unsigned references;
 	struct list hosts; /* those that have a controller, live or ending */
 };
 
@@ -79,7 +84,7 @@ struct target_subsystem {
 struct target *target_create(struct mailbox *control_mailbox, unsigned worker_count,
 			     struct error *error);
 
-/* Every queue must have been released, and the workers stopped. */
+/* Every queue must have been released, every removal done, and the workers stopped. */
 void target_destroy(struct target *target);
 
 /* Introduces worker `index`, before any queue exists. I/O queues run on what this returns. */
@@ -132,3 +137,70 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 /* Lets hosts reach the subsystem at an address on which a transport listens. */
 int target_subsystem_add_listener(struct target_subsystem *subsystem,
 				  const struct target_address *address, struct error *error);
+
+/* Hosts that are connected stay so, even if they could no longer connect. */
+void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool allow);
+
+/* Gives the device a new size, and tells the hosts of its namespace if it has one. */
+void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count);
+
+/*
+ * Removals. Each takes effect at once, and then waits for the I/O concerned that is in a backend:
+ * never for a host, and holding up nothing else. The caller keeps this until `done`.
+ */
+struct target_removal {
+	/* Runs once, from the control mailbox, unless the call that starts the removal fails. */
+	void (*done)(struct target_removal *removal);
+	uint64_t timeout; /* for a host or listener: stop waiting after so long; 0: never */
+	bool timed_out;
+
+	/* The target's. */
+	struct message message;
+	struct list in_target;
+	struct target_subsystem *subsystem;
+	const char *host_nqn;
+	const struct target_address *address;
+	uint64_t started_at;
+};
+
+/* Tells connected hosts. At `done` the device is unclaimed, has no I/O and may be closed. */
+int target_subsystem_remove_namespace(struct target_subsystem *subsystem, uint32_t nsid,
+				      struct target_removal *removal, struct error *error);
+
+/*
+ * The same for the namespace of a claimed device, once target_check_bdev_is_settled() agrees.
+ * Several may share one `removal`, whose `done` then runs for each.
+ */
+void target_remove_bdev_namespace(struct target *target, const struct bdev *bdev,
+				  struct target_removal *removal);
+
+/* Fails with -EBUSY if the device, its namespace or the subsystem of that is being removed. */
+int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
+				 struct error *error);
+
+/* These two disconnect the queues concerned. `host_nqn` and `address` must last until `done`. */
+int target_subsystem_remove_host(struct target_subsystem *subsystem, const char *host_nqn,
+				 struct target_removal *removal, struct error *error);
+int target_subsystem_remove_listener(struct target_subsystem *subsystem,
+				     const struct target_address *address,
+				     struct target_removal *removal, struct error *error);
+
+/* Not for discovery. At `done` the subsystem is gone and its devices are unclaimed. */
+void target_delete_subsystem(struct target_subsystem *subsystem, struct target_removal *removal);
+
+/* An entry of the discovery log that points to another target. */
+struct target_referral {
+	struct list in_target;
+	struct target_address address;
+	char nqn[TARGET_NQN_SIZE];
+	bool secure_channel; /* the other target requires it */
+};
+
+/* `nqn` may be NULL, for a discovery service. Adding a referral again changes nothing. */
+int target_add_referral(struct target *target, const struct target_address *address,
+			const char *nqn, bool secure_channel, struct error *error);
+int target_remove_referral(struct target *target, const struct target_address *address,
+			   const char *nqn, struct error *error);
+
+/* Linked by `in_target`. */
+struct list *target_referrals(struct target *target);

@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* SPDK's methods that take a transport address: listeners and referrals. */
+#include "daemon/net/address.h"
+#include "daemon/rpc/nvmf.h"
+#include "nvme/support/parse.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+struct addressed {
+	const char *nqn, *trtype, *adrfam, *traddr, *trsvcid, *sock_impl;
+	bool secure_channel;
+
+	struct target_address address;
+	struct rpc_removal waiting;
+};
+
+static const struct rpc_param address_members[] = {
+	{"trtype", RPC_TEXT(struct addressed, trtype), .required = true},
+	{"adrfam", RPC_TEXT(struct addressed, adrfam)},
+	{"traddr", RPC_TEXT(struct addressed, traddr), .required = true},
+	{"trsvcid", RPC_TEXT(struct addressed, trsvcid), .required = true},
+	{0},
+};
+
+static const char *family_name(const struct target_address *address)
+{
+	return address->family == NVMF_ADDR_FAMILY_IP6 ? "IPv6" : "IPv4";
+}
+
+json_object *rpc_describe_address(const struct target_address *address)
+{
+	json_object *object = json_object_new_object();
+	char port[sizeof("65535")];
+
+	snprintf(port, sizeof(port), "%u", address->port);
+	json_set_text(object, "trtype", address->transport == NVMF_TRTYPE_RDMA ? "RDMA" : "TCP");
+	json_set_text(object, "adrfam", family_name(address));
+	json_set_text(object, "traddr", address->host);
+	json_set_text(object, "trsvcid", port);
+	return object;
+}
+
+static int parse_address(struct addressed *wanted, struct error *error)
+{
+	struct target_address *address = &wanted->address;
+	uint64_t port;
+
+	if (parse_number(wanted->trsvcid, 1, UINT16_MAX, &port, error) < 0)
+		return error_prefix(error, "trsvcid");
+	if (address_parse(address, wanted->traddr, port, error) < 0)
+		return error_prefix(error, "traddr");
+	if (wanted->adrfam && strcasecmp(wanted->adrfam, family_name(address)) != 0)
+		return error_set(error, -EINVAL,
+				 "adrfam: %s is an %s address; say so or leave it out",
+				 address->host, family_name(address));
+	return 0;
+}
+
+static int parse_listener(struct addressed *wanted, struct error *error)
+{
+	if (wanted->sock_impl && strcasecmp(wanted->sock_impl, "ssl") == 0)
+		return error_set(
+			error, -EINVAL,
+			"sock_impl: nvmfxd does not support TLS; leave this parameter out");
+	if (rpc_check_transport_type(wanted->trtype, error) < 0)
+		return error->code;
+	return parse_address(wanted, error);
+}
+
+static const struct rpc_param add_listener_params[] = {
+	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"listen_address", RPC_OBJECT(address_members), .required = true},
+	{"sock_impl", RPC_TEXT(struct addressed, sock_impl)},
+	{"secure_channel", RPC_REFUSED("TLS")},
+	{"ana_state", RPC_REFUSED(RPC_ANA)},
+	{"numa_id", RPC_IGNORED},
+	{0},
+};
+
+static void add_listener(struct rpc_call *call, void *state)
+{
+	struct addressed *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	struct error error;
+
+	if (!subsystem)
+		return;
+	if (parse_listener(wanted, &error) < 0 ||
+	    server_add_listener(call->service->server, subsystem, &wanted->address, &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+	else
+		rpc_succeed_with_true(call);
+}
+
+static const struct rpc_param remove_listener_params[] = {
+	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"listen_address", RPC_OBJECT(address_members), .required = true},
+	{0},
+};
+
+static void remove_listener(struct rpc_call *call, void *state)
+{
+	struct addressed *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	struct error error;
+
+	if (!subsystem)
+		return;
+	if (parse_listener(wanted, &error) < 0 ||
+	    server_remove_listener(call->service->server, subsystem, &wanted->address,
+				   rpc_await_removal(call, &wanted->waiting), &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+}
+
+/* Another target may offer what this one lacks: RDMA, or a secure channel. */
+static int parse_referral(struct addressed *wanted, struct error *error)
+{
+	bool is_rdma = strcasecmp(wanted->trtype, "RDMA") == 0;
+
+	if (!is_rdma && strcasecmp(wanted->trtype, "TCP") != 0)
+		return error_set(error, -EINVAL,
+				 "trtype: \"%.40s\" is not supported; use TCP or RDMA",
+				 wanted->trtype);
+	if (parse_address(wanted, error) < 0)
+		return error->code;
+	if (is_rdma)
+		wanted->address.transport = NVMF_TRTYPE_RDMA;
+	if (wanted->nqn && !*wanted->nqn)
+		wanted->nqn = NULL;
+	return 0;
+}
+
+static const struct rpc_param add_referral_params[] = {
+	{"address", RPC_OBJECT(address_members), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"subnqn", RPC_TEXT(struct addressed, nqn)},
+	{"secure_channel", RPC_FLAG(struct addressed, secure_channel)},
+	{0},
+};
+
+static void add_referral(struct rpc_call *call, void *state)
+{
+	struct addressed *wanted = state;
+	struct error error;
+
+	if (parse_referral(wanted, &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+	else if (target_add_referral(server_target(call->service->server), &wanted->address,
+				     wanted->nqn, wanted->secure_channel, &error) < 0)
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+	else
+		rpc_succeed_with_true(call);
+}
+
+static const struct rpc_param remove_referral_params[] = {
+	{"address", RPC_OBJECT(address_members), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"subnqn", RPC_TEXT(struct addressed, nqn)},
+	{0},
+};
+
+static void remove_referral(struct rpc_call *call, void *state)
+{
+	struct addressed *wanted = state;
+	struct error error;
+
+	if (parse_referral(wanted, &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+	else if (target_remove_referral(server_target(call->service->server), &wanted->address,
+					wanted->nqn, &error) < 0)
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+	else
+		rpc_succeed_with_true(call);
+}
+
+static const struct rpc_param get_referrals_params[] = {
+	{"tgt_name", RPC_TARGET_NAME},
+	{0},
+};
+
+static void get_referrals(struct rpc_call *call, void *state)
+{
+	struct list *referrals = target_referrals(server_target(call->service->server));
+	json_object *list = json_object_new_array();
+
+	(void)state;
+	list_for_each(struct target_referral, referral, referrals, in_target) {
+		json_object *object = json_append(list, json_object_new_object());
+
+		json_set(object, "address", rpc_describe_address(&referral->address));
+		json_set_flag(object, "secure_channel", referral->secure_channel);
+		json_set_text(object, "subnqn", referral->nqn);
+	}
+	rpc_succeed(call, list);
+}
+
+#define STATE RPC_NVMF_STATE(struct addressed)
+
+const struct rpc_method rpc_address_methods[] = {
+	{"nvmf_subsystem_add_listener", add_listener, add_listener_params, STATE},
+	{"nvmf_subsystem_remove_listener", remove_listener, remove_listener_params, STATE},
+	{"nvmf_discovery_add_referral", add_referral, add_referral_params, STATE},
+	{"nvmf_discovery_remove_referral", remove_referral, remove_referral_params, STATE},
+	{"nvmf_discovery_get_referrals", get_referrals, get_referrals_params, STATE},
+	{0},
+};

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/rpc/background.h"
+
+#include "nvme/support/log.h"
+
+#include <string.h>
+
+static void come_back(struct message *message)
+{
+	struct rpc_background *background = container_of(message, struct rpc_background, worked);
+
+	pthread_join(background->thread, NULL);
+	background->finish(background->call, background->call->state);
+}
+
+static void *run(void *argument)
+{
+	struct rpc_background *background = argument;
+
+	background->work(background->call->state);
+	mailbox_post(background->mailbox, &background->worked, come_back);
+	return NULL;
+}
+
+void rpc_run_in_background(struct rpc_call *call, struct rpc_background *background,
+			   void (*work)(void *state),
+			   void (*finish)(struct rpc_call *call, void *state))
+{
+	*background = (struct rpc_background){
+		.call = call,
+		.work = work,
+		.finish = finish,
+		.mailbox = &server_loop(call->service->server)->mailbox,
+	};
+
+	int cause = pthread_create(&background->thread, NULL, run, background);
+
+	if (cause == 0)
+		return;
+	/* To fail would leave a device half deleted. */
+	log_warning("cannot start a thread: %s; admin commands wait while a device is busy",
+		    strerror(cause));
+	work(call->state);
+	finish(call, call->state);
+}

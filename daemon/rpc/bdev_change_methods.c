@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * SPDK's methods that delete and resize block devices. A device that is exported first loses its
+ * namespace. Closing it syncs a file or shuts a drive down, so a thread does that.
+ */
+#include "daemon/rpc/background.h"
+#include "daemon/rpc/bdev_methods.h"
+#include "nvme/pci/binding.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+struct change {
+	const char *name, *trtype, *traddr;
+	uint64_t new_size_mib;
+
+	struct rpc_call *call;
+	struct rpc_background background;
+	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
+	unsigned count, awaited;
+	struct target_removal removal;
+	uint64_t block_count;
+	struct error error;
+};
+
+static void fail(struct rpc_call *call, const struct change *change)
+{
+	rpc_fail(call, change->error.code, "%s", change->error.text);
+}
+
+static int check_is_free_to_change(struct rpc_call *call, const struct bdev *bdev,
+				   struct error *error)
+{
+	if (bdev->is_being_measured)
+		return error_set(error, -EBUSY,
+				 "bdev %s is being rescanned; try again when that is done",
+				 bdev->name);
+	return target_check_bdev_is_settled(server_target(call->service->server), bdev, error);
+}
+
+/* Fails the call and returns NULL unless the device is there, of that kind and free to change. */
+static struct bdev *find(struct rpc_call *call, struct change *change, enum bdev_kind kind,
+			 int wrong_kind_code)
+{
+	struct bdev *bdev = rpc_find_bdev(call->service, change->name, &change->error);
+
+	if (bdev && bdev->kind != kind)
+		error_set(&change->error, wrong_kind_code,
+			  "bdev %s is of another kind (%s); use the method for that", bdev->name,
+			  bdev->product_name);
+	else if (bdev && check_is_free_to_change(call, bdev, &change->error) == 0)
+		return bdev;
+	fail(call, change);
+	return NULL;
+}
+
+static void close_devices(void *state)
+{
+	const struct change *change = state;
+
+	for (unsigned i = 0; i < change->count; i++)
+		bdev_close(change->bdevs[i]);
+}
+
+static void succeed(struct rpc_call *call, void *state)
+{
+	(void)state;
+	rpc_succeed_with_true(call);
+}
+
+static void stop_waiting_for_one(struct change *change)
+{
+	if (--change->awaited)
+		return;
+	for (unsigned i = 0; i < change->count; i++)
+		bdev_set_remove(server_bdevs(change->call->service->server), change->bdevs[i]);
+	rpc_run_in_background(change->call, &change->background, close_devices, succeed);
+}
+
+static void namespace_removed(struct target_removal *removal)
+{
+	stop_waiting_for_one(container_of(removal, struct change, removal));
+}
+
+static void start_deleting(struct rpc_call *call, struct change *change)
+{
+	change->call = call;
+	change->removal.done = namespace_removed;
+	change->awaited = 1;
+	for (unsigned i = 0; i < change->count; i++) {
+		struct bdev *bdev = change->bdevs[i];
+
+		bdev->is_leaving = true;
+		if (!bdev->claimed)
+			continue;
+		change->awaited++;
+		target_remove_bdev_namespace(server_target(call->service->server), bdev,
+					     &change->removal);
+	}
+	stop_waiting_for_one(change);
+}
+
+static void delete_one(struct rpc_call *call, struct change *change, enum bdev_kind kind)
+{
+	struct bdev *bdev = find(call, change, kind, -ENODEV);
+
+	if (!bdev)
+		return;
+	change->bdevs[change->count++] = bdev;
+	start_deleting(call, change);
+}
+
+static void delete_malloc(struct rpc_call *call, void *state)
+{
+	delete_one(call, state, BDEV_RAM);
+}
+
+static void delete_null(struct rpc_call *call, void *state)
+{
+	delete_one(call, state, BDEV_NULL);
+}
+
+static void delete_file(struct rpc_call *call, void *state)
+{
+	delete_one(call, state, BDEV_FILE);
+}
+
+static const struct rpc_param detach_params[] = {
+	{"name", RPC_TEXT(struct change, name), .required = true},
+	{"trtype", RPC_TEXT(struct change, trtype)},
+	{"traddr", RPC_TEXT(struct change, traddr)},
+	{"adrfam", RPC_IGNORED},
+	{"hostaddr", RPC_IGNORED},
+	{"hostsvcid", RPC_IGNORED},
+	{"subnqn", RPC_IGNORED},
+	{"trsvcid", RPC_IGNORED},
+	{0},
+};
+
+static int find_drive(struct rpc_call *call, struct change *change)
+{
+	struct list *devices = bdev_set_devices(server_bdevs(call->service->server));
+	struct error *error = &change->error;
+	char address[PCI_ADDRESS_SIZE];
+
+	if (change->trtype && strcasecmp(change->trtype, "PCIe") != 0)
+		return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe",
+				 change->trtype);
+	if (change->traddr && pci_address_normalize(change->traddr, address, error) < 0)
+		return error_prefix(error, "traddr");
+	list_for_each(struct bdev, bdev, devices, in_set) {
+		if (!rpc_bdev_is_of_controller(bdev, change->name) ||
+		    (change->traddr && strcmp(bdev->source, address) != 0))
+			continue;
+		if (check_is_free_to_change(call, bdev, error) < 0)
+			return error->code;
+		if (change->count < MAX_DRIVE_NAMESPACES)
+			change->bdevs[change->count++] = bdev;
+	}
+	if (change->count == 0)
+		return error_set(error, -ENODEV,
+				 "there is no controller \"%.200s\"%s; "
+				 "bdev_nvme_get_controllers lists them",
+				 change->name, change->traddr ? " at that address" : "");
+	return 0;
+}
+
+static void detach_drive(struct rpc_call *call, void *state)
+{
+	if (find_drive(call, state) < 0)
+		fail(call, state);
+	else
+		start_deleting(call, state);
+}
+
+static const struct rpc_param resize_params[] = {
+	{"name", RPC_TEXT(struct change, name), .required = true},
+	{"new_size", RPC_NUMBER(struct change, new_size_mib), .required = true},
+	{0},
+};
+
+static void resize_null(struct rpc_call *call, void *state)
+{
+	struct change *change = state;
+	struct bdev *bdev = find(call, change, BDEV_NULL, -EINVAL);
+
+	if (!bdev)
+		return;
+
+	uint64_t least = MAX(bdev->block_count * bdev->block_size / MIB, 1), most = INT64_MAX / MIB;
+
+	if (change->new_size_mib < least || change->new_size_mib > most) {
+		rpc_fail(call, -EINVAL,
+			 "new_size: bdev %s can only grow; give from %" PRIu64 " to %" PRIu64
+			 " MiB",
+			 bdev->name, least, most);
+		return;
+	}
+	target_resize_bdev(server_target(call->service->server), bdev,
+			   change->new_size_mib * MIB / bdev->block_size);
+	rpc_succeed_with_true(call);
+}
+
+static void measure(void *state)
+{
+	struct change *change = state;
+
+	bdev_file_measure(change->bdevs[0], &change->block_count, &change->error);
+}
+
+static void finish_rescan(struct rpc_call *call, void *state)
+{
+	struct change *change = state;
+
+	change->bdevs[0]->is_being_measured = false;
+	if (change->error.code) {
+		fail(call, change);
+		return;
+	}
+	target_resize_bdev(server_target(call->service->server), change->bdevs[0],
+			   change->block_count);
+	rpc_succeed_with_true(call);
+}
+
+static void rescan_file(struct rpc_call *call, void *state)
+{
+	struct change *change = state;
+	struct bdev *bdev = find(call, change, BDEV_FILE, -ENODEV);
+
+	if (!bdev)
+		return;
+	bdev->is_being_measured = true;
+	change->bdevs[0] = bdev;
+	rpc_run_in_background(call, &change->background, measure, finish_rescan);
+}
+
+static const struct rpc_param name_params[] = {
+	{"name", RPC_TEXT(struct change, name), .required = true},
+	{0},
+};
+
+#define CHANGE .state_size = sizeof(struct change), .bad_params_code = RPC_INTERNAL_ERROR
+
+const struct rpc_method rpc_bdev_change_methods[] = {
+	{"bdev_malloc_delete", delete_malloc, name_params, CHANGE},
+	{"bdev_null_delete", delete_null, name_params, CHANGE},
+	{"bdev_aio_delete", delete_file, name_params, CHANGE},
+	{"bdev_uring_delete", delete_file, name_params, CHANGE},
+	{"bdev_nvme_detach_controller", detach_drive, detach_params, CHANGE},
+	{"bdev_null_resize", resize_null, resize_params, CHANGE},
+	{"bdev_aio_rescan", rescan_file, name_params, CHANGE},
+	{"bdev_uring_rescan", rescan_file, name_params, CHANGE},
+	{0},
+};

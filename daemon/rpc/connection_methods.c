@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* SPDK's methods that tell who is connected to a subsystem, and where. */
+#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/nvmf.h"
+#include "daemon/steer/steering.h"
+
+#include <stdio.h>
+
+struct query {
+	const char *nqn;
+	const struct target_subsystem *subsystem;
+	json_object *list;
+};
+
+static const struct rpc_param query_params[] = {
+	{"nqn", RPC_TEXT(struct query, nqn), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{0},
+};
+
+static bool begin(struct rpc_call *call, struct query *query)
+{
+	const struct target_subsystem *subsystem =
+		rpc_find_subsystem(call, query->nqn, RPC_INVALID_PARAMS);
+
+	if (!subsystem)
+		return false;
+	query->subsystem = subsystem;
+	query->list = json_object_new_array();
+	return true;
+}
+
+static void add_controller(void *context, const struct target_controller_summary *controller)
+{
+	const struct query *query = context;
+	json_object *object = json_append(query->list, json_object_new_object());
+
+	json_set_number(object, "cntlid", controller->cntlid);
+	json_set_text(object, "cntrltype", query->subsystem->is_discovery ? "discovery" : "io");
+	json_set_text(object, "hostnqn", controller->host_nqn);
+	json_set(object, "hostid", rpc_new_uuid(controller->host_id));
+	json_set_number(object, "num_io_qpairs", controller->io_queue_count);
+}
+
+static void get_controllers(struct rpc_call *call, void *state)
+{
+	struct query *query = state;
+
+	if (!begin(call, query))
+		return;
+	target_subsystem_visit_controllers(query->subsystem, add_controller, query);
+	rpc_succeed(call, query->list);
+}
+
+static json_object *describe_qpair(const struct flow *flow)
+{
+	const struct target_queue *queue = &flow->connection.queue;
+	struct target_queue_identity identity = target_queue_identify(queue);
+	json_object *object = json_object_new_object();
+	char thread[32] = "app_thread"; /* SPDK's word for the control thread */
+	struct target_address peer;
+
+	if (flow->worker != flow->flows->control)
+		snprintf(thread, sizeof(thread), "nvmf_tgt_poll_group_%03u", flow->worker->index);
+	address_from_socket(&peer, &flow->connection.stream.endpoints.peer);
+	json_set_number(object, "cntlid", identity.cntlid);
+	json_set_number(object, "qid", queue->qid);
+	json_set_text(object, "state", "enabled");
+	json_set_text(object, "thread", thread);
+	json_set_text(object, "hostnqn", identity.host_nqn);
+	json_set(object, "listen_address", rpc_describe_address(&queue->listen_address));
+	json_set(object, "peer_address", rpc_describe_address(&peer));
+	return object;
+}
+
+static void get_qpairs(struct rpc_call *call, void *state)
+{
+	struct flows *flows = &server_steering(call->service->server)->flows;
+	struct query *query = state;
+
+	if (!begin(call, query))
+		return;
+	list_for_each(struct flow, flow, &flows->all, in_flows)
+		if (target_queue_serves(&flow->connection.queue, query->subsystem))
+			json_append(query->list, describe_qpair(flow));
+	rpc_succeed(call, query->list);
+}
+
+static void get_listeners(struct rpc_call *call, void *state)
+{
+	struct query *query = state;
+
+	if (!begin(call, query))
+		return;
+	list_for_each(struct target_listener, listener, &query->subsystem->listeners, in_subsystem)
+		json_set(json_append(query->list, json_object_new_object()), "address",
+			 rpc_describe_address(&listener->address));
+	rpc_succeed(call, query->list);
+}
+
+#define QUERY query_params, RPC_NVMF_STATE(struct query)
+
+const struct rpc_method rpc_connection_methods[] = {
+	{"nvmf_subsystem_get_controllers", get_controllers, QUERY},
+	{"nvmf_subsystem_get_qpairs", get_qpairs, QUERY},
+	{"nvmf_subsystem_get_listeners", get_listeners, QUERY},
+	{0},
+};

@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The Abort command. It ends what waits in the target: an event request, or a write behind a fence.
+ * I/O in a backend cannot be called back, and a data transfer under way cannot be cut short.
+ *
+ * Queues move, so the search asks each worker in turn. If that outlasts the transport's
+ * abort_timeout_sec, the host is told that the command was not aborted.
+ */
+#include "nvme/support/clock.h"
+#include "nvme/target/controller.h"
+
+#define RESULT_NOT_ABORTED 1
+
+static void answer(struct controller_abort *search, bool aborted)
+{
+	struct target_request *request = search->request;
+
+	if (!request)
+		return;
+	search->request = NULL;
+	request->cqe.result = aborted ? 0 : RESULT_NOT_ABORTED;
+	request_complete(request, NVME_SC_SUCCESS);
+}
+
+static void finish(struct message *message)
+{
+	struct controller_abort *search = container_of(message, struct controller_abort, message);
+	struct target_queue *admin_queue = search->controller->admin_queue;
+
+	search->controller = NULL;
+	answer(search, search->aborted);
+	queue_drop_reference(admin_queue);
+}
+
+static void visit_worker(struct message *message)
+{
+	struct controller_abort *search = container_of(message, struct controller_abort, message);
+	struct target *target = search->controller->subsystem->target;
+	struct target_request *held = fence_find_held_write(
+		&target->workers[search->worker], search->controller, search->qid, search->cid);
+
+	/* Once the host has its answer, it may use the command's identifier for another. */
+	if (held && !search->given_up) {
+		fence_abort_held_write(held);
+		search->aborted = true;
+	}
+	if (!held && ++search->worker < target->worker_count)
+		mailbox_post(target->workers[search->worker].mailbox, message, visit_worker);
+	else
+		mailbox_post(target->control_mailbox, message, finish);
+}
+
+static nvme_status_t start_search(struct target_request *request, uint16_t qid, uint16_t cid)
+{
+	struct target_controller *controller = request->queue->controller;
+	struct target *target = controller->subsystem->target;
+
+	for (size_t i = 0; i < CONTROLLER_MAX_ABORTS; i++) {
+		struct controller_abort *search = &controller->aborts[i];
+
+		if (search->controller)
+			continue;
+		*search = (struct controller_abort){
+			.controller = controller,
+			.request = request,
+			.deadline = target->now + controller->limits->abort_timeout_sec * SECOND,
+			.qid = qid,
+			.cid = cid,
+		};
+		/* The controller must outlive the search, and it lives as long as this queue. */
+		queue_take_reference(request->queue);
+		mailbox_post(target->workers[0].mailbox, &search->message, visit_worker);
+		return STATUS_PENDING;
+	}
+	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_ABORT_LIMIT);
+}
+
+nvme_status_t abort_execute(struct target_request *request)
+{
+	uint16_t qid = request->sqe.cdw10, cid = request->sqe.cdw10 >> 16;
+
+	if (qid != 0 && fence_is_up(request->queue))
+		return start_search(request, qid, cid);
+	if (qid != 0 || !events_abort_request(request->queue->controller, cid))
+		request->cqe.result = RESULT_NOT_ABORTED;
+	return NVME_SC_SUCCESS;
+}
+
+void aborts_tick(struct target_controller *controller, uint64_t now)
+{
+	for (size_t i = 0; i < CONTROLLER_MAX_ABORTS; i++) {
+		struct controller_abort *search = &controller->aborts[i];
+
+		if (search->request && now > search->deadline) {
+			search->given_up = true;
+			answer(search, false);
+		}
+	}
+}

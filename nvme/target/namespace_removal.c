@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Removes a namespace under I/O.
+ *
+ * The control thread empties the namespace's slot, and sends one message on a tour of the workers.
+ * A worker reads its mailbox between commands, so once the message has reached it, it starts no
+ * more I/O there: every command looks its namespace up again when it runs. Each worker counts, on a
+ * line of its own, the I/O that it has in the backend, and keeps the message until that is none.
+ * A command that waits for its host or for a fence is not counted, and fails when it does run.
+ *
+ * Until the tour ends, the NSID, the identifiers and the device stay taken.
+ */
+#include "nvme/target/controller.h"
+
+#include <errno.h>
+
+static void finish(struct message *message)
+{
+	struct namespace_state *state = container_of(message, struct namespace_state, tour);
+	struct target_subsystem *subsystem = state->subsystem;
+	struct target_removal *removal = state->removal;
+
+	list_remove(&state->in_leaving);
+	subsystem->first_free_nsid = MIN(subsystem->first_free_nsid, state->namespace.nsid);
+	state->namespace.bdev->claimed = false;
+	namespace_destroy(state);
+	removal_note_namespace_gone(subsystem);
+	if (removal)
+		removal->done(removal);
+}
+
+static void visit_worker(struct message *message)
+{
+	struct namespace_state *state = container_of(message, struct namespace_state, tour);
+	struct namespace_use *use = &state->uses[state->tour_worker];
+	struct target *target = state->subsystem->target;
+
+	if (use->in_backend)
+		use->removal_waits = true;
+	else if (++state->tour_worker < target->worker_count)
+		mailbox_post(target->workers[state->tour_worker].mailbox, message, visit_worker);
+	else
+		mailbox_post(target->control_mailbox, message, finish);
+}
+
+/* By way of the worker's own mailbox, since the backend that completed is still on its stack. */
+void namespace_resume_removal(struct namespace_state *state, const struct target_thread *thread)
+{
+	state->uses[thread->index].removal_waits = false;
+	mailbox_post(thread->mailbox, &state->tour, visit_worker);
+}
+
+void namespace_start_removal(struct namespace_state *state, struct target_removal *removal)
+{
+	struct target_subsystem *subsystem = state->subsystem;
+	uint32_t nsid = state->namespace.nsid;
+
+	/* Relaxed: the message orders this before the worker's next look. */
+	atomic_store_explicit(&subsystem->namespaces[nsid - 1], NULL, memory_order_relaxed);
+	state->removal = removal;
+	list_append(&subsystem->leaving_namespaces, &state->in_leaving);
+	events_note_namespace_changed(subsystem, nsid);
+	mailbox_post(subsystem->target->workers[0].mailbox, &state->tour, visit_worker);
+}
+
+bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid)
+{
+	list_for_each(struct namespace_state, state, &subsystem->leaving_namespaces, in_leaving) {
+		if (state->namespace.nsid == nsid)
+			return true;
+	}
+	return false;
+}
+
+int target_subsystem_remove_namespace(struct target_subsystem *subsystem, uint32_t nsid,
+				      struct target_removal *removal, struct error *error)
+{
+	const struct target_namespace *next = target_subsystem_next_namespace(subsystem, nsid - 1);
+
+	if (namespace_is_leaving(subsystem, nsid))
+		return error_set(error, -EBUSY,
+				 "subsystem %s: namespace %u is being removed already, "
+				 "and waits for its device to finish I/O",
+				 subsystem->nqn, nsid);
+	if (!next || next->nsid != nsid)
+		return error_set(error, -ENOENT,
+				 "subsystem %s has no namespace %u; nvmf_get_subsystems lists them",
+				 subsystem->nqn, nsid);
+	namespace_start_removal(namespace_state(next), removal);
+	return 0;
+}
+
+int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
+				 struct error *error)
+{
+	const struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	if (bdev->is_leaving)
+		return error_set(error, -EBUSY,
+				 "bdev %s is being deleted, and waits for its I/O to finish",
+				 bdev->name);
+	if (state && (list_is_linked(&state->in_leaving) || state->subsystem->is_leaving))
+		return error_set(
+			error, -EBUSY,
+			"bdev %s is still being removed from %s; try again when that is done",
+			bdev->name, state->subsystem->nqn);
+	return 0;
+}
+
+void target_remove_bdev_namespace(struct target *target, const struct bdev *bdev,
+				  struct target_removal *removal)
+{
+	namespace_start_removal(namespace_of_bdev(target, bdev), removal);
+}

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Referrals: what the discovery log says of other targets. Every host that may discover sees them.
+ */
+#include "nvme/target/controller.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct target_referral *find(struct target *target, const struct target_address *address,
+				    const char *nqn)
+{
+	list_for_each(struct target_referral, referral, &target->referrals, in_target) {
+		if (address_equals(&referral->address, address) &&
+		    strcmp(referral->nqn, nqn ?: NVME_DISC_SUBSYS_NAME) == 0)
+			return referral;
+	}
+	return NULL;
+}
+
+int target_add_referral(struct target *target, const struct target_address *address,
+			const char *nqn, bool secure_channel, struct error *error)
+{
+	if (nqn && nqn_check("subsystem NQN", nqn, error))
+		return error->code;
+	if (find(target, address, nqn))
+		return 0;
+	if (target->referral_count == TARGET_MAX_REFERRALS)
+		return error_set(
+			error, -ENOSPC,
+			"referral to %s: the limit of %d referrals is reached; remove some",
+			address->host, TARGET_MAX_REFERRALS);
+
+	struct target_referral *referral = calloc(1, sizeof(*referral));
+
+	if (!referral)
+		return error_set(error, -ENOMEM, "referral to %s: out of memory", address->host);
+	referral->address = *address;
+	referral->secure_channel = secure_channel;
+	snprintf(referral->nqn, sizeof(referral->nqn), "%s", nqn ?: NVME_DISC_SUBSYS_NAME);
+	list_append(&target->referrals, &referral->in_target);
+	target->referral_count++;
+	discovery_note_change(target->discovery, NULL);
+	return 0;
+}
+
+int target_remove_referral(struct target *target, const struct target_address *address,
+			   const char *nqn, struct error *error)
+{
+	struct target_referral *referral = find(target, address, nqn);
+
+	if (!referral)
+		return error_set(error, -ENOENT,
+				 "there is no referral to %.250s at %s port %u; "
+				 "nvmf_discovery_get_referrals lists them",
+				 nqn ?: NVME_DISC_SUBSYS_NAME, address->host, address->port);
+	list_remove(&referral->in_target);
+	target->referral_count--;
+	free(referral);
+	discovery_note_change(target->discovery, NULL);
+	return 0;
+}
+
+struct list *target_referrals(struct target *target)
+{
+	return &target->referrals;
+}
