@@ -7,7 +7,7 @@
  * reference to the memory of its subsystem.
  *
  * A subsystem loses its namespaces only after that. Otherwise a host would see its I/O fail for
- * good, with Invalid Namespace, where it should lose a path and try another.
+ * good, where it should lose a path and try another.
  */
 #include "nvme/target/controller.h"
 
