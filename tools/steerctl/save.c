@@ -5,6 +5,7 @@
 #include "tools/steerctl/command.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,8 @@ static int write_config(const char *path, json_object *config, struct error *err
 
 	if (length < 0)
 		return error_set(error, -ENOMEM, "%s: out of memory", path);
+
+	signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error like any other */
 
 	int result = atomic_file_write(path, text, length, error);
 
