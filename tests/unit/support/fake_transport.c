@@ -17,6 +17,7 @@ static const struct target_limits limits = {
 	.max_io_queues = FAKE_IO_QUEUES,
 	.in_capsule_data_size = 4 * KIB,
 	.max_io_size = FAKE_MAX_IO_SIZE,
+	.abort_timeout_sec = 1,
 };
 
 static struct fake_queue *fake_queue_of(struct target_queue *queue)
