@@ -24,7 +24,7 @@ test-packages lint-packages: %-packages:
 
 # One stage at a time, since they compete for cores, and every stage even after a failure.
 test: test-packages
-	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-guest
+	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-guest test-install
 	@echo "All tests passed."
 
 test-unit: test-packages
@@ -56,7 +56,7 @@ lint-layout:
 	@clang-format --dry-run --Werror $(C_FILES)
 
 lint-shell:
-	@shellcheck $(SHELL_SCRIPTS)
+	@shellcheck $(SHELL_SCRIPTS) packaging/completion.bash
 
 lint-python:
 	@$(RUFF) check --quiet .
