@@ -102,7 +102,7 @@ int backing_absolute_path(const char *path, char absolute[PATH_MAX], struct erro
 int backing_locate(const char *path, const char *config_path, char absolute[PATH_MAX],
 		   struct error *error)
 {
-	char folder[PATH_MAX], from_here[PATH_MAX];
+	char folder[PATH_MAX] = "/", from_here[PATH_MAX] = "";
 	struct stat beside, here;
 
 	if (path[0] == '/')

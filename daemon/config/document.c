@@ -72,7 +72,7 @@ static int fail_expecting(const struct parser *parser, const char *wanted)
 			    "the file ends inside what starts on line %u; was it cut short?",
 			    document_line(parser->levels[parser->depth - 1].container));
 	if (at == parser->end)
-		return fail(parser, at, "the file is empty; expected %s", wanted);
+		return fail(parser, at, "the file is empty, or has only comments; save it again");
 	if (!length)
 		return fail(parser, at, "expected %s, but found byte 0x%02x; is this a text file?",
 			    wanted, (uint8_t)*at);

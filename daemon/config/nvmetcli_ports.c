@@ -3,7 +3,7 @@
 #include "daemon/config/nvmetcli.h"
 #include "nvme/support/parse.h"
 
-#include <stdio.h>
+#include <errno.h>
 #include <string.h>
 
 #define LINUX_INLINE_DATA_SIZE (16 * KIB)
@@ -60,30 +60,36 @@ static const struct rpc_param referral_members[] = {
 	{0},
 };
 
-static bool is_unset_or(const char *text, const char *value, const char *other_value)
+/* `plain` lists the values that mean plain TCP. */
+static int check_plain(const char *key, const char *value, const char *const plain[2],
+		       struct error *error)
 {
-	return !text || !*text || strcasecmp(text, value) == 0 ||
-	       strcasecmp(text, other_value) == 0;
+	if (!value || !*value || strcasecmp(value, plain[0]) == 0 ||
+	    strcasecmp(value, plain[1]) == 0)
+		return 0;
+
+	bool is_tls = strcasecmp(value, "required") == 0 || strncasecmp(value, "tls", 3) == 0;
+
+	return error_set(error, -EINVAL, "addr: %s: \"%.40s\" %s; say \"%s\" if plain TCP will do",
+			 key, value,
+			 is_tls ? "asks for TLS, which nvmfxd does not support" : "is not known",
+			 plain[0]);
 }
 
 static int check_address(const struct config *config, json_object *origin,
 			 const struct endpoint *endpoint, struct error *error)
 {
+	static const char *const requirements[] = {"not specified", "not required"};
+	static const char *const securities[] = {"none", "reserved"};
+
 	if (!endpoint->trtype || strcasecmp(endpoint->trtype, "tcp") != 0)
 		return config_fail(
 			config, origin, error,
 			"addr: trtype: \"%.40s\" is not supported; use tcp, or remove this",
 			endpoint->trtype ?: "");
-	if (!is_unset_or(endpoint->treq, "not specified", "not required"))
-		return config_fail(config, origin, error,
-				   "addr: treq: \"%.40s\" asks for TLS, which nvmfxd does not "
-				   "support; say \"not specified\" if plain TCP will do",
-				   endpoint->treq);
-	if (!is_unset_or(endpoint->tsas, "none", "reserved"))
-		return config_fail(config, origin, error,
-				   "addr: tsas: \"%.40s\" asks for TLS, which nvmfxd does not "
-				   "support; say \"none\" if plain TCP will do",
-				   endpoint->tsas);
+	if (check_plain("treq", endpoint->treq, requirements, error) < 0 ||
+	    check_plain("tsas", endpoint->tsas, securities, error) < 0)
+		return config_blame(config, origin, error);
 	return 0;
 }
 
@@ -92,7 +98,8 @@ static json_object *describe_address(const struct endpoint *endpoint)
 	json_object *address = json_object_new_object();
 
 	json_set_text(address, "trtype", "TCP");
-	json_set_text(address, "adrfam", endpoint->adrfam);
+	if (endpoint->adrfam && *endpoint->adrfam)
+		json_set_text(address, "adrfam", endpoint->adrfam);
 	json_set_text(address, "traddr", endpoint->traddr);
 	json_set_text(address, "trsvcid", endpoint->trsvcid);
 	return address;

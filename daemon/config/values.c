@@ -79,7 +79,9 @@ static json_object *as_trimmed_text(json_object *value)
 static json_object *convert(const struct rpc_param *param, json_object *value)
 {
 	/* In names and paths, space may be meant. */
-	static const char *const never_spaced[] = {"trtype", "adrfam", "traddr", "trsvcid", NULL};
+	static const char *const never_spaced[] = {"trtype", "adrfam", "traddr", "trsvcid",
+						   "treq",   "tsas",   "state",	 "inline_data_size",
+						   NULL};
 	bool is_string = json_object_is_type(value, json_type_string);
 	bool is_whole = json_object_is_type(value, json_type_int);
 

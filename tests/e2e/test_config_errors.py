@@ -46,6 +46,7 @@ SPDK = [
 NVMETCLI = [
     ('"trtype": "tcp"', '"trtype": "rdma"', ":8: ports[0]:", '"rdma"'),
     ("not required", "required", "treq", "TLS"),
+    ("not required", "optional", "treq", "not known"),
     ('"tsas": "none"', '"tsas": "tls1.3"', "tsas", "TLS"),
     ('web"\n', 'web", "dhchap": {"key": "DHHC-1:00:secret:"}\n', "hosts[0]", "DH-HMAC-CHAP"),
     ('web"\n', 'web", "dhchap_key": "DHHC-1:00:secret:"\n', "dhchap_key"),

@@ -67,6 +67,18 @@ def test_nvmetclis_file_is_served_as_linux_served_it(site):
     assert f"{site.file}:64: namespace 4 of archive is left out" in daemon.stderr
 
 
+def test_enabled_referrals_are_offered_once(site):
+    config = json.loads(sample("nvmetcli"))
+    port = config["ports"][0]
+    port["referrals"] = [
+        {"name": "up", "enable": 1, "addr": port["addr"] | {"traddr": "192.0.2.7"}},
+        {"name": "down", "enable": 0, "addr": port["addr"] | {"traddr": "192.0.2.8"}},
+    ]
+    config["ports"].append(port | {"addr": port["addr"] | {"trsvcid": "4422"}})
+    (referral,) = site.start(config).rpc("nvmf_discovery_get_referrals")
+    assert referral["address"]["traddr"] == "192.0.2.7"
+
+
 def test_check_shows_the_exports_beside_a_running_target(site):
     site.start(sample("spdk"))
     before = (site.folder / "one.img").stat()

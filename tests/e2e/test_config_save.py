@@ -12,6 +12,7 @@ from lab.spdk import SpdkError
 from lab.target import MIB
 
 CORE = min(os.sched_getaffinity(0))
+DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
 SAVED = "nqn.2014-08.org.example:saved"
 BUILDS = "nqn.2014-08.org.example:builds"
 
@@ -50,7 +51,14 @@ def test_restart_from_a_save_changes_nothing_for_hosts(site):
     first.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace=namespace)
     first.rpc("nvmfx_pin", match=f"host={HOST}", core=CORE)
     first.rpc("nvmfx_set_policy", name="least-loaded")
-    queries = ("nvmf_get_subsystems", "nvmf_get_transports", "nvmfx_get_policy")
+    address = {"trtype": "tcp", "traddr": "127.0.0.1", "trsvcid": "8009"}
+    first.rpc("nvmf_subsystem_add_listener", nqn=DISCOVERY, listen_address=address)
+    first.rpc("nvmf_subsystem_allow_any_host", nqn=DISCOVERY, allow_any_host=False)
+    first.rpc("nvmf_subsystem_add_host", nqn=DISCOVERY, host=HOST)
+    first.rpc("nvmf_discovery_add_referral", address=address | {"traddr": "192.0.2.7"})
+    first.rpc("bdev_null_resize", name="Null0", new_size=2048)
+    queries = ["nvmf_get_subsystems", "nvmf_get_transports", "nvmf_discovery_get_referrals"]
+    queries += ["nvmfx_get_policy"]
     state, seen = [first.rpc(query) for query in queries], site.seen_by_host(NQN)
     assert "RAM disk's data is not saved" in site.save(first, site.file, check=True).stdout
     first.stop()
