@@ -9,8 +9,6 @@
 
 #include "daemon/rpc/call.h"
 
-#define CONFIG_DEFAULT_PATH "/etc/nvmfxd/config.json"
-
 /* Steps run stage by stage, and within a stage in the file's order. */
 enum config_stage {
 	STAGE_NO_EFFECT,

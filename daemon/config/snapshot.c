@@ -123,6 +123,8 @@ static int describe_devices(struct rpc_service *service, json_object *calls, str
 	int result = 0;
 
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
+		if (bdev->is_leaving)
+			continue;
 		if (bdev->kind == BDEV_NVME)
 			describe_drive(bdev, calls, drives);
 		else if (bdev->kind != BDEV_FILE)
@@ -220,12 +222,14 @@ static int describe_target(struct rpc_service *service, json_object *calls, stru
 	repeat_query(service, "nvmf_get_transports", "nvmf_create_transport", calls);
 	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
 	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
-		describe_subsystem(subsystem, calls);
+		if (!subsystem->is_leaving)
+			describe_subsystem(subsystem, calls);
 	/* Last, for clients that make the calls one by one while hosts try to reconnect. */
 	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
 		list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
-			add_call_with(calls, "nvmf_subsystem_add_listener",
-				      listener_params(subsystem->nqn, &listener->address));
+			if (!subsystem->is_leaving)
+				add_call_with(calls, "nvmf_subsystem_add_listener",
+					      listener_params(subsystem->nqn, &listener->address));
 	return 0;
 }
 

@@ -8,6 +8,8 @@
 #include <sys/param.h> /* MIN, MAX */
 
 #define NVMFX_VERSION "0.1.0"
+#define CONFIG_DIRECTORY "/etc/nvmfxd"
+#define CONFIG_DEFAULT_PATH CONFIG_DIRECTORY "/config.json"
 
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)

@@ -12,6 +12,7 @@ from lab.spdk import SpdkError
 from lab.target import MIB
 
 CORE = min(os.sched_getaffinity(0))
+DEFAULT_FILE = "/etc/nvmfxd/config.json"
 DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
 SAVED = "nqn.2014-08.org.example:saved"
 BUILDS = "nqn.2014-08.org.example:builds"
@@ -70,6 +71,14 @@ def test_restart_from_a_save_changes_nothing_for_hosts(site):
     assert site.seen_by_host(NQN) == seen
     site.save(second, site.file, check=True)
     assert site.file.read_text() == saved
+
+
+def test_save_makes_the_default_files_folder(site, empty):
+    script = 'mount --no-mtab --bind "$0" /etc && exec "$@"'
+    save = [site.lab.bin_dir / "steerctl", "--rpc-socket", empty.rpc_socket, "save"]
+    site.namespace.run("unshare", "--mount", "sh", "-c", script, site.folder, *save, DEFAULT_FILE)
+    saved = json.loads((site.folder / "nvmfxd" / "config.json").read_text())
+    assert saved == empty.rpc("nvmfx_get_config")
 
 
 def test_failed_save_keeps_the_old_file(site):

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static const struct option_spec options[] = {
 	{"file", "FILE", "the file to make or replace", .positional = true,
@@ -42,6 +43,9 @@ static int write_config(const char *path, json_object *config, struct error *err
 	if (length < 0)
 		return error_set(error, -ENOMEM, "%s: out of memory", path);
 
+	/* The one folder that is ours to make. If that fails, so does the write, which says why. */
+	if (strcmp(path, CONFIG_DEFAULT_PATH) == 0)
+		mkdir(CONFIG_DIRECTORY, 0755);
 	signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error like any other */
 
 	int result = atomic_file_write(path, text, length, error);
@@ -103,6 +107,6 @@ const struct command save_command = {
 		 .epilogue =
 			 "`nvmfxd start --config FILE` then gives hosts the same identities.\n\n"
 			 "Examples:\n"
-			 "  steerctl save /etc/nvmfxd/config.json"},
+			 "  steerctl save " CONFIG_DEFAULT_PATH},
 	.run = run,
 };
