@@ -3,7 +3,7 @@
 
 CEILING := $(BUILD)/bench/ceiling
 
-.PHONY: bench bench-steering
+.PHONY: bench bench-loading bench-steering
 
 bench:
 	$(require-root)
@@ -17,6 +17,12 @@ bench-steering:
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all
 	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/steering.py --build=$(BUILD) $(STEERING_FLAGS)
+
+bench-loading:
+	$(require-root)
+	@scripts/install-deps test
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/loading.py --build=$(BUILD) $(LOADING_FLAGS)
 
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)

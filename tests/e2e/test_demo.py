@@ -122,3 +122,12 @@ def test_benchmark_reports_every_figure(bin_dir):
     assert "socket path / bare socket = " in output and "XDP path / socket path = " in output
     # Two headline ratios, 17 rates, 12 ratios and 16 other figures.
     assert len(re.findall(r"[\d.]+ \([\d.]+-[\d.]+\)", output)) == 47, output
+
+
+def test_loading_benchmark_reports_each_kind_of_device(bin_dir):
+    require_root()
+    script = REPOSITORY / "tests" / "bench" / "loading.py"
+    flags = [f"--build={bin_dir.parent}", "--runs=1", "--subsystems=8"]
+    environment = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
+    output = run(sys.executable, "-B", script, *flags, env=environment).stdout
+    assert re.findall(r"^(\w+) +8 +[\d.]+ +[\d.]+$", output, re.MULTILINE) == ["null", "malloc"]

@@ -114,6 +114,16 @@ def test_namespace_is_added_resized_and_removed(target, controller, queue):
     assert_works(controller, queue)
 
 
+def test_identifiers_are_refused_until_their_namespace_is_gone(target):
+    add_subsystem(target)
+    (first,) = target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["namespaces"]
+    for kind in ("uuid", "nguid"):
+        with pytest.raises(RpcError, match=f"same {kind.upper()}"):
+            target.add_ram_disk(OTHER_NQN, **{kind: first[kind]})
+    target.rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
+    assert target.add_ram_disk(OTHER_NQN, uuid=first["uuid"], nguid=first["nguid"]) == 2
+
+
 def test_file_grows_and_shrinks(lab, target):
     image = lab.file(2 * MIB)
     nsid = export_file(target, image)
@@ -203,6 +213,8 @@ def test_deleting_a_subsystem_waits_for_its_device(device, target, start_call):
         assert target.host().try_connect().status == Status.CONNECT_INVALID_PARAMETERS
         for method in ("nvmf_delete_subsystem", "nvmf_create_subsystem"):
             assert "being deleted" in refused(target.rpc, method, nqn=NQN).message
+        saved = target.rpc("framework_get_config", name="nvmf")
+        assert {call["params"].get("nqn") for call in saved} == {None, OTHER_NQN}
         assert not deletion.done()
     assert deletion.result() is True
     export(target, "File", OTHER_NQN)

@@ -59,6 +59,10 @@ class Target:
         reply = self.guest.run(self._program, "status", "--json", "--rpc-socket", RPC_SOCKET)
         return json.loads(reply.stdout)
 
+    def rpc(self, method: str, **params: object) -> object:
+        client = [self._program.with_name("steerctl"), "--rpc-socket", RPC_SOCKET]
+        return json.loads(self.guest.run(*client, "rpc", method, json.dumps(params)).stdout)
+
     def close(self) -> None:
         self.guest.signal(self._job, "SIGTERM")
         print(self.guest.finish(self._job).stderr)
