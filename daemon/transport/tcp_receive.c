@@ -41,7 +41,8 @@ static void terminate(struct tcp_connection *connection, const struct pdu_fault 
 	uint32_t size = pdu_build_terminate(pdu, PDU_FROM_CONTROLLER, fault, &receiver->header,
 					    MIN(receiver->collected, header_length));
 
-	log_warning("%s: closing the connection: %s", connection->peer, fault->cause);
+	log_warning_by_cause(fault->cause, "%s: closing the connection: %s", connection->peer,
+			     fault->cause);
 	counter_add(&connection->stream.worker->counters.pdu_errors, 1);
 	memcpy(send_queue_add_headers(&connection->stream.sends, size), pdu, size);
 	tcp_connection_end(connection, TCP_CLOSE_LINGER);

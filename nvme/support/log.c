@@ -54,6 +54,22 @@ void log_escape(char *escaped, size_t size, const char *text)
 	escaped[used] = '\0';
 }
 
+/* Causes beyond the table share its last site. */
+struct log_site *log_site_of_cause(struct log_causes *causes, const char *cause)
+{
+	size_t i = 0;
+
+	for (; i < LOG_CAUSES_PER_SITE - 1; i++) {
+		const char *owner = NULL;
+
+		if (causes->causes[i] == cause ||
+		    atomic_compare_exchange_strong(&causes->causes[i], &owner, cause) ||
+		    owner == cause)
+			break;
+	}
+	return &causes->sites[i];
+}
+
 /* Counts a line at `site` and returns its number within the current window. */
 static unsigned count_line(struct log_site *site)
 {

@@ -47,6 +47,22 @@ void log_escape(char *escaped, size_t size, const char *text);
 		log_write(&log_site_, level, __VA_ARGS__);                                         \
 	} while (0)
 
+#define LOG_CAUSES_PER_SITE 32
+
+struct log_causes {
+	_Atomic(const char *) causes[LOG_CAUSES_PER_SITE];
+	struct log_site sites[LOG_CAUSES_PER_SITE];
+};
+
+struct log_site *log_site_of_cause(struct log_causes *causes, const char *cause);
+
+/* For a line that reports many causes: each, a static string, has a rate limit of its own. */
+#define log_warning_by_cause(cause, ...)                                                           \
+	do {                                                                                       \
+		static struct log_causes log_causes_;                                              \
+		log_write(log_site_of_cause(&log_causes_, cause), LOG_LEVEL_WARNING, __VA_ARGS__); \
+	} while (0)
+
 #define log_error(...) log_at(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_at(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_at(LOG_LEVEL_INFO, __VA_ARGS__)

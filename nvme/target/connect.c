@@ -29,8 +29,8 @@ static nvme_status_t invalid_parameter(struct target_request *request, uint32_t 
 {
 	const struct nvmf_connect_data *data = request->data;
 
-	log_warning("refusing host %.*s a connection to %.*s: %s", NVMF_NQN_SIZE, data->hostnqn,
-		    NVMF_NQN_SIZE, data->subsysnqn, why);
+	log_warning_by_cause(why, "refusing host %.*s a connection to %.*s: %s", NVMF_NQN_SIZE,
+			     data->hostnqn, NVMF_NQN_SIZE, data->subsysnqn, why);
 	request->cqe.result = where;
 	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_PARAM);
 }

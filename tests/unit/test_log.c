@@ -97,19 +97,25 @@ static void only_the_journals_own_stream_gets_priorities(void **state)
 	assert_string_equal(output(), "<3>one\n<4>two\n<6>three\n");
 }
 
+static void warn_of(const char *cause)
+{
+	log_warning_by_cause(cause, "%s", cause);
+}
+
 static void a_flood_is_muted_and_counted_and_mutes_nothing_else(void **state)
 {
 	(void)state;
 	const unsigned flood = 500;
 
 	for (unsigned i = 0; i < flood; i++)
-		log_warning("flood");
+		warn_of("flood");
 
 	unsigned printed = count_lines(output());
 
 	assert_in_range(printed, 1, flood / 5);
-	log_warning("other");
-	assert_string_equal(output(), "test_log: warning: other\n");
+	warn_of("cause");
+	log_warning("site");
+	assert_string_equal(output(), "test_log: warning: cause\ntest_log: warning: site\n");
 
 	log_report_muted(true);
 
