@@ -19,7 +19,7 @@ static inline uint64_t coarse_now(struct coarse_clock *clock)
 	return clock->reading;
 }
 
-__attribute__((cold)) static struct io_counters *allocate_counters(io_counters_slot *slot)
+__attribute__((cold, noinline)) static struct io_counters *allocate_counters(io_counters_slot *slot)
 {
 	struct io_counters *counters = aligned_alloc(CACHE_LINE, sizeof(*counters));
 
@@ -49,21 +49,12 @@ static inline unsigned latency_bucket(uint64_t time)
 	return MIN(63 - __builtin_clzll(widths << 1 | 1), IO_LATENCY_BUCKETS - 1);
 }
 
-static inline void add_success(io_counters_slot *slot, enum io_kind kind, uint64_t bytes,
-			       uint64_t time)
+static inline void add_success(struct io_kind_counters *counters, uint64_t bytes, uint64_t time,
+			       unsigned bucket)
 {
-	struct io_counters *all = counters_in(slot);
-
-	if (unlikely(!all))
-		return;
-
-	struct io_kind_counters *counters = &all->kinds[kind];
-
 	counter_add(&counters->bytes, bytes);
 	counter_add(&counters->total_time, time);
-	counter_raise_to(&counters->longest_time, time);
-	counter_raise_to(&counters->inverted_shortest_time, ~time);
-	counter_add(&counters->latency_buckets[latency_bucket(time)], 1);
+	counter_add(&counters->latency_buckets[bucket], 1);
 }
 
 void count_success(const struct target_request *request, struct target_namespace *namespace,
@@ -72,11 +63,19 @@ void count_success(const struct target_request *request, struct target_namespace
 	struct target_thread *thread = request->queue->thread;
 	uint64_t now = coarse_now(&thread->clock);
 	uint64_t time = now - MIN(request->admitted_at, now);
+	unsigned bucket = latency_bucket(time), worker = thread->index;
+	struct io_counters *of_host = counters_in(&request->queue->counted_host->counters[worker]);
+	struct io_counters *of_namespace =
+		likely(namespace) ? counters_in(&namespace_state(namespace)->counters[worker])
+				  : NULL;
 
-	add_success(&request->queue->counted_host->counters[thread->index], kind, bytes, time);
-	if (likely(namespace))
-		add_success(&namespace_state(namespace)->counters[thread->index], kind, bytes,
-			    time);
+	if (likely(of_host))
+		add_success(&of_host->kinds[kind], bytes, time, bucket);
+	if (likely(of_namespace)) {
+		counter_raise_to(&of_namespace->kinds[kind].longest_time, time);
+		counter_raise_to(&of_namespace->kinds[kind].inverted_shortest_time, ~time);
+		add_success(&of_namespace->kinds[kind], bytes, time, bucket);
+	}
 }
 
 enum io_kind io_kind_of(uint8_t opcode)

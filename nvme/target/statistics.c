@@ -10,12 +10,10 @@
 
 static void add_kind(struct io_kind_totals *totals, const struct io_kind_counters *counters)
 {
-	uint64_t shortest_time = ~counter_read(&counters->inverted_shortest_time);
+	uint64_t inverted = counter_read(&counters->inverted_shortest_time);
 
-	if (shortest_time == UINT64_MAX)
-		return;
-	totals->shortest_time =
-		totals->commands ? MIN(totals->shortest_time, shortest_time) : shortest_time;
+	if (inverted && (!totals->commands || ~inverted < totals->shortest_time))
+		totals->shortest_time = ~inverted;
 	totals->longest_time = MAX(totals->longest_time, counter_read(&counters->longest_time));
 	totals->total_time += counter_read(&counters->total_time);
 	totals->bytes += counter_read(&counters->bytes);

@@ -23,7 +23,8 @@ enum io_kind {
 /* All but `errors` is about commands that succeeded. Times are in nanoseconds. */
 struct io_kind_totals {
 	uint64_t commands, bytes, errors;
-	uint64_t total_time, shortest_time, longest_time;
+	uint64_t total_time;
+	uint64_t shortest_time, longest_time; /* kept for namespaces only */
 	uint64_t latency_buckets[IO_LATENCY_BUCKETS];
 };
 
