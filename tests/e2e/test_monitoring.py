@@ -2,6 +2,7 @@
 """--metrics, bdev_get_iostat and nvmf_get_stats."""
 
 import contextlib
+import http.client
 import re
 import threading
 from pathlib import Path
@@ -165,12 +166,28 @@ def test_a_bad_or_taken_address_is_refused(module_lab, watched):
     assert "--metrics" in bad.stderr and "not a numeric IP address" in bad.stderr
 
 
+def test_one_client_cannot_take_every_connection(lab):
+    namespace = lab.namespace()
+    lab.daemon(namespace, "--empty", *WATCHED)
+
+    def connect(source):
+        client = lab.enter_context(namespace.socket())
+        client.bind((source, 0))
+        client.connect((METRICS_HOST, METRICS_PORT))
+        return client
+
+    *_, last = (connect("127.0.0.2") for _ in range(100))
+    assert Metrics.scrape(namespace)("admin_queues") == 0
+    last.setblocking(False)
+    assert last.recv(1) == b""
+
+
 def test_stopping_amid_scrapes(lab):
     target = Target(lab, "socket", "null:1M", flags=WATCHED)
     statuses = []
 
     def scrape_until_refused():
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, http.client.HTTPException):
             while True:
                 statuses.append(fetch(target.network.target).status)
 
