@@ -178,7 +178,7 @@ def test_one_client_cannot_take_every_connection(lab):
 
     *_, last = (connect("127.0.0.2") for _ in range(100))
     assert Metrics.scrape(namespace)("admin_queues") == 0
-    last.setblocking(False)
+    last.settimeout(5)  # less than the idle limit, which would close it too
     assert last.recv(1) == b""
 
 
