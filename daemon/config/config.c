@@ -282,6 +282,22 @@ int config_replace_listeners(struct config *config, const struct target_address 
 }
 
 /*
+ * A thread for each of thousands of files costs more than opening them. A drive takes seconds, so
+ * it gets one, and the loop notices a signal meanwhile.
+ */
+static int apply_step(const struct config_step *step, struct rpc_service *service,
+		      struct error *error)
+{
+	service->may_block = strcmp(step->method, "bdev_nvme_attach_controller") != 0;
+
+	int result = rpc_call_and_wait(service, step->method, json_object_get(step->params), NULL,
+				       error);
+
+	service->may_block = false;
+	return result;
+}
+
+/*
  * Adding a listener never waits, so the loop does not run, and no connection is accepted, from
  * the first listener until the caller has seen the last one succeed.
  */
@@ -289,8 +305,7 @@ int config_apply(const struct config *config, struct rpc_service *service, struc
 {
 	for (int stage = 0; stage < STAGE_COUNT; stage++) {
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
-			if (rpc_call_and_wait(service, step->method, json_object_get(step->params),
-					      NULL, error) < 0)
+			if (apply_step(step, service, error) < 0)
 				return config_blame(config, step->origin, error);
 			if (service->stop_requested)
 				return error_set(error, -EINTR, "stopped before it was ready");

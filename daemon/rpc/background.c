@@ -33,13 +33,15 @@ void rpc_run_in_background(struct rpc_call *call, struct rpc_background *backgro
 		.mailbox = &server_loop(call->service->server)->mailbox,
 	};
 
-	int cause = pthread_create(&background->thread, NULL, run, background);
+	if (!call->service->may_block) {
+		int cause = pthread_create(&background->thread, NULL, run, background);
 
-	if (cause == 0)
-		return;
-	/* To fail would leave a device half deleted. */
-	log_warning("cannot start a thread: %s; admin commands wait while a device is busy",
-		    strerror(cause));
+		if (cause == 0)
+			return;
+		/* To fail would leave a device half deleted. */
+		log_warning("cannot start a thread: %s; admin commands wait while a device is busy",
+			    strerror(cause));
+	}
 	work(call->state);
 	finish(call, call->state);
 }

@@ -25,6 +25,7 @@ struct rpc_service {
 	unsigned next_malloc_number;
 	bool stop_requested;
 	bool waiting_for_calls;
+	bool may_block; /* nobody is served yet, so a call need not hand its work to a thread */
 };
 
 /* Gets `result`, which it must put, or else `failure`, whose code is the JSON-RPC one. */
