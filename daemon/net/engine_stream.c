@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define RETIREMENT_GRACE (50 * MILLISECOND)
+#define TRANSMIT_PATIENCE (5 * MILLISECOND)
 #define BUFFER_TRIM_PERIOD (10 * SECOND)
 
 /* The kernel may know what we do not: a smaller path MTU, or a new neighbour. */
@@ -135,6 +136,7 @@ static bool transmit(struct stream *stream)
 	       tcp_engine_output(&lifted->engine, transmitter->max_length, stream->worker->loop.now,
 				 &output)) {
 		transmitter->ops->add(transmitter, &lifted->template, &output, &stream->sends);
+		lifted->transmitted_at = stream->worker->loop.now;
 		if (output.length)
 			stream->in_flight = MAX(stream->in_flight, output.offset + output.length);
 	}
@@ -192,11 +194,17 @@ bool engine_stream_serve(struct stream *stream)
 		tcp_engine_close(&lifted->engine);
 		stream->has_sent_fin = true;
 	}
-	if (!transmit(stream))
+
+	bool is_all_sent = transmit(stream);
+	uint64_t now = stream->worker->loop.now, deadline = tcp_engine_deadline(&lifted->engine);
+
+	/* A transmitter that takes nothing for long has lost its link, and is not worth a spin. */
+	if (!is_all_sent && now - lifted->transmitted_at < TRANSMIT_PATIENCE)
 		stream_send_soon(stream);
+	else if (!is_all_sent)
+		deadline = now + TRANSMIT_PATIENCE;
 	if (stream->in_flight != was_in_flight)
 		stream->events->sent(stream);
-	loop_timer_set(&stream->worker->loop, &lifted->engine_timer,
-		       tcp_engine_deadline(&lifted->engine));
+	loop_timer_set(&stream->worker->loop, &lifted->engine_timer, deadline);
 	return follow_state(stream);
 }

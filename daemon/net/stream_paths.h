@@ -34,6 +34,7 @@ struct lifted {
 	size_t queued; /* how much of the send queue the engine knows of */
 	struct frame_template template;
 	struct transmitter *transmitter;
+	uint64_t transmitted_at;
 	unsigned interface_index;
 	uint32_t mtu, route_mss;
 	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */

@@ -135,9 +135,30 @@ static void arrive(struct message *message)
 	answer_order(connection, NULL);
 }
 
+static void abandon_move(struct tcp_connection *connection, const char *failure)
+{
+	connection->is_held = false;
+	stream_resume(&connection->stream);
+	tcp_connection_advance(connection);
+	answer_order(connection, failure);
+}
+
 /* A backend completes on the thread that submitted, so the connection waits for it to do so. */
 static void leave_when_idle(struct tcp_connection *connection)
 {
+	if (connection->executing)
+		return;
+
+	/* The last thing that can fail, so that a move that cannot be made changes nothing. */
+	const char *failure = connection->held_connect ? NULL : change_path(connection);
+
+	if (connection->has_ended) /* which has answered the order */
+		return;
+	if (failure) {
+		abandon_move(connection, failure);
+		return;
+	}
+	/* A hand-back may have delivered the last data of a write. */
 	if (connection->executing)
 		return;
 	loop_timer_cancel(&connection->move_timer);
@@ -150,31 +171,21 @@ static void leave_when_idle(struct tcp_connection *connection)
 /* The host is kept waiting meanwhile, and so is any order to close. */
 static void give_up_moving(struct loop_timer *timer)
 {
-	struct tcp_connection *connection = container_of(timer, struct tcp_connection, move_timer);
-
-	connection->is_held = false;
-	stream_resume(&connection->stream);
-	tcp_connection_advance(connection);
-	answer_order(connection, "a backend is too slow in finishing its I/O");
+	abandon_move(container_of(timer, struct tcp_connection, move_timer),
+		     "a backend is too slow in finishing its I/O");
 }
 
 static void obey_move(struct message *message)
 {
 	struct tcp_connection *connection = from_order(message);
-	const char *failure = connection->has_ended ? closing : NULL;
+	struct worker *worker = connection->stream.worker;
 
-	/* The path first, so that a move that cannot be made changes nothing. */
-	if (!failure && !connection->held_connect)
-		failure = change_path(connection);
-	if (!failure && connection->has_ended)
-		failure = closing;
-	if (failure || connection->order.worker == connection->stream.worker) {
-		answer_order(connection, failure);
+	if (connection->has_ended || connection->order.worker == worker) {
+		answer_order(connection, connection->has_ended ? closing : change_path(connection));
 		return;
 	}
 	connection->is_held = connection->move_is_pending = true;
-	loop_timer_set(&connection->stream.worker->loop, &connection->move_timer,
-		       connection->stream.worker->loop.now + MOVE_PATIENCE);
+	loop_timer_set(&worker->loop, &connection->move_timer, worker->loop.now + MOVE_PATIENCE);
 	leave_when_idle(connection);
 }
 

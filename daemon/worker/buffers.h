@@ -6,7 +6,7 @@
  * A buffer that a host can hold for ever (by not reading, or not answering an R2T) is rationed. A
  * connection may always have a small allowance, and more only while the pool is over half free.
  * The last eighth is kept for data that is already in the stream: that cannot wait without
- * blocking what follows it, and its buffers come back without any host's help. When buffers run
+ * blocking what follows it, and its buffers come back as soon as that data is in. When buffers run
  * short all the same, those who hold some are asked to yield.
  */
 #pragma once

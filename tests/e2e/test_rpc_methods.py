@@ -316,9 +316,15 @@ def test_status_follows_a_flow_that_is_moved(lab):
         "cntlid": controller.cntlid,
         "qid": 1,
         "core": status["cores"][0],
+        "interface": status["interfaces"][0]["name"],
+        "rx_queue": 0,
         "path": "xdp",
         "reason": None,
-        "commands": flow["commands"],
+        "placed_by": "policy",
+        "commands": 2,
+        "iops": flow["iops"],
+        "rtt_us": flow["rtt_us"],
+        "retransmits": flow["retransmits"],
     }
     for path in ("socket", "xdp"):
         assert target.rpc("nvmfx_move_flow", id=flow["id"], path=path) is True
