@@ -8,6 +8,7 @@
 #include "nvme/support/log.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@
 #define MAX_RECEIVE_FRAMES 8192
 #define REBIND_PATIENCE (2 * SECOND) /* a queue stays busy for a moment after its last owner */
 #define REBIND_PAUSE_US 5000
+#define CLOSING_THREADS 64
 
 static uint32_t receive_frames(const struct fast_path *fast_path,
 			       const struct xdp_interface *interface)
@@ -262,6 +264,33 @@ int fast_path_open(struct fast_path *fast_path, uint8_t *memory, enum xdp_mode m
 	return 0;
 }
 
+static void *close_queue(void *queue)
+{
+	xsk_queue_close(queue);
+	return NULL;
+}
+
+/* Closing a socket waits milliseconds for the kernel, and there may be thousands: wait for many at
+ * once. */
+static void close_queues(struct xdp_interface *interface)
+{
+	pthread_t threads[CLOSING_THREADS];
+
+	for (unsigned id = 0; id < interface->queue_count;) {
+		unsigned started = 0;
+
+		for (; id < interface->queue_count && started < CLOSING_THREADS; id++) {
+			if (pthread_create(&threads[started], NULL, close_queue,
+					   &interface->queues[id]) == 0)
+				started++;
+			else
+				close_queue(&interface->queues[id]);
+		}
+		while (started)
+			pthread_join(threads[--started], NULL);
+	}
+}
+
 void fast_path_close(struct fast_path *fast_path)
 {
 	pinned_maps_remove(&fast_path->pinned);
@@ -270,8 +299,8 @@ void fast_path_close(struct fast_path *fast_path)
 
 		if (interface->link_fd >= 0)
 			close(interface->link_fd);
-		for (unsigned id = 0; interface->queues && id < interface->queue_count; id++)
-			xsk_queue_close(&interface->queues[id]);
+		if (interface->queues)
+			close_queues(interface);
 		free(interface->queues);
 	}
 	xdp_program_unload(&fast_path->program);
