@@ -25,8 +25,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    # Unwind as on Ctrl-C, so that daemons and namespaces go away.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    # Unwind as on Ctrl-C, so that daemons and namespaces go away. SIGINT is here because a
+    # background job inherits it ignored, and would pass that on to the programs under test.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
