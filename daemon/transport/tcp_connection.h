@@ -95,7 +95,7 @@ struct tcp_connection {
 	struct pdu_receiver receiver;
 
 	struct tcp_request *requests; /* a request's place here is its transfer tag */
-	uint32_t request_count;
+	uint32_t request_count, requests_set_up;
 	struct list free_requests, awaiting_buffer;
 	uint32_t outstanding, executing, transfers, bulk_transfers;
 	struct buffer_user buffers;

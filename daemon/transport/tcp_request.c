@@ -27,14 +27,10 @@ int tcp_requests_init(struct tcp_connection *connection)
 
 	list_init(&connection->free_requests);
 	list_init(&connection->awaiting_buffer);
-	connection->requests = calloc(count, sizeof(*connection->requests));
+	connection->requests = malloc(count * sizeof(*connection->requests));
 	if (!connection->requests)
 		return -ENOMEM;
 	connection->request_count = count;
-	for (uint32_t i = 0; i < count; i++) {
-		connection->requests[i].target.queue = &connection->queue;
-		list_append(&connection->free_requests, &connection->requests[i].in_connection);
-	}
 	/* Twice over: a whole queue's answers may await the ACK that comes with the next commands.
 	 */
 	return send_queue_init(&connection->stream.sends, (2 * count + 1) * PIECES_PER_COMMAND,
@@ -66,6 +62,20 @@ static bool can_answer_one_more(const struct tcp_connection *connection)
 
 	return send_queue_has_room(&connection->stream.sends, answers * PIECES_PER_COMMAND,
 				   answers * HEADER_BYTES_PER_COMMAND);
+}
+
+/* Requests are set up as they are first needed, so a shallow queue touches little memory. */
+static struct tcp_request *take_free_request(struct tcp_connection *connection)
+{
+	if (likely(!list_is_empty(&connection->free_requests)))
+		return container_of(list_take_first(&connection->free_requests), struct tcp_request,
+				    in_connection);
+
+	struct tcp_request *request = &connection->requests[connection->requests_set_up++];
+
+	*request = (struct tcp_request){.target.queue = &connection->queue};
+	list_init(&request->in_connection);
+	return request;
 }
 
 static void free_request(struct tcp_connection *connection, struct tcp_request *request)
@@ -110,10 +120,8 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 		return NULL;
 	}
 
-	struct tcp_request *request =
-		list_first(&connection->free_requests, struct tcp_request, in_connection);
+	struct tcp_request *request = take_free_request(connection);
 
-	list_remove(&request->in_connection);
 	connection->outstanding++;
 	request->state = REQUEST_AWAITS_CAPSULE_DATA;
 	request->is_rationed = false;
@@ -241,7 +249,7 @@ void tcp_requests_grant_buffers(struct tcp_connection *connection)
 static bool check_data_header(const struct tcp_connection *connection,
 			      const struct pdu_transfer *pdu, struct pdu_fault *fault)
 {
-	if (pdu->tag >= connection->request_count ||
+	if (pdu->tag >= connection->requests_set_up ||
 	    connection->requests[pdu->tag].state != REQUEST_AWAITS_H2C_DATA)
 		return pdu_fail_field(fault, transfer.tag, "H2CData with a tag that no R2T gave");
 
@@ -347,7 +355,7 @@ void tcp_request_complete(struct target_request *completed)
 
 void tcp_requests_abandon(struct tcp_connection *connection)
 {
-	for (uint32_t i = 0; i < connection->request_count; i++) {
+	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
 		struct tcp_request *request = &connection->requests[i];
 
 		if (request->state == REQUEST_FREE || (request->state == REQUEST_AWAITS_TARGET &&

@@ -3,7 +3,7 @@
 
 #define ALLOWANCE (128 * KIB)
 #define MAX_HELD (4 * MIB)    /* 100 Gb/s for 300 microseconds */
-#define MAX_SPILLED (8 * MIB) /* on the heap, for one worker */
+#define MAX_SPILLED (4 * MIB) /* on the heap, for one worker */
 #define SHORTAGE_CHECK_PERIOD (50 * MILLISECOND)
 
 static void serve_waiters(struct loop_task *task)
