@@ -13,6 +13,9 @@ from .requirements import require_root
 from .waiting import PATIENCE
 
 CLONE_NEWNET = 0x40000000
+# A daemon with no --ns would export what this machine's own configuration names.
+CONFIG_FOLDER = Path("/etc/nvmfxd")
+HIDE_CONFIG = ["sh", "-c", f'mount --no-mtab -t tmpfs empty {CONFIG_FOLDER} && exec "$@"', "sh"]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -35,12 +38,14 @@ def _set_namespace(file):
 
 
 class Namespace:
-    """Has a unique name and its loopback up."""
+    """Has a unique name and its loopback up. Its programs find /etc/nvmfxd empty."""
 
     def __init__(self, role):
         require_root()
         self.name = f"nvmfx-{role}-{secrets.token_hex(4)}"
         self.prefix = ["ip", "netns", "exec", self.name]
+        if CONFIG_FOLDER.is_dir():
+            self.prefix += HIDE_CONFIG  # ip has given the program its own mounts
         run("ip", "netns", "add", self.name)
         try:
             self.ip("link set lo up")
