@@ -197,6 +197,7 @@ def test_move(steered):
     for words, cause in [([999, "--core", away], "flow 999"), ([number, "--core", 4000], "4000")]:
         result = attempt(steered, "move", *words)
         assert (result.returncode, result.stdout) == (1, "") and cause in result.stderr
+        assert result.stderr.startswith("steerctl: there is no ")
         assert steered.place(queue) == (home, "xdp")
 
 
@@ -230,6 +231,7 @@ def test_rpc(steered):
     assert json.loads(steerctl(steered, "rpc", "bdev_get_bdevs")) == steered.rpc("bdev_get_bdevs")
     result = attempt(steered, "rpc", "no_such_method")
     assert (result.returncode, result.stdout) == (1, "") and "not found" in result.stderr
+    assert "File exists: " in attempt(steered, "rpc", "bdev_malloc_create", params).stderr
 
 
 def test_a_full_disk_is_an_error(steered, bin_dir):

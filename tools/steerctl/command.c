@@ -3,8 +3,23 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 const struct option_spec common_options[] = {JSON_OPTION, RPC_SOCKET_OPTION, {0}};
+
+/* Scripts need SPDK's words for a code, but "No such file" misleads a person who named a flow. */
+static void drop_errno_words(struct error *error)
+{
+	const char *words = strerror(-error->code);
+	size_t length = strlen(words);
+
+	if (strncmp(error->text, words, length) != 0 || strncmp(error->text + length, ": ", 2) != 0)
+		return;
+
+	const char *cause = error->text + length + 2;
+
+	memmove(error->text, cause, strlen(cause) + 1);
+}
 
 int command_call(const struct arguments *arguments, const char *method, json_object *params,
 		 result_printer_t *print, struct error *error)
@@ -20,8 +35,11 @@ int command_call(const struct arguments *arguments, const char *method, json_obj
 	int status = rpc_client_call(&client, method, params, &result, error);
 
 	rpc_client_close(&client);
-	if (status < 0)
+	if (status < 0) {
+		if (!arguments->method) /* `steerctl rpc` is for scripts */
+			drop_errno_words(error);
 		return status;
+	}
 	if (arguments->json)
 		print_json(result);
 	else
