@@ -5,6 +5,7 @@ import ipaddress
 import json
 import re
 import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from lab.target import KIB, Target
 FOLDERS = Path("/sys/fs/bpf/nvmfxd")
 FOLDER = FOLDERS / "target0"
 MAPS = {"nvmfx_flows", "nvmfx_stats", "nvmfx_xsks"}
+ETHERTYPES = {4: 0x0800, 6: 0x86DD}
 
 
 @pytest.fixture
@@ -54,6 +56,20 @@ def address(field):
     return str(parsed.ipv4_mapped or parsed)
 
 
+def tcp_fragment(network, family, payload, *, first):
+    """An IP packet from the host to the target."""
+    ends = (network.host_address(family), network.target_address(family))
+    addresses = b"".join(ipaddress.ip_address(end).packed for end in ends)
+    if family == 4:
+        place = 0x2000 if first else 1
+        header = struct.pack("!BxH2xHBB2x", 0x45, 20 + len(payload), place, 64, socket.IPPROTO_TCP)
+        return header + addresses + payload
+    header = struct.pack("!IHBB", 6 << 28, 8 + len(payload), socket.IPPROTO_FRAGMENT, 64)
+    return (
+        header + addresses + struct.pack("!BxH4x", socket.IPPROTO_TCP, 1 if first else 8) + payload
+    )
+
+
 @pytest.mark.parametrize("family", [4, 6])
 def test_flows_have_named_fields(lab, network, family):
     target = Steered(lab, network=network, family=family)
@@ -71,6 +87,7 @@ def test_flows_have_named_fields(lab, network, family):
         assert address(key["peer_address"]) == network.host_address(family)
         assert address(key["local_address"]) == target.address
         assert (key["peer_port"], key["local_port"]) == (queue.local_port, PORT)
+        assert value["peer"] == target.flow(queue)["peer"]
         assert (value["core"], value["rx_queue"]) == (core, arrival)
         assert value["packets"] >= 4 and value["bytes"] > 16 * KIB
 
@@ -101,6 +118,27 @@ def test_each_verdict_has_a_counter(lab, network):
     before, reported, after = stats(network), target.daemon.counters(), stats(network)
     assert all(re.match("redirected|passed_|dropped_", name) for name in before)
     assert all(before[name] <= reported[f"bpf_{name}"] <= after[name] for name in before)
+
+
+@pytest.mark.parametrize("family", [4, 6])
+def test_short_packets_and_fragments_are_counted(lab, network, family):
+    target = Target(lab, "xdp", "ram:1M", network=network, family=family)
+    controller = target.controller()
+    volume, queue = controller.volume(1), target.io_queue(controller)
+    wire = lab.enter_context(network.host.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
+    ports = struct.pack("!HH20x", queue.local_port, PORT)
+    packets = {
+        "passed_truncated": tcp_fragment(network, family, ports, first=True)[:12],
+        "passed_fragment": tcp_fragment(network, family, ports, first=False),
+        "dropped_fragment": tcp_fragment(network, family, ports, first=True),
+    }
+
+    for name, packet in packets.items():
+        assert stats(network)[name] == 0
+        wire.sendto(packet, (network.host_interface, ETHERTYPES[family], 0, 0, b"\xff" * 6))
+        wait_until(lambda name=name: stats(network)[name] == 1, name)
+    wait_until(lambda: target.daemon.counters()["hand_backs"], "the fragment's flow to go back")
+    assert queue.run(volume.read(0, KIB)) == bytes(KIB)
 
 
 def test_the_folder_is_replaced_at_start_and_removed_at_exit(lab, network):

@@ -111,11 +111,12 @@ def test_interface_is_set_down_and_up(lab):
 @both_families
 def test_a_router_has_a_smaller_mtu(lab, family):
     """Only the router's ICMP messages tell of it, and no full-sized frame gets through."""
-    _, network, load = start(lab, family, hop="route")
+    target, network, load = start(lab, family, hop="route")
     host = network.host_address(family)
     with handed_back_and_lifted(load):
         network.hop.ip(f"route add {host} dev inner1 mtu lock 1300")
     assert "mtu 1300" in network.target.ip(f"route get {host}")
+    assert target.daemon.counters()["bpf_passed_too_big"] > 0
     load.finish()
 
 
@@ -147,6 +148,22 @@ def test_arrival_queue_changes(lab):
     load.finish()
     counters = target.daemon.counters()
     assert counters["hand_backs"] == counters["bpf_dropped_no_socket"] == 0
+
+
+def test_packets_arrive_on_a_queue_that_was_added_later(lab):
+    network = lab.network(queues=2)
+    network.host.run("ethtool", "-L", network.host_interface, "tx", "1")
+    network.target.run("ethtool", "-L", network.target_interface, "rx", "1")
+    target = Steered(lab, network=network)
+    load = Load(target, connections=CONNECTIONS)
+    load.wait_for_all(path="xdp")
+
+    network.target.run("ethtool", "-L", network.target_interface, "rx", "2")
+    network.host.run("ethtool", "-L", network.host_interface, "tx", "2")
+    target.arrive_on(1)
+    load.wait_for_all(path="socket", rx_queue=1)
+    assert target.daemon.counters()["bpf_dropped_no_socket"] > 0
+    load.finish()
 
 
 @both_families

@@ -258,6 +258,26 @@ def test_transport_options(rpc):
     assert {key: transport[key] for key in options} == options
 
 
+@pytest.mark.parametrize(
+    ("method", "name", "others", "limit"),
+    [
+        ("nvmf_create_subsystem", "nqn", {}, 16384),
+        ("nvmfx_pin", "match", {"core": min(os.sched_getaffinity(0))}, 4096),
+    ],
+)
+def test_one_more_than_the_limit_is_refused(lab, method, name, others, limit):
+    rpc = lab.daemon(lab.namespace(), "--empty", "--cores", min(os.sched_getaffinity(0))).rpc
+    calls = [
+        {"jsonrpc": "2.0", "id": n, "method": method, "params": {name: f"nqn.{n}", **others}}
+        for n in range(limit)
+    ]
+    for first in range(0, limit, 1024):
+        replies = rpc.exchange(json.dumps(calls[first : first + 1024]).encode())
+        assert sum("result" in reply for reply in replies) == 1024, replies[-1]
+    with pytest.raises(RpcError, match=str(limit)):
+        rpc(method, **{name: "nqn.more"}, **others)
+
+
 def test_listener_needs_the_transport(rpc):
     rpc("nvmf_create_subsystem", nqn=NQN)
     with pytest.raises(RpcError, match="nvmf_create_transport"):

@@ -56,3 +56,8 @@ def test_moves_under_fio(rig, guest, bin_dir):
     assert [(job["error"], job["read"]["io_bytes"] > 0) for job in jobs] == [(0, True)] * 2
     assert target.status()["counters"]["hand_backs"] == 2 * 2 * ROUNDS
     assert "nvme" not in guest.run("dmesg").stdout
+
+    # By name only here, since elsewhere that would find the maps of the machine's other daemons.
+    dump = guest.run("bpftool", "map", "dump", "name", "nvmfx_flows").stdout
+    assert all(f'"peer": "{flow["peer"]}"' in dump for flow in flows.values()), dump
+    assert '"redirected": ' in guest.run("bpftool", "map", "dump", "name", "nvmfx_stats").stdout
