@@ -16,35 +16,37 @@ const char *const placement_policy_names[] = {
 	NULL,
 };
 
-/* Of the workers whose load is as good as the lowest, the one with the fewest queues. */
-static unsigned least_loaded(const struct placement_facts *facts, bool near_only)
+/* Of the workers whose load is at most `limit`, the one with the fewest queues, if there is one. */
+static unsigned emptiest(const struct placement_facts *facts, double limit, bool near_only)
 {
 	unsigned best = NO_HOME_WORKER;
-	double lowest = 1;
 
 	for (unsigned i = 0; i < facts->worker_count; i++)
-		if (!near_only || facts->is_near[i])
-			lowest = MIN(lowest, facts->loads[i]);
-	for (unsigned i = 0; i < facts->worker_count; i++)
-		if ((!near_only || facts->is_near[i]) && facts->loads[i] <= lowest + LOAD_NOISE &&
+		if ((!near_only || facts->is_near[i]) && facts->loads[i] <= limit &&
 		    (best == NO_HOME_WORKER || facts->queues[i] < facts->queues[best]))
 			best = i;
 	return best;
 }
 
+static unsigned least_loaded(const struct placement_facts *facts)
+{
+	double lowest = 1;
+
+	for (unsigned i = 0; i < facts->worker_count; i++)
+		lowest = MIN(lowest, facts->loads[i]);
+	return emptiest(facts, lowest + LOAD_NOISE, false);
+}
+
 static unsigned by_locality(const struct placement_facts *facts)
 {
-	unsigned home = facts->home;
+	unsigned home = facts->home, near = emptiest(facts, BALANCE_HOT, true);
 
-	if (home == NO_HOME_WORKER)
-		return least_loaded(facts, false);
-
-	unsigned near = least_loaded(facts, true);
-
+	if (home == NO_HOME_WORKER || near == NO_HOME_WORKER)
+		return least_loaded(facts);
 	if (facts->loads[home] <= BALANCE_HOT &&
 	    facts->queues[home] < facts->queues[near] + QUEUE_SURPLUS)
 		return home;
-	return facts->loads[near] <= BALANCE_HOT ? near : least_loaded(facts, false);
+	return near;
 }
 
 /* A worker that is awake anyway and has time to spare. */
@@ -62,5 +64,5 @@ unsigned placement_choose(enum placement_policy policy, const struct placement_f
 		return by_locality(facts);
 	if (policy == POLICY_ROUND_ROBIN)
 		return facts->turn % facts->worker_count;
-	return policy == POLICY_DYNAMIC ? by_gathering(facts) : least_loaded(facts, false);
+	return policy == POLICY_DYNAMIC ? by_gathering(facts) : least_loaded(facts);
 }

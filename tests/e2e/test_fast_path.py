@@ -53,6 +53,8 @@ def test_more_queues_than_workers_and_fewer(lab, queues, workers):
     target.load(connections=8, **SMALL)
     target.load(connections=8, **LARGE)
 
+    # A worker that still counts as overloaded would get no new queue.
+    wait_until(lambda: all(core["load"] < 0.1 for core in target.rpc("nvmfx_get_cores")), "rest")
     controller = target.controller()
     cores = {target.flow(target.io_queue(controller))["core"] for _ in range(16)}
     assert len(cores) == workers

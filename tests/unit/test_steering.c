@@ -24,6 +24,10 @@ static void locality_keeps_a_flow_at_home_until_that_is_overloaded(void **state)
 	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 2);
 	facts.queues[2] = 2;
 	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 3);
+	/* Nor does a whole host pile up at home because the neighbour has a little more to do. */
+	facts.loads[2] = 0;
+	facts.loads[3] = 0.3;
+	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 3);
 	facts.queues[2] = 1;
 	facts.loads[2] = 0.9;
 	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 3);
