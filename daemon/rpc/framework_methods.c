@@ -33,6 +33,7 @@ static void get_version(struct rpc_call *call, void *state)
 	json_set_number(fields, "minor", SPDK_MINOR);
 	json_set_number(fields, "patch", 0);
 	json_set_text(fields, "suffix", "");
+	json_set_text(fields, "commit", "");
 	rpc_succeed(call, result);
 }
 

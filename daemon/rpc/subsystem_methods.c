@@ -314,6 +314,8 @@ static json_object *describe_subsystem(const struct target_subsystem *subsystem)
 	json_set_flag(object, "passthrough", false);
 	json_set_number(object, "min_cntlid", subsystem->min_cntlid);
 	json_set_number(object, "max_cntlid", subsystem->max_cntlid);
+	json_set_number(object, "dmrsl", 0); /* no limit */
+	json_set_number(object, "wzsl", 0);
 	json_set(object, "namespaces", describe_namespaces(subsystem));
 	return object;
 }

@@ -116,6 +116,14 @@ static json_object *describe_tcp(const struct tcp_options *options)
 	json_set_flag(object, "c2h_success", options->c2h_success);
 	json_set_number(object, "sock_priority", options->socket_priority);
 	json_set_number(object, "abort_timeout_sec", options->limits.abort_timeout_sec);
+	/* SPDK's options that cannot be set here, with the values that describe what we do. */
+	json_set_number(object, "iobuf_small_cache_size", 0);
+	json_set_number(object, "iobuf_large_cache_size", 0);
+	json_set_number(object, "ack_timeout", 0);
+	json_set_number(object, "data_wr_pool_size", 0);
+	json_set_flag(object, "disable_command_passthru", true);
+	json_set_number(object, "kas", KEEP_ALIVE_GRANULARITY_MS / 100);
+	json_set_number(object, "min_kato", KEEP_ALIVE_GRANULARITY_MS);
 	return object;
 }
 

@@ -9,7 +9,6 @@
 #define CONTROLLER_MAX_EVENT_REQUESTS 4
 #define CONTROLLER_MAX_ABORTS 4
 #define CONTROLLER_ERROR_LOG_ENTRIES 32
-#define KEEP_ALIVE_GRANULARITY_MS 100
 
 /* In kelvins. Only drives have a sensor, but the specification wants these of everyone. */
 #define TEMPERATURE_NOMINAL 293

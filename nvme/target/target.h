@@ -93,6 +93,7 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 
 /* Runs the keep-alive and other timers. Call it every TARGET_TICK_MS. */
 #define TARGET_TICK_MS 100
+#define KEEP_ALIVE_GRANULARITY_MS 100
 void target_tick(struct target *target, uint64_t now);
 
 /* Whether a subsystem or host may have this name. `what` names it in the error: "host NQN". */

@@ -235,6 +235,8 @@ def test_target_built_with_what_spdks_client_sends_serves_io(lab):
         "passthrough": False,
         "min_cntlid": 1,
         "max_cntlid": 65519,
+        "dmrsl": 0,
+        "wzsl": 0,
         "namespaces": [{"nsid": 1, "bdev_name": "Malloc0", "name": "Malloc0", **identifiers}],
     }
     assert rpc("nvmf_get_subsystems", nqn=NQN) == [subsystem]
@@ -256,6 +258,7 @@ def test_transport_options(rpc):
     rpc("nvmf_create_transport", trtype="Tcp", io_unit_size=8192, num_shared_buffers=511, **options)
     (transport,) = rpc("nvmf_get_transports", trtype="tcp")
     assert {key: transport[key] for key in options} == options
+    assert (transport["kas"], transport["min_kato"]) == (1, 100)
 
 
 @pytest.mark.parametrize(
