@@ -35,6 +35,19 @@ static nvme_status_t invalid_parameter(struct target_request *request, uint32_t 
 	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_PARAM);
 }
 
+static nvme_status_t invalid_host(const struct target_subsystem *subsystem, const char *host_nqn)
+{
+	if (*host_nqn)
+		log_warning("refusing host %s a connection to %s: it is not allowed; "
+			    "add it with --allow-host or nvmf_subsystem_add_host",
+			    host_nqn, subsystem->nqn);
+	else
+		log_warning("refusing a host without an NQN a connection to %s; "
+			    "give it one that is allowed, as with hostnqn: in spdk_nvme_perf's -r",
+			    subsystem->nqn);
+	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST);
+}
+
 static void attach(struct target_request *request, const struct connect_command *command,
 		   struct target_controller *controller)
 {
@@ -130,9 +143,10 @@ nvme_status_t connect_execute(struct target_request *request)
 	if (!nqn_field_is_valid(data->subsysnqn))
 		return invalid_parameter(request, IN_DATA(subsysnqn),
 					 "the subsystem NQN is not 1 to 223 bytes of text");
-	if (!nqn_field_is_valid(data->hostnqn))
+	/* spdk_nvme_perf sends an empty one by default, which no allow list can hold. */
+	if (data->hostnqn[0] && !nqn_field_is_valid(data->hostnqn))
 		return invalid_parameter(request, IN_DATA(hostnqn),
-					 "the host NQN is not 1 to 223 bytes of text");
+					 "the host NQN is not text of up to 223 bytes");
 
 	struct target_subsystem *subsystem = target_find_subsystem(queue->target, data->subsysnqn);
 	uint32_t max_entries =
@@ -143,12 +157,8 @@ nvme_status_t connect_execute(struct target_request *request)
 	if (!subsystem_listens_for(subsystem, queue))
 		return invalid_parameter(request, IN_DATA(subsysnqn),
 					 "the subsystem has no listener at this address");
-	if (!subsystem_allows_host(subsystem, data->hostnqn)) {
-		log_warning("refusing host %s a connection to %s: it is not allowed; "
-			    "add it with --allow-host or nvmf_subsystem_add_host",
-			    data->hostnqn, subsystem->nqn);
-		return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST);
-	}
+	if (!subsystem_allows_host(subsystem, data->hostnqn))
+		return invalid_host(subsystem, data->hostnqn);
 	if (command.last_entry == 0 || command.last_entry >= max_entries)
 		return invalid_parameter(
 			request, IN_COMMAND(last_entry),

@@ -28,7 +28,6 @@ def assert_invalid(request, field):
         ({"nqn": "nqn.2014-08.org.example:absent"}, SUBNQN),
         ({"nqn": "n" * 256}, SUBNQN),
         ({"host_nqn": "n" * 256}, HOSTNQN),
-        ({"host_nqn": ""}, HOSTNQN),
         ({"cntlid": 5}, CNTLID),
         ({"size": 1}, SQSIZE),
         ({"size": 0x10000}, SQSIZE),
@@ -36,6 +35,13 @@ def assert_invalid(request, field):
 )
 def test_bad_admin_connect(target, changes, field):
     assert_invalid(target.host().try_connect(**changes), field)
+
+
+def test_a_host_without_an_nqn_is_served(target, round_trip):
+    """That is how spdk_nvme_perf connects by default."""
+    round_trip(target.io_queue(target.controller(host_nqn=""), 1))
+    flows = target.rpc("nvmfx_get_status")["flows"]
+    assert sorted(flow["qid"] for flow in flows if flow["host_nqn"] == "") == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_allow_list(lab):
     target = Target(lab, "socket", "ram:1M", flags=["--allow-host", FRIEND])
     assert target.controller(host_nqn=FRIEND).active_namespaces() == [1]
     assert discovered(target.controller(DISCOVERY_NQN, host_nqn=FRIEND))
-    for name in (STRANGER, FRIEND + "2", FRIEND[:-1]):
+    for name in (STRANGER, FRIEND + "2", FRIEND[:-1], ""):
         assert target.host(host_nqn=name).try_connect().status == Status.CONNECT_INVALID_HOST
         assert not discovered(target.controller(DISCOVERY_NQN, host_nqn=name))
 

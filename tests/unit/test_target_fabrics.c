@@ -34,8 +34,6 @@ static void admin_connect_names_the_bad_parameter(void **state)
 	assert_invalid_at(&bad, AT_SUBNQN);
 	memset(bad.data.subsysnqn, 'a', sizeof(bad.data.subsysnqn));
 	assert_invalid_at(&bad, AT_SUBNQN);
-	bad = fake_admin_connect(FAKE_SUBSYSTEM, "");
-	assert_invalid_at(&bad, AT_HOSTNQN);
 	bad = fake_admin_connect(FAKE_SUBSYSTEM, "two\nlines");
 	assert_invalid_at(&bad, AT_HOSTNQN);
 	bad = fake_admin_connect(FAKE_SUBSYSTEM, "\xff");

@@ -20,7 +20,8 @@ class Controller:
         self.dial = dial
         self.nqn = nqn
         self.host_id = uuid.uuid4().bytes
-        self.host_nqn = host_nqn or f"nqn.2014-08.org.nvmexpress:uuid:{uuid.uuid4()}"
+        random_nqn = f"nqn.2014-08.org.nvmexpress:uuid:{uuid.uuid4()}"
+        self.host_nqn = random_nqn if host_nqn is None else host_nqn
         self.cntlid = DYNAMIC_CONTROLLER
         self.admin = None
         self._last_qid = 0
