@@ -173,8 +173,10 @@ static void look_for_bdev(struct loop_timer *timer)
 
 		json_append(list, describe_bdev(bdev));
 		rpc_succeed(query->call, list);
-	} else if (loop->now >= query->deadline || service->stop_requested) {
+	} else if (!query->timeout_ms || service->stop_requested) {
 		rpc_fail(query->call, error.code, "%s", error.text);
+	} else if (loop->now >= query->deadline) {
+		rpc_fail(query->call, -ETIMEDOUT, "%s", error.text);
 	} else {
 		loop_timer_set(loop, timer, loop->now + LOOK_AGAIN_DELAY);
 	}

@@ -73,6 +73,15 @@ static const struct rpc_param create_params[] = {
 	{0},
 };
 
+/* SPDK finds these while it decodes the parameters, which gives them another code. */
+static bool has_overlong_text(const struct target_subsystem_options *options)
+{
+	const struct nvme_id_ctrl *identify;
+
+	return strlen(options->serial_number ?: "") > sizeof(identify->sn) ||
+	       strlen(options->model_number ?: "") > sizeof(identify->mn);
+}
+
 static void create_subsystem(struct rpc_call *call, void *state)
 {
 	const struct target_subsystem_options *options = state;
@@ -84,7 +93,8 @@ static void create_subsystem(struct rpc_call *call, void *state)
 			 "min_cntlid and max_cntlid must be in that order, from 1 to %u",
 			 MAX_CNTLID);
 	else if (!target_add_subsystem(server_target(call->service->server), options, &error))
-		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+		rpc_fail(call, has_overlong_text(options) ? RPC_INVALID_PARAMS : RPC_INTERNAL_ERROR,
+			 "%s", error.text);
 	else
 		rpc_succeed_with_true(call);
 }

@@ -111,7 +111,8 @@ FAILURES = [
     ("nvmf_create_transport", "trtype", "TCP", INTERNAL_ERROR, "already exists"),
     ("nvmf_get_transports", "trtype", "RDMA", -errno.ENODEV, "RDMA"),
     ("nvmf_create_subsystem", "nqn", NQN, INTERNAL_ERROR, "exists"),
-    ("nvmf_create_subsystem", "serial_number", "s" * 21, INTERNAL_ERROR, "20"),
+    ("nvmf_create_subsystem", "serial_number", "s" * 21, INVALID_PARAMS, "20"),
+    ("nvmf_create_subsystem", "model_number", "m" * 41, INVALID_PARAMS, "40"),
     ("nvmf_create_subsystem", "tgt_name", "other", INTERNAL_ERROR, "tgt_name"),
     ("nvmf_get_subsystems", "nqn", "unknown", -errno.ENODEV, "unknown"),
     ("nvmf_subsystem_add_ns", "namespace.bdev_name", "unknown", INVALID_PARAMS, "unknown"),
@@ -319,7 +320,7 @@ def test_files(lab, rpc, kind, product):
 def test_waiting_for_a_bdev_times_out(shared_rpc):
     with pytest.raises(RpcError) as failure:
         shared_rpc("bdev_get_bdevs", name="never", timeout=50)
-    assert failure.value.code == -errno.ENODEV
+    assert failure.value.code == -errno.ETIMEDOUT
 
 
 def test_status_follows_a_flow_that_is_moved(lab):
