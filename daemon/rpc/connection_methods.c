@@ -39,7 +39,8 @@ static void add_controller(void *context, const struct target_controller_summary
 	json_set_text(object, "cntrltype", query->subsystem->is_discovery ? "discovery" : "io");
 	json_set_text(object, "hostnqn", controller->host_nqn);
 	json_set(object, "hostid", rpc_new_uuid(controller->host_id));
-	json_set_number(object, "num_io_qpairs", controller->io_queue_count);
+	/* Despite the name, SPDK counts the admin queue too. */
+	json_set_number(object, "num_io_qpairs", controller->io_queue_count + 1);
 }
 
 static void get_controllers(struct rpc_call *call, void *state)

@@ -56,7 +56,7 @@ def test_subsystem_from_creation_to_deletion(target, spdk):
     host_id = str(uuid.UUID(bytes=controller.host_id))
     assert spdk(f"nvmf_subsystem_get_listeners {NQN}") == [{"address": here}]
     assert spdk(f"nvmf_subsystem_get_controllers {NQN}") == [
-        who | {"cntrltype": "io", "hostid": host_id, "num_io_qpairs": 1}
+        who | {"cntrltype": "io", "hostid": host_id, "num_io_qpairs": 2}
     ]
     assert spdk(f"nvmf_subsystem_get_qpairs {NQN}") == [
         who
