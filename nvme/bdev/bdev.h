@@ -62,9 +62,9 @@ enum bdev_operation {
 /* The caller has checked that the range is not empty, and lay within the device at that time. */
 struct bdev_io {
 	enum bdev_operation operation;
-	bool force_unit_access;
-	bool may_deallocate;  /* BDEV_WRITE_ZEROES */
-	nvme_status_t status; /* set before `done` */
+	bool force_unit_access; /* not BDEV_DEALLOCATE */
+	bool may_deallocate;	/* BDEV_WRITE_ZEROES */
+	nvme_status_t status;	/* set before `done` */
 	uint64_t first_block;
 	uint64_t block_count;
 	void *buffer; /* read and write: 4 KiB aligned, within the set's DMA region */

@@ -237,17 +237,21 @@ static bool next_deallocation(struct target_request *request)
 	/* The command is advice, so doing nothing is a success. */
 	if (!(request->sqe.cdw11 & NVME_DSMGMT_AD) || !request->namespace->bdev->can_deallocate)
 		return false;
-	io->operation = BDEV_DEALLOCATE;
-	io->force_unit_access = is_write_through(request->queue);
 	while (request->next_step < range_count_of(&request->sqe)) {
 		const struct nvme_dsm_range *range = &ranges[request->next_step++];
 
 		io->first_block = range->slba;
 		io->block_count = range->nlb;
-		if (range->nlb)
+		if (range->nlb) {
+			io->operation = BDEV_DEALLOCATE;
 			return true;
+		}
 	}
-	return false;
+	/* Deallocation has no FUA, so with the cache off one flush follows the last range. */
+	if (io->operation != BDEV_DEALLOCATE)
+		return false;
+	io->operation = BDEV_FLUSH;
+	return is_write_through(request->queue) && request->namespace->bdev->has_write_cache;
 }
 
 static bool next_step(struct target_request *request)

@@ -185,6 +185,29 @@ static void fua_and_a_disabled_cache_reach_the_backend(void **state)
 	assert_false(backend_view(io, slow, nvme_cmd_write, 0).force_unit_access);
 }
 
+static void a_disabled_cache_flushes_once_after_a_deallocation(void **state)
+{
+	(void)state;
+	struct nvme_dsm_range ranges[] = {{.slba = 1, .nlb = 1}, {.slba = 5, .nlb = 2}, {0}};
+	struct slow_bdev *slow = fake_add_slow_disk(2);
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *io = fake_io_queue(admin, 1);
+	struct fake_request *command =
+		fake_submit(io, deallocate_sqe(2, 1), ranges, sizeof(ranges));
+
+	slow_bdev_finish(slow, 0);
+	assert_int_equal(command->status, 0);
+	fake_result(admin, set_feature_sqe(NVME_FEAT_FID_VOLATILE_WC, 0));
+	command = fake_submit(io, deallocate_sqe(2, 3), ranges, sizeof(ranges));
+	slow_bdev_finish(slow, 0);
+	assert_int_equal(slow_bdev_oldest(slow)->operation, BDEV_DEALLOCATE);
+	slow_bdev_finish(slow, 0);
+	assert_int_equal(command->status, STILL_RUNNING);
+	assert_int_equal(slow_bdev_oldest(slow)->operation, BDEV_FLUSH);
+	slow_bdev_finish(slow, 0);
+	assert_int_equal(command->status, 0);
+}
+
 static uint64_t count_in(const uint8_t field[16])
 {
 	uint64_t count;
@@ -235,6 +258,7 @@ int main(void)
 		TARGET_TEST(deallocation_goes_range_by_range_and_stops_at_an_error),
 		TARGET_TEST(flush_reaches_one_namespace_or_all),
 		TARGET_TEST(fua_and_a_disabled_cache_reach_the_backend),
+		TARGET_TEST(a_disabled_cache_flushes_once_after_a_deallocation),
 		TARGET_TEST(smart_counts_what_the_workers_did),
 	};
 
