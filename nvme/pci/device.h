@@ -15,7 +15,7 @@ struct pci_device_ops {
 	int (*map)(struct pci_device *device, void *memory, size_t size, uint64_t *iova,
 		   struct error *error);
 	void (*unmap)(struct pci_device *device, uint64_t iova, size_t size);
-	/* Clears bus mastering: after this the device touches no memory, whatever its state. */
+	/* After this the device touches no memory, whatever its state; a failure is logged. */
 	void (*stop_dma)(struct pci_device *device);
 	void (*close)(struct pci_device *device);
 };

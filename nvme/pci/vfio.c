@@ -10,6 +10,7 @@
 #include "nvme/pci/device.h"
 #include "nvme/pci/iova.h"
 #include "nvme/pci/topology.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -282,7 +283,13 @@ static void vfio_unmap(struct pci_device *pci, uint64_t iova, size_t size)
 
 static void vfio_stop_dma(struct pci_device *pci)
 {
-	set_bus_master(vfio_of(pci), false);
+	const struct vfio_device *device = vfio_of(pci);
+
+	/* A function that has been reset has no queues, and so nothing to transfer. */
+	if (!set_bus_master(device, false) && ioctl(device->fd, VFIO_DEVICE_RESET) < 0)
+		log_error("%s: cannot turn off bus mastering or reset the drive: %m; unless it has "
+			  "been removed, it may still write to I/O buffers, so stop nvmfxd",
+			  pci->address);
 }
 
 static void vfio_close(struct pci_device *pci)
