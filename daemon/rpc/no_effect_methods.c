@@ -62,6 +62,16 @@ static const struct rpc_param target_params[] = {
 	{0},
 };
 
+/* Zero means no limit. */
+static const struct rpc_param qos_params[] = {
+	{"name", RPC_IGNORED, .required = true},
+	{"rw_ios_per_sec", RPC_REFUSED("QoS limits")},
+	{"rw_mbytes_per_sec", RPC_REFUSED("QoS limits")},
+	{"r_mbytes_per_sec", RPC_REFUSED("QoS limits")},
+	{"w_mbytes_per_sec", RPC_REFUSED("QoS limits")},
+	{0},
+};
+
 #define NO_EFFECT(table) accept_call, (table), .bad_params_code = RPC_INVALID_PARAMS
 
 const struct rpc_method rpc_no_effect_methods[] = {
@@ -74,6 +84,7 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"bdev_nvme_set_options", NO_EFFECT(any_params)},
 	{"bdev_raid_set_options", NO_EFFECT(any_params)},
 	{"bdev_set_options", NO_EFFECT(any_params)},
+	{"bdev_set_qos_limit", NO_EFFECT(qos_params)},
 	{"bdev_wait_for_examine", NO_EFFECT(any_params)},
 	{"dsa_scan_accel_module", NO_EFFECT(any_params)},
 	{"fsdev_set_opts", NO_EFFECT(any_params)},
@@ -82,6 +93,10 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"iobuf_set_options", NO_EFFECT(any_params)},
 	{"iscsi_set_options", NO_EFFECT(any_params)},
 	{"keyring_linux_set_options", NO_EFFECT(any_params)},
+	{"log_clear_flag", NO_EFFECT(any_params)},
+	{"log_set_flag", NO_EFFECT(any_params)},
+	{"log_set_level", NO_EFFECT(any_params)},
+	{"log_set_print_level", NO_EFFECT(any_params)},
 	{"mlx5_scan_accel_module", NO_EFFECT(any_params)},
 	{"nvmf_set_config", NO_EFFECT(target_params)},
 	{"nvmf_set_crdt", NO_EFFECT(any_params)},
