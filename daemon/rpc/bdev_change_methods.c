@@ -188,7 +188,7 @@ static void resize_null(struct rpc_call *call, void *state)
 	if (!bdev)
 		return;
 
-	uint64_t least = MAX(bdev->block_count * bdev->block_size / MIB, 1), most = INT64_MAX / MIB;
+	uint64_t least = howmany(bdev->block_count * bdev->block_size, MIB), most = INT64_MAX / MIB;
 
 	if (change->new_size_mib < least || change->new_size_mib > most) {
 		rpc_fail(call, -EINVAL,

@@ -114,6 +114,12 @@ def test_namespace_is_added_resized_and_removed(target, controller, queue):
     assert_works(controller, queue)
 
 
+def test_resize_does_not_cut_off_part_of_a_mebibyte(target):
+    target.rpc("bdev_null_create", name="Null", num_blocks=2049, block_size=512)
+    with pytest.raises(RpcError, match="can only grow; give from 2 "):
+        target.rpc("bdev_null_resize", name="Null", new_size=1)
+
+
 def test_identifiers_are_refused_until_their_namespace_is_gone(target):
     add_subsystem(target)
     (first,) = target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["namespaces"]
