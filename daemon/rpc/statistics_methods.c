@@ -7,52 +7,16 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-/* A device is counted by its namespace, which this finds. */
-struct namespace_index {
-	struct indexed {
-		const struct bdev *bdev;
-		const struct target_namespace *namespace;
-	} * entries;
-	size_t count;
-};
+/* A name may be repeated, and the control thread answers no Keep Alive while it builds a reply. */
+#define MAX_NAMES 4096
 
-static int compare_devices(const void *left_entry, const void *right_entry)
+static json_object *describe_device(struct target *target, const struct bdev *bdev)
 {
-	uintptr_t left = (uintptr_t)((const struct indexed *)left_entry)->bdev;
-	uintptr_t right = (uintptr_t)((const struct indexed *)right_entry)->bdev;
-
-	return (left > right) - (left < right);
-}
-
-/* `entries` is NULL without memory. */
-static struct namespace_index index_namespaces(struct target *target)
-{
-	struct namespace_index index = {
-		.entries = calloc(target_count_namespaces(target) + 1, sizeof(*index.entries)),
-	};
-
-	if (!index.entries)
-		return index;
-	list_for_each(struct target_subsystem, subsystem, target_subsystems(target), in_target) {
-		for (const struct target_namespace *each =
-			     target_subsystem_next_namespace(subsystem, 0);
-		     each; each = target_subsystem_next_namespace(subsystem, each->nsid))
-			index.entries[index.count++] = (struct indexed){each->bdev, each};
-	}
-	qsort(index.entries, index.count, sizeof(*index.entries), compare_devices);
-	return index;
-}
-
-static json_object *describe_device(const struct namespace_index *index, const struct bdev *bdev)
-{
-	const struct indexed *found = bsearch(&(struct indexed){.bdev = bdev}, index->entries,
-					      index->count, sizeof(*found), compare_devices);
 	static const struct io_kind_totals no_copies;
 	json_object *object = json_object_new_object();
-	struct io_totals totals = {0};
+	struct io_totals totals;
 	const struct {
 		const char *name, *bytes_key;
 		const struct io_kind_totals *totals;
@@ -64,8 +28,7 @@ static json_object *describe_device(const struct namespace_index *index, const s
 	};
 	char key[32];
 
-	if (found)
-		target_namespace_totals(found->namespace, &totals);
+	target_bdev_totals(target, bdev, &totals);
 	json_set_text(object, "name", bdev->name);
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		json_set_number(object, kinds[i].bytes_key, kinds[i].totals->bytes);
@@ -117,33 +80,31 @@ static int describe_devices(struct rpc_service *service, const struct iostat_que
 			    json_object *list, struct error *error)
 {
 	size_t named = query->name ? 1 : json_count(query->names);
-	struct namespace_index index = index_namespaces(server_target(service->server));
-	int result = 0;
+	struct target *target = server_target(service->server);
 
-	if (!index.entries)
-		return error_set(error, -ENOMEM, "out of memory");
-	for (size_t i = 0; i < named && result == 0; i++) {
+	for (size_t i = 0; i < named; i++) {
 		const char *name = query->name ?: rpc_plain_string(json_at(query->names, i));
 		const struct bdev *bdev = rpc_find_bdev(service, name, error);
 
-		if (bdev)
-			json_append(list, describe_device(&index, bdev));
-		else
-			result = error->code;
+		if (!bdev)
+			return error->code;
+		json_append(list, describe_device(target, bdev));
 	}
 	if (!named) {
 		list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)),
 			      in_set)
-			json_append(list, describe_device(&index, bdev));
+			json_append(list, describe_device(target, bdev));
 	}
-	free(index.entries);
-	return result;
+	return 0;
 }
 
 static int check_iostat_query(const struct iostat_query *query, struct error *error)
 {
 	if (query->name && query->names)
 		return error_set(error, -EINVAL, "give name or names, not both");
+	if (json_count(query->names) > MAX_NAMES)
+		return error_set(error, -E2BIG, "names: give at most %d, or none for all devices",
+				 MAX_NAMES);
 	if (query->per_channel)
 		return error_set(error, -ENOTSUP,
 				 "per_channel is not supported; nvmf_get_stats counts by worker");

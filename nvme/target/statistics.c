@@ -68,6 +68,16 @@ void target_namespace_totals(const struct target_namespace *namespace, struct io
 	sum_workers(state->subsystem->target, state->counters, totals);
 }
 
+void target_bdev_totals(struct target *target, const struct bdev *bdev, struct io_totals *totals)
+{
+	struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	if (state)
+		sum_workers(target, state->counters, totals);
+	else
+		*totals = (struct io_totals){0};
+}
+
 void target_visit_host_totals(const struct target *target, host_totals_visitor *visit,
 			      void *context)
 {

@@ -36,6 +36,9 @@ struct io_totals {
 size_t target_count_namespaces(const struct target *target);
 void target_namespace_totals(const struct target_namespace *namespace, struct io_totals *totals);
 
+/* Those of the device's namespace, or zeros if it has none. */
+void target_bdev_totals(struct target *target, const struct bdev *bdev, struct io_totals *totals);
+
 /*
  * A host's totals span its subsystems and outlive its connections. To make room for a new host,
  * the one that left first is forgotten. If all are connected, the new one counts under the NQN "".

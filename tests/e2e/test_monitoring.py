@@ -138,6 +138,8 @@ def test_spdks_client_reads_the_statistics(module_lab, watched):
     assert missing.value.code == -19
     with pytest.raises(RpcError, match="never reset"):
         watched.rpc("bdev_get_iostat", reset_mode="all")
+    with pytest.raises(RpcError, match="at most 4096"):
+        watched.rpc("bdev_get_iostat", names=[names[0]] * 4097)
 
 
 def test_stalled_and_rude_clients_hold_up_nobody(watched):
