@@ -2,11 +2,11 @@
 #include "daemon/config/listeners.h"
 
 #include "daemon/net/address.h"
+#include "daemon/rpc/nvmf.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <string.h>
 
 #define DEFAULT_PORT 4420
@@ -146,15 +146,9 @@ void listener_make_connectable(struct target_address *address)
 
 json_object *listener_params(const char *nqn, const struct target_address *address)
 {
-	json_object *params = json_object_new_object(), *members = json_object_new_object();
-	char port[sizeof("65535")];
+	json_object *params = json_object_new_object();
 
-	snprintf(port, sizeof(port), "%u", address->port);
 	json_set_text(params, "nqn", nqn);
-	json_set(params, "listen_address", members);
-	json_set_text(members, "trtype", "TCP");
-	json_set_text(members, "adrfam", address->family == NVMF_ADDR_FAMILY_IP6 ? "IPv6" : "IPv4");
-	json_set_text(members, "traddr", address->host);
-	json_set_text(members, "trsvcid", port);
+	json_set(params, "listen_address", rpc_describe_address(address));
 	return params;
 }

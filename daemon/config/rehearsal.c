@@ -74,9 +74,8 @@ static int note_drive(struct rehearsal *rehearsal, json_object *params, struct e
 	const char *name = json_get_text(params, "name"), *trtype = json_get_text(params, "trtype");
 	char address[PCI_ADDRESS_SIZE];
 
-	if (strcasecmp(trtype, "PCIe") != 0)
-		return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe",
-				 trtype);
+	if (rpc_check_drive_transport(trtype, error) < 0)
+		return error->code;
 	if (pci_address_normalize(json_get_text(params, "traddr"), address, error) < 0)
 		return error_prefix(error, "traddr");
 	if (json_object_object_get_ex(rehearsal->drives, name, NULL))

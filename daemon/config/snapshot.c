@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 int snapshot_check_version(uint64_t version, struct error *error)
@@ -111,8 +110,7 @@ static void describe_drive(const struct bdev *bdev, json_object *calls, json_obj
 	json_object *params = add_call(calls, "bdev_nvme_attach_controller");
 
 	json_set(params, "name",
-		 json_object_new_string_len(bdev->name,
-					    (int)(strrchr(bdev->name, 'n') - bdev->name)));
+		 json_object_new_string_len(bdev->name, (int)rpc_controller_name_length(bdev)));
 	json_set_text(params, "trtype", "PCIe");
 	json_set_text(params, "traddr", bdev->source);
 }
@@ -136,15 +134,6 @@ static int describe_devices(struct rpc_service *service, json_object *calls, str
 	return result;
 }
 
-static void set_hex(json_object *object, const char *key, const uint8_t *bytes, size_t count)
-{
-	char text[2 * NVME_NIDT_NGUID_LEN + 1];
-
-	for (size_t i = 0; i < count; i++)
-		snprintf(text + 2 * i, sizeof("FF"), "%02X", bytes[i]);
-	json_set_text(object, key, text);
-}
-
 static json_object *add_subsystem_call(json_object *calls, const char *method,
 				       const struct target_subsystem *subsystem)
 {
@@ -166,9 +155,9 @@ static void describe_namespace(const struct target_namespace *namespace, json_ob
 	if (!is_drive || memcmp(namespace->uuid, bdev->uuid, sizeof(bdev->uuid)) != 0)
 		json_set(members, "uuid", rpc_new_uuid(namespace->uuid));
 	if (!is_drive || memcmp(namespace->nguid, bdev->nguid, sizeof(bdev->nguid)) != 0)
-		set_hex(members, "nguid", namespace->nguid, sizeof(namespace->nguid));
+		json_set(members, "nguid", rpc_new_hex(namespace->nguid, sizeof(namespace->nguid)));
 	if (!is_drive || memcmp(namespace->eui64, bdev->eui64, sizeof(bdev->eui64)) != 0)
-		set_hex(members, "eui64", namespace->eui64, sizeof(namespace->eui64));
+		json_set(members, "eui64", rpc_new_hex(namespace->eui64, sizeof(namespace->eui64)));
 }
 
 static void describe_subsystem(const struct target_subsystem *subsystem, json_object *calls)

@@ -144,9 +144,8 @@ static int find_drive(struct rpc_call *call, struct change *change)
 	struct error *error = &change->error;
 	char address[PCI_ADDRESS_SIZE];
 
-	if (change->trtype && strcasecmp(change->trtype, "PCIe") != 0)
-		return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe",
-				 change->trtype);
+	if (change->trtype && rpc_check_drive_transport(change->trtype, error) < 0)
+		return error->code;
 	if (change->traddr && pci_address_normalize(change->traddr, address, error) < 0)
 		return error_prefix(error, "traddr");
 	list_for_each(struct bdev, bdev, devices, in_set) {

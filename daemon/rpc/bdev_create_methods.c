@@ -231,9 +231,8 @@ static int check_drive(struct bdev_set *set, struct opening *opening, struct err
 {
 	const char *name = opening->options.name;
 
-	if (strcasecmp(opening->trtype, "PCIe") != 0)
-		return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe",
-				 opening->trtype);
+	if (rpc_check_drive_transport(opening->trtype, error) < 0)
+		return error->code;
 	if (pci_address_normalize(opening->options.source, opening->pci_address, error) < 0)
 		return error_prefix(error, "traddr");
 	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set) {

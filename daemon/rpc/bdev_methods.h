@@ -15,5 +15,14 @@ struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct
 
 json_object *rpc_new_uuid(const uint8_t uuid[16]);
 
+/* An NGUID or EUI-64: at most 16 bytes. */
+json_object *rpc_new_hex(const uint8_t *bytes, size_t count);
+
+/* Fails with -EINVAL unless `trtype` is PCIe, in any case. */
+int rpc_check_drive_transport(const char *trtype, struct error *error);
+
+/* A drive's devices are named NAMEn1, NAMEn2... This is the length of NAME. */
+size_t rpc_controller_name_length(const struct bdev *bdev);
+
 /* Whether it is a namespace of the drive that was attached by that name. */
 bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name);

@@ -3,6 +3,7 @@
 #include "daemon/rpc/bdev_methods.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <uuid/uuid.h>
 
@@ -22,15 +23,21 @@ struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct
 	return bdev;
 }
 
-/* A drive's devices are named NAMEn1, NAMEn2... */
-static size_t controller_name_length(const struct bdev *bdev)
+int rpc_check_drive_transport(const char *trtype, struct error *error)
+{
+	if (strcasecmp(trtype, "PCIe") == 0)
+		return 0;
+	return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe", trtype);
+}
+
+size_t rpc_controller_name_length(const struct bdev *bdev)
 {
 	return strrchr(bdev->name, 'n') - bdev->name;
 }
 
 bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name)
 {
-	return bdev->kind == BDEV_NVME && controller_name_length(bdev) == strlen(name) &&
+	return bdev->kind == BDEV_NVME && rpc_controller_name_length(bdev) == strlen(name) &&
 	       strncmp(bdev->name, name, strlen(name)) == 0;
 }
 
@@ -39,6 +46,15 @@ json_object *rpc_new_uuid(const uint8_t uuid[16])
 	char text[UUID_STR_LEN];
 
 	uuid_unparse_lower(uuid, text);
+	return json_object_new_string(text);
+}
+
+json_object *rpc_new_hex(const uint8_t *bytes, size_t count)
+{
+	char text[2 * NVME_NIDT_NGUID_LEN + 1] = "";
+
+	for (size_t i = 0; i < count; i++)
+		snprintf(text + 2 * i, sizeof("FF"), "%02X", bytes[i]);
 	return json_object_new_string(text);
 }
 
@@ -207,7 +223,7 @@ static json_object *describe_controller(const struct bdev *bdev)
 	json_object *object = json_object_new_object(), *path = json_object_new_object();
 
 	json_set(object, "name",
-		 json_object_new_string_len(bdev->name, (int)controller_name_length(bdev)));
+		 json_object_new_string_len(bdev->name, (int)rpc_controller_name_length(bdev)));
 	json_append(json_set(object, "ctrlrs", json_object_new_array()), path);
 	json_set_text(path, "state", bdev->is_leaving ? "deleting" : "enabled");
 	json_set(path, "trid", describe_drive_address(bdev));

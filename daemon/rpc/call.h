@@ -83,6 +83,9 @@ static inline void rpc_succeed_with_true(struct rpc_call *call)
 	rpc_succeed(call, json_object_new_boolean(true));
 }
 
+/* SPDK's name for a worker's thread, from the worker's index. */
+#define RPC_POLL_GROUP_FORMAT "nvmf_tgt_poll_group_%03u"
+
 /* Every method, in tables that end with {0}. */
 extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods[],
 	rpc_bdev_change_methods[], rpc_address_methods[], rpc_connection_methods[],

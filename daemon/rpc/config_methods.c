@@ -88,8 +88,6 @@ static void require_format(struct rpc_call *call, void *state)
 		rpc_succeed_with_true(call);
 }
 
-static const struct rpc_param no_params[] = {{0}};
-
 static const struct rpc_param section_params[] = {
 	{"name", RPC_TEXT(struct request, name), .required = true},
 	{"with_batches", RPC_IGNORED},
@@ -104,9 +102,9 @@ static const struct rpc_param format_params[] = {
 #define REQUEST .state_size = sizeof(struct request), .bad_params_code = RPC_INVALID_PARAMS
 
 const struct rpc_method rpc_config_methods[] = {
-	{"framework_get_subsystems", get_sections, no_params, REQUEST},
+	{"framework_get_subsystems", get_sections, rpc_no_params, REQUEST},
 	{"framework_get_config", get_section, section_params, REQUEST},
-	{"nvmfx_get_config", get_config, no_params, REQUEST},
+	{"nvmfx_get_config", get_config, rpc_no_params, REQUEST},
 	{SNAPSHOT_FORMAT_METHOD, require_format, format_params, REQUEST},
 	{0},
 };

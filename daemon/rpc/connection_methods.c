@@ -62,7 +62,7 @@ static json_object *describe_qpair(const struct flow *flow)
 	struct target_address peer;
 
 	if (flow->worker != flow->flows->control)
-		snprintf(thread, sizeof(thread), "nvmf_tgt_poll_group_%03u", flow->worker->index);
+		snprintf(thread, sizeof(thread), RPC_POLL_GROUP_FORMAT, flow->worker->index);
 	address_from_socket(&peer, &flow->connection.stream.endpoints.peer);
 	json_set_number(object, "cntlid", identity.cntlid);
 	json_set_number(object, "qid", queue->qid);

@@ -75,11 +75,9 @@ static void stop(struct rpc_call *call, void *state)
 	rpc_succeed_with_true(call);
 }
 
-static const struct rpc_param no_params[] = {{0}};
-
 const struct rpc_method rpc_daemon_methods[] = {
-	{"nvmfx_get_status", get_status, no_params, .bad_params_code = RPC_INVALID_PARAMS},
+	{"nvmfx_get_status", get_status, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
 
-	{"nvmfx_stop", stop, no_params, .bad_params_code = RPC_INVALID_PARAMS},
+	{"nvmfx_stop", stop, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
 	{0},
 };

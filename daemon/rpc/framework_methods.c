@@ -97,7 +97,7 @@ static json_object *describe_reactor(const struct worker *worker, uint64_t elaps
 	json_set_number(reactor, "idle", elapsed - MIN(busy, elapsed));
 	json_set_flag(reactor, "in_interrupt", worker->loop.spin_time != NEVER);
 	json_append(json_set(reactor, "lw_threads", json_object_new_array()), thread);
-	snprintf(name, sizeof(name), "nvmf_tgt_poll_group_%03u", worker->index);
+	snprintf(name, sizeof(name), RPC_POLL_GROUP_FORMAT, worker->index);
 	json_set_text(thread, "name", name);
 	json_set_number(thread, "id", worker->index + 1);
 	set_core_mask(thread, "cpumask", worker->core);
@@ -162,8 +162,6 @@ static void get_scheduler(struct rpc_call *call, void *state)
 	rpc_succeed(call, result);
 }
 
-static const struct rpc_param no_params[] = {{0}};
-
 static const struct rpc_param kill_params[] = {
 	{"sig_name", RPC_TEXT(struct request, name), .required = true},
 	{0},
@@ -182,12 +180,12 @@ static const struct rpc_param scheduler_params[] = {
 #define REQUEST .state_size = sizeof(struct request), .bad_params_code = RPC_INVALID_PARAMS
 
 const struct rpc_method rpc_framework_methods[] = {
-	{"spdk_get_version", get_version, no_params, REQUEST},
+	{"spdk_get_version", get_version, rpc_no_params, REQUEST},
 	{"spdk_kill_instance", kill_instance, kill_params, REQUEST},
-	{"framework_start_init", confirm_started, no_params, REQUEST},
-	{"framework_wait_init", confirm_started, no_params, REQUEST},
-	{"framework_get_reactors", get_reactors, no_params, REQUEST},
+	{"framework_start_init", confirm_started, rpc_no_params, REQUEST},
+	{"framework_wait_init", confirm_started, rpc_no_params, REQUEST},
+	{"framework_get_reactors", get_reactors, rpc_no_params, REQUEST},
 	{"framework_set_scheduler", set_scheduler, scheduler_params, REQUEST},
-	{"framework_get_scheduler", get_scheduler, no_params, REQUEST},
+	{"framework_get_scheduler", get_scheduler, rpc_no_params, REQUEST},
 	{0},
 };

@@ -10,6 +10,8 @@
 #include <string.h>
 #include <uuid/uuid.h>
 
+const struct rpc_param rpc_no_params[] = {{0}};
+
 const char *rpc_plain_string(json_object *value)
 {
 	if (!json_object_is_type(value, json_type_string))

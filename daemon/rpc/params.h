@@ -49,6 +49,8 @@ rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uui
 /* To drop it would change data or security, so only false, 0, "" and [] are accepted. */
 #define RPC_REFUSED(feature) .decode = rpc_decode_refused, .missing_feature = (feature)
 
+extern const struct rpc_param rpc_no_params[];
+
 /* `object` may be NULL. A null counts as left out. Unknown names are refused. */
 int rpc_params_decode(const struct rpc_param *table, json_object *object, void *decoded,
 		      struct error *error);

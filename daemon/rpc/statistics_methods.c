@@ -147,7 +147,7 @@ static json_object *describe_poll_group(struct server *server, unsigned index)
 		admin += index == 0 && flow_is_live(flow) && !flow->connection.queue.qid;
 		unassociated += index == 0 && !flow->is_connected && !flow->has_ended;
 	}
-	snprintf(name, sizeof(name), "nvmf_tgt_poll_group_%03u", index);
+	snprintf(name, sizeof(name), RPC_POLL_GROUP_FORMAT, index);
 	json_set_text(group, "name", name);
 	json_set_number(group, "admin_qpairs", index == 0 ? flows->admin_queues_so_far : 0);
 	json_set_number(group, "io_qpairs", flows->io_queues_so_far[index]);

@@ -248,8 +248,6 @@ static void get_policy(struct rpc_call *call, void *state)
 	rpc_succeed(call, result);
 }
 
-static const struct rpc_param no_params[] = {{0}};
-
 static const struct rpc_param move_params[] = {
 	{"id", RPC_NUMBER(struct order, id), .required = true},
 	{"core", RPC_NUMBER(struct order, core)},
@@ -280,13 +278,13 @@ static const struct rpc_param policy_params[] = {
 	}
 
 const struct rpc_method rpc_steering_methods[] = {
-	METHOD("nvmfx_get_flows", get_flows, no_params),
-	METHOD("nvmfx_get_cores", get_cores, no_params),
+	METHOD("nvmfx_get_flows", get_flows, rpc_no_params),
+	METHOD("nvmfx_get_cores", get_cores, rpc_no_params),
 	METHOD("nvmfx_move_flow", move_flow, move_params),
 	METHOD("nvmfx_pin", pin, pin_params),
 	METHOD("nvmfx_unpin", unpin, unpin_params),
-	METHOD("nvmfx_rebalance", rebalance, no_params),
+	METHOD("nvmfx_rebalance", rebalance, rpc_no_params),
 	METHOD("nvmfx_set_policy", set_policy, policy_params),
-	METHOD("nvmfx_get_policy", get_policy, no_params),
+	METHOD("nvmfx_get_policy", get_policy, rpc_no_params),
 	{0},
 };

@@ -5,10 +5,7 @@
 #include "nvme/support/clock.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
-
-#define MAX_CNTLID 0xffef
 
 struct target_subsystem *rpc_find_subsystem(struct rpc_call *call, const char *nqn,
 					    int failure_code)
@@ -85,13 +82,13 @@ static bool has_overlong_text(const struct target_subsystem_options *options)
 static void create_subsystem(struct rpc_call *call, void *state)
 {
 	const struct target_subsystem_options *options = state;
-	unsigned max_cntlid = options->max_cntlid ?: MAX_CNTLID;
+	unsigned max_cntlid = options->max_cntlid ?: TARGET_MAX_CNTLID;
 	struct error error;
 
-	if (options->min_cntlid > max_cntlid || max_cntlid > MAX_CNTLID)
+	if (options->min_cntlid > max_cntlid || max_cntlid > TARGET_MAX_CNTLID)
 		rpc_fail(call, RPC_INVALID_PARAMS,
 			 "min_cntlid and max_cntlid must be in that order, from 1 to %u",
-			 MAX_CNTLID);
+			 TARGET_MAX_CNTLID);
 	else if (!target_add_subsystem(server_target(call->service->server), options, &error))
 		rpc_fail(call, has_overlong_text(options) ? RPC_INVALID_PARAMS : RPC_INTERNAL_ERROR,
 			 "%s", error.text);
@@ -276,12 +273,10 @@ static void allow_any_host(struct rpc_call *call, void *state)
 static void set_hex_unless_zero(json_object *object, const char *key, const uint8_t *bytes,
 				size_t count)
 {
-	char text[2 * sizeof(((struct rpc_identifier *)0)->bytes) + 1] = "";
+	static const uint8_t zeros[NVME_NIDT_NGUID_LEN];
 
-	for (size_t i = 0; i < count; i++)
-		snprintf(text + 2 * i, sizeof("FF"), "%02X", bytes[i]);
-	if (text[strspn(text, "0")])
-		json_set_text(object, key, text);
+	if (memcmp(bytes, zeros, count) != 0)
+		json_set(object, key, rpc_new_hex(bytes, count));
 }
 
 static json_object *describe_namespaces(const struct target_subsystem *subsystem)
