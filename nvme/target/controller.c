@@ -15,13 +15,6 @@
 /* For a host that cannot send Keep Alive, or need not: the specification's two minutes. */
 #define IDLE_TIMEOUT (120 * SECOND)
 
-static void *allocate_aligned(size_t size)
-{
-	void *memory = aligned_alloc(CACHE_LINE, size);
-
-	return memory ? memset(memory, 0, size) : NULL;
-}
-
 static struct target_host *find_or_add_host(struct target_subsystem *subsystem, const char *nqn)
 {
 	list_for_each(struct target_host, known, &subsystem->hosts, in_subsystem) {

@@ -2,9 +2,6 @@
 /* The workers' side of the statistics. */
 #include "nvme/target/internal.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 void target_thread_set_clock(struct target_thread *thread, const uint64_t *pass_time)
 {
 	thread->clock.pass_time = pass_time;
@@ -21,12 +18,11 @@ static inline uint64_t coarse_now(struct coarse_clock *clock)
 
 __attribute__((cold, noinline)) static struct io_counters *allocate_counters(io_counters_slot *slot)
 {
-	struct io_counters *counters = aligned_alloc(CACHE_LINE, sizeof(*counters));
+	struct io_counters *counters = allocate_aligned(sizeof(*counters));
 
 	/* Release: the control thread sees the zeros before the pointer. */
 	if (counters)
-		atomic_store_explicit(slot, memset(counters, 0, sizeof(*counters)),
-				      memory_order_release);
+		atomic_store_explicit(slot, counters, memory_order_release);
 	return counters;
 }
 

@@ -5,12 +5,23 @@
 #include "nvme/target/counting.h"
 #include "nvme/target/queue.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 /* Statuses that a retry cannot change. */
 #define REFUSED(code) (NVME_STATUS(NVME_SCT_GENERIC, code) | NVME_SC_DNR)
 #define REFUSED_SPECIFIC(code) (NVME_STATUS(NVME_SCT_CMD_SPECIFIC, code) | NVME_SC_DNR)
 
 #define TARGET_NVME_VERSION (1 << NVME_VS_MJR_SHIFT | 4 << NVME_VS_MNR_SHIFT)
 #define TARGET_DYNAMIC_CNTLID 0xffff
+
+/* Zeroed memory on cache lines of its own, or NULL. `size` is a multiple of CACHE_LINE. */
+static inline void *allocate_aligned(size_t size)
+{
+	void *memory = aligned_alloc(CACHE_LINE, size);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}
 
 struct target_thread {
 	_Alignas(CACHE_LINE) struct target *target;

@@ -159,12 +159,11 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem, 
 				 subsystem->target->worker_count * sizeof(io_counters_slot),
 			 CACHE_LINE);
 	size_t size = uses_offset + subsystem->target->worker_count * sizeof(struct namespace_use);
-	struct namespace_state *state = aligned_alloc(CACHE_LINE, size);
+	struct namespace_state *state = allocate_aligned(size);
 	struct bdev *bdev = options->bdev;
 
 	if (!state)
 		return NULL;
-	memset(state, 0, size);
 	state->subsystem = subsystem;
 	state->incarnation = ++subsystem->target->last_incarnation;
 	state->uses = (struct namespace_use *)((char *)state + uses_offset);

@@ -117,11 +117,10 @@ static struct counted_host *add_host(struct target *target, const char *nqn)
 	size_t size = align_up(sizeof(struct counted_host) +
 				       target->worker_count * sizeof(io_counters_slot),
 			       CACHE_LINE);
-	struct counted_host *host = aligned_alloc(CACHE_LINE, size);
+	struct counted_host *host = allocate_aligned(size);
 
 	if (!host)
 		return NULL;
-	memset(host, 0, size);
 	snprintf(host->nqn, sizeof(host->nqn), "%s", nqn);
 	list_append(&target->counted_hosts, &host->in_target);
 	target->counted_host_count++;

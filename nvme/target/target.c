@@ -30,9 +30,8 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 		.nqn = NVME_DISC_SUBSYS_NAME,
 		.allow_any_host = true,
 	};
-	size_t workers_size = worker_count * sizeof(struct target_thread);
 	struct target *target = calloc(1, sizeof(*target));
-	struct target_thread *workers = aligned_alloc(CACHE_LINE, workers_size);
+	struct target_thread *workers = allocate_aligned(worker_count * sizeof(*workers));
 
 	if (!target || !workers) {
 		free(target);
@@ -40,7 +39,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 		error_set(error, -ENOMEM, "cannot create the target: out of memory");
 		return NULL;
 	}
-	target->workers = memset(workers, 0, workers_size);
+	target->workers = workers;
 	target->worker_count = worker_count;
 	target->control_mailbox = control_mailbox;
 	list_init(&target->subsystems);
