@@ -18,7 +18,7 @@
 #define MAX_FEATURE_BLOCKS 8
 #define MAX_FEATURES (MAX_FEATURE_BLOCKS * FEATURES_PER_BLOCK)
 
-static int ask(const struct nic *nic, unsigned long command, struct ifreq *request)
+int nic_ioctl(const struct nic *nic, unsigned long command, struct ifreq *request)
 {
 	memcpy(request->ifr_name, nic->name, sizeof(request->ifr_name));
 	return ioctl(nic->socket, command, request) < 0 ? -errno : 0;
@@ -37,7 +37,7 @@ int nic_open(struct nic *nic, const char *root, const char *name)
 	if (nic->socket < 0)
 		return -errno;
 
-	int result = ask(nic, SIOCGIFINDEX, &request);
+	int result = nic_ioctl(nic, SIOCGIFINDEX, &request);
 
 	nic->ifindex = request.ifr_ifindex;
 	if (result < 0)
@@ -54,7 +54,7 @@ void nic_close(struct nic *nic)
 
 int nic_ethtool(const struct nic *nic, void *command)
 {
-	return ask(nic, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
+	return nic_ioctl(nic, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
 }
 
 static int count_features(const struct nic *nic)
@@ -168,7 +168,7 @@ bool nic_is_in_sysfs(const struct nic *nic)
 	/* Each namespace numbers its interfaces from 1, so the index alone proves little. */
 	if (sysfs_read(index, sizeof(index), "%s/sys/class/net/%s/ifindex", nic->root, nic->name) ||
 	    sysfs_read(shown, sizeof(shown), "%s/sys/class/net/%s/address", nic->root, nic->name) ||
-	    ask(nic, SIOCGIFHWADDR, &request) < 0)
+	    nic_ioctl(nic, SIOCGIFHWADDR, &request) < 0)
 		return false;
 	snprintf(address, sizeof(address), "%02x:%02x:%02x:%02x:%02x:%02x", bytes[0], bytes[1],
 		 bytes[2], bytes[3], bytes[4], bytes[5]);

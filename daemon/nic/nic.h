@@ -23,6 +23,9 @@ struct nic_feature {
 int nic_open(struct nic *nic, const char *root, const char *name);
 void nic_close(struct nic *nic);
 
+/* Fills in the name. */
+int nic_ioctl(const struct nic *nic, unsigned long command, struct ifreq *request);
+
 /* `command` is one of the structures of <linux/ethtool.h>. */
 int nic_ethtool(const struct nic *nic, void *command);
 

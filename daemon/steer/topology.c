@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/topology.h"
 
+#include "nvme/support/sysfs.h"
+
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -22,19 +24,11 @@ int topology_core_node(unsigned core)
 
 int topology_interface_node(const char *interface)
 {
-	char path[PATH_MAX], line[16];
-	int node = NUMA_NODE_UNKNOWN;
+	char line[16];
 
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device/numa_node", interface);
-
-	FILE *file = fopen(path, "re");
-
-	if (!file)
-		return node;
-	if (fgets(line, sizeof(line), file))
-		node = (int)strtol(line, NULL, 10);
-	fclose(file);
-	return node;
+	if (sysfs_read(line, sizeof(line), "/sys/class/net/%s/device/numa_node", interface) < 0)
+		return NUMA_NODE_UNKNOWN;
+	return (int)strtol(line, NULL, 10);
 }
 
 unsigned topology_near_workers(int node, const unsigned *cores, unsigned core_count, unsigned *near)

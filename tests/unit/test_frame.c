@@ -146,7 +146,6 @@ static void check_built(const struct flow_key *key, const struct frame_route *ro
 	struct checksum checksum = {0};
 
 	frame_template_init(&template, key, route);
-	assert_int_equal(frame_headers_size(&template, header), size - 5);
 	assert_int_equal(frame_build_headers(&template, header, 5, headers), size - 5);
 	checksum_add(&checksum, "hello", 5);
 	frame_finish_checksum(headers + template.tcp_offset, checksum.sum);

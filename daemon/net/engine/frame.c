@@ -312,12 +312,6 @@ void frame_template_init(struct frame_template *template, const struct flow_key 
 	store16(bytes + template->tcp_offset + TCP(th_dport), key->peer_port);
 }
 
-uint32_t frame_headers_size(const struct frame_template *template,
-			    const struct segment_header *header)
-{
-	return template->tcp_offset + sizeof(struct tcphdr) + segment_options_size(header);
-}
-
 /* Two no-operations before each option keep its words aligned. */
 static uint8_t *start_option(uint8_t *option, uint32_t kind, uint32_t size)
 {

@@ -111,10 +111,6 @@ struct frame_template {
 void frame_template_init(struct frame_template *template, const struct flow_key *key,
 			 const struct frame_route *route);
 
-/* How many bytes frame_build_headers() will write. */
-uint32_t frame_headers_size(const struct frame_template *template,
-			    const struct segment_header *header);
-
 /*
  * Writes the headers for `payload_length` bytes and returns their size. The TCP checksum is left
  * unfinished, as checksum and segmentation offload want it.

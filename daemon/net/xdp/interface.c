@@ -2,15 +2,14 @@
 #include "daemon/net/xdp/interface.h"
 
 #include "daemon/net/xdp/compat.h"
+#include "daemon/nic/nic.h"
 
 #include <errno.h>
 #include <linux/bpf.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if_arp.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -37,61 +36,53 @@ bool xdp_kernel_has_multi_buffer(void)
 	return known;
 }
 
-static bool ask_ethtool(int fd, struct ifreq *request, void *command)
-{
-	request->ifr_data = command;
-	return ioctl(fd, SIOCETHTOOL, request) == 0;
-}
-
 static bool is_virtual_driver(const char *driver)
 {
 	return !strcmp(driver, "veth") || !strcmp(driver, "tun") || !strcmp(driver, "virtio_net");
 }
 
-static int probe(int fd, struct xdp_interface *interface, struct error *error)
+static int probe(const struct nic *nic, struct xdp_interface *interface, struct error *error)
 {
-	struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
 	struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
 	struct ethtool_ringparam rings = {.cmd = ETHTOOL_GRINGPARAM};
 	struct ifreq request = {0};
 
-	memcpy(request.ifr_name, interface->name, sizeof(request.ifr_name));
-	if (ioctl(fd, SIOCGIFHWADDR, &request) < 0 || request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+	if (nic_ioctl(nic, SIOCGIFHWADDR, &request) < 0 ||
+	    request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
 		return error_set(
 			error, -EOPNOTSUPP,
 			"%s: cannot use XDP: not an Ethernet interface; name another, or omit "
 			"--iface to serve it through sockets",
-			interface->name);
-	if (ioctl(fd, SIOCGIFMTU, &request) < 0)
-		return error_set(error, -errno, "%s: cannot read the MTU: %s", interface->name,
-				 strerror(errno));
+			nic->name);
+
+	int result = nic_ioctl(nic, SIOCGIFMTU, &request);
+
+	if (result < 0)
+		return error_set(error, result, "%s: cannot read the MTU: %s", nic->name,
+				 strerror(-result));
+	memcpy(interface->name, nic->name, sizeof(interface->name));
+	interface->ifindex = nic->ifindex;
 	interface->mtu = request.ifr_mtu;
-	interface->queue_count = 1;
-	if (ask_ethtool(fd, &request, &channels))
-		interface->queue_count = MAX(channels.rx_count + channels.combined_count, 1);
-	interface->is_virtual =
-		ask_ethtool(fd, &request, &driver) && is_virtual_driver(driver.driver);
-	if (!interface->is_virtual && ask_ethtool(fd, &request, &rings))
+	interface->queue_count = nic_receive_queues(nic);
+	interface->is_virtual = nic_ethtool(nic, &driver) == 0 && is_virtual_driver(driver.driver);
+	if (!interface->is_virtual && nic_ethtool(nic, &rings) == 0)
 		interface->nic_ring_size = rings.rx_pending;
 	return 0;
 }
 
 int xdp_interface_probe(struct xdp_interface *interface, const char *name, struct error *error)
 {
-	*interface = (struct xdp_interface){.ifindex = if_nametoindex(name), .link_fd = -1};
-	if (!interface->ifindex)
-		return error_set(error, -ENODEV, "%s: no such interface; `ip link` lists them",
+	struct nic nic;
+	int result = nic_open(&nic, NIC_SYSTEM_ROOT, name);
+
+	*interface = (struct xdp_interface){.link_fd = -1};
+	if (result == -ENODEV)
+		return error_set(error, result, "%s: no such interface; `ip link` lists them",
 				 name);
-	snprintf(interface->name, sizeof(interface->name), "%s", name);
-
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
-		return error_set(error, -errno, "%s: cannot open a socket: %s", name,
-				 strerror(errno));
-
-	int result = probe(fd, interface, error);
-
-	close(fd);
+	if (result < 0)
+		return error_set(error, result, "%s: cannot open a socket: %s", name,
+				 strerror(-result));
+	result = probe(&nic, interface, error);
+	nic_close(&nic);
 	return result;
 }
