@@ -232,6 +232,7 @@ static json_object *subsystem_params(const struct target_subsystem_options *opti
 	json_set_number(params, "max_namespaces", options->max_namespaces);
 	json_set_number(params, "min_cntlid", options->min_cntlid);
 	json_set_number(params, "max_cntlid", options->max_cntlid);
+	json_set_flag(params, "nvmfx_optimized_ana", true); /* connected hosts expect ANA */
 	return params;
 }
 

@@ -171,6 +171,8 @@ static void describe_subsystem(const struct target_subsystem *subsystem, json_ob
 		json_set_number(params, "max_namespaces", subsystem->max_namespaces);
 		json_set_number(params, "min_cntlid", subsystem->min_cntlid);
 		json_set_number(params, "max_cntlid", subsystem->max_cntlid);
+		if (subsystem->reports_ana)
+			json_set_flag(params, "nvmfx_optimized_ana", true);
 	} else if (!subsystem->allow_any_host) {
 		json_set_flag(add_subsystem_call(calls, "nvmf_subsystem_allow_any_host", subsystem),
 			      "allow_any_host", false);

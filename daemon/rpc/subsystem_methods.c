@@ -60,6 +60,7 @@ static const struct rpc_param create_params[] = {
 	{"min_cntlid", RPC_NUMBER(struct target_subsystem_options, min_cntlid), .minimum = 1},
 	{"max_cntlid", RPC_NUMBER(struct target_subsystem_options, max_cntlid), .minimum = 1},
 	{"ana_reporting", RPC_REFUSED(RPC_ANA)},
+	{"nvmfx_optimized_ana", RPC_FLAG(struct target_subsystem_options, reports_ana)},
 	{"passthrough", RPC_REFUSED("passing commands through to a drive")},
 	{"admin_label", RPC_IGNORED},
 	{"dmrsl", RPC_IGNORED},

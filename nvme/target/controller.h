@@ -168,6 +168,11 @@ void log_window_put(struct log_window *window, uint64_t position, const void *by
 uint64_t log_page_length(const struct nvme_sqe *sqe);
 nvme_status_t log_page_get(struct target_request *request);
 
+/* ana.c. The group is 0 if the subsystem does not report ANA. */
+uint32_t ana_group(const struct target_subsystem *subsystem);
+void ana_describe_controller(const struct target_subsystem *subsystem, struct nvme_id_ctrl *id);
+nvme_status_t ana_log_write(struct target_request *request, struct log_window *window);
+
 /* smart.c */
 nvme_status_t smart_log_write(struct target_request *request, struct log_window *window);
 

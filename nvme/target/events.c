@@ -23,7 +23,8 @@ uint32_t events_supported(const struct target_controller *controller)
 {
 	if (controller->subsystem->is_discovery)
 		return kinds[EVENT_DISCOVERY_CHANGED].enable_bit;
-	return NVME_FEAT_AE_SMART_MASK | kinds[EVENT_NAMESPACE_CHANGED].enable_bit;
+	return NVME_FEAT_AE_SMART_MASK | kinds[EVENT_NAMESPACE_CHANGED].enable_bit |
+	       (controller->subsystem->reports_ana ? NVME_CTRL_OAES_ANA : 0);
 }
 
 static struct target_request *oldest_request(struct controller_events *events)

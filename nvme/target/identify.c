@@ -37,6 +37,7 @@ static void describe_io_controller(const struct target_controller *controller,
 	id->oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
 	/* Whatever the namespaces are now, one with a cache may be added later. */
 	id->vwc = NVME_CTRL_VWC_PRESENT | NVME_CTRL_VWC_FLUSH;
+	ana_describe_controller(controller->subsystem, id);
 }
 
 static nvme_status_t identify_controller(const struct target_controller *controller,
@@ -52,7 +53,8 @@ static nvme_status_t identify_controller(const struct target_controller *control
 	id->mdts = log2_of(limits->max_io_size / MEMORY_PAGE_SIZE);
 	id->cntlid = controller->cntlid;
 	id->ver = TARGET_NVME_VERSION;
-	id->oaes = events_supported(controller) & (NVME_CTRL_OAES_NA | NVME_CTRL_OAES_DL);
+	id->oaes = events_supported(controller) &
+		   (NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA | NVME_CTRL_OAES_DL);
 	id->ctratt = NVME_CTRL_CTRATT_128_ID | NVME_CTRL_CTRATT_TBKAS;
 	id->aerl = CONTROLLER_MAX_EVENT_REQUESTS - 1;
 	id->lpa = NVME_CTRL_LPA_EXTENDED;
@@ -77,6 +79,7 @@ static void describe_namespace(const struct target_namespace *namespace, struct 
 	id->nsze = id->ncap = id->nuse = bdev->block_count;
 	id->nmic = NVME_NS_NMIC_SHARED;
 	id->lbaf[0].ds = log2_of(bdev->block_size);
+	id->anagrpid = ana_group(namespace_state(namespace)->subsystem);
 	memcpy(id->nguid, namespace->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, namespace->eui64, sizeof(id->eui64));
 	if (bdev->can_deallocate && bdev->deallocated_reads_zeros)
@@ -147,6 +150,7 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 
 		id->nmic = NVME_NS_NMIC_SHARED;
 		id->nstat = NAMESPACE_READY;
+		id->anagrpid = ana_group(namespace_state(namespace)->subsystem);
 	}
 	return NVME_SC_SUCCESS;
 }

@@ -89,6 +89,7 @@ static const struct log_page pages[] = {
 	{NVME_LOG_LID_FW_SLOT, true, false, write_firmware_slots},
 	{NVME_LOG_LID_CHANGED_NS, true, false, write_changed_namespaces},
 	{NVME_LOG_LID_CMD_EFFECTS, true, false, write_command_effects},
+	{NVME_LOG_LID_ANA, true, false, ana_log_write},
 	{NVME_LOG_LID_DISCOVER, false, true, discovery_log_write},
 };
 
@@ -96,6 +97,8 @@ static const struct log_page *find_page(const struct target_controller *controll
 {
 	bool is_discovery = controller->subsystem->is_discovery;
 
+	if (id == NVME_LOG_LID_ANA && !controller->subsystem->reports_ana)
+		return NULL;
 	for (const struct log_page *page = pages; page < pages + ARRAY_SIZE(pages); page++) {
 		if (page->id == id && (is_discovery ? page->in_discovery : page->in_io_controller))
 			return page;

@@ -219,6 +219,7 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 	/* Release: a worker that sees the pointer sees the whole namespace. */
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,
 			      memory_order_release);
+	subsystem->namespace_changes++;
 	events_note_namespace_changed(subsystem, nsid);
 	return nsid;
 }

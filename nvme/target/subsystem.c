@@ -94,6 +94,7 @@ static void apply_options(struct target_subsystem *subsystem,
 		 options->model_number ?: DEFAULT_MODEL_NUMBER);
 	subsystem->is_discovery = strcmp(options->nqn, NVME_DISC_SUBSYS_NAME) == 0;
 	subsystem->allow_any_host = options->allow_any_host;
+	subsystem->reports_ana = options->reports_ana;
 	if (!subsystem->is_discovery)
 		subsystem->max_namespaces =
 			options->max_namespaces ?: TARGET_DEFAULT_MAX_NAMESPACES;

@@ -59,6 +59,7 @@ struct target_subsystem {
 	char serial_number[21];
 	char model_number[41];
 	bool is_discovery;
+	bool reports_ana;
 	bool allow_any_host;
 	bool is_leaving; /* it is being deleted: change nothing in it */
 	uint32_t max_namespaces;
@@ -71,6 +72,7 @@ struct target_subsystem {
 	_Atomic(struct target_namespace *) *namespaces; /* by NSID - 1; workers read it */
 	uint32_t highest_nsid;
 	uint32_t first_free_nsid; /* none below it is free */
+	uint64_t namespace_changes;
 	unsigned listener_count, allowed_host_count, controller_count;
 	uint16_t last_cntlid;
 	struct list controllers, ended_controllers;
@@ -104,6 +106,7 @@ struct target_subsystem_options {
 	const char *serial_number; /* NULL: derived from the NQN and the machine id */
 	const char *model_number;  /* NULL: ours */
 	bool allow_any_host;
+	bool reports_ana;		 /* one group, always optimized */
 	uint32_t max_namespaces;	 /* 0: the default */
 	uint16_t min_cntlid, max_cntlid; /* 0: no bound */
 };

@@ -13,6 +13,7 @@ from lab.target import MIB
 
 BUILDS = "nqn.2014-08.org.example:builds"
 NO_NGUID, NO_EUI64 = "0" * 32, "0" * 16
+CMIC_ANA = 1 << 3
 
 
 @pytest.fixture
@@ -65,6 +66,16 @@ def test_nvmetclis_file_is_served_as_linux_served_it(site):
     (subsystem,) = daemon.rpc("nvmf_get_subsystems", nqn="archive")
     assert (subsystem["allow_any_host"], subsystem["hosts"]) == (False, [{"nqn": HOST}])
     assert f"{site.file}:64: namespace 4 of archive is left out" in daemon.stderr
+
+
+def test_a_host_of_the_linux_target_still_finds_ana_and_after_a_save_too(site):
+    saved = site.folder / "saved.json"
+    daemon = site.start(sample("nvmetcli"))
+    assert site.host("archive").connect().enable().identity.cmic & CMIC_ANA
+    assert site.save(daemon, saved).returncode == 0
+    daemon.stop()
+    site.start(saved.read_text())
+    assert site.host("archive").connect().enable().identity.cmic & CMIC_ANA
 
 
 def test_enabled_referrals_are_offered_once(site):
