@@ -253,6 +253,8 @@ static int add_transport(const struct reader *reader, struct error *error)
 	json_object *params = json_object_new_object();
 
 	json_set_text(params, "trtype", "TCP");
+	/* Linux sets no limit, and a host that reconnects resends I/O before it reads ours. */
+	json_set_number(params, "max_io_size", BDEV_MAX_IO_SIZE);
 	json_set_number(params, "in_capsule_data_size", size - size % IN_CAPSULE_UNIT);
 	return config_add_step(reader->config, reader->config->root, "nvmf_create_transport",
 			       params, error);

@@ -62,6 +62,7 @@ def test_nvmetclis_file_is_served_as_linux_served_it(site):
     controller = site.host("archive").connect().enable()
     assert 800 <= controller.identity.cntlid <= 900
     assert controller.identity.ioccsz * 16 == 64 + 12288
+    assert 4096 << controller.identity.mdts == 2 * MIB
     assert controller.io_queue().run(controller.volume(3).read(4096, len(data))) == data
     (subsystem,) = daemon.rpc("nvmf_get_subsystems", nqn="archive")
     assert (subsystem["allow_any_host"], subsystem["hosts"]) == (False, [{"nqn": HOST}])
