@@ -29,8 +29,8 @@ int host_controller_execute(struct nvmfx_controller *controller, const char *nam
 	return host_queue_execute(controller->admin, name, &io, error);
 }
 
-int host_controller_identify(struct nvmfx_controller *controller, enum nvme_identify_cns what,
-			     uint32_t nsid, void *data, struct error *error)
+int nvmfx_controller_identify(struct nvmfx_controller *controller, enum nvme_identify_cns what,
+			      uint32_t nsid, void *data, struct error *error)
 {
 	const struct nvme_sqe command = {
 		.opcode = nvme_admin_identify, .nsid = nsid, .cdw10 = what};
@@ -181,7 +181,7 @@ static int read_limits(struct nvmfx_controller *controller, struct error *error)
 	unsigned page_shift = 12 + NVME_CAP_MPSMIN(controller->capabilities);
 	struct nvme_id_ctrl identity;
 
-	if (host_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &identity, error))
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &identity, error))
 		return error->code;
 
 	unsigned shift = identity.mdts ? page_shift + identity.mdts : MAX_TRANSFER_SHIFT;

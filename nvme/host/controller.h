@@ -27,6 +27,3 @@ struct nvmfx_controller {
 int host_controller_execute(struct nvmfx_controller *controller, const char *name,
 			    const struct nvme_sqe *command, void *data, uint32_t length,
 			    struct error *error);
-
-int host_controller_identify(struct nvmfx_controller *controller, enum nvme_identify_cns what,
-			     uint32_t nsid, void *data, struct error *error);

@@ -40,7 +40,20 @@ struct nvmfx_options {
 	uint16_t io_queues;	/* how many the caller means to open */
 	uint32_t keep_alive_ms; /* 0: none */
 	uint32_t timeout_ms;	/* for connecting and for each command; not 0 */
+
+	/* TCP only. How often to try again after a connection is lost (0: never), and how far
+	 * apart. */
+	uint32_t reconnect_attempts;
+	uint32_t reconnect_delay_ms;
 };
+
+/*
+ * Zeroed, page-aligned memory that every controller can reach, whether opened before or after. I/O
+ * on PCIe must lie within one such buffer, at a multiple of 4 bytes; TCP takes any memory. Allocate
+ * a few large ones. Any thread may call these.
+ */
+void *nvmfx_buffer_allocate(size_t size, struct error *error);
+void nvmfx_buffer_free(void *buffer);
 
 /* Lists the subsystems on `address`'s transport that its discovery log names. free() the list. */
 int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
@@ -56,6 +69,10 @@ int nvmfx_controller_poll(struct nvmfx_controller *controller, struct error *err
 
 /* Shuts the controller down, and frees it even if that fails. Close its queues first. */
 int nvmfx_controller_close(struct nvmfx_controller *controller, struct error *error);
+
+/* Fills `data`, which may be any memory, with the NVME_IDENTIFY_DATA_SIZE bytes of an Identify. */
+int nvmfx_controller_identify(struct nvmfx_controller *controller, enum nvme_identify_cns what,
+			      uint32_t nsid, void *data, struct error *error);
 
 struct nvmfx_namespace {
 	uint32_t id;

@@ -13,8 +13,8 @@ int nvmfx_namespace_next(struct nvmfx_controller *controller, uint32_t *nsid, st
 {
 	struct nvme_ns_list list;
 
-	if (host_controller_identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, *nsid, &list,
-				     error))
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, *nsid, &list,
+				      error))
 		return error->code;
 	if (list.ns[0] && list.ns[0] <= *nsid)
 		return error_set(error, -EPROTO, "the list of namespaces does not ascend");
@@ -28,7 +28,7 @@ int nvmfx_namespace_identify(struct nvmfx_controller *controller, uint32_t nsid,
 	struct nvme_id_ns identity;
 	uint8_t format_index;
 
-	if (host_controller_identify(controller, NVME_IDENTIFY_CNS_NS, nsid, &identity, error))
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS, nsid, &identity, error))
 		return error_prefix(error, "namespace %u", nsid);
 	if (!identity.nsze)
 		return error_set(error, -ENOENT, "namespace %u is not active", nsid);
