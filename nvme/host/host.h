@@ -92,7 +92,8 @@ struct nvmfx_io {
 	const struct nvme_sqe *command;
 	const struct nvmfx_namespace *ns;
 	uint64_t lba;
-	uint8_t opcode; /* nvme_cmd_read or nvme_cmd_write */
+	uint8_t opcode;	  /* nvme_cmd_read or nvme_cmd_write */
+	uint16_t control; /* 0, or flags such as NVME_IO_FUA */
 
 	uint32_t length; /* of the buffer; for a read or write, one or more whole blocks */
 	void *buffer;

@@ -69,7 +69,7 @@ static void build_read_or_write(struct host_command *command, const struct nvmfx
 		.nsid = io->ns->id,
 		.cdw10 = (uint32_t)lba,
 		.cdw11 = lba >> 32,
-		.cdw12 = (command->length >> block_shift) - 1,
+		.cdw12 = (uint32_t)io->control << 16 | ((command->length >> block_shift) - 1),
 	};
 }
 
