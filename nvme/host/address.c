@@ -12,6 +12,7 @@
 
 #define BLANKS " \t\n"
 #define DEFAULT_PORT "4420"
+#define NO_TRANSPORT NVMF_TRTYPE_MAX
 
 static int set_text(char *field, size_t size, const char *key, const char *value,
 		    struct error *error)
@@ -56,16 +57,23 @@ static int set_family(struct nvmfx_address *address, const char *value, struct e
 	return 0;
 }
 
+static int set_transport(struct nvmfx_address *address, const char *value, struct error *error)
+{
+	if (strcasecmp(value, "TCP") == 0)
+		address->trtype = NVMF_TRTYPE_TCP;
+	else if (strcasecmp(value, "PCIe") == 0)
+		address->trtype = NVMF_TRTYPE_PCI;
+	else
+		return error_set(error, -EINVAL, "trtype \"%s\" is not supported; use TCP or PCIe",
+				 value);
+	return 0;
+}
+
 static int set_field(struct nvmfx_address *address, const char *key, const char *value,
 		     struct error *error)
 {
-	if (strcasecmp(key, "trtype") == 0) {
-		if (strcasecmp(value, "TCP") != 0)
-			return error_set(error, -EINVAL, "trtype \"%s\" is not supported; use TCP",
-					 value);
-		address->trtype = NVMF_TRTYPE_TCP;
-		return 0;
-	}
+	if (strcasecmp(key, "trtype") == 0)
+		return set_transport(address, value, error);
 	if (strcasecmp(key, "adrfam") == 0)
 		return set_family(address, value, error);
 	if (strcasecmp(key, "traddr") == 0)
@@ -98,7 +106,7 @@ static int parse_pairs(struct nvmfx_address *address, char *text, struct error *
 		if (set_field(address, key, separator + 1, error))
 			return error->code;
 	}
-	if (!address->trtype)
+	if (address->trtype == NO_TRANSPORT)
 		return error_set(error, -EINVAL, "trtype is missing; add trtype:TCP");
 	if (!address->traddr[0])
 		return error_set(error, -EINVAL, "traddr is missing; add traddr:ADDRESS");
@@ -111,7 +119,7 @@ int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct 
 
 	if (!copy)
 		return error_set(error, -ENOMEM, "no memory for a transport string");
-	*address = (struct nvmfx_address){.trsvcid = DEFAULT_PORT};
+	*address = (struct nvmfx_address){.trtype = NO_TRANSPORT, .trsvcid = DEFAULT_PORT};
 
 	int failed = parse_pairs(address, copy, error);
 

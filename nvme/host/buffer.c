@@ -1,22 +1,154 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Memory for I/O. */
+/*
+ * Memory for I/O. All buffers lie in one reserved stretch of addresses, which drives see at a fixed
+ * distance, so finding a buffer's bus address takes an addition and no lock. Buffers are pinned
+ * only while a drive is open. A page that nothing can reach follows each.
+ */
+#include "nvme/host/buffer.h"
+
+#include "nvme/bdev/backend.h"
 #include "nvme/host/host.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define RESERVATION (MAP_PRIVATE | MAP_ANONYMOUS)
+
+struct buffer {
+	struct list link;
+	size_t offset, size;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all that follows */
+static struct list buffers = {&buffers, &buffers};	 /* by offset */
+static uint8_t *region_start;
+static struct bdev_set drives = {
+	.dma_size = HOST_REGION_SIZE,
+	.open_lock = PTHREAD_MUTEX_INITIALIZER,
+};
+
+static int reserve_region(struct error *error)
+{
+	if (region_start)
+		return 0;
+
+	void *start = mmap(NULL, HOST_REGION_SIZE, PROT_NONE, RESERVATION, -1, 0);
+
+	if (start == MAP_FAILED)
+		return error_set(error, -ENOMEM,
+				 "cannot reserve addresses for buffers: %m; raise `ulimit -v`");
+	region_start = start;
+	return 0;
+}
+
+/* Links `buffer` into the first gap that holds it. */
+static bool place(struct buffer *buffer, size_t page_size)
+{
+	struct list *successor = &buffers;
+
+	list_for_each(struct buffer, other, &buffers, link) {
+		if (buffer->offset + buffer->size < other->offset) {
+			successor = &other->link;
+			break;
+		}
+		buffer->offset = other->offset + other->size + page_size;
+	}
+	if (buffer->offset + buffer->size > HOST_REGION_SIZE)
+		return false;
+	list_append(successor, &buffer->link);
+	return true;
+}
+
+static int pin(const struct buffer *buffer, struct error *error)
+{
+	return vfio_region_map(&drives, region_start + buffer->offset, buffer->offset, buffer->size,
+			       error);
+}
+
+static void release(struct buffer *buffer)
+{
+	madvise(region_start + buffer->offset, buffer->size, MADV_DONTNEED);
+	mprotect(region_start + buffer->offset, buffer->size, PROT_NONE);
+	list_remove(&buffer->link);
+	free(buffer);
+}
+
+static void *allocate(size_t size, struct error *error)
+{
+	size_t page_size = sysconf(_SC_PAGESIZE);
+	struct buffer *buffer = size <= HOST_REGION_SIZE ? calloc(1, sizeof(*buffer)) : NULL;
+
+	if (buffer)
+		buffer->size = align_up(MAX(size, 1), page_size);
+	if (!buffer || !place(buffer, page_size)) {
+		free(buffer);
+		error_set(error, -ENOMEM, "no room for a buffer of %zu bytes; use less", size);
+		return NULL;
+	}
+	if (mprotect(region_start + buffer->offset, buffer->size, PROT_READ | PROT_WRITE))
+		error_set(error, -ENOMEM, "no memory for a buffer of %zu bytes; use less", size);
+	else if (!drives.vfio_container || !pin(buffer, error))
+		return region_start + buffer->offset;
+	release(buffer);
+	return NULL;
+}
 
 void *nvmfx_buffer_allocate(size_t size, struct error *error)
 {
-	void *buffer = aligned_alloc(4 * KIB, align_up(size, 4 * KIB));
+	pthread_mutex_lock(&lock);
 
-	if (buffer)
-		return memset(buffer, 0, size);
-	error_set(error, -ENOMEM, "no memory for a buffer of %zu bytes", size);
-	return NULL;
+	void *memory = reserve_region(error) ? NULL : allocate(size, error);
+
+	pthread_mutex_unlock(&lock);
+	return memory;
 }
 
 void nvmfx_buffer_free(void *buffer)
 {
-	free(buffer);
+	pthread_mutex_lock(&lock);
+	list_for_each(struct buffer, candidate, &buffers, link) {
+		if (region_start + candidate->offset != buffer)
+			continue;
+		if (drives.vfio_container)
+			vfio_region_unmap(&drives, candidate->offset, candidate->size);
+		release(candidate);
+		break;
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static struct pci_device *open_device(const char *address, struct error *error)
+{
+	bool buffers_are_pinned = drives.vfio_container;
+	struct pci_device *device = vfio_device_open(&drives, address, error);
+
+	if (!device || buffers_are_pinned)
+		return device;
+	list_for_each(struct buffer, buffer, &buffers, link) {
+		if (pin(buffer, error)) {
+			device->ops->close(device);
+			return NULL;
+		}
+	}
+	return device;
+}
+
+struct pci_device *host_device_open(const char *address, uintptr_t *region, struct error *error)
+{
+	pthread_mutex_lock(&lock);
+
+	struct pci_device *device = reserve_region(error) ? NULL : open_device(address, error);
+
+	*region = (uintptr_t)region_start;
+	pthread_mutex_unlock(&lock);
+	return device;
+}
+
+void host_device_close(struct pci_device *device)
+{
+	pthread_mutex_lock(&lock);
+	device->ops->close(device);
+	pthread_mutex_unlock(&lock);
 }

@@ -4,26 +4,74 @@
 
 #include "nvme/host/queue.h"
 
+#include <errno.h>
+#include <pthread.h>
 #include <uuid/uuid.h>
+
+/* What must stay the same across a reconnection. An identifier that is not reported is zero. */
+struct host_known_namespace {
+	struct nvmfx_namespace ns;
+	struct {
+		uint8_t uuid[NVME_NIDT_UUID_LEN];
+		uint8_t nguid[NVME_NIDT_NGUID_LEN];
+		uint8_t eui64[NVME_NIDT_EUI64_LEN];
+	} identifiers;
+};
 
 struct nvmfx_controller {
 	struct nvmfx_address address; /* with both NQNs filled in */
 	struct nvmfx_options options;
-	uuid_t host_id;
-	uint16_t id;
-	uint64_t capabilities;
-	uint32_t configuration;
+	struct host_drive *drive; /* NULL over Fabrics */
+
+	/* For all that follows, since a queue's thread may reconnect. Recursive. */
+	pthread_mutex_t lock;
+	uint32_t min_page_order; /* CAP.MPSMIN */
+	uint32_t max_depth;
 	uint32_t max_transfer_length;
 	uint32_t in_capsule_size;
 	uint32_t io_queues_granted;
 	uint32_t io_queues_opened;
 
-	struct nvmfx_queue *admin;
+	/* Fabrics only. */
+	uuid_t host_id;
+	uint16_t id;
+	uint32_t configuration;
+	struct nvmfx_queue *admin; /* NULL between associations */
 	struct nvmfx_io keep_alive;
 	uint64_t keep_alive_due; /* NEVER while one is in flight, and if there are none */
+
+	/* Reconnecting. */
+	uint32_t association; /* counts the reconnections */
+	uint32_t failed_attempts;
+	uint64_t attempt_due;
+	struct error failure; /* why there will be no further attempt */
+	struct host_known_namespace *known;
+	size_t known_count;
 };
 
-/* Runs an admin command to its end. */
+/* controller.c. Runs an admin command to its end. */
 int host_controller_execute(struct nvmfx_controller *controller, const char *name,
-			    const struct nvme_sqe *command, void *data, uint32_t length,
-			    struct error *error);
+			    struct nvmfx_io *io, struct error *error);
+/* Learns an enabled controller's limits and asks for I/O queues. */
+int host_controller_negotiate(struct nvmfx_controller *controller, struct error *error);
+
+/* fabrics.c. Disconnect after a failure to connect, too. */
+int host_fabrics_connect(struct nvmfx_controller *controller, struct error *error);
+struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controller, uint16_t id,
+					       uint16_t depth, struct error *error);
+int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *error);
+int host_fabrics_shut_down(struct nvmfx_controller *controller, struct error *error);
+void host_fabrics_disconnect(struct nvmfx_controller *controller);
+
+/* namespace.c. Fails with -ESTALE if a namespace that the caller identified is now another. */
+int host_namespaces_check(struct nvmfx_controller *controller, struct error *error);
+
+/* reconnect.c. Restoring makes an attempt if one is due, and fails only once it has given up. */
+void host_association_end(struct nvmfx_controller *controller);
+int host_association_restore(struct nvmfx_controller *controller, struct error *error);
+
+/* A target that broke the protocol would do so again. */
+static inline bool host_failure_may_pass(const struct error *failure)
+{
+	return failure->code != -EPROTO;
+}

@@ -20,9 +20,10 @@ static int read_log(struct nvmfx_controller *controller, void *log, uint32_t siz
 			.cdw10 = (length / 4 - 1) << 16 | NVME_LOG_LID_DISCOVER,
 			.cdw12 = offset,
 		};
+		struct nvmfx_io io = {
+			.command = &command, .buffer = (uint8_t *)log + offset, .length = length};
 
-		if (host_controller_execute(controller, "Get Log Page (Discovery)", &command,
-					    (uint8_t *)log + offset, length, error))
+		if (host_controller_execute(controller, "Get Log Page (Discovery)", &io, error))
 			return error->code;
 	}
 	return 0;
@@ -102,6 +103,17 @@ static int list_subsystems(const struct nvmf_discovery_log *log, const struct nv
 	return 0;
 }
 
+static int list_drive(const struct nvmfx_address *address, struct nvmfx_address **subsystems,
+		      size_t *count, struct error *error)
+{
+	*subsystems = malloc(sizeof(**subsystems));
+	if (!*subsystems)
+		return error_set(error, -ENOMEM, "no memory for the list of subsystems");
+	**subsystems = *address;
+	*count = 1;
+	return 0;
+}
+
 int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
 		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
 {
@@ -110,6 +122,8 @@ int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_optio
 	struct error ignored;
 	unsigned attempts = 0;
 
+	if (address->trtype == NVMF_TRTYPE_PCI)
+		return list_drive(address, subsystems, count, error);
 	discovery_options.io_queues = 0;
 	discovery_options.keep_alive_ms = 0;
 

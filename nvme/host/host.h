@@ -2,12 +2,12 @@
 /*
  * A poll-mode NVMe initiator.
  *
- * Setting up and closing block; I/O never does, and allocates nothing. The library starts no
- * thread. A controller and each of its queues may be used by one thread at a time, and these may be
- * different threads. A function that takes a `struct error` returns 0 or a negative errno, or else
- * an object or NULL.
+ * Setting up, closing and recovering block; I/O never does, and allocates nothing. The library
+ * starts no thread. A controller and each of its queues may be used by one thread at a time, and
+ * these may be different threads. A function that takes a `struct error` returns 0 or a negative
+ * errno, or else an object or NULL.
  *
- * Left out: reconnecting, authentication, TLS, and namespaces with metadata.
+ * Left out: authentication, TLS, and namespaces with metadata.
  */
 #pragma once
 
@@ -20,6 +20,9 @@
 struct nvmfx_controller;
 struct nvmfx_queue;
 
+/* A local drive, which has no Fabrics transport type. */
+#define NVMF_TRTYPE_PCI NVMF_TRTYPE_UNSPECIFIED
+
 /* Where a subsystem is. The fields are named as in a transport string. */
 struct nvmfx_address {
 	enum nvmf_trtype trtype;
@@ -31,7 +34,10 @@ struct nvmfx_address {
 	uint32_t nsid;			 /* for the caller; 0 if the string names none */
 };
 
-/* Reads "trtype:TCP adrfam:IPv4 traddr:A trsvcid:P subnqn:N hostnqn:H ns:1". `=` serves as `:`. */
+/*
+ * Reads "trtype:TCP adrfam:IPv4 traddr:A trsvcid:P subnqn:N hostnqn:H ns:1" or
+ * "trtype:PCIe traddr:0000:17:00.0 ns:1". `=` serves as `:`.
+ */
 int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct error *error);
 
 struct nvmfx_options {
@@ -55,7 +61,10 @@ struct nvmfx_options {
 void *nvmfx_buffer_allocate(size_t size, struct error *error);
 void nvmfx_buffer_free(void *buffer);
 
-/* Lists the subsystems on `address`'s transport that its discovery log names. free() the list. */
+/*
+ * Lists the subsystems on `address`'s transport that its discovery log names; for PCIe, `address`
+ * itself. free() the list.
+ */
 int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
 		   struct nvmfx_address **subsystems, size_t *count, struct error *error);
 
@@ -124,12 +133,14 @@ void nvmfx_queue_flush(struct nvmfx_queue *queue);
 /*
  * Flushes, and receives one batch. Fails, then and ever after, once the connection is lost, the
  * target breaks the protocol or a command times out. I/O that is unfinished then never finishes,
- * and its buffers are the caller's again.
+ * and its buffers are the caller's again. With `reconnect_attempts`, it fails only on giving up,
+ * and meanwhile blocks for each attempt that it makes.
  */
 int nvmfx_queue_poll(struct nvmfx_queue *queue, struct error *error);
 
 /* The next finished I/O, or NULL. */
 struct nvmfx_io *nvmfx_queue_reap(struct nvmfx_queue *queue);
 
-/* What to sleep on in poll(2). Wake several times a second, or timeouts come late. */
+/* What to sleep on in poll(2); ask each time. Wake several times a second, or timeouts come late.
+ */
 struct pollfd nvmfx_queue_pollfd(const struct nvmfx_queue *queue);

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 #include <nvme/util.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define MIN_BLOCK_SHIFT 9
 #define MAX_BLOCK_SHIFT 24
@@ -22,8 +24,8 @@ int nvmfx_namespace_next(struct nvmfx_controller *controller, uint32_t *nsid, st
 	return 0;
 }
 
-int nvmfx_namespace_identify(struct nvmfx_controller *controller, uint32_t nsid,
-			     struct nvmfx_namespace *ns, struct error *error)
+static int read_format(struct nvmfx_controller *controller, uint32_t nsid,
+		       struct host_known_namespace *found, struct error *error)
 {
 	struct nvme_id_ns identity;
 	uint8_t format_index;
@@ -44,12 +46,104 @@ int nvmfx_namespace_identify(struct nvmfx_controller *controller, uint32_t nsid,
 		return error_set(error, -ENOTSUP,
 				 "namespace %u has metadata, which this initiator cannot transfer",
 				 nsid);
-	*ns = (struct nvmfx_namespace){
+	memcpy(found->identifiers.nguid, identity.nguid, sizeof(identity.nguid));
+	memcpy(found->identifiers.eui64, identity.eui64, sizeof(identity.eui64));
+	found->ns = (struct nvmfx_namespace){
 		.id = nsid,
 		.block_size = 1U << format->ds,
 		.block_count = identity.nsze,
 		.max_command_length = MIN(controller->max_transfer_length,
 					  (uint64_t)MAX_BLOCKS_PER_COMMAND << format->ds),
 	};
+	return 0;
+}
+
+static int read_uuid(struct nvmfx_controller *controller, struct host_known_namespace *found,
+		     struct error *error)
+{
+	uint8_t list[NVME_IDENTIFY_DATA_SIZE];
+	struct nvme_ns_id_desc header;
+
+	/* Controllers before NVMe 1.3 refuse the command. */
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_DESC_LIST, found->ns.id,
+				      list, error))
+		return error->code == -EREMOTEIO ? 0 : error->code;
+	for (size_t at = 0; at + sizeof(header) + NVME_NIDT_UUID_LEN <= sizeof(list);
+	     at += sizeof(header) + header.nidl) {
+		memcpy(&header, list + at, sizeof(header));
+		if (!header.nidl)
+			break;
+		if (header.nidt == NVME_NIDT_UUID && header.nidl == NVME_NIDT_UUID_LEN)
+			memcpy(found->identifiers.uuid, list + at + sizeof(header), header.nidl);
+	}
+	return 0;
+}
+
+static int remember(struct nvmfx_controller *controller, const struct host_known_namespace *found,
+		    struct error *error)
+{
+	size_t index = 0;
+
+	while (index < controller->known_count && controller->known[index].ns.id != found->ns.id)
+		index++;
+	if (index == controller->known_count) {
+		void *grown = reallocarray(controller->known, index + 1, sizeof(*found));
+
+		if (!grown)
+			return error_set(error, -ENOMEM, "no memory for namespace %u",
+					 found->ns.id);
+		controller->known = grown;
+		controller->known_count++;
+	}
+	controller->known[index] = *found;
+	return 0;
+}
+
+int nvmfx_namespace_identify(struct nvmfx_controller *controller, uint32_t nsid,
+			     struct nvmfx_namespace *ns, struct error *error)
+{
+	struct host_known_namespace found = {0};
+
+	pthread_mutex_lock(&controller->lock);
+
+	int failed = read_format(controller, nsid, &found, error);
+
+	if (!failed && controller->options.reconnect_attempts)
+		failed =
+			read_uuid(controller, &found, error) ?: remember(controller, &found, error);
+	pthread_mutex_unlock(&controller->lock);
+	if (!failed)
+		*ns = found.ns;
+	return failed;
+}
+
+static const char *describe_change(const struct host_known_namespace *before,
+				   const struct host_known_namespace *now)
+{
+	if (memcmp(&before->identifiers, &now->identifiers, sizeof(now->identifiers)) != 0)
+		return "has other identifiers";
+	if (now->ns.block_size != before->ns.block_size)
+		return "has another block size";
+	return now->ns.block_count < before->ns.block_count ? "has shrunk" : NULL;
+}
+
+int host_namespaces_check(struct nvmfx_controller *controller, struct error *error)
+{
+	for (size_t i = 0; i < controller->known_count; i++) {
+		const struct host_known_namespace *before = &controller->known[i];
+		struct host_known_namespace now = {0};
+
+		if (read_format(controller, before->ns.id, &now, error) ||
+		    read_uuid(controller, &now, error))
+			return error->code;
+
+		const char *change = describe_change(before, &now);
+
+		if (change)
+			return error_set(error, -ESTALE,
+					 "namespace %u %s, so it may hold other data; check the "
+					 "target and open it again",
+					 before->ns.id, change);
+	}
 	return 0;
 }

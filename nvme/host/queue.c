@@ -17,22 +17,9 @@
 #define TICKS_PER_TIMEOUT 8
 #define EXECUTE_SLEEP_MS 20
 
-struct nvmfx_queue *host_queue_create(const struct nvmfx_address *address,
-				      const struct nvmfx_options *options, uint16_t id,
-				      uint16_t depth, struct error *error)
+int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *options, uint16_t id,
+		    uint16_t depth, struct error *error)
 {
-	const struct host_transport *transport = &host_tcp_transport;
-
-	if (address->trtype != NVMF_TRTYPE_TCP) {
-		error_set(error, -EPROTONOSUPPORT, "unsupported transport; use trtype:TCP");
-		return NULL;
-	}
-
-	struct nvmfx_queue *queue = transport->open(address, options, depth, error);
-
-	if (!queue)
-		return NULL;
-	queue->transport = transport;
 	queue->id = id;
 	queue->depth = depth;
 	queue->timeout_ms = options->timeout_ms;
@@ -40,14 +27,11 @@ struct nvmfx_queue *host_queue_create(const struct nvmfx_address *address,
 	list_init(&queue->finished);
 	queue->commands = calloc(depth, sizeof(*queue->commands));
 	queue->free_cids = calloc(depth, sizeof(*queue->free_cids));
-	if (!queue->commands || !queue->free_cids) {
-		nvmfx_queue_close(queue);
-		error_set(error, -ENOMEM, "no memory for a queue of %u commands", depth);
-		return NULL;
-	}
+	if (!queue->commands || !queue->free_cids)
+		return error_set(error, -ENOMEM, "no memory for a queue of %u commands", depth);
 	for (uint16_t cid = depth; cid > 0; cid--)
 		queue->free_cids[queue->free_count++] = cid - 1;
-	return queue;
+	return 0;
 }
 
 void nvmfx_queue_close(struct nvmfx_queue *queue)
@@ -88,6 +72,7 @@ static void issue_next_command(struct nvmfx_queue *queue, struct nvmfx_io *io)
 	command->sqe.cid = cid;
 	command->io = io;
 	command->age = 0;
+	command->resends = 0;
 	io->commands_in_flight++;
 	io->issued_length += command->length;
 	if (io->issued_length == io->length)
@@ -109,7 +94,8 @@ void nvmfx_queue_flush(struct nvmfx_queue *queue)
 		return;
 	while (queue->free_count && !list_is_empty(&queue->waiting))
 		issue_next_command(queue, list_first(&queue->waiting, struct nvmfx_io, link));
-	queue->transport->send(queue);
+	if (likely(!queue->failure.code))
+		queue->transport->send(queue);
 }
 
 void host_queue_complete(struct nvmfx_queue *queue, uint16_t cid, nvme_status_t status,
@@ -165,6 +151,9 @@ int nvmfx_queue_poll(struct nvmfx_queue *queue, struct error *error)
 	if (likely(!queue->failure.code))
 		queue->transport->receive(queue);
 	if (likely(!queue->failure.code))
+		return 0;
+	queue->transport->sever(queue);
+	if (host_queue_recover(queue))
 		return 0;
 	return error_set(error, queue->failure.code, "queue %u: %s", queue->id,
 			 queue->failure.text);

@@ -10,15 +10,16 @@ struct host_command {
 	uint8_t *data;
 	uint32_t length;
 	uint8_t age; /* in ticks of the watchdog */
+	uint8_t resends;
 	struct nvme_sqe sqe;
 };
 
 struct host_transport {
-	/* Allocates a queue of `depth` commands, zeroed, and connects it below the NVMe layer. */
-	struct nvmfx_queue *(*open)(const struct nvmfx_address *address,
-				    const struct nvmfx_options *options, uint16_t depth,
-				    struct error *error);
 	void (*close)(struct nvmfx_queue *queue);
+	/* Makes a failed queue's buffers safe to reuse. Harmless when repeated. */
+	void (*sever)(struct nvmfx_queue *queue);
+	/* Fabrics only: moves an idle queue's connection to a severed queue. */
+	void (*take_connection)(struct nvmfx_queue *queue, struct nvmfx_queue *from);
 	/* Fills in the command's data pointer and queues it for the next `send`. */
 	void (*submit)(struct nvmfx_queue *queue, uint16_t cid);
 	/* Neither waits. They end a queue by setting its `failure`, and are not called again. */
@@ -26,8 +27,6 @@ struct host_transport {
 	void (*receive)(struct nvmfx_queue *queue);
 	struct pollfd (*pollfd)(const struct nvmfx_queue *queue);
 };
-
-extern const struct host_transport host_tcp_transport;
 
 /* A transport embeds this in its own queue. */
 struct nvmfx_queue {
@@ -42,12 +41,23 @@ struct nvmfx_queue {
 	struct list finished;
 	uint32_t timeout_ms;
 	uint64_t next_tick;
+	struct nvmfx_controller *reconnects_through; /* NULL: a failure is final */
+	uint32_t association;			     /* the latest that it joined, or tried to */
+	uint32_t failed_joins;
 	struct error failure; /* its code is 0 while the queue works */
 };
 
-struct nvmfx_queue *host_queue_create(const struct nvmfx_address *address,
-				      const struct nvmfx_options *options, uint16_t id,
-				      uint16_t depth, struct error *error);
+/* For a zeroed queue with its `transport` set. nvmfx_queue_close() cleans up after a failure. */
+int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *options, uint16_t id,
+		    uint16_t depth, struct error *error);
+
+/* Takes one step towards reconnecting a failed queue. False if the failure is final. */
+bool host_queue_recover(struct nvmfx_queue *queue);
+
+/* Connects below the NVMe layer. */
+struct nvmfx_queue *host_tcp_open(const struct nvmfx_address *address,
+				  const struct nvmfx_options *options, uint16_t id, uint16_t depth,
+				  struct error *error);
 
 /* The command in flight that has this identifier from the wire, or NULL. */
 static inline struct host_command *host_queue_find(struct nvmfx_queue *queue, uint16_t cid)

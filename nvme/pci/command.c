@@ -20,19 +20,19 @@ uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *i
 	return MIN(left, MIN(limit, MAX_COMMAND_BLOCKS));
 }
 
-/* The pages start at `first`, which is aligned, and lie `stride` apart. */
-static void set_pages(const struct drive *drive, struct nvme_sqe *sqe,
-		      union drive_command_data *data, uint64_t first, uint64_t stride, size_t size)
+void drive_set_pages(const struct drive *drive, struct nvme_sqe *sqe,
+		     union drive_command_data *data, uint64_t first, uint64_t stride, size_t size)
 {
-	size_t pages = align_up(size, DRIVE_PAGE_SIZE) / DRIVE_PAGE_SIZE;
+	size_t offset = first % DRIVE_PAGE_SIZE;
+	size_t pages = align_up(offset + size, DRIVE_PAGE_SIZE) / DRIVE_PAGE_SIZE;
 
 	sqe->prp[0] = first;
 	if (pages == 2) {
-		sqe->prp[1] = first + stride;
+		sqe->prp[1] = first - offset + stride;
 	} else if (pages > 2) {
 		sqe->prp[1] = drive_iova(drive, data);
 		for (size_t page = 1; page < pages; page++)
-			data->prp_list[page - 1] = first + page * stride;
+			data->prp_list[page - 1] = first - offset + page * stride;
 	}
 }
 
@@ -49,8 +49,8 @@ static void build_block_command(const struct drive *drive, const struct drive_sl
 				  slot->block_offset * io->bdev->block_size;
 
 		sqe->opcode = io->operation == BDEV_READ ? nvme_cmd_read : nvme_cmd_write;
-		set_pages(drive, sqe, data, drive->device->region_iova + offset, DRIVE_PAGE_SIZE,
-			  size);
+		drive_set_pages(drive, sqe, data, drive->device->region_iova + offset,
+				DRIVE_PAGE_SIZE, size);
 	} else if (drive->max_write_zeroes) {
 		sqe->opcode = nvme_cmd_write_zeroes;
 		if (io->may_deallocate &&
@@ -58,7 +58,7 @@ static void build_block_command(const struct drive *drive, const struct drive_sl
 			control |= NVME_IO_DEAC;
 	} else {
 		sqe->opcode = nvme_cmd_write;
-		set_pages(drive, sqe, data, drive_iova(drive, drive->memory->zeros), 0, size);
+		drive_set_pages(drive, sqe, data, drive_iova(drive, drive->memory->zeros), 0, size);
 	}
 	sqe->cdw10 = (uint32_t)first_block;
 	sqe->cdw11 = first_block >> 32;

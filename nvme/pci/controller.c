@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A drive's registers and admin queue: reset, enable, queue creation and shutdown. */
 #include "nvme/pci/driver.h"
-#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <nvme/ioctl.h>
@@ -62,14 +61,15 @@ void drive_rings_rewind(struct drive_rings *rings)
 	rings->phase = true;
 }
 
-void drive_rings_init(const struct drive *drive, struct drive_rings *rings, uint16_t id)
+void drive_rings_init(const struct drive *drive, struct drive_rings *rings, uint16_t id,
+		      struct drive_queue_memory *io_memory)
 {
 	struct drive_memory *memory = drive->memory;
 	unsigned io_entries = MIN(NVME_CAP_MQES(drive->capabilities) + 1, DRIVE_MAX_ENTRIES);
 
 	*rings = (struct drive_rings){
-		.submissions = id ? memory->queues[id - 1].submissions : memory->admin_submissions,
-		.completions = id ? memory->queues[id - 1].completions : memory->admin_completions,
+		.submissions = id ? io_memory->submissions : memory->admin_submissions,
+		.completions = id ? io_memory->completions : memory->admin_completions,
 		.submission_doorbell = doorbell_offset(drive, 2 * id),
 		.completion_doorbell = doorbell_offset(drive, 2 * id + 1),
 		.id = id,
@@ -119,7 +119,7 @@ static int enable(struct drive *drive, struct error *error)
 	uint32_t configuration =
 		NVME_SET(SQE_SIZE_SHIFT, CC_IOSQES) | NVME_SET(CQE_SIZE_SHIFT, CC_IOCQES);
 
-	drive_rings_init(drive, &drive->admin, 0);
+	drive_rings_init(drive, &drive->admin, 0, NULL);
 	drive_write(drive, NVME_REG_AQA,
 		    NVME_SET(DRIVE_ADMIN_ENTRIES - 1, AQA_ASQS) |
 			    NVME_SET(DRIVE_ADMIN_ENTRIES - 1, AQA_ACQS));
@@ -171,6 +171,13 @@ int drive_admin(struct drive *drive, struct nvme_sqe command, uint32_t *result, 
 	return nvme_cqe_status(&cqe);
 }
 
+unsigned drive_queues_with_doorbells(const struct drive *drive)
+{
+	size_t pair_size = doorbell_offset(drive, 2) - DRIVE_DOORBELLS;
+
+	return (drive->device->register_size - DRIVE_DOORBELLS) / pair_size - 1;
+}
+
 static int request_queues(struct drive *drive, struct error *error)
 {
 	struct nvme_sqe command = {
@@ -178,14 +185,13 @@ static int request_queues(struct drive *drive, struct error *error)
 		.cdw10 = NVME_FEAT_FID_NUM_QUEUES,
 		.cdw11 = (drive->queue_count - 1) << 16 | (drive->queue_count - 1),
 	};
-	size_t pair_size = doorbell_offset(drive, 2) - DRIVE_DOORBELLS;
-	unsigned with_doorbells = (drive->device->register_size - DRIVE_DOORBELLS) / pair_size - 1;
 	uint32_t granted = 0;
 
 	if (drive_admin(drive, command, &granted, error) != 0)
 		return error->code;
 
-	unsigned available = MIN(MIN(granted >> 16, granted & 0xffff) + 1, with_doorbells);
+	unsigned available =
+		MIN(MIN(granted >> 16, granted & 0xffff) + 1, drive_queues_with_doorbells(drive));
 
 	if (available < drive->queue_count)
 		return error_set(
@@ -196,8 +202,8 @@ static int request_queues(struct drive *drive, struct error *error)
 	return 0;
 }
 
-static int create_queue_pair(struct drive *drive, const struct drive_rings *rings,
-			     struct error *error)
+int drive_create_queue_pair(struct drive *drive, const struct drive_rings *rings,
+			    struct error *error)
 {
 	struct nvme_sqe completion_queue = {
 		.opcode = nvme_admin_create_cq,
@@ -218,47 +224,49 @@ static int create_queue_pair(struct drive *drive, const struct drive_rings *ring
 	return 0;
 }
 
+int drive_enable(struct drive *drive, struct error *error)
+{
+	return disable(drive, error) < 0 ? error->code : enable(drive, error);
+}
+
 int drive_start(struct drive *drive, struct error *error)
 {
 	drive->created_queues = 0;
-	if (disable(drive, error) < 0 || enable(drive, error) < 0 ||
-	    request_queues(drive, error) < 0)
+	if (drive_enable(drive, error) < 0 || request_queues(drive, error) < 0)
 		return error->code;
 	for (; drive->created_queues < drive->queue_count; drive->created_queues++) {
-		if (create_queue_pair(drive, &drive->queues[drive->created_queues].rings, error) <
-		    0)
+		if (drive_create_queue_pair(drive, &drive->queues[drive->created_queues].rings,
+					    error) < 0)
 			return error->code;
 	}
 	return 0;
 }
 
-static void delete_queues(struct drive *drive)
+int drive_delete_queue_pair(struct drive *drive, uint16_t id, struct error *error)
 {
-	struct error ignored;
+	struct nvme_sqe submission_queue = {.opcode = nvme_admin_delete_sq, .cdw10 = id};
+	struct nvme_sqe completion_queue = {.opcode = nvme_admin_delete_cq, .cdw10 = id};
 
-	for (uint32_t id = 1; id <= drive->created_queues; id++) {
-		struct nvme_sqe submission_queue = {.opcode = nvme_admin_delete_sq, .cdw10 = id};
-		struct nvme_sqe completion_queue = {.opcode = nvme_admin_delete_cq, .cdw10 = id};
-
-		if (drive_admin(drive, submission_queue, NULL, &ignored) != 0 ||
-		    drive_admin(drive, completion_queue, NULL, &ignored) != 0)
-			return;
-	}
+	if (drive_admin(drive, submission_queue, NULL, error) != 0 ||
+	    drive_admin(drive, completion_queue, NULL, error) != 0)
+		return error->code;
+	return 0;
 }
 
 /* The notification makes the drive write out its cache. */
-void drive_shut_down(struct drive *drive)
+int drive_shut_down(struct drive *drive, struct error *error)
 {
 	uint32_t status = drive_read(drive, NVME_REG_CSTS);
-	struct error error;
 
 	if (!NVME_CSTS_RDY(status) || NVME_CSTS_CFS(status))
-		return;
-	delete_queues(drive);
+		return 0;
+	for (uint32_t id = 1; id <= drive->created_queues; id++) {
+		if (drive_delete_queue_pair(drive, id, error) < 0)
+			break;
+	}
 	drive_write(drive, NVME_REG_CC,
 		    drive_read(drive, NVME_REG_CC) | NVME_SET(NVME_CC_SHN_NORMAL, CC_SHN));
-	if (wait_for_status(drive, NVME_SET(NVME_CSTS_SHST_MASK, CSTS_SHST),
-			    NVME_SET(NVME_CSTS_SHST_CMPLT, CSTS_SHST), SHUTDOWN_TIMEOUT,
-			    "shut down", &error) < 0)
-		log_error("%s: %s", drive->device->address, error.text);
+	return wait_for_status(drive, NVME_SET(NVME_CSTS_SHST_MASK, CSTS_SHST),
+			       NVME_SET(NVME_CSTS_SHST_CMPLT, CSTS_SHST), SHUTDOWN_TIMEOUT,
+			       "shut down", error);
 }

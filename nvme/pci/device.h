@@ -29,6 +29,14 @@ struct pci_device {
 
 struct pci_device *vfio_device_open(struct bdev_set *set, const char *address, struct error *error);
 
+/*
+ * The region of a set without a `dma_base` starts empty. These fill and empty pages of it, at
+ * `offset` from its start, while the set has a device and none is being opened or closed.
+ */
+int vfio_region_map(struct bdev_set *set, void *memory, size_t offset, size_t size,
+		    struct error *error);
+void vfio_region_unmap(struct bdev_set *set, size_t offset, size_t size);
+
 /* Orders this CPU's accesses to DMA memory and registers, as the device sees them. */
 static inline void dma_barrier(void)
 {

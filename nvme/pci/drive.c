@@ -20,12 +20,14 @@
 static void drive_release(struct drive *drive)
 {
 	struct pci_device *device = drive->device;
+	struct error error;
 
 	if (--drive->references)
 		return;
 	drive_supervisor_stop(drive);
-	if (drive->admin.entries && drive->epoch != DRIVE_EPOCH_DEAD)
-		drive_shut_down(drive);
+	if (drive->admin.entries && drive->epoch != DRIVE_EPOCH_DEAD &&
+	    drive_shut_down(drive, &error) < 0)
+		log_error("%s: %s", device->address, error.text);
 	device->ops->stop_dma(device);
 	if (drive->memory_iova)
 		device->ops->unmap(device, drive->memory_iova, drive->memory_size);

@@ -187,14 +187,21 @@ static inline void drive_rings_release(const struct drive *drive, const struct d
 
 /* controller.c: registers and admin commands. These block. Errors do not name the drive. */
 int drive_read_capabilities(struct drive *drive, struct error *error);
-void drive_rings_init(const struct drive *drive, struct drive_rings *rings, uint16_t id);
+/* The admin queue, whose `id` is 0, needs no `io_memory`. */
+void drive_rings_init(const struct drive *drive, struct drive_rings *rings, uint16_t id,
+		      struct drive_queue_memory *io_memory);
 void drive_rings_rewind(struct drive_rings *rings);
-/* Resets the controller, enables it and creates the I/O queues. */
+unsigned drive_queues_with_doorbells(const struct drive *drive);
+int drive_create_queue_pair(struct drive *drive, const struct drive_rings *rings,
+			    struct error *error);
+int drive_delete_queue_pair(struct drive *drive, uint16_t id, struct error *error);
+/* Both reset the controller and enable it. Starting also creates the workers' I/O queues. */
+int drive_enable(struct drive *drive, struct error *error);
 int drive_start(struct drive *drive, struct error *error);
 /* Returns 0, the status if it is an error (positive), or a negative errno if none came. */
 int drive_admin(struct drive *drive, struct nvme_sqe command, uint32_t *result,
 		struct error *error);
-void drive_shut_down(struct drive *drive);
+int drive_shut_down(struct drive *drive, struct error *error);
 void drive_pause(void);
 
 /* queue.c: a worker's I/O. */
@@ -205,6 +212,9 @@ void drive_queue_submit(struct bdev_thread *thread, struct bdev_io *io);
 uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *io);
 void drive_command_build(const struct drive *drive, const struct drive_slot *slot,
 			 union drive_command_data *data, struct nvme_sqe *sqe);
+/* Points `sqe` at `size` bytes from the bus address `first`, in pages that lie `stride` apart. */
+void drive_set_pages(const struct drive *drive, struct nvme_sqe *sqe,
+		     union drive_command_data *data, uint64_t first, uint64_t stride, size_t size);
 
 /* health.c. A refresh blocks, and fails only if the drive does not answer. */
 int drive_health_refresh(struct drive *drive, struct error *error);

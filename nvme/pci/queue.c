@@ -248,7 +248,7 @@ void drive_queue_init(struct drive *drive, unsigned index)
 	};
 	list_init(&queue->poller.in_thread);
 	list_init(&queue->waiting);
-	drive_rings_init(drive, &queue->rings, index + 1);
+	drive_rings_init(drive, &queue->rings, index + 1, queue->memory);
 	for (unsigned i = slot_count(queue); i-- > 0;) {
 		queue->slots[i].cid = i;
 		queue->free_slots[queue->free_count++] = i;

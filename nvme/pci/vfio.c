@@ -71,28 +71,33 @@ static uint64_t choose_iova(const struct vfio_container *container, size_t size)
 	return iova_choose(&everything, 1, container->next_iova, size);
 }
 
-static int container_map(struct vfio_container *container, void *memory, size_t size,
-			 uint64_t *iova, struct error *error)
+static int reserve_iova(struct vfio_container *container, size_t size, uint64_t *iova,
+			struct error *error)
+{
+	*iova = choose_iova(container, size);
+	if (!*iova)
+		return error_set(error, -ENOSPC,
+				 "the IOMMU has no room for %zu KiB between 4 and 512 GiB; export "
+				 "the drive's block device instead",
+				 size / KIB);
+	container->next_iova = *iova + size;
+	return 0;
+}
+
+static int map_at(const struct vfio_container *container, void *memory, size_t size, uint64_t iova,
+		  struct error *error)
 {
 	struct vfio_iommu_type1_dma_map map = {
 		.argsz = sizeof(map),
 		.flags = VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
 		.vaddr = (uintptr_t)memory,
-		.iova = choose_iova(container, size),
+		.iova = iova,
 		.size = size,
 	};
 	struct rlimit limit;
 
-	if (!map.iova)
-		return error_set(error, -ENOSPC,
-				 "the IOMMU has no room for %zu KiB between 4 and 512 GiB; export "
-				 "the drive's block device instead",
-				 size / KIB);
-	if (ioctl(container->fd, VFIO_IOMMU_MAP_DMA, &map) == 0) {
-		container->next_iova = map.iova + size;
-		*iova = map.iova;
+	if (ioctl(container->fd, VFIO_IOMMU_MAP_DMA, &map) == 0)
 		return 0;
-	}
 	if (errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
 	    limit.rlim_cur != RLIM_INFINITY)
 		return error_set(error, -ENOMEM,
@@ -100,6 +105,38 @@ static int container_map(struct vfio_container *container, void *memory, size_t 
 				 "raise it (`ulimit -l`, LimitMEMLOCK=) or grant CAP_IPC_LOCK",
 				 size / KIB, (size_t)limit.rlim_cur / KIB);
 	return error_set(error, -errno, "cannot map %zu KiB for DMA: %m; see `dmesg`", size / KIB);
+}
+
+static void unmap_at(const struct vfio_container *container, uint64_t iova, size_t size)
+{
+	struct vfio_iommu_type1_dma_unmap unmap = {
+		.argsz = sizeof(unmap), .iova = iova, .size = size};
+
+	ioctl(container->fd, VFIO_IOMMU_UNMAP_DMA, &unmap);
+}
+
+static int container_map(struct vfio_container *container, void *memory, size_t size,
+			 uint64_t *iova, struct error *error)
+{
+	uint64_t chosen;
+
+	if (reserve_iova(container, size, &chosen, error) < 0 ||
+	    map_at(container, memory, size, chosen, error) < 0)
+		return error->code;
+	*iova = chosen;
+	return 0;
+}
+
+int vfio_region_map(struct bdev_set *set, void *memory, size_t offset, size_t size,
+		    struct error *error)
+{
+	return map_at(set->vfio_container, memory, size, set->vfio_container->region_iova + offset,
+		      error);
+}
+
+void vfio_region_unmap(struct bdev_set *set, size_t offset, size_t size)
+{
+	unmap_at(set->vfio_container, set->vfio_container->region_iova + offset, size);
 }
 
 static int open_node(const char *path, struct error *error)
@@ -144,6 +181,8 @@ static int container_start(struct bdev_set *set, struct error *error)
 		return error_set(error, -errno, "cannot use the IOMMU: %m; %s",
 				 errno == EPERM ? "turn on interrupt remapping (intremap=on)"
 						: "try `modprobe vfio_iommu_type1`");
+	if (!set->dma_base)
+		return reserve_iova(container, set->dma_size, &container->region_iova, error);
 	return container_map(container, set->dma_base, set->dma_size, &container->region_iova,
 			     error);
 }
@@ -275,10 +314,7 @@ static int vfio_map(struct pci_device *pci, void *memory, size_t size, uint64_t 
 
 static void vfio_unmap(struct pci_device *pci, uint64_t iova, size_t size)
 {
-	struct vfio_iommu_type1_dma_unmap unmap = {
-		.argsz = sizeof(unmap), .iova = iova, .size = size};
-
-	ioctl(vfio_of(pci)->set->vfio_container->fd, VFIO_IOMMU_UNMAP_DMA, &unmap);
+	unmap_at(vfio_of(pci)->set->vfio_container, iova, size);
 }
 
 static void vfio_stop_dma(struct pci_device *pci)

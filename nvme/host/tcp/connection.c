@@ -194,13 +194,62 @@ static void close_connection(struct nvmfx_queue *queue)
 {
 	struct tcp_connection *connection = tcp_connection_of(queue);
 
-	close(connection->socket);
+	if (connection->socket >= 0)
+		close(connection->socket);
 	free(connection);
 }
 
-static struct nvmfx_queue *open_connection(const struct nvmfx_address *address,
-					   const struct nvmfx_options *options, uint16_t depth,
-					   struct error *error)
+static void sever_connection(struct nvmfx_queue *queue)
+{
+	struct tcp_connection *connection = tcp_connection_of(queue);
+	const struct linger discard = {.l_onoff = 1};
+
+	/* After a breach of the protocol, the socket still has our H2CTermReq to deliver. */
+	if (connection->socket < 0 || queue->failure.code == -EPROTO)
+		return;
+	/* A write left in the socket must not arrive after the ones that replace it. */
+	setsockopt(connection->socket, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard));
+	close(connection->socket);
+	connection->socket = -1;
+}
+
+static void take_connection(struct nvmfx_queue *queue, struct nvmfx_queue *from)
+{
+	struct tcp_connection *connection = tcp_connection_of(queue);
+	struct tcp_connection *donor = tcp_connection_of(from);
+
+	connection->socket = donor->socket;
+	connection->format = donor->format;
+	connection->max_h2c_data = donor->max_h2c_data;
+	donor->socket = -1;
+	memset(&connection->sender, 0, sizeof(connection->sender));
+	memset(&connection->receiver, 0, sizeof(connection->receiver));
+	memset(connection->commands, 0, queue->depth * sizeof(connection->commands[0]));
+	list_init(&connection->sender.outgoing);
+}
+
+static struct pollfd connection_pollfd(const struct nvmfx_queue *queue)
+{
+	const struct tcp_connection *connection = tcp_connection_of(queue);
+	const struct tcp_sender *sender = &connection->sender;
+	bool has_output = sender->sent < sender->batched || !list_is_empty(&sender->outgoing);
+
+	return (struct pollfd){connection->socket, POLLIN | (has_output ? POLLOUT : 0), 0};
+}
+
+static const struct host_transport tcp_transport = {
+	.sever = sever_connection,
+	.take_connection = take_connection,
+	.close = close_connection,
+	.submit = host_tcp_submit,
+	.send = host_tcp_send,
+	.receive = host_tcp_receive,
+	.pollfd = connection_pollfd,
+};
+
+struct nvmfx_queue *host_tcp_open(const struct nvmfx_address *address,
+				  const struct nvmfx_options *options, uint16_t id, uint16_t depth,
+				  struct error *error)
 {
 	uint64_t deadline = clock_now() + options->timeout_ms * MILLISECOND;
 	int descriptor = dial(address, deadline, error);
@@ -217,30 +266,15 @@ static struct nvmfx_queue *open_connection(const struct nvmfx_address *address,
 		return NULL;
 	}
 	connection->socket = descriptor;
+	connection->queue.transport = &tcp_transport;
 	connection->queue.in_capsule_size = PDU_ADMIN_IN_CAPSULE_SIZE;
 	list_init(&connection->sender.outgoing);
-	if (initialize(connection, options, deadline))
-		return &connection->queue;
-	*error = connection->queue.failure;
-	error_prefix(error, "ICReq");
-	close_connection(&connection->queue);
+	if (!host_queue_init(&connection->queue, options, id, depth, error)) {
+		if (initialize(connection, options, deadline))
+			return &connection->queue;
+		*error = connection->queue.failure;
+		error_prefix(error, "ICReq");
+	}
+	nvmfx_queue_close(&connection->queue);
 	return NULL;
 }
-
-static struct pollfd connection_pollfd(const struct nvmfx_queue *queue)
-{
-	const struct tcp_connection *connection = tcp_connection_of(queue);
-	const struct tcp_sender *sender = &connection->sender;
-	bool has_output = sender->sent < sender->batched || !list_is_empty(&sender->outgoing);
-
-	return (struct pollfd){connection->socket, POLLIN | (has_output ? POLLOUT : 0), 0};
-}
-
-const struct host_transport host_tcp_transport = {
-	.open = open_connection,
-	.close = close_connection,
-	.submit = host_tcp_submit,
-	.send = host_tcp_send,
-	.receive = host_tcp_receive,
-	.pollfd = connection_pollfd,
-};

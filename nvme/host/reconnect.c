@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Carrying on after a lost connection.
+ *
+ * Losing any connection ends the whole association, as Fabrics demands. The first thread to notice
+ * ends it, and whichever polls when an attempt is due makes the next one. Each I/O queue stays its
+ * own thread's: it finds its old connection dead by itself, joins the newest association, and sends
+ * its commands again from the slots they never left. A thread that finds the controller locked
+ * comes back later, so only the one that makes an attempt waits for it.
+ */
+#include "nvme/host/controller.h"
+
+#include "nvme/support/clock.h"
+
+#include <errno.h>
+
+#define MAX_RESENDS 5 /* a command may be what ends the connection */
+
+static void schedule_attempt(struct nvmfx_controller *controller)
+{
+	controller->attempt_due =
+		clock_now() + controller->options.reconnect_delay_ms * MILLISECOND;
+}
+
+void host_association_end(struct nvmfx_controller *controller)
+{
+	struct error ignored;
+
+	if (!controller->admin)
+		return;
+	/* Where it can still be told, the old controller finishes its writes before any is resent.
+	 */
+	host_fabrics_shut_down(controller, &ignored);
+	host_fabrics_disconnect(controller);
+	controller->failed_attempts = 0;
+	schedule_attempt(controller);
+}
+
+static int attempt(struct nvmfx_controller *controller, struct error *error)
+{
+	/* The caller's namespaces have this limit in them. */
+	uint32_t promised = controller->max_transfer_length;
+	int failed = host_fabrics_connect(controller, error);
+
+	if (!failed && controller->max_transfer_length < promised)
+		failed = error_set(error, -ESTALE,
+				   "the target now takes less data in a command; open it again");
+	controller->max_transfer_length = promised;
+	return failed ?: host_namespaces_check(controller, error);
+}
+
+int host_association_restore(struct nvmfx_controller *controller, struct error *error)
+{
+	if (controller->failure.code) {
+		*error = controller->failure;
+		return error->code;
+	}
+	if (controller->admin || clock_now() < controller->attempt_due)
+		return 0;
+	if (!attempt(controller, error)) {
+		controller->association++;
+		return 0;
+	}
+	host_fabrics_disconnect(controller);
+	schedule_attempt(controller);
+	if (error->code == -ESTALE)
+		error_prefix(error, "refusing to reconnect");
+	else if (++controller->failed_attempts == controller->options.reconnect_attempts)
+		error_prefix(error, "gave up reconnecting after %u attempts",
+			     controller->failed_attempts);
+	else
+		return 0;
+	controller->failure = *error;
+	return error->code;
+}
+
+static int resend(struct nvmfx_queue *queue, struct error *error)
+{
+	for (uint16_t cid = 0; cid < queue->depth; cid++) {
+		struct host_command *command = host_queue_find(queue, cid);
+
+		if (!command)
+			continue;
+		if (command->resends++ == MAX_RESENDS)
+			return error_set(error, -EIO,
+					 "gave up on a command (opcode 0x%02x) that was sent %u "
+					 "times; see the target's log",
+					 command->sqe.opcode, MAX_RESENDS + 1);
+		command->age = 0;
+		queue->transport->submit(queue, cid);
+	}
+	queue->failure.code = 0;
+	return 0;
+}
+
+static int rejoin(struct nvmfx_controller *controller, struct nvmfx_queue *queue,
+		  struct error *error)
+{
+	if (queue->association == controller->association)
+		host_association_end(controller);
+	if (host_association_restore(controller, error))
+		return error->code;
+	if (!controller->admin)
+		return 0;
+
+	struct nvmfx_queue *fresh =
+		host_fabrics_connect_queue(controller, queue->id, queue->depth, error);
+
+	queue->association = controller->association;
+	if (!fresh) {
+		if (++queue->failed_joins < controller->options.reconnect_attempts)
+			return 0;
+		return error_prefix(error, "gave up reconnecting after %u attempts",
+				    queue->failed_joins);
+	}
+	queue->failed_joins = 0;
+	queue->in_capsule_size = controller->in_capsule_size;
+	queue->transport->take_connection(queue, fresh);
+	nvmfx_queue_close(fresh);
+	return resend(queue, error);
+}
+
+bool host_queue_recover(struct nvmfx_queue *queue)
+{
+	struct nvmfx_controller *controller = queue->reconnects_through;
+	struct error error;
+
+	if (!controller || !host_failure_may_pass(&queue->failure))
+		return false;
+	if (pthread_mutex_trylock(&controller->lock))
+		return true;
+
+	int failed = rejoin(controller, queue, &error);
+
+	pthread_mutex_unlock(&controller->lock);
+	if (!failed)
+		return true;
+	queue->failure = error;
+	queue->reconnects_through = NULL;
+	queue->transport->sever(queue);
+	return false;
+}
