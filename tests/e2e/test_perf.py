@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """nvmfxperf's command line, and its runs against nvmfxd. See also test_perf_protocol.py."""
 
+import contextlib
 import json
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -61,6 +63,15 @@ def report_of(result):
         (["-M", "101"], "0 to 100"),
         (["-t", "0"], "seconds"),
         (["-t", "nan"], "seconds"),
+        (["-a", "-1"], "-a: "),
+        (["-a", ""], "seconds from 0 to"),
+        (["--reconnect", "x"], "--reconnect: "),
+        (["--device"], "--device needs a value"),
+        (["/absent"], "put --device before"),
+        (["--device", "absent", "-q", "32769"], "at most 32768"),
+        (["identify"], "no target"),
+        (["identify", "-r", HERE, "--verify"], "identify takes no --verify"),
+        (["-r", HERE, "discover"], "must be the first"),
         (["-P", "0"], "-P: "),
         (["-c", "0"], "a list such as [0]"),
         (["-c", "[0"], "names no core"),
@@ -119,10 +130,59 @@ def test_figures_agree_with_each_other_and_with_the_target(target):
     assert report["iops"] == pytest.approx(report["ios"] / report["seconds"], rel=0.02)
     assert report["mib_per_second"] == pytest.approx(report["iops"] * 8192 / MIB, abs=0.01)
     latency = report["latency_us"]
-    ascending = [latency[name] for name in ("p50", "p90", "p99", "p99.9", "max")]
+    names = ("p50", "p90", "p99", "p99.9", "p99.99", "p99.999", "max")
+    ascending = [latency[name] for name in names]
     assert ascending == sorted(ascending) and 0 < latency["mean"] <= latency["max"]
     # Little's law: no more than `depth` were ever in flight.
     assert report["iops"] * latency["mean"] / 1e6 <= 16.1
+
+
+def test_figures_of_namespaces_and_cores_add_up(target):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    require(len(cores) == 2, "needs two cores")
+    flags = ["-c", f"{cores[0]},{cores[1]}", "--use-every-core", "-w", "rw", "--verify"]
+    report = report_of(run(target, *flags, "--json"))
+    assert report["connections"] == 4
+    assert [each["nsid"] for each in report["namespaces"]] == [1, 2]
+    assert [each["core"] for each in report["cores"]] == cores
+    for parts in (report["namespaces"], report["cores"]):
+        for name in ("ios", "reads", "writes", "verified_blocks"):
+            assert sum(each[name] for each in parts) == report[name]
+        assert all(each["ios"] > 0 for each in parts)
+        assert sum(each["iops"] for each in parts) == pytest.approx(report["iops"], abs=0.01)
+    used = [each["cpu"]["us_per_io"] * each["ios"] for each in report["cores"]]
+    assert all(used)
+    assert sum(used) == pytest.approx(report["cpu"]["us_per_io"] * report["ios"], rel=0.01)
+    assert re.search(rf"^CORE .*\n +{cores[0]} .*%\n +{cores[1]} ", run(target, *flags).stdout, re.M)
+
+
+def test_warm_up_is_not_counted_and_progress_is_shown(target):
+    before = target.daemon.counters()["socket_commands"]
+    result = run(target, "-q", 1, "-a", 1.2, "--progress", "--json")
+    carried = target.daemon.counters()["socket_commands"] - before
+    report = report_of(result)
+    assert report["warmup_seconds"] == 1.2
+    assert report["ios"] > 0 and carried - report["ios"] > 50
+    assert re.fullmatch(r"(\d+ s, [a-z ]+: \d+ IOPS, [\d.]+ MiB/s\n)+", result.stderr)
+    assert re.match(r"\d+ s, warming up: [1-9]", result.stderr)
+
+
+def test_progress_on_a_terminal_is_erased(target):
+    screen, terminal = os.openpty()
+    command = [target.lab.bin_dir / "nvmfxperf", "-r", transport_id(target.address)]
+    command = [*target.network.host.prefix, *command, "-q", "1", "-t", "3600", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal) as perf:
+        os.close(terminal)
+        try:
+            shown = os.read(screen, 1)
+        finally:
+            perf.terminate()
+        assert json.load(perf.stdout)["ios"] > 0
+    with contextlib.suppress(OSError):  # how a terminal ends
+        while more := os.read(screen, 4096):
+            shown += more
+    os.close(screen)
+    assert re.fullmatch(rb"(\r\x1b\[K\d+ s, measuring: [^\n\r]+)+\r\x1b\[K", shown)
 
 
 def test_text_report(target):
@@ -131,7 +191,9 @@ def test_text_report(target):
         r"IOPS +[1-9]",
         r"MiB/s +\d",
         r"mean .*p50 .*p99 .*p99\.9 .*max ",
+        r"CPU +\d",
         "errors +0",
+        rf"{NQN} at \S+ +2 +[1-9]",
     ):
         assert re.search(expected, lines), lines
 

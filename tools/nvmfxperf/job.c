@@ -10,8 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BUFFER_ALIGNMENT 4096
-
 struct slot {
 	uint32_t generation; /* 0: not written */
 	bool is_busy;
@@ -52,22 +50,27 @@ static struct stamp stamp_for(const struct job *job, const struct task *task, ui
 	return (struct stamp){task->io.lba, job->options->seed, generation, job->index};
 }
 
+static int name_namespace(const struct job *job, struct error *error)
+{
+	return job->device ? error->code : error_prefix(error, "namespace %u", job->ns.id);
+}
+
 int job_open(struct job *job, struct error *error)
 {
 	const struct options *options = job->options;
 	uint64_t seed = options->seed + ((uint64_t)job->index << 32);
 
 	if (divide_namespace(job, error))
-		return error_prefix(error, "namespace %u", job->ns.id);
-
-	size_t buffer_bytes = align_up((size_t)job->depth * options->io_size, BUFFER_ALIGNMENT);
+		return name_namespace(job, error);
 
 	job->random_state = random_next(&seed);
-	job->buffers = aligned_alloc(BUFFER_ALIGNMENT, buffer_bytes);
+	job->buffers = nvmfx_buffer_allocate((size_t)job->depth * options->io_size, error);
+	if (!job->buffers)
+		return error_prefix(error, "buffers for -q times -o bytes");
 	job->tasks = calloc(job->depth, sizeof(*job->tasks));
 	job->queues = calloc(options->queues_per_job, sizeof(struct nvmfx_queue *));
 	job->slots = options->verify ? calloc(job->slot_count, sizeof(*job->slots)) : NULL;
-	if (!job->buffers || !job->tasks || !job->queues || (options->verify && !job->slots))
+	if (!job->tasks || !job->queues || (options->verify && !job->slots))
 		return error_set(error, -ENOMEM, "out of memory; lower -q, -o or --working-set");
 	for (uint32_t i = 0; i < job->depth; i++) {
 		struct task *task = &job->tasks[i];
@@ -78,6 +81,11 @@ int job_open(struct job *job, struct error *error)
 		task->queue_index = i % options->queues_per_job;
 		pattern_fill(task->io.buffer, job->ns.block_size, job->blocks_per_io,
 			     stamp_for(job, task, 0));
+	}
+	if (job->device) {
+		job->ring = ring_open(job->device, job->depth, error);
+		if (!job->ring)
+			return error->code;
 	}
 	return 0;
 }
@@ -99,17 +107,21 @@ void job_close(struct job *job)
 {
 	for (uint32_t i = 0; i < job->queue_count; i++)
 		nvmfx_queue_close(job->queues[i]);
+	if (job->ring)
+		ring_close(job->ring);
 	free(job->queues);
 	free(job->slots);
 	free(job->tasks);
-	free(job->buffers);
+	if (job->buffers)
+		nvmfx_buffer_free(job->buffers);
 }
 
 static void fail(struct job *job, const struct error *error)
 {
 	if (!job->tally.errors++) {
 		job->error = *error;
-		error_prefix(&job->error, "%s: namespace %u", job->target_name, job->ns.id);
+		name_namespace(job, &job->error);
+		error_prefix(&job->error, "%s", job->target_name);
 	}
 	job->deadline = 0;
 }
@@ -184,11 +196,15 @@ static void start_task(struct job *job, struct task *task, uint64_t now)
 	task->started = now;
 	if (job->slots)
 		prepare_verified_io(job, task);
+	job->in_flight++;
+	if (job->ring) {
+		ring_submit(job->ring, &task->io);
+		return;
+	}
 	/* A task keeps to its queue, which keeps batches whole, unless that leaves queues unused.
 	 */
 	if (unlikely(job->depth < job->queue_count))
 		task->queue_index = (task->queue_index + job->depth) % job->queue_count;
-	job->in_flight++;
 	nvmfx_queue_submit(job->queues[task->queue_index], &task->io);
 }
 
@@ -209,11 +225,15 @@ static void check_verified_io(struct job *job, const struct task *task)
 
 static void fail_io(struct job *job, const struct nvmfx_io *io)
 {
+	const char *action = io->opcode == nvme_cmd_read ? "read" : "write";
 	struct error error;
 
-	error_set(&error, -EREMOTEIO, "%s at LBA %" PRIu64 " failed with status 0x%x (%s)",
-		  io->opcode == nvme_cmd_read ? "read" : "write", io->lba, io->status,
-		  nvme_status_to_string(io->status, false));
+	if (job->ring)
+		error_set(&error, -EIO, "%s at LBA %" PRIu64 " failed: %s", action, io->lba,
+			  io->result ? strerror((int)io->result) : "it was cut short");
+	else
+		error_set(&error, -EREMOTEIO, "%s at LBA %" PRIu64 " failed with status 0x%x (%s)",
+			  action, io->lba, io->status, nvme_status_to_string(io->status, false));
 	fail(job, &error);
 }
 
@@ -224,7 +244,7 @@ static void finish_task(struct job *job, const struct task *task, uint64_t now)
 		fail_io(job, &task->io);
 		return;
 	}
-	if (likely(job->phase == PHASE_MEASURE)) {
+	if (likely(now >= job->counted_from)) {
 		job->tally.reads += task->io.opcode == nvme_cmd_read;
 		job->tally.writes += task->io.opcode == nvme_cmd_write;
 		histogram_add(&job->tally.latency, now - task->started);
@@ -233,11 +253,12 @@ static void finish_task(struct job *job, const struct task *task, uint64_t now)
 		check_verified_io(job, task);
 }
 
-void job_begin(struct job *job, enum phase phase, uint64_t deadline)
+void job_begin(struct job *job, enum phase phase, uint64_t counted_from, uint64_t deadline)
 {
 	uint64_t now = clock_now();
 
 	job->phase = phase;
+	job->counted_from = counted_from;
 	/* However late this thread was scheduled, it does one round of I/O. */
 	job->deadline = MAX(deadline, now + 1);
 	job->next_slot = 0;
@@ -245,20 +266,37 @@ void job_begin(struct job *job, enum phase phase, uint64_t deadline)
 		start_task(job, &job->tasks[i], now);
 }
 
-/* One reading of the clock ends a whole batch and starts its replacements. */
-static bool reap_queue(struct job *job, struct nvmfx_queue *queue)
+static struct nvmfx_io *next_finished(struct job *job, struct nvmfx_queue *queue)
 {
-	struct nvmfx_io *io = nvmfx_queue_reap(queue);
+	return queue ? nvmfx_queue_reap(queue) : ring_reap(job->ring);
+}
+
+/* Reaps `queue`, or else the ring. One reading of the clock ends a batch and starts the next. */
+static bool reap(struct job *job, struct nvmfx_queue *queue)
+{
+	struct nvmfx_io *io = next_finished(job, queue);
 
 	if (!io)
 		return false;
-	for (uint64_t now = clock_now(); io; io = nvmfx_queue_reap(queue)) {
+
+	uint64_t finished = atomic_load_explicit(&job->finished, memory_order_relaxed);
+
+	for (uint64_t now = clock_now(); io; io = next_finished(job, queue), finished++) {
 		struct task *task = container_of(io, struct task, io);
 
 		finish_task(job, task, now);
 		start_task(job, task, now);
 	}
-	nvmfx_queue_flush(queue);
+	atomic_store_explicit(&job->finished, finished, memory_order_relaxed);
+	if (queue)
+		nvmfx_queue_flush(queue);
+	return true;
+}
+
+static bool abandon(struct job *job, const struct error *error)
+{
+	fail(job, error);
+	job->in_flight = 0;
 	return true;
 }
 
@@ -267,13 +305,12 @@ bool job_poll(struct job *job)
 	bool progressed = false;
 	struct error error;
 
+	if (job->ring && job->in_flight)
+		return ring_flush(job->ring, &error) ? abandon(job, &error) : reap(job, NULL);
 	for (uint32_t i = 0; i < job->queue_count && job->in_flight; i++) {
-		if (unlikely(nvmfx_queue_poll(job->queues[i], &error))) {
-			fail(job, &error);
-			job->in_flight = 0;
-			return true;
-		}
-		progressed |= reap_queue(job, job->queues[i]);
+		if (unlikely(nvmfx_queue_poll(job->queues[i], &error)))
+			return abandon(job, &error);
+		progressed |= reap(job, job->queues[i]);
 	}
 	return progressed;
 }

@@ -8,6 +8,9 @@
 
 #include "tools/nvmfxperf/histogram.h"
 #include "tools/nvmfxperf/options.h"
+#include "tools/nvmfxperf/ring.h"
+
+#include <stdatomic.h>
 
 enum phase {
 	PHASE_PRIME, /* write every slot, so that a verified workload of reads has data */
@@ -26,9 +29,11 @@ struct job {
 	/* Set before job_open(). */
 	const struct options *options;
 	const char *target_name;
-	struct nvmfx_controller *controller;
+	struct nvmfx_controller *controller; /* or else: */
+	const struct device *device;
 	struct nvmfx_namespace ns;
 	uint32_t index;
+	uint32_t volume;	     /* which of the session's namespaces it works on */
 	uint32_t share, share_count; /* which of the jobs on this namespace it is */
 
 	uint32_t blocks_per_io;
@@ -39,18 +44,21 @@ struct job {
 	uint8_t *buffers;
 	struct nvmfx_queue **queues;
 	uint32_t queue_count;
+	struct ring *ring; /* for a device, in place of queues */
 
 	enum phase phase;
-	uint64_t deadline; /* from then on, no more I/O is started */
+	uint64_t counted_from; /* I/O that ends sooner is left out of the figures */
+	uint64_t deadline;     /* from then on, no more I/O is started */
 	uint64_t next_slot;
 	uint64_t random_state;
 	uint32_t in_flight;
 	bool has_written;
+	_Atomic uint64_t finished; /* I/Os of every phase, for the progress line */
 	struct tally tally;
 	struct error error; /* the first */
 };
 
-/* Checks the workload against the namespace, and allocates. Then add each queue. */
+/* Checks the workload against the namespace, and allocates. Then add each queue, if any. */
 int job_open(struct job *job, struct error *error);
 int job_add_queue(struct job *job, struct error *error);
 
@@ -58,7 +66,7 @@ int job_add_queue(struct job *job, struct error *error);
 void job_close(struct job *job);
 
 /* Starts a phase, which is over when nothing is in flight. */
-void job_begin(struct job *job, enum phase phase, uint64_t deadline);
+void job_begin(struct job *job, enum phase phase, uint64_t counted_from, uint64_t deadline);
 
 /* Reaps and replaces finished I/O. Returns whether there was any. */
 bool job_poll(struct job *job);

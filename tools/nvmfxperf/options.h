@@ -8,9 +8,18 @@
 
 #define MAX_ADDRESSES 64
 
+enum command {
+	COMMAND_MEASURE,
+	COMMAND_IDENTIFY,
+	COMMAND_DISCOVER,
+};
+
 struct options {
+	enum command command;
 	struct nvmfx_address addresses[MAX_ADDRESSES];
 	unsigned address_count;
+	const char *devices[MAX_ADDRESSES];
+	unsigned device_count;
 	struct nvmfx_options host;
 	uint32_t depth; /* of each job */
 	uint32_t queues_per_job;
@@ -18,14 +27,14 @@ struct options {
 	const char *pattern;
 	bool is_random;
 	uint32_t read_percent;
-	uint64_t duration;
+	uint64_t warmup, duration;
 	uint64_t working_set; /* of each job, in bytes; 0: all that it has */
 	uint64_t seed;
 	unsigned cores[CPU_SETSIZE];
 	unsigned core_count; /* 0: one thread, not pinned */
-	bool verify, json;
+	bool use_every_core, verify, json, progress;
 	bool wants_help, wants_version;
 };
 
 int options_read(struct options *options, int argc, char **argv, struct error *error);
-void options_print_help(void);
+void options_print_help(enum command command);

@@ -1,65 +1,139 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* Every rate is over the whole run's time, so that the parts add up to the total. */
 #include "tools/nvmfxperf/report.h"
 
 #include "nvme/support/clock.h"
-#include "nvme/support/json.h"
-#include "nvme/support/log.h"
+#include "nvme/support/table.h"
+#include "tools/nvmfxperf/output.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static const struct percentile {
 	const char *name;
 	double percent;
-} percentiles[] = {{"p50", 50}, {"p90", 90}, {"p99", 99}, {"p99.9", 99.9}, {"max", 100}};
+} percentiles[] = {{"p50", 50},	      {"p90", 90},	   {"p99", 99}, {"p99.9", 99.9},
+		   {"p99.99", 99.99}, {"p99.999", 99.999}, {"max", 100}};
 
-static double seconds(const struct result *result)
+static double ratio(uint64_t amount, uint64_t whole)
 {
-	return (double)result->elapsed / SECOND;
+	return whole ? (double)amount / (double)whole : 0;
 }
 
-static double iops(const struct result *result)
+static double iops(const struct result *result, const struct tally *tally)
 {
-	return result->elapsed ? (double)result->tally.latency.count / seconds(result) : 0;
+	return ratio(tally->latency.count, result->elapsed) * SECOND;
 }
 
-static double mib_per_second(const struct options *options, const struct result *result)
+static double mib_per_second(const struct options *options, const struct result *result,
+			     const struct tally *tally)
 {
-	return iops(result) * options->io_size / MIB;
+	return iops(result, tally) * options->io_size / MIB;
 }
 
 static double mean_microseconds(const struct histogram *latency)
 {
-	return latency->count ? (double)latency->sum / (double)latency->count / MICROSECOND : 0;
+	return ratio(latency->sum, latency->count) / MICROSECOND;
 }
 
-static double microseconds_at(const struct histogram *latency, const struct percentile *percentile)
+static double microseconds_at(const struct histogram *latency, double percent)
 {
-	return (double)histogram_percentile(latency, percentile->percent) / MICROSECOND;
+	return ratio(histogram_percentile(latency, percent), MICROSECOND);
+}
+
+static struct cpu_time total_cpu(const struct result *result)
+{
+	struct cpu_time total = {0};
+
+	for (size_t i = 0; i < result->core_count; i++) {
+		total.user += result->cores[i].cpu.user;
+		total.system += result->cores[i].cpu.system;
+	}
+	return total;
+}
+
+static double cores_used(const struct result *result, struct cpu_time cpu)
+{
+	return ratio(cpu.user + cpu.system, result->elapsed);
+}
+
+static double cpu_microseconds_per_io(const struct tally *tally, struct cpu_time cpu)
+{
+	return ratio(cpu.user + cpu.system, tally->latency.count) / MICROSECOND;
+}
+
+static void add_cells(struct table *table, const struct options *options,
+		      const struct result *result, const struct tally *tally)
+{
+	table_add(table, "%.0f", iops(result, tally));
+	table_add(table, "%.1f", mib_per_second(options, result, tally));
+	table_add(table, "%.1f", mean_microseconds(&tally->latency));
+	table_add(table, "%.1f", microseconds_at(&tally->latency, 99));
+}
+
+static void print_namespaces(const struct options *options, const struct result *result)
+{
+	static const char *const headings[] = {"TARGET",  "NSID",   "IOPS", "MiB/s",
+					       "MEAN us", "P99 us", NULL};
+	struct table table = {.headings = headings, .right_aligned = ~1U};
+
+	for (size_t i = 0; i < result->namespace_count; i++) {
+		const struct namespace_result *ns = &result->namespaces[i];
+
+		table_add(&table, "%s", ns->target);
+		if (ns->nsid)
+			table_add(&table, "%u", ns->nsid);
+		else
+			table_add(&table, "-");
+		add_cells(&table, options, result, &ns->tally);
+	}
+	putchar('\n');
+	table_print(&table, "");
+}
+
+static void print_cores(const struct options *options, const struct result *result)
+{
+	static const char *const headings[] = {"CORE",	 "IOPS", "MiB/s", "MEAN us",
+					       "P99 us", "BUSY", NULL};
+	struct table table = {.headings = headings, .right_aligned = ~0U};
+
+	for (size_t i = 0; i < result->core_count; i++) {
+		table_add(&table, "%u", options->cores[i]);
+		add_cells(&table, options, result, &result->cores[i].tally);
+		table_add(&table, "%.0f%%", 100 * cores_used(result, result->cores[i].cpu));
+	}
+	putchar('\n');
+	table_print(&table, "");
 }
 
 static void print_text(const struct options *options, const struct result *result)
 {
 	const struct tally *tally = &result->tally;
 
-	printf("workload    %s, %u%% reads, %u bytes, depth %u, connections %zu, seed %" PRIu64
-	       "\n",
+	printf("workload    %s, %u%% reads, %u bytes, depth %" PRIu64 ", connections %" PRIu64
+	       ", seed %" PRIu64 "\n",
 	       options->pattern, options->read_percent, options->io_size, result->depth,
-	       result->job_count * options->queues_per_job, options->seed);
-	printf("I/Os        %" PRIu64 " in %.2f s\n", tally->latency.count, seconds(result));
-	printf("IOPS        %.0f\n", iops(result));
-	printf("MiB/s       %.1f\n", mib_per_second(options, result));
+	       result->connections, options->seed);
+	printf("I/Os        %" PRIu64 " in %.2f s\n", tally->latency.count,
+	       ratio(result->elapsed, SECOND));
+	printf("IOPS        %.0f\n", iops(result, tally));
+	printf("MiB/s       %.1f\n", mib_per_second(options, result, tally));
 	printf("latency us  mean %.1f", mean_microseconds(&tally->latency));
 	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
 		printf("  %s %.1f", percentiles[i].name,
-		       microseconds_at(&tally->latency, &percentiles[i]));
-	putchar('\n');
+		       microseconds_at(&tally->latency, percentiles[i].percent));
+	printf("\nCPU         %.2f cores, %.2f us for each I/O\n",
+	       cores_used(result, total_cpu(result)),
+	       cpu_microseconds_per_io(tally, total_cpu(result)));
 	if (options->verify)
 		printf("verified    %" PRIu64 " blocks\n", tally->verified_blocks);
 	printf("errors      %" PRIu64 "\n", tally->errors);
+	if (result->namespace_count > 1)
+		print_namespaces(options, result);
+	if (result->core_count > 1)
+		print_cores(options, result);
 }
 
-static void add_real(json_object *object, const char *name, double value)
+static void set_real(json_object *object, const char *name, double value)
 {
 	char text[64];
 
@@ -67,38 +141,78 @@ static void add_real(json_object *object, const char *name, double value)
 	json_set(object, name, json_object_new_double_s(value, text));
 }
 
+static void set_figures(json_object *object, const struct options *options,
+			const struct result *result, const struct tally *tally)
+{
+	json_set_number(object, "ios", tally->latency.count);
+	json_set_number(object, "reads", tally->reads);
+	json_set_number(object, "writes", tally->writes);
+	set_real(object, "iops", iops(result, tally));
+	set_real(object, "mib_per_second", mib_per_second(options, result, tally));
+
+	json_object *latency = json_set(object, "latency_us", json_object_new_object());
+
+	set_real(latency, "mean", mean_microseconds(&tally->latency));
+	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
+		set_real(latency, percentiles[i].name,
+			 microseconds_at(&tally->latency, percentiles[i].percent));
+	json_set_number(object, "verified_blocks", tally->verified_blocks);
+	json_set_number(object, "errors", tally->errors);
+}
+
+static void set_cpu(json_object *object, const struct result *result, const struct tally *tally,
+		    struct cpu_time used)
+{
+	json_object *cpu = json_set(object, "cpu", json_object_new_object());
+
+	set_real(cpu, "user_seconds", ratio(used.user, SECOND));
+	set_real(cpu, "system_seconds", ratio(used.system, SECOND));
+	set_real(cpu, "cores", cores_used(result, used));
+	set_real(cpu, "us_per_io", cpu_microseconds_per_io(tally, used));
+}
+
+static void set_parts(json_object *report, const struct options *options,
+		      const struct result *result)
+{
+	json_object *namespaces = json_set(report, "namespaces", json_object_new_array());
+	json_object *cores = json_set(report, "cores", json_object_new_array());
+
+	for (size_t i = 0; i < result->namespace_count; i++) {
+		const struct namespace_result *ns = &result->namespaces[i];
+		json_object *object = json_append(namespaces, json_object_new_object());
+
+		output_set_escaped(object, "target", ns->target);
+		json_set(object, "nsid", ns->nsid ? json_object_new_uint64(ns->nsid) : NULL);
+		set_figures(object, options, result, &ns->tally);
+	}
+	for (size_t i = 0; i < result->core_count; i++) {
+		const struct core_result *core = &result->cores[i];
+		json_object *object = json_append(cores, json_object_new_object());
+
+		json_set(object, "core",
+			 options->core_count ? json_object_new_uint64(options->cores[i]) : NULL);
+		set_figures(object, options, result, &core->tally);
+		set_cpu(object, result, &core->tally, core->cpu);
+	}
+}
+
 static void print_json(const struct options *options, const struct result *result)
 {
-	const struct tally *tally = &result->tally;
-	json_object *report = json_object_new_object(), *latency = json_object_new_object();
+	json_object *report = json_object_new_object();
 
 	json_set_text(report, "pattern", options->pattern);
 	json_set_number(report, "io_size", options->io_size);
 	json_set_number(report, "depth", result->depth);
-	json_set_number(report, "connections", result->job_count * options->queues_per_job);
+	json_set_number(report, "connections", result->connections);
 	json_set_number(report, "seed", options->seed);
-	add_real(report, "seconds", seconds(result));
-	json_set_number(report, "ios", tally->latency.count);
-	json_set_number(report, "reads", tally->reads);
-	json_set_number(report, "writes", tally->writes);
-	add_real(report, "iops", iops(result));
-	add_real(report, "mib_per_second", mib_per_second(options, result));
-	add_real(latency, "mean", mean_microseconds(&tally->latency));
-	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
-		add_real(latency, percentiles[i].name,
-			 microseconds_at(&tally->latency, &percentiles[i]));
-	json_set(report, "latency_us", latency);
-	json_set_number(report, "verified_blocks", tally->verified_blocks);
-	json_set_number(report, "errors", tally->errors);
-	if (tally->errors) {
-		char text[2 * sizeof(result->error.text)];
-
-		log_escape(text, sizeof(text), result->error.text);
-		json_set_text(report, "first_error", text);
-	}
-	puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY |
-							    JSON_C_TO_STRING_SPACED |
-							    JSON_C_TO_STRING_NOSLASHESCAPE));
+	set_real(report, "warmup_seconds", ratio(options->warmup, SECOND));
+	set_real(report, "seconds", ratio(result->elapsed, SECOND));
+	set_figures(report, options, result, &result->tally);
+	if (result->tally.errors)
+		output_set_escaped(report, "first_error", result->error.text);
+	set_cpu(report, result, &result->tally, total_cpu(result));
+	set_parts(report, options, result);
+	output_print_json(report);
 	json_object_put(report);
 }
 

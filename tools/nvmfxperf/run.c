@@ -3,6 +3,7 @@
 #include "tools/nvmfxperf/run.h"
 
 #include "nvme/support/clock.h"
+#include "tools/nvmfxperf/progress.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 /* A thread that spun for longer would starve a target that shares its core. */
 #define SPIN_TIME (100 * MICROSECOND)
@@ -21,8 +23,9 @@ struct worker {
 	size_t index;
 	enum phase phase;
 	pthread_t thread;
-	struct pollfd *waiters; /* the thread frees them */
-	uint64_t started, ended;
+	struct pollfd *waiters;	 /* the thread frees them */
+	uint64_t started, ended; /* without the warm-up */
+	struct cpu_time cpu;	 /* between those */
 };
 
 static atomic_bool is_interrupted, has_failed;
@@ -31,12 +34,6 @@ static void interrupt(int signal_number)
 {
 	(void)signal_number;
 	is_interrupted = true;
-}
-
-void result_add_error(struct result *result, const struct error *error)
-{
-	if (!result->tally.errors++)
-		result->error = *error;
 }
 
 static struct job *job_at(const struct worker *worker, size_t position)
@@ -51,9 +48,12 @@ static void sleep_until_ready(const struct worker *worker)
 	const struct job *job;
 	size_t count = 0;
 
-	for (size_t i = 0; (job = job_at(worker, i)); i++)
+	for (size_t i = 0; (job = job_at(worker, i)); i++) {
+		if (job->in_flight && job->ring)
+			worker->waiters[count++] = ring_pollfd(job->ring);
 		for (uint32_t queue = 0; job->in_flight && queue < job->queue_count; queue++)
 			worker->waiters[count++] = nvmfx_queue_pollfd(job->queues[queue]);
+	}
 	poll(worker->waiters, count, SLEEP_MS);
 }
 
@@ -75,18 +75,47 @@ static bool poll_jobs(const struct worker *worker, bool *progressed)
 	return is_busy;
 }
 
-static void *work(void *argument)
+static struct cpu_time thread_cpu_since(struct cpu_time before)
 {
-	struct worker *worker = argument;
-	uint64_t deadline = NEVER, sleep_from = NEVER;
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return (struct cpu_time){
+		usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * MICROSECOND - before.user,
+		usage.ru_stime.tv_sec * SECOND + usage.ru_stime.tv_usec * MICROSECOND -
+			before.system,
+	};
+}
+
+static void begin_jobs(struct worker *worker)
+{
+	const struct options *options = worker->session->options;
+	uint64_t counted_from = NEVER, deadline = NEVER;
 	struct job *job;
 
 	worker->started = clock_now();
-	if (worker->phase == PHASE_MEASURE)
-		deadline = worker->started + worker->session->options->duration;
+	if (worker->phase == PHASE_MEASURE) {
+		worker->started += options->warmup;
+		counted_from = worker->started;
+		deadline = worker->started + options->duration;
+	}
 	for (size_t i = 0; (job = job_at(worker, i)); i++)
-		job_begin(job, worker->phase, deadline);
+		job_begin(job, worker->phase, counted_from, deadline);
+}
+
+static void *work(void *argument)
+{
+	struct worker *worker = argument;
+	struct cpu_time warmup_cpu = {0};
+	uint64_t sleep_from = NEVER;
+	bool is_warm = !worker->session->options->warmup;
+
+	begin_jobs(worker);
 	for (bool progressed = false; poll_jobs(worker, &progressed); progressed = false) {
+		if (unlikely(!is_warm) && clock_now() >= worker->started) {
+			warmup_cpu = thread_cpu_since(warmup_cpu);
+			is_warm = true;
+		}
 		if (progressed)
 			sleep_from = NEVER;
 		else if (sleep_from == NEVER)
@@ -94,6 +123,8 @@ static void *work(void *argument)
 		else if (clock_now() >= sleep_from)
 			sleep_until_ready(worker);
 	}
+	if (is_warm)
+		worker->cpu = thread_cpu_since(warmup_cpu);
 	worker->ended = clock_now();
 	free(worker->waiters);
 	return NULL;
@@ -143,13 +174,16 @@ static bool join_briefly(const struct worker *worker)
 	return pthread_timedjoin_np(worker->thread, NULL, &until) == 0;
 }
 
-/* Returns how long the phase took. Sets `error` for a failure that is not a job's. */
-static uint64_t run_phase(struct session *session, enum phase phase, struct error *error)
+/* Sets `error` for a failure that is not a job's. */
+static void run_phase(struct session *session, enum phase phase, struct result *result,
+		      struct error *error)
 {
 	struct worker workers[CPU_SETSIZE];
 	uint64_t started = NEVER, ended = 0;
+	struct progress progress;
 	size_t count = 0;
 
+	progress_begin(&progress, session, phase);
 	while (count < session->thread_count && !has_failed) {
 		workers[count] =
 			(struct worker){.session = session, .index = count, .phase = phase};
@@ -161,28 +195,20 @@ static uint64_t run_phase(struct session *session, enum phase phase, struct erro
 	for (size_t i = 0; i < count; i++) {
 		const struct worker *worker = &workers[i];
 
-		while (!join_briefly(worker))
+		while (!join_briefly(worker)) {
 			if (!error->code && session_poll(session, error))
 				has_failed = true;
+			progress_update(&progress);
+		}
 		started = MIN(started, worker->started);
 		ended = MAX(ended, worker->ended);
 	}
-	return count ? ended - started : 0;
-}
-
-static void add_job(struct result *result, const struct job *job)
-{
-	struct tally *total = &result->tally;
-
-	if (job->tally.errors && !total->errors)
-		result->error = job->error;
-	total->reads += job->tally.reads;
-	total->writes += job->tally.writes;
-	total->errors += job->tally.errors;
-	total->verified_blocks += job->tally.verified_blocks;
-	histogram_merge(&total->latency, &job->tally.latency);
-	result->depth += job->depth;
-	result->job_count++;
+	progress_end(&progress);
+	if (phase != PHASE_MEASURE)
+		return;
+	result->elapsed = ended > started ? ended - started : 0;
+	for (size_t i = 0; i < count; i++)
+		result->cores[i].cpu = workers[i].cpu;
 }
 
 void run_session(struct session *session, struct result *result)
@@ -194,12 +220,12 @@ void run_session(struct session *session, struct result *result)
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
 	if (options->verify && options->read_percent == 100)
-		run_phase(session, PHASE_PRIME, &error);
-	result->elapsed = run_phase(session, PHASE_MEASURE, &error);
+		run_phase(session, PHASE_PRIME, result, &error);
+	run_phase(session, PHASE_MEASURE, result, &error);
 	if (options->verify)
-		run_phase(session, PHASE_READ_BACK, &error);
+		run_phase(session, PHASE_READ_BACK, result, &error);
 	for (size_t i = 0; i < session->job_count; i++)
-		add_job(result, &session->jobs[i]);
+		result_add_job(result, &session->jobs[i]);
 	if (error.code)
 		result_add_error(result, &error);
 }

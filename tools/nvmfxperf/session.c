@@ -6,9 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A namespace, and the target by which it is reached. */
+/* A namespace, and the target by which it is reached; or a device. */
 struct volume {
 	const struct target *target;
+	const struct device *device;
 	struct nvmfx_namespace ns;
 };
 
@@ -17,13 +18,16 @@ struct volume_list {
 	size_t count;
 };
 
-static void set_target(struct target *target, const struct nvmfx_address *address)
+void target_set(struct target *target, const struct nvmfx_address *address)
 {
 	*target = (struct target){.address = *address};
-	snprintf(target->name, sizeof(target->name),
-		 strchr(address->traddr, ':') ? "%s at [%s]:%s" : "%s at %s:%s",
-		 address->subnqn[0] ? address->subnqn : "discovery", address->traddr,
-		 address->trsvcid);
+	if (address->trtype != NVMF_TRTYPE_TCP)
+		snprintf(target->name, sizeof(target->name), "PCIe %s", address->traddr);
+	else
+		snprintf(target->name, sizeof(target->name),
+			 strchr(address->traddr, ':') ? "%s at [%s]:%s" : "%s at %s:%s",
+			 address->subnqn[0] ? address->subnqn : "discovery", address->traddr,
+			 address->trsvcid);
 }
 
 static int add_target(struct session *session, const struct nvmfx_address *address,
@@ -35,7 +39,7 @@ static int add_target(struct session *session, const struct nvmfx_address *addre
 	if (!targets)
 		return error_set(error, -ENOMEM, "no memory for the list of targets");
 	session->targets = targets;
-	set_target(&targets[session->target_count++], address);
+	target_set(&targets[session->target_count++], address);
 	return 0;
 }
 
@@ -49,7 +53,7 @@ static int add_discovered(struct session *session, size_t first, const struct nv
 		if (strcmp(found->traddr, origin->traddr) == 0 &&
 		    (strcmp(found->trsvcid, origin->trsvcid) == 0 ||
 		     strcmp(session->targets[i].address.traddr, origin->traddr) != 0))
-			set_target(&session->targets[i], found);
+			target_set(&session->targets[i], found);
 		return 0;
 	}
 	return add_target(session, found, error);
@@ -70,36 +74,67 @@ static int discover(struct session *session, const struct nvmfx_address *origin,
 	for (size_t i = 0; i < count && !failed; i++)
 		failed = add_discovered(session, first, origin, &found[i], error);
 	free(found);
-	set_target(&service, origin);
+	target_set(&service, origin);
 	return failed ? error_prefix(error, "%s", service.name) : 0;
 }
 
-static int list_targets(struct session *session, struct error *error)
+static bool is_discovery(const struct nvmfx_address *address)
 {
-	for (unsigned i = 0; i < session->options->address_count; i++) {
-		const struct nvmfx_address *address = &session->options->addresses[i];
-		bool is_discovery =
-			!address->subnqn[0] || strcmp(address->subnqn, NVME_DISC_SUBSYS_NAME) == 0;
+	return address->trtype == NVMF_TRTYPE_TCP &&
+	       (!address->subnqn[0] || strcmp(address->subnqn, NVME_DISC_SUBSYS_NAME) == 0);
+}
 
-		if ((is_discovery ? discover : add_target)(session, address, error))
+int session_find_targets(struct session *session, const struct options *options,
+			 struct error *error)
+{
+	*session = (struct session){
+		.options = options,
+		.thread_count = MAX(options->core_count, 1),
+	};
+	for (unsigned i = 0; i < options->address_count; i++) {
+		const struct nvmfx_address *address = &options->addresses[i];
+
+		if ((is_discovery(address) ? discover : add_target)(session, address, error))
 			return error->code;
 	}
 	return 0;
 }
 
-static int add_volume(struct volume_list *volumes, const struct target *target, uint32_t nsid,
-		      struct error *error)
+static int append_volume(struct volume_list *volumes, struct volume volume, struct error *error)
 {
 	struct volume *items = reallocarray(volumes->items, volumes->count + 1, sizeof(*items));
 
 	if (!items)
 		return error_set(error, -ENOMEM, "no memory for the list of namespaces");
 	volumes->items = items;
+	items[volumes->count++] = volume;
+	return 0;
+}
 
-	struct volume *volume = &items[volumes->count++];
+static int add_volume(struct volume_list *volumes, const struct target *target, uint32_t nsid,
+		      struct error *error)
+{
+	struct volume volume = {.target = target};
 
-	volume->target = target;
-	return nvmfx_namespace_identify(target->controller, nsid, &volume->ns, error);
+	if (nvmfx_namespace_identify(target->controller, nsid, &volume.ns, error))
+		return error->code;
+	return append_volume(volumes, volume, error);
+}
+
+static int open_devices(struct session *session, struct volume_list *volumes, struct error *error)
+{
+	const struct options *options = session->options;
+	bool writes = options->verify || options->read_percent < 100;
+
+	for (unsigned i = 0; i < options->device_count; i++) {
+		struct device *device = &session->devices[session->device_count++];
+
+		if (device_open(device, options->devices[i], writes, error) ||
+		    append_volume(volumes, (struct volume){.device = device, .ns = device->ns},
+				  error))
+			return error_prefix(error, "%s", options->devices[i]);
+	}
+	return 0;
 }
 
 static int open_target(const struct session *session, struct target *target,
@@ -126,15 +161,29 @@ static int open_target(const struct session *session, struct target *target,
 
 static bool is_same_namespace(const struct volume *one, const struct volume *other)
 {
+	if (!one->target || !other->target)
+		return one->device == other->device;
+
+	const char *nqn = one->target->address.subnqn;
+
 	return one->ns.id == other->ns.id &&
-	       strcmp(one->target->address.subnqn, other->target->address.subnqn) == 0;
+	       (one->target == other->target ||
+		(nqn[0] && strcmp(nqn, other->target->address.subnqn) == 0));
 }
 
 /* As in spdk_nvme_perf, namespaces and cores are paired in turn until each has been used. */
+static size_t volume_of_job(const struct session *session, size_t index)
+{
+	return session->options->use_every_core ? index / session->thread_count
+						: index % session->volume_count;
+}
+
 static int plan_jobs(struct session *session, const struct volume_list *volumes,
 		     struct error *error)
 {
-	size_t count = MAX(volumes->count, session->thread_count);
+	size_t count = session->options->use_every_core
+			       ? volumes->count * session->thread_count
+			       : MAX(volumes->count, session->thread_count);
 
 	if (!volumes->count)
 		return error_set(error, -ENOENT, "%s: there is no namespace; add one",
@@ -143,17 +192,21 @@ static int plan_jobs(struct session *session, const struct volume_list *volumes,
 	if (!session->jobs)
 		return error_set(error, -ENOMEM, "no memory for %zu jobs", count);
 	session->job_count = count;
+	session->volume_count = volumes->count;
 	for (size_t i = 0; i < count; i++) {
-		const struct volume *volume = &volumes->items[i % volumes->count];
+		const struct volume *volume = &volumes->items[volume_of_job(session, i)];
 		struct job *job = &session->jobs[i];
 
 		job->options = session->options;
-		job->target_name = volume->target->name;
-		job->controller = volume->target->controller;
+		job->target_name = volume->target ? volume->target->name : volume->device->path;
+		job->controller = volume->target ? volume->target->controller : NULL;
+		job->device = volume->device;
+		job->volume = volume - volumes->items;
 		job->ns = volume->ns;
 		job->index = i;
 		for (size_t other = 0; other < count; other++) {
-			if (is_same_namespace(volume, &volumes->items[other % volumes->count])) {
+			if (is_same_namespace(volume,
+					      &volumes->items[volume_of_job(session, other)])) {
 				job->share += other < i;
 				job->share_count++;
 			}
@@ -174,6 +227,8 @@ static int open_targets(struct session *session, struct error *error)
 			failed = session_poll(session, error);
 	}
 	if (!failed)
+		failed = open_devices(session, &volumes, error);
+	if (!failed)
 		failed = plan_jobs(session, &volumes, error);
 	free(volumes.items);
 	return failed;
@@ -183,7 +238,7 @@ static int open_job(struct session *session, struct job *job, struct error *erro
 {
 	if (job_open(job, error))
 		return error_prefix(error, "%s", job->target_name);
-	while (job->queue_count < session->options->queues_per_job) {
+	while (job->controller && job->queue_count < session->options->queues_per_job) {
 		if (job_add_queue(job, error))
 			return error_prefix(error, "%s", job->target_name);
 		if (session_poll(session, error))
@@ -194,11 +249,7 @@ static int open_job(struct session *session, struct job *job, struct error *erro
 
 int session_open(struct session *session, const struct options *options, struct error *error)
 {
-	*session = (struct session){
-		.options = options,
-		.thread_count = MAX(options->core_count, 1),
-	};
-	if (list_targets(session, error) || open_targets(session, error))
+	if (session_find_targets(session, options, error) || open_targets(session, error))
 		return error->code;
 	for (size_t i = 0; i < session->job_count; i++)
 		if (open_job(session, &session->jobs[i], error))
@@ -229,6 +280,8 @@ int session_close(struct session *session, struct error *error)
 		if (target->controller && nvmfx_controller_close(target->controller, error))
 			failed = error_prefix(error, "%s", target->name);
 	}
+	for (size_t i = 0; i < session->device_count; i++)
+		device_close(&session->devices[i]);
 	free(session->jobs);
 	free(session->targets);
 	return failed;

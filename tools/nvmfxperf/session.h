@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The controllers and jobs of one run. */
+/* The controllers, devices and jobs of one run. */
 #pragma once
 
 #include "tools/nvmfxperf/job.h"
 
+#define TARGET_NAME_SIZE 600
+
 struct target {
 	struct nvmfx_address address;
-	char name[600];
+	char name[TARGET_NAME_SIZE];
 	struct nvmfx_controller *controller;
 };
 
@@ -14,10 +16,19 @@ struct session {
 	const struct options *options;
 	struct target *targets;
 	size_t target_count;
-	struct job *jobs; /* job N runs on thread N % thread_count */
+	struct device devices[MAX_ADDRESSES];
+	size_t device_count;
+	size_t volume_count; /* namespaces and devices */
+	struct job *jobs;    /* job N runs on thread N % thread_count */
 	size_t job_count;
 	size_t thread_count;
 };
+
+void target_set(struct target *target, const struct nvmfx_address *address);
+
+/* Lists the targets, by discovery where need be. Close the session even if this fails. */
+int session_find_targets(struct session *session, const struct options *options,
+			 struct error *error);
 
 /* Discovers, connects, and opens every job. Close the session even if this fails. */
 int session_open(struct session *session, const struct options *options, struct error *error);

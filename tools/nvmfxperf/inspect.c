@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Each command gathers a JSON document, from which its tables are drawn too. */
+#include "tools/nvmfxperf/inspect.h"
+
+#include "nvme/support/parse.h"
+#include "nvme/support/table.h"
+#include "tools/nvmfxperf/output.h"
+#include "tools/nvmfxperf/session.h"
+
+#include <errno.h>
+#include <nvme/util.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uuid/uuid.h>
+
+#define VERSION_WITH_DESCRIPTORS 0x10300
+#define MAX_BLOCK_SHIFT 31
+
+static json_object *describe_address(const struct nvmfx_address *address)
+{
+	json_object *object = json_object_new_object();
+
+	json_set_text(object, "trtype", address->trtype != NVMF_TRTYPE_TCP ? "PCIe" : "TCP");
+	if (address->adrfam == NVMF_ADDR_FAMILY_IP4 || address->adrfam == NVMF_ADDR_FAMILY_IP6)
+		json_set_text(object, "adrfam",
+			      address->adrfam == NVMF_ADDR_FAMILY_IP4 ? "IPv4" : "IPv6");
+	output_set_escaped(object, "traddr", address->traddr);
+	if (address->trtype == NVMF_TRTYPE_TCP)
+		output_set_escaped(object, "trsvcid", address->trsvcid);
+	output_set_escaped(object, "subnqn", address->subnqn);
+	return object;
+}
+
+static void print_subsystems(const json_object *subsystems)
+{
+	static const char *const keys[] = {"trtype", "adrfam", "traddr", "trsvcid", "subnqn"};
+	static const char *const headings[] = {"TRTYPE",  "ADRFAM", "TRADDR",
+					       "TRSVCID", "SUBNQN", NULL};
+	struct table table = {.headings = headings};
+
+	for (size_t i = 0; i < json_count(subsystems); i++)
+		for (size_t column = 0; column < ARRAY_SIZE(keys); column++)
+			table_add(&table, "%s",
+				  json_get_text(json_at(subsystems, i), keys[column]));
+	table_print(&table, "");
+}
+
+static int add_subsystems(json_object *subsystems, const struct nvmfx_address *address,
+			  const struct options *options, struct error *error)
+{
+	struct nvmfx_address origin = *address, *found = NULL;
+	struct target service;
+	size_t count = 0;
+
+	origin.subnqn[0] = '\0';
+	target_set(&service, &origin);
+	if (nvmfx_discover(&origin, &options->host, &found, &count, error))
+		return error_prefix(error, "%s", service.name);
+	for (size_t i = 0; i < count; i++)
+		json_append(subsystems, describe_address(&found[i]));
+	free(found);
+	return 0;
+}
+
+int inspect_discover(const struct options *options, struct error *error)
+{
+	json_object *document = json_object_new_object();
+	json_object *subsystems = json_set(document, "subsystems", json_object_new_array());
+	int failed = 0;
+
+	for (unsigned i = 0; i < options->address_count && !failed; i++)
+		failed = add_subsystems(subsystems, &options->addresses[i], options, error);
+	if (!failed && options->json)
+		output_print_json(document);
+	else if (!failed)
+		print_subsystems(subsystems);
+	json_object_put(document);
+	return failed;
+}
+
+/* A field may be padded with spaces or zeros, or fill its room and have no end mark. */
+static void set_field(json_object *object, const char *key, const char *field, size_t size)
+{
+	char text[NVME_NQN_LENGTH + 1];
+	size_t length = strnlen(field, size);
+
+	while (length && field[length - 1] == ' ')
+		length--;
+	snprintf(text, sizeof(text), "%.*s", (int)length, field);
+	output_set_escaped(object, key, text);
+}
+
+static int add_uuid(json_object *object, struct nvmfx_controller *controller, uint32_t nsid,
+		    struct error *error)
+{
+	const size_t header = sizeof(struct nvme_ns_id_desc);
+	uint8_t list[NVME_IDENTIFY_DATA_SIZE];
+	char text[UUID_STR_LEN];
+
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_DESC_LIST, nsid, list,
+				      error))
+		return error->code;
+	for (size_t at = 0; at + header + sizeof(uuid_t) <= sizeof(list);) {
+		const struct nvme_ns_id_desc *descriptor = (const void *)&list[at];
+
+		if (!descriptor->nidl)
+			break;
+		if (descriptor->nidt == NVME_NIDT_UUID && descriptor->nidl == sizeof(uuid_t)) {
+			uuid_unparse_lower(descriptor->nid, text);
+			json_set_text(object, "uuid", text);
+		}
+		at += header + descriptor->nidl;
+	}
+	return 0;
+}
+
+/* Unlike nvmfx_namespace_identify(), this accepts formats that the initiator cannot transfer. */
+static int add_namespace(json_object *namespaces, struct nvmfx_controller *controller,
+			 uint32_t version, uint32_t nsid, struct error *error)
+{
+	struct nvme_id_ns identity;
+	uint8_t format_index;
+
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS, nsid, &identity, error))
+		return error_prefix(error, "namespace %u", nsid);
+	if (!identity.nsze)
+		return error_set(error, -ENOENT, "namespace %u is not active", nsid);
+	nvme_id_ns_flbas_to_lbaf_inuse(identity.flbas, &format_index);
+
+	const struct nvme_lbaf *format = &identity.lbaf[format_index];
+
+	if (format->ds > MAX_BLOCK_SHIFT || identity.nsze > UINT64_MAX >> format->ds)
+		return error_set(error, -EPROTO, "namespace %u reports an impossible size", nsid);
+
+	json_object *object = json_append(namespaces, json_object_new_object());
+
+	json_set_number(object, "nsid", nsid);
+	json_set_number(object, "bytes", identity.nsze << format->ds);
+	json_set_number(object, "blocks", identity.nsze);
+	json_set_number(object, "block_size", 1U << format->ds);
+	json_set_number(object, "metadata_size", format->ms);
+	json_set_text(object, "uuid", NULL);
+	if (version >= VERSION_WITH_DESCRIPTORS && add_uuid(object, controller, nsid, error))
+		return error_prefix(error, "namespace %u", nsid);
+	return 0;
+}
+
+static void set_identity(json_object *object, const struct nvme_id_ctrl *identity)
+{
+	char version[sizeof("65535.255.255")];
+
+	snprintf(version, sizeof(version), "%u.%u.%u", NVME_MAJOR(identity->ver),
+		 NVME_MINOR(identity->ver), NVME_TERTIARY(identity->ver));
+	if (identity->subnqn[0])
+		set_field(object, "subnqn", identity->subnqn, sizeof(identity->subnqn));
+	set_field(object, "model", identity->mn, sizeof(identity->mn));
+	set_field(object, "serial", identity->sn, sizeof(identity->sn));
+	set_field(object, "firmware", identity->fr, sizeof(identity->fr));
+	json_set_text(object, "version", version);
+	json_set_number(object, "controller_id", identity->cntlid);
+	json_set_number(object, "mdts", identity->mdts);
+	json_set_flag(object, "write_cache", identity->vwc & NVME_CTRL_VWC_PRESENT);
+}
+
+static int add_controller(json_object *controllers, const struct target *target,
+			  struct error *error)
+{
+	json_object *object = json_append(controllers, describe_address(&target->address));
+	struct nvmfx_controller *controller = target->controller;
+	uint32_t nsid = target->address.nsid;
+	struct nvme_id_ctrl identity;
+
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &identity, error))
+		return error->code;
+	set_identity(object, &identity);
+
+	json_object *namespaces = json_set(object, "namespaces", json_object_new_array());
+
+	if (nsid)
+		return add_namespace(namespaces, controller, identity.ver, nsid, error);
+	while (!nvmfx_namespace_next(controller, &nsid, error)) {
+		if (!nsid)
+			return 0;
+		if (add_namespace(namespaces, controller, identity.ver, nsid, error))
+			break;
+	}
+	return error->code;
+}
+
+static void print_namespaces(const json_object *namespaces)
+{
+	static const char *const keys[] = {"blocks", "block_size", "metadata_size", "uuid"};
+	static const char *const headings[] = {"NSID",	   "SIZE", "BLOCKS", "BLOCK SIZE",
+					       "METADATA", "UUID", NULL};
+	struct table table = {.headings = headings, .right_aligned = 0x1f};
+	char size[SIZE_TEXT_SIZE];
+
+	for (size_t i = 0; i < json_count(namespaces); i++) {
+		const json_object *ns = json_at(namespaces, i);
+
+		table_add(&table, "%s", json_get_text(ns, "nsid"));
+		table_add(&table, "%s", format_size(json_get_number(ns, "bytes"), size));
+		for (size_t column = 0; column < ARRAY_SIZE(keys); column++)
+			table_add(&table, "%s", json_get_text(ns, keys[column]));
+	}
+	table_print(&table, "  ");
+}
+
+static void print_controllers(const json_object *controllers)
+{
+	for (size_t i = 0; i < json_count(controllers); i++) {
+		json_object *controller = json_at(controllers, i);
+
+		if (i)
+			putchar('\n');
+		json_object_object_foreach(controller, key, value) {
+			if (json_object_is_type(value, json_type_array))
+				print_namespaces(value);
+			else
+				printf("%-14s %s\n", key, json_object_get_string(value));
+		}
+	}
+}
+
+int inspect_identify(const struct options *options, struct error *error)
+{
+	json_object *document = json_object_new_object();
+	json_object *controllers = json_set(document, "controllers", json_object_new_array());
+	struct nvmfx_options host = options->host;
+	struct session session;
+	struct error ignored;
+	int failed = session_find_targets(&session, options, error);
+
+	host.io_queues = 1;
+	host.keep_alive_ms = 0;
+	for (size_t i = 0; i < session.target_count && !failed; i++) {
+		struct target *target = &session.targets[i];
+
+		target->controller = nvmfx_controller_open(&target->address, &host, error);
+		if (!target->controller || add_controller(controllers, target, error))
+			failed = error_prefix(error, "%s", target->name);
+	}
+	/* Nothing was written, so how the controllers end does not matter. */
+	session_close(&session, &ignored);
+	if (!failed && options->json)
+		output_print_json(document);
+	else if (!failed)
+		print_controllers(controllers);
+	json_object_put(document);
+	return failed;
+}
