@@ -153,7 +153,9 @@ def test_figures_of_namespaces_and_cores_add_up(target):
     used = [each["cpu"]["us_per_io"] * each["ios"] for each in report["cores"]]
     assert all(used)
     assert sum(used) == pytest.approx(report["cpu"]["us_per_io"] * report["ios"], rel=0.01)
-    assert re.search(rf"^CORE .*\n +{cores[0]} .*%\n +{cores[1]} ", run(target, *flags).stdout, re.M)
+    assert re.search(
+        rf"^CORE .*\n +{cores[0]} .*%\n +{cores[1]} ", run(target, *flags).stdout, re.M
+    )
 
 
 def test_warm_up_is_not_counted_and_progress_is_shown(target):

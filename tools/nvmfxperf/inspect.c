@@ -101,15 +101,17 @@ static int add_uuid(json_object *object, struct nvmfx_controller *controller, ui
 				      error))
 		return error->code;
 	for (size_t at = 0; at + header + sizeof(uuid_t) <= sizeof(list);) {
-		const struct nvme_ns_id_desc *descriptor = (const void *)&list[at];
+		struct nvme_ns_id_desc descriptor;
 
-		if (!descriptor->nidl)
+		/* A descriptor may begin at an odd offset. */
+		memcpy(&descriptor, &list[at], header);
+		if (!descriptor.nidl)
 			break;
-		if (descriptor->nidt == NVME_NIDT_UUID && descriptor->nidl == sizeof(uuid_t)) {
-			uuid_unparse_lower(descriptor->nid, text);
+		if (descriptor.nidt == NVME_NIDT_UUID && descriptor.nidl == sizeof(uuid_t)) {
+			uuid_unparse_lower(&list[at + header], text);
 			json_set_text(object, "uuid", text);
 		}
-		at += header + descriptor->nidl;
+		at += header + descriptor.nidl;
 	}
 	return 0;
 }
