@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from lab import NQN, Daemon, Perf
+from lab.library import SOURCE
 from lab.namespace import run
 from lab.perf import perf_arguments
 
@@ -59,6 +60,9 @@ def test_the_package_installs_serves_io_and_purges(lab, clone, make):
     }
     version = run("dpkg-deb", "--field", package, "Version").stdout
     assert inside("/usr/bin/nvmfxd", "--version") == f"nvmfxd {version}"
+    assert inside("pkg-config", "--modversion", "nvmfx") == version
+    flags = inside("pkg-config", "--cflags", "--libs", "nvmfx").split()
+    inside("cc", "-o", "/run/library_client", SOURCE, *flags)
 
     flags = ["--iface", network.target_interface, "--nqn", NQN, "--ns", "ram:16M"]
     daemon = Daemon(machine, "/usr/bin/nvmfxd", flags, lab.directory())
