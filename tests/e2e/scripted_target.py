@@ -181,9 +181,10 @@ class Queue:
 
     def take_io(self, command):
         assert command.nsid == 1 and len(command.data) <= self.script.in_capsule
-        assert command.length == (command.dwords[12] + 1) << self.script.block_shift
+        count = (command.dwords[12] & 0xFFFF) + 1
+        assert command.length == count << self.script.block_shift
         assert not self.script.mdts or command.length <= 4096 << self.script.mdts
-        blocks = range(command.lba, command.lba + command.dwords[12] + 1)
+        blocks = range(command.lba, command.lba + count)
         assert blocks.stop <= self.script.blocks
         self.target.commands.append((self.id, command.opcode, blocks))
         command.blocks = blocks

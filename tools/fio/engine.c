@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * An external fio engine on the initiator: its entry point, and a job's start and end.
+ *
+ * fio asks for the files' sizes before it forks a job, so `setup` connects only for as long as that
+ * takes. Each job then makes connections of its own, whether it is a thread or a process.
+ */
+#include "tools/fio/job.h"
+#include "tools/fio/options.h"
+
+static int fail(struct thread_data *td, const struct error *error)
+{
+	log_err(ENGINE_NAME ": %s\n", error->text);
+	td_verror(td, -error->code, ENGINE_NAME);
+	return 1;
+}
+
+static int parse_name(const struct thread_data *td, const struct fio_file *file,
+		      struct nvmfx_address *address, struct error *error)
+{
+	if (nvmfx_address_parse(address, file->file_name, error) == 0)
+		return 0;
+
+	const struct error cause = *error;
+
+	return error_set(error, cause.code,
+			 "\"%s\": %s. A filename reads trtype=TCP traddr=ADDRESS ns=1%s",
+			 file->file_name, cause.text,
+			 td->files_index > 1 ? "; fio splits it at colons, so write those of an "
+					       "NQN or an IPv6 address as \\:"
+					     : "");
+}
+
+/* Before any connection, since the first part of a name that fio has split is often valid. */
+static int check_job(const struct thread_data *td, struct error *error)
+{
+	struct nvmfx_address address;
+
+	if (!td->files_index)
+		return error_set(error, -EINVAL, "the job has no file; give it a filename");
+	if (td->o.fsync_on_close)
+		return error_set(error, -EINVAL, "fsync_on_close bypasses engines; use end_fsync");
+	for (unsigned i = 0; i < td->files_index; i++) {
+		if (parse_name(td, td->files[i], &address, error))
+			return error->code;
+	}
+	return 0;
+}
+
+static int start_session(const struct thread_data *td, struct session *session, struct error *error)
+{
+	const struct engine_options *chosen = td->eo;
+	const struct nvmfx_options options = {
+		.header_digest = chosen->header_digest,
+		.data_digest = chosen->data_digest,
+		.io_queues = 1,
+		.keep_alive_ms = chosen->keep_alive_ms,
+		.timeout_ms = chosen->command_timeout_ms,
+	};
+
+	if (check_job(td, error))
+		return error->code;
+	return session_start(session, &options, td->o.iodepth, error);
+}
+
+static int open_volume(const struct thread_data *td, struct session *session, struct fio_file *file,
+		       struct volume *volume, struct error *error)
+{
+	struct nvmfx_address address;
+
+	if (parse_name(td, file, &address, error))
+		return error->code;
+	if (session_open_volume(session, &address, volume, error))
+		return error_prefix(error, "%s", file->file_name);
+	file->filetype = FIO_TYPE_BLOCK;
+	file->real_file_size = volume->ns.block_count * volume->ns.block_size;
+	fio_file_set_size_known(file);
+	return 0;
+}
+
+static int learn_sizes(struct thread_data *td)
+{
+	struct session session;
+	struct volume volume;
+	struct error error;
+	int failed = 0;
+
+	if (td->io_ops_data) /* with create_serialize=0, the job has started and knows them */
+		return 0;
+	if (start_session(td, &session, &error))
+		return fail(td, &error);
+	for (unsigned i = 0; i < td->files_index && !failed; i++)
+		failed = open_volume(td, &session, td->files[i], &volume, &error);
+	session_stop(&session);
+	return failed ? fail(td, &error) : 0;
+}
+
+static int equip_job(struct thread_data *td, struct job *job, struct error *error)
+{
+	job->next_turn = &job->session.connections;
+	job->volumes = calloc(td->files_index, sizeof(*job->volumes));
+	job->waiters = calloc(td->files_index, sizeof(*job->waiters));
+	job->requests = calloc(td->o.iodepth, sizeof(*job->requests));
+	job->events = calloc(td->o.iodepth, sizeof(struct io_u *));
+	if (!job->volumes || !job->waiters || !job->requests || !job->events)
+		return error_set(error, -ENOMEM, "no memory for the job; lower iodepth");
+	job->trim_ranges = nvmfx_buffer_allocate(td->o.iodepth * sizeof(*job->trim_ranges), error);
+	if (!job->trim_ranges)
+		return error->code;
+	for (unsigned i = 0; i < td->files_index; i++) {
+		if (open_volume(td, &job->session, td->files[i], &job->volumes[i], error))
+			return error->code;
+		FILE_SET_ENG_DATA(td->files[i], &job->volumes[i]);
+	}
+	return 0;
+}
+
+/* fio calls end_job even if this fails. */
+static int start_job(struct thread_data *td)
+{
+	struct job *job = calloc(1, sizeof(*job));
+	struct error error;
+
+	if (!job) {
+		error_set(&error, -ENOMEM, "no memory for the job");
+		return fail(td, &error);
+	}
+	if (start_session(td, &job->session, &error)) {
+		free(job);
+		return fail(td, &error);
+	}
+	td->io_ops_data = job;
+	return equip_job(td, job, &error) ? fail(td, &error) : 0;
+}
+
+static void end_job(struct thread_data *td)
+{
+	struct job *job = td->io_ops_data;
+
+	if (!job)
+		return;
+	session_stop(&job->session);
+	if (job->trim_ranges)
+		nvmfx_buffer_free(job->trim_ranges);
+	free(job->events);
+	free(job->requests);
+	free(job->waiters);
+	free(job->volumes);
+	free(job);
+}
+
+static int open_file(struct thread_data *td, struct fio_file *file)
+{
+	struct error error;
+
+	if (FILE_ENG_DATA(file))
+		return 0;
+	error_set(&error, -ENOENT, "%s was added after the job began; name it in filename",
+		  file->file_name);
+	return fail(td, &error);
+}
+
+static int attach_request(struct thread_data *td, struct io_u *io_u)
+{
+	struct job *job = td->io_ops_data;
+	struct request *request = &job->requests[io_u->index];
+
+	request->io_u = io_u;
+	io_u->engine_data = request; /* shares its place with the index */
+	return 0;
+}
+
+static int allocate_buffers(struct thread_data *td, size_t size)
+{
+	struct error error;
+
+	/* A job that only trims asks for nothing. */
+	td->orig_buffer = nvmfx_buffer_allocate(MAX(size, 1), &error);
+	return td->orig_buffer ? 0 : fail(td, &error);
+}
+
+static void free_buffers(struct thread_data *td)
+{
+	if (td->orig_buffer)
+		nvmfx_buffer_free(td->orig_buffer);
+}
+
+/* The one symbol that fio looks up. */
+struct ioengine_ops ioengine = {
+	.name = ENGINE_NAME,
+	.version = FIO_IOOPS_VERSION,
+	.flags = FIO_DISKLESSIO | FIO_NODISKUTIL | FIO_NOEXTEND | FIO_MEMALIGN | FIO_NO_OFFLOAD,
+	.setup = learn_sizes,
+	.init = start_job,
+	.cleanup = end_job,
+	.open_file = open_file,
+	.io_u_init = attach_request,
+	.iomem_alloc = allocate_buffers,
+	.iomem_free = free_buffers,
+	.queue = job_queue,
+	.commit = job_commit,
+	.getevents = job_get_events,
+	.event = job_event,
+	.errdetails = job_error_details,
+	.options = engine_option_table,
+	.option_struct_size = sizeof(struct engine_options),
+};

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A job's state, and the engine's I/O path. */
+#pragma once
+
+#include "tools/fio/session.h"
+
+/* Last, since it redefines some of our macros, which only a system header may do. */
+#include <fio.h>
+
+#define ENGINE_NAME "nvmfx"
+
+struct request {
+	struct nvmfx_io io;
+	struct nvme_sqe command; /* for a trim or a flush */
+	struct io_u *io_u;
+	struct connection *connection; /* NULL unless the request is in flight */
+};
+
+struct job {
+	struct session session;
+	struct list *next_turn; /* among the session's connections, or their head */
+	struct volume *volumes; /* one for each file */
+	struct pollfd *waiters; /* room for one for each file */
+
+	/* One of each for each io_u. */
+	struct request *requests;
+	struct nvme_dsm_range *trim_ranges;
+	struct io_u **events;
+};
+
+enum fio_q_status job_queue(struct thread_data *td, struct io_u *io_u);
+int job_commit(struct thread_data *td);
+int job_get_events(struct thread_data *td, unsigned min, unsigned max,
+		   const struct timespec *timeout);
+struct io_u *job_event(struct thread_data *td, int index);
+char *job_error_details(struct io_u *io_u);

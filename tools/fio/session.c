@@ -1,0 +1,233 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * fio does not call an engine while a job thinks, waits for its rate or runs a command, so Keep
+ * Alive comes from a thread of the session's own. That thread has the controllers and the job's has
+ * the I/O queues, so I/O takes no lock.
+ */
+#include "tools/fio/session.h"
+
+#include "nvme/support/clock.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define KEEPER_INTERVAL (50 * MILLISECOND)
+
+static void poll_controllers(struct session *session)
+{
+	list_for_each(struct connection, connection, &session->connections, link) {
+		if (connection->queue && !connection->admin_failed &&
+		    nvmfx_controller_poll(connection->controller, &connection->admin_failure))
+			__atomic_store_n(&connection->admin_failed, true, __ATOMIC_RELEASE);
+	}
+}
+
+static void *keep_alive(void *argument)
+{
+	struct session *session = argument;
+
+	pthread_mutex_lock(&session->lock);
+	while (!session->stopping) {
+		poll_controllers(session);
+
+		uint64_t due = clock_now() + KEEPER_INTERVAL;
+		struct timespec until = {.tv_sec = due / SECOND, .tv_nsec = due % SECOND};
+
+		pthread_cond_clockwait(&session->stop, &session->lock, CLOCK_MONOTONIC, &until);
+	}
+	pthread_mutex_unlock(&session->lock);
+	return NULL;
+}
+
+int session_start(struct session *session, const struct nvmfx_options *options, uint32_t depth,
+		  struct error *error)
+{
+	sigset_t all, before;
+
+	*session = (struct session){
+		.options = *options,
+		.depth = depth,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.stop = PTHREAD_COND_INITIALIZER,
+	};
+	list_init(&session->connections);
+
+	/* Signals are for fio's threads. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+
+	int failed = pthread_create(&session->keeper, NULL, keep_alive, session);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (failed)
+		return error_set(error, -failed, "cannot start the keep-alive thread: %s",
+				 strerror(failed));
+	return 0;
+}
+
+static void close_connection(struct connection *connection)
+{
+	struct error ignored; /* every I/O has had its own outcome by now */
+
+	if (connection->queue)
+		nvmfx_queue_close(connection->queue);
+	if (connection->controller)
+		nvmfx_controller_close(connection->controller, &ignored);
+	free(connection);
+}
+
+void session_stop(struct session *session)
+{
+	pthread_mutex_lock(&session->lock);
+	session->stopping = true;
+	pthread_cond_signal(&session->stop);
+	pthread_mutex_unlock(&session->lock);
+	pthread_join(session->keeper, NULL);
+	list_for_each_safe(struct connection, connection, &session->connections, link)
+		close_connection(connection);
+}
+
+static bool is_same_port(const struct nvmfx_address *one, const struct nvmfx_address *other)
+{
+	return one->trtype == other->trtype && strcmp(one->traddr, other->traddr) == 0 &&
+	       strcmp(one->trsvcid, other->trsvcid) == 0;
+}
+
+/* Jobs overwrite what they are given, so this never guesses among subsystems. */
+static int choose_subsystem(struct nvmfx_address *address, const struct nvmfx_address *found,
+			    size_t count, struct error *error)
+{
+	const struct nvmfx_address *chosen = found;
+
+	if (!count)
+		return error_set(error, -ENOENT,
+				 "discovery lists no subsystem for this host; check hostnqn=");
+	for (size_t i = 1; i < count; i++) {
+		if (strcmp(found[i].subnqn, chosen->subnqn) != 0)
+			return error_set(error, -EINVAL,
+					 "discovery lists several subsystems, such as %s and %s; "
+					 "choose one with subnqn=",
+					 chosen->subnqn, found[i].subnqn);
+		if (is_same_port(&found[i], address))
+			chosen = &found[i];
+	}
+	*address = *chosen;
+	return 0;
+}
+
+static int discover(const struct session *session, struct nvmfx_address *address,
+		    struct error *error)
+{
+	struct nvmfx_address *found;
+	size_t count;
+
+	if (nvmfx_discover(address, &session->options, &found, &count, error))
+		return error->code;
+
+	int failed = choose_subsystem(address, found, count, error);
+
+	free(found);
+	return failed;
+}
+
+static struct connection *open_connection(struct session *session,
+					  const struct nvmfx_address *address, struct error *error)
+{
+	struct nvmfx_address subsystem = *address;
+
+	if (address->trtype == NVMF_TRTYPE_TCP && !address->subnqn[0] &&
+	    discover(session, &subsystem, error))
+		return NULL;
+
+	struct connection *connection = calloc(1, sizeof(*connection));
+
+	if (!connection) {
+		error_set(error, -ENOMEM, "no memory for a connection");
+		return NULL;
+	}
+	connection->address = *address;
+	connection->controller = nvmfx_controller_open(&subsystem, &session->options, error);
+	if (connection->controller)
+		connection->queue = nvmfx_queue_open(connection->controller, session->depth, error);
+	if (!connection->queue) {
+		close_connection(connection);
+		return NULL;
+	}
+	pthread_mutex_lock(&session->lock);
+	list_append(&session->connections, &connection->link);
+	pthread_mutex_unlock(&session->lock);
+	return connection;
+}
+
+static struct connection *find_connection(struct session *session,
+					  const struct nvmfx_address *address)
+{
+	list_for_each(struct connection, connection, &session->connections, link) {
+		if (is_same_port(&connection->address, address) &&
+		    strcmp(connection->address.subnqn, address->subnqn) == 0 &&
+		    strcmp(connection->address.hostnqn, address->hostnqn) == 0)
+			return connection;
+	}
+	return NULL;
+}
+
+static int find_only_namespace(struct nvmfx_controller *controller, uint32_t *nsid,
+			       struct error *error)
+{
+	if (nvmfx_namespace_next(controller, nsid, error))
+		return error->code;
+	if (!*nsid)
+		return error_set(error, -ENOENT, "the subsystem has no namespace; add one");
+
+	uint32_t second = *nsid;
+
+	if (nvmfx_namespace_next(controller, &second, error))
+		return error->code;
+	if (second)
+		return error_set(error, -EINVAL,
+				 "there are several namespaces, such as %u and %u; choose one "
+				 "with ns=",
+				 *nsid, second);
+	return 0;
+}
+
+int session_open_volume(struct session *session, const struct nvmfx_address *address,
+			struct volume *volume, struct error *error)
+{
+	uint32_t nsid = address->nsid;
+
+	volume->connection = find_connection(session, address);
+	if (!volume->connection)
+		volume->connection = open_connection(session, address, error);
+	if (!volume->connection)
+		return error->code;
+
+	struct nvmfx_controller *controller = volume->connection->controller;
+
+	pthread_mutex_lock(&session->lock);
+
+	int failed = nsid ? 0 : find_only_namespace(controller, &nsid, error);
+
+	if (!failed)
+		failed = nvmfx_namespace_identify(controller, nsid, &volume->ns, error);
+	pthread_mutex_unlock(&session->lock);
+	return failed;
+}
+
+int connection_poll(struct connection *connection, struct error *error)
+{
+	if (likely(!__atomic_load_n(&connection->admin_failed, __ATOMIC_ACQUIRE)))
+		return nvmfx_queue_poll(connection->queue, error);
+	*error = connection->admin_failure;
+	return error->code;
+}
+
+void session_drop(struct session *session, struct connection *connection)
+{
+	pthread_mutex_lock(&session->lock);
+	nvmfx_queue_close(connection->queue);
+	connection->queue = NULL;
+	pthread_mutex_unlock(&session->lock);
+}
