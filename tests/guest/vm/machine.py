@@ -41,7 +41,10 @@ class Guest:
         self._channel, far_end = socket.socketpair()
         command = [
             *shlex.split("qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot"),
-            *shlex.split("-machine q35,sata=off -accel tcg -cpu Westmere -smp 2 -m 1536"),
+            *shlex.split("-machine q35,sata=off -cpu Westmere -smp 2 -m 1536"),
+            # With a thread for each CPU, QEMU 7.2 can keep running code that the kernel has just
+            # patched, and the guest then dies of a stray int3 or hangs.
+            *("-accel", "tcg,thread=single"),
             *("-kernel", kernel.image, "-initrd", kernel.build_initramfs(directory)),
             *("-append", KERNEL_ARGUMENTS, "-serial", "stdio", "-D", self._trace),
             *(word for event in TRACED for word in ("-trace", event)),
