@@ -231,12 +231,7 @@ static __always_inline struct flow_entry *find_lifted(struct xdp_md *context,
 /* The kernel has no socket to tell, so the daemon finds this mark and hands the flow back. */
 static __always_inline void note_too_big(const struct flow_key *outgoing)
 {
-	struct flow_key key = {.peer_port = outgoing->local_port,
-			       .local_port = outgoing->peer_port};
-
-	__builtin_memcpy(key.peer_address, outgoing->local_address, sizeof(key.peer_address));
-	__builtin_memcpy(key.local_address, outgoing->peer_address, sizeof(key.local_address));
-
+	const struct flow_key key = flow_key_reverse(outgoing);
 	struct flow_entry *flow = bpf_map_lookup_elem(&nvmfx_flows, &key);
 
 	if (flow)

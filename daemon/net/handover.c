@@ -172,8 +172,7 @@ static bool empty_engine(struct stream *stream)
  */
 static void teach_round_trip(const struct stream *stream, const struct tcp_snapshot *snapshot)
 {
-	struct flow_key inbound = {.peer_port = stream->key.local_port,
-				   .local_port = stream->key.peer_port};
+	const struct flow_key inbound = flow_key_reverse(&stream->key);
 	const struct segment_header header = {
 		.seq = snapshot->receive_next,
 		.ack = snapshot->send_unacknowledged,
@@ -185,8 +184,6 @@ static void teach_round_trip(const struct stream *stream, const struct tcp_snaps
 	struct frame_template template;
 	uint8_t frame[FRAME_MAX_HEADER_SIZE];
 
-	memcpy(inbound.peer_address, stream->key.local_address, sizeof(inbound.peer_address));
-	memcpy(inbound.local_address, stream->key.peer_address, sizeof(inbound.local_address));
 	frame_template_init(&template, &inbound, &(struct frame_route){.hop_limit = UINT8_MAX});
 
 	uint32_t size = frame_build_headers(&template, &header, 0, frame);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A stream on a kernel socket. */
+#include "daemon/net/socket_option.h"
 #include "daemon/net/stream_paths.h"
 
 #include <errno.h>
@@ -14,11 +15,6 @@
 #define PROBE_AFTER_SECONDS 60
 #define PROBE_EVERY_SECONDS 10
 #define PROBE_COUNT 6
-
-static void set_option(int fd, int level, int name, int value)
-{
-	setsockopt(fd, level, name, &value, sizeof(value));
-}
 
 void socket_stream_configure(const struct stream *stream, int fd)
 {

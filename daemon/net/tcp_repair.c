@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/tcp_repair.h"
 
+#include "daemon/net/socket_option.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <linux/filter.h>
@@ -17,11 +19,6 @@
 #define FREEZE_ATTEMPTS 4
 #define PEEK_SLACK (64 * KIB) /* the oldest packet is peeked whole, even if partly acknowledged */
 #define MIN_RESTORED_BUFFER (2 * MIB)
-
-static bool set_option(int fd, int level, int name, int value)
-{
-	return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
-}
 
 static bool get_tcp_option(int fd, int name, void *value, socklen_t size)
 {
