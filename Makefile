@@ -5,7 +5,8 @@ CFLAGS ?= -O2 -g
 CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 
-PACKAGES := libbpf libxdp libnvme liburing libisal json-c libmicrohttpd libnl-route-3.0 uuid
+PACKAGES := libbpf libxdp libnvme liburing libisal json-c libmicrohttpd libnl-route-3.0 uuid \
+	libcrypto libibverbs librdmacm
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
 	$(if $(WERROR),-Werror)
 PACKAGE_INCLUDES := $(patsubst -I%,-isystem %,\

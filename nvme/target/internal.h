@@ -30,6 +30,9 @@ struct target_thread {
 	unsigned index;
 	struct coarse_clock clock;
 
+	struct list writes_in_backend, barriers; /* see barrier.h */
+	uint64_t writes_begun;
+
 	struct list queues_with_held_writes;
 	struct message fence_fell;
 	atomic_bool fence_fell_is_posted;
@@ -87,6 +90,7 @@ struct namespace_identifier {
 struct namespace_state {
 	struct target_namespace namespace;
 	uint64_t incarnation;	    /* tells it from others that have had its NSID or its address */
+	atomic_uint gates;	    /* see gates.h */
 	struct namespace_use *uses; /* by worker; they follow `counters` */
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];

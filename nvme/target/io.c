@@ -6,7 +6,9 @@
  * later. So nothing is held in between, and nothing that changed in between can do harm: a command
  * fails if its NSID has passed to another namespace meanwhile.
  */
+#include "nvme/target/barrier.h"
 #include "nvme/target/controller.h"
+#include "nvme/target/gates.h"
 
 #define IO_CONTROL_SHIFT 16 /* libnvme's NVME_IO_ flags count from this bit of dword 12 */
 
@@ -86,7 +88,10 @@ static inline nvme_status_t check_read_or_write(struct target_request *request)
 
 	const struct bdev *bdev = request->namespace->bdev;
 	uint64_t length = (uint64_t)block_count_of(sqe) * bdev->block_size;
+	nvme_status_t refusal = gates_refusal(request);
 
+	if (unlikely(refusal))
+		return refusal;
 	if (unlikely(length > request->queue->limits->max_io_size))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	if (unlikely(length != request->length))
@@ -106,6 +111,11 @@ static nvme_status_t check_other(struct target_request *request)
 		return NVME_SC_SUCCESS;
 	if (!find_namespace(request))
 		return refuse_nsid(request);
+
+	nvme_status_t refusal = gates_refusal(request);
+
+	if (refusal)
+		return refusal;
 	if (sqe->opcode == nvme_cmd_write_zeroes)
 		return check_range(request->namespace->bdev, first_block_of(sqe),
 				   block_count_of(sqe));
@@ -133,15 +143,21 @@ nvme_status_t io_prepare(struct target_request *request)
 static inline void begin(struct target_request *request, bool is_write)
 {
 	queue_take_reference(request->queue);
-	request->queue->writes_in_backend += is_write;
+	if (is_write) {
+		request->queue->writes_in_backend++;
+		write_barriers_note_begun(request->queue->thread, request);
+	}
 }
 
 static inline void finish(struct target_request *request, bool is_write, nvme_status_t status)
 {
 	struct target_queue *queue = request->queue;
 
-	if (is_write && --queue->writes_in_backend == 0 && unlikely(queue->stopped))
-		fence_note_writes_ended(queue);
+	if (is_write) {
+		write_barriers_note_ended(queue->thread, request);
+		if (--queue->writes_in_backend == 0 && unlikely(queue->stopped))
+			fence_note_writes_ended(queue);
+	}
 	request_complete(request, status);
 	queue_drop_reference(queue);
 }

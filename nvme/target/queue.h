@@ -44,7 +44,9 @@ struct target_request {
 	struct target_namespace *namespace; /* may be gone unless the request is in its backend */
 	uint64_t incarnation;		    /* of the namespace for which it was prepared */
 	struct list waiting;		    /* for a fence to fall, or for an event */
-	uint32_t next_step;		    /* of a command that takes several backend operations */
+	struct list in_writes;		    /* this and the next: see barrier.h */
+	uint64_t write_number;
+	uint32_t next_step; /* of a command that takes several backend operations */
 	bool submitting, step_done;
 };
 

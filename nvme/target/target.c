@@ -78,6 +78,8 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	thread->bdevs = bdevs;
 	thread->index = index;
 	thread->clock.pass_time = &thread->clock.reading;
+	list_init(&thread->writes_in_backend);
+	list_init(&thread->barriers);
 	list_init(&thread->queues_with_held_writes);
 	return thread;
 }

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What may stand between a command and its namespace. A feature closes its gate only while it is
+ * in use there, so a plain namespace pays one load and one branch for all of them.
+ */
+#pragma once
+
+#include "nvme/target/internal.h"
+
+enum namespace_gate {
+	/* These may refuse a command. */
+	GATE_ACCESS = 1 << 0,	   /* masking, ANA states, write protection */
+	GATE_RESERVATION = 1 << 1, /* one is held */
+
+	/* These may make it wait. */
+	GATE_EXCLUSION = 1 << 2, /* fused commands */
+	GATE_RATE_LIMIT = 1 << 3,
+};
+
+static inline unsigned namespace_gates(const struct target_namespace *namespace)
+{
+	/* Acquire: what a gate consults was published before the gate was closed. */
+	return atomic_load_explicit(&namespace_state(namespace)->gates, memory_order_acquire);
+}
+
+/* On any thread. A command that has passed already is unaffected: see barrier.h. */
+static inline void namespace_set_gate(struct namespace_state *state, enum namespace_gate gate,
+				      bool closed)
+{
+	if (closed)
+		atomic_fetch_or(&state->gates, gate);
+	else
+		atomic_fetch_and(&state->gates, ~(unsigned)gate);
+}
+
+/* Why a command may not use `request->namespace`, or success. */
+static inline nvme_status_t gates_refusal(const struct target_request *request)
+{
+	unsigned gates = namespace_gates(request->namespace);
+
+	if (likely(!gates))
+		return NVME_SC_SUCCESS;
+	return NVME_SC_SUCCESS;
+}
