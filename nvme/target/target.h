@@ -50,6 +50,7 @@ struct target_namespace {
 	uint8_t uuid[16];
 	uint8_t nguid[16];
 	uint8_t eui64[8];
+	bool is_shared; /* with another daemon, so no reservations and no fused commands */
 };
 
 /* Others may read these fields on the control thread. Only the functions below change them. */
@@ -63,6 +64,7 @@ struct target_subsystem {
 	bool allow_any_host;
 	bool is_leaving; /* it is being deleted: change nothing in it */
 	uint32_t max_namespaces;
+	uint32_t shared_namespace_count; /* of those with `is_shared` */
 	uint16_t min_cntlid, max_cntlid;
 	struct list listeners;
 	struct list allowed_hosts;
