@@ -341,7 +341,7 @@ void tcp_request_complete(struct target_request *completed)
 		free_request(connection, request);
 		return;
 	}
-	if (unlikely(!connection->is_connected) && connection->queue.controller) {
+	if (unlikely(!connection->is_connected) && target_queue_is_ready(&connection->queue)) {
 		tcp_connection_note_connected(connection);
 		if (connection->queue.qid) {
 			connection->held_connect = request;

@@ -12,6 +12,11 @@ void target_queue_init(struct target_queue *queue, struct target *target)
 	list_init(&queue->in_controller);
 }
 
+bool target_queue_is_ready(const struct target_queue *queue)
+{
+	return queue->controller;
+}
+
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
 {
 	queue->thread = thread;

@@ -3,7 +3,7 @@
  * What a transport sees of the target: queues and requests, which it embeds in its own objects.
  *
  * A queue starts on the control thread, where its Connect runs. Admin and discovery queues stay.
- * When the Connect of an I/O queue completes (`qid` is then non-zero), the transport takes the
+ * When a completion finds an I/O queue ready (see target_queue_is_ready), the transport takes the
  * queue to a worker before it executes anything else on it. The end of every queue is:
  *
  *   its own thread:  target_queue_stop(), after which `drained` is called
@@ -104,6 +104,14 @@ struct target_queue {
 
 /* On the control thread, once the transport has set the first four fields and zeroed the rest. */
 void target_queue_init(struct target_queue *queue, struct target *target);
+
+/*
+ * Whether the queue has connected, and authenticated if its host must. Ask in `complete`, until it
+ * is so: that completion is the Connect's, or the last of the authentication. Until then a queue
+ * stays on the control thread, holds one command at a time and is subject to the Connect timeout,
+ * and its `controller` and `qid` say nothing.
+ */
+bool target_queue_is_ready(const struct target_queue *queue);
 
 /* On the worker that takes over an I/O queue, while no request is executing. */
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread);
