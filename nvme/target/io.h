@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the files of the NVM command set share: fields of commands, and the way to a backend. */
+#pragma once
+
+#include "nvme/target/barrier.h"
+#include "nvme/target/controller.h"
+
+#define IO_CONTROL_SHIFT 16 /* libnvme's NVME_IO_ flags count from this bit of dword 12 */
+
+static inline uint64_t first_block_of(const struct nvme_sqe *sqe)
+{
+	return (uint64_t)sqe->cdw11 << 32 | sqe->cdw10;
+}
+
+static inline uint32_t block_count_of(const struct nvme_sqe *sqe)
+{
+	return (sqe->cdw12 & UINT16_MAX) + 1;
+}
+
+static inline uint32_t range_count_of(const struct nvme_sqe *sqe)
+{
+	return (sqe->cdw10 & UINT8_MAX) + 1;
+}
+
+static inline bool has_control_flag(const struct nvme_sqe *sqe, enum nvme_io_control_flags flag)
+{
+	return sqe->cdw12 >> IO_CONTROL_SHIFT & flag;
+}
+
+static inline bool modifies_data(const struct nvme_sqe *sqe)
+{
+	return sqe->opcode != nvme_cmd_read && sqe->opcode != nvme_cmd_flush;
+}
+
+static inline nvme_status_t check_range(const struct bdev *bdev, uint64_t first_block,
+					uint64_t count)
+{
+	/* Once, since the size may change. */
+	uint64_t size = atomic_load_explicit(&bdev->block_count, memory_order_relaxed);
+
+	if (unlikely(first_block >= size || count > size - first_block))
+		return REFUSED(NVME_SC_LBA_RANGE);
+	return NVME_SC_SUCCESS;
+}
+
+static inline bool is_write_through(const struct target_queue *queue)
+{
+	return atomic_load_explicit(&queue->controller->write_through, memory_order_relaxed);
+}
+
+static inline void io_begin(struct target_request *request, bool is_write)
+{
+	queue_take_reference(request->queue);
+	if (is_write) {
+		request->queue->writes_in_backend++;
+		write_barriers_note_begun(request->queue->thread, request);
+	}
+}
+
+static inline void io_finish(struct target_request *request, bool is_write, nvme_status_t status)
+{
+	struct target_queue *queue = request->queue;
+
+	if (is_write) {
+		write_barriers_note_ended(queue->thread, request);
+		if (--queue->writes_in_backend == 0 && unlikely(queue->stopped))
+			fence_note_writes_ended(queue);
+	}
+	request_complete(request, status);
+	queue_drop_reference(queue);
+}
+
+static inline void io_to_backend(struct target_request *request)
+{
+	const struct target_thread *thread = request->queue->thread;
+
+	namespace_hold(request->namespace, thread);
+	bdev_submit(thread->bdevs, request->namespace->bdev, &request->io);
+}
+
+static inline struct target_request *io_from_backend(struct bdev_io *io)
+{
+	struct target_request *request = container_of(io, struct target_request, io);
+
+	namespace_let_go(request->namespace, request->queue->thread);
+	return request;
+}
+
+/* io_steps.c: runs a checked command that is neither Read nor Write. */
+void io_start_steps(struct target_request *request);
