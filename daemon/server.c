@@ -4,6 +4,7 @@
 #include "daemon/metrics/metrics.h"
 #include "daemon/net/xdp/xdp_worker.h"
 #include "daemon/steer/steering.h"
+#include "daemon/steer/tcp_flow.h"
 #include "daemon/transport/tcp_listener.h"
 #include "daemon/worker/region.h"
 #include "nvme/support/log.h"
@@ -70,7 +71,8 @@ static int accept_connection(struct tcp_listeners *listeners, int fd,
 {
 	struct server *server = container_of(listeners, struct server, listeners);
 
-	return flows_accept(&server->steering.flows, &server->tcp_options, fd, address, endpoints);
+	return tcp_flow_accept(&server->steering.flows, &server->tcp_options, fd, address,
+			       endpoints);
 }
 
 static size_t worker_pools_size(const struct server *server)

@@ -2,6 +2,7 @@
 #include "daemon/metrics/snapshot.h"
 
 #include "daemon/steer/steering.h"
+#include "daemon/steer/tcp_flow.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -134,7 +135,7 @@ static void take_workers(struct snapshot *snapshot, struct steering *steering)
 			snapshot->workers[flow->destination->index].io_queues++;
 			++*(flow_is_lifted(flow) ? &snapshot->xdp_queues
 						 : &snapshot->socket_queues);
-		} else if (flow_is_live(flow) && !flow->connection.queue.qid) {
+		} else if (flow_is_live(flow) && !flow->queue->qid) {
 			snapshot->admin_queues++;
 		}
 	}

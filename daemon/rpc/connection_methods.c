@@ -55,7 +55,7 @@ static void get_controllers(struct rpc_call *call, void *state)
 
 static json_object *describe_qpair(const struct flow *flow)
 {
-	const struct target_queue *queue = &flow->connection.queue;
+	const struct target_queue *queue = flow->queue;
 	struct target_queue_identity identity = target_queue_identify(queue);
 	json_object *object = json_object_new_object();
 	char thread[32] = "app_thread"; /* SPDK's word for the control thread */
@@ -63,7 +63,7 @@ static json_object *describe_qpair(const struct flow *flow)
 
 	if (flow->worker != flow->flows->control)
 		snprintf(thread, sizeof(thread), RPC_POLL_GROUP_FORMAT, flow->worker->index);
-	address_from_socket(&peer, &flow->connection.stream.endpoints.peer);
+	address_from_socket(&peer, &flow->endpoints->peer);
 	json_set_number(object, "cntlid", identity.cntlid);
 	json_set_number(object, "qid", queue->qid);
 	json_set_text(object, "state", "enabled");
@@ -82,7 +82,7 @@ static void get_qpairs(struct rpc_call *call, void *state)
 	if (!begin(call, query))
 		return;
 	list_for_each(struct flow, flow, &flows->all, in_flows)
-		if (target_queue_serves(&flow->connection.queue, query->subsystem))
+		if (target_queue_serves(flow->queue, query->subsystem))
 			json_append(query->list, describe_qpair(flow));
 	rpc_succeed(call, query->list);
 }

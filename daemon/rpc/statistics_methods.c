@@ -144,7 +144,7 @@ static json_object *describe_poll_group(struct server *server, unsigned index)
 
 	list_for_each(struct flow, flow, &flows->all, in_flows) {
 		io += flow_is_live_io(flow) && flow->destination == worker;
-		admin += index == 0 && flow_is_live(flow) && !flow->connection.queue.qid;
+		admin += index == 0 && flow_is_live(flow) && !flow->queue->qid;
 		unassociated += index == 0 && !flow->is_connected && !flow->has_ended;
 	}
 	snprintf(name, sizeof(name), RPC_POLL_GROUP_FORMAT, index);

@@ -29,7 +29,7 @@ static json_object *describe_flow(const struct flow *flow)
 {
 	static const char *const placed_by_names[] = {
 		[PLACED_BY_POLICY] = "policy", [PLACED_BY_PIN] = "pin", [PLACED_BY_MOVE] = "move"};
-	const struct tcp_connection *connection = &flow->connection;
+	const struct tcp_connection *connection = flow_tcp_connection(flow);
 	const struct target_queue_identity identity = target_queue_identify(&connection->queue);
 	const struct arrival arrival = flow_arrival(flow);
 	const char *reason = connection->stream.socket_reason;

@@ -43,14 +43,35 @@ struct flows {
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;
 
-	/* How steering takes part, for I/O queues. */
-	struct worker *(*place)(struct flow *flow);
+	/* How steering takes part, for I/O queues. Pins see the NQNs of `named`, which may be NULL.
+	 */
+	struct worker *(*place)(struct flow *flow, const struct target_queue *named);
+	void (*identified)(struct flow *flow); /* one that was placed before its Connect */
 	void (*moved)(struct flow *flow);
 	void (*ended)(struct flow *flow);
 };
 
+/* What differs between transports. An order is answered by flow_note_order_done(). */
+struct flow_operations {
+	/* Why an I/O queue must stay on its first worker and path; NULL if it can move. */
+	const char *immobility;
+
+	/* Returns NULL, or why the move cannot be made. Not called if there is `immobility`. */
+	const char *(*order_move)(struct flow *flow, const struct flow_move *move);
+	void (*order_close)(struct flow *flow, uint64_t linger);
+	void (*free)(struct flow *flow);
+};
+
+/* Embedded, beside the connection, in a tcp_flow or an rdma_flow. */
 struct flow {
-	struct tcp_connection connection;
+	/* Set before flows_add(). They point into the connection. */
+	const struct flow_operations *operations;
+	struct target_queue *queue;
+	const char *peer;
+	const struct endpoints *endpoints;
+	const counter_t *commands, *bytes;
+
+	struct flow_key key;
 	struct list in_flows;
 	struct flows *flows;
 	uint64_t id;
@@ -76,9 +97,15 @@ struct flow {
 	uint64_t next_lift_at, lift_backoff;
 };
 
-/* Takes an accepted socket, unless it fails. */
-int flows_accept(struct flows *flows, const struct tcp_options *options, int fd,
-		 const struct target_address *listen_address, const struct endpoints *endpoints);
+/* For the transports. A new flow is on the control thread. */
+void flows_add(struct flows *flows, struct flow *flow);
+void flow_note_connected(struct flow *flow);
+void flow_note_ended(struct flow *flow);
+void flow_note_finished(struct flow *flow);			   /* may free it */
+void flow_note_order_done(struct flow *flow, const char *failure); /* may free it */
+
+/* Returns before the connection has ended, and may be repeated. */
+void flow_close(struct flow *flow);
 
 /* Closes every connection, and runs the control loop until their I/O has ended. */
 void flows_close_all(struct flows *flows);
@@ -91,13 +118,17 @@ static inline bool flow_is_live(const struct flow *flow)
 
 static inline bool flow_is_live_io(const struct flow *flow)
 {
-	return flow_is_live(flow) && flow->connection.queue.qid &&
-	       flow->destination != flow->flows->control;
+	return flow_is_live(flow) && flow->queue->qid && flow->destination != flow->flows->control;
 }
 
-static inline bool flow_is_lifted(const struct flow *flow)
+static inline bool flow_is_tcp(const struct flow *flow)
 {
-	return !flow->connection.stream.socket_reason;
+	return flow->queue->listen_address.transport == NVMF_TRTYPE_TCP;
+}
+
+static inline bool flow_is_movable(const struct flow *flow)
+{
+	return !flow->operations->immobility;
 }
 
 /* Moves a live I/O flow, after any earlier moves. `done` may run before this returns. */

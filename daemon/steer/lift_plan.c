@@ -3,8 +3,8 @@
 
 struct arrival flow_arrival(const struct flow *flow)
 {
-	const struct fast_path *fast_path = flow->flows->fast_path;
-	const struct flow_key *key = &flow->connection.stream.key;
+	const struct fast_path *fast_path = flow_is_tcp(flow) ? flow->flows->fast_path : NULL;
+	const struct flow_key *key = &flow->key;
 	struct flow_entry lifted;
 	struct watch_entry watched;
 
@@ -24,8 +24,7 @@ const char *lift_plan(const struct flow *flow, const struct xdp_interface **outb
 	if (!fast_path)
 		return "the daemon runs without --iface";
 
-	const char *obstacle =
-		route_find(flow->flows->netlink, &flow->connection.stream.endpoints, route);
+	const char *obstacle = route_find(flow->flows->netlink, flow->endpoints, route);
 
 	if (obstacle)
 		return obstacle;

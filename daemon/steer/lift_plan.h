@@ -2,7 +2,7 @@
 /* Whether, and by which route, a flow can run on the fast path. */
 #pragma once
 
-#include "daemon/steer/flows.h"
+#include "daemon/steer/tcp_flow.h"
 
 struct arrival {
 	const struct xdp_interface *interface; /* NULL if XDP has not seen the flow */

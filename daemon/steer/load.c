@@ -54,8 +54,8 @@ static void read_worker(struct loads *loads, const struct worker *worker)
 static void read_flow(const struct loads *loads, struct flow *flow)
 {
 	struct flow_load *load = &flow->load;
-	uint64_t commands = counter_read(&flow->connection.commands);
-	uint64_t bytes = counter_read(&flow->connection.bytes);
+	uint64_t commands = counter_read(flow->commands);
+	uint64_t bytes = counter_read(flow->bytes);
 
 	load->commands[loads->newest] = commands;
 	load->iops =

@@ -13,22 +13,31 @@ static struct steering *steering_of(const struct flow *flow)
 	return container_of(flow->flows, struct steering, flows);
 }
 
-static const struct pin *find_pin(const struct steering *steering, const struct flow *flow)
+static const struct pin *find_pin(const struct steering *steering, const struct flow *flow,
+				  const struct target_queue *named)
 {
 	const struct target_queue_identity identity =
-		target_queue_identify(&flow->connection.queue);
+		named ? target_queue_identify(named) : (struct target_queue_identity){"", "", 0};
 
-	return pins_find(&steering->pins, &flow->connection.stream.key, identity.host_nqn,
-			 identity.subsystem_nqn);
+	return pins_find(&steering->pins, &flow->key, identity.host_nqn, identity.subsystem_nqn);
+}
+
+/* A flow that cannot move obeys its pin only if it is there already. */
+static void match_immobile_flow(struct flow *flow)
+{
+	const struct pin *pin = flow->pin = find_pin(steering_of(flow), flow, flow->queue);
+
+	flow->placed_by =
+		pin && pin->worker == flow->worker->index ? PLACED_BY_PIN : PLACED_BY_POLICY;
 }
 
 /* New flows. */
 
-static struct worker *place(struct flow *flow)
+static struct worker *place(struct flow *flow, const struct target_queue *named)
 {
 	struct steering *steering = steering_of(flow);
 	struct flows *flows = &steering->flows;
-	const struct pin *pin = flow->pin = find_pin(steering, flow);
+	const struct pin *pin = flow->pin = find_pin(steering, flow, named);
 
 	flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
 	if (pin)
@@ -47,7 +56,7 @@ static struct worker *place(struct flow *flow)
 	for (unsigned i = 0; arrival.interface && i < arrival.interface->near_count; i++)
 		facts.is_near[arrival.interface->near_workers[i]] = true;
 	list_for_each(struct flow, other, &flows->all, in_flows)
-		if (flow_is_live_io(other))
+		if (!other->has_ended && other->destination != flows->control)
 			facts.queues[other->destination->index]++;
 	return &flows->workers[placement_choose(steering->policy, &facts)];
 }
@@ -74,7 +83,7 @@ static void steer_to_home_queue(struct flow *flow)
 
 		if (xdp_interface_home(interface, queue) == flow->worker->index) {
 			flow->has_filter = true;
-			ntuple_steer(filters, &flow->connection.stream.key, queue);
+			ntuple_steer(filters, &flow->key, queue);
 			return;
 		}
 	}
@@ -83,7 +92,7 @@ static void steer_to_home_queue(struct flow *flow)
 static void remove_filters(struct flow *flow)
 {
 	for (unsigned i = 0; flow->has_filter && i < XDP_MAX_INTERFACES; i++)
-		ntuple_forget(steering_of(flow)->filters[i], &flow->connection.stream.key);
+		ntuple_forget(steering_of(flow)->filters[i], &flow->key);
 }
 
 /* Moving many flows. */
@@ -150,9 +159,9 @@ static bool draw_picture(const struct flows *flows, struct balance_picture *pict
 					    calloc(count + 1, sizeof(*picture->flows))};
 	list_for_each(struct flow, flow, &flows->all, in_flows)
 		if (picture->flows && flow_is_live_io(flow))
-			picture->flows[picture->flow_count++] =
-				(struct balance_flow){flow->destination->index, flow->load.share,
-						      flow->placed_by == PLACED_BY_POLICY};
+			picture->flows[picture->flow_count++] = (struct balance_flow){
+				flow->destination->index, flow->load.share,
+				flow->placed_by == PLACED_BY_POLICY && flow_is_movable(flow)};
 	return picture->flows;
 }
 
@@ -178,8 +187,12 @@ static void apply_pins(struct steering *steering, const struct pin *newest,
 	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
 		if (!flow_is_live_io(flow))
 			continue;
+		if (!flow_is_movable(flow)) {
+			match_immobile_flow(flow);
+			continue;
+		}
 
-		const struct pin *pin = flow->pin = find_pin(steering, flow);
+		const struct pin *pin = flow->pin = find_pin(steering, flow, flow->queue);
 
 		if (flow->placed_by == PLACED_BY_MOVE && (!pin || pin != newest))
 			continue;
@@ -226,8 +239,8 @@ int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
 		if (!flow_is_live_io(flow))
 			return error_set(error, -EOPNOTSUPP,
 					 "flow %" PRIu64 " is an admin queue, which stays on the "
-					 "control thread and its socket",
-					 id);
+					 "control thread%s",
+					 id, flow_is_tcp(flow) ? " and its socket" : "");
 		flow_move(flow, &(struct flow_move){.worker = worker,
 						    .placed_by = PLACED_BY_MOVE,
 						    .path = path,
@@ -323,6 +336,7 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 		.control = &workers[worker_count],
 		.worker_count = worker_count,
 		.place = place,
+		.identified = match_immobile_flow,
 		.moved = steer_to_home_queue,
 		.ended = remove_filters,
 	};

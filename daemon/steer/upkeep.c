@@ -21,13 +21,12 @@
 /* A flow that is being moved is looked at afterwards. */
 static bool is_at_rest(const struct flow *flow)
 {
-	return flow_is_live_io(flow) && flow->order == NO_ORDER;
+	return flow_is_live_io(flow) && flow_is_tcp(flow) && flow->order == NO_ORDER;
 }
 
 static void hand_back(struct flow *flow, const char *reason)
 {
-	log_info("%s: handing the connection back to the kernel: %s", flow->connection.peer,
-		 reason);
+	log_info("%s: handing the connection back to the kernel: %s", flow->peer, reason);
 	flow->next_lift_at =
 		MAX(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
 	flow_move(flow,
@@ -57,8 +56,7 @@ static const char *find_trouble(const struct flow *flow)
 {
 	struct flow_entry entry;
 
-	if (!xdp_program_read_flow(&flow->flows->fast_path->program, &flow->connection.stream.key,
-				   &entry))
+	if (!xdp_program_read_flow(&flow->flows->fast_path->program, &flow->key, &entry))
 		return NULL;
 	if (entry.too_big)
 		return "a router reported a smaller path MTU";

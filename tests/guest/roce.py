@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Software RDMA devices in the guest.
+"""Soft RoCE devices in the guest.
 
-Soft RoCE sends and receives only in the first network namespace, so hosts and targets all run
+The driver sends and receives only in the first network namespace, so hosts and targets all run
 there, and reach each other at a device's own address.
 """
 
@@ -10,17 +10,14 @@ from dataclasses import dataclass
 
 from vm import Guest
 
-DRIVERS = {"rxe": "rdma_rxe", "siw": "siw"}
-
 
 @dataclass(frozen=True)
 class Device:
     number: int
-    kind: str = "rxe"  # soft RoCE, or "siw" for soft iWARP
 
     @property
     def name(self) -> str:
-        return f"{self.kind}{self.number}"
+        return f"rxe{self.number}"
 
     @property
     def interface(self) -> str:
@@ -36,13 +33,13 @@ class Device:
 
     @property
     def add_command(self) -> str:
-        return f"rdma link add {self.name} type {self.kind} netdev {self.interface}"
+        return f"rdma link add {self.name} type rxe netdev {self.interface}"
 
     def present(self, guest: Guest) -> contextlib.AbstractContextManager:
         """The device, on an interface of its own. Linux's RDMA host is loaded too."""
         setup = f"""
             modprobe dummy numdummies=0
-            modprobe --all crc32_generic {DRIVERS[self.kind]} rdma_ucm nvme-rdma
+            modprobe --all crc32_generic rdma_rxe rdma_ucm nvme-rdma
             ip link set lo up
             ip link add {self.interface} mtu 9000 up type dummy
             ip address add {self.address}/24 dev {self.interface}

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/steer/tcp_flow.h"
+
+#include "daemon/steer/lift_plan.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static const char *order_move(struct flow *flow, const struct flow_move *move)
+{
+	struct tcp_connection *connection = flow_tcp_connection(flow);
+	struct tcp_order *order = &connection->order;
+
+	order->worker = move->worker ? move->worker : flow->worker;
+	order->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
+	order->reason = move->reason;
+	order->only_if_healthy = move->is_upkeep;
+	if (order->path == TO_XDP) {
+		const char *obstacle = lift_plan(flow, &order->interface, &order->route);
+
+		/* No order is under way, so the worker is not writing this. */
+		if (obstacle && !flow->stays_on_socket)
+			connection->stream.socket_reason = obstacle;
+		if (obstacle)
+			return obstacle;
+	}
+	tcp_connection_order_move(connection, flow->worker);
+	return NULL;
+}
+
+static void order_close(struct flow *flow, uint64_t linger)
+{
+	struct tcp_connection *connection = flow_tcp_connection(flow);
+
+	connection->order.linger = linger;
+	tcp_connection_order_close(connection, flow->worker);
+}
+
+static void free_flow(struct flow *flow)
+{
+	tcp_connection_destroy(flow_tcp_connection(flow));
+	free(container_of(flow, struct tcp_flow, flow));
+}
+
+static struct flow *from_connection(struct tcp_connection *connection)
+{
+	return &container_of(connection, struct tcp_flow, connection)->flow;
+}
+
+static void stop_watching(const struct flow *flow)
+{
+	if (flow->flows->fast_path)
+		xdp_program_unwatch(&flow->flows->fast_path->program, &flow->key);
+}
+
+static void place(struct flow *flow)
+{
+	struct tcp_connection *connection = flow_tcp_connection(flow);
+	struct tcp_order *order = &connection->order;
+
+	order->worker = flow->destination = flow->flows->place(flow, flow->queue);
+	flow->flows->io_queues_so_far[order->worker->index]++;
+	order->reason = lift_plan(flow, &order->interface, &order->route);
+	order->path = order->reason ? TO_SOCKET : TO_XDP;
+	flow->order = ORDERED_TO_PLACE;
+	tcp_connection_order_move(connection, flow->worker);
+}
+
+static void connected(struct tcp_connection *connection)
+{
+	struct flow *flow = from_connection(connection);
+
+	flow_note_connected(flow);
+	if (!connection->queue.qid)
+		stop_watching(flow);
+	else if (flow->order == NO_ORDER) /* or else it is being closed */
+		place(flow);
+}
+
+static void ended(struct tcp_connection *connection)
+{
+	stop_watching(from_connection(connection));
+	flow_note_ended(from_connection(connection));
+}
+
+static void finished(struct tcp_connection *connection)
+{
+	flow_note_finished(from_connection(connection));
+}
+
+static void order_done(struct tcp_connection *connection)
+{
+	struct flow *flow = from_connection(connection);
+	const struct tcp_order *order = &connection->order;
+
+	if (flow->order != ORDERED_TO_CLOSE && !order->failure) {
+		flow->worker = order->worker;
+		if (order->path == TO_XDP)
+			flow->route = order->route;
+		if (!flow->has_ended)
+			flow->flows->moved(flow);
+	}
+	flow_note_order_done(flow, order->failure);
+}
+
+static void disconnect(struct tcp_connection *connection)
+{
+	flow_close(from_connection(connection));
+}
+
+int tcp_flow_accept(struct flows *flows, const struct tcp_options *options, int fd,
+		    const struct target_address *listen_address, const struct endpoints *endpoints)
+{
+	static const struct flow_operations operations = {NULL, order_move, order_close, free_flow};
+	static const struct tcp_connection_events events = {connected, ended, finished, order_done,
+							    disconnect};
+	struct tcp_flow *tcp = calloc(1, sizeof(*tcp));
+
+	if (!tcp)
+		return -ENOMEM;
+
+	struct tcp_connection *connection = &tcp->connection;
+
+	connection->options = options;
+	connection->control = flows->control;
+	connection->events = &events;
+
+	int result = tcp_connection_open(connection, flows->target, fd, listen_address, endpoints);
+
+	if (result < 0) {
+		free(tcp);
+		return result;
+	}
+	tcp->flow = (struct flow){
+		.operations = &operations,
+		.queue = &connection->queue,
+		.peer = connection->peer,
+		.endpoints = &connection->stream.endpoints,
+		.commands = &connection->commands,
+		.bytes = &connection->bytes,
+	};
+	flows_add(flows, &tcp->flow);
+	if (flows->fast_path)
+		xdp_program_watch(&flows->fast_path->program, &tcp->flow.key);
+	return 0;
+}
