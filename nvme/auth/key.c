@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "nvme/auth/key.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <isa-l/crc.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PREFIX "DHHC-1:"
+#define TLS_PREFIX "NVMeTLSkey-"
+#define HEAD_LENGTH (sizeof(PREFIX "00:") - 1)
+#define CRC_SIZE sizeof(uint32_t)
+#define BASE64_LENGTH(size) (((size) + 2) / 3 * 4)
+#define MAX_FILE_SIZE 256
+#define MAKE_ONE "make one with `nvme gen-dhchap-key`"
+
+bool looks_like_key(const char *text)
+{
+	return strcasestr(text, PREFIX) || strcasestr(text, TLS_PREFIX);
+}
+
+static bool starts_with(const char *text, size_t length, const char *prefix)
+{
+	return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* The size of the key that, with its CRC, takes so many characters; or 0. */
+static size_t size_for(size_t encoded_length)
+{
+	for (size_t size = 32; size <= DHCHAP_MAX_KEY_SIZE; size += 16)
+		if (BASE64_LENGTH(size + CRC_SIZE) == encoded_length)
+			return size;
+	return 0;
+}
+
+static int decode(struct dhchap_key *key, const char *encoded, size_t length, struct error *error)
+{
+	uint8_t decoded[BASE64_LENGTH(DHCHAP_MAX_KEY_SIZE + CRC_SIZE)];
+	size_t size = size_for(length);
+	int result = 0;
+	uint32_t crc;
+
+	if (!size)
+		return error_set(error, -EINVAL,
+				 "the key is not 32, 48 or 64 bytes long; copy all of it, or " MAKE_ONE);
+	if (EVP_DecodeBlock(decoded, (const uint8_t *)encoded, (int)length) <
+	    (int)(size + CRC_SIZE)) {
+		result = error_set(error, -EINVAL, "the key is not in base64; copy it again");
+	} else {
+		memcpy(&crc, decoded + size, sizeof(crc));
+		if (crc != crc32_gzip_refl(0, decoded, size))
+			result = error_set(error, -EINVAL,
+					   "the key does not match its CRC; copy it again");
+	}
+	if (result == 0) {
+		key->size = size;
+		memcpy(key->bytes, decoded, size);
+	}
+	explicit_bzero(decoded, sizeof(decoded));
+	return result;
+}
+
+int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, struct error *error)
+{
+	*key = (struct dhchap_key){0};
+	for (; length && isspace((uint8_t)*text); text++)
+		length--;
+	while (length && isspace((uint8_t)text[length - 1]))
+		length--;
+	if (starts_with(text, length, TLS_PREFIX))
+		return error_set(error, -EINVAL,
+				 "this is a key for TLS, which nvmfxd does not support; leave it out");
+	if (length <= HEAD_LENGTH || !starts_with(text, length, PREFIX) ||
+	    text[HEAD_LENGTH - 1] != ':' || text[length - 1] != ':')
+		return error_set(error, -EINVAL,
+				 "this is not one key in the DHHC-1 format; " MAKE_ONE);
+
+	const char *transform = text + strlen(PREFIX);
+
+	if (transform[0] != '0' || transform[1] < '0' || transform[1] >= '0' + DHCHAP_HASH_COUNT)
+		return error_set(error, -EINVAL,
+				 "the key's transform is not 00, 01, 02 or 03; " MAKE_ONE);
+	key->transform = transform[1] - '0';
+	return decode(key, text + HEAD_LENGTH, length - HEAD_LENGTH - 1, error);
+}
+
+static int check_status(const struct stat *status, struct error *error)
+{
+	if (!S_ISREG(status->st_mode))
+		return error_set(error, -EPERM, "keys must be in a regular file; name one");
+	if (status->st_mode & (S_IRWXG | S_IRWXO))
+		return error_set(error, -EPERM,
+				 "its mode %04o opens a key to other users; `chmod 600` it",
+				 status->st_mode & ALLPERMS);
+	if (status->st_uid != geteuid() && status->st_uid != 0)
+		return error_set(error, -EPERM,
+				 "it belongs to user %u, who could read or replace the key; "
+				 "`chown %u` it",
+				 status->st_uid, geteuid());
+	return 0;
+}
+
+static int fail_to_read(struct error *error)
+{
+	return error_set(error, -errno, "cannot read: %m; %s",
+			 errno == EACCES ? "give it to the user who runs nvmfxd" : "check the path");
+}
+
+int key_file_check(const char *path, struct error *error)
+{
+	struct stat status;
+
+	return stat(path, &status) < 0 ? fail_to_read(error) : check_status(&status, error);
+}
+
+static int read_open_file(struct dhchap_key *key, int fd, struct error *error)
+{
+	char text[MAX_FILE_SIZE + 1];
+	struct stat status;
+
+	if (fstat(fd, &status) < 0)
+		return fail_to_read(error);
+	if (check_status(&status, error) < 0)
+		return error->code;
+
+	ssize_t length = TEMP_FAILURE_RETRY(read(fd, text, sizeof(text)));
+	int result;
+
+	if (length < 0)
+		result = fail_to_read(error);
+	else if (length > MAX_FILE_SIZE)
+		result = error_set(error, -EINVAL, "is too long to be one key; " MAKE_ONE);
+	else
+		result = dhchap_key_parse(key, text, length, error);
+	explicit_bzero(text, sizeof(text));
+	return result;
+}
+
+int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *error)
+{
+	/* By name first, since merely to open a device can act on it. */
+	int result = key_file_check(path, error);
+
+	if (result == 0) {
+		int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+
+		result = fd < 0 ? fail_to_read(error) : read_open_file(key, fd, error);
+		if (fd >= 0)
+			close(fd);
+	}
+	return result < 0 ? error_prefix(error, "%.300s", path) : 0;
+}
+
+bool dhchap_key_equals(const struct dhchap_key *left, const struct dhchap_key *right)
+{
+	return CRYPTO_memcmp(left, right, sizeof(*left)) == 0;
+}

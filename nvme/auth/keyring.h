@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Keys by name. For one thread. */
+#pragma once
+
+#include "nvme/auth/key.h"
+#include "nvmfx/list.h"
+
+#define KEYRING_MAX_NAME_LENGTH 255
+
+struct keyring_key {
+	struct list in_keyring;
+	char *name;
+	char *path;	     /* NULL if it has no file of its own */
+	unsigned references; /* the keyring's own, until it is removed, and its users' */
+	bool is_removed;     /* and wiped; it stays listed while it has users */
+	struct dhchap_key secret;
+};
+
+struct keyring {
+	struct list keys;
+};
+
+void keyring_init(struct keyring *keyring);
+
+/* No key may have a user left. */
+void keyring_destroy(struct keyring *keyring);
+
+/* Copies its arguments. */
+int keyring_add(struct keyring *keyring, const char *name, const char *path,
+		const struct dhchap_key *secret, struct error *error);
+int keyring_add_all(struct keyring *keyring, const struct keyring *others, struct error *error);
+
+/* NULL, with -ENOKEY, if there is none or it is removed. */
+struct keyring_key *keyring_find(const struct keyring *keyring, const char *name,
+				 struct error *error);
+void keyring_remove(struct keyring_key *key);
+
+/* These three take NULL. The secret of a key that is removed is NULL too. */
+struct keyring_key *keyring_key_hold(struct keyring_key *key);
+void keyring_key_release(struct keyring_key *key);
+const struct dhchap_key *keyring_key_secret(const struct keyring_key *key);
