@@ -1,16 +1,22 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# The benchmark. docs/performance.md describes it.
+# The benchmark. docs/benchmark.md describes it.
 
 CEILING := $(BUILD)/bench/ceiling
 
-.PHONY: bench bench-loading bench-steering
+BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
+	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
-bench:
+.PHONY: bench bench-goals bench-loading bench-steering
+
+# A run that names its studies or its target has no use for the part on steering.
+bench bench-goals:
 	$(require-root)
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(CEILING)
-	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/bench.py --build=$(BUILD) $(BENCH_FLAGS)
-	@$(MAKE) --no-print-directory bench-steering
+	@PYTHONPATH=tests /usr/bin/python3 -B -m bench --build=$(BUILD) \
+		$(if $(filter bench-goals,$@),--studies=goals) $(BENCH_CHOICES)
+	@$(if $(filter bench-goals --stud% --row% --address% --from-json% --help,$@ $(BENCH_FLAGS)),, \
+		$(MAKE) --no-print-directory bench-steering)
 
 bench-steering:
 	$(require-root)

@@ -13,7 +13,7 @@ from lab import NQN, PORT, Lab
 NAMESPACES = 4
 
 
-def calls(subsystems: int, kind: str) -> Iterator[tuple[str, dict]]:
+def calls(subsystems: int, kind: str) -> Iterator[tuple[str, dict[str, object]]]:
     address = {"trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": str(PORT)}
     yield "nvmf_create_transport", {"trtype": "TCP"}
     for number in range(subsystems):

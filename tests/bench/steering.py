@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import print_table
+from bench.tables import print_table
 from lab import Lab
 from lab.steering import POLICIES, Steered, cpu_seconds, expect_moved, move_request
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import PATIENCE, require, require_root, wait_until
+from lab import PATIENCE, require_root, wait_until
 from lab.namespace import run
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -108,20 +108,6 @@ def test_without_root(lab, goal):
     environment = {"PATH": os.environ["PATH"]}
     result = run("make", goal, cwd=folder, user=NOBODY, env=environment, check=False)
     assert result.returncode != 0 and f"run: sudo make {goal}" in result.stderr
-
-
-def test_benchmark_reports_every_figure(bin_dir):
-    require_root()
-    require(len(os.sched_getaffinity(0)) > 1, "the benchmark needs two cores")
-    script = REPOSITORY / "tests" / "bench" / "bench.py"
-    flags = [f"--build={bin_dir.parent}", "--rounds=1", "--seconds=0.02"]
-    environment = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
-    output = run(
-        sys.executable, "-B", script, *flags, env=environment, timeout=10 * PATIENCE
-    ).stdout
-    assert "socket path / bare socket = " in output and "XDP path / socket path = " in output
-    # Two headline ratios, 17 rates, 12 ratios and 16 other figures.
-    assert len(re.findall(r"[\d.]+ \([\d.]+-[\d.]+\)", output)) == 47, output
 
 
 def test_loading_benchmark_reports_each_kind_of_device(bin_dir):

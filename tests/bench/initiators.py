@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The programs that make load: how each is started, and what it reports."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from . import drives, linux
+from .cores import listed
+from .machine import BenchError, Job, Machine
+from .plan import Arm, Initiator, Kind
+from .servers import DEVICE_MIB, MIB, Server
+
+RECEIVE_KIB = (32, 64, 128, 256, 512)
+
+
+@dataclass
+class Outcome:
+    figures: dict[str, float]
+    seconds: float
+    ios: int = 0
+    report: Any = None
+
+
+def _remotes(server: Server) -> list[str]:
+    options = server.options
+    where = f"trtype:{options.transport.upper()} adrfam:{options.family}"
+    where += f" traddr:{server.link.address} trsvcid:{options.port} hostnqn:{options.host_nqn}"
+    return [word for nqn in server.nqns for word in ("-r", f"{where} subnqn:{nqn} ns:1")]
+
+
+def fill(server: Server) -> None:
+    """Write all of each RAM disk, since blocks that were never written cost nothing to read."""
+    whole = ["--verify", "--working-set", f"{DEVICE_MIB['ram']}M"]
+    load = ["-w", "read", "-o", "128K", "-q", 16, "-t", 0.001, *whole]
+    perf = server.options.build / "bin" / "nvmfxperf"
+    Job(server.link.host, perf, *_remotes(server), *load).finish()
+
+
+class Nvmfxperf:
+    """One measurement. `command` belongs in a scope of `machine`."""
+
+    def __init__(self, arm: Arm, server: Server) -> None:
+        self.arm, self.server, self.options = arm, server, server.options
+        self.is_local = arm.target.kind == Kind.LOCAL
+        self.machine: Machine = server.machine if self.is_local else server.link.host
+        self.seconds, self.ramp = self.options.seconds, self.options.ramp
+
+    def _shared_flags(self) -> list[object]:
+        load = self.arm.load
+        flags: list[object] = ["-w", load.pattern, "-o", load.size, "-P", load.connections]
+        flags += ["-q", load.depth * load.connections, "-c", f"[{listed(self.arm.host_cores)}]"]
+        flags += [] if load.read_percent is None else ["-M", load.read_percent]
+        return flags + (["-H", "-I"] if load.digests else [])
+
+    def _devices(self) -> list[str]:
+        options, server = self.options, self.server
+        through_kernel = self.arm.initiator == Initiator.LINUX
+        if self.is_local and through_kernel:
+            return ["--device", drives.give_to_kernel(options, self.machine, options.drives[0])]
+        if self.is_local:
+            drives.give_to_vfio(options, self.machine, options.drives[0])
+            return ["-r", f"trtype:PCIe traddr:{options.drives[0]} ns:1"]
+        if through_kernel:
+            return [f"--device={linux.connect(server, nqn, self.arm.load)}" for nqn in server.nqns]
+        return _remotes(server)
+
+    def command(self) -> list[object]:
+        options = self.options
+        here = options.build / "bin" / "nvmfxperf"
+        program = options.on_target("nvmfxperf") if self.is_local else here
+        timing = ["-t", f"{self.seconds:f}", "-a", f"{self.ramp:f}", "--json"]
+        return [program, *self._devices(), *self._shared_flags(), *timing, *options.perf_flags]
+
+    def outcome(self, output: str) -> Outcome:
+        report = json.loads(output)
+        if report["errors"] or not report["ios"]:
+            raise BenchError(report["first_error"] or "no I/O completed; raise --seconds")
+        rates = {name: report[name] for name in ("iops", "mib_per_second")}
+        return Outcome(rates | report["latency_us"], report["seconds"], report["ios"], report)
+
+
+class SpdkPerf(Nvmfxperf):
+    def __init__(self, arm: Arm, server: Server) -> None:
+        super().__init__(arm, server)
+        # It takes whole seconds.
+        self.seconds, self.ramp = math.ceil(self.seconds), round(self.ramp)
+
+    def command(self) -> list[object]:
+        timing = ["-t", self.seconds, *(["-a", self.ramp] if self.ramp else [])]
+        program = [self.options.spdk_perf, "--no-huge", "-s", 512]
+        return [*program, *_remotes(self.server), *self._shared_flags(), *timing]
+
+    def outcome(self, output: str) -> Outcome:
+        total = re.search(r"^Total\s*:\s*([\d.]+)\s+([\d.]+)\s+([\d.]+)", output, re.MULTILINE)
+        if not total:
+            raise BenchError(f"spdk_nvme_perf printed no total:\n{output}")
+        iops, rate, mean = map(float, total.groups())
+        figures = {"iops": iops, "mib_per_second": rate, "mean": mean}
+        return Outcome(figures, self.seconds, int(0.99 * iops * self.seconds), output)
+
+
+class BareSocket(Server):
+    """ceiling.c. Its server ends with each load."""
+
+    def start(self) -> None:
+        def rate(kib: int) -> float:
+            command = self.serve(min(self.options.seconds, 0.2), kib)
+            return float(Job(self.link.host, *command).finish())
+
+        self.settings["receive_kib"] = max(2 * RECEIVE_KIB, key=rate)
+
+    def serve(self, seconds: float, receive_kib: int) -> list[object]:
+        """Start a server, and return its client's command."""
+        program, address = self.options.build / "bench" / "ceiling", self.link.address
+        job = Job(self.machine, "taskset", "-c", self.target.cores[0], program, "serve", address)
+        job.await_ready(lambda: bool(job.stdout()))
+        core = self.options.host_cores[0]
+        return ["taskset", "-c", core, program, "load", address, seconds, receive_kib]
+
+
+class BareClient(Nvmfxperf):
+    def command(self) -> list[object]:
+        assert isinstance(self.server, BareSocket)
+        return self.server.serve(self.seconds, self.server.settings["receive_kib"])
+
+    def outcome(self, output: str) -> Outcome:
+        rate = float(output)
+        return Outcome(
+            {"iops": rate, "mib_per_second": rate * self.arm.load.size / MIB}, self.seconds
+        )
+
+
+CLIENTS = {
+    Initiator.NVMFXPERF: Nvmfxperf,
+    Initiator.LINUX: Nvmfxperf,
+    Initiator.SPDK: SpdkPerf,
+    Initiator.BARE: BareClient,
+}

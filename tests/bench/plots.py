@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""One SVG for each study. Marks are medians, and bars span the rounds."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, NullFormatter, NullLocator
+
+from .results import Spread, TrialResult, series, spread
+from .tables import FIGURES, PERCENTILES
+
+Axes = Any
+Styles = dict[str, dict[str, str]]
+Panel = Callable[[Axes, list[TrialResult], Styles], None]
+MARKERS = "osD^v<>PX*"
+
+
+def _whiskers(points: list[Spread]) -> list[list[float]]:
+    return [[at.median - at.least for at in points], [at.most - at.median for at in points]]
+
+
+def _line(axes: Axes, points: dict[int, Spread | None], name: str, styles: Styles) -> None:
+    if found := {x: point for x, point in points.items() if point}:
+        medians, whiskers = [at.median for at in found.values()], _whiskers([*found.values()])
+        axes.errorbar([*found], medians, whiskers, capsize=3, label=name, **styles[name])
+
+
+def _curves(x_label: str, figure: str) -> Panel:
+    def draw(axes: Axes, trials: list[TrialResult], styles: Styles) -> None:
+        # A target that we cannot watch has no figure per core.
+        known = any(series(arm, figure) for trial in trials for arm in trial["arms"].values())
+        shown = figure if known else "iops"
+        for name in trials[0]["arms"]:
+            points = {each["x"]: spread(series(each["arms"][name], shown)) for each in trials}
+            _line(axes, points, name, styles)
+        ticks = [trial["x"] for trial in trials]
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set(xlabel=x_label, ylabel=FIGURES[shown], xlim=(min(ticks) / 1.3, max(ticks) * 1.3))
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+        axes.yaxis.set_major_formatter(EngFormatter())
+
+    return draw
+
+
+def _percentiles(axes: Axes, trials: list[TrialResult], styles: Styles) -> None:
+    for name, arm in trials[0]["arms"].items():
+        _line(axes, {x: spread(series(arm, at)) for x, at in enumerate(PERCENTILES)}, name, styles)
+    axes.set_xticks(range(len(PERCENTILES)), [name[1:] for name in PERCENTILES])
+    axes.set(xlabel="percentile", ylabel="latency, µs", yscale="log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(10 ** math.floor(math.log10(low)), max(high, 10 * low))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _bars(axes: Axes, trials: list[TrialResult], styles: Styles) -> None:
+    for name, arm in trials[0]["arms"].items():
+        if point := spread(series(arm, "iops")):
+            colour = styles[name]["color"]
+            axes.barh(name, point.median, xerr=_whiskers([point]), capsize=3, color=colour)
+    axes.invert_yaxis()
+    axes.set_xlabel("IOPS")
+    axes.locator_params(axis="x", nbins=4)
+    axes.xaxis.set_major_formatter(EngFormatter())
+
+
+PANELS: dict[str, Panel] = {
+    "target-cores": _curves("target cores", "iops"),
+    "host-cores": _curves("initiator cores", "iops"),
+    "connections": _curves("connections a subsystem", "iops_per_target_core"),
+    "latency": _percentiles,
+}
+
+
+def _panels(trials: list[TrialResult]) -> Figure:
+    names = dict.fromkeys(name for trial in trials for name in trial["arms"])
+    styles = {
+        name: {"color": f"C{number % 10}", "marker": MARKERS[number % len(MARKERS)]}
+        for number, name in enumerate(names)
+    }
+    titles = list(dict.fromkeys(trial["panel"] for trial in trials))
+    columns = min(len(titles), 3)
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure(figsize=(4.2 * columns, 3 * rows), layout="constrained")
+    for number, title in enumerate(titles, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        draw = PANELS.get(trials[0]["study"], _bars)
+        draw(axes, [trial for trial in trials if trial["panel"] == title], styles)
+        axes.set_title(title, fontsize="medium")
+        axes.set_axisbelow(True)
+        axes.grid(alpha=0.3)
+        if number == 1 and axes.get_legend_handles_labels()[0]:
+            axes.legend(fontsize="small")
+    return figure
+
+
+def _goals(trials: list[TrialResult]) -> Figure:
+    ratios = [(trial, each) for trial in trials for each in trial["ratios"]]
+    found = [(trial, each, at) for trial, each in ratios if (at := spread(each["rounds"]))]
+    if not found:
+        return _panels(trials)
+    figure = Figure(figsize=(9, 1.2 + 0.3 * len(found)), layout="constrained")
+    axes = figure.add_subplot()
+    points = [point for _, _, point in found]
+    medians, places = [at.median for at in points], range(len(found))
+    axes.errorbar(medians, places, xerr=_whiskers(points), fmt="o", capsize=3, label="measured")
+    for label, marker, colour, goals in (
+        ("at least", ">", "C3", [each["least"] for _, each, _ in found]),
+        ("at most", "<", "C3", [each["most"] for _, each, _ in found]),
+        ("aim", "*", "C2", [each["aim"] for _, each, _ in found]),
+    ):
+        if marks := {place: goal for place, goal in enumerate(goals) if goal}:
+            axes.plot([*marks.values()], [*marks], marker, color=colour, label=label)
+    labels = [
+        f"{trial['panel']}: {each['arm']} / {each['base']}, {FIGURES[each['figure']]}"
+        for trial, each, _ in found
+    ]
+    axes.set_yticks(places, labels)
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set(xlabel="ratio", xlim=(0, None), ylim=(len(found) - 0.5, -0.5))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    return figure
+
+
+def draw(trials: list[TrialResult], file: Path) -> None:
+    """`trials` are those of one study."""
+    # Text stays text: a user's name for a build is not a formula.
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}):
+        figure = _goals(trials) if trials[0]["study"] == "goals" else _panels(trials)
+        figure.savefig(file)

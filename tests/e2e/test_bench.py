@@ -1,0 +1,205 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""`make bench` from end to end, in moments. No figure is judged."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from test_demo import programs_with
+
+from lab import NQN, PATIENCE, require, require_root, wait_until
+from lab.target import Target
+
+TESTS = Path(__file__).resolve().parents[1]
+MOMENT = ("--rounds=1", "--seconds=0.02")
+
+
+class Bench:
+    def __init__(self, lab, *flags, prefix=(), plots=False):
+        require_root()
+        require(len(os.sched_getaffinity(0)) > 1, "the benchmark needs two cores")
+        self.folder, self.scratch = lab.directory(), lab.directory()
+        command = [*prefix, sys.executable, "-B", "-m", "bench", f"--build={lab.bin_dir.parent}"]
+        command += [f"--output={self.folder}", *MOMENT, *flags, *([] if plots else ["--no-plots"])]
+        own = {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.scratch)}
+        self.process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=os.environ | own | {"SPDK_TGT": "", "SPDK_PERF": ""},
+        )
+        lab.enter_context(self.process)
+        lab.callback(self.process.terminate)
+
+    def programs(self):
+        """{pid: arguments} of all that it has started, which inherit its TMPDIR."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            try:
+                if f"TMPDIR={self.scratch}".encode() in (folder / "environ").read_bytes():
+                    found[folder.name] = (folder / "cmdline").read_text().split("\0")
+            except OSError:
+                continue
+        return found
+
+    def finish(self, status=0):
+        """Returns the trials, having checked that nothing is left."""
+        self.output = self.process.communicate(timeout=10 * PATIENCE)[0]
+        assert self.process.returncode == status, self.output
+        assert "Traceback" not in self.output and "clean up" not in self.output, self.output
+        assert not self.programs() and not list(self.scratch.iterdir())
+        file = self.folder / "results.json"
+        return json.loads(file.read_text())["trials"] if file.exists() else []
+
+    @property
+    def report(self):
+        return (self.folder / "report.md").read_text()
+
+
+def sample(trial, arm):
+    (only,) = trial["arms"][arm]["samples"]
+    return only
+
+
+def test_goals(lab):
+    rows = "read-4k,write-4k,depth-1,ram,digests,connections,bare-socket"
+    bench = Bench(lab, f"--rows={rows}")
+    read, write, depth_1, ram, digests, connections, bare = bench.finish()
+    assert sample(read, "XDP")["counters"]["xdp_commands"] > 0
+    assert sample(read, "socket")["counters"]["xdp_commands"] == 0
+    assert sample(read, "XDP")["report"]["depth"] == 128
+    for mode in ("native", "generic"):
+        assert write["arms"][f"XDP {mode}"]["settings"]["interfaces"][0]["xdp_mode"] == mode
+    assert depth_1["arms"]["XDP"]["settings"]["interfaces"][0]["mtu"] == 9000
+    assert sample(ram, "socket")["figures"]["peak_mib"] > 256, "the RAM disk was not filled"
+    assert {"-H", "-I"} <= set(sample(digests, "socket")["command"])
+    assert sample(connections, "XDP x64")["counters"]["lifts"] == 64
+    rates = [sample(bare, arm)["figures"]["iops"] for arm in ("socket", "bare socket")]
+    assert bare["ratios"][0]["rounds"] == [rates[0] / rates[1]]
+    for text in (bench.output, bench.report):
+        assert re.search(r"socket / bare socket +\| IOPS \| [\d.]+ \([\d.]+-[\d.]+\) +\| 0.5", text)
+        assert "SPDK was not measured" in text
+
+
+def test_host_without_tso_and_a_second_build_take_turns(lab):
+    """Each start of nvmfxperf records TSO, and the state of both daemons."""
+    notes = lab.directory()
+    script = f"""
+        for file in {notes}/*.pid; do
+            # A stop takes a moment to arrive.
+            for try in $(seq 3000); do
+                state=$(cut -d' ' -f3 /proc/$(cat $file)/stat)
+                [ $state = T ] && break
+                ip link show host0 | grep -q "link-netns $(cat $file.name)" && break
+                sleep 0.01
+            done
+            [ $state = T ] || echo -n "$(basename $file .pid) " >>{notes}/running
+        done
+        ethtool -k host0 | grep tx-tcp-segmentation >>{notes}/tso
+        exec "$real" "$@"
+    """
+    build = lab.directory()
+    (build / "bin").symlink_to(programs_with(lab, "nvmfxperf", script))
+
+    def noting(name):
+        note = f"echo $$ >{notes}/{name}.pid; ip netns identify >{notes}/{name}.pid.name"
+        return programs_with(lab, "nvmfxd", f'{note}; exec "$real" "$@"')
+
+    generic = "--xdp-mode generic"  # native XDP would turn the host's TSO off by itself
+    builds = [f"--target-bin={noting('new')}", f"--nvmfxd-flags={generic}"]
+    builds.append(f"--nvmfxd=old={noting('old')}/nvmfxd --poll {generic}")
+    bench = Bench(lab, f"--build={build}", *builds, "--rows=write-4k-no-tso", "--rounds=3")
+    (trial,) = bench.finish()
+    assert (notes / "running").read_text().split() == ["new", "old", "old", "new", "new", "old"]
+    assert "--poll" in trial["arms"]["XDP (old)"]["settings"]["command"]
+    (ratio,) = trial["ratios"]
+    assert (ratio["arm"], ratio["base"], len(ratio["rounds"])) == ("XDP", "XDP (old)", 3)
+    assert set((notes / "tso").read_text().split()) == {"tx-tcp-segmentation:", "off"}
+
+
+def test_four_studies_on_a_machine_behind_a_prefix(lab):
+    network = lab.network()
+    # Like ssh, this joins its arguments and hands them to a shell.
+    prefix = f"{' '.join(network.target.prefix[:4])} sh -c 'echo Welcome; eval \"$*\"' ssh"
+    where = [f"--address={network.target_address(6)}", f"--target-prefix={prefix}"]
+    cores = sorted(os.sched_getaffinity(0))
+    where += ["--iface=target0", f"--target-core={cores[-1]}", f"--host-core={cores[0]}"]
+    bench = Bench(lab, *where, "--workloads=8k-mix", prefix=network.host.prefix, plots=True)
+    trials = bench.finish()
+    assert [(trial["study"], trial["x"]) for trial in trials] == [
+        ("target-cores", 1),
+        ("host-cores", 1),
+        ("latency", 0),
+        *(("connections", count) for count in (1, 2, 4, 8, 16)),
+    ]
+    assert sample(trials[-1], "XDP")["report"]["connections"] == 16
+    assert sample(trials[2], "socket")["report"]["depth"] == 1
+    figures = sample(trials[0], "XDP")["figures"]
+    assert figures["target_working"] > 0 and figures["p99.999"] >= figures["p50"] > 0
+    assert any(sample(trial, "XDP")["figures"].get("iops_per_target_core") for trial in trials)
+    assert bench.report.count("this study has one point") == 2
+    plots = re.findall(r"!\[.*\]\((.*)\)", bench.report)
+    assert len(plots) == 4
+    for plot in plots:
+        assert {"socket", "XDP"} <= set(ElementTree.parse(bench.folder / plot).getroot().itertext())
+    assert not network.xdp_attached()
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_running_target_is_written_only_when_asked(lab, overwrite):
+    disk = lab.file(1 << 20)
+    disk.write_bytes(data := os.urandom(1 << 20))
+    host_nqn = "nqn.2014-08.org.example:bench"
+    target = Target(lab, "socket", disk, flags=["--allow-host", host_nqn])
+    flags = [f"--address={target.address}", f"--nqn={NQN}", f"--host-nqn={host_nqn}"]
+    flags += ["--studies=latency", *["--overwrite"] * overwrite]
+    trials = Bench(lab, *flags, prefix=target.network.host.prefix).finish()
+    assert len(trials) == (3 if overwrite else 1)
+    assert "target_busy" not in sample(trials[0], "running target")["figures"]
+    assert (disk.read_bytes() != data) == overwrite
+
+
+def test_failed_arms_are_named_and_the_others_go_on(lab):
+    no_xdp = programs_with(lab, "nvmfxd", 'exec "$real" "${@:1:4}" "${@:9}"') / "nvmfxd"
+    others = [f"--nvmfxd=plain={no_xdp}", "--nvmfxd=dead=/bin/false"]
+    bench = Bench(lab, "--studies=paths", "--paths=ring", "--workloads=4k-read", *others)
+    (trial,) = bench.finish(1)
+    assert trial["arms"]["XDP ring"]["settings"]["interfaces"][0]["transmit"] == "ring"
+    assert sample(trial, "XDP ring")["figures"]["iops"] > 0
+    assert "took the other path" in trial["arms"]["XDP ring (plain)"]["failure"]
+    assert "ended before it was ready" in trial["arms"]["XDP ring (dead)"]["failure"]
+    assert "XDP ring (dead) (FAILED)" in bench.report
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--spdk-tgt=/absent/nvmf_tgt"], "/absent/nvmf_tgt: no such program on the target's"),
+        (["--address=127.0.0.1", "--target-prefix=false"], "false: no answer"),
+        (["--target-cores=9999"], "there is no core 9999"),
+    ],
+)
+def test_what_is_missing_is_found_before_measuring(lab, flags, complaint):
+    bench = Bench(lab, *flags, prefix=lab.namespace().prefix)
+    assert bench.finish(1) == [] and complaint in bench.output
+
+
+def test_interrupted_run_leaves_nothing(lab):
+    bench = Bench(lab, "--rows=read-4k", f"--seconds={PATIENCE}")
+
+    def loads():
+        return [pid for pid, words in bench.programs().items() if "randread" in words]
+
+    (pid,) = wait_until(loads, "nvmfxperf")
+    namespace = Path("/run/netns", subprocess.getoutput(f"ip netns identify {pid}"))
+    assert namespace.is_file()
+    bench.process.send_signal(signal.SIGINT)
+    bench.finish(1)
+    assert "interrupted" in bench.output and not namespace.exists()
