@@ -46,6 +46,8 @@ static const struct option_spec options[] = {
 	 "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file or block device "
 	 "(default " PLAN_DEFAULT_NAMESPACE ")",
 	 OPTION_LIST(struct settings, flags.namespaces)},
+	{"read-only", NULL, "let hosts only read each --ns, and open files and devices so",
+	 OPTION_FLAG(struct settings, flags.read_only)},
 	{"nqn", "NQN", "name the subsystem (default " PLAN_DEFAULT_NQN ")",
 	 OPTION_TEXT(struct settings, flags.nqn)},
 	{"allow-host", "NQN", "let this host connect; its NQN is in its /etc/nvme/hostnqn",

@@ -40,7 +40,7 @@ static int create_subsystem(const struct plan *plan, struct rpc_service *service
 }
 
 /* The result is the device's name, or for a drive an array of names. */
-static int create_bdevs(const struct planned_namespace *namespace, unsigned number,
+static int create_bdevs(const struct planned_namespace *namespace, unsigned number, bool read_only,
 			struct rpc_service *service, json_object **result, struct error *error)
 {
 	static const struct {
@@ -58,6 +58,7 @@ static int create_bdevs(const struct planned_namespace *namespace, unsigned numb
 	json_set_text(params, "name", name);
 	if (namespace->kind == BDEV_FILE) {
 		json_set_text(params, "filename", namespace->spec);
+		json_set_flag(params, "readonly", read_only);
 	} else if (namespace->kind == BDEV_NVME) {
 		json_set_text(params, "trtype", "PCIe");
 		json_set_text(params, "traddr", namespace->pci_address);
@@ -72,9 +73,10 @@ static int export_bdev(const struct plan *plan, json_object *name, struct rpc_se
 		       struct error *error)
 {
 	json_object *params = subsystem_params(plan);
+	json_object *members = json_set(params, "namespace", json_object_new_object());
 
-	json_set(json_set(params, "namespace", json_object_new_object()), "bdev_name",
-		 json_object_get(name));
+	json_set(members, "bdev_name", json_object_get(name));
+	json_set_flag(members, "nvmfx_read_only", plan->read_only);
 	return rpc_call_and_wait(service, "nvmf_subsystem_add_ns", params, NULL, error);
 }
 
@@ -95,8 +97,8 @@ static int add_namespaces(const struct plan *plan, struct rpc_service *service, 
 	for (unsigned i = 0; i < plan->namespace_count; i++) {
 		const struct planned_namespace *namespace = &plan->namespaces[i];
 		json_object *names = NULL;
-		int result = create_bdevs(namespace, count_by_kind[namespace->kind]++, service,
-					  &names, error);
+		int result = create_bdevs(namespace, count_by_kind[namespace->kind]++,
+					  plan->read_only, service, &names, error);
 
 		if (result == 0 && namespace->kind != BDEV_NVME)
 			result = export_bdev(plan, names, service, error);

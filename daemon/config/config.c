@@ -34,7 +34,10 @@ static const struct {
 	{"nvmf_subsystem_add_host", STAGE_CONTENTS},
 	{"nvmf_subsystem_allow_any_host", STAGE_CONTENTS},
 	{"nvmf_discovery_add_referral", STAGE_CONTENTS},
+	{"nvmf_ns_add_host", STAGE_NAMESPACE_SETTINGS},
+	{"nvmf_subsystem_set_ns_ana_group", STAGE_NAMESPACE_SETTINGS},
 	{"nvmf_subsystem_add_listener", STAGE_LISTENERS},
+	{"nvmf_subsystem_listener_set_ana_state", STAGE_ANA_STATES},
 };
 
 int config_blame(const struct config *config, json_object *origin, struct error *error)
@@ -260,9 +263,27 @@ static void collect_nqns(const struct list *steps, json_object *set)
 		json_set(set, json_get_text(step->params, "nqn"), NULL);
 }
 
+/* New listeners would be optimized, so hosts would use a path that was meant to be idle. */
+static int check_no_ana_states(const struct config *config, struct error *error)
+{
+	for (int stage = STAGE_LISTENERS; stage <= STAGE_ANA_STATES; stage++) {
+		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
+			if (json_get(step->params, "ana_state") &&
+			    strcasecmp(json_get_text(step->params, "ana_state"), "optimized") != 0)
+				return config_fail(config, step->origin, error,
+						   "--listen would lose this listener's ANA state; "
+						   "change the address in the file instead");
+		}
+	}
+	return 0;
+}
+
 int config_replace_listeners(struct config *config, const struct target_address *addresses,
 			     unsigned count, struct error *error)
 {
+	if (check_no_ana_states(config, error) < 0)
+		return error->code;
+
 	struct list *listeners = &config->stages[STAGE_LISTENERS];
 	json_object *nqns = json_object_new_object();
 	int result = 0;
@@ -270,6 +291,8 @@ int config_replace_listeners(struct config *config, const struct target_address 
 	collect_nqns(list_is_empty(listeners) ? &config->stages[STAGE_SUBSYSTEMS] : listeners,
 		     nqns);
 	list_for_each_safe(struct config_step, step, listeners, in_stage)
+		config_remove_step(step);
+	list_for_each_safe(struct config_step, step, &config->stages[STAGE_ANA_STATES], in_stage)
 		config_remove_step(step);
 	json_object_object_foreach(nqns, nqn, unused) {
 		(void)unused;

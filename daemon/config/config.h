@@ -16,8 +16,10 @@ enum config_stage {
 	STAGE_DEVICES,
 	STAGE_SUBSYSTEMS,
 	STAGE_CONTENTS,
-	STAGE_LISTENERS, /* last: a host that reconnects and misses a namespace takes it for deleted
-			  */
+	STAGE_NAMESPACE_SETTINGS,
+	/* Last: a host that reconnects and misses a namespace takes it for deleted. */
+	STAGE_LISTENERS,
+	STAGE_ANA_STATES,
 	STAGE_COUNT
 };
 

@@ -13,7 +13,7 @@
 
 /*
  * Adds the transport, the listeners and the referrals. `ana_groups` has, for each subsystem's NQN,
- * an object whose keys are the ANA groups other than the default that its namespaces are in.
+ * an object whose keys are the ANA groups that its namespaces are in.
  */
 int nvmetcli_read_ports(struct config *config, json_object *ports, json_object *ana_groups,
 			struct error *error);

@@ -2,8 +2,10 @@
 /* nvmetcli's ports, which become one transport, listeners and referrals. */
 #include "daemon/config/nvmetcli.h"
 #include "nvme/support/parse.h"
+#include "nvme/target/access.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #define LINUX_INLINE_DATA_SIZE (16 * KIB)
@@ -22,6 +24,7 @@ struct endpoint {
 	const char *inline_data_size; /* text, as -1 stands for the default */
 	json_object *subsystems, *ana_groups, *referrals;
 	bool enabled;
+	enum nvme_ana_state ana_states[TARGET_LINUX_ANA_GROUPS + 1]; /* 0: it lacks the group */
 };
 
 static const struct rpc_param address_members[] = {
@@ -137,67 +140,81 @@ struct ana_group {
 	const char *state;
 };
 
-/* Every path here is optimized, so a host would write through one that was meant to be idle. */
-static int check_ana_states(const struct config *config, json_object *groups, struct error *error)
+static int read_ana_groups(const struct config *config, struct endpoint *port, struct error *error)
 {
 	static const struct rpc_param state_members[] = {
 		{"state", RPC_TEXT(struct ana_group, state), .required = true},
 		{0},
 	};
 	static const struct rpc_param members[] = {
-		{"grpid", RPC_NUMBER(struct ana_group, id), .required = true},
+		{"grpid", RPC_NUMBER(struct ana_group, id), .minimum = 1, .required = true},
 		{"ana", RPC_OBJECT(state_members)},
 		{0},
 	};
 
-	for (size_t i = 0; i < json_count(groups); i++) {
+	port->ana_states[NVMETCLI_DEFAULT_ANA_GROUP] = NVME_ANA_STATE_OPTIMIZED;
+	for (size_t i = 0; i < json_count(port->ana_groups); i++) {
+		json_object *object = json_at(port->ana_groups, i);
 		struct ana_group group = {.state = "optimized"};
 
-		if (config_decode(config, json_at(groups, i), members, &group, error) < 0)
+		if (config_decode(config, object, members, &group, error) < 0)
 			return error->code;
-		if (strcasecmp(group.state, "optimized") != 0)
-			return config_fail(config, json_at(groups, i), error,
-					   "ana: state: nvmfxd does not support the ANA state "
-					   "\"%.40s\"; make it \"optimized\", or remove this port",
-					   group.state);
+		if (group.id > TARGET_LINUX_ANA_GROUPS)
+			return config_fail(config, object, error,
+					   "grpid: %u is above the limit of %d; choose a lower one",
+					   group.id, TARGET_LINUX_ANA_GROUPS);
+		if (ana_state_parse(group.state, &port->ana_states[group.id], error) < 0)
+			return config_blame(config, object, error);
 	}
 	return 0;
 }
 
-static bool has_ana_group(const struct endpoint *port, const char *id)
+static json_object *port_params(const struct endpoint *port, const char *nqn)
 {
-	for (size_t i = 0; i < json_count(port->ana_groups); i++)
-		if (strcmp(json_get_text(json_at(port->ana_groups, i), "grpid"), id) == 0)
-			return true;
-	return false;
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "nqn", nqn);
+	json_set(params, "listen_address", describe_address(port));
+	return params;
+}
+
+/* As in Linux, a namespace is inaccessible through a port that lacks its group. */
+static int add_ana_states(struct reader *reader, json_object *origin, const struct endpoint *port,
+			  const char *nqn, struct error *error)
+{
+	for (unsigned group = 1; group <= TARGET_LINUX_ANA_GROUPS; group++) {
+		enum nvme_ana_state state = port->ana_states[group];
+		char id[16];
+
+		snprintf(id, sizeof(id), "%u", group);
+		if (!state &&
+		    json_object_object_get_ex(json_get(reader->groups_by_nqn, nqn), id, NULL))
+			state = NVME_ANA_STATE_INACCESSIBLE;
+		if (!state || state == NVME_ANA_STATE_OPTIMIZED)
+			continue;
+
+		json_object *params = port_params(port, nqn);
+
+		json_set_text(params, "ana_state", ana_state_name(state));
+		json_set_number(params, "anagrpid", group);
+		if (config_add_step(reader->config, origin, "nvmf_subsystem_listener_set_ana_state",
+				    params, error) < 0)
+			return error->code;
+	}
+	return 0;
 }
 
 static int add_listener(struct reader *reader, json_object *origin, const struct endpoint *port,
 			const char *nqn, struct error *error)
 {
-	json_object *groups = json_get(reader->groups_by_nqn, nqn);
-
-	if (!groups)
+	if (!json_get(reader->groups_by_nqn, nqn))
 		return config_fail(
 			reader->config, port->subsystems, error,
 			"the file has no subsystem \"%.300s\"; add it, or remove it here", nqn);
-	json_object_object_foreach(groups, id, unused) {
-		(void)unused;
-		if (!has_ana_group(port, id))
-			return config_fail(
-				reader->config, origin, error,
-				"ana_groups: group %s of %s is missing, so its ANA state "
-				"is \"inaccessible\", which nvmfxd does not support; add "
-				"it as \"optimized\"",
-				id, nqn);
-	}
-
-	json_object *params = json_object_new_object();
-
-	json_set_text(params, "nqn", nqn);
-	json_set(params, "listen_address", describe_address(port));
-	return config_add_step(reader->config, origin, "nvmf_subsystem_add_listener", params,
-			       error);
+	if (add_ana_states(reader, origin, port, nqn, error) < 0)
+		return error->code;
+	return config_add_step(reader->config, origin, "nvmf_subsystem_add_listener",
+			       port_params(port, nqn), error);
 }
 
 static int read_inline_data_size(struct reader *reader, json_object *origin, const char *text,
@@ -228,7 +245,7 @@ static int read_port(struct reader *reader, json_object *object, struct error *e
 		return 0;
 	}
 	if (check_address(config, object, &port, error) < 0 ||
-	    check_ana_states(config, port.ana_groups, error) < 0 ||
+	    read_ana_groups(config, &port, error) < 0 ||
 	    read_inline_data_size(reader, object, port.inline_data_size, error) < 0)
 		return error->code;
 	if (port.traddr && strcmp(port.traddr, "::") == 0)

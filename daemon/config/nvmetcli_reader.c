@@ -114,6 +114,7 @@ static int add_namespace(struct reader *reader, json_object *origin, const char 
 	json_set_text(params, "nqn", nqn);
 	json_set_text(members, "bdev_name", name);
 	json_set_number(members, "nsid", namespace->nsid);
+	json_set_number(members, "anagrpid", namespace->ana_group);
 	json_set_text(members, "nguid",
 		      namespace->nguid.given ? json_get_text(device, "nguid") : ZERO_NGUID);
 	if (namespace->uuid.given)
@@ -140,9 +141,8 @@ static int read_namespace(struct reader *reader, json_object *object, const char
 		return config_fail(reader->config, object, error,
 				   "nsid: %u is above the limit of %d; choose a lower one",
 				   namespace.nsid, TARGET_MAX_NAMESPACES);
-	snprintf(group, sizeof(group), "%u", namespace.ana_group);
-	if (namespace.ana_group > NVMETCLI_DEFAULT_ANA_GROUP)
-		json_set(json_get(reader->ana_groups, nqn), group, NULL);
+	snprintf(group, sizeof(group), "%u", namespace.ana_group ?: NVMETCLI_DEFAULT_ANA_GROUP);
+	json_set(json_get(reader->ana_groups, nqn), group, NULL);
 	if (add_namespace(reader, object, nqn, &namespace, error) < 0)
 		return error->code;
 	return (int)namespace.nsid;

@@ -106,6 +106,7 @@ static int check_empty(const struct plan_flags *flags, struct error *error)
 		{"--config", flags->config_path},
 		{"--ns", flags->namespaces.count},
 		{"--listen", flags->listeners.count},
+		{"--read-only", flags->read_only},
 		{"--nqn", flags->nqn},
 		{"--allow-host", flags->allowed_hosts.count},
 		{"--allow-any-host", flags->allow_any_host},
@@ -157,6 +158,7 @@ static int plan_with_config(struct plan *plan, const struct plan_flags *flags, s
 		bool given;
 	} others[] = {
 		{"--ns", flags->namespaces.count},
+		{"--read-only", flags->read_only},
 		{"--nqn", flags->nqn},
 		{"--allow-host", flags->allowed_hosts.count},
 		{"--allow-any-host", flags->allow_any_host},
@@ -177,6 +179,7 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 {
 	*plan = (struct plan){
 		.empty = flags->empty,
+		.read_only = flags->read_only,
 		.nqn = flags->nqn ?: PLAN_DEFAULT_NQN,
 		.allowed_hosts = &flags->allowed_hosts,
 		.open_by_default = !flags->allow_any_host && !flags->allowed_hosts.count,

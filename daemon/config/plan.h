@@ -16,6 +16,7 @@ struct plan_flags {
 	struct option_list interfaces, listeners, namespaces, allowed_hosts;
 	const char *nqn, *config_path;
 	bool allow_any_host;
+	bool read_only;
 	bool empty;
 };
 
@@ -34,6 +35,7 @@ struct plan {
 	const struct option_list *allowed_hosts; /* none: any host may connect */
 	bool open_by_default;			 /* no flag said who may connect */
 	bool namespace_by_default;
+	bool read_only;
 	struct planned_namespace namespaces[OPTION_LIST_MAX];
 	unsigned namespace_count;
 	struct target_address listeners[PLAN_MAX_LISTENERS];

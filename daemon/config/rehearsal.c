@@ -29,11 +29,13 @@ struct rehearsal {
 };
 
 static int stand_in(struct rehearsal *rehearsal, const struct bdev_options *options,
-		    struct error *error)
+		    enum bdev_kind kind, struct error *error)
 {
 	struct bdev_set *set = server_bdevs(rehearsal->service.server);
 	struct bdev *bdev = bdev_open_null(set, options, error);
 
+	if (bdev)
+		bdev->kind = kind; /* not every kind can be exported in every way */
 	if (bdev && bdev_set_add(set, bdev, error) == 0)
 		return 0;
 	bdev_close(bdev);
@@ -94,13 +96,18 @@ static int rehearse_device(struct rehearsal *rehearsal, const struct config_step
 		.block_count = json_get_number(params, "num_blocks"),
 		.block_size = json_get_number(params, "block_size"),
 		.physical_block_size = json_get_number(params, "physical_block_size"),
+		.is_read_only = json_get_flag(params, "readonly"),
+		.is_shared = json_get_flag(params, "nvmfx_shared"),
 	};
+	enum bdev_kind kind = json_get(params, "filename") ? BDEV_FILE : BDEV_NULL;
 	char name[BDEV_NAME_SIZE];
 
 	if (strcmp(step->method, "bdev_nvme_attach_controller") == 0)
 		return note_drive(rehearsal, params, error);
-	if (strcmp(step->method, "bdev_malloc_create") == 0)
+	if (strcmp(step->method, "bdev_malloc_create") == 0) {
 		options.product_name = "Malloc disk";
+		kind = BDEV_RAM;
+	}
 	if (!json_get(params, "name")) {
 		do
 			snprintf(name, sizeof(name), "Malloc%u",
@@ -112,7 +119,7 @@ static int rehearse_device(struct rehearsal *rehearsal, const struct config_step
 	if (json_get(params, "filename") &&
 	    measure_file(rehearsal, json_get_text(params, "filename"), &options, error) < 0)
 		return error->code;
-	return stand_in(rehearsal, &options, error);
+	return stand_in(rehearsal, &options, kind, error);
 }
 
 /* Only a drive knows its namespaces, so any NAMEnNUMBER, and any UUID, is believed. */
@@ -142,7 +149,7 @@ static int provide_device(struct rehearsal *rehearsal, json_object *params, stru
 	if (rpc_find_bdev(&rehearsal->service, options.name, error))
 		return 0;
 	if (may_be_on_drive(rehearsal, options.name))
-		return stand_in(rehearsal, &options, error);
+		return stand_in(rehearsal, &options, BDEV_NULL, error);
 	return error_set(error, -ENODEV,
 			 "bdev_name: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
 			 "does not support SPDK's logical volumes and partitions)",

@@ -2,7 +2,7 @@
 #include "daemon/config/snapshot.h"
 
 #include "daemon/config/backing.h"
-#include "daemon/config/listeners.h"
+#include "daemon/rpc/access.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/steer/steering.h"
 #include "nvme/support/utf8.h"
@@ -21,8 +21,7 @@ int snapshot_check_version(uint64_t version, struct error *error)
 			 version, SNAPSHOT_FORMAT_VERSION);
 }
 
-/* Takes `params` and returns it. */
-static json_object *add_call_with(json_object *calls, const char *method, json_object *params)
+json_object *snapshot_add_call(json_object *calls, const char *method, json_object *params)
 {
 	json_object *call = json_append(calls, json_object_new_object());
 
@@ -33,7 +32,7 @@ static json_object *add_call_with(json_object *calls, const char *method, json_o
 /* Returns the parameters, to be filled. */
 static json_object *add_call(json_object *calls, const char *method)
 {
-	return add_call_with(calls, method, json_object_new_object());
+	return snapshot_add_call(calls, method, json_object_new_object());
 }
 
 static int describe_steering(struct rpc_service *service, json_object *calls, struct error *error)
@@ -95,8 +94,12 @@ static int describe_file(const struct bdev *bdev, json_object *calls, struct err
 		return error_set(error, -EILSEQ,
 				 "%s: a file cannot hold a path that is not plain UTF-8; rename it",
 				 path);
-	json_set_text(add_device(calls, is_aio ? "bdev_aio_create" : "bdev_uring_create", bdev),
-		      "filename", path);
+
+	json_object *params =
+		add_device(calls, is_aio ? "bdev_aio_create" : "bdev_uring_create", bdev);
+
+	json_set_text(params, "filename", path);
+	rpc_describe_file_access(bdev, params);
 	return 0;
 }
 
@@ -152,6 +155,7 @@ static void describe_namespace(const struct target_namespace *namespace, json_ob
 
 	json_set_number(members, "nsid", namespace->nsid);
 	json_set_text(members, "bdev_name", bdev->name);
+	rpc_describe_namespace_access(namespace, members);
 	if (!is_drive || memcmp(namespace->uuid, bdev->uuid, sizeof(bdev->uuid)) != 0)
 		json_set(members, "uuid", rpc_new_uuid(namespace->uuid));
 	if (!is_drive || memcmp(namespace->nguid, bdev->nguid, sizeof(bdev->nguid)) != 0)
@@ -172,7 +176,10 @@ static void describe_subsystem(const struct target_subsystem *subsystem, json_ob
 		json_set_number(params, "min_cntlid", subsystem->min_cntlid);
 		json_set_number(params, "max_cntlid", subsystem->max_cntlid);
 		if (subsystem->reports_ana)
-			json_set_flag(params, "nvmfx_optimized_ana", true);
+			json_set_flag(params,
+				      subsystem->has_default_ana_group ? "nvmfx_optimized_ana"
+								       : "ana_reporting",
+				      true);
 	} else if (!subsystem->allow_any_host) {
 		json_set_flag(add_subsystem_call(calls, "nvmf_subsystem_allow_any_host", subsystem),
 			      "allow_any_host", false);
@@ -182,9 +189,11 @@ static void describe_subsystem(const struct target_subsystem *subsystem, json_ob
 			      "host", host->nqn);
 	for (const struct target_namespace *namespace =
 		     target_subsystem_next_namespace(subsystem, 0);
-	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid))
+	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
 		describe_namespace(namespace,
 				   add_subsystem_call(calls, "nvmf_subsystem_add_ns", subsystem));
+		snapshot_describe_viewers(subsystem, namespace, calls);
+	}
 }
 
 static void keep_result(void *kept, json_object *result, const struct error *failure)
@@ -201,7 +210,7 @@ static void repeat_query(struct rpc_service *service, const char *query, const c
 
 	rpc_call_start(service, query, NULL, keep_result, &objects);
 	for (size_t i = 0; i < json_count(objects); i++)
-		add_call_with(calls, method, json_object_get(json_at(objects, i)));
+		snapshot_add_call(calls, method, json_object_get(json_at(objects, i)));
 	json_object_put(objects);
 }
 
@@ -219,8 +228,7 @@ static int describe_target(struct rpc_service *service, json_object *calls, stru
 	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
 		list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
 			if (!subsystem->is_leaving)
-				add_call_with(calls, "nvmf_subsystem_add_listener",
-					      listener_params(subsystem->nqn, &listener->address));
+				snapshot_describe_listener(subsystem, listener, calls);
 	return 0;
 }
 

@@ -25,3 +25,12 @@ extern const struct snapshot_section snapshot_sections[];
 
 /* Fails for a version that is newer than this release. */
 int snapshot_check_version(uint64_t version, struct error *error);
+
+/* Takes `params` and returns it. */
+json_object *snapshot_add_call(json_object *calls, const char *method, json_object *params);
+
+/* snapshot_access.c */
+void snapshot_describe_viewers(const struct target_subsystem *subsystem,
+			       const struct target_namespace *namespace, json_object *calls);
+void snapshot_describe_listener(const struct target_subsystem *subsystem,
+				const struct target_listener *listener, json_object *calls);

@@ -16,8 +16,6 @@ static const struct {
 	{"keyring_*", "keys, which TLS and DH-HMAC-CHAP need"},
 	{"nvmf_subsystem_set_keys", "DH-HMAC-CHAP"},
 	{"*crypto*", "encryption"},
-	{"nvmf_ns_*_host", "hiding a namespace from some hosts"},
-	{"nvmf_*_ana_*", "asymmetric namespace access (ANA)"},
 	{"bdev_nvme_start_*discovery", "drives that are reached over a fabric"},
 	{"bdev_lvol_*", "logical volumes"},
 	{"bdev_*_create*", "this type of bdev (it has malloc, null, aio, uring and nvme)"},

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* SPDK's methods that take a transport address: listeners and referrals. */
+/* SPDK's methods that take a transport address: listeners, their ANA states, and referrals. */
 #include "daemon/net/address.h"
+#include "daemon/rpc/access.h"
 #include "daemon/rpc/nvmf.h"
 #include "nvme/support/parse.h"
 
@@ -11,9 +12,12 @@
 struct addressed {
 	const char *nqn, *trtype, *adrfam, *traddr, *trsvcid, *sock_impl;
 	bool secure_channel;
+	enum nvme_ana_state ana_state; /* 0 if not given */
+	uint32_t ana_group;
 
 	struct target_address address;
 	struct rpc_removal waiting;
+	struct rpc_access_change changing;
 };
 
 static const struct rpc_param address_members[] = {
@@ -75,10 +79,32 @@ static const struct rpc_param add_listener_params[] = {
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
 	{"sock_impl", RPC_TEXT(struct addressed, sock_impl)},
 	{"secure_channel", RPC_REFUSED("TLS")},
-	{"ana_state", RPC_REFUSED(RPC_ANA)},
+	{"ana_state", RPC_ANA_STATE(struct addressed, ana_state)},
 	{"numa_id", RPC_IGNORED},
 	{0},
 };
+
+static void apply_ana_state(struct rpc_call *call, struct addressed *wanted,
+			    struct target_subsystem *subsystem)
+{
+	struct error error;
+
+	if (target_listener_set_ana_state(subsystem, &wanted->address, wanted->ana_group,
+					  wanted->ana_state ?: NVME_ANA_STATE_OPTIMIZED,
+					  rpc_await_access_change(call, &wanted->changing),
+					  &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+}
+
+/* Without ANA every path is optimized, so a host would write through one meant to be idle. */
+static int check_ana_state(const struct addressed *wanted, const struct target_subsystem *subsystem,
+			   struct error *error)
+{
+	if (wanted->ana_state > NVME_ANA_STATE_OPTIMIZED &&
+	    ana_check_group(subsystem, 0, error) < 0)
+		return error_prefix(error, "ana_state");
+	return 0;
+}
 
 static void add_listener(struct rpc_call *call, void *state)
 {
@@ -88,11 +114,36 @@ static void add_listener(struct rpc_call *call, void *state)
 
 	if (!subsystem)
 		return;
-	if (parse_listener(wanted, &error) < 0 ||
+	if (parse_listener(wanted, &error) < 0 || check_ana_state(wanted, subsystem, &error) < 0 ||
 	    server_add_listener(call->service->server, subsystem, &wanted->address, &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+	else if (subsystem->reports_ana) /* also for controllers that it takes from a wildcard */
+		apply_ana_state(call, wanted, subsystem);
 	else
 		rpc_succeed_with_true(call);
+}
+
+static const struct rpc_param set_ana_state_params[] = {
+	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"listen_address", RPC_OBJECT(address_members), .required = true},
+	{"ana_state", RPC_ANA_STATE(struct addressed, ana_state), .required = true},
+	{"anagrpid", RPC_NUMBER(struct addressed, ana_group)},
+	{0},
+};
+
+static void set_ana_state(struct rpc_call *call, void *state)
+{
+	struct addressed *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	struct error error;
+
+	if (!subsystem)
+		return;
+	if (parse_listener(wanted, &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+	else
+		apply_ana_state(call, wanted, subsystem);
 }
 
 static const struct rpc_param remove_listener_params[] = {
@@ -203,6 +254,7 @@ static void get_referrals(struct rpc_call *call, void *state)
 const struct rpc_method rpc_address_methods[] = {
 	{"nvmf_subsystem_add_listener", add_listener, add_listener_params, STATE},
 	{"nvmf_subsystem_remove_listener", remove_listener, remove_listener_params, STATE},
+	{"nvmf_subsystem_listener_set_ana_state", set_ana_state, set_ana_state_params, STATE},
 	{"nvmf_discovery_add_referral", add_referral, add_referral_params, STATE},
 	{"nvmf_discovery_remove_referral", remove_referral, remove_referral_params, STATE},
 	{"nvmf_discovery_get_referrals", get_referrals, get_referrals_params, STATE},

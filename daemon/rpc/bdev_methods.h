@@ -18,6 +18,9 @@ json_object *rpc_new_uuid(const uint8_t uuid[16]);
 /* An NGUID or EUI-64: at most 16 bytes. */
 json_object *rpc_new_hex(const uint8_t *bytes, size_t count);
 
+/* Sets `readonly` and `nvmfx_shared`, where they hold. */
+void rpc_describe_file_access(const struct bdev *bdev, json_object *object);
+
 /* Fails with -EINVAL unless `trtype` is PCIe, in any case. */
 int rpc_check_drive_transport(const char *trtype, struct error *error);
 

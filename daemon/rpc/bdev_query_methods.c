@@ -82,10 +82,10 @@ static json_object *describe_io_types(const struct bdev *bdev)
 	json_object *types = json_object_new_object();
 
 	json_set_flag(types, "read", true);
-	json_set_flag(types, "write", true);
+	json_set_flag(types, "write", !bdev->is_read_only);
 	json_set_flag(types, "unmap", bdev->can_deallocate);
 	json_set_flag(types, "flush", true);
-	json_set_flag(types, "write_zeroes", true);
+	json_set_flag(types, "write_zeroes", !bdev->is_read_only);
 	for (size_t i = 0; i < ARRAY_SIZE(absent); i++)
 		json_set_flag(types, absent[i], false);
 	return types;
@@ -111,15 +111,24 @@ static json_object *describe_drive_path(const struct bdev *bdev)
 	return path;
 }
 
+void rpc_describe_file_access(const struct bdev *bdev, json_object *object)
+{
+	if (bdev->is_read_only)
+		json_set_flag(object, "readonly", true);
+	if (bdev->is_shared)
+		json_set_flag(object, "nvmfx_shared", true);
+}
+
 static json_object *describe_driver(const struct bdev *bdev)
 {
 	json_object *object = json_object_new_object();
 
 	if (bdev->kind == BDEV_FILE) {
 		const char *key = strcmp(bdev->product_name, AIO_PRODUCT_NAME) ? "uring" : "aio";
+		json_object *file = json_set(object, key, json_object_new_object());
 
-		json_set_text(json_set(object, key, json_object_new_object()), "filename",
-			      bdev->source);
+		json_set_text(file, "filename", bdev->source);
+		rpc_describe_file_access(bdev, file);
 	} else if (bdev->kind == BDEV_NVME) {
 		json_append(json_set(object, "nvme", json_object_new_array()),
 			    describe_drive_path(bdev));

@@ -30,6 +30,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_transport_methods,
 	rpc_subsystem_methods,
 	rpc_address_methods,
+	rpc_access_methods,
 	rpc_connection_methods,
 	rpc_daemon_methods,
 	rpc_steering_methods,

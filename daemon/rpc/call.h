@@ -91,5 +91,6 @@ extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods
 	rpc_bdev_change_methods[], rpc_address_methods[], rpc_connection_methods[],
 	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[],
 	rpc_steering_methods[];
+extern const struct rpc_method rpc_access_methods[];
 extern const struct rpc_method rpc_config_methods[], rpc_framework_methods[],
 	rpc_no_effect_methods[], rpc_statistics_methods[];

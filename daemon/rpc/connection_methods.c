@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that tell who is connected to a subsystem, and where. */
+#include "daemon/rpc/access.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
 #include "daemon/steer/steering.h"
@@ -94,8 +95,7 @@ static void get_listeners(struct rpc_call *call, void *state)
 	if (!begin(call, query))
 		return;
 	list_for_each(struct target_listener, listener, &query->subsystem->listeners, in_subsystem)
-		json_set(json_append(query->list, json_object_new_object()), "address",
-			 rpc_describe_address(&listener->address));
+		json_append(query->list, rpc_describe_listener(query->subsystem, listener));
 	rpc_succeed(call, query->list);
 }
 

@@ -28,4 +28,3 @@ struct rpc_removal {
 struct target_removal *rpc_await_removal(struct rpc_call *call, struct rpc_removal *waiting);
 
 #define RPC_NVMF_STATE(type) .state_size = sizeof(type), .bad_params_code = RPC_INVALID_PARAMS
-#define RPC_ANA "asymmetric namespace access (ANA)"

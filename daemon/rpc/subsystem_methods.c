@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for subsystems and their namespaces and hosts. */
+#include "daemon/rpc/access.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
 #include "nvme/support/clock.h"
@@ -59,8 +60,8 @@ static const struct rpc_param create_params[] = {
 	{"max_namespaces", RPC_NUMBER(struct target_subsystem_options, max_namespaces)},
 	{"min_cntlid", RPC_NUMBER(struct target_subsystem_options, min_cntlid), .minimum = 1},
 	{"max_cntlid", RPC_NUMBER(struct target_subsystem_options, max_cntlid), .minimum = 1},
-	{"ana_reporting", RPC_REFUSED(RPC_ANA)},
-	{"nvmfx_optimized_ana", RPC_FLAG(struct target_subsystem_options, reports_ana)},
+	{"ana_reporting", RPC_FLAG(struct target_subsystem_options, reports_ana)},
+	{"nvmfx_optimized_ana", RPC_FLAG(struct target_subsystem_options, has_default_ana_group)},
 	{"passthrough", RPC_REFUSED("passing commands through to a drive")},
 	{"admin_label", RPC_IGNORED},
 	{"dmrsl", RPC_IGNORED},
@@ -130,6 +131,8 @@ struct new_namespace {
 	const char *nqn, *bdev_name;
 	uint32_t nsid;
 	struct rpc_identifier uuid, nguid, eui64;
+	uint32_t ana_group;
+	bool is_masked, is_read_only, is_shared;
 };
 
 static const struct rpc_param namespace_members[] = {
@@ -138,9 +141,11 @@ static const struct rpc_param namespace_members[] = {
 	{"uuid", RPC_UUID(struct new_namespace, uuid)},
 	{"nguid", RPC_HEX(struct new_namespace, nguid, 16)},
 	{"eui64", RPC_HEX(struct new_namespace, eui64, 8)},
-	{"no_auto_visible", RPC_REFUSED("hiding a namespace from some hosts")},
+	{"no_auto_visible", RPC_FLAG(struct new_namespace, is_masked)},
 	{"ptpl_file", RPC_REFUSED("persistent reservations")},
-	{"anagrpid", RPC_IGNORED},
+	{"anagrpid", RPC_NUMBER(struct new_namespace, ana_group)},
+	{"nvmfx_read_only", RPC_FLAG(struct new_namespace, is_read_only)},
+	{"nvmfx_shared", RPC_FLAG(struct new_namespace, is_shared)},
 	{"hide_metadata", RPC_IGNORED},
 	{0},
 };
@@ -172,10 +177,16 @@ static void add_namespace(struct rpc_call *call, void *state)
 		.uuid = bytes_if_given(&wanted->uuid),
 		.nguid = bytes_if_given(&wanted->nguid),
 		.eui64 = bytes_if_given(&wanted->eui64),
+		.ana_group = wanted->ana_group,
+		.is_masked = wanted->is_masked,
+		.is_read_only = wanted->is_read_only,
+		.is_shared = wanted->is_shared,
 	};
 	int nsid = options.bdev ? target_subsystem_add_namespace(subsystem, &options, &error)
 				: error.code;
 
+	if (nsid > 0)
+		rpc_warn_of_shared_controller_ids(call->service, subsystem, nsid);
 	if (nsid < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 	else
@@ -294,6 +305,8 @@ static json_object *describe_namespaces(const struct target_subsystem *subsystem
 		set_hex_unless_zero(object, "nguid", namespace->nguid, sizeof(namespace->nguid));
 		set_hex_unless_zero(object, "eui64", namespace->eui64, sizeof(namespace->eui64));
 		json_set(object, "uuid", rpc_new_uuid(namespace->uuid));
+		rpc_describe_namespace_access(namespace, object);
+		rpc_describe_namespace_viewers(namespace, object);
 	}
 	return list;
 }

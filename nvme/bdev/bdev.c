@@ -127,14 +127,29 @@ static int compare_uuids(const void *left, const void *right)
 	return memcmp(left, right, sizeof(uuid_t));
 }
 
-/* A backing store cannot clash here: opening it a second time fails. */
+/* Only a shared store can clash here: opening another a second time fails. */
+static const struct bdev *find_same_store(const struct bdev_set *set, const struct bdev *bdev)
+{
+	if (!bdev->is_shared || !bdev->source)
+		return NULL;
+	list_for_each(struct bdev, other, &set->devices, in_set) {
+		if (other->is_shared && memcmp(other->store, bdev->store, sizeof(bdev->store)) == 0)
+			return other;
+	}
+	return NULL;
+}
+
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 {
 	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
+	const struct bdev *alias = find_same_store(set, bdev);
 
 	if (bdev_set_find(set, bdev->name))
 		return error_set(error, -EEXIST, "%s: a device has that name; choose another",
 				 bdev->name);
+	if (alias)
+		return error_set(error, -EBUSY, "%s: this daemon has it open already; use bdev %s",
+				 bdev->source, alias->name);
 	if (twin)
 		return error_set(error, -EEXIST, "%s: device %s has the same UUID; choose another",
 				 bdev->name, twin->name);
@@ -218,6 +233,8 @@ int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct erro
 	memcpy(bdev->name, options->name, name_length + 1);
 	if (options->product_name)
 		bdev->product_name = options->product_name;
+	bdev->is_read_only = options->is_read_only;
+	bdev->is_shared = options->is_shared;
 	bdev->block_count = options->block_count;
 	bdev->block_size = options->block_size;
 	bdev->physical_block_size = options->physical_block_size ?: options->block_size;

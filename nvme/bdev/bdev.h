@@ -36,6 +36,9 @@ struct bdev {
 	bool has_write_cache; /* only Flush or FUA makes a write durable */
 	bool can_deallocate;
 	bool deallocated_reads_zeros;
+	bool is_read_only;
+	bool is_shared;	   /* other daemons may have it open too */
+	uint64_t store[2]; /* BDEV_FILE: equal for the same file or device, by whatever path */
 	uint8_t uuid[16];  /* never zero */
 	uint8_t nguid[16]; /* the drive's own, or else the UUID */
 	uint8_t eui64[8];  /* the drive's own, or else zero */
@@ -122,6 +125,7 @@ struct bdev_options {
 	uint32_t block_size;	      /* 0 for a file: what suits it */
 	uint32_t physical_block_size; /* 0: the same */
 	uint8_t uuid[16]; /* zero: from the machine id and path, or random without a path */
+	bool is_read_only, is_shared; /* files */
 };
 
 /* These may block for seconds, so they may run on any thread. They leave the registry alone. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opens a file or block device for our use alone, and gives it a lasting identity. */
+/* Opens a file or block device, and gives it a lasting identity. */
+#include "nvme/bdev/file_claim.h"
 #include "nvme/bdev/file_ring.h"
-#include "nvme/bdev/holders.h"
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -49,52 +48,42 @@ static void file_close(struct bdev *bdev)
 
 static const struct bdev_ops file_ops = {.submit = file_ring_submit, .close = file_close};
 
-static int open_exclusively(struct file_disk *disk, struct stat *status, struct error *error)
+/* Such a device has nothing to flush, and a read-only file system may refuse to try. */
+static void submit_if_read(struct bdev_thread *thread, struct bdev_io *io)
 {
-	const char *path = disk->bdev.source;
-	char holder[HOLDER_NAME_SIZE];
+	if (io->operation == BDEV_READ)
+		file_ring_submit(thread, io);
+	else if (io->operation == BDEV_FLUSH)
+		bdev_io_complete(io, NVME_SC_SUCCESS);
+	else
+		bdev_io_complete(io, NVME_SC_NS_WRITE_PROTECTED | NVME_SC_DNR);
+}
 
-	if (stat(path, status) < 0)
-		return error_set(error, -errno, "%s: cannot open: %m%s", path,
-				 errno == ENOENT ? "; create it first, as with `truncate -s 1G`"
-						 : "");
-	if (!S_ISREG(status->st_mode) && !S_ISBLK(status->st_mode))
-		return error_set(error, -EINVAL, "%s: is a %s; name a regular file or block device",
-				 path, S_ISDIR(status->st_mode) ? "directory" : "special file");
-	disk->fd = open(path, O_RDWR | O_CLOEXEC | (S_ISBLK(status->st_mode) ? O_EXCL : 0));
-	if (disk->fd < 0 && errno == EBUSY)
-		return error_set(error, -EBUSY,
-				 "%s: in use: it or a partition is mounted, swap, part of a volume "
-				 "or exported already; release it first (see `lsblk`)",
-				 path);
+static void read_only_close(struct bdev *bdev)
+{
+	file_free(container_of(bdev, struct file_disk, bdev));
+}
+
+static const struct bdev_ops read_only_ops = {.submit = submit_if_read, .close = read_only_close};
+
+static int open_store(struct file_disk *disk, const struct bdev_options *options,
+		      struct stat *status, struct error *error)
+{
+	disk->fd = file_claim(options, status, error);
 	if (disk->fd < 0)
-		return error_set(error, -errno,
-				 "%s: cannot open: %m; nvmfxd must be able to read and write it",
-				 path);
-	if (S_ISREG(status->st_mode) && flock(disk->fd, LOCK_EX | LOCK_NB) < 0 &&
-	    errno == EWOULDBLOCK)
-		return error_set(error, -EBUSY,
-				 "%s: in use: an nvmfxd exports it already, or another program has "
-				 "locked it; stop that first",
-				 path);
-	if (find_kernel_holder(status, holder))
-		return error_set(error, -EBUSY, "%s: in use by %s; release it first", path, holder);
+		return error->code;
+	disk->bdev.store[0] = S_ISBLK(status->st_mode) ? status->st_rdev : status->st_dev;
+	disk->bdev.store[1] = S_ISBLK(status->st_mode) ? 0 : status->st_ino;
 	return 0;
 }
 
 static int measure_block_device(const struct file_disk *disk, struct geometry *geometry,
 				struct error *error)
 {
-	int read_only = 0;
-
 	if (ioctl(disk->fd, BLKGETSIZE64, &geometry->size) < 0 ||
 	    ioctl(disk->fd, BLKSSZGET, &geometry->block_size) < 0 ||
-	    ioctl(disk->fd, BLKPBSZGET, &geometry->physical_block_size) < 0 ||
-	    ioctl(disk->fd, BLKROGET, &read_only) < 0)
+	    ioctl(disk->fd, BLKPBSZGET, &geometry->physical_block_size) < 0)
 		return error_set(error, -errno, "%s: cannot read its size: %m", disk->bdev.source);
-	if (read_only)
-		return error_set(error, -EROFS, "%s: is read-only; see `blockdev --setrw`",
-				 disk->bdev.source);
 	geometry->direct_alignment = geometry->block_size;
 	return 0;
 }
@@ -176,6 +165,22 @@ static int derive_uuid(uint8_t uuid[16], const char *path, const struct stat *st
 	return 0;
 }
 
+/* Two machines' page caches would each hide the other's writes. */
+static int refuse_buffered_sharing(const struct bdev *bdev, uint32_t direct_alignment,
+				   struct error *error)
+{
+	if (direct_alignment > bdev->block_size)
+		return error_set(
+			error, -EINVAL,
+			"%s: cannot be shared: that needs direct I/O, which works here only "
+			"in blocks of %u bytes, not %u; give that block_size",
+			bdev->source, direct_alignment, bdev->block_size);
+	return error_set(error, -EINVAL,
+			 "%s: cannot be shared: that needs direct I/O, which its file system "
+			 "lacks; move it to another, or use a block device",
+			 bdev->source);
+}
+
 static int describe(struct file_disk *disk, const struct bdev_options *given,
 		    const struct stat *status, struct error *error)
 {
@@ -202,6 +207,8 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 	disk->buffered = !geometry.direct_alignment ||
 			 geometry.direct_alignment > options.block_size ||
 			 fcntl(disk->fd, F_SETFL, O_DIRECT) < 0;
+	if (disk->buffered && options.is_shared)
+		return refuse_buffered_sharing(&disk->bdev, geometry.direct_alignment, error);
 	if (disk->buffered)
 		log_info("%s: no direct I/O in %u-byte blocks here; using the page cache",
 			 options.source, options.block_size);
@@ -247,12 +254,12 @@ struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *opt
 		return NULL;
 	}
 	disk->fd = -1;
-	disk->bdev.ops = &file_ops;
+	disk->bdev.ops = options->is_read_only ? &read_only_ops : &file_ops;
 	disk->bdev.kind = BDEV_FILE;
 	disk->bdev.product_name = "URING bdev";
-	disk->bdev.has_write_cache = true;
-	disk->bdev.can_deallocate = true;
-	if (open_exclusively(disk, &status, error) < 0 ||
+	disk->bdev.has_write_cache = !options->is_read_only;
+	disk->bdev.can_deallocate = !options->is_read_only;
+	if (open_store(disk, options, &status, error) < 0 ||
 	    describe(disk, options, &status, error) < 0 ||
 	    create_rings(set, options->source, error) < 0) {
 		file_free(disk);

@@ -1,50 +1,188 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The least of asymmetric namespace access: one group, always optimized. The Linux target always
- * reports ANA, and a Linux host that has seen that cannot reconnect to the subsystem without it.
+ * Asymmetric namespace access. A namespace is in one group, a listener has a state for each group,
+ * and a controller takes its states from the listener that its admin queue came in by.
  */
+#include "nvme/support/log.h"
+#include "nvme/target/access.h"
 #include "nvme/target/controller.h"
 
-#define ONLY_GROUP 1
-#define TRANSITION_SECONDS 10	 /* there is no transition, but the field may not be zero */
-#define LOG_GROUPS_ONLY (1 << 8) /* in dword 10 */
+#include <errno.h>
 
-uint32_t ana_group(const struct target_subsystem *subsystem)
+#define TRANSITION_SECONDS 10
+#define LOG_GROUPS_ONLY (NVME_LOG_ANA_LSP_RGO_GROUPS_ONLY << 8) /* in dword 10 */
+
+static const struct {
+	const char *spdk, *nvmet;
+} state_names[] = {
+	[NVME_ANA_STATE_OPTIMIZED] = {"optimized", "optimized"},
+	[NVME_ANA_STATE_NONOPTIMIZED] = {"non_optimized", "non-optimized"},
+	[NVME_ANA_STATE_INACCESSIBLE] = {"inaccessible", "inaccessible"},
+	[NVME_ANA_STATE_PERSISTENT_LOSS] = {"persistent_loss", "persistent-loss"},
+	[NVME_ANA_STATE_CHANGE] = {"change", "change"},
+};
+
+const char *ana_state_name(enum nvme_ana_state state)
 {
-	return subsystem->reports_ana ? ONLY_GROUP : 0;
+	return state_names[state].spdk;
 }
 
-void ana_describe_controller(const struct target_subsystem *subsystem, struct nvme_id_ctrl *id)
+int ana_state_parse(const char *name, enum nvme_ana_state *state, struct error *error)
 {
+	for (size_t i = 0; i < ARRAY_SIZE(state_names); i++) {
+		if (state_names[i].spdk && (strcasecmp(name, state_names[i].spdk) == 0 ||
+					    strcasecmp(name, state_names[i].nvmet) == 0)) {
+			*state = i;
+			return 0;
+		}
+	}
+	return error_set(error, -EINVAL,
+			 "\"%.40s\" is no ANA state; use optimized, non_optimized, inaccessible, "
+			 "persistent_loss or change",
+			 name);
+}
+
+int ana_check_group(const struct target_subsystem *subsystem, uint32_t group, struct error *error)
+{
+	if (!subsystem->reports_ana)
+		return error_set(error, -EINVAL,
+				 "subsystem %s does not report ANA; create it with ana_reporting",
+				 subsystem->nqn);
+	if (group > subsystem->ana_group_count)
+		return error_set(error, -EINVAL,
+				 "anagrpid: subsystem %s has no ANA group %u; use 1 to %u",
+				 subsystem->nqn, group, subsystem->ana_group_count);
+	return 0;
+}
+
+int target_listener_set_ana_state(struct target_subsystem *subsystem,
+				  const struct target_address *address, uint32_t group,
+				  enum nvme_ana_state state, struct access_change *change,
+				  struct error *error)
+{
+	struct target_listener *listener = subsystem_find_listener(subsystem, address, error);
+
+	if (!listener || ana_check_group(subsystem, group, error))
+		return error->code;
+	if (group)
+		listener->ana_states[group - 1] = state;
+	else
+		memset(listener->ana_states, state, subsystem->ana_group_count);
+	views_update_paths(subsystem, listener);
+	change->nsid = 0;
+	change->ana_group = group;
+	access_change_finish(change, subsystem, !view_state_is_usable(state));
+	return 0;
+}
+
+int target_namespace_set_ana_group(struct target_subsystem *subsystem, uint32_t nsid,
+				   uint32_t group, struct access_change *change,
+				   struct error *error)
+{
+	struct target_namespace *namespace = access_find_namespace(subsystem, nsid, error);
+
+	if (!namespace || ana_check_group(subsystem, group, error))
+		return error->code;
+
+	uint32_t old_group = namespace->ana_group;
+
+	if (group && group != old_group) {
+		namespace->ana_group = group;
+		views_update_group(namespace, old_group);
+	}
+	change->nsid = nsid;
+	change->ana_group = 0;
+	access_change_finish(change, subsystem, true);
+	return 0;
+}
+
+/* Hosts size their reads by NANAGRPID and MNAN, whatever is in use. */
+static size_t largest_log_size(const struct target_subsystem *subsystem)
+{
+	return sizeof(struct nvme_ana_log) +
+	       subsystem->ana_group_count * sizeof(struct nvme_ana_group_desc) +
+	       subsystem->max_namespaces * sizeof(uint32_t);
+}
+
+void ana_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id)
+{
+	const struct target_subsystem *subsystem = controller->subsystem;
+
 	if (!subsystem->reports_ana)
 		return;
 	id->cmic |= NVME_CTRL_CMIC_MULTI_ANA_REPORTING;
 	id->anatt = TRANSITION_SECONDS;
-	id->anacap = NVME_CTRL_ANACAP_OPT; /* with GRPID_NO_CHG, nvme-cli reads no NSIDs */
-	id->anagrpmax = ONLY_GROUP;
-	id->nanagrpid = 1;
+	id->anacap = NVME_CTRL_ANACAP_OPT | NVME_CTRL_ANACAP_NON_OPT |
+		     NVME_CTRL_ANACAP_INACCESSIBLE | NVME_CTRL_ANACAP_PERSISTENT_LOSS |
+		     NVME_CTRL_ANACAP_CHANGE;
+	id->anagrpmax = id->nanagrpid = subsystem->ana_group_count;
 	id->mnan = subsystem->max_namespaces;
+	if (largest_log_size(subsystem) > controller->limits->max_io_size)
+		log_warning("%s: Linux hosts will ignore ANA, as its log of %zu bytes does not fit "
+			    "in one transfer; lower max_namespaces or raise max_io_size",
+			    subsystem->nqn, largest_log_size(subsystem));
 }
 
+/* A group's part of the log. */
+struct group_place {
+	uint32_t namespace_count;
+	uint32_t next_position; /* of an NSID */
+	uint8_t state;
+};
+
+static uint16_t put_descriptors(const struct target_controller *controller,
+				struct group_place *places, bool lists_namespaces,
+				struct log_window *window)
+{
+	uint32_t position = sizeof(struct nvme_ana_log);
+	uint16_t count = 0;
+
+	for (uint32_t i = 0; i < controller->subsystem->ana_group_count; i++) {
+		const struct nvme_ana_group_desc descriptor = {
+			.grpid = i + 1,
+			.nnsids = lists_namespaces ? places[i].namespace_count : 0,
+			.chgcnt = controller->view.group_changed_at[i] + 1, /* 0 would mean none */
+			.state = places[i].state,
+		};
+
+		if (!places[i].namespace_count)
+			continue;
+		log_window_put(window, position, &descriptor, sizeof(descriptor));
+		places[i].next_position = position + sizeof(descriptor);
+		position = places[i].next_position + descriptor.nnsids * sizeof(uint32_t);
+		count++;
+	}
+	return count;
+}
+
+/* The groups in which the controller sees a namespace. Groups and NSIDs ascend, as hosts expect. */
 nvme_status_t ana_log_write(struct target_request *request, struct log_window *window)
 {
-	const struct target_subsystem *subsystem = request->queue->controller->subsystem;
-	struct nvme_ana_log header = {.chgcnt = subsystem->namespace_changes, .ngrps = 1};
-	struct nvme_ana_group_desc group = {.grpid = ONLY_GROUP, .state = NVME_ANA_STATE_OPTIMIZED};
+	struct target_controller *controller = request->queue->controller;
+	struct group_place *places =
+		calloc(controller->subsystem->ana_group_count, sizeof(*places));
+	struct nvme_ana_log header = {.chgcnt = controller->view.change_count};
 	bool lists_namespaces = !(request->sqe.cdw10 & LOG_GROUPS_ONLY);
 
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each && lists_namespaces;
-	     each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		size_t position = sizeof(header) + sizeof(group) + group.nnsids * sizeof(uint32_t);
-
-		log_window_put(window, position, &each->nsid, sizeof(uint32_t));
-		group.nnsids++;
+	if (!places)
+		return NVME_SC_INTERNAL;
+	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
+	     each = view_next_namespace(controller, each->nsid)) {
+		places[each->ana_group - 1].namespace_count++;
+		places[each->ana_group - 1].state = view_state(controller, each->nsid);
 	}
+	header.ngrps = put_descriptors(controller, places, lists_namespaces, window);
 	log_window_put(window, 0, &header, sizeof(header));
-	log_window_put(window, sizeof(header), &group, sizeof(group));
-	/* Hosts size their reads by MNAN, and may read in parts. */
-	window->page_size =
-		sizeof(header) + sizeof(group) + subsystem->max_namespaces * sizeof(uint32_t);
+	for (const struct target_namespace *each = view_next_namespace(controller, 0);
+	     each && lists_namespaces; each = view_next_namespace(controller, each->nsid)) {
+		uint32_t *position = &places[each->ana_group - 1].next_position;
+
+		log_window_put(window, *position, &each->nsid, sizeof(uint32_t));
+		*position += sizeof(uint32_t);
+	}
+	free(places);
+	window->page_size = largest_log_size(controller->subsystem);
+	controller->view.has_read_log = true;
+	controller->view.log_is_stale = false;
 	return NVME_SC_SUCCESS;
 }

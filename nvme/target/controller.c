@@ -31,6 +31,14 @@ static struct target_host *find_or_add_host(struct target_subsystem *subsystem, 
 	return host;
 }
 
+static void drop_host(struct target_host *host)
+{
+	if (--host->controller_count == 0) {
+		list_remove(&host->in_subsystem);
+		free(host);
+	}
+}
+
 struct target_controller *controller_find(const struct target_subsystem *subsystem, uint16_t cntlid)
 {
 	list_for_each(struct target_controller, controller, &subsystem->controllers, in_subsystem) {
@@ -71,6 +79,11 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	controller->subsystem = subsystem;
 	controller->limits = admin_queue->limits;
 	controller->admin_queue = admin_queue;
+	if (!view_create(controller)) {
+		drop_host(host);
+		free(controller);
+		return NULL;
+	}
 	controller->cntlid = take_cntlid(subsystem);
 	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
 	controller->connect_keep_alive_ms = keep_alive_ms;
@@ -88,12 +101,8 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 
 static void destroy(struct target_controller *controller)
 {
-	struct target_host *host = controller->host;
-
-	if (--host->controller_count == 0) {
-		list_remove(&host->in_subsystem);
-		free(host);
-	}
+	drop_host(controller->host);
+	view_destroy(controller);
 	list_remove(&controller->in_subsystem);
 	subsystem_drop_reference(controller->subsystem);
 	pthread_mutex_destroy(&controller->error_log.lock);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nvme/target/internal.h"
+#include "nvme/target/view.h"
 
 #include <pthread.h>
 
@@ -18,6 +19,7 @@
 enum controller_event {
 	EVENT_TEMPERATURE,
 	EVENT_NAMESPACE_CHANGED,
+	EVENT_ANA_CHANGED,
 	EVENT_DISCOVERY_CHANGED,
 	EVENT_COUNT
 };
@@ -70,8 +72,9 @@ struct controller_abort {
 };
 
 struct target_controller {
-	/* Every write reads this, so it has a line to itself. */
+	/* Every write reads this, so it has a quiet line. */
 	_Alignas(CACHE_LINE) atomic_bool write_through;
+	struct controller_view view; /* read as often, and written as seldom */
 
 	_Alignas(CACHE_LINE) struct target_subsystem *subsystem;
 	struct target_host *host;
@@ -156,6 +159,7 @@ void events_reset(struct target_controller *controller);
 void events_raise(struct target_controller *controller, enum controller_event event);
 void events_note_log_read(struct target_controller *controller, uint8_t log_id);
 void events_note_namespace_changed(struct target_subsystem *subsystem, uint32_t nsid);
+void events_note_namespace_changed_for(struct target_controller *controller, uint32_t nsid);
 
 /* log_pages.c. A page is written piece by piece, and the window keeps what the host asked for. */
 struct log_window {
@@ -168,9 +172,8 @@ void log_window_put(struct log_window *window, uint64_t position, const void *by
 uint64_t log_page_length(const struct nvme_sqe *sqe);
 nvme_status_t log_page_get(struct target_request *request);
 
-/* ana.c. The group is 0 if the subsystem does not report ANA. */
-uint32_t ana_group(const struct target_subsystem *subsystem);
-void ana_describe_controller(const struct target_subsystem *subsystem, struct nvme_id_ctrl *id);
+/* ana.c */
+void ana_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id);
 nvme_status_t ana_log_write(struct target_request *request, struct log_window *window);
 
 /* smart.c */

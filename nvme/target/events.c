@@ -15,6 +15,8 @@ static const struct event_kind {
 			       NVME_LOG_LID_SMART, NVME_SMART_CRIT_TEMPERATURE},
 	[EVENT_NAMESPACE_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED,
 				     NVME_LOG_LID_CHANGED_NS, NVME_CTRL_OAES_NA},
+	[EVENT_ANA_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_ANA, NVME_LOG_LID_ANA,
+			       NVME_CTRL_OAES_ANA},
 	[EVENT_DISCOVERY_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED,
 				     NVME_LOG_LID_DISCOVER, NVME_CTRL_OAES_DL},
 };
@@ -133,11 +135,17 @@ static void add_changed_nsid(struct controller_events *events, uint32_t nsid)
 	nsids[place] = nsid;
 }
 
+void events_note_namespace_changed_for(struct target_controller *controller, uint32_t nsid)
+{
+	add_changed_nsid(&controller->events, nsid);
+	events_raise(controller, EVENT_NAMESPACE_CHANGED);
+}
+
 void events_note_namespace_changed(struct target_subsystem *subsystem, uint32_t nsid)
 {
 	list_for_each_safe(struct target_controller, controller, &subsystem->controllers,
 			   in_subsystem) {
-		add_changed_nsid(&controller->events, nsid);
-		events_raise(controller, EVENT_NAMESPACE_CHANGED);
+		if (view_find_namespace(controller, nsid))
+			events_note_namespace_changed_for(controller, nsid);
 	}
 }

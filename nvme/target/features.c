@@ -145,16 +145,14 @@ static nvme_status_t get_error_recovery(struct target_request *request,
 static nvme_status_t set_error_recovery(struct target_request *request,
 					struct controller_features *values)
 {
-	const struct target_subsystem *subsystem = request->queue->controller->subsystem;
+	const struct target_controller *controller = request->queue->controller;
 	uint32_t nsid = request->sqe.nsid, value = request->sqe.cdw11;
 
 	(void)values;
-	if (nsid != NVME_NSID_ALL && !queue_find_namespace(request->queue, nsid))
-		return refuse_nsid(request);
 	if (NVME_GET(value, FEAT_ERROR_RECOVERY_DULBE))
 		return REFUSED(NVME_SC_INVALID_FIELD);
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
+	     each = view_next_namespace(controller, each->nsid)) {
 		if (nsid == NVME_NSID_ALL || nsid == each->nsid)
 			namespace_state(each)->error_recovery_time =
 				NVME_GET(value, FEAT_ERROR_RECOVERY_TLER);
@@ -226,6 +224,8 @@ static nvme_status_t set_events(struct target_request *request, struct controlle
 	if ((newly_enabled & NVME_SMART_CRIT_TEMPERATURE) &&
 	    features_temperature_is_critical(values))
 		events_raise(controller, EVENT_TEMPERATURE);
+	if (newly_enabled & NVME_CTRL_OAES_ANA) /* hosts read the log first */
+		view_catch_up(controller);
 	return NVME_SC_SUCCESS;
 }
 
@@ -298,6 +298,13 @@ static const struct feature *find_feature(const struct target_request *request)
 	return NULL;
 }
 
+static nvme_status_t namespace_refusal(const struct feature *feature,
+				       const struct target_request *request)
+{
+	return feature->capabilities & FEATURE_PER_NAMESPACE ? view_admin_refusal(request)
+							     : NVME_SC_SUCCESS;
+}
+
 nvme_status_t features_get(struct target_request *request)
 {
 	const struct target_controller *controller = request->queue->controller;
@@ -308,10 +315,11 @@ nvme_status_t features_get(struct target_request *request)
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	switch (selection_of(&request->sqe)) {
 	case NVME_GET_FEATURES_SEL_CURRENT:
-		return feature->get(request, &controller->features);
+		return namespace_refusal(feature, request)
+			       ?: feature->get(request, &controller->features);
 	case NVME_GET_FEATURES_SEL_DEFAULT:
 	case NVME_GET_FEATURES_SEL_SAVED:
-		return feature->get(request, &defaults);
+		return namespace_refusal(feature, request) ?: feature->get(request, &defaults);
 	case NVME_GET_FEATURES_SEL_SUPPORTED:
 		return answer(request, feature->capabilities);
 	default:
@@ -331,5 +339,6 @@ nvme_status_t features_set(struct target_request *request)
 	if (!(feature->capabilities & FEATURE_PER_NAMESPACE) && nsid != NVME_NSID_NONE &&
 	    nsid != NVME_NSID_ALL)
 		return REFUSED_SPECIFIC(NVME_SC_FEATURE_NOT_PER_NS);
-	return feature->set(request, &request->queue->controller->features);
+	return namespace_refusal(feature, request)
+		       ?: feature->set(request, &request->queue->controller->features);
 }

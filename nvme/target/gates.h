@@ -6,6 +6,7 @@
 #pragma once
 
 #include "nvme/target/internal.h"
+#include "nvme/target/view.h"
 
 enum namespace_gate {
 	/* These may refuse a command. */
@@ -40,5 +41,11 @@ static inline nvme_status_t gates_refusal(const struct target_request *request)
 
 	if (likely(!gates))
 		return NVME_SC_SUCCESS;
+
+	/* First: a host must learn nothing else about a namespace that it cannot reach. */
+	nvme_status_t refusal = gates & GATE_ACCESS ? view_io_refusal(request) : NVME_SC_SUCCESS;
+
+	if (refusal)
+		return refusal;
 	return NVME_SC_SUCCESS;
 }

@@ -37,7 +37,7 @@ static void describe_io_controller(const struct target_controller *controller,
 	id->oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
 	/* Whatever the namespaces are now, one with a cache may be added later. */
 	id->vwc = NVME_CTRL_VWC_PRESENT | NVME_CTRL_VWC_FLUSH;
-	ana_describe_controller(controller->subsystem, id);
+	ana_describe_controller(controller, id);
 }
 
 static nvme_status_t identify_controller(const struct target_controller *controller,
@@ -72,14 +72,18 @@ static nvme_status_t identify_controller(const struct target_controller *control
 	return NVME_SC_SUCCESS;
 }
 
-static void describe_namespace(const struct target_namespace *namespace, struct nvme_id_ns *id)
+static void describe_namespace(const struct target_namespace *namespace, uint8_t ana_state,
+			       struct nvme_id_ns *id)
 {
 	const struct bdev *bdev = namespace->bdev;
 
 	id->nsze = id->ncap = id->nuse = bdev->block_count;
+	if (ana_state == NVME_ANA_STATE_INACCESSIBLE || ana_state == NVME_ANA_STATE_PERSISTENT_LOSS)
+		id->nuse = 0;
 	id->nmic = NVME_NS_NMIC_SHARED;
 	id->lbaf[0].ds = log2_of(bdev->block_size);
-	id->anagrpid = ana_group(namespace_state(namespace)->subsystem);
+	id->anagrpid = namespace->ana_group;
+	id->nsattr = namespace->is_read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
 	memcpy(id->nguid, namespace->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, namespace->eui64, sizeof(id->eui64));
 	if (bdev->can_deallocate && bdev->deallocated_reads_zeros)
@@ -115,14 +119,13 @@ static void list_descriptors(const struct target_namespace *namespace, uint8_t *
 	put_descriptor(position, NVME_NIDT_CSI, &command_set, sizeof(command_set));
 }
 
-static nvme_status_t list_namespaces(const struct target_subsystem *subsystem, uint32_t after,
+static nvme_status_t list_namespaces(const struct target_controller *controller, uint32_t after,
 				     struct nvme_ns_list *list)
 {
 	if (after >= NVME_NSID_ALL - 1)
 		return REFUSED(NVME_SC_INVALID_NS);
 	for (size_t i = 0; i < ARRAY_SIZE(list->ns); i++) {
-		const struct target_namespace *next =
-			target_subsystem_next_namespace(subsystem, after);
+		const struct target_namespace *next = view_next_namespace(controller, after);
 
 		if (!next)
 			break;
@@ -134,7 +137,8 @@ static nvme_status_t list_namespaces(const struct target_subsystem *subsystem, u
 static nvme_status_t identify_namespace(struct target_request *request, uint8_t cns)
 {
 	uint32_t nsid = request->sqe.nsid;
-	const struct target_namespace *namespace = queue_find_namespace(request->queue, nsid);
+	const struct target_controller *controller = request->queue->controller;
+	const struct target_namespace *namespace = view_find_namespace(controller, nsid);
 
 	if (nsid == NVME_NSID_NONE || nsid > request->queue->max_namespaces)
 		return REFUSED(NVME_SC_INVALID_NS);
@@ -142,7 +146,7 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 		return cns == NVME_IDENTIFY_CNS_NS_DESC_LIST ? refuse_nsid(request)
 							     : NVME_SC_SUCCESS;
 	if (cns == NVME_IDENTIFY_CNS_NS) {
-		describe_namespace(namespace, request->data);
+		describe_namespace(namespace, view_state(controller, nsid), request->data);
 	} else if (cns == NVME_IDENTIFY_CNS_NS_DESC_LIST) {
 		list_descriptors(namespace, request->data);
 	} else if (cns == NVME_IDENTIFY_CNS_CSI_INDEPENDENT_ID_NS) {
@@ -150,7 +154,8 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 
 		id->nmic = NVME_NS_NMIC_SHARED;
 		id->nstat = NAMESPACE_READY;
-		id->anagrpid = ana_group(namespace_state(namespace)->subsystem);
+		id->anagrpid = namespace->ana_group;
+		id->nsattr = namespace->is_read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
 	}
 	return NVME_SC_SUCCESS;
 }
@@ -176,7 +181,7 @@ nvme_status_t identify_execute(struct target_request *request)
 		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST:
-		return list_namespaces(controller->subsystem, request->sqe.nsid, request->data);
+		return list_namespaces(controller, request->sqe.nsid, request->data);
 	case NVME_IDENTIFY_CNS_NS:
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS:

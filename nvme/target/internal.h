@@ -133,6 +133,11 @@ bool subsystem_allows_host(const struct target_subsystem *subsystem, const char 
 /* listener.c */
 bool subsystem_listens_for(const struct target_subsystem *subsystem,
 			   const struct target_queue *queue);
+struct target_listener *subsystem_find_listener(const struct target_subsystem *subsystem,
+						const struct target_address *address,
+						struct error *error);
+const struct target_listener *subsystem_listener_for(const struct target_subsystem *subsystem,
+						     const struct target_queue *queue);
 bool address_equals(const struct target_address *left, const struct target_address *right);
 bool address_is_wildcard(const struct target_address *address);
 bool address_serves(const struct target_address *address, const struct target_queue *queue);

@@ -107,6 +107,34 @@ static struct target_listener *find_listener(const struct target_subsystem *subs
 	return NULL;
 }
 
+struct target_listener *subsystem_find_listener(const struct target_subsystem *subsystem,
+						const struct target_address *address,
+						struct error *error)
+{
+	struct target_listener *listener = find_listener(subsystem, address);
+
+	if (!listener)
+		error_set(error, -ENOENT,
+			  "subsystem %s does not listen on %s port %u; "
+			  "nvmf_subsystem_get_listeners shows where it does",
+			  subsystem->nqn, address->host, address->port);
+	return listener;
+}
+
+/* A listener on the very address that the host reached comes before a wildcard. */
+const struct target_listener *subsystem_listener_for(const struct target_subsystem *subsystem,
+						     const struct target_queue *queue)
+{
+	const struct target_listener *found = NULL;
+
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
+		if (address_serves(&listener->address, queue) &&
+		    (!found || address_is_wildcard(&found->address)))
+			found = listener;
+	}
+	return found;
+}
+
 static bool any_port_serves(const struct target *target, const struct target_queue *queue)
 {
 	list_for_each(struct port, port, &target->ports, in_target) {
@@ -121,11 +149,7 @@ bool subsystem_listens_for(const struct target_subsystem *subsystem,
 {
 	if (subsystem->is_discovery)
 		return any_port_serves(subsystem->target, queue);
-	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
-		if (address_serves(&listener->address, queue))
-			return true;
-	}
-	return false;
+	return subsystem_listener_for(subsystem, queue) != NULL;
 }
 
 int target_subsystem_add_listener(struct target_subsystem *subsystem,
@@ -144,7 +168,7 @@ int target_subsystem_add_listener(struct target_subsystem *subsystem,
 				 "listen on a wildcard address",
 				 subsystem->nqn, TARGET_MAX_LISTENERS);
 
-	struct target_listener *listener = malloc(sizeof(*listener));
+	struct target_listener *listener = malloc(sizeof(*listener) + subsystem->ana_group_count);
 	struct port *port =
 		listener ? port_find(target, address) ?: port_add(target, address) : NULL;
 
@@ -156,6 +180,7 @@ int target_subsystem_add_listener(struct target_subsystem *subsystem,
 	port->listener_count++;
 	listener->address = *address;
 	listener->port_id = port->id;
+	memset(listener->ana_states, NVME_ANA_STATE_OPTIMIZED, subsystem->ana_group_count);
 	list_append(&subsystem->listeners, &listener->in_subsystem);
 	subsystem->listener_count++;
 	discovery_note_change(subsystem, NULL);
@@ -166,15 +191,13 @@ int target_subsystem_remove_listener(struct target_subsystem *subsystem,
 				     const struct target_address *address,
 				     struct target_removal *removal, struct error *error)
 {
-	struct target_listener *listener = find_listener(subsystem, address);
+	struct target_listener *listener = subsystem_find_listener(subsystem, address, error);
 
 	if (!listener)
-		return error_set(error, -ENOENT,
-				 "subsystem %s does not listen on %s port %u; "
-				 "nvmf_subsystem_get_listeners shows where it does",
-				 subsystem->nqn, address->host, address->port);
+		return error->code;
 	listener_destroy(subsystem, listener);
 	discovery_note_change(subsystem, NULL);
 	removal_cut_off(removal, subsystem, NULL, address);
+	views_update_paths(subsystem, NULL); /* a wildcard may have taken over */
 	return 0;
 }

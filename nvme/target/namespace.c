@@ -3,6 +3,7 @@
  * Namespaces. A host takes equal identifiers to mean equal data, whichever subsystems they are in,
  * so each is unique in the whole target.
  */
+#include "nvme/target/access.h"
 #include "nvme/target/controller.h"
 
 #include <errno.h>
@@ -117,6 +118,7 @@ void namespace_destroy(struct namespace_state *state)
 	tdelete(&state->namespace.bdev, &state->subsystem->target->namespaces_by_bdev,
 		compare_bdevs);
 	unregister_identifiers(state, NAMESPACE_IDENTIFIER_TYPES);
+	access_destroy_namespace(state);
 	io_counters_free(state->counters, state->subsystem->target->worker_count);
 	free(state);
 }
@@ -191,6 +193,8 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 				 bdev->name);
 	if (target_check_bdev_is_settled(subsystem->target, bdev, error))
 		return error->code;
+	if (access_check_options(subsystem, options, error))
+		return error->code;
 	if (bdev->claimed)
 		return error_set(error, -EBUSY,
 				 "%s is a namespace already; to share it, allow more hosts there",
@@ -215,12 +219,12 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
 	}
 	bdev->claimed = true;
+	access_admit_namespace(state, options);
 	subsystem->highest_nsid = MAX(subsystem->highest_nsid, (uint32_t)nsid);
 	/* Release: a worker that sees the pointer sees the whole namespace. */
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,
 			      memory_order_release);
-	subsystem->namespace_changes++;
-	events_note_namespace_changed(subsystem, nsid);
+	views_update_visibility(&state->namespace);
 	return nsid;
 }
 

@@ -77,8 +77,7 @@ static bool flush_next_namespace(struct target_controller *controller)
 	struct shutdown_flush *flush = &controller->flush;
 
 	do {
-		flush->namespace =
-			target_subsystem_next_namespace(controller->subsystem, flush->last_nsid);
+		flush->namespace = view_next_namespace(controller, flush->last_nsid);
 		if (!flush->namespace)
 			return false;
 		flush->last_nsid = flush->namespace->nsid;

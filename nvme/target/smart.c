@@ -86,7 +86,6 @@ static void finish_page(struct summary *summary, struct target_controller *contr
 nvme_status_t smart_log_write(struct target_request *request, struct log_window *window)
 {
 	struct target_controller *controller = request->queue->controller;
-	const struct target_subsystem *subsystem = controller->subsystem;
 	uint32_t nsid = request->sqe.nsid;
 	bool wants_all = nsid == NVME_NSID_NONE || nsid == NVME_NSID_ALL;
 	struct summary summary = {
@@ -94,10 +93,10 @@ nvme_status_t smart_log_write(struct target_request *request, struct log_window 
 		.page.spare_thresh = NOMINAL_SPARE_THRESHOLD_PERCENT,
 	};
 
-	if (!wants_all && !queue_find_namespace(request->queue, nsid))
+	if (!wants_all && !view_find_namespace(controller, nsid))
 		return refuse_nsid(request);
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
+	     each = view_next_namespace(controller, each->nsid)) {
 		if (!wants_all && each->nsid != nsid)
 			continue;
 		add_counts(&summary, each);

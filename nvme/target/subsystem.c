@@ -94,10 +94,15 @@ static void apply_options(struct target_subsystem *subsystem,
 		 options->model_number ?: DEFAULT_MODEL_NUMBER);
 	subsystem->is_discovery = strcmp(options->nqn, NVME_DISC_SUBSYS_NAME) == 0;
 	subsystem->allow_any_host = options->allow_any_host;
-	subsystem->reports_ana = options->reports_ana;
+	subsystem->reports_ana = options->reports_ana || options->has_default_ana_group;
+	subsystem->has_default_ana_group = options->has_default_ana_group;
 	if (!subsystem->is_discovery)
 		subsystem->max_namespaces =
 			options->max_namespaces ?: TARGET_DEFAULT_MAX_NAMESPACES;
+	if (subsystem->has_default_ana_group)
+		subsystem->ana_group_count = TARGET_LINUX_ANA_GROUPS;
+	else if (subsystem->reports_ana) /* the log counts groups in 16 bits */
+		subsystem->ana_group_count = MIN(subsystem->max_namespaces, UINT16_MAX);
 	subsystem->min_cntlid = options->min_cntlid ?: 1;
 	subsystem->max_cntlid = options->max_cntlid ?: TARGET_MAX_CNTLID;
 }

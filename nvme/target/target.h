@@ -21,6 +21,7 @@
 #define TARGET_MAX_LISTENERS 256
 #define TARGET_MAX_REFERRALS 1024
 #define TARGET_MAX_CNTLID 0xffef
+#define TARGET_LINUX_ANA_GROUPS 128
 
 struct target;
 struct target_thread;
@@ -36,7 +37,8 @@ struct target_address {
 struct target_listener {
 	struct list in_subsystem;
 	struct target_address address;
-	uint16_t port_id; /* the same wherever the address is */
+	uint16_t port_id;     /* the same wherever the address is */
+	uint8_t ana_states[]; /* by ANA group - 1 */
 };
 
 struct target_allowed_host {
@@ -51,6 +53,11 @@ struct target_namespace {
 	uint8_t nguid[16];
 	uint8_t eui64[8];
 	bool is_shared; /* with another daemon, so no reservations and no fused commands */
+	bool is_read_only;
+	bool is_masked;		    /* only `viewers` see it: see access.h */
+	_Atomic uint32_t ana_group; /* 0 without ANA */
+	unsigned viewer_count;
+	struct list viewers;
 };
 
 /* Others may read these fields on the control thread. Only the functions below change them. */
@@ -60,10 +67,11 @@ struct target_subsystem {
 	char serial_number[21];
 	char model_number[41];
 	bool is_discovery;
-	bool reports_ana;
+	bool reports_ana, has_default_ana_group;
 	bool allow_any_host;
 	bool is_leaving; /* it is being deleted: change nothing in it */
 	uint32_t max_namespaces;
+	uint32_t ana_group_count;
 	uint32_t shared_namespace_count; /* of those with `is_shared` */
 	uint16_t min_cntlid, max_cntlid;
 	struct list listeners;
@@ -74,7 +82,6 @@ struct target_subsystem {
 	_Atomic(struct target_namespace *) *namespaces; /* by NSID - 1; workers read it */
 	uint32_t highest_nsid;
 	uint32_t first_free_nsid; /* none below it is free */
-	uint64_t namespace_changes;
 	unsigned listener_count, allowed_host_count, controller_count;
 	uint16_t last_cntlid;
 	struct list controllers, ended_controllers;
@@ -108,8 +115,9 @@ struct target_subsystem_options {
 	const char *serial_number; /* NULL: derived from the NQN and the machine id */
 	const char *model_number;  /* NULL: ours */
 	bool allow_any_host;
-	bool reports_ana;		 /* one group, always optimized */
-	uint32_t max_namespaces;	 /* 0: the default */
+	bool reports_ana;	    /* as SPDK does: a namespace's group is by default its NSID */
+	bool has_default_ana_group; /* ANA as Linux's target has it: by default, group 1 */
+	uint32_t max_namespaces;    /* 0: the default */
 	uint16_t min_cntlid, max_cntlid; /* 0: no bound */
 };
 
@@ -126,6 +134,9 @@ struct target_namespace_options {
 	struct bdev *bdev;
 	uint32_t nsid; /* 0: the lowest free one */
 	const uint8_t *uuid, *nguid, *eui64;
+	uint32_t ana_group; /* 0: the default */
+	bool is_masked;
+	bool is_read_only, is_shared; /* it is so anyway if the device is */
 };
 
 /* Claims the device and tells connected hosts. Returns the NSID, or a negative errno. */

@@ -49,11 +49,14 @@ static void identify_describes_the_controller(void **state)
 	assert_all_bytes(id->vs, sizeof(id->vs), 0);
 }
 
-static void ana_is_one_optimized_group_where_it_is_asked_for(void **state)
+static void ana_starts_as_one_optimized_group_where_it_is_asked_for(void **state)
 {
 	(void)state;
-	struct target_subsystem *subsystem = fake_add_subsystem((struct target_subsystem_options){
-		.nqn = "ana", .allow_any_host = true, .reports_ana = true, .max_namespaces = 5});
+	struct target_subsystem *subsystem =
+		fake_add_subsystem((struct target_subsystem_options){.nqn = "ana",
+								     .allow_any_host = true,
+								     .has_default_ana_group = true,
+								     .max_namespaces = 5});
 	struct fake_queue *admin = fake_controller("ana", FAKE_HOST);
 	struct nvme_id_ctrl *id = identify(admin, NVME_IDENTIFY_CNS_CTRL, 0);
 	struct nvme_ana_log *empty = read_log(admin, NVME_LOG_LID_ANA);
@@ -67,9 +70,9 @@ static void ana_is_one_optimized_group_where_it_is_asked_for(void **state)
 
 	assert_true(id->cmic & NVME_CTRL_CMIC_MULTI_ANA_REPORTING);
 	assert_int_equal(id->mnan, 5);
-	assert_int_equal(id->anagrpmax, 1);
+	assert_int_equal(id->anagrpmax, TARGET_LINUX_ANA_GROUPS);
 	assert_int_equal(namespace->anagrpid, 1);
-	assert_int_equal(empty->ngrps, 1);
+	assert_int_equal(empty->ngrps, 0);
 	assert_true(log->chgcnt > empty->chgcnt);
 	assert_int_equal(log->descs->grpid, 1);
 	assert_int_equal(log->descs->state, NVME_ANA_STATE_OPTIMIZED);
@@ -343,7 +346,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TARGET_TEST(identify_describes_the_controller),
-		TARGET_TEST(ana_is_one_optimized_group_where_it_is_asked_for),
+		TARGET_TEST(ana_starts_as_one_optimized_group_where_it_is_asked_for),
 		TARGET_TEST(identify_describes_namespaces),
 		TARGET_TEST(bad_admin_commands_get_their_status),
 		TARGET_TEST(features_keep_their_value_and_their_default),

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What masking, ANA, write protection and sharing have in common. */
+#include "nvme/target/access.h"
+
+#include "nvme/target/controller.h"
+#include "nvme/target/gates.h"
+
+#include <errno.h>
+
+int access_check_options(const struct target_subsystem *subsystem,
+			 const struct target_namespace_options *options, struct error *error)
+{
+	const struct bdev *bdev = options->bdev;
+
+	if (options->is_shared && bdev->kind == BDEV_RAM)
+		return error_set(error, -EINVAL,
+				 "%s: cannot be shared: no other daemon can reach this one's RAM; "
+				 "use a file or block device",
+				 bdev->name);
+	if (options->is_shared && bdev->kind == BDEV_FILE && !bdev->is_shared)
+		return error_set(error, -EINVAL,
+				 "%s: cannot be shared: it is open for this daemon alone; "
+				 "create the bdev with nvmfx_shared",
+				 bdev->name);
+	return subsystem->reports_ana ? ana_check_group(subsystem, options->ana_group, error) : 0;
+}
+
+static uint32_t default_group(const struct target_subsystem *subsystem, uint32_t nsid)
+{
+	return subsystem->has_default_ana_group ? 1 : MIN(nsid, subsystem->ana_group_count);
+}
+
+/* Before the namespace is published. */
+void access_admit_namespace(struct namespace_state *state,
+			    const struct target_namespace_options *options)
+{
+	struct target_namespace *namespace = &state->namespace;
+	struct target_subsystem *subsystem = state->subsystem;
+
+	list_init(&namespace->viewers);
+	namespace->is_masked = options->is_masked;
+	namespace->is_read_only = options->is_read_only || namespace->bdev->is_read_only;
+	namespace->is_shared = options->is_shared || namespace->bdev->is_shared;
+	subsystem->shared_namespace_count += namespace->is_shared;
+	if (subsystem->reports_ana)
+	namespace->ana_group = options->ana_group ?: default_group(subsystem, namespace->nsid);
+	namespace_set_gate(state, GATE_ACCESS,
+			   namespace->is_masked || namespace->is_read_only || namespace->ana_group);
+}
+
+/* Also for one that was never admitted. */
+void access_destroy_namespace(struct namespace_state *state)
+{
+	state->subsystem->shared_namespace_count -= state->namespace.is_shared;
+	if (!state->namespace.is_masked)
+		return;
+	list_for_each_safe(struct namespace_viewer, viewer, &state->namespace.viewers, in_namespace)
+		free(viewer);
+}
+
+struct target_namespace *access_find_namespace(const struct target_subsystem *subsystem,
+					       uint32_t nsid, struct error *error)
+{
+	struct target_namespace *namespace =
+		nsid - 1 < subsystem->max_namespaces ? subsystem->namespaces[nsid - 1] : NULL;
+
+	if (!namespace)
+		error_set(error, -ENOENT,
+			  "subsystem %s has no namespace %u; nvmf_get_subsystems lists them",
+			  subsystem->nqn, nsid);
+	return namespace;
+}
+
+static bool forbids(const struct write_barrier *barrier, const struct target_request *write)
+{
+	const struct access_change *change = container_of(barrier, struct access_change, barrier);
+	const struct target_controller *controller = write->queue->controller;
+	const struct target_namespace *namespace = write->namespace;
+
+	return controller->subsystem == change->subsystem &&
+	       (!change->nsid || change->nsid == namespace->nsid) &&
+	       (!change->ana_group || change->ana_group == namespace->ana_group) &&
+	       !view_state_is_usable(view_state(controller, namespace->nsid));
+}
+
+static void barrier_passed(struct write_barrier *barrier)
+{
+	struct access_change *change = container_of(barrier, struct access_change, barrier);
+
+	change->done(change);
+}
+
+/* With no controller there is no wait, so loading a configuration needs no worker. */
+void access_change_finish(struct access_change *change, struct target_subsystem *subsystem,
+			  bool may_forbid)
+{
+	if (!may_forbid || (list_is_empty(&subsystem->controllers) &&
+			    list_is_empty(&subsystem->ended_controllers))) {
+		change->done(change);
+		return;
+	}
+	change->subsystem = subsystem;
+	change->barrier = (struct write_barrier){
+		.concerns = forbids,
+		.passed = barrier_passed,
+		.home = subsystem->target->control_mailbox,
+	};
+	write_barrier_start(&change->barrier, subsystem->target);
+}

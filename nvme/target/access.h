@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Changes which hosts see a namespace, and by which paths they reach it. For the control thread. */
+#pragma once
+
+#include "nvme/target/barrier.h"
+
+/*
+ * A change takes effect at once, and then waits for the writes that it forbids and that are in a
+ * backend. The caller keeps this until `done`.
+ */
+struct access_change {
+	/* Runs once unless the call fails: within it, if there can be nothing to wait for. */
+	void (*done)(struct access_change *change);
+
+	/* The target's. */
+	struct write_barrier barrier;
+	const struct target_subsystem *subsystem;
+	uint32_t nsid, ana_group; /* 0: any */
+};
+
+struct namespace_viewer {
+	struct list in_namespace;
+	char nqn[TARGET_NQN_SIZE];
+};
+
+/* masking.c. Only for a namespace with `is_masked`. Repeating a change is no error. */
+int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t nsid,
+				  const char *host_nqn, bool visible, struct access_change *change,
+				  struct error *error);
+
+/* ana.c. With `group` 0, for all groups. */
+int target_listener_set_ana_state(struct target_subsystem *subsystem,
+				  const struct target_address *address, uint32_t group,
+				  enum nvme_ana_state state, struct access_change *change,
+				  struct error *error);
+int target_namespace_set_ana_group(struct target_subsystem *subsystem, uint32_t nsid,
+				   uint32_t group, struct access_change *change,
+				   struct error *error);
+
+/* Fails unless the subsystem reports ANA and has that group, or `group` is 0. */
+int ana_check_group(const struct target_subsystem *subsystem, uint32_t group, struct error *error);
+
+/* SPDK's word for a state. */
+const char *ana_state_name(enum nvme_ana_state state);
+
+/* Takes SPDK's words and Linux's. */
+int ana_state_parse(const char *name, enum nvme_ana_state *state, struct error *error);
+
+/* access.c: for the files of the target. */
+int access_check_options(const struct target_subsystem *subsystem,
+			 const struct target_namespace_options *options, struct error *error);
+void access_admit_namespace(struct namespace_state *state,
+			    const struct target_namespace_options *options);
+void access_destroy_namespace(struct namespace_state *state);
+struct target_namespace *access_find_namespace(const struct target_subsystem *subsystem,
+					       uint32_t nsid, struct error *error);
+void access_change_finish(struct access_change *change, struct target_subsystem *subsystem,
+			  bool may_forbid);
+bool namespace_is_visible_to(const struct target_namespace *namespace, const char *host_nqn);

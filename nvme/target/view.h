@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What one controller sees of its subsystem's namespaces.
+ *
+ * Masks and ANA states live in lists that only the control thread may walk. Whenever one changes,
+ * that thread boils them down to a byte for each controller and NSID, which is all that a worker
+ * reads. So nothing that a worker may be looking at is ever freed.
+ */
+#pragma once
+
+#include "nvme/target/internal.h"
+
+#define VIEW_HIDDEN 0
+
+struct controller_view {
+	/* By NSID - 1: VIEW_HIDDEN, or an ANA state, which is optimized where there is no ANA. */
+	_Atomic uint8_t *states;
+
+	uint64_t change_count;	    /* of the ANA log page */
+	uint64_t *group_changed_at; /* by group - 1, in terms of `change_count` */
+	bool has_read_log;
+	bool log_is_stale; /* a state on its path has changed since, perhaps with no event */
+};
+
+/* Before the controller is in any list. Fails only for lack of memory. */
+bool view_create(struct target_controller *controller);
+void view_destroy(struct target_controller *controller);
+
+/* Each follows a change of the configuration, and raises the events that hosts are due. */
+void views_update_visibility(const struct target_namespace *namespace);
+void views_update_group(const struct target_namespace *namespace, uint32_t old_group);
+void views_update_paths(struct target_subsystem *subsystem, const struct target_listener *changed);
+void views_withdraw_namespace(const struct target_namespace *namespace);
+
+/* Raises the ANA event that the host has missed, if any. */
+void view_catch_up(struct target_controller *controller);
+
+/* On any thread. `nsid` is from 1 to max_namespaces. */
+uint8_t view_state(const struct target_controller *controller, uint32_t nsid);
+
+/* These two pass over what is hidden. */
+const struct target_namespace *view_find_namespace(const struct target_controller *controller,
+						   uint32_t nsid);
+const struct target_namespace *view_next_namespace(const struct target_controller *controller,
+						   uint32_t nsid);
+
+/* Why an admin command may not use the namespace that it names, or any if it names all. */
+nvme_status_t view_admin_refusal(const struct target_request *request);
+
+/* The same for an I/O command behind GATE_ACCESS. */
+nvme_status_t view_io_refusal(const struct target_request *request);
+
+/* Whether I/O is served in that state. */
+static inline bool view_state_is_usable(uint8_t state)
+{
+	return state == NVME_ANA_STATE_OPTIMIZED || state == NVME_ANA_STATE_NONOPTIMIZED;
+}
