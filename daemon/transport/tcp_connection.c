@@ -129,6 +129,7 @@ static void arrive(struct message *message)
 		connection->held_connect = NULL;
 	} else {
 		counter_add(&worker->counters.core_moves, 1);
+		target_queue_pause_input(&connection->queue, false);
 	}
 	stream_resume(&connection->stream);
 	tcp_connection_advance(connection);
@@ -138,6 +139,7 @@ static void arrive(struct message *message)
 static void abandon_move(struct tcp_connection *connection, const char *failure)
 {
 	connection->is_held = false;
+	target_queue_pause_input(&connection->queue, false);
 	stream_resume(&connection->stream);
 	tcp_connection_advance(connection);
 	answer_order(connection, failure);
@@ -185,6 +187,7 @@ static void obey_move(struct message *message)
 		return;
 	}
 	connection->is_held = connection->move_is_pending = true;
+	target_queue_pause_input(&connection->queue, true);
 	loop_timer_set(&worker->loop, &connection->move_timer, worker->loop.now + MOVE_PATIENCE);
 	leave_when_idle(connection);
 }

@@ -131,12 +131,14 @@ static bool begin_command(struct tcp_connection *connection, struct pdu_fault *f
 	struct tcp_request *request =
 		tcp_request_admit(connection, &receiver->header.command.sqe, receiver->layout.data);
 
-	if (likely(request))
+	if (likely(request)) {
 		begin_body(connection, request, 0);
-	else if (tcp_requests_can_make_room(connection))
-		receiver->state = RECEIVE_BLOCKED;
-	else
+		return true;
+	}
+	if (!tcp_requests_can_make_room(connection))
 		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "more commands than the queue holds");
+	receiver->state = RECEIVE_BLOCKED;
+	target_queue_pause_input(&connection->queue, true);
 	return true;
 }
 
@@ -278,6 +280,7 @@ void tcp_receive_unblock(struct tcp_connection *connection)
 
 	if (connection->receiver.state != RECEIVE_BLOCKED)
 		return;
+	target_queue_pause_input(&connection->queue, false);
 	if (!begin_command(connection, &fault))
 		terminate(connection, &fault);
 	else if (connection->receiver.state != RECEIVE_BLOCKED)

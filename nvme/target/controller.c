@@ -26,6 +26,7 @@ static struct target_host *find_or_add_host(struct target_subsystem *subsystem, 
 
 	if (host) {
 		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
+		list_init(&host->controllers);
 		list_append(&subsystem->hosts, &host->in_subsystem);
 	}
 	return host;
@@ -96,6 +97,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	list_append(&subsystem->target->controllers, &controller->in_target);
 	subsystem->controller_count++;
 	subsystem->references++;
+	doubt_add_controller(controller);
 	return controller;
 }
 
@@ -144,6 +146,7 @@ void controller_end(struct target_controller *controller)
 	list_remove(&controller->in_target);
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
+	doubt_remove_controller(controller);
 }
 
 void controller_disconnect(struct target_controller *controller)

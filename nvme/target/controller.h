@@ -2,7 +2,7 @@
 /* Controllers and their admin commands. All on the control thread, except where a field says so. */
 #pragma once
 
-#include "nvme/target/internal.h"
+#include "nvme/target/doubt.h"
 #include "nvme/target/view.h"
 
 #include <pthread.h>
@@ -90,6 +90,7 @@ struct target_controller {
 	unsigned shutdown_status;
 	bool ready, fatal, resetting, was_enabled, ended;
 	struct shutdown_flush flush;
+	struct controller_doubt doubt;
 
 	uint32_t connect_keep_alive_ms;
 	bool heard_from_host, keep_alive_restarted; /* since the last tick */

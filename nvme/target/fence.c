@@ -11,10 +11,9 @@
  * The control thread raises the fence when it ends a queue; the queue's worker raises it when the
  * connection is lost with writes in a backend. Reads and other hosts never wait.
  *
- * A controller that the host has given up, and that the target still believes alive, cannot be told
- * from a second path. The Keep Alive timeout bounds that time.
+ * doubt.c holds the writes of single controllers in the same lists.
  */
-#include "nvme/target/internal.h"
+#include "nvme/target/doubt.h"
 
 enum fence_state {
 	FENCE_RAISED = 1 << 0,
@@ -26,9 +25,17 @@ static struct target_request *first_held_write(struct target_queue *queue)
 	return list_first(&queue->held_writes, struct target_request, waiting);
 }
 
+bool fence_concerns(const struct target_queue *queue)
+{
+	/* In this order: an ending controller's fences are up before its doubt is forgotten. */
+	return doubt_holds_writes(queue) || atomic_load(&queue->host->fences) % FENCES_ONE_DOUBT;
+}
+
 static void resume_queue(struct target_queue *queue)
 {
 	queue_take_reference(queue);
+	while (!list_is_empty(&queue->held_writes) && doubt_refuses_held_writes(queue))
+		request_complete_waiting(first_held_write(queue), NVME_SC_TRAN_TPORT_ERROR);
 	while (!list_is_empty(&queue->held_writes) && !fence_is_up(queue)) {
 		struct target_request *request = first_held_write(queue);
 
@@ -56,18 +63,22 @@ static void resume_thread(struct message *message)
 		resume_queue(list_first(&queues, struct target_queue, in_thread));
 }
 
-static void lower(struct target_queue *queue)
+void fence_wake_workers(struct target *target)
 {
-	struct target *target = queue->target;
-
-	if (atomic_fetch_sub(&queue->host->fences, 1) != 1)
-		return;
 	for (unsigned i = 0; i < target->worker_count; i++) {
 		struct target_thread *thread = &target->workers[i];
 
 		if (!atomic_exchange(&thread->fence_fell_is_posted, true))
 			mailbox_post(thread->mailbox, &thread->fence_fell, resume_thread);
 	}
+}
+
+static void lower(struct target_queue *queue)
+{
+	struct target *target = queue->target;
+
+	if (atomic_fetch_sub(&queue->host->fences, 1) % FENCES_ONE_DOUBT == 1)
+		fence_wake_workers(target);
 }
 
 /* On the control thread or the queue's, any number of times. */

@@ -58,6 +58,8 @@ struct target {
 	struct list removals; /* those that wait for queues */
 
 	struct list controllers;
+	struct message write_waits; /* see doubt.c */
+	atomic_bool write_waits_is_posted;
 	struct list counted_hosts;
 	unsigned counted_host_count;
 	uint64_t started_at, now;
@@ -66,8 +68,10 @@ struct target {
 
 /* One host NQN in one subsystem. Every write reads `fences`, so it has a line to itself. */
 struct target_host {
-	_Alignas(CACHE_LINE) atomic_uint fences;
+	_Alignas(CACHE_LINE) _Atomic uint64_t fences; /* see fence.c */
 	_Alignas(CACHE_LINE) struct list in_subsystem;
+	struct list controllers; /* until they end; this and the next: see doubt.h */
+	uint64_t last_serial;
 	unsigned controller_count;
 	char nqn[TARGET_NQN_SIZE];
 };
@@ -197,13 +201,19 @@ void request_complete(struct target_request *request, nvme_status_t status);
 /* Completes a request that was waiting in a list, and drops the reference that it held. */
 void request_complete_waiting(struct target_request *request, nvme_status_t status);
 
-/* fence.c */
+/* fence.c. A host's `fences` counts ending queues, and above them controllers that doubt.c holds.
+ */
+#define FENCES_ONE_DOUBT (1ULL << 32)
+bool fence_concerns(const struct target_queue *queue);
+
 static inline bool fence_is_up(const struct target_queue *queue)
 {
 	/* Acquire: the writes that held the fence ended before the caller's begins. */
-	return atomic_load_explicit(&queue->host->fences, memory_order_acquire) != 0;
+	return atomic_load_explicit(&queue->host->fences, memory_order_acquire) != 0 &&
+	       fence_concerns(queue);
 }
 
+void fence_wake_workers(struct target *target);
 void fence_raise(struct target_queue *queue);
 void fence_note_writes_ended(struct target_queue *queue);
 void fence_hold_write(struct target_request *request);

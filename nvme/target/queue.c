@@ -83,12 +83,15 @@ bool target_queue_serves(const struct target_queue *queue, const struct target_s
 
 nvme_status_t target_request_prepare(struct target_request *request)
 {
+	counter_add(&request->queue->arrivals, 1);
 	return likely(request->queue->thread) ? io_prepare(request) : admin_prepare(request);
 }
 
 void target_request_execute(struct target_request *request)
 {
 	request->cqe.result = 0;
+	counter_add(&request->queue->arrivals,
+		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER);
 	if (unlikely(request->queue->stopped))
 		request_complete(request, NVME_SC_ABORT_QUEUE);
 	else if (likely(request->queue->thread))

@@ -64,6 +64,12 @@ struct target_transport_ops {
 	void (*disconnect)(struct target_queue *queue);
 };
 
+/* A queue's counters when its controller went on trial. See trial.c. */
+struct queue_trial {
+	uint64_t arrivals, completions, input_pauses;
+	uint64_t heard_at;
+};
+
 struct target_queue {
 	const struct target_transport_ops *ops;
 	const struct target_limits *limits;
@@ -90,12 +96,16 @@ struct target_queue {
 	uint32_t sq_head;
 	bool stopped;
 	counter_t completions;
+	counter_t arrivals;	/* of commands, and of their data */
+	counter_t input_pauses; /* odd during one */
 	struct list held_writes;
 	struct list in_thread; /* while it has held writes */
 
 	/* The target's, on the control thread. */
 	struct list in_controller;
 	bool attached; /* it owns its queue id */
+	uint64_t arrivals_seen;
+	struct queue_trial trial;
 
 	/* The target's, between the two. */
 	atomic_uint fence_state;
@@ -122,6 +132,13 @@ void target_queue_set_thread(struct target_queue *queue, struct target_thread *t
  * transport just forgets requests that it has prepared and not executed.
  */
 void target_queue_stop(struct target_queue *queue);
+
+/* On the queue's thread: the transport starts or stops leaving what the host has sent unread. */
+static inline void target_queue_pause_input(struct target_queue *queue, bool is_paused)
+{
+	counter_add(&queue->input_pauses,
+		    counter_read(&queue->input_pauses) % 2 == is_paused ? 2 : 1);
+}
 
 /* Frees the queue id. For an admin queue, ends the controller and disconnects its I/O queues. */
 void target_queue_detach(struct target_queue *queue);

@@ -91,6 +91,7 @@ void target_tick(struct target *target, uint64_t now)
 	target->now = now;
 	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
 		controller_tick(controller, now);
+	doubts_tick(target);
 	removals_advance(target);
 }
 
