@@ -57,16 +57,23 @@ static struct bdev *find(struct rpc_call *call, struct change *change, enum bdev
 
 static void close_devices(void *state)
 {
-	const struct change *change = state;
+	struct change *change = state;
 
+	if (change->bdevs[0]->kind == BDEV_FILE &&
+	    bdev_file_sync(change->bdevs[0], &change->error) < 0)
+		error_prefix(&change->error, "bdev %s is deleted", change->name);
 	for (unsigned i = 0; i < change->count; i++)
 		bdev_close(change->bdevs[i]);
 }
 
-static void succeed(struct rpc_call *call, void *state)
+static void finish_deleting(struct rpc_call *call, void *state)
 {
-	(void)state;
-	rpc_succeed_with_true(call);
+	const struct change *change = state;
+
+	if (change->error.code)
+		fail(call, change);
+	else
+		rpc_succeed_with_true(call);
 }
 
 static void stop_waiting_for_one(struct change *change)
@@ -75,7 +82,7 @@ static void stop_waiting_for_one(struct change *change)
 		return;
 	for (unsigned i = 0; i < change->count; i++)
 		bdev_set_remove(server_bdevs(change->call->service->server), change->bdevs[i]);
-	rpc_run_in_background(change->call, &change->background, close_devices, succeed);
+	rpc_run_in_background(change->call, &change->background, close_devices, finish_deleting);
 }
 
 static void namespace_removed(struct target_removal *removal)

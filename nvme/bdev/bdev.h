@@ -139,6 +139,9 @@ struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *opt
 /* How many blocks a BDEV_FILE's file or device has now. It may block, so any thread may ask. */
 int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct error *error);
 
+/* Syncs a BDEV_FILE that has no I/O. Fails if any sync has since it was opened. It may block. */
+int bdev_file_sync(struct bdev *bdev, struct error *error);
+
 /* Opens a drive's usable namespaces as NAMEn1, NAMEn2... Returns how many, or a negative errno. */
 int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
 		   unsigned capacity, struct error *error);

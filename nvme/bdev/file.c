@@ -37,13 +37,27 @@ static void file_free(struct file_disk *disk)
 	free(disk);
 }
 
-static void file_close(struct bdev *bdev)
+int bdev_file_sync(struct bdev *bdev, struct error *error)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 
 	if (fdatasync(disk->fd) < 0)
-		log_error("%s: cannot sync: %m; recent writes may be lost", bdev->source);
-	file_free(disk);
+		disk->sync_error = errno;
+	if (!disk->sync_error)
+		return 0;
+	return error_set(error, -disk->sync_error,
+			 "%s: cannot sync: %s; recent writes may be lost, so check the device and "
+			 "the data",
+			 bdev->source, strerror(disk->sync_error));
+}
+
+static void file_close(struct bdev *bdev)
+{
+	struct error error;
+
+	if (bdev_file_sync(bdev, &error) < 0)
+		log_error("%s", error.text);
+	file_free(container_of(bdev, struct file_disk, bdev));
 }
 
 static const struct bdev_ops file_ops = {.submit = file_ring_submit, .close = file_close};

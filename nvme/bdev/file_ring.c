@@ -7,9 +7,14 @@
  *
  * Deallocation is a hint, so it ends after the first. A FUA read syncs and then reads. At most
  * RING_DEPTH requests are out, so neither queue can overflow; further I/Os wait in a list.
+ *
+ * When the page cache fails to write something back, Linux drops it and tells one caller, once. Of
+ * two syncs at a time, the other would succeed. So a file in the page cache has one sync at a time,
+ * which serves all that asked before it began, and its FUA writes are a write and then a sync.
  */
 #include "nvme/bdev/file_ring.h"
 
+#include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -27,6 +32,7 @@ enum file_step {
 	STEP_ZERO_RANGE,
 	STEP_WRITE_ZEROS,
 	STEP_SYNC,
+	STEP_AWAIT_SYNC, /* another I/O's, perhaps on another thread */
 };
 
 struct file_ring {
@@ -38,6 +44,13 @@ struct file_ring {
 
 /* Never written. It is not const so that it takes no room in the program file. */
 static _Alignas(4096) uint8_t zeros[ZEROS_SIZE];
+
+/* Between looks at another's sync. The first is for a fast device, and the last for a stuck one. */
+static struct __kernel_timespec naps[] = {
+	{.tv_nsec = 50 * MICROSECOND},	{.tv_nsec = 200 * MICROSECOND},
+	{.tv_nsec = 500 * MICROSECOND}, {.tv_nsec = MILLISECOND},
+	{.tv_nsec = 2 * MILLISECOND},	{.tv_nsec = 5 * MILLISECOND},
+};
 
 static struct file_disk *disk_of(const struct bdev_io *io)
 {
@@ -55,7 +68,7 @@ static void prepare(struct file_ring *ring, struct bdev_io *io)
 	case STEP_TRANSFER:
 		io_uring_prep_rw(io->operation == BDEV_READ ? IORING_OP_READ : IORING_OP_WRITE, sqe,
 				 fd, (uint8_t *)io->buffer + io->progress, size, offset);
-		if (io->operation == BDEV_WRITE && io->force_unit_access)
+		if (io->operation == BDEV_WRITE && io->force_unit_access && !disk_of(io)->buffered)
 			sqe->rw_flags = RWF_DSYNC;
 		break;
 	case STEP_PUNCH_HOLE:
@@ -71,6 +84,11 @@ static void prepare(struct file_ring *ring, struct bdev_io *io)
 		break;
 	case STEP_SYNC:
 		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
+		break;
+	case STEP_AWAIT_SYNC:
+		io_uring_prep_timeout(sqe, &naps[MIN(io->parts_in_flight, ARRAY_SIZE(naps) - 1)], 0,
+				      0);
+		io->parts_in_flight++;
 		break;
 	}
 	io_uring_sqe_set_data(sqe, io);
@@ -94,27 +112,79 @@ static void start_step(struct file_ring *ring, struct bdev_io *io, enum file_ste
 		list_append(&ring->waiting, &io->waiting);
 }
 
-static void fail(struct bdev_io *io, int code)
+static void note_sync_failure(struct bdev_io *io, int code)
 {
-	/* Through the page cache, a FUA write may be handed the error of an earlier write. */
-	bool synced =
-		io->step == STEP_SYNC || (io->operation == BDEV_WRITE && io->force_unit_access &&
-					  (disk_of(io)->buffered || code == EIO));
+	int none = 0;
 
 	errno = code;
-	if (synced && !atomic_exchange(&disk_of(io)->sync_failed, true))
+	if (atomic_compare_exchange_strong(&disk_of(io)->sync_error, &none, code))
 		log_error("%s: cannot sync: %m; writes may be lost, so every Flush fails until the "
 			  "file is opened again",
 			  io->bdev->source);
-	else
-		log_error("%s: I/O failed: %m", io->bdev->source);
+}
+
+static void fail(struct bdev_io *io, int code)
+{
+	/* A direct FUA write may have failed in flushing the device, with others' data in its
+	 * cache. */
+	if (io->operation == BDEV_WRITE && io->force_unit_access && code == EIO &&
+	    !disk_of(io)->buffered)
+		note_sync_failure(io, code);
+	errno = code;
+	log_error("%s: I/O failed: %m", io->bdev->source);
 	bdev_io_complete(io, bdev_status_from_errno(code, io->operation));
+}
+
+static void finish_sync(struct file_ring *ring, struct bdev_io *io, int code)
+{
+	/* With direct I/O, a FUA command's own blocks cannot be among those that were lost. */
+	if (!code && (io->operation == BDEV_FLUSH || disk_of(io)->buffered))
+		code = disk_of(io)->sync_error;
+	io->progress = 0;
+	if (!code && io->operation == BDEV_READ)
+		start_step(ring, io, STEP_TRANSFER);
+	else
+		bdev_io_complete(io, bdev_status_from_errno(code, io->operation));
+}
+
+/* `progress` is what `sync_edges` will be when a sync that began after the request has ended. */
+static void take_turn_to_sync(struct file_ring *ring, struct bdev_io *io)
+{
+	_Atomic uint64_t *edges = &disk_of(io)->sync_edges;
+	uint64_t seen = *edges;
+
+	if (seen >= io->progress)
+		finish_sync(ring, io, 0);
+	else if (seen % 2 == 0 && atomic_compare_exchange_strong(edges, &seen, seen + 1))
+		start_step(ring, io, STEP_SYNC);
+	else
+		start_step(ring, io, STEP_AWAIT_SYNC);
+}
+
+static void start_sync(struct file_ring *ring, struct bdev_io *io)
+{
+	if (!disk_of(io)->buffered) {
+		start_step(ring, io, STEP_SYNC);
+		return;
+	}
+	io->progress = align_up(disk_of(io)->sync_edges, 2) + 2;
+	take_turn_to_sync(ring, io);
+}
+
+static void handle_sync(struct file_ring *ring, struct bdev_io *io, int result)
+{
+	if (result < 0)
+		note_sync_failure(io, -result);
+	if (disk_of(io)->buffered)
+		disk_of(io)->sync_edges++;
+	finish_sync(ring, io, -result);
 }
 
 static void finish_data(struct file_ring *ring, struct bdev_io *io)
 {
-	if (io->operation == BDEV_WRITE_ZEROES && io->force_unit_access)
-		start_step(ring, io, STEP_SYNC);
+	if (io->force_unit_access && (io->operation == BDEV_WRITE_ZEROES ||
+				      (io->operation == BDEV_WRITE && disk_of(io)->buffered)))
+		start_sync(ring, io);
 	else
 		bdev_io_complete(io, NVME_SC_SUCCESS);
 }
@@ -141,14 +211,12 @@ static void handle_result(struct file_ring *ring, struct bdev_io *io, int result
 		start_step(ring, io, io->step);
 	} else if (io->step == STEP_PUNCH_HOLE || io->step == STEP_ZERO_RANGE) {
 		handle_fallocate(ring, io, result);
+	} else if (io->step == STEP_AWAIT_SYNC) {
+		take_turn_to_sync(ring, io);
+	} else if (io->step == STEP_SYNC) {
+		handle_sync(ring, io, result);
 	} else if (result < 0) {
 		fail(io, -result);
-	} else if (io->step == STEP_SYNC && io->operation == BDEV_READ) {
-		start_step(ring, io, STEP_TRANSFER);
-	} else if (io->step == STEP_SYNC) {
-		bool lost = io->operation == BDEV_FLUSH && disk_of(io)->sync_failed;
-
-		bdev_io_complete(io, bdev_status_from_errno(lost ? EIO : 0, io->operation));
 	} else if (result == 0) {
 		fail(io, ENODATA); /* the file has shrunk */
 	} else {
@@ -208,10 +276,6 @@ static bool ring_needs_polling(const struct bdev_poller *poller)
 static enum file_step first_step(const struct bdev_io *io)
 {
 	switch (io->operation) {
-	case BDEV_READ:
-		return io->force_unit_access ? STEP_SYNC : STEP_TRANSFER;
-	case BDEV_FLUSH:
-		return STEP_SYNC;
 	case BDEV_DEALLOCATE:
 		return STEP_PUNCH_HOLE;
 	case BDEV_WRITE_ZEROES:
@@ -224,7 +288,10 @@ static enum file_step first_step(const struct bdev_io *io)
 void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
 	bdev_poller_start(thread, &thread->file_ring->poller);
-	start_step(thread->file_ring, io, first_step(io));
+	if (io->operation == BDEV_FLUSH || (io->operation == BDEV_READ && io->force_unit_access))
+		start_sync(thread->file_ring, io);
+	else
+		start_step(thread->file_ring, io, first_step(io));
 }
 
 int file_ring_create(struct file_ring **ring, int wake_fd)

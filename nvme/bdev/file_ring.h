@@ -11,7 +11,8 @@ struct file_disk {
 	int fd;
 	bool buffered; /* not O_DIRECT */
 	/* The kernel reports lost writes once and then syncs happily, so we must remember. */
-	atomic_bool sync_failed;
+	atomic_int sync_error;	     /* the first one's errno */
+	_Atomic uint64_t sync_edges; /* if buffered: starts and ends, so odd during a sync */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;
 };
