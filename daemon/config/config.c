@@ -29,6 +29,7 @@ static const struct {
 	{"bdev_aio_create", STAGE_DEVICES},
 	{"bdev_uring_create", STAGE_DEVICES},
 	{"bdev_nvme_attach_controller", STAGE_DEVICES},
+	{"bdev_set_qos_limit", STAGE_SUBSYSTEMS},
 	{"nvmf_create_subsystem", STAGE_SUBSYSTEMS},
 	{"nvmf_subsystem_add_ns", STAGE_CONTENTS},
 	{"nvmf_subsystem_add_host", STAGE_CONTENTS},

@@ -137,10 +137,11 @@ static bool may_be_on_drive(const struct rehearsal *rehearsal, const char *name)
 	return json_object_object_get_ex(rehearsal->drives, drive, NULL);
 }
 
-static int provide_device(struct rehearsal *rehearsal, json_object *params, struct error *error)
+static int provide_device(struct rehearsal *rehearsal, json_object *params, const char *key,
+			  struct error *error)
 {
 	const struct bdev_options options = {
-		.name = json_get_text(json_get(params, "namespace"), "bdev_name"),
+		.name = json_get_text(params, key),
 		.product_name = DRIVE_PRODUCT_NAME,
 		.block_count = 1,
 		.block_size = 512,
@@ -151,9 +152,9 @@ static int provide_device(struct rehearsal *rehearsal, json_object *params, stru
 	if (may_be_on_drive(rehearsal, options.name))
 		return stand_in(rehearsal, &options, BDEV_NULL, error);
 	return error_set(error, -ENODEV,
-			 "bdev_name: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
+			 "%s: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
 			 "does not support SPDK's logical volumes and partitions)",
-			 options.name);
+			 key, options.name);
 }
 
 static int rehearse_pin(struct rehearsal *rehearsal, struct config_step *step, struct error *error)
@@ -206,7 +207,10 @@ static int rehearse_step(struct rehearsal *rehearsal, enum config_stage stage,
 	if (strcmp(step->method, "nvmfx_pin") == 0)
 		return rehearse_pin(rehearsal, step, error);
 	if (strcmp(step->method, "nvmf_subsystem_add_ns") == 0 &&
-	    provide_device(rehearsal, step->params, error) < 0)
+	    provide_device(rehearsal, json_get(step->params, "namespace"), "bdev_name", error) < 0)
+		return error->code;
+	if (strcmp(step->method, "bdev_set_qos_limit") == 0 &&
+	    provide_device(rehearsal, step->params, "name", error) < 0)
 		return error->code;
 	return rpc_call_and_wait(&rehearsal->service, step->method, json_object_get(step->params),
 				 NULL, error);

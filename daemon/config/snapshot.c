@@ -118,6 +118,19 @@ static void describe_drive(const struct bdev *bdev, json_object *calls, json_obj
 	json_set_text(params, "traddr", bdev->source);
 }
 
+static void describe_rate_limits(const struct bdev *bdev, json_object *calls)
+{
+	static const uint64_t none[BDEV_LIMIT_COUNT];
+
+	if (memcmp(bdev->rate_limits, none, sizeof(none)) == 0)
+		return;
+
+	json_object *params = add_call(calls, "bdev_set_qos_limit");
+
+	json_set_text(params, "name", bdev->name);
+	rpc_describe_rate_limits(bdev, params);
+}
+
 static int describe_devices(struct rpc_service *service, json_object *calls, struct error *error)
 {
 	json_object *drives = json_object_new_object();
@@ -132,6 +145,7 @@ static int describe_devices(struct rpc_service *service, json_object *calls, str
 			describe_memory(bdev, calls);
 		else if (describe_file(bdev, calls, error) < 0)
 			result = error->code;
+		describe_rate_limits(bdev, calls);
 	}
 	json_object_put(drives);
 	return result;

@@ -13,6 +13,8 @@ static const char *const kind_names[IO_KIND_COUNT] = {
 	[IO_FLUSH] = "flush",
 	[IO_WRITE_ZEROES] = "write_zeroes",
 	[IO_DEALLOCATE] = "deallocate",
+	[IO_COMPARE] = "compare",
+	[IO_COPY] = "copy",
 	[IO_UNKNOWN] = "unknown",
 };
 

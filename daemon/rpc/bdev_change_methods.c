@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * SPDK's methods that delete and resize block devices. A device that is exported first loses its
+ * SPDK's methods that delete, resize and limit block devices. One that is exported first loses its
  * namespace. Closing it syncs a file or shuts a drive down, so a thread does that.
  */
 #include "daemon/rpc/background.h"
@@ -14,6 +14,7 @@
 struct change {
 	const char *name, *trtype, *traddr;
 	uint64_t new_size_mib;
+	uint64_t limits[BDEV_LIMIT_COUNT];
 
 	struct rpc_call *call;
 	struct rpc_background background;
@@ -241,6 +242,51 @@ static void rescan_file(struct rpc_call *call, void *state)
 	rpc_run_in_background(call, &change->background, measure, finish_rescan);
 }
 
+/* In the order of `enum bdev_limit`. */
+static const struct rpc_param limit_params[] = {
+	{"rw_ios_per_sec", RPC_NUMBER(struct change, limits[BDEV_LIMIT_IOS])},
+	{"rw_mbytes_per_sec", RPC_NUMBER(struct change, limits[BDEV_LIMIT_MIB])},
+	{"r_mbytes_per_sec", RPC_NUMBER(struct change, limits[BDEV_LIMIT_READ_MIB])},
+	{"w_mbytes_per_sec", RPC_NUMBER(struct change, limits[BDEV_LIMIT_WRITE_MIB])},
+	{"name", RPC_TEXT(struct change, name), .required = true},
+	{0},
+};
+
+void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object)
+{
+	for (unsigned kind = 0; kind < BDEV_LIMIT_COUNT; kind++)
+		json_set_number(object, limit_params[kind].name, bdev->rate_limits[kind]);
+}
+
+/* A limit that is left out stays as it is. */
+static void set_limits(struct rpc_call *call, void *state)
+{
+	struct change *change = state;
+	struct bdev *bdev = rpc_find_bdev(call->service, change->name, &change->error);
+	uint64_t limits[BDEV_LIMIT_COUNT];
+	bool any_given = false;
+
+	if (!bdev) {
+		fail(call, change);
+		return;
+	}
+	for (unsigned kind = 0; kind < BDEV_LIMIT_COUNT; kind++) {
+		bool is_given = json_get(call->params, limit_params[kind].name);
+
+		limits[kind] = is_given ? MIN(change->limits[kind], UINT64_MAX / MIB)
+					: bdev->rate_limits[kind];
+		any_given |= is_given;
+	}
+	if (!any_given) {
+		rpc_fail(call, -EINVAL,
+			 "No rate limits specified; give rw_ios_per_sec, rw_mbytes_per_sec, "
+			 "r_mbytes_per_sec or w_mbytes_per_sec, with 0 for no limit");
+		return;
+	}
+	target_set_rate_limits(server_target(call->service->server), bdev, limits);
+	rpc_succeed_with_true(call);
+}
+
 static const struct rpc_param name_params[] = {
 	{"name", RPC_TEXT(struct change, name), .required = true},
 	{0},
@@ -257,5 +303,6 @@ const struct rpc_method rpc_bdev_change_methods[] = {
 	{"bdev_null_resize", resize_null, resize_params, CHANGE},
 	{"bdev_aio_rescan", rescan_file, name_params, CHANGE},
 	{"bdev_uring_rescan", rescan_file, name_params, CHANGE},
+	{"bdev_set_qos_limit", set_limits, limit_params, CHANGE},
 	{0},
 };

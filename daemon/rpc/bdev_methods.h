@@ -13,6 +13,9 @@
 /* Finds a device by its name or, as SPDK does, by its UUID. Fails with -ENODEV. */
 struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error);
 
+/* Adds the device's four limits to `object`, by SPDK's names. */
+void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object);
+
 json_object *rpc_new_uuid(const uint8_t uuid[16]);
 
 /* An NGUID or EUI-64: at most 16 bytes. */

@@ -61,23 +61,10 @@ json_object *rpc_new_hex(const uint8_t *bytes, size_t count)
 static json_object *describe_io_types(const struct bdev *bdev)
 {
 	static const char *const absent[] = {
-		"reset",
-		"nvme_admin",
-		"nvme_io",
-		"nvme_io_md",
-		"zcopy",
-		"get_zone_info",
-		"zone_management",
-		"zone_append",
-		"compare",
-		"compare_and_write",
-		"abort",
-		"seek_hole",
-		"seek_data",
-		"copy",
-		"nvme_iov_md",
-		"nvme_nssr",
-		"write_uncorrectable",
+		"reset",     "nvme_admin",	    "nvme_io",	       "nvme_io_md",
+		"zcopy",     "get_zone_info",	    "zone_management", "zone_append",
+		"abort",     "seek_hole",	    "seek_data",       "nvme_iov_md",
+		"nvme_nssr", "write_uncorrectable",
 	};
 	json_object *types = json_object_new_object();
 
@@ -86,6 +73,9 @@ static json_object *describe_io_types(const struct bdev *bdev)
 	json_set_flag(types, "unmap", bdev->can_deallocate);
 	json_set_flag(types, "flush", true);
 	json_set_flag(types, "write_zeroes", !bdev->is_read_only);
+	json_set_flag(types, "compare", true);
+	json_set_flag(types, "compare_and_write", !bdev->is_read_only && !bdev->is_shared);
+	json_set_flag(types, "copy", !bdev->is_read_only);
 	for (size_t i = 0; i < ARRAY_SIZE(absent); i++)
 		json_set_flag(types, absent[i], false);
 	return types;
@@ -142,8 +132,6 @@ static json_object *describe_bdev(const struct bdev *bdev)
 		"preferred_write_alignment", "preferred_write_granularity", "optimal_write_size",
 		"preferred_unmap_alignment", "preferred_unmap_granularity",
 	};
-	static const char *const rate_limits[] = {"rw_ios_per_sec", "rw_mbytes_per_sec",
-						  "r_mbytes_per_sec", "w_mbytes_per_sec"};
 	json_object *object = json_object_new_object();
 
 	json_set_text(object, "name", bdev->name);
@@ -156,11 +144,8 @@ static json_object *describe_bdev(const struct bdev *bdev)
 	json_set(object, "uuid", rpc_new_uuid(bdev->uuid));
 	if (bdev->kind == BDEV_RAM)
 		json_set(object, "numa_id", json_object_new_int(-1)); /* any node */
-
-	json_object *limits = json_set(object, "assigned_rate_limits", json_object_new_object());
-
-	for (size_t i = 0; i < ARRAY_SIZE(rate_limits); i++)
-		json_set_number(limits, rate_limits[i], 0);
+	rpc_describe_rate_limits(
+		bdev, json_set(object, "assigned_rate_limits", json_object_new_object()));
 	json_set_flag(object, "claimed", bdev->claimed);
 	if (bdev->claimed)
 		json_set_text(object, "claim_type", "exclusive_write");

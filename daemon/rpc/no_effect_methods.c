@@ -62,16 +62,6 @@ static const struct rpc_param target_params[] = {
 	{0},
 };
 
-/* Zero means no limit. */
-static const struct rpc_param qos_params[] = {
-	{"name", RPC_IGNORED, .required = true},
-	{"rw_ios_per_sec", RPC_REFUSED("QoS limits")},
-	{"rw_mbytes_per_sec", RPC_REFUSED("QoS limits")},
-	{"r_mbytes_per_sec", RPC_REFUSED("QoS limits")},
-	{"w_mbytes_per_sec", RPC_REFUSED("QoS limits")},
-	{0},
-};
-
 #define NO_EFFECT(table) accept_call, (table), .bad_params_code = RPC_INVALID_PARAMS
 
 const struct rpc_method rpc_no_effect_methods[] = {
@@ -84,7 +74,6 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"bdev_nvme_set_options", NO_EFFECT(any_params)},
 	{"bdev_raid_set_options", NO_EFFECT(any_params)},
 	{"bdev_set_options", NO_EFFECT(any_params)},
-	{"bdev_set_qos_limit", NO_EFFECT(qos_params)},
 	{"bdev_wait_for_examine", NO_EFFECT(any_params)},
 	{"dsa_scan_accel_module", NO_EFFECT(any_params)},
 	{"fsdev_set_opts", NO_EFFECT(any_params)},

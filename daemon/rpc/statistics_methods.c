@@ -14,7 +14,6 @@
 
 static json_object *describe_device(struct target *target, const struct bdev *bdev)
 {
-	static const struct io_kind_totals no_copies;
 	json_object *object = json_object_new_object();
 	struct io_totals totals;
 	const struct {
@@ -24,7 +23,7 @@ static json_object *describe_device(struct target *target, const struct bdev *bd
 		{"read", "bytes_read", &totals.kinds[IO_READ]},
 		{"write", "bytes_written", &totals.kinds[IO_WRITE]},
 		{"unmap", "bytes_unmapped", &totals.kinds[IO_DEALLOCATE]},
-		{"copy", "bytes_copied", &no_copies},
+		{"copy", "bytes_copied", &totals.kinds[IO_COPY]},
 	};
 	char key[32];
 

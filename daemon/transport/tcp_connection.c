@@ -145,10 +145,15 @@ static void abandon_move(struct tcp_connection *connection, const char *failure)
 	answer_order(connection, failure);
 }
 
+static bool is_in_backend(const struct tcp_connection *connection)
+{
+	return connection->executing > connection->queue.movable;
+}
+
 /* A backend completes on the thread that submitted, so the connection waits for it to do so. */
 static void leave_when_idle(struct tcp_connection *connection)
 {
-	if (connection->executing)
+	if (is_in_backend(connection))
 		return;
 
 	/* The last thing that can fail, so that a move that cannot be made changes nothing. */
@@ -161,11 +166,12 @@ static void leave_when_idle(struct tcp_connection *connection)
 		return;
 	}
 	/* A hand-back may have delivered the last data of a write. */
-	if (connection->executing)
+	if (is_in_backend(connection))
 		return;
 	loop_timer_cancel(&connection->move_timer);
 	loop_task_cancel(&connection->advance);
 	buffer_user_leave(&connection->buffers);
+	target_queue_leave_thread(&connection->queue);
 	stream_leave(&connection->stream, connection->order.worker);
 	worker_post(connection->order.worker, &connection->order.message, arrive);
 }
@@ -262,7 +268,7 @@ static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_
 	if (may_spill && stalled_for >= STALL_BEFORE_SPILLING)
 		send_queue_spill(&connection->stream.sends);
 	/* While it has I/O in a backend, the stall may be ours. */
-	if (!others_starve || !user->held || connection->executing ||
+	if (!others_starve || !user->held || is_in_backend(connection) ||
 	    stalled_for < STALL_BEFORE_EVICTION)
 		return;
 	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "

@@ -4,6 +4,7 @@
  *
  *   tcp_receive.c     the PDU machine: bytes in, checked PDUs out
  *   tcp_request.c     a command's way from its capsule to its response
+ *   tcp_waiting.c     keeps commands that wait from using up the buffers
  *   tcp_connection.c  the start, the moves between threads and paths, and the end
  *
  * Its owner, on the control thread, steers it by orders and hears from it by messages.
@@ -18,6 +19,7 @@
 enum tcp_request_state {
 	REQUEST_FREE,
 	REQUEST_AWAITS_CAPSULE_DATA,
+	REQUEST_AWAITS_TURN, /* at a rate limit */
 	REQUEST_AWAITS_BUFFER,
 	REQUEST_AWAITS_H2C_DATA,
 	REQUEST_AWAITS_TARGET,
@@ -31,6 +33,7 @@ struct tcp_request {
 	bool is_rationed;      /* how its buffer was got */
 	uint32_t buffer_size;
 	uint32_t received;
+	void *spilled; /* its in-capsule data, on the heap while it has no buffer */
 };
 
 enum receive_state {
@@ -166,6 +169,10 @@ void tcp_request_add_data(struct tcp_connection *connection, struct tcp_request 
 void tcp_request_complete(struct target_request *completed);
 void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *request);
 void tcp_requests_grant_buffers(struct tcp_connection *connection);
+
+/* tcp_waiting.c: for a request with its in-capsule data, if that may have to wait for long. */
+void tcp_request_spill_if_short(struct tcp_connection *connection, struct tcp_request *request);
+void tcp_request_await_buffer(struct tcp_connection *connection, struct tcp_request *request);
 
 /* Drops every request that the target does not have. */
 void tcp_requests_abandon(struct tcp_connection *connection);

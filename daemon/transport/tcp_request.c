@@ -52,7 +52,8 @@ static bool has_free_request(const struct tcp_connection *connection)
 
 bool tcp_requests_can_make_room(const struct tcp_connection *connection)
 {
-	return has_free_request(connection) || connection->transfers < connection->outstanding;
+	return has_free_request(connection) ||
+	       connection->transfers + connection->queue.movable < connection->outstanding;
 }
 
 /* Room for the answer is set aside at admission, and for a termination request besides. */
@@ -86,6 +87,10 @@ static void free_request(struct tcp_connection *connection, struct tcp_request *
 		buffer_put_rationed(&connection->buffers, buffer, request->buffer_size);
 	else if (buffer)
 		buffer_put_urgent(&connection->buffers, buffer);
+	if (unlikely(request->spilled)) {
+		free(request->spilled);
+		request->spilled = NULL;
+	}
 	request->target.data = NULL;
 	request->state = REQUEST_FREE;
 	list_prepend(&connection->free_requests, &request->in_connection);
@@ -195,7 +200,11 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 {
 	if (is_read(request) && stream_unsent(&connection->stream) >= UNSENT_LIMIT)
 		return false;
-	request->target.data = buffer_get_rationed(&connection->buffers, request->target.length);
+	/* A first half keeps its buffer until the second has had one. */
+	request->target.data =
+		unlikely(is_second_half(&request->target.sqe))
+			? buffer_get_beyond_ration(&connection->buffers, request->target.length)
+			: buffer_get_rationed(&connection->buffers, request->target.length);
 	if (unlikely(!request->target.data)) {
 		buffer_user_wait(&connection->buffers);
 		return false;
@@ -207,43 +216,86 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 	return true;
 }
 
+static bool needs_buffer(const struct tcp_request *request)
+{
+	return !request->target.data && request->target.length && likely(!request->failure);
+}
+
 static void use_buffer(struct tcp_connection *connection, struct tcp_request *request)
 {
-	if (is_read(request))
+	if (unlikely(request->spilled)) {
+		memcpy(request->target.data, request->spilled, request->target.length);
+		hand_to_target(connection, request);
+	} else if (is_read(request)) {
+		hand_to_target(connection, request);
+	} else {
+		ask_for_data(connection, request);
+	}
+}
+
+/* Returns false if the request has to wait for a buffer. */
+static bool go_on(struct tcp_connection *connection, struct tcp_request *request)
+{
+	bool needed_buffer = needs_buffer(request);
+
+	if (needed_buffer && !get_buffer(connection, request))
+		return false;
+	list_remove(&request->in_connection);
+	if (needed_buffer)
+		use_buffer(connection, request);
+	else
+		hand_to_target(connection, request);
+	return true;
+}
+
+/* A connection that is about to move starts nothing. */
+static void take_turn(struct target_request *deferred, nvme_status_t status)
+{
+	struct tcp_request *request = container_of(deferred, struct tcp_request, target);
+	struct tcp_connection *connection =
+		container_of(deferred->queue, struct tcp_connection, queue);
+
+	request->failure = status;
+	if (!connection->is_held && !needs_buffer(request))
 		hand_to_target(connection, request);
 	else
-		ask_for_data(connection, request);
+		tcp_request_await_buffer(connection, request);
 }
 
 void tcp_request_start(struct tcp_connection *connection, struct tcp_request *request)
 {
 	struct target_request *target = &request->target;
 
-	if (target->data || !target->length || unlikely(request->failure)) {
-		/* Devices want the data at the start of the buffer. */
-		if (unlikely(target->sqe.sgl.address) && target->length && !request->failure)
-			memmove(target->data, (uint8_t *)target->data + target->sqe.sgl.address,
-				target->length);
+	if (unlikely(request->failure)) {
 		hand_to_target(connection, request);
-	} else if (list_is_empty(&connection->awaiting_buffer) && get_buffer(connection, request)) {
-		use_buffer(connection, request);
-	} else {
-		request->state = REQUEST_AWAITS_BUFFER;
-		list_append(&connection->awaiting_buffer, &request->in_connection);
+		return;
 	}
+	/* Devices want the data at the start of the buffer. */
+	if (unlikely(target->sqe.sgl.address) && target->data && target->length)
+		memmove(target->data, (uint8_t *)target->data + target->sqe.sgl.address,
+			target->length);
+	if (target_request_defer(target, take_turn)) {
+		request->state = REQUEST_AWAITS_TURN;
+		tcp_request_spill_if_short(connection, request);
+		return;
+	}
+	if (unlikely(target->sqe.flags & NVME_SQE_FUSE_MASK))
+		tcp_request_spill_if_short(connection, request);
+	if (!needs_buffer(request))
+		hand_to_target(connection, request);
+	else if (list_is_empty(&connection->awaiting_buffer) && get_buffer(connection, request))
+		use_buffer(connection, request);
+	else
+		tcp_request_await_buffer(connection, request);
 }
 
 void tcp_requests_grant_buffers(struct tcp_connection *connection)
 {
-	while (!list_is_empty(&connection->awaiting_buffer)) {
-		struct tcp_request *request =
-			list_first(&connection->awaiting_buffer, struct tcp_request, in_connection);
+	struct list *waiting = &connection->awaiting_buffer;
 
-		if (!get_buffer(connection, request))
-			return;
-		list_remove(&request->in_connection);
-		use_buffer(connection, request);
-	}
+	while (!list_is_empty(waiting) &&
+	       go_on(connection, list_first(waiting, struct tcp_request, in_connection)))
+		continue;
 }
 
 static bool check_data_header(const struct tcp_connection *connection,

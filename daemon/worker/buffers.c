@@ -100,16 +100,21 @@ static bool is_within_ration(const struct buffer_user *user, size_t footprint)
 	return total <= MAX_HELD && pool->free_bytes >= total + pool->size / 2;
 }
 
-void *buffer_get_rationed(struct buffer_user *user, size_t size)
+void *buffer_get_beyond_ration(struct buffer_user *user, size_t size)
 {
-	size_t footprint = buffer_footprint(size);
-	void *buffer = is_within_ration(user, footprint) ? buffer_get_urgent(user, size) : NULL;
+	void *buffer = buffer_get_urgent(user, size);
 
 	if (likely(buffer)) {
-		user->held += footprint;
+		user->held += buffer_footprint(size);
 		user->worker->buffer_grants++;
 	}
 	return buffer;
+}
+
+void *buffer_get_rationed(struct buffer_user *user, size_t size)
+{
+	return is_within_ration(user, buffer_footprint(size)) ? buffer_get_beyond_ration(user, size)
+							      : NULL;
 }
 
 static void wake_waiters(struct worker *worker)

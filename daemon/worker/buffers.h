@@ -40,5 +40,8 @@ static inline void *buffer_get_urgent(struct buffer_user *user, size_t size)
 	return buffer_pool_get(&user->worker->pool, size);
 }
 
+/* Counts against the ration but is not bound by it: for what lets held buffers go. */
+void *buffer_get_beyond_ration(struct buffer_user *user, size_t size);
+
 void buffer_put_rationed(struct buffer_user *user, void *buffer, size_t size);
 void buffer_put_urgent(struct buffer_user *user, void *buffer);

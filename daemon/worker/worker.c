@@ -78,8 +78,24 @@ static int create_pinned_thread(struct worker *worker)
 	return result;
 }
 
+static void wake_target(struct loop_timer *timer)
+{
+	target_thread_wake(container_of(timer, struct worker, target_alarm)->target);
+}
+
+static void set_target_alarm(void *context, uint64_t deadline)
+{
+	struct worker *worker = context;
+
+	loop_timer_set(&worker->loop, &worker->target_alarm, deadline);
+}
+
 int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error *error)
 {
+	target_thread_set_scratch(worker->target,
+				  buffer_pool_get(&worker->pool, TARGET_SCRATCH_SIZE));
+	loop_timer_init(&worker->target_alarm, wake_target);
+	target_thread_set_alarm(worker->target, set_target_alarm, worker);
 	worker->bdevs = bdevs;
 	worker->bdev_poller.poll = poll_bdevs;
 	worker->bdev_watch.fd = bdev_thread_wake_fd(bdevs);

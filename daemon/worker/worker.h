@@ -42,6 +42,7 @@ struct worker {
 	struct bdev_thread *bdevs;
 	struct xdp_worker *xdp; /* NULL without the fast path */
 
+	struct loop_timer target_alarm;
 	struct loop_poller bdev_poller;
 	struct loop_watch bdev_watch;
 	struct message stop;

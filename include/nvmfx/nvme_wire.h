@@ -27,6 +27,8 @@ struct nvme_sgl {
 };
 
 enum nvme_sqe_flags {
+	NVME_SQE_FUSE_FIRST = 0x01,
+	NVME_SQE_FUSE_SECOND = 0x02,
 	NVME_SQE_FUSE_MASK = 0x03,
 	NVME_SQE_PSDT_MASK = 0xc0,
 	NVME_SQE_PSDT_SGL = 0x40,
@@ -71,6 +73,16 @@ enum nvme_direction {
 static inline enum nvme_direction nvme_sqe_direction(const struct nvme_sqe *sqe)
 {
 	return (sqe->opcode == nvme_admin_fabrics ? sqe->fctype : sqe->opcode) & 3;
+}
+
+static inline bool is_first_half(const struct nvme_sqe *sqe)
+{
+	return (sqe->flags & NVME_SQE_FUSE_MASK) == NVME_SQE_FUSE_FIRST;
+}
+
+static inline bool is_second_half(const struct nvme_sqe *sqe)
+{
+	return (sqe->flags & NVME_SQE_FUSE_MASK) == NVME_SQE_FUSE_SECOND;
 }
 
 static inline nvme_status_t nvme_cqe_status(const struct nvme_cqe *cqe)

@@ -26,6 +26,15 @@ enum bdev_kind {
 	BDEV_NVME
 };
 
+/* Per second, in SPDK's order. */
+enum bdev_limit {
+	BDEV_LIMIT_IOS,
+	BDEV_LIMIT_MIB,
+	BDEV_LIMIT_READ_MIB,
+	BDEV_LIMIT_WRITE_MIB,
+	BDEV_LIMIT_COUNT
+};
+
 /* The fields do not change once the device is open, but for its size. */
 struct bdev {
 	const struct bdev_ops *ops;
@@ -51,6 +60,7 @@ struct bdev {
 	bool claimed;	 /* exported as a namespace */
 	bool is_leaving; /* it is being deleted */
 	bool is_being_measured;
+	uint64_t rate_limits[BDEV_LIMIT_COUNT]; /* 0: none; the target enforces them */
 	struct list in_set;
 };
 

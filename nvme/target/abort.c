@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The Abort command. It ends what waits in the target: an event request, or a write behind a fence.
- * I/O in a backend cannot be called back, and a data transfer under way cannot be cut short.
+ * The Abort command. It ends what waits in the target: an event request, a write behind a fence,
+ * or a parked request. I/O in a backend cannot be called back, nor a data transfer cut short.
  *
  * Queues move, so the search asks each worker in turn. If that outlasts the transport's
  * abort_timeout_sec, the host is told that the command was not aborted.
  */
 #include "nvme/support/clock.h"
 #include "nvme/target/controller.h"
+#include "nvme/target/parking.h"
 
 #define RESULT_NOT_ABORTED 1
 
@@ -44,7 +45,10 @@ static void visit_worker(struct message *message)
 		fence_abort_held_write(held);
 		search->aborted = true;
 	}
-	if (!held && ++search->worker < target->worker_count)
+	if (!held && !search->given_up)
+		search->aborted = parking_abort(&target->workers[search->worker],
+						search->controller, search->qid, search->cid);
+	if (!held && !search->aborted && ++search->worker < target->worker_count)
 		mailbox_post(target->workers[search->worker].mailbox, message, visit_worker);
 	else
 		mailbox_post(target->control_mailbox, message, finish);
@@ -79,7 +83,8 @@ nvme_status_t abort_execute(struct target_request *request)
 {
 	uint16_t qid = request->sqe.cdw10, cid = request->sqe.cdw10 >> 16;
 
-	if (qid != 0 && fence_is_up(request->queue))
+	if (qid != 0 &&
+	    (fence_is_up(request->queue) || parking_is_in_use(request->queue->controller, qid)))
 		return start_search(request, qid, cid);
 	if (qid != 0 || !events_abort_request(request->queue->controller, cid))
 		request->cqe.result = RESULT_NOT_ABORTED;

@@ -87,6 +87,10 @@ enum io_kind io_kind_of(uint8_t opcode)
 		return IO_WRITE_ZEROES;
 	case nvme_cmd_dsm:
 		return IO_DEALLOCATE;
+	case nvme_cmd_compare:
+		return IO_COMPARE;
+	case nvme_cmd_copy:
+		return IO_COPY;
 	default:
 		return IO_UNKNOWN;
 	}
@@ -106,7 +110,8 @@ void count_error(const struct target_request *request, nvme_status_t status)
 {
 	const struct target_queue *queue = request->queue;
 	enum io_kind kind = io_kind_of(request->sqe.opcode);
-	bool is_media_error = (status >> NVME_SCT_SHIFT & NVME_SCT_MASK) == NVME_SCT_MEDIA;
+	bool is_media_error = (status >> NVME_SCT_SHIFT & NVME_SCT_MASK) == NVME_SCT_MEDIA &&
+			      status != STATUS_COMPARE_FAILED;
 	/* Only a backend reports a media error, and a Flush of all namespaces names none. */
 	struct target_namespace *namespace =
 		is_media_error ? request->namespace

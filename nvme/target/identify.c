@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The Identify command. Its buffer has been zeroed. */
 #include "nvme/target/controller.h"
+#include "nvme/target/fused.h"
+#include "nvme/target/io.h"
 
 #include <string.h>
 
@@ -9,6 +11,7 @@
 #define SGLS_WITHOUT_ALIGNMENT 1
 #define ONE_FIRMWARE_SLOT (1 << 1)
 #define NAMESPACE_READY 1
+#define COPY_FORMAT_0 (1 << 0)
 
 static uint8_t log2_of(uint64_t power_of_two)
 {
@@ -35,6 +38,9 @@ static void describe_io_controller(const struct target_controller *controller,
 	id->cqes = entry_size_field(sizeof(struct nvme_cqe));
 	id->nn = controller->subsystem->max_namespaces;
 	id->oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
+	id->oncs |= NVME_CTRL_ONCS_COMPARE | NVME_CTRL_ONCS_COPY;
+	id->ocfs = COPY_FORMAT_0;
+	fused_describe_controller(controller->subsystem, id);
 	/* Whatever the namespaces are now, one with a cache may be added later. */
 	id->vwc = NVME_CTRL_VWC_PRESENT | NVME_CTRL_VWC_FLUSH;
 	ana_describe_controller(controller, id);
@@ -93,6 +99,8 @@ static void describe_namespace(const struct target_namespace *namespace, uint8_t
 		id->npwg = id->npwa = id->npdg = id->npda = id->nows =
 			bdev->physical_block_size / bdev->block_size - 1;
 	}
+	copy_describe_namespace(bdev, id);
+	fused_describe_namespace(namespace, id);
 }
 
 static uint8_t *put_descriptor(uint8_t *position, uint8_t type, const void *bytes, uint8_t length)

@@ -12,6 +12,8 @@
 #define REFUSED(code) (NVME_STATUS(NVME_SCT_GENERIC, code) | NVME_SC_DNR)
 #define REFUSED_SPECIFIC(code) (NVME_STATUS(NVME_SCT_CMD_SPECIFIC, code) | NVME_SC_DNR)
 
+#define STATUS_COMPARE_FAILED (NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_COMPARE_FAILED) | NVME_SC_DNR)
+
 #define TARGET_NVME_VERSION (1 << NVME_VS_MJR_SHIFT | 4 << NVME_VS_MNR_SHIFT)
 #define TARGET_DYNAMIC_CNTLID 0xffff
 
@@ -23,6 +25,16 @@ static inline void *allocate_aligned(size_t size)
 	return memory ? memset(memory, 0, size) : NULL;
 }
 
+#define SCRATCH_SLOTS 16
+
+/* See scratch.h. */
+struct scratch {
+	void *free[SCRATCH_SLOTS];
+	unsigned free_count;
+	bool is_serving;
+	struct list waiters;
+};
+
 struct target_thread {
 	_Alignas(CACHE_LINE) struct target *target;
 	struct mailbox *mailbox;
@@ -32,6 +44,13 @@ struct target_thread {
 
 	struct list writes_in_backend, barriers; /* see barrier.h */
 	uint64_t writes_begun;
+
+	struct scratch scratch;
+	struct target_request *write_past_claims; /* see exclusion.c */
+	struct list queues_with_parked;
+	void (*set_alarm)(void *context, uint64_t deadline);
+	void *alarm_context;
+	uint64_t alarm_at;
 
 	struct list queues_with_held_writes;
 	struct message fence_fell;
@@ -80,6 +99,14 @@ struct target_host {
 struct namespace_use {
 	_Alignas(CACHE_LINE) uint32_t in_backend;
 	bool removal_waits;
+	uint8_t slots; /* of scratch memory */
+};
+
+/* See rate_limit.c. */
+struct rate_calendars {
+	_Alignas(CACHE_LINE) _Atomic uint64_t rates[BDEV_LIMIT_COUNT]; /* commands or bytes */
+	atomic_uint generation;
+	_Alignas(CACHE_LINE) _Atomic uint64_t booked_until[BDEV_LIMIT_COUNT];
 };
 
 #define NAMESPACE_IDENTIFIER_TYPES 3
@@ -105,6 +132,9 @@ struct namespace_state {
 	struct message tour;
 	unsigned tour_worker;
 	struct target_removal *removal; /* NULL if it goes with its subsystem */
+
+	_Atomic(struct exclusion *) exclusion; /* NULL until its first fused pair */
+	struct rate_calendars calendars;
 
 	io_counters_slot counters[];
 };
@@ -222,6 +252,9 @@ struct target_request *fence_find_held_write(const struct target_thread *thread,
 					     uint16_t qid, uint16_t cid);
 void fence_abort_held_write(struct target_request *request);
 void fence_abort_held_writes(struct target_queue *queue);
+
+/* rate_limit.c */
+void thread_wake_by(struct target_thread *thread, uint64_t deadline);
 
 /* io.c */
 nvme_status_t io_prepare(struct target_request *request);

@@ -8,7 +8,10 @@
  */
 #include "nvme/target/io.h"
 
+#include "nvme/target/exclusion.h"
+#include "nvme/target/fused.h"
 #include "nvme/target/gates.h"
+#include "nvme/target/rate_limit.h"
 
 static bool is_read_or_write(const struct nvme_sqe *sqe)
 {
@@ -20,10 +23,12 @@ uint32_t io_command_effects(uint8_t opcode)
 	switch (opcode) {
 	case nvme_cmd_read:
 	case nvme_cmd_flush:
+	case nvme_cmd_compare:
 		return NVME_CMD_EFFECTS_CSUPP;
 	case nvme_cmd_write:
 	case nvme_cmd_write_zeroes:
 	case nvme_cmd_dsm:
+	case nvme_cmd_copy:
 		return NVME_CMD_EFFECTS_CSUPP | NVME_CMD_EFFECTS_LBCC;
 	default:
 		return 0;
@@ -68,7 +73,9 @@ static nvme_status_t check_other(struct target_request *request)
 
 	if (!io_command_effects(sqe->opcode))
 		return REFUSED(NVME_SC_INVALID_OPCODE);
-	if (sqe->opcode != nvme_cmd_dsm)
+	if (sqe->opcode == nvme_cmd_compare)
+		return check_read_or_write(request);
+	if (sqe->opcode != nvme_cmd_dsm && sqe->opcode != nvme_cmd_copy)
 		request->length = 0;
 	if (sqe->opcode == nvme_cmd_flush && sqe->nsid == NVME_NSID_ALL)
 		return NVME_SC_SUCCESS;
@@ -82,6 +89,8 @@ static nvme_status_t check_other(struct target_request *request)
 	if (sqe->opcode == nvme_cmd_write_zeroes)
 		return check_range(request->namespace->bdev, first_block_of(sqe),
 				   block_count_of(sqe));
+	if (sqe->opcode == nvme_cmd_copy)
+		return copy_check_command(request);
 	/* Linux sends room for 256 ranges, however many it uses. */
 	if (sqe->opcode == nvme_cmd_dsm &&
 	    (request->length < range_count_of(sqe) * sizeof(struct nvme_dsm_range) ||
@@ -90,17 +99,35 @@ static nvme_status_t check_other(struct target_request *request)
 	return NVME_SC_SUCCESS;
 }
 
+nvme_status_t io_check(struct target_request *request)
+{
+	return is_read_or_write(&request->sqe) ? check_read_or_write(request)
+					       : check_other(request);
+}
+
 nvme_status_t io_prepare(struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
 
 	request->incarnation = 0;
+	if (unlikely(request->queue->expects_second_half || is_half(sqe))) {
+		fused_note_arrival(request);
+		if (is_half(sqe))
+			return fused_prepare(request);
+	}
 	if (unlikely(sqe->opcode == nvme_admin_fabrics))
 		return sqe->fctype == nvme_fabrics_type_connect ? REFUSED(NVME_SC_CMD_SEQ_ERROR)
 								: REFUSED(NVME_SC_INVALID_OPCODE);
 	if (unlikely(!sqe_flags_are_valid(sqe)))
 		return REFUSED(NVME_SC_INVALID_FIELD);
-	return likely(is_read_or_write(sqe)) ? check_read_or_write(request) : check_other(request);
+
+	nvme_status_t status =
+		likely(is_read_or_write(sqe)) ? check_read_or_write(request) : check_other(request);
+
+	/* Only a command that has found its namespace has an incarnation. */
+	if (likely(!status && request->incarnation))
+		rate_limit_note_prepared(request);
+	return status;
 }
 
 static void read_done(struct bdev_io *io)
@@ -123,18 +150,24 @@ static void write_done(struct bdev_io *io)
 
 static void start_read_or_write(struct target_request *request, bool is_write)
 {
-	struct bdev_io *io = &request->io;
-
-	io->operation = is_write ? BDEV_WRITE : BDEV_READ;
-	io->force_unit_access = has_control_flag(&request->sqe, NVME_IO_FUA) ||
-				(is_write && is_write_through(request->queue));
-	io->may_deallocate = false;
-	io->first_block = first_block_of(&request->sqe);
-	io->block_count = block_count_of(&request->sqe);
-	io->buffer = request->data;
-	io->done = is_write ? write_done : read_done;
+	io_set_up_transfer(request, is_write, is_write ? write_done : read_done);
 	io_begin(request, is_write);
 	io_to_backend(request);
+}
+
+/* Whether a checked command has been put aside. It is executed, and so checked, again later. */
+static inline bool must_wait(struct target_request *request, bool is_write)
+{
+	if (unlikely(request->is_rate_limited) && rate_limit_holds(request, NULL))
+		return true;
+	if (!is_write)
+		return false;
+	if (unlikely(fence_is_up(request->queue))) {
+		fence_hold_write(request);
+		return true;
+	}
+	return unlikely(namespace_gates(request->namespace) & GATE_EXCLUSION) &&
+	       exclusion_holds(request);
 }
 
 static nvme_status_t check_dataset_ranges(const struct target_request *request)
@@ -156,17 +189,26 @@ static void execute_other(struct target_request *request)
 
 	if (!status && request->sqe.opcode == nvme_cmd_dsm)
 		status = check_dataset_ranges(request);
-	if (status) {
+	if (!status && request->sqe.opcode == nvme_cmd_copy)
+		status = copy_check_ranges(request);
+	if (status)
 		request_complete(request, status);
-	} else if (is_write && fence_is_up(request->queue)) {
-		fence_hold_write(request);
-	} else {
+	else if (must_wait(request, is_write))
+		return;
+	else if (request->sqe.opcode == nvme_cmd_compare)
+		compare_start(request);
+	else if (request->sqe.opcode == nvme_cmd_copy)
+		copy_start(request);
+	else
 		io_start_steps(request);
-	}
 }
 
 void io_execute(struct target_request *request)
 {
+	if (unlikely(request->sqe.flags & NVME_SQE_FUSE_MASK)) {
+		fused_execute(request);
+		return;
+	}
 	if (unlikely(!is_read_or_write(&request->sqe))) {
 		execute_other(request);
 		return;
@@ -177,8 +219,6 @@ void io_execute(struct target_request *request)
 
 	if (unlikely(status))
 		request_complete(request, status);
-	else if (is_write && unlikely(fence_is_up(request->queue)))
-		fence_hold_write(request);
-	else
+	else if (!must_wait(request, is_write))
 		start_read_or_write(request, is_write);
 }

@@ -29,7 +29,14 @@ static inline bool has_control_flag(const struct nvme_sqe *sqe, enum nvme_io_con
 
 static inline bool modifies_data(const struct nvme_sqe *sqe)
 {
-	return sqe->opcode != nvme_cmd_read && sqe->opcode != nvme_cmd_flush;
+	return sqe->opcode != nvme_cmd_read && sqe->opcode != nvme_cmd_flush &&
+	       sqe->opcode != nvme_cmd_compare;
+}
+
+static inline bool ranges_overlap(uint64_t first, uint64_t count, uint64_t other_first,
+				  uint64_t other_count)
+{
+	return MAX(first, other_first) < MIN(first + count, other_first + other_count);
 }
 
 static inline nvme_status_t check_range(const struct bdev *bdev, uint64_t first_block,
@@ -46,6 +53,22 @@ static inline nvme_status_t check_range(const struct bdev *bdev, uint64_t first_
 static inline bool is_write_through(const struct target_queue *queue)
 {
 	return atomic_load_explicit(&queue->controller->write_through, memory_order_relaxed);
+}
+
+/* Sets up the backend's I/O for a Read or Write. */
+static inline void io_set_up_transfer(struct target_request *request, bool is_write,
+				      void (*done)(struct bdev_io *io))
+{
+	struct bdev_io *io = &request->io;
+
+	io->operation = is_write ? BDEV_WRITE : BDEV_READ;
+	io->force_unit_access = has_control_flag(&request->sqe, NVME_IO_FUA) ||
+				(is_write && is_write_through(request->queue));
+	io->may_deallocate = false;
+	io->first_block = first_block_of(&request->sqe);
+	io->block_count = block_count_of(&request->sqe);
+	io->buffer = request->data;
+	io->done = done;
 }
 
 static inline void io_begin(struct target_request *request, bool is_write)
@@ -86,5 +109,22 @@ static inline struct target_request *io_from_backend(struct bdev_io *io)
 	return request;
 }
 
-/* io_steps.c: runs a checked command that is neither Read nor Write. */
+/* io.c: all that can be checked without the data. Sets `namespace`. */
+nvme_status_t io_check(struct target_request *request);
+
+/* io_steps.c: runs a checked Flush, Write Zeroes or Dataset Management. */
 void io_start_steps(struct target_request *request);
+
+/* Whether a command that has been checked, data and all, may change any of these blocks. */
+bool io_modifies_blocks(const struct target_request *request, uint64_t first, uint64_t count);
+
+/* compare.c. The second leaves the outcome in `io.status`, and the request to `compared`. */
+void compare_start(struct target_request *request);
+void compare_blocks(struct target_request *request, request_step_t *compared);
+
+/* copy.c. What takes ranges needs the command's data. */
+nvme_status_t copy_check_command(const struct target_request *request);
+nvme_status_t copy_check_ranges(const struct target_request *request);
+uint32_t copy_block_count(const struct target_request *request);
+void copy_start(struct target_request *request);
+void copy_describe_namespace(const struct bdev *bdev, struct nvme_id_ns *id);

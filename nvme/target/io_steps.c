@@ -118,3 +118,31 @@ void io_start_steps(struct target_request *request)
 	io_begin(request, modifies_data(&request->sqe));
 	run_steps(request);
 }
+
+static bool deallocates_blocks(const struct target_request *request, uint64_t first, uint64_t count)
+{
+	const struct nvme_dsm_range *ranges = request->data;
+
+	for (uint32_t i = 0; i < range_count_of(&request->sqe); i++) {
+		if (ranges_overlap(ranges[i].slba, ranges[i].nlb, first, count))
+			return request->sqe.cdw11 & NVME_DSMGMT_AD;
+	}
+	return false;
+}
+
+bool io_modifies_blocks(const struct target_request *request, uint64_t first, uint64_t count)
+{
+	const struct nvme_sqe *sqe = &request->sqe;
+
+	switch (sqe->opcode) {
+	case nvme_cmd_write:
+	case nvme_cmd_write_zeroes:
+		return ranges_overlap(first_block_of(sqe), block_count_of(sqe), first, count);
+	case nvme_cmd_copy:
+		return ranges_overlap(first_block_of(sqe), copy_block_count(request), first, count);
+	case nvme_cmd_dsm:
+		return deallocates_blocks(request, first, count);
+	default:
+		return false;
+	}
+}

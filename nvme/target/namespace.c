@@ -5,6 +5,7 @@
  */
 #include "nvme/target/access.h"
 #include "nvme/target/controller.h"
+#include "nvme/target/rate_limit.h"
 
 #include <errno.h>
 #include <search.h>
@@ -120,6 +121,7 @@ void namespace_destroy(struct namespace_state *state)
 	unregister_identifiers(state, NAMESPACE_IDENTIFIER_TYPES);
 	access_destroy_namespace(state);
 	io_counters_free(state->counters, state->subsystem->target->worker_count);
+	free(state->exclusion);
 	free(state);
 }
 
@@ -220,6 +222,7 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 	}
 	bdev->claimed = true;
 	access_admit_namespace(state, options);
+	rate_limit_apply(state);
 	subsystem->highest_nsid = MAX(subsystem->highest_nsid, (uint32_t)nsid);
 	/* Release: a worker that sees the pointer sees the whole namespace. */
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The life of a queue, and the way into and out of the target for a request. */
 #include "nvme/target/controller.h"
+#include "nvme/target/fused.h"
+#include "nvme/target/parking.h"
 
 #define SQ_HEAD_UNUSED 0xffff
 
@@ -9,6 +11,9 @@ void target_queue_init(struct target_queue *queue, struct target *target)
 	queue->target = target;
 	list_init(&queue->held_writes);
 	list_init(&queue->in_thread);
+	list_init(&queue->parked);
+	list_init(&queue->lanes);
+	list_init(&queue->in_parking);
 	list_init(&queue->in_controller);
 }
 
@@ -20,6 +25,7 @@ bool target_queue_is_ready(const struct target_queue *queue)
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
 {
 	queue->thread = thread;
+	parking_join_thread(queue);
 }
 
 static void stop_io_queue(struct target_queue *queue)
@@ -30,6 +36,7 @@ static void stop_io_queue(struct target_queue *queue)
 	else
 		fence_note_writes_ended(queue);
 	fence_abort_held_writes(queue);
+	parking_abort_all(queue);
 }
 
 void target_queue_stop(struct target_queue *queue)
@@ -84,6 +91,7 @@ bool target_queue_serves(const struct target_queue *queue, const struct target_s
 nvme_status_t target_request_prepare(struct target_request *request)
 {
 	counter_add(&request->queue->arrivals, 1);
+	request->is_rate_limited = false;
 	return likely(request->queue->thread) ? io_prepare(request) : admin_prepare(request);
 }
 
@@ -110,6 +118,10 @@ void request_complete(struct target_request *request, nvme_status_t status)
 {
 	struct target_queue *queue = request->queue;
 
+	if (unlikely(status) && is_unsettled_half(request)) {
+		fused_fail(request, status);
+		return;
+	}
 	/* Moving the head only now keeps a host within `entries` outstanding commands. */
 	if (++queue->sq_head >= queue->entries)
 		queue->sq_head = 0;

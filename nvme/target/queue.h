@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "nvme/target/request_state.h"
 #include "nvme/target/target.h"
 
 struct counted_host;
@@ -48,6 +49,11 @@ struct target_request {
 	uint64_t write_number;
 	uint32_t next_step; /* of a command that takes several backend operations */
 	bool submitting, step_done;
+	bool is_rate_limited; /* it has yet to have its turn */
+	struct request_parking parking;
+	struct request_turn turn;
+	struct request_half half;
+	struct request_errand errand;
 };
 
 struct target_transport_ops {
@@ -95,11 +101,16 @@ struct target_queue {
 	uint32_t writes_in_backend;
 	uint32_t sq_head;
 	bool stopped;
+	bool expects_second_half; /* the last command was the first half of a fused pair */
 	counter_t completions;
 	counter_t arrivals;	/* of commands, and of their data */
 	counter_t input_pauses; /* odd during one */
 	struct list held_writes;
 	struct list in_thread; /* while it has held writes */
+	struct target_request *lone_half;
+	struct list parked, lanes, in_parking; /* see parking.h */
+	counter_t parked_count;
+	uint32_t movable; /* a transport may read it: see target_queue_leave_thread() */
 
 	/* The target's, on the control thread. */
 	struct list in_controller;
@@ -125,6 +136,12 @@ bool target_queue_is_ready(const struct target_queue *queue);
 
 /* On the worker that takes over an I/O queue, while no request is executing. */
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread);
+
+/*
+ * Optional: a queue may also change workers while `movable` requests are executing, and no others.
+ * Those wait for the host (half a fused pair) or for a rate limit. Call this on the old worker.
+ */
+void target_queue_leave_thread(struct target_queue *queue);
 
 /*
  * On the queue's thread. Nothing more starts, and requests that only wait (for an event, say)
@@ -172,8 +189,24 @@ bool target_queue_serves(const struct target_queue *queue,
 /*
  * Checks a command before any data moves, `length` included: on success that is at most the
  * transport's max_io_size. Holds nothing, and never completes the request.
+ *
+ * Prepare every command, in the order of arrival: that pairs fused commands. Half a pair completes
+ * only when the other has been executed or failed too, so a second half must not wait for buffers
+ * that first halves hold.
  */
 nvme_status_t target_request_prepare(struct target_request *request);
+
+/*
+ * Optional, between preparing and executing: lets a request wait for its rate limit before it has a
+ * buffer. `data` is NULL or holds the host's. After true, `resume` is called on the queue's thread,
+ * unless the queue stops first: with 0 to go on, or with a status to fail the request with.
+ */
+bool target_request_defer_limited(struct target_request *request, request_resume_t *resume);
+
+static inline bool target_request_defer(struct target_request *request, request_resume_t *resume)
+{
+	return unlikely(request->is_rate_limited) && target_request_defer_limited(request, resume);
+}
 
 /* Runs a prepared request. `data` has `length` bytes: the host's, or room for the answer. */
 void target_request_execute(struct target_request *request);

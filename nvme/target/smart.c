@@ -33,6 +33,11 @@ static void add_counts(struct summary *summary, const struct target_namespace *n
 	summary->bytes_read += totals.kinds[IO_READ].bytes;
 	summary->writes += totals.kinds[IO_WRITE].commands;
 	summary->bytes_written += totals.kinds[IO_WRITE].bytes;
+	/* As the NVM command set has it: a Copy is both commands, but only data written. */
+	summary->reads += totals.kinds[IO_COMPARE].commands + totals.kinds[IO_COPY].commands;
+	summary->bytes_read += totals.kinds[IO_COMPARE].bytes;
+	summary->writes += totals.kinds[IO_COPY].commands;
+	summary->bytes_written += totals.kinds[IO_COPY].bytes;
 	summary->media_errors += totals.media_errors;
 }
 

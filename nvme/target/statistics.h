@@ -12,6 +12,8 @@ enum io_kind {
 	IO_FLUSH = BDEV_FLUSH,
 	IO_WRITE_ZEROES = BDEV_WRITE_ZEROES,
 	IO_DEALLOCATE = BDEV_DEALLOCATE,
+	IO_COMPARE,
+	IO_COPY,
 	IO_UNKNOWN, /* an opcode that we lack, so only ever an error */
 	IO_KIND_COUNT
 };

@@ -80,6 +80,8 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	thread->clock.pass_time = &thread->clock.reading;
 	list_init(&thread->writes_in_backend);
 	list_init(&thread->barriers);
+	list_init(&thread->scratch.waiters);
+	list_init(&thread->queues_with_parked);
 	list_init(&thread->queues_with_held_writes);
 	return thread;
 }

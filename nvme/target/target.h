@@ -102,6 +102,15 @@ void target_destroy(struct target *target);
 struct target_thread *target_add_worker(struct target *target, unsigned index,
 					struct mailbox *mailbox, struct bdev_thread *bdevs);
 
+/* Gives a worker memory for Compare and Copy: page-aligned, in the devices' DMA region. */
+#define TARGET_SCRATCH_SIZE (2 * MIB)
+void target_thread_set_scratch(struct target_thread *thread, void *memory);
+
+/* `set_alarm` asks for one target_thread_wake() at `deadline`, in place of any it asked for. */
+void target_thread_set_alarm(struct target_thread *thread,
+			     void (*set_alarm)(void *context, uint64_t deadline), void *context);
+void target_thread_wake(struct target_thread *thread);
+
 /* Runs the keep-alive and other timers. Call it every TARGET_TICK_MS. */
 #define TARGET_TICK_MS 100
 #define KEEP_ALIVE_GRANULARITY_MS 100
@@ -157,6 +166,10 @@ int target_subsystem_add_listener(struct target_subsystem *subsystem,
 
 /* Hosts that are connected stay so, even if they could no longer connect. */
 void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool allow);
+
+/* Sets the device's `rate_limits`. Those in MiB must fit 64 bits as bytes. */
+void target_set_rate_limits(struct target *target, struct bdev *bdev,
+			    const uint64_t limits[BDEV_LIMIT_COUNT]);
 
 /* Gives the device a new size, and tells the hosts of its namespace if it has one. */
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count);

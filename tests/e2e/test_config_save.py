@@ -144,7 +144,6 @@ def test_spdks_client_sees_the_process(site, empty):
         "log_set_print_level ERROR",
         "log_set_flag nvmf",
         "log_clear_flag nvmf",
-        "bdev_set_qos_limit Null0 --rw-ios-per-sec 0",
     ]:
         spdk(command)
         assert f"{command.split()[0]} has no effect" in empty.stderr
@@ -156,7 +155,6 @@ def test_what_cannot_be_honoured_is_refused(empty):
         ("framework_get_config", {"name": "iscsi"}, "'iscsi' not found"),
         ("nvmfx_require_format", {"version": 2}, "upgrade"),
         ("sock_set_default_impl", {"impl_name": "ssl"}, "TLS"),
-        ("bdev_set_qos_limit", {"name": "Null0", "w_mbytes_per_sec": 100}, "QoS limits"),
         ("spdk_kill_instance", {"sig_name": "SIGSTOP"}, "SIGTERM"),
     ]:
         with pytest.raises(RpcError, match=words):

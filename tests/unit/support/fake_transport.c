@@ -35,7 +35,7 @@ static void on_complete(struct target_request *request)
 	assert_int_equal(request->cqe.cid, request->sqe.cid);
 	assert_int_equal(request->cqe.sq_id, queue->qid);
 	command->status = nvme_cqe_status(&request->cqe);
-	if (queue->qid)
+	if (queue->qid && !queue->thread)
 		target_queue_set_thread(queue, fake.workers[queue->qid % FAKE_WORKERS]);
 }
 
@@ -178,6 +178,11 @@ struct slow_bdev *fake_add_slow_disk(uint32_t nsid)
 	return slow;
 }
 
+static void set_alarm(void *alarm, uint64_t deadline)
+{
+	*(uint64_t *)alarm = deadline;
+}
+
 int fake_setup(void **state)
 {
 	(void)state;
@@ -193,6 +198,10 @@ int fake_setup(void **state)
 		assert_int_equal(mailbox_init(&fake.worker_mailboxes[i]), 0);
 		fake.workers[i] = target_add_worker(fake.target, i, &fake.worker_mailboxes[i],
 						    bdev_set_thread(fake.bdevs, i));
+		fake.scratch[i] = aligned_alloc(BUFFER_ALIGNMENT, TARGET_SCRATCH_SIZE);
+		target_thread_set_scratch(fake.workers[i], fake.scratch[i]);
+		fake.alarms[i] = NEVER;
+		target_thread_set_alarm(fake.workers[i], set_alarm, &fake.alarms[i]);
 	}
 	fake.subsystem = fake_add_subsystem(
 		(struct target_subsystem_options){.nqn = FAKE_SUBSYSTEM, .allow_any_host = true});
@@ -217,8 +226,10 @@ int fake_teardown(void **state)
 	target_destroy(fake.target);
 	bdev_set_destroy(fake.bdevs);
 	mailbox_destroy(&fake.control_mailbox);
-	for (unsigned i = 0; i < FAKE_WORKERS; i++)
+	for (unsigned i = 0; i < FAKE_WORKERS; i++) {
 		mailbox_destroy(&fake.worker_mailboxes[i]);
+		free(fake.scratch[i]);
+	}
 	return 0;
 }
 

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Compare: reads the blocks chunk by chunk, and stops at the first that differs. */
+#include "nvme/target/io.h"
+#include "nvme/target/scratch.h"
+
+static void read_chunk(struct target_request *request);
+
+static void chunk_read(struct bdev_io *io)
+{
+	struct target_request *request = io_from_backend(io);
+	size_t block_size = request->namespace->bdev->block_size;
+	const uint8_t *expected =
+		(uint8_t *)request->data + request->errand.blocks_done * block_size;
+
+	if (!io->status && memcmp(io->buffer, expected, io->block_count * block_size) != 0)
+		io->status = STATUS_COMPARE_FAILED;
+	request->errand.blocks_done += io->block_count;
+	scratch_put(request);
+	if (!io->status && request->errand.blocks_done < block_count_of(&request->sqe)) {
+		scratch_get_later(request, read_chunk);
+		return;
+	}
+	namespace_let_go(request->namespace, request->queue->thread);
+	if (!io->status)
+		count_success(request, request->namespace, IO_COMPARE, request->length);
+	request->errand.compared(request);
+}
+
+static void read_chunk(struct target_request *request)
+{
+	uint32_t done = request->errand.blocks_done;
+
+	request->io.first_block = first_block_of(&request->sqe) + done;
+	request->io.block_count =
+		scratch_chunk_blocks(request, block_count_of(&request->sqe) - done);
+	io_to_backend(request);
+}
+
+void compare_blocks(struct target_request *request, request_step_t *compared)
+{
+	request->io = (struct bdev_io){
+		.operation = BDEV_READ,
+		.force_unit_access = has_control_flag(&request->sqe, NVME_IO_FUA),
+		.done = chunk_read,
+	};
+	request->errand.compared = compared;
+	request->errand.blocks_done = 0;
+	namespace_hold(request->namespace, request->queue->thread);
+	scratch_get(request, read_chunk);
+}
+
+static void finish(struct target_request *request)
+{
+	io_finish(request, false, request->io.status);
+}
+
+void compare_start(struct target_request *request)
+{
+	io_begin(request, false);
+	compare_blocks(request, finish);
+}
