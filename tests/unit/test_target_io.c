@@ -57,7 +57,7 @@ static void bad_commands_fail_before_data_moves(void **state)
 		{block_sqe(nvme_cmd_read, 1, 0, 257), 257 * 512, NVME_SC_INVALID_FIELD},
 		{block_sqe(nvme_cmd_read, 1, 0, 2), 512, NVME_SC_SGL_INVALID_DATA},
 		{block_sqe(nvme_cmd_write, 1, 0, 1), 1024, NVME_SC_SGL_INVALID_DATA},
-		{block_sqe(nvme_cmd_compare, 1, 0, 1), 512, NVME_SC_INVALID_OPCODE},
+		{block_sqe(nvme_cmd_verify, 1, 0, 1), 512, NVME_SC_INVALID_OPCODE},
 		{deallocate_sqe(1, 2), 16, NVME_SC_SGL_INVALID_DATA},
 		{deallocate_sqe(1, 1), UINT32_MAX, NVME_SC_SGL_INVALID_DATA},
 	};
