@@ -77,7 +77,7 @@ def _measure(options: Options, results: Results, folder: Path) -> None:
         with contextlib.closing(Runner(options, bed)) as runner:
             for number, trial in enumerate(trials, 1):
                 print(f"## {trial.study}, {trial.title} [{number}/{len(trials)}]\n", flush=True)
-                results["trials"].append(runner.run(trial))
+                results["trials"].append(runner.run(trial, trials[number:]))
                 print(tables.trial_tables(results["trials"][-1]), flush=True)
                 report.save(results, folder)
 

@@ -45,8 +45,8 @@ def _against_spdk(
         for ratio in (*wanted, *more)
         for each in lineup.for_each_build(options, ratio, own_base=ratio.base != Kind.SPDK)
     ]
-    arms = lineup.ours(options, model, goals) + lineup.spdk(options, model)
-    return _trial(options, load.title + remark, arms, ratios)
+    arms = lineup.ours(options, model, goals)
+    return _trial(options, load.title + remark, arms and arms + lineup.spdk(options, model), ratios)
 
 
 def _connections(options: Options) -> Trial:
@@ -75,7 +75,8 @@ def _initiator(options: Options) -> Trial:
 def _bare_socket(options: Options) -> Trial:
     model = _model(options, READ)
     bare = Arm(Kind.BARE, Target(Kind.BARE, model.target.cores), READ, model.host_cores)
-    arms = [*lineup.ours(options, model, ["socket"]), replace(bare, initiator=Initiator.BARE)]
+    arms = lineup.ours(options, model, ["socket"])
+    arms = arms and [*arms, replace(bare, initiator=Initiator.BARE)]
     ratios = lineup.for_each_build(options, Ratio("socket", Kind.BARE, least=0.5))
     return _trial(options, f"{READ.title}, beside a bare socket", arms, ratios)
 

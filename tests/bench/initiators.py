@@ -11,7 +11,7 @@ from . import drives, linux
 from .cores import listed
 from .machine import BenchError, Job, Machine
 from .plan import Arm, Initiator, Kind
-from .servers import DEVICE_MIB, MIB, Server
+from .servers import DEVICE_MIB, MIB, Server, spdk_environment
 
 RECEIVE_KIB = (32, 64, 128, 256, 512)
 
@@ -20,7 +20,7 @@ RECEIVE_KIB = (32, 64, 128, 256, 512)
 class Outcome:
     figures: dict[str, float]
     seconds: float
-    ios: int = 0
+    ios: int = 0  # if the initiator tells
     report: Any = None
 
 
@@ -90,7 +90,7 @@ class SpdkPerf(Nvmfxperf):
 
     def command(self) -> list[object]:
         timing = ["-t", self.seconds, *(["-a", self.ramp] if self.ramp else [])]
-        program = [self.options.spdk_perf, "--no-huge", "-s", 512]
+        program = [*spdk_environment(self.machine), self.options.spdk_perf, "--no-huge", "-s", 512]
         return [*program, *_remotes(self.server), *self._shared_flags(), *timing]
 
     def outcome(self, output: str) -> Outcome:
@@ -99,7 +99,7 @@ class SpdkPerf(Nvmfxperf):
             raise BenchError(f"spdk_nvme_perf printed no total:\n{output}")
         iops, rate, mean = map(float, total.groups())
         figures = {"iops": iops, "mib_per_second": rate, "mean": mean}
-        return Outcome(figures, self.seconds, int(0.99 * iops * self.seconds), output)
+        return Outcome(figures, self.seconds, report=output)
 
 
 class BareSocket(Server):

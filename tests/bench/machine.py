@@ -129,4 +129,4 @@ class Job:
                 raise self.failure("it ended before it was ready")
             return is_ready()
 
-        await_value(look, f"{self.command[0]} to be ready")
+        await_value(look, f"{shlex.join(self.command)} to be ready")

@@ -23,7 +23,7 @@ def _whiskers(points: list[Spread]) -> list[list[float]]:
     return [[at.median - at.least for at in points], [at.most - at.median for at in points]]
 
 
-def _line(axes: Axes, points: dict[int, Spread | None], name: str, styles: Styles) -> None:
+def _line(axes: Axes, points: dict[float, Spread | None], name: str, styles: Styles) -> None:
     if found := {x: point for x, point in points.items() if point}:
         medians, whiskers = [at.median for at in found.values()], _whiskers([*found.values()])
         axes.errorbar([*found], medians, whiskers, capsize=3, label=name, **styles[name])
@@ -34,8 +34,10 @@ def _curves(x_label: str, figure: str) -> Panel:
         # A target that we cannot watch has no figure per core.
         known = any(series(arm, figure) for trial in trials for arm in trial["arms"].values())
         shown = figure if known else "iops"
-        for name in trials[0]["arms"]:
-            points = {each["x"]: spread(series(each["arms"][name], shown)) for each in trials}
+        names = list(trials[0]["arms"])
+        for place, name in enumerate(names):
+            aside = 1.02 ** (place - (len(names) - 1) / 2)  # so that equal marks stay visible
+            points = {at["x"] * aside: spread(series(at["arms"][name], shown)) for at in trials}
             _line(axes, points, name, styles)
         ticks = [trial["x"] for trial in trials]
         axes.set_xscale("log", base=2)
@@ -123,7 +125,10 @@ def _goals(trials: list[TrialResult]) -> Figure:
     ]
     axes.set_yticks(places, labels)
     axes.axvline(1, color="grey", linewidth=1)
-    axes.set(xlabel="ratio", xlim=(0, None), ylim=(len(found) - 0.5, -0.5))
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    low, high = axes.get_xlim()
+    axes.set(xlabel="ratio", xlim=(min(low, 0.5), max(high, 2)), ylim=(len(found) - 0.5, -0.5))
     axes.grid(alpha=0.3)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
     return figure

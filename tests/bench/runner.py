@@ -121,8 +121,6 @@ class Runner:
         return f"{result['samples'][-1]['figures']['iops'] / 1000:.1f}k"
 
     def _measure(self, trial: Trial) -> dict[str, ArmResult]:
-        for target in self._servers.keys() - {arm.target for arm in trial.arms}:
-            self._dismiss(target)
         results = {
             arm.name: ArmResult(plan=asdict(arm), settings={}, samples=[], failure=None)
             for arm in trial.arms
@@ -138,11 +136,15 @@ class Runner:
                 print(f"  round {number + 1}: {line}", file=sys.stderr, flush=True)
         return results
 
-    def run(self, trial: Trial) -> TrialResult:
+    def run(self, trial: Trial, later: list[Trial]) -> TrialResult:
+        """Its targets stay for those of the `later` trials that are of the same study."""
         # The two scaling studies meet in the point that has all cores.
         key = (*trial.arms,)
         if key not in self._measured:
             self._measured[key] = self._measure(trial)
+        wanted = {arm.target for each in later if each.study == trial.study for arm in each.arms}
+        for target in self._servers.keys() - wanted:
+            self._dismiss(target)
         arms = self._measured[key]
         ratios = [
             RatioResult(

@@ -10,7 +10,7 @@ from typing import Any
 from . import drives
 from .beds import Link
 from .cores import listed
-from .machine import BenchError, Job
+from .machine import BenchError, Job, Machine
 from .options import Options
 from .plan import PATHS, Target
 
@@ -153,7 +153,9 @@ class Nvmfxd(RpcServer):
         self.launch(*command, socket_flag="--rpc-socket")
         self.configure("nvmf_create_transport", self.transport())
         self.export()
-        self.settings["interfaces"] = self.rpc("nvmfx_get_status")["interfaces"]
+        status = self.rpc("nvmfx_get_status")
+        self.settings["version"] = f"nvmfxd {status['version']}"
+        self.settings["interfaces"] = status["interfaces"]
 
     def snapshot(self) -> Snapshot:
         counters = self.rpc("nvmfx_get_status")["counters"]
@@ -170,6 +172,11 @@ class Nvmfxd(RpcServer):
         if not is_right:
             grown = {name: count for name, count in counted.items() if count}
             raise BenchError(f"some of {ios} I/Os took the other path: {grown}")
+
+
+def spdk_environment(machine: Machine) -> list[str]:
+    """Without it each run leaves a folder in /var/run."""
+    return ["env", f"RUNTIME_DIRECTORY={machine.folder}"]
 
 
 class Spdk(RpcServer):
@@ -193,7 +200,8 @@ class Spdk(RpcServer):
             flags.append("--no-huge")
         allowed = [word for address in options.drives for word in ("-A", address)]
         self.take_drives()
-        self.launch(*target.command, *flags, *(allowed or ["--no-pci"]), socket_flag="-r")
+        program = [*spdk_environment(self.machine), *target.command]
+        self.launch(*program, *flags, *(allowed or ["--no-pci"]), socket_flag="-r")
 
         # veth copies what is sent without a copy, so there that only adds its notifications.
         sock = {"impl_name": "posix", "enable_zerocopy_send_server": bool(options.address)}

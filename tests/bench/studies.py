@@ -118,8 +118,8 @@ def connections(options: Options) -> Iterator[Trial]:
 
 
 def drive(options: Options) -> Iterator[Trial]:
-    loads = _loads(options, WORKLOADS)
-    for load in [replace(loads[0], depth=1), *loads]:
+    shallow = [] if options.workloads else [goals.DEPTH_1]
+    for load in shallow + _loads(options, WORKLOADS):
         model = _on_one_core(options, load)
         cores = model.target.cores
         local = Arm(Kind.LOCAL, replace(model.target, kind=Kind.LOCAL), load, cores)

@@ -14,10 +14,10 @@ import pytest
 from test_demo import programs_with
 
 from lab import NQN, PATIENCE, require, require_root, wait_until
-from lab.target import Target
+from lab.target import Target, cores
 
 TESTS = Path(__file__).resolve().parents[1]
-MOMENT = ("--rounds=1", "--seconds=0.02")
+MOMENT = ("--rounds=1", "--seconds=0.02", "--ramp=0")
 
 
 class Bench:
@@ -126,30 +126,48 @@ def test_host_without_tso_and_a_second_build_take_turns(lab):
 
 def test_four_studies_on_a_machine_behind_a_prefix(lab):
     network = lab.network()
-    # Like ssh, this joins its arguments and hands them to a shell.
-    prefix = f"{' '.join(network.target.prefix[:4])} sh -c 'echo Welcome; eval \"$*\"' ssh"
+    # Like ssh, it greets, joins its arguments for a shell, and leads to another boot.
+    login = lab.directory() / "login"
+    login.write_text(
+        'mount --no-mtab --bind "$0" /proc/sys/kernel/random/boot_id; echo Welcome; eval "$*"'
+    )
+    prefix = f"ip netns exec {network.target.name} sh -e {login}"
     where = [f"--address={network.target_address(6)}", f"--target-prefix={prefix}"]
-    cores = sorted(os.sched_getaffinity(0))
-    where += ["--iface=target0", f"--target-core={cores[-1]}", f"--host-core={cores[0]}"]
+    where += ["--iface=target0", f"--target-cores={cores(2)}", f"--host-core={cores(1)}"]
     bench = Bench(lab, *where, "--workloads=8k-mix", prefix=network.host.prefix, plots=True)
     trials = bench.finish()
     assert [(trial["study"], trial["x"]) for trial in trials] == [
         ("target-cores", 1),
+        ("target-cores", 2),
         ("host-cores", 1),
         ("latency", 0),
         *(("connections", count) for count in (1, 2, 4, 8, 16)),
     ]
-    assert sample(trials[-1], "XDP")["report"]["connections"] == 16
-    assert sample(trials[2], "socket")["report"]["depth"] == 1
+    for count, trial in enumerate(trials[:2], 1):
+        assert cores(count) in trial["arms"]["XDP"]["settings"]["command"]
+    assert sample(trials[-1], "XDP")["report"]["connections"] == 2 * 16
+    assert sample(trials[3], "socket")["report"]["depth"] == 1
     figures = sample(trials[0], "XDP")["figures"]
     assert figures["target_working"] > 0 and figures["p99.999"] >= figures["p50"] > 0
     assert any(sample(trial, "XDP")["figures"].get("iops_per_target_core") for trial in trials)
-    assert bench.report.count("this study has one point") == 2
+    assert bench.report.count("this study has one point") == 1
     plots = re.findall(r"!\[.*\]\((.*)\)", bench.report)
     assert len(plots) == 4
     for plot in plots:
         assert {"socket", "XDP"} <= set(ElementTree.parse(bench.folder / plot).getroot().itertext())
     assert not network.xdp_attached()
+
+
+def test_spdk_gets_the_same_transport_and_its_own_settings(lab):
+    """nvmfxd answers SPDK's calls, so it can stand in."""
+    script = 'exec "$real" start --empty --rpc-socket "${@: -1}"'
+    flags = [f"--spdk-tgt={programs_with(lab, 'nvmfxd', script)}/nvmfxd", "--rows=digests"]
+    (trial,) = Bench(lab, *flags, "--spdk-sock=enable_quickack=true").finish()
+    ours, theirs = (trial["arms"][name]["settings"] for name in ("socket", "SPDK"))
+    assert ours["nvmf_create_transport"] == theirs["nvmf_create_transport"]
+    sock = theirs["sock_impl_set_options"]
+    assert (sock["enable_zerocopy_send_server"], sock["enable_quickack"]) == (False, True)
+    assert [(each["base"], len(each["rounds"])) for each in trial["ratios"]] == [("SPDK", 1)]
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
