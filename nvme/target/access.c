@@ -73,13 +73,16 @@ struct target_namespace *access_find_namespace(const struct target_subsystem *su
 
 static bool forbids(const struct write_barrier *barrier, const struct target_request *write)
 {
-	const struct access_change *change = container_of(barrier, struct access_change, barrier);
+	const struct access_scope *scope =
+		&container_of(barrier, struct access_change, barrier)->scope;
 	const struct target_controller *controller = write->queue->controller;
 	const struct target_namespace *namespace = write->namespace;
 
-	return controller->subsystem == change->subsystem &&
-	       (!change->nsid || change->nsid == namespace->nsid) &&
-	       (!change->ana_group || change->ana_group == namespace->ana_group) &&
+	return controller->subsystem == scope->subsystem &&
+	       (!scope->host_nqn || strcmp(scope->host_nqn, controller->host->nqn) == 0) &&
+	       (!scope->nsid || scope->nsid == namespace->nsid) &&
+	       (!scope->ana_group || scope->ana_group == namespace->ana_group) &&
+	       (!scope->port_id || scope->port_id == controller->view.port_id) &&
 	       !view_state_is_usable(view_state(controller, namespace->nsid));
 }
 
@@ -91,15 +94,16 @@ static void barrier_passed(struct write_barrier *barrier)
 }
 
 /* With no controller there is no wait, so loading a configuration needs no worker. */
-void access_change_finish(struct access_change *change, struct target_subsystem *subsystem,
-			  bool may_forbid)
+void access_change_finish(struct access_change *change, struct access_scope scope, bool may_forbid)
 {
+	const struct target_subsystem *subsystem = scope.subsystem;
+
 	if (!may_forbid || (list_is_empty(&subsystem->controllers) &&
 			    list_is_empty(&subsystem->ended_controllers))) {
 		change->done(change);
 		return;
 	}
-	change->subsystem = subsystem;
+	change->scope = scope;
 	change->barrier = (struct write_barrier){
 		.concerns = forbids,
 		.passed = barrier_passed,

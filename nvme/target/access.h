@@ -4,6 +4,14 @@
 
 #include "nvme/target/barrier.h"
 
+/* The writes that a change may forbid. A field that is zero stands for any. */
+struct access_scope {
+	const struct target_subsystem *subsystem;
+	const char *host_nqn;
+	uint32_t nsid, ana_group;
+	uint16_t port_id;
+};
+
 /*
  * A change takes effect at once, and then waits for the writes that it forbids and that are in a
  * backend. The caller keeps this until `done`.
@@ -14,8 +22,7 @@ struct access_change {
 
 	/* The target's. */
 	struct write_barrier barrier;
-	const struct target_subsystem *subsystem;
-	uint32_t nsid, ana_group; /* 0: any */
+	struct access_scope scope;
 };
 
 struct namespace_viewer {
@@ -23,7 +30,7 @@ struct namespace_viewer {
 	char nqn[TARGET_NQN_SIZE];
 };
 
-/* masking.c. Only for a namespace with `is_masked`. Repeating a change is no error. */
+/* masking.c. Only for a masked namespace. `host_nqn` must last until `done`. */
 int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t nsid,
 				  const char *host_nqn, bool visible, struct access_change *change,
 				  struct error *error);
@@ -54,6 +61,5 @@ void access_admit_namespace(struct namespace_state *state,
 void access_destroy_namespace(struct namespace_state *state);
 struct target_namespace *access_find_namespace(const struct target_subsystem *subsystem,
 					       uint32_t nsid, struct error *error);
-void access_change_finish(struct access_change *change, struct target_subsystem *subsystem,
-			  bool may_forbid);
+void access_change_finish(struct access_change *change, struct access_scope scope, bool may_forbid);
 bool namespace_is_visible_to(const struct target_namespace *namespace, const char *host_nqn);

@@ -69,9 +69,7 @@ int target_listener_set_ana_state(struct target_subsystem *subsystem,
 	else
 		memset(listener->ana_states, state, subsystem->ana_group_count);
 	views_update_paths(subsystem, listener);
-	change->nsid = 0;
-	change->ana_group = group;
-	access_change_finish(change, subsystem, !view_state_is_usable(state));
+	access_change_finish(change, (struct access_scope){subsystem, .ana_group = group, .port_id = listener->port_id}, !view_state_is_usable(state));
 	return 0;
 }
 
@@ -90,9 +88,7 @@ int target_namespace_set_ana_group(struct target_subsystem *subsystem, uint32_t 
 		namespace->ana_group = group;
 		views_update_group(namespace, old_group);
 	}
-	change->nsid = nsid;
-	change->ana_group = 0;
-	access_change_finish(change, subsystem, true);
+	access_change_finish(change, (struct access_scope){subsystem, .nsid = nsid}, true);
 	return 0;
 }
 

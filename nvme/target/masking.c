@@ -62,8 +62,6 @@ int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t n
 		free(viewer);
 	}
 	views_update_visibility(namespace);
-	change->nsid = nsid;
-	change->ana_group = 0;
-	access_change_finish(change, subsystem, !visible);
+	access_change_finish(change, (struct access_scope){subsystem, host_nqn, .nsid = nsid}, !visible);
 	return 0;
 }

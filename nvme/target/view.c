@@ -122,6 +122,7 @@ bool view_create(struct target_controller *controller)
 		view_destroy(controller);
 		return false;
 	}
+	view->port_id = path ? path->port_id : 0;
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
 		if (namespace_is_visible_to(each, controller->host->nqn))
@@ -225,6 +226,8 @@ static void apply_path(struct target_controller *controller, const struct update
 	struct controller_view *view = &controller->view;
 	bool changed = false;
 
+	if (path)
+		view->port_id = path->port_id;
 	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
 	     each = view_next_namespace(controller, each->nsid)) {
 		if (!set_state(controller, each, state_on_path(path, each)))
