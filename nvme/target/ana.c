@@ -69,7 +69,10 @@ int target_listener_set_ana_state(struct target_subsystem *subsystem,
 	else
 		memset(listener->ana_states, state, subsystem->ana_group_count);
 	views_update_paths(subsystem, listener);
-	access_change_finish(change, (struct access_scope){subsystem, .ana_group = group, .port_id = listener->port_id}, !view_state_is_usable(state));
+	access_change_finish(
+		change,
+		(struct access_scope){subsystem, .ana_group = group, .port_id = listener->port_id},
+		!view_state_is_usable(state));
 	return 0;
 }
 

@@ -62,6 +62,7 @@ int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t n
 		free(viewer);
 	}
 	views_update_visibility(namespace);
-	access_change_finish(change, (struct access_scope){subsystem, host_nqn, .nsid = nsid}, !visible);
+	access_change_finish(change, (struct access_scope){subsystem, host_nqn, .nsid = nsid},
+			     !visible);
 	return 0;
 }

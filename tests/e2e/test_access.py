@@ -181,7 +181,9 @@ def test_any_namespace_can_be_read_only(target, controller, queue, ram):
     assert controller.admin.run(commands.identify(Cns.NAMESPACE, 1))[99] == 0
     target.rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
     namespace = {"bdev_name": "Malloc0", "nvmfx_read_only": True}
-    assert_read_only(target, target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace=namespace), DATA)
+    assert_read_only(
+        target, target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace=namespace), DATA
+    )
 
 
 @pytest.fixture(params=["file", "device"])

@@ -38,7 +38,9 @@ def lossy_site(site, guest):
 def start(site, name, listeners, fast_links, *, shared=False, **subsystem):
     calls = [
         call("bdev_aio_create", name="File", filename=IMAGE, block_size=4096, nvmfx_shared=shared),
-        call("nvmf_create_subsystem", nqn=NQN, allow_any_host=True, ana_reporting=True, **subsystem),
+        call(
+            "nvmf_create_subsystem", nqn=NQN, allow_any_host=True, ana_reporting=True, **subsystem
+        ),
         call("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "File"}),
         *(call("nvmf_subsystem_add_listener", **each) for each in listeners),
     ]
@@ -84,10 +86,10 @@ def test_io_follows_ana_states_and_outlives_a_link(lossy_site, guest, path):
         first.await_state("non-optimized")
         assert daemon.io_paths() == {path}
 
-        guest.shell(f"""
-            echo 1000 >{second.attribute("queue/io_timeout")}
-            ip link set {SECOND.host_interface} down
-        """)
+        # The host notices a dead link by a timeout, which a command gets when it starts.
+        guest.shell(f"echo 1000 >{second.attribute('queue/io_timeout')}")
+        second.await_traffic()
+        guest.run("ip", "link", "set", SECOND.host_interface, "down")
         first.await_traffic()
 
 
