@@ -33,5 +33,5 @@ bench-loading:
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)
 
-# tests/e2e/test_demo.py runs the benchmark briefly.
+# tests/e2e/test_bench.py runs the benchmark briefly.
 run-e2e: $(CEILING)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""`make demo` and `make bench`: that they work, fail when they should, and leave nothing."""
+"""`make demo` and its kin: that they work, fail when they should, and leave nothing."""
 
 import os
 import re
