@@ -7,8 +7,8 @@
 #include <string.h>
 
 const char *const dhchap_hash_names[DHCHAP_HASH_COUNT] = {NULL, "sha256", "sha384", "sha512"};
-const char *const dhchap_group_names[DHCHAP_GROUP_COUNT] = {
-	"null", "ffdhe2048", "ffdhe3072", "ffdhe4096", "ffdhe6144", "ffdhe8192"};
+const char *const dhchap_group_names[DHCHAP_GROUP_COUNT] = {"null",	 "ffdhe2048", "ffdhe3072",
+							    "ffdhe4096", "ffdhe6144", "ffdhe8192"};
 
 /* Short exponents, no shorter than RFC 7919 asks: a full one would cost up to 20 times as much. */
 static const struct {
@@ -77,13 +77,14 @@ bool dhchap_derive_session_key(EVP_PKEY *pair, enum dhchap_group group, const ui
 	EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(NULL, pair, NULL);
 	EVP_PKEY *peer = EVP_PKEY_new();
 	/* The secret keeps its leading zeros: without them, one exchange in 256 would fail. */
-	bool done = context && peer && EVP_PKEY_copy_parameters(peer, pair) > 0 &&
-		    EVP_PKEY_set1_encoded_public_key(peer, padded, size) > 0 &&
-		    is_valid_public_key(peer) && EVP_PKEY_derive_init(context) > 0 &&
-		    EVP_PKEY_CTX_set_dh_pad(context, 1) > 0 &&
-		    EVP_PKEY_derive_set_peer_ex(context, peer, 0) > 0 &&
-		    EVP_PKEY_derive(context, secret, &size) > 0 &&
-		    EVP_Q_digest(NULL, dhchap_hash_names[hash], NULL, secret, size, session_key, NULL);
+	bool done =
+		context && peer && EVP_PKEY_copy_parameters(peer, pair) > 0 &&
+		EVP_PKEY_set1_encoded_public_key(peer, padded, size) > 0 &&
+		is_valid_public_key(peer) && EVP_PKEY_derive_init(context) > 0 &&
+		EVP_PKEY_CTX_set_dh_pad(context, 1) > 0 &&
+		EVP_PKEY_derive_set_peer_ex(context, peer, 0) > 0 &&
+		EVP_PKEY_derive(context, secret, &size) > 0 &&
+		EVP_Q_digest(NULL, dhchap_hash_names[hash], NULL, secret, size, session_key, NULL);
 
 	explicit_bzero(secret, sizeof(secret));
 	EVP_PKEY_free(peer);
@@ -152,11 +153,12 @@ bool dhchap_respond(const struct dhchap_proof *proof, uint8_t *response)
 		{&separator, 1},
 		text(proof->verifier_nqn),
 	};
-	bool done = proof->key->size && transform(proof->key, proof->prover_nqn, &key) &&
-		    (!proof->session_key || hmac(proof->hash, (struct piece){proof->session_key, size},
-						 &challenge, 1, augmented)) &&
-		    hmac(proof->hash, (struct piece){key.bytes, key.size}, pieces,
-			 ARRAY_SIZE(pieces), response);
+	bool done =
+		proof->key->size && transform(proof->key, proof->prover_nqn, &key) &&
+		(!proof->session_key || hmac(proof->hash, (struct piece){proof->session_key, size},
+					     &challenge, 1, augmented)) &&
+		hmac(proof->hash, (struct piece){key.bytes, key.size}, pieces, ARRAY_SIZE(pieces),
+		     response);
 
 	explicit_bzero(&key, sizeof(key));
 	explicit_bzero(augmented, sizeof(augmented));

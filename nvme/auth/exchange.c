@@ -13,7 +13,7 @@
 static void end_transaction(struct dhchap_exchange *exchange, enum dhchap_state state)
 {
 	EVP_PKEY_free(exchange->work.pair);
-	explicit_bzero(&exchange->work, sizeof(exchange->work));
+	OPENSSL_cleanse(&exchange->work, sizeof(exchange->work));
 	exchange->state = state;
 }
 
@@ -56,8 +56,9 @@ static enum dhchap_outcome take_negotiate(struct dhchap_exchange *exchange,
 	if (!message->offers_dhchap)
 		return fail(exchange, DHCHAP_PROTOCOL_UNUSABLE, "it does not offer DH-HMAC-CHAP");
 	if (!hashes)
-		return fail(exchange, DHCHAP_HASH_UNUSABLE,
-			    "it offers no hash that is allowed; see dhchap_digests of nvmf_set_config");
+		return fail(
+			exchange, DHCHAP_HASH_UNUSABLE,
+			"it offers no hash that is allowed; see dhchap_digests of nvmf_set_config");
 	if (!groups)
 		return fail(exchange, DHCHAP_GROUP_UNUSABLE,
 			    "it offers no group that is allowed; see dhchap_dhgroups of "
@@ -218,8 +219,8 @@ void dhchap_exchange_compute(struct dhchap_exchange *exchange)
 		cause = compute_challenge(exchange) ? NULL : OPENSSL_FAILED;
 	else
 		cause = compute_proofs(exchange, session_key, expected);
-	explicit_bzero(session_key, sizeof(session_key));
-	explicit_bzero(expected, sizeof(expected));
+	OPENSSL_cleanse(session_key, sizeof(session_key));
+	OPENSSL_cleanse(expected, sizeof(expected));
 	if (!cause)
 		return;
 	ERR_clear_error();

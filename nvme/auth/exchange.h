@@ -50,7 +50,7 @@ struct dhchap_exchange {
 		uint32_t host_sequence;
 		uint16_t public_size;
 		uint8_t challenge[DHCHAP_MAX_HASH_SIZE], host_challenge[DHCHAP_MAX_HASH_SIZE];
-		uint8_t response[DHCHAP_MAX_HASH_SIZE]; /* the host's, and then ours */
+		uint8_t response[DHCHAP_MAX_HASH_SIZE];	     /* the host's, and then ours */
 		uint8_t public_value[DHCHAP_MAX_GROUP_SIZE]; /* ours, and then the host's */
 	} work;
 };

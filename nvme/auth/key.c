@@ -46,8 +46,9 @@ static int decode(struct dhchap_key *key, const char *encoded, size_t length, st
 	uint32_t crc;
 
 	if (!size)
-		return error_set(error, -EINVAL,
-				 "the key is not 32, 48 or 64 bytes long; copy all of it, or " MAKE_ONE);
+		return error_set(
+			error, -EINVAL,
+			"the key is not 32, 48 or 64 bytes long; copy all of it, or " MAKE_ONE);
 	if (EVP_DecodeBlock(decoded, (const uint8_t *)encoded, (int)length) <
 	    (int)(size + CRC_SIZE)) {
 		result = error_set(error, -EINVAL, "the key is not in base64; copy it again");
@@ -73,8 +74,9 @@ int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, st
 	while (length && isspace((uint8_t)text[length - 1]))
 		length--;
 	if (starts_with(text, length, TLS_PREFIX))
-		return error_set(error, -EINVAL,
-				 "this is a key for TLS, which nvmfxd does not support; leave it out");
+		return error_set(
+			error, -EINVAL,
+			"this is a key for TLS, which nvmfxd does not support; leave it out");
 	if (length <= HEAD_LENGTH || !starts_with(text, length, PREFIX) ||
 	    text[HEAD_LENGTH - 1] != ':' || text[length - 1] != ':')
 		return error_set(error, -EINVAL,
@@ -108,7 +110,8 @@ static int check_status(const struct stat *status, struct error *error)
 static int fail_to_read(struct error *error)
 {
 	return error_set(error, -errno, "cannot read: %m; %s",
-			 errno == EACCES ? "give it to the user who runs nvmfxd" : "check the path");
+			 errno == EACCES ? "give it to the user who runs nvmfxd"
+					 : "check the path");
 }
 
 int key_file_check(const char *path, struct error *error)

@@ -35,7 +35,8 @@ int keyring_add(struct keyring *keyring, const char *name, const char *path,
 		return error_set(error, -EINVAL, "a key's name has at most %d bytes; shorten it",
 				 KEYRING_MAX_NAME_LENGTH);
 	if (keyring_find(keyring, name, error))
-		return error_set(error, -EEXIST, "key %s exists already; choose another name", name);
+		return error_set(error, -EEXIST, "key %s exists already; choose another name",
+				 name);
 
 	struct keyring_key *key = calloc(1, sizeof(*key));
 
