@@ -61,6 +61,7 @@ nvme_status_t copy_check_ranges(const struct target_request *request)
 	const struct bdev *bdev = request->namespace->bdev;
 	uint64_t destination = first_block_of(&request->sqe);
 	uint32_t blocks = copy_block_count(request);
+	bool overlaps = false;
 
 	if (blocks > max_blocks(bdev))
 		return REFUSED_SPECIFIC(NVME_SC_CMD_SIZE_LIMIT_EXCEEDED);
@@ -69,11 +70,11 @@ nvme_status_t copy_check_ranges(const struct target_request *request)
 	for (uint32_t i = 0; i < range_count(&request->sqe); i++) {
 		if (check_range(bdev, ranges[i].slba, blocks_in(&ranges[i])))
 			return REFUSED(NVME_SC_LBA_RANGE);
-		/* The outcome would depend on the size of our chunks. */
-		if (ranges_overlap(ranges[i].slba, blocks_in(&ranges[i]), destination, blocks))
-			return REFUSED_SPECIFIC(SC_OVERLAPPING_RANGE);
+		overlaps |=
+			ranges_overlap(ranges[i].slba, blocks_in(&ranges[i]), destination, blocks);
 	}
-	return NVME_SC_SUCCESS;
+	/* The outcome would depend on the size of our chunks. */
+	return overlaps ? REFUSED_SPECIFIC(SC_OVERLAPPING_RANGE) : NVME_SC_SUCCESS;
 }
 
 static const struct nvme_copy_range *current_range(const struct target_request *request)
