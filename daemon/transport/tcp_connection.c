@@ -193,7 +193,8 @@ static void obey_move(struct message *message)
 		return;
 	}
 	connection->is_held = connection->move_is_pending = true;
-	target_queue_pause_input(&connection->queue, true);
+	if (!connection->held_connect)
+		target_queue_pause_input(&connection->queue, true);
 	loop_timer_set(&worker->loop, &connection->move_timer, worker->loop.now + MOVE_PATIENCE);
 	leave_when_idle(connection);
 }

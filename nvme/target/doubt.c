@@ -260,7 +260,6 @@ static void limit_hold(struct target_controller *controller, uint64_t now)
 	if (now < doubt->refuses_at || trial_has_evidence(controller))
 		return;
 	doubt->refuses_at = now + LONGEST_HOLD;
-	trial_start(controller);
 	atomic_fetch_or(&doubt->holds, HOLD_REFUSES);
 	fence_wake_workers(target_of(controller));
 }

@@ -74,6 +74,7 @@ struct target_transport_ops {
 struct queue_trial {
 	uint64_t arrivals, completions, input_pauses;
 	uint64_t heard_at;
+	bool reads_backlog;
 };
 
 struct target_queue {

@@ -43,12 +43,31 @@ bool trial_is_needed(const struct target_controller *controller)
 }
 
 /* A queue that has left input unread may find old commands there, and miss the FIN behind them. */
-static bool is_heard(const struct target_queue *queue)
+static bool has_paused(const struct target_queue *queue)
 {
 	uint64_t pauses = counter_read(&queue->input_pauses);
 
+	return pauses != queue->trial.input_pauses || pauses % 2;
+}
+
+/* So it counts again only after a whole tick without a pause. */
+static void discount_backlog(struct target_queue *queue)
+{
+	bool paused = has_paused(queue);
+
+	if (!paused && !queue->trial.reads_backlog)
+		return;
+	if (paused)
+		queue->trial.input_pauses = counter_read(&queue->input_pauses);
+	queue->trial.arrivals = counter_read(&queue->arrivals);
+	queue->trial.heard_at = 0;
+	queue->trial.reads_backlog = paused;
+}
+
+static bool is_heard(const struct target_queue *queue)
+{
 	return bears_witness(queue) && counter_read(&queue->arrivals) != queue->trial.arrivals &&
-	       pauses == queue->trial.input_pauses && pauses % 2 == 0;
+	       !has_paused(queue) && !queue->trial.reads_backlog;
 }
 
 bool trial_has_evidence(const struct target_controller *controller)
@@ -105,6 +124,7 @@ void trial_tick(struct target_controller *controller, uint64_t now)
 			doubt->is_overdue = false;
 		}
 		queue->arrivals_seen = arrivals;
+		discount_backlog(queue);
 		if (doubt->trial && !queue->trial.heard_at && is_heard(queue))
 			queue->trial.heard_at = now;
 	}
