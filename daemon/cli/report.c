@@ -103,17 +103,21 @@ static void print_namespaces(json_object *namespaces, json_object *bdevs_by_name
 		return;
 	}
 	for (size_t i = 0; i < json_count(namespaces); i++) {
-		const char *name = json_get_text(json_at(namespaces, i), "bdev_name");
+		json_object *namespace = json_at(namespaces, i);
+		const char *name = json_get_text(namespace, "bdev_name");
 		json_object *bdev = json_get(bdevs_by_name, name);
 		uint64_t bytes =
 			json_get_number(bdev, "block_size") * json_get_number(bdev, "num_blocks");
 		char size[SIZE_TEXT_SIZE];
 
-		table_add(&table, "%s", json_get_text(json_at(namespaces, i), "nsid"));
+		table_add(&table, "%s", json_get_text(namespace, "nsid"));
 		table_add(&table, "%s", name);
 		table_add(&table, "%s", bytes ? format_size(bytes, size) : "");
 		table_add(&table, "%s", json_get_text(bdev, "block_size"));
-		table_add(&table, "%s", source_of(bdev));
+		table_add(&table, "%s%s%s%s", source_of(bdev),
+			  json_get_flag(namespace, "nvmfx_read_only") ? ", read-only" : "",
+			  json_get_flag(namespace, "nvmfx_shared") ? ", shared" : "",
+			  json_get_flag(namespace, "no_auto_visible") ? ", masked" : "");
 	}
 	table_print(&table, INDENT);
 }

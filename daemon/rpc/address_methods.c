@@ -93,7 +93,7 @@ static void apply_ana_state(struct rpc_call *call, struct addressed *wanted,
 					  wanted->ana_state ?: NVME_ANA_STATE_OPTIMIZED,
 					  rpc_await_access_change(call, &wanted->changing),
 					  &error) < 0)
-		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 }
 
 /* Without ANA every path is optimized, so a host would write through one meant to be idle. */

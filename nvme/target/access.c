@@ -35,13 +35,12 @@ void access_admit_namespace(struct namespace_state *state,
 			    const struct target_namespace_options *options)
 {
 	struct target_namespace *namespace = &state->namespace;
-	struct target_subsystem *subsystem = state->subsystem;
+	const struct target_subsystem *subsystem = state->subsystem;
 
 	list_init(&namespace->viewers);
 	namespace->is_masked = options->is_masked;
 	namespace->is_read_only = options->is_read_only || namespace->bdev->is_read_only;
 	namespace->is_shared = options->is_shared || namespace->bdev->is_shared;
-	subsystem->shared_namespace_count += namespace->is_shared;
 	if (subsystem->reports_ana)
 	namespace->ana_group = options->ana_group ?: default_group(subsystem, namespace->nsid);
 	namespace_set_gate(state, GATE_ACCESS,
@@ -51,7 +50,6 @@ void access_admit_namespace(struct namespace_state *state,
 /* Also for one that was never admitted. */
 void access_destroy_namespace(struct namespace_state *state)
 {
-	state->subsystem->shared_namespace_count -= state->namespace.is_shared;
 	if (!state->namespace.is_masked)
 		return;
 	list_for_each_safe(struct namespace_viewer, viewer, &state->namespace.viewers, in_namespace)
@@ -71,19 +69,21 @@ struct target_namespace *access_find_namespace(const struct target_subsystem *su
 	return namespace;
 }
 
+/* A namespace that is being removed counts as being in every group. */
 static bool forbids(const struct write_barrier *barrier, const struct target_request *write)
 {
 	const struct access_scope *scope =
 		&container_of(barrier, struct access_change, barrier)->scope;
 	const struct target_controller *controller = write->queue->controller;
-	const struct target_namespace *namespace = write->namespace;
+	uint32_t nsid = write->sqe.nsid;
+	const struct target_namespace *namespace = queue_find_namespace(write->queue, nsid);
 
 	return controller->subsystem == scope->subsystem &&
 	       (!scope->host_nqn || strcmp(scope->host_nqn, controller->host->nqn) == 0) &&
-	       (!scope->nsid || scope->nsid == namespace->nsid) &&
-	       (!scope->ana_group || scope->ana_group == namespace->ana_group) &&
+	       (!scope->nsid || scope->nsid == nsid) &&
+	       (!scope->ana_group || !namespace || scope->ana_group == namespace->ana_group) &&
 	       (!scope->port_id || scope->port_id == controller->view.port_id) &&
-	       !view_state_is_usable(view_state(controller, namespace->nsid));
+	       !view_state_is_usable(view_state(controller, nsid));
 }
 
 static void barrier_passed(struct write_barrier *barrier)

@@ -21,10 +21,10 @@ static uint32_t max_blocks(const struct bdev *bdev)
 }
 
 /* ACWU stays at one block. FUSES speaks for all namespaces, so a shared one clears it. */
-void fused_describe_controller(const struct target_subsystem *subsystem, struct nvme_id_ctrl *id)
+void fused_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id)
 {
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
+	     each = view_next_namespace(controller, each->nsid)) {
 		if (each->is_shared)
 			return;
 	}

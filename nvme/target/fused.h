@@ -30,5 +30,5 @@ bool fused_follow(struct target_request *second, request_resume_t *resume);
 /* For a half that is parked for its partner. The caller holds a reference on the queue. */
 void fused_stop_waiting(struct target_request *half);
 
-void fused_describe_controller(const struct target_subsystem *subsystem, struct nvme_id_ctrl *id);
+void fused_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id);
 void fused_describe_namespace(const struct target_namespace *namespace, struct nvme_id_ns *id);

@@ -40,7 +40,7 @@ static void describe_io_controller(const struct target_controller *controller,
 	id->oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
 	id->oncs |= NVME_CTRL_ONCS_COMPARE | NVME_CTRL_ONCS_COPY;
 	id->ocfs = COPY_FORMAT_0;
-	fused_describe_controller(controller->subsystem, id);
+	fused_describe_controller(controller, id);
 	/* Whatever the namespaces are now, one with a cache may be added later. */
 	id->vwc = NVME_CTRL_VWC_PRESENT | NVME_CTRL_VWC_FLUSH;
 	ana_describe_controller(controller, id);

@@ -72,7 +72,6 @@ struct target_subsystem {
 	bool is_leaving; /* it is being deleted: change nothing in it */
 	uint32_t max_namespaces;
 	uint32_t ana_group_count;
-	uint32_t shared_namespace_count; /* of those with `is_shared` */
 	uint16_t min_cntlid, max_cntlid;
 	struct list listeners;
 	struct list allowed_hosts;

@@ -11,9 +11,13 @@ from lab.access import (
     WRITE_PROTECTED,
     ana_log,
     call_in_background,
+    compare,
+    compare_and_write,
+    copy_first_block,
     enable_events,
     events_after,
     listen_address,
+    offers_fused_commands,
     refusal,
 )
 from lab.configs import Site
@@ -26,6 +30,8 @@ from lab.target import MIB, Target
 FRIEND, STRANGER = "nqn.2014-08.org.example:friend", "nqn.2014-08.org.example:stranger"
 SHOW, HIDE = "nvmf_ns_add_host", "nvmf_ns_remove_host"
 INDEPENDENT_NAMESPACE = 8
+NAMESPACE_FEATURES = (Feature.ERROR_RECOVERY, 0x82, 0x83)  # and two of reservations
+RESERVATION_REGISTER, RESERVATION_REPORT = 0x0D, 0x0E
 UNUSED_NSID = 9
 DATA = os.urandom(4096)
 
@@ -47,8 +53,8 @@ def answers(controller, queue, nsid):
     admin = [
         *(commands.identify(cns, nsid) for cns in (0, 3, 5, INDEPENDENT_NAMESPACE)),
         commands.get_log_page(Log.HEALTH, 512, nsid=nsid),
-        commands.get_features(Feature.ERROR_RECOVERY, nsid=nsid),
-        commands.set_features(Feature.ERROR_RECOVERY, 1, nsid=nsid),
+        *(commands.get_features(each, nsid=nsid) for each in NAMESPACE_FEATURES),
+        *(commands.set_features(each, 0, nsid=nsid) for each in NAMESPACE_FEATURES),
     ]
     io = [
         volume.read(0, 512),
@@ -57,6 +63,10 @@ def answers(controller, queue, nsid):
         volume.write_zeroes(0, 512),
         volume.dataset_management([(0, 512)]),
         volume.flush(),
+        compare(volume, DATA),
+        copy_first_block(volume),
+        commands.Command(RESERVATION_REGISTER, nsid, (0,), bytes(15) + b"k"),
+        commands.Command(RESERVATION_REPORT, nsid, (1023, 1), length=4096),
     ]
     requests = [*map(controller.admin.execute, admin), *map(queue.execute, io)]
     return [(each.status, each.do_not_retry, each.result, each.received) for each in requests]
@@ -143,6 +153,16 @@ def test_masking_waits_for_the_hosts_writes_and_others_never_do(lab, path):
     queue.finish(write)
 
 
+def test_a_shared_namespace_costs_only_its_own_hosts_fused_commands(lab):
+    target = Target(lab, "socket", "ram:1M")
+    target.rpc("bdev_null_create", name="Null", num_blocks=8, block_size=512)
+    namespace = {"bdev_name": "Null", "no_auto_visible": True, "nvmfx_shared": True}
+    nsid = target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace=namespace)
+    target.rpc(SHOW, nqn=NQN, nsid=nsid, host=FRIEND)
+    assert not offers_fused_commands(target.controller(host_nqn=FRIEND))
+    assert offers_fused_commands(target.controller(host_nqn=STRANGER))
+
+
 def test_bad_masking_calls_name_the_cause(lab):
     target = Target(lab, "socket", "ram:1M")
     nsid = target.add_ram_disk(NQN, no_auto_visible=True)
@@ -168,9 +188,12 @@ def assert_read_only(target, nsid, content):
         volume.write(0, os.urandom(65536)),
         volume.write_zeroes(0, 4096),
         volume.dataset_management([(0, 4096)]),
+        copy_first_block(volume),
     ):
         request = queue.execute(command)
         assert (request.status, request.do_not_retry) == (WRITE_PROTECTED, True)
+    queue.run(compare(volume, content))
+    assert compare_and_write(queue, volume, content, os.urandom(4096))[1] == WRITE_PROTECTED
     queue.run(volume.flush())
     queue.run(commands.Command(0x00, ALL_NAMESPACES))
     assert queue.run(volume.read(0, len(content), fua=True)) == content
@@ -202,6 +225,7 @@ def unwritable(request, lab):
 
 def test_what_cannot_be_written_is_exported_read_only_if_asked(lab, unwritable, path):
     target = Target(lab, path, unwritable, "ram:1M", flags=["--read-only"])
+    assert f"{unwritable}, read-only" in target.daemon.stdout
     assert_read_only(target, 1, DATA)
     assert_read_only(target, 2, bytes(4096))
     again = {"name": "File", "filename": unwritable}

@@ -16,6 +16,8 @@ from lab.access import (
     Ana,
     ana_log,
     call_in_background,
+    compare,
+    copy_first_block,
     enable_events,
     events_after,
     listen_address,
@@ -103,6 +105,8 @@ def test_a_state_holds_for_one_group_on_one_path(target):
             volume.write_zeroes(0, 4096),
             volume.dataset_management([(0, 4096)]),
             volume.flush(),
+            compare(volume, DATA),
+            copy_first_block(volume),
         ):
             request = near_queue.execute(command)
             assert (request.status, request.do_not_retry) == (status, False)
@@ -246,7 +250,8 @@ def test_bad_calls_name_the_cause_and_change_nothing(plain):
         (SET_GROUP, {"nqn": "flat", "nsid": 1, "anagrpid": 1}, "ana_reporting"),
     ]:
         error = refusal(plain.rpc, method, **params)
-        assert error.code == -32602 and words in error.message
+        is_internal = method == SET_STATE and params["ana_state"] != "idle"  # as in SPDK
+        assert error.code == (-32603 if is_internal else -32602) and words in error.message
     assert before[0] == plain.rpc("nvmf_get_subsystems")
     assert before[1] == plain.rpc("nvmf_subsystem_get_listeners", nqn=NQN)
 

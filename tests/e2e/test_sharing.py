@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from lab import NQN, wait_until
-from lab.access import refusal
+from lab.access import compare_and_write, refusal
 from lab.configs import Site
 from lab.namespace import run
+from lab.nvme.commands import Cns, Status, identify
 from lab.target import MIB, Target
 
 SHARED = {"name": "Disk", "block_size": 4096, "nvmfx_shared": True}
+RESCAP = 31
 ALONE = {"name": "Disk", "block_size": 4096}
 
 
@@ -72,6 +74,8 @@ def test_two_daemons_serve_one_disk(lab, store, path):
         data = os.urandom(8192)
         writer.run(volume.write(0, data))
         assert reader.run(volume.read(0, len(data))) == data
+    assert compare_and_write(queues[0], volume, data[:4096], bytes(4096))[0] == Status.INVALID_FIELD
+    assert one.admin.run(identify(Cns.NAMESPACE, 1))[RESCAP] == 0
     for target in (first, second):
         assert is_open_for_direct_io(target.daemon, store)
         assert "min_cntlid" not in target.daemon.log

@@ -2,6 +2,7 @@
 """What the tests of multipath, masking and write protection share."""
 
 import concurrent.futures
+import dataclasses
 import struct
 from enum import IntEnum
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ import pytest
 
 from .daemon import PORT
 from .nvme import commands
-from .nvme.commands import Feature, Log
+from .nvme.commands import Cns, Feature, Log
 from .rpc import RpcClient, RpcError
 
 ANA_LOG = 0x0C
@@ -49,6 +50,28 @@ def ana_log(controller, *, groups_only=False, **options):
         position += 32 + 4 * count
     assert not any(data[position:])
     return log
+
+
+def compare(volume, data):
+    return dataclasses.replace(volume.write(0, data), opcode=0x05)
+
+
+def copy_first_block(volume):
+    return commands.Command(0x19, volume.nsid, (1, 0, 0), bytes(32))
+
+
+def compare_and_write(queue, volume, old, new):
+    """The statuses of the two halves."""
+    halves = compare(volume, old), volume.write(0, new)
+    requests = [
+        queue.submit(dataclasses.replace(half, flags=half.flags | fuse))
+        for fuse, half in enumerate(halves, 1)
+    ]
+    return [queue.wait(request).status for request in requests]
+
+
+def offers_fused_commands(controller):
+    return bool(controller.admin.run(commands.identify(Cns.CONTROLLER))[522])
 
 
 def enable_events(controller):
