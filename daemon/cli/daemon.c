@@ -102,6 +102,9 @@ static void print_how_to_connect(const struct plan *plan)
 	if (plan->open_by_default)
 		puts("note: any host that reaches it may read and write; --allow-host restricts "
 		     "that");
+	if (plan->flags->host_keys.count)
+		puts("note: hosts must authenticate; add --dhchap-secret and their key to the "
+		     "command");
 	puts("connect with:");
 	for (unsigned i = 0; i < plan->listener_count; i++)
 		print_connect_line(plan->listeners[i], plan->nqn);

@@ -145,7 +145,9 @@ static void print_hosts(json_object *subsystem)
 		return;
 	}
 	for (size_t i = 0; i < json_count(hosts); i++)
-		print_line(INDENT "allows ", json_get_text(json_at(hosts, i), "nqn"));
+		print_line(json_get(json_at(hosts, i), "dhchap_key") ? INDENT "allows, with a key, "
+								     : INDENT "allows ",
+			   json_get_text(json_at(hosts, i), "nqn"));
 	if (!json_count(hosts))
 		puts(INDENT "allows no host");
 }

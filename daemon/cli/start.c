@@ -52,6 +52,12 @@ static const struct option_spec options[] = {
 	 OPTION_TEXT(struct settings, flags.nqn)},
 	{"allow-host", "NQN", "let this host connect; its NQN is in its /etc/nvme/hostnqn",
 	 OPTION_LIST(struct settings, flags.allowed_hosts)},
+	{"dhchap-key", "FILE",
+	 "make hosts prove that they have the key in this file; give it once, or once for each "
+	 "--allow-host",
+	 OPTION_LIST(struct settings, flags.host_keys)},
+	{"dhchap-ctrl-key", "FILE", "likewise, the key by which the target proves itself to hosts",
+	 OPTION_LIST(struct settings, flags.controller_keys)},
 	{"allow-any-host", NULL, "let any host connect (the default for ram: and null: alone)",
 	 OPTION_FLAG(struct settings, flags.allow_any_host)},
 	{"config", "FILE",

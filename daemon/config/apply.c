@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
 #include "daemon/config/plan.h"
 
@@ -33,6 +34,10 @@ static int create_subsystem(const struct plan *plan, struct rpc_service *service
 	for (unsigned i = 0; i < plan->allowed_hosts->count; i++) {
 		params = subsystem_params(plan);
 		json_set_text(params, "host", plan->allowed_hosts->values[i]);
+		if (plan_add_host_keys(plan, i, params, service, error) < 0) {
+			json_object_put(params);
+			return error->code;
+		}
 		if (rpc_call_and_wait(service, "nvmf_subsystem_add_host", params, NULL, error) < 0)
 			return error_prefix(error, "--allow-host");
 	}

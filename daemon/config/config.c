@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/backing.h"
 #include "daemon/config/document.h"
+#include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
 #include "daemon/config/reader.h"
 #include "daemon/config/text.h"
@@ -23,6 +24,8 @@ static const struct {
 	{"framework_set_scheduler", STAGE_SETTINGS},
 	{"framework_start_init", STAGE_SETTINGS},
 	{"framework_wait_init", STAGE_SETTINGS},
+	{"keyring_file_add_key", STAGE_SETTINGS},
+	{"nvmf_set_config", STAGE_SETTINGS},
 	{"nvmf_create_transport", STAGE_SETTINGS},
 	{"bdev_malloc_create", STAGE_DEVICES},
 	{"bdev_null_create", STAGE_DEVICES},
@@ -33,6 +36,7 @@ static const struct {
 	{"nvmf_create_subsystem", STAGE_SUBSYSTEMS},
 	{"nvmf_subsystem_add_ns", STAGE_CONTENTS},
 	{"nvmf_subsystem_add_host", STAGE_CONTENTS},
+	{"nvmf_subsystem_set_keys", STAGE_CONTENTS},
 	{"nvmf_subsystem_allow_any_host", STAGE_CONTENTS},
 	{"nvmf_discovery_add_referral", STAGE_CONTENTS},
 	{"nvmf_ns_add_host", STAGE_NAMESPACE_SETTINGS},
@@ -219,6 +223,7 @@ static int parse_file(struct config *config, struct error *error)
 	if (!text)
 		return error_prefix(error, "%s", config->path);
 	config->root = document_parse(text, length, error);
+	explicit_bzero(text, length); /* it may hold keys */
 	free(text);
 	if (config->root)
 		return 0;
@@ -237,6 +242,7 @@ struct config *config_read(const char *path, struct error *error)
 		return NULL;
 	}
 	*config = (struct config){.path = path, .notes = json_object_new_array()};
+	keyring_init(&config->keys);
 	for (int stage = 0; stage < STAGE_COUNT; stage++)
 		list_init(&config->stages[stage]);
 	if (parse_file(config, error) < 0 || read_either_format(config, error) < 0) {
@@ -253,6 +259,7 @@ void config_free(struct config *config)
 	for (int stage = 0; stage < STAGE_COUNT; stage++)
 		list_for_each_safe(struct config_step, step, &config->stages[stage], in_stage)
 			config_remove_step(step);
+	keyring_destroy(&config->keys);
 	json_object_put(config->notes);
 	json_object_put(config->root);
 	free(config);
@@ -327,6 +334,8 @@ static int apply_step(const struct config_step *step, struct rpc_service *servic
  */
 int config_apply(const struct config *config, struct rpc_service *service, struct error *error)
 {
+	if (config_add_inline_keys(config, service->server, error) < 0)
+		return error->code;
 	for (int stage = 0; stage < STAGE_COUNT; stage++) {
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
 			if (apply_step(step, service, error) < 0)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/rpc/call.h"
+#include "nvme/auth/keyring.h"
 
 /* Steps run stage by stage, and within a stage in the file's order. */
 enum config_stage {
@@ -35,7 +36,8 @@ struct config {
 	const char *format; /* whose it is: "SPDK", "nvmetcli" or "nvmfxd" */
 	json_object *root;
 	struct list stages[STAGE_COUNT];
-	json_object *notes; /* strings that say what is left out or differs here */
+	struct keyring keys; /* those that are in the file itself, and so in no step */
+	json_object *notes;  /* strings that say what is left out or differs here */
 };
 
 /* Reads the file and checks each call's parameters. `path` must outlast the result. */

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* nvmetcli's hosts, subsystems and namespaces. */
 #include "daemon/config/backing.h"
+#include "daemon/config/keys.h"
 #include "daemon/config/nvmetcli.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-#define AUTHENTICATION "DH-HMAC-CHAP"
 #define LINUX_MODEL "Linux"
 #define ZERO_NGUID "00000000000000000000000000000000"
 
@@ -15,28 +15,6 @@ struct reader {
 	struct config *config;
 	json_object *ana_groups;
 	unsigned device_count;
-};
-
-struct host {
-	const char *nqn;
-};
-
-static const struct rpc_param dhchap_members[] = {
-	{"key", RPC_REFUSED(AUTHENTICATION)},
-	{"ctrl_key", RPC_REFUSED(AUTHENTICATION)},
-	{"hash", RPC_IGNORED},
-	{"dhgroup", RPC_IGNORED},
-	{0},
-};
-
-static const struct rpc_param host_members[] = {
-	{"nqn", RPC_TEXT(struct host, nqn), .required = true},
-	{"dhchap", RPC_OBJECT(dhchap_members)},
-	{"dhchap_key", RPC_REFUSED(AUTHENTICATION)},
-	{"dhchap_ctrl_key", RPC_REFUSED(AUTHENTICATION)},
-	{"dhchap_hash", RPC_IGNORED},
-	{"dhchap_dhgroup", RPC_IGNORED},
-	{0},
 };
 
 struct saved_namespace {
@@ -215,6 +193,7 @@ static int add_hosts(struct config *config, const struct subsystem *subsystem, s
 
 		json_set_text(params, "nqn", subsystem->options.nqn);
 		json_set(params, "host", json_object_get(json_at(hosts, i)));
+		nvmetcli_name_host_keys(config, params);
 		if (config_add_step(config, hosts, "nvmf_subsystem_add_host", params, error) < 0)
 			return error->code;
 	}
@@ -275,12 +254,11 @@ static int read_all(struct reader *reader, struct error *error)
 	};
 	struct config *config = reader->config;
 	struct top top = {0};
-	struct host host;
 
 	if (config_decode(config, config->root, members, &top, error) < 0)
 		return error->code;
 	for (size_t i = 0; i < json_count(top.hosts); i++)
-		if (config_decode(config, json_at(top.hosts, i), host_members, &host, error) < 0)
+		if (nvmetcli_read_host(config, json_at(top.hosts, i), error) < 0)
 			return error->code;
 	for (size_t i = 0; i < json_count(top.subsystems); i++)
 		if (read_subsystem(reader, json_at(top.subsystems, i), error) < 0)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/plan.h"
 
+#include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
@@ -178,13 +179,14 @@ static int plan_with_config(struct plan *plan, const struct plan_flags *flags, s
 int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *error)
 {
 	*plan = (struct plan){
+		.flags = flags,
 		.empty = flags->empty,
 		.read_only = flags->read_only,
 		.nqn = flags->nqn ?: PLAN_DEFAULT_NQN,
 		.allowed_hosts = &flags->allowed_hosts,
 		.open_by_default = !flags->allow_any_host && !flags->allowed_hosts.count,
 	};
-	if (check_interfaces(&flags->interfaces, error) < 0)
+	if (check_interfaces(&flags->interfaces, error) < 0 || plan_check_keys(flags, error) < 0)
 		return error->code;
 	if (flags->empty)
 		return check_empty(flags, error);

@@ -14,6 +14,7 @@
 /* The flags as they were typed. */
 struct plan_flags {
 	struct option_list interfaces, listeners, namespaces, allowed_hosts;
+	struct option_list host_keys, controller_keys;
 	const char *nqn, *config_path;
 	bool allow_any_host;
 	bool read_only;
@@ -28,6 +29,7 @@ struct planned_namespace {
 };
 
 struct plan {
+	const struct plan_flags *flags;
 	const char *config_path; /* with one, only the listeners below count */
 	struct config *config;
 	bool empty;

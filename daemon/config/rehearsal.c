@@ -4,6 +4,7 @@
  * of the same geometry stand in for the real ones, which are looked at but never opened.
  */
 #include "daemon/config/backing.h"
+#include "daemon/config/keys.h"
 #include "daemon/config/reader.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev_methods.h"
@@ -257,6 +258,8 @@ static int rehearse_all(struct rehearsal *rehearsal, json_object **exports, stru
 {
 	struct config *config = rehearsal->config;
 
+	if (config_add_inline_keys(config, rehearsal->service.server, error) < 0)
+		return error->code;
 	for (int stage = STAGE_SETTINGS; stage < STAGE_COUNT; stage++) {
 		list_for_each_safe(struct config_step, step, &config->stages[stage], in_stage) {
 			json_object *origin = step->origin; /* the step may be removed */

@@ -2,7 +2,9 @@
 #include "daemon/config/snapshot.h"
 
 #include "daemon/config/backing.h"
+#include "daemon/config/keys.h"
 #include "daemon/rpc/access.h"
+#include "daemon/rpc/auth_methods.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/steer/steering.h"
 #include "nvme/support/utf8.h"
@@ -198,9 +200,13 @@ static void describe_subsystem(const struct target_subsystem *subsystem, json_ob
 		json_set_flag(add_subsystem_call(calls, "nvmf_subsystem_allow_any_host", subsystem),
 			      "allow_any_host", false);
 	}
-	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem)
-		json_set_text(add_subsystem_call(calls, "nvmf_subsystem_add_host", subsystem),
-			      "host", host->nqn);
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
+		json_object *params =
+			add_subsystem_call(calls, "nvmf_subsystem_add_host", subsystem);
+
+		json_set_text(params, "host", host->nqn);
+		rpc_describe_host_keys(params, host);
+	}
 	for (const struct target_namespace *namespace =
 		     target_subsystem_next_namespace(subsystem, 0);
 	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
@@ -231,8 +237,11 @@ static void repeat_query(struct rpc_service *service, const char *query, const c
 static int describe_target(struct rpc_service *service, json_object *calls, struct error *error)
 {
 	struct list *subsystems = target_subsystems(server_target(service->server));
+	json_object *algorithms = rpc_describe_dhchap_algorithms(server_target(service->server));
 
 	(void)error;
+	if (algorithms)
+		snapshot_add_call(calls, "nvmf_set_config", algorithms);
 	repeat_query(service, "nvmf_get_transports", "nvmf_create_transport", calls);
 	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
 	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
@@ -247,9 +256,7 @@ static int describe_target(struct rpc_service *service, json_object *calls, stru
 }
 
 const struct snapshot_section snapshot_sections[] = {
-	{"nvmfx", NULL, describe_steering},
-	{"scheduler", NULL, describe_scheduler},
-	{"bdev", NULL, describe_devices},
-	{"nvmf", "bdev", describe_target},
-	{0},
+	{"nvmfx", NULL, describe_steering},	   {"scheduler", NULL, describe_scheduler},
+	{"keyring", NULL, snapshot_describe_keys}, {"bdev", NULL, describe_devices},
+	{"nvmf", "bdev", describe_target},	   {0},
 };

@@ -13,8 +13,7 @@
 static const struct {
 	const char *pattern, *feature;
 } missing_features[] = {
-	{"keyring_*", "keys, which TLS and DH-HMAC-CHAP need"},
-	{"nvmf_subsystem_set_keys", "DH-HMAC-CHAP"},
+	{"keyring_*", "keys that are not in files"},
 	{"*crypto*", "encryption"},
 	{"bdev_nvme_start_*discovery", "drives that are reached over a fabric"},
 	{"bdev_lvol_*", "logical volumes"},

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/rpc/call.h"
 
+#include "daemon/rpc/auth_methods.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -29,6 +30,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_bdev_change_methods,
 	rpc_transport_methods,
 	rpc_subsystem_methods,
+	rpc_auth_methods,
 	rpc_address_methods,
 	rpc_access_methods,
 	rpc_connection_methods,

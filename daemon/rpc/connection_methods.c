@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that tell who is connected to a subsystem, and where. */
 #include "daemon/rpc/access.h"
+#include "daemon/rpc/auth_methods.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
 #include "daemon/steer/steering.h"
@@ -72,6 +73,7 @@ static json_object *describe_qpair(const struct flow *flow)
 	json_set_text(object, "hostnqn", identity.host_nqn);
 	json_set(object, "listen_address", rpc_describe_address(&queue->listen_address));
 	json_set(object, "peer_address", rpc_describe_address(&peer));
+	rpc_describe_queue_authentication(object, queue);
 	return object;
 }
 

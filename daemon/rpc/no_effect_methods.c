@@ -3,7 +3,7 @@
  * SPDK's tuning of parts that nvmfxd lacks. Scripts and saved files make these calls, so they
  * succeed, with any parameters but those whose loss would change data or security.
  */
-#include "daemon/rpc/call.h"
+#include "daemon/rpc/auth_methods.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -43,7 +43,7 @@ static const struct rpc_param socket_params[] = {
 	{0},
 };
 
-static const struct rpc_param passthrough_members[] = {
+const struct rpc_param rpc_passthrough_members[] = {
 	{"identify_ctrlr", RPC_REFUSED(PASSTHROUGH)},
 	{"identify_uuid_list", RPC_REFUSED(PASSTHROUGH)},
 	{"get_log_page", RPC_REFUSED(PASSTHROUGH)},
@@ -53,12 +53,6 @@ static const struct rpc_param passthrough_members[] = {
 	{"fw_update", RPC_REFUSED(PASSTHROUGH)},
 	{"nvme_mi", RPC_REFUSED(PASSTHROUGH)},
 	{"vendor_specific", RPC_REFUSED(PASSTHROUGH)},
-	{0},
-};
-
-static const struct rpc_param target_params[] = {
-	{"admin_cmd_passthru", RPC_OBJECT(passthrough_members)},
-	{RPC_ANY_OTHER},
 	{0},
 };
 
@@ -87,7 +81,6 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"log_set_level", NO_EFFECT(any_params)},
 	{"log_set_print_level", NO_EFFECT(any_params)},
 	{"mlx5_scan_accel_module", NO_EFFECT(any_params)},
-	{"nvmf_set_config", NO_EFFECT(target_params)},
 	{"nvmf_set_crdt", NO_EFFECT(any_params)},
 	{"nvmf_set_max_subsystems", NO_EFFECT(any_params)},
 	{"scheduler_set_options", NO_EFFECT(any_params)},

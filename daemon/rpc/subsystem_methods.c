@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for subsystems and their namespaces and hosts. */
 #include "daemon/rpc/access.h"
+#include "daemon/rpc/auth_methods.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
 #include "nvme/support/clock.h"
@@ -212,34 +213,6 @@ static void remove_namespace(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 }
 
-struct new_host {
-	const char *nqn, *host;
-};
-
-static const struct rpc_param add_host_params[] = {
-	{"nqn", RPC_TEXT(struct new_host, nqn), .required = true},
-	{"host", RPC_TEXT(struct new_host, host), .required = true},
-	{"tgt_name", RPC_TARGET_NAME},
-	{"psk", RPC_REFUSED("TLS")},
-	{"dhchap_key", RPC_REFUSED("DH-HMAC-CHAP")},
-	{"dhchap_ctrlr_key", RPC_REFUSED("DH-HMAC-CHAP")},
-	{0},
-};
-
-static void add_host(struct rpc_call *call, void *state)
-{
-	const struct new_host *wanted = state;
-	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
-	struct error error;
-
-	if (!subsystem)
-		return;
-	if (target_subsystem_allow_host(subsystem, wanted->host, &error) < 0)
-		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
-	else
-		rpc_succeed_with_true(call);
-}
-
 static const struct rpc_param remove_host_params[] = {
 	{"nqn", RPC_TEXT(struct departure, nqn), .required = true},
 	{"host", RPC_TEXT(struct departure, host), .required = true},
@@ -318,8 +291,12 @@ static json_object *describe_subsystem(const struct target_subsystem *subsystem)
 
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
 		json_append(addresses, rpc_describe_address(&listener->address));
-	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem)
-		json_set_text(json_append(hosts, json_object_new_object()), "nqn", host->nqn);
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
+		json_object *entry = json_append(hosts, json_object_new_object());
+
+		json_set_text(entry, "nqn", host->nqn);
+		rpc_describe_host_keys(entry, host);
+	}
 	json_set_text(object, "nqn", subsystem->nqn);
 	json_set_text(object, "subtype", subsystem->is_discovery ? "Discovery" : "NVMe");
 	json_set(object, "listen_addresses", addresses);
@@ -371,7 +348,6 @@ const struct rpc_method rpc_subsystem_methods[] = {
 	 RPC_NVMF_STATE(struct target_subsystem_options)},
 	{"nvmf_subsystem_add_ns", add_namespace, add_namespace_params,
 	 RPC_NVMF_STATE(struct new_namespace)},
-	{"nvmf_subsystem_add_host", add_host, add_host_params, RPC_NVMF_STATE(struct new_host)},
 	{"nvmf_delete_subsystem", delete_subsystem, delete_params,
 	 RPC_NVMF_STATE(struct departure)},
 	{"nvmf_subsystem_remove_ns", remove_namespace, remove_namespace_params,

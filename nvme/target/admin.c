@@ -97,6 +97,9 @@ nvme_status_t admin_prepare(struct target_request *request)
 {
 	const struct admin_command *command = find_command(request);
 
+	if (request->queue->authentication.is_owed ||
+	    (is_authentication_command(&request->sqe) && is_in_sequence(request)))
+		return authentication_prepare(request);
 	if (!flags_are_valid(&request->sqe))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	if (!is_in_sequence(request))
@@ -120,6 +123,10 @@ void admin_execute(struct target_request *request)
 
 	if (status) {
 		request_complete(request, status);
+		return;
+	}
+	if (is_authentication_command(&request->sqe)) {
+		authentication_execute(request);
 		return;
 	}
 	if (request->length && nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_HOST)

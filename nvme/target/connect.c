@@ -17,6 +17,8 @@ struct connect_command {
 };
 
 #define CONNECT_DISABLE_FLOW_CONTROL (1 << 2)
+#define CONNECT_AUTHENTICATION_REQUIRED (1 << 17) /* in the result */
+#define CONNECT_BUSY NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_CTRL_BUSY)
 #define INVALID_PARAMETER_IS_IN_DATA (1 << 16)
 
 /* Where an invalid parameter is, as the response reports it. */
@@ -48,6 +50,20 @@ static nvme_status_t invalid_host(const struct target_subsystem *subsystem, cons
 	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST);
 }
 
+/* All that a queue gets before it has authenticated. */
+static void accept_connect(struct target_request *request, const struct connect_command *command,
+			   const struct target_controller *controller)
+{
+	struct target_queue *queue = request->queue;
+
+	queue->sq_id = command->qid;
+	queue->entries = command->last_entry + 1;
+	queue->flow_control_disabled = command->attributes & CONNECT_DISABLE_FLOW_CONTROL;
+	request->cqe.result = controller->cntlid;
+	if (queue->authentication.is_owed)
+		request->cqe.result |= CONNECT_AUTHENTICATION_REQUIRED;
+}
+
 static void attach(struct target_request *request, const struct connect_command *command,
 		   struct target_controller *controller)
 {
@@ -55,13 +71,11 @@ static void attach(struct target_request *request, const struct connect_command 
 
 	queue->controller = controller;
 	queue->qid = command->qid;
-	queue->entries = command->last_entry + 1;
-	queue->flow_control_disabled = command->attributes & CONNECT_DISABLE_FLOW_CONTROL;
 	queue->host = controller->host;
 	queue->namespaces = controller->subsystem->namespaces;
 	queue->max_namespaces = controller->subsystem->max_namespaces;
 	queue->attached = true;
-	request->cqe.result = controller->cntlid;
+	accept_connect(request, command, controller);
 }
 
 static nvme_status_t connect_admin_queue(struct target_request *request,
@@ -73,14 +87,18 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 	if (data->cntlid != TARGET_DYNAMIC_CNTLID)
 		return invalid_parameter(request, IN_DATA(cntlid),
 					 "controller ids are dynamic, so it must ask for FFFFh");
+	if (host_must_authenticate(subsystem, data->hostnqn) &&
+	    !authentication_demand(request, command->keep_alive_ms))
+		return CONNECT_BUSY;
 
 	struct target_controller *controller =
 		controller_create(subsystem, request->queue, data, command->keep_alive_ms);
 
 	if (!controller) {
+		authentication_release(request->queue);
 		log_warning("refusing host %s a connection to %s: out of controller ids or memory",
 			    data->hostnqn, subsystem->nqn);
-		return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_CTRL_BUSY);
+		return CONNECT_BUSY;
 	}
 	attach(request, command, controller);
 	return NVME_SC_SUCCESS;
@@ -123,9 +141,17 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 					 "the queue id is above the transport's number of queues");
 	if (controller_has_io_queue(controller, command->qid))
 		return REFUSED(NVME_SC_CMD_SEQ_ERROR);
+	/* The same Connect comes here again, once the queue has authenticated. */
+	if (!request->queue->authentication.is_owed &&
+	    host_must_authenticate(subsystem, data->hostnqn)) {
+		if (!authentication_demand(request, controller->features.keep_alive_ms))
+			return CONNECT_BUSY;
+		accept_connect(request, command, controller);
+		return NVME_SC_SUCCESS;
+	}
 	request->queue->counted_host = counted_host_hold(subsystem->target, data->hostnqn);
 	if (!request->queue->counted_host)
-		return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_CTRL_BUSY);
+		return CONNECT_BUSY;
 	attach(request, command, controller);
 	list_append(&controller->io_queues, &request->queue->in_controller);
 	return NVME_SC_SUCCESS;

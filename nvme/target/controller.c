@@ -97,7 +97,9 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	list_append(&subsystem->target->controllers, &controller->in_target);
 	subsystem->controller_count++;
 	subsystem->references++;
-	doubt_add_controller(controller);
+	list_init(&controller->doubt.in_host);
+	if (!admin_queue->authentication.is_owed) /* a stranger puts nobody on trial */
+		doubt_add_controller(controller);
 	return controller;
 }
 

@@ -2,6 +2,7 @@
 /* What the files of the target share about its configuration, threads and queues. */
 #pragma once
 
+#include "nvme/target/authentication.h"
 #include "nvme/target/counting.h"
 #include "nvme/target/queue.h"
 
@@ -76,6 +77,7 @@ struct target {
 	unsigned referral_count;
 	struct list removals; /* those that wait for queues */
 
+	struct authenticator authenticator;
 	struct list controllers;
 	struct message write_waits; /* see doubt.c */
 	atomic_bool write_waits_is_posted;

@@ -115,6 +115,8 @@ nvme_status_t io_prepare(struct target_request *request)
 		if (is_half(sqe))
 			return fused_prepare(request);
 	}
+	if (unlikely(is_authentication_command(sqe)))
+		return authentication_prepare(request);
 	if (unlikely(sqe->opcode == nvme_admin_fabrics))
 		return sqe->fctype == nvme_fabrics_type_connect ? REFUSED(NVME_SC_CMD_SEQ_ERROR)
 								: REFUSED(NVME_SC_INVALID_OPCODE);
@@ -210,7 +212,10 @@ void io_execute(struct target_request *request)
 		return;
 	}
 	if (unlikely(!is_read_or_write(&request->sqe))) {
-		execute_other(request);
+		if (is_authentication_command(&request->sqe))
+			authentication_execute(request);
+		else
+			execute_other(request);
 		return;
 	}
 

@@ -19,7 +19,7 @@ void target_queue_init(struct target_queue *queue, struct target *target)
 
 bool target_queue_is_ready(const struct target_queue *queue)
 {
-	return queue->controller;
+	return queue->controller && !queue->authentication.is_owed;
 }
 
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
@@ -55,6 +55,7 @@ void target_queue_stop(struct target_queue *queue)
 void target_queue_detach(struct target_queue *queue)
 {
 	queue->attached = false;
+	authentication_cancel(queue);
 	if (queue->qid)
 		fence_raise(queue);
 	else if (queue->controller)
@@ -64,6 +65,7 @@ void target_queue_detach(struct target_queue *queue)
 
 void target_queue_release(struct target_queue *queue)
 {
+	authentication_release(queue);
 	if (!queue->controller)
 		return;
 	target_queue_detach(queue);
@@ -126,7 +128,7 @@ void request_complete(struct target_request *request, nvme_status_t status)
 	if (++queue->sq_head >= queue->entries)
 		queue->sq_head = 0;
 	request->cqe.sq_head = queue->flow_control_disabled ? SQ_HEAD_UNUSED : queue->sq_head;
-	request->cqe.sq_id = queue->qid;
+	request->cqe.sq_id = queue->sq_id;
 	request->cqe.cid = request->sqe.cid;
 	request->cqe.status_and_phase = status << 1;
 	counter_add(&queue->completions, 1);

@@ -14,6 +14,7 @@
 #include "nvme/target/request_state.h"
 #include "nvme/target/target.h"
 
+struct authentication_session;
 struct counted_host;
 struct target_controller;
 struct target_host;
@@ -77,6 +78,17 @@ struct queue_trial {
 	bool reads_backlog;
 };
 
+/* See authentication.c. */
+struct queue_authentication {
+	struct target_request *request; /* the command that is under way */
+	struct message trip;
+	nvme_status_t status;
+
+	/* On the control thread. */
+	struct authentication_session *session;
+	bool is_owed;
+};
+
 struct target_queue {
 	const struct target_transport_ops *ops;
 	const struct target_limits *limits;
@@ -86,6 +98,7 @@ struct target_queue {
 	/* Set by a successful Connect, before its completion. */
 	struct target_controller *controller;
 	uint16_t qid;
+	uint16_t sq_id; /* the same, but set even while an I/O queue has yet to authenticate */
 	uint32_t entries;
 	bool flow_control_disabled; /* so a transport may fold a success into the data */
 
@@ -122,6 +135,7 @@ struct target_queue {
 	/* The target's, between the two. */
 	atomic_uint fence_state;
 	atomic_bool is_drained;
+	struct queue_authentication authentication;
 };
 
 /* On the control thread, once the transport has set the first four fields and zeroed the rest. */

@@ -146,13 +146,19 @@ out_of_memory:
 	return NULL;
 }
 
+static void free_allowed_host(struct target_allowed_host *host)
+{
+	target_host_set_keys(host, NULL, NULL);
+	free(host);
+}
+
 void subsystem_destroy(struct target_subsystem *subsystem)
 {
 	namespaces_destroy(subsystem);
 	listeners_destroy(subsystem);
 	list_for_each_safe(struct target_allowed_host, host, &subsystem->allowed_hosts,
 			   in_subsystem)
-		free(host);
+		free_allowed_host(host);
 	tdelete(subsystem->nqn, &subsystem->target->subsystems_by_nqn, compare_nqns);
 	list_remove(&subsystem->in_target);
 	subsystem->target->subsystem_count--;
@@ -167,8 +173,8 @@ void subsystem_drop_reference(struct target_subsystem *subsystem)
 	free(subsystem);
 }
 
-static struct target_allowed_host *find_allowed_host(const struct target_subsystem *subsystem,
-						     const char *host_nqn)
+struct target_allowed_host *target_subsystem_find_host(const struct target_subsystem *subsystem,
+						       const char *host_nqn)
 {
 	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
 		if (strcmp(host->nqn, host_nqn) == 0)
@@ -179,7 +185,7 @@ static struct target_allowed_host *find_allowed_host(const struct target_subsyst
 
 bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn)
 {
-	return subsystem->allow_any_host || find_allowed_host(subsystem, host_nqn);
+	return subsystem->allow_any_host || target_subsystem_find_host(subsystem, host_nqn);
 }
 
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
@@ -187,7 +193,7 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 {
 	if (nqn_check("host NQN", host_nqn, error))
 		return error->code;
-	if (find_allowed_host(subsystem, host_nqn))
+	if (target_subsystem_find_host(subsystem, host_nqn))
 		return 0;
 	if (subsystem->allowed_host_count == TARGET_MAX_ALLOWED_HOSTS)
 		return error_set(error, -ENOSPC,
@@ -210,7 +216,7 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 int target_subsystem_remove_host(struct target_subsystem *subsystem, const char *host_nqn,
 				 struct target_removal *removal, struct error *error)
 {
-	struct target_allowed_host *host = find_allowed_host(subsystem, host_nqn);
+	struct target_allowed_host *host = target_subsystem_find_host(subsystem, host_nqn);
 
 	if (!host)
 		return error_set(error, -ENOENT,
@@ -219,7 +225,7 @@ int target_subsystem_remove_host(struct target_subsystem *subsystem, const char 
 				 subsystem->nqn, host_nqn);
 	list_remove(&host->in_subsystem);
 	subsystem->allowed_host_count--;
-	free(host);
+	free_allowed_host(host);
 	if (!subsystem->allow_any_host && subsystem->listener_count)
 		discovery_note_change(subsystem, host_nqn);
 	removal_cut_off(removal, subsystem, host_nqn, NULL);

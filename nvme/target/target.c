@@ -48,6 +48,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->removals);
 	list_init(&target->controllers);
 	list_init(&target->counted_hosts);
+	authenticator_init(&target->authenticator);
 	derive_machine_id(target->machine_id);
 	target->discovery = target_add_subsystem(target, &discovery, error);
 	if (!target->discovery) {
@@ -64,6 +65,7 @@ void target_destroy(struct target *target)
 	list_for_each_safe(struct target_referral, referral, &target->referrals, in_target)
 		free(referral);
 	counted_hosts_destroy(target);
+	authenticator_destroy(&target->authenticator);
 	free(target->workers);
 	free(target);
 }
@@ -91,6 +93,7 @@ void target_tick(struct target *target, uint64_t now)
 	if (!target->started_at)
 		target->started_at = now;
 	target->now = now;
+	authenticator_tick(&target->authenticator, now);
 	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
 		controller_tick(controller, now);
 	doubts_tick(target);

@@ -23,6 +23,7 @@
 #define TARGET_MAX_CNTLID 0xffef
 #define TARGET_LINUX_ANA_GROUPS 128
 
+struct keyring_key;
 struct target;
 struct target_thread;
 
@@ -43,6 +44,7 @@ struct target_listener {
 
 struct target_allowed_host {
 	struct list in_subsystem;
+	struct keyring_key *host_key, *controller_key; /* see host_keys.h */
 	char nqn[TARGET_NQN_SIZE];
 };
 

@@ -89,8 +89,6 @@ BAD_PARAMETERS = [
     ("nvmf_subsystem_add_host", "nqn", "unknown"),
     ("nvmf_subsystem_add_host", "host", f"{HOST}\0other"),
     ("nvmf_subsystem_add_host", "psk", "key0"),
-    ("nvmf_subsystem_add_host", "dhchap_key", "key0"),
-    ("nvmf_subsystem_add_host", "dhchap_ctrlr_key", "key0"),
     ("nvmfx_move_flow", "path", "rdma"),
 ]
 

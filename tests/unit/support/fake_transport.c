@@ -33,7 +33,7 @@ static void on_complete(struct target_request *request)
 	assert_int_equal(command->status, STILL_RUNNING);
 	assert_false(fake_queue_of(queue)->drained);
 	assert_int_equal(request->cqe.cid, request->sqe.cid);
-	assert_int_equal(request->cqe.sq_id, queue->qid);
+	assert_int_equal(request->cqe.sq_id, queue->qid ?: queue->sq_id);
 	command->status = nvme_cqe_status(&request->cqe);
 	if (queue->qid && !queue->thread)
 		target_queue_set_thread(queue, fake.workers[queue->qid % FAKE_WORKERS]);

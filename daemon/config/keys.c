@@ -1,0 +1,241 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/keys.h"
+
+#include "daemon/config/backing.h"
+#include "daemon/config/reader.h"
+#include "daemon/config/snapshot.h"
+#include "nvme/target/host_keys.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#define KEY_NAME_SIZE (KEYRING_MAX_NAME_LENGTH + 1)
+
+enum role {
+	HOST_KEY,
+	CONTROLLER_KEY,
+	ROLE_COUNT
+};
+
+static const struct {
+	const char *parameter, *flag, *name_prefix;
+} roles[ROLE_COUNT] = {
+	[HOST_KEY] = {"dhchap_key", "--dhchap-key", "key"},
+	[CONTROLLER_KEY] = {"dhchap_ctrlr_key", "--dhchap-ctrl-key", "ckey"},
+};
+
+/* Flags. */
+
+static const struct option_list *files_of(const struct plan_flags *flags, enum role role)
+{
+	return role == HOST_KEY ? &flags->host_keys : &flags->controller_keys;
+}
+
+static int check_key_flag(const struct plan_flags *flags, enum role role, struct error *error)
+{
+	const struct option_list *files = files_of(flags, role);
+	struct dhchap_key key;
+	int result = 0;
+
+	for (unsigned i = 0; i < files->count; i++)
+		if (looks_like_key(files->values[i]))
+			return error_set(error, -EINVAL,
+					 "this is a key itself, which every user can see in a "
+					 "command line; put a new one in a file, and name that");
+	if (files->count && !flags->allowed_hosts.count)
+		return error_set(error, -EINVAL, "a key is for a host; name it with --allow-host");
+	if (files->count && !flags->host_keys.count)
+		return error_set(error, -EINVAL,
+				 "a controller authenticates only to a host that has done so "
+				 "itself; add --dhchap-key");
+	if (files->count > 1 && files->count != flags->allowed_hosts.count)
+		return error_set(
+			error, -EINVAL,
+			"%u files do not match %u of --allow-host; give one for all hosts, "
+			"or one for each in the same order",
+			files->count, flags->allowed_hosts.count);
+	for (unsigned i = 0; i < files->count && result == 0; i++)
+		result = dhchap_key_read(&key, files->values[i], error);
+	explicit_bzero(&key, sizeof(key));
+	return result;
+}
+
+int plan_check_keys(const struct plan_flags *flags, struct error *error)
+{
+	for (enum role role = 0; role < ROLE_COUNT; role++)
+		if (check_key_flag(flags, role, error) < 0)
+			return error_prefix(error, "%s", roles[role].flag);
+	return 0;
+}
+
+static int add_key_file(const char *name, const char *file, struct rpc_service *service,
+			struct error *error)
+{
+	char path[PATH_MAX];
+
+	if (backing_absolute_path(file, path, error) < 0)
+		return error->code;
+
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "name", name);
+	json_set_text(params, "path", path);
+	return rpc_call_and_wait(service, "keyring_file_add_key", params, NULL, error);
+}
+
+int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *params,
+		       struct rpc_service *service, struct error *error)
+{
+	for (enum role role = 0; role < ROLE_COUNT; role++) {
+		const struct option_list *files = files_of(plan->flags, role);
+		char name[KEY_NAME_SIZE];
+
+		if (!files->count)
+			continue;
+		snprintf(name, sizeof(name), "%s%u", roles[role].name_prefix,
+			 files->count > 1 ? index : 0);
+		json_set_text(params, roles[role].parameter, name);
+		if (index < files->count &&
+		    add_key_file(name, files->values[index], service, error) < 0)
+			return error_prefix(error, "%s", roles[role].flag);
+	}
+	return 0;
+}
+
+/* nvmetcli's files. */
+
+struct saved_host {
+	const char *nqn;
+	const char *keys[ROLE_COUNT];
+};
+
+/* Not RPC_TEXT, since Linux keeps the end of the line on which it was given a key. */
+static int decode_key(const struct rpc_param *param, json_object *value, void *field,
+		      struct error *error)
+{
+	const char *text = rpc_plain_string(value), **kept = field;
+
+	(void)param;
+	if (!text)
+		return error_set(error, -EINVAL, "must be a string");
+	if (!text[strspn(text, " \t\r\n")])
+		return 0;
+	if (*kept)
+		return error_set(error, -EINVAL, "the host has this key twice; keep one");
+	*kept = text;
+	return 0;
+}
+
+#define INLINE_KEY(role) RPC_FIELD(decode_key, struct saved_host, keys[role])
+
+static const struct rpc_param dhchap_members[] = {
+	{"key", INLINE_KEY(HOST_KEY)},
+	{"ctrl_key", INLINE_KEY(CONTROLLER_KEY)},
+	{"hash", RPC_IGNORED},
+	{"dhgroup", RPC_IGNORED},
+	{0},
+};
+
+static const struct rpc_param host_members[] = {
+	{"nqn", RPC_TEXT(struct saved_host, nqn), .required = true},
+	{"dhchap", RPC_OBJECT(dhchap_members)},
+	{"dhchap_key", INLINE_KEY(HOST_KEY)},
+	{"dhchap_ctrl_key", INLINE_KEY(CONTROLLER_KEY)},
+	{"dhchap_hash", RPC_IGNORED},
+	{"dhchap_dhgroup", RPC_IGNORED},
+	{0},
+};
+
+static void name_inline_key(char name[KEY_NAME_SIZE], enum role role, const char *host_nqn)
+{
+	snprintf(name, KEY_NAME_SIZE, "%s of %s", roles[role].name_prefix, host_nqn);
+}
+
+static int take_inline_key(struct config *config, const struct saved_host *host, enum role role,
+			   struct error *error)
+{
+	char *text = (char *)host->keys[role], name[KEY_NAME_SIZE];
+	struct dhchap_key key;
+
+	if (!text)
+		return 0;
+	name_inline_key(name, role, host->nqn);
+
+	int result = dhchap_key_parse(&key, text, strlen(text), error);
+
+	if (result == 0)
+		result = keyring_add(&config->keys, name, NULL, &key, error);
+	explicit_bzero(&key, sizeof(key));
+	explicit_bzero(text, strlen(text));
+	return result < 0 ? error_prefix(error, "DH-HMAC-CHAP %s", name) : 0;
+}
+
+int nvmetcli_read_host(struct config *config, json_object *object, struct error *error)
+{
+	struct saved_host host = {0};
+
+	if (config_decode(config, object, host_members, &host, error) < 0)
+		return error->code;
+	if (host.keys[CONTROLLER_KEY] && !host.keys[HOST_KEY])
+		return config_fail(config, object, error,
+				   "there is a DH-HMAC-CHAP key for the controller and none for "
+				   "the host; add that, or remove this one");
+	if (!host.keys[HOST_KEY])
+		return 0;
+	if (key_file_check(config->path, error) < 0) {
+		error_prefix(error, "the file holds a DH-HMAC-CHAP key");
+		return config_blame(config, object, error);
+	}
+	for (enum role role = 0; role < ROLE_COUNT; role++)
+		if (take_inline_key(config, &host, role, error) < 0)
+			return config_blame(config, object, error);
+	return 0;
+}
+
+void nvmetcli_name_host_keys(const struct config *config, json_object *params)
+{
+	for (enum role role = 0; role < ROLE_COUNT; role++) {
+		char name[KEY_NAME_SIZE];
+		struct error missing;
+
+		name_inline_key(name, role, json_get_text(params, "host"));
+		if (keyring_find(&config->keys, name, &missing))
+			json_set_text(params, roles[role].parameter, name);
+	}
+}
+
+int config_add_inline_keys(const struct config *config, struct server *server, struct error *error)
+{
+	return keyring_add_all(target_keyring(server_target(server)), &config->keys, error);
+}
+
+/* Saving. */
+
+int snapshot_describe_keys(struct rpc_service *service, json_object *calls, struct error *error)
+{
+	const struct keyring *keyring = target_keyring(server_target(service->server));
+
+	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring) {
+		bool has_users = key->is_removed || key->references > 1;
+
+		/* To leave it out would let its hosts in without it. */
+		if (has_users && (key->is_removed || !key->path))
+			return error_set(error, -ENOKEY,
+					 "key \"%s\" %s, and a saved file only names the files of "
+					 "keys; put it in one, and give that to its hosts with "
+					 "keyring_file_add_key and nvmf_subsystem_set_keys",
+					 key->name,
+					 key->is_removed ? "has been removed"
+							 : "came from inside nvmetcli's file");
+		if (!key->path)
+			continue;
+
+		json_object *params =
+			snapshot_add_call(calls, "keyring_file_add_key", json_object_new_object());
+
+		json_set_text(params, "name", key->name);
+		json_set_text(params, "path", key->path);
+	}
+	return 0;
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Keys in the configuration: from flags, from nvmetcli's files, and into saved files. */
+#pragma once
+
+#include "daemon/config/plan.h"
+
+/* Checks --dhchap-key and --dhchap-ctrl-key against --allow-host, and reads their files once. */
+int plan_check_keys(const struct plan_flags *flags, struct error *error);
+
+/* Adds the keys of the host at `index` to the keyring, and names them in add_host's `params`. */
+int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *params,
+		       struct rpc_service *service, struct error *error);
+
+/* Moves the keys of an entry of nvmetcli's "hosts" to `config->keys`, and wipes them there. */
+int nvmetcli_read_host(struct config *config, json_object *host, struct error *error);
+
+/* Names those keys in the `params` of nvmf_subsystem_add_host. */
+void nvmetcli_name_host_keys(const struct config *config, json_object *params);
+
+/* Gives a server the keys that are in the file itself. */
+int config_add_inline_keys(const struct config *config, struct server *server, struct error *error);
+
+/* A section of a snapshot. Fails if a host has a key that has no file to name. */
+int snapshot_describe_keys(struct rpc_service *service, json_object *calls, struct error *error);

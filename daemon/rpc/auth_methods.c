@@ -1,0 +1,332 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* SPDK's methods for keys, and for the hosts that must authenticate with them. */
+#include "daemon/rpc/auth_methods.h"
+
+#include "daemon/rpc/background.h"
+#include "daemon/rpc/nvmf.h"
+#include "nvme/auth/crypto.h"
+#include "nvme/support/log.h"
+#include "nvme/target/host_keys.h"
+
+#include <errno.h>
+#include <string.h>
+
+static struct keyring *keyring_of(const struct rpc_call *call)
+{
+	return target_keyring(server_target(call->service->server));
+}
+
+int rpc_decode_key_reference(const struct rpc_param *param, json_object *value, void *field,
+			     struct error *error)
+{
+	if (looks_like_key(json_object_get_string(value)))
+		return error_set(error, -EINVAL,
+				 "this is a key itself, which others may now have seen; put a new "
+				 "one in a file, and name that with keyring_file_add_key");
+	return rpc_decode_text(param, value, field, error);
+}
+
+struct key_file {
+	const char *name, *path;
+	struct dhchap_key secret;
+	int result;
+	struct error error;
+	struct rpc_background background;
+};
+
+static const struct rpc_param add_key_params[] = {
+	{"name", RPC_KEY_REFERENCE(struct key_file, name), .required = true},
+	{"path", RPC_KEY_REFERENCE(struct key_file, path), .required = true},
+	{0},
+};
+
+static void read_key(void *state)
+{
+	struct key_file *file = state;
+
+	file->result = dhchap_key_read(&file->secret, file->path, &file->error);
+}
+
+static void keep_key(struct rpc_call *call, void *state)
+{
+	struct key_file *file = state;
+
+	if (file->result == 0)
+		file->result = keyring_add(keyring_of(call), file->name, file->path, &file->secret,
+					   &file->error);
+	explicit_bzero(&file->secret, sizeof(file->secret));
+	if (file->result < 0)
+		rpc_fail(call, file->result, "%s", file->error.text);
+	else
+		rpc_succeed_with_true(call);
+}
+
+static void add_key(struct rpc_call *call, void *state)
+{
+	struct key_file *file = state;
+
+	if (file->path[0] != '/')
+		rpc_fail(call, -EPERM, "path: it must be absolute; start it with /");
+	else
+		rpc_run_in_background(call, &file->background, read_key, keep_key);
+}
+
+static const struct rpc_param remove_key_params[] = {
+	{"name", RPC_KEY_REFERENCE(struct key_file, name), .required = true},
+	{0},
+};
+
+static void remove_key(struct rpc_call *call, void *state)
+{
+	struct key_file *file = state;
+	struct keyring_key *key = keyring_find(keyring_of(call), file->name, &file->error);
+
+	if (!key) {
+		rpc_fail(call, file->error.code, "name: %s", file->error.text);
+		return;
+	}
+	if (key->references > 1)
+		log_warning("key %s is removed while hosts have it, so they cannot authenticate; "
+			    "give them another with nvmf_subsystem_set_keys",
+			    key->name);
+	keyring_remove(key);
+	rpc_succeed_with_true(call);
+}
+
+static void get_keys(struct rpc_call *call, void *state)
+{
+	json_object *list = json_object_new_array();
+
+	(void)state;
+	list_for_each(struct keyring_key, key, &keyring_of(call)->keys, in_keyring) {
+		json_object *object = json_append(list, json_object_new_object());
+
+		json_set_text(object, "name", key->name);
+		json_set_text(object, "module", key->path ? "keyring_file" : "nvmetcli");
+		json_set_flag(object, "removed", key->is_removed);
+		json_set_flag(object, "probed", false);
+		json_set_number(object, "refcnt", key->references);
+		if (key->path && !key->is_removed)
+			json_set_text(object, "path", key->path);
+	}
+	rpc_succeed(call, list);
+}
+
+struct keyed_host {
+	const char *nqn, *host, *host_key_name, *controller_key_name;
+	struct target_subsystem *subsystem;
+	struct keyring_key *host_key, *controller_key;
+};
+
+static const struct rpc_param host_params[] = {
+	{"nqn", RPC_TEXT(struct keyed_host, nqn), .required = true},
+	{"host", RPC_TEXT(struct keyed_host, host), .required = true},
+	{"tgt_name", RPC_TARGET_NAME},
+	{"psk", RPC_REFUSED("TLS")},
+	{"dhchap_key", RPC_KEY_REFERENCE(struct keyed_host, host_key_name)},
+	{"dhchap_ctrlr_key", RPC_KEY_REFERENCE(struct keyed_host, controller_key_name)},
+	{0},
+};
+
+/* These two fail the call if they return false. */
+static bool find_key(struct rpc_call *call, const char *parameter, const char *name,
+		     struct keyring_key **key)
+{
+	struct error error;
+
+	if (!name || !*name || (*key = keyring_find(keyring_of(call), name, &error)))
+		return true;
+	rpc_fail(call, RPC_INVALID_PARAMS, "%s: %s", parameter, error.text);
+	return false;
+}
+
+static bool find_all(struct rpc_call *call, struct keyed_host *wanted, int lone_key_code)
+{
+	wanted->subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	if (!wanted->subsystem ||
+	    !find_key(call, "dhchap_key", wanted->host_key_name, &wanted->host_key) ||
+	    !find_key(call, "dhchap_ctrlr_key", wanted->controller_key_name,
+		      &wanted->controller_key))
+		return false;
+	if (wanted->host_key || !wanted->controller_key)
+		return true;
+	rpc_fail(call, lone_key_code,
+		 "dhchap_ctrlr_key: a controller authenticates only to a host that has done so "
+		 "itself; give dhchap_key too");
+	return false;
+}
+
+static void add_host(struct rpc_call *call, void *state)
+{
+	struct keyed_host *wanted = state;
+	struct error error;
+
+	if (!find_all(call, wanted, RPC_INTERNAL_ERROR))
+		return;
+
+	const struct target_allowed_host *known =
+		target_subsystem_find_host(wanted->subsystem, wanted->host);
+
+	if (known && (known->host_key != wanted->host_key ||
+		      known->controller_key != wanted->controller_key)) {
+		rpc_fail(call, RPC_INTERNAL_ERROR,
+			 "host %s is allowed already, with other keys; change them with "
+			 "nvmf_subsystem_set_keys",
+			 wanted->host);
+	} else if (target_subsystem_allow_host(wanted->subsystem, wanted->host, &error) < 0) {
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+	} else {
+		target_host_set_keys(target_subsystem_find_host(wanted->subsystem, wanted->host),
+				     wanted->host_key, wanted->controller_key);
+		rpc_succeed_with_true(call);
+	}
+}
+
+static void set_keys(struct rpc_call *call, void *state)
+{
+	struct keyed_host *wanted = state;
+
+	if (!find_all(call, wanted, -EINVAL))
+		return;
+
+	struct target_allowed_host *host =
+		target_subsystem_find_host(wanted->subsystem, wanted->host);
+
+	if (!host) {
+		rpc_fail(call, -EINVAL,
+			 "subsystem %s does not list host %.250s; use nvmf_subsystem_add_host",
+			 wanted->nqn, wanted->host);
+		return;
+	}
+	target_host_set_keys(host, wanted->host_key, wanted->controller_key);
+	rpc_succeed_with_true(call);
+}
+
+void rpc_describe_host_keys(json_object *object, const struct target_allowed_host *host)
+{
+	if (host->host_key)
+		json_set_text(object, "dhchap_key", host->host_key->name);
+	if (host->controller_key)
+		json_set_text(object, "dhchap_ctrlr_key", host->controller_key->name);
+}
+
+void rpc_describe_queue_authentication(json_object *qpair, const struct target_queue *queue)
+{
+	struct authentication_summary summary;
+
+	if (!target_queue_describe_authentication(queue, &summary))
+		return;
+	if (!target_queue_is_ready(queue))
+		json_set_text(qpair, "state", "authenticating");
+
+	json_object *auth = json_set(qpair, "auth", json_object_new_object());
+
+	json_set_text(auth, "state", summary.state);
+	json_set_text(auth, "digest", summary.digest);
+	json_set_text(auth, "dhgroup", summary.group);
+}
+
+static json_object *describe_set(unsigned set, const char *const *names, unsigned count)
+{
+	json_object *list = json_object_new_array();
+
+	for (unsigned id = 0; id < count; id++)
+		if (names[id] && set & 1U << id)
+			json_append(list, json_object_new_string(names[id]));
+	return list;
+}
+
+static unsigned bit_of(json_object *name, const char *const *names, unsigned count)
+{
+	for (unsigned id = 0; id < count; id++)
+		if (names[id] && strcmp(names[id], rpc_plain_string(name) ?: "") == 0)
+			return 1U << id;
+	return 0;
+}
+
+static int decode_set(json_object *list, const char *const *names, unsigned count, unsigned *set,
+		      struct error *error)
+{
+	bool is_valid = json_count(list);
+
+	for (size_t i = 0; i < json_count(list); i++) {
+		unsigned bit = bit_of(json_at(list, i), names, count);
+
+		is_valid = is_valid && bit;
+		*set |= bit;
+	}
+	if (is_valid)
+		return 0;
+
+	json_object *all = describe_set(~0U, names, count);
+
+	error_set(error, -EINVAL, "must be an array with one or more of %s",
+		  json_object_to_json_string_ext(all, JSON_C_TO_STRING_PLAIN));
+	json_object_put(all);
+	return error->code;
+}
+
+static int decode_hashes(const struct rpc_param *param, json_object *value, void *field,
+			 struct error *error)
+{
+	(void)param;
+	return decode_set(value, dhchap_hash_names, DHCHAP_HASH_COUNT, field, error);
+}
+
+static int decode_groups(const struct rpc_param *param, json_object *value, void *field,
+			 struct error *error)
+{
+	(void)param;
+	return decode_set(value, dhchap_group_names, DHCHAP_GROUP_COUNT, field, error);
+}
+
+/* The rest is SPDK's tuning of parts that nvmfxd lacks. */
+static const struct rpc_param config_params[] = {
+	{"dhchap_digests", RPC_FIELD(decode_hashes, struct dhchap_algorithms, hashes)},
+	{"dhchap_dhgroups", RPC_FIELD(decode_groups, struct dhchap_algorithms, groups)},
+	{"admin_cmd_passthru", RPC_OBJECT(rpc_passthrough_members)},
+	{RPC_ANY_OTHER},
+	{0},
+};
+
+static void set_config(struct rpc_call *call, void *state)
+{
+	const struct dhchap_algorithms *wanted = state;
+	struct dhchap_algorithms *allowed =
+		target_dhchap_algorithms(server_target(call->service->server));
+	int honoured = (wanted->hashes != 0) + (wanted->groups != 0);
+
+	if (call->params && json_object_object_length(call->params) > honoured &&
+	    !call->service->options->is_rehearsal)
+		log_info("nvmf_set_config has no effect in nvmfxd, but for dhchap_digests and "
+			 "dhchap_dhgroups");
+	allowed->hashes = wanted->hashes ?: allowed->hashes;
+	allowed->groups = wanted->groups ?: allowed->groups;
+	rpc_succeed_with_true(call);
+}
+
+json_object *rpc_describe_dhchap_algorithms(struct target *target)
+{
+	const struct dhchap_algorithms *allowed = target_dhchap_algorithms(target);
+
+	if (allowed->hashes == DHCHAP_ALL_HASHES && allowed->groups == DHCHAP_ALL_GROUPS)
+		return NULL;
+
+	json_object *params = json_object_new_object();
+
+	json_set(params, "dhchap_digests",
+		 describe_set(allowed->hashes, dhchap_hash_names, DHCHAP_HASH_COUNT));
+	json_set(params, "dhchap_dhgroups",
+		 describe_set(allowed->groups, dhchap_group_names, DHCHAP_GROUP_COUNT));
+	return params;
+}
+
+const struct rpc_method rpc_auth_methods[] = {
+	{"keyring_file_add_key", add_key, add_key_params, RPC_NVMF_STATE(struct key_file)},
+	{"keyring_file_remove_key", remove_key, remove_key_params, RPC_NVMF_STATE(struct key_file)},
+	{"keyring_get_keys", get_keys, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
+	{"nvmf_subsystem_add_host", add_host, host_params, RPC_NVMF_STATE(struct keyed_host)},
+	{"nvmf_subsystem_set_keys", set_keys, host_params, RPC_NVMF_STATE(struct keyed_host)},
+	{"nvmf_set_config", set_config, config_params, RPC_NVMF_STATE(struct dhchap_algorithms)},
+	{0},
+};

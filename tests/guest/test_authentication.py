@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Linux's host and nvme-cli's keys against DH-HMAC-CHAP."""
+
+import json
+import re
+
+import pytest
+from vm import PATIENCE, Target
+from vm.target import HOST_ID, HOST_NQN
+
+from lab import NQN, PORT, wait_until
+
+FIO = """--output-format=json --thread --clocksource=clock_gettime --direct=1 --ioengine=libaio
+    --iodepth=8 --rw=randwrite --bs=16k --size=2M --time_based --runtime=600
+    --verify=crc32c --verify_backlog=16 --verify_fatal=1 --verify_state_save=0 --name=load"""
+
+
+@pytest.fixture
+def target(rig):
+    """It allows any host, and knows this one by the keys `host` and `controller`."""
+    target = rig.start("--ns=ram:16M")
+    shapes = {"host": "-m 1", "controller": "-m 0 -l 48", "next": "-m 3"}
+    made = rig.guest.shell(
+        "umask 077\n"
+        + "".join(
+            f"nvme gen-dhchap-key {shape} -n {HOST_NQN} | tee /run/{name}.key\n"
+            for name, shape in shapes.items()
+        )
+    )
+    target.keys = dict(zip(shapes, made.split(), strict=True))
+    for name in shapes:
+        target.rpc("keyring_file_add_key", name=name, path=f"/run/{name}.key")
+    names = {"dhchap_key": "host", "dhchap_ctrlr_key": "controller"}
+    target.rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST_NQN, **names)
+    yield target
+    assert not [key for key in target.keys.values() if key.split(":")[2] in target.log]
+
+
+def secrets(target, host=None, controller=None):
+    flags = {"--dhchap-secret": host, "--dhchap-ctrl-secret": controller}
+    return [f"{flag}={target.keys[name]}" for flag, name in flags.items() if name]
+
+
+def authentications(target):
+    return [qpair.get("auth") for qpair in target.rpc("nvmf_subsystem_get_qpairs", nqn=NQN)]
+
+
+def test_wrong_and_missing_keys_then_the_right_one(rig, guest, target):
+    target.rpc("nvmf_set_config", dhchap_digests=["sha256"], dhchap_dhgroups=["null"])
+    connect = ["nvme", "connect", "-t", "tcp", "-a", Target.IPV4, "-s", PORT, "-n", NQN]
+    connect += ["--hostnqn", HOST_NQN, "--hostid", HOST_ID, "--keep-alive-tmo", PATIENCE]
+    for keys, cause in [
+        ((), "give it its key"),
+        (("next",), "its key is wrong"),
+        (("host", "next"), "it rejects the controller's key"),
+    ]:
+        rig.refusal(*connect, *secrets(target, *keys))
+        wait_until(lambda cause=cause: cause in target.log, cause, PATIENCE)
+    assert target.status()["counters"]["lifts"] == 0
+    guest.run("dmesg", "--clear")
+
+    disk = rig.connect("--nr-io-queues=2", *secrets(target, "host")).disk
+    done = {"state": "completed", "digest": "sha256", "dhgroup": "null"}
+    assert authentications(target) == [done] * 3
+    assert rig.write_random(disk, 0, 65536) == rig.read_digest(disk, 0, 65536)
+
+
+def test_a_new_key_under_io_and_a_reconnect(rig, guest, target):
+    def io_flow():
+        return next((flow for flow in target.status()["flows"] if flow.get("qid")), None)
+
+    def await_io():
+        goal = io_flow()["commands"] + 32
+        wait_until(lambda: io_flow()["commands"] > goal, "I/O", PATIENCE)
+
+    def await_authentications(digest):
+        done = {"state": "completed", "digest": digest, "dhgroup": "ffdhe2048"}
+        wait_until(lambda: authentications(target) == [done] * 2, digest, PATIENCE)
+
+    target.rpc("nvmf_set_config", dhchap_dhgroups=["ffdhe2048"])
+    options = ["--nr-io-queues=1", "--reconnect-delay=1", "--data-digest"]
+    connection = rig.connect(*options, *secrets(target, "host", "controller"))
+    await_authentications("sha512")
+    assert "controller authenticated" in guest.run("dmesg").stdout
+    first = io_flow()
+
+    fio = guest.start("fio", f"--filename={connection.disk}", *FIO.split())
+    try:
+        await_io()
+        names = {"dhchap_key": "next", "dhchap_ctrlr_key": "controller"}
+        target.rpc("nvmf_subsystem_set_keys", nqn=NQN, host=HOST_NQN, **names)
+        target.rpc("nvmf_set_config", dhchap_digests=["sha384"])  # so that the change shows
+        folder = connection.controller.replace("/dev", "/sys/class/nvme")
+        guest.shell(f"printf %s {target.keys['next']} >{folder}/dhchap_secret")
+        await_authentications("sha384")
+        await_io()
+        assert (io_flow()["id"], io_flow()["path"]) == (first["id"], "xdp")
+        assert not re.search("fail|error", guest.run("dmesg").stdout)
+
+        target.rpc("nvmf_set_config", dhchap_digests=["sha256"])
+        guest.shell("ip netns exec target ss --kill --tcp state established")
+        await_authentications("sha256")
+        await_io()
+        assert io_flow()["id"] != first["id"] and io_flow()["path"] == "xdp"
+    finally:
+        guest.signal(fio, "SIGINT")
+        output = guest.finish(fio, check=False).stdout
+    (job,) = json.loads(output[output.index("{") :])["jobs"]
+    assert job["error"] == 0 and job["read"]["io_bytes"] > 0
+    assert "Successfully reconnected" in guest.run("dmesg", "--read-clear").stdout
+    assert "fails to authenticate" not in target.log
