@@ -135,15 +135,16 @@ static int find_stage(const struct rpc_method *method, struct error *error)
 			 "a file says what to make, and this call makes nothing; remove it");
 }
 
-static int locate_file(const struct config *config, json_object *params, struct error *error)
+static int locate_file(const struct config *config, json_object *params, const char *key,
+		       struct error *error)
 {
 	char path[PATH_MAX];
 
-	if (!json_get(params, "filename"))
+	if (!json_get(params, key))
 		return 0;
-	if (backing_locate(json_get_text(params, "filename"), config->path, path, error) < 0)
+	if (backing_locate(json_get_text(params, key), config->path, path, error) < 0)
 		return error->code;
-	json_set_text(params, "filename", path);
+	json_set_text(params, key, path);
 	return 0;
 }
 
@@ -161,7 +162,8 @@ static int prepare_call(const struct config *config, const struct rpc_method *me
 		return stage;
 	values_normalize(method->params, params);
 	if (rpc_method_check(method, params, error) < 0 ||
-	    (stage == STAGE_DEVICES && locate_file(config, params, error) < 0))
+	    (stage == STAGE_DEVICES && locate_file(config, params, "filename", error) < 0) ||
+	    locate_file(config, json_get(params, "namespace"), "ptpl_file", error) < 0)
 		return error->code;
 	return stage;
 }

@@ -21,6 +21,8 @@ struct saved_namespace {
 	uint32_t nsid, ana_group, block_size;
 	bool enabled;
 	const char *path;
+	bool has_reservations;
+	const char *ptpl_file;
 	struct rpc_identifier uuid, nguid;
 };
 
@@ -39,7 +41,8 @@ static const struct rpc_param ana_members[] = {
 };
 
 static const struct rpc_param reservation_members[] = {
-	{"enable", RPC_REFUSED("persistent reservations")},
+	{"enable", RPC_FLAG(struct saved_namespace, has_reservations)},
+	{"ptpl_file", RPC_TEXT(struct saved_namespace, ptpl_file)}, /* ours */
 	{0},
 };
 
@@ -50,6 +53,7 @@ static const struct rpc_param namespace_members[] = {
 	{"ana", RPC_OBJECT(ana_members)},
 	{"ana_grpid", RPC_NUMBER(struct saved_namespace, ana_group)},
 	{"resv", RPC_OBJECT(reservation_members)},
+	{"resv_enable", RPC_FLAG(struct saved_namespace, has_reservations)},
 	{"buffered_io", RPC_IGNORED},
 	{0},
 };
@@ -95,6 +99,14 @@ static int add_namespace(struct reader *reader, json_object *origin, const char 
 	json_set_number(members, "anagrpid", namespace->ana_group);
 	json_set_text(members, "nguid",
 		      namespace->nguid.given ? json_get_text(device, "nguid") : ZERO_NGUID);
+	if (namespace->ptpl_file)
+		json_set_text(members, "ptpl_file", namespace->ptpl_file);
+	else if (namespace->has_reservations)
+		config_note(
+			reader->config, origin,
+			"namespace %u of %s refuses hosts that want reservations to persist, as "
+			"Linux's ioctls do; add \"resv\": {\"ptpl_file\": PATH}",
+			namespace->nsid, nqn);
 	if (namespace->uuid.given)
 		json_set_text(members, "uuid", json_get_text(device, "uuid"));
 	return config_add_step(reader->config, origin, "nvmf_subsystem_add_ns", params, error);

@@ -172,6 +172,8 @@ static void describe_namespace(const struct target_namespace *namespace, json_ob
 	json_set_number(members, "nsid", namespace->nsid);
 	json_set_text(members, "bdev_name", bdev->name);
 	rpc_describe_namespace_access(namespace, members);
+	if (target_namespace_reservation_file(namespace))
+		json_set_text(members, "ptpl_file", target_namespace_reservation_file(namespace));
 	if (!is_drive || memcmp(namespace->uuid, bdev->uuid, sizeof(bdev->uuid)) != 0)
 		json_set(members, "uuid", rpc_new_uuid(namespace->uuid));
 	if (!is_drive || memcmp(namespace->nguid, bdev->nguid, sizeof(bdev->nguid)) != 0)

@@ -4,6 +4,7 @@
 #include "daemon/rpc/auth_methods.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
+#include "daemon/rpc/ptpl_file.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -129,6 +130,7 @@ static void delete_subsystem(struct rpc_call *call, void *state)
 }
 
 struct new_namespace {
+	struct rpc_ptpl_file ptpl; /* must be first */
 	const char *nqn, *bdev_name;
 	uint32_t nsid;
 	struct rpc_identifier uuid, nguid, eui64;
@@ -143,7 +145,7 @@ static const struct rpc_param namespace_members[] = {
 	{"nguid", RPC_HEX(struct new_namespace, nguid, 16)},
 	{"eui64", RPC_HEX(struct new_namespace, eui64, 8)},
 	{"no_auto_visible", RPC_FLAG(struct new_namespace, is_masked)},
-	{"ptpl_file", RPC_REFUSED("persistent reservations")},
+	{"ptpl_file", RPC_TEXT(struct new_namespace, ptpl.name)},
 	{"anagrpid", RPC_NUMBER(struct new_namespace, ana_group)},
 	{"nvmfx_read_only", RPC_FLAG(struct new_namespace, is_read_only)},
 	{"nvmfx_shared", RPC_FLAG(struct new_namespace, is_shared)},
@@ -163,7 +165,7 @@ static const uint8_t *bytes_if_given(const struct rpc_identifier *identifier)
 	return identifier->given ? identifier->bytes : NULL;
 }
 
-static void add_namespace(struct rpc_call *call, void *state)
+static void export_namespace(struct rpc_call *call, void *state)
 {
 	const struct new_namespace *wanted = state;
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
@@ -175,6 +177,7 @@ static void add_namespace(struct rpc_call *call, void *state)
 	const struct target_namespace_options options = {
 		.bdev = rpc_find_bdev(call->service, wanted->bdev_name, &error),
 		.nsid = wanted->nsid,
+		.reservation_file = wanted->ptpl.name ? &wanted->ptpl.file : NULL,
 		.uuid = bytes_if_given(&wanted->uuid),
 		.nguid = bytes_if_given(&wanted->nguid),
 		.eui64 = bytes_if_given(&wanted->eui64),
@@ -192,6 +195,11 @@ static void add_namespace(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 	else
 		rpc_succeed(call, json_object_new_int(nsid));
+}
+
+static void add_namespace(struct rpc_call *call, void *state)
+{
+	rpc_read_ptpl_file(call, ((struct new_namespace *)state)->uuid.given, export_namespace);
 }
 
 static const struct rpc_param remove_namespace_params[] = {

@@ -18,6 +18,7 @@
 
 enum controller_event {
 	EVENT_TEMPERATURE,
+	EVENT_RESERVATION,
 	EVENT_NAMESPACE_CHANGED,
 	EVENT_ANA_CHANGED,
 	EVENT_DISCOVERY_CHANGED,
@@ -31,6 +32,7 @@ struct controller_events {
 	bool masked[EVENT_COUNT];  /* reported, and its log page has not been read since */
 	uint32_t changed_nsids[NVME_ID_NS_LIST_MAX]; /* ascending */
 	unsigned changed_count;			     /* past the array's size if it overflowed */
+	struct reservation_log reservation_log;
 };
 
 struct controller_features {
@@ -148,6 +150,7 @@ nvme_status_t identify_execute(struct target_request *request);
 /* features.c */
 void features_reset(struct target_controller *controller);
 uint64_t features_get_length(const struct nvme_sqe *sqe);
+uint64_t features_set_length(const struct nvme_sqe *sqe);
 nvme_status_t features_get(struct target_request *request);
 nvme_status_t features_set(struct target_request *request);
 bool features_temperature_is_critical(const struct controller_features *features);

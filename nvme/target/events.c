@@ -9,10 +9,12 @@
 
 static const struct event_kind {
 	uint8_t type, information, log_id;
-	uint32_t enable_bit;
+	uint32_t enable_bit; /* 0: always enabled */
 } kinds[EVENT_COUNT] = {
 	[EVENT_TEMPERATURE] = {NVME_AER_SMART, NVME_AER_SMART_TEMPERATURE_THRESHOLD,
 			       NVME_LOG_LID_SMART, NVME_SMART_CRIT_TEMPERATURE},
+	[EVENT_RESERVATION] = {NVME_AER_CSS, NVME_AER_CSS_NVM_RESERVATION, NVME_LOG_LID_RESERVATION,
+			       0},
 	[EVENT_NAMESPACE_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED,
 				     NVME_LOG_LID_CHANGED_NS, NVME_CTRL_OAES_NA},
 	[EVENT_ANA_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_ANA, NVME_LOG_LID_ANA,
@@ -74,7 +76,7 @@ void events_raise(struct target_controller *controller, enum controller_event ev
 	struct controller_events *events = &controller->events;
 
 	if (!controller_is_operational(controller) || events->masked[event] ||
-	    !(controller->features.event_configuration & kinds[event].enable_bit))
+	    (kinds[event].enable_bit & ~controller->features.event_configuration))
 		return;
 	events->pending[event] = true;
 	if (events->request_count) {
@@ -102,6 +104,7 @@ void events_reset(struct target_controller *controller)
 	memset(events->pending, 0, sizeof(events->pending));
 	memset(events->masked, 0, sizeof(events->masked));
 	events->changed_count = 0;
+	events->reservation_log = (struct reservation_log){0};
 	while (events->request_count)
 		complete(events, oldest_request(events), NVME_SC_ABORT_QUEUE);
 }

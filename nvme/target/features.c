@@ -244,13 +244,17 @@ static nvme_status_t set_keep_alive(struct target_request *request,
 }
 
 /* Only the 128-bit host identifier comes as data. */
-uint64_t features_get_length(const struct nvme_sqe *sqe)
+uint64_t features_set_length(const struct nvme_sqe *sqe)
 {
 	bool has_data = (uint8_t)sqe->cdw10 == NVME_FEAT_FID_HOST_ID &&
-			NVME_GET(sqe->cdw11, FEAT_HOSTID_EXHID) &&
-			selection_of(sqe) != NVME_GET_FEATURES_SEL_SUPPORTED;
+			NVME_GET(sqe->cdw11, FEAT_HOSTID_EXHID);
 
 	return has_data ? sizeof(((struct target_controller *)NULL)->host_id) : 0;
+}
+
+uint64_t features_get_length(const struct nvme_sqe *sqe)
+{
+	return selection_of(sqe) == NVME_GET_FEATURES_SEL_SUPPORTED ? 0 : features_set_length(sqe);
 }
 
 static nvme_status_t get_host_id(struct target_request *request,
@@ -263,12 +267,18 @@ static nvme_status_t get_host_id(struct target_request *request,
 	return NVME_SC_SUCCESS;
 }
 
-/* The Connect has set it. */
+/* Only if the Connect left it zero, and before there is an I/O queue, whose worker reads it. */
 static nvme_status_t set_host_id(struct target_request *request, struct controller_features *values)
 {
-	(void)request;
+	struct target_controller *controller = request->queue->controller;
+
 	(void)values;
-	return REFUSED(NVME_SC_CMD_SEQ_ERROR);
+	if (!uuid_is_null(controller->host_id) || !list_is_empty(&controller->io_queues))
+		return REFUSED(NVME_SC_CMD_SEQ_ERROR);
+	if (!request->length || uuid_is_null(request->data))
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	uuid_copy(controller->host_id, request->data);
+	return NVME_SC_SUCCESS;
 }
 
 static const struct feature features[] = {
@@ -283,7 +293,11 @@ static const struct feature features[] = {
 	 set_write_atomicity},
 	{NVME_FEAT_FID_ASYNC_EVENT, FEATURE_CHANGEABLE, true, get_events, set_events},
 	{NVME_FEAT_FID_KATO, FEATURE_CHANGEABLE, true, get_keep_alive, set_keep_alive},
-	{NVME_FEAT_FID_HOST_ID, 0, false, get_host_id, set_host_id},
+	{NVME_FEAT_FID_HOST_ID, FEATURE_CHANGEABLE, false, get_host_id, set_host_id},
+	{NVME_FEAT_FID_RESV_MASK, FEATURE_CHANGEABLE | FEATURE_PER_NAMESPACE, false,
+	 reservation_mask_get, reservation_mask_set},
+	{NVME_FEAT_FID_RESV_PERSIST, FEATURE_CHANGEABLE | FEATURE_PER_NAMESPACE, false,
+	 reservation_persistence_get, reservation_persistence_set},
 };
 
 static const struct feature *find_feature(const struct target_request *request)

@@ -47,5 +47,7 @@ static inline nvme_status_t gates_refusal(const struct target_request *request)
 
 	if (refusal)
 		return refusal;
+	if ((gates & GATE_RESERVATION) && reservations_conflict(request))
+		return REFUSED(NVME_SC_RESERVATION_CONFLICT);
 	return NVME_SC_SUCCESS;
 }

@@ -41,6 +41,7 @@ static void describe_io_controller(const struct target_controller *controller,
 	id->oncs |= NVME_CTRL_ONCS_COMPARE | NVME_CTRL_ONCS_COPY;
 	id->ocfs = COPY_FORMAT_0;
 	fused_describe_controller(controller, id);
+	id->oncs |= NVME_CTRL_ONCS_RESERVATIONS;
 	/* Whatever the namespaces are now, one with a cache may be added later. */
 	id->vwc = NVME_CTRL_VWC_PRESENT | NVME_CTRL_VWC_FLUSH;
 	ana_describe_controller(controller, id);
@@ -87,6 +88,7 @@ static void describe_namespace(const struct target_namespace *namespace, uint8_t
 	if (ana_state == NVME_ANA_STATE_INACCESSIBLE || ana_state == NVME_ANA_STATE_PERSISTENT_LOSS)
 		id->nuse = 0;
 	id->nmic = NVME_NS_NMIC_SHARED;
+	id->rescap = reservations_capabilities(namespace);
 	id->lbaf[0].ds = log2_of(bdev->block_size);
 	id->anagrpid = namespace->ana_group;
 	id->nsattr = namespace->is_read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
@@ -161,6 +163,7 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 		struct nvme_id_independent_id_ns *id = request->data;
 
 		id->nmic = NVME_NS_NMIC_SHARED;
+		id->rescap = reservations_capabilities(namespace);
 		id->nstat = NAMESPACE_READY;
 		id->anagrpid = namespace->ana_group;
 		id->nsattr = namespace->is_read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;

@@ -5,6 +5,7 @@
 #include "nvme/target/authentication.h"
 #include "nvme/target/counting.h"
 #include "nvme/target/queue.h"
+#include "nvme/target/reservations.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -69,6 +70,7 @@ struct target {
 	void *identifiers;	  /* a tsearch() tree of struct namespace_identifier */
 	void *namespaces_by_bdev; /* a tsearch() tree, whose keys are their `bdev` fields */
 	uint64_t last_incarnation;
+	struct list reservation_files; /* the namespaces that have one */
 	struct target_subsystem *discovery;
 	uint64_t discovery_generation;
 	struct list ports;
@@ -128,6 +130,7 @@ struct namespace_state {
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
 	uint16_t error_recovery_time;
+	struct reservations reservations;
 
 	/* While it is being removed. */
 	struct list in_leaving;

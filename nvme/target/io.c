@@ -31,7 +31,7 @@ uint32_t io_command_effects(uint8_t opcode)
 	case nvme_cmd_copy:
 		return NVME_CMD_EFFECTS_CSUPP | NVME_CMD_EFFECTS_LBCC;
 	default:
-		return 0;
+		return is_reservation_command(opcode) ? NVME_CMD_EFFECTS_CSUPP : 0;
 	}
 }
 
@@ -75,7 +75,8 @@ static nvme_status_t check_other(struct target_request *request)
 		return REFUSED(NVME_SC_INVALID_OPCODE);
 	if (sqe->opcode == nvme_cmd_compare)
 		return check_read_or_write(request);
-	if (sqe->opcode != nvme_cmd_dsm && sqe->opcode != nvme_cmd_copy)
+	if (sqe->opcode != nvme_cmd_dsm && sqe->opcode != nvme_cmd_copy &&
+	    !is_reservation_command(sqe->opcode))
 		request->length = 0;
 	if (sqe->opcode == nvme_cmd_flush && sqe->nsid == NVME_NSID_ALL)
 		return NVME_SC_SUCCESS;
@@ -86,6 +87,8 @@ static nvme_status_t check_other(struct target_request *request)
 
 	if (refusal)
 		return refusal;
+	if (is_reservation_command(sqe->opcode))
+		return reservation_command_check(request);
 	if (sqe->opcode == nvme_cmd_write_zeroes)
 		return check_range(request->namespace->bdev, first_block_of(sqe),
 				   block_count_of(sqe));
@@ -195,6 +198,8 @@ static void execute_other(struct target_request *request)
 		status = copy_check_ranges(request);
 	if (status)
 		request_complete(request, status);
+	else if (is_reservation_command(request->sqe.opcode))
+		reservation_command_start(request);
 	else if (must_wait(request, is_write))
 		return;
 	else if (request->sqe.opcode == nvme_cmd_compare)

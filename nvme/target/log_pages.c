@@ -91,6 +91,7 @@ static const struct log_page pages[] = {
 	{NVME_LOG_LID_CMD_EFFECTS, true, false, write_command_effects},
 	{NVME_LOG_LID_ANA, true, false, ana_log_write},
 	{NVME_LOG_LID_DISCOVER, false, true, discovery_log_write},
+	{NVME_LOG_LID_RESERVATION, true, false, reservation_log_write},
 };
 
 static const struct log_page *find_page(const struct target_controller *controller, uint8_t id)

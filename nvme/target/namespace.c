@@ -120,6 +120,7 @@ void namespace_destroy(struct namespace_state *state)
 		compare_bdevs);
 	unregister_identifiers(state, NAMESPACE_IDENTIFIER_TYPES);
 	access_destroy_namespace(state);
+	reservations_destroy(state);
 	io_counters_free(state->counters, state->subsystem->target->worker_count);
 	free(state->exclusion);
 	free(state);
@@ -172,6 +173,7 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem, 
 	state->incarnation = ++subsystem->target->last_incarnation;
 	state->uses = (struct namespace_use *)((char *)state + uses_offset);
 	list_init(&state->in_leaving);
+	reservations_init(state);
 	state->namespace.bdev = bdev;
 	state->namespace.nsid = nsid;
 	set_identifier(state, NVME_NIDT_EUI64, state->namespace.eui64,
@@ -219,6 +221,10 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		     compare_bdevs)) {
 		namespace_destroy(state);
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
+	}
+	if (reservations_restore(state, options, error)) {
+		namespace_destroy(state);
+		return error->code;
 	}
 	bdev->claimed = true;
 	access_admit_namespace(state, options);

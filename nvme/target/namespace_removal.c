@@ -20,6 +20,8 @@ static void finish(struct message *message)
 	struct target_subsystem *subsystem = state->subsystem;
 	struct target_removal *removal = state->removal;
 
+	if (reservations_delay_removal(state, finish))
+		return;
 	list_remove(&state->in_leaving);
 	subsystem->first_free_nsid = MIN(subsystem->first_free_nsid, state->namespace.nsid);
 	state->namespace.bdev->claimed = false;

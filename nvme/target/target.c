@@ -43,6 +43,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	target->worker_count = worker_count;
 	target->control_mailbox = control_mailbox;
 	list_init(&target->subsystems);
+	list_init(&target->reservation_files);
 	list_init(&target->ports);
 	list_init(&target->referrals);
 	list_init(&target->removals);

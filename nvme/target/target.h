@@ -24,6 +24,7 @@
 #define TARGET_LINUX_ANA_GROUPS 128
 
 struct keyring_key;
+struct reservation_file;
 struct target;
 struct target_thread;
 
@@ -146,13 +147,21 @@ struct target_namespace_options {
 	const uint8_t *uuid, *nguid, *eui64;
 	uint32_t ana_group; /* 0: the default */
 	bool is_masked;
-	bool is_read_only, is_shared; /* it is so anyway if the device is */
+	bool is_read_only, is_shared;			 /* it is so anyway if the device is */
+	const struct reservation_file *reservation_file; /* already read; NULL: none persist */
 };
 
 /* Claims the device and tells connected hosts. Returns the NSID, or a negative errno. */
 int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 				   const struct target_namespace_options *options,
 				   struct error *error);
+
+/* Where its reservations persist, or NULL. */
+const char *target_namespace_reservation_file(const struct target_namespace *namespace);
+
+/* Fails with -EBUSY if a namespace uses the file, which need not have been read yet. */
+int target_check_reservation_file_is_free(struct target *target,
+					  const struct reservation_file *file, struct error *error);
 
 /* The namespace with the lowest NSID above `nsid`, or NULL. */
 const struct target_namespace *

@@ -53,7 +53,6 @@ NVMETCLI = [
     ('"pi_enable": "0"}', '"pi_enable": "1"}', "ports[0]: param: pi_enable"),
     ('"pi_enable": "0",', '"pi_enable": 1,', "subsystems[0]: attr: pi_enable"),
     ('"enable": 0}', '"enable": 1}', "subsystems[0].passthru[0]", "passthru"),
-    ('{"enable": "0"}', '{"enable": "1"}', "namespaces[0]", "reservations"),
     ('"optimized"}, "grpid": 2', '"idle"}, "grpid": 2', "ana_groups[1]", "no ANA state"),
     ('"ana_grpid": 2', '"ana_grpid": 129', "no ANA group 129", "1 to 128"),
     ('"allow_any_host": "0"', '"allow_any_host": "1"', "allowed_hosts", "keep one"),

@@ -76,7 +76,6 @@ BAD_PARAMETERS = [
     ("nvmf_subsystem_add_ns", "namespace.eui64", "12" * 9),
     ("nvmf_subsystem_add_ns", "namespace.eui64", "0x" * 8),
     ("nvmf_subsystem_add_ns", "namespace.no_auto_visible", 1),
-    ("nvmf_subsystem_add_ns", "namespace.ptpl_file", "/tmp/reservations"),
     ("nvmf_subsystem_add_ns", "no_auto_visible", True),
     ("nvmf_subsystem_add_listener", "nqn", "unknown"),
     ("nvmf_subsystem_add_listener", "secure_channel", True),

@@ -249,7 +249,9 @@ static void the_logs_list_exactly_what_works(void **state)
 	for (unsigned code = 0; code < 256; code++) {
 		assert_int_equal(pages->lid_support[code],
 				 fake_status(admin, log_sqe(code, 0, 4), 4) == 0);
-		assert_int_equal(pages->lid_support[code], code <= NVME_LOG_LID_CMD_EFFECTS);
+		assert_int_equal(pages->lid_support[code],
+				 code <= NVME_LOG_LID_CMD_EFFECTS ||
+					 code == NVME_LOG_LID_RESERVATION);
 		assert_int_equal(effects->iocs[code] & 1,
 				 fake_status(io, SQE(.opcode = code), 0) != unknown);
 		if (code != nvme_admin_fabrics)

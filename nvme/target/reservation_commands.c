@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Reservation Register, Acquire, Release and Report. Each goes from its worker to the control
+ * thread and back. Its reference keeps the queue where it is; the namespace is looked up anew.
+ */
+#include "nvme/target/controller.h"
+
+/* From revision 2.1 of the specification, which libnvme may predate. */
+#define STATUS_HOST_ID_NOT_INITIALIZED 0x27
+
+#define ACTION_MASK 7 /* this and the next three: in dword 10 */
+#define IGNORE_EXISTING_KEY (1 << 3)
+#define TYPE_SHIFT 8
+#define PERSISTENCE_SHIFT 30
+#define REPORT_EXTENDED 1 /* in dword 11 */
+#define HOLDS_RESERVATION 1
+
+struct errand {
+	struct message message;
+	struct mailbox *home;
+	struct reservation_change change;
+	nvme_status_t status;
+};
+
+static size_t keys_size(const struct nvme_sqe *sqe)
+{
+	return (sqe->opcode == nvme_cmd_resv_release ? 1 : 2) * sizeof(uint64_t);
+}
+
+static nvme_status_t check_report(const struct target_request *request)
+{
+	uint64_t length = ((uint64_t)request->sqe.cdw10 + 1) * sizeof(uint32_t);
+
+	/* Over Fabrics every host identifier has 128 bits, which the short form cannot hold. */
+	if (!(request->sqe.cdw11 & REPORT_EXTENDED))
+		return REFUSED(NVME_SC_HOSTID_FORMAT);
+	if (length > request->queue->limits->max_io_size)
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	return length == request->length ? NVME_SC_SUCCESS : REFUSED(NVME_SC_SGL_INVALID_DATA);
+}
+
+nvme_status_t reservation_command_check(const struct target_request *request)
+{
+	if (request->namespace->is_shared)
+		return REFUSED(NVME_SC_INVALID_OPCODE);
+	if (request->sqe.opcode == nvme_cmd_resv_report)
+		return check_report(request);
+	/* All hosts without an identifier would be one registrant, and could not be fenced. */
+	if (uuid_is_null(request->queue->controller->host_id))
+		return REFUSED(STATUS_HOST_ID_NOT_INITIALIZED);
+	/* Linux sends two keys' room with a Release too. */
+	if (request->length < keys_size(&request->sqe) ||
+	    request->length > request->queue->limits->max_io_size)
+		return REFUSED(NVME_SC_SGL_INVALID_DATA);
+	return NVME_SC_SUCCESS;
+}
+
+static struct reservation_action decode(const struct target_request *request)
+{
+	const struct nvme_sqe *sqe = &request->sqe;
+	uint64_t keys[2] = {0};
+
+	memcpy(keys, request->data, keys_size(sqe));
+	return (struct reservation_action){
+		.opcode = sqe->opcode,
+		.action = sqe->cdw10 & ACTION_MASK,
+		.type = sqe->cdw10 >> TYPE_SHIFT,
+		.ignores_key = sqe->cdw10 & IGNORE_EXISTING_KEY,
+		.persistence =
+			sqe->opcode == nvme_cmd_resv_register ? sqe->cdw10 >> PERSISTENCE_SHIFT : 0,
+		.host_id = request->queue->controller->host_id,
+		.key = keys[0],
+		.other_key = keys[1],
+	};
+}
+
+/* For each registrant one of its controllers: the one that asks, or else the oldest. */
+static void choose_controllers(const struct reservation_table *table,
+			       const struct target_controller *asking, uint16_t *cntlids)
+{
+	for (unsigned i = 0; i < table->count; i++)
+		cntlids[i] = TARGET_DYNAMIC_CNTLID;
+	list_for_each(struct target_controller, controller, &asking->subsystem->controllers,
+		      in_subsystem) {
+		const struct registrant *found = reservation_table_find(table, controller->host_id);
+		uint16_t *cntlid = found ? &cntlids[found - table->registrants] : NULL;
+
+		if (cntlid && (*cntlid == TARGET_DYNAMIC_CNTLID || controller == asking))
+			*cntlid = controller->cntlid;
+	}
+}
+
+static void report(struct target_request *request, const struct reservation_table *table)
+{
+	struct log_window window = {.data = request->data, .length = request->length};
+	uint16_t cntlids[RESERVATION_MAX_REGISTRANTS];
+	const struct nvme_resv_status header = {
+		.gen = table->generation,
+		.rtype = table->type,
+		.regctl = {table->count & UINT8_MAX, table->count >> 8},
+		.ptpls = table->persists,
+	};
+
+	memset(request->data, 0, request->length);
+	log_window_put(&window, 0, &header, sizeof(header));
+	choose_controllers(table, request->queue->controller, cntlids);
+	for (unsigned i = 0; i < table->count; i++) {
+		const struct registrant *registrant = &table->registrants[i];
+		struct nvme_registered_ctrl_ext entry = {
+			.cntlid = cntlids[i],
+			.rkey = registrant->key,
+		};
+
+		if (reservation_table_is_holder(table, registrant->host_id))
+			entry.rcsts = HOLDS_RESERVATION;
+		uuid_copy(entry.hostid, registrant->host_id);
+		log_window_put(&window, sizeof(header) + i * sizeof(entry), &entry, sizeof(entry));
+	}
+}
+
+static void complete_on_worker(struct message *message)
+{
+	struct errand *errand = container_of(message, struct errand, message);
+	struct target_request *request = errand->change.request;
+	struct target_queue *queue = request->queue;
+
+	request_complete(request, errand->status);
+	free(errand);
+	queue_drop_reference(queue);
+}
+
+static void go_home(struct reservation_change *change, nvme_status_t status)
+{
+	struct errand *errand = container_of(change, struct errand, change);
+
+	errand->status = status;
+	mailbox_post(errand->home, &errand->message, complete_on_worker);
+}
+
+static void run_on_control(struct message *message)
+{
+	struct reservation_change *change = &container_of(message, struct errand, message)->change;
+	struct target_request *request = change->request;
+	struct target_namespace *found = queue_find_namespace(request->queue, request->sqe.nsid);
+
+	if (!found || namespace_state(found)->incarnation != request->incarnation) {
+		go_home(change, refuse_nsid(request));
+	} else if (request->sqe.opcode == nvme_cmd_resv_report) {
+		report(request, reservations_table(namespace_state(found)));
+		go_home(change, NVME_SC_SUCCESS);
+	} else {
+		change->action = decode(request);
+		reservation_change_start(change, namespace_state(found));
+	}
+}
+
+void reservation_command_start(struct target_request *request)
+{
+	struct target_queue *queue = request->queue;
+	struct errand *errand = malloc(sizeof(*errand));
+
+	if (!errand) {
+		request_complete(request, NVME_SC_INTERNAL);
+		return;
+	}
+	*errand = (struct errand){
+		.home = queue->thread->mailbox,
+		.change = {.request = request, .done = go_home},
+	};
+	queue_take_reference(queue);
+	mailbox_post(queue->target->control_mailbox, &errand->message, run_on_control);
+}
