@@ -221,7 +221,7 @@ static void write_may_go(struct target_request *write)
 
 	namespace_let_go(&write->errand.held->namespace, thread);
 	thread->write_past_claims = write;
-	target_request_execute(write);
+	io_execute_again(write);
 	thread->write_past_claims = NULL;
 	queue_drop_reference(queue);
 }

@@ -218,13 +218,13 @@ static void compared(struct target_request *first)
 	io_to_backend(second);
 }
 
-/* What stopped the pair is found again, or has passed. */
+/* Back to before the claim, where a failure is reported and a fence is waited for. */
 static void start_again(struct target_request *second)
 {
 	struct target_queue *queue = second->queue;
 
 	wait_for_partner(second->half.partner);
-	target_request_execute(second);
+	io_execute_again(second);
 	queue_drop_reference(queue);
 }
 

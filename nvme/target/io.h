@@ -109,6 +109,15 @@ static inline struct target_request *io_from_backend(struct bdev_io *io)
 	return request;
 }
 
+/* For a command that has waited where the end of its queue could not reach it. */
+static inline void io_execute_again(struct target_request *request)
+{
+	if (request->queue->stopped)
+		request_complete(request, NVME_SC_ABORT_QUEUE);
+	else
+		io_execute(request);
+}
+
 /* io.c: all that can be checked without the data. Sets `namespace`. */
 nvme_status_t io_check(struct target_request *request);
 

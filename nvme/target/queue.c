@@ -100,8 +100,10 @@ nvme_status_t target_request_prepare(struct target_request *request)
 void target_request_execute(struct target_request *request)
 {
 	request->cqe.result = 0;
+	/* In-capsule data came with its command, which may have been deferred long ago. */
 	counter_add(&request->queue->arrivals,
-		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER);
+		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
+			    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE);
 	if (unlikely(request->queue->stopped))
 		request_complete(request, NVME_SC_ABORT_QUEUE);
 	else if (likely(request->queue->thread))

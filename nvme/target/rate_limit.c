@@ -194,10 +194,13 @@ void thread_wake_by(struct target_thread *thread, uint64_t deadline)
 	thread->set_alarm(thread->alarm_context, deadline);
 }
 
+/* Flush, and commands that fence a host off, say. */
 static bool is_exempt(const struct target_request *request)
 {
-	return request->sqe.opcode != nvme_cmd_read && request->sqe.opcode != nvme_cmd_compare &&
-	       !modifies_data(&request->sqe);
+	uint8_t opcode = request->sqe.opcode;
+
+	return opcode != nvme_cmd_read && opcode != nvme_cmd_compare &&
+	       !(io_command_effects(opcode) & NVME_CMD_EFFECTS_LBCC);
 }
 
 bool rate_limit_holds(struct target_request *request, request_resume_t *resume)

@@ -236,6 +236,31 @@ static void a_write_that_waited_meets_the_fence(void **state)
 	assert_int_equal(write->status, 0);
 }
 
+/* Its host has given the old controller up, and says nothing more there. */
+static void a_write_that_waited_is_no_sign_of_a_live_host(void **state)
+{
+	(void)state;
+	struct nvme_sqe sqe = block_sqe(nvme_cmd_write, 1, 0, 1);
+
+	use_up_one_a_second();
+	sqe.sgl.kind = NVME_SGL_IN_CAPSULE;
+
+	struct fake_request *stale = fake_start(fake_prepare(one, sqe, NULL, FAKE_BLOCK_SIZE));
+	struct fake_queue *replacement =
+		fake_io_queue(fake_controller(FAKE_SUBSYSTEM, FAKE_HOST), 1);
+
+	assert_int_equal(fake_add_disk(fake.subsystem, 0), 2);
+
+	struct fake_request *newer = fake_write_block(replacement, 2, 0, 7);
+
+	for (unsigned i = 0; i < 30; i++) {
+		fake_pass_time(TARGET_TICK_MS * MILLISECOND);
+		fake_sleep(MILLISECOND);
+	}
+	assert_int_equal(newer->status, 0);
+	assert_int_equal(stale->status, STILL_RUNNING);
+}
+
 static void a_pair_takes_one_turn(void **state)
 {
 	(void)state;
@@ -288,6 +313,7 @@ int main(void)
 		TEST(waiting_commands_move_abort_and_end_with_their_queue),
 		TEST(removal_does_not_wait_and_the_limit_stays_with_the_device),
 		TEST(a_write_that_waited_meets_the_fence),
+		TEST(a_write_that_waited_is_no_sign_of_a_live_host),
 		TEST(a_pair_takes_one_turn),
 		TEST(a_copy_pays_for_what_it_reads_and_writes),
 	};
