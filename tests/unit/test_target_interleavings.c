@@ -225,7 +225,8 @@ static void run_seed(void)
 	run.slow = fake_add_slow_disk(NSID);
 	for (unsigned i = 0; i < QUEUES; i++) {
 		run.admins[i] =
-			fake_controller(FAKE_SUBSYSTEM, i < 2 ? FAKE_HOST : FAKE_OTHER_HOST);
+			i % 2 ? run.admins[i - 1]
+			      : fake_controller(FAKE_SUBSYSTEM, i ? FAKE_OTHER_HOST : FAKE_HOST);
 		run.queues[i] = fake_io_queue(run.admins[i], 1 + i);
 	}
 	for (unsigned step = 0; step < STEPS; step++)
