@@ -118,6 +118,7 @@ def test_a_state_holds_for_one_group_on_one_path(target):
             assert near.admin.execute(command).status == status
         assert bool(near.namespace(1).nuse) == (state == Ana.CHANGE)
         assert near.active_namespaces() == [1, 2, 3]
+        near_queue.run(commands.Command(0x00, ALL_NAMESPACES))
         near_queue.run(near.volume(2).write(0, DATA))
         assert far_queue.run(volume.read(0, len(DATA))) == DATA
     target.set_state(Ana.NON_OPTIMIZED)
@@ -151,6 +152,7 @@ def test_changes_are_counted_and_announced_on_their_path_alone(plain):
 
 def test_a_change_before_events_are_enabled_is_not_lost(plain):
     controller = plain.controller()
+    controller.admin.run(commands.set_features(Feature.EVENT_CONFIGURATION, 0))
     ana_log(controller)
     plain.set_state(Ana.INACCESSIBLE)
     assert events_after(controller, lambda: enable_events(controller)) == {ANA_CHANGED}
