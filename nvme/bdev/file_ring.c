@@ -139,7 +139,7 @@ static void finish_sync(struct file_ring *ring, struct bdev_io *io, int code)
 {
 	/* With direct I/O, a FUA command's own blocks cannot be among those that were lost. */
 	if (!code && (io->operation == BDEV_FLUSH || disk_of(io)->buffered))
-		code = disk_of(io)->sync_error;
+		code = disk_of(io)->sync_error ? EIO : 0;
 	io->progress = 0;
 	if (!code && io->operation == BDEV_READ)
 		start_step(ring, io, STEP_TRANSFER);
