@@ -84,7 +84,7 @@ static void writes_that_waited_are_refused_when_they_run(void **state)
 	(void)state;
 	static const uint8_t data[FAKE_BLOCK_SIZE];
 	struct cluster cluster = form_cluster(1);
-	struct node reconnected = node_connect(1, 2, SLOW_NSID);
+	struct node reconnected = node_connect(1, 1, SLOW_NSID);
 	struct fake_request *awaits_data = fake_prepare(
 		reconnected.io, block_sqe(nvme_cmd_write, SLOW_NSID, 1, 1), data, sizeof(data));
 

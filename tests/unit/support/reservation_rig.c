@@ -13,7 +13,7 @@ struct node node_connect(uint16_t number, uint16_t qid, uint32_t nsid)
 	struct node node = {.admin = fake_open_queue(), .io = fake_open_queue(), .nsid = nsid};
 	char nqn[64];
 
-	snprintf(nqn, sizeof(nqn), FAKE_HOST "%u", number);
+	snprintf(nqn, sizeof(nqn), FAKE_HOST "%u-%u", number, qid);
 
 	struct fake_connect connect = fake_admin_connect(FAKE_SUBSYSTEM, nqn);
 
