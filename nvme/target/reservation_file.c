@@ -155,8 +155,8 @@ static int parse(const char *text, size_t length, struct reservation_file *file,
 	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
 
 	json_object *document = json_tokener_parse_ex(tokener, text, (int)length + 1);
-	size_t end = json_tokener_get_parse_end(tokener);
-	int result = document && end >= length
+	size_t end = MIN(json_tokener_get_parse_end(tokener), length);
+	int result = document && end == length
 			     ? decode(document, file, error)
 			     : error_set(error, -EBADMSG, "its JSON breaks off at byte %zu", end);
 

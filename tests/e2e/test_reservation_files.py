@@ -25,7 +25,15 @@ INTERNAL_ERROR = 0x006
 
 
 @pytest.fixture(scope="module")
-def target(module_lab):
+def small_disk(module_lab):
+    folder = module_lab.directory()
+    run("mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", folder)
+    module_lab.callback(run, "umount", "--lazy", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def target(module_lab, small_disk):  # a daemon sees only what was mounted before its start
     return Target(module_lab, "socket", "ram:1M")
 
 
@@ -155,9 +163,8 @@ def test_a_bad_place_is_refused(target, export, state):
     )
 
 
-def test_a_full_disk_fails_the_command_and_changes_nothing(lab, target, export, state):
-    run("mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", state.parent)
-    lab.callback(run, "umount", "--lazy", state.parent)
+def test_a_full_disk_fails_the_command_and_changes_nothing(target, export, small_disk):
+    state = small_disk / "state.json"
     state.write_text(OURS)
     member = export(state)
     filler = state.with_name("filler")

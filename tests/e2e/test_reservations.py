@@ -33,6 +33,7 @@ def access(node):
 
 def test_every_type_on_every_worker(lab, path):
     target = Target(lab, path, "ram:1M", workers=2)
+    target.rpc("nvmfx_set_policy", name="round-robin")
     holder, second_path, registrant, stranger = (join(target, key) for key in (1, 1, 2, 3))
     assert target.flow(holder.queue)["core"] != target.flow(second_path.queue)["core"]
     assert holder.controller.identity.oncs & 1 << 5
@@ -55,6 +56,7 @@ def test_every_type_on_every_worker(lab, path):
 def test_preempt_and_abort_waits_for_the_device(lab, path):
     device = HeldDevice(lab)
     target = Target(lab, path, device.path, workers=2)
+    target.rpc("nvmfx_set_policy", name="round-robin")
     victim, survivor = join(target, 1), join(target, 2)
     for node in victim, survivor:
         node.queue.run(node.register())
