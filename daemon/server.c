@@ -172,7 +172,9 @@ struct server *server_create(const struct server_options *options, struct error 
 	if (fast_path_probe(&server->fast_path, options->interfaces, options->interface_count,
 			    options->cores, server->worker_count, error) < 0 ||
 	    init_workers(server, options, error) < 0 ||
-	    open_fast_path(server, options, error) < 0 || start_target(server, error) < 0 ||
+	    open_fast_path(server, options, error) < 0 ||
+	    (options->privileges && privileges_drop(options->privileges, error) < 0) ||
+	    start_target(server, error) < 0 ||
 	    start_metrics(server, &options->metrics_address, error) < 0) {
 		server_destroy(server);
 		return NULL;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/net/xdp/modes.h"
+#include "daemon/privileges.h"
 #include "daemon/transport/tcp_options.h"
 #include "daemon/worker/worker.h"
 #include "nvmfx/xdp_maps.h"
@@ -23,7 +24,8 @@ struct server_options {
 	bool never_sleep;
 	bool is_rehearsal; /* for checking a configuration: listeners open no socket */
 	bool busy_poll;	   /* workers drive their NIC queues, which have been tuned for it */
-	struct target_address metrics_address; /* port 0: none */
+	struct target_address metrics_address;	  /* port 0: none */
+	const struct privilege_needs *privileges; /* NULL: keep them all */
 };
 
 struct server;

@@ -224,7 +224,12 @@ int daemon_run(const struct server_options *options, const struct plan *plan,
 {
 	struct daemon daemon = {
 		.plan = plan, .options = *options, .service = {.options = &daemon.options}};
+	const struct privilege_needs privileges = {
+		.fast_path = options->interface_count,
+		.socket_priority = plan->empty || plan->config,
+	};
 
+	daemon.options.privileges = &privileges;
 	raise_descriptor_limit();
 	occupy_standard_descriptors();
 	if (catch_signals(&daemon, error) < 0)
