@@ -165,8 +165,12 @@ void authentication_cancel(struct target_queue *queue)
 		return;
 	atomic_store(&session->is_cancelled, true);
 	list_remove(&session->in_timed);
-	if (queue->authentication.is_owed)
-		note_failure(session, "its connection ended first; give it its key, as with "
+	if (!queue->authentication.is_owed)
+		return;
+	if (session->is_computing || !dhchap_exchange_is_idle(&session->exchange))
+		note_failure(session, "its connection ended half way");
+	else
+		note_failure(session, "it never began; give it its key, as with "
 				      "`nvme connect --dhchap-secret`");
 }
 

@@ -11,7 +11,7 @@ from vm.target import HOST_ID, HOST_NQN
 from lab import NQN, PORT, wait_until
 
 FIO = """--output-format=json --thread --clocksource=clock_gettime --direct=1 --ioengine=libaio
-    --iodepth=8 --rw=randwrite --bs=16k --size=2M --time_based --runtime=600
+    --iodepth=8 --rw=randwrite --bs=16k --size=2M --rate_iops=40 --time_based --runtime=600
     --verify=crc32c --verify_backlog=16 --verify_fatal=1 --verify_state_save=0 --name=load"""
 
 
@@ -67,11 +67,13 @@ def test_wrong_and_missing_keys_then_the_right_one(rig, guest, target):
 
 def test_a_new_key_under_io_and_a_reconnect(rig, guest, target):
     def io_flow():
-        return next((flow for flow in target.status()["flows"] if flow.get("qid")), None)
+        return next((flow for flow in target.status()["flows"] if flow.get("qid")), {})
 
     def await_io():
-        goal = io_flow()["commands"] + 32
-        wait_until(lambda: io_flow()["commands"] > goal, "I/O", PATIENCE)
+        flow = wait_until(io_flow, "the I/O queue", PATIENCE)
+        wait_until(lambda: io_flow()["commands"] > flow["commands"] + 16, "I/O", PATIENCE)
+        assert flow["path"] == "xdp"
+        return flow["id"]
 
     def await_authentications(digest):
         done = {"state": "completed", "digest": digest, "dhgroup": "ffdhe2048"}
@@ -82,26 +84,23 @@ def test_a_new_key_under_io_and_a_reconnect(rig, guest, target):
     connection = rig.connect(*options, *secrets(target, "host", "controller"))
     await_authentications("sha512")
     assert "controller authenticated" in guest.run("dmesg").stdout
-    first = io_flow()
 
     fio = guest.start("fio", f"--filename={connection.disk}", *FIO.split())
     try:
-        await_io()
+        first = await_io()
         names = {"dhchap_key": "next", "dhchap_ctrlr_key": "controller"}
         target.rpc("nvmf_subsystem_set_keys", nqn=NQN, host=HOST_NQN, **names)
         target.rpc("nvmf_set_config", dhchap_digests=["sha384"])  # so that the change shows
         folder = connection.controller.replace("/dev", "/sys/class/nvme")
         guest.shell(f"printf %s {target.keys['next']} >{folder}/dhchap_secret")
         await_authentications("sha384")
-        await_io()
-        assert (io_flow()["id"], io_flow()["path"]) == (first["id"], "xdp")
+        assert await_io() == first
         assert not re.search("fail|error", guest.run("dmesg").stdout)
 
         target.rpc("nvmf_set_config", dhchap_digests=["sha256"])
         guest.shell("ip netns exec target ss --kill --tcp state established")
         await_authentications("sha256")
-        await_io()
-        assert io_flow()["id"] != first["id"] and io_flow()["path"] == "xdp"
+        assert await_io() != first
     finally:
         guest.signal(fio, "SIGINT")
         output = guest.finish(fio, check=False).stdout
