@@ -3,7 +3,7 @@
 
 import os
 
-from lab import NQN
+from lab import NQN, wait_until
 from lab.held_device import HeldDevice
 from lab.nvme import commands
 from lab.nvme.commands import Log
@@ -51,6 +51,27 @@ def test_every_type_on_every_worker(lab, path):
     holder.queue.run(holder.acquire(Type.EXCLUSIVE_ACCESS))
     assert access(second_path) == "rw"
     target.assert_path_carried(60)
+
+
+def test_reads_go_on_while_the_reservation_changes(lab, path):
+    """Under a sanitizer, this finds a table that is freed while a worker reads it."""
+    target = Target(lab, path, "ram:1M", workers=2)
+    target.rpc("nvmfx_set_policy", name="round-robin")
+    holder = join(target, 1)
+    holder.queue.run(holder.register())
+    holder.queue.run(holder.acquire(SHARED_WRITES))
+    load = {"workload": "randread", "verify": False, "connections": 2, "seconds": 120}
+    perf = lab.start_perf(target.network.host, target.address, **load)
+
+    def busy_queues():
+        return sum(flow["commands"] > 100 for flow in target.daemon.io_flows())
+
+    wait_until(lambda: busy_queues() == 2, "the load to run")
+    for kind in [Type.WRITE_EXCLUSIVE, SHARED_WRITES] * 25:
+        holder.queue.run(holder.preempt(holder.key, kind, abort=True))
+    perf.interrupt()
+    perf.result()
+    assert holder.report().generation == 51
 
 
 def test_preempt_and_abort_waits_for_the_device(lab, path):

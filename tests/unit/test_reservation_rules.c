@@ -50,10 +50,27 @@ static const struct {
 	{nvme_cmd_copy, 'w', 32},
 };
 
+static const uint8_t zeros[FAKE_BLOCK_SIZE];
+
+static bool fused_pair_succeeds(struct node node)
+{
+	struct nvme_sqe compare = block_sqe(nvme_cmd_compare, node.nsid, 0, 1),
+			write = block_sqe(nvme_cmd_write, node.nsid, 0, 1);
+
+	compare.flags |= 1;
+	write.flags |= 2;
+
+	struct fake_request *first = fake_submit(node.io, compare, zeros, sizeof(zeros));
+	struct fake_request *second = fake_submit(node.io, write, zeros, sizeof(zeros));
+
+	if (await_status(second))
+		assert_true(first->status == CONFLICT || second->status == CONFLICT);
+	return !second->status;
+}
+
 static void assert_access(struct node node, const char *groups)
 {
-	static const uint8_t zeros[FAKE_BLOCK_SIZE];
-
+	assert_int_equal(fused_pair_succeeds(node), strchr(groups, 'w') != NULL);
 	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
 		size_t row = 0;
 
