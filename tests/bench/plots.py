@@ -126,7 +126,7 @@ def _goals(trials: list[TrialResult]) -> Figure:
     axes.set_yticks(places, labels)
     axes.axvline(1, color="grey", linewidth=1)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter("{x:.3g}")
     low, high = axes.get_xlim()
     axes.set(xlabel="ratio", xlim=(min(low, 0.5), max(high, 2)), ylim=(len(found) - 0.5, -0.5))
     axes.grid(alpha=0.3)
