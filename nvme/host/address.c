@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Transport strings, in SPDK's syntax. */
-#include "nvme/host/host.h"
+#include "nvme/host/address.h"
 
 #include "nvme/support/parse.h"
 
@@ -11,7 +11,6 @@
 #include <strings.h>
 
 #define BLANKS " \t\n"
-#define DEFAULT_PORT "4420"
 #define NO_TRANSPORT NVMF_TRTYPE_MAX
 
 static int set_text(char *field, size_t size, const char *key, const char *value,
@@ -61,15 +60,17 @@ static int set_transport(struct nvmfx_address *address, const char *value, struc
 {
 	if (strcasecmp(value, "TCP") == 0)
 		address->trtype = NVMF_TRTYPE_TCP;
+	else if (strcasecmp(value, "RDMA") == 0)
+		address->trtype = NVMF_TRTYPE_RDMA;
 	else if (strcasecmp(value, "PCIe") == 0)
 		address->trtype = NVMF_TRTYPE_PCI;
 	else
-		return error_set(error, -EINVAL, "trtype \"%s\" is not supported; use TCP or PCIe",
-				 value);
+		return error_set(error, -EINVAL,
+				 "trtype \"%s\" is not supported; use TCP, RDMA or PCIe", value);
 	return 0;
 }
 
-static int set_field(struct nvmfx_address *address, const char *key, const char *value,
+int host_address_set(struct nvmfx_address *address, const char *key, const char *value,
 		     struct error *error)
 {
 	if (strcasecmp(key, "trtype") == 0)
@@ -103,7 +104,7 @@ static int parse_pairs(struct nvmfx_address *address, char *text, struct error *
 			return error_set(error, -EINVAL, "\"%s\" has no value; write key:value",
 					 key);
 		*separator = '\0';
-		if (set_field(address, key, separator + 1, error))
+		if (host_address_set(address, key, separator + 1, error))
 			return error->code;
 	}
 	if (address->trtype == NO_TRANSPORT)
@@ -119,7 +120,7 @@ int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct 
 
 	if (!copy)
 		return error_set(error, -ENOMEM, "no memory for a transport string");
-	*address = (struct nvmfx_address){.trtype = NO_TRANSPORT, .trsvcid = DEFAULT_PORT};
+	*address = (struct nvmfx_address){.trtype = NO_TRANSPORT, .trsvcid = HOST_DEFAULT_PORT};
 
 	int failed = parse_pairs(address, copy, error);
 

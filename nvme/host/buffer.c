@@ -2,12 +2,13 @@
 /*
  * Memory for I/O. All buffers lie in one reserved stretch of addresses, which drives see at a fixed
  * distance, so finding a buffer's bus address takes an addition and no lock. Buffers are pinned
- * only while a drive is open. A page that nothing can reach follows each.
+ * only while a drive is open or an RDMA target uses them. A page that nothing can reach follows
+ * each.
  */
 #include "nvme/host/buffer.h"
 
 #include "nvme/bdev/backend.h"
-#include "nvme/host/host.h"
+#include "nvme/host/rdma/memory.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -105,8 +106,24 @@ void *nvmfx_buffer_allocate(size_t size, struct error *error)
 	return memory;
 }
 
+bool host_buffer_find(const void *data, size_t length, struct iovec *found)
+{
+	*found = (struct iovec){0};
+	pthread_mutex_lock(&lock);
+	list_for_each(struct buffer, buffer, &buffers, link) {
+		uint8_t *start = region_start + buffer->offset;
+
+		if (length <= buffer->size &&
+		    (uintptr_t)data - (uintptr_t)start <= buffer->size - length)
+			*found = (struct iovec){start, buffer->size};
+	}
+	pthread_mutex_unlock(&lock);
+	return found->iov_base;
+}
+
 void nvmfx_buffer_free(void *buffer)
 {
+	host_rdma_revoke(buffer);
 	pthread_mutex_lock(&lock);
 	list_for_each(struct buffer, candidate, &buffers, link) {
 		if (region_start + candidate->offset != buffer)

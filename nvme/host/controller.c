@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A controller's life, on either transport. */
+/* A controller's life, on any transport. */
 #include "nvme/host/controller.h"
 
 #include "nvme/host/pcie.h"
@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #define MAX_TRANSFER_SHIFT 30
+#define RDMA_MAX_DEPTH 1023 /* with its spare work requests, this fits any device */
 
 static int report_disconnection(struct error *error)
 {
@@ -49,6 +50,13 @@ static int read_limits(struct nvmfx_controller *controller, struct error *error)
 	unsigned shift = identity.mdts ? page_shift + identity.mdts : MAX_TRANSFER_SHIFT;
 
 	controller->max_transfer_length = 1U << MIN(shift, MAX_TRANSFER_SHIFT);
+	if (identity.maxcmd)
+		controller->max_depth = MIN(controller->max_depth, identity.maxcmd);
+	if (controller->address.trtype == NVMF_TRTYPE_RDMA) {
+		controller->max_depth = MIN(controller->max_depth, RDMA_MAX_DEPTH);
+		controller->max_transfer_length =
+			MIN(controller->max_transfer_length, HOST_RDMA_MAX_TRANSFER);
+	}
 
 	uint64_t capsule_size = MIN(identity.ioccsz * 16ULL,
 				    controller->max_transfer_length + sizeof(struct nvme_sqe));
@@ -107,9 +115,10 @@ static int start(struct nvmfx_controller *controller, struct error *error)
 		return error_set(error, -EINVAL, "timeout_ms is 0; give commands some time");
 	if (controller->address.trtype == NVMF_TRTYPE_PCI)
 		return open_drive(controller, error);
-	if (controller->address.trtype == NVMF_TRTYPE_TCP)
+	if (controller->address.trtype == NVMF_TRTYPE_TCP ||
+	    controller->address.trtype == NVMF_TRTYPE_RDMA)
 		return host_fabrics_connect(controller, error);
-	return error_set(error, -EPROTONOSUPPORT, "unsupported transport; use TCP or PCIe");
+	return error_set(error, -EPROTONOSUPPORT, "unsupported transport; use TCP, RDMA or PCIe");
 }
 
 static void free_controller(struct nvmfx_controller *controller)
@@ -120,9 +129,9 @@ static void free_controller(struct nvmfx_controller *controller)
 	free(controller);
 }
 
-struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,
-					       const struct nvmfx_options *options,
-					       struct error *error)
+struct nvmfx_controller *host_controller_open(const struct nvmfx_address *address,
+					      const struct nvmfx_options *options,
+					      const struct host_extras *extras, struct error *error)
 {
 	struct nvmfx_controller *controller = malloc(sizeof(*controller));
 	struct error ignored;
@@ -134,6 +143,7 @@ struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *addre
 	*controller = (struct nvmfx_controller){
 		.address = *address,
 		.options = *options,
+		.extras = *extras,
 		.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
 	};
 	if (!start(controller, error))
@@ -142,6 +152,13 @@ struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *addre
 		host_drive_close(controller->drive, &ignored);
 	free_controller(controller);
 	return NULL;
+}
+
+struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,
+					       const struct nvmfx_options *options,
+					       struct error *error)
+{
+	return host_controller_open(address, options, &(struct host_extras){0}, error);
 }
 
 static struct nvmfx_queue *open_queue(struct nvmfx_controller *controller, uint32_t depth,
@@ -199,9 +216,12 @@ int nvmfx_controller_poll(struct nvmfx_controller *controller, struct error *err
 	if (pthread_mutex_trylock(&controller->lock))
 		return 0; /* a queue's thread is reconnecting */
 
-	int failed = poll_association(controller, error);
+	struct error cause; /* of an attempt that is not the last, too */
+	int failed = poll_association(controller, &cause);
 
 	pthread_mutex_unlock(&controller->lock);
+	if (failed)
+		*error = cause;
 	return failed;
 }
 

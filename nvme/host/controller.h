@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <uuid/uuid.h>
 
-/* What must stay the same across a reconnection. An identifier that is not reported is zero. */
+/* `ns` and `identifiers` must last across a reconnection. What is not reported is zero. */
 struct host_known_namespace {
 	struct nvmfx_namespace ns;
 	struct {
@@ -16,11 +16,20 @@ struct host_known_namespace {
 		uint8_t nguid[NVME_NIDT_NGUID_LEN];
 		uint8_t eui64[NVME_NIDT_EUI64_LEN];
 	} identifiers;
+	uint8_t deallocation_features; /* DLFEAT */
+	uint32_t write_granularity;    /* in blocks */
+};
+
+/* Options that the installed interface lacks. What they point at must outlast the controller. */
+struct host_extras {
+	const char *source_address;	/* may be NULL */
+	struct host_patience *patience; /* may be NULL */
 };
 
 struct nvmfx_controller {
 	struct nvmfx_address address; /* with both NQNs filled in */
 	struct nvmfx_options options;
+	struct host_extras extras;
 	struct host_drive *drive; /* NULL over Fabrics */
 
 	/* For all that follows, since a queue's thread may reconnect. Recursive. */
@@ -49,7 +58,12 @@ struct nvmfx_controller {
 	size_t known_count;
 };
 
-/* controller.c. Runs an admin command to its end. */
+/* controller.c. */
+struct nvmfx_controller *host_controller_open(const struct nvmfx_address *address,
+					      const struct nvmfx_options *options,
+					      const struct host_extras *extras,
+					      struct error *error);
+/* Runs an admin command to its end. */
 int host_controller_execute(struct nvmfx_controller *controller, const char *name,
 			    struct nvmfx_io *io, struct error *error);
 /* Learns an enabled controller's limits and asks for I/O queues. */
@@ -63,15 +77,21 @@ int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *e
 int host_fabrics_shut_down(struct nvmfx_controller *controller, struct error *error);
 void host_fabrics_disconnect(struct nvmfx_controller *controller);
 
-/* namespace.c. Fails with -ESTALE if a namespace that the caller identified is now another. */
+/* namespace.c. */
+int host_namespace_describe(struct nvmfx_controller *controller, uint32_t nsid,
+			    struct host_known_namespace *found, struct error *error);
+/* How the namespace has changed so that it may hold other data, or NULL. */
+const char *host_namespace_change(const struct host_known_namespace *before,
+				  const struct host_known_namespace *now);
+/* Fails with -ESTALE if a namespace that the caller identified is now another. */
 int host_namespaces_check(struct nvmfx_controller *controller, struct error *error);
 
 /* reconnect.c. Restoring makes an attempt if one is due, and fails only once it has given up. */
 void host_association_end(struct nvmfx_controller *controller);
 int host_association_restore(struct nvmfx_controller *controller, struct error *error);
 
-/* A target that broke the protocol would do so again. */
+/* A target that broke the protocol would do so again, and a bad buffer stays bad. */
 static inline bool host_failure_may_pass(const struct error *failure)
 {
-	return failure->code != -EPROTO;
+	return failure->code != -EPROTO && failure->code != -EFAULT;
 }

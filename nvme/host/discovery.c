@@ -2,6 +2,7 @@
 /* Reading a discovery log. Referrals to other discovery controllers are not followed. */
 #include "nvme/host/controller.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,11 @@ static struct nvmf_discovery_log *read_whole_log(struct nvmfx_controller *contro
 
 	if (read_log(controller, &before, sizeof(before), error))
 		return NULL;
+	if (before.recfmt) {
+		error_set(error, -ENOTSUP, "the discovery log has the unknown record format %u",
+			  before.recfmt);
+		return NULL;
+	}
 	if (before.numrec > MAX_RECORDS) {
 		error_set(error, -E2BIG, "the discovery log claims %llu records; the limit is %u",
 			  before.numrec, MAX_RECORDS);
@@ -71,11 +77,20 @@ static void copy_field(char *text, size_t size, const char *field)
 	text[length] = '\0';
 }
 
+static bool is_link_local(const char *text)
+{
+	struct in6_addr address;
+
+	return inet_pton(AF_INET6, text, &address) == 1 && IN6_IS_ADDR_LINKLOCAL(&address);
+}
+
 static struct nvmfx_address entry_address(const struct nvmf_disc_log_entry *entry,
 					  const struct nvmfx_address *origin)
 {
+	const char *scope = strchr(origin->traddr, '%');
 	struct nvmfx_address address = *origin;
 
+	address.trtype = entry->trtype;
 	copy_field(address.subnqn, sizeof(address.subnqn), entry->subnqn);
 	copy_field(address.trsvcid, sizeof(address.trsvcid), entry->trsvcid);
 	copy_field(address.traddr, sizeof(address.traddr), entry->traddr);
@@ -84,46 +99,21 @@ static struct nvmfx_address entry_address(const struct nvmf_disc_log_entry *entr
 		memcpy(address.traddr, origin->traddr, sizeof(address.traddr));
 	else
 		address.adrfam = entry->adrfam;
+	/* A link-local address is on the link that the log came by. */
+	if (scope && is_link_local(address.traddr))
+		strncat(address.traddr, scope, sizeof(address.traddr) - 1 - strlen(address.traddr));
 	return address;
 }
 
-static int list_subsystems(const struct nvmf_discovery_log *log, const struct nvmfx_address *origin,
-			   struct nvmfx_address **subsystems, size_t *count, struct error *error)
-{
-	*count = 0;
-	*subsystems = calloc(MAX(log->numrec, 1), sizeof(**subsystems));
-	if (!*subsystems)
-		return error_set(error, -ENOMEM, "no memory for the list of subsystems");
-	for (size_t i = 0; i < log->numrec; i++) {
-		const struct nvmf_disc_log_entry *entry = &log->entries[i];
-
-		if (entry->subtype == NVME_NQN_NVME && entry->trtype == origin->trtype)
-			(*subsystems)[(*count)++] = entry_address(entry, origin);
-	}
-	return 0;
-}
-
-static int list_drive(const struct nvmfx_address *address, struct nvmfx_address **subsystems,
-		      size_t *count, struct error *error)
-{
-	*subsystems = malloc(sizeof(**subsystems));
-	if (!*subsystems)
-		return error_set(error, -ENOMEM, "no memory for the list of subsystems");
-	**subsystems = *address;
-	*count = 1;
-	return 0;
-}
-
-int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
-		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
+static struct nvmf_discovery_log *fetch_log(const struct nvmfx_address *address,
+					    const struct nvmfx_options *options,
+					    struct error *error)
 {
 	struct nvmfx_options discovery_options = *options;
 	struct nvmf_discovery_log *log;
 	struct error ignored;
 	unsigned attempts = 0;
 
-	if (address->trtype == NVMF_TRTYPE_PCI)
-		return list_drive(address, subsystems, count, error);
 	discovery_options.io_queues = 0;
 	discovery_options.keep_alive_ms = 0;
 
@@ -131,15 +121,48 @@ int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_optio
 		nvmfx_controller_open(address, &discovery_options, error);
 
 	if (!controller)
-		return error->code;
+		return NULL;
 	do
 		log = read_whole_log(controller, error);
 	while (!log && error->code == -EAGAIN && ++attempts < MAX_ATTEMPTS);
 	/* A discovery controller holds no data, so how it ends does not matter. */
 	nvmfx_controller_close(controller, &ignored);
+	return log;
+}
 
-	int failed = log ? list_subsystems(log, address, subsystems, count, error) : error->code;
+int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_options *options,
+		       struct nvmfx_discovery_entry **entries, size_t *count, struct error *error)
+{
+	bool is_drive = address->trtype == NVMF_TRTYPE_PCI;
+	struct nvmf_discovery_log *log = is_drive ? NULL : fetch_log(address, options, error);
 
+	if (!is_drive && !log)
+		return error->code;
+	*count = log ? log->numrec : 1;
+	*entries = calloc(MAX(*count, 1), sizeof(**entries));
+	for (size_t i = 0; *entries && i < *count; i++) {
+		(*entries)[i].address = log ? entry_address(&log->entries[i], address) : *address;
+		(*entries)[i].subtype = log ? log->entries[i].subtype : NVME_NQN_NVME;
+	}
 	free(log);
-	return failed;
+	return *entries ? 0 : error_set(error, -ENOMEM, "no memory for the list of subsystems");
+}
+
+int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
+		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
+{
+	struct nvmfx_discovery_entry *entries = NULL;
+	size_t entry_count = 0;
+
+	if (nvmfx_discover_all(address, options, &entries, &entry_count, error))
+		return error->code;
+	*count = 0;
+	*subsystems = calloc(MAX(entry_count, 1), sizeof(**subsystems));
+	for (size_t i = 0; *subsystems && i < entry_count; i++) {
+		if (entries[i].subtype == NVME_NQN_NVME &&
+		    entries[i].address.trtype == address->trtype)
+			(*subsystems)[(*count)++] = entries[i].address;
+	}
+	free(entries);
+	return *subsystems ? 0 : error_set(error, -ENOMEM, "no memory for the list of subsystems");
 }

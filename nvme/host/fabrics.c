@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One association with a Fabrics controller: Connect, enable, Keep Alive, shutdown. */
-#include "nvme/host/controller.h"
-
+#include "nvme/host/dial.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -84,10 +83,17 @@ static int send_connect(struct nvmfx_controller *controller, struct nvmfx_queue 
 struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controller, uint16_t id,
 					       uint16_t depth, struct error *error)
 {
-	struct nvmfx_queue *queue =
-		host_tcp_open(&controller->address, &controller->options, id, depth, error);
+	bool is_rdma = controller->address.trtype == NVMF_TRTYPE_RDMA;
+	struct nvmfx_queue *queue = NULL;
+	struct host_dial dial;
 
-	if (queue && send_connect(controller, queue, error)) {
+	if (!host_dial_begin(&dial, controller, error))
+		queue = (is_rdma ? host_rdma_open : host_tcp_open)(&dial, id, depth, error);
+	host_dial_end(&dial);
+	if (!queue)
+		return NULL;
+	queue->patience = controller->extras.patience;
+	if (send_connect(controller, queue, error)) {
 		nvmfx_queue_close(queue);
 		return NULL;
 	}
@@ -131,7 +137,7 @@ static int configure(struct nvmfx_controller *controller, uint32_t mask, uint32_
 			return error_set(error, -EIO, "the controller reports a fatal status");
 		if ((status & mask) == wanted)
 			return 0;
-		if (clock_now() > deadline)
+		if (clock_now() > deadline || !host_keeps_waiting(controller->extras.patience))
 			return error_set(error, -ETIMEDOUT, "timed out with CSTS at 0x%x",
 					 (uint32_t)status);
 		usleep(STATUS_POLL_MICROSECONDS);
@@ -192,7 +198,14 @@ int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *e
 	}
 	if (nvmfx_queue_poll(controller->admin, error))
 		return error->code;
-	if (!nvmfx_queue_reap(controller->admin))
+
+	/* Whoever has another command on the admin queue looks after its outcome. */
+	struct nvmfx_io *finished;
+
+	do
+		finished = nvmfx_queue_reap(controller->admin);
+	while (finished && finished != &controller->keep_alive);
+	if (!finished)
 		return 0;
 	schedule_keep_alive(controller);
 	if (controller->keep_alive.status != NVME_SC_SUCCESS)

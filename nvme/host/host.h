@@ -2,10 +2,10 @@
 /*
  * A poll-mode NVMe initiator.
  *
- * Setting up, closing and recovering block; I/O never does, and allocates nothing. The library
- * starts no thread. A controller and each of its queues may be used by one thread at a time, and
- * these may be different threads. A function that takes a `struct error` returns 0 or a negative
- * errno, or else an object or NULL.
+ * Setting up, closing and recovering block, and so does the first use of a buffer over RDMA. Other
+ * I/O never does, and allocates nothing. The library starts no thread. A controller and each of its
+ * queues may be used by one thread at a time, and these may be different threads. A function that
+ * takes a `struct error` returns 0 or a negative errno, or else an object or NULL.
  *
  * Left out: authentication, TLS, and namespaces with metadata.
  */
@@ -35,28 +35,28 @@ struct nvmfx_address {
 };
 
 /*
- * Reads "trtype:TCP adrfam:IPv4 traddr:A trsvcid:P subnqn:N hostnqn:H ns:1" or
- * "trtype:PCIe traddr:0000:17:00.0 ns:1". `=` serves as `:`.
+ * Reads "trtype:TCP adrfam:IPv4 traddr:A trsvcid:P subnqn:N hostnqn:H ns:1", the same with
+ * trtype:RDMA, or "trtype:PCIe traddr:0000:17:00.0 ns:1". `=` serves as `:`.
  */
 int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct error *error);
 
 struct nvmfx_options {
-	bool header_digest, data_digest; /* connecting fails if the target declines one */
+	bool header_digest, data_digest; /* TCP only; the target must accept them */
 	bool disable_sq_flow_control;
 	uint16_t io_queues;	/* how many the caller means to open */
 	uint32_t keep_alive_ms; /* 0: none */
 	uint32_t timeout_ms;	/* for connecting and for each command; not 0 */
 
-	/* TCP only. How often to try again after a connection is lost (0: never), and how far
-	 * apart. */
+	/* Not PCIe. How often to try again after a lost connection (0: never), how far apart. */
 	uint32_t reconnect_attempts;
 	uint32_t reconnect_delay_ms;
 };
 
 /*
  * Zeroed, page-aligned memory that every controller can reach, whether opened before or after. I/O
- * on PCIe must lie within one such buffer, at a multiple of 4 bytes; TCP takes any memory. Allocate
- * a few large ones. Any thread may call these.
+ * on RDMA and PCIe must lie within one such buffer, on PCIe at a multiple of 4 bytes; TCP takes any
+ * memory. An RDMA target can reach the whole of a buffer that has been used with it. Allocate a few
+ * large ones. Any thread may call these.
  */
 void *nvmfx_buffer_allocate(size_t size, struct error *error);
 void nvmfx_buffer_free(void *buffer);
@@ -67,6 +67,15 @@ void nvmfx_buffer_free(void *buffer);
  */
 int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
 		   struct nvmfx_address **subsystems, size_t *count, struct error *error);
+
+struct nvmfx_discovery_entry {
+	struct nvmfx_address address;  /* perhaps of a transport that this library lacks */
+	enum nvme_subsys_type subtype; /* NVME_NQN_DISC: a referral */
+};
+
+/* As nvmfx_discover(), but lists every entry of the log. */
+int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_options *options,
+		       struct nvmfx_discovery_entry **entries, size_t *count, struct error *error);
 
 /* Connects, enables and identifies a controller. */
 struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,

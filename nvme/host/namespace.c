@@ -15,6 +15,11 @@ int nvmfx_namespace_next(struct nvmfx_controller *controller, uint32_t *nsid, st
 {
 	struct nvme_ns_list list;
 
+	/* Nothing follows the highest identifier, and a controller refuses to be asked. */
+	if (*nsid >= NVME_NSID_ALL - 1) {
+		*nsid = 0;
+		return 0;
+	}
 	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, *nsid, &list,
 				      error))
 		return error->code;
@@ -48,6 +53,8 @@ static int read_format(struct nvmfx_controller *controller, uint32_t nsid,
 				 nsid);
 	memcpy(found->identifiers.nguid, identity.nguid, sizeof(identity.nguid));
 	memcpy(found->identifiers.eui64, identity.eui64, sizeof(identity.eui64));
+	found->deallocation_features = identity.dlfeat;
+	found->write_granularity = identity.nsfeat & NVME_NS_FEAT_IO_OPT ? identity.npwg + 1 : 0;
 	found->ns = (struct nvmfx_namespace){
 		.id = nsid,
 		.block_size = 1U << format->ds,
@@ -58,8 +65,19 @@ static int read_format(struct nvmfx_controller *controller, uint32_t nsid,
 	return 0;
 }
 
-static int read_uuid(struct nvmfx_controller *controller, struct host_known_namespace *found,
-		     struct error *error)
+static void take_descriptor(struct host_known_namespace *found,
+			    const struct nvme_ns_id_desc *header, const uint8_t *value)
+{
+	if (header->nidt == NVME_NIDT_UUID && header->nidl == NVME_NIDT_UUID_LEN)
+		memcpy(found->identifiers.uuid, value, header->nidl);
+	if (header->nidt == NVME_NIDT_NGUID && header->nidl == NVME_NIDT_NGUID_LEN)
+		memcpy(found->identifiers.nguid, value, header->nidl);
+	if (header->nidt == NVME_NIDT_EUI64 && header->nidl == NVME_NIDT_EUI64_LEN)
+		memcpy(found->identifiers.eui64, value, header->nidl);
+}
+
+static int read_descriptors(struct nvmfx_controller *controller, struct host_known_namespace *found,
+			    struct error *error)
 {
 	uint8_t list[NVME_IDENTIFY_DATA_SIZE];
 	struct nvme_ns_id_desc header;
@@ -68,15 +86,22 @@ static int read_uuid(struct nvmfx_controller *controller, struct host_known_name
 	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_DESC_LIST, found->ns.id,
 				      list, error))
 		return error->code == -EREMOTEIO ? 0 : error->code;
-	for (size_t at = 0; at + sizeof(header) + NVME_NIDT_UUID_LEN <= sizeof(list);
-	     at += sizeof(header) + header.nidl) {
+	for (size_t at = 0; at + sizeof(header) <= sizeof(list); at += header.nidl) {
 		memcpy(&header, list + at, sizeof(header));
-		if (!header.nidl)
+		at += sizeof(header);
+		if (!header.nidl || at + header.nidl > sizeof(list))
 			break;
-		if (header.nidt == NVME_NIDT_UUID && header.nidl == NVME_NIDT_UUID_LEN)
-			memcpy(found->identifiers.uuid, list + at + sizeof(header), header.nidl);
+		take_descriptor(found, &header, list + at);
 	}
 	return 0;
+}
+
+int host_namespace_describe(struct nvmfx_controller *controller, uint32_t nsid,
+			    struct host_known_namespace *found, struct error *error)
+{
+	*found = (struct host_known_namespace){0};
+	return read_format(controller, nsid, found, error)
+		       ?: read_descriptors(controller, found, error);
 }
 
 static int remember(struct nvmfx_controller *controller, const struct host_known_namespace *found,
@@ -109,16 +134,16 @@ int nvmfx_namespace_identify(struct nvmfx_controller *controller, uint32_t nsid,
 	int failed = read_format(controller, nsid, &found, error);
 
 	if (!failed && controller->options.reconnect_attempts)
-		failed =
-			read_uuid(controller, &found, error) ?: remember(controller, &found, error);
+		failed = read_descriptors(controller, &found, error)
+				 ?: remember(controller, &found, error);
 	pthread_mutex_unlock(&controller->lock);
 	if (!failed)
 		*ns = found.ns;
 	return failed;
 }
 
-static const char *describe_change(const struct host_known_namespace *before,
-				   const struct host_known_namespace *now)
+const char *host_namespace_change(const struct host_known_namespace *before,
+				  const struct host_known_namespace *now)
 {
 	if (memcmp(&before->identifiers, &now->identifiers, sizeof(now->identifiers)) != 0)
 		return "has other identifiers";
@@ -131,13 +156,12 @@ int host_namespaces_check(struct nvmfx_controller *controller, struct error *err
 {
 	for (size_t i = 0; i < controller->known_count; i++) {
 		const struct host_known_namespace *before = &controller->known[i];
-		struct host_known_namespace now = {0};
+		struct host_known_namespace now;
 
-		if (read_format(controller, before->ns.id, &now, error) ||
-		    read_uuid(controller, &now, error))
+		if (host_namespace_describe(controller, before->ns.id, &now, error))
 			return error->code;
 
-		const char *change = describe_change(before, &now);
+		const char *change = host_namespace_change(before, &now);
 
 		if (change)
 			return error_set(error, -ESTALE,

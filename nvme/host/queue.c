@@ -15,7 +15,6 @@
 #include <stdlib.h>
 
 #define TICKS_PER_TIMEOUT 8
-#define EXECUTE_SLEEP_MS 20
 
 int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *options, uint16_t id,
 		    uint16_t depth, struct error *error)
@@ -36,6 +35,9 @@ int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *optio
 
 void nvmfx_queue_close(struct nvmfx_queue *queue)
 {
+	/* An abandoned write must not go out later, on top of the caller's next one. */
+	if (queue->free_count < queue->depth)
+		queue->transport->sever(queue);
 	free(queue->commands);
 	free(queue->free_cids);
 	queue->transport->close(queue);
@@ -80,19 +82,30 @@ static void issue_next_command(struct nvmfx_queue *queue, struct nvmfx_io *io)
 	queue->transport->submit(queue, cid);
 }
 
+static bool is_whole_blocks(const struct nvmfx_io *io)
+{
+	return io->length && !(io->length & (io->ns->block_size - 1));
+}
+
 void nvmfx_queue_submit(struct nvmfx_queue *queue, struct nvmfx_io *io)
 {
 	io->status = NVME_SC_SUCCESS;
 	io->issued_length = 0;
 	io->commands_in_flight = 0;
-	list_append(&queue->waiting, &io->link);
+	if (likely(io->command || is_whole_blocks(io))) {
+		list_append(&queue->waiting, &io->link);
+		return;
+	}
+	/* Its count of blocks would not fit its buffer, and a drive would believe the count. */
+	io->status = NVME_SC_INVALID_FIELD | NVME_SC_DNR;
+	list_append(&queue->finished, &io->link);
 }
 
 void nvmfx_queue_flush(struct nvmfx_queue *queue)
 {
 	if (unlikely(queue->failure.code))
 		return;
-	while (queue->free_count && !list_is_empty(&queue->waiting))
+	while (host_queue_can_issue(queue))
 		issue_next_command(queue, list_first(&queue->waiting, struct nvmfx_io, link));
 	if (likely(!queue->failure.code))
 		queue->transport->send(queue);
@@ -124,6 +137,11 @@ struct nvmfx_io *nvmfx_queue_reap(struct nvmfx_queue *queue)
 	return io;
 }
 
+static bool awaits_an_event(const struct nvmfx_queue *queue, const struct host_command *command)
+{
+	return !queue->id && command->sqe.opcode == nvme_admin_async_event;
+}
+
 static void run_watchdog(struct nvmfx_queue *queue)
 {
 	uint64_t now = clock_now();
@@ -134,7 +152,8 @@ static void run_watchdog(struct nvmfx_queue *queue)
 	for (uint16_t cid = 0; cid < queue->depth; cid++) {
 		struct host_command *command = &queue->commands[cid];
 
-		if (command->io && ++command->age > TICKS_PER_TIMEOUT) {
+		if (command->io && !awaits_an_event(queue, command) &&
+		    ++command->age > TICKS_PER_TIMEOUT) {
 			error_set(&queue->failure, -ETIMEDOUT,
 				  "timed out: no answer to a command (opcode 0x%02x) in %g s",
 				  command->sqe.opcode, queue->timeout_ms / 1e3);
@@ -143,14 +162,19 @@ static void run_watchdog(struct nvmfx_queue *queue)
 	}
 }
 
-int nvmfx_queue_poll(struct nvmfx_queue *queue, struct error *error)
+bool host_queue_advance(struct nvmfx_queue *queue)
 {
 	nvmfx_queue_flush(queue);
 	if (likely(!queue->failure.code))
 		run_watchdog(queue);
 	if (likely(!queue->failure.code))
 		queue->transport->receive(queue);
-	if (likely(!queue->failure.code))
+	return !queue->failure.code;
+}
+
+int nvmfx_queue_poll(struct nvmfx_queue *queue, struct error *error)
+{
+	if (likely(host_queue_advance(queue)))
 		return 0;
 	queue->transport->sever(queue);
 	if (host_queue_recover(queue))
@@ -163,14 +187,9 @@ struct pollfd nvmfx_queue_pollfd(const struct nvmfx_queue *queue)
 {
 	struct pollfd waiter = queue->transport->pollfd(queue);
 
-	if (queue->free_count && !list_is_empty(&queue->waiting))
+	if (host_queue_can_issue(queue))
 		waiter.events |= POLLOUT;
 	return waiter;
-}
-
-static bool is_finished(const struct nvmfx_io *io)
-{
-	return !io->commands_in_flight && io->issued_length == io->length;
 }
 
 int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx_io *io,
@@ -181,7 +200,7 @@ int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx
 		int failed = nvmfx_queue_poll(queue, error);
 
 		/* A target may refuse a command and hang up at once: its status says more. */
-		if (is_finished(io) && (!failed || io->status != NVME_SC_SUCCESS))
+		if (host_io_is_finished(io) && (!failed || io->status != NVME_SC_SUCCESS))
 			break;
 		if (failed) {
 			list_remove(&io->link);
@@ -190,7 +209,9 @@ int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx
 
 		struct pollfd waiter = nvmfx_queue_pollfd(queue);
 
-		poll(&waiter, 1, EXECUTE_SLEEP_MS);
+		if (poll(&waiter, 1, HOST_WAIT_SLICE_MS) <= 0 &&
+		    !host_keeps_waiting(queue->patience))
+			error_set(&queue->failure, -ECANCELED, "gave up waiting for an answer");
 	}
 	list_remove(&io->link);
 	if (io->status == NVME_SC_SUCCESS)

@@ -4,6 +4,19 @@
 
 #include "nvme/host/host.h"
 
+#define HOST_WAIT_SLICE_MS 20
+#define HOST_RDMA_MAX_TRANSFER (8 * MIB) /* a keyed descriptor has 24 bits for its length */
+
+/* Asked after each slice of a blocking call's wait. False fails the call with -ECANCELED. */
+struct host_patience {
+	bool (*lasts)(struct host_patience *patience);
+};
+
+static inline bool host_keeps_waiting(struct host_patience *patience)
+{
+	return !patience || patience->lasts(patience);
+}
+
 /* One command in flight. Its index in the queue is its command identifier. */
 struct host_command {
 	struct nvmfx_io *io; /* NULL while the slot is free */
@@ -20,6 +33,9 @@ struct host_transport {
 	void (*sever)(struct nvmfx_queue *queue);
 	/* Fabrics only: moves an idle queue's connection to a severed queue. */
 	void (*take_connection)(struct nvmfx_queue *queue, struct nvmfx_queue *from);
+	/* RDMA only: lets commands of one direction use memory that is not the library's. */
+	int (*expose)(struct nvmfx_queue *queue, void *start, size_t size,
+		      enum nvme_direction direction, struct error *error);
 	/* Fills in the command's data pointer and queues it for the next `send`. */
 	void (*submit)(struct nvmfx_queue *queue, uint16_t cid);
 	/* Neither waits. They end a queue by setting its `failure`, and are not called again. */
@@ -41,6 +57,7 @@ struct nvmfx_queue {
 	struct list finished;
 	uint32_t timeout_ms;
 	uint64_t next_tick;
+	struct host_patience *patience;		     /* may be NULL */
 	struct nvmfx_controller *reconnects_through; /* NULL: a failure is final */
 	uint32_t association;			     /* the latest that it joined, or tried to */
 	uint32_t failed_joins;
@@ -54,10 +71,18 @@ int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *optio
 /* Takes one step towards reconnecting a failed queue. False if the failure is final. */
 bool host_queue_recover(struct nvmfx_queue *queue);
 
-/* Connects below the NVMe layer. */
-struct nvmfx_queue *host_tcp_open(const struct nvmfx_address *address,
-				  const struct nvmfx_options *options, uint16_t id, uint16_t depth,
-				  struct error *error);
+/* As nvmfx_queue_poll(), but a failed queue keeps its buffers until it is severed or closed. */
+bool host_queue_advance(struct nvmfx_queue *queue);
+
+static inline bool host_queue_can_issue(const struct nvmfx_queue *queue)
+{
+	return queue->free_count && !list_is_empty(&queue->waiting);
+}
+
+static inline bool host_io_is_finished(const struct nvmfx_io *io)
+{
+	return !io->commands_in_flight && io->issued_length == io->length;
+}
 
 /* The command in flight that has this identifier from the wire, or NULL. */
 static inline struct host_command *host_queue_find(struct nvmfx_queue *queue, uint16_t cid)

@@ -76,6 +76,7 @@ int host_association_restore(struct nvmfx_controller *controller, struct error *
 
 static int resend(struct nvmfx_queue *queue, struct error *error)
 {
+	queue->failure.code = 0;
 	for (uint16_t cid = 0; cid < queue->depth; cid++) {
 		struct host_command *command = host_queue_find(queue, cid);
 
@@ -89,7 +90,6 @@ static int resend(struct nvmfx_queue *queue, struct error *error)
 		command->age = 0;
 		queue->transport->submit(queue, cid);
 	}
-	queue->failure.code = 0;
 	return 0;
 }
 

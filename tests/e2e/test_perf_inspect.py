@@ -9,7 +9,7 @@ import pytest
 from scripted_target import ADDRESS, Script, ScriptedTarget
 
 from lab import NQN
-from lab.target import MIB, Target
+from lab.target import MIB, Target, cores
 
 OTHER = f"{NQN}-other"
 UUID = "0c5f2e1a-7b3d-4e8f-9a61-2d4c6e8f0a1b"
@@ -43,6 +43,45 @@ def test_discover(target):
     assert [row.split() for row in rows] == [list(each.values()) for each in found]
 
 
+def test_discover_lists_referrals_and_every_transport(lab):
+    namespace = lab.namespace()
+    log = [(3, 3, ADDRESS, "nqn.self"), (2, 1, "0.0.0.0", "nqn.rdma"), (2, 2, "nn-1", "nqn.fc")]
+    log += [(1, 1, "192.0.2.9", "nqn.elsewhere"), (2, 3, ADDRESS, NQN), (2, 77, "x", "nqn.new")]
+    with contextlib.closing(ScriptedTarget(namespace, Script(discovery=log))) as service:
+        arguments = ["discover", "-r", f"trtype:TCP traddr:{ADDRESS} trsvcid:{service.port}"]
+        text = lab.run(namespace, "nvmfxperf", *arguments, check=True).stdout
+        found = json.loads(lab.run(namespace, "nvmfxperf", *arguments, "--json").stdout)
+    assert {
+        kind: [(each["trtype"], each["traddr"], each["subnqn"]) for each in entries]
+        for kind, entries in found.items()
+    } == {
+        "subsystems": [
+            ("RDMA", ADDRESS, "nqn.rdma"),
+            ("FC", "nn-1", "nqn.fc"),
+            ("TCP", ADDRESS, NQN),
+            ("unknown", "x", "nqn.new"),
+        ],
+        "referrals": [("RDMA", "192.0.2.9", "nqn.elsewhere")],
+    }
+    assert re.search(r"nqn.new\n\nReferrals.*\n.*\nRDMA .* 192.0.2.9 .* nqn.elsewhere\n$", text)
+
+
+def test_a_discovered_link_local_address_is_on_the_link_of_the_service(lab):
+    network = lab.network()
+    network.target.ip(f"address add fe80::77/64 dev {network.target_interface} nodad")
+    network.host.ip(f"address add fe80::78/64 dev {network.host_interface} nodad")
+    lab.daemon(network.target, "--listen", "[::]:4420", "--cores", cores(1))
+    where = f"trtype:TCP traddr:fe80::77%{network.host_interface}"
+    result = lab.run(network.host, "nvmfxperf", "identify", "-r", where, "--json", check=True)
+    assert json.loads(result.stdout)["controllers"][0]["namespaces"]
+
+
+def test_rdma_without_a_device(lab):
+    where = f"trtype:RDMA traddr:{ADDRESS}"
+    result = lab.run(lab.namespace(), "nvmfxperf", "identify", "-r", where, check=False)
+    assert result.returncode == 1 and re.search("RDMA device.*or use TCP", result.stderr)
+
+
 def test_identify(target):
     first, second = json.loads(ask(target, "identify", "--json").stdout)["controllers"]
     assert (first["subnqn"], second["subnqn"]) == (NQN, OTHER)
@@ -73,6 +112,6 @@ def test_a_targets_text_is_escaped(lab, command):
         arguments = [command, "-r", f"trtype:TCP traddr:{ADDRESS} trsvcid:{odd.port}"]
         text = lab.run(namespace, "nvmfxperf", *arguments, check=True).stdout
         document = lab.run(namespace, "nvmfxperf", *arguments, "--json", check=True).stdout
-    ((entry,),) = json.loads(document).values()
+    (entry,) = next(iter(json.loads(document).values()))
     assert entry["subnqn"] == r"nqn.\x1b[2J\x0a"
     assert entry["subnqn"] in text and "\x1b" not in text

@@ -8,6 +8,7 @@ import pytest
 
 from lab import PATIENCE, transport_id, wait_until
 from lab.library import EXTENT, client_of, holds_pattern
+from lab.namespace import run
 from lab.process import SANITIZER_REPORT
 from lab.target import Target
 
@@ -78,6 +79,8 @@ def test_idle_queues_join_the_association_that_the_controller_restored(lab):
     scene = Scene(lab, ENDLESS)
     scene.order("idle")
     scene.target.daemon.stop()
+    counters = [*scene.target.network.host.prefix, "nstat", "-asz", "TcpAttemptFails"]
+    wait_until(lambda: int(run(*counters).stdout.split()[2]), "an attempt to fail")
     scene.restart()
     wait_until(lambda: scene.target.daemon.status()["flows"], "the admin queue to come back")
     scene.do("check 1")
@@ -110,3 +113,9 @@ def test_it_gives_up_when_told_to(lab, attempts, complaint):
     scene = Scene(lab, attempts)
     scene.crash_under_writes(2)
     assert complaint in scene.end(1)
+
+
+def test_parts_of_blocks_are_refused_before_they_are_sent(lab):
+    scene = Scene(lab, 0)
+    scene.do("crooked 0", "crooked 100", "crooked 4097", "check 1")
+    scene.end(0)

@@ -186,6 +186,17 @@ def test_target_stops_under_load(lab, fio):
     run.fails("lost the connection")
 
 
+def test_verifies_across_a_crash(lab, fio):
+    file = lab.file(4 * MIB)
+    target = Target(lab, "socket", file)
+    job = f"{VERIFY} iodepth=8 rate_iops=,1000 reconnect_attempts=100000 reconnect_delay_ms=20"
+    run = fio(target.network.host, name(target.address), job)
+    wait_until(lambda: target.daemon.counters()["socket_commands"] > 16, "fio's load")
+    target.daemon.kill()
+    Target(lab, "socket", file, network=target.network)
+    assert run.report()["read"]["io_bytes"] == 4 * MIB
+
+
 def test_discovery_does_not_guess(scripted):
     entries = [(2, 3, ADDRESS, NQN), (2, 3, ADDRESS, NQN + "2")]
     peer, run = scripted("rw=write", discovery=entries)

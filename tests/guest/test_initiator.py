@@ -4,35 +4,12 @@
 import json
 
 import pytest
-
-NQN = "nqn.2014-08.org.example:linux"
-IMAGE = "/run/nvmet.img"
-SUBSYSTEM = f"/sys/kernel/config/nvmet/subsystems/{NQN}"
-PORT = "/sys/kernel/config/nvmet/ports/1"
-
-SET_UP = f"""
-    modprobe --all configfs nvmet-tcp
-    mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
-    ip link set lo up
-    truncate --size 8M {IMAGE}
-    mkdir {SUBSYSTEM} {SUBSYSTEM}/namespaces/1 {PORT}
-    echo 1 >{SUBSYSTEM}/attr_allow_any_host
-    cd {SUBSYSTEM}/namespaces/1
-    echo {IMAGE} >device_path; echo 1 >buffered_io; echo 1 >enable
-    cd {PORT}
-    echo tcp >addr_trtype; echo ipv4 >addr_adrfam
-    echo 127.0.0.1 >addr_traddr; echo 4420 >addr_trsvcid
-    ln -s {SUBSYSTEM} subsystems/
-"""
-TEAR_DOWN = f"""
-    rm {PORT}/subsystems/{NQN} {IMAGE}
-    rmdir {PORT} {SUBSYSTEM}/namespaces/1 {SUBSYSTEM}
-"""
+from nvmet import LinuxTarget
 
 
 @pytest.fixture(scope="module")
 def linux_target(guest):
-    with guest.holding(SET_UP, TEAR_DOWN):
+    with LinuxTarget(guest, "tcp", "127.0.0.1").present():
         yield "trtype:TCP traddr:127.0.0.1"
 
 

@@ -3,11 +3,13 @@
  * A user of the installed library: `library_client TRANSPORT_STRING RECONNECT_ATTEMPTS`. It takes
  * one order a line, and prints it once it has been carried out:
  *
- *   write N  submits writes of pattern N on two queues, and does not wait
- *   wait     waits for them
- *   check N  reads everything back and compares it with pattern N
- *   idle     polls only the controller, until the next order
- *   stray    writes from memory that is not the library's
+ *   write N    submits writes of pattern N on two queues, and does not wait
+ *   wait       waits for them
+ *   check N    reads everything back and compares it with pattern N
+ *   idle       polls only the controller, until the next order
+ *   renew      frees the buffers and allocates others
+ *   crooked N  reads N bytes, which the library must refuse
+ *   stray      writes from memory that is not the library's
  */
 #include <nvmfx/host.h>
 
@@ -107,8 +109,32 @@ static void idle(void)
 {
 	struct pollfd orders = {.fd = 0, .events = POLLIN};
 
+	/* An attempt that fails is no error of the poll's. */
 	while (!poll(&orders, 1, SLEEP_MS))
-		insist(!nvmfx_controller_poll(controller, &error), error.text);
+		insist(!nvmfx_controller_poll(controller, &error) && !error.code, error.text);
+}
+
+static void allocate(unsigned index)
+{
+	nvmfx_buffer_free(buffers[index]);
+	buffers[index] = nvmfx_buffer_allocate(lengths[index] + MISALIGNMENT, &error);
+	insist(buffers[index], error.text);
+}
+
+static void allocate_all(void)
+{
+	for (unsigned i = 0; i < IOS; i++)
+		allocate(i);
+}
+
+static void read_crooked(uint32_t length)
+{
+	struct nvmfx_io io = {
+		.ns = &ns, .opcode = nvme_cmd_read, .length = length, .buffer = buffers[0]};
+
+	nvmfx_queue_submit(queues[0], &io);
+	insist(nvmfx_queue_reap(queues[0]) == &io && io.status != NVME_SC_SUCCESS,
+	       "it was not refused");
 }
 
 static void obey(const char *order)
@@ -124,17 +150,14 @@ static void obey(const char *order)
 		check(pattern);
 	else if (strstr(order, "idle"))
 		idle();
+	else if (strstr(order, "renew"))
+		allocate_all();
+	else if (strstr(order, "crooked"))
+		read_crooked(pattern);
 	else if (strstr(order, "stray"))
 		submit(0, nvme_cmd_write, stray);
 	else
 		insist(false, "unknown order");
-}
-
-static void allocate(unsigned index)
-{
-	nvmfx_buffer_free(buffers[index]);
-	buffers[index] = nvmfx_buffer_allocate(lengths[index] + MISALIGNMENT, &error);
-	insist(buffers[index], error.text);
 }
 
 static void set_up(const char *where, uint32_t reconnect_attempts)
@@ -150,8 +173,7 @@ static void set_up(const char *where, uint32_t reconnect_attempts)
 	};
 	struct nvmfx_address address;
 
-	for (unsigned i = 0; i < IOS; i++)
-		allocate(i);
+	allocate_all();
 	insist(!nvmfx_address_parse(&address, where, &error), error.text);
 	controller = nvmfx_controller_open(&address, &options, &error);
 	insist(controller, error.text);

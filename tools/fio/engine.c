@@ -56,6 +56,8 @@ static int start_session(const struct thread_data *td, struct session *session, 
 		.io_queues = 1,
 		.keep_alive_ms = chosen->keep_alive_ms,
 		.timeout_ms = chosen->command_timeout_ms,
+		.reconnect_attempts = chosen->reconnect_attempts,
+		.reconnect_delay_ms = chosen->reconnect_delay_ms,
 	};
 
 	if (check_job(td, error))
@@ -89,8 +91,12 @@ static int learn_sizes(struct thread_data *td)
 		return 0;
 	if (start_session(td, &session, &error))
 		return fail(td, &error);
-	for (unsigned i = 0; i < td->files_index && !failed; i++)
+	for (unsigned i = 0; i < td->files_index && !failed; i++) {
 		failed = open_volume(td, &session, td->files[i], &volume, &error);
+		/* rdma-core keeps its devices open from now on, and a child cannot use them. */
+		if (!failed && volume.connection->address.trtype == NVMF_TRTYPE_RDMA)
+			td->o.use_thread = 1;
+	}
 	session_stop(&session);
 	return failed ? fail(td, &error) : 0;
 }

@@ -20,5 +20,8 @@ struct fio_option engine_option_table[] = {
 	{OPTION(command_timeout_ms, FIO_OPT_INT, "30000",
 		"Time allowed for connecting and for each command"),
 	 .minval = 1, .maxval = MAX_MILLISECONDS},
+	{OPTION(reconnect_attempts, FIO_OPT_INT, "0", "Attempts to replace a lost connection")},
+	{OPTION(reconnect_delay_ms, FIO_OPT_INT, "1000", "Time between those attempts"),
+	 .maxval = MAX_MILLISECONDS},
 	{.name = NULL},
 };

@@ -10,6 +10,7 @@ struct engine_options {
 	unsigned fua;
 	unsigned busy_poll;
 	unsigned keep_alive_ms, command_timeout_ms;
+	unsigned reconnect_attempts, reconnect_delay_ms;
 };
 
 extern struct fio_option engine_option_table[];

@@ -137,7 +137,7 @@ static struct connection *open_connection(struct session *session,
 {
 	struct nvmfx_address subsystem = *address;
 
-	if (address->trtype == NVMF_TRTYPE_TCP && !address->subnqn[0] &&
+	if (address->trtype != NVMF_TRTYPE_PCI && !address->subnqn[0] &&
 	    discover(session, &subsystem, error))
 		return NULL;
 

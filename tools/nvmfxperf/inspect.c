@@ -16,48 +16,85 @@
 #define VERSION_WITH_DESCRIPTORS 0x10300
 #define MAX_BLOCK_SHIFT 31
 
+static const char *transport_name(enum nvmf_trtype type)
+{
+	switch (type) {
+	case NVMF_TRTYPE_PCI:
+		return "PCIe";
+	case NVMF_TRTYPE_TCP:
+		return "TCP";
+	case NVMF_TRTYPE_RDMA:
+		return "RDMA";
+	case NVMF_TRTYPE_FC:
+		return "FC";
+	case NVMF_TRTYPE_LOOP:
+		return "loop";
+	default:
+		return "unknown";
+	}
+}
+
 static json_object *describe_address(const struct nvmfx_address *address)
 {
+	static const char *const families[] = {
+		[NVMF_ADDR_FAMILY_IP4] = "IPv4",
+		[NVMF_ADDR_FAMILY_IP6] = "IPv6",
+		[NVMF_ADDR_FAMILY_IB] = "IB",
+		[NVMF_ADDR_FAMILY_FC] = "FC",
+	};
 	json_object *object = json_object_new_object();
 
-	json_set_text(object, "trtype", address->trtype != NVMF_TRTYPE_TCP ? "PCIe" : "TCP");
-	if (address->adrfam == NVMF_ADDR_FAMILY_IP4 || address->adrfam == NVMF_ADDR_FAMILY_IP6)
-		json_set_text(object, "adrfam",
-			      address->adrfam == NVMF_ADDR_FAMILY_IP4 ? "IPv4" : "IPv6");
+	json_set_text(object, "trtype", transport_name(address->trtype));
+	if (address->adrfam && address->adrfam < ARRAY_SIZE(families))
+		json_set_text(object, "adrfam", families[address->adrfam]);
 	output_set_escaped(object, "traddr", address->traddr);
-	if (address->trtype == NVMF_TRTYPE_TCP)
+	if (address->trtype != NVMF_TRTYPE_PCI)
 		output_set_escaped(object, "trsvcid", address->trsvcid);
 	output_set_escaped(object, "subnqn", address->subnqn);
 	return object;
 }
 
-static void print_subsystems(const json_object *subsystems)
+static void print_entries(const json_object *entries)
 {
 	static const char *const keys[] = {"trtype", "adrfam", "traddr", "trsvcid", "subnqn"};
 	static const char *const headings[] = {"TRTYPE",  "ADRFAM", "TRADDR",
 					       "TRSVCID", "SUBNQN", NULL};
 	struct table table = {.headings = headings};
 
-	for (size_t i = 0; i < json_count(subsystems); i++)
+	for (size_t i = 0; i < json_count(entries); i++)
 		for (size_t column = 0; column < ARRAY_SIZE(keys); column++)
-			table_add(&table, "%s",
-				  json_get_text(json_at(subsystems, i), keys[column]));
+			table_add(&table, "%s", json_get_text(json_at(entries, i), keys[column]));
 	table_print(&table, "");
 }
 
-static int add_subsystems(json_object *subsystems, const struct nvmfx_address *address,
-			  const struct options *options, struct error *error)
+static void print_log(json_object *document)
 {
-	struct nvmfx_address origin = *address, *found = NULL;
+	print_entries(json_get(document, "subsystems"));
+	if (!json_count(json_get(document, "referrals")))
+		return;
+	puts("\nReferrals to other discovery services:");
+	print_entries(json_get(document, "referrals"));
+}
+
+static int add_entries(json_object *document, const struct nvmfx_address *address,
+		       const struct options *options, struct error *error)
+{
+	struct nvmfx_address origin = *address;
+	struct nvmfx_discovery_entry *found = NULL;
 	struct target service;
 	size_t count = 0;
 
 	origin.subnqn[0] = '\0';
 	target_set(&service, &origin);
-	if (nvmfx_discover(&origin, &options->host, &found, &count, error))
+	if (nvmfx_discover_all(&origin, &options->host, &found, &count, error))
 		return error_prefix(error, "%s", service.name);
-	for (size_t i = 0; i < count; i++)
-		json_append(subsystems, describe_address(&found[i]));
+	for (size_t i = 0; i < count; i++) {
+		bool is_referral = found[i].subtype == NVME_NQN_DISC;
+
+		if (is_referral || found[i].subtype == NVME_NQN_NVME)
+			json_append(json_get(document, is_referral ? "referrals" : "subsystems"),
+				    describe_address(&found[i].address));
+	}
 	free(found);
 	return 0;
 }
@@ -65,15 +102,16 @@ static int add_subsystems(json_object *subsystems, const struct nvmfx_address *a
 int inspect_discover(const struct options *options, struct error *error)
 {
 	json_object *document = json_object_new_object();
-	json_object *subsystems = json_set(document, "subsystems", json_object_new_array());
 	int failed = 0;
 
+	json_set(document, "subsystems", json_object_new_array());
+	json_set(document, "referrals", json_object_new_array());
 	for (unsigned i = 0; i < options->address_count && !failed; i++)
-		failed = add_subsystems(subsystems, &options->addresses[i], options, error);
+		failed = add_entries(document, &options->addresses[i], options, error);
 	if (!failed && options->json)
 		output_print_json(document);
 	else if (!failed)
-		print_subsystems(subsystems);
+		print_log(document);
 	json_object_put(document);
 	return failed;
 }

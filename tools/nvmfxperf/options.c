@@ -85,7 +85,7 @@ static const struct command_help {
 	const char *name, *summary;
 } commands[] = {
 	[COMMAND_IDENTIFY] = {"identify", "Describes controllers and their namespaces."},
-	[COMMAND_DISCOVER] = {"discover", "Lists the subsystems in a target's discovery log."},
+	[COMMAND_DISCOVER] = {"discover", "Lists the subsystems and referrals in a discovery log."},
 };
 
 static bool is_offered(const struct flag *flag, enum command command)
@@ -141,8 +141,8 @@ void options_print_help(enum command command)
 	for (size_t i = COMMAND_IDENTIFY; i < ARRAY_SIZE(commands); i++)
 		printf("  %-30s %s\n", commands[i].name, commands[i].summary);
 	print_flags(command);
-	puts("\nSTRING: trtype:TCP [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT] [subnqn:NQN]\n"
-	     "        [ns:ID] [hostnqn:NQN]\n"
+	puts("\nSTRING: trtype:TCP|RDMA [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT]\n"
+	     "        [subnqn:NQN] [ns:ID] [hostnqn:NQN]\n"
 	     "    or: trtype:PCIe traddr:0000:01:00.0 [ns:ID]\n"
 	     "Without subnqn, every subsystem in the discovery log is used; without ns, every\n"
 	     "namespace.\n\n"
@@ -414,7 +414,7 @@ static int check_targets(const struct options *options, struct error *error)
 		return error_set(error, -EINVAL, "-q: io_uring takes at most %d", RING_MAX_DEPTH);
 	for (unsigned i = 0; i < options->address_count; i++)
 		if (options->command == COMMAND_DISCOVER &&
-		    options->addresses[i].trtype != NVMF_TRTYPE_TCP)
+		    options->addresses[i].trtype == NVMF_TRTYPE_PCI)
 			return error_set(error, -EINVAL,
 					 "a PCIe drive has no discovery log; use identify");
 	return 0;

@@ -21,7 +21,7 @@ struct volume_list {
 void target_set(struct target *target, const struct nvmfx_address *address)
 {
 	*target = (struct target){.address = *address};
-	if (address->trtype != NVMF_TRTYPE_TCP)
+	if (address->trtype == NVMF_TRTYPE_PCI)
 		snprintf(target->name, sizeof(target->name), "PCIe %s", address->traddr);
 	else
 		snprintf(target->name, sizeof(target->name),
@@ -80,7 +80,7 @@ static int discover(struct session *session, const struct nvmfx_address *origin,
 
 static bool is_discovery(const struct nvmfx_address *address)
 {
-	return address->trtype == NVMF_TRTYPE_TCP &&
+	return address->trtype != NVMF_TRTYPE_PCI &&
 	       (!address->subnqn[0] || strcmp(address->subnqn, NVME_DISC_SUBSYS_NAME) == 0);
 }
 

@@ -2,10 +2,9 @@
 /* Opening and ending a connection: TCP, then ICReq and ICResp. */
 #include "nvme/host/tcp/connection.h"
 
-#include "nvme/support/clock.h"
+#include "nvme/host/dial.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -38,25 +37,10 @@ void host_tcp_terminate(struct tcp_connection *connection, const struct pdu_faul
 		  fault->cause);
 }
 
-/* Returns 0 or a positive errno. */
-static int wait_for(int socket, short events, uint64_t deadline)
-{
-	struct pollfd waiter = {.fd = socket, .events = events};
-
-	for (uint64_t now = clock_now(); now < deadline; now = clock_now()) {
-		int ready = poll(&waiter, 1, MIN(deadline - now, SECOND) / MILLISECOND + 1);
-
-		if (ready > 0)
-			return 0;
-		if (ready < 0 && errno != EINTR)
-			return errno;
-	}
-	return ETIMEDOUT;
-}
-
 /* Returns a socket or a negative errno. */
-static int dial_one(const struct addrinfo *peer, uint64_t deadline)
+static int dial_one(const struct host_dial *dial, const struct addrinfo *peer)
 {
+	const struct addrinfo *source = dial->source;
 	const int on = 1;
 	int cause = 0;
 	socklen_t size = sizeof(cause);
@@ -65,10 +49,11 @@ static int dial_one(const struct addrinfo *peer, uint64_t deadline)
 	if (descriptor < 0)
 		return -errno;
 	if (setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+	    (source && bind(descriptor, source->ai_addr, source->ai_addrlen)) ||
 	    (connect(descriptor, peer->ai_addr, peer->ai_addrlen) && errno != EINPROGRESS))
 		cause = errno;
 	if (!cause)
-		cause = wait_for(descriptor, POLLOUT, deadline);
+		cause = host_dial_wait(dial, descriptor, POLLOUT);
 	if (!cause && getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &cause, &size))
 		cause = errno;
 	if (!cause)
@@ -77,39 +62,20 @@ static int dial_one(const struct addrinfo *peer, uint64_t deadline)
 	return -cause;
 }
 
-static int dial(const struct nvmfx_address *address, uint64_t deadline, struct error *error)
+static int dial_any(const struct host_dial *dial, struct error *error)
 {
-	const struct addrinfo hints = {
-		.ai_family = address->adrfam == NVMF_ADDR_FAMILY_IP4   ? AF_INET
-			     : address->adrfam == NVMF_ADDR_FAMILY_IP6 ? AF_INET6
-								       : AF_UNSPEC,
-		.ai_socktype = SOCK_STREAM,
-		.ai_flags = AI_NUMERICSERV,
-	};
-	struct addrinfo *peers;
-	int result = getaddrinfo(address->traddr, address->trsvcid, &hints, &peers);
+	int result = -EADDRNOTAVAIL;
 
-	if (result)
-		return error_set(error, -EINVAL, "bad address: %s; check traddr and adrfam",
-				 gai_strerror(result));
-	result = -EADDRNOTAVAIL;
-	for (const struct addrinfo *peer = peers; peer && result < 0; peer = peer->ai_next)
-		result = dial_one(peer, deadline);
-	freeaddrinfo(peers);
-	if (result == -EMFILE)
-		return error_set(error, result, "too many open files; raise `ulimit -n`");
-	if (result < 0)
-		return error_set(error, result,
-				 "cannot connect: %s; check that a target listens there",
-				 strerror(-result));
-	return result;
+	for (const struct addrinfo *peer = dial->peers; peer && result < 0; peer = peer->ai_next)
+		result = dial_one(dial, peer);
+	return result < 0 ? host_dial_fail(dial, -result, error) : result;
 }
 
 static bool receive_exactly(struct tcp_connection *connection, uint8_t *bytes, size_t length,
-			    uint64_t deadline)
+			    const struct host_dial *dial)
 {
 	while (length) {
-		int cause = wait_for(connection->socket, POLLIN, deadline);
+		int cause = host_dial_wait(dial, connection->socket, POLLIN);
 		ssize_t received = cause ? -1 : recv(connection->socket, bytes, length, 0);
 
 		if (received <= 0) {
@@ -140,12 +106,12 @@ static bool check_response(const struct pdu_initialize *response, uint8_t digest
 }
 
 static bool receive_response(struct tcp_connection *connection, union pdu_header *header,
-			     uint8_t digests, uint64_t deadline)
+			     uint8_t digests, const struct host_dial *dial)
 {
 	const size_t common = sizeof(header->common);
 	struct pdu_fault fault;
 
-	if (!receive_exactly(connection, header->bytes, common, deadline))
+	if (!receive_exactly(connection, header->bytes, common, dial))
 		return false;
 	if (header->common.type != PDU_IC_RESPONSE ||
 	    !pdu_header_size(&header->common, &connection->format, PDU_FROM_CONTROLLER, &fault)) {
@@ -154,7 +120,7 @@ static bool receive_response(struct tcp_connection *connection, union pdu_header
 		return false;
 	}
 	if (!receive_exactly(connection, header->bytes + common,
-			     sizeof(header->initialize) - common, deadline))
+			     sizeof(header->initialize) - common, dial))
 		return false;
 	if (check_response(&header->initialize, digests, &fault))
 		return true;
@@ -162,9 +128,9 @@ static bool receive_response(struct tcp_connection *connection, union pdu_header
 	return false;
 }
 
-static bool initialize(struct tcp_connection *connection, const struct nvmfx_options *options,
-		       uint64_t deadline)
+static bool initialize(struct tcp_connection *connection, const struct host_dial *dial)
 {
+	const struct nvmfx_options *options = &dial->controller->options;
 	const uint8_t digests = (options->header_digest ? PDU_DIGEST_HEADER : 0) |
 				(options->data_digest ? PDU_DIGEST_DATA : 0);
 	union pdu_header header = {
@@ -177,7 +143,7 @@ static bool initialize(struct tcp_connection *connection, const struct nvmfx_opt
 		host_tcp_lose(connection, errno);
 		return false;
 	}
-	if (!receive_response(connection, &header, digests, deadline))
+	if (!receive_response(connection, &header, digests, dial))
 		return false;
 	if (digests & ~header.initialize.digests) {
 		error_set(&connection->queue.failure, -ENOTSUP,
@@ -247,12 +213,10 @@ static const struct host_transport tcp_transport = {
 	.pollfd = connection_pollfd,
 };
 
-struct nvmfx_queue *host_tcp_open(const struct nvmfx_address *address,
-				  const struct nvmfx_options *options, uint16_t id, uint16_t depth,
+struct nvmfx_queue *host_tcp_open(const struct host_dial *dial, uint16_t id, uint16_t depth,
 				  struct error *error)
 {
-	uint64_t deadline = clock_now() + options->timeout_ms * MILLISECOND;
-	int descriptor = dial(address, deadline, error);
+	int descriptor = dial_any(dial, error);
 
 	if (descriptor < 0)
 		return NULL;
@@ -269,8 +233,8 @@ struct nvmfx_queue *host_tcp_open(const struct nvmfx_address *address,
 	connection->queue.transport = &tcp_transport;
 	connection->queue.in_capsule_size = PDU_ADMIN_IN_CAPSULE_SIZE;
 	list_init(&connection->sender.outgoing);
-	if (!host_queue_init(&connection->queue, options, id, depth, error)) {
-		if (initialize(connection, options, deadline))
+	if (!host_queue_init(&connection->queue, &dial->controller->options, id, depth, error)) {
+		if (initialize(connection, dial))
 			return &connection->queue;
 		*error = connection->queue.failure;
 		error_prefix(error, "ICReq");

@@ -7,9 +7,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#define BATCH_BYTES                                                                                \
-	(256 * KIB) /* so that a digest is of data still in the cache when it is sent              \
-		     */
+/* So that a digest is of data still in the cache when it is sent. */
+#define BATCH_BYTES (256 * KIB)
 #define BATCHES_PER_SEND 4
 #define VECTORS_PER_PDU 3		      /* header, data, digest */
 #define ARENA_PER_PDU (256 + PDU_DIGEST_SIZE) /* PDO is one byte */

@@ -1,0 +1,311 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opening and ending a connection, through the RDMA connection manager. */
+#include "nvme/host/rdma/connection.h"
+
+#include "nvme/host/dial.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define RESOLVE_TIMEOUT_MS 2000
+#define RETRIES 7 /* the most that the field holds; for "receiver not ready", without end */
+#define IB_REJECT_NO_LISTENER 8
+#define IB_REJECT_BY_CONSUMER 28
+
+/* The private data of the connection manager's messages. */
+struct connect_request {
+	uint16_t format, queue_id, receive_size, send_size_less_one, controller_id;
+	uint8_t reserved[22];
+};
+
+struct connect_reply {
+	uint16_t format;
+	uint16_t value; /* accepting: the size of the receive queue; rejecting: the reason */
+};
+
+static void destroy_connection(struct host_rdma_connection *connection)
+{
+	if (!connection)
+		return;
+	if (connection->id && connection->id->qp) {
+		rdma_disconnect(connection->id);
+		rdma_destroy_qp(connection->id);
+	}
+	if (connection->completions)
+		ibv_destroy_cq(connection->completions);
+	if (connection->wakeups)
+		ibv_destroy_comp_channel(connection->wakeups);
+	if (connection->capsule_region)
+		ibv_dereg_mr(connection->capsule_region);
+	if (connection->staging_region)
+		ibv_dereg_mr(connection->staging_region);
+	host_rdma_memory_close(&connection->memory);
+	if (connection->id)
+		rdma_destroy_id(connection->id);
+	if (connection->events)
+		rdma_destroy_event_channel(connection->events);
+	if (connection->always_ready >= 0)
+		close(connection->always_ready);
+	free(connection->capsules);
+	free(connection->staging);
+	free(connection);
+}
+
+/* Without the queue pair, the target has no way to our memory. */
+static void sever_connection(struct nvmfx_queue *queue)
+{
+	destroy_connection(host_rdma_queue_of(queue)->connection);
+	host_rdma_queue_of(queue)->connection = NULL;
+}
+
+static void close_queue(struct nvmfx_queue *queue)
+{
+	sever_connection(queue);
+	free(host_rdma_queue_of(queue));
+}
+
+static void take_connection(struct nvmfx_queue *queue, struct nvmfx_queue *from)
+{
+	host_rdma_queue_of(queue)->connection = host_rdma_queue_of(from)->connection;
+	host_rdma_queue_of(from)->connection = NULL;
+}
+
+static int expose(struct nvmfx_queue *queue, void *start, size_t size,
+		  enum nvme_direction direction, struct error *error)
+{
+	struct host_rdma_memory *memory = &host_rdma_queue_of(queue)->connection->memory;
+
+	return host_rdma_expose(memory, start, size, direction, error) ? 0 : error->code;
+}
+
+static const struct host_transport rdma_transport = {
+	.sever = sever_connection,
+	.take_connection = take_connection,
+	.close = close_queue,
+	.expose = expose,
+	.submit = host_rdma_submit,
+	.send = host_rdma_send,
+	.receive = host_rdma_receive,
+	.pollfd = host_rdma_pollfd,
+};
+
+static struct connect_reply reply_of(const struct rdma_cm_event *event)
+{
+	struct connect_reply reply = {0};
+
+	if (event->param.conn.private_data && event->param.conn.private_data_len >= sizeof(reply))
+		memcpy(&reply, event->param.conn.private_data, sizeof(reply));
+	return reply;
+}
+
+static int explain_rejection(const struct host_dial *dial, const struct rdma_cm_event *event,
+			     struct error *error)
+{
+	static const char *const reasons[] = {
+		"no reason given",
+		"invalid private data length",
+		"invalid record format",
+		"invalid queue identifier",
+		"invalid send queue size",
+		"invalid receive queue size",
+		"no resources",
+		"invalid RDMA Read depth (IRD)",
+		"invalid RDMA Read depth (ORD)",
+		"invalid controller identifier",
+	};
+	/* iWARP gives an errno, and no way to tell who refused but the private data. */
+	bool is_from_target = event->status == IB_REJECT_BY_CONSUMER || event->status < 0;
+	uint16_t reason = is_from_target ? reply_of(event).value : 0;
+
+	if (event->status == IB_REJECT_NO_LISTENER || (event->status < 0 && !reason))
+		return host_dial_fail(dial, ECONNREFUSED, error);
+	return error_set(error, -ECONNREFUSED,
+			 "the target rejected the connection: %s (status %d); see its log",
+			 reason < ARRAY_SIZE(reasons) ? reasons[reason] : "unknown reason",
+			 event->status);
+}
+
+static int explain_failure(const struct host_dial *dial, int cause, struct error *error)
+{
+	if (cause != ENODEV)
+		return host_dial_fail(dial, cause, error);
+	return error_set(error, -ENODEV,
+			 "no RDMA device leads to that address; compare `ip route get %s` with "
+			 "`rdma link`, or use TCP",
+			 dial->controller->address.traddr);
+}
+
+static int await_event(struct host_rdma_connection *connection, const struct host_dial *dial,
+		       enum rdma_cm_event_type wanted, struct error *error)
+{
+	struct rdma_cm_event *event;
+	int failed = 0, cause = host_dial_wait(dial, connection->events->fd, POLLIN);
+
+	if (cause || rdma_get_cm_event(connection->events, &event))
+		return explain_failure(dial, cause ?: errno, error);
+	if (event->event == RDMA_CM_EVENT_REJECTED)
+		failed = explain_rejection(dial, event, error);
+	else if (event->event != wanted)
+		failed = explain_failure(dial, event->status < 0 ? -event->status : EHOSTUNREACH,
+					 error);
+	else if (wanted == RDMA_CM_EVENT_ESTABLISHED && reply_of(event).value)
+		connection->credits = MIN(connection->credits, reply_of(event).value);
+	rdma_ack_cm_event(event);
+	return failed;
+}
+
+static int find_route(struct host_rdma_connection *connection, const struct host_dial *dial,
+		      struct error *error)
+{
+	connection->events = rdma_create_event_channel();
+	if (!connection->events && errno != EMFILE)
+		return error_set(
+			error, -ENODEV,
+			"this machine has no usable RDMA device: %m; check `rdma link`, "
+			"`modprobe rdma_ucm` and the package ibverbs-providers, or use TCP");
+	if (!connection->events || fcntl(connection->events->fd, F_SETFL, O_NONBLOCK) ||
+	    rdma_create_id(connection->events, &connection->id, NULL, RDMA_PS_TCP) ||
+	    rdma_resolve_addr(connection->id, dial->source ? dial->source->ai_addr : NULL,
+			      dial->peers->ai_addr, RESOLVE_TIMEOUT_MS))
+		return explain_failure(dial, errno, error);
+	if (await_event(connection, dial, RDMA_CM_EVENT_ADDR_RESOLVED, error))
+		return error->code;
+	if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
+		return explain_failure(dial, errno, error);
+	return await_event(connection, dial, RDMA_CM_EVENT_ROUTE_RESOLVED, error);
+}
+
+static int register_own_memory(struct host_rdma_connection *connection, uint32_t depth,
+			       struct error *error)
+{
+	size_t size =
+		align_up(depth * sizeof(struct nvme_sqe) + (depth + 1) * sizeof(struct nvme_cqe),
+			 CACHE_LINE);
+
+	connection->capsules = aligned_alloc(CACHE_LINE, size);
+	connection->staging = aligned_alloc(HOST_RDMA_STAGING_SIZE, HOST_RDMA_STAGING_SIZE);
+	if (!connection->capsules || !connection->staging)
+		return error_set(error, -ENOMEM, "no memory for a connection");
+	memset(connection->staging, 0, HOST_RDMA_STAGING_SIZE);
+	connection->responses = (struct nvme_cqe *)(connection->capsules + depth);
+	connection->capsule_region = host_rdma_register(&connection->memory, connection->capsules,
+							size, IBV_ACCESS_LOCAL_WRITE, error);
+	if (!connection->capsule_region)
+		return error->code;
+	connection->staging_region = host_rdma_register(
+		&connection->memory, connection->staging, HOST_RDMA_STAGING_SIZE,
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE, error);
+	return connection->staging_region ? 0 : error->code;
+}
+
+/* Returns 0 or a positive errno. */
+static int create_queue_pair(struct host_rdma_connection *connection, uint32_t depth)
+{
+	struct ibv_context *device = connection->id->verbs;
+	uint32_t receives = depth + 1;
+
+	/* A send keeps its place until a signalled one after it has been reaped. */
+	connection->send_room = depth + 2 * HOST_RDMA_SIGNAL_INTERVAL;
+	connection->wakeups = ibv_create_comp_channel(device);
+	if (!connection->wakeups || fcntl(connection->wakeups->fd, F_SETFL, O_NONBLOCK))
+		return errno;
+	connection->completions = ibv_create_cq(device, connection->send_room + receives, NULL,
+						connection->wakeups, 0);
+
+	struct ibv_qp_init_attr attributes = {
+		.send_cq = connection->completions,
+		.recv_cq = connection->completions,
+		.cap.max_send_wr = connection->send_room,
+		.cap.max_recv_wr = receives,
+		.cap.max_send_sge = ARRAY_SIZE(connection->commands[0].pieces),
+		.cap.max_recv_sge = 1,
+		.qp_type = IBV_QPT_RC,
+	};
+
+	if (!connection->completions ||
+	    rdma_create_qp(connection->id, connection->memory.protection, &attributes))
+		return errno;
+	for (uint32_t index = 0; index < receives; index++) {
+		int cause = host_rdma_post_receives(connection, &index, 1);
+
+		if (cause)
+			return cause;
+	}
+	return 0;
+}
+
+static int establish(struct host_rdma_queue *rdma, const struct host_dial *dial,
+		     struct error *error)
+{
+	struct host_rdma_connection *connection = rdma->connection;
+	const struct nvmfx_queue *queue = &rdma->queue;
+	const struct connect_request request = {
+		.queue_id = queue->id,
+		.receive_size = queue->depth + 1,
+		.send_size_less_one = queue->depth,
+		.controller_id = queue->id ? dial->controller->id : 0,
+	};
+	/* Only the target issues RDMA Reads, so the initiator depth is 0. */
+	struct rdma_conn_param parameters = {
+		.private_data = &request,
+		.private_data_len = sizeof(request),
+		.responder_resources = RDMA_MAX_RESP_RES,
+		.flow_control = 1,
+		.retry_count = RETRIES,
+		.rnr_retry_count = RETRIES,
+	};
+	int cause = create_queue_pair(connection, queue->depth);
+
+	if (cause)
+		return error_set(error, -cause,
+				 "%s gives no queue pair of depth %u: %s; use fewer or shallower "
+				 "queues",
+				 connection->id->verbs->device->name, queue->depth,
+				 strerror(cause));
+	if (rdma_connect(connection->id, &parameters))
+		return explain_failure(dial, errno, error);
+	return await_event(connection, dial, RDMA_CM_EVENT_ESTABLISHED, error);
+}
+
+static int open_connection(struct host_rdma_queue *rdma, const struct host_dial *dial,
+			   struct error *error)
+{
+	uint32_t depth = rdma->queue.depth;
+	struct host_rdma_connection *connection =
+		calloc(1, sizeof(*connection) + depth * sizeof(connection->commands[0]));
+
+	if (!connection)
+		return error_set(error, -ENOMEM, "no memory for a connection");
+	rdma->connection = connection;
+	connection->credits = depth;
+	list_init(&connection->unposted);
+	connection->always_ready = eventfd(0, EFD_CLOEXEC);
+	if (connection->always_ready < 0)
+		return host_dial_fail(dial, errno, error);
+	if (find_route(connection, dial, error) ||
+	    host_rdma_memory_open(&connection->memory, dial->controller, connection->id->verbs,
+				  error) ||
+	    register_own_memory(connection, depth, error))
+		return error->code;
+	return establish(rdma, dial, error);
+}
+
+struct nvmfx_queue *host_rdma_open(const struct host_dial *dial, uint16_t id, uint16_t depth,
+				   struct error *error)
+{
+	struct host_rdma_queue *rdma = calloc(1, sizeof(*rdma));
+
+	if (!rdma) {
+		error_set(error, -ENOMEM, "no memory for a queue");
+		return NULL;
+	}
+	rdma->queue.transport = &rdma_transport;
+	if (!host_queue_init(&rdma->queue, &dial->controller->options, id, depth, error) &&
+	    !open_connection(rdma, dial, error))
+		return &rdma->queue;
+	nvmfx_queue_close(&rdma->queue);
+	return NULL;
+}
