@@ -3,8 +3,10 @@
 
 #include "daemon/metrics/metrics.h"
 #include "daemon/net/xdp/xdp_worker.h"
+#include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
+#include "daemon/transport/limits.h"
 #include "daemon/transport/tcp_listener.h"
 #include "daemon/worker/region.h"
 #include "nvme/support/log.h"
@@ -22,10 +24,11 @@ struct server {
 	struct target *target;
 	struct loop_timer target_timer;
 	struct tcp_options tcp_options;
-	bool has_tcp_transport;
+	bool has_tcp_transport, has_rdma_transport;
 	bool is_rehearsal;
 	uint64_t created_at;
 	struct tcp_listeners listeners;
+	struct rdma_transport rdma;
 	struct steering steering;
 	struct metrics *metrics;
 };
@@ -73,6 +76,14 @@ static int accept_connection(struct tcp_listeners *listeners, int fd,
 
 	return tcp_flow_accept(&server->steering.flows, &server->tcp_options, fd, address,
 			       endpoints);
+}
+
+static int accept_rdma_offer(struct rdma_transport *transport, const struct rdma_offer *offer,
+			     struct error *error)
+{
+	struct server *server = container_of(transport, struct server, rdma);
+
+	return rdma_flow_accept(&server->steering.flows, offer, error);
 }
 
 static size_t worker_pools_size(const struct server *server)
@@ -168,6 +179,10 @@ struct server *server_create(const struct server_options *options, struct error 
 	server->listeners =
 		(struct tcp_listeners){server_loop(server), .accepted = accept_connection};
 	list_init(&server->listeners.all);
+	server->rdma.workers = server->workers;
+	server->rdma.control = &server->workers[server->worker_count];
+	server->rdma.accepted = accept_rdma_offer;
+	rdma_transport_init(&server->rdma);
 	steering_init(&server->steering, server->workers, server->worker_count);
 	if (fast_path_probe(&server->fast_path, options->interfaces, options->interface_count,
 			    options->cores, server->worker_count, error) < 0 ||
@@ -186,7 +201,9 @@ void server_destroy(struct server *server)
 {
 	metrics_stop(server->metrics);
 	tcp_listeners_remove_all(&server->listeners);
+	rdma_listeners_remove_all(&server->rdma);
 	steering_destroy(&server->steering);
+	rdma_transport_destroy(&server->rdma);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);
 	/* Messages that the workers left for each other may own memory. */
@@ -227,19 +244,57 @@ const struct tcp_options *server_tcp_options(const struct server *server)
 	return server->has_tcp_transport ? &server->tcp_options : NULL;
 }
 
+int server_create_rdma_transport(struct server *server, const struct rdma_options *options,
+				 struct error *error)
+{
+	if (server->has_rdma_transport)
+		return error_set(error, -EEXIST, "the RDMA transport exists already");
+	if (limits_check(&options->limits, error) < 0)
+		return error->code;
+	server->rdma.options = *options;
+	rdma_options_adjust(&server->rdma.options);
+	server->has_rdma_transport = true;
+	return 0;
+}
+
+const struct rdma_transport *server_rdma_transport(const struct server *server)
+{
+	return server->has_rdma_transport ? &server->rdma : NULL;
+}
+
+static int start_listening(struct server *server, const struct target_address *address,
+			   struct error *error)
+{
+	bool is_rdma = address->transport == NVMF_TRTYPE_RDMA;
+
+	if (!(is_rdma ? server->has_rdma_transport : server->has_tcp_transport))
+		return error_set(error, -ENODEV,
+				 "there is no %s transport; call nvmf_create_transport first",
+				 is_rdma ? "RDMA" : "TCP");
+	if (server->is_rehearsal)
+		return 0;
+	return is_rdma ? rdma_listeners_add(&server->rdma, address, error)
+		       : tcp_listeners_add(&server->listeners, address, error);
+}
+
+static void stop_listening(struct server *server, const struct target_address *address)
+{
+	if (address->transport == NVMF_TRTYPE_RDMA)
+		rdma_listeners_remove(&server->rdma, address);
+	else
+		tcp_listeners_remove(&server->listeners, address);
+}
+
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,
 			const struct target_address *address, struct error *error)
 {
-	if (!server->has_tcp_transport)
-		return error_set(error, -ENODEV,
-				 "there is no TCP transport; call nvmf_create_transport first");
-	if (!server->is_rehearsal && tcp_listeners_add(&server->listeners, address, error) < 0)
+	if (start_listening(server, address, error) < 0)
 		return error->code;
 
 	int result = target_subsystem_add_listener(subsystem, address, error);
 
 	if (result < 0)
-		tcp_listeners_remove(&server->listeners, address);
+		stop_listening(server, address);
 	return result;
 }
 
@@ -249,7 +304,7 @@ int server_remove_listener(struct server *server, struct target_subsystem *subsy
 {
 	if (target_subsystem_remove_listener(subsystem, address, removal, error) < 0)
 		return error->code;
-	tcp_listeners_remove(&server->listeners, address);
+	stop_listening(server, address);
 	return 0;
 }
 
@@ -257,7 +312,7 @@ void server_delete_subsystem(struct server *server, struct target_subsystem *sub
 			     struct target_removal *removal)
 {
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
-		tcp_listeners_remove(&server->listeners, &listener->address);
+		stop_listening(server, &listener->address);
 	target_delete_subsystem(subsystem, removal);
 }
 
@@ -286,4 +341,6 @@ void server_report_counters(struct server *server, counter_visitor *visit, void 
 	worker_counters_report(server->workers, server->worker_count + 1, visit, context);
 	if (server->fast_path.interface_count)
 		xdp_program_report(&server->fast_path.program, visit, context);
+	if (server->has_rdma_transport)
+		rdma_transport_report(&server->rdma, visit, context);
 }

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The running target: the memory region, the workers, the fast path, the devices and the
- * transport. The thread that creates it is the control thread, and makes every call here.
+ * transports. The thread that creates it is the control thread, and makes every call here.
  */
 #pragma once
 
 #include "daemon/net/xdp/modes.h"
 #include "daemon/privileges.h"
+#include "daemon/transport/rdma/options.h"
 #include "daemon/transport/tcp_options.h"
 #include "daemon/worker/worker.h"
 #include "nvmfx/xdp_maps.h"
@@ -28,6 +29,7 @@ struct server_options {
 	const struct privilege_needs *privileges; /* NULL: keep them all */
 };
 
+struct rdma_transport;
 struct server;
 struct steering;
 
@@ -54,6 +56,11 @@ int server_create_tcp_transport(struct server *server, const struct tcp_options 
 
 /* NULL until the transport exists. */
 const struct tcp_options *server_tcp_options(const struct server *server);
+
+/* The same for RDMA. It needs no device until it gets a listener. */
+int server_create_rdma_transport(struct server *server, const struct rdma_options *options,
+				 struct error *error);
+const struct rdma_transport *server_rdma_transport(const struct server *server);
 
 /* Listens at `address` unless it does already, and offers the subsystem there. All or nothing. */
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,

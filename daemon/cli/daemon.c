@@ -5,6 +5,7 @@
 #include "daemon/cli/report.h"
 #include "daemon/cli/shell.h"
 #include "daemon/config/listeners.h"
+#include "daemon/net/address.h"
 #include "daemon/nic/tuning.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
@@ -90,8 +91,8 @@ static void print_connect_line(struct target_address address, const char *nqn)
 	char word[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
 
 	listener_make_connectable(&address);
-	printf("  nvme connect -t tcp -a %s -s %u -n %s\n", address.host, address.port,
-	       shell_quote(word, sizeof(word), nqn));
+	printf("  nvme connect -t %s -a %s -s %u -n %s\n", address_transport_name(&address),
+	       address.host, address.port, shell_quote(word, sizeof(word), nqn));
 }
 
 static void print_how_to_connect(const struct plan *plan)

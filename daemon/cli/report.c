@@ -127,10 +127,11 @@ static void print_listeners(json_object *addresses)
 	for (size_t i = 0; i < json_count(addresses); i++) {
 		json_object *address = json_at(addresses, i);
 		const char *host = json_get_text(address, "traddr");
+		bool is_rdma = strcmp(json_get_text(address, "trtype"), "RDMA") == 0;
 
-		printf(strchr(host, ':') ? INDENT "listens on [%s]:%s\n"
-					 : INDENT "listens on %s:%s\n",
-		       host, json_get_text(address, "trsvcid"));
+		printf(strchr(host, ':') ? INDENT "listens on %s[%s]:%s\n"
+					 : INDENT "listens on %s%s:%s\n",
+		       is_rdma ? "rdma://" : "", host, json_get_text(address, "trsvcid"));
 	}
 	if (!json_count(addresses))
 		puts(INDENT "listens nowhere");

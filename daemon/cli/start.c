@@ -3,6 +3,7 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
 #include "daemon/cli/daemon.h"
+#include "daemon/config/rdma_listeners.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/names.h"
 #include "nvme/support/log.h"
@@ -40,7 +41,8 @@ static const struct option_spec options[] = {
 	{"iface", "IF", "turn the XDP fast path on for this interface",
 	 OPTION_LIST(struct settings, flags.interfaces), .maximum = SERVER_MAX_INTERFACES},
 	{"listen", "ADDR:PORT",
-	 "listen here (default: port 4420 on the addresses of each --iface, or on 127.0.0.1)",
+	 "listen here, or at rdma://ADDR:PORT (default: port 4420 on the addresses of each "
+	 "--iface, or on 127.0.0.1)",
 	 OPTION_LIST(struct settings, flags.listeners)},
 	{"ns", "SPEC",
 	 "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file or block device "
@@ -121,10 +123,13 @@ static int run(int argc, char **argv)
 	    plan_make(&plan, &settings.flags, &error) < 0)
 		return command_fail(&error, EXIT_USAGE);
 
-	bool failed =
-		plan_read_config(&plan, &settings.server, &error) < 0 ||
-		daemon_run(&settings.server, &plan, settings.rpc_socket, settings.tune, &error) < 0;
+	bool failed = plan_read_config(&plan, &settings.server, &error) < 0;
 
+	if (!failed) {
+		plan_drop_rdma_if_absent(&plan);
+		failed = daemon_run(&settings.server, &plan, settings.rpc_socket, settings.tune,
+				    &error) < 0;
+	}
 	config_free(plan.config);
 	return failed ? command_fail(&error, EXIT_FAILURE) : EXIT_SUCCESS;
 }

@@ -2,16 +2,17 @@
 #include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
 #include "daemon/config/plan.h"
+#include "daemon/config/rdma_listeners.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-static int create_transport(struct rpc_service *service, struct error *error)
+static int create_transport(const char *trtype, struct rpc_service *service, struct error *error)
 {
 	json_object *params = json_object_new_object();
 
-	json_set_text(params, "trtype", "TCP");
+	json_set_text(params, "trtype", trtype);
 	return rpc_call_and_wait(service, "nvmf_create_transport", params, NULL, error);
 }
 
@@ -124,8 +125,9 @@ int plan_apply(const struct plan *plan, struct rpc_service *service, struct erro
 		return config_apply(plan->config, service, error);
 	if (plan->empty)
 		return 0;
-	if (create_transport(service, error) < 0 || create_subsystem(plan, service, error) < 0 ||
-	    add_namespaces(plan, service, error) < 0)
+	if (create_transport("TCP", service, error) < 0 ||
+	    (plan_listens_on_rdma(plan) && create_transport("RDMA", service, error) < 0) ||
+	    create_subsystem(plan, service, error) < 0 || add_namespaces(plan, service, error) < 0)
 		return error->code;
 	/* Last: a host that reconnects and misses a namespace takes it for deleted. */
 	for (unsigned i = 0; i < plan->listener_count; i++)

@@ -3,6 +3,7 @@
 
 #include "daemon/net/address.h"
 #include "daemon/rpc/nvmf.h"
+#include "daemon/transport/rdma/transport.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -15,15 +16,20 @@
 
 static int parse_listener(const char *text, struct target_address *address, struct error *error)
 {
-	if (strncasecmp(text, RDMA_SCHEME, strlen(RDMA_SCHEME)) == 0)
-		return error_set(error, -ENOTSUP,
-				 "this version has no RDMA transport; use " TCP_SCHEME);
-	if (strncasecmp(text, TCP_SCHEME, strlen(TCP_SCHEME)) == 0)
+	bool is_rdma = strncasecmp(text, RDMA_SCHEME, strlen(RDMA_SCHEME)) == 0;
+
+	if (is_rdma)
+		text += strlen(RDMA_SCHEME);
+	else if (strncasecmp(text, TCP_SCHEME, strlen(TCP_SCHEME)) == 0)
 		text += strlen(TCP_SCHEME);
 	else if (strstr(text, "://"))
-		return error_set(error, -EINVAL, "unknown transport; use " TCP_SCHEME);
-
-	return address_parse_with_port(address, text, DEFAULT_PORT, error);
+		return error_set(error, -EINVAL,
+				 "unknown transport; use " TCP_SCHEME " or " RDMA_SCHEME);
+	if (address_parse_with_port(address, text, DEFAULT_PORT, error) < 0)
+		return error->code;
+	if (is_rdma)
+		address->transport = NVMF_TRTYPE_RDMA;
+	return 0;
 }
 
 /* An address that is there already is left as it is: two interfaces may share one. */
@@ -31,8 +37,7 @@ static int add_listener(struct plan *plan, const struct target_address *address,
 			struct error *error)
 {
 	for (unsigned i = 0; i < plan->listener_count; i++)
-		if (plan->listeners[i].port == address->port &&
-		    strcmp(plan->listeners[i].host, address->host) == 0)
+		if (address_equals(&plan->listeners[i], address))
 			return 0;
 	if (plan->listener_count == PLAN_MAX_LISTENERS)
 		return error_set(error, -E2BIG, "more than %d addresses; choose some with --listen",
@@ -125,17 +130,17 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
 
 void listener_make_connectable(struct target_address *address)
 {
-	bool is_wildcard =
-		strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0;
 	struct ifaddrs *entries;
 
-	if (!is_wildcard || getifaddrs(&entries) < 0)
+	if (!address_is_wildcard(address) || getifaddrs(&entries) < 0)
 		return;
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		struct target_address found;
 
 		if (!(entry->ifa_flags & IFF_UP) || !read_routable_address(entry, &found) ||
 		    found.family != address->family)
+			continue;
+		if (address->transport == NVMF_TRTYPE_RDMA && !rdma_device_has_address(&found))
 			continue;
 		memcpy(address->host, found.host, sizeof(found.host));
 		if (!(entry->ifa_flags & IFF_LOOPBACK))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* nvmetcli's ports, which become one transport, listeners and referrals. */
+/* nvmetcli's ports, which become transports, listeners and referrals. */
 #include "daemon/config/nvmetcli.h"
 #include "nvme/support/parse.h"
 #include "nvme/target/access.h"
@@ -9,13 +9,14 @@
 #include <string.h>
 
 #define LINUX_INLINE_DATA_SIZE (16 * KIB)
+#define LINUX_RDMA_INLINE_DATA_SIZE (4 * KIB)
 #define IN_CAPSULE_UNIT 16
 
 struct reader {
 	struct config *config;
 	json_object *groups_by_nqn;
-	json_object *referrals;	   /* those seen, as keys: each port may repeat them */
-	uint64_t inline_data_size; /* the smallest so far, or UINT64_MAX */
+	json_object *referrals; /* those seen, as keys: each port may repeat them */
+	uint64_t tcp_inline_size, rdma_inline_size; /* the smallest so far, or UINT64_MAX */
 };
 
 /* A port or a referral. */
@@ -63,6 +64,11 @@ static const struct rpc_param referral_members[] = {
 	{0},
 };
 
+static bool is_rdma(const struct endpoint *endpoint)
+{
+	return endpoint->trtype && strcasecmp(endpoint->trtype, "rdma") == 0;
+}
+
 /* `plain` lists the values that mean plain TCP. */
 static int check_plain(const char *key, const char *value, const char *const plain[2],
 		       struct error *error)
@@ -84,14 +90,16 @@ static int check_address(const struct config *config, json_object *origin,
 {
 	static const char *const requirements[] = {"not specified", "not required"};
 	static const char *const securities[] = {"none", "reserved"};
+	static const char *const queue_pair_types[] = {"connected", "reserved"};
 
-	if (!endpoint->trtype || strcasecmp(endpoint->trtype, "tcp") != 0)
+	if (!endpoint->trtype || (strcasecmp(endpoint->trtype, "tcp") != 0 && !is_rdma(endpoint)))
 		return config_fail(
 			config, origin, error,
-			"addr: trtype: \"%.40s\" is not supported; use tcp, or remove this",
+			"addr: trtype: \"%.40s\" is not supported; use tcp or rdma, or remove this",
 			endpoint->trtype ?: "");
 	if (check_plain("treq", endpoint->treq, requirements, error) < 0 ||
-	    check_plain("tsas", endpoint->tsas, securities, error) < 0)
+	    check_plain("tsas", endpoint->tsas, is_rdma(endpoint) ? queue_pair_types : securities,
+			error) < 0)
 		return config_blame(config, origin, error);
 	return 0;
 }
@@ -100,7 +108,7 @@ static json_object *describe_address(const struct endpoint *endpoint)
 {
 	json_object *address = json_object_new_object();
 
-	json_set_text(address, "trtype", "TCP");
+	json_set_text(address, "trtype", is_rdma(endpoint) ? "RDMA" : "TCP");
 	if (endpoint->adrfam && *endpoint->adrfam)
 		json_set_text(address, "adrfam", endpoint->adrfam);
 	json_set_text(address, "traddr", endpoint->traddr);
@@ -217,19 +225,21 @@ static int add_listener(struct reader *reader, json_object *origin, const struct
 			       port_params(port, nqn), error);
 }
 
-static int read_inline_data_size(struct reader *reader, json_object *origin, const char *text,
-				 struct error *error)
+static int read_inline_data_size(struct reader *reader, json_object *origin,
+				 const struct endpoint *port, struct error *error)
 {
-	uint64_t size = LINUX_INLINE_DATA_SIZE;
+	uint64_t *smallest = is_rdma(port) ? &reader->rdma_inline_size : &reader->tcp_inline_size;
+	uint64_t size = is_rdma(port) ? LINUX_RDMA_INLINE_DATA_SIZE : LINUX_INLINE_DATA_SIZE;
+	const char *text = port->inline_data_size;
 
 	if (text && strcmp(text, "-1") != 0 && parse_number(text, 0, INT32_MAX, &size, error) < 0) {
 		error_prefix(error, "param: inline_data_size");
 		return config_blame(reader->config, origin, error);
 	}
-	if (reader->inline_data_size != UINT64_MAX && reader->inline_data_size != size)
+	if (*smallest != UINT64_MAX && *smallest != size)
 		config_note(reader->config, origin,
 			    "the ports differ in inline_data_size; all get the smallest");
-	reader->inline_data_size = MIN(reader->inline_data_size, size);
+	*smallest = MIN(*smallest, size);
 	return 0;
 }
 
@@ -246,7 +256,7 @@ static int read_port(struct reader *reader, json_object *object, struct error *e
 	}
 	if (check_address(config, object, &port, error) < 0 ||
 	    read_ana_groups(config, &port, error) < 0 ||
-	    read_inline_data_size(reader, object, port.inline_data_size, error) < 0)
+	    read_inline_data_size(reader, object, &port, error) < 0)
 		return error->code;
 	if (port.traddr && strcmp(port.traddr, "::") == 0)
 		config_note(config, object,
@@ -261,15 +271,15 @@ static int read_port(struct reader *reader, json_object *object, struct error *e
 	return 0;
 }
 
-static int add_transport(const struct reader *reader, struct error *error)
+static int add_transport(const struct reader *reader, const char *trtype, uint64_t smallest,
+			 struct error *error)
 {
-	uint64_t size =
-		reader->inline_data_size == UINT64_MAX
-			? LINUX_INLINE_DATA_SIZE
-			: MIN(reader->inline_data_size, tcp_default_options.limits.max_io_size);
+	uint64_t size = smallest == UINT64_MAX
+				? LINUX_INLINE_DATA_SIZE
+				: MIN(smallest, tcp_default_options.limits.max_io_size);
 	json_object *params = json_object_new_object();
 
-	json_set_text(params, "trtype", "TCP");
+	json_set_text(params, "trtype", trtype);
 	/* Linux sets no limit, and a host that reconnects resends I/O before it reads ours. */
 	json_set_number(params, "max_io_size", BDEV_MAX_IO_SIZE);
 	json_set_number(params, "in_capsule_data_size", size - size % IN_CAPSULE_UNIT);
@@ -280,11 +290,14 @@ static int add_transport(const struct reader *reader, struct error *error)
 int nvmetcli_read_ports(struct config *config, json_object *ports, json_object *ana_groups,
 			struct error *error)
 {
-	struct reader reader = {config, ana_groups, json_object_new_object(), UINT64_MAX};
+	struct reader reader = {config, ana_groups, json_object_new_object(), UINT64_MAX,
+				UINT64_MAX};
 	int result = 0;
 
 	for (size_t i = 0; i < json_count(ports) && result == 0; i++)
 		result = read_port(&reader, json_at(ports, i), error);
 	json_object_put(reader.referrals);
-	return result < 0 ? result : add_transport(&reader, error);
+	if (result == 0 && reader.rdma_inline_size != UINT64_MAX)
+		result = add_transport(&reader, "RDMA", reader.rdma_inline_size, error);
+	return result < 0 ? result : add_transport(&reader, "TCP", reader.tcp_inline_size, error);
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
+#include "daemon/config/rdma_listeners.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
@@ -208,6 +209,7 @@ int plan_read_config(struct plan *plan, const struct server_options *options, st
 	if (!config ||
 	    (plan->listener_count &&
 	     config_replace_listeners(config, plan->listeners, plan->listener_count, error) < 0) ||
+	    (plan_listens_on_rdma(plan) && config_add_rdma_transport(config, error) < 0) ||
 	    config_rehearse(config, options, NULL, error) < 0)
 		return error->code;
 	for (size_t i = 0; i < json_count(config->notes); i++)

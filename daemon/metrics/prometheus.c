@@ -220,6 +220,7 @@ static void print_daemon(FILE *out, const struct snapshot *snapshot)
 	metric = begin(out, "io", "queues", "gauge", "Connected I/O queues on each path.");
 	fprintf(out, "%s{path=\"xdp\"} %u\n", metric.name, snapshot->xdp_queues);
 	fprintf(out, "%s{path=\"socket\"} %u\n", metric.name, snapshot->socket_queues);
+	fprintf(out, "%s{path=\"rdma\"} %u\n", metric.name, snapshot->rdma_queues);
 	for (unsigned i = 0; i < snapshot->counter_count; i++) {
 		metric = begin(out, snapshot->counters[i].name, "total", "counter",
 			       "The counter of this name in nvmfx_get_status.");

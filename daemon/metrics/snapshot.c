@@ -133,8 +133,9 @@ static void take_workers(struct snapshot *snapshot, struct steering *steering)
 	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
 		if (flow_is_live_io(flow)) {
 			snapshot->workers[flow->destination->index].io_queues++;
-			++*(flow_is_lifted(flow) ? &snapshot->xdp_queues
-						 : &snapshot->socket_queues);
+			snapshot->xdp_queues += flow_is_lifted(flow);
+			snapshot->socket_queues += flow_is_tcp(flow) && !flow_is_lifted(flow);
+			snapshot->rdma_queues += !flow_is_tcp(flow);
 		} else if (flow_is_live(flow) && !flow->queue->qid) {
 			snapshot->admin_queues++;
 		}

@@ -42,7 +42,7 @@ struct snapshot {
 	size_t drive_count;
 	struct worker_sample workers[MAX_WORKERS];
 	unsigned worker_count;
-	unsigned admin_queues, xdp_queues, socket_queues;
+	unsigned admin_queues, xdp_queues, socket_queues, rdma_queues;
 	struct {
 		const char *name;
 		uint64_t value;

@@ -31,6 +31,11 @@ socklen_t socket_address_size(const union socket_address *address);
 /* Writes ADDR:PORT, or [ADDR]:PORT for IPv6, and returns `text`. */
 const char *address_format(const struct target_address *address, char text[ADDRESS_TEXT_SIZE]);
 
+static inline const char *address_transport_name(const struct target_address *address)
+{
+	return address->transport == NVMF_TRTYPE_RDMA ? "rdma" : "tcp";
+}
+
 /* A connection's two ends. */
 struct endpoints {
 	union socket_address local, peer;

@@ -49,12 +49,16 @@ json_object *rpc_describe_address(const struct target_address *address)
 static int parse_address(struct addressed *wanted, struct error *error)
 {
 	struct target_address *address = &wanted->address;
+	int transport = rpc_parse_transport_type(wanted->trtype, error);
 	uint64_t port;
 
+	if (transport < 0)
+		return error->code;
 	if (parse_number(wanted->trsvcid, 1, UINT16_MAX, &port, error) < 0)
 		return error_prefix(error, "trsvcid");
 	if (address_parse(address, wanted->traddr, port, error) < 0)
 		return error_prefix(error, "traddr");
+	address->transport = transport;
 	if (wanted->adrfam && strcasecmp(wanted->adrfam, family_name(address)) != 0)
 		return error_set(error, -EINVAL,
 				 "adrfam: %s is an %s address; say so or leave it out",
@@ -68,8 +72,6 @@ static int parse_listener(struct addressed *wanted, struct error *error)
 		return error_set(
 			error, -EINVAL,
 			"sock_impl: nvmfxd does not support TLS; leave this parameter out");
-	if (rpc_check_transport_type(wanted->trtype, error) < 0)
-		return error->code;
 	return parse_address(wanted, error);
 }
 
@@ -167,19 +169,10 @@ static void remove_listener(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 }
 
-/* Another target may offer what this one lacks: RDMA, or a secure channel. */
 static int parse_referral(struct addressed *wanted, struct error *error)
 {
-	bool is_rdma = strcasecmp(wanted->trtype, "RDMA") == 0;
-
-	if (!is_rdma && strcasecmp(wanted->trtype, "TCP") != 0)
-		return error_set(error, -EINVAL,
-				 "trtype: \"%.40s\" is not supported; use TCP or RDMA",
-				 wanted->trtype);
 	if (parse_address(wanted, error) < 0)
 		return error->code;
-	if (is_rdma)
-		wanted->address.transport = NVMF_TRTYPE_RDMA;
 	if (wanted->nqn && !*wanted->nqn)
 		wanted->nqn = NULL;
 	return 0;

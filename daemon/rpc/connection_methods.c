@@ -66,6 +66,7 @@ static json_object *describe_qpair(const struct flow *flow)
 	if (flow->worker != flow->flows->control)
 		snprintf(thread, sizeof(thread), RPC_POLL_GROUP_FORMAT, flow->worker->index);
 	address_from_socket(&peer, &flow->endpoints->peer);
+	peer.transport = queue->listen_address.transport;
 	json_set_number(object, "cntlid", identity.cntlid);
 	json_set_number(object, "qid", queue->qid);
 	json_set_text(object, "state", "enabled");

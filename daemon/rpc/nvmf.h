@@ -8,8 +8,8 @@
 rpc_decode_t rpc_decode_target_name;
 #define RPC_TARGET_NAME .decode = rpc_decode_target_name
 
-/* Fails with RPC_INVALID_PARAMS unless `trtype` is TCP, in any case. */
-int rpc_check_transport_type(const char *trtype, struct error *error);
+/* Returns the NVMF_TRTYPE_ of TCP or RDMA, in any case. Otherwise fails with RPC_INVALID_PARAMS. */
+int rpc_parse_transport_type(const char *trtype, struct error *error);
 
 /* These fail the call, and return NULL, if there is none; the second also if it is being deleted.
  */

@@ -3,6 +3,7 @@
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/call.h"
 #include "daemon/steer/steering.h"
+#include "daemon/transport/rdma/device.h"
 #include "nvme/target/statistics.h"
 
 #include <errno.h>
@@ -132,6 +133,28 @@ static void get_iostat(struct rpc_call *call, void *state)
 	rpc_succeed(call, result);
 }
 
+static json_object *describe_rdma(const struct rdma_transport *transport, unsigned index)
+{
+	json_object *object = json_object_new_object(), *devices = json_object_new_array();
+	uint64_t buffer_waits = 0;
+
+	list_for_each(struct rdma_device, device, &transport->devices, in_transport) {
+		const struct rdma_counters *counters = &device->counters[index];
+		json_object *entry = json_append(devices, json_object_new_object());
+
+		json_set_text(entry, "name", rdma_device_name(device));
+#define SET(name) json_set_number(entry, #name, counter_read(&counters->name));
+		RDMA_COUNTERS(SET)
+#undef SET
+		buffer_waits += counter_read(&counters->pending_data_buffer);
+	}
+	json_set_text(object, "trtype", "RDMA");
+	json_set_number(object, "pending_data_buffer", buffer_waits);
+	json_set_number(object, "pooled_receive_bytes", transport->pooled_receive_bytes[index]);
+	json_set(object, "devices", devices);
+	return object;
+}
+
 /* SPDK has no group without I/O queues, so the control thread's queues count as the first's. */
 static json_object *describe_poll_group(struct server *server, unsigned index)
 {
@@ -161,6 +184,8 @@ static json_object *describe_poll_group(struct server *server, unsigned index)
 
 	if (server_tcp_options(server))
 		json_set_text(json_append(transports, json_object_new_object()), "trtype", "TCP");
+	if (server_rdma_transport(server))
+		json_append(transports, describe_rdma(server_rdma_transport(server), index));
 	return group;
 }
 

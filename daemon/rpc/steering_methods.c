@@ -4,6 +4,7 @@
 
 #include "daemon/rpc/names.h"
 #include "daemon/steer/lift_plan.h"
+#include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/topology.h"
 #include "nvme/support/log.h"
@@ -25,37 +26,57 @@ static void set_fraction(json_object *object, const char *key, double value)
 	json_set(object, key, json_object_new_double_s(value, text));
 }
 
-static json_object *describe_flow(const struct flow *flow)
+static void describe_tcp_path(json_object *object, const struct flow *flow)
 {
-	static const char *const placed_by_names[] = {
-		[PLACED_BY_POLICY] = "policy", [PLACED_BY_PIN] = "pin", [PLACED_BY_MOVE] = "move"};
-	const struct tcp_connection *connection = flow_tcp_connection(flow);
-	const struct target_queue_identity identity = target_queue_identify(&connection->queue);
+	const struct stream *stream = &flow_tcp_connection(flow)->stream;
 	const struct arrival arrival = flow_arrival(flow);
-	const char *reason = connection->stream.socket_reason;
-	json_object *object = json_object_new_object();
-	int core = flow->worker->core;
-	char local[ADDRESS_TEXT_SIZE];
+	const char *reason = stream->socket_reason;
 
-	json_set_number(object, "id", flow->id);
-	json_set_text(object, "peer", connection->peer);
-	json_set_text(object, "local", address_format(&connection->queue.local_address, local));
-	json_set_text(object, "host_nqn", identity.host_nqn);
-	json_set_text(object, "subsystem_nqn", identity.subsystem_nqn);
-	json_set_number(object, "cntlid", identity.cntlid);
-	json_set_number(object, "qid", connection->queue.qid);
-	json_set(object, "core", core == WORKER_NO_CORE ? NULL : json_object_new_int(core));
 	json_set_text(object, "interface", arrival.interface ? arrival.interface->name : NULL);
 	json_set(object, "rx_queue",
 		 arrival.interface ? json_object_new_uint64(arrival.queue) : NULL);
 	json_set_text(object, "path", flow_path_names[reason ? FLOW_PATH_SOCKET : FLOW_PATH_XDP]);
 	json_set_text(object, "reason", reason);
+	json_set_number(object, "rtt_us", stream->rtt_us);
+	json_set_number(object, "retransmits", stream->retransmits);
+}
+
+static void describe_rdma_path(json_object *object, const struct rdma_connection *connection)
+{
+	static const char *const tcp_only[] = {"rx_queue", "reason", "rtt_us", "retransmits"};
+
+	json_set_text(object, "interface", connection->device_name);
+	json_set_text(object, "path", "rdma");
+	json_set_flag(object, "shared_receives", connection->shares_receives);
+	for (size_t i = 0; i < ARRAY_SIZE(tcp_only); i++)
+		json_set(object, tcp_only[i], NULL);
+}
+
+static json_object *describe_flow(const struct flow *flow)
+{
+	static const char *const placed_by_names[] = {
+		[PLACED_BY_POLICY] = "policy", [PLACED_BY_PIN] = "pin", [PLACED_BY_MOVE] = "move"};
+	const struct target_queue_identity identity = target_queue_identify(flow->queue);
+	json_object *object = json_object_new_object();
+	int core = flow->worker->core;
+	char local[ADDRESS_TEXT_SIZE];
+
+	json_set_number(object, "id", flow->id);
+	json_set_text(object, "peer", flow->peer);
+	json_set_text(object, "local", address_format(&flow->queue->local_address, local));
+	json_set_text(object, "host_nqn", identity.host_nqn);
+	json_set_text(object, "subsystem_nqn", identity.subsystem_nqn);
+	json_set_number(object, "cntlid", identity.cntlid);
+	json_set_number(object, "qid", flow->queue->qid);
+	json_set(object, "core", core == WORKER_NO_CORE ? NULL : json_object_new_int(core));
+	if (flow_is_tcp(flow))
+		describe_tcp_path(object, flow);
+	else
+		describe_rdma_path(object, flow_rdma_connection(flow));
 	json_set_text(object, "placed_by",
-		      connection->queue.qid ? placed_by_names[flow->placed_by] : NULL);
-	json_set_number(object, "commands", counter_read(&connection->commands));
+		      flow->queue->qid ? placed_by_names[flow->placed_by] : NULL);
+	json_set_number(object, "commands", counter_read(flow->commands));
 	json_set_number(object, "iops", (uint64_t)flow->load.iops);
-	json_set_number(object, "rtt_us", connection->stream.rtt_us);
-	json_set_number(object, "retransmits", connection->stream.retransmits);
 	return object;
 }
 

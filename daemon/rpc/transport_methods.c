@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for transports. */
 #include "daemon/rpc/nvmf.h"
+#include "daemon/transport/rdma/transport.h"
 
 #include <errno.h>
 #include <string.h>
@@ -20,17 +21,20 @@ int rpc_decode_target_name(const struct rpc_param *param, json_object *value, vo
 	return 0;
 }
 
-int rpc_check_transport_type(const char *trtype, struct error *error)
+int rpc_parse_transport_type(const char *trtype, struct error *error)
 {
 	if (strcasecmp(trtype, "TCP") == 0)
-		return 0;
-	return error_set(error, RPC_INVALID_PARAMS, "trtype: \"%.40s\" is not supported; use TCP",
-			 trtype);
+		return NVMF_TRTYPE_TCP;
+	if (strcasecmp(trtype, "RDMA") == 0)
+		return NVMF_TRTYPE_RDMA;
+	return error_set(error, RPC_INVALID_PARAMS,
+			 "trtype: \"%.40s\" is not supported; use TCP or RDMA", trtype);
 }
 
 struct transport {
 	const char *trtype;
-	struct tcp_options options;
+	struct tcp_options options; /* whose limits serve for RDMA too */
+	struct rdma_options rdma;
 };
 
 static const struct rpc_param create_params[] = {
@@ -44,6 +48,8 @@ static const struct rpc_param create_params[] = {
 	{"c2h_success", RPC_FLAG(struct transport, options.c2h_success)},
 	{"sock_priority", RPC_NUMBER(struct transport, options.socket_priority)},
 	{"abort_timeout_sec", RPC_NUMBER(struct transport, options.limits.abort_timeout_sec)},
+	{"max_srq_depth", RPC_NUMBER(struct transport, rdma.max_srq_depth)},
+	{"no_srq", RPC_FLAG(struct transport, rdma.no_srq)},
 	{"dif_insert_or_strip", RPC_REFUSED("protection information (DIF)")},
 	{"masked_oncs", RPC_REFUSED("hiding commands from hosts")},
 	{"masked_fuses", RPC_REFUSED("hiding commands from hosts")},
@@ -61,9 +67,7 @@ static const struct rpc_param create_params[] = {
 	{"iobuf_large_cache_size", RPC_IGNORED},
 	{"iobuf_small_cache_size", RPC_IGNORED},
 	{"kas", RPC_IGNORED},
-	{"max_srq_depth", RPC_IGNORED},
 	{"min_kato", RPC_IGNORED},
-	{"no_srq", RPC_IGNORED},
 	{"no_wr_batching", RPC_IGNORED},
 	{"num_cqe", RPC_IGNORED},
 	{"num_shared_buffers", RPC_IGNORED},
@@ -74,25 +78,41 @@ static const struct rpc_param create_params[] = {
 static void set_transport_defaults(void *state)
 {
 	((struct transport *)state)->options = tcp_default_options;
+	((struct transport *)state)->rdma = rdma_default_options;
+}
+
+static int create(struct rpc_call *call, const struct transport *transport, int type,
+		  struct error *error)
+{
+	struct rdma_options rdma = transport->rdma;
+
+	if (type == NVMF_TRTYPE_TCP)
+		return server_create_tcp_transport(call->service->server, &transport->options,
+						   error);
+	rdma.limits = transport->options.limits;
+	rdma.limits.max_keyed_descriptors = rdma_default_options.limits.max_keyed_descriptors;
+	if (!json_get(call->params, "in_capsule_data_size"))
+		rdma.limits.in_capsule_data_size = rdma_default_options.limits.in_capsule_data_size;
+	return server_create_rdma_transport(call->service->server, &rdma, error);
 }
 
 static void create_transport(struct rpc_call *call, void *state)
 {
 	const struct transport *transport = state;
-	struct server *server = call->service->server;
 	struct error error;
+	int type = rpc_parse_transport_type(transport->trtype, &error);
 
-	if (rpc_check_transport_type(transport->trtype, &error) < 0)
+	if (type < 0)
 		rpc_fail(call, error.code, "%s", error.text);
-	else if (server_tcp_options(server))
+	else if (create(call, transport, type, &error) == 0)
+		rpc_succeed_with_true(call);
+	else if (error.code == -EEXIST)
 		rpc_fail(call, RPC_INTERNAL_ERROR,
 			 "Transport type '%s' already exists; use it, or start with --empty to "
 			 "choose its options",
 			 transport->trtype);
-	else if (server_create_tcp_transport(server, &transport->options, &error) < 0)
-		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 	else
-		rpc_succeed_with_true(call);
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 }
 
 static const struct rpc_param get_params[] = {
@@ -101,21 +121,19 @@ static const struct rpc_param get_params[] = {
 	{0},
 };
 
-static json_object *describe_tcp(const struct tcp_options *options)
+static json_object *describe(const char *trtype, const struct target_limits *limits)
 {
 	json_object *object = json_object_new_object();
 
-	json_set_text(object, "trtype", "TCP");
-	json_set_number(object, "max_queue_depth", options->limits.max_queue_depth);
-	json_set_number(object, "max_io_qpairs_per_ctrlr", options->limits.max_io_queues);
-	json_set_number(object, "in_capsule_data_size", options->limits.in_capsule_data_size);
-	json_set_number(object, "max_io_size", options->limits.max_io_size);
-	json_set_number(object, "max_aq_depth", options->limits.max_admin_queue_depth);
+	json_set_text(object, "trtype", trtype);
+	json_set_number(object, "max_queue_depth", limits->max_queue_depth);
+	json_set_number(object, "max_io_qpairs_per_ctrlr", limits->max_io_queues);
+	json_set_number(object, "in_capsule_data_size", limits->in_capsule_data_size);
+	json_set_number(object, "max_io_size", limits->max_io_size);
+	json_set_number(object, "max_aq_depth", limits->max_admin_queue_depth);
 	json_set_flag(object, "dif_insert_or_strip", false);
 	json_set_flag(object, "zcopy", false);
-	json_set_flag(object, "c2h_success", options->c2h_success);
-	json_set_number(object, "sock_priority", options->socket_priority);
-	json_set_number(object, "abort_timeout_sec", options->limits.abort_timeout_sec);
+	json_set_number(object, "abort_timeout_sec", limits->abort_timeout_sec);
 	/* SPDK's options that cannot be set here, with the values that describe what we do. */
 	json_set_number(object, "iobuf_small_cache_size", 0);
 	json_set_number(object, "iobuf_large_cache_size", 0);
@@ -129,19 +147,32 @@ static json_object *describe_tcp(const struct tcp_options *options)
 
 static void get_transports(struct rpc_call *call, void *state)
 {
-	const struct tcp_options *options = server_tcp_options(call->service->server);
+	const struct tcp_options *tcp = server_tcp_options(call->service->server);
+	const struct rdma_transport *rdma = server_rdma_transport(call->service->server);
 	const char *trtype = ((struct transport *)state)->trtype;
+	json_object *transports = json_object_new_array();
 
-	if (trtype && (!options || strcasecmp(trtype, "TCP") != 0)) {
+	if (tcp && (!trtype || strcasecmp(trtype, "TCP") == 0)) {
+		json_object *object = json_append(transports, describe("TCP", &tcp->limits));
+
+		json_set_flag(object, "c2h_success", tcp->c2h_success);
+		json_set_number(object, "sock_priority", tcp->socket_priority);
+	}
+	if (rdma && (!trtype || strcasecmp(trtype, "RDMA") == 0)) {
+		json_object *object =
+			json_append(transports, describe("RDMA", &rdma->options.limits));
+
+		json_set_number(object, "max_srq_depth", rdma->options.max_srq_depth);
+		json_set_flag(object, "no_srq", rdma->options.no_srq);
+		json_set_number(object, "acceptor_backlog", RDMA_LISTEN_BACKLOG);
+		json_set_flag(object, "no_wr_batching", false);
+	}
+	if (trtype && !json_count(transports)) {
+		json_object_put(transports);
 		rpc_fail(call, -ENODEV, "there is no %.40s transport; leave trtype out to list all",
 			 trtype);
 		return;
 	}
-
-	json_object *transports = json_object_new_array();
-
-	if (options)
-		json_append(transports, describe_tcp(options));
 	rpc_succeed(call, transports);
 }
 

@@ -31,7 +31,8 @@ void loads_init(struct loads *loads, uint64_t now)
 uint64_t worker_commands(const struct worker *worker)
 {
 	return counter_read(&worker->counters.xdp_commands) +
-	       counter_read(&worker->counters.socket_commands);
+	       counter_read(&worker->counters.socket_commands) +
+	       counter_read(&worker->counters.rdma_commands);
 }
 
 static void read_worker(struct loads *loads, const struct worker *worker)

@@ -152,6 +152,7 @@ static enum poll_result run_pass(struct loop *loop, bool may_sleep)
 	enum poll_result polled = mailbox_deliver(&loop->mailbox) ? POLL_WORKED : POLL_IDLE;
 	bool worked = false;
 
+	loop->may_sleep = may_sleep;
 	list_for_each(struct loop_poller, poller, &loop->pollers, in_loop) {
 		enum poll_result result = poller->poll(poller);
 

@@ -52,6 +52,7 @@ struct loop {
 	uint64_t next_timer_scan;
 	counter_t busy_time; /* in passes that did work */
 	bool stopping;
+	bool may_sleep; /* after this pass, if the pollers are idle: they must arm their wake-ups */
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */
 	struct list timers, tasks, pollers;

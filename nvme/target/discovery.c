@@ -23,6 +23,11 @@ static void describe_address(struct nvmf_disc_log_entry *entry,
 
 	entry->trtype = address->transport;
 	entry->adrfam = address->family;
+	if (address->transport == NVMF_TRTYPE_RDMA) {
+		entry->tsas.rdma.qptype = NVMF_RDMA_QPTYPE_CONNECTED;
+		entry->tsas.rdma.prtype = NVMF_RDMA_PRTYPE_NOT_SPECIFIED;
+		entry->tsas.rdma.cms = NVMF_RDMA_CMS_RDMA_CM;
+	}
 	/* A link-local address's %interface names ours, which means nothing to the host. */
 	snprintf(text, sizeof(text), "%.*s", (int)strcspn(host, "%"), host);
 	ascii_pad(entry->traddr, sizeof(entry->traddr), text);
@@ -86,6 +91,8 @@ static void add_entry(struct discovery_writer *writer, const struct target_subsy
 		.asqsz = MIN(writer->queue->limits->max_admin_queue_depth, UINT16_MAX),
 	};
 
+	if (address->transport != reached->transport)
+		entry.asqsz = MIN_ADMIN_QUEUE_ENTRIES;
 	if (subsystem->is_discovery)
 		entry.eflags = NVMF_DISC_EFLAGS_DUPRETINFO | NVMF_DISC_EFLAGS_EPCSD;
 	memcpy(entry.subnqn, subsystem->nqn, sizeof(subsystem->nqn));

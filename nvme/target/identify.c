@@ -68,10 +68,11 @@ static nvme_status_t identify_controller(const struct target_controller *control
 	id->elpe = CONTROLLER_ERROR_LOG_ENTRIES - 1;
 	id->kas = KEEP_ALIVE_GRANULARITY_MS / 100;
 	id->maxcmd = MIN(limits->max_queue_depth, UINT16_MAX);
-	id->sgls = SGLS_WITHOUT_ALIGNMENT | NVME_CTRL_SGLS_OFFSET | NVME_CTRL_SGLS_TPORT;
+	id->sgls = SGLS_WITHOUT_ALIGNMENT | NVME_CTRL_SGLS_OFFSET |
+		   (limits->max_keyed_descriptors ? NVME_CTRL_SGLS_KEYED : NVME_CTRL_SGLS_TPORT);
 	id->ioccsz = (sizeof(struct nvme_sqe) + limits->in_capsule_data_size) / CAPSULE_SIZE_UNIT;
 	id->iorcsz = sizeof(struct nvme_cqe) / CAPSULE_SIZE_UNIT;
-	id->msdbd = 1;
+	id->msdbd = limits->max_keyed_descriptors ?: 1;
 	if (subsystem->is_discovery)
 		id->cntrltype = NVME_CTRL_CNTRLTYPE_DISCOVERY;
 	else

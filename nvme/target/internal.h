@@ -177,8 +177,6 @@ struct target_listener *subsystem_find_listener(const struct target_subsystem *s
 						struct error *error);
 const struct target_listener *subsystem_listener_for(const struct target_subsystem *subsystem,
 						     const struct target_queue *queue);
-bool address_equals(const struct target_address *left, const struct target_address *right);
-bool address_is_wildcard(const struct target_address *address);
 bool address_serves(const struct target_address *address, const struct target_queue *queue);
 uint16_t port_find_id(const struct target *target, const struct target_address *address);
 void listeners_destroy(struct target_subsystem *subsystem);

@@ -28,6 +28,7 @@ struct target_limits {
 	uint32_t in_capsule_data_size;
 	uint32_t max_io_size; /* a power of two, from 8 KiB to BDEV_MAX_IO_SIZE */
 	uint32_t abort_timeout_sec;
+	uint8_t max_keyed_descriptors; /* in one command; 0 where SGLs have no keys */
 };
 
 struct target_request {

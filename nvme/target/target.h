@@ -36,6 +36,9 @@ struct target_address {
 	uint16_t port;
 };
 
+bool address_equals(const struct target_address *left, const struct target_address *right);
+bool address_is_wildcard(const struct target_address *address);
+
 struct target_listener {
 	struct list in_subsystem;
 	struct target_address address;

@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * One queue pair, which is one NVMe queue.
+ *
+ * Its completion queue is fixed when it is made, so its thread is chosen before its Connect and
+ * never changes. Until the queue is ready the target wants its commands on the control thread, so
+ * they are relayed there one at a time, with their data.
+ */
+#pragma once
+
+#include "daemon/transport/rdma/poller.h"
+#include "daemon/transport/rdma/sgl.h"
+
+/* Each state is named for what the request waits for. */
+enum rdma_request_state {
+	RDMA_REQUEST_FREE,
+	RDMA_REQUEST_AWAITS_BUFFER,
+	RDMA_REQUEST_AWAITS_DATA, /* its RDMA Reads: to be posted, or to complete */
+	RDMA_REQUEST_AWAITS_TARGET,
+	RDMA_REQUEST_AWAITS_DELIVERY, /* its RDMA Writes and its response, likewise */
+};
+
+struct rdma_request {
+	struct target_request target;
+	struct list in_connection;
+	enum rdma_request_state state;
+	nvme_status_t failure;	   /* to report without executing it */
+	nvme_status_t sgl_failure; /* which matters only if the command has data */
+	bool is_relayed;
+	uint32_t rationed_size; /* 0 if its buffer, if any, is an urgent one */
+
+	uint8_t next_segment, posted_reads;
+	uint32_t moved;	     /* bytes for which work requests have been made */
+	uint32_t done_after; /* so many of the send queue's work requests */
+	struct rdma_sgl sgl;
+};
+
+enum rdma_phase {
+	RDMA_STARTING, /* it waits for buffers to receive into */
+	RDMA_SERVING,
+	RDMA_LINGERING, /* it has ended, and its last responses are on their way */
+	RDMA_CLOSING,
+	RDMA_CLOSED, /* it waits only for the target */
+	RDMA_FINISHED,
+};
+
+/* All run on the control thread. */
+struct rdma_connection_events {
+	void (*connected)(struct rdma_connection *connection);
+	void (*ended)(struct rdma_connection *connection);
+	void (*finished)(struct rdma_connection *connection); /* only an order may still touch it */
+	void (*order_done)(struct rdma_connection *connection);
+	void (*disconnect)(struct rdma_connection *connection); /* it wants an order to close */
+};
+
+struct rdma_connection {
+	/* Fixed by the start. */
+	struct target_queue queue;
+	struct worker *worker, *control;
+	const struct rdma_connection_events *events;
+	struct rdma_device *device;
+	struct rdma_poller *poller;
+	struct rdma_counters *counters;
+	struct rdma_cm_id *id;
+	struct ibv_qp *queue_pair;
+	struct rdma_receives *receives; /* the poller's, or `own_receives` */
+	uint32_t queue_pair_number, serial;
+	uint32_t depth, read_depth, send_capacity;
+	uint16_t qid; /* as promised by the private data */
+	bool shares_receives;
+	struct endpoints endpoints;
+	char peer[ADDRESS_TEXT_SIZE];
+	char device_name[IBV_SYSFS_NAME_MAX];
+
+	/* Its own thread's. */
+	enum rdma_phase phase;
+	struct list in_poller;
+	struct list arrivals; /* receives whose commands wait for a request or a buffer */
+	uint32_t arrival_count;
+	struct rdma_request *requests;
+	uint32_t request_count, requests_set_up, executing;
+	struct list free_requests, awaiting_buffer, to_fetch, to_answer, posted;
+	uint32_t sends_posted, sends_completed, reads_posted; /* the first two wrap */
+	uint64_t progressed_at;				      /* of the send queue */
+	struct buffer_user buffers;
+	struct loop_task send, advance;
+	struct loop_timer stall, linger;
+	counter_t commands, bytes;
+	bool owns_queue; /* the relaying is over */
+	bool is_drained;
+	struct rdma_request *relayed;
+	struct rdma_receives own_receives;
+
+	/* The control thread's. */
+	struct list in_device;
+	struct cm_client client;
+	struct loop_timer last_receive_wait;
+	bool is_broken, has_had_last_receive;
+
+	/* Between the two, with what each message carries. */
+	struct message step, startable, relay, order, ended, drained, finished;
+	bool relay_made_ready, is_last_of_poller;
+	uint64_t ordered_linger;
+};
+
+/* For the owner, on the control thread. `connection` is zeroed but for `events`. */
+void rdma_connection_init(struct rdma_connection *connection, struct target *target,
+			  const struct rdma_offer *offer);
+
+/* On failure it can only be destroyed, and the id is still the caller's. */
+int rdma_connection_start(struct rdma_connection *connection, struct worker *worker,
+			  struct error *error);
+void rdma_connection_order_close(struct rdma_connection *connection, uint64_t linger);
+void rdma_connection_destroy(struct rdma_connection *connection);
+
+/* For the device, on the control thread. A `cause` is logged. */
+void rdma_connection_break(struct rdma_connection *connection, const char *cause);
+void rdma_connection_note_last_receive(struct rdma_connection *connection);
+
+/* queue_pair.c, on the control thread. */
+int rdma_queue_pair_create(struct rdma_connection *connection, struct error *error);
+int rdma_queue_pair_accept(struct rdma_connection *connection);
+void rdma_queue_pair_halt(struct rdma_connection *connection);
+
+/* Sets `is_last_of_poller`. The receives and the poller stay until the second call. */
+void rdma_queue_pair_destroy(struct rdma_connection *connection);
+void rdma_queue_pair_release_rest(struct rdma_connection *connection);
+
+/* The rest is for the connection's own thread. */
+
+void rdma_connection_abort(struct rdma_connection *connection, const char *cause);
+void rdma_connection_fail(struct rdma_connection *connection, enum ibv_wc_status status);
+
+/* Has whatever waits (commands, buffers, the end) looked at again, soon. */
+static inline void rdma_connection_advance(struct rdma_connection *connection)
+{
+	loop_task_schedule(&connection->worker->loop, &connection->advance);
+}
+
+/* Has it closed if its host goes on taking nothing while it holds shared receives. */
+void rdma_connection_watch_for_stall(struct rdma_connection *connection);
+
+int rdma_requests_init(struct rdma_connection *connection);
+void rdma_requests_receive(struct rdma_connection *connection, struct rdma_receive *receive,
+			   uint32_t length);
+void rdma_requests_retry(struct rdma_connection *connection);
+void rdma_request_execute(struct rdma_connection *connection, struct rdma_request *request);
+void rdma_request_complete(struct target_request *completed);
+void rdma_request_free(struct rdma_connection *connection, struct rdma_request *request);
+void rdma_requests_free_all(struct rdma_connection *connection, struct list *requests);
+
+/* Drops the commands that have not started. */
+void rdma_requests_abandon(struct rdma_connection *connection);
+
+/* On the target's thread: target_request_prepare(), with the SGL's fault if that is the cause. */
+nvme_status_t rdma_request_prepare(struct rdma_request *request);
+
+void rdma_relay_start(struct rdma_connection *connection);
+void rdma_relay_complete(struct rdma_connection *connection); /* on the control thread */
+
+void rdma_sends_init(struct rdma_connection *connection);
+void rdma_sends_fetch(struct rdma_connection *connection, struct rdma_request *request);
+void rdma_sends_answer(struct rdma_connection *connection, struct rdma_request *request);
+
+/* The first `count` work requests that were ever posted have succeeded. */
+void rdma_sends_complete(struct rdma_connection *connection, uint32_t count);
