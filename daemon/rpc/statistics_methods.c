@@ -150,7 +150,8 @@ static json_object *describe_rdma(const struct rdma_transport *transport, unsign
 	}
 	json_set_text(object, "trtype", "RDMA");
 	json_set_number(object, "pending_data_buffer", buffer_waits);
-	json_set_number(object, "pooled_receive_bytes", transport->pooled_receive_bytes[index]);
+	json_set_number(object, "buffer_bytes_in_use",
+			buffer_pool_bytes_in_use(&transport->workers[index].pool));
 	json_set(object, "devices", devices);
 	return object;
 }

@@ -87,6 +87,11 @@ static struct buffer_page *get_cold(struct buffer_pool *pool, unsigned order)
 	return split_off(pool, order);
 }
 
+static void set_free_bytes(struct buffer_pool *pool, size_t bytes)
+{
+	__atomic_store_n(&pool->free_bytes, bytes, __ATOMIC_RELAXED);
+}
+
 void *buffer_pool_get(struct buffer_pool *pool, size_t size)
 {
 	size_t footprint = buffer_footprint(size);
@@ -95,7 +100,7 @@ void *buffer_pool_get(struct buffer_pool *pool, size_t size)
 
 	if (unlikely(!page) && !(page = get_cold(pool, order)))
 		return NULL;
-	pool->free_bytes -= footprint;
+	set_free_bytes(pool, pool->free_bytes - footprint);
 	return pool->base + (page - pool->pages) * BUFFER_PAGE_SIZE;
 }
 
@@ -104,6 +109,6 @@ void buffer_pool_put(struct buffer_pool *pool, void *buffer)
 	struct buffer_page *page =
 		&pool->pages[((uint8_t *)buffer - pool->base) / BUFFER_PAGE_SIZE];
 
-	pool->free_bytes += BUFFER_PAGE_SIZE << page->order;
+	set_free_bytes(pool, pool->free_bytes + (BUFFER_PAGE_SIZE << page->order));
 	list_prepend(&pool->recent[page->order], &page->in_pool);
 }

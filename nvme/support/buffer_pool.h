@@ -35,6 +35,12 @@ void buffer_pool_destroy(struct buffer_pool *pool);
 void *buffer_pool_get(struct buffer_pool *pool, size_t size);
 void buffer_pool_put(struct buffer_pool *pool, void *buffer);
 
+/* From any thread. */
+static inline size_t buffer_pool_bytes_in_use(const struct buffer_pool *pool)
+{
+	return pool->size - __atomic_load_n(&pool->free_bytes, __ATOMIC_RELAXED);
+}
+
 static inline bool buffer_pool_owns(const struct buffer_pool *pool, const void *buffer)
 {
 	return (uintptr_t)buffer - (uintptr_t)pool->base < pool->size;

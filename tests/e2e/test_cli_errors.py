@@ -27,7 +27,7 @@ WRONG_COMMAND_LINES = [
     ("start --config target.json --empty", "--config", "--empty"),
     ("start --config target.json --ns ram:1M", "target.json", "--ns", "--config"),
     ("start --config target.json --allow-any-host", "target.json", "--allow-any-host"),
-    ("start --listen rdma://127.0.0.1:4420", "RDMA", "tcp://"),
+    ("start --listen fc://127.0.0.1:4420", "rdma://", "tcp://"),
     ("start --listen udp://127.0.0.1:4420", "unknown transport", "tcp://"),
     ("start --listen localhost:4420", '"localhost"', "ADDR:PORT"),
     ("start --listen 127.1:4420", '"127.1"', "ADDR:PORT"),

@@ -23,7 +23,7 @@ SPDK = [
     ('"tls_version": 0', '"psk_key": "secret"', "psk_key", "TLS"),
     ('"identify_ctrlr": false', '"sanitize": true', "admin_cmd_passthru: sanitize"),
     ('"readonly": false', '"readonly": "maybe"', "readonly", "true or false"),
-    ('"TCP", "max_queue', '"RDMA", "max_queue', "subsystems[5].config[1]:", '"RDMA"'),
+    ('"TCP", "max_queue', '"FC", "max_queue', "subsystems[5].config[1]:", '"FC"'),
     (*calling("keyring_file_add_key"), ":7: subsystems[1].config[0]:", "name"),
     (*calling("bdev_raid_create"), "bdev_raid_create", "type of bdev"),
     (*calling("iscsi_create_target_node"), "iSCSI"),
@@ -44,7 +44,7 @@ SPDK = [
     ('"BUILDS0042",', '"BUILDS0042"', ":52:13: expected a comma or }"),
 ]
 NVMETCLI = [
-    ('"trtype": "tcp"', '"trtype": "rdma"', ":8: ports[0]:", '"rdma"'),
+    ('"trtype": "tcp"', '"trtype": "loop"', ":8: ports[0]:", '"loop"'),
     ("not required", "required", "treq", "TLS"),
     ("not required", "optional", "treq", "not known"),
     ('"tsas": "none"', '"tsas": "tls1.3"', "tsas", "TLS"),

@@ -29,7 +29,7 @@ class Device:
 
     @property
     def ipv6_address(self) -> str:
-        return f"fd78:{self.number}::1"
+        return f"fd78:{self.number + 1}::1"
 
     @property
     def add_command(self) -> str:
