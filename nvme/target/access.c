@@ -25,8 +25,13 @@ int access_check_options(const struct target_subsystem *subsystem,
 	return subsystem->reports_ana ? ana_check_group(subsystem, options->ana_group, error) : 0;
 }
 
-static uint32_t default_group(const struct target_subsystem *subsystem, uint32_t nsid)
+static uint32_t choose_group(const struct target_subsystem *subsystem, uint32_t nsid,
+			     uint32_t wanted)
 {
+	if (!subsystem->reports_ana)
+		return 0;
+	if (wanted)
+		return wanted;
 	return subsystem->has_default_ana_group ? 1 : MIN(nsid, subsystem->ana_group_count);
 }
 
@@ -35,14 +40,12 @@ void access_admit_namespace(struct namespace_state *state,
 			    const struct target_namespace_options *options)
 {
 	struct target_namespace *namespace = &state->namespace;
-	const struct target_subsystem *subsystem = state->subsystem;
 
 	list_init(&namespace->viewers);
 	namespace->is_masked = options->is_masked;
 	namespace->is_read_only = options->is_read_only || namespace->bdev->is_read_only;
 	namespace->is_shared = options->is_shared || namespace->bdev->is_shared;
-	if (subsystem->reports_ana)
-	namespace->ana_group = options->ana_group ?: default_group(subsystem, namespace->nsid);
+	namespace->ana_group = choose_group(state->subsystem, namespace->nsid, options->ana_group);
 	namespace_set_gate(state, GATE_ACCESS,
 			   namespace->is_masked || namespace->is_read_only || namespace->ana_group);
 }

@@ -11,11 +11,12 @@ from lab.access import (
     WRITE_PROTECTED,
     ana_log,
     call_in_background,
+    changing_commands,
     compare,
     compare_and_write,
-    copy_first_block,
     enable_events,
     events_after,
+    io_commands,
     listen_address,
     offers_fused_commands,
     refusal,
@@ -57,14 +58,8 @@ def answers(controller, queue, nsid):
         *(commands.set_features(each, 0, nsid=nsid) for each in NAMESPACE_FEATURES),
     ]
     io = [
-        volume.read(0, 512),
+        *io_commands(volume),
         volume.read(2 * MIB, 512),
-        volume.write(0, bytes(512)),
-        volume.write_zeroes(0, 512),
-        volume.dataset_management([(0, 512)]),
-        volume.flush(),
-        compare(volume, DATA),
-        copy_first_block(volume),
         commands.Command(RESERVATION_REGISTER, nsid, (0,), bytes(15) + b"k"),
         commands.Command(RESERVATION_REPORT, nsid, (1023, 1), length=4096),
     ]
@@ -183,13 +178,7 @@ def assert_read_only(target, nsid, content):
     queue, volume = target.io_queue(controller), controller.volume(nsid)
     assert controller.admin.run(commands.identify(Cns.NAMESPACE, nsid))[99] == 1
     assert controller.admin.run(commands.identify(INDEPENDENT_NAMESPACE, nsid))[8] == 1
-    for command in (
-        volume.write(0, os.urandom(4096)),
-        volume.write(0, os.urandom(65536)),
-        volume.write_zeroes(0, 4096),
-        volume.dataset_management([(0, 4096)]),
-        copy_first_block(volume),
-    ):
+    for command in changing_commands(volume):
         request = queue.execute(command)
         assert (request.status, request.do_not_retry) == (WRITE_PROTECTED, True)
     queue.run(compare(volume, content))

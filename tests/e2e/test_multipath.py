@@ -16,10 +16,9 @@ from lab.access import (
     Ana,
     ana_log,
     call_in_background,
-    compare,
-    copy_first_block,
     enable_events,
     events_after,
+    io_commands,
     listen_address,
     refusal,
 )
@@ -99,15 +98,7 @@ def test_a_state_holds_for_one_group_on_one_path(target):
     for state, status in PATH_STATUS.items():
         target.set_state(state, anagrpid=1)
         assert ana_log(near).states == {1: state, 2: Ana.OPTIMIZED}
-        for command in (
-            volume.read(0, 512),
-            volume.write(0, bytes(4096)),
-            volume.write_zeroes(0, 4096),
-            volume.dataset_management([(0, 4096)]),
-            volume.flush(),
-            compare(volume, DATA),
-            copy_first_block(volume),
-        ):
+        for command in io_commands(volume):
             request = near_queue.execute(command)
             assert (request.status, request.do_not_retry) == (status, False)
         for command in (

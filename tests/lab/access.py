@@ -19,6 +19,7 @@ GROUPS_ONLY = 1 << 8
 ANA_CHANGED = ANA_LOG << 16 | 3 << 8 | 2
 NAMESPACES_CHANGED = Log.CHANGED_NAMESPACES << 16 | 2
 WRITE_PROTECTED = 0x020
+COMPARE, COPY = 0x05, 0x19
 
 
 class Ana(IntEnum):
@@ -53,11 +54,23 @@ def ana_log(controller, *, groups_only=False, **options):
 
 
 def compare(volume, data):
-    return dataclasses.replace(volume.write(0, data), opcode=0x05)
+    return dataclasses.replace(volume.write(0, data), opcode=COMPARE)
 
 
-def copy_first_block(volume):
-    return commands.Command(0x19, volume.nsid, (1, 0, 0), bytes(32))
+def changing_commands(volume):
+    """One of each kind."""
+    return [
+        volume.write(0, b"x" * 4096),
+        volume.write(0, b"x" * 65536),
+        volume.write_zeroes(0, 4096),
+        volume.dataset_management([(0, 4096)]),
+        commands.Command(COPY, volume.nsid, (1, 0, 0), bytes(32)),
+    ]
+
+
+def io_commands(volume):
+    reading = [volume.read(0, 512), compare(volume, bytes(512)), volume.flush()]
+    return reading + changing_commands(volume)
 
 
 def compare_and_write(queue, volume, old, new):
