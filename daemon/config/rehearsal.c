@@ -8,6 +8,7 @@
 #include "daemon/config/reader.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/remote_controller.h"
 #include "daemon/steer/pins.h"
 #include "nvme/pci/binding.h"
 
@@ -75,16 +76,20 @@ static int measure_file(struct rehearsal *rehearsal, const char *path, struct bd
 static int note_drive(struct rehearsal *rehearsal, json_object *params, struct error *error)
 {
 	const char *name = json_get_text(params, "name"), *trtype = json_get_text(params, "trtype");
+	bool is_remote = rpc_names_remote(params);
+	struct remote_options remote;
 	char address[PCI_ADDRESS_SIZE];
 
-	if (rpc_check_drive_transport(trtype, error) < 0)
+	if (is_remote ? rpc_read_remote(params, &remote, error)
+		      : rpc_check_drive_transport(trtype, error))
 		return error->code;
-	if (pci_address_normalize(json_get_text(params, "traddr"), address, error) < 0)
+	if (!is_remote &&
+	    pci_address_normalize(json_get_text(params, "traddr"), address, error) < 0)
 		return error_prefix(error, "traddr");
 	if (json_object_object_get_ex(rehearsal->drives, name, NULL))
 		return error_set(error, -EEXIST, "two drives are named %s; rename one", name);
 	json_set(rehearsal->drives, name, NULL);
-	return claim_store(rehearsal, address, address, name, error);
+	return is_remote ? 0 : claim_store(rehearsal, address, address, name, error);
 }
 
 static int rehearse_device(struct rehearsal *rehearsal, const struct config_step *step,

@@ -6,6 +6,7 @@
 #include "daemon/rpc/access.h"
 #include "daemon/rpc/auth_methods.h"
 #include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/remote_controller.h"
 #include "daemon/steer/steering.h"
 #include "nvme/support/utf8.h"
 
@@ -116,6 +117,10 @@ static void describe_drive(const struct bdev *bdev, json_object *calls, json_obj
 
 	json_set(params, "name",
 		 json_object_new_string_len(bdev->name, (int)rpc_controller_name_length(bdev)));
+	if (bdev_is_remote(bdev)) {
+		rpc_describe_remote_params(bdev, params);
+		return;
+	}
 	json_set_text(params, "trtype", "PCIe");
 	json_set_text(params, "traddr", bdev->source);
 }

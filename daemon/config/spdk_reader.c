@@ -15,7 +15,7 @@ static const struct {
 } missing_features[] = {
 	{"keyring_*", "keys that are not in files"},
 	{"*crypto*", "encryption"},
-	{"bdev_nvme_start_*discovery", "drives that are reached over a fabric"},
+	{"bdev_nvme_start_*discovery", "attaching what a discovery service lists"},
 	{"bdev_lvol_*", "logical volumes"},
 	{"bdev_*_create*", "this type of bdev (it has malloc, null, aio, uring and nvme)"},
 	{"bdev_virtio_*", "virtio devices"},

@@ -5,6 +5,7 @@
  */
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/remote_controller.h"
 #include "nvme/pci/binding.h"
 
 #include <errno.h>
@@ -100,6 +101,7 @@ static void start_deleting(struct rpc_call *call, struct change *change)
 		struct bdev *bdev = change->bdevs[i];
 
 		bdev->is_leaving = true;
+		bdev_remote_leave(bdev);
 		if (!bdev->claimed)
 			continue;
 		change->awaited++;
@@ -146,19 +148,30 @@ static const struct rpc_param detach_params[] = {
 	{0},
 };
 
+static bool is_at_given_address(const struct rpc_call *call, const struct change *change,
+				const struct bdev *bdev)
+{
+	char address[PCI_ADDRESS_SIZE];
+	struct error ignored;
+
+	if (bdev_is_remote(bdev))
+		return rpc_remote_matches(bdev, call->params);
+	return !rpc_names_remote(call->params) &&
+	       (!change->traddr || (pci_address_normalize(change->traddr, address, &ignored) == 0 &&
+				    strcmp(bdev->source, address) == 0));
+}
+
 static int find_drive(struct rpc_call *call, struct change *change)
 {
 	struct list *devices = bdev_set_devices(server_bdevs(call->service->server));
 	struct error *error = &change->error;
-	char address[PCI_ADDRESS_SIZE];
 
-	if (change->trtype && rpc_check_drive_transport(change->trtype, error) < 0)
+	if (change->trtype && !rpc_names_remote(call->params) &&
+	    rpc_check_drive_transport(change->trtype, error) < 0)
 		return error->code;
-	if (change->traddr && pci_address_normalize(change->traddr, address, error) < 0)
-		return error_prefix(error, "traddr");
 	list_for_each(struct bdev, bdev, devices, in_set) {
 		if (!rpc_bdev_is_of_controller(bdev, change->name) ||
-		    (change->traddr && strcmp(bdev->source, address) != 0))
+		    !is_at_given_address(call, change, bdev))
 			continue;
 		if (check_is_free_to_change(call, bdev, error) < 0)
 			return error->code;

@@ -5,6 +5,7 @@
  */
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/remote_controller.h"
 #include "nvme/pci/binding.h"
 
 #include <errno.h>
@@ -22,8 +23,14 @@ struct opening {
 	const char *trtype;
 	char made_up_name[BDEV_NAME_SIZE];
 	char pci_address[PCI_ADDRESS_SIZE];
+	struct remote_options remote; /* for PCIe, its trtype is 0 */
 
-	bdev_open_t *open; /* NULL for a drive */
+	/* The table checks these parameters' types, and rpc_read_remote() the rest. */
+	const char *any_text;
+	bool any_flag;
+	uint32_t any_number;
+
+	bdev_open_t *open; /* NULL for a controller */
 	int failure_code;  /* 0: the errno */
 	struct bdev_set *set;
 	struct rpc_background background;
@@ -47,6 +54,10 @@ static void open_devices(void *state)
 	if (opening->open) {
 		opening->bdevs[0] = opening->open(opening->set, &opening->options, &opening->error);
 		opening->count = opening->bdevs[0] ? 1 : opening->error.code;
+	} else if (opening->remote.address.trtype) {
+		opening->count =
+			bdev_open_remote(opening->set, opening->options.name, &opening->remote,
+					 opening->bdevs, MAX_DRIVE_NAMESPACES, &opening->error);
 	} else {
 		opening->count = bdev_open_nvme(opening->set, &opening->options, opening->bdevs,
 						MAX_DRIVE_NAMESPACES, &opening->error);
@@ -207,36 +218,44 @@ static const struct rpc_param attach_params[] = {
 	{"psk", RPC_REFUSED("TLS")},
 	{"dhchap_key", RPC_REFUSED("DH-HMAC-CHAP")},
 	{"dhchap_ctrlr_key", RPC_REFUSED("DH-HMAC-CHAP")},
-	{"adrfam", RPC_IGNORED},
+	{"adrfam", RPC_TEXT(struct opening, any_text)},
 	{"allow_unrecognized_csi", RPC_IGNORED},
-	{"ctrlr_loss_timeout_sec", RPC_IGNORED},
-	{"ddgst", RPC_IGNORED},
+	{"ctrlr_loss_timeout_sec", RPC_FIELD(rpc_decode_timeout, struct opening, any_number)},
+	{"ddgst", RPC_FLAG(struct opening, any_flag)},
 	{"disable_sq_flow_control", RPC_IGNORED},
 	{"fabrics_connect_timeout_us", RPC_IGNORED},
-	{"fast_io_fail_timeout_sec", RPC_IGNORED},
-	{"hdgst", RPC_IGNORED},
-	{"hostaddr", RPC_IGNORED},
-	{"hostnqn", RPC_IGNORED},
-	{"hostsvcid", RPC_IGNORED},
+	{"fast_io_fail_timeout_sec", RPC_NUMBER(struct opening, any_number)},
+	{"hdgst", RPC_FLAG(struct opening, any_flag)},
+	{"hostaddr", RPC_TEXT(struct opening, any_text)},
+	{"hostnqn", RPC_TEXT(struct opening, any_text)},
+	{"hostsvcid", RPC_TEXT(struct opening, any_text)},
 	{"max_bdevs", RPC_IGNORED},
 	{"multipath", RPC_IGNORED},
 	{"multipath_opts", RPC_IGNORED},
 	{"num_io_queues", RPC_IGNORED},
 	{"priority", RPC_IGNORED},
-	{"reconnect_delay_sec", RPC_IGNORED},
-	{"subnqn", RPC_IGNORED},
-	{"trsvcid", RPC_IGNORED},
+	{"reconnect_delay_sec", RPC_NUMBER(struct opening, any_number)},
+	{"subnqn", RPC_TEXT(struct opening, any_text)},
+	{"trsvcid", RPC_TEXT(struct opening, any_text)},
 	{0},
 };
 
-static int check_drive(struct bdev_set *set, struct opening *opening, struct error *error)
+static int read_location(const json_object *params, struct opening *opening, struct error *error)
 {
-	const char *name = opening->options.name;
-
+	if (rpc_names_remote(params))
+		return rpc_read_remote(params, &opening->remote, error);
 	if (rpc_check_drive_transport(opening->trtype, error) < 0)
 		return error->code;
 	if (pci_address_normalize(opening->options.source, opening->pci_address, error) < 0)
 		return error_prefix(error, "traddr");
+	opening->options.source = opening->pci_address;
+	return 0;
+}
+
+static int check_is_new(struct bdev_set *set, const struct opening *opening, struct error *error)
+{
+	const char *name = opening->options.name;
+
 	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set) {
 		if (bdev->kind != BDEV_NVME)
 			continue;
@@ -251,17 +270,16 @@ static int check_drive(struct bdev_set *set, struct opening *opening, struct err
 	return 0;
 }
 
-static void attach_drive(struct rpc_call *call, void *state)
+static void attach_controller(struct rpc_call *call, void *state)
 {
 	struct opening *opening = state;
 	struct error error;
 
-	if (check_drive(server_bdevs(call->service->server), opening, &error) < 0) {
+	if (read_location(call->params, opening, &error) < 0 ||
+	    check_is_new(server_bdevs(call->service->server), opening, &error) < 0)
 		rpc_fail(call, error.code, "%s", error.text);
-		return;
-	}
-	opening->options.source = opening->pci_address;
-	start_opening(call, opening, NULL);
+	else
+		start_opening(call, opening, NULL);
 }
 
 #define OPENING .state_size = sizeof(struct opening), .bad_params_code = RPC_INTERNAL_ERROR
@@ -271,6 +289,6 @@ const struct rpc_method rpc_bdev_create_methods[] = {
 	{"bdev_null_create", create_null, null_params, OPENING},
 	{"bdev_aio_create", create_aio, file_params, OPENING},
 	{"bdev_uring_create", create_uring, file_params, OPENING},
-	{"bdev_nvme_attach_controller", attach_drive, attach_params, OPENING},
+	{"bdev_nvme_attach_controller", attach_controller, attach_params, OPENING},
 	{0},
 };

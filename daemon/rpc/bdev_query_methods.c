@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that describe block devices. */
 #include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/remote_controller.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -27,7 +28,8 @@ int rpc_check_drive_transport(const char *trtype, struct error *error)
 {
 	if (strcasecmp(trtype, "PCIe") == 0)
 		return 0;
-	return error_set(error, -EINVAL, "trtype: \"%.40s\" is not supported; use PCIe", trtype);
+	return error_set(error, -EINVAL,
+			 "trtype: \"%.40s\" is not supported; use PCIe, TCP or RDMA", trtype);
 }
 
 size_t rpc_controller_name_length(const struct bdev *bdev)
@@ -85,6 +87,10 @@ static json_object *describe_drive_address(const struct bdev *bdev)
 {
 	json_object *transport_id = json_object_new_object();
 
+	if (bdev_is_remote(bdev)) {
+		rpc_describe_remote_address(bdev, transport_id);
+		return transport_id;
+	}
 	json_set_text(transport_id, "trtype", "PCIe");
 	json_set_text(transport_id, "traddr", bdev->source);
 	return transport_id;
@@ -95,7 +101,8 @@ static json_object *describe_drive_path(const struct bdev *bdev)
 	json_object *path = json_object_new_object();
 
 	json_set(path, "trid", describe_drive_address(bdev));
-	json_set_text(path, "pci_address", bdev->source);
+	if (!bdev_is_remote(bdev))
+		json_set_text(path, "pci_address", bdev->source);
 	json_set_number(json_set(path, "ns_data", json_object_new_object()), "id",
 			bdev->drive_nsid);
 	return path;
@@ -221,6 +228,8 @@ static json_object *describe_controller(const struct bdev *bdev)
 	json_append(json_set(object, "ctrlrs", json_object_new_array()), path);
 	json_set_text(path, "state", bdev->is_leaving ? "deleting" : "enabled");
 	json_set(path, "trid", describe_drive_address(bdev));
+	if (bdev_is_remote(bdev))
+		rpc_describe_remote_path(bdev, path);
 	return object;
 }
 

@@ -2,6 +2,7 @@
 #include "daemon/rpc/call.h"
 
 #include "daemon/rpc/auth_methods.h"
+#include "nvme/bdev/remote/remote.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -166,6 +167,7 @@ void rpc_service_request_stop(struct rpc_service *service)
 	if (!service->stop_requested)
 		loop_stop(server_loop(service->server));
 	service->stop_requested = true;
+	bdev_remote_leave_all(server_bdevs(service->server));
 }
 
 void rpc_service_wait_for_calls(struct rpc_service *service)

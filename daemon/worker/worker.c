@@ -99,6 +99,7 @@ int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error 
 	worker->bdevs = bdevs;
 	worker->bdev_poller.poll = poll_bdevs;
 	worker->bdev_watch.fd = bdev_thread_wake_fd(bdevs);
+	bdev_thread_set_epoll(bdevs, worker->loop.epoll_fd);
 	loop_add_poller(&worker->loop, &worker->bdev_poller);
 
 	int result = loop_watch(&worker->loop, &worker->bdev_watch, EPOLLIN | EPOLLET);

@@ -35,6 +35,7 @@ struct bdev_thread {
 	struct file_ring *file_ring; /* set once, before the first file's bdev exists */
 	unsigned index;
 	int wake_fd;
+	int epoll_fd; /* the thread sleeps on it; an event without data only wakes it */
 };
 
 struct bdev_set {
@@ -90,6 +91,13 @@ int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct erro
 
 /* The UUID that `text` always maps to. */
 void bdev_derive_uuid(uint8_t uuid[16], const char *text);
+
+/* Whether a controller's status, without its flags, means something to a host of ours too. */
+static inline bool bdev_status_concerns_data(nvme_status_t code)
+{
+	return code >> NVME_SCT_SHIFT == NVME_SCT_MEDIA || code == NVME_SC_CAP_EXCEEDED ||
+	       code == NVME_SC_NS_WRITE_PROTECTED || code == NVME_SC_NS_NOT_READY;
+}
 
 /* The one place where an errno (positive) becomes an NVMe status. */
 nvme_status_t bdev_status_from_errno(int code, enum bdev_operation operation);

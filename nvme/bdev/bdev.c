@@ -63,6 +63,11 @@ int bdev_thread_wake_fd(const struct bdev_thread *thread)
 	return thread->wake_fd;
 }
 
+void bdev_thread_set_epoll(struct bdev_thread *thread, int epoll_fd)
+{
+	thread->epoll_fd = epoll_fd;
+}
+
 struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
 				 struct error *error)
 {
@@ -81,7 +86,7 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	for (; set->thread_count < thread_count; set->thread_count++) {
 		struct bdev_thread *thread = &threads[set->thread_count];
 
-		*thread = (struct bdev_thread){.index = set->thread_count};
+		*thread = (struct bdev_thread){.index = set->thread_count, .epoll_fd = -1};
 		list_init(&thread->pollers);
 		list_init(&thread->deferred);
 		thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);

@@ -107,6 +107,9 @@ bool bdev_thread_needs_polling(const struct bdev_thread *thread);
 /* An eventfd, to watch edge-triggered without reading: completions wait for bdev_thread_poll(). */
 int bdev_thread_wake_fd(const struct bdev_thread *thread);
 
+/* Lets backends wake the thread by adding descriptors, with no data, to the epoll it sleeps on. */
+void bdev_thread_set_epoll(struct bdev_thread *thread, int epoll_fd);
+
 /* Every buffer given to bdev_submit() lies in the page-aligned region at `dma_base`. */
 struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
 				 struct error *error);

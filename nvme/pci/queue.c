@@ -84,8 +84,7 @@ static nvme_status_t status_for_host(const struct drive_queue *queue, nvme_statu
 		    nvme_status_to_string(code, false));
 	if (code == NVME_SC_ABORT_REQ)
 		return NVME_SC_INTERNAL;
-	if (code >> NVME_SCT_SHIFT != NVME_SCT_MEDIA && code != NVME_SC_CAP_EXCEEDED &&
-	    code != NVME_SC_NS_WRITE_PROTECTED && code != NVME_SC_NS_NOT_READY)
+	if (!bdev_status_concerns_data(code))
 		code = NVME_SC_INTERNAL;
 	return code | (status & NVME_SC_DNR);
 }

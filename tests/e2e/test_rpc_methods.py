@@ -100,7 +100,7 @@ FAILURES = [
     ("bdev_malloc_create", "name", "n" * 128, -errno.EINVAL, "127"),
     ("bdev_aio_create", "filename", "/tmp/missing", -errno.ENOENT, "/tmp/missing"),
     ("bdev_uring_create", "filename", "/tmp/missing", INTERNAL_ERROR, "/tmp/missing"),
-    ("bdev_nvme_attach_controller", "trtype", "tcp", -errno.EINVAL, "use PCIe"),
+    ("bdev_nvme_attach_controller", "trtype", "fc", -errno.EINVAL, "use PCIe"),
     ("bdev_nvme_attach_controller", "traddr", "nvme0", -errno.EINVAL, "traddr"),
     ("bdev_nvme_attach_controller", "traddr", "17:00.0", -errno.ENODEV, "0000:17:00.0"),
     ("bdev_get_bdevs", "name", "unknown", -errno.ENODEV, "No such device"),

@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* One association with a remote controller, and the watch on its namespaces. All of it blocks. */
+#include "nvme/bdev/remote/internal.h"
+#include "nvme/support/log.h"
+
+#include <nvme/ioctl.h>
+
+#define KEEP_ALIVE_MS 10000
+/* Thrice that, so a target that we give up on for its silence has given up on us before. */
+#define TIMEOUT_MS (3 * KEEP_ALIVE_MS)
+#define MAX_SIZE_SHIFT 30
+#define VERSION_WITH_COMMAND_LIMITS 0x10400
+
+static int read_limits(struct remote *remote, struct error *error)
+{
+	struct nvmfx_controller *controller = remote->controller;
+	const struct nvme_id_ctrl *identity = &remote->identity;
+	struct nvme_id_ctrl_nvm limits = {0};
+
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &remote->identity,
+				      error))
+		return error->code;
+	if (identity->ver >= VERSION_WITH_COMMAND_LIMITS &&
+	    nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CSI_CTRL, 0, &limits, error)) {
+		if (error->code != -EREMOTEIO)
+			return error->code;
+		limits = (struct nvme_id_ctrl_nvm){0};
+	}
+
+	unsigned shift = MIN(12 + controller->min_page_order + limits.wzsl, MAX_SIZE_SHIFT);
+
+	/* Without a limit of its own, MDTS is the safe one. */
+	remote->max_write_zeroes = limits.wzsl ? 1U << shift : controller->max_transfer_length;
+	if (!(identity->oncs & NVME_CTRL_ONCS_WRITE_ZEROES))
+		remote->max_write_zeroes = 0;
+	remote->max_deallocate = MIN(limits.dmrsl ?: UINT32_MAX, limits.dmsl ?: UINT32_MAX);
+	return 0;
+}
+
+static void request_event(struct remote *remote)
+{
+	static const struct nvme_sqe command = {.opcode = nvme_admin_async_event};
+
+	remote->event_request = (struct nvmfx_io){.command = &command};
+	remote->awaits_event = true;
+	nvmfx_queue_submit(remote->controller->admin, &remote->event_request);
+	nvmfx_queue_flush(remote->controller->admin);
+}
+
+static int ask_for_notices(struct remote *remote, struct error *error)
+{
+	const struct nvme_sqe command = {
+		.opcode = nvme_admin_set_features,
+		.cdw10 = NVME_FEAT_FID_ASYNC_EVENT,
+		.cdw11 = NVME_CTRL_OAES_NA,
+	};
+	struct nvmfx_io io = {.command = &command};
+
+	remote->awaits_event = false;
+	if (!(remote->identity.oaes & NVME_CTRL_OAES_NA))
+		return 0;
+	if (host_controller_execute(remote->controller, "Set Features (Events)", &io, error))
+		return error->code;
+	request_event(remote);
+	return 0;
+}
+
+int remote_connect(struct remote *remote, struct error *error)
+{
+	const struct remote_options *chosen = &remote->options;
+	const struct nvmfx_options options = {
+		.header_digest = chosen->header_digest,
+		.data_digest = chosen->data_digest,
+		.io_queues = remote->set->thread_count,
+		.keep_alive_ms = KEEP_ALIVE_MS,
+		.timeout_ms = TIMEOUT_MS,
+	};
+	const struct host_extras extras = {
+		.source_address = chosen->source_address[0] ? chosen->source_address : NULL,
+		.patience = &remote->patience,
+	};
+
+	remote->controller = host_controller_open(&chosen->address, &options, &extras, error);
+	if (!remote->controller)
+		return error->code;
+	remote->controller_id = remote->controller->id;
+	return read_limits(remote, error) ?: ask_for_notices(remote, error);
+}
+
+/* Here, so that no worker ever waits for a registration. */
+static int expose_memory(const struct remote *remote, struct nvmfx_queue *pair, struct error *error)
+{
+	const struct host_transport *transport = pair->transport;
+	const struct bdev_set *set = remote->set;
+
+	if (!transport->expose)
+		return 0;
+	if (transport->expose(pair, set->dma_base, set->dma_size, NVME_DIRECTION_TO_HOST, error) ||
+	    transport->expose(pair, set->dma_base, set->dma_size, NVME_DIRECTION_TO_CONTROLLER,
+			      error))
+		return error->code;
+	return transport->expose(pair, remote->payloads, remote->payloads_size,
+				 NVME_DIRECTION_TO_CONTROLLER, error);
+}
+
+int remote_open_pairs(struct remote *remote, struct error *error)
+{
+	if (remote->controller->io_queues_granted < remote->set->thread_count)
+		return error_set(error, -ENOSPC,
+				 "the controller allows %u I/O queues, and each of the %u workers "
+				 "needs one; allow more there, or use fewer --cores",
+				 remote->controller->io_queues_granted, remote->set->thread_count);
+	for (unsigned i = 0; i < remote->set->thread_count; i++) {
+		struct nvmfx_queue *pair =
+			nvmfx_queue_open(remote->controller, REMOTE_DEPTH, error);
+
+		remote->queues[i].pair = pair;
+		if (!pair || expose_memory(remote, pair, error) ||
+		    nvmfx_controller_poll(remote->controller, error))
+			return error->code;
+	}
+	return 0;
+}
+
+static int check_namespace(struct remote *remote, struct remote_namespace *namespace,
+			   struct error *error)
+{
+	struct host_known_namespace *original = &namespace->original, now;
+	const char *change;
+
+	if (!host_namespace_describe(remote->controller, original->ns.id, &now, error))
+		change = host_namespace_change(original, &now);
+	else if (remote->controller->admin->failure.code)
+		return error->code;
+	else
+		change = "is gone";
+	if (change && namespace->is_there)
+		log_error("%s: namespace %u %s; bdev %s is of no use until the original is back",
+			  remote->label, original->ns.id, change, namespace->bdev.name);
+	if (!change && !namespace->is_there)
+		log_info("%s: namespace %u is back", remote->label, original->ns.id);
+	namespace->is_there = !change;
+	return nvmfx_controller_poll(remote->controller, error);
+}
+
+int remote_check_namespaces(struct remote *remote, struct error *error)
+{
+	int count = 0;
+
+	for (unsigned i = 0; i < remote->namespace_count; i++) {
+		if (check_namespace(remote, &remote->namespaces[i], error))
+			return error->code;
+		count += remote->namespaces[i].is_there;
+	}
+	return count;
+}
+
+/* Reading the log is what lets the controller send the next notice. */
+static int handle_notice(struct remote *remote, struct error *error)
+{
+	struct nvme_ns_list changed;
+	const struct nvme_sqe command = {
+		.opcode = nvme_admin_get_log_page,
+		.nsid = NVME_NSID_ALL,
+		.cdw10 = (sizeof(changed) / 4 - 1) << 16 | NVME_LOG_LID_CHANGED_NS,
+	};
+	struct nvmfx_io io = {.command = &command, .buffer = &changed, .length = sizeof(changed)};
+
+	if (host_controller_execute(remote->controller, "Get Log Page (Changed Namespaces)", &io,
+				    error))
+		return error->code;
+	request_event(remote);
+
+	int count = remote_check_namespaces(remote, error);
+
+	return MIN(count, 0);
+}
+
+int remote_serve_admin_queue(struct remote *remote, struct error *error)
+{
+	if (nvmfx_controller_poll(remote->controller, error))
+		return error->code;
+	while (remote->awaits_event && host_io_is_finished(&remote->event_request)) {
+		list_remove(&remote->event_request.link);
+		remote->awaits_event = false;
+		if (remote->event_request.status == NVME_SC_SUCCESS && handle_notice(remote, error))
+			return error->code;
+	}
+	return 0;
+}
+
+void remote_close_pairs(struct remote *remote)
+{
+	for (unsigned i = 0; i < remote->set->thread_count; i++) {
+		if (remote->queues[i].pair)
+			nvmfx_queue_close(remote->queues[i].pair);
+		remote->queues[i].pair = NULL;
+	}
+}
+
+/* Where it can still be told, the controller ends its writes and empties its cache. */
+void remote_disconnect(struct remote *remote)
+{
+	struct error error;
+
+	remote_close_pairs(remote);
+	if (remote->controller && nvmfx_controller_close(remote->controller, &error) &&
+	    remote->state == REMOTE_CONNECTED)
+		log_warning("%s: %s", remote->label, error.text);
+	remote->controller = NULL;
+}

@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Inside a remote controller.
+ *
+ * All that blocks is done by a thread of the controller's own, the supervisor. It makes an
+ * association, with a queue pair for each worker, and keeps it alive. A worker borrows its pair
+ * for as long as it has I/O. When anything fails, the supervisor calls in every pair, closes them
+ * and shuts the old controller down, and only then makes the next association. The workers keep
+ * their unfinished I/O meanwhile. So none of it is sent again, or failed, while a connection could
+ * still deliver it or touch its buffer.
+ */
+#pragma once
+
+#include "nvme/bdev/backend.h"
+#include "nvme/bdev/remote/remote.h"
+#include "nvme/host/controller.h"
+
+#include <stdatomic.h>
+
+#define REMOTE_DEPTH 128
+#define REMOTE_ZEROS_SIZE (128 * KIB)
+
+enum remote_holder {
+	HELD_BY_SUPERVISOR,
+	HELD_BY_NOBODY,
+	HELD_BY_WORKER,
+};
+
+/* One step of a bdev_io. */
+struct remote_slot {
+	struct nvmfx_io io;
+	struct nvme_sqe command;
+	struct bdev_io *request; /* NULL while the slot is free */
+	uint64_t block_count;
+};
+
+struct remote_queue {
+	_Alignas(CACHE_LINE) struct bdev_poller poller;
+	struct remote *remote;
+	struct bdev_thread *thread;
+	struct nvmfx_queue *pair; /* its holder's */
+	_Atomic enum remote_holder holder;
+	atomic_bool is_recalled; /* by the supervisor, or by the worker when the pair fails */
+	atomic_bool is_busy;
+
+	/* The worker's. */
+	struct list waiting;
+	uint64_t last_work;
+	bool may_sleep;
+	unsigned free_count;
+	uint8_t free_slots[REMOTE_DEPTH];
+	struct remote_slot slots[REMOTE_DEPTH];
+};
+
+struct remote_namespace {
+	struct bdev bdev;
+	struct remote *remote;
+	struct host_known_namespace original;
+	atomic_bool is_there;	     /* and is still the original */
+	atomic_bool refuses_zeroing; /* as Linux's target does for a file on some file systems */
+};
+
+/* What commands carry that is not a host's data. */
+struct remote_payloads {
+	uint8_t zeros[REMOTE_ZEROS_SIZE];
+	struct nvme_dsm_range ranges[][REMOTE_DEPTH]; /* for each slot of each queue */
+};
+
+struct remote {
+	struct remote_options options;
+	char *label;
+	struct bdev_set *set;
+	struct remote_queue *queues;
+	struct remote_payloads *payloads;
+	size_t payloads_size;
+	struct remote_namespace *namespaces;
+	unsigned namespace_count, references;
+
+	/* These, and the namespaces' `max_command_length`, change only while no pair is lent. */
+	uint32_t max_write_zeroes; /* bytes; 0 without the command */
+	uint32_t max_deallocate;   /* blocks */
+
+	_Atomic enum remote_state state;
+	_Atomic uint16_t controller_id;
+	_Atomic nvme_status_t refusal; /* 0, or what to fail I/O with: then no pair is lent */
+	_Atomic uint64_t leave_by;     /* NEVER until it is being detached */
+	atomic_bool is_closing;	       /* no worker uses it any more */
+	int attention;		       /* an eventfd that wakes the supervisor */
+
+	/* The supervisor's, and before it starts, the opener's. */
+	pthread_t supervisor;
+	bool has_supervisor;
+	struct nvmfx_controller *controller; /* NULL between associations */
+	struct nvme_id_ctrl identity;
+	struct host_patience patience;
+	struct nvmfx_io event_request;
+	bool awaits_event;
+	uint64_t next_attempt, next_tick;
+	uint64_t fail_io_at;
+};
+
+static inline struct remote_namespace *remote_namespace_of(const struct bdev *bdev)
+{
+	return container_of(bdev, struct remote_namespace, bdev);
+}
+
+/* queue.c */
+void remote_queue_init(struct remote *remote, unsigned index);
+void remote_queue_submit(struct bdev_thread *thread, struct bdev_io *io);
+
+/* association.c. After a failure of either step, disconnect. */
+int remote_connect(struct remote *remote, struct error *error);
+int remote_open_pairs(struct remote *remote, struct error *error);
+/* Fails if the connection does; otherwise returns how many namespaces are there. */
+int remote_check_namespaces(struct remote *remote, struct error *error);
+/* Keep Alive and events. */
+int remote_serve_admin_queue(struct remote *remote, struct error *error);
+/* For pairs that the supervisor holds. */
+void remote_close_pairs(struct remote *remote);
+void remote_disconnect(struct remote *remote);
+
+/* supervisor.c */
+void remote_supervisor_init(struct remote *remote);
+int remote_supervisor_start(struct remote *remote, struct error *error);
+void remote_supervisor_stop(struct remote *remote);
+void remote_supervisor_hurry(struct remote *remote);

@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opens and closes a remote controller, and makes a bdev of each namespace that we can serve. */
+#include "nvme/bdev/remote/internal.h"
+#include "nvme/support/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static void destroy(struct remote *remote)
+{
+	remote_supervisor_stop(remote);
+	if (remote->controller)
+		remote_disconnect(remote);
+	if (remote->attention >= 0)
+		close(remote->attention);
+	free(remote->namespaces);
+	free(remote->payloads);
+	free(remote->queues);
+	free(remote->label);
+	free(remote);
+}
+
+static void namespace_close(struct bdev *bdev)
+{
+	struct remote *remote = remote_namespace_of(bdev)->remote;
+
+	if (--remote->references == 0)
+		destroy(remote);
+}
+
+static const struct bdev_ops remote_ops = {.submit = remote_queue_submit, .close = namespace_close};
+
+static void choose_uuid(uint8_t uuid[16], const struct remote *remote,
+			const struct host_known_namespace *found)
+{
+	const uint8_t *own = uuid_is_null(found->identifiers.uuid) ? found->identifiers.nguid
+								   : found->identifiers.uuid;
+	char text[NVMF_NQN_SIZE + 64];
+	uint64_t eui64;
+
+	memcpy(&eui64, found->identifiers.eui64, sizeof(eui64));
+	snprintf(text, sizeof(text), "nvmf\n%s\n%u\n%016" PRIx64, remote->options.address.subnqn,
+		 found->ns.id, eui64);
+	if (uuid_is_null(own))
+		bdev_derive_uuid(uuid, text);
+	else
+		uuid_copy(uuid, own);
+}
+
+static int init_namespace(struct remote *remote, struct remote_namespace *namespace,
+			  const char *controller_name, struct error *error)
+{
+	const struct host_known_namespace *found = &namespace->original;
+	struct bdev *bdev = &namespace->bdev;
+	char name[BDEV_NAME_SIZE + 16];
+	struct bdev_options options = {
+		.name = name,
+		.block_count = found->ns.block_count,
+		.block_size = found->ns.block_size,
+	};
+
+	namespace->remote = remote;
+	namespace->is_there = true;
+	*bdev = (struct bdev){
+		.ops = &remote_ops,
+		.kind = BDEV_NVME,
+		.product_name = "NVMe disk",
+		.source = remote->label,
+		.drive_nsid = found->ns.id,
+		.has_write_cache = true, /* a later association may have one */
+		.can_deallocate = remote->identity.oncs & NVME_CTRL_ONCS_DSM,
+		.deallocated_reads_zeros = (found->deallocation_features & NVME_NS_DLFEAT_RB) ==
+					   NVME_NS_DLFEAT_RB_ALL_0S,
+	};
+	if (is_power_of_two(found->write_granularity))
+		options.physical_block_size = options.block_size * found->write_granularity;
+	snprintf(name, sizeof(name), "%sn%u", controller_name, found->ns.id);
+	choose_uuid(options.uuid, remote, found);
+	if (bdev_init(bdev, &options, error) < 0)
+		return error->code;
+	if (!uuid_is_null(found->identifiers.nguid))
+		memcpy(bdev->nguid, found->identifiers.nguid, sizeof(bdev->nguid));
+	memcpy(bdev->eui64, found->identifiers.eui64, sizeof(bdev->eui64));
+	return 0;
+}
+
+static int add_namespace(struct remote *remote, const char *name, uint32_t nsid,
+			 struct error *error)
+{
+	struct remote_namespace *namespace = &remote->namespaces[remote->namespace_count];
+
+	if (!host_namespace_describe(remote->controller, nsid, &namespace->original, error)) {
+		if (init_namespace(remote, namespace, name, error))
+			return error->code;
+		remote->namespace_count++;
+	} else if (!remote->controller->admin->failure.code) {
+		log_warning("%s: %s; skipping it", remote->label, error->text);
+	}
+	return nvmfx_controller_poll(remote->controller, error);
+}
+
+static int find_namespaces(struct remote *remote, const char *name, unsigned capacity,
+			   struct error *error)
+{
+	for (uint32_t nsid = 0;;) {
+		if (nvmfx_namespace_next(remote->controller, &nsid, error))
+			return error->code;
+		if (nsid && remote->namespace_count == capacity)
+			log_warning("%s: skipping the namespaces from %u on: there are too many",
+				    remote->label, nsid);
+		if (!nsid || remote->namespace_count == capacity)
+			break;
+		if (add_namespace(remote, name, nsid, error))
+			return error->code;
+	}
+	if (!remote->namespace_count)
+		return error_set(
+			error, -ENODEV,
+			"the subsystem shows this host no usable namespace; add one without "
+			"metadata");
+	return 0;
+}
+
+static int start(struct remote *remote, const char *name, unsigned capacity, struct error *error)
+{
+	unsigned workers = remote->set->thread_count;
+
+	remote->attention = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (remote->attention < 0)
+		return error_set(error, -errno, "cannot create an eventfd: %m");
+	remote->payloads_size =
+		sizeof(*remote->payloads) + workers * sizeof(remote->payloads->ranges[0]);
+	remote->payloads = calloc(1, remote->payloads_size);
+	remote->namespaces = calloc(capacity, sizeof(*remote->namespaces));
+	remote->queues = aligned_alloc(CACHE_LINE, workers * sizeof(*remote->queues));
+	if (!remote->payloads || !remote->namespaces || !remote->queues)
+		return error_set(error, -ENOMEM, "out of memory");
+	for (unsigned i = 0; i < workers; i++)
+		remote_queue_init(remote, i);
+	remote_supervisor_init(remote);
+	if (remote_connect(remote, error) || find_namespaces(remote, name, capacity, error) ||
+	    remote_open_pairs(remote, error))
+		return error->code;
+	/* Every association comes from the same host, even if its name was made up. */
+	remote->options.address = remote->controller->address;
+	return remote_supervisor_start(remote, error);
+}
+
+int bdev_open_remote(struct bdev_set *set, const char *name, const struct remote_options *options,
+		     struct bdev **bdevs, unsigned capacity, struct error *error)
+{
+	const struct nvmfx_address *address = &options->address;
+	struct remote *remote = calloc(1, sizeof(*remote));
+
+	if (!remote || asprintf(&remote->label, "%s (%s port %s)", name, address->traddr,
+				address->trsvcid) < 0) {
+		free(remote);
+		return error_set(error, -ENOMEM, "%s: out of memory", name);
+	}
+	remote->options = *options;
+	remote->set = set;
+	if (start(remote, name, capacity, error)) {
+		error_prefix(error, "%s", remote->label);
+		destroy(remote);
+		return error->code;
+	}
+	for (; remote->references < remote->namespace_count; remote->references++)
+		bdevs[remote->references] = &remote->namespaces[remote->references].bdev;
+	return (int)remote->references;
+}
+
+bool bdev_is_remote(const struct bdev *bdev)
+{
+	return bdev->ops == &remote_ops;
+}
+
+struct remote_status bdev_remote_status(const struct bdev *bdev)
+{
+	const struct remote *remote = remote_namespace_of(bdev)->remote;
+
+	return (struct remote_status){&remote->options, remote->state, remote->controller_id};
+}
+
+void bdev_remote_leave(struct bdev *bdev)
+{
+	if (bdev_is_remote(bdev))
+		remote_supervisor_hurry(remote_namespace_of(bdev)->remote);
+}
+
+void bdev_remote_leave_all(struct bdev_set *set)
+{
+	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set)
+		bdev_remote_leave(bdev);
+}

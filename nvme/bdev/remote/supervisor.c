@@ -1,0 +1,246 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The thread that watches a remote controller, and replaces its association when that is lost. */
+#include "nvme/bdev/remote/internal.h"
+#include "nvme/support/clock.h"
+#include "nvme/support/log.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#define TICK_MS 200
+#define RECALL_PAUSE_MS 1
+#define LEAVING_TIME (10 * SECOND)
+
+static bool is_leaving(const struct remote *remote)
+{
+	return remote->leave_by != NEVER;
+}
+
+static void wake_workers(const struct remote *remote, bool idle_ones_too)
+{
+	for (unsigned i = 0; i < remote->set->thread_count; i++) {
+		if (idle_ones_too || remote->queues[i].is_busy)
+			eventfd_write(remote->queues[i].thread->wake_fd, 1);
+	}
+}
+
+static void refuse_io(struct remote *remote, nvme_status_t status)
+{
+	remote->refusal = status;
+	remote->fail_io_at = NEVER;
+	wake_workers(remote, true);
+}
+
+/* What must happen on time, whatever the supervisor is waiting for. */
+static void keep_time(struct remote *remote)
+{
+	uint64_t now = clock_now();
+
+	if (now >= remote->fail_io_at) {
+		log_error("%s: I/O fails until the connection is back", remote->label);
+		refuse_io(remote, NVME_SC_INTERNAL);
+	}
+	if (now >= remote->next_tick) {
+		remote->next_tick = now + TICK_MS * MILLISECOND;
+		wake_workers(remote, false);
+	}
+}
+
+static bool patience_lasts(struct host_patience *patience)
+{
+	struct remote *remote = container_of(patience, struct remote, patience);
+
+	keep_time(remote);
+	return !is_leaving(remote) ||
+	       (remote->state == REMOTE_CONNECTED && clock_now() < remote->leave_by);
+}
+
+static void doze(struct remote *remote, struct pollfd other, int milliseconds)
+{
+	struct pollfd waiters[] = {{remote->attention, POLLIN, 0}, other};
+	eventfd_t ignored;
+
+	if (poll(waiters, ARRAY_SIZE(waiters), milliseconds) > 0 && waiters[0].revents)
+		eventfd_read(remote->attention, &ignored);
+	keep_time(remote);
+}
+
+static void lend_pairs(struct remote *remote)
+{
+	for (unsigned i = 0; i < remote->namespace_count; i++) {
+		struct nvmfx_namespace *ns = &remote->namespaces[i].original.ns;
+
+		/* No I/O is longer, so the limit of a command's block count is never reached. */
+		ns->max_command_length =
+			MIN(remote->controller->max_transfer_length, BDEV_MAX_IO_SIZE);
+	}
+	remote->fail_io_at = NEVER;
+	remote->refusal = NVME_SC_SUCCESS;
+	remote->state = REMOTE_CONNECTED;
+	for (unsigned i = 0; i < remote->set->thread_count; i++)
+		remote->queues[i].holder = HELD_BY_NOBODY;
+	wake_workers(remote, true);
+}
+
+/* A pair's own failure replaces `cause`. */
+static void recall_pairs(struct remote *remote, struct error *cause)
+{
+	for (unsigned i = 0; i < remote->set->thread_count; i++)
+		remote->queues[i].is_recalled = true;
+	wake_workers(remote, true);
+	for (unsigned i = 0; i < remote->set->thread_count; i++) {
+		struct remote_queue *queue = &remote->queues[i];
+
+		while (!atomic_compare_exchange_strong(&queue->holder,
+						       &(enum remote_holder){HELD_BY_NOBODY},
+						       HELD_BY_SUPERVISOR) &&
+		       !remote->is_closing)
+			doze(remote, (struct pollfd){.fd = -1}, RECALL_PAUSE_MS);
+		queue->is_recalled = false;
+		if (queue->pair->failure.code)
+			*cause = queue->pair->failure;
+	}
+	remote_close_pairs(remote);
+}
+
+/* Returns when the association must end. */
+static void watch(struct remote *remote, struct error *cause)
+{
+	while (!remote->is_closing && !remote_serve_admin_queue(remote, cause)) {
+		for (unsigned i = 0; i < remote->set->thread_count; i++) {
+			const struct remote_queue *queue = &remote->queues[i];
+
+			if (queue->is_recalled ||
+			    (queue->is_busy && clock_now() >= remote->leave_by)) {
+				error_set(cause, -ETIMEDOUT, "I/O is still unanswered");
+				return;
+			}
+		}
+		doze(remote, nvmfx_queue_pollfd(remote->controller->admin), TICK_MS);
+	}
+}
+
+static void space_attempts(struct remote *remote)
+{
+	remote->next_attempt = clock_now() + MAX(remote->options.reconnect_delay, 1) * SECOND;
+}
+
+static int attempt(struct remote *remote, struct error *error)
+{
+	remote->state = REMOTE_CONNECTING;
+	space_attempts(remote);
+
+	int count = remote_connect(remote, error) ?: remote_check_namespaces(remote, error);
+
+	/* A target that is starting may listen before it has its namespaces. */
+	if (count == 0)
+		error_set(error, -ENOENT, "it has none of the original namespaces");
+	if (count > 0 && !remote_open_pairs(remote, error))
+		return 0;
+	remote_disconnect(remote);
+	return error->code;
+}
+
+/* False once the wait has no point any more. */
+static bool await_attempt(struct remote *remote)
+{
+	for (uint64_t now; !is_leaving(remote) && (now = clock_now()) < remote->next_attempt;) {
+		remote->state = REMOTE_BETWEEN_ATTEMPTS;
+		doze(remote, (struct pollfd){.fd = -1},
+		     MIN(howmany(remote->next_attempt - now, MILLISECOND), TICK_MS));
+	}
+	return !is_leaving(remote);
+}
+
+static bool reconnect(struct remote *remote)
+{
+	const struct remote_options *options = &remote->options;
+	uint64_t lost_at = clock_now();
+	uint64_t give_up_at =
+		options->loss_timeout > 0 ? lost_at + options->loss_timeout * SECOND : NEVER;
+	struct error error;
+	int reported = 0;
+
+	remote->state = REMOTE_CONNECTING;
+	remote->fail_io_at =
+		options->io_fail_timeout ? lost_at + options->io_fail_timeout * SECOND : give_up_at;
+	remote_disconnect(remote);
+	while (await_attempt(remote)) {
+		if (!attempt(remote, &error)) {
+			log_info("%s: connected again", remote->label);
+			return true;
+		}
+		if (error.code != reported && !is_leaving(remote))
+			log_warning("%s: not back yet: %s", remote->label, error.text);
+		reported = error.code;
+		if (clock_now() >= give_up_at) {
+			log_error("%s: gave up after %d s; detach it and attach it again",
+				  remote->label, options->loss_timeout);
+			break;
+		}
+		if (!options->loss_timeout && !remote->refusal)
+			remote->fail_io_at = 0;
+	}
+	return false;
+}
+
+static void *supervise(void *argument)
+{
+	struct remote *remote = argument;
+	struct error cause;
+
+	do {
+		lend_pairs(remote);
+		watch(remote, &cause);
+		recall_pairs(remote, &cause);
+		if (remote->is_closing)
+			return NULL;
+		log_warning("%s: %s", remote->label, cause.text);
+	} while (reconnect(remote));
+	remote->state = REMOTE_FAILED;
+	refuse_io(remote, NVME_SC_INTERNAL | NVME_SC_DNR);
+	return NULL;
+}
+
+void remote_supervisor_init(struct remote *remote)
+{
+	remote->state = REMOTE_CONNECTING;
+	remote->patience.lasts = patience_lasts;
+	remote->leave_by = remote->fail_io_at = NEVER;
+}
+
+int remote_supervisor_start(struct remote *remote, struct error *error)
+{
+	pthread_attr_t attributes;
+	sigset_t all_signals;
+
+	remote->state = REMOTE_CONNECTED;
+	sigfillset(&all_signals);
+	pthread_attr_init(&attributes);
+	pthread_attr_setsigmask_np(&attributes, &all_signals);
+
+	int cause = pthread_create(&remote->supervisor, &attributes, supervise, remote);
+
+	pthread_attr_destroy(&attributes);
+	if (cause)
+		return error_set(error, -cause, "cannot start a thread: %s", strerror(cause));
+	pthread_setname_np(remote->supervisor, "nvmfx-remote");
+	remote->has_supervisor = true;
+	return 0;
+}
+
+void remote_supervisor_hurry(struct remote *remote)
+{
+	remote->leave_by = clock_now() + LEAVING_TIME;
+	eventfd_write(remote->attention, 1);
+}
+
+void remote_supervisor_stop(struct remote *remote)
+{
+	if (!remote->has_supervisor)
+		return;
+	remote->is_closing = true;
+	remote_supervisor_hurry(remote);
+	pthread_join(remote->supervisor, NULL);
+}

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""nvmfxd exports a namespace of Linux's target to Linux's host."""
+
+import contextlib
+import hashlib
+
+import pytest
+from nvmet import IMAGE, NQN, LinuxTarget
+from roce import ROCE
+from vm import MIB, Target
+
+import lab
+
+
+class Front(Target):
+    """In the first network namespace, which soft RoCE needs, and so without XDP."""
+
+    @staticmethod
+    def command(program, _flag, _interface):
+        flags = ["--cores", "1", "--listen", "127.0.0.1:4420", "--ns", "null:1M"]
+        return Target.command(program, *flags)[len("ip netns exec target".split()) :]
+
+
+@pytest.mark.parametrize("transport", ["tcp", "rdma"])
+def test_data_reaches_linuxs_target_across_its_restart(rig, guest, bin_dir, transport):
+    rig.enter_context(ROCE.present(guest))
+    back = LinuxTarget(guest, transport, ROCE.address)
+    rig.enter_context(back.present())
+    front = rig.enter_context(contextlib.closing(Front(guest, bin_dir / "nvmfxd")))
+    where = {"trtype": transport, "traddr": ROCE.address, "subnqn": NQN}
+    patient = {"ctrlr_loss_timeout_sec": -1, "reconnect_delay_sec": 1}
+    assert front.rpc("bdev_nvme_attach_controller", name="Far", **where, **patient) == ["Farn1"]
+    front.rpc("nvmf_subsystem_add_ns", nqn=lab.NQN, namespace={"bdev_name": "Farn1"})
+    disk = rig.connect("--nr-io-queues=1", address="127.0.0.1", namespaces=2).disks[1]
+
+    before = rig.write_random(disk, 0, 2 * MIB + 4096)
+    back.restart()
+    after = rig.write_random(disk, 4 * MIB, 4096)
+    assert rig.read_digest(disk, 0, 2 * MIB + 4096) == before
+    assert guest.shell(f"tail -c+{4 * MIB + 1} {IMAGE} | head -c4096 | sha256sum").startswith(after)
+    assert "connected again" in front.log
+
+    guest.shell(f"blkdiscard -fzl 1M {disk}; blkdiscard -fo 1M -l 2M {disk}; sync {disk}")
+    zeros = hashlib.sha256(bytes(3 * MIB)).hexdigest()
+    assert guest.shell(f"head -c3M {IMAGE} | sha256sum").startswith(zeros)
