@@ -31,6 +31,7 @@ class Script:
     block_shift: int = 9
     mdts: int = 0
     queue_entries: int = 128
+    maxcmd: int = 0
     io_queues: int = 8
     in_capsule: int = 4096
     cpda: int = 0
@@ -311,7 +312,8 @@ class ScriptedTarget:
     def identify(self, cns, nsid):
         script = self.script
         if cns == 1:
-            return structure(4096, (77, "B", script.mdts), (1792, "I", 4 + script.in_capsule // 16))
+            limits = (77, "B", script.mdts), (514, "H", script.maxcmd)
+            return structure(4096, *limits, (1792, "I", 4 + script.in_capsule // 16))
         if cns == 2:
             return structure(4096, (0, "I", int(nsid < 1)))
         # The format in use is the second of two.

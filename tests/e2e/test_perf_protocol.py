@@ -361,6 +361,12 @@ def test_too_few_queues(rig):
     assert "allows only 2 I/O queues" in rig(io_queues=2).fail(connections=3)
 
 
+def test_maxcmd_bounds_the_depth(rig):
+    bed = rig(maxcmd=3)
+    bed.succeed(depth=16)
+    assert bed.target.connects[-1].dwords[11] == 3
+
+
 def test_discovery_uses_each_tcp_subsystem_once(rig):
     names = [f"{NQN}:{number}" for number in range(5)]
     entries = [(1, 3, ADDRESS, "nqn.referral"), (2, 1, ADDRESS, "nqn.rdma")]
@@ -378,6 +384,7 @@ def test_bad_discovery_logs(rig):
     scripts = {
         "no subsystem is offered": {"discovery": []},
         "claims": {"alter_discovery_log": lambda log: altered(log, 8, "Q", 1 << 54)},
+        "record format": {"alter_discovery_log": lambda log: altered(log, 16, "H", 1)},
         "keeps changing": {
             "alter_discovery_log": lambda log: altered(log, 0, "Q", next(generations))
         },
