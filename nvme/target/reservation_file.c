@@ -312,9 +312,12 @@ int reservation_file_write(const char *path, const uuid_t owner,
 
 	if (store(path, owner, after, error) == 0)
 		return 0;
+	if (!holds(path, after))
+		return error->code;
 	/* The last step, syncing the folder, fails with the new file in place. */
-	if (holds(path, after) && store(path, owner, before, &ignored) < 0 && holds(path, after))
-		return error_prefix(error, "the change cannot be taken back, and a restart may "
-					   "bring it into force");
-	return error->code;
+	store(path, owner, before, &ignored);
+	return error_set(error, error->code, "%s: cannot sync its folder: %s; %s; check that disk",
+			 path, strerror(-error->code),
+			 holds(path, before) ? "the change was taken back"
+					     : "a restart may yet bring the change into force");
 }
