@@ -85,7 +85,7 @@ static int wait_for_status(const struct drive *drive, uint32_t mask, uint32_t wa
 		bool late = clock_now() > deadline;
 		uint32_t status = drive_read(drive, NVME_REG_CSTS);
 
-		if (status == UINT32_MAX)
+		if (status == UINT32_MAX || drive_is_gone(drive))
 			return report_removal(error);
 		if ((status & mask) == wanted)
 			return 0;
@@ -138,7 +138,7 @@ static int enable(struct drive *drive, struct error *error)
 static bool should_give_up(const struct drive *drive, uint64_t deadline)
 {
 	return clock_now() > deadline || drive->closing || drive->broken_epoch == drive->epoch ||
-	       NVME_CSTS_CFS(drive_read(drive, NVME_REG_CSTS));
+	       !drive_is_running(drive);
 }
 
 int drive_admin(struct drive *drive, struct nvme_sqe command, uint32_t *result, struct error *error)
@@ -256,9 +256,7 @@ int drive_delete_queue_pair(struct drive *drive, uint16_t id, struct error *erro
 /* The notification makes the drive write out its cache. */
 int drive_shut_down(struct drive *drive, struct error *error)
 {
-	uint32_t status = drive_read(drive, NVME_REG_CSTS);
-
-	if (!NVME_CSTS_RDY(status) || NVME_CSTS_CFS(status))
+	if (!drive_is_running(drive))
 		return 0;
 	for (uint32_t id = 1; id <= drive->created_queues; id++) {
 		if (drive_delete_queue_pair(drive, id, error) < 0)

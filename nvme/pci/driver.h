@@ -147,6 +147,20 @@ static inline void drive_write(const struct drive *drive, size_t offset, uint32_
 	drive->device->ops->write(drive->device, offset, value);
 }
 
+/* A removed drive reads as all ones, or behind some bridges as zeros. */
+static inline bool drive_is_gone(const struct drive *drive)
+{
+	return drive_read(drive, NVME_REG_CAP) != (uint32_t)drive->capabilities;
+}
+
+/* False too if it is gone, or has reset itself. */
+static inline bool drive_is_running(const struct drive *drive)
+{
+	uint32_t status = drive_read(drive, NVME_REG_CSTS);
+
+	return NVME_CSTS_RDY(status) && !NVME_CSTS_CFS(status);
+}
+
 /* The next free entry. The drive sees it after drive_rings_submit(). */
 static inline struct nvme_sqe *drive_rings_push(struct drive_rings *rings)
 {

@@ -127,9 +127,7 @@ static void watchdog_tick(struct drive_queue *queue)
 		oldest = MAX(oldest, slot->age);
 	}
 
-	/* A removed drive reads as all ones, which includes the fatal status bit. */
-	bool wants_reset = oldest == RESET_AGE ||
-			   (oldest > 1 && NVME_CSTS_CFS(drive_read(drive, NVME_REG_CSTS)));
+	bool wants_reset = oldest == RESET_AGE || (oldest > 1 && !drive_is_running(drive));
 
 	if (wants_reset)
 		drive->broken_epoch = queue->epoch;

@@ -31,16 +31,22 @@ static void send_aborts(struct drive *drive, struct drive_queue *queue)
 	}
 }
 
+static const char *trouble_of(const struct drive *drive)
+{
+	uint32_t status = drive_read(drive, NVME_REG_CSTS);
+
+	if (NVME_CSTS_CFS(status))
+		return "fatal controller status";
+	return NVME_CSTS_RDY(status) ? "commands are stuck" : "it is no longer ready";
+}
+
 static void reset(struct drive *drive)
 {
 	const char *address = drive->device->address;
-	uint32_t status = drive_read(drive, NVME_REG_CSTS);
 	struct error error;
 
-	if (status != UINT32_MAX)
-		log_warning("%s: %s; resetting the drive", address,
-			    NVME_CSTS_CFS(status) ? "fatal controller status"
-						  : "commands are stuck");
+	if (!drive_is_gone(drive))
+		log_warning("%s: %s; resetting the drive", address, trouble_of(drive));
 	drive->epoch++;
 	for (unsigned i = 0; i < drive->queue_count; i++) {
 		while (drive->queues[i].engaged && !drive->closing)
