@@ -2,6 +2,7 @@
 /* Opens a file or block device, and gives it a lasting identity. */
 #include "nvme/bdev/file_claim.h"
 #include "nvme/bdev/file_ring.h"
+#include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
@@ -22,6 +23,8 @@
 #define FILE_BLOCK_SIZE 512
 #define BUFFER_ALIGNMENT 4096
 #define ID_SIZE 256
+#define RELEASE_PATIENCE (250 * MILLISECOND)
+#define RELEASE_PAUSE_US 10000
 
 struct geometry {
 	uint64_t size;
@@ -41,7 +44,7 @@ int bdev_file_sync(struct bdev *bdev, struct error *error)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 
-	if (fdatasync(disk->fd) < 0)
+	if (bdev->has_write_cache && fdatasync(disk->fd) < 0)
 		disk->sync_error = errno;
 	if (!disk->sync_error)
 		return 0;
@@ -83,9 +86,14 @@ static const struct bdev_ops read_only_ops = {.submit = submit_if_read, .close =
 static int open_store(struct file_disk *disk, const struct bdev_options *options,
 		      struct stat *status, struct error *error)
 {
-	disk->fd = file_claim(options, status, error);
+	uint64_t deadline = clock_now() + RELEASE_PATIENCE;
+
+	/* io_uring keeps a killed daemon's files until a moment after their last I/O has ended. */
+	while ((disk->fd = file_claim(options, status, error)) == -EBUSY && clock_now() < deadline)
+		usleep(RELEASE_PAUSE_US);
 	if (disk->fd < 0)
 		return error->code;
+	error->code = 0;
 	disk->bdev.store[0] = S_ISBLK(status->st_mode) ? status->st_rdev : status->st_dev;
 	disk->bdev.store[1] = S_ISBLK(status->st_mode) ? 0 : status->st_ino;
 	return 0;
