@@ -24,5 +24,7 @@ ONE_QUEUE = Drive("one-queue", 0x14, options=("max_ioqpairs=1",))
 NO_IOMMU = Drive("no-iommu", 0x15, behind_iommu=False)
 WORN_WARNING = 0x04
 WORN = Drive("worn", 0x17, options=(f"smart_critical_warning={WORN_WARNING}",))
+BAD_SECTOR = 16384
+FAULTY = Drive("faulty", 0x18, volumes=(Volume(unreadable_sector=BAD_SECTOR),), in_slot=True)
 
-ALL = (MAIN, WORN, MIXED, *TWINS, MULTIPATH, ONE_QUEUE, NO_IOMMU)
+ALL = (MAIN, WORN, FAULTY, MIXED, *TWINS, MULTIPATH, ONE_QUEUE, NO_IOMMU)

@@ -19,6 +19,14 @@ class Volume:
     size: int = 32 * MIB
     block_size: int = 512
     options: tuple[str, ...] = ()
+    unreadable_sector: int | None = None
+
+    def source(self, image: Path) -> str:
+        if self.unreadable_sector is None:
+            return f"file={quote(image)}"
+        rule = {"event": "read_aio", "iotype": "read", "sector": self.unreadable_sector}
+        options = ["file.driver=blkdebug", f"file.image.filename={quote(image)}"]
+        return ",".join(options + [f"file.inject-error.0.{key}={rule[key]}" for key in rule])
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,12 @@ class Drive:
     options: tuple[str, ...] = ()
     multipath: bool = False
     behind_iommu: bool = True
+    in_slot: bool = False  # whose power the guest can cut; there may be one such drive
 
     @property
     def address(self) -> str:
+        if self.in_slot:
+            return "0000:01:00.0"
         if not self.behind_iommu:
             return f"0000:{self._bus_number + 1:02x}:00.0"
         return f"0000:00:{self.slot:02x}.{self.function}"
@@ -50,7 +61,11 @@ class Drive:
         """Make the images and return the arguments."""
         name, devices, arguments = self.name, [], []
         options = [f"id={name}", f"serial={name}", *self.options]
-        if self.behind_iommu:
+        if self.in_slot:
+            place = f"bus=pcie.0,addr={self.slot:x},chassis={self.slot}"
+            devices.append(f"pcie-root-port,id={name}-port,{place}")
+            options.append(f"bus={name}-port")
+        elif self.behind_iommu:
             options += ["bus=pcie.0", f"addr={self.slot:x}.{self.function}", "multifunction=on"]
         else:
             place = f"bus=pcie.0,addr={self.slot:x},bus_nr={self._bus_number}"
@@ -65,7 +80,7 @@ class Drive:
             image = self.image(directory, nsid)
             with image.open("wb") as file:
                 file.truncate(volume.size)
-            backend = f"if=none,id={name}-{nsid},format=raw,discard=unmap,file={quote(image)}"
+            backend = f"if=none,id={name}-{nsid},format=raw,discard=unmap,{volume.source(image)}"
             arguments += ["-drive", backend]
             sizes = [f"{kind}_block_size={volume.block_size}" for kind in ("logical", "physical")]
             identity = [f"drive={name}-{nsid}", f"bus={name}", f"nsid={nsid}"]

@@ -39,6 +39,7 @@ class Guest:
         self._trace = directory / "trace.log"
         kernel = Kernel()
         self._channel, far_end = socket.socketpair()
+        self._monitor = directory / "monitor.sock"
         command = [
             *shlex.split("qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot"),
             *shlex.split("-machine q35,sata=off -cpu Westmere -smp 2 -m 1536"),
@@ -50,6 +51,7 @@ class Guest:
             *(word for event in TRACED for word in ("-trace", event)),
             # It must come before the devices that it covers.
             *("-device", "intel-iommu,intremap=on,aw-bits=39"),
+            *("-qmp", f"unix:{quote(self._monitor)},server=on,wait=off"),
             *_share("root", Path("/")),
             *_share("modules", kernel.modules),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci,max_ports=2"),
@@ -166,6 +168,17 @@ class Guest:
         with drive.image(self.directory, nsid).open("rb") as image:
             image.seek(offset)
             return image.read(size)
+
+    def monitor(self, command: str, **arguments: object) -> None:
+        """Run a command of QEMU's monitor."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(PATIENCE)
+            connection.connect(str(self._monitor))
+            replies = map(json.loads, connection.makefile())
+            for name, given in (("qmp_capabilities", {}), (command, arguments)):
+                connection.sendall(json.dumps({"execute": name, "arguments": given}).encode())
+                reply = next(each for each in replies if "return" in each or "error" in each)
+                assert "return" in reply, reply
 
     def count_events(self, prefix: str) -> int:
         """How often QEMU's devices have logged one of the TRACED events."""

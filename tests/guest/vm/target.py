@@ -39,10 +39,11 @@ class Target:
         start = [program, "start", "--nqn", NQN, "--allow-any-host", "--rpc-socket", RPC_SOCKET]
         return ["ip", "netns", "exec", "target", *start, *arguments]
 
-    def __init__(self, guest: Guest, program: Path, *arguments: object) -> None:
+    def __init__(self, guest: Guest, program: Path, *arguments: object, xdp: bool = True) -> None:
         self.guest = guest
         self._program = program
-        self._job = guest.start(*self.command(program, "--iface", self.INTERFACE, *arguments))
+        interface = ["--iface", self.INTERFACE] if xdp else ["--listen", f"{self.IPV4}:{PORT}"]
+        self._job = guest.start(*self.command(program, *interface, *arguments))
         wait_until(self._is_ready, "nvmfxd's ready line", PATIENCE)
 
     def _is_ready(self) -> bool:
@@ -62,6 +63,10 @@ class Target:
     def rpc(self, method: str, **params: object) -> object:
         client = [self._program.with_name("steerctl"), "--rpc-socket", RPC_SOCKET]
         return json.loads(self.guest.run(*client, "rpc", method, json.dumps(params)).stdout)
+
+    def kill(self) -> None:
+        self.guest.signal(self._job, "SIGKILL")
+        self.guest.finish(self._job, check=False)
 
     def close(self) -> None:
         self.guest.signal(self._job, "SIGTERM")

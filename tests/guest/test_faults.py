@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Linux's host while the daemon is killed, and while a drive on vfio fails, stalls or is pulled."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+from drives import BAD_SECTOR, FAULTY, MAIN
+from vm import MIB, Target
+from vm.machine import PATIENCE
+
+from lab import wait_until
+from lab.soak import SOAKING, sized
+
+CPUS = (0, 1)  # each has its own queue
+# Slot Control, in the PCI Express capability of QEMU's root port, and its Power Controller bit.
+SLOT_CONTROL_HIGH_BYTE, POWER_OFF = 0x54 + 0x19, 0x04
+
+
+@pytest.fixture
+def faulty_rig(rig, guest):
+    """Here the kernel may complain of failed commands, and of nothing worse."""
+    yield rig
+    rig.close()
+    log = guest.run("dmesg", "--read-clear").stdout
+    print(log)
+    assert not re.search(r"WARNING:|BUG:|DMAR.*fault", log)
+
+
+def start_fio(guest, disk, *options, size="2M"):
+    """A job on each CPU, which writes its own stretch and then verifies it."""
+    common = f"--filename={disk} --direct=1 --ioengine=libaio --iodepth=8 --rw=randwrite --bs=8k"
+    checked = "--verify=crc32c --verify_fatal=1 --verify_state_save=0 --randrepeat=0"
+    jobs = [f"--name={cpu} --cpus_allowed={cpu} --offset={4 * cpu}M --size={size}" for cpu in CPUS]
+    words = " ".join([common, checked, "--thread --clocksource=clock_gettime", *options, *jobs])
+    return guest.start("fio", "--output-format=json", *words.split())
+
+
+def finish_fio(guest, job, check=True):
+    output = guest.finish(job, check).stdout
+    return json.loads(output[output.index("{") :])["jobs"]
+
+
+def assert_verified(reports):
+    for report in reports:
+        assert report["error"] == 0
+        assert report["read"]["io_bytes"] == report["write"]["io_bytes"] > 0
+
+
+def once_written(disk, writes):
+    """Shell that waits for more writes. In the guest, so that what follows does so at once."""
+    stat = f"/sys/block/{Path(disk).name}/stat"
+    return f"""
+        count() {{ read -r _ _ _ _ done _ <{stat}; }}
+        count; goal=$((done + {writes}))
+        while [ $done -lt $goal ]; do sleep 0.02; count; done
+    """
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("path", ["xdp", "socket"])
+def test_fio_verifies_across_a_kill(faulty_rig, guest, path):
+    rig, backing = faulty_rig, f"vfio:{MAIN.address}" if path == "xdp" else "/run/killed.img"
+    rig.bind(MAIN)
+    rig.enter_context(guest.holding("truncate -s 8M /run/killed.img", "rm /run/killed.img"))
+
+    def start():
+        return Target(guest, rig.program, "--cores", 1, "--ns", backing, xdp=path == "xdp")
+
+    target = start()
+    rig.callback(lambda: target.close())
+    disk = rig.connect("--reconnect-delay", "1").disk
+    for _ in range(sized(ci=1, soak=10)):
+        guest.run("blkdiscard", "--force", "--zeroout", "--length", 8 * MIB, disk)
+        kill = once_written(disk, 64) + f"kill -KILL {target.status()['pid']}"
+        killer, fio = guest.start("sh", "-ec", kill), start_fio(guest, disk, "--rate_iops=,200")
+        guest.finish(killer)
+        target.kill()
+        target = start()
+        reports = finish_fio(guest, fio)
+        assert_verified(reports)
+        # All of the reads, and so some of the writes, came after the restart.
+        reads = sum(report["read"]["total_ios"] for report in reports)
+        assert target.status()["counters"][f"{path}_commands"] > reads
+
+
+@pytest.fixture
+def exported(faulty_rig):
+    """The daemon, the drive's disk and a RAM disk, with one queue on each path."""
+    faulty_rig.bind(FAULTY)
+    target = faulty_rig.start("--ns", f"vfio:{FAULTY.address}", "--ns", "ram:8M")
+    disks = faulty_rig.connect(namespaces=2).disks
+    queues = [flow for flow in target.status()["flows"] if flow.get("qid")]
+    target.rpc("nvmfx_move_flow", id=queues[0]["id"], path="socket")
+    yield target, *disks
+    status = target.status()
+    assert sorted(flow["path"] for flow in status["flows"] if flow.get("qid")) == ["socket", "xdp"]
+    assert status["counters"]["socket_commands"] and status["counters"]["xdp_commands"]
+
+
+def read_sector(guest, cpu, disk, sector):
+    """Returns nvme-cli's complaint, or nothing."""
+    where = [f"--start-block={sector}", "--data-size=512", "--data=/dev/null"]
+    result = guest.run("taskset", "-c", cpu, "nvme", "read", disk, *where, check=False)
+    return result.stdout + result.stderr if result.returncode else ""
+
+
+def test_a_media_error_reaches_the_host(exported, guest):
+    _, drive, _ = exported
+    for cpu in CPUS:
+        assert "Unrecovered Read Error" in read_sector(guest, cpu, drive, BAD_SECTOR)
+        assert not read_sector(guest, cpu, drive, BAD_SECTOR + 1)
+
+
+@contextlib.contextmanager
+def stalled(guest, drive):
+    def throttle(bytes_a_second):
+        unlimited = dict.fromkeys(("bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"), 0)
+        backend = f"{drive.name}-1"
+        guest.monitor("block_set_io_throttle", device=backend, bps=bytes_a_second, **unlimited)
+
+    throttle(1)
+    try:
+        yield
+    finally:
+        throttle(0)
+
+
+@pytest.mark.soak
+def test_a_drive_that_stalls_holds_up_no_other_namespace(exported, guest):
+    """The soak lets the stall last the minute that it takes to be aborted and then reset."""
+    target, drive, ram = exported
+    with stalled(guest, FAULTY):
+        fio = start_fio(guest, drive, size="512k")
+        in_flight = f"/sys/block/{Path(drive).name}/inflight"
+        wait_until(lambda: guest.read(in_flight).split() == ["0", "16"], "stuck writes", PATIENCE)
+        assert_verified(finish_fio(guest, start_fio(guest, ram, size="512k")))
+        assert guest.peek(fio).returncode is None
+        if SOAKING:
+            wait_until(lambda: "the drive works again" in target.log, "a reset", PATIENCE)
+            assert "timed out; aborting it" in target.log
+    assert_verified(finish_fio(guest, fio))
+
+
+def test_a_drive_is_pulled_under_load(faulty_rig, exported, guest):
+    """The drive stays out for the rest of the session."""
+    target, drive, ram = exported
+    written = faulty_rig.write_random(drive, 16 * MIB, MIB)
+    port = f"/sys/bus/pci/devices/0000:00:{FAULTY.slot:02x}.0/config"
+    where = f"of={port} bs=1 seek={SLOT_CONTROL_HIGH_BYTE} conv=notrunc"
+    pull = once_written(drive, 64) + f"printf '\\{POWER_OFF:03o}' | dd {where}"
+    puller, doomed = guest.start("sh", "-ec", pull), start_fio(guest, drive, "--loops=1000")
+    guest.finish(puller)
+    assert_verified(finish_fio(guest, start_fio(guest, ram, size="512k")))
+    assert [report["error"] for report in finish_fio(guest, doomed, check=False)] == [5, 5]
+    assert "as if removed" in target.log
+    for cpu in CPUS:
+        assert re.search(r"Internal Error.*\(0x[46]006\)", read_sector(guest, cpu, drive, 0))
+        assert not read_sector(guest, cpu, ram, 0)
+    assert faulty_rig.image_digest(FAULTY, 1, 16 * MIB, MIB) == written
+    # Otherwise its flush would fail, and the host would wait for a shutdown that never completes.
+    (controller,) = target.rpc("bdev_nvme_get_controllers")
+    assert target.rpc("bdev_nvme_detach_controller", name=controller["name"])
