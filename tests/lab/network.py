@@ -111,15 +111,27 @@ class Network:
 
     def drop(self, percent, directions=tuple(DIRECTIONS)):
         """From now on drop this share of TCP packets each way, at random. Resets the counters."""
-        rules = ["flush ruleset", "table netdev loss {"]
         chance = f"numgen random mod 10000 < {round(percent * 100)}" if percent < 100 else ""
-        for direction in directions:
+        self._drop_matching(dict.fromkeys(directions, chance))
+
+    def cut(self, *queues):
+        """From now on drop all packets of these connections and no others. Resets the counters."""
+        ports = ", ".join(str(queue.local_port) for queue in queues)
+        fields = {"to_target": "sport", "to_host": "dport"}
+        self._drop_matching({way: f"tcp {field} {{ {ports} }}" for way, field in fields.items()})
+
+    def heal(self):
+        self._drop_matching({})
+
+    def _drop_matching(self, conditions):
+        rules = ["flush ruleset", "table netdev loss {"]
+        for direction, condition in conditions.items():
             device = DIRECTIONS[direction]
             rules += [
                 f"counter {direction} {{}}",
                 f"chain {direction} {{",
                 f"type filter hook ingress device {device} priority 0",
-                f"meta l4proto tcp {chance} counter name {direction} drop",
+                f"meta l4proto tcp {condition} counter name {direction} drop",
                 "}",
             ]
         self.hop.run("nft", "-f", "-", input="\n".join([*rules, "}", ""]))
