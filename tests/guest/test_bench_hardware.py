@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from drives import MULTIPATH
+from roce import ROCE
 from vm import Target
 
 from bench import report
@@ -81,3 +82,12 @@ def test_preconditioning_writes_every_block_of_a_drive_that_is_not_in_use(rig, g
     after = image(guest, MULTIPATH)
     starts = range(0, len(after), BLOCK)
     assert all(after[at : at + BLOCK] != before[at : at + BLOCK] for at in starts)
+
+
+def test_rdma(rig, guest, bin_dir):
+    flags = [f"--address={ROCE.address}", "--target-prefix=env", "--transport=rdma", "--srq=off"]
+    flags += ["--studies=latency", "--workloads=4k-mix"]
+    with ROCE.present(guest):
+        (trial,) = measure(guest, bin_dir, *flags)["trials"]
+    assert "trtype:RDMA" in words(trial, "RDMA")
+    assert trial["arms"]["RDMA"]["settings"]["nvmf_create_transport"]["no_srq"] is True
