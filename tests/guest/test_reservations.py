@@ -36,7 +36,7 @@ def ioctls(guest, disk, *calls):
 
 def connect_rival(guest):
     """Returns its controller. It is a second path to the same disk, so only that tells it apart."""
-    where = ["--transport", "tcp", "--traddr", Target.IPV4, "--trsvcid", PORT, "--nqn", NQN]
+    where = ["--transport", "tcp", "--traddr", Target.IPV6, "--trsvcid", PORT, "--nqn", NQN]
     who = ["--hostnqn", f"nqn.2014-08.org.nvmexpress:uuid:{RIVAL_ID}", "--hostid", RIVAL_ID]
     guest.run("nvme", "connect", *where, *who, "--keep-alive-tmo", 120)
     names = guest.glob("/sys/class/nvme-fabrics/ctl/nvme*/hostid")
@@ -86,7 +86,7 @@ def test_two_hosts_fence_each_other(rig, guest):
     guest.run("nvme", "disconnect", "--device", rival)
     block_write = ["dd", "if=/dev/zero", f"of={first.disk}", "bs=4k", "count=1", "oflag=direct"]
     assert "Invalid exchange" in rig.refusal(*block_write)
-    assert "reservation conflict" in guest.run("dmesg").stdout
+    assert "reservation conflict" in guest.run("dmesg", "--read-clear").stdout
     assert report() == (3, REGISTRANTS_ONLY, 1, {RIVAL_ID.replace("-", ""): (RIVAL_KEY, 1)})
 
     ioctls(
