@@ -12,7 +12,7 @@ int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *par
 		       struct rpc_service *service, struct error *error);
 
 /* Moves the keys of an entry of nvmetcli's "hosts" to `config->keys`, and wipes them there. */
-int nvmetcli_read_host(struct config *config, json_object *host, struct error *error);
+int nvmetcli_read_host(struct config *config, json_object *object, struct error *error);
 
 /* Names those keys in the `params` of nvmf_subsystem_add_host. */
 void nvmetcli_name_host_keys(const struct config *config, json_object *params);

@@ -85,7 +85,8 @@ static void choose_controllers(const struct reservation_table *table,
 		const struct registrant *found = reservation_table_find(table, controller->host_id);
 		uint16_t *cntlid = found ? &cntlids[found - table->registrants] : NULL;
 
-		if (cntlid && (*cntlid == TARGET_DYNAMIC_CNTLID || controller == asking))
+		if (cntlid && target_queue_is_ready(controller->admin_queue) &&
+		    (*cntlid == TARGET_DYNAMIC_CNTLID || controller == asking))
 			*cntlid = controller->cntlid;
 	}
 }

@@ -14,6 +14,7 @@ from lab.nvme import commands, dhchap
 from lab.nvme.commands import Cns, Property, Status
 from lab.nvme.dhchap import GROUPS, HASHES, Key, RefusedError, Transaction, Why
 from lab.nvme.pdu import altered
+from lab.nvme.reservations import Node
 
 one_path = pytest.mark.parametrize("path", ["socket"], indirect=True, scope="module")
 
@@ -240,6 +241,18 @@ def test_an_intruder_cannot_disturb_a_controller(target, host, round_trip):
         round_trip(queue)
     errors = host.log(commands.Log.ERROR, 64)
     assert struct.unpack_from("<Q", errors) == (0,)
+
+
+@one_path
+def test_an_intruder_is_not_reported_as_a_registrant(target, host):
+    intruder_beside(host).unauthenticated()
+    node = Node(host.connect().enable(), host.io_queue(), key=1)
+    other = target.controller()
+    asker = target.io_queue(other)
+    node.queue.run(node.register())
+    report = asker.run(commands.Command(0x0E, node.nsid, (31, 1), length=128))
+    node.queue.run(node.clear())
+    assert struct.unpack_from("<H", report, 64) == (host.cntlid,)
 
 
 @one_path
