@@ -58,7 +58,8 @@ static void reset(struct drive *drive)
 	} else if (!drive->closing) {
 		drive->device->ops->stop_dma(drive->device);
 		drive->epoch = DRIVE_EPOCH_DEAD;
-		log_error("%s: %s; its I/O fails until nvmfxd is restarted", address, error.text);
+		log_error("%s: %s; its I/O fails until it is detached and attached again", address,
+			  error.text);
 	}
 }
 

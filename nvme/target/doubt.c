@@ -202,13 +202,11 @@ static void review_host(struct target_host *host)
 {
 	struct first_two allowed = {.values = {UINT64_MAX, UINT64_MAX}}, writers = {0};
 
-	for_each_sibling(controller, host)
-	{
+	for_each_sibling(controller, host) {
 		advance_trial(controller);
 		rank(&allowed, controller, lets_write(controller), false);
 	}
-	for_each_sibling(controller, host)
-	{
+	for_each_sibling(controller, host) {
 		if (controller->doubt.serial <= first_other(&allowed, controller))
 			release(controller, HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE);
 		else
@@ -216,8 +214,7 @@ static void review_host(struct target_host *host)
 		if (has_hold(controller, HOLD_HAS_WRITE))
 			rank(&writers, controller, controller->doubt.serial, true);
 	}
-	for_each_sibling(controller, host)
-	{
+	for_each_sibling(controller, host) {
 		if (lets_write(controller) < first_other(&writers, controller))
 			advance_quarantine(controller);
 	}

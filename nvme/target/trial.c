@@ -29,9 +29,9 @@ static struct target_queue *next_queue(const struct target_controller *controlle
 		       : container_of(next, struct target_queue, in_controller);
 }
 
-#define for_each_queue(queue, controller)                                                          \
+#define for_each_queue_of(controller)                                                              \
 	for (struct target_queue *queue = (controller)->admin_queue; queue;                        \
-	     (queue) = next_queue(controller, queue))
+	     queue = next_queue(controller, queue))
 
 bool trial_is_needed(const struct target_controller *controller)
 {
@@ -72,8 +72,7 @@ static bool is_heard(const struct target_queue *queue)
 
 bool trial_has_evidence(const struct target_controller *controller)
 {
-	for_each_queue(queue, controller)
-	{
+	for_each_queue_of(controller) {
 		if (is_heard(queue))
 			return true;
 	}
@@ -82,8 +81,7 @@ bool trial_has_evidence(const struct target_controller *controller)
 
 bool trial_is_passed(const struct target_controller *controller)
 {
-	for_each_queue(queue, controller)
-	{
+	for_each_queue_of(controller) {
 		const struct queue_trial *trial = &queue->trial;
 
 		if (bears_witness(queue) &&
@@ -99,8 +97,7 @@ bool trial_is_passed(const struct target_controller *controller)
 void trial_start(struct target_controller *controller)
 {
 	controller->doubt.trial = controller->host->last_serial;
-	for_each_queue(queue, controller)
-	{
+	for_each_queue_of(controller) {
 		queue->trial = (struct queue_trial){
 			.arrivals = counter_read(&queue->arrivals),
 			.completions = counter_read(&queue->completions),
@@ -115,8 +112,7 @@ void trial_tick(struct target_controller *controller, uint64_t now)
 	struct controller_doubt *doubt = &controller->doubt;
 	uint64_t keep_alive = controller->features.keep_alive_ms * MILLISECOND;
 
-	for_each_queue(queue, controller)
-	{
+	for_each_queue_of(controller) {
 		uint64_t arrivals = counter_read(&queue->arrivals);
 
 		if (bears_witness(queue) && arrivals != queue->arrivals_seen) {

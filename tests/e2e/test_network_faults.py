@@ -185,7 +185,8 @@ def test_a_slow_write_lands_before_its_retry_on_a_known_path(lab, path, network)
     with disk.holding_a_write():
         lost.write(OLD)
         disk.await_write()
-        lost.read()  # Keep Alive now runs for up to two seconds
+        time.sleep(0.2)
+        lost.read()  # well within its first interval, so Keep Alive runs for a second one
         network.cut(lost.admin, lost.io)
         time.sleep(1)
         write = other.write(NEW)

@@ -4,6 +4,7 @@
 import contextlib
 import hashlib
 import json
+import re
 from pathlib import Path
 
 from vm import MIB, Connection, Drive, Guest, Target
@@ -39,6 +40,13 @@ class Rig(contextlib.ExitStack):
     def connect(self, *options: str, address: str = Target.IPV4, namespaces: int = 1) -> Connection:
         connection = Connection(self.guest, address, *options, namespaces=namespaces)
         return self.enter_context(contextlib.closing(connection))
+
+    def close_and_forbid(self, trouble: str | re.Pattern) -> None:
+        """End a test in which the kernel may complain of anything but `trouble`."""
+        self.close()
+        kernel_log = self.guest.run("dmesg", "--read-clear").stdout
+        print(kernel_log)
+        assert not re.search(trouble, kernel_log)
 
     def refusal(self, *command: object) -> str:
         """Run what must fail, and return its message."""

@@ -2,6 +2,7 @@
 """Linux's host while the daemon is killed, and while a drive on vfio fails, stalls or is pulled."""
 
 import contextlib
+import errno
 import json
 import re
 from pathlib import Path
@@ -15,18 +16,15 @@ from lab import wait_until
 from lab.soak import SOAKING, sized
 
 CPUS = (0, 1)  # each has its own queue
-# Slot Control, in the PCI Express capability of QEMU's root port, and its Power Controller bit.
-SLOT_CONTROL_HIGH_BYTE, POWER_OFF = 0x54 + 0x19, 0x04
+# Slot Control, in the PCI Express capability of QEMU's root port, with its indicator lit.
+SLOT_CONTROL_HIGH_BYTE, POWER_OFF, POWER_ON = 0x54 + 0x19, 0x05, 0x01
 
 
 @pytest.fixture
-def faulty_rig(rig, guest):
+def faulty_rig(rig):
     """Here the kernel may complain of failed commands, and of nothing worse."""
     yield rig
-    rig.close()
-    log = guest.run("dmesg", "--read-clear").stdout
-    print(log)
-    assert not re.search(r"WARNING:|BUG:|DMAR.*fault", log)
+    rig.close_and_forbid(r"WARNING:|BUG:|DMAR.*fault")
 
 
 def start_fio(guest, disk, *options, size="2M"):
@@ -144,22 +142,30 @@ def test_a_drive_that_stalls_holds_up_no_other_namespace(exported, guest):
     assert_verified(finish_fio(guest, fio))
 
 
+def set_slot_control(high_byte):
+    """Shell that does so behind the back of the guest's kernel."""
+    port = f"/sys/bus/pci/devices/0000:00:{FAULTY.slot:02x}.0/config"
+    return (
+        f"printf '\\{high_byte:03o}' | dd of={port} bs=1 seek={SLOT_CONTROL_HIGH_BYTE} conv=notrunc"
+    )
+
+
 def test_a_drive_is_pulled_under_load(faulty_rig, exported, guest):
-    """The drive stays out for the rest of the session."""
     target, drive, ram = exported
     written = faulty_rig.write_random(drive, 16 * MIB, MIB)
-    port = f"/sys/bus/pci/devices/0000:00:{FAULTY.slot:02x}.0/config"
-    where = f"of={port} bs=1 seek={SLOT_CONTROL_HIGH_BYTE} conv=notrunc"
-    pull = once_written(drive, 64) + f"printf '\\{POWER_OFF:03o}' | dd {where}"
-    puller, doomed = guest.start("sh", "-ec", pull), start_fio(guest, drive, "--loops=1000")
+    puller = guest.start("sh", "-ec", once_written(drive, 64) + set_slot_control(POWER_OFF))
+    doomed = start_fio(guest, drive, "--loops=1000")
     guest.finish(puller)
     assert_verified(finish_fio(guest, start_fio(guest, ram, size="512k")))
-    assert [report["error"] for report in finish_fio(guest, doomed, check=False)] == [5, 5]
+    assert [report["error"] for report in finish_fio(guest, doomed, check=False)] == [errno.EIO] * 2
     assert "as if removed" in target.log
     for cpu in CPUS:
         assert re.search(r"Internal Error.*\(0x[46]006\)", read_sector(guest, cpu, drive, 0))
         assert not read_sector(guest, cpu, ram, 0)
     assert faulty_rig.image_digest(FAULTY, 1, 16 * MIB, MIB) == written
-    # Otherwise its flush would fail, and the host would wait for a shutdown that never completes.
-    (controller,) = target.rpc("bdev_nvme_get_controllers")
-    assert target.rpc("bdev_nvme_detach_controller", name=controller["name"])
+
+    # Put back first, or vfio would wait a minute for it to come out of its reset.
+    guest.shell(set_slot_control(POWER_ON))
+    assert target.rpc("bdev_nvme_detach_controller", name="Nvme0")
+    where = {"trtype": "PCIe", "traddr": FAULTY.address}
+    assert target.rpc("bdev_nvme_attach_controller", name="Again", **where) == ["Againn1"]

@@ -26,13 +26,10 @@ def site(rig, guest):
 
 
 @pytest.fixture
-def lossy_site(site, guest):
+def lossy_site(site):
     """The kernel may complain of a lost path, but of nothing worse."""
     yield site
-    site.close()
-    kernel_log = guest.run("dmesg", "--read-clear").stdout
-    print(kernel_log)
-    assert not TROUBLE.search(kernel_log)
+    site.close_and_forbid(TROUBLE)
 
 
 def start(site, name, listeners, fast_links, *, shared=False, **subsystem):
