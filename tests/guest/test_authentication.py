@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Linux's host and nvme-cli's keys against DH-HMAC-CHAP."""
 
+import contextlib
 import json
 import re
 
 import pytest
+import rdma_rig
+from roce import ROCE
 from vm import PATIENCE, Target
 from vm.target import HOST_ID, HOST_NQN
 
@@ -15,12 +18,10 @@ FIO = """--output-format=json --thread --clocksource=clock_gettime --direct=1 --
     --verify=crc32c --verify_backlog=16 --verify_fatal=1 --verify_state_save=0 --name=load"""
 
 
-@pytest.fixture
-def target(rig):
-    """It allows any host, and knows this one by the keys `host` and `controller`."""
-    target = rig.start("--ns=ram:16M")
+def give_keys(target):
+    """It goes on allowing any host, and knows this one by the keys `host` and `controller`."""
     shapes = {"host": "-m 1", "controller": "-m 0 -l 48", "next": "-m 3"}
-    made = rig.guest.shell(
+    made = target.guest.shell(
         "umask 077\n"
         + "".join(
             f"nvme gen-dhchap-key {shape} -n {HOST_NQN} | tee /run/{name}.key\n"
@@ -32,6 +33,12 @@ def target(rig):
         target.rpc("keyring_file_add_key", name=name, path=f"/run/{name}.key")
     names = {"dhchap_key": "host", "dhchap_ctrlr_key": "controller"}
     target.rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST_NQN, **names)
+
+
+@pytest.fixture
+def target(rig):
+    target = rig.start("--ns=ram:16M")
+    give_keys(target)
     yield target
     assert not [key for key in target.keys.values() if key.split(":")[2] in target.log]
 
@@ -43,6 +50,19 @@ def secrets(target, host=None, controller=None):
 
 def authentications(target):
     return [qpair.get("auth") for qpair in target.rpc("nvmf_subsystem_get_qpairs", nqn=NQN)]
+
+
+def await_authentications(target, digest, group):
+    done = {"state": "completed", "digest": digest, "dhgroup": group}
+    wait_until(lambda: authentications(target) == [done] * 2, digest, PATIENCE)
+
+
+def change_host_key(target, connection):
+    names = {"dhchap_key": "next", "dhchap_ctrlr_key": "controller"}
+    target.rpc("nvmf_subsystem_set_keys", nqn=NQN, host=HOST_NQN, **names)
+    target.rpc("nvmf_set_config", dhchap_digests=["sha384"])  # so that the change shows
+    folder = connection.controller.replace("/dev", "/sys/class/nvme")
+    target.guest.shell(f"printf %s {target.keys['next']} >{folder}/dhchap_secret")
 
 
 def test_wrong_and_missing_keys_then_the_right_one(rig, guest, target):
@@ -75,31 +95,23 @@ def test_a_new_key_under_io_and_a_reconnect(rig, guest, target):
         assert flow["path"] == "xdp"
         return flow["id"]
 
-    def await_authentications(digest):
-        done = {"state": "completed", "digest": digest, "dhgroup": "ffdhe2048"}
-        wait_until(lambda: authentications(target) == [done] * 2, digest, PATIENCE)
-
     target.rpc("nvmf_set_config", dhchap_dhgroups=["ffdhe2048"])
     options = ["--nr-io-queues=1", "--reconnect-delay=1", "--data-digest"]
     connection = rig.connect(*options, *secrets(target, "host", "controller"))
-    await_authentications("sha512")
+    await_authentications(target, "sha512", "ffdhe2048")
     assert "controller authenticated" in guest.run("dmesg").stdout
 
     fio = guest.start("fio", f"--filename={connection.disk}", *FIO.split())
     try:
         first = await_io()
-        names = {"dhchap_key": "next", "dhchap_ctrlr_key": "controller"}
-        target.rpc("nvmf_subsystem_set_keys", nqn=NQN, host=HOST_NQN, **names)
-        target.rpc("nvmf_set_config", dhchap_digests=["sha384"])  # so that the change shows
-        folder = connection.controller.replace("/dev", "/sys/class/nvme")
-        guest.shell(f"printf %s {target.keys['next']} >{folder}/dhchap_secret")
-        await_authentications("sha384")
+        change_host_key(target, connection)
+        await_authentications(target, "sha384", "ffdhe2048")
         assert await_io() == first
         assert not re.search("fail|error", guest.run("dmesg").stdout)
 
         target.rpc("nvmf_set_config", dhchap_digests=["sha256"])
         guest.shell("ip netns exec target ss --kill --tcp state established")
-        await_authentications("sha256")
+        await_authentications(target, "sha256", "ffdhe2048")
         assert await_io() != first
     finally:
         guest.signal(fio, "SIGINT")
@@ -108,3 +120,17 @@ def test_a_new_key_under_io_and_a_reconnect(rig, guest, target):
     assert job["error"] == 0 and job["read"]["io_bytes"] > 0
     assert "Successfully reconnected" in guest.run("dmesg", "--read-clear").stdout
     assert "fails to authenticate" not in target.log
+
+
+def test_over_rdma(rig, guest):
+    rig.enter_context(ROCE.present(guest))
+    target = rdma_rig.RdmaTarget(guest, rig.program, *rdma_rig.RdmaTarget.configure(guest))
+    give_keys(rig.enter_context(contextlib.closing(target)))
+    target.rpc("nvmf_set_config", dhchap_dhgroups=["null"])
+    keys = secrets(target, "host", "controller")
+    with rdma_rig.connect(guest, "--nr-io-queues=1", *keys) as connection:
+        await_authentications(target, "sha512", "null")
+        written = rig.write_random(connection.disk, 0, 65536)
+        change_host_key(target, connection)
+        await_authentications(target, "sha384", "null")
+        assert rig.read_digest(connection.disk, 0, 65536) == written
