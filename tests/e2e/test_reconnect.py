@@ -119,3 +119,16 @@ def test_parts_of_blocks_are_refused_before_they_are_sent(lab):
     scene = Scene(lab, 0)
     scene.do("crooked 0", "crooked 100", "crooked 4097", "check 1")
     scene.end(0)
+
+
+def test_closing_a_queue_leaves_none_of_its_writes_in_the_kernel(lab):
+    scene = Scene(lab, 0)
+    scene.target.daemon.process.send_signal(signal.SIGSTOP)
+    lab.callback(scene.target.daemon.process.send_signal, signal.SIGCONT)
+    scene.do("write 2")
+    scene.client.stdin.close()
+    sockets = ["ss", "--no-header", "--tcp", "state", "connected"]
+    wait_until(
+        lambda: scene.target.network.host.run(*sockets).stdout.count("\n") == 1,
+        "only the admin queue to be left",
+    )

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The library, nvmfxperf and the fio engine over soft RoCE, against Linux's target."""
+"""The library, nvmfxperf and the fio engine over soft RoCE, against Linux's target and ours."""
 
+import contextlib
 import json
 
 import pytest
 from nvmet import IMAGE, NQN, LinuxTarget
+from rdma_rig import RdmaTarget
 from roce import ROCE
 from vm.machine import PATIENCE
 
@@ -12,6 +14,7 @@ from lab import wait_until
 from lab.library import client_of
 
 SERVICE = f"trtype:RDMA traddr:{ROCE.address}"
+OUR_IMAGE = "/run/nvmfxd.img"
 TRACING = "/sys/kernel/tracing"
 TRACE_ADMIN_COMMANDS = f"""
     mountpoint -q {TRACING} || mount -t tracefs tracefs {TRACING}
@@ -99,12 +102,52 @@ def test_a_load_keeps_alive_registers_once_and_survives_a_restart(guest, bin_dir
     assert [size for size in sizes if size > 4096] == [8 * 16384] * 2, "once for each direction"
 
 
-def test_fio_verifies(guest, bin_dir, linux):
+def fio_verify(guest, bin_dir, filename):
     job = f"--name=job --ioengine={bin_dir.parent}/lib/fio-nvmfx.so --clocksource=clock_gettime"
     job += " --rw=randwrite --bsrange=4k-128k --size=2M --iodepth=8 --end_fsync=1"
     job += " --verify=crc32c --verify_fatal=1 --verify_state_save=0"
     job += " --output-format=json"
-    output = guest.run("fio", *job.split(), f"--filename=trtype=RDMA traddr={ROCE.address}").stdout
+    output = guest.run("fio", *job.split(), f"--filename={filename}").stdout
     (report,) = json.loads(output[output.index("{") :])["jobs"]
     assert report["error"] == 0 and report["read"]["io_bytes"] > 0
     assert report["write"]["io_bytes"] == 2 << 20
+
+
+def test_fio_verifies(guest, bin_dir, linux):
+    fio_verify(guest, bin_dir, f"trtype=RDMA traddr={ROCE.address}")
+
+
+def start_nvmfxd(guest, bin_dir, address):
+    """On a port beside that of Linux's target, with a file."""
+    flags = [f"--listen=rdma://{address}:4421"]
+    flags += ["--cores", 1, "--ns", OUR_IMAGE, "--allow-any-host"]
+    return RdmaTarget(guest, bin_dir / "nvmfxd", *flags)
+
+
+@pytest.fixture
+def our_image(guest, linux):
+    with guest.holding(f"truncate --size 8M {OUR_IMAGE}", f"rm {OUR_IMAGE}"):
+        yield
+
+
+def test_verifies_against_nvmfxd_across_its_crash(guest, bin_dir, our_image):
+    flags = f"-w randrw -o 20K -q 16 -P 2 -t {PATIENCE} --working-set 2M --verify"
+    flags += " --reconnect 100000 --reconnect-delay 0.1"
+    doomed = start_nvmfxd(guest, bin_dir, ROCE.address)
+    try:
+        job = guest.start(*perf(bin_dir, flags, f"{SERVICE} trsvcid:4421"))
+        await_traffic(guest, job)
+    finally:
+        doomed.kill()
+    with contextlib.closing(start_nvmfxd(guest, bin_dir, ROCE.address)):
+        await_traffic(guest, job)
+        guest.signal(job, "SIGINT")
+        check_verified(guest.finish(job))
+        fio_verify(guest, bin_dir, f"trtype=RDMA traddr={ROCE.address} trsvcid=4421")
+
+
+def test_verifies_large_io_against_nvmfxd_over_ipv6(guest, bin_dir, our_image):
+    flags = "-w randrw -o 1M -q 4 -t 0.2 --working-set 4M --verify"
+    where = f"trtype:RDMA traddr:{ROCE.ipv6_address} trsvcid:4421"
+    with contextlib.closing(start_nvmfxd(guest, bin_dir, f"[{ROCE.ipv6_address}]")):
+        check_verified(guest.run(*perf(bin_dir, flags, where)))

@@ -6,19 +6,11 @@ import hashlib
 
 import pytest
 from nvmet import IMAGE, NQN, LinuxTarget
+from rdma_rig import RdmaTarget
 from roce import ROCE
-from vm import MIB, Target
+from vm import MIB
 
 import lab
-
-
-class Front(Target):
-    """In the first network namespace, which soft RoCE needs, and so without XDP."""
-
-    @staticmethod
-    def command(program, _flag, _interface):
-        flags = ["--cores", "1", "--listen", "127.0.0.1:4420", "--ns", "null:1M"]
-        return Target.command(program, *flags)[len("ip netns exec target".split()) :]
 
 
 @pytest.mark.parametrize("transport", ["tcp", "rdma"])
@@ -26,7 +18,8 @@ def test_data_reaches_linuxs_target_across_its_restart(rig, guest, bin_dir, tran
     rig.enter_context(ROCE.present(guest))
     back = LinuxTarget(guest, transport, ROCE.address)
     rig.enter_context(back.present())
-    front = rig.enter_context(contextlib.closing(Front(guest, bin_dir / "nvmfxd")))
+    flags = ["--cores", 1, "--nqn", lab.NQN, "--ns", "null:1M", "--allow-any-host"]
+    front = rig.enter_context(contextlib.closing(RdmaTarget(guest, bin_dir / "nvmfxd", *flags)))
     where = {"trtype": transport, "traddr": ROCE.address, "subnqn": NQN}
     patient = {"ctrlr_loss_timeout_sec": -1, "reconnect_delay_sec": 1}
     assert front.rpc("bdev_nvme_attach_controller", name="Far", **where, **patient) == ["Farn1"]

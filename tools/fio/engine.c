@@ -83,7 +83,7 @@ static int open_volume(const struct thread_data *td, struct session *session, st
 static int learn_sizes(struct thread_data *td)
 {
 	struct session session;
-	struct volume volume;
+	struct volume volume = {0};
 	struct error error;
 	int failed = 0;
 
@@ -94,7 +94,7 @@ static int learn_sizes(struct thread_data *td)
 	for (unsigned i = 0; i < td->files_index && !failed; i++) {
 		failed = open_volume(td, &session, td->files[i], &volume, &error);
 		/* rdma-core keeps its devices open from now on, and a child cannot use them. */
-		if (!failed && volume.connection->address.trtype == NVMF_TRTYPE_RDMA)
+		if (volume.connection && volume.connection->address.trtype == NVMF_TRTYPE_RDMA)
 			td->o.use_thread = 1;
 	}
 	session_stop(&session);

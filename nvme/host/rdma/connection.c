@@ -3,6 +3,7 @@
 #include "nvme/host/rdma/connection.h"
 
 #include "nvme/host/dial.h"
+#include "nvmfx/rdma_wire.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,17 +15,6 @@
 #define RETRIES 7 /* the most that the field holds; for "receiver not ready", without end */
 #define IB_REJECT_NO_LISTENER 8
 #define IB_REJECT_BY_CONSUMER 28
-
-/* The private data of the connection manager's messages. */
-struct connect_request {
-	uint16_t format, queue_id, receive_size, send_size_less_one, controller_id;
-	uint8_t reserved[22];
-};
-
-struct connect_reply {
-	uint16_t format;
-	uint16_t value; /* accepting: the size of the receive queue; rejecting: the reason */
-};
 
 static void destroy_connection(struct host_rdma_connection *connection)
 {
@@ -92,33 +82,45 @@ static const struct host_transport rdma_transport = {
 	.pollfd = host_rdma_pollfd,
 };
 
-static struct connect_reply reply_of(const struct rdma_cm_event *event)
+/* Leaves `reply` alone if the event carries too little. */
+static void read_private_data(const struct rdma_cm_event *event, void *reply, size_t size)
 {
-	struct connect_reply reply = {0};
+	if (event->param.conn.private_data && event->param.conn.private_data_len >= size)
+		memcpy(reply, event->param.conn.private_data, size);
+}
 
-	if (event->param.conn.private_data && event->param.conn.private_data_len >= sizeof(reply))
-		memcpy(&reply, event->param.conn.private_data, sizeof(reply));
-	return reply;
+static void honour_receive_queue_size(struct host_rdma_connection *connection,
+				      const struct rdma_cm_event *event)
+{
+	struct rdma_connect_accept accept = {0};
+
+	read_private_data(event, &accept, sizeof(accept));
+	if (accept.receive_queue_size)
+		connection->credits = MIN(connection->credits, accept.receive_queue_size);
 }
 
 static int explain_rejection(const struct host_dial *dial, const struct rdma_cm_event *event,
 			     struct error *error)
 {
 	static const char *const reasons[] = {
-		"no reason given",
-		"invalid private data length",
-		"invalid record format",
-		"invalid queue identifier",
-		"invalid send queue size",
-		"invalid receive queue size",
-		"no resources",
-		"invalid RDMA Read depth (IRD)",
-		"invalid RDMA Read depth (ORD)",
-		"invalid controller identifier",
+		[0] = "no reason given",
+		[RDMA_REJECT_LENGTH] = "invalid private data length",
+		[RDMA_REJECT_RECORD_FORMAT] = "invalid record format",
+		[RDMA_REJECT_QID] = "invalid queue identifier",
+		[RDMA_REJECT_SEND_QUEUE_SIZE] = "invalid send queue size",
+		[RDMA_REJECT_RECEIVE_QUEUE_SIZE] = "invalid receive queue size",
+		[RDMA_REJECT_NO_RESOURCES] = "no resources",
+		[RDMA_REJECT_INBOUND_READ_DEPTH] = "invalid RDMA Read depth (IRD)",
+		[RDMA_REJECT_OUTBOUND_READ_DEPTH] = "invalid RDMA Read depth (ORD)",
+		[RDMA_REJECT_CNTLID] = "invalid controller identifier",
 	};
+	struct rdma_connect_reject reject = {0};
+
 	/* iWARP gives an errno, and no way to tell who refused but the private data. */
-	bool is_from_target = event->status == IB_REJECT_BY_CONSUMER || event->status < 0;
-	uint16_t reason = is_from_target ? reply_of(event).value : 0;
+	if (event->status == IB_REJECT_BY_CONSUMER || event->status < 0)
+		read_private_data(event, &reject, sizeof(reject));
+
+	uint16_t reason = reject.reason;
 
 	if (event->status == IB_REJECT_NO_LISTENER || (event->status < 0 && !reason))
 		return host_dial_fail(dial, ECONNREFUSED, error);
@@ -151,24 +153,30 @@ static int await_event(struct host_rdma_connection *connection, const struct hos
 	else if (event->event != wanted)
 		failed = explain_failure(dial, event->status < 0 ? -event->status : EHOSTUNREACH,
 					 error);
-	else if (wanted == RDMA_CM_EVENT_ESTABLISHED && reply_of(event).value)
-		connection->credits = MIN(connection->credits, reply_of(event).value);
+	else if (wanted == RDMA_CM_EVENT_ESTABLISHED)
+		honour_receive_queue_size(connection, event);
 	rdma_ack_cm_event(event);
 	return failed;
+}
+
+/* Leaves `id` NULL on failure. */
+static void create_id(struct host_rdma_connection *connection, const struct host_dial *dial,
+		      struct error *error)
+{
+	connection->events = rdma_create_event_channel();
+	if (!connection->events && errno != EMFILE)
+		error_set(error, -ENODEV,
+			  "this machine has no usable RDMA device: %m; check `rdma link`, "
+			  "`modprobe rdma_ucm` and the package ibverbs-providers, or use TCP");
+	else if (!connection->events || fcntl(connection->events->fd, F_SETFL, O_NONBLOCK) ||
+		 rdma_create_id(connection->events, &connection->id, NULL, RDMA_PS_TCP))
+		explain_failure(dial, errno, error);
 }
 
 static int find_route(struct host_rdma_connection *connection, const struct host_dial *dial,
 		      struct error *error)
 {
-	connection->events = rdma_create_event_channel();
-	if (!connection->events && errno != EMFILE)
-		return error_set(
-			error, -ENODEV,
-			"this machine has no usable RDMA device: %m; check `rdma link`, "
-			"`modprobe rdma_ucm` and the package ibverbs-providers, or use TCP");
-	if (!connection->events || fcntl(connection->events->fd, F_SETFL, O_NONBLOCK) ||
-	    rdma_create_id(connection->events, &connection->id, NULL, RDMA_PS_TCP) ||
-	    rdma_resolve_addr(connection->id, dial->source ? dial->source->ai_addr : NULL,
+	if (rdma_resolve_addr(connection->id, dial->source ? dial->source->ai_addr : NULL,
 			      dial->peers->ai_addr, RESOLVE_TIMEOUT_MS))
 		return explain_failure(dial, errno, error);
 	if (await_event(connection, dial, RDMA_CM_EVENT_ADDR_RESOLVED, error))
@@ -242,11 +250,11 @@ static int establish(struct host_rdma_queue *rdma, const struct host_dial *dial,
 {
 	struct host_rdma_connection *connection = rdma->connection;
 	const struct nvmfx_queue *queue = &rdma->queue;
-	const struct connect_request request = {
-		.queue_id = queue->id,
-		.receive_size = queue->depth + 1,
-		.send_size_less_one = queue->depth,
-		.controller_id = queue->id ? dial->controller->id : 0,
+	const struct rdma_connect_request request = {
+		.qid = queue->id,
+		.receive_queue_size = queue->depth + 1,
+		.send_queue_size = queue->depth,
+		.cntlid = queue->id ? dial->controller->id : 0,
 	};
 	/* Only the target issues RDMA Reads, so the initiator depth is 0. */
 	struct rdma_conn_param parameters = {
@@ -285,7 +293,8 @@ static int open_connection(struct host_rdma_queue *rdma, const struct host_dial 
 	connection->always_ready = eventfd(0, EFD_CLOEXEC);
 	if (connection->always_ready < 0)
 		return host_dial_fail(dial, errno, error);
-	if (find_route(connection, dial, error) ||
+	create_id(connection, dial, error);
+	if (!connection->id || find_route(connection, dial, error) ||
 	    host_rdma_memory_open(&connection->memory, dial->controller, connection->id->verbs,
 				  error) ||
 	    register_own_memory(connection, depth, error))

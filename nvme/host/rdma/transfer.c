@@ -2,11 +2,11 @@
 /* Capsules out, responses in, and sleeping in between. */
 #include "nvme/host/rdma/connection.h"
 #include "nvme/support/clock.h"
+#include "nvmfx/rdma_wire.h"
 
 #include <errno.h>
 #include <string.h>
 
-#define SGL_KEYED 0x40
 #define SEND_ID UINT64_MAX /* a receive's identifier is its index */
 #define EVENT_CHECK_INTERVAL (10 * MILLISECOND)
 
@@ -15,13 +15,11 @@ static void lose(struct nvmfx_queue *queue, const char *cause)
 	error_set(&queue->failure, -ECONNRESET, "connection lost: %s", cause);
 }
 
-/* A keyed descriptor has three bytes of length, and then the key. */
 static void set_keyed(struct nvme_sgl *sgl, const void *data, uint32_t length, uint32_t key)
 {
-	uint64_t rest = length | (uint64_t)key << 24 | (uint64_t)SGL_KEYED << 56;
+	const struct nvme_keyed_sgl keyed = {(uintptr_t)data, length, key, NVME_SGL_KEYED};
 
-	sgl->address = (uintptr_t)data;
-	memcpy((uint8_t *)sgl + sizeof(sgl->address), &rest, sizeof(rest));
+	memcpy(sgl, &keyed, sizeof(keyed));
 }
 
 static int stage(struct nvmfx_queue *queue, struct host_command *command)
