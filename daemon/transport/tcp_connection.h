@@ -4,7 +4,7 @@
  *
  *   tcp_receive.c     the PDU machine: bytes in, checked PDUs out
  *   tcp_request.c     a command's way from its capsule to its response
- *   tcp_waiting.c     keeps commands that wait from using up the buffers
+ *   tcp_waiting.c     the order in which commands get buffers
  *   tcp_connection.c  the start, the moves between threads and paths, and the end
  *
  * Its owner, on the control thread, steers it by orders and hears from it by messages.
@@ -170,8 +170,6 @@ void tcp_request_complete(struct target_request *completed);
 void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *request);
 void tcp_requests_grant_buffers(struct tcp_connection *connection);
 
-/* tcp_waiting.c: for a request with its in-capsule data, if that may have to wait for long. */
-void tcp_request_spill_if_short(struct tcp_connection *connection, struct tcp_request *request);
 void tcp_request_await_buffer(struct tcp_connection *connection, struct tcp_request *request);
 
 /* Drops every request that the target does not have. */

@@ -4,6 +4,7 @@
  * response that go back. A request is free again as soon as its response is in the send queue.
  */
 #include "daemon/transport/tcp_connection.h"
+#include "daemon/transport/waiting.h"
 #include "nvme/support/crc32c.h"
 
 #include <errno.h>
@@ -200,11 +201,7 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 {
 	if (is_read(request) && stream_unsent(&connection->stream) >= UNSENT_LIMIT)
 		return false;
-	/* A first half keeps its buffer until the second has had one. */
-	request->target.data =
-		unlikely(is_second_half(&request->target.sqe))
-			? buffer_get_beyond_ration(&connection->buffers, request->target.length)
-			: buffer_get_rationed(&connection->buffers, request->target.length);
+	request->target.data = request_get_buffer(&connection->buffers, &request->target);
 	if (unlikely(!request->target.data)) {
 		buffer_user_wait(&connection->buffers);
 		return false;
@@ -276,11 +273,11 @@ void tcp_request_start(struct tcp_connection *connection, struct tcp_request *re
 			target->length);
 	if (target_request_defer(target, take_turn)) {
 		request->state = REQUEST_AWAITS_TURN;
-		tcp_request_spill_if_short(connection, request);
+		request->spilled = request_spill_if_short(&connection->buffers, target, true);
 		return;
 	}
 	if (unlikely(target->sqe.flags & NVME_SQE_FUSE_MASK))
-		tcp_request_spill_if_short(connection, request);
+		request->spilled = request_spill_if_short(&connection->buffers, target, false);
 	if (!needs_buffer(request))
 		hand_to_target(connection, request);
 	else if (list_is_empty(&connection->awaiting_buffer) && get_buffer(connection, request))

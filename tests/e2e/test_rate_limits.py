@@ -12,6 +12,7 @@ from lab.configs import Site, sample
 from lab.nvme import commands
 from lab.nvme.commands import Status
 from lab.nvme.compare_copy import SWAPPED, copy, fused, outcome
+from lab.nvme.reservations import CONFLICT, Node, Type
 from lab.steering import Steered, worker_sleeps
 from lab.target import KIB, MIB
 
@@ -105,6 +106,20 @@ def test_more_in_capsule_data_waits_than_the_pool_holds(lab, path):
         for request in list(queue.pending.values()):
             queue.finish(request)
         assert queue.run(target.slow.read(index * BLOCK, BLOCK)) == data[index : index + BLOCK]
+
+
+def test_a_write_that_waited_obeys_a_newer_reservation(lab, path):
+    target = Limited(lab, path)
+    queue, rival = target.io_queue(target.main), target.controller()
+    holder = Node(rival, target.io_queue(rival), key=1, nsid=target.slow.nsid)
+    target.nearly_stop()
+    write = queue.submit(target.slow.write(0, b"\1" * BLOCK))
+    queue.run(target.free.flush())
+    holder.queue.run(holder.register())
+    holder.queue.run(holder.acquire(Type.WRITE_EXCLUSIVE))
+    target.limit(**NO_LIMITS)
+    assert queue.wait(write).status == CONFLICT
+    assert queue.run(target.slow.read(0, BLOCK)) == bytes(BLOCK)
 
 
 def test_a_queue_and_a_namespace_go_without_waiting(lab, path):

@@ -169,6 +169,12 @@ static bool send_capsule(const struct queue *queue, uint32_t data_length)
 				registration->lkey};
 
 	memory.capsule.sqe.flags = NVME_SQE_PSDT_SGL;
+	if (setting("fused", 0)) { /* with a count of 2, a write is first a Compare */
+		bool is_first = memory.capsule.sqe.opcode == nvme_cmd_write;
+
+		memory.capsule.sqe.opcode = is_first ? nvme_cmd_compare : nvme_cmd_write;
+		memory.capsule.sqe.flags |= is_first ? NVME_SQE_FUSE_FIRST : NVME_SQE_FUSE_SECOND;
+	}
 	memory.capsule.sqe.cid++;
 	return post(queue,
 		    &(struct ibv_send_wr){.opcode = IBV_WR_SEND, .sg_list = &piece, .num_sge = 1});

@@ -14,6 +14,7 @@
 /* Each state is named for what the request waits for. */
 enum rdma_request_state {
 	RDMA_REQUEST_FREE,
+	RDMA_REQUEST_AWAITS_TURN, /* at a rate limit */
 	RDMA_REQUEST_AWAITS_BUFFER,
 	RDMA_REQUEST_AWAITS_DATA, /* its RDMA Reads: to be posted, or to complete */
 	RDMA_REQUEST_AWAITS_TARGET,
@@ -28,6 +29,7 @@ struct rdma_request {
 	nvme_status_t sgl_failure; /* which matters only if the command has data */
 	bool is_relayed;
 	uint32_t rationed_size; /* 0 if its buffer, if any, is an urgent one */
+	void *spilled;		/* its in-capsule data, on the heap while it has no buffer */
 
 	uint8_t next_segment, posted_reads;
 	uint32_t moved;	     /* bytes for which work requests have been made */
@@ -79,7 +81,7 @@ struct rdma_connection {
 	uint32_t arrival_count;
 	struct rdma_request *requests;
 	uint32_t request_count, requests_set_up, executing;
-	struct list free_requests, awaiting_buffer, to_fetch, to_answer, posted;
+	struct list free_requests, deferred, awaiting_buffer, to_fetch, to_answer, posted;
 	uint32_t sends_posted, sends_completed, reads_posted; /* the first two wrap */
 	uint64_t progressed_at;				      /* of the send queue */
 	struct buffer_user buffers;

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A command's way through a connection: its receive, its buffer, and the target. */
 #include "daemon/transport/rdma/connection.h"
+#include "daemon/transport/waiting.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* A host has no reason to send ahead before it has connected, and may be anybody. */
 #define MAX_EARLY_ARRIVALS 4
@@ -12,6 +14,7 @@ int rdma_requests_init(struct rdma_connection *connection)
 {
 	list_init(&connection->arrivals);
 	list_init(&connection->free_requests);
+	list_init(&connection->deferred);
 	list_init(&connection->awaiting_buffer);
 	/* Twice over: the next commands may come before the responses are known to have arrived. */
 	connection->request_count = 2 * connection->depth;
@@ -42,6 +45,10 @@ void rdma_request_free(struct rdma_connection *connection, struct rdma_request *
 		buffer_put_rationed(&connection->buffers, buffer, request->rationed_size);
 	else if (buffer)
 		buffer_put_urgent(&connection->buffers, buffer);
+	if (unlikely(request->spilled)) {
+		free(request->spilled);
+		request->spilled = NULL;
+	}
 	request->target.data = NULL;
 	request->rationed_size = 0;
 	request->state = RDMA_REQUEST_FREE;
@@ -101,7 +108,7 @@ void rdma_request_complete(struct target_request *completed)
 
 static bool get_buffer(struct rdma_connection *connection, struct rdma_request *request)
 {
-	request->target.data = buffer_get_rationed(&connection->buffers, request->target.length);
+	request->target.data = request_get_buffer(&connection->buffers, &request->target);
 	if (unlikely(!request->target.data)) {
 		buffer_user_wait(&connection->buffers);
 		return false;
@@ -112,10 +119,70 @@ static bool get_buffer(struct rdma_connection *connection, struct rdma_request *
 
 static void use_buffer(struct rdma_connection *connection, struct rdma_request *request)
 {
-	if (nvme_sqe_direction(&request->target.sqe) == NVME_DIRECTION_TO_HOST)
+	if (unlikely(request->spilled))
+		memcpy(request->target.data, request->spilled, request->target.length);
+	if (request->spilled || nvme_sqe_direction(&request->target.sqe) == NVME_DIRECTION_TO_HOST)
 		rdma_request_execute(connection, request);
 	else
 		rdma_sends_fetch(connection, request);
+}
+
+/* The node after which the request waits for a buffer. */
+static struct list *place_for(struct rdma_connection *connection, struct rdma_request *request)
+{
+	struct target_request *half =
+		request->is_relayed ? NULL : request_first_half(&request->target);
+
+	if (likely(!half))
+		return connection->awaiting_buffer.previous;
+
+	struct rdma_request *first = container_of(half, struct rdma_request, target);
+
+	return first->state == RDMA_REQUEST_AWAITS_BUFFER ? &first->in_connection
+							  : &connection->awaiting_buffer;
+}
+
+static void go_on(struct rdma_connection *connection, struct rdma_request *request)
+{
+	if (request->target.data || !request->target.length || unlikely(request->failure)) {
+		rdma_request_execute(connection, request);
+		return;
+	}
+
+	struct list *place = place_for(connection, request);
+
+	if (place == &connection->awaiting_buffer && get_buffer(connection, request)) {
+		use_buffer(connection, request);
+	} else {
+		counter_add(&connection->counters->pending_data_buffer, 1);
+		request->state = RDMA_REQUEST_AWAITS_BUFFER;
+		list_prepend(place, &request->in_connection);
+	}
+}
+
+static void take_turn(struct target_request *deferred, nvme_status_t status)
+{
+	struct rdma_request *request = container_of(deferred, struct rdma_request, target);
+
+	list_remove(&request->in_connection);
+	request->failure = status;
+	go_on(container_of(deferred->queue, struct rdma_connection, queue), request);
+}
+
+/* Returns whether it waits for a rate limit. */
+static bool defer(struct rdma_connection *connection, struct rdma_request *request)
+{
+	struct target_request *target = &request->target;
+	bool is_deferred = target_request_defer(target, take_turn);
+
+	if (is_deferred || unlikely(target->sqe.flags & NVME_SQE_FUSE_MASK))
+		request->spilled =
+			request_spill_if_short(&connection->buffers, target, is_deferred);
+	if (is_deferred) {
+		request->state = RDMA_REQUEST_AWAITS_TURN;
+		list_append(&connection->deferred, &request->in_connection);
+	}
+	return is_deferred;
 }
 
 static void start(struct rdma_connection *connection, struct rdma_request *request)
@@ -136,15 +203,8 @@ static void start(struct rdma_connection *connection, struct rdma_request *reque
 	counter_add(&connection->counters->requests, 1);
 	counter_add(&connection->commands, 1);
 	counter_add(&connection->bytes, request->failure ? 0 : target->length);
-	if (target->data || !target->length || unlikely(request->failure)) {
-		rdma_request_execute(connection, request);
-	} else if (list_is_empty(&connection->awaiting_buffer) && get_buffer(connection, request)) {
-		use_buffer(connection, request);
-	} else {
-		counter_add(&connection->counters->pending_data_buffer, 1);
-		request->state = RDMA_REQUEST_AWAITS_BUFFER;
-		list_append(&connection->awaiting_buffer, &request->in_connection);
-	}
+	if (unlikely(request->is_relayed || request->failure) || !defer(connection, request))
+		go_on(connection, request);
 }
 
 /* Copies all that is needed out of a receive. Returns NULL if the command has to wait. */
@@ -236,6 +296,7 @@ void rdma_requests_abandon(struct rdma_connection *connection)
 {
 	while (connection->arrival_count)
 		drop_receive(connection, take_arrival(connection));
+	rdma_requests_free_all(connection, &connection->deferred);
 	rdma_requests_free_all(connection, &connection->awaiting_buffer);
 	rdma_requests_free_all(connection, &connection->to_fetch);
 }
