@@ -31,11 +31,6 @@ from lab.target import KIB, MIB, Target
 BLOCK = 4 * KIB
 
 
-@pytest.fixture(params=["ram", "file"])
-def volume(request, ram, file):
-    return {"ram": ram, "file": file}[request.param]
-
-
 @pytest.fixture
 def old(queue, ram):
     """What the RAM disk's first block holds."""
@@ -78,10 +73,12 @@ def test_null_compares_as_zeros(queue, null):
     assert swap(queue, null, 0, ones, ones) == NOT_SWAPPED
 
 
-def test_copy_gathers_its_ranges_and_is_counted(target, queue, volume):
+@pytest.mark.parametrize("backend", ["ram", "file"])
+def test_copy_gathers_its_ranges_and_is_counted(request, target, queue, backend):
     def copied():
         return sum(each["bytes_copied"] for each in target.rpc("bdev_get_iostat")["bdevs"])
 
+    volume = request.getfixturevalue(backend)
     step, data, before = 128 * KIB, os.urandom(MIB), copied()
     for offset in range(0, MIB, step):
         queue.run(volume.write(offset, data[offset : offset + step]))
