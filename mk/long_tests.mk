@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Tests that take too long for `make test`. docs/development.md describes them.
+
+.PHONY: soak run-soak blktests run-blktests
+
+soak: test-packages
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-soak
+
+run-soak: $(PROGRAMS)
+	@failed=; for folder in e2e guest; do \
+		NVMFX_SOAK=1 $(PYTEST) tests/$$folder -m soak --bin-dir=$(BUILD)/bin \
+			$(PYTEST_FLAGS) || failed=yes; \
+	done; test -z "$$failed"
+
+blktests: test-packages
+	@test -x "$(BLKTESTS)/check" || { echo "make blktests: BLKTESTS='$(BLKTESTS)' is not a" \
+		"checkout of blktests; clone it outside this tree, and give BLKTESTS=DIR" >&2; exit 1; }
+	@command -v udevadm >/dev/null || { echo "make blktests: blktests needs udevadm;" \
+		"install Debian's udev" >&2; exit 1; }
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-blktests
+
+run-blktests: $(PROGRAMS)
+	BLKTESTS="$(abspath $(BLKTESTS))" $(PYTEST) -vv tests/guest/run_blktests.py \
+		--bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
