@@ -54,6 +54,7 @@ def _unpack(destination: Path) -> None:
         (kept / "lib/modules").mkdir(parents=True)
         modules.rename(kept / "lib/modules" / modules.name)
         next(files.glob("boot/vmlinuz-*")).rename(kept / "vmlinuz")
+        next(files.glob("boot/config-*")).rename(kept / "config")
         run("depmod", "--basedir", kept, modules.name, timeout=DOWNLOAD_PATIENCE)
         kept.rename(destination)
 
@@ -68,6 +69,7 @@ class Kernel:
             if not self.directory.exists():
                 _unpack(self.directory)
         self.image = self.directory / "vmlinuz"
+        self.config = self.directory / "config"
         self.modules = self.directory / "lib/modules"
         self.release = next(self.modules.iterdir()).name
 
