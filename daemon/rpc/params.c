@@ -155,12 +155,12 @@ int rpc_params_decode(const struct rpc_param *table, json_object *object, void *
 		return error->code;
 	for (const struct rpc_param *param = table; param->name; param++) {
 		json_object *value = json_get(object, param->name);
+		void *field = decoded ? (char *)decoded + param->offset : NULL;
 
 		if (!value && param->required)
 			return error_set(error, -EINVAL, "%s: this parameter is required",
 					 param->name);
-		if (value && param->decode &&
-		    param->decode(param, value, (char *)decoded + param->offset, error) < 0)
+		if (value && param->decode && param->decode(param, value, field, error) < 0)
 			return error_prefix(error, "%s", param->name);
 	}
 	return 0;
