@@ -5,9 +5,11 @@ TSAN_TESTS := $(addprefix tests/e2e/,test_moves.py test_placement.py test_route_
 	test_data_path.py test_fast_path.py test_live.py test_monitoring.py test_reservations.py \
 	test_authentication.py)
 TSAN_TESTS += tests/e2e/test_remote_controller.py
+TSAN_TESTS += tests/e2e/test_compare_copy.py
 TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or rebalance \
 	or arrival_queue or mtu_falls or test_verified_io and not loop or more_queues_than_workers \
 	or test_live.py and xdp \
+	or contended_counter and socket and file \
 	or test_reservations.py and socket \
 	or test_authentication.py and xdp \
 	or test_verified_load_across_a_crash and socket \
