@@ -25,7 +25,7 @@ test-packages lint-packages: %-packages:
 # One stage at a time, since they compete for cores, and every stage even after a failure.
 test: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-fio test-guest \
-		test-install
+		test-install test-fuzz
 	@echo "All tests passed."
 
 test-unit: test-packages
