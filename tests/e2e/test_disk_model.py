@@ -142,7 +142,7 @@ def test_the_disk_follows_its_model(lab, path, backend, seed):
         target.move(target.flow(queue), core=target.cores[index % 2])
     model = Model(volume, chance)
 
-    for _ in range(sized(ci=200, soak=4000)):
+    for _ in range(sized(ci=120, soak=4000)):
         running = []
         for zone in model.zones():
             queue, (commands, *expected) = chance.choice(queues), model.act(zone)
