@@ -260,17 +260,31 @@ static void stream_closed(struct stream *stream)
 	tcp_connection_advance(from_stream(stream));
 }
 
+/* In-capsule data has a buffer beside the ration, from when its header has come. */
+static bool stalls_in_capsule(const struct tcp_connection *connection, uint64_t now)
+{
+	const struct pdu_receiver *receiver = &connection->receiver;
+
+	return receiver->state >= RECEIVE_PADDING && receiver->state <= RECEIVE_DATA_DIGEST &&
+	       receiver->request->state == REQUEST_AWAITS_CAPSULE_DATA &&
+	       !receiver->request->is_on_heap &&
+	       now >= receiver->request->target.admitted_at + STALL_BEFORE_EVICTION;
+}
+
 /* Unread answers can wait on the heap, up to a limit. Other buffers can only be taken by force. */
 static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
 {
 	struct tcp_connection *connection = container_of(user, struct tcp_connection, buffers);
 	uint64_t stalled_for = user->worker->loop.now - connection->progressed_at;
 
-	if (may_spill && stalled_for >= STALL_BEFORE_SPILLING)
+	if (may_spill && user->held && stalled_for >= STALL_BEFORE_SPILLING)
 		send_queue_spill(&connection->stream.sends);
+
+	bool has_stalled = (user->held && stalled_for >= STALL_BEFORE_EVICTION) ||
+			   stalls_in_capsule(connection, user->worker->loop.now);
+
 	/* While it has I/O in a backend, the stall may be ours. */
-	if (!others_starve || !user->held || is_in_backend(connection) ||
-	    stalled_for < STALL_BEFORE_EVICTION)
+	if (!others_starve || !has_stalled || is_in_backend(connection))
 		return;
 	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "
 		    "others need",

@@ -31,6 +31,7 @@ struct tcp_request {
 	enum tcp_request_state state;
 	nvme_status_t failure; /* to report once its data has gone by */
 	bool is_rationed;      /* how its buffer was got */
+	bool is_on_heap;       /* its buffer is not the pool's: see wants_heap() */
 	uint32_t buffer_size;
 	uint32_t received;
 	void *spilled; /* its in-capsule data, on the heap while it has no buffer */

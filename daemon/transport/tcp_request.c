@@ -53,8 +53,19 @@ static bool has_free_request(const struct tcp_connection *connection)
 
 bool tcp_requests_can_make_room(const struct tcp_connection *connection)
 {
-	return has_free_request(connection) ||
-	       connection->transfers + connection->queue.movable < connection->outstanding;
+	if (has_free_request(connection) || connection->executing > connection->queue.movable)
+		return true;
+	/* Those that wait for buffers may be waiting for the ones that hold out for input. */
+	return !connection->transfers && connection->queue.movable < connection->outstanding;
+}
+
+/*
+ * What a host sends before it has connected goes to the heap. So a Connect never waits for the
+ * pool, and any number of strangers who never finish theirs take nothing from it.
+ */
+static bool wants_heap(const struct tcp_connection *connection, uint32_t length)
+{
+	return unlikely(!connection->is_connected) && length <= PDU_ADMIN_IN_CAPSULE_SIZE;
 }
 
 /* Room for the answer is set aside at admission, and for a termination request besides. */
@@ -86,6 +97,8 @@ static void free_request(struct tcp_connection *connection, struct tcp_request *
 
 	if (buffer && request->is_rationed)
 		buffer_put_rationed(&connection->buffers, buffer, request->buffer_size);
+	else if (unlikely(request->is_on_heap))
+		free(buffer);
 	else if (buffer)
 		buffer_put_urgent(&connection->buffers, buffer);
 	if (unlikely(request->spilled)) {
@@ -120,7 +133,12 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 
 	if (unlikely(!has_free_request(connection) || !can_answer_one_more(connection)))
 		return NULL;
-	if (capsule_length &&
+	if (capsule_length && wants_heap(connection, capsule_length))
+		buffer = malloc(capsule_length);
+
+	bool is_on_heap = buffer;
+
+	if (capsule_length && likely(!buffer) &&
 	    unlikely(!(buffer = buffer_get_urgent(&connection->buffers, capsule_length)))) {
 		buffer_user_wait(&connection->buffers);
 		return NULL;
@@ -131,6 +149,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 	connection->outstanding++;
 	request->state = REQUEST_AWAITS_CAPSULE_DATA;
 	request->is_rationed = false;
+	request->is_on_heap = is_on_heap;
 	request->target.admitted_at = connection->stream.worker->loop.now;
 	request->target.sqe = *sqe;
 	request->target.data = buffer;
@@ -201,6 +220,12 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 {
 	if (is_read(request) && stream_unsent(&connection->stream) >= UNSENT_LIMIT)
 		return false;
+	if (wants_heap(connection, request->target.length) && !is_read(request)) {
+		request->target.data = malloc(request->target.length);
+		request->is_on_heap = request->target.data;
+		if (request->is_on_heap)
+			return true;
+	}
 	request->target.data = request_get_buffer(&connection->buffers, &request->target);
 	if (unlikely(!request->target.data)) {
 		buffer_user_wait(&connection->buffers);
@@ -276,7 +301,7 @@ void tcp_request_start(struct tcp_connection *connection, struct tcp_request *re
 		request->spilled = request_spill_if_short(&connection->buffers, target, true);
 		return;
 	}
-	if (unlikely(target->sqe.flags & NVME_SQE_FUSE_MASK))
+	if (unlikely(target->sqe.flags & NVME_SQE_FUSE_MASK) && !request->is_on_heap)
 		request->spilled = request_spill_if_short(&connection->buffers, target, false);
 	if (!needs_buffer(request))
 		hand_to_target(connection, request);

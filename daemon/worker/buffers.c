@@ -46,7 +46,7 @@ static void relieve_shortage(struct loop_timer *timer)
 	list_for_each(struct buffer_user, user, &worker->buffer_users, in_worker)
 		on_heap += user->on_heap;
 	list_for_each(struct buffer_user, user, &worker->buffer_users, in_worker) {
-		if (!user->held)
+		if (!user->held && !is_starving)
 			continue;
 		on_heap -= user->on_heap;
 		user->yield(user, on_heap + user->on_heap + user->held <= MAX_SPILLED, is_starving);

@@ -229,7 +229,7 @@ static bool host_has_stalled(const struct rdma_connection *connection)
 static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
 {
 	(void)may_spill;
-	if (others_starve && host_has_stalled(FROM(user, buffers)))
+	if (others_starve && user->held && host_has_stalled(FROM(user, buffers)))
 		rdma_connection_abort(FROM(user, buffers),
 				      "the host has stalled, and holds buffers that others need");
 }
