@@ -68,6 +68,13 @@ static void tick_target(struct loop_timer *timer)
 	loop_timer_set(loop, timer, loop->now + TARGET_TICK_MS * MILLISECOND);
 }
 
+static unsigned make_room(struct tcp_listeners *listeners)
+{
+	struct server *server = container_of(listeners, struct server, listeners);
+
+	return admission_make_room(&server->steering.flows.admission, listeners->loop->now);
+}
+
 static int accept_connection(struct tcp_listeners *listeners, int fd,
 			     const struct target_address *address,
 			     const struct endpoints *endpoints)
@@ -176,8 +183,8 @@ struct server *server_create(const struct server_options *options, struct error 
 	server->worker_count = options->core_count;
 	server->is_rehearsal = options->is_rehearsal;
 	server->created_at = clock_now();
-	server->listeners =
-		(struct tcp_listeners){server_loop(server), .accepted = accept_connection};
+	server->listeners = (struct tcp_listeners){server_loop(server), .make_room = make_room,
+						   .accepted = accept_connection};
 	list_init(&server->listeners.all);
 	server->rdma.workers = server->workers;
 	server->rdma.control = &server->workers[server->worker_count];

@@ -52,6 +52,13 @@ static const char *start_first_move(struct flow *flow)
 	return obstacle;
 }
 
+static uint64_t linger_for(const struct flow *flow)
+{
+	if (flow->is_evicted)
+		return 0;
+	return flow->flows->is_closing ? SHUTDOWN_LINGER : TCP_CLOSE_LINGER;
+}
+
 static void give_next_order(struct flow *flow)
 {
 	while (flow->order == NO_ORDER && !list_is_empty(&flow->moves)) {
@@ -64,8 +71,7 @@ static void give_next_order(struct flow *flow)
 		return;
 	flow->must_close = false;
 	flow->order = ORDERED_TO_CLOSE;
-	flow->operations->order_close(flow,
-				      flow->flows->is_closing ? SHUTDOWN_LINGER : TCP_CLOSE_LINGER);
+	flow->operations->order_close(flow, linger_for(flow));
 }
 
 static void free_if_unused(struct flow *flow)
@@ -75,6 +81,7 @@ static void free_if_unused(struct flow *flow)
 	if (!flow->has_finished || flow->order != NO_ORDER)
 		return;
 	list_remove(&flow->in_flows);
+	admission_remove(&flows->admission, flow);
 	flow->operations->free(flow);
 	if (flows->is_closing && list_is_empty(&flows->all))
 		loop_stop(&flows->control->loop);
@@ -104,6 +111,7 @@ void flow_close(struct flow *flow)
 void flow_note_connected(struct flow *flow)
 {
 	flow->is_connected = true;
+	admission_note_connected(&flow->flows->admission, flow);
 	flow->flows->admin_queues_so_far += !flow->queue->qid;
 	loop_timer_cancel(&flow->connect_timer);
 }
@@ -150,6 +158,7 @@ void flows_add(struct flows *flows, struct flow *flow)
 	flow->worker = flow->destination = flows->control;
 	list_init(&flow->moves);
 	list_append(&flows->all, &flow->in_flows);
+	admission_add(&flows->admission, flow, loop->now);
 	loop_timer_init(&flow->connect_timer, give_up_on_connect);
 	loop_timer_set(loop, &flow->connect_timer, loop->now + CONNECT_TIMEOUT);
 }

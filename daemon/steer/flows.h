@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/net/xdp/fast_path.h"
+#include "daemon/steer/admission.h"
 #include "daemon/steer/load.h"
 #include "daemon/transport/tcp_connection.h"
 
@@ -39,6 +40,7 @@ struct flows {
 	const struct fast_path *fast_path; /* NULL without --iface */
 	struct nl_sock *netlink;
 	struct list all;
+	struct admission admission;
 	uint64_t last_id;
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;
@@ -90,6 +92,11 @@ struct flow {
 	struct list moves; /* the first is under way when ORDERED_TO_MOVE */
 	struct flow_load load;
 	bool has_filter; /* an ntuple rule was asked for */
+
+	/* For admission. */
+	struct list in_connecting;
+	uint64_t accepted_at;
+	bool is_evicted;
 
 	/* For path upkeep. */
 	struct route route; /* on which it was lifted */

@@ -341,6 +341,7 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 		.ended = remove_filters,
 	};
 	list_init(&steering->flows.all);
+	admission_init(&steering->flows.admission);
 	pins_init(&steering->pins);
 	loop_timer_init(&steering->tick, tick);
 }

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define ACCEPT_BUDGET 32
-#define ACCEPT_PAUSE (100 * MILLISECOND) /* when out of descriptors, rather than spin */
+#define ACCEPT_BUDGET 32U
+#define ACCEPT_PAUSE (100 * MILLISECOND) /* when out of room, rather than spin */
 
 struct tcp_listener {
 	struct list in_listeners;
@@ -52,15 +52,18 @@ static void accept_ready(struct loop_watch *watch, uint32_t events)
 	struct tcp_listener *listener = container_of(watch, struct tcp_listener, watch);
 	struct loop *loop = listener->listeners->loop;
 	char text[ADDRESS_TEXT_SIZE];
+	unsigned room = listener->listeners->make_room(listener->listeners);
 	int result = 0;
 
 	(void)events;
-	for (unsigned i = 0; i < ACCEPT_BUDGET && result == 0; i++)
+	for (unsigned i = 0; i < MIN(room, ACCEPT_BUDGET) && result == 0; i++)
 		result = accept_one(listener);
-	if (result == 0 || result == -EAGAIN)
+	if (room && (result == 0 || result == -EAGAIN))
 		return;
-	log_error("%s: cannot accept a connection: %s", address_format(&listener->address, text),
-		  strerror(-result));
+	if (room)
+		log_error("%s: cannot accept a connection: %s%s",
+			  address_format(&listener->address, text), strerror(-result),
+			  result == -EMFILE ? "; raise `ulimit -n` or LimitNOFILE=" : "");
 	loop_rewatch(loop, watch, 0);
 	loop_timer_set(loop, &listener->pause, loop->now + ACCEPT_PAUSE);
 }

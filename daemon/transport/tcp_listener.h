@@ -9,6 +9,9 @@ struct tcp_listeners {
 	struct loop *loop;
 	struct list all;
 
+	/* A connection is waiting. Returns how many may be accepted now. */
+	unsigned (*make_room)(struct tcp_listeners *listeners);
+
 	/* Takes the socket, or returns a negative errno. */
 	int (*accepted)(struct tcp_listeners *listeners, int fd,
 			const struct target_address *address, const struct endpoints *endpoints);

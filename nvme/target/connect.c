@@ -189,6 +189,8 @@ nvme_status_t connect_execute(struct target_request *request)
 		return invalid_parameter(
 			request, IN_COMMAND(last_entry),
 			"the queue size is below 2 or above the transport's depth");
+	if (queue->admission && !queue->admission->admits(queue->admission, command.qid))
+		return CONNECT_BUSY;
 	return command.qid ? connect_io_queue(request, &command, subsystem)
 			   : connect_admin_queue(request, &command, subsystem);
 }

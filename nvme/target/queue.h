@@ -90,11 +90,18 @@ struct queue_authentication {
 	bool is_owed;
 };
 
+/* Asked on the control thread, for each valid Connect. After false, the host hears "busy". */
+struct target_admission {
+	bool (*admits)(struct target_admission *admission, bool is_io_queue);
+};
+
 struct target_queue {
 	const struct target_transport_ops *ops;
 	const struct target_limits *limits;
 	struct target_address listen_address; /* as configured, so perhaps a wildcard */
 	struct target_address local_address;  /* what the host really reached */
+
+	struct target_admission *admission; /* may be NULL */
 
 	/* Set by a successful Connect, before its completion. */
 	struct target_controller *controller;

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Keeps connections within what the descriptor limit allows, on the control thread. A lifted flow
+ * counts too, since it needs a descriptor to be handed back.
+ *
+ * I/O queues are refused first and admin queues next, so that there is always room to accept a
+ * connection and answer its Connect. Those that are still connecting may use all the room that is
+ * free, and the oldest gives way when there is none.
+ */
+#pragma once
+
+#include "nvme/target/queue.h"
+
+struct flow;
+
+struct admission {
+	struct target_admission for_target;
+	struct list connecting; /* oldest first */
+	unsigned connecting_count, connected_count;
+	bool has_logged_crowd, has_logged_refusal[2]; /* of an admin queue, of an I/O queue */
+};
+
+void admission_init(struct admission *admission);
+
+/* For when a connection is waiting: how many may be accepted now. It may close one to make room. */
+unsigned admission_make_room(struct admission *admission, uint64_t now);
+
+void admission_add(struct admission *admission, struct flow *flow, uint64_t now);
+void admission_note_connected(struct admission *admission, struct flow *flow);
+void admission_remove(struct admission *admission, struct flow *flow);
