@@ -68,6 +68,7 @@ static const struct bdev_ops file_ops = {.submit = file_ring_submit, .close = fi
 /* Such a device has nothing to flush, and a read-only file system may refuse to try. */
 static void submit_if_read(struct bdev_thread *thread, struct bdev_io *io)
 {
+	io->force_unit_access = false;
 	if (io->operation == BDEV_READ)
 		file_ring_submit(thread, io);
 	else if (io->operation == BDEV_FLUSH)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Namespaces that only some hosts see, and namespaces that hosts may only read."""
 
+import errno
 import os
 
 import pytest
@@ -22,6 +23,7 @@ from lab.access import (
     refusal,
 )
 from lab.configs import Site
+from lab.faulty_file import FaultyFile, Operation
 from lab.held_device import HeldDevice
 from lab.namespace import run
 from lab.nvme import commands, structures
@@ -227,6 +229,14 @@ def test_what_cannot_be_written_is_exported_read_only_if_asked(lab, unwritable, 
     assert_read_only(target, 1, DATA)
     target.daemon.stop()
     assert "error" not in target.daemon.log
+
+
+def test_a_read_only_file_is_never_synced(lab, path):
+    """SquashFS and ISO 9660 refuse to."""
+    file = FaultyFile(lab)
+    target = Target(lab, path, str(file.path), flags=["--read-only"])
+    with file.failing(Operation.FSYNC, errno.EINVAL):
+        assert_read_only(target, 1, bytes(4096))
 
 
 def test_what_spdks_client_sets_up_is_saved_and_loaded(lab):
