@@ -162,7 +162,7 @@ nvme_status_t fused_prepare(struct target_request *half)
 	if (!status && first && first->is_rate_limited)
 		half->is_rate_limited = true; /* so that it may follow */
 	else if (!status && !first)
-		rate_limit_note_prepared(half);
+		gates_note_prepared(half); /* for the pair */
 	return status;
 }
 

@@ -12,6 +12,7 @@ enum namespace_gate {
 	/* These may refuse a command. */
 	GATE_ACCESS = 1 << 0,	   /* masking, ANA states, write protection */
 	GATE_RESERVATION = 1 << 1, /* one is held */
+	GATE_ABORTED = 1 << 4,	   /* there has been a Preempt and Abort */
 
 	/* These may make it wait. */
 	GATE_EXCLUSION = 1 << 2, /* fused commands */
@@ -34,6 +35,16 @@ static inline void namespace_set_gate(struct namespace_state *state, enum namesp
 		atomic_fetch_and(&state->gates, ~(unsigned)gate);
 }
 
+/* For a command that has passed its first check. One that came before a limit is not subject. */
+static inline void gates_note_prepared(struct target_request *request)
+{
+	unsigned gates = namespace_gates(request->namespace);
+
+	request->aborts_seen = unlikely(gates & GATE_ABORTED) ? reservations_aborts(request) : 0;
+	if (unlikely(gates & GATE_RATE_LIMIT))
+		request->is_rate_limited = true;
+}
+
 /* Why a command may not use `request->namespace`, or success. */
 static inline nvme_status_t gates_refusal(const struct target_request *request)
 {
@@ -49,5 +60,7 @@ static inline nvme_status_t gates_refusal(const struct target_request *request)
 		return refusal;
 	if ((gates & GATE_RESERVATION) && reservations_conflict(request))
 		return REFUSED(NVME_SC_RESERVATION_CONFLICT);
+	if ((gates & GATE_ABORTED) && reservations_aborts(request) > request->aborts_seen)
+		return REFUSED(NVME_SC_CMD_ABORTED_PREMEPT);
 	return NVME_SC_SUCCESS;
 }

@@ -159,6 +159,16 @@ static inline struct target_namespace *queue_find_namespace(const struct target_
 	return atomic_load_explicit(&queue->namespaces[nsid - 1], memory_order_acquire);
 }
 
+/* The namespace for which the request was prepared, or NULL if that has gone. */
+static inline struct namespace_state *request_find_namespace(const struct target_request *request)
+{
+	struct target_namespace *found = queue_find_namespace(request->queue, request->sqe.nsid);
+
+	return found && namespace_state(found)->incarnation == request->incarnation
+		       ? namespace_state(found)
+		       : NULL;
+}
+
 /* text.c */
 bool nqn_field_is_valid(const char field[NVME_NQN_LENGTH]);
 int ascii_check(const char *what, const char *text, size_t max_length, struct error *error);

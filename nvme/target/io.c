@@ -113,6 +113,7 @@ nvme_status_t io_prepare(struct target_request *request)
 	const struct nvme_sqe *sqe = &request->sqe;
 
 	request->incarnation = 0;
+	request->aborts_seen = UINT32_MAX;
 	if (unlikely(request->queue->expects_second_half || is_half(sqe))) {
 		fused_note_arrival(request);
 		if (is_half(sqe))
@@ -131,7 +132,7 @@ nvme_status_t io_prepare(struct target_request *request)
 
 	/* Only a command that has found its namespace has an incarnation. */
 	if (likely(!status && request->incarnation))
-		rate_limit_note_prepared(request);
+		gates_note_prepared(request);
 	return status;
 }
 

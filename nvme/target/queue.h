@@ -49,7 +49,8 @@ struct target_request {
 	struct list waiting;		    /* for a fence to fall, or for an event */
 	struct list in_writes;		    /* this and the next: see barrier.h */
 	uint64_t write_number;
-	uint32_t next_step; /* of a command that takes several backend operations */
+	uint32_t aborts_seen; /* see reservations_aborts() */
+	uint32_t next_step;   /* of a command that takes several backend operations */
 	bool submitting, step_done;
 	bool is_rate_limited; /* it has yet to have its turn */
 	struct request_parking parking;

@@ -18,7 +18,7 @@
 #define BURST (10 * MILLISECOND)
 #define TURN (4 * MILLISECOND) /* longer than a timer is late */
 
-/* Nothing tells a worker of new limits or a namespace's removal: it looks this often. */
+/* Nothing tells a worker of new limits, or that a command will be refused: it looks this often. */
 #define LONGEST_SLEEP (50 * MILLISECOND)
 
 void rate_limit_apply(struct namespace_state *state)
@@ -60,12 +60,9 @@ static uint64_t now_on(const struct target_thread *thread)
 /* NULL if the request's namespace is gone. */
 static struct rate_calendars *calendars_of(const struct target_request *request)
 {
-	struct target_namespace *namespace =
-		queue_find_namespace(request->queue, request->sqe.nsid);
+	struct namespace_state *state = request_find_namespace(request);
 
-	if (!namespace || namespace_state(namespace)->incarnation != request->incarnation)
-		return NULL;
-	return &namespace_state(namespace)->calendars;
+	return state ? &state->calendars : NULL;
 }
 
 static void measure(struct target_request *request)
@@ -262,7 +259,14 @@ static void serve_queue(struct target_queue *queue, uint64_t now)
 	while (!list_is_empty(&unserved)) {
 		struct target_request *leader =
 			list_first(&unserved, struct target_request, turn.in_lanes);
+		nvme_status_t refusal = io_check(leader);
 
+		/* At once: its host may have another path to try, and others can use the turn. */
+		if (refusal) {
+			rate_limit_withdraw(leader);
+			request_release(leader, refusal);
+			continue;
+		}
 		if (lane_due(leader, now) <= now) {
 			leave_lane(leader);
 			request_release(leader, NVME_SC_SUCCESS);

@@ -7,13 +7,6 @@
 /* On the control thread: takes over the limits of the namespace's device. */
 void rate_limit_apply(struct namespace_state *state);
 
-/* For a command that has passed its first check. One that came before a limit is not subject. */
-static inline void rate_limit_note_prepared(struct target_request *request)
-{
-	if (unlikely(namespace_gates(request->namespace) & GATE_RATE_LIMIT))
-		request->is_rate_limited = true;
-}
-
 /*
  * For a checked request with `is_rate_limited`, which is cleared when it has had its turn. If that
  * is not now, the request is parked with `resume`.

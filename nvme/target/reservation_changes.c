@@ -14,6 +14,7 @@
 #include "nvme/support/log.h"
 #include "nvme/target/barrier.h"
 #include "nvme/target/controller.h"
+#include "nvme/target/gates.h"
 #include "nvme/target/reservation_file.h"
 
 #include <inttypes.h>
@@ -85,6 +86,20 @@ static bool is_preempted_write(const struct write_barrier *barrier,
 	       (writer->key == action->other_key || !reservation_table_find(job->after, host_id));
 }
 
+/* Those that are in no backend yet. An ended controller's are behind a fence for good. */
+static void abort_waiting_commands(const struct job *job)
+{
+	struct namespace_state *state = job->state;
+
+	namespace_set_gate(state, GATE_ABORTED, true);
+	list_for_each(struct target_controller, controller, &state->subsystem->controllers,
+		      in_subsystem) {
+		if (reservation_table_find(job->before, controller->host_id) &&
+		    !reservation_table_find(job->after, controller->host_id))
+			controller->view.aborts[state->namespace.nsid - 1]++;
+	}
+}
+
 static void barrier_passed(struct write_barrier *barrier)
 {
 	struct job *job = container_of(barrier, struct job, barrier);
@@ -114,6 +129,8 @@ static void publish(struct job *job)
 	struct namespace_state *state = job->state;
 
 	reservations_publish(state, job->after);
+	if (aborts(&job->change->action))
+		abort_waiting_commands(job);
 	log_fencing(job);
 	reservations_notify(state, job->before, job->change->action.host_id, job->notices);
 	job->barrier.concerns = is_preempted_write;
@@ -166,11 +183,16 @@ static nvme_status_t decide(struct job *job)
 	const struct namespace_state *state = job->state;
 	bool asks_to_persist = change->action.persistence == NVME_RESERVATION_CPTPL_PERSIST;
 
-	/* While it waited for its turn, its host or its namespace may have gone. */
+	/* While it waited for its turn, its host, its namespace or its path may have gone. */
 	if (!change->request->queue->attached)
 		return NVME_SC_ABORT_QUEUE;
 	if (list_is_linked(&state->in_leaving))
 		return REFUSED(NVME_SC_INVALID_FIELD);
+
+	nvme_status_t refusal = view_admin_refusal(change->request);
+
+	if (refusal)
+		return refusal;
 	if (asks_to_persist && !state->reservations.path) {
 		log_warning(
 			"%s: namespace %u: refusing host %s, which wants reservations to outlast "

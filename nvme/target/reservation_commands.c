@@ -142,16 +142,16 @@ static void run_on_control(struct message *message)
 {
 	struct reservation_change *change = &container_of(message, struct errand, message)->change;
 	struct target_request *request = change->request;
-	struct target_namespace *found = queue_find_namespace(request->queue, request->sqe.nsid);
+	struct namespace_state *state = request_find_namespace(request);
 
-	if (!found || namespace_state(found)->incarnation != request->incarnation) {
+	if (!state) {
 		go_home(change, refuse_nsid(request));
 	} else if (request->sqe.opcode == nvme_cmd_resv_report) {
-		report(request, reservations_table(namespace_state(found)));
+		report(request, reservations_table(state));
 		go_home(change, NVME_SC_SUCCESS);
 	} else {
 		change->action = decode(request);
-		reservation_change_start(change, namespace_state(found));
+		reservation_change_start(change, state);
 	}
 }
 

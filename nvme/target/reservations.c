@@ -52,6 +52,13 @@ bool reservations_conflict(const struct target_request *request)
 					 request->queue->controller->host_id, is_write);
 }
 
+uint32_t reservations_aborts(const struct target_request *request)
+{
+	/* Relaxed: the Preempt and Abort completes only after a barrier's message. */
+	return atomic_load_explicit(&request->queue->controller->view.aborts[request->sqe.nsid - 1],
+				    memory_order_relaxed);
+}
+
 uint8_t reservations_capabilities(const struct target_namespace *namespace)
 {
 	if (namespace->is_shared)

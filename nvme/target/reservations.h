@@ -62,6 +62,12 @@ void reservations_free_table(const struct reservation_table *table);
 /* Whether a reservation keeps the request's host from running it. */
 bool reservations_conflict(const struct target_request *request);
 
+/*
+ * How often a Preempt and Abort has hit the request's controller and NSID. A command that waited
+ * across one must fail, even if no reservation keeps its host out by the time that it runs.
+ */
+uint32_t reservations_aborts(const struct target_request *request);
+
 /* reservation_commands.c. On the worker, once the namespace has been found. */
 nvme_status_t reservation_command_check(const struct target_request *request);
 void reservation_command_start(struct target_request *request);

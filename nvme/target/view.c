@@ -117,8 +117,9 @@ bool view_create(struct target_controller *controller)
 	struct controller_view *view = &controller->view;
 
 	view->states = calloc(MAX(subsystem->max_namespaces, 1), sizeof(*view->states));
+	view->aborts = calloc(MAX(subsystem->max_namespaces, 1), sizeof(*view->aborts));
 	view->group_changed_at = calloc(MAX(subsystem->ana_group_count, 1), sizeof(uint64_t));
-	if (!view->states || !view->group_changed_at) {
+	if (!view->states || !view->aborts || !view->group_changed_at) {
 		view_destroy(controller);
 		return false;
 	}
@@ -134,6 +135,7 @@ bool view_create(struct target_controller *controller)
 void view_destroy(struct target_controller *controller)
 {
 	free(controller->view.states);
+	free(controller->view.aborts);
 	free(controller->view.group_changed_at);
 }
 

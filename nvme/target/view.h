@@ -15,6 +15,7 @@
 struct controller_view {
 	/* By NSID - 1: VIEW_HIDDEN, or an ANA state, which is optimized where there is no ANA. */
 	_Atomic uint8_t *states;
+	_Atomic uint32_t *aborts; /* by NSID - 1: see reservations_aborts() */
 	_Atomic uint16_t port_id; /* with ANA: of the listener that the states last came from */
 
 	uint64_t change_count;	    /* of the ANA log page */
