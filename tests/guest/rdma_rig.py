@@ -59,7 +59,7 @@ class RdmaTarget(Target):
         return [flow for flow in self.rpc("nvmfx_get_flows") if flow["qid"]]
 
     def await_log(self, words: str, count: int = 1) -> None:
-        wait_until(lambda: self.log.count(words) >= count, repr(words), PATIENCE)
+        wait_until(lambda: self.log.count(words) >= count, repr(words), PATIENCE / 5)
 
     def kibibytes(self, name: str) -> int:
         """A line of /proc/PID/status."""

@@ -91,6 +91,16 @@ def test_one_subsystem_on_tcp_and_rdma(rig, guest, start):
         assert rig.read_digest(over_rdma.disk, 4096, MIB) != written
 
 
+def test_every_queue_authenticates(rig, guest, start):
+    key = guest.shell(f"umask 077; nvme gen-dhchap-key -n {HOST_NQN} | tee /run/rdma.key").strip()
+    guarded = ("--nqn", NQN, "--allow-host", HOST_NQN, "--dhchap-key=/run/rdma.key")
+    target = start(*guarded, "--ns=ram:8M", "--listen", LISTEN)
+    connection = rig.enter_context(connect(guest, f"--dhchap-secret={key}"))
+    queues = target.rpc("nvmf_subsystem_get_qpairs", nqn=NQN)
+    assert [queue["auth"]["state"] for queue in queues] == ["completed"] * 3
+    assert rig.write_random(connection.disk, 0, 8192) == rig.read_digest(connection.disk, 0, 8192)
+
+
 def test_io_survives_a_reset_and_a_restart(rig, guest):
     guest.run("truncate", "--size=8M", "/run/rdma.img")
     rig.callback(guest.run, "rm", "/run/rdma.img")

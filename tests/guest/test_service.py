@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from drives import MAIN, MULTIPATH
+from rdma_rig import connect
+from roce import ROCE
 from vm import Target
 from vm.machine import PATIENCE
 
@@ -32,7 +34,7 @@ def write(guest, path, text):
 
 
 @pytest.fixture
-def inside(rig, guest, bin_dir):
+def inside(rig, guest, bin_dir, request):
     """Runs a command beside a systemd that is the first process of the target's namespace."""
     guest.run("cp", bin_dir / "nvmfxd", bin_dir / "steerctl", PROGRAMS)
     unit = UNIT_TEMPLATE.read_text().replace("@BINDIR@", PROGRAMS).replace("@SYSCONFDIR@", UNITS)
@@ -46,7 +48,8 @@ def inside(rig, guest, bin_dir):
             /lib/systemd/systemd --log-target=null
     """
     isolation = ["unshare", "--pid", "--uts", "--cgroup", "--kill-child"]
-    job = guest.start("ip", "netns", "exec", "target", *isolation, "sh", "-ec", first_process)
+    network = getattr(request, "param", ["ip", "netns", "exec", "target"])
+    job = guest.start(*network, *isolation, "sh", "-ec", first_process)
     try:
         wait_until(lambda: guest.glob("/run/systemd/private"), "systemd", PATIENCE)
         enter = ["nsenter", "--all", "--target", guest.read(f"{UNITS}/pid")]
@@ -90,3 +93,16 @@ def test_the_service_serves_every_backend_on_both_paths(rig, guest, inside):
     assert guest.count_events("pci_nvme_mmio_shutdown_set") == shutdowns + 1
     for complaint in ("warning", "error", "not permitted", "denied", "read-only"):
         assert complaint not in guest.read(LOG).lower()
+
+
+@pytest.mark.parametrize("inside", [[]], ids=["first namespace"], indirect=True)
+def test_the_service_reaches_an_rdma_device(rig, guest, inside):
+    options = f"--cores 1 --nqn {NQN} --ns ram:8M --listen rdma://{ROCE.address}"
+    write(guest, f"{UNITS}/default/nvmfxd", f'NVMFXD_OPTIONS="{options}"\n')
+    with ROCE.present(guest):
+        inside("systemctl", "start", "nvmfxd")
+        try:
+            with connect(guest) as host:
+                assert rig.write_random(host.disk, 0, 65536) == rig.read_digest(host.disk, 0, 65536)
+        finally:
+            inside("systemctl", "stop", "nvmfxd")

@@ -127,6 +127,12 @@ static void handle_event(struct cm_client *client, const struct rdma_cm_event *e
 	}
 }
 
+static bool has_its_address(const struct rdma_listener *listener)
+{
+	return address_is_wildcard(&listener->address) ||
+	       socket_address_is_local(&listener->socket_address);
+}
+
 static int explain_failure(const struct rdma_listener *listener, int result, struct error *error)
 {
 	if (result == -EADDRINUSE)
@@ -134,7 +140,7 @@ static int explain_failure(const struct rdma_listener *listener, int result, str
 			error, result,
 			"the port is in use; stop what uses it (`rdma resource show cm_id` "
 			"names it, and on iWARP it may be TCP), or choose another");
-	if (!socket_address_is_local(&listener->socket_address))
+	if (!has_its_address(listener))
 		return error_set(error, -EADDRNOTAVAIL,
 				 "this machine has no such address (`ip address` lists them)");
 	if (result == -ENODEV || result == -EADDRNOTAVAIL)
@@ -150,6 +156,8 @@ static int bind_and_listen(struct rdma_listener *listener, struct error *error)
 	struct rdma_transport *transport = listener->transport;
 	int on = 1;
 
+	if (!has_its_address(listener))
+		return explain_failure(listener, -EADDRNOTAVAIL, error);
 	if (rdma_create_id(transport->channel, &listener->id, &listener->client, RDMA_PS_TCP) < 0)
 		return explain_failure(listener, -errno, error);
 
@@ -185,7 +193,7 @@ void rdma_listeners_review(struct rdma_transport *transport)
 
 	list_for_each(struct rdma_listener, listener, &transport->listeners, in_transport) {
 		if (listener->id) {
-			if (!socket_address_is_local(&listener->socket_address))
+			if (!has_its_address(listener))
 				suspend(listener, "the address has been deleted");
 		} else if (start_listening(listener, &error) < 0) {
 			relisten_later(transport);

@@ -6,9 +6,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <netlink/netlink.h>
 #include <string.h>
-#include <unistd.h>
 
 #define EVENT_BUDGET 16
 #define MESSAGE_BUDGET 64
@@ -20,19 +20,32 @@ int descriptor_set_nonblocking(int fd)
 	return flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0 ? -errno : 0;
 }
 
+static bool is_listed(const struct ifaddrs *entries, const union socket_address *address)
+{
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		const union socket_address *own = (const union socket_address *)entry->ifa_addr;
+
+		if (!own || own->any.sa_family != address->any.sa_family)
+			continue;
+		if (own->any.sa_family == AF_INET
+			    ? own->v4.sin_addr.s_addr == address->v4.sin_addr.s_addr
+			    : IN6_ARE_ADDR_EQUAL(&own->v6.sin6_addr, &address->v6.sin6_addr))
+			return true;
+	}
+	return false;
+}
+
+/* Not by trying a bind, which still succeeds for a moment after netlink has told of a deletion. */
 bool socket_address_is_local(const union socket_address *address)
 {
-	union socket_address any_port = *address;
-	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ifaddrs *entries;
 
-	if (fd < 0)
+	if (getifaddrs(&entries) < 0)
 		return true;
-	any_port.v4.sin_port = 0; /* in the same place for IPv6 */
 
-	bool is_local = bind(fd, &any_port.any, socket_address_size(address)) == 0 ||
-			errno != EADDRNOTAVAIL;
+	bool is_local = is_listed(entries, address);
 
-	close(fd);
+	freeifaddrs(entries);
 	return is_local;
 }
 
@@ -64,6 +77,7 @@ static void addresses_changed(struct loop_watch *watch, uint32_t events)
 {
 	struct rdma_transport *transport =
 		container_of(watch, struct rdma_transport, address_watch);
+	struct ifaddrs *entries;
 	char byte;
 
 	(void)events;
@@ -71,11 +85,14 @@ static void addresses_changed(struct loop_watch *watch, uint32_t events)
 		if (recv(watch->fd, &byte, sizeof(byte), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
 			break;
 	rdma_listeners_review(transport);
+	if (getifaddrs(&entries) < 0)
+		return;
 	list_for_each(struct rdma_device, device, &transport->devices, in_transport)
 		list_for_each(struct rdma_connection, connection, &device->connections, in_device)
-			if (!socket_address_is_local(&connection->endpoints.local))
+			if (!is_listed(entries, &connection->endpoints.local))
 				rdma_connection_break(connection,
 						      "its local address has been deleted");
+	freeifaddrs(entries);
 }
 
 static void relisten(struct loop_timer *timer)
