@@ -55,14 +55,19 @@ def print_memory(guest: Guest, no_srq: bool, connections: int) -> None:
     for qid in range(1, connections + 1):
         steps += [f"connect qid={qid} hsqsize=127", "write in_capsule=1 count=32"]
     with running(guest, no_srq) as target:
-        idle = target.kibibytes("VmRSS")
+        idle, (reserved,) = target.kibibytes("VmRSS"), target.holdings()["buffers"]
         host = ScriptedHost(guest, BIN_DIR, *steps, "pause")
         host.await_pause()
         assert len(target.io_flows()) == connections
         resident, (in_pool,) = target.kibibytes("VmRSS"), target.holdings()["buffers"]
-        queues = target.verbs_objects("cq")
         host.kill()
-    row(connections, "off" if no_srq else "on", resident, resident - idle, in_pool // 1024, queues)
+    row(
+        connections,
+        "off" if no_srq else "on",
+        resident,
+        resident - idle,
+        (in_pool - reserved) // 1024,
+    )
 
 
 def main() -> None:

@@ -78,7 +78,7 @@ class RdmaTarget(Target):
         return {
             "descriptors": descriptors,
             "pinned": self.kibibytes("VmPin"),
-            "objects": objects,
+            "objects": re.sub(r"^\d+: ", "", objects, flags=re.MULTILINE),
             "buffers": [group["transports"][-1]["buffer_bytes_in_use"] for group in groups],
         }
 
@@ -86,7 +86,8 @@ class RdmaTarget(Target):
         with contextlib.suppress(AssertionError):
             wait_until(lambda: self.holdings() == expected, "the same holdings", PATIENCE / 10)
             return
-        assert self.holdings() == expected
+        found = self.holdings()
+        assert found == expected, f"it holds {found}, and held {expected}"
 
 
 def fabrics_options(address: str, transport: str = "rdma") -> str:

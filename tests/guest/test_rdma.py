@@ -54,6 +54,10 @@ def test_fio_verifies_ram_and_the_drive(rig, guest, start, no_srq, max_io_size):
     assert counters["rdma_commands"] >= ios
     assert counters["rdma_invalidations"] >= ios / 2
     assert counters["rdma_capsule_copies"] == 0
+    assert counters["rdma_receive_requests"] >= 16 * counters["rdma_receive_doorbells"] > 0
+    assert counters["rdma_send_requests"] > counters["rdma_send_doorbells"] > 0
+    work_requests = counters["rdma_send_requests"] + counters["rdma_commands"]
+    assert counters["rdma_completions"] < work_requests
 
 
 def test_one_subsystem_on_tcp_and_rdma(rig, guest, start):

@@ -95,7 +95,7 @@ def test_the_service_serves_every_backend_on_both_paths(rig, guest, inside):
         assert complaint not in guest.read(LOG).lower()
 
 
-@pytest.mark.parametrize("inside", [[]], ids=["first namespace"], indirect=True)
+@pytest.mark.parametrize("inside", [["unshare", "--mount"]], ids=["first namespace"], indirect=True)
 def test_the_service_reaches_an_rdma_device(rig, guest, inside):
     options = f"--cores 1 --nqn {NQN} --ns ram:8M --listen rdma://{ROCE.address}"
     write(guest, f"{UNITS}/default/nvmfxd", f'NVMFXD_OPTIONS="{options}"\n')

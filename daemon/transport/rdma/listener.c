@@ -135,15 +135,16 @@ static bool has_its_address(const struct rdma_listener *listener)
 
 static int explain_failure(const struct rdma_listener *listener, int result, struct error *error)
 {
-	if (result == -EADDRINUSE)
+	if (!has_its_address(listener))
+		return error_set(error, -EADDRNOTAVAIL,
+				 "this machine has no such address (`ip address` lists them)");
+	/* The second is the kernel's word for a clash with a wildcard. */
+	if (result == -EADDRINUSE || result == -EADDRNOTAVAIL)
 		return error_set(
 			error, result,
 			"the port is in use; stop what uses it (`rdma resource show cm_id` "
 			"names it, and on iWARP it may be TCP), or choose another");
-	if (!has_its_address(listener))
-		return error_set(error, -EADDRNOTAVAIL,
-				 "this machine has no such address (`ip address` lists them)");
-	if (result == -ENODEV || result == -EADDRNOTAVAIL)
+	if (result == -ENODEV)
 		return error_set(
 			error, -ENODEV,
 			"no RDMA device has this address; give one of an interface that `rdma "
