@@ -31,16 +31,15 @@ void limits_replace(const char *transport, const char *name, uint32_t *value, ui
 	*value = usable;
 }
 
-void limits_adjust(struct target_limits *limits, const struct target_limits *defaults,
-		   const char *transport)
+void limits_adjust(struct target_limits *limits, const char *transport)
 {
 	limits_replace(transport, "max_queue_depth", &limits->max_queue_depth,
 		       limits->max_queue_depth < MIN_QUEUE_DEPTH
-			       ? defaults->max_queue_depth
+			       ? DEFAULT_QUEUE_DEPTH
 			       : MIN(limits->max_queue_depth, MAX_QUEUE_DEPTH));
 	limits_replace(transport, "max_aq_depth", &limits->max_admin_queue_depth,
 		       limits->max_admin_queue_depth > MAX_QUEUE_DEPTH
-			       ? defaults->max_admin_queue_depth
+			       ? DEFAULT_QUEUE_DEPTH
 			       : MAX(limits->max_admin_queue_depth, MIN_ADMIN_QUEUE_DEPTH));
 	limits_replace(transport, "max_io_qpairs_per_ctrlr", &limits->max_io_queues,
 		       MIN(limits->max_io_queues, UINT16_MAX - 1));

@@ -4,9 +4,13 @@
 
 #include "nvme/target/queue.h"
 
+#define DEFAULT_QUEUE_DEPTH 128
+#define DEFAULT_LIMITS                                                                             \
+	.max_queue_depth = DEFAULT_QUEUE_DEPTH, .max_admin_queue_depth = DEFAULT_QUEUE_DEPTH,      \
+	.max_io_queues = 127, .max_io_size = 128 * KIB, .abort_timeout_sec = 1
+
 int limits_check(const struct target_limits *limits, struct error *error);
 
 /* Brings checked limits within what can be served, as SPDK does, and logs each change. */
-void limits_adjust(struct target_limits *limits, const struct target_limits *defaults,
-		   const char *transport);
+void limits_adjust(struct target_limits *limits, const char *transport);
 void limits_replace(const char *transport, const char *name, uint32_t *value, uint32_t usable);

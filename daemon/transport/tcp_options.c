@@ -8,12 +8,7 @@
 #define MAX_SOCKET_PRIORITY 16
 
 const struct tcp_options tcp_default_options = {
-	.limits.max_queue_depth = 128,
-	.limits.max_admin_queue_depth = 128,
-	.limits.max_io_queues = 127,
-	.limits.in_capsule_data_size = 8 * KIB,
-	.limits.max_io_size = 128 * KIB,
-	.limits.abort_timeout_sec = 1,
+	.limits = {DEFAULT_LIMITS, .in_capsule_data_size = 8 * KIB},
 	.c2h_success = true,
 };
 
@@ -29,5 +24,5 @@ int tcp_options_check(const struct tcp_options *options, struct error *error)
 
 void tcp_options_adjust(struct tcp_options *options)
 {
-	limits_adjust(&options->limits, &tcp_default_options.limits, "TCP");
+	limits_adjust(&options->limits, "TCP");
 }

@@ -101,10 +101,7 @@ static void free_request(struct tcp_connection *connection, struct tcp_request *
 		free(buffer);
 	else if (buffer)
 		buffer_put_urgent(&connection->buffers, buffer);
-	if (unlikely(request->spilled)) {
-		free(request->spilled);
-		request->spilled = NULL;
-	}
+	request_discard_spilled(&request->spilled);
 	request->target.data = NULL;
 	request->state = REQUEST_FREE;
 	list_prepend(&connection->free_requests, &request->in_connection);

@@ -9,6 +9,8 @@
 #include "daemon/worker/buffers.h"
 #include "nvme/target/queue.h"
 
+#include <stdlib.h>
+
 /* Returns the data on the heap, for the caller to free, or NULL if the request keeps its buffer. */
 void *request_spill_if_short(struct buffer_user *user, struct target_request *request,
 			     bool is_deferred);
@@ -27,4 +29,12 @@ static inline struct target_request *request_first_half(const struct target_requ
 {
 	return is_second_half(&request->sqe) && request->queue->thread ? request->half.partner
 								       : NULL;
+}
+
+static inline void request_discard_spilled(void **spilled)
+{
+	if (unlikely(*spilled)) {
+		free(*spilled);
+		*spilled = NULL;
+	}
 }

@@ -23,10 +23,17 @@ def listen_address(address: str, trtype: str = "RDMA") -> dict:
 class RdmaTarget(Target):
     """A running `nvmfxd start` in the first network namespace."""
 
-    def __init__(self, guest: Guest, program: Path, *arguments: object) -> None:
+    def __init__(self, guest: Guest, program: Path, *arguments: object, preload="") -> None:
         self.guest = guest
         self._program = program
-        self._job = guest.start(program, "start", "--rpc-socket", RPC_SOCKET, *arguments)
+        environment = (
+            ["env", f"LD_PRELOAD={preload}", "ASAN_OPTIONS=verify_asan_link_order=0"]
+            if preload
+            else []
+        )
+        self._job = guest.start(
+            *environment, program, "start", "--rpc-socket", RPC_SOCKET, *arguments
+        )
         wait_until(self._is_ready, "nvmfxd's ready line", PATIENCE)
         self.pid = int(re.search(r"pid (\d+)", self.log)[1])
 

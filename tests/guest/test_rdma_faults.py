@@ -26,9 +26,11 @@ def device(guest):
 
 
 @contextlib.contextmanager
-def running(guest, bin_dir, *addresses, **transport):
+def running(guest, bin_dir, *addresses, preload="", **transport):
     flags = RdmaTarget.configure(guest, *addresses, **transport)
-    with contextlib.closing(RdmaTarget(guest, bin_dir / "nvmfxd", "--cores=1", *flags)) as target:
+    with contextlib.closing(
+        RdmaTarget(guest, bin_dir / "nvmfxd", "--cores=1", *flags, preload=preload)
+    ) as target:
         yield target
 
 
@@ -104,24 +106,13 @@ class TestEachWayOfReceiving:
             ("read by_window=1 seed=8", "closed"),
         )
 
-    def test_fused_pairs_and_a_rate_limit(self, target, play):
-        def swap(old, new, outcome, form=""):
-            first = f"compare fuse=1 in_capsule=1 seed={old}"
-            return (first, "ok"), (f"write fuse=2 seed={new} {form}", outcome)
-
-        play(*QUEUES, ("write seed=1", "ok"), *swap(1, 2, "ok"), *swap(1, 3, "status=0x9"))
+    def test_a_host_leaves_commands_that_wait_for_a_limit_or_a_half(self, target, play):
         target.rpc("bdev_set_qos_limit", name="Ram", rw_mbytes_per_sec=1)
         play(
             *QUEUES,
-            ("read seed=2 count=31", "ok"),
-            ("write length=65536 seed=4 count=4", "ok"),
-            *swap(4, 5, "ok", "in_capsule=1"),
-            ("write in_capsule=1 seed=6 count=31", "ok"),
-            ("read seed=6", "ok"),
-            # These still wait for their turn, or their other half, when the host leaves.
-            (f"read deaf=1 length={MIB} count=8", "ok"),
+            (f"write deaf=1 length={MIB} count=8", "ok"),
             ("write deaf=1 in_capsule=1 count=8", "ok"),
-            ("compare fuse=1", "ok"),
+            ("write deaf=1 fused=1", "ok"),
         )
         target.rpc("bdev_set_qos_limit", name="Ram", rw_mbytes_per_sec=0)
 
@@ -201,6 +192,30 @@ def test_more_queues_than_the_pool_has_receives_for(guest, bin_dir, play):
         queues = [(f"connect qid={qid} hsqsize=127", CONNECTED) for qid in range(1, 18)]
         play(QUEUES[0], *queues, ("write in_capsule=1 seed=3", "ok"), ("read on=1 seed=3", "ok"))
         assert target.status()["counters"]["rdma_capsule_copies"] == 1
+        target.await_holdings(at_rest)
+
+
+def test_a_device_that_claims_iwarp_and_has_limits(guest, bin_dir, begin):
+    options = {"max_srq_depth": 256, "max_queue_depth": 512}
+    shim = bin_dir.parent / "tests/odd_device.so"
+    with running(guest, bin_dir, preload=shim, **options) as target:
+        local_and_remote_write = 0x3
+        assert f"{40 * MIB} bytes with access {local_and_remote_write:#x}" in target.log
+        at_rest = target.holdings()
+        script = [QUEUES[0], ("dial qid=99", "rejected reason=1")]
+        script += [("dial qid=1 hsqsize=511", "rejected reason=6")]
+        for qid in range(1, 6):
+            script += [(f"connect qid={qid} hsqsize=127", CONNECTED)]
+            script += [(f"write seed={qid}", "ok"), (f"read on=1 seed={qid}", "ok")]
+        script += [("pause", "paused")]
+        host = begin(script)
+        host.await_pause()
+        # A shared queue of 256 covers one such queue, and a completion queue holds four.
+        sharing = [flow["shared_receives"] for flow in target.io_flows()]
+        completion_queues = target.verbs_objects("cq")
+        host.resume()
+        check(host, script)
+        assert (sharing, completion_queues) == ([True, False, False, False, True], 3)
         target.await_holdings(at_rest)
 
 

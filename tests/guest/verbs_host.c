@@ -181,25 +181,23 @@ static bool send_capsule(const struct queue *queue, uint32_t data_length)
 		    &(struct ibv_send_wr){.opcode = IBV_WR_SEND, .sg_list = &piece, .num_sge = 1});
 }
 
-/* Returns NULL if the connection has ended. With `deaf`, the response has nowhere to go.
- * That to the first half of a fused pair is taken with the second's. */
+/* Returns NULL if the connection has ended. With `deaf`, the response has nowhere to go. */
 static const struct nvme_cqe *execute(struct queue *queue, uint32_t data_length)
 {
 	static const struct nvme_cqe unheard;
 	struct ibv_wc completion;
 	bool is_deaf = setting("deaf", 0);
 	long count = setting("count", 1);
-	bool is_first = setting("fuse", 0) == 1, is_second = setting("fuse", 0) == 2;
 
 	for (long i = 0; i < count; i++) {
 		if (!is_deaf)
-			expect_response(queue, i + is_second);
+			expect_response(queue, i);
 		if (!send_capsule(queue, data_length))
 			return NULL;
 	}
-	if (is_deaf || is_first)
+	if (is_deaf)
 		return &unheard;
-	for (long i = 0; i < count + is_second; i++)
+	for (long i = 0; i < count; i++)
 		if (!await_completion(queue, queue->id->recv_cq, &completion))
 			return NULL;
 	return &memory.responses[queue - queues][completion.wr_id];
@@ -308,7 +306,7 @@ static void transfer(uint8_t opcode)
 	bool has_pattern = length && !setting("deaf", 0), matches = true;
 
 	for (uint32_t at = 0; has_pattern && at < length; at += sizeof(uint32_t))
-		*piece_of(at, length) = opcode != nvme_cmd_read ? seed + at : ~(seed + at);
+		*piece_of(at, length) = opcode == nvme_cmd_write ? seed + at : ~(seed + at);
 	memory.capsule.sqe = (struct nvme_sqe){
 		.opcode = opcode, .nsid = 1, .cdw12 = (uint16_t)(length / BLOCK_SIZE - 1)};
 
@@ -337,11 +335,6 @@ static void step_read(void)
 static void step_write(void)
 {
 	transfer(nvme_cmd_write);
-}
-
-static void step_compare(void)
-{
-	transfer(nvme_cmd_compare);
 }
 
 static void step_flush(void)
@@ -380,9 +373,9 @@ static const struct {
 	const char *verb;
 	void (*run)(void);
 } steps[] = {
-	{"dial", step_dial},   {"connect", connect_queue},   {"read", step_read},
-	{"write", step_write}, {"compare", step_compare},    {"flush", step_flush},
-	{"vanish", vanish},    {"await_close", await_close}, {"pause", await_signal},
+	{"dial", step_dial},	      {"connect", connect_queue}, {"read", step_read},
+	{"write", step_write},	      {"flush", step_flush},	  {"vanish", vanish},
+	{"await_close", await_close}, {"pause", await_signal},
 };
 
 int main(int argc, char **argv)

@@ -7,13 +7,8 @@
 #define MIN_SRQ_DEPTH 16
 
 const struct rdma_options rdma_default_options = {
-	.limits.max_queue_depth = 128,
-	.limits.max_admin_queue_depth = 128,
-	.limits.max_io_queues = 127,
-	.limits.in_capsule_data_size = 4 * KIB,
-	.limits.max_io_size = 128 * KIB,
-	.limits.abort_timeout_sec = 1,
-	.limits.max_keyed_descriptors = RDMA_MAX_SEGMENTS,
+	.limits = {DEFAULT_LIMITS, .in_capsule_data_size = 4 * KIB,
+		   .max_keyed_descriptors = RDMA_MAX_SEGMENTS},
 	.max_srq_depth = 1024,
 };
 
@@ -21,7 +16,7 @@ void rdma_options_adjust(struct rdma_options *options)
 {
 	struct target_limits *limits = &options->limits;
 
-	limits_adjust(limits, &rdma_default_options.limits, "RDMA");
+	limits_adjust(limits, "RDMA");
 	/* A list of descriptors travels in the capsule. */
 	limits_replace(
 		"RDMA", "in_capsule_data_size", &limits->in_capsule_data_size,

@@ -45,10 +45,7 @@ void rdma_request_free(struct rdma_connection *connection, struct rdma_request *
 		buffer_put_rationed(&connection->buffers, buffer, request->rationed_size);
 	else if (buffer)
 		buffer_put_urgent(&connection->buffers, buffer);
-	if (unlikely(request->spilled)) {
-		free(request->spilled);
-		request->spilled = NULL;
-	}
+	request_discard_spilled(&request->spilled);
 	request->target.data = NULL;
 	request->rationed_size = 0;
 	request->state = RDMA_REQUEST_FREE;
