@@ -37,8 +37,6 @@ static struct {
 
 static struct drawn drawn;
 
-#define for_each_job(job) for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++)
-
 static struct fake_queue *queue_of(const struct job *job)
 {
 	return container_of(job->command->request.queue, struct fake_queue, queue);
@@ -75,8 +73,9 @@ static unsigned count_running(const struct fake_queue *queue, bool only_executed
 {
 	unsigned count = 0;
 
-	for_each_job(job) count += queue_of(job) == queue && is_running(job) &&
-				   (!only_executed || job->state == EXECUTED);
+	for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++)
+		count += queue_of(job) == queue && is_running(job) &&
+			 (!only_executed || job->state == EXECUTED);
 	return count;
 }
 
@@ -206,8 +205,7 @@ static void deliver_data(void)
 	struct job *chosen = NULL;
 	unsigned skips = pick(4);
 
-	for_each_job(job)
-	{
+	for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++) {
 		if (awaits_data(job) && (!chosen || skips--))
 			chosen = job;
 		if (chosen && !skips)
@@ -226,8 +224,7 @@ static void check_fused_write(struct slow_bdev *slow, struct bdev_io *io)
 {
 	static uint8_t present[FAKE_MAX_IO_SIZE];
 
-	for_each_job(job)
-	{
+	for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++) {
 		const struct target_request *second = &job->command->request;
 
 		if (io != &second->io || !is_second_half(&second->sqe))
@@ -289,8 +286,7 @@ static bool let_everything_go_on(void)
 
 	played_thread_run();
 	fake_settle();
-	for_each_job(job)
-	{
+	for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++) {
 		if (awaits_data(job))
 			execute(job, 0);
 	}
@@ -298,8 +294,7 @@ static bool let_everything_go_on(void)
 		for (; stage.disks[i]->waiting_count; owes = true)
 			finish_any_io(stage.disks[i], check_fused_write);
 	}
-	for_each_job(job)
-	{
+	for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++) {
 		const struct fake_queue *queue = queue_of(job);
 
 		if (queue->stopped)
@@ -335,8 +330,7 @@ static void wind_down(void)
 	list_for_each(struct fake_queue, queue, &fake.queues, in_fake)
 		fake_lose_queue(queue);
 	await_every_end();
-	for_each_job(job)
-	{
+	for (struct job *job = run.jobs; job < run.jobs + run.job_count; job++) {
 		const struct target_request *request = &job->command->request;
 
 		if (!job->command->status && request->length)

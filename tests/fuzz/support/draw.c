@@ -128,11 +128,13 @@ static void draw_log_page(struct drawn *command)
 
 static void draw_feature(struct drawn *command, bool sets)
 {
-	uint8_t id = pick(32) + PICK_OF(0, 0, 0x80);
-	uint32_t value = PICK_OF(0, 1, 2, 5000, 0x30003, 0x900, UINT32_MAX);
+	uint8_t id = one_in(3) ? NVME_FEAT_FID_HOST_ID + pick(3) : pick(16);
+	uint32_t length = id == NVME_FEAT_FID_HOST_ID ? PICK_OF(16, 8) : 0;
+	uint32_t value = PICK_OF(0, 1, 1, 2, 5000, 0x30003, 0x900, UINT32_MAX);
 
-	set(command, sets ? set_feature_sqe(id, value) : get_feature_sqe(id, pick(4)),
-	    PICK_OF(0, 0, 0, 0, 8, 16, 512, 4096), 1);
+	set(command,
+	    sets ? set_feature_sqe(id, value) : get_feature_sqe(id, PICK_OF(0, 0, 0, 1, 2, 3)),
+	    length, 1);
 	command->sqe.cdw11 = value;
 	command->sqe.nsid = one_in(2) ? draw_nsid() : 0;
 }
@@ -150,7 +152,8 @@ void draw_admin_command(struct drawn *command, uint16_t cid)
 		    SQE(.opcode = nvme_admin_abort_cmd, .cdw10 = pick(3) | (uint32_t)cid << 16), 0,
 		    0);
 	else if (choice < 9)
-		set(command, identify_sqe(pick(32), draw_nsid()), NVME_IDENTIFY_DATA_SIZE, 0);
+		set(command, identify_sqe(pick(one_in(4) ? 32 : 4), draw_nsid()),
+		    NVME_IDENTIFY_DATA_SIZE, 0);
 	else if (choice < 11)
 		draw_log_page(command);
 	else if (choice < 14)

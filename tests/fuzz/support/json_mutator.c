@@ -22,7 +22,7 @@ static unsigned state;
 
 static size_t below(size_t bound)
 {
-	return rand_r(&state) % bound;
+	return bound ? rand_r(&state) % bound : 0;
 }
 
 static const struct rpc_param *table_of(const struct place *outer, const char *key)
