@@ -142,9 +142,12 @@ static bool find_key(struct rpc_call *call, const char *parameter, const char *n
 
 static bool find_all(struct rpc_call *call, struct keyed_host *wanted, int lone_key_code)
 {
-	wanted->subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
-	if (!wanted->subsystem ||
-	    !find_key(call, "dhchap_key", wanted->host_key_name, &wanted->host_key) ||
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+
+	if (!subsystem) /* `wanted` has gone with the call */
+		return false;
+	wanted->subsystem = subsystem;
+	if (!find_key(call, "dhchap_key", wanted->host_key_name, &wanted->host_key) ||
 	    !find_key(call, "dhchap_ctrlr_key", wanted->controller_key_name,
 		      &wanted->controller_key))
 		return false;
