@@ -185,7 +185,7 @@ static bool send_capsule(const struct queue *queue, uint32_t data_length)
 static const struct nvme_cqe *execute(struct queue *queue, uint32_t data_length)
 {
 	static const struct nvme_cqe unheard;
-	struct ibv_wc completion;
+	struct ibv_wc completion = {0};
 	bool is_deaf = setting("deaf", 0);
 	long count = setting("count", 1);
 
@@ -264,7 +264,7 @@ static uint32_t bind_window(const struct queue *queue, uint32_t length)
 /* The pieces lie in memory in reverse, so that a target must follow each descriptor. */
 static uint32_t *piece_of(uint32_t position, uint32_t length)
 {
-	uint32_t size = length / setting("pieces", 1);
+	uint32_t size = MAX(length / setting("pieces", 1), 1);
 	uint32_t start = length - size - position / size * size;
 
 	return &memory.data[(start + position % size) / sizeof(uint32_t)];

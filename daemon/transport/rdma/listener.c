@@ -138,17 +138,18 @@ static int explain_failure(const struct rdma_listener *listener, int result, str
 	if (!has_its_address(listener))
 		return error_set(error, -EADDRNOTAVAIL,
 				 "this machine has no such address (`ip address` lists them)");
+	if (result == -ENODEV || (!address_is_wildcard(&listener->address) &&
+				  !rdma_device_has_address(&listener->address)))
+		return error_set(
+			error, -ENODEV,
+			"no RDMA device has this address; give one of an interface that `rdma "
+			"link` lists");
 	/* The second is the kernel's word for a clash with a wildcard. */
 	if (result == -EADDRINUSE || result == -EADDRNOTAVAIL)
 		return error_set(
 			error, result,
 			"the port is in use; stop what uses it (`rdma resource show cm_id` "
 			"names it, and on iWARP it may be TCP), or choose another");
-	if (result == -ENODEV)
-		return error_set(
-			error, -ENODEV,
-			"no RDMA device has this address; give one of an interface that `rdma "
-			"link` lists");
 	return error_set(error, result, "%s", strerror(-result));
 }
 

@@ -158,6 +158,7 @@ bool rdma_device_has_address(const struct target_address *address)
 	if (address_to_socket(address, &socket_address, &error) < 0 ||
 	    rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) < 0)
 		return false;
+	socket_address.v4.sin_port = 0; /* in the same place for IPv6 */
 
 	bool has_device = rdma_bind_addr(id, &socket_address.any) == 0 && id->verbs;
 
