@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/values.h"
 
+#include "daemon/rpc/remote_controller.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -89,7 +91,7 @@ static json_object *convert(const struct rpc_param *param, json_object *value)
 		return NULL;
 	if (param->decode == rpc_decode_flag || param->decode == rpc_decode_refused)
 		return as_flag(value);
-	if (param->decode == rpc_decode_number)
+	if (param->decode == rpc_decode_number || param->decode == rpc_decode_timeout)
 		return is_whole ? NULL : as_number(value);
 	if (param->decode == rpc_decode_uuid || param->decode == rpc_decode_hex)
 		return is_string ? as_trimmed_text(value) : NULL;
