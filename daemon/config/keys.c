@@ -4,6 +4,7 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/reader.h"
 #include "daemon/config/snapshot.h"
+#include "nvme/support/redact.h"
 #include "nvme/target/host_keys.h"
 
 #include <errno.h>
@@ -193,16 +194,34 @@ int nvmetcli_read_host(struct config *config, json_object *object, struct error 
 	return 0;
 }
 
-void nvmetcli_name_host_keys(const struct config *config, json_object *params)
+static bool is_among_hosts(const struct config *config, const char *nqn)
 {
+	json_object *hosts = json_get(config->root, "hosts");
+
+	for (size_t i = 0; i < json_count(hosts); i++)
+		if (strcmp(json_get_text(json_at(hosts, i), "nqn"), nqn) == 0)
+			return true;
+	return false;
+}
+
+int nvmetcli_name_host_keys(const struct config *config, json_object *params, struct error *error)
+{
+	const char *host = json_get_text(params, "host");
+
+	if (!list_is_empty(&config->keys.keys) && !is_among_hosts(config, host))
+		return error_set(error, -EINVAL,
+				 "\"%.250s\" is not among \"hosts\", so it would be let in without "
+				 "a key; spell it as there, or add it there",
+				 host);
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		char name[KEY_NAME_SIZE];
 		struct error missing;
 
-		name_inline_key(name, role, json_get_text(params, "host"));
+		name_inline_key(name, role, host);
 		if (keyring_find(&config->keys, name, &missing))
 			json_set_text(params, roles[role].parameter, name);
 	}
+	return 0;
 }
 
 int config_add_inline_keys(const struct config *config, struct server *server, struct error *error)

@@ -14,8 +14,8 @@ int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *par
 /* Moves the keys of an entry of nvmetcli's "hosts" to `config->keys`, and wipes them there. */
 int nvmetcli_read_host(struct config *config, json_object *object, struct error *error);
 
-/* Names those keys in the `params` of nvmf_subsystem_add_host. */
-void nvmetcli_name_host_keys(const struct config *config, json_object *params);
+/* Names those keys in the `params` of nvmf_subsystem_add_host. Fails if they may be lost. */
+int nvmetcli_name_host_keys(const struct config *config, json_object *params, struct error *error);
 
 /* Gives a server the keys that are in the file itself. */
 int config_add_inline_keys(const struct config *config, struct server *server, struct error *error);

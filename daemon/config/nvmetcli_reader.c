@@ -205,7 +205,10 @@ static int add_hosts(struct config *config, const struct subsystem *subsystem, s
 
 		json_set_text(params, "nqn", subsystem->options.nqn);
 		json_set(params, "host", json_object_get(json_at(hosts, i)));
-		nvmetcli_name_host_keys(config, params);
+		if (nvmetcli_name_host_keys(config, params, error) < 0) {
+			json_object_put(params);
+			return config_blame(config, hosts, error);
+		}
 		if (config_add_step(config, hosts, "nvmf_subsystem_add_host", params, error) < 0)
 			return error->code;
 	}

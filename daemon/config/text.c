@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/text.h"
 
+#include "nvme/support/utf8.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>
@@ -9,7 +11,6 @@
 #include <unistd.h>
 
 #define FIRST_CAPACITY (64 * KIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct text {
 	char *bytes; /* with room for a NUL after them */

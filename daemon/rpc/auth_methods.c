@@ -6,6 +6,7 @@
 #include "daemon/rpc/nvmf.h"
 #include "nvme/auth/crypto.h"
 #include "nvme/support/log.h"
+#include "nvme/support/redact.h"
 #include "nvme/target/host_keys.h"
 
 #include <errno.h>
@@ -23,6 +24,9 @@ int rpc_decode_key_reference(const struct rpc_param *param, json_object *value, 
 		return error_set(error, -EINVAL,
 				 "this is a key itself, which others may now have seen; put a new "
 				 "one in a file, and name that with keyring_file_add_key");
+	/* As from a script's unset variable: taken for no key, it would let the host in. */
+	if (!param->required && strcmp(json_object_get_string(value), "") == 0)
+		return error_set(error, -EINVAL, "is empty; name a key, or for none leave it out");
 	return rpc_decode_text(param, value, field, error);
 }
 
@@ -134,7 +138,7 @@ static bool find_key(struct rpc_call *call, const char *parameter, const char *n
 {
 	struct error error;
 
-	if (!name || !*name || (*key = keyring_find(keyring_of(call), name, &error)))
+	if (!name || (*key = keyring_find(keyring_of(call), name, &error)))
 		return true;
 	rpc_fail(call, RPC_INVALID_PARAMS, "%s: %s", parameter, error.text);
 	return false;

@@ -4,6 +4,7 @@
 #include "daemon/rpc/auth_methods.h"
 #include "nvme/bdev/remote/remote.h"
 #include "nvme/support/log.h"
+#include "nvme/support/redact.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -97,6 +98,7 @@ void rpc_fail(struct rpc_call *call, int code, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(failure.text, sizeof(failure.text), format, arguments);
 	va_end(arguments);
+	redact_keys(failure.text);
 	finish(call, NULL, &failure);
 }
 

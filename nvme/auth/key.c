@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/auth/key.h"
 
+#include "nvme/support/utf8.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -18,11 +20,6 @@
 #define BASE64_LENGTH(size) (((size) + 2) / 3 * 4)
 #define MAX_FILE_SIZE 256
 #define MAKE_ONE "make one with `nvme gen-dhchap-key`"
-
-bool looks_like_key(const char *text)
-{
-	return strcasestr(text, PREFIX) || strcasestr(text, TLS_PREFIX);
-}
 
 static bool starts_with(const char *text, size_t length, const char *prefix)
 {
@@ -69,6 +66,13 @@ static int decode(struct dhchap_key *key, const char *encoded, size_t length, st
 int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, struct error *error)
 {
 	*key = (struct dhchap_key){0};
+	if (memchr(text, '\0', length))
+		return error_set(error, -EINVAL,
+				 "this is binary or UTF-16; save the key's DHHC-1 text as UTF-8");
+	if (starts_with(text, length, BYTE_ORDER_MARK)) {
+		text += strlen(BYTE_ORDER_MARK);
+		length -= strlen(BYTE_ORDER_MARK);
+	}
 	for (; length && isspace((uint8_t)*text); text++)
 		length--;
 	while (length && isspace((uint8_t)text[length - 1]))

@@ -23,7 +23,4 @@ int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *erro
 /* Fails with -EPERM unless it is a regular file, ours or root's, that nobody else may use. */
 int key_file_check(const char *path, struct error *error);
 
-/* For text that should name a key or its file, and would be shown: is it a key itself? */
-bool looks_like_key(const char *text);
-
 bool dhchap_key_equals(const struct dhchap_key *left, const struct dhchap_key *right);

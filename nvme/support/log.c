@@ -2,6 +2,7 @@
 #include "nvme/support/log.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/support/redact.h"
 #include "nvme/support/utf8.h"
 
 #include <errno.h>
@@ -203,6 +204,7 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	va_start(arguments, format);
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
+	redact_keys(message);
 	pthread_mutex_lock(&lock);
 	if (line == LINES_PER_WINDOW)
 		start_muting(site, level, message);

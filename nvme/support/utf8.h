@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /* The bytes in the character at `text`; 0 at the end, a control character or invalid UTF-8. */
 size_t utf8_printable_length(const char *text);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Subsystems and the hosts that they allow. */
+#include "nvme/support/log.h"
 #include "nvme/target/controller.h"
 
 #include <errno.h>
@@ -223,6 +224,10 @@ int target_subsystem_remove_host(struct target_subsystem *subsystem, const char 
 				 "subsystem %s does not list host %.250s; "
 				 "nvmf_get_subsystems shows those that it does",
 				 subsystem->nqn, host_nqn);
+	if (host->host_key && subsystem->allow_any_host)
+		log_warning("%s: host %s may now connect without a key, as any host may; to keep "
+			    "it out, turn off allow_any_host",
+			    subsystem->nqn, host_nqn);
 	list_remove(&host->in_subsystem);
 	subsystem->allowed_host_count--;
 	free_allowed_host(host);

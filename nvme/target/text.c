@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The rules for names and other text, from the configuration and from hosts. */
 #include "nvme/support/log.h"
+#include "nvme/support/redact.h"
 #include "nvme/support/utf8.h"
 #include "nvme/target/internal.h"
 
@@ -25,6 +26,9 @@ int nqn_check(const char *what, const char *nqn, struct error *error)
 				 "the %s is empty; give a name such as nqn.2014-08.com.example:one",
 				 what);
 	log_escape(quoted, sizeof(quoted), nqn);
+	if (looks_like_key(nqn))
+		return error_set(error, -EINVAL, "%s '%s' is a key, not an NQN; give the name here",
+				 what, quoted);
 	if (strlen(nqn) > NVMF_NQN_SIZE)
 		return error_set(error, -EINVAL, "%s '%s...' is %zu bytes long; shorten it to %d",
 				 what, quoted, strlen(nqn), NVMF_NQN_SIZE);

@@ -215,3 +215,60 @@ def test_keys_inside_nvmetclis_file(site, nested):
     site.save(daemon, site.file, check=True)
     shown.append(site.file.read_text())
     assert not [text for text in shown for each in keys if each.is_in(text)]
+
+
+def test_an_empty_name_does_not_let_a_host_in_without_a_key(site, daemon):
+    """As from a script whose variable is not set."""
+    key, rpc = Key.random(), daemon.rpc
+    rpc("keyring_file_add_key", name="key", path=str(key.save(site.folder)))
+    rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST, dhchap_key="key")
+    before = rpc("nvmfx_get_config")
+    for method, params in [
+        ("add_host", {"host": OTHER_HOST, "dhchap_key": ""}),
+        ("set_keys", {"host": HOST, "dhchap_key": ""}),
+        ("set_keys", {"host": HOST, "dhchap_key": "key", "dhchap_ctrlr_key": ""}),
+    ]:
+        assert "is empty" in failure(rpc, f"nvmf_subsystem_{method}", nqn=NQN, **params).message
+    assert rpc("nvmfx_get_config") == before
+
+
+def test_a_key_in_the_wrong_place_is_not_repeated(site, daemon):
+    key = Key.random()
+    shown = [
+        site.nvmfxd("start", *EXPORT, *flags).stderr
+        for flags in ([f"--dhchap-secret={key.text}"], [key.text], ["--allow-host", key.text])
+    ]
+    for method in ("nvmf_subsystem_add_host", "nvmf_subsystem_set_keys"):
+        shown.append(failure(daemon.rpc, method, nqn=NQN, host=key.text).message)
+    misplaced = sample("nvmetcli").replace(HOST, key.text)
+    shown += [refusal(site.check(misplaced)), site.check(misplaced, "--json").stdout]
+    stranger = site.host(key.text)
+    assert stranger.open().execute(stranger.connect_command(0)).status
+    shown.append(daemon.log)
+    assert [text for text in shown if key.is_in(text) or "DHHC-1:***" not in text] == []
+
+
+def test_a_misspelt_host_in_nvmetclis_file_does_not_lose_its_key(site):
+    content = json.loads(sample("nvmetcli"))
+    content["hosts"][0] = {"nqn": HOST.replace("web", "Web"), "dhchap_key": Key.random().text}
+    site.write(content).chmod(0o600)
+    refusal(site.check(content), "allowed_hosts", HOST, "without a key")
+
+
+def test_a_key_file_from_an_editor_on_windows(site, daemon):
+    key = Key.random()
+    path = key.save(site.folder)
+    path.write_text(key.text + "\r\n", encoding="utf-16")
+    assert "UTF-8" in failure(daemon.rpc, "keyring_file_add_key", name="k", path=str(path)).message
+    path.write_text(key.text + "\r\n", encoding="utf-8-sig")
+    daemon.rpc("keyring_file_add_key", name="k", path=str(path))
+    daemon.rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST, dhchap_key="k")
+    host_of(site, key).connect().enable()
+
+
+def test_removing_a_keyed_host_from_an_open_subsystem_warns(site, daemon):
+    daemon.rpc("keyring_file_add_key", name="key", path=str(Key.random().save(site.folder)))
+    daemon.rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST, dhchap_key="key")
+    daemon.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=HOST)
+    site.host(NQN).connect().enable()
+    assert f"{HOST} may now connect without a key" in daemon.log
