@@ -73,6 +73,11 @@ int host_controller_negotiate(struct nvmfx_controller *controller, struct error 
 int host_fabrics_connect(struct nvmfx_controller *controller, struct error *error);
 struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controller, uint16_t id,
 					       uint16_t depth, struct error *error);
+/* Returns 1 if the target may still have an earlier association's controller, 0 if it has not. */
+int host_fabrics_find_controller(const struct nvmfx_address *address,
+				 const struct nvmfx_options *options,
+				 const struct host_extras *extras, uint16_t id,
+				 struct error *error);
 int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *error);
 int host_fabrics_shut_down(struct nvmfx_controller *controller, struct error *error);
 void host_fabrics_disconnect(struct nvmfx_controller *controller);

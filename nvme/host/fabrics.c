@@ -34,21 +34,31 @@ static void choose_host_identity(struct nvmfx_controller *controller)
 	}
 }
 
+static bool blames_connect_data(const struct nvmfx_io *io, uint32_t offset)
+{
+	return (io->status & NVME_STATUS(NVME_SCT_MASK, NVME_SC_MASK)) ==
+		       NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_PARAM) &&
+	       (uint32_t)io->result == (1U << 16 | offset);
+}
+
 static int explain_refusal(const struct nvmfx_controller *controller, const struct nvmfx_io *io,
 			   struct error *error)
 {
 	nvme_status_t status = io->status & NVME_STATUS(NVME_SCT_MASK, NVME_SC_MASK);
-	const uint64_t blames_subsystem = 1U << 16 | offsetof(struct nvmf_connect_data, subsysnqn);
 
 	if (status == NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST))
 		return error_set(error, -EACCES,
 				 "the subsystem does not allow host %s; name one that it allows "
 				 "with hostnqn:",
 				 controller->address.hostnqn);
-	if (status == NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_PARAM) &&
-	    (uint32_t)io->result == blames_subsystem)
+	if (blames_connect_data(io, offsetof(struct nvmf_connect_data, subsysnqn)))
 		return error_set(error, -ENOENT,
 				 "the target has no such subsystem; omit subnqn: to discover them");
+	if (controller->id != ANY_CONTROLLER &&
+	    (blames_connect_data(io, offsetof(struct nvmf_connect_data, cntlid)) ||
+	     blames_connect_data(io, offsetof(struct nvmf_connect_data, hostnqn))))
+		return error_set(error, -EIDRM, "the target no longer has controller %u",
+				 controller->id);
 	return error->code;
 }
 
@@ -98,6 +108,25 @@ struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controll
 		return NULL;
 	}
 	return queue;
+}
+
+/* No command asks this, but the Connect of an I/O queue has to look the controller up. */
+int host_fabrics_find_controller(const struct nvmfx_address *address,
+				 const struct nvmfx_options *options,
+				 const struct host_extras *extras, uint16_t id, struct error *error)
+{
+	struct nvmfx_controller old = {
+		.address = *address, .options = *options, .extras = *extras, .id = id};
+
+	choose_host_identity(&old);
+
+	struct nvmfx_queue *queue = host_fabrics_connect_queue(&old, 1, ADMIN_DEPTH, error);
+
+	if (queue)
+		nvmfx_queue_close(queue);
+	if (queue || error->code == -EREMOTEIO)
+		return 1;
+	return error->code == -EIDRM ? 0 : error->code;
 }
 
 static int get_property(struct nvmfx_controller *controller, uint32_t offset, uint64_t *value,

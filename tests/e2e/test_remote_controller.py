@@ -10,7 +10,7 @@ import struct
 import time
 
 import pytest
-from scripted_target import ADDRESS, WRITE, Queue, Script, ScriptedTarget
+from scripted_target import ADDRESS, CONNECT, WRITE, Queue, Script, ScriptedTarget
 
 from lab import NQN, RpcError, wait_until
 from lab.nvme.commands import Status
@@ -22,6 +22,8 @@ FRONT_HOST = "nqn.2014-08.org.example:front"
 WHERE = {"trtype": "TCP", "traddr": ADDRESS, "trsvcid": str(BACK_PORT), "subnqn": BACK_NQN}
 PATIENT = {"ctrlr_loss_timeout_sec": -1, "reconnect_delay_sec": 1}
 FLUSH, FUA, INTERNAL_ERROR, WRITE_FAULT, DO_NOT_RETRY = 0x00, 1 << 30, 0x6, 0x280, 0x4000
+
+INVALID_PARAMETER, AT_QID, AT_CNTLID = 0x182, 42, 1 << 16 | 16
 
 
 class Chain:
@@ -110,7 +112,15 @@ def test_verified_load_across_a_crash(lab, path):
 @pytest.fixture
 def scripted(lab, monkeypatch):
     """Puts a scripted target, which has neither Write Zeroes nor deallocation, behind a daemon."""
-    flushes, take_io = [], Queue.take_io
+    flushes, take_io, execute_fabrics = [], Queue.take_io, Queue.execute_fabrics
+
+    def refuse_to_join_an_old_controller(queue, command):
+        back = queue.target
+        controllers = sum(not each.dwords[10] >> 16 for each in back.connects)
+        if command.nsid != CONNECT or not command.dwords[10] >> 16 or back.shutdowns < controllers:
+            return execute_fabrics(queue, command)
+        blamed = AT_QID if back.has_old_controller() else AT_CNTLID
+        return queue.complete(command, status=INVALID_PARAMETER, result=blamed)
 
     def take_flush_too(queue, command):
         if command.opcode != FLUSH:
@@ -123,10 +133,11 @@ def scripted(lab, monkeypatch):
         back = ScriptedTarget(chain.namespace, Script(**script))
         lab.enter_context(contextlib.closing(back))
         lab.callback(chain.front.daemon.stop)
-        back.flushes = flushes
+        back.flushes, back.has_old_controller = flushes, lambda: False
         return back, *chain.export(trsvcid=str(back.port), hdgst=True, ddgst=True).connect()
 
     monkeypatch.setattr(Queue, "take_io", take_flush_too)
+    monkeypatch.setattr(Queue, "execute_fabrics", refuse_to_join_an_old_controller)
     return start
 
 
@@ -184,6 +195,32 @@ def test_a_lost_queue_has_its_controller_shut_down_before_a_write_is_sent_again(
     assert shutdowns == [0, 1] and back.disk[:512] == b"a" * 512
     assert len({each.data[512:768].decode() for each in back.connects}) == 1, "one host NQN"
     assert struct.unpack_from("<I", back.connects[0].sqe, 48) == (10000,), "Keep Alive"
+
+
+def test_a_write_that_outlasts_its_controllers_shutdown_does_not_land_on_a_later_one(scripted):
+    late, answers = [], [True, True, False]
+
+    def on_write(queue, command):
+        if not queue.target.shutdowns:
+            late.append(command.data)
+            raise ConnectionAbortedError
+        queue.advance(command)
+
+    def end_old_controller():
+        if late:
+            back.disk[:512] = late.pop()
+
+    def has_old_controller():
+        if len(answers) == 1:
+            end_old_controller()
+        return answers.pop(0)
+
+    back, queue, volume = scripted(on_write=on_write)
+    back.has_old_controller = has_old_controller
+    queue.run(volume.write(0, b"a" * 512))
+    queue.run(volume.write(0, b"b" * 512))
+    end_old_controller()
+    assert back.disk[:512] == b"b" * 512 and not answers
 
 
 def test_io_waits_asleep_and_never_goes_to_another_namespace(lab):

@@ -5,9 +5,6 @@
 
 #include <nvme/ioctl.h>
 
-#define KEEP_ALIVE_MS 10000
-/* Thrice that, so a target that we give up on for its silence has given up on us before. */
-#define TIMEOUT_MS (3 * KEEP_ALIVE_MS)
 #define MAX_SIZE_SHIFT 30
 #define VERSION_WITH_COMMAND_LIMITS 0x10400
 
@@ -65,22 +62,40 @@ static int ask_for_notices(struct remote *remote, struct error *error)
 	return 0;
 }
 
+static struct nvmfx_options host_options(const struct remote *remote)
+{
+	return (struct nvmfx_options){
+		.header_digest = remote->options.header_digest,
+		.data_digest = remote->options.data_digest,
+		.io_queues = remote->set->thread_count,
+		.keep_alive_ms = REMOTE_KEEP_ALIVE_MS,
+		.timeout_ms = REMOTE_TIMEOUT_MS,
+	};
+}
+
+static struct host_extras host_extras(struct remote *remote)
+{
+	const char *source = remote->options.source_address;
+
+	return (struct host_extras){*source ? source : NULL, &remote->patience};
+}
+
+int remote_find_old_controller(struct remote *remote, struct error *error)
+{
+	const struct nvmfx_options options = host_options(remote);
+	const struct host_extras extras = host_extras(remote);
+
+	return host_fabrics_find_controller(&remote->options.address, &options, &extras,
+					    remote->controller_id, error);
+}
+
 int remote_connect(struct remote *remote, struct error *error)
 {
-	const struct remote_options *chosen = &remote->options;
-	const struct nvmfx_options options = {
-		.header_digest = chosen->header_digest,
-		.data_digest = chosen->data_digest,
-		.io_queues = remote->set->thread_count,
-		.keep_alive_ms = KEEP_ALIVE_MS,
-		.timeout_ms = TIMEOUT_MS,
-	};
-	const struct host_extras extras = {
-		.source_address = chosen->source_address[0] ? chosen->source_address : NULL,
-		.patience = &remote->patience,
-	};
+	const struct nvmfx_options options = host_options(remote);
+	const struct host_extras extras = host_extras(remote);
 
-	remote->controller = host_controller_open(&chosen->address, &options, &extras, error);
+	remote->controller =
+		host_controller_open(&remote->options.address, &options, &extras, error);
 	if (!remote->controller)
 		return error->code;
 	remote->controller_id = remote->controller->id;
@@ -198,7 +213,7 @@ void remote_close_pairs(struct remote *remote)
 	}
 }
 
-/* Where it can still be told, the controller ends its writes and empties its cache. */
+/* Where it can still be told, the controller empties its cache. */
 void remote_disconnect(struct remote *remote)
 {
 	struct error error;

@@ -7,7 +7,8 @@
  * for as long as it has I/O. When anything fails, the supervisor calls in every pair, closes them
  * and shuts the old controller down, and only then makes the next association. The workers keep
  * their unfinished I/O meanwhile. So none of it is sent again, or failed, while a connection could
- * still deliver it or touch its buffer.
+ * still deliver it or touch its buffer. A write that the target already has may outlast both the
+ * connection and the shutdown, so after an unanswered one the old controller must be gone, too.
  */
 #pragma once
 
@@ -19,6 +20,9 @@
 
 #define REMOTE_DEPTH 128
 #define REMOTE_ZEROS_SIZE (128 * KIB)
+#define REMOTE_KEEP_ALIVE_MS 10000
+/* Thrice that, so a target that we give up on for its silence has given up on us before. */
+#define REMOTE_TIMEOUT_MS (3 * REMOTE_KEEP_ALIVE_MS)
 
 enum remote_holder {
 	HELD_BY_SUPERVISOR,
@@ -85,6 +89,7 @@ struct remote {
 	_Atomic nvme_status_t refusal; /* 0, or what to fail I/O with: then no pair is lent */
 	_Atomic uint64_t leave_by;     /* NEVER until it is being detached */
 	atomic_bool is_closing;	       /* no worker uses it any more */
+	atomic_bool has_stray_write;   /* which the old controller may yet carry out */
 	int attention;		       /* an eventfd that wakes the supervisor */
 
 	/* The supervisor's, and before it starts, the opener's. */
@@ -97,6 +102,7 @@ struct remote {
 	bool awaits_event;
 	uint64_t next_attempt, next_tick;
 	uint64_t fail_io_at;
+	uint64_t old_controller_expires_at;
 };
 
 static inline struct remote_namespace *remote_namespace_of(const struct bdev *bdev)
@@ -111,6 +117,8 @@ void remote_queue_submit(struct bdev_thread *thread, struct bdev_io *io);
 /* association.c. After a failure of either step, disconnect. */
 int remote_connect(struct remote *remote, struct error *error);
 int remote_open_pairs(struct remote *remote, struct error *error);
+/* As host_fabrics_find_controller(). */
+int remote_find_old_controller(struct remote *remote, struct error *error);
 /* Fails if the connection does; otherwise returns how many namespaces are there. */
 int remote_check_namespaces(struct remote *remote, struct error *error);
 /* Keep Alive and events. */

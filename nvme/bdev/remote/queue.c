@@ -211,8 +211,11 @@ static void return_pair(struct remote_queue *queue)
 static void surrender_pair(struct remote_queue *queue)
 {
 	for (struct remote_slot *slot = queue->slots; slot < queue->slots + REMOTE_DEPTH; slot++) {
-		if (slot->request)
-			try_again(queue, vacate(queue, slot));
+		if (!slot->request)
+			continue;
+		if (slot->request->operation != BDEV_READ && slot->request->operation != BDEV_FLUSH)
+			queue->remote->has_stray_write = true;
+		try_again(queue, vacate(queue, slot));
 	}
 	queue->is_recalled = true;
 	return_pair(queue);

@@ -10,6 +10,8 @@
 
 #define TICK_MS 200
 #define RECALL_PAUSE_MS 1
+#define FIRST_ASKING_PAUSE_MS 10
+#define LONGEST_ASKING_PAUSE_MS 640
 #define LEAVING_TIME (10 * SECOND)
 
 static bool is_leaving(const struct remote *remote)
@@ -126,10 +128,33 @@ static void space_attempts(struct remote *remote)
 	remote->next_attempt = clock_now() + MAX(remote->options.reconnect_delay, 1) * SECOND;
 }
 
+/* Linux's target reports a shutdown as complete at once, but keeps a controller that has I/O. */
+static int outlast_stray_writes(struct remote *remote, struct error *error)
+{
+	for (int pause = FIRST_ASKING_PAUSE_MS;
+	     remote->has_stray_write && clock_now() < remote->old_controller_expires_at;
+	     pause = MIN(2 * pause, LONGEST_ASKING_PAUSE_MS)) {
+		int found = remote_find_old_controller(remote, error);
+
+		if (found < 0)
+			return found;
+		if (is_leaving(remote))
+			return error_set(error, -ECANCELED, "it is being detached");
+		if (found)
+			doze(remote, (struct pollfd){.fd = -1}, pause);
+		else
+			remote->has_stray_write = false;
+	}
+	remote->has_stray_write = false;
+	return 0;
+}
+
 static int attempt(struct remote *remote, struct error *error)
 {
 	remote->state = REMOTE_CONNECTING;
 	space_attempts(remote);
+	if (outlast_stray_writes(remote, error))
+		return error->code;
 
 	int count = remote_connect(remote, error) ?: remote_check_namespaces(remote, error);
 
@@ -166,6 +191,7 @@ static bool reconnect(struct remote *remote)
 	remote->fail_io_at =
 		options->io_fail_timeout ? lost_at + options->io_fail_timeout * SECOND : give_up_at;
 	remote_disconnect(remote);
+	remote->old_controller_expires_at = clock_now() + REMOTE_TIMEOUT_MS * MILLISECOND;
 	while (await_attempt(remote)) {
 		if (!attempt(remote, &error)) {
 			log_info("%s: connected again", remote->label);
