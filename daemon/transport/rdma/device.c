@@ -20,14 +20,6 @@ int rdma_device_fail(const struct rdma_device *device, const char *what, struct 
 					 : "");
 }
 
-void rdma_forget_removed_devices(void)
-{
-	struct ibv_context **devices = rdma_get_devices(NULL);
-
-	if (devices)
-		rdma_free_devices(devices);
-}
-
 void rdma_device_add_counters(const struct rdma_device *device, struct rdma_counters *sums)
 {
 #define ADD(name) counter_add(&sums->name, counter_read(&device->counters[i].name));
@@ -84,10 +76,29 @@ static void break_poller(struct rdma_device *device, struct rdma_poller *poller,
 			rdma_connection_break(connection, cause);
 }
 
-static void handle_async_event(struct rdma_device *device, const struct ibv_async_event *event)
+/* librdmacm opens a device once in a process, so remote controllers' events come here too. */
+static bool is_foreign(const struct rdma_device *device, const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+	case IBV_EVENT_COMM_EST:
+		return event->element.qp->pd != device->domain;
+	case IBV_EVENT_CQ_ERR:
+		return !event->element.cq->cq_context;
+	default:
+		return false;
+	}
+}
+
+void rdma_device_handle_event(struct rdma_device *device, const struct ibv_async_event *event)
 {
 	const char *name = ibv_event_type_str(event->event_type);
 
+	if (is_foreign(device, event))
+		return;
 	switch (event->event_type) {
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
@@ -120,7 +131,7 @@ static void take_async_events(struct loop_watch *watch, uint32_t events)
 
 	for (unsigned i = 0; i < EVENT_BUDGET && !ibv_get_async_event(device->verbs, &event); i++) {
 		has_failed |= event.event_type == IBV_EVENT_DEVICE_FATAL;
-		handle_async_event(device, &event);
+		rdma_device_handle_event(device, &event);
 		ibv_ack_async_event(&event);
 	}
 	if (has_failed)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/transport/rdma/transport.h"
+#include "nvme/support/rdma_devices.h"
 
 struct rdma_device {
 	struct list in_transport;
@@ -30,9 +31,7 @@ struct rdma_device *rdma_device_get(struct rdma_transport *transport, struct rdm
 void rdma_device_add_counters(const struct rdma_device *device, struct rdma_counters *sums);
 void rdma_device_close(struct rdma_device *device);
 void rdma_device_close_if_gone(struct rdma_device *device);
-
-/* Has librdmacm close the removed devices that no id uses: the kernel may be waiting for that. */
-void rdma_forget_removed_devices(void);
+void rdma_device_handle_event(struct rdma_device *device, const struct ibv_async_event *event);
 
 static inline const char *rdma_device_name(const struct rdma_device *device)
 {

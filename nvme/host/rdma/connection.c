@@ -3,6 +3,7 @@
 #include "nvme/host/rdma/connection.h"
 
 #include "nvme/host/dial.h"
+#include "nvme/support/rdma_devices.h"
 #include "nvmfx/rdma_wire.h"
 
 #include <fcntl.h>
@@ -33,6 +34,9 @@ static void destroy_connection(struct host_rdma_connection *connection)
 	if (connection->staging_region)
 		ibv_dereg_mr(connection->staging_region);
 	host_rdma_memory_close(&connection->memory);
+	/* An earlier connection's device may be why this one found none. */
+	if (connection->id && !connection->id->verbs)
+		rdma_forget_removed_devices();
 	if (connection->id)
 		rdma_destroy_id(connection->id);
 	if (connection->events)
