@@ -222,6 +222,7 @@ static const struct rpc_param attach_params[] = {
 	{"allow_unrecognized_csi", RPC_IGNORED},
 	{"ctrlr_loss_timeout_sec", RPC_FIELD(rpc_decode_timeout, struct opening, any_number)},
 	{"ddgst", RPC_FLAG(struct opening, any_flag)},
+	{"nvmfx_isolate", RPC_FLAG(struct opening, any_flag)},
 	{"disable_sq_flow_control", RPC_IGNORED},
 	{"fabrics_connect_timeout_us", RPC_IGNORED},
 	{"fast_io_fail_timeout_sec", RPC_NUMBER(struct opening, any_number)},

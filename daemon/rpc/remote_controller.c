@@ -85,11 +85,17 @@ int rpc_read_remote(const json_object *params, struct remote_options *options, s
 	*options = (struct remote_options){
 		.header_digest = json_get_flag(params, "hdgst"),
 		.data_digest = json_get_flag(params, "ddgst"),
+		.is_isolated = json_get_flag(params, "nvmfx_isolate"),
 		.loss_timeout = json_object_get_int(json_get(params, "ctrlr_loss_timeout_sec")),
 		.reconnect_delay = json_get_number(params, "reconnect_delay_sec"),
 		.io_fail_timeout = json_get_number(params, "fast_io_fail_timeout_sec"),
 	};
-	return read_address(params, options, error) ?: check_times(options, error);
+	if (read_address(params, options, error))
+		return error->code;
+	if (options->is_isolated && options->address.trtype != NVMF_TRTYPE_RDMA)
+		return error_set(error, -EINVAL,
+				 "nvmfx_isolate: a TCP target reaches no memory; leave it out");
+	return check_times(options, error);
 }
 
 void rpc_describe_remote_address(const struct bdev *bdev, json_object *object)
@@ -137,6 +143,8 @@ void rpc_describe_remote_params(const struct bdev *bdev, json_object *object)
 		json_set_text(object, "hostaddr", options->source_address);
 	json_set_flag(object, "hdgst", options->header_digest);
 	json_set_flag(object, "ddgst", options->data_digest);
+	if (options->is_isolated)
+		json_set_flag(object, "nvmfx_isolate", true);
 	json_set(object, "ctrlr_loss_timeout_sec", json_object_new_int(options->loss_timeout));
 	json_set_number(object, "reconnect_delay_sec", options->reconnect_delay);
 	json_set_number(object, "fast_io_fail_timeout_sec", options->io_fail_timeout);

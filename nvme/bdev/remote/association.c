@@ -106,13 +106,13 @@ int remote_connect(struct remote *remote, struct error *error)
 static int expose_memory(const struct remote *remote, struct nvmfx_queue *pair, struct error *error)
 {
 	const struct host_transport *transport = pair->transport;
-	const struct bdev_set *set = remote->set;
+	void *data = remote->windows ?: remote->set->dma_base;
+	size_t size = remote->windows ? remote->windows_size : remote->set->dma_size;
 
 	if (!transport->expose)
 		return 0;
-	if (transport->expose(pair, set->dma_base, set->dma_size, NVME_DIRECTION_TO_HOST, error) ||
-	    transport->expose(pair, set->dma_base, set->dma_size, NVME_DIRECTION_TO_CONTROLLER,
-			      error))
+	if (transport->expose(pair, data, size, NVME_DIRECTION_TO_HOST, error) ||
+	    transport->expose(pair, data, size, NVME_DIRECTION_TO_CONTROLLER, error))
 		return error->code;
 	return transport->expose(pair, remote->payloads, remote->payloads_size,
 				 NVME_DIRECTION_TO_CONTROLLER, error);

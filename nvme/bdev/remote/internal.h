@@ -20,6 +20,7 @@
 
 #define REMOTE_DEPTH 128
 #define REMOTE_ZEROS_SIZE (128 * KIB)
+#define REMOTE_WINDOW_SIZE (128 * KIB)
 #define REMOTE_KEEP_ALIVE_MS 10000
 /* Thrice that, so a target that we give up on for its silence has given up on us before. */
 #define REMOTE_TIMEOUT_MS (3 * REMOTE_KEEP_ALIVE_MS)
@@ -77,6 +78,8 @@ struct remote {
 	struct remote_queue *queues;
 	struct remote_payloads *payloads;
 	size_t payloads_size;
+	uint8_t *windows; /* NULL unless isolated: each slot's data is copied through its own */
+	size_t windows_size;
 	struct remote_namespace *namespaces;
 	unsigned namespace_count, references;
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static void destroy(struct remote *remote)
@@ -17,6 +18,8 @@ static void destroy(struct remote *remote)
 		remote_disconnect(remote);
 	if (remote->attention >= 0)
 		close(remote->attention);
+	if (remote->windows)
+		munmap(remote->windows, remote->windows_size);
 	free(remote->namespaces);
 	free(remote->payloads);
 	free(remote->queues);
@@ -125,6 +128,17 @@ static int find_namespaces(struct remote *remote, const char *name, unsigned cap
 	return 0;
 }
 
+static bool map_windows(struct remote *remote)
+{
+	remote->windows_size = REMOTE_WINDOW_SIZE * REMOTE_DEPTH * remote->set->thread_count;
+
+	void *windows = mmap(NULL, remote->windows_size, PROT_READ | PROT_WRITE,
+			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	remote->windows = windows == MAP_FAILED ? NULL : windows;
+	return remote->windows;
+}
+
 static int start(struct remote *remote, const char *name, unsigned capacity, struct error *error)
 {
 	unsigned workers = remote->set->thread_count;
@@ -137,7 +151,8 @@ static int start(struct remote *remote, const char *name, unsigned capacity, str
 	remote->payloads = calloc(1, remote->payloads_size);
 	remote->namespaces = calloc(capacity, sizeof(*remote->namespaces));
 	remote->queues = aligned_alloc(CACHE_LINE, workers * sizeof(*remote->queues));
-	if (!remote->payloads || !remote->namespaces || !remote->queues)
+	if (!remote->payloads || !remote->namespaces || !remote->queues ||
+	    (remote->options.is_isolated && !map_windows(remote)))
 		return error_set(error, -ENOMEM, "out of memory");
 	for (unsigned i = 0; i < workers; i++)
 		remote_queue_init(remote, i);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A worker's side of a remote controller. An I/O is in one slot at a time: the library splits reads
- * and writes, and long zeroing or deallocation goes step by step. `progress` counts the blocks that
- * are done, and `step` the times that the current step has been tried in vain.
+ * and writes, and long zeroing or deallocation goes step by step, as does what exceeds a window.
+ * `progress` counts the blocks that are done, and `step` the times that the current step has been
+ * tried in vain.
  */
 #include "nvme/bdev/remote/internal.h"
 #include "nvme/support/clock.h"
@@ -10,6 +11,7 @@
 
 #include <nvme/ioctl.h>
 #include <nvme/util.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -31,6 +33,27 @@ static void prepare_transfer(struct remote_slot *slot, uint8_t opcode, void *buf
 		.length = slot->block_count * request->bdev->block_size,
 		.buffer = buffer,
 	};
+}
+
+static uint8_t *rest_of_data(const struct bdev_io *request)
+{
+	return (uint8_t *)request->buffer + request->progress * request->bdev->block_size;
+}
+
+static void prepare_data(const struct remote_queue *queue, struct remote_slot *slot, uint8_t opcode)
+{
+	uint8_t *windows = queue->remote->windows;
+
+	if (likely(!windows)) {
+		prepare_transfer(slot, opcode, slot->request->buffer, UINT32_MAX);
+		return;
+	}
+
+	size_t index = (size_t)queue->thread->index * REMOTE_DEPTH + (slot - queue->slots);
+
+	prepare_transfer(slot, opcode, windows + index * REMOTE_WINDOW_SIZE, REMOTE_WINDOW_SIZE);
+	if (opcode == nvme_cmd_write)
+		memcpy(slot->io.buffer, rest_of_data(slot->request), slot->io.length);
 }
 
 static void prepare_command(struct remote_slot *slot, uint8_t opcode)
@@ -86,10 +109,10 @@ static void issue(struct remote_queue *queue, struct bdev_io *request)
 	slot->block_count = request->block_count - request->progress;
 	switch (request->operation) {
 	case BDEV_READ:
-		prepare_transfer(slot, nvme_cmd_read, request->buffer, UINT32_MAX);
+		prepare_data(queue, slot, nvme_cmd_read);
 		break;
 	case BDEV_WRITE:
-		prepare_transfer(slot, nvme_cmd_write, request->buffer, UINT32_MAX);
+		prepare_data(queue, slot, nvme_cmd_write);
 		break;
 	case BDEV_FLUSH:
 		prepare_command(slot, nvme_cmd_flush);
@@ -181,6 +204,8 @@ static void finish_step(struct remote_queue *queue, struct remote_slot *slot)
 		handle_failure(queue, request, &slot->io);
 		return;
 	}
+	if (unlikely(queue->remote->windows) && request->operation == BDEV_READ)
+		memcpy(rest_of_data(request), slot->io.buffer, slot->io.length);
 	request->progress += slot->block_count;
 	request->step = 0;
 	if (likely(request->progress == request->block_count))

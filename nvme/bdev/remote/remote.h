@@ -12,6 +12,7 @@ struct remote_options {
 	struct nvmfx_address address;
 	char source_address[NVMF_TRADDR_SIZE + 1]; /* empty: the kernel chooses */
 	bool header_digest, data_digest;
+	bool is_isolated;	  /* RDMA: the target gets no key to the workers' buffers */
 	int32_t loss_timeout;	  /* 0: never give up, but let I/O wait for one attempt only */
 	uint32_t reconnect_delay; /* 0: one second */
 	uint32_t io_fail_timeout; /* 0: the same as `loss_timeout` */
