@@ -271,3 +271,14 @@ def test_host_that_overruns_its_queue_with_large_writes_is_cut_off(target):
             queue.step()
     assert termination.value.status == pdu.Fatal.SEQUENCE_ERROR
     assert "more commands than the queue holds" in target.daemon.stderr
+
+
+def test_hosts_beyond_the_controller_ids_are_refused_as_busy(target):
+    nqn = "nqn.2014-08.org.example:two-hosts"
+    target.rpc("nvmf_create_subsystem", nqn=nqn, allow_any_host=True, min_cntlid=7, max_cntlid=8)
+    target.add_listener(nqn)
+    first, _ = target.controller(nqn), target.controller(nqn)
+    assert target.host(nqn).try_connect().status == Status.CONNECT_CONTROLLER_BUSY
+    assert "out of controller ids" in target.daemon.stderr
+    first.admin.close()
+    wait_until(lambda: target.host(nqn).try_connect().status == Status.SUCCESS, "a free id")

@@ -50,7 +50,8 @@ class Churn:
         names = key_names(target, *keys)
         rpc("nvmf_subsystem_add_host", nqn=nqn, host=keyed.host_nqn, **names)
         self.fail_to_connect(keyed)
-        hosts = [keyed.connect().enable(), target.controller(nqn)]
+        # The same names in each round, since the daemon keeps statistics of hosts that have left.
+        hosts = [keyed.connect().enable(), target.controller(nqn, host_nqn=f"{NQN}:plain")]
         queues = [target.io_queue(host) for host in hosts for _ in range(2)]
         Transaction(keyed, queues[0]).run()
         for queue in queues:
