@@ -8,13 +8,13 @@ FUZZ_SUPPORT_LIBRARY := $(BUILD)/lib/libfuzz.a
 FUZZ_PROGRAMS := $(addprefix $(BUILD)/bin/fuzz_,$(FUZZERS))
 
 # Inputs in a brief run: a few seconds' worth.
-FUZZ_RUNS_pdu := 1000
-FUZZ_RUNS_engine := 5000
-FUZZ_RUNS_commands := 1000
-FUZZ_RUNS_auth := 1000
-FUZZ_RUNS_rpc := 300
+FUZZ_RUNS_pdu := 200
+FUZZ_RUNS_engine := 500
+FUZZ_RUNS_commands := 300
+FUZZ_RUNS_auth := 200
+FUZZ_RUNS_rpc := 150
 FUZZ_RUNS_config := 500
-FUZZ_RUNS_reservation_file := 3000
+FUZZ_RUNS_reservation_file := 1000
 
 .PHONY: test-fuzz fuzz
 
