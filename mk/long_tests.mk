@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Tests that take too long for `make test`. docs/development.md describes them.
 
+SOAKING_UNIT_TEST := $(BUILD)/tests/test_target_interleavings
+
 .PHONY: soak run-soak blktests run-blktests
 
 soak: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-soak
 
-run-soak: $(PROGRAMS)
-	@failed=; for folder in e2e guest; do \
+run-soak: $(PROGRAMS) $(SOAKING_UNIT_TEST)
+	@failed=; NVMFX_SOAK=1 $(SOAKING_UNIT_TEST) || failed=yes; \
+	for folder in e2e guest; do \
 		NVMFX_SOAK=1 $(PYTEST) tests/$$folder -m soak --bin-dir=$(BUILD)/bin \
 			$(PYTEST_FLAGS) || failed=yes; \
 	done; test -z "$$failed"
