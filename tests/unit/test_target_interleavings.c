@@ -4,10 +4,15 @@
  * worker reads its mailbox, which I/O the device finishes, and which queue moves or is lost.
  *
  * A model follows the device. When a pair's write lands, the model must hold what the pair compared
- * with. NVMFX_SEED repeats one run; NVMFX_SOAK makes many more.
+ * with. In every other run hosts are also masked, preempted, reset and replaced, and the namespace
+ * is removed: no write may land after what forbids it has completed.
+ *
+ * NVMFX_SEED repeats one run; NVMFX_SOAK makes many more.
  */
 #include "nvme/bdev/backend.h"
+#include "nvme/target/access.h"
 #include "tests/unit/support/fake_commands.h"
+#include "tests/unit/support/reservation_rig.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +30,7 @@ struct job {
 	struct fake_queue *queue;
 	bool has_started[2];
 	bool was_equal, has_written;
+	const struct fake_request *abort; /* the first Preempt and Abort since it began */
 };
 
 static struct {
@@ -33,6 +39,18 @@ static struct {
 	struct fake_queue *admins[QUEUES], *queues[QUEUES];
 	struct job jobs[IN_FLIGHT];
 	uint8_t model[BLOCKS];
+
+	struct node victim, survivor; /* the victim has the host identifier of all the queues */
+	const struct fake_request *abort;
+	struct access_change masking; /* of FAKE_HOST */
+	struct target_removal removal;
+	enum {
+		SERVED,
+		MASKING,
+		MASKED,
+		REMOVING,
+		REMOVED
+	} stage;
 } run;
 
 static unsigned seed, swaps, miscompares;
@@ -89,6 +107,8 @@ static void deliver_data(struct job *job, unsigned half)
 	if (job->has_started[half] || job->queue->stopped)
 		return;
 	job->has_started[half] = true;
+	if (command->status != STILL_RUNNING || (job->pair.first && !command->request.data))
+		return; /* refused as it arrived */
 	if (below(30) == 0)
 		target_request_fail(&command->request, NVME_SC_TRAN_TPORT_ERROR);
 	else if (job->queue->queue.qid % 2 && (!half || job->has_started[0]))
@@ -139,6 +159,14 @@ static void check_pair_step(struct job *job, const struct bdev_io *io)
 	}
 }
 
+static void check_may_land(const struct job *job)
+{
+	assert_true(!job->abort || job->abort->status == STILL_RUNNING);
+	assert_int_not_equal(run.stage, REMOVED);
+	if (run.stage == MASKED)
+		assert_string_not_equal(job->queue->queue.host->nqn, FAKE_HOST);
+}
+
 static void finish_some_io(void)
 {
 	if (!run.slow->waiting_count)
@@ -149,8 +177,10 @@ static void finish_some_io(void)
 	const struct bdev_io *io = slow_bdev_oldest(run.slow);
 
 	for (struct job *job = run.jobs; job < run.jobs + IN_FLIGHT; job++) {
-		if (job->queue && job->pair.first)
+		if (job->queue && job->pair.first && job->pair.first->request.data)
 			check_pair_step(job, io);
+		if (job->queue && io == &job->pair.second->request.io)
+			check_may_land(job);
 	}
 	if (io->operation != BDEV_READ)
 		memset(&run.model[io->first_block],
@@ -183,6 +213,96 @@ static void disturb(unsigned index)
 	}
 }
 
+static void masked(struct access_change *change)
+{
+	(void)change;
+	run.stage = run.stage == MASKING ? MASKED : SERVED;
+}
+
+static void removed(struct target_removal *removal)
+{
+	(void)removal;
+	run.stage = REMOVED;
+}
+
+static void show(const char *host_nqn, bool visible)
+{
+	run.masking.done = masked;
+	assert_int_equal(target_namespace_show_to_host(fake.subsystem, NSID, host_nqn, visible,
+						       &run.masking, &fake.error),
+			 0);
+}
+
+static void add_masked_namespace(void)
+{
+	struct target_namespace_options options = {.bdev = &run.slow->bdev, .is_masked = true};
+
+	assert_int_equal(target_subsystem_add_namespace(fake.subsystem, &options, &fake.error),
+			 NSID);
+	show(FAKE_HOST, true);
+	show(FAKE_OTHER_HOST, true);
+	show(run.victim.io->queue.host->nqn, true);
+	show(run.survivor.io->queue.host->nqn, true);
+}
+
+static void remove_namespace(void)
+{
+	run.stage = REMOVING;
+	run.removal.done = removed;
+	assert_int_equal(
+		target_subsystem_remove_namespace(fake.subsystem, NSID, &run.removal, &fake.error),
+		0);
+}
+
+static void preempt_and_abort(void)
+{
+	assert_runs(run.victim, REGISTER, 0, 10);
+	assert_runs(run.survivor, REGISTER, 0, 20);
+	run.abort = node_start(run.survivor, ABORT(WERO), 20, 10);
+	for (struct job *job = run.jobs; job < run.jobs + IN_FLIGHT; job++)
+		job->abort = job->abort ?: run.abort;
+}
+
+static void change_access(void)
+{
+	bool is_aborting = run.abort && run.abort->status == STILL_RUNNING;
+
+	if (run.stage == MASKED) {
+		show(FAKE_HOST, true);
+	} else if (run.stage == REMOVED) {
+		add_masked_namespace();
+	} else if (run.stage == SERVED && below(3) == 0) {
+		run.stage = MASKING;
+		show(FAKE_HOST, false);
+	} else if (run.stage == SERVED && !is_aborting) {
+		(below(3) ? preempt_and_abort : remove_namespace)();
+	}
+}
+
+/* The old controller may go on unnoticed, with the commands that it has. */
+static void replace_controller(unsigned index)
+{
+	if (below(2))
+		fake_set_cc(run.admins[index], 0);
+	run.admins[index] = run.admins[index + 1] =
+		fake_controller(FAKE_SUBSYSTEM, index ? FAKE_OTHER_HOST : FAKE_HOST);
+	for (unsigned i = index; i < index + 2; i++)
+		run.queues[i] = fake_io_queue(run.admins[i], 1 + i);
+}
+
+static void disturb_hosts(void)
+{
+	unsigned choice = below(10);
+
+	mailbox_deliver(&fake.control_mailbox);
+	if (choice < 4)
+		change_access();
+	else if (choice < 9)
+		fake_pass_time(TARGET_TICK_MS * MILLISECOND);
+	else
+		replace_controller(2 * below(2));
+}
+
 static void take_a_step(void)
 {
 	unsigned choice = below(100);
@@ -195,6 +315,8 @@ static void take_a_step(void)
 		finish_some_io();
 	else if (choice < 98)
 		fake_sleep(MILLISECOND);
+	else if (seed % 2 && below(2))
+		disturb_hosts();
 	else
 		disturb(below(QUEUES));
 }
@@ -204,7 +326,7 @@ static void wind_down(void)
 {
 	for (unsigned step = 0, live = 1; live; step++) {
 		assert_true(step < STEPS);
-		fake_settle();
+		fake_pass_time(TARGET_TICK_MS * MILLISECOND);
 		finish_some_io();
 		fake_sleep(MILLISECOND);
 		live = 0;
@@ -214,6 +336,17 @@ static void wind_down(void)
 			live += job->queue != NULL;
 		}
 	}
+}
+
+static void prepare_fencing(void)
+{
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST "-victim");
+
+	run.victim = (struct node){admin, fake_io_queue(admin, 1), NSID};
+	run.survivor = node_connect(2, 2, NSID);
+	remove_namespace();
+	fake_settle();
+	add_masked_namespace();
 }
 
 static void run_seed(void)
@@ -229,6 +362,8 @@ static void run_seed(void)
 			      : fake_controller(FAKE_SUBSYSTEM, i ? FAKE_OTHER_HOST : FAKE_HOST);
 		run.queues[i] = fake_io_queue(run.admins[i], 1 + i);
 	}
+	if (seed % 2)
+		prepare_fencing();
 	for (unsigned step = 0; step < STEPS; step++)
 		take_a_step();
 	wind_down();
