@@ -80,12 +80,14 @@ class RdmaTarget(Target):
     def holdings(self) -> dict:
         """What it must have no more of once its hosts have left."""
         descriptors = len(self.guest.glob(f"/proc/{self.pid}/fd/*"))
-        objects = self.guest.run("rdma", "resource", "show").stdout
+        # Only its own: the kernel's host keeps completion queues for later.
+        script = "for kind in pd mr cq srq qp cm_id; do rdma resource show $kind; echo ===; done"
+        listings = self.guest.shell(script).split("===")
         groups = self.rpc("nvmf_get_stats")["poll_groups"]
         return {
             "descriptors": descriptors,
             "pinned": self.kibibytes("VmPin"),
-            "objects": re.sub(r"^\d+: ", "", objects, flags=re.MULTILINE),
+            "objects": [listing.count(f" pid {self.pid} ") for listing in listings],
             "buffers": [group["transports"][-1]["buffer_bytes_in_use"] for group in groups],
         }
 

@@ -129,7 +129,10 @@ def test_io_survives_a_reset_and_a_restart(rig, guest):
     assert "Successfully reconnected" in guest.run("dmesg", "--read-clear").stdout
 
 
-def test_a_hundred_connects_leave_nothing_behind(guest, start):
+def test_a_hundred_connects_leave_nothing_behind(rig, guest, start):
+    # A huge page that the kernel made of the heap would look like a leak.
+    switch = "/sys/kernel/mm/transparent_hugepage/enabled"
+    rig.enter_context(guest.holding(f"echo never >{switch}", f"echo always >{switch}"))
     target = start(*OPEN, "--ns=null:1M", "--listen", LISTEN)
     at_rest = target.holdings()
 
