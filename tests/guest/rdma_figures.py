@@ -85,7 +85,6 @@ def main() -> None:
             "resident KiB",
             "above idle",
             "receives in the pool",
-            "CQs",
         )
         for connections in (1, 64):
             for no_srq in (False, True):
