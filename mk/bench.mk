@@ -2,6 +2,7 @@
 # The benchmark. docs/benchmark.md describes it.
 
 CEILING := $(BUILD)/bench/ceiling
+RINGS := $(BUILD)/bench/rings
 
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
@@ -31,6 +32,9 @@ bench-loading:
 	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/loading.py --build=$(BUILD) $(LOADING_FLAGS)
 
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
+	$(link)
+
+$(RINGS): $(call objects,$(call sources,tests/bench/rings)) $(DAEMON_LIBRARY) $(NVME_LIBRARY)
 	$(link)
 
 # tests/e2e/test_bench.py runs the benchmark briefly.

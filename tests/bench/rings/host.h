@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The host of the rig's I/O queue. Its packets are made once; only their headers change. */
+#pragma once
+
+#include "tests/bench/rings/rig.h"
+
+#define HOST_BATCH 32 /* commands that arrive together */
+
+struct host_packet {
+	struct nic_packet frames;
+	uint8_t *headers;
+	uint32_t length, payload_sum;
+	bool ends_batch;
+};
+
+struct host {
+	struct rig *rig;
+	struct frame_template template;
+	bool writes;
+	struct host_packet acknowledgement, packets[NIC_RECEIVE_FRAMES];
+	unsigned packet_count, next_packet;
+	uint32_t sent, received, awaited; /* sequence numbers */
+	uint32_t timestamp_echo;
+};
+
+void host_init(struct host *host, struct rig *rig, bool writes);
+void host_send_batch(struct host *host);
+
+/*
+ * Takes what the worker has sent, and returns whether that completes the batch. It exits at a
+ * malformed packet, and if it `verifies`, at a wrong checksum.
+ */
+bool host_collect(struct host *host, bool verifies);

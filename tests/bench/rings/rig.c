@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Both queues connect over socket pairs. The I/O queue is then put on the engine by hand. */
+#include "tests/bench/rings/rig.h"
+
+#include "daemon/net/stream_paths.h"
+#include "daemon/worker/region.h"
+#include "nvme/target/statistics.h"
+
+#include <err.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define NQN "nqn.2014-08.org.example:rings"
+#define ANY_CONTROLLER 0xffff
+#define PASSES_TO_ANSWER 100
+
+static struct error error;
+static struct target_address address;
+
+static void check(bool succeeded)
+{
+	if (!succeeded)
+		errx(EXIT_FAILURE, "%s", error.text);
+}
+
+struct last_task {
+	struct loop_task task;
+	struct loop *loop;
+};
+
+static void stop_loop(struct loop_task *task)
+{
+	loop_stop(container_of(task, struct last_task, task)->loop);
+}
+
+void rig_pass(struct worker *worker)
+{
+	struct last_task last = {.loop = &worker->loop};
+
+	loop_task_init(&last.task, stop_loop);
+	loop_task_schedule(&worker->loop, &last.task);
+	loop_run(&worker->loop);
+}
+
+static void start_workers(struct rig *rig, unsigned mtu)
+{
+	struct worker *worker = &rig->workers[0], *control = &rig->workers[1];
+	struct region region;
+
+	check(!region_map(&region, WORKER_POOL_SIZE + CONTROL_POOL_SIZE + NIC_MEMORY_SIZE, &error));
+	check(!worker_init(rig->workers, 0, sched_getcpu(), region.base, &error));
+	check(!worker_init(rig->workers, 1, WORKER_NO_CORE, region.base + WORKER_POOL_SIZE,
+			   &error));
+	nic_init(&rig->nic, region.base + WORKER_POOL_SIZE + CONTROL_POOL_SIZE, mtu);
+	check(!xdp_worker_open(worker, &rig->nic.fast_path, &error));
+	rig->target = target_create(&control->loop.mailbox, 1, &error);
+	check(rig->target);
+}
+
+static void export_null_device(struct rig *rig)
+{
+	const struct bdev_options device = {
+		.name = "Null0", .block_size = RIG_IO_SIZE, .block_count = RIG_BLOCKS};
+	const struct target_subsystem_options options = {.nqn = NQN, .allow_any_host = true};
+	struct worker *worker = &rig->workers[0];
+	struct bdev_set *set = bdev_set_create(1, worker->pool.base, WORKER_POOL_SIZE, &error);
+
+	check(set);
+
+	struct bdev_thread *bdevs = bdev_set_thread(set, 0);
+
+	worker->target = target_add_worker(rig->target, 0, &worker->loop.mailbox, bdevs);
+	target_thread_set_clock(worker->target, &worker->loop.now);
+	/* Set up as the daemon's is. From here on, this thread runs its loop. */
+	check(!worker_start(worker, bdevs, &error));
+	worker_stop(worker);
+
+	struct target_subsystem *subsystem = target_add_subsystem(rig->target, &options, &error);
+	const struct target_namespace_options namespace = {
+		.bdev = bdev_open_null(set, &device, &error)};
+
+	check(subsystem && namespace.bdev);
+	check(target_subsystem_add_namespace(subsystem, &namespace, &error) == 1);
+	check(!address_parse(&address, "192.0.2.1", 4420, &error));
+	check(!target_subsystem_add_listener(subsystem, &address, &error));
+}
+
+static void place(struct tcp_connection *connection)
+{
+	if (!connection->queue.qid)
+		return;
+	connection->order.worker = connection->control->siblings;
+	tcp_connection_order_move(connection, connection->control);
+}
+
+static void ignore(struct tcp_connection *connection)
+{
+	(void)connection;
+}
+
+static void give_up(struct tcp_connection *connection)
+{
+	errx(EXIT_FAILURE, "queue %u has ended", connection->queue.qid);
+}
+
+static union pdu_header exchange(struct rig *rig, int fd, const void *pdu, size_t size)
+{
+	union pdu_header answer;
+
+	if (write(fd, pdu, size) != (ssize_t)size)
+		err(EXIT_FAILURE, "write");
+	for (unsigned i = 0; i < PASSES_TO_ANSWER; i++) {
+		rig_pass(&rig->workers[0]);
+		rig_pass(&rig->workers[1]);
+	}
+	if (read(fd, &answer, sizeof(answer)) <= 0 ||
+	    (answer.common.type != PDU_IC_RESPONSE && nvme_cqe_status(&answer.response.cqe)))
+		errx(EXIT_FAILURE, "the target refused to set up a queue");
+	return answer;
+}
+
+/* Returns the host's end. */
+static int open_connection(struct rig *rig, struct tcp_connection *connection)
+{
+	static const struct tcp_connection_events events = {place, give_up, give_up, ignore,
+							    give_up};
+	struct pdu_initialize request = {0};
+	struct target_address host;
+	struct endpoints endpoints;
+	int fds[2];
+
+	check(!address_parse(&host, "192.0.2.2", 50000, &error));
+	check(!address_to_socket(&address, &endpoints.local, &error));
+	check(!address_to_socket(&host, &endpoints.peer, &error));
+	connection->options = &tcp_default_options;
+	connection->control = &rig->workers[1];
+	connection->events = &events;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) ||
+	    tcp_connection_open(connection, rig->target, fds[0], &address, &endpoints))
+		errx(EXIT_FAILURE, "cannot open a connection");
+	pdu_seal(&request, PDU_IC_REQUEST, 0, &(struct pdu_format){0}, 0);
+	exchange(rig, fds[1], &request, sizeof(request));
+	return fds[1];
+}
+
+/* Returns the controller's id. */
+static uint16_t connect_queue(struct rig *rig, int fd, uint16_t cntlid, uint16_t qid)
+{
+	struct {
+		struct pdu_command command;
+		struct nvmf_connect_data data;
+	} pdu = {
+		.command.sqe = {.opcode = nvme_admin_fabrics,
+				.flags = NVME_SQE_PSDT_SGL,
+				.fctype = nvme_fabrics_type_connect,
+				.sgl = {.length = sizeof(pdu.data), .kind = NVME_SGL_IN_CAPSULE},
+				.cdw10 = (uint32_t)qid << 16,
+				.cdw11 = qid ? RIG_DEPTH - 1 : 31},
+		.data = {.cntlid = cntlid, .subsysnqn = NQN, .hostnqn = NQN, .hostid = {1}},
+	};
+
+	pdu_seal(&pdu, PDU_COMMAND, 0, &(struct pdu_format){0}, sizeof(pdu.data));
+	return exchange(rig, fd, &pdu, sizeof(pdu)).response.cqe.result;
+}
+
+static void enable_controller(struct rig *rig, int fd)
+{
+	struct pdu_command pdu = {
+		.sqe = {.opcode = nvme_admin_fabrics,
+			.flags = NVME_SQE_PSDT_SGL,
+			.fctype = nvme_fabrics_type_property_set,
+			.cdw11 = NVME_REG_CC,
+			.cdw12 = 1 << NVME_CC_EN_SHIFT | 6 << NVME_CC_IOSQES_SHIFT |
+				 4 << NVME_CC_IOCQES_SHIFT},
+	};
+
+	pdu_seal(&pdu, PDU_COMMAND, 0, &(struct pdu_format){0}, 0);
+	exchange(rig, fd, &pdu, sizeof(pdu));
+}
+
+static void lift(struct stream *stream, unsigned mtu)
+{
+	static uint8_t buffer[RECEIVER_FULL_BUFFER];
+	static struct lifted lifted = {.buffer = buffer, .retired_fd = -1};
+	const struct tcp_snapshot snapshot = {
+		.send_window = UINT16_MAX << RIG_WINDOW_SCALE,
+		.max_send_window = UINT16_MAX << RIG_WINDOW_SCALE,
+		.receive_window = sizeof(buffer) / 2,
+		.mss = mtu - RIG_TCP_IP_HEADERS,
+		.send_scale = RIG_WINDOW_SCALE,
+		.receive_scale = RIG_WINDOW_SCALE,
+		.has_sack = true,
+		.has_timestamps = true,
+		.smoothed_rtt_us = 50,
+		.congestion_window = 10,
+	};
+
+	socket_stream_detach(stream);
+	lifted.mtu = mtu;
+	frame_template_init(&lifted.template, &stream->key, &(struct frame_route){.hop_limit = 64});
+	tcp_engine_import(&lifted.engine, &snapshot, buffer, sizeof(buffer),
+			  &stream->worker->counters.tcp, stream->worker->loop.now);
+	stream->lifted = &lifted;
+	engine_stream_attach(stream);
+}
+
+void rig_start(struct rig *rig, unsigned mtu)
+{
+	start_workers(rig, mtu);
+	export_null_device(rig);
+
+	int admin = open_connection(rig, &rig->admin);
+	uint16_t cntlid = connect_queue(rig, admin, ANY_CONTROLLER, 0);
+
+	enable_controller(rig, admin);
+	connect_queue(rig, open_connection(rig, &rig->io), cntlid, 1);
+	lift(&rig->io.stream, mtu);
+}
