@@ -170,25 +170,49 @@ static bool begin_pdu(struct tcp_connection *connection, struct pdu_fault *fault
 	return request;
 }
 
-static void header_collected(struct tcp_connection *connection)
+static void refuse_header(struct tcp_connection *connection, const struct pdu_fault *fault)
+{
+	if (connection->receiver.header.common.type == PDU_H2C_TERMINATE)
+		tcp_connection_end(connection, TCP_CLOSE_LINGER);
+	else
+		terminate(connection, fault);
+}
+
+static inline void common_header_collected(struct tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 	struct pdu_fault fault;
-	bool is_sound;
 
-	if (receiver->expected == sizeof(struct pdu_common)) {
-		receiver->expected = pdu_header_size(&receiver->header.common, &connection->format,
-						     PDU_FROM_HOST, &fault);
-		is_sound = receiver->expected;
-	} else {
-		is_sound = begin_pdu(connection, &fault);
+	receiver->expected = pdu_header_size(&receiver->header.common, &connection->format,
+					     PDU_FROM_HOST, &fault);
+	if (unlikely(!receiver->expected))
+		refuse_header(connection, &fault);
+}
+
+static void header_collected(struct tcp_connection *connection)
+{
+	struct pdu_fault fault;
+
+	if (unlikely(!begin_pdu(connection, &fault)))
+		refuse_header(connection, &fault);
+}
+
+/* The usual case, in one copy of a fixed size. `bytes` has room for any header. */
+static size_t take_whole_header(struct tcp_connection *connection, const uint8_t *bytes)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+
+	memcpy(&receiver->header, bytes, sizeof(receiver->header));
+	receiver->collected = sizeof(struct pdu_common);
+	common_header_collected(connection);
+
+	uint32_t size = receiver->expected;
+
+	if (likely(size)) {
+		receiver->collected = size;
+		header_collected(connection);
 	}
-	if (likely(is_sound))
-		return;
-	if (receiver->header.common.type == PDU_H2C_TERMINATE)
-		tcp_connection_end(connection, TCP_CLOSE_LINGER);
-	else
-		terminate(connection, &fault);
+	return size;
 }
 
 static void check_data_digest(struct tcp_connection *connection)
@@ -208,7 +232,9 @@ static void part_collected(struct tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
-	if (receiver->state == RECEIVE_HEADER) {
+	if (receiver->state == RECEIVE_HEADER && receiver->expected == sizeof(struct pdu_common)) {
+		common_header_collected(connection);
+	} else if (receiver->state == RECEIVE_HEADER) {
 		header_collected(connection);
 	} else if (receiver->state == RECEIVE_PADDING) {
 		begin_data(connection);
@@ -248,6 +274,10 @@ static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t le
 		case RECEIVE_HEADER:
 			if (unlikely(connection->is_held))
 				return taken;
+			if (!receiver->collected && length - taken >= sizeof(receiver->header)) {
+				taken += take_whole_header(connection, bytes + taken);
+				continue;
+			}
 			memcpy(receiver->header.bytes + receiver->collected, bytes + taken, part);
 			break;
 		case RECEIVE_DATA:

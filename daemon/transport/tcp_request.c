@@ -174,8 +174,9 @@ static void hand_to_target(struct tcp_connection *connection, struct tcp_request
 }
 
 /* Adds a PDU's header, digest and padding to the send queue. `header` lacks the common part. */
-static inline void send_header(struct tcp_connection *connection, enum pdu_type type, uint8_t flags,
-			       const void *header, size_t header_size, uint32_t data_length)
+static ALWAYS_INLINE void send_header(struct tcp_connection *connection, enum pdu_type type,
+				      uint8_t flags, const void *header, size_t header_size,
+				      uint32_t data_length)
 {
 	uint8_t *pdu = send_queue_add_headers(
 		&connection->stream.sends, pdu_prefix_size(type, &connection->format, data_length));

@@ -1,60 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/tcp/pdu.h"
 
-#include "nvme/support/crc32c.h"
-
-#include <string.h>
-
-static const struct pdu_kind {
-	uint8_t header_length;
-	uint8_t sender;
-	bool takes_digests;
-	bool takes_data;
-} kinds[] = {
-	[PDU_IC_REQUEST] = {sizeof(struct pdu_initialize), PDU_FROM_HOST, false, false},
-	[PDU_IC_RESPONSE] = {sizeof(struct pdu_initialize), PDU_FROM_CONTROLLER, false, false},
-	[PDU_H2C_TERMINATE] = {sizeof(struct pdu_terminate), PDU_FROM_HOST, false, true},
-	[PDU_C2H_TERMINATE] = {sizeof(struct pdu_terminate), PDU_FROM_CONTROLLER, false, true},
-	[PDU_COMMAND] = {sizeof(struct pdu_command), PDU_FROM_HOST, true, true},
-	[PDU_RESPONSE] = {sizeof(struct pdu_response), PDU_FROM_CONTROLLER, true, false},
-	[PDU_H2C_DATA] = {sizeof(struct pdu_transfer), PDU_FROM_HOST, true, true},
-	[PDU_C2H_DATA] = {sizeof(struct pdu_transfer), PDU_FROM_CONTROLLER, true, true},
-	[PDU_R2T] = {sizeof(struct pdu_transfer), PDU_FROM_CONTROLLER, true, false},
-};
-
-static uint8_t digests_for(uint8_t type, const struct pdu_format *format)
-{
-	return kinds[type].takes_digests ? format->digests : 0;
-}
-
-static uint32_t digested_header_size(uint8_t type, const struct pdu_format *format)
-{
-	return kinds[type].header_length +
-	       (digests_for(type, format) & PDU_DIGEST_HEADER ? PDU_DIGEST_SIZE : 0);
-}
-
-static uint32_t alignment_in_bytes(uint8_t code)
-{
-	return (code + 1U) * 4;
-}
-
 uint32_t pdu_header_size(const struct pdu_common *common, const struct pdu_format *format,
 			 enum pdu_sender sender, struct pdu_fault *fault)
 {
 	uint8_t type = common->type;
 
-	if (unlikely(type >= ARRAY_SIZE(kinds) || !kinds[type].header_length ||
-		     kinds[type].sender != sender))
+	if (unlikely(type >= ARRAY_SIZE(pdu_kinds) || !pdu_kinds[type].header_length ||
+		     pdu_kinds[type].sender != sender))
 		return pdu_fail_field(fault, common.type, "invalid PDU type");
-	if (unlikely(common->header_length != kinds[type].header_length))
+	if (unlikely(common->header_length != pdu_kinds[type].header_length))
 		return pdu_fail_field(fault, common.header_length,
 				      "HLEN does not fit the PDU type");
 	/* These two are checked now, or we would wait for bytes that may never come. */
-	if (unlikely(kinds[type].takes_digests &&
+	if (unlikely(pdu_kinds[type].takes_digests &&
 		     (common->flags ^ format->digests) & PDU_FLAG_HEADER_DIGEST))
 		return pdu_fail_field(fault, common.flags, "HDGSTF is not as negotiated");
 
-	uint32_t size = digested_header_size(type, format);
+	uint32_t size = pdu_digested_header_size(type, format);
 
 	if (unlikely(common->length < size))
 		return pdu_fail_field(fault, common.length, "PLEN is less than the header");
@@ -77,7 +40,7 @@ static bool check_data_layout(const struct pdu_common *common, const struct pdu_
 	if (unlikely((common->flags ^ format->digests) & PDU_FLAG_DATA_DIGEST))
 		return pdu_fail_field(fault, common.flags, "DDGSTF is not as negotiated");
 	if (unlikely(common->data_offset < layout->header ||
-		     common->data_offset % alignment_in_bytes(format->receive_alignment)))
+		     common->data_offset % pdu_alignment_in_bytes(format->receive_alignment)))
 		return pdu_fail_field(fault, common.data_offset, "PDO is misplaced or misaligned");
 	layout->padding = common->data_offset - layout->header;
 	layout->data_digest = format->digests & PDU_DIGEST_DATA ? PDU_DIGEST_SIZE : 0;
@@ -91,9 +54,9 @@ bool pdu_check_header(const union pdu_header *header, const struct pdu_format *f
 		      struct pdu_layout *layout, struct pdu_fault *fault)
 {
 	const struct pdu_common *common = &header->common;
-	const struct pdu_kind *kind = &kinds[common->type];
+	const struct pdu_kind *kind = &pdu_kinds[common->type];
 
-	*layout = (struct pdu_layout){.header = digested_header_size(common->type, format)};
+	*layout = (struct pdu_layout){.header = pdu_digested_header_size(common->type, format)};
 	if (layout->header > kind->header_length && !check_header_digest(header, fault))
 		return false;
 	if (common->length > layout->header) {
@@ -113,41 +76,6 @@ bool pdu_check_header(const union pdu_header *header, const struct pdu_format *f
 		return pdu_fail_field(fault, transfer.length,
 				      "DATAL is zero or disagrees with PLEN");
 	return true;
-}
-
-uint32_t pdu_prefix_size(enum pdu_type type, const struct pdu_format *format, uint32_t data_length)
-{
-	uint32_t size = digested_header_size(type, format);
-
-	if (!data_length || likely(!format->send_alignment))
-		return size;
-	return roundup(size, alignment_in_bytes(format->send_alignment));
-}
-
-uint32_t pdu_seal(void *pdu, enum pdu_type type, uint8_t flags, const struct pdu_format *format,
-		  uint32_t data_length)
-{
-	uint8_t digests = digests_for(type, format) & ~(data_length ? 0 : PDU_DIGEST_DATA);
-	uint32_t prefix = pdu_prefix_size(type, format, data_length);
-	uint32_t written = kinds[type].header_length;
-	const struct pdu_common common = {
-		.type = type,
-		.flags = flags | digests,
-		.header_length = written,
-		.data_offset = data_length ? prefix : 0,
-		.length = prefix + data_length + (digests & PDU_DIGEST_DATA ? PDU_DIGEST_SIZE : 0),
-	};
-
-	memcpy(pdu, &common, sizeof(common));
-	if (digests & PDU_DIGEST_HEADER) {
-		uint32_t digest = crc32c(pdu, written);
-
-		memcpy((uint8_t *)pdu + written, &digest, sizeof(digest));
-		written += sizeof(digest);
-	}
-	if (unlikely(written < prefix))
-		memset((uint8_t *)pdu + written, 0, prefix - written);
-	return prefix;
 }
 
 uint32_t pdu_build_terminate(void *pdu, enum pdu_sender sender, const struct pdu_fault *fault,

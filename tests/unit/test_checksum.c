@@ -96,6 +96,7 @@ static void long_and_extreme_inputs_do_not_overflow(void **state)
 		memset(source, values[i], LARGE);
 		check(source, LARGE, 0);
 		check(source, 64 * KIB - 1, 0);
+		check(source + 2, 64 * KIB, 0);
 	}
 }
 

@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-#define ALWAYS_INLINE inline __attribute__((always_inline))
-
 /* Each sum_*() copies too unless `copy` is NULL, and is inlined so that the test costs nothing. */
 static ALWAYS_INLINE uint64_t sum_word(uint8_t *copy, const uint8_t *bytes, size_t at, size_t size)
 {
@@ -21,10 +19,10 @@ static ALWAYS_INLINE uint64_t sum_word(uint8_t *copy, const uint8_t *bytes, size
 	return (uint64_t)word.halves[0] + word.halves[1];
 }
 
-static ALWAYS_INLINE uint64_t sum_portable(uint8_t *copy, const uint8_t *bytes, size_t at,
-					   size_t length)
+static ALWAYS_INLINE uint64_t sum_portable(uint8_t *copy, const uint8_t *bytes, size_t length)
 {
 	uint64_t sum = 0;
+	size_t at = 0;
 
 	for (; length - at >= 16; at += 16)
 		sum += sum_word(copy, bytes, at, 8) + sum_word(copy, bytes, at + 8, 8);
@@ -41,7 +39,7 @@ static ALWAYS_INLINE uint64_t sum_portable(uint8_t *copy, const uint8_t *bytes, 
 #include <immintrin.h>
 
 #define AVX2 __attribute__((target("avx2")))
-#define VECTOR_STEP 64
+#define VECTOR sizeof(__m256i)
 #define VECTOR_RUN (64 * KIB) /* so short that the total of all lanes fits 31 bits */
 
 static bool use_avx2;
@@ -57,40 +55,60 @@ __attribute__((constructor)) static void choose_code(void)
 	checksum_allow_vectors(true);
 }
 
-/* One instruction adds pairs of 16-bit words, but only signed ones: each is 0x8000 too low. */
-static AVX2 ALWAYS_INLINE __m256i sum_vector(uint8_t *copy, const uint8_t *bytes, size_t at)
+static AVX2 ALWAYS_INLINE __m256i load_vector(uint8_t *copy, const uint8_t *bytes, size_t at)
 {
 	__m256i words = _mm256_loadu_si256((const void *)(bytes + at));
 
 	if (copy)
 		_mm256_storeu_si256((void *)(copy + at), words);
-	return _mm256_madd_epi16(_mm256_xor_si256(words, _mm256_set1_epi16(INT16_MIN)),
-				 _mm256_set1_epi16(1));
+	return words;
 }
 
+/* One instruction adds pairs of 16-bit words, but only signed ones: each is 0x8000 too low. */
+static AVX2 ALWAYS_INLINE __m256i add_vector(__m256i lanes, __m256i words)
+{
+	return _mm256_add_epi32(
+		lanes, _mm256_madd_epi16(_mm256_xor_si256(words, _mm256_set1_epi16(INT16_MIN)),
+					 _mm256_set1_epi16(1)));
+}
+
+static AVX2 ALWAYS_INLINE __m256i first_bytes_mask(size_t count)
+{
+	static const uint8_t ones_then_zeros[2 * VECTOR] = {[0 ... VECTOR - 1] = 0xff};
+
+	return _mm256_loadu_si256((const void *)(ones_then_zeros + VECTOR - count));
+}
+
+/*
+ * For an even length, from VECTOR to VECTOR_RUN. The first and last vectors overlap their
+ * neighbours and are masked, so that those between can be aligned: a store that straddles two cache
+ * lines costs twice as much.
+ */
 static AVX2 ALWAYS_INLINE uint64_t sum_vectors(uint8_t *copy, const uint8_t *bytes, size_t length)
 {
-	uint64_t sum = 0;
-	size_t at = 0;
+	size_t at = VECTOR - ((uintptr_t)(copy ? copy : bytes) & (VECTOR - 2));
+	size_t vectors = (length - at) / VECTOR + 2;
+	__m256i head = _mm256_and_si256(first_bytes_mask(at), load_vector(copy, bytes, 0));
+	__m256i even = add_vector(_mm256_setzero_si256(), head), odd = _mm256_setzero_si256();
 
-	while (length - at >= VECTOR_STEP) {
-		size_t run = MIN(length - at, VECTOR_RUN) / VECTOR_STEP * VECTOR_STEP;
-		__m256i even = _mm256_setzero_si256(), odd = even;
-
-		for (size_t end = at + run; at < end; at += VECTOR_STEP) {
-			even = _mm256_add_epi32(even, sum_vector(copy, bytes, at));
-			odd = _mm256_add_epi32(odd, sum_vector(copy, bytes, at + 32));
-		}
-		even = _mm256_add_epi32(even, odd);
-
-		__m128i lanes = _mm_add_epi32(_mm256_castsi256_si128(even),
-					      _mm256_extracti128_si256(even, 1));
-
-		lanes = _mm_hadd_epi32(lanes, lanes);
-		lanes = _mm_hadd_epi32(lanes, lanes);
-		sum += (int64_t)(run / 2 * 0x8000) + _mm_cvtsi128_si32(lanes);
+	for (; at + 4 * VECTOR <= length; at += 4 * VECTOR) {
+		even = add_vector(even, load_vector(copy, bytes, at));
+		odd = add_vector(odd, load_vector(copy, bytes, at + VECTOR));
+		even = add_vector(even, load_vector(copy, bytes, at + 2 * VECTOR));
+		odd = add_vector(odd, load_vector(copy, bytes, at + 3 * VECTOR));
 	}
-	return sum + sum_portable(copy, bytes, at, length);
+	for (; at + VECTOR <= length; at += VECTOR)
+		even = add_vector(even, load_vector(copy, bytes, at));
+	odd = add_vector(odd, _mm256_andnot_si256(first_bytes_mask(at + VECTOR - length),
+						  load_vector(copy, bytes, length - VECTOR)));
+	even = _mm256_add_epi32(even, odd);
+
+	__m128i lanes =
+		_mm_add_epi32(_mm256_castsi256_si128(even), _mm256_extracti128_si256(even, 1));
+
+	lanes = _mm_add_epi32(lanes, _mm_srli_si128(lanes, 8));
+	lanes = _mm_add_epi32(lanes, _mm_srli_si128(lanes, 4));
+	return (int64_t)(vectors * (VECTOR / 2) * 0x8000) + _mm_cvtsi128_si32(lanes);
 }
 
 static AVX2 uint64_t sum_avx2(uint8_t *copy, const uint8_t *bytes, size_t length)
@@ -107,20 +125,17 @@ void checksum_allow_vectors(bool allow)
 static ALWAYS_INLINE uint64_t sum_any(uint8_t *copy, const uint8_t *bytes, size_t length)
 {
 #ifdef __x86_64__
-	if (length >= VECTOR_STEP && use_avx2)
-		return sum_avx2(copy, bytes, length);
+	if (likely(length >= VECTOR && length <= VECTOR_RUN && use_avx2))
+		return sum_avx2(copy, bytes, length & ~1) +
+		       (length & 1 ? sum_word(copy, bytes, length - 1, 1) : 0);
 #endif
-	return sum_portable(copy, bytes, 0, length);
+	return sum_portable(copy, bytes, length);
 }
 
-static void append(struct checksum *checksum, uint64_t sum, size_t length)
+static ALWAYS_INLINE void append(struct checksum *checksum, uint64_t sum, size_t length)
 {
-	uint16_t piece = checksum_fold(sum);
-
 	/* After an odd length, each byte belongs in the other half of its word. */
-	if (checksum->length & 1)
-		piece = __builtin_bswap16(piece);
-	checksum->sum = checksum_fold((uint64_t)checksum->sum + piece);
+	checksum->sum = checksum_fold(checksum->sum + (checksum->length & 1 ? sum << 8 : sum));
 	checksum->length += length;
 }
 

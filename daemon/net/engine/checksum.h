@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A running sum over pieces of any length and alignment. Starts as all zero. */
+/* A running sum over pieces of up to 16 MiB, at any alignment. Starts as all zero. */
 struct checksum {
 	uint32_t sum;
 	uint32_t length;
@@ -21,10 +21,10 @@ void checksum_add_copying(struct checksum *checksum, void *destination, const vo
 /* Reduces a sum to 16 bits. Data that includes a correct checksum gives 0xffff. */
 static inline uint16_t checksum_fold(uint64_t sum)
 {
-	sum = (sum & 0xffffffff) + (sum >> 32);
-	sum = (sum & 0xffff) + (sum >> 16);
-	sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t)((sum & 0xffff) + (sum >> 16));
+	/* Adding a value to its own rotation leaves both halves' sum, and its carry, on top. */
+	uint32_t half = (sum + (sum << 32 | sum >> 32)) >> 32;
+
+	return (half + (half << 16 | half >> 16)) >> 16;
 }
 
 /* Vector code is used where the CPU has it. Tests forbid it, to reach the portable code too. */

@@ -62,7 +62,9 @@ static bool is_ready(struct transmitter *base, uint32_t mtu)
 	struct ring_transmitter *self = from_base(base);
 	unsigned needed = howmany(mtu + FRAME_MAX_HEADER_SIZE, self->frame_size);
 
-	if (self->free_count < needed)
+	/* At the start of each batch too, so that the same few frames stay in the cache. */
+	if (self->free_count < needed ||
+	    (!self->unsubmitted && self->free_count < XSK_TRANSMIT_FRAMES))
 		self->free_count +=
 			xsk_queue_reclaim(self->socket->queue, self->free_frames + self->free_count,
 					  XSK_TRANSMIT_FRAMES - self->free_count);
