@@ -60,5 +60,5 @@ int ascii_check(const char *what, const char *text, size_t max_length, struct er
 void ascii_pad(char *field, size_t size, const char *text)
 {
 	memset(field, ' ', size);
-	memcpy(field, text, strnlen(text, size));
+	memcpy(field, text, MIN(strlen(text), size));
 }

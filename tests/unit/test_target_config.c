@@ -91,7 +91,8 @@ static void identifiers_are_unique_across_subsystems_unless_zero(void **state)
 	static const uint8_t zero[16], one[16] = {1}, two[16] = {2};
 	struct target_subsystem *other =
 		fake_add_subsystem((struct target_subsystem_options){.nqn = "b"});
-	struct target_namespace_options options = {fake_open_disk(), 2, one, one, one};
+	struct target_namespace_options options = {
+		.bdev = fake_open_disk(), .nsid = 2, .uuid = one, .nguid = one, .eui64 = one};
 
 	assert_int_equal(add_namespace(fake.subsystem, options), 2);
 	options.bdev = fake_open_disk();
