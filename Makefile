@@ -16,6 +16,8 @@ LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote include -isystem $(BUILD)
 	$(PACKAGE_INCLUDES)
 CODEGEN := -pthread -fno-strict-aliasing $(if $(SANITIZE),\
 	-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+# Objects hold machine code too, so that the many test programs link without this. LTO= turns it off.
+LTO ?= $(if $(SANITIZE)$(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)
 LIBRARIES = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm
 BPF_FLAGS := -target bpf -O2 -g -iquote include -idirafter /usr/include/$(shell $(CC) -dumpmachine)
 
@@ -46,13 +48,13 @@ clean:
 define link
 @mkdir -p $(@D)
 @echo "  LD   $@"
-@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(1)
+@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) -fno-lto -o $@ $^ $(LIBRARIES) $(1)
 endef
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
-	@$(CC) $(LANGUAGE) $(WARNINGS) $(CODEGEN) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+	@$(CC) $(LANGUAGE) $(WARNINGS) $(CODEGEN) $(CPPFLAGS) $(CFLAGS) $(LTO) -MD -MP -c -o $@ $<
 
 $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c include/nvmfx/xdp_maps.h
 	@mkdir -p $(@D)
@@ -73,11 +75,11 @@ $(BUILD)/lib/%.a:
 	@rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/bin/nvmfxd: $(BUILD)/obj/daemon/main.o $(DAEMON_LIBRARY) $(NVME_LIBRARY)
-	$(link)
+	$(call link,$(LTO))
 
 $(addprefix $(BUILD)/bin/,$(TOOLS)): $(BUILD)/bin/%: \
 		$$(call objects,$$(call sources,tools/$$*)) $(NVME_LIBRARY)
-	$(link)
+	$(call link,$(LTO))
 
 $(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT_LIBRARY) \
 		$(DAEMON_LIBRARY) $(NVME_LIBRARY)

@@ -36,6 +36,7 @@ $(FIO_STAMP): fio-source
 
 $(FIO_OBJECTS): $(FIO_STAMP)
 $(FIO_OBJECTS): CODEGEN += -fPIC $(FIO_FLAGS)
+$(FIO_OBJECTS): LTO :=
 
 # The initiator is linked in, so the engine is one file. mk/library.mk compiles it.
 FIO_INITIATOR = $(SHARED_SOURCES:%.c=$(BUILD)/obj/shared/%.o)
