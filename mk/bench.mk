@@ -7,9 +7,9 @@ RINGS := $(BUILD)/bench/rings
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
-.PHONY: bench bench-goals bench-loading bench-steering
+.PHONY: bench bench-goals bench-loading bench-rings bench-steering
 
-# A run that names its studies or its target has no use for the part on steering.
+# A run that names its studies or its target has no use for the other parts.
 bench bench-goals:
 	$(require-root)
 	@scripts/install-deps test
@@ -17,7 +17,12 @@ bench bench-goals:
 	@PYTHONPATH=tests /usr/bin/python3 -B -m bench --build=$(BUILD) \
 		$(if $(filter bench-goals,$@),--studies=goals) $(BENCH_CHOICES)
 	@$(if $(filter bench-goals --stud% --row% --address% --from-json% --help,$@ $(BENCH_FLAGS)),, \
-		$(MAKE) --no-print-directory bench-steering)
+		$(MAKE) --no-print-directory bench-rings bench-steering)
+
+bench-rings:
+	@scripts/install-deps build
+	@$(MAKE) --no-print-directory -j$(JOBS) $(RINGS)
+	@for mtu in 9000 1500; do for kind in read write; do $(RINGS) $$kind $$mtu 2000 || exit; done; done
 
 bench-steering:
 	$(require-root)
@@ -35,7 +40,7 @@ $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)
 
 $(RINGS): $(call objects,$(call sources,tests/bench/rings)) $(DAEMON_LIBRARY) $(NVME_LIBRARY)
-	$(link)
+	$(call link,$(LTO))
 
 # tests/e2e/test_bench.py runs the benchmark briefly.
-run-e2e: $(CEILING)
+run-e2e: $(CEILING) $(RINGS)

@@ -221,3 +221,13 @@ def test_interrupted_run_leaves_nothing(lab):
     bench.process.send_signal(signal.SIGINT)
     bench.finish(1)
     assert "interrupted" in bench.output and not namespace.exists()
+
+
+@pytest.mark.parametrize("mtu", ["1500", "9000"])
+@pytest.mark.parametrize("kind", ["read", "write"])
+def test_the_worker_alone_answers_every_command_on_memory_rings(bin_dir, kind, mtu):
+    # It ends without taking its rig apart.
+    environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
+    command = [bin_dir.parent / "bench" / "rings", kind, mtu, "2"]
+    report = subprocess.check_output(command, text=True, env=environment, timeout=PATIENCE)
+    assert re.fullmatch(rf"4 KiB {kind}, MTU {mtu}: \d+ ns \(\d+-\d+\)\n", report)

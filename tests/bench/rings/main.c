@@ -4,7 +4,7 @@
  * memory, through the TCP engine, the PDU machine and the null device, and fills frames with its
  * answers. Only the worker's passes are timed. No NIC and no kernel takes part.
  *
- *	rings read|write MTU ROUNDS BATCHES	prints the nanoseconds per command of each round
+ *	rings read|write MTU BATCHES	prints the median cost of the rounds, the least and the most
  */
 #include "nvme/target/controller.h"
 #include "nvme/target/statistics.h"
@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define ROUNDS 21
 #define WARM_UP_BATCHES 200
 #define MAX_PASSES 1000 /* for one batch */
 
@@ -52,22 +53,32 @@ static void check_all_succeeded(uint64_t commands)
 		errx(EXIT_FAILURE, "not every command reached the device");
 }
 
+static int compare_costs(const void *left, const void *right)
+{
+	double difference = *(const double *)left - *(const double *)right;
+
+	return (difference > 0) - (difference < 0);
+}
+
 int main(int argc, char **argv)
 {
-	unsigned long mtu = argc == 5 ? strtoul(argv[2], NULL, 10) : 0;
+	unsigned long mtu = argc == 4 ? strtoul(argv[2], NULL, 10) : 0;
 
 	if (mtu < 1280 || mtu > 9000 ||
 	    (strcmp(argv[1], "read") != 0 && strcmp(argv[1], "write") != 0))
-		errx(2, "usage: rings read|write MTU ROUNDS BATCHES; the MTU is from 1280 to 9000");
+		errx(2, "usage: rings read|write MTU BATCHES; the MTU is from 1280 to 9000");
 
-	unsigned long rounds = strtoul(argv[3], NULL, 10);
-	unsigned long batches = MAX(strtoul(argv[4], NULL, 10), 1);
+	unsigned long batches = MAX(strtoul(argv[3], NULL, 10), 1);
+	double costs[ROUNDS];
 
 	rig_start(&rig, mtu);
 	host_init(&host, &rig, argv[1][0] == 'w');
 	run_round(WARM_UP_BATCHES, true);
-	for (unsigned long round = 0; round < rounds; round++)
-		printf("%.1f\n", run_round(batches, false));
-	check_all_succeeded((WARM_UP_BATCHES + rounds * batches) * HOST_BATCH);
+	for (unsigned round = 0; round < ROUNDS; round++)
+		costs[round] = run_round(batches, false);
+	check_all_succeeded((WARM_UP_BATCHES + ROUNDS * batches) * HOST_BATCH);
+	qsort(costs, ROUNDS, sizeof(*costs), compare_costs);
+	printf("4 KiB %s, MTU %lu: %.0f ns (%.0f-%.0f)\n", argv[1], mtu, costs[ROUNDS / 2],
+	       costs[0], costs[ROUNDS - 1]);
 	return EXIT_SUCCESS;
 }
