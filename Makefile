@@ -18,6 +18,7 @@ CODEGEN := -pthread -fno-strict-aliasing $(if $(SANITIZE),\
 	-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 # Objects hold machine code too, so that the many test programs link without this. LTO= turns it off.
 LTO ?= $(if $(SANITIZE)$(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)
+LINK_LTO := -fno-lto
 LIBRARIES = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm
 BPF_FLAGS := -target bpf -O2 -g -iquote include -idirafter /usr/include/$(shell $(CC) -dumpmachine)
 
@@ -48,7 +49,7 @@ clean:
 define link
 @mkdir -p $(@D)
 @echo "  LD   $@"
-@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) -fno-lto -o $@ $^ $(LIBRARIES) $(1)
+@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) $(if $(LTO),$(LINK_LTO)) -o $@ $^ $(LIBRARIES) $(1)
 endef
 
 $(BUILD)/obj/%.o: %.c
@@ -74,12 +75,14 @@ $(BUILD)/lib/%.a:
 	@mkdir -p $(@D)
 	@rm -f $@ && $(AR) qcs $@ $^
 
+$(PROGRAMS): LINK_LTO := $(LTO)
+
 $(BUILD)/bin/nvmfxd: $(BUILD)/obj/daemon/main.o $(DAEMON_LIBRARY) $(NVME_LIBRARY)
-	$(call link,$(LTO))
+	$(link)
 
 $(addprefix $(BUILD)/bin/,$(TOOLS)): $(BUILD)/bin/%: \
 		$$(call objects,$$(call sources,tools/$$*)) $(NVME_LIBRARY)
-	$(call link,$(LTO))
+	$(link)
 
 $(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT_LIBRARY) \
 		$(DAEMON_LIBRARY) $(NVME_LIBRARY)

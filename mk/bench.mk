@@ -39,8 +39,9 @@ bench-loading:
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)
 
+$(RINGS): LINK_LTO := $(LTO)
 $(RINGS): $(call objects,$(call sources,tests/bench/rings)) $(DAEMON_LIBRARY) $(NVME_LIBRARY)
-	$(call link,$(LTO))
+	$(link)
 
 # tests/e2e/test_bench.py runs the benchmark briefly.
 run-e2e: $(CEILING) $(RINGS)
