@@ -17,6 +17,7 @@
 #define TCP_BATCH_VECTORS 256
 #define TCP_ARENA_SIZE (16 * KIB)
 #define TCP_STAGING_SIZE (128 * KIB)
+#define TCP_MAX_PREFIX 256 /* a header and its padding: PDO is one byte */
 
 /* What one R2T asked for, up to `end`. It starts where the one before it ended. */
 struct tcp_grant {
@@ -58,9 +59,9 @@ struct tcp_receiver {
 	struct pdu_layout layout;
 	uint8_t *sink; /* where the rest of the data goes */
 	uint32_t sink_room;
-	bool data_is_large; /* in the latest C2HData, and so probably in the next */
-	size_t staged;
-	uint8_t staging[TCP_STAGING_SIZE];
+	bool data_is_large;	  /* in the latest C2HData, and so probably in the next */
+	size_t unfinished_length; /* of a header or digest that the last receive cut short */
+	uint8_t unfinished[TCP_MAX_PREFIX];
 };
 
 struct tcp_connection {
@@ -77,6 +78,9 @@ static inline struct tcp_connection *tcp_connection_of(const struct nvmfx_queue 
 {
 	return container_of(queue, struct tcp_connection, queue);
 }
+
+/* The calling thread's, for use within one call. NULL if there is no memory for it. */
+uint8_t *host_tcp_staging(void);
 
 void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid);
 void host_tcp_send(struct nvmfx_queue *queue);

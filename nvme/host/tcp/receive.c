@@ -217,12 +217,10 @@ static size_t take_data_digest(struct tcp_connection *connection, const uint8_t 
 	return sizeof(digest);
 }
 
-/* Leaves an unfinished header or digest at the start of the staging buffer. */
-static void parse_staged(struct tcp_connection *connection, struct pdu_fault *fault)
+static void parse_staged(struct tcp_connection *connection, const uint8_t *bytes, size_t length,
+			 struct pdu_fault *fault)
 {
 	struct tcp_receiver *receiver = &connection->receiver;
-	const uint8_t *bytes = receiver->staging;
-	size_t length = receiver->staged;
 
 	while (length && !fault->cause && !connection->queue.failure.code) {
 		size_t used;
@@ -238,19 +236,25 @@ static void parse_staged(struct tcp_connection *connection, struct pdu_fault *fa
 		bytes += used;
 		length -= used;
 	}
-	memmove(receiver->staging, bytes, length);
-	receiver->staged = length;
+	/* More is left only after a fault. */
+	receiver->unfinished_length = MIN(length, sizeof(receiver->unfinished));
+	memcpy(receiver->unfinished, bytes, receiver->unfinished_length);
 }
 
 void host_tcp_receive(struct nvmfx_queue *queue)
 {
 	struct tcp_connection *connection = tcp_connection_of(queue);
 	struct tcp_receiver *receiver = &connection->receiver;
-	size_t room = receiver->data_is_large ? LOOKAHEAD : TCP_STAGING_SIZE - receiver->staged;
-	struct iovec vectors[] = {
-		{receiver->sink, receiver->sink_room},
-		{receiver->staging + receiver->staged, room},
-	};
+	uint8_t *staging = host_tcp_staging();
+
+	if (unlikely(!staging)) {
+		host_tcp_lose(connection, ENOMEM);
+		return;
+	}
+
+	size_t kept = receiver->unfinished_length;
+	size_t room = receiver->data_is_large ? LOOKAHEAD : TCP_STAGING_SIZE - kept;
+	struct iovec vectors[] = {{receiver->sink, receiver->sink_room}, {staging + kept, room}};
 	struct msghdr message = {.msg_iov = vectors, .msg_iovlen = ARRAY_SIZE(vectors)};
 	ssize_t received = receiver->sink_room
 				   ? recvmsg(connection->socket, &message, 0)
@@ -267,8 +271,8 @@ void host_tcp_receive(struct nvmfx_queue *queue)
 
 	if (placed)
 		advance_sink(connection, placed, &fault);
-	receiver->staged += received - placed;
-	parse_staged(connection, &fault);
+	memcpy(staging, receiver->unfinished, kept);
+	parse_staged(connection, staging, kept + received - placed, &fault);
 	/* Where no more large data follows, go back to large receives. */
 	if (receiver->state == TCP_RECEIVE_HEADER && received - placed == room)
 		receiver->data_is_large = false;

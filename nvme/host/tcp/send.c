@@ -10,8 +10,8 @@
 /* So that a digest is of data still in the cache when it is sent. */
 #define BATCH_BYTES (256 * KIB)
 #define BATCHES_PER_SEND 4
-#define VECTORS_PER_PDU 3		      /* header, data, digest */
-#define ARENA_PER_PDU (256 + PDU_DIGEST_SIZE) /* PDO is one byte */
+#define VECTORS_PER_PDU 3 /* header, data, digest */
+#define ARENA_PER_PDU (TCP_MAX_PREFIX + PDU_DIGEST_SIZE)
 
 static bool is_write(const struct host_command *command)
 {
