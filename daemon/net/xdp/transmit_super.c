@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define FRAME_BUDGET 16 /* in one system call */
+#define LARGE_PIECE KIB
 #define SOCKET_BUFFER_SIZE (16 * MIB)
 
 struct super_frame_headers {
@@ -58,6 +59,22 @@ static bool is_ready(struct transmitter *base, uint32_t mtu)
 	       self->vector_count + 1 + TRANSMIT_MAX_PIECES <= ARRAY_SIZE(self->vectors);
 }
 
+/*
+ * The kernel copies what follows `hdr_len` to fresh pages. With this much of the payload counted as
+ * header, the first large piece keeps its place in a cache line. Otherwise a read's data lands 24
+ * bytes into a page, and for 1 to 31 the string copy of AMD's Zen 3 is twenty times slower.
+ */
+static uint32_t bytes_before_alignment(const struct iovec *pieces, unsigned count)
+{
+	size_t position = 0;
+
+	for (unsigned i = 0; i < count; position += pieces[i++].iov_len) {
+		if (pieces[i].iov_len >= LARGE_PIECE)
+			return (position - (uintptr_t)pieces[i].iov_base) % CACHE_LINE;
+	}
+	return 0;
+}
+
 static void add(struct transmitter *base, const struct frame_template *template,
 		const struct tcp_output *output, struct send_queue *payload)
 {
@@ -80,7 +97,7 @@ static void add(struct transmitter *base, const struct frame_template *template,
 			template->is_ipv6 ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
 		headers->offloads.gso_size = output->segment_size;
 	}
-	headers->offloads.hdr_len = size;
+	headers->offloads.hdr_len = size + bytes_before_alignment(vectors + 1, count - 1);
 	vectors[0] = (struct iovec){headers, sizeof(headers->offloads) + size};
 	self->messages[self->frame_count++].msg_hdr =
 		(struct msghdr){.msg_iov = vectors, .msg_iovlen = count};
