@@ -91,6 +91,8 @@ static void socket_ready(struct loop_watch *watch, uint32_t events)
 		for (unsigned reads = 0; reads < READ_BUDGET && events & ~EPOLLOUT; reads++)
 			if (!read_once(stream) || stream->is_paused)
 				break;
+		/* Before other connections push these answers out of the cache. */
+		stream_send_now(stream);
 	} else if (events & (EPOLLERR | EPOLLHUP)) {
 		stream_note_broken(stream, "the connection was reset");
 	} else if (events & EPOLLRDHUP) {

@@ -116,6 +116,14 @@ static void serve(struct loop_task *task)
 		finish(stream);
 }
 
+void stream_send_now(struct stream *stream)
+{
+	if (!list_is_linked(&stream->service.in_loop))
+		return;
+	loop_task_cancel(&stream->service);
+	serve(&stream->service);
+}
+
 static void end_lingering(struct loop_timer *timer)
 {
 	finish(container_of(timer, struct stream, linger));

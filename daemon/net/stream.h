@@ -3,8 +3,9 @@
  * A TCP connection as a stream of bytes, on a kernel socket or on our own engine. Its user sees no
  * difference, and it may change between the two, or between workers, at any byte.
  *
- * Input is pushed to `reader`. Output is added to `sends` and goes at the end of the loop's pass,
- * in one batch. The user may call anything here from its callbacks except the moves.
+ * Input is pushed to `reader`. Output is added to `sends` and goes in one batch: after the input
+ * that caused it, or at the end of the loop's pass. The user may call anything here from its
+ * callbacks except the moves.
  */
 #pragma once
 
@@ -74,6 +75,9 @@ static inline void stream_send_soon(struct stream *stream)
 {
 	loop_task_schedule(&stream->worker->loop, &stream->service);
 }
+
+/* Does at once what stream_send_soon() has asked for. Not from the stream's callbacks. */
+void stream_send_now(struct stream *stream);
 
 static inline size_t stream_unsent(const struct stream *stream)
 {

@@ -16,8 +16,11 @@
 #define HEADER_BYTES_PER_COMMAND                                                                   \
 	(PDU_MAX_HEADER_SIZE + sizeof(struct pdu_response) + 2 * (size_t)PDU_DIGEST_SIZE)
 
-/* Reading further ahead of the network would only hold buffers and push them out of the cache. */
-#define UNSENT_LIMIT (512 * KIB)
+/*
+ * Reading further ahead of the network would only hold buffers. A smaller limit would keep them in
+ * the cache, but each send costs more than that saves.
+ */
+#define UNSENT_LIMIT (2 * MIB)
 
 #define BULK_TRANSFER_SIZE (32 * KIB)
 

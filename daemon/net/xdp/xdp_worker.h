@@ -8,6 +8,7 @@
 #include "daemon/net/xdp/transmit.h"
 
 struct queue_socket;
+struct stream;
 
 struct xdp_worker {
 	struct worker *worker;
@@ -19,6 +20,7 @@ struct xdp_worker {
 	unsigned socket_count;
 	struct transmitter *transmitters[XDP_MAX_INTERFACES];
 	struct flow_table flows;
+	struct stream *last_receiver; /* among those flows, or NULL */
 
 	/* For stragglers.h. */
 	struct list signposts;
