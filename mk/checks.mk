@@ -17,15 +17,21 @@ SHELL_SCRIPTS = $(sort $(shell grep -rlIE '^.!/(usr/)?bin/(env |busybox )?(ba)?s
 TIDY_RUNS = $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 .PHONY: test test-unit test-e2e test-guest lint format test-packages lint-packages
-.PHONY: run-unit run-e2e run-guest lint-layout lint-shell lint-python
+.PHONY: guest-programs run-unit run-e2e run-guest lint-layout lint-shell lint-python
 
 test-packages lint-packages: %-packages:
 	@scripts/install-deps $*
 
-# One stage at a time, since they compete for cores, and every stage even after a failure.
+# Every stage runs, even after a failure. The guest keeps to one core and shares nothing, so it runs
+# beside the others, which take turns. What it needs is built first, and its output comes last.
 test: test-packages
-	@$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-fio test-guest \
-		test-install test-fuzz
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) guest-programs
+	@$(call run_pytest,guest) >$(BUILD)/guest.log 2>&1 & guest=$$!; failed=; \
+	trap 'kill $$guest; exit 1' INT TERM; \
+	$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-fio test-install \
+		test-fuzz || failed=yes; \
+	wait $$guest || failed=yes; \
+	cat $(BUILD)/guest.log; test -z "$$failed"
 	@echo "All tests passed."
 
 test-unit: test-packages
@@ -45,8 +51,13 @@ run-unit: $(UNIT_TESTS)
 		else cat $$test.log; echo "  FAIL $$test"; failed=yes; fi; \
 	done; test -z "$$failed"
 
-run-e2e run-guest: run-%: $(PROGRAMS)
-	$(PYTEST) tests/$* --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+run_pytest = $(PYTEST) tests/$(1) --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+
+run-e2e guest-programs: $(PROGRAMS)
+run-guest: guest-programs
+
+run-e2e run-guest: run-%:
+	$(call run_pytest,$*)
 
 lint: lint-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) --keep-going --output-sync \

@@ -54,7 +54,7 @@ test-fio: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-fio
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) run-fio
 
-run-guest: $(FIO_ENGINE)
+guest-programs: $(FIO_ENGINE)
 
 run-fio: $(BUILD)/bin/nvmfxd $(FIO_ENGINE)
 	$(PYTEST) tests/fio --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)

@@ -9,4 +9,4 @@ $(BUILD)/tests/odd_device.so: tests/guest/odd_device.c
 	@echo "  CC   $<"
 	@$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -shared -fPIC -o $@ $<
 
-run-guest: $(BUILD)/tests/verbs_host $(BUILD)/tests/odd_device.so
+guest-programs: $(BUILD)/tests/verbs_host $(BUILD)/tests/odd_device.so
