@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define PORT 4420
 #define DEPTH 128
@@ -74,6 +75,7 @@ static void serve(const struct sockaddr_in *address)
 
 	if (stream < 0)
 		err(EXIT_FAILURE, "accept");
+	close(listener); /* the next server may start before this one has ended */
 	while ((received = receive_bytes(stream, DEPTH * REQUEST_SIZE - pending))) {
 		pending += received;
 		send_bytes(stream, pending / REQUEST_SIZE * REPLY_SIZE);
