@@ -39,7 +39,10 @@ def clone(scratch):
 def make(clone):
     def run_make(*arguments):
         jobs = f"-j{len(os.sched_getaffinity(0))}"
-        output = run("make", "-C", clone, jobs, *arguments, env=CLEAN, timeout=BUILD_PATIENCE)
+        # Only the package is worth the time to optimize.
+        quick = [] if "deb" in arguments else ["CFLAGS=-O0", "LTO="]
+        command = ["make", "-C", clone, jobs, *quick, *arguments]
+        output = run(*command, env=CLEAN, timeout=BUILD_PATIENCE)
         assert run("git", "-C", clone, "status", "--porcelain", env=CLEAN).stdout == ""
         return output
 
