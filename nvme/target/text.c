@@ -60,5 +60,6 @@ int ascii_check(const char *what, const char *text, size_t max_length, struct er
 void ascii_pad(char *field, size_t size, const char *text)
 {
 	memset(field, ' ', size);
-	memcpy(field, text, MIN(strlen(text), size));
+	for (size_t i = 0; i < size && text[i]; i++)
+		field[i] = text[i];
 }
