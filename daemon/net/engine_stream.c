@@ -16,32 +16,11 @@
 /* The kernel may know what we do not: a smaller path MTU, or a new neighbour. */
 #define TIMEOUTS_BEFORE_HAND_BACK 3
 
-#define EARLY_BATCH (32 * KIB)
-
-static bool send_queued(struct stream *stream);
-
-/* A flow's answers leave when its input gives way to another's, while they are still in the cache.
- */
-static void take_turn(struct stream *stream)
-{
-	struct xdp_worker *xdp = stream->worker->xdp;
-	struct stream *previous = xdp->last_receiver;
-
-	if (likely(previous == stream))
-		return;
-	xdp->last_receiver = stream;
-	if (previous && !previous->is_broken && stream_unsent(previous) >= EARLY_BATCH) {
-		send_queued(previous);
-		stream_send_soon(previous); /* for its timer */
-	}
-}
-
 static void receive_segment(struct flow_slot *slot, const struct segment *segment)
 {
 	struct lifted *lifted = container_of(slot, struct lifted, slot);
 	struct stream *stream = lifted->stream;
 
-	take_turn(stream);
 	tcp_engine_input(&lifted->engine, segment, &stream->reader, stream->worker->loop.now);
 	stream_send_soon(stream);
 
@@ -127,8 +106,6 @@ void engine_stream_detach(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
 
-	if (stream->worker->xdp->last_receiver == stream)
-		stream->worker->xdp->last_receiver = NULL;
 	list_remove(&lifted->slot.in_bucket);
 	loop_timer_cancel(&lifted->engine_timer);
 	loop_timer_cancel(&lifted->chore_timer);
@@ -205,8 +182,7 @@ static bool follow_state(struct stream *stream)
 	return false;
 }
 
-/* Returns as transmit() does. */
-static bool send_queued(struct stream *stream)
+bool engine_stream_serve(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
 	size_t was_in_flight = stream->in_flight;
@@ -220,16 +196,6 @@ static bool send_queued(struct stream *stream)
 	}
 
 	bool is_all_sent = transmit(stream);
-
-	if (stream->in_flight != was_in_flight)
-		stream->events->sent(stream);
-	return is_all_sent;
-}
-
-bool engine_stream_serve(struct stream *stream)
-{
-	struct lifted *lifted = stream->lifted;
-	bool is_all_sent = send_queued(stream);
 	uint64_t now = stream->worker->loop.now, deadline = tcp_engine_deadline(&lifted->engine);
 
 	/* A transmitter that takes nothing for long has lost its link, and is not worth a spin. */
@@ -237,6 +203,8 @@ bool engine_stream_serve(struct stream *stream)
 		stream_send_soon(stream);
 	else if (!is_all_sent)
 		deadline = now + TRANSMIT_PATIENCE;
+	if (stream->in_flight != was_in_flight)
+		stream->events->sent(stream);
 	loop_timer_set(&stream->worker->loop, &lifted->engine_timer, deadline);
 	return follow_state(stream);
 }

@@ -228,6 +228,7 @@ static void advance(struct loop_task *task)
 		leave_when_idle(connection);
 	} else {
 		retry_buffers(&connection->buffers);
+		stream_send_now(&connection->stream);
 	}
 }
 

@@ -22,6 +22,7 @@
  */
 #define UNSENT_LIMIT (2 * MIB)
 
+#define LARGE_BATCH (64 * KIB)
 #define BULK_TRANSFER_SIZE (32 * KIB)
 
 int tcp_requests_init(struct tcp_connection *connection)
@@ -285,6 +286,29 @@ static void take_turn(struct target_request *deferred, nvme_status_t status)
 		tcp_request_await_buffer(connection, request);
 }
 
+/*
+ * A lifted connection keeps its buffers until they are acknowledged, and the ACKs arrive behind the
+ * other connections' commands. So once a pass has begun a large batch, further connections line up:
+ * the ACKs are read between their turns, and the same few buffers stay in the cache.
+ */
+static bool must_line_up(struct tcp_connection *connection, const struct tcp_request *request)
+{
+	struct worker *worker = connection->stream.worker;
+
+	if (!connection->stream.lifted || !is_read(request))
+		return false;
+	if (worker->reads.pass != worker->loop.now)
+		worker->reads = (struct pass_reads){.pass = worker->loop.now};
+	if (!list_is_empty(&worker->loop.line) ||
+	    (worker->reads.bytes >= LARGE_BATCH && worker->reads.latest != connection)) {
+		loop_task_line_up(&worker->loop, &connection->advance);
+		return true;
+	}
+	worker->reads.latest = connection;
+	worker->reads.bytes += request->target.length;
+	return false;
+}
+
 void tcp_request_start(struct tcp_connection *connection, struct tcp_request *request)
 {
 	struct target_request *target = &request->target;
@@ -306,7 +330,8 @@ void tcp_request_start(struct tcp_connection *connection, struct tcp_request *re
 		request->spilled = request_spill_if_short(&connection->buffers, target, false);
 	if (!needs_buffer(request))
 		hand_to_target(connection, request);
-	else if (list_is_empty(&connection->awaiting_buffer) && get_buffer(connection, request))
+	else if (list_is_empty(&connection->awaiting_buffer) &&
+		 !must_line_up(connection, request) && get_buffer(connection, request))
 		use_buffer(connection, request);
 	else
 		tcp_request_await_buffer(connection, request);

@@ -22,11 +22,19 @@
 
 struct xdp_worker;
 
+/* What the input of one pass has started. */
+struct pass_reads {
+	uint64_t pass; /* its time */
+	size_t bytes;
+	const void *latest; /* the connection; only compared */
+};
+
 struct worker {
 	struct loop loop;
 	struct buffer_pool pool;
 	struct worker_counters counters;
 	struct latency_sampler latency;
+	struct pass_reads reads;
 	uint8_t *scratch; /* for one callback's use */
 
 	/* Whoever waits for buffers, and the task that serves them when some come back. */

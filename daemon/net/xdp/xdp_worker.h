@@ -8,7 +8,6 @@
 #include "daemon/net/xdp/transmit.h"
 
 struct queue_socket;
-struct stream;
 
 struct xdp_worker {
 	struct worker *worker;
@@ -20,7 +19,6 @@ struct xdp_worker {
 	unsigned socket_count;
 	struct transmitter *transmitters[XDP_MAX_INTERFACES];
 	struct flow_table flows;
-	struct stream *last_receiver; /* among those flows, or NULL */
 
 	/* For stragglers.h. */
 	struct list signposts;
