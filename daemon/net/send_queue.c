@@ -63,16 +63,31 @@ uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length)
 	return bytes;
 }
 
-void send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t length)
+void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length)
 {
 	*piece_at(queue, queue->end_piece++) = (struct send_piece){
-		.bytes = buffer,
+		.bytes = bytes,
 		.length = length,
 		.kind = SEND_PIECE_BUFFER,
 		.allocation = buffer,
 		.buffer_size = length,
 	};
 	queue->length += length;
+}
+
+void send_queue_settle(struct send_queue *queue)
+{
+	for (uint32_t position = queue->first_piece; position != queue->end_piece; position++) {
+		struct send_piece *piece = piece_at(queue, position);
+
+		if (piece->kind != SEND_PIECE_BUFFER)
+			continue;
+
+		uint8_t *home = (uint8_t *)piece->allocation + (piece->buffer_size - piece->length);
+
+		if (piece->bytes != home)
+			piece->bytes = memcpy(home, piece->bytes, piece->length);
+	}
 }
 
 /* Replaces the first `replaced` bytes with one piece on the heap: `length` new ones, then those. */

@@ -79,6 +79,20 @@ static bool read_once(struct stream *stream)
 	return (size_t)received == room + vectors[1].iov_len;
 }
 
+/* The answers go before other connections push them out of the cache. */
+static void read_and_answer(struct stream *stream)
+{
+	bool takes_loans = stream->takes_loans = !stream->socket_is_full;
+
+	for (unsigned reads = 0; reads < READ_BUDGET; reads++)
+		if (!read_once(stream) || stream->is_paused)
+			break;
+	stream->takes_loans = false;
+	stream_send_now(stream);
+	if (takes_loans)
+		send_queue_settle(&stream->sends);
+}
+
 static void socket_ready(struct loop_watch *watch, uint32_t events)
 {
 	struct stream *stream = container_of(watch, struct stream, socket);
@@ -88,11 +102,8 @@ static void socket_ready(struct loop_watch *watch, uint32_t events)
 		stream_send_soon(stream);
 	}
 	if (likely(!stream->is_paused && !stream->peer_has_closed)) {
-		for (unsigned reads = 0; reads < READ_BUDGET && events & ~EPOLLOUT; reads++)
-			if (!read_once(stream) || stream->is_paused)
-				break;
-		/* Before other connections push these answers out of the cache. */
-		stream_send_now(stream);
+		if (events & ~EPOLLOUT)
+			read_and_answer(stream);
 	} else if (events & (EPOLLERR | EPOLLHUP)) {
 		stream_note_broken(stream, "the connection was reset");
 	} else if (events & EPOLLRDHUP) {

@@ -48,6 +48,7 @@ struct stream {
 	struct lifted *lifted; /* NULL on a socket */
 	size_t in_flight;      /* how much of `sends` has gone out */
 	enum stream_phase phase;
+	bool takes_loans; /* for now: the send queue will be settled before the loop goes on */
 	bool is_paused, resume_wanted, peer_has_closed, is_broken;
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
 	struct loop_task service;

@@ -171,10 +171,15 @@ static void hand_to_target(struct tcp_connection *connection, struct tcp_request
 {
 	request->state = REQUEST_AWAITS_TARGET;
 	connection->executing++;
-	if (unlikely(request->failure))
+	if (unlikely(request->failure)) {
 		target_request_fail(&request->target, request->failure);
-	else
-		target_request_execute(&request->target);
+		return;
+	}
+	/* A digest would be a second look at the bytes. */
+	connection->queue.may_borrow =
+		connection->stream.takes_loans && !(connection->format.digests & PDU_DIGEST_DATA);
+	target_request_execute(&request->target);
+	connection->queue.may_borrow = false;
 }
 
 /* Adds a PDU's header, digest and padding to the send queue. `header` lacks the common part. */
@@ -397,7 +402,7 @@ static void send_data(struct tcp_connection *connection, struct tcp_request *req
 	const struct pdu_transfer header = {.cid = target->sqe.cid, .length = target->length};
 
 	send_header(connection, PDU_C2H_DATA, flags, &header, sizeof(header), target->length);
-	send_queue_add_buffer(sends, target->data, target->length);
+	send_queue_add_buffer(sends, target->data, target->answer, target->length);
 	if (connection->format.digests & PDU_DIGEST_DATA) {
 		uint32_t digest = crc32c(target->data, target->length);
 

@@ -77,6 +77,7 @@ struct bdev_io {
 	enum bdev_operation operation;
 	bool force_unit_access; /* not BDEV_DEALLOCATE */
 	bool may_deallocate;	/* BDEV_WRITE_ZEROES */
+	bool may_lend;		/* BDEV_READ: see bdev_submit() */
 	nvme_status_t status;	/* set before `done` */
 	uint64_t first_block;
 	uint64_t block_count;
@@ -95,6 +96,9 @@ struct bdev_io {
  * Starts `io`. `done` runs exactly once on this thread, perhaps before this returns, and only when
  * the backend has the data and is finished with the buffer. It may submit again. A full backend
  * queues the I/O. Nothing need reach the hardware before the next bdev_thread_poll().
+ *
+ * With `may_lend`, a device in memory points `buffer` at its own blocks in place of copying them,
+ * and completes within the call. They last until this thread next polls, and writes change them.
  */
 void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io);
 

@@ -8,8 +8,12 @@
 
 static void null_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
+	static uint8_t zeros[BDEV_MAX_IO_SIZE]; /* never written, so it takes no memory */
+
 	(void)thread;
-	if (io->operation == BDEV_READ)
+	if (io->operation == BDEV_READ && io->may_lend)
+		io->buffer = zeros;
+	else if (io->operation == BDEV_READ)
 		memset(io->buffer, 0, bdev_io_size(io));
 	bdev_io_complete(io, NVME_SC_SUCCESS);
 }

@@ -140,6 +140,9 @@ static void read_done(struct bdev_io *io)
 {
 	struct target_request *request = io_from_backend(io);
 
+	if (io->may_lend)
+		request->answer = io->buffer;
+	io->may_lend = false;
 	if (likely(!io->status))
 		count_success(request, request->namespace, IO_READ, request->length);
 	io_finish(request, false, io->status);
@@ -157,6 +160,7 @@ static void write_done(struct bdev_io *io)
 static void start_read_or_write(struct target_request *request, bool is_write)
 {
 	io_set_up_transfer(request, is_write, is_write ? write_done : read_done);
+	request->io.may_lend = !is_write && request->queue->may_borrow;
 	io_begin(request, is_write);
 	io_to_backend(request);
 }

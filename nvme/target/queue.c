@@ -100,6 +100,7 @@ nvme_status_t target_request_prepare(struct target_request *request)
 void target_request_execute(struct target_request *request)
 {
 	request->cqe.result = 0;
+	request->answer = request->data;
 	/* In-capsule data came with its command, which may have been deferred long ago. */
 	counter_add(&request->queue->arrivals,
 		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&

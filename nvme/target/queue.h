@@ -41,6 +41,7 @@ struct target_request {
 
 	/* Set by the target before `complete`. Data goes to the host only on success. */
 	struct nvme_cqe cqe;
+	void *answer; /* `data`, or what a device has lent in its place */
 
 	/* The target's. */
 	struct bdev_io io;
@@ -103,6 +104,13 @@ struct target_queue {
 	struct target_address local_address;  /* what the host really reached */
 
 	struct target_admission *admission; /* may be NULL */
+
+	/*
+	 * The transport sets this around target_request_execute() if it will have sent or copied
+	 * the answer before its loop goes on, and reads each byte only once: writes may change
+	 * them.
+	 */
+	bool may_borrow;
 
 	/* Set by a successful Connect, before its completion. */
 	struct target_controller *controller;

@@ -134,6 +134,26 @@ def test_host_stops_reading_while_others_carry_on(lab, path, backend, namespace)
         assert target.flow(queue)["path"] == path
 
 
+def test_unsent_answers_outlive_their_blocks(lab, path):
+    """A RAM disk lends its blocks to a send, and the socket takes only a part of them."""
+    target = Target(lab, path, "ram:16M")
+    target.network.target.sysctl("net.ipv4.tcp_wmem", "4096 16384 65536")
+    controller = target.controller()
+    volume, length = controller.volume(1), 128 * KIB
+    stalled, other = target.io_queue(controller), target.io_queue(controller)
+    data = [os.urandom(length) for _ in range(8)]
+    for index, each in enumerate(data):
+        other.run(volume.write(index * length, each))
+
+    reads = [stalled.prepare(volume.read(index * length, length)) for index in range(len(data))]
+    stalled.send(b"".join(read.capsule for read in reads))
+    assert select.select([stalled.socket], [], [], PATIENCE)[0]
+    for index in range(len(data)):
+        other.run(volume.write(index * length, bytes(length)))
+    target.rpc("bdev_malloc_delete", name="Malloc0")
+    assert [stalled.finish(read) for read in reads] == data
+
+
 def test_all_queues_of_a_controller_stall(lab, path):
     """As when a host with many cores freezes. The daemon may cut that host off."""
     target = Target(lab, path, "ram:16M", "null:1G")
