@@ -53,10 +53,12 @@ def limits_of(daemon, name):
 def test_two_workers_together_stay_below_the_limit(lab, path, limit, size, per_second):
     target = Limited(lab, path)
     queues = [target.io_queue(target.main) for _ in target.cores]
+    # A worker goes by the time at which its pass began. The moves make each begin another.
+    start = time.monotonic()
     for queue, core in zip(queues, target.cores, strict=True):
         target.move(target.flow(queue), core=core)
     target.limit(**limit)
-    write, start = target.slow.write(0, bytes(size)), time.monotonic()
+    write = target.slow.write(0, bytes(size))
     writes = [(queue, queue.submit(write)) for _ in range(100) for queue in queues]
     for done, (queue, request) in enumerate(writes):
         queue.finish(request)
