@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #define PIECES 3
+#define PATIENCE SECOND
 #define SAVED_PATH "/srv/saved.json"
 
 static struct client {
@@ -30,7 +31,17 @@ static struct client {
 	size_t left, piece;
 	FILE *replies;
 	bool has_ended;
+	struct rpc_service *service;
+	struct loop_timer patience;
 } client;
+
+/* A call may be asked to wait for days, as bdev_get_bdevs can. It must end when the daemon stops.
+ */
+static void stop_daemon(struct loop_timer *timer)
+{
+	(void)timer;
+	rpc_service_request_stop(client.service);
+}
 
 /* One piece in each pass of the loop. */
 static void speak(struct loop_task *task)
@@ -94,6 +105,7 @@ static void converse(struct rpc_service *service, const uint8_t *data, size_t si
 
 	client = (struct client){server_loop(service->server),
 				 {socket(AF_UNIX, type, 0), hear},
+				 .service = service,
 				 .data = data,
 				 .left = size,
 				 .piece = size / PIECES + 1,
@@ -105,11 +117,15 @@ static void converse(struct rpc_service *service, const uint8_t *data, size_t si
 	assert_int_equal(loop_watch(client.loop, &client.watch, EPOLLIN), 0);
 	loop_task_init(&client.speak, speak);
 	loop_task_schedule(client.loop, &client.speak);
+	loop_timer_init(&client.patience, stop_daemon);
+	loop_timer_set(client.loop, &client.patience, clock_now() + PATIENCE);
 	while (!client.has_ended && !service->stop_requested)
 		loop_run(client.loop);
+	loop_timer_cancel(&client.patience);
 	loop_task_cancel(&client.speak);
 	loop_unwatch(client.loop, &client.watch);
 	rpc_listener_stop(&listener);
+	rpc_service_wait_for_calls(service);
 	rpc_listener_close(&listener);
 	close(client.watch.fd);
 	close(listening);
