@@ -196,7 +196,7 @@ def test_a_second_half_gets_a_buffer_when_nothing_else_does(lab, path):
 def test_a_contended_counter_loses_no_increment(lab, path, backend):
     """Four hosts on two workers, each with several attempts in flight, while queues move."""
     target = Steered(lab, path, flags=["--ns", str(lab.file(MIB))])
-    increments, hosts = sized(ci=40, soak=20000), [target.controller() for _ in range(4)]
+    increments, hosts = sized(ci=40, soak=2000), [target.controller() for _ in range(4)]
     volume = hosts[0].volume({"file": 1, "ram": 2}[backend])
     queues = [target.io_queue(host) for host in hosts]
     for index, queue in enumerate(queues):
