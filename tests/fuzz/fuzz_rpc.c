@@ -125,7 +125,6 @@ static void converse(struct rpc_service *service, const uint8_t *data, size_t si
 	loop_task_cancel(&client.speak);
 	loop_unwatch(client.loop, &client.watch);
 	rpc_listener_stop(&listener);
-	rpc_service_wait_for_calls(service);
 	rpc_listener_close(&listener);
 	close(client.watch.fd);
 	close(listening);
