@@ -89,6 +89,12 @@ static inline uint64_t bdev_io_size(const struct bdev_io *io)
  */
 int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct error *error);
 
+/* Sets `storage_id`. Runs of spaces become one, and other bytes outside printable ASCII '?'. */
+void bdev_set_storage_id(struct bdev *bdev, const char *format, ...) PRINTF_LIKE(2);
+
+/* For a namespace of a drive or remote controller, once it has its identifiers. */
+void bdev_identify_drive(struct bdev *bdev, const struct nvme_id_ctrl *controller);
+
 /* The UUID that `text` always maps to. */
 void bdev_derive_uuid(uint8_t uuid[16], const char *text);
 

@@ -6,6 +6,8 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <search.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -135,7 +137,7 @@ static int compare_uuids(const void *left, const void *right)
 /* Only a shared store can clash here: opening another a second time fails. */
 static const struct bdev *find_same_store(const struct bdev_set *set, const struct bdev *bdev)
 {
-	if (!bdev->is_shared || !bdev->source)
+	if (!bdev->is_shared || bdev->kind != BDEV_FILE)
 		return NULL;
 	list_for_each(struct bdev, other, &set->devices, in_set) {
 		if (other->is_shared && memcmp(other->store, bdev->store, sizeof(bdev->store)) == 0)
@@ -243,6 +245,7 @@ int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct erro
 	bdev->block_count = options->block_count;
 	bdev->block_size = options->block_size;
 	bdev->physical_block_size = options->physical_block_size ?: options->block_size;
+	bdev->uuid_origin = uuid_is_null(options->uuid) ? BDEV_UUID_RANDOM : BDEV_UUID_GIVEN;
 	if (uuid_is_null(options->uuid))
 		uuid_generate_random(bdev->uuid);
 	else
@@ -250,6 +253,42 @@ int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct erro
 	memcpy(bdev->nguid, bdev->uuid, sizeof(bdev->nguid));
 	list_init(&bdev->in_set);
 	return check_geometry(bdev, error);
+}
+
+void bdev_assign_uuid(struct bdev *bdev, const uint8_t uuid[16])
+{
+	if (uuid_compare(bdev->uuid, uuid) == 0)
+		return;
+	uuid_copy(bdev->uuid, uuid);
+	memcpy(bdev->nguid, uuid, sizeof(bdev->nguid));
+	memset(bdev->eui64, 0, sizeof(bdev->eui64));
+	bdev->uuid_origin = BDEV_UUID_GIVEN;
+}
+
+void bdev_set_storage_id(struct bdev *bdev, const char *format, ...)
+{
+	char text[BDEV_STORAGE_ID_SIZE], *out = bdev->storage_id;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	for (const char *in = text; *in; in++) {
+		if (*in != ' ' || (in[1] && in[1] != ' '))
+			*out++ = *in >= ' ' && *in <= '~' ? *in : '?';
+	}
+	*out = '\0';
+}
+
+void bdev_identify_drive(struct bdev *bdev, const struct nvme_id_ctrl *controller)
+{
+	char nguid[UUID_STR_LEN];
+
+	/* Where the namespace has no NGUID, this one comes from its UUID, or EUI-64 and NSID. */
+	uuid_unparse_lower(bdev->nguid, nguid);
+	bdev_set_storage_id(bdev, "nvme serial %.*s nguid %s", (int)sizeof(controller->sn),
+			    controller->sn, nguid);
+	bdev->uuid_origin = BDEV_UUID_DRIVE;
 }
 
 void bdev_derive_uuid(uint8_t uuid[16], const char *text)

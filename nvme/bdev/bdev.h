@@ -12,6 +12,7 @@
 #include "nvmfx/nvme_wire.h"
 
 #define BDEV_NAME_SIZE 128
+#define BDEV_STORAGE_ID_SIZE 320
 #define BDEV_MAX_DEVICES 65536
 #define BDEV_MAX_IO_SIZE (2 * MIB) /* of one read or write */
 
@@ -23,7 +24,15 @@ enum bdev_kind {
 	BDEV_NULL,
 	BDEV_RAM,
 	BDEV_FILE,
-	BDEV_NVME
+	BDEV_NVME,
+	BDEV_PLACEHOLDER
+};
+
+enum bdev_uuid_origin {
+	BDEV_UUID_GIVEN,   /* by the caller */
+	BDEV_UUID_RANDOM,  /* for this one opening: RAM and null */
+	BDEV_UUID_DERIVED, /* from the machine id and the path */
+	BDEV_UUID_DRIVE,   /* from what a drive or remote controller says of itself */
 };
 
 /* Per second, in SPDK's order. */
@@ -51,6 +60,12 @@ struct bdev {
 	uint8_t uuid[16];  /* never zero */
 	uint8_t nguid[16]; /* the drive's own, or else the UUID */
 	uint8_t eui64[8];  /* the drive's own, or else zero */
+	enum bdev_uuid_origin uuid_origin;
+	/*
+	 * Printable ASCII that names the storage itself. It stays the same across renames, resizing
+	 * and reboots, and differs for a copy. Empty for RAM, null and a placeholder.
+	 */
+	char storage_id[BDEV_STORAGE_ID_SIZE];
 	char name[BDEV_NAME_SIZE];
 	const char *product_name; /* SPDK's word for it */
 	const char *source;	  /* the path or PCI address; NULL for RAM and null */
@@ -152,6 +167,20 @@ struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *opti
 			   struct error *error);
 struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
 			    struct error *error);
+
+/*
+ * Stands in for a device that is missing, with the name, geometry, UUID and `is_read_only` in
+ * `options`. It holds no data and fails all I/O as ANA inaccessible. `nguid` (16 bytes) and `eui64`
+ * (8) may be NULL.
+ */
+struct bdev *bdev_open_placeholder(const struct bdev_options *options, const uint8_t *nguid,
+				   const uint8_t *eui64, struct error *error);
+
+/*
+ * For a device that is in no set yet, once its `storage_id` has shown which UUID is due. The UUID
+ * becomes its NGUID too, and its EUI-64 is cleared, unless it has that UUID already.
+ */
+void bdev_assign_uuid(struct bdev *bdev, const uint8_t uuid[16]);
 
 /* How many blocks a BDEV_FILE's file or device has now. It may block, so any thread may ask. */
 int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct error *error);

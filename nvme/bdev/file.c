@@ -1,28 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opens a file or block device, and gives it a lasting identity. */
+/* Opens, measures and closes a file or block device. */
 #include "nvme/bdev/file_claim.h"
+#include "nvme/bdev/file_identity.h"
 #include "nvme/bdev/file_ring.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
-#include "nvme/support/sysfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/fs.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
 /* Not the file system's: a host's partitions and file systems depend on it, wherever it moves. */
 #define FILE_BLOCK_SIZE 512
 #define BUFFER_ALIGNMENT 4096
-#define ID_SIZE 256
 #define RELEASE_PATIENCE (250 * MILLISECOND)
 #define RELEASE_PAUSE_US 10000
 
@@ -141,53 +137,6 @@ int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct err
 	return 0;
 }
 
-static void read_machine_id(char id[ID_SIZE])
-{
-	static const char *const sources[] = {"/etc/machine-id", "/var/lib/dbus/machine-id",
-					      "/proc/sys/kernel/hostname"};
-
-	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
-		if (sysfs_read(id, ID_SIZE, "%s", sources[i]) == 0 && id[0] &&
-		    strcmp(id, "uninitialized") != 0)
-			return;
-	}
-}
-
-/* Empty if the device has none. */
-static void read_device_id(char id[ID_SIZE], dev_t device)
-{
-	/* The last two are for a partition, whose parent is the disk. */
-	static const char *const attributes[] = {"wwid", "device/wwid", "dm/uuid", "../wwid",
-						 "../device/wwid"};
-
-	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
-		if (sysfs_read(id, ID_SIZE, "/sys/dev/block/%u:%u/%s", major(device), minor(device),
-			       attributes[i]) == 0)
-			return;
-	}
-}
-
-/*
- * A block device's path is taken as given, since a link in /dev/disk outlasts the name it points
- * to. Its own id is mixed in, so that a disk which inherits the name does not inherit the UUID.
- */
-static int derive_uuid(uint8_t uuid[16], const char *path, const struct stat *status,
-		       struct error *error)
-{
-	char machine[ID_SIZE], device[ID_SIZE] = "", resolved[PATH_MAX];
-	char text[PATH_MAX + 2 * ID_SIZE];
-
-	if (!realpath(path, resolved))
-		return error_set(error, -errno, "%s: cannot resolve the path: %m", path);
-	read_machine_id(machine);
-	if (S_ISBLK(status->st_mode))
-		read_device_id(device, status->st_rdev);
-	snprintf(text, sizeof(text), "%s\n%s\n%s", machine, device,
-		 S_ISBLK(status->st_mode) && path[0] == '/' ? path : resolved);
-	bdev_derive_uuid(uuid, text);
-	return 0;
-}
-
 /* Two machines' page caches would each hide the other's writes. */
 static int refuse_buffered_sharing(const struct bdev *bdev, uint32_t direct_alignment,
 				   struct error *error)
@@ -223,10 +172,13 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 			error, -EINVAL, "%s: is %s; give it a size, as with `truncate -s 1G`",
 			options.source, geometry.size ? "smaller than one block" : "empty");
 	if (uuid_is_null(options.uuid) &&
-	    derive_uuid(options.uuid, options.source, status, error) < 0)
+	    file_derive_uuid(options.uuid, options.source, status, error) < 0)
 		return error->code;
 	if (bdev_init(&disk->bdev, &options, error) < 0)
 		return error->code;
+	if (uuid_is_null(given->uuid))
+		disk->bdev.uuid_origin = BDEV_UUID_DERIVED;
+	file_identify(&disk->bdev, disk->fd, status);
 	disk->buffered = !geometry.direct_alignment ||
 			 geometry.direct_alignment > options.block_size ||
 			 fcntl(disk->fd, F_SETFL, O_DIRECT) < 0;

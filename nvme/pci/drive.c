@@ -236,6 +236,7 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 	if (!uuid_is_null(facts->data.nguid))
 		memcpy(namespace->bdev.nguid, facts->data.nguid, sizeof(facts->data.nguid));
 	memcpy(namespace->bdev.eui64, facts->data.eui64, sizeof(facts->data.eui64));
+	bdev_identify_drive(&namespace->bdev, controller);
 	drive->references++;
 	return &namespace->bdev;
 }

@@ -289,6 +289,36 @@ static void only_files_need_io_uring(void **state)
 	bdev_rig_write(rig, bdev_rig_add(rig, open_file(rig, path)), 0, 1, 1);
 }
 
+static void read_storage_id(struct bdev_rig *rig, const char *source, char *id)
+{
+	struct bdev *bdev = open_file(rig, source);
+
+	assert_non_null(bdev);
+	assert_int_equal(bdev->uuid_origin, BDEV_UUID_DERIVED);
+	memcpy(id, bdev->storage_id, BDEV_STORAGE_ID_SIZE);
+	bdev_close(bdev);
+}
+
+static void the_storage_id_follows_the_file(void **state)
+{
+	char first[BDEV_STORAGE_ID_SIZE], later[BDEV_STORAGE_ID_SIZE], moved[sizeof(path) + 8];
+
+	read_storage_id(*state, path, first);
+	snprintf(moved, sizeof(moved), "%s.moved", path);
+	assert_int_equal(rename(path, moved), 0);
+	assert_int_equal(truncate(moved, 2 * FILE_SIZE), 0);
+	read_storage_id(*state, moved, later);
+	assert_string_equal(first, later);
+
+	/* The new file may get the same inode, but is born at least a clock tick later. */
+	unlink(moved);
+	usleep(20000);
+	close(creat(path, 0600));
+	assert_int_equal(truncate(path, FILE_SIZE), 0);
+	read_storage_id(*state, path, later);
+	assert_string_not_equal(first, later);
+}
+
 #define TEST(name, where)                                                                          \
 	{                                                                                          \
 #name " " #where, name, setup, teardown, where                                     \
@@ -307,6 +337,7 @@ int main(void)
 		TEST(a_short_write_is_not_a_success, in_memory),
 		TEST(a_failed_sync_is_not_forgotten, on_disk),
 		TEST(the_uuid_follows_the_path, on_disk),
+		TEST(the_storage_id_follows_the_file, on_disk),
 		TEST(unfit_files_are_refused, on_disk),
 		TEST(only_files_need_io_uring, on_disk),
 	};

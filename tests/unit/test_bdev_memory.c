@@ -127,6 +127,43 @@ static void names_and_uuids_are_unique(void **state)
 	assert_null(bdev_set_find(rig->set, "third"));
 }
 
+static void a_placeholder_has_identifiers_and_no_data(void **state)
+{
+	struct bdev_rig *rig = *state;
+	const struct bdev_options options = {
+		.name = "gone", .block_count = 77, .block_size = 4096, .uuid = {1}};
+	const uint8_t nguid[16] = {2}, eui64[8] = {3};
+	struct bdev *bdev =
+		bdev_rig_add(rig, bdev_open_placeholder(&options, nguid, eui64, &rig->error));
+
+	assert_int_equal(bdev->block_count, 77);
+	assert_int_equal(bdev->block_size, 4096);
+	assert_memory_equal(bdev->uuid, options.uuid, 16);
+	assert_memory_equal(bdev->nguid, nguid, 16);
+	assert_memory_equal(bdev->eui64, eui64, 8);
+	for (enum bdev_operation each = BDEV_READ; each <= BDEV_DEALLOCATE; each++)
+		assert_int_equal(
+			bdev_rig_run(rig, bdev,
+				     (struct bdev_io){.operation = each, .block_count = 1}),
+			NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE));
+}
+
+static void ram_has_no_lasting_identity(void **state)
+{
+	struct bdev_rig *rig = *state;
+	const struct bdev_options options = {.name = "ram", .block_count = 8, .block_size = 512};
+	struct bdev *bdev = bdev_open_ram(rig->set, &options, &rig->error);
+	const uint8_t uuid[16] = {9};
+
+	assert_string_equal(bdev->storage_id, "");
+	assert_int_equal(bdev->uuid_origin, BDEV_UUID_RANDOM);
+	bdev_assign_uuid(bdev, uuid);
+	assert_int_equal(bdev->uuid_origin, BDEV_UUID_GIVEN);
+	assert_memory_equal(bdev->nguid, uuid, 16);
+	bdev_rig_add(rig, bdev);
+	assert_ptr_equal(bdev_set_find_by_uuid(rig->set, uuid), bdev);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, bdev_rig_teardown)
 
 int main(void)
@@ -139,6 +176,8 @@ int main(void)
 		TEST(null_reads_zeros_whatever_was_written),
 		TEST(bad_options_are_refused),
 		TEST(names_and_uuids_are_unique),
+		TEST(a_placeholder_has_identifiers_and_no_data),
+		TEST(ram_has_no_lasting_identity),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

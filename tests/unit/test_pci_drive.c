@@ -216,15 +216,19 @@ static void without_identifiers_the_serial_number_decides(void **state)
 	static const char *const serials[] = {"one", "two", "one"};
 	struct bdev_rig *rig = *state;
 	uint8_t uuids[ARRAY_SIZE(serials)][16];
+	char ids[ARRAY_SIZE(serials)][BDEV_STORAGE_ID_SIZE];
 
 	for (size_t i = 0; i < ARRAY_SIZE(serials); i++) {
 		plug_in(rig, (struct fake_shape){.serial = serials[i]});
 		assert_int_equal(open_drive(rig), 1);
 		memcpy(uuids[i], bdevs[0]->uuid, 16);
+		memcpy(ids[i], bdevs[0]->storage_id, sizeof(ids[i]));
 		bdev_close(bdevs[0]);
 	}
 	assert_memory_not_equal(uuids[0], uuids[1], 16);
 	assert_memory_equal(uuids[0], uuids[2], 16);
+	assert_string_not_equal(ids[0], ids[1]);
+	assert_string_equal(ids[0], ids[2]);
 }
 
 static void unfit_drives_are_refused(void **state)

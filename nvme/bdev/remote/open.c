@@ -88,6 +88,7 @@ static int init_namespace(struct remote *remote, struct remote_namespace *namesp
 	if (!uuid_is_null(found->identifiers.nguid))
 		memcpy(bdev->nguid, found->identifiers.nguid, sizeof(bdev->nguid));
 	memcpy(bdev->eui64, found->identifiers.eui64, sizeof(bdev->eui64));
+	bdev_identify_drive(bdev, &remote->identity);
 	return 0;
 }
 
