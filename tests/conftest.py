@@ -3,6 +3,7 @@
 
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,14 @@ def pytest_runtest_makereport(item):
         labs = (value for value in (item.funcargs or {}).values() if isinstance(value, Lab))
         for daemon in (daemon for lab in labs for daemon in lab.daemons):
             report.sections.append(("nvmfxd's log", daemon.log[-LOG_TAIL_BYTES:]))
+
+
+@pytest.fixture(autouse=True)
+def private_state(monkeypatch):
+    """A daemon that a test starts by hand must not meet the machine's state, or another test's."""
+    with tempfile.TemporaryDirectory(prefix="nvmfx-state-") as directory:
+        monkeypatch.setenv("STATE_DIRECTORY", directory)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -150,7 +150,8 @@ class Nvmfxd(RpcServer):
             flags = ["--iface", self.link.interface, *xdp, *flags]
         self.take_drives()
         command = [program, "start", "--empty", "--cores", listed(self.target.cores), *flags]
-        self.launch(*command, socket_flag="--rpc-socket")
+        private = f"STATE_DIRECTORY={self.machine.folder}"
+        self.launch("env", private, *command, socket_flag="--rpc-socket")
         self.configure("nvmf_create_transport", self.transport())
         self.export()
         status = self.rpc("nvmfx_get_status")

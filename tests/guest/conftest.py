@@ -33,7 +33,19 @@ def guest():
         booted.shell(f"echo none >/sys/bus/pci/devices/{drives.NO_IOMMU.address}/driver_override")
         booted.run("modprobe", "--all", "nvme", "nvme-tcp", "veth", "crc32c_generic", "ext4")
         Target.make_network(booted)
+        forget_state(booted)
         yield booted
+
+
+def forget_state(guest):
+    """The guest's root is an overlay in its memory, so this leaves the machine's own alone."""
+    guest.run("rm", "-rf", "/var/lib/nvmfxd")
+
+
+@pytest.fixture(autouse=True)
+def no_state_for_the_next_test(guest):
+    yield
+    forget_state(guest)
 
 
 @pytest.fixture

@@ -18,7 +18,8 @@ class Daemon(Process):
         self.rpc_socket = directory / "rpc.sock"
         self.rpc = RpcClient(self.rpc_socket)
         self._judged = False
-        command = [program, "start", *arguments, "--rpc-socket", self.rpc_socket]
+        command = ["env", f"STATE_DIRECTORY={directory}/state", program, "start", *arguments]
+        command += ["--rpc-socket", self.rpc_socket]
         super().__init__(namespace, command, directory)
 
     def wait_ready(self):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Runs nvmfxd with a /run, a /tmp and a PCI bus of its own, as root or as nobody.
+"""Runs nvmfxd with a /run, a /tmp, a /var/lib and a PCI bus of its own, as root or as nobody.
 
 So tests can try the default paths and the commands for drives, and touch nothing real.
 """
@@ -17,7 +17,7 @@ PROGRAM = "/run/bin/nvmfxd"
 # /tmp comes last, because the others may lie in it.
 MOUNTS = """
 set -e
-for place in sys/bus/pci run tmp; do mount --no-mtab --bind "$0/$place" "/$place"; done
+for place in sys/bus/pci var/lib run tmp; do mount --no-mtab --bind "$0/$place" "/$place"; done
 cd /
 exec "$@"
 """
@@ -41,10 +41,12 @@ class Sandbox:
             self.path(place).mkdir()
             self.path(place).chmod(mode)
         self.path("sys/bus/pci/devices").mkdir(parents=True)
+        self.path("var/lib").mkdir(parents=True)
         shutil.copyfile(lab.bin_dir / "nvmfxd", self.path(PROGRAM))
         self.path(PROGRAM).chmod(0o755)
         self.prefix = [*self.namespace.prefix, "unshare", "--mount", "sh", "-c", MOUNTS]
-        self.prefix += [str(self.root), "env", "--unset=XDG_RUNTIME_DIR"]
+        self.prefix += [str(self.root), "env", "--unset=XDG_RUNTIME_DIR", "--unset=XDG_STATE_HOME"]
+        self.prefix += ["--unset=STATE_DIRECTORY", "HOME=/nonexistent"]
 
     def path(self, inside):
         """Where a path of the sandbox is, seen from outside."""
