@@ -61,11 +61,13 @@ static void close_devices(void *state)
 {
 	struct change *change = state;
 
-	if (change->bdevs[0]->kind == BDEV_FILE &&
-	    bdev_file_sync(change->bdevs[0], &change->error) < 0)
-		error_prefix(&change->error, "bdev %s is deleted", change->name);
-	for (unsigned i = 0; i < change->count; i++)
-		bdev_close(change->bdevs[i]);
+	for (unsigned i = 0; i < change->count; i++) {
+		struct error error;
+
+		if (bdev_close_checked(change->bdevs[i], &error) < 0)
+			error_set(&change->error, error.code, "bdev %s is deleted: %s",
+				  change->name, error.text);
+	}
 }
 
 static void finish_deleting(struct rpc_call *call, void *state)

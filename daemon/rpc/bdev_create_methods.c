@@ -187,16 +187,22 @@ static const struct rpc_param file_params[] = {
 	{"uuid", RPC_UUID(struct opening, uuid)},
 	{"readonly", RPC_FLAG(struct opening, options.is_read_only)},
 	{"nvmfx_shared", RPC_FLAG(struct opening, options.is_shared)},
-	{"fallocate", RPC_IGNORED},
+	{"fallocate", RPC_FLAG(struct opening, any_flag)},
 	{"nowait", RPC_IGNORED},
 	{0},
 };
+
+static bool forbids_fallocate(const json_object *params)
+{
+	return json_get(params, "fallocate") && !json_get_flag(params, "fallocate");
+}
 
 static void create_aio(struct rpc_call *call, void *state)
 {
 	struct opening *opening = state;
 
 	opening->options.product_name = AIO_PRODUCT_NAME;
+	opening->options.keeps_allocation = forbids_fallocate(call->params);
 	start_opening(call, opening, bdev_open_file);
 }
 
@@ -205,6 +211,7 @@ static void create_uring(struct rpc_call *call, void *state)
 	struct opening *opening = state;
 
 	opening->options.product_name = URING_PRODUCT_NAME;
+	opening->options.keeps_allocation = forbids_fallocate(call->params);
 	opening->failure_code = RPC_INTERNAL_ERROR;
 	start_opening(call, opening, bdev_open_file);
 }

@@ -114,6 +114,8 @@ void rpc_describe_file_access(const struct bdev *bdev, json_object *object)
 		json_set_flag(object, "readonly", true);
 	if (bdev->is_shared)
 		json_set_flag(object, "nvmfx_shared", true);
+	if (bdev->keeps_allocation)
+		json_set_flag(object, "fallocate", false);
 }
 
 static json_object *describe_driver(const struct bdev *bdev)

@@ -16,7 +16,7 @@
 struct bdev_ops {
 	/* A new I/O has `progress`, `parts_in_flight` and `step` at zero. */
 	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
-	void (*close)(struct bdev *bdev);
+	int (*close)(struct bdev *bdev, struct error *error); /* as bdev_close_checked() */
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health); /* may be NULL */
 };
 
@@ -104,6 +104,8 @@ static inline bool bdev_status_concerns_data(nvme_status_t code)
 	return code >> NVME_SCT_SHIFT == NVME_SCT_MEDIA || code == NVME_SC_CAP_EXCEEDED ||
 	       code == NVME_SC_NS_WRITE_PROTECTED || code == NVME_SC_NS_NOT_READY;
 }
+
+#define BDEV_WRITES_MAY_BE_LOST "recent writes may be lost, so check the device and the data"
 
 /* The one place where an errno (positive) becomes an NVMe status. */
 nvme_status_t bdev_status_from_errno(int code, enum bdev_operation operation);

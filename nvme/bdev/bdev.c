@@ -2,6 +2,7 @@
 /* The set, its threads and its registry, and what all backends share. */
 #include "nvme/bdev/backend.h"
 #include "nvme/bdev/file_ring.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -101,17 +102,36 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	return set;
 }
 
-void bdev_set_destroy(struct bdev_set *set)
+int bdev_set_close_devices(struct bdev_set *set, struct error *error)
 {
-	if (!set)
-		return;
+	unsigned failures = 0;
+	struct error each;
+
 	/* First, because the kernel may still be working on I/O that a worker left behind. */
-	for (unsigned i = 0; i < set->thread_count; i++)
+	for (unsigned i = 0; i < set->thread_count; i++) {
 		file_ring_destroy(set->threads[i].file_ring);
+		set->threads[i].file_ring = NULL;
+	}
 	list_for_each_safe(struct bdev, bdev, &set->devices, in_set) {
 		bdev_set_remove(set, bdev);
-		bdev_close(bdev);
+		if (bdev_close_checked(bdev, &each) == 0)
+			continue;
+		log_error("%s", each.text);
+		if (failures++ == 0)
+			*error = each;
 	}
+	if (failures > 1)
+		error_prefix(error, "%u devices failed, as the log shows; the first", failures);
+	return failures ? error->code : 0;
+}
+
+void bdev_set_destroy(struct bdev_set *set)
+{
+	struct error logged;
+
+	if (!set)
+		return;
+	bdev_set_close_devices(set, &logged);
 	for (unsigned i = 0; i < set->thread_count; i++)
 		close(set->threads[i].wake_fd);
 	pthread_mutex_destroy(&set->open_lock);
@@ -201,10 +221,17 @@ struct list *bdev_set_devices(struct bdev_set *set)
 	return &set->devices;
 }
 
+int bdev_close_checked(struct bdev *bdev, struct error *error)
+{
+	return bdev->ops->close(bdev, error);
+}
+
 void bdev_close(struct bdev *bdev)
 {
-	if (bdev)
-		bdev->ops->close(bdev);
+	struct error error;
+
+	if (bdev && bdev_close_checked(bdev, &error) < 0)
+		log_error("%s", error.text);
 }
 
 static int check_geometry(const struct bdev *bdev, struct error *error)
@@ -242,6 +269,7 @@ int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct erro
 		bdev->product_name = options->product_name;
 	bdev->is_read_only = options->is_read_only;
 	bdev->is_shared = options->is_shared;
+	bdev->keeps_allocation = options->keeps_allocation;
 	bdev->block_count = options->block_count;
 	bdev->block_size = options->block_size;
 	bdev->physical_block_size = options->physical_block_size ?: options->block_size;

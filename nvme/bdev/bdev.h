@@ -55,12 +55,15 @@ struct bdev {
 	bool can_deallocate;
 	bool deallocated_reads_zeros;
 	bool is_read_only;
+	bool keeps_allocation;
 	bool is_shared;	   /* other daemons may have it open too */
 	uint64_t store[2]; /* BDEV_FILE: equal for the same file or device, by whatever path */
 	uint8_t uuid[16];  /* never zero */
 	uint8_t nguid[16]; /* the drive's own, or else the UUID */
 	uint8_t eui64[8];  /* the drive's own, or else zero */
 	enum bdev_uuid_origin uuid_origin;
+	uint64_t instance; /* RAM: random, since each one is new data whatever its UUID; otherwise 0
+			    */
 	/*
 	 * Printable ASCII that names the storage itself. It stays the same across renames, resizing
 	 * and reboots, and differs for a copy. Empty for RAM, null and a placeholder.
@@ -94,6 +97,7 @@ struct bdev_io {
 	bool may_deallocate;	/* BDEV_WRITE_ZEROES */
 	bool may_lend;		/* BDEV_READ: see bdev_submit() */
 	nvme_status_t status;	/* set before `done` */
+	uint32_t flush_epoch;	/* the backend's */
 	uint64_t first_block;
 	uint64_t block_count;
 	void *buffer; /* read and write: 4 KiB aligned, within the set's DMA region */
@@ -133,7 +137,13 @@ void bdev_thread_set_epoll(struct bdev_thread *thread, int epoll_fd);
 struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
 				 struct error *error);
 
-/* Flushes and closes every device, and shuts drives down. No thread may be using the set. */
+/*
+ * Flushes and closes every device, and shuts drives down. No thread may be using the set. Logs each
+ * device that may have lost writes, and fails with the first of them.
+ */
+int bdev_set_close_devices(struct bdev_set *set, struct error *error);
+
+/* Closes any devices that are left, too. */
 void bdev_set_destroy(struct bdev_set *set);
 
 struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index);
@@ -158,6 +168,7 @@ struct bdev_options {
 	uint32_t physical_block_size; /* 0: the same */
 	uint8_t uuid[16]; /* zero: from the machine id and path, or random without a path */
 	bool is_read_only, is_shared; /* files */
+	bool keeps_allocation;	      /* files: never call fallocate(), so make no holes */
 };
 
 /* These may block for seconds, so they may run on any thread. They leave the registry alone. */
@@ -182,11 +193,11 @@ struct bdev *bdev_open_placeholder(const struct bdev_options *options, const uin
  */
 void bdev_assign_uuid(struct bdev *bdev, const uint8_t uuid[16]);
 
-/* How many blocks a BDEV_FILE's file or device has now. It may block, so any thread may ask. */
-int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct error *error);
-
-/* Syncs a BDEV_FILE that has no I/O. Fails if any sync has since it was opened. It may block. */
-int bdev_file_sync(struct bdev *bdev, struct error *error);
+/*
+ * Says how many blocks a BDEV_FILE's file or device has now, and expects that size from then on. A
+ * device that failed because its file shrank works again. It may block, so any one thread may ask.
+ */
+int bdev_file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error);
 
 /* Opens a drive's usable namespaces as NAMEn1, NAMEn2... Returns how many, or a negative errno. */
 int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
@@ -195,6 +206,10 @@ int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, str
 /*
  * Closes a device that is in no set and has no I/O: each thread that used it has polled since its
  * last `done`. A drive shuts down with its last device. It may block, so it may run on any
- * thread, before bdev_set_destroy().
+ * thread, before bdev_set_destroy(). Fails, with the device closed, if writes that it acknowledged
+ * may not be durable.
  */
+int bdev_close_checked(struct bdev *bdev, struct error *error);
+
+/* The same, but it logs a failure. Takes NULL. */
 void bdev_close(struct bdev *bdev);

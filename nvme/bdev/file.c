@@ -30,36 +30,48 @@ struct geometry {
 
 static void file_free(struct file_disk *disk)
 {
+	file_guard_stop(&disk->guard);
 	if (disk->fd >= 0)
 		close(disk->fd);
 	free((char *)disk->bdev.source);
 	free(disk);
 }
 
-int bdev_file_sync(struct bdev *bdev, struct error *error)
+static int sync_for_closing(struct file_disk *disk, struct error *error)
+{
+	const char *path = disk->bdev.source;
+
+	if (fdatasync(disk->fd) < 0)
+		disk->sync_error = errno;
+	if (disk->sync_error)
+		return error_set(error, -disk->sync_error,
+				 "%s: cannot sync: %s; " BDEV_WRITES_MAY_BE_LOST, path,
+				 strerror(disk->sync_error));
+	if (!file_guard_passes(&disk->guard))
+		return error_set(error, -ESTALE, "%s: %s, so it does not hold what hosts wrote",
+				 path, file_guard_failure(&disk->guard));
+	return 0;
+}
+
+static int file_close(struct bdev *bdev, struct error *error)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
+	int result = bdev->is_read_only ? 0 : sync_for_closing(disk, error);
 
-	if (bdev->has_write_cache && fdatasync(disk->fd) < 0)
-		disk->sync_error = errno;
-	if (!disk->sync_error)
-		return 0;
-	return error_set(error, -disk->sync_error,
-			 "%s: cannot sync: %s; recent writes may be lost, so check the device and "
-			 "the data",
-			 bdev->source, strerror(disk->sync_error));
+	file_free(disk);
+	return result;
 }
 
-static void file_close(struct bdev *bdev)
+static void file_get_health(struct bdev *bdev, struct bdev_health *health)
 {
-	struct error error;
+	const struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 
-	if (bdev_file_sync(bdev, &error) < 0)
-		log_error("%s", error.text);
-	file_free(container_of(bdev, struct file_disk, bdev));
+	*health = (struct bdev_health){.has_failed = disk->sync_error ||
+						     file_guard_failure(&disk->guard)};
 }
 
-static const struct bdev_ops file_ops = {.submit = file_ring_submit, .close = file_close};
+static const struct bdev_ops file_ops = {
+	.submit = file_ring_submit, .close = file_close, .get_health = file_get_health};
 
 /* Such a device has nothing to flush, and a read-only file system may refuse to try. */
 static void submit_if_read(struct bdev_thread *thread, struct bdev_io *io)
@@ -73,12 +85,8 @@ static void submit_if_read(struct bdev_thread *thread, struct bdev_io *io)
 		bdev_io_complete(io, NVME_SC_NS_WRITE_PROTECTED | NVME_SC_DNR);
 }
 
-static void read_only_close(struct bdev *bdev)
-{
-	file_free(container_of(bdev, struct file_disk, bdev));
-}
-
-static const struct bdev_ops read_only_ops = {.submit = submit_if_read, .close = read_only_close};
+static const struct bdev_ops read_only_ops = {
+	.submit = submit_if_read, .close = file_close, .get_health = file_get_health};
 
 static int open_store(struct file_disk *disk, const struct bdev_options *options,
 		      struct stat *status, struct error *error)
@@ -122,10 +130,11 @@ static void measure_file(int fd, const struct stat *status, struct geometry *geo
 						     : 0;
 }
 
-int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct error *error)
+int bdev_file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error)
 {
+	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 	/* Every transfer names its offset, so moving the descriptor's is harmless. */
-	off_t size = lseek(container_of(bdev, struct file_disk, bdev)->fd, 0, SEEK_END);
+	off_t size = lseek(disk->fd, 0, SEEK_END);
 
 	if (size < 0)
 		return error_set(error, -errno, "%s: cannot read its size: %m", bdev->source);
@@ -134,7 +143,7 @@ int bdev_file_measure(const struct bdev *bdev, uint64_t *block_count, struct err
 				 "%s: is now smaller than one block; enlarge it, or delete bdev %s",
 				 bdev->source, bdev->name);
 	*block_count = size / bdev->block_size;
-	return 0;
+	return file_guard_resize(&disk->guard, *block_count * bdev->block_size, error);
 }
 
 /* Two machines' page caches would each hide the other's writes. */
@@ -187,7 +196,10 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 	if (disk->buffered)
 		log_info("%s: no direct I/O in %u-byte blocks here; using the page cache",
 			 options.source, options.block_size);
-	return 0;
+	if (!S_ISREG(status->st_mode))
+		return 0;
+	return file_guard_start(&disk->guard, disk->fd, options.source,
+				options.block_count * options.block_size, error);
 }
 
 static int create_rings(struct bdev_set *set, const char *path, struct error *error)
@@ -233,7 +245,8 @@ struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *opt
 	disk->bdev.kind = BDEV_FILE;
 	disk->bdev.product_name = "URING bdev";
 	disk->bdev.has_write_cache = !options->is_read_only;
-	disk->bdev.can_deallocate = !options->is_read_only;
+	disk->bdev.can_deallocate = !options->is_read_only && !options->keeps_allocation;
+	disk->cannot_punch_hole = disk->cannot_zero_range = options->keeps_allocation;
 	if (open_store(disk, options, &status, error) < 0 ||
 	    describe(disk, options, &status, error) < 0 ||
 	    create_rings(set, options->source, error) < 0) {

@@ -57,6 +57,20 @@ static struct file_disk *disk_of(const struct bdev_io *io)
 	return container_of(io->bdev, struct file_disk, bdev);
 }
 
+static void refuse_for_lost_file(struct bdev_io *io)
+{
+	bdev_io_complete(io, bdev_status_from_errno(ENODEV, io->operation));
+}
+
+/* Nothing is durable in a file that is no longer there, however well the sync went. */
+static void complete_as_durable(struct bdev_io *io)
+{
+	if (file_guard_passes(&disk_of(io)->guard))
+		bdev_io_complete(io, NVME_SC_SUCCESS);
+	else
+		refuse_for_lost_file(io);
+}
+
 static void prepare(struct file_ring *ring, struct bdev_io *io)
 {
 	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
@@ -141,10 +155,12 @@ static void finish_sync(struct file_ring *ring, struct bdev_io *io, int code)
 	if (!code && (io->operation == BDEV_FLUSH || disk_of(io)->buffered))
 		code = disk_of(io)->sync_error ? EIO : 0;
 	io->progress = 0;
-	if (!code && io->operation == BDEV_READ)
+	if (code)
+		bdev_io_complete(io, bdev_status_from_errno(code, io->operation));
+	else if (io->operation == BDEV_READ)
 		start_step(ring, io, STEP_TRANSFER);
 	else
-		bdev_io_complete(io, bdev_status_from_errno(code, io->operation));
+		complete_as_durable(io);
 }
 
 /* `progress` is what `sync_edges` will be when a sync that began after the request has ended. */
@@ -185,6 +201,8 @@ static void finish_data(struct file_ring *ring, struct bdev_io *io)
 	if (io->force_unit_access && (io->operation == BDEV_WRITE_ZEROES ||
 				      (io->operation == BDEV_WRITE && disk_of(io)->buffered)))
 		start_sync(ring, io);
+	else if (io->force_unit_access)
+		complete_as_durable(io);
 	else
 		bdev_io_complete(io, NVME_SC_SUCCESS);
 }
@@ -217,8 +235,10 @@ static void handle_result(struct file_ring *ring, struct bdev_io *io, int result
 		handle_sync(ring, io, result);
 	} else if (result < 0) {
 		fail(io, -result);
+	} else if (result == 0 && !file_guard_passes(&disk_of(io)->guard)) {
+		refuse_for_lost_file(io);
 	} else if (result == 0) {
-		fail(io, ENODATA); /* the file has shrunk */
+		fail(io, ENODATA); /* the device has shrunk */
 	} else {
 		io->progress += result;
 		if (io->progress < bdev_io_size(io))
@@ -287,6 +307,10 @@ static enum file_step first_step(const struct bdev_io *io)
 
 void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
+	if (unlikely(!file_guard_passed_lately(&disk_of(io)->guard))) {
+		refuse_for_lost_file(io);
+		return;
+	}
 	bdev_poller_start(thread, &thread->file_ring->poller);
 	if (io->operation == BDEV_FLUSH || (io->operation == BDEV_READ && io->force_unit_access))
 		start_sync(thread->file_ring, io);

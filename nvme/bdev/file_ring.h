@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nvme/bdev/backend.h"
+#include "nvme/bdev/file_guard.h"
 
 #include <stdatomic.h>
 
@@ -15,6 +16,7 @@ struct file_disk {
 	_Atomic uint64_t sync_edges; /* if buffered: starts and ends, so odd during a sync */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;
+	struct file_guard guard;
 };
 
 /* Returns 0 or a negative errno. Completions signal `wake_fd`. */

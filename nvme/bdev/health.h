@@ -9,12 +9,12 @@
 struct bdev_health {
 	struct nvme_smart_log log;
 	uint64_t read_at; /* 0: the drive has never given its log */
-	bool has_failed;  /* a reset did not bring it back */
+	bool has_failed;  /* a reset did not bring a drive back, or a file has lost data */
 };
 
 /*
- * False unless the device is on a drive that we drive. It does not wait: it gives the latest copy,
- * and has that renewed for the next caller.
+ * False unless the device is a file, or on a drive that we drive. It does not wait: it gives the
+ * latest copy, and has that renewed for the next caller.
  */
 bool bdev_get_health(struct bdev *bdev, struct bdev_health *health);
 

@@ -18,9 +18,11 @@ static void null_submit(struct bdev_thread *thread, struct bdev_io *io)
 	bdev_io_complete(io, NVME_SC_SUCCESS);
 }
 
-static void null_close(struct bdev *bdev)
+static int null_close(struct bdev *bdev, struct error *error)
 {
+	(void)error;
 	free(bdev);
+	return 0;
 }
 
 static const struct bdev_ops null_ops = {.submit = null_submit, .close = null_close};

@@ -13,10 +13,12 @@ static void placeholder_submit(struct bdev_thread *thread, struct bdev_io *io)
 	bdev_io_complete(io, NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE));
 }
 
-static void placeholder_close(struct bdev *bdev)
+static int placeholder_close(struct bdev *bdev, struct error *error)
 {
+	(void)error;
 	free((char *)bdev->source);
 	free(bdev);
+	return 0;
 }
 
 static const struct bdev_ops placeholder_ops = {.submit = placeholder_submit,
@@ -39,7 +41,7 @@ struct bdev *bdev_open_placeholder(const struct bdev_options *options, const uin
 	bdev->has_write_cache = true;
 	bdev->can_deallocate = !options->is_read_only;
 	if (bdev_init(bdev, options, error) < 0) {
-		placeholder_close(bdev);
+		bdev_close(bdev);
 		return NULL;
 	}
 	if (nguid)

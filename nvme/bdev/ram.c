@@ -65,13 +65,15 @@ static void ram_submit(struct bdev_thread *thread, struct bdev_io *io)
 	bdev_io_complete(io, NVME_SC_SUCCESS);
 }
 
-static void ram_close(struct bdev *bdev)
+static int ram_close(struct bdev *bdev, struct error *error)
 {
 	struct ram_disk *disk = container_of(bdev, struct ram_disk, bdev);
 
+	(void)error;
 	munmap(disk->bytes, disk->size);
 	promised_bytes -= disk->size;
 	free(disk);
+	return 0;
 }
 
 static const struct bdev_ops ram_ops = {.submit = ram_submit, .close = ram_close};
@@ -140,6 +142,7 @@ struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *opti
 		.can_deallocate = true,
 		.deallocated_reads_zeros = true,
 	};
+	arc4random_buf(&disk->bdev.instance, sizeof(disk->bdev.instance));
 	disk->size = options->block_count * options->block_size;
 	disk->page_size = sysconf(_SC_PAGESIZE);
 	if (bdev_init(&disk->bdev, options, error) < 0 || map_disk(disk, error) < 0) {

@@ -17,17 +17,40 @@
 #define MIN_BLOCK_SHIFT 9
 #define MAX_BLOCK_SHIFT 16
 
-static void drive_release(struct drive *drive)
+/* The shutdown is what empties the drive's cache. */
+static int shut_down(struct drive *drive, struct error *error)
+{
+	const char *address = drive->device->address;
+
+	if (!drive->admin.entries)
+		return 0;
+	if (drive->epoch == DRIVE_EPOCH_DEAD || !drive_is_running(drive)) {
+		if (!drive->has_unflushed_writes)
+			return 0;
+		error_set(error, -EIO, "the drive has failed or gone");
+	} else if (drive_shut_down(drive, error) == 0) {
+		return 0;
+	} else if (!drive->has_unflushed_writes) {
+		log_error("%s: %s", address, error->text);
+		return 0;
+	}
+
+	const struct error cause = *error;
+
+	return error_set(error, -EIO, "%s: cannot sync: %s; " BDEV_WRITES_MAY_BE_LOST, address,
+			 cause.text);
+}
+
+static int drive_release(struct drive *drive, struct error *error)
 {
 	struct pci_device *device = drive->device;
-	struct error error;
 
 	if (--drive->references)
-		return;
+		return 0;
 	drive_supervisor_stop(drive);
-	if (drive->admin.entries && drive->epoch != DRIVE_EPOCH_DEAD &&
-	    drive_shut_down(drive, &error) < 0)
-		log_error("%s: %s", device->address, error.text);
+
+	int result = shut_down(drive, error);
+
 	device->ops->stop_dma(device);
 	if (drive->memory_iova)
 		device->ops->unmap(device, drive->memory_iova, drive->memory_size);
@@ -37,14 +60,18 @@ static void drive_release(struct drive *drive)
 	sem_destroy(&drive->attention);
 	free(drive->queues);
 	free(drive);
+	return result;
 }
 
-static void namespace_close(struct bdev *bdev)
+static int namespace_close(struct bdev *bdev, struct error *error)
 {
 	struct drive_namespace *namespace = container_of(bdev, struct drive_namespace, bdev);
+	struct drive *drive = namespace->drive;
 
-	drive_release(namespace->drive);
+	drive->has_unflushed_writes |=
+		bdev->has_write_cache && unflushed_writes_exist(&namespace->unflushed);
 	free(namespace);
+	return drive_release(drive, error);
 }
 
 static const struct bdev_ops namespace_ops = {
@@ -324,7 +351,7 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 		while (count)
 			bdev_close(bdevs[--count]);
 	}
-	drive_release(drive);
+	drive_release(drive, &(struct error){0}); /* nothing has been written */
 	return failed ? error->code : (int)count;
 }
 

@@ -18,6 +18,7 @@
 #pragma once
 
 #include "nvme/bdev/backend.h"
+#include "nvme/bdev/unflushed.h"
 #include "nvme/pci/drive.h"
 
 #include <limits.h>
@@ -115,6 +116,7 @@ struct drive {
 	_Atomic unsigned broken_epoch; /* a reset is wanted while this equals `epoch` */
 	atomic_bool closing;
 	_Atomic unsigned references;
+	bool has_unflushed_writes; /* in a namespace that has been closed */
 	sem_t attention;
 	pthread_t supervisor;
 	bool has_supervisor;
@@ -130,6 +132,7 @@ struct drive_namespace {
 	struct bdev bdev;
 	struct drive *drive;
 	bool zeroes_can_deallocate;
+	struct unflushed_writes unflushed;
 };
 
 static inline uint64_t drive_iova(const struct drive *drive, const void *in_drive_memory)

@@ -61,6 +61,11 @@ static unsigned issue_waiting(struct drive_queue *queue)
 	return issued;
 }
 
+static struct unflushed_writes *unflushed_of(const struct bdev_io *io)
+{
+	return &container_of(io->bdev, struct drive_namespace, bdev)->unflushed;
+}
+
 static void finish_command(struct drive_queue *queue, unsigned index, nvme_status_t status)
 {
 	struct bdev_io *io = queue->slots[index].io;
@@ -71,8 +76,11 @@ static void finish_command(struct drive_queue *queue, unsigned index, nvme_statu
 		io->status = status;
 		list_remove(&io->waiting);
 	}
-	if (--io->parts_in_flight == 0 && !list_is_linked(&io->waiting))
-		io->done(io);
+	if (--io->parts_in_flight || list_is_linked(&io->waiting))
+		return;
+	if (likely(!io->status))
+		unflushed_note_success(unflushed_of(io), io);
+	io->done(io);
 }
 
 /* What concerns the data goes to the host. The rest is about our command, not the host's. */
@@ -230,6 +238,7 @@ void drive_queue_submit(struct bdev_thread *thread, struct bdev_io *io)
 		bdev_io_complete(io, NVME_SC_SUCCESS); /* it is only a hint */
 		return;
 	}
+	unflushed_note_start(unflushed_of(io), io);
 	list_append(&queue->waiting, &io->waiting);
 	bdev_poller_start(thread, &queue->poller);
 }

@@ -80,7 +80,8 @@ def test_commands_reach_the_file_behind(lab, path):
     chain = Chain(lab, path).start_back().export()
     queue, volume = chain.connect()
     expected = bytearray(os.urandom(8 * MIB))
-    chain.file.write_bytes(expected)
+    with chain.file.open("r+b") as file:
+        file.write(expected)
 
     expected[512 : 512 + 128 * KIB] = data = os.urandom(128 * KIB)
     queue.run(volume.write(512, data, fua=True))
@@ -110,7 +111,7 @@ def test_verified_load_across_a_crash(lab, path):
 
 
 @pytest.fixture
-def scripted(lab, monkeypatch):
+def scripted(lab):
     """Puts a scripted target, which has neither Write Zeroes nor deallocation, behind a daemon."""
     flushes, take_io, execute_fabrics = [], Queue.take_io, Queue.execute_fabrics
 
@@ -133,9 +134,11 @@ def scripted(lab, monkeypatch):
         back = ScriptedTarget(chain.namespace, Script(**script))
         lab.enter_context(contextlib.closing(back))
         lab.callback(chain.front.daemon.stop)
+        back.front = chain.front
         back.flushes, back.has_old_controller = flushes, lambda: False
         return back, *chain.export(trsvcid=str(back.port), hdgst=True, ddgst=True).connect()
 
+    monkeypatch = lab.enter_context(pytest.MonkeyPatch.context())  # until the daemon has stopped
     monkeypatch.setattr(Queue, "take_io", take_flush_too)
     monkeypatch.setattr(Queue, "execute_fabrics", refuse_to_join_an_old_controller)
     return start
@@ -305,12 +308,33 @@ def test_waiting_io_does_not_hold_up(lab, ending):
     chain = Chain(lab).start_back().export(**PATIENT)
     queue, volume = chain.connect()
     chain.back.kill()
-    write = chain.submit(queue, volume.write(0, bytes(512)))
+    read = chain.submit(queue, volume.read(0, 512))
     if ending == "stop":
         chain.front.daemon.stop()
     else:
         chain.rpc("bdev_nvme_detach_controller", name="Far")
-        assert queue.wait(write).status == INTERNAL_ERROR
+        assert queue.wait(read).status == INTERNAL_ERROR
+
+
+def test_detaching_flushes_what_was_written(scripted):
+    back, queue, volume = scripted()
+    queue.run(volume.write(0, bytes(512)))
+    assert back.front.rpc("bdev_nvme_detach_controller", name="Far") is True
+    assert back.flushes == [1]
+
+
+@pytest.mark.parametrize("flushed", [False, True])
+def test_detaching_a_lost_target_fails_if_it_had_unflushed_writes(lab, flushed):
+    chain = Chain(lab).start_back().export()
+    queue, volume = chain.connect()
+    queue.run(volume.write(0, bytes(512)))
+    if flushed:
+        queue.run(volume.flush())
+    chain.back.kill()
+    failure = pytest.raises(RpcError, match="cannot sync Farn1: .* may be lost")
+    with contextlib.nullcontext() if flushed else failure:
+        chain.rpc("bdev_nvme_detach_controller", name="Far")
+    assert chain.rpc("bdev_get_bdevs") == []
 
 
 def test_spdks_client_attaches_describes_and_detaches(lab):

@@ -166,6 +166,7 @@ def test_a_drive_is_pulled_under_load(faulty_rig, exported, guest):
 
     # Put back first, or vfio would wait a minute for it to come out of its reset.
     guest.shell(set_slot_control(POWER_ON))
-    assert target.rpc("bdev_nvme_detach_controller", name="Nvme0")
+    with pytest.raises(AssertionError, match=f"{FAULTY.address}: cannot sync"):
+        target.rpc("bdev_nvme_detach_controller", name="Nvme0")
     where = {"trtype": "PCIe", "traddr": FAULTY.address}
     assert target.rpc("bdev_nvme_attach_controller", name="Again", **where) == ["Againn1"]

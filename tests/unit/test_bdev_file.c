@@ -56,8 +56,10 @@ static int setup(void **state)
 
 static int teardown(void **state)
 {
+	int result = bdev_rig_teardown(state);
+
 	unlink(path);
-	return bdev_rig_teardown(state);
+	return result;
 }
 
 static struct bdev *open_file(struct bdev_rig *rig, const char *source)
@@ -172,9 +174,9 @@ static void a_short_read_is_not_a_success(void **state)
 	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
 	struct bdev_io io = {.operation = BDEV_READ, .block_count = 16};
 
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_SUCCESS);
 	assert_int_equal(truncate(path, 4096), 0);
-	assert_int_equal(bdev_rig_run(rig, bdev, io),
-			 NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_READ_ERROR));
+	assert_int_equal(bdev_rig_run(rig, bdev, io), NVME_SC_INTERNAL | NVME_SC_DNR);
 }
 
 static void a_short_write_is_not_a_success(void **state)
@@ -201,9 +203,11 @@ static void a_failed_sync_is_not_forgotten(void **state)
 	int fd = container_of(bdev, struct file_disk, bdev)->fd;
 	int saved = dup(fd), unsyncable = open("/dev/null", O_RDWR);
 
+	container_of(bdev, struct file_disk, bdev)->guard.fd = saved;
 	dup2(unsyncable, fd);
 	assert_int_not_equal(flush(rig, bdev), NVME_SC_SUCCESS);
 	dup2(saved, fd);
+	container_of(bdev, struct file_disk, bdev)->guard.fd = fd;
 	close(saved);
 	close(unsyncable);
 	rig->thread = bdev_set_thread(rig->set, 1);

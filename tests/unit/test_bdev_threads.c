@@ -93,19 +93,16 @@ static void await_rounds(unsigned count)
 	}
 }
 
+static char path[] = "/var/tmp/nvmfx-test-XXXXXX";
+
 static struct bdev *open_scratch_file(struct bdev_rig *rig)
 {
-	char path[] = "/var/tmp/nvmfx-test-XXXXXX";
 	struct bdev_options options = {.name = "file", .source = path};
 	int fd = mkstemp(path);
 
 	assert_int_equal(ftruncate(fd, 4 * MIB), 0);
 	close(fd);
-
-	struct bdev *bdev = bdev_open_file(rig->set, &options, &rig->error);
-
-	unlink(path);
-	return bdev;
+	return bdev_open_file(rig->set, &options, &rig->error);
 }
 
 static struct bdev *open_fake_drive(struct bdev_rig *rig)
@@ -152,6 +149,7 @@ static int teardown(void **state)
 {
 	bdev_rig_teardown(state);
 	fake_drive_destroy(&fake);
+	unlink(path);
 	return 0;
 }
 

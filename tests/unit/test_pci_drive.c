@@ -338,6 +338,26 @@ static void removal_fails_all_io(void **state)
 	assert_false(bdev_thread_needs_polling(rig->thread));
 }
 
+static int close_removed_drive(struct bdev_rig *rig, bool is_flushed)
+{
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+
+	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_SUCCESS);
+	if (is_flushed)
+		assert_int_equal(bdev_rig_run(rig, bdev, (struct bdev_io){.operation = BDEV_FLUSH}),
+				 NVME_SC_SUCCESS);
+	fake.removed = true;
+	return bdev_set_close_devices(rig->set, &rig->error);
+}
+
+static void closing_fails_if_the_drive_went_with_writes_in_its_cache(void **state)
+{
+	assert_int_equal(close_removed_drive(*state, true), 0);
+	assert_int_equal(close_removed_drive(*state, false), -EIO);
+	bdev_rig_expect_error(*state, -EIO, "may be lost");
+	bdev_rig_expect_error(*state, -EIO, fake.device.address);
+}
+
 static struct bdev_health health_of(struct bdev *bdev)
 {
 	struct bdev_health health;
@@ -408,6 +428,7 @@ int main(void)
 		TEST(a_reset_keeps_buffers_and_holds_up_no_other_device),
 		TEST(a_command_that_crashes_the_drive_is_given_up),
 		TEST(removal_fails_all_io),
+		TEST(closing_fails_if_the_drive_went_with_writes_in_its_cache),
 		TEST(health_is_known_at_once_and_follows_the_drive),
 		TEST(a_log_page_that_never_comes_holds_up_nobody),
 		TEST(a_drive_without_a_smart_log_is_served),

@@ -204,6 +204,21 @@ int remote_serve_admin_queue(struct remote *remote, struct error *error)
 	return 0;
 }
 
+/* A shutdown should do this too, but Linux's target flushes nothing for one. */
+void remote_flush_for_closing(struct remote *remote)
+{
+	for (unsigned i = 0; i < remote->namespace_count; i++) {
+		struct remote_namespace *namespace = &remote->namespaces[i];
+		const struct nvme_sqe command = {.opcode = nvme_cmd_flush,
+						 .nsid = namespace->original.ns.id};
+		struct nvmfx_io io = {.command = &command};
+
+		if (namespace->is_there && unflushed_writes_exist(&namespace->unflushed) &&
+		    !host_queue_execute(remote->queues[0].pair, "Flush", &io, &remote->last_flush))
+		namespace->unflushed.flushed = namespace->unflushed.epoch;
+	}
+}
+
 void remote_close_pairs(struct remote *remote)
 {
 	for (unsigned i = 0; i < remote->set->thread_count; i++) {

@@ -14,6 +14,7 @@
 
 #include "nvme/bdev/backend.h"
 #include "nvme/bdev/remote/remote.h"
+#include "nvme/bdev/unflushed.h"
 #include "nvme/host/controller.h"
 
 #include <stdatomic.h>
@@ -61,6 +62,7 @@ struct remote_namespace {
 	struct bdev bdev;
 	struct remote *remote;
 	struct host_known_namespace original;
+	struct unflushed_writes unflushed;
 	atomic_bool is_there;	     /* and is still the original */
 	atomic_bool refuses_zeroing; /* as Linux's target does for a file on some file systems */
 };
@@ -105,6 +107,7 @@ struct remote {
 	bool awaits_event;
 	uint64_t next_attempt, next_tick;
 	uint64_t fail_io_at;
+	struct error last_flush; /* why that failed */
 	uint64_t old_controller_expires_at;
 };
 
@@ -127,6 +130,7 @@ int remote_check_namespaces(struct remote *remote, struct error *error);
 /* Keep Alive and events. */
 int remote_serve_admin_queue(struct remote *remote, struct error *error);
 /* For pairs that the supervisor holds. */
+void remote_flush_for_closing(struct remote *remote);
 void remote_close_pairs(struct remote *remote);
 void remote_disconnect(struct remote *remote);
 

@@ -13,7 +13,6 @@
 
 static void destroy(struct remote *remote)
 {
-	remote_supervisor_stop(remote);
 	if (remote->controller)
 		remote_disconnect(remote);
 	if (remote->attention >= 0)
@@ -27,12 +26,33 @@ static void destroy(struct remote *remote)
 	free(remote);
 }
 
-static void namespace_close(struct bdev *bdev)
+static int check_flushed(const struct remote *remote, struct error *error)
+{
+	for (unsigned i = 0; i < remote->namespace_count; i++) {
+		const struct remote_namespace *namespace = &remote->namespaces[i];
+
+		if (unflushed_writes_exist(&namespace->unflushed))
+			return error_set(error, -EIO,
+					 "%s: cannot sync %s: %s; " BDEV_WRITES_MAY_BE_LOST,
+					 remote->label, namespace->bdev.name,
+					 remote->last_flush.code ? remote->last_flush.text
+								 : "it is out of reach");
+	}
+	return 0;
+}
+
+static int namespace_close(struct bdev *bdev, struct error *error)
 {
 	struct remote *remote = remote_namespace_of(bdev)->remote;
 
-	if (--remote->references == 0)
-		destroy(remote);
+	if (--remote->references)
+		return 0;
+	remote_supervisor_stop(remote);
+
+	int result = check_flushed(remote, error);
+
+	destroy(remote);
+	return result;
 }
 
 static const struct bdev_ops remote_ops = {.submit = remote_queue_submit, .close = namespace_close};

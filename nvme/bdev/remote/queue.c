@@ -208,10 +208,12 @@ static void finish_step(struct remote_queue *queue, struct remote_slot *slot)
 		memcpy(rest_of_data(request), slot->io.buffer, slot->io.length);
 	request->progress += slot->block_count;
 	request->step = 0;
-	if (likely(request->progress == request->block_count))
-		bdev_io_complete(request, NVME_SC_SUCCESS);
-	else
+	if (unlikely(request->progress != request->block_count)) {
 		list_append(&queue->waiting, &request->waiting);
+		return;
+	}
+	unflushed_note_success(&remote_namespace_of(request->bdev)->unflushed, request);
+	bdev_io_complete(request, NVME_SC_SUCCESS);
 }
 
 static bool holds_pair(const struct remote_queue *queue)
@@ -315,6 +317,7 @@ void remote_queue_submit(struct bdev_thread *thread, struct bdev_io *io)
 		bdev_io_complete(io, NVME_SC_SUCCESS);
 		return;
 	}
+	unflushed_note_start(&remote_namespace_of(io->bdev)->unflushed, io);
 	list_append(&queue->waiting, &io->waiting);
 	queue->may_sleep = false;
 	atomic_store_explicit(&queue->is_busy, true, memory_order_relaxed);

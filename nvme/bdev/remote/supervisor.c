@@ -103,6 +103,8 @@ static void recall_pairs(struct remote *remote, struct error *cause)
 		if (queue->pair->failure.code)
 			*cause = queue->pair->failure;
 	}
+	if (remote->is_closing)
+		remote_flush_for_closing(remote);
 	remote_close_pairs(remote);
 }
 

@@ -14,12 +14,13 @@ static void slow_submit(struct bdev_thread *thread, struct bdev_io *io)
 	list_append(&slow->waiting, &io->waiting);
 }
 
-static void slow_close(struct bdev *bdev)
+static int slow_close(struct bdev *bdev, struct error *error)
 {
 	struct slow_bdev *slow = container_of(bdev, struct slow_bdev, bdev);
+	int result = bdev_close_checked(slow->ram, error);
 
-	bdev_close(slow->ram);
 	free(slow);
+	return result;
 }
 
 struct slow_bdev *slow_bdev_wrap(struct bdev *ram)

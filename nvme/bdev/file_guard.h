@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Notices that an open regular file has been deleted, replaced or truncated. */
+#pragma once
+
+#include "nvme/support/error.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+/* All zeros for a block device, for which every check passes. */
+struct file_guard {
+	_Atomic uintptr_t
+		state; /* the marked page's address, and in its low bits what went wrong */
+	_Atomic uint64_t size;
+	_Atomic uint64_t next_look;
+	uint32_t mark;
+	int fd;
+	dev_t device;
+	ino_t inode;
+	char *path; /* with links resolved */
+};
+
+/* `size` is how much of the file holds blocks. It may block. */
+int file_guard_start(struct file_guard *guard, int fd, const char *path, uint64_t size,
+		     struct error *error);
+void file_guard_stop(struct file_guard *guard);
+
+/* Looks now, with three system calls. Logs the first failure, which lasts. Any thread may ask. */
+bool file_guard_passes(struct file_guard *guard);
+
+/* The same, but it trusts a recent look. */
+bool file_guard_passed_lately(struct file_guard *guard);
+
+/* What happened, to follow the file's name, or NULL. It does not look. */
+const char *file_guard_failure(const struct file_guard *guard);
+
+/* Takes a new size. A smaller one forgives a truncation. It may block; one thread at a time. */
+int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *error);
