@@ -192,6 +192,18 @@ struct pollfd nvmfx_queue_pollfd(const struct nvmfx_queue *queue)
 	return waiter;
 }
 
+int host_queue_read(struct nvmfx_queue *queue, const struct nvmfx_namespace *ns, uint64_t offset,
+		    void *buffer, uint32_t length, struct error *error)
+{
+	struct nvmfx_io io = {.ns = ns,
+			      .lba = offset / ns->block_size,
+			      .opcode = nvme_cmd_read,
+			      .length = length,
+			      .buffer = buffer};
+
+	return host_queue_execute(queue, "Read", &io, error);
+}
+
 int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx_io *io,
 		       struct error *error)
 {
@@ -218,5 +230,6 @@ int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx
 		return 0;
 	return error_set(
 		error, -EREMOTEIO, "%s failed with status 0x%x (%s)", name, io->status,
-		nvme_status_to_string(io->status, io->command->opcode == nvme_admin_fabrics));
+		nvme_status_to_string(io->status,
+				      io->command && io->command->opcode == nvme_admin_fabrics));
 }

@@ -96,3 +96,7 @@ void host_queue_complete(struct nvmfx_queue *queue, uint16_t cid, nvme_status_t 
 /* Submits `io` and waits for it. A bad status is an error, whose text begins with `name`. */
 int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx_io *io,
 		       struct error *error);
+
+/* The same for a read of whole blocks, at an offset in bytes. */
+int host_queue_read(struct nvmfx_queue *queue, const struct nvmfx_namespace *ns, uint64_t offset,
+		    void *buffer, uint32_t length, struct error *error);

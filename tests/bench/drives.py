@@ -61,6 +61,9 @@ def precondition(options: Options, machine: Machine) -> None:
     """Fill the drives twice in order and once at random, so that they reach a steady state."""
     common = "--direct=1 --ioengine=libaio --iodepth=32 --refill_buffers --thread"
     disks = [give_to_kernel(options, machine, address) for address in options.drives]
+    for disk in disks:
+        if found := machine.shell(f"wipefs --no-act --noheadings --output TYPE {disk}").split():
+            raise BenchError(f"{disk}: it holds {found[0]}; if that may go, erase it with wipefs")
     jobs = []
     for shape in ("--rw=write --bs=128k --loops=2", "--rw=randwrite --bs=4k"):
         for number, disk in enumerate(disks):

@@ -34,7 +34,7 @@ def _remotes(server: Server) -> list[str]:
 def fill(server: Server) -> None:
     """Write all of each RAM disk, since blocks that were never written cost nothing to read."""
     whole = ["--verify", "--working-set", f"{DEVICE_MIB['ram']}M"]
-    load = ["-w", "read", "-o", "128K", "-q", 16, "-t", 0.001, *whole]
+    load = ["-w", "write", "-o", "128K", "-q", 16, "-t", 0.001, *whole]
     perf = server.options.build / "bin" / "nvmfxperf"
     Job(server.link.host, perf, *_remotes(server), *load).finish()
 
@@ -72,7 +72,10 @@ class Nvmfxperf:
         here = options.build / "bin" / "nvmfxperf"
         program = options.on_target("nvmfxperf") if self.is_local else here
         timing = ["-t", f"{self.seconds:f}", "-a", f"{self.ramp:f}", "--json"]
-        return [program, *self._devices(), *self._shared_flags(), *timing, *options.perf_flags]
+        # The search for signatures would count as load, and devices that we made have none.
+        force = [] if options.drives or options.target_is_running else ["--force"]
+        flags = [*self._shared_flags(), *timing, *force, *options.perf_flags]
+        return [program, *self._devices(), *flags]
 
     def outcome(self, output: str) -> Outcome:
         report = json.loads(output)

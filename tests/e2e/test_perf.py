@@ -115,6 +115,8 @@ def test_nothing_listens(lab, empty):
     ],
 )
 def test_patterns(target, flags, reads, writes):
+    if not writes:
+        report_of(run(target, "-w", "write", "-o", "128K", "--verify", "--json"))
     report = report_of(run(target, *flags.split(), "--verify", "--json"))
     assert (report["reads"] > 0, report["writes"] > 0) == (reads, writes)
     assert report["verified_blocks"] > 0 and report["errors"] == 0
@@ -249,8 +251,8 @@ def test_verify_catches_a_file_altered_underneath(lab):
     path = lab.file(MIB)
     served = Target(lab, "socket", path)
     block_size = served.rpc("bdev_get_bdevs")[0]["block_size"]
+    lab.perf(served.network.host, served.address, workload="write", seconds=0.01)
     perf = lab.start_perf(served.network.host, served.address, workload="read", seconds=3600)
-    wait_until(lambda: served.daemon.counters()["socket_commands"] > 1000, "the end of priming")
     with path.open("r+b") as file:
         file.seek(5 * block_size + 100)
         byte = file.read(1)[0]

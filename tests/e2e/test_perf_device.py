@@ -33,7 +33,7 @@ def loop_device(lab, image, *flags):
 
 
 def assert_only_reading_is_allowed(perf, path, complaint):
-    for flags in (["-w", "write"], ["-w", "randrw", "-M", 99], ["--verify"]):
+    for flags in (["-w", "write"], ["-w", "randrw", "-M", 99], ["-w", "write", "--force"]):
         result = perf(path, *flags)
         assert (result.returncode, result.stdout) == (1, "")
         assert f"{path}: in use" in result.stderr and complaint in result.stderr
@@ -52,7 +52,7 @@ def test_a_file_and_a_target_in_one_verified_run(lab):
 def test_blocks_land_at_their_addresses(lab, perf):
     device = loop_device(lab, lab.file(MIB), "--sector-size", 4096)
     assert "blocks have 4096 bytes" in perf(device, "-o", 512).stderr
-    result = perf(device, "-o", "8K", "--verify", "--seed", 7)
+    result = perf(device, "-o", "8K", "-w", "write", "--verify", "--seed", 7)
     assert result.returncode == 0, result.stderr
     with open(device, "rb") as disk:
         stamps = [struct.unpack_from("<QQ", disk.read(4096)) for _ in range(MIB // 4096)]
@@ -74,7 +74,7 @@ def test_held_devices_and_files_are_not_written(lab, perf):
 
 def test_a_file_named_twice_is_not_written(lab, perf):
     path = lab.file(MIB)
-    result = perf(path, "--device", path, "--verify")
+    result = perf(path, "--device", path, "-w", "write")
     assert result.returncode == 1 and "named twice" in result.stderr
 
 

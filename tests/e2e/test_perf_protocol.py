@@ -79,11 +79,15 @@ LEGAL = {
 @pytest.mark.parametrize("choice", LEGAL)
 def test_legal_choices(rig, choice, digests):
     bed = rig(**LEGAL[choice])
-    report = bed.succeed(*digests, "--working-set", "72K", size=36 * KIB, workload="randread")
-    # Both slots are primed and then read back, and every measured read is compared too.
-    blocks_per_io = 36 * KIB >> bed.target.script.block_shift
-    assert report["verified_blocks"] == (report["ios"] + 2) * blocks_per_io
-    assert bed.target.shutdowns == 1
+    flags, blocks_per_io = (
+        [*digests, "--working-set", "72K"],
+        36 * KIB >> bed.target.script.block_shift,
+    )
+    written = bed.succeed(*flags, size=36 * KIB, workload="write", seconds=0.01)
+    assert written["verified_blocks"] == 2 * blocks_per_io
+    read = bed.succeed(*flags, size=36 * KIB, workload="randread", seconds=0.03)
+    assert read["verified_blocks"] == read["ios"] * blocks_per_io
+    assert bed.target.shutdowns == 2
 
 
 @pytest.mark.parametrize("digest", ["-H", "-I"])
@@ -186,7 +190,7 @@ def lose_a_write(queue, command):
     ids=["flipped bit", "misdirected read", "lost write"],
 )
 def test_verify_names_the_wrong_block(rig, script, complaint):
-    assert complaint in rig(**script).fail(workload="read")
+    assert complaint in rig(**script).fail(workload="write", seconds=0.01)
 
 
 def test_verify_catches_a_lost_overwrite_by_reading_back(rig):
@@ -203,9 +207,25 @@ def test_verify_catches_a_lost_overwrite_by_reading_back(rig):
 
 def test_verify_does_not_take_an_earlier_runs_data(rig):
     bed = rig()
-    bed.succeed("--seed", 5, workload="read")
+    bed.succeed("--seed", 5, workload="write")
     bed.target.script.on_write = lose_a_write
-    assert "LBA 40: it is from another run, with seed 5" in bed.fail("--seed", 6, workload="read")
+    for load in ({"workload": "write", "seconds": 0.01}, {"workload": "read"}):
+        assert "LBA 40: it is from another run, with seed 5" in bed.fail("--seed", 6, **load)
+
+
+@pytest.mark.parametrize(
+    ("on_read", "complaint"),
+    [(flip_a_bit, "LBA 43: byte 511 is wrong"), (read_elsewhere, "LBA 40: it holds what job 0")],
+)
+def test_a_read_load_verifies_an_earlier_runs_data_and_writes_nothing(rig, on_read, complaint):
+    bed = rig()
+    assert "run -w write --verify first" in bed.fail(workload="read")
+    assert not any(bed.target.disk)
+    bed.succeed(workload="write", seconds=0.001)
+    bed.target.commands.clear()
+    bed.target.script.on_read = on_read
+    assert complaint in bed.fail(workload="read")
+    assert {opcode for _, opcode, _ in bed.target.commands} == {READ}
 
 
 def data(queue, command, offset=0, length=4096, flags=LAST_PDU):

@@ -8,6 +8,7 @@ import pytest
 
 from e2e.scripted_target import ADDRESS, Queue, Script, ScriptedTarget
 from lab import NQN, PORT, wait_until
+from lab.namespace import run as run_program
 from lab.target import MIB, PATHS, Target
 
 VERIFY = "rw=randwrite verify=crc32c verify_fatal=1"
@@ -45,7 +46,9 @@ def scripted(lab, fio):
     def start(options, **script):
         namespace = lab.namespace()
         peer = lab.enter_context(contextlib.closing(ScriptedTarget(namespace, Script(**script))))
-        return peer, fio(namespace, name(ADDRESS, peer.port, nqn=None, ns=None), options)
+        return peer, fio(
+            namespace, name(ADDRESS, peer.port, nqn=None, ns=None), f"force=1 {options}"
+        )
 
     return start
 
@@ -221,3 +224,19 @@ def test_discovery_does_not_guess(scripted):
 )
 def test_bad_input(fio, target, alter, options, complaint):
     fio(target.network.host, alter(name(target.address)), f"rw=read {options}").fails(complaint)
+
+
+@pytest.mark.parametrize(
+    "job", ["rw=write", "rw=randrw create_serialize=0", "rw=trim"], ids=lambda job: job.split()[0]
+)
+def test_a_file_system_is_changed_only_by_force(lab, fio, job):
+    image = lab.file(8 * MIB)
+    run_program("mkfs.ext4", "-qF", image)
+    before = image.read_bytes()
+    target = Target(lab, "socket", image)
+    where = (target.network.host, name(target.address))
+    fio(*where, f"{job} size=1m").fails("it holds a file system or volume (ext4)", "force=1")
+    assert fio(*where, "rw=read size=1m").report()["read"]["io_bytes"] == MIB
+    assert image.read_bytes() == before
+    fio(*where, f"{job} size=1m force=1").report()
+    assert image.read_bytes() != before

@@ -18,7 +18,7 @@ def linux_target(guest):
     [
         "-w randrw -o 4K -q 64",
         "-w rw -o 1M -q 4 -H -I",
-        "-w randread -o 32K -P 2 --disable-sq-flow-control",
+        "-w randrw -M 90 -o 32K -P 2 --disable-sq-flow-control",
     ],
     ids=["in the capsule", "R2T and digests", "success flag"],
 )

@@ -28,6 +28,7 @@ def perf_arguments(
     connections=1,
     digests=False,
     verify=True,
+    force=True,
 ):
     where = transport_id(address, port, nqn) + (f" ns:{nsid}" if nsid else "")
     arguments = ["-r", where, "--json", "-w", workload]
@@ -38,6 +39,8 @@ def perf_arguments(
         arguments += ["-H", "-I"]
     if verify:
         arguments.append("--verify")
+    if force:  # without it, a load that writes first reads the ends of the disk
+        arguments.append("--force")
     return [*arguments, *extra]
 
 

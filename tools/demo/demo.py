@@ -20,6 +20,7 @@ TARGET_ADDRESS, HOST_ADDRESS = "10.77.0.1", "10.77.0.2"
 PATIENCE = 30  # seconds, for the daemon to start or to stop
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 LOADS = {
+    "128 KiB sequential writes, depth 16": "-w write -o 128K -q 16",  # what the reads verify
     "4 KiB random, 70% reads, depth 128": "-w randrw -M 70 -o 4K -q 128",
     "4 KiB random reads, depth 128": "-w randread -o 4K -q 128",
     "128 KiB sequential reads, depth 16": "-w read -o 128K -q 16",

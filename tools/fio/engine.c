@@ -80,6 +80,29 @@ static int open_volume(const struct thread_data *td, struct session *session, st
 	return 0;
 }
 
+/* A log that is replayed can write whatever `rw` says. */
+static bool may_write(const struct thread_data *td)
+{
+	if (read_only)
+		return false;
+	return td->o.read_iolog_file || (td_write(td) && !td->o.verify_only) || td_trim(td) ||
+	       td->o.trim_percentage;
+}
+
+static int check_vacant(const struct thread_data *td, const struct fio_file *file,
+			const struct volume *volume, struct error *error)
+{
+	const struct engine_options *options = td->eo;
+
+	if (options->force || !may_write(td) || !volume_check_vacant(volume, error))
+		return 0;
+
+	const struct error cause = *error;
+
+	return error_set(error, cause.code, "%s: %s; to overwrite it, add force=1", file->file_name,
+			 cause.text);
+}
+
 static int learn_sizes(struct thread_data *td)
 {
 	struct session session;
@@ -92,7 +115,8 @@ static int learn_sizes(struct thread_data *td)
 	if (start_session(td, &session, &error))
 		return fail(td, &error);
 	for (unsigned i = 0; i < td->files_index && !failed; i++) {
-		failed = open_volume(td, &session, td->files[i], &volume, &error);
+		failed = open_volume(td, &session, td->files[i], &volume, &error)
+				 ?: check_vacant(td, td->files[i], &volume, &error);
 		/* rdma-core keeps its devices open from now on, and a child cannot use them. */
 		if (volume.connection && volume.connection->address.trtype == NVMF_TRTYPE_RDMA)
 			td->o.use_thread = 1;
@@ -115,6 +139,10 @@ static int equip_job(struct thread_data *td, struct job *job, struct error *erro
 		return error->code;
 	for (unsigned i = 0; i < td->files_index; i++) {
 		if (open_volume(td, &job->session, td->files[i], &job->volumes[i], error))
+			return error->code;
+		/* Otherwise learn_sizes() has looked, before any job could write. */
+		if (!td->o.create_serialize &&
+		    check_vacant(td, td->files[i], &job->volumes[i], error))
 			return error->code;
 		FILE_SET_ENG_DATA(td->files[i], &job->volumes[i]);
 	}

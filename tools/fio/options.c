@@ -14,6 +14,7 @@ struct fio_option engine_option_table[] = {
 	{OPTION(header_digest, FIO_OPT_BOOL, "0", "Protect PDU headers with CRC32C")},
 	{OPTION(data_digest, FIO_OPT_BOOL, "0", "Protect data with CRC32C")},
 	{OPTION(fua, FIO_OPT_BOOL, "0", "Set Force Unit Access on writes")},
+	{OPTION(force, FIO_OPT_BOOL, "0", "Write even to a file system or partitions")},
 	{OPTION(busy_poll, FIO_OPT_BOOL, "0", "Spin for completions instead of sleeping")},
 	{OPTION(keep_alive_ms, FIO_OPT_INT, "10000", "Keep Alive timeout; 0 for none"),
 	 .maxval = MAX_MILLISECONDS},

@@ -7,7 +7,7 @@
 struct engine_options {
 	void *reserved; /* fio takes an offset of 0 to mean no field */
 	unsigned header_digest, data_digest;
-	unsigned fua;
+	unsigned fua, force;
 	unsigned busy_poll;
 	unsigned keep_alive_ms, command_timeout_ms;
 	unsigned reconnect_attempts, reconnect_delay_ms;

@@ -6,7 +6,9 @@
  */
 #include "tools/fio/session.h"
 
+#include "nvme/host/queue.h"
 #include "nvme/support/clock.h"
+#include "nvme/support/signature.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -213,6 +215,40 @@ int session_open_volume(struct session *session, const struct nvmfx_address *add
 	if (!failed)
 		failed = nvmfx_namespace_identify(controller, nsid, &volume->ns, error);
 	pthread_mutex_unlock(&session->lock);
+	return failed;
+}
+
+struct volume_disk {
+	struct signature_disk disk;
+	const struct volume *volume;
+};
+
+static int read_volume(struct signature_disk *disk, uint64_t offset, uint32_t length,
+		       struct error *error)
+{
+	const struct volume *volume = container_of(disk, struct volume_disk, disk)->volume;
+
+	return host_queue_read(volume->connection->queue, &volume->ns, offset, disk->buffer, length,
+			       error);
+}
+
+int volume_check_vacant(const struct volume *volume, struct error *error)
+{
+	uint32_t block_size = volume->ns.block_size;
+	struct volume_disk source = {
+		.disk.size = volume->ns.block_count * block_size,
+		.disk.block_size = block_size,
+		.disk.buffer = nvmfx_buffer_allocate(MAX(SIGNATURE_READ_SIZE, block_size), error),
+		.disk.read = read_volume,
+		.volume = volume,
+	};
+
+	if (!source.disk.buffer)
+		return error->code;
+
+	int failed = signature_check_absent(&source.disk, error);
+
+	nvmfx_buffer_free(source.disk.buffer);
 	return failed;
 }
 

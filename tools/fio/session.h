@@ -40,6 +40,9 @@ void session_stop(struct session *session);
 int session_open_volume(struct session *session, const struct nvmfx_address *address,
 			struct volume *volume, struct error *error);
 
+/* Fails if the volume has a signature. Its queue must be idle. */
+int volume_check_vacant(const struct volume *volume, struct error *error);
+
 /* nvmfx_queue_poll, which also fails once the admin queue has. */
 int connection_poll(struct connection *connection, struct error *error);
 

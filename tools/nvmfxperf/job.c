@@ -144,7 +144,7 @@ static void choose_measured_io(struct job *job, struct task *task)
 		options->read_percent == 100 || random_below(job, 100) < options->read_percent;
 
 	/* However short a verified run is, it must have something to verify. */
-	if (unlikely(job->slots && !job->has_written))
+	if (unlikely(job->slots && !job->has_written && load_writes(options)))
 		is_read = false;
 	/* This ends, since there are no more tasks than slots. */
 	while (job->slots && job->slots[slot].is_busy)
@@ -161,13 +161,16 @@ static bool choose_io(struct job *job, struct task *task)
 		choose_measured_io(job, task);
 		return true;
 	}
-	while (job->phase == PHASE_READ_BACK && job->next_slot < job->slot_count &&
-	       !job->slots[job->next_slot].generation)
+
+	bool wants_written = job->phase == PHASE_READ_BACK;
+
+	while (job->next_slot < job->slot_count &&
+	       (job->slots[job->next_slot].generation != 0) != wants_written)
 		job->next_slot++;
 	if (job->next_slot == job->slot_count)
 		return false;
 	task->slot = job->next_slot++;
-	task->io.opcode = job->phase == PHASE_PRIME ? nvme_cmd_write : nvme_cmd_read;
+	task->io.opcode = wants_written ? nvme_cmd_read : nvme_cmd_write;
 	return true;
 }
 
@@ -208,16 +211,27 @@ static void start_task(struct job *job, struct task *task, uint64_t now)
 	nvmfx_queue_submit(job->queues[task->queue_index], &task->io);
 }
 
+static int check_data(const struct job *job, const struct task *task, struct error *error)
+{
+	const struct options *options = job->options;
+
+	if (!load_writes(options))
+		return pattern_check_earlier(task->io.buffer, job->ns.block_size,
+					     job->blocks_per_io, task->io.lba,
+					     options->has_seed ? &options->seed : NULL, error);
+	return pattern_check(task->io.buffer, job->ns.block_size, job->blocks_per_io,
+			     stamp_for(job, task, job->slots[task->slot].generation), error);
+}
+
 static void check_verified_io(struct job *job, const struct task *task)
 {
 	struct slot *slot = &job->slots[task->slot];
 	struct error error;
 
 	slot->is_busy = false;
-	if (task->io.opcode != nvme_cmd_read || !slot->generation)
+	if (task->io.opcode != nvme_cmd_read || (!slot->generation && load_writes(job->options)))
 		return;
-	if (pattern_check(task->io.buffer, job->ns.block_size, job->blocks_per_io,
-			  stamp_for(job, task, slot->generation), &error))
+	if (check_data(job, task, &error))
 		fail(job, &error);
 	else
 		job->tally.verified_blocks += job->blocks_per_io;

@@ -13,8 +13,8 @@
 #include <stdatomic.h>
 
 enum phase {
-	PHASE_PRIME, /* write every slot, so that a verified workload of reads has data */
 	PHASE_MEASURE,
+	PHASE_FILL,	 /* write every slot that is left, so that a later run can verify reads */
 	PHASE_READ_BACK, /* read every slot that was written */
 };
 

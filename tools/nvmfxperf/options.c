@@ -25,6 +25,7 @@
 
 enum {
 	FLAG_VERIFY = UCHAR_MAX + 1,
+	FLAG_FORCE,
 	FLAG_DEVICE,
 	FLAG_USE_EVERY_CORE,
 	FLAG_PROGRESS,
@@ -57,7 +58,9 @@ static const struct flag {
 	{'H', "enable-tcp-hdgst", NULL, "use header digests"},
 	{'I', "enable-tcp-ddgst", NULL, "use data digests"},
 	{'k', "keepalive", "MS", "the keep-alive timeout; 0 for none [10000]"},
-	{FLAG_VERIFY, "verify", NULL, "check the data; this writes, even with a read pattern"},
+	{FLAG_VERIFY, "verify", NULL,
+	 "check the data; a read load checks what an earlier run wrote"},
+	{FLAG_FORCE, "force", NULL, "write even to a disk that holds a file system or partitions"},
 	{FLAG_WORKING_SET, "working-set", "SIZE",
 	 "bytes that each job uses [all; 64M with --verify]"},
 	{FLAG_SEED, "seed", "N", "fixes the offsets, the mix and the data [random]"},
@@ -136,8 +139,8 @@ void options_print_help(enum command command)
 		return;
 	}
 	puts("usage: nvmfxperf [COMMAND] -r STRING [OPTION]...\n\n"
-	     "Without a command, measures NVMe targets, drives or block devices. Writing patterns\n"
-	     "and --verify destroy their data.\n");
+	     "Without a command, measures NVMe targets, drives or block devices. A load that\n"
+	     "writes destroys their data, so it refuses a disk with a signature.\n");
 	for (size_t i = COMMAND_IDENTIFY; i < ARRAY_SIZE(commands); i++)
 		printf("  %-30s %s\n", commands[i].name, commands[i].summary);
 	print_flags(command);
@@ -289,6 +292,7 @@ static int apply_value(struct options *options, int key, const char *text, struc
 	case FLAG_WORKING_SET:
 		return parse_blocks(text, MAX_WORKING_SET, &options->working_set, error);
 	case FLAG_SEED:
+		options->has_seed = true;
 		return parse_number(text, 0, UINT64_MAX, &options->seed, error);
 	case FLAG_TIMEOUT:
 		return parse_milliseconds(text, &options->host.timeout_ms, error);
@@ -308,6 +312,7 @@ static void apply_switch(struct options *options, int key)
 	options->host.data_digest |= key == 'I';
 	options->host.disable_sq_flow_control |= key == FLAG_DISABLE_SQ_FLOW_CONTROL;
 	options->verify |= key == FLAG_VERIFY;
+	options->force |= key == FLAG_FORCE;
 	options->use_every_core |= key == FLAG_USE_EVERY_CORE;
 	options->progress |= key == FLAG_PROGRESS;
 	options->json |= key == FLAG_JSON;

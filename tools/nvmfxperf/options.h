@@ -32,9 +32,15 @@ struct options {
 	uint64_t seed;
 	unsigned cores[CPU_SETSIZE];
 	unsigned core_count; /* 0: one thread, not pinned */
-	bool use_every_core, verify, json, progress;
+	bool use_every_core, verify, force, json, progress;
+	bool has_seed;
 	bool wants_help, wants_version;
 };
+
+static inline bool load_writes(const struct options *options)
+{
+	return options->read_percent < 100;
+}
 
 int options_read(struct options *options, int argc, char **argv, struct error *error);
 void options_print_help(enum command command);

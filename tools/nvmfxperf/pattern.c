@@ -89,3 +89,32 @@ int pattern_check(const void *blocks, uint32_t block_size, uint32_t count, struc
 			return error_prefix(error, "mismatch at LBA %" PRIu64, stamp.lba);
 	return 0;
 }
+
+int pattern_check_earlier(const void *blocks, uint32_t block_size, uint32_t count, uint64_t lba,
+			  const uint64_t *seed, struct error *error)
+{
+	for (const uint8_t *block = blocks; count--; block += block_size, lba++) {
+		struct stamp stamp;
+
+		memcpy(&stamp, block, sizeof(stamp));
+		if (unlikely(!stamp.generation ||
+			     (stamp.lba != lba && !pattern_is_ours(block, block_size))))
+			return error_set(error, -EILSEQ,
+					 "mismatch at LBA %" PRIu64 ": no verified run wrote it; a "
+					 "read load never writes, so run -w write --verify first",
+					 lba);
+		stamp.lba = lba;
+		stamp.seed = seed ? *seed : stamp.seed;
+		if (pattern_check(block, block_size, 1, stamp, error))
+			return error->code;
+	}
+	return 0;
+}
+
+bool pattern_is_ours(const void *block, uint32_t block_size)
+{
+	struct stamp stamp;
+
+	memcpy(&stamp, block, sizeof(stamp));
+	return !find_damage(block, block_size / sizeof(uint64_t), &stamp);
+}

@@ -25,3 +25,12 @@ static inline uint64_t random_next(uint64_t *state)
 void pattern_fill(void *blocks, uint32_t block_size, uint32_t count, struct stamp stamp);
 int pattern_check(const void *blocks, uint32_t block_size, uint32_t count, struct stamp stamp,
 		  struct error *error);
+
+/*
+ * As pattern_check(), for what any earlier run wrote at that LBA. `seed` may be NULL for any seed.
+ */
+int pattern_check_earlier(const void *blocks, uint32_t block_size, uint32_t count, uint64_t lba,
+			  const uint64_t *seed, struct error *error);
+
+/* Whether some run wrote this block, to whichever LBA. */
+bool pattern_is_ours(const void *block, uint32_t block_size);

@@ -37,8 +37,8 @@ void progress_begin(struct progress *progress, const struct session *session, en
 /* What the time since the last update was spent on, or began with. */
 static const char *activity(const struct progress *progress)
 {
-	if (progress->phase == PHASE_PRIME)
-		return "priming";
+	if (progress->phase == PHASE_FILL)
+		return "filling";
 	if (progress->phase == PHASE_READ_BACK)
 		return "reading back";
 	return progress->updated - progress->started < progress->session->options->warmup

@@ -215,14 +215,18 @@ void run_session(struct session *session, struct result *result)
 {
 	const struct options *options = session->options;
 	const struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
+	struct sigaction hangup;
 	struct error error = {0};
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	if (options->verify && options->read_percent == 100)
-		run_phase(session, PHASE_PRIME, result, &error);
+	sigaction(SIGHUP, NULL, &hangup);
+	if (hangup.sa_handler != SIG_IGN) /* as under nohup */
+		sigaction(SIGHUP, &action, NULL);
 	run_phase(session, PHASE_MEASURE, result, &error);
-	if (options->verify)
+	if (options->verify && !options->read_percent && !options->is_random && !is_interrupted)
+		run_phase(session, PHASE_FILL, result, &error);
+	if (options->verify && load_writes(options))
 		run_phase(session, PHASE_READ_BACK, result, &error);
 	for (size_t i = 0; i < session->job_count; i++)
 		result_add_job(result, &session->jobs[i]);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tools/nvmfxperf/session.h"
 
+#include "tools/nvmfxperf/vacancy.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -124,12 +126,11 @@ static int add_volume(struct volume_list *volumes, const struct target *target, 
 static int open_devices(struct session *session, struct volume_list *volumes, struct error *error)
 {
 	const struct options *options = session->options;
-	bool writes = options->verify || options->read_percent < 100;
 
 	for (unsigned i = 0; i < options->device_count; i++) {
 		struct device *device = &session->devices[session->device_count++];
 
-		if (device_open(device, options->devices[i], writes, error) ||
+		if (device_open(device, options->devices[i], load_writes(options), error) ||
 		    append_volume(volumes, (struct volume){.device = device, .ns = device->ns},
 				  error))
 			return error_prefix(error, "%s", options->devices[i]);
@@ -244,7 +245,11 @@ static int open_job(struct session *session, struct job *job, struct error *erro
 		if (session_poll(session, error))
 			return error->code;
 	}
-	return 0;
+	if (job->share || !load_writes(session->options) || session->options->force)
+		return 0;
+	if (vacancy_check(job, error))
+		return error_prefix(error, "%s", job->target_name);
+	return session_poll(session, error);
 }
 
 int session_open(struct session *session, const struct options *options, struct error *error)
