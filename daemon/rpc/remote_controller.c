@@ -95,6 +95,8 @@ int rpc_read_remote(const json_object *params, struct remote_options *options, s
 	if (options->is_isolated && options->address.trtype != NVMF_TRTYPE_RDMA)
 		return error_set(error, -EINVAL,
 				 "nvmfx_isolate: a TCP target reaches no memory; leave it out");
+	if (!json_get(params, "nvmfx_isolate"))
+		options->is_isolated = options->address.trtype == NVMF_TRTYPE_RDMA;
 	return check_times(options, error);
 }
 
@@ -143,8 +145,8 @@ void rpc_describe_remote_params(const struct bdev *bdev, json_object *object)
 		json_set_text(object, "hostaddr", options->source_address);
 	json_set_flag(object, "hdgst", options->header_digest);
 	json_set_flag(object, "ddgst", options->data_digest);
-	if (options->is_isolated)
-		json_set_flag(object, "nvmfx_isolate", true);
+	if (options->address.trtype == NVMF_TRTYPE_RDMA)
+		json_set_flag(object, "nvmfx_isolate", options->is_isolated);
 	json_set(object, "ctrlr_loss_timeout_sec", json_object_new_int(options->loss_timeout));
 	json_set_number(object, "reconnect_delay_sec", options->reconnect_delay);
 	json_set_number(object, "fast_io_fail_timeout_sec", options->io_fail_timeout);

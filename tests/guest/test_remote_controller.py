@@ -22,6 +22,7 @@ def test_data_reaches_linuxs_target_across_its_restart(rig, guest, bin_dir, tran
     flags = ["--cores", 1, "--nqn", lab.NQN, "--ns", "null:1M", "--allow-any-host"]
     front = rig.enter_context(contextlib.closing(RdmaTarget(guest, bin_dir / "nvmfxd", *flags)))
     where = {"trtype": transport, "traddr": ROCE.address, "subnqn": NQN}
+    where |= {"nvmfx_isolate": False}  # the next test has the default
     patient = {"ctrlr_loss_timeout_sec": -1, "reconnect_delay_sec": 1}
     assert front.rpc("bdev_nvme_attach_controller", name="Far", **where, **patient) == ["Farn1"]
     front.rpc("nvmf_subsystem_add_ns", nqn=lab.NQN, namespace={"bdev_name": "Farn1"})
@@ -39,7 +40,7 @@ def test_data_reaches_linuxs_target_across_its_restart(rig, guest, bin_dir, tran
     assert guest.shell(f"head -c3M {IMAGE} | sha256sum").startswith(zeros)
 
 
-def test_an_isolated_target_has_only_its_own_memory_and_its_device_may_go(rig, guest, bin_dir):
+def test_by_default_a_target_has_only_its_own_memory_and_its_device_may_go(rig, guest, bin_dir):
     device = Device(1)  # librdmacm never lets go of the last one
     rig.enter_context(ROCE.present(guest))
     rig.enter_context(device.present(guest))
@@ -47,7 +48,7 @@ def test_an_isolated_target_has_only_its_own_memory_and_its_device_may_go(rig, g
     rig.enter_context(back.present())
     flags = ["--cores", 1, "--nqn", lab.NQN, "--ns", "null:1M", "--allow-any-host"]
     front = rig.enter_context(contextlib.closing(RdmaTarget(guest, bin_dir / "nvmfxd", *flags)))
-    params = {"trtype": "rdma", "traddr": device.address, "subnqn": NQN, "nvmfx_isolate": True}
+    params = {"trtype": "rdma", "traddr": device.address, "subnqn": NQN}
     params |= {"ctrlr_loss_timeout_sec": -1, "reconnect_delay_sec": 1}
     front.rpc("bdev_nvme_attach_controller", name="Far", **params)
     front.rpc("nvmf_subsystem_add_ns", nqn=lab.NQN, namespace={"bdev_name": "Farn1"})
