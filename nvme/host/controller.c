@@ -5,8 +5,10 @@
 #include "nvme/host/pcie.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_TRANSFER_SHIFT 30
+#define CQT_OFFSET 386	    /* in Identify Controller; libnvme 1.3 has no name for it */
 #define RDMA_MAX_DEPTH 1023 /* with its spare work requests, this fits any device */
 
 static int report_disconnection(struct error *error)
@@ -43,12 +45,15 @@ static int read_limits(struct nvmfx_controller *controller, struct error *error)
 {
 	unsigned page_shift = 12 + controller->min_page_order;
 	struct nvme_id_ctrl identity;
+	uint16_t quiesce_ms;
 
 	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &identity, error))
 		return error->code;
 
 	unsigned shift = identity.mdts ? page_shift + identity.mdts : MAX_TRANSFER_SHIFT;
 
+	memcpy(&quiesce_ms, (uint8_t *)&identity + CQT_OFFSET, sizeof(quiesce_ms));
+	controller->quiesce_ms = quiesce_ms;
 	controller->max_transfer_length = 1U << MIN(shift, MAX_TRANSFER_SHIFT);
 	if (identity.maxcmd)
 		controller->max_depth = MIN(controller->max_depth, identity.maxcmd);

@@ -40,6 +40,8 @@ struct nvmfx_controller {
 	uint32_t in_capsule_size;
 	uint32_t io_queues_granted;
 	uint32_t io_queues_opened;
+	uint32_t quiesce_ms; /* CQT: how long it may go on with commands once it knows the host is
+				gone */
 
 	/* Fabrics only. */
 	uuid_t host_id;
@@ -53,6 +55,8 @@ struct nvmfx_controller {
 	uint32_t association; /* counts the reconnections */
 	uint32_t failed_attempts;
 	uint64_t attempt_due;
+	uint16_t old_id;
+	uint64_t old_lost_at; /* 0 once the last association's controller is known to be dead */
 	struct error failure; /* why there will be no further attempt */
 	struct host_known_namespace *known;
 	size_t known_count;
@@ -78,6 +82,8 @@ int host_fabrics_find_controller(const struct nvmfx_address *address,
 				 const struct nvmfx_options *options,
 				 const struct host_extras *extras, uint16_t id,
 				 struct error *error);
+/* How long a controller may carry out commands after its host fell silent, or NEVER. */
+uint64_t host_fabrics_afterlife(const struct nvmfx_controller *controller);
 int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *error);
 int host_fabrics_shut_down(struct nvmfx_controller *controller, struct error *error);
 void host_fabrics_disconnect(struct nvmfx_controller *controller);

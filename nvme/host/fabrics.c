@@ -129,6 +129,17 @@ int host_fabrics_find_controller(const struct nvmfx_address *address,
 	return error->code == -EIDRM ? 0 : error->code;
 }
 
+/* Under traffic-based Keep Alive, a controller may need three timeouts to be sure to notice. */
+uint64_t host_fabrics_afterlife(const struct nvmfx_controller *controller)
+{
+	uint64_t timeout_ms = controller->options.keep_alive_ms;
+
+	if (!timeout_ms)
+		return NEVER;
+	/* The controller rounds the timeout up, and Linux's does so to whole seconds. */
+	return 3 * howmany(timeout_ms, 1000) * SECOND + controller->quiesce_ms * MILLISECOND;
+}
+
 static int get_property(struct nvmfx_controller *controller, uint32_t offset, uint64_t *value,
 			struct error *error)
 {

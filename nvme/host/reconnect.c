@@ -7,6 +7,10 @@
  * own thread's: it finds its old connection dead by itself, joins the newest association, and sends
  * its commands again from the slots they never left. A thread that finds the controller locked
  * comes back later, so only the one that makes an attempt waits for it.
+ *
+ * The old controller may still carry out a write that it has, even after a shutdown, and that must
+ * not land on a later one. So no attempt is made until the target says that the controller is gone,
+ * or its Keep Alive timer must have ended it.
  */
 #include "nvme/host/controller.h"
 
@@ -28,19 +32,45 @@ void host_association_end(struct nvmfx_controller *controller)
 
 	if (!controller->admin)
 		return;
-	/* Where it can still be told, the old controller finishes its writes before any is resent.
-	 */
+	/* Where it can still be told, the old controller ends sooner. */
 	host_fabrics_shut_down(controller, &ignored);
 	host_fabrics_disconnect(controller);
+	controller->old_id = controller->id;
+	controller->old_lost_at = clock_now();
 	controller->failed_attempts = 0;
 	schedule_attempt(controller);
+}
+
+/* Fails with -EINPROGRESS while there is only a bounded time to wait. */
+static int check_old_controller_is_dead(struct nvmfx_controller *controller, struct error *error)
+{
+	uint64_t afterlife = host_fabrics_afterlife(controller);
+	uint64_t waited = clock_now() - controller->old_lost_at;
+	int found = 0;
+
+	if (controller->old_lost_at && waited < afterlife)
+		found = host_fabrics_find_controller(&controller->address, &controller->options,
+						     &controller->extras, controller->old_id,
+						     error);
+	if (found == 0)
+		controller->old_lost_at = 0;
+	if (found <= 0)
+		return found;
+	return error_set(error,
+			 afterlife != NEVER || waited < controller->options.timeout_ms * MILLISECOND
+				 ? -EINPROGRESS
+				 : -EBUSY,
+			 "the target still has controller %u, which may yet carry out old writes; "
+			 "set a Keep Alive timeout, so that it ends by itself",
+			 controller->old_id);
 }
 
 static int attempt(struct nvmfx_controller *controller, struct error *error)
 {
 	/* The caller's namespaces have this limit in them. */
 	uint32_t promised = controller->max_transfer_length;
-	int failed = host_fabrics_connect(controller, error);
+	int failed = check_old_controller_is_dead(controller, error)
+			     ?: host_fabrics_connect(controller, error);
 
 	if (!failed && controller->max_transfer_length < promised)
 		failed = error_set(error, -ESTALE,
@@ -63,6 +93,8 @@ int host_association_restore(struct nvmfx_controller *controller, struct error *
 	}
 	host_fabrics_disconnect(controller);
 	schedule_attempt(controller);
+	if (error->code == -EINPROGRESS)
+		return 0;
 	if (error->code == -ESTALE)
 		error_prefix(error, "refusing to reconnect");
 	else if (++controller->failed_attempts == controller->options.reconnect_attempts)

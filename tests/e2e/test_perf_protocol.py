@@ -10,13 +10,16 @@ import struct
 import time
 
 import pytest
-from scripted_target import ADDRESS, READ, WRITE, Script, ScriptedTarget
+from scripted_target import ADDRESS, CONNECT, READ, WRITE, Queue, Script, ScriptedTarget
 
 from lab import NQN, wait_until
 from lab.nvme import pdu
 from lab.nvme.pdu import LAST_PDU, SUCCESS, Fatal, Field, Type, altered
 
 KIB = 1024
+
+
+INVALID_PARAMETER, AT_QID, AT_CNTLID = 0x182, 42, 1 << 16 | 16
 
 
 class Rig:
@@ -413,3 +416,69 @@ def test_bad_discovery_logs(rig):
     for complaint, script in scripts.items():
         result = rig(**script).discover()
         assert result.returncode == 1 and re.search(complaint, result.stderr), result.stderr
+
+
+class Lingering:
+    """Makes a scripted target keep the controller whose first write was cut off, and that write."""
+
+    def __init__(self, bed, monkeypatch, askings):
+        self.target, self.askings_left = bed.target, askings
+        self.late_write, self.was_cut_off, self.overtaken = None, False, False
+        execute_fabrics = Queue.execute_fabrics
+
+        def connect(queue, command):
+            if command.nsid != CONNECT or not self.late_write:
+                return execute_fabrics(queue, command)
+            self.overtaken |= not command.dwords[10] >> 16  # an admin queue's
+            if self.overtaken:
+                return execute_fabrics(queue, command)
+            self.askings_left -= 1
+            if self.askings_left == 0:
+                self.land()
+            blamed = AT_QID if self.late_write else AT_CNTLID
+            return queue.complete(command, status=INVALID_PARAMETER, result=blamed)
+
+        monkeypatch.setattr(Queue, "execute_fabrics", connect)
+        bed.target.script.on_write, bed.target.script.on_read = self.write, self.read
+
+    def land(self):
+        if self.late_write:
+            self.target.disk[:4096], self.late_write = self.late_write, None
+
+    def write(self, queue, command):
+        if not self.was_cut_off:
+            self.late_write, self.was_cut_off = bytes(command.data), True
+            raise ConnectionAbortedError
+        queue.advance(command)
+
+    def read(self, queue, command):
+        self.land()
+        queue.advance(command)
+
+
+RECONNECT = ["--reconnect", 2, "--reconnect-delay", 0.01]
+
+
+def test_reconnecting_waits_until_the_old_controller_is_gone(rig, monkeypatch):
+    bed = rig(blocks=8)
+    old = Lingering(bed, monkeypatch, askings=5)  # more than there are attempts
+    perf = bed.start(*RECONNECT, workload="write", seconds=3600)
+    wait_until(lambda: len(bed.target.commands) > 3 or not perf.running(), "later writes")
+    perf.interrupt()
+    assert perf.result()["verified_blocks"] == 8
+    assert (old.askings_left, old.overtaken) == (0, False)
+
+
+def test_an_old_controller_counts_as_dead_after_three_keep_alive_timeouts(rig, monkeypatch):
+    bed = rig(blocks=8)
+    old = Lingering(bed, monkeypatch, askings=-1)
+    started = time.monotonic()
+    bed.succeed(*RECONNECT, "-k", 1000, workload="write", verify=False)
+    assert old.overtaken and time.monotonic() - started >= 3
+
+
+def test_without_keep_alive_an_old_controller_never_counts_as_dead(rig, monkeypatch):
+    bed = rig(blocks=8)
+    old = Lingering(bed, monkeypatch, askings=-1)
+    complaint = bed.fail(*RECONNECT, "-k", 0, "--timeout", 1, workload="write")
+    assert "the target still has controller 7" in complaint and not old.overtaken

@@ -192,8 +192,11 @@ static bool reconnect(struct remote *remote)
 	remote->state = REMOTE_CONNECTING;
 	remote->fail_io_at =
 		options->io_fail_timeout ? lost_at + options->io_fail_timeout * SECOND : give_up_at;
+
+	uint64_t afterlife = host_fabrics_afterlife(remote->controller);
+
 	remote_disconnect(remote);
-	remote->old_controller_expires_at = clock_now() + REMOTE_TIMEOUT_MS * MILLISECOND;
+	remote->old_controller_expires_at = clock_now() + afterlife;
 	while (await_attempt(remote)) {
 		if (!attempt(remote, &error)) {
 			log_info("%s: connected again", remote->label);
