@@ -111,10 +111,15 @@ static int skip_space(struct parser *parser)
 static json_object *unescape(const char *quoted, size_t length)
 {
 	json_tokener *tokener = json_tokener_new_ex(1);
-	json_object *string = tokener ? json_tokener_parse_ex(tokener, quoted, (int)length) : NULL;
+	json_object *string = NULL;
 
-	if (tokener)
-		json_tokener_free(tokener);
+	if (!tokener)
+		return NULL;
+	/* It may be a key, so the tokener's buffer is made large enough to stay put, and wiped. */
+	if (printbuf_memset(tokener->pb, 0, 0, (int)length + 2) == 0)
+		string = json_tokener_parse_ex(tokener, quoted, (int)length);
+	explicit_bzero(tokener->pb->buf, tokener->pb->size);
+	json_tokener_free(tokener);
 	return string;
 }
 

@@ -17,17 +17,28 @@ struct text {
 	size_t length;
 };
 
+/* A file may hold keys, which must not stay behind on the heap. */
+static void replace_bytes(struct text *text, char *bytes)
+{
+	if (text->bytes)
+		explicit_bzero(text->bytes, text->length);
+	free(text->bytes);
+	text->bytes = bytes;
+}
+
 static int read_all(int fd, struct text *text, struct error *error)
 {
 	for (size_t capacity = 0; text->length <= CONFIG_MAX_SIZE;) {
 		if (text->length == capacity) {
 			capacity = MIN(MAX(2 * capacity, FIRST_CAPACITY), CONFIG_MAX_SIZE + 1);
 
-			char *larger = realloc(text->bytes, capacity + 1);
+			char *larger = malloc(capacity + 1);
 
 			if (!larger)
 				return error_set(error, -ENOMEM, "out of memory");
-			text->bytes = larger;
+			if (text->bytes)
+				memcpy(larger, text->bytes, text->length);
+			replace_bytes(text, larger);
 		}
 
 		ssize_t count = TEMP_FAILURE_RETRY(
@@ -79,8 +90,8 @@ static int convert_to_utf8(struct text *text, const char *encoding, struct error
 				 "starts as %s text, but is not at byte %zu; save it as UTF-8",
 				 encoding, text->length - left);
 	}
-	free(text->bytes);
-	*text = (struct text){converted, to - converted};
+	replace_bytes(text, converted);
+	text->length = to - converted;
 	return 0;
 }
 
@@ -98,7 +109,7 @@ static void drop_mark_and_carriage_returns(struct text *text)
 		else if (from[1] != '\n')
 			*to++ = '\n';
 	}
-	*to = '\0';
+	explicit_bzero(to, end - to + 1);
 	text->length = to - text->bytes;
 }
 

@@ -1,23 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/worker/region.h"
 
+#include "nvme/support/undumped.h"
+
 #include <errno.h>
 #include <linux/mman.h>
 #include <string.h>
 #include <sys/mman.h>
 
-static void *map(size_t size, int flags)
-{
-	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-}
-
 /* Transparent huge pages need an aligned start, so map more and trim. */
 static void *map_aligned(size_t size)
 {
-	uint8_t *mapping = map(size + REGION_ALIGNMENT, 0);
+	uint8_t *mapping = undumped_map(size + REGION_ALIGNMENT, 0);
 
-	if (mapping == MAP_FAILED)
-		return MAP_FAILED;
+	if (!mapping)
+		return NULL;
 
 	size_t lead = -(uintptr_t)mapping & (REGION_ALIGNMENT - 1);
 
@@ -32,11 +29,11 @@ int region_map(struct region *region, size_t size, struct error *error)
 {
 	size = align_up(size, REGION_ALIGNMENT);
 
-	void *base = map(size, MAP_HUGETLB | MAP_HUGE_2MB);
+	void *base = undumped_map(size, MAP_HUGETLB | MAP_HUGE_2MB);
 
-	if (base == MAP_FAILED)
+	if (!base)
 		base = map_aligned(size);
-	if (base == MAP_FAILED)
+	if (!base)
 		return error_set(error, -errno,
 				 "cannot map %zu MiB of I/O memory: %s; use fewer --cores",
 				 size / MIB, strerror(errno));

@@ -11,6 +11,7 @@ struct region {
 	size_t size;
 };
 
-/* Uses reserved huge pages if there are enough, and ordinary memory otherwise. */
+/* Uses reserved huge pages if there are enough, and ordinary memory otherwise. Core files leave it
+ * out. */
 int region_map(struct region *region, size_t size, struct error *error);
 void region_unmap(struct region *region);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/auth/exchange.h"
 
+#include "nvme/support/undumped.h"
+
 #include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
@@ -99,6 +101,7 @@ static enum dhchap_outcome take_reply(struct dhchap_exchange *exchange,
 	if (terms->controller_key)
 		exchange->work.controller_key = *terms->controller_key;
 	exchange->work.host_key = *terms->host_key;
+	undumped_scrub_thread();
 	exchange->work.host_sequence = reply->sequence;
 	exchange->work.public_size = reply->public_size;
 	memcpy(exchange->work.public_value, reply->public_value, reply->public_size);
@@ -221,6 +224,7 @@ void dhchap_exchange_compute(struct dhchap_exchange *exchange)
 		cause = compute_proofs(exchange, session_key, expected);
 	OPENSSL_cleanse(session_key, sizeof(session_key));
 	OPENSSL_cleanse(expected, sizeof(expected));
+	undumped_scrub_thread();
 	if (!cause)
 		return;
 	ERR_clear_error();

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/auth/key.h"
 
+#include "nvme/support/undumped.h"
 #include "nvme/support/utf8.h"
 
 #include <ctype.h>
@@ -60,6 +61,7 @@ static int decode(struct dhchap_key *key, const char *encoded, size_t length, st
 		memcpy(key->bytes, decoded, size);
 	}
 	explicit_bzero(decoded, sizeof(decoded));
+	undumped_scrub_thread();
 	return result;
 }
 
@@ -145,6 +147,7 @@ static int read_open_file(struct dhchap_key *key, int fd, struct error *error)
 	else
 		result = dhchap_key_parse(key, text, length, error);
 	explicit_bzero(text, sizeof(text));
+	undumped_scrub_thread();
 	return result;
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/auth/keyring.h"
 
+#include "nvme/support/undumped.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,7 +40,7 @@ int keyring_add(struct keyring *keyring, const char *name, const char *path,
 		return error_set(error, -EEXIST, "key %s exists already; choose another name",
 				 name);
 
-	struct keyring_key *key = calloc(1, sizeof(*key));
+	struct keyring_key *key = undumped_zalloc(sizeof(*key));
 
 	if (!key)
 		return error_set(error, -ENOMEM, "key %s: out of memory", name);
@@ -46,6 +48,7 @@ int keyring_add(struct keyring *keyring, const char *name, const char *path,
 	key->path = path ? strdup(path) : NULL;
 	key->references = 1;
 	key->secret = *secret;
+	undumped_scrub_thread();
 	list_append(&keyring->keys, &key->in_keyring);
 	if (key->name && (key->path || !path))
 		return 0;
@@ -82,7 +85,7 @@ void keyring_key_release(struct keyring_key *key)
 	list_remove(&key->in_keyring);
 	free(key->name);
 	free(key->path);
-	free(key);
+	undumped_free(key);
 }
 
 const struct dhchap_key *keyring_key_secret(const struct keyring_key *key)

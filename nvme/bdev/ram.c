@@ -3,6 +3,7 @@
 #include "nvme/bdev/backend.h"
 #include "nvme/support/race_hints.h"
 #include "nvme/support/sysfs.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -109,17 +110,14 @@ static int map_disk(struct ram_disk *disk, struct error *error)
 				 " MiB of memory there is for it; choose a smaller size or a file",
 				 disk->bdev.name, disk->size / MIB, room / MIB);
 	}
-	disk->bytes =
-		mmap(NULL, disk->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (disk->bytes == MAP_FAILED) {
+	disk->bytes = undumped_map(disk->size, 0);
+	if (!disk->bytes) {
 		promised_bytes -= disk->size;
 		return error_set(error, -errno,
 				 "%s: cannot map %zu MiB: %m; choose a smaller size or a file",
 				 disk->bdev.name, disk->size / MIB);
 	}
-	/* Both are only advice. A core dump is no place for the hosts' data. */
 	madvise(disk->bytes, disk->size, MADV_HUGEPAGE);
-	madvise(disk->bytes, disk->size, MADV_DONTDUMP);
 	/* It is for hosts to order their commands to one block, across queues too. */
 	race_hint_exempt(disk->bytes, disk->size);
 	return 0;

@@ -2,6 +2,7 @@
 /* Opens and closes a remote controller, and makes a bdev of each namespace that we can serve. */
 #include "nvme/bdev/remote/internal.h"
 #include "nvme/support/log.h"
+#include "nvme/support/undumped.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -152,11 +153,7 @@ static int find_namespaces(struct remote *remote, const char *name, unsigned cap
 static bool map_windows(struct remote *remote)
 {
 	remote->windows_size = REMOTE_WINDOW_SIZE * REMOTE_DEPTH * remote->set->thread_count;
-
-	void *windows = mmap(NULL, remote->windows_size, PROT_READ | PROT_WRITE,
-			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	remote->windows = windows == MAP_FAILED ? NULL : windows;
+	remote->windows = undumped_map(remote->windows_size, 0);
 	return remote->windows;
 }
 

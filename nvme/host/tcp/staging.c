@@ -2,9 +2,9 @@
 /* One buffer for all of a thread's connections, so that it stays in the cache however many they
  * are. */
 #include "nvme/host/tcp/connection.h"
+#include "nvme/support/undumped.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 
 static __thread uint8_t *staging;
 static pthread_key_t freed_at_exit;
@@ -12,7 +12,7 @@ static bool has_key;
 
 static void create_key(void)
 {
-	has_key = pthread_key_create(&freed_at_exit, free) == 0;
+	has_key = pthread_key_create(&freed_at_exit, undumped_free) == 0;
 }
 
 uint8_t *host_tcp_staging(void)
@@ -22,7 +22,7 @@ uint8_t *host_tcp_staging(void)
 	if (likely(staging))
 		return staging;
 	pthread_once(&once, create_key);
-	staging = aligned_alloc(CACHE_LINE, TCP_STAGING_SIZE);
+	staging = undumped_alloc(TCP_STAGING_SIZE);
 	if (has_key)
 		pthread_setspecific(freed_at_exit, staging);
 	return staging;

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Memory that stays out of core files, for keys and hosts' data. The heap and the stacks stay in,
+ * so that a crash can be debugged.
+ */
+#pragma once
+
+#include "nvmfx/util.h"
+
+/* As malloc() and its kin, from any thread. They may take a lock. Aligned to a cache line. */
+void *undumped_alloc(size_t size);
+void *undumped_zalloc(size_t size);
+void *undumped_realloc(void *memory, size_t size);
+void undumped_free(void *memory);
+
+/* Anonymous private pages, with any further mmap() `flags`; or NULL. munmap() them. */
+void *undumped_map(size_t size, int flags);
+
+/* Clears what finished calls left in this thread's vector registers and below on its stack. */
+void undumped_scrub_thread(void);
