@@ -6,6 +6,7 @@
 #include "daemon/config/reader.h"
 #include "daemon/config/text.h"
 #include "daemon/config/values.h"
+#include "daemon/rpc/ignored.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -86,6 +87,7 @@ int config_decode(const struct config *config, json_object *object, const struct
 	values_normalize(table, object);
 	if (rpc_params_decode(table, object, decoded, error) < 0)
 		return config_blame(config, object, error);
+	rpc_params_find_ignored(table, object, config->ignored);
 	return 0;
 }
 
@@ -243,7 +245,9 @@ struct config *config_read(const char *path, struct error *error)
 		error_set(error, -ENOMEM, "%s: out of memory", path);
 		return NULL;
 	}
-	*config = (struct config){.path = path, .notes = json_object_new_array()};
+	*config = (struct config){.path = path,
+				  .notes = json_object_new_array(),
+				  .ignored = json_object_new_object()};
 	keyring_init(&config->keys);
 	for (int stage = 0; stage < STAGE_COUNT; stage++)
 		list_init(&config->stages[stage]);
@@ -263,6 +267,7 @@ void config_free(struct config *config)
 			config_remove_step(step);
 	keyring_destroy(&config->keys);
 	json_object_put(config->notes);
+	json_object_put(config->ignored);
 	json_object_put(config->root);
 	free(config);
 }

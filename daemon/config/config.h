@@ -36,8 +36,9 @@ struct config {
 	const char *format; /* whose it is: "SPDK", "nvmetcli" or "nvmfxd" */
 	json_object *root;
 	struct list stages[STAGE_COUNT];
-	struct keyring keys; /* those that are in the file itself, and so in no step */
-	json_object *notes;  /* strings that say what is left out or differs here */
+	struct keyring keys;  /* those that are in the file itself, and so in no step */
+	json_object *notes;   /* strings that say what is left out or differs here */
+	json_object *ignored; /* as keys: the settings, outside of calls, that have no effect */
 };
 
 /* Reads the file and checks each call's parameters. `path` must outlast the result. */

@@ -60,7 +60,7 @@ static const struct rpc_param port_members[] = {
 static const struct rpc_param referral_members[] = {
 	{"addr", RPC_OBJECT(address_members)},
 	{"enable", RPC_FLAG(struct endpoint, enabled)},
-	{"name", RPC_IGNORED},
+	{"name", RPC_UNCHECKED},
 	{0},
 };
 

@@ -3,6 +3,7 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/keys.h"
 #include "daemon/config/nvmetcli.h"
+#include "daemon/rpc/ignored.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -164,7 +165,7 @@ static const struct rpc_param subsystem_members[] = {
 	{"attr", RPC_OBJECT(attribute_members)},
 	{"allowed_hosts", CONFIG_NAMES(struct subsystem, allowed_hosts)},
 	{"namespaces", CONFIG_OBJECTS(struct subsystem, namespaces)},
-	{"passthru", RPC_IGNORED}, /* see check_passthru() */
+	{"passthru", RPC_UNCHECKED}, /* see check_passthru() */
 	{0},
 };
 
@@ -288,7 +289,11 @@ int nvmetcli_read(struct config *config, struct error *error)
 	config->format = "nvmetcli";
 
 	int result = read_all(&reader, error);
+	char ignored[512];
 
+	rpc_join_names(config->ignored, ignored, sizeof(ignored));
+	if (ignored[0])
+		config_note(config, config->root, "no effect in nvmfxd: %s", ignored);
 	json_object_put(reader.ana_groups);
 	return result;
 }

@@ -35,9 +35,9 @@ struct entry {
 
 static const struct rpc_param entry_members[] = {
 	{"method", RPC_TEXT(struct entry, method), .required = true},
-	{"params", RPC_IGNORED},
-	{"jsonrpc", RPC_IGNORED},
-	{"id", RPC_IGNORED},
+	{"params", RPC_UNCHECKED},
+	{"jsonrpc", RPC_UNCHECKED},
+	{"id", RPC_UNCHECKED},
 	{0},
 };
 
@@ -101,8 +101,8 @@ static int read_calls(struct config *config, json_object *section, struct error 
 static int read_section(struct config *config, json_object *section, struct error *error)
 {
 	static const struct rpc_param members[] = {
-		{"subsystem", RPC_IGNORED},
-		{"config", RPC_IGNORED},
+		{"subsystem", RPC_UNCHECKED},
+		{"config", RPC_UNCHECKED},
 		{0},
 	};
 

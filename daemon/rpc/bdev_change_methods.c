@@ -143,10 +143,10 @@ static const struct rpc_param detach_params[] = {
 	{"trtype", RPC_TEXT(struct change, trtype)},
 	{"traddr", RPC_TEXT(struct change, traddr)},
 	{"adrfam", RPC_IGNORED},
-	{"hostaddr", RPC_IGNORED},
+	{"hostaddr", RPC_UNCHECKED},
 	{"hostsvcid", RPC_IGNORED},
-	{"subnqn", RPC_IGNORED},
-	{"trsvcid", RPC_IGNORED},
+	{"subnqn", RPC_UNCHECKED},
+	{"trsvcid", RPC_UNCHECKED},
 	{0},
 };
 

@@ -5,6 +5,7 @@
  */
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/ignored.h"
 #include "daemon/rpc/remote_controller.h"
 #include "nvme/pci/binding.h"
 
@@ -278,16 +279,43 @@ static int check_is_new(struct bdev_set *set, const struct opening *opening, str
 	return 0;
 }
 
+/* The table has the parameters of every transport. */
+static void log_foreign_params(const struct rpc_call *call, const struct opening *opening)
+{
+	static const struct rpc_param of_tcp[] = {
+		{"hdgst", RPC_FIXED(false)}, {"ddgst", RPC_FIXED(false)}, {0}};
+	static const struct rpc_param of_fabrics[] = {
+		{"adrfam", RPC_IGNORED},
+		{"trsvcid", RPC_IGNORED},
+		{"subnqn", RPC_IGNORED},
+		{"hostnqn", RPC_IGNORED},
+		{"hostaddr", RPC_IGNORED},
+		{"hostsvcid", RPC_IGNORED},
+		{"ctrlr_loss_timeout_sec", RPC_FIXED(0)},
+		{"reconnect_delay_sec", RPC_FIXED(0)},
+		{"fast_io_fail_timeout_sec", RPC_FIXED(0)},
+		{"nvmfx_isolate", RPC_FIXED(false)},
+		{0},
+	};
+
+	if (opening->remote.address.trtype != NVMF_TRTYPE_TCP)
+		rpc_params_log_ignored("a controller that is not on TCP", of_tcp, call->params);
+	if (!opening->remote.address.trtype)
+		rpc_params_log_ignored("a PCIe drive", of_fabrics, call->params);
+}
+
 static void attach_controller(struct rpc_call *call, void *state)
 {
 	struct opening *opening = state;
 	struct error error;
 
 	if (read_location(call->params, opening, &error) < 0 ||
-	    check_is_new(server_bdevs(call->service->server), opening, &error) < 0)
+	    check_is_new(server_bdevs(call->service->server), opening, &error) < 0) {
 		rpc_fail(call, error.code, "%s", error.text);
-	else
-		start_opening(call, opening, NULL);
+		return;
+	}
+	log_foreign_params(call, opening);
+	start_opening(call, opening, NULL);
 }
 
 #define OPENING .state_size = sizeof(struct opening), .bad_params_code = RPC_INTERNAL_ERROR

@@ -2,6 +2,7 @@
 #include "daemon/rpc/call.h"
 
 #include "daemon/rpc/auth_methods.h"
+#include "daemon/rpc/ignored.h"
 #include "nvme/bdev/remote/remote.h"
 #include "nvme/support/log.h"
 #include "nvme/support/redact.h"
@@ -15,8 +16,8 @@
 static void get_methods(struct rpc_call *call, void *state);
 
 static const struct rpc_param get_methods_params[] = {
-	{"current", RPC_IGNORED},
-	{"include_aliases", RPC_IGNORED},
+	{"current", RPC_UNCHECKED},
+	{"include_aliases", RPC_UNCHECKED},
 	{0},
 };
 
@@ -124,11 +125,14 @@ void rpc_call_start(struct rpc_service *service, const char *method, json_object
 	service->calls_in_progress++;
 	if (found->set_defaults)
 		found->set_defaults(call->state);
-	if (rpc_params_decode(found->params, params, call->state, &error) < 0)
+	if (rpc_params_decode(found->params, params, call->state, &error) < 0) {
 		rpc_fail(call, error.code == -EINVAL ? found->bad_params_code : error.code, "%s",
 			 error.text);
-	else
-		found->handle(call, call->state);
+		return;
+	}
+	if (!service->options->is_rehearsal)
+		rpc_params_log_ignored(found->name, found->params, params);
+	found->handle(call, call->state);
 }
 
 struct outcome {

@@ -90,7 +90,7 @@ static void require_format(struct rpc_call *call, void *state)
 
 static const struct rpc_param section_params[] = {
 	{"name", RPC_TEXT(struct request, name), .required = true},
-	{"with_batches", RPC_IGNORED},
+	{"with_batches", RPC_UNCHECKED},
 	{0},
 };
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for the process as a whole: its version, reactors, scheduler and end. */
 #include "daemon/rpc/call.h"
+#include "daemon/rpc/ignored.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/topology.h"
-#include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
 #include <signal.h>
@@ -139,10 +139,8 @@ static void set_scheduler(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INTERNAL_ERROR, "name: %s, or static", error.text);
 		return;
 	}
-	if (!call->service->options->is_rehearsal &&
-	    (json_object_object_length(call->params) > 1 || strcasecmp(name, "gscheduler") == 0))
-		log_info("framework_set_scheduler: periods, limits, mappings and CPU frequencies "
-			 "have no effect in nvmfxd");
+	if (!call->service->options->is_rehearsal && strcasecmp(name, "gscheduler") == 0)
+		rpc_log_ignored_method("gscheduler's control of CPU frequencies");
 	if (policy != (int)steering->policy)
 		steering_set_policy(steering, policy);
 	rpc_succeed_with_true(call);

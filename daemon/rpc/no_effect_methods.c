@@ -4,7 +4,7 @@
  * succeed, with any parameters but those whose loss would change data or security.
  */
 #include "daemon/rpc/auth_methods.h"
-#include "nvme/support/log.h"
+#include "daemon/rpc/ignored.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,7 +14,8 @@
 static void accept_call(struct rpc_call *call, void *state)
 {
 	(void)state;
-	log_info("%s has no effect in nvmfxd", call->method->name);
+	if (!call->service->options->is_rehearsal)
+		rpc_log_ignored_method(call->method->name);
 	rpc_succeed_with_true(call);
 }
 

@@ -13,12 +13,13 @@ typedef int rpc_decode_t(const struct rpc_param *param, json_object *value, void
 
 struct rpc_param {
 	const char *name;
-	rpc_decode_t *decode; /* NULL: it means nothing here, and any value is accepted */
+	rpc_decode_t *decode; /* NULL: any value is accepted */
 	size_t offset, size;
 	uint64_t minimum;
 	const struct rpc_param *members;
 	const char *missing_feature;
-	bool required;
+	bool required, has_no_effect, is_fixed;
+	int64_t fixed_value;
 };
 
 /* A UUID, NGUID or EUI-64. Zero is a value like any other, so `given` tells if there was one. */
@@ -43,7 +44,12 @@ rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uui
 	.decode = rpc_decode_hex, .offset = offsetof(type, field), .size = (byte_count)
 /* A nested object, whose members fill the same structure. */
 #define RPC_OBJECT(table) .decode = rpc_decode_object, .members = (table)
-#define RPC_IGNORED .decode = NULL
+/* It has no effect here, and the log says so. */
+#define RPC_IGNORED .has_no_effect = true
+/* The same, but this number or flag is what nvmfxd does anyway, so it needs no saying. */
+#define RPC_FIXED(value) RPC_IGNORED, .is_fixed = true, .fixed_value = (value)
+/* Other code reads it, or it is no setting. */
+#define RPC_UNCHECKED .decode = NULL
 /* A whole entry, which makes a table accept names that it does not list. */
 #define RPC_ANY_OTHER .name = "*"
 /* To drop it would change data or security, so only false, 0, "" and [] are accepted. */

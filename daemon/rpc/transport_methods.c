@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for transports. */
+#include "daemon/rpc/ignored.h"
 #include "daemon/rpc/nvmf.h"
 #include "daemon/transport/rdma/transport.h"
 
@@ -53,25 +54,25 @@ static const struct rpc_param create_params[] = {
 	{"dif_insert_or_strip", RPC_REFUSED("protection information (DIF)")},
 	{"masked_oncs", RPC_REFUSED("hiding commands from hosts")},
 	{"masked_fuses", RPC_REFUSED("hiding commands from hosts")},
-	{"acceptor_backlog", RPC_IGNORED},
+	{"acceptor_backlog", RPC_FIXED(RDMA_LISTEN_BACKLOG)},
 	{"acceptor_poll_rate", RPC_IGNORED},
-	{"ack_timeout", RPC_IGNORED},
+	{"ack_timeout", RPC_FIXED(0)},
 	{"buf_cache_size", RPC_IGNORED},
 	{"control_msg_num", RPC_IGNORED},
-	{"data_wr_pool_size", RPC_IGNORED},
+	{"data_wr_pool_size", RPC_FIXED(0)},
 	{"disable_adaptive_irq", RPC_IGNORED},
-	{"disable_command_passthru", RPC_IGNORED},
+	{"disable_command_passthru", RPC_FIXED(true)},
 	{"disable_mappable_bar0", RPC_IGNORED},
 	{"disable_shadow_doorbells", RPC_IGNORED},
 	{"io_unit_size", RPC_IGNORED},
-	{"iobuf_large_cache_size", RPC_IGNORED},
-	{"iobuf_small_cache_size", RPC_IGNORED},
-	{"kas", RPC_IGNORED},
-	{"min_kato", RPC_IGNORED},
-	{"no_wr_batching", RPC_IGNORED},
+	{"iobuf_large_cache_size", RPC_FIXED(0)},
+	{"iobuf_small_cache_size", RPC_FIXED(0)},
+	{"kas", RPC_FIXED(KEEP_ALIVE_GRANULARITY_MS / 100)},
+	{"min_kato", RPC_FIXED(KEEP_ALIVE_GRANULARITY_MS)},
+	{"no_wr_batching", RPC_FIXED(false)},
 	{"num_cqe", RPC_IGNORED},
 	{"num_shared_buffers", RPC_IGNORED},
-	{"zcopy", RPC_IGNORED},
+	{"zcopy", RPC_FIXED(false)},
 	{0},
 };
 
@@ -81,11 +82,27 @@ static void set_transport_defaults(void *state)
 	((struct transport *)state)->rdma = rdma_default_options;
 }
 
+/* The table has the options of both transports, and each lacks the other's. */
+static void log_foreign_options(const struct rpc_call *call, int type)
+{
+	static const struct rpc_param of_tcp[] = {
+		{"c2h_success", RPC_IGNORED}, {"sock_priority", RPC_IGNORED}, {0}};
+	static const struct rpc_param of_rdma[] = {
+		{"max_srq_depth", RPC_IGNORED}, {"no_srq", RPC_IGNORED}, {0}};
+
+	if (type == NVMF_TRTYPE_TCP)
+		rpc_params_log_ignored("the TCP transport", of_rdma, call->params);
+	else
+		rpc_params_log_ignored("the RDMA transport", of_tcp, call->params);
+}
+
 static int create(struct rpc_call *call, const struct transport *transport, int type,
 		  struct error *error)
 {
 	struct rdma_options rdma = transport->rdma;
 
+	if (!call->service->options->is_rehearsal)
+		log_foreign_options(call, type);
 	if (type == NVMF_TRTYPE_TCP)
 		return server_create_tcp_transport(call->service->server, &transport->options,
 						   error);
