@@ -120,7 +120,40 @@ struct keyed_host {
 	const char *nqn, *host, *host_key_name, *controller_key_name;
 	struct target_subsystem *subsystem;
 	struct keyring_key *host_key, *controller_key;
+	struct dhchap_algorithms algorithms;
+	struct rpc_removal waiting;
 };
+
+static unsigned bit_of(json_object *name, const char *const *names, unsigned count)
+{
+	for (unsigned id = 0; id < count; id++)
+		if (names[id] && strcmp(names[id], rpc_plain_string(name) ?: "") == 0)
+			return 1U << id;
+	return 0;
+}
+
+static int decode_hash(const struct rpc_param *param, json_object *value, void *field,
+		       struct error *error)
+{
+	unsigned *set = field;
+
+	(void)param;
+	*set = bit_of(value, dhchap_hash_names, DHCHAP_HASH_COUNT);
+	return *set ? 0 : error_set(error, -EINVAL, "must be sha256, sha384 or sha512");
+}
+
+static int decode_group(const struct rpc_param *param, json_object *value, void *field,
+			struct error *error)
+{
+	unsigned *set = field;
+
+	(void)param;
+	*set = bit_of(value, dhchap_group_names, DHCHAP_GROUP_COUNT);
+	return *set ? 0
+		    : error_set(error, -EINVAL,
+				"must be null, ffdhe2048, ffdhe3072, ffdhe4096, ffdhe6144 or "
+				"ffdhe8192");
+}
 
 static const struct rpc_param host_params[] = {
 	{"nqn", RPC_TEXT(struct keyed_host, nqn), .required = true},
@@ -129,6 +162,8 @@ static const struct rpc_param host_params[] = {
 	{"psk", RPC_REFUSED("TLS")},
 	{"dhchap_key", RPC_KEY_REFERENCE(struct keyed_host, host_key_name)},
 	{"dhchap_ctrlr_key", RPC_KEY_REFERENCE(struct keyed_host, controller_key_name)},
+	{"nvmfx_dhchap_digest", RPC_FIELD(decode_hash, struct keyed_host, algorithms.hashes)},
+	{"nvmfx_dhchap_dhgroup", RPC_FIELD(decode_group, struct keyed_host, algorithms.groups)},
 	{0},
 };
 
@@ -163,6 +198,19 @@ static bool find_all(struct rpc_call *call, struct keyed_host *wanted, int lone_
 	return false;
 }
 
+/* A hash or group that is left out stays, so that SPDK's client can change a key. */
+static void give_keys(struct rpc_call *call, struct keyed_host *wanted)
+{
+	struct target_allowed_host *host =
+		target_subsystem_find_host(wanted->subsystem, wanted->host);
+
+	target_host_set_keys(host, wanted->host_key, wanted->controller_key);
+	host->hashes = wanted->algorithms.hashes ?: host->hashes;
+	host->groups = wanted->algorithms.groups ?: host->groups;
+	if (!target_enforce_access(wanted->subsystem, rpc_await_removal(call, &wanted->waiting)))
+		rpc_succeed_with_true(call);
+}
+
 static void add_host(struct rpc_call *call, void *state)
 {
 	struct keyed_host *wanted = state;
@@ -183,9 +231,7 @@ static void add_host(struct rpc_call *call, void *state)
 	} else if (target_subsystem_allow_host(wanted->subsystem, wanted->host, &error) < 0) {
 		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 	} else {
-		target_host_set_keys(target_subsystem_find_host(wanted->subsystem, wanted->host),
-				     wanted->host_key, wanted->controller_key);
-		rpc_succeed_with_true(call);
+		give_keys(call, wanted);
 	}
 }
 
@@ -195,18 +241,13 @@ static void set_keys(struct rpc_call *call, void *state)
 
 	if (!find_all(call, wanted, -EINVAL))
 		return;
-
-	struct target_allowed_host *host =
-		target_subsystem_find_host(wanted->subsystem, wanted->host);
-
-	if (!host) {
+	if (!target_subsystem_find_host(wanted->subsystem, wanted->host)) {
 		rpc_fail(call, -EINVAL,
 			 "subsystem %s does not list host %.250s; use nvmf_subsystem_add_host",
 			 wanted->nqn, wanted->host);
 		return;
 	}
-	target_host_set_keys(host, wanted->host_key, wanted->controller_key);
-	rpc_succeed_with_true(call);
+	give_keys(call, wanted);
 }
 
 void rpc_describe_host_keys(json_object *object, const struct target_allowed_host *host)
@@ -215,6 +256,12 @@ void rpc_describe_host_keys(json_object *object, const struct target_allowed_hos
 		json_set_text(object, "dhchap_key", host->host_key->name);
 	if (host->controller_key)
 		json_set_text(object, "dhchap_ctrlr_key", host->controller_key->name);
+	if (host->hashes)
+		json_set_text(object, "nvmfx_dhchap_digest",
+			      dhchap_hash_names[__builtin_ctz(host->hashes)]);
+	if (host->groups)
+		json_set_text(object, "nvmfx_dhchap_dhgroup",
+			      dhchap_group_names[__builtin_ctz(host->groups)]);
 }
 
 void rpc_describe_queue_authentication(json_object *qpair, const struct target_queue *queue)
@@ -241,14 +288,6 @@ static json_object *describe_set(unsigned set, const char *const *names, unsigne
 		if (names[id] && set & 1U << id)
 			json_append(list, json_object_new_string(names[id]));
 	return list;
-}
-
-static unsigned bit_of(json_object *name, const char *const *names, unsigned count)
-{
-	for (unsigned id = 0; id < count; id++)
-		if (names[id] && strcmp(names[id], rpc_plain_string(name) ?: "") == 0)
-			return 1U << id;
-	return 0;
 }
 
 static int decode_set(json_object *list, const char *const *names, unsigned count, unsigned *set,
@@ -287,12 +326,27 @@ static int decode_groups(const struct rpc_param *param, json_object *value, void
 	return decode_set(value, dhchap_group_names, DHCHAP_GROUP_COUNT, field, error);
 }
 
-/* The rest is SPDK's tuning of parts that nvmfxd lacks. */
+static int decode_duplicate_host_policy(const struct rpc_param *param, json_object *value,
+					void *field, struct error *error)
+{
+	(void)param;
+	(void)field;
+	if (strcmp(rpc_plain_string(value) ?: "", "allow") == 0)
+		return 0;
+	return error_set(error, -EINVAL,
+			 "nvmfxd lets a host connect more than once at a listener; use \"allow\"");
+}
+
 static const struct rpc_param config_params[] = {
 	{"dhchap_digests", RPC_FIELD(decode_hashes, struct dhchap_algorithms, hashes)},
 	{"dhchap_dhgroups", RPC_FIELD(decode_groups, struct dhchap_algorithms, groups)},
 	{"admin_cmd_passthru", RPC_OBJECT(rpc_passthrough_members)},
-	{RPC_ANY_OTHER},
+	{"dup_host_policy", .decode = decode_duplicate_host_policy},
+	{"acceptor_poll_rate", RPC_IGNORED},
+	{"conn_sched", RPC_IGNORED},
+	{"discovery_filter", RPC_IGNORED},
+	{"discovery_filters", RPC_IGNORED},
+	{"poll_groups_mask", RPC_IGNORED},
 	{0},
 };
 
@@ -301,12 +355,7 @@ static void set_config(struct rpc_call *call, void *state)
 	const struct dhchap_algorithms *wanted = state;
 	struct dhchap_algorithms *allowed =
 		target_dhchap_algorithms(server_target(call->service->server));
-	int honoured = (wanted->hashes != 0) + (wanted->groups != 0);
 
-	if (call->params && json_object_object_length(call->params) > honoured &&
-	    !call->service->options->is_rehearsal)
-		log_info("nvmf_set_config has no effect in nvmfxd, but for dhchap_digests and "
-			 "dhchap_dhgroups");
 	allowed->hashes = wanted->hashes ?: allowed->hashes;
 	allowed->groups = wanted->groups ?: allowed->groups;
 	rpc_succeed_with_true(call);

@@ -243,23 +243,29 @@ static void remove_host(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 }
 
+struct openness {
+	const char *nqn;
+	bool allow_any_host;
+	struct rpc_removal waiting;
+};
+
 static const struct rpc_param allow_any_host_params[] = {
-	{"nqn", RPC_TEXT(struct target_subsystem_options, nqn), .required = true},
-	{"allow_any_host", RPC_FLAG(struct target_subsystem_options, allow_any_host),
-	 .required = true},
+	{"nqn", RPC_TEXT(struct openness, nqn), .required = true},
+	{"allow_any_host", RPC_FLAG(struct openness, allow_any_host), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{0},
 };
 
 static void allow_any_host(struct rpc_call *call, void *state)
 {
-	const struct target_subsystem_options *wanted = state;
+	struct openness *wanted = state;
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 
 	if (!subsystem)
 		return;
 	target_subsystem_allow_any_host(subsystem, wanted->allow_any_host);
-	rpc_succeed_with_true(call);
+	if (!target_enforce_access(subsystem, rpc_await_removal(call, &wanted->waiting)))
+		rpc_succeed_with_true(call);
 }
 
 /* SPDK leaves out an identifier that is zero. */
@@ -363,7 +369,7 @@ const struct rpc_method rpc_subsystem_methods[] = {
 	{"nvmf_subsystem_remove_host", remove_host, remove_host_params,
 	 RPC_NVMF_STATE(struct departure)},
 	{"nvmf_subsystem_allow_any_host", allow_any_host, allow_any_host_params,
-	 RPC_NVMF_STATE(struct target_subsystem_options)},
+	 RPC_NVMF_STATE(struct openness)},
 	{"nvmf_get_subsystems", get_subsystems, get_params, RPC_NVMF_STATE(struct query)},
 	{0},
 };

@@ -343,6 +343,7 @@ int tcp_connection_open(struct tcp_connection *connection, struct target *target
 	connection->queue.limits = &connection->options->limits;
 	connection->queue.listen_address = *listen_address;
 	address_from_socket(&connection->queue.local_address, &endpoints->local);
+	address_from_socket(&connection->queue.peer_address, &endpoints->peer);
 	target_queue_init(&connection->queue, target);
 	return 0;
 }

@@ -95,11 +95,17 @@ int target_namespace_set_ana_group(struct target_subsystem *subsystem, uint32_t 
 	return 0;
 }
 
+/* SPDK's kind has a group for each NSID, so the group of the pending ones adds nothing there. */
+static uint32_t groups_at_once(const struct target_subsystem *subsystem)
+{
+	return subsystem->ana_group_count + subsystem->has_default_ana_group;
+}
+
 /* Hosts size their reads by NANAGRPID and MNAN, whatever is in use. */
 static size_t largest_log_size(const struct target_subsystem *subsystem)
 {
 	return sizeof(struct nvme_ana_log) +
-	       subsystem->ana_group_count * sizeof(struct nvme_ana_group_desc) +
+	       groups_at_once(subsystem) * sizeof(struct nvme_ana_group_desc) +
 	       subsystem->max_namespaces * sizeof(uint32_t);
 }
 
@@ -114,7 +120,8 @@ void ana_describe_controller(const struct target_controller *controller, struct 
 	id->anacap = NVME_CTRL_ANACAP_OPT | NVME_CTRL_ANACAP_NON_OPT |
 		     NVME_CTRL_ANACAP_INACCESSIBLE | NVME_CTRL_ANACAP_PERSISTENT_LOSS |
 		     NVME_CTRL_ANACAP_CHANGE;
-	id->anagrpmax = id->nanagrpid = subsystem->ana_group_count;
+	id->anagrpmax = reported_ana_group_count(subsystem);
+	id->nanagrpid = groups_at_once(subsystem);
 	id->mnan = subsystem->max_namespaces;
 	if (largest_log_size(subsystem) > controller->limits->max_io_size)
 		log_warning("%s: Linux hosts will ignore ANA, as its log of %zu bytes does not fit "
@@ -136,7 +143,7 @@ static uint16_t put_descriptors(const struct target_controller *controller,
 	uint32_t position = sizeof(struct nvme_ana_log);
 	uint16_t count = 0;
 
-	for (uint32_t i = 0; i < controller->subsystem->ana_group_count; i++) {
+	for (uint32_t i = 0; i < reported_ana_group_count(controller->subsystem); i++) {
 		const struct nvme_ana_group_desc descriptor = {
 			.grpid = i + 1,
 			.nnsids = lists_namespaces ? places[i].namespace_count : 0,
@@ -159,7 +166,7 @@ nvme_status_t ana_log_write(struct target_request *request, struct log_window *w
 {
 	struct target_controller *controller = request->queue->controller;
 	struct group_place *places =
-		calloc(controller->subsystem->ana_group_count, sizeof(*places));
+		calloc(reported_ana_group_count(controller->subsystem), sizeof(*places));
 	struct nvme_ana_log header = {.chgcnt = controller->view.change_count};
 	bool lists_namespaces = !(request->sqe.cdw10 & LOG_GROUPS_ONLY);
 
@@ -167,14 +174,16 @@ nvme_status_t ana_log_write(struct target_request *request, struct log_window *w
 		return NVME_SC_INTERNAL;
 	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
 	     each = view_next_namespace(controller, each->nsid)) {
-		places[each->ana_group - 1].namespace_count++;
-		places[each->ana_group - 1].state = view_state(controller, each->nsid);
+		struct group_place *place = &places[reported_ana_group(each) - 1];
+
+		place->namespace_count++;
+		place->state = view_state(controller, each->nsid);
 	}
 	header.ngrps = put_descriptors(controller, places, lists_namespaces, window);
 	log_window_put(window, 0, &header, sizeof(header));
 	for (const struct target_namespace *each = view_next_namespace(controller, 0);
 	     each && lists_namespaces; each = view_next_namespace(controller, each->nsid)) {
-		uint32_t *position = &places[each->ana_group - 1].next_position;
+		uint32_t *position = &places[reported_ana_group(each) - 1].next_position;
 
 		log_window_put(window, *position, &each->nsid, sizeof(uint32_t));
 		*position += sizeof(uint32_t);

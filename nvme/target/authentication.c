@@ -69,9 +69,14 @@ static struct dhchap_terms current_terms(const struct authentication_session *se
 	const struct target_allowed_host *host =
 		subsystem ? target_subsystem_find_host(subsystem, session->connect_data.hostnqn)
 			  : NULL;
+	struct dhchap_algorithms allowed = target->authenticator.allowed;
 
+	if (host && host->hashes)
+		allowed.hashes &= host->hashes;
+	if (host && host->groups)
+		allowed.groups &= host->groups;
 	return (struct dhchap_terms){
-		.allowed = target->authenticator.allowed,
+		.allowed = allowed,
 		.host_key = host ? keyring_key_secret(host->host_key) : NULL,
 		.controller_key = host ? keyring_key_secret(host->controller_key) : NULL,
 	};
@@ -287,6 +292,7 @@ static nvme_status_t admit(struct authentication_session *session)
 		return status;
 	}
 	queue->authentication.is_owed = false;
+	queue->authentication.has_succeeded = true;
 	if (!queue->qid)
 		doubt_add_controller(queue->controller);
 	return NVME_SC_SUCCESS;

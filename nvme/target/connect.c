@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The Connect command. A refusal leaves the queue as it was, so the host may try again. */
+/*
+ * The Connect command. A refusal leaves the queue as it was, so the host may try again.
+ *
+ * Do Not Retry makes Linux delete a controller that is reconnecting, and its disks. So only a
+ * command that no configuration or later attempt could make valid is refused with that bit.
+ */
 #include "nvme/support/log.h"
 #include "nvme/target/controller.h"
 
@@ -37,9 +42,21 @@ static nvme_status_t invalid_parameter(struct target_request *request, uint32_t 
 	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_PARAM);
 }
 
-static nvme_status_t invalid_host(const struct target_subsystem *subsystem, const char *host_nqn)
+static nvme_status_t invalid_for_now(struct target_request *request, uint32_t where,
+				     const char *why)
 {
-	if (*host_nqn)
+	return invalid_parameter(request, where, why) & ~NVME_SC_DNR;
+}
+
+static nvme_status_t invalid_host(const struct target_subsystem *subsystem, const char *host_nqn,
+				  const struct target_queue *queue)
+{
+	if (subsystem->admits_first_address)
+		log_warning("refusing host %s at %s a connection to %s: it belongs to %s, which "
+			    "connected first; to share it, use --allow-host or --allow-any-host",
+			    host_nqn, queue->peer_address.host, subsystem->nqn,
+			    subsystem->first_address);
+	else if (*host_nqn)
 		log_warning("refusing host %s a connection to %s: it is not allowed; "
 			    "add it with --allow-host or nvmf_subsystem_add_host",
 			    host_nqn, subsystem->nqn);
@@ -47,7 +64,17 @@ static nvme_status_t invalid_host(const struct target_subsystem *subsystem, cons
 		log_warning("refusing a host without an NQN a connection to %s; "
 			    "give it one that is allowed, as with hostnqn: in spdk_nvme_perf's -r",
 			    subsystem->nqn);
-	return REFUSED_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST);
+	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST);
+}
+
+static void note_first_address(struct target_subsystem *subsystem, const struct target_queue *queue)
+{
+	if (!subsystem->admits_first_address || *subsystem->first_address)
+		return;
+	discovery_note_change(subsystem, NULL); /* first, so that those who lose it hear */
+	memcpy(subsystem->first_address, queue->peer_address.host, TARGET_IP_SIZE);
+	log_info("%s now belongs to %s, the first address to connect", subsystem->nqn,
+		 subsystem->first_address);
 }
 
 /* All that a queue gets before it has authenticated. */
@@ -87,6 +114,13 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 	if (data->cntlid != TARGET_DYNAMIC_CNTLID)
 		return invalid_parameter(request, IN_DATA(cntlid),
 					 "controller ids are dynamic, so it must ask for FFFFh");
+	/* Without ANA, nothing else makes a host keep its disk and wait. */
+	if (!subsystem->reports_ana && namespace_is_pending_for(subsystem, data->hostnqn)) {
+		log_warning("refusing host %s a connection to %s until the device of a namespace "
+			    "is back; `nvmfxd status` shows which",
+			    data->hostnqn, subsystem->nqn);
+		return CONNECT_BUSY;
+	}
 	if (host_must_authenticate(subsystem, data->hostnqn) &&
 	    !authentication_demand(request, command->keep_alive_ms))
 		return CONNECT_BUSY;
@@ -101,6 +135,7 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 		return CONNECT_BUSY;
 	}
 	attach(request, command, controller);
+	note_first_address(subsystem, request->queue);
 	return NVME_SC_SUCCESS;
 }
 
@@ -124,23 +159,24 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 	if (subsystem->is_discovery)
 		return invalid_parameter(request, IN_COMMAND(qid), "discovery has no I/O queues");
 	if (!controller || controller->limits != request->queue->limits)
-		return invalid_parameter(request, IN_DATA(cntlid), "there is no such controller");
+		return invalid_for_now(request, IN_DATA(cntlid), "there is no such controller");
+	/* Its own controller may have gone, and the id passed to another. */
 	if (strcmp(controller->host->nqn, data->hostnqn) != 0)
-		return invalid_parameter(request, IN_DATA(hostnqn),
-					 "the controller belongs to another host NQN");
+		return invalid_for_now(request, IN_DATA(hostnqn),
+				       "the controller belongs to another host NQN");
 	if (!uuid_is_null(data->hostid) && uuid_compare(controller->host_id, data->hostid) != 0)
-		return invalid_parameter(request, IN_DATA(hostid),
-					 "the controller belongs to another host identifier");
+		return invalid_for_now(request, IN_DATA(hostid),
+				       "the controller belongs to another host identifier");
 	if (!controller_is_operational(controller))
-		return invalid_parameter(request, IN_COMMAND(qid), "the controller is not enabled");
+		return invalid_for_now(request, IN_COMMAND(qid), "the controller is not enabled");
 	if (!entry_sizes_are_valid(controller->configuration))
 		return invalid_parameter(request, IN_COMMAND(qid),
 					 "CC.IOSQES or CC.IOCQES is wrong");
 	if (command->qid > controller->limits->max_io_queues)
 		return invalid_parameter(request, IN_COMMAND(qid),
 					 "the queue id is above the transport's number of queues");
-	if (controller_has_io_queue(controller, command->qid))
-		return REFUSED(NVME_SC_CMD_SEQ_ERROR);
+	if (controller_has_io_queue(controller, command->qid)) /* perhaps a dead connection's */
+		return NVME_SC_CMD_SEQ_ERROR;
 	/* The same Connect comes here again, once the queue has authenticated. */
 	if (!request->queue->authentication.is_owed &&
 	    host_must_authenticate(subsystem, data->hostnqn)) {
@@ -179,12 +215,12 @@ nvme_status_t connect_execute(struct target_request *request)
 		command.qid ? queue->limits->max_queue_depth : queue->limits->max_admin_queue_depth;
 
 	if (!subsystem)
-		return invalid_parameter(request, IN_DATA(subsysnqn), "there is no such subsystem");
+		return invalid_for_now(request, IN_DATA(subsysnqn), "there is no such subsystem");
 	if (!subsystem_listens_for(subsystem, queue))
-		return invalid_parameter(request, IN_DATA(subsysnqn),
-					 "the subsystem has no listener at this address");
-	if (!subsystem_allows_host(subsystem, data->hostnqn))
-		return invalid_host(subsystem, data->hostnqn);
+		return invalid_for_now(request, IN_DATA(subsysnqn),
+				       "the subsystem has no listener at this address");
+	if (!subsystem_allows_host(subsystem, data->hostnqn, queue))
+		return invalid_host(subsystem, data->hostnqn, queue);
 	if (command.last_entry == 0 || command.last_entry >= max_entries)
 		return invalid_parameter(
 			request, IN_COMMAND(last_entry),

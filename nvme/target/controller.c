@@ -49,17 +49,6 @@ struct target_controller *controller_find(const struct target_subsystem *subsyst
 	return NULL;
 }
 
-/* In rotation, so that a late Connect for an old controller is unlikely to meet a new one. */
-static uint16_t take_cntlid(struct target_subsystem *subsystem)
-{
-	do {
-		bool wraps = subsystem->last_cntlid == subsystem->max_cntlid;
-
-		subsystem->last_cntlid = wraps ? subsystem->min_cntlid : subsystem->last_cntlid + 1;
-	} while (controller_find(subsystem, subsystem->last_cntlid));
-	return subsystem->last_cntlid;
-}
-
 struct target_controller *controller_create(struct target_subsystem *subsystem,
 					    struct target_queue *admin_queue,
 					    const struct nvmf_connect_data *data,
@@ -85,7 +74,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 		free(controller);
 		return NULL;
 	}
-	controller->cntlid = take_cntlid(subsystem);
+	controller->cntlid = cntlid_take(subsystem);
 	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
 	controller->connect_keep_alive_ms = keep_alive_ms;
 	controller->heard_from_host = controller->keep_alive_restarted = true;
@@ -107,6 +96,7 @@ static void destroy(struct target_controller *controller)
 {
 	drop_host(controller->host);
 	view_destroy(controller);
+	free(controller->seen.entries);
 	list_remove(&controller->in_subsystem);
 	subsystem_drop_reference(controller->subsystem);
 	pthread_mutex_destroy(&controller->error_log.lock);
@@ -149,6 +139,7 @@ void controller_end(struct target_controller *controller)
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
 	doubt_remove_controller(controller);
+	known_host_leave(controller, false);
 }
 
 void controller_disconnect(struct target_controller *controller)
@@ -217,6 +208,7 @@ static bool interval_is_running(struct target_controller *controller, uint64_t n
 void controller_tick(struct target_controller *controller, uint64_t now)
 {
 	aborts_tick(controller, now);
+	stale_nsids_tick(controller);
 	if (has_heard_from_host(controller))
 		controller->last_heard_at = now;
 	if (interval_is_running(controller, now) ||

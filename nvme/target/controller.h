@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nvme/target/doubt.h"
+#include "nvme/target/known_hosts.h"
 #include "nvme/target/view.h"
 
 #include <pthread.h>
@@ -94,6 +95,10 @@ struct target_controller {
 	struct shutdown_flush flush;
 	struct controller_doubt doubt;
 
+	struct known_host *known_host; /* from its enabling until its shutdown or end */
+	struct seen_set seen;
+	bool waits_for_other_path; /* see stale_nsids.c */
+
 	uint32_t connect_keep_alive_ms;
 	bool heard_from_host, keep_alive_restarted; /* since the last tick */
 	uint64_t last_heard_at, interval_began_at, io_completions_seen;
@@ -162,6 +167,7 @@ bool events_abort_request(struct target_controller *controller, uint16_t cid);
 void events_reset(struct target_controller *controller);
 void events_raise(struct target_controller *controller, enum controller_event event);
 void events_note_log_read(struct target_controller *controller, uint8_t log_id);
+void events_add_changed_nsid(struct target_controller *controller, uint32_t nsid); /* no event */
 void events_note_namespace_changed(struct target_subsystem *subsystem, uint32_t nsid);
 void events_note_namespace_changed_for(struct target_controller *controller, uint32_t nsid);
 

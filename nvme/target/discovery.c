@@ -120,7 +120,7 @@ nvme_status_t discovery_log_write(struct target_request *request, struct log_win
 	struct discovery_writer writer = {.queue = queue, .window = window};
 
 	list_for_each(struct target_subsystem, subsystem, &queue->target->subsystems, in_target) {
-		if (subsystem_allows_host(subsystem, queue->host->nqn))
+		if (subsystem_allows_host(subsystem, queue->host->nqn, queue))
 			add_subsystem(&writer, subsystem);
 	}
 	list_for_each(struct target_referral, referral, &queue->target->referrals, in_target)
@@ -144,7 +144,8 @@ void discovery_note_change(const struct target_subsystem *subsystem, const char 
 			   in_subsystem) {
 		const char *nqn = controller->host->nqn;
 
-		if (host_nqn ? strcmp(nqn, host_nqn) == 0 : subsystem_allows_host(subsystem, nqn))
+		if (host_nqn ? strcmp(nqn, host_nqn) == 0
+			     : subsystem_allows_host(subsystem, nqn, controller->admin_queue))
 			events_raise(controller, EVENT_DISCOVERY_CHANGED);
 	}
 }

@@ -50,6 +50,8 @@ static void report(struct controller_events *events, enum controller_event event
 
 	events->pending[event] = false;
 	events->masked[event] = true;
+	if (event == EVENT_NAMESPACE_CHANGED)
+		stale_nsids_note_event(request->queue->controller);
 	request->cqe.result = kind->type | kind->information << 8 | kind->log_id << 16;
 }
 
@@ -117,12 +119,15 @@ void events_note_log_read(struct target_controller *controller, uint8_t log_id)
 		if (kinds[event].log_id == log_id)
 			events->pending[event] = events->masked[event] = false;
 	}
-	if (log_id == NVME_LOG_LID_CHANGED_NS)
+	if (log_id == NVME_LOG_LID_CHANGED_NS) {
 		events->changed_count = 0;
+		stale_nsids_note_log_read(controller);
+	}
 }
 
-static void add_changed_nsid(struct controller_events *events, uint32_t nsid)
+void events_add_changed_nsid(struct target_controller *controller, uint32_t nsid)
 {
+	struct controller_events *events = &controller->events;
 	uint32_t *nsids = events->changed_nsids;
 	unsigned count = events->changed_count, place = 0;
 
@@ -140,7 +145,7 @@ static void add_changed_nsid(struct controller_events *events, uint32_t nsid)
 
 void events_note_namespace_changed_for(struct target_controller *controller, uint32_t nsid)
 {
-	add_changed_nsid(&controller->events, nsid);
+	events_add_changed_nsid(controller, nsid);
 	events_raise(controller, EVENT_NAMESPACE_CHANGED);
 }
 

@@ -30,8 +30,10 @@ static uint8_t selection_of(const struct nvme_sqe *sqe)
 	return sqe->cdw10 >> 8 & 7;
 }
 
-static uint32_t round_keep_alive(uint32_t milliseconds)
+static uint32_t round_keep_alive(const struct target_controller *controller, uint32_t milliseconds)
 {
+	if (milliseconds)
+		milliseconds = MAX(milliseconds, controller->limits->min_keep_alive_ms);
 	return MIN(roundup((uint64_t)milliseconds, KEEP_ALIVE_GRANULARITY_MS), UINT32_MAX);
 }
 
@@ -41,7 +43,7 @@ static struct controller_features defaults_of(const struct target_controller *co
 		.arbitration = NVME_FEAT_ARBITRATION_BURST_MASK, /* no limit */
 		.over_temperature = TEMPERATURE_WARNING,
 		.event_configuration = events_supported(controller) & ~NVME_FEAT_AE_SMART_MASK,
-		.keep_alive_ms = round_keep_alive(controller->connect_keep_alive_ms),
+		.keep_alive_ms = round_keep_alive(controller, controller->connect_keep_alive_ms),
 		.write_cache_enabled = true,
 	};
 }
@@ -238,7 +240,7 @@ static nvme_status_t get_keep_alive(struct target_request *request,
 static nvme_status_t set_keep_alive(struct target_request *request,
 				    struct controller_features *values)
 {
-	values->keep_alive_ms = round_keep_alive(request->sqe.cdw11);
+	values->keep_alive_ms = round_keep_alive(request->queue->controller, request->sqe.cdw11);
 	request->queue->controller->keep_alive_restarted = true;
 	return NVME_SC_SUCCESS;
 }
@@ -278,6 +280,7 @@ static nvme_status_t set_host_id(struct target_request *request, struct controll
 	if (!request->length || uuid_is_null(request->data))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	uuid_copy(controller->host_id, request->data);
+	reservations_bind(controller);
 	return NVME_SC_SUCCESS;
 }
 

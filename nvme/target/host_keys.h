@@ -14,7 +14,7 @@ struct dhchap_algorithms *target_dhchap_algorithms(struct target *target);
 struct target_allowed_host *target_subsystem_find_host(const struct target_subsystem *subsystem,
 						       const char *host_nqn);
 
-/* Either may be NULL. Queues that are connected stay so. */
+/* Either may be NULL. After a host's first key, call target_enforce_access(). */
 void target_host_set_keys(struct target_allowed_host *host, struct keyring_key *host_key,
 			  struct keyring_key *controller_key);
 

@@ -91,7 +91,7 @@ static void describe_namespace(const struct target_namespace *namespace, uint8_t
 	id->nmic = NVME_NS_NMIC_SHARED;
 	id->rescap = reservations_capabilities(namespace);
 	id->lbaf[0].ds = log2_of(bdev->block_size);
-	id->anagrpid = namespace->ana_group;
+	id->anagrpid = reported_ana_group(namespace);
 	id->nsattr = namespace->is_read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
 	memcpy(id->nguid, namespace->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, namespace->eui64, sizeof(id->eui64));
@@ -130,29 +130,35 @@ static void list_descriptors(const struct target_namespace *namespace, uint8_t *
 	put_descriptor(position, NVME_NIDT_CSI, &command_set, sizeof(command_set));
 }
 
-static nvme_status_t list_namespaces(const struct target_controller *controller, uint32_t after,
+static nvme_status_t list_namespaces(struct target_controller *controller, uint32_t after,
 				     struct nvme_ns_list *list)
 {
+	size_t count = 0;
+
 	if (after >= NVME_NSID_ALL - 1)
 		return REFUSED(NVME_SC_INVALID_NS);
-	for (size_t i = 0; i < ARRAY_SIZE(list->ns); i++) {
-		const struct target_namespace *next = view_next_namespace(controller, after);
-
-		if (!next)
-			break;
-		list->ns[i] = after = next->nsid;
+	stale_nsids_before_list(controller, after);
+	for (uint32_t nsid = after + 1;
+	     nsid <= controller->subsystem->highest_nsid && count < ARRAY_SIZE(list->ns); nsid++) {
+		if (view_find_namespace(controller, nsid) ||
+		    stale_nsid_is_offered(controller, nsid))
+			list->ns[count++] = nsid;
 	}
+	stale_nsids_after_list(controller, after, list->ns[ARRAY_SIZE(list->ns) - 1] ?: UINT32_MAX);
 	return NVME_SC_SUCCESS;
 }
 
 static nvme_status_t identify_namespace(struct target_request *request, uint8_t cns)
 {
 	uint32_t nsid = request->sqe.nsid;
-	const struct target_controller *controller = request->queue->controller;
-	const struct target_namespace *namespace = view_find_namespace(controller, nsid);
+	struct target_controller *controller = request->queue->controller;
 
 	if (nsid == NVME_NSID_NONE || nsid > request->queue->max_namespaces)
 		return REFUSED(NVME_SC_INVALID_NS);
+	stale_nsids_note_identify(controller, nsid);
+
+	const struct target_namespace *namespace = view_find_namespace(controller, nsid);
+
 	if (!namespace) /* an inactive one is all zeros, but has no descriptors */
 		return cns == NVME_IDENTIFY_CNS_NS_DESC_LIST ? refuse_nsid(request)
 							     : NVME_SC_SUCCESS;
@@ -166,7 +172,7 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 		id->nmic = NVME_NS_NMIC_SHARED;
 		id->rescap = reservations_capabilities(namespace);
 		id->nstat = NAMESPACE_READY;
-		id->anagrpid = namespace->ana_group;
+		id->anagrpid = reported_ana_group(namespace);
 		id->nsattr = namespace->is_read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
 	}
 	return NVME_SC_SUCCESS;
@@ -180,7 +186,7 @@ static bool names_a_command_set(uint8_t cns)
 
 nvme_status_t identify_execute(struct target_request *request)
 {
-	const struct target_controller *controller = request->queue->controller;
+	struct target_controller *controller = request->queue->controller;
 	uint8_t cns = request->sqe.cdw10, command_set = request->sqe.cdw11 >> 24;
 
 	if ((controller->subsystem->is_discovery && cns != NVME_IDENTIFY_CNS_CTRL) ||
@@ -193,12 +199,13 @@ nvme_status_t identify_execute(struct target_request *request)
 		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST:
-		return list_namespaces(controller, request->sqe.nsid, request->data);
+		return list_namespaces(controller, request->sqe.nsid, request->data)
+			       ?: identify_await_store(request);
 	case NVME_IDENTIFY_CNS_NS:
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS:
 	case NVME_IDENTIFY_CNS_CSI_INDEPENDENT_ID_NS:
-		return identify_namespace(request, cns);
+		return identify_namespace(request, cns) ?: identify_await_store(request);
 	default:
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	}

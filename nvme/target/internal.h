@@ -5,6 +5,7 @@
 #include "nvme/target/authentication.h"
 #include "nvme/target/counting.h"
 #include "nvme/target/queue.h"
+#include "nvme/target/records.h"
 #include "nvme/target/reservations.h"
 
 #include <stdlib.h>
@@ -79,6 +80,7 @@ struct target {
 	unsigned referral_count;
 	struct list removals; /* those that wait for queues */
 
+	struct target_records records;
 	struct authenticator authenticator;
 	struct list controllers;
 	struct message write_waits; /* see doubt.c */
@@ -129,6 +131,8 @@ struct namespace_state {
 	struct namespace_use *uses; /* by worker; they follow `counters` */
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
+	struct data_identity data;
+	uint64_t added_at;
 	uint16_t error_recovery_time;
 	struct reservations reservations;
 
@@ -177,7 +181,8 @@ void ascii_pad(char *field, size_t size, const char *text);
 /* subsystem.c */
 void subsystem_destroy(struct target_subsystem *subsystem); /* but for what has a reference */
 void subsystem_drop_reference(struct target_subsystem *subsystem);
-bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn);
+bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn,
+			   const struct target_queue *queue);
 
 /* listener.c */
 bool subsystem_listens_for(const struct target_subsystem *subsystem,
@@ -193,6 +198,7 @@ void listeners_destroy(struct target_subsystem *subsystem);
 
 /* namespace.c */
 struct namespace_state *namespace_of_bdev(struct target *target, const struct bdev *bdev);
+bool namespace_is_pending_for(const struct target_subsystem *subsystem, const char *host_nqn);
 void namespace_destroy(struct namespace_state *state);
 void namespaces_destroy(struct target_subsystem *subsystem);
 

@@ -54,12 +54,15 @@ static inline nvme_status_t check_read_or_write(struct target_request *request)
 	if (unlikely(!find_namespace(request)))
 		return refuse_nsid(request);
 
-	const struct bdev *bdev = request->namespace->bdev;
-	uint64_t length = (uint64_t)block_count_of(sqe) * bdev->block_size;
 	nvme_status_t refusal = gates_refusal(request);
 
 	if (unlikely(refusal))
 		return refusal;
+
+	/* Only now: the device of a pending namespace may be replaced at any time. */
+	const struct bdev *bdev = request->namespace->bdev;
+	uint64_t length = (uint64_t)block_count_of(sqe) * bdev->block_size;
+
 	if (unlikely(length > request->queue->limits->max_io_size))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	if (unlikely(length != request->length))

@@ -11,7 +11,7 @@ static bool next_flush(struct target_request *request)
 		return request->next_step++ == 0;
 	while (request->next_step < request->queue->max_namespaces) {
 		request->namespace = queue_find_namespace(request->queue, ++request->next_step);
-		if (request->namespace &&
+		if (request->namespace && !request->namespace->is_pending &&
 		    view_state(request->queue->controller, request->next_step) != VIEW_HIDDEN)
 			return true;
 	}

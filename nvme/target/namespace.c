@@ -126,37 +126,27 @@ void namespace_destroy(struct namespace_state *state)
 	free(state);
 }
 
-/* Returns the NSID, or a negative errno. */
-static int choose_nsid(struct target_subsystem *subsystem, uint32_t wanted, struct error *error)
+/* A namespace may have been imported with no identifier at all. */
+static void identify_data(struct namespace_state *state)
 {
-	if (wanted > subsystem->max_namespaces)
-		return error_set(error, -EINVAL,
-				 "subsystem %s: NSID %u is above its max_namespaces; use 1 to %u",
-				 subsystem->nqn, wanted, subsystem->max_namespaces);
-	if (wanted && namespace_at(subsystem, wanted))
-		return error_set(error, -EEXIST,
-				 "subsystem %s: NSID %u is taken by %s; choose another or omit it",
-				 subsystem->nqn, wanted,
-				 namespace_at(subsystem, wanted)->bdev->name);
-	if (wanted && namespace_is_leaving(subsystem, wanted))
-		return error_set(error, -EBUSY,
-				 "subsystem %s: namespace %u is still being removed; "
-				 "choose another NSID, or try again when that is done",
-				 subsystem->nqn, wanted);
-	if (wanted)
-		return (int)wanted;
-	for (; subsystem->first_free_nsid <= subsystem->max_namespaces;
-	     subsystem->first_free_nsid++) {
-		if (!namespace_at(subsystem, subsystem->first_free_nsid) &&
-		    !namespace_is_leaving(subsystem, subsystem->first_free_nsid))
-			return (int)subsystem->first_free_nsid;
-	}
-	return error_set(error, -ENOSPC,
-			 "subsystem %s is full at %u namespaces; raise its max_namespaces",
-			 subsystem->nqn, subsystem->max_namespaces);
+	const struct target_namespace *namespace = &state->namespace;
+	struct {
+		uint8_t uuid[16], nguid[16], eui64[8], device[16];
+	} all = {0};
+
+	memcpy(all.uuid, namespace->uuid, sizeof(all.uuid));
+	memcpy(all.nguid, namespace->nguid, sizeof(all.nguid));
+	memcpy(all.eui64, namespace->eui64, sizeof(all.eui64));
+	if (!state->identifiers[0].length && !state->identifiers[1].length &&
+	    !state->identifiers[2].length)
+		memcpy(all.device, namespace->bdev->uuid, sizeof(all.device));
+	uuid_generate_sha1(state->data.name, *uuid_get_template("oid"), (const char *)&all,
+			   sizeof(all));
+	state->data.instance = namespace->bdev->instance;
+	state->data.block_size = namespace->bdev->block_size;
 }
 
-static struct namespace_state *create_state(struct target_subsystem *subsystem, uint32_t nsid,
+static struct namespace_state *create_state(struct target_subsystem *subsystem,
 					    const struct target_namespace_options *options)
 {
 	size_t uses_offset =
@@ -175,13 +165,14 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem, 
 	list_init(&state->in_leaving);
 	reservations_init(state);
 	state->namespace.bdev = bdev;
-	state->namespace.nsid = nsid;
+	state->added_at = subsystem->target->now;
 	set_identifier(state, NVME_NIDT_EUI64, state->namespace.eui64,
 		       options->eui64 ?: bdev->eui64, NVME_NIDT_EUI64_LEN);
 	set_identifier(state, NVME_NIDT_NGUID, state->namespace.nguid,
 		       options->nguid ?: bdev->nguid, NVME_NIDT_NGUID_LEN);
 	set_identifier(state, NVME_NIDT_UUID, state->namespace.uuid, options->uuid ?: bdev->uuid,
 		       NVME_NIDT_UUID_LEN);
+	identify_data(state);
 	return state;
 }
 
@@ -204,19 +195,18 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 				 "%s is a namespace already; to share it, allow more hosts there",
 				 bdev->name);
 
-	int nsid = choose_nsid(subsystem, options->nsid, error);
-
-	if (nsid < 0)
-		return nsid;
-
-	struct namespace_state *state = create_state(subsystem, nsid, options);
+	struct namespace_state *state = create_state(subsystem, options);
 
 	if (!state)
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
-	if (register_identifiers(state, error)) {
+
+	int nsid = nsid_choose(state, options->nsid, error);
+
+	if (nsid < 0 || register_identifiers(state, error)) {
 		free(state);
 		return error->code;
 	}
+	state->namespace.nsid = nsid;
 	if (!tsearch(&state->namespace.bdev, &subsystem->target->namespaces_by_bdev,
 		     compare_bdevs)) {
 		namespace_destroy(state);
@@ -233,8 +223,65 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 	/* Release: a worker that sees the pointer sees the whole namespace. */
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,
 			      memory_order_release);
+	nsid_note_taken(state);
 	views_update_visibility(&state->namespace);
+	stale_nsids_reset_gate(state);
 	return nsid;
+}
+
+static int check_revival(const struct namespace_state *state, const struct bdev *bdev,
+			 struct error *error)
+{
+	const struct bdev *placeholder = state->namespace.bdev;
+
+	if (bdev->claimed)
+		return error_set(error, -EBUSY, "%s is a namespace already", bdev->name);
+	if (uuid_compare(bdev->uuid, placeholder->uuid) != 0 ||
+	    bdev->block_size != placeholder->block_size)
+		return error_set(
+			error, -EINVAL,
+			"%s: its UUID or block size is not what hosts saw as namespace %u of "
+			"%s; remove that namespace, and add the device as a new one",
+			bdev->name, state->namespace.nsid, state->subsystem->nqn);
+	return target_check_bdev_is_settled(state->subsystem->target, placeholder, error);
+}
+
+int target_revive_namespace(struct target *target, struct bdev *placeholder, struct bdev *bdev,
+			    struct error *error)
+{
+	struct namespace_state *state = namespace_of_bdev(target, placeholder);
+
+	if (!state || !state->namespace.is_pending)
+		return error_set(error, -ENOENT, "%s is no pending namespace", placeholder->name);
+	if (check_revival(state, bdev, error))
+		return error->code;
+
+	/* Adding to the tree can fail, so it comes first, under a key that stands in. */
+	struct bdev *key = bdev;
+	void **node = tsearch(&key, &target->namespaces_by_bdev, compare_bdevs);
+
+	if (!node)
+		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
+	tdelete(&placeholder, &target->namespaces_by_bdev, compare_bdevs);
+	state->namespace.bdev = bdev;
+	node = tfind(&key, &target->namespaces_by_bdev, compare_bdevs);
+	*node = &state->namespace.bdev;
+
+	placeholder->claimed = false;
+	bdev->claimed = true;
+	memcpy(bdev->rate_limits, placeholder->rate_limits, sizeof(bdev->rate_limits));
+	access_revive_namespace(state);
+	return 0;
+}
+
+bool namespace_is_pending_for(const struct target_subsystem *subsystem, const char *host_nqn)
+{
+	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
+	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+		if (each->is_pending && namespace_is_visible_to(each, host_nqn))
+			return true;
+	}
+	return false;
 }
 
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count)

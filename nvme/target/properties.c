@@ -81,7 +81,7 @@ static bool flush_next_namespace(struct target_controller *controller)
 		if (!flush->namespace)
 			return false;
 		flush->last_nsid = flush->namespace->nsid;
-	} while (!flush->namespace->bdev->has_write_cache);
+	} while (flush->namespace->is_pending || !flush->namespace->bdev->has_write_cache);
 	flush->in_progress = true;
 	/* The controller must outlive the flush, and it lives as long as its admin queue. */
 	queue_take_reference(controller->admin_queue);
@@ -106,6 +106,13 @@ static void enable(struct target_controller *controller)
 		controller->fatal = true;
 		return;
 	}
+	if (!stale_nsids_join(controller)) {
+		log_error("%s: cannot enable a controller for host %s: out of memory",
+			  controller->subsystem->nqn, controller->host->nqn);
+		controller->fatal = true;
+		return;
+	}
+	reservations_bind(controller);
 	controller->ready = controller->was_enabled = true;
 	controller->shutdown_status = NVME_CSTS_SHST_NORMAL;
 }
@@ -152,10 +159,12 @@ static void configure(struct target_controller *controller, uint32_t value)
 		controller->shutdown_status = NVME_CSTS_SHST_OCCUR;
 		controller->flush.last_nsid = 0;
 		controller->flush.failed = false;
+		known_host_leave(controller, true);
 	}
 	if (resets) {
 		controller->resetting = true;
 		events_reset(controller);
+		identify_abort_waiting(controller->admin_queue);
 	}
 	if (resets || shuts_down)
 		controller_end_io_queues(controller);

@@ -45,10 +45,12 @@ void target_queue_stop(struct target_queue *queue)
 		return;
 	queue->stopped = true;
 	queue_take_reference(queue);
-	if (queue->qid)
+	if (queue->qid) {
 		stop_io_queue(queue);
-	else if (queue->controller)
+	} else if (queue->controller) {
 		events_reset(queue->controller);
+		identify_abort_waiting(queue);
+	}
 	queue_drop_reference(queue);
 }
 

@@ -28,6 +28,7 @@ struct target_limits {
 	uint32_t in_capsule_data_size;
 	uint32_t max_io_size; /* a power of two, from 8 KiB to BDEV_MAX_IO_SIZE */
 	uint32_t abort_timeout_sec;
+	uint32_t min_keep_alive_ms;    /* a shorter timeout, other than 0, is raised to this */
 	uint8_t max_keyed_descriptors; /* in one command; 0 where SGLs have no keys */
 };
 
@@ -89,7 +90,7 @@ struct queue_authentication {
 
 	/* On the control thread. */
 	struct authentication_session *session;
-	bool is_owed;
+	bool is_owed, has_succeeded;
 };
 
 /* Asked on the control thread, for each valid Connect. After false, the host hears "busy". */
@@ -102,6 +103,7 @@ struct target_queue {
 	const struct target_limits *limits;
 	struct target_address listen_address; /* as configured, so perhaps a wildcard */
 	struct target_address local_address;  /* what the host really reached */
+	struct target_address peer_address;
 
 	struct target_admission *admission; /* may be NULL */
 
@@ -155,7 +157,7 @@ struct target_queue {
 	struct queue_authentication authentication;
 };
 
-/* On the control thread, once the transport has set the first four fields and zeroed the rest. */
+/* On the control thread, once the transport has set the first five fields and zeroed the rest. */
 void target_queue_init(struct target_queue *queue, struct target *target);
 
 /*

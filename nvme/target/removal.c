@@ -13,8 +13,19 @@
 
 #include <string.h>
 
+static bool is_unauthorized(const struct target_queue *queue)
+{
+	const struct target_subsystem *subsystem = queue->controller->subsystem;
+
+	return !subsystem_allows_host(subsystem, queue->host->nqn, queue) ||
+	       (!queue->authentication.has_succeeded && !queue->authentication.is_owed &&
+		host_must_authenticate(subsystem, queue->host->nqn));
+}
+
 static bool concerns(const struct target_removal *removal, const struct target_queue *queue)
 {
+	if (removal->concerns_unauthorized)
+		return is_unauthorized(queue);
 	if (removal->host_nqn)
 		return strcmp(queue->host->nqn, removal->host_nqn) == 0;
 	return !removal->address || (address_serves(removal->address, queue) &&
@@ -61,6 +72,9 @@ void removal_note_namespace_gone(struct target_subsystem *subsystem)
 	if (!deletion || !list_is_empty(&subsystem->leaving_namespaces))
 		return;
 	mailbox_post(subsystem->target->control_mailbox, &deletion->message, report_done);
+	subsystem->records->is_in_use = false;
+	subsystem_records_prune(subsystem->records);
+	subsystem->records = NULL;
 	subsystem_destroy(subsystem);
 }
 
@@ -80,7 +94,8 @@ static void remove_namespaces(struct message *message)
 void removals_advance(struct target *target)
 {
 	list_for_each_safe(struct target_removal, removal, &target->removals, in_target) {
-		bool is_deletion = !removal->host_nqn && !removal->address;
+		bool is_deletion =
+			!removal->host_nqn && !removal->address && !removal->concerns_unauthorized;
 		bool waits = waits_for_any_of(removal, &removal->subsystem->controllers) ||
 			     waits_for_any_of(removal, &removal->subsystem->ended_controllers);
 
@@ -94,14 +109,11 @@ void removals_advance(struct target *target)
 	}
 }
 
-void removal_cut_off(struct target_removal *removal, struct target_subsystem *subsystem,
-		     const char *host_nqn, const struct target_address *address)
+static void start(struct target_removal *removal, struct target_subsystem *subsystem)
 {
 	struct target *target = subsystem->target;
 
 	removal->subsystem = subsystem;
-	removal->host_nqn = host_nqn;
-	removal->address = address;
 	removal->started_at = target->now;
 	subsystem->references++;
 	list_for_each_safe(struct target_controller, controller, &subsystem->controllers,
@@ -109,6 +121,40 @@ void removal_cut_off(struct target_removal *removal, struct target_subsystem *su
 		disconnect_concerned(removal, controller);
 	list_append(&target->removals, &removal->in_target);
 	removals_advance(target);
+}
+
+void removal_cut_off(struct target_removal *removal, struct target_subsystem *subsystem,
+		     const char *host_nqn, const struct target_address *address)
+{
+	removal->host_nqn = host_nqn;
+	removal->address = address;
+	removal->concerns_unauthorized = false;
+	start(removal, subsystem);
+}
+
+static bool any_is_unauthorized(const struct list *controllers)
+{
+	list_for_each(struct target_controller, controller, controllers, in_subsystem) {
+		if (!controller->ended && is_unauthorized(controller->admin_queue))
+			return true;
+		list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+			if (is_unauthorized(queue))
+				return true;
+		}
+	}
+	return false;
+}
+
+bool target_enforce_access(struct target_subsystem *subsystem, struct target_removal *removal)
+{
+	if (!any_is_unauthorized(&subsystem->controllers) &&
+	    !any_is_unauthorized(&subsystem->ended_controllers))
+		return false;
+	removal->host_nqn = NULL;
+	removal->address = NULL;
+	removal->concerns_unauthorized = true;
+	start(removal, subsystem);
+	return true;
 }
 
 void target_delete_subsystem(struct target_subsystem *subsystem, struct target_removal *removal)

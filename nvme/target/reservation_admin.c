@@ -19,19 +19,20 @@ static void notify(struct target_controller *controller, uint32_t nsid, uint8_t 
 }
 
 void reservations_notify(const struct namespace_state *state,
-			 const struct reservation_table *before, const uuid_t sender,
+			 const struct reservation_table *before, struct reservation_host sender,
 			 struct reservation_notices notices)
 {
 	const struct reservation_table *after = reservations_table(state);
 
 	list_for_each_safe(struct target_controller, controller, &state->subsystem->controllers,
 			   in_subsystem) {
-		const uint8_t *host_id = controller->host_id;
-		uint8_t type = reservation_table_find(after, host_id) ? notices.remaining
-								      : notices.removed;
+		struct reservation_host host = reservation_host_of(controller);
+		const struct registrant *registered = reservation_table_find(before, host);
+		uint8_t type =
+			reservation_table_find(after, host) ? notices.remaining : notices.removed;
 
-		if (type && !(state->reservations.masked_notices & 1 << type) &&
-		    reservation_table_find(before, host_id) && uuid_compare(host_id, sender) != 0 &&
+		if (type && !(state->reservations.masked_notices & 1 << type) && registered &&
+		    registered != reservation_table_find(before, sender) &&
 		    view_find_namespace(controller, state->namespace.nsid))
 			notify(controller, state->namespace.nsid, type);
 	}
@@ -149,24 +150,13 @@ static void continue_tour(struct reservation_change *change, nvme_status_t statu
 	queue_drop_reference(queue);
 }
 
-/* One without a file refuses to persist, so a tour that begins there changes nothing. */
-static struct namespace_state *first_without_file(const struct target_request *request)
-{
-	struct namespace_state *state = next_named(request, 0);
-
-	while (state && state->reservations.path)
-		state = next_named(request, state->namespace.nsid);
-	return state;
-}
-
 nvme_status_t reservation_persistence_set(struct target_request *request,
 					  struct controller_features *values)
 {
 	bool persists = NVME_GET(request->sqe.cdw11, FEAT_RP_PTPL);
-	struct namespace_state *first = persists ? first_without_file(request) : NULL;
+	struct namespace_state *first = next_named(request, 0);
 
 	(void)values;
-	first = first ?: next_named(request, 0);
 	if (!first)
 		return check_named(request);
 
@@ -177,7 +167,7 @@ nvme_status_t reservation_persistence_set(struct target_request *request,
 	tour->nsid = first->namespace.nsid;
 	tour->change.request = request;
 	tour->change.done = continue_tour;
-	tour->change.action.host_id = request->queue->controller->host_id;
+	tour->change.action.sender = reservation_host_of(request->queue->controller);
 	tour->change.action.persistence =
 		persists ? NVME_RESERVATION_CPTPL_PERSIST : NVME_RESERVATION_CPTPL_CLEAR;
 	queue_take_reference(request->queue);

@@ -3,13 +3,14 @@
  * Changes a namespace's reservations, one change at a time, on the control thread:
  *
  *   1. Apply the command to a copy of the table.
- *   2. If it persists, write the copy to the file on a thread of its own. A failure ends here.
+ *   2. Have the store make the copy durable. If it persists and there is a ptpl_file, write that
+ *      too, on a thread of its own. A failure ends here, and puts the old table back.
  *   3. Publish the copy, and notify the hosts concerned.
  *   4. Send a barrier round the workers. Then none reads the old table, and after Preempt and
  *      Abort no write of a preempted host is in the backend.
  *
- * The next change waits for step 4 too: a second host that fences the same node must not be told
- * that its key is gone while its writes may still land.
+ * The next change waits for step 4 too, and so does a report: a second host that fences the same
+ * node must not be told that its key is gone while its writes may still land.
  */
 #include "nvme/support/log.h"
 #include "nvme/target/barrier.h"
@@ -23,11 +24,12 @@ struct job {
 	struct list in_namespace;
 	struct reservation_change *change;
 	struct namespace_state *state;
-	const struct reservation_table *before;
-	struct reservation_table *after;
+	struct reservation_table *before, *after;
+	bool is_storing, was_in_file;
 	struct reservation_notices notices;
 
 	struct message message;
+	struct target_store_sync sync;
 	pthread_t writer;
 	struct error error;
 	struct write_barrier barrier;
@@ -78,12 +80,12 @@ static bool is_preempted_write(const struct write_barrier *barrier,
 	if (!aborts(action) || write->namespace != &job->state->namespace)
 		return false;
 
-	const uint8_t *host_id = write->queue->controller->host_id;
-	const struct registrant *writer = reservation_table_find(job->before, host_id);
+	struct reservation_host host = reservation_host_of(write->queue->controller);
+	const struct registrant *writer = reservation_table_find(job->before, host);
 
 	/* A holder that preempts its own key stays registered. */
 	return writer &&
-	       (writer->key == action->other_key || !reservation_table_find(job->after, host_id));
+	       (writer->key == action->other_key || !reservation_table_find(job->after, host));
 }
 
 /* Those that are in no backend yet. An ended controller's are behind a fence for good. */
@@ -94,8 +96,10 @@ static void abort_waiting_commands(const struct job *job)
 	namespace_set_gate(state, GATE_ABORTED, true);
 	list_for_each(struct target_controller, controller, &state->subsystem->controllers,
 		      in_subsystem) {
-		if (reservation_table_find(job->before, controller->host_id) &&
-		    !reservation_table_find(job->after, controller->host_id))
+		struct reservation_host host = reservation_host_of(controller);
+
+		if (reservation_table_find(job->before, host) &&
+		    !reservation_table_find(job->after, host))
 			controller->view.aborts[state->namespace.nsid - 1]++;
 	}
 }
@@ -128,11 +132,12 @@ static void publish(struct job *job)
 {
 	struct namespace_state *state = job->state;
 
+	job->is_storing = false;
 	reservations_publish(state, job->after);
 	if (aborts(&job->change->action))
 		abort_waiting_commands(job);
 	log_fencing(job);
-	reservations_notify(state, job->before, job->change->action.host_id, job->notices);
+	reservations_notify(state, job->before, job->change->action.sender, job->notices);
 	job->barrier.concerns = is_preempted_write;
 	job->barrier.passed = barrier_passed;
 	job->barrier.home = control_mailbox(state);
@@ -143,6 +148,8 @@ static void fail_to_persist(struct job *job)
 {
 	log_error("%s: namespace %u: refusing to change its reservations: %s",
 		  job->state->subsystem->nqn, job->state->namespace.nsid, job->error.text);
+	job->state->reservations.is_in_file = job->was_in_file;
+	reservation_record_put(job->state, job->before);
 	finish_unchanged(job, NVME_SC_INTERNAL);
 }
 
@@ -167,8 +174,13 @@ static void *write_file(void *argument)
 	return NULL;
 }
 
-static void persist(struct job *job)
+static void update_file(struct job *job)
 {
+	if (!job->state->reservations.is_in_file) {
+		publish(job);
+		return;
+	}
+
 	int cause = pthread_create(&job->writer, NULL, write_file, job);
 
 	if (cause) {
@@ -177,52 +189,90 @@ static void persist(struct job *job)
 	}
 }
 
+static void stored(struct target_store_sync *sync, const struct error *error)
+{
+	struct job *job = container_of(sync, struct job, sync);
+
+	if (error) {
+		job->error = *error;
+		fail_to_persist(job);
+	} else {
+		update_file(job);
+	}
+}
+
+static void persist(struct job *job)
+{
+	struct reservations *reservations = &job->state->reservations;
+	struct target_store *store = job->state->subsystem->target->records.store;
+
+	job->is_storing = true;
+	job->was_in_file = reservations->is_in_file;
+	reservations->is_in_file = reservations->path && reservations_can_outlast(job->state) &&
+				   (job->before->persists || job->after->persists);
+	job->sync.done = stored;
+	if (reservation_record_put(job->state, job->after))
+		store->sync(store, &job->sync);
+	else
+		update_file(job);
+}
+
+struct reservation_table *reservations_table_being_stored(const struct namespace_state *state)
+{
+	if (list_is_empty(&state->reservations.changes))
+		return NULL;
+
+	const struct job *job = list_first(&state->reservations.changes, struct job, in_namespace);
+
+	return job->is_storing ? job->after : NULL;
+}
+
+/* While it waited for its turn, its host, its namespace or its path may have gone. */
+static nvme_status_t check_again(const struct job *job)
+{
+	if (!job->change->request->queue->attached)
+		return NVME_SC_ABORT_QUEUE;
+	if (list_is_linked(&job->state->in_leaving))
+		return REFUSED(NVME_SC_INVALID_FIELD);
+	return view_admin_refusal(job->change->request);
+}
+
 static nvme_status_t decide(struct job *job)
 {
-	const struct reservation_change *change = job->change;
-	const struct namespace_state *state = job->state;
-	bool asks_to_persist = change->action.persistence == NVME_RESERVATION_CPTPL_PERSIST;
+	const struct reservation_action *action = &job->change->action;
+	struct reservation_table *draft = malloc(sizeof(*draft));
+	nvme_status_t status = NVME_SC_SUCCESS;
 
-	/* While it waited for its turn, its host, its namespace or its path may have gone. */
-	if (!change->request->queue->attached)
-		return NVME_SC_ABORT_QUEUE;
-	if (list_is_linked(&state->in_leaving))
-		return REFUSED(NVME_SC_INVALID_FIELD);
-
-	nvme_status_t refusal = view_admin_refusal(change->request);
-
-	if (refusal)
-		return refusal;
-	if (asks_to_persist && !state->reservations.path) {
-		log_warning(
-			"%s: namespace %u: refusing host %s, which wants reservations to outlast "
-			"a power loss; add the namespace with a ptpl_file",
-			state->subsystem->nqn, state->namespace.nsid,
-			change->request->queue->controller->host->nqn);
-		return REFUSED(NVME_SC_INVALID_FIELD);
-	}
-	job->before = reservations_table(state);
-	job->after = malloc(sizeof(*job->after));
-	if (!job->after)
+	if (!draft)
 		return NVME_SC_INTERNAL;
-	*job->after = *job->before;
-	if (change->action.opcode)
-		return reservation_table_apply(job->after, &change->action, &job->notices);
-	job->after->persists = asks_to_persist;
-	return NVME_SC_SUCCESS;
+	reservation_table_copy(draft, job->before);
+	if (action->opcode)
+		status = reservation_table_apply(draft, action, &job->notices);
+	else
+		draft->persists = action->persistence == NVME_RESERVATION_CPTPL_PERSIST;
+	if (!status && !reservation_table_equals(draft, job->before)) {
+		job->after = reservation_table_shrink(draft);
+		if (!job->after || !reservation_record_take(job->state))
+			status = NVME_SC_INTERNAL;
+	}
+	free(draft);
+	return status;
 }
 
 static void begin(struct message *message)
 {
 	struct job *job = container_of(message, struct job, message);
-	nvme_status_t status = decide(job);
+	nvme_status_t status = check_again(job);
 
-	if (status || reservation_table_equals(job->before, job->after))
+	job->before = reservations_table(job->state);
+	if (!status && job->change->action.opcode == nvme_cmd_resv_report)
+		reservation_report(job->change->request, job->before);
+	else if (!status)
+		status = decide(job);
+	if (status || !job->after)
 		finish_unchanged(job, status);
-	else if (job->before->persists || job->after->persists)
-		persist(job);
 	else
-		publish(job);
+		persist(job);
 }
 
 void reservation_change_start(struct reservation_change *change, struct namespace_state *state)

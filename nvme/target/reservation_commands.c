@@ -60,6 +60,8 @@ static struct reservation_action decode(const struct target_request *request)
 	const struct nvme_sqe *sqe = &request->sqe;
 	uint64_t keys[2] = {0};
 
+	if (sqe->opcode == nvme_cmd_resv_report)
+		return (struct reservation_action){.opcode = sqe->opcode};
 	memcpy(keys, request->data, keys_size(sqe));
 	return (struct reservation_action){
 		.opcode = sqe->opcode,
@@ -68,7 +70,7 @@ static struct reservation_action decode(const struct target_request *request)
 		.ignores_key = sqe->cdw10 & IGNORE_EXISTING_KEY,
 		.persistence =
 			sqe->opcode == nvme_cmd_resv_register ? sqe->cdw10 >> PERSISTENCE_SHIFT : 0,
-		.host_id = request->queue->controller->host_id,
+		.sender = reservation_host_of(request->queue->controller),
 		.key = keys[0],
 		.other_key = keys[1],
 	};
@@ -82,7 +84,8 @@ static void choose_controllers(const struct reservation_table *table,
 		cntlids[i] = TARGET_DYNAMIC_CNTLID;
 	list_for_each(struct target_controller, controller, &asking->subsystem->controllers,
 		      in_subsystem) {
-		const struct registrant *found = reservation_table_find(table, controller->host_id);
+		const struct registrant *found =
+			reservation_table_find(table, reservation_host_of(controller));
 		uint16_t *cntlid = found ? &cntlids[found - table->registrants] : NULL;
 
 		if (cntlid && target_queue_is_ready(controller->admin_queue) &&
@@ -91,7 +94,7 @@ static void choose_controllers(const struct reservation_table *table,
 	}
 }
 
-static void report(struct target_request *request, const struct reservation_table *table)
+void reservation_report(struct target_request *request, const struct reservation_table *table)
 {
 	struct log_window window = {.data = request->data, .length = request->length};
 	uint16_t cntlids[RESERVATION_MAX_REGISTRANTS];
@@ -112,7 +115,7 @@ static void report(struct target_request *request, const struct reservation_tabl
 			.rkey = registrant->key,
 		};
 
-		if (reservation_table_is_holder(table, registrant->host_id))
+		if (reservation_table_is_holder(table, registrant_host(registrant)))
 			entry.rcsts = HOLDS_RESERVATION;
 		uuid_copy(entry.hostid, registrant->host_id);
 		log_window_put(&window, sizeof(header) + i * sizeof(entry), &entry, sizeof(entry));
@@ -146,9 +149,6 @@ static void run_on_control(struct message *message)
 
 	if (!state) {
 		go_home(change, refuse_nsid(request));
-	} else if (request->sqe.opcode == nvme_cmd_resv_report) {
-		report(request, reservations_table(state));
-		go_home(change, NVME_SC_SUCCESS);
 	} else {
 		change->action = decode(request);
 		reservation_change_start(change, state);

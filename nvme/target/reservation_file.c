@@ -2,7 +2,7 @@
 #include "nvme/target/reservation_file.h"
 
 #include "nvme/support/atomic_file.h"
-#include "nvme/support/json.h"
+#include "nvme/support/utf8.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +16,8 @@
 
 #define MAX_FILE_SIZE MIB
 #define VERSION_MEMBER "nvmfx_reservations"
+#define HOST_NQN_MEMBER "host_nqn"
+#define HOLDER_NQN_MEMBER "holder_nqn"
 #define KEY_DIGITS 16
 
 /* Our format and SPDK's have one shape, under different names. */
@@ -71,6 +73,19 @@ static int decode_key(const json_object *object, const struct dialect *names, ui
 	return 0;
 }
 
+/* Version 1 and SPDK's files have none. */
+static int decode_nqn(const json_object *object, const char *name, const char **nqn,
+		      struct error *error)
+{
+	json_object *value = json_get(object, name);
+
+	*nqn = json_object_get_string(value);
+	if (value && (!json_object_is_type(value, json_type_string) ||
+		      strlen(*nqn) > NVMF_NQN_SIZE || !utf8_is_printable(*nqn)))
+		return bad_member(name, "an NQN or null", error);
+	return 0;
+}
+
 static int decode_registrants(const json_object *document, const struct dialect *names,
 			      struct reservation_table *table, struct error *error)
 {
@@ -79,14 +94,17 @@ static int decode_registrants(const json_object *document, const struct dialect 
 	if (!json_object_is_type(list, json_type_array))
 		return bad_member("registrants", "an array", error);
 	for (size_t i = 0; i < json_count(list); i++) {
-		struct registrant each = {0};
+		uuid_t host_id;
+		struct reservation_host host = {host_id, NULL};
+		uint64_t key = 0;
 
-		if (decode_uuid(json_at(list, i), names->host_id, each.host_id, error) < 0 ||
-		    decode_key(json_at(list, i), names, &each.key, error) < 0)
+		if (decode_uuid(json_at(list, i), names->host_id, host_id, error) < 0 ||
+		    decode_nqn(json_at(list, i), HOST_NQN_MEMBER, &host.nqn, error) < 0 ||
+		    decode_key(json_at(list, i), names, &key, error) < 0)
 			return error_prefix(error, "registrants[%zu]", i);
-		if (reservation_table_find(table, each.host_id))
+		if (reservation_table_find(table, host))
 			return error_set(error, -EBADMSG, "registrants[%zu] repeats a host", i);
-		if (!reservation_table_add(table, each.host_id, each.key))
+		if (!reservation_table_add(table, host, key))
 			return error_set(error, -EBADMSG, "it has more than %d registrants",
 					 RESERVATION_MAX_REGISTRANTS);
 	}
@@ -103,14 +121,24 @@ static int decode_reservation(const json_object *document, const struct dialect 
 		return error_set(error, -EBADMSG, "it has a reservation but no registrant");
 	if (table->type == RESERVATION_NONE || reservation_type_is_held_by_all(table->type))
 		return 0;
-	if (decode_uuid(document, names->holder, table->holder, error) < 0)
+
+	uuid_t host_id;
+	struct reservation_host host = {host_id, NULL};
+
+	if (decode_uuid(document, names->holder, host_id, error) < 0 ||
+	    decode_nqn(document, HOLDER_NQN_MEMBER, &host.nqn, error) < 0)
 		return error->code;
-	if (!reservation_table_find(table, table->holder))
+
+	const struct registrant *holder = reservation_table_find(table, host);
+
+	if (!holder)
 		return bad_member(names->holder, "one of the registrants", error);
+	table->registrants[holder - table->registrants].is_holder = true;
 	return 0;
 }
 
-static int decode(const json_object *document, struct reservation_file *file, struct error *error)
+int reservation_decode(const json_object *document, struct reservation_file *file,
+		       struct error *error)
 {
 	struct reservation_table *table = &file->table;
 	uint64_t version = json_get_number(document, VERSION_MEMBER);
@@ -139,8 +167,6 @@ static int decode(const json_object *document, struct reservation_file *file, st
 	    decode_registrants(document, names, table, error) < 0 ||
 	    decode_reservation(document, names, table, error) < 0)
 		return error->code;
-	if (!table->persists)
-		*table = (struct reservation_table){0};
 	return 0;
 }
 
@@ -157,9 +183,11 @@ static int parse(const char *text, size_t length, struct reservation_file *file,
 	json_object *document = json_tokener_parse_ex(tokener, text, (int)length + 1);
 	size_t end = MIN(json_tokener_get_parse_end(tokener), length);
 	int result = document && end == length
-			     ? decode(document, file, error)
+			     ? reservation_decode(document, file, error)
 			     : error_set(error, -EBADMSG, "its JSON breaks off at byte %zu", end);
 
+	if (!file->table.persists)
+		file->table = (struct reservation_table){0};
 	json_object_put(document);
 	json_tokener_free(tokener);
 	return result;
@@ -243,8 +271,10 @@ static void set_uuid(json_object *object, const char *name, const uuid_t uuid)
 	json_set_text(object, name, uuid_is_null(uuid) ? NULL : text);
 }
 
-static json_object *encode(const uuid_t owner, const struct reservation_table *table)
+json_object *reservation_table_encode(const struct reservation_table *table, const uuid_t owner)
 {
+	static const struct registrant nobody;
+	const struct registrant *holder = reservation_table_single_holder(table) ?: &nobody;
 	json_object *document = json_object_new_object();
 
 	json_set_number(document, VERSION_MEMBER, RESERVATION_FILE_VERSION);
@@ -252,7 +282,8 @@ static json_object *encode(const uuid_t owner, const struct reservation_table *t
 	json_set_flag(document, ours.persists, table->persists);
 	json_set_number(document, "generation", table->generation);
 	json_set_number(document, ours.type, table->type);
-	set_uuid(document, ours.holder, table->holder);
+	set_uuid(document, ours.holder, holder->host_id);
+	json_set_text(document, HOLDER_NQN_MEMBER, registrant_host(holder).nqn);
 
 	json_object *list = json_set(document, "registrants", json_object_new_array());
 
@@ -263,6 +294,7 @@ static json_object *encode(const uuid_t owner, const struct reservation_table *t
 		/* As text, since many JSON tools round numbers of 64 bits. */
 		snprintf(key, sizeof(key), "0x%016" PRIx64, table->registrants[i].key);
 		set_uuid(object, ours.host_id, table->registrants[i].host_id);
+		json_set_text(object, HOST_NQN_MEMBER, registrant_host(&table->registrants[i]).nqn);
 		json_set_text(object, ours.key, key);
 	}
 	return document;
@@ -278,7 +310,7 @@ static const struct reservation_table *lasting_part(const struct reservation_tab
 static int store(const char *path, const uuid_t owner, const struct reservation_table *table,
 		 struct error *error)
 {
-	json_object *document = encode(owner, lasting_part(table));
+	json_object *document = reservation_table_encode(lasting_part(table), owner);
 	const char *json = json_object_to_json_string_ext(
 		document, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
 	char *text;

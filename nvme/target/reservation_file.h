@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The file in which reservations outlast the daemon: see docs/reservations.md. Both calls block. */
+/* Reservations as JSON, and the ptpl_file: see docs/reservations.md. Reading and writing block. */
 #pragma once
 
+#include "nvme/support/json.h"
 #include "nvme/target/reservation_table.h"
 
 #include <limits.h>
 
-#define RESERVATION_FILE_VERSION 1
+#define RESERVATION_FILE_VERSION 2
 
 struct reservation_file {
 	char path[PATH_MAX]; /* absolute */
@@ -18,6 +19,11 @@ struct reservation_file {
 	uuid_t owner; /* the namespace, or for SPDK the bdev; zero if the file is empty or absent */
 	struct reservation_table table;
 };
+
+/* The whole table, whether it persists or not. Decoding fills in a `file` that is all zeros. */
+json_object *reservation_table_encode(const struct reservation_table *table, const uuid_t owner);
+int reservation_decode(const json_object *document, struct reservation_file *file,
+		       struct error *error);
 
 /* Changes nothing on disk. A file that is absent or empty holds no registrants. */
 int reservation_file_read(struct reservation_file *file, struct error *error);

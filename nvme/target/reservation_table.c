@@ -6,9 +6,14 @@
 
 #define CONFLICT REFUSED(NVME_SC_RESERVATION_CONFLICT)
 
-static bool is_same_host(const uuid_t left, const uuid_t right)
+static bool is_host(const struct registrant *registrant, struct reservation_host host)
 {
-	return memcmp(left, right, sizeof(uuid_t)) == 0;
+	if (memcmp(registrant->host_id, host.id, sizeof(uuid_t)) != 0)
+		return false;
+	/* Acquire: the NQN was written before the flag. */
+	if (!atomic_load_explicit(&registrant->has_nqn, memory_order_acquire))
+		return !host.nqn;
+	return host.nqn && strcmp(registrant->nqn, host.nqn) == 0;
 }
 
 static bool admits_registrants(uint8_t type)
@@ -22,64 +27,151 @@ static bool guards_reads(uint8_t type)
 	       type == NVME_RESERVATION_RTYPE_EAAR;
 }
 
-static int compare_with_registrant(const void *host_id, const void *registrant)
+/* Of the first registrant whose identifier is not below this one. */
+static unsigned place_of(const struct reservation_table *table, const uuid_t host_id)
 {
-	return memcmp(host_id, ((const struct registrant *)registrant)->host_id, sizeof(uuid_t));
+	unsigned low = 0, high = table->count;
+
+	while (low < high) {
+		unsigned middle = (low + high) / 2;
+
+		if (memcmp(table->registrants[middle].host_id, host_id, sizeof(uuid_t)) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static bool has_id_at(const struct reservation_table *table, unsigned place, const uuid_t host_id)
+{
+	return place < table->count &&
+	       memcmp(table->registrants[place].host_id, host_id, sizeof(uuid_t)) == 0;
 }
 
 const struct registrant *reservation_table_find(const struct reservation_table *table,
-						const uuid_t host_id)
+						struct reservation_host host)
 {
-	return bsearch(host_id, table->registrants, table->count, sizeof(struct registrant),
-		       compare_with_registrant);
+	for (unsigned i = place_of(table, host.id); has_id_at(table, i, host.id); i++) {
+		if (is_host(&table->registrants[i], host))
+			return &table->registrants[i];
+	}
+	return NULL;
 }
 
-bool reservation_table_add(struct reservation_table *table, const uuid_t host_id, uint64_t key)
+static struct registrant *find_to_change(struct reservation_table *table,
+					 struct reservation_host host)
 {
+	const struct registrant *found = reservation_table_find(table, host);
+
+	return found ? &table->registrants[found - table->registrants] : NULL;
+}
+
+static void set_nqn(struct registrant *registrant, const char *nqn)
+{
+	memcpy(registrant->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
+	atomic_store_explicit(&registrant->has_nqn, true, memory_order_release);
+}
+
+struct registrant *reservation_table_add(struct reservation_table *table,
+					 struct reservation_host host, uint64_t key)
+{
+	unsigned place = place_of(table, host.id);
+
 	if (table->count == RESERVATION_MAX_REGISTRANTS)
+		return NULL;
+	while (has_id_at(table, place, host.id))
+		place++;
+
+	struct registrant *added = &table->registrants[place];
+
+	memmove(added + 1, added, (table->count++ - place) * sizeof(*added));
+	*added = (struct registrant){.key = key};
+	uuid_copy(added->host_id, host.id);
+	if (host.nqn)
+		set_nqn(added, host.nqn);
+	return added;
+}
+
+bool reservation_table_bind(struct reservation_table *table, struct reservation_host host)
+{
+	struct registrant *nameless =
+		find_to_change(table, (struct reservation_host){host.id, NULL});
+
+	if (!nameless || reservation_table_find(table, host))
 		return false;
-
-	struct registrant *place = &table->registrants[table->count++];
-
-	for (; place > table->registrants && compare_with_registrant(host_id, place - 1) < 0;
-	     place--)
-		*place = place[-1];
-	uuid_copy(place->host_id, host_id);
-	place->key = key;
+	set_nqn(nameless, host.nqn);
 	return true;
+}
+
+static size_t used_size(const struct reservation_table *table)
+{
+	return offsetof(struct reservation_table, registrants) +
+	       table->count * sizeof(struct registrant);
+}
+
+void reservation_table_copy(struct reservation_table *copy, const struct reservation_table *table)
+{
+	memcpy(copy, table, used_size(table));
+}
+
+struct reservation_table *reservation_table_shrink(const struct reservation_table *table)
+{
+	void *copy = malloc(used_size(table));
+
+	return copy ? memcpy(copy, table, used_size(table)) : NULL;
 }
 
 bool reservation_table_equals(const struct reservation_table *left,
 			      const struct reservation_table *right)
 {
-	return left->type == right->type && left->persists == right->persists &&
-	       left->generation == right->generation && left->count == right->count &&
-	       is_same_host(left->holder, right->holder) &&
-	       memcmp(left->registrants, right->registrants,
-		      left->count * sizeof(struct registrant)) == 0;
+	if (left->type != right->type || left->persists != right->persists ||
+	    left->generation != right->generation || left->count != right->count)
+		return false;
+	for (unsigned i = 0; i < left->count; i++) {
+		const struct registrant *one = &left->registrants[i],
+					*other = &right->registrants[i];
+
+		if (!is_host(one, registrant_host(other)) || one->key != other->key ||
+		    one->is_holder != other->is_holder)
+			return false;
+	}
+	return true;
 }
 
-bool reservation_table_is_holder(const struct reservation_table *table, const uuid_t host_id)
+bool reservation_table_is_holder(const struct reservation_table *table,
+				 struct reservation_host host)
 {
-	if (reservation_type_is_held_by_all(table->type))
-		return reservation_table_find(table, host_id);
-	return table->type != RESERVATION_NONE && is_same_host(table->holder, host_id);
+	const struct registrant *found = reservation_table_find(table, host);
+
+	return found && (found->is_holder || reservation_type_is_held_by_all(table->type));
 }
 
-bool reservation_table_admits(const struct reservation_table *table, const uuid_t host_id,
+bool reservation_table_admits(const struct reservation_table *table, struct reservation_host host,
 			      bool is_write)
 {
 	if (table->type == RESERVATION_NONE || (!is_write && !guards_reads(table->type)))
 		return true;
-	if (admits_registrants(table->type))
-		return reservation_table_find(table, host_id);
-	return is_same_host(table->holder, host_id);
+
+	const struct registrant *found = reservation_table_find(table, host);
+
+	return found && (found->is_holder || admits_registrants(table->type));
+}
+
+const struct registrant *reservation_table_single_holder(const struct reservation_table *table)
+{
+	for (unsigned i = 0; i < table->count; i++) {
+		if (table->registrants[i].is_holder)
+			return &table->registrants[i];
+	}
+	return NULL;
 }
 
 static void end_reservation(struct reservation_table *table)
 {
 	table->type = RESERVATION_NONE;
-	uuid_clear(table->holder);
+	for (unsigned i = 0; i < table->count; i++)
+		table->registrants[i].is_holder = false;
 }
 
 static nvme_status_t reserve(struct reservation_table *table,
@@ -90,7 +182,7 @@ static nvme_status_t reserve(struct reservation_table *table,
 	end_reservation(table);
 	table->type = action->type;
 	if (!reservation_type_is_held_by_all(action->type))
-		uuid_copy(table->holder, action->host_id);
+		find_to_change(table, action->sender)->is_holder = true;
 	return NVME_SC_SUCCESS;
 }
 
@@ -98,7 +190,7 @@ typedef bool selector_t(const struct registrant *each, const struct reservation_
 
 static bool is_sender(const struct registrant *each, const struct reservation_action *action)
 {
-	return is_same_host(each->host_id, action->host_id);
+	return is_host(each, action->sender);
 }
 
 static bool is_other(const struct registrant *each, const struct reservation_action *action)
@@ -129,9 +221,8 @@ static unsigned unregister(struct reservation_table *table, selector_t *selects,
 		if (!selects(&table->registrants[i], action))
 			table->registrants[table->count++] = table->registrants[i];
 	}
-	if (reservation_type_is_held_by_all(table->type)
-		    ? table->count == 0
-		    : !reservation_table_find(table, table->holder))
+	if (reservation_type_is_held_by_all(table->type) ? table->count == 0
+							 : !reservation_table_single_holder(table))
 		end_reservation(table);
 	return count_before - table->count;
 }
@@ -139,14 +230,11 @@ static unsigned unregister(struct reservation_table *table, selector_t *selects,
 static nvme_status_t add_sender(struct reservation_table *table,
 				const struct reservation_action *action)
 {
-	char host[UUID_STR_LEN];
-
-	if (reservation_table_add(table, action->host_id, action->other_key))
+	if (reservation_table_add(table, action->sender, action->other_key))
 		return NVME_SC_SUCCESS;
-	uuid_unparse_lower(action->host_id, host);
 	log_warning("refusing to register host %s: the namespace has %d registrants, which is the "
 		    "limit; preempt the keys of hosts that are gone",
-		    host, RESERVATION_MAX_REGISTRANTS);
+		    action->sender.nqn, RESERVATION_MAX_REGISTRANTS);
 	return REFUSED(NVME_SC_INTERNAL);
 }
 
@@ -154,7 +242,7 @@ static nvme_status_t change_registration(struct reservation_table *table,
 					 const struct reservation_action *action,
 					 struct reservation_notices *notices)
 {
-	const struct registrant *sender = reservation_table_find(table, action->host_id);
+	const struct registrant *sender = reservation_table_find(table, action->sender);
 	bool is_proven = sender && (action->ignores_key || sender->key == action->key);
 	uint8_t type_before = table->type;
 
@@ -199,7 +287,7 @@ static nvme_status_t preempt(struct reservation_table *table,
 			     const struct reservation_action *action,
 			     struct reservation_notices *notices)
 {
-	const struct registrant *holder = reservation_table_find(table, table->holder);
+	const struct registrant *holder = reservation_table_single_holder(table);
 	bool takes_from_all = reservation_type_is_held_by_all(table->type) && !action->other_key;
 
 	table->generation++;
@@ -223,7 +311,7 @@ static nvme_status_t apply_acquire(struct reservation_table *table,
 	case NVME_RESERVATION_RACQA_ACQUIRE:
 		if (table->type == RESERVATION_NONE)
 			return reserve(table, action);
-		if (!reservation_table_is_holder(table, action->host_id))
+		if (!reservation_table_is_holder(table, action->sender))
 			return CONFLICT;
 		return table->type == action->type ? NVME_SC_SUCCESS : CONFLICT;
 	case NVME_RESERVATION_RACQA_PREEMPT:
@@ -240,7 +328,7 @@ static nvme_status_t apply_release(struct reservation_table *table,
 {
 	switch (action->action) {
 	case NVME_RESERVATION_RRELA_RELEASE:
-		if (!reservation_table_is_holder(table, action->host_id))
+		if (!reservation_table_is_holder(table, action->sender))
 			return NVME_SC_SUCCESS;
 		if (action->type != table->type)
 			return REFUSED(NVME_SC_INVALID_FIELD);
@@ -263,7 +351,7 @@ nvme_status_t reservation_table_apply(struct reservation_table *table,
 				      const struct reservation_action *action,
 				      struct reservation_notices *notices)
 {
-	const struct registrant *sender = reservation_table_find(table, action->host_id);
+	const struct registrant *sender = reservation_table_find(table, action->sender);
 
 	*notices = (struct reservation_notices){0};
 	if (action->opcode == nvme_cmd_resv_register)

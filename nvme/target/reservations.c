@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A namespace's reservations: where they come from, and what they keep out. */
+#include "nvme/support/log.h"
 #include "nvme/target/controller.h"
 #include "nvme/target/gates.h"
 #include "nvme/target/reservation_file.h"
 
 #include <errno.h>
 
-static const struct reservation_table empty_table;
+static struct reservation_table empty_table; /* never written */
 
 void reservations_init(struct namespace_state *state)
 {
@@ -15,30 +16,58 @@ void reservations_init(struct namespace_state *state)
 	list_init(&state->reservations.in_target);
 }
 
-void reservations_free_table(const struct reservation_table *table)
+void reservations_free_table(struct reservation_table *table)
 {
 	if (table != &empty_table)
-		free((void *)table);
+		free(table);
 }
 
 void reservations_destroy(struct namespace_state *state)
 {
-	reservations_free_table(reservations_table(state));
+	struct reservation_table *table = reservations_table(state);
+
+	if (state->reservations.record)
+		reservation_record_give_back(state, table == &empty_table ? NULL : table);
 	list_remove(&state->reservations.in_target);
 	free(state->reservations.path);
 	free(state->reservations.real_path);
 }
 
-const struct reservation_table *reservations_table(const struct namespace_state *state)
+struct reservation_table *reservations_table(const struct namespace_state *state)
 {
 	/* Acquire: the table was filled in before it was published. */
 	return atomic_load_explicit(&state->reservations.table, memory_order_acquire);
 }
 
-void reservations_publish(struct namespace_state *state, const struct reservation_table *table)
+void reservations_publish(struct namespace_state *state, struct reservation_table *table)
 {
 	atomic_store(&state->reservations.table, table);
 	namespace_set_gate(state, GATE_RESERVATION, table->type != RESERVATION_NONE);
+}
+
+struct reservation_host reservation_host_of(const struct target_controller *controller)
+{
+	return (struct reservation_host){controller->host_id, controller->host->nqn};
+}
+
+void reservations_bind(const struct target_controller *controller)
+{
+	const struct target_subsystem *subsystem = controller->subsystem;
+	struct reservation_host host = reservation_host_of(controller);
+
+	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
+	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+		const struct namespace_state *state = namespace_state(each);
+
+		if (!reservation_table_bind(reservations_table(state), host))
+			continue;
+
+		struct reservation_table *next = reservations_table_being_stored(state);
+
+		if (next)
+			reservation_table_bind(next, host);
+		reservation_record_put(state, next ?: reservations_table(state));
+	}
 }
 
 bool reservations_conflict(const struct target_request *request)
@@ -49,7 +78,7 @@ bool reservations_conflict(const struct target_request *request)
 
 	return !is_reservation_command(opcode) &&
 	       !reservation_table_admits(reservations_table(namespace_state(request->namespace)),
-					 request->queue->controller->host_id, is_write);
+					 reservation_host_of(request->queue->controller), is_write);
 }
 
 uint32_t reservations_aborts(const struct target_request *request)
@@ -65,7 +94,7 @@ uint8_t reservations_capabilities(const struct target_namespace *namespace)
 		return 0;
 	return NVME_NS_RESCAP_WE | NVME_NS_RESCAP_EA | NVME_NS_RESCAP_WERO | NVME_NS_RESCAP_EARO |
 	       NVME_NS_RESCAP_WEAR | NVME_NS_RESCAP_EAAR | NVME_NS_RESCAP_IEK_13 |
-	       (target_namespace_reservation_file(namespace) ? NVME_NS_RESCAP_PTPL : 0);
+	       NVME_NS_RESCAP_PTPL;
 }
 
 const char *target_namespace_reservation_file(const struct target_namespace *namespace)
@@ -79,6 +108,15 @@ const uint8_t *reservations_owner(const struct namespace_state *state)
 	const struct target_namespace *namespace = &state->namespace;
 
 	return uuid_is_null(namespace->uuid) ? namespace->bdev->uuid : namespace->uuid;
+}
+
+/* No later run has a namespace with a UUID that was made up in this one. */
+bool reservations_can_outlast(const struct namespace_state *state)
+{
+	const struct bdev *bdev = state->namespace.bdev;
+
+	return bdev->uuid_origin != BDEV_UUID_RANDOM ||
+	       uuid_compare(reservations_owner(state), bdev->uuid) != 0;
 }
 
 int target_check_reservation_file_is_free(struct target *target,
@@ -118,16 +156,13 @@ static int check_owner(const struct namespace_state *state, const struct reserva
 						: "");
 }
 
-int reservations_restore(struct namespace_state *state,
-			 const struct target_namespace_options *options, struct error *error)
+static int take_file(struct namespace_state *state, const struct reservation_file *file,
+		     bool is_shared, struct error *error)
 {
-	const struct reservation_file *file = options->reservation_file;
 	struct reservations *reservations = &state->reservations;
 	struct target *target = state->subsystem->target;
 
-	if (!file)
-		return 0;
-	if (options->is_shared || options->bdev->is_shared)
+	if (is_shared)
 		return error_set(error, -EINVAL,
 				 "%s: a shared namespace offers no reservations, since the other "
 				 "daemon would not know of them; omit ptpl_file",
@@ -135,17 +170,71 @@ int reservations_restore(struct namespace_state *state,
 	if (target_check_reservation_file_is_free(target, file, error) < 0 ||
 	    check_owner(state, file, error) < 0)
 		return error->code;
-
-	struct reservation_table *table = malloc(sizeof(*table));
-
 	reservations->path = strdup(file->path);
 	reservations->real_path = strdup(file->real_path);
-	if (!table || !reservations->path || !reservations->real_path) {
-		free(table);
+	if (!reservations->path || !reservations->real_path)
 		return error_set(error, -ENOMEM, "%s: out of memory", file->path);
-	}
-	*table = file->table;
-	reservations_publish(state, table);
+	if (!reservations_can_outlast(state))
+		log_info("%s: ptpl_file has no effect, since %s is a new disk at each start",
+			 file->path, state->namespace.bdev->name);
 	list_append(&target->reservation_files, &reservations->in_target);
+	return 0;
+}
+
+/* To the NQNs that earlier runs have learnt, and then to the hosts that are connected. */
+static void bind_all(const struct namespace_state *state, struct reservation_table *table,
+		     const struct reservation_table *recorded)
+{
+	for (unsigned i = 0; recorded && i < recorded->count; i++) {
+		if (recorded->registrants[i].has_nqn)
+			reservation_table_bind(table, registrant_host(&recorded->registrants[i]));
+	}
+	list_for_each(struct target_controller, controller, &state->subsystem->controllers,
+		      in_subsystem) {
+		if (controller->was_enabled)
+			reservation_table_bind(table, reservation_host_of(controller));
+	}
+}
+
+int reservations_restore(struct namespace_state *state,
+			 const struct target_namespace_options *options, struct error *error)
+{
+	const struct reservation_file *file = options->reservation_file;
+	const char *name = state->namespace.bdev->name;
+	bool is_shared = options->is_shared || options->bdev->is_shared, was_in_file;
+	const struct reservation_table *recorded = reservation_record_find(state, &was_in_file);
+
+	if (file && take_file(state, file, is_shared, error) < 0)
+		return error->code;
+	if (is_shared && recorded && recorded->type != RESERVATION_NONE)
+		return error_set(error, -EBUSY,
+				 "%s: a host has reserved it, and a shared namespace offers no "
+				 "reservations; add it unshared, and have a host clear them first",
+				 name);
+
+	/* The file may have come from another machine, or have missed changes while not named. */
+	bool file_is_current =
+		file && file->table.persists &&
+		(!recorded || was_in_file || file->table.generation > recorded->generation);
+
+	if (is_shared || (!file_is_current && !recorded))
+		return 0;
+
+	struct reservation_table *table =
+		reservation_table_shrink(file_is_current ? &file->table : recorded);
+
+	if (table)
+		bind_all(state, table, recorded);
+
+	bool is_recorded = table && recorded && reservation_table_equals(table, recorded);
+
+	if (!table || !reservation_record_take(state)) {
+		free(table);
+		return error_set(error, -ENOMEM, "%s: out of memory", name);
+	}
+	state->reservations.is_in_file = file_is_current || was_in_file;
+	reservations_publish(state, table);
+	if (!is_recorded)
+		reservation_record_put(state, table);
 	return 0;
 }

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "nvme/support/json.h"
 #include "nvme/target/queue.h"
 #include "nvme/target/reservation_table.h"
 
@@ -14,16 +15,19 @@
 
 struct log_window;
 struct namespace_state;
+struct reservation_record;
 
 /* Of one namespace. All but `table` is the control thread's. */
 struct reservations {
-	_Atomic(const struct reservation_table *) table;
-	struct list changes; /* the first is under way */
+	_Atomic(struct reservation_table *) table;
+	struct reservation_record *record; /* NULL until it has a table of its own */
+	struct list changes;		   /* the first is under way */
 	uint8_t masked_notices;
 	void (*resume_removal)(struct message *tour);
 
 	/* With a file. */
 	char *path, *real_path;
+	bool is_in_file; /* the last change went there too */
 	struct list in_target;
 };
 
@@ -50,14 +54,20 @@ int reservations_restore(struct namespace_state *state,
 			 const struct target_namespace_options *options, struct error *error);
 void reservations_destroy(struct namespace_state *state);
 const uint8_t *reservations_owner(const struct namespace_state *state);
+bool reservations_can_outlast(const struct namespace_state *state);	     /* the daemon */
 uint8_t reservations_capabilities(const struct target_namespace *namespace); /* RESCAP */
 
 /* Lasts until the calling thread next reads its mailbox. */
-const struct reservation_table *reservations_table(const struct namespace_state *state);
+struct reservation_table *reservations_table(const struct namespace_state *state);
 
 /* Takes `table`. The caller frees the old one, once every worker has read its mailbox. */
-void reservations_publish(struct namespace_state *state, const struct reservation_table *table);
-void reservations_free_table(const struct reservation_table *table);
+void reservations_publish(struct namespace_state *state, struct reservation_table *table);
+void reservations_free_table(struct reservation_table *table);
+
+struct reservation_host reservation_host_of(const struct target_controller *controller);
+
+/* A host presents its identifier: registrants that have it, and no NQN yet, take the host's. */
+void reservations_bind(const struct target_controller *controller);
 
 /* Whether a reservation keeps the request's host from running it. */
 bool reservations_conflict(const struct target_request *request);
@@ -68,9 +78,25 @@ bool reservations_conflict(const struct target_request *request);
  */
 uint32_t reservations_aborts(const struct target_request *request);
 
+/* reservation_records.c. Finding is for a namespace that has yet to take its record. */
+const struct reservation_table *reservation_record_find(const struct namespace_state *state,
+							bool *is_in_file);
+bool reservation_record_take(struct namespace_state *state); /* false if there is no memory */
+void reservation_record_give_back(struct namespace_state *state, struct reservation_table *table);
+void reservation_records_destroy(struct target *target);
+int reservation_record_restore(struct target *target, const json_object *value,
+			       struct error *error);
+
+/* Returns whether it has gone to a store. */
+bool reservation_record_put(const struct namespace_state *state,
+			    const struct reservation_table *table);
+
 /* reservation_commands.c. On the worker, once the namespace has been found. */
 nvme_status_t reservation_command_check(const struct target_request *request);
 void reservation_command_start(struct target_request *request);
+
+/* On the control thread. */
+void reservation_report(struct target_request *request, const struct reservation_table *table);
 
 /* reservation_changes.c, on the control thread. */
 struct reservation_change {
@@ -83,6 +109,9 @@ struct reservation_change {
 /* `done` runs once, perhaps within the call. */
 void reservation_change_start(struct reservation_change *change, struct namespace_state *state);
 
+/* The table that a change is storing, and has yet to publish, or NULL. */
+struct reservation_table *reservations_table_being_stored(const struct namespace_state *state);
+
 /* If a change is under way, returns true, and posts the namespace's tour to `resume` after it. */
 bool reservations_delay_removal(struct namespace_state *state, void (*resume)(struct message *));
 
@@ -90,7 +119,7 @@ bool reservations_delay_removal(struct namespace_state *state, void (*resume)(st
 struct controller_features;
 
 void reservations_notify(const struct namespace_state *state,
-			 const struct reservation_table *before, const uuid_t sender,
+			 const struct reservation_table *before, struct reservation_host sender,
 			 struct reservation_notices notices);
 nvme_status_t reservation_log_write(struct target_request *request, struct log_window *window);
 nvme_status_t reservation_mask_get(struct target_request *request,

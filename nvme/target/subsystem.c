@@ -94,7 +94,8 @@ static void apply_options(struct target_subsystem *subsystem,
 	snprintf(subsystem->model_number, sizeof(subsystem->model_number), "%s",
 		 options->model_number ?: DEFAULT_MODEL_NUMBER);
 	subsystem->is_discovery = strcmp(options->nqn, NVME_DISC_SUBSYS_NAME) == 0;
-	subsystem->allow_any_host = options->allow_any_host;
+	subsystem->admits_first_address = options->admits_first_address;
+	subsystem->allow_any_host = options->allow_any_host && !options->admits_first_address;
 	subsystem->reports_ana = options->reports_ana || options->has_default_ana_group;
 	subsystem->has_default_ana_group = options->has_default_ana_group;
 	if (!subsystem->is_discovery)
@@ -122,7 +123,6 @@ struct target_subsystem *target_add_subsystem(struct target *target,
 	subsystem->target = target;
 	apply_options(subsystem, options);
 	subsystem->first_free_nsid = 1;
-	subsystem->last_cntlid = subsystem->max_cntlid;
 	list_init(&subsystem->listeners);
 	list_init(&subsystem->allowed_hosts);
 	list_init(&subsystem->controllers);
@@ -140,6 +140,14 @@ struct target_subsystem *target_add_subsystem(struct target *target,
 	}
 	list_append(&target->subsystems, &subsystem->in_target);
 	target->subsystem_count++;
+	if (!subsystem->is_discovery) {
+		subsystem->records = subsystem_records_get(target, subsystem->nqn);
+		if (!subsystem->records) {
+			subsystem_destroy(subsystem);
+			goto out_of_memory;
+		}
+	}
+	cntlids_resume(subsystem);
 	return subsystem;
 
 out_of_memory:
@@ -184,9 +192,14 @@ struct target_allowed_host *target_subsystem_find_host(const struct target_subsy
 	return NULL;
 }
 
-bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn)
+bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn,
+			   const struct target_queue *queue)
 {
-	return subsystem->allow_any_host || target_subsystem_find_host(subsystem, host_nqn);
+	if (subsystem->allow_any_host || target_subsystem_find_host(subsystem, host_nqn))
+		return true;
+	return subsystem->admits_first_address &&
+	       (!*subsystem->first_address ||
+		strcmp(subsystem->first_address, queue->peer_address.host) == 0);
 }
 
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
@@ -239,8 +252,10 @@ int target_subsystem_remove_host(struct target_subsystem *subsystem, const char 
 
 void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool allow)
 {
-	if (subsystem->allow_any_host == allow)
+	if (subsystem->allow_any_host == allow && !subsystem->admits_first_address)
 		return;
+	subsystem->admits_first_address = false;
+	*subsystem->first_address = '\0';
 	/* Open while the change is noted, so that those who lose it hear too. */
 	subsystem->allow_any_host = true;
 	if (subsystem->listener_count)

@@ -49,6 +49,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->removals);
 	list_init(&target->controllers);
 	list_init(&target->counted_hosts);
+	records_init(&target->records);
 	authenticator_init(&target->authenticator);
 	derive_machine_id(target->machine_id);
 	target->discovery = target_add_subsystem(target, &discovery, error);
@@ -65,6 +66,7 @@ void target_destroy(struct target *target)
 		subsystem_destroy(subsystem);
 	list_for_each_safe(struct target_referral, referral, &target->referrals, in_target)
 		free(referral);
+	records_destroy(target);
 	counted_hosts_destroy(target);
 	authenticator_destroy(&target->authenticator);
 	free(target->workers);
@@ -98,6 +100,7 @@ void target_tick(struct target *target, uint64_t now)
 	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
 		controller_tick(controller, now);
 	doubts_tick(target);
+	identify_wait_tick(target);
 	removals_advance(target);
 }
 

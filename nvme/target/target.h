@@ -13,6 +13,7 @@
 #include <netinet/in.h>
 
 #define TARGET_NQN_SIZE (NVMF_NQN_SIZE + 1)
+#define TARGET_IP_SIZE (INET6_ADDRSTRLEN + 16) /* with room for %interface */
 
 #define TARGET_MAX_SUBSYSTEMS 16384
 #define TARGET_DEFAULT_MAX_NAMESPACES 1024
@@ -25,6 +26,7 @@
 
 struct keyring_key;
 struct reservation_file;
+struct subsystem_records;
 struct target;
 struct target_thread;
 
@@ -32,7 +34,7 @@ struct target_thread;
 struct target_address {
 	enum nvmf_trtype transport;
 	enum nvmf_addr_family family;
-	char host[INET6_ADDRSTRLEN + 16]; /* with room for %interface */
+	char host[TARGET_IP_SIZE];
 	uint16_t port;
 };
 
@@ -49,6 +51,7 @@ struct target_listener {
 struct target_allowed_host {
 	struct list in_subsystem;
 	struct keyring_key *host_key, *controller_key; /* see host_keys.h */
+	unsigned hashes, groups; /* sets that narrow the target's DH-HMAC-CHAP; 0: they do not */
 	char nqn[TARGET_NQN_SIZE];
 };
 
@@ -60,6 +63,7 @@ struct target_namespace {
 	uint8_t eui64[8];
 	bool is_shared; /* with another daemon, so no reservations and no fused commands */
 	bool is_read_only;
+	atomic_bool is_pending;	    /* its device is missing, and `bdev` is a placeholder */
 	bool is_masked;		    /* only `viewers` see it: see access.h */
 	_Atomic uint32_t ana_group; /* 0 without ANA */
 	unsigned viewer_count;
@@ -75,7 +79,9 @@ struct target_subsystem {
 	bool is_discovery;
 	bool reports_ana, has_default_ana_group;
 	bool allow_any_host;
-	bool is_leaving; /* it is being deleted: change nothing in it */
+	bool admits_first_address;
+	char first_address[TARGET_IP_SIZE]; /* empty until a host has connected */
+	bool is_leaving;		    /* it is being deleted: change nothing in it */
 	uint32_t max_namespaces;
 	uint32_t ana_group_count;
 	uint16_t min_cntlid, max_cntlid;
@@ -84,6 +90,7 @@ struct target_subsystem {
 
 	/* The target's. */
 	struct target *target;
+	struct subsystem_records *records;		/* NULL for discovery */
 	_Atomic(struct target_namespace *) *namespaces; /* by NSID - 1; workers read it */
 	uint32_t highest_nsid;
 	uint32_t first_free_nsid; /* none below it is free */
@@ -129,6 +136,7 @@ struct target_subsystem_options {
 	const char *serial_number; /* NULL: derived from the NQN and the machine id */
 	const char *model_number;  /* NULL: ours */
 	bool allow_any_host;
+	bool admits_first_address;  /* any host, but only from the first address that connects */
 	bool reports_ana;	    /* as SPDK does: a namespace's group is by default its NSID */
 	bool has_default_ana_group; /* ANA as Linux's target has it: by default, group 1 */
 	uint32_t max_namespaces;    /* 0: the default */
@@ -146,10 +154,11 @@ struct list *target_subsystems(struct target *target);
 /* An identifier that is given is kept exactly, even if zero. NULL takes the device's own. */
 struct target_namespace_options {
 	struct bdev *bdev;
-	uint32_t nsid; /* 0: the lowest free one */
+	uint32_t nsid; /* 0: see nsids.c */
 	const uint8_t *uuid, *nguid, *eui64;
 	uint32_t ana_group; /* 0: the default */
 	bool is_masked;
+	bool is_pending; /* `bdev` only describes a device that is missing, and gets no I/O */
 	bool is_read_only, is_shared;			 /* it is so anyway if the device is */
 	const struct reservation_file *reservation_file; /* already read; NULL: none persist */
 };
@@ -158,6 +167,13 @@ struct target_namespace_options {
 int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 				   const struct target_namespace_options *options,
 				   struct error *error);
+
+/*
+ * Gives a pending namespace its device, which must have the placeholder's UUID and block size, and
+ * tells connected hosts. Afterwards the placeholder is unclaimed and may be closed.
+ */
+int target_revive_namespace(struct target *target, struct bdev *placeholder, struct bdev *bdev,
+			    struct error *error);
 
 /* Where its reservations persist, or NULL. */
 const char *target_namespace_reservation_file(const struct target_namespace *namespace);
@@ -177,7 +193,8 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 int target_subsystem_add_listener(struct target_subsystem *subsystem,
 				  const struct target_address *address, struct error *error);
 
-/* Hosts that are connected stay so, even if they could no longer connect. */
+/* Ends `admits_first_address`. To disconnect those who lose access, call target_enforce_access().
+ */
 void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool allow);
 
 /* Sets the device's `rate_limits`. Those in MiB must fit 64 bits as bytes. */
@@ -203,6 +220,7 @@ struct target_removal {
 	struct target_subsystem *subsystem;
 	const char *host_nqn;
 	const struct target_address *address;
+	bool concerns_unauthorized;
 	uint64_t started_at;
 };
 
@@ -227,6 +245,12 @@ int target_subsystem_remove_host(struct target_subsystem *subsystem, const char 
 int target_subsystem_remove_listener(struct target_subsystem *subsystem,
 				     const struct target_address *address,
 				     struct target_removal *removal, struct error *error);
+
+/*
+ * Disconnects the hosts that the subsystem no longer allows, and the queues of a host with a key
+ * that never authenticated. Returns false, and leaves `removal` alone, if there are none.
+ */
+bool target_enforce_access(struct target_subsystem *subsystem, struct target_removal *removal);
 
 /* Not for discovery. At `done` the subsystem is gone and its devices are unclaimed. */
 void target_delete_subsystem(struct target_subsystem *subsystem, struct target_removal *removal);

@@ -4,8 +4,15 @@
 
 uint8_t view_state(const struct target_controller *controller, uint32_t nsid)
 {
-	/* Relaxed: a change that forbids something is followed by a barrier's message. */
-	return atomic_load_explicit(&controller->view.states[nsid - 1], memory_order_relaxed);
+	/* Acquire: a pending namespace gets its device before it becomes usable. */
+	return atomic_load_explicit(&controller->view.states[nsid - 1], memory_order_acquire);
+}
+
+uint32_t reported_ana_group(const struct target_namespace *namespace)
+{
+	return namespace->is_pending
+		       ? reported_ana_group_count(namespace_state(namespace)->subsystem)
+		       : namespace->ana_group;
 }
 
 const struct target_namespace *view_find_namespace(const struct target_controller *controller,
@@ -87,6 +94,8 @@ static const struct target_listener *path_of(const struct target_controller *con
 static uint8_t state_on_path(const struct target_listener *path,
 			     const struct target_namespace *namespace)
 {
+	if (namespace->is_pending)
+		return NVME_ANA_STATE_INACCESSIBLE;
 	if (!namespace->ana_group)
 		return NVME_ANA_STATE_OPTIMIZED;
 	return path ? path->ana_states[namespace->ana_group - 1] : NVME_ANA_STATE_INACCESSIBLE;
@@ -99,7 +108,7 @@ static bool set_state(struct target_controller *controller,
 	if (view_state(controller, namespace->nsid) == state)
 		return false;
 	atomic_store_explicit(&controller->view.states[namespace->nsid - 1], state,
-			      memory_order_relaxed);
+			      memory_order_release);
 	return true;
 }
 
@@ -118,7 +127,8 @@ bool view_create(struct target_controller *controller)
 
 	view->states = calloc(MAX(subsystem->max_namespaces, 1), sizeof(*view->states));
 	view->aborts = calloc(MAX(subsystem->max_namespaces, 1), sizeof(*view->aborts));
-	view->group_changed_at = calloc(MAX(subsystem->ana_group_count, 1), sizeof(uint64_t));
+	view->group_changed_at =
+		calloc(MAX(reported_ana_group_count(subsystem), 1), sizeof(uint64_t));
 	if (!view->states || !view->aborts || !view->group_changed_at) {
 		view_destroy(controller);
 		return false;
@@ -163,26 +173,38 @@ static void update_all(struct target_subsystem *subsystem, const struct update *
 		update->apply(controller, update);
 }
 
-static void show_or_hide(struct target_controller *controller,
+/* Returns whether that was a change. */
+static bool show_or_hide(struct target_controller *controller,
 			 const struct target_namespace *namespace, bool visible)
 {
 	if (visible == (view_state(controller, namespace->nsid) != VIEW_HIDDEN))
-		return;
+		return false;
 	set_state(controller, namespace,
 		  visible ? state_on_path(path_of(controller), namespace) : VIEW_HIDDEN);
 	controller->view.change_count++;
-	note_group_changed(&controller->view, namespace->ana_group);
+	note_group_changed(&controller->view, reported_ana_group(namespace));
 	/* Linux takes a new namespace's state from the log that it last read, if its group is
 	 * there. */
 	if (visible)
 		view_catch_up(controller);
-	events_note_namespace_changed_for(controller, namespace->nsid);
+	return true;
+}
+
+void view_update_visibility(struct target_controller *controller,
+			    const struct target_namespace *namespace, bool tells_host)
+{
+	bool is_unmasked = namespace_is_visible_to(namespace, controller->host->nqn);
+	bool is_stale = is_unmasked && !stale_nsids_admit(controller, namespace);
+
+	/* A stale NSID does not change, but the host must scan to get any further with it. */
+	if ((show_or_hide(controller, namespace, is_unmasked && !is_stale) || is_stale) &&
+	    tells_host)
+		events_note_namespace_changed_for(controller, namespace->nsid);
 }
 
 static void apply_visibility(struct target_controller *controller, const struct update *update)
 {
-	show_or_hide(controller, update->namespace,
-		     namespace_is_visible_to(update->namespace, controller->host->nqn));
+	view_update_visibility(controller, update->namespace, true);
 }
 
 void views_update_visibility(const struct target_namespace *namespace)
@@ -193,7 +215,8 @@ void views_update_visibility(const struct target_namespace *namespace)
 
 static void apply_withdrawal(struct target_controller *controller, const struct update *update)
 {
-	show_or_hide(controller, update->namespace, false);
+	if (show_or_hide(controller, update->namespace, false))
+		events_note_namespace_changed_for(controller, update->namespace->nsid);
 }
 
 void views_withdraw_namespace(const struct target_namespace *namespace)
@@ -211,7 +234,7 @@ static void apply_group(struct target_controller *controller, const struct updat
 	set_state(controller, namespace, state_on_path(path_of(controller), namespace));
 	controller->view.change_count++;
 	note_group_changed(&controller->view, update->old_group);
-	note_group_changed(&controller->view, namespace->ana_group);
+	note_group_changed(&controller->view, reported_ana_group(namespace));
 	controller->view.log_is_stale = controller->view.has_read_log;
 	events_raise(controller, EVENT_ANA_CHANGED);
 }
@@ -236,7 +259,7 @@ static void apply_path(struct target_controller *controller, const struct update
 			continue;
 		view->change_count += !changed;
 		changed = true;
-		note_group_changed(view, each->ana_group);
+		note_group_changed(view, reported_ana_group(each));
 	}
 	if (changed || path == update->listener)
 		view->log_is_stale = view->has_read_log;

@@ -28,11 +28,26 @@ struct controller_view {
 bool view_create(struct target_controller *controller);
 void view_destroy(struct target_controller *controller);
 
+/* Shows or hides the namespace, by its mask and by what the host knew at its NSID. */
+void view_update_visibility(struct target_controller *controller,
+			    const struct target_namespace *namespace, bool tells_host);
+
 /* Each follows a change of the configuration, and raises the events that hosts are due. */
 void views_update_visibility(const struct target_namespace *namespace);
 void views_update_group(const struct target_namespace *namespace, uint32_t old_group);
 void views_update_paths(struct target_subsystem *subsystem, const struct target_listener *changed);
 void views_withdraw_namespace(const struct target_namespace *namespace);
+
+/*
+ * A group has one state, so pending namespaces are reported in a group of their own, after those
+ * that can be configured. 0 without ANA.
+ */
+uint32_t reported_ana_group(const struct target_namespace *namespace);
+
+static inline uint32_t reported_ana_group_count(const struct target_subsystem *subsystem)
+{
+	return subsystem->reports_ana ? subsystem->ana_group_count + 1 : 0;
+}
 
 /* Raises the ANA event that the host has missed, if any. */
 void view_catch_up(struct target_controller *controller);

@@ -298,15 +298,17 @@ def test_failed_reauthentication_ends_what_failed(target, host, round_trip):
     other.expect_closed()
 
 
-def test_a_key_given_to_a_connected_host(target, controller, queue, round_trip):
+def test_its_first_key_disconnects_a_host(target, controller, queue, round_trip):
+    bystander = target.io_queue(target.controller())
     assert "auth" not in qpairs(target, controller)[1]
     target.rpc("nvmf_subsystem_add_host", nqn=NQN, host=controller.host_nqn)
-    host = dhchap.KeyedController(target.dial, NQN, controller.host_nqn, Key.random())
-    host.cntlid, host.host_id = controller.cntlid, controller.host_id
-    set_keys(target, host, host.key)
-    Transaction(host, queue).run()
     round_trip(queue)
-    host.unauthenticated(2)
+    host = dhchap.KeyedController(target.dial, NQN, controller.host_nqn, Key.random())
+    set_keys(target, host, host.key)
+    queue.expect_closed()
+    controller.admin.expect_closed()
+    round_trip(bystander)
+    round_trip(target.io_queue(host.connect().enable()))
 
 
 def test_the_big_numbers_have_a_thread_of_their_own(target, host, round_trip):

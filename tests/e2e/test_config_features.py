@@ -16,6 +16,7 @@ GUEST, FRONT = "nqn.2014-08.org.example:guest", "nqn.2014-08.org.example:front"
 KEYS = {"web": Key(bytes(range(32)), 1), "target": Key(bytes(range(48)), 0)}
 BACK_PORT, SECOND_PORT = 4430, PORT + 1
 REMOTE = listen_address("127.0.0.1", BACK_PORT) | {"subnqn": BACK}
+QUORUM_UUID = "5b0c2f6e-8a41-4d37-9e52-c7a1d3f08b64"
 QUERIES = [
     ("nvmf_get_subsystems", {}),
     ("nvmf_get_transports", {}),
@@ -45,7 +46,7 @@ def configure(rpc, folder):
     rpc("nvmf_set_config", dhchap_digests=["sha384"], dhchap_dhgroups=["null", "ffdhe3072"])
     rpc("nvmf_create_transport", trtype="TCP")
     rpc("nvmf_create_transport", trtype="RDMA", max_srq_depth=512, max_queue_depth=64)
-    rpc("bdev_malloc_create", name="Quorum", num_blocks=8, block_size=512)
+    rpc("bdev_malloc_create", name="Quorum", num_blocks=8, block_size=512, uuid=QUORUM_UUID)
     rpc("bdev_aio_create", name="Image", filename=f"{folder}/one.img", readonly=True)
     shared = {"block_size": 4096, "nvmfx_shared": True}
     rpc("bdev_uring_create", name="Shared", filename=f"{folder}/two.img", **shared)

@@ -158,7 +158,8 @@ def test_removal_does_not_wait_for_a_host_or_pass_its_write_on(target, controlle
     late = queue.submit(ram.write(0, DATA), in_capsule=False)
     queue.await_r2t(late)
     target.rpc("bdev_malloc_delete", name="Malloc0")
-    assert target.add_ram_disk(NQN) == ram.nsid
+    target.add_ram_disk(NQN, nsid=ram.nsid)
+    assert [controller.rescan(), controller.rescan()] == [[], [ram.nsid]]
     assert queue.wait(late).status == Status.INVALID_FIELD
     assert queue.run(ram.read(0, len(DATA))) == bytes(len(DATA))
 

@@ -77,7 +77,7 @@ def test_identify_and_the_log_describe_the_groups(plain):
     controller = plain.controller()
     identity = controller.admin.run(commands.identify(Cns.CONTROLLER))
     assert controller.identity.cmic & 1 << 3 and controller.identity.oaes & 1 << 11
-    assert struct.unpack_from("<BBII", identity, 342) == (10, 0x1F, 8, 8)
+    assert struct.unpack_from("<BBII", identity, 342) == (10, 0x1F, 9, 8)
     for nsid, group in {1: 1, 2: 2, 3: 1}.items():
         data = controller.admin.run(commands.identify(Cns.NAMESPACE, nsid))
         assert struct.unpack_from("<I", data, 92) == (group,)

@@ -4,14 +4,14 @@
 import contextlib
 import json
 import os
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pytest
 
 from lab import NQN
 from lab.configs import Site, sample
 from lab.namespace import run
-from lab.nvme.commands import Cns, Status, identify
+from lab.nvme.commands import Cns, identify
 from lab.nvme.reservations import CONFLICT, Node, Type
 from lab.rpc import RpcError
 from lab.target import Target
@@ -21,6 +21,7 @@ OTHER = "11111111-2222-4333-8444-555555555555"
 MEMBER, HOLDER = b"\xaa" * 16, b"\xbb" * 16
 KEYS = {MEMBER: 0xA1, HOLDER: 0xFEDCBA9876543211}
 OURS, SPDKS = sample("reservations-v1"), sample("reservations-spdk")
+LATEST = sample("reservations-v2")
 INTERNAL_ERROR = 0x006
 
 
@@ -42,18 +43,23 @@ def state(lab):
     return lab.directory() / "state.json"
 
 
+def join(target, host_id, nsid, name=None):
+    controller = target.host(host_nqn=f"nqn.2014-08.org.example:{name or host_id[:1].hex()}")
+    controller.host_id = host_id
+    controller.connect().enable()
+    return Node(controller, target.io_queue(controller), KEYS.get(host_id, 1), nsid)
+
+
 @pytest.fixture
 def export(target):
     """Adds a namespace, and returns a host that has it."""
     name = target.rpc("bdev_malloc_create", num_blocks=8, block_size=512, uuid=OWNER)
+    nguid = uuid4().hex  # or else it would have the reservations of the last test
 
     def add(file, host_id=MEMBER, **namespace):
-        namespace |= {"bdev_name": name, "ptpl_file": str(file)}
+        namespace |= {"bdev_name": name, "ptpl_file": str(file), "nguid": nguid}
         nsid = target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace=namespace)
-        controller = target.host()
-        controller.host_id = host_id
-        controller.connect().enable()
-        return Node(controller, target.io_queue(controller), KEYS.get(host_id, 1), nsid)
+        return join(target, host_id, nsid)
 
     yield add
     target.connections.close()
@@ -68,8 +74,8 @@ def refusal(call, *arguments, **options):
 
 @pytest.mark.parametrize(
     ("content", "generation", "namespace"),
-    [(OURS, 7, {}), (SPDKS, 0, {}), (SPDKS, 0, {"uuid": OTHER})],
-    ids=["ours", "spdk", "spdk-names-the-bdev"],
+    [(OURS, 7, {}), (LATEST, 7, {}), (SPDKS, 0, {}), (SPDKS, 0, {"uuid": OTHER})],
+    ids=["version-1", "version-2", "spdk", "spdk-names-the-bdev"],
 )
 def test_samples_load(export, state, content, generation, namespace):
     state.write_text(content)
@@ -86,12 +92,23 @@ def test_samples_load(export, state, content, generation, namespace):
     assert state.read_text() == content
 
 
-def test_a_change_rewrites_spdks_file_as_ours(export, state):
+def test_a_change_rewrites_spdks_file_as_ours(target, export, state):
     state.write_text(SPDKS)
     member = export(state)
+    join(target, HOLDER, member.nsid)
     for _ in range(7):
         member.queue.run(member.register())
-    assert state.read_text() == OURS
+    assert state.read_text() == LATEST
+
+
+@pytest.mark.parametrize("content", [OURS, LATEST], ids=["version-1", "version-2"])
+def test_a_clone_does_not_take_a_registrants_place(target, export, state, content):
+    state.write_text(content)
+    member = export(state)
+    clone = join(target, MEMBER, member.nsid, "clone")
+    assert clone.queue.execute(clone.volume.flush()).status == CONFLICT
+    member.queue.run(member.volume.flush())
+    assert state.read_text() == content
 
 
 def test_spdks_file_names_no_holder_for_all_registrants(export, state):
@@ -118,7 +135,7 @@ def test_a_bad_file_is_refused_and_left_alone(export, state):
         (" " * (2 << 20), "damaged", "larger"),
         ("[]", "damaged", "nvmfx_reservations"),
         (sample("saved-v1"), "no file of reservations"),
-        (changed(nvmfx_reservations=2), "format 2", "upgrade"),
+        (changed(nvmfx_reservations=3), "format 3", "upgrade"),
         (changed(nvmfx_reservations="1"), "damaged", "version"),
         (changed(namespace_uuid=OTHER), "another namespace", OTHER, OWNER, "RAM disk"),
         (changed(namespace_uuid=None), "namespace_uuid"),
@@ -132,6 +149,8 @@ def test_a_bad_file_is_refused_and_left_alone(export, state):
         (changed(registrants=crowd), "more than 256"),
         (changed(registrants=crowd[:1] * 2), "registrants[1] repeats"),
         (OURS.replace("00a1", "00g1"), "registrants[0]", "hexadecimal"),
+        (LATEST.replace("example:aa", "x" * 224), "registrants[0]", "host_nqn"),
+        (LATEST.replace("example:bb", "example:cc", 1), "one of the registrants"),
         (SPDKS.replace(OWNER, OTHER), "another namespace"),
         (SPDKS.replace("161", '"161"'), "rkey"),
     ]:
@@ -180,11 +199,10 @@ def test_a_full_disk_fails_the_command_and_changes_nothing(target, export, small
     assert json.loads(state.read_text())["registrants"] == []
 
 
-def test_persisting_without_a_file_is_refused_with_the_way_out(target):
-    controller = target.controller()
-    node = Node(controller, target.io_queue(controller), 1)
-    assert node.queue.execute(node.register(persist=True)).status == Status.INVALID_FIELD
-    assert "add the namespace with a ptpl_file" in target.daemon.log
+def test_persisting_needs_no_file(target):
+    node = join(target, MEMBER, 1)
+    node.queue.run(node.register(persist=True))
+    assert node.report().persists
 
 
 def configuration(**namespace):
@@ -206,25 +224,34 @@ def visit(site, nqn=NQN, nsid=1):
     return Node(controller, controller.io_queue(), 5, nsid)
 
 
-def test_a_saved_configuration_keeps_the_file_and_a_ram_disks_uuid(lab):
+def test_a_saved_configuration_keeps_the_file(lab):
     site = Site(lab)
     state, saved = site.folder / "state.json", site.folder / "saved.json"
-    site.check(configuration(), check=True)
+    site.check(configuration(uuid=OWNER), check=True)
     assert not state.exists()
-    daemon = site.start(configuration())
+    daemon = site.start(configuration(uuid=OWNER))
     node = visit(site)
     node.queue.run(node.register(persist=True))
     site.save(daemon, saved, check=True)
     daemon.stop()
     written = state.read_text()
 
-    failed = site.nvmfxd("start", "--config", site.file, "--rpc-socket", site.folder / "rpc")
-    assert failed.returncode and "a RAM disk gets a new UUID" in failed.stderr
     assert "another namespace" in site.check(configuration(uuid=OTHER)).stderr
     site.check(saved.read_text(), check=True)
-    assert state.read_text() == written
+    assert state.read_text() == written and str(state) in saved.read_text()
     site.start(saved.read_text())
     assert visit(site).report().keys == {node.controller.host_id: node.key}
+
+
+def test_a_ram_disk_with_a_new_uuid_leaves_nothing_that_would_stop_the_next_start(lab):
+    site = Site(lab)
+    daemon = site.start(configuration())
+    node = visit(site)
+    node.queue.run(node.register(persist=True))
+    assert "ptpl_file has no effect" in daemon.log
+    daemon.stop()
+    site.start(configuration())
+    assert visit(site).report().keys == {}
 
 
 @pytest.mark.parametrize("enabled", ['"resv": {"enable": "1"}', '"resv_enable": 1'])

@@ -77,6 +77,7 @@ def test_reads_go_on_while_the_reservation_changes(lab, path):
 def test_preempt_and_abort_waits_for_the_device(lab, path):
     device = HeldDevice(lab)
     target = Target(lab, path, device.path, workers=2)
+    ram_disk = target.add_ram_disk(NQN)
     target.rpc("nvmfx_set_policy", name="round-robin")
     victim, survivor = join(target, 1), join(target, 2)
     for node in victim, survivor:
@@ -92,11 +93,14 @@ def test_preempt_and_abort_waits_for_the_device(lab, path):
         fencing = survivor.queue.submit(survivor.preempt(victim.key, SHARED_WRITES, abort=True))
         victim.controller.admin.finish(event)
         assert victim.queue.wait(awaits_data).status == CONFLICT
-        # Each report crosses the threads that a barrier with nothing to wait for would.
-        for node in victim, survivor, victim, survivor:
-            assert node.report().keys == {survivor.controller.host_id: survivor.key}
-        assert fencing.status is None and in_device.status is None
+        report = survivor.queue.submit(survivor.report_command())
+        # Each report on the RAM disk crosses the threads that a barrier would.
+        for node in (victim, survivor) * 2:
+            node.queue.run(node.report_command(ram_disk))
+        assert (fencing.status, report.status, in_device.status) == (None, None, None)
     survivor.queue.finish(fencing)
+    survivor.queue.finish(report)
+    assert survivor.report().keys == {survivor.controller.host_id: survivor.key}
 
     content = device.file.read_bytes()
     assert content[: len(DATA)] == DATA and not any(content[MIB : MIB + len(DATA)])

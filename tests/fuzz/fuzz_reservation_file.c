@@ -12,8 +12,9 @@ static void check_rules(const struct reservation_table *table)
 	for (unsigned i = 0; i < table->count; i++) {
 		const struct registrant *registrant = &table->registrants[i];
 
-		assert_ptr_equal(reservation_table_find(table, registrant->host_id), registrant);
-		has_holder |= reservation_table_is_holder(table, registrant->host_id);
+		assert_ptr_equal(reservation_table_find(table, registrant_host(registrant)),
+				 registrant);
+		has_holder |= reservation_table_is_holder(table, registrant_host(registrant));
 	}
 	assert_int_equal(has_holder, table->type != RESERVATION_NONE);
 	assert_true(!has_holder || reservation_type_is_valid(table->type));

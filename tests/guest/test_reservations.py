@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Two host identities in one Linux fence each other, with nvme-cli and with the kernel's ioctls."""
 
-import json
 import struct
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from vm.target import HOST_ID
 from lab import NQN, PORT
 
 RIVAL_ID = "c41d7e08-36b5-4a92-b7f3-9d0a5e2c6481"
-STATE = "/run/nvmfxd-test-reservations.json"
 KEY, RIVAL_KEY = 0xA1, 0xB2
 REGISTRANTS_ONLY = 3  # Write Exclusive, in NVMe's numbering and in linux/pr.h's
 
@@ -46,11 +44,7 @@ def connect_rival(guest):
 
 
 def test_two_hosts_fence_each_other(rig, guest):
-    target = rig.start("--ns=null:1M")
-    rig.callback(guest.run, "rm", "-f", STATE)
-    target.rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
-    name = target.rpc("bdev_malloc_create", num_blocks=2048, block_size=512)
-    target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": name, "ptpl_file": STATE})
+    rig.start("--ns=ram:1M")
     first = rig.connect()
     ioctls(guest, first.disk, (REGISTER, 0, KEY), (RESERVE, KEY, REGISTRANTS_ONLY))
     rival = connect_rival(guest)
@@ -98,5 +92,4 @@ def test_two_hosts_fence_each_other(rig, guest):
         (CLEAR, KEY),
     )
     guest.run(*block_write)
-    stored = json.loads(guest.read(STATE))
-    assert (stored["generation"], stored["type"], stored["registrants"]) == (6, 0, [])
+    assert report() == (6, 0, 1, {})

@@ -45,6 +45,7 @@ static void add_persistent_disk(uint32_t nsid)
 		.reservation_file = &file,
 	};
 
+	options.bdev->uuid_origin = BDEV_UUID_GIVEN;
 	on_disk(nsid);
 	assert_int_equal(target_subsystem_add_namespace(fake.subsystem, &options, &fake.error),
 			 nsid);
@@ -133,7 +134,7 @@ static void a_slow_file_holds_up_its_command_and_its_namespaces_removal_alone(vo
 
 	struct fake_request *command = node_start(node, REGISTER | PERSISTING, 0, 10);
 
-	assert_string_equal(node_summary(node), "0:");
+	fake_settle();
 	assert_int_equal(fake_write_block(node.io, NSID, 0, 1)->status, 0);
 	assert_runs(elsewhere, REGISTER, 0, 20);
 	target_subsystem_remove_namespace(fake.subsystem, NSID, &removal, &fake.error);
@@ -170,8 +171,6 @@ static bool persists(uint32_t nsid)
 static void the_feature_sets_persistence_for_one_namespace_or_all(void **state)
 {
 	(void)state;
-	struct target_removal removal = {.done = note_removal};
-
 	add_persistent_disk(NSID + 1);
 	assert_runs(node, REGISTER, 0, 10);
 	assert_int_equal(set_persistence(NSID, true), 0);
@@ -181,13 +180,8 @@ static void the_feature_sets_persistence_for_one_namespace_or_all(void **state)
 	assert_int_equal(set_persistence(NVME_NSID_ALL, false), 0);
 	assert_false(persists(NSID));
 
-	/* Namespaces 1 and 4 have no file. */
-	assert_int_equal(set_persistence(1, true), INVALID_FIELD);
-	target_subsystem_remove_namespace(fake.subsystem, 1, &removal, &fake.error);
-	fake_add_disk(fake.subsystem, 4);
-	assert_int_equal(set_persistence(NVME_NSID_ALL, true), INVALID_FIELD);
-	assert_false(persists(NSID));
-	target_subsystem_remove_namespace(fake.subsystem, 4, &removal, &fake.error);
+	/* Namespace 1 has no file, and needs none. */
+	assert_int_equal(set_persistence(1, true), 0);
 	assert_int_equal(set_persistence(NVME_NSID_ALL, true), 0);
 	assert_true(persists(NSID) && persists(NSID + 1));
 	assert_int_equal(set_persistence(4, true), INVALID_FIELD);

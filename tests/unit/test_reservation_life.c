@@ -57,12 +57,17 @@ static void abort_waits_for_the_victims_writes_on_every_path_and_no_others(void 
 	struct fake_request *second_fencing = node_start(cluster.bystander, ABORT(WERO), 30, 10);
 
 	assert_int_equal(fake_write_block(second_path.io, SLOW_NSID, 0, 1)->status, CONFLICT);
-	assert_string_equal(node_summary(cluster.victim), "3: 2=20* 3=30");
+
+	struct fake_request *report =
+		fake_submit(cluster.bystander.io, report_sqe(SLOW_NSID, 64), NULL, 64);
+
 	slow_bdev_finish(cluster.slow, 0);
 	assert_waits(fencing);
 	assert_waits(second_fencing);
+	assert_waits(report);
 	slow_bdev_finish(cluster.slow, 0);
-	fake_settle();
+	assert_int_equal(await_status(report), 0);
+	assert_string_equal(node_summary(cluster.victim), "3: 2=20* 3=30");
 	assert_int_equal(fencing->status, 0);
 	assert_int_equal(second_fencing->status, CONFLICT);
 	slow_bdev_finish(cluster.slow, 0);
@@ -148,8 +153,8 @@ static void a_namespace_may_go_in_the_middle_of_commands(void **state)
 	assert_int_equal(await_status(fencing), 0);
 	assert_int_equal(queued->status, INVALID_FIELD);
 	assert_int_equal(removals_done, 1);
-	assert_int_equal(fake_add_disk(fake.subsystem, 0), SLOW_NSID);
-	assert_string_equal(node_summary(cluster.victim), "0:");
+	assert_int_equal(fake_add_disk(fake.subsystem, SLOW_NSID), SLOW_NSID);
+	assert_string_equal(node_summary(node_connect(4, 1, SLOW_NSID)), "0:");
 }
 
 static uint16_t cntlid_of(struct node node)
@@ -218,7 +223,8 @@ static void a_host_without_an_identifier_is_a_stranger_until_it_sets_one(void **
 	static const uuid_t zero, holders = {1};
 	const struct nvme_sqe set = set_feature_sqe(NVME_FEAT_FID_HOST_ID, 1);
 	const nvme_status_t too_late = GENERIC_ERROR(NVME_SC_CMD_SEQ_ERROR);
-	struct node holder = node_connect(1, 1, 1), nameless = node_connect(0, 1, 1);
+	struct node holder = node_connect(1, 1, 1),
+		    nameless = node_connect_as(FAKE_HOST "1", 0, 1, 1);
 
 	assert_int_equal(node_run(nameless, REGISTER, 0, 5), HOST_ID_NOT_INITIALIZED);
 	assert_runs(holder, REGISTER, 0, 10);
@@ -241,6 +247,26 @@ static void a_host_without_an_identifier_is_a_stranger_until_it_sets_one(void **
 	uuid_copy(connect.data.hostid, holders);
 	assert_int_equal(fake_send_connect(io, &connect)->status, 0);
 	assert_int_equal(fake_write_block(io, 1, 0, 1)->status, 0);
+}
+
+static void a_clone_with_the_holders_identifier_is_another_host(void **state)
+{
+	(void)state;
+	struct node holder = node_connect(1, 1, 1), clone = node_connect_as("clone", 1, 2, 1);
+
+	assert_runs(holder, REGISTER, 0, 10);
+	assert_runs(holder, ACQUIRE(WERO), 10, 0);
+	assert_int_equal(fake_write_block(clone.io, 1, 0, 1)->status, CONFLICT);
+	assert_int_equal(node_run(clone, RELEASE(WERO), 10, 0), CONFLICT);
+
+	assert_runs(clone, REGISTER, 0, 11);
+	assert_string_equal(node_summary(clone), "3: 1=10* 1=11");
+	assert_runs(clone, ABORT(WE), 11, 10);
+	assert_string_equal(node_summary(holder), "1: 1=11*");
+	assert_int_equal(fake_write_block(holder.io, 1, 0, 1)->status, CONFLICT);
+	assert_int_equal(fake_write_block(clone.io, 1, 0, 1)->status, 0);
+	assert_int_equal(node_notification(holder)->rnlpt,
+			 NVME_RESV_NOTIFY_RNLPT_REGISTRATION_PREEMPTED);
 }
 
 static void reserve_and_release(struct node holder)
@@ -339,7 +365,7 @@ static void a_shared_namespace_offers_none(void **state)
 	(void)state;
 	struct node node = node_connect(1, 1, 1);
 
-	assert_int_equal(capabilities_of(node), 0xfe);
+	assert_int_equal(capabilities_of(node), 0xff);
 	atomic_load(&fake.subsystem->namespaces[0])->is_shared = true;
 	assert_int_equal(capabilities_of(node), 0);
 	assert_int_equal(node_run(node, REGISTER, 0, 10), GENERIC_ERROR(NVME_SC_INVALID_OPCODE));
@@ -362,6 +388,7 @@ int main(void)
 		TARGET_TEST(a_report_counts_registrants_connected_or_not),
 		TARGET_TEST(malformed_commands_are_refused),
 		TARGET_TEST(a_host_without_an_identifier_is_a_stranger_until_it_sets_one),
+		TARGET_TEST(a_clone_with_the_holders_identifier_is_another_host),
 		TARGET_TEST(notifications_reach_every_controller_and_queue_up),
 		TARGET_TEST(the_mask_silences_its_own_kind_on_its_own_namespace),
 		TARGET_TEST(a_shared_namespace_offers_none),

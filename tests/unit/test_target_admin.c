@@ -70,7 +70,7 @@ static void ana_starts_as_one_optimized_group_where_it_is_asked_for(void **state
 
 	assert_true(id->cmic & NVME_CTRL_CMIC_MULTI_ANA_REPORTING);
 	assert_int_equal(id->mnan, 5);
-	assert_int_equal(id->anagrpmax, TARGET_LINUX_ANA_GROUPS);
+	assert_int_equal(id->anagrpmax, TARGET_LINUX_ANA_GROUPS + 1);
 	assert_int_equal(namespace->anagrpid, 1);
 	assert_int_equal(empty->ngrps, 0);
 	assert_true(log->chgcnt > empty->chgcnt);

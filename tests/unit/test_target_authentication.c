@@ -174,7 +174,7 @@ static void a_stranger_neither_fences_nor_keeps_alive(void **state)
 	assert_true(admin->disconnected);
 	assert_int_equal(reply(stranger, fetch_challenge(stranger), true), 0);
 	assert_int_equal(await(submit(stranger, NULL, 4096))->status,
-			 SPECIFIC_ERROR(NVME_SC_CONNECT_INVALID_PARAM));
+			 SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_PARAM));
 	assert_false(target_queue_is_ready(&stranger->queue));
 }
 

@@ -17,12 +17,23 @@ static nvme_status_t connect_status(const struct fake_connect *connect)
 	return fake_send_connect(fake_open_queue(), connect)->status;
 }
 
-static void assert_invalid_at(const struct fake_connect *connect, enum parameter where)
+static void assert_refused(const struct fake_connect *connect, nvme_status_t status,
+			   enum parameter where)
 {
 	struct fake_request *command = fake_send_connect(fake_open_queue(), connect);
 
-	assert_int_equal(command->status, SPECIFIC_ERROR(NVME_SC_CONNECT_INVALID_PARAM));
+	assert_int_equal(command->status, status);
 	assert_int_equal(command->request.cqe.result, where);
+}
+
+static void assert_invalid_at(const struct fake_connect *connect, enum parameter where)
+{
+	assert_refused(connect, SPECIFIC_ERROR(NVME_SC_CONNECT_INVALID_PARAM), where);
+}
+
+static void assert_may_retry(const struct fake_connect *connect, enum parameter where)
+{
+	assert_refused(connect, SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_PARAM), where);
 }
 
 static void admin_connect_names_the_bad_parameter(void **state)
@@ -31,7 +42,7 @@ static void admin_connect_names_the_bad_parameter(void **state)
 	const struct fake_connect good = fake_admin_connect(FAKE_SUBSYSTEM, FAKE_HOST);
 	struct fake_connect bad = fake_admin_connect("unknown", FAKE_HOST);
 
-	assert_invalid_at(&bad, AT_SUBNQN);
+	assert_may_retry(&bad, AT_SUBNQN);
 	memset(bad.data.subsysnqn, 'a', sizeof(bad.data.subsysnqn));
 	assert_invalid_at(&bad, AT_SUBNQN);
 	bad = fake_admin_connect(FAKE_SUBSYSTEM, "two\nlines");
@@ -77,25 +88,25 @@ static void io_connect_names_the_bad_parameter(void **state)
 	assert_invalid_at(&bad, AT_QID);
 	bad = good;
 	bad.data.cntlid++;
-	assert_invalid_at(&bad, AT_CNTLID);
+	assert_may_retry(&bad, AT_CNTLID);
 	bad = good;
 	bad.data.hostid[15]++;
-	assert_invalid_at(&bad, AT_HOSTID);
+	assert_may_retry(&bad, AT_HOSTID);
 	bad = good;
 	bad.data.hostnqn[0]++;
-	assert_invalid_at(&bad, AT_HOSTNQN);
+	assert_may_retry(&bad, AT_HOSTNQN);
 	bad = good;
 	bad.sqe.cdw11 = FAKE_QUEUE_DEPTH;
 	assert_invalid_at(&bad, AT_SQSIZE);
 	bad = fake_io_connect(fake_controller(NVME_DISC_SUBSYS_NAME, FAKE_HOST), 1);
 	assert_invalid_at(&bad, AT_QID);
 	fake_set_cc(admin, 0);
-	assert_invalid_at(&good, AT_QID);
+	assert_may_retry(&good, AT_QID);
 	fake_set_cc(admin, FAKE_CC_ENABLE + (1 << NVME_CC_IOSQES_SHIFT));
 	assert_invalid_at(&good, AT_QID);
 	fake_set_cc(admin, FAKE_CC_ENABLE);
 	assert_int_equal(connect_status(&good), 0);
-	assert_int_equal(connect_status(&good), GENERIC_ERROR(NVME_SC_CMD_SEQ_ERROR));
+	assert_int_equal(connect_status(&good), NVME_SC_CMD_SEQ_ERROR);
 }
 
 static void connect_needs_an_allowed_host_and_a_listener(void **state)
@@ -108,11 +119,11 @@ static void connect_needs_an_allowed_host_and_a_listener(void **state)
 
 	assert_int_equal(target_subsystem_allow_host(subsystem, FAKE_OTHER_HOST, &fake.error), 0);
 	assert_int_equal(fake_send_connect(queue, &connect)->status,
-			 SPECIFIC_ERROR(NVME_SC_CONNECT_INVALID_HOST));
+			 SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_HOST));
 	assert_int_equal(target_subsystem_allow_host(subsystem, FAKE_HOST, &fake.error), 0);
 	assert_int_equal(fake_send_connect(queue, &connect)->status, 0);
 	fake.address.port++;
-	assert_invalid_at(&connect, AT_SUBNQN);
+	assert_may_retry(&connect, AT_SUBNQN);
 }
 
 static void controller_ids_stay_in_range_and_come_back(void **state)

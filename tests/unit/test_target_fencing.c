@@ -5,8 +5,8 @@
 #include "tests/unit/support/reservation_rig.h"
 
 #define NSID 2
-#define VICTIM_NQN FAKE_HOST "1-1"
-#define SURVIVOR_NQN FAKE_HOST "2-2"
+#define VICTIM_NQN FAKE_HOST "1"
+#define SURVIVOR_NQN FAKE_HOST "2"
 #define PREEMPTED GENERIC_ERROR(NVME_SC_CMD_ABORTED_PREMEPT)
 #define NOTICE_TIME (50 * MILLISECOND)
 
@@ -144,7 +144,7 @@ static void commands_that_will_be_refused_use_none_of_the_rate(void **state)
 static void a_masked_host_changes_no_reservation_with_a_command_that_waited(void **state)
 {
 	(void)state;
-	show(FAKE_HOST "3-1", true);
+	show(FAKE_HOST "3", true);
 
 	struct node third = node_connect(3, 1, NSID);
 

@@ -241,7 +241,6 @@ static void add_masked_namespace(void)
 			 NSID);
 	show(FAKE_HOST, true);
 	show(FAKE_OTHER_HOST, true);
-	show(run.victim.io->queue.host->nqn, true);
 	show(run.survivor.io->queue.host->nqn, true);
 }
 
@@ -259,8 +258,10 @@ static void preempt_and_abort(void)
 	assert_runs(run.victim, REGISTER, 0, 10);
 	assert_runs(run.survivor, REGISTER, 0, 20);
 	run.abort = node_start(run.survivor, ABORT(WERO), 20, 10);
-	for (struct job *job = run.jobs; job < run.jobs + IN_FLIGHT; job++)
-		job->abort = job->abort ?: run.abort;
+	for (struct job *job = run.jobs; job < run.jobs + IN_FLIGHT; job++) {
+		if (job->queue && job->queue->queue.host == run.victim.io->queue.host)
+			job->abort = job->abort ?: run.abort;
+	}
 }
 
 static void change_access(void)
@@ -340,7 +341,7 @@ static void wind_down(void)
 
 static void prepare_fencing(void)
 {
-	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST "-victim");
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
 
 	run.victim = (struct node){admin, fake_io_queue(admin, 1), NSID};
 	run.survivor = node_connect(2, 2, NSID);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Changes under I/O: what a removal waits for, what it leaves alone, and Abort. */
-#include "tests/unit/support/fake_transport.h"
+#include "tests/unit/support/fake_commands.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -101,7 +101,7 @@ static void what_is_being_removed_stays_taken(void **state)
 	assert_int_equal(fake_add_disk(fake.subsystem, 0), SLOW_NSID + 1);
 	finish_slow_io(host.slow);
 	assert_int_equal(target_subsystem_add_namespace(fake.subsystem, &twin, &fake.error),
-			 SLOW_NSID);
+			 SLOW_NSID + 2);
 	assert_int_equal(remove_namespace(0), -ENOENT);
 	assert_int_equal(remove_namespace(9), -ENOENT);
 	assert_int_equal(remove_namespace(NVME_NSID_ALL), -ENOENT);
@@ -110,7 +110,8 @@ static void what_is_being_removed_stays_taken(void **state)
 static void a_write_that_awaits_its_data_neither_delays_nor_hits_a_successor(void **state)
 {
 	(void)state;
-	struct fake_queue *io = fake_io_queue(fake_controller(FAKE_SUBSYSTEM, FAKE_HOST), 1);
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *io = fake_io_queue(admin, 1);
 	struct fake_request *write =
 		fake_prepare(io, block_sqe(nvme_cmd_write, 1, 0, 1), NULL, FAKE_BLOCK_SIZE);
 	struct fake_request *zeroes =
@@ -118,7 +119,9 @@ static void a_write_that_awaits_its_data_neither_delays_nor_hits_a_successor(voi
 
 	assert_int_equal(remove_namespace(1), 0);
 	assert_int_equal(removals_done, 1);
-	assert_int_equal(fake_add_disk(fake.subsystem, 0), 1);
+	assert_int_equal(fake_add_disk(fake.subsystem, 1), 1);
+	fake_scan(admin);
+	fake_scan(admin);
 	assert_int_equal(fake_write_block(io, 1, 0, 7)->status, 0);
 	target_request_execute(&write->request);
 	target_request_execute(&zeroes->request);
@@ -251,7 +254,7 @@ static void a_subsystem_keeps_its_namespaces_until_its_queues_have_stopped(void 
 	finish_slow_io(host.slow);
 	assert_int_equal(removals_done, 1);
 	fake.subsystem = fake_add_subsystem(again);
-	assert_int_equal(add_namespace(&host.slow->bdev, 0), 1);
+	assert_int_equal(add_namespace(&host.slow->bdev, 0), SLOW_NSID);
 }
 
 static void deleting_a_subsystem_does_not_wait_for_a_connection_to_close(void **state)

@@ -365,6 +365,7 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 	connection->queue.listen_address = *offer->listen_address;
 	address_from_socket(&connection->queue.local_address, &endpoints->local);
 	connection->queue.local_address.transport = NVMF_TRTYPE_RDMA;
+	address_from_socket(&connection->queue.peer_address, &endpoints->peer);
 	target_queue_init(&connection->queue, target);
 }
 

@@ -9,7 +9,8 @@ from . import commands, structures
 from .commands import Cns, Feature, Log, Property
 
 CC_ENABLED = 4 << 20 | 6 << 16 | 1  # 16-byte completions, 64-byte commands, EN
-CSTS_READY, CSTS_FATAL = 1, 2
+CC_SHUTDOWN = 1 << 14
+CSTS_READY, CSTS_FATAL, CSTS_SHUT_DOWN = 1, 2, 8
 DYNAMIC_CONTROLLER = 0xFFFF
 
 
@@ -84,6 +85,18 @@ class Controller:
     def active_namespaces(self, above=0):
         data = self.admin.run(commands.identify(Cns.ACTIVE_NAMESPACES, above))
         return structures.namespace_list(data)
+
+    def rescan(self):
+        """As Linux does after an event. Returns the NSIDs that are listed."""
+        self.log(Log.CHANGED_NAMESPACES, 4096)
+        listed = self.active_namespaces()
+        for nsid in listed:
+            self.identifiers(nsid)
+        return listed
+
+    def shut_down(self):
+        self.set_cc(CC_ENABLED | CC_SHUTDOWN)
+        wait_until(lambda: self.csts() & CSTS_SHUT_DOWN, "CSTS.SHST")
 
     def namespace(self, nsid):
         data = self.admin.run(commands.identify(Cns.NAMESPACE, nsid))

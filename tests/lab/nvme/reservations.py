@@ -48,10 +48,12 @@ class Node:
     def clear(self):
         return self._command(0x15, 1, self.key)
 
+    def report_command(self, nsid=None):
+        return Command(0x0E, nsid or self.nsid, (REPORT_SIZE // 4 - 1, 1), length=REPORT_SIZE)
+
     def report(self):
         """`keys` is by host identifier, and `holders` is a set of those."""
-        command = Command(0x0E, self.nsid, (REPORT_SIZE // 4 - 1, 1), length=REPORT_SIZE)
-        data = self.queue.run(command)
+        data = self.queue.run(self.report_command())
         generation, kind, count, persists = struct.unpack_from("<IBH2x?", data)
         entries = list(struct.iter_unpack("<2x?5xQ16s32x", data[64 : 64 + 64 * count]))
         return SimpleNamespace(

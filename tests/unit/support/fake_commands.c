@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/unit/support/fake_commands.h"
 
+#include <stdio.h>
+
 #include "nvme/target/statistics.h"
 
 struct nvme_sqe half_sqe(enum nvme_sqe_flags half, uint32_t nsid, uint64_t block, uint32_t count)
@@ -115,4 +117,44 @@ unsigned fake_sleep(uint64_t duration)
 		}
 	}
 	return wakes;
+}
+
+/* An Identify may wait for a store, which answers by a message. */
+static const void *identify(struct fake_queue *admin, uint8_t cns, uint32_t nsid)
+{
+	struct fake_request *command =
+		fake_submit(admin, identify_sqe(cns, nsid), NULL, NVME_IDENTIFY_DATA_SIZE);
+
+	fake_settle();
+	assert_int_equal(command->status, 0);
+	return command->request.data;
+}
+
+static const char *list_namespaces(struct fake_queue *admin, bool identifies_each)
+{
+	static char text[256];
+	const uint32_t *nsids = identify(admin, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0);
+	int length = 0;
+
+	text[0] = '\0';
+	for (; *nsids; nsids++) {
+		length += snprintf(text + length, sizeof(text) - length, length ? " %u" : "%u",
+				   *nsids);
+		if (identifies_each)
+			identify(admin, NVME_IDENTIFY_CNS_NS_DESC_LIST, *nsids);
+	}
+	return text;
+}
+
+const char *fake_list(struct fake_queue *admin)
+{
+	return list_namespaces(admin, false);
+}
+
+const char *fake_scan(struct fake_queue *admin)
+{
+	const size_t size = sizeof(struct nvme_ns_list);
+
+	fake_fetch(admin, log_sqe(NVME_LOG_LID_CHANGED_NS, 0, size), size);
+	return list_namespaces(admin, true);
 }

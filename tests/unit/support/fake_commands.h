@@ -32,6 +32,12 @@ struct fake_request *fake_start(struct fake_request *command);
 /* Returns whether the Abort command says that it did. */
 bool fake_abort(struct fake_queue *admin, const struct fake_request *victim);
 
+/* Reads the active NSIDs, and returns them as in "1 3". */
+const char *fake_list(struct fake_queue *admin);
+
+/* As Linux does after an event: reads the log and the list, and identifies what is listed. */
+const char *fake_scan(struct fake_queue *admin);
+
 /* Takes an I/O queue to the other worker. */
 void fake_move(struct fake_queue *queue);
 

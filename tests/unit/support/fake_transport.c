@@ -61,6 +61,7 @@ struct fake_queue *fake_open_queue(void)
 	queue->queue.ops = &ops;
 	queue->queue.limits = &limits;
 	queue->queue.listen_address = queue->queue.local_address = fake.address;
+	queue->queue.peer_address = fake.peer;
 	target_queue_init(&queue->queue, fake.target);
 	list_append(&fake.queues, &queue->in_fake);
 	return queue;
@@ -183,26 +184,54 @@ static void set_alarm(void *alarm, uint64_t deadline)
 	*(uint64_t *)alarm = deadline;
 }
 
-int fake_setup(void **state)
+static void create_target(void)
 {
-	(void)state;
-	log_set_level(LOG_LEVEL_ERROR);
-	fake = (struct fake_target){.address = fake_address("192.0.2.1", 4420), .now = SECOND};
-	list_init(&fake.queues);
-	list_init(&fake.requests);
-	assert_int_equal(mailbox_init(&fake.control_mailbox), 0);
-	fake.bdevs = bdev_set_create(FAKE_WORKERS, NULL, 0, &fake.error); /* RAM needs no DMA */
 	fake.target = target_create(&fake.control_mailbox, FAKE_WORKERS, &fake.error);
-	assert_true(fake.bdevs && fake.target);
+	assert_non_null(fake.target);
 	for (unsigned i = 0; i < FAKE_WORKERS; i++) {
-		assert_int_equal(mailbox_init(&fake.worker_mailboxes[i]), 0);
 		fake.workers[i] = target_add_worker(fake.target, i, &fake.worker_mailboxes[i],
 						    bdev_set_thread(fake.bdevs, i));
-		fake.scratch[i] = aligned_alloc(BUFFER_ALIGNMENT, TARGET_SCRATCH_SIZE);
 		target_thread_set_scratch(fake.workers[i], fake.scratch[i]);
 		fake.alarms[i] = NEVER;
 		target_thread_set_alarm(fake.workers[i], set_alarm, &fake.alarms[i]);
 	}
+}
+
+static void destroy_target(void)
+{
+	list_for_each(struct fake_queue, queue, &fake.queues, in_fake)
+		fake_lose_queue(queue);
+	fake_settle();
+	list_for_each(struct fake_queue, queue, &fake.queues, in_fake)
+		assert_true(queue->released);
+	target_destroy(fake.target);
+}
+
+void fake_replace_target(void)
+{
+	destroy_target();
+	list_for_each(struct bdev, bdev, bdev_set_devices(fake.bdevs), in_set)
+		bdev->claimed = false;
+	create_target();
+}
+
+int fake_setup(void **state)
+{
+	(void)state;
+	log_set_level(LOG_LEVEL_ERROR);
+	fake = (struct fake_target){.address = fake_address("192.0.2.1", 4420),
+				    .peer = fake_address("192.0.2.100", 50000),
+				    .now = SECOND};
+	list_init(&fake.queues);
+	list_init(&fake.requests);
+	assert_int_equal(mailbox_init(&fake.control_mailbox), 0);
+	fake.bdevs = bdev_set_create(FAKE_WORKERS, NULL, 0, &fake.error); /* RAM needs no DMA */
+	assert_non_null(fake.bdevs);
+	for (unsigned i = 0; i < FAKE_WORKERS; i++) {
+		assert_int_equal(mailbox_init(&fake.worker_mailboxes[i]), 0);
+		fake.scratch[i] = aligned_alloc(BUFFER_ALIGNMENT, TARGET_SCRATCH_SIZE);
+	}
+	create_target();
 	fake.subsystem = fake_add_subsystem(
 		(struct target_subsystem_options){.nqn = FAKE_SUBSYSTEM, .allow_any_host = true});
 	assert_int_equal(fake_add_disk(fake.subsystem, 0), 1);
@@ -212,18 +241,13 @@ int fake_setup(void **state)
 int fake_teardown(void **state)
 {
 	(void)state;
-	list_for_each(struct fake_queue, queue, &fake.queues, in_fake)
-		fake_lose_queue(queue);
-	fake_settle();
-	list_for_each_safe(struct fake_queue, queue, &fake.queues, in_fake) {
-		assert_true(queue->released);
+	destroy_target();
+	list_for_each_safe(struct fake_queue, queue, &fake.queues, in_fake)
 		free(queue);
-	}
 	list_for_each_safe(struct fake_request, command, &fake.requests, in_fake) {
 		free(command->request.data);
 		free(command);
 	}
-	target_destroy(fake.target);
 	bdev_set_destroy(fake.bdevs);
 	mailbox_destroy(&fake.control_mailbox);
 	for (unsigned i = 0; i < FAKE_WORKERS; i++) {

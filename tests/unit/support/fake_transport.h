@@ -31,6 +31,7 @@
 
 #define GENERIC_ERROR(code) (NVME_STATUS(NVME_SCT_GENERIC, code) | NVME_SC_DNR)
 #define SPECIFIC_ERROR(code) (NVME_STATUS(NVME_SCT_CMD_SPECIFIC, code) | NVME_SC_DNR)
+#define SPECIFIC_RETRY(code) NVME_STATUS(NVME_SCT_CMD_SPECIFIC, code)
 #define STILL_RUNNING 0xffff
 
 #define SQE(...) ((struct nvme_sqe){.flags = NVME_SQE_PSDT_SGL, __VA_ARGS__})
@@ -55,7 +56,7 @@ struct fake_request {
 extern struct fake_target {
 	struct target *target;
 	struct target_subsystem *subsystem;
-	struct target_address address;
+	struct target_address address, peer; /* of the queues that are opened next */
 	struct bdev_set *bdevs;
 	struct mailbox control_mailbox, worker_mailboxes[FAKE_WORKERS];
 	struct target_thread *workers[FAKE_WORKERS];
@@ -69,6 +70,9 @@ extern struct fake_target {
 
 int fake_setup(void **state);
 int fake_teardown(void **state);
+
+/* Ends every queue and the target, and makes an empty target. The devices stay, unclaimed. */
+void fake_replace_target(void);
 
 /* Delivers messages, and ends disconnected queues as a transport would, until nothing moves. */
 void fake_settle(void);

@@ -8,13 +8,34 @@
 #define HANG_LIMIT_MS 60000
 #define REPORT_SIZE (20 * KIB)
 
+/* Otherwise a second path is taken for a replacement of the first, and its writes wait. */
+static void show_older_paths_alive(const struct fake_queue *newest)
+{
+	bool has_older = false;
+
+	list_for_each(struct fake_queue, older, &fake.queues, in_fake) {
+		if (older == newest || older->stopped || older->queue.qid ||
+		    older->queue.host != newest->queue.host)
+			continue;
+		has_older = true;
+		for (uint32_t i = 0; i <= older->queue.entries; i++)
+			fake_csts(older);
+	}
+	if (has_older)
+		fake_pass_time(TARGET_TICK_MS * MILLISECOND);
+}
+
 struct node node_connect(uint16_t number, uint16_t qid, uint32_t nsid)
 {
-	struct node node = {.admin = fake_open_queue(), .io = fake_open_queue(), .nsid = nsid};
 	char nqn[64];
 
-	snprintf(nqn, sizeof(nqn), FAKE_HOST "%u-%u", number, qid);
+	snprintf(nqn, sizeof(nqn), FAKE_HOST "%u", number);
+	return node_connect_as(nqn, number, qid, nsid);
+}
 
+struct node node_connect_as(const char *nqn, uint16_t number, uint16_t qid, uint32_t nsid)
+{
+	struct node node = {.admin = fake_open_queue(), .io = fake_open_queue(), .nsid = nsid};
 	struct fake_connect connect = fake_admin_connect(FAKE_SUBSYSTEM, nqn);
 
 	uuid_clear(connect.data.hostid);
@@ -24,6 +45,7 @@ struct node node_connect(uint16_t number, uint16_t qid, uint32_t nsid)
 	connect = fake_io_connect(node.admin, qid);
 	uuid_clear(connect.data.hostid);
 	assert_int_equal(fake_send_connect(node.io, &connect)->status, 0);
+	show_older_paths_alive(node.admin);
 	return node;
 }
 

@@ -37,11 +37,9 @@ struct node {
 	uint32_t nsid;
 };
 
-/*
- * A new controller, whose host identifier is `number` and zeros. The `qid` picks the worker, and is
- * part of the NQN, so that a second path is not taken for a replacement of the first.
- */
+/* A new controller, whose host identifier is `number` and zeros. The `qid` picks the worker. */
 struct node node_connect(uint16_t number, uint16_t qid, uint32_t nsid);
+struct node node_connect_as(const char *nqn, uint16_t number, uint16_t qid, uint32_t nsid);
 
 struct fake_request *node_start(struct node node, uint64_t verb, uint64_t key, uint64_t other_key);
 
