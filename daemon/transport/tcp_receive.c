@@ -197,18 +197,22 @@ static void header_collected(struct tcp_connection *connection)
 		refuse_header(connection, &fault);
 }
 
-/* The usual case, in one copy of a fixed size. `bytes` has room for any header. */
+/* The usual case. `bytes` has room for any header; the data after it must stay off the heap. */
 static size_t take_whole_header(struct tcp_connection *connection, const uint8_t *bytes)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
-	memcpy(&receiver->header, bytes, sizeof(receiver->header));
+	memcpy(&receiver->header, bytes, sizeof(struct pdu_common));
 	receiver->collected = sizeof(struct pdu_common);
 	common_header_collected(connection);
 
 	uint32_t size = receiver->expected;
 
 	if (likely(size)) {
+		if (size == sizeof(struct pdu_command)) /* a fixed size needs no call */
+			memcpy(&receiver->header, bytes, sizeof(struct pdu_command));
+		else
+			memcpy(&receiver->header, bytes, size);
 		receiver->collected = size;
 		header_collected(connection);
 	}

@@ -6,6 +6,7 @@
 #include "daemon/transport/tcp_connection.h"
 #include "daemon/transport/waiting.h"
 #include "nvme/support/crc32c.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -102,7 +103,7 @@ static void free_request(struct tcp_connection *connection, struct tcp_request *
 	if (buffer && request->is_rationed)
 		buffer_put_rationed(&connection->buffers, buffer, request->buffer_size);
 	else if (unlikely(request->is_on_heap))
-		free(buffer);
+		undumped_free(buffer);
 	else if (buffer)
 		buffer_put_urgent(&connection->buffers, buffer);
 	request_discard_spilled(&request->spilled);
@@ -135,7 +136,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 	if (unlikely(!has_free_request(connection) || !can_answer_one_more(connection)))
 		return NULL;
 	if (capsule_length && wants_heap(connection, capsule_length))
-		buffer = malloc(capsule_length);
+		buffer = undumped_alloc(capsule_length);
 
 	bool is_on_heap = buffer;
 
@@ -228,7 +229,7 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 	if (is_read(request) && stream_unsent(&connection->stream) >= UNSENT_LIMIT)
 		return false;
 	if (wants_heap(connection, request->target.length) && !is_read(request)) {
-		request->target.data = malloc(request->target.length);
+		request->target.data = undumped_alloc(request->target.length);
 		request->is_on_heap = request->target.data;
 		if (request->is_on_heap)
 			return true;

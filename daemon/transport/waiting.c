@@ -14,7 +14,7 @@ void *request_spill_if_short(struct buffer_user *user, struct target_request *re
 	if (!request->data || !request->length || pool->free_bytes >= enough)
 		return NULL;
 
-	void *spilled = malloc(request->length);
+	void *spilled = undumped_alloc(request->length);
 
 	if (!spilled)
 		return NULL;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "daemon/worker/buffers.h"
+#include "nvme/support/undumped.h"
 #include "nvme/target/queue.h"
 
 #include <stdlib.h>
@@ -34,7 +35,7 @@ static inline struct target_request *request_first_half(const struct target_requ
 static inline void request_discard_spilled(void **spilled)
 {
 	if (unlikely(*spilled)) {
-		free(*spilled);
+		undumped_free(*spilled);
 		*spilled = NULL;
 	}
 }

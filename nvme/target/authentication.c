@@ -18,6 +18,7 @@
 #include "nvme/auth/exchange.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
+#include "nvme/support/undumped.h"
 #include "nvme/target/controller.h"
 
 /* Dword 10 of both commands, but for its reserved low byte: protocol E9h, and twice 01h. */
@@ -126,7 +127,7 @@ static void set_deadline(struct authentication_session *session, uint64_t delay)
 
 static struct authentication_session *open_session(struct target_queue *queue)
 {
-	struct authentication_session *session = calloc(1, sizeof(*session));
+	struct authentication_session *session = undumped_zalloc(sizeof(*session));
 
 	if (!session)
 		return NULL;
@@ -187,7 +188,7 @@ void authentication_release(struct target_queue *queue)
 		return;
 	list_remove(&session->in_timed);
 	dhchap_exchange_abandon(&session->exchange);
-	free(session);
+	undumped_free(session);
 	queue->authentication.session = NULL;
 	queue->authentication.is_owed = false;
 }

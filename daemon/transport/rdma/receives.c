@@ -2,6 +2,7 @@
 #include "daemon/transport/rdma/receives.h"
 
 #include "nvme/support/log.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -66,10 +67,9 @@ int rdma_receives_init(struct rdma_receives *receives, struct rdma_device *devic
 	receives->memory_size = count * (sizeof(struct nvme_sqe) +
 					 (receives->is_pooled ? 0 : receives->capsule_size));
 
-	void *memory = mmap(NULL, receives->memory_size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *memory = undumped_map(receives->memory_size, 0);
 
-	receives->memory = memory == MAP_FAILED ? NULL : memory;
+	receives->memory = memory;
 	receives->all = malloc(count * sizeof(*receives->all));
 	if (!receives->memory || !receives->all)
 		return error_set(error, -ENOMEM, "out of memory");
