@@ -109,6 +109,11 @@ static size_t largest_log_size(const struct target_subsystem *subsystem)
 	       subsystem->max_namespaces * sizeof(uint32_t);
 }
 
+bool ana_is_usable(const struct target_subsystem *subsystem, const struct target_limits *limits)
+{
+	return subsystem->reports_ana && largest_log_size(subsystem) <= limits->max_io_size;
+}
+
 void ana_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id)
 {
 	const struct target_subsystem *subsystem = controller->subsystem;
@@ -123,7 +128,7 @@ void ana_describe_controller(const struct target_controller *controller, struct 
 	id->anagrpmax = reported_ana_group_count(subsystem);
 	id->nanagrpid = groups_at_once(subsystem);
 	id->mnan = subsystem->max_namespaces;
-	if (largest_log_size(subsystem) > controller->limits->max_io_size)
+	if (!ana_is_usable(subsystem, controller->limits))
 		log_warning("%s: Linux hosts will ignore ANA, as its log of %zu bytes does not fit "
 			    "in one transfer; lower max_namespaces or raise max_io_size",
 			    subsystem->nqn, largest_log_size(subsystem));

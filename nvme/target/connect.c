@@ -3,7 +3,7 @@
  * The Connect command. A refusal leaves the queue as it was, so the host may try again.
  *
  * Do Not Retry makes Linux delete a controller that is reconnecting, and its disks. So only a
- * command that no configuration or later attempt could make valid is refused with that bit.
+ * command that is wrong in itself, or against what the host has been told, has that bit.
  */
 #include "nvme/support/log.h"
 #include "nvme/target/controller.h"
@@ -115,7 +115,8 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 		return invalid_parameter(request, IN_DATA(cntlid),
 					 "controller ids are dynamic, so it must ask for FFFFh");
 	/* Without ANA, nothing else makes a host keep its disk and wait. */
-	if (!subsystem->reports_ana && namespace_is_pending_for(subsystem, data->hostnqn)) {
+	if (!ana_is_usable(subsystem, request->queue->limits) &&
+	    namespace_is_pending_for(subsystem, data->hostnqn)) {
 		log_warning("refusing host %s a connection to %s until the device of a namespace "
 			    "is back; `nvmfxd status` shows which",
 			    data->hostnqn, subsystem->nqn);

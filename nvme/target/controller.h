@@ -182,7 +182,8 @@ void log_window_put(struct log_window *window, uint64_t position, const void *by
 uint64_t log_page_length(const struct nvme_sqe *sqe);
 nvme_status_t log_page_get(struct target_request *request);
 
-/* ana.c */
+/* ana.c. Linux ignores ANA unless the largest log fits in one transfer. */
+bool ana_is_usable(const struct target_subsystem *subsystem, const struct target_limits *limits);
 void ana_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id);
 nvme_status_t ana_log_write(struct target_request *request, struct log_window *window);
 

@@ -11,10 +11,15 @@ static bool next_flush(struct target_request *request)
 		return request->next_step++ == 0;
 	while (request->next_step < request->queue->max_namespaces) {
 		request->namespace = queue_find_namespace(request->queue, ++request->next_step);
-		if (request->namespace && !request->namespace->is_pending &&
-		    view_state(request->queue->controller, request->next_step) != VIEW_HIDDEN)
+		if (!request->namespace ||
+		    view_state(request->queue->controller, request->next_step) == VIEW_HIDDEN)
+			continue;
+		if (!request->namespace->is_pending)
 			return true;
+		request->has_skipped_pending = true;
 	}
+	if (request->has_skipped_pending)
+		request->io.status = NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE);
 	return false;
 }
 
@@ -115,6 +120,7 @@ void io_start_steps(struct target_request *request)
 {
 	request->io = (struct bdev_io){.done = step_done};
 	request->next_step = 0;
+	request->has_skipped_pending = false;
 	io_begin(request, modifies_data(&request->sqe));
 	run_steps(request);
 }

@@ -54,7 +54,8 @@ struct target_request {
 	uint32_t aborts_seen; /* see reservations_aborts() */
 	uint32_t next_step;   /* of a command that takes several backend operations */
 	bool submitting, step_done;
-	bool is_rate_limited; /* it has yet to have its turn */
+	bool has_skipped_pending; /* so a Flush of all namespaces fails, after doing the others */
+	bool is_rate_limited;	  /* it has yet to have its turn */
 	struct request_parking parking;
 	struct request_turn turn;
 	struct request_half half;

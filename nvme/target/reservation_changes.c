@@ -6,8 +6,8 @@
  *   2. Have the store make the copy durable. If it persists and there is a ptpl_file, write that
  *      too, on a thread of its own. A failure ends here, and puts the old table back.
  *   3. Publish the copy, and notify the hosts concerned.
- *   4. Send a barrier round the workers. Then none reads the old table, and after Preempt and
- *      Abort no write of a preempted host is in the backend.
+ *   4. Send a barrier round the workers. Then none reads the old table, and no write of a host
+ *      that the change has fenced is in the backend.
  *
  * The next change waits for step 4 too, and so does a report: a second host that fences the same
  * node must not be told that its key is gone while its writes may still land.
@@ -71,21 +71,25 @@ static bool aborts(const struct reservation_action *action)
 	       action->action == NVME_RESERVATION_RACQA_PREEMPT_AND_ABORT;
 }
 
-static bool is_preempted_write(const struct write_barrier *barrier,
-			       const struct target_request *write)
+/* The new table forbids it, or a Preempt or Clear has just taken its host's key. */
+static bool is_fenced_write(const struct write_barrier *barrier, const struct target_request *write)
 {
 	const struct job *job = container_of(barrier, struct job, barrier);
 	const struct reservation_action *action = &job->change->action;
 
-	if (!aborts(action) || write->namespace != &job->state->namespace)
+	if (write->namespace != &job->state->namespace)
 		return false;
 
 	struct reservation_host host = reservation_host_of(write->queue->controller);
 	const struct registrant *writer = reservation_table_find(job->before, host);
 
+	if (!reservation_table_admits(job->after, host, true))
+		return true;
+	if (!writer || !job->notices.removed)
+		return false;
 	/* A holder that preempts its own key stays registered. */
-	return writer &&
-	       (writer->key == action->other_key || !reservation_table_find(job->after, host));
+	return !reservation_table_find(job->after, host) ||
+	       (aborts(action) && writer->key == action->other_key);
 }
 
 /* Those that are in no backend yet. An ended controller's are behind a fence for good. */
@@ -138,7 +142,7 @@ static void publish(struct job *job)
 		abort_waiting_commands(job);
 	log_fencing(job);
 	reservations_notify(state, job->before, job->change->action.sender, job->notices);
-	job->barrier.concerns = is_preempted_write;
+	job->barrier.concerns = is_fenced_write;
 	job->barrier.passed = barrier_passed;
 	job->barrier.home = control_mailbox(state);
 	write_barrier_start(&job->barrier, state->subsystem->target);

@@ -74,14 +74,26 @@ static void abort_waits_for_the_victims_writes_on_every_path_and_no_others(void 
 	slow_bdev_finish(other_disk, 0);
 }
 
-static void a_plain_preempt_does_not_wait(void **state)
+static void assert_waits_for_write(struct slow_bdev *slow, const struct fake_request *command)
+{
+	assert_waits(command);
+	slow_bdev_finish(slow, 0);
+	assert_int_equal(await_status(command), 0);
+}
+
+static void every_change_waits_for_the_writes_that_it_fences_and_no_others(void **state)
 {
 	(void)state;
 	struct cluster cluster = form_cluster(1);
 
-	assert_runs(cluster.survivor, PREEMPT(WERO), 20, 10);
-	assert_waits(cluster.write);
-	slow_bdev_finish(cluster.slow, 0);
+	assert_runs(cluster.bystander, REPLACE, 30, 31);
+	assert_waits_for_write(cluster.slow, node_start(cluster.survivor, PREEMPT(WERO), 20, 10));
+	fake_write_block(cluster.bystander.io, SLOW_NSID, 0, 3);
+	assert_runs(cluster.survivor, RELEASE(WERO), 20, 0);
+	assert_waits_for_write(cluster.slow, node_start(cluster.survivor, CLEAR, 20, 0));
+	fake_write_block(cluster.victim.io, SLOW_NSID, 0, 1);
+	assert_runs(cluster.survivor, REGISTER, 0, 20);
+	assert_waits_for_write(cluster.slow, node_start(cluster.survivor, ACQUIRE(WE), 20, 0));
 }
 
 static void writes_that_waited_are_refused_when_they_run(void **state)
@@ -381,7 +393,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TARGET_TEST(abort_waits_for_the_victims_writes_on_every_path_and_no_others),
-		TARGET_TEST(a_plain_preempt_does_not_wait),
+		TARGET_TEST(every_change_waits_for_the_writes_that_it_fences_and_no_others),
 		TARGET_TEST(writes_that_waited_are_refused_when_they_run),
 		TARGET_TEST(a_lost_queue_ends_what_has_begun_and_drops_the_rest),
 		TARGET_TEST(a_namespace_may_go_in_the_middle_of_commands),

@@ -68,7 +68,7 @@ static void a_pending_namespace_is_inaccessible_in_a_group_of_its_own(void **sta
 	assert_int_equal(fake_write_block(io, 2, 0, 1)->status, INACCESSIBLE);
 	assert_int_equal(fake_write_block(io, 1, 0, 1)->status, 0);
 	assert_int_equal(fake_status(io, SQE(.opcode = nvme_cmd_flush, .nsid = NVME_NSID_ALL), 0),
-			 0);
+			 INACCESSIBLE);
 
 	struct fake_queue *leaving = fake_controller("ana", FAKE_OTHER_HOST);
 
@@ -124,6 +124,25 @@ static void without_ana_the_hosts_that_would_see_it_are_told_to_try_again(void *
 		0);
 }
 
+static void so_are_those_that_would_ignore_a_log_too_large_to_read(void **state)
+{
+	(void)state;
+	struct fake_connect connect = fake_admin_connect("large", FAKE_HOST);
+
+	fake.subsystem =
+		fake_add_subsystem((struct target_subsystem_options){.nqn = "large",
+								     .allow_any_host = true,
+								     .reports_ana = true,
+								     .max_namespaces = 4096});
+
+	struct bdev *disk = fake_open_lasting_disk(), *placeholder = add_pending(disk, false);
+
+	assert_int_equal(fake_send_connect(fake_open_queue(), &connect)->status,
+			 SPECIFIC_RETRY(NVME_SC_CONNECT_CTRL_BUSY));
+	revive(placeholder, disk);
+	fake_controller("large", FAKE_HOST);
+}
+
 static void a_revived_namespace_costs_io_nothing(void **state)
 {
 	(void)state;
@@ -142,6 +161,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		STORE_TEST(a_pending_namespace_is_inaccessible_in_a_group_of_its_own),
 		STORE_TEST(without_ana_the_hosts_that_would_see_it_are_told_to_try_again),
+		STORE_TEST(so_are_those_that_would_ignore_a_log_too_large_to_read),
 		STORE_TEST(a_revived_namespace_costs_io_nothing),
 	};
 
