@@ -67,16 +67,6 @@ static nvme_status_t invalid_host(const struct target_subsystem *subsystem, cons
 	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST);
 }
 
-static void note_first_address(struct target_subsystem *subsystem, const struct target_queue *queue)
-{
-	if (!subsystem->admits_first_address || *subsystem->first_address)
-		return;
-	discovery_note_change(subsystem, NULL); /* first, so that those who lose it hear */
-	memcpy(subsystem->first_address, queue->peer_address.host, TARGET_IP_SIZE);
-	log_info("%s now belongs to %s, the first address to connect", subsystem->nqn,
-		 subsystem->first_address);
-}
-
 /* All that a queue gets before it has authenticated. */
 static void accept_connect(struct target_request *request, const struct connect_command *command,
 			   const struct target_controller *controller)
@@ -136,7 +126,7 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 		return CONNECT_BUSY;
 	}
 	attach(request, command, controller);
-	note_first_address(subsystem, request->queue);
+	first_address_note_connect(subsystem, request->queue);
 	return NVME_SC_SUCCESS;
 }
 

@@ -224,6 +224,7 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,
 			      memory_order_release);
 	nsid_note_taken(state);
+	first_address_note_device(subsystem, bdev);
 	views_update_visibility(&state->namespace);
 	stale_nsids_reset_gate(state);
 	return nsid;

@@ -80,6 +80,7 @@ void subsystem_records_prune(struct subsystem_records *records)
 	if (is_needed(records))
 		return;
 	cntlids_forget(records);
+	first_address_forget(records);
 	nsids_forget(records);
 	destroy(records);
 }
@@ -193,6 +194,7 @@ static int restore(struct target *target, const char *key, const json_object *va
 			       struct error *error);
 	} kinds[] = {
 		{"cntlid/", cntlids_restore},
+		{"first_address/", first_address_restore},
 		{"nsid/", nsid_restore},
 		{"host/", known_host_restore},
 		{"reservations/", reservation_record_restore},

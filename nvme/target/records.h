@@ -34,7 +34,8 @@ struct subsystem_records {
 	struct target *target;
 	bool is_in_use;
 
-	uint16_t reserved_cntlid; /* the last that may have been given out, or 0 */
+	char first_address[TARGET_IP_SIZE]; /* may be empty */
+	uint16_t reserved_cntlid;	    /* the last that may have been given out, or 0 */
 	unsigned cntlids_left;
 	struct nsid_owner *owners; /* by NSID - 1 */
 	uint32_t owner_count;
@@ -91,6 +92,17 @@ void cntlids_resume(struct target_subsystem *subsystem);
 uint16_t cntlid_take(struct target_subsystem *subsystem); /* one must be free */
 void cntlids_forget(struct subsystem_records *records);
 int cntlids_restore(struct target *target, const json_object *value, struct error *error);
+
+/* first_address.c */
+struct target_queue;
+
+bool first_address_admits(const struct target_subsystem *subsystem,
+			  const struct target_queue *queue);
+void first_address_note_connect(struct target_subsystem *subsystem,
+				const struct target_queue *queue);
+void first_address_note_device(struct target_subsystem *subsystem, const struct bdev *bdev);
+void first_address_forget(struct subsystem_records *records);
+int first_address_restore(struct target *target, const json_object *value, struct error *error);
 
 /* nsids.c. Choosing returns the NSID, or a negative errno. */
 struct namespace_state;

@@ -273,8 +273,6 @@ static void set_uuid(json_object *object, const char *name, const uuid_t uuid)
 
 json_object *reservation_table_encode(const struct reservation_table *table, const uuid_t owner)
 {
-	static const struct registrant nobody;
-	const struct registrant *holder = reservation_table_single_holder(table) ?: &nobody;
 	json_object *document = json_object_new_object();
 
 	json_set_number(document, VERSION_MEMBER, RESERVATION_FILE_VERSION);
@@ -282,20 +280,26 @@ json_object *reservation_table_encode(const struct reservation_table *table, con
 	json_set_flag(document, ours.persists, table->persists);
 	json_set_number(document, "generation", table->generation);
 	json_set_number(document, ours.type, table->type);
-	set_uuid(document, ours.holder, holder->host_id);
-	json_set_text(document, HOLDER_NQN_MEMBER, registrant_host(holder).nqn);
+	json_set_text(document, ours.holder, NULL);
+	json_set_text(document, HOLDER_NQN_MEMBER, NULL);
 
 	json_object *list = json_set(document, "registrants", json_object_new_array());
 
 	for (unsigned i = 0; i < table->count; i++) {
 		json_object *object = json_append(list, json_object_new_object());
+		/* Once, since the control thread may give it an NQN meanwhile. */
+		struct reservation_host host = registrant_host(&table->registrants[i]);
 		char key[sizeof("0x") + KEY_DIGITS];
 
 		/* As text, since many JSON tools round numbers of 64 bits. */
 		snprintf(key, sizeof(key), "0x%016" PRIx64, table->registrants[i].key);
-		set_uuid(object, ours.host_id, table->registrants[i].host_id);
-		json_set_text(object, HOST_NQN_MEMBER, registrant_host(&table->registrants[i]).nqn);
+		set_uuid(object, ours.host_id, host.id);
+		json_set_text(object, HOST_NQN_MEMBER, host.nqn);
 		json_set_text(object, ours.key, key);
+		if (table->registrants[i].is_holder) {
+			set_uuid(document, ours.holder, host.id);
+			json_set_text(document, HOLDER_NQN_MEMBER, host.nqn);
+		}
 	}
 	return document;
 }

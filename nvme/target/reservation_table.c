@@ -158,7 +158,7 @@ bool reservation_table_admits(const struct reservation_table *table, struct rese
 	return found && (found->is_holder || admits_registrants(table->type));
 }
 
-const struct registrant *reservation_table_single_holder(const struct reservation_table *table)
+static const struct registrant *single_holder(const struct reservation_table *table)
 {
 	for (unsigned i = 0; i < table->count; i++) {
 		if (table->registrants[i].is_holder)
@@ -222,7 +222,7 @@ static unsigned unregister(struct reservation_table *table, selector_t *selects,
 			table->registrants[table->count++] = table->registrants[i];
 	}
 	if (reservation_type_is_held_by_all(table->type) ? table->count == 0
-							 : !reservation_table_single_holder(table))
+							 : !single_holder(table))
 		end_reservation(table);
 	return count_before - table->count;
 }
@@ -287,7 +287,7 @@ static nvme_status_t preempt(struct reservation_table *table,
 			     const struct reservation_action *action,
 			     struct reservation_notices *notices)
 {
-	const struct registrant *holder = reservation_table_single_holder(table);
+	const struct registrant *holder = single_holder(table);
 	bool takes_from_all = reservation_type_is_held_by_all(table->type) && !action->other_key;
 
 	table->generation++;

@@ -86,7 +86,6 @@ struct reservation_table *reservation_table_shrink(const struct reservation_tabl
 
 bool reservation_table_equals(const struct reservation_table *left,
 			      const struct reservation_table *right);
-const struct registrant *reservation_table_single_holder(const struct reservation_table *table);
 bool reservation_table_is_holder(const struct reservation_table *table,
 				 struct reservation_host host);
 bool reservation_table_admits(const struct reservation_table *table, struct reservation_host host,

@@ -195,11 +195,8 @@ struct target_allowed_host *target_subsystem_find_host(const struct target_subsy
 bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn,
 			   const struct target_queue *queue)
 {
-	if (subsystem->allow_any_host || target_subsystem_find_host(subsystem, host_nqn))
-		return true;
-	return subsystem->admits_first_address &&
-	       (!*subsystem->first_address ||
-		strcmp(subsystem->first_address, queue->peer_address.host) == 0);
+	return subsystem->allow_any_host || target_subsystem_find_host(subsystem, host_nqn) ||
+	       first_address_admits(subsystem, queue);
 }
 
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
@@ -254,6 +251,8 @@ void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool al
 {
 	if (subsystem->allow_any_host == allow && !subsystem->admits_first_address)
 		return;
+	if (subsystem->admits_first_address)
+		first_address_forget(subsystem->records);
 	subsystem->admits_first_address = false;
 	*subsystem->first_address = '\0';
 	/* Open while the change is noted, so that those who lose it hear too. */

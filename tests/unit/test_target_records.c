@@ -178,6 +178,41 @@ static void a_narrow_range_of_ids_moves_on_too(void **state)
 	}
 }
 
+static nvme_status_t connect_from(const char *address)
+{
+	struct fake_connect connect = fake_admin_connect("first", FAKE_HOST);
+
+	fake.peer = fake_address(address, 50000);
+	return fake_send_connect(fake_open_queue(), &connect)->status;
+}
+
+static void restart_for_first_address(enum bdev_kind kind)
+{
+	struct bdev *disk = fake_open_disk();
+
+	fake_restart();
+	fake.subsystem = fake_add_subsystem(
+		(struct target_subsystem_options){.nqn = "first", .admits_first_address = true});
+	disk->kind = kind;
+	fake_export(disk, 0);
+	disk->kind = BDEV_RAM;
+}
+
+static void the_first_address_keeps_its_claim_as_long_as_the_data_lasts(void **state)
+{
+	(void)state;
+	const nvme_status_t refused = SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_HOST);
+
+	restart_for_first_address(BDEV_RAM);
+	assert_int_equal(connect_from("192.0.2.10"), 0);
+	assert_int_equal(connect_from("192.0.2.11"), refused);
+	restart_for_first_address(BDEV_RAM);
+	assert_int_equal(connect_from("192.0.2.11"), 0);
+	restart_for_first_address(BDEV_FILE);
+	assert_int_equal(connect_from("192.0.2.10"), refused);
+	assert_int_equal(connect_from("192.0.2.11"), 0);
+}
+
 static void removal_done(struct target_removal *removal)
 {
 	(void)removal;
@@ -251,6 +286,7 @@ int main(void)
 		STORE_TEST(a_file_that_missed_a_change_does_not_undo_it),
 		STORE_TEST(controller_ids_go_on_after_a_crash_and_never_wait),
 		STORE_TEST(a_narrow_range_of_ids_moves_on_too),
+		STORE_TEST(the_first_address_keeps_its_claim_as_long_as_the_data_lasts),
 		STORE_TEST(a_deleted_subsystem_leaves_records_only_for_hosts_that_may_return),
 		STORE_TEST(a_damaged_record_is_refused_with_its_key_and_the_cause),
 	};
