@@ -51,6 +51,7 @@ static const struct rpc_param create_params[] = {
 	{"abort_timeout_sec", RPC_NUMBER(struct transport, options.limits.abort_timeout_sec)},
 	{"max_srq_depth", RPC_NUMBER(struct transport, rdma.max_srq_depth)},
 	{"no_srq", RPC_FLAG(struct transport, rdma.no_srq)},
+	{"nvmfx_trust_iwarp_hosts", RPC_FLAG(struct transport, rdma.trusts_iwarp_hosts)},
 	{"dif_insert_or_strip", RPC_REFUSED("protection information (DIF)")},
 	{"masked_oncs", RPC_REFUSED("hiding commands from hosts")},
 	{"masked_fuses", RPC_REFUSED("hiding commands from hosts")},
@@ -87,8 +88,10 @@ static void log_foreign_options(const struct rpc_call *call, int type)
 {
 	static const struct rpc_param of_tcp[] = {
 		{"c2h_success", RPC_IGNORED}, {"sock_priority", RPC_IGNORED}, {0}};
-	static const struct rpc_param of_rdma[] = {
-		{"max_srq_depth", RPC_IGNORED}, {"no_srq", RPC_IGNORED}, {0}};
+	static const struct rpc_param of_rdma[] = {{"max_srq_depth", RPC_IGNORED},
+						   {"no_srq", RPC_IGNORED},
+						   {"nvmfx_trust_iwarp_hosts", RPC_IGNORED},
+						   {0}};
 
 	if (type == NVMF_TRTYPE_TCP)
 		rpc_params_log_ignored("the TCP transport", of_rdma, call->params);
@@ -183,6 +186,8 @@ static void get_transports(struct rpc_call *call, void *state)
 		json_set_flag(object, "no_srq", rdma->options.no_srq);
 		json_set_number(object, "acceptor_backlog", RDMA_LISTEN_BACKLOG);
 		json_set_flag(object, "no_wr_batching", false);
+		if (rdma->options.trusts_iwarp_hosts)
+			json_set_flag(object, "nvmfx_trust_iwarp_hosts", true);
 	}
 	if (trtype && !json_count(transports)) {
 		json_object_put(transports);

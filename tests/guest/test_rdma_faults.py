@@ -195,8 +195,20 @@ def test_more_queues_than_the_pool_has_receives_for(guest, bin_dir, play):
         target.await_holdings(at_rest)
 
 
+def test_iwarp_is_refused_unless_its_hosts_are_trusted(guest, bin_dir):
+    shim = bin_dir.parent / "tests/odd_device.so"
+    flags = ["--cores", 1, "--empty"]
+    with contextlib.closing(RdmaTarget(guest, bin_dir / "nvmfxd", *flags, preload=shim)) as target:
+        target.rpc("nvmf_create_transport", trtype="RDMA")
+        target.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+        where = listen_address(ROCE.address)
+        with pytest.raises(AssertionError, match="nvmfx_trust_iwarp_hosts"):
+            target.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=where)
+        assert "bytes with access" not in target.log
+
+
 def test_a_device_that_claims_iwarp_and_has_limits(guest, bin_dir, begin):
-    options = {"max_srq_depth": 256, "max_queue_depth": 512}
+    options = {"max_srq_depth": 256, "max_queue_depth": 512, "nvmfx_trust_iwarp_hosts": True}
     shim = bin_dir.parent / "tests/odd_device.so"
     with running(guest, bin_dir, preload=shim, **options) as target:
         local_and_remote_write = 0x3

@@ -145,6 +145,12 @@ static int register_pools(struct rdma_device *device, struct error *error)
 	/* On iWARP the answer to a Read arrives as a remote write. */
 	int access = IBV_ACCESS_LOCAL_WRITE | (device->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 
+	if (device->is_iwarp && !device->transport->options.trusts_iwarp_hosts)
+		return error_set(
+			error, -EPERM,
+			"%s: on iWARP any host could overwrite other hosts' data in flight; "
+			"use TCP, or give nvmf_create_transport nvmfx_trust_iwarp_hosts",
+			rdma_device_name(device));
 	device->domain = ibv_alloc_pd(device->verbs);
 	if (!device->domain)
 		return rdma_device_fail(device, "make a protection domain", error);

@@ -8,6 +8,7 @@ struct rdma_options {
 	struct target_limits limits;
 	uint32_t max_srq_depth;
 	bool no_srq;
+	bool trusts_iwarp_hosts;
 };
 
 extern const struct rdma_options rdma_default_options;
