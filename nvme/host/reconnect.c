@@ -17,7 +17,9 @@
 #include "nvme/support/clock.h"
 
 #include <errno.h>
+#include <nvme/ioctl.h>
 
+#define FUSED_MASK 3
 #define MAX_RESENDS 5 /* a command may be what ends the connection */
 
 static void schedule_attempt(struct nvmfx_controller *controller)
@@ -106,6 +108,26 @@ int host_association_restore(struct nvmfx_controller *controller, struct error *
 	return error->code;
 }
 
+/* Nothing tells whether an unanswered command took effect, so it must not matter. */
+static bool is_safe_to_repeat(const struct nvme_sqe *command)
+{
+	if (command->flags & FUSED_MASK)
+		return false;
+	switch (command->opcode) {
+	case nvme_cmd_flush:
+	case nvme_cmd_write:
+	case nvme_cmd_read:
+	case nvme_cmd_compare:
+	case nvme_cmd_write_zeroes:
+	case nvme_cmd_dsm:
+	case nvme_cmd_verify:
+	case nvme_cmd_resv_report:
+		return true;
+	default:
+		return false;
+	}
+}
+
 static int resend(struct nvmfx_queue *queue, struct error *error)
 {
 	queue->failure.code = 0;
@@ -114,6 +136,12 @@ static int resend(struct nvmfx_queue *queue, struct error *error)
 
 		if (!command)
 			continue;
+		if (!is_safe_to_repeat(&command->sqe)) {
+			host_queue_complete(queue, cid,
+					    NVME_STATUS(NVME_SCT_PATH, NVME_SC_CMD_ABORTED_BY_HOST),
+					    0);
+			continue;
+		}
 		if (command->resends++ == MAX_RESENDS)
 			return error_set(error, -EIO,
 					 "gave up on a command (opcode 0x%02x) that was sent %u "

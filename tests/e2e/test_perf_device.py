@@ -72,6 +72,15 @@ def test_held_devices_and_files_are_not_written(lab, perf):
     assert image.read_bytes() == bytes(MIB)
 
 
+def test_qemu_cannot_open_a_file_that_is_being_written(lab, namespace):
+    path = lab.file(MIB)
+    command = [lab.bin_dir / "nvmfxperf", "--device", path, "-w", "write", "-q", 1, "-t", 3600]
+    running = Perf(namespace, command, lab.directory())
+    lab.callback(running.kill)
+    wait_until(lambda: any(path.read_bytes()), "the load")
+    assert "lock" in run("qemu-io", "-f", "raw", "-c", "write 0 512", path, check=False).stderr
+
+
 def test_a_file_named_twice_is_not_written(lab, perf):
     path = lab.file(MIB)
     result = perf(path, "--device", path, "-w", "write")

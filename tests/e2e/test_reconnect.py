@@ -75,6 +75,16 @@ def test_outstanding_writes_are_resent_after_each_crash(lab):
     scene.end(0)
 
 
+def test_a_command_that_may_not_be_repeated_is_not_resent(lab):
+    scene = Scene(lab, ENDLESS)
+    scene.target.daemon.process.send_signal(signal.SIGSTOP)
+    scene.do("acquire")
+    scene.target.daemon.kill()
+    scene.restart()
+    scene.do("wait", "check 1")
+    scene.end(0)
+
+
 def test_idle_queues_join_the_association_that_the_controller_restored(lab):
     scene = Scene(lab, ENDLESS)
     scene.order("idle")

@@ -9,6 +9,7 @@
  *   idle       polls only the controller, until the next order
  *   renew      frees the buffers and allocates others
  *   crooked N  reads N bytes, which the library must refuse
+ *   acquire    submits a Reservation Acquire, which `wait` expects to be aborted
  *   stray      writes from memory that is not the library's
  */
 #include <nvmfx/host.h>
@@ -23,6 +24,7 @@
 #define STRIDE ((size_t)1 << 20)
 #define MISALIGNMENT 516 /* within a page */
 #define SLEEP_MS 10
+#define ABORTED_BY_HOST 0x371
 
 static const uint32_t lengths[IOS] = {4096,  4096,  8192,   8192,   12288,
 				      36864, 65536, 131072, STRIDE, STRIDE};
@@ -79,7 +81,9 @@ static void wait_for_all(void)
 		for (unsigned i = 0; i < QUEUES; i++) {
 			insist(!nvmfx_queue_poll(queues[i], &error), error.text);
 			for (struct nvmfx_io *io; (io = nvmfx_queue_reap(queues[i])); in_flight--)
-				insist(io->status == NVME_SC_SUCCESS, "an I/O failed");
+				insist(io->status ==
+					       (io->command ? ABORTED_BY_HOST : NVME_SC_SUCCESS),
+				       "an I/O failed");
 		}
 		insist(!nvmfx_controller_poll(controller, &error), error.text);
 	}
@@ -137,6 +141,17 @@ static void read_crooked(uint32_t length)
 	       "it was not refused");
 }
 
+static void start_acquiring(void)
+{
+	static struct nvme_sqe command = {.opcode = nvme_cmd_resv_acquire};
+
+	command.nsid = ns.id;
+	ios[0] = (struct nvmfx_io){.command = &command, .buffer = buffers[0], .length = 16};
+	nvmfx_queue_submit(queues[0], &ios[0]);
+	nvmfx_queue_flush(queues[0]);
+	in_flight++;
+}
+
 static void obey(const char *order)
 {
 	static uint32_t stray[STRIDE];
@@ -154,6 +169,8 @@ static void obey(const char *order)
 		allocate_all();
 	else if (strstr(order, "crooked"))
 		read_crooked(pattern);
+	else if (strstr(order, "acquire"))
+		start_acquiring();
 	else if (strstr(order, "stray"))
 		submit(0, nvme_cmd_write, stray);
 	else

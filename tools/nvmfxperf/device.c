@@ -27,12 +27,16 @@ static int explain_open_failure(struct error *error)
 
 static int claim(int fd, const struct stat *status, struct error *error)
 {
+	struct flock everything = {.l_type = F_WRLCK};
 	char holder[HOLDER_NAME_SIZE];
 
 	if (find_kernel_holder(status, holder) || find_process_holder(status, holder))
 		return error_set(error, -EBUSY, "in use by %s; release it first, or only read",
 				 holder);
-	if (S_ISREG(status->st_mode) && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+	/* QEMU takes only byte locks, and may be another user's, whose process we cannot see. */
+	if ((S_ISREG(status->st_mode) && flock(fd, LOCK_EX | LOCK_NB) < 0 &&
+	     errno == EWOULDBLOCK) ||
+	    (fcntl(fd, F_OFD_SETLK, &everything) < 0 && (errno == EAGAIN || errno == EACCES)))
 		return error_set(error, -EBUSY,
 				 "in use: it is locked, or named twice; release it first, or only "
 				 "read");
