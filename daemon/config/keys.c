@@ -4,6 +4,7 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/reader.h"
 #include "daemon/config/snapshot.h"
+#include "nvme/auth/crypto.h"
 #include "nvme/support/redact.h"
 #include "nvme/target/host_keys.h"
 
@@ -109,13 +110,17 @@ int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *par
 struct saved_host {
 	const char *nqn;
 	const char *keys[ROLE_COUNT];
+	const char *hash, *group; /* as nvmf_subsystem_add_host names them */
 };
 
 /* Not RPC_TEXT, since Linux keeps the end of the line on which it was given a key. */
 static int decode_key(const struct rpc_param *param, json_object *value, void *field,
 		      struct error *error)
 {
-	const char *text = rpc_plain_string(value), **kept = field;
+	const char **kept = field;
+	/* One that has been taken and wiped reads as empty. */
+	const char *text =
+		json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
 
 	(void)param;
 	if (!text)
@@ -128,13 +133,62 @@ static int decode_key(const struct rpc_param *param, json_object *value, void *f
 	return 0;
 }
 
+/* Linux calls a hash hmac(sha256), and says "none" where there is no choice. */
+static int choose_algorithm(json_object *value, const char *const *names, size_t count,
+			    const char **chosen)
+{
+	char word[32] = "", wrapped[sizeof(word)], rest;
+	const char *text = rpc_plain_string(value);
+
+	if (!text || sscanf(text, "%31s %c", word, &rest) > 1)
+		return -EINVAL;
+	if (!word[0] || strcasecmp(word, "none") == 0)
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		if (!names[i])
+			continue;
+		snprintf(wrapped, sizeof(wrapped), "hmac(%s)", names[i]);
+		if (strcasecmp(word, names[i]) != 0 && strcasecmp(word, wrapped) != 0)
+			continue;
+		if (*chosen && *chosen != names[i])
+			return -EEXIST;
+		*chosen = names[i];
+		return 0;
+	}
+	return -EINVAL;
+}
+
+static int explain_choice(int code, const char *choices, struct error *error)
+{
+	if (code == -EEXIST)
+		return error_set(error, -EINVAL, "the host has another one too; keep one");
+	return code ? error_set(error, -EINVAL, "must be %s", choices) : 0;
+}
+
+static int decode_hash(const struct rpc_param *param, json_object *value, void *field,
+		       struct error *error)
+{
+	(void)param;
+	return explain_choice(choose_algorithm(value, dhchap_hash_names, DHCHAP_HASH_COUNT, field),
+			      "hmac(sha256), hmac(sha384) or hmac(sha512)", error);
+}
+
+static int decode_group(const struct rpc_param *param, json_object *value, void *field,
+			struct error *error)
+{
+	(void)param;
+	return explain_choice(
+		choose_algorithm(value, dhchap_group_names, DHCHAP_GROUP_COUNT, field),
+		"\"null\", ffdhe2048, ffdhe3072, ffdhe4096, ffdhe6144 or ffdhe8192", error);
+}
+
 #define INLINE_KEY(role) RPC_FIELD(decode_key, struct saved_host, keys[role])
 
 static const struct rpc_param dhchap_members[] = {
 	{"key", INLINE_KEY(HOST_KEY)},
 	{"ctrl_key", INLINE_KEY(CONTROLLER_KEY)},
-	{"hash", RPC_IGNORED},
-	{"dhgroup", RPC_IGNORED},
+	{"hash", RPC_FIELD(decode_hash, struct saved_host, hash)},
+	{"dhgroup", RPC_FIELD(decode_group, struct saved_host, group)},
 	{0},
 };
 
@@ -143,8 +197,8 @@ static const struct rpc_param host_members[] = {
 	{"dhchap", RPC_OBJECT(dhchap_members)},
 	{"dhchap_key", INLINE_KEY(HOST_KEY)},
 	{"dhchap_ctrl_key", INLINE_KEY(CONTROLLER_KEY)},
-	{"dhchap_hash", RPC_IGNORED},
-	{"dhchap_dhgroup", RPC_IGNORED},
+	{"dhchap_hash", RPC_FIELD(decode_hash, struct saved_host, hash)},
+	{"dhchap_dhgroup", RPC_FIELD(decode_group, struct saved_host, group)},
 	{0},
 };
 
@@ -194,21 +248,23 @@ int nvmetcli_read_host(struct config *config, json_object *object, struct error 
 	return 0;
 }
 
-static bool is_among_hosts(const struct config *config, const char *nqn)
+static json_object *find_host(const struct config *config, const char *nqn)
 {
 	json_object *hosts = json_get(config->root, "hosts");
 
 	for (size_t i = 0; i < json_count(hosts); i++)
 		if (strcmp(json_get_text(json_at(hosts, i), "nqn"), nqn) == 0)
-			return true;
-	return false;
+			return json_at(hosts, i);
+	return NULL;
 }
 
 int nvmetcli_name_host_keys(const struct config *config, json_object *params, struct error *error)
 {
 	const char *host = json_get_text(params, "host");
+	json_object *object = find_host(config, host);
+	struct saved_host saved = {0};
 
-	if (!list_is_empty(&config->keys.keys) && !is_among_hosts(config, host))
+	if (!list_is_empty(&config->keys.keys) && !object)
 		return error_set(error, -EINVAL,
 				 "\"%.250s\" is not among \"hosts\", so it would be let in without "
 				 "a key; spell it as there, or add it there",
@@ -221,6 +277,12 @@ int nvmetcli_name_host_keys(const struct config *config, json_object *params, st
 		if (keyring_find(&config->keys, name, &missing))
 			json_set_text(params, roles[role].parameter, name);
 	}
+	if (object && rpc_params_decode(host_members, object, &saved, error) < 0)
+		return error->code;
+	if (saved.hash)
+		json_set_text(params, "nvmfx_dhchap_digest", saved.hash);
+	if (saved.group)
+		json_set_text(params, "nvmfx_dhchap_dhgroup", saved.group);
 	return 0;
 }
 

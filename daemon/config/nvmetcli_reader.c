@@ -22,7 +22,7 @@ struct saved_namespace {
 	uint32_t nsid, ana_group, block_size;
 	bool enabled;
 	const char *path;
-	bool has_reservations;
+	bool has_reservations; /* they are always on here */
 	const char *ptpl_file;
 	struct rpc_identifier uuid, nguid;
 };
@@ -102,12 +102,6 @@ static int add_namespace(struct reader *reader, json_object *origin, const char 
 		      namespace->nguid.given ? json_get_text(device, "nguid") : ZERO_NGUID);
 	if (namespace->ptpl_file)
 		json_set_text(members, "ptpl_file", namespace->ptpl_file);
-	else if (namespace->has_reservations)
-		config_note(
-			reader->config, origin,
-			"namespace %u of %s refuses hosts that want reservations to persist, as "
-			"Linux's ioctls do; add \"resv\": {\"ptpl_file\": PATH}",
-			namespace->nsid, nqn);
 	if (namespace->uuid.given)
 		json_set_text(members, "uuid", json_get_text(device, "uuid"));
 	return config_add_step(reader->config, origin, "nvmf_subsystem_add_ns", params, error);

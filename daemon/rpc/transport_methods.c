@@ -49,6 +49,7 @@ static const struct rpc_param create_params[] = {
 	{"c2h_success", RPC_FLAG(struct transport, options.c2h_success)},
 	{"sock_priority", RPC_NUMBER(struct transport, options.socket_priority)},
 	{"abort_timeout_sec", RPC_NUMBER(struct transport, options.limits.abort_timeout_sec)},
+	{"min_kato", RPC_NUMBER(struct transport, options.limits.min_keep_alive_ms)},
 	{"max_srq_depth", RPC_NUMBER(struct transport, rdma.max_srq_depth)},
 	{"no_srq", RPC_FLAG(struct transport, rdma.no_srq)},
 	{"nvmfx_trust_iwarp_hosts", RPC_FLAG(struct transport, rdma.trusts_iwarp_hosts)},
@@ -69,7 +70,6 @@ static const struct rpc_param create_params[] = {
 	{"iobuf_large_cache_size", RPC_FIXED(0)},
 	{"iobuf_small_cache_size", RPC_FIXED(0)},
 	{"kas", RPC_FIXED(KEEP_ALIVE_GRANULARITY_MS / 100)},
-	{"min_kato", RPC_FIXED(KEEP_ALIVE_GRANULARITY_MS)},
 	{"no_wr_batching", RPC_FIXED(false)},
 	{"num_cqe", RPC_IGNORED},
 	{"num_shared_buffers", RPC_IGNORED},
@@ -154,6 +154,8 @@ static json_object *describe(const char *trtype, const struct target_limits *lim
 	json_set_flag(object, "dif_insert_or_strip", false);
 	json_set_flag(object, "zcopy", false);
 	json_set_number(object, "abort_timeout_sec", limits->abort_timeout_sec);
+	json_set_number(object, "min_kato",
+			MAX(limits->min_keep_alive_ms, KEEP_ALIVE_GRANULARITY_MS));
 	/* SPDK's options that cannot be set here, with the values that describe what we do. */
 	json_set_number(object, "iobuf_small_cache_size", 0);
 	json_set_number(object, "iobuf_large_cache_size", 0);
@@ -161,7 +163,6 @@ static json_object *describe(const char *trtype, const struct target_limits *lim
 	json_set_number(object, "data_wr_pool_size", 0);
 	json_set_flag(object, "disable_command_passthru", true);
 	json_set_number(object, "kas", KEEP_ALIVE_GRANULARITY_MS / 100);
-	json_set_number(object, "min_kato", KEEP_ALIVE_GRANULARITY_MS);
 	return object;
 }
 

@@ -7,8 +7,12 @@ import re
 import pytest
 
 from lab import NQN, RpcError
-from lab.configs import Site, sample
+from lab.configs import HOST, Site, sample
+from lab.nvme import commands
+from lab.nvme.commands import Feature
+from lab.nvme.dhchap import Key, KeyedController, Transaction
 
+BUILDS = "nqn.2014-08.org.example:builds"
 TUNING = """accel_set_options bdev_iscsi_set_options bdev_nvme_set_hotplug bdev_nvme_set_options
 bdev_raid_set_options bdev_set_options bdev_wait_for_examine dsa_scan_accel_module fsdev_set_opts
 iaa_scan_accel_module ioat_scan_accel_module iobuf_set_options iscsi_set_options log_clear_flag
@@ -73,3 +77,60 @@ def test_a_saved_file_has_nothing_without_effect(site):
     saved = first.rpc("nvmfx_get_config")
     first.stop()
     assert "no effect" not in site.start(saved).stderr
+
+
+def test_min_kato_is_honoured_and_saved(site):
+    content = json.loads(sample("spdk"))
+    calls = [call for section in content["subsystems"] for call in section["config"] or []]
+    (transport,) = (each for each in flatten(calls) if each["method"] == "nvmf_create_transport")
+    transport["params"]["min_kato"] = 7000
+    for _ in range(2):
+        daemon = site.start(content)
+        controller = site.host(BUILDS).connect(kato=1000).enable()
+        timeout = controller.admin.result(commands.get_features(Feature.KEEP_ALIVE_TIMER))
+        assert timeout == daemon.rpc("nvmf_get_transports")[0]["min_kato"] == 7000
+        content = daemon.rpc("nvmfx_get_config")
+        daemon.stop()
+
+
+def flatten(calls):
+    return [call for each in calls for call in (each if isinstance(each, list) else [each])]
+
+
+def with_host(site, key, members):
+    content = json.loads(sample("nvmetcli"))
+    content["hosts"][0] |= {"dhchap_key": key.text} | members
+    site.write(content).chmod(0o600)
+    return content
+
+
+@pytest.mark.parametrize(
+    ("members", "chosen"),
+    [
+        ({"dhchap": {"hash": "hmac(sha384)", "dhgroup": "ffdhe3072"}}, ("sha384", "ffdhe3072")),
+        ({"dhchap_hash": "HMAC(SHA256)\n", "dhchap_dhgroup": "null\n"}, ("sha256", "null")),
+        ({"dhchap_hash": "none", "dhchap_dhgroup": ""}, ("sha512", "ffdhe4096")),
+    ],
+)
+def test_a_hosts_hash_and_group_in_nvmetclis_file(site, members, chosen):
+    key = Key.random()
+    content = with_host(site, key, members)
+    nqn = next(each["nqn"] for each in content["subsystems"] if each.get("allowed_hosts"))
+    site.start(content)
+    host = KeyedController(site.host(nqn).dial, nqn, HOST, key)
+    host.groups = ["null", "ffdhe3072", "ffdhe4096"]
+    transaction = Transaction(host, host.unauthenticated()).start()
+    assert (transaction.hash, transaction.group) == chosen
+
+
+@pytest.mark.parametrize(
+    ("members", "complaint"),
+    [
+        ({"dhchap_hash": "hmac(md5)"}, "dhchap_hash: must be hmac(sha256)"),
+        ({"dhchap": {"dhgroup": "ffdhe1024"}}, "dhgroup: must be"),
+        ({"dhchap": {"hash": "sha256"}, "dhchap_hash": "sha512"}, "another one too"),
+    ],
+)
+def test_an_unknown_hash_or_group_is_refused(site, members, complaint):
+    result = site.check(with_host(site, Key.random(), members))
+    assert result.returncode == 1 and complaint in result.stderr

@@ -255,10 +255,10 @@ def test_a_ram_disk_with_a_new_uuid_leaves_nothing_that_would_stop_the_next_star
 
 
 @pytest.mark.parametrize("enabled", ['"resv": {"enable": "1"}', '"resv_enable": 1'])
-def test_nvmetclis_switch_is_taken_with_a_note(lab, enabled):
+def test_nvmetclis_switch_is_taken(lab, enabled):
     content = sample("nvmetcli").replace('"resv": {"enable": "0"}', enabled)
     result = Site(lab).check(content, check=True)
-    assert "want reservations to persist" in result.stdout + result.stderr
+    assert "reserv" not in result.stdout + result.stderr and enabled in content
 
 
 def test_nvmetclis_file_may_name_a_ptpl_file(lab):
