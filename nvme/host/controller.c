@@ -54,6 +54,7 @@ static int read_limits(struct nvmfx_controller *controller, struct error *error)
 
 	memcpy(&quiesce_ms, (uint8_t *)&identity + CQT_OFFSET, sizeof(quiesce_ms));
 	controller->quiesce_ms = quiesce_ms;
+	controller->reports_namespace_changes = identity.oaes & NVME_CTRL_OAES_NA;
 	controller->max_transfer_length = 1U << MIN(shift, MAX_TRANSFER_SHIFT);
 	if (identity.maxcmd)
 		controller->max_depth = MIN(controller->max_depth, identity.maxcmd);
@@ -163,7 +164,15 @@ struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *addre
 					       const struct nvmfx_options *options,
 					       struct error *error)
 {
-	return host_controller_open(address, options, &(struct host_extras){0}, error);
+	struct nvmfx_controller *controller =
+		host_controller_open(address, options, &(struct host_extras){0}, error);
+	struct error ignored;
+
+	if (!controller || controller->drive || !address->hostnqn[0] ||
+	    !host_namespaces_forget(controller, error))
+		return controller;
+	nvmfx_controller_close(controller, &ignored);
+	return NULL;
 }
 
 static struct nvmfx_queue *open_queue(struct nvmfx_controller *controller, uint32_t depth,

@@ -40,12 +40,14 @@ struct nvmfx_controller {
 	uint32_t in_capsule_size;
 	uint32_t io_queues_granted;
 	uint32_t io_queues_opened;
+	bool reports_namespace_changes;
 	uint32_t quiesce_ms; /* CQT: how long it may go on with commands once it knows the host is
 				gone */
 
 	/* Fabrics only. */
 	uuid_t host_id;
 	uint16_t id;
+	uint32_t granted_keep_alive_ms; /* the controller may raise what we ask for */
 	uint32_t configuration;
 	struct nvmfx_queue *admin; /* NULL between associations */
 	struct nvmfx_io keep_alive;
@@ -82,6 +84,8 @@ int host_fabrics_find_controller(const struct nvmfx_address *address,
 				 const struct nvmfx_options *options,
 				 const struct host_extras *extras, uint16_t id,
 				 struct error *error);
+/* Asks what the Keep Alive timeout has become, which the next function needs. */
+int host_fabrics_read_keep_alive(struct nvmfx_controller *controller, struct error *error);
 /* How long a controller may carry out commands after its host fell silent, or NEVER. */
 uint64_t host_fabrics_afterlife(const struct nvmfx_controller *controller);
 int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *error);
@@ -91,6 +95,10 @@ void host_fabrics_disconnect(struct nvmfx_controller *controller);
 /* namespace.c. */
 int host_namespace_describe(struct nvmfx_controller *controller, uint32_t nsid,
 			    struct host_known_namespace *found, struct error *error);
+/* Reads the log of changed namespaces, and so empties it. */
+int host_namespaces_read_changes(struct nvmfx_controller *controller, struct error *error);
+/* For a host that starts afresh under a name that the target may remember. */
+int host_namespaces_forget(struct nvmfx_controller *controller, struct error *error);
 /* How the namespace has changed so that it may hold other data, or NULL. */
 const char *host_namespace_change(const struct host_known_namespace *before,
 				  const struct host_known_namespace *now);

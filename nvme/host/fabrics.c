@@ -129,12 +129,24 @@ int host_fabrics_find_controller(const struct nvmfx_address *address,
 	return error->code == -EIDRM ? 0 : error->code;
 }
 
+int host_fabrics_read_keep_alive(struct nvmfx_controller *controller, struct error *error)
+{
+	const struct nvme_sqe command = {.opcode = nvme_admin_get_features,
+					 .cdw10 = NVME_FEAT_FID_KATO};
+	struct nvmfx_io io = {.command = &command};
+	int failed = host_controller_execute(controller, "Get Features (Keep Alive)", &io, error);
+
+	controller->granted_keep_alive_ms = failed ? 0 : (uint32_t)io.result;
+	return failed == -EREMOTEIO ? 0 : failed;
+}
+
 /* Under traffic-based Keep Alive, a controller may need three timeouts to be sure to notice. */
 uint64_t host_fabrics_afterlife(const struct nvmfx_controller *controller)
 {
-	uint64_t timeout_ms = controller->options.keep_alive_ms;
+	uint64_t timeout_ms =
+		MAX(controller->options.keep_alive_ms, controller->granted_keep_alive_ms);
 
-	if (!timeout_ms)
+	if (!controller->options.keep_alive_ms)
 		return NEVER;
 	/* The controller rounds the timeout up, and Linux's does so to whole seconds. */
 	return 3 * howmany(timeout_ms, 1000) * SECOND + controller->quiesce_ms * MILLISECOND;
@@ -226,6 +238,9 @@ int host_fabrics_connect(struct nvmfx_controller *controller, struct error *erro
 	schedule_keep_alive(controller);
 	controller->admin = host_fabrics_connect_queue(controller, 0, ADMIN_DEPTH, error);
 	if (!controller->admin || enable(controller, error))
+		return error->code;
+	if (controller->options.reconnect_attempts &&
+	    host_fabrics_read_keep_alive(controller, error))
 		return error->code;
 	return host_controller_negotiate(controller, error);
 }

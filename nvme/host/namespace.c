@@ -29,6 +29,39 @@ int nvmfx_namespace_next(struct nvmfx_controller *controller, uint32_t *nsid, st
 	return 0;
 }
 
+int host_namespaces_read_changes(struct nvmfx_controller *controller, struct error *error)
+{
+	struct nvme_ns_list changed;
+	const struct nvme_sqe command = {
+		.opcode = nvme_admin_get_log_page,
+		.nsid = NVME_NSID_ALL,
+		.cdw10 = (sizeof(changed) / 4 - 1) << 16 | NVME_LOG_LID_CHANGED_NS,
+	};
+	struct nvmfx_io io = {.command = &command, .buffer = &changed, .length = sizeof(changed)};
+
+	return host_controller_execute(controller, "Get Log Page (Changed Namespaces)", &io, error);
+}
+
+/*
+ * nvmfxd hides new data under an old NSID from a host that never shut down, until that host has
+ * read the list and then the log of changes. A target that refuses either hides nothing.
+ */
+int host_namespaces_forget(struct nvmfx_controller *controller, struct error *error)
+{
+	struct nvme_ns_list list;
+	uint32_t after = 0;
+	int failed;
+
+	if (!controller->reports_namespace_changes)
+		return 0;
+	while (!(failed = nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
+						    after, &list, error)) &&
+	       list.ns[ARRAY_SIZE(list.ns) - 1] > after)
+		after = list.ns[ARRAY_SIZE(list.ns) - 1];
+	failed = failed ?: host_namespaces_read_changes(controller, error);
+	return failed == -EREMOTEIO ? 0 : failed;
+}
+
 static int read_format(struct nvmfx_controller *controller, uint32_t nsid,
 		       struct host_known_namespace *found, struct error *error)
 {

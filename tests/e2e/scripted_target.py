@@ -22,6 +22,7 @@ WRITE, READ = 0x01, 0x02
 GET_LOG_PAGE, IDENTIFY, SET_FEATURES, KEEP_ALIVE, FABRICS = 0x02, 0x06, 0x09, 0x18, 0x7F
 PROPERTY_SET, CONNECT, PROPERTY_GET = 0, 1, 4
 CAP, CC, CSTS = 0x00, 0x14, 0x1C
+GET_FEATURES = 0x0A
 IN_CAPSULE, TRANSPORT = 0x01, 0x5A
 
 
@@ -34,6 +35,7 @@ class Script:
     maxcmd: int = 0
     io_queues: int = 8
     in_capsule: int = 4096
+    keep_alive_ms: int = 0
     cpda: int = 0
     max_h2c_data: int = 1 << 17
     r2t_size: int = 1 << 30
@@ -257,6 +259,8 @@ class Queue:
             self.complete(command, self.target.identify(command.dwords[10], command.nsid))
         elif command.opcode == SET_FEATURES:
             self.complete(command, result=(self.script.io_queues - 1) * 0x10001)
+        elif command.opcode == GET_FEATURES:
+            self.complete(command, result=self.script.keep_alive_ms)
         elif command.opcode == GET_LOG_PAGE:
             offset = command.dwords[12]
             self.complete(command, self.target.discovery_log()[offset : offset + command.length])

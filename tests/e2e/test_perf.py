@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from lab import NQN, require, transport_id, wait_until
+from lab.perf import Perf
 from lab.target import MIB, Target
 
 HERE = "trtype:TCP traddr:127.0.0.1"
@@ -259,6 +260,19 @@ def test_verify_catches_a_file_altered_underneath(lab):
         os.pwrite(file.fileno(), bytes([byte ^ 1]), 5 * block_size + 100)
     perf.wait(status=1)
     assert "mismatch at LBA 5: byte 100 is wrong" in perf.stderr
+
+
+def test_a_run_after_a_killed_one_finds_a_namespace_with_new_data(lab):
+    served = Target(lab, "socket", "ram:1M")
+    where = f"{transport_id(served.address)} hostnqn:nqn.2014-08.org.example:perf"
+    command = [lab.bin_dir / "nvmfxperf", "-r", where, "-q", 1, "-t", 3600]
+    killed = Perf(served.network.host, command, lab.directory())
+    lab.callback(killed.kill)
+    wait_until(lambda: served.daemon.counters()["socket_commands"] > 10, "the first run")
+    killed.kill()
+    served.rpc("bdev_malloc_delete", name="Malloc0")
+    served.add_ram_disk(NQN, nsid=1)
+    assert report_of(run(served, "--json", where=where))["ios"] > 0
 
 
 def test_target_dies(lab):

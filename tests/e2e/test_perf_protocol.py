@@ -470,11 +470,11 @@ def test_reconnecting_waits_until_the_old_controller_is_gone(rig, monkeypatch):
 
 
 def test_an_old_controller_counts_as_dead_after_three_keep_alive_timeouts(rig, monkeypatch):
-    bed = rig(blocks=8)
+    bed = rig(blocks=8, keep_alive_ms=1500)  # it raises what the host asks for
     old = Lingering(bed, monkeypatch, askings=-1)
     started = time.monotonic()
     bed.succeed(*RECONNECT, "-k", 1000, workload="write", verify=False)
-    assert old.overtaken and time.monotonic() - started >= 3
+    assert old.overtaken and time.monotonic() - started >= 4.5
 
 
 def test_without_keep_alive_an_old_controller_never_counts_as_dead(rig, monkeypatch):

@@ -99,7 +99,7 @@ int remote_connect(struct remote *remote, struct error *error)
 	if (!remote->controller)
 		return error->code;
 	remote->controller_id = remote->controller->id;
-	return read_limits(remote, error) ?: ask_for_notices(remote, error);
+	return host_fabrics_read_keep_alive(remote->controller, error) ?: read_limits(remote, error) ?: ask_for_notices(remote, error);
 }
 
 /* Here, so that no worker ever waits for a registration. */
@@ -173,16 +173,7 @@ int remote_check_namespaces(struct remote *remote, struct error *error)
 /* Reading the log is what lets the controller send the next notice. */
 static int handle_notice(struct remote *remote, struct error *error)
 {
-	struct nvme_ns_list changed;
-	const struct nvme_sqe command = {
-		.opcode = nvme_admin_get_log_page,
-		.nsid = NVME_NSID_ALL,
-		.cdw10 = (sizeof(changed) / 4 - 1) << 16 | NVME_LOG_LID_CHANGED_NS,
-	};
-	struct nvmfx_io io = {.command = &command, .buffer = &changed, .length = sizeof(changed)};
-
-	if (host_controller_execute(remote->controller, "Get Log Page (Changed Namespaces)", &io,
-				    error))
+	if (host_namespaces_read_changes(remote->controller, error))
 		return error->code;
 	request_event(remote);
 

@@ -175,8 +175,8 @@ static int start(struct remote *remote, const char *name, unsigned capacity, str
 	for (unsigned i = 0; i < workers; i++)
 		remote_queue_init(remote, i);
 	remote_supervisor_init(remote);
-	if (remote_connect(remote, error) || find_namespaces(remote, name, capacity, error) ||
-	    remote_open_pairs(remote, error))
+	if (remote_connect(remote, error) || host_namespaces_forget(remote->controller, error) ||
+	    find_namespaces(remote, name, capacity, error) || remote_open_pairs(remote, error))
 		return error->code;
 	/* Every association comes from the same host, even if its name was made up. */
 	remote->options.address = remote->controller->address;
