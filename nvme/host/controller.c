@@ -44,7 +44,7 @@ int nvmfx_controller_identify(struct nvmfx_controller *controller, enum nvme_ide
 static int read_limits(struct nvmfx_controller *controller, struct error *error)
 {
 	unsigned page_shift = 12 + controller->min_page_order;
-	struct nvme_id_ctrl identity;
+	struct nvme_id_ctrl identity = {0};
 	uint16_t quiesce_ms;
 
 	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &identity, error))
