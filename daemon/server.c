@@ -3,6 +3,7 @@
 
 #include "daemon/metrics/metrics.h"
 #include "daemon/net/xdp/xdp_worker.h"
+#include "daemon/state/store.h"
 #include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
@@ -31,6 +32,9 @@ struct server {
 	struct rdma_transport rdma;
 	struct steering steering;
 	struct metrics *metrics;
+	struct store *store;
+	struct list pending_addresses;
+	struct pins idle_pins;
 };
 
 struct loop *server_loop(struct server *server)
@@ -51,6 +55,16 @@ struct bdev_set *server_bdevs(struct server *server)
 struct steering *server_steering(struct server *server)
 {
 	return &server->steering;
+}
+
+struct pins *server_idle_pins(struct server *server)
+{
+	return &server->idle_pins;
+}
+
+bool server_has_unstored_state(const struct server *server)
+{
+	return server->store && store_failure(server->store);
 }
 
 uint64_t server_uptime(const struct server *server)
@@ -183,6 +197,9 @@ struct server *server_create(const struct server_options *options, struct error 
 	server->worker_count = options->core_count;
 	server->is_rehearsal = options->is_rehearsal;
 	server->created_at = clock_now();
+	server->store = options->store;
+	list_init(&server->pending_addresses);
+	pins_init(&server->idle_pins);
 	server->listeners = (struct tcp_listeners){server_loop(server), .make_room = make_room,
 						   .accepted = accept_connection};
 	list_init(&server->listeners.all);
@@ -204,8 +221,10 @@ struct server *server_create(const struct server_options *options, struct error 
 	return server;
 }
 
-void server_destroy(struct server *server)
+int server_destroy_checked(struct server *server, struct error *error)
 {
+	int result = 0;
+
 	metrics_stop(server->metrics);
 	tcp_listeners_remove_all(&server->listeners);
 	rdma_listeners_remove_all(&server->rdma);
@@ -215,7 +234,7 @@ void server_destroy(struct server *server)
 		worker_stop(&server->workers[i]);
 	/* Messages that the workers left for each other may own memory. */
 	for (unsigned delivered = 1; delivered;) {
-		delivered = 0;
+		delivered = server->store && store_drain(server->store);
 		for (unsigned i = 0; i < server->initialized_workers; i++)
 			delivered += mailbox_deliver(&server->workers[i].loop.mailbox);
 	}
@@ -225,12 +244,26 @@ void server_destroy(struct server *server)
 	fast_path_close(&server->fast_path);
 	if (server->target)
 		target_destroy(server->target);
-	if (server->bdevs)
+	if (server->bdevs) {
+		result = bdev_set_close_devices(server->bdevs, error);
 		bdev_set_destroy(server->bdevs);
+	}
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_destroy(&server->workers[i]);
 	region_unmap(&server->region);
+	list_for_each_safe(struct pending_address, pending, &server->pending_addresses, in_server)
+		free(pending);
+	pins_destroy(&server->idle_pins);
 	free(server);
+	return result;
+}
+
+void server_destroy(struct server *server)
+{
+	struct error error;
+
+	if (server_destroy_checked(server, &error) < 0)
+		log_error("%s", error.text);
 }
 
 int server_create_tcp_transport(struct server *server, const struct tcp_options *options,
@@ -269,8 +302,77 @@ const struct rdma_transport *server_rdma_transport(const struct server *server)
 	return server->has_rdma_transport ? &server->rdma : NULL;
 }
 
+void server_remove_transport(struct server *server, enum nvmf_trtype type)
+{
+	if (type == NVMF_TRTYPE_RDMA && list_is_empty(&server->rdma.listeners))
+		server->has_rdma_transport = false;
+	if (type == NVMF_TRTYPE_TCP && list_is_empty(&server->listeners.all))
+		server->has_tcp_transport = false;
+}
+
+static int open_listener(struct server *server, const struct target_address *address,
+			 struct error *error)
+{
+	return address->transport == NVMF_TRTYPE_RDMA
+		       ? rdma_listeners_add(&server->rdma, address, error)
+		       : tcp_listeners_add(&server->listeners, address, error);
+}
+
+struct list *server_pending_addresses(struct server *server)
+{
+	return &server->pending_addresses;
+}
+
+struct pending_address *server_find_pending_address(struct server *server,
+						    const struct target_address *address)
+{
+	list_for_each(struct pending_address, pending, &server->pending_addresses, in_server)
+		if (address_equals(&pending->address, address))
+			return pending;
+	return NULL;
+}
+
+static void release_pending(struct pending_address *pending)
+{
+	if (--pending->users)
+		return;
+	list_remove(&pending->in_server);
+	free(pending);
+}
+
+static int wait_for_address(struct server *server, const struct target_address *address,
+			    const struct error *cause)
+{
+	struct pending_address *pending = server_find_pending_address(server, address);
+
+	if (!pending) {
+		if (!(pending = malloc(sizeof(*pending))))
+			return cause->code;
+		*pending = (struct pending_address){.address = *address, .cause = *cause};
+		list_append(&server->pending_addresses, &pending->in_server);
+		log_warning("a listener is pending: %s", cause->text);
+	}
+	pending->users++;
+	return 0;
+}
+
+void server_retry_addresses(struct server *server)
+{
+	char text[ADDRESS_TEXT_SIZE];
+
+	list_for_each_safe(struct pending_address, pending, &server->pending_addresses, in_server) {
+		if (open_listener(server, &pending->address, &pending->cause) < 0)
+			continue;
+		log_info("%s is back, and is listened on", address_format(&pending->address, text));
+		/* These only count further users of the listener that is open. */
+		for (; pending->users > 1; pending->users--)
+			open_listener(server, &pending->address, &pending->cause);
+		release_pending(pending);
+	}
+}
+
 static int start_listening(struct server *server, const struct target_address *address,
-			   struct error *error)
+			   bool may_wait, struct error *error)
 {
 	bool is_rdma = address->transport == NVMF_TRTYPE_RDMA;
 
@@ -278,24 +380,27 @@ static int start_listening(struct server *server, const struct target_address *a
 		return error_set(error, -ENODEV,
 				 "there is no %s transport; call nvmf_create_transport first",
 				 is_rdma ? "RDMA" : "TCP");
-	if (server->is_rehearsal)
+	if (server->is_rehearsal || open_listener(server, address, error) == 0)
 		return 0;
-	return is_rdma ? rdma_listeners_add(&server->rdma, address, error)
-		       : tcp_listeners_add(&server->listeners, address, error);
+	return may_wait ? wait_for_address(server, address, error) : error->code;
 }
 
 static void stop_listening(struct server *server, const struct target_address *address)
 {
-	if (address->transport == NVMF_TRTYPE_RDMA)
+	struct pending_address *pending = server_find_pending_address(server, address);
+
+	if (pending)
+		release_pending(pending);
+	else if (address->transport == NVMF_TRTYPE_RDMA)
 		rdma_listeners_remove(&server->rdma, address);
 	else
 		tcp_listeners_remove(&server->listeners, address);
 }
 
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,
-			const struct target_address *address, struct error *error)
+			const struct target_address *address, bool may_wait, struct error *error)
 {
-	if (start_listening(server, address, error) < 0)
+	if (start_listening(server, address, may_wait, error) < 0)
 		return error->code;
 
 	int result = target_subsystem_add_listener(subsystem, address, error);

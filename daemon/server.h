@@ -27,8 +27,10 @@ struct server_options {
 	bool busy_poll;	   /* workers drive their NIC queues, which have been tuned for it */
 	struct target_address metrics_address;	  /* port 0: none */
 	const struct privilege_needs *privileges; /* NULL: keep them all */
+	struct store *store;			  /* may be NULL; drained when the server ends */
 };
 
+struct pins;
 struct rdma_transport;
 struct server;
 struct steering;
@@ -42,10 +44,19 @@ struct server *server_create(const struct server_options *options, struct error 
  */
 void server_destroy(struct server *server);
 
+/* The same, but fails if writes that were acknowledged may not be durable. */
+int server_destroy_checked(struct server *server, struct error *error);
+
 struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
 struct steering *server_steering(struct server *server);
+
+/* Pins to cores that have no worker, kept for a start that has. Their `worker` is the core. */
+struct pins *server_idle_pins(struct server *server);
+
+/* Whether the last write to the state directory has failed. */
+bool server_has_unstored_state(const struct server *server);
 
 /* In nanoseconds. */
 uint64_t server_uptime(const struct server *server);
@@ -62,9 +73,27 @@ int server_create_rdma_transport(struct server *server, const struct rdma_option
 				 struct error *error);
 const struct rdma_transport *server_rdma_transport(const struct server *server);
 
-/* Listens at `address` unless it does already, and offers the subsystem there. All or nothing. */
+/* Takes a transport's creation back, unless it has a listener. */
+void server_remove_transport(struct server *server, enum nvmf_trtype type);
+
+/*
+ * Listens at `address` unless it does already, and offers the subsystem there. All or nothing. With
+ * `may_wait`, an address that cannot be had now is pending, and server_retry_addresses() tries it.
+ */
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,
-			const struct target_address *address, struct error *error);
+			const struct target_address *address, bool may_wait, struct error *error);
+
+struct pending_address {
+	struct list in_server;
+	struct target_address address;
+	unsigned users;
+	struct error cause;
+};
+
+struct list *server_pending_addresses(struct server *server);
+struct pending_address *server_find_pending_address(struct server *server,
+						    const struct target_address *address);
+void server_retry_addresses(struct server *server);
 
 /* As the target's calls of these names, and they close each socket that is left without a user. */
 int server_remove_listener(struct server *server, struct target_subsystem *subsystem,

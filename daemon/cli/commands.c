@@ -8,8 +8,8 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-	&start_command, &status_command, &stop_command,
-	&check_command, &bind_command,	 &unbind_command,
+	&start_command, &status_command, &stop_command,	  &check_command,
+	&adopt_command, &bind_command,	 &unbind_command,
 };
 
 int command_fail(const struct error *error, int exit_status)

@@ -12,7 +12,7 @@ struct command {
 };
 
 extern const struct command start_command, status_command, stop_command, check_command,
-	bind_command, unbind_command;
+	adopt_command, bind_command, unbind_command;
 
 #define EXIT_USAGE 2 /* a mistake in the command line */
 

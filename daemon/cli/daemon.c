@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/daemon.h"
 
+#include "daemon/cli/commands.h"
 #include "daemon/cli/notify.h"
 #include "daemon/cli/report.h"
 #include "daemon/cli/shell.h"
@@ -9,12 +10,14 @@
 #include "daemon/nic/tuning.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
+#include "daemon/state/pending.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -23,7 +26,9 @@
 #define MAX_CONNECT_LINES 16
 
 struct daemon {
-	const struct plan *plan;
+	struct plan *plan;
+	struct state state;
+	struct privilege_needs privileges;
 	struct server_options options;
 	struct tuning tunings[SERVER_MAX_INTERFACES];
 	struct socket_file socket;
@@ -95,24 +100,27 @@ static void print_connect_line(struct target_address address, const char *nqn)
 	       address.host, address.port, shell_quote(word, sizeof(word), nqn));
 }
 
-static void print_how_to_connect(const struct plan *plan)
+static void print_notes(const struct plan *plan)
 {
+	if (!plan->exports_by_flags)
+		return;
 	if (plan->namespace_by_default)
 		puts("note: with no --ns, this exports a RAM disk, whose data ends with the "
 		     "daemon");
-	if (plan->open_by_default)
+	if (plan->admits_first_address)
+		puts("note: the disk belongs to the first address that connects; --allow-host or "
+		     "--allow-any-host lets others in");
+	else if (plan->open_by_default)
 		puts("note: any host that reaches it may read and write; --allow-host restricts "
 		     "that");
 	if (plan->flags->host_keys.count)
 		puts("note: hosts must authenticate; add --dhchap-secret and their key to the "
 		     "command");
-	puts("connect with:");
-	for (unsigned i = 0; i < plan->listener_count; i++)
-		print_connect_line(plan->listeners[i], plan->nqn);
 }
 
-static void print_how_to_connect_to_all(struct target *target)
+static void print_how_to_connect(struct server *server)
 {
+	struct target *target = server_target(server);
 	unsigned count = 0;
 
 	list_for_each(struct target_subsystem, subsystem, target_subsystems(target), in_target) {
@@ -120,6 +128,8 @@ static void print_how_to_connect_to_all(struct target *target)
 			continue;
 		list_for_each(struct target_listener, listener, &subsystem->listeners,
 			      in_subsystem) {
+			if (server_find_pending_address(server, &listener->address))
+				continue;
 			if (count == 0)
 				puts("connect with:");
 			if (count++ < MAX_CONNECT_LINES)
@@ -143,12 +153,10 @@ static int announce(struct daemon *daemon, struct error *error)
 
 	if (result == 0) {
 		report_print_configuration(&report);
-		if (daemon->plan->config) {
+		if (daemon->plan->config_path)
 			report_print_config_file(daemon->plan->config);
-			print_how_to_connect_to_all(server_target(daemon->service.server));
-		} else if (!daemon->plan->empty) {
-			print_how_to_connect(daemon->plan);
-		}
+		print_notes(daemon->plan);
+		print_how_to_connect(daemon->service.server);
 		log_escape(path, sizeof(path), daemon->socket.address.sun_path);
 		printf("ready, with the control socket at %s\n", path);
 		log_set_serving(true);
@@ -164,17 +172,20 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 {
 	struct rpc_service *service = &daemon->service;
 
-	if (plan_apply(daemon->plan, service, error) < 0)
+	if (state_attach(&daemon->state, service, error) < 0 ||
+	    state_restore(&daemon->state, daemon->plan, error) < 0)
 		return service->stop_requested ? 0 : error->code;
 	if (rpc_listener_start(&daemon->listener, service, daemon->socket.fd, error) < 0)
 		return error->code;
 
 	int result = announce(daemon, error);
 
+	pending_start(&daemon->state);
 	while (result == 0 && !service->stop_requested)
 		loop_run(server_loop(service->server));
 	notify_service_manager("STOPPING=1");
 	rpc_listener_stop(&daemon->listener);
+	pending_stop(&daemon->state);
 	return result;
 }
 
@@ -196,7 +207,13 @@ static int run_server(struct daemon *daemon, struct error *error)
 		result = configure_and_serve(daemon, error);
 		loop_unwatch(server_loop(server), &daemon->signals);
 	}
-	server_destroy(server);
+	if (result < 0)
+		server_destroy(server);
+	else
+		result = server_destroy_checked(server, error);
+	if (result == 0 && store_failure(daemon->state.store))
+		result = error_set(error, -EIO, "the last changes are not stored: %s",
+				   store_failure(daemon->state.store)->text);
 	log_report_muted(true);
 	log_set_serving(false);
 	return result;
@@ -220,30 +237,58 @@ static int run_tuned(struct daemon *daemon, bool tune, struct error *error)
 	return result;
 }
 
-int daemon_run(const struct server_options *options, const struct plan *plan,
-	       const char *rpc_socket, bool tune, struct error *error)
+/* A transport that RPC made, or may make, can have a socket priority. */
+static bool may_need_socket_priority(const struct daemon *daemon)
+{
+	json_object *tcp = model_find(daemon->state.history.stored, MODEL_TRANSPORTS, "TCP");
+
+	return !daemon->plan->exports_by_flags ||
+	       json_get_number(json_get(tcp, "params"), "sock_priority");
+}
+
+static int run_with_state(struct daemon *daemon, bool tune, struct error *error)
+{
+	struct state *state = &daemon->state;
+	struct plan *plan = daemon->plan;
+
+	if (plan_complete(plan, &state->history, error) < 0)
+		return EXIT_USAGE;
+	if (plan->exports_by_flags && !plan->nqn)
+		plan->nqn = state_default_nqn(state);
+	if (plan_make_config(plan, &state->history, &daemon->options, error) < 0)
+		return EXIT_FAILURE;
+	daemon->privileges = (struct privilege_needs){
+		.fast_path = daemon->options.interface_count,
+		.socket_priority = may_need_socket_priority(daemon),
+	};
+	daemon->options.privileges = &daemon->privileges;
+	daemon->options.store = state->store;
+	return run_tuned(daemon, tune, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int daemon_run(const struct server_options *options, struct plan *plan, const char *rpc_socket,
+	       const char *state_directory, bool tune, struct error *error)
 {
 	struct daemon daemon = {
 		.plan = plan, .options = *options, .service = {.options = &daemon.options}};
-	const struct privilege_needs privileges = {
-		.fast_path = options->interface_count,
-		.socket_priority = plan->empty || plan->config,
-	};
+	int exit_status = EXIT_FAILURE;
 
-	daemon.options.privileges = &privileges;
 	raise_descriptor_limit();
 	occupy_standard_descriptors();
 	if (catch_signals(&daemon, error) < 0)
-		return error->code;
+		return EXIT_FAILURE;
 
 	/* First, so that a second daemon gives up before it touches an interface or a drive. */
-	int result = socket_file_open(&daemon.socket, rpc_socket, error);
-
-	if (result == 0) {
-		result = run_tuned(&daemon, tune, error);
+	if (socket_file_open(&daemon.socket, rpc_socket, error) == 0) {
+		if (state_open(&daemon.state, state_directory, rpc_socket, plan->flags->empty,
+			       error) == 0)
+			exit_status = run_with_state(&daemon, tune, error);
+		state_close(&daemon.state);
 		socket_file_close(&daemon.socket);
+		if (exit_status != EXIT_SUCCESS)
+			rpc_listener_report(&daemon.listener, error);
 		rpc_listener_close(&daemon.listener);
 	}
 	close(daemon.signals.fd);
-	return result;
+	return exit_status;
 }

@@ -5,8 +5,9 @@
 #include "daemon/config/plan.h"
 
 /*
- * Serves until a signal or nvmfx_stop ends it. `rpc_socket` may be NULL for the default. Whether it
- * fails or not, nothing is left behind.
+ * Serves until a signal or nvmfx_stop ends it. `rpc_socket` and `state_directory` may be NULL for
+ * the defaults. A start that fails leaves nothing running, and the stored state as it was. Returns
+ * the exit status, with `error` unless that is 0.
  */
-int daemon_run(const struct server_options *options, const struct plan *plan,
-	       const char *rpc_socket, bool tune, struct error *error);
+int daemon_run(const struct server_options *options, struct plan *plan, const char *rpc_socket,
+	       const char *state_directory, bool tune, struct error *error);

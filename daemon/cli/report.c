@@ -140,16 +140,22 @@ static void print_listeners(json_object *addresses)
 static void print_hosts(json_object *subsystem)
 {
 	json_object *hosts = json_get(subsystem, "hosts");
+	const char *first_address =
+		json_object_get_string(json_get(subsystem, "nvmfx_first_address"));
 
 	if (json_get_flag(subsystem, "allow_any_host")) {
 		puts(INDENT "allows any host");
 		return;
 	}
+	if (first_address)
+		print_line(*first_address ? INDENT "belongs to "
+					  : INDENT "belongs to the first address that connects",
+			   first_address);
 	for (size_t i = 0; i < json_count(hosts); i++)
 		print_line(json_get(json_at(hosts, i), "dhchap_key") ? INDENT "allows, with a key, "
 								     : INDENT "allows ",
 			   json_get_text(json_at(hosts, i), "nqn"));
-	if (!json_count(hosts))
+	if (!json_count(hosts) && !first_address)
 		puts(INDENT "allows no host");
 }
 
@@ -179,11 +185,35 @@ void report_print_subsystems(const struct report *report)
 	json_object_put(bdevs_by_name);
 }
 
+static void print_state(json_object *status)
+{
+	json_object *pending = json_get(status, "pending"),
+		    *failed = json_get(status, "failed_bdevs");
+	char label[2 * KIB], name[KIB];
+
+	if (json_object_object_get_ex(status, "state_directory", NULL))
+		print_line("state: ",
+			   json_object_get_string(json_get(status, "state_directory"))
+				   ?: "not kept, as no directory can be written; see --state-dir");
+	if (json_get(status, "state_error"))
+		print_line("not stored yet: ", json_get_text(status, "state_error"));
+	for (size_t i = 0; i < json_count(pending); i++) {
+		log_escape(name, sizeof(name), json_get_text(json_at(pending, i), "name"));
+		snprintf(label, sizeof(label),
+			 "pending: %.20s %s: ", json_get_text(json_at(pending, i), "kind"), name);
+		print_line(label, json_get_text(json_at(pending, i), "cause"));
+	}
+	for (size_t i = 0; i < json_count(failed); i++)
+		print_line("failed (the log says why): bdev ",
+			   json_object_get_string(json_at(failed, i)));
+}
+
 void report_print_configuration(const struct report *report)
 {
 	print_process(report->status);
 	print_path(json_get(report->status, "interfaces"));
 	report_print_subsystems(report);
+	print_state(report->status);
 }
 
 void report_print_config_file(const struct config *config)

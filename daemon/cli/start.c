@@ -3,9 +3,9 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
 #include "daemon/cli/daemon.h"
-#include "daemon/config/rdma_listeners.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/names.h"
+#include "daemon/state/directory.h"
 #include "nvme/support/log.h"
 #include "nvme/support/rpc_client.h"
 
@@ -17,7 +17,7 @@
 struct settings {
 	struct plan_flags flags;
 	struct server_options server;
-	const char *rpc_socket;
+	const char *rpc_socket, *state_directory;
 	bool tune;
 	enum log_level log_level;
 };
@@ -50,7 +50,8 @@ static const struct option_spec options[] = {
 	 OPTION_LIST(struct settings, flags.namespaces)},
 	{"read-only", NULL, "let hosts only read each --ns, and open files and devices so",
 	 OPTION_FLAG(struct settings, flags.read_only)},
-	{"nqn", "NQN", "name the subsystem (default " PLAN_DEFAULT_NQN ")",
+	{"nqn", "NQN",
+	 "name the subsystem (default: a name that is made once for each state directory)",
 	 OPTION_TEXT(struct settings, flags.nqn)},
 	{"allow-host", "NQN", "let this host connect; its NQN is in its /etc/nvme/hostnqn",
 	 OPTION_LIST(struct settings, flags.allowed_hosts)},
@@ -60,14 +61,27 @@ static const struct option_spec options[] = {
 	 OPTION_LIST(struct settings, flags.host_keys)},
 	{"dhchap-ctrl-key", "FILE", "likewise, the key by which the target proves itself to hosts",
 	 OPTION_LIST(struct settings, flags.controller_keys)},
-	{"allow-any-host", NULL, "let any host connect (the default for ram: and null: alone)",
+	{"allow-any-host", NULL,
+	 "let any host connect (the default for ram: on loopback, and for null:)",
 	 OPTION_FLAG(struct settings, flags.allow_any_host)},
 	{"config", "FILE",
 	 "export what a file saved by steerctl, SPDK or nvmetcli says (default, without "
 	 "--ns: " CONFIG_DEFAULT_PATH ", if it exists)",
 	 OPTION_TEXT(struct settings, flags.config_path)},
-	{"empty", NULL, "make no transport, listener or subsystem: RPC does the rest",
+	{"no-default-export", NULL,
+	 "without --ns or a file, export only what RPC has made, and no RAM disk",
+	 OPTION_FLAG(struct settings, flags.no_default_export)},
+	{"empty", NULL,
+	 "start with nothing, and store nothing that RPC makes: for a caller that makes it all "
+	 "again",
 	 OPTION_FLAG(struct settings, flags.empty)},
+	{"reset", NULL, "drop what RPC has changed, and export just what the flags or the file say",
+	 OPTION_FLAG(struct settings, flags.reset)},
+	{"state-dir", "DIR",
+	 "keep changes, identities and reservations here (default: "
+	 "$STATE_DIRECTORY, " STATE_ROOT_DIRECTORY
+	 " for root, or $XDG_STATE_HOME/nvmfxd; with --rpc-socket, a folder in that)",
+	 OPTION_TEXT(struct settings, state_directory)},
 	{"cores", "LIST",
 	 "run a worker on each of these, as in 2,4-7 (default: half of the allowed cores, from 1 "
 	 "to 4)",
@@ -122,16 +136,10 @@ static int run(int argc, char **argv)
 	if (complete_server_options(&settings, &error) < 0 ||
 	    plan_make(&plan, &settings.flags, &error) < 0)
 		return command_fail(&error, EXIT_USAGE);
-
-	bool failed = plan_read_config(&plan, &settings.server, &error) < 0;
-
-	if (!failed) {
-		plan_drop_rdma_if_absent(&plan);
-		failed = daemon_run(&settings.server, &plan, settings.rpc_socket, settings.tune,
-				    &error) < 0;
-	}
+	exit_status = daemon_run(&settings.server, &plan, settings.rpc_socket,
+				 settings.state_directory, settings.tune, &error);
 	config_free(plan.config);
-	return failed ? command_fail(&error, EXIT_FAILURE) : EXIT_SUCCESS;
+	return exit_status == EXIT_SUCCESS ? EXIT_SUCCESS : command_fail(&error, exit_status);
 }
 
 const struct command start_command = {

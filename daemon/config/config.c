@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/backing.h"
 #include "daemon/config/document.h"
-#include "daemon/config/keys.h"
-#include "daemon/config/listeners.h"
 #include "daemon/config/reader.h"
+#include "daemon/config/snapshot.h"
 #include "daemon/config/text.h"
 #include "daemon/config/values.h"
 #include "daemon/rpc/ignored.h"
@@ -46,12 +45,37 @@ static const struct {
 	{"nvmf_subsystem_listener_set_ana_state", STAGE_ANA_STATES},
 };
 
+json_object *config_flag(struct config *config, const char *format, ...)
+{
+	char text[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	return json_append(config->flags, json_object_new_string(text));
+}
+
+/* Not if the text starts with the flag's value, or its end, already. */
+static int blame_flag(const char *flag, struct error *error)
+{
+	const char *end = strstr(error->text, ": ");
+	size_t length = end ? (size_t)(end - error->text) : 0;
+
+	if (length && length < strlen(flag) &&
+	    strncmp(flag + strlen(flag) - length, error->text, length) == 0)
+		return error->code;
+	return error_prefix(error, "%s", flag);
+}
+
 int config_blame(const struct config *config, json_object *origin, struct error *error)
 {
 	char path[160];
 
 	if (!origin)
-		return error_prefix(error, "--listen");
+		return error->code;
+	if (json_object_is_type(origin, json_type_string))
+		return blame_flag(json_object_get_string(origin), error);
 	document_path(config->root, origin, path, sizeof(path));
 	return error_prefix(error, "%s:%u%s%s", config->path, document_line(origin),
 			    *path ? ": " : "", path);
@@ -79,6 +103,19 @@ void config_note(struct config *config, json_object *origin, const char *format,
 	va_end(arguments);
 	error_prefix(&note, "%s:%u", config->path, document_line(origin));
 	json_append(config->notes, json_object_new_string(note.text));
+}
+
+int config_examine(const struct config *config, const char *path, struct backing *backing,
+		   struct error *error)
+{
+	json_object *served = json_get(config->served, path);
+	int result = backing_examine(path, backing, error);
+
+	if (!served || (result == 0 && backing->size >= json_object_get_uint64(served)))
+		return result;
+	*backing = (struct backing){.size = json_object_get_uint64(served)};
+	backing->block_size = backing->linux_block_size = backing->size;
+	return 0;
 }
 
 int config_decode(const struct config *config, json_object *object, const struct rpc_param *table,
@@ -144,7 +181,7 @@ static int locate_file(const struct config *config, json_object *params, const c
 
 	if (!json_get(params, key))
 		return 0;
-	if (backing_locate(json_get_text(params, key), config->path, path, error) < 0)
+	if (backing_locate(json_get_text(params, key), config->path ?: "", path, error) < 0)
 		return error->code;
 	json_set_text(params, key, path);
 	return 0;
@@ -181,7 +218,8 @@ int config_add_step(struct config *config, json_object *origin, const char *meth
 		json_object_put(params);
 		if (stage >= 0)
 			error_set(error, -ENOMEM, "out of memory");
-		error_prefix(error, "%.100s", method);
+		if (config->path)
+			error_prefix(error, "%.100s", method);
 		return config_blame(config, origin, error);
 	}
 	*step = (struct config_step){.method = found->name, .params = params, .origin = origin};
@@ -237,25 +275,37 @@ static int parse_file(struct config *config, struct error *error)
 	return error_set(error, fault.code, "%s:%s", config->path, fault.text);
 }
 
-struct config *config_read(const char *path, struct error *error)
+struct config *config_create(const char *path, struct error *error)
 {
 	struct config *config = malloc(sizeof(*config));
 
 	if (!config) {
-		error_set(error, -ENOMEM, "%s: out of memory", path);
+		error_set(error, -ENOMEM, "out of memory");
 		return NULL;
 	}
 	*config = (struct config){.path = path,
 				  .notes = json_object_new_array(),
+				  .flags = json_object_new_array(),
 				  .ignored = json_object_new_object()};
 	keyring_init(&config->keys);
 	for (int stage = 0; stage < STAGE_COUNT; stage++)
 		list_init(&config->stages[stage]);
-	if (parse_file(config, error) < 0 || read_either_format(config, error) < 0) {
-		config_free(config);
-		return NULL;
-	}
 	return config;
+}
+
+int config_load(struct config *config, struct error *error)
+{
+	return parse_file(config, error) ?: read_either_format(config, error);
+}
+
+struct config *config_read(const char *path, struct error *error)
+{
+	struct config *config = config_create(path, error);
+
+	if (!config || config_load(config, error) == 0)
+		return config;
+	config_free(config);
+	return NULL;
 }
 
 void config_free(struct config *config)
@@ -268,88 +318,72 @@ void config_free(struct config *config)
 	keyring_destroy(&config->keys);
 	json_object_put(config->notes);
 	json_object_put(config->ignored);
+	json_object_put(config->flags);
+	json_object_put(config->model);
+	json_object_put(config->served);
 	json_object_put(config->root);
 	free(config);
 }
 
-static void collect_nqns(const struct list *steps, json_object *set)
+void config_log_ignored(const struct config *config)
 {
-	list_for_each(struct config_step, step, steps, in_stage)
-		json_set(set, json_get_text(step->params, "nqn"), NULL);
-}
-
-/* New listeners would be optimized, so hosts would use a path that was meant to be idle. */
-static int check_no_ana_states(const struct config *config, struct error *error)
-{
-	for (int stage = STAGE_LISTENERS; stage <= STAGE_ANA_STATES; stage++) {
+	for (int stage = STAGE_SETTINGS; stage < STAGE_COUNT; stage++) {
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
-			if (json_get(step->params, "ana_state") &&
-			    strcasecmp(json_get_text(step->params, "ana_state"), "optimized") != 0)
-				return config_fail(config, step->origin, error,
-						   "--listen would lose this listener's ANA state; "
-						   "change the address in the file instead");
+			rpc_params_log_ignored(step->method, rpc_find_method(step->method)->params,
+					       step->params);
+			if (strcmp(step->method, "framework_set_scheduler") == 0 &&
+			    strcasecmp(json_get_text(step->params, "name"), "gscheduler") == 0)
+				rpc_log_ignored_method("gscheduler's control of CPU frequencies");
 		}
 	}
-	return 0;
 }
 
-int config_replace_listeners(struct config *config, const struct target_address *addresses,
-			     unsigned count, struct error *error)
+const char *config_save_id(const struct config *config)
 {
-	if (check_no_ana_states(config, error) < 0)
-		return error->code;
+	list_for_each(struct config_step, step, &config->stages[STAGE_SETTINGS], in_stage)
+		if (strcmp(step->method, SNAPSHOT_FORMAT_METHOD) == 0)
+			return json_get_text(step->params, "save_id");
+	return "";
+}
 
-	struct list *listeners = &config->stages[STAGE_LISTENERS];
-	json_object *nqns = json_object_new_object();
-	int result = 0;
+/* Those that a step leaves out, such as a RAM disk's name, match anything. */
+static bool is_for_same_object(json_object *step, json_object *call)
+{
+	static const char *const names[][2] = {
+		{"name"},
+		{"nqn"},
+		{"host"},
+		{"namespace", "bdev_name"},
+		{"listen_address", "traddr"},
+		{"listen_address", "trsvcid"},
+	};
 
-	collect_nqns(list_is_empty(listeners) ? &config->stages[STAGE_SUBSYSTEMS] : listeners,
-		     nqns);
-	list_for_each_safe(struct config_step, step, listeners, in_stage)
-		config_remove_step(step);
-	list_for_each_safe(struct config_step, step, &config->stages[STAGE_ANA_STATES], in_stage)
-		config_remove_step(step);
-	json_object_object_foreach(nqns, nqn, unused) {
-		(void)unused;
-		for (unsigned i = 0; i < count && result == 0; i++)
-			result = config_add_step(config, NULL, "nvmf_subsystem_add_listener",
-						 listener_params(nqn, &addresses[i]), error);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		json_object *left = json_get(step, names[i][0]),
+			    *right = json_get(call, names[i][0]);
+
+		if (names[i][1]) {
+			left = json_get(left, names[i][1]);
+			right = json_get(right, names[i][1]);
+		}
+		if (left &&
+		    strcmp(json_object_get_string(left), json_object_get_string(right) ?: "") != 0)
+			return false;
 	}
-	json_object_put(nqns);
-	return result;
+	return true;
 }
 
-/*
- * A thread for each of thousands of files costs more than opening them. A drive takes seconds, so
- * it gets one, and the loop notices a signal meanwhile.
- */
-static int apply_step(const struct config_step *step, struct rpc_service *service,
-		      struct error *error)
+bool config_blame_call(const struct config *config, const char *method, json_object *params,
+		       struct error *error)
 {
-	service->may_block = strcmp(step->method, "bdev_nvme_attach_controller") != 0;
-
-	int result = rpc_call_and_wait(service, step->method, json_object_get(step->params), NULL,
-				       error);
-
-	service->may_block = false;
-	return result;
-}
-
-/*
- * Adding a listener never waits, so the loop does not run, and no connection is accepted, from
- * the first listener until the caller has seen the last one succeed.
- */
-int config_apply(const struct config *config, struct rpc_service *service, struct error *error)
-{
-	if (config_add_inline_keys(config, service->server, error) < 0)
-		return error->code;
 	for (int stage = 0; stage < STAGE_COUNT; stage++) {
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
-			if (apply_step(step, service, error) < 0)
-				return config_blame(config, step->origin, error);
-			if (service->stop_requested)
-				return error_set(error, -EINTR, "stopped before it was ready");
+			if (strcmp(step->method, method) == 0 &&
+			    is_for_same_object(step->params, params)) {
+				config_blame(config, step->origin, error);
+				return true;
+			}
 		}
 	}
-	return 0;
+	return false;
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A configuration file, as the calls that it stands for.
+ * A configuration file or the flags, as the calls that they stand for.
  *
- * Both formats are read into the same steps. config_rehearse() makes those calls to a server that
- * has no workers, devices or sockets, so a file meets the very checks that a real start applies.
+ * All are read into the same steps. config_rehearse() makes those calls to a server that has no
+ * workers, devices or sockets, so a file meets the very checks that a real start applies. What
+ * that server then holds is the model (see model.h) from which the real one is made.
  */
 #pragma once
 
@@ -28,34 +29,56 @@ struct config_step {
 	struct list in_stage;
 	const char *method;
 	json_object *params;
-	json_object *origin; /* the part of the file to blame; NULL for --listen */
+	json_object *origin; /* the part of the file, or a string for the flag, to blame; or NULL */
 };
 
 struct config {
-	const char *path;
+	const char *path;   /* NULL for flags */
 	const char *format; /* whose it is: "SPDK", "nvmetcli" or "nvmfxd" */
 	json_object *root;
 	struct list stages[STAGE_COUNT];
 	struct keyring keys;  /* those that are in the file itself, and so in no step */
 	json_object *notes;   /* strings that say what is left out or differs here */
 	json_object *ignored; /* as keys: the settings, outside of calls, that have no effect */
+	json_object *flags;   /* owns the origins that are flags */
+	json_object *model;   /* after the rehearsal */
+
+	/* A start sets these before it reads the file. */
+	json_object *served;	/* by path, the block size of each file that may be missing */
+	const char *key_folder; /* for the keys that are in the file itself */
 };
 
-/* Reads the file and checks each call's parameters. `path` must outlast the result. */
+/* One without steps. `path` must outlast the result. */
+struct config *config_create(const char *path, struct error *error);
+
+/* Reads the file and checks each call's parameters. */
+int config_load(struct config *config, struct error *error);
+
+/* Both of the above. */
 struct config *config_read(const char *path, struct error *error);
 void config_free(struct config *config);
 
-/* Subsystems that listen anywhere listen at these instead. If none does, all of them do. */
+/*
+ * Subsystems that listen anywhere listen at these instead. If none does, all of them do. Fails
+ * where that would publish an open subsystem that the file keeps on loopback.
+ */
 int config_replace_listeners(struct config *config, const struct target_address *addresses,
 			     unsigned count, struct error *error);
 
 /*
  * Finds what would fail on a daemon with these options, short of what only opening a device or a
- * port can show. Pins to other cores become notes. If `exports` is not NULL it gets an object
+ * port can show. Pins to other cores get notes. If `exports` is not NULL it gets an object
  * with the `subsystems` and `bdevs` that there would be, which the caller puts.
  */
 int config_rehearse(struct config *config, const struct server_options *options,
 		    json_object **exports, struct error *error);
 
-/* Ends early, with -EINTR, if a stop is requested. After a failure, destroy the server. */
-int config_apply(const struct config *config, struct rpc_service *service, struct error *error);
+/* Says which settings have no effect, as the model that is applied no longer has them. */
+void config_log_ignored(const struct config *config);
+
+/* The `save_id` of a file that nvmfxd saved, or "". */
+const char *config_save_id(const struct config *config);
+
+/* Puts the file's line or the flag that asked for this call before the text, if one did. */
+bool config_blame_call(const struct config *config, const char *method, json_object *params,
+		       struct error *error);

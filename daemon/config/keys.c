@@ -5,12 +5,16 @@
 #include "daemon/config/reader.h"
 #include "daemon/config/snapshot.h"
 #include "nvme/auth/crypto.h"
+#include "nvme/support/atomic_file.h"
 #include "nvme/support/redact.h"
 #include "nvme/target/host_keys.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
 
 #define KEY_NAME_SIZE (KEYRING_MAX_NAME_LENGTH + 1)
 
@@ -71,23 +75,24 @@ int plan_check_keys(const struct plan_flags *flags, struct error *error)
 	return 0;
 }
 
-static int add_key_file(const char *name, const char *file, struct rpc_service *service,
+static int add_key_file(struct config *config, enum role role, const char *name, const char *file,
 			struct error *error)
 {
 	char path[PATH_MAX];
 
 	if (backing_absolute_path(file, path, error) < 0)
-		return error->code;
+		return error_prefix(error, "%s", roles[role].flag);
 
 	json_object *params = json_object_new_object();
 
 	json_set_text(params, "name", name);
 	json_set_text(params, "path", path);
-	return rpc_call_and_wait(service, "keyring_file_add_key", params, NULL, error);
+	return config_add_step(config, config_flag(config, "%s", roles[role].flag),
+			       "keyring_file_add_key", params, error);
 }
 
 int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *params,
-		       struct rpc_service *service, struct error *error)
+		       struct error *error)
 {
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		const struct option_list *files = files_of(plan->flags, role);
@@ -99,8 +104,8 @@ int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *par
 			 files->count > 1 ? index : 0);
 		json_set_text(params, roles[role].parameter, name);
 		if (index < files->count &&
-		    add_key_file(name, files->values[index], service, error) < 0)
-			return error_prefix(error, "%s", roles[role].flag);
+		    add_key_file(plan->config, role, name, files->values[index], error) < 0)
+			return error->code;
 	}
 	return 0;
 }
@@ -207,10 +212,35 @@ static void name_inline_key(char name[KEY_NAME_SIZE], enum role role, const char
 	snprintf(name, KEY_NAME_SIZE, "%s of %s", roles[role].name_prefix, host_nqn);
 }
 
+/* The file is made first, as the one that replaces it takes its mode. */
+static int write_key_file(const char *folder, const char *name, const char *text,
+			  const struct dhchap_key *key, char path[PATH_MAX], struct error *error)
+{
+	static const uuid_t no_namespace;
+	char file_name[UUID_STR_LEN];
+	struct dhchap_key present;
+	uuid_t hash;
+
+	uuid_generate_sha1(hash, no_namespace, name, strlen(name));
+	uuid_unparse_lower(hash, file_name);
+	snprintf(path, PATH_MAX, "%s/key-%s", folder, file_name);
+
+	bool is_there =
+		dhchap_key_read(&present, path, error) == 0 && dhchap_key_equals(&present, key);
+
+	explicit_bzero(&present, sizeof(present));
+	if (is_there)
+		return 0;
+	unlink(path);
+	if (mknod(path, S_IFREG | 0600, 0) < 0)
+		return error_set(error, -errno, "%s: cannot create it: %m", path);
+	return atomic_file_write(path, text, strlen(text), error);
+}
+
 static int take_inline_key(struct config *config, const struct saved_host *host, enum role role,
 			   struct error *error)
 {
-	char *text = (char *)host->keys[role], name[KEY_NAME_SIZE];
+	char *text = (char *)host->keys[role], name[KEY_NAME_SIZE], path[PATH_MAX];
 	struct dhchap_key key;
 
 	if (!text)
@@ -219,8 +249,11 @@ static int take_inline_key(struct config *config, const struct saved_host *host,
 
 	int result = dhchap_key_parse(&key, text, strlen(text), error);
 
+	if (result == 0 && config->key_folder)
+		result = write_key_file(config->key_folder, name, text, &key, path, error);
 	if (result == 0)
-		result = keyring_add(&config->keys, name, NULL, &key, error);
+		result = keyring_add(&config->keys, name, config->key_folder ? path : NULL, &key,
+				     error);
 	explicit_bzero(&key, sizeof(key));
 	explicit_bzero(text, strlen(text));
 	return result < 0 ? error_prefix(error, "DH-HMAC-CHAP %s", name) : 0;
@@ -293,6 +326,22 @@ int config_add_inline_keys(const struct config *config, struct server *server, s
 
 /* Saving. */
 
+void snapshot_describe_key_files(struct rpc_service *service, json_object *calls)
+{
+	const struct keyring *keyring = target_keyring(server_target(service->server));
+
+	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring) {
+		if (!key->path || key->is_removed)
+			continue;
+
+		json_object *params =
+			snapshot_add_call(calls, "keyring_file_add_key", json_object_new_object());
+
+		json_set_text(params, "name", key->name);
+		json_set_text(params, "path", key->path);
+	}
+}
+
 int snapshot_describe_keys(struct rpc_service *service, json_object *calls, struct error *error)
 {
 	const struct keyring *keyring = target_keyring(server_target(service->server));
@@ -309,14 +358,7 @@ int snapshot_describe_keys(struct rpc_service *service, json_object *calls, stru
 					 key->name,
 					 key->is_removed ? "has been removed"
 							 : "came from inside nvmetcli's file");
-		if (!key->path)
-			continue;
-
-		json_object *params =
-			snapshot_add_call(calls, "keyring_file_add_key", json_object_new_object());
-
-		json_set_text(params, "name", key->name);
-		json_set_text(params, "path", key->path);
 	}
+	snapshot_describe_key_files(service, calls);
 	return 0;
 }

@@ -69,44 +69,74 @@ static bool read_routable_address(const struct ifaddrs *entry, struct target_add
 	return true;
 }
 
-static int add_addresses_of(struct plan *plan, const char *interface, const struct ifaddrs *entries,
+static bool is_among(const struct ifaddrs *entries, const struct target_address *address)
+{
+	struct target_address found;
+
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+		if (read_routable_address(entry, &found) && strcmp(found.host, address->host) == 0)
+			return true;
+	return false;
+}
+
+/* One that has moved to another interface is not followed there. */
+static json_object *list_addresses_of(const char *interface, const struct ifaddrs *entries,
+				      json_object *known)
+{
+	json_object *hosts = json_object_new_array();
+	unsigned index = if_nametoindex(interface);
+	struct target_address address;
+	struct error ignored;
+
+	/* By index, because a label such as eth0:1 or an alternative name is eth0 too. */
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+		if (read_routable_address(entry, &address) &&
+		    if_nametoindex(entry->ifa_name) == index)
+			json_append(hosts, json_object_new_string(address.host));
+	for (size_t i = 0; i < json_count(known); i++)
+		if (address_parse(&address, json_object_get_string(json_at(known, i)), 0,
+				  &ignored) == 0 &&
+		    !is_among(entries, &address))
+			json_append(hosts, json_object_new_string(address.host));
+	return hosts;
+}
+
+static int add_addresses_of(struct plan *plan, const char *interface, json_object *hosts,
 			    struct error *error)
 {
-	unsigned index = if_nametoindex(interface);
-	bool found = false;
+	struct target_address address;
 
-	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-		struct target_address address;
-
-		/* By index, because a label such as eth0:1 or an alternative name is eth0 too. */
-		if (!read_routable_address(entry, &address) ||
-		    if_nametoindex(entry->ifa_name) != index)
-			continue;
-		address.port = DEFAULT_PORT;
-		if (add_listener(plan, &address, error) < 0)
-			return error_prefix(error, "%s", interface);
-		found = true;
-	}
-	if (!found)
+	if (!json_count(hosts))
 		return error_set(
 			error, -EADDRNOTAVAIL,
 			"%s has no address to listen on (link-local ones do not count); add "
 			"one with `ip address add`, or give --listen",
 			interface);
+	for (size_t i = 0; i < json_count(hosts); i++)
+		if (address_parse(&address, json_object_get_string(json_at(hosts, i)), DEFAULT_PORT,
+				  error) < 0 ||
+		    add_listener(plan, &address, error) < 0)
+			return error_prefix(error, "%s", interface);
 	return 0;
 }
 
-static int add_interface_addresses(struct plan *plan, const struct option_list *interfaces,
-				   struct error *error)
+int plan_interface_listeners(struct plan *plan, json_object *known, struct error *error)
 {
+	const struct option_list *interfaces = &plan->flags->interfaces;
 	struct ifaddrs *entries;
 	int result = 0;
 
+	if (plan->flags->listeners.count || !interfaces->count)
+		return 0;
 	if (getifaddrs(&entries) < 0)
 		return error_set(error, -errno, "cannot list the addresses: %s; give --listen",
 				 strerror(errno));
-	for (unsigned i = 0; i < interfaces->count && result == 0; i++)
-		result = add_addresses_of(plan, interfaces->values[i], entries, error);
+	for (unsigned i = 0; i < interfaces->count && result == 0; i++) {
+		const char *name = interfaces->values[i];
+		json_object *hosts = list_addresses_of(name, entries, json_get(known, name));
+
+		result = add_addresses_of(plan, name, json_set(known, name, hosts), error);
+	}
 	freeifaddrs(entries);
 	return result;
 }
@@ -114,10 +144,9 @@ static int add_interface_addresses(struct plan *plan, const struct option_list *
 int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct error *error)
 {
 	static const struct option_list loopback = {.values = {"127.0.0.1"}, .count = 1};
-	const struct option_list *texts = flags->listeners.count ? &flags->listeners : &loopback;
+	const struct option_list *texts =
+		flags->listeners.count || flags->interfaces.count ? &flags->listeners : &loopback;
 
-	if (!flags->listeners.count && flags->interfaces.count)
-		return add_interface_addresses(plan, &flags->interfaces, error);
 	for (unsigned i = 0; i < texts->count; i++) {
 		struct target_address address = {0};
 
@@ -126,6 +155,21 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
 			return error_prefix(error, "--listen %.200s", texts->values[i]);
 	}
 	return 0;
+}
+
+bool address_is_loopback(const struct target_address *address)
+{
+	return strncmp(address->host, "127.", strlen("127.")) == 0 ||
+	       strcmp(address->host, "::1") == 0;
+}
+
+bool listener_is_on_loopback(json_object *params)
+{
+	const char *host = json_get_text(json_get(params, "listen_address"), "traddr");
+	struct target_address address;
+	struct error ignored;
+
+	return address_parse(&address, host, 0, &ignored) == 0 && address_is_loopback(&address);
 }
 
 void listener_make_connectable(struct target_address *address)

@@ -6,8 +6,20 @@
 
 int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct error *error);
 
+/*
+ * Without --listen, adds the addresses of each --iface. `known` has, by interface, an array of
+ * those that have served there. One that is missing now is added too, so that it is waited for.
+ * `known` is then brought up to date.
+ */
+int plan_interface_listeners(struct plan *plan, json_object *known, struct error *error);
+
 /* Turns a wildcard into an address of this machine that a host could name. Leaves others alone. */
 void listener_make_connectable(struct target_address *address);
 
 /* The parameters of nvmf_subsystem_add_listener. */
 json_object *listener_params(const char *nqn, const struct target_address *address);
+
+bool address_is_loopback(const struct target_address *address);
+
+/* For those parameters. */
+bool listener_is_on_loopback(json_object *params);

@@ -70,7 +70,7 @@ static int add_device(struct reader *reader, json_object *origin,
 		return config_fail(reader->config, origin, error,
 				   "device: path: an enabled namespace needs one");
 	if (backing_locate(namespace->path, reader->config->path, path, error) < 0 ||
-	    backing_examine(path, &backing, error) < 0)
+	    config_examine(reader->config, path, &backing, error) < 0)
 		return config_blame(reader->config, origin, error);
 
 	json_object *params = json_object_new_object();

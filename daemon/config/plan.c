@@ -3,6 +3,7 @@
 
 #include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
+#include "daemon/config/model.h"
 #include "daemon/config/rdma_listeners.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
@@ -58,7 +59,7 @@ static int plan_namespace(struct planned_namespace *namespace, const char *spec,
 		return pci_address_normalize(pci_address, namespace->pci_address, error);
 	}
 	namespace->kind = BDEV_FILE;
-	return check_file(spec, error);
+	return 0;
 }
 
 static int plan_namespaces(struct plan *plan, const struct option_list *specs, struct error *error)
@@ -69,7 +70,9 @@ static int plan_namespaces(struct plan *plan, const struct option_list *specs, s
 		const char *spec = specs->count ? specs->values[i] : PLAN_DEFAULT_NAMESPACE;
 		struct planned_namespace *namespace = &plan->namespaces[i];
 
-		if (plan_namespace(namespace, spec, error) < 0)
+		if (plan_namespace(namespace, spec, error) < 0 ||
+		    (plan->open_by_default && namespace->kind == BDEV_FILE &&
+		     check_file(spec, error) < 0))
 			return error_prefix(error, "--ns %.300s", spec);
 		if (plan->open_by_default &&
 		    (namespace->kind == BDEV_FILE || namespace->kind == BDEV_NVME))
@@ -99,7 +102,7 @@ static int check_interfaces(const struct option_list *names, struct error *error
 	return 0;
 }
 
-static int check_empty(const struct plan_flags *flags, struct error *error)
+static int check_exports_nothing(const struct plan_flags *flags, struct error *error)
 {
 	const struct {
 		const char *name;
@@ -112,15 +115,17 @@ static int check_empty(const struct plan_flags *flags, struct error *error)
 		{"--nqn", flags->nqn},
 		{"--allow-host", flags->allowed_hosts.count},
 		{"--allow-any-host", flags->allow_any_host},
+		{"--reset", flags->empty && flags->reset},
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		if (others[i].given)
-			return error_set(
-				error, -EINVAL,
-				"--empty leaves the whole configuration to RPC, so %s would "
-				"have no effect; leave one of them out",
-				others[i].name);
+			return error_set(error, -EINVAL,
+					 "%s leaves the whole configuration to RPC, so %s would "
+					 "have no effect; leave one of them out",
+					 flags->empty ? "--empty"
+						      : "--no-default-export without --ns",
+					 others[i].name);
 	return 0;
 }
 
@@ -181,34 +186,107 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 {
 	*plan = (struct plan){
 		.flags = flags,
-		.empty = flags->empty,
 		.read_only = flags->read_only,
-		.nqn = flags->nqn ?: PLAN_DEFAULT_NQN,
+		.nqn = flags->nqn,
 		.allowed_hosts = &flags->allowed_hosts,
 		.open_by_default = !flags->allow_any_host && !flags->allowed_hosts.count,
 	};
 	if (check_interfaces(&flags->interfaces, error) < 0 || plan_check_keys(flags, error) < 0)
 		return error->code;
 	if (flags->empty)
-		return check_empty(flags, error);
+		return check_exports_nothing(flags, error);
 	plan->config_path = choose_config(flags);
 	if (plan->config_path)
 		return plan_with_config(plan, flags, error);
+	if (flags->no_default_export && !flags->namespaces.count)
+		return check_exports_nothing(flags, error);
+	plan->exports_by_flags = true;
 	if (check_names(flags, error) < 0 || plan_namespaces(plan, &flags->namespaces, error) < 0)
 		return error->code;
 	return plan_listeners(plan, flags, error);
 }
 
-int plan_read_config(struct plan *plan, const struct server_options *options, struct error *error)
+/* By path, their block sizes. */
+static json_object *list_served_files(const struct plan_history *history)
 {
-	if (!plan->config_path)
+	json_object *files = json_object_new_object();
+	json_object *const models[] = {history->applied, history->stored};
+
+	/* One that RPC has deleted since it was applied may be gone as well. */
+	for (size_t i = 0; i < ARRAY_SIZE(models); i++) {
+		model_for_each(name, bdev, model_section(models[i], MODEL_BDEVS)) {
+			json_object *params = json_get(bdev, "params");
+
+			if (json_get(params, "filename"))
+				json_set_number(files, json_get_text(params, "filename"),
+						json_get_number(params, "block_size")
+							?: PLAN_BLOCK_SIZE);
+		}
+	}
+	return files;
+}
+
+static int check_files(const struct plan *plan, const struct plan_history *history,
+		       struct error *error)
+{
+	json_object *served = list_served_files(history);
+	char path[PATH_MAX];
+	int result = 0;
+
+	for (unsigned i = 0; i < plan->namespace_count && result == 0; i++) {
+		const char *spec = plan->namespaces[i].spec;
+
+		if (plan->namespaces[i].kind == BDEV_FILE &&
+		    (plan_locate_file(spec, path, error) < 0 ||
+		     (!json_get(served, path) && check_file(spec, error) < 0)))
+			result = error_prefix(error, "--ns %.300s", spec);
+	}
+	json_object_put(served);
+	return result;
+}
+
+static bool has_data_on_the_network(const struct plan *plan)
+{
+	bool has_data = false, is_on_network = false;
+
+	for (unsigned i = 0; i < plan->namespace_count; i++)
+		has_data |= plan->namespaces[i].kind != BDEV_NULL;
+	for (unsigned i = 0; i < plan->listener_count; i++)
+		is_on_network |= !address_is_loopback(&plan->listeners[i]);
+	return has_data && is_on_network;
+}
+
+int plan_complete(struct plan *plan, const struct plan_history *history, struct error *error)
+{
+	if (!plan->exports_by_flags)
 		return 0;
+	if (check_files(plan, history, error) < 0 ||
+	    plan_interface_listeners(plan, history->addresses, error) < 0)
+		return error->code;
+	plan->admits_first_address = plan->open_by_default && has_data_on_the_network(plan);
+	return 0;
+}
 
-	struct config *config = plan->config = config_read(plan->config_path, error);
+static int read_file(const struct plan *plan, struct error *error)
+{
+	if (config_load(plan->config, error) < 0 ||
+	    (plan->listener_count && config_replace_listeners(plan->config, plan->listeners,
+							      plan->listener_count, error) < 0))
+		return error->code;
+	return 0;
+}
 
-	if (!config ||
-	    (plan->listener_count &&
-	     config_replace_listeners(config, plan->listeners, plan->listener_count, error) < 0) ||
+int plan_make_config(struct plan *plan, const struct plan_history *history,
+		     const struct server_options *options, struct error *error)
+{
+	struct config *config = plan->config = config_create(plan->config_path, error);
+
+	if (!config)
+		return error->code;
+	config->served = list_served_files(history);
+	config->key_folder = history->key_folder;
+	if ((plan->config_path && read_file(plan, error) < 0) ||
+	    (plan->exports_by_flags && plan_add_steps(plan, history, error) < 0) ||
 	    (plan_listens_on_rdma(plan) && config_add_rdma_transport(config, error) < 0) ||
 	    config_rehearse(config, options, NULL, error) < 0)
 		return error->code;

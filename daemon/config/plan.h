@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What `nvmfxd start` was asked to export: checked before anything starts, then applied by RPC. */
+/* What `nvmfxd start` was asked to export: checked before anything starts, and made a model. */
 #pragma once
 
 #include "daemon/config/config.h"
 #include "nvme/pci/binding.h"
 #include "nvme/support/options.h"
 
-#define PLAN_DEFAULT_NQN "nqn.2026-12.io.nvmfxd:default"
+#include <limits.h>
+
 #define PLAN_DEFAULT_NAMESPACE "ram:256M"
 #define PLAN_BLOCK_SIZE 512 /* of RAM and null namespaces */
 #define PLAN_MAX_LISTENERS 256
+/* After a drive's name, in the model of the flags. No namespace has the NSID 0. */
+#define PLAN_EVERY_NAMESPACE "n0"
 
 /* The flags as they were typed. */
 struct plan_flags {
@@ -18,7 +21,7 @@ struct plan_flags {
 	const char *nqn, *config_path;
 	bool allow_any_host;
 	bool read_only;
-	bool empty;
+	bool empty, no_default_export, reset;
 };
 
 struct planned_namespace {
@@ -32,10 +35,11 @@ struct plan {
 	const struct plan_flags *flags;
 	const char *config_path; /* with one, only the listeners below count */
 	struct config *config;
-	bool empty;
-	const char *nqn;
+	bool exports_by_flags;
+	const char *nqn;			 /* NULL until the default is known */
 	const struct option_list *allowed_hosts; /* none: any host may connect */
 	bool open_by_default;			 /* no flag said who may connect */
+	bool admits_first_address;		 /* so, with data on the network */
 	bool namespace_by_default;
 	bool read_only;
 	struct planned_namespace namespaces[OPTION_LIST_MAX];
@@ -47,8 +51,21 @@ struct plan {
 /* Checks the flags and fills in the defaults. It changes nothing on the machine. */
 int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *error);
 
-/* Reads and checks the plan's file, if it has one. config_free() frees `plan->config`. */
-int plan_read_config(struct plan *plan, const struct server_options *options, struct error *error);
+/* What earlier starts have left. */
+struct plan_history {
+	json_object *stored, *applied; /* models, of what ran and of the last flags or file */
+	json_object *addresses;	       /* see plan_interface_listeners() */
+	const char *key_folder;	       /* may be NULL */
+};
 
-/* Makes the calls that a client would. Ends early, with -EINTR, if a stop is requested. */
-int plan_apply(const struct plan *plan, struct rpc_service *service, struct error *error);
+/* The checks of the flags for which what has served before may be missing. */
+int plan_complete(struct plan *plan, const struct plan_history *history, struct error *error);
+
+/* Makes and rehearses `plan->config`, from the file or the flags. config_free() frees it. */
+int plan_make_config(struct plan *plan, const struct plan_history *history,
+		     const struct server_options *options, struct error *error);
+
+/* flags.c */
+int plan_add_steps(const struct plan *plan, const struct plan_history *history,
+		   struct error *error);
+int plan_locate_file(const char *spec, char path[PATH_MAX], struct error *error);

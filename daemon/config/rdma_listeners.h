@@ -8,9 +8,3 @@ bool plan_listens_on_rdma(const struct plan *plan);
 
 /* For a file whose listeners --listen has replaced. Does nothing if it has the transport. */
 int config_add_rdma_transport(struct config *config, struct error *error);
-
-/*
- * On a machine without RDMA, refuses the RDMA listeners in the log and takes them out of the plan,
- * so that hosts on TCP are served. If no listener would remain they stay, and the start fails.
- */
-void plan_drop_rdma_if_absent(struct plan *plan);

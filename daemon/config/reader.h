@@ -2,6 +2,7 @@
 /* What the readers of the two formats, and the rehearsal, share. */
 #pragma once
 
+#include "daemon/config/backing.h"
 #include "daemon/config/config.h"
 
 int spdk_read(struct config *config, struct error *error);
@@ -11,6 +12,13 @@ int nvmetcli_read(struct config *config, struct error *error);
 int config_add_step(struct config *config, json_object *origin, const char *method,
 		    json_object *params, struct error *error);
 void config_remove_step(struct config_step *step);
+
+/* An origin that stands for a flag. */
+json_object *config_flag(struct config *config, const char *format, ...) PRINTF_LIKE(2);
+
+/* As backing_examine(), but a file that is missing and has served before gets one block. */
+int config_examine(const struct config *config, const char *path, struct backing *backing,
+		   struct error *error);
 
 /* Each puts the file and the place of `origin`, an object or array in it, before the text. */
 int config_blame(const struct config *config, json_object *origin, struct error *error);

@@ -5,11 +5,12 @@
  */
 #include "daemon/config/backing.h"
 #include "daemon/config/keys.h"
+#include "daemon/config/model.h"
 #include "daemon/config/reader.h"
+#include "daemon/config/snapshot.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/remote_controller.h"
-#include "daemon/steer/pins.h"
 #include "nvme/pci/binding.h"
 
 #include <errno.h>
@@ -24,10 +25,11 @@ struct rehearsal {
 	struct config *config;
 	const struct server_options *options; /* of the real daemon */
 	struct rpc_service service;
-	struct pins pins;
 	json_object *stores; /* the bdev's name, by its file's identity or drive's address */
 	json_object *drives; /* as keys, their names */
 	json_object *addresses;
+	json_object *written; /* a model of the devices and transports, as the steps have them */
+	json_object *named;   /* by bdev, whether a step gives its "nsid" and its "anagrpid" */
 };
 
 static int stand_in(struct rehearsal *rehearsal, const struct bdev_options *options,
@@ -59,12 +61,19 @@ static int measure_file(struct rehearsal *rehearsal, const char *path, struct bd
 {
 	struct backing backing;
 
-	if (backing_examine(path, &backing, error) < 0 ||
-	    claim_store(rehearsal, backing.identity, path, options->name, error) < 0)
+	/* Nothing in the flags depends on the geometry, so to open the file is check enough. */
+	if (!rehearsal->config->path) {
+		options->block_size = 512;
+		options->block_count = 1;
+		return 0;
+	}
+	if (config_examine(rehearsal->config, path, &backing, error) < 0 ||
+	    claim_store(rehearsal, *backing.identity ? backing.identity : path, path, options->name,
+			error) < 0)
 		return error->code;
 	options->product_name = path;
 	options->block_size = options->block_size ?: backing.block_size;
-	options->block_count = backing.size / options->block_size;
+	options->block_count = *backing.identity ? backing.size / options->block_size : 1;
 	if (!options->block_count)
 		return error_set(error, -EINVAL,
 				 "%s: is smaller than one block; give it a size, as with `truncate "
@@ -119,7 +128,8 @@ static int rehearse_device(struct rehearsal *rehearsal, const struct config_step
 			snprintf(name, sizeof(name), "Malloc%u",
 				 rehearsal->service.next_malloc_number++);
 		while (bdev_set_find(set, name));
-		options.name = name;
+		json_set_text(params, "name", name);
+		options.name = json_get_text(params, "name");
 	}
 	uuid_parse(json_get_text(params, "uuid"), options.uuid);
 	if (json_get(params, "filename") &&
@@ -163,21 +173,18 @@ static int provide_device(struct rehearsal *rehearsal, json_object *params, cons
 			 key, options.name);
 }
 
-static int rehearse_pin(struct rehearsal *rehearsal, struct config_step *step, struct error *error)
+/* This server has no workers, so every pin is idle there. */
+static void prepare_pin(struct rehearsal *rehearsal, const struct config_step *step)
 {
-	const char *match = json_get_text(step->params, "match");
 	unsigned core = json_get_number(step->params, "core");
 
-	if (!pins_set(&rehearsal->pins, match, 0, error))
-		return error->code;
+	json_set_flag(step->params, "optional", true);
 	for (unsigned i = 0; i < rehearsal->options->core_count; i++)
 		if (rehearsal->options->cores[i] == core)
-			return 0;
+			return;
 	config_note(rehearsal->config, step->origin,
-		    "the pin of %s is left out, as no worker runs on core %u; see --cores", match,
-		    core);
-	config_remove_step(step);
-	return 0;
+		    "the pin of %s has no effect, as no worker runs on core %u; see --cores",
+		    json_get_text(step->params, "match"), core);
 }
 
 /* Only a note, as a file may be checked before the network is up. Port 0 disturbs nobody. */
@@ -188,7 +195,8 @@ static void note_foreign_address(struct rehearsal *rehearsal, const struct confi
 	union socket_address local;
 	struct error ignored;
 
-	if (!step->origin || json_object_object_get_ex(rehearsal->addresses, host, NULL) ||
+	if (!json_object_is_type(step->origin, json_type_object) ||
+	    json_object_object_get_ex(rehearsal->addresses, host, NULL) ||
 	    address_parse(&address, host, 0, &ignored) < 0 ||
 	    address_to_socket(&address, &local, &ignored) < 0)
 		return;
@@ -200,9 +208,33 @@ static void note_foreign_address(struct rehearsal *rehearsal, const struct confi
 		return;
 	if (bind(fd, &local.any, socket_address_size(&local)) < 0 && errno == EADDRNOTAVAIL)
 		config_note(rehearsal->config, step->origin,
-			    "%s is not an address of this machine now, so a start would fail",
+			    "%s is not an address of this machine now, so a start would fail, or "
+			    "wait for it if it has served before",
 			    host);
 	close(fd);
+}
+
+static void note_what_is_named(struct rehearsal *rehearsal, const struct config_step *step)
+{
+	json_object *members = json_get(step->params, "namespace");
+	const struct target_subsystem *subsystem = target_find_subsystem(
+		server_target(rehearsal->service.server), json_get_text(step->params, "nqn"));
+	struct error ignored;
+
+	if (members) {
+		const struct bdev *bdev = rpc_find_bdev(
+			&rehearsal->service, json_get_text(members, "bdev_name"), &ignored);
+		json_object *named = model_child(rehearsal->named, bdev->name);
+
+		json_set_flag(named, "nsid", json_get_number(members, "nsid"));
+		json_set_flag(named, "anagrpid", json_get_number(members, "anagrpid"));
+	} else if (strcmp(step->method, "nvmf_subsystem_set_ns_ana_group") == 0) {
+		const struct target_namespace *namespace = target_subsystem_next_namespace(
+			subsystem, json_get_number(step->params, "nsid") - 1);
+
+		json_set_flag(model_child(rehearsal->named, namespace->bdev->name), "anagrpid",
+			      true);
+	}
 }
 
 static int rehearse_step(struct rehearsal *rehearsal, enum config_stage stage,
@@ -211,7 +243,7 @@ static int rehearse_step(struct rehearsal *rehearsal, enum config_stage stage,
 	if (stage == STAGE_DEVICES)
 		return rehearse_device(rehearsal, step, error);
 	if (strcmp(step->method, "nvmfx_pin") == 0)
-		return rehearse_pin(rehearsal, step, error);
+		prepare_pin(rehearsal, step);
 	if (strcmp(step->method, "nvmf_subsystem_add_ns") == 0 &&
 	    provide_device(rehearsal, json_get(step->params, "namespace"), "bdev_name", error) < 0)
 		return error->code;
@@ -259,6 +291,35 @@ static int describe_exports(struct rehearsal *rehearsal, json_object **exports, 
 	return 0;
 }
 
+/* What this server has chosen is left for the real one to choose, with its records. */
+static void leave_open_what_is_not_named(const struct rehearsal *rehearsal, json_object *model)
+{
+	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
+		model_for_each(name, namespace, json_get(subsystem, "namespaces"))
+			model_for_each(member, is_named, json_get(rehearsal->named, name))
+				if (!json_object_get_boolean(is_named))
+					json_object_object_del(namespace, member);
+}
+
+static json_object *describe_model(struct rehearsal *rehearsal)
+{
+	struct server *server = rehearsal->service.server;
+	json_object *model = json_object_new_object(), *limits = json_object_new_array();
+
+	model_add_settings(model, &rehearsal->service);
+	model_for_each(name, section, rehearsal->written)
+		json_set(model, name, json_object_get(section));
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set)
+		snapshot_describe_rate_limits(bdev, limits);
+	model_add_calls(model, limits);
+	json_object_put(limits);
+	list_for_each(struct target_subsystem, subsystem, target_subsystems(server_target(server)),
+		      in_target)
+		model_add_subsystem(model, subsystem);
+	leave_open_what_is_not_named(rehearsal, model);
+	return model;
+}
+
 static int rehearse_all(struct rehearsal *rehearsal, json_object **exports, struct error *error)
 {
 	struct config *config = rehearsal->config;
@@ -266,13 +327,17 @@ static int rehearse_all(struct rehearsal *rehearsal, json_object **exports, stru
 	if (config_add_inline_keys(config, rehearsal->service.server, error) < 0)
 		return error->code;
 	for (int stage = STAGE_SETTINGS; stage < STAGE_COUNT; stage++) {
-		list_for_each_safe(struct config_step, step, &config->stages[stage], in_stage) {
-			json_object *origin = step->origin; /* the step may be removed */
-
+		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
 			if (rehearse_step(rehearsal, stage, step, error) < 0)
-				return config_blame(config, origin, error);
+				return config_blame(config, step->origin, error);
+			if (stage == STAGE_DEVICES ||
+			    strcmp(step->method, "nvmf_create_transport") == 0)
+				model_add_call(rehearsal->written, step->method, step->params);
+			else
+				note_what_is_named(rehearsal, step);
 		}
 	}
+	config->model = describe_model(rehearsal);
 	return exports ? describe_exports(rehearsal, exports, error) : 0;
 }
 
@@ -292,13 +357,13 @@ int config_rehearse(struct config *config, const struct server_options *options,
 		.stores = json_object_new_object(),
 		.drives = json_object_new_object(),
 		.addresses = json_object_new_object(),
+		.written = json_object_new_object(),
+		.named = json_object_new_object(),
 	};
-
-	pins_init(&rehearsal.pins);
-
 	int result = rehearse_all(&rehearsal, exports, error);
 
-	pins_destroy(&rehearsal.pins);
+	json_object_put(rehearsal.written);
+	json_object_put(rehearsal.named);
 	json_object_put(rehearsal.stores);
 	json_object_put(rehearsal.drives);
 	json_object_put(rehearsal.addresses);

@@ -3,14 +3,15 @@
  * The running state as the calls that would make it again, in SPDK's shape.
  *
  * A saved file is a promise: every later release loads it with the same meaning. So all that a
- * host can see is spelled out rather than left to a default. A release that writes what an older
+ * host can see is spelled out rather than left to a default, but for the identifiers of a RAM disk,
+ * whose data is new at each start. A release that writes what an older
  * one would misread raises the version, and its reader goes on taking the earlier ones.
  */
 #pragma once
 
 #include "daemon/rpc/call.h"
 
-#define SNAPSHOT_FORMAT_VERSION 1
+#define SNAPSHOT_FORMAT_VERSION 2
 #define SNAPSHOT_FORMAT_METHOD "nvmfx_require_format" /* a file's first call, in every version */
 
 struct snapshot_section {
@@ -28,6 +29,23 @@ int snapshot_check_version(uint64_t version, struct error *error);
 
 /* Takes `params` and returns it. */
 json_object *snapshot_add_call(json_object *calls, const char *method, json_object *params);
+
+/* The state directory keeps only the identifiers that were named, as its records have the rest. */
+enum snapshot_form {
+	SNAPSHOT_FOR_FILE,
+	SNAPSHOT_FOR_STORE
+};
+
+/* In the store's form, the name of any key that was removed while a host had it. */
+#define SNAPSHOT_REMOVED_KEY "(removed)"
+
+/* The parts. Settings are all that is neither a device nor a subsystem. */
+void snapshot_describe_settings(struct rpc_service *service, json_object *calls);
+int snapshot_describe_device(struct rpc_service *service, const struct bdev *bdev,
+			     enum snapshot_form form, json_object *calls, struct error *error);
+void snapshot_describe_rate_limits(const struct bdev *bdev, json_object *calls);
+void snapshot_describe_subsystem(const struct target_subsystem *subsystem, enum snapshot_form form,
+				 json_object *calls);
 
 /* snapshot_access.c */
 void snapshot_describe_viewers(const struct target_subsystem *subsystem,

@@ -228,9 +228,33 @@ static void print_daemon(FILE *out, const struct snapshot *snapshot)
 	}
 }
 
+static void print_troubles(FILE *out, const struct snapshot *snapshot)
+{
+	const struct {
+		const char *group, *name, *help;
+		unsigned value;
+	} gauges[] = {
+		{"pending", "bdevs", "Devices that served before and are waited for.",
+		 snapshot->pending_bdevs},
+		{"pending", "addresses", "Addresses that cannot be listened on yet.",
+		 snapshot->pending_addresses},
+		{"failed", "bdevs", "Devices that have failed.", snapshot->failed_bdevs},
+		{"state", "unstored", "1 while the state directory cannot be written.",
+		 snapshot->has_unstored_state},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(gauges); i++) {
+		struct metric metric =
+			begin(out, gauges[i].group, gauges[i].name, "gauge", gauges[i].help);
+
+		fprintf(out, "%s %u\n", metric.name, gauges[i].value);
+	}
+}
+
 void snapshot_print(const struct snapshot *snapshot, FILE *out)
 {
 	print_daemon(out, snapshot);
+	print_troubles(out, snapshot);
 	print_workers(out, snapshot);
 	if (snapshot->drive_count)
 		print_drives(out, snapshot);

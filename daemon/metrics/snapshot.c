@@ -142,6 +142,19 @@ static void take_workers(struct snapshot *snapshot, struct steering *steering)
 	}
 }
 
+static void take_troubles(struct snapshot *snapshot, struct server *server)
+{
+	struct bdev_health health;
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
+		snapshot->pending_bdevs += bdev->kind == BDEV_PLACEHOLDER;
+		snapshot->failed_bdevs += bdev_get_health(bdev, &health) && health.has_failed;
+	}
+	list_for_each(struct pending_address, each, server_pending_addresses(server), in_server)
+		snapshot->pending_addresses++;
+	snapshot->has_unstored_state = server_has_unstored_state(server);
+}
+
 static void take_counter(void *context, const char *name, uint64_t value)
 {
 	struct snapshot *snapshot = context;
@@ -161,6 +174,7 @@ struct snapshot *snapshot_take(struct server *server)
 	take_hosts(snapshot, server_target(server));
 	take_drives(snapshot, bdev_set_devices(server_bdevs(server)));
 	take_workers(snapshot, server_steering(server));
+	take_troubles(snapshot, server);
 	server_report_counters(server, take_counter, snapshot);
 	snapshot->taken_at = clock_now();
 	if (snapshot->lacks_memory) {

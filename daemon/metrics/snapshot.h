@@ -42,6 +42,8 @@ struct snapshot {
 	size_t drive_count;
 	struct worker_sample workers[MAX_WORKERS];
 	unsigned worker_count;
+	unsigned pending_bdevs, pending_addresses, failed_bdevs;
+	bool has_unstored_state;
 	unsigned admin_queues, xdp_queues, socket_queues, rdma_queues;
 	struct {
 		const char *name;

@@ -117,7 +117,8 @@ static void add_listener(struct rpc_call *call, void *state)
 	if (!subsystem)
 		return;
 	if (parse_listener(wanted, &error) < 0 || check_ana_state(wanted, subsystem, &error) < 0 ||
-	    server_add_listener(call->service->server, subsystem, &wanted->address, &error) < 0)
+	    server_add_listener(call->service->server, subsystem, &wanted->address,
+				call->service->may_wait, &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 	else if (subsystem->reports_ana) /* also for controllers that it takes from a wildcard */
 		apply_ana_state(call, wanted, subsystem);

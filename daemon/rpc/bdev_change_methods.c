@@ -47,7 +47,9 @@ static struct bdev *find(struct rpc_call *call, struct change *change, enum bdev
 {
 	struct bdev *bdev = rpc_find_bdev(call->service, change->name, &change->error);
 
-	if (bdev && bdev->kind != kind)
+	/* A placeholder stands for a file, unless it has a drive's NSID. */
+	if (bdev &&
+	    (bdev->kind == BDEV_PLACEHOLDER && !bdev->drive_nsid ? BDEV_FILE : bdev->kind) != kind)
 		error_set(&change->error, wrong_kind_code,
 			  "bdev %s is of another kind (%s); use the method for that", bdev->name,
 			  bdev->product_name);
@@ -156,6 +158,8 @@ static bool is_at_given_address(const struct rpc_call *call, const struct change
 	char address[PCI_ADDRESS_SIZE];
 	struct error ignored;
 
+	if (bdev->kind == BDEV_PLACEHOLDER)
+		return true;
 	if (bdev_is_remote(bdev))
 		return rpc_remote_matches(bdev, call->params);
 	return !rpc_names_remote(call->params) &&
@@ -252,6 +256,11 @@ static void rescan_file(struct rpc_call *call, void *state)
 
 	if (!bdev)
 		return;
+	if (bdev->kind == BDEV_PLACEHOLDER) {
+		rpc_fail(call, -ENODEV, "bdev %s is pending; nvmfx_get_status says why",
+			 bdev->name);
+		return;
+	}
 	bdev->is_being_measured = true;
 	change->bdevs[0] = bdev;
 	rpc_run_in_background(call, &change->background, measure, finish_rescan);

@@ -7,6 +7,8 @@
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/ignored.h"
 #include "daemon/rpc/remote_controller.h"
+#include "daemon/state/identity.h"
+#include "daemon/state/pending.h"
 #include "nvme/pci/binding.h"
 
 #include <errno.h>
@@ -38,6 +40,7 @@ struct opening {
 
 	int count; /* of `bdevs`, or a negative errno */
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
+	json_object *strangers; /* the names of those that are other storage than was there */
 	struct error error;
 };
 
@@ -86,14 +89,67 @@ static int register_devices(struct opening *opening)
 	return 0;
 }
 
+/* What has served before, or whose place other storage has taken, is pending instead. */
+static void fail_or_wait(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+	struct state *records = call->service->state;
+	struct pending *pending = pending_of_attempt(records, call->params);
+	json_object *result = NULL;
+
+	if (pending) {
+		json_object_put(pending->strangers);
+		pending->strangers = json_object_get(opening->strangers);
+		opening->failure_code = 0;
+	} else if (records && opening->options.source) {
+		result = pending_add(records, call->method->name, call->params, opening->strangers,
+				     &opening->error);
+	}
+	json_object_put(opening->strangers);
+	if (result)
+		rpc_succeed(call, result);
+	else
+		fail(call, opening);
+}
+
+static int settle_identities(struct rpc_call *call, struct opening *opening, bool must_match)
+{
+	for (int i = 0; i < opening->count; i++) {
+		if (identity_settle(call->service->state, call->params, opening->bdevs[i],
+				    must_match, &opening->error) == 0)
+			continue;
+		opening->strangers = opening->strangers ?: json_object_new_array();
+		json_append(opening->strangers, json_object_new_string(opening->bdevs[i]->name));
+	}
+	return opening->strangers ? opening->error.code : 0;
+}
+
+static int admit_devices(struct rpc_call *call, struct opening *opening)
+{
+	struct state *records = opening->options.source ? call->service->state : NULL;
+	struct pending *pending = pending_of_attempt(records, call->params);
+
+	if (records && settle_identities(call, opening, pending) < 0)
+		return opening->error.code;
+	if (pending)
+		return pending_replace(pending, opening->bdevs, opening->count, &opening->error);
+	if (register_devices(opening) < 0)
+		return opening->error.code;
+	for (int i = 0; records && i < opening->count; i++)
+		identity_remember(records, call->params, opening->bdevs[i]);
+	return 0;
+}
+
 static void finish_opening(struct rpc_call *call, void *state)
 {
 	struct opening *opening = state;
 
 	if (opening->count < 0) {
-		fail(call, opening);
-	} else if (register_devices(opening) < 0) {
-		rpc_run_in_background(call, &opening->background, close_devices, fail);
+		fail_or_wait(call, opening);
+	} else if (admit_devices(call, opening) < 0) {
+		rpc_run_in_background(call, &opening->background, close_devices, fail_or_wait);
+	} else if (pending_of_attempt(call->service->state, call->params)) {
+		rpc_succeed_with_true(call);
 	} else if (opening->open) {
 		rpc_succeed(call, json_object_new_string(opening->bdevs[0]->name));
 	} else {
@@ -114,8 +170,15 @@ static void start_opening(struct rpc_call *call, struct opening *opening, bdev_o
 	/* Registering checks this too, but only after the memory or the file has been taken. */
 	const struct bdev *namesake =
 		open ? bdev_set_find(opening->set, opening->options.name) : NULL;
+	const struct state *records = call->service->state;
 
-	if (namesake) {
+	if (records && opening->options.source && !*records->directory.path) {
+		error_set(&opening->error, -EROFS,
+			  "%.200s: a file or drive needs a state directory, which keeps hosts from "
+			  "taking it for another: %.450s",
+			  opening->options.source, records->directory.why_none.text);
+		fail(call, opening);
+	} else if (namesake && !pending_of_attempt(records, call->params)) {
 		error_set(&opening->error, -EEXIST, "bdev \"%s\" %s; choose another name",
 			  namesake->name,
 			  namesake->is_leaving ? "is still being deleted" : "exists");
@@ -266,7 +329,7 @@ static int check_is_new(struct bdev_set *set, const struct opening *opening, str
 	const char *name = opening->options.name;
 
 	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set) {
-		if (bdev->kind != BDEV_NVME)
+		if (!bdev->drive_nsid)
 			continue;
 		if (strcmp(bdev->source, opening->pci_address) == 0)
 			return error_set(error, -EALREADY, "%s is attached already; use bdev %s",
@@ -310,7 +373,8 @@ static void attach_controller(struct rpc_call *call, void *state)
 	struct error error;
 
 	if (read_location(call->params, opening, &error) < 0 ||
-	    check_is_new(server_bdevs(call->service->server), opening, &error) < 0) {
+	    (!pending_of_attempt(call->service->state, call->params) &&
+	     check_is_new(server_bdevs(call->service->server), opening, &error) < 0)) {
 		rpc_fail(call, error.code, "%s", error.text);
 		return;
 	}

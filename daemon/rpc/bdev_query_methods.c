@@ -39,7 +39,7 @@ size_t rpc_controller_name_length(const struct bdev *bdev)
 
 bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name)
 {
-	return bdev->kind == BDEV_NVME && rpc_controller_name_length(bdev) == strlen(name) &&
+	return bdev->drive_nsid && rpc_controller_name_length(bdev) == strlen(name) &&
 	       strncmp(bdev->name, name, strlen(name)) == 0;
 }
 

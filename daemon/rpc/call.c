@@ -31,6 +31,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_bdev_create_methods,
 	rpc_bdev_query_methods,
 	rpc_bdev_change_methods,
+	rpc_adopt_methods,
 	rpc_transport_methods,
 	rpc_subsystem_methods,
 	rpc_auth_methods,
@@ -75,6 +76,17 @@ int rpc_method_check(const struct rpc_method *method, json_object *params, struc
 	return result;
 }
 
+void rpc_service_hold(struct rpc_service *service)
+{
+	service->calls_in_progress++;
+}
+
+void rpc_service_release(struct rpc_service *service)
+{
+	if (--service->calls_in_progress == 0 && service->waiting_for_calls)
+		loop_stop(server_loop(service->server));
+}
+
 static void finish(struct rpc_call *call, json_object *result, const struct error *failure)
 {
 	struct rpc_service *service = call->service;
@@ -82,8 +94,7 @@ static void finish(struct rpc_call *call, json_object *result, const struct erro
 	call->done(call->context, result, failure);
 	json_object_put(call->params);
 	free(call);
-	if (--service->calls_in_progress == 0 && service->waiting_for_calls)
-		loop_stop(server_loop(service->server));
+	rpc_service_release(service);
 }
 
 void rpc_succeed(struct rpc_call *call, json_object *result)
@@ -122,7 +133,7 @@ void rpc_call_start(struct rpc_service *service, const char *method, json_object
 		return;
 	}
 	*call = (struct rpc_call){service, params, done, context, found};
-	service->calls_in_progress++;
+	rpc_service_hold(service);
 	if (found->set_defaults)
 		found->set_defaults(call->state);
 	if (rpc_params_decode(found->params, params, call->state, &error) < 0) {

@@ -17,15 +17,19 @@ enum rpc_code {
 	RPC_INVALID_REQUEST = -32600,
 };
 
+struct state;
+
 /* What the methods act on. */
 struct rpc_service {
 	struct server *server;
 	const struct server_options *options;
+	struct state *state; /* NULL in a rehearsal */
 	unsigned calls_in_progress;
 	unsigned next_malloc_number;
 	bool stop_requested;
 	bool waiting_for_calls;
 	bool may_block; /* nobody is served yet, so a call need not hand its work to a thread */
+	bool may_wait;	/* a listener whose address is missing is pending, and no error */
 };
 
 /* Gets `result`, which it must put, or else `failure`, whose code is the JSON-RPC one. */
@@ -41,6 +45,10 @@ int rpc_call_and_wait(struct rpc_service *service, const char *method, json_obje
 
 /* Sets `stop_requested` and makes the control loop return. */
 void rpc_service_request_stop(struct rpc_service *service);
+
+/* Work between these two counts as a call in progress. */
+void rpc_service_hold(struct rpc_service *service);
+void rpc_service_release(struct rpc_service *service);
 
 /* Runs the loop until every call has finished. */
 void rpc_service_wait_for_calls(struct rpc_service *service);
@@ -91,6 +99,6 @@ extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods
 	rpc_bdev_change_methods[], rpc_address_methods[], rpc_connection_methods[],
 	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[],
 	rpc_steering_methods[];
-extern const struct rpc_method rpc_access_methods[];
+extern const struct rpc_method rpc_access_methods[], rpc_adopt_methods[];
 extern const struct rpc_method rpc_config_methods[], rpc_framework_methods[],
 	rpc_no_effect_methods[], rpc_statistics_methods[];

@@ -96,6 +96,7 @@ static const struct rpc_param section_params[] = {
 
 static const struct rpc_param format_params[] = {
 	{"version", RPC_NUMBER(struct request, version), .minimum = 1, .required = true},
+	{"save_id", RPC_TEXT(struct request, name)},
 	{0},
 };
 

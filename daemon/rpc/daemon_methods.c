@@ -3,6 +3,8 @@
 #include "daemon/rpc/call.h"
 #include "daemon/rpc/names.h"
 #include "daemon/rpc/steering_methods.h"
+#include "daemon/state/pending.h"
+#include "nvme/bdev/health.h"
 
 #include <unistd.h>
 
@@ -44,6 +46,29 @@ static void add_counter(void *counters, const char *name, uint64_t value)
 	json_set_number(counters, name, value);
 }
 
+static void add_state(json_object *status, const struct state *state)
+{
+	const struct error *failure = store_failure(state->store);
+
+	json_set_text(status, "state_directory",
+		      *state->directory.path ? state->directory.path : NULL);
+	json_set_text(status, "state_error", failure ? failure->text : NULL);
+	if (*state->config_file)
+		json_set_text(status, "config_file", state->config_file);
+	json_set(status, "pending", pending_describe(state));
+}
+
+static json_object *list_failed_bdevs(struct server *server)
+{
+	json_object *names = json_object_new_array();
+	struct bdev_health health;
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set)
+		if (bdev_get_health(bdev, &health) && health.has_failed)
+			json_append(names, json_object_new_string(bdev->name));
+	return names;
+}
+
 static void get_status(struct rpc_call *call, void *state)
 {
 	const struct server_options *options = call->service->options;
@@ -65,6 +90,9 @@ static void get_status(struct rpc_call *call, void *state)
 	server_report_counters(server, add_counter,
 			       json_set(status, "counters", json_object_new_object()));
 	json_set(status, "flows", rpc_describe_flows(server));
+	json_set(status, "failed_bdevs", list_failed_bdevs(server));
+	if (call->service->state)
+		add_state(status, call->service->state);
 	rpc_succeed(call, status);
 }
 

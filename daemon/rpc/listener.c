@@ -11,6 +11,7 @@
 #include "daemon/rpc/listener.h"
 
 #include "daemon/rpc/reply.h"
+#include "daemon/state/state.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -145,8 +146,8 @@ static void start_request(struct connection *connection, json_object *request)
 		call_done(connection, NULL, &error);
 		return;
 	}
-	rpc_call_start(connection->listener->service, method,
-		       json_object_get(json_get(request, "params")), call_done, connection);
+	state_call_start(connection->listener->service, method,
+			 json_object_get(json_get(request, "params")), call_done, connection);
 }
 
 static void end_batch(struct connection *connection)
@@ -384,6 +385,16 @@ void rpc_listener_stop(struct rpc_listener *listener)
 		end_batch(connection);
 		reply_flush(&connection->replies, connection->watch.fd);
 		leave_loop(connection);
+	}
+}
+
+void rpc_listener_report(struct rpc_listener *listener, const struct error *failure)
+{
+	if (!listener->connection_count)
+		return;
+	list_for_each(struct connection, connection, &listener->connections, in_listener) {
+		answer(connection, NULL, NULL, failure);
+		reply_flush(&connection->replies, connection->watch.fd);
 	}
 }
 

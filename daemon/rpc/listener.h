@@ -23,5 +23,8 @@ int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *servic
  */
 void rpc_listener_stop(struct rpc_listener *listener);
 
+/* After that, sends each client an error without an id: the stop has failed. Needs no loop. */
+void rpc_listener_report(struct rpc_listener *listener, const struct error *failure);
+
 /* Disconnects the clients, which tells them that the daemon has finished. Needs no loop. */
 void rpc_listener_close(struct rpc_listener *listener);

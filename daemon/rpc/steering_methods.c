@@ -198,17 +198,37 @@ static void reply_with_true(void *call, unsigned moved)
 	rpc_succeed_with_true(call);
 }
 
+/* It takes the place of a pin to a core that has a worker, as any new pin would. */
+static void add_idle_pin(struct rpc_call *call, const struct order *order, const struct error *why)
+{
+	struct error error;
+
+	if (!pins_set(server_idle_pins(call->service->server), order->match, order->core, &error)) {
+		fail_with(call, &error);
+		return;
+	}
+	if (!call->service->options->is_rehearsal)
+		log_warning("the pin of %s is kept, and has no effect: %s", order->match,
+			    why->text);
+	if (steering_unpin(steering_of(call), order->match, reply_with_count, call, &error) < 0)
+		reply_with_count(call, 0);
+}
+
 static void pin(struct rpc_call *call, void *state)
 {
 	const struct order *order = state;
-	struct error error;
-	struct worker *worker = steering_find_worker(steering_of(call), order->core, &error);
+	struct error error = {.code = -ENOENT};
+	struct worker *worker =
+		steering_of(call)->flows.worker_count
+			? steering_find_worker(steering_of(call), order->core, &error)
+			: NULL;
 
 	if (!worker && order->optional) {
-		log_warning("the pin of %s is left out: %s", order->match, error.text);
-		reply_with_count(call, 0);
+		add_idle_pin(call, order, &error);
 		return;
 	}
+	if (worker)
+		pins_remove(server_idle_pins(call->service->server), order->match, &error);
 	if (!worker || steering_pin(steering_of(call), order->match, worker, reply_with_count, call,
 				    &error) < 0)
 		fail_with(call, &error);
@@ -219,7 +239,9 @@ static void unpin(struct rpc_call *call, void *state)
 	const struct order *order = state;
 	struct error error;
 
-	if (steering_unpin(steering_of(call), order->match, reply_with_true, call, &error) < 0)
+	if (pins_remove(server_idle_pins(call->service->server), order->match, &error) == 0)
+		rpc_succeed_with_true(call);
+	else if (steering_unpin(steering_of(call), order->match, reply_with_true, call, &error) < 0)
 		fail_with(call, &error);
 }
 

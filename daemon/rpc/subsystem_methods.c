@@ -5,6 +5,7 @@
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/nvmf.h"
 #include "daemon/rpc/ptpl_file.h"
+#include "daemon/state/identity.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -64,6 +65,7 @@ static const struct rpc_param create_params[] = {
 	{"max_cntlid", RPC_NUMBER(struct target_subsystem_options, max_cntlid), .minimum = 1},
 	{"ana_reporting", RPC_FLAG(struct target_subsystem_options, reports_ana)},
 	{"nvmfx_optimized_ana", RPC_FLAG(struct target_subsystem_options, has_default_ana_group)},
+	{"nvmfx_first_address", RPC_FLAG(struct target_subsystem_options, admits_first_address)},
 	{"passthrough", RPC_REFUSED("passing commands through to a drive")},
 	{"admin_label", RPC_IGNORED},
 	{"dmrsl", RPC_IGNORED},
@@ -93,6 +95,11 @@ static void create_subsystem(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS,
 			 "min_cntlid and max_cntlid must be in that order, from 1 to %u",
 			 TARGET_MAX_CNTLID);
+	else if (options->admits_first_address && options->allow_any_host)
+		rpc_fail(call, RPC_INVALID_PARAMS,
+			 "allow_any_host would let in hosts that nvmfx_first_address keeps out; "
+			 "leave "
+			 "one of them out");
 	else if (!target_add_subsystem(server_target(call->service->server), options, &error))
 		rpc_fail(call, has_overlong_text(options) ? RPC_INVALID_PARAMS : RPC_INTERNAL_ERROR,
 			 "%s", error.text);
@@ -174,8 +181,10 @@ static void export_namespace(struct rpc_call *call, void *state)
 	if (!subsystem)
 		return;
 
+	struct bdev *bdev = rpc_find_bdev(call->service, wanted->bdev_name, &error);
 	const struct target_namespace_options options = {
-		.bdev = rpc_find_bdev(call->service, wanted->bdev_name, &error),
+		.bdev = bdev,
+		.is_pending = bdev && bdev->kind == BDEV_PLACEHOLDER,
 		.nsid = wanted->nsid,
 		.reservation_file = wanted->ptpl.name ? &wanted->ptpl.file : NULL,
 		.uuid = bytes_if_given(&wanted->uuid),
@@ -186,11 +195,14 @@ static void export_namespace(struct rpc_call *call, void *state)
 		.is_read_only = wanted->is_read_only,
 		.is_shared = wanted->is_shared,
 	};
-	int nsid = options.bdev ? target_subsystem_add_namespace(subsystem, &options, &error)
-				: error.code;
+	int nsid = bdev && identity_check_namespace(call->service->state, &options, &error) == 0
+			   ? target_subsystem_add_namespace(subsystem, &options, &error)
+			   : error.code;
 
-	if (nsid > 0)
+	if (nsid > 0) {
+		identity_remember_namespace(call->service->state, &options);
 		rpc_warn_of_shared_controller_ids(call->service, subsystem, nsid);
+	}
 	if (nsid < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 	else
@@ -294,6 +306,8 @@ static json_object *describe_namespaces(const struct target_subsystem *subsystem
 		json_set(object, "uuid", rpc_new_uuid(namespace->uuid));
 		rpc_describe_namespace_access(namespace, object);
 		rpc_describe_namespace_viewers(namespace, object);
+		if (namespace->is_pending)
+			json_set_flag(object, "nvmfx_pending", true);
 	}
 	return list;
 }
@@ -316,6 +330,8 @@ static json_object *describe_subsystem(const struct target_subsystem *subsystem)
 	json_set(object, "listen_addresses", addresses);
 	json_set_flag(object, "allow_any_host", subsystem->allow_any_host);
 	json_set(object, "hosts", hosts);
+	if (subsystem->admits_first_address)
+		json_set_text(object, "nvmfx_first_address", subsystem->first_address);
 	if (subsystem->is_discovery)
 		return object;
 	json_set_text(object, "serial_number", subsystem->serial_number);

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/param.h> /* MIN, MAX */
 
-#define NVMFX_VERSION "0.1.0"
+#define NVMFX_VERSION "0.2.0"
 #define CONFIG_DIRECTORY "/etc/nvmfxd"
 #define CONFIG_DEFAULT_PATH CONFIG_DIRECTORY "/config.json"
 

@@ -16,7 +16,6 @@ from lab.lease import LeasedFile
 from lab.sandbox import NOBODY, Sandbox
 from lab.target import MIB, PATHS, Target
 
-DEFAULT_NQN = "nqn.2026-12.io.nvmfxd:default"
 ROOT_SOCKET = "/run/nvmfxd/rpc.sock"
 ALLOWED_CORES = sorted(os.sched_getaffinity(0))
 
@@ -63,7 +62,7 @@ def test_version_is_the_daemons(box):
     assert box.output("--version") == f"nvmfxd {version}\n"
 
 
-@pytest.mark.parametrize("command", ["start", "status", "stop", "bind", "unbind"])
+@pytest.mark.parametrize("command", ["start", "status", "stop", "adopt", "bind", "unbind"])
 def test_help_and_manual_cover_each_command(box, command):
     assert f"\n  {command} " in box.output("--help")
     text = box.output(command, "--help")
@@ -83,7 +82,9 @@ def test_no_flags_export_a_ram_disk_on_loopback_and_say_so(box):
     assert listeners_of(rpc) == [("127.0.0.1", 4420)]
     for words in ("path: socket", "RAM disk", "256 MiB", "any host that reaches it"):
         assert words in daemon.stdout
-    assert f"nvme connect -t tcp -a 127.0.0.1 -s 4420 -n {DEFAULT_NQN}\n" in daemon.stdout
+    nqn = subsystem_of(rpc)["nqn"]
+    assert re.fullmatch(r"nqn\.2026-12\.io\.nvmfxd:[-\da-f]{36}", nqn)
+    assert f"nvme connect -t tcp -a 127.0.0.1 -s 4420 -n {nqn}\n" in daemon.stdout
     assert daemon.stdout.splitlines()[-1].startswith("ready")
     assert 1 <= len(rpc("nvmfx_get_status")["cores"]) <= min(4, max(1, len(ALLOWED_CORES) // 2))
 

@@ -153,7 +153,8 @@ def test_privileged_port(wired_box):
 def test_file_that_the_user_may_not_write(wired_box):
     wired_box.path("/tmp/disk").write_bytes(bytes(MIB))
     wired_box.path("/tmp/disk").chmod(0o644)
-    result = wired_box.as_nobody().run("start", "--ns", "/tmp/disk", "--allow-any-host")
+    flags = ["--ns", "/tmp/disk", "--allow-any-host", "--state-dir", "/tmp/state"]
+    result = wired_box.as_nobody().run("start", *flags)
     refusal(result, "/tmp/disk", "Permission denied", "read and write")
 
 
@@ -214,7 +215,7 @@ def test_second_daemon_leaves_the_first_its_socket(box):
 def test_exit_spares_a_socket_that_is_no_longer_its_own(box):
     first = box.start("--empty")
     box.path("/run/nvmfxd/rpc.sock").unlink()
-    second = box.start("--empty")
+    second = box.start("--empty", "--state-dir=/tmp/second")
     first.process.terminate()
     first.wait()
     assert json.loads(box.output("status", "--json"))["pid"] == second.pid

@@ -65,7 +65,7 @@ NVMETCLI = [
     ('"qid_max"', '"write_protect"', "write_protect"),
 ]
 SAVED = [
-    ('{"version": 1}},', '{"version": 2, "new": 1}}, {"method": "new"},', "format 2", "upgrade"),
+    ('{"version": 1}},', '{"version": 3, "new": 1}}, {"method": "new"},', "format 3", "upgrade"),
     ("192.0.2.0/24", "192.0.2.0/99", "prefix"),
 ]
 

@@ -124,10 +124,16 @@ def test_a_restart_from_a_save_keeps_every_feature(site):
     assert site.file.read_text() == saved
 
 
+def as_version_1(daemon):
+    saved = daemon.rpc("nvmfx_get_config")
+    saved["subsystems"][0]["config"][0]["params"] = {"version": 1}
+    return saved
+
+
 def test_version_1_file_with_every_feature_keeps_its_meaning(site):
     daemon = site.start(sample("saved-v1-features"))
     assert_hosts_see_the_features(site, daemon)
-    assert daemon.rpc("nvmfx_get_config") == json.loads(site.file.read_text())
+    assert as_version_1(daemon) == json.loads(site.file.read_text())
 
 
 @pytest.mark.parametrize("spelling", ['"-1"', "-1.0"])
@@ -135,4 +141,4 @@ def test_a_timeout_may_be_spelt_as_other_numbers_are(site, spelling):
     saved = sample("saved-v1-features")
     assert saved.count(": -1,") == 1
     daemon = site.start(saved.replace(": -1,", f": {spelling},"))
-    assert daemon.rpc("nvmfx_get_config") == json.loads(site.write(saved).read_text())
+    assert as_version_1(daemon) == json.loads(site.write(saved).read_text())

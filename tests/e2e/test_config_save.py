@@ -40,11 +40,12 @@ def test_version_1_file_keeps_its_meaning(site):
         },
     )
     assert daemon.rpc("nvmfx_get_policy") == {"policy": "round-robin", "pins": []}
-    assert "address=192.0.2.0/24 is left out, as no worker runs on core 1000" in daemon.stderr
+    assert "address=192.0.2.0/24 has no effect, as no worker runs on core 1000" in daemon.stderr
+    assert daemon.rpc("nvmfx_get_config")["subsystems"][0]["config"][-1]["params"]["core"] == 1000
 
 
 def test_restart_from_a_save_changes_nothing_for_hosts(site):
-    flags = ["--ns", "ram:1M", "--ns", os.path.relpath(site.folder / "one.img"), "--ns", "null:1G"]
+    flags = ["--ns", "null:1M", "--ns", os.path.relpath(site.folder / "one.img"), "--ns", "null:1G"]
     flags += ["--nqn", NQN, "--allow-host", HOST, "--listen", f"127.0.0.1:{PORT}"]
     first = site.lab.daemon(site.namespace, *flags, "--cores", CORE)
     first.rpc("bdev_uring_create", name="Two", filename=f"{site.folder}/two.img", block_size=4096)
@@ -57,7 +58,8 @@ def test_restart_from_a_save_changes_nothing_for_hosts(site):
     first.rpc("nvmf_subsystem_allow_any_host", nqn=DISCOVERY, allow_any_host=False)
     first.rpc("nvmf_subsystem_add_host", nqn=DISCOVERY, host=HOST)
     first.rpc("nvmf_discovery_add_referral", address=address | {"traddr": "192.0.2.7"})
-    first.rpc("bdev_null_resize", name="Null0", new_size=2048)
+    first.rpc("bdev_null_resize", name="Null1", new_size=2048)
+    first.rpc("bdev_malloc_create", num_blocks=8, block_size=512)
     queries = ["nvmf_get_subsystems", "nvmf_get_transports", "nvmf_discovery_get_referrals"]
     queries += ["nvmfx_get_policy"]
     state, seen = [first.rpc(query) for query in queries], site.seen_by_host(NQN)
@@ -110,8 +112,10 @@ def test_spdks_client_loads_and_saves(site, empty):
     with_pin["subsystems"][0]["config"].append(stray_pin)
     second = site.lab.daemon(site.namespace, "--empty")
     site.lab.spdk_rpc(second).run("load_config", stdin=json.dumps(with_pin))
-    assert (site.seen_by_host(BUILDS), second.rpc("nvmfx_get_config")) == (seen, saved)
-    assert "address=192.0.2.0/24 is left out" in second.stderr
+    again = second.rpc("nvmfx_get_config")
+    with_pin["subsystems"][0]["config"][0] = again["subsystems"][0]["config"][0]  # another save_id
+    assert (site.seen_by_host(BUILDS), again) == (seen, with_pin)
+    assert "address=192.0.2.0/24 is kept, and has no effect" in second.stderr
 
 
 def test_spdks_client_sees_the_process(site, empty):
@@ -153,7 +157,7 @@ def test_what_cannot_be_honoured_is_refused(empty):
     for method, params, words in [
         ("framework_set_scheduler", {"name": "fastest"}, "static"),
         ("framework_get_config", {"name": "iscsi"}, "'iscsi' not found"),
-        ("nvmfx_require_format", {"version": 2}, "upgrade"),
+        ("nvmfx_require_format", {"version": 3}, "upgrade"),
         ("sock_set_default_impl", {"impl_name": "ssl"}, "TLS"),
         ("spdk_kill_instance", {"sig_name": "SIGSTOP"}, "SIGTERM"),
     ]:

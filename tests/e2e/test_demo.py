@@ -116,4 +116,5 @@ def test_loading_benchmark_reports_each_kind_of_device(bin_dir):
     flags = [f"--build={bin_dir.parent}", "--runs=1", "--subsystems=8"]
     environment = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
     output = run(sys.executable, "-B", script, *flags, env=environment).stdout
-    assert re.findall(r"^(\w+) +8 +[\d.]+ +[\d.]+$", output, re.MULTILINE) == ["null", "malloc"]
+    kinds = re.findall(r"^(\w+) +8 +[\d.]+ +1\.0000 +[\d.]+$", output, re.MULTILINE)
+    assert kinds == ["null", "malloc", "aio"]

@@ -205,13 +205,7 @@ def test_keys_inside_nvmetclis_file(site, nested):
     daemon = site.start(content, "--log-level", "debug")
     host_of(site, key, controller_key, nqn=nqn).connect().enable()
     assert assert_refused(host_of(site, controller_key, nqn=nqn)) == Why.FAILED
-    refused = site.save(daemon, site.file)
-    assert refused.returncode == 1 and "nvmf_subsystem_set_keys" in refused.stderr
-    assert key.is_in(site.file.read_text())
-    shown += [refused.stderr, json.dumps(daemon.rpc("keyring_get_keys")), daemon.log]
-
-    daemon.rpc("keyring_file_add_key", name="moved", path=str(key.save(site.folder)))
-    daemon.rpc("nvmf_subsystem_set_keys", nqn=nqn, host=HOST, dhchap_key="moved")
+    shown += [json.dumps(daemon.rpc("keyring_get_keys")), daemon.log]
     site.save(daemon, site.file, check=True)
     shown.append(site.file.read_text())
     assert not [text for text in shown for each in keys if each.is_in(text)]

@@ -152,6 +152,8 @@ def test_file_grows_and_shrinks(lab, target):
     os.truncate(image, 0)
     assert "smaller than one block" in refused(target.rpc, "bdev_aio_rescan", name="File").message
     assert controller.volume(nsid).size == MIB
+    with pytest.raises(RpcError, match="was truncated"):  # or else the stop would fail
+        target.rpc("bdev_aio_delete", name="File")
 
 
 def test_removal_does_not_wait_for_a_host_or_pass_its_write_on(target, controller, queue, ram):

@@ -73,7 +73,9 @@ def test_a_start_fails_only_if_no_listener_is_left(lab, site):
     assert alone.returncode == 1 and NO_DEVICE in alone.stderr
     daemon = lab.daemon(site.namespace, *EXPORT, *rdma, "--listen", f"127.0.0.1:{PORT}")
     assert NO_DEVICE in daemon.stderr
-    assert "-t tcp" in daemon.stdout and "rdma" not in daemon.stdout
+    assert "-t tcp" in daemon.stdout and "-t rdma" not in daemon.stdout
+    assert [each["name"] for each in daemon.status()["pending"]] == [rdma[1]]
+    assert json.dumps(daemon.rpc("nvmfx_get_config")).count('"trtype": "RDMA", "adrfam"') == 1
     assert list(site.seen_by_host(NQN)[2]) == [1]
 
 

@@ -241,6 +241,7 @@ def test_io_waits_asleep_and_never_goes_to_another_namespace(lab):
     chain.start_back()
     queue.finish(write)
     assert chain.file.read_bytes()[: len(data)] == data and other.read_bytes() == bytes(8 * MIB)
+    chain.front.daemon.stop()  # while the far target can still sync
 
 
 def test_a_namespace_that_is_replaced_while_connected_is_not_used(lab):

@@ -80,7 +80,7 @@ BAD_PARAMETERS = [
     ("nvmf_subsystem_add_listener", "nqn", "unknown"),
     ("nvmf_subsystem_add_listener", "secure_channel", True),
     ("nvmf_subsystem_add_listener", "sock_impl", "ssl"),
-    ("nvmf_subsystem_add_listener", "ana_state", "inaccessible"),
+    ("nvmf_subsystem_add_listener", "ana_state", "asleep"),
     ("nvmf_subsystem_add_listener", "listen_address.trtype", "fc"),
     ("nvmf_subsystem_add_listener", "listen_address.traddr", "localhost"),
     ("nvmf_subsystem_add_listener", "listen_address.trsvcid", "65536"),
@@ -325,7 +325,15 @@ def test_status_follows_a_flow_that_is_moved(lab):
     queue, volume, data = target.io_queue(controller), controller.volume(1), os.urandom(4096)
     queue.run(volume.write(0, data))
     status = target.daemon.status()
-    assert set(status) == {"version", "pid", "cores", "interfaces", "counters", "flows"}
+    of_the_state = {"state_directory", "state_error", "pending", "failed_bdevs"}
+    assert set(status) - of_the_state == {
+        "version",
+        "pid",
+        "cores",
+        "interfaces",
+        "counters",
+        "flows",
+    }
     flow = target.flow(queue)
     assert flow == {
         "id": flow["id"],

@@ -21,10 +21,16 @@ class Lab(contextlib.ExitStack):
         super().__init__()
         self.bin_dir = bin_dir
         self.daemons = []
+        self._directories = contextlib.ExitStack()
+
+    def __exit__(self, *failure):
+        # Last, since a daemon fails if a file that it exports is deleted.
+        with self._directories:
+            return super().__exit__(*failure)
 
     def directory(self):
         """A new directory, with a path short enough for a Unix socket."""
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="nvmfx-")))
+        return Path(self._directories.enter_context(tempfile.TemporaryDirectory(prefix="nvmfx-")))
 
     def file(self, size):
         """A new sparse file."""

@@ -36,6 +36,8 @@ class Site:
         return self.file
 
     def nvmfxd(self, *arguments, **options):
+        if arguments[0] == "start" and "--rpc-socket" not in arguments:
+            arguments += ("--rpc-socket", self.folder / "rpc.sock")
         return self.lab.run(self.namespace, "nvmfxd", *arguments, **options)
 
     def check(self, content, *flags, **options):

@@ -79,7 +79,7 @@ class Daemon:
         command = ["ip", "netns", "exec", namespace, str(program), *flags]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*command, "--rpc-socket", self.rpc_socket],
+                [*command, "--rpc-socket", self.rpc_socket, "--state-dir", directory / "state"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The flags as the steps that a file would have. */
+#include "daemon/config/keys.h"
+#include "daemon/config/listeners.h"
+#include "daemon/config/model.h"
+#include "daemon/config/plan.h"
+#include "daemon/config/reader.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const struct {
+	const char *method, *name_prefix;
+} kinds[] = {
+	[BDEV_NULL] = {"bdev_null_create", "Null"},
+	[BDEV_RAM] = {"bdev_malloc_create", "Malloc"},
+	[BDEV_FILE] = {"bdev_aio_create", "File"},
+	[BDEV_NVME] = {"bdev_nvme_attach_controller", "Nvme"},
+};
+
+/* A block device's UUID comes from its path as given if that is absolute, and else the real one. */
+int plan_locate_file(const char *spec, char path[PATH_MAX], struct error *error)
+{
+	struct stat status;
+
+	if (spec[0] != '/' && stat(spec, &status) == 0 && S_ISBLK(status.st_mode) &&
+	    realpath(spec, path))
+		return 0;
+	return backing_absolute_path(spec, path, error);
+}
+
+static json_object *subsystem_params(const struct plan *plan)
+{
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "nqn", plan->nqn);
+	return params;
+}
+
+/* With ANA, so that a disk can be pending while the others serve. */
+static int add_subsystem(const struct plan *plan, struct error *error)
+{
+	struct config *config = plan->config;
+	json_object *params = subsystem_params(plan);
+
+	json_set_flag(params, "allow_any_host",
+		      !plan->allowed_hosts->count && !plan->admits_first_address);
+	json_set_flag(params, "nvmfx_first_address", plan->admits_first_address);
+	json_set_flag(params, "nvmfx_optimized_ana", true);
+	if (config_add_step(config, config_flag(config, "--nqn"), "nvmf_create_subsystem", params,
+			    error) < 0)
+		return error->code;
+	for (unsigned i = 0; i < plan->allowed_hosts->count; i++) {
+		params = subsystem_params(plan);
+		json_set_text(params, "host", plan->allowed_hosts->values[i]);
+		if (plan_add_host_keys(plan, i, params, error) < 0) {
+			json_object_put(params);
+			return error->code;
+		}
+		if (config_add_step(config, config_flag(config, "--allow-host"),
+				    "nvmf_subsystem_add_host", params, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
+static const char *find_name_of(json_object *devices, const char *source, json_object *taken)
+{
+	model_for_each(name, device, devices)
+		if (!json_get(taken, name) &&
+		    strcmp(model_source_of(json_get(device, "params")).text, source) == 0)
+			return name;
+	return NULL;
+}
+
+/*
+ * A name stays with its file or drive, wherever that stands among the flags, since what RPC has
+ * changed goes by the name. RAM and null disks have only their order.
+ */
+static void name_device(enum bdev_kind kind, const struct plan_history *history,
+			json_object *params, json_object *taken)
+{
+	enum model_section section = kind == BDEV_NVME ? MODEL_CONTROLLERS : MODEL_BDEVS;
+	json_object *applied = model_section(history->applied, section);
+	json_object *stored = model_section(history->stored, section);
+	const struct model_source source = model_source_of(params);
+	const char *name = NULL;
+	char numbered[BDEV_NAME_SIZE];
+
+	if (*source.text)
+		name = find_name_of(applied, source.text, taken)
+			       ?: find_name_of(stored, source.text, taken);
+	for (unsigned number = 0; !name; number++) {
+		snprintf(numbered, sizeof(numbered), "%s%u", kinds[kind].name_prefix, number);
+		if (!json_get(taken, numbered) &&
+		    (json_get(applied, numbered) ? !*source.text : !json_get(stored, numbered)))
+			name = numbered;
+	}
+	json_set_flag(taken, name, true);
+	json_set_text(params, "name", name);
+}
+
+static int add_namespace(const struct plan *plan, const struct planned_namespace *namespace,
+			 const struct plan_history *history, json_object *taken,
+			 struct error *error)
+{
+	json_object *flag = config_flag(plan->config, "--ns %.200s", namespace->spec);
+	char path[PATH_MAX], name[BDEV_NAME_SIZE];
+
+	if (namespace->kind == BDEV_FILE && plan_locate_file(namespace->spec, path, error) < 0)
+		return error->code;
+
+	json_object *params = json_object_new_object();
+
+	if (namespace->kind == BDEV_FILE) {
+		json_set_text(params, "filename", path);
+		if (plan->read_only)
+			json_set_flag(params, "readonly", true);
+	} else if (namespace->kind == BDEV_NVME) {
+		json_set_text(params, "trtype", "PCIe");
+		json_set_text(params, "traddr", namespace->pci_address);
+	} else {
+		json_set_number(params, "block_size", PLAN_BLOCK_SIZE);
+		json_set_number(params, "num_blocks", namespace->size / PLAN_BLOCK_SIZE);
+	}
+	name_device(namespace->kind, history, params, taken);
+	snprintf(name, sizeof(name), "%s%s", json_get_text(params, "name"),
+		 namespace->kind == BDEV_NVME ? PLAN_EVERY_NAMESPACE : "");
+	if (config_add_step(plan->config, flag, kinds[namespace->kind].method, params, error) < 0)
+		return error->code;
+	params = subsystem_params(plan);
+
+	json_object *members = json_set(params, "namespace", json_object_new_object());
+
+	json_set_text(members, "bdev_name", name);
+	json_set_flag(members, "nvmfx_read_only", plan->read_only);
+	return config_add_step(plan->config, flag, "nvmf_subsystem_add_ns", params, error);
+}
+
+int plan_add_steps(const struct plan *plan, const struct plan_history *history, struct error *error)
+{
+	json_object *params = json_object_new_object(), *taken = json_object_new_object();
+
+	json_set_text(params, "trtype", "TCP");
+
+	int result = config_add_step(plan->config, NULL, "nvmf_create_transport", params, error)
+			     ?: add_subsystem(plan, error);
+
+	for (unsigned i = 0; i < plan->namespace_count && result == 0; i++)
+		result = add_namespace(plan, &plan->namespaces[i], history, taken, error);
+	for (unsigned i = 0; i < plan->listener_count && result == 0; i++)
+		result = config_add_step(plan->config, NULL, "nvmf_subsystem_add_listener",
+					 listener_params(plan->nqn, &plan->listeners[i]), error);
+	json_object_put(taken);
+	return result;
+}

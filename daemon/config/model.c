@@ -1,0 +1,315 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/model.h"
+
+#include "daemon/config/backing.h"
+#include "daemon/config/snapshot.h"
+#include "daemon/rpc/remote_controller.h"
+#include "nvme/pci/binding.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define NAME_SIZE (2 * TARGET_NQN_SIZE)
+
+const char *const model_section_names[MODEL_SECTION_COUNT] = {
+	"settings", "pins",	   "keys",   "transports", "referrals",
+	"bdevs",    "controllers", "limits", "subsystems",
+};
+
+/* `name` is the parameter that tells one object of the section from another. */
+static const struct {
+	const char *method;
+	enum model_section section;
+	const char *name;
+} makers[] = {
+	{"nvmfx_set_policy", MODEL_SETTINGS, NULL},
+	{"nvmf_set_config", MODEL_SETTINGS, NULL},
+	{"nvmfx_pin", MODEL_PINS, "match"},
+	{"keyring_file_add_key", MODEL_KEYS, "name"},
+	{"nvmf_create_transport", MODEL_TRANSPORTS, "trtype"},
+	{"nvmf_discovery_add_referral", MODEL_REFERRALS, "subnqn"},
+	{"bdev_malloc_create", MODEL_BDEVS, "name"},
+	{"bdev_null_create", MODEL_BDEVS, "name"},
+	{"bdev_aio_create", MODEL_BDEVS, "name"},
+	{"bdev_uring_create", MODEL_BDEVS, "name"},
+	{"bdev_nvme_attach_controller", MODEL_CONTROLLERS, "name"},
+	{"bdev_set_qos_limit", MODEL_LIMITS, "name"},
+	{"nvmf_create_subsystem", MODEL_SUBSYSTEMS, "nqn"},
+	{"nvmf_subsystem_allow_any_host", MODEL_SUBSYSTEMS, "nqn"}, /* discovery */
+};
+
+json_object *model_child(json_object *object, const char *name)
+{
+	return json_get(object, name) ?: json_set(object, name, json_object_new_object());
+}
+
+json_object *model_section(json_object *model, enum model_section section)
+{
+	return model_child(model, model_section_names[section]);
+}
+
+json_object *model_find(const json_object *model, enum model_section section, const char *name)
+{
+	return json_get(json_get(model, model_section_names[section]), name);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than the parameters that a call accepts. */
+json_object *model_copy(json_object *value)
+{
+	json_object *copy = NULL;
+
+	if (json_object_is_type(value, json_type_object)) {
+		copy = json_object_new_object();
+		model_for_each(name, member, value)
+			if (member) /* a null counts as left out */
+				json_set(copy, name, model_copy(member));
+		return copy;
+	}
+	return json_object_get(value); /* nothing changes the others in place */
+}
+
+static void name_address(char name[NAME_SIZE], json_object *address, const char *suffix)
+{
+	snprintf(name, NAME_SIZE, "%s %s port %s%s%s", json_get_text(address, "trtype"),
+		 json_get_text(address, "traddr"), json_get_text(address, "trsvcid"),
+		 *suffix ? " " : "", suffix);
+}
+
+static json_object *without_nqn(json_object *params)
+{
+	json_object *copy = model_copy(params);
+
+	json_object_object_del(copy, "nqn");
+	return copy;
+}
+
+/* A snapshot names a namespace's viewers right after it. */
+static json_object *last_namespace(json_object *subsystem)
+{
+	return lh_entry_v(json_object_get_object(json_get(subsystem, "namespaces"))->tail);
+}
+
+static void add_to_subsystem(json_object *subsystem, const char *method, json_object *params)
+{
+	json_object *namespace = json_get(params, "namespace");
+	const char *host = json_get_text(params, "host");
+	char address[NAME_SIZE] = "";
+
+	if (json_get(params, "listen_address"))
+		name_address(address, json_get(params, "listen_address"), "");
+	if (strcmp(method, "nvmf_subsystem_add_host") == 0)
+		json_set(model_child(subsystem, "hosts"), host, without_nqn(params));
+	else if (strcmp(method, "nvmf_subsystem_add_ns") == 0)
+		model_child(json_set(model_child(subsystem, "namespaces"),
+				     json_get_text(namespace, "bdev_name"), model_copy(namespace)),
+			    "viewers");
+	else if (strcmp(method, "nvmf_ns_add_host") == 0)
+		json_set_flag(model_child(last_namespace(subsystem), "viewers"), host, true);
+	else if (strcmp(method, "nvmf_subsystem_add_listener") == 0)
+		json_set(model_child(subsystem, "listeners"), address, without_nqn(params));
+	else if (strcmp(method, "nvmf_subsystem_listener_set_ana_state") == 0)
+		json_set_text(
+			model_child(json_get(json_get(subsystem, "listeners"), address), "groups"),
+			json_get_text(params, "anagrpid"), json_get_text(params, "ana_state"));
+}
+
+static void add_object(json_object *model, size_t maker, json_object *params)
+{
+	enum model_section section = makers[maker].section;
+	const char *name = makers[maker].name ? json_get_text(params, makers[maker].name)
+					      : makers[maker].method;
+	char referral[NAME_SIZE];
+
+	if (section == MODEL_REFERRALS) {
+		name_address(referral, json_get(params, "address"), name);
+		name = referral;
+	} else if (section == MODEL_TRANSPORTS) {
+		name = strcasecmp(name, "RDMA") == 0 ? "RDMA" : "TCP";
+	}
+
+	json_object *object =
+		json_set(model_section(model, section), name, json_object_new_object());
+
+	json_set_text(object, "method", makers[maker].method);
+	json_set(object, "params", model_copy(params));
+	/* Even if empty: to a merge, a list that is gone is not a list that has lost members. */
+	if (section == MODEL_SUBSYSTEMS) {
+		model_child(object, "hosts");
+		model_child(object, "namespaces");
+		model_child(object, "listeners");
+	}
+}
+
+void model_add_call(json_object *model, const char *method, json_object *params)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(makers); i++) {
+		if (strcmp(makers[i].method, method) == 0) {
+			add_object(model, i, params);
+			return;
+		}
+	}
+
+	json_object *subsystem = model_find(model, MODEL_SUBSYSTEMS, json_get_text(params, "nqn"));
+
+	if (subsystem)
+		add_to_subsystem(subsystem, method, params);
+}
+
+void model_add_calls(json_object *model, json_object *calls)
+{
+	for (size_t i = 0; i < json_count(calls); i++)
+		model_add_call(model, json_get_text(json_at(calls, i), "method"),
+			       json_get(json_at(calls, i), "params"));
+}
+
+void model_add_settings(json_object *model, struct rpc_service *service)
+{
+	json_object *calls = json_object_new_array();
+
+	snapshot_describe_settings(service, calls);
+	model_add_calls(model, calls);
+	json_object_put(calls);
+}
+
+void model_add_subsystem(json_object *model, const struct target_subsystem *subsystem)
+{
+	if (subsystem->is_leaving)
+		return;
+
+	json_object *calls = json_object_new_array();
+
+	snapshot_describe_subsystem(subsystem, SNAPSHOT_FOR_STORE, calls);
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
+		snapshot_describe_listener(subsystem, listener, calls);
+	model_add_calls(model, calls);
+	json_object_put(calls);
+}
+
+static int add_device(json_object *model, struct rpc_service *service, const struct bdev *bdev,
+		      enum snapshot_form form, struct error *error)
+{
+	if (bdev->is_leaving)
+		return 0;
+
+	json_object *calls = json_object_new_array();
+	int result = snapshot_describe_device(service, bdev, form, calls, error);
+
+	snapshot_describe_rate_limits(bdev, calls);
+	model_add_calls(model, calls);
+	json_object_put(calls);
+	return result;
+}
+
+int model_add_device(json_object *model, struct rpc_service *service, const struct bdev *bdev,
+		     struct error *error)
+{
+	return add_device(model, service, bdev, SNAPSHOT_FOR_STORE, error);
+}
+
+json_object *model_describe(struct rpc_service *service, bool as_saved, struct error *error)
+{
+	json_object *model = json_object_new_object();
+
+	model_add_settings(model, service);
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
+		if (add_device(model, service, bdev,
+			       as_saved ? SNAPSHOT_FOR_FILE : SNAPSHOT_FOR_STORE, error) < 0) {
+			json_object_put(model);
+			return NULL;
+		}
+	}
+	list_for_each(struct target_subsystem, subsystem,
+		      target_subsystems(server_target(service->server)), in_target)
+		model_add_subsystem(model, subsystem);
+	return model;
+}
+
+json_object *model_call_params(const char *nqn, json_object *member)
+{
+	json_object *params = model_copy(member);
+
+	json_object_object_del(params, "groups");
+	json_set_text(params, "nqn", nqn);
+	return params;
+}
+
+json_object *model_namespace_params(const char *nqn, json_object *namespace)
+{
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "nqn", nqn);
+	json_object_object_del(json_set(params, "namespace", model_copy(namespace)), "viewers");
+	return params;
+}
+
+json_object *model_viewer_params(const char *nqn, uint32_t nsid, const char *host)
+{
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "nqn", nqn);
+	json_set_number(params, "nsid", nsid);
+	json_set_text(params, "host", host);
+	return params;
+}
+
+const char *model_ana_state(json_object *listener, uint32_t group)
+{
+	char name[sizeof("4294967295")];
+
+	snprintf(name, sizeof(name), "%u", group);
+	return json_object_get_string(json_get(json_get(listener, "groups"), name)
+					      ?: json_get(listener, "ana_state"))
+		       ?: "optimized";
+}
+
+json_object *model_ana_params(const char *nqn, json_object *listener, uint32_t group)
+{
+	json_object *params = model_call_params(nqn, listener);
+
+	json_set_text(params, "ana_state", model_ana_state(listener, group));
+	json_set_number(params, "anagrpid", group);
+	return params;
+}
+
+struct model_source model_source_of(json_object *params)
+{
+	struct model_source source;
+	struct remote_options remote;
+	struct error ignored;
+	int result = -1;
+
+	if (json_get(params, "filename")) {
+		result = backing_absolute_path(json_get_text(params, "filename"), source.text,
+					       &ignored);
+	} else if (rpc_names_remote(params)) {
+		result = rpc_read_remote(params, &remote, &ignored);
+		if (result == 0)
+			snprintf(source.text, sizeof(source.text), "%s at %s port %s",
+				 remote.address.subnqn, remote.address.traddr,
+				 remote.address.trsvcid);
+	} else if (json_get(params, "traddr")) {
+		result = pci_address_normalize(json_get_text(params, "traddr"), source.text,
+					       &ignored);
+	}
+	if (result < 0)
+		source.text[0] = '\0';
+	return source;
+}
+
+json_object *model_find_controller_of(const json_object *model, const char *bdev_name)
+{
+	const char *mark = strrchr(bdev_name, 'n');
+	char name[BDEV_NAME_SIZE];
+
+	if (!mark || !mark[1] || mark[1 + strspn(mark + 1, "0123456789")])
+		return NULL;
+	snprintf(name, sizeof(name), "%.*s", (int)(mark - bdev_name), bdev_name);
+	return model_find(model, MODEL_CONTROLLERS, name);
+}
+
+void model_drop_identifiers(json_object *namespace)
+{
+	json_object_object_del(namespace, "uuid");
+	json_object_object_del(namespace, "nguid");
+	json_object_object_del(namespace, "eui64");
+}

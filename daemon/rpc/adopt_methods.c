@@ -1,0 +1,275 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * nvmfx_adopt: the operator says whether other storage at a known place is a copy of the old.
+ *
+ * A copy takes a placeholder's place under the hosts. Where the identity changes, the namespace is
+ * removed and added again with its NSID and its settings, so hosts see one disk go and another
+ * come.
+ */
+#include "daemon/config/snapshot.h"
+#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/sequence.h"
+#include "daemon/state/identity.h"
+#include "daemon/state/pending.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+struct adoption {
+	const char *name;
+	bool wants_new_identity;
+
+	struct rpc_call *call;
+	struct state *state;
+	char bdev_name[BDEV_NAME_SIZE];
+	json_object *model;  /* of all that was running */
+	json_object *device; /* in that */
+	json_object *uuids;  /* by name, of the bdevs whose namespaces are removed */
+	struct rpc_sequence sequence;
+	struct error failure;
+};
+
+static const char *device_name(const struct adoption *adoption)
+{
+	return json_get_text(json_get(adoption->device, "params"), "name");
+}
+
+static struct bdev *find_bdev(const struct adoption *adoption, const char *name)
+{
+	return bdev_set_find(server_bdevs(adoption->call->service->server), name);
+}
+
+static struct pending *find_pending(const struct adoption *adoption)
+{
+	const struct bdev *bdev = find_bdev(adoption, adoption->bdev_name);
+
+	return bdev && bdev->kind == BDEV_PLACEHOLDER ? pending_of_bdev(adoption->state, bdev)
+						      : NULL;
+}
+
+static void set_verdict(const struct adoption *adoption, enum identity_verdict verdict)
+{
+	json_set_number(adoption->state->verdicts, device_name(adoption), verdict);
+}
+
+static void finish(void *context, const struct error *failure)
+{
+	struct adoption *adoption = context;
+	const struct error outcome =
+		adoption->failure.code || !failure ? adoption->failure : *failure;
+
+	json_object_object_del(adoption->state->verdicts, device_name(adoption));
+	json_object_put(adoption->model);
+	json_object_put(adoption->uuids);
+	if (outcome.code)
+		rpc_fail(adoption->call, outcome.code, "%s", outcome.text);
+	else
+		rpc_succeed_with_true(adoption->call);
+}
+
+static void namespaces_added(struct rpc_sequence *sequence, const struct error *failure)
+{
+	finish(container_of(sequence, struct adoption, sequence), failure);
+}
+
+static void add_namespace(const struct adoption *adoption, const char *nqn, json_object *namespace,
+			  json_object *calls)
+{
+	const char *name = json_get_text(namespace, "bdev_name");
+	const struct bdev *bdev = find_bdev(adoption, name);
+	json_object *uuid = bdev ? rpc_new_uuid(bdev->uuid) : NULL;
+
+	/* Named identifiers, and the reservations in a file, were the old data's. */
+	if (!json_object_equal(uuid, json_get(adoption->uuids, name))) {
+		model_drop_identifiers(namespace);
+		json_object_object_del(namespace, "ptpl_file");
+	}
+	json_object_put(uuid);
+	snapshot_add_call(calls, "nvmf_subsystem_add_ns", model_namespace_params(nqn, namespace));
+	model_for_each(host, unused, json_get(namespace, "viewers"))
+		snapshot_add_call(
+			calls, "nvmf_ns_add_host",
+			model_viewer_params(nqn, json_get_number(namespace, "nsid"), host));
+}
+
+/* Also after a failure, so that no namespace is lost. */
+static void add_namespaces(void *context, const struct error *failure)
+{
+	struct adoption *adoption = context;
+	json_object *calls = json_object_new_array();
+
+	if (failure)
+		adoption->failure = *failure;
+	model_for_each(name, limits, model_section(adoption->model, MODEL_LIMITS))
+		if (json_get(adoption->uuids, name))
+			json_append(calls, json_object_get(limits));
+	model_for_each(nqn, subsystem, model_section(adoption->model, MODEL_SUBSYSTEMS))
+		model_for_each(name, namespace, json_get(subsystem, "namespaces"))
+			if (json_get(adoption->uuids, name))
+				add_namespace(adoption, nqn, namespace, calls);
+	rpc_sequence_start(&adoption->sequence, adoption->call->service, calls, namespaces_added);
+}
+
+static void note_bdev(struct adoption *adoption, const struct bdev *bdev)
+{
+	if (bdev)
+		json_set(adoption->uuids, bdev->name, rpc_new_uuid(bdev->uuid));
+}
+
+static void renew(struct rpc_sequence *sequence, const struct error *failure)
+{
+	struct adoption *adoption = container_of(sequence, struct adoption, sequence);
+	struct pending *pending = find_pending(adoption);
+
+	if (failure || !pending) {
+		add_namespaces(adoption, failure);
+		return;
+	}
+	set_verdict(adoption, VERDICT_RENEW);
+	pending_retry(pending, add_namespaces, adoption);
+}
+
+/* Hosts lose the disk only once other storage is known to be there. */
+static void remove_namespaces_of_strangers(void *context, const struct error *failure)
+{
+	struct adoption *adoption = context;
+	const struct pending *pending = find_pending(adoption);
+
+	if (!failure || failure->code != -ESTALE || !pending) {
+		finish(adoption, failure);
+		return;
+	}
+
+	json_object *calls = json_object_new_array();
+
+	for (size_t i = 0; i < json_count(pending->strangers); i++)
+		note_bdev(adoption, find_bdev(adoption, json_object_get_string(
+								json_at(pending->strangers, i))));
+	model_for_each(nqn, subsystem, model_section(adoption->model, MODEL_SUBSYSTEMS)) {
+		model_for_each(name, namespace, json_get(subsystem, "namespaces")) {
+			if (!json_get(adoption->uuids, name))
+				continue;
+
+			json_object *params = snapshot_add_call(calls, "nvmf_subsystem_remove_ns",
+								json_object_new_object());
+
+			json_set_text(params, "nqn", nqn);
+			json_set_number(params, "nsid", json_get_number(namespace, "nsid"));
+		}
+	}
+	rpc_sequence_start(&adoption->sequence, adoption->call->service, calls, renew);
+}
+
+static void reopened(struct rpc_sequence *sequence, const struct error *failure)
+{
+	add_namespaces(container_of(sequence, struct adoption, sequence), failure);
+}
+
+static void adopt_earlier(struct adoption *adoption, const struct bdev *bdev)
+{
+	struct list *devices = bdev_set_devices(server_bdevs(adoption->call->service->server));
+	json_object *calls = json_object_new_array();
+	json_object *params = snapshot_add_call(
+		calls, bdev->drive_nsid ? "bdev_nvme_detach_controller" : "bdev_aio_delete",
+		json_object_new_object());
+
+	json_set_text(params, "name", device_name(adoption));
+	json_append(calls, json_object_get(adoption->device));
+	list_for_each(struct bdev, each, devices, in_set)
+		if (each == bdev ||
+		    (bdev->drive_nsid && rpc_bdev_is_of_controller(each, device_name(adoption))))
+			note_bdev(adoption, each);
+	set_verdict(adoption, VERDICT_ADOPT_EARLIER);
+	rpc_sequence_start(&adoption->sequence, adoption->call->service, calls, reopened);
+}
+
+static const struct bdev *find_by_any_name(struct rpc_service *service, const char *name,
+					   struct error *error)
+{
+	const struct bdev *named = rpc_find_bdev(service, name, error);
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set)
+		if (!named && bdev->source &&
+		    (strcmp(bdev->source, name) == 0 || rpc_bdev_is_of_controller(bdev, name)))
+			return bdev;
+	return named;
+}
+
+static int check_is_in_question(const struct adoption *adoption, const struct bdev *bdev,
+				struct error *error)
+{
+	const struct pending *pending = find_pending(adoption);
+
+	if (!adoption->device || json_get(adoption->state->verdicts, device_name(adoption)))
+		return error_set(error, -EBUSY,
+				 "bdev %s is being changed; try again when that is done",
+				 bdev->name);
+	if (pending && pending->is_open)
+		return error_set(error, pending->cause.code, "%s", pending->cause.text);
+	if (!pending &&
+	    (adoption->wants_new_identity || !identity_has_earlier(adoption->state, bdev)))
+		return error_set(error, -EALREADY,
+				 "bdev %s is not pending, and %s; `nvmfxd status` lists what is",
+				 bdev->name,
+				 adoption->wants_new_identity ? "has an identity of its own"
+							      : "has no earlier identity to adopt");
+	return target_check_bdev_is_settled(server_target(adoption->call->service->server), bdev,
+					    error);
+}
+
+static int prepare(struct adoption *adoption, struct error *error)
+{
+	struct rpc_service *service = adoption->call->service;
+	const struct bdev *bdev = find_by_any_name(service, adoption->name, error);
+
+	if (!bdev)
+		return error->code;
+	if (!service->state)
+		return error_set(error, -ENOTSUP, "this daemon keeps no records");
+	adoption->state = service->state;
+	snprintf(adoption->bdev_name, sizeof(adoption->bdev_name), "%s", bdev->name);
+	adoption->model = model_describe(service, false, error);
+	if (!adoption->model)
+		return error->code;
+	adoption->device = bdev->drive_nsid ? model_find_controller_of(adoption->model, bdev->name)
+					    : model_find(adoption->model, MODEL_BDEVS, bdev->name);
+	return check_is_in_question(adoption, bdev, error);
+}
+
+static void adopt(struct rpc_call *call, void *state)
+{
+	struct adoption *adoption = state;
+	struct error error;
+
+	adoption->call = call;
+	if (prepare(adoption, &error) < 0) {
+		json_object_put(adoption->model);
+		rpc_fail(call, error.code, "%s", error.text);
+		return;
+	}
+
+	struct pending *pending = find_pending(adoption);
+
+	adoption->uuids = json_object_new_object();
+	if (!pending) {
+		adopt_earlier(adoption, find_bdev(adoption, adoption->bdev_name));
+		return;
+	}
+	set_verdict(adoption, adoption->wants_new_identity ? VERDICT_NONE : VERDICT_ADOPT);
+	pending_retry(pending,
+		      adoption->wants_new_identity ? remove_namespaces_of_strangers : finish,
+		      adoption);
+}
+
+static const struct rpc_param adopt_params[] = {
+	{"name", RPC_TEXT(struct adoption, name), .required = true},
+	{"new_identity", RPC_FLAG(struct adoption, wants_new_identity)},
+	{0},
+};
+
+const struct rpc_method rpc_adopt_methods[] = {
+	{"nvmfx_adopt", adopt, adopt_params, sizeof(struct adoption),
+	 .bad_params_code = RPC_INVALID_PARAMS},
+	{0},
+};

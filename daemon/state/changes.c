@@ -1,0 +1,463 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A call that changes something runs as it would without a state. Then the objects in its scope are
+ * described as they came out and stored, and only then it is answered. If they cannot be stored the
+ * call fails and is undone, but what takes access away stays in force, and is stored when it can
+ * be.
+ */
+#include "daemon/config/snapshot.h"
+#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/sequence.h"
+#include "daemon/state/identity.h"
+#include "nvme/target/access.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum scope {
+	SCOPE_NOTHING,
+	SCOPE_SETTINGS,
+	SCOPE_BDEV,	  /* `name`, or the result */
+	SCOPE_CONTROLLER, /* `name` */
+	SCOPE_SUBSYSTEM,  /* `nqn` */
+	SCOPE_EVERYTHING,
+};
+
+enum effect {
+	SETS,	 /* at once; undone by comparing its scope before and after */
+	CREATES, /* perhaps later; undone by the `inverse` */
+	REVOKES, /* at once, though it may then wait for a device */
+	DELETES, /* revokes, and frees identifiers for other storage */
+	STAYS,	 /* it cannot be undone */
+	SAVES,	 /* it succeeds even if nothing can be stored */
+};
+
+static const struct kind {
+	const char *method;
+	enum scope scope;
+	enum effect effect;
+	const char *inverse;
+} kinds[] = {
+	{"nvmfx_get_config", SCOPE_NOTHING, SAVES, NULL},
+	{"framework_get_config", SCOPE_NOTHING, SAVES, NULL},
+	{"nvmfx_set_policy", SCOPE_SETTINGS, SETS, NULL},
+	{"framework_set_scheduler", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmfx_pin", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmfx_unpin", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmf_set_config", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmf_create_transport", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmf_discovery_add_referral", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmf_discovery_remove_referral", SCOPE_SETTINGS, SETS, NULL},
+	{"keyring_file_add_key", SCOPE_SETTINGS, CREATES, "keyring_file_remove_key"},
+	{"keyring_file_remove_key", SCOPE_EVERYTHING, REVOKES, NULL},
+	{"bdev_malloc_create", SCOPE_BDEV, CREATES, "bdev_malloc_delete"},
+	{"bdev_null_create", SCOPE_BDEV, CREATES, "bdev_null_delete"},
+	{"bdev_aio_create", SCOPE_BDEV, CREATES, "bdev_aio_delete"},
+	{"bdev_uring_create", SCOPE_BDEV, CREATES, "bdev_uring_delete"},
+	{"bdev_nvme_attach_controller", SCOPE_CONTROLLER, CREATES, "bdev_nvme_detach_controller"},
+	{"bdev_malloc_delete", SCOPE_BDEV, DELETES, NULL},
+	{"bdev_null_delete", SCOPE_BDEV, DELETES, NULL},
+	{"bdev_aio_delete", SCOPE_BDEV, DELETES, NULL},
+	{"bdev_uring_delete", SCOPE_BDEV, DELETES, NULL},
+	{"bdev_nvme_detach_controller", SCOPE_CONTROLLER, DELETES, NULL},
+	{"bdev_null_resize", SCOPE_BDEV, SETS, NULL},
+	{"bdev_aio_rescan", SCOPE_BDEV, STAYS, NULL},
+	{"bdev_uring_rescan", SCOPE_BDEV, STAYS, NULL},
+	{"bdev_set_qos_limit", SCOPE_BDEV, SETS, NULL},
+	{"nvmfx_adopt", SCOPE_EVERYTHING, STAYS, NULL},
+	{"nvmf_create_subsystem", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_delete_subsystem", SCOPE_SUBSYSTEM, DELETES, NULL},
+	{"nvmf_subsystem_add_ns", SCOPE_SUBSYSTEM, CREATES, "nvmf_subsystem_remove_ns"},
+	{"nvmf_subsystem_remove_ns", SCOPE_SUBSYSTEM, DELETES, NULL},
+	{"nvmf_subsystem_add_host", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_subsystem_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
+	{"nvmf_subsystem_set_keys", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_subsystem_allow_any_host", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_subsystem_add_listener", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_subsystem_remove_listener", SCOPE_SUBSYSTEM, REVOKES, NULL},
+	{"nvmf_subsystem_listener_set_ana_state", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_subsystem_set_ns_ana_group", SCOPE_SUBSYSTEM, REVOKES, NULL},
+	{"nvmf_ns_add_host", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_ns_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
+};
+
+struct change {
+	struct state *state;
+	const struct kind *kind;
+	enum effect effect;
+	json_object *params;
+	rpc_done_t *done;
+	void *context;
+
+	json_object *bdevs;	  /* in its scope: their UUIDs by name */
+	json_object *nqns;	  /* as keys, the subsystems in its scope */
+	json_object *identifiers; /* of the namespaces that it deletes */
+	json_object *before, *after;
+
+	bool is_starting, has_ended;
+	json_object *result;
+	struct error failure;
+	struct error unstored; /* why it could not be stored */
+	struct target_store_sync sync;
+	struct rpc_sequence undo;
+};
+
+static const struct kind *find_kind(const char *method)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+		if (strcmp(kinds[i].method, method) == 0)
+			return &kinds[i];
+	return NULL;
+}
+
+static struct target_subsystem *find_subsystem(const struct state *state, const char *nqn)
+{
+	return target_find_subsystem(server_target(state->service->server), nqn);
+}
+
+/* For the calls that give or take, as their parameters say. */
+static bool takes_access(const struct state *state, const char *method, json_object *params)
+{
+	const struct target_subsystem *subsystem =
+		find_subsystem(state, json_get_text(params, "nqn"));
+	enum nvme_ana_state ana_state;
+	struct error ignored;
+
+	if (strcmp(method, "nvmf_subsystem_allow_any_host") == 0)
+		return !json_get_flag(params, "allow_any_host");
+	if (strcmp(method, "nvmf_subsystem_listener_set_ana_state") == 0)
+		return ana_state_parse(json_get_text(params, "ana_state"), &ana_state, &ignored) ==
+			       0 &&
+		       ana_state >= NVME_ANA_STATE_INACCESSIBLE;
+	return subsystem && json_get(params, "dhchap_key") &&
+	       (strcmp(method, "nvmf_subsystem_set_keys") == 0 || subsystem->allow_any_host);
+}
+
+static void include_bdev(struct change *change, const struct bdev *bdev)
+{
+	if (bdev)
+		json_set(change->bdevs, bdev->name, rpc_new_uuid(bdev->uuid));
+}
+
+static void find_bdevs(struct change *change)
+{
+	struct rpc_service *service = change->state->service;
+	const char *name = json_get_text(change->params, "name");
+	struct error ignored;
+
+	if (change->kind->scope == SCOPE_BDEV) {
+		if (json_object_is_type(change->result, json_type_string))
+			name = json_object_get_string(change->result);
+		include_bdev(change, rpc_find_bdev(service, name, &ignored));
+	} else if (change->kind->scope == SCOPE_CONTROLLER) {
+		list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)),
+			      in_set)
+			if (rpc_bdev_is_of_controller(bdev, name))
+				include_bdev(change, bdev);
+	}
+}
+
+static void find_doomed_in(struct change *change, const struct target_subsystem *subsystem)
+{
+	uint32_t only_nsid = json_get_number(change->params, "nsid");
+
+	for (const struct target_namespace *namespace =
+		     target_subsystem_next_namespace(subsystem, 0);
+	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
+		if (change->kind->scope == SCOPE_SUBSYSTEM
+			    ? only_nsid && namespace->nsid != only_nsid
+			    : !json_get(change->bdevs, namespace->bdev->name))
+			continue;
+		json_set_flag(change->nqns, subsystem->nqn, true);
+		identity_list_identifiers(namespace, change->identifiers);
+	}
+}
+
+/* A device's namespace goes with it. */
+static void find_doomed_namespaces(struct change *change)
+{
+	struct server *server = change->state->service->server;
+	bool is_exported = false;
+
+	model_for_each(nqn, unused, change->nqns)
+		if (find_subsystem(change->state, nqn))
+			find_doomed_in(change, find_subsystem(change->state, nqn));
+	model_for_each(name, uuid, change->bdevs)
+		is_exported |= bdev_set_find(server_bdevs(server), name)->claimed;
+	if (is_exported)
+		list_for_each(struct target_subsystem, subsystem,
+			      target_subsystems(server_target(server)), in_target)
+			find_doomed_in(change, subsystem);
+}
+
+/* NULL, with `unstored`, if it cannot be described. */
+static json_object *describe_scope(struct change *change)
+{
+	struct rpc_service *service = change->state->service;
+
+	if (change->kind->scope == SCOPE_EVERYTHING)
+		return model_describe(service, false, &change->unstored);
+
+	json_object *model = json_object_new_object();
+
+	if (change->kind->scope == SCOPE_SETTINGS)
+		model_add_settings(model, service);
+	model_for_each(nqn, unused, change->nqns)
+		if (find_subsystem(change->state, nqn))
+			model_add_subsystem(model, find_subsystem(change->state, nqn));
+	model_for_each(name, uuid, change->bdevs) {
+		const struct bdev *bdev = bdev_set_find(server_bdevs(service->server), name);
+
+		if (bdev && model_add_device(model, service, bdev, &change->unstored) < 0) {
+			json_object_put(model);
+			return NULL;
+		}
+	}
+	return model;
+}
+
+static void put_model(const struct change *change, json_object *model)
+{
+	struct state *state = change->state;
+	enum scope scope = change->kind->scope;
+
+	if (!model)
+		return;
+	if (scope == SCOPE_SETTINGS || scope == SCOPE_EVERYTHING)
+		state_put_sections(state, model,
+				   scope == SCOPE_SETTINGS ? MODEL_LAST_SETTING : MODEL_SUBSYSTEMS);
+	if (scope == SCOPE_CONTROLLER && model_first_entry(change->bdevs))
+		state_put_object(state, model, MODEL_CONTROLLERS,
+				 json_get_text(change->params, "name"));
+	model_for_each(name, uuid, change->bdevs) {
+		state_put_object(state, model, MODEL_BDEVS, name);
+		state_put_object(state, model, MODEL_LIMITS, name);
+	}
+	model_for_each(nqn, unused, change->nqns)
+		state_put_object(state, model, MODEL_SUBSYSTEMS, nqn);
+}
+
+static void put_scope(struct change *change)
+{
+	if (!change->state->keeps_objects)
+		return;
+
+	json_object *model = describe_scope(change);
+
+	put_model(change, model);
+	json_object_put(model);
+}
+
+/* A deletion whose last sync fails has still deleted. */
+static void update_identities(const struct change *change)
+{
+	struct state *state = change->state;
+
+	if (change->effect == DELETES && !change->failure.code)
+		identity_release_identifiers(state, change->identifiers);
+	model_for_each(name, uuid, change->bdevs) {
+		const struct bdev *bdev = bdev_set_find(server_bdevs(state->service->server), name);
+
+		if (change->effect == DELETES && (!bdev || bdev->is_leaving))
+			identity_release(state, json_object_get_string(uuid));
+		else if (change->effect == STAYS && bdev)
+			identity_remember_size(state, bdev);
+	}
+}
+
+static void answer(struct change *change)
+{
+	struct rpc_service *service = change->state->service;
+
+	if (change->failure.code)
+		json_object_put(change->result);
+	change->done(change->context, change->failure.code ? NULL : change->result,
+		     change->failure.code ? &change->failure : NULL);
+	json_object_put(change->params);
+	json_object_put(change->bdevs);
+	json_object_put(change->nqns);
+	json_object_put(change->identifiers);
+	json_object_put(change->before);
+	json_object_put(change->after);
+	free(change);
+	rpc_service_release(service);
+}
+
+static void set_unstored_failure(struct change *change, bool is_undone)
+{
+	error_set(
+		&change->failure,
+		change->unstored.code == -EAGAIN ? -ENOSPC : change->unstored.code, "%s: %s",
+		is_undone
+			? "the change cannot be stored, and is undone"
+			: "the change is in force, but will outlast a restart only once it can be "
+			  "stored",
+		change->unstored.text);
+}
+
+static void undo_stored(struct target_store_sync *sync, const struct error *error)
+{
+	(void)error;
+	answer(container_of(sync, struct change, sync));
+}
+
+static void undone(struct rpc_sequence *sequence, const struct error *failure)
+{
+	struct change *change = container_of(sequence, struct change, undo);
+
+	set_unstored_failure(change, !failure);
+	put_scope(change);
+	change->sync.done = undo_stored;
+	store_sync(change->state->store, &change->sync, STORE_ESSENTIAL);
+}
+
+static void add_inverse(const struct change *change, json_object *calls)
+{
+	json_object *params =
+		snapshot_add_call(calls, change->kind->inverse, json_object_new_object());
+
+	if (change->kind->scope == SCOPE_SUBSYSTEM) {
+		json_set_text(params, "nqn", json_get_text(change->params, "nqn"));
+		json_set(params, "nsid", json_object_get(change->result));
+	} else {
+		json_set(params, "name",
+			 json_object_get(change->kind->scope == SCOPE_BDEV
+						 ? change->result
+						 : json_get(change->params, "name")));
+	}
+}
+
+/* The first list of algorithms can only narrow what was allowed. */
+static bool can_be_undone(const struct change *change)
+{
+	return change->effect == CREATES ||
+	       (change->effect == SETS &&
+		(strcmp(change->kind->method, "nvmf_set_config") != 0 ||
+		 model_find(change->before, MODEL_SETTINGS, "nvmf_set_config")));
+}
+
+static void give_up(struct change *change)
+{
+	if (change->failure.code || change->effect == SAVES) {
+		answer(change);
+		return;
+	}
+	if (!can_be_undone(change)) {
+		set_unstored_failure(change, false);
+		answer(change);
+		return;
+	}
+
+	json_object *calls = json_object_new_array();
+
+	if (change->effect == CREATES)
+		add_inverse(change, calls);
+	else
+		state_undo(change->state->service, change->before, change->after, calls);
+	/* The change lasts until its sync, which never ends within a call. */
+	rpc_sequence_start(&change->undo, change->state->service, calls, undone);
+	put_scope(change);
+}
+
+static void stored(struct target_store_sync *sync, const struct error *error)
+{
+	struct change *change = container_of(sync, struct change, sync);
+
+	if (!error) {
+		answer(change);
+		return;
+	}
+	change->unstored = *error;
+	give_up(change);
+}
+
+/* Also after a failure: a removal that timed out has still removed. */
+static void store_change(struct change *change, bool after_is_current)
+{
+	bool is_ordinary =
+		!change->failure.code && (can_be_undone(change) || change->effect == SAVES);
+
+	if (change->effect == CREATES)
+		find_bdevs(change);
+	update_identities(change);
+	if (after_is_current)
+		put_model(change, change->after);
+	else
+		put_scope(change);
+	change->sync.done = stored;
+	if (change->unstored.code)
+		give_up(change);
+	else if (store_is_clean(change->state->store))
+		answer(change);
+	else
+		store_sync(change->state->store, &change->sync,
+			   is_ordinary ? STORE_ORDINARY : STORE_ESSENTIAL);
+}
+
+static void call_ended(void *context, json_object *result, const struct error *failure)
+{
+	struct change *change = context;
+
+	change->has_ended = true;
+	change->result = result;
+	if (failure)
+		change->failure = *failure;
+	if (!change->is_starting)
+		store_change(change, false);
+}
+
+void state_call_start(struct rpc_service *service, const char *method, json_object *params,
+		      rpc_done_t *done, void *context)
+{
+	struct state *state = service->state;
+	const struct kind *kind = state ? find_kind(method) : NULL;
+
+	/* Without objects to keep, only what bears on an identity or an NSID is waited for. */
+	if (!kind || (!state->keeps_objects && (kind->effect == SETS || kind->effect == REVOKES))) {
+		rpc_call_start(service, method, params, done, context);
+		return;
+	}
+
+	struct change *change = malloc(sizeof(*change));
+
+	if (!change) {
+		json_object_put(params);
+		done(context, NULL, &(struct error){RPC_INTERNAL_ERROR, "out of memory"});
+		return;
+	}
+	*change = (struct change){
+		.state = state,
+		.kind = kind,
+		.effect = kind->effect == SETS && takes_access(state, method, params)
+				  ? REVOKES
+				  : kind->effect,
+		.params = json_object_get(params),
+		.done = done,
+		.context = context,
+		.bdevs = json_object_new_object(),
+		.nqns = json_object_new_object(),
+		.identifiers = json_object_new_array(),
+		.is_starting = true,
+	};
+	rpc_service_hold(service);
+	if (kind->scope == SCOPE_SUBSYSTEM)
+		json_set_flag(change->nqns, json_get_text(params, "nqn"), true);
+	if (change->effect != CREATES)
+		find_bdevs(change);
+	if (change->effect == DELETES)
+		find_doomed_namespaces(change);
+	if (change->effect == SETS)
+		change->before = describe_scope(change);
+	rpc_call_start(service, method, params, call_ended, change);
+	change->is_starting = false;
+	if (change->effect == SETS)
+		change->after = describe_scope(change);
+	if (change->has_ended) {
+		store_change(change, change->effect == SETS);
+	} else if (change->effect == REVOKES || change->effect == DELETES) {
+		/* A device that is stuck must not keep a fence from being stored. */
+		update_identities(change);
+		put_scope(change);
+	}
+}

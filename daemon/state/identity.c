@@ -1,0 +1,460 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/state/identity.h"
+
+#include "daemon/rpc/bdev_methods.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/*
+ * By UUID: the storage's id, its geometry and other identifiers, the "machine", the "earlier" UUID
+ * at its path, and whether it is "named", "released" (deleted) or "replaced" (by a newer identity).
+ */
+#define IDENTITIES "identities"
+#define SOURCES "sources" /* by path or address: {a drive's NSID, or "0": UUID} */
+#define ALIASES "aliases" /* by an identifier that a namespace was given: its device's UUID */
+
+struct uuid_text {
+	char text[UUID_STR_LEN];
+};
+
+struct nsid_text {
+	char text[sizeof("4294967295")];
+};
+
+static struct uuid_text uuid_text(const uint8_t uuid[16])
+{
+	struct uuid_text result;
+
+	uuid_unparse_lower(uuid, result.text);
+	return result;
+}
+
+static struct nsid_text nsid_text(uint32_t nsid)
+{
+	struct nsid_text result;
+
+	snprintf(result.text, sizeof(result.text), "%u", nsid);
+	return result;
+}
+
+static json_object *get_record(const struct state *state, const char *uuid)
+{
+	return store_get_json(state->store, IDENTITIES, uuid);
+}
+
+json_object *identity_list(const struct state *state, json_object *params)
+{
+	return store_get_json(state->store, SOURCES, model_source_of(params).text);
+}
+
+/* Empty if nothing has been there. */
+static struct uuid_text last_uuid_at(const struct state *state, json_object *params, uint32_t nsid)
+{
+	json_object *list = identity_list(state, params);
+	struct uuid_text uuid;
+
+	snprintf(uuid.text, sizeof(uuid.text), "%s", json_get_text(list, nsid_text(nsid).text));
+	json_object_put(list);
+	return uuid;
+}
+
+enum identity_verdict identity_verdict(const struct state *state, json_object *params)
+{
+	return json_get_number(state->verdicts, json_get_text(params, "name"));
+}
+
+static bool is_for(json_object *record, const struct bdev *bdev)
+{
+	return strcmp(json_get_text(record, "storage"), bdev->storage_id) == 0;
+}
+
+static bool belongs_to(const struct state *state, const char *uuid, const struct bdev *bdev)
+{
+	json_object *record = get_record(state, uuid);
+	bool belongs = record && is_for(record, bdev);
+
+	json_object_put(record);
+	return belongs;
+}
+
+static bool has_mark(const struct state *state, const char *uuid, const char *mark)
+{
+	json_object *record = get_record(state, uuid);
+	bool is_marked = json_get_flag(record, mark);
+
+	json_object_put(record);
+	return is_marked;
+}
+
+static void set_mark(struct state *state, const char *uuid, const char *mark)
+{
+	json_object *record = get_record(state, uuid);
+
+	if (!record)
+		return;
+	json_set_flag(record, mark, true);
+	store_put_json(state->store, IDENTITIES, uuid, record);
+	json_object_put(record);
+}
+
+static const struct bdev *find_user(const struct state *state, const char *text)
+{
+	uuid_t uuid;
+
+	return uuid_parse(text, uuid) == 0
+		       ? bdev_set_find_by_uuid(server_bdevs(state->service->server), uuid)
+		       : NULL;
+}
+
+static bool is_in_use_by_another(const struct state *state, const char *uuid,
+				 const struct bdev *bdev)
+{
+	const struct bdev *user = find_user(state, uuid);
+
+	return user && strcmp(user->name, bdev->name) != 0;
+}
+
+static void read_hex(json_object *record, const char *name, uint8_t *bytes, size_t count)
+{
+	const struct rpc_param param = {name, .size = count};
+	struct rpc_identifier identifier = {0};
+	struct error ignored;
+
+	rpc_decode_hex(&param, json_get(record, name), &identifier, &ignored);
+	memcpy(bytes, identifier.bytes, count);
+}
+
+/* Only a UUID in a call counts as named, so the origin stays as it is. */
+static void assume(const struct state *state, struct bdev *bdev, const char *text)
+{
+	enum bdev_uuid_origin origin = bdev->uuid_origin;
+	json_object *record = get_record(state, text);
+	uuid_t uuid;
+
+	uuid_parse(text, uuid);
+	bdev_assign_uuid(bdev, uuid);
+	bdev->uuid_origin = origin;
+	if (record) {
+		read_hex(record, "nguid", bdev->nguid, sizeof(bdev->nguid));
+		read_hex(record, "eui64", bdev->eui64, sizeof(bdev->eui64));
+	}
+	json_object_put(record);
+}
+
+/* Its own if that is free; the one that it had here before; or else a random one. */
+static void renew(const struct state *state, struct bdev *bdev, const char *old,
+		  json_object *record)
+{
+	const struct uuid_text own = uuid_text(bdev->uuid);
+	const char *earlier = json_get_text(record, "earlier");
+	uuid_t random;
+
+	if (bdev->uuid_origin == BDEV_UUID_GIVEN)
+		bdev->uuid_origin = BDEV_UUID_DERIVED;
+	if (strcmp(own.text, old) != 0 && !is_in_use_by_another(state, own.text, bdev) &&
+	    (!store_get(state->store, IDENTITIES, own.text) || belongs_to(state, own.text, bdev)))
+		return;
+	if (belongs_to(state, earlier, bdev) && !is_in_use_by_another(state, earlier, bdev)) {
+		assume(state, bdev, earlier);
+		return;
+	}
+	uuid_generate_random(random);
+	assume(state, bdev, uuid_text(random).text);
+}
+
+static bool is_from_another_machine(const struct state *state, json_object *record)
+{
+	const char *machine = json_get_text(record, "machine");
+
+	return *machine && *state->machine && strcmp(machine, state->machine) != 0;
+}
+
+static int refuse_stranger(const struct bdev *bdev, const char *reason, const char *host,
+			   struct error *error)
+{
+	return error_set(error, -ESTALE,
+			 "%.200s: is not the storage that had this identity, %s%.230s; put that "
+			 "back, or run `nvmfxd adopt %s` if this is a copy of it, or add "
+			 "--new-identity if not",
+			 bdev->source, reason, host, bdev->name);
+}
+
+/* `record` is that of the identity which is due, `uuid`, and is for other storage. */
+static int settle_stranger(struct state *state, struct bdev *bdev, const char *uuid,
+			   json_object *record, bool must_match, struct error *error)
+{
+	bool is_given = bdev->uuid_origin == BDEV_UUID_GIVEN;
+	bool is_released = json_get_flag(record, "released");
+	uuid_t bytes;
+
+	if (is_given && is_released)
+		return 0;
+	uuid_parse(uuid, bytes);
+
+	const char *host = target_find_host_of_device(server_target(state->service->server), bytes);
+
+	if (is_given || (!is_released && json_get_flag(record, "named")))
+		return refuse_stranger(bdev, "which was named", "", error);
+	if (!is_released && host)
+		return refuse_stranger(bdev, "and a host may come back for it: ", host, error);
+	if (must_match)
+		return refuse_stranger(bdev, "which is pending", "", error);
+	renew(state, bdev, uuid, record);
+	log_at(is_released ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
+	       "%s: is not the storage that was there before, so it has a new identity; if it is a "
+	       "copy, `nvmfxd adopt %s` gives it the old one",
+	       bdev->source, bdev->name);
+	return 0;
+}
+
+/* A file or a script may go on naming a UUID that a command has replaced. */
+static bool names_replaced_uuid(const struct state *state, const struct bdev *bdev,
+				const char *last)
+{
+	const struct uuid_text given = uuid_text(bdev->uuid);
+
+	if (strcmp(given.text, last) == 0 || !has_mark(state, given.text, "replaced") ||
+	    has_mark(state, given.text, "released") || !belongs_to(state, last, bdev) ||
+	    belongs_to(state, given.text, bdev))
+		return false;
+	log_warning(
+		"%s: has had a new identity since the UUID %s was named, so that has no effect; "
+		"remove it",
+		bdev->source, given.text);
+	return true;
+}
+
+int identity_settle(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
+		    struct error *error)
+{
+	const struct uuid_text last = last_uuid_at(state, params, bdev->drive_nsid);
+	enum identity_verdict verdict = identity_verdict(state, params);
+
+	if (bdev->uuid_origin == BDEV_UUID_GIVEN && names_replaced_uuid(state, bdev, last.text))
+		bdev->uuid_origin = BDEV_UUID_DERIVED;
+
+	bool is_given = bdev->uuid_origin == BDEV_UUID_GIVEN;
+	const struct uuid_text due = is_given || !*last.text ? uuid_text(bdev->uuid) : last;
+	json_object *record = get_record(state, due.text);
+	int result = 0;
+
+	if (!record)
+		return 0;
+	if (verdict == VERDICT_ADOPT_EARLIER && json_get(record, "earlier")) {
+		assume(state, bdev, json_get_text(record, "earlier"));
+	} else if (!is_given && !must_match && bdev->kind == BDEV_FILE &&
+		   !json_get_flag(record, "named") && is_from_another_machine(state, record)) {
+		renew(state, bdev, due.text, record);
+		log_warning("%s: has a new identity, as /etc/machine-id has changed; if this is no "
+			    "clone, `nvmfxd adopt %s` gives it the old one",
+			    bdev->source, bdev->name);
+	} else if (is_for(record, bdev) || verdict == VERDICT_ADOPT) {
+		assume(state, bdev, due.text);
+	} else if (verdict == VERDICT_RENEW) {
+		renew(state, bdev, due.text, record);
+	} else {
+		result = settle_stranger(state, bdev, due.text, record, must_match, error);
+	}
+	json_object_put(record);
+	return result;
+}
+
+void identity_remember(struct state *state, json_object *params, const struct bdev *bdev)
+{
+	const struct uuid_text uuid = uuid_text(bdev->uuid);
+	const struct uuid_text last = last_uuid_at(state, params, bdev->drive_nsid);
+	json_object *record = get_record(state, uuid.text) ?: json_object_new_object();
+	json_object *list = identity_list(state, params) ?: json_object_new_object();
+
+	if (json_get_flag(record, "released"))
+		json_object_object_del(record, "named");
+	json_object_object_del(record, "released");
+	json_object_object_del(record, "replaced");
+	json_set_text(record, "storage", bdev->storage_id);
+	json_set_text(record, "machine", state->machine);
+	json_set(record, "nguid", rpc_new_hex(bdev->nguid, sizeof(bdev->nguid)));
+	json_set(record, "eui64", rpc_new_hex(bdev->eui64, sizeof(bdev->eui64)));
+	json_set_number(record, "num_blocks", bdev->block_count);
+	json_set_number(record, "block_size", bdev->block_size);
+	json_set_number(record, "physical_block_size", bdev->physical_block_size);
+	if (bdev->uuid_origin == BDEV_UUID_GIVEN) {
+		json_set_flag(record, "named", true);
+	} else if (*last.text && strcmp(last.text, uuid.text) != 0) {
+		if (identity_verdict(state, params) != VERDICT_ADOPT_EARLIER)
+			json_set_text(record, "earlier", last.text);
+		set_mark(state, last.text, "replaced");
+		json_set_flag(state->new_identities, bdev->name, true);
+	}
+	store_put_json(state->store, IDENTITIES, uuid.text, record);
+	json_set_text(list, nsid_text(bdev->drive_nsid).text, uuid.text);
+	store_put_json(state->store, SOURCES, model_source_of(params).text, list);
+	json_object_put(list);
+	json_object_put(record);
+}
+
+void identity_remember_size(struct state *state, const struct bdev *bdev)
+{
+	json_object *record = get_record(state, uuid_text(bdev->uuid).text);
+
+	if (!record)
+		return;
+	json_set_number(record, "num_blocks", bdev->block_count);
+	store_put_json(state->store, IDENTITIES, uuid_text(bdev->uuid).text, record);
+	json_object_put(record);
+}
+
+void identity_release(struct state *state, const char *uuid)
+{
+	set_mark(state, uuid, "released");
+}
+
+bool identity_has_earlier(const struct state *state, const struct bdev *bdev)
+{
+	json_object *record = get_record(state, uuid_text(bdev->uuid).text);
+	bool has_earlier = json_get(record, "earlier") &&
+			   !is_in_use_by_another(state, json_get_text(record, "earlier"), bdev);
+
+	json_object_put(record);
+	return has_earlier;
+}
+
+struct bdev *identity_open_placeholder(const struct state *state, json_object *params,
+				       uint32_t drive_nsid, struct error *error)
+{
+	const struct model_source source = model_source_of(params);
+	const struct uuid_text last = last_uuid_at(state, params, drive_nsid);
+	struct uuid_text due = last;
+	uint8_t nguid[16], eui64[8];
+	char name[BDEV_NAME_SIZE];
+	uuid_t given;
+	bool is_given = uuid_parse(json_get_text(params, "uuid"), given) == 0 &&
+			!uuid_is_null(given) &&
+			store_get(state->store, IDENTITIES, uuid_text(given).text) &&
+			!(*last.text && has_mark(state, uuid_text(given).text, "replaced"));
+
+	if (is_given)
+		due = uuid_text(given);
+
+	json_object *record = get_record(state, due.text);
+
+	if (!record) {
+		error_set(error, -ENOENT, "%.300s has not served before", source.text);
+		return NULL;
+	}
+	snprintf(name, sizeof(name), "%s%s%s", json_get_text(params, "name"), drive_nsid ? "n" : "",
+		 drive_nsid ? nsid_text(drive_nsid).text : "");
+
+	struct bdev_options options = {
+		.name = name,
+		.source = source.text,
+		.block_count = json_get_number(record, "num_blocks"),
+		.block_size = json_get_number(record, "block_size"),
+		.physical_block_size = json_get_number(record, "physical_block_size"),
+		.is_read_only = json_get_flag(params, "readonly"),
+		.is_shared = json_get_flag(params, "nvmfx_shared"),
+	};
+
+	uuid_parse(due.text, options.uuid);
+	read_hex(record, "nguid", nguid, sizeof(nguid));
+	read_hex(record, "eui64", eui64, sizeof(eui64));
+	json_object_put(record);
+
+	struct bdev *bdev = bdev_open_placeholder(&options, nguid, eui64, error);
+
+	if (bdev) {
+		bdev->drive_nsid = drive_nsid;
+		bdev->uuid_origin = is_given ? BDEV_UUID_GIVEN : BDEV_UUID_DERIVED;
+	}
+	return bdev;
+}
+
+/* Namespaces. */
+
+/* Each as the key of its alias. Zeros identify nothing. */
+static json_object *spell_identifiers(const uint8_t *uuid, const uint8_t *nguid,
+				      const uint8_t *eui64)
+{
+	static const uint8_t zeros[16];
+	json_object *keys = json_object_new_array();
+
+	if (uuid && !uuid_is_null(uuid))
+		json_append(keys, rpc_new_uuid(uuid));
+	if (nguid && memcmp(nguid, zeros, NVME_NIDT_NGUID_LEN) != 0)
+		json_append(keys, rpc_new_hex(nguid, NVME_NIDT_NGUID_LEN));
+	if (eui64 && memcmp(eui64, zeros, NVME_NIDT_EUI64_LEN) != 0)
+		json_append(keys, rpc_new_hex(eui64, NVME_NIDT_EUI64_LEN));
+	return keys;
+}
+
+static bool is_for_other_storage(const struct state *state, const char *identifier,
+				 const struct bdev *bdev)
+{
+	const char *alias = store_get(state->store, ALIASES, identifier);
+	const char *owner = alias ?: identifier;
+	const struct bdev *user = find_user(state, owner);
+
+	/* The target refuses a twin. The UUID of a device that is not exported may be moved. */
+	if (user && (user->claimed || !alias))
+		return false;
+	return store_get(state->store, IDENTITIES, owner) && !belongs_to(state, owner, bdev) &&
+	       user != bdev && !has_mark(state, owner, "released");
+}
+
+int identity_check_namespace(const struct state *state,
+			     const struct target_namespace_options *options, struct error *error)
+{
+	json_object *keys = spell_identifiers(options->uuid, options->nguid, options->eui64);
+	int result = 0;
+
+	for (size_t i = 0; state && i < json_count(keys); i++) {
+		const char *key = json_object_get_string(json_at(keys, i));
+
+		if (is_for_other_storage(state, key, options->bdev))
+			result = error_set(
+				error, -ESTALE,
+				"%s: the identifier %s belongs to other storage, for which hosts "
+				"would take this; give it another, or, for a copy, first remove "
+				"the "
+				"original with nvmf_subsystem_remove_ns",
+				options->bdev->name, key);
+	}
+	json_object_put(keys);
+	return result;
+}
+
+void identity_remember_namespace(struct state *state,
+				 const struct target_namespace_options *options)
+{
+	const struct uuid_text owner = uuid_text(options->bdev->uuid);
+
+	if (!state || !store_get(state->store, IDENTITIES, owner.text))
+		return;
+
+	json_object *keys = spell_identifiers(options->uuid, options->nguid, options->eui64);
+
+	for (size_t i = 0; i < json_count(keys); i++)
+		store_put(state->store, ALIASES, json_object_get_string(json_at(keys, i)),
+			  owner.text);
+	if (json_count(keys))
+		set_mark(state, owner.text, "named");
+	json_object_put(keys);
+}
+
+void identity_list_identifiers(const struct target_namespace *namespace, json_object *identifiers)
+{
+	json_object *keys = spell_identifiers(namespace->uuid, namespace->nguid, namespace->eui64);
+
+	for (size_t i = 0; i < json_count(keys); i++)
+		json_append(identifiers, json_object_get(json_at(keys, i)));
+	json_object_put(keys);
+}
+
+void identity_release_identifiers(struct state *state, json_object *identifiers)
+{
+	for (size_t i = 0; i < json_count(identifiers); i++)
+		store_put(state->store, ALIASES, json_object_get_string(json_at(identifiers, i)),
+			  NULL);
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A UUID promises a host the same data, so each belongs to one piece of storage, whatever path
+ * leads there. `params` are those of the call that opens the device.
+ */
+#pragma once
+
+#include "daemon/state/state.h"
+
+/* What the operator has decided. While it is carried out, `state->verdicts` has it by `name`. */
+enum identity_verdict {
+	VERDICT_NONE,
+	VERDICT_ADOPT,	       /* other storage is a copy, and takes the identity */
+	VERDICT_RENEW,	       /* other storage gets an identity of its own */
+	VERDICT_ADOPT_EARLIER, /* it has got one, but was a copy */
+};
+
+enum identity_verdict identity_verdict(const struct state *state, json_object *params);
+
+/*
+ * Gives a device that is open, and in no set yet, the identifiers that are due. Fails with -ESTALE
+ * for other storage than was there, if a host might take it for that or if it `must_match`.
+ */
+int identity_settle(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
+		    struct error *error);
+
+/* The first once it is in the set, the second when its size has changed. */
+void identity_remember(struct state *state, json_object *params, const struct bdev *bdev);
+void identity_remember_size(struct state *state, const struct bdev *bdev);
+
+/* The device was deleted on purpose, so a call may give its UUID to other storage. */
+void identity_release(struct state *state, const char *uuid);
+
+/* Whether it took the place of other storage, whose identity it could still adopt. */
+bool identity_has_earlier(const struct state *state, const struct bdev *bdev);
+
+/* The keys are the NSIDs that a drive had, or "0" for a file. The caller puts it. May be NULL. */
+json_object *identity_list(const struct state *state, json_object *params);
+
+/* A placeholder with the recorded size and identifiers. Fails with -ENOENT without a record. */
+struct bdev *identity_open_placeholder(const struct state *state, json_object *params,
+				       uint32_t drive_nsid, struct error *error);
+
+/* Identifiers that a call gives a namespace belong to its storage too. `state` may be NULL. */
+int identity_check_namespace(const struct state *state,
+			     const struct target_namespace_options *options, struct error *error);
+void identity_remember_namespace(struct state *state,
+				 const struct target_namespace_options *options);
+
+/* The first adds a namespace's identifiers to an array. The second frees them for other storage. */
+void identity_list_identifiers(const struct target_namespace *namespace, json_object *identifiers);
+void identity_release_identifiers(struct state *state, json_object *identifiers);

@@ -1,0 +1,475 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/state/pending.h"
+
+#include "daemon/net/address.h"
+#include "daemon/state/identity.h"
+#include "nvme/support/log.h"
+#include "nvme/target/host_keys.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#define RETRY_PERIOD (2 * SECOND)
+#define ROUNDS_FOR_OTHER_DRIVE 4 /* to open a drive resets it */
+#define MAX_ATTEMPTS 32		 /* at once: each has a thread */
+#define ATTACH_METHOD "bdev_nvme_attach_controller"
+#define TRIAL_KEY "(trial)"
+
+static struct bdev_set *bdevs_of(const struct state *state)
+{
+	return server_bdevs(state->service->server);
+}
+
+static struct keyring *keyring_of(const struct state *state)
+{
+	return target_keyring(server_target(state->service->server));
+}
+
+static const char *name_of(const struct pending *pending)
+{
+	return json_get_text(pending->params, "name");
+}
+
+static bool is_controller(const struct pending *pending)
+{
+	return strcmp(pending->method, ATTACH_METHOD) == 0;
+}
+
+static struct bdev *placeholder_at(const struct pending *pending, size_t index)
+{
+	struct bdev *bdev = bdev_set_find(bdevs_of(pending->state),
+					  json_object_get_string(json_at(pending->names, index)));
+
+	return bdev && bdev->kind == BDEV_PLACEHOLDER ? bdev : NULL;
+}
+
+static struct keyring_key *key_of(const struct pending *pending)
+{
+	struct error ignored;
+	struct keyring_key *key =
+		keyring_find(keyring_of(pending->state), name_of(pending), &ignored);
+
+	return key && key->path && strcmp(key->path, json_get_text(pending->params, "path")) == 0
+		       ? key
+		       : NULL;
+}
+
+/* The ordinary calls delete what is pending, and an entry goes some time after. */
+static bool is_wanted(const struct pending *pending)
+{
+	if (pending->is_superseded)
+		return false;
+	if (pending->is_key)
+		return key_of(pending);
+	for (size_t i = 0; i < json_count(pending->names); i++)
+		if (placeholder_at(pending, i))
+			return true;
+	return false;
+}
+
+/* The advice for a new file, to create it, would be wrong here. */
+static struct error explain(json_object *params, const struct error *cause)
+{
+	struct error explained = *cause;
+
+	if (cause->code == -ENOENT && json_get(params, "filename"))
+		error_set(&explained, -ENOENT, "%.600s: %s; put it back, or delete the bdev",
+			  model_source_of(params).text, strerror(ENOENT));
+	return explained;
+}
+
+static struct pending *create(struct state *state, const char *method, json_object *params,
+			      const struct error *cause)
+{
+	struct pending *pending = malloc(sizeof(*pending));
+
+	if (!pending)
+		return NULL;
+	*pending = (struct pending){.state = state,
+				    .method = rpc_find_method(method)->name,
+				    .params = model_copy(params),
+				    .names = json_object_new_array(),
+				    .cause = explain(params, cause)};
+	if (json_get(params, "filename"))
+		json_set_text(pending->params, "filename", model_source_of(params).text);
+	list_append(&state->pending, &pending->in_state);
+	return pending;
+}
+
+static void destroy(struct pending *pending)
+{
+	list_remove(&pending->in_state);
+	json_object_put(pending->params);
+	json_object_put(pending->names);
+	json_object_put(pending->strangers);
+	free(pending);
+}
+
+struct pending *pending_of_bdev(const struct state *state, const struct bdev *placeholder)
+{
+	list_for_each(struct pending, pending, &state->pending, in_state)
+		for (size_t i = 0; !pending->is_superseded && i < json_count(pending->names); i++)
+			if (strcmp(json_object_get_string(json_at(pending->names, i)),
+				   placeholder->name) == 0)
+				return pending;
+	return NULL;
+}
+
+struct pending *pending_of_attempt(const struct state *state, const json_object *params)
+{
+	if (!state || !state->attempt_count)
+		return NULL;
+	list_for_each(struct pending, pending, &state->pending, in_state)
+		if (pending->params == params)
+			return pending;
+	return NULL;
+}
+
+static void add_placeholder(struct pending *pending, uint32_t drive_nsid)
+{
+	struct error error;
+	struct bdev *bdev =
+		identity_open_placeholder(pending->state, pending->params, drive_nsid, &error);
+
+	if (!bdev || bdev_set_add(bdevs_of(pending->state), bdev, &error) < 0) {
+		bdev_close(bdev);
+		return;
+	}
+
+	struct pending *earlier = pending_of_bdev(pending->state, bdev);
+
+	if (earlier)
+		earlier->is_superseded = true;
+	json_append(pending->names, json_object_new_string(bdev->name));
+	log_warning("bdev %s is pending: %s", bdev->name, pending->cause.text);
+}
+
+/* A parameter that an edit has spoiled is an error, and no reason to wait. */
+static bool has_served(const struct state *state, const char *method, json_object *params, int code)
+{
+	enum model_section section =
+		strcmp(method, ATTACH_METHOD) ? MODEL_BDEVS : MODEL_CONTROLLERS;
+	json_object *stored = state->history.stored;
+	json_object *namesake = model_find(stored, section, json_get_text(params, "name"));
+	const struct model_source source = model_source_of(params);
+
+	if (json_object_equal(json_get(namesake, "params"), params))
+		return true;
+	model_for_each(name, device, json_get(stored, model_section_names[section]))
+		if (code != -EINVAL &&
+		    strcmp(model_source_of(json_get(device, "params")).text, source.text) == 0)
+			return true;
+	return false;
+}
+
+json_object *pending_add(struct state *state, const char *method, json_object *params,
+			 json_object *strangers, const struct error *cause)
+{
+	if (!json_count(strangers) && !identity_verdict(state, params) &&
+	    !has_served(state, method, params, cause->code))
+		return NULL;
+
+	struct pending *pending = create(state, method, params, cause);
+
+	if (!pending)
+		return NULL;
+	pending->strangers = json_object_get(strangers);
+	if (is_controller(pending)) {
+		json_object *list = identity_list(state, params);
+
+		model_for_each(nsid, uuid, list)
+			add_placeholder(pending, strtoul(nsid, NULL, 10));
+		json_object_put(list);
+	} else {
+		add_placeholder(pending, 0);
+	}
+	if (json_count(pending->names))
+		return json_object_get(is_controller(pending) ? pending->names
+							      : json_at(pending->names, 0));
+	destroy(pending);
+	return NULL;
+}
+
+static void explain_lost_namespace(struct error *cause, json_object *params)
+{
+	error_set(
+		cause, -ENODEV,
+		"%.300s: no longer has this namespace; restart when it is back, or remove it with "
+		"nvmf_subsystem_remove_ns",
+		model_source_of(params).text);
+}
+
+void pending_add_namespace(struct state *state, json_object *params, const char *name)
+{
+	struct error cause;
+
+	explain_lost_namespace(&cause, params);
+
+	struct pending *pending = create(state, ATTACH_METHOD, params, &cause);
+
+	if (!pending)
+		return;
+	pending->is_open = true;
+	add_placeholder(pending, strtoul(strrchr(name, 'n') + 1, NULL, 10));
+}
+
+struct keyring_key *pending_add_unknown_key(struct keyring *keyring, const char *name,
+					    const char *path, struct error *error)
+{
+	struct dhchap_key secret = {.size = DHCHAP_MAX_KEY_SIZE};
+	int result = getrandom(secret.bytes, secret.size, 0) == secret.size
+			     ? keyring_add(keyring, name, path, &secret, error)
+			     : error_set(error, -EIO, "cannot get random bytes: %m");
+
+	explicit_bzero(&secret, sizeof(secret));
+	return result == 0 ? keyring_find(keyring, name, error) : NULL;
+}
+
+int pending_add_key(struct state *state, json_object *params, struct error *error)
+{
+	struct pending *pending = create(state, "keyring_file_add_key", params, error);
+
+	if (!pending)
+		return error->code;
+	pending->is_key = true;
+	log_warning("key %s is pending, so its hosts cannot authenticate: %s", name_of(pending),
+		    error->text);
+	return pending_add_unknown_key(keyring_of(state), name_of(pending),
+				       json_get_text(params, "path"), error)
+		       ? 0
+		       : error->code;
+}
+
+static int check_can_replace(const struct pending *pending, const struct bdev *bdev,
+			     struct error *error)
+{
+	struct bdev_set *set = bdevs_of(pending->state);
+	const struct bdev *old = bdev_set_find(set, bdev->name);
+	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
+
+	if ((old && old->kind != BDEV_PLACEHOLDER) || (twin && twin != old))
+		return error_set(error, -EEXIST,
+				 "%s: another bdev has its name or UUID; delete that", bdev->name);
+	if (old && target_check_bdev_is_settled(server_target(pending->state->service->server), old,
+						error) < 0)
+		return error->code;
+	if (old && old->claimed && (old->block_size != bdev->block_size || twin != old))
+		return error_set(error, -EINVAL,
+				 "%s: no longer has the UUID and the blocks of %u bytes that hosts "
+				 "know; restore them, or remove its namespace",
+				 bdev->source, old->block_size);
+	return 0;
+}
+
+static void replace(struct state *state, struct bdev *bdev, json_object *params)
+{
+	struct bdev_set *set = bdevs_of(state);
+	struct bdev *old = bdev_set_find(set, bdev->name);
+	struct error error;
+
+	if (old) {
+		memcpy(bdev->rate_limits, old->rate_limits, sizeof(bdev->rate_limits));
+		bdev_set_remove(set, old);
+	}
+
+	bool is_added = bdev_set_add(set, bdev, &error) == 0;
+
+	if (is_added && (!old || !old->claimed ||
+			 target_revive_namespace(server_target(state->service->server), old, bdev,
+						 &error) == 0)) {
+		log_info("bdev %s is back", bdev->name);
+		identity_remember(state, params, bdev);
+		bdev_close(old);
+		return;
+	}
+	log_error("bdev %s stays pending: %s", bdev->name, error.text);
+	if (is_added)
+		bdev_set_remove(set, bdev);
+	bdev_close(bdev);
+	if (old)
+		bdev_set_add(set, old, &error);
+}
+
+int pending_replace(struct pending *pending, struct bdev **bdevs, unsigned count,
+		    struct error *error)
+{
+	if (!is_wanted(pending))
+		return error_set(error, -ENODEV, "%s has been deleted", name_of(pending));
+	for (unsigned i = 0; i < count; i++)
+		if (check_can_replace(pending, bdevs[i], error) < 0)
+			return error->code;
+	for (unsigned i = 0; i < count; i++)
+		replace(pending->state, bdevs[i], pending->params);
+	if (!is_controller(pending))
+		return 0;
+	pending->is_open = true;
+	explain_lost_namespace(&pending->cause, pending->params);
+	for (size_t i = 0; i < json_count(pending->names); i++) {
+		struct bdev *left = placeholder_at(pending, i);
+
+		if (left && !left->claimed && !left->is_leaving) {
+			bdev_set_remove(bdevs_of(pending->state), left);
+			bdev_close(left);
+		}
+	}
+	return 0;
+}
+
+/* The file was read under another name, which nobody has seen yet. */
+static void revive_key(struct pending *pending)
+{
+	struct error ignored;
+	struct keyring_key *trial = keyring_find(keyring_of(pending->state), TRIAL_KEY, &ignored);
+
+	if (is_wanted(pending)) {
+		key_of(pending)->secret = trial->secret;
+		log_info("key %s is back", name_of(pending));
+	}
+	keyring_remove(trial);
+	pending->is_superseded = true;
+}
+
+static void attempt(struct pending *pending);
+
+static void attempt_ended(void *context, json_object *result, const struct error *failure)
+{
+	struct pending *pending = context;
+	struct state *state = pending->state;
+	pending_done_t *done = pending->done;
+
+	json_object_put(result);
+	pending->is_being_tried = false;
+	state->attempt_count--;
+	if (failure && strcmp(explain(pending->params, failure).text, pending->cause.text) != 0) {
+		pending->cause = explain(pending->params, failure);
+		log_warning("%s is still pending: %s", name_of(pending), pending->cause.text);
+	}
+	if (!failure && pending->is_key)
+		revive_key(pending);
+	if (done && failure && pending->done_needs_new_attempt) {
+		attempt(pending);
+	} else if (done) {
+		pending->done = NULL;
+		done(pending->context, failure ? &pending->cause : NULL);
+	}
+	loop_task_schedule(server_loop(state->service->server), &state->next_attempts);
+}
+
+static void attempt(struct pending *pending)
+{
+	json_object *params =
+		pending->is_key ? model_copy(pending->params) : json_object_get(pending->params);
+
+	if (pending->is_key)
+		json_set_text(params, "name", TRIAL_KEY);
+	pending->is_due = pending->done_needs_new_attempt = false;
+	pending->is_being_tried = true;
+	pending->state->attempt_count++;
+	rpc_call_start(pending->state->service, pending->method, params, attempt_ended, pending);
+}
+
+void pending_retry(struct pending *pending, pending_done_t *done, void *context)
+{
+	pending->done = done;
+	pending->context = context;
+	pending->done_needs_new_attempt = true;
+	if (!pending->is_being_tried)
+		attempt(pending);
+}
+
+static void start_due_attempts(struct loop_task *task)
+{
+	struct state *state = container_of(task, struct state, next_attempts);
+
+	list_for_each(struct pending, pending, &state->pending, in_state) {
+		if (state->attempt_count >= MAX_ATTEMPTS || state->service->stop_requested)
+			return;
+		if (pending->is_due && !pending->is_being_tried && !pending->is_open &&
+		    is_wanted(pending))
+			attempt(pending);
+	}
+}
+
+static void retry_all(struct loop_timer *timer)
+{
+	struct state *state = container_of(timer, struct state, retry);
+	struct loop *loop = server_loop(state->service->server);
+	bool is_turn_of_drives = ++state->retry_round % ROUNDS_FOR_OTHER_DRIVE == 0;
+
+	if (state->service->stop_requested)
+		return;
+	server_retry_addresses(state->service->server);
+	list_for_each_safe(struct pending, pending, &state->pending, in_state) {
+		if (pending->is_being_tried)
+			continue;
+		if (!is_wanted(pending))
+			destroy(pending);
+		else if (is_turn_of_drives || !is_controller(pending) ||
+			 !json_count(pending->strangers))
+			pending->is_due = true;
+	}
+	loop_task_schedule(loop, &state->next_attempts);
+	loop_timer_set(loop, timer, loop->now + RETRY_PERIOD);
+}
+
+static void describe(json_object *list, const char *kind, const char *name,
+		     const struct error *cause)
+{
+	json_object *object = json_append(list, json_object_new_object());
+
+	json_set_text(object, "kind", kind);
+	json_set_text(object, "name", name);
+	json_set_text(object, "cause", cause->text);
+}
+
+json_object *pending_describe(const struct state *state)
+{
+	json_object *list = json_object_new_array();
+	char text[ADDRESS_TEXT_SIZE], name[sizeof("rdma://") + ADDRESS_TEXT_SIZE];
+
+	list_for_each(struct pending, pending, &state->pending, in_state) {
+		if (!is_wanted(pending))
+			continue;
+		if (pending->is_key)
+			describe(list, "key", name_of(pending), &pending->cause);
+		for (size_t i = 0; i < json_count(pending->names); i++)
+			if (placeholder_at(pending, i))
+				describe(list, "bdev", placeholder_at(pending, i)->name,
+					 &pending->cause);
+	}
+	list_for_each(struct pending_address, pending,
+		      server_pending_addresses(state->service->server), in_server) {
+		snprintf(name, sizeof(name), "%s://%s", address_transport_name(&pending->address),
+			 address_format(&pending->address, text));
+		describe(list, "listener", name, &pending->cause);
+	}
+	return list;
+}
+
+void pending_init(struct state *state)
+{
+	list_init(&state->pending);
+	loop_timer_init(&state->retry, retry_all);
+	loop_task_init(&state->next_attempts, start_due_attempts);
+}
+
+void pending_start(struct state *state)
+{
+	loop_timer_set(server_loop(state->service->server), &state->retry,
+		       clock_now() + RETRY_PERIOD);
+}
+
+void pending_stop(struct state *state)
+{
+	loop_timer_cancel(&state->retry);
+	loop_task_cancel(&state->next_attempts);
+}
+
+void pending_destroy(struct state *state)
+{
+	list_for_each_safe(struct pending, pending, &state->pending, in_state)
+		destroy(pending);
+}

@@ -1,0 +1,375 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The one piece of code that makes the target's objects at a start, wherever they were described.
+ * Devices come first, as only an open drive tells which namespaces the flags mean.
+ */
+#include "daemon/config/keys.h"
+#include "daemon/config/merge.h"
+#include "daemon/config/snapshot.h"
+#include "daemon/rpc/bdev_methods.h"
+#include "daemon/state/pending.h"
+#include "daemon/state/state.h"
+#include "daemon/transport/rdma/transport.h"
+#include "nvme/support/log.h"
+#include "nvme/target/host_keys.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MANY_BDEVS 64
+
+struct restore {
+	struct state *state;
+	struct rpc_service *service;
+	const struct plan *plan;
+	struct merge merge;
+	json_object *served; /* as keys, the listeners that were there before */
+	bool rdma_may_wait;
+};
+
+/*
+ * Keeps `params`. A thread for each of thousands of files costs more than opening them. Otherwise
+ * each gets one, as does a drive, which takes seconds; so the loop notices a signal meanwhile.
+ */
+static int try_call(const struct restore *restore, const char *method, json_object *params,
+		    json_object **result, struct error *error)
+{
+	struct rpc_service *service = restore->service;
+
+	service->may_block = json_object_object_length(model_section(restore->merge.result,
+								     MODEL_BDEVS)) > MANY_BDEVS &&
+			     strcmp(method, "bdev_nvme_attach_controller") != 0;
+
+	int status = rpc_call_and_wait(service, method, json_object_get(params), result, error);
+
+	service->may_block = false;
+	if (status == 0 && service->stop_requested)
+		return error_set(error, -EINTR, "stopped before it was ready");
+	return status;
+}
+
+static int blame(const struct restore *restore, const char *method, json_object *params,
+		 struct error *error)
+{
+	if (config_blame_call(restore->plan->config, method, params, error) ||
+	    !model_first_entry(model_section(restore->merge.stored, MODEL_SUBSYSTEMS)))
+		return error->code;
+	return error_prefix(error, "%s: cannot restore what RPC made (--reset drops it): %s",
+			    restore->state->directory.path, method);
+}
+
+/* Takes `params`. */
+static int call(const struct restore *restore, const char *method, json_object *params,
+		struct error *error)
+{
+	int result = try_call(restore, method, params, NULL, error) < 0
+			     ? blame(restore, method, params, error)
+			     : 0;
+
+	json_object_put(params);
+	return result;
+}
+
+static int make_object(const struct restore *restore, enum model_section section, const char *name,
+		       json_object *object, struct error *error)
+{
+	const char *method = json_get_text(object, "method");
+	json_object *params = json_get(object, "params");
+
+	if (try_call(restore, method, params, NULL, error) == 0)
+		return 0;
+	if (section == MODEL_KEYS && error->code != -EINTR &&
+	    json_object_equal(object, model_find(restore->state->history.stored, section, name)))
+		return pending_add_key(restore->state, params, error);
+	return blame(restore, method, params, error);
+}
+
+static int make_settings_and_devices(const struct restore *restore, struct error *error)
+{
+	const struct config *config = restore->plan->config;
+
+	list_for_each(struct config_step, step, &config->stages[STAGE_NO_EFFECT], in_stage)
+		if (call(restore, step->method, json_object_get(step->params), error) < 0)
+			return error->code;
+	config_log_ignored(config);
+	/* Otherwise they have files, and so are in the model. */
+	if (!config->key_folder &&
+	    config_add_inline_keys(config, restore->service->server, error) < 0)
+		return error->code;
+	for (enum model_section section = 0; section <= MODEL_CONTROLLERS; section++)
+		model_for_each(name, object, model_section(restore->merge.result, section))
+			if (make_object(restore, section, name, object, error) < 0)
+				return error->code;
+	return 0;
+}
+
+static void add_under_name(json_object *objects, json_object *object, const char *name)
+{
+	json_object *copy = json_set(objects, name, model_copy(object));
+
+	if (json_get(copy, "params"))
+		json_set_text(json_get(copy, "params"), "name", name);
+	else
+		json_set_text(copy, "bdev_name", name);
+}
+
+/* Those that the drive had before stay, or their absence would look like an edit. */
+static void add_every_namespace(const struct restore *restore, json_object *namespaces,
+				json_object *namespace, json_object *base)
+{
+	json_object *edited = restore->merge.edited;
+	json_object *drive =
+		model_find_controller_of(edited, json_get_text(namespace, "bdev_name"));
+	struct list *devices = bdev_set_devices(server_bdevs(restore->service->server));
+
+	model_for_each(name, unused, base)
+		if (model_find_controller_of(edited, name) == drive)
+			add_under_name(namespaces, namespace, name);
+	list_for_each(struct bdev, bdev, devices, in_set)
+		if (bdev->drive_nsid && model_find_controller_of(edited, bdev->name) == drive)
+			add_under_name(namespaces, namespace, bdev->name);
+}
+
+/* A copy of namespaces or limits, in which those on a drive go by their bdevs' names. */
+static json_object *name_by_bdev(const struct restore *restore, json_object *objects,
+				 json_object *base)
+{
+	json_object *named = json_object_new_object();
+	struct error ignored;
+
+	model_for_each(name, object, objects) {
+		const struct bdev *bdev = rpc_find_bdev(restore->service, name, &ignored);
+
+		if (restore->plan->exports_by_flags &&
+		    model_find_controller_of(restore->merge.edited, name))
+			add_every_namespace(restore, named, object, base);
+		else
+			add_under_name(named, object, bdev ? bdev->name : name);
+	}
+	return named;
+}
+
+static void resolve_drives(const struct restore *restore)
+{
+	json_object *edited = restore->merge.edited;
+
+	if (!model_first_entry(model_section(edited, MODEL_CONTROLLERS)))
+		return;
+	json_set(edited, model_section_names[MODEL_LIMITS],
+		 name_by_bdev(restore, model_section(edited, MODEL_LIMITS), NULL));
+	model_for_each(nqn, subsystem, model_section(edited, MODEL_SUBSYSTEMS)) {
+		json_object *base = model_find(restore->merge.base, MODEL_SUBSYSTEMS, nqn);
+
+		json_set(subsystem, "namespaces",
+			 name_by_bdev(restore, json_get(subsystem, "namespaces"),
+				      json_get(base, "namespaces")));
+	}
+}
+
+/* Whether one side has removed the device, while the other still has a use for it. */
+static bool has_lost_its_device(const struct restore *restore, const char *name)
+{
+	const struct merge *merge = &restore->merge;
+	json_object *drive = model_find_controller_of(merge->result, name);
+
+	if (bdev_set_find(server_bdevs(restore->service->server), name))
+		return false;
+	if (drive) {
+		pending_add_namespace(restore->state, json_get(drive, "params"), name);
+		return false;
+	}
+	if (!model_find(merge->base, MODEL_BDEVS, name) &&
+	    !model_find_controller_of(merge->base, name))
+		return false;
+	log_warning("bdev %s has been removed, so its namespace and limits are too", name);
+	return true;
+}
+
+/* A host whose key is gone must not get in without one. */
+static int add_host(const struct restore *restore, const char *nqn, json_object *host,
+		    struct error *error)
+{
+	static const char *const roles[] = {"dhchap_key", "dhchap_ctrlr_key"};
+	struct keyring *keyring = target_keyring(server_target(restore->service->server));
+	json_object *params = model_call_params(nqn, host);
+	struct keyring_key *removed = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(roles); i++) {
+		if (!json_get(params, roles[i]) ||
+		    keyring_find(keyring, json_get_text(params, roles[i]), error))
+			continue;
+		removed = removed
+				  ?: pending_add_unknown_key(keyring, SNAPSHOT_REMOVED_KEY, NULL,
+							     error);
+		json_set_text(params, roles[i], SNAPSHOT_REMOVED_KEY);
+	}
+
+	int result = call(restore, "nvmf_subsystem_add_host", params, error);
+
+	if (removed)
+		keyring_remove(removed);
+	return result;
+}
+
+/* The reservations in a ptpl_file ended with the data that they were for. */
+static bool has_new_data(const struct restore *restore, json_object *namespace)
+{
+	const struct bdev *bdev = bdev_set_find(server_bdevs(restore->service->server),
+						json_get_text(namespace, "bdev_name"));
+
+	return bdev && bdev->uuid_origin != BDEV_UUID_GIVEN && !json_get(namespace, "uuid") &&
+	       json_get(restore->state->new_identities, bdev->name);
+}
+
+static int add_namespace(const struct restore *restore, const char *nqn, json_object *namespace,
+			 struct error *error)
+{
+	const char *method = "nvmf_subsystem_add_ns";
+	json_object *params = model_namespace_params(nqn, namespace), *nsid = NULL;
+	int result = try_call(restore, method, params, &nsid, error);
+
+	if (result < 0 && json_get(namespace, "ptpl_file") && has_new_data(restore, namespace)) {
+		log_warning("%s; the namespace goes on without that file", error->text);
+		json_object_object_del(json_get(params, "namespace"), "ptpl_file");
+		result = try_call(restore, method, params, &nsid, error);
+	}
+	if (result < 0)
+		blame(restore, method, params, error);
+	json_object_put(params);
+	model_for_each(host, unused, json_get(namespace, "viewers"))
+		if (result == 0 && json_get_flag(namespace, "no_auto_visible"))
+			result = call(restore, "nvmf_ns_add_host",
+				      model_viewer_params(nqn, json_object_get_int(nsid), host),
+				      error);
+	json_object_put(nsid);
+	return result;
+}
+
+static int make_subsystem(const struct restore *restore, const char *nqn, json_object *subsystem,
+			  struct error *error)
+{
+	if (make_object(restore, MODEL_SUBSYSTEMS, nqn, subsystem, error) < 0)
+		return error->code;
+	model_for_each(name, host, json_get(subsystem, "hosts"))
+		if (add_host(restore, nqn, host, error) < 0)
+			return error->code;
+	/* Those with an NSID first, so that no other is given it. */
+	for (int is_automatic = 0; is_automatic <= 1; is_automatic++)
+		model_for_each(name, namespace, json_get(subsystem, "namespaces"))
+			if ((json_get(namespace, "nsid") == NULL) == is_automatic &&
+			    !has_lost_its_device(restore, name) &&
+			    add_namespace(restore, nqn, namespace, error) < 0)
+				return error->code;
+	return 0;
+}
+
+static bool is_on_rdma(json_object *listener)
+{
+	return strcmp(json_get_text(json_get(listener, "listen_address"), "trtype"), "RDMA") == 0;
+}
+
+/* On a machine without RDMA, even a new listener waits for it if there are hosts on TCP to serve.
+ */
+static void survey_listeners(struct restore *restore)
+{
+	bool is_used[2] = {false, false};
+	struct error ignored;
+
+	model_for_each(nqn, subsystem,
+		       model_section(restore->state->history.stored, MODEL_SUBSYSTEMS))
+		model_for_each(name, listener, json_get(subsystem, "listeners"))
+			json_set_flag(restore->served, name, true);
+	model_for_each(nqn, subsystem, model_section(restore->merge.result, MODEL_SUBSYSTEMS))
+		model_for_each(name, listener, json_get(subsystem, "listeners"))
+			is_used[is_on_rdma(listener)] = true;
+	restore->rdma_may_wait =
+		is_used[false] && is_used[true] && rdma_check_machine(&ignored) < 0;
+}
+
+static int add_listener(const struct restore *restore, const char *nqn, const char *name,
+			json_object *listener, struct error *error)
+{
+	const char *trtype = is_on_rdma(listener) ? "RDMA" : "TCP";
+	json_object *transport = model_find(restore->merge.stored, MODEL_TRANSPORTS, trtype);
+	struct rpc_service *service = restore->service;
+
+	/* An edit has removed the transport, under a listener that RPC made. */
+	if (transport && !model_find(restore->merge.result, MODEL_TRANSPORTS, trtype) &&
+	    make_object(restore, MODEL_TRANSPORTS, trtype,
+			json_set(model_section(restore->merge.result, MODEL_TRANSPORTS), trtype,
+				 json_object_get(transport)),
+			error) < 0)
+		return error->code;
+	service->may_wait =
+		json_get(restore->served, name) || (is_on_rdma(listener) && restore->rdma_may_wait);
+
+	int result = call(restore, "nvmf_subsystem_add_listener", model_call_params(nqn, listener),
+			  error);
+
+	service->may_wait = false;
+	model_for_each(group, ana_state, json_get(listener, "groups"))
+		if (result == 0)
+			result = call(restore, "nvmf_subsystem_listener_set_ana_state",
+				      model_ana_params(nqn, listener, strtoul(group, NULL, 10)),
+				      error);
+	return result;
+}
+
+/*
+ * Listeners come last: a host that reconnects and misses a namespace takes it for deleted. Adding
+ * one never waits, so the loop does not run, and accepts nobody, until the start is stored.
+ */
+static int make_exports(struct restore *restore, struct error *error)
+{
+	json_object *model = restore->merge.result;
+
+	model_for_each(name, limits, model_section(model, MODEL_LIMITS))
+		if (!has_lost_its_device(restore, name) &&
+		    make_object(restore, MODEL_LIMITS, name, limits, error) < 0)
+			return error->code;
+	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
+		if (make_subsystem(restore, nqn, subsystem, error) < 0)
+			return error->code;
+	survey_listeners(restore);
+	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
+		model_for_each(name, listener, json_get(subsystem, "listeners"))
+			if (add_listener(restore, nqn, name, listener, error) < 0)
+				return error->code;
+	return 0;
+}
+
+static int merge_and_make(struct restore *restore, struct error *error)
+{
+	if (merge_settings_and_devices(&restore->merge, error) < 0 ||
+	    make_settings_and_devices(restore, error) < 0)
+		return error->code;
+	resolve_drives(restore);
+	return merge_exports(&restore->merge, error) ?: make_exports(restore, error);
+}
+
+int state_restore(struct state *state, const struct plan *plan, struct error *error)
+{
+	bool resets = plan->flags->reset;
+	struct restore restore = {
+		.state = state,
+		.service = state->service,
+		.plan = plan,
+		.merge = {.base = resets ? json_object_new_object()
+					 : state_find_base(state, plan->config),
+			  .edited = plan->config->model,
+			  .stored = resets ? json_object_new_object()
+					   : json_object_get(state->history.stored),
+			  .result = json_object_new_object()},
+		.served = json_object_new_object(),
+	};
+	int result = merge_and_make(&restore, error) ?: state_begin(state, plan->config, error);
+
+	json_object_put(restore.merge.base);
+	json_object_put(restore.merge.stored);
+	json_object_put(restore.merge.result);
+	json_object_put(restore.served);
+	if (!plan->config_path || !realpath(plan->config_path, state->config_file))
+		state->config_file[0] = '\0';
+	return result;
+}

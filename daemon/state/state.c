@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/state/state.h"
+
+#include "daemon/state/pending.h"
+#include "nvme/support/log.h"
+#include "nvme/support/sysfs.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* The store's sections, beside the model's and those of identity.c. */
+#define DAEMON "daemon"
+#define SAVES "saves"
+#define TARGET_RECORDS "target"
+
+#define NQN_PREFIX "nqn.2026-12.io.nvmfxd:"
+#define INHERITED_NQN_FILE "inherited-nqn" /* "NQN MACHINE-ID", from the package's upgrade */
+#define MACHINE_ID_LENGTH 32
+#define MAX_SAVES 16
+
+static void hash_text(const char *text, char hash[UUID_STR_LEN])
+{
+	static const uuid_t no_namespace;
+	uuid_t uuid;
+
+	uuid_generate_sha1(uuid, no_namespace, text, strlen(text));
+	uuid_unparse_lower(uuid, hash);
+}
+
+static json_object *get_object(const struct state *state, const char *name)
+{
+	json_object *value =
+		state->keeps_objects ? store_get_json(state->store, DAEMON, name) : NULL;
+
+	return value ?: json_object_new_object();
+}
+
+static json_object *load_objects(struct state *state)
+{
+	json_object *model = json_object_new_object();
+
+	for (int section = 0; state->keeps_objects && section < MODEL_SECTION_COUNT; section++) {
+		const char *section_name = model_section_names[section];
+
+		model_for_each(name, text, store_section(state->store, section_name))
+			json_set(model_section(model, section), name,
+				 json_tokener_parse(json_object_get_string(text)));
+	}
+	return model;
+}
+
+/* An address whose listener RPC has removed is no longer waited for. */
+static json_object *load_addresses(const struct state *state)
+{
+	json_object *known = get_object(state, "addresses"), *in_use = json_object_new_object();
+
+	model_for_each(nqn, subsystem, model_section(state->history.stored, MODEL_SUBSYSTEMS))
+		model_for_each(name, listener, json_get(subsystem, "listeners"))
+			json_set_flag(in_use,
+				      json_get_text(json_get(listener, "listen_address"), "traddr"),
+				      true);
+	model_for_each(interface, hosts, known)
+		for (size_t i = json_count(hosts); i--;)
+			if (!json_get(in_use, json_object_get_string(json_at(hosts, i))))
+				json_object_array_del_idx(hosts, i, 1);
+	json_object_put(in_use);
+	return known;
+}
+
+static void make_default_nqn(struct state *state)
+{
+	char nqn[TARGET_NQN_SIZE] = NQN_PREFIX;
+	uuid_t uuid;
+
+	uuid_generate_random(uuid);
+	uuid_unparse_lower(uuid, nqn + strlen(nqn));
+	store_put(state->store, DAEMON, "default_nqn", nqn);
+}
+
+static bool inherit_default_nqn(struct state *state, const char *folder)
+{
+	char line[TARGET_NQN_SIZE + MACHINE_ID_LENGTH + 2], machine[UUID_STR_LEN];
+	char *rest = line;
+	struct error ignored;
+
+	if (!*folder || sysfs_read(line, sizeof(line), "%s/" INHERITED_NQN_FILE, folder) < 0)
+		return false;
+	strsep(&rest, " ");
+	hash_text(rest ?: "", machine);
+	if (nqn_check("", line, &ignored) < 0 ||
+	    (rest && *rest && *state->machine && strcmp(machine, state->machine) != 0))
+		return false;
+	store_put(state->store, DAEMON, "default_nqn", line);
+	return true;
+}
+
+const char *state_default_nqn(struct state *state)
+{
+	if (!store_get(state->store, DAEMON, "default_nqn") &&
+	    !inherit_default_nqn(state, state->directory.path) &&
+	    !inherit_default_nqn(state, state->directory.service_path))
+		make_default_nqn(state);
+	return store_get(state->store, DAEMON, "default_nqn");
+}
+
+/* Its serial number comes from the NQN and the machine, so that is made anew too. */
+static void rename_subsystem(json_object *model, const char *from, const char *to)
+{
+	json_object *subsystem = json_object_get(model_find(model, MODEL_SUBSYSTEMS, from));
+
+	if (!subsystem)
+		return;
+	json_object_object_del(model_section(model, MODEL_SUBSYSTEMS), from);
+	json_set(model_section(model, MODEL_SUBSYSTEMS), to, subsystem);
+	json_set_text(json_get(subsystem, "params"), "nqn", to);
+	json_object_object_del(json_get(subsystem, "params"), "serial_number");
+}
+
+/* A clone has a copy of this directory, and a host must not take it for a path to the original. */
+static void become_another_machine(struct state *state)
+{
+	const char *stored_nqn = store_get(state->store, DAEMON, "default_nqn");
+	char old[TARGET_NQN_SIZE];
+
+	model_for_each(name, bdev, model_section(state->history.stored, MODEL_BDEVS))
+		if (strcmp(json_get_text(bdev, "method"), "bdev_null_create") == 0)
+			json_object_object_del(json_get(bdev, "params"), "uuid");
+	if (!stored_nqn)
+		return;
+	snprintf(old, sizeof(old), "%s", stored_nqn);
+	make_default_nqn(state);
+	rename_subsystem(state->history.stored, old, state_default_nqn(state));
+	rename_subsystem(state->history.applied, old, state_default_nqn(state));
+	log_warning("/etc/machine-id has changed, as in a clone, so the default NQN is now %s; if "
+		    "this is still the one machine, keep the old name with --nqn %s",
+		    state_default_nqn(state), old);
+}
+
+/* With --empty the objects are not loaded, so they could not follow a change of name. */
+static void check_machine(struct state *state)
+{
+	const char *known = store_get(state->store, DAEMON, "machine");
+	char id[2 * MACHINE_ID_LENGTH];
+
+	if (sysfs_read(id, sizeof(id), "/etc/machine-id") < 0 || strlen(id) != MACHINE_ID_LENGTH)
+		return;
+	hash_text(id, state->machine);
+	if (!state->keeps_objects)
+		return;
+	if (known && strcmp(known, state->machine) != 0)
+		become_another_machine(state);
+	store_put(state->store, DAEMON, "machine", state->machine);
+}
+
+int state_open(struct state *state, const char *given, const char *rpc_socket, bool is_empty,
+	       struct error *error)
+{
+	*state = (struct state){.verdicts = json_object_new_object(),
+				.new_identities = json_object_new_object()};
+	pending_init(state);
+	if (state_directory_open(&state->directory, given, rpc_socket, error) < 0)
+		return error->code;
+
+	const char *path = *state->directory.path ? state->directory.path : NULL;
+
+	state->store = store_open(path, error);
+	if (!state->store)
+		return error->code;
+	state->keeps_objects = path && !is_empty;
+	state->history.stored = load_objects(state);
+	state->history.applied = get_object(state, "applied");
+	state->history.addresses = load_addresses(state);
+	state->history.key_folder = path;
+	check_machine(state);
+	return 0;
+}
+
+static void forget_history(struct state *state)
+{
+	json_object_put(state->history.stored);
+	json_object_put(state->history.applied);
+	json_object_put(state->history.addresses);
+	state->history = (struct plan_history){0};
+}
+
+void state_close(struct state *state)
+{
+	pending_destroy(state);
+	forget_history(state);
+	json_object_put(state->verdicts);
+	json_object_put(state->new_identities);
+	store_close(state->store);
+	state_directory_close(&state->directory);
+}
+
+static struct store *store_of(struct target_store *target_store)
+{
+	return container_of(target_store, struct state, target_store)->store;
+}
+
+static void put_target_record(struct target_store *store, const char *key, const char *value)
+{
+	store_put(store_of(store), TARGET_RECORDS, key, value);
+}
+
+static void sync_target_records(struct target_store *store, struct target_store_sync *sync)
+{
+	store_sync(store_of(store), sync, STORE_ESSENTIAL);
+}
+
+int state_attach(struct state *state, struct rpc_service *service, struct error *error)
+{
+	struct target *target = server_target(service->server);
+
+	state->service = service;
+	service->state = state;
+	state->target_store = (struct target_store){put_target_record, sync_target_records};
+	target_set_store(target, &state->target_store);
+	model_for_each(key, value, store_section(state->store, TARGET_RECORDS))
+		if (target_restore_record(target, key, json_object_get_string(value), error) < 0)
+			return error_prefix(error, "%s", state->directory.path);
+	return 0;
+}
+
+void state_put_object(struct state *state, json_object *model, enum model_section section,
+		      const char *name)
+{
+	store_put_json(state->store, model_section_names[section], name,
+		       model_find(model, section, name));
+}
+
+void state_put_sections(struct state *state, json_object *model, enum model_section last)
+{
+	for (enum model_section section = 0; section <= last; section++) {
+		model_for_each(name, text,
+			       store_section(state->store, model_section_names[section]))
+			if (!model_find(model, section, name))
+				state_put_object(state, model, section, name);
+		model_for_each(name, object, model_section(model, section))
+			state_put_object(state, model, section, name);
+	}
+}
+
+static const char *oldest_save(struct state *state)
+{
+	return lh_entry_k(model_first_entry(store_section(state->store, SAVES)));
+}
+
+int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], struct error *error)
+{
+	json_object *model = model_describe(service, true, error);
+	struct state *state = service->state;
+
+	if (!model)
+		return error->code;
+
+	const char *text = json_object_to_json_string_ext(model, JSON_C_TO_STRING_NOSLASHESCAPE);
+
+	hash_text(text, save_id);
+	if (state && state->keeps_objects) {
+		store_put(state->store, SAVES, save_id, text);
+		if (json_object_object_length(store_section(state->store, SAVES)) > MAX_SAVES)
+			store_put(state->store, SAVES, oldest_save(state), NULL);
+	}
+	json_object_put(model);
+	return 0;
+}
+
+json_object *state_find_base(struct state *state, const struct config *config)
+{
+	return store_get_json(state->store, SAVES, config_save_id(config))
+		       ?: json_object_get(state->history.applied);
+}
+
+int state_begin(struct state *state, const struct config *config, struct error *error)
+{
+	if (state->keeps_objects) {
+		json_object *model = model_describe(state->service, false, error);
+
+		if (!model)
+			return error->code;
+		state_put_sections(state, model, MODEL_SUBSYSTEMS);
+		json_object_put(model);
+		store_put_json(state->store, DAEMON, "applied", config->model);
+		store_put_json(state->store, DAEMON, "addresses", state->history.addresses);
+		/* To go back to this save, or an earlier one, is from now on an edit. */
+		while (store_get(state->store, SAVES, config_save_id(config)))
+			store_put(state->store, SAVES, oldest_save(state), NULL);
+	}
+	forget_history(state);
+	return store_begin(state->store, server_loop(state->service->server), error);
+}

@@ -1,0 +1,332 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/state/store.h"
+
+#include "daemon/state/database.h"
+#include "nvme/support/log.h"
+#include "nvme/support/mailbox_thread.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RETRY_DELAY SECOND
+
+/* The thread's, from when it is posted until it comes back. */
+struct commit {
+	struct database_row *rows;
+	size_t count;
+	bool may_use_reserve;
+	struct error error;
+	struct message message;
+};
+
+struct store {
+	struct database *database;
+	json_object *rows;  /* by section, then by name */
+	json_object *dirty; /* the same keys, for rows that the database lacks */
+	size_t dirty_count;
+	struct list waiting[STORE_PRIORITY_COUNT];    /* for the next commit */
+	struct list committing[STORE_PRIORITY_COUNT]; /* for the one under way */
+	struct commit commit;
+	bool is_committing, is_draining;
+	struct error failure;
+
+	struct loop *loop; /* NULL before store_begin() */
+	struct loop_task start;
+	struct loop_timer retry;
+	struct mailbox_thread thread;
+};
+
+static json_object *section_of(json_object *sections, const char *name)
+{
+	return json_get(sections, name) ?: json_set(sections, name, json_object_new_object());
+}
+
+json_object *store_section(struct store *store, const char *section)
+{
+	return section_of(store->rows, section);
+}
+
+const char *store_get(const struct store *store, const char *section, const char *name)
+{
+	return json_object_get_string(json_get(json_get(store->rows, section), name));
+}
+
+static void schedule(struct store *store)
+{
+	if (store->loop && !store->is_draining)
+		loop_task_schedule(store->loop, &store->start);
+}
+
+static void mark_dirty(struct store *store, const char *section, const char *name)
+{
+	json_set(section_of(store->dirty, section), name, NULL);
+	store->dirty_count++;
+}
+
+void store_put(struct store *store, const char *section, const char *name, const char *value)
+{
+	const char *old = store_get(store, section, name);
+
+	if (old && value ? strcmp(old, value) == 0 : old == value)
+		return;
+	if (store->database)
+		mark_dirty(store, section, name);
+	if (value)
+		json_set_text(store_section(store, section), name, value);
+	else
+		json_object_object_del(store_section(store, section), name);
+	schedule(store);
+}
+
+json_object *store_get_json(const struct store *store, const char *section, const char *name)
+{
+	const char *text = store_get(store, section, name);
+
+	return text ? json_tokener_parse(text) : NULL;
+}
+
+void store_put_json(struct store *store, const char *section, const char *name, json_object *value)
+{
+	store_put(store, section, name,
+		  value ? json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE)
+			: NULL);
+}
+
+bool store_is_clean(const struct store *store)
+{
+	return !store->dirty_count && !store->is_committing;
+}
+
+const struct error *store_failure(const struct store *store)
+{
+	return store->failure.code ? &store->failure : NULL;
+}
+
+static void move_all(struct list *from, struct list *to)
+{
+	list_for_each_safe(struct target_store_sync, sync, from, in_store) {
+		list_remove(&sync->in_store);
+		list_append(to, &sync->in_store);
+	}
+}
+
+static void free_rows(struct commit *commit)
+{
+	for (size_t i = 0; i < commit->count; i++) {
+		free(commit->rows[i].section);
+		free(commit->rows[i].name);
+		free(commit->rows[i].value);
+	}
+	free(commit->rows);
+	commit->rows = NULL;
+	commit->count = 0;
+}
+
+static bool copy_dirty_rows(const struct store *store, struct commit *commit)
+{
+	commit->rows = calloc(store->dirty_count + 1, sizeof(*commit->rows));
+	if (!commit->rows)
+		return false;
+	json_object_object_foreach(store->dirty, section, names) {
+		json_object_object_foreach(names, name, unused) {
+			const char *value = store_get(store, section, name);
+			struct database_row *row = &commit->rows[commit->count++];
+
+			(void)unused;
+			*row = (struct database_row){strdup(section), strdup(name),
+						     value ? strdup(value) : NULL};
+			if (!row->section || !row->name || (value && !row->value))
+				return false;
+		}
+	}
+	return true;
+}
+
+static void prepare_commit(struct store *store)
+{
+	struct commit *commit = &store->commit;
+
+	*commit =
+		(struct commit){.may_use_reserve = list_is_empty(&store->waiting[STORE_ORDINARY])};
+	for (int priority = 0; priority < STORE_PRIORITY_COUNT; priority++)
+		move_all(&store->waiting[priority], &store->committing[priority]);
+	store->is_committing = true;
+	if (!copy_dirty_rows(store, commit)) {
+		free_rows(commit);
+		error_set(&commit->error, -ENOMEM, "cannot store the state: out of memory");
+		return;
+	}
+	json_object_put(store->dirty);
+	store->dirty = json_object_new_object();
+	store->dirty_count = 0;
+}
+
+static void write_commit(struct store *store)
+{
+	struct commit *commit = &store->commit;
+
+	if (commit->count)
+		database_write(store->database, commit->rows, commit->count,
+			       commit->may_use_reserve, &commit->error);
+}
+
+static void note_outcome(struct store *store, const struct error *error)
+{
+	if (error->code && !store->failure.code)
+		log_error("%s", error->text);
+	else if (!error->code && store->failure.code)
+		log_info("the state is stored again");
+	store->failure = *error;
+	if (error->code && !store->is_draining)
+		loop_timer_set(store->loop, &store->retry, clock_now() + RETRY_DELAY);
+}
+
+static void finish_commit(struct store *store)
+{
+	struct commit *commit = &store->commit;
+	const struct error error = commit->error;
+	struct list finished;
+
+	for (size_t i = 0; error.code && i < commit->count; i++)
+		mark_dirty(store, commit->rows[i].section, commit->rows[i].name);
+	free_rows(commit);
+	store->is_committing = false;
+	/* The ordinary changes are undone first, and the rest may then use the reserve. */
+	if (error.code == -EAGAIN)
+		move_all(&store->committing[STORE_ESSENTIAL], &store->waiting[STORE_ESSENTIAL]);
+	else
+		note_outcome(store, &error);
+	list_init(&finished);
+	for (int priority = 0; priority < STORE_PRIORITY_COUNT; priority++)
+		move_all(&store->committing[priority], &finished);
+	list_for_each_safe(struct target_store_sync, sync, &finished, in_store) {
+		list_remove(&sync->in_store);
+		sync->done(sync, error.code ? &error : NULL);
+	}
+}
+
+static bool has_waiters(const struct store *store)
+{
+	return !list_is_empty(&store->waiting[STORE_ORDINARY]) ||
+	       !list_is_empty(&store->waiting[STORE_ESSENTIAL]);
+}
+
+static void commit_came_back(struct message *message)
+{
+	struct store *store = container_of(message, struct store, commit.message);
+
+	finish_commit(store);
+	if (has_waiters(store) || (store->dirty_count && !store->failure.code))
+		schedule(store);
+}
+
+static void write_on_thread(struct message *message)
+{
+	struct store *store = container_of(message, struct store, commit.message);
+
+	write_commit(store);
+	mailbox_post(&store->loop->mailbox, message, commit_came_back);
+}
+
+static void start_commit(struct loop_task *task)
+{
+	struct store *store = container_of(task, struct store, start);
+
+	if (store->is_committing || (!store->dirty_count && !has_waiters(store)))
+		return;
+	prepare_commit(store);
+	if (store->commit.count)
+		mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);
+	else
+		commit_came_back(&store->commit.message);
+}
+
+static void retry(struct loop_timer *timer)
+{
+	schedule(container_of(timer, struct store, retry));
+}
+
+void store_sync(struct store *store, struct target_store_sync *sync, enum store_priority priority)
+{
+	list_append(&store->waiting[priority], &sync->in_store);
+	schedule(store);
+}
+
+int store_begin(struct store *store, struct loop *loop, struct error *error)
+{
+	int result = store->database ? mailbox_thread_start(&store->thread, "nvmfx-state") : 0;
+
+	if (result < 0)
+		return error_set(error, result, "cannot start the state's thread: %s",
+				 strerror(-result));
+	prepare_commit(store);
+	write_commit(store);
+	if (store->commit.error.code) {
+		*error = store->commit.error;
+		free_rows(&store->commit);
+		return error->code;
+	}
+	store->loop = loop;
+	finish_commit(store);
+	return 0;
+}
+
+bool store_drain(struct store *store)
+{
+	if (!store->loop)
+		return false;
+	store->is_draining = true;
+	loop_task_cancel(&store->start);
+	loop_timer_cancel(&store->retry);
+	mailbox_thread_stop(&store->thread);
+	if (store->is_committing)
+		return true;
+
+	bool has_work = has_waiters(store);
+
+	if (has_work || store->dirty_count) {
+		prepare_commit(store);
+		write_commit(store);
+		finish_commit(store);
+	}
+	return has_work;
+}
+
+static void load_row(void *store, const char *section, const char *name, const char *value)
+{
+	json_set_text(store_section(store, section), name, value);
+}
+
+struct store *store_open(const char *directory, struct error *error)
+{
+	struct store *store = calloc(1, sizeof(*store));
+
+	if (!store) {
+		error_set(error, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	store->rows = json_object_new_object();
+	store->dirty = json_object_new_object();
+	for (int priority = 0; priority < STORE_PRIORITY_COUNT; priority++) {
+		list_init(&store->waiting[priority]);
+		list_init(&store->committing[priority]);
+	}
+	loop_task_init(&store->start, start_commit);
+	loop_timer_init(&store->retry, retry);
+	if (!directory || (store->database = database_open(directory, load_row, store, error)))
+		return store;
+	store_close(store);
+	return NULL;
+}
+
+void store_close(struct store *store)
+{
+	if (!store)
+		return;
+	mailbox_thread_stop(&store->thread);
+	database_close(store->database);
+	json_object_put(store->rows);
+	json_object_put(store->dirty);
+	free(store);
+}

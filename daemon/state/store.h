@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The control thread's view of the database: every row is in memory, and a thread of the store's
+ * own writes those that have changed. What is put in one pass of the loop shares a commit. After a
+ * failure it tries again by itself.
+ */
+#pragma once
+
+#include "daemon/worker/loop.h"
+#include "nvme/support/json.h"
+#include "nvme/target/store.h"
+
+struct store;
+
+/* With a NULL `directory` the rows last only as long as the store. */
+struct store *store_open(const char *directory, struct error *error);
+void store_close(struct store *store);
+
+/* The text lasts until the row changes. NULL if there is none. */
+const char *store_get(const struct store *store, const char *section, const char *name);
+
+/* Copies its arguments. A NULL `value` deletes the row. */
+void store_put(struct store *store, const char *section, const char *name, const char *value);
+
+/* The same two for JSON. The caller puts the result of the first, and keeps `value`. */
+json_object *store_get_json(const struct store *store, const char *section, const char *name);
+void store_put_json(struct store *store, const char *section, const char *name, json_object *value);
+
+/* An object of texts by name, oldest first, to be read only. */
+json_object *store_section(struct store *store, const char *section);
+
+/*
+ * Nothing is written before this, so a start that fails leaves no trace. It blocks while it writes
+ * what has been put so far. From then on the store works in the background of `loop`.
+ */
+int store_begin(struct store *store, struct loop *loop, struct error *error);
+
+/* On a full disk only what is essential may use the reserve: fences, and the target's records. */
+enum store_priority {
+	STORE_ORDINARY,
+	STORE_ESSENTIAL,
+	STORE_PRIORITY_COUNT
+};
+
+/* Reports, later, that all that has been put is durable, or that an attempt at that has failed. */
+void store_sync(struct store *store, struct target_store_sync *sync, enum store_priority priority);
+
+/* Whether all that has been put is durable. */
+bool store_is_clean(const struct store *store);
+
+/* Why the last write failed, or NULL. */
+const struct error *store_failure(const struct store *store);
+
+/*
+ * For when the loop no longer runs: it blocks, and writes what is left. Deliver the loop's mailbox
+ * and call it again until it returns false.
+ */
+bool store_drain(struct store *store);

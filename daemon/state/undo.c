@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What takes back a change that could not be stored. */
+#include "daemon/config/snapshot.h"
+#include "daemon/state/state.h"
+
+#include <string.h>
+
+/* `kept` names the parameters of the maker that say which object is meant. */
+static const struct {
+	const char *method;
+	const char *kept[2];
+} removers[MODEL_SECTION_COUNT] = {
+	[MODEL_PINS] = {"nvmfx_unpin", {"match"}},
+	[MODEL_REFERRALS] = {"nvmf_discovery_remove_referral", {"address", "subnqn"}},
+	[MODEL_SUBSYSTEMS] = {"nvmf_delete_subsystem", {"nqn"}},
+};
+
+static json_object *add_call_with(json_object *calls, const char *method, json_object *params,
+				  const char *const *kept, size_t count)
+{
+	json_object *chosen = snapshot_add_call(calls, method, json_object_new_object());
+
+	for (size_t i = 0; i < count && kept[i]; i++)
+		json_set(chosen, kept[i], json_object_get(json_get(params, kept[i])));
+	return chosen;
+}
+
+static void remove_member(json_object *calls, const char *method, const char *nqn,
+			  json_object *member, const char *key)
+{
+	json_set_text(add_call_with(calls, method, member, &key, 1), "nqn", nqn);
+}
+
+static void undo_addition(struct rpc_service *service, enum model_section section, const char *name,
+			  json_object *params, json_object *calls)
+{
+	if (section == MODEL_TRANSPORTS) {
+		server_remove_transport(service->server,
+					strcmp(name, "RDMA") ? NVMF_TRTYPE_TCP : NVMF_TRTYPE_RDMA);
+	} else if (section == MODEL_LIMITS) {
+		json_object *none =
+			snapshot_add_call(calls, "bdev_set_qos_limit", model_copy(params));
+
+		model_for_each(limit, value, none)
+			if (json_object_is_type(value, json_type_int))
+				json_set_number(none, limit, 0);
+	} else if (removers[section].method) {
+		add_call_with(calls, removers[section].method, params, removers[section].kept,
+			      ARRAY_SIZE(removers[section].kept));
+	}
+}
+
+static void undo_listeners(const struct target_subsystem *subsystem, json_object *before,
+			   json_object *after, json_object *calls)
+{
+	model_for_each(name, listener, after) {
+		json_object *old = json_get(before, name);
+
+		if (!old)
+			remove_member(calls, "nvmf_subsystem_remove_listener", subsystem->nqn,
+				      listener, "listen_address");
+		if (!old || json_object_equal(old, listener))
+			continue;
+		for (uint32_t group = 1; group <= subsystem->ana_group_count; group++)
+			if (strcmp(model_ana_state(old, group), model_ana_state(listener, group)) !=
+			    0)
+				snapshot_add_call(calls, "nvmf_subsystem_listener_set_ana_state",
+						  model_ana_params(subsystem->nqn, old, group));
+	}
+}
+
+static void undo_in_subsystem(const struct target_subsystem *subsystem, json_object *before,
+			      json_object *after, json_object *calls)
+{
+	const char *nqn = subsystem->nqn;
+
+	if (json_get_flag(json_get(after, "params"), "allow_any_host") >
+	    json_get_flag(json_get(before, "params"), "allow_any_host"))
+		remove_member(calls, "nvmf_subsystem_allow_any_host", nqn,
+			      json_get(before, "params"), "allow_any_host");
+	model_for_each(name, host, json_get(after, "hosts")) {
+		json_object *old = json_get(json_get(before, "hosts"), name);
+
+		/* A host whose key had been removed could not get in, and now is not listed. */
+		if (!old || (!json_object_equal(old, host) &&
+			     strcmp(json_get_text(old, "dhchap_key"), SNAPSHOT_REMOVED_KEY) == 0))
+			remove_member(calls, "nvmf_subsystem_remove_host", nqn, host, "host");
+		else if (!json_object_equal(old, host))
+			snapshot_add_call(calls, "nvmf_subsystem_set_keys",
+					  model_call_params(nqn, old));
+	}
+	model_for_each(name, namespace, json_get(after, "namespaces")) {
+		json_object *old = json_get(json_get(before, "namespaces"), name);
+
+		model_for_each(host, unused, json_get(namespace, "viewers"))
+			if (!json_get(json_get(old, "viewers"), host))
+				snapshot_add_call(
+					calls, "nvmf_ns_remove_host",
+					model_viewer_params(nqn, json_get_number(namespace, "nsid"),
+							    host));
+	}
+	undo_listeners(subsystem, json_get(before, "listeners"), json_get(after, "listeners"),
+		       calls);
+}
+
+static void undo_resize(struct rpc_service *service, const char *name, json_object *params)
+{
+	target_resize_bdev(server_target(service->server),
+			   bdev_set_find(server_bdevs(service->server), name),
+			   json_get_number(params, "num_blocks"));
+}
+
+void state_undo(struct rpc_service *service, json_object *before, json_object *after,
+		json_object *calls)
+{
+	for (enum model_section section = 0; section < MODEL_SECTION_COUNT; section++) {
+		model_for_each(name, object, model_section(after, section))
+			if (!model_find(before, section, name))
+				undo_addition(service, section, name, json_get(object, "params"),
+					      calls);
+		model_for_each(name, old, model_section(before, section)) {
+			json_object *object = model_find(after, section, name);
+			const struct target_subsystem *subsystem =
+				target_find_subsystem(server_target(service->server), name);
+
+			if (json_object_equal(old, object))
+				continue;
+			if (section == MODEL_SUBSYSTEMS && subsystem)
+				undo_in_subsystem(subsystem, old, object, calls);
+			else if (section == MODEL_BDEVS)
+				undo_resize(service, name, json_get(old, "params"));
+			else if (section != MODEL_SUBSYSTEMS)
+				json_append(calls, json_object_get(old));
+		}
+	}
+}

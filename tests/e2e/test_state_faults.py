@@ -1,0 +1,213 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The state directory under kills, on a full or failing disk, and when it is damaged."""
+
+import contextlib
+import errno
+import itertools
+import os
+import sqlite3
+
+import pytest
+
+from lab import NQN, Daemon, RpcError, wait_until
+from lab.configs import HOST
+from lab.faulty_file import FaultyFile, Operation
+from lab.metrics import METRICS_ADDRESS, Metrics
+from lab.namespace import run
+from lab.nvme.reservations import CONFLICT, Node, Type
+from lab.sandbox import refusal
+from lab.state import OTHER, DiskFaults, Machine, every_change
+from lab.target import cores
+
+
+@pytest.fixture
+def machine(lab):
+    return Machine(lab)
+
+
+@pytest.fixture
+def faults(lab):
+    return DiskFaults.create(lab)
+
+
+def test_a_kill_at_any_step_loses_no_change_that_was_answered(lab, machine, faults):
+    """The steps are each write and sync: of the first start, of three changes and of the stop."""
+    flags = ["--nqn", NQN, "--ns", machine.one, "--allow-host", HOST]
+    changes = [
+        ("bdev_aio_create", {"name": "Two", "filename": str(machine.two)}),
+        ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": {"bdev_name": "Two"}}),
+        ("nvmf_subsystem_remove_host", {"nqn": NQN, "host": HOST}),
+    ]
+    machine.boot(*flags)
+    stages = [machine.configuration()]
+    for method, params in changes:
+        machine.rpc(method, **params)
+        stages.append(machine.configuration())
+
+    seen = set()
+    for step in itertools.count(1):
+        machine.kill()
+        machine.state = machine.folder / f"state{step}"
+        faults.steps, faults.fatal_step, answered = 0, step, 0
+        arguments = ["--state-dir", machine.state, *flags]
+        with faults.watching():
+            doomed = Daemon(machine.namespace, lab.bin_dir / "nvmfxd", arguments, lab.directory())
+        lab.callback(doomed.kill)
+        with contextlib.suppress(AssertionError, OSError):
+            doomed.wait_ready()
+            for method, params in changes:
+                doomed.rpc(method, **params)
+                answered += 1
+            doomed.stop()
+        if doomed.process.wait() == 0:
+            break
+        assert faults.steps == step, doomed.log
+        machine.boot(*flags)
+        stage = stages.index(machine.configuration())
+        assert stage - answered in (0, 1)
+        seen.add((answered, stage))
+    assert seen == {(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3)}
+
+
+def test_each_change_is_synced_once_before_its_reply(machine, faults):
+    with faults.watching():
+        machine.boot("--no-default-export", "--cores", cores(1))
+    for method, params in every_change(machine):
+        before = faults.syncs
+        machine.rpc(method, **params)
+        # A subsystem's removal is stored at once, and the end of its records when it has gone.
+        allowed = (1, 2) if method == "nvmf_delete_subsystem" else (1,)
+        assert faults.syncs - before in allowed and not faults.unsynced_writes, method
+
+
+def test_a_change_that_cannot_be_stored_is_undone_unless_it_takes_away(machine, faults):
+    with faults.watching():
+        machine.boot("--no-default-export", "--cores", cores(1), "--metrics", METRICS_ADDRESS)
+    stayed = []
+    for method, params in every_change(machine):
+        before = machine.configuration()
+        faults.syncs_fail = True
+        with pytest.raises(RpcError, match="state.db: cannot write") as failure:
+            machine.rpc(method, **params)
+        assert failure.value.code == -errno.EIO
+        is_undone = "is undone" in failure.value.message
+        assert (machine.configuration() == before) == is_undone, method
+        faults.syncs_fail = False
+        if is_undone:
+            machine.rpc(method, **params)
+        else:
+            stayed.append(method)
+    takes_away = ("delete", "remove_host", "remove_ns", "remove_listener", "remove_key")
+    assert [method for method in stayed if not any(word in method for word in takes_away)] == [
+        "nvmf_set_config",
+        "nvmf_subsystem_set_keys",
+        "nvmf_subsystem_set_ns_ana_group",
+        "nvmf_subsystem_listener_set_ana_state",
+        "nvmf_subsystem_allow_any_host",
+    ]
+
+    # What stayed in force is stored with no further call.
+    machine.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+    faults.syncs_fail = True
+    with pytest.raises(RpcError, match="in force"):
+        machine.rpc("nvmf_subsystem_allow_any_host", nqn=NQN, allow_any_host=False)
+    assert "check its disk" in machine.daemon.status()["state_error"]
+    assert Metrics.scrape(machine.namespace)("state_unstored") == 1
+    faults.syncs_fail = False
+    wait_until(lambda: not machine.daemon.status()["state_error"], "the state to be stored")
+    last = machine.configuration()
+    machine.restart()
+    assert machine.configuration() == last
+
+
+def test_a_full_disk_stops_neither_hosts_nor_fences(lab):
+    disk = lab.directory()
+    run("mount", "-t", "tmpfs", "-o", "size=4M,mode=700", "small", disk)
+    lab.callback(run, "umount", disk)
+    machine = Machine(lab, disk / "state")
+    hosts = [f"{OTHER}{number}" for number in range(300)]
+    machine.export(machine.one, flags=["--allow-host", HOST, "--allow-host", OTHER])
+    for host in hosts:
+        machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=host)
+    machine.daemon.stop()
+    machine.restart()
+
+    def fill():
+        with pytest.raises(OSError, match="No space"), (disk / "filler").open("ab", 0) as filler:
+            while True:
+                filler.write(bytes(4096))
+
+    def grow():
+        """Until one is refused, since the log starts over in blocks that it has."""
+        for number in range(300):
+            machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=f"{HOST}{number}")
+            hosts.append(f"{HOST}{number}")
+
+    fill()
+    with pytest.raises(RpcError, match="is undone.*free some space") as failure:
+        grow()
+    assert failure.value.code == -errno.ENOSPC
+    assert machine.hosts() == {HOST, OTHER, *hosts}
+
+    # Together these write more than was set aside.
+    for host in hosts:
+        machine.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=host)
+    holder = machine.connect()
+    node = Node(holder, holder.io_queue(), key=1)
+    node.queue.run(node.register(persist=True))
+    node.queue.run(node.acquire(Type.WRITE_EXCLUSIVE))
+    node.queue.run(node.volume.write(0, bytes(512)))
+    fill()
+    machine.restart()
+    assert machine.hosts() == {HOST, OTHER}
+    rival = machine.connect(host_nqn=OTHER).io_queue()
+    assert rival.execute(node.volume.write(0, bytes(512))).status == CONFLICT
+    (disk / "filler").unlink()
+    machine.add_file("Two", machine.two)
+
+
+def change_a_letter(path):
+    content = path.read_bytes()
+    path.write_bytes(content.replace(b'"block_size":512', b'"block_size":513'))
+
+
+def claim_format_2(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 2")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_bytes(os.urandom(8192)), "is damaged (file is not a database)"),
+        (lambda path: os.truncate(path, 2048), "is damaged"),
+        (lambda path: os.truncate(path, 0), "is damaged (it is empty)"),
+        (lambda path: path.unlink(), "is damaged (it is missing"),
+        (change_a_letter, "wrong checksum"),
+        (claim_format_2, "a newer nvmfxd wrote this, in format 2"),
+    ],
+    ids=["noise", "cut short", "empty", "missing", "one letter", "newer"],
+)
+def test_a_damaged_or_newer_store_is_refused_and_left_alone(machine, damage, cause):
+    def contents():
+        return {path.name: path.read_bytes() for path in machine.state.iterdir()}
+
+    machine.export(machine.one).stop()
+    damage(machine.state / "state.db")
+    before = contents()
+    for flags in (machine.flags, ["--empty"], [*machine.flags, "--reset"]):
+        refusal(machine.try_boot(*flags), "state.db", cause, "left as it is")
+    assert contents() == before
+
+
+def test_stop_fails_and_names_the_device_if_the_last_sync_does(lab, machine):
+    disk = FaultyFile(lab)
+    daemon = machine.export(disk.path)
+    controller = machine.connect()
+    controller.io_queue().run(controller.volumes[1].write(0, bytes(4096)))
+    with disk.failing(Operation.FSYNC):
+        refusal(machine.command("stop"), str(disk.path), "cannot sync")
+    daemon.wait(status=1)
+    daemon.kill()
+    machine.export(machine.one)
+    assert machine.command("stop").returncode == 0
