@@ -46,8 +46,8 @@ class Site:
     def start(self, content, *flags):
         return self.lab.daemon(self.namespace, "--config", self.write(content), *flags)
 
-    def save(self, daemon, path, **options):
-        words = ["--rpc-socket", daemon.rpc_socket, "save", path]
+    def save(self, daemon, path, *flags, **options):
+        words = ["--rpc-socket", daemon.rpc_socket, "save", path, *flags]
         return self.lab.run(self.namespace, "steerctl", *words, **options)
 
     def host(self, nqn, host_nqn=HOST, port=PORT):

@@ -10,7 +10,7 @@
 /* What a command line can say. Each command's table fills its own part. */
 struct arguments {
 	const char *rpc_socket;
-	bool json;
+	bool json, force;
 	uint64_t flow, core, interval_ms;
 	const char *path, *match, *policy, *method, *params, *file;
 };

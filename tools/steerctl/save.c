@@ -3,37 +3,87 @@
 #include "nvme/support/atomic_file.h"
 #include "nvme/support/log.h"
 #include "tools/steerctl/command.h"
+#include "tools/steerctl/old_config.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static const struct option_spec options[] = {
 	{"file", "FILE", "the file to make or replace", .positional = true,
 	 OPTION_TEXT(struct arguments, file)},
+	{"force", NULL, "replace a configuration that has things which the daemon lacks",
+	 OPTION_FLAG(struct arguments, force)},
 	JSON_OPTION,
 	RPC_SOCKET_OPTION,
 	{0},
 };
 
-static int fetch(const struct arguments *arguments, json_object **config, struct error *error)
+static bool is_same_file(const char *one, const char *other)
+{
+	struct stat first, second;
+
+	return stat(one, &first) == 0 && stat(other, &second) == 0 &&
+	       first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static bool is_in_folder(const char *path, const char *folder)
+{
+	char copy[PATH_MAX];
+
+	snprintf(copy, sizeof(copy), "%s", path);
+	return is_same_file(dirname(copy), folder);
+}
+
+/* A file that the daemon loaded is a configuration, even in a form that only the daemon reads. */
+static int check_destination(const struct old_config *old, json_object *status, bool *was_loaded,
+			     struct error *error)
+{
+	*was_loaded = is_same_file(old->name, json_get_text(status, "config_file"));
+	if (*was_loaded)
+		return 0;
+	if (is_in_folder(old->path[0] ? old->path : old->name,
+			 json_get_text(status, "state_directory")))
+		return error_set(error, -EINVAL,
+				 "%s: is in the daemon's state directory; name a file elsewhere",
+				 old->name);
+	if (old->path[0] && !old->document)
+		return error_set(
+			error, -EINVAL,
+			"%s: is not a configuration, so it is left alone; name another file",
+			old->name);
+	return 0;
+}
+
+static int fetch(const struct arguments *arguments, const struct old_config *old,
+		 json_object **config, struct error *error)
 {
 	struct rpc_client client;
+	json_object *status = NULL;
+	bool was_loaded = false;
 
 	if (rpc_client_connect(&client, arguments->rpc_socket, error) < 0)
 		return error->code;
 
-	int result = rpc_client_call(&client, "nvmfx_get_config", NULL, config, error);
+	int result = rpc_client_call(&client, "nvmfx_get_status", NULL, &status, error)
+		?: check_destination(old, status, &was_loaded, error)
+		?: rpc_client_call(&client, "nvmfx_get_config", NULL, config, error);
 
+	json_object_put(status);
 	rpc_client_close(&client);
-	return result;
+	if (result < 0 || !old->document || was_loaded || arguments->force)
+		return result;
+	return old_config_check_covered(old, *config, error);
 }
 
-static int write_config(const char *path, json_object *config, struct error *error)
+static int write_config(struct old_config *old, json_object *config, struct error *error)
 {
+	const char *path = old->name;
 	const char *json = json_object_to_json_string_ext(
 		config,
 		JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
@@ -48,8 +98,13 @@ static int write_config(const char *path, json_object *config, struct error *err
 		mkdir(CONFIG_DIRECTORY, 0755);
 	signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error like any other */
 
-	int result = atomic_file_write(path, text, length, error);
+	bool differs = old->path[0] && (!old->text || strcmp(old->text, text) != 0);
+	int result = differs ? old_config_keep(old, error) : 0;
 
+	if (result == 0)
+		result = atomic_file_write(path, text, length, error);
+	if (result < 0 && old->backup[0] && is_same_file(old->backup, path))
+		unlink(old->backup);
 	free(text);
 	return result;
 }
@@ -68,7 +123,8 @@ static unsigned count_calls(json_object *config, const char *method)
 	return count;
 }
 
-static void print_summary(const struct arguments *arguments, json_object *config)
+static void print_summary(const struct arguments *arguments, const struct old_config *old,
+			  json_object *config)
 {
 	unsigned subsystems = count_calls(config, "nvmf_create_subsystem");
 	unsigned namespaces = count_calls(config, "nvmf_subsystem_add_ns");
@@ -81,20 +137,22 @@ static void print_summary(const struct arguments *arguments, json_object *config
 	log_escape(path, sizeof(path), arguments->file);
 	printf("saved %u subsystem%s and %u namespace%s to %s\n", subsystems,
 	       subsystems == 1 ? "" : "s", namespaces, namespaces == 1 ? "" : "s", path);
+	log_escape(path, sizeof(path), old->backup);
+	if (path[0])
+		printf("the old file is now %s\n", path);
 	if (count_calls(config, "bdev_malloc_create"))
-		puts("note: a RAM disk's data is not saved; it comes back empty, with the same "
-		     "identity");
+		puts("note: a RAM disk's data is not saved; it comes back empty");
 }
 
 static int run(const struct arguments *arguments, struct error *error)
 {
 	json_object *config = NULL;
-	int result = fetch(arguments, &config, error);
+	struct old_config old;
+	int result = old_config_read(&old, arguments->file, error) ?: fetch(arguments, &old, &config, error) ?: write_config(&old, config, error);
 
 	if (result == 0)
-		result = write_config(arguments->file, config, error);
-	if (result == 0)
-		print_summary(arguments, config);
+		print_summary(arguments, &old, config);
+	old_config_free(&old);
 	json_object_put(config);
 	return result;
 }
@@ -104,9 +162,9 @@ const struct command save_command = {
 	.spec = {.usage = "steerctl save",
 		 .summary = "Write the running configuration to a file.",
 		 .options = options,
-		 .epilogue =
-			 "`nvmfxd start --config FILE` then gives hosts the same identities.\n\n"
-			 "Examples:\n"
-			 "  steerctl save " CONFIG_DEFAULT_PATH},
+		 .epilogue = "`nvmfxd start --config FILE` then gives hosts the same identities.\n"
+			     "Only a configuration is replaced, and it is kept as FILE.~N~.\n\n"
+			     "Examples:\n"
+			     "  steerctl save " CONFIG_DEFAULT_PATH},
 	.run = run,
 };
