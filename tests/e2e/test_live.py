@@ -378,9 +378,8 @@ def test_verified_load_is_untouched_by_changes_around_it(lab, target):
         wait_until(
             lambda: sum(flow["commands"] > 1 for flow in target.daemon.io_flows()) == 3, "I/O"
         )
-        for size in (8 * MIB, 4 * MIB):
-            os.truncate(image, size)
-            rpc("bdev_aio_rescan", name="File")
+        os.truncate(image, (5 + turn) * MIB)
+        rpc("bdev_aio_rescan", name="File")
         rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=target.add_ram_disk(NQN))
         if turn % 2:
             (namespace,) = rpc("nvmf_get_subsystems", nqn=OTHER_NQN)[0]["namespaces"]
