@@ -13,6 +13,7 @@ from lab import NQN, PATIENCE, RpcError, wait_until
 from lab.namespace import run
 from lab.nvme.commands import Status
 from lab.process import Process
+from lab.state import Machine
 from lab.target import KIB, MIB, Target
 
 SIZE, BLOCK = 4 * MIB, 4 * KIB
@@ -102,6 +103,18 @@ def test_qemu_refuses_an_exported_image(lab, target, export, disk):
     assert disk.read_bytes() == bytes(SIZE)
     target.rpc("bdev_aio_delete", name="File")
     assert qemu_io(disk, "write -P 7 0 512").returncode == 0
+
+
+def test_an_image_that_qemu_took_between_two_starts_is_pending_until_it_is_free(lab, target):
+    machine = Machine(lab)
+    machine.export(machine.one)
+    machine.kill()
+    qemu = start_qemu(lab, target, machine.one)
+    assert qemu.running(), qemu.log
+    machine.restart()
+    assert "QEMU" in machine.pending()["File0"]
+    qemu.kill()
+    wait_until(lambda: not machine.pending(), "the image to be taken back")
 
 
 def test_qemu_may_read_what_is_exported_read_only(export, image):

@@ -3,11 +3,15 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
 from lab import NQN
 from lab.configs import Site, sample
+from lab.shim import build_shim, preloaded
+from lab.state import Machine
 
 
 @pytest.fixture
@@ -70,3 +74,41 @@ def test_every_earlier_text_is_kept_with_its_mode(site, daemon):
     kept = sorted(site.folder.glob("*~"))
     assert [each.read_text() for each in kept] == texts[:-1]
     assert {os.stat(each).st_mode & 0o777 for each in (*kept, site.file)} == {0o600}
+
+
+def test_the_file_that_was_loaded_may_lose_what_was_deleted(site):
+    daemon = site.start(sample("saved-v1"))
+    gone = daemon.rpc("nvmf_get_subsystems")[-1]["nqn"]
+    daemon.rpc("nvmf_delete_subsystem", nqn=gone)
+    site.save(daemon, site.file, check=True)
+    assert (
+        gone not in site.file.read_text()
+        and gone.encode() in contents(site.folder)["target.json.~1~"]
+    )
+
+
+def test_nothing_is_written_in_the_state_directory(lab):
+    machine = Machine(lab)
+    daemon = machine.export("ram:1M")
+    for name in ("state.db", "state.db-wal", "new.json"):
+        result = machine.save(daemon, machine.state / name, "--force")
+        assert result.returncode == 1 and re.search("state directory|in use", result.stderr)
+    assert not (machine.state / "new.json").exists()
+    machine.restart()
+
+
+def test_what_cannot_apply_now_is_saved_too(lab):
+    machine = Machine(lab)
+    listeners = ["--listen", "127.0.0.1:4420", "--listen", "rdma://127.0.0.1:4420"]
+    with preloaded(build_shim(lab, Path(__file__).with_name("no_rdma_devices.c"))):
+        machine.export(machine.one, flags=["--allow-any-host", *listeners])
+        machine.rpc("nvmfx_pin", match="address=192.0.2.0/24", core=1000, optional=True)
+        machine.kill()
+        machine.one.unlink()
+        machine.save(machine.restart(), machine.file, check=True)
+    assert len(machine.pending()) == 2
+    sections = json.loads(machine.file.read_text())["subsystems"]
+    calls = [call["params"] for section in sections for call in section["config"]]
+    assert any(each.get("core") == 1000 for each in calls)
+    assert any(each.get("listen_address", {}).get("trtype") == "RDMA" for each in calls)
+    assert any(each.get("filename") == str(machine.one) for each in calls)
