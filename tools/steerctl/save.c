@@ -148,8 +148,12 @@ static int run(const struct arguments *arguments, struct error *error)
 {
 	json_object *config = NULL;
 	struct old_config old;
-	int result = old_config_read(&old, arguments->file, error) ?: fetch(arguments, &old, &config, error) ?: write_config(&old, config, error);
+	int result = old_config_read(&old, arguments->file, error);
 
+	if (result == 0)
+		result = fetch(arguments, &old, &config, error);
+	if (result == 0)
+		result = write_config(&old, config, error);
 	if (result == 0)
 		print_summary(arguments, &old, config);
 	old_config_free(&old);
