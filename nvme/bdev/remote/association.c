@@ -99,7 +99,9 @@ int remote_connect(struct remote *remote, struct error *error)
 	if (!remote->controller)
 		return error->code;
 	remote->controller_id = remote->controller->id;
-	return host_fabrics_read_keep_alive(remote->controller, error) ?: read_limits(remote, error) ?: ask_for_notices(remote, error);
+	if (host_fabrics_read_keep_alive(remote->controller, error))
+		return error->code;
+	return read_limits(remote, error) ?: ask_for_notices(remote, error);
 }
 
 /* Here, so that no worker ever waits for a registration. */
