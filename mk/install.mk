@@ -5,12 +5,14 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 MANDIR ?= $(PREFIX)/share/man
 DOCDIR ?= $(PREFIX)/share/doc/nvmfxd
+DATADIR ?= $(PREFIX)/share/nvmfxd
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 COMPLETIONDIR ?= $(PREFIX)/share/bash-completion/completions
 SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),,$(PREFIX))/etc
 
 MANUALS := nvmfxd.8 steerctl.8 nvmfxperf.1
 INSTALLED_PROGRAMS := $(basename $(MANUALS))
+UNITS := nvmfxd.service nvmfxd-bind.service
 DOCUMENTS := $(wildcard docs/*.md)
 DEFAULTS_FILE = $(DESTDIR)$(SYSCONFDIR)/default/nvmfxd
 DEB_TREE := $(BUILD)/deb/nvmfxd
@@ -19,7 +21,8 @@ DEB_TREE := $(BUILD)/deb/nvmfxd
 
 # $(call install-template,FROM,TO) fills in the folders.
 install-template = sed -e 's|@BINDIR@|$(BINDIR)|g' -e 's|@SYSCONFDIR@|$(SYSCONFDIR)|g' \
-	-e 's|@DOCDIR@|$(DOCDIR)|g' $(1) | install -D -m 644 /dev/stdin "$(2)"
+	-e 's|@DOCDIR@|$(DOCDIR)|g' -e 's|@DATADIR@|$(DATADIR)|g' $(1) |\
+	 install -D -m 644 /dev/stdin "$(2)"
 manual-path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))/$(1)
 
 all: $(addprefix $(BUILD)/man/,$(MANUALS))
@@ -34,7 +37,10 @@ install: all
 	@install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" $(DOCUMENTS)
 	@$(foreach manual,$(MANUALS),\
 		$(call install-template,$(BUILD)/man/$(manual),$(call manual-path,$(manual))) &&) true
-	@$(call install-template,packaging/nvmfxd.service.in,$(DESTDIR)$(UNITDIR)/nvmfxd.service)
+	@$(foreach unit,$(UNITS),\
+		$(call install-template,packaging/$(unit).in,$(DESTDIR)$(UNITDIR)/$(unit)) &&) true
+	@install -D -t "$(DESTDIR)$(DATADIR)" packaging/bind-drives
+	@install -m 644 CHANGELOG.md "$(DESTDIR)$(DATADIR)"
 	@install -D -m 644 packaging/completion.bash "$(DESTDIR)$(COMPLETIONDIR)/nvmfxd"
 	@$(foreach program,$(filter-out nvmfxd,$(INSTALLED_PROGRAMS)),\
 		ln -sf nvmfxd "$(DESTDIR)$(COMPLETIONDIR)/$(program)" &&) true
@@ -46,7 +52,9 @@ uninstall:
 		"$(DESTDIR)$(BINDIR)/$(program)" "$(DESTDIR)$(COMPLETIONDIR)/$(program)") \
 		$(foreach manual,$(MANUALS),"$(call manual-path,$(manual))") \
 		$(foreach document,$(notdir $(DOCUMENTS)),"$(DESTDIR)$(DOCDIR)/$(document)") \
-		"$(DESTDIR)$(UNITDIR)/nvmfxd.service"
+		$(foreach unit,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(unit)") \
+		"$(DESTDIR)$(DATADIR)/bind-drives" "$(DESTDIR)$(DATADIR)/CHANGELOG.md"
+	@! test -d "$(DESTDIR)$(DATADIR)" || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DATADIR)"
 	@! test -d "$(DESTDIR)$(DOCDIR)" || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DOCDIR)"
 	@if cmp -s packaging/nvmfxd.default "$(DEFAULTS_FILE)"; then rm "$(DEFAULTS_FILE)"; \
 	elif test -e "$(DEFAULTS_FILE)"; then echo "Keeping $(DEFAULTS_FILE), which was edited."; fi
@@ -55,7 +63,8 @@ uninstall:
 deb:
 	@scripts/install-deps deb
 	@rm -rf $(dir $(DEB_TREE)) && mkdir -p $(DEB_TREE)
-	@cp -R Makefile LICENSE bpf daemon debian docs include mk nvme packaging scripts tools $(DEB_TREE)
+	@cp -R Makefile LICENSE CHANGELOG.md bpf daemon debian docs include mk nvme packaging scripts \
+		tools $(DEB_TREE)
 	@cd $(DEB_TREE) && env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL -u BUILD -u SANITIZE -u WERROR \
 		dpkg-buildpackage --build=binary --no-sign --no-pre-clean --jobs-try=$(JOBS)
 	@mv $(dir $(DEB_TREE))*.deb $(BUILD)

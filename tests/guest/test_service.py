@@ -2,6 +2,7 @@
 """The unit under a real systemd, whose sandbox must leave the daemon all that it needs."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -9,12 +10,14 @@ import pytest
 from drives import MAIN, MULTIPATH
 from rdma_rig import connect
 from roce import ROCE
+from test_faults import assert_verified, finish_fio, once_written
+from test_reservations import REGISTER, RESERVE, ioctls
 from vm import Target
 from vm.machine import PATIENCE
 
-from lab import NQN, wait_until
+from lab import NQN, PORT, wait_until
 
-UNIT_TEMPLATE = Path(__file__).resolve().parents[2] / "packaging" / "nvmfxd.service.in"
+PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
 UNITS = "/run/service-test"
 PROGRAMS = "/usr/local/bin"
 LOG = f"{UNITS}/log"
@@ -36,10 +39,11 @@ def write(guest, path, text):
 @pytest.fixture
 def inside(rig, guest, bin_dir, request):
     """Runs a command beside a systemd that is the first process of the target's namespace."""
-    guest.run("cp", bin_dir / "nvmfxd", bin_dir / "steerctl", PROGRAMS)
-    unit = UNIT_TEMPLATE.read_text().replace("@BINDIR@", PROGRAMS).replace("@SYSCONFDIR@", UNITS)
-    write(guest, f"{UNITS}/nvmfxd.service", unit)
-    write(guest, f"{UNITS}/nvmfxd.service.d/test.conf", DROP_IN)
+    guest.run("cp", bin_dir / "nvmfxd", bin_dir / "steerctl", PACKAGING / "bind-drives", PROGRAMS)
+    for name in ("nvmfxd.service", "nvmfxd-bind.service"):
+        unit = (PACKAGING / f"{name}.in").read_text().replace("@SYSCONFDIR@", UNITS)
+        write(guest, f"{UNITS}/{name}", re.sub("@(BIN|DATA)DIR@", PROGRAMS, unit))
+        write(guest, f"{UNITS}/{name}.d/test.conf", DROP_IN)
     write(guest, f"{UNITS}/default.target", "[Unit]\nDefaultDependencies=no\n")
     first_process = f"""
         read -r pid rest </proc/self/stat; echo $pid >{UNITS}/pid
@@ -54,6 +58,7 @@ def inside(rig, guest, bin_dir, request):
         wait_until(lambda: guest.glob("/run/systemd/private"), "systemd", PATIENCE)
         enter = ["nsenter", "--all", "--target", guest.read(f"{UNITS}/pid")]
         yield lambda *command: guest.run(*enter, *command).stdout
+        rig.close()  # after a failure, while the service can still answer an unmount
     finally:
         print(guest.run("cat", LOG, check=False).stdout)
         guest.signal(job, "SIGKILL")
@@ -106,3 +111,84 @@ def test_the_service_reaches_an_rdma_device(rig, guest, inside):
                 assert rig.write_random(host.disk, 0, 65536) == rig.read_digest(host.disk, 0, 65536)
         finally:
             inside("systemctl", "stop", "nvmfxd")
+
+
+def call(inside, method, **params):
+    return json.loads(inside(f"{PROGRAMS}/steerctl", "rpc", method, json.dumps(params)))
+
+
+def pending(inside):
+    return [each["name"] for each in call(inside, "nvmfx_get_status")["pending"]]
+
+
+def test_tenants_outlast_a_kill_and_a_missing_disk(rig, guest, inside):
+    """One disk comes from the options and is reserved, and the other from RPC."""
+    first, second = "/var/lib/nvmfxd/first.img", "/var/lib/nvmfxd/second.img"
+    guest.shell(f"""
+        mkdir -p /var/lib/nvmfxd
+        for disk in {first} {second}; do truncate -s 16M $disk; mkfs.ext4 -q $disk; done
+    """)
+    options = f"--iface {Target.INTERFACE} --cores 1 --nqn {NQN} --allow-any-host --ns {first}"
+    write(guest, f"{UNITS}/default/nvmfxd", f'NVMFXD_OPTIONS="{options}"\n')
+    inside("systemctl", "start", "nvmfxd")
+    call(inside, "bdev_aio_create", name="Second", filename=second)
+    call(inside, "nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Second"})
+    connection = rig.connect("--reconnect-delay=1", "--nr-io-queues=1", namespaces=2)
+    disks, key, write_exclusive = connection.disks, 0xA1, 1
+    ioctls(guest, disks[0], (REGISTER, 0, key), (RESERVE, key, write_exclusive))
+    for number, disk in enumerate(disks):
+        mount = f"mkdir -p /run/tenant{number}; mount {disk} /run/tenant{number}"
+        rig.enter_context(guest.holding(mount, f"umount /run/tenant{number}"))
+    # A failure must not leave the unmounting to wait for the disk.
+    rig.callback(guest.shell, f"! test -e {second}.away || mv {second}.away {second}")
+
+    job = "--direct=1 --ioengine=libaio --iodepth=4 --rw=randwrite --bs=8k --size=2M --fsync=32"
+    job += " --verify=crc32c --verify_fatal=1 --verify_state_save=0 --rate_iops=,40"
+    job += " --output-format=json --thread --clocksource=clock_gettime"
+    loads = [
+        guest.start("fio", *job.split(), "--name=tenant", f"--directory=/run/tenant{number}")
+        for number in range(2)
+    ]
+    pid = call(inside, "nvmfx_get_status")["pid"]
+    # Stopped first, so that the disk is away before systemd starts the next daemon.
+    crash = f"kill -STOP {pid}; mv {second} {second}.away; kill -KILL {pid}"
+    inside("sh", "-ec", once_written(disks[0], 16) + once_written(disks[1], 16) + crash)
+
+    wait_until(lambda: guest.read(LOG).count("\nready") == 2, "the restart", PATIENCE)
+    assert_verified(finish_fio(guest, loads[0]))
+    status = call(inside, "nvmfx_get_status")
+    assert status["pid"] != pid and status["counters"]["xdp_commands"] >= 256
+    assert pending(inside) == ["Second"] and guest.peek(loads[1]).returncode is None
+    report = connection.query("resv-report", disks[0], "--eds", "--numd=63")
+    assert (report["rtype"], report["regctlext"][0]["rkey"]) == (write_exclusive, key)
+
+    guest.run("mv", f"{second}.away", second)
+    assert_verified(finish_fio(guest, loads[1]))
+    rig.close_and_forbid(r"I/O error|EXT4-fs (error|warning)|read-only|WARNING:|BUG:")
+    inside("systemctl", "stop", "nvmfxd")
+    guest.shell(f"e2fsck -fn {first}; e2fsck -fn {second}")
+
+
+def test_a_new_service_remembers_and_binds_a_drive_that_returns(rig, guest, inside):
+    rig.kernel_disks(MAIN)
+    settings = (PACKAGING / "nvmfxd.default").read_text()
+    write(guest, f"{UNITS}/default/nvmfxd", f'{settings}NVMFXD_DRIVES="{MAIN.address}"\n')
+    inside("systemctl", "start", "nvmfxd")
+    assert call(inside, "bdev_get_bdevs") == []
+    address = {"trtype": "TCP", "traddr": Target.IPV4, "trsvcid": str(PORT)}
+    call(inside, "nvmf_create_transport", trtype="TCP")
+    call(inside, "bdev_nvme_attach_controller", name="Drive", trtype="PCIe", traddr=MAIN.address)
+    call(inside, "nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+    call(inside, "nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Driven1"})
+    call(inside, "nvmf_subsystem_add_listener", nqn=NQN, listen_address=address)
+    inside("systemctl", "stop", "nvmfxd")
+
+    remove = f"echo 1 >/sys/bus/pci/devices/{MAIN.address}/remove"
+    with guest.holding(remove, "echo 1 >/sys/bus/pci/rescan"):
+        inside("systemctl", "start", "nvmfxd")
+        assert pending(inside) == ["Driven1"]
+    wait_until(lambda: "Driven1 is back" in guest.read(LOG), "the drive's return", PATIENCE)
+    disk = rig.connect("--nr-io-queues=1").disk
+    assert rig.write_random(disk, 0, 65536) == rig.image_digest(MAIN, 1, 0, 65536)
+    rig.close()
+    inside("systemctl", "stop", "nvmfxd")

@@ -5,6 +5,8 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from lab import NQN, Daemon, Perf
 from lab.library import SOURCE
 from lab.namespace import run
@@ -33,9 +35,14 @@ def private_machine(lab, namespace):
     return SimpleNamespace(prefix=["nsenter", "--mount", "--net", f"--target={holder.pid}"])
 
 
-def test_the_package_installs_serves_io_and_purges(lab, clone, make):
+@pytest.fixture(scope="module")
+def package(clone, make):
     make("deb")
-    (package,) = (clone / "build").glob("nvmfxd_*.deb")
+    (built,) = (clone / "build").glob("nvmfxd_*.deb")
+    return built
+
+
+def test_the_package_installs_serves_io_and_purges(lab, package):
     network = lab.network()
     machine = private_machine(lab, network.target)
 
@@ -55,9 +62,11 @@ def test_the_package_installs_serves_io_and_purges(lab, clone, make):
     assert traces() - before == {
         "/etc/default/nvmfxd",
         "/lib/systemd/system/nvmfxd.service",
+        "/lib/systemd/system/nvmfxd-bind.service",
         "/usr/bin/nvmfxd",
         "/usr/bin/nvmfxperf",
     }
+    assert '\nNVMFXD_OPTIONS="--no-default-export"\n' in inside("cat", "/etc/default/nvmfxd")
     version = run("dpkg-deb", "--field", package, "Version").stdout
     assert inside("/usr/bin/nvmfxd", "--version") == f"nvmfxd {version}"
     assert inside("pkg-config", "--modversion", "nvmfx") == version
@@ -78,3 +87,39 @@ def test_the_package_installs_serves_io_and_purges(lab, clone, make):
 
     inside("dpkg", "--purge", "--no-triggers", "nvmfxd")
     assert traces() == before
+
+
+def first_release(lab):
+    """As much of it as an upgrade meets: its version, and its settings as a conffile."""
+    root = lab.directory() / "package"
+    control = "Package: nvmfxd\nVersion: 0.1.0\nArchitecture: all\nMaintainer: -\nDescription: -\n"
+    for name, text in {
+        "DEBIAN/control": control,
+        "DEBIAN/conffiles": "/etc/default/nvmfxd\n",
+        "etc/default/nvmfxd": 'NVMFXD_OPTIONS="--empty"\n',
+    }.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    run("dpkg-deb", "--build", root)
+    return root.with_suffix(".deb")
+
+
+def test_an_upgrade_keeps_the_options_and_the_nqn_and_shows_its_steps(lab, clone, package):
+    machine = private_machine(lab, lab.namespace())
+
+    def inside(*command):
+        return run(*machine.prefix, *command).stdout
+
+    inside("dpkg", "--purge", "--no-triggers", "nvmfxd")
+    inside("rm", "-rf", "/var/lib/nvmfxd")  # in the overlay
+    inside("dpkg", "--install", "--no-triggers", first_release(lab))
+    shown = inside("dpkg", "--install", "--no-triggers", package)
+    steps = (clone / "CHANGELOG.md").read_text().split("\n## ")[1]
+    assert steps in shown and "--nqn nqn.2026-12.io.nvmfxd:default" in " ".join(shown.split())
+    assert steps not in inside("dpkg", "--install", "--no-triggers", package)
+    assert inside("cat", "/etc/default/nvmfxd") == 'NVMFXD_OPTIONS="--empty"\n'
+
+    daemon = Daemon(machine, "/usr/bin/nvmfxd", ["--state-dir=/var/lib/nvmfxd"], lab.directory())
+    lab.callback(daemon.stop)
+    daemon.wait_ready()
+    assert " -n nqn.2026-12.io.nvmfxd:default\n" in daemon.stdout
