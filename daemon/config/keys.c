@@ -10,9 +10,9 @@
 #include "nvme/target/host_keys.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
@@ -232,7 +232,10 @@ static int write_key_file(const char *folder, const char *name, const char *text
 	if (is_there)
 		return 0;
 	unlink(path);
-	if (mknod(path, S_IFREG | 0600, 0) < 0)
+
+	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	if (fd < 0 || close(fd) < 0)
 		return error_set(error, -errno, "%s: cannot create it: %m", path);
 	return atomic_file_write(path, text, strlen(text), error);
 }

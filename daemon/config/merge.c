@@ -119,7 +119,7 @@ static json_object *resolve(const struct place *place)
 static json_object *merge_place(const struct place *place)
 {
 	if (json_object_equal(place->base, place->edited))
-		return model_copy(place->stored);
+		return json_object_get(place->stored);
 	if (json_object_equal(place->base, place->stored) ||
 	    json_object_equal(place->edited, place->stored))
 		return model_copy(place->edited);

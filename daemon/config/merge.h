@@ -12,7 +12,7 @@ struct merge {
 	json_object *base;   /* what the flags or file said when they were last applied or saved */
 	json_object *edited; /* what they say now */
 	json_object *stored; /* what was running */
-	json_object *result; /* filled by the calls below, with copies */
+	json_object *result; /* filled by the calls below; it shares parts with `stored` */
 };
 
 /* Every section up to MODEL_CONTROLLERS. Fails if a name means two devices. */

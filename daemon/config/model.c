@@ -77,10 +77,8 @@ static void name_address(char name[NAME_SIZE], json_object *address, const char 
 
 static json_object *without_nqn(json_object *params)
 {
-	json_object *copy = model_copy(params);
-
-	json_object_object_del(copy, "nqn");
-	return copy;
+	json_object_object_del(params, "nqn");
+	return json_object_get(params);
 }
 
 /* A snapshot names a namespace's viewers right after it. */
@@ -101,7 +99,8 @@ static void add_to_subsystem(json_object *subsystem, const char *method, json_ob
 		json_set(model_child(subsystem, "hosts"), host, without_nqn(params));
 	else if (strcmp(method, "nvmf_subsystem_add_ns") == 0)
 		model_child(json_set(model_child(subsystem, "namespaces"),
-				     json_get_text(namespace, "bdev_name"), model_copy(namespace)),
+				     json_get_text(namespace, "bdev_name"),
+				     json_object_get(namespace)),
 			    "viewers");
 	else if (strcmp(method, "nvmf_ns_add_host") == 0)
 		json_set_flag(model_child(last_namespace(subsystem), "viewers"), host, true);
@@ -131,7 +130,7 @@ static void add_object(json_object *model, size_t maker, json_object *params)
 		json_set(model_section(model, section), name, json_object_new_object());
 
 	json_set_text(object, "method", makers[maker].method);
-	json_set(object, "params", model_copy(params));
+	json_set(object, "params", json_object_get(params));
 	/* Even if empty: to a merge, a list that is gone is not a list that has lost members. */
 	if (section == MODEL_SUBSYSTEMS) {
 		model_child(object, "hosts");

@@ -42,7 +42,10 @@ json_object *model_child(json_object *object, const char *name);
 /* NULL if there is none. `model` may be NULL. */
 json_object *model_find(const json_object *model, enum model_section section, const char *name);
 
-/* For the calls of a snapshot, in its order, and those that make devices or transports. */
+/*
+ * For the calls of a snapshot, in its order, and those that make devices or transports. The
+ * parameters become part of the model, and may be changed.
+ */
 void model_add_call(json_object *model, const char *method, json_object *params);
 void model_add_calls(json_object *model, json_object *calls);
 
@@ -80,6 +83,7 @@ json_object *model_find_controller_of(const json_object *model, const char *bdev
 /* Leaves a namespace to take its identifiers from its device. */
 void model_drop_identifiers(json_object *namespace);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first two are declared here. */
 /* `object` may be NULL, and the body may delete or replace its member. It must not `break`. */
 #define model_for_each(name, value, object)                                                        \
 	for (struct lh_entry *name##_entry = model_first_entry(object), *name##_next = NULL;       \
@@ -90,6 +94,7 @@ void model_drop_identifiers(json_object *namespace);
 			for (json_object * value                                                   \
 				     __attribute__((unused)) = lh_entry_v(name##_entry);           \
 			     name##_once; name##_once = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct lh_entry *model_first_entry(const json_object *object)
 {

@@ -214,6 +214,14 @@ static void note_foreign_address(struct rehearsal *rehearsal, const struct confi
 	close(fd);
 }
 
+static void note_as_written(struct rehearsal *rehearsal, const struct config_step *step)
+{
+	json_object *params = model_copy(step->params);
+
+	model_add_call(rehearsal->written, step->method, params);
+	json_object_put(params);
+}
+
 static void note_what_is_named(struct rehearsal *rehearsal, const struct config_step *step)
 {
 	json_object *members = json_get(step->params, "namespace");
@@ -332,7 +340,7 @@ static int rehearse_all(struct rehearsal *rehearsal, json_object **exports, stru
 				return config_blame(config, step->origin, error);
 			if (stage == STAGE_DEVICES ||
 			    strcmp(step->method, "nvmf_create_transport") == 0)
-				model_add_call(rehearsal->written, step->method, step->params);
+				note_as_written(rehearsal, step);
 			else
 				note_what_is_named(rehearsal, step);
 		}

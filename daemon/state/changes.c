@@ -339,6 +339,8 @@ static bool can_be_undone(const struct change *change)
 
 static void give_up(struct change *change)
 {
+	if (change->effect == SAVES)
+		state_forget_save(change->state);
 	if (change->failure.code || change->effect == SAVES) {
 		answer(change);
 		return;

@@ -25,7 +25,9 @@
 #define PAGE_BYTES 1024 /* a row is small, so small pages keep the log short */
 #define LOG_HEADER_SIZE 32
 #define FRAME_HEADER_SIZE 24
-#define MAX_LOG_SIZE (64 * MIB) /* a checkpoint costs three syncs, so they are rare */
+/* A checkpoint costs three syncs, so it waits for a pause unless the log is very long. */
+#define LONG_LOG_SIZE (4 * MIB)
+#define MAX_LOG_SIZE (256 * MIB)
 #define RESTARTED_LOG_SIZE 1572864
 #define ROW_OVERHEAD (4 * KIB)
 #define QUOTED(number) #number
@@ -87,7 +89,8 @@ static int create(const char *directory, const char *path, struct error *error)
 	snprintf(temporary, sizeof(temporary), "%s.new", path);
 	unlink(temporary);
 
-	int result = mknod(temporary, S_IFREG | 0600, 0) < 0 ? -errno : 0, status = SQLITE_OK;
+	int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int result = fd < 0 || close(fd) < 0 ? -errno : 0, status = SQLITE_OK;
 
 	if (result == 0)
 		status = sqlite3_open_v2(temporary, &sql, SQLITE_OPEN_READWRITE, NULL)
@@ -309,6 +312,17 @@ void database_close(struct database *database)
 	if (database->log_fd >= 0)
 		close(database->log_fd);
 	free(database);
+}
+
+bool database_has_long_log(const struct database *database)
+{
+	return database->log_end >= LONG_LOG_SIZE;
+}
+
+void database_shorten_log(struct database *database)
+{
+	database->was_written = true;
+	checkpoint(database);
 }
 
 static bool reserve_after(int fd, uint64_t start, size_t size)

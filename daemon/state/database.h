@@ -31,3 +31,7 @@ void database_close(struct database *database);
  */
 int database_write(struct database *database, const struct database_row *rows, size_t count,
 		   bool may_use_reserve, struct error *error);
+
+/* A long log slows the next start. To shorten it takes several syncs, so do that in a pause. */
+bool database_has_long_log(const struct database *database);
+void database_shorten_log(struct database *database);

@@ -286,7 +286,6 @@ void identity_remember(struct state *state, json_object *params, const struct bd
 		if (identity_verdict(state, params) != VERDICT_ADOPT_EARLIER)
 			json_set_text(record, "earlier", last.text);
 		set_mark(state, last.text, "replaced");
-		json_set_flag(state->new_identities, bdev->name, true);
 	}
 	store_put_json(state->store, IDENTITIES, uuid.text, record);
 	json_set_text(list, nsid_text(bdev->drive_nsid).text, uuid.text);
@@ -400,7 +399,8 @@ static bool is_for_other_storage(const struct state *state, const char *identifi
 	if (user && (user->claimed || !alias))
 		return false;
 	return store_get(state->store, IDENTITIES, owner) && !belongs_to(state, owner, bdev) &&
-	       user != bdev && !has_mark(state, owner, "released");
+	       strcmp(owner, uuid_text(bdev->uuid).text) != 0 &&
+	       !has_mark(state, owner, "released");
 }
 
 int identity_check_namespace(const struct state *state,

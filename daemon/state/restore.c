@@ -10,6 +10,7 @@
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
 #include "daemon/transport/rdma/transport.h"
+#include "nvme/bdev/holders.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
 
@@ -212,14 +213,19 @@ static int add_host(const struct restore *restore, const char *nqn, json_object 
 	return result;
 }
 
-/* The reservations in a ptpl_file ended with the data that they were for. */
-static bool has_new_data(const struct restore *restore, json_object *namespace)
+/*
+ * The state has such a namespace's reservations too. So a file that went with a missing disk, or
+ * that is for an identity which has been replaced, need not keep the other tenants waiting.
+ */
+static bool had_this_ptpl_file(const struct restore *restore, const char *nqn,
+			       json_object *namespace)
 {
-	const struct bdev *bdev = bdev_set_find(server_bdevs(restore->service->server),
-						json_get_text(namespace, "bdev_name"));
+	json_object *subsystem = model_find(restore->state->history.stored, MODEL_SUBSYSTEMS, nqn);
+	json_object *stored =
+		json_get(json_get(subsystem, "namespaces"), json_get_text(namespace, "bdev_name"));
 
-	return bdev && bdev->uuid_origin != BDEV_UUID_GIVEN && !json_get(namespace, "uuid") &&
-	       json_get(restore->state->new_identities, bdev->name);
+	return json_get(namespace, "ptpl_file") &&
+	       json_object_equal(json_get(namespace, "ptpl_file"), json_get(stored, "ptpl_file"));
 }
 
 static int add_namespace(const struct restore *restore, const char *nqn, json_object *namespace,
@@ -229,8 +235,10 @@ static int add_namespace(const struct restore *restore, const char *nqn, json_ob
 	json_object *params = model_namespace_params(nqn, namespace), *nsid = NULL;
 	int result = try_call(restore, method, params, &nsid, error);
 
-	if (result < 0 && json_get(namespace, "ptpl_file") && has_new_data(restore, namespace)) {
-		log_warning("%s; the namespace goes on without that file", error->text);
+	if (result < 0 && had_this_ptpl_file(restore, nqn, namespace)) {
+		log_warning(
+			"%s; from now on its reservations are kept in the state directory alone",
+			error->text);
 		json_object_object_del(json_get(params, "namespace"), "ptpl_file");
 		result = try_call(restore, method, params, &nsid, error);
 	}
@@ -363,8 +371,13 @@ int state_restore(struct state *state, const struct plan *plan, struct error *er
 			  .result = json_object_new_object()},
 		.served = json_object_new_object(),
 	};
+	glob_t holders;
+
+	kernel_holders_list_once(&holders);
+
 	int result = merge_and_make(&restore, error) ?: state_begin(state, plan->config, error);
 
+	kernel_holders_forget(&holders);
 	json_object_put(restore.merge.base);
 	json_object_put(restore.merge.stored);
 	json_object_put(restore.merge.result);

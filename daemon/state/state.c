@@ -156,8 +156,7 @@ static void check_machine(struct state *state)
 int state_open(struct state *state, const char *given, const char *rpc_socket, bool is_empty,
 	       struct error *error)
 {
-	*state = (struct state){.verdicts = json_object_new_object(),
-				.new_identities = json_object_new_object()};
+	*state = (struct state){.verdicts = json_object_new_object()};
 	pending_init(state);
 	if (state_directory_open(&state->directory, given, rpc_socket, error) < 0)
 		return error->code;
@@ -165,6 +164,13 @@ int state_open(struct state *state, const char *given, const char *rpc_socket, b
 	const char *path = *state->directory.path ? state->directory.path : NULL;
 
 	state->store = store_open(path, error);
+	/* Only to create it takes room, so there is no state that this would pass over. */
+	if (!state->store && !given && (error->code == -ENOSPC || error->code == -EDQUOT)) {
+		state->directory.why_none = *error;
+		state->directory.path[0] = '\0';
+		path = NULL;
+		state->store = store_open(NULL, error);
+	}
 	if (!state->store)
 		return error->code;
 	state->keeps_objects = path && !is_empty;
@@ -189,7 +195,6 @@ void state_close(struct state *state)
 	pending_destroy(state);
 	forget_history(state);
 	json_object_put(state->verdicts);
-	json_object_put(state->new_identities);
 	store_close(state->store);
 	state_directory_close(&state->directory);
 }
@@ -259,12 +264,23 @@ int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], str
 
 	hash_text(text, save_id);
 	if (state && state->keeps_objects) {
+		snprintf(state->new_save_id, sizeof(state->new_save_id), "%s",
+			 store_get(state->store, SAVES, save_id) ? "" : save_id);
 		store_put(state->store, SAVES, save_id, text);
 		if (json_object_object_length(store_section(state->store, SAVES)) > MAX_SAVES)
 			store_put(state->store, SAVES, oldest_save(state), NULL);
 	}
 	json_object_put(model);
 	return 0;
+}
+
+void state_forget_save(struct state *state)
+{
+	if (!store_get(state->store, SAVES, state->new_save_id))
+		return;
+	store_put(state->store, SAVES, state->new_save_id, NULL);
+	log_warning("a save could not be noted in the state directory, so to load that file would "
+		    "undo what RPC takes away from now on; save again when there is room");
 }
 
 json_object *state_find_base(struct state *state, const struct config *config)

@@ -28,13 +28,13 @@ struct state {
 	char machine[UUID_STR_LEN];  /* a hash of /etc/machine-id; empty without one */
 	char config_file[PATH_MAX];  /* the real path of the one that was loaded, or empty */
 
+	char new_save_id[UUID_STR_LEN]; /* of the last save, if that was the first of its name */
+
 	struct list pending;
 	unsigned attempt_count, retry_round;
 	struct loop_timer retry;
 	struct loop_task next_attempts;
 	json_object *verdicts; /* see identity.h */
-	json_object
-		*new_identities; /* as keys, the bdevs that have been given one since the start */
 };
 
 /* `given` and `rpc_socket` are the flags, or NULL. Close it after a failure too. */
@@ -60,6 +60,9 @@ void state_put_sections(struct state *state, json_object *model, enum model_sect
  * what differs from this is an edit. The service need not have a state.
  */
 int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], struct error *error);
+
+/* After a save whose note could not be stored: it must not use up the room that is for fences. */
+void state_forget_save(struct state *state);
 
 /* What `config` said when it was last applied or saved. The caller puts it. */
 json_object *state_find_base(struct state *state, const struct config *config);

@@ -10,12 +10,14 @@
 #include <string.h>
 
 #define RETRY_DELAY SECOND
+#define PAUSE (2 * SECOND)
 
 /* The thread's, from when it is posted until it comes back. */
 struct commit {
 	struct database_row *rows;
 	size_t count;
 	bool may_use_reserve;
+	bool shortens_log;
 	struct error error;
 	struct message message;
 };
@@ -33,7 +35,7 @@ struct store {
 
 	struct loop *loop; /* NULL before store_begin() */
 	struct loop_task start;
-	struct loop_timer retry;
+	struct loop_timer retry, pause;
 	struct mailbox_thread thread;
 };
 
@@ -169,6 +171,8 @@ static void write_commit(struct store *store)
 	if (commit->count)
 		database_write(store->database, commit->rows, commit->count,
 			       commit->may_use_reserve, &commit->error);
+	else if (commit->shortens_log)
+		database_shorten_log(store->database);
 }
 
 static void note_outcome(struct store *store, const struct error *error)
@@ -212,6 +216,12 @@ static bool has_waiters(const struct store *store)
 	       !list_is_empty(&store->waiting[STORE_ESSENTIAL]);
 }
 
+static void await_pause(struct store *store)
+{
+	if (store->database && !store->is_draining && database_has_long_log(store->database))
+		loop_timer_set(store->loop, &store->pause, clock_now() + PAUSE);
+}
+
 static void commit_came_back(struct message *message)
 {
 	struct store *store = container_of(message, struct store, commit.message);
@@ -219,6 +229,8 @@ static void commit_came_back(struct message *message)
 	finish_commit(store);
 	if (has_waiters(store) || (store->dirty_count && !store->failure.code))
 		schedule(store);
+	if (!store->commit.shortens_log)
+		await_pause(store);
 }
 
 static void write_on_thread(struct message *message)
@@ -247,6 +259,17 @@ static void retry(struct loop_timer *timer)
 	schedule(container_of(timer, struct store, retry));
 }
 
+static void shorten_log(struct loop_timer *timer)
+{
+	struct store *store = container_of(timer, struct store, pause);
+
+	if (!store_is_clean(store) || has_waiters(store))
+		return;
+	prepare_commit(store);
+	store->commit.shortens_log = true;
+	mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);
+}
+
 void store_sync(struct store *store, struct target_store_sync *sync, enum store_priority priority)
 {
 	list_append(&store->waiting[priority], &sync->in_store);
@@ -269,6 +292,7 @@ int store_begin(struct store *store, struct loop *loop, struct error *error)
 	}
 	store->loop = loop;
 	finish_commit(store);
+	await_pause(store);
 	return 0;
 }
 
@@ -279,6 +303,7 @@ bool store_drain(struct store *store)
 	store->is_draining = true;
 	loop_task_cancel(&store->start);
 	loop_timer_cancel(&store->retry);
+	loop_timer_cancel(&store->pause);
 	mailbox_thread_stop(&store->thread);
 	if (store->is_committing)
 		return true;
@@ -314,6 +339,7 @@ struct store *store_open(const char *directory, struct error *error)
 	}
 	loop_task_init(&store->start, start_commit);
 	loop_timer_init(&store->retry, retry);
+	loop_timer_init(&store->pause, shorten_log);
 	if (!directory || (store->database = database_open(directory, load_row, store, error)))
 		return store;
 	store_close(store);

@@ -4,7 +4,6 @@
 #include "nvme/support/sysfs.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,41 +25,63 @@ static bool leads_to(const char *path, const struct stat *file)
 	return makedev(other.stx_rdev_major, other.stx_rdev_minor) == file->st_rdev;
 }
 
-/* Looks among the attributes that match `pattern` for one that holds a path to `file`. */
-static bool find_attribute(const char *pattern, const struct stat *file, char attribute[PATH_MAX])
-{
-	bool found = false;
-	glob_t matches;
+/* The attributes that hold the path of a loop device's file, and of one that nvmet exports. */
+#define LOOP_ATTRIBUTES "/sys/block/loop*/loop/backing_file"
+#define NVMET_ATTRIBUTES "/sys/kernel/config/nvmet/subsystems/*/namespaces/*/device_path"
 
-	if (glob(pattern, 0, NULL, &matches) != 0)
-		return false;
-	for (size_t i = 0; i < matches.gl_pathc && !found; i++) {
+static _Thread_local const glob_t *listed_attributes;
+
+static void list_attributes(glob_t *attributes)
+{
+	*attributes = (glob_t){0};
+	glob(LOOP_ATTRIBUTES, 0, NULL, attributes);
+	glob(NVMET_ATTRIBUTES, GLOB_APPEND, NULL, attributes);
+}
+
+void kernel_holders_list_once(glob_t *attributes)
+{
+	list_attributes(attributes);
+	listed_attributes = attributes;
+}
+
+void kernel_holders_forget(glob_t *attributes)
+{
+	listed_attributes = NULL;
+	globfree(attributes);
+}
+
+static bool find_among(const glob_t *attributes, const struct stat *file,
+		       char name[HOLDER_NAME_SIZE])
+{
+	for (size_t i = 0; i < attributes->gl_pathc; i++) {
+		const char *attribute = attributes->gl_pathv[i];
+		const char *loop = attribute + strlen("/sys/block/");
 		char path[PATH_MAX];
 
-		snprintf(attribute, PATH_MAX, "%s", matches.gl_pathv[i]);
-		found = sysfs_read(path, sizeof(path), "%s", attribute) == 0 &&
-			leads_to(path, file);
+		if (sysfs_read(path, sizeof(path), "%s", attribute) < 0 || !leads_to(path, file))
+			continue;
+		if (strncmp(attribute, LOOP_ATTRIBUTES, loop - attribute) == 0)
+			snprintf(name, HOLDER_NAME_SIZE, "/dev/%.*s", (int)strcspn(loop, "/"),
+				 loop);
+		else
+			snprintf(name, HOLDER_NAME_SIZE, "the kernel's NVMe target");
+		return true;
 	}
-	globfree(&matches);
-	return found;
+	return false;
 }
 
 bool find_kernel_holder(const struct stat *file, char name[HOLDER_NAME_SIZE])
 {
-	char attribute[PATH_MAX];
+	glob_t attributes;
 
-	if (find_attribute("/sys/block/loop*/loop/backing_file", file, attribute)) {
-		const char *loop = attribute + strlen("/sys/block/");
+	if (listed_attributes)
+		return find_among(listed_attributes, file, name);
+	list_attributes(&attributes);
 
-		snprintf(name, HOLDER_NAME_SIZE, "/dev/%.*s", (int)strcspn(loop, "/"), loop);
-		return true;
-	}
-	if (find_attribute("/sys/kernel/config/nvmet/subsystems/*/namespaces/*/device_path", file,
-			   attribute)) {
-		snprintf(name, HOLDER_NAME_SIZE, "the kernel's NVMe target");
-		return true;
-	}
-	return false;
+	bool found = find_among(&attributes, file, name);
+
+	globfree(&attributes);
+	return found;
 }
 
 bool find_process_holder(const struct stat *file, char name[HOLDER_NAME_SIZE])

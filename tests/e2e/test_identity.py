@@ -3,6 +3,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -12,6 +13,7 @@ from lab.configs import HOST
 from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.namespace import run
 from lab.nvme.commands import Status
+from lab.nvme.reservations import CONFLICT, Node, Type
 from lab.sandbox import refusal
 from lab.state import Machine, replace_by_copy, replace_by_stranger
 from lab.target import MIB
@@ -272,3 +274,18 @@ def test_a_remote_controller_is_waited_for_and_recognised(lab, machine):
     assert machine.uuids()[2] == far.uuids()[1]
     assert send_held_write(machine, volume) == INACTIVE
     machine.daemon.stop()
+
+
+def test_a_reservation_outlasts_the_loss_of_its_file(machine):
+    folder = machine.folder / "mount"
+    folder.mkdir()
+    machine.export("null:1M", flags=["--allow-any-host"])
+    nsid = machine.add_file("One", machine.one, ptpl_file=str(folder / "reservations.json"))
+    holder = machine.connect()
+    node = Node(holder, holder.io_queue(), key=1, nsid=nsid)
+    node.queue.run(node.register(persist=True))
+    node.queue.run(node.acquire(Type.WRITE_EXCLUSIVE))
+    machine.kill()
+    shutil.rmtree(folder)
+    machine.restart()
+    assert send_held_write(machine, node.volume) == CONFLICT  # under another host identifier

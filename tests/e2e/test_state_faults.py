@@ -148,6 +148,7 @@ def test_a_full_disk_stops_neither_hosts_nor_fences(lab):
         grow()
     assert failure.value.code == -errno.ENOSPC
     assert machine.hosts() == {HOST, OTHER, *hosts}
+    assert machine.save(machine.daemon, machine.file).returncode == 0
 
     # Together these write more than was set aside.
     for host in hosts:
@@ -211,3 +212,15 @@ def test_stop_fails_and_names_the_device_if_the_last_sync_does(lab, machine):
     daemon.kill()
     machine.export(machine.one)
     assert machine.command("stop").returncode == 0
+
+
+def test_a_long_log_is_folded_in_during_a_pause(machine):
+    machine.export("null:1M")
+    log, database = machine.state / "state.db-wal", machine.state / "state.db"
+    hosts = (f"{OTHER}{number}".ljust(200, "x") for number in itertools.count())
+    while log.stat().st_size < 5 << 20:
+        machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=next(hosts))
+    wait_until(lambda: OTHER.encode() in database.read_bytes(), "a checkpoint")
+    before = machine.configuration()
+    machine.restart()
+    assert machine.configuration() == before

@@ -75,4 +75,5 @@ def test_identifiers_follow_the_drives_over_a_restart(rig, guest):
     main, *mixed = identifiers(MAIN, MIXED)
     assert main[0] == MAIN_UUID
     assert len({main, *mixed}) == 3
-    assert identifiers(MIXED, MAIN) == [*mixed, main]
+    # Each keeps its NSID too, whatever the order of the flags.
+    assert identifiers(MIXED, MAIN) == [main, *mixed]
