@@ -128,7 +128,7 @@ def test_missing_privileges_are_named(rig, guest):
     # The build may lie where only its owner can reach it.
     guest.shell(f"install -m 755 {rig.program} /run/nvmfxd-copy; install -d -m 777 /run/nobody")
     start = ["/run/nvmfxd-copy", "start", f"--ns=vfio:{MAIN.address}", "--allow-any-host"]
-    start.append("--rpc-socket=/run/nobody/rpc.sock")
+    start += ["--rpc-socket=/run/nobody/rpc.sock", "--state-dir=/run/nobody/state"]
     assert "run as root" in rig.refusal(*NOBODY, "/run/nvmfxd-copy", "unbind", MAIN.address)
     assert "run as root" in rig.refusal(*NOBODY, *start)
     with guest.holding("chown 65534 /dev/vfio/[0-9]*", "chown 0 /dev/vfio/[0-9]*"):
