@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/nic/interrupts.h"
 
-#include "daemon/steer/topology.h"
+#include "daemon/nic/topology.h"
 #include "nvme/support/sysfs.h"
 
 #include <ctype.h>

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for the process as a whole: its version, reactors, scheduler and end. */
+#include "daemon/nic/topology.h"
 #include "daemon/rpc/call.h"
 #include "daemon/rpc/ignored.h"
 #include "daemon/steer/steering.h"
-#include "daemon/steer/topology.h"
 #include "nvme/support/parse.h"
 
 #include <signal.h>

@@ -2,11 +2,11 @@
 /* The methods behind steerctl. */
 #include "daemon/rpc/steering_methods.h"
 
+#include "daemon/nic/topology.h"
 #include "daemon/rpc/names.h"
 #include "daemon/steer/lift_plan.h"
 #include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
-#include "daemon/steer/topology.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 

@@ -2,8 +2,8 @@
 /* Where flows run: the policy, the pins, the NIC's filters, and what an operator can order. */
 #pragma once
 
+#include "daemon/nic/ntuple.h"
 #include "daemon/steer/balance.h"
-#include "daemon/steer/ntuple.h"
 #include "daemon/steer/pins.h"
 #include "daemon/steer/placement.h"
 #include "daemon/steer/upkeep.h"

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Ntuple steering, against a driver that is imitated behind ioctl(). */
-#include "daemon/steer/ntuple.h"
+#include "daemon/nic/ntuple.h"
 #include "tests/unit/support/fake_nic.h"
 
 #include <arpa/inet.h>

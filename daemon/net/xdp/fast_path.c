@@ -3,7 +3,7 @@
 
 #include "daemon/net/xdp/compat.h"
 #include "daemon/net/xdp/xsk_queue.h"
-#include "daemon/steer/topology.h"
+#include "daemon/nic/topology.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 

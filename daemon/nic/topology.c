@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/steer/topology.h"
+#include "daemon/nic/topology.h"
 
 #include "nvme/support/sysfs.h"
 

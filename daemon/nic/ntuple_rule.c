@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/steer/ntuple_rule.h"
+#include "daemon/nic/ntuple_rule.h"
 
 #include <errno.h>
 #include <linux/ethtool.h>

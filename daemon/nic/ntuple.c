@@ -10,10 +10,10 @@
  * driver overwrites a slot. It is recorded before it is added, so a dead daemon's record loads as
  * entries that nobody wants.
  */
-#include "daemon/steer/ntuple.h"
+#include "daemon/nic/ntuple.h"
 
+#include "daemon/nic/ntuple_rule.h"
 #include "daemon/nic/record.h"
-#include "daemon/steer/ntuple_rule.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
