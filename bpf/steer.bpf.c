@@ -2,6 +2,7 @@
 /*
  * Sends the packets of lifted connections to their worker's AF_XDP socket, and passes all else.
  * A lifted connection's packet is never passed: the kernel has no socket for it and would reset it.
+ * A second program, on the listening sockets, drops those that reach the kernel by another way.
  */
 #include "nvmfx/xdp_maps.h"
 
@@ -22,6 +23,10 @@
 #define ICMP_UNREACHABLE 3
 #define ICMP_FRAGMENTATION_NEEDED 4
 #define ICMPV6_TOO_BIG 2
+
+/* A socket filter returns how many bytes to keep. */
+#define KEEP_WHOLE_PACKET (-1)
+#define DROP_PACKET 0
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -52,7 +57,10 @@ struct {
 } nvmfx_stats SEC(".maps");
 
 const volatile __u32 worker_count;
-const volatile struct xdp_socket_layout layouts[XDP_MAX_INTERFACES];
+
+/* The daemon has these mapped, and changes them as interfaces come and go. */
+struct xdp_queue_state queue_states[XDP_MAX_INTERFACES][XDP_MAX_QUEUES];
+__u32 ifindexes[XDP_MAX_INTERFACES];
 
 struct vlan_tag {
 	__be16 tci;
@@ -104,6 +112,14 @@ static __always_inline void *take(struct cursor *cursor, __u32 length)
 	return bytes;
 }
 
+static __always_inline void set_ipv4_addresses(struct flow_key *key, const struct iphdr *ip)
+{
+	key->peer_address[10] = key->peer_address[11] = 0xff;
+	key->local_address[10] = key->local_address[11] = 0xff;
+	__builtin_memcpy(&key->peer_address[12], &ip->saddr, 4);
+	__builtin_memcpy(&key->local_address[12], &ip->daddr, 4);
+}
+
 static __always_inline enum packet_kind parse_ipv4(struct cursor *cursor, struct flow_key *key)
 {
 	struct iphdr *ip = take(cursor, sizeof(*ip));
@@ -117,10 +133,7 @@ static __always_inline enum packet_kind parse_ipv4(struct cursor *cursor, struct
 	cursor->next = (void *)ip + ip->ihl * 4;
 	if (ip->protocol == IPPROTO_ICMP)
 		return PACKET_ICMP;
-	key->peer_address[10] = key->peer_address[11] = 0xff;
-	key->local_address[10] = key->local_address[11] = 0xff;
-	__builtin_memcpy(&key->peer_address[12], &ip->saddr, 4);
-	__builtin_memcpy(&key->local_address[12], &ip->daddr, 4);
+	set_ipv4_addresses(key, ip);
 	return ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS) ? PACKET_TCP_FIRST_FRAGMENT
 							     : PACKET_TCP;
 }
@@ -238,21 +251,58 @@ static __always_inline void note_too_big(const struct flow_key *outgoing)
 		flow->too_big++;
 }
 
-static __always_inline long redirect(const struct flow_entry *flow, __u32 ifindex, __u32 queue)
-{
-	for (int i = 0; i < XDP_MAX_INTERFACES; i++)
-		if (layouts[i].ifindex == ifindex && queue < layouts[i].queue_count)
-			return bpf_redirect_map(&nvmfx_xsks,
-						layouts[i].first_socket + queue * worker_count +
-							flow->worker,
-						XDP_DROP);
-	return XDP_DROP;
-}
-
 static __always_inline int count(__u64 *counter, int action)
 {
 	(*counter)++;
 	return action;
+}
+
+static __always_inline int find_interface(__u32 ifindex)
+{
+	for (int i = 0; i < XDP_MAX_INTERFACES; i++)
+		if (ifindexes[i] == ifindex)
+			return i;
+	return -1;
+}
+
+static __always_inline int redirect_to(__u32 interface, __u32 queue, __u32 worker)
+{
+	return bpf_redirect_map(&nvmfx_xsks,
+				xdp_socket_slot(interface, queue, worker, worker_count),
+				XDP_DROP) == XDP_REDIRECT;
+}
+
+/* Until a worker has a socket on the queue, the queue's home worker forwards its packets. */
+static __always_inline int redirect(struct xdp_queue_state *state, __u32 interface, __u32 queue,
+				    __u32 worker)
+{
+	if (redirect_to(interface, queue, worker))
+		return 1;
+	state->workers_without_socket |= 1ULL << worker % 64;
+	return redirect_to(interface, queue, state->home);
+}
+
+static __always_inline int deliver(struct xdp_md *context, struct flow_entry *flow,
+				   struct xdp_stats *stats)
+{
+	int interface = find_interface(context->ingress_ifindex);
+	__u64 queue = context->rx_queue_index;
+
+	if (interface >= 0 && queue < XDP_MAX_QUEUES) {
+		struct xdp_queue_state *state = &queue_states[interface][queue];
+		__u32 limit = state->backlog_limit;
+
+		/* A zero-copy queue receives everybody's traffic into our frames. Leave it some. */
+		if (limit && state->redirected - state->returned >= limit)
+			return count(&stats->dropped_backlog, XDP_DROP);
+		if (redirect(state, interface, queue, flow->worker)) {
+			if (limit)
+				state->redirected++;
+			return count(&stats->redirected, XDP_REDIRECT);
+		}
+	}
+	flow->undeliverable++;
+	return count(&stats->dropped_no_socket, XDP_DROP);
 }
 
 SEC("xdp")
@@ -290,13 +340,53 @@ int nvmfx_steer(struct xdp_md *context)
 		flow->undeliverable++;
 		return count(&stats->dropped_fragment, XDP_DROP);
 	}
-	if (redirect(flow, context->ingress_ifindex, context->rx_queue_index) != XDP_REDIRECT) {
-		flow->undeliverable++;
-		return count(&stats->dropped_no_socket, XDP_DROP);
-	}
 	flow->packets++;
 	flow->bytes += bpf_xdp_get_buff_len(context);
-	return count(&stats->redirected, XDP_REDIRECT);
+	return deliver(context, flow, stats);
+}
+
+/* In a socket filter the data starts at the TCP header. */
+static __always_inline int read_key(struct __sk_buff *packet, struct flow_key *key)
+{
+	struct tcp_ports ports;
+
+	if (bpf_skb_load_bytes(packet, 0, &ports, sizeof(ports)))
+		return 0;
+	key->peer_port = bpf_ntohs(ports.source);
+	key->local_port = bpf_ntohs(ports.destination);
+	if (packet->protocol == bpf_htons(ETH_P_IPV6))
+		return !bpf_skb_load_bytes_relative(packet,
+						    __builtin_offsetof(struct ipv6hdr, saddr),
+						    key->peer_address, 16, BPF_HDR_START_NET) &&
+		       !bpf_skb_load_bytes_relative(packet,
+						    __builtin_offsetof(struct ipv6hdr, daddr),
+						    key->local_address, 16, BPF_HDR_START_NET);
+
+	struct iphdr ip;
+
+	if (bpf_skb_load_bytes_relative(packet, 0, &ip, sizeof(ip), BPF_HDR_START_NET))
+		return 0;
+	set_ipv4_addresses(key, &ip);
+	return 1;
+}
+
+/*
+ * The kernel gives a packet of no connection to the listener, which would answer with a reset.
+ * The daemon finds the mark and hands the flow back, and the host sends the packet again.
+ */
+SEC("socket")
+int nvmfx_listener(struct __sk_buff *packet)
+{
+	const __u32 only_entry = 0;
+	struct xdp_stats *stats = bpf_map_lookup_elem(&nvmfx_stats, &only_entry);
+	struct flow_key key = {};
+	struct flow_entry *flow =
+		read_key(packet, &key) ? bpf_map_lookup_elem(&nvmfx_flows, &key) : NULL;
+
+	if (!stats || !flow)
+		return KEEP_WHOLE_PACKET;
+	flow->bypassed++;
+	return count(&stats->dropped_at_listener, DROP_PACKET);
 }
 
 char program_license[] SEC("license") = "Dual BSD/GPL";

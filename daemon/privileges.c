@@ -18,9 +18,13 @@ static uint64_t choose_kept(const struct privilege_needs *needs, uint64_t held)
 {
 	uint64_t kept = ALWAYS_KEPT;
 
-	/* Before Linux 6.5, even the update of a map that is open can need one of the two. */
+	/*
+	 * AF_XDP sockets are made as flows and interfaces come. Before Linux 6.5, even the update
+	 * of a map that is open can need one of the last two.
+	 */
 	if (needs->fast_path)
-		kept |= BIT(CAP_NET_ADMIN) | (held & BIT(CAP_BPF) ?: BIT(CAP_SYS_ADMIN));
+		kept |= BIT(CAP_NET_ADMIN) | BIT(CAP_NET_RAW) |
+			(held & BIT(CAP_BPF) ?: BIT(CAP_SYS_ADMIN));
 	else if (needs->socket_priority)
 		kept |= held & BIT(CAP_NET_RAW) ?: BIT(CAP_NET_ADMIN);
 	return kept;

@@ -2,7 +2,7 @@
 #include "daemon/server.h"
 
 #include "daemon/metrics/metrics.h"
-#include "daemon/net/xdp/xdp_worker.h"
+#include "daemon/net/xdp/fast_path.h"
 #include "daemon/state/store.h"
 #include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
@@ -19,7 +19,7 @@
 struct server {
 	struct worker workers[MAX_WORKERS + 1]; /* the control thread's follows the last core's */
 	unsigned worker_count, initialized_workers;
-	struct region region; /* the workers' pools, the control thread's, then AF_XDP's frames */
+	struct region region; /* the workers' pools, then the control thread's */
 	struct fast_path fast_path;
 	struct bdev_set *bdevs;
 	struct target *target;
@@ -115,10 +115,7 @@ static size_t worker_pools_size(const struct server *server)
 static int init_workers(struct server *server, const struct server_options *options,
 			struct error *error)
 {
-	size_t frames_size = fast_path_memory_size(&server->fast_path);
-
-	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE + frames_size,
-		       error) < 0)
+	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, error) < 0)
 		return error->code;
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;
@@ -136,17 +133,18 @@ static int init_workers(struct server *server, const struct server_options *opti
 static int open_fast_path(struct server *server, const struct server_options *options,
 			  struct error *error)
 {
-	uint8_t *frames = server->region.base + worker_pools_size(server) + CONTROL_POOL_SIZE;
+	const struct xdp_setting setting = {.options = options->xdp,
+					    .workers = server->workers,
+					    .cores = options->cores,
+					    .worker_count = server->worker_count};
 
 	if (!options->interface_count)
 		return 0;
-	server->fast_path.busy_poll = options->busy_poll;
-	if (fast_path_open(&server->fast_path, frames, options->xdp_mode, options->xdp_transmit,
-			   error) < 0)
+	if (fast_path_open(&server->fast_path, options->interfaces, options->interface_count,
+			   &setting, error) < 0)
 		return error->code;
-	for (unsigned i = 0; i < server->worker_count; i++)
-		if (xdp_worker_open(&server->workers[i], &server->fast_path, error) < 0)
-			return error->code;
+	server->listeners.filter_fd =
+		xdp_program_listener_filter(&server->fast_path.setting.program);
 	return 0;
 }
 
@@ -173,7 +171,7 @@ static int start_target(struct server *server, struct error *error)
 			return error->code;
 	}
 	return steering_start(&server->steering, server->target,
-			      server->fast_path.interface_count ? &server->fast_path : NULL, error);
+			      server->fast_path.port_count ? &server->fast_path : NULL, error);
 }
 
 static int start_metrics(struct server *server, const struct target_address *address,
@@ -201,16 +199,14 @@ struct server *server_create(const struct server_options *options, struct error 
 	list_init(&server->pending_addresses);
 	pins_init(&server->idle_pins);
 	server->listeners = (struct tcp_listeners){server_loop(server), .make_room = make_room,
-						   .accepted = accept_connection};
+						   .accepted = accept_connection, .filter_fd = -1};
 	list_init(&server->listeners.all);
 	server->rdma.workers = server->workers;
 	server->rdma.control = &server->workers[server->worker_count];
 	server->rdma.accepted = accept_rdma_offer;
 	rdma_transport_init(&server->rdma);
 	steering_init(&server->steering, server->workers, server->worker_count);
-	if (fast_path_probe(&server->fast_path, options->interfaces, options->interface_count,
-			    options->cores, server->worker_count, error) < 0 ||
-	    init_workers(server, options, error) < 0 ||
+	if (init_workers(server, options, error) < 0 ||
 	    open_fast_path(server, options, error) < 0 ||
 	    (options->privileges && privileges_drop(options->privileges, error) < 0) ||
 	    start_target(server, error) < 0 ||
@@ -238,9 +234,6 @@ int server_destroy_checked(struct server *server, struct error *error)
 		for (unsigned i = 0; i < server->initialized_workers; i++)
 			delivered += mailbox_deliver(&server->workers[i].loop.mailbox);
 	}
-	for (unsigned i = 0; i < server->initialized_workers; i++)
-		xdp_worker_close(&server->workers[i]);
-
 	fast_path_close(&server->fast_path);
 	if (server->target)
 		target_destroy(server->target);
@@ -428,31 +421,16 @@ void server_delete_subsystem(struct server *server, struct target_subsystem *sub
 	target_delete_subsystem(subsystem, removal);
 }
 
-bool server_report_interface(const struct server *server, unsigned index,
-			     struct interface_report *report)
+const struct xdp_report *server_report_interface(const struct server *server, unsigned index)
 {
-	if (index >= server->fast_path.interface_count)
-		return false;
-
-	const struct xdp_interface *interface = &server->fast_path.interfaces[index];
-
-	*report = (struct interface_report){
-		.name = interface->name,
-		.mode = interface->mode,
-		.transmit = interface->transmit,
-		.zero_copy = interface->zero_copy,
-		.multi_buffer = interface->multi_buffer,
-		.rx_queues = interface->queue_count,
-		.mtu = interface->mtu,
-	};
-	return true;
+	return &server->fast_path.ports[index].report;
 }
 
 void server_report_counters(struct server *server, counter_visitor *visit, void *context)
 {
 	worker_counters_report(server->workers, server->worker_count + 1, visit, context);
-	if (server->fast_path.interface_count)
-		xdp_program_report(&server->fast_path.program, visit, context);
+	if (server->fast_path.port_count)
+		fast_path_report_counters(&server->fast_path, visit, context);
 	if (server->has_rdma_transport)
 		rdma_transport_report(&server->rdma, visit, context);
 }

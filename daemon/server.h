@@ -20,11 +20,9 @@ struct server_options {
 	unsigned core_count;
 	const char *interfaces[SERVER_MAX_INTERFACES]; /* those that get the fast path */
 	unsigned interface_count;
-	enum xdp_mode xdp_mode;
-	enum xdp_transmit xdp_transmit;
+	struct fast_path_options xdp;
 	bool never_sleep;
 	bool is_rehearsal; /* for checking a configuration: listeners open no socket */
-	bool busy_poll;	   /* workers drive their NIC queues, which have been tuned for it */
 	struct target_address metrics_address;	  /* port 0: none */
 	const struct privilege_needs *privileges; /* NULL: keep them all */
 	struct store *store;			  /* may be NULL; drained when the server ends */
@@ -102,18 +100,8 @@ int server_remove_listener(struct server *server, struct target_subsystem *subsy
 void server_delete_subsystem(struct server *server, struct target_subsystem *subsystem,
 			     struct target_removal *removal);
 
-/* What an interface really got. */
-struct interface_report {
-	const char *name;
-	enum xdp_mode mode;
-	enum xdp_transmit transmit;
-	bool zero_copy, multi_buffer;
-	unsigned rx_queues, mtu;
-};
-
-/* Returns false past the last interface. */
-bool server_report_interface(const struct server *server, unsigned index,
-			     struct interface_report *report);
+/* `index` is a place in the options' interfaces. */
+const struct xdp_report *server_report_interface(const struct server *server, unsigned index);
 
 /* Each counter by a stable name, summed over the workers. */
 void server_report_counters(struct server *server,

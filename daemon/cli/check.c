@@ -44,8 +44,8 @@ static void check_interface(struct check *check, const char *name)
 		return;
 	}
 	shell_quote(word, sizeof(word), name);
-	check_xdp(check, &nic, word);
-	check_steering(check, &nic, word);
+	if (check_xdp(check, &nic, word))
+		check_steering(check, &nic, word);
 	nic_close(&nic);
 }
 
@@ -103,6 +103,8 @@ static void print_for_people(const struct check *check, const struct checked_fil
 		print_file(file);
 	if (check->blocked)
 		puts("nvmfxd cannot start like this: see what is blocked");
+	else if (check->lifts_nothing)
+		puts("nvmfxd would start, but keep flows on sockets: see what is off");
 	else if (check->server->interface_count)
 		puts("nothing found that would stop nvmfxd");
 	else
@@ -150,7 +152,7 @@ static int run(int argc, char **argv)
 		error_set(&error, -errno, "cannot write the findings: %s", strerror(errno));
 		return command_fail(&error, EXIT_FAILURE);
 	}
-	return check.blocked ? EXIT_FAILURE : EXIT_SUCCESS;
+	return check.blocked || check.lifts_nothing ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 const struct command check_command = {
@@ -158,8 +160,9 @@ const struct command check_command = {
 	.spec = {.usage = "nvmfxd check",
 		 .summary = "Say what this machine can do, and what to change.",
 		 .options = options,
-		 .epilogue =
-			 "It changes nothing, and fails only if the daemon could not start. For "
-			 "example:\n  nvmfxd check --iface eth3 --cores 2-5"},
+		 .epilogue = "It changes nothing, and fails only if the daemon could not start, or "
+			     "would\n"
+			     "lift no flow on an --iface. For example:\n  nvmfxd check --iface "
+			     "eth3 --cores 2-5"},
 	.run = run,
 };

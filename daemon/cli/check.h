@@ -10,6 +10,7 @@ enum verdict {
 	VERDICT_OK,
 	VERDICT_LIMITED, /* it works, but could work better */
 	VERDICT_UNKNOWN,
+	VERDICT_OFF,	/* the daemon would start, and lift no flow */
 	VERDICT_BLOCKED /* the daemon could not start */
 };
 
@@ -18,7 +19,7 @@ struct check {
 	const struct server_options *server;
 	const char *subject; /* of the findings that are being added */
 	json_object *findings;
-	bool blocked;
+	bool blocked, lifts_nothing;
 };
 
 void check_add(struct check *check, const char *item, enum verdict verdict, const char *format, ...)
@@ -32,6 +33,6 @@ void check_print(const struct check *check);
 
 void check_machine(struct check *check);
 
-/* `word` is the interface's name as a shell takes it. */
-void check_xdp(struct check *check, const struct nic *nic, const char *word);
+/* Returns whether the fast path would run there. `word` is the name as a shell takes it. */
+bool check_xdp(struct check *check, const struct nic *nic, const char *word);
 void check_steering(struct check *check, const struct nic *nic, const char *word);

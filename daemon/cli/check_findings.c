@@ -12,10 +12,8 @@
 #define VERDICT_WIDTH 9
 
 static const char *const verdict_names[] = {
-	[VERDICT_OK] = "ok",
-	[VERDICT_LIMITED] = "limited",
-	[VERDICT_UNKNOWN] = "unknown",
-	[VERDICT_BLOCKED] = "blocked",
+	[VERDICT_OK] = "ok",   [VERDICT_LIMITED] = "limited", [VERDICT_UNKNOWN] = "unknown",
+	[VERDICT_OFF] = "off", [VERDICT_BLOCKED] = "blocked",
 };
 
 static void set_escaped(json_object *finding, const char *key, const char *text)
@@ -41,6 +39,7 @@ void check_add(struct check *check, const char *item, enum verdict verdict, cons
 	set_escaped(finding, "detail", text);
 	json_set_text(finding, "command", NULL);
 	check->blocked = check->blocked || verdict == VERDICT_BLOCKED;
+	check->lifts_nothing = check->lifts_nothing || verdict == VERDICT_OFF;
 }
 
 void check_advise(struct check *check, const char *format, ...)

@@ -2,7 +2,8 @@
 /* What `nvmfxd check` says of the machine, and of the process that would run the daemon. */
 #include "daemon/cli/check.h"
 
-#include "daemon/net/xdp/fast_path.h"
+#include "daemon/net/xdp/drivers.h"
+#include "daemon/net/xdp/queue_set.h"
 #include "daemon/nic/interrupts.h"
 #include "nvme/support/parse.h"
 #include "nvme/support/sysfs.h"
@@ -47,13 +48,23 @@ static void check_privileges(struct check *check)
 
 static size_t frame_memory(const struct server_options *server)
 {
-	struct fast_path fast_path;
-	struct error error;
+	size_t size = 0;
 
-	if (fast_path_probe(&fast_path, server->interfaces, server->interface_count, server->cores,
-			    server->core_count, &error) < 0)
-		return 0;
-	return fast_path_memory_size(&fast_path);
+	for (unsigned i = 0; i < server->interface_count; i++) {
+		struct queue_set set = {.worker_count = server->core_count, .near_count = 1};
+		struct xdp_shortfall unused;
+		struct xdp_device device;
+		struct error error;
+
+		if (xdp_device_probe(&device, server->interfaces[i], &error) < 0 ||
+		    xdp_find_device_obstacle(&device, &unused))
+			continue;
+		if (device.features.zero_copy && !xdp_find_zero_copy_hazard(&device, &unused))
+			set.zero_copy_end = device.queue_count;
+		queue_set_plan(&set, &device, XDP_TRANSMIT_AUTO, true);
+		size += queue_set_memory_size(&set);
+	}
+	return size;
 }
 
 static void check_locked_memory(struct check *check)

@@ -43,6 +43,14 @@ static void check_queues(struct check *check, const struct nic *nic, const char 
 
 	unsigned most = MAX(channels.max_combined ?: channels.max_rx, 1);
 	unsigned best = MIN(workers, most);
+	struct nic_feature filters;
+
+	if (queues > workers && nic_get_feature(nic, NIC_FEATURE_NTUPLE, &filters) == 0 &&
+	    (filters.active || filters.changeable) && nic_get_rss_queues(nic) > 0) {
+		check_add(check, "queues", VERDICT_OK,
+			  "%u, of which --tune can set one aside for each worker", queues);
+		return;
+	}
 
 	check_add(check, "queues", queues == workers ? VERDICT_OK : VERDICT_LIMITED,
 		  "%u of at most %u, for %u worker%s%s", queues, most, workers,
@@ -56,7 +64,8 @@ static void check_interrupts(struct check *check, const struct nic *nic, const c
 			     const unsigned *homes, unsigned home_count)
 {
 	struct nic_interrupts interrupts;
-	unsigned at_home = 0;
+	unsigned at_home = 0, first = 0;
+	int rss_queues = nic_get_rss_queues(nic);
 
 	nic_find_interrupts(nic, &interrupts);
 	if (!interrupts.found_count) {
@@ -65,7 +74,9 @@ static void check_interrupts(struct check *check, const struct nic *nic, const c
 					       : FOREIGN_SYSFS);
 		return;
 	}
-	for (unsigned queue = 0; queue < interrupts.queue_count; queue++) {
+	if (rss_queues > 0 && rss_queues + home_count <= interrupts.queue_count)
+		first = interrupts.queue_count - home_count;
+	for (unsigned queue = first; queue < interrupts.queue_count; queue++) {
 		char cores[32], home[32];
 
 		if (interrupts.irqs[queue] == NIC_NO_IRQ)
@@ -80,9 +91,10 @@ static void check_interrupts(struct check *check, const struct nic *nic, const c
 		at_home += !strcmp(cores, home);
 	}
 	check_add(check, "irq-affinity",
-		  at_home == interrupts.queue_count ? VERDICT_OK : VERDICT_LIMITED,
-		  "%u of %u queues interrupt their worker's core", at_home, interrupts.queue_count);
-	if (at_home < interrupts.found_count)
+		  first + at_home == interrupts.queue_count ? VERDICT_OK : VERDICT_LIMITED,
+		  "%u of %u queues interrupt their worker's core", at_home,
+		  interrupts.queue_count - first);
+	if (first + at_home < interrupts.found_count)
 		check_advise(check, TUNE_COMMAND, word);
 }
 

@@ -2,8 +2,8 @@
 /* What `nvmfxd check` says of an interface's XDP, without attaching or binding anything. */
 #include "daemon/cli/check.h"
 
-#include "daemon/net/xdp/interface.h"
-#include "daemon/nic/xdp_features.h"
+#include "daemon/net/xdp/drivers.h"
+#include "nvme/support/sysfs.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -13,13 +13,11 @@
 #include <unistd.h>
 
 #define OUR_PROGRAM "nvmfx_steer"
-#define LARGEST_FRAME 4096
 #define OLD_KERNEL "drivers do not say before Linux 6.3; `nvmfxd start` prints what it gets"
 
 struct survey {
-	struct xdp_interface interface;
-	struct xdp_features driver;
-	bool driver_known;
+	struct xdp_device device;
+	bool is_native;
 	int socket_error; /* of opening an AF_XDP socket */
 	const char *word;
 };
@@ -34,21 +32,12 @@ static int try_xdp_socket(void)
 	return 0;
 }
 
-static bool needs_multi_buffer(const struct survey *survey)
+static void add_shortfall(struct check *check, const char *item, enum verdict verdict,
+			  const char *outcome, const struct xdp_shortfall *shortfall)
 {
-	return survey->interface.mtu > xdp_frame_mtu(LARGEST_FRAME);
-}
-
-static bool gets_native(const struct survey *survey)
-{
-	return survey->driver.native &&
-	       (survey->driver.multi_buffer || !needs_multi_buffer(survey));
-}
-
-/* Many drivers stop short of the largest frame, so the advice is the MTU that all of them take. */
-static void advise_lower_mtu(struct check *check, const struct survey *survey)
-{
-	check_advise(check, "sudo ip link set %s mtu 1500", survey->word);
+	check_add(check, item, verdict, "%s: %s", outcome, shortfall->reason);
+	if (*shortfall->command)
+		check_advise(check, "%s", shortfall->command);
 }
 
 static bool read_program_name(uint32_t id, struct bpf_prog_info *info)
@@ -69,7 +58,7 @@ static void check_program(struct check *check, const struct survey *survey)
 {
 	LIBBPF_OPTS(bpf_xdp_query_opts, attached);
 	struct bpf_prog_info info = {0};
-	int result = bpf_xdp_query(survey->interface.ifindex, 0, &attached);
+	int result = bpf_xdp_query(survey->device.ifindex, 0, &attached);
 	uint32_t id = attached.drv_prog_id ?: attached.skb_prog_id;
 	const char *mode = attached.drv_prog_id ? "native" : "generic";
 
@@ -93,49 +82,64 @@ static void check_program(struct check *check, const struct survey *survey)
 	}
 }
 
-static void check_mode(struct check *check, const struct survey *survey)
+/* Returns false if the interface would get no XDP. */
+static bool check_mode(struct check *check, struct survey *survey)
 {
+	const struct xdp_device *device = &survey->device;
+	struct xdp_shortfall shortfall;
+
 	if (survey->socket_error == -EAFNOSUPPORT) {
 		check_add(check, "xdp-mode", VERDICT_BLOCKED,
 			  "AF_XDP is not available; use a kernel with CONFIG_XDP_SOCKETS");
-	} else if (!survey->driver_known) {
-		check_add(check, "xdp-mode", VERDICT_UNKNOWN, OLD_KERNEL);
-	} else if (gets_native(survey)) {
-		check_add(check, "xdp-mode", VERDICT_OK, "native");
-	} else if (survey->driver.native) {
-		check_add(check, "xdp-mode", VERDICT_LIMITED,
-			  "generic, which is slower: the driver has no native XDP at MTU %u",
-			  survey->interface.mtu);
-		advise_lower_mtu(check, survey);
-	} else {
-		check_add(check, "xdp-mode", VERDICT_LIMITED,
-			  "generic, which is slower: the driver has no native XDP");
+		return false;
 	}
+	if (xdp_find_device_obstacle(device, &shortfall)) {
+		add_shortfall(check, "xdp-mode",
+			      device->is_ethernet ? VERDICT_OFF : VERDICT_BLOCKED, "none",
+			      &shortfall);
+		return false;
+	}
+	if (!device->has_features) {
+		check_add(check, "xdp-mode", VERDICT_UNKNOWN, OLD_KERNEL);
+		return true;
+	}
+	survey->is_native = !xdp_find_native_obstacle(device, &shortfall);
+	if (survey->is_native)
+		check_add(check, "xdp-mode", VERDICT_OK, "native");
+	else if (device->is_virtual)
+		add_shortfall(check, "xdp-mode", VERDICT_LIMITED, "generic, which is slower",
+			      &shortfall);
+	else
+		add_shortfall(check, "xdp-mode", VERDICT_OFF, "none", &shortfall);
+	return survey->is_native || device->is_virtual;
 }
 
 static void check_zero_copy(struct check *check, const struct survey *survey)
 {
-	unsigned frames = howmany(survey->interface.mtu, xdp_frame_mtu(LARGEST_FRAME));
+	const struct xdp_device *device = &survey->device;
+	struct xdp_shortfall shortfall;
 
-	if (!survey->driver_known) {
+	if (!device->has_features) {
 		check_add(check, "zero-copy", VERDICT_UNKNOWN, OLD_KERNEL);
-	} else if (!survey->driver.zero_copy) {
-		check_add(check, "zero-copy", VERDICT_LIMITED,
-			  "the driver has none, so the kernel copies each frame");
-	} else if (!gets_native(survey) || frames > MAX(survey->driver.zero_copy_frames, 1)) {
-		check_add(check, "zero-copy", VERDICT_LIMITED,
-			  "the driver has it, but not at MTU %u", survey->interface.mtu);
-		advise_lower_mtu(check, survey);
-	} else {
-		check_add(check, "zero-copy", VERDICT_OK, "the driver has it");
+		return;
 	}
+	if (!device->features.zero_copy)
+		xdp_explain_zero_copy_refusal(device, -EOPNOTSUPP, &shortfall);
+	else if (!survey->is_native)
+		xdp_shortfall_set(&shortfall, "zero-copy needs native XDP");
+	else if (!xdp_find_zero_copy_hazard(device, &shortfall)) {
+		check_add(check, "zero-copy", VERDICT_OK, "the driver has it");
+		return;
+	}
+	add_shortfall(check, "zero-copy", VERDICT_LIMITED, "the kernel copies each frame",
+		      &shortfall);
 }
 
 static void check_multi_buffer(struct check *check, const struct survey *survey)
 {
-	unsigned mtu = survey->interface.mtu;
+	unsigned mtu = survey->device.mtu;
 
-	if (!needs_multi_buffer(survey)) {
+	if (mtu <= xdp_frame_mtu(XDP_LARGE_FRAME)) {
 		check_add(check, "multi-buffer", VERDICT_OK, "not needed at MTU %u", mtu);
 	} else if (survey->socket_error) {
 		check_add(check, "multi-buffer", VERDICT_UNKNOWN,
@@ -144,28 +148,46 @@ static void check_multi_buffer(struct check *check, const struct survey *survey)
 	} else if (!xdp_kernel_has_multi_buffer()) {
 		check_add(check, "multi-buffer", VERDICT_BLOCKED,
 			  "MTU %u needs it, and it needs Linux 6.6 or later", mtu);
-		advise_lower_mtu(check, survey);
-	} else if (survey->driver.native && !survey->driver.multi_buffer) {
-		check_add(check, "multi-buffer", VERDICT_LIMITED,
-			  "MTU %u needs it, and the driver has none", mtu);
-		advise_lower_mtu(check, survey);
+		check_advise(check, "sudo ip link set %s mtu 1500", survey->word);
 	} else {
 		check_add(check, "multi-buffer", VERDICT_OK, "available, as MTU %u needs", mtu);
 	}
 }
 
-void check_xdp(struct check *check, const struct nic *nic, const char *word)
+/* Flows would reach the daemon by another interface, or be of a kind that the engine lacks. */
+static void check_flows(struct check *check, const struct survey *survey)
+{
+	char ecn[8];
+
+	if (!xdp_device_has_address(&survey->device)) {
+		check_add(check, "flows", VERDICT_OFF,
+			  "neither it nor a VLAN on it has an address");
+		check_advise(check, "sudo ip address add ADDRESS/PREFIX dev %s", survey->word);
+	} else if (sysfs_read(ecn, sizeof(ecn), "%s/proc/sys/net/ipv4/tcp_ecn", check->root) == 0 &&
+		   strcmp(ecn, "0") != 0) {
+		check_add(check, "flows", VERDICT_OK,
+			  "can be lifted, except from hosts that ask for ECN (net.ipv4.tcp_ecn is "
+			  "%s)",
+			  ecn);
+	} else {
+		check_add(check, "flows", VERDICT_OK, "can be lifted");
+	}
+}
+
+bool check_xdp(struct check *check, const struct nic *nic, const char *word)
 {
 	struct survey survey = {.socket_error = try_xdp_socket(), .word = word};
 	struct error error;
 
-	if (xdp_interface_probe(&survey.interface, nic->name, &error) < 0) {
+	if (xdp_device_probe(&survey.device, nic->name, &error) < 0) {
 		check_add(check, "xdp-mode", VERDICT_BLOCKED, "%s", error.text);
-		return;
+		return false;
 	}
-	survey.driver_known = xdp_features_query(nic->ifindex, &survey.driver) == 0;
 	check_program(check, &survey);
-	check_mode(check, &survey);
+	if (!check_mode(check, &survey))
+		return false;
 	check_zero_copy(check, &survey);
 	check_multi_buffer(check, &survey);
+	check_flows(check, &survey);
+	return true;
 }

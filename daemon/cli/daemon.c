@@ -7,7 +7,6 @@
 #include "daemon/cli/shell.h"
 #include "daemon/config/listeners.h"
 #include "daemon/net/address.h"
-#include "daemon/nic/tuning.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
 #include "daemon/state/pending.h"
@@ -30,7 +29,6 @@ struct daemon {
 	struct state state;
 	struct privilege_needs privileges;
 	struct server_options options;
-	struct tuning tunings[SERVER_MAX_INTERFACES];
 	struct socket_file socket;
 	struct rpc_service service;
 	struct rpc_listener listener;
@@ -196,8 +194,6 @@ static int run_server(struct daemon *daemon, struct error *error)
 	if (!server)
 		return error->code;
 	daemon->service.server = server;
-	for (unsigned i = 0; i < daemon->options.interface_count; i++)
-		tuning_repin_interrupts(&daemon->tunings[i]);
 
 	int result = loop_watch(server_loop(server), &daemon->signals, EPOLLIN);
 
@@ -219,24 +215,6 @@ static int run_server(struct daemon *daemon, struct error *error)
 	return result;
 }
 
-/* Without `tune` this still undoes the tuning of a daemon that was killed. */
-static int run_tuned(struct daemon *daemon, bool tune, struct error *error)
-{
-	struct server_options *options = &daemon->options;
-
-	for (unsigned i = 0; i < options->interface_count; i++) {
-		tuning_begin(&daemon->tunings[i], NIC_SYSTEM_ROOT, options->interfaces[i],
-			     tune ? options->cores : NULL, options->core_count, stdout);
-		options->busy_poll = options->busy_poll || daemon->tunings[i].busy_poll;
-	}
-
-	int result = run_server(daemon, error);
-
-	for (unsigned i = 0; i < options->interface_count; i++)
-		tuning_end(&daemon->tunings[i]);
-	return result;
-}
-
 /* A transport that RPC made, or may make, can have a socket priority. */
 static bool may_need_socket_priority(const struct daemon *daemon)
 {
@@ -246,7 +224,7 @@ static bool may_need_socket_priority(const struct daemon *daemon)
 	       json_get_number(json_get(tcp, "params"), "sock_priority");
 }
 
-static int run_with_state(struct daemon *daemon, bool tune, struct error *error)
+static int run_with_state(struct daemon *daemon, struct error *error)
 {
 	struct state *state = &daemon->state;
 	struct plan *plan = daemon->plan;
@@ -263,11 +241,11 @@ static int run_with_state(struct daemon *daemon, bool tune, struct error *error)
 	};
 	daemon->options.privileges = &daemon->privileges;
 	daemon->options.store = state->store;
-	return run_tuned(daemon, tune, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	return run_server(daemon, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int daemon_run(const struct server_options *options, struct plan *plan, const char *rpc_socket,
-	       const char *state_directory, bool tune, struct error *error)
+	       const char *state_directory, struct error *error)
 {
 	struct daemon daemon = {
 		.plan = plan, .options = *options, .service = {.options = &daemon.options}};
@@ -282,7 +260,7 @@ int daemon_run(const struct server_options *options, struct plan *plan, const ch
 	if (socket_file_open(&daemon.socket, rpc_socket, error) == 0) {
 		if (state_open(&daemon.state, state_directory, rpc_socket, plan->flags->empty,
 			       error) == 0)
-			exit_status = run_with_state(&daemon, tune, error);
+			exit_status = run_with_state(&daemon, error);
 		state_close(&daemon.state);
 		socket_file_close(&daemon.socket);
 		if (exit_status != EXIT_SUCCESS)

@@ -10,4 +10,4 @@
  * the exit status, with `error` unless that is 0.
  */
 int daemon_run(const struct server_options *options, struct plan *plan, const char *rpc_socket,
-	       const char *state_directory, bool tune, struct error *error);
+	       const char *state_directory, struct error *error);

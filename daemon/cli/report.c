@@ -67,6 +67,20 @@ static void print_process(json_object *status)
 	putchar('\n');
 }
 
+static void print_shortfall(json_object *interface)
+{
+	char text[KIB];
+
+	if (!json_get(interface, "reason"))
+		return;
+	snprintf(text, sizeof(text), "%s: %s: %s", json_get_text(interface, "name"),
+		 json_get(interface, "transmit") ? "no zero-copy" : "flows stay on sockets",
+		 json_get_text(interface, "reason"));
+	print_line(INDENT, text);
+	if (json_get(interface, "command"))
+		print_line(INDENT INDENT "$ ", json_get_text(interface, "command"));
+}
+
 static void print_path(json_object *interfaces)
 {
 	static const char *const headings[] = {"INTERFACE",    "XDP MODE",  "TRANSMIT", "ZERO-COPY",
@@ -78,8 +92,15 @@ static void print_path(json_object *interfaces)
 		puts("path: socket (start with --iface for the fast path)");
 		return;
 	}
-	puts("path: xdp");
+
+	bool has_xdp = false;
+
+	for (size_t i = 0; i < json_count(interfaces); i++)
+		has_xdp = has_xdp || json_get(json_at(interfaces, i), "transmit");
+	puts(has_xdp ? "path: xdp" : "path: socket");
 	print_objects(interfaces, headings, keys);
+	for (size_t i = 0; i < json_count(interfaces); i++)
+		print_shortfall(json_at(interfaces, i));
 }
 
 static const char *source_of(json_object *bdev)

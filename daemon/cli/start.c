@@ -18,7 +18,6 @@ struct settings {
 	struct plan_flags flags;
 	struct server_options server;
 	const char *rpc_socket, *state_directory;
-	bool tune;
 	enum log_level log_level;
 };
 
@@ -87,14 +86,16 @@ static const struct option_spec options[] = {
 	 "to 4)",
 	 OPTION_CORES(struct settings, server)},
 	{"xdp-mode", "MODE", "auto (default), native or generic",
-	 OPTION_CHOICE(struct settings, server.xdp_mode, xdp_mode_names)},
+	 OPTION_CHOICE(struct settings, server.xdp.mode, xdp_mode_names)},
+	{"xdp-zero-copy", "WHEN", "auto (default), on or off",
+	 OPTION_CHOICE(struct settings, server.xdp.zero_copy, xdp_zero_copy_names)},
 	{"xdp-transmit", "WAY", "auto (default), ring or super-frames",
-	 OPTION_CHOICE(struct settings, server.xdp_transmit, xdp_transmit_names)},
+	 OPTION_CHOICE(struct settings, server.xdp.transmit, xdp_transmit_names)},
 	{"poll", NULL, "keep the workers polling when they are idle, rather than let them sleep",
 	 OPTION_FLAG(struct settings, server.never_sleep)},
 	{"tune", NULL,
-	 "set ntuple filters, IRQ affinity and busy polling on each --iface until exit",
-	 OPTION_FLAG(struct settings, tune)},
+	 "set ntuple filters, RSS, IRQ affinity and busy polling on each --iface until exit",
+	 OPTION_FLAG(struct settings, server.xdp.tune)},
 	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
 	{"metrics", "ADDR:PORT", "serve Prometheus metrics here, at /metrics",
 	 .store = store_metrics_address,
@@ -104,18 +105,31 @@ static const struct option_spec options[] = {
 	{0},
 };
 
+/* NULL if none was given. */
+static const char *name_xdp_option(const struct fast_path_options *xdp)
+{
+	if (xdp->mode != XDP_MODE_AUTO)
+		return "--xdp-mode";
+	if (xdp->zero_copy != XDP_ZERO_COPY_AUTO)
+		return "--xdp-zero-copy";
+	return xdp->transmit != XDP_TRANSMIT_AUTO ? "--xdp-transmit" : NULL;
+}
+
 static int complete_server_options(struct settings *settings, struct error *error)
 {
 	const struct option_list *interfaces = &settings->flags.interfaces;
 	struct server_options *server = &settings->server;
 
-	if (!interfaces->count &&
-	    (server->xdp_mode != XDP_MODE_AUTO || server->xdp_transmit != XDP_TRANSMIT_AUTO))
+	if (!interfaces->count && name_xdp_option(&server->xdp))
 		return error_set(
 			error, -EINVAL,
 			"%s has no effect without the fast path; add --iface or leave it out",
-			server->xdp_mode != XDP_MODE_AUTO ? "--xdp-mode" : "--xdp-transmit");
-	if (!interfaces->count && settings->tune)
+			name_xdp_option(&server->xdp));
+	if (server->xdp.mode == XDP_MODE_GENERIC && server->xdp.zero_copy == XDP_ZERO_COPY_ON)
+		return error_set(
+			error, -EINVAL,
+			"--xdp-zero-copy on needs native XDP; leave it or --xdp-mode generic out");
+	if (!interfaces->count && server->xdp.tune)
 		return error_set(error, -EINVAL,
 				 "--tune has no interface to tune; add --iface or leave it out");
 	for (unsigned i = 0; i < interfaces->count; i++)
@@ -137,7 +151,7 @@ static int run(int argc, char **argv)
 	    plan_make(&plan, &settings.flags, &error) < 0)
 		return command_fail(&error, EXIT_USAGE);
 	exit_status = daemon_run(&settings.server, &plan, settings.rpc_socket,
-				 settings.state_directory, settings.tune, &error);
+				 settings.state_directory, &error);
 	config_free(plan.config);
 	return exit_status == EXIT_SUCCESS ? EXIT_SUCCESS : command_fail(&error, exit_status);
 }

@@ -21,7 +21,9 @@ static void receive_segment(struct flow_slot *slot, const struct segment *segmen
 	struct lifted *lifted = container_of(slot, struct lifted, slot);
 	struct stream *stream = lifted->stream;
 
-	tcp_engine_input(&lifted->engine, segment, &stream->reader, stream->worker->loop.now);
+	counter_add(&stream->useful_segments,
+		    tcp_engine_input(&lifted->engine, segment, &stream->reader,
+				     stream->worker->loop.now));
 	stream_send_soon(stream);
 
 	uint32_t acknowledged = tcp_engine_take_acknowledged(&lifted->engine);
@@ -93,7 +95,6 @@ void engine_stream_attach(struct stream *stream)
 
 	lifted->stream = stream;
 	lifted->slot = (struct flow_slot){.key = stream->key, .deliver = receive_segment};
-	lifted->transmitter = worker->xdp->transmitters[lifted->interface_index];
 	lifted->engine.counters = &worker->counters.tcp;
 	stragglers_forget(worker->xdp, &stream->key);
 	flow_table_add(&worker->xdp->flows, &lifted->slot);
@@ -128,7 +129,8 @@ void engine_stream_destroy(struct stream *stream)
 static bool transmit(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
-	struct transmitter *transmitter = lifted->transmitter;
+	struct transmitter *transmitter =
+		stream->worker->xdp->transmitters[lifted->interface_index];
 	struct tcp_output output;
 	bool is_ready;
 
@@ -140,7 +142,8 @@ static bool transmit(struct stream *stream)
 		if (output.length)
 			stream->in_flight = MAX(stream->in_flight, output.offset + output.length);
 	}
-	return transmitter->ops->flush(transmitter) && is_ready;
+	transmitter->ops->flush(transmitter);
+	return is_ready;
 }
 
 void engine_stream_abort(struct stream *stream)
@@ -164,8 +167,10 @@ static bool follow_state(struct stream *stream)
 {
 	switch (tcp_engine_state(&stream->lifted->engine)) {
 	case TCP_STATE_OPEN:
-		if (unlikely(is_due_for_hand_back(stream->lifted)) && stream->phase == STREAM_OPEN)
-			stream_hand_back(stream, "it met repeated timeouts");
+		if (unlikely(is_due_for_hand_back(stream->lifted)) &&
+		    stream->phase == STREAM_OPEN &&
+		    !stream_hand_back(stream, "it met repeated timeouts"))
+			stream->hand_backs_for_timeouts++;
 		break;
 	case TCP_STATE_PEER_CLOSED:
 		stream_note_peer_closed(stream);

@@ -85,14 +85,14 @@ static void return_packets_to_kernel(const struct stream *stream)
 
 	stragglers_redirect(xdp, &stream->key, NULL);
 	xdp_worker_drain(xdp);
-	xdp_program_undivert(&xdp->fast_path->program, &stream->key);
+	xdp_program_undivert(xdp_worker_program(xdp), &stream->key);
 	xdp_worker_drain(xdp);
 }
 
 static const char *divert_and_start(struct stream *stream, struct lifted *lifted)
 {
 	struct worker *worker = stream->worker;
-	const struct xdp_program *program = &worker->xdp->fast_path->program;
+	const struct xdp_program *program = xdp_worker_program(worker->xdp);
 
 	if (xdp_program_divert(program, &stream->key, worker->index, worker->core) < 0)
 		return "the flow map is full";
@@ -118,7 +118,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_interface *inter
 		free(lifted);
 		return "out of memory";
 	}
-	lifted->interface_index = interface - stream->worker->xdp->fast_path->interfaces;
+	lifted->interface_index = interface->index;
 	lifted->mtu = route->mtu;
 	frame_template_init(&lifted->template, &stream->key, &route->frame);
 	lifted->route_mss = route_mss(route, &lifted->template);

@@ -155,6 +155,15 @@ static bool find_neighbour(struct nl_sock *netlink, const struct next_hop *hop, 
 	return found;
 }
 
+static const char *find_stacking(const char *kind)
+{
+	if (!strcmp(kind, "bridge"))
+		return "the route to the host leaves by a bridge, where flows are not lifted";
+	if (!strcmp(kind, "bond"))
+		return "the route to the host leaves by a bond, where flows are not lifted";
+	return NULL;
+}
+
 static const char *read_link(struct rtnl_link *link, bool is_top, struct route *route)
 {
 	struct frame_route *frame = &route->frame;
@@ -168,7 +177,7 @@ static const char *read_link(struct rtnl_link *link, bool is_top, struct route *
 		memcpy(frame->local_mac, nl_addr_get_binary_addr(mac), ETH_ALEN);
 	route->mtu = MIN(route->mtu, rtnl_link_get_mtu(link));
 	if (!rtnl_link_is_vlan(link))
-		return NULL;
+		return find_stacking(rtnl_link_get_type(link) ?: "");
 	if (frame->vlan_count == FRAME_MAX_VLAN_TAGS)
 		return "the route to the host has more than two VLAN tags";
 	/* We walk down from the innermost tag. */

@@ -5,7 +5,7 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 
 #define READ_BUDGET 8 /* system calls for one socket in one pass */
 #define LOOK_AHEAD                                                                                 \
@@ -47,7 +47,10 @@ struct tcp_health socket_stream_health(const struct stream *stream)
 
 bool stream_socket_is_healthy(const struct stream *stream)
 {
-	return !read_info(stream).tcpi_retransmits;
+	const struct tcp_info info = read_info(stream);
+
+	/* A socket that was just made has met no timeout yet. Its first byte is handover.c's. */
+	return !info.tcpi_retransmits && (!info.tcpi_unacked || info.tcpi_bytes_acked > 1);
 }
 
 /* Returns whether the socket may hold more. */

@@ -69,7 +69,7 @@ static void finish(struct stream *stream)
 	if (stream->lifted) {
 		engine_stream_abort(stream);
 		engine_stream_destroy(stream);
-		xdp_program_undivert(&stream->worker->xdp->fast_path->program, &stream->key);
+		xdp_program_undivert(xdp_worker_program(stream->worker->xdp), &stream->key);
 	} else {
 		socket_stream_detach(stream);
 		close(stream->socket.fd);
@@ -177,7 +177,7 @@ void stream_join(struct stream *stream, struct worker *worker)
 	stream->worker = worker;
 	if (stream->lifted) {
 		engine_stream_attach(stream);
-		result = xdp_program_divert(&worker->xdp->fast_path->program, &stream->key,
+		result = xdp_program_divert(xdp_worker_program(worker->xdp), &stream->key,
 					    worker->index, worker->core);
 	} else {
 		result = socket_stream_attach(stream);

@@ -64,6 +64,8 @@ struct stream {
 	struct flow_key key;
 	_Atomic uint32_t rtt_us;
 	_Atomic uint64_t retransmits;
+	counter_t useful_segments; /* that the engine has taken */
+	_Atomic unsigned hand_backs_for_timeouts;
 	_Atomic(const char *) socket_reason; /* why it is on a socket; NULL while it is lifted */
 };
 

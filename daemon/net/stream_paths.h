@@ -33,7 +33,6 @@ struct lifted {
 	struct tcp_engine engine;
 	size_t queued; /* how much of the send queue the engine knows of */
 	struct frame_template template;
-	struct transmitter *transmitter;
 	uint64_t transmitted_at;
 	unsigned interface_index;
 	uint32_t mtu, route_mss;

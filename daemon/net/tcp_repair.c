@@ -30,6 +30,20 @@ static bool select_queue(int fd, int queue)
 	return set_option(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE, queue);
 }
 
+/* Repair mode does not stop input, so a filter does. */
+static bool block_input(int fd)
+{
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	const struct sock_fprog filter = {1, &drop};
+
+	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0;
+}
+
+static bool allow_input(int fd)
+{
+	return set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
+}
+
 static size_t queued_bytes(int fd, unsigned long request)
 {
 	int bytes = 0;
@@ -168,13 +182,10 @@ static bool take_unacknowledged(int fd, struct tcp_repair_window window,
 int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snapshot *snapshot,
 		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends)
 {
-	/* Repair mode does not stop input, so a filter does. */
-	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-	const struct sock_fprog filter = {1, &drop};
 	struct tcp_repair_window window;
 
 	*snapshot = (struct tcp_snapshot){0};
-	if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0)
+	if (!block_input(fd))
 		return -errno;
 	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
@@ -192,7 +203,7 @@ int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snap
 
 	if (has_window)
 		set_window(fd, &window);
-	set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
+	allow_input(fd);
 	tcp_repair_thaw(fd);
 	return result < 0 ? result : -EIO;
 }
@@ -297,9 +308,12 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snaps
 
 	if (fd < 0)
 		return -errno;
-	if (size_buffers(fd, snapshot) && set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
+	/* Packets that do not pass XDP would reach it half made. */
+	if (block_input(fd) && size_buffers(fd, snapshot) &&
+	    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
 	    establish(fd, endpoints, snapshot, peer_mss) &&
-	    write_parameters(fd, snapshot, peer_mss) && write_in_flight(fd, snapshot, sends))
+	    write_parameters(fd, snapshot, peer_mss) && write_in_flight(fd, snapshot, sends) &&
+	    allow_input(fd))
 		return fd;
 
 	int result = -errno;

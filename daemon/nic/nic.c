@@ -52,6 +52,16 @@ void nic_close(struct nic *nic)
 	nic->socket = -1;
 }
 
+int nic_follow_name(struct nic *nic)
+{
+	struct ifreq request = {.ifr_ifindex = nic->ifindex};
+
+	if (ioctl(nic->socket, SIOCGIFNAME, &request) < 0)
+		return -errno;
+	memcpy(nic->name, request.ifr_name, sizeof(nic->name));
+	return 0;
+}
+
 int nic_ethtool(const struct nic *nic, void *command)
 {
 	return nic_ioctl(nic, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
@@ -157,6 +167,55 @@ unsigned nic_receive_queues(const struct nic *nic)
 	if (nic_ethtool(nic, &channels) < 0)
 		return 1;
 	return MAX(channels.rx_count + channels.combined_count, 1);
+}
+
+/* The caller frees `*table`, after a failure too. */
+static int read_rss_table(const struct nic *nic, struct ethtool_rxfh_indir **table)
+{
+	struct ethtool_rxfh_indir head = {.cmd = ETHTOOL_GRXFHINDIR};
+	int result = nic_ethtool(nic, &head);
+
+	*table = NULL;
+	if (result < 0 || !head.size)
+		return result ?: -EOPNOTSUPP;
+	*table = calloc(1, sizeof(head) + head.size * sizeof(head.ring_index[0]));
+	if (!*table)
+		return -ENOMEM;
+	**table = head;
+	return nic_ethtool(nic, *table);
+}
+
+int nic_get_rss_queues(const struct nic *nic)
+{
+	struct ethtool_rxfh_indir *table;
+	int result = read_rss_table(nic, &table);
+	unsigned count = 1;
+
+	for (uint32_t i = 0; result == 0 && i < table->size; i++)
+		count = MAX(count, table->ring_index[i] + 1);
+	for (uint32_t i = 0; result == 0 && i < table->size; i++)
+		if (table->ring_index[i] != i % count)
+			result = -EDOM;
+	free(table);
+	return result ?: (int)count;
+}
+
+int nic_set_rss_queues(const struct nic *nic, unsigned count)
+{
+	if (!count)
+		return nic_ethtool(nic, &(struct ethtool_rxfh_indir){.cmd = ETHTOOL_SRXFHINDIR});
+
+	struct ethtool_rxfh_indir *table;
+	int result = read_rss_table(nic, &table);
+
+	for (uint32_t i = 0; result == 0 && i < table->size; i++)
+		table->ring_index[i] = i % count;
+	if (result == 0) {
+		table->cmd = ETHTOOL_SRXFHINDIR;
+		result = nic_ethtool(nic, table);
+	}
+	free(table);
+	return result;
 }
 
 bool nic_is_in_sysfs(const struct nic *nic)

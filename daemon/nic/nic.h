@@ -23,6 +23,9 @@ struct nic_feature {
 int nic_open(struct nic *nic, const char *root, const char *name);
 void nic_close(struct nic *nic);
 
+/* Takes the name that the device has now. -ENODEV means that it has gone. */
+int nic_follow_name(struct nic *nic);
+
 /* Fills in the name. */
 int nic_ioctl(const struct nic *nic, unsigned long command, struct ifreq *request);
 
@@ -35,6 +38,13 @@ int nic_set_feature(const struct nic *nic, const char *name, bool active);
 
 /* At least 1. */
 unsigned nic_receive_queues(const struct nic *nic);
+
+/*
+ * Over how many of the first queues RSS spreads flows. -EDOM means that its table has another
+ * shape, which is someone's choice. Setting 0 gives the table back to the driver.
+ */
+int nic_get_rss_queues(const struct nic *nic);
+int nic_set_rss_queues(const struct nic *nic, unsigned count);
 
 /*
  * Whether /sys/class/net/NAME is this interface. Sysfs shows the network namespace of whoever

@@ -174,7 +174,7 @@ static void destroy(struct ntuple_table *table, bool keep_record)
 	free(table);
 }
 
-struct ntuple_table *ntuple_open_under(const char *root, const char *interface)
+struct ntuple_table *ntuple_open_under(const char *root, const char *interface, bool even_if_off)
 {
 	struct ntuple_table *table = calloc(1, sizeof(*table));
 	struct nic_feature filters;
@@ -184,7 +184,7 @@ struct ntuple_table *ntuple_open_under(const char *root, const char *interface)
 	table->record.fd = -1;
 	if (nic_open(&table->nic, root, interface) < 0 ||
 	    nic_get_feature(&table->nic, NIC_FEATURE_NTUPLE, &filters) < 0 ||
-	    (!filters.active && !nic_record_exists(&table->nic, RECORD_KIND))) {
+	    (!filters.active && !even_if_off && !nic_record_exists(&table->nic, RECORD_KIND))) {
 		destroy(table, true);
 		return NULL;
 	}
@@ -200,21 +200,25 @@ struct ntuple_table *ntuple_open_under(const char *root, const char *interface)
 
 	size_t left = withdraw_all(table);
 
-	if (filters.active)
+	if (filters.active || even_if_off)
 		return table;
 	destroy(table, left > 0);
 	return NULL;
 }
 
-struct ntuple_table *ntuple_open(const char *interface)
+struct ntuple_table *ntuple_open(const char *interface, bool even_if_off)
 {
-	return ntuple_open_under(NIC_SYSTEM_ROOT, interface);
+	return ntuple_open_under(NIC_SYSTEM_ROOT, interface, even_if_off);
 }
 
 void ntuple_close(struct ntuple_table *table)
 {
 	if (!table)
 		return;
+	if (nic_follow_name(&table->nic) == -ENODEV) {
+		destroy(table, false);
+		return;
+	}
 
 	size_t left = withdraw_all(table);
 
@@ -253,6 +257,22 @@ void ntuple_forget(struct ntuple_table *table, const struct flow_key *key)
 		return;
 	entry->wanted = false;
 	settle(table, entry);
+}
+
+int ntuple_probe(struct ntuple_table *table, unsigned queue)
+{
+	/* Addresses that are reserved for documentation, and the discard port. */
+	static const struct flow_key keys[] = {
+		{{[10] = 0xff, 0xff, 192, 0, 2, 254}, {[10] = 0xff, 0xff, 192, 0, 2, 253}, 9, 9},
+		{{0x20, 0x01, 0x0d, 0xb8, [15] = 2}, {0x20, 0x01, 0x0d, 0xb8, [15] = 1}, 9, 9},
+	};
+	int result = 0;
+
+	for (size_t i = 0; result == 0 && i < ARRAY_SIZE(keys); i++) {
+		result = ntuple_steer(table, &keys[i], queue);
+		ntuple_forget(table, &keys[i]);
+	}
+	return result;
 }
 
 void ntuple_retry(struct ntuple_table *table)

@@ -7,19 +7,24 @@
 
 #include "nvmfx/flow_key.h"
 
+#include <stdbool.h>
+
 struct ntuple_table;
 
 /*
- * Returns NULL if the interface has no filters to offer. Removes the rules that a dead daemon
- * left, and touches no other. All calls are for the control thread, and accept a NULL table.
+ * Returns NULL if the interface's filters are off, unless `even_if_off`. Removes the rules that a
+ * dead daemon left, and touches no other. Calls are for one thread at a time, and accept NULL.
  */
-struct ntuple_table *ntuple_open(const char *interface);
+struct ntuple_table *ntuple_open(const char *interface, bool even_if_off);
 
 /* The same, with the record of our rules under `root`/run/ instead of /run/. */
-struct ntuple_table *ntuple_open_under(const char *root, const char *interface);
+struct ntuple_table *ntuple_open_under(const char *root, const char *interface, bool even_if_off);
 
 /* Removes our rules. */
 void ntuple_close(struct ntuple_table *table);
+
+/* Adds and removes a rule of each family for no real flow. Returns 0, or the driver's refusal. */
+int ntuple_probe(struct ntuple_table *table, unsigned queue);
 
 /* Adds or changes the flow's rule. Returns 0, or a negative errno if the flow is not steered. */
 int ntuple_steer(struct ntuple_table *table, const struct flow_key *key, unsigned queue);

@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <linux/ethtool.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define RECORD_KIND "tuning"
@@ -21,11 +22,15 @@
 #define DEFERRED_INTERRUPTS "2"
 #define FLUSH_TIMEOUT_NS "200000"
 
+/* RSS is confined only from the driver's own table, and goes back to that. */
+#define ALL_QUEUES "all"
+
 enum setting {
 	SETTING_NTUPLE,
 	SETTING_DEFER,
 	SETTING_FLUSH,
-	SETTING_FIRST_QUEUE /* and one more for each further queue */
+	SETTING_FIRST_QUEUE, /* and one more for each further queue */
+	SETTING_RSS = SETTING_FIRST_QUEUE + NIC_MAX_QUEUES
 };
 
 static const char *const setting_names[] = {
@@ -42,7 +47,7 @@ struct change {
 
 static bool is_interrupt(unsigned setting)
 {
-	return setting >= SETTING_FIRST_QUEUE;
+	return setting >= SETTING_FIRST_QUEUE && setting != SETTING_RSS;
 }
 
 static int irq_of(const struct tuning *tuning, unsigned setting)
@@ -68,12 +73,27 @@ static int find_file(const struct tuning *tuning, unsigned setting, char path[PA
 	return 0;
 }
 
+static int read_rss(const struct nic *nic, char value[VALUE_SIZE])
+{
+	int count = nic_get_rss_queues(nic);
+
+	if ((unsigned)count == nic_receive_queues(nic))
+		snprintf(value, VALUE_SIZE, ALL_QUEUES);
+	else if (count == -EDOM)
+		snprintf(value, VALUE_SIZE, "uneven");
+	else
+		snprintf(value, VALUE_SIZE, "%d", count);
+	return count == -EDOM ? 0 : MIN(count, 0);
+}
+
 static int read_setting(const struct tuning *tuning, unsigned setting, char value[VALUE_SIZE])
 {
 	struct nic_feature filters;
 	char path[PATH_MAX];
 	int result;
 
+	if (setting == SETTING_RSS)
+		return read_rss(&tuning->nic, value);
 	if (setting == SETTING_NTUPLE) {
 		result = nic_get_feature(&tuning->nic, NIC_FEATURE_NTUPLE, &filters);
 		snprintf(value, VALUE_SIZE, "%s", filters.active ? "on" : "off");
@@ -99,6 +119,8 @@ static int write_setting(const struct tuning *tuning, unsigned setting, const ch
 {
 	char path[PATH_MAX], line[VALUE_SIZE + 1];
 
+	if (setting == SETTING_RSS)
+		return nic_set_rss_queues(&tuning->nic, strtoul(value, NULL, 10));
 	if (setting == SETTING_NTUPLE)
 		return switch_ntuple(&tuning->nic, !strcmp(value, "on"));
 
@@ -135,7 +157,8 @@ static void report_setting(const struct tuning *tuning, const char *verb, unsign
 		fprintf(tuning->report, "the cores of queue %u's IRQ",
 			setting - SETTING_FIRST_QUEUE);
 	else
-		fputs(setting_names[setting], tuning->report);
+		fputs(setting == SETTING_RSS ? "the queues of RSS" : setting_names[setting],
+		      tuning->report);
 	fprintf(tuning->report, " to %s", value);
 }
 
@@ -225,24 +248,56 @@ static bool restore_all(struct tuning *tuning)
 	return complete;
 }
 
-static void pin_interrupts(struct tuning *tuning, bool report_failures)
+bool tuning_confine_rss(struct tuning *tuning, unsigned count)
 {
-	unsigned homes[CPU_SETSIZE];
-	unsigned home_count =
-		nic_home_cores(&tuning->nic, tuning->cores, tuning->core_count, homes);
+	char value[16], current[VALUE_SIZE];
+	struct change change;
 
-	nic_find_interrupts(&tuning->nic, &tuning->interrupts);
-	if (!tuning->interrupts.found_count)
+	if (!tuning->cores || tuning->record.fd < 0)
+		return false;
+	snprintf(value, sizeof(value), "%u", count);
+	read_change(tuning, SETTING_RSS, &change);
+	if (read_rss(&tuning->nic, current) < 0 || !strcmp(current, ALL_QUEUES) ||
+	    is_ours(SETTING_RSS, &change, current))
+		return apply_or_report(tuning, SETTING_RSS, value);
+
+	unsigned theirs = strtoul(current, NULL, 10);
+
+	if (theirs && theirs <= count)
+		return true;
+	fprintf(tuning->report, "%s: left RSS alone: it has a table of someone's choosing\n",
+		tuning->nic.name);
+	return false;
+}
+
+void tuning_pin_interrupts(struct tuning *tuning, unsigned first_queue)
+{
+	const struct nic *nic = &tuning->nic;
+	unsigned homes[CPU_SETSIZE];
+
+	if (!tuning->cores || tuning->record.fd < 0)
 		return;
-	for (unsigned queue = 0; queue < tuning->interrupts.queue_count; queue++) {
+
+	unsigned home_count = nic_home_cores(nic, tuning->cores, tuning->core_count, homes);
+
+	nic_find_interrupts(nic, &tuning->interrupts);
+	for (unsigned queue = first_queue;
+	     tuning->interrupts.found_count && queue < tuning->interrupts.queue_count; queue++) {
 		char core[16];
 
 		snprintf(core, sizeof(core), "%u", homes[queue % home_count]);
-		if (report_failures)
-			apply_or_report(tuning, SETTING_FIRST_QUEUE + queue, core);
-		else
-			apply(tuning, SETTING_FIRST_QUEUE + queue, core);
+		apply_or_report(tuning, SETTING_FIRST_QUEUE + queue, core);
 	}
+	if (!tuning->interrupts.found_count)
+		fprintf(tuning->report, "%s: could not set IRQ affinity: %s\n", nic->name,
+			nic_is_in_sysfs(nic) ? "found no interrupts for its queues"
+					     : explain(-EXDEV));
+	else if (irqbalance_is_running(nic->root) > 0)
+		fprintf(tuning->report,
+			"%s: irqbalance may move the interrupts again; `systemctl stop irqbalance` "
+			"prevents that\n",
+			nic->name);
+	fflush(tuning->report);
 }
 
 static void apply_all(struct tuning *tuning)
@@ -257,16 +312,6 @@ static void apply_all(struct tuning *tuning)
 	else
 		tuning->busy_poll = apply_or_report(tuning, SETTING_DEFER, DEFERRED_INTERRUPTS) &&
 				    apply_or_report(tuning, SETTING_FLUSH, FLUSH_TIMEOUT_NS);
-	pin_interrupts(tuning, true);
-	if (!tuning->interrupts.found_count)
-		fprintf(tuning->report, "%s: could not set IRQ affinity: %s\n", nic->name,
-			nic_is_in_sysfs(nic) ? "found no interrupts for its queues"
-					     : explain(-EXDEV));
-	else if (irqbalance_is_running(nic->root) > 0)
-		fprintf(tuning->report,
-			"%s: irqbalance may move the interrupts again; `systemctl stop irqbalance` "
-			"prevents that\n",
-			nic->name);
 }
 
 void tuning_begin(struct tuning *tuning, const char *root, const char *interface,
@@ -292,16 +337,12 @@ void tuning_begin(struct tuning *tuning, const char *root, const char *interface
 	fflush(report);
 }
 
-void tuning_repin_interrupts(struct tuning *tuning)
-{
-	if (tuning->cores && tuning->record.fd >= 0)
-		pin_interrupts(tuning, false);
-}
-
 void tuning_end(struct tuning *tuning)
 {
+	/* A device that has gone took its settings along, and its name may be another's now. */
 	if (tuning->record.fd >= 0)
-		nic_record_close(&tuning->record, !restore_all(tuning));
+		nic_record_close(&tuning->record,
+				 nic_follow_name(&tuning->nic) != -ENODEV && !restore_all(tuning));
 	nic_close(&tuning->nic);
 	fflush(tuning->report);
 }

@@ -24,8 +24,11 @@ struct tuning {
 void tuning_begin(struct tuning *tuning, const char *root, const char *interface,
 		  const unsigned *cores, unsigned core_count, FILE *report);
 
+/* Keeps RSS to the first `count` queues. Returns whether it now is. */
+bool tuning_confine_rss(struct tuning *tuning, unsigned count);
+
 /* Call it once XDP is attached: many drivers then make their interrupts anew. */
-void tuning_repin_interrupts(struct tuning *tuning);
+void tuning_pin_interrupts(struct tuning *tuning, unsigned first_queue);
 
 /* Restores the originals. */
 void tuning_end(struct tuning *tuning);

@@ -15,6 +15,13 @@ const char *const xdp_mode_names[] = {
 	NULL,
 };
 
+const char *const xdp_zero_copy_names[] = {
+	[XDP_ZERO_COPY_AUTO] = "auto",
+	[XDP_ZERO_COPY_ON] = "on",
+	[XDP_ZERO_COPY_OFF] = "off",
+	NULL,
+};
+
 const char *const xdp_transmit_names[] = {
 	[XDP_TRANSMIT_AUTO] = "auto",
 	[XDP_TRANSMIT_RING] = "ring",
@@ -28,17 +35,25 @@ const char *const flow_path_names[] = {
 	NULL,
 };
 
-static void add_interface(json_object *interfaces, const struct interface_report *report)
+static void add_interface(json_object *interfaces, const char *name,
+			  const struct xdp_report *report)
 {
 	json_object *interface = json_append(interfaces, json_object_new_object());
+	const struct xdp_shortfall *shortfall = &report->shortfall;
+	bool is_off = report->mode == XDP_MODE_OFF;
 
-	json_set_text(interface, "name", report->name);
-	json_set_text(interface, "xdp_mode", xdp_mode_names[report->mode]);
-	json_set_text(interface, "transmit", xdp_transmit_names[report->transmit]);
+	json_set_text(interface, "name", name);
+	json_set_text(interface, "xdp_mode", is_off ? "off" : xdp_mode_names[report->mode]);
+	json_set_text(interface, "transmit", is_off ? NULL : xdp_transmit_names[report->transmit]);
 	json_set_flag(interface, "zero_copy", report->zero_copy);
 	json_set_flag(interface, "multi_buffer", report->multi_buffer);
 	json_set_number(interface, "rx_queues", report->rx_queues);
 	json_set_number(interface, "mtu", report->mtu);
+	json_set_flag(interface, "busy_poll", report->busy_poll);
+	json_set_number(interface, "dedicated_queues", report->dedicated_queues);
+	json_set_number(interface, "sockets", report->sockets);
+	json_set_text(interface, "reason", *shortfall->reason ? shortfall->reason : NULL);
+	json_set_text(interface, "command", *shortfall->command ? shortfall->command : NULL);
 }
 
 static void add_counter(void *counters, const char *name, uint64_t value)
@@ -74,7 +89,6 @@ static void get_status(struct rpc_call *call, void *state)
 	const struct server_options *options = call->service->options;
 	struct server *server = call->service->server;
 	json_object *status = json_object_new_object();
-	struct interface_report report;
 
 	(void)state;
 	json_set_text(status, "version", NVMFX_VERSION);
@@ -85,8 +99,9 @@ static void get_status(struct rpc_call *call, void *state)
 
 	for (unsigned i = 0; i < options->core_count; i++)
 		json_append(cores, json_object_new_uint64(options->cores[i]));
-	for (unsigned i = 0; server_report_interface(server, i, &report); i++)
-		add_interface(interfaces, &report);
+	for (unsigned i = 0; i < options->interface_count; i++)
+		add_interface(interfaces, options->interfaces[i],
+			      server_report_interface(server, i));
 	server_report_counters(server, add_counter,
 			       json_set(status, "counters", json_object_new_object()));
 	json_set(status, "flows", rpc_describe_flows(server));

@@ -3,5 +3,6 @@
 #pragma once
 
 extern const char *const xdp_mode_names[];
+extern const char *const xdp_zero_copy_names[];
 extern const char *const xdp_transmit_names[];
 extern const char *const flow_path_names[];

@@ -8,6 +8,7 @@
 #include "daemon/net/xdp/fast_path.h"
 #include "daemon/steer/admission.h"
 #include "daemon/steer/load.h"
+#include "daemon/steer/stalls.h"
 #include "daemon/transport/tcp_connection.h"
 
 struct flow;
@@ -37,7 +38,7 @@ struct flows {
 	struct worker *workers, *control;
 	unsigned worker_count;
 	struct target *target;
-	const struct fast_path *fast_path; /* NULL without --iface */
+	struct fast_path *fast_path; /* NULL without --iface */
 	struct nl_sock *netlink;
 	struct list all;
 	struct admission admission;
@@ -49,7 +50,7 @@ struct flows {
 	 */
 	struct worker *(*place)(struct flow *flow, const struct target_queue *named);
 	void (*identified)(struct flow *flow); /* one that was placed before its Connect */
-	void (*moved)(struct flow *flow);
+	void (*moved)(struct flow *flow);      /* or it is about to be lifted */
 	void (*ended)(struct flow *flow);
 };
 
@@ -91,7 +92,10 @@ struct flow {
 	} order;
 	struct list moves; /* the first is under way when ORDERED_TO_MOVE */
 	struct flow_load load;
-	bool has_filter; /* an ntuple rule was asked for */
+
+	/* An ntuple rule was asked for, on this port as it was then set up. */
+	struct xdp_port *filter_port;
+	unsigned filter_generation, filter_queue;
 
 	/* For admission. */
 	struct list in_connecting;
@@ -101,7 +105,10 @@ struct flow {
 	/* For path upkeep. */
 	struct route route; /* on which it was lifted */
 	bool stays_on_socket, needs_review;
+	bool was_idle; /* at the last attempt to lift it */
 	uint64_t next_lift_at, lift_backoff;
+	uint64_t commands_before_lift; /* the count that its socket must reach first */
+	struct flow_stalls stalls;
 };
 
 /* For the transports. A new flow is on the control thread. */

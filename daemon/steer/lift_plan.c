@@ -1,25 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/lift_plan.h"
 
+static struct arrival arrival_at(struct fast_path *fast_path, unsigned ifindex, unsigned queue)
+{
+	struct xdp_port *port = fast_path_find(fast_path, ifindex);
+
+	return (struct arrival){port && xdp_port_is_in_service(port) ? port : NULL, queue};
+}
+
 struct arrival flow_arrival(const struct flow *flow)
 {
-	const struct fast_path *fast_path = flow_is_tcp(flow) ? flow->flows->fast_path : NULL;
+	struct fast_path *fast_path = flow_is_tcp(flow) ? flow->flows->fast_path : NULL;
 	const struct flow_key *key = &flow->key;
 	struct flow_entry lifted;
 	struct watch_entry watched;
 
-	if (fast_path && xdp_program_read_flow(&fast_path->program, key, &lifted))
-		return (struct arrival){fast_path_find(fast_path, lifted.ifindex), lifted.rx_queue};
-	if (fast_path && xdp_program_read_watch(&fast_path->program, key, &watched))
-		return (struct arrival){fast_path_find(fast_path, watched.ifindex),
-					watched.rx_queue};
+	if (fast_path && xdp_program_read_flow(&fast_path->setting.program, key, &lifted))
+		return arrival_at(fast_path, lifted.ifindex, lifted.rx_queue);
+	if (fast_path && xdp_program_read_watch(&fast_path->setting.program, key, &watched))
+		return arrival_at(fast_path, watched.ifindex, watched.rx_queue);
 	return (struct arrival){0};
 }
 
 const char *lift_plan(const struct flow *flow, const struct xdp_interface **outbound,
 		      struct route *route)
 {
-	const struct fast_path *fast_path = flow->flows->fast_path;
+	struct fast_path *fast_path = flow->flows->fast_path;
 
 	if (!fast_path)
 		return "the daemon runs without --iface";
@@ -28,19 +34,25 @@ const char *lift_plan(const struct flow *flow, const struct xdp_interface **outb
 
 	if (obstacle)
 		return obstacle;
-	*outbound = fast_path_find(fast_path, route->ifindex);
-	if (!*outbound)
+
+	const struct xdp_port *port = fast_path_find(fast_path, route->ifindex);
+
+	if (!port)
 		return "the route to the host leaves by an interface without --iface";
+	if (!xdp_port_is_in_service(port))
+		return "the fast path is off on its interface; `nvmfxd status` says why";
+	*outbound = &port->interface;
 
 	const struct arrival arrival = flow_arrival(flow);
 
-	if (!arrival.interface)
+	if (!arrival.port)
 		return "XDP does not see its packets: they come by another interface, or are "
 		       "translated";
-	if (arrival.queue >= arrival.interface->queue_count)
-		return "its packets arrive on a queue that was added later; restart the daemon";
-	if (!xdp_interface_carries(arrival.interface, route->mtu) ||
-	    !xdp_interface_carries(*outbound, route->mtu))
-		return "the MTU has outgrown the AF_XDP frames; restart the daemon";
+	if (arrival.queue < arrival.port->interface.queues.first)
+		return "no ntuple rule has brought its packets to a worker's queue";
+	if (!queue_set_has(&arrival.port->interface.queues, arrival.queue))
+		return "its packets arrive on a queue that has no AF_XDP socket";
+	if (route->mtu > MIN(port->report.mtu, arrival.port->report.mtu))
+		return "its MTU is above that of the interface on which its packets arrive";
 	return NULL;
 }

@@ -5,7 +5,7 @@
 #include "daemon/steer/tcp_flow.h"
 
 struct arrival {
-	const struct xdp_interface *interface; /* NULL if XDP has not seen the flow */
+	struct xdp_port *port; /* NULL if XDP has not seen the flow, or is not there now */
 	unsigned queue;
 };
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/steering.h"
 
+#include "daemon/steer/flow_filter.h"
 #include "daemon/steer/lift_plan.h"
 
 #include <errno.h>
@@ -44,55 +45,21 @@ static struct worker *place(struct flow *flow, const struct target_queue *named)
 		return &flows->workers[pin->worker];
 
 	const struct arrival arrival = flow_arrival(flow);
+	const struct queue_set *queues = arrival.port ? &arrival.port->interface.queues : NULL;
 	struct placement_facts facts = {
 		.worker_count = flows->worker_count,
-		.home = arrival.interface ? xdp_interface_home(arrival.interface, arrival.queue)
-					  : NO_HOME_WORKER,
+		.home = queues ? queue_set_home(queues, arrival.queue) : NO_HOME_WORKER,
 		.turn = steering->turn++,
 	};
 
 	for (unsigned i = 0; i < flows->worker_count; i++)
 		facts.loads[i] = steering->loads.workers[i].recent;
-	for (unsigned i = 0; arrival.interface && i < arrival.interface->near_count; i++)
-		facts.is_near[arrival.interface->near_workers[i]] = true;
+	for (unsigned i = 0; queues && i < queues->near_count; i++)
+		facts.is_near[queues->near_workers[i]] = true;
 	list_for_each(struct flow, other, &flows->all, in_flows)
 		if (!other->has_ended && other->destination != flows->control)
 			facts.queues[other->destination->index]++;
 	return &flows->workers[placement_choose(steering->policy, &facts)];
-}
-
-/* Has the NIC deliver the flow to a queue of its worker's, if it can and there is one. */
-static void steer_to_home_queue(struct flow *flow)
-{
-	const struct arrival arrival = flow_arrival(flow);
-	const struct xdp_interface *interface = arrival.interface;
-
-	if (!interface)
-		return;
-
-	struct ntuple_table *filters =
-		steering_of(flow)->filters[interface - flow->flows->fast_path->interfaces];
-
-	/* The arrival queue is no guide once a rule exists: an idle flow has not shown its new one.
-	 */
-	if (!filters || (!flow->has_filter &&
-			 xdp_interface_home(interface, arrival.queue) == flow->worker->index))
-		return;
-	for (unsigned i = 0; i < interface->queue_count; i++) {
-		unsigned queue = (flow->id * interface->near_count + i) % interface->queue_count;
-
-		if (xdp_interface_home(interface, queue) == flow->worker->index) {
-			flow->has_filter = true;
-			ntuple_steer(filters, &flow->key, queue);
-			return;
-		}
-	}
-}
-
-static void remove_filters(struct flow *flow)
-{
-	for (unsigned i = 0; flow->has_filter && i < XDP_MAX_INTERFACES; i++)
-		ntuple_forget(steering_of(flow)->filters[i], &flow->key);
 }
 
 /* Moving many flows. */
@@ -324,8 +291,6 @@ static void tick(struct loop_timer *timer)
 		carry_out(&steering->flows, &picture, NULL);
 	}
 	upkeep_tick(&steering->upkeep, loop->now);
-	for (unsigned i = 0; i < XDP_MAX_INTERFACES; i++)
-		ntuple_retry(steering->filters[i]);
 	loop_timer_set(loop, timer, loop->now + LOAD_TICK);
 }
 
@@ -337,8 +302,8 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 		.worker_count = worker_count,
 		.place = place,
 		.identified = match_immobile_flow,
-		.moved = steer_to_home_queue,
-		.ended = remove_filters,
+		.moved = flow_filter_update,
+		.ended = flow_filter_remove,
 	};
 	list_init(&steering->flows.all);
 	admission_init(&steering->flows.admission);
@@ -346,15 +311,13 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 	loop_timer_init(&steering->tick, tick);
 }
 
-int steering_start(struct steering *steering, struct target *target,
-		   const struct fast_path *fast_path, struct error *error)
+int steering_start(struct steering *steering, struct target *target, struct fast_path *fast_path,
+		   struct error *error)
 {
 	uint64_t now = clock_now();
 
 	steering->flows.target = target;
 	steering->flows.fast_path = fast_path;
-	for (unsigned i = 0; fast_path && i < fast_path->interface_count; i++)
-		steering->filters[i] = ntuple_open(fast_path->interfaces[i].name);
 	loads_init(&steering->loads, now);
 	loop_timer_set(&steering->flows.control->loop, &steering->tick, now + LOAD_TICK);
 	return upkeep_start(&steering->upkeep, &steering->flows, error);
@@ -365,7 +328,5 @@ void steering_destroy(struct steering *steering)
 	loop_timer_cancel(&steering->tick);
 	flows_close_all(&steering->flows);
 	upkeep_stop(&steering->upkeep);
-	for (unsigned i = 0; i < XDP_MAX_INTERFACES; i++)
-		ntuple_close(steering->filters[i]);
 	pins_destroy(&steering->pins);
 }

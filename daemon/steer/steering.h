@@ -2,7 +2,6 @@
 /* Where flows run: the policy, the pins, the NIC's filters, and what an operator can order. */
 #pragma once
 
-#include "daemon/nic/ntuple.h"
 #include "daemon/steer/balance.h"
 #include "daemon/steer/pins.h"
 #include "daemon/steer/placement.h"
@@ -16,14 +15,13 @@ struct steering {
 	enum placement_policy policy;
 	unsigned turn;
 	struct scheduler scheduler;
-	struct ntuple_table *filters[XDP_MAX_INTERFACES];
 	struct loop_timer tick;
 };
 
 /* The control thread's worker follows the others. steering_destroy() may be called from here on. */
 void steering_init(struct steering *steering, struct worker *workers, unsigned worker_count);
-int steering_start(struct steering *steering, struct target *target,
-		   const struct fast_path *fast_path, struct error *error);
+int steering_start(struct steering *steering, struct target *target, struct fast_path *fast_path,
+		   struct error *error);
 
 /* Closes every connection first, running the control loop until their I/O has ended. */
 void steering_destroy(struct steering *steering);

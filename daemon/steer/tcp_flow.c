@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/tcp_flow.h"
 
+#include "daemon/net/socket_option.h"
 #include "daemon/steer/lift_plan.h"
 
 #include <errno.h>
@@ -50,7 +51,7 @@ static struct flow *from_connection(struct tcp_connection *connection)
 static void stop_watching(const struct flow *flow)
 {
 	if (flow->flows->fast_path)
-		xdp_program_unwatch(&flow->flows->fast_path->program, &flow->key);
+		xdp_program_unwatch(&flow->flows->fast_path->setting.program, &flow->key);
 }
 
 static void place(struct flow *flow)
@@ -140,7 +141,9 @@ int tcp_flow_accept(struct flows *flows, const struct tcp_options *options, int 
 		.bytes = &connection->bytes,
 	};
 	flows_add(flows, &tcp->flow);
-	if (flows->fast_path)
-		xdp_program_watch(&flows->fast_path->program, &tcp->flow.key);
+	if (flows->fast_path) {
+		set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0); /* the listener's */
+		xdp_program_watch(&flows->fast_path->setting.program, &tcp->flow.key);
+	}
 	return 0;
 }

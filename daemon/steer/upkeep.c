@@ -15,6 +15,8 @@
 #define REVIEW_DUTY_DIVISOR 100
 #define MAX_REVIEW_SPACING (5 * SECOND)
 
+#define IDLE_FLOWS_PER_TICK 256 /* about which XDP is asked */
+
 #define MIN_LIFT_BACKOFF LOAD_TICK
 #define MAX_LIFT_BACKOFF (32 * SECOND)
 
@@ -29,6 +31,7 @@ static void hand_back(struct flow *flow, const char *reason)
 	log_info("%s: handing the connection back to the kernel: %s", flow->peer, reason);
 	flow->next_lift_at =
 		MAX(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
+	flow->was_idle = false;
 	flow_move(flow,
 		  &(struct flow_move){.path = TO_SOCKET, .reason = reason, .is_upkeep = true});
 }
@@ -54,14 +57,20 @@ static const char *find_route_change(const struct flow *flow)
 /* Returns NULL, or what XDP has seen go wrong for a lifted flow. */
 static const char *find_trouble(const struct flow *flow)
 {
+	const struct xdp_program *program = &flow->flows->fast_path->setting.program;
 	struct flow_entry entry;
 
-	if (!xdp_program_read_flow(&flow->flows->fast_path->program, &flow->key, &entry))
+	if (!xdp_program_read_flow(program, &flow->key, &entry))
 		return NULL;
+	if (entry.bypassed) {
+		/* XDP must see it afresh before it is lifted again. */
+		xdp_program_watch(program, &flow->key);
+		return "its packets reach the kernel past XDP, as by another interface";
+	}
 	if (entry.too_big)
 		return "a router reported a smaller path MTU";
 	return entry.undeliverable
-		       ? "its packets arrive in fragments, or on a queue that was added later"
+		       ? "its packets arrive in fragments, or on a queue that has no AF_XDP socket"
 		       : NULL;
 }
 
@@ -92,9 +101,9 @@ static void review_flow(struct flow *flow)
 		hand_back(flow, reason);
 }
 
-static void review_all(struct loop_timer *timer)
+static void review_all(void *context)
 {
-	struct upkeep *upkeep = container_of(timer, struct upkeep, review);
+	struct upkeep *upkeep = context;
 	uint64_t start = clock_now();
 
 	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
@@ -104,6 +113,14 @@ static void review_all(struct loop_timer *timer)
 	}
 	upkeep->next_review_allowed =
 		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
+}
+
+static void review_after_change(struct loop_timer *timer)
+{
+	struct upkeep *upkeep = container_of(timer, struct upkeep, review);
+
+	fast_path_look(upkeep->flows->fast_path);
+	review_all(upkeep);
 }
 
 /* What changed does not matter, so neither does a message lost to a full socket. */
@@ -118,32 +135,64 @@ static void network_changed(struct loop_watch *watch, uint32_t events)
 	request_review(container_of(watch, struct upkeep, watch));
 }
 
+static bool is_due_for_lifting(const struct flow *flow, uint64_t now)
+{
+	if (flow->stays_on_socket || stalls_forbid_lifting(flow) ||
+	    counter_read(flow->commands) < flow->commands_before_lift)
+		return false;
+	/* XDP learns where a flow arrives only from its packets. */
+	return now >= flow->next_lift_at || (flow->was_idle && flow->load.effort > 0);
+}
+
 static void try_lifting(struct flow *flow, uint64_t now)
 {
 	if (now > flow->next_lift_at + MAX_LIFT_BACKOFF)
 		flow->lift_backoff = 0;
+	flow->flows->moved(flow);
 	flow->lift_backoff = MIN(MAX(2 * flow->lift_backoff, MIN_LIFT_BACKOFF), MAX_LIFT_BACKOFF);
 	flow->next_lift_at = now + flow->lift_backoff;
+	flow->was_idle = flow->load.effort == 0;
 	flow_move(flow, &(struct flow_move){.path = TO_XDP, .is_upkeep = true});
+}
+
+static void tend(struct flow *flow, uint64_t now, bool may_ask_xdp)
+{
+	const char *stall = stalls_check(flow, now, may_ask_xdp);
+
+	if (stall && flow_is_lifted(flow))
+		hand_back(flow, stall);
+	else if (stall)
+		flow_move(flow, &(struct flow_move){
+					.path = TO_SOCKET, .reason = stall, .is_upkeep = true});
+	else if (!flow_is_lifted(flow) && is_due_for_lifting(flow, now))
+		try_lifting(flow, now);
 }
 
 void upkeep_tick(struct upkeep *upkeep, uint64_t now)
 {
-	if (!upkeep->changes)
-		return;
+	struct fast_path *fast_path = upkeep->flows->fast_path;
 
-	const struct xdp_stats stats = xdp_program_stats(&upkeep->flows->fast_path->program);
-	uint64_t troubles = stats.passed_too_big + stats.dropped_fragment + stats.dropped_no_socket;
+	if (!fast_path)
+		return;
+	fast_path_tick(fast_path, now);
+
+	const struct xdp_stats stats = xdp_program_stats(&fast_path->setting.program);
+	uint64_t troubles = stats.passed_too_big + stats.dropped_fragment +
+			    stats.dropped_no_socket + stats.dropped_at_listener;
+	unsigned stride = 1 + upkeep->lifted_count / IDLE_FLOWS_PER_TICK;
 
 	if (troubles != upkeep->troubles_seen)
 		request_review(upkeep);
 	upkeep->troubles_seen = troubles;
+	upkeep->ticks++;
+	upkeep->lifted_count = 0;
 	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
 		if (is_at_rest(flow) && flow->needs_review)
 			review_flow(flow);
-		if (is_at_rest(flow) && !flow_is_lifted(flow) && !flow->stays_on_socket &&
-		    now >= flow->next_lift_at)
-			try_lifting(flow, now);
+		if (!is_at_rest(flow))
+			continue;
+		upkeep->lifted_count += flow_is_lifted(flow);
+		tend(flow, now, (upkeep->ticks + flow->id) % stride == 0);
 	}
 }
 
@@ -154,7 +203,7 @@ int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error
 				     RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP};
 
 	*upkeep = (struct upkeep){.flows = flows, .watch.ready = network_changed};
-	loop_timer_init(&upkeep->review, review_all);
+	loop_timer_init(&upkeep->review, review_after_change);
 	if (!flows->fast_path)
 		return 0;
 	flows->netlink = route_open();
@@ -168,7 +217,7 @@ int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error
 		upkeep->watch.fd = nl_socket_get_fd(upkeep->changes);
 		is_ready = loop_watch(&flows->control->loop, &upkeep->watch, EPOLLIN) == 0;
 	}
-	return is_ready ? 0
+	return is_ready ? fast_path_start(flows->fast_path, review_all, upkeep, error)
 			: error_set(error, -EIO,
 				    "cannot follow the routing tables by netlink, which --iface "
 				    "needs");
@@ -178,6 +227,8 @@ void upkeep_stop(struct upkeep *upkeep)
 {
 	if (!upkeep->flows)
 		return;
+	if (upkeep->flows->fast_path)
+		fast_path_stop(upkeep->flows->fast_path);
 	loop_timer_cancel(&upkeep->review);
 	if (upkeep->changes)
 		loop_unwatch(&upkeep->flows->control->loop, &upkeep->watch);

@@ -14,6 +14,7 @@ struct upkeep {
 	struct loop_timer review;
 	uint64_t next_review_allowed;
 	uint64_t troubles_seen; /* that XDP has counted */
+	unsigned ticks, lifted_count;
 };
 
 /* Does nothing without the fast path. */

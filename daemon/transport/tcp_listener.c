@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/transport/tcp_listener.h"
 
+#include "daemon/net/socket_option.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -170,6 +171,13 @@ int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_addre
 
 	if (fd < 0)
 		return explain_failure(address, fd, error);
+	if (listeners->filter_fd >= 0 &&
+	    !set_option(fd, SOL_SOCKET, SO_ATTACH_BPF, listeners->filter_fd)) {
+		int result = -errno;
+
+		close(fd);
+		return explain_failure(address, result, error);
+	}
 	listener = malloc(sizeof(*listener));
 	if (listener)
 		*listener = (struct tcp_listener){

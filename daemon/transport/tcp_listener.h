@@ -8,6 +8,7 @@
 struct tcp_listeners {
 	struct loop *loop;
 	struct list all;
+	int filter_fd; /* a BPF program for each socket, or -1 */
 
 	/* A connection is waiting. Returns how many may be accepted now. */
 	unsigned (*make_room)(struct tcp_listeners *listeners);

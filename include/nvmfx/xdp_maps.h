@@ -5,6 +5,7 @@
 #include "nvmfx/flow_key.h"
 
 #define XDP_MAX_INTERFACES 8
+#define XDP_MAX_QUEUES 256 /* of an interface; flows that arrive on others stay on sockets */
 #define XDP_MAX_FLOWS 16384
 #define XDP_ENDPOINT_SIZE 48 /* [ADDRESS]:PORT */
 
@@ -20,6 +21,7 @@ struct flow_entry {
 	__u64 bytes;
 	__u64 undeliverable; /* fragments, and packets on a queue that has no socket */
 	__u64 too_big;	     /* ICMP messages that report a smaller path MTU */
+	__u64 bypassed;	     /* packets that XDP did not see, which reached the listener */
 };
 
 /*
@@ -31,7 +33,7 @@ struct watch_entry {
 	__u32 rx_queue;
 };
 
-/* nvmfx_stats: one entry, per CPU. Every packet is counted once. */
+/* nvmfx_stats: one entry, per CPU. XDP counts each packet once, and the listeners the last. */
 #define XDP_STATS(X)                                                                               \
 	X(redirected)                                                                              \
 	X(passed_not_ip)                                                                           \
@@ -41,7 +43,9 @@ struct watch_entry {
 	X(passed_not_lifted)                                                                       \
 	X(passed_too_big)                                                                          \
 	X(dropped_fragment)                                                                        \
-	X(dropped_no_socket)
+	X(dropped_no_socket)                                                                       \
+	X(dropped_backlog)                                                                         \
+	X(dropped_at_listener)
 
 struct xdp_stats {
 #define DECLARE_STAT(name) __u64 name;
@@ -49,9 +53,17 @@ struct xdp_stats {
 #undef DECLARE_STAT
 };
 
-/* nvmfx_xsks has a socket for each queue and worker: first_socket + queue * workers + worker. */
-struct xdp_socket_layout {
-	__u32 ifindex;
-	__u32 queue_count;
-	__u32 first_socket;
+/* What the program and the daemon share about a receive queue. Each side has a cache line. */
+struct xdp_queue_state {
+	__u32 home;	     /* the worker that takes the packets of those without a socket here */
+	__u32 backlog_limit; /* the most packets that may wait in the rings; 0 for any number */
+	__u32 redirected;    /* counted only under a limit */
+	__u64 workers_without_socket; /* a bit for each whose packet went to `home` */
+	__u32 returned __attribute__((aligned(64))); /* packets whose frames the kernel has back */
 };
+
+/* The place in nvmfx_xsks of a worker's socket on a queue. Most places are empty. */
+static inline __u32 xdp_socket_slot(__u32 interface, __u32 queue, __u32 worker, __u32 worker_count)
+{
+	return (interface * XDP_MAX_QUEUES + queue) * worker_count + worker;
+}

@@ -16,7 +16,7 @@ FAKE_NIC_DEFINE_IOCTL
 
 static struct ntuple_table *open_table(void)
 {
-	struct ntuple_table *table = ntuple_open_under(fake_nic->root, FAKE_NIC);
+	struct ntuple_table *table = ntuple_open_under(fake_nic->root, FAKE_NIC, false);
 
 	assert_non_null(table);
 	return table;
@@ -129,9 +129,9 @@ static void ipv6_request_matches_the_four_tuple(void **state)
 static void without_filters_there_is_no_table(void **state)
 {
 	(void)state;
-	assert_null(ntuple_open_under(fake_nic->root, "absent0"));
+	assert_null(ntuple_open_under(fake_nic->root, "absent0", false));
 	fake_nic->ntuple_active = false;
-	assert_null(ntuple_open_under(fake_nic->root, FAKE_NIC));
+	assert_null(ntuple_open_under(fake_nic->root, FAKE_NIC, false));
 	assert_int_equal(fake_nic_record_count(), 0);
 	assert_int_equal(steer(NULL, 1, 0), -EOPNOTSUPP);
 	forget(NULL, 1);
@@ -311,7 +311,7 @@ static void a_live_daemons_rules_are_not_cleared(void **state)
 
 	(void)state;
 	assert_int_equal(steer(table, 1, 1), 0);
-	assert_null(ntuple_open_under(fake_nic->root, FAKE_NIC));
+	assert_null(ntuple_open_under(fake_nic->root, FAKE_NIC, false));
 	assert_int_equal(queue_of(1), 1);
 	assert_int_equal(fake_nic_record_count(), 1);
 	ntuple_close(table);

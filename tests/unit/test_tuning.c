@@ -5,6 +5,7 @@
 #include "daemon/nic/xdp_features.h"
 #include "tests/unit/support/fake_nic.h"
 
+#include <errno.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,13 @@ static struct tuning tuning;
 static char report[4 * KIB];
 static bool may_busy_poll;
 
-/* In place of a question to the real kernel. */
+/* In place of questions to the real kernel. */
+int xdp_features_query(unsigned ifindex, struct xdp_features *features)
+{
+	(void)ifindex, (void)features;
+	return -EOPNOTSUPP;
+}
+
 bool xdp_may_busy_poll(unsigned ifindex)
 {
 	(void)ifindex;
@@ -112,6 +119,7 @@ static void begin(const unsigned *cores)
 	report[0] = '\0';
 	tuning_begin(&tuning, fake_nic->root, FAKE_NIC, cores, server.core_count,
 		     fmemopen(report, sizeof(report), "w"));
+	tuning_pin_interrupts(&tuning, 0);
 }
 
 static void tune(void)
@@ -188,7 +196,6 @@ static void a_start_without_tuning_restores_at_once(void **state)
 	run_until_killed(tune);
 	assert_tuned(FIRST_IRQ);
 	begin(NULL);
-	tuning_repin_interrupts(&tuning);
 	assert_untuned(FIRST_IRQ);
 	assert_false(tuning.busy_poll);
 	end();
@@ -201,7 +208,7 @@ static void renumbered_interrupts_are_followed(void **state)
 	tune();
 	give_interrupts("device", 60, three_queues);
 	fake_file_write("1", AFFINITY, 60);
-	tuning_repin_interrupts(&tuning);
+	tuning_pin_interrupts(&tuning, 0);
 	assert_tuned(60);
 	end();
 	assert_untuned(60);
@@ -267,6 +274,53 @@ static void nothing_changes_without_a_record(void **state)
 	assert_reported("could not tune it");
 	assert_untuned(FIRST_IRQ);
 	end();
+}
+
+static void confine_rss(void)
+{
+	tune();
+	assert_true(tuning_confine_rss(&tuning, 1));
+}
+
+static void rss_is_confined_and_given_back_to_the_driver(void **state)
+{
+	(void)state;
+	fake_nic->has_rss = true;
+	run_until_killed(confine_rss);
+	assert_true(fake_nic->is_rss_configured);
+	assert_memory_equal(fake_nic->rss, (uint32_t[ARRAY_SIZE(fake_nic->rss)]){0},
+			    sizeof(fake_nic->rss));
+	tune();
+	assert_true(tuning_confine_rss(&tuning, 2));
+	assert_int_equal(fake_nic->rss[3], 1);
+	end();
+	assert_false(fake_nic->is_rss_configured);
+	assert_reported("restored the queues of RSS to all\n");
+	assert_int_equal(fake_nic_record_count(), 0);
+}
+
+static void an_operators_rss_table_stands(void **state)
+{
+	(void)state;
+	fake_nic->has_rss = fake_nic->is_rss_configured = true;
+	tune();
+	assert_true(tuning_confine_rss(&tuning, 1));
+	fake_nic->rss[5] = 2;
+	assert_false(tuning_confine_rss(&tuning, 1));
+	end();
+	assert_reported("left RSS alone");
+	assert_true(fake_nic->is_rss_configured);
+	assert_int_equal(fake_nic->rss[5], 2);
+}
+
+static void a_device_that_took_the_name_is_not_touched(void **state)
+{
+	(void)state;
+	tune();
+	fake_nic->is_gone = true;
+	end();
+	assert_tuned(FIRST_IRQ);
+	assert_int_equal(fake_nic_record_count(), 0);
 }
 
 /* Runs the checks. `command` is a part of the advice, or NULL where there must be none. */
@@ -358,6 +412,9 @@ int main(void)
 		TEST(another_namespaces_sysfs_is_not_written),
 		TEST(what_cannot_be_set_is_reported),
 		TEST(nothing_changes_without_a_record),
+		TEST(rss_is_confined_and_given_back_to_the_driver),
+		TEST(an_operators_rss_table_stands),
+		TEST(a_device_that_took_the_name_is_not_touched),
 		TEST(check_asks_for_what_tuning_gives),
 		TEST(check_compares_the_nic_with_the_workers),
 		TEST(check_judges_the_machine),

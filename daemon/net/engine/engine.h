@@ -78,8 +78,11 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *sna
 void tcp_engine_export(const struct tcp_engine *engine, struct tcp_snapshot *snapshot,
 		       uint64_t now);
 
-/* Verifies and takes one segment. The reader's callbacks do not call back into the engine. */
-void tcp_engine_input(struct tcp_engine *engine, const struct segment *segment,
+/*
+ * Verifies and takes one segment. The reader's callbacks do not call back into the engine. Returns
+ * false if it was damaged, or had only data that the engine has already.
+ */
+bool tcp_engine_input(struct tcp_engine *engine, const struct segment *segment,
 		      struct stream_reader *reader, uint64_t now);
 
 /* Holds arriving bytes back, as when the reader refuses some. */

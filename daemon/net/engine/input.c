@@ -96,28 +96,34 @@ static uint64_t take_timestamps(struct tcp_engine *engine, const struct segment_
 	return timestamp_latest_time(engine->timestamp_offset, header->timestamp_echo, now);
 }
 
-void tcp_engine_input(struct tcp_engine *engine, const struct segment *segment,
+bool tcp_engine_input(struct tcp_engine *engine, const struct segment *segment,
 		      struct stream_reader *reader, uint64_t now)
 {
 	const struct segment_header *header = &segment->header;
 	struct tcp_receiver *receiver = &engine->receiver;
 
 	if (unlikely(engine->ending != TCP_STATE_OPEN))
-		return;
+		return true;
 	counter_add(&engine->counters->segments_in, 1);
 
 	bool fits_sink = receiver_fits_sink(receiver, segment, reader);
 
 	if (unlikely(!segment_verify(segment, fits_sink ? reader->sink : NULL))) {
 		counter_add(&engine->counters->bad_checksums, 1);
-		return;
+		return false;
 	}
+
+	/* A keep-alive or a window probe may carry one old byte. */
+	bool is_useful = segment->payload_length <= 1 ||
+			 seq_after(header->seq + segment->payload_length, receiver->next);
+
 	if (!accept_segment(engine, segment, now))
-		return;
+		return is_useful;
 	recovery_take_ack(&engine->sender, segment, take_timestamps(engine, header, now), now);
 	if (!segment->payload_length && !(header->flags & TH_FIN))
-		return;
+		return true;
 	if (unlikely(seq_after(header->seq, receiver->next)))
 		counter_add(&engine->counters->out_of_order, 1);
 	receiver_take(receiver, segment, fits_sink, reader, now);
+	return is_useful;
 }

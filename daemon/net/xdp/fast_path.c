@@ -1,307 +1,352 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/xdp/fast_path.h"
 
-#include "daemon/net/xdp/compat.h"
-#include "daemon/net/xdp/xsk_queue.h"
-#include "daemon/nic/topology.h"
-#include "nvme/support/clock.h"
+#include "daemon/net/xdp/drivers.h"
+#include "daemon/net/xdp/extra_sockets.h"
+#include "daemon/net/xdp/xdp_worker.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#define SMALL_FRAME 2048
-#define LARGE_FRAME 4096
-#define RECEIVE_BYTES_PER_WORKER (8 * MIB)
-#define MIN_RECEIVE_FRAMES 512 /* a queue needs these even when there are far more than workers */
-#define MAX_RECEIVE_FRAMES 8192
-#define REBIND_PATIENCE (2 * SECOND) /* a queue stays busy for a moment after its last owner */
-#define REBIND_PAUSE_US 5000
-#define CLOSING_THREADS 64
+#define LOOK_PERIOD SECOND /* the kernel announces no change of queues */
+#define STARVED_TICKS 4
 
-static uint32_t receive_frames(const struct fast_path *fast_path,
-			       const struct xdp_interface *interface)
+struct xdp_port *fast_path_find(struct fast_path *fast_path, unsigned ifindex)
 {
-	size_t share =
-		RECEIVE_BYTES_PER_WORKER * fast_path->worker_count / fast_path->interface_count;
-	size_t frames = share / interface->queue_count / interface->frame_size;
-
-	/* A zero-copy driver first fills the NIC's own ring from them. Pairs make pages. */
-	return MAX(MIN(frames, MAX_RECEIVE_FRAMES), interface->nic_ring_size + MIN_RECEIVE_FRAMES) &
-	       ~1U;
-}
-
-/* Worker W sends on queue W modulo the number of queues. */
-static uint32_t transmit_frames(const struct fast_path *fast_path,
-				const struct xdp_interface *interface, unsigned queue)
-{
-	if (queue >= fast_path->worker_count)
-		return 0;
-	return XSK_TRANSMIT_FRAMES *
-	       howmany(fast_path->worker_count - queue, interface->queue_count);
-}
-
-static size_t queue_memory_size(const struct fast_path *fast_path,
-				const struct xdp_interface *interface, unsigned queue)
-{
-	return (size_t)interface->frame_size * (receive_frames(fast_path, interface) +
-						transmit_frames(fast_path, interface, queue));
-}
-
-size_t fast_path_memory_size(const struct fast_path *fast_path)
-{
-	size_t size = 0;
-
-	for (unsigned i = 0; i < fast_path->interface_count; i++)
-		for (unsigned queue = 0; queue < fast_path->interfaces[i].queue_count; queue++)
-			size += queue_memory_size(fast_path, &fast_path->interfaces[i], queue);
-	return size;
-}
-
-const struct xdp_interface *fast_path_find(const struct fast_path *fast_path, unsigned ifindex)
-{
-	for (unsigned i = 0; i < fast_path->interface_count; i++)
-		if (fast_path->interfaces[i].ifindex == ifindex)
-			return &fast_path->interfaces[i];
+	for (unsigned i = 0; ifindex && i < fast_path->port_count; i++)
+		if (fast_path->ports[i].ifindex == ifindex)
+			return &fast_path->ports[i];
 	return NULL;
 }
 
-int fast_path_probe(struct fast_path *fast_path, const char *const *names, unsigned count,
-		    const unsigned *cores, unsigned worker_count, struct error *error)
+static void add_statistics(const struct xdp_port *port, struct xdp_statistics *total)
 {
-	*fast_path = (struct fast_path){.worker_count = worker_count};
+	const struct queue_set *set = &port->interface.queues;
+
+	if (!xdp_port_is_in_service(port))
+		return;
+	for (unsigned id = set->first; id < set->end; id++)
+		list_for_each(struct queue_socket, socket, &set->queues[id].sockets, in_queue)
+			queue_socket_add_statistics(socket, total);
+}
+
+void fast_path_report_counters(const struct fast_path *fast_path, counter_visitor *visit,
+			       void *context)
+{
+	struct xdp_statistics total = fast_path->closed_sockets;
+
+	xdp_program_report(&fast_path->setting.program, visit, context);
+	for (unsigned i = 0; i < fast_path->port_count; i++)
+		add_statistics(&fast_path->ports[i], &total);
+#define VISIT_STATISTIC(name) visit(context, "xsk_" #name, total.name);
+	XSK_STATISTICS(VISIT_STATISTIC)
+}
+
+/* A change, step by step. */
+
+static void stop_loop_if_stopping(struct fast_path *fast_path)
+{
+	if (fast_path->is_stopping)
+		loop_stop(&fast_path->control->loop);
+}
+
+static void arrive(struct message *message)
+{
+	struct port_visit *visit = container_of(message, struct port_visit, message);
+
+	xdp_worker_take_interface(visit->worker->xdp, &visit->port->interface);
+}
+
+static void publish(struct xdp_port *port)
+{
+	const struct xdp_setting *setting = &port->fast_path->setting;
+
+	port->is_changing = false;
+	port->generation++;
+	port->stalled_flows = 0;
+	port->ifindex = port->interface.device.ifindex;
+	xdp_interface_describe(&port->interface, &port->report);
+	for (unsigned i = 0; xdp_port_is_in_service(port) && i < setting->worker_count; i++) {
+		port->arrivals[i] =
+			(struct port_visit){.port = port, .worker = &setting->workers[i]};
+		worker_post(&setting->workers[i], &port->arrivals[i].message, arrive);
+	}
+}
+
+static void log_outcome(const struct xdp_port *port)
+{
+	const struct xdp_report *report = &port->report;
+	const struct xdp_shortfall *shortfall = &report->shortfall;
+
+	if (report->mode == XDP_MODE_OFF)
+		log_warning("%s: the fast path is off, and its flows are on sockets: %s%s%s",
+			    port->interface.name, shortfall->reason,
+			    *shortfall->command ? "; to mend that: " : "", shortfall->command);
+	else
+		log_info("%s: the fast path is on, with %s XDP in %s mode%s%s",
+			 port->interface.name,
+			 report->mode == XDP_MODE_NATIVE ? "native" : "generic",
+			 report->zero_copy ? "zero-copy" : "copy", *shortfall->reason ? ": " : "",
+			 shortfall->reason);
+}
+
+static void finish_change(struct message *message)
+{
+	struct xdp_port *port = container_of(message, struct xdp_port, reopening);
+	struct fast_path *fast_path = port->fast_path;
+
+	publish(port);
+	log_outcome(port);
+	fast_path->changed(fast_path->context);
+	fast_path_look(fast_path);
+	stop_loop_if_stopping(fast_path);
+}
+
+static void reopen(struct message *message)
+{
+	struct xdp_port *port = container_of(message, struct xdp_port, reopening);
+	struct error error; /* the interface's shortfall repeats it */
+
+	xdp_interface_close(&port->interface);
+	xdp_interface_open(&port->interface, &error);
+	worker_post(port->fast_path->control, message, finish_change);
+}
+
+static void note_departure(struct message *message)
+{
+	struct xdp_port *port = container_of(message, struct port_visit, message)->port;
+
+	if (--port->workers_to_leave)
+		return;
+	extra_sockets_close_all(port);
+	mailbox_post(&port->fast_path->thread.mailbox, &port->reopening, reopen);
+}
+
+static void depart(struct message *message)
+{
+	struct port_visit *visit = container_of(message, struct port_visit, message);
+
+	xdp_worker_leave_interface(visit->worker->xdp, &visit->port->interface);
+	worker_post(visit->port->fast_path->control, message, note_departure);
+}
+
+static void begin_change(struct xdp_port *port)
+{
+	struct fast_path *fast_path = port->fast_path;
+	const struct xdp_setting *setting = &fast_path->setting;
+
+	add_statistics(port, &fast_path->closed_sockets);
+	port->is_changing = true;
+	port->report = (struct xdp_report){
+		.mode = XDP_MODE_OFF, .rx_queues = port->report.rx_queues, .mtu = port->report.mtu};
+	xdp_shortfall_set(&port->report.shortfall, "it is being set up again");
+	/* The orders to hand flows back reach the workers first, while the rings still work. */
+	fast_path->changed(fast_path->context);
+	port->workers_to_leave = setting->worker_count;
+	for (unsigned i = 0; i < setting->worker_count; i++) {
+		port->departures[i] =
+			(struct port_visit){.port = port, .worker = &setting->workers[i]};
+		worker_post(&setting->workers[i], &port->departures[i].message, depart);
+	}
+}
+
+/* What starts one. */
+
+void fast_path_distrust(struct xdp_port *port, const char *evidence)
+{
+	if (!xdp_port_is_in_service(port) || port->fast_path->is_stopping)
+		return;
+
+	struct xdp_interface *interface = &port->interface;
+	bool may_copy =
+		port->report.zero_copy && interface->setting->options.zero_copy != XDP_ZERO_COPY_ON;
+
+	interface->trust = may_copy ? XDP_TRUST_COPY_MODE : XDP_TRUST_NOTHING;
+	xdp_shortfall_set(&interface->distrust, "in %s mode %s",
+			  port->report.zero_copy ? "zero-copy" : "copy", evidence);
+	log_warning("%s: %s; falling back to %s", interface->name, interface->distrust.reason,
+		    may_copy ? "copy mode" : "sockets");
+	begin_change(port);
+}
+
+static void compare_devices(struct message *message)
+{
+	struct fast_path *fast_path = container_of(message, struct fast_path, look);
+
+	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->port_count; i++) {
+		struct xdp_port *port = &fast_path->ports[i];
+
+		if (port->is_changing || !*port->seen.name)
+			continue;
+		if (xdp_interface_is_outdated(&port->interface, &port->seen))
+			begin_change(port);
+		else
+			port->report.mtu = port->interface.device.mtu = port->seen.mtu;
+	}
+	fast_path->is_looking = false;
+	if (fast_path->must_look_again)
+		fast_path_look(fast_path);
+	stop_loop_if_stopping(fast_path);
+}
+
+/* A driver that is resetting keeps these questions waiting, so they are the thread's too. */
+static void probe_devices(struct message *message)
+{
+	struct fast_path *fast_path = container_of(message, struct fast_path, look);
+
+	for (unsigned i = 0; i < fast_path->port_count; i++) {
+		struct xdp_port *port = &fast_path->ports[i];
+		struct error error;
+		int result = xdp_device_probe(&port->seen, port->interface.name, &error);
+
+		/* A shortage of descriptors, say, tells nothing about the device. */
+		if (result < 0 && result != -ENODEV)
+			port->seen = (struct xdp_device){0};
+	}
+	worker_post(fast_path->control, message, compare_devices);
+}
+
+void fast_path_look(struct fast_path *fast_path)
+{
+	fast_path->must_look_again = fast_path->is_looking;
+	if (fast_path->is_looking || fast_path->is_stopping)
+		return;
+	fast_path->is_looking = true;
+	fast_path->next_look_at = fast_path->control->loop.now + LOOK_PERIOD;
+	mailbox_post(&fast_path->thread.mailbox, &fast_path->look, probe_devices);
+}
+
+/* XDP keeps our backlog short of the frames, so the driver finds none only if some have leaked. */
+static bool is_starved(struct xsk_queue *queue)
+{
+	struct xdp_statistics statistics = {0};
+
+	xsk_queue_wake_driver(queue);
+	queue_socket_add_statistics(xsk_queue_home_socket(queue), &statistics);
+	queue->starved_ticks = statistics.rx_fill_ring_empty_descs == queue->fill_failures
+				       ? 0
+				       : queue->starved_ticks + 1;
+	queue->fill_failures = statistics.rx_fill_ring_empty_descs;
+	return queue->starved_ticks >= STARVED_TICKS;
+}
+
+static void check_zero_copy_queues(struct xdp_port *port)
+{
+	const struct queue_set *set = &port->interface.queues;
+
+	for (unsigned id = set->first; id < set->zero_copy_end; id++) {
+		if (is_starved(&set->queues[id])) {
+			fast_path_distrust(port, "the driver ran out of frames, and dropped other "
+						 "traffic too");
+			return;
+		}
+	}
+}
+
+void fast_path_tick(struct fast_path *fast_path, uint64_t now)
+{
+	if (now >= fast_path->next_look_at)
+		fast_path_look(fast_path);
+	for (unsigned i = 0; i < fast_path->port_count; i++) {
+		struct xdp_port *port = &fast_path->ports[i];
+
+		if (!xdp_port_is_in_service(port))
+			continue;
+		ntuple_retry(port->interface.filters);
+		extra_sockets_tick(port, now);
+		check_zero_copy_queues(port);
+	}
+}
+
+/* Start and end. */
+
+static int check_names(const char *const *names, unsigned count, struct error *error)
+{
+	unsigned ifindexes[XDP_MAX_INTERFACES];
+
 	for (unsigned i = 0; i < count; i++) {
-		struct xdp_interface *interface = &fast_path->interfaces[i];
+		struct xdp_device device;
 
-		if (xdp_interface_probe(interface, names[i], error) < 0)
+		if (xdp_device_probe(&device, names[i], error) < 0)
 			return error->code;
-		if (fast_path_find(fast_path, interface->ifindex))
-			return error_set(error, -EINVAL, "%s: named twice; give each --iface once",
-					 names[i]);
-		interface->frame_size =
-			interface->mtu <= xdp_frame_mtu(SMALL_FRAME) ? SMALL_FRAME : LARGE_FRAME;
-		interface->near_count =
-			topology_near_workers(topology_interface_node(interface->name), cores,
-					      worker_count, interface->near_workers);
-		fast_path->interface_count++;
+		ifindexes[i] = device.ifindex;
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			if (ifindexes[earlier] == device.ifindex)
+				return error_set(error, -EINVAL,
+						 "%s: named twice; give each --iface once",
+						 names[i]);
 	}
 	return 0;
 }
 
-static bool needs_multi_buffer(const struct xdp_interface *interface)
+int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
+		   const struct xdp_setting *setting, struct error *error)
 {
-	return interface->mtu > xdp_frame_mtu(interface->frame_size);
-}
+	struct xdp_program *program = &fast_path->setting.program;
 
-static int bind_queue(struct xsk_queue *queue, unsigned worker_count)
-{
-	const struct xdp_interface *interface = queue->interface;
-	uint16_t flags = (interface->zero_copy ? XDP_ZEROCOPY : XDP_COPY) |
-			 (interface->multi_buffer ? XDP_USE_SG : 0);
-	uint64_t deadline = clock_now() + REBIND_PATIENCE;
-	int result;
-
-	while ((result = xsk_queue_open(queue, worker_count, flags)) == -EBUSY &&
-	       clock_now() < deadline)
-		usleep(REBIND_PAUSE_US);
-	return result;
-}
-
-/* Binds all queues or none. */
-static int bind_queues(struct xdp_interface *interface, unsigned worker_count,
-		       unsigned *failed_queue)
-{
-	for (unsigned id = 0; id < interface->queue_count; id++) {
-		int result = bind_queue(&interface->queues[id], worker_count);
-
-		if (result < 0) {
-			*failed_queue = id;
-			while (id)
-				xsk_queue_close(&interface->queues[--id]);
-			return result;
-		}
-	}
-	return 0;
-}
-
-/*
- * The mode is forced, never left to the kernel, which would fall back to copying in silence. A
- * driver may grant zero-copy on its first queues and run out of resources on a later one.
- */
-static int bind_in_best_mode(const struct fast_path *fast_path, struct xdp_interface *interface,
-			     unsigned *failed_queue)
-{
-	int refusal = -EOPNOTSUPP;
-
-	if (interface->mode == XDP_MODE_NATIVE) {
-		interface->zero_copy = true;
-		interface->multi_buffer = needs_multi_buffer(interface);
-		refusal = bind_queues(interface, fast_path->worker_count, failed_queue);
-		if (refusal == 0)
-			return 0;
-	}
-	interface->zero_copy = false;
-	interface->multi_buffer = fast_path->program.multi_buffer;
-
-	int result = bind_queues(interface, fast_path->worker_count, failed_queue);
-
-	if (result == 0 && (refusal != -EOPNOTSUPP || *failed_queue > 0))
-		log_warning("%s: the driver refused zero-copy on queue %u (%s); using copy mode, "
-			    "which is slower",
-			    interface->name, *failed_queue, strerror(-refusal));
-	return result;
-}
-
-static int explain_bind_failure(const struct xdp_interface *interface, unsigned queue, int result,
-				struct error *error)
-{
-	const char *way_out = "omit --iface to use sockets";
-
-	if (result == -EBUSY)
-		way_out = "another program has an AF_XDP socket there; stop it or omit --iface";
-	else if (result == -EPERM)
-		way_out = "run as root or with CAP_NET_RAW, or omit --iface";
-	else if (result == -ENOBUFS || result == -ENOMEM)
-		way_out = "raise the locked-memory limit (ulimit -l) or grant CAP_IPC_LOCK";
-	else if (result == -EMFILE)
-		way_out = "raise the open-file limit (ulimit -n), or use fewer queues or --cores";
-	return error_set(error, result, "%s: cannot bind AF_XDP to queue %u: %s; %s",
-			 interface->name, queue, strerror(-result), way_out);
-}
-
-static int open_queues(struct fast_path *fast_path, unsigned index, uint8_t **memory,
-		       struct error *error)
-{
-	struct xdp_interface *interface = &fast_path->interfaces[index];
-	size_t size = interface->queue_count * sizeof(*interface->queues);
-
-	interface->queues = aligned_alloc(CACHE_LINE, size);
-	if (!interface->queues)
-		return error_set(error, -ENOMEM, "%s: out of memory", interface->name);
-	memset(interface->queues, 0, size);
-	for (unsigned id = 0; id < interface->queue_count; id++) {
-		struct xsk_queue *queue = &interface->queues[id];
-
-		queue->interface = interface;
-		queue->id = id;
-		queue->frames = *memory;
-		queue->receive_frames = receive_frames(fast_path, interface);
-		queue->transmit_frames = transmit_frames(fast_path, interface, id);
-		*memory += queue_memory_size(fast_path, interface, id);
-	}
-
-	unsigned failed_queue = 0;
-	int result = bind_in_best_mode(fast_path, interface, &failed_queue);
-
-	if (result < 0)
-		return explain_bind_failure(interface, failed_queue, result, error);
-	for (unsigned id = 0; id < interface->queue_count; id++) {
-		for (unsigned worker = 0; result == 0 && worker < fast_path->worker_count; worker++)
-			result = xdp_program_add_socket(
-				&fast_path->program, index, id, worker,
-				xsk_socket__fd(interface->queues[id].sockets[worker].socket));
-		if (result < 0)
-			return explain_bind_failure(interface, id, result, error);
-	}
-	return 0;
-}
-
-static enum xdp_transmit best_transmit(const struct fast_path *fast_path,
-				       const struct xdp_interface *interface)
-{
-	/* The kernel takes frames from a queue's sockets in turn, even in the middle of a packet.
-	 */
-	bool would_interleave =
-		interface->multi_buffer && fast_path->worker_count > interface->queue_count;
-
-	return interface->zero_copy && !would_interleave ? XDP_TRANSMIT_RING
-							 : XDP_TRANSMIT_SUPER_FRAMES;
-}
-
-static int attach(const struct fast_path *fast_path, struct xdp_interface *interface,
-		  enum xdp_mode mode, struct error *error)
-{
-	bool has_multi_buffer = fast_path->program.multi_buffer;
-
-	if (!has_multi_buffer && needs_multi_buffer(interface))
-		return error_set(
-			error, -EOPNOTSUPP,
-			"%s: cannot attach XDP: MTU %u needs multi-buffer (Linux 6.6 or later); "
-			"lower the MTU or omit --iface",
-			interface->name, interface->mtu);
-	if (xdp_program_attach(&fast_path->program, interface, mode, error) < 0)
+	fast_path->setting = *setting;
+	fast_path->control = &setting->workers[setting->worker_count];
+	if (check_names(names, count, error) < 0 ||
+	    xdp_program_load(program, names[0], count, setting->worker_count, error) < 0)
 		return error->code;
-	if (!has_multi_buffer && interface->is_virtual && interface->mode == XDP_MODE_GENERIC)
-		return error_set(
-			error, -EOPNOTSUPP,
-			"%s: generic XDP on a virtual device gets 64 KiB packets, which need "
-			"multi-buffer (Linux 6.6 or later); use --xdp-mode native or omit --iface",
-			interface->name);
-	return 0;
-}
-
-int fast_path_open(struct fast_path *fast_path, uint8_t *memory, enum xdp_mode mode,
-		   enum xdp_transmit transmit, struct error *error)
-{
-	if (xdp_program_load(&fast_path->program, fast_path->interfaces, fast_path->interface_count,
-			     fast_path->worker_count, error) < 0)
-		return error->code;
-	for (unsigned i = 0; i < fast_path->interface_count; i++) {
-		struct xdp_interface *interface = &fast_path->interfaces[i];
-
-		if (attach(fast_path, interface, mode, error) < 0 ||
-		    open_queues(fast_path, i, &memory, error) < 0)
+	for (unsigned i = 0; i < setting->worker_count; i++)
+		if (xdp_worker_open(&setting->workers[i], fast_path, error) < 0)
 			return error->code;
-		interface->transmit = transmit == XDP_TRANSMIT_AUTO
-					      ? best_transmit(fast_path, interface)
-					      : transmit;
+	while (fast_path->port_count < count) {
+		unsigned index = fast_path->port_count++;
+		struct xdp_port *port = &fast_path->ports[index];
+
+		port->fast_path = fast_path;
+		port->interface = (struct xdp_interface){
+			.setting = &fast_path->setting, .name = names[index], .index = index};
+		list_init(&port->extra_sockets);
+		if (xdp_interface_open(&port->interface, error) < 0)
+			return error->code;
+		publish(port);
+		if (!xdp_port_is_in_service(port))
+			log_outcome(port);
 	}
-	pinned_maps_create(&fast_path->pinned, xdp_program_object(&fast_path->program),
-			   fast_path->interfaces[0].name);
+	pinned_maps_create(&fast_path->pinned, xdp_program_object(program), names[0]);
 	return 0;
 }
 
-static void *close_queue(void *queue)
+int fast_path_start(struct fast_path *fast_path, void (*changed)(void *context), void *context,
+		    struct error *error)
 {
-	xsk_queue_close(queue);
-	return NULL;
+	int result = mailbox_thread_start(&fast_path->thread, "nvmfx-nic");
+
+	fast_path->changed = changed;
+	fast_path->context = context;
+	return result < 0 ? error_set(error, result, "cannot start a thread for --iface: %s",
+				      strerror(-result))
+			  : 0;
 }
 
-/* Closing a socket waits milliseconds for the kernel, and there may be thousands: wait for many at
- * once. */
-static void close_queues(struct xdp_interface *interface)
+static bool is_busy(const struct fast_path *fast_path)
 {
-	pthread_t threads[CLOSING_THREADS];
+	for (unsigned i = 0; i < fast_path->port_count; i++)
+		if (fast_path->ports[i].is_changing)
+			return true;
+	return fast_path->is_looking;
+}
 
-	for (unsigned id = 0; id < interface->queue_count;) {
-		unsigned started = 0;
-
-		for (; id < interface->queue_count && started < CLOSING_THREADS; id++) {
-			if (pthread_create(&threads[started], NULL, close_queue,
-					   &interface->queues[id]) == 0)
-				started++;
-			else
-				close_queue(&interface->queues[id]);
-		}
-		while (started)
-			pthread_join(threads[--started], NULL);
-	}
+void fast_path_stop(struct fast_path *fast_path)
+{
+	fast_path->is_stopping = true;
+	while (is_busy(fast_path))
+		loop_run(&fast_path->control->loop);
 }
 
 void fast_path_close(struct fast_path *fast_path)
 {
 	pinned_maps_remove(&fast_path->pinned);
-	for (unsigned i = 0; i < fast_path->interface_count; i++) {
-		struct xdp_interface *interface = &fast_path->interfaces[i];
-
-		if (interface->link_fd >= 0)
-			close(interface->link_fd);
-		if (interface->queues)
-			close_queues(interface);
-		free(interface->queues);
-	}
-	xdp_program_unload(&fast_path->program);
+	for (unsigned i = 0; i < fast_path->setting.worker_count; i++)
+		xdp_worker_close(&fast_path->setting.workers[i]);
+	for (unsigned i = 0; i < fast_path->port_count; i++)
+		extra_sockets_close_all(&fast_path->ports[i]);
+	mailbox_thread_stop(&fast_path->thread);
+	for (unsigned i = 0; i < fast_path->port_count; i++)
+		xdp_interface_close(&fast_path->ports[i].interface);
+	xdp_program_unload(&fast_path->setting.program);
 }

@@ -1,30 +1,88 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Sets up the fast path: the interfaces, the XDP program, and the frames and sockets of each queue.
+/*
+ * The fast path as the control thread keeps it: the program, and each interface set up to suit its
+ * device. When a device comes, goes or changes, or fails in a mode, the workers let go of the
+ * interface, a thread closes and opens it, and the workers take it again.
  */
 #pragma once
 
+#include "daemon/net/xdp/interface.h"
 #include "daemon/net/xdp/pinned_maps.h"
-#include "daemon/net/xdp/program.h"
+#include "nvme/support/mailbox_thread.h"
 
-struct fast_path {
-	struct xdp_interface interfaces[XDP_MAX_INTERFACES];
-	unsigned interface_count, worker_count;
-	bool busy_poll;
-	struct xdp_program program;
-	struct pinned_maps pinned;
+struct port_visit {
+	struct message message;
+	struct xdp_port *port;
+	struct worker *worker;
 };
 
-/* Looks at the interfaces and changes nothing. */
-int fast_path_probe(struct fast_path *fast_path, const char *const *names, unsigned count,
-		    const unsigned *cores, unsigned worker_count, struct error *error);
+/* An interface, with what the control thread knows of it even while it is not its own. */
+struct xdp_port {
+	struct fast_path *fast_path;
+	struct xdp_interface interface; /* the set-up thread's while `is_changing` */
+	bool is_changing;
+	unsigned generation; /* counts its set-ups */
+	unsigned ifindex;
+	struct xdp_report report;
+	struct xdp_device seen; /* by the last look */
+	unsigned stalled_flows; /* see stalls.h */
+	struct list extra_sockets;
 
-/* How many bytes of frames fast_path_open() needs. */
-size_t fast_path_memory_size(const struct fast_path *fast_path);
+	unsigned workers_to_leave;
+	struct port_visit arrivals[MAX_WORKERS], departures[MAX_WORKERS];
+	struct message reopening;
+};
 
-/* `memory` is page-aligned. After a failure too, fast_path_close() undoes what was done. */
-int fast_path_open(struct fast_path *fast_path, uint8_t *memory, enum xdp_mode mode,
-		   enum xdp_transmit transmit, struct error *error);
+struct fast_path {
+	struct xdp_setting setting;
+	struct xdp_port ports[XDP_MAX_INTERFACES];
+	unsigned port_count;
+	struct pinned_maps pinned;
+	struct xdp_statistics closed_sockets;
+
+	struct worker *control;
+	struct mailbox_thread thread;
+	bool is_looking, must_look_again, is_stopping;
+	uint64_t next_look_at;
+	struct message look;
+	atomic_flag wants_sockets;
+	struct message socket_request;
+
+	/* A port has gone out of service, and flows must leave it, or it is back. */
+	void (*changed)(void *context);
+	void *context;
+};
+
+/*
+ * Call it before the workers start. The control thread's worker follows them. After a failure too,
+ * fast_path_close() undoes what was done.
+ */
+int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
+		   const struct xdp_setting *setting, struct error *error);
+
+/* When the workers have stopped. */
 void fast_path_close(struct fast_path *fast_path);
 
-/* NULL if that interface is not on the fast path. */
-const struct xdp_interface *fast_path_find(const struct fast_path *fast_path, unsigned ifindex);
+/* Follows the devices from now on. Stopping runs the control loop until no change is under way. */
+int fast_path_start(struct fast_path *fast_path, void (*changed)(void *context), void *context,
+		    struct error *error);
+void fast_path_stop(struct fast_path *fast_path);
+
+/* Call it a few times a second, and fast_path_look() when the kernel reports a change. */
+void fast_path_tick(struct fast_path *fast_path, uint64_t now);
+void fast_path_look(struct fast_path *fast_path);
+
+/* Falls to the next safer mode, until the device is made anew. `evidence` is a clause. */
+void fast_path_distrust(struct xdp_port *port, const char *evidence);
+
+/* NULL if no --iface names that device. */
+struct xdp_port *fast_path_find(struct fast_path *fast_path, unsigned ifindex);
+
+static inline bool xdp_port_is_in_service(const struct xdp_port *port)
+{
+	return port->report.mode != XDP_MODE_OFF;
+}
+
+/* Visits the program's counters and AF_XDP's. */
+void fast_path_report_counters(const struct fast_path *fast_path, counter_visitor *visit,
+			       void *context);

@@ -1,48 +1,63 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A network interface on the fast path. */
+/*
+ * An interface that was named for the fast path, and its setting up: the tuning, the program's
+ * attachment, the queues and the transmitters, in the best mode that the device can be trusted
+ * with. That can take seconds, so once the daemon serves it is done on a thread of its own.
+ */
 #pragma once
 
-#include "daemon/net/xdp/modes.h"
-#include "daemon/worker/worker.h"
+#include "daemon/net/xdp/program.h"
+#include "daemon/net/xdp/queue_set.h"
+#include "daemon/nic/ntuple.h"
+#include "daemon/nic/tuning.h"
 
-#include <net/if.h>
+struct transmitter;
 
-struct xsk_queue;
-
-struct xdp_interface {
-	char name[IF_NAMESIZE];
-	unsigned ifindex, mtu, queue_count;
-	unsigned nic_ring_size; /* descriptors in a receive queue; 0 on a virtual device */
-	bool is_virtual; /* a local sender's packets arrive with their checksums unfinished */
-
-	/* The workers nearest to it, among which its queues are dealt out. */
-	unsigned near_workers[MAX_WORKERS], near_count;
-
-	/* What it got. */
-	enum xdp_mode mode;
-	enum xdp_transmit transmit;
-	bool zero_copy, multi_buffer;
-	uint32_t frame_size;
-	int link_fd;
-	struct xsk_queue *queues;
+/* What all interfaces have in common. */
+struct xdp_setting {
+	struct fast_path_options options;
+	struct xdp_program program;
+	struct worker *workers;
+	const unsigned *cores;
+	unsigned worker_count;
 };
 
-/* Fills in the first part, and refuses what cannot carry the fast path. */
-int xdp_interface_probe(struct xdp_interface *interface, const char *name, struct error *error);
+enum xdp_trust {
+	XDP_TRUST_ALL,
+	XDP_TRUST_COPY_MODE,
+	XDP_TRUST_NOTHING
+};
 
-/* The worker that should take the interrupts and the flows of a queue. */
-static inline unsigned xdp_interface_home(const struct xdp_interface *interface, unsigned queue)
-{
-	return interface->near_workers[queue % interface->near_count];
-}
+struct xdp_interface {
+	/* These last while it is closed. */
+	const struct xdp_setting *setting;
+	const char *name;
+	unsigned index;
+	struct xdp_device device; /* as it was when it was last opened */
+	enum xdp_trust trust;	  /* in that device */
+	struct xdp_shortfall distrust;
 
-/* The largest MTU whose packets fit one AF_XDP frame of `frame_size` bytes. */
-unsigned xdp_frame_mtu(uint32_t frame_size);
+	enum xdp_mode mode;
+	struct xdp_shortfall shortfall;
+	int link_fd;
+	struct queue_set queues;
+	struct transmitter *transmitters[MAX_WORKERS];
+	struct tuning tuning;
+	bool is_tuning_begun, busy_poll;
+	struct ntuple_table *filters;
+};
 
-/* Whether AF_XDP can spread a packet over several frames, as it can from Linux 6.6. */
-bool xdp_kernel_has_multi_buffer(void);
+/*
+ * Afterwards `mode` and `shortfall` say what it got. An interface that gets nothing is an error
+ * only if it is missing or in use, if the daemon lacks a privilege or a resource, or if the options
+ * insist on what it cannot have.
+ */
+int xdp_interface_open(struct xdp_interface *interface, struct error *error);
 
-static inline bool xdp_interface_carries(const struct xdp_interface *interface, unsigned mtu)
-{
-	return interface->multi_buffer || mtu <= xdp_frame_mtu(interface->frame_size);
-}
+/* No worker may be using it. Puts the device back as it was. May be repeated. */
+void xdp_interface_close(struct xdp_interface *interface);
+
+/* Whether opening it again could have another outcome, now that the device is as `now` says. */
+bool xdp_interface_is_outdated(const struct xdp_interface *interface, const struct xdp_device *now);
+
+void xdp_interface_describe(const struct xdp_interface *interface, struct xdp_report *report);

@@ -2,6 +2,8 @@
 #include "daemon/net/xdp/program.h"
 
 #include "daemon/net/address.h"
+#include "daemon/net/xdp/device.h"
+#include "daemon/net/xdp/xsk_queue.h"
 #include "nvme/support/log.h"
 
 #include <bpf/bpf.h>
@@ -26,32 +28,27 @@ __attribute__((format(printf, 2, 0))) static int log_libbpf(enum libbpf_print_le
 	return 0;
 }
 
-static int configure(struct xdp_program *program, const struct xdp_interface *interfaces,
-		     unsigned interface_count)
+static int configure(struct xdp_program *program, unsigned interface_count)
 {
 	struct steer_bpf *skeleton = program->skeleton;
-	unsigned sockets = 0;
 
 	skeleton->rodata->worker_count = program->worker_count;
-	for (unsigned i = 0; i < interface_count; i++) {
-		skeleton->rodata->layouts[i] = (struct xdp_socket_layout){
-			interfaces[i].ifindex, interfaces[i].queue_count, sockets};
-		sockets += interfaces[i].queue_count * program->worker_count;
-	}
 	if (program->multi_buffer)
 		bpf_program__set_flags(skeleton->progs.nvmfx_steer, BPF_F_XDP_HAS_FRAGS);
-	return bpf_map__set_max_entries(skeleton->maps.nvmfx_xsks, sockets);
+	return bpf_map__set_max_entries(
+		skeleton->maps.nvmfx_xsks,
+		xdp_socket_slot(interface_count, 0, 0, program->worker_count));
 }
 
-int xdp_program_load(struct xdp_program *program, const struct xdp_interface *interfaces,
-		     unsigned interface_count, unsigned worker_count, struct error *error)
+int xdp_program_load(struct xdp_program *program, const char *name, unsigned interface_count,
+		     unsigned worker_count, struct error *error)
 {
 	libbpf_set_print(log_libbpf);
 	*program = (struct xdp_program){.worker_count = worker_count,
 					.multi_buffer = xdp_kernel_has_multi_buffer()};
 	program->skeleton = steer_bpf__open();
 
-	int result = program->skeleton ? configure(program, interfaces, interface_count) : -errno;
+	int result = program->skeleton ? configure(program, interface_count) : -errno;
 
 	if (result == 0)
 		result = steer_bpf__load(program->skeleton);
@@ -61,13 +58,13 @@ int xdp_program_load(struct xdp_program *program, const struct xdp_interface *in
 			"%s: cannot load the XDP program: permission denied; run as root (or "
 			"with CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW and CAP_IPC_LOCK), "
 			"or omit --iface",
-			interfaces[0].name);
+			name);
 	if (result < 0)
 		return error_set(
 			error, result,
 			"%s: cannot load the XDP program: %s; it needs Linux 5.18 or later with "
 			"AF_XDP (--log-level debug says more), or omit --iface",
-			interfaces[0].name, strerror(-result));
+			name, strerror(-result));
 	return 0;
 }
 
@@ -81,67 +78,48 @@ struct bpf_object *xdp_program_object(const struct xdp_program *program)
 	return program->skeleton->obj;
 }
 
-static int attach(const struct xdp_program *program, struct xdp_interface *interface,
-		  enum xdp_mode mode)
+int xdp_program_attach(const struct xdp_program *program, unsigned ifindex, enum xdp_mode mode)
 {
 	LIBBPF_OPTS(bpf_link_create_opts, options,
 		    .flags = mode == XDP_MODE_NATIVE ? XDP_FLAGS_DRV_MODE : XDP_FLAGS_SKB_MODE);
-	int fd = bpf_link_create(bpf_program__fd(program->skeleton->progs.nvmfx_steer),
-				 interface->ifindex, BPF_XDP, &options);
 
-	if (fd < 0)
-		return fd;
-	interface->link_fd = fd;
-	interface->mode = mode;
-	return 0;
+	return bpf_link_create(bpf_program__fd(program->skeleton->progs.nvmfx_steer), ifindex,
+			       BPF_XDP, &options);
 }
 
-static bool is_occupied(int result)
+int xdp_program_listener_filter(const struct xdp_program *program)
 {
-	return result == -EBUSY || result == -EEXIST;
+	return bpf_program__fd(program->skeleton->progs.nvmfx_listener);
 }
 
-int xdp_program_attach(const struct xdp_program *program, struct xdp_interface *interface,
-		       enum xdp_mode wanted, struct error *error)
+void xdp_program_set_ifindex(const struct xdp_program *program, unsigned interface,
+			     unsigned ifindex)
 {
-	const char *name = interface->name;
-	int result = attach(program, interface, wanted == XDP_MODE_AUTO ? XDP_MODE_NATIVE : wanted);
-
-	if (result < 0 && wanted == XDP_MODE_AUTO && !is_occupied(result)) {
-		int native_result = result;
-
-		result = attach(program, interface, XDP_MODE_GENERIC);
-		if (result == 0)
-			log_warning(
-				"%s: the driver refused native XDP (%s); using generic XDP, which "
-				"is slower",
-				name, strerror(-native_result));
-	}
-	if (result == 0)
-		return 0;
-	if (is_occupied(result))
-		return error_set(
-			error, result,
-			"%s: cannot attach XDP: another XDP program is attached (`ip link show "
-			"%s` names it); stop or detach it, or omit --iface",
-			name, name);
-	if (wanted == XDP_MODE_NATIVE)
-		return error_set(
-			error, result,
-			"%s: cannot attach native XDP: the driver has none, or none for this MTU "
-			"and these queues (%s); use --xdp-mode generic or omit --iface",
-			name, strerror(-result));
-	return error_set(error, result, "%s: cannot attach XDP: %s; omit --iface to use sockets",
-			 name, strerror(-result));
+	__atomic_store_n(&program->skeleton->bss->ifindexes[interface], ifindex, __ATOMIC_RELEASE);
 }
 
-int xdp_program_add_socket(const struct xdp_program *program, unsigned interface_index,
-			   unsigned queue, unsigned worker, int fd)
+struct xdp_queue_state *xdp_program_queue_states(const struct xdp_program *program,
+						 unsigned interface)
 {
-	uint32_t slot = program->skeleton->rodata->layouts[interface_index].first_socket +
-			queue * program->worker_count + worker;
+	return program->skeleton->bss->queue_states[interface];
+}
 
-	return bpf_map_update_elem(MAP_FD(program, nvmfx_xsks), &slot, &fd, BPF_ANY);
+int xdp_program_add_socket(const struct xdp_program *program, unsigned interface,
+			   const struct queue_socket *socket)
+{
+	uint32_t slot = xdp_socket_slot(interface, socket->queue->id, socket->worker,
+					program->worker_count);
+
+	return bpf_map_update_elem(MAP_FD(program, nvmfx_xsks), &slot, &socket->watch.fd, BPF_ANY);
+}
+
+void xdp_program_remove_socket(const struct xdp_program *program, unsigned interface,
+			       const struct queue_socket *socket)
+{
+	uint32_t slot = xdp_socket_slot(interface, socket->queue->id, socket->worker,
+					program->worker_count);
+
+	bpf_map_delete_elem(MAP_FD(program, nvmfx_xsks), &slot);
 }
 
 bool xdp_program_read_flow(const struct xdp_program *program, const struct flow_key *key,

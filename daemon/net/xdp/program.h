@@ -2,11 +2,13 @@
 /* The XDP program and its maps. The map calls are system calls, safe from any thread. */
 #pragma once
 
-#include "daemon/net/xdp/interface.h"
+#include "daemon/net/xdp/modes.h"
 #include "daemon/worker/counters.h"
+#include "nvme/support/error.h"
 #include "nvmfx/xdp_maps.h"
 
 struct bpf_object;
+struct queue_socket;
 struct steer_bpf;
 
 struct xdp_program {
@@ -15,18 +17,30 @@ struct xdp_program {
 	bool multi_buffer;
 };
 
-int xdp_program_load(struct xdp_program *program, const struct xdp_interface *interfaces,
-		     unsigned interface_count, unsigned worker_count, struct error *error);
+/* `name` is an interface's, for the error. */
+int xdp_program_load(struct xdp_program *program, const char *name, unsigned interface_count,
+		     unsigned worker_count, struct error *error);
 void xdp_program_unload(struct xdp_program *program);
 
 struct bpf_object *xdp_program_object(const struct xdp_program *program);
 
-/* Attaches by link, so the program goes when `interface->link_fd` is closed or the daemon dies. */
-int xdp_program_attach(const struct xdp_program *program, struct xdp_interface *interface,
-		       enum xdp_mode wanted, struct error *error);
+/* Returns a link, or a negative errno. The program goes when that is closed or the daemon dies. */
+int xdp_program_attach(const struct xdp_program *program, unsigned ifindex, enum xdp_mode mode);
 
-int xdp_program_add_socket(const struct xdp_program *program, unsigned interface_index,
-			   unsigned queue, unsigned worker, int fd);
+/* For SO_ATTACH_BPF on each listening socket. An accepted socket inherits it, and needs none. */
+int xdp_program_listener_filter(const struct xdp_program *program);
+
+/* `interface` is a place in the list of --iface. With `ifindex` 0 nothing is redirected there. */
+void xdp_program_set_ifindex(const struct xdp_program *program, unsigned interface,
+			     unsigned ifindex);
+struct xdp_queue_state *xdp_program_queue_states(const struct xdp_program *program,
+						 unsigned interface);
+
+/* A socket also leaves the map when it is closed. */
+int xdp_program_add_socket(const struct xdp_program *program, unsigned interface,
+			   const struct queue_socket *socket);
+void xdp_program_remove_socket(const struct xdp_program *program, unsigned interface,
+			       const struct queue_socket *socket);
 
 /* Diverts a flow's packets to a worker, or to another one. */
 int xdp_program_divert(const struct xdp_program *program, const struct flow_key *key,

@@ -3,6 +3,7 @@
 
 #include "daemon/net/address.h"
 #include "daemon/net/engine/checksum.h"
+#include "daemon/net/xdp/extra_sockets.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -87,21 +88,41 @@ static void give_to_kernel(const struct xdp_worker *xdp, struct straggler *strag
 	stragglers_inject(xdp, &segment->key, packet, straggler->chunk.iov_len);
 }
 
-static void follow_signpost(struct flow_slot *slot, const struct segment *segment)
+/* To the kernel if `worker` is NULL. */
+static void forward(struct xdp_worker *xdp, const struct segment *segment, struct worker *worker)
 {
-	const struct signpost *signpost = container_of(slot, struct signpost, slot);
 	struct straggler *straggler = copy_segment(segment);
 
 	if (!straggler)
 		return;
-	counter_add(&signpost->xdp->worker->counters.xdp_rx_forwarded, 1);
-	if (signpost->successor) {
-		straggler->destination = signpost->successor->xdp;
-		worker_post(signpost->successor, &straggler->message, receive_straggler);
+	counter_add(&xdp->worker->counters.xdp_rx_forwarded, 1);
+	if (worker) {
+		straggler->destination = worker->xdp;
+		worker_post(worker, &straggler->message, receive_straggler);
+		extra_sockets_request(xdp->fast_path);
 	} else {
-		give_to_kernel(signpost->xdp, straggler);
+		give_to_kernel(xdp, straggler);
 		free(straggler);
 	}
+}
+
+static void follow_signpost(struct flow_slot *slot, const struct segment *segment)
+{
+	const struct signpost *signpost = container_of(slot, struct signpost, slot);
+
+	forward(signpost->xdp, segment, signpost->successor);
+}
+
+bool stragglers_forward_by_map(struct xdp_worker *xdp, const struct segment *segment)
+{
+	struct flow_entry flow;
+
+	if (!xdp_program_read_flow(xdp_worker_program(xdp), &segment->key, &flow) ||
+	    flow.worker == xdp->worker->index ||
+	    flow.worker >= xdp->fast_path->setting.worker_count)
+		return false;
+	forward(xdp, segment, &xdp->worker->siblings[flow.worker]);
+	return true;
 }
 
 static void remove_signpost(struct signpost *signpost)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Frames that reach a worker just after their flow has left it. Dropping one could cost the host
- * a 200 ms timeout, so the flow leaves a signpost for a while, and they are sent after it.
+ * a 200 ms timeout, so the flow leaves a signpost for a while, and they are sent after it. So are
+ * frames for a worker that has no socket on their queue yet.
  */
 #pragma once
 
@@ -13,6 +14,9 @@ void stragglers_destroy(struct xdp_worker *xdp);
 /* The flow has gone to `successor`, or to the kernel if that is NULL. Replaces an older sign. */
 void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
 			 struct worker *successor);
+
+/* For a segment of no flow here. Returns whether the map names another worker, which gets it. */
+bool stragglers_forward_by_map(struct xdp_worker *xdp, const struct segment *segment);
 
 /* Takes the signpost down, if there is one. */
 void stragglers_forget(struct xdp_worker *xdp, const struct flow_key *key);

@@ -13,7 +13,7 @@
 #pragma once
 
 #include "daemon/net/send_queue.h"
-#include "daemon/net/xdp/interface.h"
+#include "daemon/net/xdp/queue_set.h"
 
 struct transmitter;
 
@@ -23,8 +23,8 @@ struct transmitter_ops {
 	void (*add)(struct transmitter *transmitter, const struct frame_template *template,
 		    const struct tcp_output *output, struct send_queue *payload);
 
-	/* Returns false if it must be called again. The payload must not change before the call. */
-	bool (*flush)(struct transmitter *transmitter);
+	/* The payload must not change before this. */
+	void (*flush)(struct transmitter *transmitter);
 	void (*close)(struct transmitter *transmitter);
 };
 
@@ -38,7 +38,8 @@ struct transmitter {
 #define TRANSMIT_MAX_PIECES (2 * FRAME_MAX_SUPER_PAYLOAD / 512 + 8)
 
 /* Both return NULL with errno set on failure. */
-struct transmitter *ring_transmitter_open(const struct xdp_interface *interface,
-					  struct worker *worker);
-struct transmitter *super_frame_transmitter_open(const struct xdp_interface *interface,
-						 struct worker *worker);
+struct transmitter *ring_transmitter_open(const struct queue_set *queues, struct worker *worker);
+struct transmitter *super_frame_transmitter_open(unsigned ifindex, struct worker *worker);
+
+/* Loses every frame: for a flow whose interface is gone, which must still notice its timeouts. */
+void discarding_transmitter_init(struct transmitter *transmitter, struct worker *worker);

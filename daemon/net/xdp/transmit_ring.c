@@ -6,15 +6,19 @@
 #include "daemon/net/xdp/xsk_queue.h"
 #include "nvme/support/race_hints.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #define FRAME_BUDGET 128 /* between flushes */
 #define KICK_BUDGET 16	 /* in copy mode, the kernel sends 32 frames for each */
 
+/* A ring that stays full this long loses what is added, so that TCP's timeouts tell of it. */
+#define STUCK_TIME (500 * MILLISECOND)
+
 struct ring_transmitter {
 	struct transmitter base;
 	struct queue_socket *socket;
+	const struct loop *loop;
+	uint64_t full_since; /* 0 while there is room */
 	uint32_t frame_size;
 	unsigned unsubmitted, free_count;
 	uint64_t free_frames[XSK_TRANSMIT_FRAMES];
@@ -25,36 +29,21 @@ static struct ring_transmitter *from_base(struct transmitter *base)
 	return container_of(base, struct ring_transmitter, base);
 }
 
-static bool has_unsent_frames(const struct xsk_ring_prod *ring)
-{
-	return __atomic_load_n(ring->consumer, __ATOMIC_RELAXED) != ring->cached_prod;
-}
-
-static bool flush(struct transmitter *base)
+/* In zero-copy mode the worker's next pass tells the driver, once for all of its connections. */
+static void flush(struct transmitter *base)
 {
 	struct ring_transmitter *self = from_base(base);
-	struct xsk_ring_prod *ring = &self->socket->transmit;
-	bool zero_copy = self->socket->queue->interface->zero_copy;
+	struct queue_socket *socket = self->socket;
 
 	/* The kernel returns the frames on the completion ring, to whichever worker looks first. */
-	race_hint_give(&self->socket->queue->completion);
-	xsk_ring_prod__submit(ring, self->unsubmitted);
+	race_hint_give(&socket->queue->completion);
+	xsk_ring_prod__submit(&socket->transmit, self->unsubmitted);
 	self->unsubmitted = 0;
-	for (unsigned kicks = 0; kicks < KICK_BUDGET && has_unsent_frames(ring); kicks++) {
-		if (zero_copy && !xsk_ring_prod__needs_wakeup(ring))
-			break;
-
-		bool failed = sendto(xsk_socket__fd(self->socket->socket), NULL, 0, MSG_DONTWAIT,
-				     NULL, 0) < 0;
-
-		/* With the link down, say, there is no use in asking again before the next segment.
-		 */
-		if (failed && errno != EAGAIN && errno != EBUSY && errno != ENOBUFS)
-			return true;
-		if (zero_copy)
-			break;
-	}
-	return !has_unsent_frames(ring);
+	if (socket->queue->zero_copy)
+		return;
+	for (unsigned kicks = 0; kicks < KICK_BUDGET && queue_socket_has_unsent_frames(socket);
+	     kicks++)
+		queue_socket_run_driver(socket, false, false);
 }
 
 static bool is_ready(struct transmitter *base, uint32_t mtu)
@@ -68,8 +57,14 @@ static bool is_ready(struct transmitter *base, uint32_t mtu)
 		self->free_count +=
 			xsk_queue_reclaim(self->socket->queue, self->free_frames + self->free_count,
 					  XSK_TRANSMIT_FRAMES - self->free_count);
-	return self->unsubmitted < FRAME_BUDGET && self->free_count >= needed &&
-	       xsk_prod_nb_free(&self->socket->transmit, needed) >= needed;
+	if (likely(self->free_count >= needed &&
+		   xsk_prod_nb_free(&self->socket->transmit, needed) >= needed)) {
+		self->full_since = 0;
+		return self->unsubmitted < FRAME_BUDGET;
+	}
+	if (!self->full_since)
+		self->full_since = self->loop->now;
+	return self->loop->now - self->full_since >= STUCK_TIME;
 }
 
 static struct xdp_desc *start_frame(struct ring_transmitter *self)
@@ -89,6 +84,12 @@ static void add(struct transmitter *base, const struct frame_template *template,
 		const struct tcp_output *output, struct send_queue *payload)
 {
 	struct ring_transmitter *self = from_base(base);
+
+	if (unlikely(self->full_since)) {
+		counter_add(&base->counters->xdp_tx_dropped, 1);
+		return;
+	}
+
 	struct iovec pieces[TRANSMIT_MAX_PIECES];
 	size_t length = output->length;
 	unsigned count =
@@ -123,20 +124,22 @@ static void close_transmitter(struct transmitter *base)
 	free(from_base(base));
 }
 
-struct transmitter *ring_transmitter_open(const struct xdp_interface *interface,
-					  struct worker *worker)
+struct transmitter *ring_transmitter_open(const struct queue_set *queues, struct worker *worker)
 {
 	static const struct transmitter_ops ops = {is_ready, add, flush, close_transmitter};
-	struct xsk_queue *queue = &interface->queues[worker->index % interface->queue_count];
-	uint64_t first_frame = queue->receive_frames +
-			       worker->index / interface->queue_count * XSK_TRANSMIT_FRAMES;
+	struct queue_socket *socket = queues->sending_sockets[worker->index];
+	uint64_t first_frame = socket->queue->receive_frames;
 	struct ring_transmitter *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return NULL;
+	for (unsigned i = 0; i < worker->index; i++)
+		if (queues->sending_sockets[i]->queue == socket->queue)
+			first_frame += XSK_TRANSMIT_FRAMES;
 	self->base = (struct transmitter){&ops, 0, &worker->counters};
-	self->socket = &queue->sockets[worker->index];
-	self->frame_size = interface->frame_size;
+	self->socket = socket;
+	self->loop = &worker->loop;
+	self->frame_size = socket->queue->frame_size;
 	for (; self->free_count < XSK_TRANSMIT_FRAMES; self->free_count++)
 		self->free_frames[self->free_count] =
 			(first_frame + self->free_count) * self->frame_size;

@@ -32,7 +32,7 @@ static struct super_frame_transmitter *from_base(struct transmitter *base)
 	return container_of(base, struct super_frame_transmitter, base);
 }
 
-static bool flush(struct transmitter *base)
+static void flush(struct transmitter *base)
 {
 	struct super_frame_transmitter *self = from_base(base);
 
@@ -47,7 +47,6 @@ static bool flush(struct transmitter *base)
 		done += sent;
 	}
 	self->frame_count = self->vector_count = 0;
-	return true;
 }
 
 static bool is_ready(struct transmitter *base, uint32_t mtu)
@@ -128,8 +127,7 @@ static bool set_up_socket(int fd, unsigned ifindex)
 	       bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0;
 }
 
-struct transmitter *super_frame_transmitter_open(const struct xdp_interface *interface,
-						 struct worker *worker)
+struct transmitter *super_frame_transmitter_open(unsigned ifindex, struct worker *worker)
 {
 	static const struct transmitter_ops ops = {is_ready, add, flush, close_transmitter};
 	struct super_frame_transmitter *self = calloc(1, sizeof(*self));
@@ -138,7 +136,7 @@ struct transmitter *super_frame_transmitter_open(const struct xdp_interface *int
 		return NULL;
 	self->base = (struct transmitter){&ops, FRAME_MAX_SUPER_PAYLOAD, &worker->counters};
 	self->fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
-	if (set_up_socket(self->fd, interface->ifindex))
+	if (set_up_socket(self->fd, ifindex))
 		return &self->base;
 
 	int cause = errno;

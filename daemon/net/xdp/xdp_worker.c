@@ -3,15 +3,15 @@
 
 #include "daemon/net/xdp/compat.h"
 #include "daemon/net/xdp/stragglers.h"
-#include "daemon/net/xdp/xsk_queue.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 
 #define RECEIVE_BUDGET 256 /* frames from one socket in one pass */
-#define DRIVER_CHECK_PERIOD (50 * MILLISECOND)
-#define DRAIN_BUDGET 4 /* passes */
-#define MAX_CHUNKS 64  /* a 64 KiB packet takes 37 of the smallest frames */
+#define DRAIN_BUDGET 4	   /* passes */
+#define MAX_CHUNKS 64	   /* a 64 KiB packet takes 37 of the smallest frames */
 
 void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment)
 {
@@ -19,7 +19,7 @@ void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment)
 
 	if (likely(slot))
 		slot->deliver(slot, segment);
-	else
+	else if (!stragglers_forward_by_map(xdp, segment))
 		counter_add(&xdp->worker->counters.xdp_rx_no_flow, 1);
 }
 
@@ -28,8 +28,7 @@ static void receive_packet(struct xdp_worker *xdp, const struct xsk_queue *queue
 {
 	struct segment segment;
 
-	if (likely(count <= MAX_CHUNKS &&
-		   frame_parse(chunks, count, queue->interface->is_virtual, &segment)))
+	if (likely(count <= MAX_CHUNKS && frame_parse(chunks, count, queue->is_virtual, &segment)))
 		xdp_worker_deliver(xdp, &segment);
 	else
 		counter_add(&xdp->worker->counters.xdp_rx_malformed, 1);
@@ -72,23 +71,31 @@ static void receive_batch(struct xdp_worker *xdp, struct queue_socket *socket)
 	counter_add(&xdp->worker->counters.xdp_rx_frames, count);
 }
 
+/* Returns whether it had frames. */
+static bool poll_socket(struct xdp_worker *xdp, struct queue_socket *socket, bool may_busy_poll)
+{
+	if (xsk_cons_nb_avail(&socket->receive, 1))
+		receive_batch(xdp, socket);
+
+	bool has_frames = socket->unreturned;
+
+	if (has_frames)
+		queue_socket_return_frames(socket);
+	queue_socket_run_driver(socket, has_frames, may_busy_poll && !has_frames);
+	return has_frames;
+}
+
 static enum poll_result poll_sockets(struct loop_poller *poller)
 {
 	struct xdp_worker *xdp = container_of(poller, struct xdp_worker, poller);
+	unsigned position = 0;
 	bool worked = false;
 
-	for (unsigned i = 0; i < xdp->socket_count; i++) {
-		struct queue_socket *socket = xdp->sockets[i];
-
-		if (xsk_cons_nb_avail(&socket->receive, 1))
-			receive_batch(xdp, socket);
-		else if (socket->drives_queue)
-			queue_socket_run_driver(socket);
-		if (socket->unreturned) {
-			queue_socket_return_frames(socket);
-			worked = true;
-		}
-	}
+	/* Several queues take turns at busy polling, which costs a system call. */
+	if (++xdp->busy_poll_turn >= xdp->socket_count)
+		xdp->busy_poll_turn = 0;
+	list_for_each(struct queue_socket, socket, &xdp->sockets, in_worker)
+		worked |= poll_socket(xdp, socket, position++ == xdp->busy_poll_turn);
 	return worked ? POLL_WORKED : POLL_IDLE;
 }
 
@@ -99,71 +106,67 @@ void xdp_worker_drain(struct xdp_worker *xdp)
 			return;
 }
 
-/* A driver may ask to be woken just after we looked, and then no packet comes to make us look. */
-static void wake_drivers(struct loop_timer *timer)
+void xdp_worker_take_socket(struct xdp_worker *xdp, struct queue_socket *socket,
+			    unsigned interface_index)
 {
-	struct xdp_worker *xdp = container_of(timer, struct xdp_worker, driver_timer);
-	struct loop *loop = &xdp->worker->loop;
+	int result = loop_watch(&xdp->worker->loop, &socket->watch, EPOLLIN | EPOLLET);
 
-	for (unsigned i = 0; i < xdp->socket_count; i++)
-		queue_socket_wake_driver(xdp->sockets[i]);
-	loop_timer_set(loop, timer, loop->now + DRIVER_CHECK_PERIOD);
-}
-
-static int open_interface(struct xdp_worker *xdp, unsigned index)
-{
-	const struct xdp_interface *interface = &xdp->fast_path->interfaces[index];
-	struct worker *worker = xdp->worker;
-
-	for (unsigned id = 0; id < interface->queue_count; id++) {
-		struct queue_socket *socket = &interface->queues[id].sockets[worker->index];
-		struct loop_watch *watch = &xdp->watches[xdp->socket_count];
-
-		xdp->sockets[xdp->socket_count++] = socket;
-		if (xdp->fast_path->busy_poll && xdp_interface_home(interface, id) == worker->index)
-			queue_socket_start_busy_polling(socket);
-		watch->fd = xsk_socket__fd(socket->socket);
-
-		int result = loop_watch(&worker->loop, watch, EPOLLIN | EPOLLET);
-
-		if (result < 0)
-			return result;
+	socket->interface_index = interface_index;
+	list_append(&xdp->sockets, &socket->in_worker);
+	xdp->socket_count++;
+	if (result < 0) {
+		xdp->worker->loop.spin_time = NEVER;
+		log_warning("%s: core %d polls from now on: cannot wait for queue %u: %s",
+			    socket->queue->interface_name, xdp->worker->core, socket->queue->id,
+			    strerror(-result));
 	}
-	if (interface->zero_copy && worker->index == xdp_interface_home(interface, 0))
-		loop_timer_set(&worker->loop, &xdp->driver_timer, 0);
-	xdp->transmitters[index] = interface->transmit == XDP_TRANSMIT_RING
-					   ? ring_transmitter_open(interface, worker)
-					   : super_frame_transmitter_open(interface, worker);
-	return xdp->transmitters[index] ? 0 : -errno;
 }
 
-int xdp_worker_open(struct worker *worker, const struct fast_path *fast_path, struct error *error)
+void xdp_worker_leave_socket(struct xdp_worker *xdp, struct queue_socket *socket)
+{
+	/* The queue may go on, and frames that stayed in this socket's ring would be lost to it. */
+	for (unsigned left = socket->queue->receive_frames / RECEIVE_BUDGET + 1;
+	     left && poll_socket(xdp, socket, false); left--)
+		while (socket->unreturned && sched_yield() == 0)
+			queue_socket_return_frames(socket);
+	loop_unwatch(&xdp->worker->loop, &socket->watch);
+	list_remove(&socket->in_worker);
+	xdp->socket_count--;
+}
+
+void xdp_worker_take_interface(struct xdp_worker *xdp, const struct xdp_interface *interface)
+{
+	const struct queue_set *queues = &interface->queues;
+
+	for (unsigned i = 0; i < queues->socket_count; i++)
+		if (queues->sockets[i].worker == xdp->worker->index)
+			xdp_worker_take_socket(xdp, &queues->sockets[i], interface->index);
+	xdp->transmitters[interface->index] = interface->transmitters[xdp->worker->index];
+}
+
+void xdp_worker_leave_interface(struct xdp_worker *xdp, const struct xdp_interface *interface)
+{
+	list_for_each_safe(struct queue_socket, socket, &xdp->sockets, in_worker)
+		if (socket->interface_index == interface->index)
+			xdp_worker_leave_socket(xdp, socket);
+	xdp->transmitters[interface->index] = &xdp->discarder;
+}
+
+int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct error *error)
 {
 	struct xdp_worker *xdp = calloc(1, sizeof(*xdp));
-	unsigned queues = 0;
 
 	if (!xdp)
 		return error_set(error, -ENOMEM, "out of memory while setting up the fast path");
 	worker->xdp = xdp;
 	xdp->worker = worker;
 	xdp->fast_path = fast_path;
+	list_init(&xdp->sockets);
 	flow_table_init(&xdp->flows);
 	stragglers_init(xdp);
-	loop_timer_init(&xdp->driver_timer, wake_drivers);
-	for (unsigned i = 0; i < fast_path->interface_count; i++)
-		queues += fast_path->interfaces[i].queue_count;
-	xdp->sockets = calloc(MAX(queues, 1), sizeof(struct queue_socket *));
-	xdp->watches = calloc(MAX(queues, 1), sizeof(*xdp->watches));
-	for (unsigned i = 0; i < fast_path->interface_count; i++) {
-		int result = xdp->sockets && xdp->watches ? open_interface(xdp, i) : -ENOMEM;
-
-		if (result < 0)
-			return error_set(
-				error, result,
-				"%s: cannot set up a worker's sockets: %s; run as root or with "
-				"CAP_NET_RAW and CAP_NET_ADMIN, or omit --iface",
-				fast_path->interfaces[i].name, strerror(-result));
-	}
+	discarding_transmitter_init(&xdp->discarder, worker);
+	for (size_t i = 0; i < ARRAY_SIZE(xdp->transmitters); i++)
+		xdp->transmitters[i] = &xdp->discarder;
 	xdp->poller.poll = poll_sockets;
 	loop_add_poller(&worker->loop, &xdp->poller);
 	return 0;
@@ -171,17 +174,9 @@ int xdp_worker_open(struct worker *worker, const struct fast_path *fast_path, st
 
 void xdp_worker_close(struct worker *worker)
 {
-	struct xdp_worker *xdp = worker->xdp;
-
-	if (!xdp)
+	if (!worker->xdp)
 		return;
-	stragglers_destroy(xdp);
-	loop_timer_cancel(&xdp->driver_timer);
-	for (size_t i = 0; i < ARRAY_SIZE(xdp->transmitters); i++)
-		if (xdp->transmitters[i])
-			xdp->transmitters[i]->ops->close(xdp->transmitters[i]);
-	free(xdp->watches);
-	free(xdp->sockets);
-	free(xdp);
+	stragglers_destroy(worker->xdp);
+	free(worker->xdp);
 	worker->xdp = NULL;
 }

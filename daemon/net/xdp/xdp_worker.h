@@ -7,17 +7,14 @@
 #include "daemon/net/xdp/flow_table.h"
 #include "daemon/net/xdp/transmit.h"
 
-struct queue_socket;
-
 struct xdp_worker {
 	struct worker *worker;
-	const struct fast_path *fast_path;
+	struct fast_path *fast_path;
 	struct loop_poller poller;
-	struct loop_timer driver_timer;
-	struct queue_socket **sockets;
-	struct loop_watch *watches;
-	unsigned socket_count;
+	struct list sockets;
+	unsigned socket_count, busy_poll_turn;
 	struct transmitter *transmitters[XDP_MAX_INTERFACES];
+	struct transmitter discarder; /* in the place of each interface that it does not have */
 	struct flow_table flows;
 
 	/* For stragglers.h. */
@@ -26,11 +23,23 @@ struct xdp_worker {
 };
 
 /* Sets `worker->xdp`, before the worker starts. xdp_worker_close() also cleans up a failure. */
-int xdp_worker_open(struct worker *worker, const struct fast_path *fast_path, struct error *error);
+int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct error *error);
 void xdp_worker_close(struct worker *worker);
+
+/* On the worker's thread. Leaving receives what waits in the rings. */
+void xdp_worker_take_interface(struct xdp_worker *xdp, const struct xdp_interface *interface);
+void xdp_worker_leave_interface(struct xdp_worker *xdp, const struct xdp_interface *interface);
+void xdp_worker_take_socket(struct xdp_worker *xdp, struct queue_socket *socket,
+			    unsigned interface_index);
+void xdp_worker_leave_socket(struct xdp_worker *xdp, struct queue_socket *socket);
+
+static inline const struct xdp_program *xdp_worker_program(const struct xdp_worker *xdp)
+{
+	return &xdp->fast_path->setting.program;
+}
 
 /* Receives now what waits in the rings, within a budget. Not from a flow's `deliver`. */
 void xdp_worker_drain(struct xdp_worker *xdp);
 
-/* Hands a segment to its flow on this worker, or drops it. */
+/* Hands a segment to its flow, on this worker or another, or drops it. */
 void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment);

@@ -1,47 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/xdp/xsk_queue.h"
 
-#include "nvme/support/log.h"
+#include "daemon/net/socket_option.h"
+#include "daemon/net/xdp/compat.h"
 #include "nvme/support/race_hints.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #define BUSY_POLL_US 20
 #define BUSY_POLL_BUDGET 64
-
-static int open_sockets(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags)
-{
-	const struct xsk_socket_config config = {
-		.rx_size = round_up_to_power_of_two(
-			queue->receive_frames), /* so that it cannot overflow */
-		.tx_size = XSK_TRANSMIT_FRAMES * 2,
-		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
-		.bind_flags = bind_flags,
-	};
-
-	queue->sockets = aligned_alloc(CACHE_LINE, worker_count * sizeof(*queue->sockets));
-	if (!queue->sockets)
-		return -ENOMEM;
-	while (queue->socket_count < worker_count) {
-		struct queue_socket *socket = &queue->sockets[queue->socket_count];
-		bool sends = queue->socket_count % queue->interface->queue_count == queue->id;
-
-		*socket = (struct queue_socket){.queue = queue};
-
-		int result = xsk_socket__create_shared(&socket->socket, queue->interface->name,
-						       queue->id, queue->umem, &socket->receive,
-						       sends ? &socket->transmit : NULL,
-						       &queue->fill, &queue->completion, &config);
-
-		if (result < 0)
-			return result;
-		queue->socket_count++;
-	}
-	return 0;
-}
 
 static void fill_with_all_frames(struct xsk_queue *queue)
 {
@@ -50,47 +19,22 @@ static void fill_with_all_frames(struct xsk_queue *queue)
 
 	for (uint32_t i = 0; i < count; i++)
 		*xsk_ring_prod__fill_addr(&queue->fill, position + i) =
-			(uint64_t)i * queue->interface->frame_size;
+			(uint64_t)i * queue->frame_size;
 	xsk_ring_prod__submit(&queue->fill, count);
 }
 
-void queue_socket_start_busy_polling(struct queue_socket *socket)
-{
-	const int on = 1, time_us = BUSY_POLL_US, budget = BUSY_POLL_BUDGET;
-	int fd = xsk_socket__fd(socket->socket);
-
-	socket->drives_queue =
-		setsockopt(fd, SOL_SOCKET, SO_PREFER_BUSY_POLL, &on, sizeof(on)) == 0 &&
-		setsockopt(fd, SOL_SOCKET, SO_BUSY_POLL, &time_us, sizeof(time_us)) == 0 &&
-		setsockopt(fd, SOL_SOCKET, SO_BUSY_POLL_BUDGET, &budget, sizeof(budget)) == 0;
-	if (!socket->drives_queue)
-		log_warning("%s: queue %u is left to interrupts: cannot busy-poll: %s",
-			    socket->queue->interface->name, socket->queue->id, strerror(errno));
-}
-
-void queue_socket_run_driver(const struct queue_socket *socket)
-{
-	recvfrom(xsk_socket__fd(socket->socket), NULL, 0, MSG_DONTWAIT, NULL, NULL);
-}
-
-void queue_socket_wake_driver(const struct queue_socket *socket)
-{
-	if (socket->queue->interface->zero_copy &&
-	    xsk_ring_prod__needs_wakeup(&socket->queue->fill))
-		queue_socket_run_driver(socket);
-}
-
-int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags)
+int xsk_queue_open(struct xsk_queue *queue)
 {
 	const struct xsk_umem_config config = {
 		/* The kernel says late what it has taken, so a ring that just fits would seem full.
 		 */
 		.fill_size = round_up_to_power_of_two(queue->receive_frames) * 2,
 		.comp_size = round_up_to_power_of_two(queue->transmit_frames),
-		.frame_size = queue->interface->frame_size,
+		.frame_size = queue->frame_size,
 	};
 	size_t size = (size_t)(queue->receive_frames + queue->transmit_frames) * config.frame_size;
 
+	list_init(&queue->sockets);
 	/* libxdp leaves the positions as they are, and an earlier attempt has moved them. */
 	queue->fill = (struct xsk_ring_prod){0};
 	queue->completion = (struct xsk_ring_cons){0};
@@ -98,28 +42,125 @@ int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind
 	int result = xsk_umem__create(&queue->umem, queue->frames, size, &queue->fill,
 				      &queue->completion, &config);
 
-	if (result < 0) {
-		queue->umem = NULL;
-		return result;
-	}
-	fill_with_all_frames(queue);
-	result = open_sockets(queue, worker_count, bind_flags | XDP_USE_NEED_WAKEUP);
 	if (result < 0)
-		xsk_queue_close(queue);
+		queue->umem = NULL;
 	else
-		queue_socket_wake_driver(&queue->sockets[0]);
+		fill_with_all_frames(queue);
 	return result;
+}
+
+int xsk_queue_add_socket(struct xsk_queue *queue, struct queue_socket *socket, bool sends)
+{
+	const struct xsk_socket_config config = {
+		/* It must not overflow: igb and ixgbe would go on using a frame that is free. */
+		.rx_size = round_up_to_power_of_two(queue->receive_frames),
+		.tx_size = XSK_TRANSMIT_FRAMES * 2,
+		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
+		/* Left to choose, the kernel would fall back to copying in silence. */
+		.bind_flags = (queue->zero_copy ? XDP_ZEROCOPY : XDP_COPY) |
+			      (queue->multi_buffer ? XDP_USE_SG : 0) | XDP_USE_NEED_WAKEUP,
+	};
+
+	socket->receive = (struct xsk_ring_cons){0};
+	socket->transmit = (struct xsk_ring_prod){0};
+
+	int result = xsk_socket__create_shared(
+		&socket->socket, queue->interface_name, queue->id, queue->umem, &socket->receive,
+		sends ? &socket->transmit : NULL, &queue->fill, &queue->completion, &config);
+
+	if (result < 0)
+		return result;
+	socket->queue = queue;
+	socket->watch.fd = xsk_socket__fd(socket->socket);
+	list_append(&queue->sockets, &socket->in_queue);
+	return 0;
+}
+
+void xsk_queue_remove_socket(struct queue_socket *socket)
+{
+	list_remove(&socket->in_queue);
+	xsk_socket__delete(socket->socket);
 }
 
 void xsk_queue_close(struct xsk_queue *queue)
 {
-	while (queue->socket_count)
-		xsk_socket__delete(queue->sockets[--queue->socket_count].socket);
-	free(queue->sockets);
-	queue->sockets = NULL;
-	if (queue->umem)
-		xsk_umem__delete(queue->umem);
+	if (!queue->umem)
+		return;
+	/* The first one's descriptor is the UMEM's, so it goes last. */
+	while (!list_is_empty(&queue->sockets))
+		xsk_queue_remove_socket(
+			container_of(queue->sockets.previous, struct queue_socket, in_queue));
+	xsk_umem__delete(queue->umem);
 	queue->umem = NULL;
+}
+
+int queue_socket_start_busy_polling(struct queue_socket *socket)
+{
+	int fd = socket->watch.fd;
+
+	socket->busy_polls = set_option(fd, SOL_SOCKET, SO_PREFER_BUSY_POLL, 1) &&
+			     set_option(fd, SOL_SOCKET, SO_BUSY_POLL_BUDGET, BUSY_POLL_BUDGET) &&
+			     set_option(fd, SOL_SOCKET, SO_BUSY_POLL, BUSY_POLL_US);
+	return socket->busy_polls ? 0 : -errno;
+}
+
+void queue_socket_add_statistics(const struct queue_socket *socket, struct xdp_statistics *total)
+{
+	struct xdp_statistics own = {0};
+	socklen_t size = sizeof(own);
+
+	getsockopt(socket->watch.fd, SOL_XDP, XDP_STATISTICS, &own, &size);
+	/* Every socket reports this for the whole queue. */
+	if (socket != xsk_queue_home_socket(socket->queue))
+		own.rx_fill_ring_empty_descs = 0;
+#define ADD_STATISTIC(name) total->name += own.name;
+	XSK_STATISTICS(ADD_STATISTIC)
+}
+
+/* Unlike sendto() and recvfrom(), this wakes the driver even if the socket prefers to busy-poll. */
+static void wake_in_both_directions(const struct queue_socket *socket)
+{
+	poll(&(struct pollfd){.fd = socket->watch.fd}, 1, 0);
+}
+
+static bool must_refill(const struct xsk_queue *queue)
+{
+	return queue->zero_copy && xsk_ring_prod__needs_wakeup(&queue->fill);
+}
+
+void xsk_queue_wake_driver(const struct xsk_queue *queue)
+{
+	if (must_refill(queue))
+		wake_in_both_directions(xsk_queue_home_socket(queue));
+}
+
+/*
+ * On a socket that busy-polls, sendto() runs the receive queue's NAPI in place of a wake-up. That
+ * sends too, except where the driver sends from another NAPI, as virtio-net and igb do.
+ */
+static void kick(struct queue_socket *socket, bool refills)
+{
+	uint32_t sent = __atomic_load_n(socket->transmit.consumer, __ATOMIC_RELAXED);
+	bool was_in_vain = socket->busy_polls && socket->was_kicked && sent == socket->sent_at_kick;
+
+	if (refills || was_in_vain)
+		wake_in_both_directions(socket);
+	else
+		sendto(socket->watch.fd, NULL, 0, MSG_DONTWAIT, NULL, 0);
+	socket->was_kicked = !was_in_vain;
+	socket->sent_at_kick = sent;
+}
+
+void queue_socket_run_driver(struct queue_socket *socket, bool has_returned_frames,
+			     bool may_busy_poll)
+{
+	bool refills = has_returned_frames && must_refill(socket->queue);
+
+	if (queue_socket_has_unsent_frames(socket) &&
+	    xsk_ring_prod__needs_wakeup(&socket->transmit))
+		kick(socket, refills);
+	else if (refills || (may_busy_poll && socket->busy_polls))
+		recvfrom(socket->watch.fd, NULL, 0, MSG_DONTWAIT, NULL, NULL);
 }
 
 void queue_socket_return_frames(struct queue_socket *socket)
@@ -132,16 +173,20 @@ void queue_socket_return_frames(struct queue_socket *socket)
 		return;
 
 	uint32_t count = xsk_ring_prod__reserve(&queue->fill, socket->unreturned, &position);
+	uint32_t packets = queue->state->returned + count;
 
-	for (uint32_t i = 0; i < count; i++)
-		*xsk_ring_prod__fill_addr(&queue->fill, position + i) =
-			xsk_ring_cons__rx_desc(&socket->receive, first + i)->addr;
+	for (uint32_t i = 0; i < count; i++) {
+		const struct xdp_desc *frame = xsk_ring_cons__rx_desc(&socket->receive, first + i);
+
+		*xsk_ring_prod__fill_addr(&queue->fill, position + i) = frame->addr;
+		packets -= frame->options & XDP_PKT_CONTD;
+	}
 	/* First, so that the receive ring has room for the frames as soon as they can be used. */
 	xsk_ring_cons__release(&socket->receive, count);
 	xsk_ring_prod__submit(&queue->fill, count);
+	__atomic_store_n(&queue->state->returned, packets, __ATOMIC_RELAXED);
 	atomic_flag_clear_explicit(&queue->fill_claimed, memory_order_release);
 	socket->unreturned -= count;
-	queue_socket_wake_driver(socket);
 }
 
 unsigned xsk_queue_reclaim(struct xsk_queue *queue, uint64_t *frames, unsigned capacity)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * One queue of an interface: its frames, and an AF_XDP socket on it for every worker. XDP can
- * redirect only to a socket on the queue where a packet arrived, so this is what lets any worker
- * serve any flow, and a flow change queues.
+ * One receive queue of an interface: its frames, and the AF_XDP sockets on it. Normally it has one
+ * socket, its home worker's. XDP can redirect only to a socket on the queue where a packet arrived,
+ * so another worker that has a flow there needs one too.
  *
  * The sockets share the queue's fill and completion rings. Whichever worker has frames to return
  * claims the ring for one batch, and tries again in its next pass if another has it. Nobody waits,
@@ -10,31 +10,52 @@
  */
 #pragma once
 
-#include "daemon/net/xdp/interface.h"
+#include "daemon/worker/worker.h"
+#include "nvmfx/xdp_maps.h"
 
 #include <stdatomic.h>
 #include <xdp/xsk.h>
 
 #define XSK_TRANSMIT_FRAMES 512 /* for each worker that sends on the queue */
 
-/* One worker's. */
+/* From XDP_STATISTICS. They are reported as xsk_NAME. */
+#define XSK_STATISTICS(X)                                                                          \
+	X(rx_dropped)                                                                              \
+	X(rx_invalid_descs)                                                                        \
+	X(rx_ring_full)                                                                            \
+	X(rx_fill_ring_empty_descs)                                                                \
+	X(tx_invalid_descs)
+
 struct queue_socket {
+	/* Its worker's. */
 	_Alignas(CACHE_LINE) struct xsk_ring_cons receive;
 	uint32_t unreturned; /* received frames that are read, but not yet back on the fill ring */
-	bool drives_queue;   /* by busy polling */
-	struct xsk_ring_prod transmit;
+	bool busy_polls, was_kicked;
+	uint32_t sent_at_kick;
+	struct xsk_ring_prod transmit; /* has no ring unless the worker sends on this queue */
 	struct xsk_queue *queue;
 	struct xsk_socket *socket;
+	unsigned interface_index;
+	struct list in_worker;
+	struct loop_watch watch;
+
+	_Alignas(CACHE_LINE) struct list in_queue;
+	unsigned worker;
 };
 
 struct xsk_queue {
-	const struct xdp_interface *interface;
+	/* Set before xsk_queue_open(). */
+	const char *interface_name;
 	unsigned id;
+	bool zero_copy, multi_buffer, is_virtual;
 	uint8_t *frames; /* those for receiving, then those for sending */
-	uint32_t receive_frames, transmit_frames;
+	uint32_t frame_size, receive_frames, transmit_frames;
+	struct xdp_queue_state *state;
+
 	struct xsk_umem *umem;
-	struct queue_socket *sockets;
-	unsigned socket_count;
+	struct list sockets; /* the home worker's is the first */
+	uint64_t fill_failures;
+	unsigned starved_ticks;
 
 	_Alignas(CACHE_LINE) atomic_flag fill_claimed;
 	struct xsk_ring_prod fill;
@@ -42,19 +63,44 @@ struct xsk_queue {
 	struct xsk_ring_cons completion;
 };
 
-/* Binds a queue whose fields up to `transmit_frames` are set. On failure it may be tried again. */
-int xsk_queue_open(struct xsk_queue *queue, unsigned worker_count, uint16_t bind_flags);
+/* For whoever sets the queue up: one thread at a time. */
+
+/* Registers the frames, and puts them on the fill ring. The first socket then binds the queue. */
+int xsk_queue_open(struct xsk_queue *queue);
+int xsk_queue_add_socket(struct xsk_queue *queue, struct queue_socket *socket, bool sends);
+void xsk_queue_remove_socket(struct queue_socket *socket);
+
+/* Removes every socket too, and frees none. */
 void xsk_queue_close(struct xsk_queue *queue);
 
-/* Has the driver's work on the queue done within queue_socket_run_driver(), not in interrupts. */
-void queue_socket_start_busy_polling(struct queue_socket *socket);
-void queue_socket_run_driver(const struct queue_socket *socket);
+/* Has the driver's work on the queue done within the worker's system calls, not in interrupts. */
+int queue_socket_start_busy_polling(struct queue_socket *socket);
 
-/* Tells a zero-copy driver that ran out of frames to look again. */
-void queue_socket_wake_driver(const struct queue_socket *socket);
+static inline struct queue_socket *xsk_queue_home_socket(const struct xsk_queue *queue)
+{
+	return list_first(&queue->sockets, struct queue_socket, in_queue);
+}
+
+void queue_socket_add_statistics(const struct queue_socket *socket, struct xdp_statistics *total);
+
+/* A driver may ask to be woken just after a worker looked, and then no packet makes it look. */
+void xsk_queue_wake_driver(const struct xsk_queue *queue);
+
+/* For a socket's worker. */
 
 /* Puts the socket's `unreturned` frames on the fill ring, unless another worker has it now. */
 void queue_socket_return_frames(struct queue_socket *socket);
+
+static inline bool queue_socket_has_unsent_frames(const struct queue_socket *socket)
+{
+	const struct xsk_ring_prod *ring = &socket->transmit;
+
+	return ring->ring && __atomic_load_n(ring->consumer, __ATOMIC_RELAXED) != ring->cached_prod;
+}
+
+/* Has the driver send, refill or receive, if it needs that, in at most one system call. */
+void queue_socket_run_driver(struct queue_socket *socket, bool has_returned_frames,
+			     bool may_busy_poll);
 
 /* Takes up to `capacity` frames that have been sent, by any worker. Returns how many. */
 unsigned xsk_queue_reclaim(struct xsk_queue *queue, uint64_t *frames, unsigned capacity);

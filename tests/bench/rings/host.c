@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/bench/rings/host.h"
 
+#include "daemon/net/stream_paths.h"
+
 #include "daemon/net/engine/checksum.h"
 
 #include <err.h>
@@ -70,7 +72,7 @@ static bool store_batch(struct host *host)
 	static uint8_t stream[MAX_BATCH_BYTES];
 	size_t length = build_commands(host, stream);
 	uint32_t segment_size =
-		host->rig->nic.queue.interface->mtu - RIG_TCP_IP_HEADERS - TCPOLEN_TSTAMP_APPA;
+		host->rig->io.stream.lifted->mtu - RIG_TCP_IP_HEADERS - TCPOLEN_TSTAMP_APPA;
 	unsigned count = host->packet_count;
 
 	for (size_t done = 0; done < length; done += segment_size) {

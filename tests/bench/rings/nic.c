@@ -2,6 +2,7 @@
 #include "tests/bench/rings/nic.h"
 
 #include "daemon/net/xdp/compat.h"
+#include "daemon/net/xdp/xdp_worker.h"
 
 #include <err.h>
 #include <stdlib.h>
@@ -24,45 +25,38 @@ static struct ring_memory receive, fill, transmit, completion;
 	.mask = RING_SIZE - 1, .size = RING_SIZE, .producer = &(memory).producer,                  \
 	.consumer = &(memory).consumer, .ring = (memory).entries, .flags = &(memory).flags
 
-/* In place of libxdp's: the worker wants something to sleep on. */
-int xsk_socket__fd(const struct xsk_socket *xsk)
+void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker)
 {
-	static int never_ready = -1;
+	static struct xdp_queue_state state;
+	struct xdp_interface *interface = &nic->fast_path.ports[0].interface;
 
-	(void)xsk;
-	if (never_ready < 0)
-		never_ready = eventfd(0, EFD_CLOEXEC);
-	return never_ready;
-}
-
-void nic_init(struct nic *nic, uint8_t *memory, unsigned mtu)
-{
-	nic->fast_path.interface_count = nic->fast_path.worker_count = 1;
-	nic->fast_path.interfaces[0] = (struct xdp_interface){
-		.name = "memory",
-		.mtu = mtu,
-		.queue_count = 1,
-		.near_count = 1,
-		.transmit = XDP_TRANSMIT_RING,
+	nic->queue = (struct xsk_queue){
+		.interface_name = "memory",
 		.zero_copy = true,
-		.multi_buffer = true,
 		.frame_size = NIC_FRAME_SIZE,
-		.queues = &nic->queue,
+		.receive_frames = NIC_RECEIVE_FRAMES,
+		.transmit_frames = XSK_TRANSMIT_FRAMES,
+		.state = &state,
+		.fill = {RING_IN(fill)},
+		.completion = {RING_IN(completion)},
 	};
-	nic->queue.interface = &nic->fast_path.interfaces[0];
 	nic->queue.frames = memory;
-	nic->queue.receive_frames = NIC_RECEIVE_FRAMES;
-	nic->queue.transmit_frames = XSK_TRANSMIT_FRAMES;
-	nic->queue.sockets = &nic->socket;
-	nic->queue.socket_count = 1;
-	nic->queue.fill = (struct xsk_ring_prod){RING_IN(fill)};
-	nic->queue.completion = (struct xsk_ring_cons){RING_IN(completion)};
-	nic->socket.queue = &nic->queue;
-	nic->socket.receive = (struct xsk_ring_cons){RING_IN(receive)};
-	nic->socket.transmit = (struct xsk_ring_prod){RING_IN(transmit)};
+	nic->socket = (struct queue_socket){
+		.queue = &nic->queue,
+		.receive = {RING_IN(receive)},
+		.transmit = {RING_IN(transmit)},
+		.watch.fd = eventfd(0, EFD_CLOEXEC), /* the worker wants something to sleep on */
+	};
+	interface->queues = (struct queue_set){
+		.sockets = &nic->socket, .socket_count = 1, .sending_sockets = {&nic->socket}};
+	interface->transmitters[0] = ring_transmitter_open(&interface->queues, worker);
+	if (!interface->transmitters[0])
+		err(EXIT_FAILURE, "cannot make a transmitter");
+	xdp_worker_take_interface(worker->xdp, interface);
 }
 
-uint8_t *nic_store(struct nic *nic, struct nic_packet *packet, const uint8_t *bytes, size_t length)
+uint8_t *nic_store(struct memory_nic *nic, struct nic_packet *packet, const uint8_t *bytes,
+		   size_t length)
 {
 	packet->chunk_count = 0;
 	for (size_t done = 0; done < length;) {
@@ -80,7 +74,7 @@ uint8_t *nic_store(struct nic *nic, struct nic_packet *packet, const uint8_t *by
 	return nic->queue.frames + packet->chunks[0].addr;
 }
 
-void nic_receive(struct nic *nic, const struct nic_packet *packet)
+void nic_receive(struct memory_nic *nic, const struct nic_packet *packet)
 {
 	(void)nic;
 	if (receive.producer - receive.consumer + packet->chunk_count > RING_SIZE)
@@ -90,7 +84,7 @@ void nic_receive(struct nic *nic, const struct nic_packet *packet)
 	fill.consumer = fill.producer;
 }
 
-unsigned nic_transmit(struct nic *nic, struct iovec chunks[NIC_MAX_CHUNKS])
+unsigned nic_transmit(struct memory_nic *nic, struct iovec chunks[NIC_MAX_CHUNKS])
 {
 	uint64_t *completed = (uint64_t *)completion.entries;
 	unsigned count = 0;

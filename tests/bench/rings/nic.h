@@ -10,7 +10,7 @@
 #define NIC_MEMORY_SIZE ((size_t)(NIC_RECEIVE_FRAMES + XSK_TRANSMIT_FRAMES) * NIC_FRAME_SIZE)
 #define NIC_MAX_CHUNKS 4
 
-struct nic {
+struct memory_nic {
 	struct fast_path fast_path;
 	struct xsk_queue queue;
 	struct queue_socket socket;
@@ -23,11 +23,13 @@ struct nic_packet {
 	unsigned chunk_count;
 };
 
-void nic_init(struct nic *nic, uint8_t *memory, unsigned mtu);
+/* Gives the queue to a worker that has its side of the fast path. */
+void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker);
 
 /* Spreads the bytes over new frames. Returns where they start, or NULL if frames have run out. */
-uint8_t *nic_store(struct nic *nic, struct nic_packet *packet, const uint8_t *bytes, size_t length);
-void nic_receive(struct nic *nic, const struct nic_packet *packet);
+uint8_t *nic_store(struct memory_nic *nic, struct nic_packet *packet, const uint8_t *bytes,
+		   size_t length);
+void nic_receive(struct memory_nic *nic, const struct nic_packet *packet);
 
 /* Takes the next packet that the worker has sent. Returns how many chunks it has, or 0. */
-unsigned nic_transmit(struct nic *nic, struct iovec chunks[NIC_MAX_CHUNKS]);
+unsigned nic_transmit(struct memory_nic *nic, struct iovec chunks[NIC_MAX_CHUNKS]);

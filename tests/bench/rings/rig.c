@@ -42,7 +42,7 @@ void rig_pass(struct worker *worker)
 	loop_run(&worker->loop);
 }
 
-static void start_workers(struct rig *rig, unsigned mtu)
+static void start_workers(struct rig *rig)
 {
 	struct worker *worker = &rig->workers[0], *control = &rig->workers[1];
 	struct region region;
@@ -51,8 +51,8 @@ static void start_workers(struct rig *rig, unsigned mtu)
 	check(!worker_init(rig->workers, 0, sched_getcpu(), region.base, &error));
 	check(!worker_init(rig->workers, 1, WORKER_NO_CORE, region.base + WORKER_POOL_SIZE,
 			   &error));
-	nic_init(&rig->nic, region.base + WORKER_POOL_SIZE + CONTROL_POOL_SIZE, mtu);
 	check(!xdp_worker_open(worker, &rig->nic.fast_path, &error));
+	nic_init(&rig->nic, region.base + WORKER_POOL_SIZE + CONTROL_POOL_SIZE, worker);
 	rig->target = target_create(&control->loop.mailbox, 1, &error);
 	check(rig->target);
 }
@@ -206,7 +206,7 @@ static void lift(struct stream *stream, unsigned mtu)
 
 void rig_start(struct rig *rig, unsigned mtu)
 {
-	start_workers(rig, mtu);
+	start_workers(rig);
 	export_null_device(rig);
 
 	int admin = open_connection(rig, &rig->admin);

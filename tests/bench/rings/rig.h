@@ -13,7 +13,7 @@
 
 struct rig {
 	struct worker workers[2]; /* the one that is measured, and the control thread's */
-	struct nic nic;
+	struct memory_nic nic;
 	struct target *target;
 	struct tcp_connection admin, io;
 };

@@ -5,6 +5,7 @@ import glob
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -45,6 +46,15 @@ class Agent:
 
     def read(self, path: str) -> str:
         return Path(path).read_text(errors="replace").strip()
+
+    def rpc(self, path: str, method: str, params: dict) -> dict:
+        """Far quicker under emulation than starting a client."""
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(path)
+            connection.sendall(json.dumps(request).encode())
+            with connection.makefile() as replies:
+                return json.loads(replies.readline())
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""A running guest. It has no network device, so nothing it sends can leave it."""
+"""A running guest. It has no network device, or only taps in a namespace of the test's own."""
 
 import contextlib
 import json
@@ -33,21 +33,22 @@ def _share(tag: str, path: Path) -> list[str]:
 
 
 class Guest:
-    def __init__(self, directory: Path, drives: Sequence[Drive]) -> None:
+    def __init__(self, directory: Path, drives: Sequence[Drive], *, kernel: Kernel | None = None, qemu: Sequence[str] = ("qemu-system-x86_64",), devices: Sequence[str] = (), kernel_arguments: str = "") -> None:
         self.directory = directory
         self._console = directory / "console.log"
         self._trace = directory / "trace.log"
-        kernel = Kernel()
+        kernel = kernel or Kernel()
         self._channel, far_end = socket.socketpair()
         self._monitor = directory / "monitor.sock"
         command = [
-            *shlex.split("qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot"),
+            *qemu,
+            *shlex.split("-nodefaults -no-user-config -display none -no-reboot"),
             *shlex.split("-machine q35,sata=off -cpu Westmere -smp 2 -m 1536"),
             # With a thread for each CPU, QEMU 7.2 can keep running code that the kernel has just
             # patched, and the guest then dies of a stray int3 or hangs.
             *("-accel", "tcg,thread=single"),
             *("-kernel", kernel.image, "-initrd", kernel.build_initramfs(directory)),
-            *("-append", KERNEL_ARGUMENTS, "-serial", "stdio", "-D", self._trace),
+            *("-append", f"{KERNEL_ARGUMENTS} {kernel_arguments}", "-serial", "stdio", "-D", self._trace),
             *(word for event in TRACED for word in ("-trace", event)),
             # It must come before the devices that it covers.
             *("-device", "intel-iommu,intremap=on,aw-bits=39"),
@@ -58,6 +59,7 @@ class Guest:
             *("-chardev", f"socket,id=agent,fd={far_end.fileno()}"),
             *("-device", "virtserialport,chardev=agent,nr=1"),
             *(word for drive in drives for word in drive.create(directory)),
+            *devices,
         ]
         with far_end, self._console.open("w") as console:
             self._qemu = subprocess.Popen(
@@ -144,6 +146,11 @@ class Guest:
 
     def read(self, path: str) -> str:
         return self._call("read", path)
+
+    def rpc(self, path: str, method: str, **params: object) -> object:
+        reply = self._call("rpc", path, method, params)
+        assert "result" in reply, reply
+        return reply["result"]
 
     def await_disks(self, pattern: str, count: int) -> list[str]:
         """Wait for `count` usable namespaces whose sysfs folders match, and sort them by id."""

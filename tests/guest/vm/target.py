@@ -41,7 +41,6 @@ class Target:
 
     def __init__(self, guest: Guest, program: Path, *arguments: object, xdp: bool = True) -> None:
         self.guest = guest
-        self._program = program
         interface = ["--iface", self.INTERFACE] if xdp else ["--listen", f"{self.IPV4}:{PORT}"]
         self._job = guest.start(*self.command(program, *interface, *arguments))
         wait_until(self._is_ready, "nvmfxd's ready line", PATIENCE)
@@ -57,12 +56,10 @@ class Target:
         return result.stdout + result.stderr
 
     def status(self) -> dict:
-        reply = self.guest.run(self._program, "status", "--json", "--rpc-socket", RPC_SOCKET)
-        return json.loads(reply.stdout)
+        return self.rpc("nvmfx_get_status")
 
     def rpc(self, method: str, **params: object) -> object:
-        client = [self._program.with_name("steerctl"), "--rpc-socket", RPC_SOCKET]
-        return json.loads(self.guest.run(*client, "rpc", method, json.dumps(params)).stdout)
+        return self.guest.rpc(RPC_SOCKET, method, **params)
 
     def kill(self) -> None:
         self.guest.signal(self._job, "SIGKILL")

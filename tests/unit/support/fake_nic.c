@@ -132,6 +132,25 @@ static int set_features(const struct ethtool_sfeatures *set)
 	return 0;
 }
 
+static int serve_rss(struct ethtool_rxfh_indir *table)
+{
+	bool is_set = table->cmd == ETHTOOL_SRXFHINDIR;
+
+	if (!fake_nic->has_rss)
+		return EOPNOTSUPP;
+	if (is_set)
+		fake_nic->is_rss_configured = table->size;
+	for (unsigned i = 0; i < table->size; i++) {
+		if (is_set)
+			fake_nic->rss[i] = table->ring_index[i];
+		else
+			table->ring_index[i] = fake_nic->is_rss_configured ? fake_nic->rss[i]
+									   : i % fake_nic->queues;
+	}
+	table->size = ARRAY_SIZE(fake_nic->rss);
+	return 0;
+}
+
 static int serve_ethtool(void *request)
 {
 	switch (*(uint32_t *)request) {
@@ -148,6 +167,9 @@ static int serve_ethtool(void *request)
 		((struct ethtool_channels *)request)->combined_count = fake_nic->queues;
 		((struct ethtool_channels *)request)->max_combined = 16;
 		return 0;
+	case ETHTOOL_GRXFHINDIR:
+	case ETHTOOL_SRXFHINDIR:
+		return serve_rss(request);
 	case ETHTOOL_GRXCLSRLCNT:
 	case ETHTOOL_GRXCLSRLALL:
 	case ETHTOOL_GRXCLSRULE:
@@ -166,7 +188,11 @@ int fake_nic_ioctl(unsigned long command, void *argument)
 	int result = 0;
 
 	fake_nic->calls++;
-	if (command != SIOCGIFINDEX && command != SIOCGIFHWADDR && command != SIOCETHTOOL)
+	if (command == SIOCGIFNAME && fake_nic->is_gone)
+		result = ENODEV;
+	else if (command == SIOCGIFNAME)
+		memcpy(request->ifr_name, FAKE_NIC, sizeof(FAKE_NIC));
+	else if (command != SIOCGIFINDEX && command != SIOCGIFHWADDR && command != SIOCETHTOOL)
 		result = ENOTTY;
 	else if (strcmp(request->ifr_name, FAKE_NIC) != 0)
 		result = ENODEV;

@@ -19,6 +19,9 @@ struct fake_nic {
 	char root[64];
 	unsigned queues;
 	bool ntuple_active, ntuple_changeable;
+	bool has_rss, is_rss_configured;
+	uint32_t rss[16];
+	bool is_gone;	  /* and its name is another device's */
 	bool picks_slots; /* and refuses any location but RX_CLS_LOC_ANY, as bnxt does */
 	int insert_error, delete_error;
 	bool inserts_despite_error;

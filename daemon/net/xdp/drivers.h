@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What stands between a device and the best mode, and what cures it. `start` and `check` both ask
+ * here. Drivers give no reason for a refusal, and some accept what they then get wrong, so this is
+ * from their source. docs/nics.md has the table.
+ */
+#pragma once
+
+#include "daemon/net/xdp/device.h"
+#include "daemon/net/xdp/modes.h"
+
+#define XDP_SMALL_FRAME 2048
+#define XDP_LARGE_FRAME 4096
+
+/* The largest MTU whose packets fit one AF_XDP frame of `frame_size` bytes. */
+unsigned xdp_frame_mtu(uint32_t frame_size);
+
+void xdp_shortfall_set(struct xdp_shortfall *shortfall, const char *format, ...) PRINTF_LIKE(2);
+
+/* Each returns whether there is an obstacle, and if so describes it. */
+
+/* No flow can be lifted on the device, in any mode. */
+bool xdp_find_device_obstacle(const struct xdp_device *device, struct xdp_shortfall *shortfall);
+
+/* The driver is expected to refuse native XDP. Without `device->has_features`, this is a guess. */
+bool xdp_find_native_obstacle(const struct xdp_device *device, struct xdp_shortfall *shortfall);
+
+/* The driver must not be asked for native XDP, or for zero-copy, since it might agree. */
+bool xdp_find_native_hazard(const struct xdp_device *device, struct xdp_shortfall *shortfall);
+bool xdp_find_zero_copy_hazard(const struct xdp_device *device, struct xdp_shortfall *shortfall);
+
+/* `result` is the negative errno of the refusal. */
+void xdp_explain_native_refusal(const struct xdp_device *device, int result,
+				struct xdp_shortfall *shortfall);
+void xdp_explain_zero_copy_refusal(const struct xdp_device *device, int result,
+				   struct xdp_shortfall *shortfall);
+
+/* Whether a packet may span several frames in zero-copy mode. */
+bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device);
+
+/* Whether the program must be attached before zero-copy sockets are bound. */
+bool xdp_driver_attaches_first(const struct xdp_device *device);
+
+/* How many of the first queues can send in zero-copy mode. Ask before the program is attached. */
+unsigned xdp_zero_copy_queue_count(const struct xdp_device *device);

@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/xdp/queue_set.h"
+
+#include "daemon/net/xdp/drivers.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define RECEIVE_BYTES_PER_WORKER (8 * MIB)
+#define MAX_RECEIVE_FRAMES 8192
+#define SPARE_FRAMES 512	     /* beyond the NIC's ring, however many queues there are */
+#define SPARE_ZERO_COPY_FRAMES 2048  /* beyond twice that */
+#define DRIVER_SLACK 256	     /* drivers refill in batches, and some only with a whole one */
+#define SMALLEST_BUFFER 3072	     /* that a driver makes of a large frame */
+#define REBIND_PATIENCE (2 * SECOND) /* a queue stays busy for a moment after its last owner */
+#define REBIND_PAUSE_US 5000
+
+uint32_t queue_set_copy_frame_size(unsigned mtu)
+{
+	return mtu <= xdp_frame_mtu(XDP_SMALL_FRAME) ? XDP_SMALL_FRAME : XDP_LARGE_FRAME;
+}
+
+static void plan_frames(struct queue_set *set, const struct xdp_device *device)
+{
+	size_t share = RECEIVE_BYTES_PER_WORKER * set->worker_count / (set->end - set->first);
+	unsigned ring = device->ring_size, least = (device->is_virtual ? 0 : ring) + SPARE_FRAMES;
+
+	if (set->zero_copy_end)
+		least = 2 * ring + SPARE_ZERO_COPY_FRAMES;
+	/* Pairs make pages. */
+	set->receive_frames = MAX(MIN(share / set->frame_size, MAX_RECEIVE_FRAMES), least) & ~1U;
+	set->backlog_limit = (set->receive_frames - ring - DRIVER_SLACK) /
+			     (set->multi_buffer ? howmany(device->mtu, SMALLEST_BUFFER) + 1 : 1);
+}
+
+/* Returns whether any queue has two workers that send on it. */
+static bool plan_sending(struct queue_set *set)
+{
+	unsigned end = set->zero_copy_end ?: set->end;
+	bool is_shared = false;
+
+	for (unsigned worker = 0; worker < set->worker_count; worker++) {
+		unsigned queue = set->first;
+
+		while (queue < end && queue_set_home(set, queue) != worker)
+			queue++;
+		is_shared = is_shared || queue == end;
+		set->sending_queues[worker] =
+			queue < end ? queue : set->first + worker % (end - set->first);
+	}
+	return is_shared;
+}
+
+void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
+		    enum xdp_transmit transmit, bool kernel_has_multi_buffer)
+{
+	set->end = MIN(device->queue_count, XDP_MAX_QUEUES);
+	set->zero_copy_end = MIN(set->zero_copy_end, set->end);
+	/* A driver rounds a frame's room down: igb makes 1,024 bytes of a small one. */
+	set->frame_size =
+		set->zero_copy_end ? XDP_LARGE_FRAME : queue_set_copy_frame_size(device->mtu);
+	set->multi_buffer = set->zero_copy_end ? xdp_zero_copy_needs_multi_buffer(device)
+					       : kernel_has_multi_buffer;
+	plan_frames(set, device);
+
+	/* The kernel takes frames from a queue's sockets in turn, even in the middle of a packet.
+	 */
+	bool would_interleave = plan_sending(set) && set->multi_buffer;
+
+	set->transmit = transmit;
+	if (transmit == XDP_TRANSMIT_AUTO)
+		set->transmit = set->zero_copy_end && !would_interleave ? XDP_TRANSMIT_RING
+									: XDP_TRANSMIT_SUPER_FRAMES;
+}
+
+static bool sends_on(const struct queue_set *set, unsigned worker, unsigned queue)
+{
+	return set->transmit == XDP_TRANSMIT_RING && set->sending_queues[worker] == queue;
+}
+
+size_t queue_set_memory_size(const struct queue_set *set)
+{
+	size_t frames = (size_t)(set->end - set->first) * set->receive_frames;
+
+	if (set->transmit == XDP_TRANSMIT_RING)
+		frames += (size_t)set->worker_count * XSK_TRANSMIT_FRAMES;
+	return frames * set->frame_size;
+}
+
+static int add_socket(struct queue_set *set, struct xsk_queue *queue, unsigned worker)
+{
+	struct queue_socket *socket = &set->sockets[set->socket_count];
+	bool sends = sends_on(set, worker, queue->id);
+	int result = xsk_queue_add_socket(queue, socket, sends);
+
+	if (result < 0)
+		return result;
+	socket->worker = worker;
+	set->socket_count++;
+	if (sends)
+		set->sending_sockets[worker] = socket;
+	return 0;
+}
+
+static int bind_home_socket(struct queue_set *set, struct xsk_queue *queue)
+{
+	uint64_t deadline = clock_now() + REBIND_PATIENCE;
+
+	for (;;) {
+		int result = xsk_queue_open(queue);
+
+		if (result == 0)
+			result = add_socket(set, queue, queue->state->home);
+		if (result != -EBUSY || clock_now() >= deadline)
+			return result;
+		xsk_queue_close(queue);
+		usleep(REBIND_PAUSE_US);
+	}
+}
+
+static int bind_queue(struct queue_set *set, struct xsk_queue *queue)
+{
+	int result = bind_home_socket(set, queue);
+
+	for (unsigned worker = 0; result == 0 && worker < set->worker_count; worker++)
+		if (worker != queue->state->home && sends_on(set, worker, queue->id))
+			result = add_socket(set, queue, worker);
+	return result;
+}
+
+static void *allocate_lines(size_t size)
+{
+	void *memory = aligned_alloc(CACHE_LINE, size);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}
+
+int queue_set_open(struct queue_set *set, const struct xdp_device *device,
+		   struct xdp_queue_state *states, unsigned *failed_queue)
+{
+	struct error error;
+	int result = region_map(&set->region, queue_set_memory_size(set), &error);
+	uint8_t *frames = set->region.base;
+
+	set->queues = allocate_lines(set->end * sizeof(*set->queues));
+	set->sockets = allocate_lines((set->end + set->worker_count) * sizeof(*set->sockets));
+	if (!set->queues || !set->sockets)
+		result = -ENOMEM;
+	*failed_queue = set->first;
+	for (unsigned id = set->first; result == 0 && id < set->end; id++) {
+		struct xsk_queue *queue = &set->queues[id];
+
+		*queue = (struct xsk_queue){
+			.interface_name = device->name,
+			.id = id,
+			.zero_copy = id < set->zero_copy_end,
+			.multi_buffer = set->multi_buffer,
+			.is_virtual = device->is_virtual,
+			.frames = frames,
+			.frame_size = set->frame_size,
+			.receive_frames = set->receive_frames,
+			.state = &states[id],
+		};
+		for (unsigned worker = 0; worker < set->worker_count; worker++)
+			queue->transmit_frames += sends_on(set, worker, id) * XSK_TRANSMIT_FRAMES;
+		frames +=
+			(size_t)(queue->receive_frames + queue->transmit_frames) * set->frame_size;
+		states[id] = (struct xdp_queue_state){
+			.home = queue_set_home(set, id),
+			.backlog_limit = queue->zero_copy ? set->backlog_limit : 0,
+		};
+		*failed_queue = id;
+		result = bind_queue(set, queue);
+	}
+	if (result < 0)
+		queue_set_close(set);
+	return result;
+}
+
+static void *close_queue(void *queue)
+{
+	xsk_queue_close(queue);
+	return NULL;
+}
+
+/* Closing a socket waits milliseconds for the kernel, so wait for all queues at once. */
+static void close_queues(struct queue_set *set)
+{
+	pthread_t threads[XDP_MAX_QUEUES];
+	unsigned started = 0;
+
+	for (unsigned id = set->first; id < set->end; id++) {
+		struct xsk_queue *queue = &set->queues[id];
+
+		if (queue->umem && pthread_create(&threads[started], NULL, close_queue, queue) == 0)
+			started++;
+		else
+			close_queue(queue);
+	}
+	while (started)
+		pthread_join(threads[--started], NULL);
+}
+
+void queue_set_close(struct queue_set *set)
+{
+	if (set->queues)
+		close_queues(set);
+	free(set->queues);
+	free(set->sockets);
+	region_unmap(&set->region);
+	set->queues = NULL;
+	set->sockets = NULL;
+	set->socket_count = 0;
+	set->region = (struct region){0};
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The queues of an interface that have AF_XDP sockets: which they are, whose they are, and their
+ * frames. All are bound together, since in zero-copy mode a bind restarts the queue.
+ */
+#pragma once
+
+#include "daemon/net/xdp/device.h"
+#include "daemon/net/xdp/modes.h"
+#include "daemon/net/xdp/xsk_queue.h"
+#include "daemon/worker/region.h"
+
+struct queue_set {
+	/* Set before queue_set_plan(). */
+	unsigned worker_count;
+	unsigned near_workers[MAX_WORKERS], near_count; /* among which the queues are dealt out */
+	unsigned first;					/* those before it are left to RSS */
+	unsigned zero_copy_end;				/* 0 in copy mode */
+
+	unsigned end;
+	enum xdp_transmit transmit;
+	bool multi_buffer;
+	uint32_t frame_size, receive_frames, backlog_limit;
+	unsigned sending_queues[MAX_WORKERS]; /* with XDP_TRANSMIT_RING */
+
+	struct region region;
+	struct xsk_queue *queues; /* by their ids */
+	struct queue_socket *sockets;
+	unsigned socket_count;
+	struct queue_socket *sending_sockets[MAX_WORKERS];
+};
+
+/* The worker that should take the interrupts and the flows of a queue. */
+static inline unsigned queue_set_home(const struct queue_set *set, unsigned queue)
+{
+	return set->near_workers[queue % set->near_count];
+}
+
+static inline bool queue_set_has(const struct queue_set *set, unsigned queue)
+{
+	return queue >= set->first && queue < set->end;
+}
+
+/* The size of the frames that copy mode uses at this MTU. */
+uint32_t queue_set_copy_frame_size(unsigned mtu);
+
+/* Sizes everything, and changes nothing. */
+void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
+		    enum xdp_transmit transmit, bool kernel_has_multi_buffer);
+size_t queue_set_memory_size(const struct queue_set *set);
+
+/* Binds all or none. `states` is the program's for this interface. */
+int queue_set_open(struct queue_set *set, const struct xdp_device *device,
+		   struct xdp_queue_state *states, unsigned *failed_queue);
+
+/* May be repeated. */
+void queue_set_close(struct queue_set *set);

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A flow's ntuple rule, which has the NIC deliver it to a queue of its worker's. */
+#pragma once
+
+#include "daemon/steer/flows.h"
+
+/* Does nothing if the NIC has no filters, or the flow arrives where it should. */
+void flow_filter_update(struct flow *flow);
+void flow_filter_remove(struct flow *flow);

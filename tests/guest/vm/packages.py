@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Debian packages that are unpacked into the user's cache, once, and never installed."""
+
+import fcntl
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from lab.namespace import run
+
+DOWNLOAD_PATIENCE = 900
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nvmfxd"
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+def cached(name: str, make: Callable[[Path], Path]) -> Path:
+    """`make` gets an empty folder, and returns the one within it that is to be kept."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (CACHE / name).exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                make(Path(scratch)).rename(CACHE / name)
+    return CACHE / name
+
+
+class Archive:
+    """A suite of the mirror that this machine uses. Its lists are kept apart from the machine's."""
+
+    def __init__(self, directory: Path, suite: str) -> None:
+        self._suite = suite
+        self._directory = directory / "apt"
+        for folder in ("lists/partial", "archives/partial", "none"):
+            (self._directory / folder).mkdir(parents=True)
+        sources = self._directory / "sources.list"
+        sources.write_text(f"deb [signed-by={KEYRING}] {self._find_mirror(suite)} {suite} main\n")
+        self._options = [
+            f"-oDir::Etc::sourcelist={sources}",
+            f"-oDir::Etc::sourceparts={self._directory / 'none'}",
+            f"-oDir::State::lists={self._directory / 'lists'}",
+            f"-oDir::Cache={self._directory}",
+        ]
+        self._apt("apt-get", "update", "--error-on=any")
+
+    @staticmethod
+    def _find_mirror(suite: str) -> str:
+        release = "bookworm-security" if suite.endswith("-security") else "bookworm"
+        query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+        mirrors = run(*query, f"Release: {release}").stdout.split()
+        assert mirrors, f"apt has no source for {release}; add Debian 12's to its sources"
+        return mirrors[0]
+
+    def _apt(self, program: str, *arguments: str) -> str:
+        command = [program, *self._options, *arguments]
+        return run(*command, cwd=self._directory, timeout=DOWNLOAD_PATIENCE).stdout
+
+    def newest(self, pattern: str) -> str:
+        """Of the packages whose whole names match, the one with the highest numbers."""
+        names = [name for name in self._apt("apt-cache", "pkgnames").split() if re.fullmatch(pattern, name)]
+        assert names, f"{self._suite} has no package that matches {pattern}"
+        return max(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+
+    def unpack(self, destination: Path, *names: str) -> Path:
+        self._apt("apt-get", "download", *(f"{name}/{self._suite}" for name in names))
+        for package in self._directory.glob("*.deb"):
+            run("dpkg-deb", "--extract", package, destination, timeout=DOWNLOAD_PATIENCE)
+            package.unlink()
+        return destination
+
+
+def backported_qemu() -> list[str]:
+    """The command for a QEMU that has igb, and the queue resets that virtio-net's zero-copy needs."""
+
+    def make(scratch: Path) -> Path:
+        names = ("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios")
+        return Archive(scratch, "bookworm-backports").unpack(scratch / "files", *names)
+
+    usr = cached("qemu-backport", make) / "usr"
+    return [
+        *("env", f"QEMU_MODULE_DIR={usr}/lib/x86_64-linux-gnu/qemu"),
+        *(f"{usr}/bin/qemu-system-x86_64", "-L", f"{usr}/share/qemu", "-L", f"{usr}/share/seabios"),
+    ]
