@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Fixtures for the conformance tests: one daemon for each file and path, one host for each test."""
 
+import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
+from lab.shim import build_shim, preloaded
 from lab.target import MIB, PATHS, Target
 from lab.waiting import wait_until
 
@@ -71,3 +74,18 @@ def round_trip(ram):
         assert queue.run(ram.read(offset, length)) == data
 
     return check
+
+
+@pytest.fixture(scope="module")
+def fake_driver(module_lab):
+    """Programs that start within `with fake_driver(DRIVER_NAME=...)` see fake_driver.c's traits."""
+    library = build_shim(module_lab, Path(__file__).with_name("fake_driver.c"))
+
+    @contextlib.contextmanager
+    def installed(**traits):
+        with pytest.MonkeyPatch.context() as patch, preloaded(library):
+            for name, value in traits.items():
+                patch.setenv(name, str(value))
+            yield
+
+    return installed

@@ -35,7 +35,7 @@ def test_a_target_on_sockets_keeps_nothing_for_the_network(lab):
 @pytest.mark.parametrize("path", PATHS)
 def test_what_is_kept_serves_later_calls(lab, path):
     target = Target(lab, path, flags=["--metrics", METRICS_ADDRESS])
-    assert_keeps(target.daemon.pid, ALWAYS | ({NET_ADMIN, BPF} if path == "xdp" else {NET_RAW}))
+    assert_keeps(target.daemon.pid, ALWAYS | {NET_RAW} | ({NET_ADMIN, BPF} if path == "xdp" else set()))
 
     foreign = lab.file(MIB)
     os.chown(foreign, NOBODY, NOBODY)
@@ -57,4 +57,4 @@ def test_sys_admin_stays_only_in_place_of_bpf(lab):
     network = lab.network()
     box = Sandbox(lab, network.target).through("setpriv", "--bounding-set=-bpf")
     daemon = box.start("--iface", network.target_interface, "--ns", "ram:1M")
-    assert_keeps(daemon.pid, ALWAYS | {NET_ADMIN, SYS_ADMIN})
+    assert_keeps(daemon.pid, ALWAYS | {NET_ADMIN, NET_RAW, SYS_ADMIN})

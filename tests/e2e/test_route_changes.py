@@ -2,6 +2,7 @@
 """The network changes under lifted flows: they are handed back, lifted again, and lose nothing."""
 
 import contextlib
+import socket
 
 import pytest
 
@@ -37,17 +38,23 @@ def handed_back_and_lifted(load):
     assert counters()["xdp_commands"] > lifted
 
 
-@both_families
-def test_route_leaves_by_another_interface(lab, family):
-    _, network, load = start(lab, family)
+def add_second_link(network):
     network.host.sysctl("net.ipv4.conf.all.rp_filter", 0)
     network.target.sysctl("net.ipv4.conf.all.rp_filter", 0)
     network.host.ip(f"link add host1 up type veth peer name target1 netns {network.target.name}")
     network.host.sysctl("net.ipv4.conf.host1.rp_filter", 0)
     network.target.sysctl("net.ipv4.conf.target0.rp_filter", 0)
     network.host.ip("address add fe80::2/64 dev host1 nodad")
+    network.target.sysctl("net.ipv4.conf.target1.rp_filter", 0)
+    network.target.ip("address add fe80::1/64 dev target1 nodad")
     network.target.ip("link set target1 up", "link show target1")
     network.host.ip("link show host1")
+
+
+@both_families
+def test_route_leaves_by_another_interface(lab, family):
+    _, network, load = start(lab, family)
+    add_second_link(network)
     detour = f"{network.host_address(family)} via inet6 fe80::2 dev target1"
 
     with handed_back_and_lifted(load):
@@ -57,6 +64,35 @@ def test_route_leaves_by_another_interface(lab, family):
         load.advance()
         network.target.ip(f"route delete {detour}")
     load.finish()
+
+
+@both_families
+def test_packets_start_to_come_by_another_interface(lab, family):
+    target, network, load = start(lab, family)
+    add_second_link(network)
+    detour = f"{target.address} via inet6 fe80::1 dev host1"
+    with handed_back_and_lifted(load):
+        network.host.ip(f"route add {detour}")
+        load.wait_for(
+            lambda flows: all("another interface" in (flow["reason"] or "") for flow in flows),
+            "the hand-back",
+        )
+        load.advance()
+        assert target.daemon.counters()["lifts"] == CONNECTIONS
+        network.host.ip(f"route delete {detour}")
+    load.finish()
+    assert target.daemon.counters()["bpf_dropped_at_listener"] > 0
+
+
+def test_packets_start_to_carry_an_extension_header(lab):
+    target = Steered(lab, family=6)
+    controller = target.controller()
+    volume, queue = controller.volume(1), target.io_queue(controller)
+    wait_until(lambda: ":4420" not in target.network.target.run("ss", "-Htn", f"dport = :{queue.local_port}").stdout, "the kernel's socket to close")
+    padding_only = bytes([0, 0, 1, 4, 0, 0, 0, 0])
+    queue.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_DSTOPTS, padding_only)
+    assert queue.run(volume.read(0, 4 * KIB)) == bytes(4 * KIB)
+    assert target.flow(queue)["path"] == "socket"
 
 
 @both_families
@@ -148,22 +184,6 @@ def test_arrival_queue_changes(lab):
     load.finish()
     counters = target.daemon.counters()
     assert counters["hand_backs"] == counters["bpf_dropped_no_socket"] == 0
-
-
-def test_packets_arrive_on_a_queue_that_was_added_later(lab):
-    network = lab.network(queues=2)
-    network.host.run("ethtool", "-L", network.host_interface, "tx", "1")
-    network.target.run("ethtool", "-L", network.target_interface, "rx", "1")
-    target = Steered(lab, network=network)
-    load = Load(target, connections=CONNECTIONS)
-    load.wait_for_all(path="xdp")
-
-    network.target.run("ethtool", "-L", network.target_interface, "rx", "2")
-    network.host.run("ethtool", "-L", network.host_interface, "tx", "2")
-    target.arrive_on(1)
-    load.wait_for_all(path="socket", rx_queue=1)
-    assert target.daemon.counters()["bpf_dropped_no_socket"] > 0
-    load.finish()
 
 
 @both_families

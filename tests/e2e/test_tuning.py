@@ -15,9 +15,10 @@ SETTINGS = [
     f"/sys/class/net/target0/{name}" for name in ("napi_defer_hard_irqs", "gro_flush_timeout")
 ]
 ORIGINAL, TUNED = ["0", "1234"], ["2", "200000"]
+BRIDGE = "link add br0 up type bridge"
 MACHINE = {"privileges", "locked-memory", "iommu", "irqbalance", "receive-buffer", "send-buffer"}
 INTERFACE = {
-    *("xdp-program", "xdp-mode", "zero-copy", "multi-buffer"),
+    *("xdp-program", "xdp-mode", "zero-copy", "multi-buffer", "flows"),
     *("ntuple", "queues", "irq-affinity", "numa"),
 }
 
@@ -51,8 +52,9 @@ def start(lab, network, *flags):
 
 def findings(result):
     report = json.loads(result.stdout)
-    assert result.returncode == (0 if report["can_start"] else 1)
-    assert report["can_start"] == all(each["verdict"] != "blocked" for each in report["findings"])
+    verdicts = {each["verdict"] for each in report["findings"]}
+    assert result.returncode == (1 if verdicts & {"blocked", "off"} else 0)
+    assert report["can_start"] == ("blocked" not in verdicts)
     return {each["item"]: each for each in report["findings"]}
 
 
@@ -139,6 +141,9 @@ def test_the_advised_commands_work(lab, network):
     name = "it's;odd"
     network.target.ip("link set target0 down", f'link set target0 name "{name}"')
     network.target.sysctl("net.ipv4.tcp_rmem", "4096 65536 131072")
+    down = check(lab, network.target, name)["xdp-mode"]
+    assert (down["verdict"], down["detail"]) == ("off", "none: it is down")
+    network.target.run("sh", "-c", down["command"].removeprefix("sudo "))
     before = check(lab, network.target, name)
     items = ("queues", "receive-buffer")
     for item in items:
@@ -151,6 +156,23 @@ def test_the_advised_commands_work(lab, network):
 @pytest.mark.parametrize(("name", "item"), [("absent0", "interface"), ("lo", "xdp-mode")])
 def test_check_fails_where_start_would(lab, name, item):
     assert check(lab, lab.namespace(), name)[item]["verdict"] == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("steps", "name", "item", "detail"),
+    [
+        ([BRIDGE], "br0", "xdp-mode", "a bridge device"),
+        ([BRIDGE, "link set target0 master br0", "address flush dev target0"], "target0", "xdp-mode", "a port of br0"),
+        (["link add link target0 name mac0 up type macvlan"], "mac0", "xdp-mode", "a macvlan"),
+        (["address flush dev target0 scope global"], "target0", "flows", "has an address"),
+    ],
+    ids=["bridge", "port", "macvlan", "no-address"],
+)
+def test_check_fails_where_no_flow_would_be_lifted(lab, network, steps, name, item, detail):
+    network.target.ip(*steps)
+    finding = check(lab, network.target, name)[item]
+    assert finding["verdict"] == "off" and detail in finding["detail"]
+    assert "keep flows on sockets" in lab.run(network.target, "nvmfxd", "check", "--iface", name).stdout
 
 
 def test_check_without_privileges_says_what_it_cannot_see(lab, network):

@@ -35,7 +35,7 @@ HOST_ADDRESS, SWITCH_ADDRESS = "10.77.1.2", "10.77.1.3"
 @dataclass(frozen=True)
 class Nic:
     name: str
-    driver: str
+    pci_driver: str
     address: str
     devices: tuple[str, ...]
     tap_queues: int = 1
@@ -57,13 +57,13 @@ IGB = Nic(
 )
 VIRTIO_NET = Nic(
     "virtio",
-    "virtio_net",
+    "virtio-pci",
     "0000:00:12.0",
     # It has zero-copy only if it goes through the DMA API.
     (f"{VIRTIO},addr=12,mac=02:00:00:00:00:02,iommu_platform=on,mq=on,vectors={2 * MAX_QUEUES + 2}",),
     tap_queues=MAX_QUEUES,
 )
-HOST_NIC = Nic("host", "virtio_net", "0000:00:13.0", (f"{VIRTIO},addr=13,mac=02:00:00:00:00:03",))
+HOST_NIC = Nic("host", "virtio-pci", "0000:00:13.0", (f"{VIRTIO},addr=13,mac=02:00:00:00:00:03",))
 ALL = (IGB, VIRTIO_NET, HOST_NIC)
 
 
@@ -79,7 +79,6 @@ def boot(lab, drives) -> tuple[Guest, object]:
             # Long enough that a guest without the CPU loses nothing.
             f"link set tap-{nic.name} up master switch mtu 9000 txqueuelen 20000",
         )
-    switch.ip("link set switch mtu 1500")
     guest = Guest(
         lab.directory(),
         drives,
@@ -90,6 +89,7 @@ def boot(lab, drives) -> tuple[Guest, object]:
     )
     lab.callback(guest.close)
     guest.run("modprobe", "--all", "igb", "virtio_net", "nvme", "nvme-tcp", "8021q")
+    guest.run("modprobe", "bonding", "max_bonds=0")
     guest.shell(f"""
         ip netns add target
         ip -netns target link set lo up
@@ -129,14 +129,19 @@ class Port:
             ip neighbour flush dev host0
         """)
         self.switch.ip("neighbour flush dev switch")
-        self.await_traffic()
+        self.await_traffic(mtu)
 
     def unplug(self) -> None:
         self.shell(f"ip link set target0 down; ip link set target0 netns 1 name {self.nic.name}0")
 
-    def await_traffic(self) -> None:
+    def reload_driver(self) -> None:
+        """The interface goes, and a new one appears in the guest's first namespace."""
+        driver = f"/sys/bus/pci/drivers/{self.nic.pci_driver}"
+        self.guest.shell(f"for step in unbind bind; do echo {self.nic.address} >{driver}/$step; done")
+
+    def await_traffic(self, mtu: int = 1500) -> None:
         """Of full size, both ways. igb resets its link when a program comes or goes."""
-        ping = ["ping", "-c1", "-W1", "-Mdo", "-s1472", Target.IPV4]
+        ping = ["ping", "-c1", "-W1", "-Mdo", f"-s{mtu - 28}", Target.IPV4]
         wait_until(lambda: not self.switch.run(*ping, check=False).returncode, "a ping", PATIENCE)
 
     def zero_copy_queues(self) -> set[int]:
@@ -170,8 +175,10 @@ class OtherTraffic(contextlib.ExitStack):
         self.callback(self._ping.kill)
         self._socket = self.enter_context(switch.socket())
         self._socket.settimeout(PATIENCE)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1460)
         self._socket.connect((Target.IPV4, SINK_PORT))
         self._digest, self._stop = hashlib.sha256(), threading.Event()
+        self._bursts = 0
         self._sender = threading.Thread(target=self._send)
         self._sender.start()
         self.callback(self._sender.join)
@@ -182,6 +189,10 @@ class OtherTraffic(contextlib.ExitStack):
             burst = os.urandom(self.BURST)
             self._socket.sendall(burst)
             self._digest.update(burst)
+            self._bursts += 1
+
+    def wait_for_bursts(self, count: int) -> None:
+        wait_until(lambda: self._bursts >= count, "the transfer", PATIENCE)
 
     def finish(self) -> None:
         """Fails if one packet of either was lost."""

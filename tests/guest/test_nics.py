@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Zero-copy on igb and virtio-net, with Linux's host. These have a newer guest of their own."""
 
-import re
+import json
+import socket
+import struct
+from pathlib import Path
 
 import nics
 import pytest
@@ -9,7 +12,8 @@ from fio_load import FioLoad
 from nics import IGB, VIRTIO_NET, OtherTraffic, Port
 from vm import PATIENCE, Drive, Target
 
-from lab import wait_until
+from lab import PORT, wait_until
+from lab.shim import build_shim
 
 DRIVE = Drive("served", slot=0x10)
 LOSSES = (
@@ -18,7 +22,12 @@ LOSSES = (
     *("xsk_rx_fill_ring_empty_descs", "xsk_tx_invalid_descs"),
 )
 
-both_drivers = pytest.mark.parametrize("nic", [IGB, VIRTIO_NET], ids=lambda nic: nic.name)
+
+def only(*chosen):
+    return pytest.mark.parametrize("nic", chosen, ids=lambda nic: nic.name)
+
+
+both_drivers = only(IGB, VIRTIO_NET)
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +52,23 @@ def interface(target):
     return report
 
 
+def wait_for_interface(target, **fields):
+    def matching():
+        report = interface(target)
+        return fields.items() <= report.items() and report
+
+    return wait_until(matching, f"the interface to have {fields}", PATIENCE)
+
+
+def check(rig, port):
+    """Returns the exit status of `nvmfxd check`, and its findings."""
+    command = [*nics.IN_TARGET.split(), rig.program, "check", "--json", "--iface=target0"]
+    result = port.guest.run(*command, check=False)
+    return result.returncode, {each["item"]: each for each in json.loads(result.stdout)["findings"]}
+
+
 def serve(rig, port, *arguments):
-    """Returns the daemon, and its disk at the host."""
+    """Returns the daemon, and the host's connection to it."""
     target = rig.start(*(arguments or ["--ns=ram:16M"]), cores="0,1")
     port.await_traffic()
     return target, rig.connect("--nr-io-queues=2")
@@ -78,3 +102,182 @@ def test_zero_copy(rig, port, queues, tune):
     target.close()
     port.await_traffic()
     assert port.settings() == before
+
+
+@only(IGB)
+def test_from_the_host_to_a_drive(rig, port):
+    port.plug()
+    rig.bind(DRIVE)
+    target, connection = serve(rig, port, f"--ns=vfio:{DRIVE.address}", "--xdp-zero-copy=on")
+    assert port.zero_copy_queues() == {0, 1}
+    ios = rig.fio_verify(connection.disk, "4k", "1M")
+    rig.check_reaches_image(connection.disk, DRIVE)
+    counters = target.status()["counters"]
+    assert counters["xdp_commands"] > ios and counters["hand_backs"] == 0
+
+
+@both_drivers
+def test_a_killed_daemon_harms_nothing_and_the_next_undoes_its_tuning(rig, port):
+    port.plug()
+    before = port.settings()
+    killed = Target(port.guest, rig.program, "--cores=0,1", "--ns=ram:1M", "--tune")
+    killed.kill()
+    port.await_traffic()
+    with OtherTraffic(port.switch) as traffic:
+        traffic.wait_for_bursts(10)
+        traffic.finish()
+    assert port.settings() != before
+
+    target = rig.start("--ns=ram:1M")
+    assert "restored napi_defer_hard_irqs to 0" in target.log and interface(target)["zero_copy"]
+    target.close()
+    port.await_traffic()
+    assert port.settings() == before
+
+
+@only(VIRTIO_NET)
+def test_zero_copy_ends_while_the_mtu_is_too_large(rig, port):
+    """virtio-net takes the new MTU, and would then drop everybody's long frames."""
+    port.plug()
+    target, connection = serve(rig, port)
+    with FioLoad(target, connection.disk) as load:
+        port.shell("ip link set target0 mtu 9000")
+        got = wait_for_interface(target, mtu=9000, xdp_mode="native", zero_copy=False)
+        assert got["reason"] == "the driver has no zero-copy above MTU 3814"
+        assert got["reason"] in check(rig, port)[1]["zero-copy"]["detail"]
+        assert port.zero_copy_queues() == set()
+        port.await_traffic(9000)
+        load.advance_on("xdp")
+
+        port.shell("ip link set target0 mtu 3814")
+        wait_for_interface(target, mtu=3814, zero_copy=True)
+        port.await_traffic(3814)
+        load.advance_on("xdp")
+
+
+@only(IGB)
+def test_a_refused_attach_names_its_cure(rig, port):
+    port.plug(mtu=9000)
+    status, findings = check(rig, port)
+    target, connection = serve(rig, port)
+    got = interface(target)
+    assert (got["xdp_mode"], got["reason"]) == ("off", "the driver has no native XDP above MTU 3046")
+    assert (status, findings["xdp-mode"]["command"]) == (1, got["command"])
+    with FioLoad(target, connection.disk) as load:
+        load.advance_on("socket")
+        port.shell("ip link set target0 mtu 3046")
+        wait_for_interface(target, mtu=3046, zero_copy=True)
+        port.await_traffic(3046)
+        load.advance_on("xdp")
+        port.shell(got["command"].removeprefix("sudo "))
+        wait_for_interface(target, mtu=1500, zero_copy=True)
+        port.await_traffic()
+        load.advance_on("xdp")
+    assert check(rig, port)[0] == 0
+
+
+@both_drivers
+def test_the_driver_is_reloaded(rig, port):
+    port.plug()
+    target, connection = serve(rig, port, "--ns=ram:16M", "--tune")
+    with FioLoad(target, connection.disk) as load:
+        load.advance_on("xdp")
+        port.reload_driver()
+        wait_for_interface(target, xdp_mode="off", reason="there is no such interface now")
+        port.plug(queues=1)
+        wait_for_interface(target, zero_copy=True, busy_poll=True)
+        assert port.zero_copy_queues() == {0}
+        load.advance_on("xdp")
+
+
+@both_drivers
+def test_a_vlan_is_lifted(rig, port):
+    """igb strips the tag before XDP sees a frame, and virtio-net does not."""
+    port.plug()
+    vlan = "ip link add link {0} name vlan7 up type vlan id 7; ip address add 10.77.7.{1}/24 dev vlan7"
+    port.shell(vlan.format("target0", 1))
+    rig.callback(port.shell, "ip link delete vlan7")
+    rig.enter_context(port.guest.holding(vlan.format("host0", 2), "ip link delete vlan7"))
+    target = rig.start("--ns=ram:16M", f"--listen=10.77.7.1:{PORT}", cores="0,1")
+    port.await_traffic()
+    connection = rig.connect("--nr-io-queues=2", address="10.77.7.1")
+    with FioLoad(target, connection.disk) as load:
+        load.advance_on("xdp")
+    assert interface(target)["zero_copy"] and target.status()["counters"]["hand_backs"] == 0
+
+
+@only(VIRTIO_NET)
+def test_flows_on_a_bond_stay_on_sockets_and_say_why(rig, port):
+    port.plug()
+    port.shell(f"""
+        ip address flush dev target0
+        ip link add bond0 type bond mode active-backup
+        ip link set target0 down
+        ip link set target0 master bond0
+        ip link set bond0 up
+        ip address add {Target.IPV4}/24 dev bond0
+    """)
+    rig.callback(port.shell, "ip link delete bond0")
+    target, connection = serve(rig, port, "--ns=ram:16M", "--iface=bond0")
+    member, bond = target.status()["interfaces"]
+    assert "a port of bond0" in member["reason"] and "a bond device" in bond["reason"]
+    assert check(rig, port)[0] == 1
+    with FioLoad(target, connection.disk) as load:
+        load.advance_on("socket")
+    assert all("leaves by a bond" in flow["reason"] for flow in load.flows.values())
+
+
+def repeat_a_segment(port, flow, count):
+    """From the switch, as if the host had sent it."""
+    address, source = flow["peer"].split(":")
+    ends = socket.inet_aton(address) + socket.inet_aton(Target.IPV4)
+    ip = struct.pack("!BxH4xBBH", 0x45, 40, 64, socket.IPPROTO_TCP, 0) + ends
+    tcp = struct.pack("!HH8xBB6x", int(source), PORT, 5 << 4, 0x10)
+    with port.switch.entered(), socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_RAW) as raw:
+        for _ in range(count):
+            raw.sendto(ip + tcp, (Target.IPV4, 0))
+
+
+@both_drivers
+def test_a_stopped_daemon_leaves_frames_for_other_traffic(rig, port):
+    port.plug(queues=1)
+    target, connection = serve(rig, port)
+    flow = next(flow for flow in target.status()["flows"] if flow["path"] == "xdp")
+    with target.stopped():
+        repeat_a_segment(port, flow, 10000)
+        port.await_traffic()
+        with OtherTraffic(port.switch) as traffic:
+            traffic.wait_for_bursts(10)
+            traffic.finish()
+    assert target.status()["counters"]["bpf_dropped_backlog"] > 0
+    rig.fio_verify(connection.disk, "4k")
+    assert interface(target)["zero_copy"]
+
+
+@only(VIRTIO_NET)
+def test_a_driver_that_never_sends_falls_to_copy_mode(rig, port):
+    """Without NAPI for transmission, virtio-net grants zero-copy and leaves the ring unread."""
+    port.plug()
+    napi = "ip link set target0 down; ethtool -C target0 tx-frames {}; ip link set target0 up"
+    port.shell(napi.format(0))
+    rig.callback(port.shell, napi.format(1))
+    target, connection = serve(rig, port)
+    with FioLoad(target, connection.disk) as load:
+        wait_for_interface(target, xdp_mode="native", reason="in zero-copy mode most flows stalled")
+        load.advance_on("xdp")
+    assert port.zero_copy_queues() == set()
+
+
+@only(IGB)
+def test_a_queue_that_runs_out_of_frames_falls_to_copy_mode(rig, port, module_lab):
+    library = build_shim(module_lab, Path(__file__).with_name("leaking_frames.c"))
+    program = library.with_name("nvmfxd")
+    program.write_text(f'#!/bin/sh\nLD_PRELOAD={library} exec {rig.program} "$@"\n')
+    program.chmod(0o755)
+    port.plug()
+    target = Target(port.guest, program, "--cores=1", "--ns=ram:1M")
+    rig.callback(target.close)
+    got = wait_for_interface(target, xdp_mode="native", zero_copy=False)
+    assert "ran out of frames" in got["reason"]
+    assert target.status()["counters"]["xsk_rx_fill_ring_empty_descs"] > 0
+    port.await_traffic()

@@ -37,6 +37,18 @@ class Daemon(Process):
     def counters(self):
         return self.status()["counters"]
 
+    def interface(self):
+        """What the only --iface got."""
+        (report,) = self.status()["interfaces"]
+        return report
+
+    def wait_for_interface(self, **fields):
+        def matching():
+            report = self.interface()
+            return fields.items() <= report.items() and report
+
+        return wait_until(matching, f"the interface to have {fields}")
+
     def io_flows(self):
         return [flow for flow in self.status()["flows"] if flow.get("qid")]
 

@@ -32,7 +32,7 @@ class Target:
         self.address = self.network.target_address(family)
         self.connections = lab.enter_context(contextlib.ExitStack())
 
-        arguments = ["--cores", cores(workers), *flags]
+        arguments = [*flags] if "--cores" in flags else ["--cores", cores(workers), *flags]
         if path == "xdp":
             arguments += ["--iface", self.network.target_interface]
         if namespaces:

@@ -147,7 +147,7 @@ class Guest:
     def read(self, path: str) -> str:
         return self._call("read", path)
 
-    def rpc(self, path: str, method: str, **params: object) -> object:
+    def rpc(self, path: str, method: str, /, **params: object) -> object:
         reply = self._call("rpc", path, method, params)
         assert "result" in reply, reply
         return reply["result"]

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """nvmfxd in a network namespace of the guest, and Linux's NVMe/TCP host across a veth from it."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from lab import NQN, PORT, wait_until
@@ -60,6 +62,14 @@ class Target:
 
     def rpc(self, method: str, **params: object) -> object:
         return self.guest.rpc(RPC_SOCKET, method, **params)
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        self.guest.signal(self._job, "SIGSTOP")
+        try:
+            yield
+        finally:
+            self.guest.signal(self._job, "SIGCONT")
 
     def kill(self) -> None:
         self.guest.signal(self._job, "SIGKILL")

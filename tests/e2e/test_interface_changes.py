@@ -1,0 +1,135 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The --iface comes, goes and changes under load, or is of a kind on which nothing is lifted."""
+
+import pytest
+
+from lab import wait_until
+from lab.steering import Load, Steered
+from lab.target import KIB, Target
+
+
+def start(lab, network):
+    target = Steered(lab, network=network)
+    load = Load(target, depth=8, size=16 * KIB, digests=True)
+    load.wait_for_all(path="xdp")
+    return target.daemon, load
+
+
+def assert_lifted_again(load):
+    load.wait_for_all(path="xdp")
+    lifted = load.target.daemon.counters()["xdp_commands"]
+    load.advance()
+    assert load.target.daemon.counters()["xdp_commands"] > lifted
+
+
+def test_mtu_changes(lab):
+    network = lab.network()
+    daemon, load = start(lab, network)
+    for mtu, set_ups in ((1400, 0), (3000, 1), (9000, 2), (1500, 3)):
+        network.host.ip(f"link set host0 mtu {mtu}")
+        network.target.ip(f"link set target0 mtu {mtu}")
+        daemon.wait_for_interface(mtu=mtu, xdp_mode="native")
+        assert_lifted_again(load)
+        network.host.run("ping", "-c1", "-w20", "-Mdo", "-s", mtu - 28, load.target.address)
+        assert daemon.log.count("the fast path is on") == set_ups
+    load.finish()
+
+
+def test_queues_are_added(lab):
+    network = lab.network(queues=4)
+    network.host.run("ethtool", "-L", network.host_interface, "tx", "1")
+    network.target.run("ethtool", "-L", network.target_interface, "rx", "1")
+    daemon, load = start(lab, network)
+
+    network.target.run("ethtool", "-L", network.target_interface, "rx", "4")
+    network.host.run("ethtool", "-L", network.host_interface, "tx", "4")
+    load.target.arrive_on(3)
+    daemon.wait_for_interface(rx_queues=4, xdp_mode="native")
+    load.wait_for_all(path="xdp", rx_queue=3)
+    assert_lifted_again(load)
+    load.finish()
+
+
+def test_it_lets_go_while_the_interface_is_down(lab):
+    """The kernel refuses to take a queue from an AF_XDP socket."""
+    network = lab.network(queues=4, hop="bridge")
+    daemon, load = start(lab, network)
+    network.target.ip("link set target0 down")
+    daemon.wait_for_interface(xdp_mode="off", reason="it is down")
+    assert not network.xdp_attached()
+    network.hop.run("ethtool", "-L", "to-target", "tx", "2")
+    shrink = ["ethtool", "-L", "target0", "rx", "2"]
+    wait_until(lambda: not network.target.run(*shrink, check=False).returncode, "free queues")
+    network.target.ip("link set target0 up", "link show target0")
+    network.hop.ip("link show to-target")
+    daemon.wait_for_interface(xdp_mode="native", rx_queues=2)
+    assert_lifted_again(load)
+    load.finish()
+
+
+def test_it_is_deleted_and_made_again(lab):
+    """As by a driver's reload. No host sees more than a pause."""
+    network = lab.network(hop="bridge")
+    daemon, load = start(lab, network)
+    network.target.ip("link delete target0")
+    daemon.wait_for_interface(xdp_mode="off", reason="there is no such interface now")
+    assert "flows stay on sockets" in lab.run(network.target, "nvmfxd", "status", "--rpc-socket", daemon.rpc_socket).stdout
+
+    network.hop.ip(
+        f"link add to-target up type veth peer name target0 netns {network.target.name}",
+        "link set to-target master bridge1",
+    )
+    network.target.ip(f"address add {load.target.address}/24 dev target0", "link set target0 up")
+    network.hop.ip("link show to-target")
+    network.host.ip("neighbour flush dev host0")
+    daemon.wait_for_interface(xdp_mode="native")
+    load.advance()
+    assert_lifted_again(load)
+    load.finish()
+
+
+def test_it_is_renamed(lab):
+    network = lab.network(hop="bridge")
+    daemon, load = start(lab, network)
+
+    def rename(old, new):
+        network.target.ip(f"link set {old} down", f"link set {old} name {new} up", f"link show {new}")
+        network.hop.ip("link show to-target")
+
+    rename("target0", "other0")
+    daemon.wait_for_interface(xdp_mode="off", reason="there is no such interface now")
+    load.wait_for_all(path="socket")
+    load.advance()
+    assert "xdp" not in network.target.ip("link show other0")
+    rename("other0", "target0")
+    assert_lifted_again(load)
+    load.finish()
+
+
+def test_stopping_during_a_change(lab):
+    network = lab.network()
+    daemon, load = start(lab, network)
+    network.target.ip("link set target0 mtu 9000")
+    daemon.stop()
+    load.perf.kill()
+    assert not network.xdp_attached()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("br0", "a bridge device"), ("target0", "a port of br0")])
+def test_flows_on_a_bridge_stay_on_sockets_and_say_why(lab, name, cause):
+    network = lab.network()
+    address = network.target_address()
+    network.target.ip(
+        "link add br0 up type bridge",
+        "address flush dev target0",
+        "link set target0 master br0",
+        f"address add {address}/24 dev br0",
+        "link show br0",
+    )
+    target = Target(lab, "socket", "ram:8M", network=network, flags=["--iface", name])
+    target.load(size=128 * KIB)
+    assert "leaves by a bridge" in target.flow(target.io_queue(target.controller()))["reason"]
+    interface = target.daemon.interface()
+    assert interface["xdp_mode"] == "off" and cause in interface["reason"]
+    assert target.daemon.stderr.count(cause) == 1
+    assert "xdp" not in network.target.ip("link show")
