@@ -21,6 +21,8 @@ static void receive_segment(struct flow_slot *slot, const struct segment *segmen
 	struct lifted *lifted = container_of(slot, struct lifted, slot);
 	struct stream *stream = lifted->stream;
 
+	if (unlikely(lifted->is_cut_off))
+		return;
 	counter_add(&stream->useful_segments,
 		    tcp_engine_input(&lifted->engine, segment, &stream->reader,
 				     stream->worker->loop.now));
@@ -129,8 +131,10 @@ void engine_stream_destroy(struct stream *stream)
 static bool transmit(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
-	struct transmitter *transmitter =
-		stream->worker->xdp->transmitters[lifted->interface_index];
+	struct xdp_worker *xdp = stream->worker->xdp;
+	struct transmitter *transmitter = unlikely(lifted->is_cut_off)
+						  ? &xdp->discarder
+						  : xdp->transmitters[lifted->interface_index];
 	struct tcp_output output;
 	bool is_ready;
 

@@ -111,6 +111,8 @@ const char *stream_lift(struct stream *stream, const struct xdp_interface *inter
 
 	if (obstacle)
 		return obstacle;
+	if (!socket_stream_has_passed_rules(stream))
+		return "no command has passed the firewall since its rules changed";
 
 	struct lifted *lifted = calloc(1, sizeof(*lifted));
 
@@ -193,7 +195,7 @@ static void teach_round_trip(const struct stream *stream, const struct tcp_snaps
 			  size - template.ip_offset);
 }
 
-const char *stream_hand_back(struct stream *stream, const char *reason)
+static const char *hand_back(struct stream *stream, const char *reason)
 {
 	struct tcp_engine *engine = &stream->lifted->engine;
 	struct tcp_snapshot snapshot;
@@ -209,7 +211,8 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 				    &stream->sends);
 
 	if (fd < 0) {
-		log_info("cannot hand a connection back to the kernel: %s", strerror(-fd));
+		if (!stream->lifted->is_cut_off)
+			log_info("cannot hand a connection back to the kernel: %s", strerror(-fd));
 		return "TCP_REPAIR could not make a socket for it";
 	}
 	socket_stream_configure(stream, fd);
@@ -223,6 +226,7 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 	send_queue_release(&stream->sends, snapshot.send_next - snapshot.send_unacknowledged);
 	stream->socket.fd = fd;
 	stream->socket_reason = reason;
+	stream->must_leave_engine = false;
 	counter_add(&stream->worker->counters.hand_backs, 1);
 	stream_send_soon(stream);
 	stream->events->sent(stream);
@@ -232,4 +236,13 @@ const char *stream_hand_back(struct stream *stream, const char *reason)
 	if (result < 0)
 		stream_note_broken(stream, strerror(-result));
 	return NULL;
+}
+
+const char *stream_hand_back(struct stream *stream, const char *reason)
+{
+	const char *obstacle = hand_back(stream, reason);
+
+	if (obstacle)
+		stream->lifted->is_cut_off = stream->must_leave_engine;
+	return obstacle;
 }

@@ -220,6 +220,16 @@ bool route_equals(const struct route *one, const struct route *other)
 	       memcmp(a->vlans, b->vlans, sizeof(a->vlans)) == 0 && a->hop_limit == b->hop_limit;
 }
 
+/* IPv6 finds a route from an address that the machine no longer has. */
+static bool is_ours(struct nl_sock *netlink, const union socket_address *address)
+{
+	struct nlmsghdr *reply = ask_for_route(netlink, &(struct endpoints){*address, *address});
+	bool is_local = reply && ((struct rtmsg *)nlmsg_data(reply))->rtm_type == RTN_LOCAL;
+
+	free(reply);
+	return is_local;
+}
+
 const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoints,
 		       struct route *route)
 {
@@ -237,6 +247,9 @@ const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoint
 	free(reply);
 	route->ifindex = hop.ifindex;
 	memcpy(route->next_hop, hop.address.bytes, hop.address.size);
+	if (!obstacle && endpoints->local.any.sa_family == AF_INET6 &&
+	    !is_ours(netlink, &endpoints->local))
+		obstacle = "its address has been removed";
 	if (!obstacle)
 		obstacle = walk_links(netlink, route);
 	if (!obstacle && !find_neighbour(netlink, &hop, route->frame.next_hop_mac))

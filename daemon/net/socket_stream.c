@@ -5,7 +5,9 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/sockios.h>
 #include <linux/tcp.h>
+#include <sys/ioctl.h>
 
 #define READ_BUDGET 8 /* system calls for one socket in one pass */
 #define LOOK_AHEAD                                                                                 \
@@ -51,6 +53,24 @@ bool stream_socket_is_healthy(const struct stream *stream)
 
 	/* A socket that was just made has met no timeout yet. Its first byte is handover.c's. */
 	return !info.tcpi_retransmits && (!info.tcpi_unacked || info.tcpi_bytes_acked > 1);
+}
+
+bool socket_stream_has_passed_rules(struct stream *stream)
+{
+	const struct tcp_info info = read_info(stream);
+
+	if (atomic_exchange(&stream->rules_changed, false)) {
+		int outstanding = 0;
+
+		ioctl(stream->socket.fd, SIOCOUTQ, &outstanding);
+		stream->received_to_pass_rules = info.tcpi_bytes_received + 1;
+		stream->acknowledged_to_pass_rules = info.tcpi_bytes_acked + outstanding + 1;
+	}
+	if (info.tcpi_bytes_received < stream->received_to_pass_rules ||
+	    info.tcpi_bytes_acked < stream->acknowledged_to_pass_rules)
+		return false;
+	stream->received_to_pass_rules = stream->acknowledged_to_pass_rules = 0;
+	return true;
 }
 
 /* Returns whether the socket may hold more. */

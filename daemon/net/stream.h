@@ -59,6 +59,14 @@ struct stream {
 	uint32_t socket_events;
 	bool socket_is_full, has_sent_fin;
 
+	/* What the socket's byte counts must reach, to show that the kernel lets the flow pass. */
+	uint64_t received_to_pass_rules, acknowledged_to_pass_rules;
+
+	/* The control thread sets these. */
+	_Atomic bool rules_changed; /* the kernel's, for packets */
+	_Atomic bool
+		must_leave_engine; /* if no socket can be made, it falls silent until one can */
+
 	/* Any thread may read these. */
 	struct endpoints endpoints;
 	struct flow_key key;

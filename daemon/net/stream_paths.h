@@ -19,6 +19,10 @@ void stream_carry_health(struct stream *stream);
 
 void socket_stream_configure(const struct stream *stream, int fd);
 struct tcp_health socket_stream_health(const struct stream *stream);
+
+/* Whether data has gone each way since the rules last changed. */
+bool socket_stream_has_passed_rules(struct stream *stream);
+
 int socket_stream_attach(struct stream *stream);
 void socket_stream_detach(struct stream *stream);
 
@@ -38,6 +42,7 @@ struct lifted {
 	uint32_t mtu, route_mss;
 	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
 	uint32_t timeouts_seen;
+	bool is_cut_off; /* see `must_leave_engine` */
 	struct loop_timer engine_timer, chore_timer;
 	uint8_t *buffer;
 	uint32_t buffer_size;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/net/filtering/monitor.h"
 #include "daemon/net/xdp/fast_path.h"
 #include "daemon/steer/admission.h"
 #include "daemon/steer/load.h"
@@ -40,6 +41,7 @@ struct flows {
 	struct target *target;
 	struct fast_path *fast_path; /* NULL without --iface */
 	struct nl_sock *netlink;
+	struct filter_monitor packet_rules;
 	struct list all;
 	struct admission admission;
 	uint64_t last_id;
@@ -105,9 +107,11 @@ struct flow {
 	/* For path upkeep. */
 	struct route route; /* on which it was lifted */
 	bool stays_on_socket, needs_review;
+	const char *hand_back_reason;
 	bool was_idle; /* at the last attempt to lift it */
 	uint64_t next_lift_at, lift_backoff;
 	uint64_t commands_before_lift; /* the count that its socket must reach first */
+	uint64_t tracking_due;	       /* when to renew its conntrack entry */
 	struct flow_stalls stalls;
 };
 

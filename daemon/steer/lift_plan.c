@@ -29,6 +29,8 @@ const char *lift_plan(const struct flow *flow, const struct xdp_interface **outb
 
 	if (!fast_path)
 		return "the daemon runs without --iface";
+	if (filter_monitor_has_ipsec_for(&flow->flows->packet_rules, &flow->key))
+		return "an IPsec policy covers it";
 
 	const char *obstacle = route_find(flow->flows->netlink, flow->endpoints, route);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/tcp_flow.h"
 
+#include "daemon/net/filtering/conntrack.h"
 #include "daemon/net/socket_option.h"
 #include "daemon/steer/lift_plan.h"
 
@@ -78,10 +79,22 @@ static void connected(struct tcp_connection *connection)
 		place(flow);
 }
 
+void tcp_flow_keep_tracked(struct flow *flow)
+{
+	conntrack_keep(flow->flows->packet_rules.conntrack, flow->endpoints,
+		       CONNTRACK_LIFTED_SECONDS);
+	flow->tracking_due = flow->flows->control->loop.now + CONNTRACK_LIFTED_SECONDS * SECOND / 2;
+}
+
 static void ended(struct tcp_connection *connection)
 {
-	stop_watching(from_connection(connection));
-	flow_note_ended(from_connection(connection));
+	struct flow *flow = from_connection(connection);
+
+	if (flow_is_lifted(flow))
+		conntrack_keep(flow->flows->packet_rules.conntrack, flow->endpoints,
+			       CONNTRACK_ENDED_SECONDS);
+	stop_watching(flow);
+	flow_note_ended(flow);
 }
 
 static void finished(struct tcp_connection *connection)
@@ -98,6 +111,8 @@ static void order_done(struct tcp_connection *connection)
 		flow->worker = order->worker;
 		if (order->path == TO_XDP)
 			flow->route = order->route;
+		if (order->path == TO_XDP && !flow->has_ended && flow_is_lifted(flow))
+			tcp_flow_keep_tracked(flow);
 		if (!flow->has_ended)
 			flow->flows->moved(flow);
 	}

@@ -13,6 +13,9 @@ struct tcp_flow {
 int tcp_flow_accept(struct flows *flows, const struct tcp_options *options, int fd,
 		    const struct target_address *listen_address, const struct endpoints *endpoints);
 
+/* For a lifted flow, from time to time: see conntrack.h. */
+void tcp_flow_keep_tracked(struct flow *flow);
+
 /* Only if flow_is_tcp(). */
 static inline struct tcp_connection *flow_tcp_connection(const struct flow *flow)
 {

@@ -14,6 +14,9 @@
 /* On a network whose neighbours never rest, reviews take no more than this share of a core. */
 #define REVIEW_DUTY_DIVISOR 100
 #define MAX_REVIEW_SPACING (5 * SECOND)
+#define URGENT_REVIEW_SPACING (400 * MILLISECOND) /* for what may cut a host off */
+
+#define HAND_BACK_SPACING SECOND /* while no socket can be made */
 
 #define IDLE_FLOWS_PER_TICK 256 /* about which XDP is asked */
 
@@ -28,7 +31,9 @@ static bool is_at_rest(const struct flow *flow)
 
 static void hand_back(struct flow *flow, const char *reason)
 {
-	log_info("%s: handing the connection back to the kernel: %s", flow->peer, reason);
+	if (!atomic_exchange(&flow_tcp_connection(flow)->stream.must_leave_engine, true))
+		log_info("%s: handing the connection back to the kernel: %s", flow->peer, reason);
+	flow->hand_back_reason = reason;
 	flow->next_lift_at =
 		MAX(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
 	flow->was_idle = false;
@@ -74,13 +79,15 @@ static const char *find_trouble(const struct flow *flow)
 		       : NULL;
 }
 
-static void request_review(struct upkeep *upkeep)
+static void request_review(struct upkeep *upkeep, bool is_urgent)
 {
 	struct loop *loop = &upkeep->flows->control->loop;
+	uint64_t allowed = upkeep->next_review_allowed;
 
-	if (upkeep->review.deadline == NEVER)
-		loop_timer_set(loop, &upkeep->review,
-			       MAX(loop->now + SETTLING_TIME, upkeep->next_review_allowed));
+	if (is_urgent)
+		allowed = MIN(allowed, upkeep->last_review_at + URGENT_REVIEW_SPACING);
+	loop_timer_set(loop, &upkeep->review,
+		       MIN(upkeep->review.deadline, MAX(loop->now + SETTLING_TIME, allowed)));
 }
 
 static void review_flow(struct flow *flow)
@@ -93,10 +100,14 @@ static void review_flow(struct flow *flow)
 		return;
 	}
 
-	const char *reason = find_trouble(flow);
+	const struct stream *stream = &flow_tcp_connection(flow)->stream;
+	const char *reason =
+		stream->must_leave_engine ? flow->hand_back_reason : find_trouble(flow);
 
 	if (!reason)
 		reason = find_route_change(flow);
+	if (!reason && stream->rules_changed)
+		reason = "the rules of the firewall or of IPsec changed";
 	if (reason)
 		hand_back(flow, reason);
 }
@@ -108,9 +119,13 @@ static void review_all(void *context)
 
 	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
 		flow->needs_review = true;
+		if (upkeep->rules_changed && flow_is_tcp(flow))
+			flow_tcp_connection(flow)->stream.rules_changed = true;
 		if (is_at_rest(flow))
 			review_flow(flow);
 	}
+	upkeep->rules_changed = false;
+	upkeep->last_review_at = start;
 	upkeep->next_review_allowed =
 		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
 }
@@ -123,16 +138,28 @@ static void review_after_change(struct loop_timer *timer)
 	review_all(upkeep);
 }
 
-/* What changed does not matter, so neither does a message lost to a full socket. */
+/* What changed hardly matters, so neither does a message lost to a full socket. */
 static void network_changed(struct loop_watch *watch, uint32_t events)
 {
-	char byte;
+	bool is_urgent = false;
 
 	(void)events;
-	for (unsigned i = 0; i < MESSAGE_BUDGET; i++)
-		if (recv(watch->fd, &byte, sizeof(byte), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
+	for (unsigned i = 0; i < MESSAGE_BUDGET; i++) {
+		struct nlmsghdr header = {0};
+
+		if (recv(watch->fd, &header, sizeof(header), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
 			break;
-	request_review(container_of(watch, struct upkeep, watch));
+		is_urgent |= header.nlmsg_type != RTM_NEWNEIGH && header.nlmsg_type != RTM_DELNEIGH;
+	}
+	request_review(container_of(watch, struct upkeep, watch), is_urgent);
+}
+
+static void rules_changed(void *context)
+{
+	struct upkeep *upkeep = context;
+
+	upkeep->rules_changed = true;
+	request_review(upkeep, true);
 }
 
 static bool is_due_for_lifting(const struct flow *flow, uint64_t now)
@@ -157,6 +184,15 @@ static void try_lifting(struct flow *flow, uint64_t now)
 
 static void tend(struct flow *flow, uint64_t now, bool may_ask_xdp)
 {
+	/* No socket could be made for it, and its silence says nothing about the fast path. */
+	if (flow_is_lifted(flow) && flow_tcp_connection(flow)->stream.must_leave_engine) {
+		if (now >= flow->next_lift_at + HAND_BACK_SPACING)
+			hand_back(flow, flow->hand_back_reason);
+		return;
+	}
+	if (flow_is_lifted(flow) && now >= flow->tracking_due)
+		tcp_flow_keep_tracked(flow);
+
 	const char *stall = stalls_check(flow, now, may_ask_xdp);
 
 	if (stall && flow_is_lifted(flow))
@@ -182,7 +218,7 @@ void upkeep_tick(struct upkeep *upkeep, uint64_t now)
 	unsigned stride = 1 + upkeep->lifted_count / IDLE_FLOWS_PER_TICK;
 
 	if (troubles != upkeep->troubles_seen)
-		request_review(upkeep);
+		request_review(upkeep, true);
 	upkeep->troubles_seen = troubles;
 	upkeep->ticks++;
 	upkeep->lifted_count = 0;
@@ -217,10 +253,14 @@ int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error
 		upkeep->watch.fd = nl_socket_get_fd(upkeep->changes);
 		is_ready = loop_watch(&flows->control->loop, &upkeep->watch, EPOLLIN) == 0;
 	}
-	return is_ready ? fast_path_start(flows->fast_path, review_all, upkeep, error)
-			: error_set(error, -EIO,
-				    "cannot follow the routing tables by netlink, which --iface "
-				    "needs");
+	if (!is_ready)
+		return error_set(
+			error, -EIO,
+			"cannot follow the routing tables by netlink, which --iface needs");
+	if (filter_monitor_start(&flows->packet_rules, &flows->control->loop, rules_changed, upkeep,
+				 error) < 0)
+		return error->code;
+	return fast_path_start(flows->fast_path, review_all, upkeep, error);
 }
 
 void upkeep_stop(struct upkeep *upkeep)
@@ -229,6 +269,7 @@ void upkeep_stop(struct upkeep *upkeep)
 		return;
 	if (upkeep->flows->fast_path)
 		fast_path_stop(upkeep->flows->fast_path);
+	filter_monitor_stop(&upkeep->flows->packet_rules);
 	loop_timer_cancel(&upkeep->review);
 	if (upkeep->changes)
 		loop_unwatch(&upkeep->flows->control->loop, &upkeep->watch);

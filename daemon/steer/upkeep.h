@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Keeps each flow on the right path. The engine sends by a route that was looked up once, so when
- * the kernel's would now be another, the flow is handed back. It is lifted again when it can be.
+ * the kernel's would now be another, or its rules for packets change, the flow is handed back. It
+ * is lifted again when it can be.
  */
 #pragma once
 
@@ -12,7 +13,8 @@ struct upkeep {
 	struct nl_sock *changes; /* of links, addresses, routes, rules and neighbours */
 	struct loop_watch watch;
 	struct loop_timer review;
-	uint64_t next_review_allowed;
+	uint64_t last_review_at, next_review_allowed;
+	bool rules_changed;	/* since the last review */
 	uint64_t troubles_seen; /* that XDP has counted */
 	unsigned ticks, lifted_count;
 };
