@@ -28,9 +28,21 @@ ESP = "tmpl proto esp mode transport"
 
 # What is there beforehand, the change that cuts the host off, and its undoing.
 CHANGES = {
-    "nft-input": (f"nft '{NFT_CHAIN.format('input')}'", f"nft add rule inet f input tcp dport {PORT} drop", "nft flush ruleset"),
-    "nft-output": (f"nft '{NFT_CHAIN.format('output')}'", f"nft add rule inet f output tcp sport {PORT} drop", "nft flush ruleset"),
-    "iptables-legacy": ("$IPTABLES -A INPUT -p udp -j ACCEPT", "$IPTABLES -P INPUT DROP", "$IPTABLES -P INPUT ACCEPT"),
+    "nft-input": (
+        f"nft '{NFT_CHAIN.format('input')}'",
+        f"nft add rule inet f input tcp dport {PORT} drop",
+        "nft flush ruleset",
+    ),
+    "nft-output": (
+        f"nft '{NFT_CHAIN.format('output')}'",
+        f"nft add rule inet f output tcp sport {PORT} drop",
+        "nft flush ruleset",
+    ),
+    "iptables-legacy": (
+        "$IPTABLES -A INPUT -p udp -j ACCEPT",
+        "$IPTABLES -P INPUT DROP",
+        "$IPTABLES -P INPUT ACCEPT",
+    ),
     "ipset": (
         "ipset create banned hash:ip family $FAMILY; $IPTABLES -A INPUT -m set --match-set banned src -j DROP",
         "ipset add banned $HOST",
@@ -41,9 +53,21 @@ CHANGES = {
         "tc filter add dev target0 ingress bpf da bytecode '1,6 0 0 2'",
         "tc filter del dev target0 ingress",
     ),
-    "ipsec-in": ("", f"ip xfrm policy add src $HOST dst $TARGET dir in {ESP}", "ip xfrm policy flush"),
-    "ipsec-out": ("", f"ip xfrm policy add src $TARGET dst $HOST proto tcp sport {PORT} dir out {ESP}", "ip xfrm policy flush"),
-    "address": ("", "ip address delete $TARGET/$PREFIX dev target0; ip route add $HOST dev target0", "ip address add $TARGET/$PREFIX dev target0 $NODAD"),
+    "ipsec-in": (
+        "",
+        f"ip xfrm policy add src $HOST dst $TARGET dir in {ESP}",
+        "ip xfrm policy flush",
+    ),
+    "ipsec-out": (
+        "",
+        f"ip xfrm policy add src $TARGET dst $HOST proto tcp sport {PORT} dir out {ESP}",
+        "ip xfrm policy flush",
+    ),
+    "address": (
+        "",
+        "ip address delete $TARGET/$PREFIX dev target0; ip route add $HOST dev target0",
+        "ip address add $TARGET/$PREFIX dev target0 $NODAD",
+    ),
     "route": ("", "ip route add unreachable $HOST", "ip route delete unreachable $HOST"),
 }
 
@@ -51,9 +75,14 @@ both_families = pytest.mark.parametrize("family", [4, 6])
 
 
 def shell(network, family, script):
-    words = {4: "IPTABLES=iptables-legacy FAMILY=inet PREFIX=24", 6: "IPTABLES=ip6tables-legacy FAMILY=inet6 PREFIX=64 NODAD=nodad"}
+    words = {
+        4: "IPTABLES=iptables-legacy FAMILY=inet PREFIX=24",
+        6: "IPTABLES=ip6tables-legacy FAMILY=inet6 PREFIX=64 NODAD=nodad",
+    }
     ends = f"HOST={network.host_address(family)} TARGET={network.target_address(family)}"
-    return network.target.run("env", *words[family].split(), *ends.split(), "sh", "-ec", script).stdout
+    return network.target.run(
+        "env", *words[family].split(), *ends.split(), "sh", "-ec", script
+    ).stdout
 
 
 def retransmissions(queue):
@@ -73,7 +102,11 @@ def test_a_change_cuts_a_lifted_flow_off_until_it_is_undone(lab, change, family)
     queue.run(volume.write(0, data))
 
     shell(network, family, cut)
-    wait_until(lambda: re.search("cannot hand", target.daemon.stderr) or target.flow(queue)["path"] == "socket", "the flow to leave the fast path")
+    wait_until(
+        lambda: re.search("cannot hand", target.daemon.stderr)
+        or target.flow(queue)["path"] == "socket",
+        "the flow to leave the fast path",
+    )
     read = queue.submit(volume.read(0, len(data)))
     wait_until(lambda: retransmissions(queue) >= 2, "the host to go unanswered")
     assert not select.select([queue.socket], [], [], 0)[0]
@@ -81,7 +114,9 @@ def test_a_change_cuts_a_lifted_flow_off_until_it_is_undone(lab, change, family)
 
     shell(network, family, undo)
     assert queue.finish(read) == data
-    wait_until(lambda: queue.run(volume.read(0, 512)) and target.flow(queue)["path"] == "xdp", "the lift")
+    wait_until(
+        lambda: queue.run(volume.read(0, 512)) and target.flow(queue)["path"] == "xdp", "the lift"
+    )
 
 
 @both_families
@@ -147,7 +182,11 @@ def test_only_an_ipsec_policy_that_covers_a_flow_keeps_it_on_a_socket(lab):
 
 def test_traffic_through_rules_that_stand_is_no_change(lab):
     network = lab.network()
-    shell(network, 4, CHANGES["ipset"][0] + "; $IPTABLES -A INPUT -m conntrack --ctstate NEW -j ACCEPT")
+    shell(
+        network,
+        4,
+        CHANGES["ipset"][0] + "; $IPTABLES -A INPUT -m conntrack --ctstate NEW -j ACCEPT",
+    )
     network.target.sysctl("net.netfilter.nf_conntrack_icmp_timeout", 1)
     target = Target(lab, "xdp", "ram:1M", network=network)
     queue = target.io_queue(target.controller())

@@ -73,7 +73,10 @@ def test_it_is_deleted_and_made_again(lab):
     daemon, load = start(lab, network)
     network.target.ip("link delete target0")
     daemon.wait_for_interface(xdp_mode="off", reason="there is no such interface now")
-    assert "flows stay on sockets" in lab.run(network.target, "nvmfxd", "status", "--rpc-socket", daemon.rpc_socket).stdout
+    assert (
+        "flows stay on sockets"
+        in lab.run(network.target, "nvmfxd", "status", "--rpc-socket", daemon.rpc_socket).stdout
+    )
 
     network.hop.ip(
         f"link add to-target up type veth peer name target0 netns {network.target.name}",
@@ -93,7 +96,9 @@ def test_it_is_renamed(lab):
     daemon, load = start(lab, network)
 
     def rename(old, new):
-        network.target.ip(f"link set {old} down", f"link set {old} name {new} up", f"link show {new}")
+        network.target.ip(
+            f"link set {old} down", f"link set {old} name {new} up", f"link show {new}"
+        )
         network.hop.ip("link show to-target")
 
     rename("target0", "other0")
@@ -115,7 +120,9 @@ def test_stopping_during_a_change(lab):
     assert not network.xdp_attached()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("br0", "a bridge device"), ("target0", "a port of br0")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("br0", "a bridge device"), ("target0", "a port of br0")]
+)
 def test_flows_on_a_bridge_stay_on_sockets_and_say_why(lab, name, cause):
     network = lab.network()
     address = network.target_address()

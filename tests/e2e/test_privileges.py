@@ -35,7 +35,9 @@ def test_a_target_on_sockets_keeps_nothing_for_the_network(lab):
 @pytest.mark.parametrize("path", PATHS)
 def test_what_is_kept_serves_later_calls(lab, path):
     target = Target(lab, path, flags=["--metrics", METRICS_ADDRESS])
-    assert_keeps(target.daemon.pid, ALWAYS | {NET_RAW} | ({NET_ADMIN, BPF} if path == "xdp" else set()))
+    assert_keeps(
+        target.daemon.pid, ALWAYS | {NET_RAW} | ({NET_ADMIN, BPF} if path == "xdp" else set())
+    )
 
     foreign = lab.file(MIB)
     os.chown(foreign, NOBODY, NOBODY)

@@ -83,7 +83,12 @@ def test_a_socket_on_anothers_queue_lasts_while_a_flow_needs_it(lab):
         assert daemon.interface()["sockets"] == 2
     counters = daemon.counters()
     assert counters["xdp_rx_forwarded"] > 0
-    assert counters["hand_backs"] == counters["xdp_rx_no_flow"] == counters["bpf_dropped_no_socket"] == 0
+    assert (
+        counters["hand_backs"]
+        == counters["xdp_rx_no_flow"]
+        == counters["bpf_dropped_no_socket"]
+        == 0
+    )
 
 
 class TestDedicatedQueues:
@@ -97,7 +102,9 @@ class TestDedicatedQueues:
 
     def rule_of(self, target, flow):
         port = flow["peer"].rpartition(":")[2]
-        changes = re.findall(rf"rule for port {port}(?: to queue (\d+))?$", target.daemon.stderr, re.M)
+        changes = re.findall(
+            rf"rule for port {port}(?: to queue (\d+))?$", target.daemon.stderr, re.M
+        )
         return int(changes[-1]) if changes and changes[-1] else None
 
     def test_each_worker_gets_one_that_rss_avoids(self, lab, fake_driver):
@@ -107,7 +114,9 @@ class TestDedicatedQueues:
 
         load = Load(target, connections=1)
         (flow,) = load.wait_for_all(path="socket")
-        assert "no ntuple rule has brought" in flow["reason"] or "XDP does not see" in flow["reason"]
+        assert (
+            "no ntuple rule has brought" in flow["reason"] or "XDP does not see" in flow["reason"]
+        )
         for core in (flow["core"], target.other_core(flow["core"])):
             queue = 2 + target.cores.index(core)
             target.move(flow, core=core)

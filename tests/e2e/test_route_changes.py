@@ -88,7 +88,11 @@ def test_packets_start_to_carry_an_extension_header(lab):
     target = Steered(lab, family=6)
     controller = target.controller()
     volume, queue = controller.volume(1), target.io_queue(controller)
-    wait_until(lambda: ":4420" not in target.network.target.run("ss", "-Htn", f"dport = :{queue.local_port}").stdout, "the kernel's socket to close")
+    wait_until(
+        lambda: ":4420"
+        not in target.network.target.run("ss", "-Htn", f"dport = :{queue.local_port}").stdout,
+        "the kernel's socket to close",
+    )
     padding_only = bytes([0, 0, 1, 4, 0, 0, 0, 0])
     queue.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_DSTOPTS, padding_only)
     assert queue.run(volume.read(0, 4 * KIB)) == bytes(4 * KIB)

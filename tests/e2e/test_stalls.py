@@ -86,8 +86,14 @@ def test_outages_of_the_network_are_not_held_against_it(lab):
         read = queue.submit(volume.read(0, 64 * KIB))
         wait_until(lambda: target.flow(queue)["path"] == "socket", "the hand-back")
         # The kernel's fourth attempt comes 3 s after its first.
-        wait_until(lambda: "backoff:4" in target.network.target.run("ss", "-ti").stdout, "the socket to fail too")
+        wait_until(
+            lambda: "backoff:4" in target.network.target.run("ss", "-ti").stdout,
+            "the socket to fail too",
+        )
         target.network.heal()
         assert queue.finish(read) == bytes(64 * KIB)
-        wait_until(lambda: queue.run(volume.read(0, 512)) and target.flow(queue)["path"] == "xdp", "the lift")
+        wait_until(
+            lambda: queue.run(volume.read(0, 512)) and target.flow(queue)["path"] == "xdp",
+            "the lift",
+        )
     assert "stays on a kernel" not in target.daemon.stderr

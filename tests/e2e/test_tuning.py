@@ -162,7 +162,12 @@ def test_check_fails_where_start_would(lab, name, item):
     ("steps", "name", "item", "detail"),
     [
         ([BRIDGE], "br0", "xdp-mode", "a bridge device"),
-        ([BRIDGE, "link set target0 master br0", "address flush dev target0"], "target0", "xdp-mode", "a port of br0"),
+        (
+            [BRIDGE, "link set target0 master br0", "address flush dev target0"],
+            "target0",
+            "xdp-mode",
+            "a port of br0",
+        ),
         (["link add link target0 name mac0 up type macvlan"], "mac0", "xdp-mode", "a macvlan"),
         (["address flush dev target0 scope global"], "target0", "flows", "has an address"),
     ],
@@ -172,7 +177,10 @@ def test_check_fails_where_no_flow_would_be_lifted(lab, network, steps, name, it
     network.target.ip(*steps)
     finding = check(lab, network.target, name)[item]
     assert finding["verdict"] == "off" and detail in finding["detail"]
-    assert "keep flows on sockets" in lab.run(network.target, "nvmfxd", "check", "--iface", name).stdout
+    assert (
+        "keep flows on sockets"
+        in lab.run(network.target, "nvmfxd", "check", "--iface", name).stdout
+    )
 
 
 def test_check_without_privileges_says_what_it_cannot_see(lab, network):

@@ -63,4 +63,5 @@ class FioLoad:
             for number in self.flows:
                 self.target.rpc("nvmfx_move_flow", id=number, core=core, path=path)
             self.advance()
-            assert {(flow["core"], flow["path"]) for flow in self.flows.values()} == {(core, path)}
+            places = {(flow["core"], flow["path"]) for flow in self.flows.values()}
+            assert places == {(core, path)}, self.target.status()

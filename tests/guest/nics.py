@@ -53,14 +53,19 @@ IGB = Nic(
     "igb",
     "igb",
     "0000:01:00.0",
-    ("pcie-root-port,id=igb-port,bus=pcie.0,chassis=17,addr=11", "igb,bus=igb-port,mac=02:00:00:00:00:01"),
+    (
+        "pcie-root-port,id=igb-port,bus=pcie.0,chassis=17,addr=11",
+        "igb,bus=igb-port,mac=02:00:00:00:00:01",
+    ),
 )
 VIRTIO_NET = Nic(
     "virtio",
     "virtio-pci",
     "0000:00:12.0",
     # It has zero-copy only if it goes through the DMA API.
-    (f"{VIRTIO},addr=12,mac=02:00:00:00:00:02,iommu_platform=on,mq=on,vectors={2 * MAX_QUEUES + 2}",),
+    (
+        f"{VIRTIO},addr=12,mac=02:00:00:00:00:02,iommu_platform=on,mq=on,vectors={2 * MAX_QUEUES + 2}",
+    ),
     tap_queues=MAX_QUEUES,
 )
 HOST_NIC = Nic("host", "virtio-pci", "0000:00:13.0", (f"{VIRTIO},addr=13,mac=02:00:00:00:00:03",))
@@ -70,7 +75,8 @@ ALL = (IGB, VIRTIO_NET, HOST_NIC)
 def boot(lab, drives) -> tuple[Guest, object]:
     """Returns the guest, and the namespace of the switch."""
     switch = lab.namespace("switch")
-    switch.ip("link add switch up mtu 9000 type bridge mcast_snooping 0")
+    # Without segmentation offload, so that both ends of a transfer count the same packets.
+    switch.ip("link add switch up mtu 9000 gso_max_segs 1 type bridge mcast_snooping 0")
     switch.ip(f"address add {SWITCH_ADDRESS}/24 dev switch")
     for nic in ALL:
         queues = "multi_queue" if nic.tap_queues > 1 else ""
@@ -121,6 +127,9 @@ class Port:
 
     def plug(self, queues: int = 2, mtu: int = 1500) -> None:
         name = kernel_name(self.guest, self.nic)
+        if self.nic == IGB:
+            # QEMU delivers a host's whole window at once, and drops what the ring cannot take.
+            self.guest.run("ethtool", "-G", name, "rx", 2048)
         self.guest.shell(f"""
             ethtool -L {name} combined {queues}
             ip link set {name} mtu {mtu} netns target name target0
@@ -137,7 +146,9 @@ class Port:
     def reload_driver(self) -> None:
         """The interface goes, and a new one appears in the guest's first namespace."""
         driver = f"/sys/bus/pci/drivers/{self.nic.pci_driver}"
-        self.guest.shell(f"for step in unbind bind; do echo {self.nic.address} >{driver}/$step; done")
+        self.guest.shell(
+            f"for step in unbind bind; do echo {self.nic.address} >{driver}/$step; done"
+        )
 
     def await_traffic(self, mtu: int = 1500) -> None:
         """Of full size, both ways. igb resets its link when a program comes or goes."""
@@ -202,7 +213,10 @@ class OtherTraffic(contextlib.ExitStack):
         sent = tcp_counts(self._socket)["data_segments_out"]
         self._socket.shutdown(socket.SHUT_WR)
         with self._socket.makefile() as reply:
-            assert json.load(reply) == {"digest": self._digest.hexdigest(), "segments": sent}
+            arrived = json.load(reply)
+        assert arrived == {"digest": self._digest.hexdigest(), "segments": sent}, (arrived, sent)
         self._ping.send_signal(signal.SIGINT)
-        answered = {int(n) for n in re.findall(r"bytes from .* icmp_seq=(\d+)", self._ping.stdout.read())}
-        assert sent and answered == set(range(1, max(answered) + 1))
+        answered = {
+            int(n) for n in re.findall(r"bytes from .* icmp_seq=(\d+)", self._ping.stdout.read())
+        }
+        assert sent and answered == set(range(1, max(answered) + 1)), answered

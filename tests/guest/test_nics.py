@@ -161,7 +161,10 @@ def test_a_refused_attach_names_its_cure(rig, port):
     status, findings = check(rig, port)
     target, connection = serve(rig, port)
     got = interface(target)
-    assert (got["xdp_mode"], got["reason"]) == ("off", "the driver has no native XDP above MTU 3046")
+    assert (got["xdp_mode"], got["reason"]) == (
+        "off",
+        "the driver has no native XDP above MTU 3046",
+    )
     assert (status, findings["xdp-mode"]["command"]) == (1, got["command"])
     with FioLoad(target, connection.disk) as load:
         load.advance_on("socket")
@@ -178,7 +181,8 @@ def test_a_refused_attach_names_its_cure(rig, port):
 
 @both_drivers
 def test_the_driver_is_reloaded(rig, port):
-    port.plug()
+    # Linux never finishes removing a virtio-net that has added queues for an XDP program.
+    port.plug(nics.MAX_QUEUES)
     target, connection = serve(rig, port, "--ns=ram:16M", "--tune")
     with FioLoad(target, connection.disk) as load:
         load.advance_on("xdp")
@@ -194,7 +198,9 @@ def test_the_driver_is_reloaded(rig, port):
 def test_a_vlan_is_lifted(rig, port):
     """igb strips the tag before XDP sees a frame, and virtio-net does not."""
     port.plug()
-    vlan = "ip link add link {0} name vlan7 up type vlan id 7; ip address add 10.77.7.{1}/24 dev vlan7"
+    vlan = (
+        "ip link add link {0} name vlan7 up type vlan id 7; ip address add 10.77.7.{1}/24 dev vlan7"
+    )
     port.shell(vlan.format("target0", 1))
     rig.callback(port.shell, "ip link delete vlan7")
     rig.enter_context(port.guest.holding(vlan.format("host0", 2), "ip link delete vlan7"))
@@ -233,7 +239,10 @@ def repeat_a_segment(port, flow, count):
     ends = socket.inet_aton(address) + socket.inet_aton(Target.IPV4)
     ip = struct.pack("!BxH4xBBH", 0x45, 40, 64, socket.IPPROTO_TCP, 0) + ends
     tcp = struct.pack("!HH8xBB6x", int(source), PORT, 5 << 4, 0x10)
-    with port.switch.entered(), socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_RAW) as raw:
+    with (
+        port.switch.entered(),
+        socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_RAW) as raw,
+    ):
         for _ in range(count):
             raw.sendto(ip + tcp, (Target.IPV4, 0))
 

@@ -33,7 +33,16 @@ def _share(tag: str, path: Path) -> list[str]:
 
 
 class Guest:
-    def __init__(self, directory: Path, drives: Sequence[Drive], *, kernel: Kernel | None = None, qemu: Sequence[str] = ("qemu-system-x86_64",), devices: Sequence[str] = (), kernel_arguments: str = "") -> None:
+    def __init__(
+        self,
+        directory: Path,
+        drives: Sequence[Drive],
+        *,
+        kernel: Kernel | None = None,
+        qemu: Sequence[str] = ("qemu-system-x86_64",),
+        devices: Sequence[str] = (),
+        kernel_arguments: str = "",
+    ) -> None:
         self.directory = directory
         self._console = directory / "console.log"
         self._trace = directory / "trace.log"
@@ -48,7 +57,14 @@ class Guest:
             # patched, and the guest then dies of a stray int3 or hangs.
             *("-accel", "tcg,thread=single"),
             *("-kernel", kernel.image, "-initrd", kernel.build_initramfs(directory)),
-            *("-append", f"{KERNEL_ARGUMENTS} {kernel_arguments}", "-serial", "stdio", "-D", self._trace),
+            *(
+                "-append",
+                f"{KERNEL_ARGUMENTS} {kernel_arguments}",
+                "-serial",
+                "stdio",
+                "-D",
+                self._trace,
+            ),
             *(word for event in TRACED for word in ("-trace", event)),
             # It must come before the devices that it covers.
             *("-device", "intel-iommu,intremap=on,aw-bits=39"),

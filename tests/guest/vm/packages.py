@@ -58,7 +58,11 @@ class Archive:
 
     def newest(self, pattern: str) -> str:
         """Of the packages whose whole names match, the one with the highest numbers."""
-        names = [name for name in self._apt("apt-cache", "pkgnames").split() if re.fullmatch(pattern, name)]
+        names = [
+            name
+            for name in self._apt("apt-cache", "pkgnames").split()
+            if re.fullmatch(pattern, name)
+        ]
         assert names, f"{self._suite} has no package that matches {pattern}"
         return max(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
 
