@@ -44,7 +44,8 @@ CHANGES = {
         "$IPTABLES -P INPUT ACCEPT",
     ),
     "ipset": (
-        "ipset create banned hash:ip family $FAMILY; $IPTABLES -A INPUT -m set --match-set banned src -j DROP",
+        "ipset create banned hash:ip family $FAMILY; "
+        "$IPTABLES -A INPUT -m set --match-set banned src -j DROP",
         "ipset add banned $HOST",
         "ipset del banned $HOST",
     ),

@@ -64,7 +64,8 @@ VIRTIO_NET = Nic(
     "0000:00:12.0",
     # It has zero-copy only if it goes through the DMA API.
     (
-        f"{VIRTIO},addr=12,mac=02:00:00:00:00:02,iommu_platform=on,mq=on,vectors={2 * MAX_QUEUES + 2}",
+        f"{VIRTIO},addr=12,mac=02:00:00:00:00:02,iommu_platform=on,"
+        f"mq=on,vectors={2 * MAX_QUEUES + 2}",
     ),
     tap_queues=MAX_QUEUES,
 )

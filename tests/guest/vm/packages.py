@@ -75,7 +75,7 @@ class Archive:
 
 
 def backported_qemu() -> list[str]:
-    """The command for a QEMU that has igb, and the queue resets that virtio-net's zero-copy needs."""
+    """The command for a QEMU that has igb, and the queue resets of virtio-net's zero-copy."""
 
     def make(scratch: Path) -> Path:
         names = ("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios")
