@@ -334,6 +334,11 @@ int nvmfx_steer(struct xdp_md *context)
 
 	if (!flow)
 		return count(&stats->passed_not_lifted, XDP_PASS);
+	/* The firewall has not judged it there. */
+	if (flow->ifindex && flow->ifindex != context->ingress_ifindex) {
+		flow->bypassed++;
+		return count(&stats->dropped_other_interface, XDP_DROP);
+	}
 	flow->ifindex = context->ingress_ifindex;
 	flow->rx_queue = context->rx_queue_index;
 	if (kind == PACKET_TCP_FIRST_FRAGMENT) {

@@ -106,12 +106,12 @@ static bool check_mode(struct check *check, struct survey *survey)
 	survey->is_native = !xdp_find_native_obstacle(device, &shortfall);
 	if (survey->is_native)
 		check_add(check, "xdp-mode", VERDICT_OK, "native");
-	else if (device->is_virtual)
+	else if (xdp_may_fall_back_to_generic(device))
 		add_shortfall(check, "xdp-mode", VERDICT_LIMITED, "generic, which is slower",
 			      &shortfall);
 	else
 		add_shortfall(check, "xdp-mode", VERDICT_OFF, "none", &shortfall);
-	return survey->is_native || device->is_virtual;
+	return survey->is_native || xdp_may_fall_back_to_generic(device);
 }
 
 static void check_zero_copy(struct check *check, const struct survey *survey)

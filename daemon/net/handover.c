@@ -112,7 +112,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_interface *inter
 	if (obstacle)
 		return obstacle;
 	if (!socket_stream_has_passed_rules(stream))
-		return "no command has passed the firewall since its rules changed";
+		return "no command has passed the firewall since its rules or the route changed";
 
 	struct lifted *lifted = calloc(1, sizeof(*lifted));
 

@@ -63,7 +63,7 @@ struct stream {
 	uint64_t received_to_pass_rules, acknowledged_to_pass_rules;
 
 	/* The control thread sets these. */
-	_Atomic bool rules_changed; /* the kernel's, for packets */
+	_Atomic bool rules_changed; /* the kernel's for packets, or which of them apply */
 	_Atomic bool
 		must_leave_engine; /* if no socket can be made, it falls silent until one can */
 

@@ -77,12 +77,12 @@ static void take_line(const struct nic *nic, const char *vectors, char *line,
 
 	long queue = queue_of(strrchr(line, ' ') + 1, nic->name);
 
-	if (queue < 0 || queue >= interrupts->queue_count || interrupts->irqs[queue] != NIC_NO_IRQ)
+	if (queue < 0 || queue >= NIC_MAX_QUEUES || interrupts->irqs[queue] != NIC_NO_IRQ)
 		return;
 	snprintf(path, sizeof(path), "%s/%ld", vectors, irq);
 	if (access(path, F_OK) == 0) {
 		interrupts->irqs[queue] = irq;
-		interrupts->found_count++;
+		interrupts->found_count += queue < interrupts->queue_count;
 	}
 }
 

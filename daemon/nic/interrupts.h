@@ -10,7 +10,7 @@
 
 struct nic_interrupts {
 	unsigned queue_count, found_count;
-	int irqs[NIC_MAX_QUEUES];
+	int irqs[NIC_MAX_QUEUES]; /* also of queues that are not in use now */
 };
 
 /*

@@ -105,9 +105,12 @@ struct flow {
 	bool is_evicted;
 
 	/* For path upkeep. */
-	struct route route; /* on which it was lifted */
+	struct route route; /* on which it was, or is to be, lifted */
+	unsigned arrival_ifindex;
 	bool stays_on_socket, needs_review;
+	bool has_no_lift_plan; /* at the last attempt */
 	const char *hand_back_reason;
+	uint64_t hand_back_at;
 	bool was_idle; /* at the last attempt to lift it */
 	uint64_t next_lift_at, lift_backoff;
 	uint64_t commands_before_lift; /* the count that its socket must reach first */

@@ -9,7 +9,8 @@
 #define MIN_STALL SECOND
 
 #define SOCKET_CURES_WITHIN (3 * SECOND)
-#define COMMANDS_TO_PROVE 10000
+#define FORGIVEN_AFTER_COMMANDS 10000
+#define FORGIVEN_AFTER (600 * SECOND)
 #define MIN_STALLED_FLOWS 2
 
 static const char stays[] = "it stalled twice on the fast path";
@@ -28,12 +29,17 @@ static struct xdp_port *outbound_port(const struct flow *flow)
 
 static bool have_most_flows_stalled(const struct flows *flows, const struct xdp_port *port)
 {
-	unsigned sound = 0;
+	unsigned stalled = 0, sound = 0;
 
-	list_for_each(struct flow, flow, &flows->all, in_flows)
-		sound += flow_is_live_io(flow) && flow_is_lifted(flow) &&
-			 !flow->stalls.has_stalled && outbound_port(flow) == port;
-	return port->stalled_flows >= MIN_STALLED_FLOWS && port->stalled_flows > sound;
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		if (!flow_is_live_io(flow))
+			continue;
+		if (stalls_forbid_lifting(flow))
+			stalled += flow->stalls.failed_port == port;
+		else if (flow_is_lifted(flow) && !flow->stalls.has_stalled)
+			sound += outbound_port(flow) == port;
+	}
+	return stalled >= MIN_STALLED_FLOWS && stalled > sound;
 }
 
 /* Returns whether the flow is to stay on its socket. */
@@ -45,6 +51,7 @@ static bool note_stall(struct flow *flow, struct xdp_port *port, const char *evi
 	if (!port || !xdp_port_is_in_service(port))
 		return false;
 	stalls->has_stalled = true;
+	stalls->excused_at = flow->flows->control->loop.now + SOCKET_CURES_WITHIN;
 	flow->lift_backoff = 0;
 	if (!is_second)
 		return false;
@@ -54,7 +61,6 @@ static bool note_stall(struct flow *flow, struct xdp_port *port, const char *evi
 		"%s: the connection stays on a kernel socket: it stalled twice on the fast path "
 		"of %s, where %s",
 		flow->peer, port->interface.name, evidence);
-	port->stalled_flows++;
 	if (have_most_flows_stalled(flow->flows, port))
 		fast_path_distrust(port, "most flows stalled");
 	return true;
@@ -90,16 +96,19 @@ static const char *check_lifted(struct flow *flow, uint64_t now, bool may_ask_xd
 
 	stalls->excused_at = NEVER;
 	stalls->failed_port = NULL;
-	if (commands >= stalls->proven_commands + COMMANDS_TO_PROVE) {
-		struct xdp_port *port = outbound_port(flow);
-
-		stalls->proven_commands = commands;
+	if (commands - stalls->commands_at_lift >= FORGIVEN_AFTER_COMMANDS ||
+	    now - stalls->lifted_at >= FORGIVEN_AFTER)
 		stalls->has_stalled = false;
-		if (port)
-			port->stalled_flows = 0;
-	}
-	if (!receives_in_vain(flow, now, may_ask_xdp))
+
+	unsigned earlier = stalls->fruitless_ticks;
+
+	if (!receives_in_vain(flow, now, may_ask_xdp)) {
+		/* A worker that is held up is no fault of the path: wait for it to answer an order.
+		 */
+		if (stalls->fruitless_ticks > earlier)
+			flow_move(flow, &(struct flow_move){.path = KEEP_PATH});
 		return NULL;
+	}
 	stalls->quiet_since = stalls->fruitless_ticks = 0;
 	/* The host has backed off, and the socket must be there when it next tries. */
 	flow->commands_before_lift = commands + 1;
@@ -116,9 +125,9 @@ static const char *check_on_socket(struct flow *flow, uint64_t now)
 
 	stalls->timeouts_seen = timeouts;
 	stalls->quiet_since = stalls->fruitless_ticks = 0;
-	stalls->proven_commands = counter_read(flow->commands);
+	stalls->lifted_at = now;
+	stalls->commands_at_lift = counter_read(flow->commands);
 	if (has_timed_out) {
-		stalls->excused_at = now + SOCKET_CURES_WITHIN;
 		flow->next_lift_at = now + LOAD_TICK;
 		if (note_stall(flow, outbound_port(flow), "our packets did not reach the host"))
 			return stays;

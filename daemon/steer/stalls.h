@@ -19,8 +19,8 @@ struct flow_stalls {
 
 	unsigned timeouts_seen;
 	bool has_stalled;
-	uint64_t excused_at;	  /* if the socket is no better by then, the network is at fault */
-	uint64_t proven_commands; /* its count when it was lifted, or last found to run well */
+	uint64_t excused_at; /* if the socket is no better by then, the network is at fault */
+	uint64_t lifted_at, commands_at_lift;
 
 	/* Until this port is set up anew, the flow is not lifted. */
 	const struct xdp_port *failed_port;

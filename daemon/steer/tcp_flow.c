@@ -7,6 +7,22 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* Returns whether the flow now goes or comes by other interfaces than at its last plan. */
+static bool note_interfaces(struct flow *flow, const struct route *route)
+{
+	const struct xdp_port *port = flow_arrival(flow).port;
+	unsigned arrival_ifindex = port ? port->ifindex : 0;
+	bool differ = arrival_ifindex != flow->arrival_ifindex ||
+		      route->ifindex != flow->route.ifindex ||
+		      memcmp(route->frame.vlans, flow->route.frame.vlans,
+			     sizeof(route->frame.vlans)) != 0;
+
+	flow->arrival_ifindex = arrival_ifindex;
+	flow->route = *route;
+	return differ;
+}
 
 static const char *order_move(struct flow *flow, const struct flow_move *move)
 {
@@ -20,11 +36,15 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 	if (order->path == TO_XDP) {
 		const char *obstacle = lift_plan(flow, &order->interface, &order->route);
 
+		flow->has_no_lift_plan = obstacle;
 		/* No order is under way, so the worker is not writing this. */
 		if (obstacle && !flow->stays_on_socket)
 			connection->stream.socket_reason = obstacle;
 		if (obstacle)
 			return obstacle;
+		/* The firewall may judge it otherwise there. */
+		if (note_interfaces(flow, &order->route))
+			connection->stream.rules_changed = true;
 	}
 	tcp_connection_order_move(connection, flow->worker);
 	return NULL;
@@ -64,6 +84,8 @@ static void place(struct flow *flow)
 	flow->flows->io_queues_so_far[order->worker->index]++;
 	order->reason = lift_plan(flow, &order->interface, &order->route);
 	order->path = order->reason ? TO_SOCKET : TO_XDP;
+	if (!order->reason)
+		note_interfaces(flow, &order->route);
 	flow->order = ORDERED_TO_PLACE;
 	tcp_connection_order_move(connection, flow->worker);
 }
@@ -109,8 +131,6 @@ static void order_done(struct tcp_connection *connection)
 
 	if (flow->order != ORDERED_TO_CLOSE && !order->failure) {
 		flow->worker = order->worker;
-		if (order->path == TO_XDP)
-			flow->route = order->route;
 		if (order->path == TO_XDP && !flow->has_ended && flow_is_lifted(flow))
 			tcp_flow_keep_tracked(flow);
 		if (!flow->has_ended)

@@ -34,6 +34,7 @@ static void hand_back(struct flow *flow, const char *reason)
 	if (!atomic_exchange(&flow_tcp_connection(flow)->stream.must_leave_engine, true))
 		log_info("%s: handing the connection back to the kernel: %s", flow->peer, reason);
 	flow->hand_back_reason = reason;
+	flow->hand_back_at = flow->flows->control->loop.now;
 	flow->next_lift_at =
 		MAX(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
 	flow->was_idle = false;
@@ -70,7 +71,7 @@ static const char *find_trouble(const struct flow *flow)
 	if (entry.bypassed) {
 		/* XDP must see it afresh before it is lifted again. */
 		xdp_program_watch(program, &flow->key);
-		return "its packets reach the kernel past XDP, as by another interface";
+		return "its packets come by another interface, or past XDP";
 	}
 	if (entry.too_big)
 		return "a router reported a smaller path MTU";
@@ -95,8 +96,9 @@ static void review_flow(struct flow *flow)
 	flow->needs_review = false;
 	if (!flow_is_lifted(flow)) {
 		/* What kept it on its socket may have gone. */
-		flow->next_lift_at =
-			MIN(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
+		if (flow->has_no_lift_plan)
+			flow->next_lift_at = MIN(flow->next_lift_at,
+						 flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
 		return;
 	}
 
@@ -134,13 +136,16 @@ static void review_after_change(struct loop_timer *timer)
 {
 	struct upkeep *upkeep = container_of(timer, struct upkeep, review);
 
-	fast_path_look(upkeep->flows->fast_path);
+	if (upkeep->links_changed)
+		fast_path_look(upkeep->flows->fast_path);
+	upkeep->links_changed = false;
 	review_all(upkeep);
 }
 
 /* What changed hardly matters, so neither does a message lost to a full socket. */
 static void network_changed(struct loop_watch *watch, uint32_t events)
 {
+	struct upkeep *upkeep = container_of(watch, struct upkeep, watch);
 	bool is_urgent = false;
 
 	(void)events;
@@ -151,7 +156,8 @@ static void network_changed(struct loop_watch *watch, uint32_t events)
 			break;
 		is_urgent |= header.nlmsg_type != RTM_NEWNEIGH && header.nlmsg_type != RTM_DELNEIGH;
 	}
-	request_review(container_of(watch, struct upkeep, watch), is_urgent);
+	upkeep->links_changed |= is_urgent;
+	request_review(upkeep, is_urgent);
 }
 
 static void rules_changed(void *context)
@@ -186,7 +192,7 @@ static void tend(struct flow *flow, uint64_t now, bool may_ask_xdp)
 {
 	/* No socket could be made for it, and its silence says nothing about the fast path. */
 	if (flow_is_lifted(flow) && flow_tcp_connection(flow)->stream.must_leave_engine) {
-		if (now >= flow->next_lift_at + HAND_BACK_SPACING)
+		if (now >= flow->hand_back_at + HAND_BACK_SPACING)
 			hand_back(flow, flow->hand_back_reason);
 		return;
 	}
@@ -214,7 +220,8 @@ void upkeep_tick(struct upkeep *upkeep, uint64_t now)
 
 	const struct xdp_stats stats = xdp_program_stats(&fast_path->setting.program);
 	uint64_t troubles = stats.passed_too_big + stats.dropped_fragment +
-			    stats.dropped_no_socket + stats.dropped_at_listener;
+			    stats.dropped_no_socket + stats.dropped_other_interface +
+			    stats.dropped_at_listener;
 	unsigned stride = 1 + upkeep->lifted_count / IDLE_FLOWS_PER_TICK;
 
 	if (troubles != upkeep->troubles_seen)

@@ -14,8 +14,8 @@ struct upkeep {
 	struct loop_watch watch;
 	struct loop_timer review;
 	uint64_t last_review_at, next_review_allowed;
-	bool rules_changed;	/* since the last review */
-	uint64_t troubles_seen; /* that XDP has counted */
+	bool links_changed, rules_changed; /* since the last review */
+	uint64_t troubles_seen;		   /* that XDP has counted */
 	unsigned ticks, lifted_count;
 };
 

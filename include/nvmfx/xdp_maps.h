@@ -21,7 +21,7 @@ struct flow_entry {
 	__u64 bytes;
 	__u64 undeliverable; /* fragments, and packets on a queue that has no socket */
 	__u64 too_big;	     /* ICMP messages that report a smaller path MTU */
-	__u64 bypassed;	     /* packets that XDP did not see, which reached the listener */
+	__u64 bypassed;	     /* packets that came by another interface, or past XDP */
 };
 
 /*
@@ -45,6 +45,7 @@ struct watch_entry {
 	X(dropped_fragment)                                                                        \
 	X(dropped_no_socket)                                                                       \
 	X(dropped_backlog)                                                                         \
+	X(dropped_other_interface)                                                                 \
 	X(dropped_at_listener)
 
 struct xdp_stats {

@@ -8,6 +8,7 @@
  *                      granted, by binding in copy mode. Each bind and attach is logged.
  *   NTUPLE_SLOTS       it has that many ntuple rules and an RSS table, and logs their changes.
  *   LOSES_WHILE        while this file exists, what a packet socket sends is lost.
+ *   BIND_FAILS_WHILE   while this file exists, there is no memory to bind AF_XDP.
  *   CORES              how many the machine seems to have.
  */
 #include <bpf/bpf.h>
@@ -40,6 +41,11 @@ static int number(const char *variable)
 	return (int)strtol(getenv(variable) ?: "0", NULL, 10);
 }
 
+static bool file_exists(const char *variable)
+{
+	return access(getenv(variable) ?: "", F_OK) == 0;
+}
+
 static int next_zero_copy_answer(void)
 {
 	static char *answers;
@@ -53,6 +59,10 @@ int bind(int fd, __CONST_SOCKADDR_ARG any, socklen_t size)
 {
 	const struct sockaddr_xdp *asked = (const struct sockaddr_xdp *)any.__sockaddr__;
 
+	if (any.__sockaddr__->sa_family == AF_XDP && file_exists("BIND_FAILS_WHILE")) {
+		errno = ENOMEM;
+		return -1;
+	}
 	/* Interface 0 is a probe, and a sharing socket inherits the mode of its queue's first. */
 	if (!getenv("ZERO_COPY_ANSWERS") || any.__sockaddr__->sa_family != AF_XDP ||
 	    !asked->sxdp_ifindex || asked->sxdp_flags & XDP_SHARED_UMEM)
@@ -82,7 +92,7 @@ int bpf_link_create(int program, int target, enum bpf_attach_type type,
 
 int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
-	if (getenv("LOSES_WHILE") && access(getenv("LOSES_WHILE"), F_OK) == 0)
+	if (file_exists("LOSES_WHILE"))
 		return count;
 	return syscall(SYS_sendmmsg, fd, messages, count, flags);
 }
@@ -160,7 +170,8 @@ static int serve_ethtool(int fd, const struct ifreq *request)
 	case ETHTOOL_GDRVINFO:
 		if (!getenv("DRIVER_NAME"))
 			return NOT_MINE;
-		snprintf(((struct ethtool_drvinfo *)command)->driver, 32, "%s", getenv("DRIVER_NAME"));
+		snprintf(((struct ethtool_drvinfo *)command)->driver, 32, "%s",
+			 getenv("DRIVER_NAME"));
 		return 0;
 	case ETHTOOL_GRXCLSRLCNT:
 	case ETHTOOL_GRXCLSRLALL:

@@ -194,3 +194,28 @@ def test_traffic_through_rules_that_stand_is_no_change(lab):
     network.host.run("ping", "-c3", "-i0.3", target.address)
     wait_until(lambda: not network.target.run("conntrack", "-L", "-picmp").stdout, "an expiry")
     assert target.flow(queue)["path"] == "xdp" and target.daemon.counters()["hand_backs"] == 0
+
+
+@pytest.mark.parametrize("way", ["input", "output"])
+def test_a_standing_rule_counts_when_a_flow_changes_to_another_iface(lab, way):
+    network = lab.network()
+    network.add_second_link()
+    match = {"input": "iifname", "output": "oifname"}[way]
+    rule = f"add rule inet f {way} {match} target1 meta l4proto tcp drop"
+    network.target.run("nft", f"{NFT_CHAIN.format(way)}; {rule}")
+    target = Target(lab, "xdp", "ram:1M", network=network, flags=["--iface", "target1"])
+    controller = target.controller()
+    volume, queue = controller.volume(1), target.io_queue(controller)
+    network.target.run("ping", "-c1", "-w20", "fe80::2%target1")  # a lift needs the neighbour
+    if way == "input":
+        network.host.ip(f"route add {target.address} via inet6 fe80::1 dev host1")
+    else:
+        network.target.ip(f"route add {network.host_address()} via inet6 fe80::2 dev target1")
+        wait_until(
+            lambda: "passed the firewall" in (target.flow(queue)["reason"] or ""),
+            "an attempt to lift",
+        )
+    queue.submit(volume.read(0, 512))
+    wait_until(lambda: retransmissions(queue) >= 3, "the host to go unanswered")
+    assert not select.select([queue.socket], [], [], 0)[0]
+    assert target.daemon.counters()["lifts"] == 1

@@ -4,6 +4,7 @@
 import pytest
 
 from lab import wait_until
+from lab.clock import Clock
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
 
@@ -140,3 +141,16 @@ def test_flows_on_a_bridge_stay_on_sockets_and_say_why(lab, name, cause):
     assert interface["xdp_mode"] == "off" and cause in interface["reason"]
     assert target.daemon.stderr.count(cause) == 1
     assert "xdp" not in network.target.ip("link show")
+
+
+def test_a_set_up_that_lacks_a_resource_is_tried_again(lab, fake_driver):
+    clock, network = Clock(lab), lab.network()
+    with clock.installed(), fake_driver(BIND_FAILS_WHILE=(trigger := lab.directory() / "short")):
+        daemon = Target(lab, "xdp", "ram:1M", network=network).daemon
+    trigger.touch()
+    network.target.ip("link set target0 mtu 3000")
+    wait_until(lambda: "cannot bind AF_XDP" in (daemon.interface()["reason"] or ""), "the failure")
+    assert not network.xdp_attached()
+    trigger.unlink()
+    clock.advance(5)
+    daemon.wait_for_interface(xdp_mode="native", mtu=3000)

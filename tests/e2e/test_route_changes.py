@@ -38,23 +38,10 @@ def handed_back_and_lifted(load):
     assert counters()["xdp_commands"] > lifted
 
 
-def add_second_link(network):
-    network.host.sysctl("net.ipv4.conf.all.rp_filter", 0)
-    network.target.sysctl("net.ipv4.conf.all.rp_filter", 0)
-    network.host.ip(f"link add host1 up type veth peer name target1 netns {network.target.name}")
-    network.host.sysctl("net.ipv4.conf.host1.rp_filter", 0)
-    network.target.sysctl("net.ipv4.conf.target0.rp_filter", 0)
-    network.host.ip("address add fe80::2/64 dev host1 nodad")
-    network.target.sysctl("net.ipv4.conf.target1.rp_filter", 0)
-    network.target.ip("address add fe80::1/64 dev target1 nodad")
-    network.target.ip("link set target1 up", "link show target1")
-    network.host.ip("link show host1")
-
-
 @both_families
 def test_route_leaves_by_another_interface(lab, family):
     _, network, load = start(lab, family)
-    add_second_link(network)
+    network.add_second_link()
     detour = f"{network.host_address(family)} via inet6 fe80::2 dev target1"
 
     with handed_back_and_lifted(load):
@@ -69,7 +56,7 @@ def test_route_leaves_by_another_interface(lab, family):
 @both_families
 def test_packets_start_to_come_by_another_interface(lab, family):
     target, network, load = start(lab, family)
-    add_second_link(network)
+    network.add_second_link()
     detour = f"{target.address} via inet6 fe80::1 dev host1"
     with handed_back_and_lifted(load):
         network.host.ip(f"route add {detour}")

@@ -28,6 +28,7 @@ class FioLoad:
         return self
 
     def __exit__(self, failure, *_):
+        print(self.target.status())
         self.guest.signal(self._job, "SIGINT")
         output = self.guest.finish(self._job, check=False).stdout
         if not failure:

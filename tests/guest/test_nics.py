@@ -67,11 +67,11 @@ def check(rig, port):
     return result.returncode, {each["item"]: each for each in json.loads(result.stdout)["findings"]}
 
 
-def serve(rig, port, *arguments):
+def serve(rig, port, *arguments, address=Target.IPV4):
     """Returns the daemon, and the host's connection to it."""
     target = rig.start(*(arguments or ["--ns=ram:16M"]), cores="0,1")
     port.await_traffic()
-    return target, rig.connect("--nr-io-queues=2")
+    return target, rig.connect("--nr-io-queues=2", address=address)
 
 
 @both_drivers
@@ -93,7 +93,6 @@ def test_zero_copy(rig, port, queues, tune):
         load.tour()
         traffic.finish()
     counters = target.status()["counters"]
-    print(counters)
     assert (counters["lifts"], counters["hand_backs"]) == (6, 4)
     assert counters["xdp_tx_frames"] > 1000
     assert {name: counters[name] for name in LOSSES} == dict.fromkeys(LOSSES, 0)
@@ -204,9 +203,7 @@ def test_a_vlan_is_lifted(rig, port):
     port.shell(vlan.format("target0", 1))
     rig.callback(port.shell, "ip link delete vlan7")
     rig.enter_context(port.guest.holding(vlan.format("host0", 2), "ip link delete vlan7"))
-    target = rig.start("--ns=ram:16M", f"--listen=10.77.7.1:{PORT}", cores="0,1")
-    port.await_traffic()
-    connection = rig.connect("--nr-io-queues=2", address="10.77.7.1")
+    target, connection = serve(rig, port, "--ns=ram:16M", "--listen=10.77.7.1", address="10.77.7.1")
     with FioLoad(target, connection.disk) as load:
         load.advance_on("xdp")
     assert interface(target)["zero_copy"] and target.status()["counters"]["hand_backs"] == 0
@@ -224,7 +221,9 @@ def test_flows_on_a_bond_stay_on_sockets_and_say_why(rig, port):
         ip address add {Target.IPV4}/24 dev bond0
     """)
     rig.callback(port.shell, "ip link delete bond0")
-    target, connection = serve(rig, port, "--ns=ram:16M", "--iface=bond0")
+    target, connection = serve(
+        rig, port, "--ns=ram:16M", "--iface=bond0", f"--listen={Target.IPV4}"
+    )
     member, bond = target.status()["interfaces"]
     assert "a port of bond0" in member["reason"] and "a bond device" in bond["reason"]
     assert check(rig, port)[0] == 1

@@ -103,6 +103,19 @@ class Network:
         if self.hop:
             self.hop.ip(*(f"link show {n}" for n in ("to-host", "to-target", "inner0", "inner1")))
 
+    def add_second_link(self):
+        """host1 with fe80::2, to target1 with fe80::1. No route uses it."""
+        self.host.sysctl("net.ipv4.conf.all.rp_filter", 0)
+        self.target.sysctl("net.ipv4.conf.all.rp_filter", 0)
+        self.host.ip(f"link add host1 up type veth peer name target1 netns {self.target.name}")
+        self.host.sysctl("net.ipv4.conf.host1.rp_filter", 0)
+        self.target.sysctl("net.ipv4.conf.target0.rp_filter", 0)
+        self.host.ip("address add fe80::2/64 dev host1 nodad")
+        self.target.sysctl("net.ipv4.conf.target1.rp_filter", 0)
+        self.target.ip("address add fe80::1/64 dev target1 nodad")
+        self.target.ip("link set target1 up", "link show target1")
+        self.host.ip("link show host1")
+
     def target_address(self, family=4):
         return {4: _ipv4, 6: _ipv6}[family](1, 1)
 

@@ -18,6 +18,6 @@ def build_shim(lab, source):
 def preloaded(library):
     """Every program that starts within the block gets the library."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LD_PRELOAD", str(library))
+        patch.setenv("LD_PRELOAD", str(library), prepend=":")
         patch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0", prepend=":")
         yield

@@ -55,7 +55,8 @@ static void poll_xtables(struct loop_timer *timer)
 	uint32_t earlier = monitor->xtables;
 
 	monitor->xtables = xtables_fingerprint();
-	monitor->is_ipsec_stale = monitor->is_ipsec_stale || monitor->ipsec.is_incomplete;
+	/* A policy that expires is not announced in this group. */
+	monitor->is_ipsec_stale |= monitor->ipsec.count || monitor->ipsec.is_incomplete;
 	if (monitor->xtables != earlier)
 		monitor->changed(monitor->context);
 	loop_timer_set(monitor->loop, timer, monitor->loop->now + POLL_PERIOD);

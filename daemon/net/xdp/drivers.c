@@ -176,6 +176,11 @@ void xdp_explain_native_refusal(const struct xdp_device *device, int result,
 		       device->queue_count / 2);
 }
 
+bool xdp_may_fall_back_to_generic(const struct xdp_device *device)
+{
+	return device->is_virtual && !driver_of(device)->is_virtio;
+}
+
 bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device)
 {
 	return device->mtu > driver_of(device)->zero_copy_mtu;

@@ -35,6 +35,9 @@ void xdp_explain_native_refusal(const struct xdp_device *device, int result,
 void xdp_explain_zero_copy_refusal(const struct xdp_device *device, int result,
 				   struct xdp_shortfall *shortfall);
 
+/* Generic XDP turns off a device's receive coalescing for good, so only one without may get it. */
+bool xdp_may_fall_back_to_generic(const struct xdp_device *device);
+
 /* Whether a packet may span several frames in zero-copy mode. */
 bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device);
 

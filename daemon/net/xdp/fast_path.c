@@ -12,6 +12,10 @@
 #define LOOK_PERIOD SECOND /* the kernel announces no change of queues */
 #define STARVED_TICKS 4
 
+/* An attempt may reset the link. */
+#define MIN_RETRY_BACKOFF (5 * SECOND)
+#define MAX_RETRY_BACKOFF (600 * SECOND)
+
 struct xdp_port *fast_path_find(struct fast_path *fast_path, unsigned ifindex)
 {
 	for (unsigned i = 0; ifindex && i < fast_path->port_count; i++)
@@ -64,7 +68,7 @@ static void publish(struct xdp_port *port)
 
 	port->is_changing = false;
 	port->generation++;
-	port->stalled_flows = 0;
+	port->retry_at = NEVER;
 	port->ifindex = port->interface.device.ifindex;
 	xdp_interface_describe(&port->interface, &port->report);
 	for (unsigned i = 0; xdp_port_is_in_service(port) && i < setting->worker_count; i++) {
@@ -91,12 +95,26 @@ static void log_outcome(const struct xdp_port *port)
 			 shortfall->reason);
 }
 
+/* Other failures end only with a change of the device, which a look finds. */
+static void plan_retry(struct xdp_port *port)
+{
+	if (!port->result || port->result == -ENODEV || port->result == -EOPNOTSUPP ||
+	    port->interface.device.has_program) {
+		port->retry_backoff = 0;
+		return;
+	}
+	port->retry_backoff =
+		MIN(MAX(2 * port->retry_backoff, MIN_RETRY_BACKOFF), MAX_RETRY_BACKOFF);
+	port->retry_at = port->fast_path->control->loop.now + port->retry_backoff;
+}
+
 static void finish_change(struct message *message)
 {
 	struct xdp_port *port = container_of(message, struct xdp_port, reopening);
 	struct fast_path *fast_path = port->fast_path;
 
 	publish(port);
+	plan_retry(port);
 	log_outcome(port);
 	fast_path->changed(fast_path->context);
 	fast_path_look(fast_path);
@@ -109,7 +127,7 @@ static void reopen(struct message *message)
 	struct error error; /* the interface's shortfall repeats it */
 
 	xdp_interface_close(&port->interface);
-	xdp_interface_open(&port->interface, &error);
+	port->result = xdp_interface_open(&port->interface, &error);
 	worker_post(port->fast_path->control, message, finish_change);
 }
 
@@ -179,7 +197,8 @@ static void compare_devices(struct message *message)
 
 		if (port->is_changing || !*port->seen.name)
 			continue;
-		if (xdp_interface_is_outdated(&port->interface, &port->seen))
+		if (xdp_interface_is_outdated(&port->interface, &port->seen) ||
+		    fast_path->control->loop.now >= port->retry_at)
 			begin_change(port);
 		else
 			port->report.mtu = port->interface.device.mtu = port->seen.mtu;
@@ -217,26 +236,13 @@ void fast_path_look(struct fast_path *fast_path)
 	mailbox_post(&fast_path->thread.mailbox, &fast_path->look, probe_devices);
 }
 
-/* XDP keeps our backlog short of the frames, so the driver finds none only if some have leaked. */
-static bool is_starved(struct xsk_queue *queue)
-{
-	struct xdp_statistics statistics = {0};
-
-	xsk_queue_wake_driver(queue);
-	queue_socket_add_statistics(xsk_queue_home_socket(queue), &statistics);
-	queue->starved_ticks = statistics.rx_fill_ring_empty_descs == queue->fill_failures
-				       ? 0
-				       : queue->starved_ticks + 1;
-	queue->fill_failures = statistics.rx_fill_ring_empty_descs;
-	return queue->starved_ticks >= STARVED_TICKS;
-}
-
 static void check_zero_copy_queues(struct xdp_port *port)
 {
 	const struct queue_set *set = &port->interface.queues;
 
 	for (unsigned id = set->first; id < set->zero_copy_end; id++) {
-		if (is_starved(&set->queues[id])) {
+		/* XDP keeps our backlog short of the frames, so only a leak leads here. */
+		if (xsk_queue_count_starved_ticks(&set->queues[id]) >= STARVED_TICKS) {
 			fast_path_distrust(port, "the driver ran out of frames, and dropped other "
 						 "traffic too");
 			return;

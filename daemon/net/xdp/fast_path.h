@@ -25,9 +25,12 @@ struct xdp_port {
 	unsigned ifindex;
 	struct xdp_report report;
 	struct xdp_device seen; /* by the last look */
-	unsigned stalled_flows; /* see stalls.h */
+
 	struct list extra_sockets;
 
+	uint64_t retry_at, retry_backoff; /* after a set-up failed for want of a resource */
+
+	int result; /* of the set-up under way */
 	unsigned workers_to_leave;
 	struct port_visit arrivals[MAX_WORKERS], departures[MAX_WORKERS];
 	struct message reopening;

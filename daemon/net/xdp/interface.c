@@ -176,8 +176,8 @@ static int attach_and_bind(struct xdp_interface *interface, struct error *error)
 	if (insist_on_options(interface, error) < 0)
 		return error->code;
 
-	/* Generic XDP turns off a NIC's receive coalescing, which slows all of its traffic. */
-	bool may_be_generic = options->mode == XDP_MODE_GENERIC || interface->device.is_virtual;
+	bool may_be_generic = options->mode == XDP_MODE_GENERIC ||
+			      xdp_may_fall_back_to_generic(&interface->device);
 
 	if (interface->mode == XDP_MODE_OFF && may_be_generic && try_generic(interface, error) < 0)
 		return error->code;

@@ -11,6 +11,7 @@
 
 #define BUSY_POLL_US 20
 #define BUSY_POLL_BUDGET 64
+#define FAILURES_OF_A_SPINNING_DRIVER 1000 /* in a tick */
 
 static void fill_with_all_frames(struct xsk_queue *queue)
 {
@@ -128,10 +129,27 @@ static bool must_refill(const struct xsk_queue *queue)
 	return queue->zero_copy && xsk_ring_prod__needs_wakeup(&queue->fill);
 }
 
-void xsk_queue_wake_driver(const struct xsk_queue *queue)
+/*
+ * A starved driver asks to be woken, or else keeps trying. The count alone proves nothing: ice adds
+ * to it whenever a refill ends at the end of its ring.
+ */
+unsigned xsk_queue_count_starved_ticks(struct xsk_queue *queue)
 {
-	if (must_refill(queue))
-		wake_in_both_directions(xsk_queue_home_socket(queue));
+	const struct queue_socket *home = xsk_queue_home_socket(queue);
+	struct xdp_statistics statistics = {0};
+	bool waits = must_refill(queue);
+
+	if (waits)
+		wake_in_both_directions(home);
+	queue_socket_add_statistics(home, &statistics);
+
+	uint64_t failures = statistics.rx_fill_ring_empty_descs - queue->fill_failures;
+
+	queue->fill_failures += failures;
+	queue->starved_ticks = failures >= (waits ? 1 : FAILURES_OF_A_SPINNING_DRIVER)
+				       ? queue->starved_ticks + 1
+				       : 0;
+	return queue->starved_ticks;
 }
 
 /*

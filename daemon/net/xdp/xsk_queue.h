@@ -83,8 +83,11 @@ static inline struct queue_socket *xsk_queue_home_socket(const struct xsk_queue 
 
 void queue_socket_add_statistics(const struct queue_socket *socket, struct xdp_statistics *total);
 
-/* A driver may ask to be woken just after a worker looked, and then no packet makes it look. */
-void xsk_queue_wake_driver(const struct xsk_queue *queue);
+/*
+ * For a zero-copy queue, at each tick. Returns for how many in a row the driver has found no frame.
+ * It also wakes a driver that asked for that just after a worker had looked.
+ */
+unsigned xsk_queue_count_starved_ticks(struct xsk_queue *queue);
 
 /* For a socket's worker. */
 
