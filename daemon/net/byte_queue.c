@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/byte_queue.h"
 
+#include "nvme/support/undumped.h"
+
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 uint8_t *byte_queue_reserve(struct byte_queue *queue, size_t length)
@@ -14,7 +15,7 @@ uint8_t *byte_queue_reserve(struct byte_queue *queue, size_t length)
 	}
 	if (!queue->bytes || queue->capacity - queue->end < length) {
 		size_t capacity = round_up_to_power_of_two(queue->end + length);
-		uint8_t *bytes = realloc(queue->bytes, capacity);
+		uint8_t *bytes = undumped_realloc(queue->bytes, capacity);
 
 		if (!bytes)
 			return NULL;
@@ -37,6 +38,6 @@ int byte_queue_append(struct byte_queue *queue, const void *bytes, size_t length
 
 void byte_queue_free(struct byte_queue *queue)
 {
-	free(queue->bytes);
+	undumped_free(queue->bytes);
 	*queue = (struct byte_queue){0};
 }

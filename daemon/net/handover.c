@@ -10,6 +10,7 @@
 #include "daemon/net/tcp_repair.h"
 #include "daemon/net/xdp/stragglers.h"
 #include "nvme/support/log.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <net/ethernet.h>
@@ -70,9 +71,8 @@ static bool map_buffer(struct lifted *lifted, int fd)
 	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &kernel_buffer, &size);
 	lifted->buffer_size =
 		round_up_to_power_of_two(MAX(2 * (size_t)kernel_buffer, RECEIVER_FULL_BUFFER));
-	lifted->buffer = mmap(NULL, lifted->buffer_size, PROT_READ | PROT_WRITE,
-			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (lifted->buffer == MAP_FAILED)
+	lifted->buffer = undumped_map(lifted->buffer_size, MAP_NORESERVE);
+	if (!lifted->buffer)
 		return false;
 	madvise(lifted->buffer, lifted->buffer_size, MADV_NOHUGEPAGE);
 	return true;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/send_queue.h"
 
+#include "nvme/support/undumped.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,7 +96,7 @@ void send_queue_settle(struct send_queue *queue)
 static int gather_on_heap(struct send_queue *queue, const void *bytes, size_t length,
 			  size_t replaced)
 {
-	uint8_t *copy = malloc(length + replaced);
+	uint8_t *copy = undumped_alloc(length + replaced);
 
 	if (!copy)
 		return -ENOMEM;
@@ -181,7 +183,7 @@ void send_queue_release(struct send_queue *queue, size_t length)
 		if (piece->kind == SEND_PIECE_BUFFER) {
 			buffer_put_rationed(queue->buffers, piece->allocation, piece->buffer_size);
 		} else if (unlikely(piece->kind == SEND_PIECE_HEAP)) {
-			free(piece->allocation);
+			undumped_free(piece->allocation);
 			queue->buffers->on_heap = 0;
 		}
 		queue->first_piece++;

@@ -2,6 +2,7 @@
 #include "daemon/net/tcp_repair.h"
 
 #include "daemon/net/socket_option.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -161,7 +162,7 @@ static bool take_unacknowledged(int fd, struct tcp_repair_window window,
 	    !get_tcp_option(fd, TCP_QUEUE_SEQ, &end, sizeof(end)))
 		return false;
 	if (length) {
-		uint8_t *bytes = malloc(length + PEEK_SLACK);
+		uint8_t *bytes = undumped_alloc(length + PEEK_SLACK);
 		ssize_t peeked =
 			bytes ? recv(fd, bytes, length + PEEK_SLACK, MSG_PEEK | MSG_DONTWAIT) : -1;
 
@@ -170,7 +171,7 @@ static bool take_unacknowledged(int fd, struct tcp_repair_window window,
 		bool taken = peeked >= 0 &&
 			     send_queue_prepend(sends, bytes + peeked - length, length) == 0;
 
-		free(bytes);
+		undumped_free(bytes);
 		if (!taken)
 			return false;
 	}

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/worker/loop.h"
 
+#include "nvme/support/undumped.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -78,6 +80,9 @@ void loop_add_poller(struct loop *loop, struct loop_poller *poller)
 
 static bool serve_descriptors(struct loop *loop, int timeout_ms)
 {
+	/* A sleeping thread's registers would show the last data that it copied in a core file. */
+	if (timeout_ms)
+		undumped_scrub_thread();
 	loop->event_count = epoll_wait(loop->epoll_fd, loop->events, LOOP_EVENT_BUDGET, timeout_ms);
 	if (timeout_ms)
 		loop->now = clock_now();

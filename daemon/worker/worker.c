@@ -2,12 +2,14 @@
 #include "daemon/worker/worker.h"
 
 #include "daemon/worker/buffers.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Longer than a round trip to a nearby host, so that depth-1 I/O never pays for a wake-up. */
 #define WORKER_SPIN_TIME (250 * MICROSECOND)
@@ -21,7 +23,7 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 	*worker = (struct worker){.siblings = siblings, .index = index, .core = core};
 	if (loop_init(&worker->loop, is_control ? 0 : WORKER_SPIN_TIME, error) < 0)
 		return error->code;
-	worker->scratch = aligned_alloc(BUFFER_PAGE_SIZE, WORKER_SCRATCH_SIZE);
+	worker->scratch = undumped_map(WORKER_SCRATCH_SIZE, 0);
 	if (!worker->scratch ||
 	    buffer_pool_init(&worker->pool, pool_base,
 			     is_control ? CONTROL_POOL_SIZE : WORKER_POOL_SIZE) < 0) {
@@ -35,7 +37,8 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 void worker_destroy(struct worker *worker)
 {
 	buffer_pool_destroy(&worker->pool);
-	free(worker->scratch);
+	if (worker->scratch)
+		munmap(worker->scratch, WORKER_SCRATCH_SIZE);
 	loop_destroy(&worker->loop);
 }
 

@@ -4,6 +4,7 @@
 #include "daemon/net/address.h"
 #include "daemon/net/engine/checksum.h"
 #include "daemon/net/xdp/extra_sockets.h"
+#include "nvme/support/undumped.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -31,7 +32,7 @@ struct straggler {
 static struct straggler *copy_segment(const struct segment *segment)
 {
 	size_t size = segment->headers_length + segment->payload_length;
-	struct straggler *copy = malloc(sizeof(*copy) + size);
+	struct straggler *copy = undumped_alloc(sizeof(*copy) + size);
 
 	if (!copy)
 		return NULL;
@@ -59,7 +60,7 @@ static void receive_straggler(struct message *message)
 	struct straggler *straggler = container_of(message, struct straggler, message);
 
 	xdp_worker_deliver(straggler->destination, &straggler->segment);
-	free(straggler);
+	undumped_free(straggler);
 }
 
 void stragglers_inject(const struct xdp_worker *xdp, const struct flow_key *key, const void *packet,
@@ -102,7 +103,7 @@ static void forward(struct xdp_worker *xdp, const struct segment *segment, struc
 		extra_sockets_request(xdp->fast_path);
 	} else {
 		give_to_kernel(xdp, straggler);
-		free(straggler);
+		undumped_free(straggler);
 	}
 }
 

@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A core file shows where the daemon was, and neither keys nor hosts' data."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from lab import NQN, wait_until
+from lab.configs import HOST, Site, sample
+from lab.keyed import keyed_host
+from lab.namespace import run
+from lab.nvme.dhchap import Key, KeyedController
+from lab.target import KIB, MIB, Target, cores
+
+FAR_NQN = f"{NQN}-far"
+MARK = os.urandom(8)
+
+
+def marked(size):
+    return MARK * (size // len(MARK))
+
+
+def await_sleep(daemon):
+    def is_asleep():
+        tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
+        return all("\nState:\tS" in (task / "status").read_text() for task in tasks)
+
+    wait_until(is_asleep, "every thread to sleep")
+
+
+def dump(lab, daemon):
+    """gdb leaves out what the kernel would, wherever the machine sends its core files."""
+    await_sleep(daemon)
+    core = lab.directory() / "core"
+    run("gdb", "-nx", "-batch", "-p", daemon.pid, "-ex", f"generate-core-file {core}")
+    return core
+
+
+def assert_core_is_clean(lab, daemon, *secrets):
+    if daemon.sanitized():  # its terabytes cannot be dumped, and it keeps everything on the heap
+        smaps = Path(f"/proc/{daemon.pid}/smaps").read_text()
+        assert re.search(r"^VmFlags:.* dc .*dd", smaps, re.MULTILINE), "the I/O memory"
+        return
+    core = dump(lab, daemon)
+    content = core.read_bytes()
+    assert [secret for secret in secrets if secret in content] == []
+
+    commands = ["-ex", "thread apply all backtrace"]
+    stacks = run("gdb", "-nx", "-batch", lab.bin_dir / "nvmfxd", core, *commands).stdout
+    assert "epoll_wait" in stacks and re.search(r" (in )?main \(", stacks)
+    assert b"nqn.2014-08.org.example:" in content, "the heap must be there"
+
+
+def parts_of(*keys):
+    whole = [part for key in keys for part in (key.secret, key.text[10:-1].encode())]
+    return [part[at : at + 16] for part in whole for at in range(0, len(part) - 15, 8)]
+
+
+def test_no_data_and_no_key_from_a_file(lab, path):
+    target = Target(lab, path, "ram:8M", lab.file(8 * MIB), workers=2, flags=["--allow-host", HOST])
+    flags = ["--cores", cores(1), "--listen", "127.0.0.1:4430", "--nqn", FAR_NQN, "--ns", "ram:8M"]
+    lab.daemon(target.network.target, *flags, "--allow-any-host")
+    far = {"trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "4430", "subnqn": FAR_NQN}
+    target.rpc("bdev_nvme_attach_controller", name="Far", **far)
+    target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Farn1"})
+    lab.callback(target.daemon.stop)
+    keys = Key.random(32, 1), Key.random(64)
+    controller = keyed_host(target, *keys).connect().enable()
+    queue = target.io_queue(controller)
+
+    for volume in map(controller.volume, (1, 2, 3)):
+        for size in (512, 4 * KIB, 128 * KIB):
+            queue.run(volume.write(0, marked(size)))
+            assert queue.run(volume.read(0, size)) == marked(size)
+
+    # Unread answers and half a command make copies when their connection moves.
+    ram = controller.volume(1)
+    reads = [queue.submit(ram.read(0, 128 * KIB)) for _ in range(48)]
+    writes = [queue.submit(ram.write(MIB, marked(4 * KIB))) for _ in range(48)]
+    for way in ("socket", path):
+        target.rpc("nvmfx_move_flow", id=target.flow(queue)["id"], path=way)
+    for request in reads + writes:
+        queue.finish(request)
+    assert_core_is_clean(lab, target.daemon, MARK * 2, *parts_of(*keys))
+
+
+def test_no_key_from_inside_nvmetclis_file(lab):
+    site, keys = Site(lab), (Key.random(32, 1), Key.random(48))
+    content = json.loads(sample("nvmetcli"))
+    content["hosts"][0] |= {"dhchap_key": keys[0].text + "\n", "dhchap_ctrl_key": keys[1].text}
+    nqn = next(each["nqn"] for each in content["subsystems"] if each.get("allowed_hosts"))
+    site.write(content).chmod(0o600)
+    daemon = site.start(json.dumps(content, indent=1).replace("\n", "\r\n") + " " * 100 * KIB)
+    KeyedController(site.host(nqn).dial, nqn, HOST, *keys).connect().enable()
+    assert_core_is_clean(lab, daemon, *parts_of(*keys))
