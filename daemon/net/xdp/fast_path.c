@@ -267,25 +267,6 @@ void fast_path_tick(struct fast_path *fast_path, uint64_t now)
 
 /* Start and end. */
 
-static int check_names(const char *const *names, unsigned count, struct error *error)
-{
-	unsigned ifindexes[XDP_MAX_INTERFACES];
-
-	for (unsigned i = 0; i < count; i++) {
-		struct xdp_device device;
-
-		if (xdp_device_probe(&device, names[i], error) < 0)
-			return error->code;
-		ifindexes[i] = device.ifindex;
-		for (unsigned earlier = 0; earlier < i; earlier++)
-			if (ifindexes[earlier] == device.ifindex)
-				return error_set(error, -EINVAL,
-						 "%s: named twice; give each --iface once",
-						 names[i]);
-	}
-	return 0;
-}
-
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
 		   const struct xdp_setting *setting, struct error *error)
 {
@@ -293,8 +274,7 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 
 	fast_path->setting = *setting;
 	fast_path->control = &setting->workers[setting->worker_count];
-	if (check_names(names, count, error) < 0 ||
-	    xdp_program_load(program, names[0], count, setting->worker_count, error) < 0)
+	if (xdp_program_load(program, names[0], count, setting->worker_count, error) < 0)
 		return error->code;
 	for (unsigned i = 0; i < setting->worker_count; i++)
 		if (xdp_worker_open(&setting->workers[i], fast_path, error) < 0)
@@ -307,8 +287,11 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 		port->interface = (struct xdp_interface){
 			.setting = &fast_path->setting, .name = names[index], .index = index};
 		list_init(&port->extra_sockets);
-		if (xdp_interface_open(&port->interface, error) < 0)
-			return error->code;
+
+		int result = xdp_interface_open(&port->interface, error);
+
+		if (result < 0 && result != -ENODEV)
+			return result;
 		publish(port);
 		if (!xdp_port_is_in_service(port))
 			log_outcome(port);

@@ -57,7 +57,8 @@ struct fast_path {
 };
 
 /*
- * Call it before the workers start. The control thread's worker follows them. After a failure too,
+ * Call it before the workers start. The control thread's worker follows them. A missing
+ * interface is waited for. After a failure too,
  * fast_path_close() undoes what was done.
  */
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
