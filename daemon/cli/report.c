@@ -76,9 +76,9 @@ static void print_shortfall(json_object *interface)
 	snprintf(text, sizeof(text), "%s: %s: %s", json_get_text(interface, "name"),
 		 json_get(interface, "transmit") ? "no zero-copy" : "flows stay on sockets",
 		 json_get_text(interface, "reason"));
-	print_line(INDENT, text);
+	print_line("note: ", text);
 	if (json_get(interface, "command"))
-		print_line(INDENT INDENT "$ ", json_get_text(interface, "command"));
+		print_line(INDENT "$ ", json_get_text(interface, "command"));
 }
 
 static void print_path(json_object *interfaces)

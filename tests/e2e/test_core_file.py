@@ -48,7 +48,7 @@ def assert_core_is_clean(lab, daemon, *secrets):
 
     commands = ["-ex", "thread apply all backtrace"]
     stacks = run("gdb", "-nx", "-batch", lab.bin_dir / "nvmfxd", core, *commands).stdout
-    assert "epoll_wait" in stacks and re.search(r" (in )?main \(", stacks)
+    assert "epoll_wait" in stacks and re.search(r" (in )?daemon_run \(", stacks)
     assert b"nqn.2014-08.org.example:" in content, "the heap must be there"
 
 
