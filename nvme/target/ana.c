@@ -171,7 +171,7 @@ nvme_status_t ana_log_write(struct target_request *request, struct log_window *w
 {
 	struct target_controller *controller = request->queue->controller;
 	struct group_place *places =
-		calloc(reported_ana_group_count(controller->subsystem), sizeof(*places));
+		calloc(MAX(reported_ana_group_count(controller->subsystem), 1), sizeof(*places));
 	struct nvme_ana_log header = {.chgcnt = controller->view.change_count};
 	bool lists_namespaces = !(request->sqe.cdw10 & LOG_GROUPS_ONLY);
 
