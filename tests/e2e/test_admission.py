@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Who gets in, who is put out, and who is told to try again."""
 
+import socket
+
 import pytest
 
-from lab import NQN
+from lab import NQN, PORT
 from lab.access import call_in_background, refusal
 from lab.held_device import HeldDevice
 from lab.keyed import key_names
-from lab.nvme.commands import Status
+from lab.nvme import commands
+from lab.nvme.commands import DISCOVERY_NQN, Feature, Status
+from lab.nvme.controller import Controller
 from lab.nvme.dhchap import GROUPS, Key, KeyedController, RefusedError, Why
+from lab.nvme.queue import Queue
+from lab.nvme.structures import text
 from lab.target import Target
 
 LISTED = "nqn.2014-08.org.example:listed"
@@ -54,6 +60,61 @@ def test_closing_a_subsystem_puts_strangers_out_and_waits_for_their_writes(lab, 
     assert closing.result() is True
     lost.expect_closed()
     kept.run(volume.write(0, BLOCK))
+
+
+def host_at(target, address, nqn=NQN, host_nqn=None):
+    def dial():
+        stream = target.connections.enter_context(target.network.host.socket(socket.AF_INET))
+        stream.bind((address, 0))
+        stream.connect((target.address, PORT))
+        return Queue(stream)
+
+    return Controller(dial, nqn, host_nqn)
+
+
+def test_a_subsystem_can_belong_to_the_first_address(lab):
+    target = Target(lab, "socket")
+    first = target.network.host_address()
+    second = first.rpartition(".")[0] + ".77"
+    target.network.host.ip(f"address add {second}/24 dev {target.network.host_interface}")
+    target.rpc("nvmf_create_transport", trtype="TCP")
+    target.rpc("nvmf_create_subsystem", nqn=NQN, nvmfx_first_address=True)
+    target.add_listener(NQN)
+
+    def discovers(address):
+        _, entries = host_at(target, address, DISCOVERY_NQN).connect().enable().discover()
+        return NQN in [text(entry.subnqn) for entry in entries]
+
+    assert discovers(second) and discovers(first)
+    owner = host_at(target, first).connect().enable()
+    assert discovers(first) and not discovers(second)
+    assert host_at(target, second).try_connect().status == Status.CONNECT_INVALID_HOST
+    assert f"it belongs to {first}" in target.daemon.log
+    twin = host_at(target, second, host_nqn=owner.host_nqn)
+    twin.host_id, twin.cntlid = owner.host_id, owner.cntlid
+    assert twin.try_connect(1).status == Status.CONNECT_INVALID_HOST
+
+    owner.shut_down()
+    assert host_at(target, second).try_connect().status == Status.CONNECT_INVALID_HOST
+    again = host_at(target, first).connect().enable()
+    target.rpc("nvmf_subsystem_add_host", nqn=NQN, host=LISTED)
+    listed = host_at(target, second, host_nqn=LISTED).connect().enable()
+    target.rpc("nvmf_subsystem_allow_any_host", nqn=NQN, allow_any_host=False)
+    again.admin.expect_closed()
+    assert listed.active_namespaces() == []
+
+
+def test_min_kato_raises_a_shorter_timeout(lab):
+    target = Target(lab, "socket")
+    target.rpc("nvmf_create_transport", trtype="TCP", min_kato=90_000)
+    target.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+    target.add_listener(NQN)
+    get = commands.get_features(Feature.KEEP_ALIVE_TIMER)
+    for asked, granted in {0: 0, 100: 90_000, 95_000: 95_000}.items():
+        admin = target.host().connect(kato=asked).enable().admin
+        assert admin.result(get) == granted
+        admin.run(commands.set_features(Feature.KEEP_ALIVE_TIMER, 200))
+        assert admin.result(get) == 90_000
 
 
 def test_a_host_is_held_to_its_own_hash_and_group(lab):
