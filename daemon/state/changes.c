@@ -8,84 +8,17 @@
 #include "daemon/config/snapshot.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/sequence.h"
+#include "daemon/state/change_kinds.h"
 #include "daemon/state/identity.h"
-#include "nvme/target/access.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum scope {
-	SCOPE_NOTHING,
-	SCOPE_SETTINGS,
-	SCOPE_BDEV,	  /* `name`, or the result */
-	SCOPE_CONTROLLER, /* `name` */
-	SCOPE_SUBSYSTEM,  /* `nqn` */
-	SCOPE_EVERYTHING,
-};
-
-enum effect {
-	SETS,	 /* at once; undone by comparing its scope before and after */
-	CREATES, /* perhaps later; undone by the `inverse` */
-	REVOKES, /* at once, though it may then wait for a device */
-	DELETES, /* revokes, and frees identifiers for other storage */
-	STAYS,	 /* it cannot be undone */
-	SAVES,	 /* it succeeds even if nothing can be stored */
-};
-
-static const struct kind {
-	const char *method;
-	enum scope scope;
-	enum effect effect;
-	const char *inverse;
-} kinds[] = {
-	{"nvmfx_get_config", SCOPE_NOTHING, SAVES, NULL},
-	{"framework_get_config", SCOPE_NOTHING, SAVES, NULL},
-	{"nvmfx_set_policy", SCOPE_SETTINGS, SETS, NULL},
-	{"framework_set_scheduler", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmfx_pin", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmfx_unpin", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmf_set_config", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmf_create_transport", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmf_discovery_add_referral", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmf_discovery_remove_referral", SCOPE_SETTINGS, SETS, NULL},
-	{"keyring_file_add_key", SCOPE_SETTINGS, CREATES, "keyring_file_remove_key"},
-	{"keyring_file_remove_key", SCOPE_EVERYTHING, REVOKES, NULL},
-	{"bdev_malloc_create", SCOPE_BDEV, CREATES, "bdev_malloc_delete"},
-	{"bdev_null_create", SCOPE_BDEV, CREATES, "bdev_null_delete"},
-	{"bdev_aio_create", SCOPE_BDEV, CREATES, "bdev_aio_delete"},
-	{"bdev_uring_create", SCOPE_BDEV, CREATES, "bdev_uring_delete"},
-	{"bdev_nvme_attach_controller", SCOPE_CONTROLLER, CREATES, "bdev_nvme_detach_controller"},
-	{"bdev_malloc_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_null_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_aio_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_uring_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_nvme_detach_controller", SCOPE_CONTROLLER, DELETES, NULL},
-	{"bdev_null_resize", SCOPE_BDEV, SETS, NULL},
-	{"bdev_aio_rescan", SCOPE_BDEV, STAYS, NULL},
-	{"bdev_uring_rescan", SCOPE_BDEV, STAYS, NULL},
-	{"bdev_set_qos_limit", SCOPE_BDEV, SETS, NULL},
-	{"nvmfx_adopt", SCOPE_EVERYTHING, STAYS, NULL},
-	{"nvmf_create_subsystem", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_delete_subsystem", SCOPE_SUBSYSTEM, DELETES, NULL},
-	{"nvmf_subsystem_add_ns", SCOPE_SUBSYSTEM, CREATES, "nvmf_subsystem_remove_ns"},
-	{"nvmf_subsystem_remove_ns", SCOPE_SUBSYSTEM, DELETES, NULL},
-	{"nvmf_subsystem_add_host", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
-	{"nvmf_subsystem_set_keys", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_allow_any_host", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_add_listener", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_remove_listener", SCOPE_SUBSYSTEM, REVOKES, NULL},
-	{"nvmf_subsystem_listener_set_ana_state", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_set_ns_ana_group", SCOPE_SUBSYSTEM, REVOKES, NULL},
-	{"nvmf_ns_add_host", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_ns_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
-};
-
 struct change {
 	struct state *state;
-	const struct kind *kind;
-	enum effect effect;
+	const struct change_kind *kind;
+	enum change_effect effect;
 	json_object *params;
 	rpc_done_t *done;
 	void *context;
@@ -103,35 +36,9 @@ struct change {
 	struct rpc_sequence undo;
 };
 
-static const struct kind *find_kind(const char *method)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
-		if (strcmp(kinds[i].method, method) == 0)
-			return &kinds[i];
-	return NULL;
-}
-
 static struct target_subsystem *find_subsystem(const struct state *state, const char *nqn)
 {
 	return target_find_subsystem(server_target(state->service->server), nqn);
-}
-
-/* For the calls that give or take, as their parameters say. */
-static bool takes_access(const struct state *state, const char *method, json_object *params)
-{
-	const struct target_subsystem *subsystem =
-		find_subsystem(state, json_get_text(params, "nqn"));
-	enum nvme_ana_state ana_state;
-	struct error ignored;
-
-	if (strcmp(method, "nvmf_subsystem_allow_any_host") == 0)
-		return !json_get_flag(params, "allow_any_host");
-	if (strcmp(method, "nvmf_subsystem_listener_set_ana_state") == 0)
-		return ana_state_parse(json_get_text(params, "ana_state"), &ana_state, &ignored) ==
-			       0 &&
-		       ana_state >= NVME_ANA_STATE_INACCESSIBLE;
-	return subsystem && json_get(params, "dhchap_key") &&
-	       (strcmp(method, "nvmf_subsystem_set_keys") == 0 || subsystem->allow_any_host);
 }
 
 static void include_bdev(struct change *change, const struct bdev *bdev)
@@ -220,7 +127,7 @@ static json_object *describe_scope(struct change *change)
 static void put_model(const struct change *change, json_object *model)
 {
 	struct state *state = change->state;
-	enum scope scope = change->kind->scope;
+	enum change_scope scope = change->kind->scope;
 
 	if (!model)
 		return;
@@ -413,7 +320,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		      rpc_done_t *done, void *context)
 {
 	struct state *state = service->state;
-	const struct kind *kind = state ? find_kind(method) : NULL;
+	const struct change_kind *kind = state ? change_kind_find(method) : NULL;
 
 	/* Without objects to keep, only what bears on an identity or an NSID is waited for. */
 	if (!kind || (!state->keeps_objects && (kind->effect == SETS || kind->effect == REVOKES))) {
@@ -431,9 +338,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 	*change = (struct change){
 		.state = state,
 		.kind = kind,
-		.effect = kind->effect == SETS && takes_access(state, method, params)
-				  ? REVOKES
-				  : kind->effect,
+		.effect = change_kind_effect(kind, server_target(service->server), params),
 		.params = json_object_get(params),
 		.done = done,
 		.context = context,

@@ -273,7 +273,20 @@ def test_a_remote_controller_is_waited_for_and_recognised(lab, machine):
     assert machine.command("adopt", "Far", "--new-identity").returncode == 0
     assert machine.uuids()[2] == far.uuids()[1]
     assert send_held_write(machine, volume) == INACTIVE
-    machine.daemon.stop()
+    machine.rpc("bdev_nvme_detach_controller", name="Far")
+    machine.restart()
+    assert list(machine.uuids()) == [1] and not machine.rpc("bdev_nvme_get_controllers")
+
+
+@pytest.mark.parametrize("kind", ["aio", "uring"])
+def test_a_pending_disk_has_the_size_of_its_last_rescan(machine, kind):
+    machine.export(machine.one)
+    os.truncate(machine.one, 3 * MIB)
+    machine.rpc(f"bdev_{kind}_rescan", name="File0")
+    machine.kill()
+    machine.one.unlink()
+    machine.restart()
+    assert machine.rpc("bdev_get_bdevs")[0]["num_blocks"] == 3 * MIB // 512
 
 
 def test_a_reservation_outlasts_the_loss_of_its_file(machine):

@@ -4,6 +4,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -295,3 +296,23 @@ def test_a_second_daemon_is_kept_out(machine):
     machine.boot("--empty")
     result = machine.nvmfxd("start", "--state-dir", machine.state, "--empty")
     refusal(result, str(machine.state), "another daemon", "--state-dir")
+
+
+def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
+    """So that whoever adds one also has it stored."""
+    machine.boot("--empty")
+    manual = (Path(__file__).parents[2] / "docs" / "rpc.md").read_text()
+    without_effect = manual.split("### Calls that have no effect")[1].split("\n## ")[0]
+    methods = {name for name in machine.rpc("rpc_get_methods") if "_get_" not in name}
+    methods -= {*re.findall(r"`(\w+)`", without_effect), *dict(every_change(machine))}
+    in_other_tests = {"bdev_nvme_attach_controller", "bdev_nvme_detach_controller", "nvmfx_adopt"}
+    in_other_tests |= {"bdev_aio_rescan", "bdev_uring_rescan"}
+    assert methods - in_other_tests == {
+        "framework_start_init",
+        "framework_wait_init",
+        "nvmfx_move_flow",
+        "nvmfx_rebalance",
+        "nvmfx_require_format",
+        "nvmfx_stop",
+        "spdk_kill_instance",
+    }

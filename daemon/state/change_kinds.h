@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The methods that change something: what each may touch, and how. A new one needs a row. */
+#pragma once
+
+#include "daemon/rpc/call.h"
+
+enum change_scope {
+	SCOPE_NOTHING,
+	SCOPE_SETTINGS,
+	SCOPE_BDEV,	  /* `name`, or the result */
+	SCOPE_CONTROLLER, /* `name` */
+	SCOPE_SUBSYSTEM,  /* `nqn` */
+	SCOPE_EVERYTHING,
+};
+
+enum change_effect {
+	SETS,	 /* at once; undone by comparing its scope before and after */
+	CREATES, /* perhaps later; undone by the `inverse` */
+	REVOKES, /* at once, though it may then wait for a device */
+	DELETES, /* revokes, and frees identifiers for other storage */
+	STAYS,	 /* it cannot be undone */
+	SAVES,	 /* it succeeds even if nothing can be stored */
+};
+
+struct change_kind {
+	const char *method;
+	enum change_scope scope;
+	enum change_effect effect;
+	const char *inverse;
+};
+
+/* NULL for a method that changes nothing which lasts. */
+const struct change_kind *change_kind_find(const char *method);
+
+/* Some calls give or take access, as their parameters say. */
+enum change_effect change_kind_effect(const struct change_kind *kind, struct target *target,
+				      json_object *params);
