@@ -84,20 +84,31 @@ static int plan_namespaces(struct plan *plan, const struct option_list *specs, s
 	return 0;
 }
 
-static int check_interfaces(const struct option_list *names, struct error *error)
+static int check_interfaces_differ(const struct option_list *names, struct error *error)
 {
 	for (unsigned i = 0; i < names->count; i++) {
 		unsigned index = if_nametoindex(names->values[i]);
 
-		if (!index)
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			if (strcmp(names->values[earlier], names->values[i]) == 0 ||
+			    (index && if_nametoindex(names->values[earlier]) == index))
+				return error_set(error, -EINVAL,
+						 "--iface %.100s is given twice; give it once",
+						 names->values[i]);
+	}
+	return 0;
+}
+
+/* The fast path waits for one that has served before. */
+static int check_interfaces_exist(const struct option_list *names, json_object *served,
+				  struct error *error)
+{
+	for (unsigned i = 0; i < names->count; i++) {
+		if (!if_nametoindex(names->values[i]) && !json_get(served, names->values[i]))
 			return error_set(error, -ENODEV,
 					 "--iface %.100s: no such interface; `ip link` lists them",
 					 names->values[i]);
-		for (unsigned earlier = 0; earlier < i; earlier++)
-			if (if_nametoindex(names->values[earlier]) == index)
-				return error_set(error, -EINVAL,
-						 "--iface %s is given twice; give it once",
-						 names->values[i]);
+		json_set_flag(served, names->values[i], true);
 	}
 	return 0;
 }
@@ -191,7 +202,8 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 		.allowed_hosts = &flags->allowed_hosts,
 		.open_by_default = !flags->allow_any_host && !flags->allowed_hosts.count,
 	};
-	if (check_interfaces(&flags->interfaces, error) < 0 || plan_check_keys(flags, error) < 0)
+	if (check_interfaces_differ(&flags->interfaces, error) < 0 ||
+	    plan_check_keys(flags, error) < 0)
 		return error->code;
 	if (flags->empty)
 		return check_exports_nothing(flags, error);
@@ -258,6 +270,8 @@ static bool has_data_on_the_network(const struct plan *plan)
 
 int plan_complete(struct plan *plan, const struct plan_history *history, struct error *error)
 {
+	if (check_interfaces_exist(&plan->flags->interfaces, history->interfaces, error) < 0)
+		return error->code;
 	if (!plan->exports_by_flags)
 		return 0;
 	if (check_files(plan, history, error) < 0 ||

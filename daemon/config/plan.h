@@ -55,7 +55,8 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 struct plan_history {
 	json_object *stored, *applied; /* models, of what ran and of the last flags or file */
 	json_object *addresses;	       /* see plan_interface_listeners() */
-	const char *key_folder;	       /* may be NULL */
+	json_object *interfaces; /* as keys, each --iface so far; plan_complete() adds to them */
+	const char *key_folder;	 /* may be NULL */
 };
 
 /* The checks of the flags for which what has served before may be missing. */

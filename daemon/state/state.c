@@ -177,6 +177,8 @@ int state_open(struct state *state, const char *given, const char *rpc_socket, b
 	state->history.stored = load_objects(state);
 	state->history.applied = get_object(state, "applied");
 	state->history.addresses = load_addresses(state);
+	state->history.interfaces =
+		store_get_json(state->store, DAEMON, "interfaces") ?: json_object_new_object();
 	state->history.key_folder = path;
 	check_machine(state);
 	return 0;
@@ -187,6 +189,7 @@ static void forget_history(struct state *state)
 	json_object_put(state->history.stored);
 	json_object_put(state->history.applied);
 	json_object_put(state->history.addresses);
+	json_object_put(state->history.interfaces);
 	state->history = (struct plan_history){0};
 }
 
@@ -304,6 +307,7 @@ int state_begin(struct state *state, const struct config *config, struct error *
 		while (store_get(state->store, SAVES, config_save_id(config)))
 			store_put(state->store, SAVES, oldest_save(state), NULL);
 	}
+	store_put_json(state->store, DAEMON, "interfaces", state->history.interfaces);
 	forget_history(state);
 	return store_begin(state->store, server_loop(state->service->server), error);
 }

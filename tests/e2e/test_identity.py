@@ -233,7 +233,7 @@ def test_what_is_pending_can_be_deleted(machine):
         machine.restart()
 
 
-def test_the_address_of_an_interface_is_waited_for(lab, machine):
+def test_an_interface_and_its_address_are_waited_for(lab, machine):
     network = lab.network()
     machine.namespace, interface = network.target, network.target_interface
     address = network.target_address(4)
@@ -244,6 +244,18 @@ def test_the_address_of_an_interface_is_waited_for(lab, machine):
     network.target.ip(f"address add {address}/24 dev {interface}")
     wait_until(lambda: not machine.pending(), "the address's return")
     lab.perf(network.host, address)
+
+    machine.daemon.stop()
+    network.target.ip(f"link set {interface} down", f"link set {interface} name away")
+    network.target.ip("address flush dev away")
+    machine.restart()
+    assert f"tcp://{address}:{PORT}" in machine.pending()
+    network.target.ip(f"link set away name {interface}", f"link set {interface} up")
+    network.target.ip(f"address add {address}/24 dev {interface}")
+    wait_until(lambda: f"tcp://{address}:{PORT}" not in machine.pending(), "the interface")
+    machine.daemon.wait_for_interface(xdp_mode="native")
+    lab.perf(network.host, address)
+    assert machine.daemon.counters()["xdp_commands"]
 
 
 def test_a_remote_controller_is_waited_for_and_recognised(lab, machine):
