@@ -2,8 +2,9 @@
 /*
  * Reservations.
  *
- * A namespace points to a table that never changes. Workers read it without a lock, and only while
- * GATE_RESERVATION is closed. The control thread replaces it: see reservation_changes.c.
+ * A namespace points to a table, which workers read without a lock, and only while
+ * GATE_RESERVATION is closed. But for reservation_table_bind(), the control thread never changes a
+ * table: it replaces it. See reservation_changes.c.
  */
 #pragma once
 

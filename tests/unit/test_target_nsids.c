@@ -76,8 +76,10 @@ static void a_ram_disk_keeps_its_nsid_by_name_across_a_restart_only(void **state
 	(void)state;
 	struct bdev *disks[] = {fake_open_disk(), fake_open_disk(), fake_open_disk()};
 
-	for (size_t i = 0; i < ARRAY_SIZE(disks); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(disks); i++) {
+		bdev_set_remove(fake.bdevs, disks[i]);
 		snprintf(disks[i]->name, sizeof(disks[i]->name), "Malloc0");
+	}
 	fake_export(disks[0], 3);
 	fake_scan(connect_as(FAKE_HOST).admin);
 	fake_restart();
@@ -85,6 +87,9 @@ static void a_ram_disk_keeps_its_nsid_by_name_across_a_restart_only(void **state
 	rescan_twice(connect_as(FAKE_HOST), "", "3");
 	fake_unexport(3);
 	assert_int_equal(fake_export(disks[2], 0), 1);
+	fake_unexport(1);
+	for (size_t i = 0; i < ARRAY_SIZE(disks); i++)
+		bdev_close(disks[i]);
 }
 
 static void an_nsid_is_reused_when_no_host_may_come_back_or_no_other_is_free(void **state)
