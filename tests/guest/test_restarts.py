@@ -6,6 +6,7 @@ import contextlib
 import pytest
 from test_reservations import KEY, REGISTER, RESERVE, RIVAL_KEY, connect_rival, ioctls
 from vm import PATIENCE, Target
+from vm.target import HOST_ID, HOST_NQN
 
 from lab import NQN, PORT, wait_until
 
@@ -13,6 +14,7 @@ ONE, TWO = "/run/one.img", "/run/two.img"
 SECTORS = {ONE: 4096, TWO: 8192}
 LISTENER = {"trtype": "TCP", "traddr": Target.IPV4, "trsvcid": str(PORT)}
 SECOND_LISTENER = LISTENER | {"adrfam": "IPv6", "traddr": Target.IPV6}
+GIVEN_UUID = "0d9f6c1e-7b35-4a28-9c40-e5a81b7d2f63"
 WRITE_EXCLUSIVE = 1
 
 
@@ -62,6 +64,12 @@ class Scene:
         wait_until(seen, f"the disks {wanted}", PATIENCE)
         return self.guest.await_disks(f"{self.folder}/nvme*n*", len(wanted))
 
+    def await_paths(self, count):
+        def paths():
+            return self.guest.glob("/sys/class/nvme-fabrics/ctl/nvme*/nvme*n*")
+
+        wait_until(lambda: len(paths()) == count, f"{count} paths", PATIENCE)
+
     def fails(self, job):
         result = self.guest.finish(job, check=False)
         return result.returncode != 0 and "dd:" in result.stderr
@@ -98,6 +106,29 @@ def test_a_ram_disk_comes_back_as_a_new_disk(scene):
     assert scene.fails(write)
     (disk,) = scene.await_disks({1: 2048})
     assert scene.guest.shell(f"cat {scene.folder}/nvme*n*/uuid") != old_uuid
+    assert scene.is_blank(disk)
+
+
+def test_a_ram_disk_with_its_old_uuid_is_not_joined_to_a_slower_path(scene, guest):
+    scene.start(ONE)
+    rpc = scene.target.rpc
+    rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
+    rpc("bdev_malloc_create", name="Named", num_blocks=2048, block_size=512, uuid=GIVEN_UUID)
+    rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Named"})
+    rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=SECOND_LISTENER)
+    (disk,) = scene.connect()
+    where = ["--transport", "tcp", "--traddr", Target.IPV6, "--trsvcid", PORT, "--nqn", NQN]
+    who = ["--hostnqn", HOST_NQN, "--hostid", HOST_ID]
+    guest.run("nvme", "connect", *where, *who, "--keep-alive-tmo", PATIENCE, "--reconnect-delay", 1)
+    scene.await_paths(2)
+    rpc("nvmf_subsystem_remove_listener", nqn=NQN, listen_address=SECOND_LISTENER)
+    write = scene.kill_with_a_write_waiting(disk)
+    scene.start(ONE)
+    scene.await_kernel_log("rescanning namespaces")
+    scene.target.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=SECOND_LISTENER)
+    assert scene.fails(write)
+    (disk,) = scene.await_disks({1: 2048})
+    scene.await_paths(2)
     assert scene.is_blank(disk)
 
 
