@@ -32,12 +32,13 @@ def test_host_follows_namespaces_and_drives(rig, guest):
 
     where = {"trtype": "PCIe", "traddr": MIXED.address}
     for _ in range(2):
-        for name in target.rpc("bdev_nvme_attach_controller", name="Hot", **where):
-            export(name)
+        names = target.rpc("bdev_nvme_attach_controller", name="Hot", **where)
+        # The null device's NSID is free only once the host has rescanned, so either may get it.
+        nsids = [export(name) for name in names]
         assert target.rpc("bdev_nvme_get_controllers", name="Hot") == [
             {"name": "Hot", "ctrlrs": [{"state": "enabled", "trid": where}]}
         ]
-        rig.check_reaches_image(guest.await_disks(namespaces, 3)[1], MIXED)
+        rig.check_reaches_image(guest.await_disks(namespaces, 3)[1 + (nsids[0] > nsids[1])], MIXED)
         target.rpc("bdev_nvme_detach_controller", name="Hot")
         await_sizes()
     assert len(target.rpc("bdev_nvme_get_controllers")) == 1
