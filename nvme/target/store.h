@@ -23,7 +23,8 @@ struct target_store {
 	 */
 	void (*put)(struct target_store *store, const char *key, const char *value);
 
-	/* Reports when all that has been put so far is durable, or an attempt at that has failed. */
+	/* Reports when all that has been put so far is durable, or an attempt at that has failed.
+	 */
 	void (*sync)(struct target_store *store, struct target_store_sync *sync);
 };
 
