@@ -17,10 +17,12 @@ def start(lab, network):
 
 
 def assert_lifted_again(load):
-    load.wait_for_all(path="xdp")
-    lifted = load.target.daemon.counters()["xdp_commands"]
-    load.advance()
-    assert load.target.daemon.counters()["xdp_commands"] > lifted
+    def runs_lifted():
+        before = load.target.daemon.counters()["xdp_commands"]
+        paths = {flow["path"] for flow in load.advance()}
+        return paths == {"xdp"} and load.target.daemon.counters()["xdp_commands"] > before
+
+    wait_until(runs_lifted, "I/O on the fast path")
 
 
 def test_mtu_changes(lab):

@@ -285,6 +285,12 @@ def test_a_queue_that_runs_out_of_frames_falls_to_copy_mode(rig, port, module_la
     port.plug()
     target = Target(port.guest, program, "--cores=1", "--ns=ram:1M")
     rig.callback(target.close)
+
+    def has_fallen():
+        port.switch.run("ping", "-c1", "-W1", Target.IPV4, check=False)
+        return not interface(target)["zero_copy"]
+
+    wait_until(has_fallen, "the fall to copy mode", PATIENCE)
     got = wait_for_interface(target, xdp_mode="native", zero_copy=False)
     assert "ran out of frames" in got["reason"]
     assert target.status()["counters"]["xsk_rx_fill_ring_empty_descs"] > 0

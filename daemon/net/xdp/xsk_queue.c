@@ -146,10 +146,11 @@ unsigned xsk_queue_count_starved_ticks(struct xsk_queue *queue)
 	uint64_t failures = statistics.rx_fill_ring_empty_descs - queue->fill_failures;
 
 	queue->fill_failures += failures;
-	queue->starved_ticks = failures >= (waits ? 1 : FAILURES_OF_A_SPINNING_DRIVER)
-				       ? queue->starved_ticks + 1
-				       : 0;
-	return queue->starved_ticks;
+	if ((waits && (failures || queue->starved_ticks)) ||
+	    failures >= FAILURES_OF_A_SPINNING_DRIVER)
+		return ++queue->starved_ticks;
+	queue->starved_ticks = 0;
+	return 0;
 }
 
 /*
