@@ -90,7 +90,8 @@ def boot(lab, drives) -> tuple[Guest, object]:
         lab.directory(),
         drives,
         kernel=Kernel(KERNEL_SERIES),
-        qemu=[*switch.prefix, *backported_qemu()],
+        # The guest's clock runs on while it waits for a core, and TCP takes that for loss.
+        qemu=["nice", "--adjustment=-20", *switch.prefix, *backported_qemu()],
         devices=[word for nic in ALL for word in nic.arguments()],
         kernel_arguments="iommu=pt",
     )
