@@ -98,6 +98,7 @@ struct target_controller {
 	struct known_host *known_host; /* from its enabling until its shutdown or end */
 	struct seen_set seen;
 	bool waits_for_other_path; /* see stale_nsids.c */
+	bool has_missed_identify;  /* see identify_wait.c */
 
 	uint32_t connect_keep_alive_ms;
 	bool heard_from_host, keep_alive_restarted; /* since the last tick */

@@ -199,8 +199,8 @@ nvme_status_t identify_execute(struct target_request *request)
 		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST:
-		return list_namespaces(controller, request->sqe.nsid, request->data)
-			       ?: identify_await_store(request);
+		/* It never fails for the store: stale_nsids.c counts on the host having read it. */
+		return list_namespaces(controller, request->sqe.nsid, request->data);
 	case NVME_IDENTIFY_CNS_NS:
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS:

@@ -1,19 +1,28 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A host's record must be durable before the host can use what it says, so Identify waits for the
- * store. It goes on if the store fails or is stuck: that must not take every host's disks away.
+ * What a host has seen must be durable before the host can use it, or a restart could put other
+ * data behind its disk. So identifying a namespace waits for the store, if the record has gained.
+ *
+ * If the store fails or is stuck, so does the command, without Do Not Retry: Linux then keeps the
+ * disks that it has and makes no new one. An event has it scan again once the record is durable.
  */
+#include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 #include "nvme/target/controller.h"
 
-#define PATIENCE_TICKS (5000 / TARGET_TICK_MS)
+#define PATIENCE_TICKS (30000 / TARGET_TICK_MS) /* Linux resets the controller after 60 s */
+#define RETRY_DELAY SECOND
 
-static bool must_wait(const struct target_request *request)
+static bool has_gained_since(const struct target_controller *controller, uint64_t change)
 {
-	const struct known_host *host = request->queue->controller->known_host;
-	const struct target_records *records = &request->queue->target->records;
+	return controller->known_host && known_host_last_gain(controller->known_host) > change;
+}
 
-	return host && records->store && known_host_last_change(host) > records->settled_change;
+static bool must_wait(const struct target_controller *controller)
+{
+	const struct target_records *records = &controller->subsystem->target->records;
+
+	return records->store && has_gained_since(controller, records->stored_change);
 }
 
 static struct target_request *first_of(struct list *requests)
@@ -21,20 +30,28 @@ static struct target_request *first_of(struct list *requests)
 	return list_first(requests, struct target_request, waiting);
 }
 
-static void settle(struct target_records *records, uint64_t change)
+/* Answers the requests that wait for no later change. `failure` is NULL if that one is durable. */
+static void settle(struct target_records *records, uint64_t change, const char *failure)
 {
 	struct list settled;
 
-	records->settled_change = MAX(records->settled_change, change);
 	list_init(&settled);
 	list_for_each_safe(struct target_request, request, &records->waiting_requests, waiting) {
-		if (!must_wait(request)) {
-			list_remove(&request->waiting);
-			list_append(&settled, &request->waiting);
-		}
+		struct target_controller *controller = request->queue->controller;
+
+		if (has_gained_since(controller, change))
+			continue;
+		list_remove(&request->waiting);
+		list_append(&settled, &request->waiting);
+		if (failure && !controller->has_missed_identify)
+			log_error("%s: host %s gets no new disk until what it sees is stored: %s",
+				  controller->subsystem->nqn, controller->host->nqn, failure);
+		if (failure)
+			controller->has_missed_identify = records->has_refused = true;
 	}
 	while (!list_is_empty(&settled))
-		request_complete_waiting(first_of(&settled), NVME_SC_SUCCESS);
+		request_complete_waiting(first_of(&settled),
+					 failure ? NVME_SC_INTERNAL : NVME_SC_SUCCESS);
 }
 
 static void start_sync(struct target *target);
@@ -44,11 +61,12 @@ static void synced(struct target_store_sync *sync, const struct error *error)
 	struct target *target = container_of(sync, struct target, records.sync);
 	struct target_records *records = &target->records;
 
-	if (error)
-		log_error("cannot store which namespaces hosts have seen; trying again: %s",
-			  error->text);
 	records->is_syncing = false;
-	settle(records, records->syncing_change);
+	if (error)
+		records->retry_at = target->now + RETRY_DELAY;
+	else
+		records->stored_change = records->syncing_change;
+	settle(records, records->syncing_change, error ? error->text : NULL);
 	if (!list_is_empty(&records->waiting_requests))
 		start_sync(target);
 }
@@ -69,7 +87,7 @@ static void start_sync(struct target *target)
 
 nvme_status_t identify_await_store(struct target_request *request)
 {
-	if (!must_wait(request))
+	if (!must_wait(request->queue->controller))
 		return NVME_SC_SUCCESS;
 	queue_take_reference(request->queue);
 	list_append(&request->queue->target->records.waiting_requests, &request->waiting);
@@ -86,14 +104,36 @@ void identify_abort_waiting(const struct target_queue *admin_queue)
 	}
 }
 
+static void invite_rescans(struct target *target)
+{
+	struct target_records *records = &target->records;
+
+	records->has_refused = false;
+	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target) {
+		if (!controller->has_missed_identify)
+			continue;
+		if (must_wait(controller)) {
+			records->has_refused = true;
+			continue;
+		}
+		controller->has_missed_identify = false;
+		for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
+		     each = view_next_namespace(controller, each->nsid))
+			events_add_changed_nsid(controller, each->nsid);
+		events_raise(controller, EVENT_NAMESPACE_CHANGED);
+	}
+	if (records->has_refused && target->now >= records->retry_at)
+		start_sync(target);
+}
+
 void identify_wait_tick(struct target *target)
 {
 	struct target_records *records = &target->records;
 
 	known_hosts_put_changed(target);
-	if (list_is_empty(&records->waiting_requests) || ++records->sync_ticks < PATIENCE_TICKS)
-		return;
-	log_error("storing which namespaces hosts have seen takes too long, so they go on without; "
-		  "check the disk of the state directory");
-	settle(records, records->last_change);
+	if (records->has_refused)
+		invite_rescans(target);
+	if (!list_is_empty(&records->waiting_requests) && ++records->sync_ticks >= PATIENCE_TICKS)
+		settle(records, records->last_change,
+		       "that takes too long; check the disk of the state directory");
 }

@@ -23,6 +23,7 @@ struct known_host {
 	struct subsystem_records *records;
 	uint64_t id;	      /* unique in the target */
 	uint64_t last_change; /* in terms of the records' `last_change` */
+	uint64_t last_gain;   /* likewise */
 	unsigned controller_count;
 	struct seen_set seen;
 	char nqn[TARGET_NQN_SIZE];
@@ -174,6 +175,8 @@ static struct known_host *find_or_add(const struct target_controller *controller
 		destroy(host);
 		return NULL;
 	}
+	if (host->seen.count)
+		host->last_gain = host->id;
 	if (predecessor && !predecessor->seen.count && !predecessor->controller_count)
 		forget(predecessor);
 	return host;
@@ -237,6 +240,7 @@ bool known_host_note_seen(struct known_host *host, const struct seen_namespace *
 	    uuid_compare(entry->device, seen->device) != 0) {
 		*entry = *seen;
 		note_changed(host);
+		host->last_gain = host->last_change;
 	}
 	return true;
 }
@@ -317,9 +321,9 @@ void known_hosts_put_changed(struct target *target)
 	}
 }
 
-uint64_t known_host_last_change(const struct known_host *host)
+uint64_t known_host_last_gain(const struct known_host *host)
 {
-	return host->last_change;
+	return host->last_gain;
 }
 
 int known_host_restore(struct target *target, const json_object *value, struct error *error)
@@ -340,6 +344,6 @@ int known_host_restore(struct target *target, const json_object *value, struct e
 		destroy(host);
 		return error->code;
 	}
-	all->last_change = all->settled_change = MAX(all->last_change, host->last_change);
+	all->last_change = all->stored_change = MAX(all->last_change, host->last_change);
 	return 0;
 }

@@ -49,7 +49,9 @@ bool known_host_holds_namesake(const struct known_host *host, const struct names
 
 /* Gives the store the records that have changed. */
 void known_hosts_put_changed(struct target *target);
-uint64_t known_host_last_change(const struct known_host *host);
+
+/* The latest change that added to what the host has seen; 0 if none has in this run. */
+uint64_t known_host_last_gain(const struct known_host *host);
 
 void known_hosts_destroy(struct subsystem_records *records);
 int known_host_restore(struct target *target, const json_object *value, struct error *error);

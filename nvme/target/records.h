@@ -52,10 +52,12 @@ struct target_records {
 	/* See known_hosts.c and identify_wait.c. */
 	unsigned known_host_count;
 	struct list changed_hosts, waiting_requests;
-	uint64_t last_change, syncing_change, settled_change;
+	uint64_t last_change, syncing_change, stored_change;
 	uint64_t sync_ticks; /* for which a request has waited */
 	struct target_store_sync sync;
 	bool is_syncing;
+	bool has_refused; /* some controller may have `has_missed_identify` */
+	uint64_t retry_at;
 
 	/* See reservation_records.c. */
 	struct list reservations;

@@ -288,15 +288,44 @@ static void identify_waits_for_the_store_but_not_for_ever(void **state)
 	assert_int_equal(first->status, STILL_RUNNING);
 	fake_store_commit();
 	assert_int_equal(first->status, 0);
-	fake_pass_time(4 * SECOND);
+	fake_pass_time(29 * SECOND);
 	assert_int_equal(second->status, STILL_RUNNING);
 	fake_pass_time(3 * SECOND);
-	assert_int_equal(second->status, 0);
+	assert_int_equal(second->status, NVME_SC_INTERNAL);
+}
 
-	fake_store_commit();
-	fake_store.is_stuck = false;
+static void a_host_gets_no_disk_that_a_restart_would_not_know_it_has(void **state)
+{
+	(void)state;
+	struct bdev *disk = fake_open_lasting_disk();
+
+	fake_export(disk, 1);
+	fake_scan(connect_as(FAKE_OTHER_HOST).admin);
+	fake_crash();
+	fake_export(disk, 1);
 	fake_store.fails = true;
-	assert_int_equal(start_identify(connect_as("fourth"))->status, 0);
+
+	struct host host = connect_as(FAKE_HOST);
+	struct fake_request *event = fake_request_event(host.admin);
+
+	assert_int_equal(start_identify(connect_as(FAKE_OTHER_HOST))->status, 0);
+	assert_string_equal(fake_list(host.admin), "1");
+	for (unsigned i = 0; i < 2; i++) {
+		assert_int_equal(start_identify(host)->status, NVME_SC_INTERNAL);
+		fake_pass_time(3 * SECOND);
+		fake_settle();
+	}
+	assert_int_equal(event->status, STILL_RUNNING);
+	fake_store.fails = false;
+	for (unsigned i = 0; i < 3; i++) {
+		fake_pass_time(SECOND);
+		fake_settle();
+	}
+	assert_int_equal(event->status, 0);
+	assert_int_equal(start_identify(host)->status, 0);
+	fake_crash();
+	fake_export(fake_open_lasting_disk(), 1);
+	assert_int_equal(read_status(connect_as(FAKE_HOST), 1), INACTIVE);
 }
 
 static void hosts_that_never_return_are_bounded(void **state)
@@ -331,6 +360,7 @@ int main(void)
 		STORE_TEST(each_path_of_a_host_must_rescan_for_itself),
 		STORE_TEST(a_ram_disk_with_its_old_uuid_waits_for_every_path),
 		STORE_TEST(identify_waits_for_the_store_but_not_for_ever),
+		STORE_TEST(a_host_gets_no_disk_that_a_restart_would_not_know_it_has),
 		STORE_TEST(hosts_that_never_return_are_bounded),
 	};
 
