@@ -67,6 +67,17 @@ static nvme_status_t invalid_host(const struct target_subsystem *subsystem, cons
 	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST);
 }
 
+/* Without ANA, nothing else makes a host keep its disk and wait. */
+static bool must_await_device(const struct target_subsystem *subsystem, const char *host_nqn)
+{
+	if (!namespace_is_pending_for(subsystem, host_nqn))
+		return false;
+	log_warning("refusing host %s a connection to %s until the device of a namespace is back; "
+		    "`nvmfxd status` shows which",
+		    host_nqn, subsystem->nqn);
+	return true;
+}
+
 /* All that a queue gets before it has authenticated. */
 static void accept_connect(struct target_request *request, const struct connect_command *command,
 			   const struct target_controller *controller)
@@ -104,14 +115,9 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 	if (data->cntlid != TARGET_DYNAMIC_CNTLID)
 		return invalid_parameter(request, IN_DATA(cntlid),
 					 "controller ids are dynamic, so it must ask for FFFFh");
-	/* Without ANA, nothing else makes a host keep its disk and wait. */
 	if (!ana_is_usable(subsystem, request->queue->limits) &&
-	    namespace_is_pending_for(subsystem, data->hostnqn)) {
-		log_warning("refusing host %s a connection to %s until the device of a namespace "
-			    "is back; `nvmfxd status` shows which",
-			    data->hostnqn, subsystem->nqn);
+	    must_await_device(subsystem, data->hostnqn))
 		return CONNECT_BUSY;
-	}
 	if (host_must_authenticate(subsystem, data->hostnqn) &&
 	    !authentication_demand(request, command->keep_alive_ms))
 		return CONNECT_BUSY;
@@ -168,6 +174,10 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 					 "the queue id is above the transport's number of queues");
 	if (controller_has_io_queue(controller, command->qid)) /* perhaps a dead connection's */
 		return NVME_SC_CMD_SEQ_ERROR;
+	/* Linux has read the ANA log by now, unless its native multipath is off. */
+	if (controller->has_old_disks && !controller->view.has_read_log &&
+	    must_await_device(subsystem, data->hostnqn))
+		return CONNECT_BUSY;
 	/* The same Connect comes here again, once the queue has authenticated. */
 	if (!request->queue->authentication.is_owed &&
 	    host_must_authenticate(subsystem, data->hostnqn)) {

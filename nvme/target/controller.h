@@ -97,6 +97,7 @@ struct target_controller {
 
 	struct known_host *known_host; /* from its enabling until its shutdown or end */
 	struct seen_set seen;
+	bool has_old_disks;	   /* its host came back with some */
 	bool waits_for_other_path; /* see stale_nsids.c */
 	bool has_missed_identify;  /* see identify_wait.c */
 

@@ -190,6 +190,7 @@ bool known_host_join(struct target_controller *controller)
 	if (!host || !seen_copy(&controller->seen, &host->seen))
 		return false;
 	controller->known_host = host;
+	controller->has_old_disks = host->seen.count;
 	host->controller_count++;
 	note_changed(host);
 	make_room(host->records);

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from lab import NQN, PORT, RpcError, wait_until
-from lab.access import PATH_STATUS, Ana, listen_address
+from lab.access import PATH_STATUS, Ana, ana_log, listen_address
 from lab.configs import HOST
 from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.namespace import run
@@ -32,6 +32,8 @@ def machine(lab):
 def send_held_write(machine, volume, nqn=NQN):
     """As Linux does: on a new controller, before it looks at any namespace. Returns the status."""
     controller = machine.host(nqn, port=PORT).connect().enable()
+    if machine.pending():  # only then does it matter that the host follows ANA
+        ana_log(controller)
     return controller.io_queue().execute(volume.write(0, DATA)).status
 
 
@@ -192,6 +194,7 @@ def test_the_rest_serve_while_a_disk_or_address_is_missing(machine):
     metrics = Metrics.scrape(machine.namespace)
     assert (metrics("pending_bdevs"), metrics("pending_addresses")) == (2, 1)
     controller = machine.host(NQN, port=PORT).connect().enable()
+    ana_log(controller)
     queue = controller.io_queue()
     assert controller.active_namespaces() == [1, 2]
     assert [queue.execute(volumes[n].write(0, DATA)).status for n in (1, 2)] == [INACCESSIBLE, 0]

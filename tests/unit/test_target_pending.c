@@ -143,6 +143,38 @@ static void so_are_those_that_would_ignore_a_log_too_large_to_read(void **state)
 	fake_controller("large", FAKE_HOST);
 }
 
+static nvme_status_t connect_io_queue(struct fake_queue *admin)
+{
+	struct fake_connect connect = fake_io_connect(admin, 1);
+
+	return fake_send_connect(fake_open_queue(), &connect)->status;
+}
+
+static void so_is_one_that_comes_back_and_does_not_read_the_log(void **state)
+{
+	(void)state;
+	const struct target_subsystem_options options = {
+		.nqn = "ana", .allow_any_host = true, .reports_ana = true};
+	struct bdev *disk = fake_open_lasting_disk();
+
+	fake.subsystem = fake_add_subsystem(options);
+	fake_export(disk, 2);
+	fake_controller("ana", FAKE_HOST);
+	fake_restart();
+	fake.subsystem = fake_add_subsystem(options);
+
+	struct bdev *placeholder = add_pending(disk, false);
+	struct fake_queue *plain = fake_controller("ana", FAKE_HOST);
+	struct fake_queue *multipath = fake_controller("ana", FAKE_HOST);
+
+	fake_fetch(multipath, log_sqe(NVME_LOG_LID_ANA, 0, 256), 256);
+	assert_int_equal(connect_io_queue(multipath), 0);
+	assert_int_equal(connect_io_queue(fake_controller("ana", FAKE_OTHER_HOST)), 0);
+	assert_int_equal(connect_io_queue(plain), SPECIFIC_RETRY(NVME_SC_CONNECT_CTRL_BUSY));
+	revive(placeholder, disk);
+	assert_int_equal(connect_io_queue(plain), 0);
+}
+
 static void a_revived_namespace_costs_io_nothing(void **state)
 {
 	(void)state;
@@ -162,6 +194,7 @@ int main(void)
 		STORE_TEST(a_pending_namespace_is_inaccessible_in_a_group_of_its_own),
 		STORE_TEST(without_ana_the_hosts_that_would_see_it_are_told_to_try_again),
 		STORE_TEST(so_are_those_that_would_ignore_a_log_too_large_to_read),
+		STORE_TEST(so_is_one_that_comes_back_and_does_not_read_the_log),
 		STORE_TEST(a_revived_namespace_costs_io_nothing),
 	};
 
