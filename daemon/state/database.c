@@ -5,13 +5,19 @@
  *
  * The reserve is space that is allocated past the ends of the file and of its log. SQLite does not
  * see it, no other program can take it, and a write into it needs no free block.
+ *
+ * SQLite takes a damaged or missing log for one that a crash has cut off, and drops its commits in
+ * silence. So a row counts the commits, and after each a small file is given the same count. That
+ * needs no sync: it may lag behind the row, and only damage puts it ahead.
  */
 #include "daemon/state/database.h"
 
 #include "nvme/support/crc32c.h"
+#include "nvme/support/sysfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <sqlite3.h>
 #include <stdio.h>
@@ -30,6 +36,8 @@
 #define MAX_LOG_SIZE (256 * MIB)
 #define RESTARTED_LOG_SIZE 1572864
 #define ROW_OVERHEAD (4 * KIB)
+#define OWN_SECTION "database" /* its one row is the count of commits */
+#define COUNT_SIZE 21	       /* in digits, with the terminator */
 #define QUOTED(number) #number
 #define TEXT(number) QUOTED(number)
 
@@ -58,9 +66,10 @@ static const char settings[] = "PRAGMA synchronous = FULL; PRAGMA temp_store = M
 struct database {
 	sqlite3 *sql;
 	sqlite3_stmt *put, *delete;
-	char path[PATH_MAX], log_path[PATH_MAX + 8];
+	char path[PATH_MAX], log_path[PATH_MAX + 8], count_path[PATH_MAX + 8];
 	/* Open until SQLite is closed: to close any descriptor of a file drops its POSIX locks. */
 	int fd, log_fd;
+	uint64_t commit_count;
 	uint64_t log_end; /* where the next commit goes, at the latest */
 	bool had_log, was_written;
 };
@@ -179,7 +188,7 @@ static const char *column(sqlite3_stmt *statement, int index)
 	return (const char *)sqlite3_column_text(statement, index) ?: "";
 }
 
-static int read_rows(const struct database *database, database_visitor *visit, void *context,
+static int read_rows(struct database *database, database_visitor *visit, void *context,
 		     struct error *error)
 {
 	sqlite3_stmt *row = NULL;
@@ -191,15 +200,41 @@ static int read_rows(const struct database *database, database_visitor *visit, v
 	while (row && result == 0 && (status = sqlite3_step(row)) == SQLITE_ROW) {
 		const char *section = column(row, 0), *name = column(row, 1);
 
-		if (row_crc(section, name, column(row, 2)) == sqlite3_column_int64(row, 3))
-			visit(context, section, name, column(row, 2));
-		else
+		if (row_crc(section, name, column(row, 2)) != sqlite3_column_int64(row, 3))
 			result = refuse_damaged(database, "a record has the wrong checksum", error);
+		else if (strcmp(section, OWN_SECTION) == 0)
+			database->commit_count = strtoull(column(row, 2), NULL, 10);
+		else
+			visit(context, section, name, column(row, 2));
 	}
 	if (result == 0 && status != SQLITE_DONE)
 		result = explain_read(database, error);
 	sqlite3_finalize(row);
 	return result;
+}
+
+static int check_commit_count(const struct database *database, struct error *error)
+{
+	char count[2 * COUNT_SIZE];
+
+	if (sysfs_read(count, sizeof(count), "%s", database->count_path) < 0 ||
+	    strtoull(count, NULL, 10) <= database->commit_count)
+		return 0;
+	return refuse_damaged(database,
+			      "it lacks changes that its log had; if it is a backup, delete "
+			      "state.db-count",
+			      error);
+}
+
+/* A failure only lets the file lag behind. */
+static void note_commit_count(const struct database *database, const char *count)
+{
+	int fd = open(database->count_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	if (fd < 0)
+		return;
+	dprintf(fd, "%s\n", count);
+	close(fd);
 }
 
 /* SQLite would delete the log of a file that is empty. */
@@ -215,6 +250,7 @@ static int find_or_create(struct database *database, const char *directory, stru
 				 database->path);
 	if (database->had_log)
 		return refuse_damaged(database, "it is missing, while its log is there", error);
+	unlink(database->count_path);
 	return create(directory, database->path, error);
 }
 
@@ -283,8 +319,10 @@ struct database *database_open(const char *directory, database_visitor *visit, v
 	database->fd = database->log_fd = -1;
 	snprintf(database->path, sizeof(database->path), "%s/state.db", directory);
 	snprintf(database->log_path, sizeof(database->log_path), "%s-wal", database->path);
+	snprintf(database->count_path, sizeof(database->count_path), "%s-count", database->path);
 	if (find_or_create(database, directory, error) == 0 && attach(database, error) == 0 &&
-	    read_rows(database, visit, context, error) == 0)
+	    read_rows(database, visit, context, error) == 0 &&
+	    check_commit_count(database, error) == 0)
 		return database;
 	database_close(database);
 	return NULL;
@@ -303,6 +341,7 @@ void database_close(struct database *database)
 		/* All that it held is in the file now. Without a header it counts as empty. */
 		if (pwrite(database->log_fd, empty_header, sizeof(empty_header), 0) < 0)
 			unlink(database->log_path);
+		unlink(database->count_path);
 	}
 	sqlite3_close(database->sql);
 	if (!database->had_log && !database->was_written)
@@ -389,12 +428,20 @@ int database_write(struct database *database, const struct database_row *rows, s
 		return explain_write(database, -EAGAIN, "the disk is full", error);
 	database->was_written = true;
 
-	int status = run(database->sql, "BEGIN");
+	char commits[COUNT_SIZE];
+	const struct database_row counter = {(char[]){OWN_SECTION}, (char[]){"commits"}, commits};
+
+	snprintf(commits, sizeof(commits), "%020" PRIu64, database->commit_count + 1);
+
+	int status = run(database->sql, "BEGIN") ?: write_row(database, &counter);
 
 	for (size_t i = 0; i < count && status == SQLITE_OK; i++)
 		status = write_row(database, &rows[i]);
-	if (status == SQLITE_OK && (status = run(database->sql, "COMMIT")) == SQLITE_OK)
+	if (status == SQLITE_OK && (status = run(database->sql, "COMMIT")) == SQLITE_OK) {
+		database->commit_count++;
+		note_commit_count(database, commits);
 		return 0;
+	}
 	run(database->sql, "ROLLBACK");
 	return explain_write(database, status == SQLITE_FULL ? -ENOSPC : -EIO,
 			     sqlite3_errstr(status), error);

@@ -201,6 +201,22 @@ def test_a_damaged_or_newer_store_is_refused_and_left_alone(machine, damage, cau
     assert contents() == before
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [os.unlink, lambda path: os.truncate(path, path.stat().st_size - 1), change_a_letter],
+    ids=["missing", "cut short", "one letter"],
+)
+def test_a_log_that_has_lost_changes_is_refused(machine, damage):
+    """SQLite takes each of these for a commit that a crash has cut off."""
+    machine.export(machine.one)
+    machine.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=HOST)
+    machine.kill()
+    damage(machine.state / "state.db-wal")
+    before = {path: path.read_bytes() for path in machine.state.iterdir()}
+    refusal(machine.try_boot(*machine.flags), "state.db is damaged", "lacks", "left as it is")
+    assert {path: path.read_bytes() for path in machine.state.iterdir()} == before
+
+
 def test_stop_fails_and_names_the_device_if_the_last_sync_does(lab, machine):
     disk = FaultyFile(lab)
     daemon = machine.export(disk.path)
