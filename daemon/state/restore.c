@@ -358,13 +358,20 @@ static int merge_and_make(struct restore *restore, struct error *error)
 
 int state_restore(struct state *state, const struct plan *plan, struct error *error)
 {
+	state_follow_former_nqn(state, plan->config->model);
+
 	bool resets = plan->flags->reset;
+	json_object *base =
+		resets ? json_object_new_object() : state_find_base(state, plan->config, error);
+
+	if (!base)
+		return error->code;
+
 	struct restore restore = {
 		.state = state,
 		.service = state->service,
 		.plan = plan,
-		.merge = {.base = resets ? json_object_new_object()
-					 : state_find_base(state, plan->config),
+		.merge = {.base = base,
 			  .edited = plan->config->model,
 			  .stored = resets ? json_object_new_object()
 					   : json_object_get(state->history.stored),

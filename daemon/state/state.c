@@ -17,7 +17,9 @@
 #define NQN_PREFIX "nqn.2026-12.io.nvmfxd:"
 #define INHERITED_NQN_FILE "inherited-nqn" /* "NQN MACHINE-ID", from the package's upgrade */
 #define MACHINE_ID_LENGTH 32
-#define MAX_SAVES 16
+#define MIN_SAVES 16
+#define ROOM_FOR_SAVES (8 * MIB)
+#define FORGOTTEN "" /* in place of a save's model */
 
 static void hash_text(const char *text, char hash[UUID_STR_LEN])
 {
@@ -129,12 +131,25 @@ static void become_another_machine(struct state *state)
 	if (!stored_nqn)
 		return;
 	snprintf(old, sizeof(old), "%s", stored_nqn);
+	store_put(state->store, DAEMON, "former_nqn", old);
 	make_default_nqn(state);
 	rename_subsystem(state->history.stored, old, state_default_nqn(state));
 	rename_subsystem(state->history.applied, old, state_default_nqn(state));
 	log_warning("/etc/machine-id has changed, as in a clone, so the default NQN is now %s; if "
 		    "this is still the one machine, keep the old name with --nqn %s",
 		    state_default_nqn(state), old);
+}
+
+void state_follow_former_nqn(struct state *state, json_object *edited)
+{
+	const char *former = store_get(state->store, DAEMON, "former_nqn");
+
+	if (!former || !model_find(edited, MODEL_SUBSYSTEMS, former) ||
+	    model_find(edited, MODEL_SUBSYSTEMS, state_default_nqn(state)) ||
+	    model_find(state->history.stored, MODEL_SUBSYSTEMS, former))
+		return;
+	rename_subsystem(state->history.stored, state_default_nqn(state), former);
+	rename_subsystem(state->history.applied, state_default_nqn(state), former);
 }
 
 /* With --empty the objects are not loaded, so they could not follow a change of name. */
@@ -255,6 +270,43 @@ static const char *oldest_save(struct state *state)
 	return lh_entry_k(model_first_entry(store_section(state->store, SAVES)));
 }
 
+/* Their ids stay, so that such a file is not taken for an edit. */
+static void forget_old_saves(struct state *state)
+{
+	size_t count = 0, size = 0;
+
+	model_for_each(id, text, store_section(state->store, SAVES)) {
+		count += json_object_get_string_len(text) > 0;
+		size += json_object_get_string_len(text);
+	}
+	model_for_each(id, text, store_section(state->store, SAVES)) {
+		if (count <= MIN_SAVES || size <= ROOM_FOR_SAVES)
+			return;
+		count -= json_object_get_string_len(text) > 0;
+		size -= json_object_get_string_len(text);
+		store_put(state->store, SAVES, id, FORGOTTEN);
+	}
+}
+
+static bool have_same_subsystems(json_object *left, json_object *right)
+{
+	return json_object_equal(model_section(left, MODEL_SUBSYSTEMS),
+				 model_section(right, MODEL_SUBSYSTEMS));
+}
+
+/* Under that id, `model` would become the file's base, and its edits would count once more. */
+static bool is_id_of_edited_file(const struct state *state, const char *save_id, json_object *model)
+{
+	if (strcmp(save_id, state->loaded_save_id) != 0)
+		return false;
+
+	json_object *applied = get_object(state, "applied");
+	bool is_edited = !have_same_subsystems(applied, model);
+
+	json_object_put(applied);
+	return is_edited;
+}
+
 int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], struct error *error)
 {
 	json_object *model = model_describe(service, true, error);
@@ -267,11 +319,18 @@ int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], str
 
 	hash_text(text, save_id);
 	if (state && state->keeps_objects) {
+		if (is_id_of_edited_file(state, save_id, model))
+			hash_text(state->loaded_save_id, save_id);
+
+		bool is_known = *(store_get(state->store, SAVES, save_id) ?: FORGOTTEN);
+
 		snprintf(state->new_save_id, sizeof(state->new_save_id), "%s",
-			 store_get(state->store, SAVES, save_id) ? "" : save_id);
-		store_put(state->store, SAVES, save_id, text);
-		if (json_object_object_length(store_section(state->store, SAVES)) > MAX_SAVES)
-			store_put(state->store, SAVES, oldest_save(state), NULL);
+			 is_known ? "" : save_id);
+		if (!is_known) {
+			store_put(state->store, SAVES, save_id, NULL); /* it becomes the newest */
+			store_put(state->store, SAVES, save_id, text);
+			forget_old_saves(state);
+		}
 	}
 	json_object_put(model);
 	return 0;
@@ -281,15 +340,25 @@ void state_forget_save(struct state *state)
 {
 	if (!store_get(state->store, SAVES, state->new_save_id))
 		return;
-	store_put(state->store, SAVES, state->new_save_id, NULL);
-	log_warning("a save could not be noted in the state directory, so to load that file would "
-		    "undo what RPC takes away from now on; save again when there is room");
+	store_put(state->store, SAVES, state->new_save_id, FORGOTTEN);
+	log_warning("a save could not be noted in the state directory, so that file will not load "
+		    "once it or a subsystem has changed; save again when there is room");
 }
 
-json_object *state_find_base(struct state *state, const struct config *config)
+json_object *state_find_base(struct state *state, const struct config *config, struct error *error)
 {
-	return store_get_json(state->store, SAVES, config_save_id(config))
-		       ?: json_object_get(state->history.applied);
+	const char *saved = store_get(state->store, SAVES, config_save_id(config));
+
+	if (saved && *saved)
+		return json_tokener_parse(saved);
+	if (!saved || have_same_subsystems(config->model, state->history.stored))
+		return json_object_get(state->history.applied);
+	error_set(error, -ESTALE,
+		  "%.300s: this save is too old for its edits to be told from what RPC has changed "
+		  "since, so it might let a fenced host back in; start with the last flags or file "
+		  "and save again, or delete its save_id to have it count as an edit",
+		  config->path);
+	return NULL;
 }
 
 int state_begin(struct state *state, const struct config *config, struct error *error)
@@ -303,6 +372,8 @@ int state_begin(struct state *state, const struct config *config, struct error *
 		json_object_put(model);
 		store_put_json(state->store, DAEMON, "applied", config->model);
 		store_put_json(state->store, DAEMON, "addresses", state->history.addresses);
+		snprintf(state->loaded_save_id, sizeof(state->loaded_save_id), "%s",
+			 config_save_id(config));
 		/* To go back to this save, or an earlier one, is from now on an edit. */
 		while (store_get(state->store, SAVES, config_save_id(config)))
 			store_put(state->store, SAVES, oldest_save(state), NULL);

@@ -29,6 +29,7 @@ struct state {
 	char config_file[PATH_MAX];  /* the real path of the one that was loaded, or empty */
 
 	char new_save_id[UUID_STR_LEN]; /* of the last save, if that was the first of its name */
+	char loaded_save_id[UUID_STR_LEN];
 
 	struct list pending;
 	unsigned attempt_count, retry_round;
@@ -44,6 +45,9 @@ void state_close(struct state *state);
 
 /* Made once for each state directory. */
 const char *state_default_nqn(struct state *state);
+
+/* If `edited` names the default NQN from before a new machine id, its subsystem takes that back. */
+void state_follow_former_nqn(struct state *state, json_object *edited);
 
 /* Gives the target its records, and a way to store them. */
 int state_attach(struct state *state, struct rpc_service *service, struct error *error);
@@ -64,8 +68,8 @@ int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], str
 /* After a save whose note could not be stored: it must not use up the room that is for fences. */
 void state_forget_save(struct state *state);
 
-/* What `config` said when it was last applied or saved. The caller puts it. */
-json_object *state_find_base(struct state *state, const struct config *config);
+/* What `config` said when it was last applied or saved. The caller puts it. NULL on failure. */
+json_object *state_find_base(struct state *state, const struct config *config, struct error *error);
 
 /* Ends the start: stores what is running, and that `config` has been applied. It blocks. */
 int state_begin(struct state *state, const struct config *config, struct error *error);

@@ -151,6 +151,48 @@ def test_a_saved_file_counts_only_for_what_was_edited_since(machine):
         assert machine.hosts() == {HOST}
 
 
+def test_many_later_saves_do_not_let_a_file_undo_a_revocation(machine):
+    machine.export("null:1M", flags=allow(HOST))
+    machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=OTHER)
+    assert machine.save(machine.daemon, machine.file).returncode == 0
+    machine.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=OTHER)
+    for number in range(40):
+        machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=f"{THIRD}{number}")
+        machine.configuration()
+    machine.boot("--config", machine.file)
+    assert machine.admits(HOST) and not machine.admits(OTHER)
+
+
+def test_a_save_that_is_forgotten_is_refused_if_it_is_out_of_date(machine):
+    machine.export("null:1M", flags=allow(HOST))
+    flags, newest = machine.flags, machine.folder / "newest.json"
+    machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=OTHER)
+    assert machine.save(machine.daemon, machine.file).returncode == 0
+    machine.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=OTHER)
+    # Their saves take 10 MB together.
+    for number in range(220):
+        machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=f"{THIRD}{number}".ljust(220, "x"))
+        machine.rpc("framework_get_config", name="nvmfx")
+    refusal(machine.try_boot("--config", machine.file), str(machine.file), "save_id", "save again")
+    machine.boot(*flags)
+    assert machine.save(machine.daemon, newest).returncode == 0
+    machine.boot("--config", newest)
+    assert machine.admits(HOST) and not machine.admits(OTHER)
+
+
+def test_a_backup_does_not_make_an_old_edit_count_again(machine):
+    """After the removal, what is running is again what the file said before it was edited."""
+    machine.export("null:1M", flags=allow(HOST))
+    saved = machine.configuration()
+    added = {"method": "nvmf_subsystem_add_host", "params": {"nqn": NQN, "host": OTHER}}
+    saved["subsystems"][-1]["config"].append(added)
+    machine.boot("--config", machine.write(saved))
+    machine.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=OTHER)
+    machine.configuration()
+    machine.restart()
+    assert machine.hosts() == {HOST}
+
+
 def test_empty_leaves_the_objects_alone_and_keeps_the_records(machine):
     machine.export(machine.one)
     machine.add_file("Two", machine.two)
@@ -245,7 +287,7 @@ def test_the_default_nqn_is_made_once_for_each_state_directory(lab, machine):
 
 
 def test_a_clone_gets_its_own_nqn_and_identifiers(lab, machine):
-    def boot_as(machine_id):
+    def boot_as(machine_id, *flags):
         (machine.folder / "machine-id").write_text(f"{machine_id * 32}\n")
         mount = f'mount --bind {machine.folder}/machine-id /etc/machine-id && exec "$@"'
         machine.namespace.prefix = [*prefix, "unshare", "--mount", "sh", "-c", mount, "sh"]
@@ -296,6 +338,11 @@ def test_a_second_daemon_is_kept_out(machine):
     machine.boot("--empty")
     result = machine.nvmfxd("start", "--state-dir", machine.state, "--empty")
     refusal(result, str(machine.state), "another daemon", "--state-dir")
+
+    # To take the old name back, as the log advises, keeps what RPC has changed.
+    machine.rpc("nvmf_subsystem_allow_any_host", nqn=clone, allow_any_host=False)
+    boot_as("b", "--nqn", original)
+    assert not machine.admits(HOST, original) and machine.uuids(original).keys() == uuids.keys()
 
 
 def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
