@@ -49,21 +49,29 @@ static int add_subsystem(const struct plan *plan, struct error *error)
 		      !plan->allowed_hosts->count && !plan->admits_first_address);
 	json_set_flag(params, "nvmfx_first_address", plan->admits_first_address);
 	json_set_flag(params, "nvmfx_optimized_ana", true);
-	if (config_add_step(config, config_flag(config, "--nqn"), "nvmf_create_subsystem", params,
-			    error) < 0)
-		return error->code;
-	for (unsigned i = 0; i < plan->allowed_hosts->count; i++) {
-		params = subsystem_params(plan);
+	return config_add_step(config, config_flag(config, "--nqn"), "nvmf_create_subsystem",
+			       params, error);
+}
+
+static int add_hosts(const struct plan *plan, const struct plan_history *history,
+		     struct error *error)
+{
+	json_object *keys = json_object_new_object();
+	int result = 0;
+
+	for (unsigned i = 0; i < plan->allowed_hosts->count && result == 0; i++) {
+		json_object *params = subsystem_params(plan);
+
 		json_set_text(params, "host", plan->allowed_hosts->values[i]);
-		if (plan_add_host_keys(plan, i, params, error) < 0) {
-			json_object_put(params);
-			return error->code;
-		}
-		if (config_add_step(config, config_flag(config, "--allow-host"),
-				    "nvmf_subsystem_add_host", params, error) < 0)
-			return error->code;
+		result = plan_add_host_keys(plan, history, i, keys, params, error)
+				 ?: config_add_step(plan->config,
+						    config_flag(plan->config, "--allow-host"),
+						    "nvmf_subsystem_add_host",
+						    json_object_get(params), error);
+		json_object_put(params);
 	}
-	return 0;
+	json_object_put(keys);
+	return result;
 }
 
 static const char *find_name_of(json_object *devices, const char *source, json_object *taken)
@@ -146,7 +154,7 @@ int plan_add_steps(const struct plan *plan, const struct plan_history *history, 
 	json_set_text(params, "trtype", "TCP");
 
 	int result = config_add_step(plan->config, NULL, "nvmf_create_transport", params, error)
-			     ?: add_subsystem(plan, error);
+			     ?: add_subsystem(plan, error) ?: add_hosts(plan, history, error);
 
 	for (unsigned i = 0; i < plan->namespace_count && result == 0; i++)
 		result = add_namespace(plan, &plan->namespaces[i], history, taken, error);

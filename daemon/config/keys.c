@@ -2,6 +2,7 @@
 #include "daemon/config/keys.h"
 
 #include "daemon/config/backing.h"
+#include "daemon/config/model.h"
 #include "daemon/config/reader.h"
 #include "daemon/config/snapshot.h"
 #include "nvme/auth/crypto.h"
@@ -75,14 +76,41 @@ int plan_check_keys(const struct plan_flags *flags, struct error *error)
 	return 0;
 }
 
-static int add_key_file(struct config *config, enum role role, const char *name, const char *file,
+/*
+ * A name stays with its file, wherever that stands among the flags, since what RPC has changed goes
+ * by the name. Only a key for all hosts passes its name on to another file.
+ */
+static void name_key(const struct plan *plan, const struct plan_history *history, enum role role,
+		     const char *path, json_object *names)
+{
+	json_object *applied = model_section(history->applied, MODEL_KEYS);
+	const char *prefix = roles[role].name_prefix;
+	char name[KEY_NAME_SIZE];
+
+	model_for_each(known, key, applied) {
+		if (strncmp(known, prefix, strlen(prefix)) == 0 &&
+		    strcmp(json_get_text(json_get(key, "params"), "path"), path) == 0) {
+			json_set_text(names, path, known);
+			return;
+		}
+	}
+	for (unsigned number = 0; !json_get(names, path); number++) {
+		snprintf(name, sizeof(name), "%s%u", prefix, number);
+
+		bool is_free = json_get(applied, name)
+				       ? files_of(plan->flags, role)->count == 1
+				       : !model_find(history->stored, MODEL_KEYS, name);
+
+		model_for_each(other, taken, names)
+			is_free &= strcmp(json_object_get_string(taken), name) != 0;
+		if (is_free)
+			json_set_text(names, path, name);
+	}
+}
+
+static int add_key_file(struct config *config, enum role role, const char *name, const char *path,
 			struct error *error)
 {
-	char path[PATH_MAX];
-
-	if (backing_absolute_path(file, path, error) < 0)
-		return error_prefix(error, "%s", roles[role].flag);
-
 	json_object *params = json_object_new_object();
 
 	json_set_text(params, "name", name);
@@ -91,21 +119,26 @@ static int add_key_file(struct config *config, enum role role, const char *name,
 			       "keyring_file_add_key", params, error);
 }
 
-int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *params,
-		       struct error *error)
+int plan_add_host_keys(const struct plan *plan, const struct plan_history *history, unsigned index,
+		       json_object *named, json_object *params, struct error *error)
 {
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		const struct option_list *files = files_of(plan->flags, role);
-		char name[KEY_NAME_SIZE];
+		json_object *names = model_child(named, roles[role].flag);
+		char path[PATH_MAX];
 
 		if (!files->count)
 			continue;
-		snprintf(name, sizeof(name), "%s%u", roles[role].name_prefix,
-			 files->count > 1 ? index : 0);
-		json_set_text(params, roles[role].parameter, name);
-		if (index < files->count &&
-		    add_key_file(plan->config, role, name, files->values[index], error) < 0)
-			return error->code;
+		if (backing_absolute_path(files->values[files->count > 1 ? index : 0], path,
+					  error) < 0)
+			return error_prefix(error, "%s", roles[role].flag);
+		if (!json_get(names, path)) {
+			name_key(plan, history, role, path, names);
+			if (add_key_file(plan->config, role, json_get_text(names, path), path,
+					 error) < 0)
+				return error->code;
+		}
+		json_set_text(params, roles[role].parameter, json_get_text(names, path));
 	}
 	return 0;
 }

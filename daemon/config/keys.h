@@ -7,9 +7,12 @@
 /* Checks --dhchap-key and --dhchap-ctrl-key against --allow-host, and reads their files once. */
 int plan_check_keys(const struct plan_flags *flags, struct error *error);
 
-/* Adds steps for the keys of the host at `index`, and names them in add_host's `params`. */
-int plan_add_host_keys(const struct plan *plan, unsigned index, json_object *params,
-		       struct error *error);
+/*
+ * Adds steps for the keys of the host at `index`, and names them in add_host's `params`. `named` is
+ * an object, empty for the first host, in which it notes the keys that have a step.
+ */
+int plan_add_host_keys(const struct plan *plan, const struct plan_history *history, unsigned index,
+		       json_object *named, json_object *params, struct error *error);
 
 /*
  * Moves the keys of an entry of nvmetcli's "hosts" to `config->keys`, and wipes them there. With a

@@ -225,20 +225,39 @@ static void forget_replaced_namespaces(const struct merge *merge, json_object *n
 	}
 }
 
-/* To move a listener must not reopen a path that RPC has closed. */
+static bool has_closed_group(json_object *listener)
+{
+	model_for_each(group, state, json_get(listener, "groups"))
+		if (!model_ana_is_open(json_object_get_string(state)))
+			return true;
+	return !model_ana_is_open(model_ana_state(listener, 0));
+}
+
+static bool has_rpc_closed_all(const struct place *listeners)
+{
+	model_for_each(name, listener, listeners->stored)
+		if (!has_closed_group(listener) ||
+		    json_object_equal(json_get(listeners->base, name), listener))
+			return false;
+	return true;
+}
+
+/* Neither a listener that moves, nor an interface's new address, may undo RPC's fence. */
 static void carry_ana_states(const struct place *listeners, json_object *result)
 {
+	bool is_fenced = has_rpc_closed_all(listeners);
+
 	model_for_each(old_name, old, listeners->stored) {
 		json_object *base = json_get(listeners->base, old_name);
 
-		if (json_get(result, old_name) || json_object_equal(base, old))
+		if ((json_get(result, old_name) && !is_fenced) || json_object_equal(base, old))
 			continue;
 		model_for_each(name, listener, result) {
 			const struct place place = descend(listeners, name);
 
 			if (place.stored)
 				continue;
-			log_conflict(&place, "it keeps the ANA states of the one that it replaces");
+			log_conflict(&place, "it takes the ANA states of an earlier listener");
 			json_set(result, name, narrow_listener(listener, old));
 		}
 	}
@@ -250,11 +269,6 @@ static bool admits_strangers(json_object *subsystem)
 
 	return json_get_flag(params, "allow_any_host") ||
 	       json_get_flag(params, "nvmfx_first_address");
-}
-
-static bool is_open(const char *ana_state)
-{
-	return rank_ana_state(ana_state) < NVME_ANA_STATE_INACCESSIBLE;
 }
 
 /* The host or address by which `after` lets in more than `before`, or NULL. */
@@ -278,18 +292,34 @@ static const char *find_widening(json_object *before, json_object *after, uint32
 	model_for_each(name, listener, json_get(after, "listeners")) {
 		json_object *old = json_get(json_get(before, "listeners"), name);
 
-		if (old ? is_open(model_ana_state(listener, ana_group)) >
-				    is_open(model_ana_state(old, ana_group))
+		if (old ? model_ana_is_open(model_ana_state(listener, ana_group)) >
+				    model_ana_is_open(model_ana_state(old, ana_group))
 			: admits_strangers(after) && !listener_is_on_loopback(listener))
 			return name;
 	}
 	return NULL;
 }
 
+static bool is_public(json_object *subsystem)
+{
+	model_for_each(name, listener, json_get(subsystem, "listeners"))
+		if (!listener_is_on_loopback(listener))
+			return json_get_flag(json_get(subsystem, "params"), "allow_any_host");
+	return false;
+}
+
 static int check_widening(const struct place *subsystem, json_object *result, struct error *error)
 {
 	if (json_object_equal(subsystem->base, subsystem->edited))
 		return 0;
+	if (is_public(result) && !is_public(subsystem->stored) && !is_public(subsystem->edited) &&
+	    strcmp(subsystem->name, NVME_DISC_SUBSYS_NAME) != 0)
+		return error_set(
+			error, -EPERM,
+			"%.230s: the changed flags or file and RPC's changes would together "
+			"open it to any host on the network, which neither does alone; make "
+			"the change by RPC, or drop RPC's changes with --reset",
+			subsystem->name);
 	model_for_each(name, namespace, json_get(result, "namespaces")) {
 		bool is_hidden = json_get_flag(namespace, "no_auto_visible") &&
 				 !model_first_entry(json_get(namespace, "viewers"));

@@ -5,6 +5,7 @@
 #include "daemon/config/snapshot.h"
 #include "daemon/rpc/remote_controller.h"
 #include "nvme/pci/binding.h"
+#include "nvme/target/access.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -259,6 +260,15 @@ const char *model_ana_state(json_object *listener, uint32_t group)
 	return json_object_get_string(json_get(json_get(listener, "groups"), name)
 					      ?: json_get(listener, "ana_state"))
 		       ?: "optimized";
+}
+
+bool model_ana_is_open(const char *ana_state)
+{
+	enum nvme_ana_state state;
+	struct error ignored;
+
+	return ana_state_parse(ana_state, &state, &ignored) < 0 ||
+	       state < NVME_ANA_STATE_INACCESSIBLE;
 }
 
 json_object *model_ana_params(const char *nqn, json_object *listener, uint32_t group)

@@ -70,6 +70,9 @@ json_object *model_ana_params(const char *nqn, json_object *listener, uint32_t g
 /* A listener's state for an ANA group, or with 0 for all that it does not list. */
 const char *model_ana_state(json_object *listener, uint32_t group);
 
+/* Whether hosts may do I/O in that state. */
+bool model_ana_is_open(const char *ana_state);
+
 /* Where a device's storage is, in one spelling: a path, a PCI address or a remote subsystem. */
 struct model_source {
 	char text[PATH_MAX]; /* empty for RAM and null */

@@ -119,6 +119,35 @@ def test_where_both_changed_one_setting_the_narrower_holds(machine):
     assert re.search(f"{HOST}: dhchap_key: both .* narrower", log)
 
 
+def test_an_edit_of_other_hosts_does_not_bring_back_a_key(machine):
+    paths = {host: Key.random().save(machine.lab.directory()) for host in (HOST, OTHER, THIRD)}
+    rotated = Key.random().save(machine.lab.directory())
+
+    def export(*hosts):
+        keys = [word for host in hosts for word in ("--dhchap-key", paths[host])]
+        machine.export("null:1M", flags=[*allow(*hosts), *keys])
+
+    def key_files():
+        files = {key["name"]: Path(key["path"]) for key in machine.rpc("keyring_get_keys")}
+        return {host["nqn"]: files[host["dhchap_key"]] for host in machine.subsystem()["hosts"]}
+
+    export(HOST, OTHER)
+    machine.rpc("keyring_file_add_key", name="key2", path=str(rotated))
+    machine.rpc("nvmf_subsystem_set_keys", nqn=NQN, host=OTHER, dhchap_key="key2")
+    for hosts in ((OTHER, HOST), (OTHER, HOST, THIRD), (OTHER,)):
+        export(*hosts)
+        assert key_files() == {host: paths[host] for host in hosts} | {OTHER: rotated}
+
+
+def test_a_new_address_does_not_reopen_a_subsystem_that_is_fenced_on_all(machine):
+    machine.export("null:1M", flags=[*allow(HOST), "--listen", f"127.0.0.2:{PORT}"])
+    closed = {"listen_address": HERE | {"traddr": "127.0.0.2"}, "ana_state": "inaccessible"}
+    machine.rpc("nvmf_subsystem_listener_set_ana_state", nqn=NQN, **closed)
+    machine.boot(*machine.flags, "--listen", f"127.0.0.1:{PORT}")
+    listeners = machine.rpc("nvmf_subsystem_get_listeners", nqn=NQN)
+    assert [each["ana_states"][0]["ana_state"] for each in listeners] == ["inaccessible"] * 2
+
+
 @pytest.mark.parametrize("wider", [allow(HOST, OTHER), ["--allow-any-host"]], ids=["host", "any"])
 def test_an_edit_does_not_open_a_namespace_that_it_does_not_name(machine, wider):
     machine.export("ram:1M")
@@ -251,6 +280,22 @@ def test_listen_does_not_publish_what_a_file_keeps_on_loopback(machine):
     machine.boot("--config", machine.file, "--listen", "192.0.2.1")
 
 
+def test_an_edit_and_rpc_together_do_not_publish_what_neither_does(machine):
+    machine.namespace.ip("address add 192.0.2.1/32 dev lo")
+    export = ["--nqn", NQN, "--ns", machine.one]
+    machine.boot(*export, *allow(HOST))
+    machine.save(machine.daemon, machine.file)
+    machine.rpc("nvmf_subsystem_allow_any_host", nqn=NQN, allow_any_host=True)
+    result = machine.try_boot("--config", machine.file, "--listen", "192.0.2.1")
+    refusal(result, NQN, "any host on the network", "--reset")
+
+    machine.boot(*export, *allow(HOST), "--reset")
+    address = HERE | {"traddr": "192.0.2.1"}
+    machine.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=address)
+    refusal(machine.try_boot(*export, "--allow-any-host"), NQN, "any host on the network")
+    machine.boot(*export, "--allow-any-host", "--listen", "192.0.2.1")
+
+
 def test_a_ram_disk_on_the_network_belongs_to_the_first_address(machine):
     machine.namespace.ip("address add 192.0.2.1/32 dev lo", "address add 192.0.2.2/32 dev lo")
 
@@ -291,7 +336,7 @@ def test_a_clone_gets_its_own_nqn_and_identifiers(lab, machine):
         (machine.folder / "machine-id").write_text(f"{machine_id * 32}\n")
         mount = f'mount --bind {machine.folder}/machine-id /etc/machine-id && exec "$@"'
         machine.namespace.prefix = [*prefix, "unshare", "--mount", "sh", "-c", mount, "sh"]
-        daemon = machine.boot("--ns", machine.one, "--allow-any-host")
+        daemon = machine.boot("--ns", machine.one, "--allow-any-host", *flags)
         machine.namespace.prefix = prefix
         return default_nqn(daemon)
 
@@ -305,6 +350,11 @@ def test_a_clone_gets_its_own_nqn_and_identifiers(lab, machine):
     assert machine.uuids(clone).keys() == uuids.keys()
     assert not {*machine.uuids(clone).values()} & {*uuids.values()}
     assert boot_as("b") == clone
+
+    # To take the old name back, as the log advises, keeps what RPC has changed.
+    machine.rpc("nvmf_subsystem_allow_any_host", nqn=clone, allow_any_host=False)
+    boot_as("b", "--nqn", original)
+    assert not machine.admits(HOST, original) and machine.uuids(original).keys() == uuids.keys()
 
 
 def test_where_the_state_directory_is(lab):
@@ -338,11 +388,6 @@ def test_a_second_daemon_is_kept_out(machine):
     machine.boot("--empty")
     result = machine.nvmfxd("start", "--state-dir", machine.state, "--empty")
     refusal(result, str(machine.state), "another daemon", "--state-dir")
-
-    # To take the old name back, as the log advises, keeps what RPC has changed.
-    machine.rpc("nvmf_subsystem_allow_any_host", nqn=clone, allow_any_host=False)
-    boot_as("b", "--nqn", original)
-    assert not machine.admits(HOST, original) and machine.uuids(original).keys() == uuids.keys()
 
 
 def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
