@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/state/change_kinds.h"
 
-#include "nvme/target/access.h"
+#include "daemon/config/model.h"
 
 #include <string.h>
 
@@ -61,15 +61,11 @@ static bool takes_access(struct target *target, const char *method, json_object 
 {
 	const struct target_subsystem *subsystem =
 		target_find_subsystem(target, json_get_text(params, "nqn"));
-	enum nvme_ana_state ana_state;
-	struct error ignored;
 
 	if (strcmp(method, "nvmf_subsystem_allow_any_host") == 0)
 		return !json_get_flag(params, "allow_any_host");
 	if (strcmp(method, "nvmf_subsystem_listener_set_ana_state") == 0)
-		return ana_state_parse(json_get_text(params, "ana_state"), &ana_state, &ignored) ==
-			       0 &&
-		       ana_state >= NVME_ANA_STATE_INACCESSIBLE;
+		return !model_ana_is_open(json_get_text(params, "ana_state"));
 	return subsystem && json_get(params, "dhchap_key") &&
 	       (strcmp(method, "nvmf_subsystem_set_keys") == 0 || subsystem->allow_any_host);
 }

@@ -51,7 +51,7 @@ static void undo_addition(struct rpc_service *service, enum model_section sectio
 }
 
 static void undo_listeners(const struct target_subsystem *subsystem, json_object *before,
-			   json_object *after, json_object *calls)
+			   json_object *after, json_object *now, json_object *calls)
 {
 	model_for_each(name, listener, after) {
 		json_object *old = json_get(before, name);
@@ -63,16 +63,23 @@ static void undo_listeners(const struct target_subsystem *subsystem, json_object
 			continue;
 		for (uint32_t group = 1; group <= subsystem->ana_group_count; group++)
 			if (strcmp(model_ana_state(old, group), model_ana_state(listener, group)) !=
-			    0)
+				    0 &&
+			    model_ana_is_open(model_ana_state(json_get(now, name), group)))
 				snapshot_add_call(calls, "nvmf_subsystem_listener_set_ana_state",
 						  model_ana_params(subsystem->nqn, old, group));
 	}
 }
 
+/* An ANA state that a later call has closed, or a key that it has set, stays. */
 static void undo_in_subsystem(const struct target_subsystem *subsystem, json_object *before,
 			      json_object *after, json_object *calls)
 {
 	const char *nqn = subsystem->nqn;
+	json_object *model = json_object_new_object();
+
+	model_add_subsystem(model, subsystem);
+
+	json_object *now = model_find(model, MODEL_SUBSYSTEMS, nqn);
 
 	if (json_get_flag(json_get(after, "params"), "allow_any_host") >
 	    json_get_flag(json_get(before, "params"), "allow_any_host"))
@@ -80,7 +87,10 @@ static void undo_in_subsystem(const struct target_subsystem *subsystem, json_obj
 			      json_get(before, "params"), "allow_any_host");
 	model_for_each(name, host, json_get(after, "hosts")) {
 		json_object *old = json_get(json_get(before, "hosts"), name);
+		json_object *current = json_get(json_get(now, "hosts"), name);
 
+		if (old && json_get(current, "dhchap_key") && !json_object_equal(current, host))
+			continue;
 		/* A host whose key had been removed could not get in, and now is not listed. */
 		if (!old || (!json_object_equal(old, host) &&
 			     strcmp(json_get_text(old, "dhchap_key"), SNAPSHOT_REMOVED_KEY) == 0))
@@ -100,7 +110,8 @@ static void undo_in_subsystem(const struct target_subsystem *subsystem, json_obj
 							    host));
 	}
 	undo_listeners(subsystem, json_get(before, "listeners"), json_get(after, "listeners"),
-		       calls);
+		       json_get(now, "listeners"), calls);
+	json_object_put(model);
 }
 
 static void undo_resize(struct rpc_service *service, const char *name, json_object *params)

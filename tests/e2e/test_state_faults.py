@@ -6,6 +6,7 @@ import errno
 import itertools
 import os
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,9 +15,11 @@ from lab.configs import HOST
 from lab.faulty_file import FaultyFile, Operation
 from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.namespace import run
+from lab.nvme.dhchap import Key
 from lab.nvme.reservations import CONFLICT, Node, Type
+from lab.rpc import RpcClient
 from lab.sandbox import refusal
-from lab.state import OTHER, DiskFaults, Machine, every_change
+from lab.state import HERE, OTHER, DiskFaults, Machine, every_change
 from lab.target import cores
 
 
@@ -118,6 +121,45 @@ def test_a_change_that_cannot_be_stored_is_undone_unless_it_takes_away(machine, 
     last = machine.configuration()
     machine.restart()
     assert machine.configuration() == last
+
+
+@pytest.mark.parametrize("fence", ["ANA state", "key"])
+def test_to_undo_a_change_does_not_undo_a_fence_that_followed_it(lab, machine, faults, fence):
+    with faults.watching():
+        machine.export("null:1M")
+    if fence == "key":
+        for name in ("old", "new"):
+            path = Key.random().save(lab.directory())
+            machine.rpc("keyring_file_add_key", name=name, path=str(path))
+        method, common = "nvmf_subsystem_set_keys", {"nqn": NQN, "host": HOST}
+        first, wider, narrower = {"dhchap_key": "old"}, {}, {"dhchap_key": "new"}
+    else:
+        method = "nvmf_subsystem_listener_set_ana_state"
+        common = {"nqn": NQN, "listen_address": HERE}
+        first, wider, narrower = (
+            {"ana_state": state} for state in ("non_optimized", "optimized", "inaccessible")
+        )
+    machine.rpc(method, **common, **narrower)
+    fenced = machine.configuration()
+    machine.rpc(method, **common, **first)
+
+    def shown():
+        return machine.subsystem(), machine.rpc("nvmf_subsystem_get_listeners", nqn=NQN)
+
+    faults.syncs_wait = faults.syncs_fail = True
+    with ThreadPoolExecutor() as pool:
+        try:
+            calls = []
+            for params in (wider, narrower):
+                before = shown()
+                client = RpcClient(machine.daemon.rpc_socket)
+                calls.append(pool.submit(client, method, **common, **params))
+                wait_until(lambda before=before: shown() != before, "the change")
+        finally:
+            faults.syncs_wait = False
+    assert "in force" in calls[1].exception().message
+    faults.syncs_fail = False
+    assert machine.configuration() == fenced
 
 
 def test_a_full_disk_stops_neither_hosts_nor_fences(lab):

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Preloaded into the daemon: counts the steps by which it changes files in its state directory,
- * and kills it at one of them or fails its syncs. The test shares the file $DISK_FAULTS.
+ * and kills it at one of them or holds or fails its syncs. The test shares the file $DISK_FAULTS.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -20,7 +20,7 @@
 static volatile struct {
 	uint32_t steps, syncs, unsynced_writes;
 	uint32_t fatal_step; /* 0: none */
-	uint32_t syncs_fail;
+	uint32_t syncs_fail, syncs_wait;
 } * shared;
 
 __attribute__((constructor)) static void share(void)
@@ -49,6 +49,8 @@ static int sync_with(int (*next)(int), int fd)
 {
 	if (!take_step(fd))
 		return next(fd);
+	while (shared->syncs_wait)
+		usleep(1000);
 	if (shared->syncs_fail) {
 		errno = EIO;
 		return -1;

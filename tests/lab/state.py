@@ -158,7 +158,7 @@ class DiskFaults(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_uint32)
-        for name in ("steps", "syncs", "unsynced_writes", "fatal_step", "syncs_fail")
+        for name in ("steps", "syncs", "unsynced_writes", "fatal_step", "syncs_fail", "syncs_wait")
     )
 
     @classmethod
