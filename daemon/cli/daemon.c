@@ -9,7 +9,7 @@
 #include "daemon/net/address.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
-#include "daemon/state/pending.h"
+#include "daemon/state/retry.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -178,12 +178,12 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 
 	int result = announce(daemon, error);
 
-	pending_start(&daemon->state);
+	retry_start(&daemon->state);
 	while (result == 0 && !service->stop_requested)
 		loop_run(server_loop(service->server));
 	notify_service_manager("STOPPING=1");
 	rpc_listener_stop(&daemon->listener);
-	pending_stop(&daemon->state);
+	retry_stop(&daemon->state);
 	return result;
 }
 

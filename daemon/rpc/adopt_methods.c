@@ -10,7 +10,7 @@
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/sequence.h"
 #include "daemon/state/identity.h"
-#include "daemon/state/pending.h"
+#include "daemon/state/retry.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -23,9 +23,10 @@ struct adoption {
 	struct rpc_call *call;
 	struct state *state;
 	char bdev_name[BDEV_NAME_SIZE];
-	json_object *model;  /* of all that was running */
-	json_object *device; /* in that */
-	json_object *uuids;  /* by name, of the bdevs whose namespaces are removed */
+	bool is_for_one_namespace; /* of a controller that is open */
+	json_object *model;	   /* of all that was running */
+	json_object *device;	   /* in that */
+	json_object *uuids;	   /* by name, of the bdevs whose namespaces are removed */
 	struct rpc_sequence sequence;
 	struct error failure;
 };
@@ -48,9 +49,14 @@ static struct pending *find_pending(const struct adoption *adoption)
 						      : NULL;
 }
 
+static const char *verdict_key(const struct adoption *adoption)
+{
+	return adoption->is_for_one_namespace ? adoption->bdev_name : device_name(adoption);
+}
+
 static void set_verdict(const struct adoption *adoption, enum identity_verdict verdict)
 {
-	json_set_number(adoption->state->verdicts, device_name(adoption), verdict);
+	json_set_number(adoption->state->verdicts, verdict_key(adoption), verdict);
 }
 
 static void finish(void *context, const struct error *failure)
@@ -59,7 +65,7 @@ static void finish(void *context, const struct error *failure)
 	const struct error outcome =
 		adoption->failure.code || !failure ? adoption->failure : *failure;
 
-	json_object_object_del(adoption->state->verdicts, device_name(adoption));
+	json_object_object_del(adoption->state->verdicts, verdict_key(adoption));
 	json_object_put(adoption->model);
 	json_object_put(adoption->uuids);
 	if (outcome.code)
@@ -127,7 +133,7 @@ static void renew(struct rpc_sequence *sequence, const struct error *failure)
 		return;
 	}
 	set_verdict(adoption, VERDICT_RENEW);
-	pending_retry(pending, add_namespaces, adoption);
+	retry_now(pending, add_namespaces, adoption);
 }
 
 /* Hosts lose the disk only once other storage is known to be there. */
@@ -187,13 +193,18 @@ static void adopt_earlier(struct adoption *adoption, const struct bdev *bdev)
 static const struct bdev *find_by_any_name(struct rpc_service *service, const char *name,
 					   struct error *error)
 {
-	const struct bdev *named = rpc_find_bdev(service, name, error);
+	const struct bdev *named = rpc_find_bdev(service, name, error), *found = NULL;
 
+	if (named)
+		return named;
+	/* A controller's name means a namespace of it that is pending, if there is one. */
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set)
-		if (!named && bdev->source &&
+		if ((!found ||
+		     (found->kind != BDEV_PLACEHOLDER && bdev->kind == BDEV_PLACEHOLDER)) &&
+		    bdev->source &&
 		    (strcmp(bdev->source, name) == 0 || rpc_bdev_is_of_controller(bdev, name)))
-			return bdev;
-	return named;
+			found = bdev;
+	return found;
 }
 
 static int check_is_in_question(const struct adoption *adoption, const struct bdev *bdev,
@@ -201,12 +212,11 @@ static int check_is_in_question(const struct adoption *adoption, const struct bd
 {
 	const struct pending *pending = find_pending(adoption);
 
-	if (!adoption->device || json_get(adoption->state->verdicts, device_name(adoption)))
+	if (!adoption->device || json_get(adoption->state->verdicts, device_name(adoption)) ||
+	    json_get(adoption->state->verdicts, bdev->name))
 		return error_set(error, -EBUSY,
 				 "bdev %s is being changed; try again when that is done",
 				 bdev->name);
-	if (pending && pending->is_open)
-		return error_set(error, pending->cause.code, "%s", pending->cause.text);
 	if (!pending &&
 	    (adoption->wants_new_identity || !identity_has_earlier(adoption->state, bdev)))
 		return error_set(error, -EALREADY,
@@ -256,10 +266,10 @@ static void adopt(struct rpc_call *call, void *state)
 		adopt_earlier(adoption, find_bdev(adoption, adoption->bdev_name));
 		return;
 	}
+	adoption->is_for_one_namespace = pending->lost_nsid;
 	set_verdict(adoption, adoption->wants_new_identity ? VERDICT_NONE : VERDICT_ADOPT);
-	pending_retry(pending,
-		      adoption->wants_new_identity ? remove_namespaces_of_strangers : finish,
-		      adoption);
+	retry_now(pending, adoption->wants_new_identity ? remove_namespaces_of_strangers : finish,
+		  adoption);
 }
 
 static const struct rpc_param adopt_params[] = {

@@ -6,6 +6,7 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev_methods.h"
 #include "daemon/rpc/remote_controller.h"
+#include "daemon/state/retry.h"
 #include "nvme/pci/binding.h"
 
 #include <errno.h>
@@ -96,11 +97,19 @@ static void namespace_removed(struct target_removal *removal)
 	stop_waiting_for_one(container_of(removal, struct change, removal));
 }
 
+static void attempt_ended(void *context)
+{
+	stop_waiting_for_one(context);
+}
+
 static void start_deleting(struct rpc_call *call, struct change *change)
 {
 	change->call = call;
 	change->removal.done = namespace_removed;
 	change->awaited = 1;
+	if (change->bdevs[0]->drive_nsid)
+		change->awaited += retry_await_controller(call->service->state, change->name,
+							  attempt_ended, change);
 	for (unsigned i = 0; i < change->count; i++) {
 		struct bdev *bdev = change->bdevs[i];
 

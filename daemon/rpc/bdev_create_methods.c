@@ -33,8 +33,10 @@ struct opening {
 	bool any_flag;
 	uint32_t any_number;
 
-	bdev_open_t *open; /* NULL for a controller */
-	int failure_code;  /* 0: the errno */
+	bdev_open_t *open;    /* NULL for a controller */
+	struct bdev *sibling; /* if the controller is open, and only `nsid` is to be */
+	uint32_t nsid;
+	int failure_code; /* 0: the errno */
 	struct bdev_set *set;
 	struct rpc_background background;
 
@@ -57,6 +59,10 @@ static void open_devices(void *state)
 
 	if (opening->open) {
 		opening->bdevs[0] = opening->open(opening->set, &opening->options, &opening->error);
+		opening->count = opening->bdevs[0] ? 1 : opening->error.code;
+	} else if (opening->sibling) {
+		opening->bdevs[0] = bdev_open_sibling(opening->sibling, opening->options.name,
+						      opening->nsid, &opening->error);
 		opening->count = opening->bdevs[0] ? 1 : opening->error.code;
 	} else if (opening->remote.address.trtype) {
 		opening->count =
@@ -367,14 +373,31 @@ static void log_foreign_params(const struct rpc_call *call, const struct opening
 		rpc_params_log_ignored("a PCIe drive", of_fabrics, call->params);
 }
 
+/* A detach waits for the attempt, so the device that this finds stays open. */
+static int find_sibling(struct bdev_set *set, struct opening *opening, struct error *error)
+{
+	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set) {
+		if (bdev->kind == BDEV_NVME && !bdev->is_leaving &&
+		    rpc_bdev_is_of_controller(bdev, opening->options.name)) {
+			opening->sibling = bdev;
+			return 0;
+		}
+	}
+	return error_set(error, -ENODEV, "controller %s has been detached; attach it again",
+			 opening->options.name);
+}
+
 static void attach_controller(struct rpc_call *call, void *state)
 {
 	struct opening *opening = state;
+	struct bdev_set *set = server_bdevs(call->service->server);
+	const struct pending *pending = pending_of_attempt(call->service->state, call->params);
 	struct error error;
 
+	opening->nsid = pending ? pending->lost_nsid : 0;
 	if (read_location(call->params, opening, &error) < 0 ||
-	    (!pending_of_attempt(call->service->state, call->params) &&
-	     check_is_new(server_bdevs(call->service->server), opening, &error) < 0)) {
+	    (!pending && check_is_new(set, opening, &error) < 0) ||
+	    (opening->nsid && find_sibling(set, opening, &error) < 0)) {
 		rpc_fail(call, error.code, "%s", error.text);
 		return;
 	}

@@ -243,17 +243,17 @@ static const struct rpc_param get_controllers_params[] = {
 static void get_controllers(struct rpc_call *call, void *state)
 {
 	struct list *devices = bdev_set_devices(server_bdevs(call->service->server));
-	const char *name = ((struct query *)state)->name, *last_address = "";
-	json_object *list = json_object_new_array();
+	const char *name = ((struct query *)state)->name;
+	json_object *list = json_object_new_array(), *seen = json_object_new_object();
 
-	/* A drive's devices are next to each other. */
 	list_for_each(struct bdev, bdev, devices, in_set) {
-		if (bdev->kind != BDEV_NVME || strcmp(bdev->source, last_address) == 0)
+		if (bdev->kind != BDEV_NVME || json_get(seen, bdev->source))
 			continue;
-		last_address = bdev->source;
+		json_set_flag(seen, bdev->source, true);
 		if (!name || rpc_bdev_is_of_controller(bdev, name))
 			json_append(list, describe_controller(bdev));
 	}
+	json_object_put(seen);
 	if (!name || json_count(list)) {
 		rpc_succeed(call, list);
 		return;

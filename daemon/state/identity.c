@@ -231,7 +231,8 @@ int identity_settle(struct state *state, json_object *params, struct bdev *bdev,
 		    struct error *error)
 {
 	const struct uuid_text last = last_uuid_at(state, params, bdev->drive_nsid);
-	enum identity_verdict verdict = identity_verdict(state, params);
+	enum identity_verdict verdict =
+		identity_verdict(state, params) ?: json_get_number(state->verdicts, bdev->name);
 
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN && names_replaced_uuid(state, bdev, last.text))
 		bdev->uuid_origin = BDEV_UUID_DERIVED;

@@ -7,7 +7,10 @@
 
 #include "daemon/state/state.h"
 
-/* What the operator has decided. While it is carried out, `state->verdicts` has it by `name`. */
+/*
+ * What the operator has decided. While it is carried out, `state->verdicts` has it by the call's
+ * `name`, or by the bdev's for one namespace of a controller that is open.
+ */
 enum identity_verdict {
 	VERDICT_NONE,
 	VERDICT_ADOPT,	       /* other storage is a copy, and takes the identity */

@@ -12,11 +12,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-#define RETRY_PERIOD (2 * SECOND)
-#define ROUNDS_FOR_OTHER_DRIVE 4 /* to open a drive resets it */
-#define MAX_ATTEMPTS 32		 /* at once: each has a thread */
 #define ATTACH_METHOD "bdev_nvme_attach_controller"
-#define TRIAL_KEY "(trial)"
 
 static struct bdev_set *bdevs_of(const struct state *state)
 {
@@ -33,7 +29,7 @@ static const char *name_of(const struct pending *pending)
 	return json_get_text(pending->params, "name");
 }
 
-static bool is_controller(const struct pending *pending)
+bool pending_is_controller(const struct pending *pending)
 {
 	return strcmp(pending->method, ATTACH_METHOD) == 0;
 }
@@ -58,7 +54,7 @@ static struct keyring_key *key_of(const struct pending *pending)
 }
 
 /* The ordinary calls delete what is pending, and an entry goes some time after. */
-static bool is_wanted(const struct pending *pending)
+bool pending_is_wanted(const struct pending *pending)
 {
 	if (pending->is_superseded)
 		return false;
@@ -99,7 +95,7 @@ static struct pending *create(struct state *state, const char *method, json_obje
 	return pending;
 }
 
-static void destroy(struct pending *pending)
+void pending_forget(struct pending *pending)
 {
 	list_remove(&pending->in_state);
 	json_object_put(pending->params);
@@ -177,7 +173,7 @@ json_object *pending_add(struct state *state, const char *method, json_object *p
 	if (!pending)
 		return NULL;
 	pending->strangers = json_object_get(strangers);
-	if (is_controller(pending)) {
+	if (pending_is_controller(pending)) {
 		json_object *list = identity_list(state, params);
 
 		model_for_each(nsid, uuid, list)
@@ -187,33 +183,35 @@ json_object *pending_add(struct state *state, const char *method, json_object *p
 		add_placeholder(pending, 0);
 	}
 	if (json_count(pending->names))
-		return json_object_get(is_controller(pending) ? pending->names
-							      : json_at(pending->names, 0));
-	destroy(pending);
+		return json_object_get(pending_is_controller(pending) ? pending->names
+								      : json_at(pending->names, 0));
+	pending_forget(pending);
 	return NULL;
 }
 
-static void explain_lost_namespace(struct error *cause, json_object *params)
+static struct pending *create_for_namespace(struct state *state, json_object *params, uint32_t nsid)
 {
-	error_set(
-		cause, -ENODEV,
-		"%.300s: no longer has this namespace; restart when it is back, or remove it with "
-		"nvmf_subsystem_remove_ns",
-		model_source_of(params).text);
+	struct error cause;
+
+	error_set(&cause, -ENODEV,
+		  "%.300s: namespace %u is gone or unusable; put it back, or remove it with "
+		  "nvmf_subsystem_remove_ns",
+		  model_source_of(params).text, nsid);
+
+	struct pending *pending = create(state, ATTACH_METHOD, params, &cause);
+
+	if (pending)
+		pending->lost_nsid = nsid;
+	return pending;
 }
 
 void pending_add_namespace(struct state *state, json_object *params, const char *name)
 {
-	struct error cause;
+	struct pending *pending =
+		create_for_namespace(state, params, strtoul(strrchr(name, 'n') + 1, NULL, 10));
 
-	explain_lost_namespace(&cause, params);
-
-	struct pending *pending = create(state, ATTACH_METHOD, params, &cause);
-
-	if (!pending)
-		return;
-	pending->is_open = true;
-	add_placeholder(pending, strtoul(strrchr(name, 'n') + 1, NULL, 10));
+	if (pending)
+		add_placeholder(pending, pending->lost_nsid);
 }
 
 struct keyring_key *pending_add_unknown_key(struct keyring *keyring, const char *name,
@@ -293,38 +291,52 @@ static void replace(struct state *state, struct bdev *bdev, json_object *params)
 		bdev_set_add(set, old, &error);
 }
 
+/* The controller is open now. Each exported namespace that it lacks is waited for on its own. */
+static void hand_over_leftovers(struct pending *pending)
+{
+	for (size_t i = json_count(pending->names); i-- > 0;) {
+		struct bdev *left = placeholder_at(pending, i);
+
+		if (left && (left->claimed || left->is_leaving)) {
+			struct pending *heir = create_for_namespace(pending->state, pending->params,
+								    left->drive_nsid);
+
+			if (!heir) {
+				pending->lost_nsid = left->drive_nsid;
+				continue;
+			}
+			json_append(heir->names, json_object_new_string(left->name));
+		} else if (left) {
+			bdev_set_remove(bdevs_of(pending->state), left);
+			bdev_close(left);
+		}
+		json_object_array_del_idx(pending->names, i, 1);
+	}
+}
+
 int pending_replace(struct pending *pending, struct bdev **bdevs, unsigned count,
 		    struct error *error)
 {
-	if (!is_wanted(pending))
+	if (!pending_is_wanted(pending))
 		return error_set(error, -ENODEV, "%s has been deleted", name_of(pending));
 	for (unsigned i = 0; i < count; i++)
 		if (check_can_replace(pending, bdevs[i], error) < 0)
 			return error->code;
 	for (unsigned i = 0; i < count; i++)
 		replace(pending->state, bdevs[i], pending->params);
-	if (!is_controller(pending))
-		return 0;
-	pending->is_open = true;
-	explain_lost_namespace(&pending->cause, pending->params);
-	for (size_t i = 0; i < json_count(pending->names); i++) {
-		struct bdev *left = placeholder_at(pending, i);
-
-		if (left && !left->claimed && !left->is_leaving) {
-			bdev_set_remove(bdevs_of(pending->state), left);
-			bdev_close(left);
-		}
-	}
+	if (pending_is_controller(pending) && !pending->lost_nsid)
+		hand_over_leftovers(pending);
 	return 0;
 }
 
 /* The file was read under another name, which nobody has seen yet. */
-static void revive_key(struct pending *pending)
+void pending_revive_key(struct pending *pending)
 {
 	struct error ignored;
-	struct keyring_key *trial = keyring_find(keyring_of(pending->state), TRIAL_KEY, &ignored);
+	struct keyring_key *trial =
+		keyring_find(keyring_of(pending->state), PENDING_TRIAL_KEY, &ignored);
 
-	if (is_wanted(pending)) {
+	if (pending_is_wanted(pending)) {
 		key_of(pending)->secret = trial->secret;
 		log_info("key %s is back", name_of(pending));
 	}
@@ -332,87 +344,14 @@ static void revive_key(struct pending *pending)
 	pending->is_superseded = true;
 }
 
-static void attempt(struct pending *pending);
-
-static void attempt_ended(void *context, json_object *result, const struct error *failure)
+void pending_note_failure(struct pending *pending, const struct error *failure)
 {
-	struct pending *pending = context;
-	struct state *state = pending->state;
-	pending_done_t *done = pending->done;
+	const struct error cause = explain(pending->params, failure);
 
-	json_object_put(result);
-	pending->is_being_tried = false;
-	state->attempt_count--;
-	if (failure && strcmp(explain(pending->params, failure).text, pending->cause.text) != 0) {
-		pending->cause = explain(pending->params, failure);
-		log_warning("%s is still pending: %s", name_of(pending), pending->cause.text);
-	}
-	if (!failure && pending->is_key)
-		revive_key(pending);
-	if (done && failure && pending->done_needs_new_attempt) {
-		attempt(pending);
-	} else if (done) {
-		pending->done = NULL;
-		done(pending->context, failure ? &pending->cause : NULL);
-	}
-	loop_task_schedule(server_loop(state->service->server), &state->next_attempts);
-}
-
-static void attempt(struct pending *pending)
-{
-	json_object *params =
-		pending->is_key ? model_copy(pending->params) : json_object_get(pending->params);
-
-	if (pending->is_key)
-		json_set_text(params, "name", TRIAL_KEY);
-	pending->is_due = pending->done_needs_new_attempt = false;
-	pending->is_being_tried = true;
-	pending->state->attempt_count++;
-	rpc_call_start(pending->state->service, pending->method, params, attempt_ended, pending);
-}
-
-void pending_retry(struct pending *pending, pending_done_t *done, void *context)
-{
-	pending->done = done;
-	pending->context = context;
-	pending->done_needs_new_attempt = true;
-	if (!pending->is_being_tried)
-		attempt(pending);
-}
-
-static void start_due_attempts(struct loop_task *task)
-{
-	struct state *state = container_of(task, struct state, next_attempts);
-
-	list_for_each(struct pending, pending, &state->pending, in_state) {
-		if (state->attempt_count >= MAX_ATTEMPTS || state->service->stop_requested)
-			return;
-		if (pending->is_due && !pending->is_being_tried && !pending->is_open &&
-		    is_wanted(pending))
-			attempt(pending);
-	}
-}
-
-static void retry_all(struct loop_timer *timer)
-{
-	struct state *state = container_of(timer, struct state, retry);
-	struct loop *loop = server_loop(state->service->server);
-	bool is_turn_of_drives = ++state->retry_round % ROUNDS_FOR_OTHER_DRIVE == 0;
-
-	if (state->service->stop_requested)
+	if (strcmp(cause.text, pending->cause.text) == 0)
 		return;
-	server_retry_addresses(state->service->server);
-	list_for_each_safe(struct pending, pending, &state->pending, in_state) {
-		if (pending->is_being_tried)
-			continue;
-		if (!is_wanted(pending))
-			destroy(pending);
-		else if (is_turn_of_drives || !is_controller(pending) ||
-			 !json_count(pending->strangers))
-			pending->is_due = true;
-	}
-	loop_task_schedule(loop, &state->next_attempts);
-	loop_timer_set(loop, timer, loop->now + RETRY_PERIOD);
+	pending->cause = cause;
+	log_warning("%s is still pending: %s", name_of(pending), cause.text);
 }
 
 static void describe(json_object *list, const char *kind, const char *name,
@@ -431,7 +370,7 @@ json_object *pending_describe(const struct state *state)
 	char text[ADDRESS_TEXT_SIZE], name[sizeof("rdma://") + ADDRESS_TEXT_SIZE];
 
 	list_for_each(struct pending, pending, &state->pending, in_state) {
-		if (!is_wanted(pending))
+		if (!pending_is_wanted(pending))
 			continue;
 		if (pending->is_key)
 			describe(list, "key", name_of(pending), &pending->cause);
@@ -449,27 +388,8 @@ json_object *pending_describe(const struct state *state)
 	return list;
 }
 
-void pending_init(struct state *state)
-{
-	list_init(&state->pending);
-	loop_timer_init(&state->retry, retry_all);
-	loop_task_init(&state->next_attempts, start_due_attempts);
-}
-
-void pending_start(struct state *state)
-{
-	loop_timer_set(server_loop(state->service->server), &state->retry,
-		       clock_now() + RETRY_PERIOD);
-}
-
-void pending_stop(struct state *state)
-{
-	loop_timer_cancel(&state->retry);
-	loop_task_cancel(&state->next_attempts);
-}
-
 void pending_destroy(struct state *state)
 {
 	list_for_each_safe(struct pending, pending, &state->pending, in_state)
-		destroy(pending);
+		pending_forget(pending);
 }

@@ -2,13 +2,16 @@
 /*
  * What served before and is missing now. Placeholders stand in for a file or drive, so hosts keep
  * their disk, and the call that opens it is made again until it succeeds. A key whose file is gone
- * has a secret that nobody knows. The server keeps the addresses; they are retried from here.
+ * has a secret that nobody knows. The server keeps the addresses; retry.h retries them too.
  */
 #pragma once
 
 #include "daemon/state/state.h"
 
+#define PENDING_TRIAL_KEY "(trial)"
+
 typedef void pending_done_t(void *context, const struct error *failure);
+typedef void retry_wake_t(void *context);
 
 struct pending {
 	struct list in_state;
@@ -19,20 +22,17 @@ struct pending {
 	json_object *strangers; /* an array: those of them for which other storage was found */
 	struct error cause;
 	bool is_key;
-	bool is_open; /* the drive is there, and lacks these namespaces */
+	uint32_t lost_nsid; /* not 0: the controller is open, and lacks only this namespace */
 	bool is_superseded;
 	bool is_due, is_being_tried;
-	pending_done_t *done; /* of pending_retry() */
+	pending_done_t *done; /* of retry_now() */
 	void *context;
 	bool done_needs_new_attempt;
+	retry_wake_t *wake; /* of retry_await_controller() */
+	void *sleeper;
 };
 
-void pending_init(struct state *state);
 void pending_destroy(struct state *state);
-
-/* Retrying goes on between these two. */
-void pending_start(struct state *state);
-void pending_stop(struct state *state);
 
 /*
  * For a call that could not open its device, or found `strangers` there. Returns what the call is
@@ -60,8 +60,13 @@ struct pending *pending_of_attempt(const struct state *state, const json_object 
 int pending_replace(struct pending *pending, struct bdev **bdevs, unsigned count,
 		    struct error *error);
 
-/* Tries it now. One caller at a time. */
-void pending_retry(struct pending *pending, pending_done_t *done, void *context);
+/* For a key whose file has been read as PENDING_TRIAL_KEY. */
+void pending_revive_key(struct pending *pending);
+
+void pending_note_failure(struct pending *pending, const struct error *failure);
+bool pending_is_controller(const struct pending *pending);
+bool pending_is_wanted(const struct pending *pending);
+void pending_forget(struct pending *pending);
 
 /* An array of {"kind", "name", "cause"}. */
 json_object *pending_describe(const struct state *state);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/state/state.h"
 
-#include "daemon/state/pending.h"
+#include "daemon/state/retry.h"
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
@@ -172,7 +172,8 @@ int state_open(struct state *state, const char *given, const char *rpc_socket, b
 	       struct error *error)
 {
 	*state = (struct state){.verdicts = json_object_new_object()};
-	pending_init(state);
+	list_init(&state->pending);
+	retry_init(state);
 	if (state_directory_open(&state->directory, given, rpc_socket, error) < 0)
 		return error->code;
 

@@ -18,6 +18,9 @@ struct bdev_ops {
 	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
 	int (*close)(struct bdev *bdev, struct error *error); /* as bdev_close_checked() */
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health); /* may be NULL */
+	/* As bdev_open_sibling(). BDEV_NVME only. */
+	struct bdev *(*open_sibling)(struct bdev *bdev, const char *name, uint32_t nsid,
+				     struct error *error);
 };
 
 /* One thread's pending work in one backend. */
@@ -105,6 +108,7 @@ static inline bool bdev_status_concerns_data(nvme_status_t code)
 	       code == NVME_SC_NS_WRITE_PROTECTED || code == NVME_SC_NS_NOT_READY;
 }
 
+#define BDEV_LOST_NAMESPACE_ADVICE "put it back, or remove it with nvmf_subsystem_remove_ns"
 #define BDEV_WRITES_MAY_BE_LOST "recent writes may be lost, so check the device and the data"
 
 /* The one place where an errno (positive) becomes an NVMe status. */

@@ -221,6 +221,16 @@ struct list *bdev_set_devices(struct bdev_set *set)
 	return &set->devices;
 }
 
+struct bdev *bdev_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+			       struct error *error)
+{
+	struct bdev *sibling = bdev->ops->open_sibling(bdev, name, nsid, error);
+
+	if (!sibling)
+		error_prefix(error, "%s", bdev->source);
+	return sibling;
+}
+
 int bdev_close_checked(struct bdev *bdev, struct error *error)
 {
 	return bdev->ops->close(bdev, error);

@@ -204,6 +204,14 @@ int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, str
 		   unsigned capacity, struct error *error);
 
 /*
+ * Opens one more namespace, as NAMEnNSID, of the drive or remote controller that `bdev` is on. I/O
+ * goes on meanwhile. It may block, so it may run on any thread; `bdev` must stay open until it
+ * ends.
+ */
+struct bdev *bdev_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+			       struct error *error);
+
+/*
  * Closes a device that is in no set and has no I/O: each thread that used it has polled since its
  * last `done`. A drive shuts down with its last device. It may block, so it may run on any
  * thread, before bdev_set_destroy(). Fails, with the device closed, if writes that it acknowledged

@@ -68,16 +68,20 @@ static int namespace_close(struct bdev *bdev, struct error *error)
 	struct drive_namespace *namespace = container_of(bdev, struct drive_namespace, bdev);
 	struct drive *drive = namespace->drive;
 
-	drive->has_unflushed_writes |=
-		bdev->has_write_cache && unflushed_writes_exist(&namespace->unflushed);
+	if (bdev->has_write_cache && unflushed_writes_exist(&namespace->unflushed))
+		drive->has_unflushed_writes = true;
 	free(namespace);
 	return drive_release(drive, error);
 }
+
+static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				 struct error *error);
 
 static const struct bdev_ops namespace_ops = {
 	.submit = drive_queue_submit,
 	.close = namespace_close,
 	.get_health = drive_health_get,
+	.open_sibling = open_sibling,
 };
 
 static int allocate_queues(struct drive *drive, struct error *error)
@@ -319,6 +323,49 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 	return 0;
 }
 
+static int describe_late_namespace(struct drive *drive, struct nvme_id_ctrl *controller,
+				   struct namespace_facts *facts, struct error *error)
+{
+	if (drive->epoch == DRIVE_EPOCH_DEAD || drive->broken_epoch == drive->epoch ||
+	    !drive_is_running(drive))
+		return error_set(error, -EIO, "the drive has failed or gone; see the log");
+
+	int result = identify(drive, NVME_IDENTIFY_CNS_CTRL, 0, controller, error)
+			     ?: read_facts(drive, facts, error);
+
+	/* Only a reset keeps an unanswered Identify from writing over the answer to the next. */
+	if (result < 0) {
+		drive->broken_epoch = drive->epoch;
+		sem_post(&drive->attention);
+	}
+	if (result != 0)
+		return error->code;
+
+	const char *obstacle = facts->data.nsze ? why_unusable(drive, facts) : "it is gone";
+
+	return obstacle ? error_set(error, -ENODEV, "namespace %u: %s; " BDEV_LOST_NAMESPACE_ADVICE,
+				    facts->nsid, obstacle)
+			: 0;
+}
+
+static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				 struct error *error)
+{
+	struct drive *drive = container_of(bdev, struct drive_namespace, bdev)->drive;
+	struct namespace_facts facts = {.nsid = nsid};
+	struct nvme_id_ctrl controller = {0};
+
+	pthread_mutex_lock(&drive->admin_lock);
+
+	int result = describe_late_namespace(drive, &controller, &facts, error);
+
+	pthread_mutex_unlock(&drive->admin_lock);
+	if (result < 0)
+		return NULL;
+	return namespace_create(drive, &controller, &facts, &(struct bdev_options){.name = name},
+				error);
+}
+
 int drive_open(struct bdev_set *set, struct pci_device *device, const struct bdev_options *options,
 	       struct bdev **bdevs, unsigned capacity, struct error *error)
 {
@@ -336,6 +383,7 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 		.queue_count = set->thread_count,
 		.broken_epoch = DRIVE_EPOCH_DEAD,
 		.references = 1,
+		.admin_lock = PTHREAD_MUTEX_INITIALIZER,
 		.health.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	sem_init(&drive->attention, 0, 0);

@@ -116,12 +116,13 @@ struct drive {
 	_Atomic unsigned broken_epoch; /* a reset is wanted while this equals `epoch` */
 	atomic_bool closing;
 	_Atomic unsigned references;
-	bool has_unflushed_writes; /* in a namespace that has been closed */
+	atomic_bool has_unflushed_writes; /* in a namespace that has been closed */
 	sem_t attention;
 	pthread_t supervisor;
 	bool has_supervisor;
 
-	/* The opener's, and then the supervisor's. */
+	/* The opener's, and then under this lock, which the supervisor holds while it is awake. */
+	pthread_mutex_t admin_lock;
 	struct drive_rings admin;
 	uint16_t admin_cid;
 	unsigned created_queues;

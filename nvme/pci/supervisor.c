@@ -68,7 +68,9 @@ static void wait_for_work(struct drive *drive)
 	uint64_t due_at = drive->health.due_at;
 	struct timespec deadline = {(time_t)(due_at / SECOND), (long)(due_at % SECOND)};
 
+	pthread_mutex_unlock(&drive->admin_lock);
 	sem_clockwait(&drive->attention, CLOCK_MONOTONIC, &deadline);
+	pthread_mutex_lock(&drive->admin_lock);
 }
 
 static void refresh_health(struct drive *drive)
@@ -84,6 +86,7 @@ static void *supervise(void *argument)
 {
 	struct drive *drive = argument;
 
+	pthread_mutex_lock(&drive->admin_lock);
 	while (drive->epoch != DRIVE_EPOCH_DEAD) {
 		wait_for_work(drive);
 		for (unsigned i = 0; i < drive->queue_count; i++)
@@ -94,6 +97,7 @@ static void *supervise(void *argument)
 		if (reset_is_wanted(drive))
 			reset(drive);
 	}
+	pthread_mutex_unlock(&drive->admin_lock);
 	return NULL;
 }
 

@@ -410,6 +410,54 @@ static void a_drive_without_a_smart_log_is_served(void **state)
 	assert_int_equal(bdev_rig_run(rig, bdevs[0], one_write), NVME_SC_SUCCESS);
 }
 
+static void a_namespace_is_opened_late_beside_io_without_a_reset(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *first = attach(rig, (struct fake_shape){0});
+	unsigned resets = fake.resets;
+	struct bdev_io io = one_write;
+	struct rig_io held;
+
+	io.buffer = rig->region;
+	fake.holds_commands = true;
+	bdev_rig_submit(rig, first, &held, io);
+	poll_until(rig, fake.held_count == 1);
+	assert_null(bdev_open_sibling(first, "Nvme0", 2, &rig->error));
+	assert_non_null(strstr(rig->error.text, "namespace 2: it is gone"));
+	fake.shape.namespaces[1] = (struct fake_namespace){.block_shift = 12, .metadata_size = 8};
+	assert_null(bdev_open_sibling(first, "Nvme0", 2, &rig->error));
+	assert_non_null(strstr(rig->error.text, "metadata"));
+	fake.shape.namespaces[1] = (struct fake_namespace){.block_shift = 12, .uuid = {7}};
+
+	struct bdev *second = bdev_open_sibling(first, "Nvme0", 2, &rig->error);
+
+	assert_non_null(second);
+	assert_string_equal(second->name, "Nvme0n2");
+	assert_memory_equal(second->uuid, fake.shape.namespaces[1].uuid, 16);
+	fake.holds_commands = false;
+	fake_drive_release(&fake);
+	assert_int_equal(bdev_rig_wait(rig, &held), NVME_SC_SUCCESS);
+	assert_int_equal(fake.commands, 1);
+	assert_int_equal(fake.resets, resets);
+
+	/* The late one keeps the drive open too. */
+	bdev_set_remove(rig->set, first);
+	bdev_close(first);
+	bdev_rig_write(rig, bdev_rig_add(rig, second), 0, 1, 5);
+	assert_memory_equal(fake.media[1], rig->region, 4096);
+}
+
+static void a_drive_that_has_gone_opens_no_namespace(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *first = attach(rig, (struct fake_shape){0});
+
+	fake.shape.namespaces[1].block_shift = 9;
+	fake.removed = true;
+	assert_null(bdev_open_sibling(first, "Nvme0", 2, &rig->error));
+	assert_non_null(strstr(rig->error.text, "failed or gone"));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
 
 int main(void)
@@ -432,6 +480,8 @@ int main(void)
 		TEST(health_is_known_at_once_and_follows_the_drive),
 		TEST(a_log_page_that_never_comes_holds_up_nobody),
 		TEST(a_drive_without_a_smart_log_is_served),
+		TEST(a_namespace_is_opened_late_beside_io_without_a_reset),
+		TEST(a_drive_that_has_gone_opens_no_namespace),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -165,6 +165,8 @@ int remote_check_namespaces(struct remote *remote, struct error *error)
 	int count = 0;
 
 	for (unsigned i = 0; i < remote->namespace_count; i++) {
+		if (remote_namespace_is_vacant(&remote->namespaces[i]))
+			continue;
 		if (check_namespace(remote, &remote->namespaces[i], error))
 			return error->code;
 		count += remote->namespaces[i].is_there;

@@ -63,6 +63,7 @@ struct remote_namespace {
 	struct remote *remote;
 	struct host_known_namespace original;
 	struct unflushed_writes unflushed;
+	atomic_bool is_closed;
 	atomic_bool is_there;	     /* and is still the original */
 	atomic_bool refuses_zeroing; /* as Linux's target does for a file on some file systems */
 };
@@ -83,7 +84,8 @@ struct remote {
 	uint8_t *windows; /* NULL unless isolated: each slot's data is copied through its own */
 	size_t windows_size;
 	struct remote_namespace *namespaces;
-	unsigned namespace_count, references;
+	unsigned namespace_count, namespace_capacity; /* the count grows under `admin_lock` */
+	_Atomic unsigned references;
 
 	/* These, and the namespaces' `max_command_length`, change only while no pair is lent. */
 	uint32_t max_write_zeroes; /* bytes; 0 without the command */
@@ -97,7 +99,11 @@ struct remote {
 	atomic_bool has_stray_write;   /* which the old controller may yet carry out */
 	int attention;		       /* an eventfd that wakes the supervisor */
 
-	/* The supervisor's, and before it starts, the opener's. */
+	/*
+	 * The opener's, and then under this lock. The supervisor lets go of it only while it sleeps
+	 * beside a working association.
+	 */
+	pthread_mutex_t admin_lock;
 	pthread_t supervisor;
 	bool has_supervisor;
 	struct nvmfx_controller *controller; /* NULL between associations */
@@ -114,6 +120,18 @@ struct remote {
 static inline struct remote_namespace *remote_namespace_of(const struct bdev *bdev)
 {
 	return container_of(bdev, struct remote_namespace, bdev);
+}
+
+/* A closed namespace keeps its place for as long as it has writes to flush. */
+static inline bool remote_namespace_is_vacant(const struct remote_namespace *namespace)
+{
+	return namespace->is_closed && !unflushed_writes_exist(&namespace->unflushed);
+}
+
+/* No I/O is longer, so the limit of a command's block count is never reached. */
+static inline uint32_t remote_max_command_length(const struct remote *remote)
+{
+	return MIN(remote->controller->max_transfer_length, BDEV_MAX_IO_SIZE);
 }
 
 /* queue.c */

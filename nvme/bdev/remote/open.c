@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a remote controller, and makes a bdev of each namespace that we can serve. */
 #include "nvme/bdev/remote/internal.h"
+#include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
 
@@ -11,6 +12,8 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#define LOCK_PATIENCE SECOND
 
 static void destroy(struct remote *remote)
 {
@@ -46,6 +49,7 @@ static int namespace_close(struct bdev *bdev, struct error *error)
 {
 	struct remote *remote = remote_namespace_of(bdev)->remote;
 
+	remote_namespace_of(bdev)->is_closed = true;
 	if (--remote->references)
 		return 0;
 	remote_supervisor_stop(remote);
@@ -56,7 +60,14 @@ static int namespace_close(struct bdev *bdev, struct error *error)
 	return result;
 }
 
-static const struct bdev_ops remote_ops = {.submit = remote_queue_submit, .close = namespace_close};
+static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				 struct error *error);
+
+static const struct bdev_ops remote_ops = {
+	.submit = remote_queue_submit,
+	.close = namespace_close,
+	.open_sibling = open_sibling,
+};
 
 static void choose_uuid(uint8_t uuid[16], const struct remote *remote,
 			const struct host_known_namespace *found)
@@ -150,6 +161,66 @@ static int find_namespaces(struct remote *remote, const char *name, unsigned cap
 	return 0;
 }
 
+static struct bdev *add_late_namespace(struct remote *remote, const char *name, uint32_t nsid,
+				       struct error *error)
+{
+	struct remote_namespace found = {0};
+	uint32_t listed = nsid - 1;
+	unsigned place = 0;
+
+	while (place < remote->namespace_count &&
+	       !remote_namespace_is_vacant(&remote->namespaces[place]))
+		place++;
+	if (place == remote->namespace_capacity) {
+		error_set(error, -ENOSPC,
+			  "there are too many namespaces; show this host fewer, and restart");
+		return NULL;
+	}
+	/* A target may hide an NSID whose data has changed until its host has read the list. */
+	if (nvmfx_namespace_next(remote->controller, &listed, error))
+		return NULL;
+	if (listed != nsid ||
+	    host_namespace_describe(remote->controller, nsid, &found.original, error)) {
+		if (!remote->controller->admin->failure.code)
+			error_set(error, -ENODEV,
+				  "namespace %u is gone or unusable; " BDEV_LOST_NAMESPACE_ADVICE,
+				  nsid);
+		return NULL;
+	}
+	found.original.ns.max_command_length = remote_max_command_length(remote);
+
+	struct remote_namespace *namespace = &remote->namespaces[place];
+
+	*namespace = found;
+	if (init_namespace(remote, namespace, name, error)) {
+		namespace->is_closed = true;
+		return NULL;
+	}
+	remote->namespace_count = MAX(remote->namespace_count, place + 1);
+	remote->references++;
+	return &namespace->bdev;
+}
+
+/* The supervisor keeps the lock throughout a reconnection, which may never end. */
+static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				 struct error *error)
+{
+	struct remote *remote = remote_namespace_of(bdev)->remote;
+	uint64_t limit = clock_now() + LOCK_PATIENCE;
+	const struct timespec deadline = {(time_t)(limit / SECOND), (long)(limit % SECOND)};
+	struct bdev *sibling = NULL;
+
+	error_set(error, -ENOTCONN, "the controller is out of reach; see the log");
+	if (pthread_mutex_clocklock(&remote->admin_lock, CLOCK_MONOTONIC, &deadline) != 0)
+		return NULL;
+	if (remote->state == REMOTE_CONNECTED)
+		sibling = add_late_namespace(remote, name, nsid, error);
+	pthread_mutex_unlock(&remote->admin_lock);
+	/* A notice or a failure may have been read along with the answers. */
+	eventfd_write(remote->attention, 1);
+	return sibling;
+}
+
 static bool map_windows(struct remote *remote)
 {
 	remote->windows_size = REMOTE_WINDOW_SIZE * REMOTE_DEPTH * remote->set->thread_count;
@@ -167,6 +238,7 @@ static int start(struct remote *remote, const char *name, unsigned capacity, str
 	remote->payloads_size =
 		sizeof(*remote->payloads) + workers * sizeof(remote->payloads->ranges[0]);
 	remote->payloads = calloc(1, remote->payloads_size);
+	remote->namespace_capacity = capacity;
 	remote->namespaces = calloc(capacity, sizeof(*remote->namespaces));
 	remote->queues = aligned_alloc(CACHE_LINE, workers * sizeof(*remote->queues));
 	if (!remote->payloads || !remote->namespaces || !remote->queues ||
@@ -201,9 +273,10 @@ int bdev_open_remote(struct bdev_set *set, const char *name, const struct remote
 		destroy(remote);
 		return error->code;
 	}
-	for (; remote->references < remote->namespace_count; remote->references++)
-		bdevs[remote->references] = &remote->namespaces[remote->references].bdev;
-	return (int)remote->references;
+	remote->references = remote->namespace_count;
+	for (unsigned i = 0; i < remote->namespace_count; i++)
+		bdevs[i] = &remote->namespaces[i].bdev;
+	return (int)remote->namespace_count;
 }
 
 bool bdev_is_remote(const struct bdev *bdev)

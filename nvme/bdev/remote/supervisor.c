@@ -58,25 +58,26 @@ static bool patience_lasts(struct host_patience *patience)
 	       (remote->state == REMOTE_CONNECTED && clock_now() < remote->leave_by);
 }
 
-static void doze(struct remote *remote, struct pollfd other, int milliseconds)
+static void sleep_on(const struct remote *remote, struct pollfd other, int milliseconds)
 {
 	struct pollfd waiters[] = {{remote->attention, POLLIN, 0}, other};
 	eventfd_t ignored;
 
 	if (poll(waiters, ARRAY_SIZE(waiters), milliseconds) > 0 && waiters[0].revents)
 		eventfd_read(remote->attention, &ignored);
+}
+
+static void doze(struct remote *remote, int milliseconds)
+{
+	sleep_on(remote, (struct pollfd){.fd = -1}, milliseconds);
 	keep_time(remote);
 }
 
 static void lend_pairs(struct remote *remote)
 {
-	for (unsigned i = 0; i < remote->namespace_count; i++) {
-		struct nvmfx_namespace *ns = &remote->namespaces[i].original.ns;
-
-		/* No I/O is longer, so the limit of a command's block count is never reached. */
-		ns->max_command_length =
-			MIN(remote->controller->max_transfer_length, BDEV_MAX_IO_SIZE);
-	}
+	for (unsigned i = 0; i < remote->namespace_count; i++)
+		remote->namespaces[i].original.ns.max_command_length =
+			remote_max_command_length(remote);
 	remote->fail_io_at = NEVER;
 	remote->refusal = NVME_SC_SUCCESS;
 	remote->state = REMOTE_CONNECTED;
@@ -98,7 +99,7 @@ static void recall_pairs(struct remote *remote, struct error *cause)
 						       &(enum remote_holder){HELD_BY_NOBODY},
 						       HELD_BY_SUPERVISOR) &&
 		       !remote->is_closing)
-			doze(remote, (struct pollfd){.fd = -1}, RECALL_PAUSE_MS);
+			doze(remote, RECALL_PAUSE_MS);
 		queue->is_recalled = false;
 		if (queue->pair->failure.code)
 			*cause = queue->pair->failure;
@@ -121,7 +122,13 @@ static void watch(struct remote *remote, struct error *cause)
 				return;
 			}
 		}
-		doze(remote, nvmfx_queue_pollfd(remote->controller->admin), TICK_MS);
+
+		const struct pollfd admin = nvmfx_queue_pollfd(remote->controller->admin);
+
+		pthread_mutex_unlock(&remote->admin_lock);
+		sleep_on(remote, admin, TICK_MS);
+		pthread_mutex_lock(&remote->admin_lock);
+		keep_time(remote);
 	}
 }
 
@@ -143,7 +150,7 @@ static int outlast_stray_writes(struct remote *remote, struct error *error)
 		if (is_leaving(remote))
 			return error_set(error, -ECANCELED, "it is being detached");
 		if (found)
-			doze(remote, (struct pollfd){.fd = -1}, pause);
+			doze(remote, pause);
 		else
 			remote->has_stray_write = false;
 	}
@@ -174,8 +181,7 @@ static bool await_attempt(struct remote *remote)
 {
 	for (uint64_t now; !is_leaving(remote) && (now = clock_now()) < remote->next_attempt;) {
 		remote->state = REMOTE_BETWEEN_ATTEMPTS;
-		doze(remote, (struct pollfd){.fd = -1},
-		     MIN(howmany(remote->next_attempt - now, MILLISECOND), TICK_MS));
+		doze(remote, MIN(howmany(remote->next_attempt - now, MILLISECOND), TICK_MS));
 	}
 	return !is_leaving(remote);
 }
@@ -216,9 +222,8 @@ static bool reconnect(struct remote *remote)
 	return false;
 }
 
-static void *supervise(void *argument)
+static void keep_connected(struct remote *remote)
 {
-	struct remote *remote = argument;
 	struct error cause;
 
 	do {
@@ -226,17 +231,27 @@ static void *supervise(void *argument)
 		watch(remote, &cause);
 		recall_pairs(remote, &cause);
 		if (remote->is_closing)
-			return NULL;
+			return;
 		log_warning("%s: %s", remote->label, cause.text);
 	} while (reconnect(remote));
 	remote->state = REMOTE_FAILED;
 	refuse_io(remote, NVME_SC_INTERNAL | NVME_SC_DNR);
+}
+
+static void *supervise(void *argument)
+{
+	struct remote *remote = argument;
+
+	pthread_mutex_lock(&remote->admin_lock);
+	keep_connected(remote);
+	pthread_mutex_unlock(&remote->admin_lock);
 	return NULL;
 }
 
 void remote_supervisor_init(struct remote *remote)
 {
 	remote->state = REMOTE_CONNECTING;
+	pthread_mutex_init(&remote->admin_lock, NULL);
 	remote->patience.lasts = patience_lasts;
 	remote->leave_by = remote->fail_io_at = NEVER;
 }

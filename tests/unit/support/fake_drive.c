@@ -140,7 +140,7 @@ static void identify(struct fake_drive *fake, const struct nvme_sqe *sqe)
 				data.list.ns[count++] = i + 1;
 		}
 	} else if (sqe->cdw10 == NVME_IDENTIFY_CNS_NS) {
-		data.namespace.nsze = BLOCK_COUNT;
+		data.namespace.nsze = namespace->block_shift ? BLOCK_COUNT : 0;
 		data.namespace.flbas = data.namespace.nlbaf = 1;
 		data.namespace.dlfeat = NVME_NS_DLFEAT_WRITE_ZEROES;
 		data.namespace.lbaf[1].ds = namespace->block_shift;
