@@ -44,4 +44,4 @@ $(RINGS): $(call objects,$(call sources,tests/bench/rings)) $(DAEMON_LIBRARY) $(
 	$(link)
 
 # tests/e2e/test_bench.py runs the benchmark briefly.
-run-e2e: $(CEILING) $(RINGS)
+e2e-programs: $(CEILING) $(RINGS)

@@ -17,21 +17,25 @@ SHELL_SCRIPTS = $(sort $(shell grep -rlIE '^.!/(usr/)?bin/(env |busybox )?(ba)?s
 TIDY_RUNS = $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 .PHONY: test test-unit test-e2e test-guest lint format test-packages lint-packages
-.PHONY: guest-programs run-unit run-e2e run-guest lint-layout lint-shell lint-python
+.PHONY: e2e-programs guest-programs run-unit run-e2e run-guest lint-layout lint-shell lint-python
 
 test-packages lint-packages: %-packages:
 	@scripts/install-deps $*
 
-# Every stage runs, even after a failure. The guest keeps to one core and shares nothing, so it runs
-# beside the others, which take turns. What it needs is built first, and its output comes last.
+# Every stage runs, even after a failure. The guest, and the end-to-end tests under sanitizers, spend
+# much of their time waiting and share nothing, so they run beside the others, which take turns.
+# What they need is built first, and their output comes last.
 test: test-packages
-	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) guest-programs
-	@$(call run_pytest,guest) >$(BUILD)/guest.log 2>&1 & guest=$$!; failed=; \
-	trap 'kill $$guest; exit 1' INT TERM; \
-	$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going test-unit test-e2e test-tsan test-fio test-install \
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) guest-programs e2e-programs
+	@$(call run_pytest,guest) >$(BUILD)/guest.log 2>&1 & guest=$$!; sanitized=; failed=; \
+	trap 'kill $$guest $$sanitized; exit 1' INT TERM; \
+	$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) e2e-programs || failed=yes; \
+	$(call run_pytest,e2e,/asan) >$(BUILD)/sanitized.log 2>&1 & sanitized=$$!; \
+	$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going run-e2e test-unit test-tsan test-fio test-install \
 		test-fuzz || failed=yes; \
+	wait $$sanitized || failed=yes; \
 	wait $$guest || failed=yes; \
-	cat $(BUILD)/guest.log; test -z "$$failed"
+	cat $(BUILD)/sanitized.log $(BUILD)/guest.log; test -z "$$failed"
 	@echo "All tests passed."
 
 test-unit: test-packages
@@ -51,12 +55,11 @@ run-unit: $(UNIT_TESTS)
 		else cat $$test.log; echo "  FAIL $$test"; failed=yes; fi; \
 	done; test -z "$$failed"
 
-run_pytest = $(PYTEST) tests/$(1) --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+run_pytest = $(PYTEST) tests/$(1) --bin-dir=$(BUILD)$(2)/bin $(PYTEST_FLAGS)
 
-run-e2e guest-programs: $(PROGRAMS)
-run-guest: guest-programs
+e2e-programs guest-programs: $(PROGRAMS)
 
-run-e2e run-guest: run-%:
+run-e2e run-guest: run-%: %-programs
 	$(call run_pytest,$*)
 
 lint: lint-packages

@@ -56,4 +56,4 @@ $(BUILD)/obj/tests/lab/library_client.o tidy/tests/lab/library_client.c: $(PUBLI
 $(LIBRARY_CLIENT): $(BUILD)/obj/tests/lab/library_client.o $(NVME_LIBRARY)
 	$(link)
 
-run-e2e guest-programs: $(LIBRARY_CLIENT)
+e2e-programs guest-programs: $(LIBRARY_CLIENT)

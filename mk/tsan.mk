@@ -5,7 +5,7 @@ TSAN_TESTS := $(addprefix tests/e2e/,test_moves.py test_placement.py test_route_
 	test_data_path.py test_fast_path.py test_live.py test_monitoring.py test_reservations.py \
 	test_authentication.py)
 TSAN_TESTS += tests/e2e/test_remote_controller.py
-TSAN_TESTS += tests/e2e/test_compare_copy.py
+TSAN_TESTS += tests/e2e/test_compare_copy.py tests/e2e/test_interface_changes.py
 TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or rebalance \
 	or arrival_queue or mtu_falls or test_verified_io and not loop or more_queues_than_workers \
 	or test_live.py and xdp \
@@ -13,6 +13,7 @@ TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or reb
 	or test_reservations.py and socket \
 	or test_authentication.py and xdp \
 	or test_verified_load_across_a_crash and socket \
+	or test_interface_changes.py and not resource \
 	or test_monitoring.py
 
 .PHONY: test-tsan run-tsan

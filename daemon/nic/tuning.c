@@ -63,7 +63,7 @@ static int find_file(const struct tuning *tuning, unsigned setting, char path[PA
 
 	if (!nic_is_in_sysfs(nic))
 		return -EXDEV;
-	if (!is_interrupt(setting))
+	if (setting < SETTING_FIRST_QUEUE)
 		snprintf(path, PATH_MAX, "%s/sys/class/net/%s/%s", nic->root, nic->name,
 			 setting_names[setting]);
 	else if (irq_of(tuning, setting) != NIC_NO_IRQ)

@@ -127,7 +127,8 @@ static const char *check_on_socket(struct flow *flow, uint64_t now)
 	stalls->quiet_since = stalls->fruitless_ticks = 0;
 	stalls->lifted_at = now;
 	stalls->commands_at_lift = counter_read(flow->commands);
-	if (has_timed_out) {
+	/* The worker may have handed it back for the very stall that was noted here. */
+	if (has_timed_out && stalls->excused_at == NEVER) {
 		flow->next_lift_at = now + LOAD_TICK;
 		if (note_stall(flow, outbound_port(flow), "our packets did not reach the host"))
 			return stays;

@@ -199,8 +199,9 @@ def test_a_failed_hand_back_is_not_repeated_without_pause(lab):
     controller = target.controller()
     read, queue = controller.volume(1).read(0, 128 * KIB), target.io_queue(controller)
     network.drop(100, directions=["to_host"])
-    network.target.ip(f"route add unreachable {network.host_address()}")
     queue.send(b"".join(queue.prepare(read).capsule for _ in range(150)))
+    wait_until(lambda: target.daemon.counters()["xdp_tx_super_frames"], "the first answers")
+    network.target.ip(f"route add unreachable {network.host_address()}")
     wait_until(lambda: target.daemon.counters()["tcp_timeouts"] >= 4, "four timeouts")
     log = target.daemon.log
     assert "cannot hand a connection back" in log and "muting" not in log

@@ -121,6 +121,7 @@ def test_io_survives_a_reset_and_a_restart(rig, guest):
     commands = targets[0].status()["counters"]["rdma_commands"]
     load = guest.start("fio", *job.split(), "--rate_iops=32", f"--filename={connection.disk}")
     wait_until(lambda: targets[0].status()["counters"]["rdma_commands"] > commands, "I/O", PATIENCE)
+    guest.run("rm", "-f", CONFIG)  # an earlier test's, which a save would not replace
     targets[0].steerctl("save", CONFIG)
     targets[0].close()
     targets.append(RdmaTarget(guest, rig.program, "--cores=1", "--config", CONFIG))
