@@ -5,7 +5,7 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
 #include "daemon/cli/report.h"
-#include "daemon/cli/shell.h"
+#include "nvme/support/shell.h"
 
 #include <errno.h>
 #include <stdio.h>

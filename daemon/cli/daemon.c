@@ -4,13 +4,13 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/notify.h"
 #include "daemon/cli/report.h"
-#include "daemon/cli/shell.h"
 #include "daemon/config/listeners.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
 #include "daemon/state/retry.h"
 #include "nvme/support/log.h"
+#include "nvme/support/shell.h"
 
 #include <errno.h>
 #include <fcntl.h>

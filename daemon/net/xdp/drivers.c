@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/xdp/drivers.h"
 
-#include "daemon/cli/shell.h"
+#include "nvme/support/shell.h"
 
 #include <errno.h>
 #include <linux/bpf.h>

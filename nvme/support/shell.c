@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/cli/shell.h"
+#include "nvme/support/shell.h"
 
 #include <stdio.h>
 #include <string.h>
