@@ -6,7 +6,7 @@
 
 /* A host sends again after 0.2, 0.6 and 1.4 s. */
 #define FRUITLESS_TICKS 2
-#define MIN_STALL SECOND
+#define MIN_STALL (2 * SECOND)
 
 #define SOCKET_CURES_WITHIN (3 * SECOND)
 #define FORGIVEN_AFTER_COMMANDS 10000
@@ -112,7 +112,7 @@ static const char *check_lifted(struct flow *flow, uint64_t now, bool may_ask_xd
 	stalls->quiet_since = stalls->fruitless_ticks = 0;
 	/* The host has backed off, and the socket must be there when it next tries. */
 	flow->commands_before_lift = commands + 1;
-	return note_stall(flow, flow_arrival(flow).port, "the host's packets did not get through")
+	return note_stall(flow, flow_arrival(flow).port, "the host kept sending in vain")
 		       ? stays
 		       : "its packets arrive, and it makes no progress";
 }

@@ -2,6 +2,7 @@
 """What only the XDP path has: modes, ways to transmit, queues, moves, and sharing the interface."""
 
 import os
+import re
 import socket
 
 import pytest
@@ -138,7 +139,8 @@ def test_blackout_hands_the_flow_back(lab):
     target.network.drop(100, directions=["to_host"])
     read = queue.submit(volume.read(0, len(data)))
     wait_until(lambda: target.flow(queue)["path"] == "socket", "the hand-back")
-    assert "timeouts" in target.flow(queue)["reason"]
+    # Both ends send again, and either may be noticed first.
+    assert re.search("timeouts|makes no progress", target.flow(queue)["reason"])
     target.network.drop(0)
     assert queue.finish(read) == data
 

@@ -2,6 +2,7 @@
 """The fast path is broken on purpose. No host hangs or is reset, and the log says why, once."""
 
 import os
+import re
 
 import pytest
 
@@ -26,7 +27,9 @@ def run_until_it_stays(target, controller, queue):
 
 @pytest.mark.parametrize(
     ("fault", "evidence"),
-    [("sending", "our packets did not reach"), ("receiving", "the host's packets did not get")],
+    # Without our ACKs the host sends again too, and either may be noticed first.
+    [("sending", "did not reach the host|sending in vain"), ("receiving", "sending in vain")],
+    ids=["sending", "receiving"],
 )
 def test_a_flow_that_stalls_stays_on_a_socket(lab, fake_driver, fault, evidence):
     trigger = lab.directory() / "broken"
@@ -53,7 +56,7 @@ def test_a_flow_that_stalls_stays_on_a_socket(lab, fake_driver, fault, evidence)
     wait_until(lambda: target.daemon.counters()["lifts"] == 4, "the other flow's second lift")
     assert (target.flow(queue)["reason"], target.flow(other)["path"]) == (STAYS, "xdp")
     (line,) = (line for line in target.daemon.stderr.splitlines() if "stays on a kernel" in line)
-    assert f":{queue.local_port}" in line and evidence in line
+    assert f":{queue.local_port}" in line and re.search(evidence, line)
     assert target.daemon.interface()["xdp_mode"] == "native"
 
     target.rpc("nvmfx_move_flow", id=target.flow(queue)["id"], path="xdp")
