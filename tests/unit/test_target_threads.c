@@ -39,8 +39,11 @@ static void *run_writer(void *argument)
 		pthread_barrier_wait(&writer->round);
 		for (unsigned i = 0; i < WRITES_PER_ROUND && write->status != STILL_RUNNING; i++) {
 			write->request.sqe.nsid = round + 2;
-			if (target_request_prepare(&write->request))
+			if (target_request_prepare(&write->request)) {
 				write->request.sqe.nsid = 1;
+				if (target_request_prepare(&write->request))
+					continue;
+			}
 			write->status = STILL_RUNNING;
 			target_request_execute(&write->request);
 			wait_for(write, &fake.worker_mailboxes[1]);
