@@ -29,7 +29,12 @@ DefaultDependencies=no
 StandardOutput=append:{LOG}
 TimeoutStartSec={PATIENCE}
 """
-CAPABILITIES = {"net_admin": 12, "ipc_lock": 14, "bpf": 39}  # those kept after the start
+CAPABILITIES = {
+    "net_admin": 12,
+    "net_raw": 13,
+    "ipc_lock": 14,
+    "bpf": 39,
+}  # those kept after the start
 
 
 def write(guest, path, text):
