@@ -51,7 +51,7 @@ static int next_zero_copy_answer(void)
 	static char *answers;
 
 	if (!answers)
-		answers = getenv("ZERO_COPY_ANSWERS");
+		answers = getenv("ZERO_COPY_ANSWERS") ?: "";
 	return (int)strtol(answers, &answers, 10);
 }
 

@@ -26,7 +26,7 @@ from vm.packages import backported_qemu
 from lab import wait_until
 
 # igb has zero-copy from Linux 6.14, and virtio-net from 6.13.
-KERNEL_SERIES = os.environ.get("NVMFX_NIC_KERNEL", "6.18")
+KERNEL_SERIES = "6.18"
 MAX_QUEUES = 8
 IN_TARGET = "ip netns exec target"
 HOST_ADDRESS, SWITCH_ADDRESS = "10.77.1.2", "10.77.1.3"

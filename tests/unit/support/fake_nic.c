@@ -181,6 +181,14 @@ static int serve_ethtool(void *request)
 	}
 }
 
+static int tell_name(struct ifreq *request)
+{
+	if (fake_nic->is_gone)
+		return ENODEV;
+	memcpy(request->ifr_name, FAKE_NIC, sizeof(FAKE_NIC));
+	return 0;
+}
+
 int fake_nic_ioctl(unsigned long command, void *argument)
 {
 	static const uint8_t address[] = {2, 0, 0, 0, 0xab, 3};
@@ -188,10 +196,8 @@ int fake_nic_ioctl(unsigned long command, void *argument)
 	int result = 0;
 
 	fake_nic->calls++;
-	if (command == SIOCGIFNAME && fake_nic->is_gone)
-		result = ENODEV;
-	else if (command == SIOCGIFNAME)
-		memcpy(request->ifr_name, FAKE_NIC, sizeof(FAKE_NIC));
+	if (command == SIOCGIFNAME)
+		result = tell_name(request);
 	else if (command != SIOCGIFINDEX && command != SIOCGIFHWADDR && command != SIOCETHTOOL)
 		result = ENOTTY;
 	else if (strcmp(request->ifr_name, FAKE_NIC) != 0)
