@@ -8,7 +8,7 @@
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
 #include "daemon/transport/limits.h"
-#include "daemon/transport/tcp_listener.h"
+#include "daemon/transport/tcp/listener.h"
 #include "daemon/worker/region.h"
 #include "nvme/support/log.h"
 #include "nvme/target/statistics.h"

@@ -8,7 +8,7 @@
 #include "daemon/net/xdp/modes.h"
 #include "daemon/privileges.h"
 #include "daemon/transport/rdma/options.h"
-#include "daemon/transport/tcp_options.h"
+#include "daemon/transport/tcp/options.h"
 #include "daemon/worker/worker.h"
 #include "nvmfx/xdp_maps.h"
 

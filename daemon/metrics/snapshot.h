@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/server.h"
-#include "nvme/bdev/health.h"
+#include "nvme/bdev/core/health.h"
 #include "nvme/pci/binding.h"
 #include "nvme/target/statistics.h"
 

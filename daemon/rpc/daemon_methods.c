@@ -4,7 +4,7 @@
 #include "daemon/rpc/names.h"
 #include "daemon/rpc/steering_methods.h"
 #include "daemon/state/pending.h"
-#include "nvme/bdev/health.h"
+#include "nvme/bdev/core/health.h"
 
 #include <unistd.h>
 

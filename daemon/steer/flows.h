@@ -10,7 +10,7 @@
 #include "daemon/steer/admission.h"
 #include "daemon/steer/load.h"
 #include "daemon/steer/stalls.h"
-#include "daemon/transport/tcp_connection.h"
+#include "daemon/transport/tcp/connection.h"
 
 struct flow;
 struct pin;

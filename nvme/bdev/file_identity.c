@@ -2,7 +2,7 @@
 /* Device numbers play no part here, since Linux hands them out anew at each boot. */
 #include "nvme/bdev/file_identity.h"
 
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/support/sysfs.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 /* What tells one file or block device from another, from one start to the next. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 
 #include <sys/stat.h>
 

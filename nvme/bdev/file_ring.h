@@ -2,7 +2,7 @@
 /* I/O to files and block devices, on one io_uring for each thread. */
 #pragma once
 
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/file_guard.h"
 
 #include <stdatomic.h>

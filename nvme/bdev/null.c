@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A device that drops writes and reads as zeros. */
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keeps a missing device's size and identifiers before the hosts, so that they keep their disk. */
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 
 #include <errno.h>
 #include <stdlib.h>

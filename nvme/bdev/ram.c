@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A RAM disk: an anonymous mapping whose pages exist only once they have been written. */
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/support/race_hints.h"
 #include "nvme/support/sysfs.h"
 #include "nvme/support/undumped.h"

@@ -7,7 +7,7 @@
  */
 #include "nvme/host/buffer.h"
 
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/host/rdma/memory.h"
 
 #include <errno.h>

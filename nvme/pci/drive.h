@@ -2,7 +2,7 @@
 /* The poll-mode NVMe driver, on any pci_device. bdev_open_nvme() is this on vfio. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 #include "nvme/pci/device.h"
 #include "nvme/support/clock.h"
 

@@ -17,8 +17,8 @@
  */
 #pragma once
 
-#include "nvme/bdev/backend.h"
-#include "nvme/bdev/unflushed.h"
+#include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/unflushed.h"
 #include "nvme/pci/drive.h"
 
 #include <limits.h>

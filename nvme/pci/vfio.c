@@ -6,7 +6,7 @@
  * one IOMMU group share the group's descriptor, which the kernel hands out only once. The container
  * lives while it has a device, and the set's open_lock guards it. Addresses are not used twice.
  */
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/pci/device.h"
 #include "nvme/pci/iova.h"
 #include "nvme/pci/topology.h"

@@ -2,7 +2,7 @@
 /* Who is registered with a namespace, who holds it, and the rules by which that changes. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 
 #include <stdatomic.h>
 #include <uuid/uuid.h>

@@ -3,7 +3,7 @@
  * The SMART log. The counts of data and commands are the target's own. Health comes from the
  * drives behind the namespaces, each field from the drive that is worst in it.
  */
-#include "nvme/bdev/health.h"
+#include "nvme/bdev/core/health.h"
 #include "nvme/target/controller.h"
 
 #define DATA_UNIT (1000 * 512ULL)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 #include "nvme/support/mailbox.h"
 
 #include <netinet/in.h>

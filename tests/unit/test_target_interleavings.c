@@ -9,7 +9,7 @@
  *
  * NVMFX_SEED repeats one run; NVMFX_SOAK makes many more.
  */
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/target/access.h"
 #include "tests/unit/support/fake_commands.h"
 #include "tests/unit/support/reservation_rig.h"

@@ -9,7 +9,7 @@
 #include "daemon/net/engine/frame.h"
 #include "daemon/net/engine/receiver.h"
 #include "daemon/net/engine/sender.h"
-#include "daemon/net/stream_reader.h"
+#include "daemon/net/engine/stream_reader.h"
 
 /* A connection between its owners: what TCP_REPAIR reads from a socket and writes to one. */
 struct tcp_snapshot {

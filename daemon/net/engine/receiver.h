@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/net/engine/frame.h"
-#include "daemon/net/stream_reader.h"
+#include "daemon/net/engine/stream_reader.h"
 
 #define RECEIVER_MAX_ISLANDS 64
 

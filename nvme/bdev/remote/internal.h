@@ -12,9 +12,9 @@
  */
 #pragma once
 
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/unflushed.h"
 #include "nvme/bdev/remote/remote.h"
-#include "nvme/bdev/unflushed.h"
 #include "nvme/host/controller.h"
 
 #include <stdatomic.h>

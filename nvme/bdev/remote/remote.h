@@ -2,7 +2,7 @@
 /* The namespaces of a controller across a fabric, as devices of the kind BDEV_NVME. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 #include "nvme/host/host.h"
 
 #define REMOTE_RETRY_FOR_EVER (-1)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/bench/rings/host.h"
 
-#include "daemon/net/stream_paths.h"
+#include "daemon/net/stream/stream_paths.h"
 
 #include "daemon/net/engine/checksum.h"
 

@@ -2,7 +2,7 @@
 /* Both queues connect over socket pairs. The I/O queue is then put on the engine by hand. */
 #include "tests/bench/rings/rig.h"
 
-#include "daemon/net/stream_paths.h"
+#include "daemon/net/stream/stream_paths.h"
 #include "daemon/worker/region.h"
 #include "nvme/target/statistics.h"
 

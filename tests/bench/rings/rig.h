@@ -2,7 +2,7 @@
 /* The daemon's own worker, target and null device, with one lifted I/O queue, on one thread. */
 #pragma once
 
-#include "daemon/transport/tcp_connection.h"
+#include "daemon/transport/tcp/connection.h"
 #include "tests/bench/rings/nic.h"
 
 #define RIG_DEPTH 128

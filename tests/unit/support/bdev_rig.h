@@ -2,7 +2,7 @@
 /* A bdev_set whose threads the test plays itself, on a clock that it moves itself. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 
 #define BDEV_RIG_THREADS 2
 #define BDEV_RIG_REGION_SIZE (8 * MIB)

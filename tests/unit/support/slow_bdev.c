@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/unit/support/slow_bdev.h"
 
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 /* A device with a write cache whose I/O waits until the test lets it reach a RAM disk. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 
 struct slow_bdev {
 	struct bdev bdev;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What a stream does on either path: pausing, closing and changing workers. */
-#include "daemon/net/stream_paths.h"
+#include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/xdp/stragglers.h"
 
 #include <unistd.h>

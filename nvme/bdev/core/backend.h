@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
-#include "nvme/bdev/health.h"
+#include "nvme/bdev/core/bdev.h"
+#include "nvme/bdev/core/health.h"
 
 #include <pthread.h>
 

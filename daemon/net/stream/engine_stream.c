@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A stream on the TCP engine, between AF_XDP and a transmitter. */
-#include "daemon/net/stream_paths.h"
-#include "daemon/net/tcp_repair.h"
+#include "daemon/net/stream/stream_paths.h"
+#include "daemon/net/stream/tcp_repair.h"
 #include "daemon/net/xdp/stragglers.h"
 
 #include <netinet/tcp.h>

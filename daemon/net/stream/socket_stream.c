@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A stream on a kernel socket. */
 #include "daemon/net/socket_option.h"
-#include "daemon/net/stream_paths.h"
+#include "daemon/net/stream/stream_paths.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The order in which a connection's commands get buffers. */
-#include "daemon/transport/tcp_connection.h"
 #include "daemon/transport/waiting.h"
+#include "daemon/transport/tcp/connection.h"
 
 /* The node after which the request waits. Nothing comes between two halves. */
 static struct list *place_for(struct tcp_connection *connection, struct tcp_request *request)

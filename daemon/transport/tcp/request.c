@@ -3,7 +3,7 @@
  * A command's way through a connection: its SGL, its buffer, the R2T, the target, and the data and
  * response that go back. A request is free again as soon as its response is in the send queue.
  */
-#include "daemon/transport/tcp_connection.h"
+#include "daemon/transport/tcp/connection.h"
 #include "daemon/transport/waiting.h"
 #include "nvme/support/crc32c.h"
 #include "nvme/support/undumped.h"

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The PDU machine. It takes the stream in pieces of any size, from either path. */
-#include "daemon/transport/tcp_connection.h"
+#include "daemon/transport/tcp/connection.h"
 #include "nvme/support/crc32c.h"
 #include "nvme/support/log.h"
 

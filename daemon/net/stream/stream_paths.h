@@ -2,7 +2,7 @@
 /* What stream.c, its two paths and the handover between them need of each other. */
 #pragma once
 
-#include "daemon/net/stream.h"
+#include "daemon/net/stream/stream.h"
 #include "daemon/net/xdp/xdp_worker.h"
 
 /* stream.c */

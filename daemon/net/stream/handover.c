@@ -6,8 +6,8 @@
  * is answered with a reset, so the flow is diverted before its socket is frozen, and has its new
  * socket before it is let through again. Frames that come in between wait in the AF_XDP rings.
  */
-#include "daemon/net/stream_paths.h"
-#include "daemon/net/tcp_repair.h"
+#include "daemon/net/stream/stream_paths.h"
+#include "daemon/net/stream/tcp_repair.h"
 #include "daemon/net/xdp/stragglers.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/net/byte_queue.h"
+#include "daemon/net/stream/byte_queue.h"
 
 #include "nvme/support/undumped.h"
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "daemon/net/address.h"
-#include "daemon/net/byte_queue.h"
 #include "daemon/net/engine/engine.h"
 #include "daemon/net/send_queue.h"
+#include "daemon/net/stream/byte_queue.h"
 
 /* Returns NULL, or why the engine cannot take over this socket on a route with this MTU. */
 const char *tcp_repair_check(int fd, uint32_t mtu);

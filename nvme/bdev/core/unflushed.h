@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A connection's start, its moves between threads and paths, and its end. */
-#include "daemon/transport/tcp_connection.h"
+#include "daemon/transport/tcp/connection.h"
 
 #include "nvme/support/log.h"
 

@@ -2,7 +2,7 @@
 /* What the drive behind a device says of its own health. */
 #pragma once
 
-#include "nvme/bdev/bdev.h"
+#include "nvme/bdev/core/bdev.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The set, its threads and its registry, and what all backends share. */
-#include "nvme/bdev/backend.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/file_ring.h"
 #include "nvme/support/log.h"
 

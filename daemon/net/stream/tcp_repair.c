@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/net/tcp_repair.h"
+#include "daemon/net/stream/tcp_repair.h"
 
 #include "daemon/net/socket_option.h"
 #include "nvme/support/undumped.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/transport/tcp_options.h"
+#include "daemon/transport/tcp/options.h"
 
 #include "daemon/transport/limits.h"
 

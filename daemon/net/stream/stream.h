@@ -10,9 +10,9 @@
 #pragma once
 
 #include "daemon/net/address.h"
-#include "daemon/net/byte_queue.h"
 #include "daemon/net/route.h"
 #include "daemon/net/send_queue.h"
+#include "daemon/net/stream/byte_queue.h"
 #include "daemon/net/xdp/modes.h"
 
 struct stream;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/transport/tcp_listener.h"
+#include "daemon/transport/tcp/listener.h"
 
 #include "daemon/net/socket_option.h"
 #include "nvme/support/log.h"

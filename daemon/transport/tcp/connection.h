@@ -11,8 +11,8 @@
  */
 #pragma once
 
-#include "daemon/net/stream.h"
-#include "daemon/transport/tcp_options.h"
+#include "daemon/net/stream/stream.h"
+#include "daemon/transport/tcp/options.h"
 #include "nvme/tcp/pdu.h"
 
 /* Each state is named for what the request waits for. */
