@@ -204,6 +204,11 @@ def test_log_level(box, flags, logged):
     assert ("debug: call to bdev_malloc_create" in box.start(*flags).stderr) == logged
 
 
+def without_samples(flows):
+    """The daemon samples these figures on a timer, so two readings may differ."""
+    return [{**flow, "iops": None, "rtt_us": None, "retransmits": None} for flow in flows]
+
+
 @pytest.mark.parametrize("path", PATHS)
 def test_status_shows_each_flow_and_its_path(lab, path):
     target = Target(lab, path, "ram:1M")
@@ -220,7 +225,7 @@ def test_status_shows_each_flow_and_its_path(lab, path):
 
     status = json.loads(lab.run(target.network.target, *command, "--json", check=True).stdout)
     assert status["pid"] == target.daemon.pid
-    assert status["flows"] == target.daemon.status()["flows"]
+    assert without_samples(status["flows"]) == without_samples(target.daemon.status()["flows"])
 
 
 @pytest.mark.parametrize("way", ["stop", "SIGTERM", "SIGINT", "SIGHUP"])
