@@ -24,11 +24,11 @@ struct server {
 	struct bdev_set *bdevs;
 	struct target *target;
 	struct loop_timer target_timer;
-	struct tcp_options tcp_options;
+	struct nvme_tcp_options tcp_options;
 	bool has_tcp_transport, has_rdma_transport;
 	bool is_rehearsal;
 	uint64_t created_at;
-	struct tcp_listeners listeners;
+	struct nvme_tcp_listeners listeners;
 	struct rdma_transport rdma;
 	struct steering steering;
 	struct metrics *metrics;
@@ -82,14 +82,14 @@ static void tick_target(struct loop_timer *timer)
 	loop_timer_set(loop, timer, loop->now + TARGET_TICK_MS * MILLISECOND);
 }
 
-static unsigned make_room(struct tcp_listeners *listeners)
+static unsigned make_room(struct nvme_tcp_listeners *listeners)
 {
 	struct server *server = container_of(listeners, struct server, listeners);
 
 	return admission_make_room(&server->steering.flows.admission, listeners->loop->now);
 }
 
-static int accept_connection(struct tcp_listeners *listeners, int fd,
+static int accept_connection(struct nvme_tcp_listeners *listeners, int fd,
 			     const struct target_address *address,
 			     const struct endpoints *endpoints)
 {
@@ -198,8 +198,9 @@ struct server *server_create(const struct server_options *options, struct error 
 	server->store = options->store;
 	list_init(&server->pending_addresses);
 	pins_init(&server->idle_pins);
-	server->listeners = (struct tcp_listeners){server_loop(server), .make_room = make_room,
-						   .accepted = accept_connection, .filter_fd = -1};
+	server->listeners =
+		(struct nvme_tcp_listeners){server_loop(server), .make_room = make_room,
+					    .accepted = accept_connection, .filter_fd = -1};
 	list_init(&server->listeners.all);
 	server->rdma.workers = server->workers;
 	server->rdma.control = &server->workers[server->worker_count];
@@ -222,7 +223,7 @@ int server_destroy_checked(struct server *server, struct error *error)
 	int result = 0;
 
 	metrics_stop(server->metrics);
-	tcp_listeners_remove_all(&server->listeners);
+	nvme_tcp_listeners_remove_all(&server->listeners);
 	rdma_listeners_remove_all(&server->rdma);
 	steering_destroy(&server->steering);
 	rdma_transport_destroy(&server->rdma);
@@ -259,20 +260,20 @@ void server_destroy(struct server *server)
 		log_error("%s", error.text);
 }
 
-int server_create_tcp_transport(struct server *server, const struct tcp_options *options,
+int server_create_tcp_transport(struct server *server, const struct nvme_tcp_options *options,
 				struct error *error)
 {
 	if (server->has_tcp_transport)
 		return error_set(error, -EEXIST, "the TCP transport exists already");
-	if (tcp_options_check(options, error) < 0)
+	if (nvme_tcp_options_check(options, error) < 0)
 		return error->code;
 	server->tcp_options = *options;
-	tcp_options_adjust(&server->tcp_options);
+	nvme_tcp_options_adjust(&server->tcp_options);
 	server->has_tcp_transport = true;
 	return 0;
 }
 
-const struct tcp_options *server_tcp_options(const struct server *server)
+const struct nvme_tcp_options *server_tcp_options(const struct server *server)
 {
 	return server->has_tcp_transport ? &server->tcp_options : NULL;
 }
@@ -308,7 +309,7 @@ static int open_listener(struct server *server, const struct target_address *add
 {
 	return address->transport == NVMF_TRTYPE_RDMA
 		       ? rdma_listeners_add(&server->rdma, address, error)
-		       : tcp_listeners_add(&server->listeners, address, error);
+		       : nvme_tcp_listeners_add(&server->listeners, address, error);
 }
 
 struct list *server_pending_addresses(struct server *server)
@@ -387,7 +388,7 @@ static void stop_listening(struct server *server, const struct target_address *a
 	else if (address->transport == NVMF_TRTYPE_RDMA)
 		rdma_listeners_remove(&server->rdma, address);
 	else
-		tcp_listeners_remove(&server->listeners, address);
+		nvme_tcp_listeners_remove(&server->listeners, address);
 }
 
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,

@@ -60,11 +60,11 @@ bool server_has_unstored_state(const struct server *server);
 uint64_t server_uptime(const struct server *server);
 
 /* Checks the options. Fails with -EEXIST the second time. */
-int server_create_tcp_transport(struct server *server, const struct tcp_options *options,
+int server_create_tcp_transport(struct server *server, const struct nvme_tcp_options *options,
 				struct error *error);
 
 /* NULL until the transport exists. */
-const struct tcp_options *server_tcp_options(const struct server *server);
+const struct nvme_tcp_options *server_tcp_options(const struct server *server);
 
 /* The same for RDMA. It needs no device until it gets a listener. */
 int server_create_rdma_transport(struct server *server, const struct rdma_options *options,

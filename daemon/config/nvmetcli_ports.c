@@ -276,7 +276,7 @@ static int add_transport(const struct reader *reader, const char *trtype, uint64
 {
 	uint64_t size = smallest == UINT64_MAX
 				? LINUX_INLINE_DATA_SIZE
-				: MIN(smallest, tcp_default_options.limits.max_io_size);
+				: MIN(smallest, nvme_tcp_default_options.limits.max_io_size);
 	json_object *params = json_object_new_object();
 
 	json_set_text(params, "trtype", trtype);

@@ -34,7 +34,7 @@ int rpc_parse_transport_type(const char *trtype, struct error *error)
 
 struct transport {
 	const char *trtype;
-	struct tcp_options options; /* whose limits serve for RDMA too */
+	struct nvme_tcp_options options; /* whose limits serve for RDMA too */
 	struct rdma_options rdma;
 };
 
@@ -79,7 +79,7 @@ static const struct rpc_param create_params[] = {
 
 static void set_transport_defaults(void *state)
 {
-	((struct transport *)state)->options = tcp_default_options;
+	((struct transport *)state)->options = nvme_tcp_default_options;
 	((struct transport *)state)->rdma = rdma_default_options;
 }
 
@@ -168,7 +168,7 @@ static json_object *describe(const char *trtype, const struct target_limits *lim
 
 static void get_transports(struct rpc_call *call, void *state)
 {
-	const struct tcp_options *tcp = server_tcp_options(call->service->server);
+	const struct nvme_tcp_options *tcp = server_tcp_options(call->service->server);
 	const struct rdma_transport *rdma = server_rdma_transport(call->service->server);
 	const char *trtype = ((struct transport *)state)->trtype;
 	json_object *transports = json_object_new_array();

@@ -26,8 +26,8 @@ static bool note_interfaces(struct flow *flow, const struct route *route)
 
 static const char *order_move(struct flow *flow, const struct flow_move *move)
 {
-	struct tcp_connection *connection = flow_tcp_connection(flow);
-	struct tcp_order *order = &connection->order;
+	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
+	struct nvme_tcp_order *order = &connection->order;
 
 	order->worker = move->worker ? move->worker : flow->worker;
 	order->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
@@ -46,25 +46,25 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 		if (note_interfaces(flow, &order->route))
 			connection->stream.rules_changed = true;
 	}
-	tcp_connection_order_move(connection, flow->worker);
+	nvme_tcp_connection_order_move(connection, flow->worker);
 	return NULL;
 }
 
 static void order_close(struct flow *flow, uint64_t linger)
 {
-	struct tcp_connection *connection = flow_tcp_connection(flow);
+	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
 
 	connection->order.linger = linger;
-	tcp_connection_order_close(connection, flow->worker);
+	nvme_tcp_connection_order_close(connection, flow->worker);
 }
 
 static void free_flow(struct flow *flow)
 {
-	tcp_connection_destroy(flow_tcp_connection(flow));
+	nvme_tcp_connection_destroy(flow_tcp_connection(flow));
 	free(container_of(flow, struct tcp_flow, flow));
 }
 
-static struct flow *from_connection(struct tcp_connection *connection)
+static struct flow *from_connection(struct nvme_tcp_connection *connection)
 {
 	return &container_of(connection, struct tcp_flow, connection)->flow;
 }
@@ -77,8 +77,8 @@ static void stop_watching(const struct flow *flow)
 
 static void place(struct flow *flow)
 {
-	struct tcp_connection *connection = flow_tcp_connection(flow);
-	struct tcp_order *order = &connection->order;
+	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
+	struct nvme_tcp_order *order = &connection->order;
 
 	order->worker = flow->destination = flow->flows->place(flow, flow->queue);
 	flow->flows->io_queues_so_far[order->worker->index]++;
@@ -87,10 +87,10 @@ static void place(struct flow *flow)
 	if (!order->reason)
 		note_interfaces(flow, &order->route);
 	flow->order = ORDERED_TO_PLACE;
-	tcp_connection_order_move(connection, flow->worker);
+	nvme_tcp_connection_order_move(connection, flow->worker);
 }
 
-static void connected(struct tcp_connection *connection)
+static void connected(struct nvme_tcp_connection *connection)
 {
 	struct flow *flow = from_connection(connection);
 
@@ -108,7 +108,7 @@ void tcp_flow_keep_tracked(struct flow *flow)
 	flow->tracking_due = flow->flows->control->loop.now + CONNTRACK_LIFTED_SECONDS * SECOND / 2;
 }
 
-static void ended(struct tcp_connection *connection)
+static void ended(struct nvme_tcp_connection *connection)
 {
 	struct flow *flow = from_connection(connection);
 
@@ -119,15 +119,15 @@ static void ended(struct tcp_connection *connection)
 	flow_note_ended(flow);
 }
 
-static void finished(struct tcp_connection *connection)
+static void finished(struct nvme_tcp_connection *connection)
 {
 	flow_note_finished(from_connection(connection));
 }
 
-static void order_done(struct tcp_connection *connection)
+static void order_done(struct nvme_tcp_connection *connection)
 {
 	struct flow *flow = from_connection(connection);
-	const struct tcp_order *order = &connection->order;
+	const struct nvme_tcp_order *order = &connection->order;
 
 	if (flow->order != ORDERED_TO_CLOSE && !order->failure) {
 		flow->worker = order->worker;
@@ -139,29 +139,30 @@ static void order_done(struct tcp_connection *connection)
 	flow_note_order_done(flow, order->failure);
 }
 
-static void disconnect(struct tcp_connection *connection)
+static void disconnect(struct nvme_tcp_connection *connection)
 {
 	flow_close(from_connection(connection));
 }
 
-int tcp_flow_accept(struct flows *flows, const struct tcp_options *options, int fd,
+int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
 		    const struct target_address *listen_address, const struct endpoints *endpoints)
 {
 	static const struct flow_operations operations = {NULL, order_move, order_close, free_flow};
-	static const struct tcp_connection_events events = {connected, ended, finished, order_done,
-							    disconnect};
+	static const struct nvme_tcp_connection_events events = {connected, ended, finished,
+								 order_done, disconnect};
 	struct tcp_flow *tcp = calloc(1, sizeof(*tcp));
 
 	if (!tcp)
 		return -ENOMEM;
 
-	struct tcp_connection *connection = &tcp->connection;
+	struct nvme_tcp_connection *connection = &tcp->connection;
 
 	connection->options = options;
 	connection->control = flows->control;
 	connection->events = &events;
 
-	int result = tcp_connection_open(connection, flows->target, fd, listen_address, endpoints);
+	int result =
+		nvme_tcp_connection_open(connection, flows->target, fd, listen_address, endpoints);
 
 	if (result < 0) {
 		free(tcp);

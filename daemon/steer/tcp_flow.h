@@ -6,18 +6,18 @@
 
 struct tcp_flow {
 	struct flow flow;
-	struct tcp_connection connection;
+	struct nvme_tcp_connection connection;
 };
 
 /* Takes an accepted socket, unless it fails. */
-int tcp_flow_accept(struct flows *flows, const struct tcp_options *options, int fd,
+int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
 		    const struct target_address *listen_address, const struct endpoints *endpoints);
 
 /* For a lifted flow, from time to time: see conntrack.h. */
 void tcp_flow_keep_tracked(struct flow *flow);
 
 /* Only if flow_is_tcp(). */
-static inline struct tcp_connection *flow_tcp_connection(const struct flow *flow)
+static inline struct nvme_tcp_connection *flow_tcp_connection(const struct flow *flow)
 {
 	return &container_of(flow, struct tcp_flow, flow)->connection;
 }

@@ -279,7 +279,7 @@ static void change_reader(void)
 
 static void change_owner(void)
 {
-	struct tcp_snapshot snapshot;
+	struct tcp_saved_state snapshot;
 
 	read_without_limit();
 	if (!tcp_engine_can_export(&script.engine))
@@ -333,7 +333,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		{pass_time, 16},   {change_reader, 10},	      {noise_arrives, 6},
 		{change_owner, 2}, {peer_sends_splinters, 2}, {end_our_side, 2},
 	};
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 
 	input_begin(data, size);
 	memset(has_arrived, 0, MIN(run.peer_highest + MAX_SEGMENT, sizeof(has_arrived)));

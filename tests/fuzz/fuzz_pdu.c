@@ -29,7 +29,7 @@ static size_t idle_pool_bytes[WORKERS + 1];
 
 static struct target_subsystem *subsystem;
 static struct target_address address;
-static struct tcp_options options;
+static struct nvme_tcp_options options;
 static struct wire wires[WIRES];
 static struct drawn drawn;
 static struct error error;
@@ -379,7 +379,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	};
 
 	input_begin(data, size);
-	options = tcp_default_options;
+	options = nvme_tcp_default_options;
 	options.limits.max_queue_depth = PICK_OF(128, 32, 32, 4);
 	options.limits.max_admin_queue_depth = 32;
 	options.limits.in_capsule_data_size = PICK_OF(8192, 4096, 0);

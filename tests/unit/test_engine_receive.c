@@ -4,7 +4,7 @@
 
 static void import_announces_the_larger_window(void **state)
 {
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 
 	(void)state;
 	script_import(&snapshot);
@@ -155,7 +155,7 @@ static void too_many_islands_lose_nothing_that_was_sacked(void **state)
 
 static void a_peer_without_sack_gets_a_bare_ack_for_each_segment(void **state)
 {
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 
 	(void)state;
 	snapshot.has_sack = false;
@@ -222,7 +222,7 @@ static void acks_count_while_our_window_is_shut(void **state)
 static unsigned fill_scaled_window(uint32_t step)
 {
 	const unsigned scale = 7;
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 	uint32_t seq = 0, edge = snapshot.receive_window;
 	unsigned retreats = 0;
 
@@ -273,7 +273,7 @@ static void the_buffer_is_used_from_its_start_and_only_when_needed(void **state)
 /* RFC 7323, 4.3. */
 static void the_echo_is_of_the_segment_that_moved_the_left_edge(void **state)
 {
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 
 	(void)state;
 	script_import(&snapshot);

@@ -4,7 +4,7 @@
 
 static uint32_t congestion_window(void)
 {
-	struct tcp_snapshot snapshot;
+	struct tcp_saved_state snapshot;
 
 	tcp_engine_export(&script.engine, &snapshot, script.now);
 	return snapshot.congestion_window;
@@ -20,7 +20,7 @@ static void send_flight(uint32_t length)
 
 static void start_without_sack(void)
 {
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 
 	snapshot.has_sack = false;
 	script_start(&snapshot);

@@ -175,7 +175,7 @@ static void abort_sends_one_reset(void **state)
 
 static void export_describes_the_connection_as_it_is_now(void **state)
 {
-	struct tcp_snapshot before = script_snapshot(), after;
+	struct tcp_saved_state before = script_snapshot(), after;
 
 	(void)state;
 	before.send_scale = 2;
@@ -209,7 +209,7 @@ static void export_describes_the_connection_as_it_is_now(void **state)
 
 static void imported_bytes_are_resent_and_give_no_round_trip_time(void **state)
 {
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 
 	(void)state;
 	snapshot.send_next += 2500;
@@ -255,7 +255,7 @@ static void send_nonsense(uint64_t *random, uint32_t seq, uint32_t acknowledged,
 
 static void endure_nonsense(uint64_t random, bool has_sack)
 {
-	struct tcp_snapshot snapshot = script_snapshot();
+	struct tcp_saved_state snapshot = script_snapshot();
 	uint32_t queued = 0, sent = 0, acknowledged = 0, seq = 0;
 	struct tcp_output output;
 

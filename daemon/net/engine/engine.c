@@ -9,7 +9,7 @@
 
 #define MIN_MSS 48 /* Linux's floor: 40 bytes of options still leave room for payload */
 
-static void import_receiver(struct tcp_receiver *receiver, const struct tcp_snapshot *snapshot,
+static void import_receiver(struct tcp_receiver *receiver, const struct tcp_saved_state *snapshot,
 			    uint8_t *buffer, uint32_t buffer_size, uint64_t now)
 {
 	receiver->next = receiver->last_ack = snapshot->receive_next;
@@ -22,7 +22,7 @@ static void import_receiver(struct tcp_receiver *receiver, const struct tcp_snap
 	receiver->ack_at = now;
 }
 
-static void import_sender(struct tcp_sender *sender, const struct tcp_snapshot *snapshot,
+static void import_sender(struct tcp_sender *sender, const struct tcp_saved_state *snapshot,
 			  uint64_t now)
 {
 	sender->unacknowledged = snapshot->send_unacknowledged;
@@ -42,7 +42,7 @@ static void import_sender(struct tcp_sender *sender, const struct tcp_snapshot *
 	}
 }
 
-void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *snapshot,
+void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *snapshot,
 		       uint8_t *buffer, uint32_t buffer_size, struct tcp_counters *counters,
 		       uint64_t now)
 {
@@ -61,12 +61,13 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *sna
 	import_sender(&engine->sender, snapshot, now);
 }
 
-void tcp_engine_export(const struct tcp_engine *engine, struct tcp_snapshot *snapshot, uint64_t now)
+void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *snapshot,
+		       uint64_t now)
 {
 	const struct tcp_receiver *receiver = &engine->receiver;
 	const struct tcp_sender *sender = &engine->sender;
 
-	*snapshot = (struct tcp_snapshot){
+	*snapshot = (struct tcp_saved_state){
 		.send_unacknowledged = sender->unacknowledged,
 		.send_next = sender->next,
 		.send_window = sender->window,

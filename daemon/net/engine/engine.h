@@ -12,7 +12,7 @@
 #include "daemon/net/engine/stream_reader.h"
 
 /* A connection between its owners: what TCP_REPAIR reads from a socket and writes to one. */
-struct tcp_snapshot {
+struct tcp_saved_state {
 	uint32_t send_unacknowledged, send_next;
 	uint32_t send_window, max_send_window; /* in bytes */
 	uint32_t send_window_seq;	       /* SND.WL1 */
@@ -66,7 +66,7 @@ struct tcp_engine {
  * receive window. Its size is a power of two, no less than the window promised. It is touched
  * only when needed, and from its start, so untouched pages cost nothing.
  */
-void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *snapshot,
+void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *snapshot,
 		       uint8_t *buffer, uint32_t buffer_size, struct tcp_counters *counters,
 		       uint64_t now);
 
@@ -75,7 +75,7 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_snapshot *sna
  * the reader has not taken must first be drained with tcp_engine_resume(). Bytes beyond a hole are
  * left for the peer to send again, and queued bytes past `send_next` for the next owner to queue.
  */
-void tcp_engine_export(const struct tcp_engine *engine, struct tcp_snapshot *snapshot,
+void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *snapshot,
 		       uint64_t now);
 
 /*

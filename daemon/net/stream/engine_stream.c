@@ -42,7 +42,7 @@ static void receive_segment(struct flow_slot *slot, const struct segment *segmen
 static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *late)
 {
 	const struct iovec chunk = {late->bytes, late->end};
-	struct tcp_snapshot now;
+	struct tcp_saved_state now;
 
 	tcp_engine_export(&lifted->engine, &now, lifted->stream->worker->loop.now);
 	receive_segment(

@@ -34,7 +34,7 @@ static uint32_t route_mss(const struct route *route, const struct frame_template
 
 static const char *start_engine(struct stream *stream, struct lifted *lifted)
 {
-	struct tcp_snapshot snapshot;
+	struct tcp_saved_state snapshot;
 	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &snapshot,
 				       &lifted->peer_mss, &stream->unread, &stream->sends);
 
@@ -172,7 +172,7 @@ static bool empty_engine(struct stream *stream)
  * flight. So it is given one more byte, which the peer has long had, and here the peer's ACK for
  * that, with the timestamp echo that a round trip would have brought.
  */
-static void teach_round_trip(const struct stream *stream, const struct tcp_snapshot *snapshot)
+static void teach_round_trip(const struct stream *stream, const struct tcp_saved_state *snapshot)
 {
 	const struct flow_key inbound = flow_key_reverse(&stream->key);
 	const struct segment_header header = {
@@ -198,7 +198,7 @@ static void teach_round_trip(const struct stream *stream, const struct tcp_snaps
 static const char *hand_back(struct stream *stream, const char *reason)
 {
 	struct tcp_engine *engine = &stream->lifted->engine;
-	struct tcp_snapshot snapshot;
+	struct tcp_saved_state snapshot;
 
 	engine_stream_close_retired(stream);
 	if (stream->phase != STREAM_OPEN || !tcp_engine_can_export(engine))

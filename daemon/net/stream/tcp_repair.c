@@ -85,7 +85,7 @@ static bool drain(int fd, struct byte_queue *unread)
 }
 
 /* Enters repair mode with nothing left to read. A packet that is past the filter may add more. */
-static bool freeze_receiving(int fd, struct tcp_snapshot *snapshot, struct byte_queue *unread)
+static bool freeze_receiving(int fd, struct tcp_saved_state *snapshot, struct byte_queue *unread)
 {
 	for (unsigned attempt = 0; attempt < FREEZE_ATTEMPTS; attempt++) {
 		if (!drain(fd, unread) || !set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON) ||
@@ -101,7 +101,7 @@ static bool freeze_receiving(int fd, struct tcp_snapshot *snapshot, struct byte_
 }
 
 static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window *window,
-			    struct tcp_snapshot *snapshot, uint32_t *peer_mss)
+			    struct tcp_saved_state *snapshot, uint32_t *peer_mss)
 {
 	struct tcp_info info;
 
@@ -148,7 +148,7 @@ static bool set_window(int fd, const struct tcp_repair_window *window)
  * queue is selected, which lets the kernel mark bytes as sent that never were.
  */
 static bool take_unacknowledged(int fd, struct tcp_repair_window window,
-				struct tcp_snapshot *snapshot, struct send_queue *sends)
+				struct tcp_saved_state *snapshot, struct send_queue *sends)
 {
 	uint32_t end;
 
@@ -180,12 +180,12 @@ static bool take_unacknowledged(int fd, struct tcp_repair_window window,
 	return true;
 }
 
-int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_snapshot *snapshot,
+int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_saved_state *snapshot,
 		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends)
 {
 	struct tcp_repair_window window;
 
-	*snapshot = (struct tcp_snapshot){0};
+	*snapshot = (struct tcp_saved_state){0};
 	if (!block_input(fd))
 		return -errno;
 	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
@@ -224,7 +224,7 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late)
 /* The kernel doubles these. The buffers must hold what is in flight and what was promised. The
  * kernel then tunes them again.
  */
-static bool size_buffers(int fd, const struct tcp_snapshot *snapshot)
+static bool size_buffers(int fd, const struct tcp_saved_state *snapshot)
 {
 	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
 
@@ -237,7 +237,7 @@ static bool size_buffers(int fd, const struct tcp_snapshot *snapshot)
 }
 
 static bool establish(int fd, const struct endpoints *endpoints,
-		      const struct tcp_snapshot *snapshot, uint32_t peer_mss)
+		      const struct tcp_saved_state *snapshot, uint32_t peer_mss)
 {
 	/* The kernel works out its segment size in connect(), before it has the peer's options. */
 	return set_option(fd, IPPROTO_TCP, TCP_MAXSEG, MIN(peer_mss, MAX_USER_MSS)) &&
@@ -251,7 +251,7 @@ static bool establish(int fd, const struct endpoints *endpoints,
 	       connect(fd, &endpoints->peer.any, socket_address_size(&endpoints->peer)) == 0;
 }
 
-static bool write_parameters(int fd, const struct tcp_snapshot *snapshot, uint32_t peer_mss)
+static bool write_parameters(int fd, const struct tcp_saved_state *snapshot, uint32_t peer_mss)
 {
 	struct tcp_repair_opt options[4] = {
 		{TCPOPT_MAXSEG, peer_mss},
@@ -277,7 +277,8 @@ static bool write_parameters(int fd, const struct tcp_snapshot *snapshot, uint32
 	       set_window(fd, &window);
 }
 
-static bool write_in_flight(int fd, const struct tcp_snapshot *snapshot, struct send_queue *sends)
+static bool write_in_flight(int fd, const struct tcp_saved_state *snapshot,
+			    struct send_queue *sends)
 {
 	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
 	struct iovec vectors[IOV_MAX];
@@ -301,7 +302,7 @@ static bool write_in_flight(int fd, const struct tcp_snapshot *snapshot, struct 
 	return true;
 }
 
-int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_snapshot *snapshot,
+int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *snapshot,
 		       uint32_t peer_mss, struct send_queue *sends)
 {
 	int fd = socket(endpoints->peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,

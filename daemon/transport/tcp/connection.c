@@ -12,28 +12,31 @@
 
 static void tell_connected(struct message *message)
 {
-	struct tcp_connection *connection = container_of(message, struct tcp_connection, connected);
+	struct nvme_tcp_connection *connection =
+		container_of(message, struct nvme_tcp_connection, connected);
 
 	connection->events->connected(connection);
 }
 
 static void tell_ended(struct message *message)
 {
-	struct tcp_connection *connection = container_of(message, struct tcp_connection, ended);
+	struct nvme_tcp_connection *connection =
+		container_of(message, struct nvme_tcp_connection, ended);
 
 	connection->events->ended(connection);
 }
 
 static void tell_finished(struct message *message)
 {
-	struct tcp_connection *connection = container_of(message, struct tcp_connection, finished);
+	struct nvme_tcp_connection *connection =
+		container_of(message, struct nvme_tcp_connection, finished);
 
 	connection->events->finished(connection);
 }
 
-static struct tcp_connection *from_order(struct message *message)
+static struct nvme_tcp_connection *from_order(struct message *message)
 {
-	return container_of(message, struct tcp_connection, order.message);
+	return container_of(message, struct nvme_tcp_connection, order.message);
 }
 
 static void tell_order_done(struct message *message)
@@ -41,7 +44,7 @@ static void tell_order_done(struct message *message)
 	from_order(message)->events->order_done(from_order(message));
 }
 
-static void answer_order(struct tcp_connection *connection, const char *failure)
+static void answer_order(struct nvme_tcp_connection *connection, const char *failure)
 {
 	connection->move_is_pending = false;
 	loop_timer_cancel(&connection->move_timer);
@@ -49,7 +52,7 @@ static void answer_order(struct tcp_connection *connection, const char *failure)
 	worker_post(connection->control, &connection->order.message, tell_order_done);
 }
 
-void tcp_connection_note_connected(struct tcp_connection *connection)
+void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection)
 {
 	connection->is_connected = true;
 	connection->is_held = connection->queue.qid;
@@ -62,12 +65,12 @@ void tcp_connection_note_connected(struct tcp_connection *connection)
 
 static const char closing[] = "the connection is closing";
 
-void tcp_connection_end(struct tcp_connection *connection, uint64_t linger)
+void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t linger)
 {
 	if (!connection->has_ended) {
 		connection->has_ended = true;
-		tcp_receive_stop(connection);
-		tcp_requests_abandon(connection);
+		nvme_tcp_receive_stop(connection);
+		nvme_tcp_requests_abandon(connection);
 		if (connection->move_is_pending)
 			answer_order(connection, closing);
 		target_queue_stop(&connection->queue);
@@ -79,22 +82,22 @@ void tcp_connection_end(struct tcp_connection *connection, uint64_t linger)
 
 static void obey_close(struct message *message)
 {
-	struct tcp_connection *connection = from_order(message);
+	struct nvme_tcp_connection *connection = from_order(message);
 
-	tcp_connection_end(connection, connection->order.linger);
+	nvme_tcp_connection_end(connection, connection->order.linger);
 	answer_order(connection, NULL);
 }
 
-void tcp_connection_order_close(struct tcp_connection *connection, struct worker *worker)
+void nvme_tcp_connection_order_close(struct nvme_tcp_connection *connection, struct worker *worker)
 {
 	worker_post(worker, &connection->order.message, obey_close);
 }
 
 /* Moves. */
 
-static const char *change_path(struct tcp_connection *connection)
+static const char *change_path(struct nvme_tcp_connection *connection)
 {
-	const struct tcp_order *order = &connection->order;
+	const struct nvme_tcp_order *order = &connection->order;
 	struct stream *stream = &connection->stream;
 
 	if (order->path == TO_SOCKET && stream->lifted)
@@ -115,7 +118,7 @@ static const char *change_path(struct tcp_connection *connection)
 
 static void arrive(struct message *message)
 {
-	struct tcp_connection *connection = from_order(message);
+	struct nvme_tcp_connection *connection = from_order(message);
 	struct worker *worker = connection->order.worker;
 
 	connection->is_held = connection->move_is_pending = false;
@@ -125,33 +128,33 @@ static void arrive(struct message *message)
 	if (connection->held_connect) {
 		/* The simple moment to lift: the host is waiting, and both TCP queues are empty. */
 		change_path(connection);
-		tcp_request_respond(connection, connection->held_connect);
+		nvme_tcp_request_respond(connection, connection->held_connect);
 		connection->held_connect = NULL;
 	} else {
 		counter_add(&worker->counters.core_moves, 1);
 		target_queue_pause_input(&connection->queue, false);
 	}
 	stream_resume(&connection->stream);
-	tcp_connection_advance(connection);
+	nvme_tcp_connection_advance(connection);
 	answer_order(connection, NULL);
 }
 
-static void abandon_move(struct tcp_connection *connection, const char *failure)
+static void abandon_move(struct nvme_tcp_connection *connection, const char *failure)
 {
 	connection->is_held = false;
 	target_queue_pause_input(&connection->queue, false);
 	stream_resume(&connection->stream);
-	tcp_connection_advance(connection);
+	nvme_tcp_connection_advance(connection);
 	answer_order(connection, failure);
 }
 
-static bool is_in_backend(const struct tcp_connection *connection)
+static bool is_in_backend(const struct nvme_tcp_connection *connection)
 {
 	return connection->executing > connection->queue.movable;
 }
 
 /* A backend completes on the thread that submitted, so the connection waits for it to do so. */
-static void leave_when_idle(struct tcp_connection *connection)
+static void leave_when_idle(struct nvme_tcp_connection *connection)
 {
 	if (is_in_backend(connection))
 		return;
@@ -179,13 +182,13 @@ static void leave_when_idle(struct tcp_connection *connection)
 /* The host is kept waiting meanwhile, and so is any order to close. */
 static void give_up_moving(struct loop_timer *timer)
 {
-	abandon_move(container_of(timer, struct tcp_connection, move_timer),
+	abandon_move(container_of(timer, struct nvme_tcp_connection, move_timer),
 		     "a backend is too slow in finishing its I/O");
 }
 
 static void obey_move(struct message *message)
 {
-	struct tcp_connection *connection = from_order(message);
+	struct nvme_tcp_connection *connection = from_order(message);
 	struct worker *worker = connection->stream.worker;
 
 	if (connection->has_ended || connection->order.worker == worker) {
@@ -199,25 +202,27 @@ static void obey_move(struct message *message)
 	leave_when_idle(connection);
 }
 
-void tcp_connection_order_move(struct tcp_connection *connection, struct worker *worker)
+void nvme_tcp_connection_order_move(struct nvme_tcp_connection *connection, struct worker *worker)
 {
 	worker_post(worker, &connection->order.message, obey_move);
 }
 
 static void retry_buffers(struct buffer_user *user)
 {
-	struct tcp_connection *connection = container_of(user, struct tcp_connection, buffers);
+	struct nvme_tcp_connection *connection =
+		container_of(user, struct nvme_tcp_connection, buffers);
 
 	if (connection->has_ended || connection->is_held)
 		return;
-	tcp_requests_grant_buffers(connection);
-	tcp_receive_unblock(connection);
+	nvme_tcp_requests_grant_buffers(connection);
+	nvme_tcp_receive_unblock(connection);
 }
 
 /* Whatever waits. A task, so that nothing on the stack refers to a connection that leaves. */
 static void advance(struct loop_task *task)
 {
-	struct tcp_connection *connection = container_of(task, struct tcp_connection, advance);
+	struct nvme_tcp_connection *connection =
+		container_of(task, struct nvme_tcp_connection, advance);
 
 	if (connection->has_ended) {
 		if (!connection->is_drained || connection->stream.phase != STREAM_CLOSED)
@@ -234,35 +239,35 @@ static void advance(struct loop_task *task)
 
 /* What the stream, the buffer pool and the target tell the connection. */
 
-static struct tcp_connection *from_stream(struct stream *stream)
+static struct nvme_tcp_connection *from_stream(struct stream *stream)
 {
-	return container_of(stream, struct tcp_connection, stream);
+	return container_of(stream, struct nvme_tcp_connection, stream);
 }
 
 static void stream_sent(struct stream *stream)
 {
-	struct tcp_connection *connection = from_stream(stream);
+	struct nvme_tcp_connection *connection = from_stream(stream);
 
 	connection->progressed_at = stream->worker->loop.now;
 	if (!list_is_empty(&connection->awaiting_buffer) ||
 	    unlikely(connection->receiver.state == RECEIVE_BLOCKED))
-		tcp_connection_advance(connection);
+		nvme_tcp_connection_advance(connection);
 }
 
 static void stream_ended(struct stream *stream, const char *cause)
 {
 	log_debug("%s: %s", from_stream(stream)->peer,
 		  cause ? cause : "the host closed the connection");
-	tcp_connection_end(from_stream(stream), TCP_CLOSE_LINGER);
+	nvme_tcp_connection_end(from_stream(stream), TCP_CLOSE_LINGER);
 }
 
 static void stream_closed(struct stream *stream)
 {
-	tcp_connection_advance(from_stream(stream));
+	nvme_tcp_connection_advance(from_stream(stream));
 }
 
 /* In-capsule data has a buffer beside the ration, from when its header has come. */
-static bool stalls_in_capsule(const struct tcp_connection *connection, uint64_t now)
+static bool stalls_in_capsule(const struct nvme_tcp_connection *connection, uint64_t now)
 {
 	const struct pdu_receiver *receiver = &connection->receiver;
 
@@ -275,7 +280,8 @@ static bool stalls_in_capsule(const struct tcp_connection *connection, uint64_t 
 /* Unread answers can wait on the heap, up to a limit. Other buffers can only be taken by force. */
 static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
 {
-	struct tcp_connection *connection = container_of(user, struct tcp_connection, buffers);
+	struct nvme_tcp_connection *connection =
+		container_of(user, struct nvme_tcp_connection, buffers);
 	uint64_t stalled_for = user->worker->loop.now - connection->progressed_at;
 
 	if (may_spill && user->held && stalled_for >= STALL_BEFORE_SPILLING)
@@ -290,18 +296,18 @@ static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_
 	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "
 		    "others need",
 		    connection->peer);
-	tcp_connection_end(connection, 0);
+	nvme_tcp_connection_end(connection, 0);
 }
 
-static struct tcp_connection *from_queue(struct target_queue *queue)
+static struct nvme_tcp_connection *from_queue(struct target_queue *queue)
 {
-	return container_of(queue, struct tcp_connection, queue);
+	return container_of(queue, struct nvme_tcp_connection, queue);
 }
 
 static void queue_drained(struct target_queue *queue)
 {
 	from_queue(queue)->is_drained = true;
-	tcp_connection_advance(from_queue(queue));
+	nvme_tcp_connection_advance(from_queue(queue));
 }
 
 static void queue_disconnect(struct target_queue *queue)
@@ -309,13 +315,13 @@ static void queue_disconnect(struct target_queue *queue)
 	from_queue(queue)->events->disconnect(from_queue(queue));
 }
 
-int tcp_connection_open(struct tcp_connection *connection, struct target *target, int fd,
-			const struct target_address *listen_address,
-			const struct endpoints *endpoints)
+int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct target *target, int fd,
+			     const struct target_address *listen_address,
+			     const struct endpoints *endpoints)
 {
 	static const struct stream_events stream_events = {stream_sent, stream_ended,
 							   stream_closed};
-	static const struct target_transport_ops transport_ops = {tcp_request_complete,
+	static const struct target_transport_ops transport_ops = {nvme_tcp_request_complete,
 								  queue_drained, queue_disconnect};
 	struct target_address peer;
 
@@ -323,15 +329,15 @@ int tcp_connection_open(struct tcp_connection *connection, struct target *target
 	address_format(&peer, connection->peer);
 	connection->stream.events = &stream_events;
 	connection->stream.priority = connection->options->socket_priority;
-	tcp_receive_init(connection);
+	nvme_tcp_receive_init(connection);
 
-	int result = tcp_requests_init(connection);
+	int result = nvme_tcp_requests_init(connection);
 
 	if (result == 0)
 		result = stream_open(&connection->stream, connection->control, fd, endpoints,
 				     "it is still connecting");
 	if (result < 0) {
-		tcp_requests_destroy(connection);
+		nvme_tcp_requests_destroy(connection);
 		return result;
 	}
 	loop_task_init(&connection->advance, advance);
@@ -348,8 +354,8 @@ int tcp_connection_open(struct tcp_connection *connection, struct target *target
 	return 0;
 }
 
-void tcp_connection_destroy(struct tcp_connection *connection)
+void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection)
 {
 	target_queue_release(&connection->queue);
-	tcp_requests_destroy(connection);
+	nvme_tcp_requests_destroy(connection);
 }

@@ -16,7 +16,7 @@
 #include "nvme/tcp/pdu.h"
 
 /* Each state is named for what the request waits for. */
-enum tcp_request_state {
+enum nvme_tcp_request_state {
 	REQUEST_FREE,
 	REQUEST_AWAITS_CAPSULE_DATA,
 	REQUEST_AWAITS_TURN, /* at a rate limit */
@@ -25,10 +25,10 @@ enum tcp_request_state {
 	REQUEST_AWAITS_TARGET,
 };
 
-struct tcp_request {
+struct nvme_tcp_request {
 	struct target_request target;
 	struct list in_connection; /* among the free ones, or those that await a buffer */
-	enum tcp_request_state state;
+	enum nvme_tcp_request_state state;
 	nvme_status_t failure; /* to report once its data has gone by */
 	bool is_rationed;      /* how its buffer was got */
 	bool is_on_heap;       /* its buffer is not the pool's: see wants_heap() */
@@ -50,8 +50,8 @@ struct pdu_receiver {
 	enum receive_state state;
 	uint32_t collected, expected; /* of the part that the state names */
 	struct pdu_layout layout;
-	struct tcp_request *request; /* the one that the PDU's data is for */
-	uint8_t *data;		     /* where that goes; NULL to discard it */
+	struct nvme_tcp_request *request; /* the one that the PDU's data is for */
+	uint8_t *data;			  /* where that goes; NULL to discard it */
 	uint32_t data_digest;
 	union pdu_header header;
 };
@@ -63,7 +63,7 @@ enum path_change {
 };
 
 /* One at a time. The connection sends it back to the control thread when it is carried out. */
-struct tcp_order {
+struct nvme_tcp_order {
 	struct message message;
 
 	/* To move. */
@@ -79,26 +79,28 @@ struct tcp_order {
 	uint64_t linger;
 };
 
-struct tcp_connection;
+struct nvme_tcp_connection;
 
 /* All run on the control thread, in this order but for `order_done`. */
-struct tcp_connection_events {
-	void (*connected)(struct tcp_connection *connection); /* an I/O queue now awaits a move */
-	void (*ended)(struct tcp_connection *connection);
-	void (*finished)(struct tcp_connection *connection); /* only an order may still touch it */
-	void (*order_done)(struct tcp_connection *connection);
-	void (*disconnect)(struct tcp_connection *connection); /* the target wants it closed */
+struct nvme_tcp_connection_events {
+	void (*connected)(
+		struct nvme_tcp_connection *connection); /* an I/O queue now awaits a move */
+	void (*ended)(struct nvme_tcp_connection *connection);
+	void (*finished)(
+		struct nvme_tcp_connection *connection); /* only an order may still touch it */
+	void (*order_done)(struct nvme_tcp_connection *connection);
+	void (*disconnect)(struct nvme_tcp_connection *connection); /* the target wants it closed */
 };
 
-struct tcp_connection {
+struct nvme_tcp_connection {
 	struct stream stream;
 	struct target_queue queue;
-	const struct tcp_options *options;
+	const struct nvme_tcp_options *options;
 	struct pdu_format format;
 	bool is_initialized, is_connected;
 	struct pdu_receiver receiver;
 
-	struct tcp_request *requests; /* a request's place here is its transfer tag */
+	struct nvme_tcp_request *requests; /* a request's place here is its transfer tag */
 	uint32_t request_count, requests_set_up;
 	struct list free_requests, awaiting_buffer;
 	uint32_t outstanding, executing, transfers, bulk_transfers;
@@ -110,68 +112,75 @@ struct tcp_connection {
 	bool is_held; /* it takes no new PDU and starts nothing, because it is about to move */
 	bool move_is_pending;
 	struct loop_timer move_timer;
-	struct tcp_request *held_connect; /* answered from the worker, on the path that it gets */
+	struct nvme_tcp_request
+		*held_connect; /* answered from the worker, on the path that it gets */
 	bool has_ended, is_drained;
 
 	struct worker *control;
-	const struct tcp_connection_events *events;
-	struct tcp_order order;
+	const struct nvme_tcp_connection_events *events;
+	struct nvme_tcp_order order;
 	struct message connected, ended, finished;
 	char peer[ADDRESS_TEXT_SIZE];
 };
 
 /* For the owner. `connection` is zeroed but for `options`, `control` and `events`. */
-int tcp_connection_open(struct tcp_connection *connection, struct target *target, int fd,
-			const struct target_address *listen_address,
-			const struct endpoints *endpoints);
-void tcp_connection_destroy(struct tcp_connection *connection);
+int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct target *target, int fd,
+			     const struct target_address *listen_address,
+			     const struct endpoints *endpoints);
+void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection);
 
 /* `worker` is where the connection is now. The order's fields are filled in. */
-void tcp_connection_order_move(struct tcp_connection *connection, struct worker *worker);
-void tcp_connection_order_close(struct tcp_connection *connection, struct worker *worker);
+void nvme_tcp_connection_order_move(struct nvme_tcp_connection *connection, struct worker *worker);
+void nvme_tcp_connection_order_close(struct nvme_tcp_connection *connection, struct worker *worker);
 
 #define TCP_CLOSE_LINGER (2 * SECOND)
 
 /* The rest is for the connection's own files, on its own thread. */
 
-void tcp_connection_end(struct tcp_connection *connection, uint64_t linger);
-void tcp_connection_note_connected(struct tcp_connection *connection);
+void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t linger);
+void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection);
 
 /* Has whatever waits (a blocked command, buffers, a move, the end) looked at again, soon. */
-static inline void tcp_connection_advance(struct tcp_connection *connection)
+static inline void nvme_tcp_connection_advance(struct nvme_tcp_connection *connection)
 {
 	loop_task_schedule(&connection->stream.worker->loop, &connection->advance);
 }
 
-void tcp_receive_init(struct tcp_connection *connection);
-void tcp_receive_unblock(struct tcp_connection *connection);
-void tcp_receive_stop(struct tcp_connection *connection);
+void nvme_tcp_receive_init(struct nvme_tcp_connection *connection);
+void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection);
+void nvme_tcp_receive_stop(struct nvme_tcp_connection *connection);
 
-int tcp_requests_init(struct tcp_connection *connection);
-void tcp_requests_destroy(struct tcp_connection *connection);
+int nvme_tcp_requests_init(struct nvme_tcp_connection *connection);
+void nvme_tcp_requests_destroy(struct nvme_tcp_connection *connection);
 
 /* Whether a command that is not admitted now ever will be, without more input. */
-bool tcp_requests_can_make_room(const struct tcp_connection *connection);
+bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection);
 
 /*
  * Takes a command with `capsule_length` bytes of data to follow, or returns NULL if there is no
- * room yet. The data goes to the request's buffer if it has one; then call tcp_request_start().
+ * room yet. The data goes to the request's buffer if it has one; then call
+ * nvme_tcp_request_start().
  */
-struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const struct nvme_sqe *sqe,
-				      uint32_t capsule_length);
-void tcp_request_start(struct tcp_connection *connection, struct tcp_request *request);
+struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *connection,
+						const struct nvme_sqe *sqe,
+						uint32_t capsule_length);
+void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
+			    struct nvme_tcp_request *request);
 
 /* Checks an H2CData header against its R2T. Returns its request, or NULL and a fault. */
-struct tcp_request *tcp_request_for_data(struct tcp_connection *connection,
-					 const struct pdu_transfer *pdu, struct pdu_fault *fault);
-void tcp_request_add_data(struct tcp_connection *connection, struct tcp_request *request,
-			  uint32_t length);
+struct nvme_tcp_request *nvme_tcp_request_for_data(struct nvme_tcp_connection *connection,
+						   const struct pdu_transfer *pdu,
+						   struct pdu_fault *fault);
+void nvme_tcp_request_add_data(struct nvme_tcp_connection *connection,
+			       struct nvme_tcp_request *request, uint32_t length);
 
-void tcp_request_complete(struct target_request *completed);
-void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *request);
-void tcp_requests_grant_buffers(struct tcp_connection *connection);
+void nvme_tcp_request_complete(struct target_request *completed);
+void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
+			      struct nvme_tcp_request *request);
+void nvme_tcp_requests_grant_buffers(struct nvme_tcp_connection *connection);
 
-void tcp_request_await_buffer(struct tcp_connection *connection, struct tcp_request *request);
+void nvme_tcp_request_await_buffer(struct nvme_tcp_connection *connection,
+				   struct nvme_tcp_request *request);
 
 /* Drops every request that the target does not have. */
-void tcp_requests_abandon(struct tcp_connection *connection);
+void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection);

@@ -12,9 +12,9 @@
 #define ACCEPT_BUDGET 32U
 #define ACCEPT_PAUSE (100 * MILLISECOND) /* when out of room, rather than spin */
 
-struct tcp_listener {
+struct nvme_tcp_listener {
 	struct list in_listeners;
-	struct tcp_listeners *listeners;
+	struct nvme_tcp_listeners *listeners;
 	struct target_address address;
 	unsigned users;
 	struct loop_watch watch;
@@ -23,12 +23,12 @@ struct tcp_listener {
 
 static void end_pause(struct loop_timer *timer)
 {
-	struct tcp_listener *listener = container_of(timer, struct tcp_listener, pause);
+	struct nvme_tcp_listener *listener = container_of(timer, struct nvme_tcp_listener, pause);
 
 	loop_rewatch(listener->listeners->loop, &listener->watch, EPOLLIN);
 }
 
-static int accept_one(struct tcp_listener *listener)
+static int accept_one(struct nvme_tcp_listener *listener)
 {
 	struct endpoints endpoints = {0};
 	socklen_t peer_size = sizeof(endpoints.peer), local_size = sizeof(endpoints.local);
@@ -50,7 +50,7 @@ static int accept_one(struct tcp_listener *listener)
 
 static void accept_ready(struct loop_watch *watch, uint32_t events)
 {
-	struct tcp_listener *listener = container_of(watch, struct tcp_listener, watch);
+	struct nvme_tcp_listener *listener = container_of(watch, struct nvme_tcp_listener, watch);
 	struct loop *loop = listener->listeners->loop;
 	char text[ADDRESS_TEXT_SIZE];
 	unsigned room = listener->listeners->make_room(listener->listeners);
@@ -75,12 +75,12 @@ static void set_port_sharing(int fd, int shared)
 }
 
 /* Returns whether we have any socket on that port, in that family. */
-static bool set_sharing_of_ours(struct tcp_listeners *listeners,
+static bool set_sharing_of_ours(struct nvme_tcp_listeners *listeners,
 				const struct target_address *address, bool shared)
 {
 	bool any = false;
 
-	list_for_each(struct tcp_listener, listener, &listeners->all, in_listeners) {
+	list_for_each(struct nvme_tcp_listener, listener, &listeners->all, in_listeners) {
 		if (listener->address.port == address->port &&
 		    listener->address.family == address->family) {
 			set_port_sharing(listener->watch.fd, shared);
@@ -117,7 +117,8 @@ static int open_socket(const union socket_address *address, bool shares_port)
  * A wildcard and a specific address may have one port only if both sockets share it. They do so
  * just while binding, so that a second daemon is still refused.
  */
-static int open_beside_ours(struct tcp_listeners *listeners, const struct target_address *address,
+static int open_beside_ours(struct nvme_tcp_listeners *listeners,
+			    const struct target_address *address,
 			    const union socket_address *socket_address)
 {
 	int fd = open_socket(socket_address, false);
@@ -144,20 +145,20 @@ static int explain_failure(const struct target_address *address, int result, str
 			 strerror(-result), way_out);
 }
 
-static struct tcp_listener *find(struct tcp_listeners *listeners,
-				 const struct target_address *address)
+static struct nvme_tcp_listener *find(struct nvme_tcp_listeners *listeners,
+				      const struct target_address *address)
 {
-	list_for_each(struct tcp_listener, listener, &listeners->all, in_listeners)
+	list_for_each(struct nvme_tcp_listener, listener, &listeners->all, in_listeners)
 		if (listener->address.port == address->port &&
 		    strcmp(listener->address.host, address->host) == 0)
 			return listener;
 	return NULL;
 }
 
-int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_address *address,
-		      struct error *error)
+int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
+			   const struct target_address *address, struct error *error)
 {
-	struct tcp_listener *listener = find(listeners, address);
+	struct nvme_tcp_listener *listener = find(listeners, address);
 	union socket_address socket_address;
 
 	if (listener) {
@@ -180,7 +181,7 @@ int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_addre
 	}
 	listener = malloc(sizeof(*listener));
 	if (listener)
-		*listener = (struct tcp_listener){
+		*listener = (struct nvme_tcp_listener){
 			.listeners = listeners,
 			.address = *address,
 			.users = 1,
@@ -196,7 +197,7 @@ int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_addre
 	return 0;
 }
 
-static void close_listener(struct tcp_listener *listener)
+static void close_listener(struct nvme_tcp_listener *listener)
 {
 	list_remove(&listener->in_listeners);
 	loop_timer_cancel(&listener->pause);
@@ -205,16 +206,17 @@ static void close_listener(struct tcp_listener *listener)
 	free(listener);
 }
 
-void tcp_listeners_remove(struct tcp_listeners *listeners, const struct target_address *address)
+void nvme_tcp_listeners_remove(struct nvme_tcp_listeners *listeners,
+			       const struct target_address *address)
 {
-	struct tcp_listener *listener = find(listeners, address);
+	struct nvme_tcp_listener *listener = find(listeners, address);
 
 	if (listener && --listener->users == 0)
 		close_listener(listener);
 }
 
-void tcp_listeners_remove_all(struct tcp_listeners *listeners)
+void nvme_tcp_listeners_remove_all(struct nvme_tcp_listeners *listeners)
 {
-	list_for_each_safe(struct tcp_listener, listener, &listeners->all, in_listeners)
+	list_for_each_safe(struct nvme_tcp_listener, listener, &listeners->all, in_listeners)
 		close_listener(listener);
 }

@@ -5,21 +5,22 @@
 #include "daemon/net/address.h"
 #include "daemon/worker/loop.h"
 
-struct tcp_listeners {
+struct nvme_tcp_listeners {
 	struct loop *loop;
 	struct list all;
 	int filter_fd; /* a BPF program for each socket, or -1 */
 
 	/* A connection is waiting. Returns how many may be accepted now. */
-	unsigned (*make_room)(struct tcp_listeners *listeners);
+	unsigned (*make_room)(struct nvme_tcp_listeners *listeners);
 
 	/* Takes the socket, or returns a negative errno. */
-	int (*accepted)(struct tcp_listeners *listeners, int fd,
+	int (*accepted)(struct nvme_tcp_listeners *listeners, int fd,
 			const struct target_address *address, const struct endpoints *endpoints);
 };
 
 /* Each address has one socket, which closes when it has been removed as often as added. */
-int tcp_listeners_add(struct tcp_listeners *listeners, const struct target_address *address,
-		      struct error *error);
-void tcp_listeners_remove(struct tcp_listeners *listeners, const struct target_address *address);
-void tcp_listeners_remove_all(struct tcp_listeners *listeners);
+int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
+			   const struct target_address *address, struct error *error);
+void nvme_tcp_listeners_remove(struct nvme_tcp_listeners *listeners,
+			       const struct target_address *address);
+void nvme_tcp_listeners_remove_all(struct nvme_tcp_listeners *listeners);

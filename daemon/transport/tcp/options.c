@@ -7,12 +7,12 @@
 
 #define MAX_SOCKET_PRIORITY 16
 
-const struct tcp_options tcp_default_options = {
+const struct nvme_tcp_options nvme_tcp_default_options = {
 	.limits = {DEFAULT_LIMITS, .in_capsule_data_size = 8 * KIB},
 	.c2h_success = true,
 };
 
-int tcp_options_check(const struct tcp_options *options, struct error *error)
+int nvme_tcp_options_check(const struct nvme_tcp_options *options, struct error *error)
 {
 	if (limits_check(&options->limits, error) < 0)
 		return error->code;
@@ -22,7 +22,7 @@ int tcp_options_check(const struct tcp_options *options, struct error *error)
 	return 0;
 }
 
-void tcp_options_adjust(struct tcp_options *options)
+void nvme_tcp_options_adjust(struct nvme_tcp_options *options)
 {
 	limits_adjust(&options->limits, "TCP");
 }

@@ -4,16 +4,16 @@
 
 #include "nvme/target/queue.h"
 
-struct tcp_options {
+struct nvme_tcp_options {
 	struct target_limits limits;
 	bool c2h_success;
 	uint32_t socket_priority;
 };
 
-extern const struct tcp_options tcp_default_options;
+extern const struct nvme_tcp_options nvme_tcp_default_options;
 
 /* An error names the option as the RPC does. */
-int tcp_options_check(const struct tcp_options *options, struct error *error);
+int nvme_tcp_options_check(const struct nvme_tcp_options *options, struct error *error);
 
 /* Brings checked options within what can be served, as SPDK does, and logs each change. */
-void tcp_options_adjust(struct tcp_options *options);
+void nvme_tcp_options_adjust(struct nvme_tcp_options *options);

@@ -8,9 +8,9 @@
 
 #define PDU_FORMAT_VERSION 0
 
-static struct tcp_connection *from_reader(struct stream_reader *reader)
+static struct nvme_tcp_connection *from_reader(struct stream_reader *reader)
 {
-	return container_of(reader, struct tcp_connection, stream.reader);
+	return container_of(reader, struct nvme_tcp_connection, stream.reader);
 }
 
 static void expect(struct pdu_receiver *receiver, enum receive_state state, uint32_t length)
@@ -25,14 +25,14 @@ static void expect_next_pdu(struct pdu_receiver *receiver)
 	expect(receiver, RECEIVE_HEADER, sizeof(struct pdu_common));
 }
 
-void tcp_receive_stop(struct tcp_connection *connection)
+void nvme_tcp_receive_stop(struct nvme_tcp_connection *connection)
 {
 	connection->receiver.state = RECEIVE_ENDED;
 	connection->stream.reader.sink_room = 0;
 }
 
 /* Sends a termination request that quotes the header at hand, and ends the connection. */
-static void terminate(struct tcp_connection *connection, const struct pdu_fault *fault)
+static void terminate(struct nvme_tcp_connection *connection, const struct pdu_fault *fault)
 {
 	const struct pdu_receiver *receiver = &connection->receiver;
 	uint32_t header_length =
@@ -45,10 +45,10 @@ static void terminate(struct tcp_connection *connection, const struct pdu_fault 
 			     fault->cause);
 	counter_add(&connection->stream.worker->counters.pdu_errors, 1);
 	memcpy(send_queue_add_headers(&connection->stream.sends, size), pdu, size);
-	tcp_connection_end(connection, TCP_CLOSE_LINGER);
+	nvme_tcp_connection_end(connection, TCP_CLOSE_LINGER);
 }
 
-static bool initialize(struct tcp_connection *connection, struct pdu_fault *fault)
+static bool initialize(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
 {
 	const struct pdu_initialize *request = &connection->receiver.header.initialize;
 
@@ -77,18 +77,18 @@ static bool initialize(struct tcp_connection *connection, struct pdu_fault *faul
 	return true;
 }
 
-static void finish_pdu(struct tcp_connection *connection)
+static void finish_pdu(struct nvme_tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
 	expect_next_pdu(receiver);
 	if (receiver->header.common.type == PDU_COMMAND)
-		tcp_request_start(connection, receiver->request);
+		nvme_tcp_request_start(connection, receiver->request);
 	else
-		tcp_request_add_data(connection, receiver->request, receiver->layout.data);
+		nvme_tcp_request_add_data(connection, receiver->request, receiver->layout.data);
 }
 
-static void begin_data(struct tcp_connection *connection)
+static void begin_data(struct nvme_tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
@@ -97,7 +97,7 @@ static void begin_data(struct tcp_connection *connection)
 	connection->stream.reader.sink_room = receiver->data ? receiver->layout.data : 0;
 }
 
-static void begin_body(struct tcp_connection *connection, struct tcp_request *request,
+static void begin_body(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request,
 		       uint32_t offset)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
@@ -112,7 +112,7 @@ static void begin_body(struct tcp_connection *connection, struct tcp_request *re
 		begin_data(connection);
 }
 
-static uint32_t capsule_data_limit(const struct tcp_connection *connection)
+static uint32_t capsule_data_limit(const struct nvme_tcp_connection *connection)
 {
 	bool is_io_command = connection->queue.qid &&
 			     connection->receiver.header.command.sqe.opcode != nvme_admin_fabrics;
@@ -121,28 +121,28 @@ static uint32_t capsule_data_limit(const struct tcp_connection *connection)
 			     : PDU_ADMIN_IN_CAPSULE_SIZE;
 }
 
-static bool begin_command(struct tcp_connection *connection, struct pdu_fault *fault)
+static bool begin_command(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
 	if (unlikely(receiver->layout.data > capsule_data_limit(connection)))
 		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0, "too much in-capsule data");
 
-	struct tcp_request *request =
-		tcp_request_admit(connection, &receiver->header.command.sqe, receiver->layout.data);
+	struct nvme_tcp_request *request = nvme_tcp_request_admit(
+		connection, &receiver->header.command.sqe, receiver->layout.data);
 
 	if (likely(request)) {
 		begin_body(connection, request, 0);
 		return true;
 	}
-	if (!tcp_requests_can_make_room(connection))
+	if (!nvme_tcp_requests_can_make_room(connection))
 		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "more commands than the queue holds");
 	receiver->state = RECEIVE_BLOCKED;
 	target_queue_pause_input(&connection->queue, true);
 	return true;
 }
 
-static bool begin_pdu(struct tcp_connection *connection, struct pdu_fault *fault)
+static bool begin_pdu(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
 {
 	const union pdu_header *header = &connection->receiver.header;
 	enum pdu_type type = header->common.type;
@@ -151,7 +151,7 @@ static bool begin_pdu(struct tcp_connection *connection, struct pdu_fault *fault
 		/* Never answered, not even if it is malformed. */
 		log_warning("%s: the host closed the connection with fatal error status %#x",
 			    connection->peer, header->terminate.status);
-		tcp_connection_end(connection, TCP_CLOSE_LINGER);
+		nvme_tcp_connection_end(connection, TCP_CLOSE_LINGER);
 		return true;
 	}
 	if (!pdu_check_header(header, &connection->format, &connection->receiver.layout, fault))
@@ -163,22 +163,23 @@ static bool begin_pdu(struct tcp_connection *connection, struct pdu_fault *fault
 	if (type == PDU_IC_REQUEST)
 		return initialize(connection, fault);
 
-	struct tcp_request *request = tcp_request_for_data(connection, &header->transfer, fault);
+	struct nvme_tcp_request *request =
+		nvme_tcp_request_for_data(connection, &header->transfer, fault);
 
 	if (request)
 		begin_body(connection, request, header->transfer.offset);
 	return request;
 }
 
-static void refuse_header(struct tcp_connection *connection, const struct pdu_fault *fault)
+static void refuse_header(struct nvme_tcp_connection *connection, const struct pdu_fault *fault)
 {
 	if (connection->receiver.header.common.type == PDU_H2C_TERMINATE)
-		tcp_connection_end(connection, TCP_CLOSE_LINGER);
+		nvme_tcp_connection_end(connection, TCP_CLOSE_LINGER);
 	else
 		terminate(connection, fault);
 }
 
-static inline void common_header_collected(struct tcp_connection *connection)
+static inline void common_header_collected(struct nvme_tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 	struct pdu_fault fault;
@@ -189,7 +190,7 @@ static inline void common_header_collected(struct tcp_connection *connection)
 		refuse_header(connection, &fault);
 }
 
-static void header_collected(struct tcp_connection *connection)
+static void header_collected(struct nvme_tcp_connection *connection)
 {
 	struct pdu_fault fault;
 
@@ -198,7 +199,7 @@ static void header_collected(struct tcp_connection *connection)
 }
 
 /* The usual case. `bytes` has room for any header; the data after it must stay off the heap. */
-static size_t take_whole_header(struct tcp_connection *connection, const uint8_t *bytes)
+static size_t take_whole_header(struct nvme_tcp_connection *connection, const uint8_t *bytes)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
@@ -219,7 +220,7 @@ static size_t take_whole_header(struct tcp_connection *connection, const uint8_t
 	return size;
 }
 
-static void check_data_digest(struct tcp_connection *connection)
+static void check_data_digest(struct nvme_tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
@@ -232,7 +233,7 @@ static void check_data_digest(struct tcp_connection *connection)
 	receiver->request->failure = NVME_SC_TRAN_TPORT_ERROR;
 }
 
-static void part_collected(struct tcp_connection *connection)
+static void part_collected(struct nvme_tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
@@ -251,7 +252,7 @@ static void part_collected(struct tcp_connection *connection)
 	}
 }
 
-static void count_collected(struct tcp_connection *connection, size_t length)
+static void count_collected(struct nvme_tcp_connection *connection, size_t length)
 {
 	connection->receiver.collected += length;
 	if (connection->receiver.collected == connection->receiver.expected)
@@ -267,7 +268,7 @@ static void sink_filled(struct stream_reader *reader, size_t length)
 
 static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t length)
 {
-	struct tcp_connection *connection = from_reader(reader);
+	struct nvme_tcp_connection *connection = from_reader(reader);
 	struct pdu_receiver *receiver = &connection->receiver;
 	size_t taken = 0;
 
@@ -308,7 +309,7 @@ static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t le
 	return taken;
 }
 
-void tcp_receive_unblock(struct tcp_connection *connection)
+void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection)
 {
 	struct pdu_fault fault;
 
@@ -321,7 +322,7 @@ void tcp_receive_unblock(struct tcp_connection *connection)
 		stream_resume(&connection->stream);
 }
 
-void tcp_receive_init(struct tcp_connection *connection)
+void nvme_tcp_receive_init(struct nvme_tcp_connection *connection)
 {
 	connection->stream.reader =
 		(struct stream_reader){.take = take, .sink_filled = sink_filled};

@@ -26,7 +26,7 @@
 #define LARGE_BATCH (64 * KIB)
 #define BULK_TRANSFER_SIZE (32 * KIB)
 
-int tcp_requests_init(struct tcp_connection *connection)
+int nvme_tcp_requests_init(struct nvme_tcp_connection *connection)
 {
 	const struct target_limits *limits = &connection->options->limits;
 	uint32_t count = MAX(limits->max_queue_depth, limits->max_admin_queue_depth) + 1;
@@ -43,20 +43,20 @@ int tcp_requests_init(struct tcp_connection *connection)
 			       (2 * count + 1) * HEADER_BYTES_PER_COMMAND, &connection->buffers);
 }
 
-void tcp_requests_destroy(struct tcp_connection *connection)
+void nvme_tcp_requests_destroy(struct nvme_tcp_connection *connection)
 {
 	send_queue_destroy(&connection->stream.sends);
 	free(connection->requests);
 }
 
 /* Until its Connect has succeeded, a queue holds one command. */
-static bool has_free_request(const struct tcp_connection *connection)
+static bool has_free_request(const struct nvme_tcp_connection *connection)
 {
 	return connection->outstanding <
 	       (likely(connection->is_connected) ? connection->request_count : 1);
 }
 
-bool tcp_requests_can_make_room(const struct tcp_connection *connection)
+bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection)
 {
 	if (has_free_request(connection) || connection->executing > connection->queue.movable)
 		return true;
@@ -68,13 +68,13 @@ bool tcp_requests_can_make_room(const struct tcp_connection *connection)
  * What a host sends before it has connected goes to the heap. So a Connect never waits for the
  * pool, and any number of strangers who never finish theirs take nothing from it.
  */
-static bool wants_heap(const struct tcp_connection *connection, uint32_t length)
+static bool wants_heap(const struct nvme_tcp_connection *connection, uint32_t length)
 {
 	return unlikely(!connection->is_connected) && length <= PDU_ADMIN_IN_CAPSULE_SIZE;
 }
 
 /* Room for the answer is set aside at admission, and for a termination request besides. */
-static bool can_answer_one_more(const struct tcp_connection *connection)
+static bool can_answer_one_more(const struct nvme_tcp_connection *connection)
 {
 	uint32_t answers = connection->outstanding + 2;
 
@@ -83,20 +83,20 @@ static bool can_answer_one_more(const struct tcp_connection *connection)
 }
 
 /* Requests are set up as they are first needed, so a shallow queue touches little memory. */
-static struct tcp_request *take_free_request(struct tcp_connection *connection)
+static struct nvme_tcp_request *take_free_request(struct nvme_tcp_connection *connection)
 {
 	if (likely(!list_is_empty(&connection->free_requests)))
-		return container_of(list_take_first(&connection->free_requests), struct tcp_request,
-				    in_connection);
+		return container_of(list_take_first(&connection->free_requests),
+				    struct nvme_tcp_request, in_connection);
 
-	struct tcp_request *request = &connection->requests[connection->requests_set_up++];
+	struct nvme_tcp_request *request = &connection->requests[connection->requests_set_up++];
 
-	*request = (struct tcp_request){.target.queue = &connection->queue};
+	*request = (struct nvme_tcp_request){.target.queue = &connection->queue};
 	list_init(&request->in_connection);
 	return request;
 }
 
-static void free_request(struct tcp_connection *connection, struct tcp_request *request)
+static void free_request(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
 {
 	void *buffer = request->target.data;
 
@@ -127,8 +127,8 @@ static nvme_status_t check_sgl(const struct nvme_sqe *sqe, uint32_t capsule_leng
 	return NVME_SC_SUCCESS;
 }
 
-struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const struct nvme_sqe *sqe,
-				      uint32_t capsule_length)
+struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *connection,
+						const struct nvme_sqe *sqe, uint32_t capsule_length)
 {
 	struct worker_counters *counters = &connection->stream.worker->counters;
 	void *buffer = NULL;
@@ -146,7 +146,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 		return NULL;
 	}
 
-	struct tcp_request *request = take_free_request(connection);
+	struct nvme_tcp_request *request = take_free_request(connection);
 
 	connection->outstanding++;
 	request->state = REQUEST_AWAITS_CAPSULE_DATA;
@@ -168,7 +168,7 @@ struct tcp_request *tcp_request_admit(struct tcp_connection *connection, const s
 	return request;
 }
 
-static void hand_to_target(struct tcp_connection *connection, struct tcp_request *request)
+static void hand_to_target(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
 {
 	request->state = REQUEST_AWAITS_TARGET;
 	connection->executing++;
@@ -184,7 +184,7 @@ static void hand_to_target(struct tcp_connection *connection, struct tcp_request
 }
 
 /* Adds a PDU's header, digest and padding to the send queue. `header` lacks the common part. */
-static ALWAYS_INLINE void send_header(struct tcp_connection *connection, enum pdu_type type,
+static ALWAYS_INLINE void send_header(struct nvme_tcp_connection *connection, enum pdu_type type,
 				      uint8_t flags, const void *header, size_t header_size,
 				      uint32_t data_length)
 {
@@ -195,8 +195,8 @@ static ALWAYS_INLINE void send_header(struct tcp_connection *connection, enum pd
 	pdu_seal(pdu, type, flags, &connection->format, data_length);
 }
 
-static void count_transfer(struct tcp_connection *connection, const struct tcp_request *request,
-			   int change)
+static void count_transfer(struct nvme_tcp_connection *connection,
+			   const struct nvme_tcp_request *request, int change)
 {
 	connection->transfers += change;
 	if (request->target.length >= BULK_TRANSFER_SIZE)
@@ -204,7 +204,7 @@ static void count_transfer(struct tcp_connection *connection, const struct tcp_r
 	connection->stream.expects_bulk = connection->bulk_transfers;
 }
 
-static void ask_for_data(struct tcp_connection *connection, struct tcp_request *request)
+static void ask_for_data(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
 {
 	const struct pdu_transfer r2t = {
 		.cid = request->target.sqe.cid,
@@ -219,12 +219,12 @@ static void ask_for_data(struct tcp_connection *connection, struct tcp_request *
 	stream_send_soon(&connection->stream);
 }
 
-static bool is_read(const struct tcp_request *request)
+static bool is_read(const struct nvme_tcp_request *request)
 {
 	return nvme_sqe_direction(&request->target.sqe) == NVME_DIRECTION_TO_HOST;
 }
 
-static bool get_buffer(struct tcp_connection *connection, struct tcp_request *request)
+static bool get_buffer(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
 {
 	if (is_read(request) && stream_unsent(&connection->stream) >= UNSENT_LIMIT)
 		return false;
@@ -246,12 +246,12 @@ static bool get_buffer(struct tcp_connection *connection, struct tcp_request *re
 	return true;
 }
 
-static bool needs_buffer(const struct tcp_request *request)
+static bool needs_buffer(const struct nvme_tcp_request *request)
 {
 	return !request->target.data && request->target.length && likely(!request->failure);
 }
 
-static void use_buffer(struct tcp_connection *connection, struct tcp_request *request)
+static void use_buffer(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
 {
 	if (unlikely(request->spilled)) {
 		memcpy(request->target.data, request->spilled, request->target.length);
@@ -264,7 +264,7 @@ static void use_buffer(struct tcp_connection *connection, struct tcp_request *re
 }
 
 /* Returns false if the request has to wait for a buffer. */
-static bool go_on(struct tcp_connection *connection, struct tcp_request *request)
+static bool go_on(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
 {
 	bool needed_buffer = needs_buffer(request);
 
@@ -281,15 +281,15 @@ static bool go_on(struct tcp_connection *connection, struct tcp_request *request
 /* A connection that is about to move starts nothing. */
 static void take_turn(struct target_request *deferred, nvme_status_t status)
 {
-	struct tcp_request *request = container_of(deferred, struct tcp_request, target);
-	struct tcp_connection *connection =
-		container_of(deferred->queue, struct tcp_connection, queue);
+	struct nvme_tcp_request *request = container_of(deferred, struct nvme_tcp_request, target);
+	struct nvme_tcp_connection *connection =
+		container_of(deferred->queue, struct nvme_tcp_connection, queue);
 
 	request->failure = status;
 	if (!connection->is_held && !needs_buffer(request))
 		hand_to_target(connection, request);
 	else
-		tcp_request_await_buffer(connection, request);
+		nvme_tcp_request_await_buffer(connection, request);
 }
 
 /*
@@ -297,7 +297,8 @@ static void take_turn(struct target_request *deferred, nvme_status_t status)
  * other connections' commands. So once a pass has begun a large batch, further connections line up:
  * the ACKs are read between their turns, and the same few buffers stay in the cache.
  */
-static bool must_line_up(struct tcp_connection *connection, const struct tcp_request *request)
+static bool must_line_up(struct nvme_tcp_connection *connection,
+			 const struct nvme_tcp_request *request)
 {
 	struct worker *worker = connection->stream.worker;
 
@@ -315,7 +316,8 @@ static bool must_line_up(struct tcp_connection *connection, const struct tcp_req
 	return false;
 }
 
-void tcp_request_start(struct tcp_connection *connection, struct tcp_request *request)
+void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
+			    struct nvme_tcp_request *request)
 {
 	struct target_request *target = &request->target;
 
@@ -340,26 +342,26 @@ void tcp_request_start(struct tcp_connection *connection, struct tcp_request *re
 		 !must_line_up(connection, request) && get_buffer(connection, request))
 		use_buffer(connection, request);
 	else
-		tcp_request_await_buffer(connection, request);
+		nvme_tcp_request_await_buffer(connection, request);
 }
 
-void tcp_requests_grant_buffers(struct tcp_connection *connection)
+void nvme_tcp_requests_grant_buffers(struct nvme_tcp_connection *connection)
 {
 	struct list *waiting = &connection->awaiting_buffer;
 
 	while (!list_is_empty(waiting) &&
-	       go_on(connection, list_first(waiting, struct tcp_request, in_connection)))
+	       go_on(connection, list_first(waiting, struct nvme_tcp_request, in_connection)))
 		continue;
 }
 
-static bool check_data_header(const struct tcp_connection *connection,
+static bool check_data_header(const struct nvme_tcp_connection *connection,
 			      const struct pdu_transfer *pdu, struct pdu_fault *fault)
 {
 	if (pdu->tag >= connection->requests_set_up ||
 	    connection->requests[pdu->tag].state != REQUEST_AWAITS_H2C_DATA)
 		return pdu_fail_field(fault, transfer.tag, "H2CData with a tag that no R2T gave");
 
-	const struct tcp_request *request = &connection->requests[pdu->tag];
+	const struct nvme_tcp_request *request = &connection->requests[pdu->tag];
 	uint64_t end = (uint64_t)pdu->offset + pdu->length;
 
 	if (pdu->cid != request->target.sqe.cid)
@@ -378,14 +380,15 @@ static bool check_data_header(const struct tcp_connection *connection,
 	return true;
 }
 
-struct tcp_request *tcp_request_for_data(struct tcp_connection *connection,
-					 const struct pdu_transfer *pdu, struct pdu_fault *fault)
+struct nvme_tcp_request *nvme_tcp_request_for_data(struct nvme_tcp_connection *connection,
+						   const struct pdu_transfer *pdu,
+						   struct pdu_fault *fault)
 {
 	return check_data_header(connection, pdu, fault) ? &connection->requests[pdu->tag] : NULL;
 }
 
-void tcp_request_add_data(struct tcp_connection *connection, struct tcp_request *request,
-			  uint32_t length)
+void nvme_tcp_request_add_data(struct nvme_tcp_connection *connection,
+			       struct nvme_tcp_request *request, uint32_t length)
 {
 	connection->progressed_at = connection->stream.worker->loop.now;
 	request->received += length;
@@ -396,7 +399,8 @@ void tcp_request_add_data(struct tcp_connection *connection, struct tcp_request 
 }
 
 /* The buffer goes to the send queue, which frees it once the host has the data. */
-static void send_data(struct tcp_connection *connection, struct tcp_request *request, uint8_t flags)
+static void send_data(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request,
+		      uint8_t flags)
 {
 	struct send_queue *sends = &connection->stream.sends;
 	struct target_request *target = &request->target;
@@ -412,7 +416,8 @@ static void send_data(struct tcp_connection *connection, struct tcp_request *req
 	target->data = NULL;
 }
 
-void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *request)
+void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
+			      struct nvme_tcp_request *request)
 {
 	const struct nvme_cqe *cqe = &request->target.cqe;
 	bool has_data = request->is_rationed && is_read(request) && !nvme_cqe_status(cqe);
@@ -436,11 +441,11 @@ void tcp_request_respond(struct tcp_connection *connection, struct tcp_request *
 	stream_send_soon(&connection->stream);
 }
 
-void tcp_request_complete(struct target_request *completed)
+void nvme_tcp_request_complete(struct target_request *completed)
 {
-	struct tcp_request *request = container_of(completed, struct tcp_request, target);
-	struct tcp_connection *connection =
-		container_of(completed->queue, struct tcp_connection, queue);
+	struct nvme_tcp_request *request = container_of(completed, struct nvme_tcp_request, target);
+	struct nvme_tcp_connection *connection =
+		container_of(completed->queue, struct nvme_tcp_connection, queue);
 
 	connection->executing--;
 	if (unlikely(connection->has_ended)) {
@@ -448,21 +453,21 @@ void tcp_request_complete(struct target_request *completed)
 		return;
 	}
 	if (unlikely(!connection->is_connected) && target_queue_is_ready(&connection->queue)) {
-		tcp_connection_note_connected(connection);
+		nvme_tcp_connection_note_connected(connection);
 		if (connection->queue.qid) {
 			connection->held_connect = request;
 			return;
 		}
 	}
-	tcp_request_respond(connection, request);
+	nvme_tcp_request_respond(connection, request);
 	if (unlikely(connection->move_is_pending || connection->receiver.state == RECEIVE_BLOCKED))
-		tcp_connection_advance(connection);
+		nvme_tcp_connection_advance(connection);
 }
 
-void tcp_requests_abandon(struct tcp_connection *connection)
+void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection)
 {
 	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
-		struct tcp_request *request = &connection->requests[i];
+		struct nvme_tcp_request *request = &connection->requests[i];
 
 		if (request->state == REQUEST_FREE || (request->state == REQUEST_AWAITS_TARGET &&
 						       request != connection->held_connect))

@@ -4,7 +4,8 @@
 #include "daemon/transport/tcp/connection.h"
 
 /* The node after which the request waits. Nothing comes between two halves. */
-static struct list *place_for(struct tcp_connection *connection, struct tcp_request *request)
+static struct list *place_for(struct nvme_tcp_connection *connection,
+			      struct nvme_tcp_request *request)
 {
 	struct list *waiting = &connection->awaiting_buffer;
 	struct target_request *half = request_first_half(&request->target);
@@ -14,17 +15,18 @@ static struct list *place_for(struct tcp_connection *connection, struct tcp_requ
 	if (!half)
 		return waiting->previous;
 
-	struct tcp_request *first = container_of(half, struct tcp_request, target);
+	struct nvme_tcp_request *first = container_of(half, struct nvme_tcp_request, target);
 
 	return first->state == REQUEST_AWAITS_BUFFER ? &first->in_connection : waiting;
 }
 
-void tcp_request_await_buffer(struct tcp_connection *connection, struct tcp_request *request)
+void nvme_tcp_request_await_buffer(struct nvme_tcp_connection *connection,
+				   struct nvme_tcp_request *request)
 {
 	struct list *place = place_for(connection, request);
 
 	request->state = REQUEST_AWAITS_BUFFER;
 	list_prepend(place, &request->in_connection);
 	if (place == &connection->awaiting_buffer)
-		tcp_connection_advance(connection);
+		nvme_tcp_connection_advance(connection);
 }

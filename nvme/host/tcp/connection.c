@@ -13,7 +13,7 @@
 
 #define MIN_H2C_DATA 4096
 
-void host_tcp_lose(struct tcp_connection *connection, int cause)
+void host_tcp_lose(struct host_tcp_connection *connection, int cause)
 {
 	if (cause)
 		error_set(&connection->queue.failure, -cause, "connection lost: %s",
@@ -23,7 +23,7 @@ void host_tcp_lose(struct tcp_connection *connection, int cause)
 			  "connection lost: the target closed it");
 }
 
-void host_tcp_terminate(struct tcp_connection *connection, const struct pdu_fault *fault,
+void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu_fault *fault,
 			const void *header, uint32_t header_length)
 {
 	uint8_t pdu[PDU_MAX_TERMINATE_SIZE];
@@ -71,7 +71,7 @@ static int dial_any(const struct host_dial *dial, struct error *error)
 	return result < 0 ? host_dial_fail(dial, -result, error) : result;
 }
 
-static bool receive_exactly(struct tcp_connection *connection, uint8_t *bytes, size_t length,
+static bool receive_exactly(struct host_tcp_connection *connection, uint8_t *bytes, size_t length,
 			    const struct host_dial *dial)
 {
 	while (length) {
@@ -105,7 +105,7 @@ static bool check_response(const struct pdu_initialize *response, uint8_t digest
 	return true;
 }
 
-static bool receive_response(struct tcp_connection *connection, union pdu_header *header,
+static bool receive_response(struct host_tcp_connection *connection, union pdu_header *header,
 			     uint8_t digests, const struct host_dial *dial)
 {
 	const size_t common = sizeof(header->common);
@@ -128,7 +128,7 @@ static bool receive_response(struct tcp_connection *connection, union pdu_header
 	return false;
 }
 
-static bool initialize(struct tcp_connection *connection, const struct host_dial *dial)
+static bool initialize(struct host_tcp_connection *connection, const struct host_dial *dial)
 {
 	const struct nvmfx_options *options = &dial->controller->options;
 	const uint8_t digests = (options->header_digest ? PDU_DIGEST_HEADER : 0) |
@@ -158,7 +158,7 @@ static bool initialize(struct tcp_connection *connection, const struct host_dial
 
 static void close_connection(struct nvmfx_queue *queue)
 {
-	struct tcp_connection *connection = tcp_connection_of(queue);
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 
 	if (connection->socket >= 0)
 		close(connection->socket);
@@ -167,7 +167,7 @@ static void close_connection(struct nvmfx_queue *queue)
 
 static void sever_connection(struct nvmfx_queue *queue)
 {
-	struct tcp_connection *connection = tcp_connection_of(queue);
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 	const struct linger discard = {.l_onoff = 1};
 
 	/* After a breach of the protocol, the socket still has our H2CTermReq to deliver. */
@@ -181,8 +181,8 @@ static void sever_connection(struct nvmfx_queue *queue)
 
 static void take_connection(struct nvmfx_queue *queue, struct nvmfx_queue *from)
 {
-	struct tcp_connection *connection = tcp_connection_of(queue);
-	struct tcp_connection *donor = tcp_connection_of(from);
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
+	struct host_tcp_connection *donor = host_tcp_connection_of(from);
 
 	connection->socket = donor->socket;
 	connection->format = donor->format;
@@ -196,14 +196,14 @@ static void take_connection(struct nvmfx_queue *queue, struct nvmfx_queue *from)
 
 static struct pollfd connection_pollfd(const struct nvmfx_queue *queue)
 {
-	const struct tcp_connection *connection = tcp_connection_of(queue);
-	const struct tcp_sender *sender = &connection->sender;
+	const struct host_tcp_connection *connection = host_tcp_connection_of(queue);
+	const struct host_tcp_sender *sender = &connection->sender;
 	bool has_output = sender->sent < sender->batched || !list_is_empty(&sender->outgoing);
 
 	return (struct pollfd){connection->socket, POLLIN | (has_output ? POLLOUT : 0), 0};
 }
 
-static const struct host_transport tcp_transport = {
+static const struct host_transport host_tcp_transport = {
 	.sever = sever_connection,
 	.take_connection = take_connection,
 	.close = close_connection,
@@ -221,7 +221,7 @@ struct nvmfx_queue *host_tcp_open(const struct host_dial *dial, uint16_t id, uin
 	if (descriptor < 0)
 		return NULL;
 
-	struct tcp_connection *connection =
+	struct host_tcp_connection *connection =
 		calloc(1, sizeof(*connection) + depth * sizeof(connection->commands[0]));
 
 	if (!connection) {
@@ -230,7 +230,7 @@ struct nvmfx_queue *host_tcp_open(const struct host_dial *dial, uint16_t id, uin
 		return NULL;
 	}
 	connection->socket = descriptor;
-	connection->queue.transport = &tcp_transport;
+	connection->queue.transport = &host_tcp_transport;
 	connection->queue.in_capsule_size = PDU_ADMIN_IN_CAPSULE_SIZE;
 	list_init(&connection->sender.outgoing);
 	if (!host_queue_init(&connection->queue, &dial->controller->options, id, depth, error)) {

@@ -20,13 +20,13 @@
 #define TCP_MAX_PREFIX 256 /* a header and its padding: PDO is one byte */
 
 /* What one R2T asked for, up to `end`. It starts where the one before it ended. */
-struct tcp_grant {
+struct host_tcp_grant {
 	uint32_t end;
 	uint16_t tag;
 };
 
 /* The transport's side of the command with the same index. */
-struct tcp_command {
+struct host_tcp_command {
 	struct list link;     /* in `outgoing` while it has a PDU to add to a batch */
 	uint64_t sent_at;     /* the stream position after its latest PDU */
 	uint32_t transferred; /* bytes received, or put in a batch */
@@ -34,10 +34,10 @@ struct tcp_command {
 	bool capsule_is_due;
 	bool has_bad_digest;
 	uint8_t first_grant, grant_count;
-	struct tcp_grant grants[TCP_MAX_GRANTS];
+	struct host_tcp_grant grants[TCP_MAX_GRANTS];
 };
 
-struct tcp_sender {
+struct host_tcp_sender {
 	struct list outgoing;
 	uint64_t batched, sent; /* stream positions */
 	unsigned first_vector, vector_count;
@@ -47,14 +47,14 @@ struct tcp_sender {
 };
 
 /* Which part of a PDU the next byte belongs to. */
-enum tcp_receive_state {
+enum host_tcp_receive_state {
 	TCP_RECEIVE_HEADER,
 	TCP_RECEIVE_DATA,
 	TCP_RECEIVE_DATA_DIGEST,
 };
 
-struct tcp_receiver {
-	enum tcp_receive_state state;
+struct host_tcp_receiver {
+	enum host_tcp_receive_state state;
 	union pdu_header header;
 	struct pdu_layout layout;
 	uint8_t *sink; /* where the rest of the data goes */
@@ -64,19 +64,19 @@ struct tcp_receiver {
 	uint8_t unfinished[TCP_MAX_PREFIX];
 };
 
-struct tcp_connection {
+struct host_tcp_connection {
 	struct nvmfx_queue queue;
 	int socket;
 	struct pdu_format format;
 	uint32_t max_h2c_data;
-	struct tcp_sender sender;
-	struct tcp_receiver receiver;
-	struct tcp_command commands[];
+	struct host_tcp_sender sender;
+	struct host_tcp_receiver receiver;
+	struct host_tcp_command commands[];
 };
 
-static inline struct tcp_connection *tcp_connection_of(const struct nvmfx_queue *queue)
+static inline struct host_tcp_connection *host_tcp_connection_of(const struct nvmfx_queue *queue)
 {
-	return container_of(queue, struct tcp_connection, queue);
+	return container_of(queue, struct host_tcp_connection, queue);
 }
 
 /* The calling thread's, for use within one call. NULL if there is no memory for it. */
@@ -87,8 +87,8 @@ void host_tcp_send(struct nvmfx_queue *queue);
 void host_tcp_receive(struct nvmfx_queue *queue);
 
 /* Fails the queue for what the target sent, and tells the target if that needs no waiting. */
-void host_tcp_terminate(struct tcp_connection *connection, const struct pdu_fault *fault,
+void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu_fault *fault,
 			const void *header, uint32_t header_length);
 
 /* Fails the queue for a socket's errno, or 0 for the end of the stream. */
-void host_tcp_lose(struct tcp_connection *connection, int cause);
+void host_tcp_lose(struct host_tcp_connection *connection, int cause);

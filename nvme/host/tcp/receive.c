@@ -15,15 +15,16 @@ static bool fail_sequence(struct pdu_fault *fault, const char *cause)
 	return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, cause);
 }
 
-static bool is_sending(const struct tcp_connection *connection, const struct tcp_command *state)
+static bool is_sending(const struct host_tcp_connection *connection,
+		       const struct host_tcp_command *state)
 {
 	return list_is_linked(&state->link) || state->sent_at > connection->sender.sent;
 }
 
-static bool complete(struct tcp_connection *connection, uint16_t cid, nvme_status_t status,
+static bool complete(struct host_tcp_connection *connection, uint16_t cid, nvme_status_t status,
 		     uint64_t result, struct pdu_fault *fault)
 {
-	const struct tcp_command *state = &connection->commands[cid];
+	const struct host_tcp_command *state = &connection->commands[cid];
 
 	/* Its buffer must not go back to the caller while a batch points at it. */
 	if (unlikely(is_sending(connection, state)))
@@ -38,7 +39,7 @@ static bool complete(struct tcp_connection *connection, uint16_t cid, nvme_statu
 	return true;
 }
 
-static bool handle_response(struct tcp_connection *connection, const struct nvme_cqe *cqe,
+static bool handle_response(struct host_tcp_connection *connection, const struct nvme_cqe *cqe,
 			    struct pdu_fault *fault)
 {
 	if (unlikely(!host_queue_find(&connection->queue, cqe->cid)))
@@ -47,8 +48,9 @@ static bool handle_response(struct tcp_connection *connection, const struct nvme
 }
 
 /* Checks a C2HData or an R2T against its command. Both must go through the buffer in order. */
-static bool check_transfer(struct tcp_connection *connection, const struct pdu_transfer *transfer,
-			   enum nvme_direction direction, struct pdu_fault *fault)
+static bool check_transfer(struct host_tcp_connection *connection,
+			   const struct pdu_transfer *transfer, enum nvme_direction direction,
+			   struct pdu_fault *fault)
 {
 	const struct host_command *command = host_queue_find(&connection->queue, transfer->cid);
 
@@ -57,7 +59,7 @@ static bool check_transfer(struct tcp_connection *connection, const struct pdu_t
 	if (unlikely(nvme_sqe_direction(&command->sqe) != direction))
 		return fail_sequence(fault, "a transfer in the wrong direction");
 
-	const struct tcp_command *state = &connection->commands[transfer->cid];
+	const struct host_tcp_command *state = &connection->commands[transfer->cid];
 	uint32_t next = direction == NVME_DIRECTION_TO_HOST ? state->transferred : state->granted;
 
 	if (unlikely((uint64_t)transfer->offset + transfer->length > command->length))
@@ -70,29 +72,29 @@ static bool check_transfer(struct tcp_connection *connection, const struct pdu_t
 	return true;
 }
 
-static bool handle_r2t(struct tcp_connection *connection, const struct pdu_transfer *r2t,
+static bool handle_r2t(struct host_tcp_connection *connection, const struct pdu_transfer *r2t,
 		       struct pdu_fault *fault)
 {
 	if (!check_transfer(connection, r2t, NVME_DIRECTION_TO_CONTROLLER, fault))
 		return false;
 
-	struct tcp_command *state = &connection->commands[r2t->cid];
+	struct host_tcp_command *state = &connection->commands[r2t->cid];
 
 	if (unlikely(state->grant_count == TCP_MAX_GRANTS))
 		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0, "more R2Ts than MAXR2T allows");
 	state->granted += r2t->length;
 	state->grants[(state->first_grant + state->grant_count++) % TCP_MAX_GRANTS] =
-		(struct tcp_grant){.end = state->granted, .tag = r2t->tag};
+		(struct host_tcp_grant){.end = state->granted, .tag = r2t->tag};
 	if (!list_is_linked(&state->link))
 		list_append(&connection->sender.outgoing, &state->link);
 	return true;
 }
 
 /* The success flag is taken even with SQ flow control on, because SPDK's target sends it so. */
-static bool begin_data(struct tcp_connection *connection, const struct pdu_transfer *data,
+static bool begin_data(struct host_tcp_connection *connection, const struct pdu_transfer *data,
 		       struct pdu_fault *fault)
 {
-	struct tcp_receiver *receiver = &connection->receiver;
+	struct host_tcp_receiver *receiver = &connection->receiver;
 
 	if (!check_transfer(connection, data, NVME_DIRECTION_TO_HOST, fault))
 		return false;
@@ -105,7 +107,7 @@ static bool begin_data(struct tcp_connection *connection, const struct pdu_trans
 	return true;
 }
 
-static bool end_data(struct tcp_connection *connection, struct pdu_fault *fault)
+static bool end_data(struct host_tcp_connection *connection, struct pdu_fault *fault)
 {
 	const struct pdu_transfer *data = &connection->receiver.header.transfer;
 
@@ -115,7 +117,7 @@ static bool end_data(struct tcp_connection *connection, struct pdu_fault *fault)
 	       complete(connection, data->cid, NVME_SC_SUCCESS, 0, fault);
 }
 
-static void handle_termination(struct tcp_connection *connection,
+static void handle_termination(struct host_tcp_connection *connection,
 			       const struct pdu_terminate *request)
 {
 	static const char *const causes[] = {
@@ -134,7 +136,7 @@ static void handle_termination(struct tcp_connection *connection,
 		  request->information);
 }
 
-static bool handle_header(struct tcp_connection *connection, struct pdu_fault *fault)
+static bool handle_header(struct host_tcp_connection *connection, struct pdu_fault *fault)
 {
 	const union pdu_header *header = &connection->receiver.header;
 
@@ -155,10 +157,10 @@ static bool handle_header(struct tcp_connection *connection, struct pdu_fault *f
 
 /* Each take_ function returns how many bytes it used: 0 if it needs more, or on a fault. */
 
-static size_t take_header(struct tcp_connection *connection, const uint8_t *bytes, size_t length,
-			  struct pdu_fault *fault)
+static size_t take_header(struct host_tcp_connection *connection, const uint8_t *bytes,
+			  size_t length, struct pdu_fault *fault)
 {
-	struct tcp_receiver *receiver = &connection->receiver;
+	struct host_tcp_receiver *receiver = &connection->receiver;
 	union pdu_header *header = &receiver->header;
 
 	if (length < sizeof(header->common))
@@ -178,9 +180,10 @@ static size_t take_header(struct tcp_connection *connection, const uint8_t *byte
 	return length >= size && handle_header(connection, fault) ? size : 0;
 }
 
-static void advance_sink(struct tcp_connection *connection, size_t length, struct pdu_fault *fault)
+static void advance_sink(struct host_tcp_connection *connection, size_t length,
+			 struct pdu_fault *fault)
 {
-	struct tcp_receiver *receiver = &connection->receiver;
+	struct host_tcp_receiver *receiver = &connection->receiver;
 
 	receiver->sink += length;
 	receiver->sink_room -= length;
@@ -192,7 +195,7 @@ static void advance_sink(struct tcp_connection *connection, size_t length, struc
 		end_data(connection, fault);
 }
 
-static size_t take_data(struct tcp_connection *connection, const uint8_t *bytes, size_t length,
+static size_t take_data(struct host_tcp_connection *connection, const uint8_t *bytes, size_t length,
 			struct pdu_fault *fault)
 {
 	length = MIN(length, connection->receiver.sink_room);
@@ -202,10 +205,10 @@ static size_t take_data(struct tcp_connection *connection, const uint8_t *bytes,
 }
 
 /* A wrong data digest fails its command and leaves the connection alone. */
-static size_t take_data_digest(struct tcp_connection *connection, const uint8_t *bytes,
+static size_t take_data_digest(struct host_tcp_connection *connection, const uint8_t *bytes,
 			       size_t length, struct pdu_fault *fault)
 {
-	const struct tcp_receiver *receiver = &connection->receiver;
+	const struct host_tcp_receiver *receiver = &connection->receiver;
 	uint32_t digest;
 
 	if (length < sizeof(digest))
@@ -217,10 +220,10 @@ static size_t take_data_digest(struct tcp_connection *connection, const uint8_t 
 	return sizeof(digest);
 }
 
-static void parse_staged(struct tcp_connection *connection, const uint8_t *bytes, size_t length,
-			 struct pdu_fault *fault)
+static void parse_staged(struct host_tcp_connection *connection, const uint8_t *bytes,
+			 size_t length, struct pdu_fault *fault)
 {
-	struct tcp_receiver *receiver = &connection->receiver;
+	struct host_tcp_receiver *receiver = &connection->receiver;
 
 	while (length && !fault->cause && !connection->queue.failure.code) {
 		size_t used;
@@ -243,8 +246,8 @@ static void parse_staged(struct tcp_connection *connection, const uint8_t *bytes
 
 void host_tcp_receive(struct nvmfx_queue *queue)
 {
-	struct tcp_connection *connection = tcp_connection_of(queue);
-	struct tcp_receiver *receiver = &connection->receiver;
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
+	struct host_tcp_receiver *receiver = &connection->receiver;
 	uint8_t *staging = host_tcp_staging();
 
 	if (unlikely(!staging)) {

@@ -20,9 +20,9 @@ static bool is_write(const struct host_command *command)
 
 void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid)
 {
-	struct tcp_connection *connection = tcp_connection_of(queue);
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 	struct host_command *command = &queue->commands[cid];
-	struct tcp_command *state = &connection->commands[cid];
+	struct host_tcp_command *state = &connection->commands[cid];
 	bool in_capsule =
 		is_write(command) && command->length && command->length <= queue->in_capsule_size;
 
@@ -31,11 +31,11 @@ void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid)
 		.length = command->length,
 		.kind = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT,
 	};
-	*state = (struct tcp_command){.capsule_is_due = true};
+	*state = (struct host_tcp_command){.capsule_is_due = true};
 	list_append(&connection->sender.outgoing, &state->link);
 }
 
-static void add_bytes(struct tcp_sender *sender, uint8_t *bytes, size_t length)
+static void add_bytes(struct host_tcp_sender *sender, uint8_t *bytes, size_t length)
 {
 	struct iovec *next = &sender->vectors[sender->vector_count];
 
@@ -48,22 +48,22 @@ static void add_bytes(struct tcp_sender *sender, uint8_t *bytes, size_t length)
 	}
 }
 
-static uint8_t *arena_end(struct tcp_sender *sender)
+static uint8_t *arena_end(struct host_tcp_sender *sender)
 {
 	return sender->arena + sender->arena_used;
 }
 
-static void add_from_arena(struct tcp_sender *sender, size_t length)
+static void add_from_arena(struct host_tcp_sender *sender, size_t length)
 {
 	add_bytes(sender, arena_end(sender), length);
 	sender->arena_used += length;
 }
 
 /* Adds the PDU whose header, but for the common part, is at the arena's end. */
-static void add_pdu(struct tcp_connection *connection, enum pdu_type type, uint8_t flags,
+static void add_pdu(struct host_tcp_connection *connection, enum pdu_type type, uint8_t flags,
 		    uint8_t *data, uint32_t length)
 {
-	struct tcp_sender *sender = &connection->sender;
+	struct host_tcp_sender *sender = &connection->sender;
 
 	add_from_arena(sender,
 		       pdu_seal(arena_end(sender), type, flags, &connection->format, length));
@@ -78,8 +78,8 @@ static void add_pdu(struct tcp_connection *connection, enum pdu_type type, uint8
 	}
 }
 
-static void add_capsule(struct tcp_connection *connection, const struct host_command *command,
-			struct tcp_command *state)
+static void add_capsule(struct host_tcp_connection *connection, const struct host_command *command,
+			struct host_tcp_command *state)
 {
 	uint32_t length = command->sqe.sgl.kind == NVME_SGL_IN_CAPSULE ? command->length : 0;
 
@@ -90,10 +90,10 @@ static void add_capsule(struct tcp_connection *connection, const struct host_com
 	state->capsule_is_due = false;
 }
 
-static void add_granted_data(struct tcp_connection *connection, const struct host_command *command,
-			     struct tcp_command *state)
+static void add_granted_data(struct host_tcp_connection *connection,
+			     const struct host_command *command, struct host_tcp_command *state)
 {
-	const struct tcp_grant *grant = &state->grants[state->first_grant];
+	const struct host_tcp_grant *grant = &state->grants[state->first_grant];
 	const struct pdu_transfer header = {
 		.cid = command->sqe.cid,
 		.tag = grant->tag,
@@ -112,21 +112,22 @@ static void add_granted_data(struct tcp_connection *connection, const struct hos
 	}
 }
 
-static bool batch_has_room(const struct tcp_sender *sender)
+static bool batch_has_room(const struct host_tcp_sender *sender)
 {
 	return sender->vector_count + VECTORS_PER_PDU <= TCP_BATCH_VECTORS &&
 	       sender->arena_used + ARENA_PER_PDU <= TCP_ARENA_SIZE &&
 	       sender->batched - sender->sent < BATCH_BYTES;
 }
 
-static void build_batch(struct tcp_connection *connection)
+static void build_batch(struct host_tcp_connection *connection)
 {
-	struct tcp_sender *sender = &connection->sender;
+	struct host_tcp_sender *sender = &connection->sender;
 
 	sender->first_vector = sender->vector_count = 0;
 	sender->arena_used = 0;
 	while (!list_is_empty(&sender->outgoing) && batch_has_room(sender)) {
-		struct tcp_command *state = list_first(&sender->outgoing, struct tcp_command, link);
+		struct host_tcp_command *state =
+			list_first(&sender->outgoing, struct host_tcp_command, link);
 		const struct host_command *command =
 			&connection->queue.commands[state - connection->commands];
 
@@ -140,7 +141,7 @@ static void build_batch(struct tcp_connection *connection)
 	}
 }
 
-static void drop_sent_bytes(struct tcp_sender *sender, size_t length)
+static void drop_sent_bytes(struct host_tcp_sender *sender, size_t length)
 {
 	struct iovec *vector = &sender->vectors[sender->first_vector];
 
@@ -152,9 +153,9 @@ static void drop_sent_bytes(struct tcp_sender *sender, size_t length)
 }
 
 /* Returns whether the whole batch has gone. */
-static bool send_batch(struct tcp_connection *connection)
+static bool send_batch(struct host_tcp_connection *connection)
 {
-	struct tcp_sender *sender = &connection->sender;
+	struct host_tcp_sender *sender = &connection->sender;
 	const struct msghdr message = {
 		.msg_iov = &sender->vectors[sender->first_vector],
 		.msg_iovlen = sender->vector_count - sender->first_vector,
@@ -176,8 +177,8 @@ static bool send_batch(struct tcp_connection *connection)
 
 void host_tcp_send(struct nvmfx_queue *queue)
 {
-	struct tcp_connection *connection = tcp_connection_of(queue);
-	struct tcp_sender *sender = &connection->sender;
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
+	struct host_tcp_sender *sender = &connection->sender;
 
 	for (unsigned batches = 0; batches < BATCHES_PER_SEND; batches++) {
 		if (sender->sent == sender->batched) {

@@ -85,20 +85,20 @@ static void export_null_device(struct rig *rig)
 	check(!target_subsystem_add_listener(subsystem, &address, &error));
 }
 
-static void place(struct tcp_connection *connection)
+static void place(struct nvme_tcp_connection *connection)
 {
 	if (!connection->queue.qid)
 		return;
 	connection->order.worker = connection->control->siblings;
-	tcp_connection_order_move(connection, connection->control);
+	nvme_tcp_connection_order_move(connection, connection->control);
 }
 
-static void ignore(struct tcp_connection *connection)
+static void ignore(struct nvme_tcp_connection *connection)
 {
 	(void)connection;
 }
 
-static void give_up(struct tcp_connection *connection)
+static void give_up(struct nvme_tcp_connection *connection)
 {
 	errx(EXIT_FAILURE, "queue %u has ended", connection->queue.qid);
 }
@@ -120,10 +120,10 @@ static union pdu_header exchange(struct rig *rig, int fd, const void *pdu, size_
 }
 
 /* Returns the host's end. */
-static int open_connection(struct rig *rig, struct tcp_connection *connection)
+static int open_connection(struct rig *rig, struct nvme_tcp_connection *connection)
 {
-	static const struct tcp_connection_events events = {place, give_up, give_up, ignore,
-							    give_up};
+	static const struct nvme_tcp_connection_events events = {place, give_up, give_up, ignore,
+								 give_up};
 	struct pdu_initialize request = {0};
 	struct target_address host;
 	struct endpoints endpoints;
@@ -132,11 +132,11 @@ static int open_connection(struct rig *rig, struct tcp_connection *connection)
 	check(!address_parse(&host, "192.0.2.2", 50000, &error));
 	check(!address_to_socket(&address, &endpoints.local, &error));
 	check(!address_to_socket(&host, &endpoints.peer, &error));
-	connection->options = &tcp_default_options;
+	connection->options = &nvme_tcp_default_options;
 	connection->control = &rig->workers[1];
 	connection->events = &events;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) ||
-	    tcp_connection_open(connection, rig->target, fds[0], &address, &endpoints))
+	    nvme_tcp_connection_open(connection, rig->target, fds[0], &address, &endpoints))
 		errx(EXIT_FAILURE, "cannot open a connection");
 	pdu_seal(&request, PDU_IC_REQUEST, 0, &(struct pdu_format){0}, 0);
 	exchange(rig, fds[1], &request, sizeof(request));
@@ -182,7 +182,7 @@ static void lift(struct stream *stream, unsigned mtu)
 {
 	static uint8_t buffer[RECEIVER_FULL_BUFFER];
 	static struct lifted lifted = {.buffer = buffer, .retired_fd = -1};
-	const struct tcp_snapshot snapshot = {
+	const struct tcp_saved_state snapshot = {
 		.send_window = UINT16_MAX << RIG_WINDOW_SCALE,
 		.max_send_window = UINT16_MAX << RIG_WINDOW_SCALE,
 		.receive_window = sizeof(buffer) / 2,

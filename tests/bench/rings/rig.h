@@ -15,7 +15,7 @@ struct rig {
 	struct worker workers[2]; /* the one that is measured, and the control thread's */
 	struct memory_nic nic;
 	struct target *target;
-	struct tcp_connection admin, io;
+	struct nvme_tcp_connection admin, io;
 };
 
 /* Both directions of the I/O queue's connection start at sequence number 0. Exits on failure. */

@@ -253,7 +253,7 @@ static void resume(struct side *side)
 	tcp_engine_resume(&side->engine, &side->reader);
 }
 
-static void import(struct side *side, const struct tcp_snapshot *snapshot)
+static void import(struct side *side, const struct tcp_saved_state *snapshot)
 {
 	struct link *link = side->link;
 
@@ -264,7 +264,7 @@ static void import(struct side *side, const struct tcp_snapshot *snapshot)
 
 static void move(struct side *side)
 {
-	struct tcp_snapshot snapshot;
+	struct tcp_saved_state snapshot;
 
 	side->is_draining = true;
 	resume(side);
@@ -367,7 +367,7 @@ static void init_side(struct link *link, unsigned index, const uint32_t first_se
 	const struct tcp_link_plan *plan = link->plan;
 	struct side *side = &link->sides[index];
 	uint32_t window = MIN(plan->buffer_size, UINT16_MAX);
-	struct tcp_snapshot snapshot = {
+	struct tcp_saved_state snapshot = {
 		.send_unacknowledged = first_seqs[index],
 		.send_next = first_seqs[index],
 		.send_window = window,

@@ -34,9 +34,9 @@ static void sink_filled(struct stream_reader *reader, size_t length)
 	reader->sink_room -= length;
 }
 
-struct tcp_snapshot script_snapshot(void)
+struct tcp_saved_state script_snapshot(void)
 {
-	return (struct tcp_snapshot){
+	return (struct tcp_saved_state){
 		.send_unacknowledged = OUR_START,
 		.send_next = OUR_START,
 		.send_window = SCRIPT_WINDOW,
@@ -53,7 +53,7 @@ struct tcp_snapshot script_snapshot(void)
 	};
 }
 
-void script_import(const struct tcp_snapshot *snapshot)
+void script_import(const struct tcp_saved_state *snapshot)
 {
 	memset(&script, 0, sizeof(script));
 	script.reader = (struct stream_reader){.take = take, .sink_filled = sink_filled};
@@ -64,9 +64,9 @@ void script_import(const struct tcp_snapshot *snapshot)
 			  &script.counters, script.now);
 }
 
-void script_start(const struct tcp_snapshot *snapshot)
+void script_start(const struct tcp_saved_state *snapshot)
 {
-	struct tcp_snapshot usual = script_snapshot();
+	struct tcp_saved_state usual = script_snapshot();
 
 	script_import(snapshot ? snapshot : &usual);
 	EXPECT_ACK(0);
