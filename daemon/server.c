@@ -26,7 +26,7 @@ struct server {
 	struct loop_timer target_timer;
 	struct nvme_tcp_options tcp_options;
 	bool has_tcp_transport, has_rdma_transport;
-	bool is_rehearsal;
+	bool is_dry_run;
 	uint64_t created_at;
 	struct nvme_tcp_listeners listeners;
 	struct rdma_transport rdma;
@@ -193,7 +193,7 @@ struct server *server_create(const struct server_options *options, struct error 
 	}
 	memset(server, 0, sizeof(*server));
 	server->worker_count = options->core_count;
-	server->is_rehearsal = options->is_rehearsal;
+	server->is_dry_run = options->is_dry_run;
 	server->created_at = clock_now();
 	server->store = options->store;
 	list_init(&server->pending_addresses);
@@ -374,7 +374,7 @@ static int start_listening(struct server *server, const struct target_address *a
 		return error_set(error, -ENODEV,
 				 "there is no %s transport; call nvmf_create_transport first",
 				 is_rdma ? "RDMA" : "TCP");
-	if (server->is_rehearsal || open_listener(server, address, error) == 0)
+	if (server->is_dry_run || open_listener(server, address, error) == 0)
 		return 0;
 	return may_wait ? wait_for_address(server, address, error) : error->code;
 }

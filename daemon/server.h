@@ -22,7 +22,7 @@ struct server_options {
 	unsigned interface_count;
 	struct fast_path_options xdp;
 	bool never_sleep;
-	bool is_rehearsal; /* for checking a configuration: listeners open no socket */
+	bool is_dry_run; /* for checking a configuration: listeners open no socket */
 	struct target_address metrics_address;	  /* port 0: none */
 	const struct privilege_needs *privileges; /* NULL: keep them all */
 	struct store *store;			  /* may be NULL; drained when the server ends */

@@ -60,7 +60,7 @@ static int check_file(const struct settings *settings, struct checked_file *file
 {
 	struct config *config = config_read(settings->config_path, error);
 
-	if (!config || config_rehearse(config, &settings->server, &file->exports, error) < 0) {
+	if (!config || config_dry_run(config, &settings->server, &file->exports, error) < 0) {
 		config_free(config);
 		return error->code;
 	}

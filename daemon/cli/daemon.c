@@ -173,7 +173,8 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 	if (state_attach(&daemon->state, service, error) < 0 ||
 	    state_restore(&daemon->state, daemon->plan, error) < 0)
 		return service->stop_requested ? 0 : error->code;
-	if (rpc_listener_start(&daemon->listener, service, daemon->socket.fd, error) < 0)
+	if (rpc_listener_start(&daemon->listener, service, state_call_start, daemon->socket.fd,
+			       error) < 0)
 		return error->code;
 
 	int result = announce(daemon, error);

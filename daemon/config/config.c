@@ -2,7 +2,7 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/document.h"
 #include "daemon/config/reader.h"
-#include "daemon/config/snapshot.h"
+#include "daemon/config/save.h"
 #include "daemon/config/text.h"
 #include "daemon/config/values.h"
 #include "daemon/rpc/ignored.h"
@@ -167,9 +167,8 @@ static int find_stage(const struct rpc_method *method, struct error *error)
 	for (size_t i = 0; i < ARRAY_SIZE(stages); i++)
 		if (strcmp(stages[i].method, method->name) == 0)
 			return (int)stages[i].stage;
-	for (const struct rpc_method *idle = rpc_no_effect_methods; idle->name; idle++)
-		if (idle == method)
-			return STAGE_NO_EFFECT;
+	if (method->has_no_effect)
+		return STAGE_NO_EFFECT;
 	return error_set(error, -EINVAL,
 			 "a file says what to make, and this call makes nothing; remove it");
 }
@@ -341,7 +340,7 @@ void config_log_ignored(const struct config *config)
 const char *config_save_id(const struct config *config)
 {
 	list_for_each(struct config_step, step, &config->stages[STAGE_SETTINGS], in_stage)
-		if (strcmp(step->method, SNAPSHOT_FORMAT_METHOD) == 0)
+		if (strcmp(step->method, SAVE_FORMAT_METHOD) == 0)
 			return json_get_text(step->params, "save_id");
 	return "";
 }

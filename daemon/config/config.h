@@ -2,7 +2,7 @@
 /*
  * A configuration file or the flags, as the calls that they stand for.
  *
- * All are read into the same steps. config_rehearse() makes those calls to a server that has no
+ * All are read into the same steps. config_dry_run() makes those calls to a server that has no
  * workers, devices or sockets, so a file meets the very checks that a real start applies. What
  * that server then holds is the model (see model.h) from which the real one is made.
  */
@@ -41,7 +41,7 @@ struct config {
 	json_object *notes;   /* strings that say what is left out or differs here */
 	json_object *ignored; /* as keys: the settings, outside of calls, that have no effect */
 	json_object *flags;   /* owns the origins that are flags */
-	json_object *model;   /* after the rehearsal */
+	json_object *model;   /* after the dry run */
 
 	/* A start sets these before it reads the file. */
 	json_object *served;	/* by path, the block size of each file that may be missing */
@@ -70,8 +70,8 @@ int config_replace_listeners(struct config *config, const struct target_address 
  * port can show. Pins to other cores get notes. If `exports` is not NULL it gets an object
  * with the `subsystems` and `bdevs` that there would be, which the caller puts.
  */
-int config_rehearse(struct config *config, const struct server_options *options,
-		    json_object **exports, struct error *error);
+int config_dry_run(struct config *config, const struct server_options *options,
+		   json_object **exports, struct error *error);
 
 /* Says which settings have no effect, as the model that is applied no longer has them. */
 void config_log_ignored(const struct config *config);

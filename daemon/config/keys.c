@@ -4,7 +4,7 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/model.h"
 #include "daemon/config/reader.h"
-#include "daemon/config/snapshot.h"
+#include "daemon/config/save.h"
 #include "nvme/auth/crypto.h"
 #include "nvme/support/atomic_file.h"
 #include "nvme/support/redact.h"
@@ -362,7 +362,7 @@ int config_add_inline_keys(const struct config *config, struct server *server, s
 
 /* Saving. */
 
-void snapshot_describe_key_files(struct rpc_service *service, json_object *calls)
+void save_describe_key_files(struct rpc_service *service, json_object *calls)
 {
 	const struct keyring *keyring = target_keyring(server_target(service->server));
 
@@ -371,14 +371,14 @@ void snapshot_describe_key_files(struct rpc_service *service, json_object *calls
 			continue;
 
 		json_object *params =
-			snapshot_add_call(calls, "keyring_file_add_key", json_object_new_object());
+			save_add_call(calls, "keyring_file_add_key", json_object_new_object());
 
 		json_set_text(params, "name", key->name);
 		json_set_text(params, "path", key->path);
 	}
 }
 
-int snapshot_describe_keys(struct rpc_service *service, json_object *calls, struct error *error)
+int save_describe_keys(struct rpc_service *service, json_object *calls, struct error *error)
 {
 	const struct keyring *keyring = target_keyring(server_target(service->server));
 
@@ -395,6 +395,6 @@ int snapshot_describe_keys(struct rpc_service *service, json_object *calls, stru
 					 key->is_removed ? "has been removed"
 							 : "came from inside nvmetcli's file");
 	}
-	snapshot_describe_key_files(service, calls);
+	save_describe_key_files(service, calls);
 	return 0;
 }

@@ -26,8 +26,8 @@ int nvmetcli_name_host_keys(const struct config *config, json_object *params, st
 /* Gives a server those keys. */
 int config_add_inline_keys(const struct config *config, struct server *server, struct error *error);
 
-/* A section of a snapshot. Fails if a host has a key that has no file to name. */
-int snapshot_describe_keys(struct rpc_service *service, json_object *calls, struct error *error);
+/* A section of a saved file. Fails if a host has a key that has no file to name. */
+int save_describe_keys(struct rpc_service *service, json_object *calls, struct error *error);
 
 /* The calls for the keys that have a file, whatever the others are. */
-void snapshot_describe_key_files(struct rpc_service *service, json_object *calls);
+void save_describe_key_files(struct rpc_service *service, json_object *calls);

@@ -2,9 +2,9 @@
 #include "daemon/config/listeners.h"
 
 #include "daemon/net/address.h"
-#include "daemon/rpc/nvmf.h"
 #include "daemon/transport/rdma/transport.h"
 
+#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>

@@ -2,7 +2,7 @@
 #include "daemon/config/model.h"
 
 #include "daemon/config/backing.h"
-#include "daemon/config/snapshot.h"
+#include "daemon/config/save.h"
 #include "daemon/rpc/remote_controller.h"
 #include "nvme/pci/binding.h"
 #include "nvme/target/access.h"
@@ -82,7 +82,7 @@ static json_object *without_nqn(json_object *params)
 	return json_object_get(params);
 }
 
-/* A snapshot names a namespace's viewers right after it. */
+/* A save names a namespace's viewers right after it. */
 static json_object *last_namespace(json_object *subsystem)
 {
 	return lh_entry_v(json_object_get_object(json_get(subsystem, "namespaces"))->tail);
@@ -166,7 +166,7 @@ void model_add_settings(json_object *model, struct rpc_service *service)
 {
 	json_object *calls = json_object_new_array();
 
-	snapshot_describe_settings(service, calls);
+	save_describe_settings(service, calls);
 	model_add_calls(model, calls);
 	json_object_put(calls);
 }
@@ -178,50 +178,11 @@ void model_add_subsystem(json_object *model, const struct target_subsystem *subs
 
 	json_object *calls = json_object_new_array();
 
-	snapshot_describe_subsystem(subsystem, SNAPSHOT_FOR_STORE, calls);
+	save_describe_subsystem(subsystem, SAVE_FOR_STORE, calls);
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
-		snapshot_describe_listener(subsystem, listener, calls);
+		save_describe_listener(subsystem, listener, calls);
 	model_add_calls(model, calls);
 	json_object_put(calls);
-}
-
-static int add_device(json_object *model, struct rpc_service *service, const struct bdev *bdev,
-		      enum snapshot_form form, struct error *error)
-{
-	if (bdev->is_leaving)
-		return 0;
-
-	json_object *calls = json_object_new_array();
-	int result = snapshot_describe_device(service, bdev, form, calls, error);
-
-	snapshot_describe_rate_limits(bdev, calls);
-	model_add_calls(model, calls);
-	json_object_put(calls);
-	return result;
-}
-
-int model_add_device(json_object *model, struct rpc_service *service, const struct bdev *bdev,
-		     struct error *error)
-{
-	return add_device(model, service, bdev, SNAPSHOT_FOR_STORE, error);
-}
-
-json_object *model_describe(struct rpc_service *service, bool as_saved, struct error *error)
-{
-	json_object *model = json_object_new_object();
-
-	model_add_settings(model, service);
-	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
-		if (add_device(model, service, bdev,
-			       as_saved ? SNAPSHOT_FOR_FILE : SNAPSHOT_FOR_STORE, error) < 0) {
-			json_object_put(model);
-			return NULL;
-		}
-	}
-	list_for_each(struct target_subsystem, subsystem,
-		      target_subsystems(server_target(service->server)), in_target)
-		model_add_subsystem(model, subsystem);
-	return model;
 }
 
 json_object *model_call_params(const char *nqn, json_object *member)

@@ -43,7 +43,7 @@ json_object *model_child(json_object *object, const char *name);
 json_object *model_find(const json_object *model, enum model_section section, const char *name);
 
 /*
- * For the calls of a snapshot, in its order, and those that make devices or transports. The
+ * For the calls of save.h, in their order, and those that make devices or transports. The
  * parameters become part of the model, and may be changed.
  */
 void model_add_call(json_object *model, const char *method, json_object *params);
@@ -52,11 +52,6 @@ void model_add_calls(json_object *model, json_object *calls);
 /* Each adds a part of what is running. */
 void model_add_settings(json_object *model, struct rpc_service *service);
 void model_add_subsystem(json_object *model, const struct target_subsystem *subsystem);
-int model_add_device(json_object *model, struct rpc_service *service, const struct bdev *bdev,
-		     struct error *error);
-
-/* All of it, or NULL. `as_saved` spells out the UUIDs that a saved file does. */
-json_object *model_describe(struct rpc_service *service, bool as_saved, struct error *error);
 
 /* A deep copy, which may be changed. NULL gives NULL. */
 json_object *model_copy(json_object *value);

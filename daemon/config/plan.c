@@ -302,7 +302,7 @@ int plan_make_config(struct plan *plan, const struct plan_history *history,
 	if ((plan->config_path && read_file(plan, error) < 0) ||
 	    (plan->exports_by_flags && plan_add_steps(plan, history, error) < 0) ||
 	    (plan_listens_on_rdma(plan) && config_add_rdma_transport(config, error) < 0) ||
-	    config_rehearse(config, options, NULL, error) < 0)
+	    config_dry_run(config, options, NULL, error) < 0)
 		return error->code;
 	for (size_t i = 0; i < json_count(config->notes); i++)
 		log_warning("%s", json_object_get_string(json_at(config->notes, i)));

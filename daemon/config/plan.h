@@ -62,7 +62,7 @@ struct plan_history {
 /* The checks of the flags for which what has served before may be missing. */
 int plan_complete(struct plan *plan, const struct plan_history *history, struct error *error);
 
-/* Makes and rehearses `plan->config`, from the file or the flags. config_free() frees it. */
+/* Makes `plan->config` from the file or the flags, and dry-runs it. config_free() frees it. */
 int plan_make_config(struct plan *plan, const struct plan_history *history,
 		     const struct server_options *options, struct error *error);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the readers of the two formats, and the rehearsal, share. */
+/* What the readers of the two formats, and the dry run, share. */
 #pragma once
 
 #include "daemon/config/backing.h"

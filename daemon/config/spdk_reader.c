@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's format, and so our own: sections, each a list of calls or of batches of calls. */
 #include "daemon/config/reader.h"
-#include "daemon/config/snapshot.h"
+#include "daemon/config/save.h"
 #include "daemon/config/values.h"
 
 #include <ctype.h>
@@ -114,7 +114,7 @@ static int read_section(struct config *config, json_object *section, struct erro
 /* Before all else, so that a newer file is refused for that and not for something that it holds. */
 static int check_version(struct config *config, json_object *sections, struct error *error)
 {
-	const struct rpc_method *method = rpc_find_method(SNAPSHOT_FORMAT_METHOD);
+	const struct rpc_method *method = rpc_find_method(SAVE_FORMAT_METHOD);
 
 	for (size_t i = 0; i < json_count(sections); i++) {
 		json_object *call = json_at(json_get(json_at(sections, i), "config"), 0);
@@ -123,8 +123,8 @@ static int check_version(struct config *config, json_object *sections, struct er
 			continue;
 		config->format = "nvmfxd";
 		values_normalize(method->params, json_get(call, "params"));
-		if (snapshot_check_version(json_get_number(json_get(call, "params"), "version"),
-					   error) < 0)
+		if (save_check_version(json_get_number(json_get(call, "params"), "version"),
+				       error) < 0)
 			return config_blame(config, call, error);
 	}
 	return 0;

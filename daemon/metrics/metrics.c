@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * libmicrohttpd runs on one thread of its own, so no client can hold up the control thread. For a
- * scrape that thread asks the control thread for a snapshot, waits for it, and formats it itself.
+ * scrape that thread asks the control thread for a sample, waits for it, and formats it itself.
  */
 #include "daemon/metrics/metrics.h"
 
-#include "daemon/metrics/snapshot.h"
+#include "daemon/metrics/sample.h"
 #include "daemon/net/address.h"
 
 #include <errno.h>
@@ -25,11 +25,11 @@ struct metrics {
 	struct MHD_Daemon *http;
 	struct loop_watch asked; /* an eventfd */
 	sem_t answered;
-	_Atomic(struct snapshot *) answer;
+	_Atomic(struct metrics_sample *) answer;
 	atomic_bool is_stopping;
 };
 
-static void answer_with_snapshot(struct loop_watch *watch, uint32_t events)
+static void answer_with_sample(struct loop_watch *watch, uint32_t events)
 {
 	struct metrics *metrics = container_of(watch, struct metrics, asked);
 	eventfd_t requests;
@@ -37,11 +37,11 @@ static void answer_with_snapshot(struct loop_watch *watch, uint32_t events)
 	(void)events;
 	if (eventfd_read(watch->fd, &requests) < 0)
 		return;
-	metrics->answer = snapshot_take(metrics->server);
+	metrics->answer = metrics_sample_take(metrics->server);
 	sem_post(&metrics->answered);
 }
 
-static struct snapshot *ask_for_snapshot(struct metrics *metrics)
+static struct metrics_sample *ask_for_sample(struct metrics *metrics)
 {
 	if (metrics->is_stopping || eventfd_write(metrics->asked.fd, 1) < 0)
 		return NULL;
@@ -53,18 +53,18 @@ static struct snapshot *ask_for_snapshot(struct metrics *metrics)
 /* NULL without memory, or when the daemon is stopping. */
 static struct MHD_Response *scrape(struct metrics *metrics)
 {
-	struct snapshot *snapshot = ask_for_snapshot(metrics);
+	struct metrics_sample *sample = ask_for_sample(metrics);
 	struct MHD_Response *response = NULL;
 	char *text = NULL;
 	size_t length = 0;
 
-	if (!snapshot)
+	if (!sample)
 		return NULL;
 
 	FILE *out = open_memstream(&text, &length);
 
 	if (out) {
-		snapshot_print(snapshot, out);
+		metrics_sample_print(sample, out);
 
 		bool is_whole = !ferror(out);
 
@@ -74,7 +74,7 @@ static struct MHD_Response *scrape(struct metrics *metrics)
 	}
 	if (!response)
 		free(text);
-	snapshot_free(snapshot);
+	metrics_sample_free(sample);
 	return response;
 }
 
@@ -146,7 +146,7 @@ static int open_listener(const struct target_address *address, struct error *err
 static int serve(struct metrics *metrics, const struct target_address *address, struct error *error)
 {
 	metrics->asked =
-		(struct loop_watch){eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), answer_with_snapshot};
+		(struct loop_watch){eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), answer_with_sample};
 	if (metrics->asked.fd < 0 ||
 	    loop_watch(server_loop(metrics->server), &metrics->asked, EPOLLIN) < 0)
 		return error_set(error, -errno, "cannot watch an eventfd: %s", strerror(errno));

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A snapshot as Prometheus text, in which the series of one metric must stand together. */
-#include "daemon/metrics/snapshot.h"
+/* A sample as Prometheus text, in which the series of one metric must stand together. */
+#include "daemon/metrics/sample.h"
 
 #include <inttypes.h>
 
@@ -96,12 +96,12 @@ static void print_io(FILE *out, const char *group, const struct io_samples *samp
 				      "From a command's arrival to its successful completion.");
 
 	for (size_t i = 0; i < samples->count; i++) {
-		const struct io_sample *sample = &samples->items[i];
+		const struct io_sample *item = &samples->items[i];
 
 		for (unsigned kind = 0; kind < IO_KIND_COUNT; kind++) {
-			if (sample->totals.kinds[kind].commands)
-				print_histogram(&latency, sample->labels, kind_names[kind],
-						&sample->totals.kinds[kind]);
+			if (item->totals.kinds[kind].commands)
+				print_histogram(&latency, item->labels, kind_names[kind],
+						&item->totals.kinds[kind]);
 		}
 	}
 }
@@ -174,34 +174,34 @@ static struct reading read_drive(const struct bdev_health *health, uint64_t now,
 	return index < ARRAY_SIZE(readings) ? readings[index] : (struct reading){0};
 }
 
-static void print_workers(FILE *out, const struct snapshot *snapshot)
+static void print_workers(FILE *out, const struct metrics_sample *sample)
 {
 	struct reading first;
 
-	for (size_t index = 0; (first = read_worker(snapshot->workers, index)).name; index++) {
+	for (size_t index = 0; (first = read_worker(sample->workers, index)).name; index++) {
 		struct metric metric = begin(out, "worker", first.name, first.type, first.help);
 
-		for (unsigned i = 0; i < snapshot->worker_count; i++)
+		for (unsigned i = 0; i < sample->worker_count; i++)
 			fprintf(out, "%s{core=\"%u\"} %.15g\n", metric.name,
-				snapshot->workers[i].core,
-				read_worker(&snapshot->workers[i], index).value);
+				sample->workers[i].core,
+				read_worker(&sample->workers[i], index).value);
 	}
 }
 
-static void print_drives(FILE *out, const struct snapshot *snapshot)
+static void print_drives(FILE *out, const struct metrics_sample *sample)
 {
-	const struct drive_sample *drives = snapshot->drives;
-	uint64_t now = snapshot->taken_at;
+	const struct drive_sample *drives = sample->drives;
+	uint64_t now = sample->taken_at;
 	struct metric metric = begin(out, "drive", "failed", "gauge",
 				     "1 once a reset has failed to bring the drive back.");
 	struct reading first;
 
-	for (size_t i = 0; i < snapshot->drive_count; i++)
+	for (size_t i = 0; i < sample->drive_count; i++)
 		fprintf(out, "%s{drive=\"%s\"} %d\n", metric.name, drives[i].address,
 			drives[i].health.has_failed);
 	for (size_t index = 0; (first = read_drive(&drives->health, now, index)).name; index++) {
 		metric = begin(out, "drive", first.name, first.type, first.help);
-		for (size_t i = 0; i < snapshot->drive_count; i++) {
+		for (size_t i = 0; i < sample->drive_count; i++) {
 			if (drives[i].health.read_at)
 				fprintf(out, "%s{drive=\"%s\"} %.15g\n", metric.name,
 					drives[i].address,
@@ -210,37 +210,37 @@ static void print_drives(FILE *out, const struct snapshot *snapshot)
 	}
 }
 
-static void print_daemon(FILE *out, const struct snapshot *snapshot)
+static void print_daemon(FILE *out, const struct metrics_sample *sample)
 {
 	struct metric metric = begin(out, "build", "info", "gauge", "The daemon's version.");
 
 	fprintf(out, "%s{version=\"" NVMFX_VERSION "\"} 1\n", metric.name);
 	metric = begin(out, "admin", "queues", "gauge", "Connected admin and discovery queues.");
-	fprintf(out, "%s %u\n", metric.name, snapshot->admin_queues);
+	fprintf(out, "%s %u\n", metric.name, sample->admin_queues);
 	metric = begin(out, "io", "queues", "gauge", "Connected I/O queues on each path.");
-	fprintf(out, "%s{path=\"xdp\"} %u\n", metric.name, snapshot->xdp_queues);
-	fprintf(out, "%s{path=\"socket\"} %u\n", metric.name, snapshot->socket_queues);
-	fprintf(out, "%s{path=\"rdma\"} %u\n", metric.name, snapshot->rdma_queues);
-	for (unsigned i = 0; i < snapshot->counter_count; i++) {
-		metric = begin(out, snapshot->counters[i].name, "total", "counter",
+	fprintf(out, "%s{path=\"xdp\"} %u\n", metric.name, sample->xdp_queues);
+	fprintf(out, "%s{path=\"socket\"} %u\n", metric.name, sample->socket_queues);
+	fprintf(out, "%s{path=\"rdma\"} %u\n", metric.name, sample->rdma_queues);
+	for (unsigned i = 0; i < sample->counter_count; i++) {
+		metric = begin(out, sample->counters[i].name, "total", "counter",
 			       "The counter of this name in nvmfx_get_status.");
-		fprintf(out, "%s %" PRIu64 "\n", metric.name, snapshot->counters[i].value);
+		fprintf(out, "%s %" PRIu64 "\n", metric.name, sample->counters[i].value);
 	}
 }
 
-static void print_troubles(FILE *out, const struct snapshot *snapshot)
+static void print_troubles(FILE *out, const struct metrics_sample *sample)
 {
 	const struct {
 		const char *group, *name, *help;
 		unsigned value;
 	} gauges[] = {
 		{"pending", "bdevs", "Devices that served before and are waited for.",
-		 snapshot->pending_bdevs},
+		 sample->pending_bdevs},
 		{"pending", "addresses", "Addresses that cannot be listened on yet.",
-		 snapshot->pending_addresses},
-		{"failed", "bdevs", "Devices that have failed.", snapshot->failed_bdevs},
+		 sample->pending_addresses},
+		{"failed", "bdevs", "Devices that have failed.", sample->failed_bdevs},
 		{"state", "unstored", "1 while the state directory cannot be written.",
-		 snapshot->has_unstored_state},
+		 sample->has_unstored_state},
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(gauges); i++) {
@@ -251,13 +251,13 @@ static void print_troubles(FILE *out, const struct snapshot *snapshot)
 	}
 }
 
-void snapshot_print(const struct snapshot *snapshot, FILE *out)
+void metrics_sample_print(const struct metrics_sample *sample, FILE *out)
 {
-	print_daemon(out, snapshot);
-	print_troubles(out, snapshot);
-	print_workers(out, snapshot);
-	if (snapshot->drive_count)
-		print_drives(out, snapshot);
-	print_namespaces(out, &snapshot->namespaces);
-	print_hosts(out, &snapshot->hosts);
+	print_daemon(out, sample);
+	print_troubles(out, sample);
+	print_workers(out, sample);
+	if (sample->drive_count)
+		print_drives(out, sample);
+	print_namespaces(out, &sample->namespaces);
+	print_hosts(out, &sample->hosts);
 }

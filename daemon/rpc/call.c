@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/rpc/call.h"
 
-#include "daemon/rpc/auth_methods.h"
 #include "daemon/rpc/ignored.h"
 #include "nvme/bdev/remote/remote.h"
 #include "nvme/support/log.h"
@@ -13,53 +12,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void get_methods(struct rpc_call *call, void *state);
+static const struct rpc_method *const *method_tables;
 
-static const struct rpc_param get_methods_params[] = {
-	{"current", RPC_UNCHECKED},
-	{"include_aliases", RPC_UNCHECKED},
-	{0},
-};
-
-static const struct rpc_method own_methods[] = {
-	{"rpc_get_methods", get_methods, get_methods_params, .bad_params_code = RPC_INVALID_PARAMS},
-	{0},
-};
-
-static const struct rpc_method *const method_tables[] = {
-	own_methods,
-	rpc_bdev_create_methods,
-	rpc_bdev_query_methods,
-	rpc_bdev_change_methods,
-	rpc_adopt_methods,
-	rpc_transport_methods,
-	rpc_subsystem_methods,
-	rpc_auth_methods,
-	rpc_address_methods,
-	rpc_access_methods,
-	rpc_connection_methods,
-	rpc_daemon_methods,
-	rpc_steering_methods,
-	rpc_config_methods,
-	rpc_framework_methods,
-	rpc_no_effect_methods,
-	rpc_statistics_methods,
-};
-
-static void get_methods(struct rpc_call *call, void *state)
+void rpc_register_methods(const struct rpc_method *const *tables)
 {
-	json_object *names = json_object_new_array();
-
-	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(method_tables); i++)
-		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
-			json_append(names, json_object_new_string(method->name));
-	rpc_succeed(call, names);
+	method_tables = tables;
 }
 
 const struct rpc_method *rpc_find_method(const char *name)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(method_tables); i++)
+	for (size_t i = 0; method_tables[i]; i++)
 		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
 			if (strcmp(method->name, name) == 0)
 				return method;
@@ -141,7 +103,7 @@ void rpc_call_start(struct rpc_service *service, const char *method, json_object
 			 error.text);
 		return;
 	}
-	if (!service->options->is_rehearsal)
+	if (!service->options->is_dry_run)
 		rpc_params_log_ignored(found->name, found->params, params);
 	found->handle(call, call->state);
 }

@@ -23,7 +23,7 @@ struct state;
 struct rpc_service {
 	struct server *server;
 	const struct server_options *options;
-	struct state *state; /* NULL in a rehearsal */
+	struct state *state; /* NULL in a dry run */
 	unsigned calls_in_progress;
 	unsigned next_malloc_number;
 	bool stop_requested;
@@ -36,8 +36,9 @@ struct rpc_service {
 typedef void rpc_done_t(void *context, json_object *result, const struct error *failure);
 
 /* Takes `params`, which may be NULL. `done` runs exactly once, perhaps before this returns. */
-void rpc_call_start(struct rpc_service *service, const char *method, json_object *params,
-		    rpc_done_t *done, void *context);
+typedef void rpc_start_t(struct rpc_service *service, const char *method, json_object *params,
+			 rpc_done_t *done, void *context);
+rpc_start_t rpc_call_start;
 
 /* The same, running the loop until no call is left. `result` may be NULL. Not for handlers. */
 int rpc_call_and_wait(struct rpc_service *service, const char *method, json_object *params,
@@ -65,6 +66,7 @@ struct rpc_method {
 	size_t state_size;
 	int bad_params_code; /* SPDK's differs from method to method */
 	void (*set_defaults)(void *state);
+	bool has_no_effect; /* it is accepted only because SPDK's scripts and files call it */
 };
 
 struct rpc_call {
@@ -75,6 +77,9 @@ struct rpc_call {
 	const struct rpc_method *method;
 	max_align_t state[];
 };
+
+/* `tables` ends with NULL, and each table with {0}. They must last as long as the process. */
+void rpc_register_methods(const struct rpc_method *const *tables);
 
 /* NULL if there is none. */
 const struct rpc_method *rpc_find_method(const char *name);
@@ -93,12 +98,3 @@ static inline void rpc_succeed_with_true(struct rpc_call *call)
 
 /* SPDK's name for a worker's thread, from the worker's index. */
 #define RPC_POLL_GROUP_FORMAT "nvmf_tgt_poll_group_%03u"
-
-/* Every method, in tables that end with {0}. */
-extern const struct rpc_method rpc_bdev_create_methods[], rpc_bdev_query_methods[],
-	rpc_bdev_change_methods[], rpc_address_methods[], rpc_connection_methods[],
-	rpc_transport_methods[], rpc_subsystem_methods[], rpc_daemon_methods[],
-	rpc_steering_methods[];
-extern const struct rpc_method rpc_access_methods[], rpc_adopt_methods[];
-extern const struct rpc_method rpc_config_methods[], rpc_framework_methods[],
-	rpc_no_effect_methods[], rpc_statistics_methods[];

@@ -11,7 +11,6 @@
 #include "daemon/rpc/listener.h"
 
 #include "daemon/rpc/reply.h"
-#include "daemon/state/state.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -146,8 +145,9 @@ static void start_request(struct connection *connection, json_object *request)
 		call_done(connection, NULL, &error);
 		return;
 	}
-	state_call_start(connection->listener->service, method,
-			 json_object_get(json_get(request, "params")), call_done, connection);
+	connection->listener->start_call(connection->listener->service, method,
+					 json_object_get(json_get(request, "params")), call_done,
+					 connection);
 }
 
 static void end_batch(struct connection *connection)
@@ -357,11 +357,12 @@ static void resume_accepting(struct loop_timer *timer)
 	loop_rewatch(listener->loop, &listener->watch, EPOLLIN);
 }
 
-int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service, int fd,
-		       struct error *error)
+int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service,
+		       rpc_start_t *start_call, int fd, struct error *error)
 {
 	*listener = (struct rpc_listener){
 		.service = service,
+		.start_call = start_call,
 		.loop = server_loop(service->server),
 		.watch = {.fd = fd, .ready = accept_client},
 	};

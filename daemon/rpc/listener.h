@@ -6,6 +6,7 @@
 
 struct rpc_listener {
 	struct rpc_service *service;
+	rpc_start_t *start_call;
 	struct loop *loop;
 	struct loop_watch watch;
 	struct loop_timer accept_retry;
@@ -13,9 +14,10 @@ struct rpc_listener {
 	unsigned connection_count;
 };
 
-/* Starts to accept on `fd`, which is non-blocking and stays the caller's. */
-int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service, int fd,
-		       struct error *error);
+/* Starts to accept on `fd`, which is non-blocking and stays the caller's. Each request goes to
+ * `start_call`. */
+int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service,
+		       rpc_start_t *start_call, int fd, struct error *error);
 
 /*
  * Once a stop has been requested: runs the loop until the calls in progress have ended, sends the

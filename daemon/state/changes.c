@@ -5,12 +5,14 @@
  * call fails and is undone, but what takes access away stays in force, and is stored when it can
  * be.
  */
-#include "daemon/config/snapshot.h"
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/config/save.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/sequence.h"
 #include "daemon/state/change_kinds.h"
 #include "daemon/state/identity.h"
 
+#include "daemon/rpc/describe.h"
+#include "daemon/state/devices.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -221,8 +223,7 @@ static void undone(struct rpc_sequence *sequence, const struct error *failure)
 
 static void add_inverse(const struct change *change, json_object *calls)
 {
-	json_object *params =
-		snapshot_add_call(calls, change->kind->inverse, json_object_new_object());
+	json_object *params = save_add_call(calls, change->kind->inverse, json_object_new_object());
 
 	if (change->kind->scope == SCOPE_SUBSYSTEM) {
 		json_set_text(params, "nqn", json_get_text(change->params, "nqn"));

@@ -5,8 +5,8 @@
  */
 #include "daemon/config/keys.h"
 #include "daemon/config/merge.h"
-#include "daemon/config/snapshot.h"
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/config/save.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
 #include "daemon/transport/rdma/transport.h"
@@ -200,10 +200,9 @@ static int add_host(const struct restore *restore, const char *nqn, json_object 
 		if (!json_get(params, roles[i]) ||
 		    keyring_find(keyring, json_get_text(params, roles[i]), error))
 			continue;
-		removed = removed
-				  ?: pending_add_unknown_key(keyring, SNAPSHOT_REMOVED_KEY, NULL,
-							     error);
-		json_set_text(params, roles[i], SNAPSHOT_REMOVED_KEY);
+		removed =
+			removed ?: pending_add_unknown_key(keyring, SAVE_REMOVED_KEY, NULL, error);
+		json_set_text(params, roles[i], SAVE_REMOVED_KEY);
 	}
 
 	int result = call(restore, "nvmf_subsystem_add_host", params, error);

@@ -5,6 +5,7 @@
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
+#include "daemon/state/devices.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What takes back a change that could not be stored. */
-#include "daemon/config/snapshot.h"
+#include "daemon/config/save.h"
 #include "daemon/state/state.h"
 
 #include <string.h>
@@ -18,7 +18,7 @@ static const struct {
 static json_object *add_call_with(json_object *calls, const char *method, json_object *params,
 				  const char *const *kept, size_t count)
 {
-	json_object *chosen = snapshot_add_call(calls, method, json_object_new_object());
+	json_object *chosen = save_add_call(calls, method, json_object_new_object());
 
 	for (size_t i = 0; i < count && kept[i]; i++)
 		json_set(chosen, kept[i], json_object_get(json_get(params, kept[i])));
@@ -38,8 +38,7 @@ static void undo_addition(struct rpc_service *service, enum model_section sectio
 		server_remove_transport(service->server,
 					strcmp(name, "RDMA") ? NVMF_TRTYPE_TCP : NVMF_TRTYPE_RDMA);
 	} else if (section == MODEL_LIMITS) {
-		json_object *none =
-			snapshot_add_call(calls, "bdev_set_qos_limit", model_copy(params));
+		json_object *none = save_add_call(calls, "bdev_set_qos_limit", model_copy(params));
 
 		model_for_each(limit, value, none)
 			if (json_object_is_type(value, json_type_int))
@@ -65,8 +64,8 @@ static void undo_listeners(const struct target_subsystem *subsystem, json_object
 			if (strcmp(model_ana_state(old, group), model_ana_state(listener, group)) !=
 				    0 &&
 			    model_ana_is_open(model_ana_state(json_get(now, name), group)))
-				snapshot_add_call(calls, "nvmf_subsystem_listener_set_ana_state",
-						  model_ana_params(subsystem->nqn, old, group));
+				save_add_call(calls, "nvmf_subsystem_listener_set_ana_state",
+					      model_ana_params(subsystem->nqn, old, group));
 	}
 }
 
@@ -93,18 +92,18 @@ static void undo_in_subsystem(const struct target_subsystem *subsystem, json_obj
 			continue;
 		/* A host whose key had been removed could not get in, and now is not listed. */
 		if (!old || (!json_object_equal(old, host) &&
-			     strcmp(json_get_text(old, "dhchap_key"), SNAPSHOT_REMOVED_KEY) == 0))
+			     strcmp(json_get_text(old, "dhchap_key"), SAVE_REMOVED_KEY) == 0))
 			remove_member(calls, "nvmf_subsystem_remove_host", nqn, host, "host");
 		else if (!json_object_equal(old, host))
-			snapshot_add_call(calls, "nvmf_subsystem_set_keys",
-					  model_call_params(nqn, old));
+			save_add_call(calls, "nvmf_subsystem_set_keys",
+				      model_call_params(nqn, old));
 	}
 	model_for_each(name, namespace, json_get(after, "namespaces")) {
 		json_object *old = json_get(json_get(before, "namespaces"), name);
 
 		model_for_each(host, unused, json_get(namespace, "viewers"))
 			if (!json_get(json_get(old, "viewers"), host))
-				snapshot_add_call(
+				save_add_call(
 					calls, "nvmf_ns_remove_host",
 					model_viewer_params(nqn, json_get_number(namespace, "nsid"),
 							    host));

@@ -325,7 +325,7 @@ static void wind_down(void)
 static void start_server(void)
 {
 	const unsigned core = sched_getcpu();
-	const struct server_options server_options = {{core, core}, WORKERS, .is_rehearsal = true};
+	const struct server_options server_options = {{core, core}, WORKERS, .is_dry_run = true};
 
 	server = server_create(&server_options, &error);
 	assert_non_null(server);

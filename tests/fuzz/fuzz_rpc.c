@@ -11,6 +11,8 @@
 #include "tests/fuzz/support/cell.h"
 #include "tests/fuzz/support/json_mutator.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/state/state.h"
 #include <errno.h>
 #include <sched.h>
 #include <stdio.h>
@@ -113,7 +115,8 @@ static void converse(struct rpc_service *service, const uint8_t *data, size_t si
 	assert_int_equal(bind(listening, (const void *)&address, sizeof(address)), 0);
 	assert_int_equal(listen(listening, 1), 0);
 	assert_int_equal(connect(client.watch.fd, (const void *)&address, sizeof(address)), 0);
-	assert_int_equal(rpc_listener_start(&listener, service, listening, &error), 0);
+	assert_int_equal(
+		rpc_listener_start(&listener, service, state_call_start, listening, &error), 0);
 	assert_int_equal(loop_watch(client.loop, &client.watch, EPOLLIN), 0);
 	loop_task_init(&client.speak, speak);
 	loop_task_schedule(client.loop, &client.speak);
@@ -153,14 +156,14 @@ static void check_that_it_loads(const struct server_options *options)
 	struct error error;
 	struct config *config = config_read(SAVED_PATH, &error);
 
-	if (!config || config_rehearse(config, options, NULL, &error) < 0)
+	if (!config || config_dry_run(config, options, NULL, &error) < 0)
 		fail_msg("what was saved does not load: %s", error.text);
 	config_free(config);
 }
 
 static void serve(const uint8_t *data, size_t size)
 {
-	struct server_options options = {.core_count = 1, .is_rehearsal = true};
+	struct server_options options = {.core_count = 1, .is_dry_run = true};
 	struct rpc_service service = {.options = &options};
 	struct error error;
 	cpu_set_t allowed;
@@ -177,6 +180,13 @@ static void serve(const uint8_t *data, size_t size)
 	server_destroy(service.server);
 	if (is_saved)
 		check_that_it_loads(&options);
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	(void)argc, (void)argv;
+	methods_register();
+	return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

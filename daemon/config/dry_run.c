@@ -7,9 +7,9 @@
 #include "daemon/config/keys.h"
 #include "daemon/config/model.h"
 #include "daemon/config/reader.h"
-#include "daemon/config/snapshot.h"
+#include "daemon/config/save.h"
 #include "daemon/net/address.h"
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/remote_controller.h"
 #include "nvme/pci/binding.h"
 
@@ -21,7 +21,7 @@
 
 #define DRIVE_PRODUCT_NAME "NVMe drive (not opened)"
 
-struct rehearsal {
+struct dry_run {
 	struct config *config;
 	const struct server_options *options; /* of the real daemon */
 	struct rpc_service service;
@@ -32,10 +32,10 @@ struct rehearsal {
 	json_object *named;   /* by bdev, whether a step gives its "nsid" and its "anagrpid" */
 };
 
-static int stand_in(struct rehearsal *rehearsal, const struct bdev_options *options,
+static int stand_in(struct dry_run *dry_run, const struct bdev_options *options,
 		    enum bdev_kind kind, struct error *error)
 {
-	struct bdev_set *set = server_bdevs(rehearsal->service.server);
+	struct bdev_set *set = server_bdevs(dry_run->service.server);
 	struct bdev *bdev = bdev_open_null(set, options, error);
 
 	if (bdev)
@@ -46,29 +46,29 @@ static int stand_in(struct rehearsal *rehearsal, const struct bdev_options *opti
 	return error->code;
 }
 
-static int claim_store(struct rehearsal *rehearsal, const char *identity, const char *source,
+static int claim_store(struct dry_run *dry_run, const char *identity, const char *source,
 		       const char *name, struct error *error)
 {
-	if (json_get(rehearsal->stores, identity))
+	if (json_get(dry_run->stores, identity))
 		return error_set(error, -EBUSY, "%s is used twice, first for bdev %s; keep one",
-				 source, json_get_text(rehearsal->stores, identity));
-	json_set_text(rehearsal->stores, identity, name);
+				 source, json_get_text(dry_run->stores, identity));
+	json_set_text(dry_run->stores, identity, name);
 	return 0;
 }
 
-static int measure_file(struct rehearsal *rehearsal, const char *path, struct bdev_options *options,
+static int measure_file(struct dry_run *dry_run, const char *path, struct bdev_options *options,
 			struct error *error)
 {
 	struct backing backing;
 
 	/* Nothing in the flags depends on the geometry, so to open the file is check enough. */
-	if (!rehearsal->config->path) {
+	if (!dry_run->config->path) {
 		options->block_size = 512;
 		options->block_count = 1;
 		return 0;
 	}
-	if (config_examine(rehearsal->config, path, &backing, error) < 0 ||
-	    claim_store(rehearsal, *backing.identity ? backing.identity : path, path, options->name,
+	if (config_examine(dry_run->config, path, &backing, error) < 0 ||
+	    claim_store(dry_run, *backing.identity ? backing.identity : path, path, options->name,
 			error) < 0)
 		return error->code;
 	options->product_name = path;
@@ -82,7 +82,7 @@ static int measure_file(struct rehearsal *rehearsal, const char *path, struct bd
 	return 0;
 }
 
-static int note_drive(struct rehearsal *rehearsal, json_object *params, struct error *error)
+static int note_drive(struct dry_run *dry_run, json_object *params, struct error *error)
 {
 	const char *name = json_get_text(params, "name"), *trtype = json_get_text(params, "trtype");
 	bool is_remote = rpc_names_remote(params);
@@ -95,17 +95,16 @@ static int note_drive(struct rehearsal *rehearsal, json_object *params, struct e
 	if (!is_remote &&
 	    pci_address_normalize(json_get_text(params, "traddr"), address, error) < 0)
 		return error_prefix(error, "traddr");
-	if (json_object_object_get_ex(rehearsal->drives, name, NULL))
+	if (json_object_object_get_ex(dry_run->drives, name, NULL))
 		return error_set(error, -EEXIST, "two drives are named %s; rename one", name);
-	json_set(rehearsal->drives, name, NULL);
-	return is_remote ? 0 : claim_store(rehearsal, address, address, name, error);
+	json_set(dry_run->drives, name, NULL);
+	return is_remote ? 0 : claim_store(dry_run, address, address, name, error);
 }
 
-static int rehearse_device(struct rehearsal *rehearsal, const struct config_step *step,
-			   struct error *error)
+static int run_device(struct dry_run *dry_run, const struct config_step *step, struct error *error)
 {
 	json_object *params = step->params;
-	struct bdev_set *set = server_bdevs(rehearsal->service.server);
+	struct bdev_set *set = server_bdevs(dry_run->service.server);
 	struct bdev_options options = {
 		.name = json_get_text(params, "name"),
 		.block_count = json_get_number(params, "num_blocks"),
@@ -118,7 +117,7 @@ static int rehearse_device(struct rehearsal *rehearsal, const struct config_step
 	char name[BDEV_NAME_SIZE];
 
 	if (strcmp(step->method, "bdev_nvme_attach_controller") == 0)
-		return note_drive(rehearsal, params, error);
+		return note_drive(dry_run, params, error);
 	if (strcmp(step->method, "bdev_malloc_create") == 0) {
 		options.product_name = "Malloc disk";
 		kind = BDEV_RAM;
@@ -126,34 +125,34 @@ static int rehearse_device(struct rehearsal *rehearsal, const struct config_step
 	if (!json_get(params, "name")) {
 		do
 			snprintf(name, sizeof(name), "Malloc%u",
-				 rehearsal->service.next_malloc_number++);
+				 dry_run->service.next_malloc_number++);
 		while (bdev_set_find(set, name));
 		json_set_text(params, "name", name);
 		options.name = json_get_text(params, "name");
 	}
 	uuid_parse(json_get_text(params, "uuid"), options.uuid);
 	if (json_get(params, "filename") &&
-	    measure_file(rehearsal, json_get_text(params, "filename"), &options, error) < 0)
+	    measure_file(dry_run, json_get_text(params, "filename"), &options, error) < 0)
 		return error->code;
-	return stand_in(rehearsal, &options, kind, error);
+	return stand_in(dry_run, &options, kind, error);
 }
 
 /* Only a drive knows its namespaces, so any NAMEnNUMBER, and any UUID, is believed. */
-static bool may_be_on_drive(const struct rehearsal *rehearsal, const char *name)
+static bool may_be_on_drive(const struct dry_run *dry_run, const char *name)
 {
 	const char *mark = strrchr(name, 'n');
 	char drive[BDEV_NAME_SIZE];
 	uuid_t uuid;
 
 	if (uuid_parse(name, uuid) == 0)
-		return json_object_object_length(rehearsal->drives) > 0;
+		return json_object_object_length(dry_run->drives) > 0;
 	if (!mark || !mark[1] || mark[1 + strspn(mark + 1, "0123456789")])
 		return false;
 	snprintf(drive, sizeof(drive), "%.*s", (int)(mark - name), name);
-	return json_object_object_get_ex(rehearsal->drives, drive, NULL);
+	return json_object_object_get_ex(dry_run->drives, drive, NULL);
 }
 
-static int provide_device(struct rehearsal *rehearsal, json_object *params, const char *key,
+static int provide_device(struct dry_run *dry_run, json_object *params, const char *key,
 			  struct error *error)
 {
 	const struct bdev_options options = {
@@ -163,10 +162,10 @@ static int provide_device(struct rehearsal *rehearsal, json_object *params, cons
 		.block_size = 512,
 	};
 
-	if (rpc_find_bdev(&rehearsal->service, options.name, error))
+	if (rpc_find_bdev(&dry_run->service, options.name, error))
 		return 0;
-	if (may_be_on_drive(rehearsal, options.name))
-		return stand_in(rehearsal, &options, BDEV_NULL, error);
+	if (may_be_on_drive(dry_run, options.name))
+		return stand_in(dry_run, &options, BDEV_NULL, error);
 	return error_set(error, -ENODEV,
 			 "%s: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
 			 "does not support SPDK's logical volumes and partitions)",
@@ -174,21 +173,21 @@ static int provide_device(struct rehearsal *rehearsal, json_object *params, cons
 }
 
 /* This server has no workers, so every pin is idle there. */
-static void prepare_pin(struct rehearsal *rehearsal, const struct config_step *step)
+static void prepare_pin(struct dry_run *dry_run, const struct config_step *step)
 {
 	unsigned core = json_get_number(step->params, "core");
 
 	json_set_flag(step->params, "optional", true);
-	for (unsigned i = 0; i < rehearsal->options->core_count; i++)
-		if (rehearsal->options->cores[i] == core)
+	for (unsigned i = 0; i < dry_run->options->core_count; i++)
+		if (dry_run->options->cores[i] == core)
 			return;
-	config_note(rehearsal->config, step->origin,
+	config_note(dry_run->config, step->origin,
 		    "the pin of %s has no effect, as no worker runs on core %u; see --cores",
 		    json_get_text(step->params, "match"), core);
 }
 
 /* Only a note, as a file may be checked before the network is up. Port 0 disturbs nobody. */
-static void note_foreign_address(struct rehearsal *rehearsal, const struct config_step *step)
+static void note_foreign_address(struct dry_run *dry_run, const struct config_step *step)
 {
 	const char *host = json_get_text(json_get(step->params, "listen_address"), "traddr");
 	struct target_address address;
@@ -196,43 +195,43 @@ static void note_foreign_address(struct rehearsal *rehearsal, const struct confi
 	struct error ignored;
 
 	if (!json_object_is_type(step->origin, json_type_object) ||
-	    json_object_object_get_ex(rehearsal->addresses, host, NULL) ||
+	    json_object_object_get_ex(dry_run->addresses, host, NULL) ||
 	    address_parse(&address, host, 0, &ignored) < 0 ||
 	    address_to_socket(&address, &local, &ignored) < 0)
 		return;
-	json_set(rehearsal->addresses, host, NULL);
+	json_set(dry_run->addresses, host, NULL);
 
 	int fd = socket(local.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return;
 	if (bind(fd, &local.any, socket_address_size(&local)) < 0 && errno == EADDRNOTAVAIL)
-		config_note(rehearsal->config, step->origin,
+		config_note(dry_run->config, step->origin,
 			    "%s is not an address of this machine now, so a start would fail, or "
 			    "wait for it if it has served before",
 			    host);
 	close(fd);
 }
 
-static void note_as_written(struct rehearsal *rehearsal, const struct config_step *step)
+static void note_as_written(struct dry_run *dry_run, const struct config_step *step)
 {
 	json_object *params = model_copy(step->params);
 
-	model_add_call(rehearsal->written, step->method, params);
+	model_add_call(dry_run->written, step->method, params);
 	json_object_put(params);
 }
 
-static void note_what_is_named(struct rehearsal *rehearsal, const struct config_step *step)
+static void note_what_is_named(struct dry_run *dry_run, const struct config_step *step)
 {
 	json_object *members = json_get(step->params, "namespace");
 	const struct target_subsystem *subsystem = target_find_subsystem(
-		server_target(rehearsal->service.server), json_get_text(step->params, "nqn"));
+		server_target(dry_run->service.server), json_get_text(step->params, "nqn"));
 	struct error ignored;
 
 	if (members) {
 		const struct bdev *bdev = rpc_find_bdev(
-			&rehearsal->service, json_get_text(members, "bdev_name"), &ignored);
-		json_object *named = model_child(rehearsal->named, bdev->name);
+			&dry_run->service, json_get_text(members, "bdev_name"), &ignored);
+		json_object *named = model_child(dry_run->named, bdev->name);
 
 		json_set_flag(named, "nsid", json_get_number(members, "nsid"));
 		json_set_flag(named, "anagrpid", json_get_number(members, "anagrpid"));
@@ -240,38 +239,36 @@ static void note_what_is_named(struct rehearsal *rehearsal, const struct config_
 		const struct target_namespace *namespace = target_subsystem_next_namespace(
 			subsystem, json_get_number(step->params, "nsid") - 1);
 
-		json_set_flag(model_child(rehearsal->named, namespace->bdev->name), "anagrpid",
-			      true);
+		json_set_flag(model_child(dry_run->named, namespace->bdev->name), "anagrpid", true);
 	}
 }
 
-static int rehearse_step(struct rehearsal *rehearsal, enum config_stage stage,
-			 struct config_step *step, struct error *error)
+static int run_step(struct dry_run *dry_run, enum config_stage stage, struct config_step *step,
+		    struct error *error)
 {
 	if (stage == STAGE_DEVICES)
-		return rehearse_device(rehearsal, step, error);
+		return run_device(dry_run, step, error);
 	if (strcmp(step->method, "nvmfx_pin") == 0)
-		prepare_pin(rehearsal, step);
+		prepare_pin(dry_run, step);
 	if (strcmp(step->method, "nvmf_subsystem_add_ns") == 0 &&
-	    provide_device(rehearsal, json_get(step->params, "namespace"), "bdev_name", error) < 0)
+	    provide_device(dry_run, json_get(step->params, "namespace"), "bdev_name", error) < 0)
 		return error->code;
 	if (strcmp(step->method, "bdev_set_qos_limit") == 0 &&
-	    provide_device(rehearsal, step->params, "name", error) < 0)
+	    provide_device(dry_run, step->params, "name", error) < 0)
 		return error->code;
-	return rpc_call_and_wait(&rehearsal->service, step->method, json_object_get(step->params),
+	return rpc_call_and_wait(&dry_run->service, step->method, json_object_get(step->params),
 				 NULL, error);
 }
 
-static int describe_exports(struct rehearsal *rehearsal, json_object **exports, struct error *error)
+static int describe_exports(struct dry_run *dry_run, json_object **exports, struct error *error)
 {
-	struct rpc_service *service = &rehearsal->service;
+	struct rpc_service *service = &dry_run->service;
 	json_object *subsystems;
 
 	if (rpc_call_and_wait(service, "nvmf_get_subsystems", NULL, &subsystems, error) < 0)
 		return error->code;
-	list_for_each(struct config_step, step, &rehearsal->config->stages[STAGE_LISTENERS],
-		      in_stage)
-		note_foreign_address(rehearsal, step);
+	list_for_each(struct config_step, step, &dry_run->config->stages[STAGE_LISTENERS], in_stage)
+		note_foreign_address(dry_run, step);
 	/* Those that the file leaves open were made up for the stand-ins. */
 	for (size_t i = 0; i < json_count(subsystems); i++) {
 		json_object *namespaces = json_get(json_at(subsystems, i), "namespaces");
@@ -300,65 +297,65 @@ static int describe_exports(struct rehearsal *rehearsal, json_object **exports, 
 }
 
 /* What this server has chosen is left for the real one to choose, with its records. */
-static void leave_open_what_is_not_named(const struct rehearsal *rehearsal, json_object *model)
+static void leave_open_what_is_not_named(const struct dry_run *dry_run, json_object *model)
 {
 	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
 		model_for_each(name, namespace, json_get(subsystem, "namespaces"))
-			model_for_each(member, is_named, json_get(rehearsal->named, name))
+			model_for_each(member, is_named, json_get(dry_run->named, name))
 				if (!json_object_get_boolean(is_named))
 					json_object_object_del(namespace, member);
 }
 
-static json_object *describe_model(struct rehearsal *rehearsal)
+static json_object *describe_model(struct dry_run *dry_run)
 {
-	struct server *server = rehearsal->service.server;
+	struct server *server = dry_run->service.server;
 	json_object *model = json_object_new_object(), *limits = json_object_new_array();
 
-	model_add_settings(model, &rehearsal->service);
-	model_for_each(name, section, rehearsal->written)
+	model_add_settings(model, &dry_run->service);
+	model_for_each(name, section, dry_run->written)
 		json_set(model, name, json_object_get(section));
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set)
-		snapshot_describe_rate_limits(bdev, limits);
+		save_describe_rate_limits(bdev, limits);
 	model_add_calls(model, limits);
 	json_object_put(limits);
 	list_for_each(struct target_subsystem, subsystem, target_subsystems(server_target(server)),
 		      in_target)
 		model_add_subsystem(model, subsystem);
-	leave_open_what_is_not_named(rehearsal, model);
+	leave_open_what_is_not_named(dry_run, model);
 	return model;
 }
 
-static int rehearse_all(struct rehearsal *rehearsal, json_object **exports, struct error *error)
+static int run_all(struct dry_run *dry_run, json_object **exports, struct error *error)
 {
-	struct config *config = rehearsal->config;
+	struct config *config = dry_run->config;
 
-	if (config_add_inline_keys(config, rehearsal->service.server, error) < 0)
+	if (config_add_inline_keys(config, dry_run->service.server, error) < 0)
 		return error->code;
 	for (int stage = STAGE_SETTINGS; stage < STAGE_COUNT; stage++) {
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
-			if (rehearse_step(rehearsal, stage, step, error) < 0)
+			if (run_step(dry_run, stage, step, error) < 0)
 				return config_blame(config, step->origin, error);
 			if (stage == STAGE_DEVICES ||
 			    strcmp(step->method, "nvmf_create_transport") == 0)
-				note_as_written(rehearsal, step);
+				note_as_written(dry_run, step);
 			else
-				note_what_is_named(rehearsal, step);
+				note_what_is_named(dry_run, step);
 		}
 	}
-	config->model = describe_model(rehearsal);
-	return exports ? describe_exports(rehearsal, exports, error) : 0;
+	config->model = describe_model(dry_run);
+	return exports ? describe_exports(dry_run, exports, error) : 0;
 }
 
-int config_rehearse(struct config *config, const struct server_options *options,
-		    json_object **exports, struct error *error)
+int config_dry_run(struct config *config, const struct server_options *options,
+		   json_object **exports, struct error *error)
 {
-	static const struct server_options stage_only = {.is_rehearsal = true};
+	static const struct server_options stage_only = {.is_dry_run = true};
 	struct server *server = server_create(&stage_only, error);
 
 	if (!server)
 		return error->code;
 
-	struct rehearsal rehearsal = {
+	struct dry_run dry_run = {
 		.config = config,
 		.options = options,
 		.service = {.server = server, .options = &stage_only},
@@ -368,13 +365,13 @@ int config_rehearse(struct config *config, const struct server_options *options,
 		.written = json_object_new_object(),
 		.named = json_object_new_object(),
 	};
-	int result = rehearse_all(&rehearsal, exports, error);
+	int result = run_all(&dry_run, exports, error);
 
-	json_object_put(rehearsal.written);
-	json_object_put(rehearsal.named);
-	json_object_put(rehearsal.stores);
-	json_object_put(rehearsal.drives);
-	json_object_put(rehearsal.addresses);
+	json_object_put(dry_run.written);
+	json_object_put(dry_run.named);
+	json_object_put(dry_run.stores);
+	json_object_put(dry_run.drives);
+	json_object_put(dry_run.addresses);
 	server_destroy(server);
 	return result;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The methods behind steerctl. */
-#include "daemon/rpc/steering_methods.h"
+#include "daemon/methods/steering.h"
 
 #include "daemon/nic/topology.h"
 #include "daemon/rpc/names.h"
@@ -10,6 +10,7 @@
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
+#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <stdio.h>
 
@@ -206,7 +207,7 @@ static void add_idle_pin(struct rpc_call *call, const struct order *order, const
 		fail_with(call, &error);
 		return;
 	}
-	if (!call->service->options->is_rehearsal)
+	if (!call->service->options->is_dry_run)
 		log_warning("the pin of %s is kept, and has no effect: %s", order->match,
 			    why->text);
 	if (steering_unpin(steering_of(call), order->match, reply_with_count, call, &error) < 0)
@@ -316,7 +317,7 @@ static const struct rpc_param policy_params[] = {
 
 #define METHOD(name, handler, params)                                                              \
 	{                                                                                          \
-		name, handler, params, sizeof(struct order), RPC_INVALID_PARAMS, NULL              \
+		name, handler, params, sizeof(struct order), .bad_params_code = RPC_INVALID_PARAMS \
 	}
 
 const struct rpc_method rpc_steering_methods[] = {

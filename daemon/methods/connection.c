@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that tell who is connected to a subsystem, and where. */
-#include "daemon/rpc/access.h"
-#include "daemon/rpc/auth_methods.h"
-#include "daemon/rpc/bdev_methods.h"
-#include "daemon/rpc/nvmf.h"
+#include "daemon/methods/access.h"
+#include "daemon/methods/auth.h"
+#include "daemon/methods/nvmf.h"
 #include "daemon/steer/steering.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/rpc/describe.h"
 #include <stdio.h>
 
 struct query {

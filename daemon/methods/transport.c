@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for transports. */
-#include "daemon/rpc/ignored.h"
-#include "daemon/rpc/nvmf.h"
 #include "daemon/transport/rdma/transport.h"
+#include "daemon/methods/nvmf.h"
+#include "daemon/rpc/ignored.h"
 
+#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <string.h>
 
@@ -104,7 +105,7 @@ static int create(struct rpc_call *call, const struct transport *transport, int 
 {
 	struct rdma_options rdma = transport->rdma;
 
-	if (!call->service->options->is_rehearsal)
+	if (!call->service->options->is_dry_run)
 		log_foreign_options(call, type);
 	if (type == NVMF_TRTYPE_TCP)
 		return server_create_tcp_transport(call->service->server, &transport->options,

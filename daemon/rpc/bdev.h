@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the methods that deal with block devices share. */
+/* Block devices in SPDK's words: how calls name them, and what describes them. */
 #pragma once
 
 #include "daemon/rpc/call.h"
@@ -15,11 +15,6 @@ struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct
 
 /* Adds the device's four limits to `object`, by SPDK's names. */
 void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object);
-
-json_object *rpc_new_uuid(const uint8_t uuid[16]);
-
-/* An NGUID or EUI-64: at most 16 bytes. */
-json_object *rpc_new_hex(const uint8_t *bytes, size_t count);
 
 /* Sets `readonly` and `nvmfx_shared`, where they hold. */
 void rpc_describe_file_access(const struct bdev *bdev, json_object *object);

@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for subsystems and their namespaces and hosts. */
-#include "daemon/rpc/access.h"
-#include "daemon/rpc/auth_methods.h"
-#include "daemon/rpc/bdev_methods.h"
-#include "daemon/rpc/nvmf.h"
-#include "daemon/rpc/ptpl_file.h"
+#include "daemon/methods/access.h"
+#include "daemon/methods/auth.h"
+#include "daemon/methods/nvmf.h"
+#include "daemon/methods/ptpl_file.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
 #include "nvme/support/clock.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <string.h>
 

@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-#define SNAPSHOT_MAX_COUNTERS 128
+#define METRICS_MAX_COUNTERS 128
 
 /* A namespace or a host. */
 struct io_sample {
@@ -35,7 +35,7 @@ struct worker_sample {
 	double load;
 };
 
-struct snapshot {
+struct metrics_sample {
 	uint64_t taken_at;
 	struct io_samples namespaces, hosts;
 	struct drive_sample *drives;
@@ -48,14 +48,14 @@ struct snapshot {
 	struct {
 		const char *name;
 		uint64_t value;
-	} counters[SNAPSHOT_MAX_COUNTERS];
+	} counters[METRICS_MAX_COUNTERS];
 	unsigned counter_count;
 	bool lacks_memory;
 };
 
 /* NULL without memory. */
-struct snapshot *snapshot_take(struct server *server);
-void snapshot_free(struct snapshot *snapshot);
+struct metrics_sample *metrics_sample_take(struct server *server);
+void metrics_sample_free(struct metrics_sample *sample);
 
 /* In Prometheus's text format, version 0.0.4. On any thread. */
-void snapshot_print(const struct snapshot *snapshot, FILE *out);
+void metrics_sample_print(const struct metrics_sample *sample, FILE *out);

@@ -6,12 +6,15 @@
  * removed and added again with its NSID and its settings, so hosts see one disk go and another
  * come.
  */
-#include "daemon/config/snapshot.h"
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/config/save.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/sequence.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/retry.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/rpc/describe.h"
+#include "daemon/state/devices.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -92,11 +95,10 @@ static void add_namespace(const struct adoption *adoption, const char *nqn, json
 		json_object_object_del(namespace, "ptpl_file");
 	}
 	json_object_put(uuid);
-	snapshot_add_call(calls, "nvmf_subsystem_add_ns", model_namespace_params(nqn, namespace));
+	save_add_call(calls, "nvmf_subsystem_add_ns", model_namespace_params(nqn, namespace));
 	model_for_each(host, unused, json_get(namespace, "viewers"))
-		snapshot_add_call(
-			calls, "nvmf_ns_add_host",
-			model_viewer_params(nqn, json_get_number(namespace, "nsid"), host));
+		save_add_call(calls, "nvmf_ns_add_host",
+			      model_viewer_params(nqn, json_get_number(namespace, "nsid"), host));
 }
 
 /* Also after a failure, so that no namespace is lost. */
@@ -157,8 +159,8 @@ static void remove_namespaces_of_strangers(void *context, const struct error *fa
 			if (!json_get(adoption->uuids, name))
 				continue;
 
-			json_object *params = snapshot_add_call(calls, "nvmf_subsystem_remove_ns",
-								json_object_new_object());
+			json_object *params = save_add_call(calls, "nvmf_subsystem_remove_ns",
+							    json_object_new_object());
 
 			json_set_text(params, "nqn", nqn);
 			json_set_number(params, "nsid", json_get_number(namespace, "nsid"));
@@ -176,7 +178,7 @@ static void adopt_earlier(struct adoption *adoption, const struct bdev *bdev)
 {
 	struct list *devices = bdev_set_devices(server_bdevs(adoption->call->service->server));
 	json_object *calls = json_object_new_array();
-	json_object *params = snapshot_add_call(
+	json_object *params = save_add_call(
 		calls, bdev->drive_nsid ? "bdev_nvme_detach_controller" : "bdev_aio_delete",
 		json_object_new_object());
 

@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for keys, and for the hosts that must authenticate with them. */
-#include "daemon/rpc/auth_methods.h"
+#include "daemon/methods/auth.h"
 
+#include "daemon/methods/nvmf.h"
 #include "daemon/rpc/background.h"
-#include "daemon/rpc/nvmf.h"
 #include "nvme/auth/crypto.h"
 #include "nvme/support/log.h"
 #include "nvme/support/redact.h"
 #include "nvme/target/host_keys.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <string.h>
 
@@ -250,20 +252,6 @@ static void set_keys(struct rpc_call *call, void *state)
 	give_keys(call, wanted);
 }
 
-void rpc_describe_host_keys(json_object *object, const struct target_allowed_host *host)
-{
-	if (host->host_key)
-		json_set_text(object, "dhchap_key", host->host_key->name);
-	if (host->controller_key)
-		json_set_text(object, "dhchap_ctrlr_key", host->controller_key->name);
-	if (host->hashes)
-		json_set_text(object, "nvmfx_dhchap_digest",
-			      dhchap_hash_names[__builtin_ctz(host->hashes)]);
-	if (host->groups)
-		json_set_text(object, "nvmfx_dhchap_dhgroup",
-			      dhchap_group_names[__builtin_ctz(host->groups)]);
-}
-
 void rpc_describe_queue_authentication(json_object *qpair, const struct target_queue *queue)
 {
 	struct authentication_summary summary;
@@ -280,16 +268,6 @@ void rpc_describe_queue_authentication(json_object *qpair, const struct target_q
 	json_set_text(auth, "dhgroup", summary.group);
 }
 
-static json_object *describe_set(unsigned set, const char *const *names, unsigned count)
-{
-	json_object *list = json_object_new_array();
-
-	for (unsigned id = 0; id < count; id++)
-		if (names[id] && set & 1U << id)
-			json_append(list, json_object_new_string(names[id]));
-	return list;
-}
-
 static int decode_set(json_object *list, const char *const *names, unsigned count, unsigned *set,
 		      struct error *error)
 {
@@ -304,7 +282,7 @@ static int decode_set(json_object *list, const char *const *names, unsigned coun
 	if (is_valid)
 		return 0;
 
-	json_object *all = describe_set(~0U, names, count);
+	json_object *all = rpc_describe_set(~0U, names, count);
 
 	error_set(error, -EINVAL, "must be an array with one or more of %s",
 		  json_object_to_json_string_ext(all, JSON_C_TO_STRING_PLAIN));
@@ -359,22 +337,6 @@ static void set_config(struct rpc_call *call, void *state)
 	allowed->hashes = wanted->hashes ?: allowed->hashes;
 	allowed->groups = wanted->groups ?: allowed->groups;
 	rpc_succeed_with_true(call);
-}
-
-json_object *rpc_describe_dhchap_algorithms(struct target *target)
-{
-	const struct dhchap_algorithms *allowed = target_dhchap_algorithms(target);
-
-	if (allowed->hashes == DHCHAP_ALL_HASHES && allowed->groups == DHCHAP_ALL_GROUPS)
-		return NULL;
-
-	json_object *params = json_object_new_object();
-
-	json_set(params, "dhchap_digests",
-		 describe_set(allowed->hashes, dhchap_hash_names, DHCHAP_HASH_COUNT));
-	json_set(params, "dhchap_dhgroups",
-		 describe_set(allowed->groups, dhchap_group_names, DHCHAP_GROUP_COUNT));
-	return params;
 }
 
 const struct rpc_method rpc_auth_methods[] = {

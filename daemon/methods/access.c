@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for a namespace's hosts and ANA group. */
-#include "daemon/rpc/access.h"
-#include "daemon/rpc/nvmf.h"
+#include "daemon/methods/access.h"
+#include "daemon/methods/methods.h"
+#include "daemon/methods/nvmf.h"
+#include "daemon/rpc/describe.h"
 #include "nvme/support/log.h"
 
 static void change_done(struct access_change *change)
@@ -25,18 +27,6 @@ int rpc_decode_ana_state(const struct rpc_param *param, json_object *value, void
 	if (rpc_decode_text(param, value, &name, error) < 0)
 		return error->code;
 	return ana_state_parse(name, field, error);
-}
-
-void rpc_describe_namespace_access(const struct target_namespace *namespace, json_object *object)
-{
-	if (namespace->ana_group)
-		json_set_number(object, "anagrpid", namespace->ana_group);
-	if (namespace->is_masked)
-		json_set_flag(object, "no_auto_visible", true);
-	if (namespace->is_read_only)
-		json_set_flag(object, "nvmfx_read_only", true);
-	if (namespace->is_shared)
-		json_set_flag(object, "nvmfx_shared", true);
 }
 
 void rpc_describe_namespace_viewers(const struct target_namespace *namespace, json_object *object)
@@ -73,7 +63,7 @@ json_object *rpc_describe_listener(const struct target_subsystem *subsystem,
 void rpc_warn_of_shared_controller_ids(const struct rpc_service *service,
 				       const struct target_subsystem *subsystem, uint32_t nsid)
 {
-	if (!service->options->is_rehearsal &&
+	if (!service->options->is_dry_run &&
 	    target_subsystem_next_namespace(subsystem, nsid - 1)->is_shared &&
 	    subsystem->min_cntlid == 1 && subsystem->max_cntlid == TARGET_MAX_CNTLID)
 		log_warning(

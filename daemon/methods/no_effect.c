@@ -3,9 +3,10 @@
  * SPDK's tuning of parts that nvmfxd lacks. Scripts and saved files make these calls, so they
  * succeed, with any parameters but those whose loss would change data or security.
  */
-#include "daemon/rpc/auth_methods.h"
+#include "daemon/methods/auth.h"
 #include "daemon/rpc/ignored.h"
 
+#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@
 static void accept_call(struct rpc_call *call, void *state)
 {
 	(void)state;
-	if (!call->service->options->is_rehearsal)
+	if (!call->service->options->is_dry_run)
 		rpc_log_ignored_method(call->method->name);
 	rpc_succeed_with_true(call);
 }
@@ -57,7 +58,8 @@ const struct rpc_param rpc_passthrough_members[] = {
 	{0},
 };
 
-#define NO_EFFECT(table) accept_call, (table), .bad_params_code = RPC_INVALID_PARAMS
+#define NO_EFFECT(table)                                                                           \
+	accept_call, (table), .bad_params_code = RPC_INVALID_PARAMS, .has_no_effect = true
 
 const struct rpc_method rpc_no_effect_methods[] = {
 	{"accel_assign_opc", NO_EFFECT(any_params)},

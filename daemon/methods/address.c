@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that take a transport address: listeners, their ANA states, and referrals. */
 #include "daemon/net/address.h"
-#include "daemon/rpc/access.h"
-#include "daemon/rpc/nvmf.h"
+#include "daemon/methods/access.h"
+#include "daemon/methods/nvmf.h"
 #include "nvme/support/parse.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -28,24 +30,6 @@ static const struct rpc_param address_members[] = {
 	{0},
 };
 
-static const char *family_name(const struct target_address *address)
-{
-	return address->family == NVMF_ADDR_FAMILY_IP6 ? "IPv6" : "IPv4";
-}
-
-json_object *rpc_describe_address(const struct target_address *address)
-{
-	json_object *object = json_object_new_object();
-	char port[sizeof("65535")];
-
-	snprintf(port, sizeof(port), "%u", address->port);
-	json_set_text(object, "trtype", address->transport == NVMF_TRTYPE_RDMA ? "RDMA" : "TCP");
-	json_set_text(object, "adrfam", family_name(address));
-	json_set_text(object, "traddr", address->host);
-	json_set_text(object, "trsvcid", port);
-	return object;
-}
-
 static int parse_address(struct addressed *wanted, struct error *error)
 {
 	struct target_address *address = &wanted->address;
@@ -59,10 +43,10 @@ static int parse_address(struct addressed *wanted, struct error *error)
 	if (address_parse(address, wanted->traddr, port, error) < 0)
 		return error_prefix(error, "traddr");
 	address->transport = transport;
-	if (wanted->adrfam && strcasecmp(wanted->adrfam, family_name(address)) != 0)
+	if (wanted->adrfam && strcasecmp(wanted->adrfam, rpc_family_name(address)) != 0)
 		return error_set(error, -EINVAL,
 				 "adrfam: %s is an %s address; say so or leave it out",
-				 address->host, family_name(address));
+				 address->host, rpc_family_name(address));
 	return 0;
 }
 

@@ -17,8 +17,6 @@ struct target_subsystem *rpc_find_subsystem(struct rpc_call *call, const char *n
 					    int failure_code);
 struct target_subsystem *rpc_find_subsystem_to_change(struct rpc_call *call, const char *nqn);
 
-json_object *rpc_describe_address(const struct target_address *address);
-
 /* Part of the state of a call that succeeds when a removal is done. */
 struct rpc_removal {
 	struct target_removal removal;

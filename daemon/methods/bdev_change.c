@@ -4,11 +4,12 @@
  * namespace. Closing it syncs a file or shuts a drive down, so a thread does that.
  */
 #include "daemon/rpc/background.h"
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/remote_controller.h"
 #include "daemon/state/retry.h"
 #include "nvme/pci/binding.h"
 
+#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -284,12 +285,6 @@ static const struct rpc_param limit_params[] = {
 	{"name", RPC_TEXT(struct change, name), .required = true},
 	{0},
 };
-
-void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object)
-{
-	for (unsigned kind = 0; kind < BDEV_LIMIT_COUNT; kind++)
-		json_set_number(object, limit_params[kind].name, bdev->rate_limits[kind]);
-}
 
 /* A limit that is left out stays as it is. */
 static void set_limits(struct rpc_call *call, void *state)

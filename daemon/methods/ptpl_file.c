@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/rpc/ptpl_file.h"
+#include "daemon/methods/ptpl_file.h"
 
 #include "daemon/config/backing.h"
 #include "nvme/support/log.h"
@@ -22,17 +22,17 @@ static void refuse(struct rpc_call *call, const struct error *error)
 static void use_file(struct rpc_call *call, void *state)
 {
 	struct rpc_ptpl_file *ptpl = state;
-	bool is_rehearsal = call->service->options->is_rehearsal;
+	bool is_dry_run = call->service->options->is_dry_run;
 
 	if (ptpl->error.code) {
 		refuse(call, &ptpl->error);
 		return;
 	}
-	/* A rehearsal makes up the UUIDs of its devices. */
-	if (is_rehearsal && (!ptpl->can_tell_owner || ptpl->file.is_from_spdk))
+	/* A dry run makes up the UUIDs of its devices. */
+	if (is_dry_run && (!ptpl->can_tell_owner || ptpl->file.is_from_spdk))
 		uuid_clear(ptpl->file.owner);
 	/* Not an error: the reservations that it holds are still worth keeping in force. */
-	if (!is_rehearsal && !ptpl->file.is_writable)
+	if (!is_dry_run && !ptpl->file.is_writable)
 		log_warning("%s: it or its folder cannot be written, so hosts cannot change "
 			    "reservations that persist; allow that, or choose another place",
 			    ptpl->file.path);

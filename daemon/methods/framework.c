@@ -6,6 +6,7 @@
 #include "daemon/steer/steering.h"
 #include "nvme/support/parse.h"
 
+#include "daemon/methods/methods.h"
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -139,7 +140,7 @@ static void set_scheduler(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INTERNAL_ERROR, "name: %s, or static", error.text);
 		return;
 	}
-	if (!call->service->options->is_rehearsal && strcasecmp(name, "gscheduler") == 0)
+	if (!call->service->options->is_dry_run && strcasecmp(name, "gscheduler") == 0)
 		rpc_log_ignored_method("gscheduler's control of CPU frequencies");
 	if (policy != (int)steering->policy)
 		steering_set_policy(steering, policy);

@@ -18,9 +18,6 @@ struct access_change *rpc_await_access_change(struct rpc_call *call,
 rpc_decode_t rpc_decode_ana_state;
 #define RPC_ANA_STATE(type, field) RPC_FIELD(rpc_decode_ana_state, type, field)
 
-/* Sets those members of nvmf_subsystem_add_ns that are in use. */
-void rpc_describe_namespace_access(const struct target_namespace *namespace, json_object *object);
-
 /* Sets `nvmfx_hosts`, if the namespace is masked. */
 void rpc_describe_namespace_viewers(const struct target_namespace *namespace, json_object *object);
 

@@ -1,64 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that describe block devices. */
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/remote_controller.h"
 
+#include "daemon/methods/methods.h"
+#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <uuid/uuid.h>
 
 #define LOOK_AGAIN_DELAY (20 * MILLISECOND)
-
-struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error)
-{
-	struct bdev_set *set = server_bdevs(service->server);
-	struct bdev *bdev = bdev_set_find(set, name);
-	uuid_t uuid;
-
-	if (!bdev && uuid_parse(name, uuid) == 0)
-		bdev = bdev_set_find_by_uuid(set, uuid);
-	if (!bdev)
-		error_set(error, -ENODEV, "there is no bdev \"%.200s\"; bdev_get_bdevs lists them",
-			  name);
-	return bdev;
-}
-
-int rpc_check_drive_transport(const char *trtype, struct error *error)
-{
-	if (strcasecmp(trtype, "PCIe") == 0)
-		return 0;
-	return error_set(error, -EINVAL,
-			 "trtype: \"%.40s\" is not supported; use PCIe, TCP or RDMA", trtype);
-}
-
-size_t rpc_controller_name_length(const struct bdev *bdev)
-{
-	return strrchr(bdev->name, 'n') - bdev->name;
-}
-
-bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name)
-{
-	return bdev->drive_nsid && rpc_controller_name_length(bdev) == strlen(name) &&
-	       strncmp(bdev->name, name, strlen(name)) == 0;
-}
-
-json_object *rpc_new_uuid(const uint8_t uuid[16])
-{
-	char text[UUID_STR_LEN];
-
-	uuid_unparse_lower(uuid, text);
-	return json_object_new_string(text);
-}
-
-json_object *rpc_new_hex(const uint8_t *bytes, size_t count)
-{
-	char text[2 * NVME_NIDT_NGUID_LEN + 1] = "";
-
-	for (size_t i = 0; i < count; i++)
-		snprintf(text + 2 * i, sizeof("FF"), "%02X", bytes[i]);
-	return json_object_new_string(text);
-}
 
 static json_object *describe_io_types(const struct bdev *bdev)
 {
@@ -106,16 +58,6 @@ static json_object *describe_drive_path(const struct bdev *bdev)
 	json_set_number(json_set(path, "ns_data", json_object_new_object()), "id",
 			bdev->drive_nsid);
 	return path;
-}
-
-void rpc_describe_file_access(const struct bdev *bdev, json_object *object)
-{
-	if (bdev->is_read_only)
-		json_set_flag(object, "readonly", true);
-	if (bdev->is_shared)
-		json_set_flag(object, "nvmfx_shared", true);
-	if (bdev->keeps_allocation)
-		json_set_flag(object, "fallocate", false);
 }
 
 static json_object *describe_driver(const struct bdev *bdev)

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What other methods, and saving, need of keys. */
+/* What other methods need of keys. */
 #pragma once
 
 #include "daemon/rpc/call.h"
-
-extern const struct rpc_method rpc_auth_methods[];
 
 /* Like RPC_TEXT, for the name or path of a key. It refuses a key itself, and does not quote it. */
 rpc_decode_t rpc_decode_key_reference;
@@ -13,11 +11,5 @@ rpc_decode_t rpc_decode_key_reference;
 /* The admin_cmd_passthru of nvmf_set_config. */
 extern const struct rpc_param rpc_passthrough_members[];
 
-/* Sets dhchap_key and dhchap_ctrlr_key to the names of those that the host has. */
-void rpc_describe_host_keys(json_object *object, const struct target_allowed_host *host);
-
 /* Sets `auth`, if the queue has any to show, and corrects `state`. */
 void rpc_describe_queue_authentication(json_object *qpair, const struct target_queue *queue);
-
-/* The parameters of nvmf_set_config, or NULL if nothing differs from the defaults. */
-json_object *rpc_describe_dhchap_algorithms(struct target *target);

@@ -4,13 +4,14 @@
  * thread does it. The device is then registered on the control thread.
  */
 #include "daemon/rpc/background.h"
-#include "daemon/rpc/bdev_methods.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/ignored.h"
 #include "daemon/rpc/remote_controller.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
 #include "nvme/pci/binding.h"
 
+#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

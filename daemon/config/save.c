@@ -1,0 +1,252 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/config/save.h"
+
+#include "daemon/config/keys.h"
+#include "daemon/rpc/bdev.h"
+#include "daemon/steer/steering.h"
+
+#include "daemon/config/listeners.h"
+#include "daemon/rpc/describe.h"
+#include "nvme/target/access.h"
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+int save_check_version(uint64_t version, struct error *error)
+{
+	if (version <= SAVE_FORMAT_VERSION)
+		return 0;
+	return error_set(error, -ENOTSUP,
+			 "a newer nvmfxd saved this, in format %" PRIu64 ", and " NVMFX_VERSION
+			 " reads up to format %d; upgrade nvmfxd",
+			 version, SAVE_FORMAT_VERSION);
+}
+
+json_object *save_add_call(json_object *calls, const char *method, json_object *params)
+{
+	json_object *call = json_append(calls, json_object_new_object());
+
+	json_set_text(call, "method", method);
+	return json_set(call, "params", params);
+}
+
+json_object *save_new_call(json_object *calls, const char *method)
+{
+	return save_add_call(calls, method, json_object_new_object());
+}
+
+/* Optional, so that the file also loads on a daemon with other cores. */
+static void describe_pin(const struct pin *pin, unsigned core, json_object *calls)
+{
+	json_object *params = save_new_call(calls, "nvmfx_pin");
+
+	json_set_text(params, "match", pin->match);
+	json_set_number(params, "core", core);
+	json_set_flag(params, "optional", true);
+}
+
+void save_describe_steering(struct rpc_service *service, json_object *calls)
+{
+	const struct steering *steering = server_steering(service->server);
+
+	json_set_text(save_new_call(calls, "nvmfx_set_policy"), "name",
+		      placement_policy_names[steering->policy]);
+	list_for_each(struct pin, pin, &steering->pins.all, in_pins)
+		describe_pin(pin, steering->flows.workers[pin->worker].core, calls);
+	list_for_each(struct pin, pin, &server_idle_pins(service->server)->all, in_pins)
+		describe_pin(pin, pin->worker, calls);
+}
+
+/* A null device has no data, so its UUID promises the same at every start. */
+bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form)
+{
+	return bdev->uuid_origin == BDEV_UUID_GIVEN || bdev->kind == BDEV_NULL ||
+	       (form == SAVE_FOR_FILE && bdev->kind != BDEV_RAM && !bdev->drive_nsid);
+}
+
+void save_describe_rate_limits(const struct bdev *bdev, json_object *calls)
+{
+	static const uint64_t none[BDEV_LIMIT_COUNT];
+
+	if (memcmp(bdev->rate_limits, none, sizeof(none)) == 0)
+		return;
+
+	json_object *params = save_new_call(calls, "bdev_set_qos_limit");
+
+	json_set_text(params, "name", bdev->name);
+	rpc_describe_rate_limits(bdev, params);
+}
+
+static json_object *add_subsystem_call(json_object *calls, const char *method,
+				       const struct target_subsystem *subsystem)
+{
+	json_object *params = save_new_call(calls, method);
+
+	json_set_text(params, "nqn", subsystem->nqn);
+	return params;
+}
+
+/* A drive's own identifiers are left out: another drive in its slot must not inherit them. */
+static void describe_namespace(const struct target_namespace *namespace, enum save_form form,
+			       json_object *params)
+{
+	json_object *members = json_set(params, "namespace", json_object_new_object());
+	const struct bdev *bdev = namespace->bdev;
+	bool spells_out = form == SAVE_FOR_FILE && save_spells_out_uuid(bdev, form);
+
+	json_set_number(members, "nsid", namespace->nsid);
+	json_set_text(members, "bdev_name", bdev->name);
+	rpc_describe_namespace_access(namespace, members);
+	if (target_namespace_reservation_file(namespace))
+		json_set_text(members, "ptpl_file", target_namespace_reservation_file(namespace));
+	if (spells_out || memcmp(namespace->uuid, bdev->uuid, sizeof(bdev->uuid)) != 0)
+		json_set(members, "uuid", rpc_new_uuid(namespace->uuid));
+	if (spells_out || memcmp(namespace->nguid, bdev->nguid, sizeof(bdev->nguid)) != 0)
+		json_set(members, "nguid", rpc_new_hex(namespace->nguid, sizeof(namespace->nguid)));
+	if (spells_out || memcmp(namespace->eui64, bdev->eui64, sizeof(bdev->eui64)) != 0)
+		json_set(members, "eui64", rpc_new_hex(namespace->eui64, sizeof(namespace->eui64)));
+}
+
+static void describe_viewers(const struct target_subsystem *subsystem,
+			     const struct target_namespace *namespace, json_object *calls)
+{
+	list_for_each(struct namespace_viewer, viewer, &namespace->viewers, in_namespace) {
+		json_object *params =
+			save_add_call(calls, "nvmf_ns_add_host", json_object_new_object());
+
+		json_set_text(params, "nqn", subsystem->nqn);
+		json_set_number(params, "nsid", namespace->nsid);
+		json_set_text(params, "host", viewer->nqn);
+	}
+}
+
+static enum nvme_ana_state commonest_state(const struct target_subsystem *subsystem,
+					   const struct target_listener *listener)
+{
+	enum nvme_ana_state commonest = NVME_ANA_STATE_OPTIMIZED;
+	uint32_t counts[NVME_ANA_STATE_CHANGE + 1] = {0};
+
+	for (uint32_t i = 0; i < subsystem->ana_group_count; i++)
+		if (++counts[listener->ana_states[i]] > counts[commonest])
+			commonest = listener->ana_states[i];
+	return commonest;
+}
+
+void save_describe_listener(const struct target_subsystem *subsystem,
+			    const struct target_listener *listener, json_object *calls)
+{
+	enum nvme_ana_state commonest = commonest_state(subsystem, listener);
+	json_object *params = save_add_call(calls, "nvmf_subsystem_add_listener",
+					    listener_params(subsystem->nqn, &listener->address));
+
+	if (commonest != NVME_ANA_STATE_OPTIMIZED)
+		json_set_text(params, "ana_state", ana_state_name(commonest));
+	for (uint32_t i = 0; i < subsystem->ana_group_count; i++) {
+		if (listener->ana_states[i] == commonest)
+			continue;
+		params = save_add_call(calls, "nvmf_subsystem_listener_set_ana_state",
+				       listener_params(subsystem->nqn, &listener->address));
+		json_set_text(params, "ana_state", ana_state_name(listener->ana_states[i]));
+		json_set_number(params, "anagrpid", i + 1);
+	}
+}
+
+static void rename_if_removed(json_object *params, const char *name, const struct keyring_key *key)
+{
+	if (key && key->is_removed)
+		json_set_text(params, name, SAVE_REMOVED_KEY);
+}
+
+void save_describe_subsystem(const struct target_subsystem *subsystem, enum save_form form,
+			     json_object *calls)
+{
+	if (!subsystem->is_discovery) {
+		json_object *params = add_subsystem_call(calls, "nvmf_create_subsystem", subsystem);
+
+		json_set_flag(params, "allow_any_host", subsystem->allow_any_host);
+		json_set_text(params, "serial_number", subsystem->serial_number);
+		json_set_text(params, "model_number", subsystem->model_number);
+		json_set_number(params, "max_namespaces", subsystem->max_namespaces);
+		json_set_number(params, "min_cntlid", subsystem->min_cntlid);
+		json_set_number(params, "max_cntlid", subsystem->max_cntlid);
+		if (subsystem->admits_first_address)
+			json_set_flag(params, "nvmfx_first_address", true);
+		if (subsystem->reports_ana)
+			json_set_flag(params,
+				      subsystem->has_default_ana_group ? "nvmfx_optimized_ana"
+								       : "ana_reporting",
+				      true);
+	} else if (!subsystem->allow_any_host || form == SAVE_FOR_STORE) {
+		json_set_flag(add_subsystem_call(calls, "nvmf_subsystem_allow_any_host", subsystem),
+			      "allow_any_host", subsystem->allow_any_host);
+	}
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
+		json_object *params =
+			add_subsystem_call(calls, "nvmf_subsystem_add_host", subsystem);
+
+		json_set_text(params, "host", host->nqn);
+		rpc_describe_host_keys(params, host);
+		rename_if_removed(params, "dhchap_key", host->host_key);
+		rename_if_removed(params, "dhchap_ctrlr_key", host->controller_key);
+	}
+	for (const struct target_namespace *namespace =
+		     target_subsystem_next_namespace(subsystem, 0);
+	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
+		describe_namespace(namespace, form,
+				   add_subsystem_call(calls, "nvmf_subsystem_add_ns", subsystem));
+		describe_viewers(subsystem, namespace, calls);
+	}
+}
+
+static void keep_result(void *kept, json_object *result, const struct error *failure)
+{
+	(void)failure;
+	*(json_object **)kept = result;
+}
+
+/* For a query that answers at once, with objects that are the parameters of `method`. */
+static void repeat_query(struct rpc_service *service, const char *query, const char *method,
+			 json_object *calls)
+{
+	json_object *objects = NULL;
+
+	rpc_call_start(service, query, NULL, keep_result, &objects);
+	for (size_t i = 0; i < json_count(objects); i++)
+		save_add_call(calls, method, json_object_get(json_at(objects, i)));
+	json_object_put(objects);
+}
+
+static void describe_target_settings(struct rpc_service *service, json_object *calls)
+{
+	json_object *algorithms = rpc_describe_dhchap_algorithms(server_target(service->server));
+
+	if (algorithms)
+		save_add_call(calls, "nvmf_set_config", algorithms);
+	repeat_query(service, "nvmf_get_transports", "nvmf_create_transport", calls);
+	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
+}
+
+void save_describe_settings(struct rpc_service *service, json_object *calls)
+{
+	save_describe_steering(service, calls);
+	save_describe_key_files(service, calls);
+	describe_target_settings(service, calls);
+}
+
+int save_describe_target(struct rpc_service *service, json_object *calls, struct error *error)
+{
+	struct list *subsystems = target_subsystems(server_target(service->server));
+
+	(void)error;
+	describe_target_settings(service, calls);
+	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
+		if (!subsystem->is_leaving)
+			save_describe_subsystem(subsystem, SAVE_FOR_FILE, calls);
+	/* Last, for clients that make the calls one by one while hosts try to reconnect. */
+	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
+		list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
+			if (!subsystem->is_leaving)
+				save_describe_listener(subsystem, listener, calls);
+	return 0;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/methods/methods.h"
+
+static void get_methods(struct rpc_call *call, void *state);
+
+static const struct rpc_param get_methods_params[] = {
+	{"current", RPC_UNCHECKED},
+	{"include_aliases", RPC_UNCHECKED},
+	{0},
+};
+
+static const struct rpc_method own_methods[] = {
+	{"rpc_get_methods", get_methods, get_methods_params, .bad_params_code = RPC_INVALID_PARAMS},
+	{0},
+};
+
+static const struct rpc_method *const method_tables[] = {
+	own_methods,
+	rpc_bdev_create_methods,
+	rpc_bdev_query_methods,
+	rpc_bdev_change_methods,
+	rpc_adopt_methods,
+	rpc_transport_methods,
+	rpc_subsystem_methods,
+	rpc_auth_methods,
+	rpc_address_methods,
+	rpc_access_methods,
+	rpc_connection_methods,
+	rpc_daemon_methods,
+	rpc_steering_methods,
+	rpc_config_methods,
+	rpc_framework_methods,
+	rpc_no_effect_methods,
+	rpc_statistics_methods,
+	NULL,
+};
+
+static void get_methods(struct rpc_call *call, void *state)
+{
+	json_object *names = json_object_new_array();
+
+	(void)state;
+	for (size_t i = 0; method_tables[i]; i++)
+		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
+			json_append(names, json_object_new_string(method->name));
+	rpc_succeed(call, names);
+}
+
+void methods_register(void)
+{
+	rpc_register_methods(method_tables);
+}

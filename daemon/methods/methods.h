@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The daemon's JSON-RPC methods. Each file in this folder holds a group of them, and ends with its
+ * table. A method that changes something also needs a row in daemon/state/change_kinds.c.
+ */
+#pragma once
+
+#include "daemon/rpc/call.h"
+
+/* Makes the methods callable. It comes before any call, and before a configuration is read. */
+void methods_register(void);
+
+extern const struct rpc_method rpc_access_methods[];
+extern const struct rpc_method rpc_address_methods[];
+extern const struct rpc_method rpc_adopt_methods[];
+extern const struct rpc_method rpc_auth_methods[];
+extern const struct rpc_method rpc_bdev_change_methods[];
+extern const struct rpc_method rpc_bdev_create_methods[];
+extern const struct rpc_method rpc_bdev_query_methods[];
+extern const struct rpc_method rpc_config_methods[];
+extern const struct rpc_method rpc_connection_methods[];
+extern const struct rpc_method rpc_daemon_methods[];
+extern const struct rpc_method rpc_framework_methods[];
+extern const struct rpc_method rpc_no_effect_methods[];
+extern const struct rpc_method rpc_statistics_methods[];
+extern const struct rpc_method rpc_steering_methods[];
+extern const struct rpc_method rpc_subsystem_methods[];
+extern const struct rpc_method rpc_transport_methods[];

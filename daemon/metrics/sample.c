@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/metrics/sample.h"
+
+#include "daemon/steer/steering.h"
+#include "daemon/steer/tcp_flow.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#define ESCAPED_SIZE (2 * TARGET_NQN_SIZE)
+
+static_assert(BDEV_NAME_SIZE <= TARGET_NQN_SIZE, "a device's name must fit too");
+
+/* Names are printable UTF-8, so only these two characters mean anything in a label. */
+static const char *escape(const char *name, char escaped[ESCAPED_SIZE])
+{
+	char *next = escaped;
+
+	for (; *name; name++) {
+		if (*name == '\\' || *name == '"')
+			*next++ = '\\';
+		*next++ = *name;
+	}
+	*next = '\0';
+	return escaped;
+}
+
+static void *allocate(struct metrics_sample *sample, size_t count, size_t size)
+{
+	void *memory = calloc(MAX(count, 1), size);
+
+	sample->lacks_memory |= !memory;
+	return memory;
+}
+
+static void take_namespace(struct metrics_sample *sample, const struct target_subsystem *subsystem,
+			   const struct target_namespace *namespace)
+{
+	struct io_sample *item = &sample->namespaces.items[sample->namespaces.count];
+	char nqn[ESCAPED_SIZE], name[ESCAPED_SIZE];
+
+	if (asprintf(&item->labels, "subsystem=\"%s\",nsid=\"%u\",bdev=\"%s\"",
+		     escape(subsystem->nqn, nqn), namespace->nsid,
+		     escape(namespace->bdev->name, name)) < 0) {
+		sample->lacks_memory = true;
+		return;
+	}
+	item->size = namespace->bdev->block_count * namespace->bdev->block_size;
+	target_namespace_totals(namespace, &item->totals);
+	sample->namespaces.count++;
+}
+
+static void take_namespaces(struct metrics_sample *sample, struct target *target)
+{
+	sample->namespaces.items =
+		allocate(sample, target_count_namespaces(target), sizeof(struct io_sample));
+	if (!sample->namespaces.items)
+		return;
+	list_for_each(struct target_subsystem, subsystem, target_subsystems(target), in_target) {
+		for (const struct target_namespace *each =
+			     target_subsystem_next_namespace(subsystem, 0);
+		     each; each = target_subsystem_next_namespace(subsystem, each->nsid))
+			take_namespace(sample, subsystem, each);
+	}
+}
+
+static void take_host(void *context, const char *nqn, unsigned io_queues,
+		      const struct io_totals *totals)
+{
+	struct metrics_sample *sample = context;
+	struct io_sample *item = &sample->hosts.items[sample->hosts.count];
+	char escaped[ESCAPED_SIZE];
+
+	if (asprintf(&item->labels, "host=\"%s\"", escape(nqn, escaped)) < 0) {
+		sample->lacks_memory = true;
+		return;
+	}
+	item->io_queues = io_queues;
+	item->totals = *totals;
+	sample->hosts.count++;
+}
+
+static void take_hosts(struct metrics_sample *sample, const struct target *target)
+{
+	sample->hosts.items =
+		allocate(sample, target_count_hosts(target), sizeof(struct io_sample));
+	if (sample->hosts.items)
+		target_visit_host_totals(target, take_host, sample);
+}
+
+static bool has_drive(const struct metrics_sample *sample, const char *address)
+{
+	for (size_t i = 0; i < sample->drive_count; i++) {
+		if (strcmp(sample->drives[i].address, address) == 0)
+			return true;
+	}
+	return false;
+}
+
+static void take_drives(struct metrics_sample *sample, struct list *bdevs)
+{
+	size_t most = 0;
+
+	list_for_each(struct bdev, bdev, bdevs, in_set)
+		most += bdev->kind == BDEV_NVME;
+	sample->drives = allocate(sample, most, sizeof(*sample->drives));
+	if (!sample->drives)
+		return;
+	list_for_each(struct bdev, bdev, bdevs, in_set) {
+		struct drive_sample *item = &sample->drives[sample->drive_count];
+
+		if (bdev->kind != BDEV_NVME || has_drive(sample, bdev->source) ||
+		    !bdev_get_health(bdev, &item->health))
+			continue;
+		snprintf(item->address, sizeof(item->address), "%s", bdev->source);
+		sample->drive_count++;
+	}
+}
+
+static void take_workers(struct metrics_sample *sample, struct steering *steering)
+{
+	sample->worker_count = steering->flows.worker_count;
+	for (unsigned i = 0; i < sample->worker_count; i++) {
+		const struct worker *worker = &steering->flows.workers[i];
+
+		sample->workers[i] = (struct worker_sample){
+			.core = worker->core,
+			.busy_time = counter_read(&worker->loop.busy_time),
+			.commands = worker_commands(worker),
+			.load = steering->loads.workers[i].load,
+		};
+	}
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
+		if (flow_is_live_io(flow)) {
+			sample->workers[flow->destination->index].io_queues++;
+			sample->xdp_queues += flow_is_lifted(flow);
+			sample->socket_queues += flow_is_tcp(flow) && !flow_is_lifted(flow);
+			sample->rdma_queues += !flow_is_tcp(flow);
+		} else if (flow_is_live(flow) && !flow->queue->qid) {
+			sample->admin_queues++;
+		}
+	}
+}
+
+static void take_troubles(struct metrics_sample *sample, struct server *server)
+{
+	struct bdev_health health;
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
+		sample->pending_bdevs += bdev->kind == BDEV_PLACEHOLDER;
+		sample->failed_bdevs += bdev_get_health(bdev, &health) && health.has_failed;
+	}
+	list_for_each(struct pending_address, each, server_pending_addresses(server), in_server)
+		sample->pending_addresses++;
+	sample->has_unstored_state = server_has_unstored_state(server);
+}
+
+static void take_counter(void *context, const char *name, uint64_t value)
+{
+	struct metrics_sample *sample = context;
+
+	assert(sample->counter_count < METRICS_MAX_COUNTERS);
+	sample->counters[sample->counter_count].name = name;
+	sample->counters[sample->counter_count++].value = value;
+}
+
+struct metrics_sample *metrics_sample_take(struct server *server)
+{
+	struct metrics_sample *sample = calloc(1, sizeof(*sample));
+
+	if (!sample)
+		return NULL;
+	take_namespaces(sample, server_target(server));
+	take_hosts(sample, server_target(server));
+	take_drives(sample, bdev_set_devices(server_bdevs(server)));
+	take_workers(sample, server_steering(server));
+	take_troubles(sample, server);
+	server_report_counters(server, take_counter, sample);
+	sample->taken_at = clock_now();
+	if (sample->lacks_memory) {
+		metrics_sample_free(sample);
+		return NULL;
+	}
+	return sample;
+}
+
+static void free_samples(struct io_samples *samples)
+{
+	for (size_t i = 0; i < samples->count; i++)
+		free(samples->items[i].labels);
+	free(samples->items);
+}
+
+void metrics_sample_free(struct metrics_sample *sample)
+{
+	free_samples(&sample->namespaces);
+	free_samples(&sample->hosts);
+	free(sample->drives);
+	free(sample);
+}

@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/state/devices.h"
+
+#include "daemon/config/backing.h"
+#include "daemon/config/save.h"
+#include "daemon/rpc/bdev.h"
+#include "daemon/rpc/describe.h"
+#include "daemon/rpc/remote_controller.h"
+#include "daemon/state/pending.h"
+#include "nvme/support/utf8.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static json_object *add_device(json_object *calls, const char *method, const struct bdev *bdev,
+			       enum save_form form)
+{
+	json_object *params = save_new_call(calls, method);
+
+	json_set_text(params, "name", bdev->name);
+	if (save_spells_out_uuid(bdev, form))
+		json_set(params, "uuid", rpc_new_uuid(bdev->uuid));
+	json_set_number(params, "block_size", bdev->block_size);
+	return params;
+}
+
+static void describe_memory(const struct bdev *bdev, enum save_form form, json_object *calls)
+{
+	json_object *params = add_device(
+		calls, bdev->kind == BDEV_RAM ? "bdev_malloc_create" : "bdev_null_create", bdev,
+		form);
+
+	json_set_number(params, "physical_block_size", bdev->physical_block_size);
+	json_set_number(params, "num_blocks", bdev->block_count);
+}
+
+static int describe_file(const struct bdev *bdev, enum save_form form, json_object *calls,
+			 struct error *error)
+{
+	bool is_aio = strcmp(bdev->product_name, AIO_PRODUCT_NAME) == 0;
+	char path[PATH_MAX];
+
+	if (backing_absolute_path(bdev->source, path, error) < 0)
+		return error->code;
+	if (!utf8_is_printable(path))
+		return error_set(error, -EILSEQ,
+				 "%s: a file cannot hold a path that is not plain UTF-8; rename it",
+				 path);
+
+	json_object *params =
+		add_device(calls, is_aio ? "bdev_aio_create" : "bdev_uring_create", bdev, form);
+
+	json_set_text(params, "filename", path);
+	rpc_describe_file_access(bdev, params);
+	return 0;
+}
+
+/* One call makes all of a drive's devices, which are named NAMEn1, NAMEn2... */
+static void describe_drive(const struct bdev *bdev, json_object *calls)
+{
+	json_object *params = save_new_call(calls, "bdev_nvme_attach_controller");
+
+	json_set(params, "name",
+		 json_object_new_string_len(bdev->name, (int)rpc_controller_name_length(bdev)));
+	if (bdev_is_remote(bdev)) {
+		rpc_describe_remote_params(bdev, params);
+		return;
+	}
+	json_set_text(params, "trtype", "PCIe");
+	json_set_text(params, "traddr", bdev->source);
+}
+
+static void describe_pending(const struct pending *pending, const struct bdev *bdev,
+			     enum save_form form, json_object *calls)
+{
+	json_object *params = bdev->drive_nsid ? save_new_call(calls, pending->method)
+					       : add_device(calls, pending->method, bdev, form);
+
+	model_for_each(name, value, pending->params)
+		if (!json_get(params, name) && strcmp(name, "uuid") != 0)
+			json_set(params, name, json_object_get(value));
+}
+
+static int describe_device(struct rpc_service *service, const struct bdev *bdev,
+			   enum save_form form, json_object *calls, struct error *error)
+{
+	if (bdev->kind == BDEV_FILE)
+		return describe_file(bdev, form, calls, error);
+	if (bdev->kind == BDEV_PLACEHOLDER)
+		describe_pending(pending_of_bdev(service->state, bdev), bdev, form, calls);
+	else if (bdev->kind == BDEV_NVME)
+		describe_drive(bdev, calls);
+	else
+		describe_memory(bdev, form, calls);
+	return 0;
+}
+
+static bool is_first_of_its_call(const struct bdev *bdev, json_object *drives)
+{
+	char name[BDEV_NAME_SIZE];
+
+	if (!bdev->drive_nsid)
+		return true;
+	snprintf(name, sizeof(name), "%.*s", (int)rpc_controller_name_length(bdev), bdev->name);
+	if (json_get(drives, name))
+		return false;
+	json_set_flag(drives, name, true);
+	return true;
+}
+
+int save_describe_devices(struct rpc_service *service, json_object *calls, struct error *error)
+{
+	json_object *drives = json_object_new_object();
+	int result = 0;
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
+		if (bdev->is_leaving)
+			continue;
+		if (is_first_of_its_call(bdev, drives) &&
+		    describe_device(service, bdev, SAVE_FOR_FILE, calls, error) < 0)
+			result = error->code;
+		save_describe_rate_limits(bdev, calls);
+	}
+	json_object_put(drives);
+	return result;
+}
+
+static int add_to_model(json_object *model, struct rpc_service *service, const struct bdev *bdev,
+			enum save_form form, struct error *error)
+{
+	if (bdev->is_leaving)
+		return 0;
+
+	json_object *calls = json_object_new_array();
+	int result = describe_device(service, bdev, form, calls, error);
+
+	save_describe_rate_limits(bdev, calls);
+	model_add_calls(model, calls);
+	json_object_put(calls);
+	return result;
+}
+
+int model_add_device(json_object *model, struct rpc_service *service, const struct bdev *bdev,
+		     struct error *error)
+{
+	return add_to_model(model, service, bdev, SAVE_FOR_STORE, error);
+}
+
+json_object *model_describe(struct rpc_service *service, bool as_saved, struct error *error)
+{
+	json_object *model = json_object_new_object();
+
+	model_add_settings(model, service);
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
+		if (add_to_model(model, service, bdev, as_saved ? SAVE_FOR_FILE : SAVE_FOR_STORE,
+				 error) < 0) {
+			json_object_put(model);
+			return NULL;
+		}
+	}
+	list_for_each(struct target_subsystem, subsystem,
+		      target_subsystems(server_target(service->server)), in_target)
+		model_add_subsystem(model, subsystem);
+	return model;
+}
