@@ -130,7 +130,7 @@ int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t lengt
 	return length ? gather_on_heap(queue, bytes, length, bytes_on_heap(queue)) : 0;
 }
 
-void send_queue_spill(struct send_queue *queue)
+void send_queue_move_to_heap(struct send_queue *queue)
 {
 	if (queue->length > bytes_on_heap(queue))
 		gather_on_heap(queue, NULL, 0, queue->length);
@@ -181,7 +181,7 @@ void send_queue_release(struct send_queue *queue, size_t length)
 		if (piece->length)
 			break;
 		if (piece->kind == SEND_PIECE_BUFFER) {
-			buffer_put_rationed(queue->buffers, piece->allocation, piece->buffer_size);
+			buffer_put_charged(queue->buffers, piece->allocation, piece->buffer_size);
 		} else if (unlikely(piece->kind == SEND_PIECE_HEAP)) {
 			undumped_free(piece->allocation);
 			queue->buffers->on_heap = 0;

@@ -62,7 +62,7 @@ static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t 
 uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
 
 /*
- * Adds the first `length` bytes of a rationed buffer that was got for that length. If `bytes` is
+ * Adds the first `length` bytes of a charged buffer that was got for that length. If `bytes` is
  * not the buffer, they are sent in its place, and are on loan until send_queue_settle().
  */
 void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length);
@@ -81,7 +81,7 @@ unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *leng
 			   struct iovec *vectors, unsigned capacity);
 
 /* Copies everything to the heap, which gives the I/O buffers back. Harmless if it fails. */
-void send_queue_spill(struct send_queue *queue);
+void send_queue_move_to_heap(struct send_queue *queue);
 
 /* Drops the first `length` bytes. */
 void send_queue_release(struct send_queue *queue, size_t length);

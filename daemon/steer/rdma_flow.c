@@ -7,7 +7,7 @@
 
 static void order_close(struct flow *flow, uint64_t linger)
 {
-	rdma_connection_order_close(flow_rdma_connection(flow), linger);
+	rdma_connection_post_close(flow_rdma_connection(flow), linger);
 }
 
 static void free_flow(struct flow *flow)
@@ -42,7 +42,7 @@ static void finished(struct rdma_connection *connection)
 	flow_note_finished(from_connection(connection));
 }
 
-static void order_done(struct rdma_connection *connection)
+static void control_op_done(struct rdma_connection *connection)
 {
 	flow_note_order_done(from_connection(connection), NULL);
 }
@@ -90,8 +90,8 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct
 		.order_close = order_close,
 		.free = free_flow,
 	};
-	static const struct rdma_connection_events events = {connected, ended, finished, order_done,
-							     disconnect};
+	static const struct rdma_connection_events events = {connected, ended, finished,
+							     control_op_done, disconnect};
 	struct rdma_flow *rdma = calloc(1, sizeof(*rdma));
 
 	if (!rdma)

@@ -27,14 +27,14 @@ static bool note_interfaces(struct flow *flow, const struct route *route)
 static const char *order_move(struct flow *flow, const struct flow_move *move)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
-	struct nvme_tcp_order *order = &connection->order;
+	struct nvme_tcp_control_op *op = &connection->control_op;
 
-	order->worker = move->worker ? move->worker : flow->worker;
-	order->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
-	order->reason = move->reason;
-	order->only_if_healthy = move->is_upkeep;
-	if (order->path == TO_XDP) {
-		const char *obstacle = lift_plan(flow, &order->interface, &order->route);
+	op->worker = move->worker ? move->worker : flow->worker;
+	op->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
+	op->reason = move->reason;
+	op->only_if_healthy = move->is_upkeep;
+	if (op->path == TO_XDP) {
+		const char *obstacle = lift_plan(flow, &op->interface, &op->route);
 
 		flow->has_no_lift_plan = obstacle;
 		/* No order is under way, so the worker is not writing this. */
@@ -43,10 +43,10 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 		if (obstacle)
 			return obstacle;
 		/* The firewall may judge it otherwise there. */
-		if (note_interfaces(flow, &order->route))
+		if (note_interfaces(flow, &op->route))
 			connection->stream.rules_changed = true;
 	}
-	nvme_tcp_connection_order_move(connection, flow->worker);
+	nvme_tcp_connection_post_move(connection, flow->worker);
 	return NULL;
 }
 
@@ -54,8 +54,8 @@ static void order_close(struct flow *flow, uint64_t linger)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
 
-	connection->order.linger = linger;
-	nvme_tcp_connection_order_close(connection, flow->worker);
+	connection->control_op.linger = linger;
+	nvme_tcp_connection_post_close(connection, flow->worker);
 }
 
 static void free_flow(struct flow *flow)
@@ -78,16 +78,16 @@ static void stop_watching(const struct flow *flow)
 static void place(struct flow *flow)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
-	struct nvme_tcp_order *order = &connection->order;
+	struct nvme_tcp_control_op *op = &connection->control_op;
 
-	order->worker = flow->destination = flow->flows->place(flow, flow->queue);
-	flow->flows->io_queues_so_far[order->worker->index]++;
-	order->reason = lift_plan(flow, &order->interface, &order->route);
-	order->path = order->reason ? TO_SOCKET : TO_XDP;
-	if (!order->reason)
-		note_interfaces(flow, &order->route);
+	op->worker = flow->destination = flow->flows->place(flow, flow->queue);
+	flow->flows->io_queues_so_far[op->worker->index]++;
+	op->reason = lift_plan(flow, &op->interface, &op->route);
+	op->path = op->reason ? TO_SOCKET : TO_XDP;
+	if (!op->reason)
+		note_interfaces(flow, &op->route);
 	flow->order = ORDERED_TO_PLACE;
-	nvme_tcp_connection_order_move(connection, flow->worker);
+	nvme_tcp_connection_post_move(connection, flow->worker);
 }
 
 static void connected(struct nvme_tcp_connection *connection)
@@ -124,19 +124,19 @@ static void finished(struct nvme_tcp_connection *connection)
 	flow_note_finished(from_connection(connection));
 }
 
-static void order_done(struct nvme_tcp_connection *connection)
+static void control_op_done(struct nvme_tcp_connection *connection)
 {
 	struct flow *flow = from_connection(connection);
-	const struct nvme_tcp_order *order = &connection->order;
+	const struct nvme_tcp_control_op *op = &connection->control_op;
 
-	if (flow->order != ORDERED_TO_CLOSE && !order->failure) {
-		flow->worker = order->worker;
-		if (order->path == TO_XDP && !flow->has_ended && flow_is_lifted(flow))
+	if (flow->order != ORDERED_TO_CLOSE && !op->failure) {
+		flow->worker = op->worker;
+		if (op->path == TO_XDP && !flow->has_ended && flow_is_lifted(flow))
 			tcp_flow_keep_tracked(flow);
 		if (!flow->has_ended)
 			flow->flows->moved(flow);
 	}
-	flow_note_order_done(flow, order->failure);
+	flow_note_order_done(flow, op->failure);
 }
 
 static void disconnect(struct nvme_tcp_connection *connection)
@@ -149,7 +149,7 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 {
 	static const struct flow_operations operations = {NULL, order_move, order_close, free_flow};
 	static const struct nvme_tcp_connection_events events = {connected, ended, finished,
-								 order_done, disconnect};
+								 control_op_done, disconnect};
 	struct tcp_flow *tcp = calloc(1, sizeof(*tcp));
 
 	if (!tcp)

@@ -19,7 +19,7 @@ void *request_spill_if_short(struct buffer_user *user, struct target_request *re
 	if (!spilled)
 		return NULL;
 	memcpy(spilled, request->data, request->length);
-	buffer_put_urgent(user, request->data);
+	buffer_put_uncharged(user, request->data);
 	request->data = NULL;
 	return spilled;
 }

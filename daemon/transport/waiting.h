@@ -21,8 +21,8 @@ static inline void *request_get_buffer(struct buffer_user *user,
 				       const struct target_request *request)
 {
 	return unlikely(is_second_half(&request->sqe))
-		       ? buffer_get_beyond_ration(user, request->length)
-		       : buffer_get_rationed(user, request->length);
+		       ? buffer_get_over_quota(user, request->length)
+		       : buffer_get_within_quota(user, request->length);
 }
 
 /* A second half waits for a buffer behind its first half if that does, and else before all. */

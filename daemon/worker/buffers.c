@@ -100,9 +100,9 @@ static bool is_within_ration(const struct buffer_user *user, size_t footprint)
 	return total <= MAX_HELD && pool->free_bytes >= total + pool->size / 2;
 }
 
-void *buffer_get_beyond_ration(struct buffer_user *user, size_t size)
+void *buffer_get_over_quota(struct buffer_user *user, size_t size)
 {
-	void *buffer = buffer_get_urgent(user, size);
+	void *buffer = buffer_get_uncharged(user, size);
 
 	if (likely(buffer)) {
 		user->held += buffer_footprint(size);
@@ -111,9 +111,9 @@ void *buffer_get_beyond_ration(struct buffer_user *user, size_t size)
 	return buffer;
 }
 
-void *buffer_get_rationed(struct buffer_user *user, size_t size)
+void *buffer_get_within_quota(struct buffer_user *user, size_t size)
 {
-	return is_within_ration(user, buffer_footprint(size)) ? buffer_get_beyond_ration(user, size)
+	return is_within_ration(user, buffer_footprint(size)) ? buffer_get_over_quota(user, size)
 							      : NULL;
 }
 
@@ -146,7 +146,7 @@ static void send_home(struct worker *worker, void *buffer)
 	worker_post(homeward->owner, &homeward->message, welcome_home);
 }
 
-void buffer_put_urgent(struct buffer_user *user, void *buffer)
+void buffer_put_uncharged(struct buffer_user *user, void *buffer)
 {
 	struct worker *worker = user->worker;
 
@@ -157,8 +157,8 @@ void buffer_put_urgent(struct buffer_user *user, void *buffer)
 	wake_waiters(worker);
 }
 
-void buffer_put_rationed(struct buffer_user *user, void *buffer, size_t size)
+void buffer_put_charged(struct buffer_user *user, void *buffer, size_t size)
 {
 	user->held -= buffer_footprint(size);
-	buffer_put_urgent(user, buffer);
+	buffer_put_uncharged(user, buffer);
 }

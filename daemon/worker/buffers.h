@@ -34,14 +34,14 @@ void buffer_user_leave(struct buffer_user *user);
 void buffer_user_wait(struct buffer_user *user);
 
 /* Both return NULL if the user must wait. */
-void *buffer_get_rationed(struct buffer_user *user, size_t size);
-static inline void *buffer_get_urgent(struct buffer_user *user, size_t size)
+void *buffer_get_within_quota(struct buffer_user *user, size_t size);
+static inline void *buffer_get_uncharged(struct buffer_user *user, size_t size)
 {
 	return buffer_pool_get(&user->worker->pool, size);
 }
 
 /* Counts against the ration but is not bound by it: for what lets held buffers go. */
-void *buffer_get_beyond_ration(struct buffer_user *user, size_t size);
+void *buffer_get_over_quota(struct buffer_user *user, size_t size);
 
-void buffer_put_rationed(struct buffer_user *user, void *buffer, size_t size);
-void buffer_put_urgent(struct buffer_user *user, void *buffer);
+void buffer_put_charged(struct buffer_user *user, void *buffer, size_t size);
+void buffer_put_uncharged(struct buffer_user *user, void *buffer);

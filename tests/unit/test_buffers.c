@@ -100,8 +100,8 @@ static void greedy_users_leave_room_for_a_newcomer(void **state)
 	struct fixture *fixture = *state;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++) {
-		assert_non_null(buffer_get_rationed(&fixture->users[i], 128 * KIB));
-		while (buffer_get_rationed(&fixture->users[i], 128 * KIB))
+		assert_non_null(buffer_get_within_quota(&fixture->users[i], 128 * KIB));
+		while (buffer_get_within_quota(&fixture->users[i], 128 * KIB))
 			;
 	}
 	assert_int_equal(fixture->users[0].held, 4 * MIB);
@@ -113,24 +113,24 @@ static void data_in_the_stream_has_a_reserve(void **state)
 	struct fixture *fixture = *state;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++)
-		buffer_get_rationed(&fixture->users[i], MIB);
+		buffer_get_within_quota(&fixture->users[i], MIB);
 	assert_int_equal(fixture->users[24].held, 0);
 	/* Large buffers leave room for small ones, and those for data that cannot wait. */
 	for (size_t i = 24; i < 56; i++)
-		assert_non_null(buffer_get_rationed(&fixture->users[i], 128 * KIB));
-	assert_null(buffer_get_rationed(&fixture->users[63], 4 * KIB));
-	assert_non_null(buffer_get_urgent(&fixture->users[63], 8 * KIB));
+		assert_non_null(buffer_get_within_quota(&fixture->users[i], 128 * KIB));
+	assert_null(buffer_get_within_quota(&fixture->users[63], 4 * KIB));
+	assert_non_null(buffer_get_uncharged(&fixture->users[63], 8 * KIB));
 }
 
 static void a_buffer_finds_its_way_home_after_a_move(void **state)
 {
 	struct fixture *fixture = *state;
 	struct buffer_user *user = &fixture->users[0];
-	void *buffer = buffer_get_rationed(user, 5000);
+	void *buffer = buffer_get_within_quota(user, 5000);
 
 	buffer_user_leave(user);
 	buffer_user_join(user, &fixture->workers[1]);
-	buffer_put_rationed(user, buffer, 5000);
+	buffer_put_charged(user, buffer, 5000);
 	assert_int_equal(user->held, 0);
 	assert_int_equal(fixture->workers[0].pool.free_bytes, WORKER_POOL_SIZE - 8 * KIB);
 	assert_int_equal(mailbox_deliver(&fixture->workers[0].loop.mailbox), 1);
@@ -176,7 +176,7 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 
 			write_stream(send_queue_add_headers(&queue, size), end, size);
 		} else if (action < 60 && send_queue_has_room(&queue, 1, 0)) {
-			uint8_t loan[256], *buffer = buffer_get_rationed(user, size);
+			uint8_t loan[256], *buffer = buffer_get_within_quota(user, size);
 			uint8_t *bytes = action % 2 ? loan : buffer;
 
 			write_stream(bytes, start + queue.length, size);
@@ -192,7 +192,7 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 			write_stream(earlier, start, size);
 			assert_int_equal(send_queue_prepend(&queue, earlier, size), 0);
 		} else {
-			send_queue_spill(&queue);
+			send_queue_move_to_heap(&queue);
 			assert_int_equal(user->held, 0);
 		}
 		check_range(&queue, start, next_random(&seed) % (queue.length + 1), size);

@@ -200,23 +200,23 @@ static void handle_event(struct cm_client *client, const struct rdma_cm_event *e
 						  : NULL);
 }
 
-static void tell_order_done(struct message *message)
+static void report_control_op_done(struct message *message)
 {
-	FROM(message, order)->events->order_done(FROM(message, order));
+	FROM(message, control_op)->events->control_op_done(FROM(message, control_op));
 }
 
-static void obey_close(struct message *message)
+static void handle_close(struct message *message)
 {
-	struct rdma_connection *connection = FROM(message, order);
+	struct rdma_connection *connection = FROM(message, control_op);
 
-	end(connection, connection->ordered_linger);
-	worker_post(connection->control, message, tell_order_done);
+	end(connection, connection->close_linger);
+	worker_post(connection->control, message, report_control_op_done);
 }
 
-void rdma_connection_order_close(struct rdma_connection *connection, uint64_t linger)
+void rdma_connection_post_close(struct rdma_connection *connection, uint64_t linger)
 {
-	connection->ordered_linger = connection->is_broken ? 0 : linger;
-	worker_post(connection->worker, &connection->order, obey_close);
+	connection->close_linger = connection->is_broken ? 0 : linger;
+	worker_post(connection->worker, &connection->control_op, handle_close);
 }
 
 static bool host_has_stalled(const struct rdma_connection *connection)

@@ -51,7 +51,7 @@ struct rdma_connection_events {
 	void (*connected)(struct rdma_connection *connection);
 	void (*ended)(struct rdma_connection *connection);
 	void (*finished)(struct rdma_connection *connection); /* only an order may still touch it */
-	void (*order_done)(struct rdma_connection *connection);
+	void (*control_op_done)(struct rdma_connection *connection);
 	void (*disconnect)(struct rdma_connection *connection); /* it wants an order to close */
 };
 
@@ -100,9 +100,9 @@ struct rdma_connection {
 	bool is_broken, has_had_last_receive;
 
 	/* Between the two, with what each message carries. */
-	struct message step, startable, relay, order, ended, drained, finished;
+	struct message step, startable, relay, control_op, ended, drained, finished;
 	bool relay_made_ready, is_last_of_poller;
-	uint64_t ordered_linger;
+	uint64_t close_linger;
 };
 
 /* For the owner, on the control thread. `connection` is zeroed but for `events`. */
@@ -112,7 +112,7 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 /* On failure it can only be destroyed, and the id is still the caller's. */
 int rdma_connection_start(struct rdma_connection *connection, struct worker *worker,
 			  struct error *error);
-void rdma_connection_order_close(struct rdma_connection *connection, uint64_t linger);
+void rdma_connection_post_close(struct rdma_connection *connection, uint64_t linger);
 void rdma_connection_destroy(struct rdma_connection *connection);
 
 /* For the device, on the control thread. A `cause` is logged. */

@@ -135,7 +135,7 @@ bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_user *user
 		struct rdma_receive *receive = &receives->all[receives->filled];
 
 		if (receives->is_pooled)
-			set_capsule(receive, buffer_get_urgent(user, receives->capsule_size));
+			set_capsule(receive, buffer_get_uncharged(user, receives->capsule_size));
 		if (!receive->capsule)
 			return false;
 		add_unposted(receives, receive);
@@ -147,7 +147,7 @@ bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_user *user
 void rdma_receives_empty(struct rdma_receives *receives, struct buffer_user *user)
 {
 	while (receives->is_pooled && receives->filled)
-		buffer_put_urgent(user, receives->all[--receives->filled].capsule);
+		buffer_put_uncharged(user, receives->all[--receives->filled].capsule);
 }
 
 void *rdma_receive_take_data(struct rdma_receives *receives, struct rdma_receive *receive,
@@ -156,7 +156,7 @@ void *rdma_receive_take_data(struct rdma_receives *receives, struct rdma_receive
 	uint8_t *capsule = receive->capsule;
 	/* Devices want the data at the start of a buffer. */
 	bool swaps = receives->is_pooled && !offset;
-	void *fresh = buffer_get_urgent(user, swaps ? receives->capsule_size : length);
+	void *fresh = buffer_get_uncharged(user, swaps ? receives->capsule_size : length);
 
 	if (unlikely(!fresh))
 		return NULL;

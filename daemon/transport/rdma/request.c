@@ -42,9 +42,9 @@ void rdma_request_free(struct rdma_connection *connection, struct rdma_request *
 	void *buffer = request->target.data;
 
 	if (request->rationed_size)
-		buffer_put_rationed(&connection->buffers, buffer, request->rationed_size);
+		buffer_put_charged(&connection->buffers, buffer, request->rationed_size);
 	else if (buffer)
-		buffer_put_urgent(&connection->buffers, buffer);
+		buffer_put_uncharged(&connection->buffers, buffer);
 	request_discard_spilled(&request->spilled);
 	request->target.data = NULL;
 	request->rationed_size = 0;

@@ -34,22 +34,22 @@ static void tell_finished(struct message *message)
 	connection->events->finished(connection);
 }
 
-static struct nvme_tcp_connection *from_order(struct message *message)
+static struct nvme_tcp_connection *from_control_op(struct message *message)
 {
-	return container_of(message, struct nvme_tcp_connection, order.message);
+	return container_of(message, struct nvme_tcp_connection, control_op.message);
 }
 
-static void tell_order_done(struct message *message)
+static void report_control_op_done(struct message *message)
 {
-	from_order(message)->events->order_done(from_order(message));
+	from_control_op(message)->events->control_op_done(from_control_op(message));
 }
 
-static void answer_order(struct nvme_tcp_connection *connection, const char *failure)
+static void finish_control_op(struct nvme_tcp_connection *connection, const char *failure)
 {
 	connection->move_is_pending = false;
 	loop_timer_cancel(&connection->move_timer);
-	connection->order.failure = failure;
-	worker_post(connection->control, &connection->order.message, tell_order_done);
+	connection->control_op.failure = failure;
+	worker_post(connection->control, &connection->control_op.message, report_control_op_done);
 }
 
 void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection)
@@ -72,7 +72,7 @@ void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t li
 		nvme_tcp_receive_stop(connection);
 		nvme_tcp_requests_abandon(connection);
 		if (connection->move_is_pending)
-			answer_order(connection, closing);
+			finish_control_op(connection, closing);
 		target_queue_stop(&connection->queue);
 		/* Before the host can see the close, so that its queue id is free when it does. */
 		worker_post(connection->control, &connection->ended, tell_ended);
@@ -80,36 +80,36 @@ void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t li
 	stream_close(&connection->stream, linger);
 }
 
-static void obey_close(struct message *message)
+static void handle_close(struct message *message)
 {
-	struct nvme_tcp_connection *connection = from_order(message);
+	struct nvme_tcp_connection *connection = from_control_op(message);
 
-	nvme_tcp_connection_end(connection, connection->order.linger);
-	answer_order(connection, NULL);
+	nvme_tcp_connection_end(connection, connection->control_op.linger);
+	finish_control_op(connection, NULL);
 }
 
-void nvme_tcp_connection_order_close(struct nvme_tcp_connection *connection, struct worker *worker)
+void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, struct worker *worker)
 {
-	worker_post(worker, &connection->order.message, obey_close);
+	worker_post(worker, &connection->control_op.message, handle_close);
 }
 
 /* Moves. */
 
 static const char *change_path(struct nvme_tcp_connection *connection)
 {
-	const struct nvme_tcp_order *order = &connection->order;
+	const struct nvme_tcp_control_op *op = &connection->control_op;
 	struct stream *stream = &connection->stream;
 
-	if (order->path == TO_SOCKET && stream->lifted)
-		return stream_hand_back(stream, order->reason);
-	if (order->path == TO_SOCKET)
-		stream->socket_reason = order->reason;
-	if (order->path != TO_XDP || stream->lifted)
+	if (op->path == TO_SOCKET && stream->lifted)
+		return stream_hand_back(stream, op->reason);
+	if (op->path == TO_SOCKET)
+		stream->socket_reason = op->reason;
+	if (op->path != TO_XDP || stream->lifted)
 		return NULL;
 
-	const char *obstacle = order->only_if_healthy && !stream_socket_is_healthy(stream)
+	const char *obstacle = op->only_if_healthy && !stream_socket_is_healthy(stream)
 				       ? "the host is not acknowledging what is sent to it"
-				       : stream_lift(stream, order->interface, &order->route);
+				       : stream_lift(stream, op->interface, &op->route);
 
 	if (obstacle)
 		stream->socket_reason = obstacle;
@@ -118,8 +118,8 @@ static const char *change_path(struct nvme_tcp_connection *connection)
 
 static void arrive(struct message *message)
 {
-	struct nvme_tcp_connection *connection = from_order(message);
-	struct worker *worker = connection->order.worker;
+	struct nvme_tcp_connection *connection = from_control_op(message);
+	struct worker *worker = connection->control_op.worker;
 
 	connection->is_held = connection->move_is_pending = false;
 	buffer_user_join(&connection->buffers, worker);
@@ -136,7 +136,7 @@ static void arrive(struct message *message)
 	}
 	stream_resume(&connection->stream);
 	nvme_tcp_connection_advance(connection);
-	answer_order(connection, NULL);
+	finish_control_op(connection, NULL);
 }
 
 static void abandon_move(struct nvme_tcp_connection *connection, const char *failure)
@@ -145,7 +145,7 @@ static void abandon_move(struct nvme_tcp_connection *connection, const char *fai
 	target_queue_pause_input(&connection->queue, false);
 	stream_resume(&connection->stream);
 	nvme_tcp_connection_advance(connection);
-	answer_order(connection, failure);
+	finish_control_op(connection, failure);
 }
 
 static bool is_in_backend(const struct nvme_tcp_connection *connection)
@@ -175,8 +175,8 @@ static void leave_when_idle(struct nvme_tcp_connection *connection)
 	loop_task_cancel(&connection->advance);
 	buffer_user_leave(&connection->buffers);
 	target_queue_leave_thread(&connection->queue);
-	stream_leave(&connection->stream, connection->order.worker);
-	worker_post(connection->order.worker, &connection->order.message, arrive);
+	stream_leave(&connection->stream, connection->control_op.worker);
+	worker_post(connection->control_op.worker, &connection->control_op.message, arrive);
 }
 
 /* The host is kept waiting meanwhile, and so is any order to close. */
@@ -186,13 +186,14 @@ static void give_up_moving(struct loop_timer *timer)
 		     "a backend is too slow in finishing its I/O");
 }
 
-static void obey_move(struct message *message)
+static void handle_move(struct message *message)
 {
-	struct nvme_tcp_connection *connection = from_order(message);
+	struct nvme_tcp_connection *connection = from_control_op(message);
 	struct worker *worker = connection->stream.worker;
 
-	if (connection->has_ended || connection->order.worker == worker) {
-		answer_order(connection, connection->has_ended ? closing : change_path(connection));
+	if (connection->has_ended || connection->control_op.worker == worker) {
+		finish_control_op(connection,
+				  connection->has_ended ? closing : change_path(connection));
 		return;
 	}
 	connection->is_held = connection->move_is_pending = true;
@@ -202,9 +203,9 @@ static void obey_move(struct message *message)
 	leave_when_idle(connection);
 }
 
-void nvme_tcp_connection_order_move(struct nvme_tcp_connection *connection, struct worker *worker)
+void nvme_tcp_connection_post_move(struct nvme_tcp_connection *connection, struct worker *worker)
 {
-	worker_post(worker, &connection->order.message, obey_move);
+	worker_post(worker, &connection->control_op.message, handle_move);
 }
 
 static void retry_buffers(struct buffer_user *user)
@@ -285,7 +286,7 @@ static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_
 	uint64_t stalled_for = user->worker->loop.now - connection->progressed_at;
 
 	if (may_spill && user->held && stalled_for >= STALL_BEFORE_SPILLING)
-		send_queue_spill(&connection->stream.sends);
+		send_queue_move_to_heap(&connection->stream.sends);
 
 	bool has_stalled = (user->held && stalled_for >= STALL_BEFORE_EVICTION) ||
 			   stalls_in_capsule(connection, user->worker->loop.now);

@@ -63,7 +63,7 @@ enum path_change {
 };
 
 /* One at a time. The connection sends it back to the control thread when it is carried out. */
-struct nvme_tcp_order {
+struct nvme_tcp_control_op {
 	struct message message;
 
 	/* To move. */
@@ -81,14 +81,14 @@ struct nvme_tcp_order {
 
 struct nvme_tcp_connection;
 
-/* All run on the control thread, in this order but for `order_done`. */
+/* All run on the control thread, in this order but for `control_op_done`. */
 struct nvme_tcp_connection_events {
 	void (*connected)(
 		struct nvme_tcp_connection *connection); /* an I/O queue now awaits a move */
 	void (*ended)(struct nvme_tcp_connection *connection);
 	void (*finished)(
 		struct nvme_tcp_connection *connection); /* only an order may still touch it */
-	void (*order_done)(struct nvme_tcp_connection *connection);
+	void (*control_op_done)(struct nvme_tcp_connection *connection);
 	void (*disconnect)(struct nvme_tcp_connection *connection); /* the target wants it closed */
 };
 
@@ -118,7 +118,7 @@ struct nvme_tcp_connection {
 
 	struct worker *control;
 	const struct nvme_tcp_connection_events *events;
-	struct nvme_tcp_order order;
+	struct nvme_tcp_control_op control_op;
 	struct message connected, ended, finished;
 	char peer[ADDRESS_TEXT_SIZE];
 };
@@ -130,8 +130,8 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection);
 
 /* `worker` is where the connection is now. The order's fields are filled in. */
-void nvme_tcp_connection_order_move(struct nvme_tcp_connection *connection, struct worker *worker);
-void nvme_tcp_connection_order_close(struct nvme_tcp_connection *connection, struct worker *worker);
+void nvme_tcp_connection_post_move(struct nvme_tcp_connection *connection, struct worker *worker);
+void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, struct worker *worker);
 
 #define TCP_CLOSE_LINGER (2 * SECOND)
 

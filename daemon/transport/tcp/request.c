@@ -101,11 +101,11 @@ static void free_request(struct nvme_tcp_connection *connection, struct nvme_tcp
 	void *buffer = request->target.data;
 
 	if (buffer && request->is_rationed)
-		buffer_put_rationed(&connection->buffers, buffer, request->buffer_size);
+		buffer_put_charged(&connection->buffers, buffer, request->buffer_size);
 	else if (unlikely(request->is_on_heap))
 		undumped_free(buffer);
 	else if (buffer)
-		buffer_put_urgent(&connection->buffers, buffer);
+		buffer_put_uncharged(&connection->buffers, buffer);
 	request_discard_spilled(&request->spilled);
 	request->target.data = NULL;
 	request->state = REQUEST_FREE;
@@ -141,7 +141,7 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 	bool is_on_heap = buffer;
 
 	if (capsule_length && likely(!buffer) &&
-	    unlikely(!(buffer = buffer_get_urgent(&connection->buffers, capsule_length)))) {
+	    unlikely(!(buffer = buffer_get_uncharged(&connection->buffers, capsule_length)))) {
 		buffer_user_wait(&connection->buffers);
 		return NULL;
 	}

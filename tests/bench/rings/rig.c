@@ -89,8 +89,8 @@ static void place(struct nvme_tcp_connection *connection)
 {
 	if (!connection->queue.qid)
 		return;
-	connection->order.worker = connection->control->siblings;
-	nvme_tcp_connection_order_move(connection, connection->control);
+	connection->control_op.worker = connection->control->siblings;
+	nvme_tcp_connection_post_move(connection, connection->control);
 }
 
 static void ignore(struct nvme_tcp_connection *connection)
