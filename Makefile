@@ -1,4 +1,5 @@
-# `make` builds into build/bin/ and installs nothing. docs/development.md lists the other targets.
+# `make` builds into build/bin/ and installs nothing.
+# docs/internals/development.md lists the other targets.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Giving up the capabilities that only the start needs. docs/security.md explains each. */
+/* Giving up the capabilities that only the start needs. docs/guides/security.md explains each. */
 #pragma once
 
 #include "nvme/support/error.h"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# The benchmark. docs/benchmark.md describes it.
+# The benchmark. docs/internals/benchmark.md describes it.
 
 CEILING := $(BUILD)/bench/ceiling
 RINGS := $(BUILD)/bench/rings

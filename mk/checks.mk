@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# Tests, linters and formatters. docs/development.md describes them.
+# Tests, linters and formatters. docs/internals/development.md describes them.
 #
 # Each public target installs what is missing and then starts a new make, because this one looked
 # for the compiler and the libraries before they were there.

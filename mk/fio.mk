@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# The fio engine, which needs fio's source and so is no part of `make`. docs/fio.md describes it.
+# The fio engine, which needs fio's source and so is no part of `make`.
+# docs/reference/fio.md describes it.
 
 FIO_ENGINE := $(BUILD)/lib/fio-nvmfx.so
 FIO_OBJECTS := $(call objects,$(call sources,tools/fio))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# The libFuzzer targets in tests/fuzz/. docs/development.md describes them.
+# The libFuzzer targets in tests/fuzz/. docs/internals/development.md describes them.
 
 FUZZERS := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_TARGET ?= $(FUZZERS)

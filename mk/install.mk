@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# Installing and packaging. docs/installing.md describes them.
+# Installing and packaging. docs/guides/installing.md describes them.
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -13,7 +13,7 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),,$(PREFIX))/etc
 MANUALS := nvmfxd.8 steerctl.8 nvmfxperf.1
 INSTALLED_PROGRAMS := $(basename $(MANUALS))
 UNITS := nvmfxd.service nvmfxd-bind.service
-DOCUMENTS := $(wildcard docs/*.md)
+DOCUMENTS := $(patsubst docs/%,%,$(wildcard docs/*.md docs/*/*.md))
 DEFAULTS_FILE = $(DESTDIR)$(SYSCONFDIR)/default/nvmfxd
 DEB_TREE := $(BUILD)/deb/nvmfxd
 
@@ -34,7 +34,8 @@ $(BUILD)/man/%: packaging/%.in $(BUILD)/bin/$$(basename $$*) scripts/make-manual
 
 install: all
 	@install -D -t "$(DESTDIR)$(BINDIR)" $(addprefix $(BUILD)/bin/,$(INSTALLED_PROGRAMS))
-	@install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" $(DOCUMENTS)
+	@$(foreach document,$(DOCUMENTS),\
+		install -D -m 644 docs/$(document) "$(DESTDIR)$(DOCDIR)/$(document)" &&) true
 	@$(foreach manual,$(MANUALS),\
 		$(call install-template,$(BUILD)/man/$(manual),$(call manual-path,$(manual))) &&) true
 	@$(foreach unit,$(UNITS),\
@@ -51,11 +52,11 @@ uninstall:
 	@rm -f $(foreach program,$(INSTALLED_PROGRAMS),\
 		"$(DESTDIR)$(BINDIR)/$(program)" "$(DESTDIR)$(COMPLETIONDIR)/$(program)") \
 		$(foreach manual,$(MANUALS),"$(call manual-path,$(manual))") \
-		$(foreach document,$(notdir $(DOCUMENTS)),"$(DESTDIR)$(DOCDIR)/$(document)") \
+		$(foreach document,$(DOCUMENTS),"$(DESTDIR)$(DOCDIR)/$(document)") \
 		$(foreach unit,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(unit)") \
 		"$(DESTDIR)$(DATADIR)/bind-drives" "$(DESTDIR)$(DATADIR)/CHANGELOG.md"
 	@! test -d "$(DESTDIR)$(DATADIR)" || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DATADIR)"
-	@! test -d "$(DESTDIR)$(DOCDIR)" || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DOCDIR)"
+	@! test -d "$(DESTDIR)$(DOCDIR)" || find "$(DESTDIR)$(DOCDIR)" -type d -empty -delete
 	@if cmp -s packaging/nvmfxd.default "$(DEFAULTS_FILE)"; then rm "$(DEFAULTS_FILE)"; \
 	elif test -e "$(DEFAULTS_FILE)"; then echo "Keeping $(DEFAULTS_FILE), which was edited."; fi
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# The initiator as a shared library. docs/library.md describes it.
+# The initiator as a shared library. docs/reference/library.md describes it.
 
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include

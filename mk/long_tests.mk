@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# Tests that take too long for `make test`. docs/development.md describes them.
+# Tests that take too long for `make test`. docs/internals/development.md describes them.
 
 SOAKING_UNIT_TEST := $(BUILD)/tests/test_target_interleavings
 

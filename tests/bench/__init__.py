@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The benchmark, run as `python3 -m bench`. docs/benchmark.md has the method.
+"""The benchmark, run as `python3 -m bench`. docs/internals/benchmark.md has the method.
 
 `goals` and `studies` plan trials, `runner` measures them on a bed, and `report` writes them up.
 """

@@ -27,7 +27,7 @@ ROWS = (
 
 @dataclass
 class Options:
-    """docs/benchmark.md explains each. Empty lists stand for the defaults."""
+    """docs/internals/benchmark.md explains each. Empty lists stand for the defaults."""
 
     build: Path = Path("build")
     output: Path | None = None
@@ -117,7 +117,8 @@ def pci_address(text: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bench",
-        description="Measures nvmfxd, alone or beside others. docs/benchmark.md has the method.",
+        description="Measures nvmfxd, alone or beside others. "
+        "docs/internals/benchmark.md has the method.",
         argument_default=argparse.SUPPRESS,
     )
 

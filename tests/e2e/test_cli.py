@@ -68,7 +68,7 @@ def test_help_and_manual_cover_each_command(box, command):
     text = box.output(command, "--help")
     assert text.startswith(f"Usage: nvmfxd {command} ")
     assert max(map(len, text.splitlines())) <= 80
-    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/command-line.md").read_text()
     assert [flag for flag in re.findall(r"--[a-z-]+", text) if flag not in manual] == []
     assert box.files() == set()
 

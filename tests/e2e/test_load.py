@@ -21,7 +21,7 @@ from lab.usage import descriptors
 
 pytestmark = pytest.mark.parametrize("path", PATHS)
 
-# What docs/limits.md says of 512 descriptors.
+# What docs/reference/limits.md says of 512 descriptors.
 DESCRIPTOR_LIMIT, CONNECTIONS, ADMIN_QUEUE_LIMIT, IO_QUEUE_LIMIT = 512, 192, 168, 144
 
 

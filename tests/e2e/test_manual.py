@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The links of the README and the manual."""
+"""The links and the source paths in the README, the changelog and the manual."""
 
 import re
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 README = REPOSITORY / "README.md"
-PAGES = sorted((REPOSITORY / "docs").glob("*.md"))
+CHANGELOG = REPOSITORY / "CHANGELOG.md"
+MANUAL = REPOSITORY / "docs"
+PAGES = sorted(MANUAL.rglob("*.md"))
+SOURCE_FOLDERS = "bpf|daemon|debian|docs|include|mk|nvme|packaging|scripts|tests|tools"
 
 
 def prose(page):
@@ -21,7 +24,7 @@ def anchors(page):
 def links(page):
     """(file, anchor) for each link that stays in the repository."""
     found = re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose(page))
-    return [(page.parent / file if file else page, anchor) for file, anchor in found]
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
 
 
 def test_every_link_resolves():
@@ -31,5 +34,29 @@ def test_every_link_resolves():
             assert not anchor or anchor in anchors(file), f"{page.name}: {file.name}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    assert PAGES and set(PAGES) <= {file for file, _ in links(README)}
+def test_links_survive_installation():
+    """Only docs/ is installed as a tree. The changelog is installed elsewhere, by itself."""
+    for page in PAGES:
+        assert [file for file, _ in links(page) if file not in PAGES] == [], page.name
+    assert links(CHANGELOG) == []
+
+
+def test_the_index_lists_every_page():
+    index = MANUAL / "README.md"
+    assert set(PAGES) == {index, *(file for file, _ in links(index))}
+
+
+def test_every_source_path_exists():
+    """A word in capitals, such as NAME, stands for any name. nvme/029 is a test of blktests."""
+    pattern = rf"(?<![\w/.-])(?:{SOURCE_FOLDERS})/(?!\d)(?:[\w/.*-]*[\w*])?"
+    paths = {
+        (page.name, path)
+        for page in (README, CHANGELOG, *PAGES)
+        for path in re.findall(pattern, page.read_text())
+    }
+    missing = [
+        (name, path)
+        for name, path in sorted(paths)
+        if not any(REPOSITORY.glob(re.sub("[A-Z]{2,}", "*", path)))
+    ]
+    assert paths and missing == []

@@ -14,7 +14,7 @@ from lab.metrics import METRICS_ADDRESS, METRICS_HOST, METRICS_PORT, Metrics, fe
 from lab.nvme import commands
 from lab.target import KIB, Target
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "monitoring.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs/guides/monitoring.md"
 WATCHED = ("--metrics", METRICS_ADDRESS)
 AWKWARD_HOST = 'nqn.2014-08.org.example:"}\\n é'
 TIMED = [

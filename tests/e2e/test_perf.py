@@ -90,7 +90,7 @@ def test_wrong_command_line(lab, empty, flags, complaint):
 
 def test_help_and_the_manual_name_the_same_flags(lab, empty, request):
     help_text = lab.run(empty, "nvmfxperf", "--help", check=True).stdout
-    manual = (request.config.rootpath / "docs" / "nvmfxperf.md").read_text()
+    manual = (request.config.rootpath / "docs/reference/nvmfxperf.md").read_text()
     flags = set(re.findall(r"--[a-z-]{2,}", help_text))
     assert "--verify" in flags and "Examples" in help_text
     assert flags == set(re.findall(r"--[a-z][a-z-]+", manual))

@@ -175,7 +175,7 @@ def test_error_codes(shared_rpc, case):
 
 
 def test_manual_lists_every_method(shared_rpc):
-    manual = (Path(__file__).parents[2] / "docs" / "rpc.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/rpc.md").read_text()
     tables = re.findall(r"^\| method \|.*?\n\n", manual, re.MULTILINE | re.DOTALL)
     first_cells = re.findall(r"^\| (`.*?) \|", "".join(tables), re.MULTILINE)
     documented = set(re.findall(r"`(\w+)`", " ".join(first_cells)))

@@ -393,7 +393,7 @@ def test_a_second_daemon_is_kept_out(machine):
 def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     """So that whoever adds one also has it stored."""
     machine.boot("--empty")
-    manual = (Path(__file__).parents[2] / "docs" / "rpc.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/rpc.md").read_text()
     without_effect = manual.split("### Calls that have no effect")[1].split("\n## ")[0]
     methods = {name for name in machine.rpc("rpc_get_methods") if "_get_" not in name}
     methods -= {*re.findall(r"`(\w+)`", without_effect), *dict(every_change(machine))}

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -66,8 +67,10 @@ def test_destdir_stages_and_uninstall_keeps_only_edited_settings(scratch, make):
     assert {f"usr/bin/{program}" for program in MANUALS} < files(stage)
     unit = (stage / "usr/lib/systemd/system/nvmfxd.service").read_text()
     assert "ExecStart=/usr/bin/nvmfxd " in unit and "=-/etc/default/nvmfxd\n" in unit
+    manual = stage / "usr/share/doc/nvmfxd"
+    assert files(manual) == files(Path(__file__).parents[2] / "docs")
     make("uninstall", *where)
-    assert files(stage) == set()
+    assert files(stage) == set() and not manual.exists()
 
     settings = stage / "etc/default/nvmfxd"
     settings.write_text("edited")

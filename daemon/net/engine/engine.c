@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A connection's arrival, departure and state. docs/tcp-engine.md gives the whole picture. */
+/* A connection's arrival, departure and state. docs/internals/tcp-engine.md gives the whole
+ * picture. */
 #include "daemon/net/engine/engine.h"
 
 #include "daemon/net/engine/timestamp.h"
