@@ -95,8 +95,8 @@ static void set_target_alarm(void *context, uint64_t deadline)
 
 int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error *error)
 {
-	target_thread_set_scratch(worker->target,
-				  buffer_pool_get(&worker->pool, TARGET_SCRATCH_SIZE));
+	target_thread_set_bounce_buffers(worker->target,
+					 buffer_pool_get(&worker->pool, TARGET_BOUNCE_MEMORY_SIZE));
 	loop_timer_init(&worker->target_alarm, wake_target);
 	target_thread_set_alarm(worker->target, set_target_alarm, worker);
 	worker->bdevs = bdevs;

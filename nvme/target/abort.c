@@ -83,8 +83,8 @@ nvme_status_t abort_execute(struct target_request *request)
 {
 	uint16_t qid = request->sqe.cdw10, cid = request->sqe.cdw10 >> 16;
 
-	if (qid != 0 &&
-	    (fence_is_up(request->queue) || parking_is_in_use(request->queue->controller, qid)))
+	if (qid != 0 && (write_hold_applies(request->queue) ||
+			 parking_is_in_use(request->queue->controller, qid)))
 		return start_search(request, qid, cid);
 	if (qid != 0 || !events_abort_request(request->queue->controller, cid))
 		request->cqe.result = RESULT_NOT_ABORTED;

@@ -56,10 +56,10 @@ void access_admit_namespace(struct namespace_state *state,
 	namespace->is_shared = options->is_shared || namespace->bdev->is_shared;
 	namespace->ana_group = choose_group(state->subsystem, namespace->nsid, options->ana_group);
 	namespace->is_pending = options->is_pending;
-	namespace_set_gate(state, GATE_ACCESS, true); /* until every view has been updated */
+	namespace_set_gate(state, GATE_ACCESS, true); /* until every visibility has been updated */
 }
 
-/* No worker looks at the device or these fields until its view says that it may. */
+/* No worker looks at the device or these fields until its visibility says that it may. */
 void access_revive_namespace(struct namespace_state *state)
 {
 	struct target_namespace *namespace = &state->namespace;
@@ -68,7 +68,7 @@ void access_revive_namespace(struct namespace_state *state)
 	namespace->is_read_only |= namespace->bdev->is_read_only;
 	namespace->is_shared |= namespace->bdev->is_shared;
 	namespace->is_pending = false;
-	views_update_group(namespace, old_group);
+	ns_visibility_update_group(namespace, old_group);
 	events_note_namespace_changed(state->subsystem, namespace->nsid);
 	stale_nsids_reset_gate(state);
 }
@@ -96,10 +96,9 @@ struct target_namespace *access_find_namespace(const struct target_subsystem *su
 }
 
 /* A namespace that is being removed counts as being in every group. */
-static bool forbids(const struct write_barrier *barrier, const struct target_request *write)
+static bool forbids(const struct write_drain *drain, const struct target_request *write)
 {
-	const struct access_scope *scope =
-		&container_of(barrier, struct access_change, barrier)->scope;
+	const struct access_scope *scope = &container_of(drain, struct access_change, drain)->scope;
 	const struct target_controller *controller = write->queue->controller;
 	uint32_t nsid = write->sqe.nsid;
 	const struct target_namespace *namespace = queue_find_namespace(write->queue, nsid);
@@ -108,13 +107,13 @@ static bool forbids(const struct write_barrier *barrier, const struct target_req
 	       (!scope->host_nqn || strcmp(scope->host_nqn, controller->host->nqn) == 0) &&
 	       (!scope->nsid || scope->nsid == nsid) &&
 	       (!scope->ana_group || !namespace || scope->ana_group == namespace->ana_group) &&
-	       (!scope->port_id || scope->port_id == controller->view.port_id) &&
-	       !view_state_is_usable(view_state(controller, nsid));
+	       (!scope->port_id || scope->port_id == controller->visibility.port_id) &&
+	       !ns_state_is_usable(controller_ns_state(controller, nsid));
 }
 
-static void barrier_passed(struct write_barrier *barrier)
+static void writes_drained(struct write_drain *drain)
 {
-	struct access_change *change = container_of(barrier, struct access_change, barrier);
+	struct access_change *change = container_of(drain, struct access_change, drain);
 
 	change->done(change);
 }
@@ -130,10 +129,10 @@ void access_change_finish(struct access_change *change, struct access_scope scop
 		return;
 	}
 	change->scope = scope;
-	change->barrier = (struct write_barrier){
+	change->drain = (struct write_drain){
 		.concerns = forbids,
-		.passed = barrier_passed,
+		.passed = writes_drained,
 		.home = subsystem->target->control_mailbox,
 	};
-	write_barrier_start(&change->barrier, subsystem->target);
+	write_drain_start(&change->drain, subsystem->target);
 }

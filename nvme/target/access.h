@@ -2,7 +2,7 @@
 /* Changes which hosts see a namespace, and by which paths they reach it. For the control thread. */
 #pragma once
 
-#include "nvme/target/barrier.h"
+#include "nvme/target/write_drain.h"
 
 /* The writes that a change may forbid. A field that is zero stands for any. */
 struct access_scope {
@@ -21,7 +21,7 @@ struct access_change {
 	void (*done)(struct access_change *change);
 
 	/* The target's. */
-	struct write_barrier barrier;
+	struct write_drain drain;
 	struct access_scope scope;
 };
 

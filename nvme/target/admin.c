@@ -97,7 +97,7 @@ nvme_status_t admin_prepare(struct target_request *request)
 {
 	const struct admin_command *command = find_command(request);
 
-	if (request->queue->authentication.is_owed ||
+	if (request->queue->authentication.is_required ||
 	    (is_authentication_command(&request->sqe) && is_in_sequence(request)))
 		return authentication_prepare(request);
 	if (!flags_are_valid(&request->sqe))

@@ -68,11 +68,11 @@ int target_listener_set_ana_state(struct target_subsystem *subsystem,
 		listener->ana_states[group - 1] = state;
 	else
 		memset(listener->ana_states, state, subsystem->ana_group_count);
-	views_update_paths(subsystem, listener);
+	ns_visibility_update_paths(subsystem, listener);
 	access_change_finish(
 		change,
 		(struct access_scope){subsystem, .ana_group = group, .port_id = listener->port_id},
-		!view_state_is_usable(state));
+		!ns_state_is_usable(state));
 	return 0;
 }
 
@@ -89,7 +89,7 @@ int target_namespace_set_ana_group(struct target_subsystem *subsystem, uint32_t 
 
 	if (group && group != old_group) {
 		namespace->ana_group = group;
-		views_update_group(namespace, old_group);
+		ns_visibility_update_group(namespace, old_group);
 	}
 	access_change_finish(change, (struct access_scope){subsystem, .nsid = nsid}, true);
 	return 0;
@@ -152,7 +152,8 @@ static uint16_t put_descriptors(const struct target_controller *controller,
 		const struct nvme_ana_group_desc descriptor = {
 			.grpid = i + 1,
 			.nnsids = lists_namespaces ? places[i].namespace_count : 0,
-			.chgcnt = controller->view.group_changed_at[i] + 1, /* 0 would mean none */
+			.chgcnt = controller->visibility.group_changed_at[i] +
+				  1, /* 0 would mean none */
 			.state = places[i].state,
 		};
 
@@ -172,22 +173,22 @@ nvme_status_t ana_log_write(struct target_request *request, struct log_window *w
 	struct target_controller *controller = request->queue->controller;
 	struct group_place *places =
 		calloc(MAX(reported_ana_group_count(controller->subsystem), 1), sizeof(*places));
-	struct nvme_ana_log header = {.chgcnt = controller->view.change_count};
+	struct nvme_ana_log header = {.chgcnt = controller->visibility.change_count};
 	bool lists_namespaces = !(request->sqe.cdw10 & LOG_GROUPS_ONLY);
 
 	if (!places)
 		return NVME_SC_INTERNAL;
-	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
-	     each = view_next_namespace(controller, each->nsid)) {
+	for (const struct target_namespace *each = controller_next_namespace(controller, 0); each;
+	     each = controller_next_namespace(controller, each->nsid)) {
 		struct group_place *place = &places[reported_ana_group(each) - 1];
 
 		place->namespace_count++;
-		place->state = view_state(controller, each->nsid);
+		place->state = controller_ns_state(controller, each->nsid);
 	}
 	header.ngrps = put_descriptors(controller, places, lists_namespaces, window);
 	log_window_put(window, 0, &header, sizeof(header));
-	for (const struct target_namespace *each = view_next_namespace(controller, 0);
-	     each && lists_namespaces; each = view_next_namespace(controller, each->nsid)) {
+	for (const struct target_namespace *each = controller_next_namespace(controller, 0);
+	     each && lists_namespaces; each = controller_next_namespace(controller, each->nsid)) {
 		uint32_t *position = &places[reported_ana_group(each) - 1].next_position;
 
 		log_window_put(window, *position, &each->nsid, sizeof(uint32_t));
@@ -195,7 +196,7 @@ nvme_status_t ana_log_write(struct target_request *request, struct log_window *w
 	}
 	free(places);
 	window->page_size = largest_log_size(controller->subsystem);
-	controller->view.has_read_log = true;
-	controller->view.log_is_stale = false;
+	controller->visibility.has_read_log = true;
+	controller->visibility.log_is_stale = false;
 	return NVME_SC_SUCCESS;
 }

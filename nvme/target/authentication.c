@@ -7,9 +7,9 @@
  * no queue id, raises no fence and counts as no sign of life.
  *
  * A queue's session belongs to the control thread. A command comes there from its worker, if it has
- * one, and goes on to the calculator thread for any cryptography:
+ * one, and goes on to the crypto_thread thread for any cryptography:
  *
- *   queue's thread -> control thread [-> calculator -> control thread] -> queue's thread
+ *   queue's thread -> control thread [-> crypto_thread -> control thread] -> queue's thread
  *
  * It holds a reference to its queue all the way, and a queue has one such command at a time.
  * I/O goes on during a re-authentication. A failure ends the queue, but a timeout ends only one
@@ -34,7 +34,7 @@ struct authentication_session {
 	struct target_queue *queue;
 	struct nvme_sqe connect_command;
 	struct nvmf_connect_data connect_data;
-	struct dhchap_exchange exchange; /* the calculator's, while `is_computing` */
+	struct dhchap_exchange exchange; /* the crypto_thread's, while `is_computing` */
 	struct authentication_summary summary;
 	bool is_computing, has_failed;
 	atomic_bool is_cancelled;
@@ -51,7 +51,7 @@ void authenticator_init(struct authenticator *authenticator)
 
 void authenticator_destroy(struct authenticator *authenticator)
 {
-	mailbox_thread_stop(&authenticator->calculator);
+	mailbox_thread_stop(&authenticator->crypto_thread);
 	keyring_destroy(&authenticator->keyring);
 }
 
@@ -83,7 +83,7 @@ static struct dhchap_terms current_terms(const struct authentication_session *se
 	};
 }
 
-/* A copy, since the exchange cannot be read while the calculator has it. */
+/* A copy, since the exchange cannot be read while the crypto_thread has it. */
 static void summarize(struct authentication_session *session)
 {
 	static const char *const states[] = {
@@ -93,7 +93,8 @@ static void summarize(struct authentication_session *session)
 		[DHCHAP_HAS_FAILED] = "error",	     [DHCHAP_HAS_SUCCEEDED] = "completed",
 	};
 	const struct dhchap_exchange *exchange = &session->exchange;
-	bool is_over = dhchap_exchange_is_idle(exchange) && !session->queue->authentication.is_owed;
+	bool is_over =
+		dhchap_exchange_is_idle(exchange) && !session->queue->authentication.is_required;
 
 	session->summary = (struct authentication_summary){
 		.state = states[is_over && exchange->hash ? DHCHAP_HAS_SUCCEEDED : exchange->state],
@@ -148,7 +149,7 @@ bool authentication_demand(const struct target_request *connect, uint32_t keep_a
 		return false;
 	session->connect_command = connect->sqe;
 	memcpy(&session->connect_data, connect->data, sizeof(session->connect_data));
-	connect->queue->authentication.is_owed = true;
+	connect->queue->authentication.is_required = true;
 	set_patience(session, keep_alive_ms);
 	set_deadline(session, session->patience);
 	return true;
@@ -171,7 +172,7 @@ void authentication_cancel(struct target_queue *queue)
 		return;
 	atomic_store(&session->is_cancelled, true);
 	list_remove(&session->in_timed);
-	if (!queue->authentication.is_owed)
+	if (!queue->authentication.is_required)
 		return;
 	if (session->is_computing || !dhchap_exchange_is_idle(&session->exchange))
 		note_failure(session, "its connection ended half way");
@@ -190,7 +191,7 @@ void authentication_release(struct target_queue *queue)
 	dhchap_exchange_abandon(&session->exchange);
 	undumped_free(session);
 	queue->authentication.session = NULL;
-	queue->authentication.is_owed = false;
+	queue->authentication.is_required = false;
 }
 
 static void end_queue(struct target_queue *queue)
@@ -208,10 +209,10 @@ static void expire(struct authentication_session *session)
 	struct target_queue *queue = session->queue;
 
 	list_remove(&session->in_timed);
-	if (queue->authentication.is_owed)
+	if (queue->authentication.is_required)
 		note_failure(session, "it did not go on within its Keep Alive timeout");
 	/* A host that tries to authenticate, though it need not, has lost nothing by failing. */
-	if (queue->authentication.is_owed ||
+	if (queue->authentication.is_required ||
 	    (session->has_failed && target_queue_serves(queue, queue->controller->subsystem) &&
 	     host_must_authenticate(queue->controller->subsystem, queue->host->nqn))) {
 		end_queue(queue);
@@ -230,7 +231,7 @@ void authenticator_tick(struct authenticator *authenticator, uint64_t now)
 
 		if (!session->is_computing && now >= session->deadline)
 			expire(session);
-		/* The wait for the calculator is no silence of the host's. */
+		/* The wait for the crypto_thread is no silence of the host's. */
 		else if (session->is_computing && queue->controller && !queue->qid)
 			queue->controller->heard_from_host = true;
 	}
@@ -292,10 +293,10 @@ static nvme_status_t admit(struct authentication_session *session)
 		note_failure(session, "its key is right, but its Connect is no longer valid");
 		return status;
 	}
-	queue->authentication.is_owed = false;
+	queue->authentication.is_required = false;
 	queue->authentication.has_succeeded = true;
 	if (!queue->qid)
-		doubt_add_controller(queue->controller);
+		stale_check_add_controller(queue->controller);
 	return NVME_SC_SUCCESS;
 }
 
@@ -308,7 +309,7 @@ static void finish_step(struct authentication_session *session)
 
 	if (exchange->failure)
 		note_failure(session, exchange->cause);
-	else if (exchange->state == DHCHAP_HAS_SUCCEEDED && queue->authentication.is_owed)
+	else if (exchange->state == DHCHAP_HAS_SUCCEEDED && queue->authentication.is_required)
 		status = admit(session);
 	summarize(session);
 
@@ -363,7 +364,7 @@ static void take_step(struct authentication_session *session, struct target_requ
 	case DHCHAP_MUST_COMPUTE:
 		set_deadline(session, session->patience);
 		session->is_computing = true;
-		mailbox_post(&queue->target->authenticator.calculator.mailbox,
+		mailbox_post(&queue->target->authenticator.crypto_thread.mailbox,
 			     &queue->authentication.trip, compute);
 		break;
 	case DHCHAP_NO_TRANSACTION:
@@ -404,7 +405,7 @@ static void arrive_on_control_thread(struct message *trip)
 		queue->controller ? session_of_connected(queue) : queue->authentication.session;
 
 	if (!session ||
-	    mailbox_thread_start(&queue->target->authenticator.calculator, "nvmfx-auth") < 0)
+	    mailbox_thread_start(&queue->target->authenticator.crypto_thread, "nvmfx-auth") < 0)
 		answer(queue, NVME_SC_INTERNAL);
 	else if (session->has_failed && !session->exchange.failure) /* it is being disconnected */
 		answer(queue, REFUSED(NVME_SC_CMD_SEQ_ERROR));

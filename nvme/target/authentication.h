@@ -10,7 +10,7 @@ struct authenticator {
 	struct keyring keyring;
 	struct dhchap_algorithms allowed;
 	struct list timed_sessions;
-	struct mailbox_thread calculator; /* started when first needed */
+	struct mailbox_thread crypto_thread; /* started when first needed */
 };
 
 void authenticator_init(struct authenticator *authenticator);

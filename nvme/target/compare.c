@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Compare: reads the blocks chunk by chunk, and stops at the first that differs. */
+#include "nvme/target/bounce_buffer.h"
 #include "nvme/target/io.h"
-#include "nvme/target/scratch.h"
 
 static void read_chunk(struct target_request *request);
 
@@ -15,12 +15,12 @@ static void chunk_read(struct bdev_io *io)
 	if (!io->status && memcmp(io->buffer, expected, io->block_count * block_size) != 0)
 		io->status = STATUS_COMPARE_FAILED;
 	request->errand.blocks_done += io->block_count;
-	scratch_put(request);
+	bounce_buffer_put(request);
 	if (!io->status && request->errand.blocks_done < block_count_of(&request->sqe)) {
-		scratch_get_later(request, read_chunk);
+		bounce_buffer_get_later(request, read_chunk);
 		return;
 	}
-	namespace_let_go(request->namespace, request->queue->thread);
+	namespace_put(request->namespace, request->queue->thread);
 	if (!io->status)
 		count_success(request, request->namespace, IO_COMPARE, request->length);
 	request->errand.compared(request);
@@ -32,7 +32,7 @@ static void read_chunk(struct target_request *request)
 
 	request->io.first_block = first_block_of(&request->sqe) + done;
 	request->io.block_count =
-		scratch_chunk_blocks(request, block_count_of(&request->sqe) - done);
+		bounce_buffer_chunk_blocks(request, block_count_of(&request->sqe) - done);
 	io_to_backend(request);
 }
 
@@ -45,8 +45,8 @@ void compare_blocks(struct target_request *request, request_step_t *compared)
 	};
 	request->errand.compared = compared;
 	request->errand.blocks_done = 0;
-	namespace_hold(request->namespace, request->queue->thread);
-	scratch_get(request, read_chunk);
+	namespace_get(request->namespace, request->queue->thread);
+	bounce_buffer_get(request, read_chunk);
 }
 
 static void finish(struct target_request *request)

@@ -88,7 +88,7 @@ static void accept_connect(struct target_request *request, const struct connect_
 	queue->entries = command->last_entry + 1;
 	queue->flow_control_disabled = command->attributes & CONNECT_DISABLE_FLOW_CONTROL;
 	request->cqe.result = controller->cntlid;
-	if (queue->authentication.is_owed)
+	if (queue->authentication.is_required)
 		request->cqe.result |= CONNECT_AUTHENTICATION_REQUIRED;
 }
 
@@ -175,11 +175,11 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 	if (controller_has_io_queue(controller, command->qid)) /* perhaps a dead connection's */
 		return NVME_SC_CMD_SEQ_ERROR;
 	/* Linux has read the ANA log by now, unless its native multipath is off. */
-	if (controller->has_old_disks && !controller->view.has_read_log &&
+	if (controller->has_old_disks && !controller->visibility.has_read_log &&
 	    must_await_device(subsystem, data->hostnqn))
 		return CONNECT_BUSY;
 	/* The same Connect comes here again, once the queue has authenticated. */
-	if (!request->queue->authentication.is_owed &&
+	if (!request->queue->authentication.is_required &&
 	    host_must_authenticate(subsystem, data->hostnqn)) {
 		if (!authentication_demand(request, controller->features.keep_alive_ms))
 			return CONNECT_BUSY;

@@ -69,7 +69,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	controller->subsystem = subsystem;
 	controller->limits = admin_queue->limits;
 	controller->admin_queue = admin_queue;
-	if (!view_create(controller)) {
+	if (!ns_visibility_create(controller)) {
 		drop_host(host);
 		free(controller);
 		return NULL;
@@ -86,16 +86,16 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	list_append(&subsystem->target->controllers, &controller->in_target);
 	subsystem->controller_count++;
 	subsystem->references++;
-	list_init(&controller->doubt.in_host);
-	if (!admin_queue->authentication.is_owed) /* a stranger puts nobody on trial */
-		doubt_add_controller(controller);
+	list_init(&controller->stale.in_host);
+	if (!admin_queue->authentication.is_required) /* a stranger puts nobody on trial */
+		stale_check_add_controller(controller);
 	return controller;
 }
 
 static void destroy(struct target_controller *controller)
 {
 	drop_host(controller->host);
-	view_destroy(controller);
+	ns_visibility_destroy(controller);
 	free(controller->seen.entries);
 	list_remove(&controller->in_subsystem);
 	subsystem_drop_reference(controller->subsystem);
@@ -118,7 +118,7 @@ void controller_end_io_queue(struct target_queue *queue)
 	if (!queue->attached)
 		return;
 	queue->attached = false;
-	fence_raise(queue);
+	write_hold_begin(queue);
 	queue->ops->disconnect(queue);
 }
 
@@ -138,7 +138,7 @@ void controller_end(struct target_controller *controller)
 	list_remove(&controller->in_target);
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
-	doubt_remove_controller(controller);
+	stale_check_remove_controller(controller);
 	known_host_leave(controller, false);
 }
 

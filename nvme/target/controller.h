@@ -2,9 +2,9 @@
 /* Controllers and their admin commands. All on the control thread, except where a field says so. */
 #pragma once
 
-#include "nvme/target/doubt.h"
 #include "nvme/target/known_hosts.h"
-#include "nvme/target/view.h"
+#include "nvme/target/ns_visibility.h"
+#include "nvme/target/stale_controller.h"
 
 #include <pthread.h>
 
@@ -77,7 +77,7 @@ struct controller_abort {
 struct target_controller {
 	/* Every write reads this, so it has a quiet line. */
 	_Alignas(CACHE_LINE) atomic_bool write_through;
-	struct controller_view view; /* read as often, and written as seldom */
+	struct ns_visibility visibility; /* read as often, and written as seldom */
 
 	_Alignas(CACHE_LINE) struct target_subsystem *subsystem;
 	struct target_host *host;
@@ -93,7 +93,7 @@ struct target_controller {
 	unsigned shutdown_status;
 	bool ready, fatal, resetting, was_enabled, ended;
 	struct shutdown_flush flush;
-	struct controller_doubt doubt;
+	struct stale_check stale;
 
 	struct known_host *known_host; /* from its enabling until its shutdown or end */
 	struct seen_set seen;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Copy, within a namespace: each source range is read and written chunk by chunk, in order. */
+#include "nvme/target/bounce_buffer.h"
 #include "nvme/target/io.h"
-#include "nvme/target/scratch.h"
 
 #define MAX_RANGES 128 /* a page of descriptors */
 #define MAX_BYTES (16 * MIB)
@@ -86,8 +86,8 @@ static void finish(struct target_request *request, nvme_status_t status)
 {
 	struct target_namespace *namespace = request->namespace;
 
-	scratch_put(request);
-	namespace_let_go(namespace, request->queue->thread);
+	bounce_buffer_put(request);
+	namespace_put(namespace, request->queue->thread);
 	if (status)
 		request->cqe.result = request->next_step; /* the first range that was not copied */
 	else
@@ -117,8 +117,8 @@ static void chunk_written(struct bdev_io *io)
 		finish(request, NVME_SC_SUCCESS);
 		return;
 	}
-	scratch_put(request);
-	scratch_get_later(request, read_chunk);
+	bounce_buffer_put(request);
+	bounce_buffer_get_later(request, read_chunk);
 }
 
 static void chunk_read(struct bdev_io *io)
@@ -151,7 +151,7 @@ static void read_chunk(struct target_request *request)
 	io->operation = BDEV_READ;
 	io->force_unit_access = false;
 	io->first_block = range->slba + done;
-	io->block_count = scratch_chunk_blocks(request, blocks_in(range) - done);
+	io->block_count = bounce_buffer_chunk_blocks(request, blocks_in(range) - done);
 	io->done = chunk_read;
 	io_to_backend(request);
 }
@@ -162,6 +162,6 @@ void copy_start(struct target_request *request)
 	request->next_step = 0;
 	request->errand.blocks_done = request->errand.blocks_done_in_range = 0;
 	io_begin(request, true);
-	namespace_hold(request->namespace, request->queue->thread);
-	scratch_get(request, read_chunk);
+	namespace_get(request->namespace, request->queue->thread);
+	bounce_buffer_get(request, read_chunk);
 }

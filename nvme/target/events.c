@@ -153,7 +153,7 @@ void events_note_namespace_changed(struct target_subsystem *subsystem, uint32_t 
 {
 	list_for_each_safe(struct target_controller, controller, &subsystem->controllers,
 			   in_subsystem) {
-		if (view_find_namespace(controller, nsid))
+		if (controller_find_namespace(controller, nsid))
 			events_note_namespace_changed_for(controller, nsid);
 	}
 }

@@ -153,8 +153,8 @@ static nvme_status_t set_error_recovery(struct target_request *request,
 	(void)values;
 	if (NVME_GET(value, FEAT_ERROR_RECOVERY_DULBE))
 		return REFUSED(NVME_SC_INVALID_FIELD);
-	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
-	     each = view_next_namespace(controller, each->nsid)) {
+	for (const struct target_namespace *each = controller_next_namespace(controller, 0); each;
+	     each = controller_next_namespace(controller, each->nsid)) {
 		if (nsid == NVME_NSID_ALL || nsid == each->nsid)
 			namespace_state(each)->error_recovery_time =
 				NVME_GET(value, FEAT_ERROR_RECOVERY_TLER);
@@ -227,7 +227,7 @@ static nvme_status_t set_events(struct target_request *request, struct controlle
 	    features_temperature_is_critical(values))
 		events_raise(controller, EVENT_TEMPERATURE);
 	if (newly_enabled & NVME_CTRL_OAES_ANA) /* hosts read the log first */
-		view_catch_up(controller);
+		ana_raise_missed_event(controller);
 	return NVME_SC_SUCCESS;
 }
 
@@ -318,7 +318,7 @@ static const struct feature *find_feature(const struct target_request *request)
 static nvme_status_t namespace_refusal(const struct feature *feature,
 				       const struct target_request *request)
 {
-	return feature->capabilities & FEATURE_PER_NAMESPACE ? view_admin_refusal(request)
+	return feature->capabilities & FEATURE_PER_NAMESPACE ? check_admin_access(request)
 							     : NVME_SC_SUCCESS;
 }
 

@@ -8,9 +8,9 @@
  */
 #include "nvme/target/fused.h"
 
-#include "nvme/target/exclusion.h"
 #include "nvme/target/io.h"
 #include "nvme/target/parking.h"
+#include "nvme/target/range_lock.h"
 #include "nvme/target/rate_limit.h"
 
 #define MAX_BYTES (4 * KIB) /* or one block, if that is larger */
@@ -23,8 +23,8 @@ static uint32_t max_blocks(const struct bdev *bdev)
 /* ACWU stays at one block. FUSES speaks for all namespaces, so a shared one clears it. */
 void fused_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id)
 {
-	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
-	     each = view_next_namespace(controller, each->nsid)) {
+	for (const struct target_namespace *each = controller_next_namespace(controller, 0); each;
+	     each = controller_next_namespace(controller, each->nsid)) {
 		if (each->is_shared)
 			return;
 	}
@@ -179,10 +179,10 @@ bool fused_follow(struct target_request *second, request_resume_t *resume)
 
 /* The pair holds a reference on its queue from here on. */
 
-static void hold_behind_fence(struct target_request *second)
+static void hold_pair(struct target_request *second)
 {
 	wait_for_partner(second->half.partner);
-	fence_hold_write(second);
+	write_hold_wait(second);
 }
 
 static void finish_run(struct target_request *second)
@@ -202,7 +202,7 @@ static void written(struct bdev_io *io)
 
 	if (!io->status)
 		count_success(second, second->namespace, IO_WRITE, second->length);
-	exclusion_release(second, finish_run);
+	range_lock_release(second, finish_run);
 }
 
 static void compared(struct target_request *first)
@@ -211,7 +211,7 @@ static void compared(struct target_request *first)
 
 	if (first->io.status) {
 		second->io.status = NVME_SC_FUSED_FAIL;
-		exclusion_release(second, finish_run);
+		range_lock_release(second, finish_run);
 		return;
 	}
 	io_set_up_transfer(second, true, written);
@@ -236,8 +236,8 @@ static void claimed(struct target_request *second)
 	if (!first->half.doom)
 		doom(second, check_half(second));
 	if (first->half.doom || second->half.doom || second->queue->stopped ||
-	    fence_is_up(second->queue)) {
-		exclusion_release(second, start_again);
+	    write_hold_applies(second->queue)) {
+		range_lock_release(second, start_again);
 		return;
 	}
 	io_begin(second, true);
@@ -254,9 +254,9 @@ static void run_pair(struct target_request *half)
 	queue_take_reference(queue);
 	fused_stop_waiting(partner);
 	second->namespace = half->namespace;
-	if (fence_is_up(queue)) {
-		hold_behind_fence(second);
-	} else if (exclusion_claim(second, claimed)) {
+	if (write_hold_applies(queue)) {
+		hold_pair(second);
+	} else if (range_lock_acquire(second, claimed)) {
 		return;
 	} else {
 		wait_for_partner(partner);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "nvme/target/internal.h"
-#include "nvme/target/view.h"
+#include "nvme/target/ns_visibility.h"
 
 enum namespace_gate {
 	/* These may refuse a command. */
@@ -15,7 +15,7 @@ enum namespace_gate {
 	GATE_ABORTED = 1 << 4,	   /* there has been a Preempt and Abort */
 
 	/* These may make it wait. */
-	GATE_EXCLUSION = 1 << 2, /* fused commands */
+	GATE_RANGE_LOCK = 1 << 2, /* fused commands */
 	GATE_RATE_LIMIT = 1 << 3,
 };
 
@@ -54,7 +54,7 @@ static inline nvme_status_t gates_refusal(const struct target_request *request)
 		return NVME_SC_SUCCESS;
 
 	/* First: a host must learn nothing else about a namespace that it cannot reach. */
-	nvme_status_t refusal = gates & GATE_ACCESS ? view_io_refusal(request) : NVME_SC_SUCCESS;
+	nvme_status_t refusal = gates & GATE_ACCESS ? check_io_access(request) : NVME_SC_SUCCESS;
 
 	if (refusal)
 		return refusal;

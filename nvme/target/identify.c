@@ -140,7 +140,7 @@ static nvme_status_t list_namespaces(struct target_controller *controller, uint3
 	stale_nsids_before_list(controller, after);
 	for (uint32_t nsid = after + 1;
 	     nsid <= controller->subsystem->highest_nsid && count < ARRAY_SIZE(list->ns); nsid++) {
-		if (view_find_namespace(controller, nsid) ||
+		if (controller_find_namespace(controller, nsid) ||
 		    stale_nsid_is_offered(controller, nsid))
 			list->ns[count++] = nsid;
 	}
@@ -157,13 +157,13 @@ static nvme_status_t identify_namespace(struct target_request *request, uint8_t 
 		return REFUSED(NVME_SC_INVALID_NS);
 	stale_nsids_note_identify(controller, nsid);
 
-	const struct target_namespace *namespace = view_find_namespace(controller, nsid);
+	const struct target_namespace *namespace = controller_find_namespace(controller, nsid);
 
 	if (!namespace) /* an inactive one is all zeros, but has no descriptors */
 		return cns == NVME_IDENTIFY_CNS_NS_DESC_LIST ? refuse_nsid(request)
 							     : NVME_SC_SUCCESS;
 	if (cns == NVME_IDENTIFY_CNS_NS) {
-		describe_namespace(namespace, view_state(controller, nsid), request->data);
+		describe_namespace(namespace, controller_ns_state(controller, nsid), request->data);
 	} else if (cns == NVME_IDENTIFY_CNS_NS_DESC_LIST) {
 		list_descriptors(namespace, request->data);
 	} else if (cns == NVME_IDENTIFY_CNS_CSI_INDEPENDENT_ID_NS) {

@@ -117,8 +117,8 @@ static void invite_rescans(struct target *target)
 			continue;
 		}
 		controller->has_missed_identify = false;
-		for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
-		     each = view_next_namespace(controller, each->nsid))
+		for (const struct target_namespace *each = controller_next_namespace(controller, 0);
+		     each; each = controller_next_namespace(controller, each->nsid))
 			events_add_changed_nsid(controller, each->nsid);
 		events_raise(controller, EVENT_NAMESPACE_CHANGED);
 	}

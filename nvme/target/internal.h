@@ -28,11 +28,11 @@ static inline void *allocate_aligned(size_t size)
 	return memory ? memset(memory, 0, size) : NULL;
 }
 
-#define SCRATCH_SLOTS 16
+#define BOUNCE_BUFFER_COUNT 16
 
 /* See scratch.h. */
-struct scratch {
-	void *free[SCRATCH_SLOTS];
+struct bounce_buffers {
+	void *free[BOUNCE_BUFFER_COUNT];
 	unsigned free_count;
 	bool is_serving;
 	struct list waiters;
@@ -45,19 +45,19 @@ struct target_thread {
 	unsigned index;
 	struct coarse_clock clock;
 
-	struct list writes_in_backend, barriers; /* see barrier.h */
+	struct list writes_in_backend, drains; /* see barrier.h */
 	uint64_t writes_begun;
 
-	struct scratch scratch;
-	struct target_request *write_past_claims; /* see exclusion.c */
+	struct bounce_buffers bounce_buffers;
+	struct target_request *write_past_locks; /* see exclusion.c */
 	struct list queues_with_parked;
 	void (*set_alarm)(void *context, uint64_t deadline);
 	void *alarm_context;
 	uint64_t alarm_at;
 
 	struct list queues_with_held_writes;
-	struct message fence_fell;
-	atomic_bool fence_fell_is_posted;
+	struct message recheck;
+	atomic_bool recheck_is_posted;
 };
 
 struct target {
@@ -70,7 +70,7 @@ struct target {
 	void *subsystems_by_nqn;  /* a tsearch() tree */
 	void *identifiers;	  /* a tsearch() tree of struct namespace_identifier */
 	void *namespaces_by_bdev; /* a tsearch() tree, whose keys are their `bdev` fields */
-	uint64_t last_incarnation;
+	uint64_t last_namespace_generation;
 	struct list reservation_files; /* the namespaces that have one */
 	struct target_subsystem *discovery;
 	uint64_t discovery_generation;
@@ -91,9 +91,9 @@ struct target {
 	uint8_t machine_id[16];
 };
 
-/* One host NQN in one subsystem. Every write reads `fences`, so it has a line to itself. */
+/* One host NQN in one subsystem. Every write reads `write_holds`, so it has a line to itself. */
 struct target_host {
-	_Alignas(CACHE_LINE) _Atomic uint64_t fences; /* see fence.c */
+	_Alignas(CACHE_LINE) _Atomic uint64_t write_holds; /* see fence.c */
 	_Alignas(CACHE_LINE) struct list in_subsystem;
 	struct list controllers; /* until they end; this and the next: see doubt.h */
 	uint64_t last_serial;
@@ -126,7 +126,7 @@ struct namespace_identifier {
 
 struct namespace_state {
 	struct target_namespace namespace;
-	uint64_t incarnation;	    /* tells it from others that have had its NSID or its address */
+	uint64_t generation;	    /* tells it from others that have had its NSID or its address */
 	atomic_uint gates;	    /* see gates.h */
 	struct namespace_use *uses; /* by worker; they follow `counters` */
 	struct target_subsystem *subsystem;
@@ -142,7 +142,7 @@ struct namespace_state {
 	unsigned tour_worker;
 	struct target_removal *removal; /* NULL if it goes with its subsystem */
 
-	_Atomic(struct exclusion *) exclusion; /* NULL until its first fused pair */
+	_Atomic(struct range_locks *) range_locks; /* NULL until its first fused pair */
 	struct rate_calendars calendars;
 
 	io_counters_slot counters[];
@@ -168,7 +168,7 @@ static inline struct namespace_state *request_find_namespace(const struct target
 {
 	struct target_namespace *found = queue_find_namespace(request->queue, request->sqe.nsid);
 
-	return found && namespace_state(found)->incarnation == request->incarnation
+	return found && namespace_state(found)->generation == request->generation
 		       ? namespace_state(found)
 		       : NULL;
 }
@@ -207,15 +207,15 @@ void namespace_start_removal(struct namespace_state *state, struct target_remova
 bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid);
 void namespace_resume_removal(struct namespace_state *state, const struct target_thread *thread);
 
-static inline void namespace_hold(const struct target_namespace *namespace,
-				  const struct target_thread *thread)
+static inline void namespace_get(const struct target_namespace *namespace,
+				 const struct target_thread *thread)
 {
 	namespace_state(namespace)->uses[thread->index].in_backend++;
 }
 
 /* The namespace lasts at least until this worker next reads its mailbox. */
-static inline void namespace_let_go(const struct target_namespace *namespace,
-				    const struct target_thread *thread)
+static inline void namespace_put(const struct target_namespace *namespace,
+				 const struct target_thread *thread)
 {
 	struct namespace_state *state = namespace_state(namespace);
 	struct namespace_use *use = &state->uses[thread->index];
@@ -250,22 +250,23 @@ void request_complete(struct target_request *request, nvme_status_t status);
 /* Completes a request that was waiting in a list, and drops the reference that it held. */
 void request_complete_waiting(struct target_request *request, nvme_status_t status);
 
-/* fence.c. A host's `fences` counts ending queues, and above them controllers that doubt.c holds.
+/* fence.c. A host's `write_holds` counts ending queues, and above them controllers that doubt.c
+ * holds.
  */
-#define FENCES_ONE_DOUBT (1ULL << 32)
-bool fence_concerns(const struct target_queue *queue);
+#define WRITE_HOLD_ONE_CONTROLLER (1ULL << 32)
+bool write_hold_concerns(const struct target_queue *queue);
 
-static inline bool fence_is_up(const struct target_queue *queue)
+static inline bool write_hold_applies(const struct target_queue *queue)
 {
 	/* Acquire: the writes that held the fence ended before the caller's begins. */
-	return atomic_load_explicit(&queue->host->fences, memory_order_acquire) != 0 &&
-	       fence_concerns(queue);
+	return atomic_load_explicit(&queue->host->write_holds, memory_order_acquire) != 0 &&
+	       write_hold_concerns(queue);
 }
 
-void fence_wake_workers(struct target *target);
-void fence_raise(struct target_queue *queue);
-void fence_note_writes_ended(struct target_queue *queue);
-void fence_hold_write(struct target_request *request);
+void write_holds_recheck(struct target *target);
+void write_hold_begin(struct target_queue *queue);
+void write_hold_note_writes_ended(struct target_queue *queue);
+void write_hold_wait(struct target_request *request);
 struct target_request *fence_find_held_write(const struct target_thread *thread,
 					     const struct target_controller *controller,
 					     uint16_t qid, uint16_t cid);

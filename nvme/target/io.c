@@ -8,9 +8,9 @@
  */
 #include "nvme/target/io.h"
 
-#include "nvme/target/exclusion.h"
 #include "nvme/target/fused.h"
 #include "nvme/target/gates.h"
+#include "nvme/target/range_lock.h"
 #include "nvme/target/rate_limit.h"
 
 static bool is_read_or_write(const struct nvme_sqe *sqe)
@@ -41,10 +41,10 @@ static inline bool find_namespace(struct target_request *request)
 	if (unlikely(!request->namespace))
 		return false;
 
-	uint64_t incarnation = namespace_state(request->namespace)->incarnation;
+	uint64_t generation = namespace_state(request->namespace)->generation;
 
-	request->incarnation = request->incarnation ?: incarnation;
-	return request->incarnation == incarnation;
+	request->generation = request->generation ?: generation;
+	return request->generation == generation;
 }
 
 static inline nvme_status_t check_read_or_write(struct target_request *request)
@@ -115,7 +115,7 @@ nvme_status_t io_prepare(struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
 
-	request->incarnation = 0;
+	request->generation = 0;
 	request->aborts_seen = UINT32_MAX;
 	if (unlikely(request->queue->expects_second_half || is_half(sqe))) {
 		fused_note_arrival(request);
@@ -133,8 +133,8 @@ nvme_status_t io_prepare(struct target_request *request)
 	nvme_status_t status =
 		likely(is_read_or_write(sqe)) ? check_read_or_write(request) : check_other(request);
 
-	/* Only a command that has found its namespace has an incarnation. */
-	if (likely(!status && request->incarnation))
+	/* Only a command that has found its namespace has an generation. */
+	if (likely(!status && request->generation))
 		gates_note_prepared(request);
 	return status;
 }
@@ -175,12 +175,12 @@ static inline bool must_wait(struct target_request *request, bool is_write)
 		return true;
 	if (!is_write)
 		return false;
-	if (unlikely(fence_is_up(request->queue))) {
-		fence_hold_write(request);
+	if (unlikely(write_hold_applies(request->queue))) {
+		write_hold_wait(request);
 		return true;
 	}
-	return unlikely(namespace_gates(request->namespace) & GATE_EXCLUSION) &&
-	       exclusion_holds(request);
+	return unlikely(namespace_gates(request->namespace) & GATE_RANGE_LOCK) &&
+	       range_lock_blocks(request);
 }
 
 static nvme_status_t check_dataset_ranges(const struct target_request *request)

@@ -2,8 +2,8 @@
 /* What the files of the NVM command set share: fields of commands, and the way to a backend. */
 #pragma once
 
-#include "nvme/target/barrier.h"
 #include "nvme/target/controller.h"
+#include "nvme/target/write_drain.h"
 
 #define IO_CONTROL_SHIFT 16 /* libnvme's NVME_IO_ flags count from this bit of dword 12 */
 
@@ -76,7 +76,7 @@ static inline void io_begin(struct target_request *request, bool is_write)
 	queue_take_reference(request->queue);
 	if (is_write) {
 		request->queue->writes_in_backend++;
-		write_barriers_note_begun(request->queue->thread, request);
+		write_drains_note_begun(request->queue->thread, request);
 	}
 }
 
@@ -85,9 +85,9 @@ static inline void io_finish(struct target_request *request, bool is_write, nvme
 	struct target_queue *queue = request->queue;
 
 	if (is_write) {
-		write_barriers_note_ended(queue->thread, request);
+		write_drains_note_ended(queue->thread, request);
 		if (--queue->writes_in_backend == 0 && unlikely(queue->stopped))
-			fence_note_writes_ended(queue);
+			write_hold_note_writes_ended(queue);
 	}
 	request_complete(request, status);
 	queue_drop_reference(queue);
@@ -97,7 +97,7 @@ static inline void io_to_backend(struct target_request *request)
 {
 	const struct target_thread *thread = request->queue->thread;
 
-	namespace_hold(request->namespace, thread);
+	namespace_get(request->namespace, thread);
 	bdev_submit(thread->bdevs, request->namespace->bdev, &request->io);
 }
 
@@ -105,7 +105,7 @@ static inline struct target_request *io_from_backend(struct bdev_io *io)
 {
 	struct target_request *request = container_of(io, struct target_request, io);
 
-	namespace_let_go(request->namespace, request->queue->thread);
+	namespace_put(request->namespace, request->queue->thread);
 	return request;
 }
 

@@ -11,8 +11,8 @@ static bool next_flush(struct target_request *request)
 		return request->next_step++ == 0;
 	while (request->next_step < request->queue->max_namespaces) {
 		request->namespace = queue_find_namespace(request->queue, ++request->next_step);
-		if (!request->namespace ||
-		    view_state(request->queue->controller, request->next_step) == VIEW_HIDDEN)
+		if (!request->namespace || controller_ns_state(request->queue->controller,
+							       request->next_step) == NS_HIDDEN)
 			continue;
 		if (!request->namespace->is_pending)
 			return true;

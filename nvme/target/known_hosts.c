@@ -266,7 +266,8 @@ bool known_hosts_hold_nsid(const struct subsystem_records *records, uint32_t nsi
 	return false;
 }
 
-bool known_host_holds_namesake(const struct known_host *host, const struct namespace_state *state)
+bool known_host_has_same_identifiers_elsewhere(const struct known_host *host,
+					       const struct namespace_state *state)
 {
 	list_for_each(struct known_host, other, &host->records->known_hosts, in_subsystem) {
 		const struct seen_namespace *seen = seen_find(&other->seen, state->namespace.nsid);

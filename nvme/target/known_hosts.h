@@ -45,7 +45,8 @@ void known_host_note_released(struct known_host *host, const struct seen_namespa
 bool known_hosts_hold_nsid(const struct subsystem_records *records, uint32_t nsid);
 
 /* Whether another path of that host holds other data that has the namespace's identifiers. */
-bool known_host_holds_namesake(const struct known_host *host, const struct namespace_state *state);
+bool known_host_has_same_identifiers_elsewhere(const struct known_host *host,
+					       const struct namespace_state *state);
 
 /* Gives the store the records that have changed. */
 void known_hosts_put_changed(struct target *target);

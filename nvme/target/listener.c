@@ -198,6 +198,6 @@ int target_subsystem_remove_listener(struct target_subsystem *subsystem,
 	listener_destroy(subsystem, listener);
 	discovery_note_change(subsystem, NULL);
 	removal_cut_off(removal, subsystem, NULL, address);
-	views_update_paths(subsystem, NULL); /* a wildcard may have taken over */
+	ns_visibility_update_paths(subsystem, NULL); /* a wildcard may have taken over */
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The hosts that see a masked namespace. To all others its NSID is an inactive one. */
 #include "nvme/target/access.h"
-#include "nvme/target/view.h"
+#include "nvme/target/ns_visibility.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -61,7 +61,7 @@ int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t n
 		namespace->viewer_count--;
 		free(viewer);
 	}
-	views_update_visibility(namespace);
+	ns_visibility_update(namespace);
 	access_change_finish(change, (struct access_scope){subsystem, host_nqn, .nsid = nsid},
 			     !visible);
 	return 0;

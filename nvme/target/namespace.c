@@ -122,7 +122,7 @@ void namespace_destroy(struct namespace_state *state)
 	access_destroy_namespace(state);
 	reservations_destroy(state);
 	io_counters_free(state->counters, state->subsystem->target->worker_count);
-	free(state->exclusion);
+	free(state->range_locks);
 	free(state);
 }
 
@@ -160,7 +160,7 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem,
 	if (!state)
 		return NULL;
 	state->subsystem = subsystem;
-	state->incarnation = ++subsystem->target->last_incarnation;
+	state->generation = ++subsystem->target->last_namespace_generation;
 	state->uses = (struct namespace_use *)((char *)state + uses_offset);
 	list_init(&state->in_leaving);
 	reservations_init(state);
@@ -225,7 +225,7 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 			      memory_order_release);
 	nsid_note_taken(state);
 	first_address_note_device(subsystem, bdev);
-	views_update_visibility(&state->namespace);
+	ns_visibility_update(&state->namespace);
 	stale_nsids_reset_gate(state);
 	return nsid;
 }

@@ -61,7 +61,7 @@ void namespace_start_removal(struct namespace_state *state, struct target_remova
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], NULL, memory_order_relaxed);
 	state->removal = removal;
 	list_append(&subsystem->leaving_namespaces, &state->in_leaving);
-	views_withdraw_namespace(&state->namespace);
+	ns_visibility_withdraw(&state->namespace);
 	mailbox_post(subsystem->target->workers[0].mailbox, &state->tour, visit_worker);
 }
 

@@ -56,7 +56,7 @@ static void flush_done_on_worker(struct bdev_io *io)
 	struct target_controller *controller = controller_of_flush(flush);
 
 	/* A removal of the namespace reaches the control thread after this message. */
-	namespace_let_go(flush->namespace, flushing_worker(controller));
+	namespace_put(flush->namespace, flushing_worker(controller));
 	mailbox_post(controller->subsystem->target->control_mailbox, &flush->message,
 		     flush_returned);
 }
@@ -66,7 +66,7 @@ static void flush_on_worker(struct message *message)
 	struct shutdown_flush *flush = container_of(message, struct shutdown_flush, message);
 	const struct target_thread *worker = flushing_worker(controller_of_flush(flush));
 
-	namespace_hold(flush->namespace, worker);
+	namespace_get(flush->namespace, worker);
 	flush->io = (struct bdev_io){.operation = BDEV_FLUSH, .done = flush_done_on_worker};
 	bdev_submit(worker->bdevs, flush->namespace->bdev, &flush->io);
 }
@@ -77,7 +77,7 @@ static bool flush_next_namespace(struct target_controller *controller)
 	struct shutdown_flush *flush = &controller->flush;
 
 	do {
-		flush->namespace = view_next_namespace(controller, flush->last_nsid);
+		flush->namespace = controller_next_namespace(controller, flush->last_nsid);
 		if (!flush->namespace)
 			return false;
 		flush->last_nsid = flush->namespace->nsid;

@@ -19,7 +19,7 @@ void target_queue_init(struct target_queue *queue, struct target *target)
 
 bool target_queue_is_ready(const struct target_queue *queue)
 {
-	return queue->controller && !queue->authentication.is_owed;
+	return queue->controller && !queue->authentication.is_required;
 }
 
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
@@ -32,9 +32,9 @@ static void stop_io_queue(struct target_queue *queue)
 {
 	/* Here and not at the detach: the host may see the end before the control thread does. */
 	if (queue->writes_in_backend)
-		fence_raise(queue);
+		write_hold_begin(queue);
 	else
-		fence_note_writes_ended(queue);
+		write_hold_note_writes_ended(queue);
 	fence_abort_held_writes(queue);
 	parking_abort_all(queue);
 }
@@ -59,7 +59,7 @@ void target_queue_detach(struct target_queue *queue)
 	queue->attached = false;
 	authentication_cancel(queue);
 	if (queue->qid)
-		fence_raise(queue);
+		write_hold_begin(queue);
 	else if (queue->controller)
 		controller_end(queue->controller);
 	removals_advance(queue->target);

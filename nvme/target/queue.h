@@ -47,7 +47,7 @@ struct target_request {
 	/* The target's. */
 	struct bdev_io io;
 	struct target_namespace *namespace; /* may be gone unless the request is in its backend */
-	uint64_t incarnation;		    /* of the namespace for which it was prepared */
+	uint64_t generation;		    /* of the namespace for which it was prepared */
 	struct list waiting;		    /* for a fence to fall, or for an event */
 	struct list in_writes;		    /* this and the next: see barrier.h */
 	uint64_t write_number;
@@ -77,7 +77,7 @@ struct target_transport_ops {
 };
 
 /* A queue's counters when its controller went on trial. See trial.c. */
-struct queue_trial {
+struct queue_liveness {
 	uint64_t arrivals, completions, input_pauses;
 	uint64_t heard_at;
 	bool reads_backlog;
@@ -91,7 +91,7 @@ struct queue_authentication {
 
 	/* On the control thread. */
 	struct authentication_session *session;
-	bool is_owed, has_succeeded;
+	bool is_required, has_succeeded;
 };
 
 /* Asked on the control thread, for each valid Connect. After false, the host hears "busy". */
@@ -150,10 +150,10 @@ struct target_queue {
 	struct list in_controller;
 	bool attached; /* it owns its queue id */
 	uint64_t arrivals_seen;
-	struct queue_trial trial;
+	struct queue_liveness liveness;
 
 	/* The target's, between the two. */
-	atomic_uint fence_state;
+	atomic_uint hold_state;
 	atomic_bool is_drained;
 	struct queue_authentication authentication;
 };

@@ -143,7 +143,7 @@ static struct target_request *next_in_lane(const struct target_request *request)
 static struct target_request *find_lane(const struct target_request *request)
 {
 	list_for_each(struct target_request, leader, &request->queue->lanes, turn.in_lanes) {
-		if (leader->incarnation == request->incarnation &&
+		if (leader->generation == request->generation &&
 		    !leader->turn.bytes_written == !request->turn.bytes_written)
 			return leader;
 	}

@@ -18,7 +18,7 @@ static bool is_unauthorized(const struct target_queue *queue)
 	const struct target_subsystem *subsystem = queue->controller->subsystem;
 
 	return !subsystem_allows_host(subsystem, queue->host->nqn, queue) ||
-	       (!queue->authentication.has_succeeded && !queue->authentication.is_owed &&
+	       (!queue->authentication.has_succeeded && !queue->authentication.is_required &&
 		host_must_authenticate(subsystem, queue->host->nqn));
 }
 

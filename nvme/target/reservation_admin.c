@@ -33,7 +33,7 @@ void reservations_notify(const struct namespace_state *state,
 
 		if (type && !(state->reservations.masked_notices & 1 << type) && registered &&
 		    registered != reservation_table_find(before, sender) &&
-		    view_find_namespace(controller, state->namespace.nsid))
+		    controller_find_namespace(controller, state->namespace.nsid))
 			notify(controller, state->namespace.nsid, type);
 	}
 }
@@ -65,7 +65,7 @@ static struct namespace_state *next_named(const struct target_request *request, 
 
 	for (uint32_t nsid = MAX(first, after + 1); nsid <= last; nsid++) {
 		const struct target_namespace *found =
-			view_find_namespace(request->queue->controller, nsid);
+			controller_find_namespace(request->queue->controller, nsid);
 
 		if (found && !found->is_shared)
 			return namespace_state(found);

@@ -6,17 +6,17 @@
  *   2. Have the store make the copy durable. If it persists and there is a ptpl_file, write that
  *      too, on a thread of its own. A failure ends here, and puts the old table back.
  *   3. Publish the copy, and notify the hosts concerned.
- *   4. Send a barrier round the workers. Then none reads the old table, and no write of a host
+ *   4. Send a drain round the workers. Then none reads the old table, and no write of a host
  *      that the change has fenced is in the backend.
  *
  * The next change waits for step 4 too, and so does a report: a second host that fences the same
  * node must not be told that its key is gone while its writes may still land.
  */
 #include "nvme/support/log.h"
-#include "nvme/target/barrier.h"
 #include "nvme/target/controller.h"
 #include "nvme/target/gates.h"
 #include "nvme/target/reservation_file.h"
+#include "nvme/target/write_drain.h"
 
 #include <inttypes.h>
 
@@ -32,7 +32,7 @@ struct job {
 	struct target_store_sync sync;
 	pthread_t writer;
 	struct error error;
-	struct write_barrier barrier;
+	struct write_drain drain;
 };
 
 static void begin(struct message *message);
@@ -72,9 +72,9 @@ static bool aborts(const struct reservation_action *action)
 }
 
 /* The new table forbids it, or a Preempt or Clear has just taken its host's key. */
-static bool is_fenced_write(const struct write_barrier *barrier, const struct target_request *write)
+static bool is_fenced_write(const struct write_drain *drain, const struct target_request *write)
 {
-	const struct job *job = container_of(barrier, struct job, barrier);
+	const struct job *job = container_of(drain, struct job, drain);
 	const struct reservation_action *action = &job->change->action;
 
 	if (write->namespace != &job->state->namespace)
@@ -104,13 +104,13 @@ static void abort_waiting_commands(const struct job *job)
 
 		if (reservation_table_find(job->before, host) &&
 		    !reservation_table_find(job->after, host))
-			controller->view.aborts[state->namespace.nsid - 1]++;
+			controller->visibility.aborts[state->namespace.nsid - 1]++;
 	}
 }
 
-static void barrier_passed(struct write_barrier *barrier)
+static void writes_drained(struct write_drain *drain)
 {
-	struct job *job = container_of(barrier, struct job, barrier);
+	struct job *job = container_of(drain, struct job, drain);
 
 	reservations_free_table(job->before);
 	finish(job, NVME_SC_SUCCESS);
@@ -142,10 +142,10 @@ static void publish(struct job *job)
 		abort_waiting_commands(job);
 	log_fencing(job);
 	reservations_notify(state, job->before, job->change->action.sender, job->notices);
-	job->barrier.concerns = is_fenced_write;
-	job->barrier.passed = barrier_passed;
-	job->barrier.home = control_mailbox(state);
-	write_barrier_start(&job->barrier, state->subsystem->target);
+	job->drain.concerns = is_fenced_write;
+	job->drain.passed = writes_drained;
+	job->drain.home = control_mailbox(state);
+	write_drain_start(&job->drain, state->subsystem->target);
 }
 
 static void fail_to_persist(struct job *job)
@@ -238,7 +238,7 @@ static nvme_status_t check_again(const struct job *job)
 		return NVME_SC_ABORT_QUEUE;
 	if (list_is_linked(&job->state->in_leaving))
 		return REFUSED(NVME_SC_INVALID_FIELD);
-	return view_admin_refusal(job->change->request);
+	return check_admin_access(job->change->request);
 }
 
 static nvme_status_t decide(struct job *job)

@@ -83,9 +83,10 @@ bool reservations_conflict(const struct target_request *request)
 
 uint32_t reservations_aborts(const struct target_request *request)
 {
-	/* Relaxed: the Preempt and Abort completes only after a barrier's message. */
-	return atomic_load_explicit(&request->queue->controller->view.aborts[request->sqe.nsid - 1],
-				    memory_order_relaxed);
+	/* Relaxed: the Preempt and Abort completes only after a drain's message. */
+	return atomic_load_explicit(
+		&request->queue->controller->visibility.aborts[request->sqe.nsid - 1],
+		memory_order_relaxed);
 }
 
 uint8_t reservations_capabilities(const struct target_namespace *namespace)

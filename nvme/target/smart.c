@@ -98,10 +98,10 @@ nvme_status_t smart_log_write(struct target_request *request, struct log_window 
 		.page.spare_thresh = NOMINAL_SPARE_THRESHOLD_PERCENT,
 	};
 
-	if (!wants_all && !view_find_namespace(controller, nsid))
+	if (!wants_all && !controller_find_namespace(controller, nsid))
 		return refuse_nsid(request);
-	for (const struct target_namespace *each = view_next_namespace(controller, 0); each;
-	     each = view_next_namespace(controller, each->nsid)) {
+	for (const struct target_namespace *each = controller_next_namespace(controller, 0); each;
+	     each = controller_next_namespace(controller, each->nsid)) {
 		if (!wants_all && each->nsid != nsid)
 			continue;
 		add_counts(&summary, each);

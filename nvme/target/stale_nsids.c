@@ -34,7 +34,7 @@ static bool waits_for_other_path(const struct target_controller *controller,
 
 	return state->data.instance && controller->known_host &&
 	       target->now - MAX(state->added_at, target->started_at) < OTHER_PATH_PATIENCE &&
-	       known_host_holds_namesake(controller->known_host, state);
+	       known_host_has_same_identifiers_elsewhere(controller->known_host, state);
 }
 
 static bool note_seen(struct target_controller *controller, const struct namespace_state *state)
@@ -134,7 +134,7 @@ void stale_nsids_after_list(struct target_controller *controller, uint32_t after
 		struct seen_namespace *seen = &controller->seen.entries[i];
 
 		if (seen->nsid <= after || seen->nsid > last || seen->stage > SEEN_OMITTED ||
-		    view_find_namespace(controller, seen->nsid))
+		    controller_find_namespace(controller, seen->nsid))
 			continue;
 		seen->stage = SEEN_OMITTED;
 		if (successor_of(controller, seen)) {
@@ -157,7 +157,7 @@ void stale_nsids_note_event(struct target_controller *controller)
 static bool any_misses(const struct list *controllers, uint32_t nsid)
 {
 	list_for_each(struct target_controller, controller, controllers, in_subsystem) {
-		if (view_state(controller, nsid) == VIEW_HIDDEN)
+		if (controller_ns_state(controller, nsid) == NS_HIDDEN)
 			return true;
 	}
 	return false;
@@ -179,14 +179,14 @@ void stale_nsids_note_identify(struct target_controller *controller, uint32_t ns
 		queue_find_namespace(controller->admin_queue, nsid);
 
 	seen_remove(&controller->seen, nsid);
-	view_update_visibility(controller, namespace, false);
+	ns_visibility_update_one(controller, namespace, false);
 	stale_nsids_reset_gate(namespace_state(namespace));
 
 	/* Linux has refused the new namespace on any path that found it while this held the old. */
 	list_for_each(struct target_controller, other, &controller->subsystem->controllers,
 		      in_subsystem) {
 		if (other != controller && other->host == controller->host &&
-		    view_find_namespace(other, nsid))
+		    controller_find_namespace(other, nsid))
 			events_note_namespace_changed_for(other, nsid);
 	}
 }
@@ -201,8 +201,8 @@ bool stale_nsids_join(struct target_controller *controller)
 		return false;
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		view_update_visibility(controller, each, false);
-		if (view_find_namespace(controller, each->nsid) ||
+		ns_visibility_update_one(controller, each, false);
+		if (controller_find_namespace(controller, each->nsid) ||
 		    !namespace_is_visible_to(each, controller->host->nqn))
 			continue;
 		namespace_set_gate(namespace_state(each), GATE_ACCESS, true);
@@ -222,13 +222,13 @@ void stale_nsids_tick(struct target_controller *controller)
 	controller->waits_for_other_path = false;
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		if (view_find_namespace(controller, each->nsid))
+		if (controller_find_namespace(controller, each->nsid))
 			continue;
 		if (waits_for_other_path(controller, namespace_state(each)))
 			controller->waits_for_other_path = true;
 		else if (stale_nsid_is_offered(controller, each->nsid))
 			events_note_namespace_changed_for(controller, each->nsid);
 		else if (!seen_find(&controller->seen, each->nsid))
-			view_update_visibility(controller, each, true);
+			ns_visibility_update_one(controller, each, true);
 	}
 }

@@ -50,13 +50,13 @@ static int check_options(struct target *target, const struct target_subsystem_op
 	if (nqn_check("subsystem NQN", options->nqn, error))
 		return error->code;
 
-	const struct target_subsystem *namesake = target_find_subsystem(target, options->nqn);
+	const struct target_subsystem *existing = target_find_subsystem(target, options->nqn);
 
-	if (namesake && namesake->is_leaving)
+	if (existing && existing->is_leaving)
 		return error_set(error, -EBUSY,
 				 "subsystem %s is still being deleted; try again when that is done",
 				 options->nqn);
-	if (namesake)
+	if (existing)
 		return error_set(error, -EEXIST, "subsystem %s exists already; choose another NQN",
 				 options->nqn);
 	if (target->subsystem_count > TARGET_MAX_SUBSYSTEMS) /* discovery is not counted */

@@ -84,8 +84,8 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	thread->index = index;
 	thread->clock.pass_time = &thread->clock.reading;
 	list_init(&thread->writes_in_backend);
-	list_init(&thread->barriers);
-	list_init(&thread->scratch.waiters);
+	list_init(&thread->drains);
+	list_init(&thread->bounce_buffers.waiters);
 	list_init(&thread->queues_with_parked);
 	list_init(&thread->queues_with_held_writes);
 	return thread;
@@ -99,7 +99,7 @@ void target_tick(struct target *target, uint64_t now)
 	authenticator_tick(&target->authenticator, now);
 	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
 		controller_tick(controller, now);
-	doubts_tick(target);
+	stale_checks_tick(target);
 	identify_wait_tick(target);
 	removals_advance(target);
 }

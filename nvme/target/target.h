@@ -115,8 +115,8 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 					struct mailbox *mailbox, struct bdev_thread *bdevs);
 
 /* Gives a worker memory for Compare and Copy: page-aligned, in the devices' DMA region. */
-#define TARGET_SCRATCH_SIZE (2 * MIB)
-void target_thread_set_scratch(struct target_thread *thread, void *memory);
+#define TARGET_BOUNCE_MEMORY_SIZE (2 * MIB)
+void target_thread_set_bounce_buffers(struct target_thread *thread, void *memory);
 
 /* `set_alarm` asks for one target_thread_wake() at `deadline`, in place of any it asked for. */
 void target_thread_set_alarm(struct target_thread *thread,

@@ -38,7 +38,7 @@ static struct fake_request *submit(struct fake_queue *queue, const void *message
 			   message, length);
 }
 
-/* The calculator is a real thread. */
+/* The crypto_thread is a real thread. */
 static struct fake_request *await(struct fake_request *command)
 {
 	struct pollfd wake = {.fd = fake.control_mailbox.wake_fd, .events = POLLIN};
@@ -187,7 +187,7 @@ static void a_newcomer_counts_only_once_it_has_authenticated(void **state)
 
 	struct fake_queue *newcomer = connect_admin_queue();
 
-	assert_int_equal(atomic_load(&admin->queue.host->fences), 0);
+	assert_int_equal(atomic_load(&admin->queue.host->write_holds), 0);
 	fake_set_cc(authenticate(newcomer), FAKE_CC_ENABLE);
 	assert_int_equal(
 		fake_write_block(authenticate(fake_io_queue(newcomer, 1)), 1, 0, 1)->status,
@@ -211,7 +211,7 @@ static void a_busy_calculator_holds_up_nothing_else(void **state)
 
 	(void)state;
 	sem_init(&calculator_may_go_on, 0, 0);
-	mailbox_post(&fake.target->authenticator.calculator.mailbox, &slow_work, occupy);
+	mailbox_post(&fake.target->authenticator.crypto_thread.mailbox, &slow_work, occupy);
 
 	struct fake_request *waiting[] = {negotiate(newcomer), negotiate(busy), negotiate(lost)};
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Compare and Copy, and the scratch memory that they share. */
-#include "nvme/target/scratch.h"
+#include "nvme/target/bounce_buffer.h"
 #include "tests/unit/support/fake_commands.h"
 
 #define SLOW 2
-#define CHUNK_BLOCKS (SCRATCH_SLOT_SIZE / FAKE_BLOCK_SIZE)
+#define CHUNK_BLOCKS (BOUNCE_BUFFER_SIZE / FAKE_BLOCK_SIZE)
 
 static struct fake_queue *admin, *queue;
 static struct slow_bdev *slow;
@@ -35,11 +35,11 @@ static struct fake_request *copy(uint32_t nsid, uint64_t from, uint64_t to, uint
 static void a_stalled_device_keeps_only_its_share_of_scratch(void **state)
 {
 	(void)state;
-	struct fake_request *stalled[3 * SCRATCH_SLOTS];
+	struct fake_request *stalled[3 * BOUNCE_BUFFER_COUNT];
 
 	for (unsigned i = 0; i < ARRAY_SIZE(stalled); i++)
 		stalled[i] = i % 2 ? compare_zeros(SLOW) : copy(SLOW, 1, 2 + i, 1);
-	assert_int_equal(slow->waiting_count, SCRATCH_SLOTS_PER_NAMESPACE);
+	assert_int_equal(slow->waiting_count, BOUNCE_BUFFERS_PER_NAMESPACE);
 	assert_int_equal(compare_zeros(1)->status, 0);
 	fake_drain(slow);
 	for (unsigned i = 0; i < ARRAY_SIZE(stalled); i++)
@@ -49,11 +49,11 @@ static void a_stalled_device_keeps_only_its_share_of_scratch(void **state)
 static void without_scratch_commands_wait(void **state)
 {
 	(void)state;
-	struct slow_bdev *disks[SCRATCH_SLOTS / SCRATCH_SLOTS_PER_NAMESPACE];
+	struct slow_bdev *disks[BOUNCE_BUFFER_COUNT / BOUNCE_BUFFERS_PER_NAMESPACE];
 
 	for (unsigned i = 0; i < ARRAY_SIZE(disks); i++) {
 		disks[i] = fake_add_slow_disk(10 + i);
-		for (unsigned slot = 0; slot < SCRATCH_SLOTS_PER_NAMESPACE; slot++)
+		for (unsigned slot = 0; slot < BOUNCE_BUFFERS_PER_NAMESPACE; slot++)
 			compare_zeros(10 + i);
 	}
 

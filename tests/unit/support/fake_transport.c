@@ -191,7 +191,7 @@ static void create_target(void)
 	for (unsigned i = 0; i < FAKE_WORKERS; i++) {
 		fake.workers[i] = target_add_worker(fake.target, i, &fake.worker_mailboxes[i],
 						    bdev_set_thread(fake.bdevs, i));
-		target_thread_set_scratch(fake.workers[i], fake.scratch[i]);
+		target_thread_set_bounce_buffers(fake.workers[i], fake.bounce_memory[i]);
 		fake.alarms[i] = NEVER;
 		target_thread_set_alarm(fake.workers[i], set_alarm, &fake.alarms[i]);
 	}
@@ -229,7 +229,7 @@ int fake_setup(void **state)
 	assert_non_null(fake.bdevs);
 	for (unsigned i = 0; i < FAKE_WORKERS; i++) {
 		assert_int_equal(mailbox_init(&fake.worker_mailboxes[i]), 0);
-		fake.scratch[i] = aligned_alloc(BUFFER_ALIGNMENT, TARGET_SCRATCH_SIZE);
+		fake.bounce_memory[i] = aligned_alloc(BUFFER_ALIGNMENT, TARGET_BOUNCE_MEMORY_SIZE);
 	}
 	create_target();
 	fake.subsystem = fake_add_subsystem(
@@ -252,7 +252,7 @@ int fake_teardown(void **state)
 	mailbox_destroy(&fake.control_mailbox);
 	for (unsigned i = 0; i < FAKE_WORKERS; i++) {
 		mailbox_destroy(&fake.worker_mailboxes[i]);
-		free(fake.scratch[i]);
+		free(fake.bounce_memory[i]);
 	}
 	return 0;
 }

@@ -60,7 +60,7 @@ extern struct fake_target {
 	struct bdev_set *bdevs;
 	struct mailbox control_mailbox, worker_mailboxes[FAKE_WORKERS];
 	struct target_thread *workers[FAKE_WORKERS];
-	void *scratch[FAKE_WORKERS];
+	void *bounce_memory[FAKE_WORKERS];
 	uint64_t alarms[FAKE_WORKERS]; /* when each worker wants to be woken */
 	struct list queues, requests;
 	struct error error;

@@ -10,10 +10,10 @@
 
 #include "nvme/target/internal.h"
 
-#define VIEW_HIDDEN 0
+#define NS_HIDDEN 0
 
-struct controller_view {
-	/* By NSID - 1: VIEW_HIDDEN, or an ANA state, which is optimized where there is no ANA. */
+struct ns_visibility {
+	/* By NSID - 1: NS_HIDDEN, or an ANA state, which is optimized where there is no ANA. */
 	_Atomic uint8_t *states;
 	_Atomic uint32_t *aborts; /* by NSID - 1: see reservations_aborts() */
 	_Atomic uint16_t port_id; /* with ANA: of the listener that the states last came from */
@@ -25,18 +25,19 @@ struct controller_view {
 };
 
 /* Before the controller is in any list. Fails only for lack of memory. */
-bool view_create(struct target_controller *controller);
-void view_destroy(struct target_controller *controller);
+bool ns_visibility_create(struct target_controller *controller);
+void ns_visibility_destroy(struct target_controller *controller);
 
 /* Shows or hides the namespace, by its mask and by what the host knew at its NSID. */
-void view_update_visibility(struct target_controller *controller,
-			    const struct target_namespace *namespace, bool tells_host);
+void ns_visibility_update_one(struct target_controller *controller,
+			      const struct target_namespace *namespace, bool tells_host);
 
 /* Each follows a change of the configuration, and raises the events that hosts are due. */
-void views_update_visibility(const struct target_namespace *namespace);
-void views_update_group(const struct target_namespace *namespace, uint32_t old_group);
-void views_update_paths(struct target_subsystem *subsystem, const struct target_listener *changed);
-void views_withdraw_namespace(const struct target_namespace *namespace);
+void ns_visibility_update(const struct target_namespace *namespace);
+void ns_visibility_update_group(const struct target_namespace *namespace, uint32_t old_group);
+void ns_visibility_update_paths(struct target_subsystem *subsystem,
+				const struct target_listener *changed);
+void ns_visibility_withdraw(const struct target_namespace *namespace);
 
 /*
  * A group has one state, so pending namespaces are reported in a group of their own, after those
@@ -50,25 +51,25 @@ static inline uint32_t reported_ana_group_count(const struct target_subsystem *s
 }
 
 /* Raises the ANA event that the host has missed, if any. */
-void view_catch_up(struct target_controller *controller);
+void ana_raise_missed_event(struct target_controller *controller);
 
 /* On any thread. `nsid` is from 1 to max_namespaces. */
-uint8_t view_state(const struct target_controller *controller, uint32_t nsid);
+uint8_t controller_ns_state(const struct target_controller *controller, uint32_t nsid);
 
 /* These two pass over what is hidden. */
-const struct target_namespace *view_find_namespace(const struct target_controller *controller,
-						   uint32_t nsid);
-const struct target_namespace *view_next_namespace(const struct target_controller *controller,
-						   uint32_t nsid);
+const struct target_namespace *controller_find_namespace(const struct target_controller *controller,
+							 uint32_t nsid);
+const struct target_namespace *controller_next_namespace(const struct target_controller *controller,
+							 uint32_t nsid);
 
 /* Why an admin command may not use the namespace that it names, or any if it names all. */
-nvme_status_t view_admin_refusal(const struct target_request *request);
+nvme_status_t check_admin_access(const struct target_request *request);
 
 /* The same for an I/O command behind GATE_ACCESS. */
-nvme_status_t view_io_refusal(const struct target_request *request);
+nvme_status_t check_io_access(const struct target_request *request);
 
 /* Whether I/O is served in that state. */
-static inline bool view_state_is_usable(uint8_t state)
+static inline bool ns_state_is_usable(uint8_t state)
 {
 	return state == NVME_ANA_STATE_OPTIMIZED || state == NVME_ANA_STATE_NONOPTIMIZED;
 }

@@ -9,7 +9,7 @@
  * has. trial.c weighs the evidence.
  *
  * A trial costs nothing until a newer controller wants to write. That write waits while the suspect
- * is put in quarantine: its own writes are held, and a barrier waits for those in a backend. A
+ * is put in quarantine: its own writes are held, and a drain waits for those in a backend. A
  * suspect that passes gets its writes back, and one that ends takes them with it. One that has just
  * been busy is first spared for a moment, which is usually enough for it to pass.
  *
@@ -22,19 +22,19 @@
 
 #include <limits.h>
 
-#define SPARING (200 * MILLISECOND)
+#define GRACE_BEFORE_HOLD (200 * MILLISECOND)
 #define LONGEST_HOLD (10 * SECOND)
 
-enum doubt_hold {
+enum hold_flag {
 	HOLD_FOR_SUSPECTS = 1 << 0,
-	HOLD_IN_QUARANTINE = 1 << 1,
-	HOLD_ANY = HOLD_FOR_SUSPECTS | HOLD_IN_QUARANTINE,
+	HOLD_AS_SUSPECT = 1 << 1,
+	HOLD_ANY = HOLD_FOR_SUSPECTS | HOLD_AS_SUSPECT,
 	HOLD_HAS_WRITE = 1 << 2, /* set by a worker, with HOLD_FOR_SUSPECTS */
-	HOLD_REFUSES = 1 << 3,
+	HOLD_FAILS_WRITES = 1 << 3,
 };
 
 #define for_each_sibling(sibling, host)                                                            \
-	list_for_each(struct target_controller, sibling, &(host)->controllers, doubt.in_host)
+	list_for_each(struct target_controller, sibling, &(host)->controllers, stale.in_host)
 
 static void review_host(struct target_host *host);
 
@@ -43,139 +43,139 @@ static struct target *target_of(const struct target_controller *controller)
 	return controller->subsystem->target;
 }
 
-static bool has_hold(const struct target_controller *controller, enum doubt_hold hold)
+static bool has_hold(const struct target_controller *controller, enum hold_flag hold)
 {
-	return atomic_load(&controller->doubt.holds) & hold;
+	return atomic_load(&controller->stale.holds) & hold;
 }
 
-static void hold(struct target_controller *controller, enum doubt_hold reason)
+static void hold(struct target_controller *controller, enum hold_flag reason)
 {
-	if (!(atomic_fetch_or(&controller->doubt.holds, reason) & HOLD_ANY))
-		atomic_fetch_add(&controller->host->fences, FENCES_ONE_DOUBT);
+	if (!(atomic_fetch_or(&controller->stale.holds, reason) & HOLD_ANY))
+		atomic_fetch_add(&controller->host->write_holds, WRITE_HOLD_ONE_CONTROLLER);
 }
 
 static void release(struct target_controller *controller, unsigned reasons)
 {
-	unsigned before = atomic_fetch_and(&controller->doubt.holds, ~reasons);
+	unsigned before = atomic_fetch_and(&controller->stale.holds, ~reasons);
 
 	if (!(before & HOLD_ANY & reasons))
 		return;
 	if (!(before & HOLD_ANY & ~reasons))
-		atomic_fetch_sub(&controller->host->fences, FENCES_ONE_DOUBT);
-	fence_wake_workers(target_of(controller));
+		atomic_fetch_sub(&controller->host->write_holds, WRITE_HOLD_ONE_CONTROLLER);
+	write_holds_recheck(target_of(controller));
 }
 
 /* Quarantine. */
 
-static bool is_suspects_write(const struct write_barrier *barrier,
-			      const struct target_request *write)
+static bool is_suspects_write(const struct write_drain *drain, const struct target_request *write)
 {
-	return &write->queue->controller->doubt.barrier == barrier;
+	return &write->queue->controller->stale.drain == drain;
 }
 
-static void barrier_passed(struct write_barrier *barrier)
+static void writes_drained(struct write_drain *drain)
 {
 	struct target_controller *suspect =
-		container_of(barrier, struct target_controller, doubt.barrier);
-	struct controller_doubt *doubt = &suspect->doubt;
+		container_of(drain, struct target_controller, stale.drain);
+	struct stale_check *stale = &suspect->stale;
 
-	doubt->barrier_is_out = false;
-	if (doubt->stage == QUARANTINE_CATCHING_UP)
-		doubt->stage = QUARANTINE_DUE;
-	else if (doubt->stage == QUARANTINE_DRAINING)
-		doubt->stage = QUARANTINE_DRAINED;
+	stale->drain_is_running = false;
+	if (stale->stage == SUSPECT_FINISHING_RELEASED)
+		stale->stage = SUSPECT_HOLD_DUE;
+	else if (stale->stage == SUSPECT_DRAINING)
+		stale->stage = SUSPECT_DRAINED;
 	if (!suspect->ended)
 		review_host(suspect->host);
 	queue_drop_reference(suspect->admin_queue);
 }
 
-static void start_barrier(struct target_controller *suspect, enum quarantine_stage stage)
+static void start_drain(struct target_controller *suspect, enum suspect_stage stage)
 {
-	struct controller_doubt *doubt = &suspect->doubt;
+	struct stale_check *stale = &suspect->stale;
 
-	doubt->stage = stage;
-	doubt->barrier_is_out = true;
-	doubt->barrier = (struct write_barrier){
+	stale->stage = stage;
+	stale->drain_is_running = true;
+	stale->drain = (struct write_drain){
 		.concerns = is_suspects_write,
-		.passed = barrier_passed,
+		.passed = writes_drained,
 		.home = target_of(suspect)->control_mailbox,
 	};
-	/* The controller must outlive the barrier, and it lives as long as this queue. */
+	/* The controller must outlive the drain, and it lives as long as this queue. */
 	queue_take_reference(suspect->admin_queue);
-	write_barrier_start(&doubt->barrier, target_of(suspect));
+	write_drain_start(&stale->drain, target_of(suspect));
 }
 
 /* Those go first, since their host may say nothing more until they are answered. */
 static bool has_held_writes(const struct target_controller *suspect)
 {
 	/* Two overdue ones would wait for each other. */
-	return (has_hold(suspect, HOLD_HAS_WRITE) && suspect->doubt.outlived) ||
-	       atomic_load(&suspect->host->fences) % FENCES_ONE_DOUBT;
+	return (has_hold(suspect, HOLD_HAS_WRITE) && suspect->stale.alive_after) ||
+	       atomic_load(&suspect->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
 }
 
-static void advance_quarantine(struct target_controller *suspect)
+static void advance_suspect_hold(struct target_controller *suspect)
 {
-	struct controller_doubt *doubt = &suspect->doubt;
+	struct stale_check *stale = &suspect->stale;
 	uint64_t now = target_of(suspect)->now;
 
-	if (doubt->stage == QUARANTINE_NONE) {
-		doubt->stage = QUARANTINE_SPARING;
-		if (doubt->last_arrival_at && now < doubt->last_arrival_at + SPARING)
-			doubt->spared_until = now + SPARING;
+	if (stale->stage == SUSPECT_NOT_HELD) {
+		stale->stage = SUSPECT_IN_GRACE;
+		if (stale->last_arrival_at && now < stale->last_arrival_at + GRACE_BEFORE_HOLD)
+			stale->grace_ends_at = now + GRACE_BEFORE_HOLD;
 	}
 	/* With its admin queue stopped it is about to end, and the fence takes over. */
-	if (now < doubt->spared_until || doubt->barrier_is_out || suspect->admin_queue->stopped)
+	if (now < stale->grace_ends_at || stale->drain_is_running || suspect->admin_queue->stopped)
 		return;
-	if (doubt->stage == QUARANTINE_SPARING && !has_held_writes(suspect)) {
-		start_barrier(suspect, QUARANTINE_CATCHING_UP);
-	} else if (doubt->stage == QUARANTINE_DUE) {
+	if (stale->stage == SUSPECT_IN_GRACE && !has_held_writes(suspect)) {
+		start_drain(suspect, SUSPECT_FINISHING_RELEASED);
+	} else if (stale->stage == SUSPECT_HOLD_DUE) {
 		log_debug("%s: holding the writes of controller %u until host %s shows that it "
 			  "still has it",
 			  suspect->subsystem->nqn, suspect->cntlid, suspect->host->nqn);
-		hold(suspect, HOLD_IN_QUARANTINE);
-		doubt->refuses_at = now + LONGEST_HOLD;
-		start_barrier(suspect, QUARANTINE_DRAINING);
+		hold(suspect, HOLD_AS_SUSPECT);
+		stale->fails_writes_at = now + LONGEST_HOLD;
+		start_drain(suspect, SUSPECT_DRAINING);
 	}
 }
 
-static void acquit(struct target_controller *suspect, uint64_t outlived)
+static void clear_suspicion(struct target_controller *suspect, uint64_t alive_after)
 {
-	struct controller_doubt *doubt = &suspect->doubt;
+	struct stale_check *stale = &suspect->stale;
 
 	/* So that newcomers in a row cannot keep its writes held for good. */
-	if (has_hold(suspect, HOLD_IN_QUARANTINE))
-		doubt->spared_until = target_of(suspect)->now + SPARING;
-	doubt->outlived = outlived;
-	doubt->trial = 0;
-	doubt->stage = QUARANTINE_NONE;
-	release(suspect, HOLD_IN_QUARANTINE | HOLD_REFUSES);
+	if (has_hold(suspect, HOLD_AS_SUSPECT))
+		stale->grace_ends_at = target_of(suspect)->now + GRACE_BEFORE_HOLD;
+	stale->alive_after = alive_after;
+	stale->checked_after = 0;
+	stale->stage = SUSPECT_NOT_HELD;
+	release(suspect, HOLD_AS_SUSPECT | HOLD_FAILS_WRITES);
 }
 
 /* Verdicts. */
 
-static void advance_trial(struct target_controller *controller)
+static void advance_liveness_check(struct target_controller *controller)
 {
-	struct controller_doubt *doubt = &controller->doubt;
+	struct stale_check *stale = &controller->stale;
 	uint64_t newest = controller->host->last_serial;
 
-	if (doubt->outlived == newest)
+	if (stale->alive_after == newest)
 		return;
-	if (!trial_is_needed(controller))
-		acquit(controller, newest);
-	else if (doubt->trial && trial_is_passed(controller))
-		acquit(controller, doubt->trial);
+	if (!liveness_check_is_needed(controller))
+		clear_suspicion(controller, newest);
+	else if (stale->checked_after && liveness_check_is_passed(controller))
+		clear_suspicion(controller, stale->checked_after);
 	/* A trial that has evidence runs to its end, and controllers newer than it wait. */
-	if (doubt->outlived != newest &&
-	    (!doubt->trial || (doubt->trial != newest && !trial_has_evidence(controller))))
-		trial_start(controller);
+	if (stale->alive_after != newest &&
+	    (!stale->checked_after ||
+	     (stale->checked_after != newest && !liveness_check_has_evidence(controller))))
+		liveness_check_start(controller);
 }
 
 /* The newest controller that need not wait for this one. */
 static uint64_t lets_write(const struct target_controller *controller)
 {
-	const struct controller_doubt *doubt = &controller->doubt;
+	const struct stale_check *stale = &controller->stale;
 
-	return doubt->stage == QUARANTINE_DRAINED ? doubt->trial : doubt->outlived;
+	return stale->stage == SUSPECT_DRAINED ? stale->checked_after : stale->alive_after;
 }
 
 /* The two controllers that come first by some measure, so that each can find the first other. */
@@ -203,43 +203,43 @@ static void review_host(struct target_host *host)
 	struct first_two allowed = {.values = {UINT64_MAX, UINT64_MAX}}, writers = {0};
 
 	for_each_sibling(controller, host) {
-		advance_trial(controller);
+		advance_liveness_check(controller);
 		rank(&allowed, controller, lets_write(controller), false);
 	}
 	for_each_sibling(controller, host) {
-		if (controller->doubt.serial <= first_other(&allowed, controller))
+		if (controller->stale.serial <= first_other(&allowed, controller))
 			release(controller, HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE);
 		else
 			hold(controller, HOLD_FOR_SUSPECTS);
 		if (has_hold(controller, HOLD_HAS_WRITE))
-			rank(&writers, controller, controller->doubt.serial, true);
+			rank(&writers, controller, controller->stale.serial, true);
 	}
 	for_each_sibling(controller, host) {
 		if (lets_write(controller) < first_other(&writers, controller))
-			advance_quarantine(controller);
+			advance_suspect_hold(controller);
 	}
 }
 
 static void review_all(struct target *target)
 {
 	list_for_each(struct target_controller, controller, &target->controllers, in_target) {
-		if (controller->host->controllers.next == &controller->doubt.in_host)
+		if (controller->host->controllers.next == &controller->stale.in_host)
 			review_host(controller->host);
 	}
 }
 
-void doubt_add_controller(struct target_controller *controller)
+void stale_check_add_controller(struct target_controller *controller)
 {
-	struct controller_doubt *doubt = &controller->doubt;
+	struct stale_check *stale = &controller->stale;
 
-	doubt->serial = doubt->outlived = ++controller->host->last_serial;
-	list_append(&controller->host->controllers, &doubt->in_host);
+	stale->serial = stale->alive_after = ++controller->host->last_serial;
+	list_append(&controller->host->controllers, &stale->in_host);
 	review_host(controller->host);
 }
 
-void doubt_remove_controller(struct target_controller *controller)
+void stale_check_remove_controller(struct target_controller *controller)
 {
-	list_remove(&controller->doubt.in_host);
+	list_remove(&controller->stale.in_host);
 	release(controller, UINT_MAX);
 	review_host(controller->host);
 }
@@ -249,22 +249,22 @@ void doubt_remove_controller(struct target_controller *controller)
 /* A host without Keep Alive may say nothing until it has an answer, so it gets one. */
 static void limit_hold(struct target_controller *controller, uint64_t now)
 {
-	struct controller_doubt *doubt = &controller->doubt;
+	struct stale_check *stale = &controller->stale;
 
-	if (!has_hold(controller, HOLD_IN_QUARANTINE))
+	if (!has_hold(controller, HOLD_AS_SUSPECT))
 		return;
-	atomic_fetch_and(&doubt->holds, ~HOLD_REFUSES);
-	if (now < doubt->refuses_at || trial_has_evidence(controller))
+	atomic_fetch_and(&stale->holds, ~HOLD_FAILS_WRITES);
+	if (now < stale->fails_writes_at || liveness_check_has_evidence(controller))
 		return;
-	doubt->refuses_at = now + LONGEST_HOLD;
-	atomic_fetch_or(&doubt->holds, HOLD_REFUSES);
-	fence_wake_workers(target_of(controller));
+	stale->fails_writes_at = now + LONGEST_HOLD;
+	atomic_fetch_or(&stale->holds, HOLD_FAILS_WRITES);
+	write_holds_recheck(target_of(controller));
 }
 
-void doubts_tick(struct target *target)
+void stale_checks_tick(struct target *target)
 {
 	list_for_each(struct target_controller, controller, &target->controllers, in_target) {
-		trial_tick(controller, target->now);
+		liveness_check_tick(controller, target->now);
 		limit_hold(controller, target->now);
 	}
 	review_all(target);
@@ -280,9 +280,9 @@ static void review_for_worker(struct message *message)
 	review_all(target);
 }
 
-bool doubt_holds_writes(const struct target_queue *queue)
+bool stale_check_holds_writes(const struct target_queue *queue)
 {
-	atomic_uint *holds = &queue->controller->doubt.holds;
+	atomic_uint *holds = &queue->controller->stale.holds;
 	unsigned seen = atomic_load(holds);
 	struct target *target = queue->target;
 
@@ -295,7 +295,7 @@ bool doubt_holds_writes(const struct target_queue *queue)
 	return seen & HOLD_ANY;
 }
 
-bool doubt_refuses_held_writes(const struct target_queue *queue)
+bool stale_check_fails_held_writes(const struct target_queue *queue)
 {
-	return has_hold(queue->controller, HOLD_REFUSES);
+	return has_hold(queue->controller, HOLD_FAILS_WRITES);
 }

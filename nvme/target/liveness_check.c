@@ -13,7 +13,7 @@
 
 #define GRACE (500 * MILLISECOND) /* a delayed acknowledgement and one retransmission */
 
-static bool bears_witness(const struct target_queue *queue)
+static bool can_show_liveness(const struct target_queue *queue)
 {
 	return queue->attached && target_queue_is_ready(queue);
 }
@@ -33,10 +33,10 @@ static struct target_queue *next_queue(const struct target_controller *controlle
 	for (struct target_queue *queue = (controller)->admin_queue; queue;                        \
 	     queue = next_queue(controller, queue))
 
-bool trial_is_needed(const struct target_controller *controller)
+bool liveness_check_is_needed(const struct target_controller *controller)
 {
 	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
-		if (bears_witness(queue))
+		if (can_show_liveness(queue))
 			return true;
 	}
 	return false;
@@ -47,7 +47,7 @@ static bool has_paused(const struct target_queue *queue)
 {
 	uint64_t pauses = counter_read(&queue->input_pauses);
 
-	return pauses != queue->trial.input_pauses || pauses % 2;
+	return pauses != queue->liveness.input_pauses || pauses % 2;
 }
 
 /* So it counts again only after a whole tick without a pause. */
@@ -55,22 +55,23 @@ static void discount_backlog(struct target_queue *queue)
 {
 	bool paused = has_paused(queue);
 
-	if (!paused && !queue->trial.reads_backlog)
+	if (!paused && !queue->liveness.reads_backlog)
 		return;
 	if (paused)
-		queue->trial.input_pauses = counter_read(&queue->input_pauses);
-	queue->trial.arrivals = counter_read(&queue->arrivals);
-	queue->trial.heard_at = 0;
-	queue->trial.reads_backlog = paused;
+		queue->liveness.input_pauses = counter_read(&queue->input_pauses);
+	queue->liveness.arrivals = counter_read(&queue->arrivals);
+	queue->liveness.heard_at = 0;
+	queue->liveness.reads_backlog = paused;
 }
 
 static bool is_heard(const struct target_queue *queue)
 {
-	return bears_witness(queue) && counter_read(&queue->arrivals) != queue->trial.arrivals &&
-	       !has_paused(queue) && !queue->trial.reads_backlog;
+	return can_show_liveness(queue) &&
+	       counter_read(&queue->arrivals) != queue->liveness.arrivals && !has_paused(queue) &&
+	       !queue->liveness.reads_backlog;
 }
 
-bool trial_has_evidence(const struct target_controller *controller)
+bool liveness_check_has_evidence(const struct target_controller *controller)
 {
 	for_each_queue_of(controller) {
 		if (is_heard(queue))
@@ -79,26 +80,26 @@ bool trial_has_evidence(const struct target_controller *controller)
 	return false;
 }
 
-bool trial_is_passed(const struct target_controller *controller)
+bool liveness_check_is_passed(const struct target_controller *controller)
 {
 	for_each_queue_of(controller) {
-		const struct queue_trial *trial = &queue->trial;
+		const struct queue_liveness *liveness = &queue->liveness;
 
-		if (bears_witness(queue) &&
-		    counter_read(&queue->completions) - trial->completions > queue->entries)
+		if (can_show_liveness(queue) &&
+		    counter_read(&queue->completions) - liveness->completions > queue->entries)
 			return true;
-		if (is_heard(queue) && trial->heard_at &&
-		    controller->subsystem->target->now - trial->heard_at >= GRACE)
+		if (is_heard(queue) && liveness->heard_at &&
+		    controller->subsystem->target->now - liveness->heard_at >= GRACE)
 			return true;
 	}
 	return false;
 }
 
-void trial_start(struct target_controller *controller)
+void liveness_check_start(struct target_controller *controller)
 {
-	controller->doubt.trial = controller->host->last_serial;
+	controller->stale.checked_after = controller->host->last_serial;
 	for_each_queue_of(controller) {
-		queue->trial = (struct queue_trial){
+		queue->liveness = (struct queue_liveness){
 			.arrivals = counter_read(&queue->arrivals),
 			.completions = counter_read(&queue->completions),
 			.input_pauses = counter_read(&queue->input_pauses),
@@ -107,28 +108,28 @@ void trial_start(struct target_controller *controller)
 }
 
 /* Not by completions, as Keep Alive does: a slow backend makes those during a partition too. */
-void trial_tick(struct target_controller *controller, uint64_t now)
+void liveness_check_tick(struct target_controller *controller, uint64_t now)
 {
-	struct controller_doubt *doubt = &controller->doubt;
+	struct stale_check *stale = &controller->stale;
 	uint64_t keep_alive = controller->features.keep_alive_ms * MILLISECOND;
 
 	for_each_queue_of(controller) {
 		uint64_t arrivals = counter_read(&queue->arrivals);
 
-		if (bears_witness(queue) && arrivals != queue->arrivals_seen) {
-			doubt->last_arrival_at = now;
-			doubt->is_overdue = false;
+		if (can_show_liveness(queue) && arrivals != queue->arrivals_seen) {
+			stale->last_arrival_at = now;
+			stale->is_overdue = false;
 		}
 		queue->arrivals_seen = arrivals;
 		discount_backlog(queue);
-		if (doubt->trial && !queue->trial.heard_at && is_heard(queue))
-			queue->trial.heard_at = now;
+		if (stale->checked_after && !queue->liveness.heard_at && is_heard(queue))
+			queue->liveness.heard_at = now;
 	}
 	/* Hosts speak every half timeout, and give up a whole one after they have spoken in vain.
 	 */
-	if (keep_alive && !doubt->is_overdue && now - doubt->last_arrival_at > keep_alive / 4 * 3) {
-		doubt->is_overdue = true;
-		doubt->outlived = 0;
-		trial_start(controller);
+	if (keep_alive && !stale->is_overdue && now - stale->last_arrival_at > keep_alive / 4 * 3) {
+		stale->is_overdue = true;
+		stale->alive_after = 0;
+		liveness_check_start(controller);
 	}
 }

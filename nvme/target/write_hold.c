@@ -13,11 +13,11 @@
  *
  * doubt.c holds the writes of single controllers in the same lists.
  */
-#include "nvme/target/doubt.h"
+#include "nvme/target/stale_controller.h"
 
-enum fence_state {
-	FENCE_RAISED = 1 << 0,
-	FENCE_WRITES_ENDED = 1 << 1,
+enum hold_state {
+	HOLD_BEGUN = 1 << 0,
+	HOLD_WRITES_ENDED = 1 << 1,
 };
 
 static struct target_request *first_held_write(struct target_queue *queue)
@@ -25,18 +25,19 @@ static struct target_request *first_held_write(struct target_queue *queue)
 	return list_first(&queue->held_writes, struct target_request, waiting);
 }
 
-bool fence_concerns(const struct target_queue *queue)
+bool write_hold_concerns(const struct target_queue *queue)
 {
-	/* In this order: an ending controller's fences are up before its doubt is forgotten. */
-	return doubt_holds_writes(queue) || atomic_load(&queue->host->fences) % FENCES_ONE_DOUBT;
+	/* In this order: an ending controller's fences are up before its stale is forgotten. */
+	return stale_check_holds_writes(queue) ||
+	       atomic_load(&queue->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
 }
 
 static void resume_queue(struct target_queue *queue)
 {
 	queue_take_reference(queue);
-	while (!list_is_empty(&queue->held_writes) && doubt_refuses_held_writes(queue))
+	while (!list_is_empty(&queue->held_writes) && stale_check_fails_held_writes(queue))
 		request_complete_waiting(first_held_write(queue), NVME_SC_TRAN_TPORT_ERROR);
-	while (!list_is_empty(&queue->held_writes) && !fence_is_up(queue)) {
+	while (!list_is_empty(&queue->held_writes) && !write_hold_applies(queue)) {
 		struct target_request *request = first_held_write(queue);
 
 		list_remove(&request->waiting);
@@ -52,24 +53,24 @@ static void resume_queue(struct target_queue *queue)
 
 static void resume_thread(struct message *message)
 {
-	struct target_thread *thread = container_of(message, struct target_thread, fence_fell);
+	struct target_thread *thread = container_of(message, struct target_thread, recheck);
 	struct list queues;
 
 	/* An exchange, so that the fences read below are no older than any skipped posting. */
-	atomic_exchange(&thread->fence_fell_is_posted, false);
+	atomic_exchange(&thread->recheck_is_posted, false);
 	list_init(&queues);
 	list_move_all(&queues, &thread->queues_with_held_writes);
 	while (!list_is_empty(&queues))
 		resume_queue(list_first(&queues, struct target_queue, in_thread));
 }
 
-void fence_wake_workers(struct target *target)
+void write_holds_recheck(struct target *target)
 {
 	for (unsigned i = 0; i < target->worker_count; i++) {
 		struct target_thread *thread = &target->workers[i];
 
-		if (!atomic_exchange(&thread->fence_fell_is_posted, true))
-			mailbox_post(thread->mailbox, &thread->fence_fell, resume_thread);
+		if (!atomic_exchange(&thread->recheck_is_posted, true))
+			mailbox_post(thread->mailbox, &thread->recheck, resume_thread);
 	}
 }
 
@@ -77,31 +78,31 @@ static void lower(struct target_queue *queue)
 {
 	struct target *target = queue->target;
 
-	if (atomic_fetch_sub(&queue->host->fences, 1) % FENCES_ONE_DOUBT == 1)
-		fence_wake_workers(target);
+	if (atomic_fetch_sub(&queue->host->write_holds, 1) % WRITE_HOLD_ONE_CONTROLLER == 1)
+		write_holds_recheck(target);
 }
 
 /* On the control thread or the queue's, any number of times. */
-void fence_raise(struct target_queue *queue)
+void write_hold_begin(struct target_queue *queue)
 {
 	unsigned untouched = 0;
 
-	if (atomic_load(&queue->fence_state) != untouched)
+	if (atomic_load(&queue->hold_state) != untouched)
 		return;
 	/* Count first: the worker may lower the fence as soon as the state says it is raised. */
-	atomic_fetch_add(&queue->host->fences, 1);
-	if (!atomic_compare_exchange_strong(&queue->fence_state, &untouched, FENCE_RAISED))
+	atomic_fetch_add(&queue->host->write_holds, 1);
+	if (!atomic_compare_exchange_strong(&queue->hold_state, &untouched, HOLD_BEGUN))
 		lower(queue);
 }
 
 /* On the queue's thread: it has stopped, and has no write in a backend. */
-void fence_note_writes_ended(struct target_queue *queue)
+void write_hold_note_writes_ended(struct target_queue *queue)
 {
-	if (atomic_fetch_or(&queue->fence_state, FENCE_WRITES_ENDED) == FENCE_RAISED)
+	if (atomic_fetch_or(&queue->hold_state, HOLD_WRITES_ENDED) == HOLD_BEGUN)
 		lower(queue);
 }
 
-void fence_hold_write(struct target_request *request)
+void write_hold_wait(struct target_request *request)
 {
 	struct target_queue *queue = request->queue;
 

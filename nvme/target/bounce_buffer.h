@@ -8,17 +8,18 @@
 
 #include "nvme/target/internal.h"
 
-#define SCRATCH_SLOT_SIZE (TARGET_SCRATCH_SIZE / SCRATCH_SLOTS)
-#define SCRATCH_SLOTS_PER_NAMESPACE 4
+#define BOUNCE_BUFFER_SIZE (TARGET_BOUNCE_MEMORY_SIZE / BOUNCE_BUFFER_COUNT)
+#define BOUNCE_BUFFERS_PER_NAMESPACE 4
 
 /* Runs `next`, perhaps at once, with a slot in `io.buffer`. The caller holds the namespace. */
-void scratch_get(struct target_request *request, request_step_t *next);
-void scratch_put(struct target_request *request);
+void bounce_buffer_get(struct target_request *request, request_step_t *next);
+void bounce_buffer_put(struct target_request *request);
 
 /* Gets another slot in the worker's next pass, so that a long command does not monopolize it. */
-void scratch_get_later(struct target_request *request, request_step_t *next);
+void bounce_buffer_get_later(struct target_request *request, request_step_t *next);
 
-static inline uint32_t scratch_chunk_blocks(const struct target_request *request, uint32_t left)
+static inline uint32_t bounce_buffer_chunk_blocks(const struct target_request *request,
+						  uint32_t left)
 {
-	return MIN(left, SCRATCH_SLOT_SIZE / request->namespace->bdev->block_size);
+	return MIN(left, BOUNCE_BUFFER_SIZE / request->namespace->bdev->block_size);
 }

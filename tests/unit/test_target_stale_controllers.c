@@ -188,7 +188,7 @@ static void a_live_path_with_a_stuck_write_holds_nobody_up(void **state)
 	fake_pass_time(GRACE_AND_A_TICK);
 	assert_int_equal(write->status, 0);
 
-	/* The first barrier is still out, and is older than this write. */
+	/* The first drain is still out, and is older than this write. */
 	write_block(first, SLOW_NSID, 1);
 	fake_pass_time(SECOND);
 	write = write_block(connect_path(FAKE_HOST), 1, 3);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "nvme/target/exclusion.h"
+#include "nvme/target/range_lock.h"
 
 #include "nvme/target/fused.h"
 #include "nvme/target/gates.h"
@@ -9,13 +9,13 @@
 #define COUNT_BITS 8 /* a device has at most 2^54 blocks */
 
 struct claim {
-	struct write_barrier barrier;
+	struct write_drain drain;
 	struct target_request *owner; /* NULL if the claim is free */
 	const struct target_namespace *namespace;
 };
 
 /* Made at a namespace's first pair. Only the arbiter writes to it. */
-struct exclusion {
+struct range_locks {
 	_Alignas(CACHE_LINE) _Atomic uint64_t ranges[MAX_CLAIMS]; /* see pack_range(); 0 if free */
 	struct claim claims[MAX_CLAIMS];
 	unsigned claim_count;
@@ -27,9 +27,9 @@ static struct target_request *from_message(struct message *message)
 	return container_of(message, struct target_request, errand.message);
 }
 
-static struct exclusion *table_of(struct namespace_state *state)
+static struct range_locks *table_of(struct namespace_state *state)
 {
-	return atomic_load_explicit(&state->exclusion, memory_order_acquire);
+	return atomic_load_explicit(&state->range_locks, memory_order_acquire);
 }
 
 static uint64_t pack_range(const struct nvme_sqe *sqe)
@@ -42,7 +42,7 @@ static bool modifies_range(const struct target_request *write, uint64_t range)
 	return io_modifies_blocks(write, range >> COUNT_BITS, range & ((1 << COUNT_BITS) - 1));
 }
 
-static bool meets_a_claim(struct exclusion *table, const struct target_request *write)
+static bool meets_a_claim(struct range_locks *table, const struct target_request *write)
 {
 	for (unsigned i = 0; i < MAX_CLAIMS; i++) {
 		/* Acquire: a claim that is seen to be gone has ended its write. */
@@ -68,23 +68,23 @@ static void send_home(struct target_request *request)
 	mailbox_post(request->queue->thread->mailbox, &request->errand.message, take_next_step);
 }
 
-/* This and the next run wherever the barrier is. */
-static bool concerns_claim(const struct write_barrier *barrier, const struct target_request *write)
+/* This and the next run wherever the drain is. */
+static bool concerns_claim(const struct write_drain *drain, const struct target_request *write)
 {
-	const struct claim *claim = container_of(barrier, struct claim, barrier);
+	const struct claim *claim = container_of(drain, struct claim, drain);
 
 	return write->namespace == claim->namespace &&
 	       modifies_range(write, pack_range(&claim->owner->sqe));
 }
 
-static void claim_is_quiet(struct write_barrier *barrier)
+static void claim_is_quiet(struct write_drain *drain)
 {
-	struct target_request *owner = container_of(barrier, struct claim, barrier)->owner;
+	struct target_request *owner = container_of(drain, struct claim, drain)->owner;
 
 	owner->errand.next(owner);
 }
 
-static unsigned find_claim(const struct exclusion *table, const struct target_request *owner)
+static unsigned find_claim(const struct range_locks *table, const struct target_request *owner)
 {
 	unsigned i = 0;
 
@@ -93,25 +93,25 @@ static unsigned find_claim(const struct exclusion *table, const struct target_re
 	return i;
 }
 
-static void grant_claim(struct exclusion *table, struct target_request *request)
+static void grant_claim(struct range_locks *table, struct target_request *request)
 {
 	struct namespace_state *state = request->errand.held;
 	unsigned i = find_claim(table, NULL);
 
 	table->claims[i] = (struct claim){
-		.barrier = {.concerns = concerns_claim,
-			    .passed = claim_is_quiet,
-			    .home = request->queue->thread->mailbox},
+		.drain = {.concerns = concerns_claim,
+			  .passed = claim_is_quiet,
+			  .home = request->queue->thread->mailbox},
 		.owner = request,
 		.namespace = &state->namespace,
 	};
 	atomic_store_explicit(&table->ranges[i], pack_range(&request->sqe), memory_order_release);
 	if (table->claim_count++ == 0)
-		namespace_set_gate(state, GATE_EXCLUSION, true);
-	write_barrier_start(&table->claims[i].barrier, request->queue->target);
+		namespace_set_gate(state, GATE_RANGE_LOCK, true);
+	write_drain_start(&table->claims[i].drain, request->queue->target);
 }
 
-static bool may_claim(struct exclusion *table, const struct target_request *request)
+static bool may_claim(struct range_locks *table, const struct target_request *request)
 {
 	if (table->claim_count == MAX_CLAIMS || meets_a_claim(table, request))
 		return false;
@@ -124,7 +124,7 @@ static bool may_claim(struct exclusion *table, const struct target_request *requ
 	return true;
 }
 
-static void consider(struct exclusion *table, struct target_request *request)
+static void consider(struct range_locks *table, struct target_request *request)
 {
 	bool is_claim = is_second_half(&request->sqe);
 
@@ -140,7 +140,7 @@ static void consider(struct exclusion *table, struct target_request *request)
 static void join_queue(struct message *message)
 {
 	struct target_request *request = from_message(message);
-	struct exclusion *table = table_of(request->errand.held);
+	struct range_locks *table = table_of(request->errand.held);
 
 	list_append(&table->waiting, &request->waiting);
 	consider(table, request);
@@ -150,20 +150,20 @@ static void come_home_released(struct message *message)
 {
 	struct target_request *request = from_message(message);
 
-	namespace_let_go(&request->errand.held->namespace, request->queue->thread);
+	namespace_put(&request->errand.held->namespace, request->queue->thread);
 	request->errand.next(request);
 }
 
 static void end_claim(struct message *message)
 {
 	struct target_request *owner = from_message(message);
-	struct exclusion *table = table_of(owner->errand.held);
+	struct range_locks *table = table_of(owner->errand.held);
 	unsigned i = find_claim(table, owner);
 
 	table->claims[i].owner = NULL;
 	atomic_store_explicit(&table->ranges[i], 0, memory_order_release);
 	if (--table->claim_count == 0)
-		namespace_set_gate(owner->errand.held, GATE_EXCLUSION, false);
+		namespace_set_gate(owner->errand.held, GATE_RANGE_LOCK, false);
 	list_for_each_safe(struct target_request, request, &table->waiting, waiting)
 		consider(table, request);
 	/* Last, since it lets the namespace go. */
@@ -182,23 +182,23 @@ static void send_to_arbiter(struct target_request *request, void (*handle)(struc
 static void queue_at_arbiter(struct target_request *request, request_step_t *next)
 {
 	request->errand.held = namespace_state(request->namespace);
-	namespace_hold(request->namespace, request->queue->thread);
+	namespace_get(request->namespace, request->queue->thread);
 	send_to_arbiter(request, join_queue, next);
 }
 
 static bool make_table(struct namespace_state *state)
 {
-	struct exclusion *table = allocate_aligned(sizeof(*table)), *none = NULL;
+	struct range_locks *table = allocate_aligned(sizeof(*table)), *none = NULL;
 
 	if (!table)
 		return false;
 	list_init(&table->waiting);
-	if (!atomic_compare_exchange_strong(&state->exclusion, &none, table))
+	if (!atomic_compare_exchange_strong(&state->range_locks, &none, table))
 		free(table);
 	return true;
 }
 
-bool exclusion_claim(struct target_request *write, request_step_t *granted)
+bool range_lock_acquire(struct target_request *write, request_step_t *granted)
 {
 	struct namespace_state *state = namespace_state(write->namespace);
 
@@ -208,30 +208,30 @@ bool exclusion_claim(struct target_request *write, request_step_t *granted)
 	return true;
 }
 
-void exclusion_release(struct target_request *write, request_step_t *released)
+void range_lock_release(struct target_request *write, request_step_t *released)
 {
 	send_to_arbiter(write, end_claim, released);
 }
 
-/* Whatever claim the table shows now was granted later, and its barrier has yet to get here. */
+/* Whatever claim the table shows now was granted later, and its drain has yet to get here. */
 static void write_may_go(struct target_request *write)
 {
 	struct target_queue *queue = write->queue;
 	struct target_thread *thread = queue->thread;
 
-	namespace_let_go(&write->errand.held->namespace, thread);
-	thread->write_past_claims = write;
+	namespace_put(&write->errand.held->namespace, thread);
+	thread->write_past_locks = write;
 	io_execute_again(write);
-	thread->write_past_claims = NULL;
+	thread->write_past_locks = NULL;
 	queue_drop_reference(queue);
 }
 
-bool exclusion_holds(struct target_request *write)
+bool range_lock_blocks(struct target_request *write)
 {
 	struct target_thread *thread = write->queue->thread;
 
-	if (thread->write_past_claims == write) {
-		thread->write_past_claims = NULL;
+	if (thread->write_past_locks == write) {
+		thread->write_past_locks = NULL;
 		return false;
 	}
 	if (!meets_a_claim(table_of(namespace_state(write->namespace)), write))
