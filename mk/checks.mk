@@ -17,7 +17,8 @@ SHELL_SCRIPTS = $(sort $(shell grep -rlIE '^.!/(usr/)?bin/(env |busybox )?(ba)?s
 TIDY_RUNS = $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 .PHONY: test test-unit test-e2e test-guest lint format test-packages lint-packages
-.PHONY: e2e-programs guest-programs run-unit run-e2e run-guest lint-layout lint-shell lint-python
+.PHONY: e2e-programs guest-programs run-unit run-e2e run-guest
+.PHONY: lint-format lint-structure lint-shell lint-python
 
 test-packages lint-packages: %-packages:
 	@scripts/install-deps $*
@@ -64,11 +65,14 @@ run-e2e run-guest: run-%: %-programs
 
 lint: lint-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) --keep-going --output-sync \
-		lint-layout lint-shell lint-python $(TIDY_RUNS)
+		lint-format lint-structure lint-shell lint-python $(TIDY_RUNS)
 	@echo "Lint passed."
 
-lint-layout:
+lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-structure:
+	@scripts/check_structure.py
 
 lint-shell:
 	@shellcheck $(SHELL_SCRIPTS) packaging/completion.bash
