@@ -10,7 +10,7 @@
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
 #include "daemon/transport/rdma/transport.h"
-#include "nvme/bdev/holders.h"
+#include "nvme/support/holders.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
 

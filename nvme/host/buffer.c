@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Memory for I/O. All buffers lie in one reserved stretch of addresses, which drives see at a fixed
- * distance, so finding a buffer's bus address takes an addition and no lock. Buffers are pinned
- * only while a drive is open or an RDMA target uses them. A page that nothing can reach follows
- * each.
+ * Memory for I/O. All buffers lie in one reserved range of addresses, which drives see at a fixed
+ * offset, so finding a buffer's bus address takes an addition and no lock. Buffers are pinned only
+ * while a drive is open or an RDMA target uses them. An inaccessible guard page follows each.
  */
 #include "nvme/host/buffer.h"
 
-#include "nvme/bdev/core/backend.h"
-#include "nvme/host/rdma/memory.h"
+#include "nvme/host/host.h"
+#include "nvme/pci/vfio.h"
+#include "nvmfx/list.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -22,13 +22,13 @@ struct buffer {
 	size_t offset, size;
 };
 
+static host_buffer_revoke_t *_Atomic revoke_hook;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all that follows */
 static struct list buffers = {&buffers, &buffers};	 /* by offset */
 static uint8_t *region_start;
-static struct bdev_set drives = {
-	.dma_size = HOST_REGION_SIZE,
-	.open_lock = PTHREAD_MUTEX_INITIALIZER,
-};
+static struct vfio_domain drives = {.region_size = HOST_REGION_SIZE,
+				    .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int reserve_region(struct error *error)
 {
@@ -90,7 +90,7 @@ static void *allocate(size_t size, struct error *error)
 	}
 	if (mprotect(region_start + buffer->offset, buffer->size, PROT_READ | PROT_WRITE))
 		error_set(error, -ENOMEM, "no memory for a buffer of %zu bytes; use less", size);
-	else if (!drives.vfio_container || !pin(buffer, error))
+	else if (!drives.container || !pin(buffer, error))
 		return region_start + buffer->offset;
 	release(buffer);
 	return NULL;
@@ -121,14 +121,22 @@ bool host_buffer_find(const void *data, size_t length, struct iovec *found)
 	return found->iov_base;
 }
 
+void host_buffer_on_free(host_buffer_revoke_t *hook)
+{
+	revoke_hook = hook;
+}
+
 void nvmfx_buffer_free(void *buffer)
 {
-	host_rdma_revoke(buffer);
+	host_buffer_revoke_t *hook = revoke_hook;
+
+	if (hook)
+		hook(buffer);
 	pthread_mutex_lock(&lock);
 	list_for_each(struct buffer, candidate, &buffers, link) {
 		if (region_start + candidate->offset != buffer)
 			continue;
-		if (drives.vfio_container)
+		if (drives.container)
 			vfio_region_unmap(&drives, candidate->offset, candidate->size);
 		release(candidate);
 		break;
@@ -138,7 +146,7 @@ void nvmfx_buffer_free(void *buffer)
 
 static struct pci_device *open_device(const char *address, struct error *error)
 {
-	bool buffers_are_pinned = drives.vfio_container;
+	bool buffers_are_pinned = drives.container;
 	struct pci_device *device = vfio_device_open(&drives, address, error);
 
 	if (!device || buffers_are_pinned)

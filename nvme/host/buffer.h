@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Bringing the buffers from nvmfx_buffer_allocate() within reach of devices. */
+/* Lets drives and RDMA targets reach the buffers from nvmfx_buffer_allocate(). */
 #pragma once
 
 #include "nvme/pci/device.h"
@@ -14,3 +14,7 @@ void host_device_close(struct pci_device *device);
 
 /* Finds the one buffer that holds all of `data`. */
 bool host_buffer_find(const void *data, size_t length, struct iovec *found);
+
+/* nvmfx_buffer_free() will call `hook` first, so that RDMA can deregister the buffer. */
+typedef void host_buffer_revoke_t(const void *buffer);
+void host_buffer_on_free(host_buffer_revoke_t *hook);

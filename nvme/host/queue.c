@@ -37,7 +37,7 @@ void nvmfx_queue_close(struct nvmfx_queue *queue)
 {
 	/* An abandoned write must not go out later, on top of the caller's next one. */
 	if (queue->free_count < queue->depth)
-		queue->transport->sever(queue);
+		queue->transport->disconnect(queue);
 	free(queue->commands);
 	free(queue->free_cids);
 	queue->transport->close(queue);
@@ -96,7 +96,7 @@ void nvmfx_queue_submit(struct nvmfx_queue *queue, struct nvmfx_io *io)
 		list_append(&queue->waiting, &io->link);
 		return;
 	}
-	/* Its count of blocks would not fit its buffer, and a drive would believe the count. */
+	/* The block count would not match the buffer, so a drive could overrun it. */
 	io->status = NVME_SC_INVALID_FIELD | NVME_SC_DNR;
 	list_append(&queue->finished, &io->link);
 }
@@ -176,8 +176,8 @@ int nvmfx_queue_poll(struct nvmfx_queue *queue, struct error *error)
 {
 	if (likely(host_queue_advance(queue)))
 		return 0;
-	queue->transport->sever(queue);
-	if (host_queue_recover(queue))
+	queue->transport->disconnect(queue);
+	if (queue->recover && queue->recover(queue))
 		return 0;
 	return error_set(error, queue->failure.code, "queue %u: %s", queue->id,
 			 queue->failure.text);
@@ -222,7 +222,7 @@ int host_queue_execute(struct nvmfx_queue *queue, const char *name, struct nvmfx
 		struct pollfd waiter = nvmfx_queue_pollfd(queue);
 
 		if (poll(&waiter, 1, HOST_WAIT_SLICE_MS) <= 0 &&
-		    !host_keeps_waiting(queue->patience))
+		    !host_keeps_waiting(queue->wait_hook))
 			error_set(&queue->failure, -ECANCELED, "gave up waiting for an answer");
 	}
 	list_remove(&io->link);

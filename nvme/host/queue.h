@@ -7,14 +7,14 @@
 #define HOST_WAIT_SLICE_MS 20
 #define HOST_RDMA_MAX_TRANSFER (8 * MIB) /* a keyed descriptor has 24 bits for its length */
 
-/* Asked after each slice of a blocking call's wait. False fails the call with -ECANCELED. */
-struct host_patience {
-	bool (*lasts)(struct host_patience *patience);
+/* A blocking call asks this every HOST_WAIT_SLICE_MS. False fails the call with -ECANCELED. */
+struct host_wait_hook {
+	bool (*keeps_waiting)(struct host_wait_hook *wait_hook);
 };
 
-static inline bool host_keeps_waiting(struct host_patience *patience)
+static inline bool host_keeps_waiting(struct host_wait_hook *wait_hook)
 {
-	return !patience || patience->lasts(patience);
+	return !wait_hook || wait_hook->keeps_waiting(wait_hook);
 }
 
 /* One command in flight. Its index in the queue is its command identifier. */
@@ -30,15 +30,16 @@ struct host_command {
 struct host_transport {
 	void (*close)(struct nvmfx_queue *queue);
 	/* Makes a failed queue's buffers safe to reuse. Harmless when repeated. */
-	void (*sever)(struct nvmfx_queue *queue);
-	/* Fabrics only: moves an idle queue's connection to a severed queue. */
+	void (*disconnect)(struct nvmfx_queue *queue);
+	/* Fabrics only: moves an idle queue's connection to a disconnected one. */
 	void (*take_connection)(struct nvmfx_queue *queue, struct nvmfx_queue *from);
 	/* RDMA only: lets commands of one direction use memory that is not the library's. */
 	int (*expose)(struct nvmfx_queue *queue, void *start, size_t size,
 		      enum nvme_direction direction, struct error *error);
 	/* Fills in the command's data pointer and queues it for the next `send`. */
 	void (*submit)(struct nvmfx_queue *queue, uint16_t cid);
-	/* Neither waits. They end a queue by setting its `failure`, and are not called again. */
+	/* These two never block. After either sets the queue's `failure`, neither is called again.
+	 */
 	void (*send)(struct nvmfx_queue *queue);
 	void (*receive)(struct nvmfx_queue *queue);
 	struct pollfd (*pollfd)(const struct nvmfx_queue *queue);
@@ -57,9 +58,12 @@ struct nvmfx_queue {
 	struct list finished;
 	uint32_t timeout_ms;
 	uint64_t next_tick;
-	struct host_patience *patience;		     /* may be NULL */
-	struct nvmfx_controller *reconnects_through; /* NULL: a failure is final */
-	uint32_t association;			     /* the latest that it joined, or tried to */
+	struct host_wait_hook *wait_hook; /* may be NULL */
+	struct nvmfx_controller *controller;
+	/* Takes one step towards reconnecting. The failure is final if this is NULL or says false.
+	 */
+	bool (*recover)(struct nvmfx_queue *queue);
+	uint32_t association; /* the latest that it joined, or tried to */
 	uint32_t failed_joins;
 	struct error failure; /* its code is 0 while the queue works */
 };
@@ -68,10 +72,7 @@ struct nvmfx_queue {
 int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *options, uint16_t id,
 		    uint16_t depth, struct error *error);
 
-/* Takes one step towards reconnecting a failed queue. False if the failure is final. */
-bool host_queue_recover(struct nvmfx_queue *queue);
-
-/* As nvmfx_queue_poll(), but a failed queue keeps its buffers until it is severed or closed. */
+/* As nvmfx_queue_poll(), but a failed queue keeps its buffers until it is disconnected. */
 bool host_queue_advance(struct nvmfx_queue *queue);
 
 static inline bool host_queue_can_issue(const struct nvmfx_queue *queue)

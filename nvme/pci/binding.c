@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/pci/binding.h"
 
-#include "nvme/bdev/holders.h"
 #include "nvme/pci/topology.h"
+#include "nvme/support/holders.h"
 #include "nvme/support/sysfs.h"
 
 #include <errno.h>

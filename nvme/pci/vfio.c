@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A pci_device on vfio with the type 1 IOMMU.
- *
- * All of a set's drives share one container, so the DMA region is pinned and mapped once. Drives in
- * one IOMMU group share the group's descriptor, which the kernel hands out only once. The container
- * lives while it has a device, and the set's open_lock guards it. Addresses are not used twice.
+ * A domain's drives share one vfio container, which lives while it has a device. The domain's lock
+ * guards it. Drives in one IOMMU group share the group's descriptor, which the kernel hands out
+ * only once. An I/O virtual address (IOVA) is never used twice.
  */
-#include "nvme/bdev/core/backend.h"
-#include "nvme/pci/device.h"
+#include "nvme/pci/vfio.h"
+
 #include "nvme/pci/iova.h"
 #include "nvme/pci/topology.h"
 #include "nvme/support/log.h"
+#include "nvmfx/list.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -32,7 +31,7 @@ struct vfio_container {
 
 struct vfio_device {
 	struct pci_device pci;
-	struct bdev_set *set;
+	struct vfio_domain *domain;
 	struct list in_container;
 	int group, group_fd, fd;
 	uint8_t *registers;
@@ -127,16 +126,16 @@ static int container_map(struct vfio_container *container, void *memory, size_t 
 	return 0;
 }
 
-int vfio_region_map(struct bdev_set *set, void *memory, size_t offset, size_t size,
+int vfio_region_map(struct vfio_domain *domain, void *memory, size_t offset, size_t size,
 		    struct error *error)
 {
-	return map_at(set->vfio_container, memory, size, set->vfio_container->region_iova + offset,
+	return map_at(domain->container, memory, size, domain->container->region_iova + offset,
 		      error);
 }
 
-void vfio_region_unmap(struct bdev_set *set, size_t offset, size_t size)
+void vfio_region_unmap(struct vfio_domain *domain, size_t offset, size_t size)
 {
-	unmap_at(set->vfio_container, set->vfio_container->region_iova + offset, size);
+	unmap_at(domain->container, domain->container->region_iova + offset, size);
 }
 
 static int open_node(const char *path, struct error *error)
@@ -173,23 +172,23 @@ static struct vfio_container *container_create(struct error *error)
 }
 
 /* A container can have an IOMMU, and so mappings, only once it has a group. */
-static int container_start(struct bdev_set *set, struct error *error)
+static int container_start(struct vfio_domain *domain, struct error *error)
 {
-	struct vfio_container *container = set->vfio_container;
+	struct vfio_container *container = domain->container;
 
 	if (ioctl(container->fd, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) < 0)
 		return error_set(error, -errno, "cannot use the IOMMU: %m; %s",
 				 errno == EPERM ? "turn on interrupt remapping (intremap=on)"
 						: "try `modprobe vfio_iommu_type1`");
-	if (!set->dma_base)
-		return reserve_iova(container, set->dma_size, &container->region_iova, error);
-	return container_map(container, set->dma_base, set->dma_size, &container->region_iova,
-			     error);
+	if (!domain->region)
+		return reserve_iova(container, domain->region_size, &container->region_iova, error);
+	return container_map(container, domain->region, domain->region_size,
+			     &container->region_iova, error);
 }
 
 static int open_group(struct vfio_device *device, struct error *error)
 {
-	struct vfio_container *container = device->set->vfio_container;
+	struct vfio_container *container = device->domain->container;
 	struct vfio_group_status status = {.argsz = sizeof(status)};
 	char path[32], blockers[400];
 
@@ -209,14 +208,14 @@ static int open_group(struct vfio_device *device, struct error *error)
 	if (ioctl(device->group_fd, VFIO_GROUP_SET_CONTAINER, &container->fd) < 0)
 		return error_set(error, -errno, "cannot attach IOMMU group %d: %m; see `dmesg`",
 				 device->group);
-	return container->region_iova ? 0 : container_start(device->set, error);
+	return container->region_iova ? 0 : container_start(device->domain, error);
 }
 
 static int join_group(struct vfio_device *device, struct error *error)
 {
 	const struct vfio_device *sibling = NULL;
 
-	list_for_each(struct vfio_device, other, &device->set->vfio_container->devices,
+	list_for_each(struct vfio_device, other, &device->domain->container->devices,
 		      in_container) {
 		if (strcmp(other->pci.address, device->pci.address) == 0)
 			return error_set(error, -EEXIST, "the drive is attached already");
@@ -269,10 +268,10 @@ static int open_function(struct vfio_device *device, struct error *error)
 	return 0;
 }
 
-/* With open_lock held. */
+/* With the domain's lock held. */
 static void device_free(struct vfio_device *device)
 {
-	struct vfio_container *container = device->set->vfio_container;
+	struct vfio_container *container = device->domain->container;
 
 	if (device->registers)
 		munmap(device->registers, device->pci.register_size);
@@ -284,7 +283,7 @@ static void device_free(struct vfio_device *device)
 	if (container && list_is_empty(&container->devices)) {
 		close(container->fd);
 		free(container);
-		device->set->vfio_container = NULL;
+		device->domain->container = NULL;
 	}
 	free(device);
 }
@@ -302,19 +301,19 @@ static void vfio_write(struct pci_device *pci, size_t offset, uint32_t value)
 static int vfio_map(struct pci_device *pci, void *memory, size_t size, uint64_t *iova,
 		    struct error *error)
 {
-	struct bdev_set *set = vfio_of(pci)->set;
+	struct vfio_domain *domain = vfio_of(pci)->domain;
 
-	pthread_mutex_lock(&set->open_lock);
+	pthread_mutex_lock(&domain->lock);
 
-	int result = container_map(set->vfio_container, memory, size, iova, error);
+	int result = container_map(domain->container, memory, size, iova, error);
 
-	pthread_mutex_unlock(&set->open_lock);
+	pthread_mutex_unlock(&domain->lock);
 	return result;
 }
 
 static void vfio_unmap(struct pci_device *pci, uint64_t iova, size_t size)
 {
-	unmap_at(vfio_of(pci)->set->vfio_container, iova, size);
+	unmap_at(vfio_of(pci)->domain->container, iova, size);
 }
 
 static void vfio_stop_dma(struct pci_device *pci)
@@ -330,11 +329,11 @@ static void vfio_stop_dma(struct pci_device *pci)
 
 static void vfio_close(struct pci_device *pci)
 {
-	struct bdev_set *set = vfio_of(pci)->set;
+	struct vfio_domain *domain = vfio_of(pci)->domain;
 
-	pthread_mutex_lock(&set->open_lock);
+	pthread_mutex_lock(&domain->lock);
 	device_free(vfio_of(pci));
-	pthread_mutex_unlock(&set->open_lock);
+	pthread_mutex_unlock(&domain->lock);
 }
 
 static const struct pci_device_ops vfio_ops = {
@@ -346,18 +345,17 @@ static const struct pci_device_ops vfio_ops = {
 	.close = vfio_close,
 };
 
-/* With open_lock held. */
+/* With the domain's lock held. */
 static int attach(struct vfio_device *device, struct error *error)
 {
-	struct bdev_set *set = device->set;
+	struct vfio_domain *domain = device->domain;
 
-	if (!set->vfio_container)
-		set->vfio_container = container_create(error);
-	if (!set->vfio_container || join_group(device, error) < 0 ||
-	    open_function(device, error) < 0)
+	if (!domain->container)
+		domain->container = container_create(error);
+	if (!domain->container || join_group(device, error) < 0 || open_function(device, error) < 0)
 		return error_prefix(error, "%s", device->pci.address);
-	device->pci.region_iova = set->vfio_container->region_iova;
-	list_append(&set->vfio_container->devices, &device->in_container);
+	device->pci.region_iova = domain->container->region_iova;
+	list_append(&domain->container->devices, &device->in_container);
 	return 0;
 }
 
@@ -378,7 +376,8 @@ static int locate(struct vfio_device *device, const char *text, struct error *er
 	return 0;
 }
 
-struct pci_device *vfio_device_open(struct bdev_set *set, const char *address, struct error *error)
+struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *address,
+				    struct error *error)
 {
 	struct vfio_device *device = malloc(sizeof(*device));
 
@@ -386,14 +385,15 @@ struct pci_device *vfio_device_open(struct bdev_set *set, const char *address, s
 		error_set(error, -ENOMEM, "%s: out of memory", address);
 		return NULL;
 	}
-	*device = (struct vfio_device){.pci.ops = &vfio_ops, .set = set, .group_fd = -1, .fd = -1};
+	*device = (struct vfio_device){
+		.pci.ops = &vfio_ops, .domain = domain, .group_fd = -1, .fd = -1};
 	list_init(&device->in_container);
-	pthread_mutex_lock(&set->open_lock);
+	pthread_mutex_lock(&domain->lock);
 
 	bool failed = locate(device, address, error) < 0 || attach(device, error) < 0;
 
 	if (failed)
 		device_free(device);
-	pthread_mutex_unlock(&set->open_lock);
+	pthread_mutex_unlock(&domain->lock);
 	return failed ? NULL : &device->pci;
 }

@@ -35,8 +35,7 @@ struct pdu_layout {
 	uint32_t data_digest;
 };
 
-/* Here, with the functions that build PDUs, so that they shrink to a few stores for a known type.
- */
+/* In the header, so that building a PDU of a constant type compiles to a few stores. */
 static const struct pdu_kind {
 	uint8_t header_length;
 	uint8_t sender;
@@ -137,7 +136,8 @@ static ALWAYS_INLINE uint32_t pdu_seal(void *pdu, enum pdu_type type, uint8_t fl
 	return prefix;
 }
 
-/* Builds a termination request that quotes `quoted_length` bytes of the bad header. */
 #define PDU_MAX_TERMINATE_SIZE (sizeof(struct pdu_terminate) + PDU_MAX_TERMINATE_DATA)
+
+/* Builds a termination request that quotes `quoted_length` bytes of the bad header. */
 uint32_t pdu_build_terminate(void *pdu, enum pdu_sender sender, const struct pdu_fault *fault,
 			     const void *quoted, uint32_t quoted_length);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The io_uring backend on regular files. The guest tests cover block devices. */
-#include "nvme/bdev/file_ring.h"
+#include "nvme/bdev/file/ring.h"
 #include "tests/unit/support/bdev_rig.h"
 
 #include <errno.h>

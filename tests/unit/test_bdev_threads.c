@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Real workers, while devices open and a drive keeps crashing. Also meant for ThreadSanitizer. */
-#include "nvme/pci/drive.h"
+#include "nvme/bdev/pci/pci.h"
 #include "tests/unit/support/bdev_rig.h"
 #include "tests/unit/support/fake_drive.h"
 

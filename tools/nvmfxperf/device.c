@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tools/nvmfxperf/device.h"
 
-#include "nvme/bdev/holders.h"
+#include "nvme/support/holders.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -24,18 +24,18 @@ struct bdev_ops {
 };
 
 /* One thread's pending work in one backend. */
-struct bdev_poller {
-	/* Returns how much work it did. Calls bdev_poller_stop() when nothing is left. */
-	unsigned (*poll)(struct bdev_poller *poller, uint64_t now);
+struct bdev_channel {
+	/* Returns how much work it did. Calls bdev_channel_stop() when nothing is left. */
+	unsigned (*poll)(struct bdev_channel *channel, uint64_t now);
 	/* NULL where the thread's wake_fd announces nothing. */
-	bool (*needs_polling)(const struct bdev_poller *poller);
+	bool (*needs_polling)(const struct bdev_channel *channel);
+	struct list waiting; /* I/O that the kind has accepted but not started, by `waiting` */
 	struct list in_thread;
 };
 
 struct bdev_thread {
-	_Alignas(CACHE_LINE) struct list pollers;
+	_Alignas(CACHE_LINE) struct list channels;
 	struct list deferred;
-	struct file_ring *file_ring; /* set once, before the first file's bdev exists */
 	unsigned index;
 	int wake_fd;
 	int epoll_fd; /* the thread sleeps on it; an event without data only wakes it */
@@ -48,20 +48,44 @@ struct bdev_set {
 	size_t dma_size;
 	struct list devices;
 	unsigned device_count;
-	void *by_name, *by_uuid;   /* tsearch() trees, whose keys are those arrays of the devices */
-	pthread_mutex_t open_lock; /* guards what the first open of a kind creates */
-	struct vfio_container *vfio_container;
+	void *by_name, *by_uuid; /* tsearch() trees, whose keys are those arrays of the devices */
+	pthread_mutex_t shared_lock;
+	struct list shared;
 };
 
-static inline void bdev_poller_start(struct bdev_thread *thread, struct bdev_poller *poller)
+/* What all of a kind's devices in one set have in common. The kind embeds it in its own struct. */
+struct bdev_shared {
+	const struct bdev_shared_ops *ops;
+	struct list in_set;
+};
+
+struct bdev_shared_ops {
+	struct bdev_shared *(*create)(struct bdev_set *set, struct error *error);
+	/* Optional. Runs before the set closes its devices, and perhaps more than once. */
+	void (*stop)(struct bdev_shared *shared);
+	void (*destroy)(struct bdev_shared *shared);
+};
+
+/* Creates it on the first call with these `ops`. It lasts as long as the set. Any thread may ask.
+ */
+struct bdev_shared *bdev_set_get_shared(struct bdev_set *set, const struct bdev_shared_ops *ops,
+					struct error *error);
+
+static inline void bdev_channel_init(struct bdev_channel *channel)
 {
-	if (!list_is_linked(&poller->in_thread))
-		list_append(&thread->pollers, &poller->in_thread);
+	list_init(&channel->waiting);
+	list_init(&channel->in_thread);
 }
 
-static inline void bdev_poller_stop(struct bdev_poller *poller)
+static inline void bdev_channel_start(struct bdev_thread *thread, struct bdev_channel *channel)
 {
-	list_remove(&poller->in_thread);
+	if (!list_is_linked(&channel->in_thread))
+		list_append(&thread->channels, &channel->in_thread);
+}
+
+static inline void bdev_channel_stop(struct bdev_channel *channel)
+{
+	list_remove(&channel->in_thread);
 }
 
 /* Has the next poll pass `io` to its backend's submit again, so that long work goes in steps. */

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The set, its threads and its registry, and what all backends share. */
 #include "nvme/bdev/core/backend.h"
-#include "nvme/bdev/file_ring.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -47,15 +46,15 @@ unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now)
 		list_remove(&io->waiting);
 		io->bdev->ops->submit(thread, io);
 	}
-	list_for_each_safe(struct bdev_poller, poller, &thread->pollers, in_thread)
-		work += poller->poll(poller, now);
+	list_for_each_safe(struct bdev_channel, channel, &thread->channels, in_thread)
+		work += channel->poll(channel, now);
 	return work;
 }
 
 bool bdev_thread_needs_polling(const struct bdev_thread *thread)
 {
-	list_for_each(struct bdev_poller, poller, &thread->pollers, in_thread) {
-		if (!poller->needs_polling || poller->needs_polling(poller))
+	list_for_each(struct bdev_channel, channel, &thread->channels, in_thread) {
+		if (!channel->needs_polling || channel->needs_polling(channel))
 			return true;
 	}
 	return !list_is_empty(&thread->deferred);
@@ -85,12 +84,13 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	}
 	*set = (struct bdev_set){.threads = threads, .dma_base = dma_base, .dma_size = dma_size};
 	list_init(&set->devices);
-	pthread_mutex_init(&set->open_lock, NULL);
+	list_init(&set->shared);
+	pthread_mutex_init(&set->shared_lock, NULL);
 	for (; set->thread_count < thread_count; set->thread_count++) {
 		struct bdev_thread *thread = &threads[set->thread_count];
 
 		*thread = (struct bdev_thread){.index = set->thread_count, .epoll_fd = -1};
-		list_init(&thread->pollers);
+		list_init(&thread->channels);
 		list_init(&thread->deferred);
 		thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 		if (thread->wake_fd < 0) {
@@ -102,15 +102,43 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	return set;
 }
 
+static struct bdev_shared *
+find_or_create_shared(struct bdev_set *set, const struct bdev_shared_ops *ops, struct error *error)
+{
+	list_for_each(struct bdev_shared, shared, &set->shared, in_set) {
+		if (shared->ops == ops)
+			return shared;
+	}
+
+	struct bdev_shared *created = ops->create(set, error);
+
+	if (created) {
+		created->ops = ops;
+		list_append(&set->shared, &created->in_set);
+	}
+	return created;
+}
+
+struct bdev_shared *bdev_set_get_shared(struct bdev_set *set, const struct bdev_shared_ops *ops,
+					struct error *error)
+{
+	pthread_mutex_lock(&set->shared_lock);
+
+	struct bdev_shared *shared = find_or_create_shared(set, ops, error);
+
+	pthread_mutex_unlock(&set->shared_lock);
+	return shared;
+}
+
 int bdev_set_close_devices(struct bdev_set *set, struct error *error)
 {
 	unsigned failures = 0;
 	struct error each;
 
 	/* First, because the kernel may still be working on I/O that a worker left behind. */
-	for (unsigned i = 0; i < set->thread_count; i++) {
-		file_ring_destroy(set->threads[i].file_ring);
-		set->threads[i].file_ring = NULL;
+	list_for_each(struct bdev_shared, shared, &set->shared, in_set) {
+		if (shared->ops->stop)
+			shared->ops->stop(shared);
 	}
 	list_for_each_safe(struct bdev, bdev, &set->devices, in_set) {
 		bdev_set_remove(set, bdev);
@@ -132,9 +160,11 @@ void bdev_set_destroy(struct bdev_set *set)
 	if (!set)
 		return;
 	bdev_set_close_devices(set, &logged);
+	list_for_each_safe(struct bdev_shared, shared, &set->shared, in_set)
+		shared->ops->destroy(shared);
 	for (unsigned i = 0; i < set->thread_count; i++)
 		close(set->threads[i].wake_fd);
-	pthread_mutex_destroy(&set->open_lock);
+	pthread_mutex_destroy(&set->shared_lock);
 	free(set->threads);
 	free(set);
 }

@@ -77,7 +77,7 @@ static struct host_extras host_extras(struct remote *remote)
 {
 	const char *source = remote->options.source_address;
 
-	return (struct host_extras){*source ? source : NULL, &remote->patience};
+	return (struct host_extras){*source ? source : NULL, &remote->wait_hook};
 }
 
 int remote_find_old_controller(struct remote *remote, struct error *error)

@@ -15,7 +15,7 @@
 #include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/core/unflushed.h"
 #include "nvme/bdev/remote/remote.h"
-#include "nvme/host/controller.h"
+#include "nvme/host/controller/controller.h"
 
 #include <stdatomic.h>
 
@@ -41,7 +41,7 @@ struct remote_slot {
 };
 
 struct remote_queue {
-	_Alignas(CACHE_LINE) struct bdev_poller poller;
+	_Alignas(CACHE_LINE) struct bdev_channel channel;
 	struct remote *remote;
 	struct bdev_thread *thread;
 	struct nvmfx_queue *pair; /* its holder's */
@@ -50,7 +50,6 @@ struct remote_queue {
 	atomic_bool is_busy;
 
 	/* The worker's. */
-	struct list waiting;
 	uint64_t last_work;
 	bool may_sleep;
 	unsigned free_count;
@@ -108,7 +107,7 @@ struct remote {
 	bool has_supervisor;
 	struct nvmfx_controller *controller; /* NULL between associations */
 	struct nvme_id_ctrl identity;
-	struct host_patience patience;
+	struct host_wait_hook wait_hook;
 	struct nvmfx_io event_request;
 	bool awaits_event;
 	uint64_t next_attempt, next_tick;

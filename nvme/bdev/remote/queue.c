@@ -129,7 +129,7 @@ static void issue(struct remote_queue *queue, struct bdev_io *request)
 
 static struct bdev_io *take_waiting(struct remote_queue *queue)
 {
-	return container_of(list_take_first(&queue->waiting), struct bdev_io, waiting);
+	return container_of(list_take_first(&queue->channel.waiting), struct bdev_io, waiting);
 }
 
 /* The budgets here are because `done` may submit again. */
@@ -137,7 +137,7 @@ static unsigned issue_waiting(struct remote_queue *queue)
 {
 	unsigned count = 0;
 
-	for (; count < REMOTE_DEPTH && queue->free_count && !list_is_empty(&queue->waiting);
+	for (; count < REMOTE_DEPTH && queue->free_count && !list_is_empty(&queue->channel.waiting);
 	     count++) {
 		struct bdev_io *request = take_waiting(queue);
 
@@ -155,7 +155,7 @@ static unsigned refuse_waiting(struct remote_queue *queue, nvme_status_t status)
 {
 	unsigned count = 0;
 
-	for (; count < REMOTE_DEPTH && !list_is_empty(&queue->waiting); count++)
+	for (; count < REMOTE_DEPTH && !list_is_empty(&queue->channel.waiting); count++)
 		bdev_io_complete(take_waiting(queue), status);
 	return count;
 }
@@ -172,7 +172,7 @@ static struct bdev_io *vacate(struct remote_queue *queue, struct remote_slot *sl
 static void try_again(struct remote_queue *queue, struct bdev_io *request)
 {
 	request->step++;
-	list_append(&queue->waiting, &request->waiting);
+	list_append(&queue->channel.waiting, &request->waiting);
 }
 
 static void handle_failure(struct remote_queue *queue, struct bdev_io *request,
@@ -209,7 +209,7 @@ static void finish_step(struct remote_queue *queue, struct remote_slot *slot)
 	request->progress += slot->block_count;
 	request->step = 0;
 	if (unlikely(request->progress != request->block_count)) {
-		list_append(&queue->waiting, &request->waiting);
+		list_append(&queue->channel.waiting, &request->waiting);
 		return;
 	}
 	unflushed_note_success(&remote_namespace_of(request->bdev)->unflushed, request);
@@ -277,9 +277,9 @@ static bool arm(const struct remote_queue *queue)
 	       epoll_ctl(epoll_fd, EPOLL_CTL_ADD, waiter.fd, &event) == 0;
 }
 
-static unsigned queue_poll(struct bdev_poller *poller, uint64_t now)
+static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 {
-	struct remote_queue *queue = container_of(poller, struct remote_queue, poller);
+	struct remote_queue *queue = container_of(channel, struct remote_queue, channel);
 	nvme_status_t refusal;
 	unsigned work = 0;
 
@@ -290,8 +290,8 @@ static unsigned queue_poll(struct bdev_poller *poller, uint64_t now)
 	else if ((refusal = queue->remote->refusal))
 		work = refuse_waiting(queue, refusal);
 
-	if (queue->free_count == REMOTE_DEPTH && list_is_empty(&queue->waiting)) {
-		bdev_poller_stop(poller);
+	if (queue->free_count == REMOTE_DEPTH && list_is_empty(&queue->channel.waiting)) {
+		bdev_channel_stop(channel);
 		atomic_store_explicit(&queue->is_busy, false, memory_order_relaxed);
 		if (holds_pair(queue))
 			return_pair(queue);
@@ -304,9 +304,9 @@ static unsigned queue_poll(struct bdev_poller *poller, uint64_t now)
 	return work;
 }
 
-static bool queue_needs_polling(const struct bdev_poller *poller)
+static bool queue_needs_polling(const struct bdev_channel *channel)
 {
-	return !container_of(poller, struct remote_queue, poller)->may_sleep;
+	return !container_of(channel, struct remote_queue, channel)->may_sleep;
 }
 
 void remote_queue_submit(struct bdev_thread *thread, struct bdev_io *io)
@@ -318,10 +318,10 @@ void remote_queue_submit(struct bdev_thread *thread, struct bdev_io *io)
 		return;
 	}
 	unflushed_note_start(&remote_namespace_of(io->bdev)->unflushed, io);
-	list_append(&queue->waiting, &io->waiting);
+	list_append(&queue->channel.waiting, &io->waiting);
 	queue->may_sleep = false;
 	atomic_store_explicit(&queue->is_busy, true, memory_order_relaxed);
-	bdev_poller_start(thread, &queue->poller);
+	bdev_channel_start(thread, &queue->channel);
 }
 
 void remote_queue_init(struct remote *remote, unsigned index)
@@ -329,13 +329,12 @@ void remote_queue_init(struct remote *remote, unsigned index)
 	struct remote_queue *queue = &remote->queues[index];
 
 	*queue = (struct remote_queue){
-		.poller = {.poll = queue_poll, .needs_polling = queue_needs_polling},
+		.channel = {.poll = queue_poll, .needs_polling = queue_needs_polling},
 		.remote = remote,
 		.thread = bdev_set_thread(remote->set, index),
 		.holder = HELD_BY_SUPERVISOR,
 	};
-	list_init(&queue->poller.in_thread);
-	list_init(&queue->waiting);
+	bdev_channel_init(&queue->channel);
 	for (unsigned i = REMOTE_DEPTH; i-- > 0;)
 		queue->free_slots[queue->free_count++] = i;
 }

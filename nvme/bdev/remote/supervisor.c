@@ -49,9 +49,9 @@ static void keep_time(struct remote *remote)
 	}
 }
 
-static bool patience_lasts(struct host_patience *patience)
+static bool keeps_waiting(struct host_wait_hook *wait_hook)
 {
-	struct remote *remote = container_of(patience, struct remote, patience);
+	struct remote *remote = container_of(wait_hook, struct remote, wait_hook);
 
 	keep_time(remote);
 	return !is_leaving(remote) ||
@@ -199,10 +199,10 @@ static bool reconnect(struct remote *remote)
 	remote->fail_io_at =
 		options->io_fail_timeout ? lost_at + options->io_fail_timeout * SECOND : give_up_at;
 
-	uint64_t afterlife = host_fabrics_afterlife(remote->controller);
+	uint64_t linger_time = host_fabrics_linger_time(remote->controller);
 
 	remote_disconnect(remote);
-	remote->old_controller_expires_at = clock_now() + afterlife;
+	remote->old_controller_expires_at = clock_now() + linger_time;
 	while (await_attempt(remote)) {
 		if (!attempt(remote, &error)) {
 			log_info("%s: connected again", remote->label);
@@ -252,7 +252,7 @@ void remote_supervisor_init(struct remote *remote)
 {
 	remote->state = REMOTE_CONNECTING;
 	pthread_mutex_init(&remote->admin_lock, NULL);
-	remote->patience.lasts = patience_lasts;
+	remote->wait_hook.keeps_waiting = keeps_waiting;
 	remote->leave_by = remote->fail_io_at = NEVER;
 }
 

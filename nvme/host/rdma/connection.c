@@ -2,10 +2,11 @@
 /* Opening and ending a connection, through the RDMA connection manager. */
 #include "nvme/host/rdma/connection.h"
 
-#include "nvme/host/dial.h"
+#include "nvme/host/rdma/rdma.h"
 #include "nvme/support/rdma_devices.h"
 #include "nvmfx/rdma_wire.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,7 @@
 #include <unistd.h>
 
 #define RESOLVE_TIMEOUT_MS 2000
-#define RETRIES 7 /* the most that the field holds; for "receiver not ready", without end */
+#define RETRIES 7 /* the field's maximum; for "receiver not ready" it means no limit */
 #define IB_REJECT_NO_LISTENER 8
 #define IB_REJECT_BY_CONSUMER 28
 
@@ -34,7 +35,7 @@ static void destroy_connection(struct host_rdma_connection *connection)
 	if (connection->staging_region)
 		ibv_dereg_mr(connection->staging_region);
 	host_rdma_memory_close(&connection->memory);
-	/* An earlier connection's device may be why this one found none. */
+	/* A removed device that the library still lists may be why none was found. */
 	if (connection->id && !connection->id->verbs)
 		rdma_forget_removed_devices();
 	if (connection->id)
@@ -48,8 +49,8 @@ static void destroy_connection(struct host_rdma_connection *connection)
 	free(connection);
 }
 
-/* Without the queue pair, the target has no way to our memory. */
-static void sever_connection(struct nvmfx_queue *queue)
+/* Once the queue pair is destroyed, the target cannot reach our memory. */
+static void disconnect(struct nvmfx_queue *queue)
 {
 	destroy_connection(host_rdma_queue_of(queue)->connection);
 	host_rdma_queue_of(queue)->connection = NULL;
@@ -57,7 +58,7 @@ static void sever_connection(struct nvmfx_queue *queue)
 
 static void close_queue(struct nvmfx_queue *queue)
 {
-	sever_connection(queue);
+	disconnect(queue);
 	free(host_rdma_queue_of(queue));
 }
 
@@ -76,7 +77,7 @@ static int expose(struct nvmfx_queue *queue, void *start, size_t size,
 }
 
 static const struct host_transport rdma_transport = {
-	.sever = sever_connection,
+	.disconnect = disconnect,
 	.take_connection = take_connection,
 	.close = close_queue,
 	.expose = expose,
@@ -103,8 +104,8 @@ static void honour_receive_queue_size(struct host_rdma_connection *connection,
 		connection->credits = MIN(connection->credits, accept.receive_queue_size);
 }
 
-static int explain_rejection(const struct host_dial *dial, const struct rdma_cm_event *event,
-			     struct error *error)
+static int explain_rejection(const struct host_connector *connector,
+			     const struct rdma_cm_event *event, struct error *error)
 {
 	static const char *const reasons[] = {
 		[0] = "no reason given",
@@ -120,43 +121,44 @@ static int explain_rejection(const struct host_dial *dial, const struct rdma_cm_
 	};
 	struct rdma_connect_reject reject = {0};
 
-	/* iWARP gives an errno, and no way to tell who refused but the private data. */
+	/* iWARP reports an errno, so only private data shows that the target refused. */
 	if (event->status == IB_REJECT_BY_CONSUMER || event->status < 0)
 		read_private_data(event, &reject, sizeof(reject));
 
 	uint16_t reason = reject.reason;
 
 	if (event->status == IB_REJECT_NO_LISTENER || (event->status < 0 && !reason))
-		return host_dial_fail(dial, ECONNREFUSED, error);
+		return host_connector_fail(connector, ECONNREFUSED, error);
 	return error_set(error, -ECONNREFUSED,
 			 "the target rejected the connection: %s (status %d); see its log",
 			 reason < ARRAY_SIZE(reasons) ? reasons[reason] : "unknown reason",
 			 event->status);
 }
 
-static int explain_failure(const struct host_dial *dial, int cause, struct error *error)
+static int explain_failure(const struct host_connector *connector, int cause, struct error *error)
 {
 	if (cause != ENODEV)
-		return host_dial_fail(dial, cause, error);
+		return host_connector_fail(connector, cause, error);
 	return error_set(error, -ENODEV,
 			 "no RDMA device leads to that address; compare `ip route get %s` with "
 			 "`rdma link`, or use TCP",
-			 dial->controller->address.traddr);
+			 connector->address->traddr);
 }
 
-static int await_event(struct host_rdma_connection *connection, const struct host_dial *dial,
-		       enum rdma_cm_event_type wanted, struct error *error)
+static int await_event(struct host_rdma_connection *connection,
+		       const struct host_connector *connector, enum rdma_cm_event_type wanted,
+		       struct error *error)
 {
 	struct rdma_cm_event *event;
-	int failed = 0, cause = host_dial_wait(dial, connection->events->fd, POLLIN);
+	int failed = 0, cause = host_connector_wait(connector, connection->events->fd, POLLIN);
 
 	if (cause || rdma_get_cm_event(connection->events, &event))
-		return explain_failure(dial, cause ?: errno, error);
+		return explain_failure(connector, cause ?: errno, error);
 	if (event->event == RDMA_CM_EVENT_REJECTED)
-		failed = explain_rejection(dial, event, error);
+		failed = explain_rejection(connector, event, error);
 	else if (event->event != wanted)
-		failed = explain_failure(dial, event->status < 0 ? -event->status : EHOSTUNREACH,
-					 error);
+		failed = explain_failure(connector,
+					 event->status < 0 ? -event->status : EHOSTUNREACH, error);
 	else if (wanted == RDMA_CM_EVENT_ESTABLISHED)
 		honour_receive_queue_size(connection, event);
 	rdma_ack_cm_event(event);
@@ -164,8 +166,8 @@ static int await_event(struct host_rdma_connection *connection, const struct hos
 }
 
 /* Leaves `id` NULL on failure. */
-static void create_id(struct host_rdma_connection *connection, const struct host_dial *dial,
-		      struct error *error)
+static void create_id(struct host_rdma_connection *connection,
+		      const struct host_connector *connector, struct error *error)
 {
 	connection->events = rdma_create_event_channel();
 	if (!connection->events && errno != EMFILE)
@@ -174,20 +176,20 @@ static void create_id(struct host_rdma_connection *connection, const struct host
 			  "`modprobe rdma_ucm` and the package ibverbs-providers, or use TCP");
 	else if (!connection->events || fcntl(connection->events->fd, F_SETFL, O_NONBLOCK) ||
 		 rdma_create_id(connection->events, &connection->id, NULL, RDMA_PS_TCP))
-		explain_failure(dial, errno, error);
+		explain_failure(connector, errno, error);
 }
 
-static int find_route(struct host_rdma_connection *connection, const struct host_dial *dial,
-		      struct error *error)
+static int find_route(struct host_rdma_connection *connection,
+		      const struct host_connector *connector, struct error *error)
 {
-	if (rdma_resolve_addr(connection->id, dial->source ? dial->source->ai_addr : NULL,
-			      dial->peers->ai_addr, RESOLVE_TIMEOUT_MS))
-		return explain_failure(dial, errno, error);
-	if (await_event(connection, dial, RDMA_CM_EVENT_ADDR_RESOLVED, error))
+	if (rdma_resolve_addr(connection->id, connector->source ? connector->source->ai_addr : NULL,
+			      connector->peers->ai_addr, RESOLVE_TIMEOUT_MS))
+		return explain_failure(connector, errno, error);
+	if (await_event(connection, connector, RDMA_CM_EVENT_ADDR_RESOLVED, error))
 		return error->code;
 	if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
-		return explain_failure(dial, errno, error);
-	return await_event(connection, dial, RDMA_CM_EVENT_ROUTE_RESOLVED, error);
+		return explain_failure(connector, errno, error);
+	return await_event(connection, connector, RDMA_CM_EVENT_ROUTE_RESOLVED, error);
 }
 
 static int register_own_memory(struct host_rdma_connection *connection, uint32_t depth,
@@ -249,7 +251,7 @@ static int create_queue_pair(struct host_rdma_connection *connection, uint32_t d
 	return 0;
 }
 
-static int establish(struct host_rdma_queue *rdma, const struct host_dial *dial,
+static int establish(struct host_rdma_queue *rdma, const struct host_connector *connector,
 		     struct error *error)
 {
 	struct host_rdma_connection *connection = rdma->connection;
@@ -258,7 +260,7 @@ static int establish(struct host_rdma_queue *rdma, const struct host_dial *dial,
 		.qid = queue->id,
 		.receive_queue_size = queue->depth + 1,
 		.send_queue_size = queue->depth,
-		.cntlid = queue->id ? dial->controller->id : 0,
+		.cntlid = queue->id ? connector->controller_id : 0,
 	};
 	/* Only the target issues RDMA Reads, so the initiator depth is 0. */
 	struct rdma_conn_param parameters = {
@@ -278,11 +280,11 @@ static int establish(struct host_rdma_queue *rdma, const struct host_dial *dial,
 				 connection->id->verbs->device->name, queue->depth,
 				 strerror(cause));
 	if (rdma_connect(connection->id, &parameters))
-		return explain_failure(dial, errno, error);
-	return await_event(connection, dial, RDMA_CM_EVENT_ESTABLISHED, error);
+		return explain_failure(connector, errno, error);
+	return await_event(connection, connector, RDMA_CM_EVENT_ESTABLISHED, error);
 }
 
-static int open_connection(struct host_rdma_queue *rdma, const struct host_dial *dial,
+static int open_connection(struct host_rdma_queue *rdma, const struct host_connector *connector,
 			   struct error *error)
 {
 	uint32_t depth = rdma->queue.depth;
@@ -296,18 +298,18 @@ static int open_connection(struct host_rdma_queue *rdma, const struct host_dial 
 	list_init(&connection->unposted);
 	connection->always_ready = eventfd(0, EFD_CLOEXEC);
 	if (connection->always_ready < 0)
-		return host_dial_fail(dial, errno, error);
-	create_id(connection, dial, error);
-	if (!connection->id || find_route(connection, dial, error) ||
-	    host_rdma_memory_open(&connection->memory, dial->controller, connection->id->verbs,
+		return host_connector_fail(connector, errno, error);
+	create_id(connection, connector, error);
+	if (!connection->id || find_route(connection, connector, error) ||
+	    host_rdma_memory_open(&connection->memory, connector->controller, connection->id->verbs,
 				  error) ||
 	    register_own_memory(connection, depth, error))
 		return error->code;
-	return establish(rdma, dial, error);
+	return establish(rdma, connector, error);
 }
 
-struct nvmfx_queue *host_rdma_open(const struct host_dial *dial, uint16_t id, uint16_t depth,
-				   struct error *error)
+struct nvmfx_queue *host_rdma_open(const struct host_connector *connector, uint16_t id,
+				   uint16_t depth, struct error *error)
 {
 	struct host_rdma_queue *rdma = calloc(1, sizeof(*rdma));
 
@@ -316,8 +318,8 @@ struct nvmfx_queue *host_rdma_open(const struct host_dial *dial, uint16_t id, ui
 		return NULL;
 	}
 	rdma->queue.transport = &rdma_transport;
-	if (!host_queue_init(&rdma->queue, &dial->controller->options, id, depth, error) &&
-	    !open_connection(rdma, dial, error))
+	if (!host_queue_init(&rdma->queue, connector->options, id, depth, error) &&
+	    !open_connection(rdma, connector, error))
 		return &rdma->queue;
 	nvmfx_queue_close(&rdma->queue);
 	return NULL;

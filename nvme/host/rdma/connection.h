@@ -36,7 +36,7 @@ struct host_rdma_connection {
 	struct host_rdma_memory memory;
 	struct ibv_mr *capsule_region, *staging_region;
 	uint8_t *staging;
-	const struct host_command *staged; /* whose data is there */
+	const struct host_command *staged; /* the command whose data is in `staging` */
 	struct nvme_sqe *capsules;	   /* one for each command */
 	struct nvme_cqe *responses;	   /* after the capsules, and one more than those */
 
@@ -51,7 +51,7 @@ struct host_rdma_connection {
 
 struct host_rdma_queue {
 	struct nvmfx_queue queue;
-	struct host_rdma_connection *connection; /* NULL once severed */
+	struct host_rdma_connection *connection; /* NULL once disconnected */
 };
 
 static inline struct host_rdma_queue *host_rdma_queue_of(const struct nvmfx_queue *queue)

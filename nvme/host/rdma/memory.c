@@ -46,10 +46,33 @@ static struct host_rdma_domain *find_or_create_domain(const struct nvmfx_control
 	return created;
 }
 
+static void deregister(struct registration *registration)
+{
+	ibv_dereg_mr(registration->region);
+	list_remove(&registration->link);
+	free(registration);
+}
+
+/* Withdraws a buffer that is about to be freed from every target. */
+static void revoke_buffer(const void *buffer)
+{
+	pthread_mutex_lock(&lock);
+	list_for_each(struct host_rdma_domain, domain, &domains, link) {
+		list_for_each_safe(struct registration, known, &domain->registrations, link) {
+			if (known->key.start != (uintptr_t)buffer)
+				continue;
+			deregister(known);
+			host_rdma_revocations++;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
 int host_rdma_memory_open(struct host_rdma_memory *memory,
 			  const struct nvmfx_controller *controller, struct ibv_context *device,
 			  struct error *error)
 {
+	host_buffer_on_free(revoke_buffer);
 	pthread_mutex_lock(&lock);
 	*memory = (struct host_rdma_memory){
 		.domain = find_or_create_domain(controller, device),
@@ -65,13 +88,6 @@ int host_rdma_memory_open(struct host_rdma_memory *memory,
 	}
 	pthread_mutex_unlock(&lock);
 	return memory->domain ? 0 : error->code;
-}
-
-static void deregister(struct registration *registration)
-{
-	ibv_dereg_mr(registration->region);
-	list_remove(&registration->link);
-	free(registration);
 }
 
 void host_rdma_memory_close(struct host_rdma_memory *memory)
@@ -200,18 +216,4 @@ const struct host_rdma_key *host_rdma_learn_key(struct host_rdma_memory *memory,
 
 	pthread_mutex_unlock(&lock);
 	return key;
-}
-
-void host_rdma_revoke(const void *buffer)
-{
-	pthread_mutex_lock(&lock);
-	list_for_each(struct host_rdma_domain, domain, &domains, link) {
-		list_for_each_safe(struct registration, known, &domain->registrations, link) {
-			if (known->key.start != (uintptr_t)buffer)
-				continue;
-			deregister(known);
-			host_rdma_revocations++;
-		}
-	}
-	pthread_mutex_unlock(&lock);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What a target can reach.
+ * The memory that an RDMA target can reach.
  *
  * Each controller has a protection domain of its own, so a key is of no use to any other target. A
  * buffer is registered there when a command first needs it, and only for that command's direction:
@@ -21,7 +21,7 @@ struct host_rdma_key {
 	uint32_t local, remote;
 };
 
-/* One queue's way into its controller's domain. */
+/* A queue's reference to its controller's protection domain, and its cache of keys. */
 struct host_rdma_memory {
 	struct host_rdma_domain *domain;
 	struct ibv_pd *protection;
@@ -42,18 +42,15 @@ void host_rdma_memory_close(struct host_rdma_memory *memory);
 struct ibv_mr *host_rdma_register(const struct host_rdma_memory *memory, void *start, size_t size,
 				  unsigned access, struct error *error);
 
-/* Registers any memory until the controller's last queue has gone. */
+/* Registers memory that is not a library buffer, until the controller's last queue is closed. */
 const struct host_rdma_key *host_rdma_expose(struct host_rdma_memory *memory, void *start,
 					     size_t size, enum nvme_direction direction,
 					     struct error *error);
 
-/* The slow way of host_rdma_key_for(). */
+/* The slow path of host_rdma_key_for(): finds or makes the registration, and caches its key. */
 const struct host_rdma_key *host_rdma_learn_key(struct host_rdma_memory *memory, void *data,
 						size_t length, enum nvme_direction direction,
 						struct error *error);
-
-/* Takes a buffer that is about to be freed from every target. */
-void host_rdma_revoke(const void *buffer);
 
 static inline bool host_rdma_key_covers(const struct host_rdma_key *key, const void *data,
 					size_t length, enum nvme_direction direction)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Capsules out, responses in, and sleeping in between. */
+/* Posts capsules, reaps responses, and lets a caller sleep until there are some. */
 #include "nvme/host/rdma/connection.h"
 #include "nvme/support/clock.h"
 #include "nvmfx/rdma_wire.h"
@@ -10,7 +10,7 @@
 #define SEND_ID UINT64_MAX /* a receive's identifier is its index */
 #define EVENT_CHECK_INTERVAL (10 * MILLISECOND)
 
-static void lose(struct nvmfx_queue *queue, const char *cause)
+static void fail_connection(struct nvmfx_queue *queue, const char *cause)
 {
 	error_set(&queue->failure, -ECONNRESET, "connection lost: %s", cause);
 }
@@ -126,7 +126,7 @@ void host_rdma_send(struct nvmfx_queue *queue)
 		int cause = ibv_post_send(connection->id->qp, requests, &refused);
 
 		if (unlikely(cause)) {
-			lose(queue, strerror(cause));
+			fail_connection(queue, strerror(cause));
 			return;
 		}
 	}
@@ -187,11 +187,11 @@ static void check_events(struct nvmfx_queue *queue)
 	if (rdma_get_cm_event(connection->events, &event))
 		return;
 	if (event->event == RDMA_CM_EVENT_DISCONNECTED)
-		lose(queue, "the target closed it");
+		fail_connection(queue, "the target closed it");
 	else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		lose(queue, "the RDMA device was removed");
+		fail_connection(queue, "the RDMA device was removed");
 	else
-		lose(queue, rdma_event_str(event->event));
+		fail_connection(queue, rdma_event_str(event->event));
 	rdma_ack_cm_event(event);
 }
 
@@ -215,14 +215,14 @@ void host_rdma_receive(struct nvmfx_queue *queue)
 		return;
 	}
 	if (unlikely(connection->reaped_count < 0))
-		lose(queue, "the completion queue has failed");
+		fail_connection(queue, "the completion queue has failed");
 	for (int i = 0; i < connection->reaped_count && !queue->failure.code; i++) {
 		const struct ibv_wc *completion = &connection->reaped[i];
 
 		if (unlikely(completion->status == IBV_WC_WR_FLUSH_ERR)) {
-			lose(queue, "the queue pair has stopped");
+			fail_connection(queue, "the queue pair has stopped");
 		} else if (unlikely(completion->status != IBV_WC_SUCCESS)) {
-			lose(queue, ibv_wc_status_str(completion->status));
+			fail_connection(queue, ibv_wc_status_str(completion->status));
 		} else if (completion->wr_id == SEND_ID) {
 			connection->send_room += HOST_RDMA_SIGNAL_INTERVAL;
 		} else {
@@ -235,7 +235,7 @@ void host_rdma_receive(struct nvmfx_queue *queue)
 	int cause = queue->failure.code ? 0 : host_rdma_post_receives(connection, used, used_count);
 
 	if (unlikely(cause))
-		lose(queue, strerror(cause));
+		fail_connection(queue, strerror(cause));
 }
 
 /* Only a caller that is about to sleep pays for arming the completion queue. */
@@ -255,6 +255,6 @@ struct pollfd host_rdma_pollfd(const struct nvmfx_queue *queue)
 	if (!ibv_get_cq_event(connection->wakeups, &woken, &context))
 		ibv_ack_cq_events(woken, 1);
 	ibv_req_notify_cq(connection->completions, 0);
-	/* What came just before the arming raises no event. */
+	/* A completion that came just before the arming raises no event. */
 	return reap(connection) ? at_once : (struct pollfd){connection->wakeups->fd, POLLIN, 0};
 }

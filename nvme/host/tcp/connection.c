@@ -2,7 +2,7 @@
 /* Opening and ending a connection: TCP, then ICReq and ICResp. */
 #include "nvme/host/tcp/connection.h"
 
-#include "nvme/host/dial.h"
+#include "nvme/host/tcp/tcp.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -13,7 +13,7 @@
 
 #define MIN_H2C_DATA 4096
 
-void host_tcp_lose(struct host_tcp_connection *connection, int cause)
+void host_tcp_fail(struct host_tcp_connection *connection, int cause)
 {
 	if (cause)
 		error_set(&connection->queue.failure, -cause, "connection lost: %s",
@@ -29,7 +29,7 @@ void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu
 	uint8_t pdu[PDU_MAX_TERMINATE_SIZE];
 	uint32_t length = pdu_build_terminate(pdu, PDU_FROM_HOST, fault, header, header_length);
 
-	/* In the middle of another PDU it would be taken for data. */
+	/* In the middle of another PDU, the request would be taken for data. */
 	if (connection->sender.sent == connection->sender.batched)
 		send(connection->socket, pdu, length, MSG_NOSIGNAL);
 	shutdown(connection->socket, SHUT_WR);
@@ -38,9 +38,9 @@ void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu
 }
 
 /* Returns a socket or a negative errno. */
-static int dial_one(const struct host_dial *dial, const struct addrinfo *peer)
+static int connect_to(const struct host_connector *connector, const struct addrinfo *peer)
 {
-	const struct addrinfo *source = dial->source;
+	const struct addrinfo *source = connector->source;
 	const int on = 1;
 	int cause = 0;
 	socklen_t size = sizeof(cause);
@@ -53,7 +53,7 @@ static int dial_one(const struct host_dial *dial, const struct addrinfo *peer)
 	    (connect(descriptor, peer->ai_addr, peer->ai_addrlen) && errno != EINPROGRESS))
 		cause = errno;
 	if (!cause)
-		cause = host_dial_wait(dial, descriptor, POLLOUT);
+		cause = host_connector_wait(connector, descriptor, POLLOUT);
 	if (!cause && getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &cause, &size))
 		cause = errno;
 	if (!cause)
@@ -62,24 +62,25 @@ static int dial_one(const struct host_dial *dial, const struct addrinfo *peer)
 	return -cause;
 }
 
-static int dial_any(const struct host_dial *dial, struct error *error)
+static int connect_to_any(const struct host_connector *connector, struct error *error)
 {
 	int result = -EADDRNOTAVAIL;
 
-	for (const struct addrinfo *peer = dial->peers; peer && result < 0; peer = peer->ai_next)
-		result = dial_one(dial, peer);
-	return result < 0 ? host_dial_fail(dial, -result, error) : result;
+	for (const struct addrinfo *peer = connector->peers; peer && result < 0;
+	     peer = peer->ai_next)
+		result = connect_to(connector, peer);
+	return result < 0 ? host_connector_fail(connector, -result, error) : result;
 }
 
 static bool receive_exactly(struct host_tcp_connection *connection, uint8_t *bytes, size_t length,
-			    const struct host_dial *dial)
+			    const struct host_connector *connector)
 {
 	while (length) {
-		int cause = host_dial_wait(dial, connection->socket, POLLIN);
+		int cause = host_connector_wait(connector, connection->socket, POLLIN);
 		ssize_t received = cause ? -1 : recv(connection->socket, bytes, length, 0);
 
 		if (received <= 0) {
-			host_tcp_lose(connection, received && !cause ? errno : cause);
+			host_tcp_fail(connection, received && !cause ? errno : cause);
 			return false;
 		}
 		bytes += received;
@@ -106,12 +107,12 @@ static bool check_response(const struct pdu_initialize *response, uint8_t digest
 }
 
 static bool receive_response(struct host_tcp_connection *connection, union pdu_header *header,
-			     uint8_t digests, const struct host_dial *dial)
+			     uint8_t digests, const struct host_connector *connector)
 {
 	const size_t common = sizeof(header->common);
 	struct pdu_fault fault;
 
-	if (!receive_exactly(connection, header->bytes, common, dial))
+	if (!receive_exactly(connection, header->bytes, common, connector))
 		return false;
 	if (header->common.type != PDU_IC_RESPONSE ||
 	    !pdu_header_size(&header->common, &connection->format, PDU_FROM_CONTROLLER, &fault)) {
@@ -120,7 +121,7 @@ static bool receive_response(struct host_tcp_connection *connection, union pdu_h
 		return false;
 	}
 	if (!receive_exactly(connection, header->bytes + common,
-			     sizeof(header->initialize) - common, dial))
+			     sizeof(header->initialize) - common, connector))
 		return false;
 	if (check_response(&header->initialize, digests, &fault))
 		return true;
@@ -128,22 +129,23 @@ static bool receive_response(struct host_tcp_connection *connection, union pdu_h
 	return false;
 }
 
-static bool initialize(struct host_tcp_connection *connection, const struct host_dial *dial)
+static bool initialize(struct host_tcp_connection *connection,
+		       const struct host_connector *connector)
 {
-	const struct nvmfx_options *options = &dial->controller->options;
+	const struct nvmfx_options *options = connector->options;
 	const uint8_t digests = (options->header_digest ? PDU_DIGEST_HEADER : 0) |
 				(options->data_digest ? PDU_DIGEST_DATA : 0);
 	union pdu_header header = {
-		.initialize = {.digests = digests, .max_r2t = TCP_MAX_GRANTS - 1},
+		.initialize = {.digests = digests, .max_r2t = HOST_TCP_MAX_R2TS - 1},
 	};
 	uint32_t length = pdu_seal(&header, PDU_IC_REQUEST, 0, &connection->format, 0);
 
-	/* An empty socket has room for it. */
+	/* The send buffer is empty, so the whole ICReq fits. */
 	if (send(connection->socket, &header, length, MSG_NOSIGNAL) != (ssize_t)length) {
-		host_tcp_lose(connection, errno);
+		host_tcp_fail(connection, errno);
 		return false;
 	}
-	if (!receive_response(connection, &header, digests, dial))
+	if (!receive_response(connection, &header, digests, connector))
 		return false;
 	if (digests & ~header.initialize.digests) {
 		error_set(&connection->queue.failure, -ENOTSUP,
@@ -165,7 +167,7 @@ static void close_connection(struct nvmfx_queue *queue)
 	free(connection);
 }
 
-static void sever_connection(struct nvmfx_queue *queue)
+static void disconnect(struct nvmfx_queue *queue)
 {
 	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 	const struct linger discard = {.l_onoff = 1};
@@ -204,7 +206,7 @@ static struct pollfd connection_pollfd(const struct nvmfx_queue *queue)
 }
 
 static const struct host_transport host_tcp_transport = {
-	.sever = sever_connection,
+	.disconnect = disconnect,
 	.take_connection = take_connection,
 	.close = close_connection,
 	.submit = host_tcp_submit,
@@ -213,10 +215,10 @@ static const struct host_transport host_tcp_transport = {
 	.pollfd = connection_pollfd,
 };
 
-struct nvmfx_queue *host_tcp_open(const struct host_dial *dial, uint16_t id, uint16_t depth,
-				  struct error *error)
+struct nvmfx_queue *host_tcp_open(const struct host_connector *connector, uint16_t id,
+				  uint16_t depth, struct error *error)
 {
-	int descriptor = dial_any(dial, error);
+	int descriptor = connect_to_any(connector, error);
 
 	if (descriptor < 0)
 		return NULL;
@@ -233,8 +235,8 @@ struct nvmfx_queue *host_tcp_open(const struct host_dial *dial, uint16_t id, uin
 	connection->queue.transport = &host_tcp_transport;
 	connection->queue.in_capsule_size = PDU_ADMIN_IN_CAPSULE_SIZE;
 	list_init(&connection->sender.outgoing);
-	if (!host_queue_init(&connection->queue, &dial->controller->options, id, depth, error)) {
-		if (initialize(connection, dial))
+	if (!host_queue_init(&connection->queue, connector->options, id, depth, error)) {
+		if (initialize(connection, connector))
 			return &connection->queue;
 		*error = connection->queue.failure;
 		error_prefix(error, "ICReq");

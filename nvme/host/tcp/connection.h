@@ -13,14 +13,14 @@
 
 #include <sys/uio.h>
 
-#define TCP_MAX_GRANTS 4 /* R2Ts outstanding for one command */
-#define TCP_BATCH_VECTORS 256
-#define TCP_ARENA_SIZE (16 * KIB)
-#define TCP_STAGING_SIZE (128 * KIB)
-#define TCP_MAX_PREFIX 256 /* a header and its padding: PDO is one byte */
+#define HOST_TCP_MAX_R2TS 4 /* R2Ts outstanding for one command */
+#define HOST_TCP_BATCH_VECTORS 256
+#define HOST_TCP_ARENA_SIZE (16 * KIB)
+#define HOST_TCP_STAGING_SIZE (128 * KIB)
+#define HOST_TCP_MAX_PREFIX 256 /* a header and its padding: PDO is one byte */
 
 /* What one R2T asked for, up to `end`. It starts where the one before it ended. */
-struct host_tcp_grant {
+struct host_tcp_r2t {
 	uint32_t end;
 	uint16_t tag;
 };
@@ -30,11 +30,11 @@ struct host_tcp_command {
 	struct list link;     /* in `outgoing` while it has a PDU to add to a batch */
 	uint64_t sent_at;     /* the stream position after its latest PDU */
 	uint32_t transferred; /* bytes received, or put in a batch */
-	uint32_t granted;
+	uint32_t requested;
 	bool capsule_is_due;
 	bool has_bad_digest;
-	uint8_t first_grant, grant_count;
-	struct host_tcp_grant grants[TCP_MAX_GRANTS];
+	uint8_t first_r2t, r2t_count;
+	struct host_tcp_r2t r2ts[HOST_TCP_MAX_R2TS];
 };
 
 struct host_tcp_sender {
@@ -42,15 +42,15 @@ struct host_tcp_sender {
 	uint64_t batched, sent; /* stream positions */
 	unsigned first_vector, vector_count;
 	size_t arena_used;
-	struct iovec vectors[TCP_BATCH_VECTORS];
-	uint8_t arena[TCP_ARENA_SIZE];
+	struct iovec vectors[HOST_TCP_BATCH_VECTORS];
+	uint8_t arena[HOST_TCP_ARENA_SIZE];
 };
 
 /* Which part of a PDU the next byte belongs to. */
 enum host_tcp_receive_state {
-	TCP_RECEIVE_HEADER,
-	TCP_RECEIVE_DATA,
-	TCP_RECEIVE_DATA_DIGEST,
+	HOST_TCP_RECEIVE_HEADER,
+	HOST_TCP_RECEIVE_DATA,
+	HOST_TCP_RECEIVE_DATA_DIGEST,
 };
 
 struct host_tcp_receiver {
@@ -61,7 +61,7 @@ struct host_tcp_receiver {
 	uint32_t sink_room;
 	bool data_is_large;	  /* in the latest C2HData, and so probably in the next */
 	size_t unfinished_length; /* of a header or digest that the last receive cut short */
-	uint8_t unfinished[TCP_MAX_PREFIX];
+	uint8_t unfinished[HOST_TCP_MAX_PREFIX];
 };
 
 struct host_tcp_connection {
@@ -79,7 +79,8 @@ static inline struct host_tcp_connection *host_tcp_connection_of(const struct nv
 	return container_of(queue, struct host_tcp_connection, queue);
 }
 
-/* The calling thread's, for use within one call. NULL if there is no memory for it. */
+/* The calling thread's receive buffer, for use within one call. NULL if there is no memory for it.
+ */
 uint8_t *host_tcp_staging(void);
 
 void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid);
@@ -91,4 +92,4 @@ void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu
 			const void *header, uint32_t header_length);
 
 /* Fails the queue for a socket's errno, or 0 for the end of the stream. */
-void host_tcp_lose(struct host_tcp_connection *connection, int cause);
+void host_tcp_fail(struct host_tcp_connection *connection, int cause);

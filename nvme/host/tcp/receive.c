@@ -60,7 +60,7 @@ static bool check_transfer(struct host_tcp_connection *connection,
 		return fail_sequence(fault, "a transfer in the wrong direction");
 
 	const struct host_tcp_command *state = &connection->commands[transfer->cid];
-	uint32_t next = direction == NVME_DIRECTION_TO_HOST ? state->transferred : state->granted;
+	uint32_t next = direction == NVME_DIRECTION_TO_HOST ? state->transferred : state->requested;
 
 	if (unlikely((uint64_t)transfer->offset + transfer->length > command->length))
 		return pdu_fail(fault, PDU_FATAL_OUT_OF_RANGE, 0,
@@ -80,11 +80,11 @@ static bool handle_r2t(struct host_tcp_connection *connection, const struct pdu_
 
 	struct host_tcp_command *state = &connection->commands[r2t->cid];
 
-	if (unlikely(state->grant_count == TCP_MAX_GRANTS))
+	if (unlikely(state->r2t_count == HOST_TCP_MAX_R2TS))
 		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0, "more R2Ts than MAXR2T allows");
-	state->granted += r2t->length;
-	state->grants[(state->first_grant + state->grant_count++) % TCP_MAX_GRANTS] =
-		(struct host_tcp_grant){.end = state->granted, .tag = r2t->tag};
+	state->requested += r2t->length;
+	state->r2ts[(state->first_r2t + state->r2t_count++) % HOST_TCP_MAX_R2TS] =
+		(struct host_tcp_r2t){.end = state->requested, .tag = r2t->tag};
 	if (!list_is_linked(&state->link))
 		list_append(&connection->sender.outgoing, &state->link);
 	return true;
@@ -103,7 +103,7 @@ static bool begin_data(struct host_tcp_connection *connection, const struct pdu_
 	receiver->sink = connection->queue.commands[data->cid].data + data->offset;
 	receiver->sink_room = data->length;
 	receiver->data_is_large = data->length >= LARGE_DATA;
-	receiver->state = TCP_RECEIVE_DATA;
+	receiver->state = HOST_TCP_RECEIVE_DATA;
 	return true;
 }
 
@@ -111,7 +111,7 @@ static bool end_data(struct host_tcp_connection *connection, struct pdu_fault *f
 {
 	const struct pdu_transfer *data = &connection->receiver.header.transfer;
 
-	connection->receiver.state = TCP_RECEIVE_HEADER;
+	connection->receiver.state = HOST_TCP_RECEIVE_HEADER;
 	connection->commands[data->cid].transferred += data->length;
 	return !(data->common.flags & PDU_FLAG_SUCCESS) ||
 	       complete(connection, data->cid, NVME_SC_SUCCESS, 0, fault);
@@ -190,7 +190,7 @@ static void advance_sink(struct host_tcp_connection *connection, size_t length,
 	if (receiver->sink_room)
 		return;
 	if (receiver->layout.data_digest)
-		receiver->state = TCP_RECEIVE_DATA_DIGEST;
+		receiver->state = HOST_TCP_RECEIVE_DATA_DIGEST;
 	else
 		end_data(connection, fault);
 }
@@ -228,9 +228,9 @@ static void parse_staged(struct host_tcp_connection *connection, const uint8_t *
 	while (length && !fault->cause && !connection->queue.failure.code) {
 		size_t used;
 
-		if (receiver->state == TCP_RECEIVE_HEADER)
+		if (receiver->state == HOST_TCP_RECEIVE_HEADER)
 			used = take_header(connection, bytes, length, fault);
-		else if (receiver->state == TCP_RECEIVE_DATA)
+		else if (receiver->state == HOST_TCP_RECEIVE_DATA)
 			used = take_data(connection, bytes, length, fault);
 		else
 			used = take_data_digest(connection, bytes, length, fault);
@@ -251,12 +251,12 @@ void host_tcp_receive(struct nvmfx_queue *queue)
 	uint8_t *staging = host_tcp_staging();
 
 	if (unlikely(!staging)) {
-		host_tcp_lose(connection, ENOMEM);
+		host_tcp_fail(connection, ENOMEM);
 		return;
 	}
 
 	size_t kept = receiver->unfinished_length;
-	size_t room = receiver->data_is_large ? LOOKAHEAD : TCP_STAGING_SIZE - kept;
+	size_t room = receiver->data_is_large ? LOOKAHEAD : HOST_TCP_STAGING_SIZE - kept;
 	struct iovec vectors[] = {{receiver->sink, receiver->sink_room}, {staging + kept, room}};
 	struct msghdr message = {.msg_iov = vectors, .msg_iovlen = ARRAY_SIZE(vectors)};
 	ssize_t received = receiver->sink_room
@@ -265,7 +265,7 @@ void host_tcp_receive(struct nvmfx_queue *queue)
 
 	if (received <= 0) {
 		if (!received || (errno != EAGAIN && errno != EINTR))
-			host_tcp_lose(connection, received ? errno : 0);
+			host_tcp_fail(connection, received ? errno : 0);
 		return;
 	}
 
@@ -277,7 +277,7 @@ void host_tcp_receive(struct nvmfx_queue *queue)
 	memcpy(staging, receiver->unfinished, kept);
 	parse_staged(connection, staging, kept + received - placed, &fault);
 	/* Where no more large data follows, go back to large receives. */
-	if (receiver->state == TCP_RECEIVE_HEADER && received - placed == room)
+	if (receiver->state == HOST_TCP_RECEIVE_HEADER && received - placed == room)
 		receiver->data_is_large = false;
 	if (unlikely(fault.cause))
 		host_tcp_terminate(connection, &fault, &receiver->header, receiver->layout.header);

@@ -7,11 +7,11 @@
 #include <string.h>
 #include <sys/socket.h>
 
-/* So that a digest is of data still in the cache when it is sent. */
+/* Small enough that data which was read for its digest is still cached when it is sent. */
 #define BATCH_BYTES (256 * KIB)
 #define BATCHES_PER_SEND 4
 #define VECTORS_PER_PDU 3 /* header, data, digest */
-#define ARENA_PER_PDU (TCP_MAX_PREFIX + PDU_DIGEST_SIZE)
+#define ARENA_PER_PDU (HOST_TCP_MAX_PREFIX + PDU_DIGEST_SIZE)
 
 static bool is_write(const struct host_command *command)
 {
@@ -86,36 +86,36 @@ static void add_capsule(struct host_tcp_connection *connection, const struct hos
 	memcpy(arena_end(&connection->sender) + offsetof(struct pdu_command, sqe), &command->sqe,
 	       sizeof(command->sqe));
 	add_pdu(connection, PDU_COMMAND, 0, command->data, length);
-	state->transferred = state->granted = length;
+	state->transferred = state->requested = length;
 	state->capsule_is_due = false;
 }
 
-static void add_granted_data(struct host_tcp_connection *connection,
-			     const struct host_command *command, struct host_tcp_command *state)
+static void add_requested_data(struct host_tcp_connection *connection,
+			       const struct host_command *command, struct host_tcp_command *state)
 {
-	const struct host_tcp_grant *grant = &state->grants[state->first_grant];
+	const struct host_tcp_r2t *r2t = &state->r2ts[state->first_r2t];
 	const struct pdu_transfer header = {
 		.cid = command->sqe.cid,
-		.tag = grant->tag,
+		.tag = r2t->tag,
 		.offset = state->transferred,
-		.length = MIN(grant->end - state->transferred, connection->max_h2c_data),
+		.length = MIN(r2t->end - state->transferred, connection->max_h2c_data),
 	};
-	bool is_last = header.offset + header.length == grant->end;
+	bool is_last = header.offset + header.length == r2t->end;
 
 	memcpy(arena_end(&connection->sender), &header, sizeof(header));
 	add_pdu(connection, PDU_H2C_DATA, is_last ? PDU_FLAG_LAST : 0,
 		command->data + header.offset, header.length);
 	state->transferred += header.length;
 	if (is_last) {
-		state->first_grant = (state->first_grant + 1) % TCP_MAX_GRANTS;
-		state->grant_count--;
+		state->first_r2t = (state->first_r2t + 1) % HOST_TCP_MAX_R2TS;
+		state->r2t_count--;
 	}
 }
 
 static bool batch_has_room(const struct host_tcp_sender *sender)
 {
-	return sender->vector_count + VECTORS_PER_PDU <= TCP_BATCH_VECTORS &&
-	       sender->arena_used + ARENA_PER_PDU <= TCP_ARENA_SIZE &&
+	return sender->vector_count + VECTORS_PER_PDU <= HOST_TCP_BATCH_VECTORS &&
+	       sender->arena_used + ARENA_PER_PDU <= HOST_TCP_ARENA_SIZE &&
 	       sender->batched - sender->sent < BATCH_BYTES;
 }
 
@@ -134,9 +134,9 @@ static void build_batch(struct host_tcp_connection *connection)
 		if (state->capsule_is_due)
 			add_capsule(connection, command, state);
 		else
-			add_granted_data(connection, command, state);
+			add_requested_data(connection, command, state);
 		state->sent_at = sender->batched;
-		if (!state->grant_count)
+		if (!state->r2t_count)
 			list_remove(&state->link);
 	}
 }
@@ -163,9 +163,9 @@ static bool send_batch(struct host_tcp_connection *connection)
 	ssize_t sent = sendmsg(connection->socket, &message, MSG_NOSIGNAL);
 
 	if (sent < 0) {
-		/* If the target has hung up, `receive` finds its last words and then the end. */
+		/* If the target has hung up, `receive` finds what it sent last, and then EOF. */
 		if (errno != EAGAIN && errno != EINTR && errno != EPIPE && errno != ECONNRESET)
-			host_tcp_lose(connection, errno);
+			host_tcp_fail(connection, errno);
 		return false;
 	}
 	sender->sent += sent;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* One buffer for all of a thread's connections, so that it stays in the cache however many they
- * are. */
+/* A thread's connections share one receive buffer, so that it stays in the CPU's cache. */
 #include "nvme/host/tcp/connection.h"
 #include "nvme/support/undumped.h"
 
@@ -22,7 +21,7 @@ uint8_t *host_tcp_staging(void)
 	if (likely(staging))
 		return staging;
 	pthread_once(&once, create_key);
-	staging = undumped_alloc(TCP_STAGING_SIZE);
+	staging = undumped_alloc(HOST_TCP_STAGING_SIZE);
 	if (has_key)
 		pthread_setspecific(freed_at_exit, staging);
 	return staging;

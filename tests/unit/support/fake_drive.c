@@ -65,7 +65,7 @@ static void transfer(struct fake_drive *fake, const struct nvme_sqe *sqe, void *
 static void complete(struct fake_drive *fake, uint16_t id, uint16_t cid, nvme_status_t status,
 		     uint32_t result)
 {
-	struct fake_queue *queue = &fake->queues[id];
+	struct fake_drive_queue *queue = &fake->queues[id];
 	struct nvme_cqe *cqe = &queue->completions[queue->completion_tail];
 
 	cqe->result = result;
@@ -174,11 +174,11 @@ static void manage_queue(struct fake_drive *fake, const struct nvme_sqe *sqe)
 	if (!require(fake, id >= 1 && id <= fake->shape.queue_count))
 		return;
 
-	struct fake_queue *queue = &fake->queues[id];
+	struct fake_drive_queue *queue = &fake->queues[id];
 
 	if (sqe->opcode == nvme_admin_create_cq) {
 		require(fake, !queue->completions && entries <= fake->shape.queue_entries);
-		*queue = (struct fake_queue){.entries = entries, .phase = true};
+		*queue = (struct fake_drive_queue){.entries = entries, .phase = true};
 		queue->completions = resolve(fake, sqe->prp[0], entries * sizeof(struct nvme_cqe));
 	} else if (sqe->opcode == nvme_admin_create_sq) {
 		require(fake, queue->completions && sqe->cdw11 >> 16 == id);
@@ -254,7 +254,7 @@ static void ring_doorbell(struct fake_drive *fake, size_t offset, uint32_t value
 		     offset % stride == 0 && id <= FAKE_QUEUES && value < fake->queues[id].entries))
 		return;
 
-	struct fake_queue *queue = &fake->queues[id];
+	struct fake_drive_queue *queue = &fake->queues[id];
 
 	if (index % 2) {
 		queue->completion_head = value;
@@ -293,7 +293,7 @@ static void configure(struct fake_drive *fake, uint32_t value)
 		require(fake, !fake->ready);
 		require(fake, NVME_CC_IOSQES(value) == 6 && NVME_CC_IOCQES(value) == 4);
 		fake->ready = !fake->never_ready;
-		fake->queues[0] = (struct fake_queue){
+		fake->queues[0] = (struct fake_drive_queue){
 			.submissions = queue_at(fake, NVME_REG_ASQ),
 			.completions = queue_at(fake, NVME_REG_ACQ),
 			.entries = NVME_GET(REGISTER(fake, AQA), AQA_ASQS) + 1,

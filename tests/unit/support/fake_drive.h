@@ -33,7 +33,7 @@ struct fake_shape {
 	struct fake_namespace namespaces[FAKE_NAMESPACES];
 };
 
-struct fake_queue {
+struct fake_drive_queue {
 	struct nvme_sqe *submissions;
 	struct nvme_cqe *completions;
 	uint16_t entries, submission_head, completion_head, completion_tail;
@@ -63,7 +63,7 @@ struct fake_drive {
 	} mappings[2];
 	uint32_t registers[NVME_REG_CMBLOC / 4];
 	bool ready;
-	struct fake_queue queues[FAKE_QUEUES + 1];
+	struct fake_drive_queue queues[FAKE_QUEUES + 1];
 	struct {
 		struct nvme_sqe command;
 		uint16_t queue;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Carrying on after a lost connection.
+ * Reconnects after a lost connection.
  *
  * Losing any connection ends the whole association, as Fabrics demands. The first thread to notice
  * ends it, and whichever polls when an attempt is due makes the next one. Each I/O queue stays its
@@ -12,7 +12,7 @@
  * not land on a later one. So no attempt is made until the target says that the controller is gone,
  * or its Keep Alive timer must have ended it.
  */
-#include "nvme/host/controller.h"
+#include "nvme/host/controller/controller.h"
 
 #include "nvme/support/clock.h"
 
@@ -34,7 +34,7 @@ void host_association_end(struct nvmfx_controller *controller)
 
 	if (!controller->admin)
 		return;
-	/* Where it can still be told, the old controller ends sooner. */
+	/* A shutdown, if it still gets through, ends the old controller sooner. */
 	host_fabrics_shut_down(controller, &ignored);
 	host_fabrics_disconnect(controller);
 	controller->old_id = controller->id;
@@ -46,11 +46,11 @@ void host_association_end(struct nvmfx_controller *controller)
 /* Fails with -EINPROGRESS while there is only a bounded time to wait. */
 static int check_old_controller_is_dead(struct nvmfx_controller *controller, struct error *error)
 {
-	uint64_t afterlife = host_fabrics_afterlife(controller);
+	uint64_t linger_time = host_fabrics_linger_time(controller);
 	uint64_t waited = clock_now() - controller->old_lost_at;
 	int found = 0;
 
-	if (controller->old_lost_at && waited < afterlife)
+	if (controller->old_lost_at && waited < linger_time)
 		found = host_fabrics_find_controller(&controller->address, &controller->options,
 						     &controller->extras, controller->old_id,
 						     error);
@@ -59,7 +59,8 @@ static int check_old_controller_is_dead(struct nvmfx_controller *controller, str
 	if (found <= 0)
 		return found;
 	return error_set(error,
-			 afterlife != NEVER || waited < controller->options.timeout_ms * MILLISECOND
+			 linger_time != NEVER ||
+					 waited < controller->options.timeout_ms * MILLISECOND
 				 ? -EINPROGRESS
 				 : -EBUSY,
 			 "the target still has controller %u, which may yet carry out old writes; "
@@ -69,7 +70,7 @@ static int check_old_controller_is_dead(struct nvmfx_controller *controller, str
 
 static int attempt(struct nvmfx_controller *controller, struct error *error)
 {
-	/* The caller's namespaces have this limit in them. */
+	/* The caller's `struct nvmfx_namespace`s were made with this limit. */
 	uint32_t promised = controller->max_transfer_length;
 	int failed = check_old_controller_is_dead(controller, error)
 			     ?: host_fabrics_connect(controller, error);
@@ -108,7 +109,7 @@ int host_association_restore(struct nvmfx_controller *controller, struct error *
 	return error->code;
 }
 
-/* Nothing tells whether an unanswered command took effect, so it must not matter. */
+/* An unanswered command may have taken effect, so only an idempotent one is sent again. */
 static bool is_safe_to_repeat(const struct nvme_sqe *command)
 {
 	if (command->flags & FUSED_MASK)
@@ -182,10 +183,10 @@ static int rejoin(struct nvmfx_controller *controller, struct nvmfx_queue *queue
 
 bool host_queue_recover(struct nvmfx_queue *queue)
 {
-	struct nvmfx_controller *controller = queue->reconnects_through;
+	struct nvmfx_controller *controller = queue->controller;
 	struct error error;
 
-	if (!controller || !host_failure_may_pass(&queue->failure))
+	if (!host_failure_is_transient(&queue->failure))
 		return false;
 	if (pthread_mutex_trylock(&controller->lock))
 		return true;
@@ -196,7 +197,7 @@ bool host_queue_recover(struct nvmfx_queue *queue)
 	if (!failed)
 		return true;
 	queue->failure = error;
-	queue->reconnects_through = NULL;
-	queue->transport->sever(queue);
+	queue->recover = NULL;
+	queue->transport->disconnect(queue);
 	return false;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Turns a bdev_io into NVMe commands that respect the drive's limits. */
-#include "nvme/pci/driver.h"
+#include "nvme/bdev/pci/drive.h"
 
 #define MAX_COMMAND_BLOCKS 65536
 #define CONTROL_SHIFT 16 /* of libnvme's NVME_IO_ flags within dword 12 */
@@ -20,24 +20,8 @@ uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *i
 	return MIN(left, MIN(limit, MAX_COMMAND_BLOCKS));
 }
 
-void drive_set_pages(const struct drive *drive, struct nvme_sqe *sqe,
-		     union drive_command_data *data, uint64_t first, uint64_t stride, size_t size)
-{
-	size_t offset = first % DRIVE_PAGE_SIZE;
-	size_t pages = align_up(offset + size, DRIVE_PAGE_SIZE) / DRIVE_PAGE_SIZE;
-
-	sqe->prp[0] = first;
-	if (pages == 2) {
-		sqe->prp[1] = first - offset + stride;
-	} else if (pages > 2) {
-		sqe->prp[1] = drive_iova(drive, data);
-		for (size_t page = 1; page < pages; page++)
-			data->prp_list[page - 1] = first - offset + page * stride;
-	}
-}
-
 static void build_block_command(const struct drive *drive, const struct drive_slot *slot,
-				union drive_command_data *data, struct nvme_sqe *sqe)
+				union pci_command_data *data, struct nvme_sqe *sqe)
 {
 	const struct bdev_io *io = slot->io;
 	uint64_t first_block = io->first_block + slot->block_offset;
@@ -49,8 +33,8 @@ static void build_block_command(const struct drive *drive, const struct drive_sl
 				  slot->block_offset * io->bdev->block_size;
 
 		sqe->opcode = io->operation == BDEV_READ ? nvme_cmd_read : nvme_cmd_write;
-		drive_set_pages(drive, sqe, data, drive->device->region_iova + offset,
-				DRIVE_PAGE_SIZE, size);
+		pci_set_prps(&drive->pci, sqe, data, drive->pci.device->region_iova + offset,
+			     PCI_PAGE_SIZE, size);
 	} else if (drive->max_write_zeroes) {
 		sqe->opcode = nvme_cmd_write_zeroes;
 		if (io->may_deallocate &&
@@ -58,7 +42,8 @@ static void build_block_command(const struct drive *drive, const struct drive_sl
 			control |= NVME_IO_DEAC;
 	} else {
 		sqe->opcode = nvme_cmd_write;
-		drive_set_pages(drive, sqe, data, drive_iova(drive, drive->memory->zeros), 0, size);
+		pci_set_prps(&drive->pci, sqe, data,
+			     pci_controller_iova(&drive->pci, drive->memory->zeros), 0, size);
 	}
 	sqe->cdw10 = (uint32_t)first_block;
 	sqe->cdw11 = first_block >> 32;
@@ -66,7 +51,7 @@ static void build_block_command(const struct drive *drive, const struct drive_sl
 }
 
 void drive_command_build(const struct drive *drive, const struct drive_slot *slot,
-			 union drive_command_data *data, struct nvme_sqe *sqe)
+			 union pci_command_data *data, struct nvme_sqe *sqe)
 {
 	const struct bdev_io *io = slot->io;
 
@@ -79,7 +64,7 @@ void drive_command_build(const struct drive *drive, const struct drive_slot *slo
 			.slba = io->first_block + slot->block_offset,
 		};
 		sqe->opcode = nvme_cmd_dsm;
-		sqe->prp[0] = drive_iova(drive, data);
+		sqe->prp[0] = pci_controller_iova(&drive->pci, data);
 		sqe->cdw11 = NVME_DSMGMT_AD;
 	} else {
 		build_block_command(drive, slot, data, sqe);

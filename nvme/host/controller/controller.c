@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A controller's life, on any transport. */
-#include "nvme/host/controller.h"
+/* Opens, polls and closes a controller and its queues, on any transport. */
+#include "nvme/host/controller/controller.h"
 
-#include "nvme/host/pcie.h"
+#include "nvme/host/pcie/pcie.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -206,8 +206,9 @@ struct nvmfx_queue *nvmfx_queue_open(struct nvmfx_controller *controller, uint32
 		controller->io_queues_opened++;
 		queue->in_capsule_size = controller->in_capsule_size;
 		queue->association = controller->association;
+		queue->controller = controller;
 		if (controller->options.reconnect_attempts)
-			queue->reconnects_through = controller;
+			queue->recover = host_queue_recover;
 	}
 	pthread_mutex_unlock(&controller->lock);
 	return queue;
@@ -216,7 +217,7 @@ struct nvmfx_queue *nvmfx_queue_open(struct nvmfx_controller *controller, uint32
 static int poll_association(struct nvmfx_controller *controller, struct error *error)
 {
 	if (controller->admin && host_fabrics_keep_alive(controller, error)) {
-		if (!controller->options.reconnect_attempts || !host_failure_may_pass(error))
+		if (!controller->options.reconnect_attempts || !host_failure_is_transient(error))
 			return error->code;
 		host_association_end(controller);
 	}
@@ -230,7 +231,7 @@ int nvmfx_controller_poll(struct nvmfx_controller *controller, struct error *err
 	if (pthread_mutex_trylock(&controller->lock))
 		return 0; /* a queue's thread is reconnecting */
 
-	struct error cause; /* of an attempt that is not the last, too */
+	struct error cause; /* also set by a failed attempt that will be repeated */
 	int failed = poll_association(controller, &cause);
 
 	pthread_mutex_unlock(&controller->lock);

@@ -12,7 +12,7 @@
  * two syncs at a time, the other would succeed. So a file in the page cache has one sync at a time,
  * which serves all that asked before it began, and its FUA writes are a write and then a sync.
  */
-#include "nvme/bdev/file_ring.h"
+#include "nvme/bdev/file/ring.h"
 
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
@@ -20,6 +20,7 @@
 #include <errno.h>
 #include <liburing.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/uio.h>
 
 #define RING_DEPTH 256
@@ -36,10 +37,15 @@ enum file_step {
 };
 
 struct file_ring {
-	_Alignas(CACHE_LINE) struct bdev_poller poller;
+	_Alignas(CACHE_LINE) struct bdev_channel channel;
 	struct io_uring uring;
 	unsigned outstanding; /* prepared and not yet reaped */
-	struct list waiting;
+};
+
+struct file_ring_set {
+	struct bdev_shared shared;
+	unsigned count;
+	struct file_ring rings[]; /* by thread */
 };
 
 /* Never written. It is not const so that it takes no room in the program file. */
@@ -120,10 +126,10 @@ static void start_step(struct file_ring *ring, struct bdev_io *io, enum file_ste
 	if (step == STEP_ZERO_RANGE && disk_of(io)->cannot_zero_range)
 		step = STEP_WRITE_ZEROS;
 	io->step = step;
-	if (ring->outstanding < RING_DEPTH && list_is_empty(&ring->waiting))
+	if (ring->outstanding < RING_DEPTH && list_is_empty(&ring->channel.waiting))
 		prepare(ring, io);
 	else
-		list_append(&ring->waiting, &io->waiting);
+		list_append(&ring->channel.waiting, &io->waiting);
 }
 
 static void note_sync_failure(struct bdev_io *io, int code)
@@ -251,8 +257,8 @@ static void handle_result(struct file_ring *ring, struct bdev_io *io, int result
 /* What the kernel does not take now stays in the queue for the next poll. */
 static unsigned submit_batch(struct file_ring *ring)
 {
-	while (ring->outstanding < RING_DEPTH && !list_is_empty(&ring->waiting)) {
-		struct bdev_io *io = list_first(&ring->waiting, struct bdev_io, waiting);
+	while (ring->outstanding < RING_DEPTH && !list_is_empty(&ring->channel.waiting)) {
+		struct bdev_io *io = list_first(&ring->channel.waiting, struct bdev_io, waiting);
 
 		list_remove(&io->waiting);
 		prepare(ring, io);
@@ -265,9 +271,9 @@ static unsigned submit_batch(struct file_ring *ring)
 	return MAX(submitted, 0);
 }
 
-static unsigned ring_poll(struct bdev_poller *poller, uint64_t now)
+static unsigned ring_poll(struct bdev_channel *channel, uint64_t now)
 {
-	struct file_ring *ring = container_of(poller, struct file_ring, poller);
+	struct file_ring *ring = container_of(channel, struct file_ring, channel);
 	unsigned submitted = submit_batch(ring), reaped = 0;
 	struct io_uring_cqe *cqe;
 
@@ -280,17 +286,17 @@ static unsigned ring_poll(struct bdev_poller *poller, uint64_t now)
 		ring->outstanding--;
 		handle_result(ring, io, result);
 	}
-	if (!ring->outstanding && list_is_empty(&ring->waiting))
-		bdev_poller_stop(poller);
+	if (!ring->outstanding && list_is_empty(&ring->channel.waiting))
+		bdev_channel_stop(channel);
 	return submitted + reaped;
 }
 
-static bool ring_needs_polling(const struct bdev_poller *poller)
+static bool ring_needs_polling(const struct bdev_channel *channel)
 {
-	const struct file_ring *ring = container_of(poller, struct file_ring, poller);
+	const struct file_ring *ring = container_of(channel, struct file_ring, channel);
 
 	return io_uring_sq_ready(&ring->uring) || io_uring_cq_ready(&ring->uring) ||
-	       (ring->outstanding < RING_DEPTH && !list_is_empty(&ring->waiting));
+	       (ring->outstanding < RING_DEPTH && !list_is_empty(&ring->channel.waiting));
 }
 
 static enum file_step first_step(const struct bdev_io *io)
@@ -307,47 +313,40 @@ static enum file_step first_step(const struct bdev_io *io)
 
 void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
+	struct file_ring *ring = &disk_of(io)->rings[thread->index];
+
 	if (unlikely(!file_guard_passed_lately(&disk_of(io)->guard))) {
 		refuse_for_lost_file(io);
 		return;
 	}
-	bdev_poller_start(thread, &thread->file_ring->poller);
+	bdev_channel_start(thread, &ring->channel);
 	if (io->operation == BDEV_FLUSH || (io->operation == BDEV_READ && io->force_unit_access))
-		start_sync(thread->file_ring, io);
+		start_sync(ring, io);
 	else
-		start_step(thread->file_ring, io, first_step(io));
+		start_step(ring, io, first_step(io));
 }
 
-int file_ring_create(struct file_ring **ring, int wake_fd)
+/* Returns 0 or a negative errno. Completions signal `wake_fd`. */
+static int start_ring(struct file_ring *ring, int wake_fd)
 {
-	struct file_ring *created = aligned_alloc(CACHE_LINE, sizeof(*created));
-	int result;
-
-	if (!created)
-		return -ENOMEM;
-	*created = (struct file_ring){
-		.poller = {.poll = ring_poll, .needs_polling = ring_needs_polling},
+	*ring = (struct file_ring){
+		.channel = {.poll = ring_poll, .needs_polling = ring_needs_polling},
 	};
-	list_init(&created->poller.in_thread);
-	list_init(&created->waiting);
-	result = io_uring_queue_init(RING_DEPTH, &created->uring, 0);
-	if (result < 0) {
-		free(created);
+	bdev_channel_init(&ring->channel);
+
+	int result = io_uring_queue_init(RING_DEPTH, &ring->uring, 0);
+
+	if (result < 0)
 		return result;
-	}
-	result = io_uring_register_eventfd(&created->uring, wake_fd);
-	if (result < 0) {
-		file_ring_destroy(created);
-		return result;
-	}
-	*ring = created;
-	return 0;
+	result = io_uring_register_eventfd(&ring->uring, wake_fd);
+	if (result < 0)
+		io_uring_queue_exit(&ring->uring);
+	return result;
 }
 
-void file_ring_destroy(struct file_ring *ring)
+/* Waits for the requests that the kernel still has, without calling `done`. */
+static void stop_ring(struct file_ring *ring)
 {
-	if (!ring)
-		return;
 	ring->outstanding -= io_uring_sq_ready(&ring->uring);
 	while (ring->outstanding) {
 		struct io_uring_cqe *cqe;
@@ -361,5 +360,55 @@ void file_ring_destroy(struct file_ring *ring)
 		ring->outstanding--;
 	}
 	io_uring_queue_exit(&ring->uring);
-	free(ring);
+}
+
+static void stop_rings(struct bdev_shared *shared)
+{
+	struct file_ring_set *all = container_of(shared, struct file_ring_set, shared);
+
+	while (all->count)
+		stop_ring(&all->rings[--all->count]);
+}
+
+static void destroy_rings(struct bdev_shared *shared)
+{
+	stop_rings(shared);
+	free(container_of(shared, struct file_ring_set, shared));
+}
+
+static struct bdev_shared *create_rings(struct bdev_set *set, struct error *error)
+{
+	struct file_ring_set *all =
+		aligned_alloc(CACHE_LINE, sizeof(*all) + set->thread_count * sizeof(all->rings[0]));
+	int result = -ENOMEM;
+
+	if (all) {
+		for (all->count = 0; all->count < set->thread_count; all->count++) {
+			result = start_ring(&all->rings[all->count],
+					    set->threads[all->count].wake_fd);
+			if (result < 0)
+				break;
+		}
+		if (all->count == set->thread_count)
+			return &all->shared;
+		destroy_rings(&all->shared);
+	}
+	error_set(error, result, "files need io_uring, which cannot start: %s; %s",
+		  strerror(-result),
+		  result == -EPERM || result == -ENOSYS
+			  ? "allow it (sysctl kernel.io_uring_disabled, or the seccomp profile)"
+			  : "raise the limits on locked memory and open files");
+	return NULL;
+}
+
+int file_ring_attach(struct file_disk *disk, struct bdev_set *set, struct error *error)
+{
+	static const struct bdev_shared_ops ops = {
+		.create = create_rings, .stop = stop_rings, .destroy = destroy_rings};
+	struct bdev_shared *shared = bdev_set_get_shared(set, &ops, error);
+
+	if (!shared)
+		return error_prefix(error, "%s", disk->bdev.source);
+	disk->rings = container_of(shared, struct file_ring_set, shared)->rings;
+	return 0;
 }

@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A local drive, on the registers, rings and admin queue of the driver in nvme/pci/, but without
- * its supervisor thread: nothing is aborted or reset, and a queue that fails is deleted. All that
- * the drive reaches comes from nvmfx_buffer_allocate(), so drive_iova() holds for all of it.
+ * A local drive. Unlike the daemon's backend it has no supervisor thread: nothing is aborted or
+ * reset, and a queue that fails is deleted. All that the drive reaches comes from
+ * nvmfx_buffer_allocate(), so pci_controller_iova() gives the bus address of any of it.
  */
-#include "nvme/host/pcie.h"
+#include "nvme/host/pcie/pcie.h"
 
 #include "nvme/host/buffer.h"
-#include "nvme/pci/driver.h"
+#include "nvme/pci/controller.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -19,16 +21,17 @@
 #define PRP_ALIGNMENT 4
 
 struct host_drive {
-	struct drive driver;
+	struct pci_controller controller;
 	uintptr_t region;
 	pthread_mutex_t admin_lock; /* a queue is deleted by its own thread */
+	atomic_bool is_cut_off;	    /* from memory, so no admin command can complete */
 };
 
 struct pcie_queue {
 	struct nvmfx_queue queue;
 	struct host_drive *drive;
-	struct drive_queue_memory *memory;
-	struct drive_rings rings;
+	struct pci_queue_memory *memory;
+	struct pci_rings rings;
 	uint16_t announced_tail;
 	bool exists;	  /* in the drive */
 	int always_ready; /* for poll(2): there are no interrupts to wait for */
@@ -41,30 +44,36 @@ static struct pcie_queue *pcie_of(const struct nvmfx_queue *queue)
 
 static void free_drive(struct host_drive *drive)
 {
-	struct pci_device *device = drive->driver.device;
+	struct pci_device *device = drive->controller.device;
 
 	if (device) {
 		device->ops->stop_dma(device);
 		host_device_close(device);
 	}
-	nvmfx_buffer_free(drive->driver.memory);
+	nvmfx_buffer_free(drive->controller.memory);
 	free(drive);
+}
+
+static bool cancels_admin(const struct pci_controller *controller)
+{
+	return container_of(controller, struct host_drive, controller)->is_cut_off;
 }
 
 static int start_drive(struct host_drive *drive, const char *address, struct error *error)
 {
-	struct drive *driver = &drive->driver;
+	struct pci_controller *controller = &drive->controller;
 
-	driver->broken_epoch = DRIVE_EPOCH_DEAD;
-	driver->memory = nvmfx_buffer_allocate(sizeof(*driver->memory), error);
-	if (!driver->memory)
+	controller->cancels_admin = cancels_admin;
+	controller->memory = nvmfx_buffer_allocate(sizeof(*controller->memory), error);
+	if (!controller->memory)
 		return error->code;
-	driver->device = host_device_open(address, &drive->region, error);
-	if (!driver->device)
+	controller->device = host_device_open(address, &drive->region, error);
+	if (!controller->device)
 		return error->code;
-	driver->memory_iova =
-		driver->device->region_iova + ((uintptr_t)driver->memory - drive->region);
-	if (drive_read_capabilities(driver, error) || drive_enable(driver, error))
+	controller->memory_iova =
+		controller->device->region_iova + ((uintptr_t)controller->memory - drive->region);
+	if (pci_controller_read_capabilities(controller, error) ||
+	    pci_controller_enable(controller, error))
 		return error->code;
 	return 0;
 }
@@ -87,7 +96,7 @@ struct host_drive *host_drive_open(const char *address, struct error *error)
 int host_drive_check(struct host_drive *drive, struct error *error)
 {
 	/* A removed drive reads as all ones, which includes the fatal status bit. */
-	if (NVME_CSTS_CFS(drive_read(&drive->driver, NVME_REG_CSTS)))
+	if (NVME_CSTS_CFS(pci_controller_read(&drive->controller, NVME_REG_CSTS)))
 		return error_set(error, -EIO,
 				 "the drive has failed or was removed; close it and open it again");
 	return 0;
@@ -95,7 +104,8 @@ int host_drive_check(struct host_drive *drive, struct error *error)
 
 int host_drive_close(struct host_drive *drive, struct error *error)
 {
-	bool failed = host_drive_check(drive, error) || drive_shut_down(&drive->driver, error);
+	bool failed = host_drive_check(drive, error) ||
+		      pci_controller_shut_down(&drive->controller, 0, error);
 
 	free_drive(drive);
 	return failed ? error->code : 0;
@@ -104,18 +114,18 @@ int host_drive_close(struct host_drive *drive, struct error *error)
 int host_drive_execute(struct host_drive *drive, const char *name, struct nvmfx_io *io,
 		       struct error *error)
 {
-	struct drive *driver = &drive->driver;
+	struct pci_controller *controller = &drive->controller;
 	struct nvme_sqe command = *io->command;
 	uint32_t result = 0;
 
 	if (io->length)
-		command.prp[0] = drive_iova(driver, driver->memory->identify);
+		command.prp[0] = pci_controller_iova(controller, controller->memory->identify);
 	pthread_mutex_lock(&drive->admin_lock);
 
-	int status = drive_admin(driver, command, &result, error);
+	int status = pci_controller_admin(controller, command, &result, error);
 
 	if (!status && io->length)
-		memcpy(io->buffer, driver->memory->identify, io->length);
+		memcpy(io->buffer, controller->memory->identify, io->length);
 	pthread_mutex_unlock(&drive->admin_lock);
 	io->result = result;
 	if (status > 0)
@@ -126,9 +136,9 @@ int host_drive_execute(struct host_drive *drive, const char *name, struct nvmfx_
 struct host_drive_limits host_drive_limits(const struct host_drive *drive)
 {
 	return (struct host_drive_limits){
-		.transfer_length = DRIVE_MAX_TRANSFER,
-		.depth = MIN(NVME_CAP_MQES(drive->driver.capabilities), DRIVE_MAX_ENTRIES - 1),
-		.io_queues = drive_queues_with_doorbells(&drive->driver),
+		.transfer_length = PCI_MAX_TRANSFER,
+		.depth = MIN(NVME_CAP_MQES(drive->controller.capabilities), PCI_QUEUE_ENTRIES - 1),
+		.io_queues = pci_controller_max_queues(&drive->controller),
 	};
 }
 
@@ -141,14 +151,14 @@ static bool is_reachable(const struct host_drive *drive, const struct host_comma
 static void submit(struct nvmfx_queue *queue, uint16_t cid)
 {
 	struct pcie_queue *pcie = pcie_of(queue);
-	const struct drive *driver = &pcie->drive->driver;
+	const struct pci_controller *controller = &pcie->drive->controller;
 	struct host_command *command = &queue->commands[cid];
 
 	command->sqe.flags &= ~NVME_SQE_PSDT_MASK;
 	command->sqe.prp[0] = command->sqe.prp[1] = 0;
-	if (unlikely(command->length > DRIVE_MAX_TRANSFER)) {
+	if (unlikely(command->length > PCI_MAX_TRANSFER)) {
 		error_set(&queue->failure, -EINVAL, "a command has more than %zu KiB; split it",
-			  DRIVE_MAX_TRANSFER / KIB);
+			  PCI_MAX_TRANSFER / KIB);
 		return;
 	}
 	if (likely(command->length)) {
@@ -158,11 +168,11 @@ static void submit(struct nvmfx_queue *queue, uint16_t cid)
 				  "nvmfx_buffer_allocate(), at a multiple of 4 bytes");
 			return;
 		}
-		drive_set_pages(driver, &command->sqe, &pcie->memory->data[cid],
-				drive_iova(driver, command->data), DRIVE_PAGE_SIZE,
-				command->length);
+		pci_set_prps(controller, &command->sqe, &pcie->memory->data[cid],
+			     pci_controller_iova(controller, command->data), PCI_PAGE_SIZE,
+			     command->length);
 	}
-	*drive_rings_push(&pcie->rings) = command->sqe;
+	*pci_rings_push(&pcie->rings) = command->sqe;
 }
 
 static void ring_doorbell(struct nvmfx_queue *queue)
@@ -172,7 +182,7 @@ static void ring_doorbell(struct nvmfx_queue *queue)
 	if (pcie->announced_tail == pcie->rings.tail)
 		return;
 	pcie->announced_tail = pcie->rings.tail;
-	drive_rings_submit(&pcie->drive->driver, &pcie->rings);
+	pci_rings_submit(&pcie->drive->controller, &pcie->rings);
 }
 
 static void receive(struct nvmfx_queue *queue)
@@ -181,7 +191,7 @@ static void receive(struct nvmfx_queue *queue)
 	unsigned reaped = 0;
 	struct nvme_cqe cqe;
 
-	for (; reaped < REAP_BUDGET && drive_rings_pop(&pcie->rings, &cqe); reaped++) {
+	for (; reaped < REAP_BUDGET && pci_rings_pop(&pcie->rings, &cqe); reaped++) {
 		if (likely(host_queue_find(queue, cqe.cid)))
 			host_queue_complete(queue, cqe.cid, nvme_cqe_status(&cqe), cqe.result);
 		else
@@ -190,23 +200,23 @@ static void receive(struct nvmfx_queue *queue)
 				  cqe.cid);
 	}
 	if (reaped)
-		drive_rings_release(&pcie->drive->driver, &pcie->rings);
+		pci_rings_release(&pcie->drive->controller, &pcie->rings);
 }
 
 /* Afterwards the drive touches none of the queue's buffers, even if that costs its other queues. */
 static void delete_queue(struct nvmfx_queue *queue)
 {
 	struct pcie_queue *pcie = pcie_of(queue);
-	struct drive *driver = &pcie->drive->driver;
+	struct pci_controller *controller = &pcie->drive->controller;
 	struct error ignored;
 
 	if (!pcie->exists)
 		return;
 	pcie->exists = false;
 	pthread_mutex_lock(&pcie->drive->admin_lock);
-	if (drive_delete_queue_pair(driver, pcie->rings.id, &ignored)) {
-		driver->device->ops->stop_dma(driver->device);
-		driver->closing = true; /* no later admin command is worth waiting for */
+	if (pci_controller_delete_queue_pair(controller, pcie->rings.id, &ignored)) {
+		controller->device->ops->stop_dma(controller->device);
+		pcie->drive->is_cut_off = true;
 	}
 	pthread_mutex_unlock(&pcie->drive->admin_lock);
 }
@@ -231,7 +241,7 @@ static struct pollfd queue_pollfd(const struct nvmfx_queue *queue)
 
 static const struct host_transport pcie_transport = {
 	.close = close_queue,
-	.sever = delete_queue,
+	.disconnect = delete_queue,
 	.submit = submit,
 	.send = ring_doorbell,
 	.receive = receive,
@@ -240,16 +250,16 @@ static const struct host_transport pcie_transport = {
 
 static int create_queue(struct pcie_queue *pcie, struct error *error)
 {
-	struct drive *driver = &pcie->drive->driver;
+	struct pci_controller *controller = &pcie->drive->controller;
 
 	if (pcie->always_ready < 0)
 		return error_set(error, -EMFILE, "too many open files; raise `ulimit -n`");
 	pcie->memory = nvmfx_buffer_allocate(sizeof(*pcie->memory), error);
 	if (!pcie->memory)
 		return error->code;
-	drive_rings_init(driver, &pcie->rings, pcie->queue.id, pcie->memory);
+	pci_rings_init(controller, &pcie->rings, pcie->queue.id, pcie->memory);
 	pthread_mutex_lock(&pcie->drive->admin_lock);
-	pcie->exists = !drive_create_queue_pair(driver, &pcie->rings, error);
+	pcie->exists = !pci_controller_create_queue_pair(controller, &pcie->rings, error);
 	pthread_mutex_unlock(&pcie->drive->admin_lock);
 	return pcie->exists ? 0 : error->code;
 }

@@ -7,9 +7,9 @@
  * QEMU ignores both. It holds a read lock on byte 100 + N while it uses permission N, and on byte
  * 200 + N while it forbids that to others, and then looks for the opposite locks. We do the same.
  */
-#include "nvme/bdev/file_claim.h"
+#include "nvme/bdev/file/claim.h"
 
-#include "nvme/bdev/holders.h"
+#include "nvme/support/holders.h"
 
 #include <errno.h>
 #include <fcntl.h>

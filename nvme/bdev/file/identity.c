@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Device numbers play no part here, since Linux hands them out anew at each boot. */
-#include "nvme/bdev/file_identity.h"
+#include "nvme/bdev/file/identity.h"
 
 #include "nvme/bdev/core/backend.h"
 #include "nvme/support/sysfs.h"

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens, measures and closes a file or block device. */
-#include "nvme/bdev/file_claim.h"
-#include "nvme/bdev/file_identity.h"
-#include "nvme/bdev/file_ring.h"
+#include "nvme/bdev/file/claim.h"
+#include "nvme/bdev/file/identity.h"
+#include "nvme/bdev/file/ring.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
@@ -202,28 +202,6 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 				options.block_count * options.block_size, error);
 }
 
-static int create_rings(struct bdev_set *set, const char *path, struct error *error)
-{
-	int result = 0;
-
-	pthread_mutex_lock(&set->open_lock);
-	for (unsigned i = 0; i < set->thread_count && result == 0; i++) {
-		struct bdev_thread *thread = &set->threads[i];
-
-		if (!thread->file_ring)
-			result = file_ring_create(&thread->file_ring, thread->wake_fd);
-	}
-	pthread_mutex_unlock(&set->open_lock);
-	if (result == 0)
-		return 0;
-	return error_set(
-		error, result, "%s: files need io_uring, which cannot start: %s; %s", path,
-		strerror(-result),
-		result == -EPERM || result == -ENOSYS
-			? "allow it (sysctl kernel.io_uring_disabled, or the seccomp profile)"
-			: "raise the limits on locked memory and open files");
-}
-
 struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
 			    struct error *error)
 {
@@ -248,8 +226,7 @@ struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *opt
 	disk->bdev.can_deallocate = !options->is_read_only && !options->keeps_allocation;
 	disk->cannot_punch_hole = disk->cannot_zero_range = options->keeps_allocation;
 	if (open_store(disk, options, &status, error) < 0 ||
-	    describe(disk, options, &status, error) < 0 ||
-	    create_rings(set, options->source, error) < 0) {
+	    describe(disk, options, &status, error) < 0 || file_ring_attach(disk, set, error) < 0) {
 		file_free(disk);
 		return NULL;
 	}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a drive, and makes a bdev of each namespace that we can serve. */
-#include "nvme/pci/driver.h"
+#include "nvme/bdev/pci/drive.h"
+#include "nvme/pci/vfio.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -20,15 +21,15 @@
 /* The shutdown is what empties the drive's cache. */
 static int shut_down(struct drive *drive, struct error *error)
 {
-	const char *address = drive->device->address;
+	const char *address = drive->pci.device->address;
 
-	if (!drive->admin.entries)
+	if (!drive->pci.admin.entries)
 		return 0;
-	if (drive->epoch == DRIVE_EPOCH_DEAD || !drive_is_running(drive)) {
+	if (drive->epoch == DRIVE_EPOCH_DEAD || !pci_controller_is_running(&drive->pci)) {
 		if (!drive->has_unflushed_writes)
 			return 0;
 		error_set(error, -EIO, "the drive has failed or gone");
-	} else if (drive_shut_down(drive, error) == 0) {
+	} else if (pci_controller_shut_down(&drive->pci, drive->created_queues, error) == 0) {
 		return 0;
 	} else if (!drive->has_unflushed_writes) {
 		log_error("%s: %s", address, error->text);
@@ -43,7 +44,7 @@ static int shut_down(struct drive *drive, struct error *error)
 
 static int drive_release(struct drive *drive, struct error *error)
 {
-	struct pci_device *device = drive->device;
+	struct pci_device *device = drive->pci.device;
 
 	if (--drive->references)
 		return 0;
@@ -52,8 +53,8 @@ static int drive_release(struct drive *drive, struct error *error)
 	int result = shut_down(drive, error);
 
 	device->ops->stop_dma(device);
-	if (drive->memory_iova)
-		device->ops->unmap(device, drive->memory_iova, drive->memory_size);
+	if (drive->pci.memory_iova)
+		device->ops->unmap(device, drive->pci.memory_iova, drive->memory_size);
 	device->ops->close(device);
 	if (drive->memory)
 		munmap(drive->memory, drive->memory_size);
@@ -98,26 +99,28 @@ static int allocate_queues(struct drive *drive, struct error *error)
 	drive->queues = aligned_alloc(CACHE_LINE, drive->queue_count * sizeof(*drive->queues));
 	if (!drive->memory || !drive->queues)
 		return error_set(error, -ENOMEM, "out of memory for its queues");
+	drive->pci.memory = &drive->memory->admin;
 	for (unsigned i = 0; i < drive->queue_count; i++)
 		drive_queue_init(drive, i);
-	return drive->device->ops->map(drive->device, drive->memory, drive->memory_size,
-				       &drive->memory_iova, error);
+	return drive->pci.device->ops->map(drive->pci.device, drive->memory, drive->memory_size,
+					   &drive->pci.memory_iova, error);
 }
 
-/* Fills NVME_IDENTIFY_DATA_SIZE bytes, with zeros on failure. Returns as drive_admin() does. */
+/* Fills NVME_IDENTIFY_DATA_SIZE bytes, with zeros on failure. Returns as pci_controller_admin()
+ * does. */
 static int identify(struct drive *drive, enum nvme_identify_cns structure, uint32_t nsid,
 		    void *data, struct error *error)
 {
 	struct nvme_sqe command = {
 		.opcode = nvme_admin_identify,
 		.nsid = nsid,
-		.prp = {drive_iova(drive, drive->memory->identify)},
+		.prp = {pci_controller_iova(&drive->pci, drive->memory->admin.identify)},
 		.cdw10 = structure,
 	};
-	int result = drive_admin(drive, command, NULL, error);
+	int result = pci_controller_admin(&drive->pci, command, NULL, error);
 
 	if (result == 0)
-		memcpy(data, drive->memory->identify, NVME_IDENTIFY_DATA_SIZE);
+		memcpy(data, drive->memory->admin.identify, NVME_IDENTIFY_DATA_SIZE);
 	else
 		memset(data, 0, NVME_IDENTIFY_DATA_SIZE);
 	return result;
@@ -126,7 +129,7 @@ static int identify(struct drive *drive, enum nvme_identify_cns structure, uint3
 /* Identify gives sizes as powers of two of the page size, and 0 for no limit. */
 static uint32_t limit_in_bytes(uint8_t shift, uint32_t most)
 {
-	return shift && shift < 32 ? MIN(DRIVE_PAGE_SIZE << shift, most) : most;
+	return shift && shift < 32 ? MIN(PCI_PAGE_SIZE << shift, most) : most;
 }
 
 static int read_limits(struct drive *drive, const struct nvme_id_ctrl *controller,
@@ -134,10 +137,10 @@ static int read_limits(struct drive *drive, const struct nvme_id_ctrl *controlle
 {
 	struct nvme_id_ctrl_nvm nvm = {0};
 
-	if (drive->version >= VERSION(1, 4) &&
+	if (drive->pci.version >= VERSION(1, 4) &&
 	    identify(drive, NVME_IDENTIFY_CNS_CSI_CTRL, 0, &nvm, error) < 0)
 		return error->code;
-	drive->max_transfer = limit_in_bytes(controller->mdts, DRIVE_MAX_TRANSFER);
+	drive->max_transfer = limit_in_bytes(controller->mdts, PCI_MAX_TRANSFER);
 	/* MDTS is not meant to bound Write Zeroes, but some drives apply it. */
 	if (controller->oncs & NVME_CTRL_ONCS_WRITE_ZEROES)
 		drive->max_write_zeroes = limit_in_bytes(nvm.wzsl ?: controller->mdts, 32 * MIB);
@@ -185,7 +188,7 @@ static int read_facts(struct drive *drive, struct namespace_facts *facts, struct
 		return error->code;
 	nvme_id_ns_flbas_to_lbaf_inuse(facts->data.flbas, &format);
 	facts->format = facts->data.lbaf[format % ARRAY_SIZE(facts->data.lbaf)];
-	if (!facts->data.nsze || drive->version < VERSION(1, 3))
+	if (!facts->data.nsze || drive->pci.version < VERSION(1, 3))
 		return 0;
 	if (identify(drive, NVME_IDENTIFY_CNS_NS_DESC_LIST, facts->nsid, descriptors, error) < 0)
 		return error->code;
@@ -246,7 +249,7 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 		.bdev.ops = &namespace_ops,
 		.bdev.kind = BDEV_NVME,
 		.bdev.product_name = "NVMe disk",
-		.bdev.source = drive->device->address,
+		.bdev.source = drive->pci.device->address,
 		.bdev.drive_nsid = facts->nsid,
 		.bdev.has_write_cache = controller->vwc & NVME_CTRL_VWC_PRESENT,
 		.bdev.can_deallocate = drive->max_deallocate,
@@ -272,11 +275,11 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 	return &namespace->bdev;
 }
 
-/* Returns as drive_admin() does. */
+/* Returns as pci_controller_admin() does. */
 static int list_namespaces(struct drive *drive, const struct nvme_id_ctrl *controller,
 			   struct nvme_ns_list *list, struct error *error)
 {
-	if (drive->version >= VERSION(1, 1))
+	if (drive->pci.version >= VERSION(1, 1))
 		return identify(drive, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0, list, error);
 	for (uint32_t i = 0; i < ARRAY_SIZE(list->ns); i++)
 		list->ns[i] = i < controller->nn ? i + 1 : 0;
@@ -307,7 +310,7 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 			*count == capacity ? "the drive has too many" : why_unusable(drive, &facts);
 
 		if (obstacle) {
-			log_warning("%s: skipping namespace %u: %s", drive->device->address,
+			log_warning("%s: skipping namespace %u: %s", drive->pci.device->address,
 				    facts.nsid, obstacle);
 			continue;
 		}
@@ -327,7 +330,7 @@ static int describe_late_namespace(struct drive *drive, struct nvme_id_ctrl *con
 				   struct namespace_facts *facts, struct error *error)
 {
 	if (drive->epoch == DRIVE_EPOCH_DEAD || drive->broken_epoch == drive->epoch ||
-	    !drive_is_running(drive))
+	    !pci_controller_is_running(&drive->pci))
 		return error_set(error, -EIO, "the drive has failed or gone; see the log");
 
 	int result = identify(drive, NVME_IDENTIFY_CNS_CTRL, 0, controller, error)
@@ -378,17 +381,15 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 		return -ENOMEM;
 	}
 	*drive = (struct drive){
-		.device = device,
+		.pci.device = device,
 		.set = set,
 		.queue_count = set->thread_count,
-		.broken_epoch = DRIVE_EPOCH_DEAD,
 		.references = 1,
-		.admin_lock = PTHREAD_MUTEX_INITIALIZER,
 		.health.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
-	sem_init(&drive->attention, 0, 0);
+	drive_supervisor_init(drive);
 
-	bool failed = drive_read_capabilities(drive, error) < 0 ||
+	bool failed = pci_controller_read_capabilities(&drive->pci, error) < 0 ||
 		      allocate_queues(drive, error) < 0 || drive_start(drive, error) < 0 ||
 		      open_namespaces(drive, options, bdevs, capacity, &count, error) < 0 ||
 		      drive_health_refresh(drive, error) < 0 ||
@@ -403,13 +404,47 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 	return failed ? error->code : (int)count;
 }
 
+/* A set's drives are in one vfio domain. */
+struct drive_domain {
+	struct bdev_shared shared;
+	struct vfio_domain vfio;
+};
+
+static struct bdev_shared *create_domain(struct bdev_set *set, struct error *error)
+{
+	struct drive_domain *domain = malloc(sizeof(*domain));
+
+	if (!domain) {
+		error_set(error, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	domain->vfio = (struct vfio_domain){.region = set->dma_base,
+					    .region_size = set->dma_size,
+					    .lock = PTHREAD_MUTEX_INITIALIZER};
+	return &domain->shared;
+}
+
+static void destroy_domain(struct bdev_shared *shared)
+{
+	free(container_of(shared, struct drive_domain, shared));
+}
+
+static const struct bdev_shared_ops domain_ops = {.create = create_domain,
+						  .destroy = destroy_domain};
+
 int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
 		   unsigned capacity, struct error *error)
 {
 	if (!options->name || !options->name[0] || !options->source)
 		return error_set(error, -EINVAL, "a drive needs a name and a PCI address");
 
-	struct pci_device *device = vfio_device_open(set, options->source, error);
+	struct bdev_shared *shared = bdev_set_get_shared(set, &domain_ops, error);
+
+	if (!shared)
+		return error->code;
+
+	struct pci_device *device = vfio_device_open(
+		&container_of(shared, struct drive_domain, shared)->vfio, options->source, error);
 
 	return device ? drive_open(set, device, options, bdevs, capacity, error) : error->code;
 }

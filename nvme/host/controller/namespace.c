@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finding and identifying a controller's namespaces. */
-#include "nvme/host/controller.h"
+#include "nvme/host/controller/controller.h"
 
 #include <errno.h>
 #include <nvme/util.h>

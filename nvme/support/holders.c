@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "nvme/bdev/holders.h"
+#include "nvme/support/holders.h"
 
 #include "nvme/support/sysfs.h"
 

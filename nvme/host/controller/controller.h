@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Inside a controller. */
+/*
+ * Inside the initiator's controller. This folder joins the transports (tcp/, rdma/ and pcie/) to
+ * the queue logic that they share, which is in the folder above.
+ */
 #pragma once
 
 #include "nvme/host/queue.h"
@@ -22,8 +25,8 @@ struct host_known_namespace {
 
 /* Options that the installed interface lacks. What they point at must outlast the controller. */
 struct host_extras {
-	const char *source_address;	/* may be NULL */
-	struct host_patience *patience; /* may be NULL */
+	const char *source_address;	  /* may be NULL */
+	struct host_wait_hook *wait_hook; /* may be NULL */
 };
 
 struct nvmfx_controller {
@@ -32,7 +35,7 @@ struct nvmfx_controller {
 	struct host_extras extras;
 	struct host_drive *drive; /* NULL over Fabrics */
 
-	/* For all that follows, since a queue's thread may reconnect. Recursive. */
+	/* Guards all that follows, since a queue's thread may reconnect. Recursive. */
 	pthread_mutex_t lock;
 	uint32_t min_page_order; /* CAP.MPSMIN */
 	uint32_t max_depth;
@@ -41,8 +44,7 @@ struct nvmfx_controller {
 	uint32_t io_queues_granted;
 	uint32_t io_queues_opened;
 	bool reports_namespace_changes;
-	uint32_t quiesce_ms; /* CQT: how long it may go on with commands once it knows the host is
-				gone */
+	uint32_t quiesce_ms; /* CQT: how long commands may go on after it finds the host gone */
 
 	/* Fabrics only. */
 	uuid_t host_id;
@@ -84,10 +86,10 @@ int host_fabrics_find_controller(const struct nvmfx_address *address,
 				 const struct nvmfx_options *options,
 				 const struct host_extras *extras, uint16_t id,
 				 struct error *error);
-/* Asks what the Keep Alive timeout has become, which the next function needs. */
+/* Reads the Keep Alive timeout that was granted, for host_fabrics_linger_time(). */
 int host_fabrics_read_keep_alive(struct nvmfx_controller *controller, struct error *error);
 /* How long a controller may carry out commands after its host fell silent, or NEVER. */
-uint64_t host_fabrics_afterlife(const struct nvmfx_controller *controller);
+uint64_t host_fabrics_linger_time(const struct nvmfx_controller *controller);
 int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *error);
 int host_fabrics_shut_down(struct nvmfx_controller *controller, struct error *error);
 void host_fabrics_disconnect(struct nvmfx_controller *controller);
@@ -97,7 +99,7 @@ int host_namespace_describe(struct nvmfx_controller *controller, uint32_t nsid,
 			    struct host_known_namespace *found, struct error *error);
 /* Reads the log of changed namespaces, and so empties it. */
 int host_namespaces_read_changes(struct nvmfx_controller *controller, struct error *error);
-/* For a host that starts afresh under a name that the target may remember. */
+/* Shows the target that this host has no stale idea of its namespaces, whatever its NQN saw. */
 int host_namespaces_forget(struct nvmfx_controller *controller, struct error *error);
 /* How the namespace has changed so that it may hold other data, or NULL. */
 const char *host_namespace_change(const struct host_known_namespace *before,
@@ -108,9 +110,10 @@ int host_namespaces_check(struct nvmfx_controller *controller, struct error *err
 /* reconnect.c. Restoring makes an attempt if one is due, and fails only once it has given up. */
 void host_association_end(struct nvmfx_controller *controller);
 int host_association_restore(struct nvmfx_controller *controller, struct error *error);
+bool host_queue_recover(struct nvmfx_queue *queue);
 
 /* A target that broke the protocol would do so again, and a bad buffer stays bad. */
-static inline bool host_failure_may_pass(const struct error *failure)
+static inline bool host_failure_is_transient(const struct error *failure)
 {
 	return failure->code != -EPROTO && failure->code != -EFAULT;
 }

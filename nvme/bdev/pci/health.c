@@ -3,7 +3,7 @@
  * A copy of the drive's SMART log, which the supervisor keeps fresh. Some drives pause their I/O to
  * produce the log, so it is read seldom unless someone is looking.
  */
-#include "nvme/pci/driver.h"
+#include "nvme/bdev/pci/drive.h"
 #include "nvme/support/log.h"
 
 #include <string.h>
@@ -18,10 +18,10 @@ int drive_health_refresh(struct drive *drive, struct error *error)
 	struct nvme_sqe command = {
 		.opcode = nvme_admin_get_log_page,
 		.nsid = NVME_NSID_ALL,
-		.prp = {drive_iova(drive, log)},
+		.prp = {pci_controller_iova(&drive->pci, log)},
 		.cdw10 = (sizeof(*log) / sizeof(uint32_t) - 1) << 16 | NVME_LOG_LID_SMART,
 	};
-	int result = drive_admin(drive, command, NULL, error);
+	int result = pci_controller_admin(&drive->pci, command, NULL, error);
 	uint64_t now = clock_now();
 
 	health->tried_at = now;
@@ -31,7 +31,7 @@ int drive_health_refresh(struct drive *drive, struct error *error)
 	if (log->critical_warning & ~health->copy.log.critical_warning)
 		log_warning("%s: the drive reports critical warning %#x; see `nvme smart-log` on a "
 			    "host",
-			    drive->device->address, log->critical_warning);
+			    drive->pci.device->address, log->critical_warning);
 	pthread_mutex_lock(&health->lock);
 	health->copy = (struct bdev_health){.log = *log, .read_at = now};
 	pthread_mutex_unlock(&health->lock);

@@ -5,7 +5,7 @@
  * command with a slot always fits. Commands age by watchdog ticks, which costs no clock reading per
  * I/O.
  */
-#include "nvme/pci/driver.h"
+#include "nvme/bdev/pci/drive.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -30,19 +30,20 @@ static void push_command(struct drive_queue *queue, unsigned index)
 	struct drive_slot *slot = &queue->slots[index];
 
 	/* A late Abort, or a completion sent twice, must not hit the slot's next command. */
-	slot->cid = (slot->cid + DRIVE_MAX_ENTRIES) & CID_MASK;
+	slot->cid = (slot->cid + PCI_QUEUE_ENTRIES) & CID_MASK;
 	slot->age = 0;
 	drive_command_build(queue->drive, slot, &queue->memory->data[index],
-			    drive_rings_push(&queue->rings));
+			    pci_rings_push(&queue->rings));
 }
 
 static unsigned issue_waiting(struct drive_queue *queue)
 {
 	unsigned issued = 0;
 
-	for (; issued < ISSUE_BUDGET && queue->free_count && !list_is_empty(&queue->waiting);
+	for (;
+	     issued < ISSUE_BUDGET && queue->free_count && !list_is_empty(&queue->channel.waiting);
 	     issued++) {
-		struct bdev_io *io = list_first(&queue->waiting, struct bdev_io, waiting);
+		struct bdev_io *io = list_first(&queue->channel.waiting, struct bdev_io, waiting);
 		unsigned index = queue->free_slots[--queue->free_count];
 		struct drive_slot *slot = &queue->slots[index];
 
@@ -57,7 +58,7 @@ static unsigned issue_waiting(struct drive_queue *queue)
 			list_remove(&io->waiting);
 	}
 	if (issued)
-		drive_rings_submit(queue->drive, &queue->rings);
+		pci_rings_submit(&queue->drive->pci, &queue->rings);
 	return issued;
 }
 
@@ -88,7 +89,7 @@ static nvme_status_t status_for_host(const struct drive_queue *queue, nvme_statu
 {
 	nvme_status_t code = status & NVME_STATUS(NVME_SCT_MASK, NVME_SC_MASK);
 
-	log_warning("%s: a command failed: %s", queue->drive->device->address,
+	log_warning("%s: a command failed: %s", queue->drive->pci.device->address,
 		    nvme_status_to_string(code, false));
 	if (code == NVME_SC_ABORT_REQ)
 		return NVME_SC_INTERNAL;
@@ -102,18 +103,18 @@ static unsigned reap(struct drive_queue *queue)
 	unsigned reaped = 0;
 	struct nvme_cqe cqe;
 
-	for (; reaped < REAP_BUDGET && drive_rings_pop(&queue->rings, &cqe); reaped++) {
-		unsigned index = cqe.cid % DRIVE_MAX_ENTRIES;
+	for (; reaped < REAP_BUDGET && pci_rings_pop(&queue->rings, &cqe); reaped++) {
+		unsigned index = cqe.cid % PCI_QUEUE_ENTRIES;
 		nvme_status_t status = nvme_cqe_status(&cqe);
 
 		if (likely(queue->slots[index].io && queue->slots[index].cid == cqe.cid))
 			finish_command(queue, index, status ? status_for_host(queue, status) : 0);
 		else
 			log_warning("%s: the drive completed command %#x, which it does not have",
-				    queue->drive->device->address, cqe.cid);
+				    queue->drive->pci.device->address, cqe.cid);
 	}
 	if (reaped)
-		drive_rings_release(queue->drive, &queue->rings);
+		pci_rings_release(&queue->drive->pci, &queue->rings);
 	return reaped;
 }
 
@@ -135,7 +136,8 @@ static void watchdog_tick(struct drive_queue *queue)
 		oldest = MAX(oldest, slot->age);
 	}
 
-	bool wants_reset = oldest == RESET_AGE || (oldest > 1 && !drive_is_running(drive));
+	bool wants_reset =
+		oldest == RESET_AGE || (oldest > 1 && !pci_controller_is_running(&drive->pci));
 
 	if (wants_reset)
 		drive->broken_epoch = queue->epoch;
@@ -148,7 +150,7 @@ static unsigned resume_after_reset(struct drive_queue *queue)
 {
 	unsigned handled = 0;
 
-	drive_rings_rewind(&queue->rings);
+	pci_rings_rewind(&queue->rings);
 	for (unsigned i = 0; i < slot_count(queue); i++) {
 		struct drive_slot *slot = &queue->slots[i];
 
@@ -161,7 +163,7 @@ static unsigned resume_after_reset(struct drive_queue *queue)
 		handled++;
 	}
 	if (queue->rings.tail)
-		drive_rings_submit(queue->drive, &queue->rings);
+		pci_rings_submit(&queue->drive->pci, &queue->rings);
 	return handled;
 }
 
@@ -177,7 +179,7 @@ static unsigned fail_everything(struct drive_queue *queue)
 	}
 	/* Set apart, because `done` may submit again. */
 	list_init(&doomed);
-	list_move_all(&doomed, &queue->waiting);
+	list_move_all(&doomed, &queue->channel.waiting);
 	list_for_each_safe(struct bdev_io, io, &doomed, waiting) {
 		list_remove(&io->waiting);
 		bdev_io_complete(io, status);
@@ -202,9 +204,9 @@ static unsigned run(struct drive_queue *queue, unsigned epoch, uint64_t now)
 	return work + issue_waiting(queue);
 }
 
-static unsigned queue_poll(struct bdev_poller *poller, uint64_t now)
+static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 {
-	struct drive_queue *queue = container_of(poller, struct drive_queue, poller);
+	struct drive_queue *queue = container_of(channel, struct drive_queue, channel);
 	unsigned work = 0;
 
 	/* Sequentially consistent: either we see the odd epoch, or the supervisor sees us. */
@@ -220,10 +222,11 @@ static unsigned queue_poll(struct bdev_poller *poller, uint64_t now)
 	else if (epoch == DRIVE_EPOCH_DEAD)
 		work = fail_everything(queue);
 
-	bool idle = queue->free_count == slot_count(queue) && list_is_empty(&queue->waiting);
+	bool idle =
+		queue->free_count == slot_count(queue) && list_is_empty(&queue->channel.waiting);
 
 	if (idle)
-		bdev_poller_stop(poller);
+		bdev_channel_stop(channel);
 	if (idle || !usable)
 		atomic_store_explicit(&queue->engaged, false, memory_order_release);
 	return work;
@@ -239,8 +242,8 @@ void drive_queue_submit(struct bdev_thread *thread, struct bdev_io *io)
 		return;
 	}
 	unflushed_note_start(unflushed_of(io), io);
-	list_append(&queue->waiting, &io->waiting);
-	bdev_poller_start(thread, &queue->poller);
+	list_append(&queue->channel.waiting, &io->waiting);
+	bdev_channel_start(thread, &queue->channel);
 }
 
 void drive_queue_init(struct drive *drive, unsigned index)
@@ -248,13 +251,12 @@ void drive_queue_init(struct drive *drive, unsigned index)
 	struct drive_queue *queue = &drive->queues[index];
 
 	*queue = (struct drive_queue){
-		.poller.poll = queue_poll,
+		.channel.poll = queue_poll,
 		.drive = drive,
 		.memory = &drive->memory->queues[index],
 	};
-	list_init(&queue->poller.in_thread);
-	list_init(&queue->waiting);
-	drive_rings_init(drive, &queue->rings, index + 1, queue->memory);
+	bdev_channel_init(&queue->channel);
+	pci_rings_init(&drive->pci, &queue->rings, index + 1, queue->memory);
 	for (unsigned i = slot_count(queue); i-- > 0;) {
 		queue->slots[i].cid = i;
 		queue->free_slots[queue->free_count++] = i;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One association with a Fabrics controller: Connect, enable, Keep Alive, shutdown. */
-#include "nvme/host/dial.h"
+#include "nvme/host/controller/controller.h"
+#include "nvme/host/rdma/rdma.h"
+#include "nvme/host/tcp/tcp.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -17,7 +19,7 @@
 #define STATUS_POLL_MICROSECONDS 2000
 #define UUID_NQN_PREFIX "nqn.2014-08.org.nvmexpress:uuid:"
 
-/* Targets expect one host identifier for each host NQN, so the one follows from the other. */
+/* Targets expect one host identifier for each host NQN, so the identifier is derived from it. */
 static void choose_host_identity(struct nvmfx_controller *controller)
 {
 	char *nqn = controller->address.hostnqn;
@@ -95,14 +97,21 @@ struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controll
 {
 	bool is_rdma = controller->address.trtype == NVMF_TRTYPE_RDMA;
 	struct nvmfx_queue *queue = NULL;
-	struct host_dial dial;
+	struct host_connector connector = {
+		.controller = controller,
+		.controller_id = controller->id,
+		.address = &controller->address,
+		.options = &controller->options,
+		.source_address = controller->extras.source_address,
+		.wait_hook = controller->extras.wait_hook,
+	};
 
-	if (!host_dial_begin(&dial, controller, error))
-		queue = (is_rdma ? host_rdma_open : host_tcp_open)(&dial, id, depth, error);
-	host_dial_end(&dial);
+	if (!host_connector_begin(&connector, error))
+		queue = (is_rdma ? host_rdma_open : host_tcp_open)(&connector, id, depth, error);
+	host_connector_end(&connector);
 	if (!queue)
 		return NULL;
-	queue->patience = controller->extras.patience;
+	queue->wait_hook = controller->extras.wait_hook;
 	if (send_connect(controller, queue, error)) {
 		nvmfx_queue_close(queue);
 		return NULL;
@@ -110,7 +119,7 @@ struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controll
 	return queue;
 }
 
-/* No command asks this, but the Connect of an I/O queue has to look the controller up. */
+/* No command asks whether a controller exists, but an I/O queue's Connect has to look it up. */
 int host_fabrics_find_controller(const struct nvmfx_address *address,
 				 const struct nvmfx_options *options,
 				 const struct host_extras *extras, uint16_t id, struct error *error)
@@ -141,7 +150,7 @@ int host_fabrics_read_keep_alive(struct nvmfx_controller *controller, struct err
 }
 
 /* Under traffic-based Keep Alive, a controller may need three timeouts to be sure to notice. */
-uint64_t host_fabrics_afterlife(const struct nvmfx_controller *controller)
+uint64_t host_fabrics_linger_time(const struct nvmfx_controller *controller)
 {
 	uint64_t timeout_ms =
 		MAX(controller->options.keep_alive_ms, controller->granted_keep_alive_ms);
@@ -189,7 +198,7 @@ static int configure(struct nvmfx_controller *controller, uint32_t mask, uint32_
 			return error_set(error, -EIO, "the controller reports a fatal status");
 		if ((status & mask) == wanted)
 			return 0;
-		if (clock_now() > deadline || !host_keeps_waiting(controller->extras.patience))
+		if (clock_now() > deadline || !host_keeps_waiting(controller->extras.wait_hook))
 			return error_set(error, -ETIMEDOUT, "timed out with CSTS at 0x%x",
 					 (uint32_t)status);
 		usleep(STATUS_POLL_MICROSECONDS);
@@ -254,7 +263,7 @@ int host_fabrics_keep_alive(struct nvmfx_controller *controller, struct error *e
 	if (nvmfx_queue_poll(controller->admin, error))
 		return error->code;
 
-	/* Whoever has another command on the admin queue looks after its outcome. */
+	/* Any other admin command is checked by whoever submitted it. */
 	struct nvmfx_io *finished;
 
 	do

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The thread that aborts a drive's overdue commands, resets it and watches its health. See
  * driver.h. */
-#include "nvme/pci/driver.h"
+#include "nvme/bdev/pci/drive.h"
 #include "nvme/support/log.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
 
@@ -12,9 +13,54 @@ static bool reset_is_wanted(const struct drive *drive)
 	return drive->broken_epoch == drive->epoch;
 }
 
+/* An Abort that hangs must not hold up the reset that follows it, nor our exit. */
+static bool cancels_admin(const struct pci_controller *controller)
+{
+	const struct drive *drive = container_of(controller, struct drive, pci);
+
+	return drive->closing || reset_is_wanted(drive);
+}
+
+static int request_queues(struct drive *drive, struct error *error)
+{
+	struct nvme_sqe command = {
+		.opcode = nvme_admin_set_features,
+		.cdw10 = NVME_FEAT_FID_NUM_QUEUES,
+		.cdw11 = (drive->queue_count - 1) << 16 | (drive->queue_count - 1),
+	};
+	uint32_t granted = 0;
+
+	if (pci_controller_admin(&drive->pci, command, &granted, error) != 0)
+		return error->code;
+
+	unsigned available = MIN(MIN(granted >> 16, granted & 0xffff) + 1,
+				 pci_controller_max_queues(&drive->pci));
+
+	if (available < drive->queue_count)
+		return error_set(
+			error, -ENOSPC,
+			"the drive has %u I/O queue%s, and each of the %u workers needs its "
+			"own; name fewer in --cores",
+			available, available == 1 ? "" : "s", drive->queue_count);
+	return 0;
+}
+
+int drive_start(struct drive *drive, struct error *error)
+{
+	drive->created_queues = 0;
+	if (pci_controller_enable(&drive->pci, error) < 0 || request_queues(drive, error) < 0)
+		return error->code;
+	for (; drive->created_queues < drive->queue_count; drive->created_queues++) {
+		if (pci_controller_create_queue_pair(
+			    &drive->pci, &drive->queues[drive->created_queues].rings, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
 static void send_aborts(struct drive *drive, struct drive_queue *queue)
 {
-	for (unsigned i = 0; i < DRIVE_MAX_ENTRIES; i++) {
+	for (unsigned i = 0; i < PCI_QUEUE_ENTRIES; i++) {
 		uint32_t request = atomic_exchange(&queue->abort_requests[i], 0);
 		struct nvme_sqe command = {
 			.opcode = nvme_admin_abort_cmd,
@@ -25,15 +71,15 @@ static void send_aborts(struct drive *drive, struct drive_queue *queue)
 		if (!request || reset_is_wanted(drive) || drive->closing)
 			continue;
 		log_warning("%s: a command on queue %u timed out; aborting it",
-			    drive->device->address, queue->rings.id);
-		if (drive_admin(drive, command, NULL, &error) < 0)
+			    drive->pci.device->address, queue->rings.id);
+		if (pci_controller_admin(&drive->pci, command, NULL, &error) < 0)
 			drive->broken_epoch = drive->epoch;
 	}
 }
 
 static const char *trouble_of(const struct drive *drive)
 {
-	uint32_t status = drive_read(drive, NVME_REG_CSTS);
+	uint32_t status = pci_controller_read(&drive->pci, NVME_REG_CSTS);
 
 	if (NVME_CSTS_CFS(status))
 		return "fatal controller status";
@@ -42,21 +88,21 @@ static const char *trouble_of(const struct drive *drive)
 
 static void reset(struct drive *drive)
 {
-	const char *address = drive->device->address;
+	const char *address = drive->pci.device->address;
 	struct error error;
 
-	if (!drive_is_gone(drive))
+	if (!pci_controller_is_gone(&drive->pci))
 		log_warning("%s: %s; resetting the drive", address, trouble_of(drive));
 	drive->epoch++;
 	for (unsigned i = 0; i < drive->queue_count; i++) {
 		while (drive->queues[i].engaged && !drive->closing)
-			drive_pause();
+			pci_pause();
 	}
 	if (drive_start(drive, &error) == 0) {
 		drive->epoch++;
 		log_info("%s: the drive works again", address);
 	} else if (!drive->closing) {
-		drive->device->ops->stop_dma(drive->device);
+		drive->pci.device->ops->stop_dma(drive->pci.device);
 		drive->epoch = DRIVE_EPOCH_DEAD;
 		log_error("%s: %s; its I/O fails until it is detached and attached again", address,
 			  error.text);
@@ -99,6 +145,14 @@ static void *supervise(void *argument)
 	}
 	pthread_mutex_unlock(&drive->admin_lock);
 	return NULL;
+}
+
+void drive_supervisor_init(struct drive *drive)
+{
+	drive->pci.cancels_admin = cancels_admin;
+	drive->broken_epoch = DRIVE_EPOCH_DEAD;
+	pthread_mutex_init(&drive->admin_lock, NULL);
+	sem_init(&drive->attention, 0, 0);
 }
 
 int drive_supervisor_start(struct drive *drive, struct error *error)

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "nvme/bdev/core/backend.h"
-#include "nvme/bdev/file_guard.h"
+#include "nvme/bdev/file/guard.h"
 
 #include <stdatomic.h>
 
 struct file_disk {
 	struct bdev bdev;
+	struct file_ring *rings; /* by thread; shared with the set's other files */
 	int fd;
 	bool buffered; /* not O_DIRECT */
 	/* The kernel reports lost writes once and then syncs happily, so we must remember. */
@@ -19,10 +20,7 @@ struct file_disk {
 	struct file_guard guard;
 };
 
-/* Returns 0 or a negative errno. Completions signal `wake_fd`. */
-int file_ring_create(struct file_ring **ring, int wake_fd);
-
-/* Waits for what the kernel still has, without calling `done`. Takes NULL. */
-void file_ring_destroy(struct file_ring *ring);
+/* Sets `rings`. The first file in a set starts them. */
+int file_ring_attach(struct file_disk *disk, struct bdev_set *set, struct error *error);
 
 void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io);

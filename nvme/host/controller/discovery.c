@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reading a discovery log. Referrals to other discovery controllers are not followed. */
-#include "nvme/host/controller.h"
+#include "nvme/host/controller/controller.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -66,7 +66,7 @@ static struct nvmf_discovery_log *read_whole_log(struct nvmfx_controller *contro
 	return NULL;
 }
 
-/* A field may be padded with spaces or zeros, or fill its room and have no end mark. */
+/* A field may be padded with spaces or zeros, or be full and have no terminating NUL. */
 static void copy_field(char *text, size_t size, const char *field)
 {
 	size_t length = strnlen(field, size - 1);

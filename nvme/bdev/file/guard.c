@@ -9,7 +9,7 @@
  * SIGBUS. While the file keeps its name, a look asks nothing of a disk or file server, so a worker
  * may look.
  */
-#include "nvme/bdev/file_guard.h"
+#include "nvme/bdev/file/guard.h"
 
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"

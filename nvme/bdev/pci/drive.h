@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Inside the NVMe driver.
+ *
+ * Each worker owns one I/O queue pair and polls it; there are no interrupts. Each drive has a
+ * supervisor thread, which owns the admin queue and sleeps until a worker asks for an Abort or a
+ * reset, or the SMART log is due. So a worker never waits for a drive, and its other devices carry
+ * on during a recovery.
+ *
+ * The drive's `epoch` says whether the queues may be used. To reset, the supervisor makes it odd
+ * and waits until no queue is `engaged`. A worker engages its queue before it looks at the epoch,
+ * and lets go when it finds it odd or runs out of work. So idle workers need not answer. A worker
+ * that finds a new even epoch knows that the drive has forgotten its commands, and only then, or
+ * once the drive is dead and cut off from memory, gives up a buffer without a completion.
+ *
+ * Left out: metadata, command sets other than NVM, SGLs, asynchronous events, namespace changes.
+ */
+#pragma once
+
+#include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/unflushed.h"
+#include "nvme/bdev/pci/pci.h"
+#include "nvme/pci/controller.h"
+
+#include <limits.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#define DRIVE_EPOCH_DEAD UINT_MAX
+#define DRIVE_ABORT_WANTED (1U << 16) /* above a command identifier */
+
+/* All that the drive reaches by DMA, apart from the hosts' data. */
+struct drive_memory {
+	struct pci_admin_memory admin;
+	_Alignas(PCI_PAGE_SIZE) struct nvme_smart_log smart_log;
+	_Alignas(PCI_PAGE_SIZE) uint8_t zeros[PCI_PAGE_SIZE];
+	struct pci_queue_memory queues[];
+};
+
+/* One command: a part of a bdev_io. */
+struct drive_slot {
+	struct bdev_io *io;    /* NULL: free */
+	uint64_t block_offset; /* within the I/O */
+	uint32_t block_count;
+	uint16_t cid; /* the slot's index, below a count of its uses */
+	uint8_t age;  /* in watchdog ticks */
+	uint8_t resets_survived;
+};
+
+struct drive_queue {
+	_Alignas(CACHE_LINE) struct bdev_channel channel;
+	struct drive *drive;
+	struct pci_queue_memory *memory;
+	struct pci_rings rings;
+	uint64_t next_tick;
+	unsigned epoch;
+	unsigned free_count;
+	atomic_bool engaged;
+	uint16_t free_slots[PCI_QUEUE_ENTRIES];
+	struct drive_slot slots[PCI_QUEUE_ENTRIES];
+	_Atomic uint32_t abort_requests[PCI_QUEUE_ENTRIES]; /* by slot, for the supervisor */
+};
+
+struct drive_health {
+	pthread_mutex_t lock; /* held only to copy */
+	struct bdev_health copy;
+	_Atomic uint64_t tried_at, due_at;
+};
+
+struct drive {
+	struct pci_controller pci;
+
+	/* Fixed once the drive is open. */
+	const struct bdev_set *set;
+	struct drive_memory *memory;
+	size_t memory_size;
+	uint32_t max_transfer;
+	uint32_t max_write_zeroes; /* bytes; 0: the drive lacks the command */
+	uint32_t max_deallocate;   /* blocks; 0: the drive lacks the command */
+	struct drive_queue *queues;
+	unsigned queue_count;
+
+	_Atomic unsigned epoch;
+	_Atomic unsigned broken_epoch; /* a reset is wanted while this equals `epoch` */
+	atomic_bool closing;
+	_Atomic unsigned references;
+	atomic_bool has_unflushed_writes; /* in a namespace that has been closed */
+	sem_t attention;
+	pthread_t supervisor;
+	bool has_supervisor;
+
+	/* Guards the admin queue and what follows. The supervisor holds it while it is awake. */
+	pthread_mutex_t admin_lock;
+	unsigned created_queues;
+	struct drive_health health;
+};
+
+struct drive_namespace {
+	struct bdev bdev;
+	struct drive *drive;
+	bool zeroes_can_deallocate;
+	struct unflushed_writes unflushed;
+};
+
+/* queue.c: a worker's I/O. */
+void drive_queue_init(struct drive *drive, unsigned index);
+void drive_queue_submit(struct bdev_thread *thread, struct bdev_io *io);
+
+/* command.c: how many blocks of `io` the next command takes, and that command. */
+uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *io);
+void drive_command_build(const struct drive *drive, const struct drive_slot *slot,
+			 union pci_command_data *data, struct nvme_sqe *sqe);
+
+/* health.c. A refresh blocks, and fails only if the drive does not answer. */
+int drive_health_refresh(struct drive *drive, struct error *error);
+void drive_health_get(struct bdev *bdev, struct bdev_health *copy);
+
+/* supervisor.c. Starting a drive resets it, and creates a queue pair for each worker. */
+void drive_supervisor_init(struct drive *drive);
+int drive_start(struct drive *drive, struct error *error);
+int drive_supervisor_start(struct drive *drive, struct error *error);
+void drive_supervisor_stop(struct drive *drive);
