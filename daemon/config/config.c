@@ -5,7 +5,7 @@
 #include "daemon/config/save.h"
 #include "daemon/config/text.h"
 #include "daemon/config/values.h"
-#include "daemon/rpc/ignored.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include <errno.h>
 #include <stdarg.h>

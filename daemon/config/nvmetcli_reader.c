@@ -3,7 +3,7 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/keys.h"
 #include "daemon/config/nvmetcli.h"
-#include "daemon/rpc/ignored.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 /* Values as people spell them: "4096" for 4096, 4420 for "4420", and "0", 0 or "no" for false. */
 #pragma once
 
-#include "daemon/rpc/params.h"
+#include "nvme/support/rpc_params.h"
 
 /*
  * Rewrites the members of `object` to the types that `table` wants. What has no one plain meaning

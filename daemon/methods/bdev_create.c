@@ -5,11 +5,11 @@
  */
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
-#include "daemon/rpc/ignored.h"
 #include "daemon/rpc/remote_controller.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
 #include "nvme/pci/binding.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include "daemon/methods/methods.h"
 #include <errno.h>

@@ -2,9 +2,9 @@
 /* SPDK's methods for the process as a whole: its version, reactors, scheduler and end. */
 #include "daemon/nic/topology.h"
 #include "daemon/rpc/call.h"
-#include "daemon/rpc/ignored.h"
 #include "daemon/steer/steering.h"
 #include "nvme/support/parse.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include "daemon/methods/methods.h"
 #include <signal.h>

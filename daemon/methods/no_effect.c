@@ -4,7 +4,7 @@
  * succeed, with any parameters but those whose loss would change data or security.
  */
 #include "daemon/methods/auth.h"
-#include "daemon/rpc/ignored.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include "daemon/methods/methods.h"
 #include <errno.h>

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/rpc/call.h"
 
-#include "daemon/rpc/ignored.h"
 #include "nvme/bdev/remote/remote.h"
 #include "nvme/support/log.h"
 #include "nvme/support/redact.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include <errno.h>
 #include <stdarg.h>

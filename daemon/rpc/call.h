@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "daemon/rpc/params.h"
 #include "daemon/server.h"
+#include "nvme/support/rpc_params.h"
 
 /* JSON-RPC's own codes. As in SPDK, a call may also fail with a negative errno. */
 enum rpc_code {

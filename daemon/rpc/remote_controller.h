@@ -2,8 +2,8 @@
 /* A remote controller in SPDK's words: the parameters that attach it, and what describes it. */
 #pragma once
 
-#include "daemon/rpc/params.h"
 #include "nvme/bdev/remote/remote.h"
+#include "nvme/support/rpc_params.h"
 
 /* Whether the parameters of bdev_nvme_attach_controller name a fabric. */
 bool rpc_names_remote(const json_object *params);

@@ -2,7 +2,7 @@
 /* Says which settings were accepted and have no effect. */
 #pragma once
 
-#include "daemon/rpc/params.h"
+#include "nvme/support/rpc_params.h"
 
 /* Makes a key in `names` of each parameter in `object`, at any depth, that has no effect. */
 void rpc_params_find_ignored(const struct rpc_param *table, json_object *object,

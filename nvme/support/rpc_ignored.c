@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/rpc/ignored.h"
+#include "nvme/support/rpc_ignored.h"
 
 #include "nvme/support/log.h"
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/rpc/params.h"
+#include "nvme/support/rpc_params.h"
 
 #include "nvme/support/utf8.h"
 
