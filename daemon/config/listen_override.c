@@ -9,7 +9,8 @@
 static void collect_nqns(const struct list *steps, json_object *set)
 {
 	list_for_each(struct config_step, step, steps, in_stage)
-		json_set(set, json_get_text(step->params, "nqn"), NULL);
+		if (json_get(step->params, "nqn")) /* a rate limit has none */
+			json_set(set, json_get_text(step->params, "nqn"), NULL);
 }
 
 /* New listeners would be optimized, so hosts would use a path that was meant to be idle. */

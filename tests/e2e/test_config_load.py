@@ -138,6 +138,18 @@ def test_listen_replaces_the_listeners_but_opens_no_closed_subsystem(site):
     assert addresses(daemon, "closed") == []
 
 
+def test_listen_serves_every_subsystem_of_a_file_with_rate_limits_and_no_listener(site):
+    calls = [
+        ("nvmf_create_transport", {"trtype": "TCP"}),
+        ("bdev_null_create", {"name": "Null0", "num_blocks": 2048, "block_size": 512}),
+        ("bdev_set_qos_limit", {"name": "Null0", "rw_ios_per_sec": 1000}),
+        ("nvmf_create_subsystem", {"nqn": BUILDS}),
+    ]
+    config = {"config": [{"method": method, "params": params} for method, params in calls]}
+    daemon = site.start(config, "--listen", "127.0.0.2:4500")
+    assert addresses(daemon, BUILDS) == [("127.0.0.2", "4500")]
+
+
 def test_failure_at_the_last_step_leaves_nothing(site):
     config = json.loads(sample("nvmetcli"))
     config["ports"].append(json.loads(json.dumps(config["ports"][0]).replace("4421", "4422")))
