@@ -113,11 +113,15 @@ static void undo_in_subsystem(const struct target_subsystem *subsystem, json_obj
 	json_object_put(model);
 }
 
-static void undo_resize(struct rpc_service *service, const char *name, json_object *params)
+/* Another client may have deleted or resized the device while the change waited for its sync. */
+static void undo_resize(struct rpc_service *service, const char *name, json_object *before,
+			json_object *after)
 {
-	target_resize_bdev(server_target(service->server),
-			   bdev_set_find(server_bdevs(service->server), name),
-			   json_get_number(params, "num_blocks"));
+	struct bdev *bdev = bdev_set_find(server_bdevs(service->server), name);
+
+	if (bdev && bdev->block_count == json_get_number(json_get(after, "params"), "num_blocks"))
+		target_resize_bdev(server_target(service->server), bdev,
+				   json_get_number(json_get(before, "params"), "num_blocks"));
 }
 
 void state_undo(struct rpc_service *service, json_object *before, json_object *after,
@@ -138,7 +142,7 @@ void state_undo(struct rpc_service *service, json_object *before, json_object *a
 			if (section == MODEL_SUBSYSTEMS && subsystem)
 				undo_in_subsystem(subsystem, old, object, calls);
 			else if (section == MODEL_BDEVS)
-				undo_resize(service, name, json_get(old, "params"));
+				undo_resize(service, name, old, object);
 			else if (section != MODEL_SUBSYSTEMS)
 				json_append(calls, json_object_get(old));
 		}

@@ -162,6 +162,33 @@ def test_to_undo_a_change_does_not_undo_a_fence_that_followed_it(lab, machine, f
     assert machine.configuration() == fenced
 
 
+def test_to_undo_a_resize_spares_a_bdev_that_was_deleted_meanwhile(machine, faults):
+    with faults.watching():
+        machine.boot("--no-default-export", "--cores", cores(1))
+    machine.rpc("bdev_null_create", name="Null0", block_size=512, num_blocks=2048)
+    changes = [
+        ("bdev_null_resize", {"name": "Null0", "new_size": 2}, [4096]),
+        ("bdev_null_delete", {"name": "Null0"}, []),
+    ]
+
+    def sizes():
+        return [bdev["num_blocks"] for bdev in machine.rpc("bdev_get_bdevs")]
+
+    faults.syncs_wait = faults.syncs_fail = True
+    with ThreadPoolExecutor() as pool:
+        try:
+            calls = []
+            for method, params, shown in changes:
+                calls.append(pool.submit(RpcClient(machine.daemon.rpc_socket), method, **params))
+                wait_until(lambda shown=shown: sizes() == shown, "the change")
+        finally:
+            faults.syncs_wait = False
+    faults.syncs_fail = False
+    assert "is undone" in calls[0].exception().message
+    assert "in force" in calls[1].exception().message
+    assert sizes() == []
+
+
 def test_a_full_disk_stops_neither_hosts_nor_fences(lab):
     disk = lab.directory()
     run("mount", "-t", "tmpfs", "-o", "size=4M,mode=700", "small", disk)
