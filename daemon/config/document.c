@@ -18,6 +18,7 @@
 struct level {
 	json_object *container;
 	bool needs_comma;
+	bool is_comment; /* it is, or lies within, a member that is dropped */
 };
 
 struct parser {
@@ -115,7 +116,8 @@ static json_object *unescape(const char *quoted, size_t length)
 
 	if (!tokener)
 		return NULL;
-	/* It may be a key, so the tokener's buffer is made large enough to stay put, and wiped. */
+	/* The string may be a secret. Sized ahead, the buffer is never moved, so it can be wiped.
+	 */
 	if (printbuf_memset(tokener->pb, 0, 0, (int)length + 2) == 0)
 		string = json_tokener_parse_ex(tokener, quoted, (int)length);
 	explicit_bzero(tokener->pb->buf, tokener->pb->size);
@@ -123,7 +125,19 @@ static json_object *unescape(const char *quoted, size_t length)
 	return string;
 }
 
-static int parse_string(struct parser *parser, json_object **string)
+static int check_utf8(const struct parser *parser, const char *start, const char *end)
+{
+	for (const char *at = start; at < end; at += utf8_printable_length(at) ?: 1)
+		if (*at & 0x80 && !utf8_printable_length(at))
+			return fail(
+				parser, at,
+				"byte 0x%02x is not UTF-8 text; convert the file, as with `iconv "
+				"-f WINDOWS-1252 -t UTF-8`",
+				(uint8_t)*at);
+	return 0;
+}
+
+static int parse_string(struct parser *parser, bool must_be_utf8, json_object **string)
 {
 	const char *start = parser->at, *end = start + 1;
 	bool has_escapes = false;
@@ -137,6 +151,8 @@ static int parse_string(struct parser *parser, json_object **string)
 			return fail(parser, start,
 				    "this string does not end on its line; add a \"");
 	}
+	if (must_be_utf8 && check_utf8(parser, start, end) < 0)
+		return parser->error->code;
 	parser->at = end + 1;
 	*string = has_escapes ? unescape(start, parser->at - start)
 			      : json_object_new_string_len(start + 1, (int)(end - start - 1));
@@ -192,15 +208,15 @@ static int parse_word(struct parser *parser, json_object **value)
 	return 0;
 }
 
-/* An object or array is only opened: its members follow. */
-static int begin_value(struct parser *parser, json_object **value)
+/* An object or array is only opened: its members follow. A comment may hold any bytes. */
+static int begin_value(struct parser *parser, bool is_comment, json_object **value)
 {
 	*value = NULL;
 	if (++parser->value_count > DOCUMENT_MAX_VALUES)
 		return fail(parser, parser->at, "the file has more than the limit of %d values",
 			    DOCUMENT_MAX_VALUES);
 	if (*parser->at == '"')
-		return parse_string(parser, value);
+		return parse_string(parser, !is_comment, value);
 	if (*parser->at != '{' && *parser->at != '[')
 		return parse_word(parser, value);
 	if (parser->depth == DOCUMENT_MAX_NESTING)
@@ -211,17 +227,17 @@ static int begin_value(struct parser *parser, json_object **value)
 	if (!*value)
 		return fail(parser, parser->at, "out of memory");
 	json_object_set_userdata(*value, (void *)(uintptr_t)parser->line, NULL);
-	parser->levels[parser->depth++] = (struct level){*value, false};
+	parser->levels[parser->depth++] = (struct level){*value, .is_comment = is_comment};
 	return 0;
 }
 
-static bool is_comment(const char *key)
+static bool is_comment_key(const char *key)
 {
 	return (*key && strchr("_#/$", *key)) || strcmp(key, "comment") == 0 ||
 	       strcmp(key, "description") == 0;
 }
 
-static int parse_member_value(struct parser *parser, json_object *object, const char *key)
+static int parse_member_value(struct parser *parser, const struct level *level, const char *key)
 {
 	json_object *value;
 
@@ -230,16 +246,17 @@ static int parse_member_value(struct parser *parser, json_object *object, const 
 	if (*parser->at != ':')
 		return fail_expecting(parser, "a : after the key");
 	parser->at++;
-	if (skip_space(parser) < 0 || begin_value(parser, &value) < 0)
+	if (skip_space(parser) < 0 ||
+	    begin_value(parser, level->is_comment || is_comment_key(key), &value) < 0)
 		return parser->error->code;
-	if (is_comment(key))
+	if (is_comment_key(key))
 		json_append(parser->dropped, value);
 	else
-		json_set(object, key, value);
+		json_set(level->container, key, value);
 	return 0;
 }
 
-static int parse_member(struct parser *parser, json_object *object)
+static int parse_member(struct parser *parser, const struct level *level)
 {
 	const char *start = parser->at;
 	json_object *string = NULL;
@@ -247,15 +264,15 @@ static int parse_member(struct parser *parser, json_object *object)
 
 	if (*start != '"')
 		return fail_expecting(parser, "a key in double quotes, or }");
-	if (parse_string(parser, &string) < 0)
+	if (parse_string(parser, false, &string) < 0)
 		return parser->error->code;
 	snprintf(key, sizeof(key), "%s", json_object_get_string(string));
 	json_object_put(string);
 	for (char *letter = key; *letter; letter++)
 		*letter = (char)tolower((uint8_t)*letter);
-	if (json_object_object_get_ex(object, key, NULL))
+	if (json_object_object_get_ex(level->container, key, NULL))
 		return fail(parser, start, "\"%s\" is given twice in one object; keep one", key);
-	return parse_member_value(parser, object, key);
+	return parse_member_value(parser, level, key);
 }
 
 /* Reads what comes next in the innermost open object or array: its end, a comma or a member. */
@@ -279,8 +296,8 @@ static int step(struct parser *parser)
 	}
 	level->needs_comma = true;
 	if (is_object)
-		return parse_member(parser, level->container);
-	if (begin_value(parser, &element) < 0)
+		return parse_member(parser, level);
+	if (begin_value(parser, level->is_comment, &element) < 0)
 		return parser->error->code;
 	json_append(level->container, element);
 	return 0;
@@ -292,7 +309,7 @@ static int parse_root(struct parser *parser, json_object **root)
 		return parser->error->code;
 	if (*parser->at != '{')
 		return fail_expecting(parser, "the { that starts a file of SPDK's or nvmetcli's");
-	if (begin_value(parser, root) < 0 || skip_space(parser) < 0)
+	if (begin_value(parser, false, root) < 0 || skip_space(parser) < 0)
 		return parser->error->code;
 	while (parser->depth)
 		if (step(parser) < 0 || skip_space(parser) < 0)

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -55,44 +54,16 @@ static int read_all(int fd, struct text *text, struct error *error)
 			 CONFIG_MAX_SIZE / MIB);
 }
 
-/* NULL for UTF-8. JSON starts with ASCII, so without a mark the zero bytes tell (RFC 4627). */
-static const char *wide_encoding(const struct text *text)
+/* JSON starts with ASCII, so wider encodings have a NUL in the first four bytes, mark or no mark.
+ */
+static int check_encoding(const struct text *text, struct error *error)
 {
-	const uint8_t *start = (const uint8_t *)text->bytes;
-
-	if (text->length < 4)
-		return NULL;
-	if (!start[0] && !start[1])
-		return start[3] ? "UTF-32BE" : NULL;
-	if (!start[0] || (start[0] == 0xfe && start[1] == 0xff))
-		return "UTF-16BE";
-	if (!start[1] || (start[0] == 0xff && start[1] == 0xfe))
-		return start[2] || start[3] ? "UTF-16LE" : "UTF-32LE";
-	return NULL;
-}
-
-static int convert_to_utf8(struct text *text, const char *encoding, struct error *error)
-{
-	iconv_t converter = iconv_open("UTF-8", encoding);
-
-	if (converter == (iconv_t)-1)
-		return error_set(error, -errno, "cannot convert from %s: %m; save it as UTF-8",
-				 encoding);
-
-	size_t left = text->length, room = 2 * text->length;
-	char *converted = malloc(room + 1), *from = text->bytes, *to = converted;
-	bool failed = !converted || iconv(converter, &from, &left, &to, &room) == (size_t)-1;
-
-	iconv_close(converter);
-	if (failed) {
-		free(converted);
-		return error_set(error, -EILSEQ,
-				 "starts as %s text, but is not at byte %zu; save it as UTF-8",
-				 encoding, text->length - left);
-	}
-	replace_bytes(text, converted);
-	text->length = to - converted;
-	return 0;
+	if (!memchr(text->bytes, '\0', MIN(text->length, 4)))
+		return 0;
+	return error_set(
+		error, -EILSEQ,
+		"is UTF-16, UTF-32 or no text file, and must be UTF-8; convert it, as with "
+		"`iconv -f UTF-16 -t UTF-8`");
 }
 
 static void drop_mark_and_carriage_returns(struct text *text)
@@ -125,12 +96,10 @@ char *config_text_read(const char *path, size_t *length, struct error *error)
 	}
 
 	int result = read_all(fd, &text, error);
-	const char *encoding = result == 0 ? wide_encoding(&text) : NULL;
 
 	close(fd);
-	if (result < 0 || !text.bytes ||
-	    (encoding && convert_to_utf8(&text, encoding, error) < 0)) {
-		free(text.bytes);
+	if (result < 0 || !text.bytes || check_encoding(&text, error) < 0) {
+		replace_bytes(&text, NULL);
 		return NULL;
 	}
 	drop_mark_and_carriage_returns(&text);

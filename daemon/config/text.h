@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A configuration file's text, whichever way an editor or a shell encoded it. */
+/* Reads the text of a configuration file, which is UTF-8 with or without a byte order mark. */
 #pragma once
 
 #include "nvme/support/error.h"
@@ -7,7 +7,7 @@
 #define CONFIG_MAX_SIZE (64 * MIB)
 
 /*
- * Returns the file as UTF-8 with LF line ends, a NUL after it, and no byte order mark; or NULL.
+ * Returns the text with LF line ends, a NUL after it, and no byte order mark; or NULL.
  * The caller frees it. A pipe works too. The error does not name the file.
  */
 char *config_text_read(const char *path, size_t *length, struct error *error);

@@ -36,6 +36,7 @@ static void loose_json_is_read(void **state)
 		 "{\"nqn\":\"Mixed\",\"b\":true,\"c\":null}"},
 		{"{\"_note\": {\"x\": [1]}, \"//\": 1, \"//\": 2, \"a\":\u00a0-1}", "{\"a\":-1}"},
 		{"{\"a\": \"\\u00e9\\\"\\\\\"}", "{\"a\":\"\u00e9\\\"\\\\\"}"},
+		{"# \xe9\n{\"comment\": \"\xe9\", \"_\xe9\": {\"x\": [\"\xe9\"]}}", "{}"},
 	};
 	struct error error;
 
@@ -63,6 +64,8 @@ static void faults_have_a_line_a_column_and_a_cause(void **state)
 		{"{\"a\": \"b\n\"}", "1:7: this string does not end"},
 		{"{\"a\": \"C:\\disk\"}", "1:7: this string has a bad escape"},
 		{"{\"a\": \"b\\u0000c\"}", "1:7: this string has a NUL"},
+		{"{\"a\": [\"\u00e9\xe9\"]}", "1:10: byte 0xe9 is not UTF-8 text; convert the "
+					      "file, as with `iconv -f WINDOWS-1252"},
 		{"{/* a", "1:2: this comment has no */"},
 		{"{}\n{}", "2:1: expected nothing after the last }"},
 	};
@@ -154,35 +157,43 @@ static char *read_bytes(const char *bytes, size_t count, struct error *error)
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
-static void encodings_and_line_ends_give_the_same_text(void **state)
+static void byte_order_mark_and_line_ends_give_the_same_text(void **state)
 {
-	static const struct {
-		const char *bytes;
-		size_t count;
-	} cases[] = {
-		{BYTES("\xef\xbb\xbf{\r\n\xc3\xa9")},
-		{BYTES("{\r\xc3\xa9")},
-		{BYTES("\xff\xfe{\0\r\0\n\0\xe9\0")},
-		{BYTES("{\0\n\0\xe9\0")},
-		{BYTES("\xfe\xff\0{\0\n\0\xe9")},
-		{BYTES("\xff\xfe\0\0{\0\0\0\n\0\0\0\xe9\0\0\0")},
-		{BYTES("\0\0\0{\0\0\0\n\0\0\0\xe9")},
-	};
+	static const char *const cases[] = {"{\n\u00e9", "\ufeff{\r\n\u00e9", "{\r\u00e9"};
 	struct error error;
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		char *text = read_bytes(cases[i].bytes, cases[i].count, &error);
+		char *text = read_bytes(cases[i], strlen(cases[i]), &error);
 
 		assert_non_null(text);
 		assert_string_equal(text, "{\n\u00e9");
 		free(text);
 	}
-	assert_null(read_bytes(BYTES("\xff\xfe{\0}"), &error));
-	assert_int_equal(error.code, -EILSEQ);
 }
 
-static void what_is_no_file_of_text_is_refused(void **state)
+static void utf16_and_utf32_are_refused_by_name(void **state)
+{
+	static const struct {
+		const char *bytes;
+		size_t count;
+	} cases[] = {
+		{BYTES("\xff\xfe{\0}\0")}, {BYTES("{\0}\0")},
+		{BYTES("\xfe\xff\0{\0}")}, {BYTES("\xff\xfe\0\0{\0\0\0}\0\0\0")},
+		{BYTES("\0\0\0{\0\0\0}")},
+	};
+	struct error error;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_null(read_bytes(cases[i].bytes, cases[i].count, &error));
+		assert_int_equal(error.code, -EILSEQ);
+		assert_non_null(strstr(error.text, "is UTF-16, UTF-32"));
+		assert_non_null(strstr(error.text, "`iconv -f UTF-16 -t UTF-8`"));
+	}
+}
+
+static void what_is_not_a_text_file_is_refused(void **state)
 {
 	struct error error;
 	size_t length;
@@ -230,8 +241,9 @@ int main(void)
 		cmocka_unit_test(nesting_is_limited),
 		cmocka_unit_test(values_are_limited),
 		cmocka_unit_test(a_part_knows_its_line_and_path),
-		cmocka_unit_test(encodings_and_line_ends_give_the_same_text),
-		cmocka_unit_test(what_is_no_file_of_text_is_refused),
+		cmocka_unit_test(byte_order_mark_and_line_ends_give_the_same_text),
+		cmocka_unit_test(utf16_and_utf32_are_refused_by_name),
+		cmocka_unit_test(what_is_not_a_text_file_is_refused),
 		cmocka_unit_test(values_take_the_type_that_is_wanted),
 	};
 
