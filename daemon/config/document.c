@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NO_BREAK_SPACE "\xc2\xa0" /* comes with text that was copied from a web page */
 #define MAX_QUOTED 24
 
 /* An object or array that has been opened and not yet closed. */

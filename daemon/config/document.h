@@ -14,6 +14,7 @@
 
 #define DOCUMENT_MAX_NESTING 32
 #define DOCUMENT_MAX_VALUES 2000000
+#define NO_BREAK_SPACE "\xc2\xa0" /* comes with text that was copied from a web page */
 
 /* `text` has a NUL at `length`. Returns an object, or NULL and "LINE:COLUMN: cause". */
 json_object *document_parse(const char *text, size_t length, struct error *error);

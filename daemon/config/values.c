@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/values.h"
 
+#include "daemon/config/document.h"
 #include "daemon/rpc/remote_controller.h"
 
 #include <ctype.h>
@@ -18,16 +19,23 @@ struct word {
 
 static struct word word_of(json_object *value)
 {
-	const char *text = json_object_get_string(value);
-	size_t length = strlen(text);
 	struct word word = {""};
+	size_t length = 0;
 
-	for (; length && isspace((uint8_t)*text); text++)
-		length--;
-	while (length && isspace((uint8_t)text[length - 1]))
-		length--;
-	if (length < sizeof(word.text))
-		memcpy(word.text, text, length);
+	for (const char *at = json_object_get_string(value); *at; at++) {
+		char byte = *at;
+
+		if (strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0) {
+			at += strlen(NO_BREAK_SPACE) - 1;
+			byte = ' ';
+		}
+		if (length < sizeof(word.text) - 1 && (length || !isspace((uint8_t)byte)))
+			word.text[length++] = byte;
+		else if (!isspace((uint8_t)byte))
+			return (struct word){""};
+	}
+	while (length && isspace((uint8_t)word.text[length - 1]))
+		word.text[--length] = '\0';
 	return word;
 }
 

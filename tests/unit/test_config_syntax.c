@@ -210,14 +210,20 @@ static void values_take_the_type_that_is_wanted(void **state)
 {
 	static const struct rpc_param inner[] = {{"n", .decode = rpc_decode_number}, {0}};
 	static const struct rpc_param table[] = {
-		{"o", RPC_OBJECT(inner)},	  {"n", .decode = rpc_decode_number},
-		{"f", .decode = rpc_decode_flag}, {"t", .decode = rpc_decode_text},
-		{"r", RPC_REFUSED("that")},	  {0},
+		{"o", RPC_OBJECT(inner)},
+		{"n", .decode = rpc_decode_number},
+		{"f", .decode = rpc_decode_flag},
+		{"t", .decode = rpc_decode_text},
+		{"r", RPC_REFUSED("that")},
+		{"treq", .decode = rpc_decode_text},
+		{0},
 	};
 	static const char *const cases[][2] = {
 		{"{\"n\":\" 010 \",\"o\":{\"n\":\"0x10\"}}", "{\"n\":10,\"o\":{\"n\":16}}"},
 		{"{\"n\":4e3,\"f\":\"Yes\",\"t\":4420}", "{\"n\":4000,\"f\":true,\"t\":\"4420\"}"},
 		{"{\"f\":0,\"r\":\"0\",\"t\":\" a \"}", "{\"f\":false,\"r\":false,\"t\":\" a \"}"},
+		{"{\"n\":\"\u00a07\",\"treq\":\"not\u00a0required\u00a0\",\"t\":\"a\u00a0\"}",
+		 "{\"n\":7,\"treq\":\"not required\",\"t\":\"a\u00a0\"}"},
 		{"{\"n\":\"4k\",\"f\":2,\"o\":[1]}", "{\"n\":\"4k\",\"f\":2,\"o\":[1]}"},
 		{"{\"n\":\"\",\"f\":\"\",\"r\":\"key\"}", "{\"n\":\"\",\"f\":\"\",\"r\":\"key\"}"},
 	};
