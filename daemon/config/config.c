@@ -6,6 +6,7 @@
 #include "daemon/config/text.h"
 #include "daemon/config/values.h"
 #include "nvme/support/rpc_ignored.h"
+#include "nvme/target/host_keys.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -322,6 +323,11 @@ void config_free(struct config *config)
 	json_object_put(config->served);
 	json_object_put(config->root);
 	free(config);
+}
+
+int config_add_inline_keys(const struct config *config, struct server *server, struct error *error)
+{
+	return keyring_add_all(target_keyring(server_target(server)), &config->keys, error);
 }
 
 void config_log_ignored(const struct config *config)

@@ -73,6 +73,9 @@ int config_replace_listeners(struct config *config, const struct target_address 
 int config_dry_run(struct config *config, const struct server_options *options,
 		   json_object **exports, struct error *error);
 
+/* Gives a server the keys that are in the file itself. */
+int config_add_inline_keys(const struct config *config, struct server *server, struct error *error);
+
 /* Says which settings have no effect, as the model that is applied no longer has them. */
 void config_log_ignored(const struct config *config);
 

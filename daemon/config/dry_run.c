@@ -4,7 +4,6 @@
  * of the same geometry stand in for the real ones, which are looked at but never opened.
  */
 #include "daemon/config/backing.h"
-#include "daemon/config/keys.h"
 #include "daemon/config/model.h"
 #include "daemon/config/reader.h"
 #include "daemon/config/save.h"

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/listeners.h"
 
+#include "daemon/config/reader.h"
 #include "daemon/net/address.h"
+#include "daemon/rpc/describe.h"
 #include "daemon/transport/rdma/transport.h"
 
-#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -155,6 +156,25 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
 			return error_prefix(error, "--listen %.200s", texts->values[i]);
 	}
 	return 0;
+}
+
+int plan_add_rdma_transport(const struct plan *plan, struct error *error)
+{
+	bool is_needed = false;
+
+	for (unsigned i = 0; i < plan->listener_count; i++)
+		is_needed |= plan->listeners[i].transport == NVMF_TRTYPE_RDMA;
+	list_for_each(struct config_step, step, &plan->config->stages[STAGE_SETTINGS], in_stage)
+		if (strcmp(step->method, "nvmf_create_transport") == 0 &&
+		    strcasecmp(json_get_text(step->params, "trtype"), "RDMA") == 0)
+			is_needed = false;
+	if (!is_needed)
+		return 0;
+
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "trtype", "RDMA");
+	return config_add_step(plan->config, NULL, "nvmf_create_transport", params, error);
 }
 
 bool address_is_loopback(const struct target_address *address)

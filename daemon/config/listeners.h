@@ -13,6 +13,9 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
  */
 int plan_interface_listeners(struct plan *plan, json_object *known, struct error *error);
 
+/* Adds a step for the RDMA transport, if --listen needs it and the file does not make it. */
+int plan_add_rdma_transport(const struct plan *plan, struct error *error);
+
 /* Turns a wildcard into an address of this machine that a host could name. Leaves others alone. */
 void listener_make_connectable(struct target_address *address);
 

@@ -12,6 +12,15 @@
 #define NVMETCLI_DEFAULT_ANA_GROUP 1
 
 /*
+ * Moves the keys of an entry of nvmetcli's "hosts" to `config->keys`, and wipes them there. With a
+ * `key_folder`, each also gets a private file in that.
+ */
+int nvmetcli_read_host(struct config *config, json_object *object, struct error *error);
+
+/* Names those keys in the `params` of nvmf_subsystem_add_host. Fails if they may be lost. */
+int nvmetcli_name_host_keys(const struct config *config, json_object *params, struct error *error);
+
+/*
  * Adds the transport, the listeners and the referrals. `ana_groups` has, for each subsystem's NQN,
  * an object whose keys are the ANA groups that its namespaces are in.
  */

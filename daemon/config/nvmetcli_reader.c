@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* nvmetcli's hosts, subsystems and namespaces. */
 #include "daemon/config/backing.h"
-#include "daemon/config/keys.h"
 #include "daemon/config/nvmetcli.h"
 #include "nvme/support/rpc_ignored.h"
 

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/save.h"
 
-#include "daemon/config/keys.h"
-#include "daemon/rpc/bdev.h"
-#include "daemon/steer/steering.h"
-
 #include "daemon/config/listeners.h"
+#include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
+#include "daemon/steer/steering.h"
 #include "nvme/target/access.h"
+#include "nvme/target/host_keys.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -112,10 +112,8 @@ static void describe_viewers(const struct target_subsystem *subsystem,
 			     const struct target_namespace *namespace, json_object *calls)
 {
 	list_for_each(struct namespace_viewer, viewer, &namespace->viewers, in_namespace) {
-		json_object *params =
-			save_add_call(calls, "nvmf_ns_add_host", json_object_new_object());
+		json_object *params = add_subsystem_call(calls, "nvmf_ns_add_host", subsystem);
 
-		json_set_text(params, "nqn", subsystem->nqn);
 		json_set_number(params, "nsid", namespace->nsid);
 		json_set_text(params, "host", viewer->nqn);
 	}
@@ -227,10 +225,46 @@ static void describe_target_settings(struct rpc_service *service, json_object *c
 	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
 }
 
+static void describe_key_files(struct rpc_service *service, json_object *calls)
+{
+	const struct keyring *keyring = target_keyring(server_target(service->server));
+
+	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring) {
+		if (!key->path || key->is_removed)
+			continue;
+
+		json_object *params = save_new_call(calls, "keyring_file_add_key");
+
+		json_set_text(params, "name", key->name);
+		json_set_text(params, "path", key->path);
+	}
+}
+
+int save_describe_keys(struct rpc_service *service, json_object *calls, struct error *error)
+{
+	const struct keyring *keyring = target_keyring(server_target(service->server));
+
+	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring) {
+		bool has_users = key->is_removed || key->references > 1;
+
+		/* To leave it out would let its hosts in without it. */
+		if (has_users && (key->is_removed || !key->path))
+			return error_set(error, -ENOKEY,
+					 "key \"%s\" %s, and a saved file only names the files of "
+					 "keys; put it in one, and give that to its hosts with "
+					 "keyring_file_add_key and nvmf_subsystem_set_keys",
+					 key->name,
+					 key->is_removed ? "has been removed"
+							 : "came from inside nvmetcli's file");
+	}
+	describe_key_files(service, calls);
+	return 0;
+}
+
 void save_describe_settings(struct rpc_service *service, json_object *calls)
 {
 	save_describe_steering(service, calls);
-	save_describe_key_files(service, calls);
+	describe_key_files(service, calls);
 	describe_target_settings(service, calls);
 }
 

@@ -43,6 +43,9 @@ void save_describe_listener(const struct target_subsystem *subsystem,
 
 void save_describe_steering(struct rpc_service *service, json_object *calls);
 
+/* The "keyring" section of a saved file. Fails if a host has a key that has no file to name. */
+int save_describe_keys(struct rpc_service *service, json_object *calls, struct error *error);
+
 /* The "nvmf" section of a saved file. */
 int save_describe_target(struct rpc_service *service, json_object *calls, struct error *error);
 

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that take a transport address: listeners, their ANA states, and referrals. */
 #include "daemon/net/address.h"
-#include "daemon/methods/access.h"
+#include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf.h"
+#include "daemon/rpc/describe.h"
 #include "nvme/support/parse.h"
 
-#include "daemon/methods/methods.h"
-#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,13 +58,23 @@ static int parse_listener(struct addressed *wanted, struct error *error)
 	return parse_address(wanted, error);
 }
 
+static int decode_ana_state(const struct rpc_param *param, json_object *value, void *field,
+			    struct error *error)
+{
+	const char *name;
+
+	if (rpc_decode_text(param, value, &name, error) < 0)
+		return error->code;
+	return ana_state_parse(name, field, error);
+}
+
 static const struct rpc_param add_listener_params[] = {
 	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
 	{"sock_impl", RPC_TEXT(struct addressed, sock_impl)},
 	{"secure_channel", RPC_REFUSED("TLS")},
-	{"ana_state", RPC_ANA_STATE(struct addressed, ana_state)},
+	{"ana_state", RPC_FIELD(decode_ana_state, struct addressed, ana_state)},
 	{"numa_id", RPC_IGNORED},
 	{0},
 };
@@ -114,7 +123,7 @@ static const struct rpc_param set_ana_state_params[] = {
 	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
-	{"ana_state", RPC_ANA_STATE(struct addressed, ana_state), .required = true},
+	{"ana_state", RPC_FIELD(decode_ana_state, struct addressed, ana_state), .required = true},
 	{"anagrpid", RPC_NUMBER(struct addressed, ana_group)},
 	{0},
 };

@@ -7,14 +7,14 @@
  * come.
  */
 #include "daemon/config/save.h"
+#include "daemon/methods/methods.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/rpc/describe.h"
 #include "daemon/rpc/sequence.h"
+#include "daemon/state/devices.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/retry.h"
 
-#include "daemon/methods/methods.h"
-#include "daemon/rpc/describe.h"
-#include "daemon/state/devices.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

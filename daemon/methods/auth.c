@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for keys, and for the hosts that must authenticate with them. */
-#include "daemon/methods/auth.h"
 
+#include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf.h"
 #include "daemon/rpc/background.h"
+#include "daemon/rpc/describe.h"
 #include "nvme/auth/crypto.h"
 #include "nvme/support/log.h"
 #include "nvme/support/redact.h"
 #include "nvme/target/host_keys.h"
 
-#include "daemon/methods/methods.h"
-#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <string.h>
 
@@ -19,8 +18,9 @@ static struct keyring *keyring_of(const struct rpc_call *call)
 	return target_keyring(server_target(call->service->server));
 }
 
-int rpc_decode_key_reference(const struct rpc_param *param, json_object *value, void *field,
-			     struct error *error)
+/* For the name or path of a key. It refuses a key itself, and does not quote it. */
+static int decode_key_reference(const struct rpc_param *param, json_object *value, void *field,
+				struct error *error)
 {
 	if (looks_like_key(json_object_get_string(value)))
 		return error_set(error, -EINVAL,
@@ -41,8 +41,8 @@ struct key_file {
 };
 
 static const struct rpc_param add_key_params[] = {
-	{"name", RPC_KEY_REFERENCE(struct key_file, name), .required = true},
-	{"path", RPC_KEY_REFERENCE(struct key_file, path), .required = true},
+	{"name", RPC_FIELD(decode_key_reference, struct key_file, name), .required = true},
+	{"path", RPC_FIELD(decode_key_reference, struct key_file, path), .required = true},
 	{0},
 };
 
@@ -78,7 +78,7 @@ static void add_key(struct rpc_call *call, void *state)
 }
 
 static const struct rpc_param remove_key_params[] = {
-	{"name", RPC_KEY_REFERENCE(struct key_file, name), .required = true},
+	{"name", RPC_FIELD(decode_key_reference, struct key_file, name), .required = true},
 	{0},
 };
 
@@ -162,8 +162,9 @@ static const struct rpc_param host_params[] = {
 	{"host", RPC_TEXT(struct keyed_host, host), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{"psk", RPC_REFUSED("TLS")},
-	{"dhchap_key", RPC_KEY_REFERENCE(struct keyed_host, host_key_name)},
-	{"dhchap_ctrlr_key", RPC_KEY_REFERENCE(struct keyed_host, controller_key_name)},
+	{"dhchap_key", RPC_FIELD(decode_key_reference, struct keyed_host, host_key_name)},
+	{"dhchap_ctrlr_key",
+	 RPC_FIELD(decode_key_reference, struct keyed_host, controller_key_name)},
 	{"nvmfx_dhchap_digest", RPC_FIELD(decode_hash, struct keyed_host, algorithms.hashes)},
 	{"nvmfx_dhchap_dhgroup", RPC_FIELD(decode_group, struct keyed_host, algorithms.groups)},
 	{0},
@@ -252,22 +253,6 @@ static void set_keys(struct rpc_call *call, void *state)
 	give_keys(call, wanted);
 }
 
-void rpc_describe_queue_authentication(json_object *qpair, const struct target_queue *queue)
-{
-	struct authentication_summary summary;
-
-	if (!target_queue_describe_authentication(queue, &summary))
-		return;
-	if (!target_queue_is_ready(queue))
-		json_set_text(qpair, "state", "authenticating");
-
-	json_object *auth = json_set(qpair, "auth", json_object_new_object());
-
-	json_set_text(auth, "state", summary.state);
-	json_set_text(auth, "digest", summary.digest);
-	json_set_text(auth, "dhgroup", summary.group);
-}
-
 static int decode_set(json_object *list, const char *const *names, unsigned count, unsigned *set,
 		      struct error *error)
 {
@@ -315,10 +300,25 @@ static int decode_duplicate_host_policy(const struct rpc_param *param, json_obje
 			 "nvmfxd lets a host connect more than once at a listener; use \"allow\"");
 }
 
+#define PASSTHROUGH "passing admin commands through to a drive"
+
+static const struct rpc_param passthrough_members[] = {
+	{"identify_ctrlr", RPC_REFUSED(PASSTHROUGH)},
+	{"identify_uuid_list", RPC_REFUSED(PASSTHROUGH)},
+	{"get_log_page", RPC_REFUSED(PASSTHROUGH)},
+	{"get_set_features", RPC_REFUSED(PASSTHROUGH)},
+	{"sanitize", RPC_REFUSED(PASSTHROUGH)},
+	{"security_send_recv", RPC_REFUSED(PASSTHROUGH)},
+	{"fw_update", RPC_REFUSED(PASSTHROUGH)},
+	{"nvme_mi", RPC_REFUSED(PASSTHROUGH)},
+	{"vendor_specific", RPC_REFUSED(PASSTHROUGH)},
+	{0},
+};
+
 static const struct rpc_param config_params[] = {
 	{"dhchap_digests", RPC_FIELD(decode_hashes, struct dhchap_algorithms, hashes)},
 	{"dhchap_dhgroups", RPC_FIELD(decode_groups, struct dhchap_algorithms, groups)},
-	{"admin_cmd_passthru", RPC_OBJECT(rpc_passthrough_members)},
+	{"admin_cmd_passthru", RPC_OBJECT(passthrough_members)},
 	{"dup_host_policy", .decode = decode_duplicate_host_policy},
 	{"acceptor_poll_rate", RPC_IGNORED},
 	{"conn_sched", RPC_IGNORED},

@@ -3,13 +3,13 @@
  * SPDK's methods that delete, resize and limit block devices. One that is exported first loses its
  * namespace. Closing it syncs a file or shuts a drive down, so a thread does that.
  */
+#include "daemon/methods/methods.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/remote_controller.h"
 #include "daemon/state/retry.h"
 #include "nvme/pci/binding.h"
 
-#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>

@@ -3,6 +3,7 @@
  * SPDK's methods that make block devices. Opening a file or a drive may block for seconds, so a
  * thread does it. The device is then registered on the control thread.
  */
+#include "daemon/methods/methods.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/remote_controller.h"
@@ -11,7 +12,6 @@
 #include "nvme/pci/binding.h"
 #include "nvme/support/rpc_ignored.h"
 
-#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

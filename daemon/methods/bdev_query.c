@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that describe block devices. */
+#include "daemon/methods/methods.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/rpc/describe.h"
 #include "daemon/rpc/remote_controller.h"
 
-#include "daemon/methods/methods.h"
-#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

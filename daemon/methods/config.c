@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The methods behind `spdk-rpc save_config`, `spdk-rpc load_config` and `steerctl save`. */
 #include "daemon/config/save.h"
-
-#include "daemon/config/keys.h"
 #include "daemon/methods/methods.h"
 #include "daemon/state/devices.h"
 #include "daemon/state/state.h"
 #include "daemon/steer/steering.h"
+
 #include <string.h>
 
 struct save_section {

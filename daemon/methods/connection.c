@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that tell who is connected to a subsystem, and where. */
-#include "daemon/methods/access.h"
-#include "daemon/methods/auth.h"
-#include "daemon/methods/nvmf.h"
-#include "daemon/steer/steering.h"
-
 #include "daemon/methods/methods.h"
+#include "daemon/methods/nvmf.h"
 #include "daemon/rpc/describe.h"
+#include "daemon/steer/steering.h"
+#include "nvme/target/host_keys.h"
+
 #include <stdio.h>
 
 struct query {
@@ -56,6 +55,23 @@ static void get_controllers(struct rpc_call *call, void *state)
 	rpc_succeed(call, query->list);
 }
 
+/* Sets `auth`, if the queue has any to show, and corrects `state`. */
+static void describe_authentication(json_object *qpair, const struct target_queue *queue)
+{
+	struct authentication_summary summary;
+
+	if (!target_queue_describe_authentication(queue, &summary))
+		return;
+	if (!target_queue_is_ready(queue))
+		json_set_text(qpair, "state", "authenticating");
+
+	json_object *auth = json_set(qpair, "auth", json_object_new_object());
+
+	json_set_text(auth, "state", summary.state);
+	json_set_text(auth, "digest", summary.digest);
+	json_set_text(auth, "dhgroup", summary.group);
+}
+
 static json_object *describe_qpair(const struct flow *flow)
 {
 	const struct target_queue *queue = flow->queue;
@@ -75,7 +91,7 @@ static json_object *describe_qpair(const struct flow *flow)
 	json_set_text(object, "hostnqn", identity.host_nqn);
 	json_set(object, "listen_address", rpc_describe_address(&queue->listen_address));
 	json_set(object, "peer_address", rpc_describe_address(&peer));
-	rpc_describe_queue_authentication(object, queue);
+	describe_authentication(object, queue);
 	return object;
 }
 
@@ -92,6 +108,26 @@ static void get_qpairs(struct rpc_call *call, void *state)
 	rpc_succeed(call, query->list);
 }
 
+static json_object *describe_listener(const struct target_subsystem *subsystem,
+				      const struct target_listener *listener)
+{
+	json_object *object = json_object_new_object();
+
+	json_set(object, "address", rpc_describe_address(&listener->address));
+	if (!subsystem->reports_ana)
+		return object;
+
+	json_object *states = json_set(object, "ana_states", json_object_new_array());
+
+	for (uint32_t i = 0; i < subsystem->ana_group_count; i++) {
+		json_object *group = json_append(states, json_object_new_object());
+
+		json_set_number(group, "ana_group", i + 1);
+		json_set_text(group, "ana_state", ana_state_name(listener->ana_states[i]));
+	}
+	return object;
+}
+
 static void get_listeners(struct rpc_call *call, void *state)
 {
 	struct query *query = state;
@@ -99,7 +135,7 @@ static void get_listeners(struct rpc_call *call, void *state)
 	if (!begin(call, query))
 		return;
 	list_for_each(struct target_listener, listener, &query->subsystem->listeners, in_subsystem)
-		json_append(query->list, rpc_describe_listener(query->subsystem, listener));
+		json_append(query->list, describe_listener(query->subsystem, listener));
 	rpc_succeed(call, query->list);
 }
 

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Our own methods, nvmfx_*. */
+#include "daemon/methods/methods.h"
 #include "daemon/methods/steering.h"
-#include "daemon/rpc/call.h"
 #include "daemon/rpc/names.h"
 #include "daemon/state/pending.h"
 #include "nvme/bdev/core/health.h"
 
-#include "daemon/methods/methods.h"
 #include <unistd.h>
 
 static void add_interface(json_object *interfaces, const char *name,

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for the process as a whole: its version, reactors, scheduler and end. */
+#include "daemon/methods/methods.h"
 #include "daemon/nic/topology.h"
-#include "daemon/rpc/call.h"
 #include "daemon/steer/steering.h"
 #include "nvme/support/parse.h"
 #include "nvme/support/rpc_ignored.h"
 
-#include "daemon/methods/methods.h"
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>

@@ -24,7 +24,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_subsystem_methods,
 	rpc_auth_methods,
 	rpc_address_methods,
-	rpc_access_methods,
+	rpc_namespace_methods,
 	rpc_connection_methods,
 	rpc_daemon_methods,
 	rpc_steering_methods,

@@ -10,7 +10,6 @@
 /* Makes the methods callable. It comes before any call, and before a configuration is read. */
 void methods_register(void);
 
-extern const struct rpc_method rpc_access_methods[];
 extern const struct rpc_method rpc_address_methods[];
 extern const struct rpc_method rpc_adopt_methods[];
 extern const struct rpc_method rpc_auth_methods[];
@@ -21,6 +20,7 @@ extern const struct rpc_method rpc_config_methods[];
 extern const struct rpc_method rpc_connection_methods[];
 extern const struct rpc_method rpc_daemon_methods[];
 extern const struct rpc_method rpc_framework_methods[];
+extern const struct rpc_method rpc_namespace_methods[];
 extern const struct rpc_method rpc_no_effect_methods[];
 extern const struct rpc_method rpc_statistics_methods[];
 extern const struct rpc_method rpc_steering_methods[];

@@ -3,14 +3,11 @@
  * SPDK's tuning of parts that nvmfxd lacks. Scripts and saved files make these calls, so they
  * succeed, with any parameters but those whose loss would change data or security.
  */
-#include "daemon/methods/auth.h"
+#include "daemon/methods/methods.h"
 #include "nvme/support/rpc_ignored.h"
 
-#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <string.h>
-
-#define PASSTHROUGH "passing admin commands through to a drive"
 
 static void accept_call(struct rpc_call *call, void *state)
 {
@@ -42,19 +39,6 @@ static const struct rpc_param socket_params[] = {
 	{"psk_key", RPC_REFUSED("TLS")},
 	{"psk_identity", RPC_REFUSED("TLS")},
 	{RPC_ANY_OTHER},
-	{0},
-};
-
-const struct rpc_param rpc_passthrough_members[] = {
-	{"identify_ctrlr", RPC_REFUSED(PASSTHROUGH)},
-	{"identify_uuid_list", RPC_REFUSED(PASSTHROUGH)},
-	{"get_log_page", RPC_REFUSED(PASSTHROUGH)},
-	{"get_set_features", RPC_REFUSED(PASSTHROUGH)},
-	{"sanitize", RPC_REFUSED(PASSTHROUGH)},
-	{"security_send_recv", RPC_REFUSED(PASSTHROUGH)},
-	{"fw_update", RPC_REFUSED(PASSTHROUGH)},
-	{"nvme_mi", RPC_REFUSED(PASSTHROUGH)},
-	{"vendor_specific", RPC_REFUSED(PASSTHROUGH)},
 	{0},
 };
 

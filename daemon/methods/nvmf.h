@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/rpc/call.h"
+#include "nvme/target/access.h"
 
 /* SPDK can run several targets. Here there is only the one that it makes by default. */
 rpc_decode_t rpc_decode_target_name;
@@ -24,5 +25,14 @@ struct rpc_removal {
 };
 
 struct target_removal *rpc_await_removal(struct rpc_call *call, struct rpc_removal *waiting);
+
+/* Part of the state of a call that succeeds when a change is done. */
+struct rpc_access_change {
+	struct access_change change;
+	struct rpc_call *call;
+};
+
+struct access_change *rpc_await_access_change(struct rpc_call *call,
+					      struct rpc_access_change *waiting);
 
 #define RPC_NVMF_STATE(type) .state_size = sizeof(type), .bad_params_code = RPC_INVALID_PARAMS

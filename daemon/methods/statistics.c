@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* bdev_get_iostat and nvmf_get_stats. A tick is a nanosecond. */
 #include "nvme/target/statistics.h"
+#include "daemon/methods/methods.h"
 #include "daemon/rpc/bdev.h"
-#include "daemon/rpc/call.h"
 #include "daemon/steer/steering.h"
 #include "daemon/transport/rdma/device.h"
 
-#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

@@ -2,6 +2,7 @@
 /* The methods behind steerctl. */
 #include "daemon/methods/steering.h"
 
+#include "daemon/methods/methods.h"
 #include "daemon/nic/topology.h"
 #include "daemon/rpc/names.h"
 #include "daemon/steer/lift_plan.h"
@@ -10,7 +11,6 @@
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
-#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <stdio.h>
 

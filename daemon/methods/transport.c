@@ -1,37 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for transports. */
 #include "daemon/transport/rdma/transport.h"
+#include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf.h"
 #include "nvme/support/rpc_ignored.h"
 
-#include "daemon/methods/methods.h"
 #include <errno.h>
 #include <string.h>
-
-#define TARGET_NAME "nvmf_tgt"
-
-int rpc_decode_target_name(const struct rpc_param *param, json_object *value, void *field,
-			   struct error *error)
-{
-	const char *name = rpc_plain_string(value);
-
-	(void)param, (void)field;
-	if (!name || strcmp(name, TARGET_NAME) != 0)
-		return error_set(error, RPC_INTERNAL_ERROR,
-				 "the only target is \"" TARGET_NAME
-				 "\"; leave this parameter out");
-	return 0;
-}
-
-int rpc_parse_transport_type(const char *trtype, struct error *error)
-{
-	if (strcasecmp(trtype, "TCP") == 0)
-		return NVMF_TRTYPE_TCP;
-	if (strcasecmp(trtype, "RDMA") == 0)
-		return NVMF_TRTYPE_RDMA;
-	return error_set(error, RPC_INVALID_PARAMS,
-			 "trtype: \"%.40s\" is not supported; use TCP or RDMA", trtype);
-}
 
 struct transport {
 	const char *trtype;

@@ -7,12 +7,12 @@
  */
 #include "daemon/config/save.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/rpc/describe.h"
 #include "daemon/rpc/sequence.h"
 #include "daemon/state/change_kinds.h"
+#include "daemon/state/devices.h"
 #include "daemon/state/identity.h"
 
-#include "daemon/rpc/describe.h"
-#include "daemon/state/devices.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/state/identity.h"
 
+#include "daemon/rpc/describe.h"
 #include "nvme/support/log.h"
 
-#include "daemon/rpc/describe.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

@@ -191,18 +191,19 @@ static bool has_lost_its_device(const struct restore *restore, const char *name)
 static int add_host(const struct restore *restore, const char *nqn, json_object *host,
 		    struct error *error)
 {
-	static const char *const roles[] = {"dhchap_key", "dhchap_ctrlr_key"};
 	struct keyring *keyring = target_keyring(server_target(restore->service->server));
 	json_object *params = model_call_params(nqn, host);
 	struct keyring_key *removed = NULL;
 
-	for (size_t i = 0; i < ARRAY_SIZE(roles); i++) {
-		if (!json_get(params, roles[i]) ||
-		    keyring_find(keyring, json_get_text(params, roles[i]), error))
+	for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++) {
+		const char *parameter = key_roles[role].parameter;
+
+		if (!json_get(params, parameter) ||
+		    keyring_find(keyring, json_get_text(params, parameter), error))
 			continue;
 		removed =
 			removed ?: pending_add_unknown_key(keyring, SAVE_REMOVED_KEY, NULL, error);
-		json_set_text(params, roles[i], SAVE_REMOVED_KEY);
+		json_set_text(params, parameter, SAVE_REMOVED_KEY);
 	}
 
 	int result = call(restore, "nvmf_subsystem_add_host", params, error);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/state/state.h"
 
+#include "daemon/state/devices.h"
 #include "daemon/state/retry.h"
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
-#include "daemon/state/devices.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
