@@ -20,13 +20,13 @@
 #include <string.h>
 
 #define STALL_BEFORE_EVICTION (3 * SECOND)
-#define LAST_RECEIVE_PATIENCE (500 * MILLISECOND) /* not every device reports it */
+#define LAST_RECEIVE_TIMEOUT (500 * MILLISECOND) /* not every device reports it */
 
 #define FROM(pointer, member) container_of(pointer, struct rdma_connection, member)
 
 /* The end, from its last step to its first. */
 
-static void tell_finished(struct message *message)
+static void report_finished(struct message *message)
 {
 	FROM(message, finished)->events->finished(FROM(message, finished));
 }
@@ -46,12 +46,12 @@ static void free_buffers(struct message *message)
 	struct rdma_connection *connection = FROM(message, step);
 
 	rdma_requests_free_all(connection, &connection->posted);
-	rdma_receives_empty(&connection->own_receives, &connection->buffers);
+	rdma_receives_empty(&connection->own_receives, &connection->buffers.user);
 	if (connection->is_last_of_poller)
-		rdma_poller_stop(connection->poller, &connection->buffers);
+		rdma_poller_stop(connection->poller, &connection->buffers.user);
 	connection->phase = RDMA_CLOSED;
 	worker_post(connection->control, message, free_the_rest);
-	rdma_connection_advance(connection);
+	rdma_connection_schedule_work(connection);
 }
 
 static void destroy_queue_pair(struct message *message)
@@ -95,7 +95,7 @@ static void disconnect(struct message *message)
 	if (connection->shares_receives && !connection->has_had_last_receive &&
 	    !connection->device->is_gone)
 		loop_timer_set(loop, &connection->last_receive_wait,
-			       loop->now + LAST_RECEIVE_PATIENCE);
+			       loop->now + LAST_RECEIVE_TIMEOUT);
 	else
 		stop_waiting_for_last_receive(&connection->last_receive_wait);
 }
@@ -107,11 +107,11 @@ static void stop_lingering(struct loop_timer *timer)
 	connection->phase = RDMA_CLOSING;
 	loop_timer_cancel(timer);
 	loop_task_cancel(&connection->send);
-	rdma_requests_free_all(connection, &connection->to_answer);
+	rdma_requests_free_all(connection, &connection->to_respond);
 	worker_post(connection->control, &connection->step, disconnect);
 }
 
-static void tell_ended(struct message *message)
+static void report_ended(struct message *message)
 {
 	struct rdma_connection *connection = FROM(message, ended);
 
@@ -131,8 +131,8 @@ static void end(struct rdma_connection *connection, uint64_t linger)
 		if (connection->owns_queue)
 			target_queue_stop(&connection->queue);
 		/* Before the host can see the end, so that its queue id is free when it does. */
-		worker_post(connection->control, &connection->ended, tell_ended);
-		rdma_connection_advance(connection);
+		worker_post(connection->control, &connection->ended, report_ended);
+		rdma_connection_schedule_work(connection);
 	}
 	if (connection->phase != RDMA_LINGERING)
 		return;
@@ -188,7 +188,7 @@ void rdma_connection_break(struct rdma_connection *connection, const char *cause
 	connection->events->disconnect(connection);
 }
 
-static void handle_event(struct cm_client *client, const struct rdma_cm_event *event)
+static void handle_event(struct cm_handler *client, const struct rdma_cm_event *event)
 {
 	struct rdma_connection *connection = FROM(client, client);
 
@@ -229,8 +229,8 @@ static bool host_has_stalled(const struct rdma_connection *connection)
 static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
 {
 	(void)may_spill;
-	if (others_starve && user->held && host_has_stalled(FROM(user, buffers)))
-		rdma_connection_abort(FROM(user, buffers),
+	if (others_starve && user->held && host_has_stalled(FROM(user, buffers.user)))
+		rdma_connection_abort(FROM(user, buffers.user),
 				      "the host has stalled, and holds buffers that others need");
 }
 
@@ -238,10 +238,10 @@ static void check_for_stall(struct loop_timer *timer)
 {
 	struct rdma_connection *connection = FROM(timer, stall);
 
-	if (connection->arrival_count && host_has_stalled(connection))
+	if (connection->backlog_length && host_has_stalled(connection))
 		rdma_connection_abort(connection,
 				      "the host has stalled, and holds receives that others need");
-	else if (connection->arrival_count)
+	else if (connection->backlog_length)
 		rdma_connection_watch_for_stall(connection);
 }
 
@@ -258,7 +258,7 @@ void rdma_connection_watch_for_stall(struct rdma_connection *connection)
 static void note_drained(struct message *message)
 {
 	FROM(message, drained)->is_drained = true;
-	rdma_connection_advance(FROM(message, drained));
+	rdma_connection_schedule_work(FROM(message, drained));
 }
 
 /* By message, since a queue that was never ready is stopped on the control thread. */
@@ -288,7 +288,7 @@ static void accept_host(struct message *message)
 
 static void retry_buffers(struct buffer_user *user)
 {
-	struct rdma_connection *connection = FROM(user, buffers);
+	struct rdma_connection *connection = FROM(user, buffers.user);
 
 	if (connection->phase == RDMA_SERVING)
 		rdma_requests_retry(connection);
@@ -302,20 +302,20 @@ static void retry_buffers(struct buffer_user *user)
 	worker_post(connection->control, &connection->startable, accept_host);
 }
 
-static void advance(struct loop_task *task)
+static void do_work(struct loop_task *task)
 {
-	struct rdma_connection *connection = FROM(task, advance);
+	struct rdma_connection *connection = FROM(task, work);
 
 	if (connection->phase == RDMA_LINGERING && list_is_empty(&connection->posted) &&
-	    list_is_empty(&connection->to_answer)) {
+	    list_is_empty(&connection->to_respond)) {
 		stop_lingering(&connection->linger);
 	} else if (connection->phase == RDMA_CLOSED && connection->is_drained &&
 		   !connection->executing) {
 		connection->phase = RDMA_FINISHED;
-		buffer_user_leave(&connection->buffers);
-		worker_post(connection->control, &connection->finished, tell_finished);
+		buffer_user_leave(&connection->buffers.user);
+		worker_post(connection->control, &connection->finished, report_finished);
 	} else {
-		retry_buffers(&connection->buffers);
+		retry_buffers(&connection->buffers.user);
 	}
 }
 
@@ -323,10 +323,10 @@ static void arrive(struct message *message)
 {
 	struct rdma_connection *connection = FROM(message, step);
 
-	buffer_user_join(&connection->buffers, connection->worker);
+	buffer_user_join(&connection->buffers.user, connection->worker);
 	if (rdma_poller_add(connection->poller, connection) < 0)
 		rdma_connection_abort(connection, "epoll has no room for its completion channel");
-	retry_buffers(&connection->buffers);
+	retry_buffers(&connection->buffers.user);
 }
 
 void rdma_connection_init(struct rdma_connection *connection, struct target *target,
@@ -352,9 +352,9 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 	address_format(&peer, connection->peer);
 
 	connection->client.handle = handle_event;
-	connection->buffers.retry = retry_buffers;
-	connection->buffers.yield = yield_buffers;
-	loop_task_init(&connection->advance, advance);
+	connection->buffers.user.retry = retry_buffers;
+	connection->buffers.user.yield = yield_buffers;
+	loop_task_init(&connection->work, do_work);
 	loop_timer_init(&connection->stall, check_for_stall);
 	loop_timer_init(&connection->linger, stop_lingering);
 	loop_timer_init(&connection->last_receive_wait, stop_waiting_for_last_receive);

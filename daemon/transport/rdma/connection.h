@@ -4,32 +4,30 @@
  *
  * Its completion queue is fixed when it is made, so its thread is chosen before its Connect and
  * never changes. Until the queue is ready the target wants its commands on the control thread, so
- * they are relayed there one at a time, with their data.
+ * they are forwarded there one at a time, with their data.
  */
 #pragma once
 
+#include "daemon/transport/buffer_queue.h"
 #include "daemon/transport/rdma/poller.h"
 #include "daemon/transport/rdma/sgl.h"
 
 /* Each state is named for what the request waits for. */
 enum rdma_request_state {
 	RDMA_REQUEST_FREE,
-	RDMA_REQUEST_AWAITS_TURN, /* at a rate limit */
-	RDMA_REQUEST_AWAITS_BUFFER,
-	RDMA_REQUEST_AWAITS_DATA, /* its RDMA Reads: to be posted, or to complete */
-	RDMA_REQUEST_AWAITS_TARGET,
-	RDMA_REQUEST_AWAITS_DELIVERY, /* its RDMA Writes and its response, likewise */
+	RDMA_REQUEST_AWAITS_BUFFER,   /* or, before that, its rate limit: see buffer_queue.h */
+	RDMA_REQUEST_AWAITS_DATA,     /* the posting and completion of its RDMA Reads */
+	RDMA_REQUEST_AWAITS_TARGET,   /* its completion */
+	RDMA_REQUEST_AWAITS_DELIVERY, /* the posting and completion of its RDMA Writes and response
+				       */
 };
 
 struct rdma_request {
-	struct target_request target;
-	struct list in_connection;
+	struct transport_request base;
+	struct list in_connection; /* among the free requests, or in a list of send.c */
 	enum rdma_request_state state;
-	nvme_status_t failure;	   /* to report without executing it */
 	nvme_status_t sgl_failure; /* which matters only if the command has data */
-	bool is_relayed;
-	uint32_t rationed_size; /* 0 if its buffer, if any, is an urgent one */
-	void *spilled;		/* its in-capsule data, on the heap while it has no buffer */
+	bool is_forwarded;	   /* it executes on the control thread */
 
 	uint8_t next_segment, posted_reads;
 	uint32_t moved;	     /* bytes for which work requests have been made */
@@ -77,31 +75,31 @@ struct rdma_connection {
 	/* Its own thread's. */
 	enum rdma_phase phase;
 	struct list in_poller;
-	struct list arrivals; /* receives whose commands wait for a request or a buffer */
-	uint32_t arrival_count;
+	struct list backlog; /* receives whose commands wait for a request or a buffer */
+	uint32_t backlog_length;
 	struct rdma_request *requests;
 	uint32_t request_count, requests_set_up, executing;
-	struct list free_requests, deferred, awaiting_buffer, to_fetch, to_answer, posted;
+	struct list free_requests, to_fetch, to_respond, posted;
 	uint32_t sends_posted, sends_completed, reads_posted; /* the first two wrap */
 	uint64_t progressed_at;				      /* of the send queue */
-	struct buffer_user buffers;
-	struct loop_task send, advance;
+	struct buffer_queue buffers;
+	struct loop_task send, work;
 	struct loop_timer stall, linger;
 	counter_t commands, bytes;
 	bool owns_queue; /* the relaying is over */
 	bool is_drained;
-	struct rdma_request *relayed;
+	struct rdma_request *forwarded;
 	struct rdma_receives own_receives;
 
 	/* The control thread's. */
 	struct list in_device;
-	struct cm_client client;
+	struct cm_handler client;
 	struct loop_timer last_receive_wait;
 	bool is_broken, has_had_last_receive;
 
 	/* Between the two, with what each message carries. */
-	struct message step, startable, relay, control_op, ended, drained, finished;
-	bool relay_made_ready, is_last_of_poller;
+	struct message step, startable, forward, control_op, ended, drained, finished;
+	bool forward_made_ready, is_last_of_poller;
 	uint64_t close_linger;
 };
 
@@ -134,9 +132,9 @@ void rdma_connection_abort(struct rdma_connection *connection, const char *cause
 void rdma_connection_fail(struct rdma_connection *connection, enum ibv_wc_status status);
 
 /* Has whatever waits (commands, buffers, the end) looked at again, soon. */
-static inline void rdma_connection_advance(struct rdma_connection *connection)
+static inline void rdma_connection_schedule_work(struct rdma_connection *connection)
 {
-	loop_task_schedule(&connection->worker->loop, &connection->advance);
+	loop_task_schedule(&connection->worker->loop, &connection->work);
 }
 
 /* Has it closed if its host goes on taking nothing while it holds shared receives. */
@@ -157,12 +155,12 @@ void rdma_requests_abandon(struct rdma_connection *connection);
 /* On the target's thread: target_request_prepare(), with the SGL's fault if that is the cause. */
 nvme_status_t rdma_request_prepare(struct rdma_request *request);
 
-void rdma_relay_start(struct rdma_connection *connection);
-void rdma_relay_complete(struct rdma_connection *connection); /* on the control thread */
+void rdma_forward_to_control(struct rdma_connection *connection);
+void rdma_forward_complete(struct rdma_connection *connection); /* on the control thread */
 
 void rdma_sends_init(struct rdma_connection *connection);
 void rdma_sends_fetch(struct rdma_connection *connection, struct rdma_request *request);
-void rdma_sends_answer(struct rdma_connection *connection, struct rdma_request *request);
+void rdma_sends_respond(struct rdma_connection *connection, struct rdma_request *request);
 
 /* The first `count` work requests that were ever posted have succeeded. */
 void rdma_sends_complete(struct rdma_connection *connection, uint32_t count);

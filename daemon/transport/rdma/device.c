@@ -38,8 +38,8 @@ void rdma_device_close(struct rdma_device *device)
 		ibv_dereg_mr(device->pools);
 	if (device->domain)
 		ibv_dealloc_pd(device->domain);
-	if (device->anchor)
-		rdma_destroy_id(device->anchor);
+	if (device->bound_id)
+		rdma_destroy_id(device->bound_id);
 	free(device);
 }
 
@@ -62,7 +62,7 @@ static void give_up(struct rdma_device *device, const char *cause)
 	rdma_device_close_if_gone(device);
 }
 
-static void handle_anchor_event(struct cm_client *client, const struct rdma_cm_event *event)
+static void handle_cm_event(struct cm_handler *client, const struct rdma_cm_event *event)
 {
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
 		give_up(container_of(client, struct rdma_device, client), "it has been removed");
@@ -166,8 +166,9 @@ static int set_up(struct rdma_device *device, struct rdma_cm_id *id, struct erro
 
 	memcpy(&address, rdma_get_local_addr(id), sizeof(address));
 	address.v4.sin_port = 0; /* in the same place for IPv6 */
-	if (rdma_create_id(transport->channel, &device->anchor, &device->client, RDMA_PS_TCP) < 0 ||
-	    rdma_bind_addr(device->anchor, &address.any) < 0 ||
+	if (rdma_create_id(transport->channel, &device->bound_id, &device->client, RDMA_PS_TCP) <
+		    0 ||
+	    rdma_bind_addr(device->bound_id, &address.any) < 0 ||
 	    descriptor_set_nonblocking(device->events.fd) < 0 ||
 	    loop_watch(&transport->control->loop, &device->events, EPOLLIN) < 0)
 		return rdma_device_fail(device, "follow its events", error);
@@ -202,7 +203,7 @@ struct rdma_device *rdma_device_get(struct rdma_transport *transport, struct rdm
 	*device = (struct rdma_device){
 		.transport = transport,
 		.verbs = id->verbs,
-		.client = {handle_anchor_event},
+		.client = {handle_cm_event},
 		.events = {id->verbs->async_fd, take_async_events},
 	};
 	list_init(&device->connections);

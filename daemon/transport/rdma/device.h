@@ -15,8 +15,8 @@ struct rdma_device {
 	bool is_iwarp, can_invalidate;
 
 	/* A bound id, which keeps librdmacm from closing `verbs` and hears of the removal. */
-	struct rdma_cm_id *anchor;
-	struct cm_client client;
+	struct rdma_cm_id *bound_id;
+	struct cm_handler client;
 	struct loop_watch events;
 	bool is_gone; /* it closes with its last connection */
 

@@ -19,7 +19,7 @@ struct rdma_listener {
 	struct target_address address;
 	union socket_address socket_address;
 	unsigned users;
-	struct cm_client client;
+	struct cm_handler client;
 	struct rdma_cm_id *id; /* NULL while it cannot listen */
 };
 
@@ -113,7 +113,7 @@ static void suspend(struct rdma_listener *listener, const char *cause)
 	relisten_later(listener->transport);
 }
 
-static void handle_event(struct cm_client *client, const struct rdma_cm_event *event)
+static void handle_event(struct cm_handler *client, const struct rdma_cm_event *event)
 {
 	struct rdma_listener *listener = container_of(client, struct rdma_listener, client);
 

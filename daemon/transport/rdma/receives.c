@@ -27,7 +27,7 @@ static size_t pooled_bytes(const struct rdma_receives *receives)
 static void set_capsule(struct rdma_receive *receive, void *capsule)
 {
 	receive->capsule = capsule;
-	receive->pieces[1].addr = (uintptr_t)capsule;
+	receive->sges[1].addr = (uintptr_t)capsule;
 }
 
 static void lay_out(struct rdma_receives *receives, uint64_t tag)
@@ -42,9 +42,9 @@ static void lay_out(struct rdma_receives *receives, uint64_t tag)
 
 		*receive = (struct rdma_receive){
 			.sqe = &commands[i],
-			.request = {.wr_id = tag + i, .sg_list = receive->pieces, .num_sge = 2},
-			.pieces = {{(uintptr_t)&commands[i], sizeof(*commands), own_key},
-				   {0, receives->capsule_size, capsule_key}},
+			.request = {.wr_id = tag + i, .sg_list = receive->sges, .num_sge = 2},
+			.sges = {{(uintptr_t)&commands[i], sizeof(*commands), own_key},
+				 {0, receives->capsule_size, capsule_key}},
 		};
 		if (!receives->is_pooled)
 			set_capsule(receive, capsules + (size_t)i * receives->capsule_size);

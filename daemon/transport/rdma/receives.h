@@ -12,12 +12,12 @@
 #include "daemon/worker/buffers.h"
 
 struct rdma_receive {
-	struct list in_arrivals;
+	struct list in_backlog;
 	uint32_t capsule_length; /* what came after the command */
 	struct nvme_sqe *sqe;
 	void *capsule;
 	struct ibv_recv_wr request;
-	struct ibv_sge pieces[2];
+	struct ibv_sge sges[2];
 };
 
 struct rdma_receives {

@@ -1,26 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A command's way through a connection: its receive, its buffer, and the target. */
 #include "daemon/transport/rdma/connection.h"
-#include "daemon/transport/waiting.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* A host has no reason to send ahead before it has connected, and may be anybody. */
-#define MAX_EARLY_ARRIVALS 4
-
-int rdma_requests_init(struct rdma_connection *connection)
-{
-	list_init(&connection->arrivals);
-	list_init(&connection->free_requests);
-	list_init(&connection->deferred);
-	list_init(&connection->awaiting_buffer);
-	/* Twice over: the next commands may come before the responses are known to have arrived. */
-	connection->request_count = 2 * connection->depth;
-	connection->requests = malloc(connection->request_count * sizeof(*connection->requests));
-	return connection->requests ? 0 : -ENOMEM;
-}
+#define MAX_EARLY_BACKLOG 4
 
 /* Requests are set up as they are first needed, so a shallow load touches little memory. */
 static struct rdma_request *next_free_request(struct rdma_connection *connection)
@@ -31,7 +17,8 @@ static struct rdma_request *next_free_request(struct rdma_connection *connection
 
 		struct rdma_request *request = &connection->requests[connection->requests_set_up++];
 
-		*request = (struct rdma_request){.target.queue = &connection->queue};
+		*request = (struct rdma_request){.state = RDMA_REQUEST_FREE};
+		transport_request_init(&request->base, &connection->queue, &connection->buffers);
 		list_append(&connection->free_requests, &request->in_connection);
 	}
 	return list_first(&connection->free_requests, struct rdma_request, in_connection);
@@ -39,33 +26,21 @@ static struct rdma_request *next_free_request(struct rdma_connection *connection
 
 void rdma_request_free(struct rdma_connection *connection, struct rdma_request *request)
 {
-	void *buffer = request->target.data;
-
-	if (request->rationed_size)
-		buffer_put_charged(&connection->buffers, buffer, request->rationed_size);
-	else if (buffer)
-		buffer_put_uncharged(&connection->buffers, buffer);
-	request_discard_spilled(&request->spilled);
-	request->target.data = NULL;
-	request->rationed_size = 0;
+	buffer_queue_put(&connection->buffers, &request->base);
 	request->state = RDMA_REQUEST_FREE;
 	list_prepend(&connection->free_requests, &request->in_connection);
-}
-
-static struct rdma_request *take_first(struct list *requests)
-{
-	return container_of(list_take_first(requests), struct rdma_request, in_connection);
 }
 
 void rdma_requests_free_all(struct rdma_connection *connection, struct list *requests)
 {
 	while (!list_is_empty(requests))
-		rdma_request_free(connection, take_first(requests));
+		rdma_request_free(connection, container_of(list_take_first(requests),
+							   struct rdma_request, in_connection));
 }
 
 nvme_status_t rdma_request_prepare(struct rdma_request *request)
 {
-	nvme_status_t status = target_request_prepare(&request->target);
+	nvme_status_t status = target_request_prepare(&request->base.target);
 
 	if (unlikely(request->sgl_failure) && status == (NVME_SC_SGL_INVALID_DATA | NVME_SC_DNR))
 		return request->sgl_failure;
@@ -76,143 +51,101 @@ void rdma_request_execute(struct rdma_connection *connection, struct rdma_reques
 {
 	request->state = RDMA_REQUEST_AWAITS_TARGET;
 	connection->executing++;
-	if (unlikely(request->is_relayed))
-		rdma_relay_start(connection);
-	else if (unlikely(request->failure))
-		target_request_fail(&request->target, request->failure);
+	if (unlikely(request->is_forwarded))
+		rdma_forward_to_control(connection);
+	else if (unlikely(request->base.failure))
+		target_request_fail(&request->base.target, request->base.failure);
 	else
-		target_request_execute(&request->target);
+		target_request_execute(&request->base.target);
 }
 
 void rdma_request_complete(struct target_request *completed)
 {
-	struct rdma_request *request = container_of(completed, struct rdma_request, target);
+	struct rdma_request *request = container_of(completed, struct rdma_request, base.target);
 	struct rdma_connection *connection =
 		container_of(completed->queue, struct rdma_connection, queue);
 
-	if (unlikely(request->is_relayed)) {
-		rdma_relay_complete(connection);
+	if (unlikely(request->is_forwarded)) {
+		rdma_forward_complete(connection);
 		return;
 	}
 	connection->executing--;
 	if (likely(connection->phase == RDMA_SERVING)) {
-		rdma_sends_answer(connection, request);
+		rdma_sends_respond(connection, request);
 		return;
 	}
 	rdma_request_free(connection, request);
-	rdma_connection_advance(connection);
+	rdma_connection_schedule_work(connection);
 }
 
-static bool get_buffer(struct rdma_connection *connection, struct rdma_request *request)
+static struct rdma_connection *from_buffers(struct buffer_queue *buffers)
 {
-	request->target.data = request_get_buffer(&connection->buffers, &request->target);
-	if (unlikely(!request->target.data)) {
-		buffer_user_wait(&connection->buffers);
-		return false;
-	}
-	request->rationed_size = request->target.length;
-	return true;
+	return container_of(buffers, struct rdma_connection, buffers);
 }
 
-static void use_buffer(struct rdma_connection *connection, struct rdma_request *request)
+static void fetch_data(struct buffer_queue *buffers, struct transport_request *base)
 {
-	if (unlikely(request->spilled))
-		memcpy(request->target.data, request->spilled, request->target.length);
-	if (request->spilled || nvme_sqe_direction(&request->target.sqe) == NVME_DIRECTION_TO_HOST)
-		rdma_request_execute(connection, request);
-	else
-		rdma_sends_fetch(connection, request);
+	rdma_sends_fetch(from_buffers(buffers), container_of(base, struct rdma_request, base));
 }
 
-/* The node after which the request waits for a buffer. */
-static struct list *place_for(struct rdma_connection *connection, struct rdma_request *request)
+static void execute(struct buffer_queue *buffers, struct transport_request *base)
 {
-	struct target_request *half =
-		request->is_relayed ? NULL : request_first_half(&request->target);
-
-	if (likely(!half))
-		return connection->awaiting_buffer.previous;
-
-	struct rdma_request *first = container_of(half, struct rdma_request, target);
-
-	return first->state == RDMA_REQUEST_AWAITS_BUFFER ? &first->in_connection
-							  : &connection->awaiting_buffer;
+	rdma_request_execute(from_buffers(buffers), container_of(base, struct rdma_request, base));
 }
 
-static void go_on(struct rdma_connection *connection, struct rdma_request *request)
+static void queued(struct buffer_queue *buffers, bool is_first)
 {
-	if (request->target.data || !request->target.length || unlikely(request->failure)) {
-		rdma_request_execute(connection, request);
-		return;
-	}
+	struct rdma_connection *connection = from_buffers(buffers);
 
-	struct list *place = place_for(connection, request);
-
-	if (place == &connection->awaiting_buffer && get_buffer(connection, request)) {
-		use_buffer(connection, request);
-	} else {
-		counter_add(&connection->counters->pending_data_buffer, 1);
-		request->state = RDMA_REQUEST_AWAITS_BUFFER;
-		list_prepend(place, &request->in_connection);
-	}
+	counter_add(&connection->counters->pending_data_buffer, 1);
+	if (is_first)
+		rdma_connection_schedule_work(connection);
 }
 
-static void take_turn(struct target_request *deferred, nvme_status_t status)
+static const struct buffer_queue_ops buffer_ops = {buffer_queue_get, fetch_data, execute, queued};
+
+int rdma_requests_init(struct rdma_connection *connection)
 {
-	struct rdma_request *request = container_of(deferred, struct rdma_request, target);
-
-	list_remove(&request->in_connection);
-	request->failure = status;
-	go_on(container_of(deferred->queue, struct rdma_connection, queue), request);
-}
-
-/* Returns whether it waits for a rate limit. */
-static bool defer(struct rdma_connection *connection, struct rdma_request *request)
-{
-	struct target_request *target = &request->target;
-	bool is_deferred = target_request_defer(target, take_turn);
-
-	if (is_deferred || unlikely(target->sqe.flags & NVME_SQE_FUSE_MASK))
-		request->spilled =
-			request_spill_if_short(&connection->buffers, target, is_deferred);
-	if (is_deferred) {
-		request->state = RDMA_REQUEST_AWAITS_TURN;
-		list_append(&connection->deferred, &request->in_connection);
-	}
-	return is_deferred;
+	list_init(&connection->backlog);
+	list_init(&connection->free_requests);
+	buffer_queue_init(&connection->buffers, &buffer_ops);
+	/* A queue's worth of commands may come before the last responses' Sends have completed. */
+	connection->request_count = 2 * connection->depth;
+	connection->requests = malloc(connection->request_count * sizeof(*connection->requests));
+	return connection->requests ? 0 : -ENOMEM;
 }
 
 static void start(struct rdma_connection *connection, struct rdma_request *request)
 {
-	struct target_request *target = &request->target;
+	struct target_request *target = &request->base.target;
 
-	request->is_relayed = !connection->owns_queue;
-	if (unlikely(request->is_relayed)) {
+	request->is_forwarded = !connection->owns_queue;
+	if (unlikely(request->is_forwarded)) {
 		/* Its data moves before the target sees it, which will refuse a length of 0. */
-		connection->relayed = request;
-		request->failure = NVME_SC_SUCCESS;
+		connection->forwarded = request;
+		request->base.failure = NVME_SC_SUCCESS;
 		if (target->length > connection->queue.limits->max_io_size)
 			target->length = 0;
 	} else {
-		request->failure = rdma_request_prepare(request);
+		request->base.failure = rdma_request_prepare(request);
 		counter_add(&connection->worker->counters.rdma_commands, connection->qid != 0);
 	}
 	counter_add(&connection->counters->requests, 1);
 	counter_add(&connection->commands, 1);
-	counter_add(&connection->bytes, request->failure ? 0 : target->length);
-	if (unlikely(request->is_relayed || request->failure) || !defer(connection, request))
-		go_on(connection, request);
+	counter_add(&connection->bytes, request->base.failure ? 0 : target->length);
+	if (!buffer_queue_submit(&connection->buffers, &request->base, &buffer_ops))
+		request->state = RDMA_REQUEST_AWAITS_BUFFER;
 }
 
 /* Copies all that is needed out of a receive. Returns NULL if the command has to wait. */
 static struct rdma_request *admit(struct rdma_connection *connection, struct rdma_receive *receive)
 {
-	struct rdma_request *request = connection->relayed ? NULL : next_free_request(connection);
+	struct rdma_request *request = connection->forwarded ? NULL : next_free_request(connection);
 
 	if (unlikely(!request))
 		return NULL;
 
-	struct target_request *target = &request->target;
+	struct target_request *target = &request->base.target;
 	const struct rdma_sgl *sgl = &request->sgl;
 
 	target->sqe = *receive->sqe;
@@ -221,9 +154,9 @@ static struct rdma_request *admit(struct rdma_connection *connection, struct rdm
 	if (sgl->length && !sgl->segment_count) {
 		target->data =
 			rdma_receive_take_data(connection->receives, receive, sgl->capsule_offset,
-					       sgl->length, &connection->buffers);
+					       sgl->length, &connection->buffers.user);
 		if (unlikely(!target->data)) {
-			buffer_user_wait(&connection->buffers);
+			buffer_user_wait(&connection->buffers.user);
 			return NULL;
 		}
 	}
@@ -250,50 +183,52 @@ void rdma_requests_receive(struct rdma_connection *connection, struct rdma_recei
 		return;
 	}
 	receive->capsule_length = length - sizeof(struct nvme_sqe);
-	if (likely(!connection->arrival_count) && likely(request = admit(connection, receive))) {
+	if (likely(!connection->backlog_length) && likely(request = admit(connection, receive))) {
 		rdma_receive_recycle(connection->receives, receive);
 		start(connection, request);
 		return;
 	}
 	counter_add(&connection->counters->pending_free_request, 1);
-	list_append(&connection->arrivals, &receive->in_arrivals);
+	list_append(&connection->backlog, &receive->in_backlog);
 	target_queue_pause_input(&connection->queue, true);
 	rdma_connection_watch_for_stall(connection);
-	if (++connection->arrival_count >
-	    (connection->owns_queue ? connection->depth : MAX_EARLY_ARRIVALS))
+	if (++connection->backlog_length >
+	    (connection->owns_queue ? connection->depth : MAX_EARLY_BACKLOG))
 		rdma_connection_abort(connection,
 				      "the host sends more commands than its queue holds");
 }
 
-static struct rdma_receive *take_arrival(struct rdma_connection *connection)
+static struct rdma_receive *take_from_backlog(struct rdma_connection *connection)
 {
-	if (--connection->arrival_count == 0)
+	if (--connection->backlog_length == 0)
 		target_queue_pause_input(&connection->queue, false);
-	return container_of(list_take_first(&connection->arrivals), struct rdma_receive,
-			    in_arrivals);
+	return container_of(list_take_first(&connection->backlog), struct rdma_receive, in_backlog);
 }
 
 void rdma_requests_retry(struct rdma_connection *connection)
 {
-	struct list *waiting = &connection->awaiting_buffer;
 	struct rdma_request *request;
 
-	while (!list_is_empty(waiting) &&
-	       get_buffer(connection, list_first(waiting, struct rdma_request, in_connection)))
-		use_buffer(connection, take_first(waiting));
-	while (connection->arrival_count &&
-	       (request = admit(connection, list_first(&connection->arrivals, struct rdma_receive,
-						       in_arrivals)))) {
-		rdma_receive_recycle(connection->receives, take_arrival(connection));
+	buffer_queue_serve(&connection->buffers);
+	while (connection->backlog_length &&
+	       (request = admit(connection, list_first(&connection->backlog, struct rdma_receive,
+						       in_backlog)))) {
+		rdma_receive_recycle(connection->receives, take_from_backlog(connection));
 		start(connection, request);
 	}
 }
 
 void rdma_requests_abandon(struct rdma_connection *connection)
 {
-	while (connection->arrival_count)
-		drop_receive(connection, take_arrival(connection));
-	rdma_requests_free_all(connection, &connection->deferred);
-	rdma_requests_free_all(connection, &connection->awaiting_buffer);
+	while (connection->backlog_length)
+		drop_receive(connection, take_from_backlog(connection));
+	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
+		struct rdma_request *request = &connection->requests[i];
+
+		if (request->state != RDMA_REQUEST_AWAITS_BUFFER)
+			continue;
+		buffer_queue_remove(&request->base);
+		rdma_request_free(connection, request);
+	}
 	rdma_requests_free_all(connection, &connection->to_fetch);
 }

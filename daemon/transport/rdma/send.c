@@ -14,7 +14,7 @@ struct batch {
 	uint32_t count;
 	size_t unsignalled_bytes;
 	struct ibv_send_wr requests[BATCH_SIZE];
-	struct ibv_sge pieces[BATCH_SIZE];
+	struct ibv_sge sges[BATCH_SIZE];
 };
 
 static uint32_t send_queue_room(const struct rdma_connection *connection)
@@ -27,13 +27,13 @@ static struct ibv_send_wr *add(struct batch *batch, enum ibv_wr_opcode opcode, c
 {
 	struct rdma_connection *connection = batch->connection;
 	struct ibv_send_wr *work = &batch->requests[batch->count];
-	struct ibv_sge *piece = &batch->pieces[batch->count++];
+	struct ibv_sge *sge = &batch->sges[batch->count++];
 
-	*piece = (struct ibv_sge){(uintptr_t)bytes, length, connection->device->pools->lkey};
+	*sge = (struct ibv_sge){(uintptr_t)bytes, length, connection->device->pools->lkey};
 	*work = (struct ibv_send_wr){
 		.wr_id = work_tag(WORK_SEND, connection->serial) + ++connection->sends_posted,
 		.next = work + 1,
-		.sg_list = piece,
+		.sg_list = sge,
 		.num_sge = 1,
 		.opcode = opcode,
 	};
@@ -43,7 +43,7 @@ static struct ibv_send_wr *add(struct batch *batch, enum ibv_wr_opcode opcode, c
 
 static bool has_data_to_move(const struct rdma_request *request)
 {
-	return request->moved < request->target.length &&
+	return request->moved < request->base.target.length &&
 	       request->next_segment < request->sgl.segment_count;
 }
 
@@ -51,9 +51,9 @@ static void add_segment(struct batch *batch, struct rdma_request *request,
 			enum ibv_wr_opcode opcode)
 {
 	const struct rdma_segment *segment = &request->sgl.segments[request->next_segment++];
-	uint32_t length = MIN(segment->length, request->target.length - request->moved);
+	uint32_t length = MIN(segment->length, request->base.target.length - request->moved);
 	struct ibv_send_wr *work =
-		add(batch, opcode, (uint8_t *)request->target.data + request->moved, length);
+		add(batch, opcode, (uint8_t *)request->base.target.data + request->moved, length);
 
 	work->wr.rdma.remote_addr = segment->address;
 	work->wr.rdma.rkey = segment->key;
@@ -76,16 +76,10 @@ static void note_posted(struct rdma_connection *connection, struct rdma_request 
 	list_append(&connection->posted, &request->in_connection);
 }
 
-static bool answers_with_data(const struct rdma_request *request)
-{
-	return request->rationed_size && !nvme_cqe_status(&request->target.cqe) &&
-	       nvme_sqe_direction(&request->target.sqe) == NVME_DIRECTION_TO_HOST;
-}
-
-static bool add_answer(struct batch *batch, struct rdma_request *request)
+static bool add_response(struct batch *batch, struct rdma_request *request)
 {
 	struct rdma_connection *connection = batch->connection;
-	bool has_data = answers_with_data(request);
+	bool has_data = transport_request_returns_data(&request->base);
 
 	if (unlikely(send_queue_room(connection) <= (has_data ? request->sgl.segment_count : 0U))) {
 		counter_add(has_data ? &connection->counters->pending_rdma_write
@@ -96,8 +90,8 @@ static bool add_answer(struct batch *batch, struct rdma_request *request)
 	while (has_data && has_data_to_move(request))
 		add_segment(batch, request, IBV_WR_RDMA_WRITE);
 
-	struct ibv_send_wr *response =
-		add(batch, IBV_WR_SEND, &request->target.cqe, sizeof(request->target.cqe));
+	struct ibv_send_wr *response = add(batch, IBV_WR_SEND, &request->base.target.cqe,
+					   sizeof(request->base.target.cqe));
 
 	response->send_flags = IBV_SEND_INLINE;
 	if (request->sgl.invalidates && connection->device->can_invalidate) {
@@ -157,7 +151,7 @@ static void post_waiting(struct loop_task *task)
 	batch.connection = connection;
 	do {
 		batch.count = batch.unsignalled_bytes = 0;
-		fill(&batch, &connection->to_answer, add_answer);
+		fill(&batch, &connection->to_respond, add_response);
 		fill(&batch, &connection->to_fetch, add_reads);
 		if (!batch.count)
 			return;
@@ -175,7 +169,7 @@ static void post_waiting(struct loop_task *task)
 void rdma_sends_init(struct rdma_connection *connection)
 {
 	list_init(&connection->to_fetch);
-	list_init(&connection->to_answer);
+	list_init(&connection->to_respond);
 	list_init(&connection->posted);
 	loop_task_init(&connection->send, post_waiting);
 }
@@ -194,14 +188,14 @@ void rdma_sends_fetch(struct rdma_connection *connection, struct rdma_request *r
 	enqueue(connection, request, RDMA_REQUEST_AWAITS_DATA, &connection->to_fetch);
 }
 
-void rdma_sends_answer(struct rdma_connection *connection, struct rdma_request *request)
+void rdma_sends_respond(struct rdma_connection *connection, struct rdma_request *request)
 {
 	struct worker *worker = connection->worker;
 
-	latency_sample(&worker->latency, request->target.admitted_at);
+	latency_sample(&worker->latency, request->base.target.admitted_at);
 	counter_add(&connection->counters->request_latency,
-		    worker->loop.now - request->target.admitted_at);
-	enqueue(connection, request, RDMA_REQUEST_AWAITS_DELIVERY, &connection->to_answer);
+		    worker->loop.now - request->base.target.admitted_at);
+	enqueue(connection, request, RDMA_REQUEST_AWAITS_DELIVERY, &connection->to_respond);
 }
 
 static void complete(struct rdma_connection *connection, struct rdma_request *request)
@@ -229,8 +223,8 @@ void rdma_sends_complete(struct rdma_connection *connection, uint32_t count)
 		list_remove(&request->in_connection);
 		complete(connection, request);
 	}
-	if (!list_is_empty(&connection->to_answer) || !list_is_empty(&connection->to_fetch))
+	if (!list_is_empty(&connection->to_respond) || !list_is_empty(&connection->to_fetch))
 		loop_task_schedule(&connection->worker->loop, &connection->send);
-	if (unlikely(connection->arrival_count || connection->phase != RDMA_SERVING))
-		rdma_connection_advance(connection);
+	if (unlikely(connection->backlog_length || connection->phase != RDMA_SERVING))
+		rdma_connection_schedule_work(connection);
 }

@@ -60,7 +60,7 @@ static void take_events(struct loop_watch *watch, uint32_t events)
 	     i++) {
 		/* A copy, since destroying an id waits until its events have been acknowledged. */
 		struct rdma_cm_event event = *original;
-		struct cm_client *client = event.id->context;
+		struct cm_handler *client = event.id->context;
 		uint8_t private_data[UINT8_MAX];
 
 		if (event.param.conn.private_data)

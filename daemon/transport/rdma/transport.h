@@ -30,8 +30,8 @@ struct nl_sock;
 struct rdma_device;
 
 /* What the context of a connection manager's id points to. The event has been acknowledged. */
-struct cm_client {
-	void (*handle)(struct cm_client *client, const struct rdma_cm_event *event);
+struct cm_handler {
+	void (*handle)(struct cm_handler *client, const struct rdma_cm_event *event);
 };
 
 /* A request to connect that has passed its checks. */

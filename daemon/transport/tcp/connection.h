@@ -1,57 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * One NVMe/TCP connection, which is one queue, as the thread that serves it sees it.
+ * One NVMe/TCP connection, which carries one queue.
  *
- *   tcp_receive.c     the PDU machine: bytes in, checked PDUs out
- *   tcp_request.c     a command's way from its capsule to its response
- *   tcp_waiting.c     the order in which commands get buffers
- *   tcp_connection.c  the start, the moves between threads and paths, and the end
+ *   receive.c        turns the stream's bytes into checked PDUs
+ *   request.c        takes a command from its capsule to its response
+ *   r2t.c            fetches write data that is not in the capsule
+ *   request_table.c  allocates the requests, and drops them at the end
+ *   move.c           moves the connection to another worker or path
+ *   connection.c     opens and ends it, and handles the events of its stream and its buffers
  *
- * Its owner, on the control thread, steers it by orders and hears from it by messages.
+ * One thread at a time serves a connection. Its owner, on the control thread, acts on it by posting
+ * control operations, and learns of it through events.
  */
 #pragma once
 
 #include "daemon/net/stream/stream.h"
+#include "daemon/transport/buffer_queue.h"
 #include "daemon/transport/tcp/options.h"
 #include "nvme/tcp/pdu.h"
 
-/* Each state is named for what the request waits for. */
-enum nvme_tcp_request_state {
-	REQUEST_FREE,
-	REQUEST_AWAITS_CAPSULE_DATA,
-	REQUEST_AWAITS_TURN, /* at a rate limit */
-	REQUEST_AWAITS_BUFFER,
-	REQUEST_AWAITS_H2C_DATA,
-	REQUEST_AWAITS_TARGET,
-};
+struct nvme_tcp_request;
 
-struct nvme_tcp_request {
-	struct target_request target;
-	struct list in_connection; /* among the free ones, or those that await a buffer */
-	enum nvme_tcp_request_state state;
-	nvme_status_t failure; /* to report once its data has gone by */
-	bool is_rationed;      /* how its buffer was got */
-	bool is_on_heap;       /* its buffer is not the pool's: see wants_heap() */
-	uint32_t buffer_size;
-	uint32_t received;
-	void *spilled; /* its in-capsule data, on the heap while it has no buffer */
-};
-
+/* Each state is named for the part of a PDU that is expected next. */
 enum receive_state {
 	RECEIVE_HEADER,
-	RECEIVE_BLOCKED, /* with a command's header, until there is room for the command */
+	RECEIVE_BLOCKED, /* none: a command's header is in, and waits for a request or a buffer */
 	RECEIVE_PADDING,
 	RECEIVE_DATA,
 	RECEIVE_DATA_DIGEST,
-	RECEIVE_ENDED, /* everything is discarded */
+	RECEIVE_ENDED, /* none: all input is discarded */
 };
 
 struct pdu_receiver {
 	enum receive_state state;
-	uint32_t collected, expected; /* of the part that the state names */
+	uint32_t collected, expected; /* bytes of that part */
 	struct pdu_layout layout;
 	struct nvme_tcp_request *request; /* the one that the PDU's data is for */
-	uint8_t *data;			  /* where that goes; NULL to discard it */
+	uint8_t *data;			  /* where the data goes; NULL to discard it */
 	uint32_t data_digest;
 	union pdu_header header;
 };
@@ -62,34 +47,37 @@ enum path_change {
 	TO_SOCKET
 };
 
-/* One at a time. The connection sends it back to the control thread when it is carried out. */
+/* A move or a close. There is one at a time, which ends with the event `control_op_done`. */
 struct nvme_tcp_control_op {
 	struct message message;
 
-	/* To move. */
+	/* For a move. */
 	struct worker *worker;
 	enum path_change path;
 	bool only_if_healthy;		       /* TO_XDP */
 	const struct xdp_interface *interface; /* TO_XDP */
 	struct route route;		       /* TO_XDP */
 	const char *reason;		       /* TO_SOCKET */
-	const char *failure;		       /* the answer; then it has not moved */
+	const char *failure;		       /* the result: why it has not moved, or NULL */
 
-	/* To close. */
+	/* For a close. */
 	uint64_t linger;
 };
 
 struct nvme_tcp_connection;
 
-/* All run on the control thread, in this order but for `control_op_done`. */
+/* All run on the control thread. The first three come in this order. */
 struct nvme_tcp_connection_events {
-	void (*connected)(
-		struct nvme_tcp_connection *connection); /* an I/O queue now awaits a move */
+	/* An I/O queue does nothing more until it has been moved to a worker. */
+	void (*connected)(struct nvme_tcp_connection *connection);
 	void (*ended)(struct nvme_tcp_connection *connection);
-	void (*finished)(
-		struct nvme_tcp_connection *connection); /* only an order may still touch it */
+
+	/* It may be destroyed, once no control operation is under way. */
+	void (*finished)(struct nvme_tcp_connection *connection);
 	void (*control_op_done)(struct nvme_tcp_connection *connection);
-	void (*disconnect)(struct nvme_tcp_connection *connection); /* the target wants it closed */
+
+	/* The target wants it closed. */
+	void (*disconnect)(struct nvme_tcp_connection *connection);
 };
 
 struct nvme_tcp_connection {
@@ -97,23 +85,28 @@ struct nvme_tcp_connection {
 	struct target_queue queue;
 	const struct nvme_tcp_options *options;
 	struct pdu_format format;
-	bool is_initialized, is_connected;
+	bool is_initialized; /* by its ICReq */
+	bool is_connected;   /* and authenticated, if it must be */
 	struct pdu_receiver receiver;
 
-	struct nvme_tcp_request *requests; /* a request's place here is its transfer tag */
+	struct nvme_tcp_request *requests; /* indexed by transfer tag */
 	uint32_t request_count, requests_set_up;
-	struct list free_requests, awaiting_buffer;
-	uint32_t outstanding, executing, transfers, bulk_transfers;
-	struct buffer_user buffers;
+	struct list free_requests;
+	uint32_t outstanding;	  /* requests that are not free */
+	uint32_t executing;	  /* those that the target has */
+	uint32_t r2ts, bulk_r2ts; /* those that await H2CData, and the large ones among them */
+
+	/* While it is paused, for a move, the connection also takes no new PDU. */
+	struct buffer_queue buffers;
 	uint64_t progressed_at; /* when its host last took or gave data */
-	struct loop_task advance;
+	struct loop_task work;
 	counter_t commands, bytes;
 
-	bool is_held; /* it takes no new PDU and starts nothing, because it is about to move */
 	bool move_is_pending;
 	struct loop_timer move_timer;
-	struct nvme_tcp_request
-		*held_connect; /* answered from the worker, on the path that it gets */
+
+	/* The command that made an I/O queue ready. Its response waits for the first move. */
+	struct nvme_tcp_request *pending_connect;
 	bool has_ended, is_drained;
 
 	struct worker *control;
@@ -129,7 +122,7 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 			     const struct endpoints *endpoints);
 void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection);
 
-/* `worker` is where the connection is now. The order's fields are filled in. */
+/* Fill in `control_op` first. `worker` is where the connection is now. */
 void nvme_tcp_connection_post_move(struct nvme_tcp_connection *connection, struct worker *worker);
 void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, struct worker *worker);
 
@@ -139,48 +132,27 @@ void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, stru
 
 void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t linger);
 void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection);
+void nvme_tcp_control_op_finish(struct nvme_tcp_connection *connection, const char *failure);
 
-/* Has whatever waits (a blocked command, buffers, a move, the end) looked at again, soon. */
-static inline void nvme_tcp_connection_advance(struct nvme_tcp_connection *connection)
+/* Schedules a retry of whatever waits: a blocked command, buffers, a move or the end. */
+static inline void nvme_tcp_connection_schedule_work(struct nvme_tcp_connection *connection)
 {
-	loop_task_schedule(&connection->stream.worker->loop, &connection->advance);
+	loop_task_schedule(&connection->stream.worker->loop, &connection->work);
 }
+
+static inline bool nvme_tcp_connection_has_backend_io(const struct nvme_tcp_connection *connection)
+{
+	return connection->executing > connection->queue.movable;
+}
+
+void nvme_tcp_move_init(struct nvme_tcp_connection *connection);
+
+/* Carries out the pending move, unless a backend still has some of the connection's I/O. */
+void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection);
+
+/* Fails the pending move, if there is one, because the connection has ended. */
+void nvme_tcp_move_cancel(struct nvme_tcp_connection *connection);
 
 void nvme_tcp_receive_init(struct nvme_tcp_connection *connection);
 void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection);
 void nvme_tcp_receive_stop(struct nvme_tcp_connection *connection);
-
-int nvme_tcp_requests_init(struct nvme_tcp_connection *connection);
-void nvme_tcp_requests_destroy(struct nvme_tcp_connection *connection);
-
-/* Whether a command that is not admitted now ever will be, without more input. */
-bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection);
-
-/*
- * Takes a command with `capsule_length` bytes of data to follow, or returns NULL if there is no
- * room yet. The data goes to the request's buffer if it has one; then call
- * nvme_tcp_request_start().
- */
-struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *connection,
-						const struct nvme_sqe *sqe,
-						uint32_t capsule_length);
-void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
-			    struct nvme_tcp_request *request);
-
-/* Checks an H2CData header against its R2T. Returns its request, or NULL and a fault. */
-struct nvme_tcp_request *nvme_tcp_request_for_data(struct nvme_tcp_connection *connection,
-						   const struct pdu_transfer *pdu,
-						   struct pdu_fault *fault);
-void nvme_tcp_request_add_data(struct nvme_tcp_connection *connection,
-			       struct nvme_tcp_request *request, uint32_t length);
-
-void nvme_tcp_request_complete(struct target_request *completed);
-void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
-			      struct nvme_tcp_request *request);
-void nvme_tcp_requests_grant_buffers(struct nvme_tcp_connection *connection);
-
-void nvme_tcp_request_await_buffer(struct nvme_tcp_connection *connection,
-				   struct nvme_tcp_request *request);
-
-/* Drops every request that the target does not have. */
-void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection);

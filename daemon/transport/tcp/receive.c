@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The PDU machine. It takes the stream in pieces of any size, from either path. */
-#include "daemon/transport/tcp/connection.h"
+/* Turns a stream's bytes into checked PDUs. They may come in pieces of any size, on either path. */
+#include "daemon/transport/tcp/request.h"
 #include "nvme/support/crc32c.h"
 #include "nvme/support/log.h"
 
@@ -31,7 +31,7 @@ void nvme_tcp_receive_stop(struct nvme_tcp_connection *connection)
 	connection->stream.reader.sink_room = 0;
 }
 
-/* Sends a termination request that quotes the header at hand, and ends the connection. */
+/* Sends a C2HTermReq that quotes the current header, and ends the connection. */
 static void terminate(struct nvme_tcp_connection *connection, const struct pdu_fault *fault)
 {
 	const struct pdu_receiver *receiver = &connection->receiver;
@@ -85,7 +85,7 @@ static void finish_pdu(struct nvme_tcp_connection *connection)
 	if (receiver->header.common.type == PDU_COMMAND)
 		nvme_tcp_request_start(connection, receiver->request);
 	else
-		nvme_tcp_request_add_data(connection, receiver->request, receiver->layout.data);
+		nvme_tcp_r2t_data_received(connection, receiver->request, receiver->layout.data);
 }
 
 static void begin_data(struct nvme_tcp_connection *connection)
@@ -103,7 +103,8 @@ static void begin_body(struct nvme_tcp_connection *connection, struct nvme_tcp_r
 	struct pdu_receiver *receiver = &connection->receiver;
 
 	receiver->request = request;
-	receiver->data = request->target.data ? (uint8_t *)request->target.data + offset : NULL;
+	receiver->data =
+		request->base.target.data ? (uint8_t *)request->base.target.data + offset : NULL;
 	if (!receiver->layout.data)
 		finish_pdu(connection);
 	else if (unlikely(receiver->layout.padding))
@@ -163,8 +164,7 @@ static bool begin_pdu(struct nvme_tcp_connection *connection, struct pdu_fault *
 	if (type == PDU_IC_REQUEST)
 		return initialize(connection, fault);
 
-	struct nvme_tcp_request *request =
-		nvme_tcp_request_for_data(connection, &header->transfer, fault);
+	struct nvme_tcp_request *request = nvme_tcp_r2t_match(connection, &header->transfer, fault);
 
 	if (request)
 		begin_body(connection, request, header->transfer.offset);
@@ -198,7 +198,10 @@ static void header_collected(struct nvme_tcp_connection *connection)
 		refuse_header(connection, &fault);
 }
 
-/* The usual case. `bytes` has room for any header; the data after it must stay off the heap. */
+/*
+ * The usual case: `bytes` is at least as long as any header. Only the header is copied, since the
+ * connection is in core files and a host's data must not be.
+ */
 static size_t take_whole_header(struct nvme_tcp_connection *connection, const uint8_t *bytes)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
@@ -210,7 +213,7 @@ static size_t take_whole_header(struct nvme_tcp_connection *connection, const ui
 	uint32_t size = receiver->expected;
 
 	if (likely(size)) {
-		if (size == sizeof(struct pdu_command)) /* a fixed size needs no call */
+		if (size == sizeof(struct pdu_command)) /* a copy of constant size is inlined */
 			memcpy(&receiver->header, bytes, sizeof(struct pdu_command));
 		else
 			memcpy(&receiver->header, bytes, size);
@@ -230,7 +233,7 @@ static void check_data_digest(struct nvme_tcp_connection *connection)
 	log_warning("%s: wrong data digest; the command fails and the host may retry it",
 		    connection->peer);
 	counter_add(&connection->stream.worker->counters.data_digest_errors, 1);
-	receiver->request->failure = NVME_SC_TRAN_TPORT_ERROR;
+	receiver->request->base.failure = NVME_SC_TRAN_TPORT_ERROR;
 }
 
 static void part_collected(struct nvme_tcp_connection *connection)
@@ -277,7 +280,7 @@ static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t le
 
 		switch (receiver->state) {
 		case RECEIVE_HEADER:
-			if (unlikely(connection->is_held))
+			if (unlikely(connection->buffers.is_paused))
 				return taken;
 			if (!receiver->collected && length - taken >= sizeof(receiver->header)) {
 				taken += take_whole_header(connection, bytes + taken);

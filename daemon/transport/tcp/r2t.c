@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Write data that is not in the capsule. One R2T asks for all of it, and H2CData PDUs bring it. */
+#include "daemon/transport/tcp/request.h"
+
+#define BULK_TRANSFER_SIZE (32 * KIB)
+
+static void count_r2t(struct nvme_tcp_connection *connection,
+		      const struct nvme_tcp_request *request, int change)
+{
+	connection->r2ts += change;
+	if (request->base.target.length >= BULK_TRANSFER_SIZE)
+		connection->bulk_r2ts += change;
+	connection->stream.expects_bulk = connection->bulk_r2ts;
+}
+
+void nvme_tcp_r2t_send(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
+{
+	const struct pdu_transfer r2t = {
+		.cid = request->base.target.sqe.cid,
+		.tag = request - connection->requests,
+		.length = request->base.target.length,
+	};
+
+	request->state = REQUEST_AWAITS_H2C_DATA;
+	request->received = 0;
+	count_r2t(connection, request, +1);
+	nvme_tcp_send_header(connection, PDU_R2T, 0, &r2t, sizeof(r2t), 0);
+	stream_send_soon(&connection->stream);
+}
+
+static bool check_data_header(const struct nvme_tcp_connection *connection,
+			      const struct pdu_transfer *pdu, struct pdu_fault *fault)
+{
+	if (pdu->tag >= connection->requests_set_up ||
+	    connection->requests[pdu->tag].state != REQUEST_AWAITS_H2C_DATA)
+		return pdu_fail_field(fault, transfer.tag, "H2CData with a tag that no R2T gave");
+
+	const struct nvme_tcp_request *request = &connection->requests[pdu->tag];
+	const struct target_request *target = &request->base.target;
+	uint64_t end = (uint64_t)pdu->offset + pdu->length;
+
+	if (pdu->cid != target->sqe.cid)
+		return pdu_fail_field(fault, transfer.cid,
+				      "H2CData for another command than its tag's");
+	if (pdu->length > connection->options->limits.max_io_size)
+		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0,
+				"H2CData longer than MAXH2CDATA");
+	if (end > target->length)
+		return pdu_fail(fault, PDU_FATAL_OUT_OF_RANGE, 0, "H2CData beyond its R2T");
+	if (pdu->offset != request->received)
+		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "H2CData out of order");
+	if (!(pdu->common.flags & PDU_FLAG_LAST) == (end == target->length))
+		return pdu_fail_field(fault, common.flags,
+				      "LAST_PDU must mark the end of the data");
+	return true;
+}
+
+struct nvme_tcp_request *nvme_tcp_r2t_match(struct nvme_tcp_connection *connection,
+					    const struct pdu_transfer *pdu, struct pdu_fault *fault)
+{
+	return check_data_header(connection, pdu, fault) ? &connection->requests[pdu->tag] : NULL;
+}
+
+void nvme_tcp_r2t_data_received(struct nvme_tcp_connection *connection,
+				struct nvme_tcp_request *request, uint32_t length)
+{
+	connection->progressed_at = connection->stream.worker->loop.now;
+	request->received += length;
+	if (request->received < request->base.target.length)
+		return;
+	count_r2t(connection, request, -1);
+	nvme_tcp_request_execute(connection, request);
+}

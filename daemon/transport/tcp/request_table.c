@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A connection's array of requests, and the send queue that is sized to match it. */
+#include "daemon/transport/tcp/request.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+int nvme_tcp_requests_init(struct nvme_tcp_connection *connection)
+{
+	const struct target_limits *limits = &connection->options->limits;
+	uint32_t count = MAX(limits->max_queue_depth, limits->max_admin_queue_depth) + 1;
+	/* A whole queue's responses may still await the ACK that comes with the next commands. */
+	uint32_t responses = 2 * count + 1;
+
+	list_init(&connection->free_requests);
+	buffer_queue_init(&connection->buffers, &nvme_tcp_buffer_ops);
+	connection->requests = malloc(count * sizeof(*connection->requests));
+	if (!connection->requests)
+		return -ENOMEM;
+	connection->request_count = count;
+	return send_queue_init(&connection->stream.sends, responses * PIECES_PER_COMMAND,
+			       responses * HEADER_BYTES_PER_COMMAND, &connection->buffers.user);
+}
+
+void nvme_tcp_requests_destroy(struct nvme_tcp_connection *connection)
+{
+	send_queue_destroy(&connection->stream.sends);
+	free(connection->requests);
+}
+
+/* Requests are set up as they are first needed, so a shallow queue touches little memory. */
+void nvme_tcp_requests_grow(struct nvme_tcp_connection *connection)
+{
+	struct nvme_tcp_request *request = &connection->requests[connection->requests_set_up++];
+
+	*request = (struct nvme_tcp_request){.state = REQUEST_FREE};
+	transport_request_init(&request->base, &connection->queue, &connection->buffers);
+	list_append(&connection->free_requests, &request->in_free);
+}
+
+bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection)
+{
+	if (nvme_tcp_has_free_request(connection) || nvme_tcp_connection_has_backend_io(connection))
+		return true;
+	/* Requests that await a buffer may depend on those that await H2CData, which is input. */
+	return !connection->r2ts && connection->queue.movable < connection->outstanding;
+}
+
+void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection)
+{
+	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
+		struct nvme_tcp_request *request = &connection->requests[i];
+
+		if (request->state == REQUEST_FREE || (request->state == REQUEST_AWAITS_TARGET &&
+						       request != connection->pending_connect))
+			continue;
+		buffer_queue_remove(&request->base);
+		nvme_tcp_request_free(connection, request);
+	}
+	connection->pending_connect = NULL;
+	connection->stream.expects_bulk = false;
+}
