@@ -136,28 +136,31 @@ void send_queue_move_to_heap(struct send_queue *queue)
 		gather_on_heap(queue, NULL, 0, queue->length);
 }
 
+struct iovec send_queue_peek(struct send_queue *queue, size_t offset, size_t max_length)
+{
+	if (offset < queue->cursor_offset)
+		rewind_cursor(queue);
+
+	const struct send_piece *piece = piece_at(queue, queue->cursor_piece);
+	size_t skip = offset - queue->cursor_offset;
+
+	while (skip >= piece->length) {
+		skip -= piece->length;
+		queue->cursor_offset += piece->length;
+		piece = piece_at(queue, ++queue->cursor_piece);
+	}
+	return (struct iovec){piece->bytes + skip, MIN(piece->length - skip, max_length)};
+}
+
 unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
 			   struct iovec *vectors, unsigned capacity)
 {
 	size_t position = offset, end = MIN(offset + *length, queue->length);
 	unsigned count = 0;
 
-	if (offset < queue->cursor_offset)
-		rewind_cursor(queue);
-	while (position < end && count < capacity) {
-		const struct send_piece *piece = piece_at(queue, queue->cursor_piece);
-		size_t skip = position - queue->cursor_offset;
-
-		if (skip >= piece->length) {
-			queue->cursor_offset += piece->length;
-			queue->cursor_piece++;
-			continue;
-		}
-
-		size_t part = MIN(piece->length - skip, end - position);
-
-		vectors[count++] = (struct iovec){piece->bytes + skip, part};
-		position += part;
+	for (; position < end && count < capacity; count++) {
+		vectors[count] = send_queue_peek(queue, position, end - position);
+		position += vectors[count].iov_len;
 	}
 	*length = position - offset;
 	return count;

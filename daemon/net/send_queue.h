@@ -73,9 +73,12 @@ void send_queue_settle(struct send_queue *queue);
 /* Puts a copy of `bytes` first: what a socket still held when it was lifted. */
 int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length);
 
+/* The contiguous bytes at `offset`, which is within the queue, up to `max_length` of them. */
+struct iovec send_queue_peek(struct send_queue *queue, size_t offset, size_t max_length);
+
 /*
  * Describes up to `*length` bytes from `offset`, in at most `capacity` vectors. Returns how many
- * it used, and sets `*length` to what they cover.
+ * it used, and sets `*length` to what they cover, which is less if the vectors run out.
  */
 unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
 			   struct iovec *vectors, unsigned capacity);

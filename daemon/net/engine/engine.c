@@ -124,6 +124,15 @@ uint32_t tcp_engine_take_acknowledged(struct tcp_engine *engine)
 	return length;
 }
 
+uint32_t tcp_engine_in_flight(const struct tcp_engine *engine)
+{
+	const struct tcp_sender *sender = &engine->sender;
+	uint32_t length = sender->next - sender->unacknowledged;
+
+	/* The FIN takes a sequence number, but is no byte. */
+	return length - (sender->has_fin && length && sender->next == sender->queue_end);
+}
+
 void tcp_engine_close(struct tcp_engine *engine)
 {
 	tcp_engine_queue(engine, 1);

@@ -103,6 +103,9 @@ void tcp_engine_queue(struct tcp_engine *engine, uint32_t length);
  */
 uint32_t tcp_engine_take_acknowledged(struct tcp_engine *engine);
 
+/* How many queued bytes have been sent and are not yet acknowledged. */
+uint32_t tcp_engine_in_flight(const struct tcp_engine *engine);
+
 struct tcp_output {
 	struct segment_header header;
 	uint32_t offset; /* of the payload, from the first unacknowledged byte */

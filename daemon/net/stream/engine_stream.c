@@ -97,6 +97,8 @@ void engine_stream_attach(struct stream *stream)
 
 	lifted->stream = stream;
 	lifted->slot = (struct flow_slot){.key = stream->key, .deliver = receive_segment};
+	lifted->outbound.engine = &lifted->engine;
+	lifted->outbound.payload = &stream->sends;
 	lifted->engine.counters = &worker->counters.tcp;
 	stragglers_forget(worker->xdp, &stream->key);
 	flow_table_add(&worker->xdp->flows, &lifted->slot);
@@ -127,27 +129,27 @@ void engine_stream_destroy(struct stream *stream)
 	stream->in_flight = 0;
 }
 
+/* For a flow that cannot send. Its engine must still run, to notice its timeouts. */
+static void drop_output(struct lifted *lifted, struct worker *worker)
+{
+	struct tcp_output output;
+
+	while (tcp_engine_output(&lifted->engine, FRAME_MAX_SUPER_PAYLOAD, worker->loop.now,
+				 &output))
+		counter_add(&worker->counters.xdp_tx_dropped, 1);
+}
+
 /* Returns false if there is more to send than the transmitter would take in this pass. */
 static bool transmit(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
-	struct xdp_worker *xdp = stream->worker->xdp;
-	struct transmitter *transmitter = unlikely(lifted->is_cut_off)
-						  ? &xdp->discarder
-						  : xdp->transmitters[lifted->interface_index];
-	struct tcp_output output;
-	bool is_ready;
+	struct worker *worker = stream->worker;
+	struct transmitter *transmitter = worker->xdp->transmitters[lifted->interface_index];
 
-	while ((is_ready = transmitter->ops->is_ready(transmitter, lifted->mtu)) &&
-	       tcp_engine_output(&lifted->engine, transmitter->max_length, stream->worker->loop.now,
-				 &output)) {
-		transmitter->ops->add(transmitter, &lifted->template, &output, &stream->sends);
-		lifted->transmitted_at = stream->worker->loop.now;
-		if (output.length)
-			stream->in_flight = MAX(stream->in_flight, output.offset + output.length);
-	}
-	transmitter->ops->flush(transmitter);
-	return is_ready;
+	if (likely(transmitter && !lifted->is_cut_off))
+		return transmitter->send(transmitter, &lifted->outbound, worker->loop.now);
+	drop_output(lifted, worker);
+	return true;
 }
 
 void engine_stream_abort(struct stream *stream)
@@ -194,7 +196,6 @@ static bool follow_state(struct stream *stream)
 bool engine_stream_serve(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
-	size_t was_in_flight = stream->in_flight;
 
 	if (stream->sends.length > lifted->queued)
 		tcp_engine_queue(&lifted->engine, stream->sends.length - lifted->queued);
@@ -205,15 +206,18 @@ bool engine_stream_serve(struct stream *stream)
 	}
 
 	bool is_all_sent = transmit(stream);
+	uint32_t in_flight = tcp_engine_in_flight(&lifted->engine);
 	uint64_t now = stream->worker->loop.now, deadline = tcp_engine_deadline(&lifted->engine);
 
 	/* A transmitter that takes nothing for long has lost its link, and is not worth a spin. */
-	if (!is_all_sent && now - lifted->transmitted_at < TRANSMIT_PATIENCE)
+	if (!is_all_sent && now - lifted->outbound.transmitted_at < TRANSMIT_PATIENCE)
 		stream_send_soon(stream);
 	else if (!is_all_sent)
 		deadline = now + TRANSMIT_PATIENCE;
-	if (stream->in_flight != was_in_flight)
+	if (in_flight != stream->in_flight) {
+		stream->in_flight = in_flight;
 		stream->events->sent(stream);
+	}
 	loop_timer_set(&stream->worker->loop, &lifted->engine_timer, deadline);
 	return follow_state(stream);
 }

@@ -121,9 +121,9 @@ const char *stream_lift(struct stream *stream, const struct xdp_interface *inter
 		return "out of memory";
 	}
 	lifted->interface_index = interface->index;
-	lifted->mtu = route->mtu;
-	frame_template_init(&lifted->template, &stream->key, &route->frame);
-	lifted->route_mss = route_mss(route, &lifted->template);
+	lifted->outbound.mtu = route->mtu;
+	frame_template_init(&lifted->outbound.template, &stream->key, &route->frame);
+	lifted->route_mss = route_mss(route, &lifted->outbound.template);
 	obstacle = divert_and_start(stream, lifted);
 	if (obstacle) {
 		munmap(lifted->buffer, lifted->buffer_size);

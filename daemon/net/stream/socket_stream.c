@@ -73,6 +73,19 @@ bool socket_stream_has_passed_rules(struct stream *stream)
 	return true;
 }
 
+/* Gives bytes to the reader. What it refuses goes to `unread`, and the stream pauses. */
+static void deliver(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+	size_t taken = stream->reader.take(&stream->reader, bytes, length);
+
+	if (likely(taken == length))
+		return;
+	stream->is_paused = true;
+	stream_send_soon(stream);
+	if (byte_queue_append(&stream->unread, bytes + taken, length - taken) < 0)
+		stream_note_broken(stream, "out of memory");
+}
+
 /* Returns whether the socket may hold more. */
 static bool read_once(struct stream *stream)
 {
@@ -98,7 +111,7 @@ static bool read_once(struct stream *stream)
 	if (placed)
 		reader->sink_filled(reader, placed);
 	if ((size_t)received > placed)
-		stream_deliver(stream, vectors[1].iov_base, received - placed);
+		deliver(stream, vectors[1].iov_base, received - placed);
 	return (size_t)received == room + vectors[1].iov_len;
 }
 

@@ -30,18 +30,6 @@ void stream_note_broken(struct stream *stream, const char *cause)
 	report_end(stream, cause);
 }
 
-void stream_deliver(struct stream *stream, const uint8_t *bytes, size_t length)
-{
-	size_t taken = stream->reader.take(&stream->reader, bytes, length);
-
-	if (likely(taken == length))
-		return;
-	stream->is_paused = true;
-	stream_send_soon(stream);
-	if (byte_queue_append(&stream->unread, bytes + taken, length - taken) < 0)
-		stream_note_broken(stream, "out of memory");
-}
-
 void stream_resume(struct stream *stream)
 {
 	stream->resume_wanted = true;

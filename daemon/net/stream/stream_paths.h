@@ -7,8 +7,6 @@
 
 /* stream.c */
 
-/* Gives bytes to the reader. What it refuses goes to `unread`, and the stream pauses. */
-void stream_deliver(struct stream *stream, const uint8_t *bytes, size_t length);
 void stream_note_peer_closed(struct stream *stream);
 void stream_note_broken(struct stream *stream, const char *cause);
 
@@ -36,10 +34,9 @@ struct lifted {
 	struct stream *stream;
 	struct tcp_engine engine;
 	size_t queued; /* how much of the send queue the engine knows of */
-	struct frame_template template;
-	uint64_t transmitted_at;
+	struct outbound_flow outbound;
 	unsigned interface_index;
-	uint32_t mtu, route_mss;
+	uint32_t route_mss;
 	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
 	uint32_t timeouts_seen;
 	bool is_cut_off; /* see `must_leave_engine` */

@@ -352,7 +352,7 @@ void xdp_interface_close(struct xdp_interface *interface)
 	xdp_program_set_ifindex(&interface->setting->program, interface->index, 0);
 	for (unsigned i = 0; i < interface->setting->worker_count; i++) {
 		if (interface->transmitters[i])
-			interface->transmitters[i]->ops->close(interface->transmitters[i]);
+			interface->transmitters[i]->close(interface->transmitters[i]);
 		interface->transmitters[i] = NULL;
 	}
 	ntuple_close(interface->filters);

@@ -17,7 +17,6 @@
 struct ring_transmitter {
 	struct transmitter base;
 	struct queue_socket *socket;
-	const struct loop *loop;
 	uint64_t full_since; /* 0 while there is room */
 	uint32_t frame_size;
 	unsigned unsubmitted, free_count;
@@ -30,9 +29,8 @@ static struct ring_transmitter *from_base(struct transmitter *base)
 }
 
 /* In zero-copy mode the worker's next pass tells the driver, once for all of its connections. */
-static void flush(struct transmitter *base)
+static void flush(struct ring_transmitter *self)
 {
-	struct ring_transmitter *self = from_base(base);
 	struct queue_socket *socket = self->socket;
 
 	/* The kernel returns the frames on the completion ring, to whichever worker looks first. */
@@ -46,11 +44,9 @@ static void flush(struct transmitter *base)
 		queue_socket_run_driver(socket, false, false);
 }
 
-static bool is_ready(struct transmitter *base, uint32_t mtu)
+/* Also true for a stuck ring, which has `full_since` set and drops the segment. */
+static bool can_take_segment(struct ring_transmitter *self, unsigned needed, uint64_t now)
 {
-	struct ring_transmitter *self = from_base(base);
-	unsigned needed = howmany(mtu + FRAME_MAX_HEADER_SIZE, self->frame_size);
-
 	/* At the start of each batch too, so that the same few frames stay in the cache. */
 	if (self->free_count < needed ||
 	    (!self->unsubmitted && self->free_count < XSK_TRANSMIT_FRAMES))
@@ -63,8 +59,8 @@ static bool is_ready(struct transmitter *base, uint32_t mtu)
 		return self->unsubmitted < FRAME_BUDGET;
 	}
 	if (!self->full_since)
-		self->full_since = self->loop->now;
-	return self->loop->now - self->full_since >= STUCK_TIME;
+		self->full_since = now;
+	return now - self->full_since >= STUCK_TIME;
 }
 
 static struct xdp_desc *start_frame(struct ring_transmitter *self)
@@ -80,43 +76,51 @@ static struct xdp_desc *start_frame(struct ring_transmitter *self)
 	return descriptor;
 }
 
-static void add(struct transmitter *base, const struct frame_template *template,
-		const struct tcp_output *output, struct send_queue *payload)
+static void add_segment(struct ring_transmitter *self, const struct outbound_flow *flow,
+			const struct tcp_output *output)
 {
-	struct ring_transmitter *self = from_base(base);
-
-	if (unlikely(self->full_since)) {
-		counter_add(&base->counters->xdp_tx_dropped, 1);
-		return;
-	}
-
-	struct iovec pieces[TRANSMIT_MAX_PIECES];
-	size_t length = output->length;
-	unsigned count =
-		send_queue_gather(payload, output->offset, &length, pieces, ARRAY_SIZE(pieces));
 	struct xdp_desc *descriptor = start_frame(self);
 	uint8_t *frames = self->socket->queue->frames, *headers = frames + descriptor->addr;
 	struct checksum checksum = {0};
 
-	descriptor->len = frame_build_headers(template, &output->header, length, headers);
-	for (unsigned i = 0; i < count; i++) {
-		for (size_t done = 0; done < pieces[i].iov_len;) {
-			if (descriptor->len == self->frame_size) {
-				descriptor->options = XDP_PKT_CONTD;
-				descriptor = start_frame(self);
-			}
-
-			size_t part =
-				MIN(pieces[i].iov_len - done, self->frame_size - descriptor->len);
-
-			checksum_add_copying(&checksum, frames + descriptor->addr + descriptor->len,
-					     (uint8_t *)pieces[i].iov_base + done, part);
-			descriptor->len += part;
-			done += part;
+	descriptor->len =
+		frame_build_headers(&flow->template, &output->header, output->length, headers);
+	for (uint32_t done = 0; done < output->length;) {
+		if (descriptor->len == self->frame_size) {
+			descriptor->options = XDP_PKT_CONTD;
+			descriptor = start_frame(self);
 		}
+
+		const struct iovec part = send_queue_peek(
+			flow->payload, output->offset + done,
+			MIN(output->length - done, self->frame_size - descriptor->len));
+
+		checksum_add_copying(&checksum, frames + descriptor->addr + descriptor->len,
+				     part.iov_base, part.iov_len);
+		descriptor->len += part.iov_len;
+		done += part.iov_len;
 	}
-	frame_finish_checksum(headers + template->tcp_offset, checksum.sum);
-	counter_add(&base->counters->xdp_tx_frames, 1);
+	frame_finish_checksum(headers + flow->template.tcp_offset, checksum.sum);
+	counter_add(&self->base.counters->xdp_tx_frames, 1);
+}
+
+static bool send_on_ring(struct transmitter *base, struct outbound_flow *flow, uint64_t now)
+{
+	struct ring_transmitter *self = from_base(base);
+	unsigned frames_per_segment = howmany(flow->mtu + FRAME_MAX_HEADER_SIZE, self->frame_size);
+	struct tcp_output output;
+	bool is_ready;
+
+	while ((is_ready = can_take_segment(self, frames_per_segment, now)) &&
+	       tcp_engine_output(flow->engine, 0, now, &output)) {
+		if (unlikely(self->full_since))
+			counter_add(&base->counters->xdp_tx_dropped, 1);
+		else
+			add_segment(self, flow, &output);
+		flow->transmitted_at = now;
+	}
+	flush(self);
+	return is_ready;
 }
 
 static void close_transmitter(struct transmitter *base)
@@ -126,7 +130,6 @@ static void close_transmitter(struct transmitter *base)
 
 struct transmitter *ring_transmitter_open(const struct queue_set *queues, struct worker *worker)
 {
-	static const struct transmitter_ops ops = {is_ready, add, flush, close_transmitter};
 	struct queue_socket *socket = queues->sending_sockets[worker->index];
 	uint64_t first_frame = socket->queue->receive_frames;
 	struct ring_transmitter *self = calloc(1, sizeof(*self));
@@ -136,9 +139,8 @@ struct transmitter *ring_transmitter_open(const struct queue_set *queues, struct
 	for (unsigned i = 0; i < worker->index; i++)
 		if (queues->sending_sockets[i]->queue == socket->queue)
 			first_frame += XSK_TRANSMIT_FRAMES;
-	self->base = (struct transmitter){&ops, 0, &worker->counters};
+	self->base = (struct transmitter){send_on_ring, close_transmitter, &worker->counters};
 	self->socket = socket;
-	self->loop = &worker->loop;
 	self->frame_size = socket->queue->frame_size;
 	for (; self->free_count < XSK_TRANSMIT_FRAMES; self->free_count++)
 		self->free_frames[self->free_count] =

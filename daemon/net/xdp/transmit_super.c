@@ -13,6 +13,9 @@
 #define LARGE_PIECE KIB
 #define SOCKET_BUFFER_SIZE (16 * MIB)
 
+/* Enough for a whole super-frame of 512-byte reads, with headers between them. */
+#define MAX_PIECES (2 * FRAME_MAX_SUPER_PAYLOAD / 512 + 8)
+
 struct super_frame_headers {
 	struct virtio_net_hdr offloads;
 	uint8_t bytes[FRAME_MAX_HEADER_SIZE];
@@ -24,7 +27,7 @@ struct super_frame_transmitter {
 	unsigned frame_count, vector_count;
 	struct mmsghdr messages[FRAME_BUDGET];
 	struct super_frame_headers headers[FRAME_BUDGET];
-	struct iovec vectors[4 * TRANSMIT_MAX_PIECES];
+	struct iovec vectors[4 * MAX_PIECES];
 };
 
 static struct super_frame_transmitter *from_base(struct transmitter *base)
@@ -32,16 +35,14 @@ static struct super_frame_transmitter *from_base(struct transmitter *base)
 	return container_of(base, struct super_frame_transmitter, base);
 }
 
-static void flush(struct transmitter *base)
+static void flush(struct super_frame_transmitter *self)
 {
-	struct super_frame_transmitter *self = from_base(base);
-
 	for (unsigned done = 0; done < self->frame_count;) {
 		int sent = sendmmsg(self->fd, self->messages + done, self->frame_count - done,
 				    MSG_DONTWAIT);
 
 		if (unlikely(sent <= 0)) {
-			counter_add(&base->counters->xdp_tx_dropped, 1);
+			counter_add(&self->base.counters->xdp_tx_dropped, 1);
 			sent = 1;
 		}
 		done += sent;
@@ -49,13 +50,10 @@ static void flush(struct transmitter *base)
 	self->frame_count = self->vector_count = 0;
 }
 
-static bool is_ready(struct transmitter *base, uint32_t mtu)
+static bool has_room(const struct super_frame_transmitter *self)
 {
-	const struct super_frame_transmitter *self = from_base(base);
-
-	(void)mtu;
 	return self->frame_count < FRAME_BUDGET &&
-	       self->vector_count + 1 + TRANSMIT_MAX_PIECES <= ARRAY_SIZE(self->vectors);
+	       self->vector_count + 1 + MAX_PIECES <= ARRAY_SIZE(self->vectors);
 }
 
 /*
@@ -74,16 +72,26 @@ static uint32_t bytes_before_alignment(const struct iovec *pieces, unsigned coun
 	return 0;
 }
 
-static void add(struct transmitter *base, const struct frame_template *template,
-		const struct tcp_output *output, struct send_queue *payload)
+/* Adds a frame with as much of the output as MAX_PIECES hold, and leaves the rest in `output`. */
+static void add_frame(struct super_frame_transmitter *self, const struct outbound_flow *flow,
+		      struct tcp_output *output)
 {
-	struct super_frame_transmitter *self = from_base(base);
+	const struct frame_template *template = &flow->template;
+	struct worker_counters *counters = self->base.counters;
 	struct super_frame_headers *headers = &self->headers[self->frame_count];
 	struct iovec *vectors = &self->vectors[self->vector_count];
 	size_t length = output->length;
-	unsigned count = 1 + send_queue_gather(payload, output->offset, &length, vectors + 1,
-					       TRANSMIT_MAX_PIECES);
-	uint32_t size = frame_build_headers(template, &output->header, length, headers->bytes);
+	unsigned count = 1 + send_queue_gather(flow->payload, output->offset, &length, vectors + 1,
+					       MAX_PIECES);
+	struct segment_header header = output->header;
+
+	if (unlikely(length < output->length))
+		header.flags &= ~(TH_FIN | TH_PUSH);
+	output->header.seq += length;
+	output->offset += length;
+	output->length -= length;
+
+	uint32_t size = frame_build_headers(template, &header, length, headers->bytes);
 	bool is_super = length > output->segment_size;
 
 	headers->offloads = (struct virtio_net_hdr){
@@ -101,9 +109,28 @@ static void add(struct transmitter *base, const struct frame_template *template,
 	self->messages[self->frame_count++].msg_hdr =
 		(struct msghdr){.msg_iov = vectors, .msg_iovlen = count};
 	self->vector_count += count;
-	counter_add(is_super ? &base->counters->xdp_tx_super_frames
-			     : &base->counters->xdp_tx_frames,
-		    1);
+	counter_add(is_super ? &counters->xdp_tx_super_frames : &counters->xdp_tx_frames, 1);
+}
+
+static bool send_super_frames(struct transmitter *base, struct outbound_flow *flow, uint64_t now)
+{
+	struct super_frame_transmitter *self = from_base(base);
+	struct tcp_output output;
+	bool is_ready;
+
+	while ((is_ready = has_room(self)) &&
+	       tcp_engine_output(flow->engine, FRAME_MAX_SUPER_PAYLOAD, now, &output)) {
+		add_frame(self, flow, &output);
+		/* The engine counts all of its output as sent, so the rest cannot wait. */
+		while (unlikely(output.length)) {
+			if (!has_room(self))
+				flush(self);
+			add_frame(self, flow, &output);
+		}
+		flow->transmitted_at = now;
+	}
+	flush(self);
+	return is_ready;
 }
 
 static void close_transmitter(struct transmitter *base)
@@ -129,12 +156,11 @@ static bool set_up_socket(int fd, unsigned ifindex)
 
 struct transmitter *super_frame_transmitter_open(unsigned ifindex, struct worker *worker)
 {
-	static const struct transmitter_ops ops = {is_ready, add, flush, close_transmitter};
 	struct super_frame_transmitter *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return NULL;
-	self->base = (struct transmitter){&ops, FRAME_MAX_SUPER_PAYLOAD, &worker->counters};
+	self->base = (struct transmitter){send_super_frames, close_transmitter, &worker->counters};
 	self->fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
 	if (set_up_socket(self->fd, ifindex))
 		return &self->base;

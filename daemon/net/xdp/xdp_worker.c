@@ -149,7 +149,7 @@ void xdp_worker_leave_interface(struct xdp_worker *xdp, const struct xdp_interfa
 	list_for_each_safe(struct queue_socket, socket, &xdp->sockets, in_worker)
 		if (socket->interface_index == interface->index)
 			xdp_worker_leave_socket(xdp, socket);
-	xdp->transmitters[interface->index] = &xdp->discarder;
+	xdp->transmitters[interface->index] = NULL;
 }
 
 int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct error *error)
@@ -164,9 +164,6 @@ int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct e
 	list_init(&xdp->sockets);
 	flow_table_init(&xdp->flows);
 	stragglers_init(xdp);
-	discarding_transmitter_init(&xdp->discarder, worker);
-	for (size_t i = 0; i < ARRAY_SIZE(xdp->transmitters); i++)
-		xdp->transmitters[i] = &xdp->discarder;
 	xdp->poller.poll = poll_sockets;
 	loop_add_poller(&worker->loop, &xdp->poller);
 	return 0;

@@ -13,8 +13,7 @@ struct xdp_worker {
 	struct loop_poller poller;
 	struct list sockets;
 	unsigned socket_count, busy_poll_turn;
-	struct transmitter *transmitters[XDP_MAX_INTERFACES];
-	struct transmitter discarder; /* in the place of each interface that it does not have */
+	struct transmitter *transmitters[XDP_MAX_INTERFACES]; /* NULL while out of service */
 	struct flow_table flows;
 
 	/* For stragglers.h. */

@@ -71,8 +71,8 @@ static bool store_batch(struct host *host)
 {
 	static uint8_t stream[MAX_BATCH_BYTES];
 	size_t length = build_commands(host, stream);
-	uint32_t segment_size =
-		host->rig->io.stream.lifted->mtu - RIG_TCP_IP_HEADERS - TCPOLEN_TSTAMP_APPA;
+	uint32_t segment_size = host->rig->io.stream.lifted->outbound.mtu - RIG_TCP_IP_HEADERS -
+				TCPOLEN_TSTAMP_APPA;
 	unsigned count = host->packet_count;
 
 	for (size_t done = 0; done < length; done += segment_size) {

@@ -196,8 +196,9 @@ static void lift(struct stream *stream, unsigned mtu)
 	};
 
 	socket_stream_detach(stream);
-	lifted.mtu = mtu;
-	frame_template_init(&lifted.template, &stream->key, &(struct frame_route){.hop_limit = 64});
+	lifted.outbound.mtu = mtu;
+	frame_template_init(&lifted.outbound.template, &stream->key,
+			    &(struct frame_route){.hop_limit = 64});
 	tcp_engine_import(&lifted.engine, &snapshot, buffer, sizeof(buffer),
 			  &stream->worker->counters.tcp, stream->worker->loop.now);
 	stream->lifted = &lifted;
