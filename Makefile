@@ -21,7 +21,9 @@ CODEGEN := -pthread -fno-strict-aliasing $(if $(SANITIZE),\
 LTO ?= $(if $(SANITIZE)$(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)
 LINK_LTO := -fno-lto
 LIBRARIES = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm
-BPF_FLAGS := -target bpf -O2 -g -iquote include -idirafter /usr/include/$(shell $(CC) -dumpmachine)
+# For the BPF target, clang leaves out the folder in which Debian keeps this machine's <asm/>.
+BPF_FLAGS = -target bpf -O2 -g -iquote include \
+	$(shell $(CLANG) -v -E - </dev/null 2>&1 | sed -n 's|^ \(/usr/include/.*\)|-idirafter \1|p')
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -33,7 +35,9 @@ SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*
 
 TOOLS := $(sort $(patsubst tools/%/main.c,%,$(wildcard tools/*/main.c)))
 PROGRAMS := $(addprefix $(BUILD)/bin/,$(if $(wildcard daemon/main.c),nvmfxd) $(TOOLS))
-UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+UNIT_SOURCES := $(sort $(wildcard tests/unit/test_*.c tests/unit/*/test_*.c))
+UNIT_TESTS := $(addprefix $(BUILD)/tests/,$(basename $(notdir $(UNIT_SOURCES))))
+unit_object = $(call objects,$(filter %/$(1).c,$(UNIT_SOURCES)))
 
 .PHONY: all clean unit-tests
 .DELETE_ON_ERROR:
@@ -85,7 +89,7 @@ $(addprefix $(BUILD)/bin/,$(TOOLS)): $(BUILD)/bin/%: \
 		$$(call objects,$$(call sources,tools/$$*)) $(NVME_LIBRARY)
 	$(link)
 
-$(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT_LIBRARY) \
+$(UNIT_TESTS): $(BUILD)/tests/%: $$(call unit_object,$$*) $(UNIT_SUPPORT_LIBRARY) \
 		$(DAEMON_LIBRARY) $(NVME_LIBRARY)
 	$(call link,-lcmocka)
 

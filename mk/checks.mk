@@ -8,6 +8,7 @@ JOBS ?= $(shell nproc)
 PYTEST ?= /usr/bin/python3 -B -m pytest -q --tb=short
 RUFF := build/venv/bin/ruff
 SANITIZED := BUILD=$(BUILD)/asan SANITIZE=address,undefined
+THREAD_SANITIZED := BUILD=$(BUILD)/tsan SANITIZE=thread
 SUBMAKE_FLAGS := --no-print-directory WERROR=1
 
 SOURCE_FOLDERS := $(wildcard bpf daemon include nvme tools tests)
@@ -15,53 +16,74 @@ C_FILES = $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
 SHELL_SCRIPTS = $(sort $(shell grep -rlIE '^.!/(usr/)?bin/(env |busybox )?(ba)?sh' \
 	.ci scripts $(SOURCE_FOLDERS) --exclude='*.py' --exclude='*.md'))
 TIDY_RUNS = $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+# The end-to-end tests spend about half their time waiting. A file's tests share daemons.
+IN_PARALLEL = --numprocesses=$(shell expr $(JOBS) + 1) --dist=loadfile
+NIC_TESTS := tests/guest/test_nics.py
 
-.PHONY: test test-unit test-e2e test-guest lint format test-packages lint-packages
-.PHONY: e2e-programs guest-programs run-unit run-e2e run-guest
-.PHONY: lint-format lint-structure lint-shell lint-python
+.PHONY: check test test-unit test-e2e test-guest lint format
+.PHONY: test-packages lint-packages e2e-programs guest-programs sanitized-programs
+.PHONY: run-unit run-e2e run-guest lint-format lint-structure lint-shell lint-python
 
 test-packages lint-packages: %-packages:
 	@scripts/install-deps $*
 
-# Every stage runs, even after a failure. The guest, and the end-to-end tests under sanitizers, spend
-# much of their time waiting and share nothing, so they run beside the others, which take turns.
-# What they need is built first, and their output comes last.
+run_pytest = $(PYTEST) $(1) --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+
+check:
+	$(require-root)
+	@scripts/install-deps check
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(PROGRAMS) run-unit
+	@$(call run_pytest,tests/e2e/test_data_path.py tests/e2e/test_fast_path.py -m smoke)
+	@echo "Check passed."
+
+# $(call beside_guest,GUEST TESTS,TARGETS) makes the targets one at a time while the guest runs.
+# Each runs even after a failure, and the guest's output comes last.
+beside_guest = $(call run_pytest,$(1)) >$(BUILD)/guest.log 2>&1 & guest=$$!; \
+	trap 'kill $$guest; exit 1' INT TERM; \
+	$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going $(2) || failed=yes; \
+	wait $$guest || failed=yes; \
+	cat $(BUILD)/guest.log
+
+# The NICs' guest runs at the highest priority, and so starves any worker that is pinned to the same
+# core. Only work without deadlines runs beside it.
 test: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) guest-programs e2e-programs
-	@$(call run_pytest,guest) >$(BUILD)/guest.log 2>&1 & guest=$$!; sanitized=; failed=; \
-	trap 'kill $$guest $$sanitized; exit 1' INT TERM; \
-	$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) e2e-programs || failed=yes; \
-	$(call run_pytest,e2e,/asan) >$(BUILD)/sanitized.log 2>&1 & sanitized=$$!; \
-	$(MAKE) $(SUBMAKE_FLAGS) -j1 --keep-going run-e2e test-unit test-tsan test-fio test-install \
-		test-fuzz || failed=yes; \
-	wait $$sanitized || failed=yes; \
-	wait $$guest || failed=yes; \
-	cat $(BUILD)/sanitized.log $(BUILD)/guest.log; test -z "$$failed"
+	@failed=; \
+	$(call beside_guest,$(NIC_TESTS),sanitized-programs test-fuzz); \
+	$(call beside_guest,tests/guest --ignore=$(NIC_TESTS),\
+		test-e2e test-unit test-tsan test-fio test-install); \
+	test -z "$$failed"
 	@echo "All tests passed."
+
+sanitized-programs:
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) e2e-programs unit-tests
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(THREAD_SANITIZED) tsan-programs
 
 test-unit: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-unit
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) run-unit
 
+# `make soak` runs all of them without sanitizers.
 test-e2e: test-packages
-	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-e2e
-	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) run-e2e
+	@failed=; \
+	$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(SANITIZED) run-e2e || failed=yes; \
+	$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) E2E_MARKS=optimized run-e2e && test -z "$$failed"
 
 test-guest: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-guest
 
-run-unit: $(UNIT_TESTS)
-	@failed=; for test in $^; do \
-		if timeout 600 $$test >$$test.log 2>&1; then echo "  PASS $$test"; \
-		else cat $$test.log; echo "  FAIL $$test"; failed=yes; fi; \
-	done; test -z "$$failed"
-
-run_pytest = $(PYTEST) tests/$(1) --bin-dir=$(BUILD)$(2)/bin $(PYTEST_FLAGS)
-
 e2e-programs guest-programs: $(PROGRAMS)
 
-run-e2e run-guest: run-%: %-programs
-	$(call run_pytest,$*)
+run-unit: $(UNIT_TESTS)
+	@printf '%s\n' $^ | xargs -P $(JOBS) -n 1 sh -c ' \
+		if timeout 600 "$$0" >"$$0.log" 2>&1; then echo "  PASS $$0"; \
+		else cat "$$0.log"; echo "  FAIL $$0"; exit 1; fi'
+
+run-e2e: e2e-programs
+	$(call run_pytest,tests/e2e $(IN_PARALLEL) -m '$(E2E_MARKS)')
+
+run-guest: guest-programs
+	$(call run_pytest,tests/guest)
 
 lint: lint-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) --keep-going --output-sync \

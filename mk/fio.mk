@@ -58,4 +58,4 @@ test-fio: test-packages
 guest-programs: $(FIO_ENGINE)
 
 run-fio: $(BUILD)/bin/nvmfxd $(FIO_ENGINE)
-	$(PYTEST) tests/fio --bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+	$(call run_pytest,tests/fio)

@@ -18,11 +18,10 @@ FUZZ_RUNS_reservation_file := 1000
 
 .PHONY: test-fuzz fuzz
 
-# clang names the machine otherwise than the folder of its headers, so BPF_FLAGS is handed down.
 fuzz_build = BUILD=$(BUILD)/$(1) CC=$(CLANG) CFLAGS='$(2) -gline-tables-only' \
-	SANITIZE=address,undefined,fuzzer-no-link BPF_FLAGS='$(BPF_FLAGS)'
+	SANITIZE=address,undefined,fuzzer-no-link
 
-# To optimize would take longer than the brief runs do.
+# Optimizing would take longer than the brief runs do.
 test-fuzz: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) --keep-going $(call fuzz_build,fuzz-brief,-O0) \
 		$(addprefix fuzz-briefly/,$(FUZZ_TARGET))

@@ -8,12 +8,11 @@ SOAKING_UNIT_TEST := $(BUILD)/tests/test_target_interleavings
 soak: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-soak
 
-run-soak: $(PROGRAMS) $(SOAKING_UNIT_TEST)
-	@failed=; NVMFX_SOAK=1 $(SOAKING_UNIT_TEST) || failed=yes; \
-	for folder in e2e guest; do \
-		NVMFX_SOAK=1 $(PYTEST) tests/$$folder -m soak --bin-dir=$(BUILD)/bin \
-			$(PYTEST_FLAGS) || failed=yes; \
-	done; test -z "$$failed"
+run-soak: e2e-programs guest-programs $(SOAKING_UNIT_TEST)
+	@export NVMFX_SOAK=1; failed=; \
+	$(SOAKING_UNIT_TEST) || failed=yes; \
+	for folder in e2e guest; do $(call run_pytest,tests/$$folder) || failed=yes; done; \
+	test -z "$$failed"
 
 blktests: test-packages
 	@test -x "$(BLKTESTS)/check" || { echo "make blktests: BLKTESTS='$(BLKTESTS)' is not a" \
@@ -23,5 +22,4 @@ blktests: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-blktests
 
 run-blktests: $(PROGRAMS)
-	BLKTESTS="$(abspath $(BLKTESTS))" $(PYTEST) -vv tests/guest/run_blktests.py \
-		--bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+	BLKTESTS="$(abspath $(BLKTESTS))" $(call run_pytest,-vv tests/guest/run_blktests.py)

@@ -3,9 +3,7 @@
 
 TSAN_TESTS := $(addprefix tests/e2e/,test_moves.py test_placement.py test_route_changes.py \
 	test_data_path.py test_fast_path.py test_live.py test_monitoring.py test_reservations.py \
-	test_authentication.py)
-TSAN_TESTS += tests/e2e/test_remote_controller.py
-TSAN_TESTS += tests/e2e/test_compare_copy.py tests/e2e/test_interface_changes.py
+	test_authentication.py test_remote_controller.py test_compare_copy.py test_interface_changes.py)
 TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or rebalance \
 	or arrival_queue or mtu_falls or test_verified_io and not loop or more_queues_than_workers \
 	or test_live.py and xdp \
@@ -16,12 +14,13 @@ TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or reb
 	or test_interface_changes.py and not resource \
 	or test_monitoring.py
 
-.PHONY: test-tsan run-tsan
+.PHONY: test-tsan tsan-programs run-tsan
 
 test-tsan: test-packages
-	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) BUILD=$(BUILD)/tsan SANITIZE=thread run-tsan
+	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) $(THREAD_SANITIZED) run-tsan
+
+tsan-programs: $(PROGRAMS)
 
 # gcc 12's runtime refuses the address layouts of kernels that randomize more than 28 bits.
-run-tsan: $(PROGRAMS)
-	setarch --addr-no-randomize $(PYTEST) $(TSAN_TESTS) -k '$(TSAN_CHOICE)' \
-		--bin-dir=$(BUILD)/bin $(PYTEST_FLAGS)
+run-tsan: tsan-programs
+	setarch --addr-no-randomize $(call run_pytest,$(TSAN_TESTS) -k '$(TSAN_CHOICE)' $(IN_PARALLEL))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Options and fixtures for tests/e2e and tests/guest."""
+"""Options and fixtures for all of the Python tests."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("lab")
 
 from lab import Lab  # noqa: E402 (its assertions are rewritten on import)
+from lab.soak import SOAKING  # noqa: E402
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 LOG_TAIL_BYTES = 8000
@@ -32,6 +33,17 @@ def pytest_configure():
         signal.signal(number, signal.default_int_handler)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "sanitized" in item.fixturenames:
+            item.add_marker("optimized")
+    if not SOAKING:
+        repeats = [item for item in items if item.get_closest_marker("repeat")]
+        config.hook.pytest_deselected(items=repeats)
+        items[:] = [item for item in items if item not in repeats]
 
 
 def _forbid_skip_in_ci(report):
@@ -66,6 +78,12 @@ def private_state(monkeypatch):
 @pytest.fixture(scope="session")
 def bin_dir(request):
     return request.config.getoption("--bin-dir").resolve()
+
+
+@pytest.fixture(scope="session")
+def sanitized(bin_dir):
+    """Whether nvmfxd has ASan. A test that asks is run against the optimized build too."""
+    return b"__asan_init" in (bin_dir / "nvmfxd").read_bytes()
 
 
 @pytest.fixture

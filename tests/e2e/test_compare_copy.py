@@ -191,6 +191,7 @@ def test_a_second_half_gets_a_buffer_when_nothing_else_does(lab, path):
     assert queue.run(volume.read(0, BLOCK)) == b"\2" * BLOCK
 
 
+@pytest.mark.optimized
 @pytest.mark.soak
 @pytest.mark.parametrize("backend", ["ram", "file"])
 def test_a_contended_counter_loses_no_increment(lab, path, backend):

@@ -37,8 +37,8 @@ def dump(lab, daemon):
     return core
 
 
-def assert_core_is_clean(lab, daemon, *secrets):
-    if daemon.sanitized():  # its terabytes cannot be dumped, and it keeps everything on the heap
+def assert_core_is_clean(lab, daemon, sanitized, *secrets):
+    if sanitized:  # ASan's terabytes cannot be dumped, and it keeps everything on the heap
         smaps = Path(f"/proc/{daemon.pid}/smaps").read_text()
         assert re.search(r"^VmFlags:.* dc .*dd", smaps, re.MULTILINE), "the I/O memory"
         return
@@ -57,7 +57,7 @@ def parts_of(*keys):
     return [part[at : at + 16] for part in whole for at in range(0, len(part) - 15, 8)]
 
 
-def test_no_data_and_no_key_from_a_file(lab, path):
+def test_no_data_and_no_key_from_a_file(lab, path, sanitized):
     target = Target(lab, path, "ram:8M", lab.file(8 * MIB), workers=2, flags=["--allow-host", HOST])
     flags = ["--cores", cores(1), "--listen", "127.0.0.1:4430", "--nqn", FAR_NQN, "--ns", "ram:8M"]
     lab.daemon(target.network.target, *flags, "--allow-any-host")
@@ -82,10 +82,10 @@ def test_no_data_and_no_key_from_a_file(lab, path):
         target.rpc("nvmfx_move_flow", id=target.flow(queue)["id"], path=way)
     for request in reads + writes:
         queue.finish(request)
-    assert_core_is_clean(lab, target.daemon, MARK * 2, *parts_of(*keys))
+    assert_core_is_clean(lab, target.daemon, sanitized, MARK * 2, *parts_of(*keys))
 
 
-def test_no_key_from_inside_nvmetclis_file(lab):
+def test_no_key_from_inside_nvmetclis_file(lab, sanitized):
     site, keys = Site(lab), (Key.random(32, 1), Key.random(48))
     content = json.loads(sample("nvmetcli"))
     content["hosts"][0] |= {"dhchap_key": keys[0].text + "\n", "dhchap_ctrl_key": keys[1].text}
@@ -93,4 +93,4 @@ def test_no_key_from_inside_nvmetclis_file(lab):
     site.write(content).chmod(0o600)
     daemon = site.start(json.dumps(content, indent=1).replace("\n", "\r\n") + " " * 100 * KIB)
     KeyedController(site.host(nqn).dial, nqn, HOST, *keys).connect().enable()
-    assert_core_is_clean(lab, daemon, *parts_of(*keys))
+    assert_core_is_clean(lab, daemon, sanitized, *parts_of(*keys))

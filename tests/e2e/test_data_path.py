@@ -37,12 +37,15 @@ def namespace(lab, backend):
     return device
 
 
+@pytest.mark.optimized
+@pytest.mark.smoke
 def test_verified_io(lab, path, backend, namespace):
     target = Target(lab, path, namespace)
     for load in (SMALL, LARGE):
         target.load(verify=backend != "null", connections=2, **load)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("family", [4, 6])
 @pytest.mark.parametrize("mtu", [1500, 9000])
 def test_families_mtus_and_digests(lab, path, mtu, family):
@@ -77,6 +80,7 @@ def load_until_both_ways_lost(target, **options):
         assert counters["tcp_retransmits"] > 0 and counters["tcp_out_of_order"] > 0, counters
 
 
+@pytest.mark.optimized
 def test_two_percent_loss(lab, path, backend, namespace):
     target = Target(lab, path, namespace, network=lab.network(hop="bridge"))
     target.network.drop(2)
@@ -154,7 +158,7 @@ def test_unsent_answers_outlive_their_blocks(lab, path):
     assert [stalled.finish(read) for read in reads] == data
 
 
-def test_all_queues_of_a_controller_stall(lab, path):
+def test_all_queues_of_a_controller_stall(lab, path, sanitized):
     """As when a host with many cores freezes. The daemon may cut that host off."""
     target = Target(lab, path, "ram:16M", "null:1G")
     controller = target.controller()
@@ -164,7 +168,7 @@ def test_all_queues_of_a_controller_stall(lab, path):
         queue.send(b"".join(queue.prepare(read).capsule for _ in range(32)))
     assert select.select([queue.socket for queue in queues], [], [], PATIENCE)[0]
     target.load(nsid=1, **LARGE)
-    if not target.daemon.sanitized():
+    if not sanitized:
         assert target.daemon.peak_resident_bytes() <= (64 + 16) * MIB
 
 
@@ -187,10 +191,10 @@ def test_hosts_withhold_write_data_while_others_carry_on(lab, path):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_memory_bound(lab, path, workers):
+def test_memory_bound(lab, path, workers, sanitized):
     target = Target(lab, path, "null:1G", network=lab.network(queues=4), workers=workers)
     for load in (SMALL, LARGE):
         target.load(verify=False, connections=8, **load | {"depth": 8 * 127})
     # A sanitizer's shadow memory is not ours, but the load is worth running under it.
-    if not target.daemon.sanitized():
+    if not sanitized:
         assert target.daemon.peak_resident_bytes() <= workers * 64 * MIB

@@ -129,6 +129,7 @@ class Model:
         return self.chance.choice(actions)(zone)
 
 
+@pytest.mark.optimized
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("backend", ["ram", "file"])

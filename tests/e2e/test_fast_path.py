@@ -14,6 +14,7 @@ SMALL = {"size": 4 * KIB, "depth": 64, "seconds": 0.15}
 LARGE = {"size": 128 * KIB, "depth": 8, "seconds": 0.15}
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("mtu", [1500, 9000])
 @pytest.mark.parametrize("transmit", ["ring", "super-frames"])
 @pytest.mark.parametrize("mode", ["native", "generic"])
@@ -33,6 +34,7 @@ def test_modes(lab, mode, transmit, mtu):
         assert status["counters"]["xdp_tx_super_frames"] > 0
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("transmit", ["ring", "super-frames"])
 def test_a_wire_accepts_our_checksums(lab, transmit):
     """Behind the hop every checksum is finished, and a wrong one would stop the load."""
@@ -108,6 +110,7 @@ def test_moves_under_verified_load(lab, hop, family, load):
     assert (counters["hand_backs"], counters["lifts"]) == (10, 12)
 
 
+@pytest.mark.smoke
 def test_moves_carry_half_a_pdu_and_unread_data(lab):
     target = Target(lab, "xdp", "ram:16M")
     controller = target.controller()

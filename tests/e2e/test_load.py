@@ -69,7 +69,7 @@ def limit_descriptors(target, count):
 
 
 @pytest.mark.soak
-def test_1024_queues_of_128_hosts_fit_in_512_mib(target, path):
+def test_1024_queues_of_128_hosts_fit_in_512_mib(target, path, sanitized):
     sizes = sized(ci=[16 * KIB, 4 * KIB], soak=[128 * KIB] + [4 * KIB] * 126)
     hosts = [target.controller() for _ in range(128)]
     volume = hosts[0].volume(1)
@@ -90,7 +90,7 @@ def test_1024_queues_of_128_hosts_fit_in_512_mib(target, path):
     target.assert_path_carried(1024 * (2 * len(sizes) + 1))
     peak = target.daemon.peak_resident_bytes()
     print(f"peak resident memory: {peak / MIB:.0f} MiB")
-    assert peak < 512 * MIB or target.daemon.sanitized()
+    assert peak < 512 * MIB or sanitized
 
 
 @pytest.mark.soak

@@ -30,6 +30,7 @@ def tour(target, queue):
         assert target.place(queue) == (core, path)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("loss", "family", "size"), [(0, 6, 16 * KIB), (1, 4, 4 * KIB)], ids=["clean", "lossy"]
 )

@@ -96,7 +96,7 @@ class Churn:
 
 @pytest.mark.soak
 @pytest.mark.parametrize("path", PATHS)
-def test_memory_and_descriptors_stay_level(lab, path):
+def test_memory_and_descriptors_stay_level(lab, path, sanitized):
     target = Steered(lab, path)
     daemon, pid, churn = target.daemon, target.daemon.pid, Churn(target)
     filler = target.controller()
@@ -130,6 +130,6 @@ def test_memory_and_descriptors_stay_level(lab, path):
     assert counters["core_moves"] >= 4 * churn.rounds
     assert (counters["hand_backs"] > 0) == (path == "xdp")
     # ASan holds freed memory back, and reports leaks itself when the daemon ends.
-    if not daemon.sanitized():
+    if not sanitized:
         assert 0 < after[1] <= before[1] + HEAP_SLACK
         assert after[2] <= before[2] + RESIDENT_SLACK

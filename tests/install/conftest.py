@@ -39,9 +39,9 @@ def clone(scratch):
 def make(clone):
     def run_make(*arguments):
         jobs = f"-j{len(os.sched_getaffinity(0))}"
-        # Only the package is worth the time to optimize.
-        quick = [] if "deb" in arguments else ["CFLAGS=-O0", "LTO="]
-        command = ["make", "-C", clone, jobs, *quick, *arguments]
+        # Only the package is worth the time to optimize. The other build shows that clang works.
+        quick = [] if "deb" in arguments else ["CFLAGS=-O0", "CC=clang", "WERROR=1"]
+        command = ["nice", "make", "-C", clone, jobs, *quick, *arguments]
         output = run(*command, env=CLEAN, timeout=BUILD_PATIENCE)
         assert run("git", "-C", clone, "status", "--porcelain", env=CLEAN).stdout == ""
         return output

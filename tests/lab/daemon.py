@@ -56,9 +56,6 @@ class Daemon(Process):
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
 
-    def sanitized(self):
-        return "libasan" in Path(f"/proc/{self.pid}/maps").read_text()
-
     def kill(self):
         """End it with SIGKILL, on purpose: `stop` will not hold that against it."""
         self._judged = True

@@ -1,13 +1,21 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The size of a test: what fits CI, or the long run of `make soak`, which sets NVMFX_SOAK.
+"""What fits `make test`, and what is left to `make soak`, which sets NVMFX_SOAK.
 
-A test that grows carries `@pytest.mark.soak`, by which `make soak` picks it. It runs in CI too.
+A test that grows in the soak uses `sized` and is marked `soak`. A test or a parameter that only
+repeats what others assert is marked `repeat`, and runs in the soak alone.
 """
 
 import os
+
+import pytest
 
 SOAKING = bool(os.environ.get("NVMFX_SOAK"))
 
 
 def sized(*, ci, soak):
     return soak if SOAKING else ci
+
+
+def repeat(*values, **options):
+    """A case for `parametrize` that runs in the soak alone."""
+    return pytest.param(*values, marks=pytest.mark.repeat, **options)
