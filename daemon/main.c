@@ -1,13 +1,30 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/commands.h"
+#include "nvme/support/log.h"
 
 #include "daemon/methods/methods.h"
 #include <stdlib.h>
 
+static const struct program program = {
+	.name = "nvmfxd",
+	.summary = "An NVMe over Fabrics target with an XDP fast path.",
+	.epilogue = "`nvmfxd COMMAND --help` lists a command's options.",
+	.commands = (const struct command *const[]){&start_command, &status_command, &stop_command,
+						    &check_command, &adopt_command, &bind_command,
+						    &unbind_command, NULL},
+};
+
 int main(int argc, char **argv)
 {
-	/* Or else libibverbs keeps the memory and descriptors of an unplugged device's objects. */
+	struct error error;
+
+	/* Without this, libibverbs leaks the memory and descriptors of an unplugged device. */
 	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 	methods_register();
-	return command_dispatch(argc, argv);
+
+	int exit_status = program_run(&program, argc, argv, &error);
+
+	if (exit_status != EXIT_SUCCESS && error.code)
+		log_error("%s", error.text);
+	return exit_status;
 }

@@ -2,12 +2,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Completion for nvmfxd, steerctl and nvmfxperf. It reads their --help, so it is never out of date.
 
-# The left column of a help text's first table, such as "-q, --io-depth N".
+# The commands and options in a help text, one on each line: "start", "-q, --io-depth=N".
 _nvmfx_terms() {
-	"$@" --help 2>/dev/null | awk '
-		/^  / { seen = 1 }
-		seen && !NF { exit }
-		/^ ? ? ? ? ? ?[^ ]/ && seen { sub(/^ +/, ""); sub(/  .*/, ""); print }'
+	ARGP_HELP_FMT='' "$@" --help 2>/dev/null |
+		sed -nE -e 's/^  ([a-z]+)  +[A-Z].*/\1/p' -e 's/^  (-., |    )(--[^ ]+).*/\1\2/p'
 }
 
 _nvmfx_offer() {
@@ -26,10 +24,9 @@ _nvmfx() {
 		fi
 	done
 
-	case $(awk -v option="$previous" '
-		($1 == option || $1 == option "," || $2 == option) && $NF !~ /^-/ && NF > 1 {
-			print $NF
-		}' <<<"$terms") in
+	# The name of the value that the previous word needs, if it needs one.
+	case $(awk -F '[ ,=]+' -v option="$previous" '
+		/=/ && ($1 == option || $2 == option) { print $3 }' <<<"$terms") in
 	IF | IF...) _nvmfx_offer "$(command ls /sys/class/net)" "$word" ;;
 	"") _nvmfx_offer "$commands $(grep -o -- '--[a-z0-9-]*' <<<"$terms")" "$word" ;;
 	*) ;; # the shell offers files

@@ -4,65 +4,56 @@
 #include "nvme/pci/binding.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
-struct settings {
-	const char *address;
-};
+static char address[PCI_ADDRESS_SIZE];
 
-static const struct option_spec options[] = {
-	{"address", "PCI-ADDR", "the drive, as `lspci -D` shows it: 0000:17:00.0",
-	 OPTION_TEXT(struct settings, address), .positional = true},
+static const struct argp_option options[] = {
+	{"PCI-ADDR", .flags = OPTION_DOC, .doc = "the drive, as `lspci -D` shows it: 0000:17:00.0"},
 	{0},
 };
 
-static int move_drive(const struct command *command, int argc, char **argv)
+static error_t parse_option(int key, char *value, struct argp_state *state)
 {
-	bool to_vfio = command == &bind_command;
-	struct settings settings = {0};
-	char address[PCI_ADDRESS_SIZE];
-	struct error error;
-	int exit_status;
+	if (key != ARGP_KEY_ARG || state->arg_num > 0)
+		return ARGP_ERR_UNKNOWN;
+	return pci_address_normalize(value, state->input, option_error(state));
+}
 
-	if (!command_parse(command, argc, argv, &settings, &exit_status))
-		return exit_status;
-	if (pci_address_normalize(settings.address, address, &error) < 0)
-		return command_fail(&error, EXIT_USAGE);
-
-	int moved = (to_vfio ? pci_bind_to_vfio : pci_unbind_from_vfio)(address, &error);
+static int run_bind(void *input, struct error *error)
+{
+	const char *drive = input;
+	int moved = pci_bind_to_vfio(drive, error);
 
 	if (moved < 0)
-		return command_fail(&error, EXIT_FAILURE);
-	printf("%s is %s bound to ", address, moved ? "now" : "already");
-	if (to_vfio)
-		printf("vfio-pci; export it with `nvmfxd start --ns vfio:%s`\n", address);
-	else
-		puts("the kernel's driver");
-	return EXIT_SUCCESS;
+		return moved;
+	printf("%s is %s bound to vfio-pci; export it with `nvmfxd start --ns vfio:%s`\n", drive,
+	       moved ? "now" : "already", drive);
+	return 0;
 }
 
-static int run_bind(int argc, char **argv)
+static int run_unbind(void *input, struct error *error)
 {
-	return move_drive(&bind_command, argc, argv);
-}
+	const char *drive = input;
+	int moved = pci_unbind_from_vfio(drive, error);
 
-static int run_unbind(int argc, char **argv)
-{
-	return move_drive(&unbind_command, argc, argv);
+	if (moved < 0)
+		return moved;
+	printf("%s is %s bound to the kernel's driver\n", drive, moved ? "now" : "already");
+	return 0;
 }
 
 const struct command bind_command = {
 	.name = "bind",
-	.spec = {.usage = "nvmfxd bind",
-		 .summary = "Move an NVMe drive that is not in use to vfio-pci.",
-		 .options = options},
+	.argp = {options, parse_option, "PCI-ADDR",
+		 .doc = "Move an NVMe drive that is not in use to vfio-pci."},
+	.settings = address,
 	.run = run_bind,
 };
 
 const struct command unbind_command = {
 	.name = "unbind",
-	.spec = {.usage = "nvmfxd unbind",
-		 .summary = "Give an NVMe drive that is not in use back to the kernel.",
-		 .options = options},
+	.argp = {options, parse_option, "PCI-ADDR",
+		 .doc = "Give an NVMe drive that is not in use back to the kernel."},
+	.settings = address,
 	.run = run_unbind,
 };

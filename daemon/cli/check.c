@@ -5,6 +5,7 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
 #include "daemon/cli/report.h"
+#include "nvme/support/output.h"
 #include "nvme/support/shell.h"
 
 #include <errno.h>
@@ -19,16 +20,43 @@ struct settings {
 	bool json;
 };
 
-static const struct option_spec options[] = {
-	{"iface", "IF", "check this interface for the fast path too",
-	 OPTION_LIST(struct settings, interfaces), .maximum = SERVER_MAX_INTERFACES},
-	{"config", "FILE", "check this configuration file too, and show what it would export",
-	 OPTION_TEXT(struct settings, config_path)},
-	{"cores", "LIST", "assume workers on these cores (default: as `nvmfxd start`)",
-	 OPTION_CORES(struct settings, server)},
-	{"json", NULL, "print the findings as JSON", OPTION_FLAG(struct settings, json)},
+enum {
+	OPTION_IFACE = OPTION_FIRST_KEY,
+	OPTION_CONFIG,
+	OPTION_CORES,
+	OPTION_JSON
+};
+
+static const struct argp_option options[] = {
+	{"iface", OPTION_IFACE, "IF...", .doc = "check this interface for the fast path too"},
+	{"config", OPTION_CONFIG, "FILE",
+	 .doc = "check this configuration file too, and show what it would export"},
+	{"cores", OPTION_CORES, "LIST",
+	 .doc = "assume workers on these cores (default: as `nvmfxd start`)"},
+	{"json", OPTION_JSON, .doc = "print the findings as JSON"},
 	{0},
 };
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct settings *settings = state->input;
+
+	switch (key) {
+	case OPTION_IFACE:
+		return option_list_add(&settings->interfaces, value, SERVER_MAX_INTERFACES,
+				       option_error(state));
+	case OPTION_CORES:
+		return cores_parse(&settings->server, value, option_error(state));
+	case OPTION_CONFIG:
+		settings->config_path = value;
+		return 0;
+	case OPTION_JSON:
+		settings->json = true;
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
 
 static void check_interface(struct check *check, const char *name)
 {
@@ -90,9 +118,7 @@ static void print_json(const struct check *check, const struct checked_file *fil
 		json_set_text(object, "format", file->config->format);
 		json_set(object, "notes", json_object_get(file->config->notes));
 	}
-	puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY |
-							    JSON_C_TO_STRING_SPACED |
-							    JSON_C_TO_STRING_NOSLASHESCAPE));
+	output_print_json(report);
 	json_object_put(report);
 }
 
@@ -111,25 +137,21 @@ static void print_for_people(const struct check *check, const struct checked_fil
 		puts("nothing found that would stop nvmfxd; --iface IF checks an interface too");
 }
 
-static int run(int argc, char **argv)
+static int run(void *input, struct error *error)
 {
-	struct settings settings = {0};
-	struct server_options *server = &settings.server;
+	struct settings *settings = input;
+	struct server_options *server = &settings->server;
 	struct checked_file file = {0};
-	struct error error;
-	int exit_status;
 
-	if (!command_parse(&check_command, argc, argv, &settings, &exit_status))
-		return exit_status;
-	if (!server->core_count && cores_choose_default(server, &error) < 0)
-		return command_fail(&error, EXIT_FAILURE);
-	for (unsigned i = 0; i < settings.interfaces.count; i++)
-		server->interfaces[server->interface_count++] = settings.interfaces.values[i];
+	if (!server->core_count && cores_choose_default(server, error) < 0)
+		return error->code;
+	for (unsigned i = 0; i < settings->interfaces.count; i++)
+		server->interfaces[server->interface_count++] = settings->interfaces.values[i];
 
-	bool file_failed = settings.config_path && check_file(&settings, &file, &error) < 0;
+	bool file_failed = settings->config_path && check_file(settings, &file, error) < 0;
 
-	if (file_failed && !settings.json)
-		return command_fail(&error, EXIT_FAILURE);
+	if (file_failed && !settings->json)
+		return error->code;
 
 	struct check check = {
 		.root = NIC_SYSTEM_ROOT, .server = server, .findings = json_object_new_array()};
@@ -139,30 +161,29 @@ static int run(int argc, char **argv)
 		check_interface(&check, server->interfaces[i]);
 	if (file_failed) {
 		check.subject = "configuration";
-		check_add(&check, "file", VERDICT_BLOCKED, "%s", error.text);
+		check_add(&check, "file", VERDICT_BLOCKED, "%s", error->text);
 	}
-	if (settings.json)
+	if (settings->json)
 		print_json(&check, &file);
 	else
 		print_for_people(&check, &file);
 	json_object_put(file.exports);
 	config_free(file.config);
 	json_object_put(check.findings);
-	if (fflush(stdout) != 0) {
-		error_set(&error, -errno, "cannot write the findings: %s", strerror(errno));
-		return command_fail(&error, EXIT_FAILURE);
-	}
+	error->code = 0; /* the findings have said why it fails */
+	if (output_flush("the findings", error) < 0)
+		return error->code;
 	return check.blocked || check.lifts_nothing ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 const struct command check_command = {
 	.name = "check",
-	.spec = {.usage = "nvmfxd check",
-		 .summary = "Say what this machine can do, and what to change.",
-		 .options = options,
-		 .epilogue = "It changes nothing, and fails only if the daemon could not start, or "
-			     "would\n"
-			     "lift no flow on an --iface. For example:\n  nvmfxd check --iface "
-			     "eth3 --cores 2-5"},
+	.argp = {options, parse_option,
+		 .doc = "Say what this machine can do, and what to change.\v"
+			"It changes nothing, and fails only if the daemon could not start, or "
+			"would\n"
+			"lift no flow on an --iface. For example:\n"
+			"  nvmfxd check --iface eth3 --cores 2-5"},
+	.settings = &(struct settings){.json = false},
 	.run = run,
 };

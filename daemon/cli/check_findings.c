@@ -2,7 +2,7 @@
 /* Findings are kept as the JSON that --json prints. */
 #include "daemon/cli/check.h"
 
-#include "nvme/support/log.h"
+#include "nvme/support/output.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -16,14 +16,6 @@ static const char *const verdict_names[] = {
 	[VERDICT_OFF] = "off", [VERDICT_BLOCKED] = "blocked",
 };
 
-static void set_escaped(json_object *finding, const char *key, const char *text)
-{
-	char escaped[2 * KIB];
-
-	log_escape(escaped, sizeof(escaped), text);
-	json_set_text(finding, key, escaped);
-}
-
 void check_add(struct check *check, const char *item, enum verdict verdict, const char *format, ...)
 {
 	json_object *finding = json_append(check->findings, json_object_new_object());
@@ -33,10 +25,10 @@ void check_add(struct check *check, const char *item, enum verdict verdict, cons
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	set_escaped(finding, "subject", check->subject);
+	output_set_escaped(finding, "subject", check->subject);
 	json_set_text(finding, "item", item);
 	json_set_text(finding, "verdict", verdict_names[verdict]);
-	set_escaped(finding, "detail", text);
+	output_set_escaped(finding, "detail", text);
 	json_set_text(finding, "command", NULL);
 	check->blocked = check->blocked || verdict == VERDICT_BLOCKED;
 	check->lifts_nothing = check->lifts_nothing || verdict == VERDICT_OFF;
@@ -50,7 +42,8 @@ void check_advise(struct check *check, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	set_escaped(json_at(check->findings, json_count(check->findings) - 1), "command", text);
+	output_set_escaped(json_at(check->findings, json_count(check->findings) - 1), "command",
+			   text);
 }
 
 void check_print(const struct check *check)

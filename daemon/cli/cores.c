@@ -9,13 +9,10 @@
 
 #define MAX_DEFAULT_WORKERS 4
 
-int cores_store(const struct option_spec *option, const char *text, void *field,
-		struct error *error)
+int cores_parse(struct server_options *server, const char *text, struct error *error)
 {
-	struct server_options *server = field;
 	int count = parse_cores(text, server->cores, SERVER_MAX_WORKERS, error);
 
-	(void)option;
 	if (count < 0)
 		return count;
 	server->core_count = count;

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/daemon.h"
 
-#include "daemon/cli/commands.h"
-#include "daemon/cli/notify.h"
 #include "daemon/cli/report.h"
 #include "daemon/config/listeners.h"
 #include "daemon/net/address.h"
@@ -10,6 +8,7 @@
 #include "daemon/rpc/socket_file.h"
 #include "daemon/state/retry.h"
 #include "nvme/support/log.h"
+#include "nvme/support/options.h"
 #include "nvme/support/shell.h"
 
 #include <errno.h>
@@ -20,6 +19,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #define MAX_CONNECT_LINES 16
@@ -138,6 +138,14 @@ static void print_how_to_connect(struct server *server)
 		printf("  and %u more, which `nvme discover` lists\n", count - MAX_CONNECT_LINES);
 }
 
+static void notify_systemd(const char *state)
+{
+	int result = sd_notify(0, state);
+
+	if (result < 0)
+		log_warning("NOTIFY_SOCKET: cannot send %s: %s", state, strerror(-result));
+}
+
 static int call_self(void *service, const char *method, json_object **result, struct error *error)
 {
 	return rpc_call_and_wait(service, method, NULL, result, error);
@@ -159,7 +167,7 @@ static int announce(struct daemon *daemon, struct error *error)
 		printf("ready, with the control socket at %s\n", path);
 		log_set_serving(true);
 		fflush(stdout);
-		notify_service_manager("READY=1");
+		notify_systemd("READY=1");
 	}
 	report_release(&report);
 	return result;
@@ -182,7 +190,7 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 	retry_start(&daemon->state);
 	while (result == 0 && !service->stop_requested)
 		loop_run(server_loop(service->server));
-	notify_service_manager("STOPPING=1");
+	notify_systemd("STOPPING=1");
 	rpc_listener_stop(&daemon->listener);
 	retry_stop(&daemon->state);
 	return result;

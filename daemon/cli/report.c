@@ -34,27 +34,6 @@ static void print_line(const char *label, const char *text)
 	printf("%s%s\n", label, escaped);
 }
 
-static void add_fields(struct table *table, json_object *object, const char *const *keys)
-{
-	for (; *keys; keys++) {
-		json_object *value = json_get(object, *keys);
-
-		if (json_object_is_type(value, json_type_boolean))
-			table_add(table, "%s", json_object_get_boolean(value) ? "yes" : "no");
-		else
-			table_add(table, "%s", json_get_text(object, *keys));
-	}
-}
-
-static void print_objects(json_object *array, const char *const *headings, const char *const *keys)
-{
-	struct table table = {.headings = headings};
-
-	for (size_t i = 0; i < json_count(array); i++)
-		add_fields(&table, json_at(array, i), keys);
-	table_print(&table, INDENT);
-}
-
 static void print_process(json_object *status)
 {
 	json_object *cores = json_get(status, "cores");
@@ -83,10 +62,16 @@ static void print_shortfall(json_object *interface)
 
 static void print_path(json_object *interfaces)
 {
-	static const char *const headings[] = {"INTERFACE",    "XDP MODE",  "TRANSMIT", "ZERO-COPY",
-					       "MULTI-BUFFER", "RX QUEUES", "MTU",	NULL};
-	static const char *const keys[] = {"name",	   "xdp_mode",	"transmit", "zero_copy",
-					   "multi_buffer", "rx_queues", "mtu",	    NULL};
+	static const struct column columns[] = {
+		{"INTERFACE", COLUMN_TEXT, .key = "name"},
+		{"XDP MODE", COLUMN_TEXT, .key = "xdp_mode"},
+		{"TRANSMIT", COLUMN_TEXT, .key = "transmit"},
+		{"ZERO-COPY", COLUMN_TEXT, .key = "zero_copy"},
+		{"MULTI-BUFFER", COLUMN_TEXT, .key = "multi_buffer"},
+		{"RX QUEUES", COLUMN_TEXT, .key = "rx_queues"},
+		{"MTU", COLUMN_TEXT, .key = "mtu"},
+		{0},
+	};
 
 	if (!json_count(interfaces)) {
 		puts("path: socket (start with --iface for the fast path)");
@@ -98,7 +83,7 @@ static void print_path(json_object *interfaces)
 	for (size_t i = 0; i < json_count(interfaces); i++)
 		has_xdp = has_xdp || json_get(json_at(interfaces, i), "transmit");
 	puts(has_xdp ? "path: xdp" : "path: socket");
-	print_objects(interfaces, headings, keys);
+	table_write(stdout, INDENT, columns, interfaces);
 	for (size_t i = 0; i < json_count(interfaces); i++)
 		print_shortfall(json_at(interfaces, i));
 }
@@ -114,33 +99,41 @@ static const char *source_of(json_object *bdev)
 	return drive ? json_get_text(drive, "pci_address") : json_get_text(bdev, "product_name");
 }
 
+static json_object *make_namespace_row(json_object *namespace, json_object *bdevs_by_name)
+{
+	const char *name = json_get_text(namespace, "bdev_name");
+	json_object *bdev = json_get(bdevs_by_name, name), *row = json_object_new_object();
+	uint64_t bytes = json_get_number(bdev, "block_size") * json_get_number(bdev, "num_blocks");
+	char size[SIZE_TEXT_SIZE], backend[KIB];
+
+	snprintf(backend, sizeof(backend), "%s%s%s%s", source_of(bdev),
+		 json_get_flag(namespace, "nvmfx_read_only") ? ", read-only" : "",
+		 json_get_flag(namespace, "nvmfx_shared") ? ", shared" : "",
+		 json_get_flag(namespace, "no_auto_visible") ? ", masked" : "");
+	json_set_text(row, "nsid", json_get_text(namespace, "nsid"));
+	json_set_text(row, "bdev", name);
+	json_set_text(row, "size", bytes ? format_size(bytes, size) : NULL);
+	json_set_text(row, "block", json_get_text(bdev, "block_size"));
+	json_set_text(row, "backend", backend);
+	return row;
+}
+
 static void print_namespaces(json_object *namespaces, json_object *bdevs_by_name)
 {
-	static const char *const headings[] = {"NSID", "BDEV", "SIZE", "BLOCK", "BACKEND", NULL};
-	struct table table = {.headings = headings};
+	static const struct column columns[] = {
+		{"NSID", COLUMN_TEXT, .key = "nsid"},	    {"BDEV", COLUMN_TEXT, .key = "bdev"},
+		{"SIZE", COLUMN_TEXT, .key = "size"},	    {"BLOCK", COLUMN_TEXT, .key = "block"},
+		{"BACKEND", COLUMN_TEXT, .key = "backend"}, {0},
+	};
+	json_object *rows = json_object_new_array();
 
-	if (!json_count(namespaces)) {
+	for (size_t i = 0; i < json_count(namespaces); i++)
+		json_append(rows, make_namespace_row(json_at(namespaces, i), bdevs_by_name));
+	if (json_count(rows))
+		table_write(stdout, INDENT, columns, rows);
+	else
 		puts(INDENT "no namespaces");
-		return;
-	}
-	for (size_t i = 0; i < json_count(namespaces); i++) {
-		json_object *namespace = json_at(namespaces, i);
-		const char *name = json_get_text(namespace, "bdev_name");
-		json_object *bdev = json_get(bdevs_by_name, name);
-		uint64_t bytes =
-			json_get_number(bdev, "block_size") * json_get_number(bdev, "num_blocks");
-		char size[SIZE_TEXT_SIZE];
-
-		table_add(&table, "%s", json_get_text(namespace, "nsid"));
-		table_add(&table, "%s", name);
-		table_add(&table, "%s", bytes ? format_size(bytes, size) : "");
-		table_add(&table, "%s", json_get_text(bdev, "block_size"));
-		table_add(&table, "%s%s%s%s", source_of(bdev),
-			  json_get_flag(namespace, "nvmfx_read_only") ? ", read-only" : "",
-			  json_get_flag(namespace, "nvmfx_shared") ? ", shared" : "",
-			  json_get_flag(namespace, "no_auto_visible") ? ", masked" : "");
-	}
-	table_print(&table, INDENT);
+	json_object_put(rows);
 }
 
 static void print_listeners(json_object *addresses)
@@ -253,11 +246,18 @@ void report_print_notes(const struct config *config)
 
 void report_print_flows(const struct report *report)
 {
-	static const char *const headings[] = {"ID",	      "PEER", "SUBSYSTEM", "CNTLID",
-					       "QID",	      "CORE", "COMMANDS",  "PATH",
-					       "WHY NOT XDP", NULL};
-	static const char *const keys[] = {"id",   "peer",     "subsystem_nqn", "cntlid", "qid",
-					   "core", "commands", "path",		"reason", NULL};
+	static const struct column columns[] = {
+		{"ID", COLUMN_TEXT, .key = "id"},
+		{"PEER", COLUMN_TEXT, .key = "peer"},
+		{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"},
+		{"CNTLID", COLUMN_TEXT, .key = "cntlid"},
+		{"QID", COLUMN_TEXT, .key = "qid"},
+		{"CORE", COLUMN_TEXT, .key = "core"},
+		{"COMMANDS", COLUMN_TEXT, .key = "commands"},
+		{"PATH", COLUMN_TEXT, .key = "path"},
+		{"WHY NOT XDP", COLUMN_TEXT, .key = "reason"},
+		{0},
+	};
 	json_object *flows = json_get(report->status, "flows");
 
 	if (!json_count(flows)) {
@@ -265,5 +265,5 @@ void report_print_flows(const struct report *report)
 		return;
 	}
 	printf("flows: %zu\n", json_count(flows));
-	print_objects(flows, headings, keys);
+	table_write(stdout, INDENT, columns, flows);
 }

@@ -7,10 +7,10 @@
 #include "daemon/rpc/names.h"
 #include "daemon/state/directory.h"
 #include "nvme/support/log.h"
+#include "nvme/support/parse.h"
 #include "nvme/support/rpc_client.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #define DEFAULT_METRICS_PORT 9420
 
@@ -29,81 +29,182 @@ static const char *const log_level_names[] = {
 	NULL,
 };
 
-static int store_metrics_address(const struct option_spec *option, const char *text, void *field,
-				 struct error *error)
-{
-	(void)option;
-	return address_parse_with_port(field, text, DEFAULT_METRICS_PORT, error);
-}
+enum {
+	OPTION_NS = OPTION_FIRST_KEY,
+	OPTION_READ_ONLY,
+	OPTION_NQN,
+	OPTION_CONFIG,
+	OPTION_NO_DEFAULT_EXPORT,
+	OPTION_EMPTY,
+	OPTION_RESET,
+	OPTION_LISTEN,
+	OPTION_ALLOW_HOST,
+	OPTION_ALLOW_ANY_HOST,
+	OPTION_DHCHAP_KEY,
+	OPTION_DHCHAP_CTRL_KEY,
+	OPTION_IFACE,
+	OPTION_XDP_MODE,
+	OPTION_XDP_ZERO_COPY,
+	OPTION_XDP_TRANSMIT,
+	OPTION_TUNE,
+	OPTION_CORES,
+	OPTION_POLL,
+	OPTION_STATE_DIR,
+	OPTION_RPC_SOCKET,
+	OPTION_METRICS,
+	OPTION_LOG_LEVEL,
+};
 
-static const struct option_spec options[] = {
-	{"iface", "IF", "turn the XDP fast path on for this interface",
-	 OPTION_LIST(struct settings, flags.interfaces), .maximum = SERVER_MAX_INTERFACES},
-	{"listen", "ADDR:PORT",
-	 "listen here, or at rdma://ADDR:PORT (default: port 4420 on the addresses of each "
-	 "--iface, or on 127.0.0.1)",
-	 OPTION_LIST(struct settings, flags.listeners)},
-	{"ns", "SPEC",
-	 "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file or block device "
-	 "(default " PLAN_DEFAULT_NAMESPACE ")",
-	 OPTION_LIST(struct settings, flags.namespaces)},
-	{"read-only", NULL, "let hosts only read each --ns, and open files and devices so",
-	 OPTION_FLAG(struct settings, flags.read_only)},
-	{"nqn", "NQN",
-	 "name the subsystem (default: a name that is made once for each state directory)",
-	 OPTION_TEXT(struct settings, flags.nqn)},
-	{"allow-host", "NQN", "let this host connect; its NQN is in its /etc/nvme/hostnqn",
-	 OPTION_LIST(struct settings, flags.allowed_hosts)},
-	{"dhchap-key", "FILE",
-	 "make hosts prove that they have the key in this file; give it once, or once for each "
-	 "--allow-host",
-	 OPTION_LIST(struct settings, flags.host_keys)},
-	{"dhchap-ctrl-key", "FILE", "likewise, the key by which the target proves itself to hosts",
-	 OPTION_LIST(struct settings, flags.controller_keys)},
-	{"allow-any-host", NULL,
-	 "let any host connect (the default for ram: on loopback, and for null:)",
-	 OPTION_FLAG(struct settings, flags.allow_any_host)},
-	{"config", "FILE",
-	 "export what a file saved by steerctl, SPDK or nvmetcli says (default, without "
-	 "--ns: " CONFIG_DEFAULT_PATH ", if it exists)",
-	 OPTION_TEXT(struct settings, flags.config_path)},
-	{"no-default-export", NULL,
-	 "without --ns or a file, export only what RPC has made, and no RAM disk",
-	 OPTION_FLAG(struct settings, flags.no_default_export)},
-	{"empty", NULL,
-	 "start with nothing, and store nothing that RPC makes: for a caller that makes it all "
-	 "again",
-	 OPTION_FLAG(struct settings, flags.empty)},
-	{"reset", NULL, "drop what RPC has changed, and export just what the flags or the file say",
-	 OPTION_FLAG(struct settings, flags.reset)},
-	{"state-dir", "DIR",
-	 "keep changes, identities and reservations here (default: "
-	 "$STATE_DIRECTORY, " STATE_ROOT_DIRECTORY
-	 " for root, or $XDG_STATE_HOME/nvmfxd; with --rpc-socket, a folder in that)",
-	 OPTION_TEXT(struct settings, state_directory)},
-	{"cores", "LIST",
-	 "run a worker on each of these, as in 2,4-7 (default: half of the allowed cores, from 1 "
-	 "to 4)",
-	 OPTION_CORES(struct settings, server)},
-	{"xdp-mode", "MODE", "auto (default), native or generic",
-	 OPTION_CHOICE(struct settings, server.xdp.mode, xdp_mode_names)},
-	{"xdp-zero-copy", "WHEN", "auto (default), on or off",
-	 OPTION_CHOICE(struct settings, server.xdp.zero_copy, xdp_zero_copy_names)},
-	{"xdp-transmit", "WAY", "auto (default), ring or super-frames",
-	 OPTION_CHOICE(struct settings, server.xdp.transmit, xdp_transmit_names)},
-	{"poll", NULL, "keep the workers polling when they are idle, rather than let them sleep",
-	 OPTION_FLAG(struct settings, server.never_sleep)},
-	{"tune", NULL,
-	 "set ntuple filters, RSS, IRQ affinity and busy polling on each --iface until exit",
-	 OPTION_FLAG(struct settings, server.xdp.tune)},
-	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
-	{"metrics", "ADDR:PORT", "serve Prometheus metrics here, at /metrics",
-	 .store = store_metrics_address,
-	 OPTION_FIELD(struct settings, server.metrics_address, struct target_address)},
-	{"log-level", "LEVEL", "error, warning, info (default) or debug",
-	 OPTION_CHOICE(struct settings, log_level, log_level_names)},
+static const struct argp_option options[] = {
+	{.doc = "What to export:"},
+	{"ns", OPTION_NS, "SPEC...",
+	 .doc = "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file or block device "
+		"(default " PLAN_DEFAULT_NAMESPACE ")"},
+	{"read-only", OPTION_READ_ONLY,
+	 .doc = "let hosts only read each --ns, and open files and devices read-only"},
+	{"nqn", OPTION_NQN, "NQN",
+	 .doc = "name the subsystem (default: a name that is made once for each state directory)"},
+	{"config", OPTION_CONFIG, "FILE",
+	 .doc = "export what a file saved by steerctl, SPDK or nvmetcli says (default, without "
+		"--ns: " CONFIG_DEFAULT_PATH ", if it exists)"},
+	{"no-default-export", OPTION_NO_DEFAULT_EXPORT,
+	 .doc = "without --ns or a file, export only what RPC has made, and no RAM disk"},
+	{"empty", OPTION_EMPTY,
+	 .doc = "start with nothing, and store nothing that RPC makes: for a caller that makes it "
+		"all again"},
+	{"reset", OPTION_RESET,
+	 .doc = "drop what RPC has changed, and export just what the flags or the file say"},
+
+	{.doc = "Where, and to whom:"},
+	{"listen", OPTION_LISTEN, "ADDR:PORT...",
+	 .doc = "listen here, or at rdma://ADDR:PORT (default: port 4420 on the addresses of each "
+		"--iface, or on 127.0.0.1)"},
+	{"allow-host", OPTION_ALLOW_HOST, "NQN...",
+	 .doc = "let this host connect; its NQN is in its /etc/nvme/hostnqn"},
+	{"allow-any-host", OPTION_ALLOW_ANY_HOST,
+	 .doc = "let any host connect (the default for ram: on loopback, and for null:)"},
+	{"dhchap-key", OPTION_DHCHAP_KEY, "FILE...",
+	 .doc = "make hosts prove that they have the key in this file; give it once, or once for "
+		"each --allow-host"},
+	{"dhchap-ctrl-key", OPTION_DHCHAP_CTRL_KEY, "FILE...",
+	 .doc = "the key by which the target proves itself to hosts; give it like --dhchap-key"},
+
+	{.doc = "The fast path:"},
+	{"iface", OPTION_IFACE, "IF...", .doc = "turn the XDP fast path on for this interface"},
+	{"xdp-mode", OPTION_XDP_MODE, "MODE", .doc = "auto (default), native or generic"},
+	{"xdp-zero-copy", OPTION_XDP_ZERO_COPY, "WHEN", .doc = "auto (default), on or off"},
+	{"xdp-transmit", OPTION_XDP_TRANSMIT, "WAY", .doc = "auto (default), ring or super-frames"},
+	{"tune", OPTION_TUNE,
+	 .doc = "set ntuple filters, RSS, IRQ affinity and busy polling on each --iface until "
+		"exit"},
+
+	{.doc = "The process:"},
+	{"cores", OPTION_CORES, "LIST",
+	 .doc = "run a worker on each of these, as in 2,4-7 (default: half of the allowed cores, "
+		"from 1 to 4)"},
+	{"poll", OPTION_POLL,
+	 .doc = "keep the workers polling when they are idle, rather than let them sleep"},
+	{"state-dir", OPTION_STATE_DIR, "DIR",
+	 .doc = "keep changes, identities and reservations here (default: "
+		"$STATE_DIRECTORY, " STATE_ROOT_DIRECTORY
+		" for root, or $XDG_STATE_HOME/nvmfxd; with --rpc-socket, a folder in that)"},
+	{"rpc-socket", OPTION_RPC_SOCKET, "PATH", .doc = RPC_SOCKET_HELP},
+	{"metrics", OPTION_METRICS, "ADDR:PORT",
+	 .doc = "serve Prometheus metrics here, at /metrics"},
+	{"log-level", OPTION_LOG_LEVEL, "LEVEL", .doc = "error, warning, info (default) or debug"},
 	{0},
 };
+
+static error_t parse_export_option(struct plan_flags *flags, int key, const char *value,
+				   struct error *error)
+{
+	switch (key) {
+	case OPTION_NS:
+		return option_list_add(&flags->namespaces, value, OPTION_LIST_MAX, error);
+	case OPTION_LISTEN:
+		return option_list_add(&flags->listeners, value, OPTION_LIST_MAX, error);
+	case OPTION_ALLOW_HOST:
+		return option_list_add(&flags->allowed_hosts, value, OPTION_LIST_MAX, error);
+	case OPTION_DHCHAP_KEY:
+		return option_list_add(&flags->host_keys, value, OPTION_LIST_MAX, error);
+	case OPTION_DHCHAP_CTRL_KEY:
+		return option_list_add(&flags->controller_keys, value, OPTION_LIST_MAX, error);
+	case OPTION_IFACE:
+		return option_list_add(&flags->interfaces, value, SERVER_MAX_INTERFACES, error);
+	case OPTION_NQN:
+		flags->nqn = value;
+		return 0;
+	case OPTION_CONFIG:
+		flags->config_path = value;
+		return 0;
+	case OPTION_READ_ONLY:
+		flags->read_only = true;
+		return 0;
+	case OPTION_ALLOW_ANY_HOST:
+		flags->allow_any_host = true;
+		return 0;
+	case OPTION_NO_DEFAULT_EXPORT:
+		flags->no_default_export = true;
+		return 0;
+	case OPTION_EMPTY:
+		flags->empty = true;
+		return 0;
+	case OPTION_RESET:
+		flags->reset = true;
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
+
+/* Stores the index of `text` among `names` in an enum. */
+static int set_choice(unsigned *choice, const char *text, const char *const *names,
+		      struct error *error)
+{
+	int index = parse_choice(text, names, error);
+
+	if (index < 0)
+		return index;
+	*choice = index;
+	return 0;
+}
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct settings *settings = state->input;
+	struct server_options *server = &settings->server;
+	struct error *error = option_error(state);
+
+	switch (key) {
+	case OPTION_XDP_MODE:
+		return set_choice(&server->xdp.mode, value, xdp_mode_names, error);
+	case OPTION_XDP_ZERO_COPY:
+		return set_choice(&server->xdp.zero_copy, value, xdp_zero_copy_names, error);
+	case OPTION_XDP_TRANSMIT:
+		return set_choice(&server->xdp.transmit, value, xdp_transmit_names, error);
+	case OPTION_LOG_LEVEL:
+		return set_choice(&settings->log_level, value, log_level_names, error);
+	case OPTION_CORES:
+		return cores_parse(server, value, error);
+	case OPTION_METRICS:
+		return address_parse_with_port(&server->metrics_address, value,
+					       DEFAULT_METRICS_PORT, error);
+	case OPTION_TUNE:
+		server->xdp.tune = true;
+		return 0;
+	case OPTION_POLL:
+		server->never_sleep = true;
+		return 0;
+	case OPTION_STATE_DIR:
+		settings->state_directory = value;
+		return 0;
+	case OPTION_RPC_SOCKET:
+		settings->rpc_socket = value;
+		return 0;
+	default:
+		return parse_export_option(&settings->flags, key, value, error);
+	}
+}
 
 /* NULL if none was given. */
 static const char *name_xdp_option(const struct fast_path_options *xdp)
@@ -137,31 +238,29 @@ static int complete_server_options(struct settings *settings, struct error *erro
 	return server->core_count ? 0 : cores_choose_default(server, error);
 }
 
-static int run(int argc, char **argv)
+static int run(void *input, struct error *error)
 {
-	struct settings settings = {.log_level = LOG_LEVEL_INFO};
+	struct settings *settings = input;
 	struct plan plan;
-	struct error error;
-	int exit_status;
 
-	if (!command_parse(&start_command, argc, argv, &settings, &exit_status))
-		return exit_status;
-	log_set_level(settings.log_level);
-	if (complete_server_options(&settings, &error) < 0 ||
-	    plan_make(&plan, &settings.flags, &error) < 0)
-		return command_fail(&error, EXIT_USAGE);
-	exit_status = daemon_run(&settings.server, &plan, settings.rpc_socket,
-				 settings.state_directory, &error);
+	log_set_level(settings->log_level);
+	if (complete_server_options(settings, error) < 0 ||
+	    plan_make(&plan, &settings->flags, error) < 0)
+		return EXIT_USAGE;
+
+	int exit_status = daemon_run(&settings->server, &plan, settings->rpc_socket,
+				     settings->state_directory, error);
+
 	config_free(plan.config);
-	return exit_status == EXIT_SUCCESS ? EXIT_SUCCESS : command_fail(&error, exit_status);
+	return exit_status;
 }
 
 const struct command start_command = {
 	.name = "start",
-	.spec = {.usage = "nvmfxd start",
-		 .summary = "Run the target in the foreground.",
-		 .options = options,
-		 .epilogue = "Options with ... may be repeated. For example:\n"
-			     "  nvmfxd start --iface eth3 --ns vfio:0000:17:00.0 --allow-any-host"},
+	.argp = {options, parse_option,
+		 .doc = "Run the target in the foreground.\v"
+			"Options with ... may be repeated. For example:\n"
+			"  nvmfxd start --iface eth3 --ns vfio:0000:17:00.0 --allow-any-host"},
+	.settings = &(struct settings){.log_level = LOG_LEVEL_INFO},
 	.run = run,
 };

@@ -2,24 +2,38 @@
 /* `nvmfxd status`. */
 #include "daemon/cli/commands.h"
 #include "daemon/cli/report.h"
+#include "nvme/support/output.h"
 #include "nvme/support/rpc_client.h"
-
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct settings {
 	const char *rpc_socket;
 	bool json;
 };
 
-static const struct option_spec options[] = {
-	{"json", NULL, "print the result of nvmfx_get_status, which has the counters too",
-	 OPTION_FLAG(struct settings, json)},
-	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
+enum {
+	OPTION_JSON = OPTION_FIRST_KEY,
+	OPTION_RPC_SOCKET
+};
+
+static const struct argp_option options[] = {
+	{"json", OPTION_JSON,
+	 .doc = "print the result of nvmfx_get_status, which has the counters too"},
+	{"rpc-socket", OPTION_RPC_SOCKET, "PATH", .doc = RPC_SOCKET_HELP},
 	{0},
 };
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct settings *settings = state->input;
+
+	if (key == OPTION_JSON)
+		settings->json = true;
+	else if (key == OPTION_RPC_SOCKET)
+		settings->rpc_socket = value;
+	else
+		return ARGP_ERR_UNKNOWN;
+	return 0;
+}
 
 static int call_daemon(void *client, const char *method, json_object **result, struct error *error)
 {
@@ -32,9 +46,7 @@ static int print_json(struct rpc_client *client, struct error *error)
 
 	if (call_daemon(client, "nvmfx_get_status", &status, error) < 0)
 		return error->code;
-	puts(json_object_to_json_string_ext(status, JSON_C_TO_STRING_PRETTY |
-							    JSON_C_TO_STRING_SPACED |
-							    JSON_C_TO_STRING_NOSLASHESCAPE));
+	output_print_json(status);
 	json_object_put(status);
 	return 0;
 }
@@ -52,31 +64,24 @@ static int print_for_people(struct rpc_client *client, struct error *error)
 	return result;
 }
 
-static int run(int argc, char **argv)
+static int run(void *input, struct error *error)
 {
-	struct settings settings = {0};
+	const struct settings *settings = input;
 	struct rpc_client client;
-	struct error error;
-	int exit_status;
 
-	if (!command_parse(&status_command, argc, argv, &settings, &exit_status))
-		return exit_status;
-	if (rpc_client_connect(&client, settings.rpc_socket, &error) < 0)
-		return command_fail(&error, EXIT_FAILURE);
+	if (rpc_client_connect(&client, settings->rpc_socket, error) < 0)
+		return error->code;
 
-	int result =
-		settings.json ? print_json(&client, &error) : print_for_people(&client, &error);
+	int result = settings->json ? print_json(&client, error) : print_for_people(&client, error);
 
 	rpc_client_close(&client);
-	if (result == 0 && fflush(stdout) != 0)
-		result = error_set(&error, -errno, "cannot write the status: %s", strerror(errno));
-	return result < 0 ? command_fail(&error, EXIT_FAILURE) : EXIT_SUCCESS;
+	return result ?: output_flush("the status", error);
 }
 
 const struct command status_command = {
 	.name = "status",
-	.spec = {.usage = "nvmfxd status",
-		 .summary = "Show the interfaces, subsystems, namespaces and flows.",
-		 .options = options},
+	.argp = {options, parse_option,
+		 .doc = "Show the interfaces, subsystems, namespaces and flows."},
+	.settings = &(struct settings){0},
 	.run = run,
 };

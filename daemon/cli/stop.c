@@ -12,16 +12,26 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define STOPPED_BADLY 1
+#define OPTION_RPC_SOCKET OPTION_FIRST_KEY
 
 struct settings {
 	const char *rpc_socket;
 };
 
-static const struct option_spec options[] = {
-	{"rpc-socket", "PATH", RPC_SOCKET_HELP, OPTION_TEXT(struct settings, rpc_socket)},
+static const struct argp_option options[] = {
+	{"rpc-socket", OPTION_RPC_SOCKET, "PATH", .doc = RPC_SOCKET_HELP},
 	{0},
 };
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct settings *settings = state->input;
+
+	if (key != OPTION_RPC_SOCKET)
+		return ARGP_ERR_UNKNOWN;
+	settings->rpc_socket = value;
+	return 0;
+}
 
 /* -1 if the daemon is in a PID namespace that cannot be seen from here. */
 static int open_peer_process(int fd)
@@ -50,14 +60,15 @@ static int read_reply(const char *line, struct error *error)
 }
 
 /*
- * The call is answered at once. If the stop then fails, as a last sync may, an error follows. The
- * daemon closes the connection last of all.
+ * The daemon answers at once, and sends a second reply if the stop then fails, as the last sync
+ * may. Returns a negative errno if the daemon is not stopping, and otherwise the exit status once
+ * it has closed the connection, which is the last thing that it does.
  */
-static int stop_and_listen(struct rpc_client *client, struct error *error)
+static int request_stop(struct rpc_client *client, struct error *error)
 {
 	static const char request[] =
 		"{\"jsonrpc\": \"2.0\", \"id\": 1, \"method\": \"nvmfx_stop\"}";
-	static const struct timeval for_ever;
+	static const struct timeval no_timeout;
 	FILE *replies = fdopen(client->fd, "r");
 	char line[8 * KIB];
 
@@ -74,42 +85,35 @@ static int stop_and_listen(struct rpc_client *client, struct error *error)
 					 client->address.sun_path,
 					 strerror(errno == EAGAIN ? ETIMEDOUT : errno));
 
-	setsockopt(fileno(replies), SOL_SOCKET, SO_RCVTIMEO, &for_ever, sizeof(for_ever));
+	setsockopt(fileno(replies), SOL_SOCKET, SO_RCVTIMEO, &no_timeout, sizeof(no_timeout));
 	if (result == 0 && fgets(line, sizeof(line), replies) && read_reply(line, error) < 0)
-		result = STOPPED_BADLY;
+		result = EXIT_FAILURE;
 	fclose(replies);
 	return result;
 }
 
-static int run(int argc, char **argv)
+static int run(void *input, struct error *error)
 {
-	struct settings settings = {0};
+	const struct settings *settings = input;
 	struct rpc_client client;
-	struct error error;
-	int exit_status;
 
-	if (!command_parse(&stop_command, argc, argv, &settings, &exit_status))
-		return exit_status;
-	if (rpc_client_connect(&client, settings.rpc_socket, &error) < 0)
-		return command_fail(&error, EXIT_FAILURE);
+	if (rpc_client_connect(&client, settings->rpc_socket, error) < 0)
+		return error->code;
 
 	int process = open_peer_process(client.fd);
-	int result = stop_and_listen(&client, &error);
+	int result = request_stop(&client, error);
 
 	if (result >= 0 && process >= 0)
 		TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, -1));
-	if (result != 0)
-		exit_status = command_fail(&error, EXIT_FAILURE);
 	if (process >= 0)
 		close(process);
 	rpc_client_close(&client);
-	return exit_status;
+	return result;
 }
 
 const struct command stop_command = {
 	.name = "stop",
-	.spec = {.usage = "nvmfxd stop",
-		 .summary = "Stop the target, and wait until it has exited.",
-		 .options = options},
+	.argp = {options, parse_option, .doc = "Stop the target, and wait until it has exited."},
+	.settings = &(struct settings){0},
 	.run = run,
 };

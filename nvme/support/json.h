@@ -6,7 +6,10 @@
 
 #include <json-c/json.h>
 
-/* Takes `value` and returns it, to be filled. */
+#define JSON_FOR_PEOPLE                                                                            \
+	(JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE)
+
+/* Takes ownership of `value`, and returns it so that the caller can fill it. */
 static inline json_object *json_set(json_object *object, const char *key, json_object *value)
 {
 	json_object_object_add(object, key, value);

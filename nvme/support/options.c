@@ -1,224 +1,202 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/support/options.h"
 
-#include "nvme/support/parse.h"
-
 #include <assert.h>
-#include <errno.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#define HELP_COLUMN 26
-#define HELP_WIDTH 80
+#define OPTION_VERSION OPTION_FIRST_KEY
 
-int option_store_flag(const struct option_spec *option, const char *text, void *field,
-		      struct error *error)
-{
-	(void)option, (void)text, (void)error;
-	*(bool *)field = true;
-	return 0;
-}
-
-int option_store_text(const struct option_spec *option, const char *text, void *field,
-		      struct error *error)
-{
-	(void)option, (void)error;
-	*(const char **)field = text;
-	return 0;
-}
-
-int option_store_list(const struct option_spec *option, const char *text, void *field,
-		      struct error *error)
-{
-	struct option_list *list = field;
-	unsigned capacity = option->maximum ? option->maximum : OPTION_LIST_MAX;
-
-	if (list->count == capacity)
-		return error_set(error, -E2BIG, "given too often; the limit is %u", capacity);
-	list->values[list->count++] = text;
-	return 0;
-}
-
-int option_store_number(const struct option_spec *option, const char *text, void *field,
-			struct error *error)
-{
-	return parse_number(text, option->minimum, option->maximum, field, error);
-}
-
-int option_store_size(const struct option_spec *option, const char *text, void *field,
-		      struct error *error)
-{
-	char least[SIZE_TEXT_SIZE], most[SIZE_TEXT_SIZE];
-	uint64_t *bytes = field;
-
-	if (parse_size(text, bytes, error) < 0)
-		return error->code;
-	if (*bytes < option->minimum || *bytes > option->maximum)
-		return error_set(error, -ERANGE, "\"%s\" is not a size from %s to %s", text,
-				 format_size(option->minimum, least),
-				 format_size(option->maximum, most));
-	return 0;
-}
-
-int option_store_choice(const struct option_spec *option, const char *text, void *field,
-			struct error *error)
-{
-	int index = parse_choice(text, option->choices, error);
-
-	if (index < 0)
-		return index;
-	*(unsigned *)field = index;
-	return 0;
-}
-
-/* Ends a line that has reached `column` with `text`, wrapped in the right-hand column. */
-static void print_description(int column, const char *text)
-{
-	bool must_break = column > HELP_COLUMN - 2;
-
-	while (*text) {
-		int length = (int)strcspn(text, " ");
-
-		if (must_break || column + 1 + length > HELP_WIDTH) {
-			putchar('\n');
-			column = 0;
-			must_break = false;
-		}
-		column += printf("%*s%.*s", MAX(HELP_COLUMN - column, 1), "", length, text);
-		text += length + strspn(text + length, " ");
-	}
-	putchar('\n');
-}
-
-static void print_help(const struct command_spec *command)
-{
-	const struct option_spec *option;
-
-	printf("Usage: %s [OPTION]...", command->usage);
-	for (option = command->options; option->name; option++)
-		if (option->positional)
-			printf(option->optional ? " [%s]" : " %s", option->value_name);
-	printf("\n%s\n\n", command->summary);
-	for (option = command->options; option->name; option++) {
-		if (!option->help)
-			continue;
-
-		int column = option->positional ? printf(" ") : printf("  --%s", option->name);
-
-		if (option->value_name)
-			column += printf(" %s%s", option->value_name,
-					 option->repeatable ? "..." : "");
-		print_description(column, option->help);
-	}
-	print_description(printf("  -h, --help"), "print this help");
-	if (command->epilogue)
-		printf("\n%s\n", command->epilogue);
-}
-
-struct parser {
-	const struct command_spec *command;
+struct parse {
+	const struct argp *argp;
 	void *settings;
-	char **next, **end; /* the words that are left */
-	bool given[OPTIONS_MAX];
+	struct error *error;
+	bool is_strict; /* repeated options and missing values are refused */
+	uint64_t given; /* a bit for each entry of argp->options */
 };
 
-static bool *given(struct parser *parser, const struct option_spec *option)
+int option_list_add(struct option_list *list, const char *value, unsigned limit,
+		    struct error *error)
 {
-	assert(option - parser->command->options < OPTIONS_MAX);
-	return &parser->given[option - parser->command->options];
+	if (list->count == limit)
+		return error_set(error, -E2BIG, "given too often; the limit is %u", limit);
+	list->values[list->count++] = value;
+	return 0;
 }
 
-static int store(struct parser *parser, const struct option_spec *option, const char *text,
-		 struct error *error)
+/* NOLINTNEXTLINE(readability-non-const-parameter): argp gives the type. */
+static error_t parse_standard_option(int key, char *value, struct argp_state *state)
 {
-	*given(parser, option) = true;
-	if (option->store(option, text, (char *)parser->settings + option->offset, error) == 0)
-		return 0;
-	return option->positional ? error->code : error_prefix(error, "--%s", option->name);
+	(void)value;
+	if (key == 'h')
+		argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+	else if (key == OPTION_VERSION)
+		printf("%.*s " NVMFX_VERSION "\n", (int)strcspn(state->name, " "), state->name);
+	else
+		return ARGP_ERR_UNKNOWN;
+	exit(EXIT_SUCCESS);
 }
 
-static const struct option_spec *next_positional(struct parser *parser)
+static const struct argp standard_argp = {
+	.options =
+		(const struct argp_option[]){
+			{"help", 'h', .doc = "print this help", .group = -1},
+			{"version", OPTION_VERSION, .doc = "print the version"},
+			{0},
+		},
+	.parser = parse_standard_option,
+};
+
+static const struct argp_option *find_option(const struct argp_option *option, int key)
 {
-	for (const struct option_spec *option = parser->command->options; option->name; option++)
-		if (option->positional && !*given(parser, option))
+	for (; key != ARGP_KEY_ARG && option && (option->name || option->doc); option++)
+		if (option->key == key)
 			return option;
 	return NULL;
 }
 
-static const struct option_spec *find_option(const struct parser *parser, const char *word)
+/* argp would let the last of two values win, and take --read-only for the value of --nqn. */
+static int check_option(struct parse *parse, const struct argp_option *option, const char *value,
+			const struct argp_state *state)
 {
-	if (strncmp(word, "--", 2) != 0)
-		return NULL;
+	size_t index = option - parse->argp->options;
+	bool is_own_word = value == state->argv[state->next - 1];
 
-	const char *name = word + 2;
-	size_t length = strcspn(name, "=");
-
-	for (const struct option_spec *option = parser->command->options; option->name; option++)
-		if (!option->positional && strlen(option->name) == length &&
-		    strncmp(option->name, name, length) == 0)
-			return option;
-	return NULL;
+	assert(index < 8 * sizeof(parse->given));
+	if (parse->given >> index & 1 && !(option->arg && strstr(option->arg, "...")))
+		return error_set(parse->error, -EINVAL, "--%s is given twice; give it once",
+				 option->name);
+	parse->given |= 1ULL << index;
+	if (value && (!*value || (is_own_word && strncmp(value, "--", 2) == 0)))
+		return error_set(parse->error, -EINVAL, "--%s needs a value; write --%s %s",
+				 option->name, option->name, option->arg);
+	return 0;
 }
 
-static int parse_option(struct parser *parser, const char *word, struct error *error)
+static error_t parse_key(int key, char *value, struct argp_state *state)
 {
-	const struct option_spec *option = find_option(parser, word);
-	const char *equals = strchr(word, '=');
-	const char *value = equals ? equals + 1 : NULL;
+	struct parse *parse = state->input;
+	const struct argp_option *option = find_option(parse->argp->options, key);
+	const char *arguments = parse->argp->args_doc;
 
-	if (!option)
-		return error_set(error, -EINVAL, "unknown option %s; see `%s --help`", word,
-				 parser->command->usage);
-	if (*given(parser, option) && !option->repeatable)
-		return error_set(error, -EINVAL, "--%s is given twice; give it once", option->name);
-	if (!option->value_name) {
-		if (value)
-			return error_set(error, -EINVAL, "--%s takes no value; leave out \"%s\"",
-					 option->name, equals);
-		return store(parser, option, NULL, error);
-	}
-	if (!value && parser->next < parser->end && strncmp(*parser->next, "--", 2) != 0)
-		value = *parser->next++;
-	if (!value || !*value)
-		return error_set(error, -EINVAL, "--%s needs a value; write --%s %s", option->name,
-				 option->name, option->value_name);
-	return store(parser, option, value, error);
+	state->err_stream = NULL; /* argp then returns its errors, rather than exiting */
+	state->input = parse->settings;
+	state->hook = parse->error;
+	if (option && parse->is_strict && check_option(parse, option, value, state) < 0)
+		return parse->error->code;
+
+	error_t result = parse->argp->parser(key, value, state);
+
+	if (result < 0 && option)
+		return key < OPTION_FIRST_KEY ? error_prefix(parse->error, "-%c", key)
+					      : error_prefix(parse->error, "--%s", option->name);
+	if (result == ARGP_ERR_UNKNOWN && key == ARGP_KEY_ARG)
+		return error_set(parse->error, -EINVAL,
+				 "unexpected argument \"%s\"; see `%s --help`", value, state->name);
+	if (parse->is_strict && key == ARGP_KEY_NO_ARGS && arguments && *arguments != '[')
+		return error_set(parse->error, -EINVAL, "%.*s is missing; see `%s --help`",
+				 (int)strcspn(arguments, " "), arguments, state->name);
+	return result;
 }
 
-static int parse_word(struct parser *parser, struct error *error)
+/* getopt, under argp, writes "NAME: complaint\n" to stderr, which glibc lets us replace. */
+static int run_argp(struct parse *parse, const char *name, int argc, char **argv)
 {
-	const char *word = *parser->next++;
-	const struct option_spec *positional = next_positional(parser);
+	char complaint[sizeof(parse->error->text)] = "";
+	FILE *real_stderr = stderr, *capture = fmemopen(complaint, sizeof(complaint) - 1, "w");
+	struct argp argp = *parse->argp;
 
-	if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-		print_help(parser->command);
-		return OPTIONS_HELP_PRINTED;
-	}
-	if (word[0] == '-')
-		return parse_option(parser, word, error);
-	if (!positional)
-		return error_set(error, -EINVAL, "unexpected argument \"%s\"; see `%s --help`",
-				 word, parser->command->usage);
-	return store(parser, positional, word, error);
+	if (!capture)
+		return error_set(parse->error, -ENOMEM, "out of memory");
+	argp.parser = parse_key;
+	argp.children = (const struct argp_child[]){{.argp = &standard_argp}, {0}};
+	argv[0] = (char *)name;
+	stderr = capture;
+
+	error_t result = argp_parse(&argp, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, NULL, parse);
+
+	stderr = real_stderr;
+	fclose(capture);
+	if (result <= 0)
+		return result;
+	if (!*complaint)
+		return error_set(parse->error, -result, "%s", strerror(result));
+
+	const char *cause = complaint + strlen(name) + strlen(": ");
+
+	return error_set(parse->error, -EINVAL, "%.*s; see `%s --help`", (int)strlen(cause) - 1,
+			 cause, name);
 }
 
-int options_parse(const struct command_spec *command, int argc, char **argv, void *settings,
+int options_parse(const struct argp *argp, const char *name, int argc, char **argv, void *settings,
 		  struct error *error)
 {
-	struct parser parser = {
-		.command = command, .settings = settings, .next = argv + 1, .end = argv + argc};
+	struct parse parse = {.argp = argp, .settings = settings, .error = error};
 
-	while (parser.next < parser.end) {
-		int result = parse_word(&parser, error);
+	return run_argp(&parse, name, argc, argv);
+}
 
-		if (result != 0)
-			return result;
+/* Stops at the first argument and stores its index. The command will read the options before it. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): argp gives the type. */
+static error_t locate_command(int key, char *value, struct argp_state *state)
+{
+	(void)value;
+	if (key == ARGP_KEY_NO_ARGS)
+		return error_set(option_error(state), -EINVAL,
+				 "a command is missing; see `%s --help`", state->name);
+	if (key == ARGP_KEY_ARG) {
+		*(int *)state->input = state->next - 1;
+		state->next = state->argc;
 	}
-
-	const struct option_spec *missing = next_positional(&parser);
-
-	if (missing && !missing->optional)
-		return error_set(error, -EINVAL, "%s is missing; see `%s --help`",
-				 missing->value_name, command->usage);
 	return 0;
+}
+
+static void describe_program(const struct program *program, char *doc, size_t size)
+{
+	size_t used = snprintf(doc, size, "%s\n", program->summary);
+
+	for (const struct command *const *each = program->commands; *each; each++) {
+		const char *summary = (*each)->argp.doc;
+
+		used += snprintf(doc + used, size - used, "\n  %-11s%.*s", (*each)->name,
+				 (int)strcspn(summary, "\v"), summary);
+		assert(used < size);
+	}
+	snprintf(doc + used, size - used, "\v%s", program->epilogue);
+}
+
+static int run_command(const struct program *program, const struct command *command, int argc,
+		       char **argv, struct error *error)
+{
+	struct parse parse = {&command->argp, command->settings, error, .is_strict = true};
+	static char name[64];
+
+	snprintf(name, sizeof(name), "%s %s", program->name, command->name);
+	if (run_argp(&parse, name, argc, argv) < 0)
+		return EXIT_USAGE;
+
+	int result = command->run(command->settings, error);
+
+	return result < 0 ? EXIT_FAILURE : result;
+}
+
+int program_run(const struct program *program, int argc, char **argv, struct error *error)
+{
+	char doc[4 * KIB];
+	const struct argp argp = {program->options, locate_command, "COMMAND", .doc = doc};
+	int index = 0;
+
+	*error = (struct error){0};
+	describe_program(program, doc, sizeof(doc));
+	if (options_parse(&argp, program->name, argc, argv, &index, error) < 0)
+		return EXIT_USAGE;
+	for (const struct command *const *each = program->commands; *each; each++) {
+		if (strcmp(argv[index], (*each)->name) != 0)
+			continue;
+		memmove(argv + index, argv + index + 1, (argc - index) * sizeof(*argv));
+		return run_command(program, *each, argc - 1, argv, error);
+	}
+	error_set(error, -EINVAL, "unknown command \"%s\"; see `%s --help`", argv[index],
+		  program->name);
+	return EXIT_USAGE;
 }

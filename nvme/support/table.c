@@ -2,86 +2,97 @@
 #include "nvme/support/table.h"
 
 #include "nvme/support/log.h"
+#include "nvme/support/parse.h"
 
-#include <assert.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <libsmartcols/libsmartcols.h>
+#include <locale.h>
+#include <math.h>
 
-#define MAX_CELL 1024
+#define CELL_SIZE (2 * KIB)
+#define FULL_BAR "||||||||||||||||||||"
+#define BAR_WIDTH ((int)sizeof(FULL_BAR) - 1)
 
-static bool append_cell(struct table *table, const char *text)
+static const char *format_cell(enum column_kind kind, json_object *value, char cell[CELL_SIZE])
 {
-	if (table->cell_count == table->capacity) {
-		size_t capacity = 2 * table->capacity + TABLE_MAX_COLUMNS;
-		char **cells = reallocarray(table->cells, capacity, sizeof(*cells));
+	double number = json_object_get_double(value);
 
-		if (!cells)
+	if (!value)
+		return "-";
+	if (json_object_is_type(value, json_type_boolean))
+		return number ? "yes" : "no";
+	if (kind == COLUMN_SIZE)
+		return format_size(json_object_get_uint64(value), cell);
+	if (kind == COLUMN_BAR)
+		snprintf(cell, CELL_SIZE, "[%-*.*s]", BAR_WIDTH,
+			 (int)lround(fmin(fmax(number, 0), 1) * BAR_WIDTH), FULL_BAR);
+	else if (kind == COLUMN_PERCENT)
+		snprintf(cell, CELL_SIZE, "%.0f%%", 100 * number);
+	else if (kind == COLUMN_TENTHS)
+		snprintf(cell, CELL_SIZE, "%.1f", number);
+	else if (kind == COLUMN_NUMBER && json_object_is_type(value, json_type_double))
+		snprintf(cell, CELL_SIZE, "%.0f", number);
+	else
+		log_escape(cell, CELL_SIZE, json_object_get_string(value));
+	return *cell ? cell : "-";
+}
+
+static bool add_row(struct libscols_table *table, const struct column *columns, json_object *row)
+{
+	struct libscols_line *line = scols_table_new_line(table, NULL);
+	char cell[CELL_SIZE];
+
+	for (size_t i = 0; line && columns[i].heading; i++) {
+		json_object *value = json_get(row, columns[i].key);
+
+		if (columns[i].inner_key)
+			value = json_get(value, columns[i].inner_key);
+		if (scols_line_set_data(line, i, format_cell(columns[i].kind, value, cell)) < 0)
 			return false;
-		table->cells = cells;
-		table->capacity = capacity;
 	}
-
-	char *copy = strdup(text);
-
-	if (copy)
-		table->cells[table->cell_count++] = copy;
-	return copy;
+	return line;
 }
 
-void table_add(struct table *table, const char *format, ...)
+static bool fill_table(struct libscols_table *table, const struct column *columns,
+		       const json_object *rows)
 {
-	char text[MAX_CELL], escaped[2 * MAX_CELL];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	log_escape(escaped, sizeof(escaped), *text ? text : "-");
-	table->out_of_memory = table->out_of_memory || !append_cell(table, escaped);
+	for (const struct column *column = columns; column->heading; column++)
+		if (!scols_table_new_column(table, column->heading, 0,
+					    column->kind == COLUMN_TEXT ? 0 : SCOLS_FL_RIGHT))
+			return false;
+	for (size_t i = 0; i < json_count(rows); i++)
+		if (!add_row(table, columns, json_at(rows, i)))
+			return false;
+	return true;
 }
 
-static int character_count(const char *text)
+static bool print_table(struct libscols_table *table, FILE *stream, const char *indent)
 {
-	int count = 0;
+	/* The library measures text in the thread's locale, and ours is always UTF-8. */
+	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), previous = uselocale(utf8);
+	char line_break[16];
 
-	for (; *text; text++)
-		count += (*text & 0xc0) != 0x80; /* not a UTF-8 continuation */
-	return count;
-}
-
-static void write_row(const struct table *table, const char *const *row, const int *widths,
-		      FILE *stream, const char *indent)
-{
+	snprintf(line_break, sizeof(line_break), "\n%s", indent);
+	scols_table_set_line_separator(table, line_break);
+	scols_table_set_column_separator(table, "  ");
+	scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER); /* a row stays on one line */
+	scols_table_enable_noencoding(table, true);		 /* the cells are escaped already */
+	scols_table_set_stream(table, stream);
 	fputs(indent, stream);
-	for (size_t i = 0; table->headings[i]; i++) {
-		int slack = widths[i] - character_count(row[i]);
-		int before = table->right_aligned & 1U << i ? slack : 0;
-		int after = table->headings[i + 1] ? slack - before + 2 : 0;
 
-		fprintf(stream, "%*s%s%*s", before, "", row[i], after, "");
-	}
-	fputc('\n', stream);
+	int result = scols_print_table(table);
+
+	uselocale(previous);
+	if (utf8)
+		freelocale(utf8);
+	return result == 0;
 }
 
-void table_write(struct table *table, FILE *stream, const char *indent)
+void table_write(FILE *stream, const char *indent, const struct column *columns,
+		 const json_object *rows)
 {
-	int widths[TABLE_MAX_COLUMNS] = {0};
-	size_t columns = 0;
+	struct libscols_table *table = scols_new_table();
 
-	for (; columns < TABLE_MAX_COLUMNS && table->headings[columns]; columns++)
-		widths[columns] = character_count(table->headings[columns]);
-	assert(columns > 0 && !table->headings[columns]);
-	for (size_t i = 0; i < table->cell_count; i++)
-		widths[i % columns] = MAX(widths[i % columns], character_count(table->cells[i]));
-	write_row(table, table->headings, widths, stream, indent);
-	for (size_t i = 0; i + columns <= table->cell_count; i += columns)
-		write_row(table, (const char *const *)table->cells + i, widths, stream, indent);
-	if (table->out_of_memory)
-		log_error("out of memory: the table is incomplete");
-	for (size_t i = 0; i < table->cell_count; i++)
-		free(table->cells[i]);
-	free(table->cells);
-	*table = (struct table){.headings = table->headings, .right_aligned = table->right_aligned};
+	if (!table || !fill_table(table, columns, rows) || !print_table(table, stream, indent))
+		log_error("out of memory: a table is missing");
+	scols_unref_table(table);
 }

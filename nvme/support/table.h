@@ -1,29 +1,32 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Aligned columns for people. Cells are escaped as log lines are, so text from a host stays text.
- */
+/* Arrays of JSON objects as tables for people, laid out by libsmartcols. */
 #pragma once
 
-#include "nvmfx/util.h"
+#include "nvme/support/json.h"
 
 #include <stdio.h>
 
-#define TABLE_MAX_COLUMNS 16
-
-struct table {
-	const char *const *headings; /* NULL-ended */
-	unsigned right_aligned;	     /* a bit for each column */
-	char **cells;
-	size_t cell_count, capacity;
-	bool out_of_memory;
+/* All but text is aligned to the right. */
+enum column_kind {
+	COLUMN_TEXT,   /* a boolean is "yes" or "no" */
+	COLUMN_NUMBER, /* rounded to a whole number */
+	COLUMN_TENTHS,
+	COLUMN_SIZE,	/* bytes, as in "256 MiB" */
+	COLUMN_PERCENT, /* a fraction from 0 to 1 */
+	COLUMN_BAR,	/* such a fraction, drawn as a bar */
 };
 
-/* Adds the next cell, row by row, to a table that starts as {.headings = ...}. */
-void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2);
+struct column {
+	const char *heading; /* NULL ends the list */
+	enum column_kind kind;
+	const char *key;
+	const char *inner_key; /* if the value is inside an object under `key` */
+};
 
-/* Writes the table, with "-" for an empty cell, and frees the cells. */
-void table_write(struct table *table, FILE *stream, const char *indent);
-
-static inline void table_print(struct table *table, const char *indent)
-{
-	table_write(table, stdout, indent);
-}
+/*
+ * Writes a row for each object, with "-" for a value that is null, missing or empty. Cells are
+ * escaped as log lines are, so text from a host cannot control the terminal. Without rows, not even
+ * the headings appear.
+ */
+void table_write(FILE *stream, const char *indent, const struct column *columns,
+		 const json_object *rows);

@@ -38,6 +38,13 @@ def commands_of(prefix, program):
     return re.findall(r"^  ([a-z]+)  +[A-Z]", help_of(prefix, program), re.MULTILINE)
 
 
+def options_of(prefix, program, *command):
+    text = help_of(prefix, program, *command)
+    options = set(re.findall(r"^  (?:-\w, |    )(--[\w-]+)", text, re.MULTILINE))
+    assert {"--help", "--version"} <= options
+    return options
+
+
 def complete(prefix, program, *words):
     script = prefix / "share/bash-completion/completions" / program
     offered = run("bash", "-c", COMPLETE, "bash", script, prefix / "bin" / program, *words).stdout
@@ -106,11 +113,10 @@ def test_the_manual_holds_every_word_of_the_help(prefix, program):
 def test_completion_offers_commands_options_and_interfaces(prefix):
     for program in ("nvmfxd", "steerctl"):
         commands = commands_of(prefix, program)
-        assert commands and complete(prefix, program, "") == {*commands, "--version"}
+        assert commands
+        assert complete(prefix, program, "") == {*commands, *options_of(prefix, program)}
         for command in commands:
-            text = help_of(prefix, program, command)
-            options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.MULTILINE)
-            assert complete(prefix, program, command, "--") == set(options)
+            assert complete(prefix, program, command, "--") == options_of(prefix, program, command)
     assert complete(prefix, "nvmfxd", "start", "--empty", "--me") == {"--metrics"}
     assert complete(prefix, "nvmfxd", "start", "--config", "") == set()
     assert "lo" in complete(prefix, "nvmfxd", "start", "--iface", "l")

@@ -2,9 +2,8 @@
 /* Each command gathers a JSON document, from which its tables are drawn too. */
 #include "tools/nvmfxperf/inspect.h"
 
-#include "nvme/support/parse.h"
+#include "nvme/support/output.h"
 #include "nvme/support/table.h"
-#include "tools/nvmfxperf/output.h"
 #include "tools/nvmfxperf/session.h"
 
 #include <errno.h>
@@ -54,26 +53,25 @@ static json_object *describe_address(const struct nvmfx_address *address)
 	return object;
 }
 
-static void print_entries(const json_object *entries)
-{
-	static const char *const keys[] = {"trtype", "adrfam", "traddr", "trsvcid", "subnqn"};
-	static const char *const headings[] = {"TRTYPE",  "ADRFAM", "TRADDR",
-					       "TRSVCID", "SUBNQN", NULL};
-	struct table table = {.headings = headings};
-
-	for (size_t i = 0; i < json_count(entries); i++)
-		for (size_t column = 0; column < ARRAY_SIZE(keys); column++)
-			table_add(&table, "%s", json_get_text(json_at(entries, i), keys[column]));
-	table_print(&table, "");
-}
-
 static void print_log(json_object *document)
 {
-	print_entries(json_get(document, "subsystems"));
+	static const struct column columns[] = {
+		{"TRTYPE", COLUMN_TEXT, .key = "trtype"},
+		{"ADRFAM", COLUMN_TEXT, .key = "adrfam"},
+		{"TRADDR", COLUMN_TEXT, .key = "traddr"},
+		{"TRSVCID", COLUMN_TEXT, .key = "trsvcid"},
+		{"SUBNQN", COLUMN_TEXT, .key = "subnqn"},
+		{0},
+	};
+
+	if (json_count(json_get(document, "subsystems")))
+		table_write(stdout, "", columns, json_get(document, "subsystems"));
+	else
+		puts("no subsystems");
 	if (!json_count(json_get(document, "referrals")))
 		return;
 	puts("\nReferrals to other discovery services:");
-	print_entries(json_get(document, "referrals"));
+	table_write(stdout, "", columns, json_get(document, "referrals"));
 }
 
 static int add_entries(json_object *document, const struct nvmfx_address *address,
@@ -227,24 +225,15 @@ static int add_controller(json_object *controllers, const struct target *target,
 	return error->code;
 }
 
-static void print_namespaces(const json_object *namespaces)
-{
-	static const char *const keys[] = {"blocks", "block_size", "metadata_size", "uuid"};
-	static const char *const headings[] = {"NSID",	   "SIZE", "BLOCKS", "BLOCK SIZE",
-					       "METADATA", "UUID", NULL};
-	struct table table = {.headings = headings, .right_aligned = 0x1f};
-	char size[SIZE_TEXT_SIZE];
-
-	for (size_t i = 0; i < json_count(namespaces); i++) {
-		const json_object *ns = json_at(namespaces, i);
-
-		table_add(&table, "%s", json_get_text(ns, "nsid"));
-		table_add(&table, "%s", format_size(json_get_number(ns, "bytes"), size));
-		for (size_t column = 0; column < ARRAY_SIZE(keys); column++)
-			table_add(&table, "%s", json_get_text(ns, keys[column]));
-	}
-	table_print(&table, "  ");
-}
+static const struct column namespace_columns[] = {
+	{"NSID", COLUMN_NUMBER, .key = "nsid"},
+	{"SIZE", COLUMN_SIZE, .key = "bytes"},
+	{"BLOCKS", COLUMN_NUMBER, .key = "blocks"},
+	{"BLOCK SIZE", COLUMN_NUMBER, .key = "block_size"},
+	{"METADATA", COLUMN_NUMBER, .key = "metadata_size"},
+	{"UUID", COLUMN_TEXT, .key = "uuid"},
+	{0},
+};
 
 static void print_controllers(const json_object *controllers)
 {
@@ -255,7 +244,7 @@ static void print_controllers(const json_object *controllers)
 			putchar('\n');
 		json_object_object_foreach(controller, key, value) {
 			if (json_object_is_type(value, json_type_array))
-				print_namespaces(value);
+				table_write(stdout, "  ", namespace_columns, value);
 			else
 				printf("%-14s %s\n", key, json_object_get_string(value));
 		}

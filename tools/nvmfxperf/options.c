@@ -1,14 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The flags are spdk_nvme_perf's, in all of getopt's spellings, so getopt reads them. */
+/* The options are spdk_nvme_perf's, where it has them. As there, the last of two values wins. */
 #include "tools/nvmfxperf/options.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/support/options.h"
 #include "nvme/support/parse.h"
 #include "tools/nvmfxperf/ring.h"
 
 #include <errno.h>
-#include <getopt.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,55 +23,66 @@
 #define UNSET UINT32_MAX
 
 enum {
-	FLAG_VERIFY = UCHAR_MAX + 1,
-	FLAG_FORCE,
-	FLAG_DEVICE,
-	FLAG_USE_EVERY_CORE,
-	FLAG_PROGRESS,
-	FLAG_WORKING_SET,
-	FLAG_SEED,
-	FLAG_DISABLE_SQ_FLOW_CONTROL,
-	FLAG_TIMEOUT,
-	FLAG_RECONNECT,
-	FLAG_RECONNECT_DELAY,
-	FLAG_JSON,
-	FLAG_VERSION,
+	OPTION_VERIFY = OPTION_FIRST_KEY,
+	OPTION_FORCE,
+	OPTION_DEVICE,
+	OPTION_USE_EVERY_CORE,
+	OPTION_PROGRESS,
+	OPTION_WORKING_SET,
+	OPTION_SEED,
+	OPTION_DISABLE_SQ_FLOW_CONTROL,
+	OPTION_TIMEOUT,
+	OPTION_RECONNECT,
+	OPTION_RECONNECT_DELAY,
+	OPTION_JSON,
 };
 
-static const struct flag {
-	int key;
-	const char *name, *argument, *help;
-} flags[] = {
-	{'r', "transport", "STRING", "the target, as below; may be repeated"},
-	{FLAG_DEVICE, "device", "PATH",
-	 "a block device or file, through io_uring; may be repeated"},
-	{'q', "io-depth", "N", "I/Os in flight for each namespace and core [128]"},
-	{'o', "io-size", "SIZE", "bytes in each I/O; K, M and G are powers of 1024 [4K]"},
-	{'w', "io-pattern", "NAME", "read, write, randread, randwrite, rw or randrw [randread]"},
-	{'M', "rwmixread", "PERCENT", "the share of reads in rw and randrw [50]"},
-	{'t', "time", "SECONDS", "how long to run; fractions are allowed [5]"},
-	{'a', "warmup-time", "SECONDS", "how long to run first, without counting [0]"},
-	{'c', "core-mask", "CORES", "a hexadecimal mask (0x6) or a list ([1], 1-2) [not pinned]"},
-	{FLAG_USE_EVERY_CORE, "use-every-core", NULL, "load each namespace from all cores"},
-	{'P', "num-qpairs", "N", "connections that share each namespace and core's depth [1]"},
-	{'H', "enable-tcp-hdgst", NULL, "use header digests"},
-	{'I', "enable-tcp-ddgst", NULL, "use data digests"},
-	{'k', "keepalive", "MS", "the keep-alive timeout; 0 for none [10000]"},
-	{FLAG_VERIFY, "verify", NULL,
-	 "check the data; a read load checks what an earlier run wrote"},
-	{FLAG_FORCE, "force", NULL, "write even to a disk that holds a file system or partitions"},
-	{FLAG_WORKING_SET, "working-set", "SIZE",
-	 "bytes that each job uses [all; 64M with --verify]"},
-	{FLAG_SEED, "seed", "N", "fixes the offsets, the mix and the data [random]"},
-	{FLAG_DISABLE_SQ_FLOW_CONTROL, "disable-sq-flow-control", NULL,
-	 "let the target omit responses to reads"},
-	{FLAG_TIMEOUT, "timeout", "SECONDS", "fail if a command or connecting takes longer [30]"},
-	{FLAG_RECONNECT, "reconnect", "N", "attempts to replace a lost connection [0]"},
-	{FLAG_RECONNECT_DELAY, "reconnect-delay", "SECONDS", "the time between those attempts [1]"},
-	{FLAG_PROGRESS, "progress", NULL, "show progress even if standard error is no terminal"},
-	{FLAG_JSON, "json", NULL, "print the result as JSON"},
-	{FLAG_VERSION, "version", NULL, "print the version"},
-	{'h', "help", NULL, "print this text"},
+/* clang-format off */
+#define COMMON_OPTIONS \
+	{"transport", 'r', "STRING", .doc = "the target, as below; may be repeated"}, \
+	{"enable-tcp-hdgst", 'H', .doc = "use header digests"}, \
+	{"enable-tcp-ddgst", 'I', .doc = "use data digests"}, \
+	{"timeout", OPTION_TIMEOUT, "SECONDS", \
+	 .doc = "fail if a command or connecting takes longer [30]"}, \
+	{"json", OPTION_JSON, .doc = "print the result as JSON", .group = -1}
+/* clang-format on */
+
+static const struct argp_option inspect_options[] = {COMMON_OPTIONS, {0}};
+
+static const struct argp_option measure_options[] = {
+	{.doc = "The load:"},
+	{"io-depth", 'q', "N", .doc = "I/Os in flight for each namespace and core [128]"},
+	{"io-size", 'o', "SIZE", .doc = "bytes in each I/O; K, M and G are powers of 1024 [4K]"},
+	{"io-pattern", 'w', "NAME",
+	 .doc = "read, write, randread, randwrite, rw or randrw [randread]"},
+	{"rwmixread", 'M', "PERCENT", .doc = "the share of reads in rw and randrw [50]"},
+	{"time", 't', "SECONDS", .doc = "how long to run; fractions are allowed [5]"},
+	{"warmup-time", 'a', "SECONDS", .doc = "how long to run first, without counting [0]"},
+	{"core-mask", 'c', "CORES",
+	 .doc = "a hexadecimal mask (0x6) or a list ([1], 1-2) [not pinned]"},
+	{"use-every-core", OPTION_USE_EVERY_CORE, .doc = "load each namespace from all cores"},
+	{"verify", OPTION_VERIFY,
+	 .doc = "check the data; a read load checks what an earlier run wrote"},
+	{"force", OPTION_FORCE,
+	 .doc = "write even to a disk that holds a file system or partitions"},
+	{"working-set", OPTION_WORKING_SET, "SIZE",
+	 .doc = "bytes that each job uses [all; 64M with --verify]"},
+	{"seed", OPTION_SEED, "N", .doc = "fixes the offsets, the mix and the data [random]"},
+	{"progress", OPTION_PROGRESS, .doc = "show progress even if standard error is no terminal"},
+
+	{.doc = "The targets:"},
+	{"device", OPTION_DEVICE, "PATH",
+	 .doc = "a block device or file, through io_uring; may be repeated"},
+	{"num-qpairs", 'P', "N",
+	 .doc = "connections that share each namespace and core's depth [1]"},
+	{"keepalive", 'k', "MS", .doc = "the keep-alive timeout; 0 for none [10000]"},
+	{"disable-sq-flow-control", OPTION_DISABLE_SQ_FLOW_CONTROL,
+	 .doc = "let the target omit responses to reads"},
+	{"reconnect", OPTION_RECONNECT, "N", .doc = "attempts to replace a lost connection [0]"},
+	{"reconnect-delay", OPTION_RECONNECT_DELAY, "SECONDS",
+	 .doc = "the time between those attempts [1]"},
+	COMMON_OPTIONS,
+	{0},
 };
 
 static const struct pattern {
@@ -84,78 +94,30 @@ static const struct pattern {
 	{"randwrite", true, 0}, {"rw", false, UNSET},	 {"randrw", true, UNSET},
 };
 
-static const struct command_help {
-	const char *name, *summary;
-} commands[] = {
-	[COMMAND_IDENTIFY] = {"identify", "Describes controllers and their namespaces."},
-	[COMMAND_DISCOVER] = {"discover", "Lists the subsystems and referrals in a discovery log."},
-};
+#define IDENTIFY_SUMMARY "Describe controllers and their namespaces."
+#define DISCOVER_SUMMARY "List the subsystems and referrals in a discovery log."
+#define INSPECT_EXAMPLE(command)                                                                   \
+	"\vSTRING is as in nvmfxperf's own help. Example:\n"                                       \
+	"  nvmfxperf " command " -r 'trtype:TCP traddr:127.0.0.1'"
 
-static bool is_offered(const struct flag *flag, enum command command)
-{
-	static const int common_keys[] = {'r', 'H', 'I', FLAG_TIMEOUT, FLAG_JSON, 'h'};
-
-	for (size_t i = 0; i < ARRAY_SIZE(common_keys); i++)
-		if (flag->key == common_keys[i])
-			return true;
-	return command == COMMAND_MEASURE;
-}
-
-static bool has_letter(const struct flag *flag)
-{
-	return flag->key <= UCHAR_MAX;
-}
-
-static void print_flags(enum command command)
-{
-	for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
-		char name[64];
-
-		if (!is_offered(flag, command))
-			continue;
-		snprintf(name, sizeof(name), "--%s %s", flag->name,
-			 flag->argument ? flag->argument : "");
-		if (has_letter(flag))
-			printf("  -%c, %-26s %s\n", flag->key, name, flag->help);
-		else
-			printf("      %-26s %s\n", name, flag->help);
-	}
-}
-
-static void print_command_help(enum command command)
-{
-	printf("usage: nvmfxperf %s -r STRING [OPTION]...\n\n%s\n\n", commands[command].name,
-	       commands[command].summary);
-	print_flags(command);
-	printf("\nSTRING is as in nvmfxperf's own help. Example:\n"
-	       "  nvmfxperf %s -r 'trtype:TCP traddr:127.0.0.1'\n",
-	       commands[command].name);
-}
-
-void options_print_help(enum command command)
-{
-	if (command != COMMAND_MEASURE) {
-		print_command_help(command);
-		return;
-	}
-	puts("usage: nvmfxperf [COMMAND] -r STRING [OPTION]...\n\n"
-	     "Without a command, measures NVMe targets, drives or block devices. A load that\n"
-	     "writes destroys their data, so it refuses a disk with a signature.\n");
-	for (size_t i = COMMAND_IDENTIFY; i < ARRAY_SIZE(commands); i++)
-		printf("  %-30s %s\n", commands[i].name, commands[i].summary);
-	print_flags(command);
-	puts("\nSTRING: trtype:TCP|RDMA [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT]\n"
-	     "        [subnqn:NQN] [ns:ID] [hostnqn:NQN]\n"
-	     "    or: trtype:PCIe traddr:0000:01:00.0 [ns:ID]\n"
-	     "Without subnqn, every subsystem in the discovery log is used; without ns, every\n"
-	     "namespace.\n\n"
-	     "Examples:\n"
-	     "  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 128 -o 4K -w randread -t 10\n"
-	     "  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 1 -c '[1]' --json\n"
-	     "  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1 ns:1' -w randrw -M 70 -H -I --verify\n"
-	     "  nvmfxperf --device /dev/nvme0n1 -w randread -a 2 -t 10\n\n"
-	     "Exit status: 0; 1 after any error, mismatch or timeout; 2 for a wrong command line.");
-}
+static const char measure_help[] =
+	"Measure NVMe targets, drives or block devices. A load that writes destroys\n"
+	"their data, so it refuses a disk with a signature. Or, as the first argument:\n\n"
+	"  identify   " IDENTIFY_SUMMARY "\n"
+	"  discover   " DISCOVER_SUMMARY "\v"
+	"STRING is one of:\n"
+	"  trtype:TCP|RDMA [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT]\n"
+	"      [subnqn:NQN] [ns:ID] [hostnqn:NQN]\n"
+	"  trtype:PCIe traddr:0000:01:00.0 [ns:ID]\n"
+	"Without subnqn, every subsystem in the discovery log is used; without ns,\n"
+	"every namespace.\n\n"
+	"Examples:\n"
+	"  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 128 -o 4K -w randread -t 10\n"
+	"  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 1 -c '[1]' --json\n"
+	"  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1 ns:1' -w randrw -H -I --verify\n"
+	"  nvmfxperf --device /dev/nvme0n1 -w randread -a 2 -t 10\n\n"
+	"The exit status is 1 after any error, mismatch or timeout, and 2 for a wrong\n"
+	"command line.";
 
 static int parse_count(const char *text, uint32_t min, uint32_t max, uint32_t *count,
 		       struct error *error)
@@ -281,7 +243,7 @@ static int apply_value(struct options *options, int key, const char *text, struc
 		return parse_seconds(text, MIN_SECONDS, &options->duration, error);
 	case 'a':
 		return parse_seconds(text, 0, &options->warmup, error);
-	case FLAG_DEVICE:
+	case OPTION_DEVICE:
 		return add_device(options, text, error);
 	case 'c':
 		return parse_mask_or_list(options, text, error);
@@ -289,99 +251,91 @@ static int apply_value(struct options *options, int key, const char *text, struc
 		return parse_count(text, 1, UINT16_MAX, &options->queues_per_job, error);
 	case 'k':
 		return parse_count(text, 0, UINT32_MAX, &options->host.keep_alive_ms, error);
-	case FLAG_WORKING_SET:
+	case OPTION_WORKING_SET:
 		return parse_blocks(text, MAX_WORKING_SET, &options->working_set, error);
-	case FLAG_SEED:
+	case OPTION_SEED:
 		options->has_seed = true;
 		return parse_number(text, 0, UINT64_MAX, &options->seed, error);
-	case FLAG_TIMEOUT:
+	case OPTION_TIMEOUT:
 		return parse_milliseconds(text, &options->host.timeout_ms, error);
-	case FLAG_RECONNECT:
+	case OPTION_RECONNECT:
 		return parse_count(text, 0, UINT32_MAX, &options->host.reconnect_attempts, error);
-	case FLAG_RECONNECT_DELAY:
+	case OPTION_RECONNECT_DELAY:
 		return parse_milliseconds(text, &options->host.reconnect_delay_ms, error);
-	default:
+	case 'w':
 		options->pattern = text;
 		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
 	}
 }
 
-static void apply_switch(struct options *options, int key)
+/* NULL unless `key` is an option without a value. */
+static bool *find_switch(struct options *options, int key)
 {
-	options->host.header_digest |= key == 'H';
-	options->host.data_digest |= key == 'I';
-	options->host.disable_sq_flow_control |= key == FLAG_DISABLE_SQ_FLOW_CONTROL;
-	options->verify |= key == FLAG_VERIFY;
-	options->force |= key == FLAG_FORCE;
-	options->use_every_core |= key == FLAG_USE_EVERY_CORE;
-	options->progress |= key == FLAG_PROGRESS;
-	options->json |= key == FLAG_JSON;
-	options->wants_version |= key == FLAG_VERSION;
-	options->wants_help |= key == 'h';
-}
-
-static int apply_flag(struct options *options, int key, const char *word, struct error *error)
-{
-	const struct flag *flag = flags;
-
-	if (key == ':')
-		return error_set(error, -EINVAL, "%s needs a value; see --help", word);
-	if (key == '?' && optopt > 0 && optopt <= UCHAR_MAX && strncmp(word, "--", 2) != 0)
-		return error_set(error, -EINVAL, "unknown option -%c; see --help", optopt);
-	if (key == '?')
-		return error_set(error, -EINVAL, "unknown option %s; see --help", word);
-	while (flag->key != key)
-		flag++;
-	if (!is_offered(flag, options->command))
-		return error_set(error, -EINVAL, "%s takes no --%s; see its --help",
-				 commands[options->command].name, flag->name);
-	if (!flag->argument)
-		apply_switch(options, key);
-	else if (apply_value(options, key, optarg, error))
-		return has_letter(flag) ? error_prefix(error, "-%c", key)
-					: error_prefix(error, "--%s", flag->name);
-	return 0;
-}
-
-static enum command find_command(const char *word)
-{
-	for (size_t i = COMMAND_IDENTIFY; i < ARRAY_SIZE(commands); i++)
-		if (strcmp(word, commands[i].name) == 0)
-			return i;
-	return COMMAND_MEASURE;
-}
-
-static int read_flags(struct options *options, int argc, char **argv, struct error *error)
-{
-	struct option long_options[ARRAY_SIZE(flags) + 1] = {0};
-	char letters[2 * ARRAY_SIZE(flags) + 2] = ":";
-	size_t length = 1;
-	int key;
-
-	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
-		long_options[i] =
-			(struct option){flags[i].name, !!flags[i].argument, NULL, flags[i].key};
-		if (has_letter(&flags[i])) {
-			letters[length++] = (char)flags[i].key;
-			if (flags[i].argument)
-				letters[length++] = ':';
-		}
+	switch (key) {
+	case 'H':
+		return &options->host.header_digest;
+	case 'I':
+		return &options->host.data_digest;
+	case OPTION_DISABLE_SQ_FLOW_CONTROL:
+		return &options->host.disable_sq_flow_control;
+	case OPTION_VERIFY:
+		return &options->verify;
+	case OPTION_FORCE:
+		return &options->force;
+	case OPTION_USE_EVERY_CORE:
+		return &options->use_every_core;
+	case OPTION_PROGRESS:
+		return &options->progress;
+	case OPTION_JSON:
+		return &options->json;
+	default:
+		return NULL;
 	}
-	while ((key = getopt_long(argc, argv, letters, long_options, NULL)) != -1)
-		if (apply_flag(options, key, argv[optind - 1], error))
-			return error->code;
-	if (optind < argc && argv[optind][0] == '/')
-		return error_set(error, -EINVAL,
-				 "unexpected argument \"%s\"; put --device before a path",
-				 argv[optind]);
-	if (optind < argc && find_command(argv[optind]) != COMMAND_MEASURE)
-		return error_set(error, -EINVAL, "\"%s\" must be the first argument", argv[optind]);
-	if (optind < argc)
-		return error_set(error, -EINVAL,
-				 "unexpected argument \"%s\"; put quotes around -r's whole string",
-				 argv[optind]);
+}
+
+static enum perf_command find_command(const char *word)
+{
+	if (strcmp(word, "identify") == 0)
+		return COMMAND_IDENTIFY;
+	return strcmp(word, "discover") == 0 ? COMMAND_DISCOVER : COMMAND_MEASURE;
+}
+
+static int refuse_argument(const char *word, struct error *error)
+{
+	if (find_command(word) != COMMAND_MEASURE)
+		return error_set(error, -EINVAL, "\"%s\" must be the first argument", word);
+	return error_set(error, -EINVAL, "unexpected argument \"%s\"; %s", word,
+			 word[0] == '/' ? "put --device before a path"
+					: "put quotes around -r's whole string");
+}
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	bool *flag = find_switch(state->input, key);
+
+	if (key == ARGP_KEY_ARG)
+		return refuse_argument(value, option_error(state));
+	if (!flag)
+		return apply_value(state->input, key, value, option_error(state));
+	*flag = true;
 	return 0;
 }
+
+static const struct {
+	const char *name;
+	struct argp argp;
+} commands[] = {
+	[COMMAND_MEASURE] = {"nvmfxperf",
+			     {measure_options, parse_option, "-r STRING", .doc = measure_help}},
+	[COMMAND_IDENTIFY] = {"nvmfxperf identify",
+			      {inspect_options, parse_option, "-r STRING",
+			       .doc = IDENTIFY_SUMMARY INSPECT_EXAMPLE("identify")}},
+	[COMMAND_DISCOVER] = {"nvmfxperf discover",
+			      {inspect_options, parse_option, "-r STRING",
+			       .doc = DISCOVER_SUMMARY INSPECT_EXAMPLE("discover")}},
+};
 
 /* As in spdk_nvme_perf, -M means nothing to a pattern that is not mixed. */
 static int apply_pattern(struct options *options, struct error *error)
@@ -441,12 +395,9 @@ int options_read(struct options *options, int argc, char **argv, struct error *e
 
 	int skipped = options->command != COMMAND_MEASURE;
 
-	if (read_flags(options, argc - skipped, argv + skipped, error) ||
-	    apply_pattern(options, error))
-		return error->code;
-	if (options->wants_help || options->wants_version)
-		return 0;
-	if (check_targets(options, error))
+	if (options_parse(&commands[options->command].argp, commands[options->command].name,
+			  argc - skipped, argv + skipped, options, error) ||
+	    apply_pattern(options, error) || check_targets(options, error))
 		return error->code;
 	if (options->working_set && options->working_set < options->io_size)
 		return error_set(error, -EINVAL, "--working-set is less than one I/O; raise it");

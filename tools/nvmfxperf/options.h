@@ -8,14 +8,14 @@
 
 #define MAX_ADDRESSES 64
 
-enum command {
+enum perf_command {
 	COMMAND_MEASURE,
 	COMMAND_IDENTIFY,
 	COMMAND_DISCOVER,
 };
 
 struct options {
-	enum command command;
+	enum perf_command command;
 	struct nvmfx_address addresses[MAX_ADDRESSES];
 	unsigned address_count;
 	const char *devices[MAX_ADDRESSES];
@@ -34,7 +34,6 @@ struct options {
 	unsigned core_count; /* 0: one thread, not pinned */
 	bool use_every_core, verify, force, json, progress;
 	bool has_seed;
-	bool wants_help, wants_version;
 };
 
 static inline bool load_writes(const struct options *options)
@@ -42,5 +41,5 @@ static inline bool load_writes(const struct options *options)
 	return options->read_percent < 100;
 }
 
+/* Exits after --help or --version. */
 int options_read(struct options *options, int argc, char **argv, struct error *error);
-void options_print_help(enum command command);

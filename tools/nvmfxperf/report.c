@@ -3,8 +3,8 @@
 #include "tools/nvmfxperf/report.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/support/output.h"
 #include "nvme/support/table.h"
-#include "tools/nvmfxperf/output.h"
 
 #include <inttypes.h>
 
@@ -61,51 +61,36 @@ static double cpu_microseconds_per_io(const struct tally *tally, struct cpu_time
 	return ratio(cpu.user + cpu.system, tally->latency.count) / MICROSECOND;
 }
 
-static void add_cells(struct table *table, const struct options *options,
-		      const struct result *result, const struct tally *tally)
+static const struct column namespace_columns[] = {
+	{"TARGET", COLUMN_TEXT, .key = "target"},
+	{"NSID", COLUMN_NUMBER, .key = "nsid"},
+	{"IOPS", COLUMN_NUMBER, .key = "iops"},
+	{"MiB/s", COLUMN_TENTHS, .key = "mib_per_second"},
+	{"MEAN us", COLUMN_TENTHS, "latency_us", "mean"},
+	{"P99 us", COLUMN_TENTHS, "latency_us", "p99"},
+	{0},
+};
+
+static const struct column core_columns[] = {
+	{"CORE", COLUMN_NUMBER, .key = "core"},
+	{"IOPS", COLUMN_NUMBER, .key = "iops"},
+	{"MiB/s", COLUMN_TENTHS, .key = "mib_per_second"},
+	{"MEAN us", COLUMN_TENTHS, "latency_us", "mean"},
+	{"P99 us", COLUMN_TENTHS, "latency_us", "p99"},
+	{"BUSY", COLUMN_PERCENT, "cpu", "cores"},
+	{0},
+};
+
+/* A single row would only repeat the totals. */
+static void print_breakdown(const struct column *columns, const json_object *rows)
 {
-	table_add(table, "%.0f", iops(result, tally));
-	table_add(table, "%.1f", mib_per_second(options, result, tally));
-	table_add(table, "%.1f", mean_microseconds(&tally->latency));
-	table_add(table, "%.1f", microseconds_at(&tally->latency, 99));
-}
-
-static void print_namespaces(const struct options *options, const struct result *result)
-{
-	static const char *const headings[] = {"TARGET",  "NSID",   "IOPS", "MiB/s",
-					       "MEAN us", "P99 us", NULL};
-	struct table table = {.headings = headings, .right_aligned = ~1U};
-
-	for (size_t i = 0; i < result->namespace_count; i++) {
-		const struct namespace_result *ns = &result->namespaces[i];
-
-		table_add(&table, "%s", ns->target);
-		if (ns->nsid)
-			table_add(&table, "%u", ns->nsid);
-		else
-			table_add(&table, "-");
-		add_cells(&table, options, result, &ns->tally);
-	}
+	if (json_count(rows) < 2)
+		return;
 	putchar('\n');
-	table_print(&table, "");
+	table_write(stdout, "", columns, rows);
 }
 
-static void print_cores(const struct options *options, const struct result *result)
-{
-	static const char *const headings[] = {"CORE",	 "IOPS", "MiB/s", "MEAN us",
-					       "P99 us", "BUSY", NULL};
-	struct table table = {.headings = headings, .right_aligned = ~0U};
-
-	for (size_t i = 0; i < result->core_count; i++) {
-		table_add(&table, "%u", options->cores[i]);
-		add_cells(&table, options, result, &result->cores[i].tally);
-		table_add(&table, "%.0f%%", 100 * cores_used(result, result->cores[i].cpu));
-	}
-	putchar('\n');
-	table_print(&table, "");
-}
-
-static void print_text(const struct options *options, const struct result *result)
+static void print_totals(const struct options *options, const struct result *result)
 {
 	const struct tally *tally = &result->tally;
 
@@ -127,10 +112,6 @@ static void print_text(const struct options *options, const struct result *resul
 	if (options->verify)
 		printf("verified    %" PRIu64 " blocks\n", tally->verified_blocks);
 	printf("errors      %" PRIu64 "\n", tally->errors);
-	if (result->namespace_count > 1)
-		print_namespaces(options, result);
-	if (result->core_count > 1)
-		print_cores(options, result);
 }
 
 static void set_real(json_object *object, const char *name, double value)
@@ -196,7 +177,7 @@ static void set_parts(json_object *report, const struct options *options,
 	}
 }
 
-static void print_json(const struct options *options, const struct result *result)
+void report_print(const struct options *options, const struct result *result)
 {
 	json_object *report = json_object_new_object();
 
@@ -212,11 +193,12 @@ static void print_json(const struct options *options, const struct result *resul
 		output_set_escaped(report, "first_error", result->error.text);
 	set_cpu(report, result, &result->tally, total_cpu(result));
 	set_parts(report, options, result);
-	output_print_json(report);
+	if (options->json) {
+		output_print_json(report);
+	} else {
+		print_totals(options, result);
+		print_breakdown(namespace_columns, json_get(report, "namespaces"));
+		print_breakdown(core_columns, json_get(report, "cores"));
+	}
 	json_object_put(report);
-}
-
-void report_print(const struct options *options, const struct result *result)
-{
-	(options->json ? print_json : print_text)(options, result);
 }

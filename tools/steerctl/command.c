@@ -1,11 +1,32 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tools/steerctl/command.h"
 
+#include "nvme/support/output.h"
+#include "nvme/support/parse.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-const struct option_spec common_options[] = {JSON_OPTION, RPC_SOCKET_OPTION, {0}};
+const struct argp_option common_options[] = {COMMON_OPTIONS, {0}};
+
+error_t parse_common_option(int key, char *value, struct argp_state *state)
+{
+	struct arguments *arguments = state->input;
+
+	switch (key) {
+	case OPTION_JSON:
+		arguments->json = true;
+		return 0;
+	case OPTION_RPC_SOCKET:
+		arguments->rpc_socket = value;
+		return 0;
+	case OPTION_CORE:
+		return parse_number(value, 0, INT32_MAX, &arguments->core, option_error(state));
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
 
 /* Scripts need SPDK's words for a code, but "No such file" misleads a person who named a flow. */
 static void drop_errno_words(struct error *error)
@@ -41,18 +62,11 @@ int command_call(const struct arguments *arguments, const char *method, json_obj
 		return status;
 	}
 	if (arguments->json)
-		print_json(result);
+		output_print_json(result);
 	else
 		print(arguments, result);
 	json_object_put(result);
 	return 0;
-}
-
-void print_json(json_object *value)
-{
-	puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY |
-							   JSON_C_TO_STRING_SPACED |
-							   JSON_C_TO_STRING_NOSLASHESCAPE));
 }
 
 void print_moved(json_object *result)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `steerctl cores`. */
-#include "tools/steerctl/columns.h"
+#include "nvme/support/table.h"
 #include "tools/steerctl/command.h"
 
 static const struct column columns[] = {
@@ -19,23 +19,23 @@ static const struct column columns[] = {
 static void print(const struct arguments *arguments, json_object *cores)
 {
 	(void)arguments;
-	columns_write(columns, cores, stdout);
+	table_write(stdout, "", columns, cores);
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *arguments, struct error *error)
 {
 	return command_call(arguments, "nvmfx_get_cores", NULL, print, error);
 }
 
 const struct command cores_command = {
 	.name = "cores",
-	.spec = {.usage = "steerctl cores",
-		 .summary = "List the workers, with their load and latency.",
-		 .options = common_options,
-		 .epilogue = "Rates are over about the last second. Latency is the time inside the "
-			     "target.\n\n"
-			     "Examples:\n"
-			     "  steerctl cores\n"
-			     "  steerctl cores --json | jq 'map(.iops) | add'"},
+	.argp = {common_options, parse_common_option,
+		 .doc = "List the workers, with their load and latency.\v"
+			"Rates are over about the last second. Latency is the time inside the "
+			"target.\n\n"
+			"Examples:\n"
+			"  steerctl cores\n"
+			"  steerctl cores --json | jq 'map(.iops) | add'"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

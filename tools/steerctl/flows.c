@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `steerctl flows`. */
-#include "tools/steerctl/columns.h"
+#include "nvme/support/table.h"
 #include "tools/steerctl/command.h"
 
 /* The long texts come last, so that a narrow terminal keeps the figures together. */
@@ -25,25 +25,24 @@ static void print(const struct arguments *arguments, json_object *flows)
 {
 	(void)arguments;
 	if (json_count(flows))
-		columns_write(columns, flows, stdout);
+		table_write(stdout, "", columns, flows);
 	else
 		puts("no host is connected");
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *arguments, struct error *error)
 {
 	return command_call(arguments, "nvmfx_get_flows", NULL, print, error);
 }
 
 const struct command flows_command = {
 	.name = "flows",
-	.spec = {.usage = "steerctl flows",
-		 .summary = "List the queues, with the core and the path of each.",
-		 .options = common_options,
-		 .epilogue =
-			 "Admin queues (QID 0) have no core: the control thread serves them.\n\n"
-			 "Examples:\n"
-			 "  steerctl flows\n"
-			 "  steerctl flows --json | jq '.[] | select(.path == \"socket\")'"},
+	.argp = {common_options, parse_common_option,
+		 .doc = "List the queues, with the core and the path of each.\v"
+			"Admin queues (QID 0) have no core: the control thread serves them.\n\n"
+			"Examples:\n"
+			"  steerctl flows\n"
+			"  steerctl flows --json | jq '.[] | select(.path == \"socket\")'"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

@@ -7,27 +7,31 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static const struct option_spec options[] = {
-	{"id", "ID", "the flow, as `steerctl flows` lists it", .positional = true,
-	 OPTION_NUMBER(struct arguments, flow, 0, INT64_MAX)},
-	{"core", "N", "move it to the worker on this core", CORE_VALUE},
-	{"path", "PATH", "move it to the xdp or the socket path",
-	 OPTION_TEXT(struct arguments, path)},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option options[] = {
+	{"ID", .flags = OPTION_DOC, .doc = "the flow, as `steerctl flows` lists it"},
+	{"core", OPTION_CORE, "N", .doc = "move it to the worker on this core"},
+	{"path", OPTION_PATH, "PATH", .doc = "move it to the xdp or the socket path"},
+	COMMON_OPTIONS,
 	{0},
 };
 
-static int check(const struct arguments *arguments, struct error *error)
+static error_t parse_option(int key, char *value, struct argp_state *state)
 {
 	static const char *const paths[] = {"xdp", "socket", NULL};
+	struct arguments *arguments = state->input;
+	struct error *error = option_error(state);
 
-	if (arguments->core == NO_CORE && !arguments->path)
-		return error_set(error, -EINVAL,
-				 "where to is missing; give --core N, --path xdp|socket or both");
-	if (arguments->path && parse_choice(arguments->path, paths, error) < 0)
-		return error_prefix(error, "--path");
-	return 0;
+	if (key == ARGP_KEY_ARG && state->arg_num == 0)
+		return parse_number(value, 0, INT64_MAX, &arguments->flow, error);
+	if (key == OPTION_PATH) {
+		arguments->path = value;
+		return parse_choice(value, paths, error) < 0 ? error->code : 0;
+	}
+	if (key == ARGP_KEY_END && arguments->core == NO_CORE && !arguments->path)
+		return error_set(
+			error, -EINVAL,
+			"the destination is missing; give --core N, --path xdp|socket or both");
+	return parse_common_option(key, value, state);
 }
 
 static void print(const struct arguments *arguments, json_object *result)
@@ -41,8 +45,9 @@ static void print(const struct arguments *arguments, json_object *result)
 	putchar('\n');
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *input, struct error *error)
 {
+	const struct arguments *arguments = input;
 	json_object *params = json_object_new_object();
 
 	json_set_number(params, "id", arguments->flow);
@@ -55,16 +60,14 @@ static int run(const struct arguments *arguments, struct error *error)
 
 const struct command move_command = {
 	.name = "move",
-	.spec = {.usage = "steerctl move",
-		 .summary = "Move a running queue to another core or path.",
-		 .options = options,
-		 .epilogue =
-			 "It returns when the move is done. If it fails, the flow stays where it "
-			 "was.\n\n"
-			 "Examples:\n"
-			 "  steerctl move 7 --core 3\n"
-			 "  steerctl move 7 --path socket\n"
-			 "  steerctl move 7 --core 2 --path xdp"},
-	.check = check,
+	.argp = {options, parse_option, "ID",
+		 .doc = "Move a running queue to another core or path.\v"
+			"It returns when the move is done. If it fails, the flow stays where it "
+			"was.\n\n"
+			"Examples:\n"
+			"  steerctl move 7 --core 3\n"
+			"  steerctl move 7 --path socket\n"
+			"  steerctl move 7 --core 2 --path xdp"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

@@ -1,32 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `steerctl pin` and `steerctl unpin`. */
-#include "tools/steerctl/columns.h"
+#include "nvme/support/table.h"
 #include "tools/steerctl/command.h"
 
 #include <errno.h>
 #include <inttypes.h>
 
-#define MATCH_HELP "host=NQN, subsystem=NQN, address=ADDR[/PREFIX], or a bare NQN or ADDR[/PREFIX]"
-
-static const struct option_spec pin_options[] = {
-	{"match", "MATCH", MATCH_HELP, .positional = true, .optional = true,
-	 OPTION_TEXT(struct arguments, match)},
-	{"core", "N", "the core that serves what matches", CORE_VALUE},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option pin_options[] = {
+	{"MATCH", .flags = OPTION_DOC,
+	 .doc = "host=NQN, subsystem=NQN, address=ADDR[/PREFIX], or a bare NQN or ADDR[/PREFIX]"},
+	{"core", OPTION_CORE, "N", .doc = "the core that serves what matches"},
+	COMMON_OPTIONS,
 	{0},
 };
 
-static const struct option_spec unpin_options[] = {
-	{"match", "MATCH", "a rule, as `steerctl pin` lists it", .positional = true,
-	 OPTION_TEXT(struct arguments, match)},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option unpin_options[] = {
+	{"MATCH", .flags = OPTION_DOC, .doc = "a rule, as `steerctl pin` lists it"},
+	COMMON_OPTIONS,
 	{0},
 };
 
-static int check_pin(const struct arguments *arguments, struct error *error)
+static error_t parse_match(int key, char *value, struct argp_state *state)
 {
+	struct arguments *arguments = state->input;
+
+	if (key != ARGP_KEY_ARG || state->arg_num > 0)
+		return parse_common_option(key, value, state);
+	arguments->match = value;
+	return 0;
+}
+
+static error_t parse_pin(int key, char *value, struct argp_state *state)
+{
+	const struct arguments *arguments = state->input;
+	struct error *error = option_error(state);
+
+	if (key != ARGP_KEY_END)
+		return parse_match(key, value, state);
 	if (arguments->match && arguments->core == NO_CORE)
 		return error_set(error, -EINVAL, "--core is missing; write `pin MATCH --core N`");
 	if (!arguments->match && arguments->core != NO_CORE)
@@ -46,7 +56,7 @@ static void print_rules(const struct arguments *arguments, json_object *policy)
 
 	(void)arguments;
 	if (json_count(pins))
-		columns_write(columns, pins, stdout);
+		table_write(stdout, "", columns, pins);
 	else
 		puts("nothing is pinned");
 }
@@ -71,8 +81,10 @@ static json_object *match_params(const struct arguments *arguments)
 	return params;
 }
 
-static int pin(const struct arguments *arguments, struct error *error)
+static int pin(void *input, struct error *error)
 {
+	const struct arguments *arguments = input;
+
 	if (!arguments->match)
 		return command_call(arguments, "nvmfx_get_policy", NULL, print_rules, error);
 
@@ -82,7 +94,7 @@ static int pin(const struct arguments *arguments, struct error *error)
 	return command_call(arguments, "nvmfx_pin", params, print_pinned, error);
 }
 
-static int unpin(const struct arguments *arguments, struct error *error)
+static int unpin(void *arguments, struct error *error)
 {
 	return command_call(arguments, "nvmfx_unpin", match_params(arguments), print_unpinned,
 			    error);
@@ -90,26 +102,24 @@ static int unpin(const struct arguments *arguments, struct error *error)
 
 const struct command pin_command = {
 	.name = "pin",
-	.spec = {.usage = "steerctl pin",
-		 .summary = "Keep matching queues on a core, now and later; or list the rules.",
-		 .options = pin_options,
-		 .epilogue = "A host's rule outranks a subsystem's, which outranks an address's. "
-			     "Among\n"
-			     "addresses, which are the hosts', the longest prefix wins.\n\n"
-			     "Examples:\n"
-			     "  steerctl pin host=nqn.2014-08.org.example:db1 --core 3\n"
-			     "  steerctl pin 192.0.2.0/24 --core 2\n"
-			     "  steerctl pin"},
-	.check = check_pin,
+	.argp = {pin_options, parse_pin, "[MATCH]",
+		 .doc = "Keep matching queues on a core, now and later; or list the rules.\v"
+			"A host's rule outranks a subsystem's, which outranks an address's. Among\n"
+			"addresses, which are the hosts', the longest prefix wins.\n\n"
+			"Examples:\n"
+			"  steerctl pin host=nqn.2014-08.org.example:db1 --core 3\n"
+			"  steerctl pin 192.0.2.0/24 --core 2\n"
+			"  steerctl pin"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = pin,
 };
 
 const struct command unpin_command = {
 	.name = "unpin",
-	.spec = {.usage = "steerctl unpin",
-		 .summary = "Remove a pin rule.",
-		 .options = unpin_options,
-		 .epilogue = "Examples:\n"
-			     "  steerctl unpin 192.0.2.0/24"},
+	.argp = {unpin_options, parse_match, "MATCH",
+		 .doc = "Remove a pin rule.\v"
+			"Examples:\n"
+			"  steerctl unpin 192.0.2.0/24"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = unpin,
 };

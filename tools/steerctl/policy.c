@@ -5,13 +5,21 @@
 
 #include <stdio.h>
 
-static const struct option_spec options[] = {
-	{"name", "NAME", "one of the policies below", .positional = true, .optional = true,
-	 OPTION_TEXT(struct arguments, policy)},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option options[] = {
+	{"NAME", .flags = OPTION_DOC, .doc = "one of the policies below"},
+	COMMON_OPTIONS,
 	{0},
 };
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct arguments *arguments = state->input;
+
+	if (key != ARGP_KEY_ARG || state->arg_num > 0)
+		return parse_common_option(key, value, state);
+	arguments->policy = value;
+	return 0;
+}
 
 static void print(const struct arguments *arguments, json_object *result)
 {
@@ -21,8 +29,10 @@ static void print(const struct arguments *arguments, json_object *result)
 	printf("%s%s\n", arguments->policy ? "the policy is now " : "", name);
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *input, struct error *error)
 {
+	const struct arguments *arguments = input;
+
 	if (!arguments->policy)
 		return command_call(arguments, "nvmfx_get_policy", NULL, print, error);
 
@@ -34,19 +44,16 @@ static int run(const struct arguments *arguments, struct error *error)
 
 const struct command policy_command = {
 	.name = "policy",
-	.spec = {.usage = "steerctl policy",
-		 .summary = "Choose how queues are given to cores, or show the choice.",
-		 .options = options,
-		 .epilogue =
-			 "Policies:\n"
-			 "  locality      the worker of the arrival queue, unless it is "
-			 "overloaded\n"
-			 "  least-loaded  the worker with the least to do\n"
-			 "  round-robin   each worker in turn\n"
-			 "  dynamic       few workers at low load, more as it rises; moves running "
-			 "queues\n\n"
-			 "Examples:\n"
-			 "  steerctl policy dynamic\n"
-			 "  steerctl policy"},
+	.argp = {options, parse_option, "[NAME]",
+		 .doc = "Choose how queues are given to cores, or show the choice.\v"
+			"Policies:\n"
+			"  locality      the worker of the arrival queue, unless it is overloaded\n"
+			"  least-loaded  the worker with the least to do\n"
+			"  round-robin   each worker in turn\n"
+			"  dynamic       more workers as the load rises; moves running queues\n\n"
+			"Examples:\n"
+			"  steerctl policy dynamic\n"
+			"  steerctl policy"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

@@ -8,18 +8,18 @@ static void print(const struct arguments *arguments, json_object *result)
 	print_moved(result);
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *arguments, struct error *error)
 {
 	return command_call(arguments, "nvmfx_rebalance", NULL, print, error);
 }
 
 const struct command rebalance_command = {
 	.name = "rebalance",
-	.spec = {.usage = "steerctl rebalance",
-		 .summary = "Even out load and queues over the cores, once.",
-		 .options = common_options,
-		 .epilogue = "Pinned queues stay. Those that `move` placed may go elsewhere.\n\n"
-			     "Examples:\n"
-			     "  steerctl rebalance"},
+	.argp = {common_options, parse_common_option,
+		 .doc = "Even out load and queues over the cores, once.\v"
+			"Pinned queues stay. Those that `move` placed may go elsewhere.\n\n"
+			"Examples:\n"
+			"  steerctl rebalance"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

@@ -1,27 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `steerctl rpc`. */
+#include "nvme/support/output.h"
 #include "tools/steerctl/command.h"
 
 #include <errno.h>
 #include <string.h>
 
-static const struct option_spec options[] = {
-	{"method", "METHOD", "its name; rpc_get_methods lists them all", .positional = true,
-	 OPTION_TEXT(struct arguments, method)},
-	{"params", "JSON", "its parameters, as an object", .positional = true, .optional = true,
-	 OPTION_TEXT(struct arguments, params)},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option options[] = {
+	COMMON_OPTIONS,
+	{"METHOD", .flags = OPTION_DOC, .doc = "its name; rpc_get_methods lists them all"},
+	{"JSON", .flags = OPTION_DOC, .doc = "its parameters, as an object", .group = 1},
 	{0},
 };
 
-/* `*params` is NULL if `text` is. */
 static int parse_params(const char *text, json_object **params, struct error *error)
 {
-	*params = NULL;
-	if (!text)
-		return 0;
-
 	json_tokener *parser = json_tokener_new();
 
 	if (!parser)
@@ -42,39 +35,39 @@ static int parse_params(const char *text, json_object **params, struct error *er
 			 fault ? ": " : "", fault ? json_tokener_error_desc(fault) : "");
 }
 
-static int check(const struct arguments *arguments, struct error *error)
+static error_t parse_option(int key, char *value, struct argp_state *state)
 {
-	json_object *params;
-	int result = parse_params(arguments->params, &params, error);
+	struct arguments *arguments = state->input;
 
-	json_object_put(params);
-	return result;
+	if (key != ARGP_KEY_ARG || state->arg_num > 1)
+		return parse_common_option(key, value, state);
+	if (state->arg_num == 1)
+		return parse_params(value, &arguments->params, option_error(state));
+	arguments->method = value;
+	return 0;
 }
 
 static void print(const struct arguments *arguments, json_object *result)
 {
 	(void)arguments;
-	print_json(result);
+	output_print_json(result);
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *input, struct error *error)
 {
-	json_object *params;
+	const struct arguments *arguments = input;
 
-	if (parse_params(arguments->params, &params, error) < 0)
-		return error->code;
-	return command_call(arguments, arguments->method, params, print, error);
+	return command_call(arguments, arguments->method, arguments->params, print, error);
 }
 
 const struct command rpc_command = {
 	.name = "rpc",
-	.spec = {.usage = "steerctl rpc",
-		 .summary = "Call any JSON-RPC method and print its result.",
-		 .options = options,
-		 .epilogue = "Examples:\n"
-			     "  steerctl rpc nvmf_get_subsystems\n"
-			     "  steerctl rpc bdev_malloc_create '{\"num_blocks\": 2048, "
-			     "\"block_size\": 512}'"},
-	.check = check,
+	.argp = {options, parse_option, "METHOD [JSON]",
+		 .doc = "Call any JSON-RPC method and print its result.\v"
+			"Examples:\n"
+			"  steerctl rpc nvmf_get_subsystems\n"
+			"  steerctl rpc bdev_malloc_create '{\"num_blocks\": 2048, \"block_size\": "
+			"512}'"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

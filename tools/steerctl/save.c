@@ -14,15 +14,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const struct option_spec options[] = {
-	{"file", "FILE", "the file to make or replace", .positional = true,
-	 OPTION_TEXT(struct arguments, file)},
-	{"force", NULL, "replace a configuration that has things which the daemon lacks",
-	 OPTION_FLAG(struct arguments, force)},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option options[] = {
+	{"FILE", .flags = OPTION_DOC, .doc = "the file to make or replace"},
+	{"force", OPTION_FORCE,
+	 .doc = "replace a configuration that has things which the daemon lacks"},
+	COMMON_OPTIONS,
 	{0},
 };
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct arguments *arguments = state->input;
+
+	if (key == ARGP_KEY_ARG && state->arg_num == 0)
+		arguments->file = value;
+	else if (key == OPTION_FORCE)
+		arguments->force = true;
+	else
+		return parse_common_option(key, value, state);
+	return 0;
+}
 
 static bool is_same_file(const char *one, const char *other)
 {
@@ -84,9 +95,7 @@ static int fetch(const struct arguments *arguments, const struct old_config *old
 static int write_config(struct old_config *old, json_object *config, struct error *error)
 {
 	const char *path = old->name;
-	const char *json = json_object_to_json_string_ext(
-		config,
-		JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+	const char *json = json_object_to_json_string_ext(config, JSON_FOR_PEOPLE);
 	char *text;
 	int length = json ? asprintf(&text, "%s\n", json) : -1;
 
@@ -144,8 +153,9 @@ static void print_summary(const struct arguments *arguments, const struct old_co
 		puts("note: a RAM disk's data is not saved; it comes back empty");
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *input, struct error *error)
 {
+	const struct arguments *arguments = input;
 	json_object *config = NULL;
 	struct old_config old;
 	int result = old_config_read(&old, arguments->file, error);
@@ -163,12 +173,12 @@ static int run(const struct arguments *arguments, struct error *error)
 
 const struct command save_command = {
 	.name = "save",
-	.spec = {.usage = "steerctl save",
-		 .summary = "Write the running configuration to a file.",
-		 .options = options,
-		 .epilogue = "`nvmfxd start --config FILE` then gives hosts the same identities.\n"
-			     "Only a configuration is replaced, and it is kept as FILE.~N~.\n\n"
-			     "Examples:\n"
-			     "  steerctl save " CONFIG_DEFAULT_PATH},
+	.argp = {options, parse_option, "FILE",
+		 .doc = "Write the running configuration to a file.\v"
+			"`nvmfxd start --config FILE` then gives hosts the same identities.\n"
+			"Only a configuration is replaced, and it is kept as FILE.~N~.\n\n"
+			"Examples:\n"
+			"  steerctl save " CONFIG_DEFAULT_PATH},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };

@@ -2,7 +2,9 @@
 /* `steerctl top`. */
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
-#include "tools/steerctl/columns.h"
+#include "nvme/support/output.h"
+#include "nvme/support/parse.h"
+#include "nvme/support/table.h"
 #include "tools/steerctl/command.h"
 #include "tools/steerctl/terminal.h"
 
@@ -14,13 +16,20 @@
 #define DEFAULT_INTERVAL_MS 1000
 #define PATIENCE_SECONDS 2 /* keys and signals wait while the daemon is silent */
 
-static const struct option_spec options[] = {
-	{"interval", "MS", "milliseconds between updates (default 1000)",
-	 OPTION_NUMBER(struct arguments, interval_ms, 100, 3600000)},
-	JSON_OPTION,
-	RPC_SOCKET_OPTION,
+static const struct argp_option options[] = {
+	{"interval", OPTION_INTERVAL, "MS", .doc = "milliseconds between updates (default 1000)"},
+	COMMON_OPTIONS,
 	{0},
 };
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct arguments *arguments = state->input;
+
+	if (key != OPTION_INTERVAL)
+		return parse_common_option(key, value, state);
+	return parse_number(value, 100, 3600000, &arguments->interval_ms, option_error(state));
+}
 
 static const struct column core_columns[] = {
 	{"CORE", COLUMN_NUMBER, .key = "core"},
@@ -111,11 +120,11 @@ static void write_frame(json_object *state, FILE *stream)
 		if (json_get_number(json_at(flows, i), "qid"))
 			json_append(io_flows, json_object_get(json_at(flows, i)));
 	write_summary(state, io_flows, stream);
-	columns_write(core_columns, json_get(state, "cores"), stream);
+	table_write(stream, "", core_columns, json_get(state, "cores"));
 	if (json_count(io_flows)) {
 		json_object_array_sort(io_flows, busiest_first);
 		fputc('\n', stream);
-		columns_write(flow_columns, io_flows, stream);
+		table_write(stream, "", flow_columns, io_flows);
 	}
 	json_object_put(io_flows);
 }
@@ -167,15 +176,16 @@ static bool has_screen(void)
 	return isatty(STDOUT_FILENO) && strcmp(getenv("TERM") ?: "", "dumb") != 0;
 }
 
-static int run(const struct arguments *arguments, struct error *error)
+static int run(void *input, struct error *error)
 {
+	const struct arguments *arguments = input;
 	json_object *state = fetch_state(arguments->rpc_socket, error);
 	int result = 0;
 
 	if (!state)
 		return error->code;
 	if (arguments->json)
-		print_json(state);
+		output_print_json(state);
 	else if (has_screen())
 		result = watch(arguments, &state, error);
 	else
@@ -186,13 +196,13 @@ static int run(const struct arguments *arguments, struct error *error)
 
 const struct command top_command = {
 	.name = "top",
-	.spec = {.usage = "steerctl top",
-		 .summary = "Watch the cores and the busiest queues.",
-		 .options = options,
-		 .epilogue = "q quits. With --json, or if the output is not a terminal, it prints "
-			     "once.\n\n"
-			     "Examples:\n"
-			     "  steerctl top\n"
-			     "  steerctl top --interval 250"},
+	.argp = {options, parse_option,
+		 .doc = "Watch the cores and the busiest queues.\v"
+			"q quits. With --json, or if the output is not a terminal, it prints "
+			"once.\n\n"
+			"Examples:\n"
+			"  steerctl top\n"
+			"  steerctl top --interval 250"},
+	.settings = DEFAULT_ARGUMENTS,
 	.run = run,
 };
