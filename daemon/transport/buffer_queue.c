@@ -81,11 +81,11 @@ static struct list *insertion_point(struct buffer_queue *queue, struct transport
 
 	if (target->data) /* it waits only because the queue is paused */
 		return &queue->waiting;
-	if (!is_fused(target) || !is_second_half(&target->sqe) || !target->half.partner)
+	if (!is_fused(target) || !is_second_half(&target->sqe) || !target->fused.partner)
 		return queue->waiting.previous;
 
 	struct transport_request *first =
-		container_of(target->half.partner, struct transport_request, target);
+		container_of(target->fused.partner, struct transport_request, target);
 
 	return list_is_linked(&first->in_queue) ? &first->in_queue : &queue->waiting;
 }

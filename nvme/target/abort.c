@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The Abort command. It ends what waits in the target: an event request, a write behind a fence,
- * or a parked request. I/O in a backend cannot be called back, nor a data transfer cut short.
+ * The Abort command. It ends a command whose wait can be cancelled (see core/wait.h). I/O in a
+ * backend cannot be called back, nor can a data transfer be cut short.
  *
  * Queues move, so the search asks each worker in turn. If that outlasts the transport's
  * abort_timeout_sec, the host is told that the command was not aborted.
  */
 #include "nvme/support/clock.h"
 #include "nvme/target/controller.h"
-#include "nvme/target/parking.h"
 
 #define RESULT_NOT_ABORTED 1
+
+static const struct wait_reason search_of_workers = {
+	.description = "an Abort is waiting for the workers to look for its command",
+};
 
 static void answer(struct controller_abort *search, bool aborted)
 {
@@ -20,7 +23,7 @@ static void answer(struct controller_abort *search, bool aborted)
 		return;
 	search->request = NULL;
 	request->cqe.result = aborted ? 0 : RESULT_NOT_ABORTED;
-	request_complete(request, NVME_SC_SUCCESS);
+	request_resume(request, NVME_SC_SUCCESS);
 }
 
 static void finish(struct message *message)
@@ -33,22 +36,24 @@ static void finish(struct message *message)
 	queue_drop_reference(admin_queue);
 }
 
+static bool abort_on(const struct target_thread *thread, const struct controller_abort *search)
+{
+	list_for_each(struct target_queue, queue, &thread->waiting_queues, in_thread) {
+		if (queue->controller == search->controller && queue->qid == search->qid)
+			return queue_abort_waiting(queue, search->cid);
+	}
+	return false;
+}
+
 static void visit_worker(struct message *message)
 {
 	struct controller_abort *search = container_of(message, struct controller_abort, message);
 	struct target *target = search->controller->subsystem->target;
-	struct target_request *held = fence_find_held_write(
-		&target->workers[search->worker], search->controller, search->qid, search->cid);
 
 	/* Once the host has its answer, it may use the command's identifier for another. */
-	if (held && !search->given_up) {
-		fence_abort_held_write(held);
-		search->aborted = true;
-	}
-	if (!held && !search->given_up)
-		search->aborted = parking_abort(&target->workers[search->worker],
-						search->controller, search->qid, search->cid);
-	if (!held && !search->aborted && ++search->worker < target->worker_count)
+	if (!search->aborted && !search->given_up)
+		search->aborted = abort_on(&target->workers[search->worker], search);
+	if (++search->worker < target->worker_count)
 		mailbox_post(target->workers[search->worker].mailbox, message, visit_worker);
 	else
 		mailbox_post(target->control_mailbox, message, finish);
@@ -71,6 +76,7 @@ static nvme_status_t start_search(struct target_request *request, uint16_t qid, 
 			.qid = qid,
 			.cid = cid,
 		};
+		request_wait(request, &search_of_workers, NULL, request_complete);
 		/* The controller must outlive the search, and it lives as long as this queue. */
 		queue_take_reference(request->queue);
 		mailbox_post(target->workers[0].mailbox, &search->message, visit_worker);
@@ -79,14 +85,22 @@ static nvme_status_t start_search(struct target_request *request, uint16_t qid, 
 	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_ABORT_LIMIT);
 }
 
+static bool has_cancellable_waits(const struct target_controller *controller, uint16_t qid)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+		if (queue->qid == qid && counter_read(&queue->cancellable_waits))
+			return true;
+	}
+	return false;
+}
+
 nvme_status_t abort_execute(struct target_request *request)
 {
 	uint16_t qid = request->sqe.cdw10, cid = request->sqe.cdw10 >> 16;
 
-	if (qid != 0 && (write_hold_applies(request->queue) ||
-			 parking_is_in_use(request->queue->controller, qid)))
+	if (has_cancellable_waits(request->queue->controller, qid))
 		return start_search(request, qid, cid);
-	if (qid != 0 || !events_abort_request(request->queue->controller, cid))
+	if (qid != 0 || !queue_abort_waiting(request->queue, cid))
 		request->cqe.result = RESULT_NOT_ABORTED;
 	return NVME_SC_SUCCESS;
 }

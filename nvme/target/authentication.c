@@ -11,7 +11,7 @@
  *
  *   queue's thread -> control thread [-> crypto_thread -> control thread] -> queue's thread
  *
- * It holds a reference to its queue all the way, and a queue has one such command at a time.
+ * A queue has one such command at a time.
  * I/O goes on during a re-authentication. A failure ends the queue, but a timeout ends only one
  * that has never authenticated.
  */
@@ -40,6 +40,10 @@ struct authentication_session {
 	atomic_bool is_cancelled;
 	struct list in_timed;
 	uint64_t patience, deadline;
+};
+
+static const struct wait_reason authentication_step = {
+	.description = "a command is waiting for a step of its authentication",
 };
 
 void authenticator_init(struct authenticator *authenticator)
@@ -250,35 +254,18 @@ nvme_status_t authentication_prepare(const struct target_request *request)
 	return length == request->length ? NVME_SC_SUCCESS : REFUSED(NVME_SC_SGL_INVALID_DATA);
 }
 
-static struct target_queue *queue_of(struct message *trip)
+static void complete(struct target_request *request, nvme_status_t status)
 {
-	return container_of(trip, struct target_queue, authentication.trip);
-}
-
-static void complete_on_own_thread(struct message *trip)
-{
-	struct target_queue *queue = queue_of(trip);
-	struct target_request *request = queue->authentication.request;
-
-	queue->authentication.request = NULL;
-	if (queue->stopped) {
-		request_complete(request, NVME_SC_ABORT_QUEUE);
-		queue_drop_reference(queue);
-		return;
-	}
-	/* In this order, since the last completion may hand the queue to another thread. */
-	queue_drop_reference(queue);
-	request_complete(request, queue->authentication.status);
+	request->queue->authentication.request = NULL;
+	request_complete(request, request->queue->stopped ? NVME_SC_ABORT_QUEUE : status);
 }
 
 static void answer(struct target_queue *queue, nvme_status_t status)
 {
-	queue->authentication.status = status;
 	if (queue->thread)
-		mailbox_post(queue->thread->mailbox, &queue->authentication.trip,
-			     complete_on_own_thread);
+		request_post_resume(queue->authentication.request, status);
 	else
-		complete_on_own_thread(&queue->authentication.trip);
+		request_resume(queue->authentication.request, status);
 }
 
 /* Much may have changed since an I/O queue's Connect, so that is checked afresh. */
@@ -323,9 +310,10 @@ static void finish_step(struct authentication_session *session)
 	answer(queue, status);
 }
 
-static void take_result(struct message *trip)
+static void take_result(struct message *message)
 {
-	struct authentication_session *session = queue_of(trip)->authentication.session;
+	struct authentication_session *session =
+		request_of_message(message)->queue->authentication.session;
 
 	session->is_computing = false;
 	if (atomic_load(&session->is_cancelled))
@@ -334,16 +322,17 @@ static void take_result(struct message *trip)
 		finish_step(session);
 }
 
-static void compute(struct message *trip)
+static void compute(struct message *message)
 {
-	struct authentication_session *session = queue_of(trip)->authentication.session;
+	struct authentication_session *session =
+		request_of_message(message)->queue->authentication.session;
 
 	/* In a storm, hosts give up faster than we compute. */
 	if (atomic_load(&session->is_cancelled))
 		dhchap_exchange_abandon(&session->exchange);
 	else
 		dhchap_exchange_compute(&session->exchange);
-	mailbox_post(session->queue->target->control_mailbox, trip, take_result);
+	mailbox_post(session->queue->target->control_mailbox, message, take_result);
 }
 
 static void take_step(struct authentication_session *session, struct target_request *request)
@@ -365,7 +354,7 @@ static void take_step(struct authentication_session *session, struct target_requ
 		set_deadline(session, session->patience);
 		session->is_computing = true;
 		mailbox_post(&queue->target->authenticator.crypto_thread.mailbox,
-			     &queue->authentication.trip, compute);
+			     &request->wait.message, compute);
 		break;
 	case DHCHAP_NO_TRANSACTION:
 		answer(queue, REFUSED(NVME_SC_CMD_SEQ_ERROR));
@@ -392,9 +381,9 @@ static struct authentication_session *session_of_connected(struct target_queue *
 	return session;
 }
 
-static void arrive_on_control_thread(struct message *trip)
+static void arrive_on_control_thread(struct message *message)
 {
-	struct target_queue *queue = queue_of(trip);
+	struct target_queue *queue = request_of_message(message)->queue;
 
 	if (queue->controller && !target_queue_serves(queue, queue->controller->subsystem)) {
 		answer(queue, NVME_SC_ABORT_QUEUE);
@@ -422,10 +411,10 @@ void authentication_execute(struct target_request *request)
 		return;
 	}
 	queue->authentication.request = request;
-	queue_take_reference(queue);
+	request_wait(request, &authentication_step, NULL, complete);
 	if (queue->thread)
-		mailbox_post(queue->target->control_mailbox, &queue->authentication.trip,
+		mailbox_post(queue->target->control_mailbox, &request->wait.message,
 			     arrive_on_control_thread);
 	else
-		arrive_on_control_thread(&queue->authentication.trip);
+		arrive_on_control_thread(&request->wait.message);
 }

@@ -1,24 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/bounce_buffer.h"
 
+static const struct wait_reason free_bounce_buffer = {
+	.description = "a Compare or Copy is waiting for a bounce buffer",
+};
+
 void target_thread_set_bounce_buffers(struct target_thread *thread, void *memory)
 {
-	struct bounce_buffers *bounce_buffers = &thread->bounce_buffers;
+	struct bounce_buffers *pool = &thread->bounce_buffers;
 
-	for (bounce_buffers->free_count = 0; bounce_buffers->free_count < BOUNCE_BUFFER_COUNT;
-	     bounce_buffers->free_count++)
-		bounce_buffers->free[bounce_buffers->free_count] =
-			(uint8_t *)memory + bounce_buffers->free_count * BOUNCE_BUFFER_SIZE;
+	for (pool->free_count = 0; pool->free_count < BOUNCE_BUFFER_COUNT; pool->free_count++)
+		pool->free[pool->free_count] =
+			(uint8_t *)memory + pool->free_count * BOUNCE_BUFFER_SIZE;
 }
 
 static uint8_t *buffers_of_namespace(const struct target_request *request)
 {
-	return &namespace_state(request->namespace)->uses[request->queue->thread->index].slots;
+	unsigned worker = request->queue->thread->index;
+
+	return &namespace_state(request->namespace)->uses[worker].bounce_buffers;
 }
 
-static struct target_request *next_to_serve(const struct bounce_buffers *bounce_buffers)
+static struct target_request *next_to_serve(const struct bounce_buffers *pool)
 {
-	list_for_each(struct target_request, request, &bounce_buffers->waiters, waiting) {
+	list_for_each(struct target_request, request, &pool->waiters, wait.in_list) {
 		if (*buffers_of_namespace(request) < BOUNCE_BUFFERS_PER_NAMESPACE)
 			return request;
 	}
@@ -26,50 +31,47 @@ static struct target_request *next_to_serve(const struct bounce_buffers *bounce_
 }
 
 /* One loop and no recursion, since a backend may finish within the call. */
-static void serve(struct bounce_buffers *bounce_buffers)
+static void serve(struct bounce_buffers *pool)
 {
 	struct target_request *request;
 
-	if (bounce_buffers->is_serving)
+	if (pool->is_serving)
 		return;
-	bounce_buffers->is_serving = true;
-	while (bounce_buffers->free_count && (request = next_to_serve(bounce_buffers))) {
-		list_remove(&request->waiting);
+	pool->is_serving = true;
+	while (pool->free_count && (request = next_to_serve(pool))) {
 		++*buffers_of_namespace(request);
-		request->io.buffer = bounce_buffers->free[--bounce_buffers->free_count];
-		request->errand.next(request);
+		request->io.buffer = pool->free[--pool->free_count];
+		request_resume(request, NVME_SC_SUCCESS);
 	}
-	bounce_buffers->is_serving = false;
+	pool->is_serving = false;
 }
 
-void bounce_buffer_get(struct target_request *request, request_step_t *next)
+static void join_waiters(struct message *message)
 {
-	struct bounce_buffers *bounce_buffers = &request->queue->thread->bounce_buffers;
+	struct target_request *request = request_of_message(message);
+	struct bounce_buffers *pool = &request->queue->thread->bounce_buffers;
 
-	request->errand.next = next;
-	list_append(&bounce_buffers->waiters, &request->waiting);
-	serve(bounce_buffers);
+	list_append(&pool->waiters, &request->wait.in_list);
+	serve(pool);
+}
+
+void bounce_buffer_get(struct target_request *request, request_resume_t *next)
+{
+	request_wait(request, &free_bounce_buffer, NULL, next);
+	join_waiters(&request->wait.message);
+}
+
+void bounce_buffer_get_later(struct target_request *request, request_resume_t *next)
+{
+	request_wait(request, &free_bounce_buffer, NULL, next);
+	mailbox_post(request->queue->thread->mailbox, &request->wait.message, join_waiters);
 }
 
 void bounce_buffer_put(struct target_request *request)
 {
-	struct bounce_buffers *bounce_buffers = &request->queue->thread->bounce_buffers;
+	struct bounce_buffers *pool = &request->queue->thread->bounce_buffers;
 
 	--*buffers_of_namespace(request);
-	bounce_buffers->free[bounce_buffers->free_count++] = request->io.buffer;
-	serve(bounce_buffers);
-}
-
-static void get_now(struct message *message)
-{
-	struct target_request *request =
-		container_of(message, struct target_request, errand.message);
-
-	bounce_buffer_get(request, request->errand.next);
-}
-
-void bounce_buffer_get_later(struct target_request *request, request_step_t *next)
-{
-	request->errand.next = next;
-	mailbox_post(request->queue->thread->mailbox, &request->errand.message, get_now);
+	pool->free[pool->free_count++] = request->io.buffer;
+	serve(pool);
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Memory that Compare and Copy read into. Each worker has a few slots in the DMA region. A command
- * holds one for one chunk, and waits for it as it would in a full backend. A namespace gets only a
- * share of them, so that a device that has stalled holds up no other.
+ * Memory that Compare and Copy read into. Each worker has a few buffers in the DMA region, and a
+ * command holds one for one chunk. A namespace gets only a share of them, so that a device that has
+ * stalled holds up no other.
  */
 #pragma once
 
@@ -11,12 +11,12 @@
 #define BOUNCE_BUFFER_SIZE (TARGET_BOUNCE_MEMORY_SIZE / BOUNCE_BUFFER_COUNT)
 #define BOUNCE_BUFFERS_PER_NAMESPACE 4
 
-/* Runs `next`, perhaps at once, with a slot in `io.buffer`. The caller holds the namespace. */
-void bounce_buffer_get(struct target_request *request, request_step_t *next);
+/* Runs `next`, perhaps at once, with a buffer in `io.buffer`. The caller holds the namespace. */
+void bounce_buffer_get(struct target_request *request, request_resume_t *next);
 void bounce_buffer_put(struct target_request *request);
 
-/* Gets another slot in the worker's next pass, so that a long command does not monopolize it. */
-void bounce_buffer_get_later(struct target_request *request, request_step_t *next);
+/* Gets another in the worker's next pass, so that a long command does not monopolize the worker. */
+void bounce_buffer_get_later(struct target_request *request, request_resume_t *next);
 
 static inline uint32_t bounce_buffer_chunk_blocks(const struct target_request *request,
 						  uint32_t left)

@@ -165,7 +165,6 @@ bool features_temperature_is_critical(const struct controller_features *features
 /* events.c */
 uint32_t events_supported(const struct target_controller *controller);
 nvme_status_t events_request(struct target_request *request);
-bool events_abort_request(struct target_controller *controller, uint16_t cid);
 void events_reset(struct target_controller *controller);
 void events_raise(struct target_controller *controller, enum controller_event event);
 void events_note_log_read(struct target_controller *controller, uint8_t log_id);

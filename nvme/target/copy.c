@@ -79,7 +79,7 @@ nvme_status_t copy_check_ranges(const struct target_request *request)
 
 static const struct nvme_copy_range *current_range(const struct target_request *request)
 {
-	return (const struct nvme_copy_range *)request->data + request->next_step;
+	return (const struct nvme_copy_range *)request->data + request->progress.step;
 }
 
 static void finish(struct target_request *request, nvme_status_t status)
@@ -89,31 +89,33 @@ static void finish(struct target_request *request, nvme_status_t status)
 	bounce_buffer_put(request);
 	namespace_put(namespace, request->queue->thread);
 	if (status)
-		request->cqe.result = request->next_step; /* the first range that was not copied */
+		request->cqe.result =
+			request->progress.step; /* the first range that was not copied */
 	else
 		count_success(request, namespace, IO_COPY,
-			      (uint64_t)request->errand.blocks_done * namespace->bdev->block_size);
+			      (uint64_t)request->progress.blocks_done *
+				      namespace->bdev->block_size);
 	io_finish(request, true, status);
 }
 
-static void read_chunk(struct target_request *request);
+static void read_chunk(struct target_request *request, nvme_status_t status);
 
 static void chunk_written(struct bdev_io *io)
 {
 	struct target_request *request = io_from_backend(io);
-	struct request_errand *errand = &request->errand;
+	struct request_progress *progress = &request->progress;
 
 	if (io->status) {
 		finish(request, io->status);
 		return;
 	}
-	errand->blocks_done += io->block_count;
-	errand->blocks_done_in_range += io->block_count;
-	if (errand->blocks_done_in_range == blocks_in(current_range(request))) {
-		errand->blocks_done_in_range = 0;
-		request->next_step++;
+	progress->blocks_done += io->block_count;
+	progress->blocks_done_in_range += io->block_count;
+	if (progress->blocks_done_in_range == blocks_in(current_range(request))) {
+		progress->blocks_done_in_range = 0;
+		request->progress.step++;
 	}
-	if (request->next_step == range_count(&request->sqe)) {
+	if (request->progress.step == range_count(&request->sqe)) {
 		finish(request, NVME_SC_SUCCESS);
 		return;
 	}
@@ -132,17 +134,18 @@ static void chunk_read(struct bdev_io *io)
 	io->operation = BDEV_WRITE;
 	io->force_unit_access =
 		has_control_flag(&request->sqe, NVME_IO_FUA) || is_write_through(request->queue);
-	io->first_block = first_block_of(&request->sqe) + request->errand.blocks_done;
+	io->first_block = first_block_of(&request->sqe) + request->progress.blocks_done;
 	io->done = chunk_written;
 	io_to_backend(request);
 }
 
-static void read_chunk(struct target_request *request)
+static void read_chunk(struct target_request *request, nvme_status_t status)
 {
 	const struct nvme_copy_range *range = current_range(request);
-	uint32_t done = request->errand.blocks_done_in_range;
+	uint32_t done = request->progress.blocks_done_in_range;
 	struct bdev_io *io = &request->io;
 
+	(void)status;
 	/* The host's new writes wait for this one to end, and it will send it again. */
 	if (request->queue->stopped) {
 		finish(request, NVME_SC_ABORT_QUEUE);
@@ -159,8 +162,8 @@ static void read_chunk(struct target_request *request)
 void copy_start(struct target_request *request)
 {
 	request->io = (struct bdev_io){0};
-	request->next_step = 0;
-	request->errand.blocks_done = request->errand.blocks_done_in_range = 0;
+	request->progress.step = 0;
+	request->progress.blocks_done = request->progress.blocks_done_in_range = 0;
 	io_begin(request, true);
 	namespace_get(request->namespace, request->queue->thread);
 	bounce_buffer_get(request, read_chunk);

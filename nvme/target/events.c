@@ -23,24 +23,17 @@ static const struct event_kind {
 				     NVME_LOG_LID_DISCOVER, NVME_CTRL_OAES_DL},
 };
 
+static const struct wait_reason next_event = {
+	.description = "an Asynchronous Event Request is waiting for an event",
+	.cancel = request_resume,
+};
+
 uint32_t events_supported(const struct target_controller *controller)
 {
 	if (controller->subsystem->is_discovery)
 		return kinds[EVENT_DISCOVERY_CHANGED].enable_bit;
 	return NVME_FEAT_AE_SMART_MASK | kinds[EVENT_NAMESPACE_CHANGED].enable_bit |
 	       (controller->subsystem->reports_ana ? NVME_CTRL_OAES_ANA : 0);
-}
-
-static struct target_request *oldest_request(struct controller_events *events)
-{
-	return list_first(&events->requests, struct target_request, waiting);
-}
-
-static void complete(struct controller_events *events, struct target_request *request,
-		     nvme_status_t status)
-{
-	events->request_count--;
-	request_complete_waiting(request, status);
 }
 
 static void report(struct controller_events *events, enum controller_event event,
@@ -55,6 +48,12 @@ static void report(struct controller_events *events, enum controller_event event
 	request->cqe.result = kind->type | kind->information << 8 | kind->log_id << 16;
 }
 
+static void answer(struct target_request *request, nvme_status_t status)
+{
+	request->queue->controller->events.request_count--;
+	request_complete(request, status);
+}
+
 nvme_status_t events_request(struct target_request *request)
 {
 	struct controller_events *events = &request->queue->controller->events;
@@ -67,8 +66,7 @@ nvme_status_t events_request(struct target_request *request)
 			return NVME_SC_SUCCESS;
 		}
 	}
-	queue_take_reference(request->queue);
-	list_append(&events->requests, &request->waiting);
+	request_wait(request, &next_event, &events->requests, answer);
 	events->request_count++;
 	return STATUS_PENDING;
 }
@@ -82,23 +80,11 @@ void events_raise(struct target_controller *controller, enum controller_event ev
 		return;
 	events->pending[event] = true;
 	if (events->request_count) {
-		report(events, event, oldest_request(events));
-		complete(events, oldest_request(events), NVME_SC_SUCCESS);
+		report(events, event, list_first_waiting(&events->requests));
+		request_resume(list_first_waiting(&events->requests), NVME_SC_SUCCESS);
 	}
 }
 
-bool events_abort_request(struct target_controller *controller, uint16_t cid)
-{
-	list_for_each(struct target_request, request, &controller->events.requests, waiting) {
-		if (request->sqe.cid == cid) {
-			complete(&controller->events, request, NVME_SC_ABORT_REQ);
-			return true;
-		}
-	}
-	return false;
-}
-
-/* The caller holds a reference to the admin queue. */
 void events_reset(struct target_controller *controller)
 {
 	struct controller_events *events = &controller->events;
@@ -107,8 +93,6 @@ void events_reset(struct target_controller *controller)
 	memset(events->masked, 0, sizeof(events->masked));
 	events->changed_count = 0;
 	events->reservation_log = (struct reservation_log){0};
-	while (events->request_count)
-		complete(events, oldest_request(events), NVME_SC_ABORT_QUEUE);
 }
 
 void events_note_log_read(struct target_controller *controller, uint8_t log_id)

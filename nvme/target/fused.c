@@ -1,15 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Halves are paired as they are prepared. Whichever has its data first is parked until the other
- * has too. Then the pair claims its blocks (see exclusion.h), is checked again, compares and
- * writes. From the claim on it counts as one write in a backend, which the second half stands for.
+ * Halves are paired as they are prepared. Whichever has its data first waits until the other has
+ * too. Then the pair locks its blocks (see ordering/range_lock.h), is checked again, compares and
+ * writes. From then on it counts as one write in a backend, for which the second half stands.
  *
  * The first half always completes first: SPDK's host tells the two completions apart by that.
  */
 #include "nvme/target/fused.h"
 
 #include "nvme/target/io.h"
-#include "nvme/target/parking.h"
 #include "nvme/target/range_lock.h"
 #include "nvme/target/rate_limit.h"
 
@@ -39,67 +38,71 @@ void fused_describe_namespace(const struct target_namespace *namespace, struct n
 	id->nacwu = max_blocks(namespace->bdev) - 1;
 }
 
+static const struct wait_reason other_half = {
+	.description = "half of a fused Compare and Write is waiting for the other",
+	.cancel = request_resume,
+	.is_for_partner = true,
+};
+
 static void wait_for_partner(struct target_request *half)
 {
-	half->half.waits = true;
 	half->is_rate_limited = false;
-	request_park(half, NULL);
+	request_wait(half, &other_half, NULL, fused_fail);
 }
 
-void fused_stop_waiting(struct target_request *half)
+static bool waits_for_partner(const struct target_request *half)
 {
-	half->half.waits = false;
-	request_unpark(half);
+	return half->wait.reason == &other_half;
 }
 
-static void doom(struct target_request *half, nvme_status_t status)
+/* The first failure counts. */
+static void fail_later(struct target_request *half, nvme_status_t status)
 {
-	half->half.doom = half->half.doom ?: status;
+	half->fused.pending_status = half->fused.pending_status ?: status;
 }
 
-static void settle(struct target_request *half, nvme_status_t status)
+static void complete_half(struct target_request *half, nvme_status_t status)
 {
 	if (half->queue->lone_half == half)
 		half->queue->lone_half = NULL;
-	half->half.is_settled = true;
 	request_complete(half, status);
 }
 
 void fused_fail(struct target_request *half, nvme_status_t status)
 {
 	struct target_queue *queue = half->queue;
-	struct target_request *partner = half->half.partner;
+	struct target_request *partner = half->fused.partner;
 
 	if (!partner) {
-		settle(half, status);
+		complete_half(half, status);
 		return;
 	}
-	doom(half, status);
-	doom(partner, queue->stopped ? NVME_SC_ABORT_QUEUE : NVME_SC_FUSED_FAIL);
+	fail_later(half, status);
+	fail_later(partner, queue->stopped ? NVME_SC_ABORT_QUEUE : NVME_SC_FUSED_FAIL);
 	queue_take_reference(queue);
-	if (partner->half.waits) {
+	if (waits_for_partner(partner)) {
 		struct target_request *first = is_first_half(&half->sqe) ? half : partner;
 		struct target_request *second = first == half ? partner : half;
 
-		fused_stop_waiting(partner);
-		settle(first, first->half.doom);
-		settle(second, second->half.doom);
+		request_stop_waiting(partner);
+		complete_half(first, first->fused.pending_status);
+		complete_half(second, second->fused.pending_status);
 	} else if (is_second_half(&half->sqe) && !queue->stopped) {
 		wait_for_partner(half);
 	} else {
-		partner->half.partner = NULL;
-		settle(half, half->half.doom);
+		partner->fused.partner = NULL;
+		complete_half(half, half->fused.pending_status);
 	}
 	queue_drop_reference(queue);
 }
 
-static void orphan(struct target_request *first)
+static void fail_unpaired(struct target_request *first)
 {
-	doom(first, NVME_SC_FUSED_MISSING);
-	if (!first->half.waits)
+	fail_later(first, NVME_SC_FUSED_MISSING);
+	if (!waits_for_partner(first))
 		return;
-	fused_stop_waiting(first);
-	settle(first, first->half.doom);
+	request_stop_waiting(first);
+	complete_half(first, first->fused.pending_status);
 }
 
 void fused_note_arrival(struct target_request *request)
@@ -108,18 +111,18 @@ void fused_note_arrival(struct target_request *request)
 	struct target_request *first = queue->lone_half; /* NULL once it has failed */
 	bool follows_first = queue->expects_second_half;
 
-	request->half = (struct request_half){0};
-	list_init(&request->parking.in_queue);
+	request->fused = (struct fused_state){0};
+	request->wait.reason = NULL; /* its partner looks at this */
 	queue->expects_second_half = is_first_half(&request->sqe);
 	queue->lone_half = queue->expects_second_half ? request : NULL;
 	if (!is_second_half(&request->sqe)) {
 		if (first)
-			orphan(first);
+			fail_unpaired(first);
 	} else if (first) {
-		first->half.partner = request;
-		request->half.partner = first;
+		first->fused.partner = request;
+		request->fused.partner = first;
 	} else {
-		doom(request, follows_first ? NVME_SC_FUSED_FAIL : NVME_SC_FUSED_MISSING);
+		fail_later(request, follows_first ? NVME_SC_FUSED_FAIL : NVME_SC_FUSED_MISSING);
 	}
 }
 
@@ -131,7 +134,7 @@ static bool names_same_blocks(const struct nvme_sqe *left, const struct nvme_sqe
 
 static nvme_status_t check_half(struct target_request *half)
 {
-	nvme_status_t status = half->half.doom ?: io_check(half);
+	nvme_status_t status = half->fused.pending_status ?: io_check(half);
 
 	if (status)
 		return status;
@@ -145,7 +148,7 @@ static nvme_status_t check_half(struct target_request *half)
 nvme_status_t fused_prepare(struct target_request *half)
 {
 	struct nvme_sqe unfused = half->sqe;
-	struct target_request *first = half->half.partner;
+	struct target_request *first = half->fused.partner;
 	nvme_status_t status;
 
 	unfused.flags &= ~NVME_SQE_FUSE_MASK;
@@ -154,44 +157,33 @@ nvme_status_t fused_prepare(struct target_request *half)
 		status = REFUSED(NVME_SC_INVALID_FIELD);
 	} else if (first && !names_same_blocks(&first->sqe, &half->sqe)) {
 		status = REFUSED(NVME_SC_INVALID_FIELD);
-		doom(first, status);
+		fail_later(first, status);
 	} else {
 		status = check_half(half);
 	}
-	doom(half, status);
+	fail_later(half, status);
 	if (!status && first && first->is_rate_limited)
-		half->is_rate_limited = true; /* so that it may follow */
+		half->is_rate_limited = true; /* so that it is deferred if the first is */
 	else if (!status && !first)
 		gates_note_prepared(half); /* for the pair */
 	return status;
 }
 
-bool fused_follow(struct target_request *second, request_resume_t *resume)
-{
-	const struct target_request *first = second->half.partner;
-
-	second->half.follows =
-		first && list_is_linked(&first->parking.in_queue) && first->parking.resume;
-	if (second->half.follows)
-		request_park(second, resume);
-	return second->half.follows;
-}
-
-/* The pair holds a reference on its queue from here on. */
+/* From here on, the pair holds a reference to its queue. */
 
 static void hold_pair(struct target_request *second)
 {
-	wait_for_partner(second->half.partner);
-	write_hold_wait(second);
+	wait_for_partner(second->fused.partner);
+	write_hold_wait(second, io_resume);
 }
 
-static void finish_run(struct target_request *second)
+static void finish_run(struct target_request *second, nvme_status_t status)
 {
-	struct target_request *first = second->half.partner;
+	struct target_request *first = second->fused.partner;
 	struct target_queue *queue = second->queue;
 
-	settle(first, first->io.status);
-	second->half.is_settled = true;
+	(void)status;
+	complete_half(first, first->io.status);
 	io_finish(second, true, second->io.status);
 	queue_drop_reference(queue);
 }
@@ -207,7 +199,7 @@ static void written(struct bdev_io *io)
 
 static void compared(struct target_request *first)
 {
-	struct target_request *second = first->half.partner;
+	struct target_request *second = first->fused.partner;
 
 	if (first->io.status) {
 		second->io.status = NVME_SC_FUSED_FAIL;
@@ -218,24 +210,24 @@ static void compared(struct target_request *first)
 	io_to_backend(second);
 }
 
-/* Back to before the claim, where a failure is reported and a fence is waited for. */
-static void start_again(struct target_request *second)
+/* Goes back to before the lock, where a failure is reported and a write hold is waited out. */
+static void start_again(struct target_request *second, nvme_status_t status)
 {
 	struct target_queue *queue = second->queue;
 
-	wait_for_partner(second->half.partner);
-	io_execute_again(second);
+	wait_for_partner(second->fused.partner);
+	io_resume(second, status);
 	queue_drop_reference(queue);
 }
 
-static void claimed(struct target_request *second)
+static void locked(struct target_request *second, nvme_status_t status)
 {
-	struct target_request *first = second->half.partner;
+	struct target_request *first = second->fused.partner;
 
-	doom(first, check_half(first));
-	if (!first->half.doom)
-		doom(second, check_half(second));
-	if (first->half.doom || second->half.doom || second->queue->stopped ||
+	fail_later(first, status ?: check_half(first));
+	if (!first->fused.pending_status)
+		fail_later(second, check_half(second));
+	if (first->fused.pending_status || second->fused.pending_status || second->queue->stopped ||
 	    write_hold_applies(second->queue)) {
 		range_lock_release(second, start_again);
 		return;
@@ -247,16 +239,16 @@ static void claimed(struct target_request *second)
 /* `half` has been checked, and its partner waits. */
 static void run_pair(struct target_request *half)
 {
-	struct target_request *partner = half->half.partner;
+	struct target_request *partner = half->fused.partner;
 	struct target_request *second = is_second_half(&half->sqe) ? half : partner;
 	struct target_queue *queue = half->queue;
 
 	queue_take_reference(queue);
-	fused_stop_waiting(partner);
+	request_stop_waiting(partner);
 	second->namespace = half->namespace;
 	if (write_hold_applies(queue)) {
 		hold_pair(second);
-	} else if (range_lock_acquire(second, claimed)) {
+	} else if (range_lock_acquire(second, locked)) {
 		return;
 	} else {
 		wait_for_partner(partner);
@@ -267,18 +259,19 @@ static void run_pair(struct target_request *half)
 
 void fused_execute(struct target_request *half)
 {
-	struct target_request *partner = half->half.partner;
+	struct target_request *partner = half->fused.partner;
 
-	if (partner && partner->half.doom)
-		doom(half, NVME_SC_FUSED_FAIL);
+	if (partner && partner->fused.pending_status)
+		fail_later(half, NVME_SC_FUSED_FAIL);
 
 	nvme_status_t status = check_half(half);
 
 	if (status)
 		fused_fail(half, status);
-	else if (half->is_rate_limited && is_first_half(&half->sqe) && rate_limit_holds(half, NULL))
+	else if (half->is_rate_limited && is_first_half(&half->sqe) &&
+		 rate_limit_blocks(half, io_resume))
 		return;
-	else if (partner && partner->half.waits)
+	else if (partner && waits_for_partner(partner))
 		run_pair(half);
 	else
 		wait_for_partner(half);

@@ -13,6 +13,11 @@
 #define PATIENCE_TICKS (30000 / TARGET_TICK_MS) /* Linux resets the controller after 60 s */
 #define RETRY_DELAY SECOND
 
+static const struct wait_reason store_sync = {
+	.description = "an Identify is waiting for the state directory",
+	.cancel = request_resume,
+};
+
 static bool has_gained_since(const struct target_controller *controller, uint64_t change)
 {
 	return controller->known_host && known_host_last_gain(controller->known_host) > change;
@@ -25,24 +30,20 @@ static bool must_wait(const struct target_controller *controller)
 	return records->store && has_gained_since(controller, records->stored_change);
 }
 
-static struct target_request *first_of(struct list *requests)
-{
-	return list_first(requests, struct target_request, waiting);
-}
-
 /* Answers the requests that wait for no later change. `failure` is NULL if that one is durable. */
 static void settle(struct target_records *records, uint64_t change, const char *failure)
 {
 	struct list settled;
 
 	list_init(&settled);
-	list_for_each_safe(struct target_request, request, &records->waiting_requests, waiting) {
+	list_for_each_safe(struct target_request, request, &records->waiting_requests,
+			   wait.in_list) {
 		struct target_controller *controller = request->queue->controller;
 
 		if (has_gained_since(controller, change))
 			continue;
-		list_remove(&request->waiting);
-		list_append(&settled, &request->waiting);
+		list_remove(&request->wait.in_list);
+		list_append(&settled, &request->wait.in_list);
 		if (failure && !controller->has_missed_identify)
 			log_error("%s: host %s gets no new disk until what it sees is stored: %s",
 				  controller->subsystem->nqn, controller->host->nqn, failure);
@@ -50,8 +51,8 @@ static void settle(struct target_records *records, uint64_t change, const char *
 			controller->has_missed_identify = records->has_refused = true;
 	}
 	while (!list_is_empty(&settled))
-		request_complete_waiting(first_of(&settled),
-					 failure ? NVME_SC_INTERNAL : NVME_SC_SUCCESS);
+		request_resume(list_first_waiting(&settled),
+			       failure ? NVME_SC_INTERNAL : NVME_SC_SUCCESS);
 }
 
 static void start_sync(struct target *target);
@@ -89,19 +90,10 @@ nvme_status_t identify_await_store(struct target_request *request)
 {
 	if (!must_wait(request->queue->controller))
 		return NVME_SC_SUCCESS;
-	queue_take_reference(request->queue);
-	list_append(&request->queue->target->records.waiting_requests, &request->waiting);
+	request_wait(request, &store_sync, &request->queue->target->records.waiting_requests,
+		     request_complete);
 	start_sync(request->queue->target);
 	return STATUS_PENDING;
-}
-
-void identify_abort_waiting(const struct target_queue *admin_queue)
-{
-	list_for_each_safe(struct target_request, request,
-			   &admin_queue->target->records.waiting_requests, waiting) {
-		if (request->queue == admin_queue)
-			request_complete_waiting(request, NVME_SC_ABORT_QUEUE);
-	}
 }
 
 static void invite_rescans(struct target *target)

@@ -50,12 +50,11 @@ struct target_thread {
 
 	struct bounce_buffers bounce_buffers;
 	struct target_request *write_past_locks; /* see exclusion.c */
-	struct list queues_with_parked;
+	struct list waiting_queues;		 /* see wait.h */
 	void (*set_alarm)(void *context, uint64_t deadline);
 	void *alarm_context;
 	uint64_t alarm_at;
 
-	struct list queues_with_held_writes;
 	struct message recheck;
 	atomic_bool recheck_is_posted;
 };
@@ -105,14 +104,14 @@ struct target_host {
 struct namespace_use {
 	_Alignas(CACHE_LINE) uint32_t in_backend;
 	bool removal_waits;
-	uint8_t slots; /* of scratch memory */
+	uint8_t bounce_buffers;
 };
 
 /* See rate_limit.c. */
-struct rate_calendars {
+struct rate_limiter {
 	_Alignas(CACHE_LINE) _Atomic uint64_t rates[BDEV_LIMIT_COUNT]; /* commands or bytes */
 	atomic_uint generation;
-	_Alignas(CACHE_LINE) _Atomic uint64_t booked_until[BDEV_LIMIT_COUNT];
+	_Alignas(CACHE_LINE) _Atomic uint64_t reserved_until[BDEV_LIMIT_COUNT];
 };
 
 #define NAMESPACE_IDENTIFIER_TYPES 3
@@ -143,7 +142,7 @@ struct namespace_state {
 	struct target_removal *removal; /* NULL if it goes with its subsystem */
 
 	_Atomic(struct range_locks *) range_locks; /* NULL until its first fused pair */
-	struct rate_calendars calendars;
+	struct rate_limiter rate_limiter;
 
 	io_counters_slot counters[];
 };
@@ -247,9 +246,6 @@ static inline void queue_drop_reference(struct target_queue *queue)
 /* Hands a request back. Without a reference, neither it nor its queue may be used afterwards. */
 void request_complete(struct target_request *request, nvme_status_t status);
 
-/* Completes a request that was waiting in a list, and drops the reference that it held. */
-void request_complete_waiting(struct target_request *request, nvme_status_t status);
-
 /* fence.c. A host's `write_holds` counts ending queues, and above them controllers that doubt.c
  * holds.
  */
@@ -266,12 +262,8 @@ static inline bool write_hold_applies(const struct target_queue *queue)
 void write_holds_recheck(struct target *target);
 void write_hold_begin(struct target_queue *queue);
 void write_hold_note_writes_ended(struct target_queue *queue);
-void write_hold_wait(struct target_request *request);
-struct target_request *fence_find_held_write(const struct target_thread *thread,
-					     const struct target_controller *controller,
-					     uint16_t qid, uint16_t cid);
-void fence_abort_held_write(struct target_request *request);
-void fence_abort_held_writes(struct target_queue *queue);
+void write_hold_wait(struct target_request *request, request_resume_t *resume);
+void write_hold_review(struct target_queue *queue);
 
 /* rate_limit.c */
 void thread_wake_by(struct target_thread *thread, uint64_t deadline);
@@ -279,6 +271,8 @@ void thread_wake_by(struct target_thread *thread, uint64_t deadline);
 /* io.c */
 nvme_status_t io_prepare(struct target_request *request);
 void io_execute(struct target_request *request);
+void io_fail(struct target_request *request, nvme_status_t status);
+void io_resume(struct target_request *request, nvme_status_t status);
 uint32_t io_command_effects(uint8_t opcode);
 
 /* For an NSID that names no namespace. One that could (an inactive one) is only a bad field. */

@@ -171,16 +171,16 @@ static void start_read_or_write(struct target_request *request, bool is_write)
 /* Whether a checked command has been put aside. It is executed, and so checked, again later. */
 static inline bool must_wait(struct target_request *request, bool is_write)
 {
-	if (unlikely(request->is_rate_limited) && rate_limit_holds(request, NULL))
+	if (unlikely(request->is_rate_limited) && rate_limit_blocks(request, io_resume))
 		return true;
 	if (!is_write)
 		return false;
 	if (unlikely(write_hold_applies(request->queue))) {
-		write_hold_wait(request);
+		write_hold_wait(request, io_resume);
 		return true;
 	}
 	return unlikely(namespace_gates(request->namespace) & GATE_RANGE_LOCK) &&
-	       range_lock_blocks(request);
+	       range_lock_blocks(request, io_resume);
 }
 
 static nvme_status_t check_dataset_ranges(const struct target_request *request)
@@ -239,4 +239,22 @@ void io_execute(struct target_request *request)
 		request_complete(request, status);
 	else if (!must_wait(request, is_write))
 		start_read_or_write(request, is_write);
+}
+
+void io_fail(struct target_request *request, nvme_status_t status)
+{
+	if (is_half(&request->sqe))
+		fused_fail(request, status);
+	else
+		request_complete(request, status);
+}
+
+void io_resume(struct target_request *request, nvme_status_t status)
+{
+	if (!status && request->queue->stopped)
+		status = NVME_SC_ABORT_QUEUE;
+	if (status)
+		io_fail(request, status);
+	else
+		io_execute(request);
 }

@@ -109,15 +109,6 @@ static inline struct target_request *io_from_backend(struct bdev_io *io)
 	return request;
 }
 
-/* For a command that has waited where the end of its queue could not reach it. */
-static inline void io_execute_again(struct target_request *request)
-{
-	if (request->queue->stopped)
-		request_complete(request, NVME_SC_ABORT_QUEUE);
-	else
-		io_execute(request);
-}
-
 /* io.c: all that can be checked without the data. Sets `namespace`. */
 nvme_status_t io_check(struct target_request *request);
 
@@ -129,7 +120,8 @@ bool io_modifies_blocks(const struct target_request *request, uint64_t first, ui
 
 /* compare.c. The second leaves the outcome in `io.status`, and the request to `compared`. */
 void compare_start(struct target_request *request);
-void compare_blocks(struct target_request *request, request_step_t *compared);
+void compare_blocks(struct target_request *request,
+		    void (*compared)(struct target_request *request));
 
 /* copy.c. What takes ranges needs the command's data. */
 nvme_status_t copy_check_command(const struct target_request *request);

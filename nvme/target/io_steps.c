@@ -8,17 +8,17 @@ static bool next_flush(struct target_request *request)
 {
 	request->io.operation = BDEV_FLUSH;
 	if (request->sqe.nsid != NVME_NSID_ALL)
-		return request->next_step++ == 0;
-	while (request->next_step < request->queue->max_namespaces) {
-		request->namespace = queue_find_namespace(request->queue, ++request->next_step);
+		return request->progress.step++ == 0;
+	while (request->progress.step < request->queue->max_namespaces) {
+		request->namespace = queue_find_namespace(request->queue, ++request->progress.step);
 		if (!request->namespace || controller_ns_state(request->queue->controller,
-							       request->next_step) == NS_HIDDEN)
+							       request->progress.step) == NS_HIDDEN)
 			continue;
 		if (!request->namespace->is_pending)
 			return true;
-		request->has_skipped_pending = true;
+		request->progress.has_skipped_pending = true;
 	}
-	if (request->has_skipped_pending)
+	if (request->progress.has_skipped_pending)
 		request->io.status = NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE);
 	return false;
 }
@@ -33,7 +33,7 @@ static bool next_write_zeroes(struct target_request *request)
 	io->may_deallocate = has_control_flag(&request->sqe, NVME_IO_DEAC);
 	io->first_block = first_block_of(&request->sqe);
 	io->block_count = block_count_of(&request->sqe);
-	return request->next_step++ == 0;
+	return request->progress.step++ == 0;
 }
 
 static bool next_deallocation(struct target_request *request)
@@ -44,8 +44,8 @@ static bool next_deallocation(struct target_request *request)
 	/* The command is advice, so doing nothing is a success. */
 	if (!(request->sqe.cdw11 & NVME_DSMGMT_AD) || !request->namespace->bdev->can_deallocate)
 		return false;
-	while (request->next_step < range_count_of(&request->sqe)) {
-		const struct nvme_dsm_range *range = &ranges[request->next_step++];
+	while (request->progress.step < range_count_of(&request->sqe)) {
+		const struct nvme_dsm_range *range = &ranges[request->progress.step++];
 
 		io->first_block = range->slba;
 		io->block_count = range->nlb;
@@ -83,7 +83,7 @@ static void count_other_success(const struct target_request *request)
 		count_success(request, NULL, kind, 0);
 		return;
 	}
-	for (uint32_t i = 0; kind == IO_DEALLOCATE && i < request->next_step; i++)
+	for (uint32_t i = 0; kind == IO_DEALLOCATE && i < request->progress.step; i++)
 		blocks += ranges[i].nlb;
 	count_success(request, request->namespace, kind,
 		      blocks * request->namespace->bdev->block_size);
@@ -95,11 +95,11 @@ static void run_steps(struct target_request *request)
 	struct bdev_io *io = &request->io;
 
 	while (!io->status && next_step(request)) {
-		request->submitting = true;
-		request->step_done = false;
+		request->progress.is_submitting = true;
+		request->progress.step_is_done = false;
 		io_to_backend(request);
-		request->submitting = false;
-		if (!request->step_done)
+		request->progress.is_submitting = false;
+		if (!request->progress.step_is_done)
 			return;
 	}
 	if (!io->status)
@@ -111,16 +111,16 @@ static void step_done(struct bdev_io *io)
 {
 	struct target_request *request = io_from_backend(io);
 
-	request->step_done = true;
-	if (!request->submitting)
+	request->progress.step_is_done = true;
+	if (!request->progress.is_submitting)
 		run_steps(request);
 }
 
 void io_start_steps(struct target_request *request)
 {
 	request->io = (struct bdev_io){.done = step_done};
-	request->next_step = 0;
-	request->has_skipped_pending = false;
+	request->progress.step = 0;
+	request->progress.has_skipped_pending = false;
 	io_begin(request, modifies_data(&request->sqe));
 	run_steps(request);
 }

@@ -59,7 +59,6 @@ int known_host_restore(struct target *target, const json_object *value, struct e
 
 /* identify_wait.c. For a command that has succeeded: returns STATUS_PENDING if it must wait. */
 nvme_status_t identify_await_store(struct target_request *request);
-void identify_abort_waiting(const struct target_queue *admin_queue);
 void identify_wait_tick(struct target *target);
 
 /* stale_nsids.c. If the controller may see the namespace, this notes that it has. */

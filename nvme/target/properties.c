@@ -164,7 +164,7 @@ static void configure(struct target_controller *controller, uint32_t value)
 	if (resets) {
 		controller->resetting = true;
 		events_reset(controller);
-		identify_abort_waiting(controller->admin_queue);
+		queue_cancel_waits(controller->admin_queue, NVME_SC_ABORT_QUEUE);
 	}
 	if (resets || shuts_down)
 		controller_end_io_queues(controller);

@@ -1,19 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The life of a queue, and the way into and out of the target for a request. */
 #include "nvme/target/controller.h"
-#include "nvme/target/fused.h"
-#include "nvme/target/parking.h"
 
 #define SQ_HEAD_UNUSED 0xffff
 
 void target_queue_init(struct target_queue *queue, struct target *target)
 {
 	queue->target = target;
-	list_init(&queue->held_writes);
+	list_init(&queue->waits);
 	list_init(&queue->in_thread);
-	list_init(&queue->parked);
-	list_init(&queue->lanes);
-	list_init(&queue->in_parking);
+	list_init(&queue->held_writes);
+	list_init(&queue->rate_fifos);
 	list_init(&queue->in_controller);
 }
 
@@ -25,18 +22,22 @@ bool target_queue_is_ready(const struct target_queue *queue)
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
 {
 	queue->thread = thread;
-	parking_join_thread(queue);
+	if (queue_bring_waits(queue)) /* what they wait for may have come on the way */
+		thread_wake_by(thread, 0);
 }
 
-static void stop_io_queue(struct target_queue *queue)
+void target_queue_leave_thread(struct target_queue *queue)
 {
-	/* Here and not at the detach: the host may see the end before the control thread does. */
-	if (queue->writes_in_backend)
-		write_hold_begin(queue);
-	else
-		write_hold_note_writes_ended(queue);
-	fence_abort_held_writes(queue);
-	parking_abort_all(queue);
+	list_remove(&queue->in_thread);
+}
+
+const char *target_queue_describe_wait(const struct target_queue *queue)
+{
+	list_for_each(struct target_request, request, &queue->waits, wait.in_queue) {
+		if (!request->wait.reason->cancel)
+			return request->wait.reason->description;
+	}
+	return NULL;
 }
 
 void target_queue_stop(struct target_queue *queue)
@@ -45,12 +46,12 @@ void target_queue_stop(struct target_queue *queue)
 		return;
 	queue->stopped = true;
 	queue_take_reference(queue);
-	if (queue->qid) {
-		stop_io_queue(queue);
-	} else if (queue->controller) {
-		events_reset(queue->controller);
-		identify_abort_waiting(queue);
-	}
+	/* Here and not at the detach: the host may see the end before the control thread does. */
+	if (queue->writes_in_backend)
+		write_hold_begin(queue);
+	else if (queue->qid)
+		write_hold_note_writes_ended(queue);
+	queue_cancel_waits(queue, NVME_SC_ABORT_QUEUE);
 	queue_drop_reference(queue);
 }
 
@@ -108,7 +109,7 @@ void target_request_execute(struct target_request *request)
 		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
 			    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE);
 	if (unlikely(request->queue->stopped))
-		request_complete(request, NVME_SC_ABORT_QUEUE);
+		target_request_fail(request, NVME_SC_ABORT_QUEUE);
 	else if (likely(request->queue->thread))
 		io_execute(request);
 	else
@@ -118,17 +119,16 @@ void target_request_execute(struct target_request *request)
 void target_request_fail(struct target_request *request, nvme_status_t status)
 {
 	request->cqe.result = 0;
-	request_complete(request, status);
+	if (request->queue->thread)
+		io_fail(request, status);
+	else
+		request_complete(request, status);
 }
 
 void request_complete(struct target_request *request, nvme_status_t status)
 {
 	struct target_queue *queue = request->queue;
 
-	if (unlikely(status) && is_unsettled_half(request)) {
-		fused_fail(request, status);
-		return;
-	}
 	/* Moving the head only now keeps a host within `entries` outstanding commands. */
 	if (++queue->sq_head >= queue->entries)
 		queue->sq_head = 0;
@@ -143,13 +143,4 @@ void request_complete(struct target_request *request, nvme_status_t status)
 			count_error(request, status);
 	}
 	queue->ops->complete(request);
-}
-
-void request_complete_waiting(struct target_request *request, nvme_status_t status)
-{
-	struct target_queue *queue = request->queue;
-
-	list_remove(&request->waiting);
-	request_complete(request, status);
-	queue_drop_reference(queue);
 }

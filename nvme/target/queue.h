@@ -44,22 +44,21 @@ struct target_request {
 	struct nvme_cqe cqe;
 	void *answer; /* `data`, or what a device has lent in its place */
 
+	struct request_wait wait; /* valid only while it waits */
+
 	/* The target's. */
 	struct bdev_io io;
 	struct target_namespace *namespace; /* may be gone unless the request is in its backend */
 	uint64_t generation;		    /* of the namespace for which it was prepared */
-	struct list waiting;		    /* for a fence to fall, or for an event */
-	struct list in_writes;		    /* this and the next: see barrier.h */
+	struct list in_writes;		    /* this and the next: see ordering/write_drain.h */
 	uint64_t write_number;
 	uint32_t aborts_seen; /* see reservations_aborts() */
-	uint32_t next_step;   /* of a command that takes several backend operations */
-	bool submitting, step_done;
-	bool has_skipped_pending; /* so a Flush of all namespaces fails, after doing the others */
-	bool is_rate_limited;	  /* it has yet to have its turn */
-	struct request_parking parking;
-	struct request_turn turn;
-	struct request_half half;
-	struct request_errand errand;
+	bool is_rate_limited; /* it has yet to pass its rate limit */
+	struct rate_slot rate_slot;
+	struct fused_state fused;
+	struct request_progress progress;
+	struct namespace_state
+		*range_lock_namespace; /* held while it waits for, or has, the lock */
 };
 
 struct target_transport_ops {
@@ -86,8 +85,6 @@ struct queue_liveness {
 /* See authentication.c. */
 struct queue_authentication {
 	struct target_request *request; /* the command that is under way */
-	struct message trip;
-	nvme_status_t status;
 
 	/* On the control thread. */
 	struct authentication_session *session;
@@ -137,14 +134,15 @@ struct target_queue {
 	bool stopped;
 	bool expects_second_half; /* the last command was the first half of a fused pair */
 	counter_t completions;
-	counter_t arrivals;	/* of commands, and of their data */
-	counter_t input_pauses; /* odd during one */
+	counter_t arrivals;		  /* of commands, and of their data */
+	counter_t input_pauses;		  /* odd during one */
+	struct target_request *lone_half; /* that first half, unless it has failed */
+	struct list waits;		  /* of requests; see wait.h */
+	counter_t cancellable_waits;
+	uint32_t movable;      /* those of them that have been executed; a transport may read it */
+	struct list in_thread; /* while it has cancellable waits */
 	struct list held_writes;
-	struct list in_thread; /* while it has held writes */
-	struct target_request *lone_half;
-	struct list parked, lanes, in_parking; /* see parking.h */
-	counter_t parked_count;
-	uint32_t movable; /* a transport may read it: see target_queue_leave_thread() */
+	struct list rate_fifos; /* their heads */
 
 	/* The target's, on the control thread. */
 	struct list in_controller;
@@ -174,9 +172,18 @@ void target_queue_set_thread(struct target_queue *queue, struct target_thread *t
 
 /*
  * Optional: a queue may also change workers while `movable` requests are executing, and no others.
- * Those wait for the host (half a fused pair) or for a rate limit. Call this on the old worker.
+ * Their waits go with the queue. Call this on the old worker.
  */
 void target_queue_leave_thread(struct target_queue *queue);
+
+/* For users: what a request that cannot move is waiting for. NULL if all such are in a backend. */
+const char *target_queue_describe_wait(const struct target_queue *queue);
+
+/* Whether some `movable` requests wait for the target's own sake, and not for their host. */
+static inline bool target_queue_holds_writes(const struct target_queue *queue)
+{
+	return !list_is_empty(&queue->held_writes);
+}
 
 /*
  * On the queue's thread. Nothing more starts, and requests that only wait (for an event, say)

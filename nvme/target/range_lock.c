@@ -1,31 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/range_lock.h"
 
-#include "nvme/target/fused.h"
 #include "nvme/target/gates.h"
 #include "nvme/target/io.h"
 
-#define MAX_CLAIMS 16
+#define MAX_LOCKS 16
 #define COUNT_BITS 8 /* a device has at most 2^54 blocks */
 
-struct claim {
+struct range_lock {
 	struct write_drain drain;
-	struct target_request *owner; /* NULL if the claim is free */
+	struct target_request *owner; /* NULL if the lock is free */
 	const struct target_namespace *namespace;
 };
 
 /* Made at a namespace's first pair. Only the arbiter writes to it. */
 struct range_locks {
-	_Alignas(CACHE_LINE) _Atomic uint64_t ranges[MAX_CLAIMS]; /* see pack_range(); 0 if free */
-	struct claim claims[MAX_CLAIMS];
-	unsigned claim_count;
-	struct list waiting; /* claims and writes, oldest first */
+	_Alignas(CACHE_LINE) _Atomic uint64_t ranges[MAX_LOCKS]; /* see pack_range(); 0 if free */
+	struct range_lock locks[MAX_LOCKS];
+	unsigned lock_count;
+	struct list waiting; /* pairs and writes, oldest first */
 };
 
-static struct target_request *from_message(struct message *message)
-{
-	return container_of(message, struct target_request, errand.message);
-}
+static const struct wait_reason arbiter = {
+	.description = "a write is waiting for the blocks of a fused Compare and Write",
+};
 
 static struct range_locks *table_of(struct namespace_state *state)
 {
@@ -42,10 +40,10 @@ static bool modifies_range(const struct target_request *write, uint64_t range)
 	return io_modifies_blocks(write, range >> COUNT_BITS, range & ((1 << COUNT_BITS) - 1));
 }
 
-static bool meets_a_claim(struct range_locks *table, const struct target_request *write)
+static bool meets_a_lock(struct range_locks *table, const struct target_request *write)
 {
-	for (unsigned i = 0; i < MAX_CLAIMS; i++) {
-		/* Acquire: a claim that is seen to be gone has ended its write. */
+	for (unsigned i = 0; i < MAX_LOCKS; i++) {
+		/* Acquire: a lock that is seen to be gone has ended its write. */
 		uint64_t range = atomic_load_explicit(&table->ranges[i], memory_order_acquire);
 
 		if (range && modifies_range(write, range))
@@ -54,68 +52,77 @@ static bool meets_a_claim(struct range_locks *table, const struct target_request
 	return false;
 }
 
+/* Back on the request's worker. */
+
+static void resume_released(struct message *message)
+{
+	struct target_request *request = request_of_message(message);
+
+	namespace_put(&request->range_lock_namespace->namespace, request->queue->thread);
+	request_resume(request, NVME_SC_SUCCESS);
+}
+
+/* Any lock that the table shows now was granted later, and its drain has yet to get here. */
+static void resume_write(struct message *message)
+{
+	struct target_request *write = request_of_message(message);
+	struct target_thread *thread = write->queue->thread;
+
+	thread->write_past_locks = write;
+	resume_released(message);
+	thread->write_past_locks = NULL;
+}
+
 /* On the arbiter. */
 
-static void take_next_step(struct message *message)
-{
-	struct target_request *request = from_message(message);
-
-	request->errand.next(request);
-}
-
-static void send_home(struct target_request *request)
-{
-	mailbox_post(request->queue->thread->mailbox, &request->errand.message, take_next_step);
-}
-
 /* This and the next run wherever the drain is. */
-static bool concerns_claim(const struct write_drain *drain, const struct target_request *write)
+static bool is_in_locked_range(const struct write_drain *drain, const struct target_request *write)
 {
-	const struct claim *claim = container_of(drain, struct claim, drain);
+	const struct range_lock *lock = container_of(drain, struct range_lock, drain);
 
-	return write->namespace == claim->namespace &&
-	       modifies_range(write, pack_range(&claim->owner->sqe));
+	return write->namespace == lock->namespace &&
+	       modifies_range(write, pack_range(&lock->owner->sqe));
 }
 
-static void claim_is_quiet(struct write_drain *drain)
+static void writes_drained(struct write_drain *drain)
 {
-	struct target_request *owner = container_of(drain, struct claim, drain)->owner;
+	struct target_request *owner = container_of(drain, struct range_lock, drain)->owner;
 
-	owner->errand.next(owner);
+	request_resume(owner, NVME_SC_SUCCESS);
 }
 
-static unsigned find_claim(const struct range_locks *table, const struct target_request *owner)
+static unsigned find_lock(const struct range_locks *table, const struct target_request *owner)
 {
 	unsigned i = 0;
 
-	while (table->claims[i].owner != owner)
+	while (table->locks[i].owner != owner)
 		i++;
 	return i;
 }
 
-static void grant_claim(struct range_locks *table, struct target_request *request)
+static void grant_lock(struct range_locks *table, struct target_request *request)
 {
-	struct namespace_state *state = request->errand.held;
-	unsigned i = find_claim(table, NULL);
+	struct namespace_state *state = request->range_lock_namespace;
+	unsigned i = find_lock(table, NULL);
 
-	table->claims[i] = (struct claim){
-		.drain = {.concerns = concerns_claim,
-			  .passed = claim_is_quiet,
+	table->locks[i] = (struct range_lock){
+		.drain = {.concerns = is_in_locked_range,
+			  .passed = writes_drained,
 			  .home = request->queue->thread->mailbox},
 		.owner = request,
 		.namespace = &state->namespace,
 	};
 	atomic_store_explicit(&table->ranges[i], pack_range(&request->sqe), memory_order_release);
-	if (table->claim_count++ == 0)
+	if (table->lock_count++ == 0)
 		namespace_set_gate(state, GATE_RANGE_LOCK, true);
-	write_drain_start(&table->claims[i].drain, request->queue->target);
+	write_drain_start(&table->locks[i].drain, request->queue->target);
 }
 
-static bool may_claim(struct range_locks *table, const struct target_request *request)
+static bool may_lock(struct range_locks *table, const struct target_request *request)
 {
-	if (table->claim_count == MAX_CLAIMS || meets_a_claim(table, request))
+	if (table->lock_count == MAX_LOCKS || meets_a_lock(table, request))
 		return false;
-	list_for_each(struct target_request, older, &table->waiting, waiting) {
+	list_for_each(struct target_request, older, &table->waiting, wait.in_list) {
 		if (older == request)
 			break;
 		if (modifies_range(older, pack_range(&request->sqe)))
@@ -126,64 +133,56 @@ static bool may_claim(struct range_locks *table, const struct target_request *re
 
 static void consider(struct range_locks *table, struct target_request *request)
 {
-	bool is_claim = is_second_half(&request->sqe);
+	bool wants_lock = is_second_half(&request->sqe);
 
-	if (is_claim ? !may_claim(table, request) : meets_a_claim(table, request))
+	if (wants_lock ? !may_lock(table, request) : meets_a_lock(table, request))
 		return;
-	list_remove(&request->waiting);
-	if (is_claim)
-		grant_claim(table, request);
+	list_remove(&request->wait.in_list);
+	if (wants_lock)
+		grant_lock(table, request);
 	else
-		send_home(request);
+		mailbox_post(request->queue->thread->mailbox, &request->wait.message, resume_write);
 }
 
 static void join_queue(struct message *message)
 {
-	struct target_request *request = from_message(message);
-	struct range_locks *table = table_of(request->errand.held);
+	struct target_request *request = request_of_message(message);
+	struct range_locks *table = table_of(request->range_lock_namespace);
 
-	list_append(&table->waiting, &request->waiting);
+	list_append(&table->waiting, &request->wait.in_list);
 	consider(table, request);
 }
 
-static void come_home_released(struct message *message)
+static void unlock(struct message *message)
 {
-	struct target_request *request = from_message(message);
+	struct target_request *owner = request_of_message(message);
+	struct range_locks *table = table_of(owner->range_lock_namespace);
+	unsigned i = find_lock(table, owner);
 
-	namespace_put(&request->errand.held->namespace, request->queue->thread);
-	request->errand.next(request);
-}
-
-static void end_claim(struct message *message)
-{
-	struct target_request *owner = from_message(message);
-	struct range_locks *table = table_of(owner->errand.held);
-	unsigned i = find_claim(table, owner);
-
-	table->claims[i].owner = NULL;
+	table->locks[i].owner = NULL;
 	atomic_store_explicit(&table->ranges[i], 0, memory_order_release);
-	if (--table->claim_count == 0)
-		namespace_set_gate(owner->errand.held, GATE_RANGE_LOCK, false);
-	list_for_each_safe(struct target_request, request, &table->waiting, waiting)
+	if (--table->lock_count == 0)
+		namespace_set_gate(owner->range_lock_namespace, GATE_RANGE_LOCK, false);
+	list_for_each_safe(struct target_request, request, &table->waiting, wait.in_list)
 		consider(table, request);
 	/* Last, since it lets the namespace go. */
-	mailbox_post(owner->queue->thread->mailbox, message, come_home_released);
+	mailbox_post(owner->queue->thread->mailbox, message, resume_released);
 }
 
 /* On the request's worker. */
 
-static void send_to_arbiter(struct target_request *request, void (*handle)(struct message *),
-			    request_step_t *next)
+static void ask_arbiter(struct target_request *request, void (*handle)(struct message *message),
+			request_resume_t *resume)
 {
-	request->errand.next = next;
-	mailbox_post(request->queue->target->workers[0].mailbox, &request->errand.message, handle);
+	request_wait(request, &arbiter, NULL, resume);
+	mailbox_post(request->queue->target->workers[0].mailbox, &request->wait.message, handle);
 }
 
-static void queue_at_arbiter(struct target_request *request, request_step_t *next)
+static void queue_at_arbiter(struct target_request *request, request_resume_t *resume)
 {
-	request->errand.held = namespace_state(request->namespace);
+	request->range_lock_namespace = namespace_state(request->namespace);
 	namespace_get(request->namespace, request->queue->thread);
-	send_to_arbiter(request, join_queue, next);
+	ask_arbiter(request, join_queue, resume);
 }
 
 static bool make_table(struct namespace_state *state)
@@ -198,7 +197,7 @@ static bool make_table(struct namespace_state *state)
 	return true;
 }
 
-bool range_lock_acquire(struct target_request *write, request_step_t *granted)
+bool range_lock_acquire(struct target_request *write, request_resume_t *granted)
 {
 	struct namespace_state *state = namespace_state(write->namespace);
 
@@ -208,25 +207,12 @@ bool range_lock_acquire(struct target_request *write, request_step_t *granted)
 	return true;
 }
 
-void range_lock_release(struct target_request *write, request_step_t *released)
+void range_lock_release(struct target_request *write, request_resume_t *released)
 {
-	send_to_arbiter(write, end_claim, released);
+	ask_arbiter(write, unlock, released);
 }
 
-/* Whatever claim the table shows now was granted later, and its drain has yet to get here. */
-static void write_may_go(struct target_request *write)
-{
-	struct target_queue *queue = write->queue;
-	struct target_thread *thread = queue->thread;
-
-	namespace_put(&write->errand.held->namespace, thread);
-	thread->write_past_locks = write;
-	io_execute_again(write);
-	thread->write_past_locks = NULL;
-	queue_drop_reference(queue);
-}
-
-bool range_lock_blocks(struct target_request *write)
+bool range_lock_blocks(struct target_request *write, request_resume_t *resume)
 {
 	struct target_thread *thread = write->queue->thread;
 
@@ -234,9 +220,8 @@ bool range_lock_blocks(struct target_request *write)
 		thread->write_past_locks = NULL;
 		return false;
 	}
-	if (!meets_a_claim(table_of(namespace_state(write->namespace)), write))
+	if (!meets_a_lock(table_of(namespace_state(write->namespace)), write))
 		return false;
-	queue_take_reference(write->queue);
-	queue_at_arbiter(write, write_may_go);
+	queue_at_arbiter(write, resume);
 	return true;
 }

@@ -8,10 +8,10 @@
 void rate_limit_apply(struct namespace_state *state);
 
 /*
- * For a checked request with `is_rate_limited`, which is cleared when it has had its turn. If that
- * is not now, the request is parked with `resume`.
+ * For a checked request with `is_rate_limited`, which is cleared once it may start. Returns whether
+ * it now waits for `resume`.
  */
-bool rate_limit_holds(struct target_request *request, request_resume_t *resume);
+bool rate_limit_blocks(struct target_request *request, request_resume_t *resume);
 
-/* Gives up a parked request's place. */
-void rate_limit_withdraw(struct target_request *request);
+/* Resumes the queue's requests whose time has come. The caller holds a reference to the queue. */
+void rate_limit_review(struct target_queue *queue);

@@ -2,44 +2,29 @@
 /* The parts of a request that only some commands use. Each is set up by whoever first needs it. */
 #pragma once
 
-#include "nvme/support/mailbox.h"
-#include "nvmfx/list.h"
-#include "nvmfx/nvme_wire.h"
+#include "nvme/target/core/wait.h"
 
 struct namespace_state;
-struct target_request;
 
-typedef void request_step_t(struct target_request *request);
-typedef void request_resume_t(struct target_request *request, nvme_status_t status);
-
-/* parking.h */
-struct request_parking {
-	struct list in_queue;
-	request_resume_t *resume; /* the transport's; NULL if the request is executing */
-};
-
-/* rate_limit.c */
-struct request_turn {
-	struct list in_lanes; /* linked if it leads its lane */
-	uint64_t due;	      /* NEVER until it has booked */
+/* A command's time at a rate limit. See nvm/rate_limit.c. */
+struct rate_slot {
+	struct list in_rate_fifos; /* linked if the command is the head of its FIFO */
+	uint64_t due;		   /* NEVER until time has been reserved for it */
 	uint32_t bytes_read, bytes_written;
-	unsigned generation; /* of the limits under which it booked */
+	unsigned generation; /* of the limits under which that time was reserved */
 };
 
-/* fused.c */
-struct request_half {
+/* One half of a fused pair. See nvm/fused.c. */
+struct fused_state {
 	struct target_request *partner;
-	nvme_status_t doom; /* it will fail with this */
-	bool waits;	    /* for its partner */
-	bool follows;	    /* a second half that is deferred because its first is */
-	bool is_settled;    /* it is no longer part of a pair */
+	nvme_status_t pending_status; /* the failure that it will complete with, or 0 */
 };
 
-/* scratch.h and exclusion.h */
-struct request_errand {
-	struct message message;
-	request_step_t *next;
-	request_step_t *compared;
-	struct namespace_state *held;
+/* How far a command has got that takes several operations of a backend. */
+struct request_progress {
+	uint32_t step; /* the next range or NSID */
 	uint32_t blocks_done, blocks_done_in_range;
+	bool is_submitting, step_is_done;
+	bool has_skipped_pending; /* so a Flush of all namespaces fails, after doing the others */
+	void (*compared)(struct target_request *request);
 };

@@ -128,49 +128,32 @@ nvme_status_t reservation_persistence_get(struct target_request *request,
 }
 
 /* Goes from one namespace to the next, and ends at the first failure. */
-struct persistence_tour {
-	struct reservation_change change;
-	uint32_t nsid;
-};
-
-static void continue_tour(struct reservation_change *change, nvme_status_t status)
+static void set_next_persistence(struct target_request *request, nvme_status_t status)
 {
-	struct persistence_tour *tour = container_of(change, struct persistence_tour, change);
-	struct target_request *request = change->request;
-	struct target_queue *queue = request->queue;
-	struct namespace_state *next = status ? NULL : next_named(request, tour->nsid);
+	struct namespace_state *next = status ? NULL : next_named(request, request->progress.step);
+	const struct reservation_action action = {
+		.sender = reservation_host_of(request->queue->controller),
+		.persistence = NVME_GET(request->sqe.cdw11, FEAT_RP_PTPL)
+				       ? NVME_RESERVATION_CPTPL_PERSIST
+				       : NVME_RESERVATION_CPTPL_CLEAR,
+	};
 
-	if (next) {
-		tour->nsid = next->namespace.nsid;
-		reservation_change_start(change, next);
+	if (!next) {
+		request_resume(request, status);
 		return;
 	}
-	free(tour);
-	request_complete(request, status);
-	queue_drop_reference(queue);
+	request->progress.step = next->namespace.nsid;
+	reservation_change_start(request, next, action, set_next_persistence);
 }
 
 nvme_status_t reservation_persistence_set(struct target_request *request,
 					  struct controller_features *values)
 {
-	bool persists = NVME_GET(request->sqe.cdw11, FEAT_RP_PTPL);
-	struct namespace_state *first = next_named(request, 0);
-
 	(void)values;
-	if (!first)
+	if (!next_named(request, 0))
 		return check_named(request);
-
-	struct persistence_tour *tour = calloc(1, sizeof(*tour));
-
-	if (!tour)
-		return NVME_SC_INTERNAL;
-	tour->nsid = first->namespace.nsid;
-	tour->change.request = request;
-	tour->change.done = continue_tour;
-	tour->change.action.sender = reservation_host_of(request->queue->controller);
-	tour->change.action.persistence =
-		persists ? NVME_RESERVATION_CPTPL_PERSIST : NVME_RESERVATION_CPTPL_CLEAR;
-	queue_take_reference(request->queue);
-	reservation_change_start(&tour->change, first);
+	request->progress.step = 0;
+	request_wait(request, &reservation_change_wait, NULL, request_complete);
+	set_next_persistence(request, NVME_SC_SUCCESS);
 	return STATUS_PENDING;
 }

@@ -20,9 +20,11 @@
 
 #include <inttypes.h>
 
-struct job {
+struct reservation_change {
 	struct list in_namespace;
-	struct reservation_change *change;
+	struct target_request *request;
+	struct reservation_action action;
+	request_resume_t *done;
 	struct namespace_state *state;
 	struct reservation_table *before, *after;
 	bool is_storing, was_in_file;
@@ -35,6 +37,10 @@ struct job {
 	struct write_drain drain;
 };
 
+const struct wait_reason reservation_change_wait = {
+	.description = "a command is waiting for a change of reservations to take effect",
+};
+
 static void begin(struct message *message);
 
 static struct mailbox *control_mailbox(const struct namespace_state *state)
@@ -42,27 +48,30 @@ static struct mailbox *control_mailbox(const struct namespace_state *state)
 	return state->subsystem->target->control_mailbox;
 }
 
-static void finish(struct job *job, nvme_status_t status)
+static void finish(struct reservation_change *change, nvme_status_t status)
 {
-	struct reservation_change *change = job->change;
-	struct namespace_state *state = job->state;
+	struct target_request *request = change->request;
+	request_resume_t *done = change->done;
+	struct namespace_state *state = change->state;
 	struct reservations *reservations = &state->reservations;
 
-	list_remove(&job->in_namespace);
-	free(job);
+	list_remove(&change->in_namespace);
+	free(change);
 	if (!list_is_empty(&reservations->changes))
-		mailbox_post(control_mailbox(state),
-			     &list_first(&reservations->changes, struct job, in_namespace)->message,
-			     begin);
+		mailbox_post(
+			control_mailbox(state),
+			&list_first(&reservations->changes, struct reservation_change, in_namespace)
+				 ->message,
+			begin);
 	else if (reservations->resume_removal)
 		mailbox_post(control_mailbox(state), &state->tour, reservations->resume_removal);
-	change->done(change, status);
+	done(request, status);
 }
 
-static void finish_unchanged(struct job *job, nvme_status_t status)
+static void finish_unchanged(struct reservation_change *change, nvme_status_t status)
 {
-	free(job->after);
-	finish(job, status);
+	free(change->after);
+	finish(change, status);
 }
 
 static bool aborts(const struct reservation_action *action)
@@ -74,151 +83,152 @@ static bool aborts(const struct reservation_action *action)
 /* The new table forbids it, or a Preempt or Clear has just taken its host's key. */
 static bool is_fenced_write(const struct write_drain *drain, const struct target_request *write)
 {
-	const struct job *job = container_of(drain, struct job, drain);
-	const struct reservation_action *action = &job->change->action;
+	const struct reservation_change *change =
+		container_of(drain, struct reservation_change, drain);
+	const struct reservation_action *action = &change->action;
 
-	if (write->namespace != &job->state->namespace)
+	if (write->namespace != &change->state->namespace)
 		return false;
 
 	struct reservation_host host = reservation_host_of(write->queue->controller);
-	const struct registrant *writer = reservation_table_find(job->before, host);
+	const struct registrant *writer = reservation_table_find(change->before, host);
 
-	if (!reservation_table_admits(job->after, host, true))
+	if (!reservation_table_admits(change->after, host, true))
 		return true;
-	if (!writer || !job->notices.removed)
+	if (!writer || !change->notices.removed)
 		return false;
 	/* A holder that preempts its own key stays registered. */
-	return !reservation_table_find(job->after, host) ||
+	return !reservation_table_find(change->after, host) ||
 	       (aborts(action) && writer->key == action->other_key);
 }
 
 /* Those that are in no backend yet. An ended controller's are behind a fence for good. */
-static void abort_waiting_commands(const struct job *job)
+static void abort_waiting_commands(const struct reservation_change *change)
 {
-	struct namespace_state *state = job->state;
+	struct namespace_state *state = change->state;
 
 	namespace_set_gate(state, GATE_ABORTED, true);
 	list_for_each(struct target_controller, controller, &state->subsystem->controllers,
 		      in_subsystem) {
 		struct reservation_host host = reservation_host_of(controller);
 
-		if (reservation_table_find(job->before, host) &&
-		    !reservation_table_find(job->after, host))
+		if (reservation_table_find(change->before, host) &&
+		    !reservation_table_find(change->after, host))
 			controller->visibility.aborts[state->namespace.nsid - 1]++;
 	}
 }
 
 static void writes_drained(struct write_drain *drain)
 {
-	struct job *job = container_of(drain, struct job, drain);
+	struct reservation_change *change = container_of(drain, struct reservation_change, drain);
 
-	reservations_free_table(job->before);
-	finish(job, NVME_SC_SUCCESS);
+	reservations_free_table(change->before);
+	finish(change, NVME_SC_SUCCESS);
 }
 
 /* Somebody will ask why a host lost its disk. */
-static void log_fencing(const struct job *job)
+static void log_fencing(const struct reservation_change *change)
 {
-	const struct reservation_change *change = job->change;
 	const char *host = change->request->queue->controller->host->nqn;
-	const char *subsystem = job->state->subsystem->nqn;
-	uint32_t nsid = job->state->namespace.nsid;
+	const char *subsystem = change->state->subsystem->nqn;
+	uint32_t nsid = change->state->namespace.nsid;
 
-	if (job->notices.removed == NVME_RESV_NOTIFY_RNLPT_REGISTRATION_PREEMPTED)
+	if (change->notices.removed == NVME_RESV_NOTIFY_RNLPT_REGISTRATION_PREEMPTED)
 		log_info("%s: namespace %u: host %s has preempted the reservation key 0x%" PRIx64,
 			 subsystem, nsid, host, change->action.other_key);
-	else if (job->notices.removed == NVME_RESV_NOTIFY_RNLPT_RESERVATION_PREEMPTED)
+	else if (change->notices.removed == NVME_RESV_NOTIFY_RNLPT_RESERVATION_PREEMPTED)
 		log_info("%s: namespace %u: host %s has cleared all reservation keys", subsystem,
 			 nsid, host);
 }
 
-static void publish(struct job *job)
+static void publish(struct reservation_change *change)
 {
-	struct namespace_state *state = job->state;
+	struct namespace_state *state = change->state;
 
-	job->is_storing = false;
-	reservations_publish(state, job->after);
-	if (aborts(&job->change->action))
-		abort_waiting_commands(job);
-	log_fencing(job);
-	reservations_notify(state, job->before, job->change->action.sender, job->notices);
-	job->drain.concerns = is_fenced_write;
-	job->drain.passed = writes_drained;
-	job->drain.home = control_mailbox(state);
-	write_drain_start(&job->drain, state->subsystem->target);
+	change->is_storing = false;
+	reservations_publish(state, change->after);
+	if (aborts(&change->action))
+		abort_waiting_commands(change);
+	log_fencing(change);
+	reservations_notify(state, change->before, change->action.sender, change->notices);
+	change->drain.concerns = is_fenced_write;
+	change->drain.passed = writes_drained;
+	change->drain.home = control_mailbox(state);
+	write_drain_start(&change->drain, state->subsystem->target);
 }
 
-static void fail_to_persist(struct job *job)
+static void fail_to_persist(struct reservation_change *change)
 {
 	log_error("%s: namespace %u: refusing to change its reservations: %s",
-		  job->state->subsystem->nqn, job->state->namespace.nsid, job->error.text);
-	job->state->reservations.is_in_file = job->was_in_file;
-	reservation_record_put(job->state, job->before);
-	finish_unchanged(job, NVME_SC_INTERNAL);
+		  change->state->subsystem->nqn, change->state->namespace.nsid, change->error.text);
+	change->state->reservations.is_in_file = change->was_in_file;
+	reservation_record_put(change->state, change->before);
+	finish_unchanged(change, NVME_SC_INTERNAL);
 }
 
 static void file_written(struct message *message)
 {
-	struct job *job = container_of(message, struct job, message);
+	struct reservation_change *change =
+		container_of(message, struct reservation_change, message);
 
-	pthread_join(job->writer, NULL);
-	if (job->error.code)
-		fail_to_persist(job);
+	pthread_join(change->writer, NULL);
+	if (change->error.code)
+		fail_to_persist(change);
 	else
-		publish(job);
+		publish(change);
 }
 
 static void *write_file(void *argument)
 {
-	struct job *job = argument;
+	struct reservation_change *change = argument;
 
-	reservation_file_write(job->state->reservations.path, reservations_owner(job->state),
-			       job->before, job->after, &job->error);
-	mailbox_post(control_mailbox(job->state), &job->message, file_written);
+	reservation_file_write(change->state->reservations.path, reservations_owner(change->state),
+			       change->before, change->after, &change->error);
+	mailbox_post(control_mailbox(change->state), &change->message, file_written);
 	return NULL;
 }
 
-static void update_file(struct job *job)
+static void update_file(struct reservation_change *change)
 {
-	if (!job->state->reservations.is_in_file) {
-		publish(job);
+	if (!change->state->reservations.is_in_file) {
+		publish(change);
 		return;
 	}
 
-	int cause = pthread_create(&job->writer, NULL, write_file, job);
+	int cause = pthread_create(&change->writer, NULL, write_file, change);
 
 	if (cause) {
-		error_set(&job->error, -cause, "cannot start a thread: %s", strerror(cause));
-		fail_to_persist(job);
+		error_set(&change->error, -cause, "cannot start a thread: %s", strerror(cause));
+		fail_to_persist(change);
 	}
 }
 
 static void stored(struct target_store_sync *sync, const struct error *error)
 {
-	struct job *job = container_of(sync, struct job, sync);
+	struct reservation_change *change = container_of(sync, struct reservation_change, sync);
 
 	if (error) {
-		job->error = *error;
-		fail_to_persist(job);
+		change->error = *error;
+		fail_to_persist(change);
 	} else {
-		update_file(job);
+		update_file(change);
 	}
 }
 
-static void persist(struct job *job)
+static void persist(struct reservation_change *change)
 {
-	struct reservations *reservations = &job->state->reservations;
-	struct target_store *store = job->state->subsystem->target->records.store;
+	struct reservations *reservations = &change->state->reservations;
+	struct target_store *store = change->state->subsystem->target->records.store;
 
-	job->is_storing = true;
-	job->was_in_file = reservations->is_in_file;
-	reservations->is_in_file = reservations->path && reservations_can_outlast(job->state) &&
-				   (job->before->persists || job->after->persists);
-	job->sync.done = stored;
-	if (reservation_record_put(job->state, job->after))
-		store->sync(store, &job->sync);
+	change->is_storing = true;
+	change->was_in_file = reservations->is_in_file;
+	reservations->is_in_file = reservations->path && reservations_can_outlast(change->state) &&
+				   (change->before->persists || change->after->persists);
+	change->sync.done = stored;
+	if (reservation_record_put(change->state, change->after))
+		store->sync(store, &change->sync);
 	else
-		update_file(job);
+		update_file(change);
 }
 
 struct reservation_table *reservations_table_being_stored(const struct namespace_state *state)
@@ -226,37 +236,38 @@ struct reservation_table *reservations_table_being_stored(const struct namespace
 	if (list_is_empty(&state->reservations.changes))
 		return NULL;
 
-	const struct job *job = list_first(&state->reservations.changes, struct job, in_namespace);
+	const struct reservation_change *change =
+		list_first(&state->reservations.changes, struct reservation_change, in_namespace);
 
-	return job->is_storing ? job->after : NULL;
+	return change->is_storing ? change->after : NULL;
 }
 
 /* While it waited for its turn, its host, its namespace or its path may have gone. */
-static nvme_status_t check_again(const struct job *job)
+static nvme_status_t check_again(const struct reservation_change *change)
 {
-	if (!job->change->request->queue->attached)
+	if (!change->request->queue->attached)
 		return NVME_SC_ABORT_QUEUE;
-	if (list_is_linked(&job->state->in_leaving))
+	if (list_is_linked(&change->state->in_leaving))
 		return REFUSED(NVME_SC_INVALID_FIELD);
-	return check_admin_access(job->change->request);
+	return check_admin_access(change->request);
 }
 
-static nvme_status_t decide(struct job *job)
+static nvme_status_t decide(struct reservation_change *change)
 {
-	const struct reservation_action *action = &job->change->action;
+	const struct reservation_action *action = &change->action;
 	struct reservation_table *draft = malloc(sizeof(*draft));
 	nvme_status_t status = NVME_SC_SUCCESS;
 
 	if (!draft)
 		return NVME_SC_INTERNAL;
-	reservation_table_copy(draft, job->before);
+	reservation_table_copy(draft, change->before);
 	if (action->opcode)
-		status = reservation_table_apply(draft, action, &job->notices);
+		status = reservation_table_apply(draft, action, &change->notices);
 	else
 		draft->persists = action->persistence == NVME_RESERVATION_CPTPL_PERSIST;
-	if (!status && !reservation_table_equals(draft, job->before)) {
-		job->after = reservation_table_shrink(draft);
-		if (!job->after || !reservation_record_take(job->state))
+	if (!status && !reservation_table_equals(draft, change->before)) {
+		change->after = reservation_table_shrink(draft);
+		if (!change->after || !reservation_record_take(change->state))
 			status = NVME_SC_INTERNAL;
 	}
 	free(draft);
@@ -265,33 +276,37 @@ static nvme_status_t decide(struct job *job)
 
 static void begin(struct message *message)
 {
-	struct job *job = container_of(message, struct job, message);
-	nvme_status_t status = check_again(job);
+	struct reservation_change *change =
+		container_of(message, struct reservation_change, message);
+	nvme_status_t status = check_again(change);
 
-	job->before = reservations_table(job->state);
-	if (!status && job->change->action.opcode == nvme_cmd_resv_report)
-		reservation_report(job->change->request, job->before);
+	change->before = reservations_table(change->state);
+	if (!status && change->action.opcode == nvme_cmd_resv_report)
+		reservation_report(change->request, change->before);
 	else if (!status)
-		status = decide(job);
-	if (status || !job->after)
-		finish_unchanged(job, status);
+		status = decide(change);
+	if (status || !change->after)
+		finish_unchanged(change, status);
 	else
-		persist(job);
+		persist(change);
 }
 
-void reservation_change_start(struct reservation_change *change, struct namespace_state *state)
+void reservation_change_start(struct target_request *request, struct namespace_state *state,
+			      struct reservation_action action, request_resume_t *done)
 {
-	struct job *job = calloc(1, sizeof(*job));
+	struct reservation_change *change = calloc(1, sizeof(*change));
 
-	if (!job) {
-		change->done(change, NVME_SC_INTERNAL);
+	if (!change) {
+		done(request, NVME_SC_INTERNAL);
 		return;
 	}
-	job->change = change;
-	job->state = state;
+	change->request = request;
+	change->action = action;
+	change->done = done;
+	change->state = state;
 	if (list_is_empty(&state->reservations.changes))
-		mailbox_post(control_mailbox(state), &job->message, begin);
-	list_append(&state->reservations.changes, &job->in_namespace);
+		mailbox_post(control_mailbox(state), &change->message, begin);
+	list_append(&state->reservations.changes, &change->in_namespace);
 }
 
 bool reservations_delay_removal(struct namespace_state *state, void (*resume)(struct message *))

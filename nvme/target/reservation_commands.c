@@ -15,13 +15,6 @@
 #define REPORT_EXTENDED 1 /* in dword 11 */
 #define HOLDS_RESERVATION 1
 
-struct errand {
-	struct message message;
-	struct mailbox *home;
-	struct reservation_change change;
-	nvme_status_t status;
-};
-
 static size_t keys_size(const struct nvme_sqe *sqe)
 {
 	return (sqe->opcode == nvme_cmd_resv_release ? 1 : 2) * sizeof(uint64_t);
@@ -122,52 +115,20 @@ void reservation_report(struct target_request *request, const struct reservation
 	}
 }
 
-static void complete_on_worker(struct message *message)
+static void run_on_control_thread(struct message *message)
 {
-	struct errand *errand = container_of(message, struct errand, message);
-	struct target_request *request = errand->change.request;
-	struct target_queue *queue = request->queue;
-
-	request_complete(request, errand->status);
-	free(errand);
-	queue_drop_reference(queue);
-}
-
-static void go_home(struct reservation_change *change, nvme_status_t status)
-{
-	struct errand *errand = container_of(change, struct errand, change);
-
-	errand->status = status;
-	mailbox_post(errand->home, &errand->message, complete_on_worker);
-}
-
-static void run_on_control(struct message *message)
-{
-	struct reservation_change *change = &container_of(message, struct errand, message)->change;
-	struct target_request *request = change->request;
+	struct target_request *request = request_of_message(message);
 	struct namespace_state *state = request_find_namespace(request);
 
-	if (!state) {
-		go_home(change, refuse_nsid(request));
-	} else {
-		change->action = decode(request);
-		reservation_change_start(change, state);
-	}
+	if (state)
+		reservation_change_start(request, state, decode(request), request_post_resume);
+	else
+		request_post_resume(request, refuse_nsid(request));
 }
 
 void reservation_command_start(struct target_request *request)
 {
-	struct target_queue *queue = request->queue;
-	struct errand *errand = malloc(sizeof(*errand));
-
-	if (!errand) {
-		request_complete(request, NVME_SC_INTERNAL);
-		return;
-	}
-	*errand = (struct errand){
-		.home = queue->thread->mailbox,
-		.change = {.request = request, .done = go_home},
-	};
-	queue_take_reference(queue);
-	mailbox_post(queue->target->control_mailbox, &errand->message, run_on_control);
+	request_wait(request, &reservation_change_wait, NULL, request_complete);
+	mailbox_post(request->queue->target->control_mailbox, &request->wait.message,
+		     run_on_control_thread);
 }

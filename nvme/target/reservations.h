@@ -100,15 +100,14 @@ void reservation_command_start(struct target_request *request);
 void reservation_report(struct target_request *request, const struct reservation_table *table);
 
 /* reservation_changes.c, on the control thread. */
-struct reservation_change {
-	/* Its queue has a reference. An action without an opcode only sets the persistence. */
-	struct target_request *request;
-	struct reservation_action action;
-	void (*done)(struct reservation_change *change, nvme_status_t status);
-};
+extern const struct wait_reason reservation_change_wait;
 
-/* `done` runs once, perhaps within the call. */
-void reservation_change_start(struct reservation_change *change, struct namespace_state *state);
+/*
+ * For a request in that wait. An action without an opcode only sets the persistence. `done` runs
+ * once, perhaps within the call.
+ */
+void reservation_change_start(struct target_request *request, struct namespace_state *state,
+			      struct reservation_action action, request_resume_t *done);
 
 /* The table that a change is storing, and has yet to publish, or NULL. */
 struct reservation_table *reservations_table_being_stored(const struct namespace_state *state);

@@ -286,7 +286,7 @@ bool stale_check_holds_writes(const struct target_queue *queue)
 	unsigned seen = atomic_load(holds);
 	struct target *target = queue->target;
 
-	if (queue->qid && (seen & (HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE)) == HOLD_FOR_SUSPECTS) {
+	if ((seen & (HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE)) == HOLD_FOR_SUSPECTS) {
 		atomic_fetch_or(holds, HOLD_HAS_WRITE);
 		if (!atomic_exchange(&target->write_waits_is_posted, true))
 			mailbox_post(target->control_mailbox, &target->write_waits,

@@ -86,8 +86,7 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	list_init(&thread->writes_in_backend);
 	list_init(&thread->drains);
 	list_init(&thread->bounce_buffers.waiters);
-	list_init(&thread->queues_with_parked);
-	list_init(&thread->queues_with_held_writes);
+	list_init(&thread->waiting_queues);
 	return thread;
 }
 

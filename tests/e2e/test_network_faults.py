@@ -15,7 +15,7 @@ from lab.nvme.commands import Feature
 from lab.nvme.controller import CC_ENABLED, CSTS_READY
 from lab.relay import Relay
 from lab.soak import sized
-from lab.target import KIB, Target
+from lab.target import KIB, Target, cores
 
 HOST = "nqn.2014-08.org.example:host"
 BLOCK = 4 * KIB
@@ -173,6 +173,26 @@ def test_a_slow_write_from_before_a_partition_lands_first(lab, path, network, ta
         was_answered = new.is_answered_soon()
         stranger = target.io_queue(target.controller())
         stranger.run(new.volume.write(BLOCK, NEW))
+    new.io.finish(write)
+    assert disk.contents[:BLOCK] == NEW and not was_answered
+
+
+def test_a_queue_changes_cores_while_its_write_is_held(lab, path, network):
+    disk = FaultyFile(lab)
+    target = start_with_only(lab, path, network, disk)
+    old = Path(target)
+    with disk.holding_a_write():
+        old.write(OLD)
+        disk.await_write()
+        network.cut(old.admin, old.io)
+        new = Path(target)
+        before = target.flow(new.io)
+        write = new.write(NEW)
+        wait_until(lambda: target.flow(new.io)["commands"] > before["commands"], "the write")
+        (core,) = set(map(int, cores(2).split(","))) - {before["core"]}
+        target.rpc("nvmfx_move_flow", id=before["id"], core=core)
+        assert target.flow(new.io)["core"] == core
+        was_answered = new.is_answered_soon()
     new.io.finish(write)
     assert disk.contents[:BLOCK] == NEW and not was_answered
 

@@ -200,8 +200,8 @@ static void disturb(unsigned index)
 		fake_settle();
 		run.queues[index] = fake_io_queue(run.admins[index], queue->queue.qid);
 		break;
-	case 1: /* if nothing is executing but what is parked */
-		if (queue->queue.references == counter_read(&queue->queue.parked_count))
+	case 1: /* if all that executes is in a wait that can move */
+		if (queue->queue.references == counter_read(&queue->queue.cancellable_waits))
 			fake_move(queue);
 		break;
 	case 2:

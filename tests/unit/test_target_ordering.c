@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What waits for what: the write fence, reset, shutdown and the Keep Alive timeout. */
-#include "tests/unit/support/fake_transport.h"
+#include "tests/unit/support/fake_commands.h"
 
 #define SLOW_NSID 2
 #define READY 1
@@ -103,6 +103,58 @@ static void writes_wait_for_every_dead_queue_but_not_for_reads(void **state)
 	assert_false(second->drained);
 	finish_slow_io(host.slow);
 	assert_true(second->released);
+}
+
+static void a_held_write_moves_with_its_queue(void **state)
+{
+	(void)state;
+	struct busy_host host = start_slow_write();
+	struct fake_queue *sibling = fake_io_queue(host.admin, 2);
+
+	fake_lose_queue(host.io);
+
+	struct fake_request *held = fake_write_block(sibling, 1, 0, 2);
+
+	assert_int_equal(sibling->queue.movable, 1);
+	assert_null(target_queue_describe_wait(&sibling->queue));
+	fake_move(sibling);
+	fake_sleep(MILLISECOND);
+	assert_int_equal(held->status, STILL_RUNNING);
+	finish_slow_io(host.slow);
+	assert_int_equal(held->status, 0);
+}
+
+static void a_hold_that_ends_during_a_move_is_noticed(void **state)
+{
+	(void)state;
+	struct busy_host host = start_slow_write();
+	struct fake_queue *sibling = fake_io_queue(host.admin, 2);
+
+	fake_lose_queue(host.io);
+
+	struct fake_request *held = fake_write_block(sibling, 1, 0, 2);
+
+	target_queue_leave_thread(&sibling->queue);
+	finish_slow_io(host.slow);
+	assert_int_equal(held->status, STILL_RUNNING);
+	target_queue_set_thread(&sibling->queue, fake.workers[1]);
+	fake_sleep(MILLISECOND);
+	assert_int_equal(held->status, 0);
+}
+
+static void a_wait_that_cannot_move_names_its_cause(void **state)
+{
+	(void)state;
+	struct busy_host host = start_slow_write();
+	struct fake_queue *sibling = fake_io_queue(host.admin, 2);
+	struct fake_pair pair = fake_submit_pair(sibling, SLOW_NSID, 0, 1, 2);
+
+	fake_settle();
+	assert_int_equal(sibling->queue.movable, 0);
+	assert_non_null(strstr(target_queue_describe_wait(&sibling->queue), "fused"));
+	assert_null(target_queue_describe_wait(&host.io->queue));
+	fake_drain(host.slow);
+	assert_pair(pair, 0, 0);
 }
 
 static void held_writes_end_with_their_queue(void **state)
@@ -282,6 +334,9 @@ int main(void)
 		TARGET_TEST(a_reconnected_host_writes_after_its_dead_controller),
 		TARGET_TEST(a_lost_queue_fences_at_once_and_ends_alone),
 		TARGET_TEST(writes_wait_for_every_dead_queue_but_not_for_reads),
+		TARGET_TEST(a_held_write_moves_with_its_queue),
+		TARGET_TEST(a_hold_that_ends_during_a_move_is_noticed),
+		TARGET_TEST(a_wait_that_cannot_move_names_its_cause),
 		TARGET_TEST(held_writes_end_with_their_queue),
 		TARGET_TEST(data_that_arrives_after_a_reset_is_not_written),
 		TARGET_TEST(reset_waits_for_io_and_restores_defaults),
