@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""A move's pause, and an idle daemon's CPU use. docs/internals/benchmark.md has the method."""
+"""A move's pause, and idle CPU use. docs/reference/performance.md has the method."""
 
 import argparse
 import gc

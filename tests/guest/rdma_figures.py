@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Prints the tables of docs/guides/rdma.md. It boots a guest of its own:
+"""Prints the RDMA tables of docs/reference/performance.md. It boots a guest of its own:
 
 make all build/tests/verbs_host && sudo PYTHONPATH=tests python3 tests/guest/rdma_figures.py
 """

@@ -2,7 +2,7 @@
 /*
  * What stands between a device and the best mode, and what cures it. `start` and `check` both ask
  * here. Drivers give no reason for a refusal, and some accept what they then get wrong, so this is
- * from their source. docs/reference/nics.md has the table.
+ * from their source. docs/guides/nics.md has the table.
  */
 #pragma once
 
