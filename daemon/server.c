@@ -358,7 +358,7 @@ void server_retry_addresses(struct server *server)
 		if (open_listener(server, &pending->address, &pending->cause) < 0)
 			continue;
 		log_info("%s is back, and is listened on", address_format(&pending->address, text));
-		/* These only count further users of the listener that is open. */
+		/* The listener is open now, so these calls only raise its count of users. */
 		for (; pending->users > 1; pending->users--)
 			open_listener(server, &pending->address, &pending->cause);
 		release_pending(pending);

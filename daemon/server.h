@@ -42,7 +42,7 @@ struct server *server_create(const struct server_options *options, struct error 
  */
 void server_destroy(struct server *server);
 
-/* The same, but fails if writes that were acknowledged may not be durable. */
+/* As server_destroy(), but fails if writes that were acknowledged may not be durable. */
 int server_destroy_checked(struct server *server, struct error *error);
 
 struct loop *server_loop(struct server *server);
@@ -50,7 +50,10 @@ struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
 struct steering *server_steering(struct server *server);
 
-/* Pins to cores that have no worker, kept for a start that has. Their `worker` is the core. */
+/*
+ * Pins to cores that have no worker. They are kept for a later start with other --cores. In these
+ * pins `worker` holds the core's number.
+ */
 struct pins *server_idle_pins(struct server *server);
 
 /* Whether the last write to the state directory has failed. */
@@ -66,25 +69,27 @@ int server_create_tcp_transport(struct server *server, const struct nvme_tcp_opt
 /* NULL until the transport exists. */
 const struct nvme_tcp_options *server_tcp_options(const struct server *server);
 
-/* The same for RDMA. It needs no device until it gets a listener. */
+/* As for TCP. The RDMA transport needs no device until it gets a listener. */
 int server_create_rdma_transport(struct server *server, const struct rdma_options *options,
 				 struct error *error);
 const struct rdma_transport *server_rdma_transport(const struct server *server);
 
-/* Takes a transport's creation back, unless it has a listener. */
+/* Undoes the creation of a transport, unless it has a listener. */
 void server_remove_transport(struct server *server, enum nvmf_trtype type);
 
 /*
  * Listens at `address` unless it does already, and offers the subsystem there. All or nothing. With
- * `may_wait`, an address that cannot be had now is pending, and server_retry_addresses() tries it.
+ * `may_wait`, an address that cannot be bound now is pending, and server_retry_addresses() tries it
+ * again.
  */
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,
 			const struct target_address *address, bool may_wait, struct error *error);
 
+/* A listener's address that cannot be bound yet. */
 struct pending_address {
 	struct list in_server;
 	struct target_address address;
-	unsigned users;
+	unsigned users; /* the subsystems that listen there */
 	struct error cause;
 };
 
@@ -93,17 +98,17 @@ struct pending_address *server_find_pending_address(struct server *server,
 						    const struct target_address *address);
 void server_retry_addresses(struct server *server);
 
-/* As the target's calls of these names, and they close each socket that is left without a user. */
+/* These wrap the target's calls, and close each listening socket that no subsystem uses now. */
 int server_remove_listener(struct server *server, struct target_subsystem *subsystem,
 			   const struct target_address *address, struct target_removal *removal,
 			   struct error *error);
 void server_delete_subsystem(struct server *server, struct target_subsystem *subsystem,
 			     struct target_removal *removal);
 
-/* `index` is a place in the options' interfaces. */
+/* `index` counts through the `interfaces` of the options. */
 const struct xdp_report *server_report_interface(const struct server *server, unsigned index);
 
-/* Each counter by a stable name, summed over the workers. */
+/* Visits each counter by its stable name, summed over the workers. */
 void server_report_counters(struct server *server,
 			    void (*visit)(void *context, const char *name, uint64_t value),
 			    void *context);

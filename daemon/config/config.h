@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A configuration file or the flags, as the calls that they stand for.
+ * A configuration file or the flags, as a list of steps, each of which is one RPC call.
  *
- * All are read into the same steps. config_dry_run() makes those calls to a server that has no
+ * config_dry_run() makes those calls to a server that has no
  * workers, devices or sockets, so a file meets the very checks that a real start applies. What
  * that server then holds is the model (see model.h) from which the real one is made.
  */
@@ -19,7 +19,7 @@ enum config_stage {
 	STAGE_SUBSYSTEMS,
 	STAGE_CONTENTS,
 	STAGE_NAMESPACE_SETTINGS,
-	/* Last: a host that reconnects and misses a namespace takes it for deleted. */
+	/* After the namespaces: a host that reconnects and misses one takes it for deleted. */
 	STAGE_LISTENERS,
 	STAGE_ANA_STATES,
 	STAGE_COUNT
@@ -37,7 +37,7 @@ struct config {
 	const char *format; /* whose it is: "SPDK", "nvmetcli" or "nvmfxd" */
 	json_object *root;
 	struct list stages[STAGE_COUNT];
-	struct keyring keys;  /* those that are in the file itself, and so in no step */
+	struct keyring keys;  /* those that the file itself holds; no step adds them */
 	json_object *notes;   /* strings that say what is left out or differs here */
 	json_object *ignored; /* as keys: the settings, outside of calls, that have no effect */
 	json_object *flags;   /* owns the origins that are flags */
@@ -48,19 +48,20 @@ struct config {
 	const char *key_folder; /* for the keys that are in the file itself */
 };
 
-/* One without steps. `path` must outlast the result. */
+/* Makes a configuration without steps. `path` must outlast it. */
 struct config *config_create(const char *path, struct error *error);
 
 /* Reads the file and checks each call's parameters. */
 int config_load(struct config *config, struct error *error);
 
-/* Both of the above. */
+/* config_create() and config_load() in one. */
 struct config *config_read(const char *path, struct error *error);
 void config_free(struct config *config);
 
 /*
- * Subsystems that listen anywhere listen at these instead. If none does, all of them do. Fails
- * where that would publish an open subsystem that the file keeps on loopback.
+ * For --listen. Each subsystem that has listeners gets these addresses instead. If no subsystem has
+ * any, all get them. Fails where that would publish an open subsystem that the file keeps on
+ * loopback.
  */
 int config_replace_listeners(struct config *config, const struct target_address *addresses,
 			     unsigned count, struct error *error);
@@ -76,12 +77,12 @@ int config_dry_run(struct config *config, const struct server_options *options,
 /* Gives a server the keys that are in the file itself. */
 int config_add_inline_keys(const struct config *config, struct server *server, struct error *error);
 
-/* Says which settings have no effect, as the model that is applied no longer has them. */
+/* Logs the settings that have no effect. The start's own calls cannot: the model omits them. */
 void config_log_ignored(const struct config *config);
 
 /* The `save_id` of a file that nvmfxd saved, or "". */
 const char *config_save_id(const struct config *config);
 
-/* Puts the file's line or the flag that asked for this call before the text, if one did. */
+/* Prefixes `error` with the line or flag that asked for this call. False if none did. */
 bool config_blame_call(const struct config *config, const char *method, json_object *params,
 		       struct error *error);

@@ -22,5 +22,5 @@ json_object *document_parse(const char *text, size_t length, struct error *error
 /* The line on which an object or array of a document starts. */
 unsigned document_line(json_object *container);
 
-/* Writes the way from `root` to an object or array, as in ports[0].addr. It searches the tree. */
+/* Writes the path from `root` to an object or array, as in ports[0].addr. It searches the tree. */
 void document_path(json_object *root, json_object *container, char *path, size_t size);

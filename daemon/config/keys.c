@@ -58,8 +58,8 @@ int plan_check_keys(const struct plan_flags *flags, struct error *error)
 }
 
 /*
- * A name stays with its file, wherever that stands among the flags, since what RPC has changed goes
- * by the name. Only a key for all hosts passes its name on to another file.
+ * Changes made by RPC refer to a key by name, so a file keeps its name even if the flags are
+ * reordered. Only when one key serves all hosts does a new file take over the name of the old one.
  */
 static void name_key(const struct plan *plan, const struct plan_history *history,
 		     enum key_role role, const char *path, json_object *names)

@@ -39,7 +39,7 @@ static void collect_open(const struct config *config, json_object *is_open)
 	}
 }
 
-/* Loopback was all that kept the network out of such a subsystem. */
+/* An open subsystem on loopback is protected only by its address, so it must not leave loopback. */
 static int check_stays_private(const struct config *config, const struct target_address *address,
 			       struct error *error)
 {

@@ -33,7 +33,7 @@ static int parse_listener(const char *text, struct target_address *address, stru
 	return 0;
 }
 
-/* An address that is there already is left as it is: two interfaces may share one. */
+/* A repeated address is skipped, as two interfaces may share one. */
 static int add_listener(struct plan *plan, const struct target_address *address,
 			struct error *error)
 {
@@ -80,7 +80,7 @@ static bool is_among(const struct ifaddrs *entries, const struct target_address 
 	return false;
 }
 
-/* One that has moved to another interface is not followed there. */
+/* The interface's addresses, and those in `known` that no interface has now. */
 static json_object *list_addresses_of(const char *interface, const struct ifaddrs *entries,
 				      json_object *known)
 {

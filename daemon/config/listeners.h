@@ -7,9 +7,9 @@
 int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct error *error);
 
 /*
- * Without --listen, adds the addresses of each --iface. `known` has, by interface, an array of
- * those that have served there. One that is missing now is added too, so that it is waited for.
- * `known` is then brought up to date.
+ * Without --listen, adds the addresses of each --iface. `known` has, by interface, an array of the
+ * addresses of earlier starts. One that is missing now is added too, so that the daemon waits for
+ * it. `known` is then brought up to date.
  */
 int plan_interface_listeners(struct plan *plan, json_object *known, struct error *error);
 
@@ -24,5 +24,5 @@ json_object *listener_params(const char *nqn, const struct target_address *addre
 
 bool address_is_loopback(const struct target_address *address);
 
-/* For those parameters. */
+/* Takes the parameters of nvmf_subsystem_add_listener. */
 bool listener_is_on_loopback(json_object *params);

@@ -86,11 +86,16 @@ static json_object *intersect(json_object *left, json_object *right)
 	return json_object_get(left);
 }
 
-/* Both sides have changed it, each in its own way, and it cannot be split. */
-static json_object *resolve(const struct place *place)
+/*
+ * For a conflict: the edit and RPC gave different values to something that has no parts to merge.
+ */
+static json_object *resolve_conflict(const struct place *place)
 {
 	if (is_object(place->base) && (!place->edited || !place->stored)) {
-		/* A stored object spells out defaults, so to differ from its base says little. */
+		/*
+		 * A removal wins. That of the edit is not logged: a stored object spells out
+		 * defaults, so it may differ from its base though RPC has not changed it.
+		 */
 		if (!place->stored)
 			log_conflict(place, "it stays removed");
 		return NULL;
@@ -125,7 +130,7 @@ static json_object *merge_place(const struct place *place)
 		return model_copy(place->edited);
 	if (!is_object(place->edited) || !is_object(place->stored) ||
 	    json_get(place->edited, "listen_address"))
-		return resolve(place);
+		return resolve_conflict(place);
 
 	json_object *result = json_object_new_object();
 	json_object *const sides[] = {place->stored, place->edited};
@@ -156,7 +161,7 @@ static void merge_section(struct merge *merge, enum model_section section)
 	json_set(merge->result, place.name, merge_place(&place));
 }
 
-static bool have_one_source(json_object *left, json_object *right)
+static bool have_same_source(json_object *left, json_object *right)
 {
 	return strcmp(model_source_of(json_get(left, "params")).text,
 		      model_source_of(json_get(right, "params")).text) == 0;
@@ -168,7 +173,8 @@ static bool is_replaced(const struct merge *merge, enum model_section section, c
 	json_object *base = model_find(merge->base, section, name);
 	json_object *edited = model_find(merge->edited, section, name);
 
-	return base && edited && !json_object_equal(base, edited) && !have_one_source(base, edited);
+	return base && edited && !json_object_equal(base, edited) &&
+	       !have_same_source(base, edited);
 }
 
 static int merge_devices(struct merge *merge, enum model_section section, struct error *error)
@@ -182,11 +188,14 @@ static int merge_devices(struct merge *merge, enum model_section section, struct
 
 		if (!stored)
 			continue;
-		if (have_one_source(edited, stored)) {
-			/* Also when it came from a save, and so is no edit. */
+		if (have_same_source(edited, stored)) {
+			/*
+			 * The file's UUID holds even if it came from a save, and so counts as
+			 * unchanged.
+			 */
 			if (uuid && !json_get(params, "uuid"))
 				json_set(params, "uuid", json_object_get(uuid));
-		} else if (base && have_one_source(base, stored)) {
+		} else if (base && have_same_source(base, stored)) {
 			json_set(model_section(merge->result, section), name, model_copy(edited));
 		} else if (!json_object_equal(base, edited)) {
 			return error_set(error, -EEXIST,
@@ -206,7 +215,7 @@ int merge_settings_and_devices(struct merge *merge, struct error *error)
 		       ?: merge_devices(merge, MODEL_CONTROLLERS, error);
 }
 
-/* What the target chose for the old storage does not pass to the new. */
+/* Where a device's name now means other storage, drops the NSID and identifiers of the old. */
 static void forget_replaced_namespaces(const struct merge *merge, json_object *namespaces,
 				       json_object *edited_namespaces)
 {
@@ -242,15 +251,18 @@ static bool has_rpc_closed_all(const struct place *listeners)
 	return true;
 }
 
-/* Neither a listener that moves, nor an interface's new address, may undo RPC's fence. */
+/*
+ * A new listener inherits ANA states that RPC has set, if it replaces the listener that had them or
+ * if RPC has closed every path. Otherwise a changed address would let hosts back in.
+ */
 static void carry_ana_states(const struct place *listeners, json_object *result)
 {
-	bool is_fenced = has_rpc_closed_all(listeners);
+	bool are_all_closed = has_rpc_closed_all(listeners);
 
 	model_for_each(old_name, old, listeners->stored) {
 		json_object *base = json_get(listeners->base, old_name);
 
-		if ((json_get(result, old_name) && !is_fenced) || json_object_equal(base, old))
+		if ((json_get(result, old_name) && !are_all_closed) || json_object_equal(base, old))
 			continue;
 		model_for_each(name, listener, result) {
 			const struct place place = descend(listeners, name);
@@ -263,7 +275,7 @@ static void carry_ana_states(const struct place *listeners, json_object *result)
 	}
 }
 
-static bool admits_strangers(json_object *subsystem)
+static bool admits_unlisted_hosts(json_object *subsystem)
 {
 	json_object *params = json_get(subsystem, "params");
 
@@ -277,7 +289,7 @@ static const char *find_widening(json_object *before, json_object *after, uint32
 	bool was_open = json_get_flag(json_get(before, "params"), "allow_any_host");
 
 	if (!was_open && (json_get_flag(json_get(after, "params"), "allow_any_host") ||
-			  admits_strangers(after) > admits_strangers(before)))
+			  admits_unlisted_hosts(after) > admits_unlisted_hosts(before)))
 		return "any host";
 	model_for_each(name, host, json_get(after, "hosts"))
 		if (!was_open && !json_get(json_get(before, "hosts"), name))
@@ -286,7 +298,7 @@ static const char *find_widening(json_object *before, json_object *after, uint32
 		json_object *now = json_get(json_get(after, "hosts"), name);
 
 		if (json_get(host, "dhchap_key") && !json_get(now, "dhchap_key") &&
-		    (now || admits_strangers(after)))
+		    (now || admits_unlisted_hosts(after)))
 			return name;
 	}
 	model_for_each(name, listener, json_get(after, "listeners")) {
@@ -294,7 +306,7 @@ static const char *find_widening(json_object *before, json_object *after, uint32
 
 		if (old ? model_ana_is_open(model_ana_state(listener, ana_group)) >
 				    model_ana_is_open(model_ana_state(old, ana_group))
-			: admits_strangers(after) && !listener_is_on_loopback(listener))
+			: admits_unlisted_hosts(after) && !listener_is_on_loopback(listener))
 			return name;
 	}
 	return NULL;
@@ -327,28 +339,31 @@ static int check_widening(const struct place *subsystem, json_object *result, st
 		if (is_hidden || json_get(json_get(subsystem->edited, "namespaces"), name))
 			continue;
 
-		const char *way_in = find_widening(subsystem->stored, result,
-						   json_get_number(namespace, "anagrpid"));
+		const char *newly_admitted = find_widening(subsystem->stored, result,
+							   json_get_number(namespace, "anagrpid"));
 
-		if (way_in)
+		if (newly_admitted)
 			return error_set(
 				error, -EPERM,
 				"%.230s: the changed flags or file would open bdev %s, which was "
 				"added by RPC, to %.230s; name that namespace there too, make the "
 				"change by RPC, or drop RPC's changes with --reset",
-				subsystem->name, name, way_in);
+				subsystem->name, name, newly_admitted);
 	}
 	return 0;
 }
 
-/* Its two parameters are one setting with three values. */
-static void settle_admission(const struct place *subsystem, json_object *result)
+/*
+ * `allow_any_host` and `nvmfx_first_address` are one setting with three values, but are merged
+ * separately. This makes them agree.
+ */
+static void reconcile_admission(const struct place *subsystem, json_object *result)
 {
 	json_object *params = json_get(result, "params");
 	bool was_closed_by_rpc =
-		admits_strangers(subsystem->base) && !admits_strangers(subsystem->stored);
+		admits_unlisted_hosts(subsystem->base) && !admits_unlisted_hosts(subsystem->stored);
 
-	if (was_closed_by_rpc && admits_strangers(result)) {
+	if (was_closed_by_rpc && admits_unlisted_hosts(result)) {
 		log_conflict(subsystem, "it stays closed to hosts that it does not list");
 		json_object_object_del(params, "nvmfx_first_address");
 		json_set_flag(params, "allow_any_host", false);
@@ -379,7 +394,7 @@ int merge_exports(struct merge *merge, struct error *error)
 		forget_replaced_namespaces(merge, json_get(result, "namespaces"),
 					   json_get(subsystem.edited, "namespaces"));
 		carry_ana_states(&listeners, json_get(result, "listeners"));
-		settle_admission(&subsystem, result);
+		reconcile_admission(&subsystem, result);
 		if (check_widening(&subsystem, result, error) < 0)
 			return error->code;
 	}

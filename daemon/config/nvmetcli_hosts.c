@@ -23,7 +23,7 @@ static int decode_key(const struct rpc_param *param, json_object *value, void *f
 		      struct error *error)
 {
 	const char **kept = field;
-	/* One that has been taken and wiped reads as empty. */
+	/* A key that has been moved to the keyring is wiped, and so reads as empty. */
 	const char *text =
 		json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
 
@@ -112,7 +112,9 @@ static void name_inline_key(char name[KEY_NAME_SIZE], enum key_role role, const 
 	snprintf(name, KEY_NAME_SIZE, "%s of %s", key_roles[role].name_prefix, host_nqn);
 }
 
-/* The file is made first, as the one that replaces it takes its mode. */
+/*
+ * atomic_file_write() keeps the mode of the file that it replaces, so a private one is made first.
+ */
 static int write_key_file(const char *folder, const char *name, const char *text,
 			  const struct dhchap_key *key, char path[PATH_MAX], struct error *error)
 {

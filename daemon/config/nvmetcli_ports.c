@@ -69,7 +69,7 @@ static bool is_rdma(const struct endpoint *endpoint)
 	return endpoint->trtype && strcasecmp(endpoint->trtype, "rdma") == 0;
 }
 
-/* `plain` lists the values that mean plain TCP. */
+/* `plain` lists the values that do not ask for TLS. */
 static int check_plain(const char *key, const char *value, const char *const plain[2],
 		       struct error *error)
 {
@@ -280,7 +280,10 @@ static int add_transport(const struct reader *reader, const char *trtype, uint64
 	json_object *params = json_object_new_object();
 
 	json_set_text(params, "trtype", trtype);
-	/* Linux sets no limit, and a host that reconnects resends I/O before it reads ours. */
+	/*
+	 * Linux's target sets no limit, and a host that reconnects resends its I/O before it has
+	 * read ours. So this is the largest that we allow.
+	 */
 	json_set_number(params, "max_io_size", BDEV_MAX_IO_SIZE);
 	json_set_number(params, "in_capsule_data_size", size - size % IN_CAPSULE_UNIT);
 	return config_add_step(reader->config, reader->config->root, "nvmf_create_transport",

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* nvmetcli's hosts, subsystems and namespaces. */
+/* nvmetcli's file as a whole, and its subsystems and namespaces. */
 #include "daemon/config/backing.h"
 #include "daemon/config/nvmetcli.h"
 #include "nvme/support/rpc_ignored.h"
@@ -30,8 +30,8 @@ static const struct rpc_param device_members[] = {
 	{"path", RPC_TEXT(struct saved_namespace, path)},
 	{"uuid", RPC_UUID(struct saved_namespace, uuid)},
 	{"nguid", RPC_HEX(struct saved_namespace, nguid, 16)},
-	{"block_size",
-	 RPC_NUMBER(struct saved_namespace, block_size)}, /* ours: for a file that moved */
+	/* Our addition, for a file that has moved to a file system with another block size. */
+	{"block_size", RPC_NUMBER(struct saved_namespace, block_size)},
 	{0},
 };
 
@@ -42,7 +42,7 @@ static const struct rpc_param ana_members[] = {
 
 static const struct rpc_param reservation_members[] = {
 	{"enable", RPC_FLAG(struct saved_namespace, has_reservations)},
-	{"ptpl_file", RPC_TEXT(struct saved_namespace, ptpl_file)}, /* ours */
+	{"ptpl_file", RPC_TEXT(struct saved_namespace, ptpl_file)}, /* our addition */
 	{0},
 };
 
@@ -162,7 +162,7 @@ static const struct rpc_param subsystem_members[] = {
 	{0},
 };
 
-/* nvmetcli saves one for every subsystem, in an array, though it is not enabled. */
+/* nvmetcli saves a `passthru` array for every subsystem, even where it is not enabled. */
 static int check_passthru(const struct config *config, json_object *subsystem, struct error *error)
 {
 	static const struct rpc_param members[] = {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the readers of the two formats, and the dry run, share. */
+/* For the code that makes a configuration's steps: the readers of files, and the flags. */
 #pragma once
 
 #include "daemon/config/backing.h"
@@ -13,14 +13,14 @@ int config_add_step(struct config *config, json_object *origin, const char *meth
 		    json_object *params, struct error *error);
 void config_remove_step(struct config_step *step);
 
-/* An origin that stands for a flag. */
+/* Makes the origin of a step that comes from a flag. */
 json_object *config_flag(struct config *config, const char *format, ...) PRINTF_LIKE(2);
 
 /* As backing_examine(), but a file that is missing and has served before gets one block. */
 int config_examine(const struct config *config, const char *path, struct backing *backing,
 		   struct error *error);
 
-/* Each puts the file and the place of `origin`, an object or array in it, before the text. */
+/* Each of these prefixes its text with the file and the line of `origin`, an object or array. */
 int config_blame(const struct config *config, json_object *origin, struct error *error);
 int config_fail(const struct config *config, json_object *origin, struct error *error,
 		const char *format, ...) PRINTF_LIKE(4);

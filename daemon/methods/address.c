@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-struct addressed {
+struct address_params {
 	const char *nqn, *trtype, *adrfam, *traddr, *trsvcid, *sock_impl;
 	bool secure_channel;
 	enum nvme_ana_state ana_state; /* 0 if not given */
@@ -22,14 +22,14 @@ struct addressed {
 };
 
 static const struct rpc_param address_members[] = {
-	{"trtype", RPC_TEXT(struct addressed, trtype), .required = true},
-	{"adrfam", RPC_TEXT(struct addressed, adrfam)},
-	{"traddr", RPC_TEXT(struct addressed, traddr), .required = true},
-	{"trsvcid", RPC_TEXT(struct addressed, trsvcid), .required = true},
+	{"trtype", RPC_TEXT(struct address_params, trtype), .required = true},
+	{"adrfam", RPC_TEXT(struct address_params, adrfam)},
+	{"traddr", RPC_TEXT(struct address_params, traddr), .required = true},
+	{"trsvcid", RPC_TEXT(struct address_params, trsvcid), .required = true},
 	{0},
 };
 
-static int parse_address(struct addressed *wanted, struct error *error)
+static int parse_address(struct address_params *wanted, struct error *error)
 {
 	struct target_address *address = &wanted->address;
 	int transport = rpc_parse_transport_type(wanted->trtype, error);
@@ -49,7 +49,7 @@ static int parse_address(struct addressed *wanted, struct error *error)
 	return 0;
 }
 
-static int parse_listener(struct addressed *wanted, struct error *error)
+static int parse_listener(struct address_params *wanted, struct error *error)
 {
 	if (wanted->sock_impl && strcasecmp(wanted->sock_impl, "ssl") == 0)
 		return error_set(
@@ -69,17 +69,17 @@ static int decode_ana_state(const struct rpc_param *param, json_object *value, v
 }
 
 static const struct rpc_param add_listener_params[] = {
-	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
+	{"nqn", RPC_TEXT(struct address_params, nqn), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
-	{"sock_impl", RPC_TEXT(struct addressed, sock_impl)},
+	{"sock_impl", RPC_TEXT(struct address_params, sock_impl)},
 	{"secure_channel", RPC_REFUSED("TLS")},
-	{"ana_state", RPC_FIELD(decode_ana_state, struct addressed, ana_state)},
+	{"ana_state", RPC_FIELD(decode_ana_state, struct address_params, ana_state)},
 	{"numa_id", RPC_IGNORED},
 	{0},
 };
 
-static void apply_ana_state(struct rpc_call *call, struct addressed *wanted,
+static void apply_ana_state(struct rpc_call *call, struct address_params *wanted,
 			    struct target_subsystem *subsystem)
 {
 	struct error error;
@@ -92,8 +92,8 @@ static void apply_ana_state(struct rpc_call *call, struct addressed *wanted,
 }
 
 /* Without ANA every path is optimized, so a host would write through one meant to be idle. */
-static int check_ana_state(const struct addressed *wanted, const struct target_subsystem *subsystem,
-			   struct error *error)
+static int check_ana_state(const struct address_params *wanted,
+			   const struct target_subsystem *subsystem, struct error *error)
 {
 	if (wanted->ana_state > NVME_ANA_STATE_OPTIMIZED &&
 	    ana_check_group(subsystem, 0, error) < 0)
@@ -103,7 +103,7 @@ static int check_ana_state(const struct addressed *wanted, const struct target_s
 
 static void add_listener(struct rpc_call *call, void *state)
 {
-	struct addressed *wanted = state;
+	struct address_params *wanted = state;
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 	struct error error;
 
@@ -113,24 +113,26 @@ static void add_listener(struct rpc_call *call, void *state)
 	    server_add_listener(call->service->server, subsystem, &wanted->address,
 				call->service->may_wait, &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
-	else if (subsystem->reports_ana) /* also for controllers that it takes from a wildcard */
+	/* Even for the default state: the listener may take over a wildcard's controllers. */
+	else if (subsystem->reports_ana)
 		apply_ana_state(call, wanted, subsystem);
 	else
 		rpc_succeed_with_true(call);
 }
 
 static const struct rpc_param set_ana_state_params[] = {
-	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
+	{"nqn", RPC_TEXT(struct address_params, nqn), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
-	{"ana_state", RPC_FIELD(decode_ana_state, struct addressed, ana_state), .required = true},
-	{"anagrpid", RPC_NUMBER(struct addressed, ana_group)},
+	{"ana_state", RPC_FIELD(decode_ana_state, struct address_params, ana_state),
+	 .required = true},
+	{"anagrpid", RPC_NUMBER(struct address_params, ana_group)},
 	{0},
 };
 
 static void set_ana_state(struct rpc_call *call, void *state)
 {
-	struct addressed *wanted = state;
+	struct address_params *wanted = state;
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 	struct error error;
 
@@ -143,7 +145,7 @@ static void set_ana_state(struct rpc_call *call, void *state)
 }
 
 static const struct rpc_param remove_listener_params[] = {
-	{"nqn", RPC_TEXT(struct addressed, nqn), .required = true},
+	{"nqn", RPC_TEXT(struct address_params, nqn), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
 	{0},
@@ -151,7 +153,7 @@ static const struct rpc_param remove_listener_params[] = {
 
 static void remove_listener(struct rpc_call *call, void *state)
 {
-	struct addressed *wanted = state;
+	struct address_params *wanted = state;
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 	struct error error;
 
@@ -163,7 +165,7 @@ static void remove_listener(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 }
 
-static int parse_referral(struct addressed *wanted, struct error *error)
+static int parse_referral(struct address_params *wanted, struct error *error)
 {
 	if (parse_address(wanted, error) < 0)
 		return error->code;
@@ -175,14 +177,14 @@ static int parse_referral(struct addressed *wanted, struct error *error)
 static const struct rpc_param add_referral_params[] = {
 	{"address", RPC_OBJECT(address_members), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
-	{"subnqn", RPC_TEXT(struct addressed, nqn)},
-	{"secure_channel", RPC_FLAG(struct addressed, secure_channel)},
+	{"subnqn", RPC_TEXT(struct address_params, nqn)},
+	{"secure_channel", RPC_FLAG(struct address_params, secure_channel)},
 	{0},
 };
 
 static void add_referral(struct rpc_call *call, void *state)
 {
-	struct addressed *wanted = state;
+	struct address_params *wanted = state;
 	struct error error;
 
 	if (parse_referral(wanted, &error) < 0)
@@ -197,13 +199,13 @@ static void add_referral(struct rpc_call *call, void *state)
 static const struct rpc_param remove_referral_params[] = {
 	{"address", RPC_OBJECT(address_members), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
-	{"subnqn", RPC_TEXT(struct addressed, nqn)},
+	{"subnqn", RPC_TEXT(struct address_params, nqn)},
 	{0},
 };
 
 static void remove_referral(struct rpc_call *call, void *state)
 {
-	struct addressed *wanted = state;
+	struct address_params *wanted = state;
 	struct error error;
 
 	if (parse_referral(wanted, &error) < 0)
@@ -236,7 +238,7 @@ static void get_referrals(struct rpc_call *call, void *state)
 	rpc_succeed(call, list);
 }
 
-#define STATE RPC_NVMF_STATE(struct addressed)
+#define STATE RPC_NVMF_STATE(struct address_params)
 
 const struct rpc_method rpc_address_methods[] = {
 	{"nvmf_subsystem_add_listener", add_listener, add_listener_params, STATE},

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* SPDK's methods for keys, and for the hosts that must authenticate with them. */
+/* SPDK's methods for keys, for the hosts that authenticate with them, and nvmf_set_config. */
 
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf.h"
@@ -26,7 +26,7 @@ static int decode_key_reference(const struct rpc_param *param, json_object *valu
 		return error_set(error, -EINVAL,
 				 "this is a key itself, which others may now have seen; put a new "
 				 "one in a file, and name that with keyring_file_add_key");
-	/* As from a script's unset variable: taken for no key, it would let the host in. */
+	/* A script's unset variable gives "". To take that for no key would let the host in. */
 	if (!param->required && strcmp(json_object_get_string(value), "") == 0)
 		return error_set(error, -EINVAL, "is empty; name a key, or for none leave it out");
 	return rpc_decode_text(param, value, field, error);
@@ -170,7 +170,7 @@ static const struct rpc_param host_params[] = {
 	{0},
 };
 
-/* These two fail the call if they return false. */
+/* Fails the call if it returns false. A NULL `name` means no key. */
 static bool find_key(struct rpc_call *call, const char *parameter, const char *name,
 		     struct keyring_key **key)
 {
@@ -182,11 +182,13 @@ static bool find_key(struct rpc_call *call, const char *parameter, const char *n
 	return false;
 }
 
-static bool find_all(struct rpc_call *call, struct keyed_host *wanted, int lone_key_code)
+/* Fails the call if it returns false: with `lone_key_code` if only the controller has a key. */
+static bool find_subsystem_and_keys(struct rpc_call *call, struct keyed_host *wanted,
+				    int lone_key_code)
 {
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
 
-	if (!subsystem) /* `wanted` has gone with the call */
+	if (!subsystem) /* the call has ended, and `wanted` is freed */
 		return false;
 	wanted->subsystem = subsystem;
 	if (!find_key(call, "dhchap_key", wanted->host_key_name, &wanted->host_key) ||
@@ -202,7 +204,7 @@ static bool find_all(struct rpc_call *call, struct keyed_host *wanted, int lone_
 }
 
 /* A hash or group that is left out stays, so that SPDK's client can change a key. */
-static void give_keys(struct rpc_call *call, struct keyed_host *wanted)
+static void apply_keys(struct rpc_call *call, struct keyed_host *wanted)
 {
 	struct target_allowed_host *host =
 		target_subsystem_find_host(wanted->subsystem, wanted->host);
@@ -219,7 +221,7 @@ static void add_host(struct rpc_call *call, void *state)
 	struct keyed_host *wanted = state;
 	struct error error;
 
-	if (!find_all(call, wanted, RPC_INTERNAL_ERROR))
+	if (!find_subsystem_and_keys(call, wanted, RPC_INTERNAL_ERROR))
 		return;
 
 	const struct target_allowed_host *known =
@@ -234,7 +236,7 @@ static void add_host(struct rpc_call *call, void *state)
 	} else if (target_subsystem_allow_host(wanted->subsystem, wanted->host, &error) < 0) {
 		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 	} else {
-		give_keys(call, wanted);
+		apply_keys(call, wanted);
 	}
 }
 
@@ -242,7 +244,7 @@ static void set_keys(struct rpc_call *call, void *state)
 {
 	struct keyed_host *wanted = state;
 
-	if (!find_all(call, wanted, -EINVAL))
+	if (!find_subsystem_and_keys(call, wanted, -EINVAL))
 		return;
 	if (!target_subsystem_find_host(wanted->subsystem, wanted->host)) {
 		rpc_fail(call, -EINVAL,
@@ -250,7 +252,7 @@ static void set_keys(struct rpc_call *call, void *state)
 			 wanted->nqn, wanted->host);
 		return;
 	}
-	give_keys(call, wanted);
+	apply_keys(call, wanted);
 }
 
 static int decode_set(json_object *list, const char *const *names, unsigned count, unsigned *set,

@@ -68,7 +68,7 @@ static void get_sections(struct rpc_call *call, void *state)
 	rpc_succeed(call, list);
 }
 
-/* Ends the call, and takes `result`, if it fails. */
+/* On failure this ends the call, puts `result` and returns false. */
 static bool describe(struct rpc_call *call, const struct save_section *section, json_object *calls,
 		     json_object *result)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Our own methods, nvmfx_*. */
+/* nvmfx_get_status and nvmfx_stop. */
 #include "daemon/methods/methods.h"
 #include "daemon/methods/steering.h"
 #include "daemon/rpc/names.h"
@@ -93,7 +93,6 @@ static void stop(struct rpc_call *call, void *state)
 
 const struct rpc_method rpc_daemon_methods[] = {
 	{"nvmfx_get_status", get_status, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
-
 	{"nvmfx_stop", stop, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
 	{0},
 };

@@ -68,7 +68,7 @@ static void kill_instance(struct rpc_call *call, void *state)
 		 request->name);
 }
 
-/* Calls are answered only once the daemon has started. */
+/* There is nothing to wait for: the socket is served only once the daemon has started. */
 static void confirm_started(struct rpc_call *call, void *state)
 {
 	(void)state;

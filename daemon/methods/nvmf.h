@@ -12,7 +12,9 @@ rpc_decode_t rpc_decode_target_name;
 /* Returns the NVMF_TRTYPE_ of TCP or RDMA, in any case. Otherwise fails with RPC_INVALID_PARAMS. */
 int rpc_parse_transport_type(const char *trtype, struct error *error);
 
-/* These fail the call, and return NULL, if there is none; the second also if it is being deleted.
+/*
+ * These fail the call and return NULL if there is no such subsystem. The second does so too if it
+ * is being deleted.
  */
 struct target_subsystem *rpc_find_subsystem(struct rpc_call *call, const char *nqn,
 					    int failure_code);

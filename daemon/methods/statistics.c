@@ -156,7 +156,7 @@ static json_object *describe_rdma(const struct rdma_transport *transport, unsign
 	return object;
 }
 
-/* SPDK has no group without I/O queues, so the control thread's queues count as the first's. */
+/* SPDK has no poll group just for admin queues, so the control thread's count as worker 0's. */
 static json_object *describe_poll_group(struct server *server, unsigned index)
 {
 	struct flows *flows = &server_steering(server)->flows;
@@ -177,7 +177,7 @@ static json_object *describe_poll_group(struct server *server, unsigned index)
 	json_set_number(group, "current_admin_qpairs", admin);
 	json_set_number(group, "current_io_qpairs", io);
 	json_set_number(group, "current_unassociated_qpairs", unassociated);
-	/* Commands that wait for a bdev_io. Ours is a part of the request. */
+	/* SPDK counts commands that wait for a bdev_io. Here each request has its own. */
 	json_set_number(group, "pending_bdev_io", 0);
 	json_set_number(group, "completed_nvme_io", worker_commands(worker));
 

@@ -135,7 +135,7 @@ static void get_cores(struct rpc_call *call, void *state)
 	rpc_succeed(call, cores);
 }
 
-struct order {
+struct request {
 	uint64_t id;
 	uint32_t core;
 	const char *path, *match, *name;
@@ -156,24 +156,25 @@ static void flow_moved(void *call, const struct error *failure)
 		rpc_succeed_with_true(call);
 }
 
-static int start_move(struct rpc_call *call, const struct order *order, struct error *error)
+static int start_move(struct rpc_call *call, const struct request *request, struct error *error)
 {
 	enum path_change change = KEEP_PATH;
 	struct worker *worker = NULL;
 
-	if (order->path) {
-		int path = parse_choice(order->path, flow_path_names, error);
+	if (request->path) {
+		int path = parse_choice(request->path, flow_path_names, error);
 
 		if (path < 0)
 			return error_prefix(error, "path");
 		change = path == FLOW_PATH_XDP ? TO_XDP : TO_SOCKET;
 	}
 	if (json_get(call->params, "core") &&
-	    !(worker = steering_find_worker(steering_of(call), order->core, error)))
+	    !(worker = steering_find_worker(steering_of(call), request->core, error)))
 		return error->code;
 	if (!worker && change == KEEP_PATH)
 		return error_set(error, -EINVAL, "a move needs a core, a path or both");
-	return steering_move(steering_of(call), order->id, worker, change, flow_moved, call, error);
+	return steering_move(steering_of(call), request->id, worker, change, flow_moved, call,
+			     error);
 }
 
 static void move_flow(struct rpc_call *call, void *state)
@@ -198,50 +199,53 @@ static void reply_with_true(void *call, unsigned moved)
 	rpc_succeed_with_true(call);
 }
 
-/* It takes the place of a pin to a core that has a worker, as any new pin would. */
-static void add_idle_pin(struct rpc_call *call, const struct order *order, const struct error *why)
+/* Keeps a pin to a core without a worker. Like any pin, it replaces one with the same match. */
+static void add_idle_pin(struct rpc_call *call, const struct request *request,
+			 const struct error *why)
 {
 	struct error error;
 
-	if (!pins_set(server_idle_pins(call->service->server), order->match, order->core, &error)) {
+	if (!pins_set(server_idle_pins(call->service->server), request->match, request->core,
+		      &error)) {
 		fail_with(call, &error);
 		return;
 	}
 	if (!call->service->options->is_dry_run)
-		log_warning("the pin of %s is kept, and has no effect: %s", order->match,
+		log_warning("the pin of %s is kept, and has no effect: %s", request->match,
 			    why->text);
-	if (steering_unpin(steering_of(call), order->match, reply_with_count, call, &error) < 0)
+	if (steering_unpin(steering_of(call), request->match, reply_with_count, call, &error) < 0)
 		reply_with_count(call, 0);
 }
 
 static void pin(struct rpc_call *call, void *state)
 {
-	const struct order *order = state;
+	const struct request *request = state;
 	struct error error = {.code = -ENOENT};
 	struct worker *worker =
 		steering_of(call)->flows.worker_count
-			? steering_find_worker(steering_of(call), order->core, &error)
+			? steering_find_worker(steering_of(call), request->core, &error)
 			: NULL;
 
-	if (!worker && order->optional) {
-		add_idle_pin(call, order, &error);
+	if (!worker && request->optional) {
+		add_idle_pin(call, request, &error);
 		return;
 	}
 	if (worker)
-		pins_remove(server_idle_pins(call->service->server), order->match, &error);
-	if (!worker || steering_pin(steering_of(call), order->match, worker, reply_with_count, call,
-				    &error) < 0)
+		pins_remove(server_idle_pins(call->service->server), request->match, &error);
+	if (!worker || steering_pin(steering_of(call), request->match, worker, reply_with_count,
+				    call, &error) < 0)
 		fail_with(call, &error);
 }
 
 static void unpin(struct rpc_call *call, void *state)
 {
-	const struct order *order = state;
+	const struct request *request = state;
 	struct error error;
 
-	if (pins_remove(server_idle_pins(call->service->server), order->match, &error) == 0)
+	if (pins_remove(server_idle_pins(call->service->server), request->match, &error) == 0)
 		rpc_succeed_with_true(call);
-	else if (steering_unpin(steering_of(call), order->match, reply_with_true, call, &error) < 0)
+	else if (steering_unpin(steering_of(call), request->match, reply_with_true, call, &error) <
+		 0)
 		fail_with(call, &error);
 }
 
@@ -256,9 +260,9 @@ static void rebalance(struct rpc_call *call, void *state)
 
 static void set_policy(struct rpc_call *call, void *state)
 {
-	const struct order *order = state;
+	const struct request *request = state;
 	struct error error;
-	int policy = parse_choice(order->name, placement_policy_names, &error);
+	int policy = parse_choice(request->name, placement_policy_names, &error);
 
 	if (policy < 0) {
 		rpc_fail(call, RPC_INVALID_PARAMS, "policy: %s", error.text);
@@ -292,32 +296,33 @@ static void get_policy(struct rpc_call *call, void *state)
 }
 
 static const struct rpc_param move_params[] = {
-	{"id", RPC_NUMBER(struct order, id), .required = true},
-	{"core", RPC_NUMBER(struct order, core)},
-	{"path", RPC_TEXT(struct order, path)},
+	{"id", RPC_NUMBER(struct request, id), .required = true},
+	{"core", RPC_NUMBER(struct request, core)},
+	{"path", RPC_TEXT(struct request, path)},
 	{0},
 };
 
 static const struct rpc_param pin_params[] = {
-	{"match", RPC_TEXT(struct order, match), .required = true},
-	{"core", RPC_NUMBER(struct order, core), .required = true},
-	{"optional", RPC_FLAG(struct order, optional)},
+	{"match", RPC_TEXT(struct request, match), .required = true},
+	{"core", RPC_NUMBER(struct request, core), .required = true},
+	{"optional", RPC_FLAG(struct request, optional)},
 	{0},
 };
 
 static const struct rpc_param unpin_params[] = {
-	{"match", RPC_TEXT(struct order, match), .required = true},
+	{"match", RPC_TEXT(struct request, match), .required = true},
 	{0},
 };
 
 static const struct rpc_param policy_params[] = {
-	{"name", RPC_TEXT(struct order, name), .required = true},
+	{"name", RPC_TEXT(struct request, name), .required = true},
 	{0},
 };
 
 #define METHOD(name, handler, params)                                                              \
 	{                                                                                          \
-		name, handler, params, sizeof(struct order), .bad_params_code = RPC_INVALID_PARAMS \
+		name, handler, params, sizeof(struct request),                                     \
+			.bad_params_code = RPC_INVALID_PARAMS                                      \
 	}
 
 const struct rpc_method rpc_steering_methods[] = {

@@ -30,7 +30,7 @@ static const struct rpc_param create_params[] = {
 	{0},
 };
 
-/* SPDK finds these while it decodes the parameters, which gives them another code. */
+/* SPDK refuses these while it decodes the parameters, and so with another error code. */
 static bool has_overlong_text(const struct target_subsystem_options *options)
 {
 	const struct nvme_id_ctrl *identify;

@@ -59,7 +59,7 @@ static void set_transport_defaults(void *state)
 	((struct transport *)state)->rdma = rdma_default_options;
 }
 
-/* The table has the options of both transports, and each lacks the other's. */
+/* The method takes the options of both transports. Those of the other one have no effect. */
 static void log_foreign_options(const struct rpc_call *call, int type)
 {
 	static const struct rpc_param of_tcp[] = {

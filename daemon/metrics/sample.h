@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A copy of all that the metrics show: quick to take on the control thread, then free of it. */
+/* A copy of all that the metrics show: the control thread takes it, and any thread may print it. */
 #pragma once
 
 #include "daemon/server.h"

@@ -5,9 +5,9 @@
 
 #include <string.h>
 
-static void come_back(struct message *message)
+static void join_and_finish(struct message *message)
 {
-	struct rpc_background *background = container_of(message, struct rpc_background, worked);
+	struct rpc_background *background = container_of(message, struct rpc_background, work_done);
 
 	pthread_join(background->thread, NULL);
 	background->finish(background->call, background->call->state);
@@ -18,7 +18,7 @@ static void *run(void *argument)
 	struct rpc_background *background = argument;
 
 	background->work(background->call->state);
-	mailbox_post(background->mailbox, &background->worked, come_back);
+	mailbox_post(background->mailbox, &background->work_done, join_and_finish);
 	return NULL;
 }
 
@@ -38,7 +38,7 @@ void rpc_run_in_background(struct rpc_call *call, struct rpc_background *backgro
 
 		if (cause == 0)
 			return;
-		/* To fail would leave a device half deleted. */
+		/* Blocking is better than failing, which would leave a device half deleted. */
 		log_warning("cannot start a thread: %s; admin commands wait while a device is busy",
 			    strerror(cause));
 	}

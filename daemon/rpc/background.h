@@ -12,10 +12,13 @@ struct rpc_background {
 	void (*finish)(struct rpc_call *call, void *state); /* then on the control thread */
 	struct mailbox *mailbox;
 	pthread_t thread;
-	struct message worked;
+	struct message work_done;
 };
 
-/* `background` is part of the call's state. Without a thread to be had, the work runs here. */
+/*
+ * `background` is part of the call's state. If the service may block, or no thread can be started,
+ * both functions run before this returns.
+ */
 void rpc_run_in_background(struct rpc_call *call, struct rpc_background *background,
 			   void (*work)(void *state),
 			   void (*finish)(struct rpc_call *call, void *state));

@@ -112,7 +112,7 @@ static bool copy_id(json_object *id, json_object **copy)
 		*copy = json_object_get(id);
 		return true;
 	case json_type_double:
-		/* json-c takes NaN and "1.", and would write them back as they came. */
+		/* json-c parses NaN and "1.", and would echo them, though they are not JSON. */
 		if (!isfinite(json_object_get_double(id)))
 			return false;
 		*copy = json_object_new_double(json_object_get_double(id));
@@ -127,21 +127,21 @@ static void start_request(struct connection *connection, json_object *request)
 	const char *version = rpc_plain_string(json_get(request, "jsonrpc"));
 	const char *method = rpc_plain_string(json_get(request, "method"));
 	bool has_valid_id = copy_id(json_get(request, "id"), &connection->id);
-	const char *flaw = NULL;
+	const char *problem = NULL;
 	struct error error;
 
 	if (!json_object_is_type(request, json_type_object))
-		flaw = "a request must be an object, and a batch an array of one or more";
+		problem = "a request must be an object, and a batch an array of one or more";
 	else if (!has_valid_id)
-		flaw = "id: must be a string, a number or null";
+		problem = "id: must be a string, a number or null";
 	else if (!version || strcmp(version, "2.0") != 0)
-		flaw = "jsonrpc: must be \"2.0\"";
+		problem = "jsonrpc: must be \"2.0\"";
 	else if (!method)
-		flaw = "method: must be a string without NUL";
+		problem = "method: must be a string without NUL";
 	connection->calling = true;
-	connection->wants_reply = flaw || json_object_object_get_ex(request, "id", NULL);
-	if (flaw) {
-		error_set(&error, RPC_INVALID_REQUEST, "%s", flaw);
+	connection->wants_reply = problem || json_object_object_get_ex(request, "id", NULL);
+	if (problem) {
+		error_set(&error, RPC_INVALID_REQUEST, "%s", problem);
 		call_done(connection, NULL, &error);
 		return;
 	}
@@ -160,7 +160,7 @@ static void end_batch(struct connection *connection)
 	connection->batch_has_reply = false;
 }
 
-/* After this there is no telling where the next request starts, so it is the last reply. */
+/* Bad input hides where the next request starts, so the error is the connection's last reply. */
 static void reject_input(struct connection *connection, const struct error *error)
 {
 	answer(connection, NULL, NULL, error);
@@ -252,7 +252,8 @@ static void take_step(struct loop_task *task)
 	struct reply_buffer *replies = &connection->replies;
 
 	reply_flush(replies, connection->watch.fd);
-	if (replies->broken) /* or a client that is still there would wait for ever */
+	/* No more replies will come, so the client must not go on waiting for one. */
+	if (replies->broken)
 		shutdown(connection->watch.fd, SHUT_WR);
 	if (connection->calling || listener->service->stop_requested)
 		return;
@@ -315,7 +316,7 @@ static bool evict_quietest(struct rpc_listener *listener)
 	return false;
 }
 
-static void turn_away(int fd)
+static void refuse_client(int fd)
 {
 	struct reply_buffer replies = {0};
 	struct error error;
@@ -338,7 +339,10 @@ static void accept_client(struct loop_watch *watch, uint32_t events)
 	if (fd < 0) {
 		if (errno == EAGAIN || errno == ECONNABORTED)
 			return;
-		/* Out of descriptors or memory. The socket stays readable, so look away. */
+		/*
+		 * Out of descriptors or memory. The socket stays readable, so stop watching it for
+		 * a while.
+		 */
 		log_warning("cannot accept an RPC client: %s", strerror(errno));
 		loop_rewatch(listener->loop, watch, 0);
 		loop_timer_set(listener->loop, &listener->accept_retry,
@@ -346,7 +350,7 @@ static void accept_client(struct loop_watch *watch, uint32_t events)
 	} else if (listener->connection_count < MAX_CONNECTIONS || evict_quietest(listener)) {
 		add_connection(listener, fd);
 	} else {
-		turn_away(fd);
+		refuse_client(fd);
 	}
 }
 

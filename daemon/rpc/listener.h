@@ -14,8 +14,10 @@ struct rpc_listener {
 	unsigned connection_count;
 };
 
-/* Starts to accept on `fd`, which is non-blocking and stays the caller's. Each request goes to
- * `start_call`. */
+/*
+ * Starts to accept on `fd`, which is non-blocking and stays the caller's. Each request goes to
+ * `start_call`.
+ */
 int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service,
 		       rpc_start_t *start_call, int fd, struct error *error);
 
@@ -25,7 +27,7 @@ int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *servic
  */
 void rpc_listener_stop(struct rpc_listener *listener);
 
-/* After that, sends each client an error without an id: the stop has failed. Needs no loop. */
+/* Tells each client that the stop has failed, by an error without an id. Needs no loop. */
 void rpc_listener_report(struct rpc_listener *listener, const struct error *failure);
 
 /* Disconnects the clients, which tells them that the daemon has finished. Needs no loop. */

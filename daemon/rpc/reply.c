@@ -18,7 +18,7 @@ void reply_buffer_release(struct reply_buffer *buffer)
 	*buffer = (struct reply_buffer){.broken = buffer->broken};
 }
 
-static void give_up(struct reply_buffer *buffer)
+static void mark_broken(struct reply_buffer *buffer)
 {
 	buffer->broken = true;
 	reply_buffer_release(buffer);
@@ -32,7 +32,7 @@ static void make_room(struct reply_buffer *buffer, size_t extra)
 	char *bytes = malloc(capacity);
 
 	if (!bytes) {
-		give_up(buffer);
+		mark_broken(buffer);
 		return;
 	}
 	if (buffer->bytes)
@@ -90,8 +90,8 @@ static void append_as_utf8(struct reply_buffer *buffer, const char *text)
 	}
 }
 
-/* SPDK's whole message for a code. Scripts look for these words, so ours start with them. */
-static const char *code_words(int code)
+/* The message that SPDK gives for a code. Scripts look for it, so our messages start with it. */
+static const char *standard_message(int code)
 {
 	switch (code) {
 	case RPC_PARSE_ERROR:
@@ -112,7 +112,7 @@ static const char *code_words(int code)
 static json_object *describe_failure(const struct error *failure)
 {
 	json_object *object = json_object_new_object();
-	const char *words = code_words(failure->code);
+	const char *words = standard_message(failure->code);
 	struct error message = *failure;
 
 	if (words)
@@ -139,7 +139,7 @@ void reply_add(struct reply_buffer *buffer, json_object *id, json_object *result
 	if (text)
 		append_as_utf8(buffer, text);
 	else
-		give_up(buffer);
+		mark_broken(buffer);
 	json_object_put(reply);
 }
 
@@ -151,7 +151,7 @@ void reply_flush(struct reply_buffer *buffer, int fd)
 
 		if (sent < 0) {
 			if (errno != EAGAIN)
-				give_up(buffer);
+				mark_broken(buffer);
 			return;
 		}
 		buffer->sent += sent;

@@ -3,8 +3,8 @@
 
 static void call_ended(void *context, json_object *result, const struct error *failure);
 
-/* A loop, as thousands of calls that end at once would otherwise nest. */
-static void go_on(struct rpc_sequence *sequence)
+/* Calls that end at once are made in a loop: recursion through thousands would fill the stack. */
+static void start_next_calls(struct rpc_sequence *sequence)
 {
 	while (sequence->next < json_count(sequence->calls)) {
 		json_object *call = json_at(sequence->calls, sequence->next++);
@@ -33,12 +33,12 @@ static void call_ended(void *context, json_object *result, const struct error *f
 		sequence->failure = *failure;
 	sequence->call_has_ended = true;
 	if (!sequence->is_starting_call)
-		go_on(sequence);
+		start_next_calls(sequence);
 }
 
 void rpc_sequence_start(struct rpc_sequence *sequence, struct rpc_service *service,
 			json_object *calls, rpc_sequence_done_t *done)
 {
 	*sequence = (struct rpc_sequence){.service = service, .calls = calls, .done = done};
-	go_on(sequence);
+	start_next_calls(sequence);
 }

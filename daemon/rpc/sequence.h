@@ -6,7 +6,10 @@
 
 struct rpc_sequence;
 
-/* Runs once, perhaps within rpc_sequence_start(). `failure` is the first, or NULL. */
+/*
+ * Runs once, perhaps within rpc_sequence_start(). `failure` is that of the first call that failed,
+ * or NULL.
+ */
 typedef void rpc_sequence_done_t(struct rpc_sequence *sequence, const struct error *failure);
 
 struct rpc_sequence {

@@ -23,8 +23,9 @@ static int new_socket(void)
 }
 
 /*
- * Between bind() and listen() a socket looks stale, so daemons that start together take turns.
- * Anyone who can read the directory can lock it, so the wait is short and failure is no error.
+ * Between bind() and listen() a socket looks stale, so daemons that start together take a lock.
+ * Anyone who can read the directory can hold that lock, so we wait briefly and then go on without
+ * it.
  */
 static int lock_directory(const char *directory)
 {
@@ -118,7 +119,7 @@ int socket_file_open(struct socket_file *file, const char *path, struct error *e
 		return error->code;
 
 	int lock = lock_directory(file->directory);
-	/* Again, now that the directory exists and its owner is settled. */
+	/* This checks the directory's owner, which is known only now that the directory exists. */
 	int result = rpc_socket_address(path, &file->address, error);
 
 	if (result == 0)

@@ -31,37 +31,13 @@
 #define PAGE_BYTES 1024 /* a row is small, so small pages keep the log short */
 #define LOG_HEADER_SIZE 32
 #define FRAME_HEADER_SIZE 24
-/* A checkpoint costs three syncs, so it waits for a pause unless the log is very long. */
+/* A checkpoint costs three syncs, so it waits for idle time unless the log is very long. */
 #define LONG_LOG_SIZE (4 * MIB)
 #define MAX_LOG_SIZE (256 * MIB)
-#define RESTARTED_LOG_SIZE 1572864
+#define RESTARTED_LOG_SIZE (3 * MIB / 2)
 #define ROW_OVERHEAD (4 * KIB)
 #define OWN_SECTION "database" /* its one row is the count of commits */
 #define COUNT_SIZE 21	       /* in digits, with the terminator */
-#define QUOTED(number) #number
-#define TEXT(number) QUOTED(number)
-
-static const char schema[] = "PRAGMA page_size = " TEXT(
-	PAGE_BYTES) "; PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF;"
-		    "PRAGMA synchronous = OFF;"
-		    "PRAGMA application_id = " TEXT(
-			    APPLICATION_ID) ";"
-					    "PRAGMA user_version = " TEXT(
-						    DATABASE_FORMAT_VERSION) ";"
-									     "CREATE TABLE records "
-									     "(section "
-									     "TEXT NOT NULL, name "
-									     "TEXT NOT "
-									     "NULL, value TEXT NOT "
-									     "NULL,"
-									     " crc INTEGER NOT "
-									     "NULL, PRIMARY "
-									     "KEY (section, name));"
-									     "PRAGMA journal_mode "
-									     "= WAL;";
-
-static const char settings[] = "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
-			       "PRAGMA journal_size_limit = " TEXT(RESTARTED_LOG_SIZE) ";";
 
 struct database {
 	sqlite3 *sql;
@@ -79,6 +55,32 @@ static int run(sqlite3 *sql, const char *statements)
 	return sqlite3_exec(sql, statements, NULL, NULL, NULL);
 }
 
+static int create_schema(sqlite3 *sql)
+{
+	char statements[512];
+
+	snprintf(statements, sizeof(statements),
+		 "PRAGMA page_size = %d; PRAGMA locking_mode = EXCLUSIVE;"
+		 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+		 "PRAGMA application_id = %d; PRAGMA user_version = %d;"
+		 "CREATE TABLE records (section TEXT NOT NULL, name TEXT NOT NULL,"
+		 " value TEXT NOT NULL, crc INTEGER NOT NULL, PRIMARY KEY (section, name));"
+		 "PRAGMA journal_mode = WAL;",
+		 PAGE_BYTES, APPLICATION_ID, DATABASE_FORMAT_VERSION);
+	return run(sql, statements);
+}
+
+static int apply_settings(sqlite3 *sql)
+{
+	char statements[128];
+
+	snprintf(statements, sizeof(statements),
+		 "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
+		 "PRAGMA journal_size_limit = %zu;",
+		 RESTARTED_LOG_SIZE);
+	return run(sql, statements);
+}
+
 static int sync_path(const char *path)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -89,7 +91,7 @@ static int sync_path(const char *path)
 	return result;
 }
 
-/* Under another name first, so that a state.db which is empty or cut short can only be damage. */
+/* Made under another name and then renamed, so a state.db that is empty or cut short is damaged. */
 static int create(const char *directory, const char *path, struct error *error)
 {
 	char temporary[PATH_MAX + 8];
@@ -103,7 +105,7 @@ static int create(const char *directory, const char *path, struct error *error)
 
 	if (result == 0)
 		status = sqlite3_open_v2(temporary, &sql, SQLITE_OPEN_READWRITE, NULL)
-				 ?: run(sql, schema);
+				 ?: create_schema(sql);
 	sqlite3_close(sql);
 	if (status != SQLITE_OK)
 		result = status == SQLITE_FULL ? -ENOSPC : -EIO;
@@ -140,13 +142,13 @@ static int explain_read(const struct database *database, struct error *error)
 }
 
 /* Gives the first column of the first row. */
-static int ask(const struct database *database, const char *question, char answer[256],
-	       struct error *error)
+static int query(const struct database *database, const char *sql, char answer[256],
+		 struct error *error)
 {
 	sqlite3_stmt *statement = NULL;
 	int result = 0;
 
-	if (sqlite3_prepare_v2(database->sql, question, -1, &statement, NULL) == SQLITE_OK &&
+	if (sqlite3_prepare_v2(database->sql, sql, -1, &statement, NULL) == SQLITE_OK &&
 	    sqlite3_step(statement) == SQLITE_ROW)
 		snprintf(answer, 256, "%s", sqlite3_column_text(statement, 0));
 	else
@@ -159,18 +161,18 @@ static int check(const struct database *database, struct error *error)
 {
 	char answer[256] = "";
 
-	if (ask(database, "PRAGMA application_id", answer, error) < 0)
+	if (query(database, "PRAGMA application_id", answer, error) < 0)
 		return error->code;
 	if (strtol(answer, NULL, 10) != APPLICATION_ID)
 		return refuse_damaged(database, "it is empty, or not nvmfxd's", error);
-	if (ask(database, "PRAGMA user_version", answer, error) < 0)
+	if (query(database, "PRAGMA user_version", answer, error) < 0)
 		return error->code;
 	if (strtol(answer, NULL, 10) != DATABASE_FORMAT_VERSION)
 		return error_set(error, -ENOTSUP,
 				 "%s: a newer nvmfxd wrote this, in format %s, and " NVMFX_VERSION
 				 " reads format %d; it was left as it is, so upgrade nvmfxd",
 				 database->path, answer, DATABASE_FORMAT_VERSION);
-	if (ask(database, "PRAGMA integrity_check(1)", answer, error) < 0)
+	if (query(database, "PRAGMA integrity_check(1)", answer, error) < 0)
 		return error->code;
 	return strcmp(answer, "ok") == 0 ? 0 : refuse_damaged(database, answer, error);
 }
@@ -226,7 +228,7 @@ static int check_commit_count(const struct database *database, struct error *err
 			      error);
 }
 
-/* A failure only lets the file lag behind. */
+/* A failure is harmless, since state.db-count may lag behind the database. */
 static void note_commit_count(const struct database *database, const char *count)
 {
 	int fd = open(database->count_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -237,7 +239,7 @@ static void note_commit_count(const struct database *database, const char *count
 	close(fd);
 }
 
-/* SQLite would delete the log of a file that is empty. */
+/* This refuses an empty file before SQLite sees it, as SQLite would delete its log. */
 static int find_or_create(struct database *database, const char *directory, struct error *error)
 {
 	struct stat status;
@@ -287,7 +289,7 @@ static int attach(struct database *database, struct error *error)
 		return explain_read(database, error);
 	if (check(database, error) < 0)
 		return error->code;
-	if (run(database->sql, settings) ||
+	if (apply_settings(database->sql) ||
 	    sqlite3_prepare_v2(database->sql,
 			       "INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (section, "
 			       "name) DO UPDATE SET value = ?3, crc = ?4",
@@ -377,7 +379,8 @@ static bool renew_reserve(const struct database *database, size_t coming)
 	struct error ignored;
 	char pages[256] = "";
 
-	ask(database, "PRAGMA page_count", pages, &ignored); /* the write will tell of a failure */
+	query(database, "PRAGMA page_count", pages,
+	      &ignored); /* the write will tell of a failure */
 
 	uint64_t unwritten = MAX(strtoull(pages, NULL, 10) * PAGE_BYTES, size) - size;
 
@@ -385,7 +388,7 @@ static bool renew_reserve(const struct database *database, size_t coming)
 	       reserve_after(database->log_fd, database->log_end, coming + RESERVE_SIZE);
 }
 
-/* It may be the log that has filled the disk. */
+/* If there is no room, tries a checkpoint: it may be the log that has filled the disk. */
 static bool make_room(struct database *database, size_t coming)
 {
 	if (database->log_end < MAX_LOG_SIZE && renew_reserve(database, coming))

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The file state.db: rows of text, by section and name. Every call may block. One thread at a time.
+/*
+ * The file state.db: rows of text, by section and name. Every call may block. One thread at a time.
  */
 #pragma once
 
@@ -32,6 +33,6 @@ void database_close(struct database *database);
 int database_write(struct database *database, const struct database_row *rows, size_t count,
 		   bool may_use_reserve, struct error *error);
 
-/* A long log slows the next start. To shorten it takes several syncs, so do that in a pause. */
+/* A long log slows the next start. Shortening it takes several syncs, so do that when idle. */
 bool database_has_long_log(const struct database *database);
 void database_shorten_log(struct database *database);

@@ -63,7 +63,7 @@ static int choose_root(struct state_directory *directory, struct error *error)
 	return append(path, xdg ? "/nvmfxd" : "/.local/state/nvmfxd", error);
 }
 
-/* One socket has one name, however its path is spelled. */
+/* Gives the socket's real path, so that each spelling leads to the same state directory. */
 static bool name_socket(const char *path, char name[PATH_MAX])
 {
 	struct sockaddr_un address, copy;
@@ -148,8 +148,8 @@ static int make_writable(struct state_directory *directory, struct error *error)
 	return 0;
 }
 
-/* Whoever may replace the state may have any disk exported. */
-static int take(const struct state_directory *directory, struct error *error)
+/* Whoever can write the state can have any disk exported, so the directory must be ours alone. */
+static int check_and_lock(const struct state_directory *directory, struct error *error)
 {
 	struct stat status;
 
@@ -187,7 +187,7 @@ int state_directory_open(struct state_directory *directory, const char *given,
 		directory->path[0] = '\0';
 		return 0;
 	}
-	if (take(directory, error) == 0)
+	if (check_and_lock(directory, error) == 0)
 		return 0;
 	state_directory_close(directory);
 	return error->code;

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #define RETRY_PERIOD (2 * SECOND)
-#define ROUNDS_FOR_OTHER_DRIVE 4 /* to open a drive resets it */
-#define MAX_ATTEMPTS 32		 /* at once: each has a thread */
+/* Opening a drive resets it, so one that turned out to be the wrong drive is tried less often. */
+#define ROUNDS_FOR_OTHER_DRIVE 4
+#define MAX_ATTEMPTS 32 /* at once: each has a thread */
 
 static void attempt(struct pending *pending);
 

@@ -10,7 +10,7 @@ void retry_init(struct state *state);
 void retry_start(struct state *state);
 void retry_stop(struct state *state);
 
-/* Tries it now. One caller at a time. */
+/* Tries to open it now. Only one caller at a time may wait for the same entry. */
 void retry_now(struct pending *pending, pending_done_t *done, void *context);
 
 /*

@@ -7,7 +7,7 @@
  *   restore                      a start: the stored objects, with the edits of the flags or file
  *   changes, undo                a call that changes something is stored before its reply
  *   identity                     which storage each UUID belongs to
- *   pending                      what served before and is missing now
+ *   pending, retry               what served before and is missing now
  */
 #pragma once
 
@@ -28,7 +28,7 @@ struct state {
 	char machine[UUID_STR_LEN];  /* a hash of /etc/machine-id; empty without one */
 	char config_file[PATH_MAX];  /* the real path of the one that was loaded, or empty */
 
-	char new_save_id[UUID_STR_LEN]; /* of the last save, if that was the first of its name */
+	char new_save_id[UUID_STR_LEN]; /* of the last save, unless that id was known */
 	char loaded_save_id[UUID_STR_LEN];
 
 	struct list pending;
@@ -46,7 +46,10 @@ void state_close(struct state *state);
 /* Made once for each state directory. */
 const char *state_default_nqn(struct state *state);
 
-/* If `edited` names the default NQN from before a new machine id, its subsystem takes that back. */
+/*
+ * A new machine id changes the default NQN. If `edited` names the former one, this renames the
+ * stored subsystem back to that.
+ */
 void state_follow_former_nqn(struct state *state, json_object *edited);
 
 /* Gives the target its records, and a way to store them. */
@@ -56,16 +59,17 @@ int state_attach(struct state *state, struct rpc_service *service, struct error 
 void state_put_object(struct state *state, json_object *model, enum model_section section,
 		      const char *name);
 
-/* The same for every object of the sections up to `last`. */
+/* Makes the stored sections up to `last` equal to those of `model`. */
 void state_put_sections(struct state *state, json_object *model, enum model_section last);
 
 /*
- * Names what is running, for a file that is being saved. When a file of that name is loaded, only
- * what differs from this is an edit. The service need not have a state.
+ * Remembers the running model under a `save_id`, for a file that is being saved. When a file with
+ * that id is loaded, only what differs from that model counts as an edit. The service need not have
+ * a state.
  */
 int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], struct error *error);
 
-/* After a save whose note could not be stored: it must not use up the room that is for fences. */
+/* Drops the last save's model if it could not be stored, so that it does not use the reserve. */
 void state_forget_save(struct state *state);
 
 /* What `config` said when it was last applied or saved. The caller puts it. NULL on failure. */

@@ -10,9 +10,9 @@
 #include <string.h>
 
 #define RETRY_DELAY SECOND
-#define PAUSE (2 * SECOND)
+#define IDLE_TIME (2 * SECOND)
 
-/* The thread's, from when it is posted until it comes back. */
+/* Belongs to the store's thread from when it is posted until commit_ended() runs. */
 struct commit {
 	struct database_row *rows;
 	size_t count;
@@ -35,7 +35,7 @@ struct store {
 
 	struct loop *loop; /* NULL before store_begin() */
 	struct loop_task start;
-	struct loop_timer retry, pause;
+	struct loop_timer retry, idle;
 	struct mailbox_thread thread;
 };
 
@@ -196,7 +196,10 @@ static void finish_commit(struct store *store)
 		mark_dirty(store, commit->rows[i].section, commit->rows[i].name);
 	free_rows(commit);
 	store->is_committing = false;
-	/* The ordinary changes are undone first, and the rest may then use the reserve. */
+	/*
+	 * The disk is full. Ordinary changes fail and are undone; essential ones wait for the next
+	 * commit, which may use the reserve.
+	 */
 	if (error.code == -EAGAIN)
 		move_all(&store->committing[STORE_ESSENTIAL], &store->waiting[STORE_ESSENTIAL]);
 	else
@@ -216,13 +219,13 @@ static bool has_waiters(const struct store *store)
 	       !list_is_empty(&store->waiting[STORE_ESSENTIAL]);
 }
 
-static void await_pause(struct store *store)
+static void schedule_log_shortening(struct store *store)
 {
 	if (store->database && !store->is_draining && database_has_long_log(store->database))
-		loop_timer_set(store->loop, &store->pause, clock_now() + PAUSE);
+		loop_timer_set(store->loop, &store->idle, clock_now() + IDLE_TIME);
 }
 
-static void commit_came_back(struct message *message)
+static void commit_ended(struct message *message)
 {
 	struct store *store = container_of(message, struct store, commit.message);
 
@@ -230,7 +233,7 @@ static void commit_came_back(struct message *message)
 	if (has_waiters(store) || (store->dirty_count && !store->failure.code))
 		schedule(store);
 	if (!store->commit.shortens_log)
-		await_pause(store);
+		schedule_log_shortening(store);
 }
 
 static void write_on_thread(struct message *message)
@@ -238,7 +241,7 @@ static void write_on_thread(struct message *message)
 	struct store *store = container_of(message, struct store, commit.message);
 
 	write_commit(store);
-	mailbox_post(&store->loop->mailbox, message, commit_came_back);
+	mailbox_post(&store->loop->mailbox, message, commit_ended);
 }
 
 static void start_commit(struct loop_task *task)
@@ -251,7 +254,7 @@ static void start_commit(struct loop_task *task)
 	if (store->commit.count)
 		mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);
 	else
-		commit_came_back(&store->commit.message);
+		commit_ended(&store->commit.message);
 }
 
 static void retry(struct loop_timer *timer)
@@ -261,7 +264,7 @@ static void retry(struct loop_timer *timer)
 
 static void shorten_log(struct loop_timer *timer)
 {
-	struct store *store = container_of(timer, struct store, pause);
+	struct store *store = container_of(timer, struct store, idle);
 
 	if (!store_is_clean(store) || has_waiters(store))
 		return;
@@ -292,7 +295,7 @@ int store_begin(struct store *store, struct loop *loop, struct error *error)
 	}
 	store->loop = loop;
 	finish_commit(store);
-	await_pause(store);
+	schedule_log_shortening(store);
 	return 0;
 }
 
@@ -303,7 +306,7 @@ bool store_drain(struct store *store)
 	store->is_draining = true;
 	loop_task_cancel(&store->start);
 	loop_timer_cancel(&store->retry);
-	loop_timer_cancel(&store->pause);
+	loop_timer_cancel(&store->idle);
 	mailbox_thread_stop(&store->thread);
 	if (store->is_committing)
 		return true;
@@ -339,7 +342,7 @@ struct store *store_open(const char *directory, struct error *error)
 	}
 	loop_task_init(&store->start, start_commit);
 	loop_timer_init(&store->retry, retry);
-	loop_timer_init(&store->pause, shorten_log);
+	loop_timer_init(&store->idle, shorten_log);
 	if (!directory || (store->database = database_open(directory, load_row, store, error)))
 		return store;
 	store_close(store);

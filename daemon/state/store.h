@@ -22,7 +22,9 @@ const char *store_get(const struct store *store, const char *section, const char
 /* Copies its arguments. A NULL `value` deletes the row. */
 void store_put(struct store *store, const char *section, const char *name, const char *value);
 
-/* The same two for JSON. The caller puts the result of the first, and keeps `value`. */
+/*
+ * store_get() and store_put() for JSON. The caller puts the result of the first, and keeps `value`.
+ */
 json_object *store_get_json(const struct store *store, const char *section, const char *name);
 void store_put_json(struct store *store, const char *section, const char *name, json_object *value);
 
@@ -35,14 +37,17 @@ json_object *store_section(struct store *store, const char *section);
  */
 int store_begin(struct store *store, struct loop *loop, struct error *error);
 
-/* On a full disk only what is essential may use the reserve: fences, and the target's records. */
+/*
+ * On a full disk only what is essential may use the reserve: changes that revoke access, and the
+ * target's records.
+ */
 enum store_priority {
 	STORE_ORDINARY,
 	STORE_ESSENTIAL,
 	STORE_PRIORITY_COUNT
 };
 
-/* Reports, later, that all that has been put is durable, or that an attempt at that has failed. */
+/* Calls `sync->done` later, when all that has been put is durable or its commit has failed. */
 void store_sync(struct store *store, struct target_store_sync *sync, enum store_priority priority);
 
 /* Whether all that has been put is durable. */

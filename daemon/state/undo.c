@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What takes back a change that could not be stored. */
+/* Undoes a change that could not be stored, by comparing the models from before and after it. */
 #include "daemon/config/save.h"
 #include "daemon/state/state.h"
 
 #include <string.h>
 
-/* `kept` names the parameters of the maker that say which object is meant. */
+/*
+ * What removes an object of each section. It gets the `kept` parameters of the call that made it.
+ */
 static const struct {
 	const char *method;
 	const char *kept[2];
@@ -69,7 +71,7 @@ static void undo_listeners(const struct target_subsystem *subsystem, json_object
 	}
 }
 
-/* An ANA state that a later call has closed, or a key that it has set, stays. */
+/* Leaves alone an ANA state that a later call has closed, and a key that a later call has set. */
 static void undo_in_subsystem(const struct target_subsystem *subsystem, json_object *before,
 			      json_object *after, json_object *calls)
 {
@@ -90,7 +92,9 @@ static void undo_in_subsystem(const struct target_subsystem *subsystem, json_obj
 
 		if (old && json_get(current, "dhchap_key") && !json_object_equal(current, host))
 			continue;
-		/* A host whose key had been removed could not get in, and now is not listed. */
+		/*
+		 * A removed key cannot be given back. Removing its host keeps that out, as before.
+		 */
 		if (!old || (!json_object_equal(old, host) &&
 			     strcmp(json_get_text(old, "dhchap_key"), SAVE_REMOVED_KEY) == 0))
 			remove_member(calls, "nvmf_subsystem_remove_host", nqn, host, "host");
