@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The options of nvmf_create_transport that every transport has. Messages name them as it does. */
+/* The options that every transport has. Messages name them as nvmf_create_transport does. */
 #pragma once
 
 #include "nvme/target/queue.h"
@@ -13,4 +13,6 @@ int limits_check(const struct target_limits *limits, struct error *error);
 
 /* Brings checked limits within what can be served, as SPDK does, and logs each change. */
 void limits_adjust(struct target_limits *limits, const char *transport);
+
+/* Sets the option to `usable`, with a warning if that changes it. */
 void limits_replace(const char *transport, const char *name, uint32_t *value, uint32_t usable);

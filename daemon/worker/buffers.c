@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/worker/buffers.h"
 
-#define ALLOWANCE (128 * KIB)
-#define MAX_HELD (4 * MIB)    /* 100 Gb/s for 300 microseconds */
-#define MAX_SPILLED (4 * MIB) /* on the heap, for one worker */
+#define MIN_QUOTA (128 * KIB)
+#define MAX_QUOTA (4 * MIB)   /* 100 Gb/s for 300 microseconds */
+#define MAX_ON_HEAP (4 * MIB) /* on the heap, for one worker */
 #define SHORTAGE_CHECK_PERIOD (50 * MILLISECOND)
 
 static void serve_waiters(struct loop_task *task)
@@ -20,7 +20,7 @@ static void serve_waiters(struct loop_task *task)
 
 		list_remove(&user->in_waiters);
 		user->retry(user);
-		/* Whoever got nothing keeps its place before those who did. */
+		/* Users that got nothing go before those that got something and still wait. */
 		if (grants == worker->buffer_grants && list_is_linked(&user->in_waiters)) {
 			list_remove(&user->in_waiters);
 			list_append(&unserved, &user->in_waiters);
@@ -30,7 +30,7 @@ static void serve_waiters(struct loop_task *task)
 	list_move_all(&worker->buffer_waiters, &unserved);
 }
 
-static void relieve_shortage(struct loop_timer *timer)
+static void reclaim_if_short(struct loop_timer *timer)
 {
 	struct worker *worker = container_of(timer, struct worker, shortage);
 	bool is_starving = false;
@@ -40,16 +40,17 @@ static void relieve_shortage(struct loop_timer *timer)
 		return;
 	loop_timer_set(&worker->loop, timer, worker->loop.now + SHORTAGE_CHECK_PERIOD);
 	list_for_each(struct buffer_user, user, &worker->buffer_waiters, in_waiters)
-		is_starving |= !user->held;
-	if (!is_starving && worker->pool.free_bytes >= worker->pool.size / 2 + MAX_HELD)
+		is_starving |= !user->charged;
+	if (!is_starving && worker->pool.free_bytes >= worker->pool.size / 2 + MAX_QUOTA)
 		return;
 	list_for_each(struct buffer_user, user, &worker->buffer_users, in_worker)
 		on_heap += user->on_heap;
 	list_for_each(struct buffer_user, user, &worker->buffer_users, in_worker) {
-		if (!user->held && !is_starving)
+		if (!user->charged && !is_starving)
 			continue;
 		on_heap -= user->on_heap;
-		user->yield(user, on_heap + user->on_heap + user->held <= MAX_SPILLED, is_starving);
+		user->reclaim(user, on_heap + user->on_heap + user->charged <= MAX_ON_HEAP,
+			      is_starving);
 		on_heap += user->on_heap;
 	}
 }
@@ -59,7 +60,7 @@ void worker_buffers_init(struct worker *worker)
 	list_init(&worker->buffer_users);
 	list_init(&worker->buffer_waiters);
 	loop_task_init(&worker->serve_waiters, serve_waiters);
-	loop_timer_init(&worker->shortage, relieve_shortage);
+	loop_timer_init(&worker->shortage, reclaim_if_short);
 }
 
 void buffer_user_join(struct buffer_user *user, struct worker *worker)
@@ -88,16 +89,17 @@ void buffer_user_wait(struct buffer_user *user)
 			       worker->loop.now + SHORTAGE_CHECK_PERIOD);
 }
 
-static bool is_within_ration(const struct buffer_user *user, size_t footprint)
+/* The more a user would have, the more of the pool must stay free for others. */
+static bool is_within_quota(const struct buffer_user *user, size_t footprint)
 {
 	const struct buffer_pool *pool = &user->worker->pool;
-	size_t total = user->held + footprint;
+	size_t total = user->charged + footprint;
 
-	if (total <= ALLOWANCE)
+	if (total <= MIN_QUOTA)
 		return pool->free_bytes >= footprint + pool->size / 8;
-	if (!user->held)
+	if (!user->charged)
 		return pool->free_bytes >= footprint + pool->size / 4;
-	return total <= MAX_HELD && pool->free_bytes >= total + pool->size / 2;
+	return total <= MAX_QUOTA && pool->free_bytes >= total + pool->size / 2;
 }
 
 void *buffer_get_over_quota(struct buffer_user *user, size_t size)
@@ -105,7 +107,7 @@ void *buffer_get_over_quota(struct buffer_user *user, size_t size)
 	void *buffer = buffer_get_uncharged(user, size);
 
 	if (likely(buffer)) {
-		user->held += buffer_footprint(size);
+		user->charged += buffer_footprint(size);
 		user->worker->buffer_grants++;
 	}
 	return buffer;
@@ -113,8 +115,8 @@ void *buffer_get_over_quota(struct buffer_user *user, size_t size)
 
 void *buffer_get_within_quota(struct buffer_user *user, size_t size)
 {
-	return is_within_ration(user, buffer_footprint(size)) ? buffer_get_over_quota(user, size)
-							      : NULL;
+	return is_within_quota(user, buffer_footprint(size)) ? buffer_get_over_quota(user, size)
+							     : NULL;
 }
 
 static void wake_waiters(struct worker *worker)
@@ -123,27 +125,30 @@ static void wake_waiters(struct worker *worker)
 		loop_task_schedule(&worker->loop, &worker->serve_waiters);
 }
 
-/* A buffer that a moved connection took along carries its own message home. */
-struct homeward_buffer {
+/*
+ * A connection that has moved may free a buffer of another worker's pool. The message that returns
+ * it is written in the buffer itself.
+ */
+struct remote_free {
 	struct message message;
 	struct worker *owner;
 };
 
-static void welcome_home(struct message *message)
+static void handle_remote_free(struct message *message)
 {
-	struct worker *owner = container_of(message, struct homeward_buffer, message)->owner;
+	struct worker *owner = container_of(message, struct remote_free, message)->owner;
 
 	buffer_pool_put(&owner->pool, message);
 	wake_waiters(owner);
 }
 
-static void send_home(struct worker *worker, void *buffer)
+static void post_remote_free(struct worker *worker, void *buffer)
 {
-	struct homeward_buffer *homeward = buffer;
+	struct remote_free *remote = buffer;
 	size_t offset = (uint8_t *)buffer - worker->siblings[0].pool.base;
 
-	homeward->owner = &worker->siblings[offset / WORKER_POOL_SIZE];
-	worker_post(homeward->owner, &homeward->message, welcome_home);
+	remote->owner = &worker->siblings[offset / WORKER_POOL_SIZE];
+	worker_post(remote->owner, &remote->message, handle_remote_free);
 }
 
 void buffer_put_uncharged(struct buffer_user *user, void *buffer)
@@ -153,12 +158,12 @@ void buffer_put_uncharged(struct buffer_user *user, void *buffer)
 	if (likely(buffer_pool_owns(&worker->pool, buffer)))
 		buffer_pool_put(&worker->pool, buffer);
 	else
-		send_home(worker, buffer);
+		post_remote_free(worker, buffer);
 	wake_waiters(worker);
 }
 
 void buffer_put_charged(struct buffer_user *user, void *buffer, size_t size)
 {
-	user->held -= buffer_footprint(size);
+	user->charged -= buffer_footprint(size);
 	buffer_put_uncharged(user, buffer);
 }

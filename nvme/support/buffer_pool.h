@@ -24,7 +24,8 @@ struct buffer_pool {
 	uint8_t *base;
 	size_t size, free_bytes;
 	struct buffer_page *pages;
-	struct list recent[BUFFER_ORDERS], merged[BUFFER_ORDERS];
+	struct list recent[BUFFER_ORDERS]; /* free blocks by order, as they were returned */
+	struct list merged[BUFFER_ORDERS]; /* free blocks that cannot be merged further */
 };
 
 /* `size` is a multiple of BUFFER_MAX_SIZE. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The buffer pool, its rationing, and the send queue that holds its buffers. */
+/* The buffer pool, its quotas, and the send queue that holds its buffers. */
 #include "daemon/net/send_queue.h"
 
 #include <setjmp.h>
@@ -104,17 +104,17 @@ static void greedy_users_leave_room_for_a_newcomer(void **state)
 		while (buffer_get_within_quota(&fixture->users[i], 128 * KIB))
 			;
 	}
-	assert_int_equal(fixture->users[0].held, 4 * MIB);
-	assert_int_equal(fixture->users[63].held, 128 * KIB);
+	assert_int_equal(fixture->users[0].charged, 4 * MIB);
+	assert_int_equal(fixture->users[63].charged, 128 * KIB);
 }
 
-static void data_in_the_stream_has_a_reserve(void **state)
+static void in_capsule_data_has_a_reserve(void **state)
 {
 	struct fixture *fixture = *state;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++)
 		buffer_get_within_quota(&fixture->users[i], MIB);
-	assert_int_equal(fixture->users[24].held, 0);
+	assert_int_equal(fixture->users[24].charged, 0);
 	/* Large buffers leave room for small ones, and those for data that cannot wait. */
 	for (size_t i = 24; i < 56; i++)
 		assert_non_null(buffer_get_within_quota(&fixture->users[i], 128 * KIB));
@@ -122,7 +122,7 @@ static void data_in_the_stream_has_a_reserve(void **state)
 	assert_non_null(buffer_get_uncharged(&fixture->users[63], 8 * KIB));
 }
 
-static void a_buffer_finds_its_way_home_after_a_move(void **state)
+static void a_buffer_returns_to_its_own_pool_after_a_move(void **state)
 {
 	struct fixture *fixture = *state;
 	struct buffer_user *user = &fixture->users[0];
@@ -131,7 +131,7 @@ static void a_buffer_finds_its_way_home_after_a_move(void **state)
 	buffer_user_leave(user);
 	buffer_user_join(user, &fixture->workers[1]);
 	buffer_put_charged(user, buffer, 5000);
-	assert_int_equal(user->held, 0);
+	assert_int_equal(user->charged, 0);
 	assert_int_equal(fixture->workers[0].pool.free_bytes, WORKER_POOL_SIZE - 8 * KIB);
 	assert_int_equal(mailbox_deliver(&fixture->workers[0].loop.mailbox), 1);
 	assert_int_equal(fixture->workers[0].pool.free_bytes, WORKER_POOL_SIZE);
@@ -193,12 +193,12 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 			assert_int_equal(send_queue_prepend(&queue, earlier, size), 0);
 		} else {
 			send_queue_move_to_heap(&queue);
-			assert_int_equal(user->held, 0);
+			assert_int_equal(user->charged, 0);
 		}
 		check_range(&queue, start, next_random(&seed) % (queue.length + 1), size);
 	}
 	send_queue_release(&queue, queue.length);
-	assert_int_equal(user->held, 0);
+	assert_int_equal(user->charged, 0);
 	send_queue_destroy(&queue);
 }
 
@@ -209,8 +209,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(buffers_never_overlap_and_merge_again),
 		TEST(greedy_users_leave_room_for_a_newcomer),
-		TEST(data_in_the_stream_has_a_reserve),
-		TEST(a_buffer_finds_its_way_home_after_a_move),
+		TEST(in_capsule_data_has_a_reserve),
+		TEST(a_buffer_returns_to_its_own_pool_after_a_move),
 		TEST(the_send_queue_keeps_its_bytes_in_order),
 	};
 

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A connection's start and end. Both go to and fro between its own thread, which has the buffers,
- * and the control thread, which has the verbs objects. The end is:
+ * A connection's start and end. Their steps alternate between its own thread, which has the
+ * buffers, and the control thread, which has the verbs objects. The steps of the end are:
  *
  *   own      stop the queue, and give the last responses time to leave
  *   control  disconnect, and wait until the device takes no more shared receives for it
  *   own      collect its last completions, which hold such receives
- *   control  destroy the queue pair; only now is the device sure to leave its buffers alone
+ *   control  destroy the queue pair; until then the device may still use the buffers
  *   own      free the buffers
- *   control  free the rest, and the connection itself once the target has let go
+ *   control  free the rest, and the connection itself once its queue has drained
  */
 #include "daemon/transport/rdma/connection.h"
 
@@ -130,7 +130,8 @@ static void end(struct rdma_connection *connection, uint64_t linger)
 		rdma_requests_abandon(connection);
 		if (connection->owns_queue)
 			target_queue_stop(&connection->queue);
-		/* Before the host can see the end, so that its queue id is free when it does. */
+		/* Posted before the disconnect, so that the queue id is free when the host sees
+		 * that. */
 		worker_post(connection->control, &connection->ended, report_ended);
 		rdma_connection_schedule_work(connection);
 	}
@@ -143,7 +144,7 @@ static void end(struct rdma_connection *connection, uint64_t linger)
 		stop_lingering(&connection->linger);
 }
 
-/* What ends it. */
+/* The causes of an end. */
 
 void rdma_connection_abort(struct rdma_connection *connection, const char *cause)
 {
@@ -188,9 +189,9 @@ void rdma_connection_break(struct rdma_connection *connection, const char *cause
 	connection->events->disconnect(connection);
 }
 
-static void handle_event(struct cm_handler *client, const struct rdma_cm_event *event)
+static void handle_event(struct cm_handler *handler, const struct rdma_cm_event *event)
 {
-	struct rdma_connection *connection = FROM(client, client);
+	struct rdma_connection *connection = FROM(handler, cm_handler);
 
 	if (event->event == RDMA_CM_EVENT_ESTABLISHED)
 		return;
@@ -225,11 +226,11 @@ static bool host_has_stalled(const struct rdma_connection *connection)
 	       connection->worker->loop.now - connection->progressed_at >= STALL_BEFORE_EVICTION;
 }
 
-/* The device may still use a posted buffer, so it can be had back only by force. */
-static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
+/* The device may still use a posted buffer, so only closing the connection frees it. */
+static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool others_starve)
 {
-	(void)may_spill;
-	if (others_starve && user->held && host_has_stalled(FROM(user, buffers.user)))
+	(void)may_use_heap;
+	if (others_starve && user->charged && host_has_stalled(FROM(user, buffers.user)))
 		rdma_connection_abort(FROM(user, buffers.user),
 				      "the host has stalled, and holds buffers that others need");
 }
@@ -253,7 +254,7 @@ void rdma_connection_watch_for_stall(struct rdma_connection *connection)
 		loop_timer_set(loop, &connection->stall, loop->now + STALL_BEFORE_EVICTION);
 }
 
-/* What the target tells it. */
+/* Events of the target. */
 
 static void note_drained(struct message *message)
 {
@@ -261,7 +262,7 @@ static void note_drained(struct message *message)
 	rdma_connection_schedule_work(FROM(message, drained));
 }
 
-/* By message, since a queue that was never ready is stopped on the control thread. */
+/* Posts a message, since a queue that was never ready drains on the control thread. */
 static void queue_drained(struct target_queue *queue)
 {
 	worker_post(FROM(queue, queue)->worker, &FROM(queue, queue)->drained, note_drained);
@@ -351,9 +352,9 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 	address_from_socket(&peer, &endpoints->peer);
 	address_format(&peer, connection->peer);
 
-	connection->client.handle = handle_event;
+	connection->cm_handler.handle = handle_event;
 	connection->buffers.user.retry = retry_buffers;
-	connection->buffers.user.yield = yield_buffers;
+	connection->buffers.user.reclaim = reclaim_buffers;
 	loop_task_init(&connection->work, do_work);
 	loop_timer_init(&connection->stall, check_for_stall);
 	loop_timer_init(&connection->linger, stop_lingering);
@@ -381,7 +382,7 @@ int rdma_connection_start(struct rdma_connection *connection, struct worker *wor
 		rdma_queue_pair_release_rest(connection);
 		return error->code;
 	}
-	connection->id->context = &connection->client;
+	connection->id->context = &connection->cm_handler;
 	list_append(&connection->device->connections, &connection->in_device);
 	worker_post(worker, &connection->step, arrive);
 	return 0;

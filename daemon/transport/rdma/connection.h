@@ -2,9 +2,9 @@
 /*
  * One queue pair, which is one NVMe queue.
  *
- * Its completion queue is fixed when it is made, so its thread is chosen before its Connect and
- * never changes. Until the queue is ready the target wants its commands on the control thread, so
- * they are forwarded there one at a time, with their data.
+ * A queue pair's completion queue cannot change, so its thread is chosen before its Connect, for
+ * good. Until the queue is ready, the target needs its commands on the control thread, so they are
+ * forwarded there one at a time, with their data.
  */
 #pragma once
 
@@ -30,8 +30,8 @@ struct rdma_request {
 	bool is_forwarded;	   /* it executes on the control thread */
 
 	uint8_t next_segment, posted_reads;
-	uint32_t moved;	     /* bytes for which work requests have been made */
-	uint32_t done_after; /* so many of the send queue's work requests */
+	uint32_t moved;	     /* bytes for which work requests have been posted */
+	uint32_t done_after; /* the value of `sends_completed` at which they are complete */
 	struct rdma_sgl sgl;
 };
 
@@ -39,8 +39,8 @@ enum rdma_phase {
 	RDMA_STARTING, /* it waits for buffers to receive into */
 	RDMA_SERVING,
 	RDMA_LINGERING, /* it has ended, and its last responses are on their way */
-	RDMA_CLOSING,
-	RDMA_CLOSED, /* it waits only for the target */
+	RDMA_CLOSING,	/* it waits for its queue pair to be destroyed */
+	RDMA_CLOSED,	/* it waits only for the target */
 	RDMA_FINISHED,
 };
 
@@ -48,13 +48,15 @@ enum rdma_phase {
 struct rdma_connection_events {
 	void (*connected)(struct rdma_connection *connection);
 	void (*ended)(struct rdma_connection *connection);
-	void (*finished)(struct rdma_connection *connection); /* only an order may still touch it */
-	void (*control_op_done)(struct rdma_connection *connection);
-	void (*disconnect)(struct rdma_connection *connection); /* it wants an order to close */
+
+	/* It may be destroyed, once no close is under way. */
+	void (*finished)(struct rdma_connection *connection);
+	void (*control_op_done)(struct rdma_connection *connection); /* a posted close */
+	void (*disconnect)(struct rdma_connection *connection); /* the owner should post a close */
 };
 
 struct rdma_connection {
-	/* Fixed by the start. */
+	/* Constant once it has started. */
 	struct target_queue queue;
 	struct worker *worker, *control;
 	const struct rdma_connection_events *events;
@@ -66,13 +68,13 @@ struct rdma_connection {
 	struct rdma_receives *receives; /* the poller's, or `own_receives` */
 	uint32_t queue_pair_number, serial;
 	uint32_t depth, read_depth, send_capacity;
-	uint16_t qid; /* as promised by the private data */
+	uint16_t qid; /* from the private data of the host's request */
 	bool shares_receives;
 	struct endpoints endpoints;
 	char peer[ADDRESS_TEXT_SIZE];
 	char device_name[IBV_SYSFS_NAME_MAX];
 
-	/* Its own thread's. */
+	/* Used by its own thread. */
 	enum rdma_phase phase;
 	struct list in_poller;
 	struct list backlog; /* receives whose commands wait for a request or a buffer */
@@ -86,18 +88,18 @@ struct rdma_connection {
 	struct loop_task send, work;
 	struct loop_timer stall, linger;
 	counter_t commands, bytes;
-	bool owns_queue; /* the relaying is over */
+	bool owns_queue; /* the queue is ready, so commands are no longer forwarded */
 	bool is_drained;
 	struct rdma_request *forwarded;
 	struct rdma_receives own_receives;
 
-	/* The control thread's. */
+	/* Used by the control thread. */
 	struct list in_device;
-	struct cm_handler client;
+	struct cm_handler cm_handler;
 	struct loop_timer last_receive_wait;
 	bool is_broken, has_had_last_receive;
 
-	/* Between the two, with what each message carries. */
+	/* Messages between the two threads, and what they carry. */
 	struct message step, startable, forward, control_op, ended, drained, finished;
 	bool forward_made_ready, is_last_of_poller;
 	uint64_t close_linger;
@@ -113,7 +115,7 @@ int rdma_connection_start(struct rdma_connection *connection, struct worker *wor
 void rdma_connection_post_close(struct rdma_connection *connection, uint64_t linger);
 void rdma_connection_destroy(struct rdma_connection *connection);
 
-/* For the device, on the control thread. A `cause` is logged. */
+/* For the device, on the control thread. The first asks the owner for a close, and logs `cause`. */
 void rdma_connection_break(struct rdma_connection *connection, const char *cause);
 void rdma_connection_note_last_receive(struct rdma_connection *connection);
 
@@ -122,22 +124,23 @@ int rdma_queue_pair_create(struct rdma_connection *connection, struct error *err
 int rdma_queue_pair_accept(struct rdma_connection *connection);
 void rdma_queue_pair_halt(struct rdma_connection *connection);
 
-/* Sets `is_last_of_poller`. The receives and the poller stay until the second call. */
+/* The first sets `is_last_of_poller`. The second frees the receives and, if so, the poller. */
 void rdma_queue_pair_destroy(struct rdma_connection *connection);
 void rdma_queue_pair_release_rest(struct rdma_connection *connection);
 
 /* The rest is for the connection's own thread. */
 
+/* These end it at once: for a cause that is logged, or after a failed work request. */
 void rdma_connection_abort(struct rdma_connection *connection, const char *cause);
 void rdma_connection_fail(struct rdma_connection *connection, enum ibv_wc_status status);
 
-/* Has whatever waits (commands, buffers, the end) looked at again, soon. */
+/* Schedules a retry of whatever waits: the backlog, buffers or the end. */
 static inline void rdma_connection_schedule_work(struct rdma_connection *connection)
 {
 	loop_task_schedule(&connection->worker->loop, &connection->work);
 }
 
-/* Has it closed if its host goes on taking nothing while it holds shared receives. */
+/* Starts a timer that closes it if its host stalls while its backlog holds shared receives. */
 void rdma_connection_watch_for_stall(struct rdma_connection *connection);
 
 int rdma_requests_init(struct rdma_connection *connection);
@@ -159,6 +162,8 @@ void rdma_forward_to_control(struct rdma_connection *connection);
 void rdma_forward_complete(struct rdma_connection *connection); /* on the control thread */
 
 void rdma_sends_init(struct rdma_connection *connection);
+
+/* These queue a request's RDMA Reads, or its RDMA Writes and response, for this pass's batch. */
 void rdma_sends_fetch(struct rdma_connection *connection, struct rdma_request *request);
 void rdma_sends_respond(struct rdma_connection *connection, struct rdma_request *request);
 

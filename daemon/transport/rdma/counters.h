@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What each thread counts on each device. nvmf_get_stats reports these names, most of them SPDK's.
- */
+/* Counters for each thread and device. nvmf_get_stats reports these names, which follow SPDK's. */
 #pragma once
 
 #include "nvmfx/util.h"

@@ -62,10 +62,11 @@ static void give_up(struct rdma_device *device, const char *cause)
 	rdma_device_close_if_gone(device);
 }
 
-static void handle_cm_event(struct cm_handler *client, const struct rdma_cm_event *event)
+static void handle_cm_event(struct cm_handler *handler, const struct rdma_cm_event *event)
 {
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		give_up(container_of(client, struct rdma_device, client), "it has been removed");
+		give_up(container_of(handler, struct rdma_device, cm_handler),
+			"it has been removed");
 }
 
 static void break_poller(struct rdma_device *device, struct rdma_poller *poller, const char *cause)
@@ -166,8 +167,8 @@ static int set_up(struct rdma_device *device, struct rdma_cm_id *id, struct erro
 
 	memcpy(&address, rdma_get_local_addr(id), sizeof(address));
 	address.v4.sin_port = 0; /* in the same place for IPv6 */
-	if (rdma_create_id(transport->channel, &device->bound_id, &device->client, RDMA_PS_TCP) <
-		    0 ||
+	if (rdma_create_id(transport->channel, &device->bound_id, &device->cm_handler,
+			   RDMA_PS_TCP) < 0 ||
 	    rdma_bind_addr(device->bound_id, &address.any) < 0 ||
 	    descriptor_set_nonblocking(device->events.fd) < 0 ||
 	    loop_watch(&transport->control->loop, &device->events, EPOLLIN) < 0)
@@ -203,7 +204,7 @@ struct rdma_device *rdma_device_get(struct rdma_transport *transport, struct rdm
 	*device = (struct rdma_device){
 		.transport = transport,
 		.verbs = id->verbs,
-		.client = {handle_cm_event},
+		.cm_handler = {handle_cm_event},
 		.events = {id->verbs->async_fd, take_async_events},
 	};
 	list_init(&device->connections);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* An RDMA device, with every thread's buffer pool registered on it once. The control thread's. */
+/* An RDMA device, with every thread's buffer pool registered on it. The control thread owns it. */
 #pragma once
 
 #include "daemon/transport/rdma/transport.h"
@@ -14,9 +14,10 @@ struct rdma_device {
 	struct ibv_mr *pools;
 	bool is_iwarp, can_invalidate;
 
-	/* A bound id, which keeps librdmacm from closing `verbs` and hears of the removal. */
+	/* This id keeps librdmacm from closing `verbs`, and gets the event of the device's removal.
+	 */
 	struct rdma_cm_id *bound_id;
-	struct cm_handler client;
+	struct cm_handler cm_handler;
 	struct loop_watch events;
 	bool is_gone; /* it closes with its last connection */
 

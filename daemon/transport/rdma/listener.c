@@ -19,7 +19,7 @@ struct rdma_listener {
 	struct target_address address;
 	union socket_address socket_address;
 	unsigned users;
-	struct cm_handler client;
+	struct cm_handler cm_handler;
 	struct rdma_cm_id *id; /* NULL while it cannot listen */
 };
 
@@ -42,7 +42,7 @@ static int check_request(const struct target_limits *limits, const struct rdma_c
 	if (request.qid > limits->max_io_queues)
 		return error_set(error, -RDMA_REJECT_QID,
 				 "queue id %u is above max_io_qpairs_per_ctrlr", request.qid);
-	/* The size counts from zero, but a host that counts from one is let in too. */
+	/* HSQSIZE is 0's based, but a host that counts from one is accepted too. */
 	if (!request.send_queue_size || request.send_queue_size > max_depth)
 		return error_set(error, -RDMA_REJECT_SEND_QUEUE_SIZE,
 				 "it asks for %u entries, and a queue may have 2 to %u",
@@ -113,9 +113,9 @@ static void suspend(struct rdma_listener *listener, const char *cause)
 	relisten_later(listener->transport);
 }
 
-static void handle_event(struct cm_handler *client, const struct rdma_cm_event *event)
+static void handle_event(struct cm_handler *handler, const struct rdma_cm_event *event)
 {
-	struct rdma_listener *listener = container_of(client, struct rdma_listener, client);
+	struct rdma_listener *listener = container_of(handler, struct rdma_listener, cm_handler);
 
 	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		answer_request(listener, event);
@@ -144,7 +144,7 @@ static int explain_failure(const struct rdma_listener *listener, int result, str
 			error, -ENODEV,
 			"no RDMA device has this address; give one of an interface that `rdma "
 			"link` lists");
-	/* The second is the kernel's word for a clash with a wildcard. */
+	/* The kernel reports a clash with a wildcard as EADDRNOTAVAIL. */
 	if (result == -EADDRINUSE || result == -EADDRNOTAVAIL)
 		return error_set(
 			error, result,
@@ -160,7 +160,8 @@ static int bind_and_listen(struct rdma_listener *listener, struct error *error)
 
 	if (!has_its_address(listener))
 		return explain_failure(listener, -EADDRNOTAVAIL, error);
-	if (rdma_create_id(transport->channel, &listener->id, &listener->client, RDMA_PS_TCP) < 0)
+	if (rdma_create_id(transport->channel, &listener->id, &listener->cm_handler, RDMA_PS_TCP) <
+	    0)
 		return explain_failure(listener, -errno, error);
 
 	struct rdma_cm_id *id = listener->id;
@@ -172,7 +173,7 @@ static int bind_and_listen(struct rdma_listener *listener, struct error *error)
 	/* The kernel takes loopback for a wildcard, which the operator did not ask for. */
 	if (!id->verbs && !address_is_wildcard(&listener->address))
 		return explain_failure(listener, -ENODEV, error);
-	/* Now, so that it is the operator who hears if memory cannot be registered. */
+	/* Open the device now, so that a failure to register memory reaches the operator. */
 	if (id->verbs && !rdma_device_get(transport, id, error))
 		return error->code;
 	return rdma_listen(id, RDMA_LISTEN_BACKLOG) < 0 ? explain_failure(listener, -errno, error)
@@ -228,8 +229,10 @@ int rdma_listeners_add(struct rdma_transport *transport, const struct target_add
 	listener = malloc(sizeof(*listener));
 	if (!listener)
 		return error_set(error, -ENOMEM, "out of memory");
-	*listener = (struct rdma_listener){
-		.transport = transport, .address = *address, .users = 1, .client = {handle_event}};
+	*listener = (struct rdma_listener){.transport = transport,
+					   .address = *address,
+					   .users = 1,
+					   .cm_handler = {handle_event}};
 	if (address_to_socket(address, &listener->socket_address, error) < 0 ||
 	    rdma_transport_open(transport, error) < 0 || start_listening(listener, error) < 0) {
 		free(listener);

@@ -8,7 +8,7 @@
 
 #define COMPLETION_BUDGET 64
 #define MIN_COMPLETION_ENTRIES 2048
-#define MIN_SHARED_DEPTH 256 /* below this, copying is better than being so shallow */
+#define MIN_SHARED_DEPTH 256 /* even if the pool has no room, so that capsules are copied */
 #define MAX_SHARED_BATCH 32
 
 /* On the control thread. */
@@ -186,7 +186,7 @@ static int take_completions(struct rdma_poller *poller)
 	return count;
 }
 
-static void ask_for_wake_up(struct rdma_poller *poller)
+static void arm_completion_queue(struct rdma_poller *poller)
 {
 	struct ibv_cq *queue;
 	void *context;
@@ -204,8 +204,8 @@ static enum poll_result poll_completions(struct loop_poller *in_loop)
 		return POLL_WORKED;
 	if (!poller->worker->loop.may_sleep)
 		return POLL_IDLE;
-	/* What completed just before the request raises no event. */
-	ask_for_wake_up(poller);
+	/* A completion from just before the queue is armed raises no event, so poll again. */
+	arm_completion_queue(poller);
 	return take_completions(poller) ? POLL_WORKED : POLL_IDLE;
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * One thread's completion queue on one device, with the shared receive queue if there is one. It
- * comes with the first connection and goes with the last. The queue grows so that it can never
+ * is made for the first connection and freed with the last. The queue grows so that it can never
  * overflow; only at the device's limit does the thread get a second poller.
  */
 #pragma once
@@ -38,25 +38,25 @@ struct rdma_poller {
 	struct ibv_cq *completions;
 	struct rdma_receives shared; /* zeroed if there is no shared queue */
 
-	/* The control thread's. */
+	/* Used by the control thread. */
 	struct list in_device;
 	unsigned users;
 	uint32_t reserved_entries; /* in the completion queue */
 	uint32_t shared_demand;	   /* the depths of the queues that use `shared` */
 	bool is_broken;
 
-	/* Its own thread's. */
+	/* Used by its own thread. */
 	struct loop_poller in_loop;
 	struct loop_watch wake_up;
 	bool is_running;
 	struct list connections[POLLER_BUCKETS]; /* by queue pair number */
 };
 
-/* On the control thread. Finds or makes a poller with room for so many more completions. */
+/* On the control thread. Finds or makes a poller with room for `entries` more completions. */
 struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct worker *worker,
 				    uint32_t entries, struct error *error);
 
-/* Returns true to the last user, who has it stopped and then destroys it. */
+/* Returns true to the last user, which must stop it and then destroy it. */
 bool rdma_poller_put(struct rdma_poller *poller, uint32_t entries);
 void rdma_poller_destroy(struct rdma_poller *poller);
 

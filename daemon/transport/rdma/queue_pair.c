@@ -7,9 +7,9 @@
 
 #define OWN_RECEIVE_BATCH 16
 #define RETRY_FOR_EVER 7
-#define NOT_READY_DELAY 12 /* 0.64 ms; the connection manager's choice is 655 ms */
+#define MIN_RNR_TIMER 12 /* 0.64 ms; the connection manager's choice is 655 ms */
 
-/* A batch more than the depth, so that the host finds one however many wait to be posted. */
+/* Up to a batch of receives may be waiting to be posted, and the host must still find enough. */
 static uint32_t own_receive_count(const struct rdma_connection *connection)
 {
 	return connection->depth + OWN_RECEIVE_BATCH;
@@ -26,7 +26,7 @@ static uint32_t completion_entries(const struct rdma_connection *connection)
 	return connection->send_capacity + (may_own ? own_receive_count(connection) : 0);
 }
 
-/* Elsewhere a sender that finds no receive tries again, but on iWARP its connection ends. */
+/* A sender that finds no receive tries again, except on iWARP, where its connection ends. */
 static bool can_share_receives(const struct rdma_connection *connection)
 {
 	const struct rdma_poller *poller = connection->poller;
@@ -83,7 +83,7 @@ int rdma_queue_pair_create(struct rdma_connection *connection, struct error *err
 	connection->serial = ++device->last_serial & WORK_SERIAL_MASK;
 	connection->read_depth =
 		MIN(connection->read_depth, (uint32_t)device->attributes.max_qp_init_rd_atom);
-	/* A Write and a response for each command, and room for the longest list besides. */
+	/* A Write and a response for each command, and room for the longest SGL besides. */
 	connection->send_capacity = MIN(2 * connection->depth + RDMA_MAX_SEGMENTS,
 					(uint32_t)device->attributes.max_qp_wr);
 	connection->poller =
@@ -98,13 +98,12 @@ int rdma_queue_pair_accept(struct rdma_connection *connection)
 		.private_data = &data,
 		.private_data_len = sizeof(data),
 		.initiator_depth = connection->read_depth,
-		/* A host has nothing to read here, though some, ESXi among them, ask for a depth.
-		 */
+		/* Hosts never read our memory, though some, such as ESXi, ask for a depth. */
 		.responder_resources = 0,
 		.flow_control = 1,
 		.rnr_retry_count = RETRY_FOR_EVER,
 	};
-	struct ibv_qp_attr delay = {.min_rnr_timer = NOT_READY_DELAY};
+	struct ibv_qp_attr delay = {.min_rnr_timer = MIN_RNR_TIMER};
 
 	if (rdma_accept(connection->id, &param) < 0)
 		return -errno;
@@ -117,7 +116,7 @@ void rdma_queue_pair_halt(struct rdma_connection *connection)
 {
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
-	/* On iWARP the first only begins an orderly close, which a dead host would hold up. */
+	/* On iWARP a disconnect only begins an orderly close, which a dead host would hold up. */
 	rdma_disconnect(connection->id);
 	ibv_modify_qp(connection->queue_pair, &attributes, IBV_QP_STATE);
 }

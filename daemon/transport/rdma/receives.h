@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Room for arriving commands: a shared receive queue's, or one queue pair's own.
+ * The receives in which commands arrive: those of a shared receive queue, or of one queue pair.
  *
  * In-capsule data lands in a buffer from the thread's pool. The command takes that buffer and
  * leaves a fresh one, so no data is copied and no receive waits for a backend. Receives may have
@@ -26,7 +26,7 @@ struct rdma_receives {
 	struct ibv_srq *shared_queue; /* where they are posted: one of these two */
 	struct ibv_qp *queue_pair;
 
-	/* Those that wait for a batch to fill. */
+	/* Recycled receives, which are posted once there is a batch of them. */
 	struct ibv_recv_wr *unposted;
 	uint32_t unposted_count, batch_size;
 
@@ -49,7 +49,7 @@ int rdma_receives_init(struct rdma_receives *receives, struct rdma_device *devic
 		       struct worker *worker, uint32_t count, uint32_t batch_size, uint64_t tag,
 		       struct error *error);
 
-/* Harmless on zeroed ones. */
+/* Does nothing if `receives` is zeroed. */
 void rdma_receives_destroy(struct rdma_receives *receives);
 
 /* Posts them all for the first time. Returns false if it has to be called again for buffers. */

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A command's way through a connection: its receive, its buffer, and the target. */
+/* Takes a command from its receive to the target and back. send.c moves its data. */
 #include "daemon/transport/rdma/connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-/* A host has no reason to send ahead before it has connected, and may be anybody. */
+/* Until it has connected, a host is unknown, and needs only one command at a time. */
 #define MAX_EARLY_BACKLOG 4
 
 /* Requests are set up as they are first needed, so a shallow load touches little memory. */
@@ -121,7 +121,8 @@ static void start(struct rdma_connection *connection, struct rdma_request *reque
 
 	request->is_forwarded = !connection->owns_queue;
 	if (unlikely(request->is_forwarded)) {
-		/* Its data moves before the target sees it, which will refuse a length of 0. */
+		/* Its data is fetched before it is checked. With a length of 0, the target refuses
+		 * it. */
 		connection->forwarded = request;
 		request->base.failure = NVME_SC_SUCCESS;
 		if (target->length > connection->queue.limits->max_io_size)

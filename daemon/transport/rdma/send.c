@@ -2,7 +2,7 @@
 /*
  * The send queue. All that a connection has to post in one pass goes in one call. Work requests
  * complete in order, so few are signalled: a batch's last, a command's last Read, and one in every
- * so many bytes, lest a long batch keep all its buffers to the end.
+ * SIGNAL_SPACING bytes, so that a long batch frees its buffers as it goes.
  */
 #include "daemon/transport/rdma/connection.h"
 
@@ -68,7 +68,7 @@ static void signal_last(struct batch *batch)
 
 static void note_posted(struct rdma_connection *connection, struct rdma_request *request)
 {
-	/* The time that the backend took is no stall of the host's. */
+	/* Time spent in the backend does not count towards a stall of the host. */
 	if (list_is_empty(&connection->posted))
 		connection->progressed_at = connection->worker->loop.now;
 	request->done_after = connection->sends_posted;
@@ -110,7 +110,7 @@ static bool may_read(const struct rdma_connection *connection)
 	return connection->reads_posted < connection->read_depth && send_queue_room(connection);
 }
 
-/* A list that is longer than the read depth takes several turns. */
+/* An SGL with more segments than the read depth is posted in several batches. */
 static bool add_reads(struct batch *batch, struct rdma_request *request)
 {
 	struct rdma_connection *connection = batch->connection;

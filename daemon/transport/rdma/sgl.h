@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Where a command's data is: in its capsule, or in stretches of the host's memory. */
+/* Where a command's data is: in its capsule, or in keyed segments of the host's memory. */
 #pragma once
 
 #include "nvmfx/nvme_wire.h"

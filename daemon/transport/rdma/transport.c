@@ -35,7 +35,7 @@ static bool is_listed(const struct ifaddrs *entries, const union socket_address 
 	return false;
 }
 
-/* Not by trying a bind, which still succeeds for a moment after netlink has told of a deletion. */
+/* A trial bind would not do: it still succeeds for a moment after netlink reports a deletion. */
 bool socket_address_is_local(const union socket_address *address)
 {
 	struct ifaddrs *entries;
@@ -60,7 +60,7 @@ static void take_events(struct loop_watch *watch, uint32_t events)
 	     i++) {
 		/* A copy, since destroying an id waits until its events have been acknowledged. */
 		struct rdma_cm_event event = *original;
-		struct cm_handler *client = event.id->context;
+		struct cm_handler *handler = event.id->context;
 		uint8_t private_data[UINT8_MAX];
 
 		if (event.param.conn.private_data)
@@ -68,11 +68,11 @@ static void take_events(struct loop_watch *watch, uint32_t events)
 				memcpy(private_data, event.param.conn.private_data,
 				       event.param.conn.private_data_len);
 		rdma_ack_cm_event(original);
-		client->handle(client, &event);
+		handler->handle(handler, &event);
 	}
 }
 
-/* The connection manager says nothing when an address is deleted, so netlink has to. */
+/* The connection manager does not report that an address is deleted, but netlink does. */
 static void addresses_changed(struct loop_watch *watch, uint32_t events)
 {
 	struct rdma_transport *transport =

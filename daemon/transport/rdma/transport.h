@@ -2,14 +2,14 @@
 /*
  * NVMe over RDMA, on librdmacm and libibverbs.
  *
- *   transport.c   the connection manager's events; this and the next two are the control thread's
+ *   transport.c   the connection manager's events; this and the next two run on the control thread
  *   listener.c    addresses, and the checks of a request to connect
  *   device.c      a device's registered memory, its events and its removal
  *   poller.c      one thread's completion queue on one device
- *   receives.c    room for commands, shared or a queue's own
+ *   receives.c    receive buffers for commands, shared or a queue's own
  *   connection.c  a connection's start and end, with queue_pair.c for its verbs objects
- *   request.c     a command's way from its receive to the target and back
- *   relay.c       the detour of a Connect through the control thread
+ *   request.c     takes a command from its receive to the target and back
+ *   forward.c     runs Connect and authentication on the control thread
  *   send.c        RDMA Reads, Writes and responses, in batches
  *
  * Whatever creates, changes or destroys a verbs object may wait for firmware, and so runs on the
@@ -29,9 +29,9 @@
 struct nl_sock;
 struct rdma_device;
 
-/* What the context of a connection manager's id points to. The event has been acknowledged. */
+/* The `context` of every rdma_cm_id. An event is acknowledged before it is handled. */
 struct cm_handler {
-	void (*handle)(struct cm_handler *client, const struct rdma_cm_event *event);
+	void (*handle)(struct cm_handler *handler, const struct rdma_cm_event *event);
 };
 
 /* A request to connect that has passed its checks. */
@@ -47,7 +47,7 @@ struct rdma_offer {
 
 struct rdma_transport {
 	struct rdma_options options;
-	struct worker *workers, *control; /* the control thread's follows the others */
+	struct worker *workers, *control; /* `control` is the last of `workers` */
 
 	/* Takes the id, unless it fails. */
 	int (*accepted)(struct rdma_transport *transport, const struct rdma_offer *offer,
@@ -63,13 +63,13 @@ struct rdma_transport {
 	struct rdma_counters of_closed_devices;
 };
 
-/* Once the first three lines of fields are set, and the rest is zero. */
+/* `transport` is zeroed but for `options`, `workers`, `control` and `accepted`. */
 void rdma_transport_init(struct rdma_transport *transport);
 
 /* Every listener must have been removed, and every connection have finished. */
 void rdma_transport_destroy(struct rdma_transport *transport);
 
-/* Each address has one id, which goes when it has been removed as often as added. */
+/* Each address has one id, which closes when it has been removed as often as added. */
 int rdma_listeners_add(struct rdma_transport *transport, const struct target_address *address,
 		       struct error *error);
 void rdma_listeners_remove(struct rdma_transport *transport, const struct target_address *address);

@@ -161,16 +161,16 @@ static bool stalls_in_capsule(const struct nvme_tcp_connection *connection, uint
 }
 
 /* Unsent data can move to the heap. Other buffers come back only if the connection is closed. */
-static void yield_buffers(struct buffer_user *user, bool may_spill, bool others_starve)
+static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool others_starve)
 {
 	struct nvme_tcp_connection *connection =
 		container_of(user, struct nvme_tcp_connection, buffers.user);
 	uint64_t stalled_for = user->worker->loop.now - connection->progressed_at;
 
-	if (may_spill && user->held && stalled_for >= STALL_BEFORE_HEAP)
+	if (may_use_heap && user->charged && stalled_for >= STALL_BEFORE_HEAP)
 		send_queue_move_to_heap(&connection->stream.sends);
 
-	bool has_stalled = (user->held && stalled_for >= STALL_BEFORE_EVICTION) ||
+	bool has_stalled = (user->charged && stalled_for >= STALL_BEFORE_EVICTION) ||
 			   stalls_in_capsule(connection, user->worker->loop.now);
 
 	/* While a backend has its I/O, the host may only be waiting for that. */
@@ -226,7 +226,7 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	loop_task_init(&connection->work, do_work);
 	nvme_tcp_move_init(connection);
 	connection->buffers.user.retry = retry_buffers;
-	connection->buffers.user.yield = yield_buffers;
+	connection->buffers.user.reclaim = reclaim_buffers;
 	buffer_user_join(&connection->buffers.user, connection->control);
 	connection->queue.ops = &transport_ops;
 	connection->queue.limits = &connection->options->limits;

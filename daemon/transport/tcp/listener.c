@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define ACCEPT_BUDGET 32U
-#define ACCEPT_PAUSE (100 * MILLISECOND) /* when out of room, rather than spin */
+#define ACCEPT_PAUSE (100 * MILLISECOND) /* when no connection can be accepted */
 
 struct nvme_tcp_listener {
 	struct list in_listeners;
@@ -74,8 +74,8 @@ static void set_port_sharing(int fd, int shared)
 	setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &shared, sizeof(shared));
 }
 
-/* Returns whether we have any socket on that port, in that family. */
-static bool set_sharing_of_ours(struct nvme_tcp_listeners *listeners,
+/* Sets SO_REUSEPORT on our sockets of that port and family. Returns whether there is any. */
+static bool set_sharing_on_port(struct nvme_tcp_listeners *listeners,
 				const struct target_address *address, bool shared)
 {
 	bool any = false;
@@ -114,18 +114,18 @@ static int open_socket(const union socket_address *address, bool shares_port)
 }
 
 /*
- * A wildcard and a specific address may have one port only if both sockets share it. They do so
- * just while binding, so that a second daemon is still refused.
+ * A wildcard and a specific address can have the same port only if both sockets have SO_REUSEPORT.
+ * It is set just while binding, so that a second daemon is still refused.
  */
-static int open_beside_ours(struct nvme_tcp_listeners *listeners,
-			    const struct target_address *address,
-			    const union socket_address *socket_address)
+static int open_shared_if_needed(struct nvme_tcp_listeners *listeners,
+				 const struct target_address *address,
+				 const union socket_address *socket_address)
 {
 	int fd = open_socket(socket_address, false);
 
-	if (fd == -EADDRINUSE && set_sharing_of_ours(listeners, address, true)) {
+	if (fd == -EADDRINUSE && set_sharing_on_port(listeners, address, true)) {
 		fd = open_socket(socket_address, true);
-		set_sharing_of_ours(listeners, address, false);
+		set_sharing_on_port(listeners, address, false);
 	}
 	return fd;
 }
@@ -168,7 +168,7 @@ int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
 	if (address_to_socket(address, &socket_address, error) < 0)
 		return error->code;
 
-	int fd = open_beside_ours(listeners, address, &socket_address);
+	int fd = open_shared_if_needed(listeners, address, &socket_address);
 
 	if (fd < 0)
 		return explain_failure(address, fd, error);

@@ -93,8 +93,7 @@ void host_init(struct host *host, struct rig *rig, bool writes)
 	host->writes = writes;
 	frame_template_init(&host->template, &inbound, &(struct frame_route){.hop_limit = 64});
 	store_packet(host, &host->acknowledgement, (const uint8_t *)"", 0);
-	/* They fill all frames, as a NIC's would, so a payload is in no cache nearer than the last.
-	 */
+	/* Use every frame, as a NIC would, so that no payload is in the L1 or L2 cache. */
 	while (store_batch(host))
 		continue;
 }
@@ -131,7 +130,7 @@ bool host_collect(struct host *host, bool verifies)
 		if (!frame_parse(chunks, count, false, &segment) ||
 		    (verifies && !segment_verify(&segment, NULL)))
 			errx(EXIT_FAILURE, "the worker sent a malformed packet");
-		/* A pause of this process draws a tail probe, which repeats bytes. */
+		/* If this process was paused, a tail loss probe repeats some bytes. */
 		if (segment.header.seq == host->received)
 			host->received += segment.payload_length;
 		host->timestamp_echo = segment.header.timestamp;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* One queue of a zero-copy NIC, played in plain memory: AF_XDP's four rings and their frames. */
+/* One queue of a zero-copy NIC, simulated in plain memory: AF_XDP's four rings and their frames. */
 #pragma once
 
 #include "daemon/net/xdp/fast_path.h"
@@ -23,7 +23,7 @@ struct nic_packet {
 	unsigned chunk_count;
 };
 
-/* Gives the queue to a worker that has its side of the fast path. */
+/* Gives the queue to a worker, for which xdp_worker_open() has been called. */
 void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker);
 
 /* Spreads the bytes over new frames. Returns where they start, or NULL if frames have run out. */

@@ -71,7 +71,7 @@ static void export_null_device(struct rig *rig)
 
 	worker->target = target_add_worker(rig->target, 0, &worker->loop.mailbox, bdevs);
 	target_thread_set_clock(worker->target, &worker->loop.now);
-	/* Set up as the daemon's is. From here on, this thread runs its loop. */
+	/* Starting the worker sets it up as in the daemon. Afterwards this thread runs its loop. */
 	check(!worker_start(worker, bdevs, &error));
 	worker_stop(worker);
 
@@ -182,7 +182,7 @@ static void lift(struct stream *stream, unsigned mtu)
 {
 	static uint8_t buffer[RECEIVER_FULL_BUFFER];
 	static struct lifted lifted = {.buffer = buffer, .retired_fd = -1};
-	const struct tcp_saved_state snapshot = {
+	const struct tcp_saved_state saved = {
 		.send_window = UINT16_MAX << RIG_WINDOW_SCALE,
 		.max_send_window = UINT16_MAX << RIG_WINDOW_SCALE,
 		.receive_window = sizeof(buffer) / 2,
@@ -199,7 +199,7 @@ static void lift(struct stream *stream, unsigned mtu)
 	lifted.outbound.mtu = mtu;
 	frame_template_init(&lifted.outbound.template, &stream->key,
 			    &(struct frame_route){.hop_limit = 64});
-	tcp_engine_import(&lifted.engine, &snapshot, buffer, sizeof(buffer),
+	tcp_engine_import(&lifted.engine, &saved, buffer, sizeof(buffer),
 			  &stream->worker->counters.tcp, stream->worker->loop.now);
 	stream->lifted = &lifted;
 	engine_stream_attach(stream);
