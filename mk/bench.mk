@@ -20,9 +20,11 @@ bench bench-goals:
 		$(MAKE) --no-print-directory bench-rings bench-steering)
 
 bench-rings:
-	@scripts/install-deps build
+	@scripts/install-deps bench
 	@$(MAKE) --no-print-directory -j$(JOBS) $(RINGS)
 	@for mtu in 9000 1500; do for kind in read write; do $(RINGS) $$kind $$mtu 2000 || exit; done; done
+	@for mtu in 9000 1500; do for kind in read write; do \
+		tests/bench/rings/count-instructions $(RINGS) $$kind $$mtu || exit; done; done
 
 bench-steering:
 	$(require-root)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * What our own code costs for a 4 KiB command: a worker takes ready-made frames from rings in
- * memory, through the TCP engine, the PDU machine and the null device, and fills frames with its
+ * memory, through the TCP engine, the transport and the null device, and fills frames with its
  * answers. Only the worker's passes are timed. No NIC and no kernel takes part.
  *
  *	rings read|write MTU BATCHES	prints the median cost of the rounds, the least and the most
@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ROUNDS 21
+#define ROUNDS 21 /* count-instructions has a copy of this and of HOST_BATCH */
 #define WARM_UP_BATCHES 200
 #define MAX_PASSES 1000 /* for one batch */
 
