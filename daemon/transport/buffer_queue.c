@@ -16,7 +16,6 @@ void transport_request_init(struct transport_request *request, struct target_que
 {
 	request->target.queue = target_queue;
 	request->buffers = buffers;
-	list_init(&request->in_queue);
 }
 
 /* Data on the heap. */
@@ -56,6 +55,15 @@ void transport_request_restore_data(struct transport_request *request)
 
 /* The wait for a buffer. */
 
+/* It has no `cancel`: Abort does not find the request, and its transport drops it at the end. */
+static const struct wait_reason for_buffer = {.description = "a command is waiting for a buffer",
+					      .precedes_execution = true};
+
+static struct transport_request *from_target(struct target_request *target)
+{
+	return container_of(target, struct transport_request, target);
+}
+
 void *buffer_queue_handle_shortage(struct buffer_queue *queue,
 				   const struct transport_request *request)
 {
@@ -75,48 +83,60 @@ static bool is_fused(const struct target_request *request)
 }
 
 /* The node after which the request waits. */
-static struct list *insertion_point(struct buffer_queue *queue, struct transport_request *request)
+static struct list *insertion_point(struct buffer_queue *queue, const struct target_request *target)
 {
-	struct target_request *target = &request->target;
-
 	if (target->data) /* it waits only because the queue is paused */
 		return &queue->waiting;
 	if (!is_fused(target) || !is_second_half(&target->sqe) || !target->fused.partner)
 		return queue->waiting.previous;
 
-	struct transport_request *first =
-		container_of(target->fused.partner, struct transport_request, target);
+	struct request_wait *first = &target->fused.partner->wait;
 
-	return list_is_linked(&first->in_queue) ? &first->in_queue : &queue->waiting;
+	return first->reason == &for_buffer ? &first->in_list : &queue->waiting;
+}
+
+static void resume_with_buffer(struct target_request *target, nvme_status_t status)
+{
+	struct transport_request *request = from_target(target);
+
+	(void)status;
+	buffer_queue_use_buffer(request->buffers, request, request->buffers->ops);
+}
+
+static void resume_after_pause(struct target_request *target, nvme_status_t status)
+{
+	struct transport_request *request = from_target(target);
+
+	(void)status;
+	request->buffers->ops->execute(request->buffers, request);
 }
 
 void buffer_queue_add(struct buffer_queue *queue, struct transport_request *request)
 {
-	struct list *previous = insertion_point(queue, request);
+	struct list *previous = insertion_point(queue, &request->target);
 
-	list_prepend(previous, &request->in_queue);
+	wait_record_start(&request->target.wait, &for_buffer, previous->next,
+			  transport_request_needs_buffer(request) ? resume_with_buffer
+								  : resume_after_pause);
 	queue->ops->queued(queue, previous == &queue->waiting);
 }
 
 void buffer_queue_remove(struct transport_request *request)
 {
-	list_remove(&request->in_queue);
+	if (request->target.wait.reason == &for_buffer)
+		wait_record_end(&request->target.wait);
 }
 
 void buffer_queue_serve(struct buffer_queue *queue)
 {
 	while (!buffer_queue_is_empty(queue)) {
-		struct transport_request *request =
-			list_first(&queue->waiting, struct transport_request, in_queue);
-		bool needs_buffer = transport_request_needs_buffer(request);
+		struct target_request *target = list_first_waiting(&queue->waiting);
 
-		if (needs_buffer && !queue->ops->get_buffer(queue, request))
+		if (transport_request_needs_buffer(from_target(target)) &&
+		    !queue->ops->get_buffer(queue, from_target(target)))
 			return;
-		buffer_queue_remove(request);
-		if (needs_buffer)
-			buffer_queue_use_buffer(queue, request, queue->ops);
-		else
-			queue->ops->execute(queue, request);
+		wait_record_end(&target->wait);
+		target->wait.resume(target, NVME_SC_SUCCESS);
 	}
 }
 
@@ -124,7 +144,7 @@ void buffer_queue_serve(struct buffer_queue *queue)
 
 static void resume_after_rate_limit(struct target_request *target, nvme_status_t status)
 {
-	struct transport_request *request = container_of(target, struct transport_request, target);
+	struct transport_request *request = from_target(target);
 	struct buffer_queue *queue = request->buffers;
 
 	request->failure = status;

@@ -25,7 +25,6 @@
 struct transport_request {
 	struct target_request target;
 	struct buffer_queue *buffers; /* its connection's */
-	struct list in_queue;
 	nvme_status_t failure; /* if not 0, it is failed with this instead of being executed */
 	uint32_t charged_size; /* of `target.data`, or 0 if that is not charged to the quota */
 	void *heap_data;       /* the same as `target.data`, or the data while that is NULL */
@@ -48,8 +47,8 @@ struct buffer_queue_ops {
 struct buffer_queue {
 	struct buffer_user user; /* its `retry` should call buffer_queue_serve() */
 	const struct buffer_queue_ops *ops;
-	struct list waiting;
-	bool is_paused; /* a request whose rate limit lets it go joins the queue instead */
+	struct list waiting; /* requests, by their wait records */
+	bool is_paused;	     /* a request whose rate limit lets it go joins the queue instead */
 };
 
 void buffer_queue_init(struct buffer_queue *queue, const struct buffer_queue_ops *ops);

@@ -173,8 +173,8 @@ static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool ot
 	bool has_stalled = (user->charged && stalled_for >= STALL_BEFORE_EVICTION) ||
 			   stalls_in_capsule(connection, user->worker->loop.now);
 
-	/* While a backend has its I/O, the host may only be waiting for that. */
-	if (!others_starve || !has_stalled || nvme_tcp_connection_has_backend_io(connection))
+	/* While the target has its commands, the host may only be waiting for those. */
+	if (!others_starve || !has_stalled || nvme_tcp_connection_awaits_target(connection))
 		return;
 	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "
 		    "others need",

@@ -145,6 +145,13 @@ static inline bool nvme_tcp_connection_has_backend_io(const struct nvme_tcp_conn
 	return connection->executing > connection->queue.movable;
 }
 
+/* Whether the target has a command that it will complete without more input from the host. */
+static inline bool nvme_tcp_connection_awaits_target(const struct nvme_tcp_connection *connection)
+{
+	return nvme_tcp_connection_has_backend_io(connection) ||
+	       target_queue_holds_writes(&connection->queue);
+}
+
 void nvme_tcp_move_init(struct nvme_tcp_connection *connection);
 
 /* Carries out the pending move, unless a backend still has some of the connection's I/O. */

@@ -104,8 +104,11 @@ void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
 /* A pending move holds up the host's commands, and any close that the owner wants to post. */
 static void move_timed_out(struct loop_timer *timer)
 {
-	abandon_move(container_of(timer, struct nvme_tcp_connection, move_timer),
-		     "a backend is too slow in finishing its I/O");
+	struct nvme_tcp_connection *connection =
+		container_of(timer, struct nvme_tcp_connection, move_timer);
+
+	abandon_move(connection, target_queue_describe_wait(&connection->queue)
+					 ?: "a backend is too slow in finishing its I/O");
 }
 
 static void handle_move(struct message *message)

@@ -40,7 +40,7 @@ void nvme_tcp_requests_grow(struct nvme_tcp_connection *connection)
 
 bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection)
 {
-	if (nvme_tcp_has_free_request(connection) || nvme_tcp_connection_has_backend_io(connection))
+	if (nvme_tcp_has_free_request(connection) || nvme_tcp_connection_awaits_target(connection))
 		return true;
 	/* Requests that await a buffer may depend on those that await H2CData, which is input. */
 	return !connection->r2ts && connection->queue.movable < connection->outstanding;
