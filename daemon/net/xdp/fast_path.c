@@ -55,27 +55,36 @@ static void stop_loop_if_stopping(struct fast_path *fast_path)
 		loop_stop(&fast_path->control->loop);
 }
 
-static void arrive(struct message *message)
+static struct xdp_port *visit_owner(struct worker_visit *visit)
 {
-	struct port_visit *visit = container_of(message, struct port_visit, message);
-
-	xdp_worker_take_interface(visit->worker->xdp, &visit->port->interface);
+	return container_of(visit, struct xdp_port, visit);
 }
 
+static struct xdp_worker *visited_worker(struct worker_visit *visit)
+{
+	return visit_owner(visit)->fast_path->setting.workers[visit->worker].xdp;
+}
+
+static void visit_workers(struct xdp_port *port, worker_visit_step *run, worker_visit_step *done)
+{
+	struct fast_path *fast_path = port->fast_path;
+
+	port->visit = (struct worker_visit){.workers = fast_path->mailboxes,
+					    .worker_count = fast_path->setting.worker_count,
+					    .home = &fast_path->control->loop.mailbox,
+					    .run = run,
+					    .done = done};
+	worker_visit_start(&port->visit);
+}
+
+/* Lets flows be lifted there, so every worker must have its sockets by now. */
 static void publish(struct xdp_port *port)
 {
-	const struct xdp_setting *setting = &port->fast_path->setting;
-
 	port->is_changing = false;
 	port->generation++;
 	port->retry_at = NEVER;
 	port->ifindex = port->interface.device.ifindex;
 	xdp_interface_describe(&port->interface, &port->report);
-	for (unsigned i = 0; xdp_port_is_in_service(port) && i < setting->worker_count; i++) {
-		port->arrivals[i] =
-			(struct port_visit){.port = port, .worker = &setting->workers[i]};
-		worker_post(&setting->workers[i], &port->arrivals[i].message, arrive);
-	}
 }
 
 static void log_outcome(const struct xdp_port *port)
@@ -108,9 +117,9 @@ static void plan_retry(struct xdp_port *port)
 	port->retry_at = port->fast_path->control->loop.now + port->retry_backoff;
 }
 
-static void finish_change(struct message *message)
+static void finish_change(struct worker_visit *visit)
 {
-	struct xdp_port *port = container_of(message, struct xdp_port, reopening);
+	struct xdp_port *port = visit_owner(visit);
 	struct fast_path *fast_path = port->fast_path;
 
 	publish(port);
@@ -121,6 +130,12 @@ static void finish_change(struct message *message)
 	stop_loop_if_stopping(fast_path);
 }
 
+static void add_to_worker(struct worker_visit *visit)
+{
+	xdp_worker_take_interface(visited_worker(visit), &visit_owner(visit)->interface);
+	worker_visit_continue(visit);
+}
+
 static void reopen(struct message *message)
 {
 	struct xdp_port *port = container_of(message, struct xdp_port, reopening);
@@ -128,31 +143,26 @@ static void reopen(struct message *message)
 
 	xdp_interface_close(&port->interface);
 	port->result = xdp_interface_open(&port->interface, &error);
-	worker_post(port->fast_path->control, message, finish_change);
+	visit_workers(port, add_to_worker, finish_change);
 }
 
-static void note_departure(struct message *message)
+static void start_reopening(struct worker_visit *visit)
 {
-	struct xdp_port *port = container_of(message, struct port_visit, message)->port;
+	struct xdp_port *port = visit_owner(visit);
 
-	if (--port->workers_to_leave)
-		return;
 	extra_sockets_close_all(port);
 	mailbox_post(&port->fast_path->thread.mailbox, &port->reopening, reopen);
 }
 
-static void depart(struct message *message)
+static void remove_from_worker(struct worker_visit *visit)
 {
-	struct port_visit *visit = container_of(message, struct port_visit, message);
-
-	xdp_worker_leave_interface(visit->worker->xdp, &visit->port->interface);
-	worker_post(visit->port->fast_path->control, message, note_departure);
+	xdp_worker_leave_interface(visited_worker(visit), &visit_owner(visit)->interface);
+	worker_visit_continue(visit);
 }
 
 static void begin_change(struct xdp_port *port)
 {
 	struct fast_path *fast_path = port->fast_path;
-	const struct xdp_setting *setting = &fast_path->setting;
 
 	add_statistics(port, &fast_path->closed_sockets);
 	port->is_changing = true;
@@ -161,12 +171,7 @@ static void begin_change(struct xdp_port *port)
 	xdp_shortfall_set(&port->report.shortfall, "it is being set up again");
 	/* The orders to hand flows back reach the workers first, while the rings still work. */
 	fast_path->changed(fast_path->context);
-	port->workers_to_leave = setting->worker_count;
-	for (unsigned i = 0; i < setting->worker_count; i++) {
-		port->departures[i] =
-			(struct port_visit){.port = port, .worker = &setting->workers[i]};
-		worker_post(&setting->workers[i], &port->departures[i].message, depart);
-	}
+	visit_workers(port, remove_from_worker, start_reopening);
 }
 
 /* What starts one. */
@@ -276,9 +281,11 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 	fast_path->control = &setting->workers[setting->worker_count];
 	if (xdp_program_load(program, names[0], count, setting->worker_count, error) < 0)
 		return error->code;
-	for (unsigned i = 0; i < setting->worker_count; i++)
+	for (unsigned i = 0; i < setting->worker_count; i++) {
+		fast_path->mailboxes[i] = &setting->workers[i].loop.mailbox;
 		if (xdp_worker_open(&setting->workers[i], fast_path, error) < 0)
 			return error->code;
+	}
 	while (fast_path->port_count < count) {
 		unsigned index = fast_path->port_count++;
 		struct xdp_port *port = &fast_path->ports[index];
@@ -292,6 +299,8 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 
 		if (result < 0 && result != -ENODEV)
 			return result;
+		for (unsigned i = 0; i < setting->worker_count; i++)
+			xdp_worker_take_interface(setting->workers[i].xdp, &port->interface);
 		publish(port);
 		if (!xdp_port_is_in_service(port))
 			log_outcome(port);

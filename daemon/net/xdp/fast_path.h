@@ -9,12 +9,7 @@
 #include "daemon/net/xdp/interface.h"
 #include "daemon/net/xdp/pinned_maps.h"
 #include "nvme/support/mailbox_thread.h"
-
-struct port_visit {
-	struct message message;
-	struct xdp_port *port;
-	struct worker *worker;
-};
+#include "nvme/support/visit.h"
 
 /* An interface, with what the control thread knows of it even while it is not its own. */
 struct xdp_port {
@@ -31,8 +26,7 @@ struct xdp_port {
 	uint64_t retry_at, retry_backoff; /* after a set-up failed for want of a resource */
 
 	int result; /* of the set-up under way */
-	unsigned workers_to_leave;
-	struct port_visit arrivals[MAX_WORKERS], departures[MAX_WORKERS];
+	struct worker_visit visit;
 	struct message reopening;
 };
 
@@ -44,6 +38,7 @@ struct fast_path {
 	struct xdp_statistics closed_sockets;
 
 	struct worker *control;
+	struct mailbox *mailboxes[MAX_WORKERS]; /* the workers', for visits */
 	struct mailbox_thread thread;
 	bool is_looking, must_look_again, is_stopping;
 	uint64_t next_look_at;
