@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/route.h"
 
+#include "daemon/net/netlink.h"
+
 #include <linux/if_ether.h>
 #include <linux/neighbour.h>
 #include <net/if.h>
-#include <netlink/attr.h>
-#include <netlink/msg.h>
-#include <netlink/netlink.h>
 #include <netlink/route/link.h>
 #include <netlink/route/link/vlan.h>
 #include <string.h>
@@ -28,16 +27,10 @@ struct next_hop {
 
 struct nl_sock *route_open(void)
 {
-	struct nl_sock *netlink = nl_socket_alloc();
+	struct nl_sock *netlink = netlink_open(NETLINK_ROUTE);
 
-	if (netlink && nl_connect(netlink, NETLINK_ROUTE) < 0) {
-		nl_socket_free(netlink);
-		return NULL;
-	}
-	if (netlink) {
+	if (netlink)
 		nl_socket_disable_auto_ack(netlink);
-		nl_socket_disable_seq_check(netlink);
-	}
 	return netlink;
 }
 

@@ -1,15 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/upkeep.h"
 
+#include "daemon/net/netlink.h"
 #include "daemon/steer/lift_plan.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
-#include <netlink/netlink.h>
 #include <string.h>
 
 #define SETTLING_TIME (2 * MILLISECOND) /* one change comes as a burst of messages */
-#define MESSAGE_BUDGET 64
 
 /* On a network whose neighbours never rest, reviews take no more than this share of a core. */
 #define REVIEW_DUTY_DIVISOR 100
@@ -142,20 +141,13 @@ static void review_after_change(struct loop_timer *timer)
 	review_all(upkeep);
 }
 
-/* What changed hardly matters, so neither does a message lost to a full socket. */
+/* A review looks every route up again, so the content of the messages is not needed. */
 static void network_changed(struct loop_watch *watch, uint32_t events)
 {
 	struct upkeep *upkeep = container_of(watch, struct upkeep, watch);
-	bool is_urgent = false;
+	bool is_urgent = netlink_drain(watch->fd, RTM_NEWNEIGH, RTM_DELNEIGH);
 
 	(void)events;
-	for (unsigned i = 0; i < MESSAGE_BUDGET; i++) {
-		struct nlmsghdr header = {0};
-
-		if (recv(watch->fd, &header, sizeof(header), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
-			break;
-		is_urgent |= header.nlmsg_type != RTM_NEWNEIGH && header.nlmsg_type != RTM_DELNEIGH;
-	}
 	upkeep->links_changed |= is_urgent;
 	request_review(upkeep, is_urgent);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/filtering/conntrack.h"
 
-#include "daemon/net/filtering/netlink.h"
+#include "daemon/net/netlink.h"
 
 #include <linux/netfilter/nf_conntrack_tcp.h>
 #include <linux/netfilter/nfnetlink.h>

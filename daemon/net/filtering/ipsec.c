@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/filtering/ipsec.h"
 
-#include "daemon/net/filtering/netlink.h"
+#include "daemon/net/netlink.h"
 
 #include <errno.h>
 #include <linux/xfrm.h>

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/filtering/monitor.h"
 
-#include "daemon/net/filtering/netlink.h"
 #include "daemon/net/filtering/xtables.h"
+#include "daemon/net/netlink.h"
 
 #include <errno.h>
 #include <linux/filter.h>
@@ -10,42 +10,32 @@
 #include <linux/xfrm.h>
 
 #define POLL_PERIOD (400 * MILLISECOND)
-#define MESSAGE_BUDGET 64
 
 static const struct {
 	int protocol, group;
+	uint16_t ignored_types[2];
 } sources[FILTER_SOURCES] = {
-	[FILTER_NFTABLES] = {NETLINK_NETFILTER, NFNLGRP_NFTABLES},
-	[FILTER_CONNTRACK] = {NETLINK_NETFILTER, NFNLGRP_CONNTRACK_DESTROY},
-	[FILTER_IPSEC] = {NETLINK_XFRM, XFRMNLGRP_POLICY},
-	[FILTER_TC] = {NETLINK_ROUTE, RTNLGRP_TC},
+	[FILTER_NFTABLES] = {NETLINK_NETFILTER, NFNLGRP_NFTABLES, {NLMSG_NOOP, NLMSG_NOOP}},
+	[FILTER_CONNTRACK] = {NETLINK_NETFILTER,
+			      NFNLGRP_CONNTRACK_DESTROY,
+			      {NLMSG_NOOP, NLMSG_NOOP}},
+	[FILTER_IPSEC] = {NETLINK_XFRM, XFRMNLGRP_POLICY, {NLMSG_NOOP, NLMSG_NOOP}},
+	/* A driver that restarts gets new qdiscs, and those filter nothing. */
+	[FILTER_TC] = {NETLINK_ROUTE, RTNLGRP_TC, {RTM_NEWQDISC, RTM_DELQDISC}},
 };
-
-/* A driver that restarts gets its qdiscs anew, and those filter nothing. */
-static bool is_change(const struct filter_subscription *subscription, const struct nlmsghdr *header)
-{
-	return subscription != &subscription->monitor->subscriptions[FILTER_TC] ||
-	       (header->nlmsg_type != RTM_NEWQDISC && header->nlmsg_type != RTM_DELQDISC);
-}
 
 static void read_messages(struct loop_watch *watch, uint32_t events)
 {
 	struct filter_subscription *subscription =
 		container_of(watch, struct filter_subscription, watch);
 	struct filter_monitor *monitor = subscription->monitor;
-	bool has_changed = false;
+	enum filter_source source = subscription - monitor->subscriptions;
+	const uint16_t *ignored = sources[source].ignored_types;
 
 	(void)events;
-	for (unsigned i = 0; i < MESSAGE_BUDGET; i++) {
-		struct nlmsghdr header = {0}; /* as a lost message leaves it */
-
-		if (recv(watch->fd, &header, sizeof(header), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
-			break;
-		has_changed = has_changed || is_change(subscription, &header);
-	}
-	if (subscription == &monitor->subscriptions[FILTER_IPSEC])
+	if (source == FILTER_IPSEC)
 		monitor->is_ipsec_stale = true;
-	if (has_changed)
+	if (netlink_drain(watch->fd, ignored[0], ignored[1]))
 		monitor->changed(monitor->context);
 }
 

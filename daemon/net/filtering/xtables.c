@@ -5,7 +5,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
-#include "daemon/net/filtering/netlink.h"
+#include "daemon/net/netlink.h"
 #include "nvme/support/crc32c.h"
 #include "nvmfx/util.h"
 

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/net/filtering/netlink.h"
+#include "daemon/net/netlink.h"
 
 #include <errno.h>
 #include <linux/netfilter/nfnetlink.h>
+
+#define MESSAGE_BUDGET 64
 
 struct nl_sock *netlink_open(int protocol)
 {
@@ -43,4 +45,19 @@ bool netlink_dump(struct nl_sock *socket, struct nl_msg *request, nl_recvmsg_msg
 
 	nlmsg_free(request);
 	return is_whole;
+}
+
+bool netlink_drain(int fd, uint16_t ignored_type, uint16_t other_ignored_type)
+{
+	bool found = false;
+
+	for (unsigned i = 0; i < MESSAGE_BUDGET; i++) {
+		struct nlmsghdr header = {0}; /* a lost message leaves its type at 0 */
+
+		if (recv(fd, &header, sizeof(header), MSG_DONTWAIT) < 0 && errno != ENOBUFS)
+			break;
+		found |= header.nlmsg_type != ignored_type &&
+			 header.nlmsg_type != other_ignored_type;
+	}
+	return found;
 }
