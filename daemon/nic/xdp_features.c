@@ -2,14 +2,13 @@
 #include "daemon/nic/xdp_features.h"
 
 #include <errno.h>
-#include <linux/genetlink.h>
-#include <netlink/attr.h>
-#include <netlink/msg.h>
-#include <netlink/netlink.h>
+#include <netlink/genl/ctrl.h>
+#include <netlink/genl/genl.h>
 #include <stdlib.h>
 
 /* From <linux/netdev.h>, which is newer than Debian 12's headers. */
 #define NETDEV_FAMILY "netdev"
+#define NETDEV_VERSION 1
 #define NETDEV_GET_DEVICE 1
 #define NETDEV_IFINDEX 1
 #define NETDEV_XDP_FEATURES 3
@@ -25,83 +24,54 @@
 #define XDP_CAN_ZERO_COPY (1 << 3)
 #define XDP_CAN_RECEIVE_FRAGMENTS (1 << 5)
 
-/* A list of these ends with a type of 0. */
 struct attribute {
 	int type;
-	const void *value;
-	size_t size;
+	uint32_t value;
 };
 
-/* Sends a generic netlink command. Returns the reply, to be freed, or NULL. */
-static struct nlmsghdr *ask(struct nl_sock *socket, int family, uint8_t command,
-			    const struct attribute *attributes)
+/* Sends a command of the netdev family. Returns the reply, to be freed, or NULL. */
+static struct nlmsghdr *ask_netdev(uint8_t command, const struct attribute *attributes,
+				   size_t count)
 {
-	struct genlmsghdr header = {.cmd = command, .version = 1};
-	struct nl_msg *request = nlmsg_alloc_simple(family, 0);
-	struct sockaddr_nl sender;
+	struct nl_sock *socket = nl_socket_alloc();
+	struct nl_msg *request = nlmsg_alloc();
+	int family = socket && request && genl_connect(socket) == 0
+			     ? genl_ctrl_resolve(socket, NETDEV_FAMILY)
+			     : -1;
+	bool is_built = family >= 0 && genlmsg_put(request, NL_AUTO_PORT, NL_AUTO_SEQ, family, 0, 0,
+						   command, NETDEV_VERSION);
 	unsigned char *bytes = NULL;
-	int length = 0;
-	bool built = request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0;
 
-	for (; built && attributes->type; attributes++)
-		built = nla_put(request, attributes->type, attributes->size, attributes->value) ==
-			0;
-	if (built && nl_send_auto(socket, request) >= 0)
-		length = nl_recv(socket, &sender, &bytes, NULL);
+	for (size_t i = 0; is_built && i < count; i++)
+		is_built = nla_put_u32(request, attributes[i].type, attributes[i].value) == 0;
+	if (is_built && nl_send_auto(socket, request) >= 0)
+		nl_recv(socket, &(struct sockaddr_nl){0}, &bytes, NULL);
 	nlmsg_free(request);
-	if (length <= 0)
-		return NULL;
+	nl_socket_free(socket);
 
 	struct nlmsghdr *reply = (struct nlmsghdr *)bytes;
 
-	if (nlmsg_ok(reply, length) && reply->nlmsg_type == family)
+	if (reply && reply->nlmsg_type == family)
 		return reply;
-	free(bytes);
+	free(reply);
 	return NULL;
 }
 
-/* 0 if the reply has no such number. */
+/* Returns 0 if the reply lacks the attribute. */
 static uint64_t number_in(struct nlmsghdr *reply, int type)
 {
 	struct nlattr *attribute = reply ? nlmsg_find_attr(reply, GENL_HDRLEN, type) : NULL;
 
-	switch (attribute ? nla_len(attribute) : 0) {
-	case sizeof(uint16_t):
-		return nla_get_u16(attribute);
-	case sizeof(uint32_t):
-		return nla_get_u32(attribute);
-	case sizeof(uint64_t):
-		return nla_get_u64(attribute);
-	default:
+	if (!attribute)
 		return 0;
-	}
-}
-
-static struct nlmsghdr *ask_netdev(uint8_t command, const struct attribute *attributes)
-{
-	const struct attribute name[] = {
-		{CTRL_ATTR_FAMILY_NAME, NETDEV_FAMILY, sizeof(NETDEV_FAMILY)}, {0}};
-	struct nl_sock *socket = nl_socket_alloc();
-	struct nlmsghdr *reply = NULL;
-
-	if (!socket)
-		return NULL;
-	nl_socket_disable_auto_ack(socket);
-	if (nl_connect(socket, NETLINK_GENERIC) == 0)
-		reply = ask(socket, GENL_ID_CTRL, CTRL_CMD_GETFAMILY, name);
-
-	int family = number_in(reply, CTRL_ATTR_FAMILY_ID);
-
-	free(reply);
-	reply = family ? ask(socket, family, command, attributes) : NULL;
-	nl_socket_free(socket);
-	return reply;
+	return nla_len(attribute) == sizeof(uint64_t) ? nla_get_u64(attribute)
+						      : nla_get_u32(attribute);
 }
 
 int xdp_features_query(unsigned ifindex, struct xdp_features *features)
 {
-	const struct attribute device[] = {{NETDEV_IFINDEX, &ifindex, sizeof(ifindex)}, {0}};
-	struct nlmsghdr *reply = ask_netdev(NETDEV_GET_DEVICE, device);
+	const struct attribute device = {NETDEV_IFINDEX, ifindex};
+	struct nlmsghdr *reply = ask_netdev(NETDEV_GET_DEVICE, &device, 1);
 	uint64_t flags = number_in(reply, NETDEV_XDP_FEATURES);
 	int result = reply ? 0 : -EOPNOTSUPP;
 
@@ -115,12 +85,10 @@ int xdp_features_query(unsigned ifindex, struct xdp_features *features)
 
 bool xdp_may_busy_poll(unsigned ifindex)
 {
-	const uint32_t first = 0, receive = NETDEV_RECEIVE_QUEUE;
-	const struct attribute queue[] = {{NETDEV_QUEUE_IFINDEX, &ifindex, sizeof(ifindex)},
-					  {NETDEV_QUEUE_ID, &first, sizeof(first)},
-					  {NETDEV_QUEUE_TYPE, &receive, sizeof(receive)},
-					  {0}};
-	struct nlmsghdr *reply = ask_netdev(NETDEV_GET_QUEUE, queue);
+	const struct attribute queue[] = {{NETDEV_QUEUE_IFINDEX, ifindex},
+					  {NETDEV_QUEUE_ID, 0},
+					  {NETDEV_QUEUE_TYPE, NETDEV_RECEIVE_QUEUE}};
+	struct nlmsghdr *reply = ask_netdev(NETDEV_GET_QUEUE, queue, ARRAY_SIZE(queue));
 	bool may = !reply || number_in(reply, NETDEV_QUEUE_NAPI_ID);
 
 	free(reply);
