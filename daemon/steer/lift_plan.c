@@ -22,10 +22,10 @@ struct arrival flow_arrival(const struct flow *flow)
 	return (struct arrival){0};
 }
 
-const char *lift_plan(const struct flow *flow, const struct xdp_interface **outbound,
-		      struct route *route)
+const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 {
 	struct fast_path *fast_path = flow->flows->fast_path;
+	struct route *route = &plan->route;
 
 	if (!fast_path)
 		return "the daemon runs without --iface";
@@ -43,7 +43,6 @@ const char *lift_plan(const struct flow *flow, const struct xdp_interface **outb
 		return "the route to the host leaves by an interface without --iface";
 	if (!xdp_port_is_in_service(port))
 		return "the fast path is off on its interface; `nvmfxd status` says why";
-	*outbound = &port->interface;
 
 	const struct arrival arrival = flow_arrival(flow);
 
@@ -56,5 +55,7 @@ const char *lift_plan(const struct flow *flow, const struct xdp_interface **outb
 		return "its packets arrive on a queue that has no AF_XDP socket";
 	if (route->mtu > MIN(port->report.mtu, arrival.port->report.mtu))
 		return "its MTU is above that of the interface on which its packets arrive";
+	plan->outbound = &port->interface;
+	plan->arrival_ifindex = arrival.port->ifindex;
 	return NULL;
 }

@@ -12,6 +12,11 @@ struct arrival {
 /* Where the flow's last packet came in. */
 struct arrival flow_arrival(const struct flow *flow);
 
+struct lift_plan {
+	const struct xdp_interface *outbound;
+	struct route route;
+	unsigned arrival_ifindex;
+};
+
 /* Returns NULL, or why the flow cannot be lifted: a static string. */
-const char *lift_plan(const struct flow *flow, const struct xdp_interface **outbound,
-		      struct route *route);
+const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan);

@@ -9,19 +9,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Returns whether the flow now goes or comes by other interfaces than at its last plan. */
-static bool note_interfaces(struct flow *flow, const struct route *route)
+static bool changes_interfaces(const struct flow *flow, const struct lift_plan *plan)
 {
-	const struct xdp_port *port = flow_arrival(flow).port;
-	unsigned arrival_ifindex = port ? port->ifindex : 0;
-	bool differ = arrival_ifindex != flow->arrival_ifindex ||
-		      route->ifindex != flow->route.ifindex ||
-		      memcmp(route->frame.vlans, flow->route.frame.vlans,
-			     sizeof(route->frame.vlans)) != 0;
+	const struct route *old = &flow->route, *new = &plan->route;
 
-	flow->arrival_ifindex = arrival_ifindex;
-	flow->route = *route;
-	return differ;
+	return plan->arrival_ifindex != flow->arrival_ifindex || new->ifindex != old->ifindex ||
+	       memcmp(new->frame.vlans, old->frame.vlans, sizeof(new->frame.vlans)) != 0;
+}
+
+static void adopt_plan(struct flow *flow, const struct lift_plan *plan)
+{
+	struct nvme_tcp_control_op *op = &flow_tcp_connection(flow)->control_op;
+
+	op->interface = plan->outbound;
+	op->route = flow->route = plan->route;
+	flow->arrival_ifindex = plan->arrival_ifindex;
 }
 
 static const char *order_move(struct flow *flow, const struct flow_move *move)
@@ -34,7 +36,8 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 	op->reason = move->reason;
 	op->only_if_healthy = move->is_upkeep;
 	if (op->path == TO_XDP) {
-		const char *obstacle = lift_plan(flow, &op->interface, &op->route);
+		struct lift_plan plan;
+		const char *obstacle = lift_plan_make(flow, &plan);
 
 		flow->has_no_lift_plan = obstacle;
 		/* No order is under way, so the worker is not writing this. */
@@ -43,8 +46,9 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 		if (obstacle)
 			return obstacle;
 		/* The firewall may judge it otherwise there. */
-		if (note_interfaces(flow, &op->route))
+		if (changes_interfaces(flow, &plan))
 			connection->stream.rules_changed = true;
+		adopt_plan(flow, &plan);
 	}
 	nvme_tcp_connection_post_move(connection, flow->worker);
 	return NULL;
@@ -79,13 +83,14 @@ static void place(struct flow *flow)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
 	struct nvme_tcp_control_op *op = &connection->control_op;
+	struct lift_plan plan;
 
 	op->worker = flow->destination = flow->flows->place(flow, flow->queue);
 	flow->flows->io_queues_so_far[op->worker->index]++;
-	op->reason = lift_plan(flow, &op->interface, &op->route);
+	op->reason = lift_plan_make(flow, &plan);
 	op->path = op->reason ? TO_SOCKET : TO_XDP;
 	if (!op->reason)
-		note_interfaces(flow, &op->route);
+		adopt_plan(flow, &plan);
 	flow->order = ORDERED_TO_PLACE;
 	nvme_tcp_connection_post_move(connection, flow->worker);
 }

@@ -44,19 +44,18 @@ static void hand_back(struct flow *flow, const char *reason)
 /* Returns NULL, or why a lifted flow cannot go on as it is. */
 static const char *find_route_change(const struct flow *flow)
 {
-	const struct route *old = &flow->route;
-	const struct xdp_interface *outbound;
-	struct route new;
-	const char *obstacle = lift_plan(flow, &outbound, &new);
+	struct lift_plan plan;
+	const struct route *old = &flow->route, *new = &plan.route;
+	const char *obstacle = lift_plan_make(flow, &plan);
 
 	if (obstacle)
 		return obstacle;
-	if (new.mtu != old->mtu)
+	if (new->mtu != old->mtu)
 		return "the MTU changed";
-	if (memcmp(new.frame.next_hop_mac, old->frame.next_hop_mac,
-		   sizeof(new.frame.next_hop_mac)) != 0)
+	if (memcmp(new->frame.next_hop_mac, old->frame.next_hop_mac,
+		   sizeof(new->frame.next_hop_mac)) != 0)
 		return "the next hop's link address changed";
-	return route_equals(&new, old) ? NULL : "the route changed";
+	return route_equals(new, old) ? NULL : "the route changed";
 }
 
 /* Returns NULL, or what XDP has seen go wrong for a lifted flow. */
