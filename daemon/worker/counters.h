@@ -2,7 +2,7 @@
 /* What each worker counts. The names are public: nvmfx_get_status reports them. */
 #pragma once
 
-#include "daemon/net/engine/engine.h"
+#include "nvmfx/util.h"
 
 #define WORKER_COUNTERS(X)                                                                         \
 	X(xdp_commands)                                                                            \
@@ -21,6 +21,13 @@
 	X(buffer_waits)                                                                            \
 	X(pdu_errors)                                                                              \
 	X(data_digest_errors)
+
+/* Totals of all the TCP engines on one thread. */
+struct tcp_counters {
+	counter_t segments_in, segments_out;
+	counter_t bad_checksums, out_of_order, retransmits, timeouts;
+	counter_t tail_probes; /* not among `retransmits`: a delayed ACK causes one too */
+};
 
 struct worker_counters {
 #define DECLARE_COUNTER(name) counter_t name;

@@ -10,6 +10,7 @@
 #include "daemon/net/engine/receiver.h"
 #include "daemon/net/engine/sender.h"
 #include "daemon/net/engine/stream_reader.h"
+#include "daemon/worker/counters.h"
 
 /* A connection between its owners: what TCP_REPAIR reads from a socket and writes to one. */
 struct tcp_saved_state {
@@ -32,13 +33,6 @@ enum tcp_state {
 	TCP_STATE_CLOSED,      /* both FINs are acknowledged, and nothing is left to output */
 	TCP_STATE_RESET,
 	TCP_STATE_TIMED_OUT,
-};
-
-/* Totals of any number of engines on one thread. */
-struct tcp_counters {
-	counter_t segments_in, segments_out;
-	counter_t bad_checksums, out_of_order, retransmits, timeouts;
-	counter_t tail_probes; /* not among `retransmits`: a delayed ACK draws one too */
 };
 
 /*

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "daemon/net/address.h"
+#include "daemon/net/engine/stream_reader.h"
 #include "daemon/net/route.h"
 #include "daemon/net/send_queue.h"
 #include "daemon/net/stream/byte_queue.h"
