@@ -5,6 +5,7 @@
 #include "daemon/config/save.h"
 #include "daemon/config/text.h"
 #include "daemon/config/values.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/support/rpc_ignored.h"
 #include "nvme/target/host_keys.h"
 
@@ -14,7 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What a file may call, beside the methods that have no effect. */
+/* What a file may call, beside the methods that create bdevs or have no effect. */
 static const struct {
 	const char *method;
 	enum config_stage stage;
@@ -28,11 +29,6 @@ static const struct {
 	{"keyring_file_add_key", STAGE_SETTINGS},
 	{"nvmf_set_config", STAGE_SETTINGS},
 	{"nvmf_create_transport", STAGE_SETTINGS},
-	{"bdev_malloc_create", STAGE_DEVICES},
-	{"bdev_null_create", STAGE_DEVICES},
-	{"bdev_aio_create", STAGE_DEVICES},
-	{"bdev_uring_create", STAGE_DEVICES},
-	{"bdev_nvme_attach_controller", STAGE_DEVICES},
 	{"bdev_set_qos_limit", STAGE_SUBSYSTEMS},
 	{"nvmf_create_subsystem", STAGE_SUBSYSTEMS},
 	{"nvmf_subsystem_add_ns", STAGE_CONTENTS},
@@ -195,13 +191,15 @@ static int prepare_call(const struct config *config, const struct rpc_method *me
 		return error_set(error, -ENOTSUP,
 				 "nvmfxd has no such method; check its spelling, or remove it");
 
-	int stage = find_stage(method, error);
+	const struct bdev_kind *kind = bdev_kind_created_by(method->name, params);
+	int stage = kind ? STAGE_DEVICES : find_stage(method, error);
 
 	if (stage < 0)
 		return stage;
 	values_normalize(method->params, params);
 	if (rpc_method_check(method, params, error) < 0 ||
-	    (stage == STAGE_DEVICES && locate_file(config, params, "filename", error) < 0) ||
+	    (kind && kind->source_is_path &&
+	     locate_file(config, params, kind->source_param, error) < 0) ||
 	    locate_file(config, json_get(params, "namespace"), "ptpl_file", error) < 0)
 		return error->code;
 	return stage;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Makes a file's calls to a server without workers, whose listeners open no socket. Null devices
- * of the same geometry stand in for the real ones, which are looked at but never opened.
+ * Makes a file's calls to a server without workers, whose listeners open no socket. Stand-ins of
+ * the same geometry replace the real devices, which are looked at but never opened.
  */
 #include "daemon/config/backing.h"
 #include "daemon/config/model.h"
@@ -9,8 +9,8 @@
 #include "daemon/config/save.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev.h"
-#include "daemon/rpc/remote_controller.h"
-#include "nvme/pci/binding.h"
+#include "nvme/bdev/kinds.h"
+#include "nvme/bdev/placeholder/placeholder.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -31,14 +31,12 @@ struct dry_run {
 	json_object *named;   /* by bdev, whether a step gives its "nsid" and its "anagrpid" */
 };
 
-static int stand_in(struct dry_run *dry_run, const struct bdev_options *options,
-		    enum bdev_kind kind, struct error *error)
+static int stand_in(struct dry_run *dry_run, const struct bdev_kind *kind, const char *product_name,
+		    const struct bdev_options *options, struct error *error)
 {
 	struct bdev_set *set = server_bdevs(dry_run->service.server);
-	struct bdev *bdev = bdev_open_null(set, options, error);
+	struct bdev *bdev = bdev_open_stand_in(kind, product_name, options, error);
 
-	if (bdev)
-		bdev->kind = kind; /* not every kind can be exported in every way */
 	if (bdev && bdev_set_add(set, bdev, error) == 0)
 		return 0;
 	bdev_close(bdev);
@@ -70,7 +68,6 @@ static int measure_file(struct dry_run *dry_run, const char *path, struct bdev_o
 	    claim_store(dry_run, *backing.identity ? backing.identity : path, path, options->name,
 			error) < 0)
 		return error->code;
-	options->product_name = path;
 	options->block_size = options->block_size ?: backing.block_size;
 	options->block_count = *backing.identity ? backing.size / options->block_size : 1;
 	if (!options->block_count)
@@ -81,59 +78,40 @@ static int measure_file(struct dry_run *dry_run, const char *path, struct bdev_o
 	return 0;
 }
 
-static int note_drive(struct dry_run *dry_run, json_object *params, struct error *error)
+static int note_drive(struct dry_run *dry_run, const struct bdev_kind *kind,
+		      const struct bdev_options *options, struct error *error)
 {
-	const char *name = json_get_text(params, "name"), *trtype = json_get_text(params, "trtype");
-	bool is_remote = rpc_names_remote(params);
-	struct remote_options remote;
-	char address[PCI_ADDRESS_SIZE];
-
-	if (is_remote ? rpc_read_remote(params, &remote, error)
-		      : rpc_check_drive_transport(trtype, error))
-		return error->code;
-	if (!is_remote &&
-	    pci_address_normalize(json_get_text(params, "traddr"), address, error) < 0)
-		return error_prefix(error, "traddr");
-	if (json_object_object_get_ex(dry_run->drives, name, NULL))
-		return error_set(error, -EEXIST, "two drives are named %s; rename one", name);
-	json_set(dry_run->drives, name, NULL);
-	return is_remote ? 0 : claim_store(dry_run, address, address, name, error);
+	if (json_object_object_get_ex(dry_run->drives, options->name, NULL))
+		return error_set(error, -EEXIST, "two drives are named %s; rename one",
+				 options->name);
+	json_set(dry_run->drives, options->name, NULL);
+	if (kind->controller->may_attach_twice)
+		return 0;
+	return claim_store(dry_run, options->source, options->source, options->name, error);
 }
 
 static int run_device(struct dry_run *dry_run, const struct config_step *step, struct error *error)
 {
-	json_object *params = step->params;
-	struct bdev_set *set = server_bdevs(dry_run->service.server);
-	struct bdev_options options = {
-		.name = json_get_text(params, "name"),
-		.block_count = json_get_number(params, "num_blocks"),
-		.block_size = json_get_number(params, "block_size"),
-		.physical_block_size = json_get_number(params, "physical_block_size"),
-		.is_read_only = json_get_flag(params, "readonly"),
-		.is_shared = json_get_flag(params, "nvmfx_shared"),
-	};
-	enum bdev_kind kind = json_get(params, "filename") ? BDEV_FILE : BDEV_NULL;
+	const struct bdev_kind *kind = bdev_kind_created_by(step->method, step->params);
+	struct bdev_options options;
 	char name[BDEV_NAME_SIZE];
 
-	if (strcmp(step->method, "bdev_nvme_attach_controller") == 0)
-		return note_drive(dry_run, params, error);
-	if (strcmp(step->method, "bdev_malloc_create") == 0) {
-		options.product_name = "Malloc disk";
-		kind = BDEV_RAM;
-	}
-	if (!json_get(params, "name")) {
-		do
-			snprintf(name, sizeof(name), "Malloc%u",
-				 dry_run->service.next_malloc_number++);
-		while (bdev_set_find(set, name));
-		json_set_text(params, "name", name);
-		options.name = json_get_text(params, "name");
-	}
-	uuid_parse(json_get_text(params, "uuid"), options.uuid);
-	if (json_get(params, "filename") &&
-	    measure_file(dry_run, json_get_text(params, "filename"), &options, error) < 0)
+	if (!json_get(step->params, "name"))
+		json_set_text(step->params, "name",
+			      rpc_make_up_bdev_name(&dry_run->service, kind->name_stem, name));
+	if (bdev_options_check(&options, kind, step->params, error) < 0)
 		return error->code;
-	return stand_in(dry_run, &options, kind, error);
+	if (kind->controller)
+		return note_drive(dry_run, kind, &options, error);
+	if (kind->source_is_path)
+		return measure_file(dry_run, options.source, &options, error)
+			       ?: stand_in(dry_run, kind, options.source, &options, error);
+	/* A geometry that is no parameter of the kind is known only once the device is open. */
+	if (!json_get(step->params, "block_size"))
+		options.block_size = BDEV_MIN_BLOCK_SIZE;
+	if (!json_get(step->params, "num_blocks"))
+		options.block_count = 1;
+	return stand_in(dry_run, kind, kind->product_name, &options, error);
 }
 
 /* Only a drive knows its namespaces, so any NAMEnNUMBER, and any UUID, is believed. */
@@ -156,7 +134,6 @@ static int provide_device(struct dry_run *dry_run, json_object *params, const ch
 {
 	const struct bdev_options options = {
 		.name = json_get_text(params, key),
-		.product_name = DRIVE_PRODUCT_NAME,
 		.block_count = 1,
 		.block_size = 512,
 	};
@@ -164,7 +141,8 @@ static int provide_device(struct dry_run *dry_run, json_object *params, const ch
 	if (rpc_find_bdev(&dry_run->service, options.name, error))
 		return 0;
 	if (may_be_on_drive(dry_run, options.name))
-		return stand_in(dry_run, &options, BDEV_NULL, error);
+		return stand_in(dry_run, &(struct bdev_kind){0}, DRIVE_PRODUCT_NAME, &options,
+				error);
 	return error_set(error, -ENODEV,
 			 "%s: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
 			 "does not support SPDK's logical volumes and partitions)",
@@ -286,8 +264,8 @@ static int describe_exports(struct dry_run *dry_run, json_object **exports, stru
 		json_object *object = json_append(bdevs, json_object_new_object());
 
 		json_set_text(object, "name", bdev->name);
-		json_set_text(object, "product_name", bdev->product_name);
-		if (strcmp(bdev->product_name, DRIVE_PRODUCT_NAME) == 0)
+		json_set_text(object, "product_name", bdev->kind->product_name);
+		if (strcmp(bdev->kind->product_name, DRIVE_PRODUCT_NAME) == 0)
 			continue;
 		json_set_number(object, "block_size", bdev->block_size);
 		json_set_number(object, "num_blocks", bdev->block_count);

@@ -5,20 +5,12 @@
 #include "daemon/config/model.h"
 #include "daemon/config/plan.h"
 #include "daemon/config/reader.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-static const struct {
-	const char *method, *name_prefix;
-} kinds[] = {
-	[BDEV_NULL] = {"bdev_null_create", "Null"},
-	[BDEV_RAM] = {"bdev_malloc_create", "Malloc"},
-	[BDEV_FILE] = {"bdev_aio_create", "File"},
-	[BDEV_NVME] = {"bdev_nvme_attach_controller", "Nvme"},
-};
 
 /* A block device's UUID comes from its path as given if that is absolute, and else the real one. */
 int plan_locate_file(const char *spec, char path[PATH_MAX], struct error *error)
@@ -87,10 +79,10 @@ static const char *find_name_of(json_object *devices, const char *source, json_o
  * A name stays with its file or drive, wherever that stands among the flags, since what RPC has
  * changed goes by the name. RAM and null disks have only their order.
  */
-static void name_device(enum bdev_kind kind, const struct plan_history *history,
+static void name_device(const struct bdev_kind *kind, const struct plan_history *history,
 			json_object *params, json_object *taken)
 {
-	enum model_section section = kind == BDEV_NVME ? MODEL_CONTROLLERS : MODEL_BDEVS;
+	enum model_section section = model_section_of_kind(kind);
 	json_object *applied = model_section(history->applied, section);
 	json_object *stored = model_section(history->stored, section);
 	const struct model_source source = model_source_of(params);
@@ -101,7 +93,7 @@ static void name_device(enum bdev_kind kind, const struct plan_history *history,
 		name = find_name_of(applied, source.text, taken)
 			       ?: find_name_of(stored, source.text, taken);
 	for (unsigned number = 0; !name; number++) {
-		snprintf(numbered, sizeof(numbered), "%s%u", kinds[kind].name_prefix, number);
+		snprintf(numbered, sizeof(numbered), "%s%u", kind->name_stem, number);
 		if (!json_get(taken, numbered) &&
 		    (json_get(applied, numbered) ? !*source.text : !json_get(stored, numbered)))
 			name = numbered;
@@ -115,28 +107,23 @@ static int add_namespace(const struct plan *plan, const struct planned_namespace
 			 struct error *error)
 {
 	json_object *flag = config_flag(plan->config, "--ns %.200s", namespace->spec);
+	const struct bdev_kind *kind = namespace->kind;
 	char path[PATH_MAX], name[BDEV_NAME_SIZE];
 
-	if (namespace->kind == BDEV_FILE && plan_locate_file(namespace->spec, path, error) < 0)
+	if (kind->source_is_path && plan_locate_file(namespace->argument, path, error) < 0)
 		return error->code;
 
 	json_object *params = json_object_new_object();
 
-	if (namespace->kind == BDEV_FILE) {
-		json_set_text(params, "filename", path);
-		if (plan->read_only)
-			json_set_flag(params, "readonly", true);
-	} else if (namespace->kind == BDEV_NVME) {
-		json_set_text(params, "trtype", "PCIe");
-		json_set_text(params, "traddr", namespace->pci_address);
-	} else {
-		json_set_number(params, "block_size", PLAN_BLOCK_SIZE);
-		json_set_number(params, "num_blocks", namespace->size / PLAN_BLOCK_SIZE);
+	if (kind->parse_ns(kind->source_is_path ? path : namespace->argument, plan->read_only,
+			   params, error) < 0) {
+		json_object_put(params);
+		return error->code;
 	}
-	name_device(namespace->kind, history, params, taken);
+	name_device(kind, history, params, taken);
 	snprintf(name, sizeof(name), "%s%s", json_get_text(params, "name"),
-		 namespace->kind == BDEV_NVME ? PLAN_EVERY_NAMESPACE : "");
-	if (config_add_step(plan->config, flag, kinds[namespace->kind].method, params, error) < 0)
+		 kind->controller ? PLAN_EVERY_NAMESPACE : "");
+	if (config_add_step(plan->config, flag, kind->create_method, params, error) < 0)
 		return error->code;
 	params = subsystem_params(plan);
 

@@ -3,8 +3,7 @@
 
 #include "daemon/config/backing.h"
 #include "daemon/config/save.h"
-#include "daemon/rpc/remote_controller.h"
-#include "nvme/pci/binding.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/target/access.h"
 
 #include <stdio.h>
@@ -18,7 +17,7 @@ const char *const model_section_names[MODEL_SECTION_COUNT] = {
 };
 
 /* `name` is the parameter that tells one object of the section from another. */
-static const struct {
+static const struct maker {
 	const char *method;
 	enum model_section section;
 	const char *name;
@@ -29,11 +28,6 @@ static const struct {
 	{"keyring_file_add_key", MODEL_KEYS, "name"},
 	{"nvmf_create_transport", MODEL_TRANSPORTS, "trtype"},
 	{"nvmf_discovery_add_referral", MODEL_REFERRALS, "subnqn"},
-	{"bdev_malloc_create", MODEL_BDEVS, "name"},
-	{"bdev_null_create", MODEL_BDEVS, "name"},
-	{"bdev_aio_create", MODEL_BDEVS, "name"},
-	{"bdev_uring_create", MODEL_BDEVS, "name"},
-	{"bdev_nvme_attach_controller", MODEL_CONTROLLERS, "name"},
 	{"bdev_set_qos_limit", MODEL_LIMITS, "name"},
 	{"nvmf_create_subsystem", MODEL_SUBSYSTEMS, "nqn"},
 	{"nvmf_subsystem_allow_any_host", MODEL_SUBSYSTEMS, "nqn"}, /* discovery */
@@ -113,11 +107,10 @@ static void add_to_subsystem(json_object *subsystem, const char *method, json_ob
 			json_get_text(params, "anagrpid"), json_get_text(params, "ana_state"));
 }
 
-static void add_object(json_object *model, size_t maker, json_object *params)
+static void add_object(json_object *model, const struct maker *maker, json_object *params)
 {
-	enum model_section section = makers[maker].section;
-	const char *name = makers[maker].name ? json_get_text(params, makers[maker].name)
-					      : makers[maker].method;
+	enum model_section section = maker->section;
+	const char *name = maker->name ? json_get_text(params, maker->name) : maker->method;
 	char referral[NAME_SIZE];
 
 	if (section == MODEL_REFERRALS) {
@@ -130,7 +123,7 @@ static void add_object(json_object *model, size_t maker, json_object *params)
 	json_object *object =
 		json_set(model_section(model, section), name, json_object_new_object());
 
-	json_set_text(object, "method", makers[maker].method);
+	json_set_text(object, "method", maker->method);
 	json_set(object, "params", json_object_get(params));
 	/* Even if empty: to a merge, a list that is gone is not a list that has lost members. */
 	if (section == MODEL_SUBSYSTEMS) {
@@ -140,11 +133,23 @@ static void add_object(json_object *model, size_t maker, json_object *params)
 	}
 }
 
+enum model_section model_section_of_kind(const struct bdev_kind *kind)
+{
+	return kind->controller ? MODEL_CONTROLLERS : MODEL_BDEVS;
+}
+
 void model_add_call(json_object *model, const char *method, json_object *params)
 {
+	const struct bdev_kind *kind = bdev_kind_created_by(method, params);
+
+	if (kind) {
+		add_object(model, &(struct maker){method, model_section_of_kind(kind), "name"},
+			   params);
+		return;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++) {
 		if (strcmp(makers[i].method, method) == 0) {
-			add_object(model, i, params);
+			add_object(model, &makers[i], params);
 			return;
 		}
 	}
@@ -243,24 +248,18 @@ json_object *model_ana_params(const char *nqn, json_object *listener, uint32_t g
 
 struct model_source model_source_of(json_object *params)
 {
+	const struct bdev_kind *kind = bdev_kind_of_source(params);
 	struct model_source source;
-	struct remote_options remote;
+	struct bdev_options options;
 	struct error ignored;
 	int result = -1;
 
-	if (json_get(params, "filename")) {
-		result = backing_absolute_path(json_get_text(params, "filename"), source.text,
-					       &ignored);
-	} else if (rpc_names_remote(params)) {
-		result = rpc_read_remote(params, &remote, &ignored);
-		if (result == 0)
-			snprintf(source.text, sizeof(source.text), "%s at %s port %s",
-				 remote.address.subnqn, remote.address.traddr,
-				 remote.address.trsvcid);
-	} else if (json_get(params, "traddr")) {
-		result = pci_address_normalize(json_get_text(params, "traddr"), source.text,
-					       &ignored);
-	}
+	if (kind && kind->source_is_path)
+		result = backing_absolute_path(json_get_text(params, kind->source_param),
+					       source.text, &ignored);
+	else if (kind && bdev_options_check(&options, kind, params, &ignored) == 0)
+		result = snprintf(source.text, sizeof(source.text), "%s",
+				  *options.location ? options.location : options.source);
 	if (result < 0)
 		source.text[0] = '\0';
 	return source;

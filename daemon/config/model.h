@@ -35,6 +35,9 @@ enum model_section {
 
 extern const char *const model_section_names[MODEL_SECTION_COUNT];
 
+/* Where the objects that the kind's create method makes belong. */
+enum model_section model_section_of_kind(const struct bdev_kind *kind);
+
 /* These make what is missing. */
 json_object *model_section(json_object *model, enum model_section section);
 json_object *model_child(json_object *object, const char *name);

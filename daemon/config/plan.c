@@ -4,6 +4,7 @@
 #include "daemon/config/keys.h"
 #include "daemon/config/listeners.h"
 #include "daemon/config/model.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
@@ -12,53 +13,35 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* What follows `prefix` in `text`, or NULL. */
-static const char *after_prefix(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
-static int plan_size(struct planned_namespace *namespace, const char *text, struct error *error)
-{
-	if (parse_size(text, &namespace->size, error) < 0)
-		return error->code;
-	if (!namespace->size || namespace->size % PLAN_BLOCK_SIZE)
-		return error_set(error, -EINVAL,
-				 "the size must be a multiple of %d bytes, and not 0; try 256M",
-				 PLAN_BLOCK_SIZE);
-	return 0;
-}
-
 static int check_file(const char *path, struct error *error)
 {
+	char prefixes[BDEV_KINDS_TEXT_SIZE];
 	struct stat status;
 
 	if (stat(path, &status) == 0)
 		return 0;
-	return error_set(error, -errno, "%s; %s", strerror(errno),
-			 errno == EACCES ? "run as a user who may read and write it"
-					 : "give ram:SIZE, null:SIZE, vfio:PCI-ADDR or the path of "
-					   "a file or block device that exists");
+	if (errno == EACCES)
+		return error_set(error, -EACCES, "%m; run as a user who may read and write it");
+
+	int cause = errno;
+
+	return error_set(error, -cause,
+			 "%s; give %s or the path of a file or block device that exists",
+			 strerror(cause), bdev_kinds_list_prefixes(prefixes));
 }
 
 static int plan_namespace(struct planned_namespace *namespace, const char *spec,
 			  struct error *error)
 {
-	const char *ram_size = after_prefix(spec, "ram:");
-	const char *null_size = after_prefix(spec, "null:");
-	const char *pci_address = after_prefix(spec, "vfio:");
+	const struct bdev_kind *kind = bdev_kind_of_ns(spec);
+	json_object *params = json_object_new_object();
 
-	namespace->spec = spec;
-	if (ram_size || null_size) {
-		namespace->kind = ram_size ? BDEV_RAM : BDEV_NULL;
-		return plan_size(namespace, ram_size ?: null_size, error);
-	}
-	if (pci_address) {
-		namespace->kind = BDEV_NVME;
-		return pci_address_normalize(pci_address, namespace->pci_address, error);
-	}
-	namespace->kind = BDEV_FILE;
-	return 0;
+	*namespace = (struct planned_namespace){spec, kind, spec + strlen(kind->ns_prefix)};
+
+	int result = kind->parse_ns(namespace->argument, false, params, error);
+
+	json_object_put(params);
+	return result;
 }
 
 static int plan_namespaces(struct plan *plan, const struct option_list *specs, struct error *error)
@@ -70,11 +53,10 @@ static int plan_namespaces(struct plan *plan, const struct option_list *specs, s
 		struct planned_namespace *namespace = &plan->namespaces[i];
 
 		if (plan_namespace(namespace, spec, error) < 0 ||
-		    (plan->open_by_default && namespace->kind == BDEV_FILE &&
-		     check_file(spec, error) < 0))
+		    (plan->open_by_default && namespace->kind->source_is_path &&
+		     check_file(namespace->argument, error) < 0))
 			return error_prefix(error, "--ns %.300s", spec);
-		if (plan->open_by_default &&
-		    (namespace->kind == BDEV_FILE || namespace->kind == BDEV_NVME))
+		if (plan->open_by_default && namespace->kind->retention == BDEV_KEEPS_DATA)
 			return error_set(error, -EPERM,
 					 "--ns %.300s: a file or drive is exported only to hosts "
 					 "that you allow; add --allow-host NQN or --allow-any-host",
@@ -227,11 +209,12 @@ static json_object *list_served_files(const struct plan_history *history)
 	for (size_t i = 0; i < ARRAY_SIZE(models); i++) {
 		model_for_each(name, bdev, model_section(models[i], MODEL_BDEVS)) {
 			json_object *params = json_get(bdev, "params");
+			const struct bdev_kind *kind = bdev_kind_of_source(params);
 
-			if (json_get(params, "filename"))
-				json_set_number(files, json_get_text(params, "filename"),
+			if (kind && kind->source_is_path)
+				json_set_number(files, json_get_text(params, kind->source_param),
 						json_get_number(params, "block_size")
-							?: PLAN_BLOCK_SIZE);
+							?: BDEV_MIN_BLOCK_SIZE);
 		}
 	}
 	return files;
@@ -245,12 +228,12 @@ static int check_files(const struct plan *plan, const struct plan_history *histo
 	int result = 0;
 
 	for (unsigned i = 0; i < plan->namespace_count && result == 0; i++) {
-		const char *spec = plan->namespaces[i].spec;
+		const struct planned_namespace *namespace = &plan->namespaces[i];
 
-		if (plan->namespaces[i].kind == BDEV_FILE &&
-		    (plan_locate_file(spec, path, error) < 0 ||
-		     (!json_get(served, path) && check_file(spec, error) < 0)))
-			result = error_prefix(error, "--ns %.300s", spec);
+		if (namespace->kind->source_is_path &&
+		    (plan_locate_file(namespace->argument, path, error) < 0 ||
+		     (!json_get(served, path) && check_file(namespace->argument, error) < 0)))
+			result = error_prefix(error, "--ns %.300s", namespace->spec);
 	}
 	json_object_put(served);
 	return result;
@@ -261,7 +244,7 @@ static bool has_data_on_the_network(const struct plan *plan)
 	bool has_data = false, is_on_network = false;
 
 	for (unsigned i = 0; i < plan->namespace_count; i++)
-		has_data |= plan->namespaces[i].kind != BDEV_NULL;
+		has_data |= plan->namespaces[i].kind->retention != BDEV_STORES_NOTHING;
 	for (unsigned i = 0; i < plan->listener_count; i++)
 		is_on_network |= !address_is_loopback(&plan->listeners[i]);
 	return has_data && is_on_network;

@@ -3,13 +3,11 @@
 #pragma once
 
 #include "daemon/config/config.h"
-#include "nvme/pci/binding.h"
 #include "nvme/support/options.h"
 
 #include <limits.h>
 
 #define PLAN_DEFAULT_NAMESPACE "ram:256M"
-#define PLAN_BLOCK_SIZE 512 /* of RAM and null namespaces */
 #define PLAN_MAX_LISTENERS 256
 /* After a drive's name, in the model of the flags. No namespace has the NSID 0. */
 #define PLAN_EVERY_NAMESPACE "n0"
@@ -26,9 +24,8 @@ struct plan_flags {
 
 struct planned_namespace {
 	const char *spec;
-	enum bdev_kind kind;
-	uint64_t size;			    /* RAM and null */
-	char pci_address[PCI_ADDRESS_SIZE]; /* a drive */
+	const struct bdev_kind *kind;
+	const char *argument; /* what follows the kind's prefix in `spec` */
 };
 
 struct plan {

@@ -5,6 +5,7 @@
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/steer/steering.h"
+#include "nvme/bdev/core/kind.h"
 #include "nvme/target/access.h"
 #include "nvme/target/host_keys.h"
 
@@ -61,8 +62,10 @@ void save_describe_steering(struct rpc_service *service, json_object *calls)
 /* A null device has no data, so its UUID promises the same at every start. */
 bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form)
 {
-	return bdev->uuid_origin == BDEV_UUID_GIVEN || bdev->kind == BDEV_NULL ||
-	       (form == SAVE_FOR_FILE && bdev->kind != BDEV_RAM && !bdev->drive_nsid);
+	return bdev->uuid_origin == BDEV_UUID_GIVEN ||
+	       bdev->kind->retention == BDEV_STORES_NOTHING ||
+	       (form == SAVE_FOR_FILE && bdev->kind->retention == BDEV_KEEPS_DATA &&
+		!bdev->drive_nsid);
 }
 
 void save_describe_rate_limits(const struct bdev *bdev, json_object *calls)

@@ -3,11 +3,14 @@
 #include "daemon/config/reader.h"
 #include "daemon/config/save.h"
 #include "daemon/config/values.h"
+#include "nvme/bdev/kinds.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+
+static const char unknown_kind[] = "this type of bdev";
 
 /* The first match names what an unknown method is for. */
 static const struct {
@@ -17,7 +20,7 @@ static const struct {
 	{"*crypto*", "encryption"},
 	{"bdev_nvme_start_*discovery", "attaching what a discovery service lists"},
 	{"bdev_lvol_*", "logical volumes"},
-	{"bdev_*_create*", "this type of bdev (it has malloc, null, aio, uring and nvme)"},
+	{"bdev_*_create*", unknown_kind},
 	{"bdev_virtio_*", "virtio devices"},
 	{"iscsi_*", "iSCSI"},
 	{"vhost_*", "vhost"},
@@ -63,7 +66,13 @@ static int read_call(struct config *config, json_object *call, struct error *err
 		*letter = (char)tolower((uint8_t)*letter);
 
 	const char *feature = missing_feature(method);
+	char kinds[BDEV_KINDS_TEXT_SIZE], with_kinds[sizeof(kinds) + 40];
 
+	if (feature == unknown_kind) {
+		snprintf(with_kinds, sizeof(with_kinds), "%s (it has %s)", feature,
+			 bdev_kinds_list_names(kinds));
+		feature = with_kinds;
+	}
 	if (feature)
 		return config_fail(config, call, error,
 				   "%s: nvmfxd does not support %s; remove this entry and what "

@@ -2,7 +2,6 @@
 #include "daemon/config/values.h"
 
 #include "daemon/config/document.h"
-#include "daemon/rpc/remote_controller.h"
 
 #include <ctype.h>
 #include <errno.h>

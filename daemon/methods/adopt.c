@@ -14,6 +14,7 @@
 #include "daemon/state/devices.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/retry.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -48,8 +49,7 @@ static struct pending *find_pending(const struct adoption *adoption)
 {
 	const struct bdev *bdev = find_bdev(adoption, adoption->bdev_name);
 
-	return bdev && bdev->kind == BDEV_PLACEHOLDER ? pending_of_bdev(adoption->state, bdev)
-						      : NULL;
+	return bdev && bdev->placeholder_for ? pending_of_bdev(adoption->state, bdev) : NULL;
 }
 
 static const char *verdict_key(const struct adoption *adoption)
@@ -178,9 +178,8 @@ static void adopt_earlier(struct adoption *adoption, const struct bdev *bdev)
 {
 	struct list *devices = bdev_set_devices(server_bdevs(adoption->call->service->server));
 	json_object *calls = json_object_new_array();
-	json_object *params = save_add_call(
-		calls, bdev->drive_nsid ? "bdev_nvme_detach_controller" : "bdev_aio_delete",
-		json_object_new_object());
+	json_object *params =
+		save_add_call(calls, bdev->kind->delete_method, json_object_new_object());
 
 	json_set_text(params, "name", device_name(adoption));
 	json_append(calls, json_object_get(adoption->device));
@@ -201,8 +200,7 @@ static const struct bdev *find_by_any_name(struct rpc_service *service, const ch
 		return named;
 	/* A controller's name means a namespace of it that is pending, if there is one. */
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set)
-		if ((!found ||
-		     (found->kind != BDEV_PLACEHOLDER && bdev->kind == BDEV_PLACEHOLDER)) &&
+		if ((!found || (!found->placeholder_for && bdev->placeholder_for)) &&
 		    bdev->source &&
 		    (strcmp(bdev->source, name) == 0 || rpc_bdev_is_of_controller(bdev, name)))
 			found = bdev;

@@ -1,28 +1,28 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * SPDK's methods that delete, resize and limit block devices. One that is exported first loses its
- * namespace. Closing it syncs a file or shuts a drive down, so a thread does that.
+ * The delete, resize and rescan methods of every bdev kind, and rate limits. A deleted device first
+ * loses its namespace. Closing it may sync a file or shut a drive down, so a thread does that.
  */
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
-#include "daemon/rpc/remote_controller.h"
 #include "daemon/state/retry.h"
-#include "nvme/pci/binding.h"
+#include "nvme/bdev/kinds.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 
 struct change {
-	const char *name, *trtype, *traddr;
+	const char *name;
 	uint64_t new_size_mib;
 	uint64_t limits[BDEV_LIMIT_COUNT];
 
 	struct rpc_call *call;
 	struct rpc_background background;
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
-	unsigned count, awaited;
+	unsigned count;
+	unsigned awaited; /* the namespace removals and retries that a deletion waits for, plus one
+			   */
 	struct target_removal removal;
 	uint64_t block_count;
 	struct error error;
@@ -43,21 +43,35 @@ static int check_is_free_to_change(struct rpc_call *call, const struct bdev *bde
 	return target_check_bdev_is_settled(server_target(call->service->server), bdev, error);
 }
 
-/* Fails the call and returns NULL unless the device is there, of that kind and free to change. */
-static struct bdev *find(struct rpc_call *call, struct change *change, enum bdev_kind kind,
-			 int wrong_kind_code)
+static const struct bdev_kind *kind_of(const struct rpc_call *call)
+{
+	return bdev_kind_of_method(call->method->name, call->params);
+}
+
+/* Fails the call and returns NULL unless the device exists, suits the method and is free to change.
+ */
+static struct bdev *find(struct rpc_call *call, struct change *change, int wrong_kind_code)
 {
 	struct bdev *bdev = rpc_find_bdev(call->service, change->name, &change->error);
 
-	/* A placeholder stands for a file, unless it has a drive's NSID. */
-	if (bdev &&
-	    (bdev->kind == BDEV_PLACEHOLDER && !bdev->drive_nsid ? BDEV_FILE : bdev->kind) != kind)
+	if (bdev && !bdev_belongs_to(bdev, kind_of(call)))
 		error_set(&change->error, wrong_kind_code,
 			  "bdev %s is of another kind (%s); use the method for that", bdev->name,
-			  bdev->product_name);
+			  bdev->kind->product_name);
 	else if (bdev && check_is_free_to_change(call, bdev, &change->error) == 0)
 		return bdev;
 	fail(call, change);
+	return NULL;
+}
+
+/* The same, but a placeholder will not do. */
+static struct bdev *find_present(struct rpc_call *call, struct change *change, int wrong_kind_code)
+{
+	struct bdev *bdev = find(call, change, wrong_kind_code);
+
+	if (!bdev || !bdev->placeholder_for)
+		return bdev;
+	rpc_fail(call, -ENODEV, "bdev %s is pending; nvmfx_get_status says why", bdev->name);
 	return NULL;
 }
 
@@ -115,7 +129,7 @@ static void start_deleting(struct rpc_call *call, struct change *change)
 		struct bdev *bdev = change->bdevs[i];
 
 		bdev->is_leaving = true;
-		bdev_remote_leave(bdev);
+		bdev_prepare_close(bdev);
 		if (!bdev->claimed)
 			continue;
 		change->awaited++;
@@ -125,9 +139,10 @@ static void start_deleting(struct rpc_call *call, struct change *change)
 	stop_waiting_for_one(change);
 }
 
-static void delete_one(struct rpc_call *call, struct change *change, enum bdev_kind kind)
+static void delete_one(struct rpc_call *call, void *state)
 {
-	struct bdev *bdev = find(call, change, kind, -ENODEV);
+	struct change *change = state;
+	struct bdev *bdev = find(call, change, -ENODEV);
 
 	if (!bdev)
 		return;
@@ -135,59 +150,17 @@ static void delete_one(struct rpc_call *call, struct change *change, enum bdev_k
 	start_deleting(call, change);
 }
 
-static void delete_malloc(struct rpc_call *call, void *state)
-{
-	delete_one(call, state, BDEV_RAM);
-}
-
-static void delete_null(struct rpc_call *call, void *state)
-{
-	delete_one(call, state, BDEV_NULL);
-}
-
-static void delete_file(struct rpc_call *call, void *state)
-{
-	delete_one(call, state, BDEV_FILE);
-}
-
-static const struct rpc_param detach_params[] = {
-	{"name", RPC_TEXT(struct change, name), .required = true},
-	{"trtype", RPC_TEXT(struct change, trtype)},
-	{"traddr", RPC_TEXT(struct change, traddr)},
-	{"adrfam", RPC_IGNORED},
-	{"hostaddr", RPC_UNCHECKED},
-	{"hostsvcid", RPC_IGNORED},
-	{"subnqn", RPC_UNCHECKED},
-	{"trsvcid", RPC_UNCHECKED},
-	{0},
-};
-
-static bool is_at_given_address(const struct rpc_call *call, const struct change *change,
-				const struct bdev *bdev)
-{
-	char address[PCI_ADDRESS_SIZE];
-	struct error ignored;
-
-	if (bdev->kind == BDEV_PLACEHOLDER)
-		return true;
-	if (bdev_is_remote(bdev))
-		return rpc_remote_matches(bdev, call->params);
-	return !rpc_names_remote(call->params) &&
-	       (!change->traddr || (pci_address_normalize(change->traddr, address, &ignored) == 0 &&
-				    strcmp(bdev->source, address) == 0));
-}
-
-static int find_drive(struct rpc_call *call, struct change *change)
+static int find_namespaces_of_controller(struct rpc_call *call, struct change *change)
 {
 	struct list *devices = bdev_set_devices(server_bdevs(call->service->server));
+	const struct bdev_controller_ops *ops = kind_of(call)->controller;
 	struct error *error = &change->error;
 
-	if (change->trtype && !rpc_names_remote(call->params) &&
-	    rpc_check_drive_transport(change->trtype, error) < 0)
+	if (ops->check_detach && ops->check_detach(call->params, error) < 0)
 		return error->code;
 	list_for_each(struct bdev, bdev, devices, in_set) {
 		if (!rpc_bdev_is_of_controller(bdev, change->name) ||
-		    !is_at_given_address(call, change, bdev))
+		    (!bdev->placeholder_for && !bdev->kind->controller->is_at(bdev, call->params)))
 			continue;
 		if (check_is_free_to_change(call, bdev, error) < 0)
 			return error->code;
@@ -198,16 +171,20 @@ static int find_drive(struct rpc_call *call, struct change *change)
 		return error_set(error, -ENODEV,
 				 "there is no controller \"%.200s\"%s; "
 				 "bdev_nvme_get_controllers lists them",
-				 change->name, change->traddr ? " at that address" : "");
+				 change->name,
+				 json_get(call->params, "traddr") ? " at that address" : "");
 	return 0;
 }
 
-static void detach_drive(struct rpc_call *call, void *state)
+static void detach_controller(struct rpc_call *call, void *state)
 {
-	if (find_drive(call, state) < 0)
-		fail(call, state);
+	struct change *change = state;
+
+	change->name = json_get_text(call->params, "name");
+	if (find_namespaces_of_controller(call, change) < 0)
+		fail(call, change);
 	else
-		start_deleting(call, state);
+		start_deleting(call, change);
 }
 
 static const struct rpc_param resize_params[] = {
@@ -216,10 +193,10 @@ static const struct rpc_param resize_params[] = {
 	{0},
 };
 
-static void resize_null(struct rpc_call *call, void *state)
+static void resize(struct rpc_call *call, void *state)
 {
 	struct change *change = state;
-	struct bdev *bdev = find(call, change, BDEV_NULL, -EINVAL);
+	struct bdev *bdev = find_present(call, change, -EINVAL);
 
 	if (!bdev)
 		return;
@@ -242,7 +219,7 @@ static void measure(void *state)
 {
 	struct change *change = state;
 
-	bdev_file_measure(change->bdevs[0], &change->block_count, &change->error);
+	change->bdevs[0]->kind->measure(change->bdevs[0], &change->block_count, &change->error);
 }
 
 static void finish_rescan(struct rpc_call *call, void *state)
@@ -259,18 +236,13 @@ static void finish_rescan(struct rpc_call *call, void *state)
 	rpc_succeed_with_true(call);
 }
 
-static void rescan_file(struct rpc_call *call, void *state)
+static void rescan(struct rpc_call *call, void *state)
 {
 	struct change *change = state;
-	struct bdev *bdev = find(call, change, BDEV_FILE, -ENODEV);
+	struct bdev *bdev = find_present(call, change, -ENODEV);
 
 	if (!bdev)
 		return;
-	if (bdev->kind == BDEV_PLACEHOLDER) {
-		rpc_fail(call, -ENODEV, "bdev %s is pending; nvmfx_get_status says why",
-			 bdev->name);
-		return;
-	}
 	bdev->is_being_measured = true;
 	change->bdevs[0] = bdev;
 	rpc_run_in_background(call, &change->background, measure, finish_rescan);
@@ -320,17 +292,32 @@ static const struct rpc_param name_params[] = {
 	{0},
 };
 
-#define CHANGE .state_size = sizeof(struct change), .bad_params_code = RPC_INTERNAL_ERROR
+/* Up to three for each kind, the one for limits, and the end. */
+struct rpc_method rpc_bdev_change_methods[3 * BDEV_MAX_KINDS + 2];
 
-const struct rpc_method rpc_bdev_change_methods[] = {
-	{"bdev_malloc_delete", delete_malloc, name_params, CHANGE},
-	{"bdev_null_delete", delete_null, name_params, CHANGE},
-	{"bdev_aio_delete", delete_file, name_params, CHANGE},
-	{"bdev_uring_delete", delete_file, name_params, CHANGE},
-	{"bdev_nvme_detach_controller", detach_drive, detach_params, CHANGE},
-	{"bdev_null_resize", resize_null, resize_params, CHANGE},
-	{"bdev_aio_rescan", rescan_file, name_params, CHANGE},
-	{"bdev_uring_rescan", rescan_file, name_params, CHANGE},
-	{"bdev_set_qos_limit", set_limits, limit_params, CHANGE},
-	{0},
-};
+static void add_method(const char *name, void (*handle)(struct rpc_call *call, void *state),
+		       const struct rpc_param *params)
+{
+	const struct rpc_method method = {name, handle, params, sizeof(struct change),
+					  .bad_params_code = RPC_INTERNAL_ERROR};
+
+	methods_append(rpc_bdev_change_methods, &method);
+}
+
+void rpc_bdev_change_methods_fill(void)
+{
+	for (size_t i = 0; bdev_kinds[i]; i++) {
+		const struct bdev_kind *kind = bdev_kinds[i];
+
+		if (kind->controller)
+			add_method(kind->delete_method, detach_controller,
+				   kind->controller->detach_params);
+		else
+			add_method(kind->delete_method, delete_one, name_params);
+	}
+	for (size_t i = 0; bdev_kinds[i]; i++) {
+		add_method(bdev_kinds[i]->resize_method, resize, resize_params);
+		add_method(bdev_kinds[i]->rescan_method, rescan, name_params);
+	}
+	add_method("bdev_set_qos_limit", set_limits, limit_params);
+}

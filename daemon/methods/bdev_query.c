@@ -3,7 +3,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
-#include "daemon/rpc/remote_controller.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -35,48 +35,6 @@ static json_object *describe_io_types(const struct bdev *bdev)
 	return types;
 }
 
-static json_object *describe_drive_address(const struct bdev *bdev)
-{
-	json_object *transport_id = json_object_new_object();
-
-	if (bdev_is_remote(bdev)) {
-		rpc_describe_remote_address(bdev, transport_id);
-		return transport_id;
-	}
-	json_set_text(transport_id, "trtype", "PCIe");
-	json_set_text(transport_id, "traddr", bdev->source);
-	return transport_id;
-}
-
-static json_object *describe_drive_path(const struct bdev *bdev)
-{
-	json_object *path = json_object_new_object();
-
-	json_set(path, "trid", describe_drive_address(bdev));
-	if (!bdev_is_remote(bdev))
-		json_set_text(path, "pci_address", bdev->source);
-	json_set_number(json_set(path, "ns_data", json_object_new_object()), "id",
-			bdev->drive_nsid);
-	return path;
-}
-
-static json_object *describe_driver(const struct bdev *bdev)
-{
-	json_object *object = json_object_new_object();
-
-	if (bdev->kind == BDEV_FILE) {
-		const char *key = strcmp(bdev->product_name, AIO_PRODUCT_NAME) ? "uring" : "aio";
-		json_object *file = json_set(object, key, json_object_new_object());
-
-		json_set_text(file, "filename", bdev->source);
-		rpc_describe_file_access(bdev, file);
-	} else if (bdev->kind == BDEV_NVME) {
-		json_append(json_set(object, "nvme", json_object_new_array()),
-			    describe_drive_path(bdev));
-	}
-	return object;
-}
-
 static json_object *describe_bdev(const struct bdev *bdev)
 {
 	static const char *const hints[] = {
@@ -84,17 +42,18 @@ static json_object *describe_bdev(const struct bdev *bdev)
 		"preferred_unmap_alignment", "preferred_unmap_granularity",
 	};
 	json_object *object = json_object_new_object();
+	json_object *driver_specific = json_object_new_object();
 
 	json_set_text(object, "name", bdev->name);
 	json_append(json_set(object, "aliases", json_object_new_array()), rpc_new_uuid(bdev->uuid));
-	json_set_text(object, "product_name", bdev->product_name);
+	json_set_text(object, "product_name", bdev->kind->product_name);
 	json_set_number(object, "block_size", bdev->block_size);
 	json_set_number(object, "num_blocks", bdev->block_count);
 	for (size_t i = 0; i < ARRAY_SIZE(hints); i++)
 		json_set_number(object, hints[i], 0);
 	json_set(object, "uuid", rpc_new_uuid(bdev->uuid));
-	if (bdev->kind == BDEV_RAM)
-		json_set(object, "numa_id", json_object_new_int(-1)); /* any node */
+	if (bdev->kind->report)
+		bdev->kind->report(bdev, object, driver_specific);
 	rpc_describe_rate_limits(
 		bdev, json_set(object, "assigned_rate_limits", json_object_new_object()));
 	json_set_flag(object, "claimed", bdev->claimed);
@@ -102,7 +61,7 @@ static json_object *describe_bdev(const struct bdev *bdev)
 		json_set_text(object, "claim_type", "exclusive_write");
 	json_set_flag(object, "zoned", false);
 	json_set(object, "supported_io_types", describe_io_types(bdev));
-	json_set(object, "driver_specific", describe_driver(bdev));
+	json_set(object, "driver_specific", driver_specific);
 	return object;
 }
 
@@ -170,10 +129,9 @@ static json_object *describe_controller(const struct bdev *bdev)
 	json_set(object, "name",
 		 json_object_new_string_len(bdev->name, (int)rpc_controller_name_length(bdev)));
 	json_append(json_set(object, "ctrlrs", json_object_new_array()), path);
-	json_set_text(path, "state", bdev->is_leaving ? "deleting" : "enabled");
-	json_set(path, "trid", describe_drive_address(bdev));
-	if (bdev_is_remote(bdev))
-		rpc_describe_remote_path(bdev, path);
+	bdev->kind->controller->report(bdev, path);
+	if (bdev->is_leaving)
+		json_set_text(path, "state", "deleting");
 	return object;
 }
 
@@ -189,7 +147,7 @@ static void get_controllers(struct rpc_call *call, void *state)
 	json_object *list = json_object_new_array(), *seen = json_object_new_object();
 
 	list_for_each(struct bdev, bdev, devices, in_set) {
-		if (bdev->kind != BDEV_NVME || json_get(seen, bdev->source))
+		if (!bdev->kind->controller || json_get(seen, bdev->source))
 			continue;
 		json_set_flag(seen, bdev->source, true);
 		if (!name || rpc_bdev_is_of_controller(bdev, name))

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/methods/methods.h"
 
+#include <string.h>
+
 static void get_methods(struct rpc_call *call, void *state);
 
 static const struct rpc_param get_methods_params[] = {
@@ -46,7 +48,19 @@ static void get_methods(struct rpc_call *call, void *state)
 	rpc_succeed(call, names);
 }
 
+void methods_append(struct rpc_method *table, const struct rpc_method *method)
+{
+	if (!method->name)
+		return;
+	while (table->name && strcmp(table->name, method->name) != 0)
+		table++;
+	if (!table->name)
+		*table = *method;
+}
+
 void methods_register(void)
 {
+	rpc_bdev_create_methods_fill();
+	rpc_bdev_change_methods_fill();
 	rpc_register_methods(method_tables);
 }

@@ -13,8 +13,6 @@ void methods_register(void);
 extern const struct rpc_method rpc_address_methods[];
 extern const struct rpc_method rpc_adopt_methods[];
 extern const struct rpc_method rpc_auth_methods[];
-extern const struct rpc_method rpc_bdev_change_methods[];
-extern const struct rpc_method rpc_bdev_create_methods[];
 extern const struct rpc_method rpc_bdev_query_methods[];
 extern const struct rpc_method rpc_config_methods[];
 extern const struct rpc_method rpc_connection_methods[];
@@ -26,3 +24,11 @@ extern const struct rpc_method rpc_statistics_methods[];
 extern const struct rpc_method rpc_steering_methods[];
 extern const struct rpc_method rpc_subsystem_methods[];
 extern const struct rpc_method rpc_transport_methods[];
+
+/* These two tables are filled from the bdev kinds, by the functions below. */
+extern struct rpc_method rpc_bdev_create_methods[], rpc_bdev_change_methods[];
+void rpc_bdev_create_methods_fill(void);
+void rpc_bdev_change_methods_fill(void);
+
+/* Appends `method` to a table that has room, unless its name is NULL or is there already. */
+void methods_append(struct rpc_method *table, const struct rpc_method *method);

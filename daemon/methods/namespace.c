@@ -76,7 +76,7 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 	struct bdev *bdev = rpc_find_bdev(call->service, wanted->bdev_name, &error);
 	const struct target_namespace_options options = {
 		.bdev = bdev,
-		.is_pending = bdev && bdev->kind == BDEV_PLACEHOLDER,
+		.is_pending = bdev && bdev->placeholder_for,
 		.nsid = wanted->nsid,
 		.reservation_file = wanted->ptpl_name ? &wanted->ptpl : NULL,
 		.uuid = bytes_if_given(&wanted->uuid),

@@ -102,14 +102,14 @@ static void take_drives(struct metrics_sample *sample, struct list *bdevs)
 	size_t most = 0;
 
 	list_for_each(struct bdev, bdev, bdevs, in_set)
-		most += bdev->kind == BDEV_NVME;
+		most += bdev->drive_nsid != 0;
 	sample->drives = allocate(sample, most, sizeof(*sample->drives));
 	if (!sample->drives)
 		return;
 	list_for_each(struct bdev, bdev, bdevs, in_set) {
 		struct drive_sample *item = &sample->drives[sample->drive_count];
 
-		if (bdev->kind != BDEV_NVME || has_drive(sample, bdev->source) ||
+		if (!bdev->drive_nsid || has_drive(sample, bdev->source) ||
 		    !bdev_get_health(bdev, &item->health))
 			continue;
 		snprintf(item->address, sizeof(item->address), "%s", bdev->source);
@@ -147,7 +147,7 @@ static void take_troubles(struct metrics_sample *sample, struct server *server)
 	struct bdev_health health;
 
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
-		sample->pending_bdevs += bdev->kind == BDEV_PLACEHOLDER;
+		sample->pending_bdevs += bdev->placeholder_for != NULL;
 		sample->failed_bdevs += bdev_get_health(bdev, &health) && health.has_failed;
 	}
 	list_for_each(struct pending_address, each, server_pending_addresses(server), in_server)

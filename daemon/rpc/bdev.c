@@ -2,6 +2,7 @@
 #include "daemon/rpc/bdev.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <uuid/uuid.h>
 
@@ -19,12 +20,13 @@ struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct
 	return bdev;
 }
 
-int rpc_check_drive_transport(const char *trtype, struct error *error)
+const char *rpc_make_up_bdev_name(struct rpc_service *service, const char *stem,
+				  char name[BDEV_NAME_SIZE])
 {
-	if (strcasecmp(trtype, "PCIe") == 0)
-		return 0;
-	return error_set(error, -EINVAL,
-			 "trtype: \"%.40s\" is not supported; use PCIe, TCP or RDMA", trtype);
+	do
+		snprintf(name, BDEV_NAME_SIZE, "%s%u", stem, service->next_bdev_number++);
+	while (bdev_set_find(server_bdevs(service->server), name));
+	return name;
 }
 
 size_t rpc_controller_name_length(const struct bdev *bdev)
@@ -36,16 +38,6 @@ bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name)
 {
 	return bdev->drive_nsid && rpc_controller_name_length(bdev) == strlen(name) &&
 	       strncmp(bdev->name, name, strlen(name)) == 0;
-}
-
-void rpc_describe_file_access(const struct bdev *bdev, json_object *object)
-{
-	if (bdev->is_read_only)
-		json_set_flag(object, "readonly", true);
-	if (bdev->is_shared)
-		json_set_flag(object, "nvmfx_shared", true);
-	if (bdev->keeps_allocation)
-		json_set_flag(object, "fallocate", false);
 }
 
 void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object)

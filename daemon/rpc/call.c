@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/rpc/call.h"
 
-#include "nvme/bdev/remote/remote.h"
 #include "nvme/support/log.h"
 #include "nvme/support/redact.h"
 #include "nvme/support/rpc_ignored.h"
@@ -146,7 +145,8 @@ void rpc_service_request_stop(struct rpc_service *service)
 	if (!service->stop_requested)
 		loop_stop(server_loop(service->server));
 	service->stop_requested = true;
-	bdev_remote_leave_all(server_bdevs(service->server));
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set)
+		bdev_prepare_close(bdev);
 }
 
 void rpc_service_wait_for_calls(struct rpc_service *service)

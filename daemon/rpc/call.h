@@ -25,7 +25,7 @@ struct rpc_service {
 	const struct server_options *options;
 	struct state *state; /* NULL in a dry run */
 	unsigned calls_in_progress;
-	unsigned next_malloc_number;
+	unsigned next_bdev_number;
 	bool stop_requested;
 	bool waiting_for_calls;
 	bool may_block; /* nobody is served yet, so a call need not hand its work to a thread */

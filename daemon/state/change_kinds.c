@@ -2,6 +2,7 @@
 #include "daemon/state/change_kinds.h"
 
 #include "daemon/config/model.h"
+#include "nvme/bdev/kinds.h"
 
 #include <string.h>
 
@@ -18,19 +19,6 @@ static const struct change_kind kinds[] = {
 	{"nvmf_discovery_remove_referral", SCOPE_SETTINGS, SETS, NULL},
 	{"keyring_file_add_key", SCOPE_SETTINGS, CREATES, "keyring_file_remove_key"},
 	{"keyring_file_remove_key", SCOPE_EVERYTHING, REVOKES, NULL},
-	{"bdev_malloc_create", SCOPE_BDEV, CREATES, "bdev_malloc_delete"},
-	{"bdev_null_create", SCOPE_BDEV, CREATES, "bdev_null_delete"},
-	{"bdev_aio_create", SCOPE_BDEV, CREATES, "bdev_aio_delete"},
-	{"bdev_uring_create", SCOPE_BDEV, CREATES, "bdev_uring_delete"},
-	{"bdev_nvme_attach_controller", SCOPE_CONTROLLER, CREATES, "bdev_nvme_detach_controller"},
-	{"bdev_malloc_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_null_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_aio_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_uring_delete", SCOPE_BDEV, DELETES, NULL},
-	{"bdev_nvme_detach_controller", SCOPE_CONTROLLER, DELETES, NULL},
-	{"bdev_null_resize", SCOPE_BDEV, SETS, NULL},
-	{"bdev_aio_rescan", SCOPE_BDEV, STAYS, NULL},
-	{"bdev_uring_rescan", SCOPE_BDEV, STAYS, NULL},
 	{"bdev_set_qos_limit", SCOPE_BDEV, SETS, NULL},
 	{"nvmfx_adopt", SCOPE_EVERYTHING, STAYS, NULL},
 	{"nvmf_create_subsystem", SCOPE_SUBSYSTEM, SETS, NULL},
@@ -49,12 +37,35 @@ static const struct change_kind kinds[] = {
 	{"nvmf_ns_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
 };
 
-const struct change_kind *change_kind_find(const char *method)
+static struct change_kind of_bdev_method(const struct bdev_kind *kind, const char *method)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
-		if (strcmp(kinds[i].method, method) == 0)
-			return &kinds[i];
-	return NULL;
+	enum change_scope scope = kind->controller ? SCOPE_CONTROLLER : SCOPE_BDEV;
+
+	if (strcmp(method, kind->create_method) == 0)
+		return (struct change_kind){kind->create_method, scope, CREATES,
+					    kind->delete_method};
+	if (strcmp(method, kind->delete_method) == 0)
+		return (struct change_kind){kind->delete_method, scope, DELETES, NULL};
+	if (kind->resize_method && strcmp(method, kind->resize_method) == 0)
+		return (struct change_kind){kind->resize_method, scope, SETS, NULL};
+	return (struct change_kind){kind->rescan_method, scope, STAYS, NULL};
+}
+
+bool change_kind_find(const char *method, struct change_kind *found)
+{
+	const struct bdev_kind *bdev_kind = bdev_kind_of_method(method, NULL);
+
+	if (bdev_kind) {
+		*found = of_bdev_method(bdev_kind, method);
+		return true;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		if (strcmp(kinds[i].method, method) == 0) {
+			*found = kinds[i];
+			return true;
+		}
+	}
+	return false;
 }
 
 static bool takes_access(struct target *target, const char *method, json_object *params)

@@ -29,8 +29,8 @@ struct change_kind {
 	const char *inverse;
 };
 
-/* NULL for a method that changes nothing which lasts. */
-const struct change_kind *change_kind_find(const char *method);
+/* False for a method that changes nothing which lasts. */
+bool change_kind_find(const char *method, struct change_kind *found);
 
 /* Some calls give or take access, as their parameters say. */
 enum change_effect change_kind_effect(const struct change_kind *kind, struct target *target,

@@ -19,7 +19,7 @@
 
 struct change {
 	struct state *state;
-	const struct change_kind *kind;
+	struct change_kind kind;
 	enum change_effect effect;
 	json_object *params;
 	rpc_done_t *done;
@@ -55,11 +55,11 @@ static void find_bdevs(struct change *change)
 	const char *name = json_get_text(change->params, "name");
 	struct error ignored;
 
-	if (change->kind->scope == SCOPE_BDEV) {
+	if (change->kind.scope == SCOPE_BDEV) {
 		if (json_object_is_type(change->result, json_type_string))
 			name = json_object_get_string(change->result);
 		include_bdev(change, rpc_find_bdev(service, name, &ignored));
-	} else if (change->kind->scope == SCOPE_CONTROLLER) {
+	} else if (change->kind.scope == SCOPE_CONTROLLER) {
 		list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)),
 			      in_set)
 			if (rpc_bdev_is_of_controller(bdev, name))
@@ -74,7 +74,7 @@ static void find_doomed_in(struct change *change, const struct target_subsystem 
 	for (const struct target_namespace *namespace =
 		     target_subsystem_next_namespace(subsystem, 0);
 	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
-		if (change->kind->scope == SCOPE_SUBSYSTEM
+		if (change->kind.scope == SCOPE_SUBSYSTEM
 			    ? only_nsid && namespace->nsid != only_nsid
 			    : !json_get(change->bdevs, namespace->bdev->name))
 			continue;
@@ -105,12 +105,12 @@ static json_object *describe_scope(struct change *change)
 {
 	struct rpc_service *service = change->state->service;
 
-	if (change->kind->scope == SCOPE_EVERYTHING)
+	if (change->kind.scope == SCOPE_EVERYTHING)
 		return model_describe(service, false, &change->unstored);
 
 	json_object *model = json_object_new_object();
 
-	if (change->kind->scope == SCOPE_SETTINGS)
+	if (change->kind.scope == SCOPE_SETTINGS)
 		model_add_settings(model, service);
 	model_for_each(nqn, unused, change->nqns)
 		if (find_subsystem(change->state, nqn))
@@ -129,7 +129,7 @@ static json_object *describe_scope(struct change *change)
 static void put_model(const struct change *change, json_object *model)
 {
 	struct state *state = change->state;
-	enum change_scope scope = change->kind->scope;
+	enum change_scope scope = change->kind.scope;
 
 	if (!model)
 		return;
@@ -223,14 +223,14 @@ static void undone(struct rpc_sequence *sequence, const struct error *failure)
 
 static void add_inverse(const struct change *change, json_object *calls)
 {
-	json_object *params = save_add_call(calls, change->kind->inverse, json_object_new_object());
+	json_object *params = save_add_call(calls, change->kind.inverse, json_object_new_object());
 
-	if (change->kind->scope == SCOPE_SUBSYSTEM) {
+	if (change->kind.scope == SCOPE_SUBSYSTEM) {
 		json_set_text(params, "nqn", json_get_text(change->params, "nqn"));
 		json_set(params, "nsid", json_object_get(change->result));
 	} else {
 		json_set(params, "name",
-			 json_object_get(change->kind->scope == SCOPE_BDEV
+			 json_object_get(change->kind.scope == SCOPE_BDEV
 						 ? change->result
 						 : json_get(change->params, "name")));
 	}
@@ -241,7 +241,7 @@ static bool can_be_undone(const struct change *change)
 {
 	return change->effect == CREATES ||
 	       (change->effect == SETS &&
-		(strcmp(change->kind->method, "nvmf_set_config") != 0 ||
+		(strcmp(change->kind.method, "nvmf_set_config") != 0 ||
 		 model_find(change->before, MODEL_SETTINGS, "nvmf_set_config")));
 }
 
@@ -321,10 +321,11 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		      rpc_done_t *done, void *context)
 {
 	struct state *state = service->state;
-	const struct change_kind *kind = state ? change_kind_find(method) : NULL;
+	struct change_kind kind;
 
 	/* Without objects to keep, only what bears on an identity or an NSID is waited for. */
-	if (!kind || (!state->keeps_objects && (kind->effect == SETS || kind->effect == REVOKES))) {
+	if (!state || !change_kind_find(method, &kind) ||
+	    (!state->keeps_objects && (kind.effect == SETS || kind.effect == REVOKES))) {
 		rpc_call_start(service, method, params, done, context);
 		return;
 	}
@@ -339,7 +340,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 	*change = (struct change){
 		.state = state,
 		.kind = kind,
-		.effect = change_kind_effect(kind, server_target(service->server), params),
+		.effect = change_kind_effect(&kind, server_target(service->server), params),
 		.params = json_object_get(params),
 		.done = done,
 		.context = context,
@@ -349,7 +350,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		.is_starting = true,
 	};
 	rpc_service_hold(service);
-	if (kind->scope == SCOPE_SUBSYSTEM)
+	if (kind.scope == SCOPE_SUBSYSTEM)
 		json_set_flag(change->nqns, json_get_text(params, "nqn"), true);
 	if (change->effect != CREATES)
 		find_bdevs(change);

@@ -5,94 +5,76 @@
 #include "daemon/config/save.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
-#include "daemon/rpc/remote_controller.h"
 #include "daemon/state/pending.h"
+#include "nvme/bdev/core/kind.h"
 #include "nvme/support/utf8.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-static json_object *add_device(json_object *calls, const char *method, const struct bdev *bdev,
-			       enum save_form form)
+/* Adds the call that creates the device, and returns its parameters for the kind to complete. */
+static json_object *add_create_call(json_object *calls, const char *method, const struct bdev *bdev,
+				    enum save_form form)
 {
 	json_object *params = save_new_call(calls, method);
 
+	/* One call makes all of a controller's devices, which are named NAMEn1, NAMEn2... */
+	if (bdev->drive_nsid) {
+		json_set(params, "name",
+			 json_object_new_string_len(bdev->name,
+						    (int)rpc_controller_name_length(bdev)));
+		return params;
+	}
 	json_set_text(params, "name", bdev->name);
 	if (save_spells_out_uuid(bdev, form))
 		json_set(params, "uuid", rpc_new_uuid(bdev->uuid));
-	json_set_number(params, "block_size", bdev->block_size);
 	return params;
 }
 
-static void describe_memory(const struct bdev *bdev, enum save_form form, json_object *calls)
+static void describe_pending(const struct pending *pending, const struct bdev *bdev,
+			     enum save_form form, json_object *calls)
 {
-	json_object *params = add_device(
-		calls, bdev->kind == BDEV_RAM ? "bdev_malloc_create" : "bdev_null_create", bdev,
-		form);
+	json_object *params = bdev->drive_nsid
+				      ? save_new_call(calls, pending->method)
+				      : add_create_call(calls, pending->method, bdev, form);
 
-	json_set_number(params, "physical_block_size", bdev->physical_block_size);
-	json_set_number(params, "num_blocks", bdev->block_count);
+	if (bdev->placeholder_for->source_is_path)
+		json_set_number(params, "block_size", bdev->block_size);
+	model_for_each(name, value, pending->params)
+		if (!json_get(params, name) && strcmp(name, "uuid") != 0)
+			json_set(params, name, json_object_get(value));
 }
 
-static int describe_file(const struct bdev *bdev, enum save_form form, json_object *calls,
-			 struct error *error)
+static int find_path_to_save(const struct bdev *bdev, char path[PATH_MAX], struct error *error)
 {
-	bool is_aio = strcmp(bdev->product_name, AIO_PRODUCT_NAME) == 0;
-	char path[PATH_MAX];
-
 	if (backing_absolute_path(bdev->source, path, error) < 0)
 		return error->code;
 	if (!utf8_is_printable(path))
 		return error_set(error, -EILSEQ,
 				 "%s: a file cannot hold a path that is not plain UTF-8; rename it",
 				 path);
-
-	json_object *params =
-		add_device(calls, is_aio ? "bdev_aio_create" : "bdev_uring_create", bdev, form);
-
-	json_set_text(params, "filename", path);
-	rpc_describe_file_access(bdev, params);
 	return 0;
-}
-
-/* One call makes all of a drive's devices, which are named NAMEn1, NAMEn2... */
-static void describe_drive(const struct bdev *bdev, json_object *calls)
-{
-	json_object *params = save_new_call(calls, "bdev_nvme_attach_controller");
-
-	json_set(params, "name",
-		 json_object_new_string_len(bdev->name, (int)rpc_controller_name_length(bdev)));
-	if (bdev_is_remote(bdev)) {
-		rpc_describe_remote_params(bdev, params);
-		return;
-	}
-	json_set_text(params, "trtype", "PCIe");
-	json_set_text(params, "traddr", bdev->source);
-}
-
-static void describe_pending(const struct pending *pending, const struct bdev *bdev,
-			     enum save_form form, json_object *calls)
-{
-	json_object *params = bdev->drive_nsid ? save_new_call(calls, pending->method)
-					       : add_device(calls, pending->method, bdev, form);
-
-	model_for_each(name, value, pending->params)
-		if (!json_get(params, name) && strcmp(name, "uuid") != 0)
-			json_set(params, name, json_object_get(value));
 }
 
 static int describe_device(struct rpc_service *service, const struct bdev *bdev,
 			   enum save_form form, json_object *calls, struct error *error)
 {
-	if (bdev->kind == BDEV_FILE)
-		return describe_file(bdev, form, calls, error);
-	if (bdev->kind == BDEV_PLACEHOLDER)
+	const struct bdev_kind *kind = bdev->kind;
+	char path[PATH_MAX];
+
+	if (bdev->placeholder_for) {
 		describe_pending(pending_of_bdev(service->state, bdev), bdev, form, calls);
-	else if (bdev->kind == BDEV_NVME)
-		describe_drive(bdev, calls);
-	else
-		describe_memory(bdev, form, calls);
+		return 0;
+	}
+	if (kind->source_is_path && find_path_to_save(bdev, path, error) < 0)
+		return error->code;
+
+	json_object *params = add_create_call(calls, kind->create_method, bdev, form);
+
+	kind->describe(bdev, params);
+	if (kind->source_is_path)
+		json_set_text(params, kind->source_param, path);
 	return 0;
 }
 

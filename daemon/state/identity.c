@@ -2,6 +2,7 @@
 #include "daemon/state/identity.h"
 
 #include "daemon/rpc/describe.h"
+#include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -246,7 +247,7 @@ int identity_settle(struct state *state, json_object *params, struct bdev *bdev,
 		return 0;
 	if (verdict == VERDICT_ADOPT_EARLIER && json_get(record, "earlier")) {
 		assume(state, bdev, json_get_text(record, "earlier"));
-	} else if (!is_given && !must_match && bdev->kind == BDEV_FILE &&
+	} else if (bdev->uuid_origin == BDEV_UUID_DERIVED && !must_match &&
 		   !json_get_flag(record, "named") && is_from_another_machine(state, record)) {
 		renew(state, bdev, due.text, record);
 		log_warning("%s: has a new identity, as /etc/machine-id has changed; if this is no "
@@ -321,8 +322,9 @@ bool identity_has_earlier(const struct state *state, const struct bdev *bdev)
 	return has_earlier;
 }
 
-struct bdev *identity_open_placeholder(const struct state *state, json_object *params,
-				       uint32_t drive_nsid, struct error *error)
+struct bdev *identity_open_placeholder(const struct state *state, const struct bdev_kind *kind,
+				       json_object *params, uint32_t drive_nsid,
+				       struct error *error)
 {
 	const struct model_source source = model_source_of(params);
 	const struct uuid_text last = last_uuid_at(state, params, drive_nsid);
@@ -362,7 +364,7 @@ struct bdev *identity_open_placeholder(const struct state *state, json_object *p
 	read_hex(record, "eui64", eui64, sizeof(eui64));
 	json_object_put(record);
 
-	struct bdev *bdev = bdev_open_placeholder(&options, nguid, eui64, error);
+	struct bdev *bdev = bdev_open_placeholder(kind, &options, nguid, eui64, error);
 
 	if (bdev) {
 		bdev->drive_nsid = drive_nsid;

@@ -41,8 +41,9 @@ bool identity_has_earlier(const struct state *state, const struct bdev *bdev);
 json_object *identity_list(const struct state *state, json_object *params);
 
 /* A placeholder with the recorded size and identifiers. Fails with -ENOENT without a record. */
-struct bdev *identity_open_placeholder(const struct state *state, json_object *params,
-				       uint32_t drive_nsid, struct error *error);
+struct bdev *identity_open_placeholder(const struct state *state, const struct bdev_kind *kind,
+				       json_object *params, uint32_t drive_nsid,
+				       struct error *error);
 
 /* Identifiers that a call gives a namespace belong to its storage too. `state` may be NULL. */
 int identity_check_namespace(const struct state *state,

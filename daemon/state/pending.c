@@ -3,6 +3,7 @@
 
 #include "daemon/net/address.h"
 #include "daemon/state/identity.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
 
@@ -11,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-
-#define ATTACH_METHOD "bdev_nvme_attach_controller"
 
 static struct bdev_set *bdevs_of(const struct state *state)
 {
@@ -29,9 +28,25 @@ static const char *name_of(const struct pending *pending)
 	return json_get_text(pending->params, "name");
 }
 
+/* NULL for a key. */
+static const struct bdev_kind *kind_of(const struct pending *pending)
+{
+	return bdev_kind_created_by(pending->method, pending->params);
+}
+
+/* The name of the parameter that holds a path to storage, or NULL. */
+static const char *path_param(const json_object *params)
+{
+	const struct bdev_kind *kind = bdev_kind_of_source(params);
+
+	return kind && kind->source_is_path ? kind->source_param : NULL;
+}
+
 bool pending_is_controller(const struct pending *pending)
 {
-	return strcmp(pending->method, ATTACH_METHOD) == 0;
+	const struct bdev_kind *kind = kind_of(pending);
+
+	return kind && kind->controller;
 }
 
 static struct bdev *placeholder_at(const struct pending *pending, size_t index)
@@ -39,7 +54,7 @@ static struct bdev *placeholder_at(const struct pending *pending, size_t index)
 	struct bdev *bdev = bdev_set_find(bdevs_of(pending->state),
 					  json_object_get_string(json_at(pending->names, index)));
 
-	return bdev && bdev->kind == BDEV_PLACEHOLDER ? bdev : NULL;
+	return bdev && bdev->placeholder_for ? bdev : NULL;
 }
 
 static struct keyring_key *key_of(const struct pending *pending)
@@ -71,7 +86,7 @@ static struct error explain(json_object *params, const struct error *cause)
 {
 	struct error explained = *cause;
 
-	if (cause->code == -ENOENT && json_get(params, "filename"))
+	if (cause->code == -ENOENT && path_param(params))
 		error_set(&explained, -ENOENT, "%.600s: %s; put it back, or delete the bdev",
 			  model_source_of(params).text, strerror(ENOENT));
 	return explained;
@@ -89,8 +104,8 @@ static struct pending *create(struct state *state, const char *method, json_obje
 				    .params = model_copy(params),
 				    .names = json_object_new_array(),
 				    .cause = explain(params, cause)};
-	if (json_get(params, "filename"))
-		json_set_text(pending->params, "filename", model_source_of(params).text);
+	if (path_param(params))
+		json_set_text(pending->params, path_param(params), model_source_of(params).text);
 	list_append(&state->pending, &pending->in_state);
 	return pending;
 }
@@ -127,8 +142,8 @@ struct pending *pending_of_attempt(const struct state *state, const json_object 
 static void add_placeholder(struct pending *pending, uint32_t drive_nsid)
 {
 	struct error error;
-	struct bdev *bdev =
-		identity_open_placeholder(pending->state, pending->params, drive_nsid, &error);
+	struct bdev *bdev = identity_open_placeholder(pending->state, kind_of(pending),
+						      pending->params, drive_nsid, &error);
 
 	if (!bdev || bdev_set_add(bdevs_of(pending->state), bdev, &error) < 0) {
 		bdev_close(bdev);
@@ -146,8 +161,7 @@ static void add_placeholder(struct pending *pending, uint32_t drive_nsid)
 /* A parameter that an edit has spoiled is an error, and no reason to wait. */
 static bool has_served(const struct state *state, const char *method, json_object *params, int code)
 {
-	enum model_section section =
-		strcmp(method, ATTACH_METHOD) ? MODEL_BDEVS : MODEL_CONTROLLERS;
+	enum model_section section = model_section_of_kind(bdev_kind_created_by(method, params));
 	json_object *stored = state->history.stored;
 	json_object *namesake = model_find(stored, section, json_get_text(params, "name"));
 	const struct model_source source = model_source_of(params);
@@ -198,7 +212,8 @@ static struct pending *create_for_namespace(struct state *state, json_object *pa
 		  "nvmf_subsystem_remove_ns",
 		  model_source_of(params).text, nsid);
 
-	struct pending *pending = create(state, ATTACH_METHOD, params, &cause);
+	struct pending *pending =
+		create(state, bdev_kind_of_source(params)->create_method, params, &cause);
 
 	if (pending)
 		pending->lost_nsid = nsid;
@@ -248,7 +263,7 @@ static int check_can_replace(const struct pending *pending, const struct bdev *b
 	const struct bdev *old = bdev_set_find(set, bdev->name);
 	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
 
-	if ((old && old->kind != BDEV_PLACEHOLDER) || (twin && twin != old))
+	if ((old && !old->placeholder_for) || (twin && twin != old))
 		return error_set(error, -EEXIST,
 				 "%s: another bdev has its name or UUID; delete that", bdev->name);
 	if (old && target_check_bdev_is_settled(server_target(pending->state->service->server), old,

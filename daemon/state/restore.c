@@ -10,6 +10,7 @@
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
 #include "daemon/transport/rdma/transport.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/support/holders.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
@@ -37,10 +38,11 @@ static int try_call(const struct restore *restore, const char *method, json_obje
 		    json_object **result, struct error *error)
 {
 	struct rpc_service *service = restore->service;
+	const struct bdev_kind *kind = bdev_kind_created_by(method, params);
 
 	service->may_block = json_object_object_length(model_section(restore->merge.result,
 								     MODEL_BDEVS)) > MANY_BDEVS &&
-			     strcmp(method, "bdev_nvme_attach_controller") != 0;
+			     !(kind && kind->controller);
 
 	int status = rpc_call_and_wait(service, method, json_object_get(params), result, error);
 

@@ -3,6 +3,7 @@
 
 #include "daemon/state/devices.h"
 #include "daemon/state/retry.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/support/sysfs.h"
 
@@ -126,9 +127,14 @@ static void become_another_machine(struct state *state)
 	const char *stored_nqn = store_get(state->store, DAEMON, "default_nqn");
 	char old[TARGET_NQN_SIZE];
 
-	model_for_each(name, bdev, model_section(state->history.stored, MODEL_BDEVS))
-		if (strcmp(json_get_text(bdev, "method"), "bdev_null_create") == 0)
-			json_object_object_del(json_get(bdev, "params"), "uuid");
+	model_for_each(name, bdev, model_section(state->history.stored, MODEL_BDEVS)) {
+		json_object *params = json_get(bdev, "params");
+		const struct bdev_kind *kind =
+			bdev_kind_created_by(json_get_text(bdev, "method"), params);
+
+		if (kind && kind->retention == BDEV_STORES_NOTHING)
+			json_object_object_del(params, "uuid");
+	}
 	if (!stored_nqn)
 		return;
 	snprintf(old, sizeof(old), "%s", stored_nqn);

@@ -68,6 +68,18 @@ int rpc_decode_number(const struct rpc_param *param, json_object *value, void *f
 	return 0;
 }
 
+int rpc_decode_timeout(const struct rpc_param *param, json_object *value, void *field,
+		       struct error *error)
+{
+	int64_t seconds = json_object_get_int64(value);
+
+	(void)param;
+	if (!json_object_is_type(value, json_type_int) || seconds < -1 || seconds > INT32_MAX)
+		return error_set(error, -EINVAL, "must be a whole number from -1 to %d", INT32_MAX);
+	*(int32_t *)field = seconds;
+	return 0;
+}
+
 int rpc_decode_uuid(const struct rpc_param *param, json_object *value, void *field,
 		    struct error *error)
 {
@@ -151,12 +163,20 @@ static int check_names(const struct rpc_param *table, json_object *object, struc
 int rpc_params_decode(const struct rpc_param *table, json_object *object, void *decoded,
 		      struct error *error)
 {
+	union {
+		const char *text;
+		uint64_t number;
+		struct rpc_identifier identifier;
+	} discarded;
+
 	if (object && check_names(table, object, error) < 0)
 		return error->code;
 	for (const struct rpc_param *param = table; param->name; param++) {
 		json_object *value = json_get(object, param->name);
 		void *field = decoded ? (char *)decoded + param->offset : NULL;
 
+		if (param->is_not_stored)
+			field = &discarded;
 		if (!value && param->required)
 			return error_set(error, -EINVAL, "%s: this parameter is required",
 					 param->name);

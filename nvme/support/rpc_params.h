@@ -18,7 +18,7 @@ struct rpc_param {
 	uint64_t minimum;
 	const struct rpc_param *members;
 	const char *missing_feature;
-	bool required, has_no_effect, is_fixed;
+	bool required, has_no_effect, is_fixed, is_not_stored;
 	int64_t fixed_value;
 };
 
@@ -29,7 +29,7 @@ struct rpc_identifier {
 };
 
 rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uuid, rpc_decode_hex,
-	rpc_decode_object, rpc_decode_refused;
+	rpc_decode_timeout, rpc_decode_object, rpc_decode_refused;
 
 #define RPC_FIELD(decoder, type, field)                                                            \
 	.decode = (decoder), .offset = offsetof(type, field), .size = sizeof(((type *)0)->field)
@@ -42,6 +42,13 @@ rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uui
 #define RPC_UUID(type, field) RPC_FIELD(rpc_decode_uuid, type, field)
 #define RPC_HEX(type, field, byte_count)                                                           \
 	.decode = rpc_decode_hex, .offset = offsetof(type, field), .size = (byte_count)
+/* These only check a value's type. The method reads it from the JSON itself. */
+#define RPC_IS_TEXT .decode = rpc_decode_text, .is_not_stored = true
+#define RPC_IS_FLAG .decode = rpc_decode_flag, .is_not_stored = true
+#define RPC_IS_NUMBER(type) .decode = rpc_decode_number, .size = sizeof(type), .is_not_stored = true
+#define RPC_IS_UUID .decode = rpc_decode_uuid, .is_not_stored = true
+/* Seconds, or -1 for no limit. */
+#define RPC_IS_TIMEOUT .decode = rpc_decode_timeout, .is_not_stored = true
 /* A nested object, whose members fill the same structure. */
 #define RPC_OBJECT(table) .decode = rpc_decode_object, .members = (table)
 /* It has no effect here, and the log says so. */

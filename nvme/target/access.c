@@ -2,6 +2,7 @@
 /* What masking, ANA, write protection and sharing have in common. */
 #include "nvme/target/access.h"
 
+#include "nvme/bdev/core/kind.h"
 #include "nvme/target/controller.h"
 #include "nvme/target/gates.h"
 
@@ -12,16 +13,9 @@ int access_check_options(const struct target_subsystem *subsystem,
 {
 	const struct bdev *bdev = options->bdev;
 
-	if (options->is_shared && bdev->kind == BDEV_RAM)
-		return error_set(error, -EINVAL,
-				 "%s: cannot be shared: no other daemon can reach this one's RAM; "
-				 "use a file or block device",
-				 bdev->name);
-	if (options->is_shared && bdev->kind == BDEV_FILE && !bdev->is_shared)
-		return error_set(error, -EINVAL,
-				 "%s: cannot be shared: it is open for this daemon alone; "
-				 "create the bdev with nvmfx_shared",
-				 bdev->name);
+	if (options->is_shared && !bdev->is_shared && bdev->kind->why_not_shareable)
+		return error_set(error, -EINVAL, "%s: cannot be shared: %s", bdev->name,
+				 bdev->kind->why_not_shareable);
 	return subsystem->reports_ana ? ana_check_group(subsystem, options->ana_group, error) : 0;
 }
 

@@ -3,6 +3,7 @@
  * A subsystem that belongs to the first address that connects. The claim lasts as long as the data:
  * after a restart it counts again only once the subsystem has a namespace that kept its own.
  */
+#include "nvme/bdev/core/kind.h"
 #include "nvme/support/log.h"
 #include "nvme/target/controller.h"
 
@@ -38,7 +39,7 @@ void first_address_note_connect(struct target_subsystem *subsystem,
 
 void first_address_note_device(struct target_subsystem *subsystem, const struct bdev *bdev)
 {
-	if (subsystem->admits_first_address && bdev->kind != BDEV_RAM && bdev->kind != BDEV_NULL)
+	if (subsystem->admits_first_address && bdev->kind->retention == BDEV_KEEPS_DATA)
 		memcpy(subsystem->first_address, subsystem->records->first_address, TARGET_IP_SIZE);
 }
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A namespace's reservations: where they come from, and what they keep out. */
+#include "nvme/bdev/core/kind.h"
 #include "nvme/support/log.h"
 #include "nvme/target/controller.h"
 #include "nvme/target/gates.h"
@@ -152,9 +153,10 @@ static int check_owner(const struct namespace_state *state, const struct reserva
 			 "they are one disk, give the namespace the first as its uuid; otherwise "
 			 "name another file or remove this one",
 			 file->path, theirs, bdev->name, ours,
-			 bdev->kind == BDEV_RAM ? " (a RAM disk gets a new UUID at each start, "
-						  "unless it is given one)"
-						: "");
+			 bdev->kind->retention == BDEV_LOSES_DATA
+				 ? " (a RAM disk gets a new UUID at each start, "
+				   "unless it is given one)"
+				 : "");
 }
 
 static int take_file(struct namespace_state *state, const struct reservation_file *file,

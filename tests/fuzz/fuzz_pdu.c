@@ -9,6 +9,7 @@
 #include "daemon/server.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
+#include "nvme/bdev/memory/memory.h"
 #include "tests/fuzz/support/played.h"
 #include "tests/fuzz/support/wire.h"
 

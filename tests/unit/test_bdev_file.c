@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The io_uring backend on regular files. The guest tests cover block devices. */
+#include "nvme/bdev/file/file.h"
 #include "nvme/bdev/file/ring.h"
+#include "nvme/bdev/memory/memory.h"
 #include "tests/unit/support/bdev_rig.h"
 
 #include <errno.h>
@@ -66,7 +68,7 @@ static struct bdev *open_file(struct bdev_rig *rig, const char *source)
 {
 	struct bdev_options options = {.name = "file", .source = source};
 
-	return bdev_open_file(rig->set, &options, &rig->error);
+	return bdev_uring_kind.open(rig->set, &options, &rig->error);
 }
 
 static nvme_status_t flush(struct bdev_rig *rig, struct bdev *bdev)

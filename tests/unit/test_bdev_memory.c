@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The registry, and the RAM and null backends. */
+#include "nvme/bdev/file/file.h"
+#include "nvme/bdev/memory/memory.h"
+#include "nvme/bdev/placeholder/placeholder.h"
 #include "tests/unit/support/bdev_rig.h"
 
 #include <errno.h>
@@ -133,8 +136,8 @@ static void a_placeholder_has_identifiers_and_no_data(void **state)
 	const struct bdev_options options = {
 		.name = "gone", .block_count = 77, .block_size = 4096, .uuid = {1}};
 	const uint8_t nguid[16] = {2}, eui64[8] = {3};
-	struct bdev *bdev =
-		bdev_rig_add(rig, bdev_open_placeholder(&options, nguid, eui64, &rig->error));
+	struct bdev *bdev = bdev_rig_add(
+		rig, bdev_open_placeholder(&bdev_aio_kind, &options, nguid, eui64, &rig->error));
 
 	assert_int_equal(bdev->block_count, 77);
 	assert_int_equal(bdev->block_size, 4096);

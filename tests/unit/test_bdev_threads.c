@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Real workers, while devices open and a drive keeps crashing. Also meant for ThreadSanitizer. */
+#include "nvme/bdev/file/file.h"
 #include "nvme/bdev/pci/pci.h"
 #include "tests/unit/support/bdev_rig.h"
 #include "tests/unit/support/fake_drive.h"
@@ -102,7 +103,7 @@ static struct bdev *open_scratch_file(struct bdev_rig *rig)
 
 	assert_int_equal(ftruncate(fd, 4 * MIB), 0);
 	close(fd);
-	return bdev_open_file(rig->set, &options, &rig->error);
+	return bdev_uring_kind.open(rig->set, &options, &rig->error);
 }
 
 static struct bdev *open_fake_drive(struct bdev_rig *rig)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The NVMe driver against a fake controller. */
 #include "nvme/bdev/core/health.h"
+#include "nvme/bdev/memory/memory.h"
 #include "nvme/bdev/pci/pci.h"
 #include "tests/unit/support/bdev_rig.h"
 #include "tests/unit/support/fake_drive.h"

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Changes under I/O: what a removal waits for, what it leaves alone, and Abort. */
+#include "nvme/bdev/memory/memory.h"
 #include "tests/unit/support/fake_commands.h"
 
 #include <errno.h>

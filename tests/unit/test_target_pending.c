@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Namespaces whose device is missing, and its return. */
+#include "nvme/bdev/file/file.h"
+#include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/target/access.h"
 #include "nvme/target/gates.h"
 #include "tests/unit/support/fake_store.h"
@@ -17,7 +19,8 @@ static struct bdev *add_pending(const struct bdev *missing, bool is_masked)
 	uuid_copy(recorded.uuid, missing->uuid);
 
 	const struct target_namespace_options options = {
-		.bdev = bdev_open_placeholder(&recorded, missing->nguid, NULL, &fake.error),
+		.bdev = bdev_open_placeholder(&bdev_aio_kind, &recorded, missing->nguid, NULL,
+					      &fake.error),
 		.nsid = 2,
 		.is_pending = true,
 		.is_masked = is_masked,

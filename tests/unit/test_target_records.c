@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reservations and controller ids across restarts, and records that are damaged. */
+#include "nvme/bdev/file/file.h"
+#include "nvme/bdev/memory/memory.h"
 #include "tests/unit/support/fake_store.h"
 #include "tests/unit/support/reservation_rig.h"
 
@@ -30,9 +32,10 @@ static void a_fence_outlasts_a_crash_and_a_removal_without_ptpl(void **state)
 	const struct target_namespace_options shared = {.bdev = disk, .is_shared = true};
 
 	fake_unexport(1);
-	disk->kind = BDEV_NULL; /* RAM cannot be shared */
+	disk->kind = &bdev_null_kind; /* RAM cannot be shared */
 	assert_int_equal(target_subsystem_add_namespace(fake.subsystem, &shared, &fake.error),
 			 -EBUSY);
+	disk->kind = &bdev_ram_kind;
 	fenced.nsid = fake_export(disk, 5);
 	assert_string_equal(node_summary(fenced), "3: 2=20*");
 	fenced.nsid = fake_export(fake_open_lasting_disk(), 6);
@@ -186,7 +189,7 @@ static nvme_status_t connect_from(const char *address)
 	return fake_send_connect(fake_open_queue(), &connect)->status;
 }
 
-static void restart_for_first_address(enum bdev_kind kind)
+static void restart_for_first_address(const struct bdev_kind *kind)
 {
 	struct bdev *disk = fake_open_disk();
 
@@ -195,7 +198,7 @@ static void restart_for_first_address(enum bdev_kind kind)
 		(struct target_subsystem_options){.nqn = "first", .admits_first_address = true});
 	disk->kind = kind;
 	fake_export(disk, 0);
-	disk->kind = BDEV_RAM;
+	disk->kind = &bdev_ram_kind;
 }
 
 static void the_first_address_keeps_its_claim_as_long_as_the_data_lasts(void **state)
@@ -203,12 +206,12 @@ static void the_first_address_keeps_its_claim_as_long_as_the_data_lasts(void **s
 	(void)state;
 	const nvme_status_t refused = SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_HOST);
 
-	restart_for_first_address(BDEV_RAM);
+	restart_for_first_address(&bdev_ram_kind);
 	assert_int_equal(connect_from("192.0.2.10"), 0);
 	assert_int_equal(connect_from("192.0.2.11"), refused);
-	restart_for_first_address(BDEV_RAM);
+	restart_for_first_address(&bdev_ram_kind);
 	assert_int_equal(connect_from("192.0.2.11"), 0);
-	restart_for_first_address(BDEV_FILE);
+	restart_for_first_address(&bdev_aio_kind);
 	assert_int_equal(connect_from("192.0.2.10"), refused);
 	assert_int_equal(connect_from("192.0.2.11"), 0);
 }

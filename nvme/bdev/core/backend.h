@@ -1,35 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What a backend sees of the bdev layer.
+ * What a kind of device is built with.
  *
- * Nothing is pushed to a running worker when a device opens. The worker reaches a backend's
- * per-thread state through the bdev that it was handed, and itself links that state into its
- * polling list for as long as I/O is pending. So an idle device costs a poll nothing.
+ * A kind that cannot complete I/O within `submit` has a channel for each worker, such as a queue
+ * pair or an io_uring. Opening a device tells the workers nothing. `submit` finds the worker's
+ * channel by `thread->index` and starts it, and the worker polls it until it stops itself. So an
+ * idle device costs a poll nothing.
  */
 #pragma once
 
-#include "nvme/bdev/core/bdev.h"
 #include "nvme/bdev/core/health.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <pthread.h>
 
-struct bdev_ops {
-	/* A new I/O has `progress`, `parts_in_flight` and `step` at zero. */
-	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
-	int (*close)(struct bdev *bdev, struct error *error); /* as bdev_close_checked() */
-	void (*get_health)(struct bdev *bdev, struct bdev_health *health); /* may be NULL */
-	/* As bdev_open_sibling(). BDEV_NVME only. */
-	struct bdev *(*open_sibling)(struct bdev *bdev, const char *name, uint32_t nsid,
-				     struct error *error);
-};
-
-/* One thread's pending work in one backend. */
+/* One worker's path to a backend. Only that worker touches it. */
 struct bdev_channel {
 	/* Returns how much work it did. Calls bdev_channel_stop() when nothing is left. */
 	unsigned (*poll)(struct bdev_channel *channel, uint64_t now);
-	/* NULL where the thread's wake_fd announces nothing. */
+	/* False if the worker may sleep until its `wake_fd` or epoll fires. NULL: it never may. */
 	bool (*needs_polling)(const struct bdev_channel *channel);
-	struct list waiting; /* I/O that the kind has accepted but not started, by `waiting` */
+	struct list waiting; /* I/O that the kind has accepted but not started */
 	struct list in_thread;
 };
 
@@ -48,7 +39,7 @@ struct bdev_set {
 	size_t dma_size;
 	struct list devices;
 	unsigned device_count;
-	void *by_name, *by_uuid; /* tsearch() trees, whose keys are those arrays of the devices */
+	void *by_name, *by_uuid; /* tsearch() trees of the devices' `name` and `uuid` fields */
 	pthread_mutex_t shared_lock;
 	struct list shared;
 };
@@ -111,28 +102,22 @@ static inline uint64_t bdev_io_size(const struct bdev_io *io)
 }
 
 /*
- * Checks the name and geometry in `options` and copies them to `bdev`, whose `product_name` holds
- * the backend's default. Without a UUID in `options` it gets a random one.
+ * For a zeroed `bdev`: checks the name and geometry in `options`, and copies them. Without a UUID
+ * in `options` it gets a random one. The kind then sets `source` and what the device can do.
  */
-int bdev_init(struct bdev *bdev, const struct bdev_options *options, struct error *error);
+int bdev_init(struct bdev *bdev, const struct bdev_kind *kind, const struct bdev_options *options,
+	      struct error *error);
+
+/* Allocates `size` zeroed bytes that start with a bdev, and calls bdev_init(). NULL on failure. */
+void *bdev_alloc(size_t size, const struct bdev_kind *kind, const struct bdev_options *options,
+		 struct error *error);
 
 /* Sets `storage_id`. Runs of spaces become one, and other bytes outside printable ASCII '?'. */
 void bdev_set_storage_id(struct bdev *bdev, const char *format, ...) PRINTF_LIKE(2);
 
-/* For a namespace of a drive or remote controller, once it has its identifiers. */
-void bdev_identify_drive(struct bdev *bdev, const struct nvme_id_ctrl *controller);
-
 /* The UUID that `text` always maps to. */
 void bdev_derive_uuid(uint8_t uuid[16], const char *text);
 
-/* Whether a controller's status, without its flags, means something to a host of ours too. */
-static inline bool bdev_status_concerns_data(nvme_status_t code)
-{
-	return code >> NVME_SCT_SHIFT == NVME_SCT_MEDIA || code == NVME_SC_CAP_EXCEEDED ||
-	       code == NVME_SC_NS_WRITE_PROTECTED || code == NVME_SC_NS_NOT_READY;
-}
-
-#define BDEV_LOST_NAMESPACE_ADVICE "put it back, or remove it with nvmf_subsystem_remove_ns"
 #define BDEV_WRITES_MAY_BE_LOST "recent writes may be lost, so check the device and the data"
 
 /* The one place where an errno (positive) becomes an NVMe status. */

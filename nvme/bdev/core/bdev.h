@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Block devices: one interface over the vfio NVMe driver, io_uring, RAM and null.
+ * Block devices (bdevs), as their users see them. kind.h says what differs between kinds of device,
+ * and backend.h what a kind is built with.
  *
- * A bdev_set holds a process's devices and one bdev_thread for each worker. The I/O calls belong
- * to that worker and take no lock and allocate nothing. The registry belongs to one control thread.
+ * A bdev_set holds a process's devices, and one bdev_thread for each worker. The I/O calls belong
+ * to that worker; they take no lock and allocate nothing. The registry belongs to the control
+ * thread.
  */
 #pragma once
 
@@ -14,28 +16,22 @@
 #define BDEV_NAME_SIZE 128
 #define BDEV_STORAGE_ID_SIZE 320
 #define BDEV_MAX_DEVICES 65536
+#define BDEV_MIN_BLOCK_SIZE 512
 #define BDEV_MAX_IO_SIZE (2 * MIB) /* of one read or write */
 
 struct bdev_set;
 struct bdev_thread;
-struct bdev_ops;
-
-enum bdev_kind {
-	BDEV_NULL,
-	BDEV_RAM,
-	BDEV_FILE,
-	BDEV_NVME,
-	BDEV_PLACEHOLDER
-};
+struct bdev_io;
+struct bdev_kind;
 
 enum bdev_uuid_origin {
 	BDEV_UUID_GIVEN,   /* by the caller */
-	BDEV_UUID_RANDOM,  /* for this one opening: RAM and null */
+	BDEV_UUID_RANDOM,  /* for this one opening */
 	BDEV_UUID_DERIVED, /* from the machine id and the path */
 	BDEV_UUID_DRIVE,   /* from what a drive or remote controller says of itself */
 };
 
-/* Per second, in SPDK's order. */
+/* Rate limits, each per second, in SPDK's order. */
 enum bdev_limit {
 	BDEV_LIMIT_IOS,
 	BDEV_LIMIT_MIB,
@@ -44,35 +40,36 @@ enum bdev_limit {
 	BDEV_LIMIT_COUNT
 };
 
-/* The fields do not change once the device is open, but for its size. */
+/* A kind embeds this in its own struct. Unless noted, a field is fixed once the device is open. */
 struct bdev {
-	const struct bdev_ops *ops;
-	_Atomic uint64_t block_count; /* the control thread may change it for null and files */
+	/* The kind's, unless `open` chose another for this device. */
+	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
+	_Atomic uint64_t block_count; /* the control thread may change it */
 	uint32_t block_size;
 	uint32_t physical_block_size;
-	enum bdev_kind kind;
+	const struct bdev_kind *kind;
 	bool has_write_cache; /* only Flush or FUA makes a write durable */
 	bool can_deallocate;
 	bool deallocated_reads_zeros;
 	bool is_read_only;
-	bool keeps_allocation;
 	bool is_shared;	   /* other daemons may have it open too */
-	uint64_t store[2]; /* BDEV_FILE: equal for the same file or device, by whatever path */
 	uint8_t uuid[16];  /* never zero */
 	uint8_t nguid[16]; /* the drive's own, or else the UUID */
 	uint8_t eui64[8];  /* the drive's own, or else zero */
 	enum bdev_uuid_origin uuid_origin;
-	uint64_t instance; /* RAM: random, since each one is new data whatever its UUID; otherwise 0
-			    */
+	uint64_t
+		instance; /* random where each opening is new data whatever its UUID; otherwise 0 */
 	/*
 	 * Printable ASCII that names the storage itself. It stays the same across renames, resizing
-	 * and reboots, and differs for a copy. Empty for RAM, null and a placeholder.
+	 * and reboots, and differs for a copy. Empty without a `source`, and for a placeholder.
 	 */
 	char storage_id[BDEV_STORAGE_ID_SIZE];
+	/* If `is_shared`: equal for two bdevs that have the same storage open. Zero if unknown. */
+	uint64_t open_id[2];
 	char name[BDEV_NAME_SIZE];
-	const char *product_name; /* SPDK's word for it */
-	const char *source;	  /* the path or PCI address; NULL for RAM and null */
-	uint32_t drive_nsid;	  /* BDEV_NVME */
+	const char *source;  /* where the storage is, such as a path or a PCI address; or NULL */
+	uint32_t drive_nsid; /* not 0 for a namespace of a drive or remote controller */
+	const struct bdev_kind *placeholder_for; /* not NULL if it stands in for a missing device */
 
 	/* The control thread's. */
 	bool claimed;	 /* exported as a namespace */
@@ -124,10 +121,10 @@ void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *
 /* Rings doorbells, submits and reaps, within a budget. Returns how much work it did. */
 unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now);
 
-/* Whether I/O is pending that bdev_thread_wake_fd() will not announce. */
+/* Whether the thread must keep polling: bdev_thread_wake_fd() will not announce some I/O. */
 bool bdev_thread_needs_polling(const struct bdev_thread *thread);
 
-/* An eventfd, to watch edge-triggered without reading: completions wait for bdev_thread_poll(). */
+/* An eventfd that says when to call bdev_thread_poll(). Watch it edge-triggered; never read it. */
 int bdev_thread_wake_fd(const struct bdev_thread *thread);
 
 /* Lets backends wake the thread by adding descriptors, with no data, to the epoll it sleeps on. */
@@ -143,7 +140,7 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
  */
 int bdev_set_close_devices(struct bdev_set *set, struct error *error);
 
-/* Closes any devices that are left, too. */
+/* Also closes any devices that are left. */
 void bdev_set_destroy(struct bdev_set *set);
 
 struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index);
@@ -159,49 +156,11 @@ void bdev_set_remove(struct bdev_set *set, struct bdev *bdev);
 /* The devices in the order added, linked by `in_set`. */
 struct list *bdev_set_devices(struct bdev_set *set);
 
-struct bdev_options {
-	const char *name;
-	const char *source;	      /* the path, or the PCI address */
-	const char *product_name;     /* static; NULL for the backend's default */
-	uint64_t block_count;	      /* RAM and null */
-	uint32_t block_size;	      /* 0 for a file: what suits it */
-	uint32_t physical_block_size; /* 0: the same */
-	uint8_t uuid[16]; /* zero: from the machine id and path, or random without a path */
-	bool is_read_only, is_shared; /* files */
-	bool keeps_allocation;	      /* files: never call fallocate(), so make no holes */
-};
-
-/* These may block for seconds, so they may run on any thread. They leave the registry alone. */
-struct bdev *bdev_open_null(struct bdev_set *set, const struct bdev_options *options,
-			    struct error *error);
-struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *options,
-			   struct error *error);
-struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
-			    struct error *error);
-
 /*
- * Stands in for a device that is missing, with the name, geometry, UUID and `is_read_only` in
- * `options`. It holds no data and fails all I/O as ANA inaccessible. `nguid` (16 bytes) and `eui64`
- * (8) may be NULL.
- */
-struct bdev *bdev_open_placeholder(const struct bdev_options *options, const uint8_t *nguid,
-				   const uint8_t *eui64, struct error *error);
-
-/*
- * For a device that is in no set yet, once its `storage_id` has shown which UUID is due. The UUID
- * becomes its NGUID too, and its EUI-64 is cleared, unless it has that UUID already.
+ * For a device that is in no set yet, once its `storage_id` has shown which UUID it must have. The
+ * UUID becomes its NGUID too, and its EUI-64 is cleared, unless it has that UUID already.
  */
 void bdev_assign_uuid(struct bdev *bdev, const uint8_t uuid[16]);
-
-/*
- * Says how many blocks a BDEV_FILE's file or device has now, and expects that size from then on. A
- * device that failed because its file shrank works again. It may block, so any one thread may ask.
- */
-int bdev_file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error);
-
-/* Opens a drive's usable namespaces as NAMEn1, NAMEn2... Returns how many, or a negative errno. */
-int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
-		   unsigned capacity, struct error *error);
 
 /*
  * Opens one more namespace, as NAMEnNSID, of the drive or remote controller that `bdev` is on. I/O
@@ -210,6 +169,9 @@ int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, str
  */
 struct bdev *bdev_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
 			       struct error *error);
+
+/* Says that the device will be closed soon, so that its I/O stops waiting for a lost controller. */
+void bdev_prepare_close(struct bdev *bdev);
 
 /*
  * Closes a device that is in no set and has no I/O: each thread that used it has polled since its

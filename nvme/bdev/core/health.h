@@ -13,8 +13,8 @@ struct bdev_health {
 };
 
 /*
- * False unless the device is a file, or on a drive that we drive. It does not wait: it gives the
- * latest copy, and has that renewed for the next caller.
+ * False if the device's kind reports no health. It does not wait: it gives the latest copy, and
+ * asks for a fresh one for the next caller.
  */
 bool bdev_get_health(struct bdev *bdev, struct bdev_health *health);
 

@@ -2,7 +2,7 @@
 /* Opens a file or block device so that nobody uses it at the same time by mistake. */
 #pragma once
 
-#include "nvme/bdev/core/bdev.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <sys/stat.h>
 

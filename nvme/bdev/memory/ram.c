@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A RAM disk: an anonymous mapping whose pages exist only once they have been written. */
 #include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/memory/memory.h"
 #include "nvme/support/race_hints.h"
 #include "nvme/support/sysfs.h"
 #include "nvme/support/undumped.h"
@@ -26,7 +27,7 @@ struct ram_disk {
 	size_t page_size;
 };
 
-/* The sum of this process's RAM disks, which hosts may fill at any time. */
+/* The total size of this process's RAM disks, all of which hosts may fill at any time. */
 static _Atomic uint64_t promised_bytes;
 
 static void zero_range(const struct ram_disk *disk, uint64_t start, uint64_t end)
@@ -77,8 +78,6 @@ static int ram_close(struct bdev *bdev, struct error *error)
 	return 0;
 }
 
-static const struct bdev_ops ram_ops = {.submit = ram_submit, .close = ram_close};
-
 /* The machine's RAM, or the lowest limit on our control group and its ancestors. */
 static uint64_t memory_limit(void)
 {
@@ -118,7 +117,7 @@ static int map_disk(struct ram_disk *disk, struct error *error)
 				 disk->bdev.name, disk->size / MIB);
 	}
 	madvise(disk->bytes, disk->size, MADV_HUGEPAGE);
-	/* It is for hosts to order their commands to one block, across queues too. */
+	/* Two workers may touch one block at once: ordering such commands is the hosts' job. */
 	race_hint_exempt(disk->bytes, disk->size);
 	return 0;
 }
@@ -126,26 +125,58 @@ static int map_disk(struct ram_disk *disk, struct error *error)
 struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *options,
 			   struct error *error)
 {
-	struct ram_disk *disk = calloc(1, sizeof(*disk));
+	struct ram_disk *disk = bdev_alloc(sizeof(*disk), &bdev_ram_kind, options, error);
 
 	(void)set;
-	if (!disk) {
-		error_set(error, -ENOMEM, "cannot create a RAM disk: out of memory");
+	if (!disk)
 		return NULL;
-	}
-	disk->bdev = (struct bdev){
-		.ops = &ram_ops,
-		.kind = BDEV_RAM,
-		.product_name = "Malloc disk",
-		.can_deallocate = true,
-		.deallocated_reads_zeros = true,
-	};
-	arc4random_buf(&disk->bdev.instance, sizeof(disk->bdev.instance));
+	disk->bdev.can_deallocate = disk->bdev.deallocated_reads_zeros = true;
 	disk->size = options->block_count * options->block_size;
 	disk->page_size = sysconf(_SC_PAGESIZE);
-	if (bdev_init(&disk->bdev, options, error) < 0 || map_disk(disk, error) < 0) {
+	if (map_disk(disk, error) < 0) {
 		free(disk);
 		return NULL;
 	}
 	return &disk->bdev;
 }
+
+static void ram_report(const struct bdev *bdev, json_object *entry, json_object *driver_specific)
+{
+	(void)bdev;
+	(void)driver_specific;
+	json_set(entry, "numa_id", json_object_new_int(-1)); /* any node */
+}
+
+static const struct rpc_param ram_params[] = {
+	{"name", RPC_IS_TEXT},
+	BDEV_GEOMETRY_PARAMS,
+	{"uuid", RPC_IS_UUID},
+	{"md_size", BDEV_REFUSE_PROTECTION},
+	{"md_interleave", BDEV_REFUSE_PROTECTION},
+	{"dif_type", BDEV_REFUSE_PROTECTION},
+	{"dif_is_head_of_md", BDEV_REFUSE_PROTECTION},
+	{"dif_pi_format", BDEV_REFUSE_PROTECTION},
+	{"nvmfx_shared", RPC_REFUSED("sharing a RAM disk, which no other daemon can reach")},
+	{"numa_id", RPC_IGNORED},
+	{"optimal_io_boundary", RPC_IGNORED},
+	{0},
+};
+
+const struct bdev_kind bdev_ram_kind = {
+	.name = "malloc",
+	.product_name = "Malloc disk",
+	.retention = BDEV_LOSES_DATA,
+	.create_method = "bdev_malloc_create",
+	.delete_method = "bdev_malloc_delete",
+	.create_params = ram_params,
+	.open = bdev_open_ram,
+	.describe = bdev_describe_geometry,
+	.submit = ram_submit,
+	.close = ram_close,
+	.report = ram_report,
+	.ns_prefix = "ram:",
+	.ns_syntax = "SIZE",
+	.parse_ns = bdev_parse_size,
+	.name_stem = "Malloc",
+	.why_not_shareable = "no other daemon can reach this one's RAM; use a file or block device",
+};

@@ -17,8 +17,8 @@
  */
 #pragma once
 
-#include "nvme/bdev/core/backend.h"
-#include "nvme/bdev/core/unflushed.h"
+#include "nvme/bdev/controller/controller.h"
+#include "nvme/bdev/controller/unflushed.h"
 #include "nvme/bdev/pci/pci.h"
 #include "nvme/pci/controller.h"
 
@@ -101,6 +101,11 @@ struct drive_namespace {
 	bool zeroes_can_deallocate;
 	struct unflushed_writes unflushed;
 };
+
+/* open.c: the kind's operations on a drive that is open. */
+struct bdev *drive_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				struct error *error);
+int drive_namespace_close(struct bdev *bdev, struct error *error);
 
 /* queue.c: a worker's I/O. */
 void drive_queue_init(struct drive *drive, unsigned index);

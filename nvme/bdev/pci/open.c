@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a drive, and makes a bdev of each namespace that we can serve. */
 #include "nvme/bdev/pci/drive.h"
-#include "nvme/pci/vfio.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -64,7 +63,7 @@ static int drive_release(struct drive *drive, struct error *error)
 	return result;
 }
 
-static int namespace_close(struct bdev *bdev, struct error *error)
+int drive_namespace_close(struct bdev *bdev, struct error *error)
 {
 	struct drive_namespace *namespace = container_of(bdev, struct drive_namespace, bdev);
 	struct drive *drive = namespace->drive;
@@ -74,16 +73,6 @@ static int namespace_close(struct bdev *bdev, struct error *error)
 	free(namespace);
 	return drive_release(drive, error);
 }
-
-static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
-				 struct error *error);
-
-static const struct bdev_ops namespace_ops = {
-	.submit = drive_queue_submit,
-	.close = namespace_close,
-	.get_health = drive_health_get,
-	.open_sibling = open_sibling,
-};
 
 static int allocate_queues(struct drive *drive, struct error *error)
 {
@@ -229,14 +218,13 @@ static void choose_uuid(uint8_t uuid[16], const struct nvme_id_ctrl *controller,
 }
 
 static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_ctrl *controller,
-				     const struct namespace_facts *facts,
-				     const struct bdev_options *given, struct error *error)
+				     const struct namespace_facts *facts, const char *drive_name,
+				     struct error *error)
 {
 	struct drive_namespace *namespace = malloc(sizeof(*namespace));
 	char name[BDEV_NAME_SIZE + 16];
 	struct bdev_options options = {
 		.name = name,
-		.product_name = given->product_name,
 		.block_count = facts->data.nsze,
 		.block_size = 1U << facts->format.ds,
 	};
@@ -246,9 +234,6 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 		return NULL;
 	}
 	*namespace = (struct drive_namespace){
-		.bdev.ops = &namespace_ops,
-		.bdev.kind = BDEV_NVME,
-		.bdev.product_name = "NVMe disk",
 		.bdev.source = drive->pci.device->address,
 		.bdev.drive_nsid = facts->nsid,
 		.bdev.has_write_cache = controller->vwc & NVME_CTRL_VWC_PRESENT,
@@ -261,9 +246,9 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 	if ((facts->data.nsfeat & NVME_NS_FEAT_IO_OPT) && is_power_of_two(facts->data.npwg + 1) &&
 	    facts->data.npwg < UINT16_MAX)
 		options.physical_block_size = options.block_size * (facts->data.npwg + 1);
-	snprintf(name, sizeof(name), "%sn%u", given->name, facts->nsid);
+	snprintf(name, sizeof(name), "%sn%u", drive_name, facts->nsid);
 	choose_uuid(options.uuid, controller, facts);
-	if (bdev_init(&namespace->bdev, &options, error) < 0) {
+	if (bdev_init(&namespace->bdev, &bdev_pci_kind, &options, error) < 0) {
 		free(namespace);
 		return NULL;
 	}
@@ -314,7 +299,7 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 				    facts.nsid, obstacle);
 			continue;
 		}
-		bdevs[*count] = namespace_create(drive, &controller, &facts, options, error);
+		bdevs[*count] = namespace_create(drive, &controller, &facts, options->name, error);
 		if (!bdevs[*count])
 			return error->code;
 		++*count;
@@ -351,8 +336,8 @@ static int describe_late_namespace(struct drive *drive, struct nvme_id_ctrl *con
 			: 0;
 }
 
-static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
-				 struct error *error)
+struct bdev *drive_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				struct error *error)
 {
 	struct drive *drive = container_of(bdev, struct drive_namespace, bdev)->drive;
 	struct namespace_facts facts = {.nsid = nsid};
@@ -365,8 +350,7 @@ static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t n
 	pthread_mutex_unlock(&drive->admin_lock);
 	if (result < 0)
 		return NULL;
-	return namespace_create(drive, &controller, &facts, &(struct bdev_options){.name = name},
-				error);
+	return namespace_create(drive, &controller, &facts, name, error);
 }
 
 int drive_open(struct bdev_set *set, struct pci_device *device, const struct bdev_options *options,
@@ -402,49 +386,4 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 	}
 	drive_release(drive, &(struct error){0}); /* nothing has been written */
 	return failed ? error->code : (int)count;
-}
-
-/* A set's drives are in one vfio domain. */
-struct drive_domain {
-	struct bdev_shared shared;
-	struct vfio_domain vfio;
-};
-
-static struct bdev_shared *create_domain(struct bdev_set *set, struct error *error)
-{
-	struct drive_domain *domain = malloc(sizeof(*domain));
-
-	if (!domain) {
-		error_set(error, -ENOMEM, "out of memory");
-		return NULL;
-	}
-	domain->vfio = (struct vfio_domain){.region = set->dma_base,
-					    .region_size = set->dma_size,
-					    .lock = PTHREAD_MUTEX_INITIALIZER};
-	return &domain->shared;
-}
-
-static void destroy_domain(struct bdev_shared *shared)
-{
-	free(container_of(shared, struct drive_domain, shared));
-}
-
-static const struct bdev_shared_ops domain_ops = {.create = create_domain,
-						  .destroy = destroy_domain};
-
-int bdev_open_nvme(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
-		   unsigned capacity, struct error *error)
-{
-	if (!options->name || !options->name[0] || !options->source)
-		return error_set(error, -EINVAL, "a drive needs a name and a PCI address");
-
-	struct bdev_shared *shared = bdev_set_get_shared(set, &domain_ops, error);
-
-	if (!shared)
-		return error->code;
-
-	struct pci_device *device = vfio_device_open(
-		&container_of(shared, struct drive_domain, shared)->vfio, options->source, error);
-
-	return device ? drive_open(set, device, options, bdevs, capacity, error) : error->code;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Keeps a missing device's size and identifiers before the hosts, so that they keep their disk. */
+#include "nvme/bdev/placeholder/placeholder.h"
+
 #include "nvme/bdev/core/backend.h"
 
 #include <errno.h>
@@ -21,32 +22,55 @@ static int placeholder_close(struct bdev *bdev, struct error *error)
 	return 0;
 }
 
-static const struct bdev_ops placeholder_ops = {.submit = placeholder_submit,
-						.close = placeholder_close};
+static const struct bdev_kind placeholder_kind = {
+	.product_name = "Pending disk",
+	.retention = BDEV_KEEPS_DATA,
+	.submit = placeholder_submit,
+	.close = placeholder_close,
+};
 
-struct bdev *bdev_open_placeholder(const struct bdev_options *options, const uint8_t *nguid,
+struct bdev *bdev_open_placeholder(const struct bdev_kind *missing,
+				   const struct bdev_options *options, const uint8_t *nguid,
 				   const uint8_t *eui64, struct error *error)
 {
-	struct bdev *bdev = calloc(1, sizeof(*bdev));
+	struct bdev *bdev = bdev_alloc(sizeof(*bdev), &placeholder_kind, options, error);
 
-	if (!bdev || (options->source && !(bdev->source = strdup(options->source)))) {
+	if (!bdev)
+		return NULL;
+	if (options->source && !(bdev->source = strdup(options->source))) {
 		free(bdev);
 		error_set(error, -ENOMEM, "cannot create a placeholder: out of memory");
 		return NULL;
 	}
-	bdev->ops = &placeholder_ops;
-	bdev->kind = BDEV_PLACEHOLDER;
-	bdev->product_name = "Pending disk";
+	bdev->placeholder_for = missing;
 	/* A host that saw no cache now would send no Flush to the device that returns. */
 	bdev->has_write_cache = true;
 	bdev->can_deallocate = !options->is_read_only;
-	if (bdev_init(bdev, options, error) < 0) {
-		bdev_close(bdev);
-		return NULL;
-	}
 	if (nguid)
 		memcpy(bdev->nguid, nguid, sizeof(bdev->nguid));
 	if (eui64)
 		memcpy(bdev->eui64, eui64, sizeof(bdev->eui64));
 	return bdev;
+}
+
+struct stand_in {
+	struct bdev bdev;
+	struct bdev_kind kind; /* the real one's properties, without its operations */
+};
+
+struct bdev *bdev_open_stand_in(const struct bdev_kind *kind, const char *product_name,
+				const struct bdev_options *options, struct error *error)
+{
+	struct stand_in *stand_in =
+		bdev_alloc(sizeof(*stand_in), &placeholder_kind, options, error);
+
+	if (!stand_in)
+		return NULL;
+	stand_in->kind = (struct bdev_kind){
+		.product_name = product_name,
+		.retention = kind->retention,
+		.why_not_shareable = kind->why_not_shareable,
+	};
+	stand_in->bdev.kind = &stand_in->kind;
+	return &stand_in->bdev;
 }

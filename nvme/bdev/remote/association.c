@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One association with a remote controller, and the watch on its namespaces. All of it blocks. */
-#include "nvme/bdev/remote/internal.h"
+#include "nvme/bdev/remote/controller.h"
 #include "nvme/support/log.h"
 
 #include <nvme/ioctl.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a remote controller, and makes a bdev of each namespace that we can serve. */
-#include "nvme/bdev/remote/internal.h"
+#include "nvme/bdev/remote/controller.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
@@ -45,7 +45,7 @@ static int check_flushed(const struct remote *remote, struct error *error)
 	return 0;
 }
 
-static int namespace_close(struct bdev *bdev, struct error *error)
+int remote_namespace_close(struct bdev *bdev, struct error *error)
 {
 	struct remote *remote = remote_namespace_of(bdev)->remote;
 
@@ -59,15 +59,6 @@ static int namespace_close(struct bdev *bdev, struct error *error)
 	destroy(remote);
 	return result;
 }
-
-static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
-				 struct error *error);
-
-static const struct bdev_ops remote_ops = {
-	.submit = remote_queue_submit,
-	.close = namespace_close,
-	.open_sibling = open_sibling,
-};
 
 static void choose_uuid(uint8_t uuid[16], const struct remote *remote,
 			const struct host_known_namespace *found)
@@ -101,9 +92,6 @@ static int init_namespace(struct remote *remote, struct remote_namespace *namesp
 	namespace->remote = remote;
 	namespace->is_there = true;
 	*bdev = (struct bdev){
-		.ops = &remote_ops,
-		.kind = BDEV_NVME,
-		.product_name = "NVMe disk",
 		.source = remote->label,
 		.drive_nsid = found->ns.id,
 		.has_write_cache = true, /* a later association may have one */
@@ -115,7 +103,7 @@ static int init_namespace(struct remote *remote, struct remote_namespace *namesp
 		options.physical_block_size = options.block_size * found->write_granularity;
 	snprintf(name, sizeof(name), "%sn%u", controller_name, found->ns.id);
 	choose_uuid(options.uuid, remote, found);
-	if (bdev_init(bdev, &options, error) < 0)
+	if (bdev_init(bdev, &bdev_remote_kind, &options, error) < 0)
 		return error->code;
 	if (!uuid_is_null(found->identifiers.nguid))
 		memcpy(bdev->nguid, found->identifiers.nguid, sizeof(bdev->nguid));
@@ -202,7 +190,7 @@ static struct bdev *add_late_namespace(struct remote *remote, const char *name, 
 }
 
 /* The supervisor keeps the lock throughout a reconnection, which may never end. */
-static struct bdev *open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+struct bdev *remote_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
 				 struct error *error)
 {
 	struct remote *remote = remote_namespace_of(bdev)->remote;
@@ -255,8 +243,8 @@ static int start(struct remote *remote, const char *name, unsigned capacity, str
 	return remote_supervisor_start(remote, error);
 }
 
-int bdev_open_remote(struct bdev_set *set, const char *name, const struct remote_options *options,
-		     struct bdev **bdevs, unsigned capacity, struct error *error)
+int remote_open(struct bdev_set *set, const char *name, const struct remote_options *options,
+		struct bdev **bdevs, unsigned capacity, struct error *error)
 {
 	const struct nvmfx_address *address = &options->address;
 	struct remote *remote = calloc(1, sizeof(*remote));
@@ -277,28 +265,4 @@ int bdev_open_remote(struct bdev_set *set, const char *name, const struct remote
 	for (unsigned i = 0; i < remote->namespace_count; i++)
 		bdevs[i] = &remote->namespaces[i].bdev;
 	return (int)remote->namespace_count;
-}
-
-bool bdev_is_remote(const struct bdev *bdev)
-{
-	return bdev->ops == &remote_ops;
-}
-
-struct remote_status bdev_remote_status(const struct bdev *bdev)
-{
-	const struct remote *remote = remote_namespace_of(bdev)->remote;
-
-	return (struct remote_status){&remote->options, remote->state, remote->controller_id};
-}
-
-void bdev_remote_leave(struct bdev *bdev)
-{
-	if (bdev_is_remote(bdev))
-		remote_supervisor_hurry(remote_namespace_of(bdev)->remote);
-}
-
-void bdev_remote_leave_all(struct bdev_set *set)
-{
-	list_for_each(struct bdev, bdev, bdev_set_devices(set), in_set)
-		bdev_remote_leave(bdev);
 }

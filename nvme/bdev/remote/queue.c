@@ -5,7 +5,7 @@
  * `progress` counts the blocks that are done, and `step` the times that the current step has been
  * tried in vain.
  */
-#include "nvme/bdev/remote/internal.h"
+#include "nvme/bdev/remote/controller.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 

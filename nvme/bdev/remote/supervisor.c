@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The thread that watches a remote controller, and replaces its association when that is lost. */
-#include "nvme/bdev/remote/internal.h"
+#include "nvme/bdev/remote/controller.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
@@ -276,7 +276,7 @@ int remote_supervisor_start(struct remote *remote, struct error *error)
 	return 0;
 }
 
-void remote_supervisor_hurry(struct remote *remote)
+void remote_supervisor_prepare_stop(struct remote *remote)
 {
 	remote->leave_by = clock_now() + LEAVING_TIME;
 	eventfd_write(remote->attention, 1);
@@ -287,6 +287,6 @@ void remote_supervisor_stop(struct remote *remote)
 	if (!remote->has_supervisor)
 		return;
 	remote->is_closing = true;
-	remote_supervisor_hurry(remote);
+	remote_supervisor_prepare_stop(remote);
 	pthread_join(remote->supervisor, NULL);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/unit/support/fake_transport.h"
 
+#include "nvme/bdev/memory/memory.h"
 #include "nvme/support/log.h"
 
 #include <stdio.h>

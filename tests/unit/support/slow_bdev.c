@@ -25,12 +25,13 @@ static int slow_close(struct bdev *bdev, struct error *error)
 
 struct slow_bdev *slow_bdev_wrap(struct bdev *ram)
 {
-	static const struct bdev_ops ops = {.submit = slow_submit, .close = slow_close};
 	struct slow_bdev *slow = malloc(sizeof(*slow));
 
 	assert(slow);
-	*slow = (struct slow_bdev){.bdev = *ram, .ram = ram};
-	slow->bdev.ops = &ops;
+	*slow = (struct slow_bdev){.bdev = *ram, .kind = *ram->kind, .ram = ram};
+	slow->kind.close = slow_close;
+	slow->bdev.kind = &slow->kind;
+	slow->bdev.submit = slow_submit;
 	slow->bdev.has_write_cache = true;
 	list_init(&slow->bdev.in_set);
 	list_init(&slow->waiting);

@@ -2,10 +2,11 @@
 /* A device with a write cache whose I/O waits until the test lets it reach a RAM disk. */
 #pragma once
 
-#include "nvme/bdev/core/bdev.h"
+#include "nvme/bdev/core/kind.h"
 
 struct slow_bdev {
 	struct bdev bdev;
+	struct bdev_kind kind;
 	struct bdev *ram;
 	struct bdev_thread *thread;
 	struct list waiting;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/rpc/remote_controller.h"
-
+/* The kind's table: a remote controller's parameters, and what reports say of it. */
+#include "nvme/bdev/remote/controller.h"
 #include "nvme/host/address.h"
 
 #include <errno.h>
@@ -11,20 +11,7 @@
 static const char *const address_keys[] = {"trtype",  "adrfam", "traddr",
 					   "trsvcid", "subnqn", "hostnqn"};
 
-int rpc_decode_timeout(const struct rpc_param *param, json_object *value, void *field,
-		       struct error *error)
-{
-	int64_t seconds = json_object_get_int64(value);
-
-	(void)param;
-	if (!json_object_is_type(value, json_type_int) || seconds < REMOTE_RETRY_FOR_EVER ||
-	    seconds > INT32_MAX)
-		return error_set(error, -EINVAL, "must be a whole number from -1 to %d", INT32_MAX);
-	*(int32_t *)field = seconds;
-	return 0;
-}
-
-bool rpc_names_remote(const json_object *params)
+static bool names_fabric(const json_object *params)
 {
 	const char *trtype = json_get_text(params, "trtype");
 
@@ -58,7 +45,7 @@ static int read_address(const json_object *params, struct remote_options *option
 	return 0;
 }
 
-/* SPDK's rules. */
+/* These are SPDK's rules, so that its files load or fail alike. */
 static int check_times(const struct remote_options *options, struct error *error)
 {
 	uint32_t longest = options->loss_timeout > 0 ? (uint32_t)options->loss_timeout : UINT32_MAX;
@@ -80,7 +67,8 @@ static int check_times(const struct remote_options *options, struct error *error
 	return 0;
 }
 
-int rpc_read_remote(const json_object *params, struct remote_options *options, struct error *error)
+static int read_options(const json_object *params, struct remote_options *options,
+			struct error *error)
 {
 	*options = (struct remote_options){
 		.header_digest = json_get_flag(params, "hdgst"),
@@ -100,9 +88,41 @@ int rpc_read_remote(const json_object *params, struct remote_options *options, s
 	return check_times(options, error);
 }
 
-void rpc_describe_remote_address(const struct bdev *bdev, json_object *object)
+static int check(struct bdev_options *options, struct error *error)
 {
-	const struct nvmfx_address *address = &bdev_remote_status(bdev).options->address;
+	struct remote_options remote;
+
+	if (read_options(options->params, &remote, error) < 0)
+		return error->code;
+	snprintf(options->location, sizeof(options->location), "%s at %s port %s",
+		 remote.address.subnqn, remote.address.traddr, remote.address.trsvcid);
+	return 0;
+}
+
+static int attach(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
+		  unsigned capacity, struct error *error)
+{
+	struct remote_options remote;
+
+	if (read_options(options->params, &remote, error) < 0)
+		return error->code;
+	return remote_open(set, options->name, &remote, bdevs, capacity, error);
+}
+
+static void log_ignored(json_object *params)
+{
+	if (strcasecmp(json_get_text(params, "trtype"), "TCP") != 0)
+		bdev_log_ignored_digests(params);
+}
+
+static struct remote *remote_of(const struct bdev *bdev)
+{
+	return remote_namespace_of(bdev)->remote;
+}
+
+static json_object *add_address(json_object *object, const struct bdev *bdev)
+{
+	const struct nvmfx_address *address = &remote_of(bdev)->options.address;
 
 	json_set_text(object, "trtype", address->trtype == NVMF_TRTYPE_TCP ? "TCP" : "RDMA");
 	if (address->adrfam)
@@ -111,9 +131,35 @@ void rpc_describe_remote_address(const struct bdev *bdev, json_object *object)
 	json_set_text(object, "traddr", address->traddr);
 	json_set_text(object, "trsvcid", address->trsvcid);
 	json_set_text(object, "subnqn", address->subnqn);
+	return object;
 }
 
-void rpc_describe_remote_path(const struct bdev *bdev, json_object *object)
+static void describe(const struct bdev *bdev, json_object *params)
+{
+	const struct remote_options *options = &remote_of(bdev)->options;
+
+	add_address(params, bdev);
+	json_set_text(params, "hostnqn", options->address.hostnqn);
+	if (options->source_address[0])
+		json_set_text(params, "hostaddr", options->source_address);
+	json_set_flag(params, "hdgst", options->header_digest);
+	json_set_flag(params, "ddgst", options->data_digest);
+	if (options->address.trtype == NVMF_TRTYPE_RDMA)
+		json_set_flag(params, "nvmfx_isolate", options->is_isolated);
+	json_set(params, "ctrlr_loss_timeout_sec", json_object_new_int(options->loss_timeout));
+	json_set_number(params, "reconnect_delay_sec", options->reconnect_delay);
+	json_set_number(params, "fast_io_fail_timeout_sec", options->io_fail_timeout);
+}
+
+static void report_namespace(const struct bdev *bdev, json_object *entry,
+			     json_object *driver_specific)
+{
+	(void)entry;
+	bdev_report_namespace(bdev, driver_specific, add_address(json_object_new_object(), bdev),
+			      NULL);
+}
+
+static void report_controller(const struct bdev *bdev, json_object *path)
 {
 	static const char *const states[] = {
 		[REMOTE_CONNECTED] = "enabled",
@@ -121,44 +167,27 @@ void rpc_describe_remote_path(const struct bdev *bdev, json_object *object)
 		[REMOTE_BETWEEN_ATTEMPTS] = "reconnect_is_delayed",
 		[REMOTE_FAILED] = "failed",
 	};
-	const struct remote_status status = bdev_remote_status(bdev);
+	const struct remote *remote = remote_of(bdev);
 
-	if (!bdev->is_leaving)
-		json_set_text(object, "state", states[status.state]);
-	json_set_number(object, "cntlid", status.controller_id);
+	json_set_text(path, "state", states[remote->state]);
+	json_set(path, "trid", add_address(json_object_new_object(), bdev));
+	json_set_number(path, "cntlid", remote->controller_id);
 
-	json_object *host = json_set(object, "host", json_object_new_object());
+	json_object *host = json_set(path, "host", json_object_new_object());
 
-	json_set_text(host, "nqn", status.options->address.hostnqn);
-	json_set_text(host, "addr", status.options->source_address);
+	json_set_text(host, "nqn", remote->options.address.hostnqn);
+	json_set_text(host, "addr", remote->options.source_address);
 	json_set_text(host, "svcid", "");
 	json_set_flag(host, "no_shn_notification", false);
 }
 
-void rpc_describe_remote_params(const struct bdev *bdev, json_object *object)
-{
-	const struct remote_options *options = bdev_remote_status(bdev).options;
-
-	rpc_describe_remote_address(bdev, object);
-	json_set_text(object, "hostnqn", options->address.hostnqn);
-	if (options->source_address[0])
-		json_set_text(object, "hostaddr", options->source_address);
-	json_set_flag(object, "hdgst", options->header_digest);
-	json_set_flag(object, "ddgst", options->data_digest);
-	if (options->address.trtype == NVMF_TRTYPE_RDMA)
-		json_set_flag(object, "nvmfx_isolate", options->is_isolated);
-	json_set(object, "ctrlr_loss_timeout_sec", json_object_new_int(options->loss_timeout));
-	json_set_number(object, "reconnect_delay_sec", options->reconnect_delay);
-	json_set_number(object, "fast_io_fail_timeout_sec", options->io_fail_timeout);
-}
-
-bool rpc_remote_matches(const struct bdev *bdev, const json_object *params)
+static bool is_at(const struct bdev *bdev, const json_object *params)
 {
 	static const char *const keys[] = {"trtype", "traddr", "trsvcid", "subnqn", "hostaddr"};
 	json_object *own = json_object_new_object();
 	bool matches = true;
 
-	rpc_describe_remote_params(bdev, own);
+	describe(bdev, own);
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
 		const char *given = json_get_text(params, keys[i]);
 
@@ -167,3 +196,26 @@ bool rpc_remote_matches(const struct bdev *bdev, const json_object *params)
 	json_object_put(own);
 	return matches;
 }
+
+static void prepare_close(struct bdev *bdev)
+{
+	remote_supervisor_prepare_stop(remote_of(bdev));
+}
+
+static const struct bdev_controller_ops controller_ops = {
+	.open = attach,
+	.open_sibling = remote_open_sibling,
+	.log_ignored = log_ignored,
+	.may_attach_twice = true,
+	.detach_params = bdev_detach_params,
+	.is_at = is_at,
+	.report = report_controller,
+};
+
+const struct bdev_kind bdev_remote_kind = {
+	BDEV_CONTROLLER_KIND,		.controller = &controller_ops,
+	.accepts = names_fabric,	.check = check,
+	.describe = describe,		.submit = remote_queue_submit,
+	.prepare_close = prepare_close, .close = remote_namespace_close,
+	.report = report_namespace,
+};

@@ -12,9 +12,8 @@
  */
 #pragma once
 
-#include "nvme/bdev/core/backend.h"
-#include "nvme/bdev/core/unflushed.h"
-#include "nvme/bdev/remote/remote.h"
+#include "nvme/bdev/controller/controller.h"
+#include "nvme/bdev/controller/unflushed.h"
 #include "nvme/host/controller/controller.h"
 
 #include <stdatomic.h>
@@ -25,6 +24,24 @@
 #define REMOTE_KEEP_ALIVE_MS 10000
 /* Thrice that, so a target that we give up on for its silence has given up on us before. */
 #define REMOTE_TIMEOUT_MS (3 * REMOTE_KEEP_ALIVE_MS)
+
+/* The times are in seconds, and count from when the loss of a connection is noticed. */
+struct remote_options {
+	struct nvmfx_address address;
+	char source_address[NVMF_TRADDR_SIZE + 1]; /* empty: the kernel chooses */
+	bool header_digest, data_digest;
+	bool is_isolated;	  /* RDMA: the target gets no key to the workers' buffers */
+	int32_t loss_timeout;	  /* -1: none; 0: none, but I/O waits for one attempt only */
+	uint32_t reconnect_delay; /* 0: one second */
+	uint32_t io_fail_timeout; /* 0: the same as `loss_timeout` */
+};
+
+enum remote_state {
+	REMOTE_CONNECTED,
+	REMOTE_CONNECTING,
+	REMOTE_BETWEEN_ATTEMPTS,
+	REMOTE_FAILED, /* for good */
+};
 
 enum remote_holder {
 	HELD_BY_SUPERVISOR,
@@ -133,6 +150,15 @@ static inline uint32_t remote_max_command_length(const struct remote *remote)
 	return MIN(remote->controller->max_transfer_length, BDEV_MAX_IO_SIZE);
 }
 
+extern const struct bdev_kind bdev_remote_kind;
+
+/* open.c: the kind's operations. */
+int remote_open(struct bdev_set *set, const char *name, const struct remote_options *options,
+		struct bdev **bdevs, unsigned capacity, struct error *error);
+struct bdev *remote_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
+				 struct error *error);
+int remote_namespace_close(struct bdev *bdev, struct error *error);
+
 /* queue.c */
 void remote_queue_init(struct remote *remote, unsigned index);
 void remote_queue_submit(struct bdev_thread *thread, struct bdev_io *io);
@@ -155,4 +181,5 @@ void remote_disconnect(struct remote *remote);
 void remote_supervisor_init(struct remote *remote);
 int remote_supervisor_start(struct remote *remote, struct error *error);
 void remote_supervisor_stop(struct remote *remote);
-void remote_supervisor_hurry(struct remote *remote);
+/* Ends all reconnecting, and gives a silent target a few seconds to answer what is in flight. */
+void remote_supervisor_prepare_stop(struct remote *remote);

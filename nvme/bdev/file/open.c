@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens, measures and closes a file or block device. */
 #include "nvme/bdev/file/claim.h"
+#include "nvme/bdev/file/file.h"
 #include "nvme/bdev/file/identity.h"
 #include "nvme/bdev/file/ring.h"
 #include "nvme/support/clock.h"
@@ -16,10 +17,10 @@
 #include <unistd.h>
 #include <uuid/uuid.h>
 
-/* Not the file system's: a host's partitions and file systems depend on it, wherever it moves. */
+/* Fixed, because a host's partitions depend on it and the file may move to another file system. */
 #define FILE_BLOCK_SIZE 512
 #define BUFFER_ALIGNMENT 4096
-#define RELEASE_PATIENCE (250 * MILLISECOND)
+#define RELEASE_TIMEOUT (250 * MILLISECOND)
 #define RELEASE_PAUSE_US 10000
 
 struct geometry {
@@ -53,7 +54,7 @@ static int sync_for_closing(struct file_disk *disk, struct error *error)
 	return 0;
 }
 
-static int file_close(struct bdev *bdev, struct error *error)
+int file_close(struct bdev *bdev, struct error *error)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 	int result = bdev->is_read_only ? 0 : sync_for_closing(disk, error);
@@ -62,19 +63,8 @@ static int file_close(struct bdev *bdev, struct error *error)
 	return result;
 }
 
-static void file_get_health(struct bdev *bdev, struct bdev_health *health)
-{
-	const struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
-
-	*health = (struct bdev_health){.has_failed = disk->sync_error ||
-						     file_guard_failure(&disk->guard)};
-}
-
-static const struct bdev_ops file_ops = {
-	.submit = file_ring_submit, .close = file_close, .get_health = file_get_health};
-
-/* Such a device has nothing to flush, and a read-only file system may refuse to try. */
-static void submit_if_read(struct bdev_thread *thread, struct bdev_io *io)
+/* A read-only device has nothing to flush, and a read-only file system may refuse to try. */
+static void submit_read_only(struct bdev_thread *thread, struct bdev_io *io)
 {
 	io->force_unit_access = false;
 	if (io->operation == BDEV_READ)
@@ -85,13 +75,10 @@ static void submit_if_read(struct bdev_thread *thread, struct bdev_io *io)
 		bdev_io_complete(io, NVME_SC_NS_WRITE_PROTECTED | NVME_SC_DNR);
 }
 
-static const struct bdev_ops read_only_ops = {
-	.submit = submit_if_read, .close = file_close, .get_health = file_get_health};
-
-static int open_store(struct file_disk *disk, const struct bdev_options *options,
-		      struct stat *status, struct error *error)
+static int open_and_claim(struct file_disk *disk, const struct bdev_options *options,
+			  struct stat *status, struct error *error)
 {
-	uint64_t deadline = clock_now() + RELEASE_PATIENCE;
+	uint64_t deadline = clock_now() + RELEASE_TIMEOUT;
 
 	/* io_uring keeps a killed daemon's files until a moment after their last I/O has ended. */
 	while ((disk->fd = file_claim(options, status, error)) == -EBUSY && clock_now() < deadline)
@@ -99,8 +86,8 @@ static int open_store(struct file_disk *disk, const struct bdev_options *options
 	if (disk->fd < 0)
 		return error->code;
 	error->code = 0;
-	disk->bdev.store[0] = S_ISBLK(status->st_mode) ? status->st_rdev : status->st_dev;
-	disk->bdev.store[1] = S_ISBLK(status->st_mode) ? 0 : status->st_ino;
+	disk->bdev.open_id[0] = S_ISBLK(status->st_mode) ? status->st_rdev : status->st_dev;
+	disk->bdev.open_id[1] = S_ISBLK(status->st_mode) ? 0 : status->st_ino;
 	return 0;
 }
 
@@ -130,7 +117,7 @@ static void measure_file(int fd, const struct stat *status, struct geometry *geo
 						     : 0;
 }
 
-int bdev_file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error)
+int file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 	/* Every transfer names its offset, so moving the descriptor's is harmless. */
@@ -162,8 +149,9 @@ static int refuse_buffered_sharing(const struct bdev *bdev, uint32_t direct_alig
 			 bdev->source);
 }
 
-static int describe(struct file_disk *disk, const struct bdev_options *given,
-		    const struct stat *status, struct error *error)
+static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
+		     const struct bdev_options *given, const struct stat *status,
+		     struct error *error)
 {
 	struct bdev_options options = *given;
 	struct geometry geometry = {0};
@@ -183,7 +171,7 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 	if (uuid_is_null(options.uuid) &&
 	    file_derive_uuid(options.uuid, options.source, status, error) < 0)
 		return error->code;
-	if (bdev_init(&disk->bdev, &options, error) < 0)
+	if (bdev_init(&disk->bdev, kind, &options, error) < 0)
 		return error->code;
 	if (uuid_is_null(given->uuid))
 		disk->bdev.uuid_origin = BDEV_UUID_DERIVED;
@@ -202,8 +190,8 @@ static int describe(struct file_disk *disk, const struct bdev_options *given,
 				options.block_count * options.block_size, error);
 }
 
-struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *options,
-			    struct error *error)
+struct bdev *file_open(struct bdev_set *set, const struct bdev_kind *kind,
+		       const struct bdev_options *options, struct error *error)
 {
 	struct file_disk *disk;
 	struct stat status;
@@ -219,16 +207,18 @@ struct bdev *bdev_open_file(struct bdev_set *set, const struct bdev_options *opt
 		return NULL;
 	}
 	disk->fd = -1;
-	disk->bdev.ops = options->is_read_only ? &read_only_ops : &file_ops;
-	disk->bdev.kind = BDEV_FILE;
-	disk->bdev.product_name = "URING bdev";
+	disk->forbids_fallocate = json_get(options->params, "fallocate") &&
+				  !json_get_flag(options->params, "fallocate");
 	disk->bdev.has_write_cache = !options->is_read_only;
-	disk->bdev.can_deallocate = !options->is_read_only && !options->keeps_allocation;
-	disk->cannot_punch_hole = disk->cannot_zero_range = options->keeps_allocation;
-	if (open_store(disk, options, &status, error) < 0 ||
-	    describe(disk, options, &status, error) < 0 || file_ring_attach(disk, set, error) < 0) {
+	disk->bdev.can_deallocate = !options->is_read_only && !disk->forbids_fallocate;
+	disk->cannot_punch_hole = disk->cannot_zero_range = disk->forbids_fallocate;
+	if (open_and_claim(disk, options, &status, error) < 0 ||
+	    init_disk(disk, kind, options, &status, error) < 0 ||
+	    file_ring_attach(disk, set, error) < 0) {
 		file_free(disk);
 		return NULL;
 	}
+	if (options->is_read_only)
+		disk->bdev.submit = submit_read_only;
 	return &disk->bdev;
 }

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A kind of block device, as one table of properties and operations.
+ *
+ * Each kind defines its table in its own folder, and has a row in nvme/bdev/kinds.c. The daemon
+ * derives the rest from that: the RPC methods, `--ns`, checking a configuration, saving and
+ * restoring. All of them go through the parameters of the kind's create method, which are `params`
+ * here. Operations run on the control thread unless they say otherwise.
+ */
+#pragma once
+
+#include "nvme/bdev/core/bdev.h"
+#include "nvme/support/rpc_params.h"
+
+#define BDEV_LOCATION_SIZE 640
+
+struct bdev_health;
+
+/* How long what hosts write lasts. */
+enum bdev_retention {
+	BDEV_KEEPS_DATA,    /* across restarts, so `--ns` exports it only to allowed hosts */
+	BDEV_LOSES_DATA,    /* until it is closed, so each opening gets a new UUID */
+	BDEV_STORES_NOTHING /* it reads the same at every start, so it keeps its UUID */
+};
+
+/* The parameters that most kinds have, each under SPDK's name for it. */
+struct bdev_options {
+	const json_object *params; /* for the kind's own; may be NULL */
+	const char *name;
+	const char *source;	      /* the kind's `source_param`, or NULL */
+	uint64_t block_count;	      /* num_blocks */
+	uint32_t block_size;	      /* 0 for a file: what suits it */
+	uint32_t physical_block_size; /* 0: the same */
+	uint8_t uuid[16];	      /* zero: the kind chooses */
+	bool is_read_only, is_shared; /* readonly and nvmfx_shared */
+
+	/* `check` sets this if one storage has several spellings, or needs more than `source`. */
+	char location[BDEV_LOCATION_SIZE];
+};
+
+/* For a kind whose create method attaches a controller, with a bdev NAMEnNSID for each namespace.
+ */
+struct bdev_controller_ops {
+	/* In place of the kind's `open`. Returns how many bdevs it made, or a negative errno. */
+	int (*open)(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
+		    unsigned capacity, struct error *error);
+	struct bdev *(*open_sibling)(struct bdev *bdev, const char *name, uint32_t nsid,
+				     struct error *error);
+	/* Logs the parameters that were given but are for another transport. */
+	void (*log_ignored)(json_object *params);
+	bool may_attach_twice; /* to one source, under different names */
+
+	const struct rpc_param *detach_params;
+	int (*check_detach)(const json_object *params, struct error *error); /* optional */
+	/* Whether the device's controller is at what the detach method was given of an address. */
+	bool (*is_at)(const struct bdev *bdev, const json_object *params);
+
+	/* Fills the controller's entry in `ctrlrs`, for bdev_nvme_get_controllers. */
+	void (*report)(const struct bdev *bdev, json_object *path);
+};
+
+struct bdev_kind {
+	/* Required. */
+
+	const char *name;	  /* as in its methods: "null" */
+	const char *product_name; /* for bdev_get_bdevs: "Null disk" */
+	enum bdev_retention retention;
+	const char *create_method, *delete_method;
+	const struct rpc_param
+		*create_params; /* RPC_IS_ entries, with `name` and `uuid` among them */
+	/* With a `source_param` it may block, and runs on any thread. It leaves the registry alone.
+	 */
+	struct bdev *(*open)(struct bdev_set *set, const struct bdev_options *options,
+			     struct error *error);
+	/* Adds the parameters, but for `name` and `uuid`, that would create this device again. */
+	void (*describe)(const struct bdev *bdev, json_object *params);
+	/* On a worker; see bdev_submit(). A new I/O has `progress`, `parts_in_flight` and `step` at
+	 * 0. */
+	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
+
+	/* Optional. */
+
+	/* Refuses bad parameters without opening anything, for `check --config` too. */
+	int (*check)(struct bdev_options *options, struct error *error);
+	/* As bdev_close_checked(). Without it, the bdev is passed to free(). */
+	int (*close)(struct bdev *bdev, struct error *error);
+	/* As bdev_prepare_close(). */
+	void (*prepare_close)(struct bdev *bdev);
+	/* Adds to the device's entry in bdev_get_bdevs, or to its `driver_specific` object. */
+	void (*report)(const struct bdev *bdev, json_object *entry, json_object *driver_specific);
+	void (*get_health)(struct bdev *bdev, struct bdev_health *health);
+
+	/* `--ns` takes `ns_prefix` and then what `ns_syntax` stands for, as in "ram:" and "SIZE".
+	 */
+	const char *ns_prefix, *ns_syntax;
+	/* Turns the text after the prefix into parameters, all but `name`. */
+	int (*parse_ns)(const char *text, bool is_read_only, json_object *params,
+			struct error *error);
+	const char *name_stem; /* "Null" names those devices Null0, Null1... */
+
+	/*
+	 * The parameter that says where the storage is; BDEV_KEEPS_DATA needs one. The state
+	 * directory then tracks the device's identity by its `storage_id`, and waits for it if it
+	 * goes missing.
+	 */
+	const char *source_param;
+	bool source_is_path; /* of a file or block device, all of which the bdev exports */
+
+	/* Why a device that is not `is_shared` cannot be exported by two daemons, and the way out.
+	 */
+	const char *why_not_shareable;
+
+	const char *resize_method; /* raises `block_count` and does nothing else */
+	const char *rescan_method; /* takes the size from `measure` */
+	/* Says how many blocks the storage has now. It may block, and runs on any one thread. */
+	int (*measure)(struct bdev *bdev, uint64_t *block_count, struct error *error);
+
+	const struct bdev_controller_ops *controller;
+	/* Where kinds share their methods: whether a call with these parameters is for this one. */
+	bool (*accepts)(const json_object *params);
+	const struct bdev_kind *alias_of; /* the methods of either apply to the devices of both */
+	bool hides_open_errno;		  /* a failure to open is JSON-RPC's internal error */
+};
+
+/* For parameters that `create_params` has passed. `options` points into them. */
+void bdev_options_read(struct bdev_options *options, const struct bdev_kind *kind,
+		       const json_object *params);
+
+/* The same, followed by the kind's `check`. */
+int bdev_options_check(struct bdev_options *options, const struct bdev_kind *kind,
+		       const json_object *params, struct error *error);
+
+/* Whether the methods of `kind` apply to the device, or to the one that it is a placeholder for. */
+bool bdev_belongs_to(const struct bdev *bdev, const struct bdev_kind *kind);
+
+/* For a kind whose size is a parameter: entries of `create_params`, `describe` and `parse_ns`. */
+#define BDEV_GEOMETRY_PARAMS                                                                       \
+	{"num_blocks", RPC_IS_NUMBER(uint64_t), .required = true},                                 \
+		{"block_size", RPC_IS_NUMBER(uint32_t), .required = true},                         \
+	{                                                                                          \
+		"physical_block_size", RPC_IS_NUMBER(uint32_t)                                     \
+	}
+void bdev_describe_geometry(const struct bdev *bdev, json_object *params);
+int bdev_parse_size(const char *text, bool is_read_only, json_object *params, struct error *error);
+
+/* An entry for one of SPDK's parameters that would turn these on. */
+#define BDEV_REFUSE_PROTECTION RPC_REFUSED("metadata or protection information (DIF)")
