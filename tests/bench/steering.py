@@ -14,7 +14,8 @@ from pathlib import Path
 
 from bench.tables import print_table
 from lab import Lab
-from lab.steering import POLICIES, Steered, cpu_seconds, expect_moved, move_request
+from lab.steering import POLICIES, Steered, expect_moved, move_request
+from lab.usage import cpu_seconds
 
 BLOCK = 4096
 IDLE_HOSTS, IDLE_QUEUES = 4, 4

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.clock import Clock
 from lab.shim import build_shim, preloaded
 from lab.target import MIB, PATHS, Target
 from lab.waiting import wait_until
@@ -74,6 +75,11 @@ def round_trip(ram):
         assert queue.run(ram.read(offset, length)) == data
 
     return check
+
+
+@pytest.fixture(scope="module")
+def clock(module_lab):
+    return Clock(module_lab)
 
 
 @pytest.fixture(scope="module")

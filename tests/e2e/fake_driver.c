@@ -8,6 +8,7 @@
  *                      granted, by binding in copy mode. Each bind and attach is logged.
  *   NTUPLE_SLOTS       it has that many ntuple rules and an RSS table, and logs their changes.
  *   LOSES_WHILE        while this file exists, what a packet socket sends is lost.
+ *   SEND_MILLISECONDS  how long a packet socket takes to return from a send.
  *   BIND_FAILS_WHILE   while this file exists, there is no memory to bind AF_XDP.
  *   CORES              how many the machine seems to have.
  */
@@ -94,7 +95,12 @@ int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
 	if (file_exists("LOSES_WHILE"))
 		return count;
-	return syscall(SYS_sendmmsg, fd, messages, count, flags);
+
+	int sent = syscall(SYS_sendmmsg, fd, messages, count, flags);
+
+	if (sent > 0 && number("SEND_MILLISECONDS"))
+		usleep(number("SEND_MILLISECONDS") * 1000);
+	return sent;
 }
 
 int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *cores)

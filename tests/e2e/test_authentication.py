@@ -4,7 +4,6 @@
 import copy
 import os
 import struct
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +14,7 @@ from lab.nvme.commands import Cns, Property, Status
 from lab.nvme.dhchap import GROUPS, HASHES, Key, RefusedError, Transaction, Why
 from lab.nvme.pdu import altered
 from lab.nvme.reservations import Node
+from lab.usage import threads
 
 one_path = pytest.mark.parametrize("path", ["socket"], indirect=True, scope="module")
 
@@ -313,11 +313,8 @@ def test_its_first_key_disconnects_a_host(target, controller, queue, round_trip)
 
 def test_the_big_numbers_have_a_thread_of_their_own(target, host, round_trip):
     def time_by_thread():
-        threads = Path(f"/proc/{target.daemon.pid}/task").iterdir()
-        return {
-            (each / "comm").read_text().strip(): int((each / "schedstat").read_text().split()[0])
-            for each in threads
-        }
+        found = threads(target.daemon.pid, "comm", "schedstat")
+        return {name.strip(): int(times.split()[0]) for name, times in found}
 
     host.connect().enable()
     queues = [target.io_queue(host) for _ in range(16)]

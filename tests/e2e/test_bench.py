@@ -213,7 +213,9 @@ def test_interrupted_run_leaves_nothing(lab):
     bench = Bench(lab, "--rows=read-4k", f"--seconds={PATIENCE}")
 
     def loads():
-        return [pid for pid, words in bench.programs().items() if "randread" in words]
+        """Until it has become nvmfxperf, the process may not have entered its namespace."""
+        programs = bench.programs().items()
+        return [pid for pid, words in programs if "nvmfxperf" in words[0] and "randread" in words]
 
     (pid,) = wait_until(loads, "nvmfxperf")
     namespace = Path("/run/netns", subprocess.getoutput(f"ip netns identify {pid}"))

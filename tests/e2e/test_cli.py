@@ -271,7 +271,7 @@ def test_sigkill_leaves_nothing_attached_and_a_restart_works(lab):
     network = lab.network()
     box = Sandbox(lab, network.target)
     box.start("--iface", "target0").kill()
-    wait_until(lambda: not network.xdp_attached(), "the kernel to detach the program")
+    network.wait_detached()
     assert ROOT_SOCKET in box.files()
     daemon = box.start("--iface", "target0")
     assert json.loads(box.output("status", "--json"))["pid"] == daemon.pid

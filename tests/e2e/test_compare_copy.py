@@ -156,7 +156,7 @@ def test_a_queue_moves_while_half_a_pair_waits(lab, path, waiting):
 
 
 def exhaust_buffers(target, volume):
-    """Returns queues that hold all the rationed buffers, by leaving R2Ts unanswered."""
+    """Returns queues that hold all the buffers that queues may take, by leaving R2Ts unanswered."""
     holders = []
     for size in (128 * KIB, BLOCK):
         while True:
@@ -174,15 +174,17 @@ def exhaust_buffers(target, volume):
     return holders
 
 
-def test_a_second_half_gets_a_buffer_when_nothing_else_does(lab, path):
-    target = Target(lab, path, "ram:2M")
+def test_a_second_half_gets_a_buffer_when_nothing_else_does(lab, clock, path):
+    with clock.installed():
+        target = Target(lab, path, "ram:2M")
     controller = target.controller()
     volume, queue = controller.volume(1), target.io_queue(controller)
     halves = fused(volume, 0, bytes(BLOCK), b"\1" * BLOCK)
-    first = queue.submit(halves[0], in_capsule=False)
-    queue.await_r2t(first)
-    holders = exhaust_buffers(target, volume)
-    assert outcome(queue, first, queue.submit(halves[1], in_capsule=False)) == SWAPPED
+    with clock.stopped():  # so that nobody is closed for stalling
+        first = queue.submit(halves[0], in_capsule=False)
+        queue.await_r2t(first)
+        holders = exhaust_buffers(target, volume)
+        assert outcome(queue, first, queue.submit(halves[1], in_capsule=False)) == SWAPPED
 
     spilled = [queue.submit(half) for half in fused(volume, 0, b"\1" * BLOCK, b"\2" * BLOCK)]
     for holder in holders:

@@ -2,6 +2,7 @@
 """A controller's life: Connect, Keep Alive, lost connections, reset and shutdown."""
 
 import os
+import select
 import time
 
 import pytest
@@ -10,7 +11,7 @@ from lab import wait_until
 from lab.nvme import commands
 from lab.nvme.commands import Cns, Feature, Status
 from lab.nvme.controller import CC_ENABLED, CSTS_READY
-from lab.target import KIB
+from lab.target import KIB, Target
 
 # Dword 0 of a Connect Invalid Parameters response: where the bad field is.
 IN_DATA = 1 << 16
@@ -146,20 +147,21 @@ def test_keep_alive_timeout_from_connect(target):
     target.host().connect(kato=200).admin.expect_closed()
 
 
-def test_keep_alive_keeps_a_controller(target):
-    kept = target.host().connect(kato=2000).enable()
-    witness = target.host().connect(kato=2100).admin.socket
-    witness.setblocking(False)
+def test_keep_alive_keeps_a_controller(lab, clock):
+    with clock.installed():
+        target = Target(lab, "socket", "ram:1M")
+    with clock.stopped():
+        kept = target.host().connect(kato=10_000).enable()
+        witness = target.host().connect(kato=30_000).admin
 
-    def witness_expired():
-        kept.admin.run(commands.keep_alive())
-        try:
-            return witness.recv(1) == b""
-        except BlockingIOError:
-            return False
+        def witness_expired():
+            clock.advance(1)
+            kept.admin.run(commands.keep_alive())
+            return select.select([witness.socket], [], [], 0)[0]
 
-    wait_until(witness_expired, "a younger, silent controller to expire")
-    assert kept.csts() == CSTS_READY
+        wait_until(witness_expired, "a silent controller with a longer timeout to expire")
+        witness.expect_closed()
+        assert kept.csts() == CSTS_READY
 
 
 def test_reset(target, controller, queue, ram):

@@ -12,6 +12,7 @@ from lab.keyed import keyed_host
 from lab.namespace import run
 from lab.nvme.dhchap import Key, KeyedController
 from lab.target import KIB, MIB, Target, cores
+from lab.usage import threads
 
 FAR_NQN = f"{NQN}-far"
 MARK = os.urandom(8)
@@ -23,8 +24,7 @@ def marked(size):
 
 def await_sleep(daemon):
     def is_asleep():
-        tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
-        return all("\nState:\tS" in (task / "status").read_text() for task in tasks)
+        return all("\nState:\tS" in status for (status,) in threads(daemon.pid, "status"))
 
     wait_until(is_asleep, "every thread to sleep")
 

@@ -2,6 +2,7 @@
 """SIGKILL at random moments under writes to a file."""
 
 import contextlib
+import fcntl
 import json
 import math
 import os
@@ -83,6 +84,16 @@ def describe_interface(network):
     return json.loads(listing.stdout)
 
 
+def is_locked(path):
+    """A new daemon waits only briefly for the lock, and a busy disk can keep it held for longer."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def kill(target, queue):
     target.daemon.kill()
     # A lifted connection has no socket whose end the kernel could announce.
@@ -114,7 +125,9 @@ def test_no_acknowledged_write_is_lost(lab, path, capsys):
         finally:
             killer.join()
         target.connections.close()
+        network.wait_detached()
         assert describe_interface(network) == clean
+        wait_until(lambda: not is_locked(image), "the dead daemon's writes to end")
 
     del restarts[0]
     with capsys.disabled():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import PATIENCE, require
+from lab import PATIENCE, require, wait_until
 from lab.namespace import run
 from lab.target import KIB, MIB, PATHS, Target
 
@@ -67,17 +67,20 @@ def lossy_load(target, load, **options):
 
 
 def load_until_both_ways_lost(target, **options):
-    """How much a timed load sends depends on the machine, so go on until loss has had its say."""
-    for _ in range(10):
+    """How much a timed load sends depends on the machine, so go on until enough was lost."""
+
+    def has_met_loss():
         on_path = [lossy_load(target, load, **options) for load in (SMALL, LARGE)]
-        dropped = target.network.dropped()
-        if all(on_path) and all(way["packets"] >= 10 for way in dropped.values()):
-            break
-    else:
-        pytest.fail(f"too little loss, or on the wrong path: {dropped} {target.daemon.counters()}")
-    if target.path == "xdp":
-        counters = target.daemon.counters()
-        assert counters["tcp_retransmits"] > 0 and counters["tcp_out_of_order"] > 0, counters
+        dropped, counters = target.network.dropped(), target.daemon.counters()
+        print(on_path, dropped, counters)
+        has_recovered = counters["tcp_retransmits"] > 0 and counters["tcp_out_of_order"] > 0
+        return (
+            all(on_path)
+            and all(way["packets"] >= 10 for way in dropped.values())
+            and (target.path == "socket" or has_recovered)
+        )
+
+    wait_until(has_met_loss, "loss both ways, on the path under test", 4 * PATIENCE)
 
 
 @pytest.mark.optimized

@@ -76,7 +76,7 @@ def test_moves_under_verified_load(lab, hop, family, load):
     network = lab.network(hop=hop, queues=2)
     target = Target(lab, "xdp", "ram:16M", network=network, family=family, workers=2)
     if hop:
-        network.drop(2)
+        network.drop(2, spare_retries=True)
     endless = load | {"seconds": 120}
     perf = lab.start_perf(network.host, target.address, connections=2, digests=True, **endless)
 
@@ -141,9 +141,9 @@ def test_blackout_hands_the_flow_back(lab):
 
     target.network.drop(100, directions=["to_host"])
     read = queue.submit(volume.read(0, len(data)))
-    wait_until(lambda: target.flow(queue)["path"] == "socket", "the hand-back")
+    flow = wait_until(lambda: (f := target.flow(queue))["path"] == "socket" and f, "the hand-back")
     # Both ends send again, and either may be noticed first.
-    assert re.search("timeouts|makes no progress", target.flow(queue)["reason"])
+    assert re.search("timeouts|makes no progress", flow["reason"])
     target.network.drop(0)
     assert queue.finish(read) == data
 
@@ -172,7 +172,10 @@ def test_queue_survives_a_network_change(lab, change, transmit):
 
     change(target.network)
     assert queue.run(volume.read(0, len(data))) == data
-    assert target.io_queue(controller).run(volume.read(0, len(data))) == data
+    # A daemon that has seen the link down sets the interface up anew, and lifts only afterwards.
+    new = controller.io_queue() if change is flap_link else target.io_queue(controller)
+    target.wait_lifted(new, volume.read(0, 512))
+    assert new.run(volume.read(0, len(data))) == data
 
 
 def test_lifted_connection_leaves_the_kernel(lab):

@@ -115,9 +115,7 @@ def test_a_change_cuts_a_lifted_flow_off_until_it_is_undone(lab, change, family)
 
     shell(network, family, undo)
     assert queue.finish(read) == data
-    wait_until(
-        lambda: queue.run(volume.read(0, 512)) and target.flow(queue)["path"] == "xdp", "the lift"
-    )
+    target.wait_lifted(queue, volume.read(0, 512))
 
 
 @both_families

@@ -4,7 +4,6 @@
 import pytest
 
 from lab import wait_until
-from lab.clock import Clock
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
 
@@ -16,15 +15,6 @@ def start(lab, network):
     return target.daemon, load
 
 
-def assert_lifted_again(load):
-    def runs_lifted():
-        before = load.target.daemon.counters()["xdp_commands"]
-        paths = {flow["path"] for flow in load.advance()}
-        return paths == {"xdp"} and load.target.daemon.counters()["xdp_commands"] > before
-
-    wait_until(runs_lifted, "I/O on the fast path")
-
-
 def test_mtu_changes(lab):
     network = lab.network()
     daemon, load = start(lab, network)
@@ -32,7 +22,7 @@ def test_mtu_changes(lab):
         network.host.ip(f"link set host0 mtu {mtu}")
         network.target.ip(f"link set target0 mtu {mtu}")
         daemon.wait_for_interface(mtu=mtu, xdp_mode="native")
-        assert_lifted_again(load)
+        load.advance_lifted()
         network.host.run("ping", "-c1", "-w20", "-Mdo", "-s", mtu - 28, load.target.address)
         assert daemon.log.count("the fast path is on") == set_ups
     load.finish()
@@ -49,7 +39,7 @@ def test_queues_are_added(lab):
     load.target.arrive_on(3)
     daemon.wait_for_interface(rx_queues=4, xdp_mode="native")
     load.wait_for_all(path="xdp", rx_queue=3)
-    assert_lifted_again(load)
+    load.advance_lifted()
     load.finish()
 
 
@@ -66,7 +56,7 @@ def test_it_lets_go_while_the_interface_is_down(lab):
     network.target.ip("link set target0 up", "link show target0")
     network.hop.ip("link show to-target")
     daemon.wait_for_interface(xdp_mode="native", rx_queues=2)
-    assert_lifted_again(load)
+    load.advance_lifted()
     load.finish()
 
 
@@ -90,7 +80,7 @@ def test_it_is_deleted_and_made_again(lab):
     network.host.ip("neighbour flush dev host0")
     daemon.wait_for_interface(xdp_mode="native")
     load.advance()
-    assert_lifted_again(load)
+    load.advance_lifted()
     load.finish()
 
 
@@ -110,7 +100,7 @@ def test_it_is_renamed(lab):
     load.advance()
     assert "xdp" not in network.target.ip("link show other0")
     rename("other0", "target0")
-    assert_lifted_again(load)
+    load.advance_lifted()
     load.finish()
 
 
@@ -145,8 +135,8 @@ def test_flows_on_a_bridge_stay_on_sockets_and_say_why(lab, name, cause):
     assert "xdp" not in network.target.ip("link show")
 
 
-def test_a_set_up_that_lacks_a_resource_is_tried_again(lab, fake_driver):
-    clock, network = Clock(lab), lab.network()
+def test_a_set_up_that_lacks_a_resource_is_tried_again(lab, clock, fake_driver):
+    network = lab.network()
     with clock.installed(), fake_driver(BIND_FAILS_WHILE=(trigger := lab.directory() / "short")):
         daemon = Target(lab, "xdp", "ram:1M", network=network).daemon
     trigger.touch()

@@ -11,6 +11,15 @@ from lab.process import Process
 FRAME_BYTES = 1514
 
 
+def connection_across(lab, network):
+    listener = lab.enter_context(network.target.socket())
+    listener.bind((network.target_address(), PORT))
+    listener.listen()
+    sender = lab.enter_context(network.host.socket())
+    sender.connect(listener.getsockname())
+    return sender, lab.enter_context(listener.accept()[0])
+
+
 @pytest.mark.parametrize("hop", [None, "bridge", "route"])
 def test_host_reaches_target(lab, hop):
     network = lab.network(hop=hop)
@@ -24,12 +33,7 @@ def test_host_reaches_target(lab, hop):
 )
 def test_hop_drops_frames_or_whole_packets(lab, hop, single_frames):
     network = lab.network(hop=hop, single_frames=single_frames)
-    listener = lab.enter_context(network.target.socket())
-    listener.bind((network.target_address(), PORT))
-    listener.listen()
-    sender = lab.enter_context(network.host.socket())
-    sender.connect(listener.getsockname())
-    receiver = lab.enter_context(listener.accept()[0])
+    sender, receiver = connection_across(lab, network)
 
     network.drop(100)
     sender.sendall(bytes(10000))
@@ -40,6 +44,16 @@ def test_hop_drops_frames_or_whole_packets(lab, hop, single_frames):
     network.drop(0)
     with receiver.makefile("rb") as stream:
         assert stream.read(10000) == bytes(10000)
+
+
+def test_hop_can_spare_what_follows_a_silence(lab):
+    network = lab.network(hop="bridge")
+    sender, receiver = connection_across(lab, network)
+    network.drop(100, directions=["to_target"], spare_retries=True)
+    sender.sendall(bytes(4000))
+    with receiver.makefile("rb") as stream:
+        assert stream.read(4000) == bytes(4000)
+    assert network.dropped()["to_target"]["packets"] > 0
 
 
 def test_namespaces_go_away_after_a_failure(bin_dir):

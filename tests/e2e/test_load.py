@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lab import PATIENCE, require, wait_until
-from lab.clock import Clock
 from lab.keyed import keyed_host
 from lab.nvme import commands, pdu
 from lab.nvme.commands import Cns, Status
@@ -32,11 +31,6 @@ def _many_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
-@pytest.fixture(scope="module")
-def clock(module_lab):
-    return Clock(module_lab)
 
 
 @pytest.fixture

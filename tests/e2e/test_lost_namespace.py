@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A namespace that is missing from a controller which is there returns by itself."""
 
-import signal
-
 import pytest
 
 from lab import NQN, wait_until
@@ -112,9 +110,9 @@ def test_it_returns_after_a_reconnection(gateway):
 
 @pytest.mark.parametrize("ending", ["detach", "stop"])
 def test_the_controller_may_go_during_an_attempt(gateway, ending):
-    near, far = gateway.near, gateway.far.daemon.process
+    near, far = gateway.near, gateway.far.daemon
     near.restart()
-    far.send_signal(signal.SIGSTOP)
+    far.suspend()
     try:
         # One attempt waits for its answer, so the other cannot have the admin queue.
         wait_until(lambda: "out of reach" in str(near.pending()), "an attempt to hang")
@@ -124,4 +122,4 @@ def test_the_controller_may_go_during_an_attempt(gateway, ending):
         near.daemon.stop()
         assert near.daemon.process.returncode == 0
     finally:
-        far.send_signal(signal.SIGCONT)
+        far.resume()

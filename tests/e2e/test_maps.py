@@ -147,7 +147,7 @@ def test_the_folder_is_replaced_at_start_and_removed_at_exit(lab, network):
     killed.daemon.kill()
     stale = {bpftool(network, "show", name)["id"] for name in MAPS}
     assert len(bpftool(network, "dump", "nvmfx_flows")) == 1
-    assert not network.xdp_attached()
+    network.wait_detached()
 
     target = Target(lab, "xdp", "ram:1M", network=network)
     assert listing(network, FOLDERS) == {"target0"}

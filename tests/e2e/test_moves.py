@@ -38,7 +38,7 @@ def test_a_thousand_moves(lab, loss, family, size):
     network = lab.network(queues=2, hop="bridge" if loss else None)
     target = Steered(lab, network=network, family=family)
     if loss:
-        network.drop(loss)
+        network.drop(loss, spare_retries=True)
     load = Load(target, connections=16, depth=64, size=size, digests=True)
     before, choices = target.daemon.counters(), random.Random(1)
     expected = dict.fromkeys(("core_moves", "lifts", "hand_backs"), 0)
@@ -109,8 +109,9 @@ def test_core_moves_with_io_at_a_file(lab):
 
 
 @pytest.mark.parametrize("host", ["does not read", "is cut off"])
-def test_moves_need_nothing_from_the_host(lab, host):
-    target = Steered(lab, network=lab.network(hop="bridge"))
+def test_moves_need_nothing_from_the_host(lab, clock, host):
+    with clock.installed():
+        target = Steered(lab, network=lab.network(hop="bridge"))
     controller = target.controller()
     volume, queue = controller.volume(1), target.io_queue(controller)
     data, more = os.urandom(128 * KIB), os.urandom(128 * KIB)
@@ -123,12 +124,12 @@ def test_moves_need_nothing_from_the_host(lab, host):
     last = queue.prepare(volume.read(0, len(data)))
     queue.send(last.capsule[:30])
     assert select.select([queue.socket], [], [], PATIENCE)[0]
-    if host == "is cut off":
-        target.network.drop(100)
+    with clock.stopped():  # so that no timeout hands the flow back meanwhile
+        if host == "is cut off":
+            target.network.drop(100)
+        tour(target, queue)
+        target.network.drop(0)
 
-    tour(target, queue)
-
-    target.network.drop(0)
     queue.send(last.capsule[30:])
     assert all(queue.finish(read) == data for read in [*reads, last])
     queue.finish(write)

@@ -161,15 +161,24 @@ def test_figures_of_namespaces_and_cores_add_up(target):
     )
 
 
-def test_warm_up_is_not_counted_and_progress_is_shown(target):
+def test_warm_up_is_not_counted_and_progress_is_shown(lab, clock, target):
+    def carried():
+        return target.daemon.counters()["socket_commands"] - before
+
     before = target.daemon.counters()["socket_commands"]
-    result = run(target, "-q", 1, "-a", 1.2, "--progress", "--json")
-    carried = target.daemon.counters()["socket_commands"] - before
-    report = report_of(result)
-    assert report["warmup_seconds"] == 1.2
-    assert report["ios"] > 0 and carried - report["ios"] > 50
-    assert re.fullmatch(r"(\d+ s, [a-z ]+: \d+ IOPS, [\d.]+ MiB/s\n)+", result.stderr)
-    assert re.match(r"\d+ s, warming up: [1-9]", result.stderr)
+    flags = ["-a", 3600, "--progress", "-k", 0, "--timeout", 7200]
+    with clock.installed():
+        perf = lab.start_perf(
+            target.network.host, target.address, *flags, depth=1, seconds=3600, verify=False
+        )
+    wait_until(lambda: perf.stderr and carried() > 100, "I/O and its progress")
+    clock.advance(3600)
+    wait_until(lambda: re.search("measuring: [1-9]", perf.stderr), "the measurement")
+    perf.interrupt()
+    report = perf.result()
+    assert report["warmup_seconds"] == 3600 and carried() - report["ios"] > 50
+    assert re.fullmatch(r"(\d+ s, [a-z ]+: \d+ IOPS, [\d.]+ MiB/s\n)+", perf.stderr)
+    assert re.match(r"\d+ s, warming up: [1-9]", perf.stderr)
 
 
 def test_progress_on_a_terminal_is_erased(target):

@@ -6,8 +6,9 @@ import time
 import pytest
 
 from lab import NQN, RpcError, wait_until
-from lab.steering import POLICIES, Load, Steered, cpu_seconds, worker_sleeps
+from lab.steering import POLICIES, Load, Steered
 from lab.target import KIB, PATHS
+from lab.usage import cpu_seconds, worker_sleeps
 
 HOST_NQN = "nqn.2014-08.org.example:pinned-host"
 OTHER_NQN = "nqn.2014-08.org.example:other"
@@ -37,8 +38,16 @@ def close(target, queues):
     wait_until(lambda: not any(map(target.flow, queues)), "closed queues to go away")
 
 
-def test_locality_follows_the_arrival_queue(lab):
-    target = Steered(lab, network=lab.network(queues=2))
+def without_load(lab, clock, *arguments, **options):
+    """A daemon whose clock stands still measures no load, however slow the machine is."""
+    with clock.installed():
+        target = Steered(lab, *arguments, **options)
+    lab.enter_context(clock.stopped())
+    return target
+
+
+def test_locality_follows_the_arrival_queue(lab, clock):
+    target = without_load(lab, clock, network=lab.network(queues=2))
     assert target.rpc("nvmfx_get_policy") == {"policy": "locality", "pins": []}
     for arrival, core in enumerate(target.cores):
         target.arrive_on(arrival)
@@ -51,16 +60,12 @@ def test_locality_follows_the_arrival_queue(lab):
 
 
 @pytest.mark.parametrize(("policy", "path"), [("least-loaded", "xdp"), ("locality", "socket")])
-def test_the_emptier_worker_gets_new_queues(lab, policy, path):
-    target = Steered(lab, path)
+def test_the_emptier_worker_gets_new_queues(lab, clock, policy, path):
+    target = without_load(lab, clock, path)
     target.rpc("nvmfx_set_policy", name=policy)
     for crowded in target.cores:
         old = connect(target, 3)
         gather(target, old, crowded)
-        wait_until(
-            lambda: all(core["load"] < 0.02 for core in target.rpc("nvmfx_get_cores")),
-            "loads so low that only the number of queues decides",
-        )
         new = connect(target, 3)
         assert cores_of(target, new) == [target.other_core(crowded)] * 3
         close(target, old + new)
@@ -172,7 +177,7 @@ def test_rebalance_evens_out_idle_queues_and_honours_pins(lab):
     pinned = connect(target, 3, target.controller(host_nqn=HOST_NQN))
     free = connect(target, 3)
     gather(target, free, crowded)
-    target.wait_idle()
+    target.wait_idle(free[0])
 
     assert target.rpc("nvmfx_rebalance") == {"moved": 3}
     assert (cores_of(target, pinned), cores_of(target, free)) == ([crowded] * 3, [empty] * 3)
@@ -189,9 +194,10 @@ def test_rebalance_parts_busy_queues(lab):
     load.finish()
 
 
-def test_scheduler_gathers_and_spreads(lab):
-    """Large reads, sent frame by frame, cost the target many times what they cost the host."""
-    target = Steered(lab, flags=["--xdp-transmit", "ring"])
+def test_scheduler_gathers_and_spreads(lab, fake_driver):
+    """With slow sends, even a host that gets little of a CPU keeps a worker busy."""
+    with fake_driver(SEND_MILLISECONDS=50):
+        target = Steered(lab, flags=["--xdp-transmit", "super-frames"])
     target.rpc("nvmfx_set_policy", name="round-robin")
     idle = connect(target, 4)
     assert target.flows_per_core() == [2, 2]
@@ -199,7 +205,7 @@ def test_scheduler_gathers_and_spreads(lab):
     wait_until(lambda: 0 in target.flows_per_core(), "idle queues to be gathered")
     close(target, idle)
 
-    load = Load(target, connections=4, depth=32, size=128 * KIB, read_percent=98)
+    load = Load(target, connections=4, depth=4)
     load.wait_for(lambda flows: len({flow["core"] for flow in flows}) == 2, "queues to be spread")
 
     # Longer than it takes to gather, which a scheduler that oscillates would now do.

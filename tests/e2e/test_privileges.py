@@ -3,7 +3,6 @@
 
 import os
 import re
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from lab import NQN
 from lab.metrics import METRICS_ADDRESS
 from lab.sandbox import NOBODY, Sandbox
 from lab.target import MIB, PATHS, Target
+from lab.usage import threads
 
 CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER = 0, 1, 2, 3
 NET_BIND_SERVICE, NET_ADMIN, NET_RAW, IPC_LOCK, SYS_ADMIN, BPF = 10, 12, 13, 14, 21, 39
@@ -20,9 +20,9 @@ ALWAYS = {CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, NET_BIND_SERVICE, IPC_LO
 def assert_keeps(pid, capabilities):
     """On every thread, and for good."""
     mask = sum(1 << each for each in capabilities)
-    threads = [each.read_text() for each in Path(f"/proc/{pid}/task").glob("*/status")]
-    assert len(threads) > 1
-    for status in threads:
+    statuses = threads(pid, "status")
+    assert len(statuses) > 1
+    for (status,) in statuses:
         sets = {name: int(bits, 16) for name, bits in re.findall(r"Cap(\w+):\t(\w+)", status)}
         assert sets == {"Inh": 0, "Prm": mask, "Eff": mask, "Bnd": mask, "Amb": 0}, status
         assert "NoNewPrivs:\t1" in status

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from lab import wait_until
-from lab.clock import Clock
 from lab.steering import Load, Steered
 from lab.target import KIB, MIB, Target
 
@@ -56,8 +55,7 @@ def test_64_workers_on_64_queues(lab, fake_driver):
     assert 64 <= target.daemon.interface()["sockets"] <= 64 + 2 * 16
 
 
-def test_a_socket_on_anothers_queue_lasts_while_a_flow_needs_it(lab):
-    clock = Clock(lab)
+def test_a_socket_on_anothers_queue_lasts_while_a_flow_needs_it(lab, clock):
     with clock.installed():
         target = Steered(lab, network=lab.network(queues=2))
     daemon = target.daemon

@@ -13,8 +13,9 @@ from lab.nvme import commands
 from lab.nvme.commands import Status
 from lab.nvme.compare_copy import SWAPPED, copy, fused, outcome
 from lab.nvme.reservations import CONFLICT, Node, Type
-from lab.steering import Steered, worker_sleeps
+from lab.steering import Steered
 from lab.target import KIB, MIB
+from lab.usage import worker_sleeps
 
 BLOCK = 4 * KIB
 BURST_SECONDS = 0.01

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The initiator library across the end of a daemon and the start of another."""
 
-import signal
 import subprocess
 
 import pytest
@@ -48,7 +47,7 @@ class Scene:
         assert self.output.read_text() == self.orders
 
     def crash_under_writes(self, pattern):
-        self.target.daemon.process.send_signal(signal.SIGSTOP)
+        self.target.daemon.suspend()
         self.do(f"write {pattern}")
         self.target.daemon.kill()
         assert not holds_pattern(self.file.read_bytes(), pattern)
@@ -77,7 +76,7 @@ def test_outstanding_writes_are_resent_after_each_crash(lab):
 
 def test_a_command_that_may_not_be_repeated_is_not_resent(lab):
     scene = Scene(lab, ENDLESS)
-    scene.target.daemon.process.send_signal(signal.SIGSTOP)
+    scene.target.daemon.suspend()
     scene.do("acquire")
     scene.target.daemon.kill()
     scene.restart()
@@ -133,8 +132,8 @@ def test_parts_of_blocks_are_refused_before_they_are_sent(lab):
 
 def test_closing_a_queue_leaves_none_of_its_writes_in_the_kernel(lab):
     scene = Scene(lab, 0)
-    scene.target.daemon.process.send_signal(signal.SIGSTOP)
-    lab.callback(scene.target.daemon.process.send_signal, signal.SIGCONT)
+    scene.target.daemon.suspend()
+    lab.callback(scene.target.daemon.resume)
     scene.do("write 2")
     scene.client.stdin.close()
     sockets = ["ss", "--no-header", "--tcp", "state", "connected"]

@@ -5,7 +5,6 @@ import contextlib
 import errno
 import json
 import os
-import signal
 import struct
 import time
 
@@ -14,8 +13,9 @@ from scripted_target import ADDRESS, CONNECT, WRITE, Queue, Script, ScriptedTarg
 
 from lab import NQN, RpcError, wait_until
 from lab.nvme.commands import Status
-from lab.steering import Load, cpu_seconds
+from lab.steering import Load
 from lab.target import KIB, MIB, Target, cores
+from lab.usage import cpu_seconds
 
 BACK_NQN, BACK_PORT = "nqn.2014-08.org.example:back", 4430
 FRONT_HOST = "nqn.2014-08.org.example:front"
@@ -230,7 +230,7 @@ def test_io_waits_asleep_and_never_goes_to_another_namespace(lab):
     chain = Chain(lab).start_back().export(**PATIENT)
     queue, volume = chain.connect()
     data, other = os.urandom(4 * KIB), lab.file(8 * MIB)
-    chain.back.process.send_signal(signal.SIGSTOP)
+    chain.back.suspend()
     write = chain.submit(queue, volume.write(0, data))
     chain.await_sleep()
 

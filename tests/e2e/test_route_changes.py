@@ -32,10 +32,7 @@ def handed_back_and_lifted(load):
         wait_until(
             lambda name=name: load.flows() and counters()[name] >= before[name] + CONNECTIONS, name
         )
-    load.wait_for_all(path="xdp")
-    lifted = counters()["xdp_commands"]
-    assert [flow["core"] for flow in load.advance()] == cores
-    assert counters()["xdp_commands"] > lifted
+    assert [flow["core"] for flow in load.advance_lifted()] == cores
 
 
 @both_families
@@ -192,16 +189,18 @@ def test_mtu_falls_under_an_idle_socket(lab, family):
     assert target.daemon.counters()["hand_backs"] == 1
 
 
-def test_a_failed_hand_back_is_not_repeated_without_pause(lab):
+def test_a_failed_hand_back_is_not_repeated_without_pause(lab, clock):
     """The engine holds commands that the queue has no room for, and the route is gone."""
     network = lab.network(hop="bridge")
-    target = Steered(lab, network=network)
+    with clock.installed():
+        target = Steered(lab, network=network)
     controller = target.controller()
     read, queue = controller.volume(1).read(0, 128 * KIB), target.io_queue(controller)
-    network.drop(100, directions=["to_host"])
-    queue.send(b"".join(queue.prepare(read).capsule for _ in range(150)))
-    wait_until(lambda: target.daemon.counters()["xdp_tx_super_frames"], "the first answers")
-    network.target.ip(f"route add unreachable {network.host_address()}")
+    with clock.stopped():  # so that no timeout hands the flow back while there is a route
+        network.drop(100, directions=["to_host"])
+        queue.send(b"".join(queue.prepare(read).capsule for _ in range(150)))
+        wait_until(lambda: target.daemon.counters()["xdp_tx_super_frames"], "the first answers")
+        network.target.ip(f"route add unreachable {network.host_address()}")
     wait_until(lambda: target.daemon.counters()["tcp_timeouts"] >= 4, "four timeouts")
     log = target.daemon.log
     assert "cannot hand a connection back" in log and "muting" not in log

@@ -4,7 +4,6 @@
 import contextlib
 import fcntl
 import json
-import os
 import resource
 import socket
 import struct
@@ -15,6 +14,7 @@ import pytest
 from lab import wait_until
 from lab.lease import LeasedFile
 from lab.target import MIB, Target
+from lab.usage import descriptors
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
 MAX_CLIENTS = 128
@@ -269,12 +269,9 @@ def test_stopping_waits_for_a_device_that_is_opening(lab, daemon, client):
 
 
 def test_clients_that_leave_cost_no_descriptor(daemon):
-    def descriptors():
-        return len(os.listdir(f"/proc/{daemon.pid}/fd"))
-
-    before = descriptors()
+    before = descriptors(daemon.pid)
     for text in [b"", b"{", b"junk", encode(request()), encode([request()] * 50)] * 10:
         with daemon.rpc.connect() as connection:
             connection.sendall(text)
     daemon.status()
-    wait_until(lambda: descriptors() == before, "the connections to be closed")
+    wait_until(lambda: descriptors(daemon.pid) <= before, "the connections to be closed")

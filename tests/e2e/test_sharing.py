@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Two daemons in front of the same storage."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -57,9 +58,15 @@ def export(target, store, **cntlids):
     return target
 
 
+def leads_to(link, path):
+    with contextlib.suppress(FileNotFoundError):  # an RPC client's descriptor has just been closed
+        return str(link.readlink()) == path
+    return False
+
+
 def is_open_for_direct_io(daemon, store):
     process = Path(f"/proc/{daemon.pid}")
-    (fd,) = (link.name for link in process.glob("fd/*") if str(link.readlink()) == store)
+    (fd,) = (link.name for link in process.glob("fd/*") if leads_to(link, store))
     return int((process / "fdinfo" / fd).read_text().split()[3], 8) & os.O_DIRECT
 
 

@@ -14,13 +14,19 @@ STAYS = "it stalled twice on the fast path"
 
 
 def run_until_it_stays(target, controller, queue):
+    """A command is sent only while the flow is at rest, so that no lift falls in its middle."""
     volume = controller.volume(1)
 
+    def settled_flow():
+        flow = target.flow(queue)
+        return (flow["path"] == "xdp" or flow["reason"] == STAYS) and flow
+
     def stays():
-        data = os.urandom(16 * KIB)
+        data = os.urandom(8 * KIB)
         queue.run(volume.write(0, data))
+        wait_until(settled_flow, "a lift, or the end of lifts")
         assert queue.run(volume.read(0, len(data))) == data
-        return target.flow(queue)["reason"] == STAYS
+        return wait_until(settled_flow, "a lift, or the end of lifts")["reason"] == STAYS
 
     wait_until(stays, "the flow to stay on its socket")
 
@@ -37,6 +43,8 @@ def test_a_flow_that_stalls_stays_on_a_socket(lab, fake_driver, fault, evidence)
     traits = {"LOSES_WHILE": trigger} if fault == "sending" else {"DRIVER_NAME": "e1000e"}
     network = lab.network()
     network.host.run("ethtool", "-K", "host0", "tx", "off")
+    # A delayed ACK would meet the fault, and so a timeout would show the stall first.
+    network.host.ip(f"route add {network.target_address()} dev host0 quickack 1")
     with fake_driver(**traits):
         target = Target(lab, "xdp", "ram:1M", network=network)
     controller = target.controller()
@@ -46,6 +54,7 @@ def test_a_flow_that_stalls_stays_on_a_socket(lab, fake_driver, fault, evidence)
     trigger.touch()
     network.host.run("ethtool", "-K", "host0", "tx", "on")
     run_until_it_stays(target, controller, queue)
+    lifts = target.daemon.counters()["lifts"]
     network.target.ip("route add 10.77.8.0/24 dev target0")  # which has flows looked at again
 
     # A later flow shows that the daemon has had the time to lift the first again.
@@ -53,7 +62,9 @@ def test_a_flow_that_stalls_stays_on_a_socket(lab, fake_driver, fault, evidence)
     network.host.run("ethtool", "-K", "host0", "tx", "off")
     other = target.io_queue(controller)
     network.target.ip(f"route add {network.host_address()} dev target0 mtu 1400")
-    wait_until(lambda: target.daemon.counters()["lifts"] == 4, "the other flow's second lift")
+    wait_until(
+        lambda: target.daemon.counters()["lifts"] == lifts + 2, "two lifts of the other"
+    )
     assert (target.flow(queue)["reason"], target.flow(other)["path"]) == (STAYS, "xdp")
     (line,) = (line for line in target.daemon.stderr.splitlines() if "stays on a kernel" in line)
     assert f":{queue.local_port}" in line and re.search(evidence, line)
@@ -90,13 +101,10 @@ def test_outages_of_the_network_are_not_held_against_it(lab):
         wait_until(lambda: target.flow(queue)["path"] == "socket", "the hand-back")
         # The kernel's fourth attempt comes 3 s after its first.
         wait_until(
-            lambda: "backoff:4" in target.network.target.run("ss", "-ti").stdout,
+            lambda: re.search("backoff:[4-9]", target.network.target.run("ss", "-ti").stdout),
             "the socket to fail too",
         )
         target.network.heal()
         assert queue.finish(read) == bytes(64 * KIB)
-        wait_until(
-            lambda: queue.run(volume.read(0, 512)) and target.flow(queue)["path"] == "xdp",
-            "the lift",
-        )
+        target.wait_lifted(queue, volume.read(0, 512))
     assert "stays on a kernel" not in target.daemon.stderr

@@ -154,7 +154,7 @@ def test_figures_under_load(lab):
     steered = Steered(lab, network=lab.network(hop="bridge"))
     idle, busy = steered.cores
     steered.rpc("nvmfx_pin", match=NQN, core=busy)
-    steered.network.drop(1)
+    steered.network.drop(1, spare_retries=True)
     load = Load(steered)
     load.wait_for(
         lambda flows: all(
@@ -210,8 +210,7 @@ def test_pin_policy_and_rebalance(steered):
     assert "least-loaded" in attempt(steered, "policy", "fastest").stderr
 
     controller = steered.controller()
-    for _ in range(4):
-        steered.io_queue(controller)
+    queues = [steered.io_queue(controller) for _ in range(4)]
     core, match = steered.cores[1], f"subsystem={NQN}"
     assert steerctl(steered, "pin") == "nothing is pinned\n"
     output = steerctl(steered, "pin", match, "--core", core)
@@ -222,7 +221,7 @@ def test_pin_policy_and_rebalance(steered):
 
     assert steerctl(steered, "unpin", match) == "unpinned\n"
     assert attempt(steered, "unpin", match).returncode == 1
-    steered.wait_idle()
+    steered.wait_idle(queues[0])
     assert json.loads(steerctl(steered, "rebalance", "--json")) == {"moved": 2}
     assert steered.flows_per_core() == [2, 2]
 
@@ -275,7 +274,10 @@ class Top:
         return re.split(r"\033\[\d+;1H\033\[K", frames[-1])[1:] if frames else []
 
     def wait_for(self, text):
-        wait_until(lambda: any(text in line for line in self.screen()), f"{text!r} on the screen")
+        """Returns the frame that has it."""
+        return wait_until(
+            lambda: text in "\n".join(screen := self.screen()) and screen, f"{text!r} on the screen"
+        )
 
     def resize(self, rows, columns):
         fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
@@ -300,7 +302,8 @@ def test_top_follows_the_daemon_and_the_window(lab, steered):
     queues = [steered.io_queue(controller) for _ in range(4)]
     top.wait_for(f":{queues[-1].local_port}")
     top.resize(9, 40)
-    assert max(map(len, top.screen())) == 40 and top.screen()[-1] == "q quits; 3 more lines"
+    screen = top.wait_for("q quits; 3 more lines")
+    assert max(map(len, screen)) == 40 and screen[-1] == "q quits; 3 more lines"
     top.resize(30, 200)
     top.wait_for(controller.host_nqn)
     top.quit()
@@ -318,10 +321,10 @@ def test_top_outlives_the_daemon(lab, steered):
     link.symlink_to(successor.rpc_socket)
     top.wait_for("policy: locality")
 
-    successor.process.send_signal(signal.SIGSTOP)
-    lab.callback(successor.process.send_signal, signal.SIGCONT)
+    successor.suspend()
+    lab.callback(successor.resume)
     top.wait_for("no answer")
-    successor.process.send_signal(signal.SIGCONT)
+    successor.resume()
     top.quit()
 
 

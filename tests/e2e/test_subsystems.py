@@ -200,7 +200,7 @@ def test_acknowledged_write_outlives_a_killed_daemon(lab, path):
     volume = controller.volume(1)
     target.io_queue(controller).run(volume.write(0, data))
     target.daemon.kill()
-    assert not target.network.xdp_attached()
+    target.network.wait_detached()
 
     target = Target(lab, path, image, network=target.network)
     assert target.io_queue(target.controller()).run(volume.read(0, len(data))) == data

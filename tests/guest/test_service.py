@@ -150,11 +150,11 @@ def test_tenants_outlast_a_kill_and_a_missing_disk(rig, guest, inside):
     job = "--direct=1 --ioengine=libaio --iodepth=4 --rw=randwrite --bs=8k --size=2M --fsync=32"
     job += " --verify=crc32c --verify_fatal=1 --verify_state_save=0 --rate_iops=,40"
     job += " --output-format=json --thread --clocksource=clock_gettime"
+    pid = call(inside, "nvmfx_get_status")["pid"]
     loads = [
         guest.start("fio", *job.split(), "--name=tenant", f"--directory=/run/tenant{number}")
         for number in range(2)
     ]
-    pid = call(inside, "nvmfx_get_status")["pid"]
     # Stopped first, so that the disk is away before systemd starts the next daemon.
     crash = f"kill -STOP {pid}; mv {second} {second}.away; kill -KILL {pid}"
     inside("sh", "-ec", once_written(disks[0], 16) + once_written(disks[1], 16) + crash)

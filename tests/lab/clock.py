@@ -3,7 +3,6 @@
 
 import contextlib
 import mmap
-import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from .shim import build_shim, preloaded
 
 LEAD, STOPS_AT = range(2)
+NEXT_READING = -1
 SECOND = 10**9
 
 
@@ -34,8 +34,7 @@ class Clock:
     @contextlib.contextmanager
     def stopped(self):
         """Only `advance` moves it within the block. Afterwards it catches up."""
-        # A little ahead, so that no thread has seen a later time.
-        self._setting[STOPS_AT] = time.monotonic_ns() + SECOND // 2
+        self._setting[STOPS_AT] = NEXT_READING
         try:
             yield
         finally:

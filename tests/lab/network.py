@@ -13,9 +13,18 @@ the drops come after it. With `single_frames=False` a drop takes a whole packet:
 import json
 
 from .requirements import require_kernel
+from .waiting import wait_until
 
 # The inner interface on which each direction arrives.
 DIRECTIONS = {"to_target": "inner1", "to_host": "inner0"}
+
+# A retransmission timeout lasts at least 200 ms.
+PORTS = "tcp sport . tcp dport"
+RECENT_SENDERS = f"set recent {{ typeof {PORTS}; flags dynamic, timeout; timeout 100ms; }}"
+SPARE_AFTER_SILENCE = (
+    f"{PORTS} != @recent update @recent {{ {PORTS} }} accept",
+    f"update @recent {{ {PORTS} }}",
+)
 
 
 def _pair(name, peer, peer_namespace, mtu, queues):
@@ -122,10 +131,14 @@ class Network:
     def host_address(self, family=4):
         return {4: _ipv4, 6: _ipv6}[family](self._host_subnet, 2)
 
-    def drop(self, percent, directions=tuple(DIRECTIONS)):
-        """From now on drop this share of TCP packets each way, at random. Resets the counters."""
+    def drop(self, percent, directions=tuple(DIRECTIONS), spare_retries=False):
+        """From now on drop this share of TCP packets each way, at random. Resets the counters.
+
+        By bad luck, three timeouts in a row hand a flow back. `spare_retries` prevents that: a
+        packet that ends a silence, as a retransmission after a timeout does, always gets through.
+        """
         chance = f"numgen random mod 10000 < {round(percent * 100)}" if percent < 100 else ""
-        self._drop_matching(dict.fromkeys(directions, chance))
+        self._drop_matching(dict.fromkeys(directions, chance), spare_retries)
 
     def cut(self, *queues):
         """From now on drop all packets of these connections and no others. Resets the counters."""
@@ -136,14 +149,17 @@ class Network:
     def heal(self):
         self._drop_matching({})
 
-    def _drop_matching(self, conditions):
+    def _drop_matching(self, conditions, spare_retries=False):
         rules = ["flush ruleset", "table netdev loss {"]
+        if spare_retries:
+            rules.append(RECENT_SENDERS)
         for direction, condition in conditions.items():
             device = DIRECTIONS[direction]
             rules += [
                 f"counter {direction} {{}}",
                 f"chain {direction} {{",
                 f"type filter hook ingress device {device} priority 0",
+                *(SPARE_AFTER_SILENCE if spare_retries else ()),
                 f"meta l4proto tcp {condition} counter name {direction} drop",
                 "}",
             ]
@@ -154,6 +170,10 @@ class Network:
         listing = json.loads(self.hop.run("nft", "--json", "list", "counters").stdout)
         counters = (item["counter"] for item in listing["nftables"] if "counter" in item)
         return {each["name"]: {key: each[key] for key in ("packets", "bytes")} for each in counters}
+
+    def wait_detached(self):
+        """The kernel may release a killed daemon's program only after the process has gone."""
+        wait_until(lambda: not self.xdp_attached(), "the kernel to detach the program")
 
     def xdp_attached(self):
         listing = self.target.run("ip", "-json", "link", "show", self.target_interface).stdout

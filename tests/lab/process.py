@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A program under test that runs in the background, inside a namespace."""
 
+import os
 import re
+import signal
 import subprocess
 
 from .waiting import PATIENCE
@@ -39,6 +41,14 @@ class Process:
 
     def running(self):
         return self.process.poll() is None
+
+    def suspend(self):
+        """Returns once every thread has stopped, which can be well after SIGSTOP was sent."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()

@@ -4,17 +4,15 @@
 import contextlib
 import json
 import os
-import re
-import time
 from pathlib import Path
 
+from .nvme.commands import ALL_NAMESPACES, Command
 from .requirements import require
 from .target import KIB, Target
 from .waiting import wait_until
 
 POLICIES = ("locality", "least-loaded", "round-robin", "dynamic")
 LONGEST_LOAD_SECONDS = 300
-LOAD_TICK_SECONDS = 0.25  # how often the daemon measures
 
 
 def move_request(flow, **where):
@@ -58,9 +56,10 @@ class Steered(Target):
         cores = [flow["core"] for flow in self.daemon.io_flows()]
         return [cores.count(core) for core in self.cores]
 
-    def wait_idle(self):
-        """Until the latest commands, a Connect too, no longer count as load."""
-        time.sleep(LOAD_TICK_SECONDS)  # so that they have been counted at all
+    def wait_idle(self, queue):
+        """Until the daemon has measured all commands so far, and they no longer count as load."""
+        flush = Command(0x00, ALL_NAMESPACES)
+        wait_until(lambda: queue.execute(flush) and self.flow(queue)["iops"] > 1, "a measurement")
         wait_until(lambda: not any(flow["iops"] for flow in self.daemon.io_flows()), "idle flows")
 
     def arrive_on(self, queue):
@@ -112,21 +111,18 @@ class Load:
             "I/O on every flow",
         )
 
+    def advance_lifted(self):
+        """Return the flows once all run on XDP. One change can cause several hand-backs."""
+        counters = self.target.daemon.counters
+
+        def runs_lifted():
+            before, flows = counters()["xdp_commands"], self.advance()
+            is_lifted = all(flow["path"] == "xdp" for flow in flows)
+            return is_lifted and counters()["xdp_commands"] > before and flows
+
+        return wait_until(runs_lifted, "I/O on the fast path")
+
     def finish(self):
         self.advance()
         self.perf.interrupt()
         assert self.perf.result()["verified_blocks"] > 0
-
-
-def cpu_seconds(pid):
-    """What all of a process's threads have used."""
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-
-
-def worker_sleeps(pid):
-    """How often the worker threads have given up their cores."""
-    threads = (thread.read_text() for thread in Path(f"/proc/{pid}/task").glob("*/status"))
-    workers = [status for status in threads if re.search(r"^Name:\s*nvmfx-core", status)]
-    assert workers
-    return sum(int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", each)[1]) for each in workers)

@@ -8,6 +8,7 @@ import socket
 from .daemon import NQN, PORT
 from .nvme.controller import Controller
 from .nvme.queue import Queue
+from .waiting import wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
 PATHS = ("socket", "xdp")
@@ -70,6 +71,15 @@ class Target:
         flow = self.flow(queue)
         assert (flow["qid"], flow["path"]) == (queue.qid, self.path), flow
         return queue
+
+    def wait_lifted(self, queue, command):
+        """Repeats the command meanwhile, since a flow is lifted only after some traffic."""
+
+        def is_lifted():
+            queue.run(command)
+            return self.flow(queue)["path"] == "xdp"
+
+        wait_until(is_lifted, "the lift")
 
     def assert_path_carried(self, commands):
         """The counters must show that our path, and only it, carried this many I/O commands."""
