@@ -19,8 +19,8 @@ static uint64_t choose_kept(const struct privilege_needs *needs, uint64_t held)
 	uint64_t kept = ALWAYS_KEPT;
 
 	/*
-	 * AF_XDP sockets are made as flows and interfaces come. Before Linux 6.5, even the update
-	 * of a map that is open can need one of the last two.
+	 * AF_XDP sockets are made while the daemon runs. Before Linux 6.5, even updating a map
+	 * that is already open can need CAP_BPF or CAP_SYS_ADMIN.
 	 */
 	if (needs->fast_path)
 		kept |= BIT(CAP_NET_ADMIN) | BIT(CAP_NET_RAW) |
@@ -41,8 +41,7 @@ int privileges_drop(const struct privilege_needs *needs, struct error *error)
 	uint64_t held = (uint64_t)sets[1].permitted << 32 | sets[0].permitted;
 	uint64_t kept = choose_kept(needs, held);
 
-	/* This fails without CAP_SETPCAP, and then no_new_privs alone keeps them from coming back.
-	 */
+	/* This fails without CAP_SETPCAP. Then no_new_privs stops an exec from regaining them. */
 	for (unsigned capability = 0; capability < 8 * sizeof(kept); capability++)
 		if (!(kept & BIT(capability)))
 			prctl(PR_CAPBSET_DROP, capability, 0, 0, 0);

@@ -6,7 +6,7 @@
 
 struct privilege_needs {
 	bool fast_path;
-	bool socket_priority; /* a transport may yet be made, with any */
+	bool socket_priority; /* a transport may set SO_PRIORITY */
 };
 
 /* Capabilities belong to threads, so call this while there is only one. */

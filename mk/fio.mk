@@ -40,7 +40,7 @@ $(FIO_OBJECTS): CODEGEN += -fPIC $(FIO_FLAGS)
 $(FIO_OBJECTS): LTO :=
 
 # The initiator is linked in, so the engine is one file. mk/library.mk compiles it.
-FIO_INITIATOR = $(patsubst %.c,$(BUILD)/obj/shared/%.o,$(SHARED_SOURCES) nvme/support/signature.c)
+FIO_INITIATOR = $(patsubst %.c,$(BUILD)/obj/shared/%.o,$(SHARED_SOURCES) nvme/signature.c)
 
 $(FIO_ENGINE): $(FIO_OBJECTS) $$(FIO_INITIATOR) tools/fio/exports.map
 	@mkdir -p $(@D)

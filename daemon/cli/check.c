@@ -77,7 +77,7 @@ static void check_interface(struct check *check, const char *name)
 	nic_close(&nic);
 }
 
-/* A file that passed. */
+/* A configuration file that passed its dry run, and what it would export. */
 struct checked_file {
 	struct config *config;
 	json_object *exports;

@@ -10,7 +10,7 @@ enum verdict {
 	VERDICT_OK,
 	VERDICT_LIMITED, /* it works, but could work better */
 	VERDICT_UNKNOWN,
-	VERDICT_OFF,	/* the daemon would start, and lift no flow */
+	VERDICT_OFF,	/* the daemon would start, but keep every flow on sockets */
 	VERDICT_BLOCKED /* the daemon could not start */
 };
 
@@ -25,7 +25,7 @@ struct check {
 void check_add(struct check *check, const char *item, enum verdict verdict, const char *format, ...)
 	PRINTF_LIKE(4);
 
-/* Gives the last finding the command that changes it. */
+/* Gives the last finding a shell command that remedies it. */
 void check_advise(struct check *check, const char *format, ...) PRINTF_LIKE(2);
 
 /* Prints the findings, as a table for each subject. */
@@ -33,6 +33,6 @@ void check_print(const struct check *check);
 
 void check_machine(struct check *check);
 
-/* Returns whether the fast path would run there. `word` is the name as a shell takes it. */
-bool check_xdp(struct check *check, const struct nic *nic, const char *word);
-void check_steering(struct check *check, const struct nic *nic, const char *word);
+/* Returns whether the fast path would run there. `quoted_name` is for shell commands. */
+bool check_xdp(struct check *check, const struct nic *nic, const char *quoted_name);
+void check_steering(struct check *check, const struct nic *nic, const char *quoted_name);

@@ -18,9 +18,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define ENOUGH_SOCKET_BUFFER                                                                       \
-	(4 * MIB) /* 100 Gbit/s at a round trip of a third of a millisecond                        \
-		   */
+/* Enough for 100 Gbit/s at a round trip of a third of a millisecond. */
+#define ENOUGH_SOCKET_BUFFER (4 * MIB)
 
 static bool has_capability(unsigned capability)
 {
@@ -131,7 +130,7 @@ static void check_irqbalance(struct check *check)
 	}
 }
 
-/* The daemon leaves its sockets' buffers to the kernel, which grows them up to the third number. */
+/* The daemon lets the kernel size its socket buffers, up to the sysctl's third number. */
 static void check_socket_buffer(struct check *check, const char *item, const char *name)
 {
 	char line[128], size[SIZE_TEXT_SIZE], *next = line;

@@ -15,7 +15,7 @@
 #define FOREIGN_SYSFS "/sys shows another network namespace"
 #define TUNE_COMMAND "sudo nvmfxd start --iface %s --tune ..."
 
-static void check_ntuple(struct check *check, const struct nic *nic, const char *word)
+static void check_ntuple(struct check *check, const struct nic *nic, const char *quoted_name)
 {
 	struct nic_feature filters;
 	int result = nic_get_feature(nic, NIC_FEATURE_NTUPLE, &filters);
@@ -26,14 +26,14 @@ static void check_ntuple(struct check *check, const struct nic *nic, const char 
 		check_add(check, "ntuple", VERDICT_OK, "on");
 	} else if (filters.changeable) {
 		check_add(check, "ntuple", VERDICT_LIMITED, "off (--tune turns it on)");
-		check_advise(check, "sudo ethtool -K %s ntuple on", word);
+		check_advise(check, "sudo ethtool -K %s ntuple on", quoted_name);
 	} else {
 		check_add(check, "ntuple", VERDICT_LIMITED,
 			  "the driver has none, so a flow may arrive on another worker's queue");
 	}
 }
 
-static void check_queues(struct check *check, const struct nic *nic, const char *word,
+static void check_queues(struct check *check, const struct nic *nic, const char *quoted_name,
 			 unsigned workers)
 {
 	struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
@@ -56,11 +56,11 @@ static void check_queues(struct check *check, const struct nic *nic, const char 
 		  "%u of at most %u, for %u worker%s%s", queues, most, workers,
 		  workers == 1 ? "" : "s", queues == workers ? "" : "; one each is best");
 	if (queues != best)
-		check_advise(check, "sudo ethtool -L %s %s %u", word,
+		check_advise(check, "sudo ethtool -L %s %s %u", quoted_name,
 			     channels.max_combined ? "combined" : "rx", best);
 }
 
-static void check_interrupts(struct check *check, const struct nic *nic, const char *word,
+static void check_interrupts(struct check *check, const struct nic *nic, const char *quoted_name,
 			     const unsigned *homes, unsigned home_count)
 {
 	struct nic_interrupts interrupts;
@@ -95,7 +95,7 @@ static void check_interrupts(struct check *check, const struct nic *nic, const c
 		  "%u of %u queues interrupt their worker's core", at_home,
 		  interrupts.queue_count - first);
 	if (first + at_home < interrupts.found_count)
-		check_advise(check, TUNE_COMMAND, word);
+		check_advise(check, TUNE_COMMAND, quoted_name);
 }
 
 static bool is_on_node(const char *root, unsigned core, long node)
@@ -106,7 +106,7 @@ static bool is_on_node(const char *root, unsigned core, long node)
 	return access(path, F_OK) == 0;
 }
 
-static void check_numa(struct check *check, const struct nic *nic, const char *word)
+static void check_numa(struct check *check, const struct nic *nic, const char *quoted_name)
 {
 	const struct server_options *server = check->server;
 	char text[512];
@@ -133,18 +133,18 @@ static void check_numa(struct check *check, const struct nic *nic, const char *w
 	    !sysfs_read(text, sizeof(text), "%s/sys/devices/system/node/node%ld/cpulist", nic->root,
 			node))
 		check_advise(check,
-			     "sudo nvmfxd start --iface %s --cores %s ...  # or some of them", word,
-			     text);
+			     "sudo nvmfxd start --iface %s --cores %s ...  # or some of them",
+			     quoted_name, text);
 }
 
-void check_steering(struct check *check, const struct nic *nic, const char *word)
+void check_steering(struct check *check, const struct nic *nic, const char *quoted_name)
 {
 	unsigned homes[SERVER_MAX_WORKERS];
 	unsigned home_count =
 		nic_home_cores(nic, check->server->cores, check->server->core_count, homes);
 
-	check_ntuple(check, nic, word);
-	check_queues(check, nic, word, home_count);
-	check_interrupts(check, nic, word, homes, home_count);
-	check_numa(check, nic, word);
+	check_ntuple(check, nic, quoted_name);
+	check_queues(check, nic, quoted_name, home_count);
+	check_interrupts(check, nic, quoted_name, homes, home_count);
+	check_numa(check, nic, quoted_name);
 }

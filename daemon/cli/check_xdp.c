@@ -15,11 +15,11 @@
 #define OUR_PROGRAM "nvmfx_steer"
 #define OLD_KERNEL "drivers do not say before Linux 6.3; `nvmfxd start` prints what it gets"
 
-struct survey {
+struct xdp_probe {
 	struct xdp_device device;
 	bool is_native;
 	int socket_error; /* of opening an AF_XDP socket */
-	const char *word;
+	const char *quoted_name;
 };
 
 static int try_xdp_socket(void)
@@ -54,11 +54,11 @@ static bool read_program_name(uint32_t id, struct bpf_prog_info *info)
 	return read;
 }
 
-static void check_program(struct check *check, const struct survey *survey)
+static void check_program(struct check *check, const struct xdp_probe *probe)
 {
 	LIBBPF_OPTS(bpf_xdp_query_opts, attached);
 	struct bpf_prog_info info = {0};
-	int result = bpf_xdp_query(survey->device.ifindex, 0, &attached);
+	int result = bpf_xdp_query(probe->device.ifindex, 0, &attached);
 	uint32_t id = attached.drv_prog_id ?: attached.skb_prog_id;
 	const char *mode = attached.drv_prog_id ? "native" : "generic";
 
@@ -77,18 +77,18 @@ static void check_program(struct check *check, const struct survey *survey)
 		check_add(check, "xdp-program", VERDICT_BLOCKED,
 			  "program %u (%s) is attached; stop its owner, or detach it", id,
 			  info.name);
-		check_advise(check, "sudo ip link set %s %s off", survey->word,
+		check_advise(check, "sudo ip link set %s %s off", probe->quoted_name,
 			     attached.drv_prog_id ? "xdpdrv" : "xdpgeneric");
 	}
 }
 
 /* Returns false if the interface would get no XDP. */
-static bool check_mode(struct check *check, struct survey *survey)
+static bool check_mode(struct check *check, struct xdp_probe *probe)
 {
-	const struct xdp_device *device = &survey->device;
+	const struct xdp_device *device = &probe->device;
 	struct xdp_shortfall shortfall;
 
-	if (survey->socket_error == -EAFNOSUPPORT) {
+	if (probe->socket_error == -EAFNOSUPPORT) {
 		check_add(check, "xdp-mode", VERDICT_BLOCKED,
 			  "AF_XDP is not available; use a kernel with CONFIG_XDP_SOCKETS");
 		return false;
@@ -103,20 +103,20 @@ static bool check_mode(struct check *check, struct survey *survey)
 		check_add(check, "xdp-mode", VERDICT_UNKNOWN, OLD_KERNEL);
 		return true;
 	}
-	survey->is_native = !xdp_find_native_obstacle(device, &shortfall);
-	if (survey->is_native)
+	probe->is_native = !xdp_find_native_obstacle(device, &shortfall);
+	if (probe->is_native)
 		check_add(check, "xdp-mode", VERDICT_OK, "native");
 	else if (xdp_may_fall_back_to_generic(device))
 		add_shortfall(check, "xdp-mode", VERDICT_LIMITED, "generic, which is slower",
 			      &shortfall);
 	else
 		add_shortfall(check, "xdp-mode", VERDICT_OFF, "none", &shortfall);
-	return survey->is_native || xdp_may_fall_back_to_generic(device);
+	return probe->is_native || xdp_may_fall_back_to_generic(device);
 }
 
-static void check_zero_copy(struct check *check, const struct survey *survey)
+static void check_zero_copy(struct check *check, const struct xdp_probe *probe)
 {
-	const struct xdp_device *device = &survey->device;
+	const struct xdp_device *device = &probe->device;
 	struct xdp_shortfall shortfall;
 
 	if (!device->has_features) {
@@ -125,7 +125,7 @@ static void check_zero_copy(struct check *check, const struct survey *survey)
 	}
 	if (!device->features.zero_copy)
 		xdp_explain_zero_copy_refusal(device, -EOPNOTSUPP, &shortfall);
-	else if (!survey->is_native)
+	else if (!probe->is_native)
 		xdp_shortfall_set(&shortfall, "zero-copy needs native XDP");
 	else if (!xdp_find_zero_copy_hazard(device, &shortfall)) {
 		check_add(check, "zero-copy", VERDICT_OK, "the driver has it");
@@ -135,34 +135,35 @@ static void check_zero_copy(struct check *check, const struct survey *survey)
 		      &shortfall);
 }
 
-static void check_multi_buffer(struct check *check, const struct survey *survey)
+static void check_multi_buffer(struct check *check, const struct xdp_probe *probe)
 {
-	unsigned mtu = survey->device.mtu;
+	unsigned mtu = probe->device.mtu;
 
 	if (mtu <= xdp_frame_mtu(XDP_LARGE_FRAME)) {
 		check_add(check, "multi-buffer", VERDICT_OK, "not needed at MTU %u", mtu);
-	} else if (survey->socket_error) {
+	} else if (probe->socket_error) {
 		check_add(check, "multi-buffer", VERDICT_UNKNOWN,
 			  "MTU %u needs it (Linux 6.6 or later); cannot ask the kernel: %s", mtu,
-			  strerror(-survey->socket_error));
+			  strerror(-probe->socket_error));
 	} else if (!xdp_kernel_has_multi_buffer()) {
 		check_add(check, "multi-buffer", VERDICT_BLOCKED,
 			  "MTU %u needs it, and it needs Linux 6.6 or later", mtu);
-		check_advise(check, "sudo ip link set %s mtu 1500", survey->word);
+		check_advise(check, "sudo ip link set %s mtu 1500", probe->quoted_name);
 	} else {
 		check_add(check, "multi-buffer", VERDICT_OK, "available, as MTU %u needs", mtu);
 	}
 }
 
-/* Flows would reach the daemon by another interface, or be of a kind that the engine lacks. */
-static void check_flows(struct check *check, const struct survey *survey)
+/* Without an address, flows arrive elsewhere. The TCP engine cannot take over a flow with ECN. */
+static void check_flows(struct check *check, const struct xdp_probe *probe)
 {
 	char ecn[8];
 
-	if (!xdp_device_has_address(&survey->device)) {
+	if (!xdp_device_has_address(&probe->device)) {
 		check_add(check, "flows", VERDICT_OFF,
 			  "neither it nor a VLAN on it has an address");
-		check_advise(check, "sudo ip address add ADDRESS/PREFIX dev %s", survey->word);
+		check_advise(check, "sudo ip address add ADDRESS/PREFIX dev %s",
+			     probe->quoted_name);
 	} else if (sysfs_read(ecn, sizeof(ecn), "%s/proc/sys/net/ipv4/tcp_ecn", check->root) == 0 &&
 		   strcmp(ecn, "0") != 0) {
 		check_add(check, "flows", VERDICT_OK,
@@ -174,20 +175,20 @@ static void check_flows(struct check *check, const struct survey *survey)
 	}
 }
 
-bool check_xdp(struct check *check, const struct nic *nic, const char *word)
+bool check_xdp(struct check *check, const struct nic *nic, const char *quoted_name)
 {
-	struct survey survey = {.socket_error = try_xdp_socket(), .word = word};
+	struct xdp_probe probe = {.socket_error = try_xdp_socket(), .quoted_name = quoted_name};
 	struct error error;
 
-	if (xdp_device_probe(&survey.device, nic->name, &error) < 0) {
+	if (xdp_device_probe(&probe.device, nic->name, &error) < 0) {
 		check_add(check, "xdp-mode", VERDICT_BLOCKED, "%s", error.text);
 		return false;
 	}
-	check_program(check, &survey);
-	if (!check_mode(check, &survey))
+	check_program(check, &probe);
+	if (!check_mode(check, &probe))
 		return false;
-	check_zero_copy(check, &survey);
-	check_multi_buffer(check, &survey);
-	check_flows(check, &survey);
+	check_zero_copy(check, &probe);
+	check_multi_buffer(check, &probe);
+	check_flows(check, &probe);
 	return true;
 }

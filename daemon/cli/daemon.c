@@ -35,7 +35,7 @@ struct daemon {
 	struct loop_watch signals;
 };
 
-/* If one of them was closed, what we print would go to whichever descriptor took its number. */
+/* If stdout or stderr were closed, output would go to whichever file took its number. */
 static void occupy_standard_descriptors(void)
 {
 	int fd;
@@ -68,7 +68,7 @@ static void signal_arrived(struct loop_watch *watch, uint32_t events)
 		rpc_service_request_stop(&daemon->service);
 }
 
-/* Before any thread exists, so that all of them inherit the mask. */
+/* Must run before any thread is made, so that all threads inherit the signal mask. */
 static int catch_signals(struct daemon *daemon, struct error *error)
 {
 	struct sigaction hangup;
@@ -78,7 +78,7 @@ static int catch_signals(struct daemon *daemon, struct error *error)
 	sigemptyset(&stopping);
 	sigaddset(&stopping, SIGTERM);
 	sigaddset(&stopping, SIGINT);
-	/* A signalfd would report it even though nohup has asked to ignore it. */
+	/* A signalfd reports even an ignored signal, so SIGHUP is left out under nohup. */
 	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
 		sigaddset(&stopping, SIGHUP);
 	sigprocmask(SIG_BLOCK, &stopping, NULL);
@@ -265,7 +265,7 @@ int daemon_run(const struct server_options *options, struct plan *plan, const ch
 	if (catch_signals(&daemon, error) < 0)
 		return EXIT_FAILURE;
 
-	/* First, so that a second daemon gives up before it touches an interface or a drive. */
+	/* The socket comes first, so that a second daemon fails before it touches anything. */
 	if (socket_file_open(&daemon.socket, rpc_socket, error) == 0) {
 		if (state_open(&daemon.state, state_directory, rpc_socket, plan->flags->empty,
 			       error) == 0)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The daemon's life, from claiming its control socket to giving it up. */
+/* Starting, running and stopping the daemon. */
 #pragma once
 
 #include "daemon/config/plan.h"

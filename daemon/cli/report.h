@@ -8,7 +8,7 @@ struct report {
 	json_object *status, *subsystems, *bdevs;
 };
 
-/* Makes a call without parameters. The caller puts `*result`. */
+/* Makes a call without parameters. The caller releases `*result`. */
 typedef int report_call_t(void *context, const char *method, json_object **result,
 			  struct error *error);
 
@@ -20,7 +20,7 @@ void report_release(struct report *report);
 void report_print_configuration(const struct report *report);
 void report_print_flows(const struct report *report);
 
-/* The subsystems alone, which needs no `status`. */
+/* Prints only the subsystems. `report->status` may be NULL. */
 void report_print_subsystems(const struct report *report);
 
 void report_print_config_file(const struct config *config);

@@ -206,7 +206,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	}
 }
 
-/* NULL if none was given. */
+/* Returns an --xdp- option that was given, or NULL. */
 static const char *name_xdp_option(const struct fast_path_options *xdp)
 {
 	if (xdp->mode != XDP_MODE_AUTO)

@@ -33,7 +33,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-/* -1 if the daemon is in a PID namespace that cannot be seen from here. */
+/* Returns a pidfd, or -1 if the daemon is in a PID namespace that cannot be seen from here. */
 static int open_peer_process(int fd)
 {
 	struct ucred peer;

@@ -54,7 +54,7 @@ EVP_PKEY *dhchap_generate_pair(enum dhchap_group group, uint8_t *public_value)
 	return NULL;
 }
 
-/* The quick check is of the range, which is all that a safe prime and a pair used once need. */
+/* The quick check tests only the range. That suffices with a safe prime and an ephemeral key. */
 static bool is_valid_public_key(EVP_PKEY *key)
 {
 	EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(NULL, key, NULL);

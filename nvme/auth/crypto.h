@@ -21,7 +21,7 @@ EVP_PKEY *dhchap_generate_pair(enum dhchap_group group, uint8_t *public_value);
 bool dhchap_derive_session_key(EVP_PKEY *pair, enum dhchap_group group, const uint8_t *peer_value,
 			       size_t peer_size, enum dhchap_hash hash, uint8_t *session_key);
 
-/* What one side shows to prove that it has its key. */
+/* The inputs of the response by which one side proves that it has its key. */
 struct dhchap_proof {
 	enum dhchap_hash hash;
 	bool is_by_host;
@@ -33,4 +33,5 @@ struct dhchap_proof {
 	uint16_t transaction;
 };
 
+/* Computes the response, which is as long as the hash. */
 bool dhchap_respond(const struct dhchap_proof *proof, uint8_t *response);

@@ -34,7 +34,7 @@ static enum dhchap_outcome fail(struct dhchap_exchange *exchange, enum dhchap_fa
 	return DHCHAP_DONE;
 }
 
-static enum dhchap_outcome fail_out_of_turn(struct dhchap_exchange *exchange)
+static enum dhchap_outcome fail_out_of_order(struct dhchap_exchange *exchange)
 {
 	return fail(exchange, DHCHAP_INCORRECT_MESSAGE, "it did not keep to the order of messages");
 }
@@ -45,12 +45,12 @@ static unsigned strongest(unsigned set)
 	return 8 * sizeof(set) - 1 - __builtin_clz(set);
 }
 
-static enum dhchap_outcome take_negotiate(struct dhchap_exchange *exchange,
-					  const struct dhchap_terms *terms,
-					  const struct dhchap_host_message *message)
+static enum dhchap_outcome handle_negotiate(struct dhchap_exchange *exchange,
+					    const struct dhchap_policy *policy,
+					    const struct dhchap_host_message *message)
 {
-	unsigned hashes = message->offered.hashes & terms->allowed.hashes;
-	unsigned groups = message->offered.groups & terms->allowed.groups;
+	unsigned hashes = message->offered.hashes & policy->allowed.hashes;
+	unsigned groups = message->offered.groups & policy->allowed.groups;
 
 	if (message->wants_secure_channel)
 		return fail(exchange, DHCHAP_CONCATENATION_MISMATCH,
@@ -65,7 +65,7 @@ static enum dhchap_outcome take_negotiate(struct dhchap_exchange *exchange,
 		return fail(exchange, DHCHAP_GROUP_UNUSABLE,
 			    "it offers no group that is allowed; see dhchap_dhgroups of "
 			    "nvmf_set_config");
-	if (!terms->host_key)
+	if (!policy->host_key)
 		return fail(exchange, DHCHAP_FAILED, NO_HOST_KEY);
 	exchange->hash = strongest(hashes);
 	exchange->group = strongest(groups);
@@ -83,14 +83,14 @@ static bool reply_fits(const struct dhchap_exchange *exchange,
 	       (reply->sequence || !reply->challenge);
 }
 
-static enum dhchap_outcome take_reply(struct dhchap_exchange *exchange,
-				      const struct dhchap_terms *terms,
-				      const struct dhchap_host_message *reply)
+static enum dhchap_outcome handle_reply(struct dhchap_exchange *exchange,
+					const struct dhchap_policy *policy,
+					const struct dhchap_host_message *reply)
 {
 	if (!reply_fits(exchange, reply))
 		return fail(exchange, DHCHAP_INCORRECT_PAYLOAD,
 			    "its reply does not fit the challenge");
-	if (!terms->host_key)
+	if (!policy->host_key)
 		return fail(exchange, DHCHAP_FAILED, NO_HOST_KEY);
 	if (reply->challenge) {
 		if (memcmp(reply->challenge, exchange->work.challenge, reply->hash_size) == 0)
@@ -98,9 +98,9 @@ static enum dhchap_outcome take_reply(struct dhchap_exchange *exchange,
 		memcpy(exchange->work.host_challenge, reply->challenge, reply->hash_size);
 		exchange->work.is_mutual = true;
 	}
-	if (terms->controller_key)
-		exchange->work.controller_key = *terms->controller_key;
-	exchange->work.host_key = *terms->host_key;
+	if (policy->controller_key)
+		exchange->work.controller_key = *policy->controller_key;
+	exchange->work.host_key = *policy->host_key;
 	undumped_scrub_thread();
 	exchange->work.host_sequence = reply->sequence;
 	exchange->work.public_size = reply->public_size;
@@ -110,19 +110,19 @@ static enum dhchap_outcome take_reply(struct dhchap_exchange *exchange,
 	return DHCHAP_MUST_COMPUTE;
 }
 
-/* A key that is withdrawn while a host dawdles must not let it in afterwards. */
-static bool check_key_still_holds(struct dhchap_exchange *exchange,
-				  const struct dhchap_terms *terms)
+/* A key that is removed or changed during a transaction must not admit the host at its end. */
+static bool check_key_unchanged(struct dhchap_exchange *exchange,
+				const struct dhchap_policy *policy)
 {
-	if (terms->host_key && dhchap_key_equals(terms->host_key, &exchange->work.host_key))
+	if (policy->host_key && dhchap_key_equals(policy->host_key, &exchange->work.host_key))
 		return true;
 	fail(exchange, DHCHAP_FAILED, "its key was changed meanwhile");
 	return false;
 }
 
-enum dhchap_outcome dhchap_exchange_take(struct dhchap_exchange *exchange,
-					 const struct dhchap_terms *terms, const void *bytes,
-					 size_t length)
+enum dhchap_outcome dhchap_exchange_auth_send(struct dhchap_exchange *exchange,
+					      const struct dhchap_policy *policy, const void *bytes,
+					      size_t length)
 {
 	struct dhchap_host_message message;
 	enum dhchap_failure malformed = dhchap_parse(bytes, length, &message);
@@ -141,9 +141,9 @@ enum dhchap_outcome dhchap_exchange_take(struct dhchap_exchange *exchange,
 		return fail(exchange, DHCHAP_INCORRECT_PAYLOAD,
 			    "it sent a message of another transaction");
 	if (message.kind == DHCHAP_NEGOTIATE)
-		return take_negotiate(exchange, terms, &message);
+		return handle_negotiate(exchange, policy, &message);
 	if (message.kind == DHCHAP_REPLY && exchange->state == DHCHAP_AT_REPLY)
-		return take_reply(exchange, terms, &message);
+		return handle_reply(exchange, policy, &message);
 	if (message.kind == DHCHAP_FAILURE2) {
 		fail(exchange, DHCHAP_FAILED,
 		     exchange->state == DHCHAP_AT_SUCCESS2
@@ -152,8 +152,8 @@ enum dhchap_outcome dhchap_exchange_take(struct dhchap_exchange *exchange,
 			     : "it gave up; its own log says why");
 		exchange->state = DHCHAP_HAS_FAILED;
 	} else if (message.kind != DHCHAP_SUCCESS2 || exchange->state != DHCHAP_AT_SUCCESS2) {
-		fail_out_of_turn(exchange);
-	} else if (check_key_still_holds(exchange, terms)) {
+		fail_out_of_order(exchange);
+	} else if (check_key_unchanged(exchange, policy)) {
 		end_transaction(exchange, DHCHAP_HAS_SUCCEEDED);
 	}
 	return DHCHAP_DONE;
@@ -231,7 +231,7 @@ void dhchap_exchange_compute(struct dhchap_exchange *exchange)
 	fail(exchange, DHCHAP_FAILED, cause);
 }
 
-static struct dhchap_controller_message due_message(const struct dhchap_exchange *exchange)
+static struct dhchap_controller_message next_message(const struct dhchap_exchange *exchange)
 {
 	struct dhchap_controller_message message = {
 		.kind = DHCHAP_FAILURE1,
@@ -255,17 +255,18 @@ static struct dhchap_controller_message due_message(const struct dhchap_exchange
 	return message;
 }
 
-enum dhchap_outcome dhchap_exchange_give(struct dhchap_exchange *exchange,
-					 const struct dhchap_terms *terms, void *bytes, size_t room)
+enum dhchap_outcome dhchap_exchange_auth_receive(struct dhchap_exchange *exchange,
+						 const struct dhchap_policy *policy, void *bytes,
+						 size_t room)
 {
 	if (dhchap_exchange_is_idle(exchange))
 		return DHCHAP_NO_TRANSACTION;
 	if (exchange->state == DHCHAP_AT_REPLY || exchange->state == DHCHAP_AT_SUCCESS2)
-		fail_out_of_turn(exchange);
+		fail_out_of_order(exchange);
 	if (exchange->state == DHCHAP_AT_SUCCESS1)
-		check_key_still_holds(exchange, terms);
+		check_key_unchanged(exchange, policy);
 
-	const struct dhchap_controller_message message = due_message(exchange);
+	const struct dhchap_controller_message message = next_message(exchange);
 
 	if (!dhchap_build(&message, bytes, room))
 		return DHCHAP_NO_ROOM;

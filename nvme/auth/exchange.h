@@ -25,12 +25,12 @@ enum dhchap_state {
 };
 
 /* What the controller's configuration says now. A key that is missing is NULL. */
-struct dhchap_terms {
+struct dhchap_policy {
 	struct dhchap_algorithms allowed;
 	const struct dhchap_key *host_key, *controller_key;
 };
 
-/* Starts zeroed but for the NQNs, and may go through many transactions. */
+/* Starts zeroed, except for the NQNs, and may go through many transactions. */
 struct dhchap_exchange {
 	const char *host_nqn, *subsystem_nqn;
 
@@ -62,18 +62,18 @@ enum dhchap_outcome {
 	DHCHAP_NO_ROOM,
 };
 
-/* An Authentication Send. A Negotiate starts afresh, unless the exchange has failed. */
-enum dhchap_outcome dhchap_exchange_take(struct dhchap_exchange *exchange,
-					 const struct dhchap_terms *terms, const void *bytes,
-					 size_t length);
+/* Handles an Authentication Send. A Negotiate starts afresh, unless the exchange has failed. */
+enum dhchap_outcome dhchap_exchange_auth_send(struct dhchap_exchange *exchange,
+					      const struct dhchap_policy *policy, const void *bytes,
+					      size_t length);
 
 /* All of the cryptography. It touches nothing but the exchange, and may run on any thread. */
 void dhchap_exchange_compute(struct dhchap_exchange *exchange);
 
-/* An Authentication Receive. */
-enum dhchap_outcome dhchap_exchange_give(struct dhchap_exchange *exchange,
-					 const struct dhchap_terms *terms, void *bytes,
-					 size_t room);
+/* Handles an Authentication Receive, by writing the next message to `bytes`. */
+enum dhchap_outcome dhchap_exchange_auth_receive(struct dhchap_exchange *exchange,
+						 const struct dhchap_policy *policy, void *bytes,
+						 size_t room);
 
 /* Forgets the transaction and its secrets. Call it at the end, too. */
 void dhchap_exchange_abandon(struct dhchap_exchange *exchange);

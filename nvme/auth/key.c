@@ -27,7 +27,7 @@ static bool starts_with(const char *text, size_t length, const char *prefix)
 	return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* The size of the key that, with its CRC, takes so many characters; or 0. */
+/* The size of a key whose base64 form, with the CRC, has this length; or 0 if there is none. */
 static size_t size_for(size_t encoded_length)
 {
 	for (size_t size = 32; size <= DHCHAP_MAX_KEY_SIZE; size += 16)
@@ -153,7 +153,7 @@ static int read_open_file(struct dhchap_key *key, int fd, struct error *error)
 
 int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *error)
 {
-	/* By name first, since merely to open a device can act on it. */
+	/* Check the path before opening it, since opening a device can have side effects. */
 	int result = key_file_check(path, error);
 
 	if (result == 0) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Keys by name. For one thread. */
+/* Keys by name. Only one thread may use a keyring. */
 #pragma once
 
 #include "nvme/auth/key.h"
@@ -11,8 +11,8 @@ struct keyring_key {
 	struct list in_keyring;
 	char *name;
 	char *path;	     /* NULL if it has no file of its own */
-	unsigned references; /* the keyring's own, until it is removed, and its users' */
-	bool is_removed;     /* and wiped; it stays listed while it has users */
+	unsigned references; /* one for each user, and one until it is removed */
+	bool is_removed;     /* the secret is wiped, but users keep the key listed */
 	struct dhchap_key secret;
 };
 
@@ -35,7 +35,7 @@ struct keyring_key *keyring_find(const struct keyring *keyring, const char *name
 				 struct error *error);
 void keyring_remove(struct keyring_key *key);
 
-/* These three take NULL. The secret of a key that is removed is NULL too. */
+/* These three accept a NULL key. keyring_key_secret() returns NULL for a removed key too. */
 struct keyring_key *keyring_key_hold(struct keyring_key *key);
 void keyring_key_release(struct keyring_key *key);
 const struct dhchap_key *keyring_key_secret(const struct keyring_key *key);

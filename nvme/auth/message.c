@@ -31,7 +31,7 @@ struct failure {
 	uint8_t reason, explanation;
 };
 
-/* The fixed part of the other four, each of which leaves some of it reserved. */
+/* The fixed part of Challenge, Reply, Success1 and Success2. Each uses only some fields. */
 struct step {
 	struct header header;
 	uint8_t hash_size, reserved;
@@ -116,7 +116,7 @@ static bool parse_reply(struct reader *reader, struct dhchap_host_message *messa
 	message->sequence = fixed.sequence;
 	message->response = take(reader, fixed.hash_size);
 
-	const uint8_t *challenge = take(reader, fixed.hash_size); /* there even if not valid */
+	const uint8_t *challenge = take(reader, fixed.hash_size); /* present even if not valid */
 
 	message->challenge = fixed.has_value ? challenge : NULL;
 	message->public_value = take(reader, fixed.public_size);

@@ -39,7 +39,7 @@ static int follow_links(const char *path, char found[PATH_MAX])
 	return -ELOOP;
 }
 
-static int fill(int fd, const char *bytes, size_t length, const struct stat *old)
+static int write_and_sync(int fd, const char *bytes, size_t length, const struct stat *old)
 {
 	if (old &&
 	    (fchown(fd, old->st_uid, old->st_gid) < 0 || fchmod(fd, old->st_mode & ALLPERMS) < 0))
@@ -70,7 +70,7 @@ static int replace(int folder, const char *path, const char *bytes, size_t lengt
 	if (fd < 0)
 		return -errno;
 
-	int result = fill(fd, bytes, length, old);
+	int result = write_and_sync(fd, bytes, length, old);
 
 	if (close(fd) < 0 && result == 0)
 		result = -errno;
@@ -101,7 +101,7 @@ int atomic_file_write(const char *path, const char *bytes, size_t length, struct
 	struct stat old;
 	bool exists = stat(path, &old) == 0;
 
-	/* That includes a link which the kernel will not follow, such as a stranger's in /tmp. */
+	/* This refuses a link that the kernel will not follow, like another user's in /tmp. */
 	if (!exists && errno != ENOENT)
 		return explain(path, -errno, error);
 	if (exists && !S_ISREG(old.st_mode))

@@ -21,7 +21,7 @@
 #define RATE_WINDOW (5 * SECOND)
 #define LINES_PER_WINDOW 20
 #define MAX_MESSAGE 1024
-#define STALL_PATIENCE_MS 50
+#define STALL_TIMEOUT_MS 50
 
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
 static atomic_bool is_serving;
@@ -55,7 +55,7 @@ void log_escape(char *escaped, size_t size, const char *text)
 	escaped[used] = '\0';
 }
 
-/* Causes beyond the table share its last site. */
+/* Once the table is full, all further causes share its last site. */
 struct log_site *log_site_of_cause(struct log_causes *causes, const char *cause)
 {
 	size_t i = 0;
@@ -83,7 +83,7 @@ static unsigned count_line(struct log_site *site)
 	return ++site->lines_in_window;
 }
 
-/* The variable is inherited, so it may describe a stream that is not ours. */
+/* JOURNAL_STREAM is inherited, so it may describe a stream other than our standard error. */
 static bool writes_to_journal(void)
 {
 	const char *journal = getenv("JOURNAL_STREAM");
@@ -113,7 +113,7 @@ static bool has_room(void)
 {
 	struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
 
-	return !is_serving || poll(&output, 1, dropped_lines ? 0 : STALL_PATIENCE_MS) != 0;
+	return !is_serving || poll(&output, 1, dropped_lines ? 0 : STALL_TIMEOUT_MS) != 0;
 }
 
 static void print_line(enum log_level level, const char *message)

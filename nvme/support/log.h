@@ -14,6 +14,7 @@ enum log_level {
 	LOG_LEVEL_DEBUG
 };
 
+/* The rate limit of one call site. */
 struct log_site {
 	_Atomic uint64_t window_start;
 	_Atomic unsigned lines_in_window;
@@ -35,7 +36,7 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
  */
 void log_set_serving(bool serving);
 
-/* Says how many lines were muted, at sites whose window has ended or at `all`. Call it often. */
+/* Logs how many lines were muted: at `all` sites, or where the window has ended. Call it often. */
 void log_report_muted(bool all);
 
 /* Copies `text` with control characters and invalid UTF-8 as \xNN; cuts it to fit `size`. */

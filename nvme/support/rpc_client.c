@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SILENCE_LIMIT_SECONDS 60
+#define DEFAULT_TIMEOUT_SECONDS 60
 
 static int default_path(char path[PATH_MAX], struct error *error)
 {
@@ -69,7 +69,7 @@ static int explain_connect_failure(const char *path, int cause, struct error *er
 
 int rpc_client_connect(struct rpc_client *client, const char *path, struct error *error)
 {
-	return rpc_client_connect_within(client, path, SILENCE_LIMIT_SECONDS, error);
+	return rpc_client_connect_within(client, path, DEFAULT_TIMEOUT_SECONDS, error);
 }
 
 int rpc_client_connect_within(struct rpc_client *client, const char *path, unsigned seconds,

@@ -23,13 +23,13 @@ struct rpc_client {
 
 /* `path` may be NULL. A call fails once the daemon has been silent for a minute. */
 int rpc_client_connect(struct rpc_client *client, const char *path, struct error *error);
-/* The same, for a caller that gives up sooner. */
+/* As rpc_client_connect(), with a timeout of `seconds`. */
 int rpc_client_connect_within(struct rpc_client *client, const char *path, unsigned seconds,
 			      struct error *error);
 void rpc_client_close(struct rpc_client *client);
 
 /*
- * Takes `params`, which may be NULL. The caller puts `*result`; pass NULL to drop it. When the
+ * Consumes `params`, which may be NULL. The caller releases `*result`, or passes NULL. When the
  * daemon refuses, the error has its code and message.
  */
 int rpc_client_call(struct rpc_client *client, const char *method, json_object *params,

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Small blocks are cut from slabs that are never given back, and kept in a list for each power of
- * two. A large one is a mapping of its own. Sanitizers get the heap, which they can check.
+ * Small blocks are cut from slabs that are never unmapped, and have a free list for each power of
+ * two. A large block is a mapping of its own. Under ASan all come from the heap, which it checks.
  */
 #include "nvme/support/undumped.h"
 
@@ -17,7 +17,7 @@
 #define MIN_ORDER 6
 #define MAX_ORDER 15
 #define SLAB_SIZE MIB
-#define STACK_REACH (24 * KIB)
+#define STACK_SCRUB_SIZE (24 * KIB)
 
 #if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
 #if __has_feature(address_sanitizer)
@@ -191,10 +191,10 @@ static void clear_vector_registers(void)
 }
 #endif
 
-/* The registers go first: the dynamic linker saves them on the stack at a function's first call. */
+/* Registers are cleared first: the dynamic linker saves them on the stack when it binds a call. */
 __attribute__((noinline)) void undumped_scrub_thread(void)
 {
-	uint8_t below[STACK_REACH];
+	uint8_t below[STACK_SCRUB_SIZE];
 
 	clear_vector_registers();
 	explicit_bzero(below, sizeof(below));

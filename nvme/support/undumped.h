@@ -16,5 +16,5 @@ void undumped_free(void *memory);
 /* Anonymous private pages, with any further mmap() `flags`; or NULL. munmap() them. */
 void *undumped_map(size_t size, int flags);
 
-/* Clears what finished calls left in this thread's vector registers and below on its stack. */
+/* Wipes this thread's vector registers and unused stack, where calls leave copies of secrets. */
 void undumped_scrub_thread(void);

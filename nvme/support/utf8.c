@@ -5,7 +5,7 @@
 
 size_t utf8_printable_length(const char *text)
 {
-	/* By length: less is an overlong form or, at two bytes, a C1 control. */
+	/* The least code point for each length. Below it lie overlong forms and C1 controls. */
 	static const uint32_t smallest[] = {0, 0, 0xa0, 0x800, 0x10000};
 	const uint8_t *bytes = (const uint8_t *)text;
 

@@ -66,7 +66,7 @@ bool host_must_authenticate(const struct target_subsystem *subsystem, const char
 	return host && host->host_key;
 }
 
-static struct dhchap_terms current_terms(const struct authentication_session *session)
+static struct dhchap_policy current_policy(const struct authentication_session *session)
 {
 	struct target *target = session->queue->target;
 	const struct target_subsystem *subsystem =
@@ -80,7 +80,7 @@ static struct dhchap_terms current_terms(const struct authentication_session *se
 		allowed.hashes &= host->hashes;
 	if (host && host->groups)
 		allowed.groups &= host->groups;
-	return (struct dhchap_terms){
+	return (struct dhchap_policy){
 		.allowed = allowed,
 		.host_key = host ? keyring_key_secret(host->host_key) : NULL,
 		.controller_key = host ? keyring_key_secret(host->controller_key) : NULL,
@@ -338,13 +338,13 @@ static void compute(struct message *message)
 static void take_step(struct authentication_session *session, struct target_request *request)
 {
 	struct target_queue *queue = session->queue;
-	const struct dhchap_terms terms = current_terms(session);
+	const struct dhchap_policy policy = current_policy(session);
 	enum dhchap_outcome outcome =
 		request->sqe.fctype == nvme_fabrics_type_auth_send
-			? dhchap_exchange_take(&session->exchange, &terms, request->data,
-					       request->length)
-			: dhchap_exchange_give(&session->exchange, &terms, request->data,
-					       request->length);
+			? dhchap_exchange_auth_send(&session->exchange, &policy, request->data,
+						    request->length)
+			: dhchap_exchange_auth_receive(&session->exchange, &policy, request->data,
+						       request->length);
 
 	switch (outcome) {
 	case DHCHAP_DONE:

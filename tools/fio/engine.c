@@ -5,6 +5,7 @@
  * fio asks for the files' sizes before it forks a job, so `setup` connects only for as long as that
  * takes. Each job then makes connections of its own, whether it is a thread or a process.
  */
+#include "nvme/signature.h"
 #include "tools/fio/job.h"
 #include "tools/fio/options.h"
 
@@ -31,7 +32,7 @@ static int parse_name(const struct thread_data *td, const struct fio_file *file,
 					     : "");
 }
 
-/* Before any connection, since the first part of a name that fio has split is often valid. */
+/* This precedes any connection: the first part of one that fio has split may be valid. */
 static int check_job(const struct thread_data *td, struct error *error)
 {
 	struct nvmfx_address address;
@@ -47,7 +48,8 @@ static int check_job(const struct thread_data *td, struct error *error)
 	return 0;
 }
 
-static int start_session(const struct thread_data *td, struct session *session, struct error *error)
+static int start_session(const struct thread_data *td, struct engine_session *session,
+			 struct error *error)
 {
 	const struct engine_options *chosen = td->eo;
 	const struct nvmfx_options options = {
@@ -65,22 +67,22 @@ static int start_session(const struct thread_data *td, struct session *session, 
 	return session_start(session, &options, td->o.iodepth, error);
 }
 
-static int open_volume(const struct thread_data *td, struct session *session, struct fio_file *file,
-		       struct volume *volume, struct error *error)
+static int open_disk(const struct thread_data *td, struct engine_session *session,
+		     struct fio_file *file, struct engine_disk *disk, struct error *error)
 {
 	struct nvmfx_address address;
 
 	if (parse_name(td, file, &address, error))
 		return error->code;
-	if (session_open_volume(session, &address, volume, error))
+	if (session_open_disk(session, &address, disk, error))
 		return error_prefix(error, "%s", file->file_name);
 	file->filetype = FIO_TYPE_BLOCK;
-	file->real_file_size = volume->ns.block_count * volume->ns.block_size;
+	file->real_file_size = disk->ns.block_count * disk->ns.block_size;
 	fio_file_set_size_known(file);
 	return 0;
 }
 
-/* A log that is replayed can write whatever `rw` says. */
+/* A replayed I/O log can write, whatever `rw` says. */
 static bool may_write(const struct thread_data *td)
 {
 	if (read_only)
@@ -89,12 +91,13 @@ static bool may_write(const struct thread_data *td)
 	       td->o.trim_percentage;
 }
 
-static int check_vacant(const struct thread_data *td, const struct fio_file *file,
-			const struct volume *volume, struct error *error)
+static int check_signatures(const struct thread_data *td, const struct fio_file *file,
+			    const struct engine_disk *disk, struct error *error)
 {
 	const struct engine_options *options = td->eo;
+	const struct signature_disk source = {.ns = &disk->ns, .queue = disk->connection->queue};
 
-	if (options->force || !may_write(td) || !volume_check_vacant(volume, error))
+	if (options->force || !may_write(td) || !signature_check_absent(&source, error))
 		return 0;
 
 	const struct error cause = *error;
@@ -103,10 +106,10 @@ static int check_vacant(const struct thread_data *td, const struct fio_file *fil
 			 cause.text);
 }
 
-static int learn_sizes(struct thread_data *td)
+static int read_sizes(struct thread_data *td)
 {
-	struct session session;
-	struct volume volume = {0};
+	struct engine_session session;
+	struct engine_disk disk = {0};
 	struct error error;
 	int failed = 0;
 
@@ -115,36 +118,36 @@ static int learn_sizes(struct thread_data *td)
 	if (start_session(td, &session, &error))
 		return fail(td, &error);
 	for (unsigned i = 0; i < td->files_index && !failed; i++) {
-		failed = open_volume(td, &session, td->files[i], &volume, &error)
-				 ?: check_vacant(td, td->files[i], &volume, &error);
+		failed = open_disk(td, &session, td->files[i], &disk, &error)
+				 ?: check_signatures(td, td->files[i], &disk, &error);
 		/* rdma-core keeps its devices open from now on, and a child cannot use them. */
-		if (volume.connection && volume.connection->address.trtype == NVMF_TRTYPE_RDMA)
+		if (disk.connection && disk.connection->address.trtype == NVMF_TRTYPE_RDMA)
 			td->o.use_thread = 1;
 	}
 	session_stop(&session);
 	return failed ? fail(td, &error) : 0;
 }
 
-static int equip_job(struct thread_data *td, struct job *job, struct error *error)
+static int set_up_job(struct thread_data *td, struct engine_job *job, struct error *error)
 {
-	job->next_turn = &job->session.connections;
-	job->volumes = calloc(td->files_index, sizeof(*job->volumes));
-	job->waiters = calloc(td->files_index, sizeof(*job->waiters));
+	job->next_to_poll = &job->session.connections;
+	job->disks = calloc(td->files_index, sizeof(*job->disks));
+	job->pollfds = calloc(td->files_index, sizeof(*job->pollfds));
 	job->requests = calloc(td->o.iodepth, sizeof(*job->requests));
 	job->events = calloc(td->o.iodepth, sizeof(struct io_u *));
-	if (!job->volumes || !job->waiters || !job->requests || !job->events)
+	if (!job->disks || !job->pollfds || !job->requests || !job->events)
 		return error_set(error, -ENOMEM, "no memory for the job; lower iodepth");
 	job->trim_ranges = nvmfx_buffer_allocate(td->o.iodepth * sizeof(*job->trim_ranges), error);
 	if (!job->trim_ranges)
 		return error->code;
 	for (unsigned i = 0; i < td->files_index; i++) {
-		if (open_volume(td, &job->session, td->files[i], &job->volumes[i], error))
+		if (open_disk(td, &job->session, td->files[i], &job->disks[i], error))
 			return error->code;
-		/* Otherwise learn_sizes() has looked, before any job could write. */
+		/* With create_serialize, read_sizes() has checked, before any job could write. */
 		if (!td->o.create_serialize &&
-		    check_vacant(td, td->files[i], &job->volumes[i], error))
+		    check_signatures(td, td->files[i], &job->disks[i], error))
 			return error->code;
-		FILE_SET_ENG_DATA(td->files[i], &job->volumes[i]);
+		FILE_SET_ENG_DATA(td->files[i], &job->disks[i]);
 	}
 	return 0;
 }
@@ -152,7 +155,7 @@ static int equip_job(struct thread_data *td, struct job *job, struct error *erro
 /* fio calls end_job even if this fails. */
 static int start_job(struct thread_data *td)
 {
-	struct job *job = calloc(1, sizeof(*job));
+	struct engine_job *job = calloc(1, sizeof(*job));
 	struct error error;
 
 	if (!job) {
@@ -164,12 +167,12 @@ static int start_job(struct thread_data *td)
 		return fail(td, &error);
 	}
 	td->io_ops_data = job;
-	return equip_job(td, job, &error) ? fail(td, &error) : 0;
+	return set_up_job(td, job, &error) ? fail(td, &error) : 0;
 }
 
 static void end_job(struct thread_data *td)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 
 	if (!job)
 		return;
@@ -178,8 +181,8 @@ static void end_job(struct thread_data *td)
 		nvmfx_buffer_free(job->trim_ranges);
 	free(job->events);
 	free(job->requests);
-	free(job->waiters);
-	free(job->volumes);
+	free(job->pollfds);
+	free(job->disks);
 	free(job);
 }
 
@@ -196,11 +199,11 @@ static int open_file(struct thread_data *td, struct fio_file *file)
 
 static int attach_request(struct thread_data *td, struct io_u *io_u)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 	struct request *request = &job->requests[io_u->index];
 
 	request->io_u = io_u;
-	io_u->engine_data = request; /* shares its place with the index */
+	io_u->engine_data = request; /* overwrites io_u->index, in the same union */
 	return 0;
 }
 
@@ -224,7 +227,7 @@ struct ioengine_ops ioengine = {
 	.name = ENGINE_NAME,
 	.version = FIO_IOOPS_VERSION,
 	.flags = FIO_DISKLESSIO | FIO_NODISKUTIL | FIO_NOEXTEND | FIO_MEMALIGN | FIO_NO_OFFLOAD,
-	.setup = learn_sizes,
+	.setup = read_sizes,
 	.init = start_job,
 	.cleanup = end_job,
 	.open_file = open_file,

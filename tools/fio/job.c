@@ -2,9 +2,9 @@
 /*
  * The I/O path. `queue` only collects, and `commit` sends the batch.
  *
- * fio waits for every io_u that it queued, even after an error, so the I/O of a lost connection
- * completes one by one. It does so with ENOTCONN, which continue_on_error does not pass over as it
- * does the EIO of a command that the target refused.
+ * fio waits for every io_u that it queued, even after an error, so each I/O of a lost connection is
+ * completed, with ENOTCONN. continue_on_error stops at that, but carries on after the EIO of a
+ * command that the target refused.
  */
 #include "tools/fio/job.h"
 
@@ -15,7 +15,8 @@
 
 #define MAX_SLEEP (50 * MILLISECOND)
 
-static int prepare_trim(struct job *job, struct request *request, const struct nvmfx_namespace *ns)
+static int prepare_trim(struct engine_job *job, struct request *request,
+			const struct nvmfx_namespace *ns)
 {
 	const struct io_u *io_u = request->io_u;
 	struct nvme_dsm_range *range = &job->trim_ranges[request - job->requests];
@@ -52,7 +53,7 @@ static int prepare_transfer(struct request *request, const struct nvmfx_namespac
 	return 0;
 }
 
-/* Returns an errno as fio likes it, positive. */
+/* Returns 0 or a positive errno, as fio expects. */
 static int prepare(struct thread_data *td, struct request *request,
 		   const struct nvmfx_namespace *ns)
 {
@@ -77,8 +78,8 @@ static int prepare(struct thread_data *td, struct request *request,
 }
 
 /*
- * A flush runs alone and to its end. So it covers every write before it; and were it queued, fio
- * would ignore its outcome and fill the queue with more.
+ * A flush is sent only on an idle queue, so that it covers every earlier write. It is synchronous,
+ * because fio ignores the outcome of a queued flush, and fills the queue with more of them.
  */
 static enum fio_q_status wait_for_flush(struct thread_data *td, struct io_u *io_u)
 {
@@ -90,23 +91,23 @@ static enum fio_q_status wait_for_flush(struct thread_data *td, struct io_u *io_
 
 enum fio_q_status job_queue(struct thread_data *td, struct io_u *io_u)
 {
-	const struct volume *volume = FILE_ENG_DATA(io_u->file);
+	const struct engine_disk *disk = FILE_ENG_DATA(io_u->file);
 	struct request *request = io_u->engine_data;
 	bool is_flush = ddir_sync(io_u->ddir);
 
 	if (unlikely(is_flush) && (td->io_u_queued || td->io_u_in_flight))
 		return FIO_Q_BUSY;
-	io_u->error = volume->connection->queue ? prepare(td, request, &volume->ns) : ENOTCONN;
+	io_u->error = disk->connection->queue ? prepare(td, request, &disk->ns) : ENOTCONN;
 	if (unlikely(io_u->error))
 		return FIO_Q_COMPLETED;
-	request->connection = volume->connection;
-	nvmfx_queue_submit(volume->connection->queue, &request->io);
+	request->connection = disk->connection;
+	nvmfx_queue_submit(disk->connection->queue, &request->io);
 	return unlikely(is_flush) ? wait_for_flush(td, io_u) : FIO_Q_QUEUED;
 }
 
 int job_commit(struct thread_data *td)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 
 	list_for_each(struct connection, connection, &job->session.connections, link) {
 		if (likely(connection->queue))
@@ -138,11 +139,11 @@ static struct io_u *finish(struct request *request, int error)
 	return io_u;
 }
 
-/* The collect functions add to the `count` events at hand, up to `max`, and return the sum. */
+/* Each collect function adds to the `count` events so far, up to `max`, and returns the total. */
 static unsigned collect_finished(struct thread_data *td, struct connection *connection,
 				 unsigned count, unsigned max)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 
 	for (struct nvmfx_io *io; count < max && (io = nvmfx_queue_reap(connection->queue));)
 		job->events[count++] = finish(container_of(io, struct request, io),
@@ -153,7 +154,7 @@ static unsigned collect_finished(struct thread_data *td, struct connection *conn
 static unsigned collect_lost(struct thread_data *td, const struct connection *connection,
 			     unsigned count, unsigned max)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 
 	for (unsigned i = 0; i < td->o.iodepth && count < max; i++) {
 		if (job->requests[i].connection == connection)
@@ -165,7 +166,7 @@ static unsigned collect_lost(struct thread_data *td, const struct connection *co
 static unsigned collect(struct thread_data *td, struct connection *connection, unsigned count,
 			unsigned max)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 	struct error error;
 
 	if (unlikely(!connection->queue))
@@ -182,47 +183,47 @@ static unsigned collect(struct thread_data *td, struct connection *connection, u
 }
 
 /* fio often asks for one event, so starting at the same connection would starve the others. */
-static unsigned collect_in_turn(struct thread_data *td, unsigned count, unsigned max)
+static unsigned collect_round_robin(struct thread_data *td, unsigned count, unsigned max)
 {
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 	struct list *head = &job->session.connections;
-	struct list *first = job->next_turn;
+	struct list *first = job->next_to_poll;
 
 	do {
-		struct list *node = job->next_turn;
+		struct list *node = job->next_to_poll;
 
-		job->next_turn = node->next;
+		job->next_to_poll = node->next;
 		if (node != head)
 			count = collect(td, container_of(node, struct connection, link), count,
 					max);
-	} while (count < max && job->next_turn != first);
+	} while (count < max && job->next_to_poll != first);
 	return count;
 }
 
-static void sleep_for_events(struct job *job, uint64_t longest)
+static void sleep_for_events(struct engine_job *job, uint64_t longest)
 {
 	const struct timespec timeout = {.tv_nsec = MIN(longest, MAX_SLEEP)};
 	nfds_t count = 0;
 
 	list_for_each(struct connection, connection, &job->session.connections, link) {
 		if (connection->queue)
-			job->waiters[count++] = nvmfx_queue_pollfd(connection->queue);
+			job->pollfds[count++] = nvmfx_queue_pollfd(connection->queue);
 	}
-	ppoll(job->waiters, count, &timeout, NULL);
+	ppoll(job->pollfds, count, &timeout, NULL);
 }
 
 int job_get_events(struct thread_data *td, unsigned min, unsigned max,
 		   const struct timespec *timeout)
 {
 	const struct engine_options *options = td->eo;
-	struct job *job = td->io_ops_data;
+	struct engine_job *job = td->io_ops_data;
 	uint64_t deadline = NEVER;
 	unsigned count = 0;
 
 	if (min && timeout)
 		deadline = clock_now() + timeout->tv_sec * SECOND + timeout->tv_nsec;
 	for (;;) {
-		count = collect_in_turn(td, count, max);
+		count = collect_round_robin(td, count, max);
 		if (count >= min)
 			return count;
 
@@ -237,7 +238,7 @@ int job_get_events(struct thread_data *td, unsigned min, unsigned max,
 
 struct io_u *job_event(struct thread_data *td, int index)
 {
-	const struct job *job = td->io_ops_data;
+	const struct engine_job *job = td->io_ops_data;
 
 	return job->events[index];
 }

@@ -4,7 +4,7 @@
 
 #include "tools/fio/session.h"
 
-/* Last, since it redefines some of our macros, which only a system header may do. */
+/* fio.h comes last: it redefines some of our macros, which is silent only in a system header. */
 #include <fio.h>
 
 #define ENGINE_NAME "nvmfx"
@@ -16,11 +16,11 @@ struct request {
 	struct connection *connection; /* NULL unless the request is in flight */
 };
 
-struct job {
-	struct session session;
-	struct list *next_turn; /* among the session's connections, or their head */
-	struct volume *volumes; /* one for each file */
-	struct pollfd *waiters; /* room for one for each file */
+struct engine_job {
+	struct engine_session session;
+	struct list *next_to_poll; /* in the session's connections; may be the head */
+	struct engine_disk *disks; /* one for each file */
+	struct pollfd *pollfds;	   /* at most one for each file */
 
 	/* One of each for each io_u. */
 	struct request *requests;

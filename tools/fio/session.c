@@ -1,23 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * fio does not call an engine while a job thinks, waits for its rate or runs a command, so Keep
- * Alive comes from a thread of the session's own. That thread has the controllers and the job's has
- * the I/O queues, so I/O takes no lock.
+ * Alive comes from a thread of the session's own. That thread polls the admin queues, and the job's
+ * thread the I/O queues, so I/O takes no lock.
  */
 #include "tools/fio/session.h"
 
-#include "nvme/host/queue.h"
 #include "nvme/support/clock.h"
-#include "nvme/support/signature.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define KEEPER_INTERVAL (50 * MILLISECOND)
+#define ADMIN_POLL_INTERVAL (50 * MILLISECOND)
 
-static void poll_controllers(struct session *session)
+static void poll_controllers(struct engine_session *session)
 {
 	list_for_each(struct connection, connection, &session->connections, link) {
 		if (connection->queue && !connection->admin_failed &&
@@ -28,13 +26,13 @@ static void poll_controllers(struct session *session)
 
 static void *keep_alive(void *argument)
 {
-	struct session *session = argument;
+	struct engine_session *session = argument;
 
 	pthread_mutex_lock(&session->lock);
 	while (!session->stopping) {
 		poll_controllers(session);
 
-		uint64_t due = clock_now() + KEEPER_INTERVAL;
+		uint64_t due = clock_now() + ADMIN_POLL_INTERVAL;
 		struct timespec until = {.tv_sec = due / SECOND, .tv_nsec = due % SECOND};
 
 		pthread_cond_clockwait(&session->stop, &session->lock, CLOCK_MONOTONIC, &until);
@@ -43,12 +41,12 @@ static void *keep_alive(void *argument)
 	return NULL;
 }
 
-int session_start(struct session *session, const struct nvmfx_options *options, uint32_t depth,
-		  struct error *error)
+int session_start(struct engine_session *session, const struct nvmfx_options *options,
+		  uint32_t depth, struct error *error)
 {
 	sigset_t all, before;
 
-	*session = (struct session){
+	*session = (struct engine_session){
 		.options = *options,
 		.depth = depth,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -60,7 +58,7 @@ int session_start(struct session *session, const struct nvmfx_options *options, 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int failed = pthread_create(&session->keeper, NULL, keep_alive, session);
+	int failed = pthread_create(&session->keep_alive_thread, NULL, keep_alive, session);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (failed)
@@ -71,7 +69,7 @@ int session_start(struct session *session, const struct nvmfx_options *options, 
 
 static void close_connection(struct connection *connection)
 {
-	struct error ignored; /* every I/O has had its own outcome by now */
+	struct error ignored; /* fio has been told of every failed I/O by now */
 
 	if (connection->queue)
 		nvmfx_queue_close(connection->queue);
@@ -80,13 +78,13 @@ static void close_connection(struct connection *connection)
 	free(connection);
 }
 
-void session_stop(struct session *session)
+void session_stop(struct engine_session *session)
 {
 	pthread_mutex_lock(&session->lock);
 	session->stopping = true;
 	pthread_cond_signal(&session->stop);
 	pthread_mutex_unlock(&session->lock);
-	pthread_join(session->keeper, NULL);
+	pthread_join(session->keep_alive_thread, NULL);
 	list_for_each_safe(struct connection, connection, &session->connections, link)
 		close_connection(connection);
 }
@@ -97,7 +95,7 @@ static bool is_same_port(const struct nvmfx_address *one, const struct nvmfx_add
 	       strcmp(one->trsvcid, other->trsvcid) == 0;
 }
 
-/* Jobs overwrite what they are given, so this never guesses among subsystems. */
+/* A job may overwrite its disk, so several subsystems are an error rather than a guess. */
 static int choose_subsystem(struct nvmfx_address *address, const struct nvmfx_address *found,
 			    size_t count, struct error *error)
 {
@@ -119,7 +117,7 @@ static int choose_subsystem(struct nvmfx_address *address, const struct nvmfx_ad
 	return 0;
 }
 
-static int discover(const struct session *session, struct nvmfx_address *address,
+static int discover(const struct engine_session *session, struct nvmfx_address *address,
 		    struct error *error)
 {
 	struct nvmfx_address *found;
@@ -134,7 +132,7 @@ static int discover(const struct session *session, struct nvmfx_address *address
 	return failed;
 }
 
-static struct connection *open_connection(struct session *session,
+static struct connection *open_connection(struct engine_session *session,
 					  const struct nvmfx_address *address, struct error *error)
 {
 	struct nvmfx_address subsystem = *address;
@@ -163,7 +161,7 @@ static struct connection *open_connection(struct session *session,
 	return connection;
 }
 
-static struct connection *find_connection(struct session *session,
+static struct connection *find_connection(struct engine_session *session,
 					  const struct nvmfx_address *address)
 {
 	list_for_each(struct connection, connection, &session->connections, link) {
@@ -195,60 +193,26 @@ static int find_only_namespace(struct nvmfx_controller *controller, uint32_t *ns
 	return 0;
 }
 
-int session_open_volume(struct session *session, const struct nvmfx_address *address,
-			struct volume *volume, struct error *error)
+int session_open_disk(struct engine_session *session, const struct nvmfx_address *address,
+		      struct engine_disk *disk, struct error *error)
 {
 	uint32_t nsid = address->nsid;
 
-	volume->connection = find_connection(session, address);
-	if (!volume->connection)
-		volume->connection = open_connection(session, address, error);
-	if (!volume->connection)
+	disk->connection = find_connection(session, address);
+	if (!disk->connection)
+		disk->connection = open_connection(session, address, error);
+	if (!disk->connection)
 		return error->code;
 
-	struct nvmfx_controller *controller = volume->connection->controller;
+	struct nvmfx_controller *controller = disk->connection->controller;
 
 	pthread_mutex_lock(&session->lock);
 
 	int failed = nsid ? 0 : find_only_namespace(controller, &nsid, error);
 
 	if (!failed)
-		failed = nvmfx_namespace_identify(controller, nsid, &volume->ns, error);
+		failed = nvmfx_namespace_identify(controller, nsid, &disk->ns, error);
 	pthread_mutex_unlock(&session->lock);
-	return failed;
-}
-
-struct volume_disk {
-	struct signature_disk disk;
-	const struct volume *volume;
-};
-
-static int read_volume(struct signature_disk *disk, uint64_t offset, uint32_t length,
-		       struct error *error)
-{
-	const struct volume *volume = container_of(disk, struct volume_disk, disk)->volume;
-
-	return host_queue_read(volume->connection->queue, &volume->ns, offset, disk->buffer, length,
-			       error);
-}
-
-int volume_check_vacant(const struct volume *volume, struct error *error)
-{
-	uint32_t block_size = volume->ns.block_size;
-	struct volume_disk source = {
-		.disk.size = volume->ns.block_count * block_size,
-		.disk.block_size = block_size,
-		.disk.buffer = nvmfx_buffer_allocate(MAX(SIGNATURE_READ_SIZE, block_size), error),
-		.disk.read = read_volume,
-		.volume = volume,
-	};
-
-	if (!source.disk.buffer)
-		return error->code;
-
-	int failed = signature_check_absent(&source.disk, error);
-
-	nvmfx_buffer_free(source.disk.buffer);
 	return failed;
 }
 
@@ -260,7 +224,7 @@ int connection_poll(struct connection *connection, struct error *error)
 	return error->code;
 }
 
-void session_drop(struct session *session, struct connection *connection)
+void session_drop(struct engine_session *session, struct connection *connection)
 {
 	pthread_mutex_lock(&session->lock);
 	nvmfx_queue_close(connection->queue);

@@ -12,39 +12,37 @@ struct connection {
 	struct nvmfx_address address; /* as the file name gives it */
 	struct nvmfx_controller *controller;
 	struct nvmfx_queue *queue; /* NULL once the connection is lost */
-	bool admin_failed;	   /* set by the keeper, after `admin_failure` */
+	bool admin_failed;	   /* set by the keep-alive thread, after `admin_failure` */
 	struct error admin_failure;
 };
 
-struct volume {
+/* What one of the job's files names. */
+struct engine_disk {
 	struct connection *connection;
 	struct nvmfx_namespace ns;
 };
 
-struct session {
+struct engine_session {
 	struct nvmfx_options options;
 	uint32_t depth;
 	struct list connections;
-	pthread_t keeper;
-	pthread_mutex_t lock; /* over the controllers, changes to the list, and `stopping` */
+	pthread_t keep_alive_thread;
+	pthread_mutex_t lock; /* protects the controllers, changes to the list, and `stopping` */
 	pthread_cond_t stop;
 	bool stopping;
 };
 
 /* Nothing in a session survives fork(2). */
-int session_start(struct session *session, const struct nvmfx_options *options, uint32_t depth,
-		  struct error *error);
-void session_stop(struct session *session);
+int session_start(struct engine_session *session, const struct nvmfx_options *options,
+		  uint32_t depth, struct error *error);
+void session_stop(struct engine_session *session);
 
 /* Connects if need be. An address without a subsystem or a namespace means the only one. */
-int session_open_volume(struct session *session, const struct nvmfx_address *address,
-			struct volume *volume, struct error *error);
-
-/* Fails if the volume has a signature. Its queue must be idle. */
-int volume_check_vacant(const struct volume *volume, struct error *error);
+int session_open_disk(struct engine_session *session, const struct nvmfx_address *address,
+		      struct engine_disk *disk, struct error *error);
 
 /* nvmfx_queue_poll, which also fails once the admin queue has. */
 int connection_poll(struct connection *connection, struct error *error);
 
-/* Gives a failed connection up, and with it the I/O in flight. */
-void session_drop(struct session *session, struct connection *connection);
+/* Closes the I/O queue of a failed connection. The I/O in flight will never be reaped. */
+void session_drop(struct engine_session *session, struct connection *connection);

@@ -33,7 +33,7 @@ static int claim(int fd, const struct stat *status, struct error *error)
 	if (find_kernel_holder(status, holder) || find_process_holder(status, holder))
 		return error_set(error, -EBUSY, "in use by %s; release it first, or only read",
 				 holder);
-	/* QEMU takes only byte locks, and may be another user's, whose process we cannot see. */
+	/* Another user's QEMU is invisible in /proc, and takes only byte-range locks. */
 	if ((S_ISREG(status->st_mode) && flock(fd, LOCK_EX | LOCK_NB) < 0 &&
 	     errno == EWOULDBLOCK) ||
 	    (fcntl(fd, F_OFD_SETLK, &everything) < 0 && (errno == EAGAIN || errno == EACCES)))

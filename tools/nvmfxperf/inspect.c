@@ -79,7 +79,7 @@ static int add_entries(json_object *document, const struct nvmfx_address *addres
 {
 	struct nvmfx_address origin = *address;
 	struct nvmfx_discovery_entry *found = NULL;
-	struct target service;
+	struct perf_target service;
 	size_t count = 0;
 
 	origin.subnqn[0] = '\0';
@@ -114,7 +114,7 @@ int inspect_discover(const struct options *options, struct error *error)
 	return failed;
 }
 
-/* A field may be padded with spaces or zeros, or fill its room and have no end mark. */
+/* An Identify string may be padded with spaces or zeros, or lack a terminator. */
 static void set_field(json_object *object, const char *key, const char *field, size_t size)
 {
 	char text[NVME_NQN_LENGTH + 1];
@@ -200,7 +200,7 @@ static void set_identity(json_object *object, const struct nvme_id_ctrl *identit
 	json_set_flag(object, "write_cache", identity->vwc & NVME_CTRL_VWC_PRESENT);
 }
 
-static int add_controller(json_object *controllers, const struct target *target,
+static int add_controller(json_object *controllers, const struct perf_target *target,
 			  struct error *error)
 {
 	json_object *object = json_append(controllers, describe_address(&target->address));
@@ -263,7 +263,7 @@ int inspect_identify(const struct options *options, struct error *error)
 	host.io_queues = 1;
 	host.keep_alive_ms = 0;
 	for (size_t i = 0; i < session.target_count && !failed; i++) {
-		struct target *target = &session.targets[i];
+		struct perf_target *target = &session.targets[i];
 
 		target->controller = nvmfx_controller_open(&target->address, &host, error);
 		if (!target->controller || add_controller(controllers, target, error))

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tools/nvmfxperf/job.h"
 
+#include "nvme/signature.h"
 #include "nvme/support/clock.h"
 #include "tools/nvmfxperf/pattern.h"
 
@@ -15,6 +16,7 @@ struct slot {
 	bool is_busy;
 };
 
+/* One of the I/Os that a job keeps in flight. */
 struct task {
 	struct nvmfx_io io;
 	uint64_t slot;
@@ -103,6 +105,25 @@ int job_add_queue(struct job *job, struct error *error)
 	return 0;
 }
 
+int job_check_signatures(const struct job *job, struct error *error)
+{
+	const struct signature_disk disk = {
+		.ns = &job->ns,
+		.queue = job->device ? NULL : job->queues[0],
+		.fd = job->device ? job->device->fd : -1,
+		.is_test_data = pattern_is_ours,
+	};
+
+	if (!signature_check_absent(&disk, error))
+		return 0;
+
+	const struct error cause = *error;
+
+	error_set(error, cause.code, "%s; nothing was written. To overwrite it, add --force",
+		  cause.text);
+	return name_namespace(job, error);
+}
+
 void job_close(struct job *job)
 {
 	for (uint32_t i = 0; i < job->queue_count; i++)
@@ -118,7 +139,7 @@ void job_close(struct job *job)
 
 static void fail(struct job *job, const struct error *error)
 {
-	if (!job->tally.errors++) {
+	if (!job->stats.errors++) {
 		job->error = *error;
 		name_namespace(job, &job->error);
 		error_prefix(&job->error, "%s", job->target_name);
@@ -146,7 +167,7 @@ static void choose_measured_io(struct job *job, struct task *task)
 	/* However short a verified run is, it must have something to verify. */
 	if (unlikely(job->slots && !job->has_written && load_writes(options)))
 		is_read = false;
-	/* This ends, since there are no more tasks than slots. */
+	/* A slot is always free, since there are no more tasks than slots. */
 	while (job->slots && job->slots[slot].is_busy)
 		slot = slot_after(job, slot);
 	job->next_slot = slot_after(job, slot);
@@ -186,7 +207,7 @@ static void prepare_verified_io(struct job *job, struct task *task)
 			     stamp_for(job, task, slot->generation));
 		return;
 	}
-	/* What the buffer held before must not pass for the answer. */
+	/* Spoil the stamps, so that the buffer's old contents cannot pass for what was read. */
 	for (size_t offset = 0; offset < task->io.length; offset += job->ns.block_size)
 		memset((uint8_t *)task->io.buffer + offset, 0xff, sizeof(struct stamp));
 }
@@ -204,8 +225,7 @@ static void start_task(struct job *job, struct task *task, uint64_t now)
 		ring_submit(job->ring, &task->io);
 		return;
 	}
-	/* A task keeps to its queue, which keeps batches whole, unless that leaves queues unused.
-	 */
+	/* A task stays on one queue, for larger batches, unless that would leave queues idle. */
 	if (unlikely(job->depth < job->queue_count))
 		task->queue_index = (task->queue_index + job->depth) % job->queue_count;
 	nvmfx_queue_submit(job->queues[task->queue_index], &task->io);
@@ -234,7 +254,7 @@ static void check_verified_io(struct job *job, const struct task *task)
 	if (check_data(job, task, &error))
 		fail(job, &error);
 	else
-		job->tally.verified_blocks += job->blocks_per_io;
+		job->stats.verified_blocks += job->blocks_per_io;
 }
 
 static void fail_io(struct job *job, const struct nvmfx_io *io)
@@ -259,9 +279,9 @@ static void finish_task(struct job *job, const struct task *task, uint64_t now)
 		return;
 	}
 	if (likely(now >= job->counted_from)) {
-		job->tally.reads += task->io.opcode == nvme_cmd_read;
-		job->tally.writes += task->io.opcode == nvme_cmd_write;
-		histogram_add(&job->tally.latency, now - task->started);
+		job->stats.reads += task->io.opcode == nvme_cmd_read;
+		job->stats.writes += task->io.opcode == nvme_cmd_write;
+		histogram_add(&job->stats.latency, now - task->started);
 	}
 	if (job->slots)
 		check_verified_io(job, task);
@@ -285,7 +305,7 @@ static struct nvmfx_io *next_finished(struct job *job, struct nvmfx_queue *queue
 	return queue ? nvmfx_queue_reap(queue) : ring_reap(job->ring);
 }
 
-/* Reaps `queue`, or else the ring. One reading of the clock ends a batch and starts the next. */
+/* Reaps `queue`, or the ring if it is NULL. The clock is read once for the whole batch. */
 static bool reap(struct job *job, struct nvmfx_queue *queue)
 {
 	struct nvmfx_io *io = next_finished(job, queue);

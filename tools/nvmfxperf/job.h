@@ -18,7 +18,7 @@ enum phase {
 	PHASE_READ_BACK, /* read every slot that was written */
 };
 
-struct tally {
+struct io_stats {
 	uint64_t reads, writes; /* that succeeded in PHASE_MEASURE */
 	uint64_t errors;
 	uint64_t verified_blocks;
@@ -29,12 +29,12 @@ struct job {
 	/* Set before job_open(). */
 	const struct options *options;
 	const char *target_name;
-	struct nvmfx_controller *controller; /* or else: */
+	struct nvmfx_controller *controller; /* NULL for a device */
 	const struct device *device;
 	struct nvmfx_namespace ns;
 	uint32_t index;
-	uint32_t volume;	     /* which of the session's namespaces it works on */
-	uint32_t share, share_count; /* which of the jobs on this namespace it is */
+	uint32_t disk;		     /* the index of its namespace or device */
+	uint32_t share, share_count; /* its index among the jobs on that disk */
 
 	uint32_t blocks_per_io;
 	uint64_t first_lba, slot_count;
@@ -54,13 +54,16 @@ struct job {
 	uint32_t in_flight;
 	bool has_written;
 	_Atomic uint64_t finished; /* I/Os of every phase, for the progress line */
-	struct tally tally;
-	struct error error; /* the first */
+	struct io_stats stats;
+	struct error error; /* the first that occurred */
 };
 
 /* Checks the workload against the namespace, and allocates. Then add each queue, if any. */
 int job_open(struct job *job, struct error *error);
 int job_add_queue(struct job *job, struct error *error);
+
+/* Fails if the disk holds a file system or the like. Call it before job_begin(). */
+int job_check_signatures(const struct job *job, struct error *error);
 
 /* Harmless on a job that is zeroed or partly open. */
 void job_close(struct job *job);

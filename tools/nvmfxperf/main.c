@@ -35,13 +35,13 @@ static int measure(const struct options *options)
 		return EXIT_FAILURE;
 	}
 	run_session(&session, &result);
-	if (session_close(&session, &error) && !result.tally.errors)
+	if (session_close(&session, &error) && !result.stats.errors)
 		result_add_error(&result, &error);
 	report_print(options, &result);
 	if (output_flush("the result", &error))
 		result_add_error(&result, &error);
 	result_free(&result);
-	return result.tally.errors ? complain(&result.error, EXIT_FAILURE) : EXIT_SUCCESS;
+	return result.stats.errors ? complain(&result.error, EXIT_FAILURE) : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)

@@ -355,7 +355,7 @@ static int apply_pattern(struct options *options, struct error *error)
 
 static uint64_t random_seed(void)
 {
-	/* 32 bits, which any reader of JSON keeps exactly. */
+	/* Only 32 bits, so that a JSON reader that uses doubles keeps the seed exactly. */
 	uint32_t seed;
 
 	return getrandom(&seed, sizeof(seed), GRND_NONBLOCK) == sizeof(seed)

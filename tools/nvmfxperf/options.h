@@ -28,7 +28,7 @@ struct options {
 	bool is_random;
 	uint32_t read_percent;
 	uint64_t warmup, duration;
-	uint64_t working_set; /* of each job, in bytes; 0: all that it has */
+	uint64_t working_set; /* of each job, in bytes; 0: its whole share */
 	uint64_t seed;
 	unsigned cores[CPU_SETSIZE];
 	unsigned core_count; /* 0: one thread, not pinned */

@@ -48,8 +48,8 @@ static size_t find_damage(const uint64_t *words, size_t length, const struct sta
 	return 0;
 }
 
-static int describe_stranger(const uint64_t *words, size_t length, const struct stamp *expected,
-			     struct error *error)
+static int describe_wrong_stamp(const uint64_t *words, size_t length, const struct stamp *expected,
+				struct error *error)
 {
 	struct stamp found;
 
@@ -72,7 +72,7 @@ static int check_block(const uint64_t *words, size_t length, const struct stamp 
 		       struct error *error)
 {
 	if (memcmp(words, stamp, sizeof(*stamp)) != 0)
-		return describe_stranger(words, length, stamp, error);
+		return describe_wrong_stamp(words, length, stamp, error);
 
 	size_t offset = find_damage(words, length, stamp);
 

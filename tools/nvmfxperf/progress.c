@@ -34,7 +34,7 @@ void progress_begin(struct progress *progress, const struct session *session, en
 	};
 }
 
-/* What the time since the last update was spent on, or began with. */
+/* What the run was doing at the previous update, when the interval to be shown began. */
 static const char *activity(const struct progress *progress)
 {
 	if (progress->phase == PHASE_FILL)

@@ -19,15 +19,15 @@ static double ratio(uint64_t amount, uint64_t whole)
 	return whole ? (double)amount / (double)whole : 0;
 }
 
-static double iops(const struct result *result, const struct tally *tally)
+static double iops(const struct result *result, const struct io_stats *stats)
 {
-	return ratio(tally->latency.count, result->elapsed) * SECOND;
+	return ratio(stats->latency.count, result->elapsed) * SECOND;
 }
 
 static double mib_per_second(const struct options *options, const struct result *result,
-			     const struct tally *tally)
+			     const struct io_stats *stats)
 {
-	return iops(result, tally) * options->io_size / MIB;
+	return iops(result, stats) * options->io_size / MIB;
 }
 
 static double mean_microseconds(const struct histogram *latency)
@@ -56,9 +56,9 @@ static double cores_used(const struct result *result, struct cpu_time cpu)
 	return ratio(cpu.user + cpu.system, result->elapsed);
 }
 
-static double cpu_microseconds_per_io(const struct tally *tally, struct cpu_time cpu)
+static double cpu_microseconds_per_io(const struct io_stats *stats, struct cpu_time cpu)
 {
-	return ratio(cpu.user + cpu.system, tally->latency.count) / MICROSECOND;
+	return ratio(cpu.user + cpu.system, stats->latency.count) / MICROSECOND;
 }
 
 static const struct column namespace_columns[] = {
@@ -92,26 +92,26 @@ static void print_breakdown(const struct column *columns, const json_object *row
 
 static void print_totals(const struct options *options, const struct result *result)
 {
-	const struct tally *tally = &result->tally;
+	const struct io_stats *stats = &result->stats;
 
 	printf("workload    %s, %u%% reads, %u bytes, depth %" PRIu64 ", connections %" PRIu64
 	       ", seed %" PRIu64 "\n",
 	       options->pattern, options->read_percent, options->io_size, result->depth,
 	       result->connections, options->seed);
-	printf("I/Os        %" PRIu64 " in %.2f s\n", tally->latency.count,
+	printf("I/Os        %" PRIu64 " in %.2f s\n", stats->latency.count,
 	       ratio(result->elapsed, SECOND));
-	printf("IOPS        %.0f\n", iops(result, tally));
-	printf("MiB/s       %.1f\n", mib_per_second(options, result, tally));
-	printf("latency us  mean %.1f", mean_microseconds(&tally->latency));
+	printf("IOPS        %.0f\n", iops(result, stats));
+	printf("MiB/s       %.1f\n", mib_per_second(options, result, stats));
+	printf("latency us  mean %.1f", mean_microseconds(&stats->latency));
 	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
 		printf("  %s %.1f", percentiles[i].name,
-		       microseconds_at(&tally->latency, percentiles[i].percent));
+		       microseconds_at(&stats->latency, percentiles[i].percent));
 	printf("\nCPU         %.2f cores, %.2f us for each I/O\n",
 	       cores_used(result, total_cpu(result)),
-	       cpu_microseconds_per_io(tally, total_cpu(result)));
+	       cpu_microseconds_per_io(stats, total_cpu(result)));
 	if (options->verify)
-		printf("verified    %" PRIu64 " blocks\n", tally->verified_blocks);
-	printf("errors      %" PRIu64 "\n", tally->errors);
+		printf("verified    %" PRIu64 " blocks\n", stats->verified_blocks);
+	printf("errors      %" PRIu64 "\n", stats->errors);
 }
 
 static void set_real(json_object *object, const char *name, double value)
@@ -123,25 +123,25 @@ static void set_real(json_object *object, const char *name, double value)
 }
 
 static void set_figures(json_object *object, const struct options *options,
-			const struct result *result, const struct tally *tally)
+			const struct result *result, const struct io_stats *stats)
 {
-	json_set_number(object, "ios", tally->latency.count);
-	json_set_number(object, "reads", tally->reads);
-	json_set_number(object, "writes", tally->writes);
-	set_real(object, "iops", iops(result, tally));
-	set_real(object, "mib_per_second", mib_per_second(options, result, tally));
+	json_set_number(object, "ios", stats->latency.count);
+	json_set_number(object, "reads", stats->reads);
+	json_set_number(object, "writes", stats->writes);
+	set_real(object, "iops", iops(result, stats));
+	set_real(object, "mib_per_second", mib_per_second(options, result, stats));
 
 	json_object *latency = json_set(object, "latency_us", json_object_new_object());
 
-	set_real(latency, "mean", mean_microseconds(&tally->latency));
+	set_real(latency, "mean", mean_microseconds(&stats->latency));
 	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
 		set_real(latency, percentiles[i].name,
-			 microseconds_at(&tally->latency, percentiles[i].percent));
-	json_set_number(object, "verified_blocks", tally->verified_blocks);
-	json_set_number(object, "errors", tally->errors);
+			 microseconds_at(&stats->latency, percentiles[i].percent));
+	json_set_number(object, "verified_blocks", stats->verified_blocks);
+	json_set_number(object, "errors", stats->errors);
 }
 
-static void set_cpu(json_object *object, const struct result *result, const struct tally *tally,
+static void set_cpu(json_object *object, const struct result *result, const struct io_stats *stats,
 		    struct cpu_time used)
 {
 	json_object *cpu = json_set(object, "cpu", json_object_new_object());
@@ -149,7 +149,7 @@ static void set_cpu(json_object *object, const struct result *result, const stru
 	set_real(cpu, "user_seconds", ratio(used.user, SECOND));
 	set_real(cpu, "system_seconds", ratio(used.system, SECOND));
 	set_real(cpu, "cores", cores_used(result, used));
-	set_real(cpu, "us_per_io", cpu_microseconds_per_io(tally, used));
+	set_real(cpu, "us_per_io", cpu_microseconds_per_io(stats, used));
 }
 
 static void set_parts(json_object *report, const struct options *options,
@@ -164,7 +164,7 @@ static void set_parts(json_object *report, const struct options *options,
 
 		output_set_escaped(object, "target", ns->target);
 		json_set(object, "nsid", ns->nsid ? json_object_new_uint64(ns->nsid) : NULL);
-		set_figures(object, options, result, &ns->tally);
+		set_figures(object, options, result, &ns->stats);
 	}
 	for (size_t i = 0; i < result->core_count; i++) {
 		const struct core_result *core = &result->cores[i];
@@ -172,8 +172,8 @@ static void set_parts(json_object *report, const struct options *options,
 
 		json_set(object, "core",
 			 options->core_count ? json_object_new_uint64(options->cores[i]) : NULL);
-		set_figures(object, options, result, &core->tally);
-		set_cpu(object, result, &core->tally, core->cpu);
+		set_figures(object, options, result, &core->stats);
+		set_cpu(object, result, &core->stats, core->cpu);
 	}
 }
 
@@ -188,10 +188,10 @@ void report_print(const struct options *options, const struct result *result)
 	json_set_number(report, "seed", options->seed);
 	set_real(report, "warmup_seconds", ratio(options->warmup, SECOND));
 	set_real(report, "seconds", ratio(result->elapsed, SECOND));
-	set_figures(report, options, result, &result->tally);
-	if (result->tally.errors)
+	set_figures(report, options, result, &result->stats);
+	if (result->stats.errors)
 		output_set_escaped(report, "first_error", result->error.text);
-	set_cpu(report, result, &result->tally, total_cpu(result));
+	set_cpu(report, result, &result->stats, total_cpu(result));
 	set_parts(report, options, result);
 	if (options->json) {
 		output_print_json(report);

@@ -7,7 +7,7 @@
 
 int result_allocate(struct result *result, const struct session *session, struct error *error)
 {
-	result->namespace_count = session->volume_count;
+	result->namespace_count = session->disk_count;
 	result->core_count = session->thread_count;
 	result->namespaces = calloc(result->namespace_count, sizeof(*result->namespaces));
 	result->cores = calloc(result->core_count, sizeof(*result->cores));
@@ -22,7 +22,7 @@ void result_free(struct result *result)
 	free(result->cores);
 }
 
-static void add_tally(struct tally *total, const struct tally *part)
+static void add_stats(struct io_stats *total, const struct io_stats *part)
 {
 	total->reads += part->reads;
 	total->writes += part->writes;
@@ -33,21 +33,21 @@ static void add_tally(struct tally *total, const struct tally *part)
 
 void result_add_job(struct result *result, const struct job *job)
 {
-	struct namespace_result *ns = &result->namespaces[job->volume];
+	struct namespace_result *ns = &result->namespaces[job->disk];
 
-	if (job->tally.errors && !result->tally.errors)
+	if (job->stats.errors && !result->stats.errors)
 		result->error = job->error;
 	snprintf(ns->target, sizeof(ns->target), "%s", job->target_name);
 	ns->nsid = job->ns.id;
-	add_tally(&result->tally, &job->tally);
-	add_tally(&ns->tally, &job->tally);
-	add_tally(&result->cores[job->index % result->core_count].tally, &job->tally);
+	add_stats(&result->stats, &job->stats);
+	add_stats(&ns->stats, &job->stats);
+	add_stats(&result->cores[job->index % result->core_count].stats, &job->stats);
 	result->depth += job->depth;
 	result->connections += job->queue_count;
 }
 
 void result_add_error(struct result *result, const struct error *error)
 {
-	if (!result->tally.errors++)
+	if (!result->stats.errors++)
 		result->error = *error;
 }

@@ -11,23 +11,23 @@ struct cpu_time {
 struct namespace_result {
 	char target[TARGET_NAME_SIZE];
 	uint32_t nsid; /* 0 for a device */
-	struct tally tally;
+	struct io_stats stats;
 };
 
 struct core_result {
 	struct cpu_time cpu;
-	struct tally tally;
+	struct io_stats stats;
 };
 
 struct result {
-	struct tally tally;
+	struct io_stats stats;
 	uint64_t elapsed; /* from the end of the warm-up to the last measured I/O's end */
 	uint64_t depth, connections; /* of all jobs together */
 	struct namespace_result *namespaces;
 	size_t namespace_count;
 	struct core_result *cores; /* one for each thread */
 	size_t core_count;
-	struct error error; /* the first, if tally.errors is not 0 */
+	struct error error; /* the first, if stats.errors is not 0 */
 };
 
 /* `result` starts zeroed. Free it even if this fails. */

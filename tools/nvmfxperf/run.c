@@ -23,9 +23,9 @@ struct worker {
 	size_t index;
 	enum phase phase;
 	pthread_t thread;
-	struct pollfd *waiters;	 /* the thread frees them */
+	struct pollfd *pollfds;	 /* the thread frees them */
 	uint64_t started, ended; /* without the warm-up */
-	struct cpu_time cpu;	 /* between those */
+	struct cpu_time cpu;	 /* used from `started` to `ended` */
 };
 
 static atomic_bool is_interrupted, has_failed;
@@ -50,11 +50,11 @@ static void sleep_until_ready(const struct worker *worker)
 
 	for (size_t i = 0; (job = job_at(worker, i)); i++) {
 		if (job->in_flight && job->ring)
-			worker->waiters[count++] = ring_pollfd(job->ring);
+			worker->pollfds[count++] = ring_pollfd(job->ring);
 		for (uint32_t queue = 0; job->in_flight && queue < job->queue_count; queue++)
-			worker->waiters[count++] = nvmfx_queue_pollfd(job->queues[queue]);
+			worker->pollfds[count++] = nvmfx_queue_pollfd(job->queues[queue]);
 	}
-	poll(worker->waiters, count, SLEEP_MS);
+	poll(worker->pollfds, count, SLEEP_MS);
 }
 
 /* Returns whether any I/O is still in flight. */
@@ -69,7 +69,7 @@ static bool poll_jobs(const struct worker *worker, bool *progressed)
 			job->deadline = 0;
 		*progressed |= job_poll(job);
 		is_busy |= job->in_flight > 0;
-		if (unlikely(job->tally.errors))
+		if (unlikely(job->stats.errors))
 			has_failed = true;
 	}
 	return is_busy;
@@ -126,7 +126,7 @@ static void *work(void *argument)
 	if (is_warm)
 		worker->cpu = thread_cpu_since(warmup_cpu);
 	worker->ended = clock_now();
-	free(worker->waiters);
+	free(worker->pollfds);
 	return NULL;
 }
 
@@ -146,9 +146,9 @@ static int start_worker(struct worker *worker, struct error *error)
 	size_t jobs = howmany(session->job_count, session->thread_count);
 	pthread_attr_t attributes;
 
-	worker->waiters = calloc(jobs * session->options->queues_per_job, sizeof(struct pollfd));
+	worker->pollfds = calloc(jobs * session->options->queues_per_job, sizeof(struct pollfd));
 
-	int cause = worker->waiters ? pthread_attr_init(&attributes) : ENOMEM;
+	int cause = worker->pollfds ? pthread_attr_init(&attributes) : ENOMEM;
 
 	if (!cause) {
 		if (session->options->core_count)
@@ -159,11 +159,11 @@ static int start_worker(struct worker *worker, struct error *error)
 	}
 	if (!cause)
 		return 0;
-	free(worker->waiters);
+	free(worker->pollfds);
 	return error_set(error, -cause, "cannot start a thread: %s", strerror(cause));
 }
 
-static bool join_briefly(const struct worker *worker)
+static bool try_join(const struct worker *worker)
 {
 	struct timespec until;
 
@@ -174,7 +174,7 @@ static bool join_briefly(const struct worker *worker)
 	return pthread_timedjoin_np(worker->thread, NULL, &until) == 0;
 }
 
-/* Sets `error` for a failure that is not a job's. */
+/* A job keeps its own failure. `error` is for a thread that cannot start or a lost controller. */
 static void run_phase(struct session *session, enum phase phase, struct result *result,
 		      struct error *error)
 {
@@ -195,7 +195,7 @@ static void run_phase(struct session *session, enum phase phase, struct result *
 	for (size_t i = 0; i < count; i++) {
 		const struct worker *worker = &workers[i];
 
-		while (!join_briefly(worker)) {
+		while (!try_join(worker)) {
 			if (!error->code && session_poll(session, error))
 				has_failed = true;
 			progress_update(&progress);

@@ -1,28 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tools/nvmfxperf/session.h"
 
-#include "tools/nvmfxperf/vacancy.h"
-
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* A namespace, and the target by which it is reached; or a device. */
-struct volume {
-	const struct target *target;
+struct perf_disk {
+	const struct perf_target *target;
 	const struct device *device;
 	struct nvmfx_namespace ns;
 };
 
-struct volume_list {
-	struct volume *items;
+struct disk_list {
+	struct perf_disk *items;
 	size_t count;
 };
 
-void target_set(struct target *target, const struct nvmfx_address *address)
+void target_set(struct perf_target *target, const struct nvmfx_address *address)
 {
-	*target = (struct target){.address = *address};
+	*target = (struct perf_target){.address = *address};
 	if (address->trtype == NVMF_TRTYPE_PCI)
 		snprintf(target->name, sizeof(target->name), "PCIe %s", address->traddr);
 	else
@@ -35,7 +33,7 @@ void target_set(struct target *target, const struct nvmfx_address *address)
 static int add_target(struct session *session, const struct nvmfx_address *address,
 		      struct error *error)
 {
-	struct target *targets =
+	struct perf_target *targets =
 		reallocarray(session->targets, session->target_count + 1, sizeof(*targets));
 
 	if (!targets)
@@ -66,7 +64,7 @@ static int discover(struct session *session, const struct nvmfx_address *origin,
 {
 	struct nvmfx_address *found = NULL;
 	size_t count = 0, first = session->target_count;
-	struct target service;
+	struct perf_target service;
 	int failed = nvmfx_discover(origin, &session->options->host, &found, &count, error);
 
 	if (!failed && !count)
@@ -102,28 +100,28 @@ int session_find_targets(struct session *session, const struct options *options,
 	return 0;
 }
 
-static int append_volume(struct volume_list *volumes, struct volume volume, struct error *error)
+static int append_disk(struct disk_list *disks, struct perf_disk disk, struct error *error)
 {
-	struct volume *items = reallocarray(volumes->items, volumes->count + 1, sizeof(*items));
+	struct perf_disk *items = reallocarray(disks->items, disks->count + 1, sizeof(*items));
 
 	if (!items)
 		return error_set(error, -ENOMEM, "no memory for the list of namespaces");
-	volumes->items = items;
-	items[volumes->count++] = volume;
+	disks->items = items;
+	items[disks->count++] = disk;
 	return 0;
 }
 
-static int add_volume(struct volume_list *volumes, const struct target *target, uint32_t nsid,
-		      struct error *error)
+static int add_disk(struct disk_list *disks, const struct perf_target *target, uint32_t nsid,
+		    struct error *error)
 {
-	struct volume volume = {.target = target};
+	struct perf_disk disk = {.target = target};
 
-	if (nvmfx_namespace_identify(target->controller, nsid, &volume.ns, error))
+	if (nvmfx_namespace_identify(target->controller, nsid, &disk.ns, error))
 		return error->code;
-	return append_volume(volumes, volume, error);
+	return append_disk(disks, disk, error);
 }
 
-static int open_devices(struct session *session, struct volume_list *volumes, struct error *error)
+static int open_devices(struct session *session, struct disk_list *disks, struct error *error)
 {
 	const struct options *options = session->options;
 
@@ -131,36 +129,36 @@ static int open_devices(struct session *session, struct volume_list *volumes, st
 		struct device *device = &session->devices[session->device_count++];
 
 		if (device_open(device, options->devices[i], load_writes(options), error) ||
-		    append_volume(volumes, (struct volume){.device = device, .ns = device->ns},
-				  error))
+		    append_disk(disks, (struct perf_disk){.device = device, .ns = device->ns},
+				error))
 			return error_prefix(error, "%s", options->devices[i]);
 	}
 	return 0;
 }
 
-static int open_target(const struct session *session, struct target *target,
-		       struct volume_list *volumes, struct error *error)
+static int open_target(const struct session *session, struct perf_target *target,
+		       struct disk_list *disks, struct error *error)
 {
 	struct nvmfx_options options = session->options->host;
 	uint32_t nsid = 0;
 
-	/* How many are needed depends on the namespaces, which are not known yet. */
+	/* Ask for all queues: how many are needed depends on the namespaces, not yet known. */
 	options.io_queues = UINT16_MAX;
 	target->controller = nvmfx_controller_open(&target->address, &options, error);
 	if (!target->controller)
 		return error->code;
 	if (target->address.nsid)
-		return add_volume(volumes, target, target->address.nsid, error);
+		return add_disk(disks, target, target->address.nsid, error);
 	while (!nvmfx_namespace_next(target->controller, &nsid, error)) {
 		if (!nsid)
 			return 0;
-		if (add_volume(volumes, target, nsid, error))
+		if (add_disk(disks, target, nsid, error))
 			break;
 	}
 	return error->code;
 }
 
-static bool is_same_namespace(const struct volume *one, const struct volume *other)
+static bool is_same_namespace(const struct perf_disk *one, const struct perf_disk *other)
 {
 	if (!one->target || !other->target)
 		return one->device == other->device;
@@ -173,41 +171,38 @@ static bool is_same_namespace(const struct volume *one, const struct volume *oth
 }
 
 /* As in spdk_nvme_perf, namespaces and cores are paired in turn until each has been used. */
-static size_t volume_of_job(const struct session *session, size_t index)
+static size_t disk_of_job(const struct session *session, size_t index)
 {
 	return session->options->use_every_core ? index / session->thread_count
-						: index % session->volume_count;
+						: index % session->disk_count;
 }
 
-static int plan_jobs(struct session *session, const struct volume_list *volumes,
-		     struct error *error)
+static int plan_jobs(struct session *session, const struct disk_list *disks, struct error *error)
 {
-	size_t count = session->options->use_every_core
-			       ? volumes->count * session->thread_count
-			       : MAX(volumes->count, session->thread_count);
+	size_t count = session->options->use_every_core ? disks->count * session->thread_count
+							: MAX(disks->count, session->thread_count);
 
-	if (!volumes->count)
+	if (!disks->count)
 		return error_set(error, -ENOENT, "%s: there is no namespace; add one",
 				 session->targets[0].name);
 	session->jobs = calloc(count, sizeof(*session->jobs));
 	if (!session->jobs)
 		return error_set(error, -ENOMEM, "no memory for %zu jobs", count);
 	session->job_count = count;
-	session->volume_count = volumes->count;
+	session->disk_count = disks->count;
 	for (size_t i = 0; i < count; i++) {
-		const struct volume *volume = &volumes->items[volume_of_job(session, i)];
+		const struct perf_disk *disk = &disks->items[disk_of_job(session, i)];
 		struct job *job = &session->jobs[i];
 
 		job->options = session->options;
-		job->target_name = volume->target ? volume->target->name : volume->device->path;
-		job->controller = volume->target ? volume->target->controller : NULL;
-		job->device = volume->device;
-		job->volume = volume - volumes->items;
-		job->ns = volume->ns;
+		job->target_name = disk->target ? disk->target->name : disk->device->path;
+		job->controller = disk->target ? disk->target->controller : NULL;
+		job->device = disk->device;
+		job->disk = disk - disks->items;
+		job->ns = disk->ns;
 		job->index = i;
 		for (size_t other = 0; other < count; other++) {
-			if (is_same_namespace(volume,
-					      &volumes->items[volume_of_job(session, other)])) {
+			if (is_same_namespace(disk, &disks->items[disk_of_job(session, other)])) {
 				job->share += other < i;
 				job->share_count++;
 			}
@@ -218,20 +213,20 @@ static int plan_jobs(struct session *session, const struct volume_list *volumes,
 
 static int open_targets(struct session *session, struct error *error)
 {
-	struct volume_list volumes = {0};
+	struct disk_list disks = {0};
 	int failed = 0;
 
 	for (size_t i = 0; i < session->target_count && !failed; i++) {
-		if (open_target(session, &session->targets[i], &volumes, error))
+		if (open_target(session, &session->targets[i], &disks, error))
 			failed = error_prefix(error, "%s", session->targets[i].name);
 		else
 			failed = session_poll(session, error);
 	}
 	if (!failed)
-		failed = open_devices(session, &volumes, error);
+		failed = open_devices(session, &disks, error);
 	if (!failed)
-		failed = plan_jobs(session, &volumes, error);
-	free(volumes.items);
+		failed = plan_jobs(session, &disks, error);
+	free(disks.items);
 	return failed;
 }
 
@@ -247,7 +242,7 @@ static int open_job(struct session *session, struct job *job, struct error *erro
 	}
 	if (job->share || !load_writes(session->options) || session->options->force)
 		return 0;
-	if (vacancy_check(job, error))
+	if (job_check_signatures(job, error))
 		return error_prefix(error, "%s", job->target_name);
 	return session_poll(session, error);
 }
@@ -265,7 +260,7 @@ int session_open(struct session *session, const struct options *options, struct 
 int session_poll(struct session *session, struct error *error)
 {
 	for (size_t i = 0; i < session->target_count; i++) {
-		const struct target *target = &session->targets[i];
+		const struct perf_target *target = &session->targets[i];
 
 		if (target->controller && nvmfx_controller_poll(target->controller, error))
 			return error_prefix(error, "%s", target->name);
@@ -280,7 +275,7 @@ int session_close(struct session *session, struct error *error)
 	for (size_t i = 0; i < session->job_count; i++)
 		job_close(&session->jobs[i]);
 	for (size_t i = 0; i < session->target_count; i++) {
-		const struct target *target = &session->targets[i];
+		const struct perf_target *target = &session->targets[i];
 
 		if (target->controller && nvmfx_controller_close(target->controller, error))
 			failed = error_prefix(error, "%s", target->name);

@@ -6,7 +6,7 @@
 
 #define TARGET_NAME_SIZE 600
 
-struct target {
+struct perf_target {
 	struct nvmfx_address address;
 	char name[TARGET_NAME_SIZE];
 	struct nvmfx_controller *controller;
@@ -14,17 +14,17 @@ struct target {
 
 struct session {
 	const struct options *options;
-	struct target *targets;
+	struct perf_target *targets;
 	size_t target_count;
 	struct device devices[MAX_ADDRESSES];
 	size_t device_count;
-	size_t volume_count; /* namespaces and devices */
-	struct job *jobs;    /* job N runs on thread N % thread_count */
+	size_t disk_count; /* namespaces and devices */
+	struct job *jobs;  /* job N runs on thread N % thread_count */
 	size_t job_count;
 	size_t thread_count;
 };
 
-void target_set(struct target *target, const struct nvmfx_address *address);
+void target_set(struct perf_target *target, const struct nvmfx_address *address);
 
 /* Lists the targets, by discovery where need be. Close the session even if this fails. */
 int session_find_targets(struct session *session, const struct options *options,

@@ -28,7 +28,7 @@ error_t parse_common_option(int key, char *value, struct argp_state *state)
 	}
 }
 
-/* Scripts need SPDK's words for a code, but "No such file" misleads a person who named a flow. */
+/* Errors start with strerror(), as SPDK's do, but "No such file" is misleading about a flow. */
 static void drop_errno_words(struct error *error)
 {
 	const char *words = strerror(-error->code);

@@ -3,7 +3,7 @@
 #include "nvme/support/atomic_file.h"
 #include "nvme/support/log.h"
 #include "tools/steerctl/command.h"
-#include "tools/steerctl/old_config.h"
+#include "tools/steerctl/existing_file.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -51,8 +51,8 @@ static bool is_in_folder(const char *path, const char *folder)
 	return is_same_file(dirname(copy), folder);
 }
 
-/* A file that the daemon loaded is a configuration, even in a form that only the daemon reads. */
-static int check_destination(const struct old_config *old, json_object *status, bool *was_loaded,
+/* The file that the daemon loaded may be replaced even if json-c cannot parse it. */
+static int check_destination(const struct existing_file *old, json_object *status, bool *was_loaded,
 			     struct error *error)
 {
 	*was_loaded = is_same_file(old->name, json_get_text(status, "config_file"));
@@ -71,7 +71,7 @@ static int check_destination(const struct old_config *old, json_object *status, 
 	return 0;
 }
 
-static int fetch(const struct arguments *arguments, const struct old_config *old,
+static int fetch(const struct arguments *arguments, const struct existing_file *old,
 		 json_object **config, struct error *error)
 {
 	struct rpc_client client;
@@ -89,10 +89,10 @@ static int fetch(const struct arguments *arguments, const struct old_config *old
 	rpc_client_close(&client);
 	if (result < 0 || !old->document || was_loaded || arguments->force)
 		return result;
-	return old_config_check_covered(old, *config, error);
+	return existing_file_check_covered(old, *config, error);
 }
 
-static int write_config(struct old_config *old, json_object *config, struct error *error)
+static int write_config(struct existing_file *old, json_object *config, struct error *error)
 {
 	const char *path = old->name;
 	const char *json = json_object_to_json_string_ext(config, JSON_FOR_PEOPLE);
@@ -102,13 +102,13 @@ static int write_config(struct old_config *old, json_object *config, struct erro
 	if (length < 0)
 		return error_set(error, -ENOMEM, "%s: out of memory", path);
 
-	/* The one folder that is ours to make. If that fails, so does the write, which says why. */
+	/* Only the default folder is made. If that fails, the write fails too, and says why. */
 	if (strcmp(path, CONFIG_DEFAULT_PATH) == 0)
 		mkdir(CONFIG_DIRECTORY, 0755);
 	signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error like any other */
 
 	bool differs = old->path[0] && (!old->text || strcmp(old->text, text) != 0);
-	int result = differs ? old_config_keep(old, error) : 0;
+	int result = differs ? existing_file_keep(old, error) : 0;
 
 	if (result == 0)
 		result = atomic_file_write(path, text, length, error);
@@ -132,7 +132,7 @@ static unsigned count_calls(json_object *config, const char *method)
 	return count;
 }
 
-static void print_summary(const struct arguments *arguments, const struct old_config *old,
+static void print_summary(const struct arguments *arguments, const struct existing_file *old,
 			  json_object *config)
 {
 	unsigned subsystems = count_calls(config, "nvmf_create_subsystem");
@@ -157,8 +157,8 @@ static int run(void *input, struct error *error)
 {
 	const struct arguments *arguments = input;
 	json_object *config = NULL;
-	struct old_config old;
-	int result = old_config_read(&old, arguments->file, error);
+	struct existing_file old;
+	int result = existing_file_read(&old, arguments->file, error);
 
 	if (result == 0)
 		result = fetch(arguments, &old, &config, error);
@@ -166,7 +166,7 @@ static int run(void *input, struct error *error)
 		result = write_config(&old, config, error);
 	if (result == 0)
 		print_summary(arguments, &old, config);
-	old_config_free(&old);
+	existing_file_free(&old);
 	json_object_put(config);
 	return result;
 }

@@ -12,12 +12,12 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-/* The other screen, no cursor, and no wrapping, which double-width characters would cause. */
+/* The alternate screen, with no cursor. Wrapping is off because of double-width characters. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE_SCREEN "\033[?7h\033[?25h\033[?1049l"
 #define START_ROW "\033[%u;1H\033[K"
 
-static void take_over(struct terminal *terminal)
+static void enter_screen(struct terminal *terminal)
 {
 	terminal->has_keys = tcgetattr(STDIN_FILENO, &terminal->saved_modes) == 0;
 	if (terminal->has_keys) {
@@ -32,7 +32,7 @@ static void take_over(struct terminal *terminal)
 	fflush(stdout);
 }
 
-static void give_back(const struct terminal *terminal)
+static void leave_screen(const struct terminal *terminal)
 {
 	fputs(LEAVE_SCREEN, stdout);
 	fflush(stdout);
@@ -55,13 +55,13 @@ int terminal_open(struct terminal *terminal, struct error *error)
 		return error_set(error, -errno, "cannot watch for signals: %s", strerror(errno));
 	sigprocmask(SIG_BLOCK, &mask, &terminal->saved_mask);
 	setvbuf(stdout, frame, _IOFBF, sizeof(frame)); /* a frame in one write does not flicker */
-	take_over(terminal);
+	enter_screen(terminal);
 	return 0;
 }
 
 void terminal_close(struct terminal *terminal)
 {
-	give_back(terminal);
+	leave_screen(terminal);
 	close(terminal->signals);
 	sigprocmask(SIG_SETMASK, &terminal->saved_mask, NULL);
 }
@@ -101,8 +101,8 @@ void terminal_show(const char *text, const char *footer)
 	fflush(stdout);
 }
 
-/* Lets the signal do what it would have done. Returns only if the process carries on. */
-static void obey_signal(struct terminal *terminal)
+/* Restores the terminal and lets the signal act. Returns if the process survives or resumes. */
+static void deliver_signal(struct terminal *terminal)
 {
 	struct signalfd_siginfo signal;
 	sigset_t mask;
@@ -110,11 +110,11 @@ static void obey_signal(struct terminal *terminal)
 	if (read(terminal->signals, &signal, sizeof(signal)) != sizeof(signal) ||
 	    signal.ssi_signo == SIGWINCH)
 		return;
-	give_back(terminal);
+	leave_screen(terminal);
 	raise((int)signal.ssi_signo);
 	sigprocmask(SIG_SETMASK, &terminal->saved_mask, &mask);
 	sigprocmask(SIG_SETMASK, &mask, NULL);
-	take_over(terminal);
+	enter_screen(terminal);
 }
 
 static bool keys_say_quit(void)
@@ -139,7 +139,7 @@ enum terminal_event terminal_wait(struct terminal *terminal, uint64_t deadline)
 
 		poll(sources, ARRAY_SIZE(sources), (int)((left + MILLISECOND - 1) / MILLISECOND));
 		if (sources[0].revents) {
-			obey_signal(terminal);
+			deliver_signal(terminal);
 			return TERMINAL_REDRAW;
 		}
 		if (sources[2].revents || (sources[1].revents && keys_say_quit()))

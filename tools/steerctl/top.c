@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define DEFAULT_INTERVAL_MS 1000
-#define PATIENCE_SECONDS 2 /* keys and signals wait while the daemon is silent */
+#define RPC_TIMEOUT_SECONDS 2 /* short, since keys and signals wait during a call */
 
 static const struct argp_option options[] = {
 	{"interval", OPTION_INTERVAL, "MS", .doc = "milliseconds between updates (default 1000)"},
@@ -58,13 +58,13 @@ static const struct column flow_columns[] = {
 	{0},
 };
 
-/* Returns {policy, pins, cores, flows}, or NULL. It connects anew, and so outlives a restart. */
+/* Returns {policy, pins, cores, flows}, or NULL. It connects each time, to survive a restart. */
 static json_object *fetch_state(const char *rpc_socket, struct error *error)
 {
 	json_object *state = NULL, *cores = NULL, *flows = NULL;
 	struct rpc_client client;
 
-	if (rpc_client_connect_within(&client, rpc_socket, PATIENCE_SECONDS, error) < 0)
+	if (rpc_client_connect_within(&client, rpc_socket, RPC_TIMEOUT_SECONDS, error) < 0)
 		return NULL;
 	if (rpc_client_call(&client, "nvmfx_get_policy", NULL, &state, error) == 0 &&
 	    rpc_client_call(&client, "nvmfx_get_cores", NULL, &cores, error) == 0 &&
@@ -129,7 +129,7 @@ static void write_frame(json_object *state, FILE *stream)
 	json_object_put(io_flows);
 }
 
-/* Without a `state`, shows the `failure` that came instead. */
+/* Shows `failure` if `state` is NULL. */
 static void show(json_object *state, const struct error *failure)
 {
 	char *text = NULL, cause[sizeof(failure->text)];

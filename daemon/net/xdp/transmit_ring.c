@@ -34,7 +34,7 @@ static void flush(struct ring_transmitter *self)
 	struct queue_socket *socket = self->socket;
 
 	/* The kernel returns the frames on the completion ring, to whichever worker looks first. */
-	race_hint_give(&socket->queue->completion);
+	race_hint_release(&socket->queue->completion);
 	xsk_ring_prod__submit(&socket->transmit, self->unsubmitted);
 	self->unsubmitted = 0;
 	if (socket->queue->zero_copy)

@@ -219,7 +219,7 @@ unsigned xsk_queue_reclaim(struct xsk_queue *queue, uint64_t *frames, unsigned c
 
 	for (uint32_t i = 0; i < count; i++)
 		frames[i] = *xsk_ring_cons__comp_addr(&queue->completion, position + i);
-	race_hint_take(&queue->completion);
+	race_hint_acquire(&queue->completion);
 	xsk_ring_cons__release(&queue->completion, count);
 	atomic_flag_clear_explicit(&queue->completion_claimed, memory_order_release);
 	return count;

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "tools/steerctl/old_config.h"
+#include "tools/steerctl/existing_file.h"
+
+#include "nvme/support/utf8.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,9 +14,8 @@
 #include <unistd.h>
 
 #define MAX_SIZE (64 * MIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* Ours and SPDK's have `subsystems`, and nvmetcli's have that or `ports`. Comments are allowed. */
+/* NULL unless it is a configuration: JSON with an array `subsystems`, or nvmetcli's `ports`. */
 static json_object *parse(const char *text, size_t length)
 {
 	if (strlen(text) != length)
@@ -31,7 +32,7 @@ static json_object *parse(const char *text, size_t length)
 	return NULL;
 }
 
-static int read_text(struct old_config *old, FILE *file, size_t size, struct error *error)
+static int read_text(struct existing_file *old, FILE *file, size_t size, struct error *error)
 {
 	if (flock(fileno(file), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
 		return error_set(error, -EBUSY,
@@ -50,12 +51,12 @@ static int read_text(struct old_config *old, FILE *file, size_t size, struct err
 	return 0;
 }
 
-int old_config_read(struct old_config *old, const char *name, struct error *error)
+int existing_file_read(struct existing_file *old, const char *name, struct error *error)
 {
 	struct stat status;
 
-	*old = (struct old_config){.name = name};
-	/* Writing says what is wrong with anything but a regular file. */
+	*old = (struct existing_file){.name = name};
+	/* atomic_file_write() will refuse anything but a regular file, and say why. */
 	if (stat(name, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
 		return 0;
 
@@ -73,14 +74,14 @@ int old_config_read(struct old_config *old, const char *name, struct error *erro
 	return result;
 }
 
-void old_config_free(struct old_config *old)
+void existing_file_free(struct existing_file *old)
 {
 	json_object_put(old->document);
 	free(old->text);
 }
 
-/* The keys, in any of the three formats, whose values name what a host would miss. */
-static bool names_something(const char *key)
+/* The keys that name a subsystem, host, device or address, in our, SPDK's or nvmetcli's format. */
+static bool is_name_key(const char *key)
 {
 	static const char *const keys[] = {"nqn",      "host", "bdev_name",
 					   "filename", "path", "traddr"};
@@ -97,7 +98,7 @@ static int collect_name(json_object *value, int flags, json_object *parent, cons
 			size_t *index, void *names)
 {
 	(void)flags, (void)parent, (void)index;
-	if (names_something(key) && json_object_is_type(value, json_type_string))
+	if (is_name_key(key) && json_object_is_type(value, json_type_string))
 		json_object_object_add(names, json_object_get_string(value), NULL);
 	return JSON_C_VISIT_RETURN_CONTINUE;
 }
@@ -110,7 +111,8 @@ static json_object *collect_names(json_object *document)
 	return names;
 }
 
-int old_config_check_covered(const struct old_config *old, json_object *config, struct error *error)
+int existing_file_check_covered(const struct existing_file *old, json_object *config,
+				struct error *error)
 {
 	json_object *before = collect_names(old->document), *after = collect_names(config);
 	int result = 0;
@@ -129,7 +131,7 @@ int old_config_check_covered(const struct old_config *old, json_object *config, 
 	return result;
 }
 
-int old_config_keep(struct old_config *old, struct error *error)
+int existing_file_keep(struct existing_file *old, struct error *error)
 {
 	for (unsigned number = 1;; number++) {
 		snprintf(old->backup, sizeof(old->backup), "%s.~%u~", old->path, number);

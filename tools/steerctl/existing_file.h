@@ -7,9 +7,9 @@
 
 #include <limits.h>
 
-struct old_config {
+struct existing_file {
 	const char *name;    /* as the user gave it */
-	char path[PATH_MAX]; /* with links resolved; empty if there is nothing to lose */
+	char path[PATH_MAX]; /* with links resolved; "" if it is missing or empty */
 	char *text;
 	size_t length;
 	json_object *document; /* NULL unless it reads as a configuration */
@@ -17,12 +17,12 @@ struct old_config {
 };
 
 /* Fails for a file that is in use or unreadable. Free it even then. */
-int old_config_read(struct old_config *old, const char *name, struct error *error);
-void old_config_free(struct old_config *old);
+int existing_file_read(struct existing_file *old, const char *name, struct error *error);
+void existing_file_free(struct existing_file *old);
 
 /* Fails if it names a subsystem, host, device or address that `config` does not. */
-int old_config_check_covered(const struct old_config *old, json_object *config,
-			     struct error *error);
+int existing_file_check_covered(const struct existing_file *old, json_object *config,
+				struct error *error);
 
-/* Gives the file a second name, FILE.~N~, with the lowest N that is free. */
-int old_config_keep(struct old_config *old, struct error *error);
+/* Makes a hard link to the file, FILE.~N~, with the lowest N that is free. */
+int existing_file_keep(struct existing_file *old, struct error *error);
