@@ -133,18 +133,18 @@ static int init_workers(struct server *server, const struct server_options *opti
 static int open_fast_path(struct server *server, const struct server_options *options,
 			  struct error *error)
 {
-	const struct xdp_setting setting = {.options = options->xdp,
-					    .workers = server->workers,
-					    .cores = options->cores,
-					    .worker_count = server->worker_count};
+	const struct xdp_shared shared = {.options = options->xdp,
+					  .workers = server->workers,
+					  .cores = options->cores,
+					  .worker_count = server->worker_count};
 
 	if (!options->interface_count)
 		return 0;
 	if (fast_path_open(&server->fast_path, options->interfaces, options->interface_count,
-			   &setting, error) < 0)
+			   &shared, error) < 0)
 		return error->code;
 	server->listeners.filter_fd =
-		xdp_program_listener_filter(&server->fast_path.setting.program);
+		xdp_program_listener_filter(&server->fast_path.shared.program);
 	return 0;
 }
 
@@ -171,7 +171,7 @@ static int start_target(struct server *server, struct error *error)
 			return error->code;
 	}
 	return steering_start(&server->steering, server->target,
-			      server->fast_path.port_count ? &server->fast_path : NULL, error);
+			      server->fast_path.interface_count ? &server->fast_path : NULL, error);
 }
 
 static int start_metrics(struct server *server, const struct target_address *address,
@@ -424,13 +424,13 @@ void server_delete_subsystem(struct server *server, struct target_subsystem *sub
 
 const struct xdp_report *server_report_interface(const struct server *server, unsigned index)
 {
-	return &server->fast_path.ports[index].report;
+	return &server->fast_path.interfaces[index].report;
 }
 
 void server_report_counters(struct server *server, counter_visitor *visit, void *context)
 {
 	worker_counters_report(server->workers, server->worker_count + 1, visit, context);
-	if (server->fast_path.port_count)
+	if (server->fast_path.interface_count)
 		fast_path_report_counters(&server->fast_path, visit, context);
 	if (server->has_rdma_transport)
 		rdma_transport_report(&server->rdma, visit, context);

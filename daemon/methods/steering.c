@@ -33,8 +33,10 @@ static void describe_tcp_path(json_object *object, const struct flow *flow)
 	const struct arrival arrival = flow_arrival(flow);
 	const char *reason = stream->socket_reason;
 
-	json_set_text(object, "interface", arrival.port ? arrival.port->interface.name : NULL);
-	json_set(object, "rx_queue", arrival.port ? json_object_new_uint64(arrival.queue) : NULL);
+	json_set_text(object, "interface",
+		      arrival.interface ? arrival.interface->attachment.name : NULL);
+	json_set(object, "rx_queue",
+		 arrival.interface ? json_object_new_uint64(arrival.queue) : NULL);
 	json_set_text(object, "path", flow_path_names[reason ? FLOW_PATH_SOCKET : FLOW_PATH_XDP]);
 	json_set_text(object, "reason", reason);
 	json_set_number(object, "rtt_us", stream->rtt_us);

@@ -77,7 +77,7 @@ void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, 
 	queue->length += length;
 }
 
-void send_queue_settle(struct send_queue *queue)
+void send_queue_copy_borrowed(struct send_queue *queue)
 {
 	for (uint32_t position = queue->first_piece; position != queue->end_piece; position++) {
 		struct send_piece *piece = piece_at(queue, position);
@@ -85,10 +85,10 @@ void send_queue_settle(struct send_queue *queue)
 		if (piece->kind != SEND_PIECE_BUFFER)
 			continue;
 
-		uint8_t *home = (uint8_t *)piece->allocation + (piece->buffer_size - piece->length);
+		uint8_t *copy = (uint8_t *)piece->allocation + (piece->buffer_size - piece->length);
 
-		if (piece->bytes != home)
-			piece->bytes = memcpy(home, piece->bytes, piece->length);
+		if (piece->bytes != copy)
+			piece->bytes = memcpy(copy, piece->bytes, piece->length);
 	}
 }
 

@@ -63,12 +63,12 @@ uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
 
 /*
  * Adds the first `length` bytes of a charged buffer that was got for that length. If `bytes` is
- * not the buffer, they are sent in its place, and are on loan until send_queue_settle().
+ * not the buffer, they are sent in its place, and are on loan until send_queue_copy_borrowed().
  */
 void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length);
 
 /* Copies what is left of each loan to its buffer. */
-void send_queue_settle(struct send_queue *queue);
+void send_queue_copy_borrowed(struct send_queue *queue);
 
 /* Puts a copy of `bytes` first: what a socket still held when it was lifted. */
 int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length);

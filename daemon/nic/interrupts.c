@@ -65,8 +65,8 @@ static bool find_vector_folder(const struct nic *nic, char folder[PATH_MAX])
 }
 
 /* A line is "IRQ: COUNT... CHIP TRIGGER NAME". */
-static void take_line(const struct nic *nic, const char *vectors, char *line,
-		      struct nic_interrupts *interrupts)
+static void parse_line(const struct nic *nic, const char *vectors, char *line,
+		       struct nic_interrupts *interrupts)
 {
 	char *end, path[PATH_MAX + 32];
 	long irq = strtol(line, &end, 10);
@@ -105,7 +105,7 @@ void nic_find_interrupts(const struct nic *nic, struct nic_interrupts *interrupt
 	if (!file)
 		return;
 	while (getline(&line, &size, file) > 0)
-		take_line(nic, vectors, line, interrupts);
+		parse_line(nic, vectors, line, interrupts);
 	free(line);
 	fclose(file);
 }

@@ -27,22 +27,22 @@
 #define CLOSE_PAUSE_US 25000
 
 /* What the record holds. */
-struct claim {
+struct recorded_rule {
 	struct ntuple_rule rule;
-	uint32_t held; /* the NIC may have the rule */
+	uint32_t is_installed; /* the NIC may have the rule */
 };
 
 struct entry {
-	struct claim claim;
+	struct recorded_rule recorded;
 	unsigned wanted_queue;
-	bool wanted, unsettled;
+	bool wanted, needs_retry;
 };
 
 struct ntuple_table {
 	struct nic nic;
 	struct nic_record record;
 	struct entry *entries; /* in the record's order */
-	size_t count, unsettled_count, next_retry;
+	size_t count, retry_count, next_retry;
 };
 
 static bool is_busy(int result)
@@ -52,13 +52,13 @@ static bool is_busy(int result)
 
 static bool is_in_use(const struct entry *entry)
 {
-	return entry->wanted || entry->claim.held;
+	return entry->wanted || entry->recorded.is_installed;
 }
 
 static struct entry *find_entry(const struct ntuple_table *table, const struct flow_key *key)
 {
 	for (struct entry *entry = table->entries; entry != table->entries + table->count; entry++)
-		if (is_in_use(entry) && !memcmp(&entry->claim.rule.key, key, sizeof(*key)))
+		if (is_in_use(entry) && !memcmp(&entry->recorded.rule.key, key, sizeof(*key)))
 			return entry;
 	return NULL;
 }
@@ -82,16 +82,16 @@ static struct entry *unused_entry(struct ntuple_table *table)
 	return append_entry(table);
 }
 
-static int record_claim(const struct ntuple_table *table, struct entry *entry, bool held)
+static int write_record(const struct ntuple_table *table, struct entry *entry, bool is_installed)
 {
-	entry->claim.held = held;
-	return nic_record_write(&table->record, entry - table->entries, &entry->claim);
+	entry->recorded.is_installed = is_installed;
+	return nic_record_write(&table->record, entry - table->entries, &entry->recorded);
 }
 
 /* Removes the entry's rule, unless it is still the one that is wanted. */
-static int withdraw(const struct ntuple_table *table, struct entry *entry)
+static int uninstall(const struct ntuple_table *table, struct entry *entry)
 {
-	struct ntuple_rule *rule = &entry->claim.rule;
+	struct ntuple_rule *rule = &entry->recorded.rule;
 	int result = ntuple_rule_find(&table->nic, rule);
 
 	/* Someone has chosen a queue for this very flow, and a second rule would fight theirs. */
@@ -103,65 +103,66 @@ static int withdraw(const struct ntuple_table *table, struct entry *entry)
 		result = ntuple_rule_delete(&table->nic, rule);
 	if (result < 0 && result != -ENOENT && result != -EEXIST)
 		return result;
-	record_claim(table, entry, false);
+	write_record(table, entry, false);
 	return 0;
 }
 
 static int install(const struct ntuple_table *table, struct entry *entry)
 {
-	struct ntuple_rule *rule = &entry->claim.rule;
+	struct ntuple_rule *rule = &entry->recorded.rule;
 	int result = ntuple_rule_pick_slot(&table->nic, rule);
 
 	rule->queue = entry->wanted_queue;
 	if (result == 0)
-		result = record_claim(table, entry, true);
+		result = write_record(table, entry, true);
 	if (result == 0)
 		result = ntuple_rule_insert(&table->nic, rule);
 	/* A command that timed out may have been carried out. */
-	record_claim(table, entry, entry->claim.held && (result == 0 || result == -ETIMEDOUT));
+	write_record(table, entry,
+		     entry->recorded.is_installed && (result == 0 || result == -ETIMEDOUT));
 	return result;
 }
 
-static int settle(struct ntuple_table *table, struct entry *entry)
+static int sync_entry(struct ntuple_table *table, struct entry *entry)
 {
-	int result = entry->claim.held ? withdraw(table, entry) : 0;
+	int result = entry->recorded.is_installed ? uninstall(table, entry) : 0;
 
-	if (result == 0 && entry->wanted && !entry->claim.held)
+	if (result == 0 && entry->wanted && !entry->recorded.is_installed)
 		result = install(table, entry);
-	if (result < 0 && !is_busy(result) && !entry->claim.held)
+	if (result < 0 && !is_busy(result) && !entry->recorded.is_installed)
 		entry->wanted = false;
-	table->unsettled_count -= entry->unsettled;
-	entry->unsettled = is_busy(result);
-	table->unsettled_count += entry->unsettled;
+	table->retry_count -= entry->needs_retry;
+	entry->needs_retry = is_busy(result);
+	table->retry_count += entry->needs_retry;
 	return result;
 }
 
 /* Returns how many rules the driver would not remove. */
-static size_t withdraw_all(struct ntuple_table *table)
+static size_t uninstall_all(struct ntuple_table *table)
 {
 	size_t left = 0;
 
 	for (size_t i = 0; i < table->count; i++) {
 		table->entries[i].wanted = false;
-		settle(table, &table->entries[i]);
-		left += table->entries[i].claim.held;
+		sync_entry(table, &table->entries[i]);
+		left += table->entries[i].recorded.is_installed;
 	}
 	return left;
 }
 
 static int load_record(struct ntuple_table *table)
 {
-	int result =
-		nic_record_open(&table->record, &table->nic, RECORD_KIND, sizeof(struct claim));
-	struct claim claim;
+	int result = nic_record_open(&table->record, &table->nic, RECORD_KIND,
+				     sizeof(struct recorded_rule));
+	struct recorded_rule recorded;
 
-	while (result == 0 && nic_record_read(&table->record, table->count, &claim)) {
+	while (result == 0 && nic_record_read(&table->record, table->count, &recorded)) {
 		struct entry *entry = append_entry(table);
 
 		if (!entry)
 			return -ENOMEM;
-		entry->claim = claim;
-		entry->claim.held = !!claim.held;
+		entry->recorded = recorded;
+		entry->recorded.is_installed = !!recorded.is_installed;
 	}
 	return result;
 }
@@ -198,7 +199,7 @@ struct ntuple_table *ntuple_open_under(const char *root, const char *interface, 
 		return NULL;
 	}
 
-	size_t left = withdraw_all(table);
+	size_t left = uninstall_all(table);
 
 	if (filters.active || even_if_off)
 		return table;
@@ -220,11 +221,11 @@ void ntuple_close(struct ntuple_table *table)
 		return;
 	}
 
-	size_t left = withdraw_all(table);
+	size_t left = uninstall_all(table);
 
-	for (unsigned i = 0; table->unsettled_count && i < CLOSE_ATTEMPTS; i++) {
+	for (unsigned i = 0; table->retry_count && i < CLOSE_ATTEMPTS; i++) {
 		usleep(CLOSE_PAUSE_US);
-		left = withdraw_all(table);
+		left = uninstall_all(table);
 	}
 	if (left)
 		log_warning("%s: the driver would not remove %zu ntuple rules; the next start will",
@@ -243,10 +244,10 @@ int ntuple_steer(struct ntuple_table *table, const struct flow_key *key, unsigne
 		entry = unused_entry(table);
 	if (!entry)
 		return -ENOMEM;
-	entry->claim.rule.key = *key;
+	entry->recorded.rule.key = *key;
 	entry->wanted = true;
 	entry->wanted_queue = queue;
-	return settle(table, entry);
+	return sync_entry(table, entry);
 }
 
 void ntuple_forget(struct ntuple_table *table, const struct flow_key *key)
@@ -256,7 +257,7 @@ void ntuple_forget(struct ntuple_table *table, const struct flow_key *key)
 	if (!entry)
 		return;
 	entry->wanted = false;
-	settle(table, entry);
+	sync_entry(table, entry);
 }
 
 int ntuple_probe(struct ntuple_table *table, unsigned queue)
@@ -279,12 +280,12 @@ void ntuple_retry(struct ntuple_table *table)
 {
 	unsigned budget = RETRY_BUDGET;
 
-	while (table && table->unsettled_count && budget) {
+	while (table && table->retry_count && budget) {
 		struct entry *entry = &table->entries[table->next_retry++ % table->count];
 
-		if (!entry->unsettled)
+		if (!entry->needs_retry)
 			continue;
-		if (is_busy(settle(table, entry)))
+		if (is_busy(sync_entry(table, entry)))
 			return;
 		budget--;
 	}

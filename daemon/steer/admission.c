@@ -29,7 +29,7 @@ static unsigned max_connections(void)
 }
 
 /* A shortage is logged once, and again only after it has clearly been over. */
-static bool has_eased(unsigned count, unsigned limit)
+static bool is_well_below(unsigned count, unsigned limit)
 {
 	return count < limit / 2;
 }
@@ -41,7 +41,7 @@ static bool admits(struct target_admission *for_target, bool is_io_queue)
 	unsigned limit = connections / 8 * (is_io_queue ? 6 : 7);
 	bool *has_logged = &admission->has_logged_refusal[is_io_queue];
 
-	if (has_eased(admission->connected_count, limit))
+	if (is_well_below(admission->connected_count, limit))
 		*has_logged = false;
 	if (admission->connected_count < limit)
 		return true;
@@ -84,16 +84,16 @@ unsigned admission_make_room(struct admission *admission, uint64_t now)
 	unsigned unconnected = connections - MIN(admission->connected_count, connections);
 	unsigned limit = MIN(unconnected, MAX_CONNECTING);
 
-	if (has_eased(admission->connecting_count, limit))
-		admission->has_logged_crowd = false;
+	if (is_well_below(admission->connecting_count, limit))
+		admission->has_logged_full = false;
 	if (admission->connecting_count < limit)
 		return limit - admission->connecting_count;
-	if (!admission->has_logged_crowd)
+	if (!admission->has_logged_full)
 		log_warning("no room for more connections: %u are queues and %u have yet to finish "
 			    "Connect, of which the oldest now give way; look for their source with "
 			    "`ss -tn`, or raise `ulimit -n` or LimitNOFILE=",
 			    admission->connected_count, admission->connecting_count);
-	admission->has_logged_crowd = true;
+	admission->has_logged_full = true;
 	return evict_oldest(admission, now);
 }
 

@@ -17,7 +17,7 @@ struct admission {
 	struct target_admission for_target;
 	struct list connecting; /* oldest first */
 	unsigned connecting_count, connected_count;
-	bool has_logged_crowd, has_logged_refusal[2]; /* of an admin queue, of an I/O queue */
+	bool has_logged_full, has_logged_refusal[2]; /* of an admin queue, of an I/O queue */
 };
 
 void admission_init(struct admission *admission);

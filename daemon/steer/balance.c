@@ -8,9 +8,9 @@
 
 #define TICKS_BEFORE_SPREADING 3
 #define TICKS_BEFORE_GATHERING 8
-#define REST_TICKS 3
-#define PROBATION_TICKS 120
-#define MAX_MISTAKES 5
+#define SETTLE_TICKS 3
+#define RELAPSE_TICKS 120
+#define MAX_GATHER_BACKOFF 5
 
 typedef double weigh_flow(const struct balance_flow *flow);
 
@@ -31,11 +31,11 @@ static double by_demand(const struct balance_flow *flow)
 	return flow->load >= BUSY_FLOW ? 1 + flow->load : 0;
 }
 
-static void add_up(const struct balance_picture *picture, weigh_flow *weigh, double *totals)
+static void add_up(const struct balance_plan *plan, weigh_flow *weigh, double *totals)
 {
 	memset(totals, 0, MAX_WORKERS * sizeof(*totals));
-	for (size_t i = 0; i < picture->flow_count; i++)
-		totals[picture->flows[i].worker] += weigh(&picture->flows[i]);
+	for (size_t i = 0; i < plan->flow_count; i++)
+		totals[plan->flows[i].worker] += weigh(&plan->flows[i]);
 }
 
 struct leveling {
@@ -45,18 +45,18 @@ struct leveling {
 };
 
 /* Makes the one move to the lightest worker that narrows a gap most. Returns false without one. */
-static bool level_once(struct balance_picture *picture, const struct leveling *how)
+static bool level_once(struct balance_plan *plan, const struct leveling *how)
 {
 	struct balance_flow *best = NULL;
 	double totals[MAX_WORKERS], best_gain = 0;
 	unsigned lightest = 0;
 
-	add_up(picture, how->weigh, totals);
-	for (unsigned i = 1; i < picture->worker_count; i++)
+	add_up(plan, how->weigh, totals);
+	for (unsigned i = 1; i < plan->worker_count; i++)
 		if (totals[i] < totals[lightest])
 			lightest = i;
-	for (size_t i = 0; i < picture->flow_count; i++) {
-		struct balance_flow *flow = &picture->flows[i];
+	for (size_t i = 0; i < plan->flow_count; i++) {
+		struct balance_flow *flow = &plan->flows[i];
 		double weight = how->weigh(flow);
 		double relief = totals[flow->worker] - (totals[lightest] + weight);
 
@@ -74,94 +74,95 @@ static bool level_once(struct balance_picture *picture, const struct leveling *h
 	return best;
 }
 
-static bool level(struct balance_picture *picture, const struct leveling *how)
+static bool level(struct balance_plan *plan, const struct leveling *how)
 {
 	bool moved = false;
 
-	while (level_once(picture, how))
+	while (level_once(plan, how))
 		moved = true;
 	return moved;
 }
 
-void balance_evenly(struct balance_picture *picture)
+void balance_evenly(struct balance_plan *plan)
 {
-	level(picture, &(struct leveling){.weigh = by_demand});
-	level(picture, &(struct leveling){.weigh = by_count, .idle_flows_only = true});
+	level(plan, &(struct leveling){.weigh = by_demand});
+	level(plan, &(struct leveling){.weigh = by_count, .idle_flows_only = true});
 }
 
-static bool spread(struct scheduler *scheduler, struct balance_picture *picture,
-		   const double *loads)
+static bool spread(struct scheduler *scheduler, struct balance_plan *plan, const double *loads)
 {
 	bool sources[MAX_WORKERS] = {0};
 
-	for (unsigned i = 0; i < picture->worker_count; i++) {
+	for (unsigned i = 0; i < plan->worker_count; i++) {
 		scheduler->hot_ticks[i] = loads[i] > BALANCE_HOT ? MIN(scheduler->hot_ticks[i] + 1,
 								       TICKS_BEFORE_SPREADING)
 								 : 0;
 		sources[i] = scheduler->hot_ticks[i] == TICKS_BEFORE_SPREADING;
 	}
-	return level(picture, &(struct leveling){.weigh = by_load, .sources = sources});
+	return level(plan, &(struct leveling){.weigh = by_load, .sources = sources});
 }
 
 /* Finds the coolest pair of workers in use, of which `from` could give up all its flows. */
-static bool find_cool_pair(const struct balance_picture *picture, const double *loads,
-			   unsigned *from, unsigned *to)
+static bool find_cool_pair(const struct balance_plan *plan, const double *loads, unsigned *from,
+			   unsigned *to)
 {
 	double counts[MAX_WORKERS], coolest = BALANCE_COOL;
-	bool is_anchored[MAX_WORKERS] = {0};
+	bool has_fixed_flow[MAX_WORKERS] = {0};
 
-	add_up(picture, by_count, counts);
-	for (size_t i = 0; i < picture->flow_count; i++)
-		is_anchored[picture->flows[i].worker] |= !picture->flows[i].is_movable;
-	for (unsigned source = 0; source < picture->worker_count; source++) {
-		for (unsigned host = 0; host < picture->worker_count; host++) {
-			bool is_fewer_moves = is_anchored[host] || counts[source] < counts[host] ||
-					      (counts[source] == counts[host] && source > host);
+	add_up(plan, by_count, counts);
+	for (size_t i = 0; i < plan->flow_count; i++)
+		has_fixed_flow[plan->flows[i].worker] |= !plan->flows[i].is_movable;
+	for (unsigned source = 0; source < plan->worker_count; source++) {
+		for (unsigned target = 0; target < plan->worker_count; target++) {
+			bool is_fewer_moves = has_fixed_flow[target] ||
+					      counts[source] < counts[target] ||
+					      (counts[source] == counts[target] && source > target);
 
-			if (!counts[source] || !counts[host] || is_anchored[source] ||
-			    !is_fewer_moves || loads[source] + loads[host] >= coolest)
+			if (!counts[source] || !counts[target] || has_fixed_flow[source] ||
+			    !is_fewer_moves || loads[source] + loads[target] >= coolest)
 				continue;
-			coolest = loads[source] + loads[host];
+			coolest = loads[source] + loads[target];
 			*from = source;
-			*to = host;
+			*to = target;
 		}
 	}
 	return coolest < BALANCE_COOL;
 }
 
-static bool gather(struct scheduler *scheduler, struct balance_picture *picture,
-		   const double *loads)
+static bool gather(struct scheduler *scheduler, struct balance_plan *plan, const double *loads)
 {
-	unsigned from = 0, to = 0, patience = TICKS_BEFORE_GATHERING << scheduler->mistakes;
+	unsigned from = 0, to = 0,
+		 required_ticks = TICKS_BEFORE_GATHERING << scheduler->gather_backoff;
 
-	scheduler->cool_ticks = find_cool_pair(picture, loads, &from, &to)
-					? MIN(scheduler->cool_ticks + 1, patience)
+	scheduler->cool_ticks = find_cool_pair(plan, loads, &from, &to)
+					? MIN(scheduler->cool_ticks + 1, required_ticks)
 					: 0;
-	if (scheduler->cool_ticks < patience)
+	if (scheduler->cool_ticks < required_ticks)
 		return false;
-	for (size_t i = 0; i < picture->flow_count; i++)
-		if (picture->flows[i].worker == from)
-			picture->flows[i].worker = to;
+	for (size_t i = 0; i < plan->flow_count; i++)
+		if (plan->flows[i].worker == from)
+			plan->flows[i].worker = to;
 	return true;
 }
 
-void scheduler_step(struct scheduler *scheduler, struct balance_picture *picture)
+void scheduler_step(struct scheduler *scheduler, struct balance_plan *plan)
 {
 	double loads[MAX_WORKERS];
 
-	if (scheduler->probation_ticks && --scheduler->probation_ticks == 0)
-		scheduler->mistakes = 0;
-	if (scheduler->rest_ticks && scheduler->rest_ticks--)
+	if (scheduler->relapse_ticks && --scheduler->relapse_ticks == 0)
+		scheduler->gather_backoff = 0;
+	if (scheduler->settle_ticks && scheduler->settle_ticks--)
 		return;
-	add_up(picture, by_load, loads);
-	if (spread(scheduler, picture, loads)) {
+	add_up(plan, by_load, loads);
+	if (spread(scheduler, plan, loads)) {
 		memset(scheduler->hot_ticks, 0, sizeof(scheduler->hot_ticks));
-		if (scheduler->probation_ticks)
-			scheduler->mistakes = MIN(scheduler->mistakes + 1, MAX_MISTAKES);
-		scheduler->probation_ticks = scheduler->cool_ticks = 0;
-		scheduler->rest_ticks = REST_TICKS;
-	} else if (gather(scheduler, picture, loads)) {
-		scheduler->probation_ticks = PROBATION_TICKS;
-		scheduler->rest_ticks = REST_TICKS;
+		if (scheduler->relapse_ticks)
+			scheduler->gather_backoff =
+				MIN(scheduler->gather_backoff + 1, MAX_GATHER_BACKOFF);
+		scheduler->relapse_ticks = scheduler->cool_ticks = 0;
+		scheduler->settle_ticks = SETTLE_TICKS;
+	} else if (gather(scheduler, plan, loads)) {
+		scheduler->relapse_ticks = RELAPSE_TICKS;
+		scheduler->settle_ticks = SETTLE_TICKS;
 	}
 }

@@ -18,23 +18,23 @@ struct balance_flow {
 	bool is_movable;
 };
 
-struct balance_picture {
+struct balance_plan {
 	unsigned worker_count;
 	size_t flow_count;
 	struct balance_flow *flows;
 };
 
 /* Evens out the busy flows, and then the number of flows, in few moves. */
-void balance_evenly(struct balance_picture *picture);
+void balance_evenly(struct balance_plan *plan);
 
 /* The dynamic policy's memory, counted in ticks. Starts as all zero. */
 struct scheduler {
 	unsigned hot_ticks[MAX_WORKERS];
 	unsigned cool_ticks;
-	unsigned rest_ticks;	  /* until loads show the last decision's effect */
-	unsigned probation_ticks; /* a spread within these means that the gathering was a mistake */
-	unsigned mistakes;	  /* each doubles how long load must stay low */
+	unsigned settle_ticks;	 /* until loads show the last decision's effect */
+	unsigned relapse_ticks;	 /* a spread within these means that the gathering was a mistake */
+	unsigned gather_backoff; /* each doubles how long load must stay low */
 };
 
 /* Gathers flows when load stays low and spreads them when it stays high. Call it at each tick. */
-void scheduler_step(struct scheduler *scheduler, struct balance_picture *picture);
+void scheduler_step(struct scheduler *scheduler, struct balance_plan *plan);

@@ -28,7 +28,7 @@ static void conclude_first_move(struct flow *flow, const char *obstacle)
 
 	if (!obstacle && move->worker)
 		flow->placed_by = move->placed_by;
-	if (!obstacle && move->path != KEEP_PATH && !move->is_upkeep)
+	if (!obstacle && move->path != KEEP_PATH && !move->is_automatic)
 		flow->stays_on_socket = move->path == TO_SOCKET;
 	if (list_is_empty(&flow->moves))
 		flow->destination = flow->worker;
@@ -45,10 +45,10 @@ static const char *start_first_move(struct flow *flow)
 		return "the connection is closing";
 
 	const char *obstacle =
-		flow->operations->immobility ?: flow->operations->order_move(flow, move);
+		flow->operations->immovable_reason ?: flow->operations->post_move(flow, move);
 
 	if (!obstacle)
-		flow->order = ORDERED_TO_MOVE;
+		flow->control_op = FLOW_OP_MOVE;
 	return obstacle;
 }
 
@@ -59,26 +59,26 @@ static uint64_t linger_for(const struct flow *flow)
 	return flow->flows->is_closing ? SHUTDOWN_LINGER : TCP_CLOSE_LINGER;
 }
 
-static void give_next_order(struct flow *flow)
+static void start_next_op(struct flow *flow)
 {
-	while (flow->order == NO_ORDER && !list_is_empty(&flow->moves)) {
+	while (flow->control_op == FLOW_OP_NONE && !list_is_empty(&flow->moves)) {
 		const char *obstacle = start_first_move(flow);
 
 		if (obstacle)
 			conclude_first_move(flow, obstacle);
 	}
-	if (flow->order != NO_ORDER || !flow->must_close || flow->has_finished)
+	if (flow->control_op != FLOW_OP_NONE || !flow->must_close || flow->has_finished)
 		return;
 	flow->must_close = false;
-	flow->order = ORDERED_TO_CLOSE;
-	flow->operations->order_close(flow, linger_for(flow));
+	flow->control_op = FLOW_OP_CLOSE;
+	flow->operations->post_close(flow, linger_for(flow));
 }
 
 static void free_if_unused(struct flow *flow)
 {
 	struct flows *flows = flow->flows;
 
-	if (!flow->has_finished || flow->order != NO_ORDER)
+	if (!flow->has_finished || flow->control_op != FLOW_OP_NONE)
 		return;
 	list_remove(&flow->in_flows);
 	admission_remove(&flows->admission, flow);
@@ -99,13 +99,13 @@ void flow_move(struct flow *flow, const struct flow_move *move)
 	list_append(&flow->moves, &queued->in_flow);
 	if (move->worker)
 		flow->destination = move->worker;
-	give_next_order(flow);
+	start_next_op(flow);
 }
 
 void flow_close(struct flow *flow)
 {
 	flow->must_close = true;
-	give_next_order(flow);
+	start_next_op(flow);
 }
 
 void flow_note_connected(struct flow *flow)
@@ -130,12 +130,12 @@ void flow_note_finished(struct flow *flow)
 	free_if_unused(flow);
 }
 
-void flow_note_order_done(struct flow *flow, const char *failure)
+void flow_note_op_done(struct flow *flow, const char *failure)
 {
-	if (flow->order == ORDERED_TO_MOVE)
+	if (flow->control_op == FLOW_OP_MOVE)
 		conclude_first_move(flow, failure);
-	flow->order = NO_ORDER;
-	give_next_order(flow);
+	flow->control_op = FLOW_OP_NONE;
+	start_next_op(flow);
 	free_if_unused(flow);
 }
 

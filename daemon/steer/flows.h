@@ -30,7 +30,7 @@ struct flow_move {
 	enum placed_by placed_by; /* with `worker` */
 	enum path_change path;
 	const char *reason;   /* TO_SOCKET; a static string */
-	bool is_upkeep;	      /* the daemon's own change of path, not an operator's */
+	bool is_automatic;    /* the daemon's own change of path, not an operator's */
 	flow_move_done *done; /* may be NULL */
 	void *context;
 };
@@ -56,14 +56,15 @@ struct flows {
 	void (*ended)(struct flow *flow);
 };
 
-/* What differs between transports. An order is answered by flow_note_order_done(). */
+/* What differs between transports. An order is answered by flow_note_op_done(). */
 struct flow_operations {
 	/* Why an I/O queue must stay on its first worker and path; NULL if it can move. */
-	const char *immobility;
+	const char *immovable_reason;
 
-	/* Returns NULL, or why the move cannot be made. Not called if there is `immobility`. */
-	const char *(*order_move)(struct flow *flow, const struct flow_move *move);
-	void (*order_close)(struct flow *flow, uint64_t linger);
+	/* Returns NULL, or why the move cannot be made. Not called if there is `immovable_reason`.
+	 */
+	const char *(*post_move)(struct flow *flow, const struct flow_move *move);
+	void (*post_close)(struct flow *flow, uint64_t linger);
 	void (*free)(struct flow *flow);
 };
 
@@ -87,17 +88,17 @@ struct flow {
 	struct loop_timer connect_timer;
 	bool is_connected, has_ended, has_finished, must_close;
 	enum {
-		NO_ORDER,
-		ORDERED_TO_PLACE,
-		ORDERED_TO_MOVE,
-		ORDERED_TO_CLOSE
-	} order;
-	struct list moves; /* the first is under way when ORDERED_TO_MOVE */
+		FLOW_OP_NONE,
+		FLOW_OP_PLACE,
+		FLOW_OP_MOVE,
+		FLOW_OP_CLOSE
+	} control_op;
+	struct list moves; /* the first is under way when FLOW_OP_MOVE */
 	struct flow_load load;
 
 	/* An ntuple rule was asked for, on this port as it was then set up. */
-	struct xdp_port *filter_port;
-	unsigned filter_generation, filter_queue;
+	struct xdp_interface *ntuple_interface;
+	unsigned ntuple_generation, ntuple_queue;
 
 	/* For admission. */
 	struct list in_connecting;
@@ -114,7 +115,7 @@ struct flow {
 	bool was_idle; /* at the last attempt to lift it */
 	uint64_t next_lift_at, lift_backoff;
 	uint64_t commands_before_lift; /* the count that its socket must reach first */
-	uint64_t tracking_due;	       /* when to renew its conntrack entry */
+	uint64_t conntrack_due;	       /* when to renew its conntrack entry */
 	struct flow_stalls stalls;
 };
 
@@ -122,8 +123,8 @@ struct flow {
 void flows_add(struct flows *flows, struct flow *flow);
 void flow_note_connected(struct flow *flow);
 void flow_note_ended(struct flow *flow);
-void flow_note_finished(struct flow *flow);			   /* may free it */
-void flow_note_order_done(struct flow *flow, const char *failure); /* may free it */
+void flow_note_finished(struct flow *flow);			/* may free it */
+void flow_note_op_done(struct flow *flow, const char *failure); /* may free it */
 
 /* Returns before the connection has ended, and may be repeated. */
 void flow_close(struct flow *flow);
@@ -149,7 +150,7 @@ static inline bool flow_is_tcp(const struct flow *flow)
 
 static inline bool flow_is_movable(const struct flow *flow)
 {
-	return !flow->operations->immobility;
+	return !flow->operations->immovable_reason;
 }
 
 /* Moves a live I/O flow, after any earlier moves. `done` may run before this returns. */

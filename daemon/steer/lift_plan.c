@@ -3,9 +3,10 @@
 
 static struct arrival arrival_at(struct fast_path *fast_path, unsigned ifindex, unsigned queue)
 {
-	struct xdp_port *port = fast_path_find(fast_path, ifindex);
+	struct xdp_interface *interface = fast_path_find(fast_path, ifindex);
 
-	return (struct arrival){port && xdp_port_is_in_service(port) ? port : NULL, queue};
+	return (struct arrival){
+		interface && xdp_interface_is_in_service(interface) ? interface : NULL, queue};
 }
 
 struct arrival flow_arrival(const struct flow *flow)
@@ -15,9 +16,9 @@ struct arrival flow_arrival(const struct flow *flow)
 	struct flow_entry lifted;
 	struct watch_entry watched;
 
-	if (fast_path && xdp_program_read_flow(&fast_path->setting.program, key, &lifted))
+	if (fast_path && xdp_program_read_flow(&fast_path->shared.program, key, &lifted))
 		return arrival_at(fast_path, lifted.ifindex, lifted.rx_queue);
-	if (fast_path && xdp_program_read_watch(&fast_path->setting.program, key, &watched))
+	if (fast_path && xdp_program_read_watch(&fast_path->shared.program, key, &watched))
 		return arrival_at(fast_path, watched.ifindex, watched.rx_queue);
 	return (struct arrival){0};
 }
@@ -37,25 +38,25 @@ const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 	if (obstacle)
 		return obstacle;
 
-	const struct xdp_port *port = fast_path_find(fast_path, route->ifindex);
+	const struct xdp_interface *interface = fast_path_find(fast_path, route->ifindex);
 
-	if (!port)
+	if (!interface)
 		return "the route to the host leaves by an interface without --iface";
-	if (!xdp_port_is_in_service(port))
+	if (!xdp_interface_is_in_service(interface))
 		return "the fast path is off on its interface; `nvmfxd status` says why";
 
 	const struct arrival arrival = flow_arrival(flow);
 
-	if (!arrival.port)
+	if (!arrival.interface)
 		return "XDP does not see its packets: they come by another interface, or are "
 		       "translated";
-	if (arrival.queue < arrival.port->interface.queues.first)
+	if (arrival.queue < arrival.interface->attachment.queues.first)
 		return "no ntuple rule has brought its packets to a worker's queue";
-	if (!queue_set_has(&arrival.port->interface.queues, arrival.queue))
+	if (!queue_set_has(&arrival.interface->attachment.queues, arrival.queue))
 		return "its packets arrive on a queue that has no AF_XDP socket";
-	if (route->mtu > MIN(port->report.mtu, arrival.port->report.mtu))
+	if (route->mtu > MIN(interface->report.mtu, arrival.interface->report.mtu))
 		return "its MTU is above that of the interface on which its packets arrive";
-	plan->outbound = &port->interface;
-	plan->arrival_ifindex = arrival.port->ifindex;
+	plan->outbound = &interface->attachment;
+	plan->arrival_ifindex = arrival.interface->ifindex;
 	return NULL;
 }

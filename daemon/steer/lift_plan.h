@@ -5,7 +5,8 @@
 #include "daemon/steer/tcp_flow.h"
 
 struct arrival {
-	struct xdp_port *port; /* NULL if XDP has not seen the flow, or is not there now */
+	struct xdp_interface
+		*interface; /* NULL if XDP has not seen the flow, or is not there now */
 	unsigned queue;
 };
 
@@ -13,7 +14,7 @@ struct arrival {
 struct arrival flow_arrival(const struct flow *flow);
 
 struct lift_plan {
-	const struct xdp_interface *outbound;
+	const struct xdp_attachment *outbound;
 	struct route route;
 	unsigned arrival_ifindex;
 };

@@ -63,6 +63,6 @@ unsigned placement_choose(enum placement_policy policy, const struct placement_f
 	if (policy == POLICY_LOCALITY)
 		return by_locality(facts);
 	if (policy == POLICY_ROUND_ROBIN)
-		return facts->turn % facts->worker_count;
+		return facts->round_robin_count % facts->worker_count;
 	return policy == POLICY_DYNAMIC ? by_gathering(facts) : least_loaded(facts);
 }

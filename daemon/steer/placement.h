@@ -19,9 +19,9 @@ struct placement_facts {
 	unsigned worker_count;
 	double loads[MAX_WORKERS];
 	unsigned queues[MAX_WORKERS];
-	bool is_near[MAX_WORKERS]; /* to the NIC on which the flow arrives */
-	unsigned home;		   /* the worker of its arrival queue, or NO_HOME_WORKER */
-	unsigned turn;		   /* how many queues round-robin has placed */
+	bool is_near[MAX_WORKERS];  /* to the NIC on which the flow arrives */
+	unsigned home;		    /* the worker of its arrival queue, or NO_HOME_WORKER */
+	unsigned round_robin_count; /* how many queues round-robin has placed */
 };
 
 unsigned placement_choose(enum placement_policy policy, const struct placement_facts *facts);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void order_close(struct flow *flow, uint64_t linger)
+static void post_close(struct flow *flow, uint64_t linger)
 {
 	rdma_connection_post_close(flow_rdma_connection(flow), linger);
 }
@@ -44,7 +44,7 @@ static void finished(struct rdma_connection *connection)
 
 static void control_op_done(struct rdma_connection *connection)
 {
-	flow_note_order_done(from_connection(connection), NULL);
+	flow_note_op_done(from_connection(connection), NULL);
 }
 
 static void disconnect(struct rdma_connection *connection)
@@ -84,10 +84,10 @@ static const struct target_queue *guess_admin_queue(const struct flow *flow, uin
 int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct error *error)
 {
 	static const struct flow_operations operations = {
-		.immobility =
+		.immovable_reason =
 			"an RDMA queue is tied to its core's completion queue and has no other "
 			"path; pin it, and have the host reconnect",
-		.order_close = order_close,
+		.post_close = post_close,
 		.free = free_flow,
 	};
 	static const struct rdma_connection_events events = {connected, ended, finished,

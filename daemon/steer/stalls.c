@@ -5,69 +5,71 @@
 #include "nvme/support/log.h"
 
 /* A host sends again after 0.2, 0.6 and 1.4 s. */
-#define FRUITLESS_TICKS 2
+#define MIN_STALLED_TICKS 2
 #define MIN_STALL (2 * SECOND)
 
-#define SOCKET_CURES_WITHIN (3 * SECOND)
-#define FORGIVEN_AFTER_COMMANDS 10000
-#define FORGIVEN_AFTER (600 * SECOND)
+#define SOCKET_RECOVERY_TIME (3 * SECOND)
+#define STALL_MEMORY_COMMANDS 10000
+#define STALL_MEMORY_TIME (600 * SECOND)
 #define MIN_STALLED_FLOWS 2
 
-static const char stays[] = "it stalled twice on the fast path";
+static const char stalled_twice[] = "it stalled twice on the fast path";
 
 bool stalls_forbid_lifting(const struct flow *flow)
 {
 	const struct flow_stalls *stalls = &flow->stalls;
 
-	return stalls->failed_port && stalls->failed_port->generation == stalls->failed_generation;
+	return stalls->failed_interface &&
+	       stalls->failed_interface->generation == stalls->failed_generation;
 }
 
-static struct xdp_port *outbound_port(const struct flow *flow)
+static struct xdp_interface *outbound_interface(const struct flow *flow)
 {
 	return fast_path_find(flow->flows->fast_path, flow->route.ifindex);
 }
 
-static bool have_most_flows_stalled(const struct flows *flows, const struct xdp_port *port)
+static bool have_most_flows_stalled(const struct flows *flows,
+				    const struct xdp_interface *interface)
 {
-	unsigned stalled = 0, sound = 0;
+	unsigned stalled = 0, healthy = 0;
 
 	list_for_each(struct flow, flow, &flows->all, in_flows) {
 		if (!flow_is_live_io(flow))
 			continue;
 		if (stalls_forbid_lifting(flow))
-			stalled += flow->stalls.failed_port == port;
+			stalled += flow->stalls.failed_interface == interface;
 		else if (flow_is_lifted(flow) && !flow->stalls.has_stalled)
-			sound += outbound_port(flow) == port;
+			healthy += outbound_interface(flow) == interface;
 	}
-	return stalled >= MIN_STALLED_FLOWS && stalled > sound;
+	return stalled >= MIN_STALLED_FLOWS && stalled > healthy;
 }
 
 /* Returns whether the flow is to stay on its socket. */
-static bool note_stall(struct flow *flow, struct xdp_port *port, const char *evidence)
+static bool note_stall(struct flow *flow, struct xdp_interface *interface, const char *cause)
 {
 	struct flow_stalls *stalls = &flow->stalls;
 	bool is_second = stalls->has_stalled;
 
-	if (!port || !xdp_port_is_in_service(port))
+	if (!interface || !xdp_interface_is_in_service(interface))
 		return false;
 	stalls->has_stalled = true;
-	stalls->excused_at = flow->flows->control->loop.now + SOCKET_CURES_WITHIN;
+	stalls->recovery_deadline = flow->flows->control->loop.now + SOCKET_RECOVERY_TIME;
 	flow->lift_backoff = 0;
 	if (!is_second)
 		return false;
-	stalls->failed_port = port;
-	stalls->failed_generation = port->generation;
+	stalls->failed_interface = interface;
+	stalls->failed_generation = interface->generation;
 	log_warning(
 		"%s: the connection stays on a kernel socket: it stalled twice on the fast path "
 		"of %s, where %s",
-		flow->peer, port->interface.name, evidence);
-	if (have_most_flows_stalled(flow->flows, port))
-		fast_path_distrust(port, "most flows stalled");
+		flow->peer, interface->attachment.name, cause);
+	if (have_most_flows_stalled(flow->flows, interface))
+		fast_path_fall_back(interface, "most flows stalled");
 	return true;
 }
 
 /* Whether packets keep reaching XDP, and none of them is news to the engine. */
-static bool receives_in_vain(struct flow *flow, uint64_t now, bool may_ask_xdp)
+static bool receives_without_progress(struct flow *flow, uint64_t now, bool may_read_map)
 {
 	struct flow_stalls *stalls = &flow->stalls;
 	uint64_t useful = counter_read(&flow_tcp_connection(flow)->stream.useful_segments);
@@ -75,45 +77,45 @@ static bool receives_in_vain(struct flow *flow, uint64_t now, bool may_ask_xdp)
 
 	if (useful != stalls->useful_segments) {
 		stalls->useful_segments = useful;
-		stalls->quiet_since = stalls->fruitless_ticks = 0;
+		stalls->quiet_since = stalls->stalled_ticks = 0;
 		return false;
 	}
-	if ((!may_ask_xdp && !stalls->fruitless_ticks) ||
-	    !xdp_program_read_flow(&flow->flows->fast_path->setting.program, &flow->key, &entry))
+	if ((!may_read_map && !stalls->stalled_ticks) ||
+	    !xdp_program_read_flow(&flow->flows->fast_path->shared.program, &flow->key, &entry))
 		return false;
 	if (!stalls->quiet_since)
 		stalls->quiet_since = now;
-	else if (entry.packets > stalls->packets && !stalls->fruitless_ticks++)
+	else if (entry.packets > stalls->packets && !stalls->stalled_ticks++)
 		stalls->quiet_since = now - LOAD_TICK;
 	stalls->packets = entry.packets;
-	return stalls->fruitless_ticks >= FRUITLESS_TICKS && now - stalls->quiet_since >= MIN_STALL;
+	return stalls->stalled_ticks >= MIN_STALLED_TICKS && now - stalls->quiet_since >= MIN_STALL;
 }
 
-static const char *check_lifted(struct flow *flow, uint64_t now, bool may_ask_xdp)
+static const char *check_lifted(struct flow *flow, uint64_t now, bool may_read_map)
 {
 	struct flow_stalls *stalls = &flow->stalls;
 	uint64_t commands = counter_read(flow->commands);
 
-	stalls->excused_at = NEVER;
-	stalls->failed_port = NULL;
-	if (commands - stalls->commands_at_lift >= FORGIVEN_AFTER_COMMANDS ||
-	    now - stalls->lifted_at >= FORGIVEN_AFTER)
+	stalls->recovery_deadline = NEVER;
+	stalls->failed_interface = NULL;
+	if (commands - stalls->commands_at_lift >= STALL_MEMORY_COMMANDS ||
+	    now - stalls->lifted_at >= STALL_MEMORY_TIME)
 		stalls->has_stalled = false;
 
-	unsigned earlier = stalls->fruitless_ticks;
+	unsigned earlier = stalls->stalled_ticks;
 
-	if (!receives_in_vain(flow, now, may_ask_xdp)) {
+	if (!receives_without_progress(flow, now, may_read_map)) {
 		/* A worker that is held up is no fault of the path: wait for it to answer an order.
 		 */
-		if (stalls->fruitless_ticks > earlier)
+		if (stalls->stalled_ticks > earlier)
 			flow_move(flow, &(struct flow_move){.path = KEEP_PATH});
 		return NULL;
 	}
-	stalls->quiet_since = stalls->fruitless_ticks = 0;
+	stalls->quiet_since = stalls->stalled_ticks = 0;
 	/* The host has backed off, and the socket must be there when it next tries. */
 	flow->commands_before_lift = commands + 1;
-	return note_stall(flow, flow_arrival(flow).port, "the host kept sending in vain")
-		       ? stays
+	return note_stall(flow, flow_arrival(flow).interface, "the host kept sending in vain")
+		       ? stalled_twice
 		       : "its packets arrive, and it makes no progress";
 }
 
@@ -124,25 +126,26 @@ static const char *check_on_socket(struct flow *flow, uint64_t now)
 	bool has_timed_out = timeouts != stalls->timeouts_seen;
 
 	stalls->timeouts_seen = timeouts;
-	stalls->quiet_since = stalls->fruitless_ticks = 0;
+	stalls->quiet_since = stalls->stalled_ticks = 0;
 	stalls->lifted_at = now;
 	stalls->commands_at_lift = counter_read(flow->commands);
 	/* The worker may have handed it back for the very stall that was noted here. */
-	if (has_timed_out && stalls->excused_at == NEVER) {
+	if (has_timed_out && stalls->recovery_deadline == NEVER) {
 		flow->next_lift_at = now + LOAD_TICK;
-		if (note_stall(flow, outbound_port(flow), "our packets did not reach the host"))
-			return stays;
+		if (note_stall(flow, outbound_interface(flow),
+			       "our packets did not reach the host"))
+			return stalled_twice;
 	}
 	if (stalls_forbid_lifting(flow))
 		return NULL;
-	if (now >= stalls->excused_at || stalls->failed_port)
+	if (now >= stalls->recovery_deadline || stalls->failed_interface)
 		stalls->has_stalled = false;
-	stalls->failed_port = NULL;
+	stalls->failed_interface = NULL;
 	return NULL;
 }
 
-const char *stalls_check(struct flow *flow, uint64_t now, bool may_ask_xdp)
+const char *stalls_check(struct flow *flow, uint64_t now, bool may_read_map)
 {
-	return flow_is_lifted(flow) ? check_lifted(flow, now, may_ask_xdp)
+	return flow_is_lifted(flow) ? check_lifted(flow, now, may_read_map)
 				    : check_on_socket(flow, now);
 }

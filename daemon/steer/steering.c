@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/steering.h"
 
-#include "daemon/steer/flow_filter.h"
+#include "daemon/steer/flow_ntuple.h"
 #include "daemon/steer/lift_plan.h"
 
 #include <errno.h>
@@ -24,7 +24,7 @@ static const struct pin *find_pin(const struct steering *steering, const struct 
 }
 
 /* A flow that cannot move obeys its pin only if it is there already. */
-static void match_immobile_flow(struct flow *flow)
+static void match_immovable_flow(struct flow *flow)
 {
 	const struct pin *pin = flow->pin = find_pin(steering_of(flow), flow, flow->queue);
 
@@ -45,11 +45,12 @@ static struct worker *place(struct flow *flow, const struct target_queue *named)
 		return &flows->workers[pin->worker];
 
 	const struct arrival arrival = flow_arrival(flow);
-	const struct queue_set *queues = arrival.port ? &arrival.port->interface.queues : NULL;
+	const struct queue_set *queues =
+		arrival.interface ? &arrival.interface->attachment.queues : NULL;
 	struct placement_facts facts = {
 		.worker_count = flows->worker_count,
 		.home = queues ? queue_set_home(queues, arrival.queue) : NO_HOME_WORKER,
-		.turn = steering->turn++,
+		.round_robin_count = steering->round_robin_count++,
 	};
 
 	for (unsigned i = 0; i < flows->worker_count; i++)
@@ -116,26 +117,25 @@ static void relocate(struct flow *flow, unsigned index, enum placed_by placed_by
 }
 
 /* Returns false if there is no memory for the picture. */
-static bool draw_picture(const struct flows *flows, struct balance_picture *picture)
+static bool start_plan(const struct flows *flows, struct balance_plan *plan)
 {
 	size_t count = 0;
 
 	list_for_each(struct flow, flow, &flows->all, in_flows)
 		count++;
-	*picture = (struct balance_picture){flows->worker_count, 0,
-					    calloc(count + 1, sizeof(*picture->flows))};
+	*plan = (struct balance_plan){flows->worker_count, 0,
+				      calloc(count + 1, sizeof(*plan->flows))};
 	list_for_each(struct flow, flow, &flows->all, in_flows)
-		if (picture->flows && flow_is_live_io(flow))
-			picture->flows[picture->flow_count++] = (struct balance_flow){
+		if (plan->flows && flow_is_live_io(flow))
+			plan->flows[plan->flow_count++] = (struct balance_flow){
 				flow->destination->index, flow->load.share,
 				flow->placed_by == PLACED_BY_POLICY && flow_is_movable(flow)};
-	return picture->flows;
+	return plan->flows;
 }
 
-static void carry_out(struct flows *flows, struct balance_picture *picture,
-		      struct group_move *group)
+static void carry_out(struct flows *flows, struct balance_plan *plan, struct group_move *group)
 {
-	const struct balance_flow *decided = picture->flows;
+	const struct balance_flow *decided = plan->flows;
 
 	list_for_each(struct flow, flow, &flows->all, in_flows) {
 		if (!flow_is_live_io(flow))
@@ -144,7 +144,7 @@ static void carry_out(struct flows *flows, struct balance_picture *picture,
 			relocate(flow, decided->worker, PLACED_BY_POLICY, group);
 		decided++;
 	}
-	free(picture->flows);
+	free(plan->flows);
 }
 
 /* Brings flows into line with the pins. One moved by hand stays, unless `newest` is its pin. */
@@ -155,7 +155,7 @@ static void apply_pins(struct steering *steering, const struct pin *newest,
 		if (!flow_is_live_io(flow))
 			continue;
 		if (!flow_is_movable(flow)) {
-			match_immobile_flow(flow);
+			match_immovable_flow(flow);
 			continue;
 		}
 
@@ -254,14 +254,14 @@ int steering_rebalance(struct steering *steering, steering_done *done, void *con
 		       struct error *error)
 {
 	struct group_move *group = group_start(done, context, error);
-	struct balance_picture picture;
+	struct balance_plan plan;
 
 	if (!group)
 		return error->code;
 	release_moved_flows(steering, group);
-	if (draw_picture(&steering->flows, &picture)) {
-		balance_evenly(&picture);
-		carry_out(&steering->flows, &picture, group);
+	if (start_plan(&steering->flows, &plan)) {
+		balance_evenly(&plan);
+		carry_out(&steering->flows, &plan, group);
 	}
 	group_release(group);
 	return 0;
@@ -270,7 +270,7 @@ int steering_rebalance(struct steering *steering, steering_done *done, void *con
 void steering_set_policy(struct steering *steering, enum placement_policy policy)
 {
 	steering->policy = policy;
-	steering->turn = 0;
+	steering->round_robin_count = 0;
 	steering->scheduler = (struct scheduler){0};
 	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
 		if (flow_is_live_io(flow) && flow->placed_by == PLACED_BY_MOVE && !flow->pin)
@@ -283,14 +283,14 @@ static void tick(struct loop_timer *timer)
 {
 	struct steering *steering = container_of(timer, struct steering, tick);
 	struct loop *loop = &steering->flows.control->loop;
-	struct balance_picture picture;
+	struct balance_plan plan;
 
 	loads_read(&steering->loads, &steering->flows, loop->now);
-	if (steering->policy == POLICY_DYNAMIC && draw_picture(&steering->flows, &picture)) {
-		scheduler_step(&steering->scheduler, &picture);
-		carry_out(&steering->flows, &picture, NULL);
+	if (steering->policy == POLICY_DYNAMIC && start_plan(&steering->flows, &plan)) {
+		scheduler_step(&steering->scheduler, &plan);
+		carry_out(&steering->flows, &plan, NULL);
 	}
-	upkeep_tick(&steering->upkeep, loop->now);
+	path_monitor_tick(&steering->path_monitor, loop->now);
 	loop_timer_set(loop, timer, loop->now + LOAD_TICK);
 }
 
@@ -301,9 +301,9 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 		.control = &workers[worker_count],
 		.worker_count = worker_count,
 		.place = place,
-		.identified = match_immobile_flow,
-		.moved = flow_filter_update,
-		.ended = flow_filter_remove,
+		.identified = match_immovable_flow,
+		.moved = flow_ntuple_update,
+		.ended = flow_ntuple_remove,
 	};
 	list_init(&steering->flows.all);
 	admission_init(&steering->flows.admission);
@@ -320,13 +320,13 @@ int steering_start(struct steering *steering, struct target *target, struct fast
 	steering->flows.fast_path = fast_path;
 	loads_init(&steering->loads, now);
 	loop_timer_set(&steering->flows.control->loop, &steering->tick, now + LOAD_TICK);
-	return upkeep_start(&steering->upkeep, &steering->flows, error);
+	return path_monitor_start(&steering->path_monitor, &steering->flows, error);
 }
 
 void steering_destroy(struct steering *steering)
 {
 	loop_timer_cancel(&steering->tick);
 	flows_close_all(&steering->flows);
-	upkeep_stop(&steering->upkeep);
+	path_monitor_stop(&steering->path_monitor);
 	pins_destroy(&steering->pins);
 }

@@ -3,17 +3,17 @@
 #pragma once
 
 #include "daemon/steer/balance.h"
+#include "daemon/steer/path_monitor.h"
 #include "daemon/steer/pins.h"
 #include "daemon/steer/placement.h"
-#include "daemon/steer/upkeep.h"
 
 struct steering {
 	struct flows flows;
 	struct loads loads;
-	struct upkeep upkeep;
+	struct path_monitor path_monitor;
 	struct pins pins;
 	enum placement_policy policy;
-	unsigned turn;
+	unsigned round_robin_count;
 	struct scheduler scheduler;
 	struct loop_timer tick;
 };

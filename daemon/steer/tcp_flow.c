@@ -21,12 +21,12 @@ static void adopt_plan(struct flow *flow, const struct lift_plan *plan)
 {
 	struct nvme_tcp_control_op *op = &flow_tcp_connection(flow)->control_op;
 
-	op->interface = plan->outbound;
+	op->attachment = plan->outbound;
 	op->route = flow->route = plan->route;
 	flow->arrival_ifindex = plan->arrival_ifindex;
 }
 
-static const char *order_move(struct flow *flow, const struct flow_move *move)
+static const char *post_move(struct flow *flow, const struct flow_move *move)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
 	struct nvme_tcp_control_op *op = &connection->control_op;
@@ -34,7 +34,7 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 	op->worker = move->worker ? move->worker : flow->worker;
 	op->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
 	op->reason = move->reason;
-	op->only_if_healthy = move->is_upkeep;
+	op->only_if_healthy = move->is_automatic;
 	if (op->path == TO_XDP) {
 		struct lift_plan plan;
 		const char *obstacle = lift_plan_make(flow, &plan);
@@ -54,7 +54,7 @@ static const char *order_move(struct flow *flow, const struct flow_move *move)
 	return NULL;
 }
 
-static void order_close(struct flow *flow, uint64_t linger)
+static void post_close(struct flow *flow, uint64_t linger)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
 
@@ -76,7 +76,7 @@ static struct flow *from_connection(struct nvme_tcp_connection *connection)
 static void stop_watching(const struct flow *flow)
 {
 	if (flow->flows->fast_path)
-		xdp_program_unwatch(&flow->flows->fast_path->setting.program, &flow->key);
+		xdp_program_unwatch(&flow->flows->fast_path->shared.program, &flow->key);
 }
 
 static void place(struct flow *flow)
@@ -91,7 +91,7 @@ static void place(struct flow *flow)
 	op->path = op->reason ? TO_SOCKET : TO_XDP;
 	if (!op->reason)
 		adopt_plan(flow, &plan);
-	flow->order = ORDERED_TO_PLACE;
+	flow->control_op = FLOW_OP_PLACE;
 	nvme_tcp_connection_post_move(connection, flow->worker);
 }
 
@@ -102,15 +102,16 @@ static void connected(struct nvme_tcp_connection *connection)
 	flow_note_connected(flow);
 	if (!connection->queue.qid)
 		stop_watching(flow);
-	else if (flow->order == NO_ORDER) /* or else it is being closed */
+	else if (flow->control_op == FLOW_OP_NONE) /* or else it is being closed */
 		place(flow);
 }
 
-void tcp_flow_keep_tracked(struct flow *flow)
+void tcp_flow_renew_conntrack(struct flow *flow)
 {
 	conntrack_keep(flow->flows->packet_rules.conntrack, flow->endpoints,
 		       CONNTRACK_LIFTED_SECONDS);
-	flow->tracking_due = flow->flows->control->loop.now + CONNTRACK_LIFTED_SECONDS * SECOND / 2;
+	flow->conntrack_due =
+		flow->flows->control->loop.now + CONNTRACK_LIFTED_SECONDS * SECOND / 2;
 }
 
 static void ended(struct nvme_tcp_connection *connection)
@@ -134,14 +135,14 @@ static void control_op_done(struct nvme_tcp_connection *connection)
 	struct flow *flow = from_connection(connection);
 	const struct nvme_tcp_control_op *op = &connection->control_op;
 
-	if (flow->order != ORDERED_TO_CLOSE && !op->failure) {
+	if (flow->control_op != FLOW_OP_CLOSE && !op->failure) {
 		flow->worker = op->worker;
 		if (op->path == TO_XDP && !flow->has_ended && flow_is_lifted(flow))
-			tcp_flow_keep_tracked(flow);
+			tcp_flow_renew_conntrack(flow);
 		if (!flow->has_ended)
 			flow->flows->moved(flow);
 	}
-	flow_note_order_done(flow, op->failure);
+	flow_note_op_done(flow, op->failure);
 }
 
 static void disconnect(struct nvme_tcp_connection *connection)
@@ -152,7 +153,7 @@ static void disconnect(struct nvme_tcp_connection *connection)
 int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
 		    const struct target_address *listen_address, const struct endpoints *endpoints)
 {
-	static const struct flow_operations operations = {NULL, order_move, order_close, free_flow};
+	static const struct flow_operations operations = {NULL, post_move, post_close, free_flow};
 	static const struct nvme_tcp_connection_events events = {connected, ended, finished,
 								 control_op_done, disconnect};
 	struct tcp_flow *tcp = calloc(1, sizeof(*tcp));
@@ -184,7 +185,7 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 	flows_add(flows, &tcp->flow);
 	if (flows->fast_path) {
 		set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0); /* the listener's */
-		xdp_program_watch(&flows->fast_path->setting.program, &tcp->flow.key);
+		xdp_program_watch(&flows->fast_path->shared.program, &tcp->flow.key);
 	}
 	return 0;
 }

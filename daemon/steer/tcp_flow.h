@@ -14,7 +14,7 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 		    const struct target_address *listen_address, const struct endpoints *endpoints);
 
 /* For a lifted flow, from time to time: see conntrack.h. */
-void tcp_flow_keep_tracked(struct flow *flow);
+void tcp_flow_renew_conntrack(struct flow *flow);
 
 /* Only if flow_is_tcp(). */
 static inline struct nvme_tcp_connection *flow_tcp_connection(const struct flow *flow)

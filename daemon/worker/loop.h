@@ -55,7 +55,7 @@ struct loop {
 	bool may_sleep; /* after this pass, if the pollers are idle: they must arm their wake-ups */
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */
-	struct list timers, tasks, line, pollers;
+	struct list timers, tasks, deferred, pollers;
 	struct loop_watch mailbox_watch;
 	struct epoll_event events[LOOP_EVENT_BUDGET];
 	int event_count;
@@ -111,10 +111,10 @@ static inline void loop_task_schedule(struct loop *loop, struct loop_task *task)
 }
 
 /* Of the tasks in line, one runs in each pass. To schedule one that is in line changes nothing. */
-static inline void loop_task_line_up(struct loop *loop, struct loop_task *task)
+static inline void loop_task_defer(struct loop *loop, struct loop_task *task)
 {
 	if (!list_is_linked(&task->in_loop))
-		list_append(&loop->line, &task->in_loop);
+		list_append(&loop->deferred, &task->in_loop);
 }
 
 static inline void loop_task_cancel(struct loop_task *task)

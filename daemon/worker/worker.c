@@ -23,8 +23,8 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 	*worker = (struct worker){.siblings = siblings, .index = index, .core = core};
 	if (loop_init(&worker->loop, is_control ? 0 : WORKER_SPIN_TIME, error) < 0)
 		return error->code;
-	worker->scratch = undumped_map(WORKER_SCRATCH_SIZE, 0);
-	if (!worker->scratch ||
+	worker->recv_buffer = undumped_map(WORKER_RECV_BUFFER_SIZE, 0);
+	if (!worker->recv_buffer ||
 	    buffer_pool_init(&worker->pool, pool_base,
 			     is_control ? CONTROL_POOL_SIZE : WORKER_POOL_SIZE) < 0) {
 		worker_destroy(worker);
@@ -37,8 +37,8 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 void worker_destroy(struct worker *worker)
 {
 	buffer_pool_destroy(&worker->pool);
-	if (worker->scratch)
-		munmap(worker->scratch, WORKER_SCRATCH_SIZE);
+	if (worker->recv_buffer)
+		munmap(worker->recv_buffer, WORKER_RECV_BUFFER_SIZE);
 	loop_destroy(&worker->loop);
 }
 

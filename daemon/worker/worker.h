@@ -17,7 +17,7 @@
 #define MAX_WORKERS 64
 #define WORKER_POOL_SIZE (32 * MIB)
 #define CONTROL_POOL_SIZE (8 * MIB)
-#define WORKER_SCRATCH_SIZE (256 * KIB)
+#define WORKER_RECV_BUFFER_SIZE (256 * KIB)
 #define WORKER_NO_CORE (-1)
 
 struct xdp_worker;
@@ -35,7 +35,7 @@ struct worker {
 	struct worker_counters counters;
 	struct latency_sampler latency;
 	struct pass_reads reads;
-	uint8_t *scratch; /* for one callback's use */
+	uint8_t *recv_buffer; /* for one callback's use */
 
 	/* Whoever waits for buffers, and the task that serves them when some come back. */
 	struct list buffer_users, buffer_waiters;

@@ -279,15 +279,14 @@ static void change_reader(void)
 
 static void change_owner(void)
 {
-	struct tcp_saved_state snapshot;
+	struct tcp_saved_state saved;
 
 	read_without_limit();
 	if (!tcp_engine_can_export(&script.engine))
 		return;
-	tcp_engine_export(&script.engine, &snapshot, script.now);
-	assert_int_equal(snapshot.send_next - snapshot.send_unacknowledged,
-			 run.sent - run.acknowledged);
-	tcp_engine_import(&script.engine, &snapshot, script.buffer, sizeof(script.buffer),
+	tcp_engine_export(&script.engine, &saved, script.now);
+	assert_int_equal(saved.send_next - saved.send_unacknowledged, run.sent - run.acknowledged);
+	tcp_engine_import(&script.engine, &saved, script.buffer, sizeof(script.buffer),
 			  &script.counters, script.now);
 	tcp_engine_queue(&script.engine, run.queued - run.sent);
 }
@@ -333,18 +332,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		{pass_time, 16},   {change_reader, 10},	      {noise_arrives, 6},
 		{change_owner, 2}, {peer_sends_splinters, 2}, {end_our_side, 2},
 	};
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 
 	input_begin(data, size);
 	memset(has_arrived, 0, MIN(run.peer_highest + MAX_SEGMENT, sizeof(has_arrived)));
 	memset(&run, 0, sizeof(run));
-	snapshot.has_sack = !one_in(4);
-	snapshot.has_timestamps = !one_in(4);
-	snapshot.send_scale = PICK_OF(0, 0, 7, 14);
-	snapshot.receive_scale = PICK_OF(0, 0, 7, 10);
-	snapshot.mss = PICK_OF(snapshot.mss, snapshot.mss, 88, 8960);
-	snapshot.smoothed_rtt_us = PICK_OF(100, 0, 50000);
-	script_import(&snapshot);
+	saved.has_sack = !one_in(4);
+	saved.has_timestamps = !one_in(4);
+	saved.send_scale = PICK_OF(0, 0, 7, 14);
+	saved.receive_scale = PICK_OF(0, 0, 7, 10);
+	saved.mss = PICK_OF(saved.mss, saved.mss, 88, 8960);
+	saved.smoothed_rtt_us = PICK_OF(100, 0, 50000);
+	script_import(&saved);
 	while (input_has_more() && run.contiguous < MAX_STREAM)
 		take_a_step(steps, ARRAY_SIZE(steps));
 	finish_with_a_sound_peer();

@@ -181,7 +181,7 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 
 			write_stream(bytes, start + queue.length, size);
 			send_queue_add_buffer(&queue, buffer, bytes, size);
-			send_queue_settle(&queue);
+			send_queue_copy_borrowed(&queue);
 			explicit_bzero(loan, sizeof(loan));
 		} else if (action < 97) {
 			size = MIN(2 * size, queue.length);

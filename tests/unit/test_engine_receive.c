@@ -4,10 +4,10 @@
 
 static void import_announces_the_larger_window(void **state)
 {
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 
 	(void)state;
-	script_import(&snapshot);
+	script_import(&saved);
 	assert_true(tcp_engine_deadline(&script.engine) <= script.now);
 	assert_in_range(script_next().header.window, SCRIPT_BUFFER_SIZE * 3 / 4,
 			SCRIPT_BUFFER_SIZE);
@@ -106,7 +106,7 @@ static void sack_blocks_lead_with_the_latest(void **state)
 	assert_true(tcp_engine_buffer_is_empty(&script.engine));
 }
 
-static void every_island_of_a_batch_is_reported(void **state)
+static void every_ooo_range_of_a_batch_is_reported(void **state)
 {
 	(void)state;
 	script_start(NULL);
@@ -138,9 +138,9 @@ static void duplicates_are_reported_once(void **state)
 	assert_int_equal(script.received, 4000);
 }
 
-static void too_many_islands_lose_nothing_that_was_sacked(void **state)
+static void too_many_ooo_ranges_lose_nothing_that_was_sacked(void **state)
 {
-	const uint32_t end = 20 * RECEIVER_MAX_ISLANDS;
+	const uint32_t end = 20 * RECEIVER_MAX_OOO_RANGES;
 
 	(void)state;
 	script_start(NULL);
@@ -155,11 +155,11 @@ static void too_many_islands_lose_nothing_that_was_sacked(void **state)
 
 static void a_peer_without_sack_gets_a_bare_ack_for_each_segment(void **state)
 {
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 
 	(void)state;
-	snapshot.has_sack = false;
-	script_start(&snapshot);
+	saved.has_sack = false;
+	script_start(&saved);
 	PEER_SENDS(.seq = 0, .length = 1000);
 	PEER_SENDS(.seq = 2000, .length = 1000);
 	PEER_SENDS(.seq = 3000, .length = 2000);
@@ -222,12 +222,12 @@ static void acks_count_while_our_window_is_shut(void **state)
 static unsigned fill_scaled_window(uint32_t step)
 {
 	const unsigned scale = 7;
-	struct tcp_saved_state snapshot = script_snapshot();
-	uint32_t seq = 0, edge = snapshot.receive_window;
+	struct tcp_saved_state saved = script_saved_state();
+	uint32_t seq = 0, edge = saved.receive_window;
 	unsigned retreats = 0;
 
-	snapshot.receive_scale = scale;
-	script_start(&snapshot);
+	saved.receive_scale = scale;
+	script_start(&saved);
 	tcp_engine_pause(&script.engine);
 	while (seq < edge) {
 		uint32_t length = MIN(step, edge - seq);
@@ -273,10 +273,10 @@ static void the_buffer_is_used_from_its_start_and_only_when_needed(void **state)
 /* RFC 7323, 4.3. */
 static void the_echo_is_of_the_segment_that_moved_the_left_edge(void **state)
 {
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 
 	(void)state;
-	script_import(&snapshot);
+	script_import(&saved);
 
 	struct tcp_output output = script_next();
 
@@ -328,9 +328,9 @@ int main(void)
 		cmocka_unit_test(a_payload_that_fits_goes_to_the_sink),
 		cmocka_unit_test(a_bad_checksum_has_no_effect),
 		cmocka_unit_test(sack_blocks_lead_with_the_latest),
-		cmocka_unit_test(every_island_of_a_batch_is_reported),
+		cmocka_unit_test(every_ooo_range_of_a_batch_is_reported),
 		cmocka_unit_test(duplicates_are_reported_once),
-		cmocka_unit_test(too_many_islands_lose_nothing_that_was_sacked),
+		cmocka_unit_test(too_many_ooo_ranges_lose_nothing_that_was_sacked),
 		cmocka_unit_test(a_peer_without_sack_gets_a_bare_ack_for_each_segment),
 		cmocka_unit_test(a_paused_reader_shuts_the_window_and_resuming_opens_it),
 		cmocka_unit_test(acks_count_while_our_window_is_shut),

@@ -4,10 +4,10 @@
 
 static uint32_t congestion_window(void)
 {
-	struct tcp_saved_state snapshot;
+	struct tcp_saved_state saved;
 
-	tcp_engine_export(&script.engine, &snapshot, script.now);
-	return snapshot.congestion_window;
+	tcp_engine_export(&script.engine, &saved, script.now);
+	return saved.congestion_window;
 }
 
 /* Sends all of `length`, and lets a round trip pass. */
@@ -20,10 +20,10 @@ static void send_flight(uint32_t length)
 
 static void start_without_sack(void)
 {
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 
-	snapshot.has_sack = false;
-	script_start(&snapshot);
+	saved.has_sack = false;
+	script_start(&saved);
 }
 
 /* Lets the probes go unanswered, and returns the first output after them. */
@@ -219,7 +219,7 @@ static void a_probe_costs_window_only_if_it_repaired_a_loss(void **state)
 	assert_int_equal(window_after_probe((struct sack_block){0, 0}), 7);
 }
 
-static void needless_probes_teach_the_round_trip_time(void **state)
+static void spurious_probes_give_a_round_trip_time(void **state)
 {
 	const uint64_t rtt = 5 * MILLISECOND;
 
@@ -248,7 +248,7 @@ static void needless_probes_teach_the_round_trip_time(void **state)
 	assert_in_range(tcp_engine_health(&script.engine).smoothed_rtt_us, 4000, 5000);
 }
 
-static void a_dsack_undoes_a_needless_recovery(void **state)
+static void a_dsack_undoes_a_spurious_recovery(void **state)
 {
 	(void)state;
 	script_start(NULL);
@@ -266,7 +266,7 @@ static void a_dsack_undoes_a_needless_recovery(void **state)
 	EXPECT_SILENCE();
 }
 
-static void an_old_echo_undoes_a_needless_timeout(void **state)
+static void an_old_echo_undoes_a_spurious_timeout(void **state)
 {
 	(void)state;
 	script_start(NULL);
@@ -477,9 +477,9 @@ int main(void)
 		cmocka_unit_test(a_probe_finds_a_lost_flight),
 		cmocka_unit_test(a_probe_prefers_new_data),
 		cmocka_unit_test(a_probe_costs_window_only_if_it_repaired_a_loss),
-		cmocka_unit_test(needless_probes_teach_the_round_trip_time),
-		cmocka_unit_test(a_dsack_undoes_a_needless_recovery),
-		cmocka_unit_test(an_old_echo_undoes_a_needless_timeout),
+		cmocka_unit_test(spurious_probes_give_a_round_trip_time),
+		cmocka_unit_test(a_dsack_undoes_a_spurious_recovery),
+		cmocka_unit_test(an_old_echo_undoes_a_spurious_timeout),
 		cmocka_unit_test(a_timeout_starts_slowly_and_skips_what_was_sacked),
 		cmocka_unit_test(timeouts_back_off_and_give_up),
 		cmocka_unit_test(resent_bytes_are_not_timed_and_the_backoff_stays),

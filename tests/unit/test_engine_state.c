@@ -175,7 +175,7 @@ static void abort_sends_one_reset(void **state)
 
 static void export_describes_the_connection_as_it_is_now(void **state)
 {
-	struct tcp_saved_state before = script_snapshot(), after;
+	struct tcp_saved_state before = script_saved_state(), after;
 
 	(void)state;
 	before.send_scale = 2;
@@ -209,16 +209,15 @@ static void export_describes_the_connection_as_it_is_now(void **state)
 
 static void imported_bytes_are_resent_and_give_no_round_trip_time(void **state)
 {
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 
 	(void)state;
-	snapshot.send_next += 2500;
-	script_start(&snapshot);
+	saved.send_next += 2500;
+	script_start(&saved);
 	script.now += MILLISECOND;
 	PEER_SENDS(.ack = 2000, .echo = SCRIPT_FIRST_TIMESTAMP - 4000);
 	assert_int_equal(tcp_engine_take_acknowledged(&script.engine), 2000);
-	assert_int_equal(tcp_engine_health(&script.engine).smoothed_rtt_us,
-			 snapshot.smoothed_rtt_us);
+	assert_int_equal(tcp_engine_health(&script.engine).smoothed_rtt_us, saved.smoothed_rtt_us);
 	assert_in_range(script_wait(), 1, 5 * MILLISECOND);
 
 	struct tcp_output output = script_next();
@@ -255,13 +254,13 @@ static void send_nonsense(uint64_t *random, uint32_t seq, uint32_t acknowledged,
 
 static void endure_nonsense(uint64_t random, bool has_sack)
 {
-	struct tcp_saved_state snapshot = script_snapshot();
+	struct tcp_saved_state saved = script_saved_state();
 	uint32_t queued = 0, sent = 0, acknowledged = 0, seq = 0;
 	struct tcp_output output;
 
-	snapshot.has_sack = has_sack;
-	snapshot.congestion_window = 60;
-	script_start(&snapshot);
+	saved.has_sack = has_sack;
+	saved.congestion_window = 60;
+	script_start(&saved);
 	script.max_length = tcp_link_random(&random, 2) * 5000;
 	for (int step = 0; step < 3000; step++) {
 		uint32_t length = tcp_link_random(&random, 200);
@@ -289,7 +288,7 @@ static void endure_nonsense(uint64_t random, bool has_sack)
 }
 
 /* The reader checks each byte, and nothing may be sent that is not in the queue. */
-static void a_senseless_peer_confuses_neither_stream(void **state)
+static void random_segments_corrupt_neither_stream(void **state)
 {
 	(void)state;
 	for (uint64_t seed = 0; seed < 30; seed++)
@@ -310,7 +309,7 @@ int main(void)
 		cmocka_unit_test(abort_sends_one_reset),
 		cmocka_unit_test(export_describes_the_connection_as_it_is_now),
 		cmocka_unit_test(imported_bytes_are_resent_and_give_no_round_trip_time),
-		cmocka_unit_test(a_senseless_peer_confuses_neither_stream),
+		cmocka_unit_test(random_segments_corrupt_neither_stream),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -43,7 +43,7 @@ static void the_other_policies_place_as_named(void **state)
 					.is_near = {true, true, true},
 					.loads = {0.9, 0.02, 0.05},
 					.queues = {0, 3, 2},
-					.turn = 4};
+					.round_robin_count = 4};
 
 	(void)state;
 	assert_int_equal(placement_choose(POLICY_LEAST_LOADED, &facts), 2);
@@ -98,12 +98,12 @@ static void the_most_specific_pin_decides(void **state)
 	pins_destroy(&pins);
 }
 
-static unsigned count_on(const struct balance_picture *picture, unsigned worker, double min_load)
+static unsigned count_on(const struct balance_plan *plan, unsigned worker, double min_load)
 {
 	unsigned count = 0;
 
-	for (size_t i = 0; i < picture->flow_count; i++)
-		count += picture->flows[i].worker == worker && picture->flows[i].load >= min_load;
+	for (size_t i = 0; i < plan->flow_count; i++)
+		count += plan->flows[i].worker == worker && plan->flows[i].load >= min_load;
 	return count;
 }
 
@@ -111,56 +111,56 @@ static void rebalancing_parts_busy_flows_and_evens_out_idle_ones(void **state)
 {
 	struct balance_flow flows[] = {{0, 0.5, true}, {0, 0.5, false}, {1, 0, true},
 				       {1, 0, true},   {1, 0, true},	{1, 0, true}};
-	struct balance_picture picture = {2, ARRAY_SIZE(flows), flows};
+	struct balance_plan plan = {2, ARRAY_SIZE(flows), flows};
 
 	(void)state;
-	balance_evenly(&picture);
+	balance_evenly(&plan);
 	assert_int_equal(flows[0].worker, 1);
 	assert_int_equal(flows[1].worker, 0);
-	assert_int_equal(count_on(&picture, 0, 0), 3);
+	assert_int_equal(count_on(&plan, 0, 0), 3);
 }
 
 /* Runs the scheduler over flows that each want `demand` of a core. Returns the moves it made. */
-static unsigned run_scheduler(struct scheduler *scheduler, struct balance_picture *picture,
-			      double demand, unsigned ticks)
+static unsigned run_scheduler(struct scheduler *scheduler, struct balance_plan *plan, double demand,
+			      unsigned ticks)
 {
 	unsigned moves = 0, before[8] = {0};
 
 	for (unsigned tick = 0; tick < ticks; tick++) {
 		double noisy = demand * (0.8 + 0.1 * (tick * 7 % 5));
 
-		for (size_t i = 0; i < picture->flow_count; i++) {
-			before[i] = picture->flows[i].worker;
-			picture->flows[i].load = MIN(noisy, 1.0 / count_on(picture, before[i], 0));
+		for (size_t i = 0; i < plan->flow_count; i++) {
+			before[i] = plan->flows[i].worker;
+			plan->flows[i].load = MIN(noisy, 1.0 / count_on(plan, before[i], 0));
 		}
-		scheduler_step(scheduler, picture);
-		for (size_t i = 0; i < picture->flow_count; i++)
-			moves += picture->flows[i].worker != before[i];
+		scheduler_step(scheduler, plan);
+		for (size_t i = 0; i < plan->flow_count; i++)
+			moves += plan->flows[i].worker != before[i];
 	}
 	return moves;
 }
 
-static unsigned workers_in_use(const struct balance_picture *picture)
+static unsigned workers_in_use(const struct balance_plan *plan)
 {
 	unsigned count = 0;
 
-	for (unsigned i = 0; i < picture->worker_count; i++)
-		count += count_on(picture, i, 0) > 0;
+	for (unsigned i = 0; i < plan->worker_count; i++)
+		count += count_on(plan, i, 0) > 0;
 	return count;
 }
 
 static void the_scheduler_gathers_and_spreads(void **state)
 {
 	struct balance_flow flows[] = {{0, 0, true}, {1, 0, true}, {2, 0, true}, {3, 0, true}};
-	struct balance_picture picture = {4, ARRAY_SIZE(flows), flows};
+	struct balance_plan plan = {4, ARRAY_SIZE(flows), flows};
 	struct scheduler scheduler = {0};
 
 	(void)state;
-	run_scheduler(&scheduler, &picture, 0.02, 40);
-	assert_int_equal(workers_in_use(&picture), 1);
-	assert_int_equal(run_scheduler(&scheduler, &picture, 0.9, 2), 0); /* a burst is let pass */
-	run_scheduler(&scheduler, &picture, 0.9, 40);
-	assert_int_equal(workers_in_use(&picture), 4);
+	run_scheduler(&scheduler, &plan, 0.02, 40);
+	assert_int_equal(workers_in_use(&plan), 1);
+	assert_int_equal(run_scheduler(&scheduler, &plan, 0.9, 2), 0); /* a burst is let pass */
+	run_scheduler(&scheduler, &plan, 0.9, 40);
+	assert_int_equal(workers_in_use(&plan), 4);
 }
 
 static void the_scheduler_comes_to_rest_at_every_steady_load(void **state)
@@ -168,44 +168,44 @@ static void the_scheduler_comes_to_rest_at_every_steady_load(void **state)
 	(void)state;
 	for (unsigned percent = 0; percent <= 100; percent++) {
 		struct balance_flow flows[8];
-		struct balance_picture picture = {3, ARRAY_SIZE(flows), flows};
+		struct balance_plan plan = {3, ARRAY_SIZE(flows), flows};
 		struct scheduler scheduler = {0};
 
 		for (unsigned i = 0; i < ARRAY_SIZE(flows); i++)
 			flows[i] = (struct balance_flow){percent % 2 ? 0 : i % 3, 0, true};
-		run_scheduler(&scheduler, &picture, percent / 100.0, TICKS_PER_MINUTE);
+		run_scheduler(&scheduler, &plan, percent / 100.0, TICKS_PER_MINUTE);
 		assert_int_equal(
-			run_scheduler(&scheduler, &picture, percent / 100.0, TICKS_PER_MINUTE), 0);
+			run_scheduler(&scheduler, &plan, percent / 100.0, TICKS_PER_MINUTE), 0);
 	}
 }
 
 static void the_scheduler_stops_chasing_a_pulsing_load(void **state)
 {
 	struct balance_flow flows[] = {{0, 0, true}, {1, 0, true}};
-	struct balance_picture picture = {2, ARRAY_SIZE(flows), flows};
+	struct balance_plan plan = {2, ARRAY_SIZE(flows), flows};
 	struct scheduler scheduler = {0};
 	unsigned late_moves = 0;
 
 	(void)state;
 	for (unsigned pulse = 0; pulse < 30; pulse++) {
-		unsigned moves = run_scheduler(&scheduler, &picture, 0, 20) +
-				 run_scheduler(&scheduler, &picture, 1, 20);
+		unsigned moves = run_scheduler(&scheduler, &plan, 0, 20) +
+				 run_scheduler(&scheduler, &plan, 1, 20);
 
 		late_moves += pulse >= 5 ? moves : 0;
 	}
 	assert_int_equal(late_moves, 0);
-	assert_int_equal(workers_in_use(&picture), 2);
+	assert_int_equal(workers_in_use(&plan), 2);
 }
 
 static void the_scheduler_gathers_around_flows_that_may_not_move(void **state)
 {
 	struct balance_flow flows[] = {{0, 0, true}, {0, 0, true}, {1, 0, false}, {2, 0, false}};
-	struct balance_picture picture = {3, ARRAY_SIZE(flows), flows};
+	struct balance_plan plan = {3, ARRAY_SIZE(flows), flows};
 	struct scheduler scheduler = {0};
 
 	(void)state;
-	run_scheduler(&scheduler, &picture, 0, TICKS_PER_MINUTE);
-	assert_int_equal(count_on(&picture, 0, 0), 0);
+	run_scheduler(&scheduler, &plan, 0, TICKS_PER_MINUTE);
+	assert_int_equal(count_on(&plan, 0, 0), 0);
 	assert_int_equal(flows[2].worker, 1);
 	assert_int_equal(flows[3].worker, 2);
 }

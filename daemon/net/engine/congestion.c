@@ -29,9 +29,9 @@ static void start_curve(struct congestion *congestion, uint64_t now)
 {
 	double window = congestion->window;
 
-	congestion->plateau = MAX(congestion->plateau, window);
-	congestion->plateau_seconds =
-		cbrt((congestion->plateau - window) / (CUBIC_C * congestion->segment_size));
+	congestion->w_max = MAX(congestion->w_max, window);
+	congestion->k_seconds =
+		cbrt((congestion->w_max - window) / (CUBIC_C * congestion->segment_size));
 	congestion->seconds = 0;
 	congestion->reno_window = window;
 	congestion->grown_at = now;
@@ -46,10 +46,10 @@ static void follow_curve(struct congestion *congestion, uint32_t delivered, uint
 	congestion->seconds += (double)MIN(now - congestion->grown_at, 2 * rtt) / SECOND;
 	congestion->grown_at = now;
 
-	double ahead = congestion->seconds + (double)rtt / SECOND - congestion->plateau_seconds;
+	double ahead = congestion->seconds + (double)rtt / SECOND - congestion->k_seconds;
 	double target =
-		congestion->plateau + CUBIC_C * congestion->segment_size * ahead * ahead * ahead;
-	double alpha = congestion->reno_window < congestion->plateau ? CUBIC_ALPHA : 1;
+		congestion->w_max + CUBIC_C * congestion->segment_size * ahead * ahead * ahead;
+	double alpha = congestion->reno_window < congestion->w_max ? CUBIC_ALPHA : 1;
 
 	target = MIN(MAX(target, window), MAX_GROWTH_PER_RTT * window);
 	congestion->reno_window += alpha * congestion->segment_size * share;
@@ -79,7 +79,7 @@ void congestion_reduce(struct congestion *congestion)
 	double window = congestion->window;
 
 	/* A loss short of the last plateau suggests a new competitor: leave it room. */
-	congestion->plateau = window < congestion->plateau ? window * (1 + CUBIC_BETA) / 2 : window;
+	congestion->w_max = window < congestion->w_max ? window * (1 + CUBIC_BETA) / 2 : window;
 	congestion->threshold =
 		MAX((uint32_t)(window * CUBIC_BETA), MIN_SEGMENTS * congestion->segment_size);
 	congestion->window = congestion->threshold;
@@ -89,6 +89,6 @@ void congestion_reduce(struct congestion *congestion)
 void congestion_collapse(struct congestion *congestion)
 {
 	congestion->window = congestion->segment_size;
-	congestion->plateau = 0;
+	congestion->w_max = 0;
 	congestion->reno_window = 0;
 }

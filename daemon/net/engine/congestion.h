@@ -9,11 +9,11 @@ struct congestion {
 	uint32_t segment_size;
 
 	/* The curve that the window follows since its last reduction. */
-	double plateau;		/* W_max */
-	double plateau_seconds; /* K */
-	double seconds;		/* t, which runs only while the window is in use */
-	double reno_window;	/* W_est; 0 until the curve starts */
-	double fraction;	/* growth of less than a byte */
+	double w_max;	    /* W_max */
+	double k_seconds;   /* K */
+	double seconds;	    /* t, which runs only while the window is in use */
+	double reno_window; /* W_est; 0 until the curve starts */
+	double fraction;    /* growth of less than a byte */
 	uint64_t grown_at;
 };
 

@@ -10,31 +10,31 @@
 
 #define MIN_MSS 48 /* Linux's floor: 40 bytes of options still leave room for payload */
 
-static void import_receiver(struct tcp_receiver *receiver, const struct tcp_saved_state *snapshot,
+static void import_receiver(struct tcp_receiver *receiver, const struct tcp_saved_state *saved,
 			    uint8_t *buffer, uint32_t buffer_size, uint64_t now)
 {
-	receiver->next = receiver->last_ack = snapshot->receive_next;
-	receiver->window_end = receiver->next + MIN(snapshot->receive_window, buffer_size);
-	receiver->scale = MIN(snapshot->receive_scale, TCP_MAX_WINSHIFT);
-	receiver->has_sack = snapshot->has_sack;
+	receiver->next = receiver->last_ack = saved->receive_next;
+	receiver->window_end = receiver->next + MIN(saved->receive_window, buffer_size);
+	receiver->scale = MIN(saved->receive_scale, TCP_MAX_WINSHIFT);
+	receiver->has_sack = saved->has_sack;
 	receiver->buffer = buffer;
 	receiver->buffer_size = buffer_size;
 	/* The previous owner may have owed an ACK, and our window may be larger. */
 	receiver->ack_at = now;
 }
 
-static void import_sender(struct tcp_sender *sender, const struct tcp_saved_state *snapshot,
+static void import_sender(struct tcp_sender *sender, const struct tcp_saved_state *saved,
 			  uint64_t now)
 {
-	sender->unacknowledged = snapshot->send_unacknowledged;
-	sender->next = sender->queue_end = snapshot->send_next;
-	sender->window = snapshot->send_window;
-	sender->max_window = MAX(snapshot->max_send_window, snapshot->send_window);
-	sender->window_seq = seq_min(snapshot->send_window_seq, snapshot->receive_next);
-	sender->scale = MIN(snapshot->send_scale, TCP_MAX_WINSHIFT);
-	sender->has_sack = snapshot->has_sack;
-	sender->smoothed_rtt = sender->min_rtt = snapshot->smoothed_rtt_us * MICROSECOND;
-	sender->rtt_variance = snapshot->rtt_variance_us * MICROSECOND;
+	sender->unacknowledged = saved->send_unacknowledged;
+	sender->next = sender->queue_end = saved->send_next;
+	sender->window = saved->send_window;
+	sender->max_window = MAX(saved->max_send_window, saved->send_window);
+	sender->window_seq = seq_min(saved->send_window_seq, saved->receive_next);
+	sender->scale = MIN(saved->send_scale, TCP_MAX_WINSHIFT);
+	sender->has_sack = saved->has_sack;
+	sender->smoothed_rtt = sender->min_rtt = saved->smoothed_rtt_us * MICROSECOND;
+	sender->rtt_variance = saved->rtt_variance_us * MICROSECOND;
 	sender->timeout_at = sender->tail_probe_at = sender->reorder_at = NEVER;
 	scoreboard_init(&sender->board, sender->unacknowledged, sender->next, now);
 	if (sender->unacknowledged != sender->next) {
@@ -43,32 +43,31 @@ static void import_sender(struct tcp_sender *sender, const struct tcp_saved_stat
 	}
 }
 
-void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *snapshot,
+void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *saved,
 		       uint8_t *buffer, uint32_t buffer_size, struct tcp_counters *counters,
 		       uint64_t now)
 {
 	memset(engine, 0, sizeof(*engine));
 	engine->counters = counters;
 	engine->ending = TCP_STATE_OPEN;
-	engine->mss = MAX(snapshot->mss, MIN_MSS);
-	engine->has_timestamps = snapshot->has_timestamps;
-	engine->timestamp_offset = snapshot->timestamp - timestamp_at(0, now);
+	engine->mss = MAX(saved->mss, MIN_MSS);
+	engine->has_timestamps = saved->has_timestamps;
+	engine->timestamp_offset = saved->timestamp - timestamp_at(0, now);
 
 	uint32_t segment_size = engine->mss - (engine->has_timestamps ? TCPOLEN_TSTAMP_APPA : 0);
 
 	engine->receiver.segment_size = segment_size;
-	congestion_init(&engine->sender.congestion, snapshot->congestion_window, segment_size);
-	import_receiver(&engine->receiver, snapshot, buffer, buffer_size, now);
-	import_sender(&engine->sender, snapshot, now);
+	congestion_init(&engine->sender.congestion, saved->congestion_window, segment_size);
+	import_receiver(&engine->receiver, saved, buffer, buffer_size, now);
+	import_sender(&engine->sender, saved, now);
 }
 
-void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *snapshot,
-		       uint64_t now)
+void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *saved, uint64_t now)
 {
 	const struct tcp_receiver *receiver = &engine->receiver;
 	const struct tcp_sender *sender = &engine->sender;
 
-	*snapshot = (struct tcp_saved_state){
+	*saved = (struct tcp_saved_state){
 		.send_unacknowledged = sender->unacknowledged,
 		.send_next = sender->next,
 		.send_window = sender->window,
@@ -107,7 +106,7 @@ void tcp_engine_resume(struct tcp_engine *engine, struct stream_reader *reader)
 
 bool tcp_engine_buffer_is_empty(const struct tcp_engine *engine)
 {
-	return !engine->receiver.held && !engine->receiver.island_count;
+	return !engine->receiver.held && !engine->receiver.ooo_count;
 }
 
 void tcp_engine_queue(struct tcp_engine *engine, uint32_t length)

@@ -60,7 +60,7 @@ struct tcp_engine {
  * receive window. Its size is a power of two, no less than the window promised. It is touched
  * only when needed, and from its start, so untouched pages cost nothing.
  */
-void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *snapshot,
+void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *saved,
 		       uint8_t *buffer, uint32_t buffer_size, struct tcp_counters *counters,
 		       uint64_t now);
 
@@ -69,7 +69,7 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *
  * the reader has not taken must first be drained with tcp_engine_resume(). Bytes beyond a hole are
  * left for the peer to send again, and queued bytes past `send_next` for the next owner to queue.
  */
-void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *snapshot,
+void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *saved,
 		       uint64_t now);
 
 /*

@@ -29,7 +29,7 @@ static bool emit_ack(struct tcp_engine *engine, uint64_t now, struct tcp_output 
 {
 	if (!output->header.sack_count)
 		add_sacks(engine, output);
-	return emit(engine, sender_bare_seq(&engine->sender), 0, now, &output->header);
+	return emit(engine, sender_pure_ack_seq(&engine->sender), 0, now, &output->header);
 }
 
 static void count_transmission(struct tcp_engine *engine, enum transmission_kind kind)
@@ -49,7 +49,7 @@ static bool emit_data(struct tcp_engine *engine, uint32_t max_length, uint64_t n
 	struct transmission transmission;
 
 	/* New data repeats the SACK blocks. Resent data does not: it must fit its old frames. */
-	if (unlikely(engine->receiver.island_count) && !sender->board.bytes[RANGE_LOST] &&
+	if (unlikely(engine->receiver.ooo_count) && !sender->board.bytes[RANGE_LOST] &&
 	    !sender->owes_tail_probe)
 		add_sacks(engine, output);
 	if (!sender_transmit(sender, output->segment_size,
@@ -81,7 +81,7 @@ static bool emit_reset(struct tcp_engine *engine, uint64_t now, struct tcp_outpu
 	if (!engine->owes_reset)
 		return false;
 	engine->owes_reset = false;
-	return emit(engine, sender_bare_seq(&engine->sender), TH_RST, now, &output->header);
+	return emit(engine, sender_pure_ack_seq(&engine->sender), TH_RST, now, &output->header);
 }
 
 bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t now,
@@ -98,7 +98,7 @@ bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t 
 		run_timers(engine, now);
 	if (unlikely(engine->ending != TCP_STATE_OPEN))
 		return emit_reset(engine, now, output);
-	if (unlikely(receiver_owes_bare_ack(&engine->receiver)))
+	if (unlikely(receiver_owes_pure_ack(&engine->receiver)))
 		return emit_ack(engine, now, output);
 	if (emit_data(engine, max_length, now, output))
 		return true;
@@ -121,7 +121,7 @@ uint64_t tcp_engine_deadline(const struct tcp_engine *engine)
 {
 	if (engine->ending != TCP_STATE_OPEN)
 		return engine->owes_reset ? 0 : NEVER;
-	if (receiver_owes_bare_ack(&engine->receiver))
+	if (receiver_owes_pure_ack(&engine->receiver))
 		return 0;
 	return MIN(engine->receiver.ack_at, sender_deadline(&engine->sender));
 }

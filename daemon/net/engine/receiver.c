@@ -37,7 +37,7 @@ static uint32_t buffer_offset(const struct tcp_receiver *receiver, uint32_t seq)
 /* An empty buffer starts over, so that its later pages stay untouched. */
 static void rewind_buffer(struct tcp_receiver *receiver)
 {
-	if (!receiver->held && !receiver->island_count)
+	if (!receiver->held && !receiver->ooo_count)
 		receiver->buffer_origin = receiver->next;
 }
 
@@ -101,47 +101,48 @@ static void note_duplicate(struct tcp_receiver *receiver, uint32_t start, uint32
 	if (duplicate->start == duplicate->end || duplicate->end != start)
 		duplicate->start = start;
 	duplicate->end = end;
-	receiver->has_sack_news = true;
+	receiver->owes_sack = true;
 }
 
-static void remove_island(struct tcp_receiver *receiver, unsigned index)
+static void remove_ooo_range(struct tcp_receiver *receiver, unsigned index)
 {
-	struct island *island = &receiver->islands[index];
+	struct ooo_range *range = &receiver->ooo_ranges[index];
 
-	memmove(island, island + 1, (--receiver->island_count - index) * sizeof(*island));
+	memmove(range, range + 1, (--receiver->ooo_count - index) * sizeof(*range));
 }
 
 /* Returns false if there is no room for one more. */
-static bool add_island(struct tcp_receiver *receiver, uint32_t start, uint32_t end)
+static bool add_ooo_range(struct tcp_receiver *receiver, uint32_t start, uint32_t end)
 {
-	struct island merged = {start, end, .is_news = true}, *islands = receiver->islands;
+	struct ooo_range merged = {start, end, .is_unreported = true},
+			 *ranges = receiver->ooo_ranges;
 
-	for (unsigned i = receiver->island_count; i--;) {
-		if (seq_after(islands[i].start, end) || seq_before(islands[i].end, start))
+	for (unsigned i = receiver->ooo_count; i--;) {
+		if (seq_after(ranges[i].start, end) || seq_before(ranges[i].end, start))
 			continue;
-		note_duplicate(receiver, seq_max(start, islands[i].start),
-			       seq_min(end, islands[i].end));
-		merged.start = seq_min(merged.start, islands[i].start);
-		merged.end = seq_max(merged.end, islands[i].end);
-		remove_island(receiver, i);
+		note_duplicate(receiver, seq_max(start, ranges[i].start),
+			       seq_min(end, ranges[i].end));
+		merged.start = seq_min(merged.start, ranges[i].start);
+		merged.end = seq_max(merged.end, ranges[i].end);
+		remove_ooo_range(receiver, i);
 	}
-	if (receiver->island_count == RECEIVER_MAX_ISLANDS)
+	if (receiver->ooo_count == RECEIVER_MAX_OOO_RANGES)
 		return false;
-	memmove(islands + 1, islands, receiver->island_count++ * sizeof(*islands));
-	islands[0] = merged;
+	memmove(ranges + 1, ranges, receiver->ooo_count++ * sizeof(*ranges));
+	ranges[0] = merged;
 	return true;
 }
 
 /* Moves RCV.NXT over the islands that it has reached. */
-static void join_islands(struct tcp_receiver *receiver)
+static void join_ooo_ranges(struct tcp_receiver *receiver)
 {
 	uint32_t reached = receiver->next, end = reached;
 
-	for (unsigned i = receiver->island_count; i--;) {
-		if (seq_after(receiver->islands[i].start, reached))
+	for (unsigned i = receiver->ooo_count; i--;) {
+		if (seq_after(receiver->ooo_ranges[i].start, reached))
 			continue;
-		end = seq_max(end, receiver->islands[i].end);
-		remove_island(receiver, i);
+		end = seq_max(end, receiver->ooo_ranges[i].end);
+		remove_ooo_range(receiver, i);
 	}
 	if (receiver->knows_fin)
 		end = seq_min(end, receiver->fin_seq);
@@ -155,10 +156,10 @@ static void take_out_of_order(struct tcp_receiver *receiver, const struct segmen
 	uint32_t start = segment->header.seq;
 
 	rewind_buffer(receiver);
-	if (add_island(receiver, start, end + has_fin))
+	if (add_ooo_range(receiver, start, end + has_fin))
 		store(receiver, segment, start, end);
 	if (receiver->has_sack) {
-		receiver->has_sack_news = true;
+		receiver->owes_sack = true;
 		return;
 	}
 
@@ -175,9 +176,9 @@ static void learn_fin(struct tcp_receiver *receiver, uint32_t seq)
 		return;
 	receiver->knows_fin = true;
 	receiver->fin_seq = seq;
-	for (unsigned i = receiver->island_count; i--;) {
-		if (seq_after(receiver->islands[i].end, seq))
-			remove_island(receiver, i);
+	for (unsigned i = receiver->ooo_count; i--;) {
+		if (seq_after(receiver->ooo_ranges[i].end, seq))
+			remove_ooo_range(receiver, i);
 	}
 }
 
@@ -191,7 +192,7 @@ static void reach_fin(struct tcp_receiver *receiver)
 }
 
 /* Takes what is not simply the next bytes, inside the window, with no hole behind them. */
-static void take_irregular(struct tcp_receiver *receiver, const struct segment *segment,
+static void take_slow_path(struct tcp_receiver *receiver, const struct segment *segment,
 			   bool is_in_sink, struct stream_reader *reader)
 {
 	uint32_t start = segment->header.seq, end = start + segment->payload_length;
@@ -216,13 +217,13 @@ static void take_irregular(struct tcp_receiver *receiver, const struct segment *
 		deliver(receiver, segment, end, reader);
 	}
 	if (!receiver->has_fin) {
-		join_islands(receiver);
+		join_ooo_ranges(receiver);
 		reach_fin(receiver);
 	}
-	if (!receiver->island_count)
+	if (!receiver->ooo_count)
 		receiver->duplicate_acks_owed = 0;
 	else if (receiver->has_sack)
-		receiver->has_sack_news = true;
+		receiver->owes_sack = true;
 	deliver_held(receiver, reader);
 }
 
@@ -232,9 +233,9 @@ void receiver_take(struct tcp_receiver *receiver, const struct segment *segment,
 	uint32_t length = segment->payload_length, room = receiver->window_end - receiver->next;
 
 	if (unlikely(segment->header.seq != receiver->next || length > room ||
-		     receiver->island_count || receiver->knows_fin ||
+		     receiver->ooo_count || receiver->knows_fin ||
 		     (segment->header.flags & TH_FIN))) {
-		take_irregular(receiver, segment, is_in_sink, reader);
+		take_slow_path(receiver, segment, is_in_sink, reader);
 		return;
 	}
 	if (is_in_sink) {
@@ -260,7 +261,7 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 }
 
 /* The window that we would like to offer, in units of the scale. It is never a sliver. */
-static uint32_t window_on_offer(const struct tcp_receiver *receiver)
+static uint32_t desired_window(const struct tcp_receiver *receiver)
 {
 	uint32_t size = MIN(receiver->buffer_size, RECEIVER_FULL_BUFFER);
 	uint32_t room = seq_distance(receiver->held, size - size / ROUNDING_RESERVE_DIVISOR);
@@ -277,7 +278,7 @@ void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader
 
 	uint32_t promised = receiver->window_end - receiver->next;
 
-	if (!receiver->has_fin && (window_on_offer(receiver) << receiver->scale) / 2 > promised)
+	if (!receiver->has_fin && (desired_window(receiver) << receiver->scale) / 2 > promised)
 		ack_at_once(receiver);
 }
 
@@ -291,7 +292,7 @@ static uint16_t advertise_window(struct tcp_receiver *receiver)
 	uint32_t promised = receiver->window_end - receiver->next;
 	uint32_t rounded = align_up(promised, 1U << receiver->scale);
 	uint32_t kept = MIN(rounded, receiver->buffer_size - receiver->held) >> receiver->scale;
-	uint32_t offered = window_on_offer(receiver);
+	uint32_t offered = desired_window(receiver);
 	uint32_t units = MAX(offered, MIN(kept, UINT16_MAX));
 
 	receiver->window_end = receiver->next + MAX(promised, units << receiver->scale);
@@ -308,19 +309,19 @@ void receiver_acknowledge(struct tcp_receiver *receiver, struct segment_header *
 	receiver->ack_at = NEVER;
 }
 
-static bool is_reported(const struct segment_header *header, const struct island *island)
+static bool is_reported(const struct segment_header *header, const struct ooo_range *range)
 {
 	for (unsigned i = 0; i < header->sack_count; i++) {
-		if (header->sacks[i].start == island->start && header->sacks[i].end == island->end)
+		if (header->sacks[i].start == range->start && header->sacks[i].end == range->end)
 			return true;
 	}
 	return false;
 }
 
-static void report_island(struct segment_header *header, struct island *island)
+static void report_ooo_range(struct segment_header *header, struct ooo_range *range)
 {
-	header->sacks[header->sack_count++] = (struct sack_block){island->start, island->end};
-	island->is_news = false;
+	header->sacks[header->sack_count++] = (struct sack_block){range->start, range->end};
+	range->is_unreported = false;
 }
 
 /* The D-SACK block goes first, and then the island that it lies in, if any (RFC 2883). */
@@ -328,12 +329,12 @@ static void report_duplicate(struct tcp_receiver *receiver, struct segment_heade
 {
 	struct sack_block *duplicate = &receiver->duplicate;
 
-	for (unsigned i = 0; i < receiver->island_count; i++) {
-		struct island *island = &receiver->islands[i];
+	for (unsigned i = 0; i < receiver->ooo_count; i++) {
+		struct ooo_range *range = &receiver->ooo_ranges[i];
 
-		if (seq_within(duplicate->start, island->start, island->end - 1)) {
+		if (seq_within(duplicate->start, range->start, range->end - 1)) {
 			header->sacks[header->sack_count++] = *duplicate;
-			report_island(header, island);
+			report_ooo_range(header, range);
 			break;
 		}
 	}
@@ -345,7 +346,7 @@ static void report_duplicate(struct tcp_receiver *receiver, struct segment_heade
 void receiver_report_sacks(struct tcp_receiver *receiver, struct segment_header *header)
 {
 	unsigned limit = SEGMENT_MAX_SACK_BLOCKS - header->has_timestamp;
-	struct island *islands = receiver->islands;
+	struct ooo_range *ranges = receiver->ooo_ranges;
 
 	if (!receiver->has_sack)
 		return;
@@ -353,14 +354,14 @@ void receiver_report_sacks(struct tcp_receiver *receiver, struct segment_header 
 		report_duplicate(receiver, header);
 
 	/* A batch of input may bring more news than one ACK holds. Another then follows. */
-	receiver->has_sack_news = false;
-	for (unsigned i = 0; i < receiver->island_count; i++) {
-		if (islands[i].is_news && header->sack_count < limit)
-			report_island(header, &islands[i]);
-		receiver->has_sack_news |= islands[i].is_news;
+	receiver->owes_sack = false;
+	for (unsigned i = 0; i < receiver->ooo_count; i++) {
+		if (ranges[i].is_unreported && header->sack_count < limit)
+			report_ooo_range(header, &ranges[i]);
+		receiver->owes_sack |= ranges[i].is_unreported;
 	}
-	for (unsigned i = 0; i < receiver->island_count && header->sack_count < limit; i++) {
-		if (!is_reported(header, &islands[i]))
-			report_island(header, &islands[i]);
+	for (unsigned i = 0; i < receiver->ooo_count && header->sack_count < limit; i++) {
+		if (!is_reported(header, &ranges[i]))
+			report_ooo_range(header, &ranges[i]);
 	}
 }

@@ -5,15 +5,15 @@
 #include "daemon/net/engine/frame.h"
 #include "daemon/net/engine/stream_reader.h"
 
-#define RECEIVER_MAX_ISLANDS 64
+#define RECEIVER_MAX_OOO_RANGES 64
 
 /* A larger buffer keeps a promise that the kernel made, and does not widen the window. */
 #define RECEIVER_FULL_BUFFER (2 * MIB)
 
 /* Bytes, and perhaps the FIN, that arrived beyond a hole. */
-struct island {
+struct ooo_range {
 	uint32_t start, end;
-	bool is_news; /* it has changed since a SACK block last told of it */
+	bool is_unreported; /* it has changed since a SACK block last told of it */
 };
 
 struct tcp_receiver {
@@ -26,17 +26,18 @@ struct tcp_receiver {
 	bool has_sack;
 	bool is_paused;
 	bool knows_fin, has_fin; /* it arrived; so did everything before it */
-	bool has_sack_news;
+	bool owes_sack;
 	uint8_t duplicate_acks_owed; /* to a peer without SACK, which counts them */
-	uint8_t island_count;
+	uint8_t ooo_count;
 	uint64_t ack_at;
 	uint32_t fin_seq;
 	struct sack_block duplicate; /* for D-SACK, unless empty */
 
 	uint8_t *buffer; /* a ring */
 	uint32_t buffer_size;
-	uint32_t buffer_origin;			     /* a sequence number that lies at its start */
-	struct island islands[RECEIVER_MAX_ISLANDS]; /* disjoint, the latest to change first */
+	uint32_t buffer_origin; /* a sequence number that lies at its start */
+	struct ooo_range
+		ooo_ranges[RECEIVER_MAX_OOO_RANGES]; /* disjoint, the latest to change first */
 };
 
 /* Whether the whole payload is the next thing that belongs in the reader's sink. */
@@ -61,9 +62,9 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader);
 
 /* Whether an ACK is owed that cannot ride on data. */
-static inline bool receiver_owes_bare_ack(const struct tcp_receiver *receiver)
+static inline bool receiver_owes_pure_ack(const struct tcp_receiver *receiver)
 {
-	return receiver->has_sack_news || receiver->duplicate_acks_owed;
+	return receiver->owes_sack || receiver->duplicate_acks_owed;
 }
 
 /* Fills in the acknowledgement and the window of a segment that is being sent. */

@@ -33,7 +33,7 @@ static uint32_t outstanding(const struct tcp_sender *sender)
 	return sender->next - sender->unacknowledged;
 }
 
-static bool is_window_shut(const struct tcp_sender *sender)
+static bool is_window_closed(const struct tcp_sender *sender)
 {
 	return sender_limit(sender) == sender->unacknowledged;
 }
@@ -99,7 +99,7 @@ static void start_recovery(struct tcp_sender *sender, enum recovery_phase phase)
 	}
 	sender->phase = phase;
 	sender->recovery_end = sender->next;
-	sender->awaits_probe_verdict = false;
+	sender->is_probe_pending = false;
 	sender->may_exceed_window = true;
 }
 
@@ -126,10 +126,10 @@ static void undo_recovery(struct tcp_sender *sender)
 
 static uint64_t reorder_window(const struct tcp_sender *sender)
 {
-	uint32_t plenty = DUPLICATE_THRESHOLD * sender->congestion.segment_size;
+	uint32_t threshold = DUPLICATE_THRESHOLD * sender->congestion.segment_size;
 
 	if (!sender->board.saw_reordering &&
-	    (sender->phase != RECOVERY_NONE || sender->board.bytes[RANGE_SACKED] >= plenty))
+	    (sender->phase != RECOVERY_NONE || sender->board.bytes[RANGE_SACKED] >= threshold))
 		return 0;
 	return MIN(sender->min_rtt / 4 * (1 + sender->reorder_steps), sender->smoothed_rtt);
 }
@@ -193,17 +193,17 @@ static void take_dsack(struct tcp_sender *sender, const struct sack_block *block
 {
 	struct recovery_undo *undo = &sender->undo;
 
-	if (sender->awaits_probe_verdict &&
+	if (sender->is_probe_pending &&
 	    seq_within(sender->probe_end, block->start + 1, block->end)) {
-		sender->awaits_probe_verdict = false;
+		sender->is_probe_pending = false;
 		/* On a path so much slower that every flight is probed, nothing else is timed. */
 		measure_rtt(sender, now - MIN(now, sender->probed_at));
 	}
 	if (!undo->is_possible || !undo->has_resent ||
 	    !seq_within(block->start, undo->start, sender->next))
 		return;
-	undo->unexplained -= MIN(undo->unexplained, block->end - block->start);
-	if (!undo->unexplained)
+	undo->not_dsacked -= MIN(undo->not_dsacked, block->end - block->start);
+	if (!undo->not_dsacked)
 		undo_recovery(sender);
 }
 
@@ -226,13 +226,13 @@ static void take_sacks(struct tcp_sender *sender, const struct segment_header *h
 }
 
 /* If nothing says that a probe's bytes arrived twice, it repaired a loss (RFC 8985, 7.4). */
-static void judge_tail_probe(struct tcp_sender *sender, bool is_plain_duplicate)
+static void resolve_tail_probe(struct tcp_sender *sender, bool is_plain_duplicate)
 {
 	if (seq_after(sender->unacknowledged, sender->probe_end)) {
-		sender->awaits_probe_verdict = false;
+		sender->is_probe_pending = false;
 		congestion_reduce(&sender->congestion);
 	} else if (is_plain_duplicate && sender->unacknowledged == sender->probe_end) {
-		sender->awaits_probe_verdict = false;
+		sender->is_probe_pending = false;
 	}
 }
 
@@ -241,13 +241,13 @@ static void advance_recovery(struct tcp_sender *sender, uint32_t acknowledged,
 {
 	struct recovery_undo *undo = &sender->undo;
 	bool is_over = !seq_before(sender->unacknowledged, sender->recovery_end);
-	bool was_needless = is_over && !undo->has_resent;
+	bool was_spurious = is_over && !undo->has_resent;
 
 	if (undo->awaits_first_ack && delivery->covers_resent) {
 		undo->awaits_first_ack = false;
-		was_needless = echoed_at < undo->first_resent_at;
+		was_spurious = echoed_at < undo->first_resent_at;
 	}
-	if (was_needless && undo->is_possible)
+	if (was_spurious && undo->is_possible)
 		undo_recovery(sender);
 	else if (is_over)
 		end_recovery(sender);
@@ -276,7 +276,7 @@ static void take_cumulative_ack(struct tcp_sender *sender, uint32_t ack, uint64_
 	else
 		sender->duplicate_acks = 0;
 	/* The peer asks for bytes that it had SACKed, so it has thrown them away. */
-	if (unlikely(board->bytes[RANGE_SACKED]) && board->ranges[0].fate == RANGE_SACKED)
+	if (unlikely(board->bytes[RANGE_SACKED]) && board->ranges[0].state == RANGE_SACKED)
 		scoreboard_change_all(board, RANGE_SACKED, RANGE_LOST);
 }
 
@@ -285,10 +285,10 @@ static bool update_window(struct tcp_sender *sender, const struct segment_header
 			  bool advances)
 {
 	uint32_t window = (uint32_t)header->window << sender->scale, previous = sender->window;
-	bool is_news = advances || seq_after(header->seq, sender->window_seq) ||
-		       (header->seq == sender->window_seq && (window > previous || !window));
+	bool is_newer = advances || seq_after(header->seq, sender->window_seq) ||
+			(header->seq == sender->window_seq && (window > previous || !window));
 
-	if (!is_news || header->ack != sender->unacknowledged)
+	if (!is_newer || header->ack != sender->unacknowledged)
 		return false;
 	sender->window = window;
 	sender->window_seq = header->seq;
@@ -311,7 +311,7 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 	const struct segment_header *header = &segment->header;
 	struct delivery delivery = {.now = now, .resent_by = now - MIN(now, sender->min_rtt)};
 	bool advances = seq_after(header->ack, sender->unacknowledged);
-	bool was_shut = !sender->window, was_recovering = sender->phase != RECOVERY_NONE;
+	bool was_closed = !sender->window, was_recovering = sender->phase != RECOVERY_NONE;
 	bool may_grow = sender->phase != RECOVERY_FAST;
 
 	if (advances)
@@ -325,8 +325,8 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 
 	if (delivery.has_rtt)
 		measure_rtt(sender, delivery.rtt);
-	if (unlikely(sender->awaits_probe_verdict))
-		judge_tail_probe(sender, is_duplicate && !header->sack_count);
+	if (unlikely(sender->is_probe_pending))
+		resolve_tail_probe(sender, is_duplicate && !header->sack_count);
 	if (unlikely(!sender->has_sack) && is_duplicate && outstanding(sender) && sender->window)
 		count_duplicate_ack(sender);
 	if (unlikely(was_recovering || sender->board.bytes[RANGE_IN_FLIGHT] != outstanding(sender)))
@@ -335,7 +335,7 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 		grow_window(sender, &delivery, may_grow);
 
 	sender->window_probes = 0;
-	if (unlikely(was_shut && sender->window)) {
+	if (unlikely(was_closed && sender->window)) {
 		sender->backoff = 0;
 		restart_timers(sender, now);
 	} else if (advances) {
@@ -355,7 +355,7 @@ static enum timer_outcome time_out(struct tcp_sender *sender, uint64_t now)
 	sender->duplicate_acks = 0;
 	recovery_arm_timeout(sender, now);
 	scoreboard_change_all(&sender->board, RANGE_IN_FLIGHT, RANGE_LOST);
-	if (is_window_shut(sender)) {
+	if (is_window_closed(sender)) {
 		sender->window_probes++;
 		sender->owes_window_probe = true;
 		return TIMER_ROUTINE;

@@ -18,14 +18,14 @@ static uint32_t range_length(const struct sent_range *range)
 	return range->end - range->start;
 }
 
-static void set_fate(struct scoreboard *board, struct sent_range *range, enum range_fate fate)
+static void set_state(struct scoreboard *board, struct sent_range *range, enum range_state state)
 {
-	board->bytes[range->fate] -= range_length(range);
-	board->bytes[fate] += range_length(range);
-	range->fate = fate;
+	board->bytes[range->state] -= range_length(range);
+	board->bytes[state] += range_length(range);
+	range->state = state;
 }
 
-static void absorb(struct sent_range *range, const struct sent_range *next)
+static void merge(struct sent_range *range, const struct sent_range *next)
 {
 	range->is_untimed |= next->is_untimed || range->sent_at != next->sent_at;
 	range->was_resent |= next->was_resent;
@@ -42,8 +42,8 @@ static void coalesce(struct scoreboard *board, bool join_pairs)
 	for (uint32_t i = 1; i < board->count; i++) {
 		const struct sent_range *range = &board->ranges[i];
 
-		if (range->fate == last->fate && (range->fate == RANGE_SACKED || may_pair)) {
-			absorb(last, range);
+		if (range->state == last->state && (range->state == RANGE_SACKED || may_pair)) {
+			merge(last, range);
 			may_pair = false;
 		} else {
 			*++last = *range;
@@ -66,9 +66,9 @@ static void make_room(struct scoreboard *board)
 	while (!has_room(board)) {
 		struct sent_range *last = &board->ranges[--board->count];
 
-		set_fate(board, last - 1, RANGE_IN_FLIGHT);
-		set_fate(board, last, RANGE_IN_FLIGHT);
-		absorb(last - 1, last);
+		set_state(board, last - 1, RANGE_IN_FLIGHT);
+		set_state(board, last, RANGE_IN_FLIGHT);
+		merge(last - 1, last);
 	}
 }
 
@@ -105,7 +105,7 @@ void scoreboard_send(struct scoreboard *board, uint32_t start, uint32_t end, uin
 	if (board->count) {
 		struct sent_range *last = &board->ranges[board->count - 1];
 
-		if (last->sent_at == now && last->fate == RANGE_IN_FLIGHT && !last->was_resent) {
+		if (last->sent_at == now && last->state == RANGE_IN_FLIGHT && !last->was_resent) {
 			last->end = end;
 			return;
 		}
@@ -122,7 +122,7 @@ void scoreboard_resend(struct scoreboard *board, uint32_t start, uint32_t end, u
 	uint32_t first = split_at(board, start), last = split_at(board, end);
 
 	for (uint32_t i = first; i < last; i++) {
-		set_fate(board, &board->ranges[i], RANGE_IN_FLIGHT);
+		set_state(board, &board->ranges[i], RANGE_IN_FLIGHT);
 		board->ranges[i].sent_at = now;
 		board->ranges[i].was_resent = true;
 	}
@@ -171,9 +171,9 @@ void scoreboard_acknowledge(struct scoreboard *board, uint32_t ack, struct deliv
 	for (; range < past_last && seq_before(range->start, ack); range++) {
 		uint32_t end = seq_min(range->end, ack);
 
-		if (range->fate != RANGE_SACKED)
+		if (range->state != RANGE_SACKED)
 			note_delivered(board, range, end, delivery);
-		board->bytes[range->fate] -= end - range->start;
+		board->bytes[range->state] -= end - range->start;
 		if (end != range->end) {
 			range->start = end;
 			break;
@@ -197,9 +197,9 @@ void scoreboard_sack(struct scoreboard *board, uint32_t start, uint32_t end,
 	for (uint32_t i = first; i < last; i++) {
 		struct sent_range *range = &board->ranges[i];
 
-		if (range->fate != RANGE_SACKED) {
+		if (range->state != RANGE_SACKED) {
 			note_delivered(board, range, range->end, delivery);
-			set_fate(board, range, RANGE_SACKED);
+			set_state(board, range, RANGE_SACKED);
 		}
 	}
 	coalesce(board, false);
@@ -209,14 +209,14 @@ void scoreboard_lose_up_to(struct scoreboard *board, uint32_t end)
 {
 	make_room(board);
 	for (uint32_t i = split_at(board, end); i--;)
-		set_fate(board, &board->ranges[i], RANGE_LOST);
+		set_state(board, &board->ranges[i], RANGE_LOST);
 }
 
-void scoreboard_change_all(struct scoreboard *board, enum range_fate from, enum range_fate to)
+void scoreboard_change_all(struct scoreboard *board, enum range_state from, enum range_state to)
 {
 	for (uint32_t i = 0; i < board->count; i++) {
-		if (board->ranges[i].fate == from)
-			set_fate(board, &board->ranges[i], to);
+		if (board->ranges[i].state == from)
+			set_state(board, &board->ranges[i], to);
 	}
 }
 
@@ -228,14 +228,14 @@ uint64_t scoreboard_detect_losses(struct scoreboard *board, uint64_t reorder_win
 		struct sent_range *range = &board->ranges[i];
 		uint64_t due_at = range->sent_at + board->newest_rtt + reorder_window;
 
-		if (range->fate != RANGE_IN_FLIGHT ||
+		if (range->state != RANGE_IN_FLIGHT ||
 		    !is_older_than_newest(board, range->sent_at, range->end))
 			continue;
 		/* What was resent this instant has had no chance, whatever the clock's grain. */
 		if (range->was_resent && range->sent_at == now)
 			continue;
 		if (due_at <= now)
-			set_fate(board, range, RANGE_LOST);
+			set_state(board, range, RANGE_LOST);
 		else
 			look_again_at = MIN(look_again_at, due_at);
 	}
@@ -246,10 +246,10 @@ void scoreboard_first_lost(const struct scoreboard *board, uint32_t *start, uint
 {
 	const struct sent_range *range = board->ranges, *last = range + board->count - 1;
 
-	while (range->fate != RANGE_LOST)
+	while (range->state != RANGE_LOST)
 		range++;
 	*start = range->start;
-	while (range < last && range[1].fate == RANGE_LOST)
+	while (range < last && range[1].state == RANGE_LOST)
 		range++;
 	*end = range->end;
 }
@@ -259,7 +259,7 @@ const struct sent_range *scoreboard_last_in_flight(const struct scoreboard *boar
 	for (uint32_t i = board->count; i--;) {
 		const struct sent_range *range = &board->ranges[i];
 
-		if (range->fate == RANGE_IN_FLIGHT && seq_before(range->start, limit))
+		if (range->state == RANGE_IN_FLIGHT && seq_before(range->start, limit))
 			return range;
 	}
 	return NULL;

@@ -6,7 +6,7 @@
 
 #define SCOREBOARD_MAX_RANGES 192
 
-enum range_fate {
+enum range_state {
 	RANGE_IN_FLIGHT,
 	RANGE_SACKED,
 	RANGE_LOST, /* and waiting to be sent again */
@@ -15,7 +15,7 @@ enum range_fate {
 struct sent_range {
 	uint64_t sent_at;
 	uint32_t start, end;
-	enum range_fate fate;
+	enum range_state state;
 	bool was_resent;
 	bool is_untimed; /* `sent_at` is only the latest that it can have been */
 };
@@ -56,7 +56,7 @@ void scoreboard_sack(struct scoreboard *board, uint32_t start, uint32_t end,
 void scoreboard_lose_up_to(struct scoreboard *board, uint32_t end);
 
 /* Gives every range of one fate another. */
-void scoreboard_change_all(struct scoreboard *board, enum range_fate from, enum range_fate to);
+void scoreboard_change_all(struct scoreboard *board, enum range_state from, enum range_state to);
 
 /*
  * Marks as lost what was sent before something delivered, and is overdue by `reorder_window`.

@@ -56,7 +56,7 @@ static bool resend_lost(struct tcp_sender *sender, uint32_t segment_size, uint32
 		undo->has_resent = undo->awaits_first_ack = true;
 		undo->first_resent_at = now;
 	}
-	undo->unexplained += length;
+	undo->not_dsacked += length;
 	return true;
 }
 
@@ -103,9 +103,9 @@ static bool resend_tail(struct tcp_sender *sender, uint32_t max_length, uint64_t
 	*transmission = (struct transmission){start, end, TRANSMISSION_TAIL_PROBE};
 	scoreboard_resend(&sender->board, start, end, now);
 	if (sender->phase != RECOVERY_NONE) {
-		sender->undo.unexplained += end - start;
-	} else if (!sender->awaits_probe_verdict) {
-		sender->awaits_probe_verdict = true;
+		sender->undo.not_dsacked += end - start;
+	} else if (!sender->is_probe_pending) {
+		sender->is_probe_pending = true;
 		sender->probe_end = end;
 		sender->probed_at = now;
 		sender->undo.is_possible = false; /* its D-SACK would be miscounted */
@@ -131,7 +131,7 @@ bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t 
 	return is_sent;
 }
 
-uint32_t sender_bare_seq(const struct tcp_sender *sender)
+uint32_t sender_pure_ack_seq(const struct tcp_sender *sender)
 {
 	uint32_t limit = sender_limit(sender);
 

@@ -20,7 +20,7 @@ struct recovery_undo {
 	bool has_resent;
 	bool awaits_first_ack; /* of a retransmission */
 	uint32_t start;
-	uint32_t unexplained; /* bytes resent that no D-SACK has shown to be needless */
+	uint32_t not_dsacked; /* bytes resent that no D-SACK has shown to be needless */
 	uint64_t first_resent_at;
 	struct congestion congestion;
 };
@@ -38,7 +38,7 @@ struct tcp_sender {
 	bool is_limited;
 	bool may_exceed_window; /* the congestion window, by one segment */
 	bool owes_tail_probe, owes_window_probe;
-	bool awaits_probe_verdict; /* on the bytes that a tail probe resent, up to `probe_end` */
+	bool is_probe_pending; /* on the bytes that a tail probe resent, up to `probe_end` */
 
 	uint64_t smoothed_rtt, rtt_variance, min_rtt;
 	uint64_t timeout_at; /* to retransmit or, if the peer's window is shut, to probe that */
@@ -90,7 +90,7 @@ bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t 
 		     uint64_t now, struct transmission *transmission);
 
 /* The sequence number for a segment that occupies none. */
-uint32_t sender_bare_seq(const struct tcp_sender *sender);
+uint32_t sender_pure_ack_seq(const struct tcp_sender *sender);
 
 /*
  * Takes the ACK, window and SACK blocks of an accepted segment. By its timestamp echo, it answers

@@ -2,15 +2,15 @@
 /* A stream on the TCP engine, between AF_XDP and a transmitter. */
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/stream/tcp_repair.h"
-#include "daemon/net/xdp/stragglers.h"
+#include "daemon/net/xdp/late_frames.h"
 
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define RETIREMENT_GRACE (50 * MILLISECOND)
-#define TRANSMIT_PATIENCE (5 * MILLISECOND)
+#define FROZEN_SOCKET_LIFETIME (50 * MILLISECOND)
+#define TRANSMIT_SPIN_TIME (5 * MILLISECOND)
 #define BUFFER_TRIM_PERIOD (10 * SECOND)
 
 /* The kernel may know what we do not: a smaller path MTU, or a new neighbour. */
@@ -48,7 +48,7 @@ static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *la
 	receive_segment(
 		&lifted->slot,
 		&(struct segment){
-			.header = {.seq = lifted->retired_receive_next,
+			.header = {.seq = lifted->frozen_receive_next,
 				   .ack = now.send_unacknowledged,
 				   .window = MIN(now.send_window >> now.send_scale, UINT16_MAX),
 				   .flags = TH_ACK},
@@ -58,28 +58,28 @@ static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *la
 		});
 }
 
-void engine_stream_close_retired(struct stream *stream)
+void engine_stream_close_frozen(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
 	struct byte_queue late = {0};
 
-	if (lifted->retired_fd < 0)
+	if (lifted->frozen_fd < 0)
 		return;
-	tcp_repair_read_late_bytes(lifted->retired_fd, &late);
-	close(lifted->retired_fd);
-	lifted->retired_fd = -1;
+	tcp_repair_read_late_bytes(lifted->frozen_fd, &late);
+	close(lifted->frozen_fd);
+	lifted->frozen_fd = -1;
 	if (late.end && tcp_engine_can_export(&lifted->engine))
 		replay_late_bytes(lifted, &late);
 	byte_queue_free(&late);
 }
 
-static void do_chores(struct loop_timer *timer)
+static void clean_up(struct loop_timer *timer)
 {
-	struct lifted *lifted = container_of(timer, struct lifted, chore_timer);
+	struct lifted *lifted = container_of(timer, struct lifted, cleanup_timer);
 	struct loop *loop = &lifted->stream->worker->loop;
 
-	if (lifted->retired_fd >= 0)
-		engine_stream_close_retired(lifted->stream);
+	if (lifted->frozen_fd >= 0)
+		engine_stream_close_frozen(lifted->stream);
 	else if (tcp_engine_buffer_is_empty(&lifted->engine))
 		madvise(lifted->buffer, lifted->buffer_size, MADV_DONTNEED);
 	loop_timer_set(loop, timer, loop->now + BUFFER_TRIM_PERIOD);
@@ -100,11 +100,12 @@ void engine_stream_attach(struct stream *stream)
 	lifted->outbound.engine = &lifted->engine;
 	lifted->outbound.payload = &stream->sends;
 	lifted->engine.counters = &worker->counters.tcp;
-	stragglers_forget(worker->xdp, &stream->key);
+	late_frames_forget(worker->xdp, &stream->key);
 	flow_table_add(&worker->xdp->flows, &lifted->slot);
 	loop_timer_init(&lifted->engine_timer, run_engine_timers);
-	loop_timer_init(&lifted->chore_timer, do_chores);
-	loop_timer_set(&worker->loop, &lifted->chore_timer, worker->loop.now + RETIREMENT_GRACE);
+	loop_timer_init(&lifted->cleanup_timer, clean_up);
+	loop_timer_set(&worker->loop, &lifted->cleanup_timer,
+		       worker->loop.now + FROZEN_SOCKET_LIFETIME);
 }
 
 void engine_stream_detach(struct stream *stream)
@@ -113,7 +114,7 @@ void engine_stream_detach(struct stream *stream)
 
 	list_remove(&lifted->slot.in_bucket);
 	loop_timer_cancel(&lifted->engine_timer);
-	loop_timer_cancel(&lifted->chore_timer);
+	loop_timer_cancel(&lifted->cleanup_timer);
 }
 
 void engine_stream_destroy(struct stream *stream)
@@ -121,8 +122,8 @@ void engine_stream_destroy(struct stream *stream)
 	struct lifted *lifted = stream->lifted;
 
 	engine_stream_detach(stream);
-	if (lifted->retired_fd >= 0)
-		close(lifted->retired_fd);
+	if (lifted->frozen_fd >= 0)
+		close(lifted->frozen_fd);
 	munmap(lifted->buffer, lifted->buffer_size);
 	free(lifted);
 	stream->lifted = NULL;
@@ -210,10 +211,10 @@ bool engine_stream_serve(struct stream *stream)
 	uint64_t now = stream->worker->loop.now, deadline = tcp_engine_deadline(&lifted->engine);
 
 	/* A transmitter that takes nothing for long has lost its link, and is not worth a spin. */
-	if (!is_all_sent && now - lifted->outbound.transmitted_at < TRANSMIT_PATIENCE)
+	if (!is_all_sent && now - lifted->outbound.transmitted_at < TRANSMIT_SPIN_TIME)
 		stream_send_soon(stream);
 	else if (!is_all_sent)
-		deadline = now + TRANSMIT_PATIENCE;
+		deadline = now + TRANSMIT_SPIN_TIME;
 	if (in_flight != stream->in_flight) {
 		stream->in_flight = in_flight;
 		stream->events->sent(stream);

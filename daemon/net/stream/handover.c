@@ -8,7 +8,7 @@
  */
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/stream/tcp_repair.h"
-#include "daemon/net/xdp/stragglers.h"
+#include "daemon/net/xdp/late_frames.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
 
@@ -34,8 +34,8 @@ static uint32_t route_mss(const struct route *route, const struct frame_template
 
 static const char *start_engine(struct stream *stream, struct lifted *lifted)
 {
-	struct tcp_saved_state snapshot;
-	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &snapshot,
+	struct tcp_saved_state saved;
+	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &saved,
 				       &lifted->peer_mss, &stream->unread, &stream->sends);
 
 	if (byte_queue_length(&stream->unread)) {
@@ -47,15 +47,15 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 		return "TCP_REPAIR could not take it out of the kernel";
 	}
 	/* A socket learns of a smaller MTU only when it next sends. */
-	snapshot.mss = MIN(snapshot.mss, lifted->route_mss);
+	saved.mss = MIN(saved.mss, lifted->route_mss);
 	socket_stream_detach(stream);
-	stream_carry_health(stream);
-	lifted->retired_fd = stream->socket.fd;
-	lifted->retired_receive_next = snapshot.receive_next;
-	lifted->queued = stream->in_flight = snapshot.send_next - snapshot.send_unacknowledged;
+	stream_save_retransmits(stream);
+	lifted->frozen_fd = stream->socket.fd;
+	lifted->frozen_receive_next = saved.receive_next;
+	lifted->queued = stream->in_flight = saved.send_next - saved.send_unacknowledged;
 
 	/* A time from before the snapshot, so that our timestamps never lag the socket's. */
-	tcp_engine_import(&lifted->engine, &snapshot, lifted->buffer, lifted->buffer_size,
+	tcp_engine_import(&lifted->engine, &saved, lifted->buffer, lifted->buffer_size,
 			  &stream->worker->counters.tcp, stream->worker->loop.now);
 	if (stream->is_paused)
 		tcp_engine_pause(&lifted->engine);
@@ -83,7 +83,7 @@ static void return_packets_to_kernel(const struct stream *stream)
 {
 	struct xdp_worker *xdp = stream->worker->xdp;
 
-	stragglers_redirect(xdp, &stream->key, NULL);
+	late_frames_redirect(xdp, &stream->key, NULL);
 	xdp_worker_drain(xdp);
 	xdp_program_undivert(xdp_worker_program(xdp), &stream->key);
 	xdp_worker_drain(xdp);
@@ -104,7 +104,7 @@ static const char *divert_and_start(struct stream *stream, struct lifted *lifted
 	return obstacle;
 }
 
-const char *stream_lift(struct stream *stream, const struct xdp_interface *interface,
+const char *stream_lift(struct stream *stream, const struct xdp_attachment *attachment,
 			const struct route *route)
 {
 	const char *obstacle = tcp_repair_check(stream->socket.fd, route->mtu);
@@ -120,7 +120,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_interface *inter
 		free(lifted);
 		return "out of memory";
 	}
-	lifted->interface_index = interface->index;
+	lifted->interface_index = attachment->index;
 	lifted->outbound.mtu = route->mtu;
 	frame_template_init(&lifted->outbound.template, &stream->key, &route->frame);
 	lifted->route_mss = route_mss(route, &lifted->outbound.template);
@@ -153,7 +153,7 @@ static size_t collect_unread(struct stream_reader *reader, const uint8_t *bytes,
 }
 
 /* The engine has acknowledged what it holds for a paused reader, so the stream must keep that. */
-static bool empty_engine(struct stream *stream)
+static bool drain_engine(struct stream *stream)
 {
 	struct unread_collector collector = {.reader.take = collect_unread,
 					     .unread = &stream->unread};
@@ -172,16 +172,16 @@ static bool empty_engine(struct stream *stream)
  * flight. So it is given one more byte, which the peer has long had, and here the peer's ACK for
  * that, with the timestamp echo that a round trip would have brought.
  */
-static void teach_round_trip(const struct stream *stream, const struct tcp_saved_state *snapshot)
+static void seed_round_trip_time(const struct stream *stream, const struct tcp_saved_state *saved)
 {
 	const struct flow_key inbound = flow_key_reverse(&stream->key);
 	const struct segment_header header = {
-		.seq = snapshot->receive_next,
-		.ack = snapshot->send_unacknowledged,
-		.window = MIN(snapshot->send_window >> snapshot->send_scale, UINT16_MAX),
+		.seq = saved->receive_next,
+		.ack = saved->send_unacknowledged,
+		.window = MIN(saved->send_window >> saved->send_scale, UINT16_MAX),
 		.flags = TH_ACK,
 		.has_timestamp = true, /* whose value, zero, Linux takes for none */
-		.timestamp_echo = snapshot->timestamp - snapshot->smoothed_rtt_us / 1000,
+		.timestamp_echo = saved->timestamp - saved->smoothed_rtt_us / 1000,
 	};
 	struct frame_template template;
 	uint8_t frame[FRAME_MAX_HEADER_SIZE];
@@ -191,23 +191,23 @@ static void teach_round_trip(const struct stream *stream, const struct tcp_saved
 	uint32_t size = frame_build_headers(&template, &header, 0, frame);
 
 	frame_finish_checksum(frame + template.tcp_offset, 0);
-	stragglers_inject(stream->worker->xdp, &stream->key, frame + template.ip_offset,
-			  size - template.ip_offset);
+	late_frames_inject(stream->worker->xdp, &stream->key, frame + template.ip_offset,
+			   size - template.ip_offset);
 }
 
 static const char *hand_back(struct stream *stream, const char *reason)
 {
 	struct tcp_engine *engine = &stream->lifted->engine;
-	struct tcp_saved_state snapshot;
+	struct tcp_saved_state saved;
 
-	engine_stream_close_retired(stream);
+	engine_stream_close_frozen(stream);
 	if (stream->phase != STREAM_OPEN || !tcp_engine_can_export(engine))
 		return "the connection is closing";
-	if (!empty_engine(stream))
+	if (!drain_engine(stream))
 		return "out of memory";
-	tcp_engine_export(engine, &snapshot, stream->worker->loop.now);
+	tcp_engine_export(engine, &saved, stream->worker->loop.now);
 
-	int fd = tcp_repair_restore(&stream->endpoints, &snapshot, stream->lifted->peer_mss,
+	int fd = tcp_repair_restore(&stream->endpoints, &saved, stream->lifted->peer_mss,
 				    &stream->sends);
 
 	if (fd < 0) {
@@ -216,14 +216,14 @@ static const char *hand_back(struct stream *stream, const char *reason)
 		return "TCP_REPAIR could not make a socket for it";
 	}
 	socket_stream_configure(stream, fd);
-	stream_carry_health(stream);
+	stream_save_retransmits(stream);
 
 	engine_stream_destroy(stream);
-	if (tcp_repair_repeats_a_byte(&snapshot))
-		teach_round_trip(stream, &snapshot);
+	if (tcp_repair_repeats_a_byte(&saved))
+		seed_round_trip_time(stream, &saved);
 	tcp_repair_thaw(fd);
 	return_packets_to_kernel(stream);
-	send_queue_release(&stream->sends, snapshot.send_next - snapshot.send_unacknowledged);
+	send_queue_release(&stream->sends, saved.send_next - saved.send_unacknowledged);
 	stream->socket.fd = fd;
 	stream->socket_reason = reason;
 	stream->must_leave_engine = false;

@@ -10,7 +10,7 @@
 #include <sys/ioctl.h>
 
 #define READ_BUDGET 8 /* system calls for one socket in one pass */
-#define LOOK_AHEAD                                                                                 \
+#define READ_AHEAD                                                                                 \
 	(4 * KIB) /* read with a large payload: its successor's header, and little more */
 
 /* A host that vanishes without Keep Alive is given up after two minutes. */
@@ -92,7 +92,8 @@ static bool read_once(struct stream *stream)
 	struct stream_reader *reader = &stream->reader;
 	struct iovec vectors[] = {
 		{reader->sink, reader->sink_room},
-		{stream->worker->scratch, stream->expects_bulk ? LOOK_AHEAD : WORKER_SCRATCH_SIZE},
+		{stream->worker->recv_buffer,
+		 stream->expects_bulk ? READ_AHEAD : WORKER_RECV_BUFFER_SIZE},
 	};
 	size_t room = vectors[0].iov_len;
 	struct msghdr message = {.msg_iov = vectors + !room, .msg_iovlen = 2 - !room};
@@ -118,15 +119,15 @@ static bool read_once(struct stream *stream)
 /* The answers go before other connections push them out of the cache. */
 static void read_and_answer(struct stream *stream)
 {
-	bool takes_loans = stream->takes_loans = !stream->socket_is_full;
+	bool may_borrow = stream->may_borrow = !stream->socket_is_full;
 
 	for (unsigned reads = 0; reads < READ_BUDGET; reads++)
 		if (!read_once(stream) || stream->is_paused)
 			break;
-	stream->takes_loans = false;
+	stream->may_borrow = false;
 	stream_send_now(stream);
-	if (takes_loans)
-		send_queue_settle(&stream->sends);
+	if (may_borrow)
+		send_queue_copy_borrowed(&stream->sends);
 }
 
 static void socket_ready(struct loop_watch *watch, uint32_t events)

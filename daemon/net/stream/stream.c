@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What a stream does on either path: pausing, closing and changing workers. */
 #include "daemon/net/stream/stream_paths.h"
-#include "daemon/net/xdp/stragglers.h"
+#include "daemon/net/xdp/late_frames.h"
 
 #include <unistd.h>
 
@@ -63,7 +63,7 @@ static void finish(struct stream *stream)
 		close(stream->socket.fd);
 	}
 	if (stream->worker->xdp)
-		stragglers_forget(stream->worker->xdp, &stream->key);
+		late_frames_forget(stream->worker->xdp, &stream->key);
 	send_queue_release(&stream->sends, stream->sends.length);
 	byte_queue_free(&stream->unread);
 	loop_task_cancel(&stream->service);
@@ -79,13 +79,13 @@ static void publish_health(struct stream *stream)
 
 	stream->health_due = stream->worker->loop.now + HEALTH_PERIOD;
 	stream->rtt_us = health.smoothed_rtt_us;
-	stream->retransmits = stream->earlier_retransmits + health.retransmits;
+	stream->retransmits = stream->saved_retransmits + health.retransmits;
 }
 
-void stream_carry_health(struct stream *stream)
+void stream_save_retransmits(struct stream *stream)
 {
 	publish_health(stream);
-	stream->earlier_retransmits = stream->retransmits;
+	stream->saved_retransmits = stream->retransmits;
 }
 
 static void serve(struct loop_task *task)
@@ -153,7 +153,7 @@ void stream_leave(struct stream *stream, struct worker *successor)
 		socket_stream_detach(stream);
 	/* Until the successor changes the map, all of a lifted flow's frames come by this. */
 	if (xdp)
-		stragglers_redirect(xdp, &stream->key, successor);
+		late_frames_redirect(xdp, &stream->key, successor);
 }
 
 void stream_join(struct stream *stream, struct worker *worker)
@@ -171,7 +171,7 @@ void stream_join(struct stream *stream, struct worker *worker)
 		result = socket_stream_attach(stream);
 		/* It may have been handed back just now, with frames still on their way here. */
 		if (worker->xdp)
-			stragglers_redirect(worker->xdp, &stream->key, NULL);
+			late_frames_redirect(worker->xdp, &stream->key, NULL);
 	}
 	stream_send_soon(stream);
 	if (result < 0)

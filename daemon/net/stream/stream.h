@@ -18,7 +18,7 @@
 
 struct stream;
 struct lifted;
-struct xdp_interface;
+struct xdp_attachment;
 
 struct stream_events {
 	void (*sent)(struct stream *stream); /* the send queue has made progress */
@@ -49,12 +49,12 @@ struct stream {
 	struct lifted *lifted; /* NULL on a socket */
 	size_t in_flight;      /* how much of `sends` has gone out */
 	enum stream_phase phase;
-	bool takes_loans; /* for now: the send queue will be settled before the loop goes on */
+	bool may_borrow; /* for now: the send queue will be settled before the loop goes on */
 	bool is_paused, resume_wanted, peer_has_closed, is_broken;
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
 	struct loop_task service;
 	struct loop_timer linger;
-	uint64_t health_due, earlier_retransmits;
+	uint64_t health_due, saved_retransmits;
 
 	struct loop_watch socket;
 	uint32_t socket_events;
@@ -113,6 +113,6 @@ void stream_join(struct stream *stream, struct worker *worker);
 bool stream_socket_is_healthy(const struct stream *stream);
 
 /* These two return NULL, or why the open stream stays as it is: a static string. */
-const char *stream_lift(struct stream *stream, const struct xdp_interface *interface,
+const char *stream_lift(struct stream *stream, const struct xdp_attachment *attachment,
 			const struct route *route);
 const char *stream_hand_back(struct stream *stream, const char *reason);

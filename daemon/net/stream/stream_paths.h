@@ -11,7 +11,7 @@ void stream_note_peer_closed(struct stream *stream);
 void stream_note_broken(struct stream *stream, const char *cause);
 
 /* Call before the path changes: the next one counts its retransmissions from zero. */
-void stream_carry_health(struct stream *stream);
+void stream_save_retransmits(struct stream *stream);
 
 /* socket_stream.c */
 
@@ -40,13 +40,13 @@ struct lifted {
 	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
 	uint32_t timeouts_seen;
 	bool is_cut_off; /* see `must_leave_engine` */
-	struct loop_timer engine_timer, chore_timer;
+	struct loop_timer engine_timer, cleanup_timer;
 	uint8_t *buffer;
 	uint32_t buffer_size;
 
 	/* The frozen socket stays a while, so that a packet already past XDP meets no reset. */
-	int retired_fd;
-	uint32_t retired_receive_next;
+	int frozen_fd;
+	uint32_t frozen_receive_next;
 };
 
 /* Puts a lifted stream on its worker, and takes it off again. The BPF map is left alone. */
@@ -55,7 +55,7 @@ void engine_stream_detach(struct stream *stream);
 bool engine_stream_serve(struct stream *stream);
 
 /* Gives the engine whatever the retired socket took late, and closes that. */
-void engine_stream_close_retired(struct stream *stream);
+void engine_stream_close_frozen(struct stream *stream);
 
 /* Detaches and frees the lifted state. The flow's packets are still diverted. */
 void engine_stream_destroy(struct stream *stream);

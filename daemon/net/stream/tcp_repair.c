@@ -85,12 +85,12 @@ static bool drain(int fd, struct byte_queue *unread)
 }
 
 /* Enters repair mode with nothing left to read. A packet that is past the filter may add more. */
-static bool freeze_receiving(int fd, struct tcp_saved_state *snapshot, struct byte_queue *unread)
+static bool freeze_receiving(int fd, struct tcp_saved_state *saved, struct byte_queue *unread)
 {
 	for (unsigned attempt = 0; attempt < FREEZE_ATTEMPTS; attempt++) {
 		if (!drain(fd, unread) || !set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON) ||
 		    !select_queue(fd, TCP_RECV_QUEUE) ||
-		    !get_tcp_option(fd, TCP_QUEUE_SEQ, &snapshot->receive_next, sizeof(uint32_t)))
+		    !get_tcp_option(fd, TCP_QUEUE_SEQ, &saved->receive_next, sizeof(uint32_t)))
 			return false;
 		if (!queued_bytes(fd, SIOCINQ))
 			return true;
@@ -101,14 +101,14 @@ static bool freeze_receiving(int fd, struct tcp_saved_state *snapshot, struct by
 }
 
 static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window *window,
-			    struct tcp_saved_state *snapshot, uint32_t *peer_mss)
+			    struct tcp_saved_state *saved, uint32_t *peer_mss)
 {
 	struct tcp_info info;
 
 	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
 
 	    !get_tcp_option(fd, TCP_MAXSEG, peer_mss, sizeof(*peer_mss)) ||
-	    !get_tcp_option(fd, TCP_TIMESTAMP, &snapshot->timestamp, sizeof(uint32_t)))
+	    !get_tcp_option(fd, TCP_TIMESTAMP, &saved->timestamp, sizeof(uint32_t)))
 		return false;
 	if (info.tcpi_state != TCP_ESTABLISHED) {
 		errno = ENOTCONN;
@@ -117,23 +117,23 @@ static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window
 
 	size_t headers =
 		sizeof(struct tcphdr) + (is_ipv6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr));
-	int32_t promised = window->rcv_wup + window->rcv_wnd - snapshot->receive_next;
+	int32_t promised = window->rcv_wup + window->rcv_wnd - saved->receive_next;
 	bool scales = info.tcpi_options & TCPI_OPT_WSCALE;
 
-	snapshot->send_window = window->snd_wnd;
-	snapshot->max_send_window = window->max_window;
-	snapshot->send_window_seq = window->snd_wl1;
-	snapshot->receive_window = MAX(promised, 0);
-	snapshot->mss = MIN(*peer_mss, info.tcpi_pmtu - headers);
-	snapshot->send_scale = scales ? info.tcpi_snd_wscale : 0;
-	snapshot->receive_scale = scales ? info.tcpi_rcv_wscale : 0;
-	snapshot->has_sack = info.tcpi_options & TCPI_OPT_SACK;
-	snapshot->has_timestamps = info.tcpi_options & TCPI_OPT_TIMESTAMPS;
+	saved->send_window = window->snd_wnd;
+	saved->max_send_window = window->max_window;
+	saved->send_window_seq = window->snd_wl1;
+	saved->receive_window = MAX(promised, 0);
+	saved->mss = MIN(*peer_mss, info.tcpi_pmtu - headers);
+	saved->send_scale = scales ? info.tcpi_snd_wscale : 0;
+	saved->receive_scale = scales ? info.tcpi_rcv_wscale : 0;
+	saved->has_sack = info.tcpi_options & TCPI_OPT_SACK;
+	saved->has_timestamps = info.tcpi_options & TCPI_OPT_TIMESTAMPS;
 	/* Newer kernels clear bit 0, and the peer discards a timestamp that goes back. */
-	snapshot->timestamp += 2;
-	snapshot->smoothed_rtt_us = info.tcpi_rtt;
-	snapshot->rtt_variance_us = info.tcpi_rttvar;
-	snapshot->congestion_window = info.tcpi_snd_cwnd;
+	saved->timestamp += 2;
+	saved->smoothed_rtt_us = info.tcpi_rtt;
+	saved->rtt_variance_us = info.tcpi_rttvar;
+	saved->congestion_window = info.tcpi_snd_cwnd;
 	return true;
 }
 
@@ -148,7 +148,7 @@ static bool set_window(int fd, const struct tcp_repair_window *window)
  * queue is selected, which lets the kernel mark bytes as sent that never were.
  */
 static bool take_unacknowledged(int fd, struct tcp_repair_window window,
-				struct tcp_saved_state *snapshot, struct send_queue *sends)
+				struct tcp_saved_state *saved, struct send_queue *sends)
 {
 	uint32_t end;
 
@@ -175,29 +175,29 @@ static bool take_unacknowledged(int fd, struct tcp_repair_window window,
 		if (!taken)
 			return false;
 	}
-	snapshot->send_unacknowledged = end - length;
-	snapshot->send_next = end - MIN(unsent, length);
+	saved->send_unacknowledged = end - length;
+	saved->send_next = end - MIN(unsent, length);
 	return true;
 }
 
-int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_saved_state *snapshot,
+int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_saved_state *saved,
 		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends)
 {
 	struct tcp_repair_window window;
 
-	*snapshot = (struct tcp_saved_state){0};
+	*saved = (struct tcp_saved_state){0};
 	if (!block_input(fd))
 		return -errno;
 	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 
-	bool has_window = freeze_receiving(fd, snapshot, unread) &&
+	bool has_window = freeze_receiving(fd, saved, unread) &&
 			  get_tcp_option(fd, TCP_REPAIR_WINDOW, &window, sizeof(window));
 
 	if (has_window &&
-	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, &window, snapshot,
+	    read_parameters(fd, endpoints->peer.any.sa_family == AF_INET6, &window, saved,
 			    peer_mss) &&
-	    take_unacknowledged(fd, window, snapshot, sends))
+	    take_unacknowledged(fd, window, saved, sends))
 		return 0;
 
 	int result = -errno;
@@ -224,67 +224,66 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late)
 /* The kernel doubles these. The buffers must hold what is in flight and what was promised. The
  * kernel then tunes them again.
  */
-static bool size_buffers(int fd, const struct tcp_saved_state *snapshot)
+static bool size_buffers(int fd, const struct tcp_saved_state *saved)
 {
-	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
+	size_t in_flight = saved->send_next - saved->send_unacknowledged;
 
 	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, MAX(2 * in_flight, MIN_RESTORED_BUFFER)) ||
 	    !set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE,
-			MAX(snapshot->receive_window, MIN_RESTORED_BUFFER)))
+			MAX(saved->receive_window, MIN_RESTORED_BUFFER)))
 		return false;
 	set_option(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	return true;
 }
 
 static bool establish(int fd, const struct endpoints *endpoints,
-		      const struct tcp_saved_state *snapshot, uint32_t peer_mss)
+		      const struct tcp_saved_state *saved, uint32_t peer_mss)
 {
 	/* The kernel works out its segment size in connect(), before it has the peer's options. */
 	return set_option(fd, IPPROTO_TCP, TCP_MAXSEG, MIN(peer_mss, MAX_USER_MSS)) &&
 	       set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON) &&
 	       select_queue(fd, TCP_RECV_QUEUE) &&
-	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, snapshot->receive_next) &&
+	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, saved->receive_next) &&
 	       select_queue(fd, TCP_SEND_QUEUE) &&
 	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ,
-			  snapshot->send_unacknowledged - tcp_repair_repeats_a_byte(snapshot)) &&
+			  saved->send_unacknowledged - tcp_repair_repeats_a_byte(saved)) &&
 	       bind(fd, &endpoints->local.any, socket_address_size(&endpoints->local)) == 0 &&
 	       connect(fd, &endpoints->peer.any, socket_address_size(&endpoints->peer)) == 0;
 }
 
-static bool write_parameters(int fd, const struct tcp_saved_state *snapshot, uint32_t peer_mss)
+static bool write_parameters(int fd, const struct tcp_saved_state *saved, uint32_t peer_mss)
 {
 	struct tcp_repair_opt options[4] = {
 		{TCPOPT_MAXSEG, peer_mss},
-		{TCPOPT_WINDOW, snapshot->send_scale | snapshot->receive_scale << 16},
+		{TCPOPT_WINDOW, saved->send_scale | saved->receive_scale << 16},
 	};
 	const struct tcp_repair_window window = {
-		.snd_wl1 = snapshot->send_window_seq,
-		.snd_wnd = snapshot->send_window,
-		.max_window = MAX(snapshot->max_send_window, snapshot->send_window),
-		.rcv_wnd = snapshot->receive_window,
-		.rcv_wup = snapshot->receive_next,
+		.snd_wl1 = saved->send_window_seq,
+		.snd_wnd = saved->send_window,
+		.max_window = MAX(saved->max_send_window, saved->send_window),
+		.rcv_wnd = saved->receive_window,
+		.rcv_wup = saved->receive_next,
 	};
 	size_t count = 2;
 
-	if (snapshot->has_sack)
+	if (saved->has_sack)
 		options[count++].opt_code = TCPOPT_SACK_PERMITTED;
-	if (snapshot->has_timestamps)
+	if (saved->has_timestamps)
 		options[count++].opt_code = TCPOPT_TIMESTAMP;
 	/* An odd timestamp would select microseconds. */
 	return setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_OPTIONS, options, count * sizeof(*options)) ==
 		       0 &&
-	       set_option(fd, IPPROTO_TCP, TCP_TIMESTAMP, (snapshot->timestamp + 2) & ~1U) &&
+	       set_option(fd, IPPROTO_TCP, TCP_TIMESTAMP, (saved->timestamp + 2) & ~1U) &&
 	       set_window(fd, &window);
 }
 
-static bool write_in_flight(int fd, const struct tcp_saved_state *snapshot,
-			    struct send_queue *sends)
+static bool write_in_flight(int fd, const struct tcp_saved_state *saved, struct send_queue *sends)
 {
-	size_t in_flight = snapshot->send_next - snapshot->send_unacknowledged;
+	size_t in_flight = saved->send_next - saved->send_unacknowledged;
 	struct iovec vectors[IOV_MAX];
 
 	/* Its value cannot matter, but it must be a segment of its own. */
-	if (tcp_repair_repeats_a_byte(snapshot) &&
+	if (tcp_repair_repeats_a_byte(saved) &&
 	    send(fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL | MSG_EOR) != 1)
 		return false;
 	for (size_t offset = 0; offset < in_flight;) {
@@ -302,7 +301,7 @@ static bool write_in_flight(int fd, const struct tcp_saved_state *snapshot,
 	return true;
 }
 
-int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *snapshot,
+int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *saved,
 		       uint32_t peer_mss, struct send_queue *sends)
 {
 	int fd = socket(endpoints->peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
@@ -311,11 +310,10 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved
 	if (fd < 0)
 		return -errno;
 	/* Packets that do not pass XDP would reach it half made. */
-	if (block_input(fd) && size_buffers(fd, snapshot) &&
+	if (block_input(fd) && size_buffers(fd, saved) &&
 	    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
-	    establish(fd, endpoints, snapshot, peer_mss) &&
-	    write_parameters(fd, snapshot, peer_mss) && write_in_flight(fd, snapshot, sends) &&
-	    allow_input(fd))
+	    establish(fd, endpoints, saved, peer_mss) && write_parameters(fd, saved, peer_mss) &&
+	    write_in_flight(fd, saved, sends) && allow_input(fd))
 		return fd;
 
 	int result = -errno;

@@ -16,7 +16,7 @@ const char *tcp_repair_check(int fd, uint32_t mtu);
  * packet, and closing it tells the peer nothing. On failure it carries on as it was, except that
  * `unread` may have grown.
  */
-int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_saved_state *snapshot,
+int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_saved_state *saved,
 		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends);
 
 /*
@@ -29,13 +29,13 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late);
  * Makes a socket for the connection, holding the bytes of `sends` that the snapshot says were
  * sent. It takes packets at once, but sends none until tcp_repair_thaw(). Returns it, or an errno.
  */
-int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *snapshot,
+int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *saved,
 		       uint32_t peer_mss, struct send_queue *sends);
 void tcp_repair_thaw(int fd);
 
 /* Whether that socket also counts the last acknowledged byte as in flight, to be acknowledged anew.
  */
-static inline bool tcp_repair_repeats_a_byte(const struct tcp_saved_state *snapshot)
+static inline bool tcp_repair_repeats_a_byte(const struct tcp_saved_state *saved)
 {
-	return snapshot->has_timestamps && snapshot->send_next != snapshot->send_unacknowledged;
+	return saved->has_timestamps && saved->send_next != saved->send_unacknowledged;
 }

@@ -19,7 +19,7 @@
 #define MULTI_BUFFER_PAYLOAD 3456 /* of a large frame, in zero-copy mode */
 
 /* Earlier kernels corrupt a zero-copy packet that spans frames, passed or not. */
-#define FIRST_SOUND_MULTI_BUFFER "7.3.8"
+#define FIRST_SAFE_MULTI_BUFFER "7.3.8"
 
 struct driver {
 	const char *name;
@@ -186,11 +186,11 @@ bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device)
 	return device->mtu > driver_of(device)->zero_copy_mtu;
 }
 
-static bool kernel_chains_frames_soundly(void)
+static bool kernel_chains_frames_safely(void)
 {
 	struct utsname system;
 
-	return uname(&system) == 0 && strverscmp(system.release, FIRST_SOUND_MULTI_BUFFER) >= 0;
+	return uname(&system) == 0 && strverscmp(system.release, FIRST_SAFE_MULTI_BUFFER) >= 0;
 }
 
 bool xdp_find_zero_copy_hazard(const struct xdp_device *device, struct xdp_shortfall *shortfall)
@@ -208,10 +208,10 @@ bool xdp_find_zero_copy_hazard(const struct xdp_device *device, struct xdp_short
 	if (!driver->chains_frames || features->zero_copy_frames < MAX(frames, 2))
 		xdp_shortfall_set(shortfall, "the driver has no zero-copy above MTU %u",
 				  driver->zero_copy_mtu);
-	else if (!kernel_chains_frames_soundly())
+	else if (!kernel_chains_frames_safely())
 		xdp_shortfall_set(shortfall,
 				  "above MTU %u, zero-copy corrupts packets before Linux %s",
-				  driver->zero_copy_mtu, FIRST_SOUND_MULTI_BUFFER);
+				  driver->zero_copy_mtu, FIRST_SAFE_MULTI_BUFFER);
 	else
 		return false;
 	advise_lower_mtu(shortfall, device);

@@ -14,23 +14,23 @@
 
 struct extra_socket {
 	struct queue_socket socket;
-	struct xdp_port *port;
+	struct xdp_interface *interface;
 	struct worker *worker;
-	struct list in_port;
+	struct list in_interface;
 	enum {
 		SOCKET_IN_USE,
 		SOCKET_UNMAPPED, /* for a tick, so that packets already past XDP can arrive */
-		SOCKET_LEAVING
+		SOCKET_REMOVING
 	} state;
 	uint32_t received;
 	uint64_t received_at;
 	int last_fd;
-	struct message arrival, departure;
+	struct message addition, removal;
 };
 
 static void finish_closing(struct message *message)
 {
-	struct extra_socket *extra = container_of(message, struct extra_socket, departure);
+	struct extra_socket *extra = container_of(message, struct extra_socket, removal);
 
 	if (extra->last_fd >= 0)
 		close(extra->last_fd);
@@ -40,35 +40,36 @@ static void finish_closing(struct message *message)
 /* The last close waits milliseconds for the kernel, so it is left to the set-up thread. */
 static void close_socket(struct extra_socket *extra)
 {
-	list_remove(&extra->in_port);
+	list_remove(&extra->in_interface);
 	extra->last_fd = fcntl(extra->socket.watch.fd, F_DUPFD_CLOEXEC, 0);
 	xsk_queue_remove_socket(&extra->socket);
-	mailbox_post(&extra->port->fast_path->thread.mailbox, &extra->departure, finish_closing);
+	mailbox_post(&extra->interface->fast_path->thread.mailbox, &extra->removal, finish_closing);
 }
 
-void extra_sockets_close_all(struct xdp_port *port)
+void extra_sockets_close_all(struct xdp_interface *interface)
 {
-	list_for_each_safe(struct extra_socket, extra, &port->extra_sockets, in_port)
+	list_for_each_safe(struct extra_socket, extra, &interface->extra_sockets, in_interface)
 		close_socket(extra);
 }
 
-static void arrive(struct message *message)
+static void add_to_worker(struct message *message)
 {
-	struct extra_socket *extra = container_of(message, struct extra_socket, arrival);
+	struct extra_socket *extra = container_of(message, struct extra_socket, addition);
 
-	xdp_worker_take_socket(extra->worker->xdp, &extra->socket, extra->port->interface.index);
+	xdp_worker_add_socket(extra->worker->xdp, &extra->socket,
+			      extra->interface->attachment.index);
 }
 
-static int add_socket(struct xdp_port *port, struct xsk_queue *queue, unsigned worker)
+static int add_socket(struct xdp_interface *interface, struct xsk_queue *queue, unsigned worker)
 {
-	struct fast_path *fast_path = port->fast_path;
+	struct fast_path *fast_path = interface->fast_path;
 	struct extra_socket *extra = aligned_alloc(_Alignof(struct extra_socket), sizeof(*extra));
 
 	if (!extra)
 		return -ENOMEM;
 	*extra = (struct extra_socket){.socket.worker = worker,
-				       .port = port,
-				       .worker = &fast_path->setting.workers[worker],
+				       .interface = interface,
+				       .worker = &fast_path->shared.workers[worker],
 				       .received_at = fast_path->control->loop.now};
 
 	int result = xsk_queue_add_socket(queue, &extra->socket, false);
@@ -77,10 +78,10 @@ static int add_socket(struct xdp_port *port, struct xsk_queue *queue, unsigned w
 		free(extra);
 		return result;
 	}
-	list_append(&port->extra_sockets, &extra->in_port);
-	port->report.sockets++;
-	worker_post(extra->worker, &extra->arrival, arrive);
-	return xdp_program_add_socket(&fast_path->setting.program, port->interface.index,
+	list_append(&interface->extra_sockets, &extra->in_interface);
+	interface->report.sockets++;
+	worker_post(extra->worker, &extra->addition, add_to_worker);
+	return xdp_program_add_socket(&fast_path->shared.program, interface->attachment.index,
 				      &extra->socket);
 }
 
@@ -93,20 +94,21 @@ static bool has_socket(const struct xsk_queue *queue, unsigned worker)
 }
 
 /* A request that cannot be met now comes again with the next packet. */
-static void add_wanted_sockets(struct xdp_port *port, struct xsk_queue *queue)
+static void add_wanted_sockets(struct xdp_interface *interface, struct xsk_queue *queue)
 {
 	uint64_t wanted =
 		__atomic_exchange_n(&queue->state->workers_without_socket, 0, __ATOMIC_RELAXED);
 
 	for (; wanted; wanted &= wanted - 1) {
 		unsigned worker = __builtin_ctzll(wanted);
-		int result = has_socket(queue, worker) ? 0 : add_socket(port, queue, worker);
+		int result = has_socket(queue, worker) ? 0 : add_socket(interface, queue, worker);
 
 		if (result < 0)
 			log_warning("%s: core %u gets the packets of queue %u by way of another, "
 				    "which is slow: cannot open an AF_XDP socket: %s",
-				    port->interface.name, port->fast_path->setting.cores[worker],
-				    queue->id, strerror(-result));
+				    interface->attachment.name,
+				    interface->fast_path->shared.cores[worker], queue->id,
+				    strerror(-result));
 	}
 }
 
@@ -115,14 +117,14 @@ static void serve_request(struct message *message)
 	struct fast_path *fast_path = container_of(message, struct fast_path, socket_request);
 
 	atomic_flag_clear(&fast_path->wants_sockets);
-	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->port_count; i++) {
-		struct xdp_port *port = &fast_path->ports[i];
-		const struct queue_set *set = &port->interface.queues;
+	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+		const struct queue_set *set = &interface->attachment.queues;
 
-		if (!xdp_port_is_in_service(port))
+		if (!xdp_interface_is_in_service(interface))
 			continue;
 		for (unsigned id = set->first; id < set->end; id++)
-			add_wanted_sockets(port, &set->queues[id]);
+			add_wanted_sockets(interface, &set->queues[id]);
 	}
 }
 
@@ -132,25 +134,25 @@ void extra_sockets_request(struct fast_path *fast_path)
 		worker_post(fast_path->control, &fast_path->socket_request, serve_request);
 }
 
-static void note_departure(struct message *message)
+static void finish_removal(struct message *message)
 {
-	struct extra_socket *extra = container_of(message, struct extra_socket, departure);
-	struct xdp_port *port = extra->port;
+	struct extra_socket *extra = container_of(message, struct extra_socket, removal);
+	struct xdp_interface *interface = extra->interface;
 
 	/* A port that is changing has counted all of its sockets as closed. */
-	if (xdp_port_is_in_service(port)) {
-		queue_socket_add_statistics(&extra->socket, &port->fast_path->closed_sockets);
-		port->report.sockets--;
+	if (xdp_interface_is_in_service(interface)) {
+		queue_socket_add_statistics(&extra->socket, &interface->fast_path->closed_sockets);
+		interface->report.sockets--;
 	}
 	close_socket(extra);
 }
 
-static void depart(struct message *message)
+static void remove_from_worker(struct message *message)
 {
-	struct extra_socket *extra = container_of(message, struct extra_socket, departure);
+	struct extra_socket *extra = container_of(message, struct extra_socket, removal);
 
-	xdp_worker_leave_socket(extra->worker->xdp, &extra->socket);
-	worker_post(extra->port->fast_path->control, message, note_departure);
+	xdp_worker_remove_socket(extra->worker->xdp, &extra->socket);
+	worker_post(extra->interface->fast_path->control, message, finish_removal);
 }
 
 static bool is_idle(struct extra_socket *extra, uint64_t now)
@@ -163,16 +165,16 @@ static bool is_idle(struct extra_socket *extra, uint64_t now)
 	return now - extra->received_at >= IDLE_LIFETIME;
 }
 
-void extra_sockets_tick(struct xdp_port *port, uint64_t now)
+void extra_sockets_tick(struct xdp_interface *interface, uint64_t now)
 {
-	list_for_each(struct extra_socket, extra, &port->extra_sockets, in_port) {
+	list_for_each(struct extra_socket, extra, &interface->extra_sockets, in_interface) {
 		if (extra->state == SOCKET_UNMAPPED) {
-			extra->state = SOCKET_LEAVING;
-			worker_post(extra->worker, &extra->departure, depart);
+			extra->state = SOCKET_REMOVING;
+			worker_post(extra->worker, &extra->removal, remove_from_worker);
 		} else if (extra->state == SOCKET_IN_USE && is_idle(extra, now)) {
 			extra->state = SOCKET_UNMAPPED;
-			xdp_program_remove_socket(&port->fast_path->setting.program,
-						  port->interface.index, &extra->socket);
+			xdp_program_remove_socket(&interface->fast_path->shared.program,
+						  interface->attachment.index, &extra->socket);
 		}
 	}
 }

@@ -11,7 +11,7 @@
 /* From a worker that has had to forward a packet. */
 void extra_sockets_request(struct fast_path *fast_path);
 
-void extra_sockets_tick(struct xdp_port *port, uint64_t now);
+void extra_sockets_tick(struct xdp_interface *interface, uint64_t now);
 
 /* No worker may be using them. */
-void extra_sockets_close_all(struct xdp_port *port);
+void extra_sockets_close_all(struct xdp_interface *interface);

@@ -9,26 +9,26 @@
 #include <errno.h>
 #include <string.h>
 
-#define LOOK_PERIOD SECOND /* the kernel announces no change of queues */
+#define PROBE_PERIOD SECOND /* the kernel announces no change of queues */
 #define STARVED_TICKS 4
 
 /* An attempt may reset the link. */
 #define MIN_RETRY_BACKOFF (5 * SECOND)
 #define MAX_RETRY_BACKOFF (600 * SECOND)
 
-struct xdp_port *fast_path_find(struct fast_path *fast_path, unsigned ifindex)
+struct xdp_interface *fast_path_find(struct fast_path *fast_path, unsigned ifindex)
 {
-	for (unsigned i = 0; ifindex && i < fast_path->port_count; i++)
-		if (fast_path->ports[i].ifindex == ifindex)
-			return &fast_path->ports[i];
+	for (unsigned i = 0; ifindex && i < fast_path->interface_count; i++)
+		if (fast_path->interfaces[i].ifindex == ifindex)
+			return &fast_path->interfaces[i];
 	return NULL;
 }
 
-static void add_statistics(const struct xdp_port *port, struct xdp_statistics *total)
+static void add_statistics(const struct xdp_interface *interface, struct xdp_statistics *total)
 {
-	const struct queue_set *set = &port->interface.queues;
+	const struct queue_set *set = &interface->attachment.queues;
 
-	if (!xdp_port_is_in_service(port))
+	if (!xdp_interface_is_in_service(interface))
 		return;
 	for (unsigned id = set->first; id < set->end; id++)
 		list_for_each(struct queue_socket, socket, &set->queues[id].sockets, in_queue)
@@ -40,9 +40,9 @@ void fast_path_report_counters(const struct fast_path *fast_path, counter_visito
 {
 	struct xdp_statistics total = fast_path->closed_sockets;
 
-	xdp_program_report(&fast_path->setting.program, visit, context);
-	for (unsigned i = 0; i < fast_path->port_count; i++)
-		add_statistics(&fast_path->ports[i], &total);
+	xdp_program_report(&fast_path->shared.program, visit, context);
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		add_statistics(&fast_path->interfaces[i], &total);
 #define VISIT_STATISTIC(name) visit(context, "xsk_" #name, total.name);
 	XSK_STATISTICS(VISIT_STATISTIC)
 }
@@ -55,201 +55,206 @@ static void stop_loop_if_stopping(struct fast_path *fast_path)
 		loop_stop(&fast_path->control->loop);
 }
 
-static struct xdp_port *visit_owner(struct worker_visit *visit)
+static struct xdp_interface *visit_owner(struct worker_visit *visit)
 {
-	return container_of(visit, struct xdp_port, visit);
+	return container_of(visit, struct xdp_interface, visit);
 }
 
 static struct xdp_worker *visited_worker(struct worker_visit *visit)
 {
-	return visit_owner(visit)->fast_path->setting.workers[visit->worker].xdp;
+	return visit_owner(visit)->fast_path->shared.workers[visit->worker].xdp;
 }
 
-static void visit_workers(struct xdp_port *port, worker_visit_step *run, worker_visit_step *done)
+static void visit_workers(struct xdp_interface *interface, worker_visit_step *run,
+			  worker_visit_step *done)
 {
-	struct fast_path *fast_path = port->fast_path;
+	struct fast_path *fast_path = interface->fast_path;
 
-	port->visit = (struct worker_visit){.workers = fast_path->mailboxes,
-					    .worker_count = fast_path->setting.worker_count,
-					    .home = &fast_path->control->loop.mailbox,
-					    .run = run,
-					    .done = done};
-	worker_visit_start(&port->visit);
+	interface->visit = (struct worker_visit){.workers = fast_path->mailboxes,
+						 .worker_count = fast_path->shared.worker_count,
+						 .home = &fast_path->control->loop.mailbox,
+						 .run = run,
+						 .done = done};
+	worker_visit_start(&interface->visit);
 }
 
 /* Lets flows be lifted there, so every worker must have its sockets by now. */
-static void publish(struct xdp_port *port)
+static void publish(struct xdp_interface *interface)
 {
-	port->is_changing = false;
-	port->generation++;
-	port->retry_at = NEVER;
-	port->ifindex = port->interface.device.ifindex;
-	xdp_interface_describe(&port->interface, &port->report);
+	interface->is_changing = false;
+	interface->generation++;
+	interface->retry_at = NEVER;
+	interface->ifindex = interface->attachment.device.ifindex;
+	xdp_attachment_describe(&interface->attachment, &interface->report);
 }
 
-static void log_outcome(const struct xdp_port *port)
+static void log_outcome(const struct xdp_interface *interface)
 {
-	const struct xdp_report *report = &port->report;
+	const struct xdp_report *report = &interface->report;
 	const struct xdp_shortfall *shortfall = &report->shortfall;
 
 	if (report->mode == XDP_MODE_OFF)
 		log_warning("%s: the fast path is off, and its flows are on sockets: %s%s%s",
-			    port->interface.name, shortfall->reason,
+			    interface->attachment.name, shortfall->reason,
 			    *shortfall->command ? "; to mend that: " : "", shortfall->command);
 	else
 		log_info("%s: the fast path is on, with %s XDP in %s mode%s%s",
-			 port->interface.name,
+			 interface->attachment.name,
 			 report->mode == XDP_MODE_NATIVE ? "native" : "generic",
 			 report->zero_copy ? "zero-copy" : "copy", *shortfall->reason ? ": " : "",
 			 shortfall->reason);
 }
 
 /* Other failures end only with a change of the device, which a look finds. */
-static void plan_retry(struct xdp_port *port)
+static void plan_retry(struct xdp_interface *interface)
 {
-	if (!port->result || port->result == -ENODEV || port->result == -EOPNOTSUPP ||
-	    port->interface.device.has_program) {
-		port->retry_backoff = 0;
+	if (!interface->result || interface->result == -ENODEV ||
+	    interface->result == -EOPNOTSUPP || interface->attachment.device.has_program) {
+		interface->retry_backoff = 0;
 		return;
 	}
-	port->retry_backoff =
-		MIN(MAX(2 * port->retry_backoff, MIN_RETRY_BACKOFF), MAX_RETRY_BACKOFF);
-	port->retry_at = port->fast_path->control->loop.now + port->retry_backoff;
+	interface->retry_backoff =
+		MIN(MAX(2 * interface->retry_backoff, MIN_RETRY_BACKOFF), MAX_RETRY_BACKOFF);
+	interface->retry_at = interface->fast_path->control->loop.now + interface->retry_backoff;
 }
 
 static void finish_change(struct worker_visit *visit)
 {
-	struct xdp_port *port = visit_owner(visit);
-	struct fast_path *fast_path = port->fast_path;
+	struct xdp_interface *interface = visit_owner(visit);
+	struct fast_path *fast_path = interface->fast_path;
 
-	publish(port);
-	plan_retry(port);
-	log_outcome(port);
+	publish(interface);
+	plan_retry(interface);
+	log_outcome(interface);
 	fast_path->changed(fast_path->context);
-	fast_path_look(fast_path);
+	fast_path_probe(fast_path);
 	stop_loop_if_stopping(fast_path);
 }
 
 static void add_to_worker(struct worker_visit *visit)
 {
-	xdp_worker_take_interface(visited_worker(visit), &visit_owner(visit)->interface);
+	xdp_worker_add_interface(visited_worker(visit), &visit_owner(visit)->attachment);
 	worker_visit_continue(visit);
 }
 
 static void reopen(struct message *message)
 {
-	struct xdp_port *port = container_of(message, struct xdp_port, reopening);
+	struct xdp_interface *interface = container_of(message, struct xdp_interface, reopening);
 	struct error error; /* the interface's shortfall repeats it */
 
-	xdp_interface_close(&port->interface);
-	port->result = xdp_interface_open(&port->interface, &error);
-	visit_workers(port, add_to_worker, finish_change);
+	xdp_attachment_close(&interface->attachment);
+	interface->result = xdp_attachment_open(&interface->attachment, &error);
+	visit_workers(interface, add_to_worker, finish_change);
 }
 
 static void start_reopening(struct worker_visit *visit)
 {
-	struct xdp_port *port = visit_owner(visit);
+	struct xdp_interface *interface = visit_owner(visit);
 
-	extra_sockets_close_all(port);
-	mailbox_post(&port->fast_path->thread.mailbox, &port->reopening, reopen);
+	extra_sockets_close_all(interface);
+	mailbox_post(&interface->fast_path->thread.mailbox, &interface->reopening, reopen);
 }
 
 static void remove_from_worker(struct worker_visit *visit)
 {
-	xdp_worker_leave_interface(visited_worker(visit), &visit_owner(visit)->interface);
+	xdp_worker_remove_interface(visited_worker(visit), &visit_owner(visit)->attachment);
 	worker_visit_continue(visit);
 }
 
-static void begin_change(struct xdp_port *port)
+static void begin_change(struct xdp_interface *interface)
 {
-	struct fast_path *fast_path = port->fast_path;
+	struct fast_path *fast_path = interface->fast_path;
 
-	add_statistics(port, &fast_path->closed_sockets);
-	port->is_changing = true;
-	port->report = (struct xdp_report){
-		.mode = XDP_MODE_OFF, .rx_queues = port->report.rx_queues, .mtu = port->report.mtu};
-	xdp_shortfall_set(&port->report.shortfall, "it is being set up again");
+	add_statistics(interface, &fast_path->closed_sockets);
+	interface->is_changing = true;
+	interface->report = (struct xdp_report){.mode = XDP_MODE_OFF,
+						.rx_queues = interface->report.rx_queues,
+						.mtu = interface->report.mtu};
+	xdp_shortfall_set(&interface->report.shortfall, "it is being set up again");
 	/* The orders to hand flows back reach the workers first, while the rings still work. */
 	fast_path->changed(fast_path->context);
-	visit_workers(port, remove_from_worker, start_reopening);
+	visit_workers(interface, remove_from_worker, start_reopening);
 }
 
 /* What starts one. */
 
-void fast_path_distrust(struct xdp_port *port, const char *evidence)
+void fast_path_fall_back(struct xdp_interface *interface, const char *cause)
 {
-	if (!xdp_port_is_in_service(port) || port->fast_path->is_stopping)
+	if (!xdp_interface_is_in_service(interface) || interface->fast_path->is_stopping)
 		return;
 
-	struct xdp_interface *interface = &port->interface;
-	bool may_copy =
-		port->report.zero_copy && interface->setting->options.zero_copy != XDP_ZERO_COPY_ON;
+	struct xdp_attachment *attachment = &interface->attachment;
+	bool may_copy = interface->report.zero_copy &&
+			attachment->shared->options.zero_copy != XDP_ZERO_COPY_ON;
 
-	interface->trust = may_copy ? XDP_TRUST_COPY_MODE : XDP_TRUST_NOTHING;
-	xdp_shortfall_set(&interface->distrust, "in %s mode %s",
-			  port->report.zero_copy ? "zero-copy" : "copy", evidence);
-	log_warning("%s: %s; falling back to %s", interface->name, interface->distrust.reason,
+	attachment->limit = may_copy ? XDP_LIMIT_COPY_MODE : XDP_LIMIT_OFF;
+	xdp_shortfall_set(&attachment->limit_reason, "in %s mode %s",
+			  interface->report.zero_copy ? "zero-copy" : "copy", cause);
+	log_warning("%s: %s; falling back to %s", attachment->name, attachment->limit_reason.reason,
 		    may_copy ? "copy mode" : "sockets");
-	begin_change(port);
+	begin_change(interface);
 }
 
 static void compare_devices(struct message *message)
 {
-	struct fast_path *fast_path = container_of(message, struct fast_path, look);
+	struct fast_path *fast_path = container_of(message, struct fast_path, probe);
 
-	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->port_count; i++) {
-		struct xdp_port *port = &fast_path->ports[i];
+	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
 
-		if (port->is_changing || !*port->seen.name)
+		if (interface->is_changing || !*interface->probed.name)
 			continue;
-		if (xdp_interface_is_outdated(&port->interface, &port->seen) ||
-		    fast_path->control->loop.now >= port->retry_at)
-			begin_change(port);
+		if (xdp_attachment_is_outdated(&interface->attachment, &interface->probed) ||
+		    fast_path->control->loop.now >= interface->retry_at)
+			begin_change(interface);
 		else
-			port->report.mtu = port->interface.device.mtu = port->seen.mtu;
+			interface->report.mtu = interface->attachment.device.mtu =
+				interface->probed.mtu;
 	}
-	fast_path->is_looking = false;
-	if (fast_path->must_look_again)
-		fast_path_look(fast_path);
+	fast_path->is_probing = false;
+	if (fast_path->must_probe_again)
+		fast_path_probe(fast_path);
 	stop_loop_if_stopping(fast_path);
 }
 
 /* A driver that is resetting keeps these questions waiting, so they are the thread's too. */
 static void probe_devices(struct message *message)
 {
-	struct fast_path *fast_path = container_of(message, struct fast_path, look);
+	struct fast_path *fast_path = container_of(message, struct fast_path, probe);
 
-	for (unsigned i = 0; i < fast_path->port_count; i++) {
-		struct xdp_port *port = &fast_path->ports[i];
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
 		struct error error;
-		int result = xdp_device_probe(&port->seen, port->interface.name, &error);
+		int result =
+			xdp_device_probe(&interface->probed, interface->attachment.name, &error);
 
 		/* A shortage of descriptors, say, tells nothing about the device. */
 		if (result < 0 && result != -ENODEV)
-			port->seen = (struct xdp_device){0};
+			interface->probed = (struct xdp_device){0};
 	}
 	worker_post(fast_path->control, message, compare_devices);
 }
 
-void fast_path_look(struct fast_path *fast_path)
+void fast_path_probe(struct fast_path *fast_path)
 {
-	fast_path->must_look_again = fast_path->is_looking;
-	if (fast_path->is_looking || fast_path->is_stopping)
+	fast_path->must_probe_again = fast_path->is_probing;
+	if (fast_path->is_probing || fast_path->is_stopping)
 		return;
-	fast_path->is_looking = true;
-	fast_path->next_look_at = fast_path->control->loop.now + LOOK_PERIOD;
-	mailbox_post(&fast_path->thread.mailbox, &fast_path->look, probe_devices);
+	fast_path->is_probing = true;
+	fast_path->next_probe_at = fast_path->control->loop.now + PROBE_PERIOD;
+	mailbox_post(&fast_path->thread.mailbox, &fast_path->probe, probe_devices);
 }
 
-static void check_zero_copy_queues(struct xdp_port *port)
+static void check_zero_copy_queues(struct xdp_interface *interface)
 {
-	const struct queue_set *set = &port->interface.queues;
+	const struct queue_set *set = &interface->attachment.queues;
 
 	for (unsigned id = set->first; id < set->zero_copy_end; id++) {
 		/* XDP keeps our backlog short of the frames, so only a leak leads here. */
 		if (xsk_queue_count_starved_ticks(&set->queues[id]) >= STARVED_TICKS) {
-			fast_path_distrust(port, "the driver ran out of frames, and dropped other "
-						 "traffic too");
+			fast_path_fall_back(interface,
+					    "the driver ran out of frames, and dropped other "
+					    "traffic too");
 			return;
 		}
 	}
@@ -257,53 +262,53 @@ static void check_zero_copy_queues(struct xdp_port *port)
 
 void fast_path_tick(struct fast_path *fast_path, uint64_t now)
 {
-	if (now >= fast_path->next_look_at)
-		fast_path_look(fast_path);
-	for (unsigned i = 0; i < fast_path->port_count; i++) {
-		struct xdp_port *port = &fast_path->ports[i];
+	if (now >= fast_path->next_probe_at)
+		fast_path_probe(fast_path);
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
 
-		if (!xdp_port_is_in_service(port))
+		if (!xdp_interface_is_in_service(interface))
 			continue;
-		ntuple_retry(port->interface.filters);
-		extra_sockets_tick(port, now);
-		check_zero_copy_queues(port);
+		ntuple_retry(interface->attachment.ntuple);
+		extra_sockets_tick(interface, now);
+		check_zero_copy_queues(interface);
 	}
 }
 
 /* Start and end. */
 
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
-		   const struct xdp_setting *setting, struct error *error)
+		   const struct xdp_shared *shared, struct error *error)
 {
-	struct xdp_program *program = &fast_path->setting.program;
+	struct xdp_program *program = &fast_path->shared.program;
 
-	fast_path->setting = *setting;
-	fast_path->control = &setting->workers[setting->worker_count];
-	if (xdp_program_load(program, names[0], count, setting->worker_count, error) < 0)
+	fast_path->shared = *shared;
+	fast_path->control = &shared->workers[shared->worker_count];
+	if (xdp_program_load(program, names[0], count, shared->worker_count, error) < 0)
 		return error->code;
-	for (unsigned i = 0; i < setting->worker_count; i++) {
-		fast_path->mailboxes[i] = &setting->workers[i].loop.mailbox;
-		if (xdp_worker_open(&setting->workers[i], fast_path, error) < 0)
+	for (unsigned i = 0; i < shared->worker_count; i++) {
+		fast_path->mailboxes[i] = &shared->workers[i].loop.mailbox;
+		if (xdp_worker_open(&shared->workers[i], fast_path, error) < 0)
 			return error->code;
 	}
-	while (fast_path->port_count < count) {
-		unsigned index = fast_path->port_count++;
-		struct xdp_port *port = &fast_path->ports[index];
+	while (fast_path->interface_count < count) {
+		unsigned index = fast_path->interface_count++;
+		struct xdp_interface *interface = &fast_path->interfaces[index];
 
-		port->fast_path = fast_path;
-		port->interface = (struct xdp_interface){
-			.setting = &fast_path->setting, .name = names[index], .index = index};
-		list_init(&port->extra_sockets);
+		interface->fast_path = fast_path;
+		interface->attachment = (struct xdp_attachment){
+			.shared = &fast_path->shared, .name = names[index], .index = index};
+		list_init(&interface->extra_sockets);
 
-		int result = xdp_interface_open(&port->interface, error);
+		int result = xdp_attachment_open(&interface->attachment, error);
 
 		if (result < 0 && result != -ENODEV)
 			return result;
-		for (unsigned i = 0; i < setting->worker_count; i++)
-			xdp_worker_take_interface(setting->workers[i].xdp, &port->interface);
-		publish(port);
-		if (!xdp_port_is_in_service(port))
-			log_outcome(port);
+		for (unsigned i = 0; i < shared->worker_count; i++)
+			xdp_worker_add_interface(shared->workers[i].xdp, &interface->attachment);
+		publish(interface);
+		if (!xdp_interface_is_in_service(interface))
+			log_outcome(interface);
 	}
 	pinned_maps_create(&fast_path->pinned, xdp_program_object(program), names[0]);
 	return 0;
@@ -323,10 +328,10 @@ int fast_path_start(struct fast_path *fast_path, void (*changed)(void *context),
 
 static bool is_busy(const struct fast_path *fast_path)
 {
-	for (unsigned i = 0; i < fast_path->port_count; i++)
-		if (fast_path->ports[i].is_changing)
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		if (fast_path->interfaces[i].is_changing)
 			return true;
-	return fast_path->is_looking;
+	return fast_path->is_probing;
 }
 
 void fast_path_stop(struct fast_path *fast_path)
@@ -339,12 +344,12 @@ void fast_path_stop(struct fast_path *fast_path)
 void fast_path_close(struct fast_path *fast_path)
 {
 	pinned_maps_remove(&fast_path->pinned);
-	for (unsigned i = 0; i < fast_path->setting.worker_count; i++)
-		xdp_worker_close(&fast_path->setting.workers[i]);
-	for (unsigned i = 0; i < fast_path->port_count; i++)
-		extra_sockets_close_all(&fast_path->ports[i]);
+	for (unsigned i = 0; i < fast_path->shared.worker_count; i++)
+		xdp_worker_close(&fast_path->shared.workers[i]);
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		extra_sockets_close_all(&fast_path->interfaces[i]);
 	mailbox_thread_stop(&fast_path->thread);
-	for (unsigned i = 0; i < fast_path->port_count; i++)
-		xdp_interface_close(&fast_path->ports[i].interface);
-	xdp_program_unload(&fast_path->setting.program);
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		xdp_attachment_close(&fast_path->interfaces[i].attachment);
+	xdp_program_unload(&fast_path->shared.program);
 }

@@ -6,20 +6,20 @@
  */
 #pragma once
 
-#include "daemon/net/xdp/interface.h"
+#include "daemon/net/xdp/attachment.h"
 #include "daemon/net/xdp/pinned_maps.h"
 #include "nvme/support/mailbox_thread.h"
 #include "nvme/support/visit.h"
 
 /* An interface, with what the control thread knows of it even while it is not its own. */
-struct xdp_port {
+struct xdp_interface {
 	struct fast_path *fast_path;
-	struct xdp_interface interface; /* the set-up thread's while `is_changing` */
+	struct xdp_attachment attachment; /* the set-up thread's while `is_changing` */
 	bool is_changing;
 	unsigned generation; /* counts its set-ups */
 	unsigned ifindex;
 	struct xdp_report report;
-	struct xdp_device seen; /* by the last look */
+	struct xdp_device probed; /* by the last look */
 
 	struct list extra_sockets;
 
@@ -31,18 +31,18 @@ struct xdp_port {
 };
 
 struct fast_path {
-	struct xdp_setting setting;
-	struct xdp_port ports[XDP_MAX_INTERFACES];
-	unsigned port_count;
+	struct xdp_shared shared;
+	struct xdp_interface interfaces[XDP_MAX_INTERFACES];
+	unsigned interface_count;
 	struct pinned_maps pinned;
 	struct xdp_statistics closed_sockets;
 
 	struct worker *control;
 	struct mailbox *mailboxes[MAX_WORKERS]; /* the workers', for visits */
 	struct mailbox_thread thread;
-	bool is_looking, must_look_again, is_stopping;
-	uint64_t next_look_at;
-	struct message look;
+	bool is_probing, must_probe_again, is_stopping;
+	uint64_t next_probe_at;
+	struct message probe;
 	atomic_flag wants_sockets;
 	struct message socket_request;
 
@@ -57,7 +57,7 @@ struct fast_path {
  * fast_path_close() undoes what was done.
  */
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
-		   const struct xdp_setting *setting, struct error *error);
+		   const struct xdp_shared *shared, struct error *error);
 
 /* When the workers have stopped. */
 void fast_path_close(struct fast_path *fast_path);
@@ -67,19 +67,19 @@ int fast_path_start(struct fast_path *fast_path, void (*changed)(void *context),
 		    struct error *error);
 void fast_path_stop(struct fast_path *fast_path);
 
-/* Call it a few times a second, and fast_path_look() when the kernel reports a change. */
+/* Call it a few times a second, and fast_path_probe() when the kernel reports a change. */
 void fast_path_tick(struct fast_path *fast_path, uint64_t now);
-void fast_path_look(struct fast_path *fast_path);
+void fast_path_probe(struct fast_path *fast_path);
 
-/* Falls to the next safer mode, until the device is made anew. `evidence` is a clause. */
-void fast_path_distrust(struct xdp_port *port, const char *evidence);
+/* Falls to the next safer mode, until the device is made anew. `cause` is a clause. */
+void fast_path_fall_back(struct xdp_interface *interface, const char *cause);
 
 /* NULL if no --iface names that device. */
-struct xdp_port *fast_path_find(struct fast_path *fast_path, unsigned ifindex);
+struct xdp_interface *fast_path_find(struct fast_path *fast_path, unsigned ifindex);
 
-static inline bool xdp_port_is_in_service(const struct xdp_port *port)
+static inline bool xdp_interface_is_in_service(const struct xdp_interface *interface)
 {
-	return port->report.mode != XDP_MODE_OFF;
+	return interface->report.mode != XDP_MODE_OFF;
 }
 
 /* Visits the program's counters and AF_XDP's. */

@@ -11,11 +11,11 @@
 
 #define RECEIVE_BYTES_PER_WORKER (8 * MIB)
 #define MAX_RECEIVE_FRAMES 8192
-#define SPARE_FRAMES 512	     /* beyond the NIC's ring, however many queues there are */
-#define SPARE_ZERO_COPY_FRAMES 2048  /* beyond twice that */
-#define DRIVER_SLACK 256	     /* drivers refill in batches, and some only with a whole one */
-#define SMALLEST_BUFFER 3072	     /* that a driver makes of a large frame */
-#define REBIND_PATIENCE (2 * SECOND) /* a queue stays busy for a moment after its last owner */
+#define SPARE_FRAMES 512	    /* beyond the NIC's ring, however many queues there are */
+#define SPARE_ZERO_COPY_FRAMES 2048 /* beyond twice that */
+#define DRIVER_SLACK 256	    /* drivers refill in batches, and some only with a whole one */
+#define SMALLEST_BUFFER 3072	    /* that a driver makes of a large frame */
+#define REBIND_TIMEOUT (2 * SECOND) /* a queue stays busy for a moment after its last owner */
 #define REBIND_PAUSE_US 5000
 
 uint32_t queue_set_copy_frame_size(unsigned mtu)
@@ -107,7 +107,7 @@ static int add_socket(struct queue_set *set, struct xsk_queue *queue, unsigned w
 
 static int bind_home_socket(struct queue_set *set, struct xsk_queue *queue)
 {
-	uint64_t deadline = clock_now() + REBIND_PATIENCE;
+	uint64_t deadline = clock_now() + REBIND_TIMEOUT;
 
 	for (;;) {
 		int result = xsk_queue_open(queue);
@@ -131,7 +131,7 @@ static int bind_queue(struct queue_set *set, struct xsk_queue *queue)
 	return result;
 }
 
-static void *allocate_lines(size_t size)
+static void *allocate_aligned(size_t size)
 {
 	void *memory = aligned_alloc(CACHE_LINE, size);
 
@@ -145,8 +145,8 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 	int result = region_map(&set->region, queue_set_memory_size(set), &error);
 	uint8_t *frames = set->region.base;
 
-	set->queues = allocate_lines(set->end * sizeof(*set->queues));
-	set->sockets = allocate_lines((set->end + set->worker_count) * sizeof(*set->sockets));
+	set->queues = allocate_aligned(set->end * sizeof(*set->queues));
+	set->sockets = allocate_aligned((set->end + set->worker_count) * sizeof(*set->sockets));
 	if (!set->queues || !set->sockets)
 		result = -ENOMEM;
 	*failed_queue = set->first;

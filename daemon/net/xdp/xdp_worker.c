@@ -2,7 +2,7 @@
 #include "daemon/net/xdp/xdp_worker.h"
 
 #include "daemon/net/xdp/compat.h"
-#include "daemon/net/xdp/stragglers.h"
+#include "daemon/net/xdp/late_frames.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -19,7 +19,7 @@ void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment)
 
 	if (likely(slot))
 		slot->deliver(slot, segment);
-	else if (!stragglers_forward_by_map(xdp, segment))
+	else if (!late_frames_forward_by_map(xdp, segment))
 		counter_add(&xdp->worker->counters.xdp_rx_no_flow, 1);
 }
 
@@ -106,8 +106,8 @@ void xdp_worker_drain(struct xdp_worker *xdp)
 			return;
 }
 
-void xdp_worker_take_socket(struct xdp_worker *xdp, struct queue_socket *socket,
-			    unsigned interface_index)
+void xdp_worker_add_socket(struct xdp_worker *xdp, struct queue_socket *socket,
+			   unsigned interface_index)
 {
 	int result = loop_watch(&xdp->worker->loop, &socket->watch, EPOLLIN | EPOLLET);
 
@@ -122,7 +122,7 @@ void xdp_worker_take_socket(struct xdp_worker *xdp, struct queue_socket *socket,
 	}
 }
 
-void xdp_worker_leave_socket(struct xdp_worker *xdp, struct queue_socket *socket)
+void xdp_worker_remove_socket(struct xdp_worker *xdp, struct queue_socket *socket)
 {
 	/* The queue may go on, and frames that stayed in this socket's ring would be lost to it. */
 	for (unsigned left = socket->queue->receive_frames / RECEIVE_BUDGET + 1;
@@ -134,22 +134,22 @@ void xdp_worker_leave_socket(struct xdp_worker *xdp, struct queue_socket *socket
 	xdp->socket_count--;
 }
 
-void xdp_worker_take_interface(struct xdp_worker *xdp, const struct xdp_interface *interface)
+void xdp_worker_add_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment)
 {
-	const struct queue_set *queues = &interface->queues;
+	const struct queue_set *queues = &attachment->queues;
 
 	for (unsigned i = 0; i < queues->socket_count; i++)
 		if (queues->sockets[i].worker == xdp->worker->index)
-			xdp_worker_take_socket(xdp, &queues->sockets[i], interface->index);
-	xdp->transmitters[interface->index] = interface->transmitters[xdp->worker->index];
+			xdp_worker_add_socket(xdp, &queues->sockets[i], attachment->index);
+	xdp->transmitters[attachment->index] = attachment->transmitters[xdp->worker->index];
 }
 
-void xdp_worker_leave_interface(struct xdp_worker *xdp, const struct xdp_interface *interface)
+void xdp_worker_remove_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment)
 {
 	list_for_each_safe(struct queue_socket, socket, &xdp->sockets, in_worker)
-		if (socket->interface_index == interface->index)
-			xdp_worker_leave_socket(xdp, socket);
-	xdp->transmitters[interface->index] = NULL;
+		if (socket->interface_index == attachment->index)
+			xdp_worker_remove_socket(xdp, socket);
+	xdp->transmitters[attachment->index] = NULL;
 }
 
 int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct error *error)
@@ -163,7 +163,7 @@ int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct e
 	xdp->fast_path = fast_path;
 	list_init(&xdp->sockets);
 	flow_table_init(&xdp->flows);
-	stragglers_init(xdp);
+	late_frames_init(xdp);
 	xdp->poller.poll = poll_sockets;
 	loop_add_poller(&worker->loop, &xdp->poller);
 	return 0;
@@ -173,7 +173,7 @@ void xdp_worker_close(struct worker *worker)
 {
 	if (!worker->xdp)
 		return;
-	stragglers_destroy(worker->xdp);
+	late_frames_destroy(worker->xdp);
 	free(worker->xdp);
 	worker->xdp = NULL;
 }

@@ -17,7 +17,7 @@ struct xdp_worker {
 	struct flow_table flows;
 
 	/* For stragglers.h. */
-	struct list signposts;
+	struct list redirects;
 	int loopback_fds[2]; /* IPv4 and IPv6 */
 };
 
@@ -26,15 +26,15 @@ int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct e
 void xdp_worker_close(struct worker *worker);
 
 /* On the worker's thread. Leaving receives what waits in the rings. */
-void xdp_worker_take_interface(struct xdp_worker *xdp, const struct xdp_interface *interface);
-void xdp_worker_leave_interface(struct xdp_worker *xdp, const struct xdp_interface *interface);
-void xdp_worker_take_socket(struct xdp_worker *xdp, struct queue_socket *socket,
-			    unsigned interface_index);
-void xdp_worker_leave_socket(struct xdp_worker *xdp, struct queue_socket *socket);
+void xdp_worker_add_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment);
+void xdp_worker_remove_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment);
+void xdp_worker_add_socket(struct xdp_worker *xdp, struct queue_socket *socket,
+			   unsigned interface_index);
+void xdp_worker_remove_socket(struct xdp_worker *xdp, struct queue_socket *socket);
 
 static inline const struct xdp_program *xdp_worker_program(const struct xdp_worker *xdp)
 {
-	return &xdp->fast_path->setting.program;
+	return &xdp->fast_path->shared.program;
 }
 
 /* Receives now what waits in the rings, within a budget. Not from a flow's `deliver`. */

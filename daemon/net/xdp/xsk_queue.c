@@ -160,13 +160,14 @@ unsigned xsk_queue_count_starved_ticks(struct xsk_queue *queue)
 static void kick(struct queue_socket *socket, bool refills)
 {
 	uint32_t sent = __atomic_load_n(socket->transmit.consumer, __ATOMIC_RELAXED);
-	bool was_in_vain = socket->busy_polls && socket->was_kicked && sent == socket->sent_at_kick;
+	bool had_no_effect =
+		socket->busy_polls && socket->was_kicked && sent == socket->sent_at_kick;
 
-	if (refills || was_in_vain)
+	if (refills || had_no_effect)
 		wake_in_both_directions(socket);
 	else
 		sendto(socket->watch.fd, NULL, 0, MSG_DONTWAIT, NULL, 0);
-	socket->was_kicked = !was_in_vain;
+	socket->was_kicked = !had_no_effect;
 	socket->sent_at_kick = sent;
 }
 

@@ -54,11 +54,11 @@ struct nvme_tcp_control_op {
 	/* For a move. */
 	struct worker *worker;
 	enum path_change path;
-	bool only_if_healthy;		       /* TO_XDP */
-	const struct xdp_interface *interface; /* TO_XDP */
-	struct route route;		       /* TO_XDP */
-	const char *reason;		       /* TO_SOCKET */
-	const char *failure;		       /* the result: why it has not moved, or NULL */
+	bool only_if_healthy;			 /* TO_XDP */
+	const struct xdp_attachment *attachment; /* TO_XDP */
+	struct route route;			 /* TO_XDP */
+	const char *reason;			 /* TO_SOCKET */
+	const char *failure;			 /* the result: why it has not moved, or NULL */
 
 	/* For a close. */
 	uint64_t linger;

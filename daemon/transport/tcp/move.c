@@ -37,7 +37,7 @@ static const char *change_path(struct nvme_tcp_connection *connection)
 
 	const char *obstacle = op->only_if_healthy && !stream_socket_is_healthy(stream)
 				       ? "the host is not acknowledging what is sent to it"
-				       : stream_lift(stream, op->interface, &op->route);
+				       : stream_lift(stream, op->attachment, &op->route);
 
 	if (obstacle)
 		stream->socket_reason = obstacle;

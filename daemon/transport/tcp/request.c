@@ -121,9 +121,9 @@ static bool postpone_read(struct nvme_tcp_connection *connection, uint32_t lengt
 
 	if (worker->reads.pass != worker->loop.now)
 		worker->reads = (struct pass_reads){.pass = worker->loop.now};
-	if (!list_is_empty(&worker->loop.line) ||
+	if (!list_is_empty(&worker->loop.deferred) ||
 	    (worker->reads.bytes >= LARGE_BATCH && worker->reads.latest != connection)) {
-		loop_task_line_up(&worker->loop, &connection->work);
+		loop_task_defer(&worker->loop, &connection->work);
 		return true;
 	}
 	worker->reads.latest = connection;
@@ -204,7 +204,7 @@ void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
 	/* Borrowed blocks may change at any time, so a digest of them might not match what is sent.
 	 */
 	connection->queue.may_borrow =
-		connection->stream.takes_loans && !(connection->format.digests & PDU_DIGEST_DATA);
+		connection->stream.may_borrow && !(connection->format.digests & PDU_DIGEST_DATA);
 	target_request_execute(&request->base.target);
 	connection->queue.may_borrow = false;
 }

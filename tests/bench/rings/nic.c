@@ -28,7 +28,7 @@ static struct ring_memory receive, fill, transmit, completion;
 void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker)
 {
 	static struct xdp_queue_state state;
-	struct xdp_interface *interface = &nic->fast_path.ports[0].interface;
+	struct xdp_attachment *attachment = &nic->fast_path.interfaces[0].attachment;
 
 	nic->queue = (struct xsk_queue){
 		.interface_name = "memory",
@@ -47,12 +47,12 @@ void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker)
 		.transmit = {RING_IN(transmit)},
 		.watch.fd = eventfd(0, EFD_CLOEXEC), /* the worker wants something to sleep on */
 	};
-	interface->queues = (struct queue_set){
+	attachment->queues = (struct queue_set){
 		.sockets = &nic->socket, .socket_count = 1, .sending_sockets = {&nic->socket}};
-	interface->transmitters[0] = ring_transmitter_open(&interface->queues, worker);
-	if (!interface->transmitters[0])
+	attachment->transmitters[0] = ring_transmitter_open(&attachment->queues, worker);
+	if (!attachment->transmitters[0])
 		err(EXIT_FAILURE, "cannot make a transmitter");
-	xdp_worker_take_interface(worker->xdp, interface);
+	xdp_worker_add_interface(worker->xdp, attachment);
 }
 
 uint8_t *nic_store(struct memory_nic *nic, struct nic_packet *packet, const uint8_t *bytes,

@@ -182,7 +182,7 @@ static void enable_controller(struct rig *rig, int fd)
 static void lift(struct stream *stream, unsigned mtu)
 {
 	static uint8_t buffer[RECEIVER_FULL_BUFFER];
-	static struct lifted lifted = {.buffer = buffer, .retired_fd = -1};
+	static struct lifted lifted = {.buffer = buffer, .frozen_fd = -1};
 	const struct tcp_saved_state saved = {
 		.send_window = UINT16_MAX << RIG_WINDOW_SCALE,
 		.max_send_window = UINT16_MAX << RIG_WINDOW_SCALE,

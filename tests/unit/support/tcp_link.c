@@ -253,27 +253,26 @@ static void resume(struct side *side)
 	tcp_engine_resume(&side->engine, &side->reader);
 }
 
-static void import(struct side *side, const struct tcp_saved_state *snapshot)
+static void import(struct side *side, const struct tcp_saved_state *saved)
 {
 	struct link *link = side->link;
 
 	memset(side->buffer, 0, link->plan->buffer_size);
-	tcp_engine_import(&side->engine, snapshot, side->buffer, link->plan->buffer_size,
+	tcp_engine_import(&side->engine, saved, side->buffer, link->plan->buffer_size,
 			  &link->result.counters, link->now);
 }
 
 static void move(struct side *side)
 {
-	struct tcp_saved_state snapshot;
+	struct tcp_saved_state saved;
 
 	side->is_draining = true;
 	resume(side);
 	side->is_draining = false;
-	tcp_engine_export(&side->engine, &snapshot, side->link->now);
-	import(side, &snapshot);
-	tcp_engine_queue(&side->engine,
-			 side->queued - side->acknowledged -
-				 (snapshot.send_next - snapshot.send_unacknowledged));
+	tcp_engine_export(&side->engine, &saved, side->link->now);
+	import(side, &saved);
+	tcp_engine_queue(&side->engine, side->queued - side->acknowledged -
+						(saved.send_next - saved.send_unacknowledged));
 	side->link->result.moves++;
 }
 
@@ -367,7 +366,7 @@ static void init_side(struct link *link, unsigned index, const uint32_t first_se
 	const struct tcp_link_plan *plan = link->plan;
 	struct side *side = &link->sides[index];
 	uint32_t window = MIN(plan->buffer_size, UINT16_MAX);
-	struct tcp_saved_state snapshot = {
+	struct tcp_saved_state saved = {
 		.send_unacknowledged = first_seqs[index],
 		.send_next = first_seqs[index],
 		.send_window = window,
@@ -395,7 +394,7 @@ static void init_side(struct link *link, unsigned index, const uint32_t first_se
 		.resume_at = NEVER,
 	};
 	init_template(side, index);
-	import(side, &snapshot);
+	import(side, &saved);
 }
 
 static void finish_side(struct side *side)

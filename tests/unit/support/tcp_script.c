@@ -34,7 +34,7 @@ static void sink_filled(struct stream_reader *reader, size_t length)
 	reader->sink_room -= length;
 }
 
-struct tcp_saved_state script_snapshot(void)
+struct tcp_saved_state script_saved_state(void)
 {
 	return (struct tcp_saved_state){
 		.send_unacknowledged = OUR_START,
@@ -53,22 +53,22 @@ struct tcp_saved_state script_snapshot(void)
 	};
 }
 
-void script_import(const struct tcp_saved_state *snapshot)
+void script_import(const struct tcp_saved_state *saved)
 {
 	memset(&script, 0, sizeof(script));
 	script.reader = (struct stream_reader){.take = take, .sink_filled = sink_filled};
 	script.reader_limit = UINT32_MAX;
-	script.has_timestamps = snapshot->has_timestamps;
+	script.has_timestamps = saved->has_timestamps;
 	script.now = 1000 * SECOND;
-	tcp_engine_import(&script.engine, snapshot, script.buffer, sizeof(script.buffer),
+	tcp_engine_import(&script.engine, saved, script.buffer, sizeof(script.buffer),
 			  &script.counters, script.now);
 }
 
-void script_start(const struct tcp_saved_state *snapshot)
+void script_start(const struct tcp_saved_state *saved)
 {
-	struct tcp_saved_state usual = script_snapshot();
+	struct tcp_saved_state usual = script_saved_state();
 
-	script_import(snapshot ? snapshot : &usual);
+	script_import(saved ? saved : &usual);
 	EXPECT_ACK(0);
 	EXPECT_SILENCE();
 }

@@ -46,12 +46,12 @@ struct script_segment {
 };
 
 /* SACK and timestamps, no scaling, nothing in flight, ten segments of congestion window. */
-struct tcp_saved_state script_snapshot(void);
+struct tcp_saved_state script_saved_state(void);
 
-void script_import(const struct tcp_saved_state *snapshot);
+void script_import(const struct tcp_saved_state *saved);
 
-/* Imports, and takes the first ACK. NULL stands for script_snapshot(). */
-void script_start(const struct tcp_saved_state *snapshot);
+/* Imports, and takes the first ACK. NULL stands for script_saved_state(). */
+void script_start(const struct tcp_saved_state *saved);
 
 void script_input(const struct script_segment *segment);
 #define PEER_SENDS(...) script_input(&(struct script_segment){__VA_ARGS__})

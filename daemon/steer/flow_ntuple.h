@@ -5,5 +5,5 @@
 #include "daemon/steer/flows.h"
 
 /* Does nothing if the NIC has no filters, or the flow arrives where it should. */
-void flow_filter_update(struct flow *flow);
-void flow_filter_remove(struct flow *flow);
+void flow_ntuple_update(struct flow *flow);
+void flow_ntuple_remove(struct flow *flow);

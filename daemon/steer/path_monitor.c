@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/steer/upkeep.h"
+#include "daemon/steer/path_monitor.h"
 
 #include "daemon/net/netlink.h"
 #include "daemon/steer/lift_plan.h"
@@ -8,7 +8,7 @@
 #include <errno.h>
 #include <string.h>
 
-#define SETTLING_TIME (2 * MILLISECOND) /* one change comes as a burst of messages */
+#define REVIEW_DELAY (2 * MILLISECOND) /* one change comes as a burst of messages */
 
 /* On a network whose neighbours never rest, reviews take no more than this share of a core. */
 #define REVIEW_DUTY_DIVISOR 100
@@ -23,9 +23,9 @@
 #define MAX_LIFT_BACKOFF (32 * SECOND)
 
 /* A flow that is being moved is looked at afterwards. */
-static bool is_at_rest(const struct flow *flow)
+static bool is_tcp_io_without_op(const struct flow *flow)
 {
-	return flow_is_live_io(flow) && flow_is_tcp(flow) && flow->order == NO_ORDER;
+	return flow_is_live_io(flow) && flow_is_tcp(flow) && flow->control_op == FLOW_OP_NONE;
 }
 
 static void hand_back(struct flow *flow, const char *reason)
@@ -38,7 +38,7 @@ static void hand_back(struct flow *flow, const char *reason)
 		MAX(flow->next_lift_at, flow->flows->control->loop.now + MIN_LIFT_BACKOFF);
 	flow->was_idle = false;
 	flow_move(flow,
-		  &(struct flow_move){.path = TO_SOCKET, .reason = reason, .is_upkeep = true});
+		  &(struct flow_move){.path = TO_SOCKET, .reason = reason, .is_automatic = true});
 }
 
 /* Returns NULL, or why a lifted flow cannot go on as it is. */
@@ -59,9 +59,9 @@ static const char *find_route_change(const struct flow *flow)
 }
 
 /* Returns NULL, or what XDP has seen go wrong for a lifted flow. */
-static const char *find_trouble(const struct flow *flow)
+static const char *find_xdp_error(const struct flow *flow)
 {
-	const struct xdp_program *program = &flow->flows->fast_path->setting.program;
+	const struct xdp_program *program = &flow->flows->fast_path->shared.program;
 	struct flow_entry entry;
 
 	if (!xdp_program_read_flow(program, &flow->key, &entry))
@@ -78,15 +78,15 @@ static const char *find_trouble(const struct flow *flow)
 		       : NULL;
 }
 
-static void request_review(struct upkeep *upkeep, bool is_urgent)
+static void request_review(struct path_monitor *monitor, bool is_urgent)
 {
-	struct loop *loop = &upkeep->flows->control->loop;
-	uint64_t allowed = upkeep->next_review_allowed;
+	struct loop *loop = &monitor->flows->control->loop;
+	uint64_t allowed = monitor->next_review_allowed;
 
 	if (is_urgent)
-		allowed = MIN(allowed, upkeep->last_review_at + URGENT_REVIEW_SPACING);
-	loop_timer_set(loop, &upkeep->review,
-		       MIN(upkeep->review.deadline, MAX(loop->now + SETTLING_TIME, allowed)));
+		allowed = MIN(allowed, monitor->last_review_at + URGENT_REVIEW_SPACING);
+	loop_timer_set(loop, &monitor->review,
+		       MIN(monitor->review.deadline, MAX(loop->now + REVIEW_DELAY, allowed)));
 }
 
 static void review_flow(struct flow *flow)
@@ -102,7 +102,7 @@ static void review_flow(struct flow *flow)
 
 	const struct stream *stream = &flow_tcp_connection(flow)->stream;
 	const char *reason =
-		stream->must_leave_engine ? flow->hand_back_reason : find_trouble(flow);
+		stream->must_leave_engine ? flow->hand_back_reason : find_xdp_error(flow);
 
 	if (!reason)
 		reason = find_route_change(flow);
@@ -114,49 +114,49 @@ static void review_flow(struct flow *flow)
 
 static void review_all(void *context)
 {
-	struct upkeep *upkeep = context;
+	struct path_monitor *monitor = context;
 	uint64_t start = clock_now();
 
-	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
+	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
 		flow->needs_review = true;
-		if (upkeep->rules_changed && flow_is_tcp(flow))
+		if (monitor->rules_changed && flow_is_tcp(flow))
 			flow_tcp_connection(flow)->stream.rules_changed = true;
-		if (is_at_rest(flow))
+		if (is_tcp_io_without_op(flow))
 			review_flow(flow);
 	}
-	upkeep->rules_changed = false;
-	upkeep->last_review_at = start;
-	upkeep->next_review_allowed =
+	monitor->rules_changed = false;
+	monitor->last_review_at = start;
+	monitor->next_review_allowed =
 		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
 }
 
 static void review_after_change(struct loop_timer *timer)
 {
-	struct upkeep *upkeep = container_of(timer, struct upkeep, review);
+	struct path_monitor *monitor = container_of(timer, struct path_monitor, review);
 
-	if (upkeep->links_changed)
-		fast_path_look(upkeep->flows->fast_path);
-	upkeep->links_changed = false;
-	review_all(upkeep);
+	if (monitor->links_changed)
+		fast_path_probe(monitor->flows->fast_path);
+	monitor->links_changed = false;
+	review_all(monitor);
 }
 
 /* A review looks every route up again, so the content of the messages is not needed. */
 static void network_changed(struct loop_watch *watch, uint32_t events)
 {
-	struct upkeep *upkeep = container_of(watch, struct upkeep, watch);
+	struct path_monitor *monitor = container_of(watch, struct path_monitor, watch);
 	bool is_urgent = netlink_drain(watch->fd, RTM_NEWNEIGH, RTM_DELNEIGH);
 
 	(void)events;
-	upkeep->links_changed |= is_urgent;
-	request_review(upkeep, is_urgent);
+	monitor->links_changed |= is_urgent;
+	request_review(monitor, is_urgent);
 }
 
 static void rules_changed(void *context)
 {
-	struct upkeep *upkeep = context;
+	struct path_monitor *monitor = context;
 
-	upkeep->rules_changed = true;
-	request_review(upkeep, true);
+	monitor->rules_changed = true;
+	request_review(monitor, true);
 }
 
 static bool is_due_for_lifting(const struct flow *flow, uint64_t now)
@@ -176,10 +176,10 @@ static void try_lifting(struct flow *flow, uint64_t now)
 	flow->lift_backoff = MIN(MAX(2 * flow->lift_backoff, MIN_LIFT_BACKOFF), MAX_LIFT_BACKOFF);
 	flow->next_lift_at = now + flow->lift_backoff;
 	flow->was_idle = flow->load.effort == 0;
-	flow_move(flow, &(struct flow_move){.path = TO_XDP, .is_upkeep = true});
+	flow_move(flow, &(struct flow_move){.path = TO_XDP, .is_automatic = true});
 }
 
-static void tend(struct flow *flow, uint64_t now, bool may_ask_xdp)
+static void tick_flow(struct flow *flow, uint64_t now, bool may_read_map)
 {
 	/* No socket could be made for it, and its silence says nothing about the fast path. */
 	if (flow_is_lifted(flow) && flow_tcp_connection(flow)->stream.must_leave_engine) {
@@ -187,90 +187,90 @@ static void tend(struct flow *flow, uint64_t now, bool may_ask_xdp)
 			hand_back(flow, flow->hand_back_reason);
 		return;
 	}
-	if (flow_is_lifted(flow) && now >= flow->tracking_due)
-		tcp_flow_keep_tracked(flow);
+	if (flow_is_lifted(flow) && now >= flow->conntrack_due)
+		tcp_flow_renew_conntrack(flow);
 
-	const char *stall = stalls_check(flow, now, may_ask_xdp);
+	const char *stall = stalls_check(flow, now, may_read_map);
 
 	if (stall && flow_is_lifted(flow))
 		hand_back(flow, stall);
 	else if (stall)
 		flow_move(flow, &(struct flow_move){
-					.path = TO_SOCKET, .reason = stall, .is_upkeep = true});
+					.path = TO_SOCKET, .reason = stall, .is_automatic = true});
 	else if (!flow_is_lifted(flow) && is_due_for_lifting(flow, now))
 		try_lifting(flow, now);
 }
 
-void upkeep_tick(struct upkeep *upkeep, uint64_t now)
+void path_monitor_tick(struct path_monitor *monitor, uint64_t now)
 {
-	struct fast_path *fast_path = upkeep->flows->fast_path;
+	struct fast_path *fast_path = monitor->flows->fast_path;
 
 	if (!fast_path)
 		return;
 	fast_path_tick(fast_path, now);
 
-	const struct xdp_stats stats = xdp_program_stats(&fast_path->setting.program);
-	uint64_t troubles = stats.passed_too_big + stats.dropped_fragment +
-			    stats.dropped_no_socket + stats.dropped_other_interface +
-			    stats.dropped_at_listener;
-	unsigned stride = 1 + upkeep->lifted_count / IDLE_FLOWS_PER_TICK;
+	const struct xdp_stats stats = xdp_program_stats(&fast_path->shared.program);
+	uint64_t xdp_errors = stats.passed_too_big + stats.dropped_fragment +
+			      stats.dropped_no_socket + stats.dropped_other_interface +
+			      stats.dropped_at_listener;
+	unsigned stride = 1 + monitor->lifted_count / IDLE_FLOWS_PER_TICK;
 
-	if (troubles != upkeep->troubles_seen)
-		request_review(upkeep, true);
-	upkeep->troubles_seen = troubles;
-	upkeep->ticks++;
-	upkeep->lifted_count = 0;
-	list_for_each(struct flow, flow, &upkeep->flows->all, in_flows) {
-		if (is_at_rest(flow) && flow->needs_review)
+	if (xdp_errors != monitor->xdp_errors_seen)
+		request_review(monitor, true);
+	monitor->xdp_errors_seen = xdp_errors;
+	monitor->ticks++;
+	monitor->lifted_count = 0;
+	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
+		if (is_tcp_io_without_op(flow) && flow->needs_review)
 			review_flow(flow);
-		if (!is_at_rest(flow))
+		if (!is_tcp_io_without_op(flow))
 			continue;
-		upkeep->lifted_count += flow_is_lifted(flow);
-		tend(flow, now, (upkeep->ticks + flow->id) % stride == 0);
+		monitor->lifted_count += flow_is_lifted(flow);
+		tick_flow(flow, now, (monitor->ticks + flow->id) % stride == 0);
 	}
 }
 
-int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error)
+int path_monitor_start(struct path_monitor *monitor, struct flows *flows, struct error *error)
 {
 	static const int groups[] = {RTNLGRP_LINK,	 RTNLGRP_NEIGH,	    RTNLGRP_IPV4_IFADDR,
 				     RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_IFADDR,
 				     RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP};
 
-	*upkeep = (struct upkeep){.flows = flows, .watch.ready = network_changed};
-	loop_timer_init(&upkeep->review, review_after_change);
+	*monitor = (struct path_monitor){.flows = flows, .watch.ready = network_changed};
+	loop_timer_init(&monitor->review, review_after_change);
 	if (!flows->fast_path)
 		return 0;
 	flows->netlink = route_open();
-	upkeep->changes = route_open();
+	monitor->changes = route_open();
 
-	bool is_ready = flows->netlink && upkeep->changes;
+	bool is_ready = flows->netlink && monitor->changes;
 
 	for (size_t i = 0; is_ready && i < ARRAY_SIZE(groups); i++)
-		is_ready = nl_socket_add_membership(upkeep->changes, groups[i]) == 0;
+		is_ready = nl_socket_add_membership(monitor->changes, groups[i]) == 0;
 	if (is_ready) {
-		upkeep->watch.fd = nl_socket_get_fd(upkeep->changes);
-		is_ready = loop_watch(&flows->control->loop, &upkeep->watch, EPOLLIN) == 0;
+		monitor->watch.fd = nl_socket_get_fd(monitor->changes);
+		is_ready = loop_watch(&flows->control->loop, &monitor->watch, EPOLLIN) == 0;
 	}
 	if (!is_ready)
 		return error_set(
 			error, -EIO,
 			"cannot follow the routing tables by netlink, which --iface needs");
-	if (filter_monitor_start(&flows->packet_rules, &flows->control->loop, rules_changed, upkeep,
-				 error) < 0)
+	if (filter_monitor_start(&flows->packet_rules, &flows->control->loop, rules_changed,
+				 monitor, error) < 0)
 		return error->code;
-	return fast_path_start(flows->fast_path, review_all, upkeep, error);
+	return fast_path_start(flows->fast_path, review_all, monitor, error);
 }
 
-void upkeep_stop(struct upkeep *upkeep)
+void path_monitor_stop(struct path_monitor *monitor)
 {
-	if (!upkeep->flows)
+	if (!monitor->flows)
 		return;
-	if (upkeep->flows->fast_path)
-		fast_path_stop(upkeep->flows->fast_path);
-	filter_monitor_stop(&upkeep->flows->packet_rules);
-	loop_timer_cancel(&upkeep->review);
-	if (upkeep->changes)
-		loop_unwatch(&upkeep->flows->control->loop, &upkeep->watch);
-	route_close(upkeep->changes);
-	route_close(upkeep->flows->netlink);
+	if (monitor->flows->fast_path)
+		fast_path_stop(monitor->flows->fast_path);
+	filter_monitor_stop(&monitor->flows->packet_rules);
+	loop_timer_cancel(&monitor->review);
+	if (monitor->changes)
+		loop_unwatch(&monitor->flows->control->loop, &monitor->watch);
+	route_close(monitor->changes);
+	route_close(monitor->flows->netlink);
 }

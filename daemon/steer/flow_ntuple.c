@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/steer/flow_filter.h"
+#include "daemon/steer/flow_ntuple.h"
 
 #include "daemon/steer/lift_plan.h"
 
 /* A port that is set up anew has lost its rules. */
-static bool has_filter(const struct flow *flow)
+static bool has_rule(const struct flow *flow)
 {
-	return flow->filter_port && xdp_port_is_in_service(flow->filter_port) &&
-	       flow->filter_port->generation == flow->filter_generation;
+	return flow->ntuple_interface && xdp_interface_is_in_service(flow->ntuple_interface) &&
+	       flow->ntuple_interface->generation == flow->ntuple_generation;
 }
 
-void flow_filter_remove(struct flow *flow)
+void flow_ntuple_remove(struct flow *flow)
 {
-	if (has_filter(flow))
-		ntuple_forget(flow->filter_port->interface.filters, &flow->key);
-	flow->filter_port = NULL;
+	if (has_rule(flow))
+		ntuple_forget(flow->ntuple_interface->attachment.ntuple, &flow->key);
+	flow->ntuple_interface = NULL;
 }
 
 /* One of its worker's. Any will do if that has none. */
@@ -30,20 +30,20 @@ static unsigned choose_queue(const struct flow *flow, const struct queue_set *se
 	return queue;
 }
 
-void flow_filter_update(struct flow *flow)
+void flow_ntuple_update(struct flow *flow)
 {
 	const struct arrival arrival = flow_arrival(flow);
-	struct xdp_port *port = arrival.port;
+	struct xdp_interface *interface = arrival.interface;
 
-	if (!port || !port->interface.filters)
+	if (!interface || !interface->attachment.ntuple)
 		return;
-	if (port != flow->filter_port)
-		flow_filter_remove(flow);
+	if (interface != flow->ntuple_interface)
+		flow_ntuple_remove(flow);
 
-	const struct queue_set *set = &port->interface.queues;
+	const struct queue_set *set = &interface->attachment.queues;
 	/* The arrival queue is no guide once a rule exists: an idle flow has not shown its new one.
 	 */
-	unsigned current = has_filter(flow) ? flow->filter_queue : arrival.queue;
+	unsigned current = has_rule(flow) ? flow->ntuple_queue : arrival.queue;
 	unsigned wanted = choose_queue(flow, set), worker = flow->worker->index;
 
 	if (queue_set_has(set, current) &&
@@ -54,19 +54,19 @@ void flow_filter_update(struct flow *flow)
 		if (flow->destination == flow->worker)
 			flow_move(flow, &(struct flow_move){.path = TO_SOCKET,
 							    .reason = "it is changing queues",
-							    .is_upkeep = true});
+							    .is_automatic = true});
 		return;
 	}
 
-	int result = ntuple_steer(port->interface.filters, &flow->key, wanted);
+	int result = ntuple_steer(interface->attachment.ntuple, &flow->key, wanted);
 
-	flow->filter_port = port;
-	flow->filter_generation = port->generation;
+	flow->ntuple_interface = interface;
+	flow->ntuple_generation = interface->generation;
 	/* After a failure the next update tries again. */
-	flow->filter_queue = result == 0 ? wanted : XDP_MAX_QUEUES;
+	flow->ntuple_queue = result == 0 ? wanted : XDP_MAX_QUEUES;
 	/* It is lifted when XDP has seen it on the new queue. */
 	if (set->first) {
-		xdp_program_watch(&port->fast_path->setting.program, &flow->key);
+		xdp_program_watch(&interface->fast_path->shared.program, &flow->key);
 		flow->lift_backoff = result == 0 ? 0 : flow->lift_backoff;
 	}
 }

@@ -8,19 +8,19 @@
 
 #include "daemon/net/xdp/xdp_worker.h"
 
-void stragglers_init(struct xdp_worker *xdp);
-void stragglers_destroy(struct xdp_worker *xdp);
+void late_frames_init(struct xdp_worker *xdp);
+void late_frames_destroy(struct xdp_worker *xdp);
 
 /* The flow has gone to `successor`, or to the kernel if that is NULL. Replaces an older sign. */
-void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
-			 struct worker *successor);
+void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key,
+			  struct worker *successor);
 
 /* For a segment of no flow here. Returns whether the map names another worker, which gets it. */
-bool stragglers_forward_by_map(struct xdp_worker *xdp, const struct segment *segment);
+bool late_frames_forward_by_map(struct xdp_worker *xdp, const struct segment *segment);
 
 /* Takes the signpost down, if there is one. */
-void stragglers_forget(struct xdp_worker *xdp, const struct flow_key *key);
+void late_frames_forget(struct xdp_worker *xdp, const struct flow_key *key);
 
 /* Gives the kernel an IP packet of that flow, as if it had come from the peer. */
-void stragglers_inject(const struct xdp_worker *xdp, const struct flow_key *key, const void *packet,
-		       size_t size);
+void late_frames_inject(const struct xdp_worker *xdp, const struct flow_key *key,
+			const void *packet, size_t size);

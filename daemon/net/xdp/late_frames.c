@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/net/xdp/stragglers.h"
+#include "daemon/net/xdp/late_frames.h"
 
 #include "daemon/net/address.h"
 #include "daemon/net/engine/checksum.h"
@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define SIGNPOST_LIFETIME SECOND
+#define REDIRECT_LIFETIME SECOND
 #define IPV6_HEADER_SIZE 40
 
-struct signpost {
+struct flow_redirect {
 	struct flow_slot slot;
 	struct list in_worker;
 	struct loop_timer expiry;
@@ -21,7 +21,7 @@ struct signpost {
 };
 
 /* A copy of an IP packet, with its parsed form. */
-struct straggler {
+struct late_frame {
 	struct message message;
 	struct xdp_worker *destination;
 	struct segment segment;
@@ -29,10 +29,10 @@ struct straggler {
 	uint8_t packet[];
 };
 
-static struct straggler *copy_segment(const struct segment *segment)
+static struct late_frame *copy_segment(const struct segment *segment)
 {
 	size_t size = segment->headers_length + segment->payload_length;
-	struct straggler *copy = undumped_alloc(sizeof(*copy) + size);
+	struct late_frame *copy = undumped_alloc(sizeof(*copy) + size);
 
 	if (!copy)
 		return NULL;
@@ -55,16 +55,16 @@ static struct straggler *copy_segment(const struct segment *segment)
 	return copy;
 }
 
-static void receive_straggler(struct message *message)
+static void receive_late_frame(struct message *message)
 {
-	struct straggler *straggler = container_of(message, struct straggler, message);
+	struct late_frame *late_frame = container_of(message, struct late_frame, message);
 
-	xdp_worker_deliver(straggler->destination, &straggler->segment);
-	undumped_free(straggler);
+	xdp_worker_deliver(late_frame->destination, &late_frame->segment);
+	undumped_free(late_frame);
 }
 
-void stragglers_inject(const struct xdp_worker *xdp, const struct flow_key *key, const void *packet,
-		       size_t size)
+void late_frames_inject(const struct xdp_worker *xdp, const struct flow_key *key,
+			const void *packet, size_t size)
 {
 	union socket_address local;
 
@@ -74,10 +74,10 @@ void stragglers_inject(const struct xdp_worker *xdp, const struct flow_key *key,
 	       &local.any, socket_address_size(&local));
 }
 
-static void give_to_kernel(const struct xdp_worker *xdp, struct straggler *straggler)
+static void give_to_kernel(const struct xdp_worker *xdp, struct late_frame *late_frame)
 {
-	const struct segment *segment = &straggler->segment;
-	uint8_t *packet = straggler->packet;
+	const struct segment *segment = &late_frame->segment;
+	uint8_t *packet = late_frame->packet;
 
 	if (segment->checksum_unfinished) {
 		size_t ip_size = packet[0] >> 4 == 6 ? IPV6_HEADER_SIZE : (packet[0] & 0x0f) * 4;
@@ -86,97 +86,96 @@ static void give_to_kernel(const struct xdp_worker *xdp, struct straggler *strag
 		checksum_add(&checksum, packet + segment->headers_length, segment->payload_length);
 		frame_finish_checksum(packet + ip_size, checksum.sum);
 	}
-	stragglers_inject(xdp, &segment->key, packet, straggler->chunk.iov_len);
+	late_frames_inject(xdp, &segment->key, packet, late_frame->chunk.iov_len);
 }
 
 /* To the kernel if `worker` is NULL. */
 static void forward(struct xdp_worker *xdp, const struct segment *segment, struct worker *worker)
 {
-	struct straggler *straggler = copy_segment(segment);
+	struct late_frame *late_frame = copy_segment(segment);
 
-	if (!straggler)
+	if (!late_frame)
 		return;
 	counter_add(&xdp->worker->counters.xdp_rx_forwarded, 1);
 	if (worker) {
-		straggler->destination = worker->xdp;
-		worker_post(worker, &straggler->message, receive_straggler);
+		late_frame->destination = worker->xdp;
+		worker_post(worker, &late_frame->message, receive_late_frame);
 		extra_sockets_request(xdp->fast_path);
 	} else {
-		give_to_kernel(xdp, straggler);
-		undumped_free(straggler);
+		give_to_kernel(xdp, late_frame);
+		undumped_free(late_frame);
 	}
 }
 
-static void follow_signpost(struct flow_slot *slot, const struct segment *segment)
+static void follow_redirect(struct flow_slot *slot, const struct segment *segment)
 {
-	const struct signpost *signpost = container_of(slot, struct signpost, slot);
+	const struct flow_redirect *redirect = container_of(slot, struct flow_redirect, slot);
 
-	forward(signpost->xdp, segment, signpost->successor);
+	forward(redirect->xdp, segment, redirect->successor);
 }
 
-bool stragglers_forward_by_map(struct xdp_worker *xdp, const struct segment *segment)
+bool late_frames_forward_by_map(struct xdp_worker *xdp, const struct segment *segment)
 {
 	struct flow_entry flow;
 
 	if (!xdp_program_read_flow(xdp_worker_program(xdp), &segment->key, &flow) ||
-	    flow.worker == xdp->worker->index ||
-	    flow.worker >= xdp->fast_path->setting.worker_count)
+	    flow.worker == xdp->worker->index || flow.worker >= xdp->fast_path->shared.worker_count)
 		return false;
 	forward(xdp, segment, &xdp->worker->siblings[flow.worker]);
 	return true;
 }
 
-static void remove_signpost(struct signpost *signpost)
+static void remove_redirect(struct flow_redirect *redirect)
 {
-	list_remove(&signpost->slot.in_bucket);
-	list_remove(&signpost->in_worker);
-	loop_timer_cancel(&signpost->expiry);
-	free(signpost);
+	list_remove(&redirect->slot.in_bucket);
+	list_remove(&redirect->in_worker);
+	loop_timer_cancel(&redirect->expiry);
+	free(redirect);
 }
 
-static void expire_signpost(struct loop_timer *timer)
+static void expire_redirect(struct loop_timer *timer)
 {
-	remove_signpost(container_of(timer, struct signpost, expiry));
+	remove_redirect(container_of(timer, struct flow_redirect, expiry));
 }
 
-void stragglers_redirect(struct xdp_worker *xdp, const struct flow_key *key,
-			 struct worker *successor)
+void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key,
+			  struct worker *successor)
 {
 	struct loop *loop = &xdp->worker->loop;
-	struct signpost *signpost = malloc(sizeof(*signpost));
+	struct flow_redirect *redirect = malloc(sizeof(*redirect));
 
-	stragglers_forget(xdp, key);
-	if (!signpost)
+	late_frames_forget(xdp, key);
+	if (!redirect)
 		return;
-	*signpost = (struct signpost){.slot = {.key = *key, .deliver = follow_signpost},
-				      .xdp = xdp,
-				      .successor = successor};
-	flow_table_add(&xdp->flows, &signpost->slot);
-	list_append(&xdp->signposts, &signpost->in_worker);
-	loop_timer_init(&signpost->expiry, expire_signpost);
-	loop_timer_set(loop, &signpost->expiry, loop->now + SIGNPOST_LIFETIME);
+	*redirect = (struct flow_redirect){.slot = {.key = *key, .deliver = follow_redirect},
+					   .xdp = xdp,
+					   .successor = successor};
+	flow_table_add(&xdp->flows, &redirect->slot);
+	list_append(&xdp->redirects, &redirect->in_worker);
+	loop_timer_init(&redirect->expiry, expire_redirect);
+	loop_timer_set(loop, &redirect->expiry, loop->now + REDIRECT_LIFETIME);
 }
 
-void stragglers_forget(struct xdp_worker *xdp, const struct flow_key *key)
+void late_frames_forget(struct xdp_worker *xdp, const struct flow_key *key)
 {
 	struct flow_slot *slot = flow_table_find(&xdp->flows, key);
 
-	if (slot && slot->deliver == follow_signpost)
-		remove_signpost(container_of(slot, struct signpost, slot));
+	if (slot && slot->deliver == follow_redirect)
+		remove_redirect(container_of(slot, struct flow_redirect, slot));
 }
 
-void stragglers_init(struct xdp_worker *xdp)
+void late_frames_init(struct xdp_worker *xdp)
 {
-	list_init(&xdp->signposts);
+	list_init(&xdp->redirects);
 	/* A family that the kernel lacks has no flows either. */
 	xdp->loopback_fds[0] = socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 	xdp->loopback_fds[1] = socket(AF_INET6, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 }
 
-void stragglers_destroy(struct xdp_worker *xdp)
+void late_frames_destroy(struct xdp_worker *xdp)
 {
-	list_for_each_safe(struct signpost, signpost, &xdp->signposts, in_worker)
-		remove_signpost(signpost);
+	list_for_each_safe(struct flow_redirect, redirect, &xdp->redirects, in_worker)
+		remove_redirect(redirect);
 	for (size_t i = 0; i < ARRAY_SIZE(xdp->loopback_fds); i++)
 		if (xdp->loopback_fds[i] >= 0)
 			close(xdp->loopback_fds[i]);

@@ -8,18 +8,18 @@
 
 #include "daemon/steer/flows.h"
 
-struct upkeep {
+struct path_monitor {
 	struct flows *flows;
 	struct nl_sock *changes; /* of links, addresses, routes, rules and neighbours */
 	struct loop_watch watch;
 	struct loop_timer review;
 	uint64_t last_review_at, next_review_allowed;
 	bool links_changed, rules_changed; /* since the last review */
-	uint64_t troubles_seen;		   /* that XDP has counted */
+	uint64_t xdp_errors_seen;	   /* that XDP has counted */
 	unsigned ticks, lifted_count;
 };
 
 /* Does nothing without the fast path. */
-int upkeep_start(struct upkeep *upkeep, struct flows *flows, struct error *error);
-void upkeep_stop(struct upkeep *upkeep);
-void upkeep_tick(struct upkeep *upkeep, uint64_t now);
+int path_monitor_start(struct path_monitor *monitor, struct flows *flows, struct error *error);
+void path_monitor_stop(struct path_monitor *monitor);
+void path_monitor_tick(struct path_monitor *monitor, uint64_t now);

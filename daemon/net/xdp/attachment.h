@@ -14,7 +14,7 @@
 struct transmitter;
 
 /* What all interfaces have in common. */
-struct xdp_setting {
+struct xdp_shared {
 	struct fast_path_options options;
 	struct xdp_program program;
 	struct worker *workers;
@@ -22,20 +22,20 @@ struct xdp_setting {
 	unsigned worker_count;
 };
 
-enum xdp_trust {
-	XDP_TRUST_ALL,
-	XDP_TRUST_COPY_MODE,
-	XDP_TRUST_NOTHING
+enum xdp_mode_limit {
+	XDP_LIMIT_NONE,
+	XDP_LIMIT_COPY_MODE,
+	XDP_LIMIT_OFF
 };
 
-struct xdp_interface {
+struct xdp_attachment {
 	/* These last while it is closed. */
-	const struct xdp_setting *setting;
+	const struct xdp_shared *shared;
 	const char *name;
 	unsigned index;
-	struct xdp_device device; /* as it was when it was last opened */
-	enum xdp_trust trust;	  /* in that device */
-	struct xdp_shortfall distrust;
+	struct xdp_device device;  /* as it was when it was last opened */
+	enum xdp_mode_limit limit; /* in that device */
+	struct xdp_shortfall limit_reason;
 
 	enum xdp_mode mode;
 	struct xdp_shortfall shortfall;
@@ -44,7 +44,7 @@ struct xdp_interface {
 	struct transmitter *transmitters[MAX_WORKERS];
 	struct tuning tuning;
 	bool is_tuning_begun, busy_poll;
-	struct ntuple_table *filters;
+	struct ntuple_table *ntuple;
 };
 
 /*
@@ -52,12 +52,13 @@ struct xdp_interface {
  * only if it is missing or in use, if the daemon lacks a privilege or a resource, or if the options
  * insist on what it cannot have.
  */
-int xdp_interface_open(struct xdp_interface *interface, struct error *error);
+int xdp_attachment_open(struct xdp_attachment *attachment, struct error *error);
 
 /* No worker may be using it. Puts the device back as it was. May be repeated. */
-void xdp_interface_close(struct xdp_interface *interface);
+void xdp_attachment_close(struct xdp_attachment *attachment);
 
 /* Whether opening it again could have another outcome, now that the device is as `now` says. */
-bool xdp_interface_is_outdated(const struct xdp_interface *interface, const struct xdp_device *now);
+bool xdp_attachment_is_outdated(const struct xdp_attachment *attachment,
+				const struct xdp_device *now);
 
-void xdp_interface_describe(const struct xdp_interface *interface, struct xdp_report *report);
+void xdp_attachment_describe(const struct xdp_attachment *attachment, struct xdp_report *report);
