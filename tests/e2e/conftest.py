@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Fixtures for the conformance tests: one daemon for each file and path, one host for each test."""
+"""Shared fixtures. `target` is one daemon for each file and path, with a new host for each test."""
 
 import contextlib
 import os
@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from lab.clock import Clock
+from lab.configs import Site
 from lab.shim import build_shim, preloaded
+from lab.state import Machine
 from lab.target import MIB, PATHS, Target
 from lab.waiting import wait_until
 
@@ -75,6 +77,21 @@ def round_trip(ram):
         assert queue.run(ram.read(offset, length)) == data
 
     return check
+
+
+@pytest.fixture
+def site(lab):
+    return Site(lab)
+
+
+@pytest.fixture
+def machine(lab):
+    return Machine(lab)
+
+
+@pytest.fixture
+def daemon(site):
+    return site.lab.daemon(site.namespace, "--empty")
 
 
 @pytest.fixture(scope="module")

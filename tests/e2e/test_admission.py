@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Who gets in, who is put out, and who is told to try again."""
+"""Which hosts are admitted, disconnected, or told to try again."""
 
 import socket
 
@@ -41,7 +41,7 @@ def test_a_connect_that_comes_too_early_or_too_late_may_be_retried(lab):
     assert outcome(host.try_connect(1, size=1)) == (Status.CONNECT_INVALID_PARAMETERS, True)
 
 
-def test_closing_a_subsystem_puts_strangers_out_and_waits_for_their_writes(lab, path):
+def test_closing_a_subsystem_disconnects_unlisted_hosts_and_waits_for_their_writes(lab, path):
     device = HeldDevice(lab)
     target = Target(lab, path, device.path)
     target.rpc("nvmf_subsystem_add_host", nqn=NQN, host=LISTED)

@@ -142,13 +142,13 @@ def test_wrong_keys(target, host):
     intruder.admin.expect_closed()
     assert f"host {host.host_nqn} fails to authenticate: its key is wrong" in target.daemon.stderr
 
-    doubter = copy.copy(host)
-    doubter.controller_key = Key.random()
-    transaction = Transaction(doubter, doubter.unauthenticated()).start()
+    rejecting_host = copy.copy(host)
+    rejecting_host.controller_key = Key.random()
+    transaction = Transaction(rejecting_host, rejecting_host.unauthenticated()).start()
     transaction.send(transaction.reply())
     assert not transaction.take_success()
     transaction.send(transaction.header(dhchap.FAILURE2) + b"\1\1")
-    doubter.admin.expect_closed()
+    rejecting_host.admin.expect_closed()
     assert "it rejects the controller's key" in target.daemon.stderr
 
     set_keys(target, host, host.key)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""`make bench` from end to end, in moments. No figure is judged."""
+"""`make bench` from end to end, with very short runs. No figure is judged."""
 
 import json
 import os
@@ -17,17 +17,17 @@ from lab import NQN, PATIENCE, require, require_root, wait_until
 from lab.target import Target, cores
 
 TESTS = Path(__file__).resolve().parents[1]
-MOMENT = ("--rounds=1", "--seconds=0.02", "--ramp=0")
+BRIEF = ("--rounds=1", "--seconds=0.02", "--ramp=0")
 
 
 class Bench:
     def __init__(self, lab, *flags, prefix=(), plots=False):
         require_root()
         require(len(os.sched_getaffinity(0)) > 1, "the benchmark needs two cores")
-        self.folder, self.scratch = lab.directory(), lab.directory()
+        self.folder, self.tmpdir = lab.directory(), lab.directory()
         command = [*prefix, sys.executable, "-B", "-m", "bench", f"--build={lab.bin_dir.parent}"]
-        command += [f"--output={self.folder}", *MOMENT, *flags, *([] if plots else ["--no-plots"])]
-        own = {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.scratch)}
+        command += [f"--output={self.folder}", *BRIEF, *flags, *([] if plots else ["--no-plots"])]
+        own = {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.tmpdir)}
         self.process = subprocess.Popen(
             command,
             stdout=subprocess.PIPE,
@@ -43,7 +43,7 @@ class Bench:
         found = {}
         for folder in Path("/proc").glob("[0-9]*"):
             try:
-                if f"TMPDIR={self.scratch}".encode() in (folder / "environ").read_bytes():
+                if f"TMPDIR={self.tmpdir}".encode() in (folder / "environ").read_bytes():
                     found[folder.name] = (folder / "cmdline").read_text().split("\0")
             except OSError:
                 continue
@@ -54,7 +54,7 @@ class Bench:
         self.output = self.process.communicate(timeout=10 * PATIENCE)[0]
         assert self.process.returncode == status, self.output
         assert "Traceback" not in self.output and "clean up" not in self.output, self.output
-        assert not self.programs() and not list(self.scratch.iterdir())
+        assert not self.programs() and not list(self.tmpdir.iterdir())
         file = self.folder / "results.json"
         return json.loads(file.read_text())["trials"] if file.exists() else []
 

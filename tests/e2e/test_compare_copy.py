@@ -103,21 +103,23 @@ def test_the_second_halfs_data_may_come_first(queue, ram, old):
 
 
 @pytest.mark.parametrize("in_capsule", [True, False])
-@pytest.mark.parametrize("spoilt", [0, 1])
-def test_a_digest_error_in_either_half_fails_both(target, controller, ram, old, spoilt, in_capsule):
-    def spoil(pdu, index):
-        return pdu[:-1] + bytes([pdu[-1] ^ (index == spoilt)])
+@pytest.mark.parametrize("bad_half", [0, 1])
+def test_a_digest_error_in_either_half_fails_both(
+    target, controller, ram, old, bad_half, in_capsule
+):
+    def corrupt(pdu, index):
+        return pdu[:-1] + bytes([pdu[-1] ^ (index == bad_half)])
 
     queue = target.io_queue(controller, ddgst=True)
     halves = [queue.prepare(half, in_capsule=in_capsule) for half in fused(ram, 0, old, old[::-1])]
     for index, half in enumerate(halves):
-        queue.send(spoil(half.capsule, index) if in_capsule else half.capsule)
+        queue.send(corrupt(half.capsule, index) if in_capsule else half.capsule)
     if not in_capsule:
         queue.await_r2t(halves[1])
         for index in (1, 0):
-            queue.send(spoil(*queue.h2c_data(halves[index]), index))
+            queue.send(corrupt(*queue.h2c_data(halves[index]), index))
     statuses = outcome(queue, *halves)
-    assert (statuses[spoilt], statuses[1 - spoilt]) == (
+    assert (statuses[bad_half], statuses[1 - bad_half]) == (
         Status.TRANSIENT_TRANSPORT_ERROR,
         FUSED_FAILED,
     )

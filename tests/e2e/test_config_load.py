@@ -5,20 +5,13 @@ import json
 import os
 import socket
 
-import pytest
-
-from lab.configs import HOST, PORT, Site, sample
+from lab.configs import HOST, PORT, sample
 from lab.sandbox import Sandbox, refusal
 from lab.target import MIB
 
 BUILDS = "nqn.2014-08.org.example:builds"
 NO_NGUID, NO_EUI64 = "0" * 32, "0" * 16
 CMIC_ANA = 1 << 3
-
-
-@pytest.fixture
-def site(lab):
-    return Site(lab)
 
 
 def addresses(daemon, nqn):
@@ -28,12 +21,12 @@ def addresses(daemon, nqn):
 
 def test_spdks_file_is_served(site):
     daemon = site.start(sample("spdk"))
-    scratch, disk = "5a3c9e17-08d4-4b6f-92e1-7fd0c4b8a265", "c41f7d02-6be9-4a38-8d57-e09b32a6f1c4"
+    ram, disk = "5a3c9e17-08d4-4b6f-92e1-7fd0c4b8a265", "c41f7d02-6be9-4a38-8d57-e09b32a6f1c4"
     assert site.seen_by_host(BUILDS) == (
         "BUILDS0042",
         "Build cache",
         {
-            1: (4096, 2 * MIB, scratch, scratch.replace("-", ""), NO_EUI64),
+            1: (4096, 2 * MIB, ram, ram.replace("-", ""), NO_EUI64),
             5: (1024, MIB, disk, "00112233445566778899aabbccddeeff", "0123456789abcdef"),
         },
     )

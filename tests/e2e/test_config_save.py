@@ -7,7 +7,7 @@ import os
 import pytest
 
 from lab import NQN, RpcError
-from lab.configs import HOST, PORT, Site, sample
+from lab.configs import HOST, PORT, sample
 from lab.spdk import SpdkError
 from lab.target import MIB
 
@@ -16,11 +16,6 @@ DEFAULT_FILE = "/etc/nvmfxd/config.json"
 DISCOVERY = "nqn.2014-08.org.nvmexpress.discovery"
 SAVED = "nqn.2014-08.org.example:saved"
 BUILDS = "nqn.2014-08.org.example:builds"
-
-
-@pytest.fixture
-def site(lab):
-    return Site(lab)
 
 
 @pytest.fixture

@@ -133,11 +133,11 @@ def test_lost_admin_connection_ends_the_controller(target, controller, queue):
 
 def test_keep_alive_expiry(target, queue, round_trip):
     controller = target.host().connect().enable()
-    doomed = target.io_queue(controller)
+    victim = target.io_queue(controller)
     # Started only now, so that a slow machine cannot let it expire during the set-up.
     started = time.monotonic()
     controller.admin.run(commands.set_features(Feature.KEEP_ALIVE_TIMER, 300))
-    doomed.expect_closed()
+    victim.expect_closed()
     controller.admin.expect_closed()
     assert time.monotonic() - started >= 0.3
     round_trip(queue)

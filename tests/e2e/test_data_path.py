@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Verified I/O on both paths and every backend: in peace, with loss, and beside a stalled host."""
+"""Verified I/O on both paths and every backend: also with loss, and beside a stalled host."""
 
 import os
 import select

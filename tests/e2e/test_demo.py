@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""`make demo` and its kin: that they work, fail when they should, and leave nothing."""
+"""`make demo` and the loading benchmark work, fail when they should, and leave nothing."""
 
 import os
 import re
@@ -19,18 +19,18 @@ NOBODY = 65534
 
 
 class Demo:
-    """Its temporary files go to `scratch`."""
+    """Its temporary files go to `tmpdir`."""
 
     def __init__(self, lab, bin_dir, seconds):
         require_root()
-        self.scratch = lab.directory()
+        self.tmpdir = lab.directory()
         script = REPOSITORY / "tools" / "demo" / "demo.py"
         self.process = subprocess.Popen(
             [sys.executable, "-B", script, f"--bin-dir={bin_dir}", f"--seconds={seconds}"],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env=os.environ | {"TMPDIR": str(self.scratch)},
+            env=os.environ | {"TMPDIR": str(self.tmpdir)},
             start_new_session=True,
         )
         lab.enter_context(self.process)
@@ -44,7 +44,7 @@ class Demo:
         output = self.process.stdout.read()
         assert self.process.returncode == status, output
         assert not set(self.namespaces) & set(os.listdir("/run/netns"))
-        assert not list(self.scratch.iterdir())
+        assert not list(self.tmpdir.iterdir())
         wait_until(lambda: not self.has_processes(), "the demo's processes to end")
         return output
 

@@ -138,7 +138,7 @@ def truncate_and_grow(image):
     os.truncate(image, SIZE)
 
 
-MISHAPS = [
+LOSSES = [
     (Path.unlink, "deleted"),
     (replace, "replaced"),
     (rotate, "replaced"),
@@ -149,11 +149,11 @@ MISHAPS = [
 
 
 @pytest.mark.parametrize("settle", ["flush", "fua"])
-@pytest.mark.parametrize(("mishap", "word"), MISHAPS)
-def test_a_lost_file_fails_its_device(target, export, image, round_trip, mishap, word, settle):
+@pytest.mark.parametrize(("lose_data", "word"), LOSSES)
+def test_a_lost_file_fails_its_device(target, export, image, round_trip, lose_data, word, settle):
     queue, volume = export(image)
     queue.run(volume.write(0, DATA, fua=True))
-    mishap(image)
+    lose_data(image)
     first = volume.flush() if settle == "flush" else volume.write(0, DATA, fua=True)
     for command in (first, volume.read(0, BLOCK), volume.write(0, DATA), volume.flush()):
         request = queue.execute(command)

@@ -24,11 +24,6 @@ UUID = "0c6f1b9e-52d4-4a83-b7e0-91a2c3d4e5f6"
 DATA = b"a held write....".ljust(512)
 
 
-@pytest.fixture
-def machine(lab):
-    return Machine(lab)
-
-
 def send_held_write(machine, volume, nqn=NQN):
     """As Linux does: on a new controller, before it looks at any namespace. Returns the status."""
     controller = machine.host(nqn, port=PORT).connect().enable()

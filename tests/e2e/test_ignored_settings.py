@@ -7,7 +7,7 @@ import re
 import pytest
 
 from lab import NQN, RpcError
-from lab.configs import HOST, Site, sample
+from lab.configs import HOST, sample
 from lab.nvme import commands
 from lab.nvme.commands import Feature
 from lab.nvme.dhchap import Key, KeyedController, Transaction
@@ -18,16 +18,6 @@ bdev_raid_set_options bdev_set_options bdev_wait_for_examine dsa_scan_accel_modu
 iaa_scan_accel_module ioat_scan_accel_module iobuf_set_options iscsi_set_options log_clear_flag
 keyring_linux_set_options log_set_flag log_set_level log_set_print_level mlx5_scan_accel_module
 nvmf_set_crdt nvmf_set_max_subsystems scheduler_set_options sock_impl_set_options""".split()
-
-
-@pytest.fixture
-def site(lab):
-    return Site(lab)
-
-
-@pytest.fixture
-def daemon(site):
-    return site.lab.daemon(site.namespace, "--empty")
 
 
 def ignored(text):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lab import NQN, RpcError
-from lab.configs import HOST, PORT, Site, sample
+from lab.configs import HOST, PORT, sample
 from lab.metrics import METRICS_ADDRESS, fetch
 from lab.nvme.commands import DISCOVERY_NQN
 from lab.nvme.dhchap import GROUPS, Key, KeyedController, RefusedError, Transaction, Why
@@ -17,11 +17,6 @@ from lab.spdk import SpdkError
 
 OTHER_HOST = "nqn.2014-08.org.example:other"
 EXPORT = ["--ns", "ram:1M", "--nqn", NQN, "--listen", f"127.0.0.1:{PORT}"]
-
-
-@pytest.fixture
-def site(lab):
-    return Site(lab)
 
 
 @pytest.fixture

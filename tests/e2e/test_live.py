@@ -212,12 +212,12 @@ def test_closing_a_device_holds_up_nothing(device, target, start_call):
 def test_deleting_a_subsystem_waits_for_its_device(device, target, start_call):
     nsid = export_file(target, device.path)
     add_subsystem(target)
-    doomed, (controller, queue) = session(target), session(target, OTHER_NQN)
+    deleted, (controller, queue) = session(target), session(target, OTHER_NQN)
     with device.held():
-        doomed[1].submit(doomed[0].volume(nsid).write(0, DATA))
+        deleted[1].submit(deleted[0].volume(nsid).write(0, DATA))
         device.await_write()
         deletion = start_call("nvmf_delete_subsystem", nqn=NQN)
-        assert_cut_off(*doomed)
+        assert_cut_off(*deleted)
         assert_works(controller, queue)
         assert target.host().try_connect().status == Status.CONNECT_INVALID_PARAMETERS
         for method in ("nvmf_delete_subsystem", "nvmf_create_subsystem"):
@@ -372,16 +372,16 @@ def test_verified_load_is_untouched_by_changes_around_it(lab, target):
     verified = lab.start_perf(host, target.address, nsid=nsid, seconds=600, connections=2)
     wait_until(lambda: sum(flow["commands"] > 1 for flow in target.daemon.io_flows()) == 2, "I/O")
 
-    for turn in range(4):
+    for step in range(4):
         add_subsystem(target)
         victim = lab.start_perf(host, target.address, nqn=OTHER_NQN, seconds=600, verify=False)
         wait_until(
             lambda: sum(flow["commands"] > 1 for flow in target.daemon.io_flows()) == 3, "I/O"
         )
-        os.truncate(image, (5 + turn) * MIB)
+        os.truncate(image, (5 + step) * MIB)
         rpc("bdev_aio_rescan", name="File")
         rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=target.add_ram_disk(NQN))
-        if turn % 2:
+        if step % 2:
             (namespace,) = rpc("nvmf_get_subsystems", nqn=OTHER_NQN)[0]["namespaces"]
             rpc("bdev_malloc_delete", name=namespace["bdev_name"])
         rpc("nvmf_delete_subsystem", nqn=OTHER_NQN)

@@ -1,23 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""What a host that outlives the daemon finds: its NSIDs, its fences and its controller id."""
+"""What a host that outlives the daemon finds: its NSIDs, reservations and controller id."""
 
 import os
-
-import pytest
 
 from lab import NQN, PORT
 from lab.nvme.commands import Status
 from lab.nvme.reservations import CONFLICT, Node, Type
-from lab.state import Machine
 
 DATA = os.urandom(4096)
 OPEN = ("--allow-any-host",)
 GIVEN_UUID = "0d9f6c1e-7b35-4a28-9c40-e5a81b7d2f63"
-
-
-@pytest.fixture
-def machine(lab):
-    return Machine(lab)
 
 
 def come_back(machine, before):

@@ -285,9 +285,9 @@ def test_a_run_after_a_killed_one_finds_a_namespace_with_new_data(lab):
 
 
 def test_target_dies(lab):
-    doomed = Target(lab, "socket", "null:1M")
-    perf = lab.start_perf(doomed.network.host, doomed.address, verify=False, seconds=3600)
-    wait_until(lambda: doomed.daemon.counters()["socket_commands"] > 1000, "I/O")
-    doomed.daemon.kill()
+    victim = Target(lab, "socket", "null:1M")
+    perf = lab.start_perf(victim.network.host, victim.address, verify=False, seconds=3600)
+    wait_until(lambda: victim.daemon.counters()["socket_commands"] > 1000, "I/O")
+    victim.daemon.kill()
     perf.wait(status=1)
     assert "connection lost" in perf.stderr

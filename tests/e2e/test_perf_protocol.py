@@ -421,8 +421,8 @@ def test_bad_discovery_logs(rig):
 class Lingering:
     """Makes a scripted target keep the controller whose first write was cut off, and that write."""
 
-    def __init__(self, bed, monkeypatch, askings):
-        self.target, self.askings_left = bed.target, askings
+    def __init__(self, bed, monkeypatch, probes):
+        self.target, self.probes_left = bed.target, probes
         self.late_write, self.was_cut_off, self.overtaken = None, False, False
         execute_fabrics = Queue.execute_fabrics
 
@@ -432,8 +432,8 @@ class Lingering:
             self.overtaken |= not command.dwords[10] >> 16  # an admin queue's
             if self.overtaken:
                 return execute_fabrics(queue, command)
-            self.askings_left -= 1
-            if self.askings_left == 0:
+            self.probes_left -= 1
+            if self.probes_left == 0:
                 self.land()
             blamed = AT_QID if self.late_write else AT_CNTLID
             return queue.complete(command, status=INVALID_PARAMETER, result=blamed)
@@ -461,17 +461,17 @@ RECONNECT = ["--reconnect", 2, "--reconnect-delay", 0.01]
 
 def test_reconnecting_waits_until_the_old_controller_is_gone(rig, monkeypatch):
     bed = rig(blocks=8)
-    old = Lingering(bed, monkeypatch, askings=5)  # more than there are attempts
+    old = Lingering(bed, monkeypatch, probes=5)  # more than there are attempts
     perf = bed.start(*RECONNECT, workload="write", seconds=3600)
     wait_until(lambda: len(bed.target.commands) > 3 or not perf.running(), "later writes")
     perf.interrupt()
     assert perf.result()["verified_blocks"] == 8
-    assert (old.askings_left, old.overtaken) == (0, False)
+    assert (old.probes_left, old.overtaken) == (0, False)
 
 
 def test_an_old_controller_counts_as_dead_after_three_keep_alive_timeouts(rig, monkeypatch):
     bed = rig(blocks=8, keep_alive_ms=1500)  # it raises what the host asks for
-    old = Lingering(bed, monkeypatch, askings=-1)
+    old = Lingering(bed, monkeypatch, probes=-1)
     started = time.monotonic()
     bed.succeed(*RECONNECT, "-k", 1000, workload="write", verify=False)
     assert old.overtaken and time.monotonic() - started >= 4.5
@@ -479,6 +479,6 @@ def test_an_old_controller_counts_as_dead_after_three_keep_alive_timeouts(rig, m
 
 def test_without_keep_alive_an_old_controller_never_counts_as_dead(rig, monkeypatch):
     bed = rig(blocks=8)
-    old = Lingering(bed, monkeypatch, askings=-1)
+    old = Lingering(bed, monkeypatch, probes=-1)
     complaint = bed.fail(*RECONNECT, "-k", 0, "--timeout", 1, workload="write")
     assert "the target still has controller 7" in complaint and not old.overtaken

@@ -162,16 +162,16 @@ def test_spdks_client_sets_limits_and_they_are_saved(lab):
     site.save(daemon, saved, check=True)
     daemon.stop()
     daemon = site.start(saved.read_text())
-    assert (limits_of(daemon, "Disk"), limits_of(daemon, "Scratch")) == (expected, NO_LIMITS)
+    assert (limits_of(daemon, "Disk"), limits_of(daemon, "Ram")) == (expected, NO_LIMITS)
 
 
 def test_spdk_saves_a_limit_before_or_after_its_device(lab):
     site, config = Site(lab), json.loads(sample("spdk"))
     section = next(each for each in config["subsystems"] if each["subsystem"] == "bdev")
-    params = {"name": "Scratch", "rw_ios_per_sec": 20000}
+    params = {"name": "Ram", "rw_ios_per_sec": 20000}
     section["config"].insert(0, {"method": "bdev_set_qos_limit", "params": params})
     daemon = site.start(config)
-    assert limits_of(daemon, "Scratch") == NO_LIMITS | {"rw_ios_per_sec": 20000}
+    assert limits_of(daemon, "Ram") == NO_LIMITS | {"rw_ios_per_sec": 20000}
     daemon.stop()
     params["name"] = "Nothing"
     assert 'name: the file makes no bdev "Nothing"' in site.check(config).stderr

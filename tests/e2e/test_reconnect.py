@@ -126,7 +126,7 @@ def test_it_gives_up_when_told_to(lab, attempts, complaint):
 
 def test_parts_of_blocks_are_refused_before_they_are_sent(lab):
     scene = Scene(lab, 0)
-    scene.do("crooked 0", "crooked 100", "crooked 4097", "check 1")
+    scene.do("partial 0", "partial 100", "partial 4097", "check 1")
     scene.end(0)
 
 

@@ -94,7 +94,7 @@ def test_preempt_and_abort_waits_for_the_device(lab, path):
         victim.controller.admin.finish(event)
         assert victim.queue.wait(awaits_data).status == CONFLICT
         report = survivor.queue.submit(survivor.report_command())
-        # Each report on the RAM disk crosses the threads that a barrier would.
+        # Each report on the RAM disk passes through the threads that the Preempt waits for.
         for node in (victim, survivor) * 2:
             node.queue.run(node.report_command(ram_disk))
         assert (fencing.status, report.status, in_device.status) == (None, None, None)

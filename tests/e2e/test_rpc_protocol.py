@@ -71,11 +71,6 @@ class Client:
 
 
 @pytest.fixture
-def daemon(lab):
-    return lab.daemon(lab.namespace(), "--empty")
-
-
-@pytest.fixture
 def client(lab, daemon):
     return Client(lab, daemon)
 

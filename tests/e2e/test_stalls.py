@@ -62,9 +62,7 @@ def test_a_flow_that_stalls_stays_on_a_socket(lab, fake_driver, fault, evidence)
     network.host.run("ethtool", "-K", "host0", "tx", "off")
     other = target.io_queue(controller)
     network.target.ip(f"route add {network.host_address()} dev target0 mtu 1400")
-    wait_until(
-        lambda: target.daemon.counters()["lifts"] == lifts + 2, "two lifts of the other"
-    )
+    wait_until(lambda: target.daemon.counters()["lifts"] == lifts + 2, "two lifts of the other")
     assert (target.flow(queue)["reason"], target.flow(other)["path"]) == (STAYS, "xdp")
     (line,) = (line for line in target.daemon.stderr.splitlines() if "stays on a kernel" in line)
     assert f":{queue.local_port}" in line and re.search(evidence, line)

@@ -22,11 +22,6 @@ THIRD = "nqn.2014-08.org.example:third"
 SECOND_NQN = f"{NQN}2"
 
 
-@pytest.fixture
-def machine(lab):
-    return Machine(lab)
-
-
 def allow(*hosts):
     return [word for host in hosts for word in ("--allow-host", host)]
 
@@ -44,7 +39,7 @@ def test_every_change_survives_a_kill(machine):
         before = after
 
 
-def test_fences_hold_over_a_kill(machine):
+def test_revocations_reservations_and_ana_states_outlast_a_kill(machine):
     machine.export(machine.one, flags=allow(HOST, OTHER, THIRD))
     holder = machine.connect()
     node = Node(holder, holder.io_queue(), key=1)
@@ -139,7 +134,7 @@ def test_an_edit_of_other_hosts_does_not_bring_back_a_key(machine):
         assert key_files() == {host: paths[host] for host in hosts} | {OTHER: rotated}
 
 
-def test_a_new_address_does_not_reopen_a_subsystem_that_is_fenced_on_all(machine):
+def test_a_new_address_does_not_reopen_a_subsystem_that_is_inaccessible_on_all(machine):
     machine.export("null:1M", flags=[*allow(HOST), "--listen", f"127.0.0.2:{PORT}"])
     closed = {"listen_address": HERE | {"traddr": "127.0.0.2"}, "ana_state": "inaccessible"}
     machine.rpc("nvmf_subsystem_listener_set_ana_state", nqn=NQN, **closed)

@@ -24,11 +24,6 @@ from lab.target import cores
 
 
 @pytest.fixture
-def machine(lab):
-    return Machine(lab)
-
-
-@pytest.fixture
 def faults(lab):
     return DiskFaults.create(lab)
 
@@ -54,17 +49,17 @@ def test_a_kill_at_any_step_loses_no_change_that_was_answered(lab, machine, faul
         faults.steps, faults.fatal_step, answered = 0, step, 0
         arguments = ["--state-dir", machine.state, *flags]
         with faults.watching():
-            doomed = Daemon(machine.namespace, lab.bin_dir / "nvmfxd", arguments, lab.directory())
-        lab.callback(doomed.kill)
+            victim = Daemon(machine.namespace, lab.bin_dir / "nvmfxd", arguments, lab.directory())
+        lab.callback(victim.kill)
         with contextlib.suppress(AssertionError, OSError):
-            doomed.wait_ready()
+            victim.wait_ready()
             for method, params in changes:
-                doomed.rpc(method, **params)
+                victim.rpc(method, **params)
                 answered += 1
-            doomed.stop()
-        if doomed.process.wait() == 0:
+            victim.stop()
+        if victim.process.wait() == 0:
             break
-        assert faults.steps == step, doomed.log
+        assert faults.steps == step, victim.log
         machine.boot(*flags)
         stage = stages.index(machine.configuration())
         assert stage - answered in (0, 1)
@@ -123,11 +118,11 @@ def test_a_change_that_cannot_be_stored_is_undone_unless_it_takes_away(machine, 
     assert machine.configuration() == last
 
 
-@pytest.mark.parametrize("fence", ["ANA state", "key"])
-def test_to_undo_a_change_does_not_undo_a_fence_that_followed_it(lab, machine, faults, fence):
+@pytest.mark.parametrize("setting", ["ANA state", "key"])
+def test_undoing_a_change_keeps_a_restriction_that_followed_it(lab, machine, faults, setting):
     with faults.watching():
         machine.export("null:1M")
-    if fence == "key":
+    if setting == "key":
         for name in ("old", "new"):
             path = Key.random().save(lab.directory())
             machine.rpc("keyring_file_add_key", name=name, path=str(path))
@@ -140,7 +135,7 @@ def test_to_undo_a_change_does_not_undo_a_fence_that_followed_it(lab, machine, f
             {"ana_state": state} for state in ("non_optimized", "optimized", "inaccessible")
         )
     machine.rpc(method, **common, **narrower)
-    fenced = machine.configuration()
+    restricted = machine.configuration()
     machine.rpc(method, **common, **first)
 
     def shown():
@@ -159,7 +154,7 @@ def test_to_undo_a_change_does_not_undo_a_fence_that_followed_it(lab, machine, f
             faults.syncs_wait = False
     assert "in force" in calls[1].exception().message
     faults.syncs_fail = False
-    assert machine.configuration() == fenced
+    assert machine.configuration() == restricted
 
 
 def test_to_undo_a_resize_spares_a_bdev_that_was_deleted_meanwhile(machine, faults):
@@ -189,7 +184,7 @@ def test_to_undo_a_resize_spares_a_bdev_that_was_deleted_meanwhile(machine, faul
     assert sizes() == []
 
 
-def test_a_full_disk_stops_neither_hosts_nor_fences(lab):
+def test_a_full_disk_stops_neither_hosts_nor_revocations(lab):
     disk = lab.directory()
     run("mount", "-t", "tmpfs", "-o", "size=4M,mode=700", "small", disk)
     lab.callback(run, "umount", disk)

@@ -9,19 +9,9 @@ from pathlib import Path
 import pytest
 
 from lab import NQN
-from lab.configs import Site, sample
+from lab.configs import sample
 from lab.shim import build_shim, preloaded
 from lab.state import Machine
-
-
-@pytest.fixture
-def site(lab):
-    return Site(lab)
-
-
-@pytest.fixture
-def daemon(site):
-    return site.lab.daemon(site.namespace, "--empty")
 
 
 def contents(folder):

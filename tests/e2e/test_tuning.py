@@ -110,7 +110,7 @@ def test_tuning_needs_an_interface(lab):
     assert "add --iface" in result.stderr
 
 
-def test_check_foretells_what_start_gets_and_leaves_it_running(lab):
+def test_check_predicts_what_start_gets_and_leaves_it_running(lab):
     require_kernel(6, 6, "the driver's XDP features")
     network = lab.network(queues=2, mtu=9000)
     found = check(lab, network.target)

@@ -15,7 +15,7 @@ TESTS = "003 004 005 006 008 010 014 018 019 021 022 023 025 026 027 028 029 040
 WITHOUT_IO_QUEUES = ("003", "006")
 WITH_IO = ("010", "014", "018", "019", "029", "040", "061")
 HOOK = Path(__file__).resolve().parent.parent / "blktests-hook"
-SCRATCH = "/run/blktests"
+WORKDIR = "/run/blktests"
 
 
 class EmptyTarget(Target):
@@ -33,7 +33,7 @@ def target(tmp_path_factory, bin_dir):
         guest.shell(f"""
             modprobe --all nvme-tcp veth crc32c_generic loop configfs
             mount -t configfs configfs /sys/kernel/config
-            mkdir -p /boot {SCRATCH}
+            mkdir -p /boot {WORKDIR}
             cp {kernel.config} /boot/config-{kernel.release}
         """)
         Target.make_network(guest)
@@ -51,20 +51,20 @@ def test_nvme(target, bin_dir, number):
         "NVME_IMG_SIZE": "32M",
         "NVMFX_ADDRESS": Target.IPV4,
         "NVMFX_RPC_SOCKET": RPC_SOCKET,
-        "NVMFX_SCRATCH": SCRATCH,
+        "NVMFX_WORKDIR": WORKDIR,
         "STEERCTL": bin_dir / "steerctl",
     }
     environment = [f"{name}={value}" for name, value in settings.items()]
-    guest.shell(f"dmesg --clear; : >{SCRATCH}/hook.log")
-    check = ["./check", "--config", "/dev/null", "--output", SCRATCH, f"nvme/{number}"]
+    guest.shell(f"dmesg --clear; : >{WORKDIR}/hook.log")
+    check = ["./check", "--config", "/dev/null", "--output", WORKDIR, f"nvme/{number}"]
     ran = guest.run("env", "-C", os.environ["BLKTESTS"], *environment, *check, check=False)
     print(ran.stdout, ran.stderr, guest.run("dmesg").stdout, target.log[-4000:], sep="\n")
 
     # A test that is "not run" leaves the exit status at 0.
-    results = [guest.read(path) for path in guest.glob(f"{SCRATCH}/nodev*/nvme/{number}")]
+    results = [guest.read(path) for path in guest.glob(f"{WORKDIR}/nodev*/nvme/{number}")]
     assert results and all("status\tpass" in each.splitlines() for each in results), results
     assert ran.returncode == 0
-    assert guest.read(f"{SCRATCH}/hook.log") == ""
+    assert guest.read(f"{WORKDIR}/hook.log") == ""
 
     after = target.status()["counters"]
     assert after["socket_commands"] == before["socket_commands"]

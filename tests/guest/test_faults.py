@@ -154,10 +154,10 @@ def test_a_drive_is_pulled_under_load(faulty_rig, exported, guest):
     target, drive, ram = exported
     written = faulty_rig.write_random(drive, 16 * MIB, MIB)
     puller = guest.start("sh", "-ec", once_written(drive, 64) + set_slot_control(POWER_OFF))
-    doomed = start_fio(guest, drive, "--loops=1000")
+    victim = start_fio(guest, drive, "--loops=1000")
     guest.finish(puller)
     assert_verified(finish_fio(guest, start_fio(guest, ram, size="512k")))
-    assert [report["error"] for report in finish_fio(guest, doomed, check=False)] == [errno.EIO] * 2
+    assert [report["error"] for report in finish_fio(guest, victim, check=False)] == [errno.EIO] * 2
     assert "as if removed" in target.log
     for cpu in CPUS:
         assert re.search(r"Internal Error.*\(0x[46]006\)", read_sector(guest, cpu, drive, 0))

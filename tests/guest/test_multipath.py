@@ -97,14 +97,14 @@ def test_io_outlives_one_of_two_daemons(lossy_site, guest, path):
         return start(lossy_site, name, [listener(link, state)], fast_links, shared=True, **cntlids)
 
     spare = share("spare", FIRST, "non_optimized", max_cntlid=99)
-    doomed = share("doomed", SECOND, "optimized", min_cntlid=100)
+    victim = share("victim", SECOND, "optimized", min_cntlid=100)
     first, second = connect(lossy_site, FIRST), connect(lossy_site, SECOND)
     second.await_state("optimized")
     assert first.disks(1) == second.disks(1)
     with verified_load(guest, first.disks(1)[0]):
         second.await_traffic()
-        assert spare.io_paths() == doomed.io_paths() == {path}
-        doomed.kill()
+        assert spare.io_paths() == victim.io_paths() == {path}
+        victim.kill()
         first.await_traffic()
 
 

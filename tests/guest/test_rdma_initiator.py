@@ -133,12 +133,12 @@ def our_image(guest, linux):
 def test_verifies_against_nvmfxd_across_its_crash(guest, bin_dir, our_image):
     flags = f"-w randrw -o 20K -q 16 -P 2 -t {PATIENCE} --working-set 2M --verify"
     flags += " --reconnect 100000 --reconnect-delay 0.1"
-    doomed = start_nvmfxd(guest, bin_dir, ROCE.address)
+    victim = start_nvmfxd(guest, bin_dir, ROCE.address)
     try:
         job = guest.start(*perf(bin_dir, flags, f"{SERVICE} trsvcid:4421"))
         await_traffic(guest, job)
     finally:
-        doomed.kill()
+        victim.kill()
     with contextlib.closing(start_nvmfxd(guest, bin_dir, ROCE.address)):
         await_traffic(guest, job)
         guest.signal(job, "SIGINT")

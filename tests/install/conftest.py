@@ -18,15 +18,15 @@ CLEAN = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFI
 
 
 @pytest.fixture(scope="session")
-def scratch():
+def workdir():
     require_root()
     with tempfile.TemporaryDirectory(prefix="nvmfx-install-") as directory:
         yield Path(directory)
 
 
 @pytest.fixture(scope="session")
-def clone(scratch):
-    origin, made = scratch / "origin", scratch / "clone"
+def clone(workdir):
+    origin, made = workdir / "origin", workdir / "clone"
     shutil.copytree(TREE, origin, symlinks=True, ignore=shutil.ignore_patterns(".git", "build"))
     git = ["git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for step in (["init"], ["add", "--all"], ["commit", "--message=The tree under test"]):
@@ -50,6 +50,6 @@ def make(clone):
 
 
 @pytest.fixture(scope="session")
-def prefix(scratch, make):
-    make("install", f"PREFIX={scratch}/prefix")
-    return scratch / "prefix"
+def prefix(workdir, make):
+    make("install", f"PREFIX={workdir}/prefix")
+    return workdir / "prefix"

@@ -16,10 +16,10 @@ def test_it_exports_what_the_header_declares_and_nothing_else(prefix):
     assert set(symbols.stdout.split()) == set(declared) > {"nvmfx_queue_poll"}
 
 
-def test_a_program_built_with_pkg_config_does_verified_io(prefix, scratch):
+def test_a_program_built_with_pkg_config_does_verified_io(prefix, workdir):
     environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = run("pkg-config", "--cflags", "--libs", "nvmfx", env=environment).stdout.split()
-    program = scratch / "library_client"
+    program = workdir / "library_client"
     strict = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
     run("cc", *strict, "-o", program, SOURCE, *flags, f"-Wl,-rpath,{prefix}/lib")
     assert "[libnvmfx.so.0]" in run("readelf", "--dynamic", program).stdout

@@ -67,8 +67,8 @@ def test_the_daemon_tells_systemd_when_it_is_ready_and_stopping(prefix, monkeypa
         assert manager.recv(100) == b"STOPPING=1"
 
 
-def test_destdir_stages_and_uninstall_keeps_only_edited_settings(scratch, make):
-    stage = scratch / "a stage"
+def test_destdir_stages_and_uninstall_keeps_only_edited_settings(workdir, make):
+    stage = workdir / "a stage"
     where = [f"DESTDIR={stage}", "PREFIX=/usr"]
     make("install", *where)
     assert {f"usr/bin/{program}" for program in MANUALS} < files(stage)

@@ -8,7 +8,7 @@
  *   check N    reads everything back and compares it with pattern N
  *   idle       polls only the controller, until the next order
  *   renew      frees the buffers and allocates others
- *   crooked N  reads N bytes, which the library must refuse
+ *   partial N  reads N bytes, which the library must refuse
  *   acquire    submits a Reservation Acquire, which `wait` expects to be aborted
  *   stray      writes from memory that is not the library's
  */
@@ -131,7 +131,7 @@ static void allocate_all(void)
 		allocate(i);
 }
 
-static void read_crooked(uint32_t length)
+static void read_partial(uint32_t length)
 {
 	struct nvmfx_io io = {
 		.ns = &ns, .opcode = nvme_cmd_read, .length = length, .buffer = buffers[0]};
@@ -167,8 +167,8 @@ static void obey(const char *order)
 		idle();
 	else if (strstr(order, "renew"))
 		allocate_all();
-	else if (strstr(order, "crooked"))
-		read_crooked(pattern);
+	else if (strstr(order, "partial"))
+		read_partial(pattern);
 	else if (strstr(order, "acquire"))
 		start_acquiring();
 	else if (strstr(order, "stray"))

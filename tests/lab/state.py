@@ -121,8 +121,8 @@ def every_change(machine):
     yield "nvmf_ns_add_host", host | {"nsid": 7}
     yield "nvmf_subsystem_set_ns_ana_group", subsystem | {"nsid": 7, "anagrpid": 3}
     yield "nvmf_subsystem_add_listener", listener
-    fence = listener | {"ana_state": "inaccessible", "anagrpid": 3}
-    yield "nvmf_subsystem_listener_set_ana_state", fence
+    inaccessible = listener | {"ana_state": "inaccessible", "anagrpid": 3}
+    yield "nvmf_subsystem_listener_set_ana_state", inaccessible
     yield "nvmf_subsystem_allow_any_host", subsystem | {"allow_any_host": True}
     yield "nvmf_subsystem_allow_any_host", {"nqn": DISCOVERY, "allow_any_host": False}
     yield "nvmf_ns_remove_host", host | {"nsid": 7}

@@ -18,11 +18,11 @@ USEFUL_DRIVERS = re.compile(
 DEBIAN_12_SERIES = "6.12"
 
 
-def _unpack(scratch: Path, series: str) -> Path:
+def _unpack(workdir: Path, series: str) -> Path:
     is_own = series == DEBIAN_12_SERIES
-    archive = Archive(scratch, "bookworm-security" if is_own else "trixie-backports")
+    archive = Archive(workdir, "bookworm-security" if is_own else "trixie-backports")
     image = archive.newest(rf"linux-image-{re.escape(series)}\.\d+\+deb\d+-amd64")
-    files, kept = archive.unpack(scratch / "files", image), scratch / "kept"
+    files, kept = archive.unpack(workdir / "files", image), workdir / "kept"
     modules = next(files.glob("**/lib/modules/*"))
     drivers = modules / "kernel" / "drivers"
     unused = [each for each in drivers.iterdir() if not USEFUL_DRIVERS.fullmatch(each.name)]

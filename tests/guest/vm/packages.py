@@ -21,8 +21,8 @@ def cached(name: str, make: Callable[[Path], Path]) -> Path:
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (CACHE / name).exists():
-            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-                make(Path(scratch)).rename(CACHE / name)
+            with tempfile.TemporaryDirectory(dir=CACHE) as workdir:
+                make(Path(workdir)).rename(CACHE / name)
     return CACHE / name
 
 
@@ -77,9 +77,9 @@ class Archive:
 def backported_qemu() -> list[str]:
     """The command for a QEMU that has igb, and the queue resets of virtio-net's zero-copy."""
 
-    def make(scratch: Path) -> Path:
+    def make(workdir: Path) -> Path:
         names = ("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios")
-        return Archive(scratch, "bookworm-backports").unpack(scratch / "files", *names)
+        return Archive(workdir, "bookworm-backports").unpack(workdir / "files", *names)
 
     usr = cached("qemu-backport", make) / "usr"
     return [
