@@ -53,7 +53,7 @@ json_object *config_flag(struct config *config, const char *format, ...)
 	return json_append(config->flags, json_object_new_string(text));
 }
 
-/* Not if the text starts with the flag's value, or its end, already. */
+/* Prefixes the flag, unless the text starts with the flag's value already. */
 static int blame_flag(const char *flag, struct error *error)
 {
 	const char *end = strstr(error->text, ": ");
@@ -349,7 +349,7 @@ const char *config_save_id(const struct config *config)
 	return "";
 }
 
-/* Those that a step leaves out, such as a RAM disk's name, match anything. */
+/* A parameter that the step leaves out, such as a RAM disk's name, matches anything. */
 static bool is_for_same_object(json_object *step, json_object *call)
 {
 	static const char *const names[][2] = {

@@ -58,7 +58,7 @@ static int measure_file(struct dry_run *dry_run, const char *path, struct bdev_o
 {
 	struct backing backing;
 
-	/* Nothing in the flags depends on the geometry, so to open the file is check enough. */
+	/* Nothing in the flags depends on the geometry, and the real start will open the file. */
 	if (!dry_run->config->path) {
 		options->block_size = 512;
 		options->block_count = 1;
@@ -163,7 +163,10 @@ static void prepare_pin(struct dry_run *dry_run, const struct config_step *step)
 		    json_get_text(step->params, "match"), core);
 }
 
-/* Only a note, as a file may be checked before the network is up. Port 0 disturbs nobody. */
+/*
+ * A missing address gets only a note, as a file may be checked before the network is up. Binding
+ * port 0 tests the address without taking the listener's port.
+ */
 static void note_foreign_address(struct dry_run *dry_run, const struct config_step *step)
 {
 	const char *host = json_get_text(json_get(step->params, "listen_address"), "traddr");
@@ -198,7 +201,7 @@ static void note_as_written(struct dry_run *dry_run, const struct config_step *s
 	json_object_put(params);
 }
 
-static void note_what_is_named(struct dry_run *dry_run, const struct config_step *step)
+static void note_explicit_choices(struct dry_run *dry_run, const struct config_step *step)
 {
 	json_object *members = json_get(step->params, "namespace");
 	const struct target_subsystem *subsystem = target_find_subsystem(
@@ -246,7 +249,7 @@ static int describe_exports(struct dry_run *dry_run, json_object **exports, stru
 		return error->code;
 	list_for_each(struct config_step, step, &dry_run->config->stages[STAGE_LISTENERS], in_stage)
 		note_foreign_address(dry_run, step);
-	/* Those that the file leaves open were made up for the stand-ins. */
+	/* Identifiers are not shown, as those that the file does not give were made up here. */
 	for (size_t i = 0; i < json_count(subsystems); i++) {
 		json_object *namespaces = json_get(json_at(subsystems, i), "namespaces");
 
@@ -273,8 +276,8 @@ static int describe_exports(struct dry_run *dry_run, json_object **exports, stru
 	return 0;
 }
 
-/* What this server has chosen is left for the real one to choose, with its records. */
-static void leave_open_what_is_not_named(const struct dry_run *dry_run, json_object *model)
+/* Drops the NSIDs and ANA groups that the dry run chose. The real server chooses by its records. */
+static void drop_automatic_choices(const struct dry_run *dry_run, json_object *model)
 {
 	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
 		model_for_each(name, namespace, json_get(subsystem, "namespaces"))
@@ -298,7 +301,7 @@ static json_object *describe_model(struct dry_run *dry_run)
 	list_for_each(struct target_subsystem, subsystem, target_subsystems(server_target(server)),
 		      in_target)
 		model_add_subsystem(model, subsystem);
-	leave_open_what_is_not_named(dry_run, model);
+	drop_automatic_choices(dry_run, model);
 	return model;
 }
 
@@ -316,7 +319,7 @@ static int run_all(struct dry_run *dry_run, json_object **exports, struct error 
 			    strcmp(step->method, "nvmf_create_transport") == 0)
 				note_as_written(dry_run, step);
 			else
-				note_what_is_named(dry_run, step);
+				note_explicit_choices(dry_run, step);
 		}
 	}
 	config->model = describe_model(dry_run);

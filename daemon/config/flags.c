@@ -31,7 +31,7 @@ static json_object *subsystem_params(const struct plan *plan)
 	return params;
 }
 
-/* With ANA, so that a disk can be pending while the others serve. */
+/* The subsystem reports ANA, so that a disk can be pending while the others serve. */
 static int add_subsystem(const struct plan *plan, struct error *error)
 {
 	struct config *config = plan->config;
@@ -76,8 +76,8 @@ static const char *find_name_of(json_object *devices, const char *source, json_o
 }
 
 /*
- * A name stays with its file or drive, wherever that stands among the flags, since what RPC has
- * changed goes by the name. RAM and null disks have only their order.
+ * Changes made by RPC refer to a device by name, so a file or drive keeps its name even if the
+ * flags are reordered. RAM and null disks are named by their order.
  */
 static void name_device(const struct bdev_kind *kind, const struct plan_history *history,
 			json_object *params, json_object *taken)

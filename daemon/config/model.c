@@ -76,7 +76,7 @@ static json_object *without_nqn(json_object *params)
 	return json_object_get(params);
 }
 
-/* A save names a namespace's viewers right after it. */
+/* The calls for a namespace's hosts follow its own, so they belong to the last one added. */
 static json_object *last_namespace(json_object *subsystem)
 {
 	return lh_entry_v(json_object_get_object(json_get(subsystem, "namespaces"))->tail);
@@ -125,7 +125,7 @@ static void add_object(json_object *model, const struct maker *maker, json_objec
 
 	json_set_text(object, "method", maker->method);
 	json_set(object, "params", json_object_get(params));
-	/* Even if empty: to a merge, a list that is gone is not a list that has lost members. */
+	/* These exist even if empty, so that a merge compares their members one by one. */
 	if (section == MODEL_SUBSYSTEMS) {
 		model_child(object, "hosts");
 		model_child(object, "namespaces");

@@ -38,7 +38,7 @@ extern const char *const model_section_names[MODEL_SECTION_COUNT];
 /* Where the objects that the kind's create method makes belong. */
 enum model_section model_section_of_kind(const struct bdev_kind *kind);
 
-/* These make what is missing. */
+/* These add an empty object if there is none. */
 json_object *model_section(json_object *model, enum model_section section);
 json_object *model_child(json_object *object, const char *name);
 
@@ -59,7 +59,10 @@ void model_add_subsystem(json_object *model, const struct target_subsystem *subs
 /* A deep copy, which may be changed. NULL gives NULL. */
 json_object *model_copy(json_object *value);
 
-/* A copy of a subsystem's host or listener, as the parameters of a call. */
+/*
+ * These make the parameters of a call from a subsystem's member. The first takes a host or
+ * listener.
+ */
 json_object *model_call_params(const char *nqn, json_object *member);
 json_object *model_namespace_params(const char *nqn, json_object *namespace);
 json_object *model_viewer_params(const char *nqn, uint32_t nsid, const char *host);
@@ -81,7 +84,7 @@ struct model_source model_source_of(json_object *params);
 /* The controller whose namespace a bdev of this name would be, or NULL. */
 json_object *model_find_controller_of(const json_object *model, const char *bdev_name);
 
-/* Leaves a namespace to take its identifiers from its device. */
+/* Removes a namespace's own identifiers, so that it gets those of its device. */
 void model_drop_identifiers(json_object *namespace);
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the first two are declared here. */

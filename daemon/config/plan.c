@@ -80,7 +80,7 @@ static int check_interfaces_differ(const struct option_list *names, struct error
 	return 0;
 }
 
-/* The fast path waits for one that has served before. */
+/* An interface that has served before may be missing: the fast path waits for it. */
 static int check_interfaces_exist(const struct option_list *names, json_object *served,
 				  struct error *error)
 {
@@ -138,7 +138,10 @@ static int check_names(const struct plan_flags *flags, struct error *error)
 	return 0;
 }
 
-/* A default file that cannot be read is an error: an open RAM disk is no stand-in for it. */
+/*
+ * A default file that cannot be read is still chosen, and fails the start. Falling back would
+ * export an open RAM disk in its place.
+ */
 static const char *choose_config(const struct plan_flags *flags)
 {
 	struct stat status;
@@ -199,13 +202,13 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 	return plan_listeners(plan, flags, error);
 }
 
-/* By path, their block sizes. */
+/* The files of earlier starts: their block sizes by path. */
 static json_object *list_served_files(const struct plan_history *history)
 {
 	json_object *files = json_object_new_object();
 	json_object *const models[] = {history->applied, history->stored};
 
-	/* One that RPC has deleted since it was applied may be gone as well. */
+	/* A file whose bdev RPC has deleted may be missing too, though the flags still name it. */
 	for (size_t i = 0; i < ARRAY_SIZE(models); i++) {
 		model_for_each(name, bdev, model_section(models[i], MODEL_BDEVS)) {
 			json_object *params = json_get(bdev, "params");

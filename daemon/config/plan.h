@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What `nvmfxd start` was asked to export: checked before anything starts, and made a model. */
+/*
+ * What `nvmfxd start` was asked to export. plan_make() checks the flags alone, plan_complete()
+ * checks them against the machine and earlier starts, and plan_make_config() turns them, or the
+ * file, into steps and a model.
+ */
 #pragma once
 
 #include "daemon/config/config.h"
@@ -9,7 +13,7 @@
 
 #define PLAN_DEFAULT_NAMESPACE "ram:256M"
 #define PLAN_MAX_LISTENERS 256
-/* After a drive's name, in the model of the flags. No namespace has the NSID 0. */
+/* Put after a drive's name, this stands for all of its namespaces, as none has the NSID 0. */
 #define PLAN_EVERY_NAMESPACE "n0"
 
 /* The flags as they were typed. */
@@ -30,13 +34,13 @@ struct planned_namespace {
 
 struct plan {
 	const struct plan_flags *flags;
-	const char *config_path; /* with one, only the listeners below count */
+	const char *config_path; /* if set, only `listeners` is used of what follows */
 	struct config *config;
 	bool exports_by_flags;
 	const char *nqn;			 /* NULL until the default is known */
 	const struct option_list *allowed_hosts; /* none: any host may connect */
 	bool open_by_default;			 /* no flag said who may connect */
-	bool admits_first_address;		 /* so, with data on the network */
+	bool admits_first_address;		 /* open by default, with data off loopback */
 	bool namespace_by_default;
 	bool read_only;
 	struct planned_namespace namespaces[OPTION_LIST_MAX];
@@ -56,14 +60,16 @@ struct plan_history {
 	const char *key_folder;	 /* may be NULL */
 };
 
-/* The checks of the flags for which what has served before may be missing. */
+/* Checks that files, interfaces and addresses exist, unless they have served before. */
 int plan_complete(struct plan *plan, const struct plan_history *history, struct error *error);
 
 /* Makes `plan->config` from the file or the flags, and dry-runs it. config_free() frees it. */
 int plan_make_config(struct plan *plan, const struct plan_history *history,
 		     const struct server_options *options, struct error *error);
 
-/* flags.c */
+/* Adds the steps that the flags stand for to `plan->config`. */
 int plan_add_steps(const struct plan *plan, const struct plan_history *history,
 		   struct error *error);
+
+/* The absolute path of a file or block device in --ns. */
 int plan_locate_file(const char *spec, char path[PATH_MAX], struct error *error);

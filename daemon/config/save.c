@@ -206,7 +206,7 @@ static void keep_result(void *kept, json_object *result, const struct error *fai
 	*(json_object **)kept = result;
 }
 
-/* For a query that answers at once, with objects that are the parameters of `method`. */
+/* Adds a call to `method` for each object that `query` returns. The query must answer at once. */
 static void repeat_query(struct rpc_service *service, const char *query, const char *method,
 			 json_object *calls)
 {
@@ -250,7 +250,7 @@ int save_describe_keys(struct rpc_service *service, json_object *calls, struct e
 	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring) {
 		bool has_users = key->is_removed || key->references > 1;
 
-		/* To leave it out would let its hosts in without it. */
+		/* Saving without the key would let its hosts in without authentication. */
 		if (has_users && (key->is_removed || !key->path))
 			return error_set(error, -ENOKEY,
 					 "key \"%s\" %s, and a saved file only names the files of "

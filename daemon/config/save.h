@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The running state as the calls that would make it again, in SPDK's shape.
+ * The running target as the calls that would make it again, in SPDK's format. The calls for devices
+ * come from daemon/state/devices.h.
  *
- * A saved file is a promise: every later release loads it with the same meaning. So all that a
- * host can see is spelled out rather than left to a default, but for the identifiers of a RAM disk,
- * whose data is new at each start. A release that writes what an older
- * one would misread raises the version, and its reader goes on taking the earlier ones.
+ * A saved file is a promise: every later release loads it with the same meaning. So all that a host
+ * can see is spelled out rather than left to a default, but for the identifiers of a RAM disk,
+ * whose data is new at each start. A release that writes what an older one would misread raises the
+ * version, and still reads the earlier versions.
  */
 #pragma once
 
@@ -17,7 +18,7 @@
 /* Fails for a version that is newer than this release. */
 int save_check_version(uint64_t version, struct error *error);
 
-/* Takes `params` and returns it. */
+/* Appends a call to the array `calls`. Takes `params` and returns it. */
 json_object *save_add_call(json_object *calls, const char *method, json_object *params);
 
 /* The same with empty parameters, for the caller to fill. */
@@ -32,15 +33,13 @@ enum save_form {
 /* In the store's form, the name of any key that was removed while a host had it. */
 #define SAVE_REMOVED_KEY "(removed)"
 
-/* The parts. Settings are all that is neither a device nor a subsystem. */
+/* Each appends to the array `calls`. Settings are all that is neither a device nor a subsystem. */
 void save_describe_settings(struct rpc_service *service, json_object *calls);
 void save_describe_rate_limits(const struct bdev *bdev, json_object *calls);
 void save_describe_subsystem(const struct target_subsystem *subsystem, enum save_form form,
 			     json_object *calls);
-
 void save_describe_listener(const struct target_subsystem *subsystem,
 			    const struct target_listener *listener, json_object *calls);
-
 void save_describe_steering(struct rpc_service *service, json_object *calls);
 
 /* The "keyring" section of a saved file. Fails if a host has a key that has no file to name. */

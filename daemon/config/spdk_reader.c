@@ -120,7 +120,7 @@ static int read_section(struct config *config, json_object *section, struct erro
 	return read_calls(config, section, error);
 }
 
-/* Before all else, so that a newer file is refused for that and not for something that it holds. */
+/* This comes first, so that a newer file is refused for its version and not for an unknown call. */
 static int check_version(struct config *config, json_object *sections, struct error *error)
 {
 	const struct rpc_method *method = rpc_find_method(SAVE_FORMAT_METHOD);

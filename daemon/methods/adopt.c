@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * nvmfx_adopt: the operator says whether other storage at a known place is a copy of the old.
+ * nvmfx_adopt: the operator says whether mismatched storage (see identity.h) is a copy of the old.
  *
- * A copy takes a placeholder's place under the hosts. Where the identity changes, the namespace is
- * removed and added again with its NSID and its settings, so hosts see one disk go and another
- * come.
+ * A copy replaces the placeholder, and hosts keep their disk. Where the identity changes, the
+ * namespace is removed and added again with its NSID and its settings, so hosts see one disk go and
+ * another come.
  */
 #include "daemon/config/save.h"
 #include "daemon/methods/methods.h"
@@ -29,7 +29,7 @@ struct adoption {
 	char bdev_name[BDEV_NAME_SIZE];
 	bool is_for_one_namespace; /* of a controller that is open */
 	json_object *model;	   /* of all that was running */
-	json_object *device;	   /* in that */
+	json_object *device;	   /* its entry in `model` */
 	json_object *uuids;	   /* by name, of the bdevs whose namespaces are removed */
 	struct rpc_sequence sequence;
 	struct error failure;
@@ -52,14 +52,14 @@ static struct pending *find_pending(const struct adoption *adoption)
 	return bdev && bdev->placeholder_for ? pending_of_bdev(adoption->state, bdev) : NULL;
 }
 
-static const char *verdict_key(const struct adoption *adoption)
+static const char *decision_key(const struct adoption *adoption)
 {
 	return adoption->is_for_one_namespace ? adoption->bdev_name : device_name(adoption);
 }
 
-static void set_verdict(const struct adoption *adoption, enum identity_verdict verdict)
+static void set_decision(const struct adoption *adoption, enum identity_decision decision)
 {
-	json_set_number(adoption->state->verdicts, verdict_key(adoption), verdict);
+	json_set_number(adoption->state->decisions, decision_key(adoption), decision);
 }
 
 static void finish(void *context, const struct error *failure)
@@ -68,7 +68,7 @@ static void finish(void *context, const struct error *failure)
 	const struct error outcome =
 		adoption->failure.code || !failure ? adoption->failure : *failure;
 
-	json_object_object_del(adoption->state->verdicts, verdict_key(adoption));
+	json_object_object_del(adoption->state->decisions, decision_key(adoption));
 	json_object_put(adoption->model);
 	json_object_put(adoption->uuids);
 	if (outcome.code)
@@ -89,7 +89,7 @@ static void add_namespace(const struct adoption *adoption, const char *nqn, json
 	const struct bdev *bdev = find_bdev(adoption, name);
 	json_object *uuid = bdev ? rpc_new_uuid(bdev->uuid) : NULL;
 
-	/* Named identifiers, and the reservations in a file, were the old data's. */
+	/* Given identifiers, and the reservations in a file, belonged to the old data. */
 	if (!json_object_equal(uuid, json_get(adoption->uuids, name))) {
 		model_drop_identifiers(namespace);
 		json_object_object_del(namespace, "ptpl_file");
@@ -101,7 +101,7 @@ static void add_namespace(const struct adoption *adoption, const char *nqn, json
 			      model_viewer_params(nqn, json_get_number(namespace, "nsid"), host));
 }
 
-/* Also after a failure, so that no namespace is lost. */
+/* Adds the removed namespaces again, even after a failure, so that none is lost. */
 static void add_namespaces(void *context, const struct error *failure)
 {
 	struct adoption *adoption = context;
@@ -134,12 +134,12 @@ static void renew(struct rpc_sequence *sequence, const struct error *failure)
 		add_namespaces(adoption, failure);
 		return;
 	}
-	set_verdict(adoption, VERDICT_RENEW);
+	set_decision(adoption, DECISION_RENEW);
 	retry_now(pending, add_namespaces, adoption);
 }
 
 /* Hosts lose the disk only once other storage is known to be there. */
-static void remove_namespaces_of_strangers(void *context, const struct error *failure)
+static void remove_mismatched_namespaces(void *context, const struct error *failure)
 {
 	struct adoption *adoption = context;
 	const struct pending *pending = find_pending(adoption);
@@ -151,9 +151,9 @@ static void remove_namespaces_of_strangers(void *context, const struct error *fa
 
 	json_object *calls = json_object_new_array();
 
-	for (size_t i = 0; i < json_count(pending->strangers); i++)
+	for (size_t i = 0; i < json_count(pending->mismatched); i++)
 		note_bdev(adoption, find_bdev(adoption, json_object_get_string(
-								json_at(pending->strangers, i))));
+								json_at(pending->mismatched, i))));
 	model_for_each(nqn, subsystem, model_section(adoption->model, MODEL_SUBSYSTEMS)) {
 		model_for_each(name, namespace, json_get(subsystem, "namespaces")) {
 			if (!json_get(adoption->uuids, name))
@@ -187,7 +187,7 @@ static void adopt_earlier(struct adoption *adoption, const struct bdev *bdev)
 		if (each == bdev ||
 		    (bdev->drive_nsid && rpc_bdev_is_of_controller(each, device_name(adoption))))
 			note_bdev(adoption, each);
-	set_verdict(adoption, VERDICT_ADOPT_EARLIER);
+	set_decision(adoption, DECISION_ADOPT_EARLIER);
 	rpc_sequence_start(&adoption->sequence, adoption->call->service, calls, reopened);
 }
 
@@ -207,13 +207,13 @@ static const struct bdev *find_by_any_name(struct rpc_service *service, const ch
 	return found;
 }
 
-static int check_is_in_question(const struct adoption *adoption, const struct bdev *bdev,
-				struct error *error)
+static int check_can_adopt(const struct adoption *adoption, const struct bdev *bdev,
+			   struct error *error)
 {
 	const struct pending *pending = find_pending(adoption);
 
-	if (!adoption->device || json_get(adoption->state->verdicts, device_name(adoption)) ||
-	    json_get(adoption->state->verdicts, bdev->name))
+	if (!adoption->device || json_get(adoption->state->decisions, device_name(adoption)) ||
+	    json_get(adoption->state->decisions, bdev->name))
 		return error_set(error, -EBUSY,
 				 "bdev %s is being changed; try again when that is done",
 				 bdev->name);
@@ -244,7 +244,7 @@ static int prepare(struct adoption *adoption, struct error *error)
 		return error->code;
 	adoption->device = bdev->drive_nsid ? model_find_controller_of(adoption->model, bdev->name)
 					    : model_find(adoption->model, MODEL_BDEVS, bdev->name);
-	return check_is_in_question(adoption, bdev, error);
+	return check_can_adopt(adoption, bdev, error);
 }
 
 static void adopt(struct rpc_call *call, void *state)
@@ -267,8 +267,8 @@ static void adopt(struct rpc_call *call, void *state)
 		return;
 	}
 	adoption->is_for_one_namespace = pending->lost_nsid;
-	set_verdict(adoption, adoption->wants_new_identity ? VERDICT_NONE : VERDICT_ADOPT);
-	retry_now(pending, adoption->wants_new_identity ? remove_namespaces_of_strangers : finish,
+	set_decision(adoption, adoption->wants_new_identity ? DECISION_NONE : DECISION_ADOPT);
+	retry_now(pending, adoption->wants_new_identity ? remove_mismatched_namespaces : finish,
 		  adoption);
 }
 

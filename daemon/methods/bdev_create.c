@@ -28,7 +28,7 @@ struct opening {
 
 	int count; /* of `bdevs`, or a negative errno */
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
-	json_object *strangers; /* the names of those that are not the storage on record */
+	json_object *mismatched; /* the names of those that are not the storage on record */
 	struct error error;
 };
 
@@ -89,30 +89,30 @@ static void fail_or_wait(struct rpc_call *call, void *state)
 	json_object *result = NULL;
 
 	if (pending) {
-		json_object_put(pending->strangers);
-		pending->strangers = json_object_get(opening->strangers);
+		json_object_put(pending->mismatched);
+		pending->mismatched = json_object_get(opening->mismatched);
 		opening->hides_errno = false;
 	} else if (records && opening->options.source) {
-		result = pending_add(records, call->method->name, call->params, opening->strangers,
+		result = pending_add(records, call->method->name, call->params, opening->mismatched,
 				     &opening->error);
 	}
-	json_object_put(opening->strangers);
+	json_object_put(opening->mismatched);
 	if (result)
 		rpc_succeed(call, result);
 	else
 		fail(call, opening);
 }
 
-static int settle_identities(struct rpc_call *call, struct opening *opening, bool must_match)
+static int assign_identities(struct rpc_call *call, struct opening *opening, bool must_match)
 {
 	for (int i = 0; i < opening->count; i++) {
-		if (identity_settle(call->service->state, call->params, opening->bdevs[i],
+		if (identity_assign(call->service->state, call->params, opening->bdevs[i],
 				    must_match, &opening->error) == 0)
 			continue;
-		opening->strangers = opening->strangers ?: json_object_new_array();
-		json_append(opening->strangers, json_object_new_string(opening->bdevs[i]->name));
+		opening->mismatched = opening->mismatched ?: json_object_new_array();
+		json_append(opening->mismatched, json_object_new_string(opening->bdevs[i]->name));
 	}
-	return opening->strangers ? opening->error.code : 0;
+	return opening->mismatched ? opening->error.code : 0;
 }
 
 static int admit_devices(struct rpc_call *call, struct opening *opening)
@@ -120,7 +120,7 @@ static int admit_devices(struct rpc_call *call, struct opening *opening)
 	struct state *records = opening->options.source ? call->service->state : NULL;
 	struct pending *pending = pending_of_attempt(records, call->params);
 
-	if (records && settle_identities(call, opening, pending) < 0)
+	if (records && assign_identities(call, opening, pending) < 0)
 		return opening->error.code;
 	if (pending)
 		return pending_replace(pending, opening->bdevs, opening->count, &opening->error);

@@ -141,7 +141,7 @@ int rpc_call_and_wait(struct rpc_service *service, const char *method, json_obje
 
 void rpc_service_request_stop(struct rpc_service *service)
 {
-	/* Only once: later runs of the loop belong to the shutdown. */
+	/* A second request must not interrupt the shutdown, which runs the loop too. */
 	if (!service->stop_requested)
 		loop_stop(server_loop(service->server));
 	service->stop_requested = true;

@@ -29,10 +29,10 @@ struct rpc_service {
 	bool stop_requested;
 	bool waiting_for_calls;
 	bool may_block; /* nobody is served yet, so a call need not hand its work to a thread */
-	bool may_wait;	/* a listener whose address is missing is pending, and no error */
+	bool may_wait;	/* a listener whose address is missing is pending, and does not fail */
 };
 
-/* Gets `result`, which it must put, or else `failure`, whose code is the JSON-RPC one. */
+/* Gets either `result`, which it must put, or `failure`, which has the code for the reply. */
 typedef void rpc_done_t(void *context, json_object *result, const struct error *failure);
 
 /* Takes `params`, which may be NULL. `done` runs exactly once, perhaps before this returns. */
@@ -40,7 +40,9 @@ typedef void rpc_start_t(struct rpc_service *service, const char *method, json_o
 			 rpc_done_t *done, void *context);
 rpc_start_t rpc_call_start;
 
-/* The same, running the loop until no call is left. `result` may be NULL. Not for handlers. */
+/*
+ * Starts a call, and runs the loop until no call is left. `result` may be NULL. Not for handlers.
+ */
 int rpc_call_and_wait(struct rpc_service *service, const char *method, json_object *params,
 		      json_object **result, struct error *error);
 
@@ -81,7 +83,7 @@ struct rpc_call {
 /* `tables` ends with NULL, and each table with {0}. They must last as long as the process. */
 void rpc_register_methods(const struct rpc_method *const *tables);
 
-/* NULL if there is none. */
+/* NULL for an unknown name. */
 const struct rpc_method *rpc_find_method(const char *name);
 
 /* Checks the parameters as a call would, and calls nothing. */

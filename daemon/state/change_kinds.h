@@ -19,7 +19,7 @@ enum change_effect {
 	REVOKES, /* at once, though it may then wait for a device */
 	DELETES, /* revokes, and frees identifiers for other storage */
 	STAYS,	 /* it cannot be undone */
-	SAVES,	 /* it succeeds even if nothing can be stored */
+	SAVES,	 /* it saves the configuration, and succeeds even if nothing can be stored */
 };
 
 struct change_kind {

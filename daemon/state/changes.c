@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A call that changes something runs as it would without a state. Then the objects in its scope are
- * described as they came out and stored, and only then it is answered. If they cannot be stored the
- * call fails and is undone, but what takes access away stays in force, and is stored when it can
- * be.
+ * Makes a change by RPC durable before its reply. The method runs first, and knows nothing of the
+ * store. Then the objects in its scope (see change_kinds.h) are described as they now are, and
+ * stored. If they cannot be stored, the call fails and is undone. A change that revokes access is
+ * not undone: it stays in force, and is stored when it can be.
  */
 #include "daemon/config/save.h"
 #include "daemon/rpc/bdev.h"
@@ -33,7 +33,7 @@ struct change {
 	bool is_starting, has_ended;
 	json_object *result;
 	struct error failure;
-	struct error unstored; /* why it could not be stored */
+	struct error store_error; /* why it could not be stored */
 	struct target_store_sync sync;
 	struct rpc_sequence undo;
 };
@@ -67,7 +67,7 @@ static void find_bdevs(struct change *change)
 	}
 }
 
-static void find_doomed_in(struct change *change, const struct target_subsystem *subsystem)
+static void find_deleted_in(struct change *change, const struct target_subsystem *subsystem)
 {
 	uint32_t only_nsid = json_get_number(change->params, "nsid");
 
@@ -83,30 +83,32 @@ static void find_doomed_in(struct change *change, const struct target_subsystem 
 	}
 }
 
-/* A device's namespace goes with it. */
-static void find_doomed_namespaces(struct change *change)
+/* Notes the namespaces that the call deletes, among them those of a device that it deletes. */
+static void find_deleted_namespaces(struct change *change)
 {
 	struct server *server = change->state->service->server;
 	bool is_exported = false;
 
 	model_for_each(nqn, unused, change->nqns)
 		if (find_subsystem(change->state, nqn))
-			find_doomed_in(change, find_subsystem(change->state, nqn));
+			find_deleted_in(change, find_subsystem(change->state, nqn));
 	model_for_each(name, uuid, change->bdevs)
 		is_exported |= bdev_set_find(server_bdevs(server), name)->claimed;
 	if (is_exported)
 		list_for_each(struct target_subsystem, subsystem,
 			      target_subsystems(server_target(server)), in_target)
-			find_doomed_in(change, subsystem);
+			find_deleted_in(change, subsystem);
 }
 
-/* NULL, with `unstored`, if it cannot be described. */
+/*
+ * A model of the objects in the change's scope. On failure it sets `store_error`, and returns NULL.
+ */
 static json_object *describe_scope(struct change *change)
 {
 	struct rpc_service *service = change->state->service;
 
 	if (change->kind.scope == SCOPE_EVERYTHING)
-		return model_describe(service, false, &change->unstored);
+		return model_describe(service, false, &change->store_error);
 
 	json_object *model = json_object_new_object();
 
@@ -118,7 +120,7 @@ static json_object *describe_scope(struct change *change)
 	model_for_each(name, uuid, change->bdevs) {
 		const struct bdev *bdev = bdev_set_find(server_bdevs(service->server), name);
 
-		if (bdev && model_add_device(model, service, bdev, &change->unstored) < 0) {
+		if (bdev && model_add_device(model, service, bdev, &change->store_error) < 0) {
 			json_object_put(model);
 			return NULL;
 		}
@@ -158,7 +160,7 @@ static void put_scope(struct change *change)
 	json_object_put(model);
 }
 
-/* A deletion whose last sync fails has still deleted. */
+/* Goes by whether each device is gone, as a deletion can fail in its last sync and still delete. */
 static void update_identities(const struct change *change)
 {
 	struct state *state = change->state;
@@ -193,16 +195,16 @@ static void answer(struct change *change)
 	rpc_service_release(service);
 }
 
-static void set_unstored_failure(struct change *change, bool is_undone)
+static void set_store_failure(struct change *change, bool is_undone)
 {
 	error_set(
 		&change->failure,
-		change->unstored.code == -EAGAIN ? -ENOSPC : change->unstored.code, "%s: %s",
+		change->store_error.code == -EAGAIN ? -ENOSPC : change->store_error.code, "%s: %s",
 		is_undone
 			? "the change cannot be stored, and is undone"
 			: "the change is in force, but will outlast a restart only once it can be "
 			  "stored",
-		change->unstored.text);
+		change->store_error.text);
 }
 
 static void undo_stored(struct target_store_sync *sync, const struct error *error)
@@ -215,7 +217,7 @@ static void undone(struct rpc_sequence *sequence, const struct error *failure)
 {
 	struct change *change = container_of(sequence, struct change, undo);
 
-	set_unstored_failure(change, !failure);
+	set_store_failure(change, !failure);
 	put_scope(change);
 	change->sync.done = undo_stored;
 	store_sync(change->state->store, &change->sync, STORE_ESSENTIAL);
@@ -236,7 +238,7 @@ static void add_inverse(const struct change *change, json_object *calls)
 	}
 }
 
-/* The first list of algorithms can only narrow what was allowed. */
+/* The first nvmf_set_config can only narrow the allowed algorithms, so it counts as revoking. */
 static bool can_be_undone(const struct change *change)
 {
 	return change->effect == CREATES ||
@@ -245,7 +247,7 @@ static bool can_be_undone(const struct change *change)
 		 model_find(change->before, MODEL_SETTINGS, "nvmf_set_config")));
 }
 
-static void give_up(struct change *change)
+static void handle_store_failure(struct change *change)
 {
 	if (change->effect == SAVES)
 		state_forget_save(change->state);
@@ -254,7 +256,7 @@ static void give_up(struct change *change)
 		return;
 	}
 	if (!can_be_undone(change)) {
-		set_unstored_failure(change, false);
+		set_store_failure(change, false);
 		answer(change);
 		return;
 	}
@@ -265,7 +267,7 @@ static void give_up(struct change *change)
 		add_inverse(change, calls);
 	else
 		state_undo(change->state->service, change->before, change->after, calls);
-	/* The change lasts until its sync, which never ends within a call. */
+	/* `change` is freed only after a further sync, so it outlives this call. */
 	rpc_sequence_start(&change->undo, change->state->service, calls, undone);
 	put_scope(change);
 }
@@ -278,11 +280,11 @@ static void stored(struct target_store_sync *sync, const struct error *error)
 		answer(change);
 		return;
 	}
-	change->unstored = *error;
-	give_up(change);
+	change->store_error = *error;
+	handle_store_failure(change);
 }
 
-/* Also after a failure: a removal that timed out has still removed. */
+/* This runs after a failed call too, as a removal that timed out has still removed. */
 static void store_change(struct change *change, bool after_is_current)
 {
 	bool is_ordinary =
@@ -296,8 +298,8 @@ static void store_change(struct change *change, bool after_is_current)
 	else
 		put_scope(change);
 	change->sync.done = stored;
-	if (change->unstored.code)
-		give_up(change);
+	if (change->store_error.code)
+		handle_store_failure(change);
 	else if (store_is_clean(change->state->store))
 		answer(change);
 	else
@@ -323,7 +325,9 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 	struct state *state = service->state;
 	struct change_kind kind;
 
-	/* Without objects to keep, only what bears on an identity or an NSID is waited for. */
+	/*
+	 * If objects are not stored, only calls that may change an identity or NSID await a sync.
+	 */
 	if (!state || !change_kind_find(method, &kind) ||
 	    (!state->keeps_objects && (kind.effect == SETS || kind.effect == REVOKES))) {
 		rpc_call_start(service, method, params, done, context);
@@ -355,7 +359,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 	if (change->effect != CREATES)
 		find_bdevs(change);
 	if (change->effect == DELETES)
-		find_doomed_namespaces(change);
+		find_deleted_namespaces(change);
 	if (change->effect == SETS)
 		change->before = describe_scope(change);
 	rpc_call_start(service, method, params, call_ended, change);
@@ -365,7 +369,10 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 	if (change->has_ended) {
 		store_change(change, change->effect == SETS);
 	} else if (change->effect == REVOKES || change->effect == DELETES) {
-		/* A device that is stuck must not keep a fence from being stored. */
+		/*
+		 * Stored now, as the call may wait for a stuck device, and access is revoked
+		 * already.
+		 */
 		update_identities(change);
 		put_scope(change);
 	}

@@ -51,7 +51,7 @@ json_object *identity_list(const struct state *state, json_object *params)
 	return store_get_json(state->store, SOURCES, model_source_of(params).text);
 }
 
-/* Empty if nothing has been there. */
+/* The UUID that was last at the call's path or address. Empty if there has been none. */
 static struct uuid_text last_uuid_at(const struct state *state, json_object *params, uint32_t nsid)
 {
 	json_object *list = identity_list(state, params);
@@ -62,9 +62,9 @@ static struct uuid_text last_uuid_at(const struct state *state, json_object *par
 	return uuid;
 }
 
-enum identity_verdict identity_verdict(const struct state *state, json_object *params)
+enum identity_decision identity_decision(const struct state *state, json_object *params)
 {
-	return json_get_number(state->verdicts, json_get_text(params, "name"));
+	return json_get_number(state->decisions, json_get_text(params, "name"));
 }
 
 static bool is_for(json_object *record, const struct bdev *bdev)
@@ -128,8 +128,11 @@ static void read_hex(json_object *record, const char *name, uint8_t *bytes, size
 	memcpy(bytes, identifier.bytes, count);
 }
 
-/* Only a UUID in a call counts as named, so the origin stays as it is. */
-static void assume(const struct state *state, struct bdev *bdev, const char *text)
+/*
+ * Gives the device this UUID, with its recorded NGUID and EUI-64. `uuid_origin` stays as it is, as
+ * only a UUID in a call counts as given.
+ */
+static void take_identity(const struct state *state, struct bdev *bdev, const char *text)
 {
 	enum bdev_uuid_origin origin = bdev->uuid_origin;
 	json_object *record = get_record(state, text);
@@ -145,7 +148,10 @@ static void assume(const struct state *state, struct bdev *bdev, const char *tex
 	json_object_put(record);
 }
 
-/* Its own if that is free; the one that it had here before; or else a random one. */
+/*
+ * Gives the device a UUID other than `old`: its own if that is free, or the one that it had here
+ * before, or else a random one.
+ */
 static void renew(const struct state *state, struct bdev *bdev, const char *old,
 		  json_object *record)
 {
@@ -159,11 +165,11 @@ static void renew(const struct state *state, struct bdev *bdev, const char *old,
 	    (!store_get(state->store, IDENTITIES, own.text) || belongs_to(state, own.text, bdev)))
 		return;
 	if (belongs_to(state, earlier, bdev) && !is_in_use_by_another(state, earlier, bdev)) {
-		assume(state, bdev, earlier);
+		take_identity(state, bdev, earlier);
 		return;
 	}
 	uuid_generate_random(random);
-	assume(state, bdev, uuid_text(random).text);
+	take_identity(state, bdev, uuid_text(random).text);
 }
 
 static bool is_from_another_machine(const struct state *state, json_object *record)
@@ -173,7 +179,7 @@ static bool is_from_another_machine(const struct state *state, json_object *reco
 	return *machine && *state->machine && strcmp(machine, state->machine) != 0;
 }
 
-static int refuse_stranger(const struct bdev *bdev, const char *reason, const char *host,
+static int refuse_mismatch(const struct bdev *bdev, const char *reason, const char *host,
 			   struct error *error)
 {
 	return error_set(error, -ESTALE,
@@ -183,8 +189,8 @@ static int refuse_stranger(const struct bdev *bdev, const char *reason, const ch
 			 bdev->source, reason, host, bdev->name);
 }
 
-/* `record` is that of the identity which is due, `uuid`, and is for other storage. */
-static int settle_stranger(struct state *state, struct bdev *bdev, const char *uuid,
+/* The device was expected to have `uuid`, but the `record` of that names other storage. */
+static int handle_mismatch(struct state *state, struct bdev *bdev, const char *uuid,
 			   json_object *record, bool must_match, struct error *error)
 {
 	bool is_given = bdev->uuid_origin == BDEV_UUID_GIVEN;
@@ -198,11 +204,11 @@ static int settle_stranger(struct state *state, struct bdev *bdev, const char *u
 	const char *host = target_find_host_of_device(server_target(state->service->server), bytes);
 
 	if (is_given || (!is_released && json_get_flag(record, "named")))
-		return refuse_stranger(bdev, "which was named", "", error);
+		return refuse_mismatch(bdev, "which was named", "", error);
 	if (!is_released && host)
-		return refuse_stranger(bdev, "and a host may come back for it: ", host, error);
+		return refuse_mismatch(bdev, "and a host may come back for it: ", host, error);
 	if (must_match)
-		return refuse_stranger(bdev, "which is pending", "", error);
+		return refuse_mismatch(bdev, "which is pending", "", error);
 	renew(state, bdev, uuid, record);
 	log_at(is_released ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
 	       "%s: is not the storage that was there before, so it has a new identity; if it is a "
@@ -211,7 +217,7 @@ static int settle_stranger(struct state *state, struct bdev *bdev, const char *u
 	return 0;
 }
 
-/* A file or a script may go on naming a UUID that a command has replaced. */
+/* A file or a script may go on naming a UUID that nvmfx_adopt has replaced. */
 static bool names_replaced_uuid(const struct state *state, const struct bdev *bdev,
 				const char *last)
 {
@@ -228,37 +234,37 @@ static bool names_replaced_uuid(const struct state *state, const struct bdev *bd
 	return true;
 }
 
-int identity_settle(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
+int identity_assign(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
 		    struct error *error)
 {
 	const struct uuid_text last = last_uuid_at(state, params, bdev->drive_nsid);
-	enum identity_verdict verdict =
-		identity_verdict(state, params) ?: json_get_number(state->verdicts, bdev->name);
+	enum identity_decision decision =
+		identity_decision(state, params) ?: json_get_number(state->decisions, bdev->name);
 
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN && names_replaced_uuid(state, bdev, last.text))
 		bdev->uuid_origin = BDEV_UUID_DERIVED;
 
 	bool is_given = bdev->uuid_origin == BDEV_UUID_GIVEN;
-	const struct uuid_text due = is_given || !*last.text ? uuid_text(bdev->uuid) : last;
-	json_object *record = get_record(state, due.text);
+	const struct uuid_text expected = is_given || !*last.text ? uuid_text(bdev->uuid) : last;
+	json_object *record = get_record(state, expected.text);
 	int result = 0;
 
 	if (!record)
 		return 0;
-	if (verdict == VERDICT_ADOPT_EARLIER && json_get(record, "earlier")) {
-		assume(state, bdev, json_get_text(record, "earlier"));
+	if (decision == DECISION_ADOPT_EARLIER && json_get(record, "earlier")) {
+		take_identity(state, bdev, json_get_text(record, "earlier"));
 	} else if (bdev->uuid_origin == BDEV_UUID_DERIVED && !must_match &&
 		   !json_get_flag(record, "named") && is_from_another_machine(state, record)) {
-		renew(state, bdev, due.text, record);
+		renew(state, bdev, expected.text, record);
 		log_warning("%s: has a new identity, as /etc/machine-id has changed; if this is no "
 			    "clone, `nvmfxd adopt %s` gives it the old one",
 			    bdev->source, bdev->name);
-	} else if (is_for(record, bdev) || verdict == VERDICT_ADOPT) {
-		assume(state, bdev, due.text);
-	} else if (verdict == VERDICT_RENEW) {
-		renew(state, bdev, due.text, record);
+	} else if (is_for(record, bdev) || decision == DECISION_ADOPT) {
+		take_identity(state, bdev, expected.text);
+	} else if (decision == DECISION_RENEW) {
+		renew(state, bdev, expected.text, record);
 	} else {
-		result = settle_stranger(state, bdev, due.text, record, must_match, error);
+		result = handle_mismatch(state, bdev, expected.text, record, must_match, error);
 	}
 	json_object_put(record);
 	return result;
@@ -285,7 +291,7 @@ void identity_remember(struct state *state, json_object *params, const struct bd
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN) {
 		json_set_flag(record, "named", true);
 	} else if (*last.text && strcmp(last.text, uuid.text) != 0) {
-		if (identity_verdict(state, params) != VERDICT_ADOPT_EARLIER)
+		if (identity_decision(state, params) != DECISION_ADOPT_EARLIER)
 			json_set_text(record, "earlier", last.text);
 		set_mark(state, last.text, "replaced");
 	}
@@ -328,7 +334,7 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 {
 	const struct model_source source = model_source_of(params);
 	const struct uuid_text last = last_uuid_at(state, params, drive_nsid);
-	struct uuid_text due = last;
+	struct uuid_text expected = last;
 	uint8_t nguid[16], eui64[8];
 	char name[BDEV_NAME_SIZE];
 	uuid_t given;
@@ -338,9 +344,9 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 			!(*last.text && has_mark(state, uuid_text(given).text, "replaced"));
 
 	if (is_given)
-		due = uuid_text(given);
+		expected = uuid_text(given);
 
-	json_object *record = get_record(state, due.text);
+	json_object *record = get_record(state, expected.text);
 
 	if (!record) {
 		error_set(error, -ENOENT, "%.300s has not served before", source.text);
@@ -359,7 +365,7 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 		.is_shared = json_get_flag(params, "nvmfx_shared"),
 	};
 
-	uuid_parse(due.text, options.uuid);
+	uuid_parse(expected.text, options.uuid);
 	read_hex(record, "nguid", nguid, sizeof(nguid));
 	read_hex(record, "eui64", eui64, sizeof(eui64));
 	json_object_put(record);
@@ -375,9 +381,8 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 
 /* Namespaces. */
 
-/* Each as the key of its alias. Zeros identify nothing. */
-static json_object *spell_identifiers(const uint8_t *uuid, const uint8_t *nguid,
-				      const uint8_t *eui64)
+/* An array of the identifiers as keys of ALIASES. One that is zero identifies nothing. */
+static json_object *alias_keys(const uint8_t *uuid, const uint8_t *nguid, const uint8_t *eui64)
 {
 	static const uint8_t zeros[16];
 	json_object *keys = json_object_new_array();
@@ -398,7 +403,10 @@ static bool is_for_other_storage(const struct state *state, const char *identifi
 	const char *owner = alias ?: identifier;
 	const struct bdev *user = find_user(state, owner);
 
-	/* The target refuses a twin. The UUID of a device that is not exported may be moved. */
+	/*
+	 * If the owner is exported, the target refuses the duplicate itself. If it is open and not
+	 * exported, its own UUID may be given to another namespace.
+	 */
 	if (user && (user->claimed || !alias))
 		return false;
 	return store_get(state->store, IDENTITIES, owner) && !belongs_to(state, owner, bdev) &&
@@ -409,7 +417,7 @@ static bool is_for_other_storage(const struct state *state, const char *identifi
 int identity_check_namespace(const struct state *state,
 			     const struct target_namespace_options *options, struct error *error)
 {
-	json_object *keys = spell_identifiers(options->uuid, options->nguid, options->eui64);
+	json_object *keys = alias_keys(options->uuid, options->nguid, options->eui64);
 	int result = 0;
 
 	for (size_t i = 0; state && i < json_count(keys); i++) {
@@ -420,8 +428,7 @@ int identity_check_namespace(const struct state *state,
 				error, -ESTALE,
 				"%s: the identifier %s belongs to other storage, for which hosts "
 				"would take this; give it another, or, for a copy, first remove "
-				"the "
-				"original with nvmf_subsystem_remove_ns",
+				"the original with nvmf_subsystem_remove_ns",
 				options->bdev->name, key);
 	}
 	json_object_put(keys);
@@ -436,7 +443,7 @@ void identity_remember_namespace(struct state *state,
 	if (!state || !store_get(state->store, IDENTITIES, owner.text))
 		return;
 
-	json_object *keys = spell_identifiers(options->uuid, options->nguid, options->eui64);
+	json_object *keys = alias_keys(options->uuid, options->nguid, options->eui64);
 
 	for (size_t i = 0; i < json_count(keys); i++)
 		store_put(state->store, ALIASES, json_object_get_string(json_at(keys, i)),
@@ -448,7 +455,7 @@ void identity_remember_namespace(struct state *state,
 
 void identity_list_identifiers(const struct target_namespace *namespace, json_object *identifiers)
 {
-	json_object *keys = spell_identifiers(namespace->uuid, namespace->nguid, namespace->eui64);
+	json_object *keys = alias_keys(namespace->uuid, namespace->nguid, namespace->eui64);
 
 	for (size_t i = 0; i < json_count(keys); i++)
 		json_append(identifiers, json_object_get(json_at(keys, i)));

@@ -1,33 +1,39 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A UUID promises a host the same data, so each belongs to one piece of storage, whatever path
- * leads there. `params` are those of the call that opens the device.
+ * leads there. The state records which storage has each UUID, and which UUID was last at each path
+ * or address. A device that opens with the recorded storage gets the recorded identifiers. Other
+ * storage is a mismatch: it is refused if a host could take it for the old disk, and otherwise gets
+ * a new identity.
+ *
+ * `params` are those of the call that opens the device.
  */
 #pragma once
 
 #include "daemon/state/state.h"
 
 /*
- * What the operator has decided. While it is carried out, `state->verdicts` has it by the call's
- * `name`, or by the bdev's for one namespace of a controller that is open.
+ * What the operator has decided about a mismatch, with nvmfx_adopt. While it is carried out,
+ * `state->decisions` has it by the call's `name`, or by the bdev's for one namespace of a
+ * controller that is open.
  */
-enum identity_verdict {
-	VERDICT_NONE,
-	VERDICT_ADOPT,	       /* other storage is a copy, and takes the identity */
-	VERDICT_RENEW,	       /* other storage gets an identity of its own */
-	VERDICT_ADOPT_EARLIER, /* it has got one, but was a copy */
+enum identity_decision {
+	DECISION_NONE,
+	DECISION_ADOPT,		/* other storage is a copy, and takes the identity */
+	DECISION_RENEW,		/* other storage gets an identity of its own */
+	DECISION_ADOPT_EARLIER, /* it has a new identity, and takes the earlier one */
 };
 
-enum identity_verdict identity_verdict(const struct state *state, json_object *params);
+enum identity_decision identity_decision(const struct state *state, json_object *params);
 
 /*
- * Gives a device that is open, and in no set yet, the identifiers that are due. Fails with -ESTALE
- * for other storage than was there, if a host might take it for that or if it `must_match`.
+ * Gives a device that is open, and in no set yet, its identifiers. A mismatch fails with -ESTALE if
+ * a host might take it for the old storage, or with `must_match`.
  */
-int identity_settle(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
+int identity_assign(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
 		    struct error *error);
 
-/* The first once it is in the set, the second when its size has changed. */
+/* These record a device once it is in the set, and again when its size has changed. */
 void identity_remember(struct state *state, json_object *params, const struct bdev *bdev);
 void identity_remember_size(struct state *state, const struct bdev *bdev);
 
@@ -51,6 +57,9 @@ int identity_check_namespace(const struct state *state,
 void identity_remember_namespace(struct state *state,
 				 const struct target_namespace_options *options);
 
-/* The first adds a namespace's identifiers to an array. The second frees them for other storage. */
+/*
+ * For a namespace that is deleted: the first lists its identifiers beforehand, and the second then
+ * frees them for other storage.
+ */
 void identity_list_identifiers(const struct target_namespace *namespace, json_object *identifiers);
 void identity_release_identifiers(struct state *state, json_object *identifiers);

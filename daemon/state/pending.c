@@ -68,7 +68,10 @@ static struct keyring_key *key_of(const struct pending *pending)
 		       : NULL;
 }
 
-/* The ordinary calls delete what is pending, and an entry goes some time after. */
+/*
+ * Placeholders and keys are deleted by the usual methods, which leave the entry behind. The retry
+ * timer frees an entry that is no longer wanted.
+ */
 bool pending_is_wanted(const struct pending *pending)
 {
 	if (pending->is_superseded)
@@ -81,7 +84,7 @@ bool pending_is_wanted(const struct pending *pending)
 	return false;
 }
 
-/* The advice for a new file, to create it, would be wrong here. */
+/* The usual advice for a missing file is to create it, which is wrong for one that held data. */
 static struct error explain(json_object *params, const struct error *cause)
 {
 	struct error explained = *cause;
@@ -115,7 +118,7 @@ void pending_forget(struct pending *pending)
 	list_remove(&pending->in_state);
 	json_object_put(pending->params);
 	json_object_put(pending->names);
-	json_object_put(pending->strangers);
+	json_object_put(pending->mismatched);
 	free(pending);
 }
 
@@ -158,15 +161,17 @@ static void add_placeholder(struct pending *pending, uint32_t drive_nsid)
 	log_warning("bdev %s is pending: %s", bdev->name, pending->cause.text);
 }
 
-/* A parameter that an edit has spoiled is an error, and no reason to wait. */
+/*
+ * Whether an earlier start had this device. Parameters that an edit has made invalid do not count.
+ */
 static bool has_served(const struct state *state, const char *method, json_object *params, int code)
 {
 	enum model_section section = model_section_of_kind(bdev_kind_created_by(method, params));
 	json_object *stored = state->history.stored;
-	json_object *namesake = model_find(stored, section, json_get_text(params, "name"));
+	json_object *same_name = model_find(stored, section, json_get_text(params, "name"));
 	const struct model_source source = model_source_of(params);
 
-	if (json_object_equal(json_get(namesake, "params"), params))
+	if (json_object_equal(json_get(same_name, "params"), params))
 		return true;
 	model_for_each(name, device, json_get(stored, model_section_names[section]))
 		if (code != -EINVAL &&
@@ -176,9 +181,9 @@ static bool has_served(const struct state *state, const char *method, json_objec
 }
 
 json_object *pending_add(struct state *state, const char *method, json_object *params,
-			 json_object *strangers, const struct error *cause)
+			 json_object *mismatched, const struct error *cause)
 {
-	if (!json_count(strangers) && !identity_verdict(state, params) &&
+	if (!json_count(mismatched) && !identity_decision(state, params) &&
 	    !has_served(state, method, params, cause->code))
 		return NULL;
 
@@ -186,7 +191,7 @@ json_object *pending_add(struct state *state, const char *method, json_object *p
 
 	if (!pending)
 		return NULL;
-	pending->strangers = json_object_get(strangers);
+	pending->mismatched = json_object_get(mismatched);
 	if (pending_is_controller(pending)) {
 		json_object *list = identity_list(state, params);
 
@@ -261,15 +266,15 @@ static int check_can_replace(const struct pending *pending, const struct bdev *b
 {
 	struct bdev_set *set = bdevs_of(pending->state);
 	const struct bdev *old = bdev_set_find(set, bdev->name);
-	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
+	const struct bdev *same_uuid = bdev_set_find_by_uuid(set, bdev->uuid);
 
-	if ((old && !old->placeholder_for) || (twin && twin != old))
+	if ((old && !old->placeholder_for) || (same_uuid && same_uuid != old))
 		return error_set(error, -EEXIST,
 				 "%s: another bdev has its name or UUID; delete that", bdev->name);
 	if (old && target_check_bdev_is_settled(server_target(pending->state->service->server), old,
 						error) < 0)
 		return error->code;
-	if (old && old->claimed && (old->block_size != bdev->block_size || twin != old))
+	if (old && old->claimed && (old->block_size != bdev->block_size || same_uuid != old))
 		return error_set(error, -EINVAL,
 				 "%s: no longer has the UUID and the blocks of %u bytes that hosts "
 				 "know; restore them, or remove its namespace",
@@ -307,23 +312,23 @@ static void replace(struct state *state, struct bdev *bdev, json_object *params)
 }
 
 /* The controller is open now. Each exported namespace that it lacks is waited for on its own. */
-static void hand_over_leftovers(struct pending *pending)
+static void split_off_missing_namespaces(struct pending *pending)
 {
 	for (size_t i = json_count(pending->names); i-- > 0;) {
-		struct bdev *left = placeholder_at(pending, i);
+		struct bdev *placeholder = placeholder_at(pending, i);
 
-		if (left && (left->claimed || left->is_leaving)) {
-			struct pending *heir = create_for_namespace(pending->state, pending->params,
-								    left->drive_nsid);
+		if (placeholder && (placeholder->claimed || placeholder->is_leaving)) {
+			struct pending *entry = create_for_namespace(
+				pending->state, pending->params, placeholder->drive_nsid);
 
-			if (!heir) {
-				pending->lost_nsid = left->drive_nsid;
+			if (!entry) {
+				pending->lost_nsid = placeholder->drive_nsid;
 				continue;
 			}
-			json_append(heir->names, json_object_new_string(left->name));
-		} else if (left) {
-			bdev_set_remove(bdevs_of(pending->state), left);
-			bdev_close(left);
+			json_append(entry->names, json_object_new_string(placeholder->name));
+		} else if (placeholder) {
+			bdev_set_remove(bdevs_of(pending->state), placeholder);
+			bdev_close(placeholder);
 		}
 		json_object_array_del_idx(pending->names, i, 1);
 	}
@@ -340,22 +345,22 @@ int pending_replace(struct pending *pending, struct bdev **bdevs, unsigned count
 	for (unsigned i = 0; i < count; i++)
 		replace(pending->state, bdevs[i], pending->params);
 	if (pending_is_controller(pending) && !pending->lost_nsid)
-		hand_over_leftovers(pending);
+		split_off_missing_namespaces(pending);
 	return 0;
 }
 
-/* The file was read under another name, which nobody has seen yet. */
+/* Copies the secret into the key that the hosts have, and removes the temporary key. */
 void pending_revive_key(struct pending *pending)
 {
 	struct error ignored;
-	struct keyring_key *trial =
-		keyring_find(keyring_of(pending->state), PENDING_TRIAL_KEY, &ignored);
+	struct keyring_key *temporary =
+		keyring_find(keyring_of(pending->state), PENDING_TEMPORARY_KEY, &ignored);
 
 	if (pending_is_wanted(pending)) {
-		key_of(pending)->secret = trial->secret;
+		key_of(pending)->secret = temporary->secret;
 		log_info("key %s is back", name_of(pending));
 	}
-	keyring_remove(trial);
+	keyring_remove(temporary);
 	pending->is_superseded = true;
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The one piece of code that makes the target's objects at a start, wherever they were described.
- * Devices come first, as only an open drive tells which namespaces the flags mean.
+ * Makes the target's objects at a start: it merges the flags or file with the stored model, and
+ * makes the calls that the result lists. Devices come first, as only an open drive tells which
+ * namespaces the flags mean.
  */
 #include "daemon/config/keys.h"
 #include "daemon/config/merge.h"
@@ -31,8 +32,9 @@ struct restore {
 };
 
 /*
- * Keeps `params`. A thread for each of thousands of files costs more than opening them. Otherwise
- * each gets one, as does a drive, which takes seconds; so the loop notices a signal meanwhile.
+ * The caller keeps `params`. A device is opened on a thread, so that the loop notices a signal
+ * meanwhile. With many bdevs the threads would cost more than the opening, so only controllers,
+ * which take seconds, get one.
  */
 static int try_call(const struct restore *restore, const char *method, json_object *params,
 		    json_object **result, struct error *error)
@@ -96,7 +98,7 @@ static int make_settings_and_devices(const struct restore *restore, struct error
 		if (call(restore, step->method, json_object_get(step->params), error) < 0)
 			return error->code;
 	config_log_ignored(config);
-	/* Otherwise they have files, and so are in the model. */
+	/* With a key folder, a file's own keys have files there, and so are in the model. */
 	if (!config->key_folder &&
 	    config_add_inline_keys(config, restore->service->server, error) < 0)
 		return error->code;
@@ -117,7 +119,10 @@ static void add_under_name(json_object *objects, json_object *object, const char
 		json_set_text(copy, "bdev_name", name);
 }
 
-/* Those that the drive had before stay, or their absence would look like an edit. */
+/*
+ * Expands a drive in the flags to its namespaces. Those that it had before are listed too, or their
+ * absence would look like an edit.
+ */
 static void add_every_namespace(const struct restore *restore, json_object *namespaces,
 				json_object *namespace, json_object *base)
 {
@@ -170,7 +175,10 @@ static void resolve_drives(const struct restore *restore)
 	}
 }
 
-/* Whether one side has removed the device, while the other still has a use for it. */
+/*
+ * Whether the edit or RPC has removed a device that the other still uses. A namespace that is
+ * missing from its drive becomes pending instead.
+ */
 static bool has_lost_its_device(const struct restore *restore, const char *name)
 {
 	const struct merge *merge = &restore->merge;
@@ -216,8 +224,8 @@ static int add_host(const struct restore *restore, const char *nqn, json_object 
 }
 
 /*
- * The state has such a namespace's reservations too. So a file that went with a missing disk, or
- * that is for an identity which has been replaced, need not keep the other tenants waiting.
+ * If so, the state has the namespace's reservations too. The start then need not fail because the
+ * file is missing, or belongs to an identity that has been replaced.
  */
 static bool had_this_ptpl_file(const struct restore *restore, const char *nqn,
 			       json_object *namespace)
@@ -279,7 +287,8 @@ static bool is_on_rdma(json_object *listener)
 	return strcmp(json_get_text(json_get(listener, "listen_address"), "trtype"), "RDMA") == 0;
 }
 
-/* On a machine without RDMA, even a new listener waits for it if there are hosts on TCP to serve.
+/*
+ * On a machine without RDMA, even a new listener waits for it if there are hosts on TCP to serve.
  */
 static void survey_listeners(struct restore *restore)
 {

@@ -27,7 +27,7 @@ static void attempt_ended(void *context, json_object *result, const struct error
 		retry_wake_t *wake = pending->wake;
 
 		pending->wake = NULL;
-		wake(pending->sleeper);
+		wake(pending->wake_context);
 	}
 	if (done && failure && pending->done_needs_new_attempt) {
 		attempt(pending);
@@ -44,7 +44,7 @@ static void attempt(struct pending *pending)
 		pending->is_key ? model_copy(pending->params) : json_object_get(pending->params);
 
 	if (pending->is_key)
-		json_set_text(params, "name", PENDING_TRIAL_KEY);
+		json_set_text(params, "name", PENDING_TEMPORARY_KEY);
 	pending->is_due = pending->done_needs_new_attempt = false;
 	pending->is_being_tried = true;
 	pending->state->attempt_count++;
@@ -72,7 +72,7 @@ unsigned retry_await_controller(struct state *state, const char *name, retry_wak
 		    strcmp(json_get_text(pending->params, "name"), name) != 0)
 			continue;
 		pending->wake = wake;
-		pending->sleeper = context;
+		pending->wake_context = context;
 		count++;
 	}
 	return count;
@@ -105,7 +105,7 @@ static void retry_all(struct loop_timer *timer)
 		if (!pending_is_wanted(pending))
 			pending_forget(pending);
 		else if (is_turn_of_drives || !pending_is_controller(pending) ||
-			 !json_count(pending->strangers))
+			 !json_count(pending->mismatched))
 			pending->is_due = true;
 	}
 	loop_task_schedule(loop, &state->next_attempts);

@@ -108,7 +108,7 @@ const char *state_default_nqn(struct state *state)
 	return store_get(state->store, DAEMON, "default_nqn");
 }
 
-/* Its serial number comes from the NQN and the machine, so that is made anew too. */
+/* The serial number is dropped, so that it is derived again from the new NQN and the machine. */
 static void rename_subsystem(json_object *model, const char *from, const char *to)
 {
 	json_object *subsystem = json_object_get(model_find(model, MODEL_SUBSYSTEMS, from));
@@ -159,7 +159,7 @@ void state_follow_former_nqn(struct state *state, json_object *edited)
 	rename_subsystem(state->history.applied, state_default_nqn(state), former);
 }
 
-/* With --empty the objects are not loaded, so they could not follow a change of name. */
+/* With --empty the objects are not loaded, so they could not be renamed for a new machine id. */
 static void check_machine(struct state *state)
 {
 	const char *known = store_get(state->store, DAEMON, "machine");
@@ -178,7 +178,7 @@ static void check_machine(struct state *state)
 int state_open(struct state *state, const char *given, const char *rpc_socket, bool is_empty,
 	       struct error *error)
 {
-	*state = (struct state){.verdicts = json_object_new_object()};
+	*state = (struct state){.decisions = json_object_new_object()};
 	list_init(&state->pending);
 	retry_init(state);
 	if (state_directory_open(&state->directory, given, rpc_socket, error) < 0)
@@ -187,7 +187,9 @@ int state_open(struct state *state, const char *given, const char *rpc_socket, b
 	const char *path = *state->directory.path ? state->directory.path : NULL;
 
 	state->store = store_open(path, error);
-	/* Only to create it takes room, so there is no state that this would pass over. */
+	/*
+	 * Only a new database needs room to open, so running without one ignores no stored state.
+	 */
 	if (!state->store && !given && (error->code == -ENOSPC || error->code == -EDQUOT)) {
 		state->directory.why_none = *error;
 		state->directory.path[0] = '\0';
@@ -220,7 +222,7 @@ void state_close(struct state *state)
 {
 	pending_destroy(state);
 	forget_history(state);
-	json_object_put(state->verdicts);
+	json_object_put(state->decisions);
 	store_close(state->store);
 	state_directory_close(&state->directory);
 }
@@ -278,7 +280,7 @@ static const char *oldest_save(struct state *state)
 	return lh_entry_k(model_first_entry(store_section(state->store, SAVES)));
 }
 
-/* Their ids stay, so that such a file is not taken for an edit. */
+/* Drops the oldest saves' models. Their ids stay, so that such a file is not taken for an edit. */
 static void forget_old_saves(struct state *state)
 {
 	size_t count = 0, size = 0;
@@ -302,7 +304,10 @@ static bool have_same_subsystems(json_object *left, json_object *right)
 				 model_section(right, MODEL_SUBSYSTEMS));
 }
 
-/* Under that id, `model` would become the file's base, and its edits would count once more. */
+/*
+ * Whether `save_id` is that of the loaded file, which was edited. If `model` were stored under that
+ * id it would become the file's base, and the edits would be applied again.
+ */
 static bool is_id_of_edited_file(const struct state *state, const char *save_id, json_object *model)
 {
 	if (strcmp(save_id, state->loaded_save_id) != 0)
@@ -361,11 +366,12 @@ json_object *state_find_base(struct state *state, const struct config *config, s
 		return json_tokener_parse(saved);
 	if (!saved || have_same_subsystems(config->model, state->history.stored))
 		return json_object_get(state->history.applied);
-	error_set(error, -ESTALE,
-		  "%.300s: this save is too old for its edits to be told from what RPC has changed "
-		  "since, so it might let a fenced host back in; start with the last flags or file "
-		  "and save again, or delete its save_id to have it count as an edit",
-		  config->path);
+	error_set(
+		error, -ESTALE,
+		"%.300s: this save is too old for its edits to be told from what RPC has changed "
+		"since, so it might let a removed host back in; start with the last flags or file "
+		"and save again, or delete its save_id to have it count as an edit",
+		config->path);
 	return NULL;
 }
 
@@ -382,7 +388,7 @@ int state_begin(struct state *state, const struct config *config, struct error *
 		store_put_json(state->store, DAEMON, "addresses", state->history.addresses);
 		snprintf(state->loaded_save_id, sizeof(state->loaded_save_id), "%s",
 			 config_save_id(config));
-		/* To go back to this save, or an earlier one, is from now on an edit. */
+		/* From now on, loading this save or an earlier one counts as an edit. */
 		while (store_get(state->store, SAVES, config_save_id(config)))
 			store_put(state->store, SAVES, oldest_save(state), NULL);
 	}

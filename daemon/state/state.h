@@ -35,7 +35,7 @@ struct state {
 	unsigned attempt_count, retry_round;
 	struct loop_timer retry;
 	struct loop_task next_attempts;
-	json_object *verdicts; /* see identity.h */
+	json_object *decisions; /* see identity.h */
 };
 
 /* `given` and `rpc_socket` are the flags, or NULL. Close it after a failure too. */
