@@ -238,13 +238,15 @@ static void add_inverse(const struct change *change, json_object *calls)
 	}
 }
 
-/* The first nvmf_set_config can only narrow the allowed algorithms, so it counts as revoking. */
 static bool can_be_undone(const struct change *change)
 {
-	return change->effect == CREATES ||
-	       (change->effect == SETS &&
-		(strcmp(change->kind.method, "nvmf_set_config") != 0 ||
-		 model_find(change->before, MODEL_SETTINGS, "nvmf_set_config")));
+	if (change->effect != SETS)
+		return change->effect == CREATES;
+	if (!change->before || !change->after) /* the scope could not be described */
+		return false;
+	/* The first nvmf_set_config can only narrow the algorithms, so it counts as revoking. */
+	return strcmp(change->kind.method, "nvmf_set_config") != 0 ||
+	       model_find(change->before, MODEL_SETTINGS, "nvmf_set_config");
 }
 
 static void handle_store_failure(struct change *change)

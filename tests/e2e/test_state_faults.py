@@ -184,6 +184,20 @@ def test_to_undo_a_resize_spares_a_bdev_that_was_deleted_meanwhile(machine, faul
     assert sizes() == []
 
 
+def test_a_change_to_a_bdev_whose_path_cannot_be_stored_stays_in_force(machine):
+    working_directory = machine.folder / "cwd"
+    working_directory.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(working_directory)
+        machine.boot("--no-default-export", "--cores", cores(1))
+    machine.rpc("bdev_aio_create", name="One", filename="../one.img")
+    working_directory.rmdir()
+    with pytest.raises(RpcError, match="in force.*cannot find the working directory"):
+        machine.rpc("bdev_set_qos_limit", name="One", rw_ios_per_sec=1000)
+    (bdev,) = machine.rpc("bdev_get_bdevs")
+    assert bdev["assigned_rate_limits"]["rw_ios_per_sec"] == 1000
+
+
 def test_a_full_disk_stops_neither_hosts_nor_revocations(lab):
     disk = lab.directory()
     run("mount", "-t", "tmpfs", "-o", "size=4M,mode=700", "small", disk)
