@@ -227,7 +227,7 @@ int pci_bind_to_vfio(const char *address, struct error *error)
 	return failed ? error_prefix(error, "%s", drive) : 1;
 }
 
-/* The kernel would not refuse: it would block until the process lets go. */
+/* Unbinding a drive that a process has open would not fail, but block until it is closed. */
 static int refuse_open_group(const char *address, struct error *error)
 {
 	char path[32], holder[HOLDER_NAME_SIZE] = "another process";

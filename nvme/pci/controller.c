@@ -171,14 +171,14 @@ int pci_controller_admin(struct pci_controller *controller, struct nvme_sqe comm
 	*pci_rings_push(&controller->admin) = command;
 	pci_rings_submit(controller, &controller->admin);
 	for (;; pci_pause()) {
-		bool last_look = should_give_up(controller, deadline);
+		bool is_last_poll = should_give_up(controller, deadline);
 
 		if (pci_rings_pop(&controller->admin, &cqe)) {
 			pci_rings_release(controller, &controller->admin);
 			if (cqe.cid == command.cid)
 				break;
 		}
-		if (last_look)
+		if (is_last_poll)
 			return error_set(error, -ETIMEDOUT,
 					 "the drive did not answer admin command %#x; see `dmesg` "
 					 "for IOMMU faults",

@@ -2,7 +2,7 @@
 /*
  * Whether a controller's cache may hold writes that we have acknowledged. It tells a controller
  * that went away with nothing to lose from one that may have lost data. Only the first write after
- * a Flush stores anything here, so workers do not fight over the cache line.
+ * a Flush stores anything here, so workers do not contend for the cache line.
  */
 #pragma once
 

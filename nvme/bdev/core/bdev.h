@@ -100,7 +100,7 @@ struct bdev_io {
 	void *buffer; /* read and write: 4 KiB aligned, within the set's DMA region */
 	void (*done)(struct bdev_io *io);
 
-	/* The backend's, from bdev_submit() until `done`. */
+	/* The kind's, from bdev_submit() until `done`. The numbers start at 0. */
 	struct bdev *bdev;
 	struct list waiting;
 	uint64_t progress;
@@ -113,7 +113,7 @@ struct bdev_io {
  * the backend has the data and is finished with the buffer. It may submit again. A full backend
  * queues the I/O. Nothing need reach the hardware before the next bdev_thread_poll().
  *
- * With `may_lend`, a device in memory points `buffer` at its own blocks in place of copying them,
+ * With `may_lend`, a device in memory points `buffer` at its own blocks instead of copying them,
  * and completes within the call. They last until this thread next polls, and writes change them.
  */
 void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io);

@@ -74,8 +74,7 @@ struct bdev_kind {
 			     struct error *error);
 	/* Adds the parameters, but for `name` and `uuid`, that would create this device again. */
 	void (*describe)(const struct bdev *bdev, json_object *params);
-	/* On a worker; see bdev_submit(). A new I/O has `progress`, `parts_in_flight` and `step` at
-	 * 0. */
+	/* Runs on a worker, as bdev_submit() says. It ends the I/O with bdev_io_complete(). */
 	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
 
 	/* Optional. */

@@ -88,7 +88,7 @@ static int refuse_busy_device(const char *path, struct error *error)
 			 path);
 }
 
-/* Another daemon that shares it may be making this same probe. */
+/* It retries, because another daemon that shares the device may be making the same probe. */
 static bool is_held_exclusively(const char *path)
 {
 	for (unsigned attempt = 0; attempt < PROBE_ATTEMPTS; attempt++) {

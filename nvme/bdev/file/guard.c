@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
+ * Detects that an exported file has lost its data, so that hosts get errors rather than zeros.
+ *
  * The size alone misses a truncation after which the file grew again, by `cp` onto it or by our own
  * next write, and inotify cannot tell a truncation from those writes. But truncating is the one
  * thing that takes away even the private copy of a mapped page; writes and holes leave it. So we
  * map the file's last page privately, put a random mark in our copy, and see whether it stays.
  *
  * The page is only touched through system calls, which fail where our own access would raise
- * SIGBUS. While the file keeps its name, a look asks nothing of a disk or file server, so a worker
- * may look.
+ * SIGBUS. While the file keeps its name, a check needs nothing from a disk or file server, so a
+ * worker may run one.
  */
 #include "nvme/bdev/file/guard.h"
 
@@ -27,7 +29,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#define LOOK_INTERVAL (100 * MILLISECOND)
+#define CHECK_INTERVAL (100 * MILLISECOND)
 #define FAULT_MASK ((uintptr_t)3)
 
 enum fault {
@@ -48,7 +50,7 @@ static uint32_t *page_of(uintptr_t state)
 	return (uint32_t *)(state & ~FAULT_MASK); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* The kernel compares the word, and then has nobody to wake or move. */
+/* A futex operation that wakes nobody: it only has the kernel compare the word. */
 static bool holds_mark(const uint32_t *page, uint32_t mark)
 {
 	return syscall(SYS_futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, page + 1, mark) == 0;
@@ -133,7 +135,7 @@ static enum fault examine(const struct file_guard *guard, const uint32_t *page)
 	uint64_t size = guard->size;
 	struct statx file;
 
-	/* Whatever makes this fail makes the I/O fail too, with its own cause. */
+	/* If statx() fails, so will the I/O, which then reports the real cause. */
 	if (statx(guard->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_NLINK | STATX_SIZE,
 		  &file) < 0)
 		return FAULT_NONE;
@@ -158,8 +160,7 @@ bool file_guard_passes(struct file_guard *guard)
 {
 	uintptr_t seen = guard->state;
 
-	/* If the exchange fails, another thread has found the fault, or a resize has overtaken us.
-	 */
+	/* If the exchange fails, another thread found the fault or a resize came in between. */
 	while (seen && !(seen & FAULT_MASK)) {
 		enum fault fault = examine(guard, page_of(seen));
 
@@ -173,19 +174,19 @@ bool file_guard_passes(struct file_guard *guard)
 	return !seen;
 }
 
-bool file_guard_passed_lately(struct file_guard *guard)
+bool file_guard_passed_recently(struct file_guard *guard)
 {
 	if (!guard->path)
 		return true;
 
 	uint64_t now = clock_now();
 
-	if (likely(now < guard->next_look))
+	if (likely(now < guard->next_check))
 		return !(guard->state & FAULT_MASK);
 
 	bool passes = file_guard_passes(guard);
 
-	guard->next_look = now + LOOK_INTERVAL;
+	guard->next_check = now + CHECK_INTERVAL;
 	return passes;
 }
 
@@ -199,7 +200,7 @@ int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *err
 	if (!guard->path)
 		return 0;
 
-	/* The new mark comes first, so that no truncation slips between the two. */
+	/* The new mark comes first, so that no truncation is missed between the two marks. */
 	uint32_t *page = mark_last_page(guard, size, error);
 
 	if (!page)

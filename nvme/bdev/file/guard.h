@@ -9,10 +9,9 @@
 
 /* All zeros for a block device, for which every check passes. */
 struct file_guard {
-	_Atomic uintptr_t
-		state; /* the marked page's address, and in its low bits what went wrong */
+	_Atomic uintptr_t state; /* the marked page's address, with any fault in its low bits */
 	_Atomic uint64_t size;
-	_Atomic uint64_t next_look;
+	_Atomic uint64_t next_check;
 	uint32_t mark;
 	int fd;
 	dev_t device;
@@ -25,14 +24,14 @@ int file_guard_start(struct file_guard *guard, int fd, const char *path, uint64_
 		     struct error *error);
 void file_guard_stop(struct file_guard *guard);
 
-/* Looks now, with three system calls. Logs the first failure, which lasts. Any thread may ask. */
+/* Checks now, with three system calls, on any thread. The first failure is logged and is final. */
 bool file_guard_passes(struct file_guard *guard);
 
-/* The same, but it trusts a recent look. */
-bool file_guard_passed_lately(struct file_guard *guard);
+/* The same, but it reuses the result of a recent check. */
+bool file_guard_passed_recently(struct file_guard *guard);
 
-/* What happened, to follow the file's name, or NULL. It does not look. */
+/* The fault found so far, as words to follow the file's name; or NULL. It checks nothing. */
 const char *file_guard_failure(const struct file_guard *guard);
 
-/* Takes a new size. A smaller one forgives a truncation. It may block; one thread at a time. */
+/* Takes a new size. Shrinking clears a truncation fault. It may block; one thread at a time. */
 int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *error);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Device numbers play no part here, since Linux hands them out anew at each boot. */
+/* Device numbers are no part of an identity, since Linux assigns them anew at each boot. */
 #include "nvme/bdev/file/identity.h"
 
 #include "nvme/bdev/core/backend.h"
@@ -65,7 +65,7 @@ int file_derive_uuid(uint8_t uuid[16], const char *path, const struct stat *stat
 	return 0;
 }
 
-/* A file system reuses the number of a deleted file's inode, often at once. */
+/* A deleted file's inode number is soon reused, so the birth time or generation is added. */
 static void name_inode(char id[ID_SIZE], const struct statx *file, int fd)
 {
 	int length = snprintf(id, ID_SIZE, "inode %llu", file->stx_ino);
@@ -111,7 +111,7 @@ static bool name_by_attribute(char id[ID_SIZE], const char *disk)
 	return false;
 }
 
-/* A disk without a name of its own is known by where it is plugged in. */
+/* A disk without a name of its own is identified by where it is plugged in. */
 static bool name_by_slot(char id[ID_SIZE], const char *disk)
 {
 	char link[PATH_MAX], slot[PATH_MAX];
@@ -119,7 +119,7 @@ static bool name_by_slot(char id[ID_SIZE], const char *disk)
 	snprintf(link, sizeof(link), "%s/device", disk);
 	if (!realpath(link, slot))
 		return false;
-	/* That number only counts the virtio devices found before it. */
+	/* The N in virtioN depends on the order of probing, so leave it out. */
 	if (strncmp(basename(slot), "virtio", strlen("virtio")) == 0)
 		*strrchr(slot, '/') = '\0';
 	snprintf(id, ID_SIZE, "at %.*s", ID_SIZE - 4, slot);

@@ -133,7 +133,7 @@ int file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error)
 	return file_guard_resize(&disk->guard, *block_count * bdev->block_size, error);
 }
 
-/* Two machines' page caches would each hide the other's writes. */
+/* Sharing needs direct I/O: each machine's page cache would hide the other's writes. */
 static int refuse_buffered_sharing(const struct bdev *bdev, uint32_t direct_alignment,
 				   struct error *error)
 {

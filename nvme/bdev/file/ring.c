@@ -51,8 +51,8 @@ struct file_ring_set {
 /* Never written. It is not const so that it takes no room in the program file. */
 static _Alignas(4096) uint8_t zeros[ZEROS_SIZE];
 
-/* Between looks at another's sync. The first is for a fast device, and the last for a stuck one. */
-static struct __kernel_timespec naps[] = {
+/* The growing waits for another I/O's sync. `parts_in_flight` counts those that have passed. */
+static struct __kernel_timespec sync_poll_delays[] = {
 	{.tv_nsec = 50 * MICROSECOND},	{.tv_nsec = 200 * MICROSECOND},
 	{.tv_nsec = 500 * MICROSECOND}, {.tv_nsec = MILLISECOND},
 	{.tv_nsec = 2 * MILLISECOND},	{.tv_nsec = 5 * MILLISECOND},
@@ -68,7 +68,7 @@ static void refuse_for_lost_file(struct bdev_io *io)
 	bdev_io_complete(io, bdev_status_from_errno(ENODEV, io->operation));
 }
 
-/* Nothing is durable in a file that is no longer there, however well the sync went. */
+/* A write to a deleted or truncated file is not durable, even after a successful sync. */
 static void complete_as_durable(struct bdev_io *io)
 {
 	if (file_guard_passes(&disk_of(io)->guard))
@@ -106,8 +106,10 @@ static void prepare(struct file_ring *ring, struct bdev_io *io)
 		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
 		break;
 	case STEP_AWAIT_SYNC:
-		io_uring_prep_timeout(sqe, &naps[MIN(io->parts_in_flight, ARRAY_SIZE(naps) - 1)], 0,
-				      0);
+		io_uring_prep_timeout(sqe,
+				      &sync_poll_delays[MIN(io->parts_in_flight,
+							    ARRAY_SIZE(sync_poll_delays) - 1)],
+				      0, 0);
 		io->parts_in_flight++;
 		break;
 	}
@@ -145,8 +147,7 @@ static void note_sync_failure(struct bdev_io *io, int code)
 
 static void fail(struct bdev_io *io, int code)
 {
-	/* A direct FUA write may have failed in flushing the device, with others' data in its
-	 * cache. */
+	/* A direct FUA write may have failed in its cache flush, and lost other writes too. */
 	if (io->operation == BDEV_WRITE && io->force_unit_access && code == EIO &&
 	    !disk_of(io)->buffered)
 		note_sync_failure(io, code);
@@ -169,10 +170,10 @@ static void finish_sync(struct file_ring *ring, struct bdev_io *io, int code)
 		complete_as_durable(io);
 }
 
-/* `progress` is what `sync_edges` will be when a sync that began after the request has ended. */
-static void take_turn_to_sync(struct file_ring *ring, struct bdev_io *io)
+/* `progress` is the `sync_sequence` at which a sync that began after this request has ended. */
+static void start_or_await_sync(struct file_ring *ring, struct bdev_io *io)
 {
-	_Atomic uint64_t *edges = &disk_of(io)->sync_edges;
+	_Atomic uint64_t *edges = &disk_of(io)->sync_sequence;
 	uint64_t seen = *edges;
 
 	if (seen >= io->progress)
@@ -189,8 +190,8 @@ static void start_sync(struct file_ring *ring, struct bdev_io *io)
 		start_step(ring, io, STEP_SYNC);
 		return;
 	}
-	io->progress = align_up(disk_of(io)->sync_edges, 2) + 2;
-	take_turn_to_sync(ring, io);
+	io->progress = align_up(disk_of(io)->sync_sequence, 2) + 2;
+	start_or_await_sync(ring, io);
 }
 
 static void handle_sync(struct file_ring *ring, struct bdev_io *io, int result)
@@ -198,7 +199,7 @@ static void handle_sync(struct file_ring *ring, struct bdev_io *io, int result)
 	if (result < 0)
 		note_sync_failure(io, -result);
 	if (disk_of(io)->buffered)
-		disk_of(io)->sync_edges++;
+		disk_of(io)->sync_sequence++;
 	finish_sync(ring, io, -result);
 }
 
@@ -236,7 +237,7 @@ static void handle_result(struct file_ring *ring, struct bdev_io *io, int result
 	} else if (io->step == STEP_PUNCH_HOLE || io->step == STEP_ZERO_RANGE) {
 		handle_fallocate(ring, io, result);
 	} else if (io->step == STEP_AWAIT_SYNC) {
-		take_turn_to_sync(ring, io);
+		start_or_await_sync(ring, io);
 	} else if (io->step == STEP_SYNC) {
 		handle_sync(ring, io, result);
 	} else if (result < 0) {
@@ -315,7 +316,7 @@ void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
 	struct file_ring *ring = &disk_of(io)->rings[thread->index];
 
-	if (unlikely(!file_guard_passed_lately(&disk_of(io)->guard))) {
+	if (unlikely(!file_guard_passed_recently(&disk_of(io)->guard))) {
 		refuse_for_lost_file(io);
 		return;
 	}

@@ -12,10 +12,10 @@ struct file_disk {
 	struct file_ring *rings; /* by thread; shared with the set's other files */
 	int fd;
 	bool buffered; /* not O_DIRECT */
-	/* The kernel reports lost writes once and then syncs happily, so we must remember. */
-	atomic_int sync_error;	     /* the first one's errno */
-	_Atomic uint64_t sync_edges; /* if buffered: starts and ends, so odd during a sync */
-	bool forbids_fallocate;	     /* so that the file never gets holes */
+	/* The kernel reports lost writes once, and later syncs succeed, so we must remember. */
+	atomic_int sync_error;		/* the first one's errno */
+	_Atomic uint64_t sync_sequence; /* if buffered: counts starts and ends; odd during a sync */
+	bool forbids_fallocate;		/* so that the file never gets holes */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;
 	struct file_guard guard;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Inside the NVMe driver.
+ * Inside the backend for a local drive, which builds on nvme/pci/controller.h.
  *
  * Each worker owns one I/O queue pair and polls it; there are no interrupts. Each drive has a
  * supervisor thread, which owns the admin queue and sleeps until a worker asks for an Abort or a
@@ -8,10 +8,10 @@
  * on during a recovery.
  *
  * The drive's `epoch` says whether the queues may be used. To reset, the supervisor makes it odd
- * and waits until no queue is `engaged`. A worker engages its queue before it looks at the epoch,
- * and lets go when it finds it odd or runs out of work. So idle workers need not answer. A worker
- * that finds a new even epoch knows that the drive has forgotten its commands, and only then, or
- * once the drive is dead and cut off from memory, gives up a buffer without a completion.
+ * and waits until no queue `is_in_use`. A worker sets that flag before it reads the epoch, and
+ * clears it when the epoch is odd or it has no work, so a reset never waits for an idle worker. A
+ * new even epoch tells a worker that the drive has forgotten its commands. Only then, or once the
+ * drive is dead and its DMA is stopped, does a worker give up a buffer without a completion.
  *
  * Left out: metadata, command sets other than NVM, SGLs, asynchronous events, namespace changes.
  */
@@ -42,7 +42,7 @@ struct drive_slot {
 	struct bdev_io *io;    /* NULL: free */
 	uint64_t block_offset; /* within the I/O */
 	uint32_t block_count;
-	uint16_t cid; /* the slot's index, below a count of its uses */
+	uint16_t cid; /* the slot's index in the low bits, and a count of its uses above */
 	uint8_t age;  /* in watchdog ticks */
 	uint8_t resets_survived;
 };
@@ -55,7 +55,7 @@ struct drive_queue {
 	uint64_t next_tick;
 	unsigned epoch;
 	unsigned free_count;
-	atomic_bool engaged;
+	atomic_bool is_in_use;
 	uint16_t free_slots[PCI_QUEUE_ENTRIES];
 	struct drive_slot slots[PCI_QUEUE_ENTRIES];
 	_Atomic uint32_t abort_requests[PCI_QUEUE_ENTRIES]; /* by slot, for the supervisor */
@@ -85,7 +85,7 @@ struct drive {
 	atomic_bool closing;
 	_Atomic unsigned references;
 	atomic_bool has_unflushed_writes; /* in a namespace that has been closed */
-	sem_t attention;
+	sem_t wakeup;
 	pthread_t supervisor;
 	bool has_supervisor;
 

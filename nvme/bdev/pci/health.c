@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A copy of the drive's SMART log, which the supervisor keeps fresh. Some drives pause their I/O to
- * produce the log, so it is read seldom unless someone is looking.
+ * produce the log, so it is read seldom unless someone asks for it.
  */
 #include "nvme/bdev/pci/drive.h"
 #include "nvme/support/log.h"
 
 #include <string.h>
 
-#define UNWATCHED_INTERVAL (60 * SECOND)
-#define WATCHED_INTERVAL SECOND
+#define IDLE_INTERVAL (60 * SECOND)
+#define MIN_INTERVAL SECOND
 
 int drive_health_refresh(struct drive *drive, struct error *error)
 {
@@ -25,7 +25,7 @@ int drive_health_refresh(struct drive *drive, struct error *error)
 	uint64_t now = clock_now();
 
 	health->tried_at = now;
-	health->due_at = now + UNWATCHED_INTERVAL;
+	health->due_at = now + IDLE_INTERVAL;
 	if (result != 0)
 		return MIN(result, 0);
 	if (log->critical_warning & ~health->copy.log.critical_warning)
@@ -47,7 +47,7 @@ void drive_health_get(struct bdev *bdev, struct bdev_health *copy)
 	*copy = health->copy;
 	pthread_mutex_unlock(&health->lock);
 	copy->has_failed = drive->epoch == DRIVE_EPOCH_DEAD;
-	if (clock_now() >= health->tried_at + WATCHED_INTERVAL &&
+	if (clock_now() >= health->tried_at + MIN_INTERVAL &&
 	    atomic_exchange(&health->due_at, 0) != 0)
-		sem_post(&drive->attention);
+		sem_post(&drive->wakeup);
 }

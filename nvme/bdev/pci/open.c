@@ -57,7 +57,7 @@ static int drive_release(struct drive *drive, struct error *error)
 	device->ops->close(device);
 	if (drive->memory)
 		munmap(drive->memory, drive->memory_size);
-	sem_destroy(&drive->attention);
+	sem_destroy(&drive->wakeup);
 	free(drive->queues);
 	free(drive);
 	return result;
@@ -95,8 +95,7 @@ static int allocate_queues(struct drive *drive, struct error *error)
 					   &drive->pci.memory_iova, error);
 }
 
-/* Fills NVME_IDENTIFY_DATA_SIZE bytes, with zeros on failure. Returns as pci_controller_admin()
- * does. */
+/* Fills NVME_IDENTIFY_DATA_SIZE bytes, with zeros on failure. Returns as an admin command does. */
 static int identify(struct drive *drive, enum nvme_identify_cns structure, uint32_t nsid,
 		    void *data, struct error *error)
 {
@@ -139,7 +138,7 @@ static int read_limits(struct drive *drive, const struct nvme_id_ctrl *controlle
 }
 
 /* What a namespace says about itself. */
-struct namespace_facts {
+struct namespace_info {
 	uint32_t nsid;
 	struct nvme_id_ns data;
 	struct nvme_lbaf format;
@@ -147,7 +146,7 @@ struct namespace_facts {
 	uint8_t command_set;
 };
 
-static void parse_descriptors(struct namespace_facts *facts, const uint8_t *list)
+static void parse_descriptors(struct namespace_info *info, const uint8_t *list)
 {
 	for (size_t at = 0; at + sizeof(struct nvme_ns_id_desc) < NVME_IDENTIFY_DATA_SIZE;) {
 		struct nvme_ns_id_desc header;
@@ -157,41 +156,41 @@ static void parse_descriptors(struct namespace_facts *facts, const uint8_t *list
 		if (!header.nidl || at + header.nidl > NVME_IDENTIFY_DATA_SIZE)
 			return;
 		if (header.nidt == NVME_NIDT_UUID && header.nidl == NVME_NIDT_UUID_LEN)
-			memcpy(facts->uuid, list + at, header.nidl);
+			memcpy(info->uuid, list + at, header.nidl);
 		else if (header.nidt == NVME_NIDT_NGUID && header.nidl == NVME_NIDT_NGUID_LEN)
-			memcpy(facts->data.nguid, list + at, header.nidl);
+			memcpy(info->data.nguid, list + at, header.nidl);
 		else if (header.nidt == NVME_NIDT_EUI64 && header.nidl == NVME_NIDT_EUI64_LEN)
-			memcpy(facts->data.eui64, list + at, header.nidl);
+			memcpy(info->data.eui64, list + at, header.nidl);
 		else if (header.nidt == NVME_NIDT_CSI)
-			facts->command_set = list[at];
+			info->command_set = list[at];
 		at += header.nidl;
 	}
 }
 
 /* A namespace that the drive will not describe is left with a size of zero. */
-static int read_facts(struct drive *drive, struct namespace_facts *facts, struct error *error)
+static int read_info(struct drive *drive, struct namespace_info *info, struct error *error)
 {
 	uint8_t descriptors[NVME_IDENTIFY_DATA_SIZE], format;
 
-	if (identify(drive, NVME_IDENTIFY_CNS_NS, facts->nsid, &facts->data, error) < 0)
+	if (identify(drive, NVME_IDENTIFY_CNS_NS, info->nsid, &info->data, error) < 0)
 		return error->code;
-	nvme_id_ns_flbas_to_lbaf_inuse(facts->data.flbas, &format);
-	facts->format = facts->data.lbaf[format % ARRAY_SIZE(facts->data.lbaf)];
-	if (!facts->data.nsze || drive->pci.version < VERSION(1, 3))
+	nvme_id_ns_flbas_to_lbaf_inuse(info->data.flbas, &format);
+	info->format = info->data.lbaf[format % ARRAY_SIZE(info->data.lbaf)];
+	if (!info->data.nsze || drive->pci.version < VERSION(1, 3))
 		return 0;
-	if (identify(drive, NVME_IDENTIFY_CNS_NS_DESC_LIST, facts->nsid, descriptors, error) < 0)
+	if (identify(drive, NVME_IDENTIFY_CNS_NS_DESC_LIST, info->nsid, descriptors, error) < 0)
 		return error->code;
-	parse_descriptors(facts, descriptors);
+	parse_descriptors(info, descriptors);
 	return 0;
 }
 
-static const char *why_unusable(const struct drive *drive, const struct namespace_facts *facts)
+static const char *why_unusable(const struct drive *drive, const struct namespace_info *info)
 {
-	uint8_t shift = facts->format.ds;
+	uint8_t shift = info->format.ds;
 
-	if (facts->command_set != NVME_CSI_NVM)
+	if (info->command_set != NVME_CSI_NVM)
 		return "it is not a plain block namespace";
-	if (facts->format.ms)
+	if (info->format.ms)
 		return "its format has metadata (`nvme format` can change that, and erases it)";
 	if (shift < MIN_BLOCK_SHIFT || shift > MAX_BLOCK_SHIFT ||
 	    1U << shift > drive->max_transfer ||
@@ -200,33 +199,33 @@ static const char *why_unusable(const struct drive *drive, const struct namespac
 	return NULL;
 }
 
-/* Everything here comes from the drive, so it follows the drive to another slot or machine. */
+/* The UUID depends only on the drive, so it stays the same in another slot or machine. */
 static void choose_uuid(uint8_t uuid[16], const struct nvme_id_ctrl *controller,
-			const struct namespace_facts *facts)
+			const struct namespace_info *info)
 {
 	char text[160];
 	uint64_t eui64;
 
-	uuid_copy(uuid, uuid_is_null(facts->uuid) ? facts->data.nguid : facts->uuid);
+	uuid_copy(uuid, uuid_is_null(info->uuid) ? info->data.nguid : info->uuid);
 	if (!uuid_is_null(uuid))
 		return;
-	memcpy(&eui64, facts->data.eui64, sizeof(eui64));
+	memcpy(&eui64, info->data.eui64, sizeof(eui64));
 	snprintf(text, sizeof(text), "nvme\n%04x\n%.*s\n%.*s\n%u\n%016llx", controller->vid,
 		 (int)sizeof(controller->mn), controller->mn, (int)sizeof(controller->sn),
-		 controller->sn, facts->nsid, (unsigned long long)eui64);
+		 controller->sn, info->nsid, (unsigned long long)eui64);
 	bdev_derive_uuid(uuid, text);
 }
 
 static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_ctrl *controller,
-				     const struct namespace_facts *facts, const char *drive_name,
+				     const struct namespace_info *info, const char *drive_name,
 				     struct error *error)
 {
 	struct drive_namespace *namespace = malloc(sizeof(*namespace));
 	char name[BDEV_NAME_SIZE + 16];
 	struct bdev_options options = {
 		.name = name,
-		.block_count = facts->data.nsze,
-		.block_size = 1U << facts->format.ds,
+		.block_count = info->data.nsze,
+		.block_size = 1U << info->format.ds,
 	};
 
 	if (!namespace) {
@@ -235,26 +234,26 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 	}
 	*namespace = (struct drive_namespace){
 		.bdev.source = drive->pci.device->address,
-		.bdev.drive_nsid = facts->nsid,
+		.bdev.drive_nsid = info->nsid,
 		.bdev.has_write_cache = controller->vwc & NVME_CTRL_VWC_PRESENT,
 		.bdev.can_deallocate = drive->max_deallocate,
 		.bdev.deallocated_reads_zeros =
-			(facts->data.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S,
+			(info->data.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S,
 		.drive = drive,
-		.zeroes_can_deallocate = facts->data.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES,
+		.zeroes_can_deallocate = info->data.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES,
 	};
-	if ((facts->data.nsfeat & NVME_NS_FEAT_IO_OPT) && is_power_of_two(facts->data.npwg + 1) &&
-	    facts->data.npwg < UINT16_MAX)
-		options.physical_block_size = options.block_size * (facts->data.npwg + 1);
-	snprintf(name, sizeof(name), "%sn%u", drive_name, facts->nsid);
-	choose_uuid(options.uuid, controller, facts);
+	if ((info->data.nsfeat & NVME_NS_FEAT_IO_OPT) && is_power_of_two(info->data.npwg + 1) &&
+	    info->data.npwg < UINT16_MAX)
+		options.physical_block_size = options.block_size * (info->data.npwg + 1);
+	snprintf(name, sizeof(name), "%sn%u", drive_name, info->nsid);
+	choose_uuid(options.uuid, controller, info);
 	if (bdev_init(&namespace->bdev, &bdev_pci_kind, &options, error) < 0) {
 		free(namespace);
 		return NULL;
 	}
-	if (!uuid_is_null(facts->data.nguid))
-		memcpy(namespace->bdev.nguid, facts->data.nguid, sizeof(facts->data.nguid));
-	memcpy(namespace->bdev.eui64, facts->data.eui64, sizeof(facts->data.eui64));
+	if (!uuid_is_null(info->data.nguid))
+		memcpy(namespace->bdev.nguid, info->data.nguid, sizeof(info->data.nguid));
+	memcpy(namespace->bdev.eui64, info->data.eui64, sizeof(info->data.eui64));
 	bdev_identify_drive(&namespace->bdev, controller);
 	drive->references++;
 	return &namespace->bdev;
@@ -284,22 +283,22 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 	    list_namespaces(drive, &controller, &list, error) != 0)
 		return error->code;
 	for (size_t i = 0; i < ARRAY_SIZE(list.ns) && list.ns[i]; i++) {
-		struct namespace_facts facts = {.nsid = list.ns[i]};
+		struct namespace_info info = {.nsid = list.ns[i]};
 
-		if (read_facts(drive, &facts, error) < 0)
+		if (read_info(drive, &info, error) < 0)
 			return error->code;
-		if (!facts.data.nsze)
+		if (!info.data.nsze)
 			continue;
 
 		const char *obstacle =
-			*count == capacity ? "the drive has too many" : why_unusable(drive, &facts);
+			*count == capacity ? "the drive has too many" : why_unusable(drive, &info);
 
 		if (obstacle) {
 			log_warning("%s: skipping namespace %u: %s", drive->pci.device->address,
-				    facts.nsid, obstacle);
+				    info.nsid, obstacle);
 			continue;
 		}
-		bdevs[*count] = namespace_create(drive, &controller, &facts, options->name, error);
+		bdevs[*count] = namespace_create(drive, &controller, &info, options->name, error);
 		if (!bdevs[*count])
 			return error->code;
 		++*count;
@@ -312,27 +311,27 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 }
 
 static int describe_late_namespace(struct drive *drive, struct nvme_id_ctrl *controller,
-				   struct namespace_facts *facts, struct error *error)
+				   struct namespace_info *info, struct error *error)
 {
 	if (drive->epoch == DRIVE_EPOCH_DEAD || drive->broken_epoch == drive->epoch ||
 	    !pci_controller_is_running(&drive->pci))
 		return error_set(error, -EIO, "the drive has failed or gone; see the log");
 
 	int result = identify(drive, NVME_IDENTIFY_CNS_CTRL, 0, controller, error)
-			     ?: read_facts(drive, facts, error);
+			     ?: read_info(drive, info, error);
 
 	/* Only a reset keeps an unanswered Identify from writing over the answer to the next. */
 	if (result < 0) {
 		drive->broken_epoch = drive->epoch;
-		sem_post(&drive->attention);
+		sem_post(&drive->wakeup);
 	}
 	if (result != 0)
 		return error->code;
 
-	const char *obstacle = facts->data.nsze ? why_unusable(drive, facts) : "it is gone";
+	const char *obstacle = info->data.nsze ? why_unusable(drive, info) : "it is gone";
 
 	return obstacle ? error_set(error, -ENODEV, "namespace %u: %s; " BDEV_LOST_NAMESPACE_ADVICE,
-				    facts->nsid, obstacle)
+				    info->nsid, obstacle)
 			: 0;
 }
 
@@ -340,17 +339,17 @@ struct bdev *drive_open_sibling(struct bdev *bdev, const char *name, uint32_t ns
 				struct error *error)
 {
 	struct drive *drive = container_of(bdev, struct drive_namespace, bdev)->drive;
-	struct namespace_facts facts = {.nsid = nsid};
+	struct namespace_info info = {.nsid = nsid};
 	struct nvme_id_ctrl controller = {0};
 
 	pthread_mutex_lock(&drive->admin_lock);
 
-	int result = describe_late_namespace(drive, &controller, &facts, error);
+	int result = describe_late_namespace(drive, &controller, &info, error);
 
 	pthread_mutex_unlock(&drive->admin_lock);
 	if (result < 0)
 		return NULL;
-	return namespace_create(drive, &controller, &facts, name, error);
+	return namespace_create(drive, &controller, &info, name, error);
 }
 
 int drive_open(struct bdev_set *set, struct pci_device *device, const struct bdev_options *options,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A worker's queue pair. Submitting only lists the I/O; a poll reaps, turns listed I/O into
+ * A worker's queue pair. Submitting only queues the I/O; a poll reaps, turns queued I/O into
  * commands and rings each doorbell at most once. There is one slot fewer than ring entries, so a
  * command with a slot always fits. Commands age by watchdog ticks, which costs no clock reading per
  * I/O.
@@ -84,7 +84,7 @@ static void finish_command(struct drive_queue *queue, unsigned index, nvme_statu
 	io->done(io);
 }
 
-/* What concerns the data goes to the host. The rest is about our command, not the host's. */
+/* A status about the data goes to the host. Any other is about our command, so it is internal. */
 static nvme_status_t status_for_host(const struct drive_queue *queue, nvme_status_t status)
 {
 	nvme_status_t code = status & NVME_STATUS(NVME_SCT_MASK, NVME_SC_MASK);
@@ -142,10 +142,10 @@ static void watchdog_tick(struct drive_queue *queue)
 	if (wants_reset)
 		drive->broken_epoch = queue->epoch;
 	if (wants_reset || wants_abort)
-		sem_post(&drive->attention);
+		sem_post(&drive->wakeup);
 }
 
-/* Commands that timed out fail, so the host decides; those caught up in the reset go again. */
+/* Commands that timed out fail, so that the host decides. The others are sent again. */
 static unsigned resume_after_reset(struct drive_queue *queue)
 {
 	unsigned handled = 0;
@@ -171,16 +171,16 @@ static unsigned fail_everything(struct drive_queue *queue)
 {
 	nvme_status_t status = bdev_status_from_errno(ENODEV, BDEV_READ);
 	unsigned failed = slot_count(queue) - queue->free_count;
-	struct list doomed;
+	struct list to_fail;
 
 	for (unsigned i = 0; i < slot_count(queue); i++) {
 		if (queue->slots[i].io)
 			finish_command(queue, i, status);
 	}
-	/* Set apart, because `done` may submit again. */
-	list_init(&doomed);
-	list_move_all(&doomed, &queue->channel.waiting);
-	list_for_each_safe(struct bdev_io, io, &doomed, waiting) {
+	/* Moved to a list of their own, because `done` may submit again. */
+	list_init(&to_fail);
+	list_move_all(&to_fail, &queue->channel.waiting);
+	list_for_each_safe(struct bdev_io, io, &to_fail, waiting) {
 		list_remove(&io->waiting);
 		bdev_io_complete(io, status);
 		failed++;
@@ -210,12 +210,13 @@ static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 	unsigned work = 0;
 
 	/* Sequentially consistent: either we see the odd epoch, or the supervisor sees us. */
-	if (!atomic_load_explicit(&queue->engaged, memory_order_relaxed) &&
+	if (!atomic_load_explicit(&queue->is_in_use, memory_order_relaxed) &&
 	    queue->drive->epoch % 2 == 0)
-		queue->engaged = true;
+		queue->is_in_use = true;
 
 	unsigned epoch = queue->drive->epoch;
-	bool usable = epoch % 2 == 0 && atomic_load_explicit(&queue->engaged, memory_order_relaxed);
+	bool usable =
+		epoch % 2 == 0 && atomic_load_explicit(&queue->is_in_use, memory_order_relaxed);
 
 	if (likely(usable))
 		work = run(queue, epoch, now);
@@ -228,7 +229,7 @@ static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 	if (idle)
 		bdev_channel_stop(channel);
 	if (idle || !usable)
-		atomic_store_explicit(&queue->engaged, false, memory_order_release);
+		atomic_store_explicit(&queue->is_in_use, false, memory_order_release);
 	return work;
 }
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The thread that aborts a drive's overdue commands, resets it and watches its health. See
- * driver.h. */
+/* The thread that aborts overdue commands, resets the drive and reads its health. See drive.h. */
 #include "nvme/bdev/pci/drive.h"
 #include "nvme/support/log.h"
 
@@ -77,7 +76,7 @@ static void send_aborts(struct drive *drive, struct drive_queue *queue)
 	}
 }
 
-static const char *trouble_of(const struct drive *drive)
+static const char *reason_for_reset(const struct drive *drive)
 {
 	uint32_t status = pci_controller_read(&drive->pci, NVME_REG_CSTS);
 
@@ -92,10 +91,10 @@ static void reset(struct drive *drive)
 	struct error error;
 
 	if (!pci_controller_is_gone(&drive->pci))
-		log_warning("%s: %s; resetting the drive", address, trouble_of(drive));
+		log_warning("%s: %s; resetting the drive", address, reason_for_reset(drive));
 	drive->epoch++;
 	for (unsigned i = 0; i < drive->queue_count; i++) {
-		while (drive->queues[i].engaged && !drive->closing)
+		while (drive->queues[i].is_in_use && !drive->closing)
 			pci_pause();
 	}
 	if (drive_start(drive, &error) == 0) {
@@ -115,7 +114,7 @@ static void wait_for_work(struct drive *drive)
 	struct timespec deadline = {(time_t)(due_at / SECOND), (long)(due_at % SECOND)};
 
 	pthread_mutex_unlock(&drive->admin_lock);
-	sem_clockwait(&drive->attention, CLOCK_MONOTONIC, &deadline);
+	sem_clockwait(&drive->wakeup, CLOCK_MONOTONIC, &deadline);
 	pthread_mutex_lock(&drive->admin_lock);
 }
 
@@ -152,7 +151,7 @@ void drive_supervisor_init(struct drive *drive)
 	drive->pci.cancels_admin = cancels_admin;
 	drive->broken_epoch = DRIVE_EPOCH_DEAD;
 	pthread_mutex_init(&drive->admin_lock, NULL);
-	sem_init(&drive->attention, 0, 0);
+	sem_init(&drive->wakeup, 0, 0);
 }
 
 int drive_supervisor_start(struct drive *drive, struct error *error)
@@ -177,7 +176,7 @@ void drive_supervisor_stop(struct drive *drive)
 	if (!drive->has_supervisor)
 		return;
 	drive->closing = true;
-	sem_post(&drive->attention);
+	sem_post(&drive->wakeup);
 	pthread_join(drive->supervisor, NULL);
 	/* The shutdown's admin commands are worth waiting for, unless the drive is stuck. */
 	drive->closing = drive->epoch % 2 != 0;

@@ -26,7 +26,7 @@ static int read_limits(struct remote *remote, struct error *error)
 
 	unsigned shift = MIN(12 + controller->min_page_order + limits.wzsl, MAX_SIZE_SHIFT);
 
-	/* Without a limit of its own, MDTS is the safe one. */
+	/* If Write Zeroes has no limit of its own, MDTS is the safe choice. */
 	remote->max_write_zeroes = limits.wzsl ? 1U << shift : controller->max_transfer_length;
 	if (!(identity->oncs & NVME_CTRL_ONCS_WRITE_ZEROES))
 		remote->max_write_zeroes = 0;
@@ -104,12 +104,12 @@ int remote_connect(struct remote *remote, struct error *error)
 	return read_limits(remote, error) ?: ask_for_notices(remote, error);
 }
 
-/* Here, so that no worker ever waits for a registration. */
+/* The supervisor registers all RDMA memory now, so that no worker ever waits for that. */
 static int expose_memory(const struct remote *remote, struct nvmfx_queue *pair, struct error *error)
 {
 	const struct host_transport *transport = pair->transport;
-	void *data = remote->windows ?: remote->set->dma_base;
-	size_t size = remote->windows ? remote->windows_size : remote->set->dma_size;
+	void *data = remote->bounce_buffers ?: remote->set->dma_base;
+	size_t size = remote->bounce_buffers ? remote->bounce_size : remote->set->dma_size;
 
 	if (!transport->expose)
 		return 0;
@@ -151,12 +151,12 @@ static int check_namespace(struct remote *remote, struct remote_namespace *names
 		return error->code;
 	else
 		change = "is gone";
-	if (change && namespace->is_there)
+	if (change && namespace->is_present)
 		log_error("%s: namespace %u %s; bdev %s is of no use until the original is back",
 			  remote->label, original->ns.id, change, namespace->bdev.name);
-	if (!change && !namespace->is_there)
+	if (!change && !namespace->is_present)
 		log_info("%s: namespace %u is back", remote->label, original->ns.id);
-	namespace->is_there = !change;
+	namespace->is_present = !change;
 	return nvmfx_controller_poll(remote->controller, error);
 }
 
@@ -169,7 +169,7 @@ int remote_check_namespaces(struct remote *remote, struct error *error)
 			continue;
 		if (check_namespace(remote, &remote->namespaces[i], error))
 			return error->code;
-		count += remote->namespaces[i].is_there;
+		count += remote->namespaces[i].is_present;
 	}
 	return count;
 }
@@ -208,7 +208,7 @@ void remote_flush_for_closing(struct remote *remote)
 						 .nsid = namespace->original.ns.id};
 		struct nvmfx_io io = {.command = &command};
 
-		if (namespace->is_there && unflushed_writes_exist(&namespace->unflushed) &&
+		if (namespace->is_present && unflushed_writes_exist(&namespace->unflushed) &&
 		    !host_queue_execute(remote->queues[0].pair, "Flush", &io, &remote->last_flush))
 		namespace->unflushed.flushed = namespace->unflushed.epoch;
 	}
@@ -223,7 +223,7 @@ void remote_close_pairs(struct remote *remote)
 	}
 }
 
-/* Where it can still be told, the controller empties its cache. */
+/* The shutdown, if it still gets through, has the controller write out its cache. */
 void remote_disconnect(struct remote *remote)
 {
 	struct error error;

@@ -4,7 +4,7 @@
  *
  * All that blocks is done by a thread of the controller's own, the supervisor. It makes an
  * association, with a queue pair for each worker, and keeps it alive. A worker borrows its pair
- * for as long as it has I/O. When anything fails, the supervisor calls in every pair, closes them
+ * for as long as it has I/O. When anything fails, the supervisor recalls every pair, closes them
  * and shuts the old controller down, and only then makes the next association. The workers keep
  * their unfinished I/O meanwhile. So none of it is sent again, or failed, while a connection could
  * still deliver it or touch its buffer. A write that the target already has may outlast both the
@@ -20,9 +20,9 @@
 
 #define REMOTE_DEPTH 128
 #define REMOTE_ZEROS_SIZE (128 * KIB)
-#define REMOTE_WINDOW_SIZE (128 * KIB)
+#define REMOTE_BOUNCE_SIZE (128 * KIB)
 #define REMOTE_KEEP_ALIVE_MS 10000
-/* Thrice that, so a target that we give up on for its silence has given up on us before. */
+/* Three Keep Alive timeouts, so that a silent target has dropped our controller by then. */
 #define REMOTE_TIMEOUT_MS (3 * REMOTE_KEEP_ALIVE_MS)
 
 /* The times are in seconds, and count from when the loss of a connection is noticed. */
@@ -61,7 +61,7 @@ struct remote_queue {
 	_Alignas(CACHE_LINE) struct bdev_channel channel;
 	struct remote *remote;
 	struct bdev_thread *thread;
-	struct nvmfx_queue *pair; /* its holder's */
+	struct nvmfx_queue *pair; /* only the `holder` may touch it */
 	_Atomic enum remote_holder holder;
 	atomic_bool is_recalled; /* by the supervisor, or by the worker when the pair fails */
 	atomic_bool is_busy;
@@ -80,7 +80,7 @@ struct remote_namespace {
 	struct host_known_namespace original;
 	struct unflushed_writes unflushed;
 	atomic_bool is_closed;
-	atomic_bool is_there;	     /* and is still the original */
+	atomic_bool is_present;	     /* and has the identifiers that it had at first */
 	atomic_bool refuses_zeroing; /* as Linux's target does for a file on some file systems */
 };
 
@@ -97,27 +97,28 @@ struct remote {
 	struct remote_queue *queues;
 	struct remote_payloads *payloads;
 	size_t payloads_size;
-	uint8_t *windows; /* NULL unless isolated: each slot's data is copied through its own */
-	size_t windows_size;
+	uint8_t *bounce_buffers; /* one for each slot, if isolated */
+	size_t bounce_size;
 	struct remote_namespace *namespaces;
 	unsigned namespace_count, namespace_capacity; /* the count grows under `admin_lock` */
 	_Atomic unsigned references;
 
-	/* These, and the namespaces' `max_command_length`, change only while no pair is lent. */
+	/* These, and the namespaces' `max_command_length`, change only while no worker has a pair.
+	 */
 	uint32_t max_write_zeroes; /* bytes; 0 without the command */
 	uint32_t max_deallocate;   /* blocks */
 
 	_Atomic enum remote_state state;
 	_Atomic uint16_t controller_id;
-	_Atomic nvme_status_t refusal; /* 0, or what to fail I/O with: then no pair is lent */
-	_Atomic uint64_t leave_by;     /* NEVER until it is being detached */
-	atomic_bool is_closing;	       /* no worker uses it any more */
-	atomic_bool has_stray_write;   /* which the old controller may yet carry out */
-	int attention;		       /* an eventfd that wakes the supervisor */
+	_Atomic nvme_status_t failure_status; /* 0, or what I/O fails with for lack of a pair */
+	_Atomic uint64_t stop_deadline;	      /* NEVER until it is being detached */
+	atomic_bool is_closing;		      /* no worker uses it any more */
+	atomic_bool has_unanswered_write;     /* the old controller may yet carry it out */
+	int wakeup;			      /* an eventfd that wakes the supervisor */
 
 	/*
-	 * The opener's, and then under this lock. The supervisor lets go of it only while it sleeps
-	 * beside a working association.
+	 * Guards what follows once the supervisor runs. The supervisor releases it only while it
+	 * sleeps and the association works.
 	 */
 	pthread_mutex_t admin_lock;
 	pthread_t supervisor;
@@ -129,7 +130,7 @@ struct remote {
 	bool awaits_event;
 	uint64_t next_attempt, next_tick;
 	uint64_t fail_io_at;
-	struct error last_flush; /* why that failed */
+	struct error last_flush; /* why the Flush at closing failed */
 	uint64_t old_controller_expires_at;
 };
 
@@ -170,7 +171,7 @@ int remote_open_pairs(struct remote *remote, struct error *error);
 int remote_find_old_controller(struct remote *remote, struct error *error);
 /* Fails if the connection does; otherwise returns how many namespaces are there. */
 int remote_check_namespaces(struct remote *remote, struct error *error);
-/* Keep Alive and events. */
+/* Sends Keep Alive, and handles asynchronous events. */
 int remote_serve_admin_queue(struct remote *remote, struct error *error);
 /* For pairs that the supervisor holds. */
 void remote_flush_for_closing(struct remote *remote);

@@ -13,16 +13,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define LOCK_PATIENCE SECOND
+#define LOCK_TIMEOUT SECOND
 
 static void destroy(struct remote *remote)
 {
 	if (remote->controller)
 		remote_disconnect(remote);
-	if (remote->attention >= 0)
-		close(remote->attention);
-	if (remote->windows)
-		munmap(remote->windows, remote->windows_size);
+	if (remote->wakeup >= 0)
+		close(remote->wakeup);
+	if (remote->bounce_buffers)
+		munmap(remote->bounce_buffers, remote->bounce_size);
 	free(remote->namespaces);
 	free(remote->payloads);
 	free(remote->queues);
@@ -90,7 +90,7 @@ static int init_namespace(struct remote *remote, struct remote_namespace *namesp
 	};
 
 	namespace->remote = remote;
-	namespace->is_there = true;
+	namespace->is_present = true;
 	*bdev = (struct bdev){
 		.source = remote->label,
 		.drive_nsid = found->ns.id,
@@ -189,12 +189,12 @@ static struct bdev *add_late_namespace(struct remote *remote, const char *name, 
 	return &namespace->bdev;
 }
 
-/* The supervisor keeps the lock throughout a reconnection, which may never end. */
+/* The wait for the lock is bounded: the supervisor holds it throughout a reconnection. */
 struct bdev *remote_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
 				 struct error *error)
 {
 	struct remote *remote = remote_namespace_of(bdev)->remote;
-	uint64_t limit = clock_now() + LOCK_PATIENCE;
+	uint64_t limit = clock_now() + LOCK_TIMEOUT;
 	const struct timespec deadline = {(time_t)(limit / SECOND), (long)(limit % SECOND)};
 	struct bdev *sibling = NULL;
 
@@ -205,23 +205,23 @@ struct bdev *remote_open_sibling(struct bdev *bdev, const char *name, uint32_t n
 		sibling = add_late_namespace(remote, name, nsid, error);
 	pthread_mutex_unlock(&remote->admin_lock);
 	/* A notice or a failure may have been read along with the answers. */
-	eventfd_write(remote->attention, 1);
+	eventfd_write(remote->wakeup, 1);
 	return sibling;
 }
 
-static bool map_windows(struct remote *remote)
+static bool map_bounce_buffers(struct remote *remote)
 {
-	remote->windows_size = REMOTE_WINDOW_SIZE * REMOTE_DEPTH * remote->set->thread_count;
-	remote->windows = undumped_map(remote->windows_size, 0);
-	return remote->windows;
+	remote->bounce_size = REMOTE_BOUNCE_SIZE * REMOTE_DEPTH * remote->set->thread_count;
+	remote->bounce_buffers = undumped_map(remote->bounce_size, 0);
+	return remote->bounce_buffers;
 }
 
 static int start(struct remote *remote, const char *name, unsigned capacity, struct error *error)
 {
 	unsigned workers = remote->set->thread_count;
 
-	remote->attention = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	if (remote->attention < 0)
+	remote->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (remote->wakeup < 0)
 		return error_set(error, -errno, "cannot create an eventfd: %m");
 	remote->payloads_size =
 		sizeof(*remote->payloads) + workers * sizeof(remote->payloads->ranges[0]);
@@ -230,7 +230,7 @@ static int start(struct remote *remote, const char *name, unsigned capacity, str
 	remote->namespaces = calloc(capacity, sizeof(*remote->namespaces));
 	remote->queues = aligned_alloc(CACHE_LINE, workers * sizeof(*remote->queues));
 	if (!remote->payloads || !remote->namespaces || !remote->queues ||
-	    (remote->options.is_isolated && !map_windows(remote)))
+	    (remote->options.is_isolated && !map_bounce_buffers(remote)))
 		return error_set(error, -ENOMEM, "out of memory");
 	for (unsigned i = 0; i < workers; i++)
 		remote_queue_init(remote, i);

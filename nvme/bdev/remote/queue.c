@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A worker's side of a remote controller. An I/O is in one slot at a time: the library splits reads
- * and writes, and long zeroing or deallocation goes step by step, as does what exceeds a window.
- * `progress` counts the blocks that are done, and `step` the times that the current step has been
- * tried in vain.
+ * and writes, and long zeroing or deallocation goes step by step, as does what exceeds a bounce
+ * buffer. `progress` counts the blocks that are done, and `step` the times that the current step
+ * has been tried in vain.
  */
 #include "nvme/bdev/remote/controller.h"
 #include "nvme/support/clock.h"
@@ -42,16 +42,17 @@ static uint8_t *rest_of_data(const struct bdev_io *request)
 
 static void prepare_data(const struct remote_queue *queue, struct remote_slot *slot, uint8_t opcode)
 {
-	uint8_t *windows = queue->remote->windows;
+	uint8_t *bounce_buffers = queue->remote->bounce_buffers;
 
-	if (likely(!windows)) {
+	if (likely(!bounce_buffers)) {
 		prepare_transfer(slot, opcode, slot->request->buffer, UINT32_MAX);
 		return;
 	}
 
 	size_t index = (size_t)queue->thread->index * REMOTE_DEPTH + (slot - queue->slots);
 
-	prepare_transfer(slot, opcode, windows + index * REMOTE_WINDOW_SIZE, REMOTE_WINDOW_SIZE);
+	prepare_transfer(slot, opcode, bounce_buffers + index * REMOTE_BOUNCE_SIZE,
+			 REMOTE_BOUNCE_SIZE);
 	if (opcode == nvme_cmd_write)
 		memcpy(slot->io.buffer, rest_of_data(slot->request), slot->io.length);
 }
@@ -132,7 +133,7 @@ static struct bdev_io *take_waiting(struct remote_queue *queue)
 	return container_of(list_take_first(&queue->channel.waiting), struct bdev_io, waiting);
 }
 
-/* The budgets here are because `done` may submit again. */
+/* This loop and the next are bounded, because `done` may submit again. */
 static unsigned issue_waiting(struct remote_queue *queue)
 {
 	unsigned count = 0;
@@ -141,7 +142,7 @@ static unsigned issue_waiting(struct remote_queue *queue)
 	     count++) {
 		struct bdev_io *request = take_waiting(queue);
 
-		if (unlikely(!remote_namespace_of(request->bdev)->is_there))
+		if (unlikely(!remote_namespace_of(request->bdev)->is_present))
 			bdev_io_complete(request, NVME_SC_INTERNAL | NVME_SC_DNR);
 		else if (unlikely(request->step == MAX_TRIES))
 			bdev_io_complete(request, NVME_SC_INTERNAL);
@@ -151,7 +152,7 @@ static unsigned issue_waiting(struct remote_queue *queue)
 	return count;
 }
 
-static unsigned refuse_waiting(struct remote_queue *queue, nvme_status_t status)
+static unsigned fail_waiting(struct remote_queue *queue, nvme_status_t status)
 {
 	unsigned count = 0;
 
@@ -160,7 +161,7 @@ static unsigned refuse_waiting(struct remote_queue *queue, nvme_status_t status)
 	return count;
 }
 
-static struct bdev_io *vacate(struct remote_queue *queue, struct remote_slot *slot)
+static struct bdev_io *free_slot(struct remote_queue *queue, struct remote_slot *slot)
 {
 	struct bdev_io *request = slot->request;
 
@@ -198,13 +199,13 @@ static void handle_failure(struct remote_queue *queue, struct bdev_io *request,
 
 static void finish_step(struct remote_queue *queue, struct remote_slot *slot)
 {
-	struct bdev_io *request = vacate(queue, slot);
+	struct bdev_io *request = free_slot(queue, slot);
 
 	if (unlikely(slot->io.status != NVME_SC_SUCCESS)) {
 		handle_failure(queue, request, &slot->io);
 		return;
 	}
-	if (unlikely(queue->remote->windows) && request->operation == BDEV_READ)
+	if (unlikely(queue->remote->bounce_buffers) && request->operation == BDEV_READ)
 		memcpy(rest_of_data(request), slot->io.buffer, slot->io.length);
 	request->progress += slot->block_count;
 	request->step = 0;
@@ -234,25 +235,25 @@ static void return_pair(struct remote_queue *queue)
 	atomic_store_explicit(&queue->holder, HELD_BY_NOBODY, memory_order_release);
 }
 
-/* The pair will only be closed, so it may go on pointing at the slots. */
-static void surrender_pair(struct remote_queue *queue)
+/* Requeues what is in flight. The pair still points at the slots, but will only be closed. */
+static void abandon_pair(struct remote_queue *queue)
 {
 	for (struct remote_slot *slot = queue->slots; slot < queue->slots + REMOTE_DEPTH; slot++) {
 		if (!slot->request)
 			continue;
 		if (slot->request->operation != BDEV_READ && slot->request->operation != BDEV_FLUSH)
-			queue->remote->has_stray_write = true;
-		try_again(queue, vacate(queue, slot));
+			queue->remote->has_unanswered_write = true;
+		try_again(queue, free_slot(queue, slot));
 	}
 	queue->is_recalled = true;
 	return_pair(queue);
-	eventfd_write(queue->remote->attention, 1);
+	eventfd_write(queue->remote->wakeup, 1);
 }
 
 static unsigned run(struct remote_queue *queue)
 {
 	if (unlikely(queue->is_recalled)) {
-		surrender_pair(queue);
+		abandon_pair(queue);
 		return 1;
 	}
 
@@ -262,7 +263,7 @@ static unsigned run(struct remote_queue *queue)
 	for (struct nvmfx_io *io; (io = nvmfx_queue_reap(queue->pair)); work++)
 		finish_step(queue, container_of(io, struct remote_slot, io));
 	if (unlikely(!works))
-		surrender_pair(queue);
+		abandon_pair(queue);
 	return work;
 }
 
@@ -280,15 +281,15 @@ static bool arm(const struct remote_queue *queue)
 static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 {
 	struct remote_queue *queue = container_of(channel, struct remote_queue, channel);
-	nvme_status_t refusal;
+	nvme_status_t failure_status;
 	unsigned work = 0;
 
 	if (!holds_pair(queue))
 		borrow_pair(queue);
 	if (likely(holds_pair(queue)))
 		work = run(queue);
-	else if ((refusal = queue->remote->refusal))
-		work = refuse_waiting(queue, refusal);
+	else if ((failure_status = queue->remote->failure_status))
+		work = fail_waiting(queue, failure_status);
 
 	if (queue->free_count == REMOTE_DEPTH && list_is_empty(&queue->channel.waiting)) {
 		bdev_channel_stop(channel);

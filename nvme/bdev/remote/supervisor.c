@@ -10,13 +10,13 @@
 
 #define TICK_MS 200
 #define RECALL_PAUSE_MS 1
-#define FIRST_ASKING_PAUSE_MS 10
-#define LONGEST_ASKING_PAUSE_MS 640
-#define LEAVING_TIME (10 * SECOND)
+#define FIRST_PROBE_PAUSE_MS 10
+#define LONGEST_PROBE_PAUSE_MS 640
+#define STOP_TIMEOUT (10 * SECOND)
 
-static bool is_leaving(const struct remote *remote)
+static bool is_stopping(const struct remote *remote)
 {
-	return remote->leave_by != NEVER;
+	return remote->stop_deadline != NEVER;
 }
 
 static void wake_workers(const struct remote *remote, bool idle_ones_too)
@@ -27,21 +27,21 @@ static void wake_workers(const struct remote *remote, bool idle_ones_too)
 	}
 }
 
-static void refuse_io(struct remote *remote, nvme_status_t status)
+static void fail_io(struct remote *remote, nvme_status_t status)
 {
-	remote->refusal = status;
+	remote->failure_status = status;
 	remote->fail_io_at = NEVER;
 	wake_workers(remote, true);
 }
 
-/* What must happen on time, whatever the supervisor is waiting for. */
-static void keep_time(struct remote *remote)
+/* Every wait of the supervisor calls this, so that these deadlines are kept. */
+static void run_timers(struct remote *remote)
 {
 	uint64_t now = clock_now();
 
 	if (now >= remote->fail_io_at) {
 		log_error("%s: I/O fails until the connection is back", remote->label);
-		refuse_io(remote, NVME_SC_INTERNAL);
+		fail_io(remote, NVME_SC_INTERNAL);
 	}
 	if (now >= remote->next_tick) {
 		remote->next_tick = now + TICK_MS * MILLISECOND;
@@ -53,24 +53,24 @@ static bool keeps_waiting(struct host_wait_hook *wait_hook)
 {
 	struct remote *remote = container_of(wait_hook, struct remote, wait_hook);
 
-	keep_time(remote);
-	return !is_leaving(remote) ||
-	       (remote->state == REMOTE_CONNECTED && clock_now() < remote->leave_by);
+	run_timers(remote);
+	return !is_stopping(remote) ||
+	       (remote->state == REMOTE_CONNECTED && clock_now() < remote->stop_deadline);
 }
 
 static void sleep_on(const struct remote *remote, struct pollfd other, int milliseconds)
 {
-	struct pollfd waiters[] = {{remote->attention, POLLIN, 0}, other};
+	struct pollfd waiters[] = {{remote->wakeup, POLLIN, 0}, other};
 	eventfd_t ignored;
 
 	if (poll(waiters, ARRAY_SIZE(waiters), milliseconds) > 0 && waiters[0].revents)
-		eventfd_read(remote->attention, &ignored);
+		eventfd_read(remote->wakeup, &ignored);
 }
 
-static void doze(struct remote *remote, int milliseconds)
+static void sleep_briefly(struct remote *remote, int milliseconds)
 {
 	sleep_on(remote, (struct pollfd){.fd = -1}, milliseconds);
-	keep_time(remote);
+	run_timers(remote);
 }
 
 static void lend_pairs(struct remote *remote)
@@ -79,7 +79,7 @@ static void lend_pairs(struct remote *remote)
 		remote->namespaces[i].original.ns.max_command_length =
 			remote_max_command_length(remote);
 	remote->fail_io_at = NEVER;
-	remote->refusal = NVME_SC_SUCCESS;
+	remote->failure_status = NVME_SC_SUCCESS;
 	remote->state = REMOTE_CONNECTED;
 	for (unsigned i = 0; i < remote->set->thread_count; i++)
 		remote->queues[i].holder = HELD_BY_NOBODY;
@@ -99,7 +99,7 @@ static void recall_pairs(struct remote *remote, struct error *cause)
 						       &(enum remote_holder){HELD_BY_NOBODY},
 						       HELD_BY_SUPERVISOR) &&
 		       !remote->is_closing)
-			doze(remote, RECALL_PAUSE_MS);
+			sleep_briefly(remote, RECALL_PAUSE_MS);
 		queue->is_recalled = false;
 		if (queue->pair->failure.code)
 			*cause = queue->pair->failure;
@@ -117,7 +117,7 @@ static void watch(struct remote *remote, struct error *cause)
 			const struct remote_queue *queue = &remote->queues[i];
 
 			if (queue->is_recalled ||
-			    (queue->is_busy && clock_now() >= remote->leave_by)) {
+			    (queue->is_busy && clock_now() >= remote->stop_deadline)) {
 				error_set(cause, -ETIMEDOUT, "I/O is still unanswered");
 				return;
 			}
@@ -128,41 +128,41 @@ static void watch(struct remote *remote, struct error *cause)
 		pthread_mutex_unlock(&remote->admin_lock);
 		sleep_on(remote, admin, TICK_MS);
 		pthread_mutex_lock(&remote->admin_lock);
-		keep_time(remote);
+		run_timers(remote);
 	}
 }
 
-static void space_attempts(struct remote *remote)
+static void schedule_next_attempt(struct remote *remote)
 {
 	remote->next_attempt = clock_now() + MAX(remote->options.reconnect_delay, 1) * SECOND;
 }
 
 /* Linux's target reports a shutdown as complete at once, but keeps a controller that has I/O. */
-static int outlast_stray_writes(struct remote *remote, struct error *error)
+static int wait_for_old_controller(struct remote *remote, struct error *error)
 {
-	for (int pause = FIRST_ASKING_PAUSE_MS;
-	     remote->has_stray_write && clock_now() < remote->old_controller_expires_at;
-	     pause = MIN(2 * pause, LONGEST_ASKING_PAUSE_MS)) {
+	for (int pause = FIRST_PROBE_PAUSE_MS;
+	     remote->has_unanswered_write && clock_now() < remote->old_controller_expires_at;
+	     pause = MIN(2 * pause, LONGEST_PROBE_PAUSE_MS)) {
 		int found = remote_find_old_controller(remote, error);
 
 		if (found < 0)
 			return found;
-		if (is_leaving(remote))
+		if (is_stopping(remote))
 			return error_set(error, -ECANCELED, "it is being detached");
 		if (found)
-			doze(remote, pause);
+			sleep_briefly(remote, pause);
 		else
-			remote->has_stray_write = false;
+			remote->has_unanswered_write = false;
 	}
-	remote->has_stray_write = false;
+	remote->has_unanswered_write = false;
 	return 0;
 }
 
 static int attempt(struct remote *remote, struct error *error)
 {
 	remote->state = REMOTE_CONNECTING;
-	space_attempts(remote);
-	if (outlast_stray_writes(remote, error))
+	schedule_next_attempt(remote);
+	if (wait_for_old_controller(remote, error))
 		return error->code;
 
 	int count = remote_connect(remote, error) ?: remote_check_namespaces(remote, error);
@@ -176,14 +176,15 @@ static int attempt(struct remote *remote, struct error *error)
 	return error->code;
 }
 
-/* False once the wait has no point any more. */
+/* False if the controller is being detached. */
 static bool await_attempt(struct remote *remote)
 {
-	for (uint64_t now; !is_leaving(remote) && (now = clock_now()) < remote->next_attempt;) {
+	for (uint64_t now; !is_stopping(remote) && (now = clock_now()) < remote->next_attempt;) {
 		remote->state = REMOTE_BETWEEN_ATTEMPTS;
-		doze(remote, MIN(howmany(remote->next_attempt - now, MILLISECOND), TICK_MS));
+		sleep_briefly(remote,
+			      MIN(howmany(remote->next_attempt - now, MILLISECOND), TICK_MS));
 	}
-	return !is_leaving(remote);
+	return !is_stopping(remote);
 }
 
 static bool reconnect(struct remote *remote)
@@ -208,7 +209,7 @@ static bool reconnect(struct remote *remote)
 			log_info("%s: connected again", remote->label);
 			return true;
 		}
-		if (error.code != reported && !is_leaving(remote))
+		if (error.code != reported && !is_stopping(remote))
 			log_warning("%s: not back yet: %s", remote->label, error.text);
 		reported = error.code;
 		if (clock_now() >= give_up_at) {
@@ -216,7 +217,7 @@ static bool reconnect(struct remote *remote)
 				  remote->label, options->loss_timeout);
 			break;
 		}
-		if (!options->loss_timeout && !remote->refusal)
+		if (!options->loss_timeout && !remote->failure_status)
 			remote->fail_io_at = 0;
 	}
 	return false;
@@ -235,7 +236,7 @@ static void keep_connected(struct remote *remote)
 		log_warning("%s: %s", remote->label, cause.text);
 	} while (reconnect(remote));
 	remote->state = REMOTE_FAILED;
-	refuse_io(remote, NVME_SC_INTERNAL | NVME_SC_DNR);
+	fail_io(remote, NVME_SC_INTERNAL | NVME_SC_DNR);
 }
 
 static void *supervise(void *argument)
@@ -253,7 +254,7 @@ void remote_supervisor_init(struct remote *remote)
 	remote->state = REMOTE_CONNECTING;
 	pthread_mutex_init(&remote->admin_lock, NULL);
 	remote->wait_hook.keeps_waiting = keeps_waiting;
-	remote->leave_by = remote->fail_io_at = NEVER;
+	remote->stop_deadline = remote->fail_io_at = NEVER;
 }
 
 int remote_supervisor_start(struct remote *remote, struct error *error)
@@ -278,8 +279,8 @@ int remote_supervisor_start(struct remote *remote, struct error *error)
 
 void remote_supervisor_prepare_stop(struct remote *remote)
 {
-	remote->leave_by = clock_now() + LEAVING_TIME;
-	eventfd_write(remote->attention, 1);
+	remote->stop_deadline = clock_now() + STOP_TIMEOUT;
+	eventfd_write(remote->wakeup, 1);
 }
 
 void remote_supervisor_stop(struct remote *remote)
