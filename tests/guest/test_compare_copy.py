@@ -10,11 +10,12 @@ from roce import ROCE
 from vm import MIB, PATIENCE
 
 from lab import wait_until
+from lab.soak import repeat
 
 SIZE = 64 * 1024
 
 
-@pytest.mark.parametrize("backend", ["vfio", "ram"])
+@pytest.mark.parametrize("backend", ["vfio", repeat("ram")])
 def test_compare_and_copy(rig, guest, backend):
     if backend == "vfio":
         rig.export(MAIN)

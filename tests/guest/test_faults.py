@@ -13,7 +13,7 @@ from vm import MIB, Target
 from vm.machine import PATIENCE
 
 from lab import wait_until
-from lab.soak import SOAKING, sized
+from lab.soak import SOAKING, repeat, sized
 
 CPUS = (0, 1)  # each has its own queue
 # Slot Control, in the PCI Express capability of QEMU's root port, with its indicator lit.
@@ -58,7 +58,7 @@ def once_written(disk, writes):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("path", ["xdp", "socket"])
+@pytest.mark.parametrize("path", ["xdp", repeat("socket")])
 def test_fio_verifies_across_a_kill(faulty_rig, guest, path):
     rig, backing = faulty_rig, f"vfio:{MAIN.address}" if path == "xdp" else "/run/killed.img"
     rig.bind(MAIN)

@@ -8,6 +8,8 @@ import pytest
 from drives import MAIN, MIXED, TWINS
 from vm import MIB, Target
 
+from lab.soak import repeat
+
 SIZES = ("4k", "8k", "36k", "128k", "1M")
 
 
@@ -26,10 +28,11 @@ def on_the_fast_path(target):
 @pytest.mark.parametrize(
     ("address", "options"),
     [
-        pytest.param(Target.IPV4, [], id="plain"),
+        repeat(Target.IPV4, [], id="plain"),
         pytest.param(Target.IPV4, ["--hdr-digest", "--data-digest"], id="digests"),
-        pytest.param(Target.IPV4, ["--disable-sqflow"], id="no-sqflow"),
-        pytest.param(Target.IPV6, ["--data-digest"], id="ipv6"),
+        pytest.param(Target.IPV6, ["--disable-sqflow"], id="ipv6-no-sqflow"),
+        repeat(Target.IPV4, ["--disable-sqflow"], id="no-sqflow"),
+        repeat(Target.IPV6, ["--data-digest"], id="ipv6"),
     ],
 )
 def test_fio_verifies_through_xdp_to_the_drive(rig, address, options):

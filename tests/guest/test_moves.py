@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Linux's host runs fio while its queues move. The `rig` fixture fails on any kernel complaint."""
 
+import pytest
 from fio_load import FioLoad
 
-ROUNDS = 2
+from lab.soak import sized
+
+ROUNDS = sized(ci=1, soak=10)
 
 
+@pytest.mark.soak
 def test_moves_under_fio(rig, guest):
     target = rig.start("--ns=ram:16M", cores="0,1")
     disk = rig.connect("--hdr-digest", "--data-digest", "--nr-io-queues=2").disk

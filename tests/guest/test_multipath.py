@@ -11,7 +11,7 @@ from vm import PATIENCE
 from vm.target import HOST_NQN
 
 from lab import NQN, wait_until
-from lab.target import PATHS
+from lab.soak import repeat
 
 IMAGE = "/run/multipath.img"
 SET_STATE = "nvmf_subsystem_listener_set_ana_state"
@@ -66,7 +66,7 @@ def verified_load(guest, disk):
     assert report["error"] == 0 and report["read"]["total_ios"] > 0
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["xdp", repeat("socket")])
 def test_io_follows_ana_states_and_outlives_a_link(lossy_site, guest, path):
     listeners = [listener(FIRST), listener(SECOND, "inaccessible")]
     daemon = start(lossy_site, "only", listeners, [FIRST, SECOND] if path == "xdp" else [])
@@ -90,7 +90,7 @@ def test_io_follows_ana_states_and_outlives_a_link(lossy_site, guest, path):
         first.await_traffic()
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["socket", repeat("xdp")])
 def test_io_outlives_one_of_two_daemons(lossy_site, guest, path):
     def share(name, link, state, **cntlids):
         fast_links = [link] if path == "xdp" else []

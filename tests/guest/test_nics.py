@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Zero-copy on igb and virtio-net, with Linux's host. These have a newer guest of their own."""
 
+import itertools
 import json
 import socket
 import struct
@@ -14,6 +15,7 @@ from vm import PATIENCE, Drive, Target
 
 from lab import PORT, wait_until
 from lab.shim import build_shim
+from lab.soak import repeat
 
 DRIVE = Drive("served", slot=0x10)
 LOSSES = (
@@ -23,11 +25,18 @@ LOSSES = (
 )
 
 
-def only(*chosen):
-    return pytest.mark.parametrize("nic", chosen, ids=lambda nic: nic.name)
+def on(*chosen, in_soak=()):
+    cases = [*chosen, *map(repeat, in_soak)]
+    return pytest.mark.parametrize("nic", cases, ids=lambda nic: nic.name)
 
 
-both_drivers = only(IGB, VIRTIO_NET)
+def zero_copy_cases():
+    """`make test` tries each driver tuned and untuned, and each number of queues."""
+    always = {(IGB, 1, False), (IGB, 8, True), (VIRTIO_NET, 2, True), (VIRTIO_NET, 8, False)}
+    for case in itertools.product((IGB, VIRTIO_NET), (1, 2, 8), (False, True)):
+        nic, queues, tune = case
+        name = f"{nic.name}-{queues}-{'tuned' if tune else 'plain'}"
+        yield (pytest.param if case in always else repeat)(*case, id=name)
 
 
 @pytest.fixture(scope="module")
@@ -74,16 +83,14 @@ def serve(rig, port, *arguments, address=Target.IPV4):
     return target, rig.connect("--nr-io-queues=2", address=address)
 
 
-@both_drivers
-@pytest.mark.parametrize("queues", [1, 2, 8])
-@pytest.mark.parametrize("tune", [[], ["--tune"]], ids=["plain", "tuned"])
+@pytest.mark.parametrize(("nic", "queues", "tune"), zero_copy_cases())
 def test_zero_copy(rig, port, queues, tune):
     port.plug(queues)
     before = port.settings()
-    target, connection = serve(rig, port, "--ns=ram:16M", *tune)
+    target, connection = serve(rig, port, "--ns=ram:16M", *["--tune"] * tune)
     got = interface(target)
     assert (got["xdp_mode"], got["zero_copy"], got["transmit"]) == ("native", True, "ring")
-    assert got["busy_poll"] == bool(tune)
+    assert got["busy_poll"] == tune
     assert port.zero_copy_queues() == set(range(queues))
     # virtio-net adds one for each CPU, if it has that many.
     assert got["rx_queues"] == queues + 2 * (port.nic == VIRTIO_NET and queues < nics.MAX_QUEUES)
@@ -103,7 +110,7 @@ def test_zero_copy(rig, port, queues, tune):
     assert port.settings() == before
 
 
-@only(IGB)
+@on(IGB)
 def test_from_the_host_to_a_drive(rig, port):
     port.plug()
     rig.bind(DRIVE)
@@ -115,7 +122,7 @@ def test_from_the_host_to_a_drive(rig, port):
     assert counters["xdp_commands"] > ios and counters["hand_backs"] == 0
 
 
-@both_drivers
+@on(IGB, in_soak=[VIRTIO_NET])
 def test_a_killed_daemon_harms_nothing_and_the_next_undoes_its_tuning(rig, port):
     port.plug()
     before = port.settings()
@@ -134,7 +141,7 @@ def test_a_killed_daemon_harms_nothing_and_the_next_undoes_its_tuning(rig, port)
     assert port.settings() == before
 
 
-@only(VIRTIO_NET)
+@on(VIRTIO_NET)
 def test_zero_copy_ends_while_the_mtu_is_too_large(rig, port):
     """virtio-net takes the new MTU, and would then drop everybody's long frames."""
     port.plug()
@@ -154,7 +161,7 @@ def test_zero_copy_ends_while_the_mtu_is_too_large(rig, port):
         load.advance_on("xdp")
 
 
-@only(IGB)
+@on(IGB)
 def test_a_refused_attach_names_its_cure(rig, port):
     port.plug(mtu=9000)
     status, findings = check(rig, port)
@@ -178,7 +185,7 @@ def test_a_refused_attach_names_its_cure(rig, port):
     assert check(rig, port)[0] == 0
 
 
-@both_drivers
+@on(VIRTIO_NET, in_soak=[IGB])
 def test_the_driver_is_reloaded(rig, port):
     # Linux never finishes removing a virtio-net that has added queues for an XDP program.
     port.plug(nics.MAX_QUEUES)
@@ -193,7 +200,7 @@ def test_the_driver_is_reloaded(rig, port):
         load.advance_on("xdp")
 
 
-@both_drivers
+@on(IGB, VIRTIO_NET)
 def test_a_vlan_is_lifted(rig, port):
     """igb strips the tag before XDP sees a frame, and virtio-net does not."""
     port.plug()
@@ -209,7 +216,7 @@ def test_a_vlan_is_lifted(rig, port):
     assert interface(target)["zero_copy"] and target.status()["counters"]["hand_backs"] == 0
 
 
-@only(VIRTIO_NET)
+@on(VIRTIO_NET)
 def test_flows_on_a_bond_stay_on_sockets_and_say_why(rig, port):
     port.plug()
     port.shell(f"""
@@ -246,7 +253,7 @@ def repeat_a_segment(port, flow, count):
             raw.sendto(ip + tcp, (Target.IPV4, 0))
 
 
-@both_drivers
+@on(IGB, in_soak=[VIRTIO_NET])
 def test_a_stopped_daemon_leaves_frames_for_other_traffic(rig, port):
     port.plug(queues=1)
     target, connection = serve(rig, port)
@@ -262,7 +269,7 @@ def test_a_stopped_daemon_leaves_frames_for_other_traffic(rig, port):
     assert interface(target)["zero_copy"]
 
 
-@only(VIRTIO_NET)
+@on(VIRTIO_NET)
 def test_a_driver_that_never_sends_falls_to_copy_mode(rig, port):
     """Without NAPI for transmission, virtio-net grants zero-copy and leaves the ring unread."""
     port.plug()
@@ -276,7 +283,7 @@ def test_a_driver_that_never_sends_falls_to_copy_mode(rig, port):
     assert port.zero_copy_queues() == set()
 
 
-@only(IGB)
+@on(IGB)
 def test_a_queue_that_runs_out_of_frames_falls_to_copy_mode(rig, port, module_lab):
     library = build_shim(module_lab, Path(__file__).with_name("leaking_frames.c"))
     program = library.with_name("nvmfxd")

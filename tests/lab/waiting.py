@@ -5,6 +5,8 @@ import time
 
 # Seconds before a wait counts as a hang. Only a failing test waits this long.
 PATIENCE = 30
+# So that the guest, whose timeouts are long, does not spend its time on answering polls.
+POLLS_PER_TIMEOUT = 3000
 
 
 def wait_until(condition, what, timeout=PATIENCE):
@@ -13,5 +15,5 @@ def wait_until(condition, what, timeout=PATIENCE):
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout} s for {what}")
-        time.sleep(0.01)
+        time.sleep(timeout / POLLS_PER_TIMEOUT)
     return value

@@ -4,6 +4,7 @@
 import glob
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -26,13 +27,15 @@ class Agent:
 
     def wait(self, job: int, seconds: float) -> dict:
         """The status is None if the job still runs."""
-        try:
-            status = self.jobs[job].wait(seconds)
-        except subprocess.TimeoutExpired:
-            status = None
+        process = self.jobs[job]
+        if seconds and process.poll() is None:
+            # Popen.wait would poll, which is costly under emulation.
+            with open(os.pidfd_open(process.pid)) as ending:
+                select.select([ending], [], [], seconds)
+        status = process.poll()
         stdout, stderr = (Path(f"/run/{job}.{kind}").read_bytes() for kind in ("out", "err"))
         return {
-            "args": self.jobs[job].args,
+            "args": process.args,
             "returncode": status,
             "stdout": stdout.decode(errors="replace"),
             "stderr": stderr.decode(errors="replace"),

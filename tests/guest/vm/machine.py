@@ -20,7 +20,9 @@ PATIENCE = 300
 KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet panic=-1 intel_iommu=on log_buf_len=4M"
     # Quicker under emulation.
-    " mitigations=off cryptomgr.notests rcupdate.rcu_expedited=1"
+    " mitigations=off cryptomgr.notests rcupdate.rcu_expedited=1 init_on_alloc=0"
+    # QEMU translates a library's code again for each address that it is loaded at.
+    " norandmaps"
     # A starved virtual CPU is not a fault.
     " no_timer_check tsc=reliable nowatchdog nvme_core.io_timeout=240 nvme_core.admin_timeout=240"
 )
