@@ -43,6 +43,7 @@ def report_of(result):
     [
         ([], "no target"),
         (["--bogus"], "unrecognized option '--bogus'"),
+        (["--secret=DHHC-1:00:c2VjcmV0:"], "'--secret=DHHC-1:***'"),
         (["-HZ"], "invalid option -- 'Z'"),
         (["-q"], "requires an argument -- 'q'"),
         (["-r", "trtype:TCP", "traddr:127.0.0.1"], "traddr is missing"),

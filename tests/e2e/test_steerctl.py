@@ -74,6 +74,7 @@ def test_help(offline):
         ([], "a command is missing"),
         (["--json"], "a command is missing"),
         (["flow\033"], r'unknown command "flow\x1b"'),
+        (["--secret=DHHC-1:00:c2VjcmV0:\033", "flows"], r"'--secret=DHHC-1:***\x1b'"),
         (["flows", "7"], 'unexpected argument "7"'),
         (["flows", "--core", "1"], "unrecognized option '--core'"),
         (["flows", "--rpc-socket", "other"], "--rpc-socket is given twice"),

@@ -71,9 +71,10 @@ static int open_disk(const struct thread_data *td, struct engine_session *sessio
 		     struct fio_file *file, struct engine_disk *disk, struct error *error)
 {
 	struct nvmfx_address address;
+	int failed = parse_name(td, file, &address, error);
 
-	if (parse_name(td, file, &address, error))
-		return error->code;
+	if (failed)
+		return failed;
 	if (session_open_disk(session, &address, disk, error))
 		return error_prefix(error, "%s", file->file_name);
 	file->filetype = FIO_TYPE_BLOCK;
