@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only */
 /*
- * Sends the packets of lifted connections to their worker's AF_XDP socket, and passes all else.
- * A lifted connection's packet is never passed: the kernel has no socket for it and would reset it.
- * A second program, on the listening sockets, drops those that reach the kernel by another way.
+ * Redirects the packets of lifted connections to their worker's AF_XDP socket, and passes all
+ * others. A lifted connection's packet is never passed, because the kernel has no socket for it and
+ * would reset it. A second program, on the listening sockets, drops those that reach the kernel by
+ * another way.
  */
 #include "nvmfx/xdp_maps.h"
 
@@ -58,7 +59,7 @@ struct {
 
 const volatile __u32 worker_count;
 
-/* The daemon has these mapped, and changes them as interfaces come and go. */
+/* The daemon maps these into its memory, and updates them as interfaces come and go. */
 struct xdp_queue_state queue_states[XDP_MAX_INTERFACES][XDP_MAX_QUEUES];
 __u32 ifindexes[XDP_MAX_INTERFACES];
 
@@ -235,13 +236,13 @@ static __always_inline struct flow_entry *find_lifted(struct xdp_md *context,
 	watch->ifindex = context->ingress_ifindex;
 	watch->rx_queue = context->rx_queue_index;
 	/*
-	 * A move replaces the entry: the kernel links the new one at the head of its bucket and
-	 * unlinks the old. A lookup already past the head finds neither, and the next one does.
+	 * Look again, because a move to another core replaces the entry. The kernel links the new
+	 * one at the head of its bucket and unlinks the old, so a concurrent lookup can miss both.
 	 */
 	return bpf_map_lookup_elem(&nvmfx_flows, key);
 }
 
-/* The kernel has no socket to tell, so the daemon finds this mark and hands the flow back. */
+/* The kernel has no socket to take the new path MTU. The daemon sees this count and hands back. */
 static __always_inline void note_too_big(const struct flow_key *outgoing)
 {
 	const struct flow_key key = flow_key_reverse(outgoing);
@@ -292,7 +293,9 @@ static __always_inline int deliver(struct xdp_md *context, struct flow_entry *fl
 		struct xdp_queue_state *state = &queue_states[interface][queue];
 		__u32 limit = state->backlog_limit;
 
-		/* A zero-copy queue receives everybody's traffic into our frames. Leave it some. */
+		/*
+		 * On a zero-copy queue all other traffic needs our frames too, so keep some free.
+		 */
 		if (limit && state->redirected - state->returned >= limit)
 			return count(&stats->dropped_backlog, XDP_DROP);
 		if (redirect(state, interface, queue, flow->worker)) {
@@ -334,7 +337,7 @@ int nvmfx_steer(struct xdp_md *context)
 
 	if (!flow)
 		return count(&stats->passed_not_lifted, XDP_PASS);
-	/* The firewall has not judged it there. */
+	/* The firewall has accepted this flow only on its first interface. */
 	if (flow->ifindex && flow->ifindex != context->ingress_ifindex) {
 		flow->bypassed++;
 		return count(&stats->dropped_other_interface, XDP_DROP);
@@ -376,8 +379,9 @@ static __always_inline int read_key(struct __sk_buff *packet, struct flow_key *k
 }
 
 /*
- * The kernel gives a packet of no connection to the listener, which would answer with a reset.
- * The daemon finds the mark and hands the flow back, and the host sends the packet again.
+ * The kernel gives a packet that matches no connection to the listener, which would answer with a
+ * reset. This drops it instead. The daemon sees `bypassed` and hands the flow back, and the host
+ * retransmits.
  */
 SEC("socket")
 int nvmfx_listener(struct __sk_buff *packet)

@@ -19,7 +19,7 @@ union socket_address {
 int address_parse(struct target_address *address, const char *host, uint16_t port,
 		  struct error *error);
 
-/* From ADDR, ADDR:PORT or [ADDR]:PORT. */
+/* Parses ADDR, ADDR:PORT or [ADDR]:PORT. */
 int address_parse_with_port(struct target_address *address, const char *text, uint16_t default_port,
 			    struct error *error);
 
@@ -43,5 +43,5 @@ struct endpoints {
 
 void flow_key_from_endpoints(struct flow_key *key, const struct endpoints *endpoints);
 
-/* From one of a flow key's addresses. */
+/* Converts one of a flow key's addresses. */
 void socket_address_from_key(union socket_address *address, const uint8_t bytes[16], uint16_t port);

@@ -83,8 +83,10 @@ static struct nlmsghdr *ask_for_route(struct nl_sock *netlink, const struct endp
 			       .rtm_src_len = local.size * 8};
 	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETROUTE, NLM_F_REQUEST);
 
-	/* The ports pick among equal-cost routes and meet policy rules. Both families keep them
-	 * alike. */
+	/*
+	 * Ports matter to multipath routes and policy rules. They are at the same offset in both
+	 * families.
+	 */
 	return ask(netlink, request,
 		   request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
 			   nla_put(request, RTA_DST, peer.size, peer.bytes) == 0 &&
@@ -173,7 +175,7 @@ static const char *read_link(struct rtnl_link *link, bool is_top, struct route *
 		return find_stacking(rtnl_link_get_type(link) ?: "");
 	if (frame->vlan_count == FRAME_MAX_VLAN_TAGS)
 		return "the route to the host has more than two VLAN tags";
-	/* We walk down from the innermost tag. */
+	/* The walk starts at the innermost tag, so each new tag goes first. */
 	frame->vlans[1] = frame->vlans[0];
 	frame->vlans[0].protocol = ntohs(rtnl_link_vlan_get_protocol(link));
 	frame->vlans[0].tci = rtnl_link_vlan_get_id(link);

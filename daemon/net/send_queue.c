@@ -126,7 +126,7 @@ static size_t bytes_on_heap(const struct send_queue *queue)
 
 int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length)
 {
-	/* Join what is left of an earlier one, so that one spare piece is always enough. */
+	/* Merge with any earlier heap piece, so that one reserved piece is always enough. */
 	return length ? gather_on_heap(queue, bytes, length, bytes_on_heap(queue)) : 0;
 }
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The bytes that a stream has yet to send or to have acknowledged, in order. Headers are written
- * into a small ring of the queue's own, where neighbours join into one piece. Payload stays in its
- * I/O buffer, which the queue gives back when it is finished with it.
+ * A stream's unsent and unacknowledged bytes, as a list of pieces. Headers are written into the
+ * queue's own small ring, where adjacent ones form one piece. Payload stays in its I/O buffer,
+ * which the queue frees when its bytes are released.
  */
 #pragma once
 
@@ -36,7 +36,7 @@ struct send_queue {
 	size_t length;
 	struct buffer_user *buffers;
 
-	/* Where the last gather ended, as the next one usually starts there. */
+	/* The piece that was last read, since the next read usually starts there. */
 	uint32_t cursor_piece;
 	size_t cursor_offset; /* of that piece's first byte */
 };
@@ -52,7 +52,7 @@ void send_queue_destroy(struct send_queue *queue);
 static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t pieces,
 				       uint32_t header_bytes)
 {
-	/* A piece is spare for send_queue_prepend(), and a part's worth for the ring's end. */
+	/* Reserve a piece for send_queue_prepend(), and room to skip the end of the ring. */
 	return queue->end_piece - queue->first_piece + pieces < queue->piece_mask &&
 	       queue->ring_end - queue->ring_start + header_bytes + SEND_QUEUE_MAX_HEADERS <=
 		       queue->ring_size;
@@ -62,15 +62,15 @@ static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t 
 uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
 
 /*
- * Adds the first `length` bytes of a charged buffer that was got for that length. If `bytes` is
- * not the buffer, they are sent in its place, and are on loan until send_queue_copy_borrowed().
+ * Adds a buffer of `length` bytes that is charged to the queue's user. If `bytes` points elsewhere,
+ * the data is borrowed from there, and must stay unchanged until send_queue_copy_borrowed().
  */
 void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length);
 
-/* Copies what is left of each loan to its buffer. */
+/* Copies the borrowed bytes that are still queued into their buffers. */
 void send_queue_copy_borrowed(struct send_queue *queue);
 
-/* Puts a copy of `bytes` first: what a socket still held when it was lifted. */
+/* Puts a copy of `bytes` at the front, for what a socket still held when it was lifted. */
 int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length);
 
 /* The contiguous bytes at `offset`, which is within the queue, up to `max_length` of them. */

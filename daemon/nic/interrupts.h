@@ -14,12 +14,12 @@ struct nic_interrupts {
 };
 
 /*
- * Takes the device's own vectors from sysfs, and their queues from the names that drivers give
- * them. It finds none while the interface is down, or if sysfs is another namespace's.
+ * Reads the device's MSI vectors from sysfs, and their queues from the names that drivers give
+ * them. It finds none while the device is down, or if sysfs shows another network namespace.
  */
 void nic_find_interrupts(const struct nic *nic, struct nic_interrupts *interrupts);
 
-/* Writes the cores that take turns as the queues' homes, and returns how many there are. */
+/* Writes the cores over which the queues are spread in turn, and returns how many there are. */
 unsigned nic_home_cores(const struct nic *nic, const unsigned *cores, unsigned core_count,
 			unsigned *homes);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A network interface as ethtool and sysfs show it. Calls return 0 or a negative errno. */
+/* A network device as ethtool and sysfs show it. Calls return 0 or a negative errno. */
 #pragma once
 
 #include "nvmfx/util.h"
@@ -23,10 +23,10 @@ struct nic_feature {
 int nic_open(struct nic *nic, const char *root, const char *name);
 void nic_close(struct nic *nic);
 
-/* Takes the name that the device has now. -ENODEV means that it has gone. */
+/* Updates `name` after a rename. -ENODEV means that the device has gone. */
 int nic_follow_name(struct nic *nic);
 
-/* Fills in the name. */
+/* Fills in the device's name, and calls ioctl(). */
 int nic_ioctl(const struct nic *nic, unsigned long command, struct ifreq *request);
 
 /* `command` is one of the structures of <linux/ethtool.h>. */
@@ -40,8 +40,8 @@ int nic_set_feature(const struct nic *nic, const char *name, bool active);
 unsigned nic_receive_queues(const struct nic *nic);
 
 /*
- * Over how many of the first queues RSS spreads flows. -EDOM means that its table has another
- * shape, which is someone's choice. Setting 0 gives the table back to the driver.
+ * The number of queues, counted from the first, over which RSS spreads flows. -EDOM means that
+ * someone has set an uneven table. Setting 0 restores the driver's default.
  */
 int nic_get_rss_queues(const struct nic *nic);
 int nic_set_rss_queues(const struct nic *nic, unsigned count);

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The NIC's table is shared with the operator and with other programs, and a rule carries no
- * owner. So we believe nothing about it: a slot is listed as free just before it is filled, and
- * read back just before it is emptied. Ethtool has no compare-and-swap, so a rule that someone
- * writes between those two calls can still be lost.
+ * The NIC's table is shared with the operator and with other programs, and a rule has no owner. So
+ * nothing about it is cached: a slot is listed as free just before it is filled, and read back just
+ * before it is emptied. Ethtool has no compare-and-swap, so a rule that someone writes between
+ * those two calls can still be lost.
  *
- * Each entry holds what is wanted and what the NIC may have; settle() brings the two together, and
+ * Each entry holds what is wanted and what the NIC may have. sync_entry() makes the two agree, and
  * can be repeated after any failure. A rule is changed by deleting and adding it, because not every
  * driver overwrites a slot. It is recorded before it is added, so a dead daemon's record loads as
- * entries that nobody wants.
+ * entries that are no longer wanted.
  */
 #include "daemon/nic/ntuple.h"
 
@@ -94,7 +94,7 @@ static int uninstall(const struct ntuple_table *table, struct entry *entry)
 	struct ntuple_rule *rule = &entry->recorded.rule;
 	int result = ntuple_rule_find(&table->nic, rule);
 
-	/* Someone has chosen a queue for this very flow, and a second rule would fight theirs. */
+	/* Someone has pointed this flow at another queue, and a second rule would conflict. */
 	if (result == -EEXIST && entry->wanted)
 		return result;
 	if (result == 0 && entry->wanted && entry->wanted_queue == rule->queue)

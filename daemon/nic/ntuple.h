@@ -12,8 +12,8 @@
 struct ntuple_table;
 
 /*
- * Returns NULL if the interface's filters are off, unless `even_if_off`. Removes the rules that a
- * dead daemon left, and touches no other. Calls are for one thread at a time, and accept NULL.
+ * Returns NULL if the device's ntuple filters are off, unless `even_if_off`. Removes the rules that
+ * a dead daemon left, and touches no other. Calls are for one thread at a time, and accept NULL.
  */
 struct ntuple_table *ntuple_open(const char *interface, bool even_if_off);
 
@@ -23,7 +23,7 @@ struct ntuple_table *ntuple_open_under(const char *root, const char *interface, 
 /* Removes our rules. */
 void ntuple_close(struct ntuple_table *table);
 
-/* Adds and removes a rule of each family for no real flow. Returns 0, or the driver's refusal. */
+/* Tests the driver with a dummy rule of each family. Returns 0, or the driver's error. */
 int ntuple_probe(struct ntuple_table *table, unsigned queue);
 
 /* Adds or changes the flow's rule. Returns 0, or a negative errno if the flow is not steered. */

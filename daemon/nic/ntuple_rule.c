@@ -60,7 +60,7 @@ static int count_rules(const struct nic *nic, struct ethtool_rxnfc *count)
 /* The caller frees `*list`, after a failure too. */
 static int list_slots(const struct nic *nic, uint32_t count, struct ethtool_rxnfc **list)
 {
-	/* No room to spare: mlx5 fails if it cannot fill the list. */
+	/* The list has the exact size, because mlx5 fails if it cannot fill it. */
 	*list = calloc(1, sizeof(**list) + count * sizeof((*list)->rule_locs[0]));
 	if (!*list)
 		return -ENOMEM;

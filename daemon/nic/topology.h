@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Which cores are near which NIC, and so which worker is at home on each receive queue. */
+/* Which cores share a NUMA node with a NIC, which decides each receive queue's home worker. */
 #pragma once
 
 #define NUMA_NODE_UNKNOWN (-1)
@@ -8,8 +8,8 @@ int topology_core_node(unsigned core);
 int topology_interface_node(const char *interface);
 
 /*
- * Writes the places in `cores` of those on `node`, or of all if none is, and returns how many.
- * Receive queue Q is at home on the worker `near[Q % count]`.
+ * Writes the indexes in `cores` of those on `node`, or of all if none is, and returns how many. The
+ * home worker of receive queue Q is `near[Q % count]`.
  */
 unsigned topology_near_workers(int node, const unsigned *cores, unsigned core_count,
 			       unsigned *near);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Every setting is a line of text with a fixed place in the record, where its original goes before
- * it is changed. The record is the only copy, so a daemon restores a dead one's changes exactly as
- * it does its own. An interrupt goes by its queue, because a driver's reset may renumber it.
+ * Each setting's value is text, with a fixed entry in the record, where the original is saved
+ * before it is changed. The record is the only copy, so a daemon restores a dead one's changes
+ * exactly as it does its own. An interrupt is recorded by its queue, because a driver's reset may
+ * renumber it.
  */
 #include "daemon/nic/tuning.h"
 
@@ -22,7 +23,7 @@
 #define DEFERRED_INTERRUPTS "2"
 #define FLUSH_TIMEOUT_NS "200000"
 
-/* RSS is confined only from the driver's own table, and goes back to that. */
+/* RSS is confined only if it has the driver's default table, and is restored to that. */
 #define ALL_QUEUES "all"
 
 enum setting {
@@ -173,7 +174,9 @@ static bool read_change(const struct tuning *tuning, unsigned setting, struct ch
 	return exists;
 }
 
-/* Someone else's later choice stands, but it is drivers and irqbalance that move interrupts. */
+/*
+ * A value that someone changed later is theirs, except an IRQ's: drivers and irqbalance move those.
+ */
 static bool is_ours(unsigned setting, const struct change *change, const char *current)
 {
 	return *change->applied && (is_interrupt(setting) || !strcmp(current, change->applied));
@@ -319,7 +322,7 @@ void tuning_begin(struct tuning *tuning, const char *root, const char *interface
 {
 	*tuning = (struct tuning){
 		.record.fd = -1, .cores = cores, .core_count = core_count, .report = report};
-	/* A missing interface is the fast path's to report. */
+	/* The fast path reports a missing device. */
 	if (nic_open(&tuning->nic, root, interface) < 0 ||
 	    (!cores && !nic_record_exists(&tuning->nic, RECORD_KIND)))
 		return;
@@ -339,7 +342,7 @@ void tuning_begin(struct tuning *tuning, const char *root, const char *interface
 
 void tuning_end(struct tuning *tuning)
 {
-	/* A device that has gone took its settings along, and its name may be another's now. */
+	/* A device that has gone needs no restoring, and another may have its name now. */
 	if (tuning->record.fd >= 0)
 		nic_record_close(&tuning->record,
 				 nic_follow_name(&tuning->nic) != -ENODEV && !restore_all(tuning));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What `nvmfxd start --tune` does to one interface, and its undoing. */
+/* Applies `nvmfxd start --tune` to one device, and undoes it. */
 #pragma once
 
 #include "daemon/nic/interrupts.h"
@@ -27,7 +27,7 @@ void tuning_begin(struct tuning *tuning, const char *root, const char *interface
 /* Keeps RSS to the first `count` queues. Returns whether it now is. */
 bool tuning_confine_rss(struct tuning *tuning, unsigned count);
 
-/* Call it once XDP is attached: many drivers then make their interrupts anew. */
+/* Call it after XDP is attached, since many drivers then recreate their interrupts. */
 void tuning_pin_interrupts(struct tuning *tuning, unsigned first_queue);
 
 /* Restores the originals. */

@@ -28,7 +28,7 @@ static unsigned max_connections(void)
 	return MIN(share - KEPT_FOR_CONTROL, (rlim_t)MAX_CONNECTIONS);
 }
 
-/* A shortage is logged once, and again only after it has clearly been over. */
+/* A shortage is logged once, and again only after the count has been well below the limit. */
 static bool is_well_below(unsigned count, unsigned limit)
 {
 	return count < limit / 2;
@@ -69,7 +69,7 @@ static bool evict_oldest(struct admission *admission, uint64_t now)
 
 	struct flow *oldest = list_first(&admission->connecting, struct flow, in_connecting);
 
-	/* In a storm of real hosts, it is better that the rest wait in the listener's backlog. */
+	/* When many real hosts connect at once, let the rest wait in the listener's backlog. */
 	if (now < oldest->accepted_at + CONNECT_GRACE)
 		return false;
 	list_remove(&oldest->in_connecting);

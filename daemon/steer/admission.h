@@ -4,8 +4,8 @@
  * counts too, since it needs a descriptor to be handed back.
  *
  * I/O queues are refused first and admin queues next, so that there is always room to accept a
- * connection and answer its Connect. Those that are still connecting may use all the room that is
- * free, and the oldest gives way when there is none.
+ * connection and answer its Connect. Connections that have not finished Connect may use all the
+ * free room, and the oldest is closed when there is none.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct admission {
 
 void admission_init(struct admission *admission);
 
-/* For when a connection is waiting: how many may be accepted now. It may close one to make room. */
+/* Returns how many waiting connections may be accepted now. It may close one to make room. */
 unsigned admission_make_room(struct admission *admission, uint64_t now);
 
 void admission_add(struct admission *admission, struct flow *flow, uint64_t now);

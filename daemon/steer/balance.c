@@ -25,7 +25,7 @@ static double by_count(const struct balance_flow *flow)
 	return 1;
 }
 
-/* A saturated worker hides how much more its flows want, so each counts for a core besides. */
+/* A saturated worker hides its flows' real demand, so a busy flow weighs a whole core more. */
 static double by_demand(const struct balance_flow *flow)
 {
 	return flow->load >= BUSY_FLOW ? 1 + flow->load : 0;
@@ -63,7 +63,7 @@ static bool level_once(struct balance_plan *plan, const struct leveling *how)
 		if (!flow->is_movable || (how->sources && !how->sources[flow->worker]) ||
 		    how->idle_flows_only != (flow->load < BUSY_FLOW) || relief < WORTHWHILE_GAIN)
 			continue;
-		/* The fall in the sum of squares, which is why leveling always comes to an end. */
+		/* This is the fall in the sum of squared loads, so leveling always ends. */
 		if (weight * relief > best_gain) {
 			best_gain = weight * relief;
 			best = flow;
@@ -102,7 +102,7 @@ static bool spread(struct scheduler *scheduler, struct balance_plan *plan, const
 	return level(plan, &(struct leveling){.weigh = by_load, .sources = sources});
 }
 
-/* Finds the coolest pair of workers in use, of which `from` could give up all its flows. */
+/* Finds the least loaded pair of workers in use, of which `from` can give up all its flows. */
 static bool find_cool_pair(const struct balance_plan *plan, const double *loads, unsigned *from,
 			   unsigned *to)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Decides which flows should change workers. It works on a picture, and moves nothing itself. */
+/* Decides which flows should change workers. It edits a plan, and moves nothing itself. */
 #pragma once
 
 #include "daemon/worker/worker.h"
@@ -7,8 +7,9 @@
 #define BALANCE_HOT 0.75 /* a worker above this load is overloaded */
 
 /*
- * Two workers below this together become one. It is under half of BALANCE_HOT, and a worker with
- * more flows batches better, so neither decision leads to the other.
+ * The flows of two workers whose loads add up to less than this are gathered on one. It is under
+ * half of BALANCE_HOT, and a worker with more flows batches better, so gathering and spreading do
+ * not undo each other.
  */
 #define BALANCE_COOL 0.35
 
@@ -27,13 +28,13 @@ struct balance_plan {
 /* Evens out the busy flows, and then the number of flows, in few moves. */
 void balance_evenly(struct balance_plan *plan);
 
-/* The dynamic policy's memory, counted in ticks. Starts as all zero. */
+/* The dynamic policy's state, counted in ticks. Starts as all zero. */
 struct scheduler {
 	unsigned hot_ticks[MAX_WORKERS];
 	unsigned cool_ticks;
 	unsigned settle_ticks;	 /* until loads show the last decision's effect */
-	unsigned relapse_ticks;	 /* a spread within these means that the gathering was a mistake */
-	unsigned gather_backoff; /* each doubles how long load must stay low */
+	unsigned relapse_ticks;	 /* spreading within these shows that gathering was wrong */
+	unsigned gather_backoff; /* each step doubles how long load must stay low */
 };
 
 /* Gathers flows when load stays low and spreads them when it stays high. Call it at each tick. */

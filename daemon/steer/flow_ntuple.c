@@ -3,7 +3,7 @@
 
 #include "daemon/steer/lift_plan.h"
 
-/* A port that is set up anew has lost its rules. */
+/* An interface loses its rules when it is reopened. */
 static bool has_rule(const struct flow *flow)
 {
 	return flow->ntuple_interface && xdp_interface_is_in_service(flow->ntuple_interface) &&
@@ -17,7 +17,7 @@ void flow_ntuple_remove(struct flow *flow)
 	flow->ntuple_interface = NULL;
 }
 
-/* One of its worker's. Any will do if that has none. */
+/* Picks a queue whose home is the flow's worker, or any queue if there is none. */
 static unsigned choose_queue(const struct flow *flow, const struct queue_set *set)
 {
 	unsigned count = set->end - set->first, queue = set->first;
@@ -41,8 +41,7 @@ void flow_ntuple_update(struct flow *flow)
 		flow_ntuple_remove(flow);
 
 	const struct queue_set *set = &interface->attachment.queues;
-	/* The arrival queue is no guide once a rule exists: an idle flow has not shown its new one.
-	 */
+	/* Trust the rule over the arrival queue, which is out of date for an idle flow. */
 	unsigned current = has_rule(flow) ? flow->ntuple_queue : arrival.queue;
 	unsigned wanted = choose_queue(flow, set), worker = flow->worker->index;
 

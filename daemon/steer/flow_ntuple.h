@@ -4,6 +4,6 @@
 
 #include "daemon/steer/flows.h"
 
-/* Does nothing if the NIC has no filters, or the flow arrives where it should. */
+/* Does nothing if the NIC has no ntuple filters, or the flow already arrives on such a queue. */
 void flow_ntuple_update(struct flow *flow);
 void flow_ntuple_remove(struct flow *flow);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Every connection, as the control thread sees it: which worker has it, and on which path. The
- * control thread owns a connection's memory, and gives it one order at a time.
+ * A flow is a connection as the control thread sees it: which worker has it, and on which path. The
+ * control thread owns a connection's memory, and posts it one control operation at a time: the
+ * first placement, a move, or the close.
  */
 #pragma once
 
@@ -48,21 +49,22 @@ struct flows {
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;
 
-	/* How steering takes part, for I/O queues. Pins see the NQNs of `named`, which may be NULL.
+	/*
+	 * Callbacks into steering.c, for I/O queues. place() matches pins against the NQNs of
+	 * `named`, which may be NULL.
 	 */
 	struct worker *(*place)(struct flow *flow, const struct target_queue *named);
-	void (*identified)(struct flow *flow); /* one that was placed before its Connect */
-	void (*moved)(struct flow *flow);      /* or it is about to be lifted */
+	void (*identified)(struct flow *flow); /* after the Connect of one placed before it */
+	void (*moved)(struct flow *flow);      /* also called just before an attempt to lift it */
 	void (*ended)(struct flow *flow);
 };
 
-/* What differs between transports. An order is answered by flow_note_op_done(). */
+/* What differs between transports. A posted operation ends with flow_note_op_done(). */
 struct flow_operations {
 	/* Why an I/O queue must stay on its first worker and path; NULL if it can move. */
 	const char *immovable_reason;
 
-	/* Returns NULL, or why the move cannot be made. Not called if there is `immovable_reason`.
-	 */
+	/* Returns NULL, or why the move cannot be made. Not called for an immovable flow. */
 	const char *(*post_move)(struct flow *flow, const struct flow_move *move);
 	void (*post_close)(struct flow *flow, uint64_t linger);
 	void (*free)(struct flow *flow);
@@ -96,7 +98,7 @@ struct flow {
 	struct list moves; /* the first is under way when FLOW_OP_MOVE */
 	struct flow_load load;
 
-	/* An ntuple rule was asked for, on this port as it was then set up. */
+	/* The flow's ntuple rule, valid while the interface has this generation. */
 	struct xdp_interface *ntuple_interface;
 	unsigned ntuple_generation, ntuple_queue;
 
@@ -105,17 +107,21 @@ struct flow {
 	uint64_t accepted_at;
 	bool is_evicted;
 
-	/* For path upkeep. */
+	/* For the path monitor. */
 	struct route route; /* on which it was, or is to be, lifted */
 	unsigned arrival_ifindex;
-	bool stays_on_socket, needs_review;
-	bool has_no_lift_plan; /* at the last attempt */
+	bool stays_on_socket; /* an operator moved it there */
+	bool needs_review;
 	const char *hand_back_reason;
 	uint64_t hand_back_at;
-	bool was_idle; /* at the last attempt to lift it */
+	uint64_t conntrack_due; /* when to renew its conntrack entry */
+
+	/* When to try lifting it again. */
 	uint64_t next_lift_at, lift_backoff;
-	uint64_t commands_before_lift; /* the count that its socket must reach first */
-	uint64_t conntrack_due;	       /* when to renew its conntrack entry */
+	uint64_t commands_before_lift; /* not before this count, which a stall sets */
+	bool was_idle;		       /* at the last attempt, so new traffic ends the backoff */
+	bool has_no_lift_plan;	       /* at the last attempt, so a network change ends it */
+
 	struct flow_stalls stalls;
 };
 

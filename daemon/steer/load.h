@@ -12,7 +12,7 @@ struct flows;
 struct flow_load {
 	uint64_t commands[LOAD_READINGS];
 	uint64_t bytes;
-	double effort; /* in the last tick, in no unit */
+	double effort; /* commands and bytes of the last tick, as one weight */
 	double share;  /* of a core, in the last tick */
 	double iops;
 };

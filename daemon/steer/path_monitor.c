@@ -10,19 +10,19 @@
 
 #define REVIEW_DELAY (2 * MILLISECOND) /* one change comes as a burst of messages */
 
-/* On a network whose neighbours never rest, reviews take no more than this share of a core. */
+/* However often neighbours change, reviews take no more than this share of a core. */
 #define REVIEW_DUTY_DIVISOR 100
 #define MAX_REVIEW_SPACING (5 * SECOND)
 #define URGENT_REVIEW_SPACING (400 * MILLISECOND) /* for what may cut a host off */
 
 #define HAND_BACK_SPACING SECOND /* while no socket can be made */
 
-#define IDLE_FLOWS_PER_TICK 256 /* about which XDP is asked */
+#define IDLE_FLOWS_PER_TICK 256 /* whose BPF map entries are read */
 
 #define MIN_LIFT_BACKOFF LOAD_TICK
 #define MAX_LIFT_BACKOFF (32 * SECOND)
 
-/* A flow that is being moved is looked at afterwards. */
+/* A flow with a control operation under way is checked once that has ended. */
 static bool is_tcp_io_without_op(const struct flow *flow)
 {
 	return flow_is_live_io(flow) && flow_is_tcp(flow) && flow->control_op == FLOW_OP_NONE;
@@ -181,7 +181,7 @@ static void try_lifting(struct flow *flow, uint64_t now)
 
 static void tick_flow(struct flow *flow, uint64_t now, bool may_read_map)
 {
-	/* No socket could be made for it, and its silence says nothing about the fast path. */
+	/* The last hand-back failed. The flow is cut off, so its silence is not a stall. */
 	if (flow_is_lifted(flow) && flow_tcp_connection(flow)->stream.must_leave_engine) {
 		if (now >= flow->hand_back_at + HAND_BACK_SPACING)
 			hand_back(flow, flow->hand_back_reason);

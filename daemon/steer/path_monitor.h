@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Keeps each flow on the right path. The engine sends by a route that was looked up once, so when
- * the kernel's would now be another, or its rules for packets change, the flow is handed back. It
- * is lifted again when it can be.
+ * Keeps each flow on the right path. The engine sends by a route that was looked up once, and
+ * bypasses the firewall. So when the kernel reports a change of either, a review checks every
+ * lifted flow, and hands back those that are affected. A tick checks for stalls, and tries to lift
+ * flows again, with a backoff.
  */
 #pragma once
 
@@ -15,7 +16,7 @@ struct path_monitor {
 	struct loop_timer review;
 	uint64_t last_review_at, next_review_allowed;
 	bool links_changed, rules_changed; /* since the last review */
-	uint64_t xdp_errors_seen;	   /* that XDP has counted */
+	uint64_t xdp_errors_seen;	   /* the sum of XDP's error counters at the last tick */
 	unsigned ticks, lifted_count;
 };
 

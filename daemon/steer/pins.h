@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Rules that tie flows to a core, by who the host is or what it uses. */
+/* Rules that tie flows to a core, by host NQN, subsystem NQN or the host's address. */
 #pragma once
 
 #include "daemon/net/address.h"

@@ -3,7 +3,7 @@
 
 #include "daemon/steer/balance.h"
 
-/* A host connects all its queues before it loads any, so numbers must count as well as load. */
+/* A host connects all its queues before it loads any, so the count matters as well as the load. */
 #define QUEUE_SURPLUS 2
 
 #define LOAD_NOISE 0.1
@@ -49,7 +49,7 @@ static unsigned by_locality(const struct placement_facts *facts)
 	return near;
 }
 
-/* A worker that is awake anyway and has time to spare. */
+/* Prefers a worker that already has queues and little load, so that the others can sleep. */
 static unsigned by_gathering(const struct placement_facts *facts)
 {
 	for (unsigned i = 0; i < facts->worker_count; i++)

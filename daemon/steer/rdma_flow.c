@@ -60,8 +60,8 @@ static bool has_same_addresses(const struct flow_key *one, const struct flow_key
 }
 
 /*
- * An I/O queue is placed before its Connect has named a host and a subsystem. For the pins' sake,
- * it is taken to belong to the newest controller that was connected the same way.
+ * An I/O queue is placed before its Connect has named a host and a subsystem. To match pins, assume
+ * that it belongs to the newest controller with the same addresses.
  */
 static const struct target_queue *guess_admin_queue(const struct flow *flow, uint16_t cntlid)
 {

@@ -10,7 +10,7 @@ struct rdma_flow {
 	struct rdma_connection connection;
 };
 
-/* Takes the offer's id, unless it fails. */
+/* Takes ownership of the offer's connection id, unless it fails. */
 int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct error *error);
 
 /* Only if not flow_is_tcp(). */

@@ -4,7 +4,7 @@
 #include "daemon/steer/lift_plan.h"
 #include "nvme/support/log.h"
 
-/* A host sends again after 0.2, 0.6 and 1.4 s. */
+/* A host retransmits after 0.2, 0.6 and 1.4 s. */
 #define MIN_STALLED_TICKS 2
 #define MIN_STALL (2 * SECOND)
 
@@ -68,7 +68,7 @@ static bool note_stall(struct flow *flow, struct xdp_interface *interface, const
 	return true;
 }
 
-/* Whether packets keep reaching XDP, and none of them is news to the engine. */
+/* Whether packets keep reaching XDP while the engine gets no useful segment. */
 static bool receives_without_progress(struct flow *flow, uint64_t now, bool may_read_map)
 {
 	struct flow_stalls *stalls = &flow->stalls;
@@ -105,14 +105,16 @@ static const char *check_lifted(struct flow *flow, uint64_t now, bool may_read_m
 	unsigned earlier = stalls->stalled_ticks;
 
 	if (!receives_without_progress(flow, now, may_read_map)) {
-		/* A worker that is held up is no fault of the path: wait for it to answer an order.
+		/*
+		 * A blocked worker is no fault of the path. This empty move pauses the checks until
+		 * the worker answers.
 		 */
 		if (stalls->stalled_ticks > earlier)
 			flow_move(flow, &(struct flow_move){.path = KEEP_PATH});
 		return NULL;
 	}
 	stalls->quiet_since = stalls->stalled_ticks = 0;
-	/* The host has backed off, and the socket must be there when it next tries. */
+	/* The host has backed off, so keep the socket until its next command has arrived. */
 	flow->commands_before_lift = commands + 1;
 	return note_stall(flow, flow_arrival(flow).interface, "the host kept sending in vain")
 		       ? stalled_twice

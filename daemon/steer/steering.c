@@ -23,7 +23,7 @@ static const struct pin *find_pin(const struct steering *steering, const struct 
 	return pins_find(&steering->pins, &flow->key, identity.host_nqn, identity.subsystem_nqn);
 }
 
-/* A flow that cannot move obeys its pin only if it is there already. */
+/* A flow that cannot move counts as pinned only if it is on its pin's worker already. */
 static void match_immovable_flow(struct flow *flow)
 {
 	const struct pin *pin = flow->pin = find_pin(steering_of(flow), flow, flow->queue);
@@ -116,7 +116,7 @@ static void relocate(struct flow *flow, unsigned index, enum placed_by placed_by
 					    .context = group});
 }
 
-/* Returns false if there is no memory for the picture. */
+/* Describes where the flows are now. Returns false if there is no memory. */
 static bool start_plan(const struct flows *flows, struct balance_plan *plan)
 {
 	size_t count = 0;
@@ -176,7 +176,7 @@ static void release_moved_flows(struct steering *steering, struct group_move *gr
 	apply_pins(steering, NULL, group);
 }
 
-/* An operator's orders. */
+/* An operator's requests. */
 
 struct worker *steering_find_worker(struct steering *steering, unsigned core, struct error *error)
 {

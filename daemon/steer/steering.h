@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Where flows run: the policy, the pins, the NIC's filters, and what an operator can order. */
+/*
+ * Decides where flows run: the policy, the pins, the NIC's ntuple rules and an operator's requests.
+ */
 #pragma once
 
 #include "daemon/steer/balance.h"
@@ -18,7 +20,9 @@ struct steering {
 	struct loop_timer tick;
 };
 
-/* The control thread's worker follows the others. steering_destroy() may be called from here on. */
+/*
+ * `workers[worker_count]` is the control thread's. steering_destroy() may be called from here on.
+ */
 void steering_init(struct steering *steering, struct worker *workers, unsigned worker_count);
 int steering_start(struct steering *steering, struct target *target, struct fast_path *fast_path,
 		   struct error *error);
@@ -30,7 +34,7 @@ void steering_destroy(struct steering *steering);
 struct worker *steering_find_worker(struct steering *steering, unsigned core, struct error *error);
 
 /*
- * An operator's orders. Unless one fails at once, `done` is called, perhaps before it returns.
+ * An operator's requests. Unless one fails at once, `done` is called, perhaps before it returns.
  * `worker` may be NULL in a move.
  */
 int steering_move(struct steering *steering, uint64_t id, struct worker *worker,

@@ -40,12 +40,12 @@ static const char *post_move(struct flow *flow, const struct flow_move *move)
 		const char *obstacle = lift_plan_make(flow, &plan);
 
 		flow->has_no_lift_plan = obstacle;
-		/* No order is under way, so the worker is not writing this. */
+		/* No control operation is under way, so the worker is not writing this. */
 		if (obstacle && !flow->stays_on_socket)
 			connection->stream.socket_reason = obstacle;
 		if (obstacle)
 			return obstacle;
-		/* The firewall may judge it otherwise there. */
+		/* The firewall may treat the flow differently on other interfaces. */
 		if (changes_interfaces(flow, &plan))
 			connection->stream.rules_changed = true;
 		adopt_plan(flow, &plan);

@@ -13,7 +13,7 @@ struct tcp_flow {
 int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
 		    const struct target_address *listen_address, const struct endpoints *endpoints);
 
-/* For a lifted flow, from time to time: see conntrack.h. */
+/* Keeps a lifted flow's conntrack entry alive until after `conntrack_due`. */
 void tcp_flow_renew_conntrack(struct flow *flow);
 
 /* Only if flow_is_tcp(). */

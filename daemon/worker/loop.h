@@ -27,7 +27,7 @@ struct loop_timer {
 	void (*expired)(struct loop_timer *timer);
 };
 
-/* Runs once at the end of the pass, however often it was scheduled: this is what makes batches. */
+/* Runs once at the end of the pass, however often it was scheduled, which batches work. */
 struct loop_task {
 	struct list in_loop;
 	void (*run)(struct loop_task *task);
@@ -110,7 +110,10 @@ static inline void loop_task_schedule(struct loop *loop, struct loop_task *task)
 		list_append(&loop->tasks, &task->in_loop);
 }
 
-/* Of the tasks in line, one runs in each pass. To schedule one that is in line changes nothing. */
+/*
+ * Queues the task behind the other deferred ones, of which only one runs in each pass. Scheduling a
+ * deferred task does not make it run sooner.
+ */
 static inline void loop_task_defer(struct loop *loop, struct loop_task *task)
 {
 	if (!list_is_linked(&task->in_loop))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The process's one region of I/O memory, from which buffer pools and AF_XDP frames are cut. */
+/* A mapping of I/O memory, for the buffer pools or for an interface's AF_XDP frames. */
 #pragma once
 
 #include "nvme/support/error.h"
@@ -11,7 +11,9 @@ struct region {
 	size_t size;
 };
 
-/* Uses reserved huge pages if there are enough, and ordinary memory otherwise. Core files leave it
- * out. */
+/*
+ * Uses reserved huge pages if there are enough, and ordinary memory otherwise. It is left out of
+ * core files.
+ */
 int region_map(struct region *region, size_t size, struct error *error);
 void region_unmap(struct region *region);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A thread that serves queues: a loop, a buffer pool and the ways to the devices and the network.
- * Each core has one for I/O queues. The control thread is one too, unpinned and without devices,
- * for admin queues and connections that have yet to say what they are.
+ * A thread that serves queues: an event loop, a buffer pool, and its access to the bdevs and the
+ * network. Each core has one for I/O queues. The control thread is one too, unpinned and without
+ * bdevs, for admin queues and connections that have not finished Connect.
  */
 #pragma once
 
@@ -22,7 +22,7 @@
 
 struct xdp_worker;
 
-/* What the input of one pass has started. */
+/* The reads that the current pass of the loop has started. */
 struct pass_reads {
 	uint64_t pass; /* its time */
 	size_t bytes;
@@ -35,7 +35,7 @@ struct worker {
 	struct worker_counters counters;
 	struct latency_sampler latency;
 	struct pass_reads reads;
-	uint8_t *recv_buffer; /* for one callback's use */
+	uint8_t *recv_buffer; /* for recvmsg(); valid within one callback */
 
 	/* Whoever waits for buffers, and the task that serves them when some come back. */
 	struct list buffer_users, buffer_waiters;

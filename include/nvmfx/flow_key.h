@@ -4,7 +4,7 @@
 
 #include <linux/types.h>
 
-/* Addresses are in network order, IPv4 as ::ffff:a.b.c.d. Ports are in host order, to be read. */
+/* Addresses are in network order, IPv4 as ::ffff:a.b.c.d. Ports are in host order, for bpftool. */
 struct flow_key {
 	__u8 peer_address[16];
 	__u8 local_address[16];

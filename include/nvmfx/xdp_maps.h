@@ -11,10 +11,10 @@
 
 /* nvmfx_flows: the lifted connections. The daemon writes up to `worker`, XDP the rest. */
 struct flow_entry {
-	char peer[XDP_ENDPOINT_SIZE]; /* the key again, for people */
+	char peer[XDP_ENDPOINT_SIZE]; /* the key as text, for bpftool's reader */
 	char local[XDP_ENDPOINT_SIZE];
 	__u32 core;
-	__u32 worker; /* that core's place in the daemon's list, which picks the socket */
+	__u32 worker; /* the index of that core's worker, which picks the socket */
 	__u32 ifindex;
 	__u32 rx_queue;
 	__u64 packets;
@@ -33,7 +33,9 @@ struct watch_entry {
 	__u32 rx_queue;
 };
 
-/* nvmfx_stats: one entry, per CPU. XDP counts each packet once, and the listeners the last. */
+/*
+ * nvmfx_stats: one entry per CPU. XDP counts each packet once; the listeners' filter has the last.
+ */
 #define XDP_STATS(X)                                                                               \
 	X(redirected)                                                                              \
 	X(passed_not_ip)                                                                           \
@@ -63,7 +65,7 @@ struct xdp_queue_state {
 	__u32 returned __attribute__((aligned(64))); /* packets whose frames the kernel has back */
 };
 
-/* The place in nvmfx_xsks of a worker's socket on a queue. Most places are empty. */
+/* The index in nvmfx_xsks of a worker's socket on a queue. Most entries are empty. */
 static inline __u32 xdp_socket_slot(__u32 interface, __u32 queue, __u32 worker, __u32 worker_count)
 {
 	return (interface * XDP_MAX_QUEUES + queue) * worker_count + worker;

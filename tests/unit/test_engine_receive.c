@@ -188,7 +188,7 @@ static void a_paused_reader_shuts_the_window_and_resuming_opens_it(void **state)
 	PEER_SENDS(.seq = end, .length = 1);
 	EXPECT_ACK(end);
 
-	/* No sliver of window is announced. */
+	/* A window of less than a segment is not announced. */
 	script.reader_limit = 800;
 	tcp_engine_resume(&script.engine, &script.reader);
 	assert_int_equal(script.received, 800);

@@ -293,7 +293,7 @@ static void exactly_a_dead_daemons_rules_are_cleared(void **state)
 	assert_int_equal(fake_nic_rule_count(), 5);
 	add_foreign(slot_of(2));
 
-	/* Just like one of ours, but for a flow that the daemon never had. */
+	/* A rule like ours, but for a flow that the daemon never had. */
 	fake_nic->rules[slot_of(3)].h_u.tcp_ip4_spec.psrc = htons(33);
 
 	struct ntuple_table *table = open_table();

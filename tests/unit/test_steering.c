@@ -24,7 +24,7 @@ static void locality_keeps_a_flow_at_home_until_that_is_overloaded(void **state)
 	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 2);
 	facts.queues[2] = 2;
 	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 3);
-	/* Nor does a whole host pile up at home because the neighbour has a little more to do. */
+	/* A host's queues do not all stay home just because the other worker is a little busier. */
 	facts.loads[2] = 0;
 	facts.loads[3] = 0.3;
 	assert_int_equal(placement_choose(POLICY_LOCALITY, &facts), 3);
@@ -158,7 +158,8 @@ static void the_scheduler_gathers_and_spreads(void **state)
 	(void)state;
 	run_scheduler(&scheduler, &plan, 0.02, 40);
 	assert_int_equal(workers_in_use(&plan), 1);
-	assert_int_equal(run_scheduler(&scheduler, &plan, 0.9, 2), 0); /* a burst is let pass */
+	assert_int_equal(run_scheduler(&scheduler, &plan, 0.9, 2),
+			 0); /* a short burst moves nothing */
 	run_scheduler(&scheduler, &plan, 0.9, 40);
 	assert_int_equal(workers_in_use(&plan), 4);
 }

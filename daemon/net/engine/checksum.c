@@ -134,7 +134,7 @@ static ALWAYS_INLINE uint64_t sum_any(uint8_t *copy, const uint8_t *bytes, size_
 
 static ALWAYS_INLINE void append(struct checksum *checksum, uint64_t sum, size_t length)
 {
-	/* After an odd length, each byte belongs in the other half of its word. */
+	/* After an odd number of bytes, the following ones swap halves within their words. */
 	checksum->sum = checksum_fold(checksum->sum + (checksum->length & 1 ? sum << 8 : sum));
 	checksum->length += length;
 }

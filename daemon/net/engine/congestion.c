@@ -78,7 +78,7 @@ void congestion_reduce(struct congestion *congestion)
 {
 	double window = congestion->window;
 
-	/* A loss short of the last plateau suggests a new competitor: leave it room. */
+	/* Fast convergence: a loss below the last W_max suggests a new flow, so leave it room. */
 	congestion->w_max = window < congestion->w_max ? window * (1 + CUBIC_BETA) / 2 : window;
 	congestion->threshold =
 		MAX((uint32_t)(window * CUBIC_BETA), MIN_SEGMENTS * congestion->segment_size);

@@ -9,8 +9,8 @@ struct congestion {
 	uint32_t segment_size;
 
 	/* The curve that the window follows since its last reduction. */
-	double w_max;	    /* W_max */
-	double k_seconds;   /* K */
+	double w_max;	    /* the window before that reduction */
+	double k_seconds;   /* K: when the curve returns to it */
 	double seconds;	    /* t, which runs only while the window is in use */
 	double reno_window; /* W_est; 0 until the curve starts */
 	double fraction;    /* growth of less than a byte */
@@ -19,11 +19,11 @@ struct congestion {
 
 void congestion_init(struct congestion *congestion, uint32_t segments, uint32_t segment_size);
 
-/* For bytes that were delivered while the window was what held the sender back. */
+/* Call it for bytes that were delivered while the window limited the sender. */
 void congestion_grow(struct congestion *congestion, uint32_t delivered, uint64_t rtt, uint64_t now);
 
-/* For a loss, once per round trip. */
+/* Call it on a loss, once per round trip. */
 void congestion_reduce(struct congestion *congestion);
 
-/* For a timeout, after congestion_reduce(): starts over from one segment. */
+/* Restarts from one segment. Call it on a timeout, after congestion_reduce(). */
 void congestion_collapse(struct congestion *congestion);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A connection's arrival, departure and state. docs/internals/tcp-engine.md gives the whole
- * picture. */
+/* Importing and exporting a connection, and its state. */
 #include "daemon/net/engine/engine.h"
 
 #include "daemon/net/engine/timestamp.h"
@@ -72,7 +71,10 @@ void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *
 		.send_next = sender->next,
 		.send_window = sender->window,
 		.max_send_window = sender->max_window,
-		/* The kernel refuses one beyond the window, and islands are left behind. */
+		/*
+		 * The kernel refuses an SND.WL1 that came from out-of-order data, which is not
+		 * exported.
+		 */
 		.send_window_seq = seq_min(sender->window_seq, receiver->next),
 		.receive_next = receiver->next,
 		.receive_window = receiver->window_end - receiver->next,

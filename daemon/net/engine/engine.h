@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The TCP engine: an established connection and its end. Segments and time go in, segments come
- * out, and it does no I/O and no allocation. It never sees the bytes that it sends: the caller
- * keeps them until they are acknowledged, and the engine names them by offset.
+ * The TCP engine runs an established connection until it closes. Segments and time go in and
+ * segments come out; it does no I/O and no allocation. It never sees the bytes that it sends: the
+ * caller keeps them until they are acknowledged, and the engine refers to them by offset.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 #include "daemon/net/engine/stream_reader.h"
 #include "daemon/worker/counters.h"
 
-/* A connection between its owners: what TCP_REPAIR reads from a socket and writes to one. */
+/* A connection in transit between the kernel and the engine, as TCP_REPAIR reads and writes it. */
 struct tcp_saved_state {
 	uint32_t send_unacknowledged, send_next;
 	uint32_t send_window, max_send_window; /* in bytes */
@@ -65,9 +65,9 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *
 		       uint64_t now);
 
 /*
- * Describes an open connection on which no FIN has been sent or received. Acknowledged bytes that
- * the reader has not taken must first be drained with tcp_engine_resume(). Bytes beyond a hole are
- * left for the peer to send again, and queued bytes past `send_next` for the next owner to queue.
+ * Saves an open connection on which no FIN has been sent or received. Acknowledged bytes that the
+ * reader has not taken must first be drained with tcp_engine_resume(). Out-of-order bytes are left
+ * for the peer to retransmit, and queued bytes past `send_next` for the next owner to queue.
  */
 void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *saved,
 		       uint64_t now);
@@ -121,7 +121,7 @@ uint64_t tcp_engine_deadline(const struct tcp_engine *engine);
 /* Sends a FIN after the queued bytes. */
 void tcp_engine_close(struct tcp_engine *engine);
 
-/* Ends the connection at once. The next output is a reset, unless it was over already. */
+/* Ends the connection at once. The next output is a reset, unless it had already ended. */
 void tcp_engine_abort(struct tcp_engine *engine);
 
 enum tcp_state tcp_engine_state(const struct tcp_engine *engine);

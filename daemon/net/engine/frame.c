@@ -112,7 +112,7 @@ static bool parse_ipv6(const uint8_t *ip, size_t room, struct flow_key *key, str
 {
 	if (room < sizeof(struct ip6_hdr) || ip[0] >> 4 != 6 || ip[IPV6(ip6_nxt)] != IPPROTO_TCP)
 		return false;
-	/* It would pass for a segment of an IPv4 flow. */
+	/* An IPv4-mapped source would match the key of an IPv4 flow. */
 	if (!memcmp(ip + IPV6(ip6_src), ipv4_mapped_prefix, sizeof(ipv4_mapped_prefix)))
 		return false;
 	memcpy(key->peer_address, ip + IPV6(ip6_src), sizeof(key->peer_address));
@@ -138,7 +138,7 @@ static void parse_option(const uint8_t *option, uint32_t size, struct segment_he
 	}
 }
 
-/* As in Linux, a malformed option ends the list and the segment stands. */
+/* As in Linux, a malformed option ends the list, and the segment is still accepted. */
 static void parse_options(const uint8_t *option, const uint8_t *end, struct segment_header *header)
 {
 	while (end - option >= 2 && option[0] != TCPOPT_EOL) {
@@ -184,7 +184,7 @@ static bool parse_tcp(const uint8_t *tcp, size_t room, const struct packet *pack
 	return true;
 }
 
-/* Returns the offset of what the frame carries, or 0 if that is out of reach. */
+/* Returns the offset of the IP header, or 0 if the frame is too short or has too many tags. */
 static size_t parse_ethernet(const uint8_t *frame, size_t room, uint16_t *protocol)
 {
 	for (unsigned tags = 0; tags <= FRAME_MAX_VLAN_TAGS; tags++) {

@@ -17,7 +17,7 @@ struct sack_block {
 	uint32_t start, end;
 };
 
-/* A TCP header's meaning, in host order. */
+/* A parsed TCP header, in host order. */
 struct segment_header {
 	uint32_t seq, ack;
 	uint16_t window; /* as on the wire: not scaled */
@@ -28,7 +28,7 @@ struct segment_header {
 	struct sack_block sacks[SEGMENT_MAX_SACK_BLOCKS];
 };
 
-/* A received segment. It points into the frame, whose TCP checksum may be yet to verify. */
+/* A received segment. It points into the frame, and its TCP checksum is not yet verified. */
 struct segment {
 	struct flow_key key;
 	struct segment_header header;
@@ -42,9 +42,10 @@ struct segment {
 };
 
 /*
- * Parses a frame of up to 64 KiB whose headers lie in the first chunk. Returns false if it is not
- * a whole, unfragmented TCP packet with a sound IP header. `accept_unfinished` is for virtual
- * devices, where a local sender leaves only the pseudo-header's sum in the checksum field.
+ * Parses a frame of up to 64 KiB whose headers lie in the first chunk. Returns false if it is not a
+ * whole, unfragmented TCP packet with a valid IP header. `accept_unfinished` is for virtual
+ * devices, where a local sender leaves only the pseudo-header's sum in the checksum field
+ * (CHECKSUM_PARTIAL).
  */
 bool frame_parse(const struct iovec *chunks, unsigned chunk_count, bool accept_unfinished,
 		 struct segment *segment);
@@ -78,8 +79,7 @@ static inline uint32_t payload_next(struct payload_cursor *cursor, const uint8_t
 	return length;
 }
 
-/* Whether the TCP checksum holds. Unless `copy` is NULL, the payload goes there in the same pass.
- */
+/* Verifies the TCP checksum, and in the same pass copies the payload to `copy` if that is set. */
 bool segment_verify(const struct segment *segment, uint8_t *copy);
 
 /* How many bytes of TCP options a header takes. */
@@ -89,7 +89,7 @@ static inline uint32_t segment_options_size(const struct segment_header *header)
 	       (header->sack_count ? 4 + 8 * header->sack_count : 0);
 }
 
-/* How a flow's frames leave. */
+/* The Ethernet and IP fields that a flow's route decides. */
 struct frame_route {
 	uint8_t local_mac[6], next_hop_mac[6];
 	uint8_t vlan_count;

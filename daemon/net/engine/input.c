@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Which segments count (RFC 9293, with RFC 5961 and PAWS), and which half gets what of them. */
+/* Validates segments (RFC 9293, RFC 5961 and PAWS), and passes them to the sender and receiver. */
 #include "daemon/net/engine/engine.h"
 
 #include "daemon/net/engine/timestamp.h"
@@ -10,10 +10,10 @@
 /* Less than it takes the fastest clock in use, Linux's of one microsecond, to change sign. */
 #define PEER_TIMESTAMP_LIFETIME (1800 * SECOND)
 
-/* Answers with an ACK, at a bounded rate. One that is too soon is put off rather than dropped. */
+/* Sends a challenge ACK, at a bounded rate. One that is too soon is delayed, not dropped. */
 static void challenge(struct tcp_engine *engine, uint64_t now)
 {
-	/* If `challenged_at` is yet to come, one is already waiting for it. */
+	/* If `challenged_at` is in the future, an ACK is already scheduled. */
 	if (engine->challenged_at <= now) {
 		uint64_t allowed_at = engine->challenged_at + CHALLENGE_INTERVAL;
 
@@ -42,8 +42,8 @@ static bool is_stale(const struct tcp_engine *engine, const struct segment_heade
 }
 
 /*
- * Both edges are included, so that ACKs get through a shut window. The left one is what the peer
- * has been told, which a keep-alive or window probe lies just short of.
+ * Both edges are included, so that ACKs get through a zero window. The left edge is the last ACK
+ * that was sent, and a keep-alive or window probe lies just before it.
  */
 static bool is_in_window(const struct tcp_receiver *receiver, uint32_t start, uint32_t end)
 {
@@ -69,7 +69,7 @@ static bool accept_segment(struct tcp_engine *engine, const struct segment *segm
 	}
 	if (unlikely(is_stale(engine, header, now) ||
 		     !is_in_window(&engine->receiver, header->seq, end))) {
-		/* Only an empty segment can be an answer to ours, and so start a war of ACKs. */
+		/* Only an empty segment can be a reply to our ACK, and so start an ACK loop. */
 		if (end == header->seq)
 			challenge(engine, now);
 		else

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Puts what the two halves have to say into segments. */
+/* Builds outgoing segments from the sender's data and the receiver's acknowledgements. */
 #include "daemon/net/engine/engine.h"
 
 #include "daemon/net/engine/timestamp.h"
@@ -107,7 +107,10 @@ bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t 
 	if (likely(!sender->owes_window_probe))
 		return false;
 
-	/* An old sequence number draws an ACK, and risks no data. Its own ACK will not count. */
+	/*
+	 * A window probe. Its old sequence number forces an ACK and risks no data. The peer
+	 * discards it, so the acknowledgement in it is still owed.
+	 */
 	sender->owes_window_probe = false;
 
 	uint64_t ack_at = engine->receiver.ack_at;

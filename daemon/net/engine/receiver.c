@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Bytes in order go from the frame straight to the reader. The buffer takes only those beyond a
- * hole and those that the reader refuses, each at the place its sequence number gives it, and the
- * window never promises more than it can hold. What was acknowledged or SACKed is never dropped.
+ * In-order bytes go from the frame straight to the reader. The buffer takes only out-of-order bytes
+ * and those that the reader refuses, each at the offset that its sequence number gives. The window
+ * never offers more than the buffer can hold, so acknowledged or SACKed bytes are never dropped.
  */
 #include "daemon/net/engine/receiver.h"
 
@@ -15,7 +15,7 @@
 /* Longer than a drive takes to answer; even if served late, shorter than Linux's tail probe. */
 #define ACK_DELAY (500 * MICROSECOND)
 #define MAX_DUPLICATE_ACKS_OWED 8
-/* One part in so many of the buffer is not offered: see advertise_window(). */
+/* This fraction of the buffer is not advertised: see advertise_window(). */
 #define ROUNDING_RESERVE_DIVISOR 8
 
 static void ack_at_once(struct tcp_receiver *receiver)
@@ -133,7 +133,7 @@ static bool add_ooo_range(struct tcp_receiver *receiver, uint32_t start, uint32_
 	return true;
 }
 
-/* Moves RCV.NXT over the islands that it has reached. */
+/* Moves RCV.NXT over the out-of-order ranges that it has reached. */
 static void join_ooo_ranges(struct tcp_receiver *receiver)
 {
 	uint32_t reached = receiver->next, end = reached;
@@ -169,7 +169,7 @@ static void take_out_of_order(struct tcp_receiver *receiver, const struct segmen
 	receiver->duplicate_acks_owed = MIN(owed, MAX_DUPLICATE_ACKS_OWED);
 }
 
-/* Believes the first FIN that does not contradict bytes already taken in order. */
+/* Accepts the first FIN that does not contradict bytes already taken in order. */
 static void learn_fin(struct tcp_receiver *receiver, uint32_t seq)
 {
 	if (receiver->knows_fin || !seq_within(seq, receiver->next, receiver->window_end))
@@ -191,7 +191,7 @@ static void reach_fin(struct tcp_receiver *receiver)
 	receiver->window_end = seq_max(receiver->window_end, receiver->next);
 }
 
-/* Takes what is not simply the next bytes, inside the window, with no hole behind them. */
+/* Takes a segment that is out of order, overlaps, exceeds the window, fills a hole or has a FIN. */
 static void take_slow_path(struct tcp_receiver *receiver, const struct segment *segment,
 			   bool is_in_sink, struct stream_reader *reader)
 {
@@ -245,7 +245,7 @@ void receiver_take(struct tcp_receiver *receiver, const struct segment *segment,
 		deliver(receiver, segment, receiver->next + length, reader);
 	}
 
-	/* Nor may an ACK wait once the peer is out of window. */
+	/* Acknowledge every second segment, and at once if the peer is out of window. */
 	if (receiver->next - receiver->last_ack >= 2 * receiver->segment_size ||
 	    room - length < receiver->segment_size)
 		ack_at_once(receiver);
@@ -260,7 +260,7 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 	ack_at_once(receiver);
 }
 
-/* The window that we would like to offer, in units of the scale. It is never a sliver. */
+/* The window to offer, in units of the scale. It is 0 rather than less than a segment. */
 static uint32_t desired_window(const struct tcp_receiver *receiver)
 {
 	uint32_t size = MIN(receiver->buffer_size, RECEIVER_FULL_BUFFER);
@@ -283,9 +283,9 @@ void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader
 }
 
 /*
- * What remains of an earlier promise is seldom a whole number of units. Rounding it up promises a
- * little more each time, which the reserve pays for. Should that run out, it is rounded down, and
- * the earlier promise is still kept (RFC 7323, 2.4).
+ * The rest of the last advertised window is seldom a whole number of scaled units. Rounding it up
+ * moves the edge a little each time, which the reserve covers. If that runs out, the window is
+ * rounded down, but bytes up to the old edge are still accepted (RFC 7323, 2.4).
  */
 static uint16_t advertise_window(struct tcp_receiver *receiver)
 {
@@ -324,7 +324,7 @@ static void report_ooo_range(struct segment_header *header, struct ooo_range *ra
 	range->is_unreported = false;
 }
 
-/* The D-SACK block goes first, and then the island that it lies in, if any (RFC 2883). */
+/* The D-SACK block goes first, and then the range that contains it, if any (RFC 2883). */
 static void report_duplicate(struct tcp_receiver *receiver, struct segment_header *header)
 {
 	struct sack_block *duplicate = &receiver->duplicate;
@@ -353,7 +353,7 @@ void receiver_report_sacks(struct tcp_receiver *receiver, struct segment_header 
 	if (receiver->duplicate.start != receiver->duplicate.end)
 		report_duplicate(receiver, header);
 
-	/* A batch of input may bring more news than one ACK holds. Another then follows. */
+	/* A batch of input may change more ranges than one ACK holds. Another then follows. */
 	receiver->owes_sack = false;
 	for (unsigned i = 0; i < receiver->ooo_count; i++) {
 		if (ranges[i].is_unreported && header->sack_count < limit)

@@ -7,25 +7,27 @@
 
 #define RECEIVER_MAX_OOO_RANGES 64
 
-/* A larger buffer keeps a promise that the kernel made, and does not widen the window. */
+/*
+ * The buffer size that sets the window. More only covers a larger window that the kernel offered.
+ */
 #define RECEIVER_FULL_BUFFER (2 * MIB)
 
-/* Bytes, and perhaps the FIN, that arrived beyond a hole. */
+/* Bytes, and perhaps the FIN, that arrived out of order. */
 struct ooo_range {
 	uint32_t start, end;
-	bool is_unreported; /* it has changed since a SACK block last told of it */
+	bool is_unreported; /* it has changed since a SACK block last reported it */
 };
 
 struct tcp_receiver {
 	uint32_t next;	     /* RCV.NXT */
-	uint32_t window_end; /* the furthest ever promised */
+	uint32_t window_end; /* the furthest ever advertised */
 	uint32_t last_ack;   /* the last one sent */
 	uint32_t held;	     /* bytes in order that wait for a paused reader */
 	uint32_t segment_size;
 	uint8_t scale;
 	bool has_sack;
 	bool is_paused;
-	bool knows_fin, has_fin; /* it arrived; so did everything before it */
+	bool knows_fin, has_fin; /* a FIN arrived; so did all bytes before it */
 	bool owes_sack;
 	uint8_t duplicate_acks_owed; /* to a peer without SACK, which counts them */
 	uint8_t ooo_count;
@@ -61,7 +63,7 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 
 void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader);
 
-/* Whether an ACK is owed that cannot ride on data. */
+/* Whether an ACK is owed that needs a segment of its own. */
 static inline bool receiver_owes_pure_ack(const struct tcp_receiver *receiver)
 {
 	return receiver->owes_sack || receiver->duplicate_acks_owed;

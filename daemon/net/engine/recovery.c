@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Finding losses and answering them.
+ * Loss detection and recovery.
  *
  * With SACK, bytes are lost once something sent after them has arrived and a little more time has
- * passed (RACK, RFC 8985); that finds lost retransmissions too. When ACKs stop, probes draw one.
- * Unlike the RFC's, they are repeated, are sent during recovery too, and do not wait out the peer's
- * delayed ACK: a needless one costs a frame, where a timeout stalls a queue for 200 ms.
+ * passed (RACK, RFC 8985), which finds lost retransmissions too. When ACKs stop, tail probes ask
+ * for one. Unlike the RFC's, they are repeated, are sent during recovery too, and do not wait for
+ * the peer's delayed ACK: a spurious one costs a frame, while a timeout stalls a queue for 200 ms.
  * Without SACK, duplicate ACKs are counted (NewReno, RFC 6582).
  *
  * Round trips are timed from the scoreboard. Timestamps are too coarse for that, and only tell
@@ -109,7 +109,7 @@ static void end_recovery(struct tcp_sender *sender)
 	sender->duplicate_acks = 0;
 }
 
-/* Nothing was lost after all: it was late, so allow more time from now on. */
+/* The segment was late and not lost, so restore the window and tolerate more reordering. */
 static void undo_recovery(struct tcp_sender *sender)
 {
 	if (sender->undo.congestion.window > sender->congestion.window)
@@ -156,12 +156,12 @@ static void count_duplicate_ack(struct tcp_sender *sender)
 	uint32_t segments = howmany(outstanding(sender), sender->congestion.segment_size);
 	uint32_t threshold = DUPLICATE_THRESHOLD;
 
-	/* After a timeout, they may only be answers to bytes that were sent twice. */
+	/* After a timeout, duplicate ACKs may only answer bytes that were sent twice. */
 	if (sender->phase == RECOVERY_TIMEOUT)
 		return;
 	segments = MAX(segments, sender->board.count);
 	sender->duplicate_acks = MIN(sender->duplicate_acks + 1, segments);
-	/* A short flight with nothing behind it cannot draw three (RFC 5827). */
+	/* Early retransmit: a short, final flight cannot cause three of them (RFC 5827). */
 	if (sender->next == sender->queue_end && segments > 1)
 		threshold = MIN(threshold, segments - 1);
 	if (sender->phase == RECOVERY_NONE && sender->duplicate_acks >= threshold)
@@ -196,7 +196,10 @@ static void take_dsack(struct tcp_sender *sender, const struct sack_block *block
 	if (sender->is_probe_pending &&
 	    seq_within(sender->probe_end, block->start + 1, block->end)) {
 		sender->is_probe_pending = false;
-		/* On a path so much slower that every flight is probed, nothing else is timed. */
+		/*
+		 * If the path has slowed so much that every flight is probed, this is the only
+		 * sample.
+		 */
 		measure_rtt(sender, now - MIN(now, sender->probed_at));
 	}
 	if (!undo->is_possible || !undo->has_resent ||
@@ -214,7 +217,7 @@ static void take_sacks(struct tcp_sender *sender, const struct segment_header *h
 
 	if (first)
 		take_dsack(sender, &header->sacks[0], delivery->now);
-	/* Oldest first, as they arrived, or they would look reordered. */
+	/* Take the oldest block first, or the blocks would look like reordering. */
 	for (unsigned i = header->sack_count; i-- > first;) {
 		uint32_t start = header->sacks[i].start - sender->unacknowledged;
 		uint32_t end = header->sacks[i].end - sender->unacknowledged;
@@ -262,7 +265,7 @@ static void take_cumulative_ack(struct tcp_sender *sender, uint32_t ack, uint64_
 	uint32_t acknowledged = ack - sender->unacknowledged;
 	uint64_t resent_by = delivery->resent_by;
 
-	/* Only here does the echo count: a segment beyond a hole is not echoed. */
+	/* Only a cumulative ACK's echo counts, since out-of-order segments are not echoed. */
 	delivery->resent_by = MIN(resent_by, echoed_at);
 	scoreboard_acknowledge(board, ack, delivery);
 	delivery->resent_by = resent_by;
@@ -275,12 +278,12 @@ static void take_cumulative_ack(struct tcp_sender *sender, uint32_t ack, uint64_
 		advance_recovery(sender, acknowledged, delivery, echoed_at);
 	else
 		sender->duplicate_acks = 0;
-	/* The peer asks for bytes that it had SACKed, so it has thrown them away. */
+	/* The peer has reneged: it asks for bytes that it had SACKed. */
 	if (unlikely(board->bytes[RANGE_SACKED]) && board->ranges[0].state == RANGE_SACKED)
 		scoreboard_change_all(board, RANGE_SACKED, RANGE_LOST);
 }
 
-/* Returns whether the window changed. Segments that were overtaken have no say. */
+/* Returns whether the window changed. A segment older than the last update is ignored. */
 static bool update_window(struct tcp_sender *sender, const struct segment_header *header,
 			  bool advances)
 {
@@ -374,7 +377,7 @@ enum timer_outcome recovery_run_timers(struct tcp_sender *sender, uint64_t now)
 {
 	if (now >= sender->reorder_at)
 		detect_losses(sender, now);
-	/* A probe that was due first gets its chance, however late both are served. */
+	/* A probe that was due before the timeout goes first, however late both are served. */
 	if (now >= sender->tail_probe_at && sender->tail_probe_at <= sender->timeout_at) {
 		sender->tail_probe_at = NEVER;
 		sender->tail_probes++;

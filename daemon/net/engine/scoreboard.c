@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A sorted array of ranges, one per burst of output, split where SACK blocks or retransmissions
- * cut them. Without loss it is a short queue. When it fills up it forgets detail, first exact
- * times and then SACKs, which may cost needless retransmissions and never costs a needed one.
+ * A sorted array of ranges, one per burst of output, split where SACK blocks or retransmissions cut
+ * them. Without loss it is a short queue. When it is full it merges ranges, which loses exact times
+ * first and SACKs next. That may cause spurious retransmissions, but never omits a needed one.
  */
 #include "daemon/net/engine/scoreboard.h"
 
@@ -33,7 +33,7 @@ static void merge(struct sent_range *range, const struct sent_range *next)
 	range->end = next->end;
 }
 
-/* Joins SACKed neighbours and, if asked to, pairs of any others that share a fate. */
+/* Merges adjacent SACKed ranges and, with `join_pairs`, pairs of others in the same state. */
 static void coalesce(struct scoreboard *board, bool join_pairs)
 {
 	struct sent_range *last = board->ranges;
@@ -135,11 +135,11 @@ static bool is_older_than_newest(const struct scoreboard *board, uint64_t sent_a
 	       (sent_at == board->newest_sent_at && !seq_after(end, board->newest_end));
 }
 
-/* Accounts for the first news that `range` has arrived as far as `end`. */
+/* Accounts for the first report that `range` has arrived, up to `end`. */
 static inline void note_delivered(struct scoreboard *board, const struct sent_range *range,
 				  uint32_t end, struct delivery *delivery)
 {
-	/* The caller may have read its clock before that output and not since. */
+	/* The caller's cached clock may be earlier than `sent_at`. */
 	uint64_t rtt = delivery->now - MIN(delivery->now, range->sent_at);
 
 	delivery->bytes += end - range->start;
@@ -231,7 +231,7 @@ uint64_t scoreboard_detect_losses(struct scoreboard *board, uint64_t reorder_win
 		if (range->state != RANGE_IN_FLIGHT ||
 		    !is_older_than_newest(board, range->sent_at, range->end))
 			continue;
-		/* What was resent this instant has had no chance, whatever the clock's grain. */
+		/* What was resent just now cannot be lost yet, however coarse the clock. */
 		if (range->was_resent && range->sent_at == now)
 			continue;
 		if (due_at <= now)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What became of each byte that was sent and is not yet acknowledged, and when it was last sent. */
+/* The state of each byte that was sent and is not yet acknowledged, and when it was last sent. */
 #pragma once
 
 #include "nvmfx/util.h"
@@ -17,12 +17,12 @@ struct sent_range {
 	uint32_t start, end;
 	enum range_state state;
 	bool was_resent;
-	bool is_untimed; /* `sent_at` is only the latest that it can have been */
+	bool is_untimed; /* `sent_at` is only an upper bound */
 };
 
 struct scoreboard {
 	uint32_t count;
-	uint32_t bytes[RANGE_LOST + 1]; /* by fate */
+	uint32_t bytes[RANGE_LOST + 1]; /* by state */
 	uint32_t highest_delivered;
 	bool saw_reordering;
 
@@ -55,7 +55,7 @@ void scoreboard_sack(struct scoreboard *board, uint32_t start, uint32_t end,
 		     struct delivery *delivery);
 void scoreboard_lose_up_to(struct scoreboard *board, uint32_t end);
 
-/* Gives every range of one fate another. */
+/* Changes the state of every range that is in `from`. */
 void scoreboard_change_all(struct scoreboard *board, enum range_state from, enum range_state to);
 
 /*

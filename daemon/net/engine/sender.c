@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Lost bytes go first, then new ones, as far as the peer's window and the congestion window allow.
- */
+/* Sends lost bytes first, then new ones, within the peer's window and the congestion window. */
 #include "daemon/net/engine/sender.h"
 
 #include "nvme/support/clock.h"
@@ -67,7 +66,7 @@ static bool send_new(struct tcp_sender *sender, uint32_t segment_size, uint32_t 
 	uint32_t room = seq_distance(start, sender_limit(sender));
 	bool was_idle = sender->unacknowledged == start;
 
-	/* A sliver of window is worth filling only if no ACK is coming to widen it. */
+	/* Fill a window of less than a segment only if no ACK is coming to widen it. */
 	if (unlikely(wanted > room))
 		wanted = was_idle || room >= segment_size ? whole_segments(room, segment_size) : 0;
 	if (!wanted) {

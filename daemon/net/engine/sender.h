@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The engine's sending half: what ACKs and timers mean (recovery.c), and what to send (sender.c).
- */
+/* The engine's sending half: ACKs and timers (recovery.c), and what to send (sender.c). */
 #pragma once
 
 #include "daemon/net/engine/congestion.h"
@@ -14,13 +13,13 @@ enum recovery_phase {
 	RECOVERY_TIMEOUT,
 };
 
-/* What is needed to take back a reduction of the window, should nothing have been lost. */
+/* What is needed to undo a reduction of the window, if the recovery proves spurious. */
 struct recovery_undo {
 	bool is_possible;
 	bool has_resent;
 	bool awaits_first_ack; /* of a retransmission */
 	uint32_t start;
-	uint32_t not_dsacked; /* bytes resent that no D-SACK has shown to be needless */
+	uint32_t not_dsacked; /* resent bytes that no D-SACK has reported */
 	uint64_t first_resent_at;
 	struct congestion congestion;
 };
@@ -38,10 +37,10 @@ struct tcp_sender {
 	bool is_limited;
 	bool may_exceed_window; /* the congestion window, by one segment */
 	bool owes_tail_probe, owes_window_probe;
-	bool is_probe_pending; /* on the bytes that a tail probe resent, up to `probe_end` */
+	bool is_probe_pending; /* a tail probe up to `probe_end` has no outcome yet */
 
 	uint64_t smoothed_rtt, rtt_variance, min_rtt;
-	uint64_t timeout_at; /* to retransmit or, if the peer's window is shut, to probe that */
+	uint64_t timeout_at; /* to retransmit, or to probe a zero window */
 	uint64_t tail_probe_at, reorder_at;
 	uint8_t backoff;
 	uint8_t tail_probes, timeouts; /* since the last progress */
@@ -89,7 +88,7 @@ struct transmission {
 bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
 		     uint64_t now, struct transmission *transmission);
 
-/* The sequence number for a segment that occupies none. */
+/* The sequence number for a segment without payload or FIN. */
 uint32_t sender_pure_ack_seq(const struct tcp_sender *sender);
 
 /*

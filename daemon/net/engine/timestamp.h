@@ -9,7 +9,7 @@ static inline uint32_t timestamp_at(uint32_t offset, uint64_t now)
 	return offset + (uint32_t)(now / MILLISECOND);
 }
 
-/* The last instant at which the clock showed `echo`. NEVER if that is none, or none of ours. */
+/* The last time at which the clock showed `echo`, or NEVER if it cannot have shown that. */
 static inline uint64_t timestamp_latest_time(uint32_t offset, uint32_t echo, uint64_t now)
 {
 	uint64_t tick = now / MILLISECOND;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Connection tracking sees nothing of a lifted flow. Left alone, it would forget the flow, or call
- * its packets invalid after a hand-back, and would remember it for days after its end.
+ * Connection tracking sees no packet of a lifted flow. Without these updates it would expire the
+ * flow, mark its packets invalid after a hand-back, or keep its entry for days after it has ended.
  */
 #pragma once
 

@@ -29,7 +29,7 @@ static int take_policy(struct nl_msg *message, void *context)
 	bool acts = policy.action == XFRM_POLICY_BLOCK ||
 		    nlmsg_find_attr(header, sizeof(policy), XFRMA_TMPL);
 
-	/* One with an interface id applies only to routes by that interface, which is a tunnel. */
+	/* A policy with an interface id applies only to routes through that tunnel interface. */
 	if (!acts || policy.dir > XFRM_POLICY_OUT ||
 	    nlmsg_find_attr(header, sizeof(policy), XFRMA_IF_ID))
 		return NL_OK;

@@ -14,9 +14,9 @@ struct ipsec_policies {
 	bool is_incomplete;
 };
 
-/* Replaces them with the kernel's. Those that could not be read cover every connection. */
+/* Reads the kernel's policies. If that fails, every connection counts as covered. */
 void ipsec_policies_read(struct ipsec_policies *policies);
 void ipsec_policies_free(struct ipsec_policies *policies);
 
-/* In either direction, even if a policy of higher priority exempts it. */
+/* Whether a policy matches in either direction, even if one of higher priority exempts the flow. */
 bool ipsec_policies_cover(const struct ipsec_policies *policies, const struct flow_key *key);

@@ -60,7 +60,7 @@ bool filter_monitor_has_ipsec_for(struct filter_monitor *monitor, const struct f
 	return ipsec_policies_cover(&monitor->ipsec, key);
 }
 
-/* Tracked connections end all the time. One that somebody deletes has a sender in its message. */
+/* Entries expire all the time. Only one that a process deleted has a sender in its message. */
 static bool ignore_expiries(int fd)
 {
 	struct sock_filter code[] = {

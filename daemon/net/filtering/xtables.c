@@ -70,7 +70,7 @@ static void add_table(uint32_t *fingerprint, const struct family *family, int fd
 	free(table);
 }
 
-/* Only the tables in use: to ask for another would load it. */
+/* Reads only the tables in use, since asking for another would load it. */
 static void add_tables(uint32_t *fingerprint, const struct family *family)
 {
 	FILE *names = fopen(family->names, "re");
@@ -98,7 +98,7 @@ static int add_set(struct nl_msg *message, void *fingerprint)
 	return NL_OK;
 }
 
-/* A set's header has the number of its members, and the members would cost too much. */
+/* Hashes only each set's header, which counts its members. Reading those would cost too much. */
 static void add_sets(uint32_t *fingerprint)
 {
 	struct nl_sock *socket =

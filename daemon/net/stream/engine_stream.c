@@ -13,7 +13,7 @@
 #define TRANSMIT_SPIN_TIME (5 * MILLISECOND)
 #define BUFFER_TRIM_PERIOD (10 * SECOND)
 
-/* The kernel may know what we do not: a smaller path MTU, or a new neighbour. */
+/* After this many timeouts the kernel takes over: it may know a new path MTU or neighbour. */
 #define TIMEOUTS_BEFORE_HAND_BACK 3
 
 static void receive_segment(struct flow_slot *slot, const struct segment *segment)
@@ -38,7 +38,7 @@ static void receive_segment(struct flow_slot *slot, const struct segment *segmen
 	stream->events->sent(stream);
 }
 
-/* The peer will not send again what the retired socket acknowledged, so we replay it. */
+/* The peer will not resend what the frozen socket acknowledged, so replay it to the engine. */
 static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *late)
 {
 	const struct iovec chunk = {late->bytes, late->end};
@@ -159,7 +159,7 @@ void engine_stream_abort(struct stream *stream)
 	transmit(stream);
 }
 
-/* Once for each timeout: an attempt that fails may have the stream served again at once. */
+/* True only once per timeout, because a failed hand-back may reschedule the stream at once. */
 static bool is_due_for_hand_back(struct lifted *lifted)
 {
 	uint32_t earlier = lifted->timeouts_seen;
@@ -169,7 +169,7 @@ static bool is_due_for_hand_back(struct lifted *lifted)
 	       lifted->timeouts_seen != earlier;
 }
 
-/* Returns true when the connection has closed in good order. */
+/* Returns true when the connection has closed gracefully. */
 static bool follow_state(struct stream *stream)
 {
 	switch (tcp_engine_state(&stream->lifted->engine)) {
@@ -210,7 +210,10 @@ bool engine_stream_serve(struct stream *stream)
 	uint32_t in_flight = tcp_engine_in_flight(&lifted->engine);
 	uint64_t now = stream->worker->loop.now, deadline = tcp_engine_deadline(&lifted->engine);
 
-	/* A transmitter that takes nothing for long has lost its link, and is not worth a spin. */
+	/*
+	 * Retry in the next pass, unless the transmitter has been full so long that its link is
+	 * down.
+	 */
 	if (!is_all_sent && now - lifted->outbound.transmitted_at < TRANSMIT_SPIN_TIME)
 		stream_send_soon(stream);
 	else if (!is_all_sent)

@@ -2,9 +2,9 @@
 /*
  * Lifting a connection out of the kernel, and handing it back, with data in flight both ways.
  *
- * The order is what keeps the peer unaware. A packet that reaches the kernel when it has no socket
- * is answered with a reset, so the flow is diverted before its socket is frozen, and has its new
- * socket before it is let through again. Frames that come in between wait in the AF_XDP rings.
+ * The order of the steps keeps the peer unaware. The kernel resets a connection for which it has no
+ * socket. So the flow is diverted before its socket is frozen, and gets its new socket before XDP
+ * passes it again. Frames that arrive in between wait in the AF_XDP rings.
  */
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/stream/tcp_repair.h"
@@ -54,7 +54,7 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 	lifted->frozen_receive_next = saved.receive_next;
 	lifted->queued = stream->in_flight = saved.send_next - saved.send_unacknowledged;
 
-	/* A time from before the snapshot, so that our timestamps never lag the socket's. */
+	/* This time is from before the freeze, so our timestamps never lag the socket's. */
 	tcp_engine_import(&lifted->engine, &saved, lifted->buffer, lifted->buffer_size,
 			  &stream->worker->counters.tcp, stream->worker->loop.now);
 	if (stream->is_paused)
@@ -62,7 +62,7 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 	return NULL;
 }
 
-/* Nothing may fail once the socket is frozen, so map room for any window it could have promised. */
+/* Nothing may fail once the socket is frozen, so map room for any window it may have offered. */
 static bool map_buffer(struct lifted *lifted, int fd)
 {
 	socklen_t size = sizeof(int);
@@ -78,7 +78,7 @@ static bool map_buffer(struct lifted *lifted, int fd)
 	return true;
 }
 
-/* What waits in the rings goes first, or newer packets would overtake it and have it resent. */
+/* Drain the rings first, or newer packets would overtake those and cause retransmissions. */
 static void return_packets_to_kernel(const struct stream *stream)
 {
 	struct xdp_worker *xdp = stream->worker->xdp;
@@ -168,9 +168,9 @@ static bool drain_engine(struct stream *stream)
 }
 
 /*
- * A new socket knows no round-trip time, and would take four seconds to resend what was lost in
- * flight. So it is given one more byte, which the peer has long had, and here the peer's ACK for
- * that, with the timestamp echo that a round trip would have brought.
+ * A new socket has no round-trip time, and would take four seconds to resend what was lost in
+ * flight. So tcp_repair_restore() queues one byte that the peer already has, and this injects the
+ * peer's ACK for it, with the timestamp echo that a real round trip would have brought.
  */
 static void seed_round_trip_time(const struct stream *stream, const struct tcp_saved_state *saved)
 {
@@ -180,7 +180,7 @@ static void seed_round_trip_time(const struct stream *stream, const struct tcp_s
 		.ack = saved->send_unacknowledged,
 		.window = MIN(saved->send_window >> saved->send_scale, UINT16_MAX),
 		.flags = TH_ACK,
-		.has_timestamp = true, /* whose value, zero, Linux takes for none */
+		.has_timestamp = true, /* Linux treats its value of zero as absent */
 		.timestamp_echo = saved->timestamp - saved->smoothed_rtt_us / 1000,
 	};
 	struct frame_template template;

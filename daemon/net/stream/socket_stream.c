@@ -10,8 +10,9 @@
 #include <sys/ioctl.h>
 
 #define READ_BUDGET 8 /* system calls for one socket in one pass */
-#define READ_AHEAD                                                                                 \
-	(4 * KIB) /* read with a large payload: its successor's header, and little more */
+
+/* Read beyond a large payload only enough for the next header, so that little is copied. */
+#define READ_AHEAD (4 * KIB)
 
 /* A host that vanishes without Keep Alive is given up after two minutes. */
 #define PROBE_AFTER_SECONDS 60
@@ -51,7 +52,7 @@ bool stream_socket_is_healthy(const struct stream *stream)
 {
 	const struct tcp_info info = read_info(stream);
 
-	/* A socket that was just made has met no timeout yet. Its first byte is handover.c's. */
+	/* A restored socket has had no timeout yet, and handover.c acknowledged its first byte. */
 	return !info.tcpi_retransmits && (!info.tcpi_unacked || info.tcpi_bytes_acked > 1);
 }
 
@@ -116,7 +117,7 @@ static bool read_once(struct stream *stream)
 	return (size_t)received == room + vectors[1].iov_len;
 }
 
-/* The answers go before other connections push them out of the cache. */
+/* Sends the answers at once, before other connections push them out of the cache. */
 static void read_and_answer(struct stream *stream)
 {
 	bool may_borrow = stream->may_borrow = !stream->socket_is_full;
@@ -203,7 +204,7 @@ bool socket_stream_serve(struct stream *stream)
 	}
 	if (likely(stream->phase == STREAM_OPEN) || stream->sends.length)
 		return false;
-	/* Closing with input unread would send a reset, which could overtake our last words. */
+	/* Closing with unread input would send a reset, which could overtake the last data. */
 	if (!stream->has_sent_fin)
 		shutdown(stream->socket.fd, SHUT_WR);
 	stream->has_sent_fin = true;

@@ -151,7 +151,7 @@ void stream_leave(struct stream *stream, struct worker *successor)
 		engine_stream_detach(stream);
 	else
 		socket_stream_detach(stream);
-	/* Until the successor changes the map, all of a lifted flow's frames come by this. */
+	/* A lifted flow's frames keep arriving here until the successor updates the BPF map. */
 	if (xdp)
 		late_frames_redirect(xdp, &stream->key, successor);
 }
@@ -160,7 +160,7 @@ void stream_join(struct stream *stream, struct worker *worker)
 {
 	int result;
 
-	/* This pass may have begun before the last worker's, and time must not run back. */
+	/* This worker's cached time may be older than the last worker's, and must not go back. */
 	worker->loop.now = clock_now();
 	stream->worker = worker;
 	if (stream->lifted) {

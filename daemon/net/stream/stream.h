@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A TCP connection as a stream of bytes, on a kernel socket or on our own engine. Its user sees no
- * difference, and it may change between the two, or between workers, at any byte.
+ * A TCP connection as a stream of bytes, on a kernel socket or, once lifted, on the TCP engine. Its
+ * user sees no difference, and it may change between the two, or between workers, at any byte.
  *
  * Input is pushed to `reader`. Output is added to `sends` and goes in one batch: after the input
- * that caused it, or at the end of the loop's pass. The user may call anything here from its
- * callbacks except the moves.
+ * that caused it, or at the end of the loop's pass. The user's callbacks may call anything here
+ * except the functions that change the path or the worker.
  */
 #pragma once
 
@@ -23,8 +23,7 @@ struct xdp_attachment;
 struct stream_events {
 	void (*sent)(struct stream *stream); /* the send queue has made progress */
 
-	/* The peer has closed (`cause` is NULL) or the connection broke. Answer with
-	 * stream_close(). */
+	/* The peer has closed (`cause` is NULL) or the connection broke. Call stream_close(). */
 	void (*ended)(struct stream *stream, const char *cause);
 
 	/* The last call: the stream holds nothing and may be freed. */
@@ -49,7 +48,7 @@ struct stream {
 	struct lifted *lifted; /* NULL on a socket */
 	size_t in_flight;      /* how much of `sends` has gone out */
 	enum stream_phase phase;
-	bool may_borrow; /* for now: the send queue will be settled before the loop goes on */
+	bool may_borrow; /* send_queue_copy_borrowed() follows the current input */
 	bool is_paused, resume_wanted, peer_has_closed, is_broken;
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
 	struct loop_task service;
@@ -60,13 +59,12 @@ struct stream {
 	uint32_t socket_events;
 	bool socket_is_full, has_sent_fin;
 
-	/* What the socket's byte counts must reach, to show that the kernel lets the flow pass. */
+	/* The socket's byte counts that will show traffic passing the firewall's new rules. */
 	uint64_t received_to_pass_rules, acknowledged_to_pass_rules;
 
 	/* The control thread sets these. */
-	_Atomic bool rules_changed; /* the kernel's for packets, or which of them apply */
-	_Atomic bool
-		must_leave_engine; /* if no socket can be made, it falls silent until one can */
+	_Atomic bool rules_changed;	/* the firewall's or IPsec's, or the interfaces in use */
+	_Atomic bool must_leave_engine; /* it is cut off until a socket can be made */
 
 	/* Any thread may read these. */
 	struct endpoints endpoints;
@@ -109,7 +107,7 @@ void stream_close(struct stream *stream, uint64_t linger);
 void stream_leave(struct stream *stream, struct worker *successor);
 void stream_join(struct stream *stream, struct worker *worker);
 
-/* Whether the peer is answering the kernel, so that a lift would not just time out again. */
+/* Whether the peer acknowledges the socket's data, so that a lift would not time out again. */
 bool stream_socket_is_healthy(const struct stream *stream);
 
 /* These two return NULL, or why the open stream stays as it is: a static string. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What stream.c, its two paths and the handover between them need of each other. */
+/* Internal to this folder: what stream.c, its two paths and handover.c share. */
 #pragma once
 
 #include "daemon/net/stream/stream.h"
@@ -18,7 +18,7 @@ void stream_save_retransmits(struct stream *stream);
 void socket_stream_configure(const struct stream *stream, int fd);
 struct tcp_health socket_stream_health(const struct stream *stream);
 
-/* Whether data has gone each way since the rules last changed. */
+/* Whether data has passed in both directions since the firewall's rules last changed. */
 bool socket_stream_has_passed_rules(struct stream *stream);
 
 int socket_stream_attach(struct stream *stream);
@@ -37,14 +37,16 @@ struct lifted {
 	struct outbound_flow outbound;
 	unsigned interface_index;
 	uint32_t route_mss;
-	uint32_t peer_mss; /* from its SYN; a later socket may find a wider path than ours */
+	uint32_t peer_mss; /* from its SYN; a later socket may have a larger path MTU */
 	uint32_t timeouts_seen;
-	bool is_cut_off; /* see `must_leave_engine` */
+	bool is_cut_off; /* it neither sends nor receives: see `must_leave_engine` */
 	struct loop_timer engine_timer, cleanup_timer;
 	uint8_t *buffer;
 	uint32_t buffer_size;
 
-	/* The frozen socket stays a while, so that a packet already past XDP meets no reset. */
+	/*
+	 * The frozen socket stays open briefly, so that a packet already past XDP causes no reset.
+	 */
 	int frozen_fd;
 	uint32_t frozen_receive_next;
 };
@@ -54,7 +56,7 @@ void engine_stream_attach(struct stream *stream);
 void engine_stream_detach(struct stream *stream);
 bool engine_stream_serve(struct stream *stream);
 
-/* Gives the engine whatever the retired socket took late, and closes that. */
+/* Gives the engine any bytes that the frozen socket received late, and closes the socket. */
 void engine_stream_close_frozen(struct stream *stream);
 
 /* Detaches and frees the lifted state. The flow's packets are still diverted. */

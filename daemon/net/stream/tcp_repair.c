@@ -106,7 +106,6 @@ static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window
 	struct tcp_info info;
 
 	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
-
 	    !get_tcp_option(fd, TCP_MAXSEG, peer_mss, sizeof(*peer_mss)) ||
 	    !get_tcp_option(fd, TCP_TIMESTAMP, &saved->timestamp, sizeof(uint32_t)))
 		return false;
@@ -143,9 +142,9 @@ static bool set_window(int fd, const struct tcp_repair_window *window)
 }
 
 /*
- * `send_next` must be exact: too low voids the peer's ACKs, and too high leaves a hole. So the
- * window is shut first, which stops the kernel sending, and the count is read before the send
- * queue is selected, which lets the kernel mark bytes as sent that never were.
+ * `send_next` must be exact: too low makes the peer's ACKs invalid, and too high leaves a hole. So
+ * the window is closed first, which stops the kernel sending. The count is read before the send
+ * queue is selected, since that lets the kernel mark unsent bytes as sent.
  */
 static bool take_unacknowledged(int fd, struct tcp_repair_window window,
 				struct tcp_saved_state *saved, struct send_queue *sends)
@@ -188,7 +187,7 @@ int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_save
 	*saved = (struct tcp_saved_state){0};
 	if (!block_input(fd))
 		return -errno;
-	/* A delayed ACK goes now. Later, its smaller window would hold the peer back. */
+	/* Send any delayed ACK now. Later, its smaller window would hold the peer back. */
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 
 	bool has_window = freeze_receiving(fd, saved, unread) &&
@@ -221,8 +220,9 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late)
 	}
 }
 
-/* The kernel doubles these. The buffers must hold what is in flight and what was promised. The
- * kernel then tunes them again.
+/*
+ * The buffers must hold the bytes in flight and the advertised window. The kernel doubles these
+ * sizes, and tunes them again once they are unlocked.
  */
 static bool size_buffers(int fd, const struct tcp_saved_state *saved)
 {
@@ -282,7 +282,7 @@ static bool write_in_flight(int fd, const struct tcp_saved_state *saved, struct 
 	size_t in_flight = saved->send_next - saved->send_unacknowledged;
 	struct iovec vectors[IOV_MAX];
 
-	/* Its value cannot matter, but it must be a segment of its own. */
+	/* The repeated byte's value does not matter, but it must be a segment of its own. */
 	if (tcp_repair_repeats_a_byte(saved) &&
 	    send(fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL | MSG_EOR) != 1)
 		return false;
@@ -309,7 +309,7 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved
 
 	if (fd < 0)
 		return -errno;
-	/* Packets that do not pass XDP would reach it half made. */
+	/* Block input, since packets that bypass XDP would reach the half-made socket. */
 	if (block_input(fd) && size_buffers(fd, saved) &&
 	    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
 	    establish(fd, endpoints, saved, peer_mss) && write_parameters(fd, saved, peer_mss) &&
@@ -325,7 +325,6 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved
 void tcp_repair_thaw(int fd)
 {
 	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF);
-	/* Leaving repair mode clears this, and a restarted daemon could then not listen on the
-	 * port. */
+	/* Leaving repair mode clears SO_REUSEADDR, which a restarted daemon needs to listen. */
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 }

@@ -20,21 +20,20 @@ int tcp_repair_freeze(int fd, const struct endpoints *endpoints, struct tcp_save
 		      uint32_t *peer_mss, struct byte_queue *unread, struct send_queue *sends);
 
 /*
- * Reads what a frozen socket took after all, from a packet that was already past its filter. Those
- * bytes start at the snapshot's `receive_next`, and the socket may have acknowledged them.
+ * Reads what a frozen socket received from a packet that was already past its filter. Those bytes
+ * start at the saved `receive_next`, and the socket may have acknowledged them.
  */
 void tcp_repair_read_late_bytes(int fd, struct byte_queue *late);
 
 /*
- * Makes a socket for the connection, holding the bytes of `sends` that the snapshot says were
- * sent. It takes packets at once, but sends none until tcp_repair_thaw(). Returns it, or an errno.
+ * Makes a socket for the connection, holding the bytes of `sends` that were in flight. It receives
+ * at once, but sends nothing until tcp_repair_thaw(). Returns it, or a negative errno.
  */
 int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *saved,
 		       uint32_t peer_mss, struct send_queue *sends);
 void tcp_repair_thaw(int fd);
 
-/* Whether that socket also counts the last acknowledged byte as in flight, to be acknowledged anew.
- */
+/* Whether the restored socket counts the last acknowledged byte as in flight, to time its ACK. */
 static inline bool tcp_repair_repeats_a_byte(const struct tcp_saved_state *saved)
 {
 	return saved->has_timestamps && saved->send_next != saved->send_unacknowledged;

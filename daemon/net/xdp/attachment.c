@@ -22,7 +22,7 @@ static int attach(struct xdp_attachment *attachment, enum xdp_mode mode)
 		return fd;
 	attachment->link_fd = fd;
 	attachment->mode = mode;
-	/* virtio-net adds queues. */
+	/* virtio-net adds queues when a program is attached. */
 	if (xdp_device_probe(&attached, device->name, &error) == 0)
 		device->queue_count = attached.queue_count;
 	return 0;
@@ -35,7 +35,7 @@ static void detach(struct xdp_attachment *attachment)
 	attachment->mode = XDP_MODE_OFF;
 }
 
-/* With `zero_copy_count` 0, in copy mode. */
+/* Binds in copy mode if `zero_copy_count` is 0. */
 static int bind_queues(struct xdp_attachment *attachment, unsigned zero_copy_count,
 		       unsigned *failed_queue)
 {
@@ -152,7 +152,7 @@ static int refuse(const struct xdp_attachment *attachment, const char *wanted, c
 			 has_command ? "`, or " : "", option);
 }
 
-/* For an interface that has no zero-copy. */
+/* For a device without zero-copy: fails if the options require more than it got. */
 static int enforce_options(const struct xdp_attachment *attachment, struct error *error)
 {
 	const struct fast_path_options *options = &attachment->shared->options;
@@ -190,7 +190,7 @@ static int attach_and_bind(struct xdp_attachment *attachment, struct error *erro
 	return result < 0 ? explain_bind_failure(attachment, failed_queue, result, error) : 0;
 }
 
-/* What comes before and after. */
+/* Checking and tuning the device, and putting it in service. */
 
 static int check_usable(const struct xdp_attachment *attachment, struct error *error)
 {
@@ -367,7 +367,7 @@ void xdp_attachment_close(struct xdp_attachment *attachment)
 	attachment->is_tuning_begun = attachment->busy_poll = false;
 }
 
-/* Two MTUs are alike if they lead to the same frames and the same mode. */
+/* MTUs of the same class lead to the same frame size and the same mode. */
 static unsigned mtu_class(const struct xdp_device *device)
 {
 	struct xdp_shortfall unused;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * An interface that was named for the fast path, and its setting up: the tuning, the program's
- * attachment, the queues and the transmitters, in the best mode that the device can be trusted
- * with. That can take seconds, so once the daemon serves it is done on a thread of its own.
+ * What is set up on an interface's device: the tuning, the XDP link, the queues and the
+ * transmitters, in the best mode that works there. Opening it can take seconds, so a running daemon
+ * does that on the set-up thread.
  */
 #pragma once
 
@@ -22,6 +22,7 @@ struct xdp_shared {
 	unsigned worker_count;
 };
 
+/* The best mode that may still be tried. */
 enum xdp_mode_limit {
 	XDP_LIMIT_NONE,
 	XDP_LIMIT_COPY_MODE,
@@ -29,12 +30,12 @@ enum xdp_mode_limit {
 };
 
 struct xdp_attachment {
-	/* These last while it is closed. */
+	/* These stay valid while it is closed. */
 	const struct xdp_shared *shared;
 	const char *name;
 	unsigned index;
 	struct xdp_device device;  /* as it was when it was last opened */
-	enum xdp_mode_limit limit; /* in that device */
+	enum xdp_mode_limit limit; /* after failures on that device */
 	struct xdp_shortfall limit_reason;
 
 	enum xdp_mode mode;
@@ -48,9 +49,9 @@ struct xdp_attachment {
 };
 
 /*
- * Afterwards `mode` and `shortfall` say what it got. An interface that gets nothing is an error
- * only if it is missing or in use, if the daemon lacks a privilege or a resource, or if the options
- * insist on what it cannot have.
+ * Afterwards `mode` is the mode that it got, and `shortfall` says why that is not the best. Ending
+ * up with XDP_MODE_OFF is an error only if the device is missing or in use, if the daemon lacks a
+ * privilege or a resource, or if the options require what the device cannot do.
  */
 int xdp_attachment_open(struct xdp_attachment *attachment, struct error *error);
 

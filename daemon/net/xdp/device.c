@@ -107,7 +107,9 @@ bool xdp_device_has_address(const struct xdp_device *device)
 	return found;
 }
 
-/* A VRF leaves a device its addresses, and a VLAN on a port gets its frames before the bridge. */
+/*
+ * Notes a master only if it takes all traffic. A VRF does not, nor a bridge whose port has a VLAN.
+ */
 static void read_master(struct nl_sock *netlink, int ifindex, struct xdp_device *device)
 {
 	struct rtnl_link *master;

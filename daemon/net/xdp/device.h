@@ -15,8 +15,7 @@ struct xdp_device {
 	char driver[32];
 	char kind[XDP_KIND_SIZE]; /* as in `ip link add type`; empty for hardware */
 	char parent[IF_NAMESIZE]; /* of a VLAN */
-	char master[IF_NAMESIZE]; /* the bond or bridge that takes all of its traffic, if one does
-				   */
+	char master[IF_NAMESIZE]; /* the bond or bridge that takes all of its traffic */
 	bool is_ethernet, is_up;
 	bool is_virtual; /* a local sender's packets arrive with their checksums unfinished */
 	bool has_program;

@@ -84,13 +84,13 @@ static void advise(struct xdp_shortfall *shortfall, const char *program, const c
 		 shell_quote(word, sizeof(word), interface), rest);
 }
 
-/* The advice is the MTU that every driver and every network takes. */
+/* Advises the MTU that every driver and every network supports. */
 static void advise_lower_mtu(struct xdp_shortfall *shortfall, const struct xdp_device *device)
 {
 	advise(shortfall, "ip link set", device->name, "mtu %d", ETH_DATA_LEN);
 }
 
-/* Other software devices have their frames from, and give them to, a device beneath. */
+/* Other kinds of software device only pass frames to and from a device beneath them. */
 static bool carries_own_frames(const char *kind)
 {
 	return !*kind || !strcmp(kind, "veth") || !strcmp(kind, "tun");
@@ -242,8 +242,8 @@ bool xdp_driver_attaches_first(const struct xdp_device *device)
 }
 
 /*
- * The queues that virtio-net adds for a program never send for AF_XDP. They also go with the
- * program, and the driver would be left with the freed frames of a daemon that was killed.
+ * The queues that virtio-net adds for a program never send for AF_XDP. They are also removed with
+ * the program, which would leave the driver with the freed frames of a daemon that was killed.
  */
 unsigned xdp_zero_copy_queue_count(const struct xdp_device *device)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What stands between a device and the best mode, and what cures it. `start` and `check` both ask
- * here. Drivers give no reason for a refusal, and some accept what they then get wrong, so this is
- * from their source. docs/guides/nics.md has the table.
+ * Why a device cannot have the best mode, and the command that would fix it, for both `start` and
+ * `check`. Drivers give no reason for a refusal, and some accept a mode that they then get wrong,
+ * so this knowledge comes from their source. The manual's page on NICs has the table.
  */
 #pragma once
 
@@ -25,7 +25,7 @@ bool xdp_find_device_obstacle(const struct xdp_device *device, struct xdp_shortf
 /* The driver is expected to refuse native XDP. Without `device->has_features`, this is a guess. */
 bool xdp_find_native_obstacle(const struct xdp_device *device, struct xdp_shortfall *shortfall);
 
-/* The driver must not be asked for native XDP, or for zero-copy, since it might agree. */
+/* The driver must not be asked for this mode, because it might accept and then misbehave. */
 bool xdp_find_native_hazard(const struct xdp_device *device, struct xdp_shortfall *shortfall);
 bool xdp_find_zero_copy_hazard(const struct xdp_device *device, struct xdp_shortfall *shortfall);
 
@@ -35,7 +35,9 @@ void xdp_explain_native_refusal(const struct xdp_device *device, int result,
 void xdp_explain_zero_copy_refusal(const struct xdp_device *device, int result,
 				   struct xdp_shortfall *shortfall);
 
-/* Generic XDP turns off a device's receive coalescing for good, so only one without may get it. */
+/*
+ * Generic XDP turns receive coalescing off for good, so only devices without it fall back to that.
+ */
 bool xdp_may_fall_back_to_generic(const struct xdp_device *device);
 
 /* Whether a packet may span several frames in zero-copy mode. */

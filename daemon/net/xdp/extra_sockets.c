@@ -139,7 +139,7 @@ static void finish_removal(struct message *message)
 	struct extra_socket *extra = container_of(message, struct extra_socket, removal);
 	struct xdp_interface *interface = extra->interface;
 
-	/* A port that is changing has counted all of its sockets as closed. */
+	/* An interface that is being reopened has already counted its sockets as closed. */
 	if (xdp_interface_is_in_service(interface)) {
 		queue_socket_add_statistics(&extra->socket, &interface->fast_path->closed_sockets);
 		interface->report.sockets--;

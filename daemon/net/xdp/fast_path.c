@@ -12,7 +12,7 @@
 #define PROBE_PERIOD SECOND /* the kernel announces no change of queues */
 #define STARVED_TICKS 4
 
-/* An attempt may reset the link. */
+/* Retries of a failed set-up are rare, because each may reset the link. */
 #define MIN_RETRY_BACKOFF (5 * SECOND)
 #define MAX_RETRY_BACKOFF (600 * SECOND)
 
@@ -47,7 +47,7 @@ void fast_path_report_counters(const struct fast_path *fast_path, counter_visito
 	XSK_STATISTICS(VISIT_STATISTIC)
 }
 
-/* A change, step by step. */
+/* Reopening an interface. begin_change() starts it, and the steps run from there upwards. */
 
 static void stop_loop_if_stopping(struct fast_path *fast_path)
 {
@@ -105,7 +105,7 @@ static void log_outcome(const struct xdp_interface *interface)
 			 shortfall->reason);
 }
 
-/* Other failures end only with a change of the device, which a look finds. */
+/* Retries only failures that can pass by themselves. A probe notices a change of the device. */
 static void plan_retry(struct xdp_interface *interface)
 {
 	if (!interface->result || interface->result == -ENODEV ||
@@ -171,12 +171,12 @@ static void begin_change(struct xdp_interface *interface)
 						.rx_queues = interface->report.rx_queues,
 						.mtu = interface->report.mtu};
 	xdp_shortfall_set(&interface->report.shortfall, "it is being set up again");
-	/* The orders to hand flows back reach the workers first, while the rings still work. */
+	/* First, so that the workers hand flows back while their rings still work. */
 	fast_path->changed(fast_path->context);
 	visit_workers(interface, remove_from_worker, start_reopening);
 }
 
-/* What starts one. */
+/* The causes of a reopening. */
 
 void fast_path_fall_back(struct xdp_interface *interface, const char *cause)
 {
@@ -217,7 +217,7 @@ static void compare_devices(struct message *message)
 	stop_loop_if_stopping(fast_path);
 }
 
-/* A driver that is resetting keeps these questions waiting, so they are the thread's too. */
+/* Runs on the set-up thread, because a driver that is resetting blocks these queries. */
 static void probe_devices(struct message *message)
 {
 	struct fast_path *fast_path = container_of(message, struct fast_path, probe);
@@ -250,7 +250,7 @@ static void check_zero_copy_queues(struct xdp_interface *interface)
 	const struct queue_set *set = &interface->attachment.queues;
 
 	for (unsigned id = set->first; id < set->zero_copy_end; id++) {
-		/* XDP keeps our backlog short of the frames, so only a leak leads here. */
+		/* XDP limits our backlog to fewer than all frames, so only a leak leads here. */
 		if (xsk_queue_count_starved_ticks(&set->queues[id]) >= STARVED_TICKS) {
 			fast_path_fall_back(interface,
 					    "the driver ran out of frames, and dropped other "

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The fast path as the control thread keeps it: the program, and each interface set up to suit its
- * device. When a device comes, goes or changes, or fails in a mode, the workers let go of the
- * interface, a thread closes and opens it, and the workers take it again.
+ * The control thread's side of the fast path: the XDP program and the interfaces.
+ *
+ * An interface is a name given with --iface, and lasts as long as the daemon. Its device is the
+ * kernel's network device of that name, which may come, go and change. Its attachment is what is
+ * set up on that device. When the device changes or fails, the workers stop using the attachment,
+ * the set-up thread closes and reopens it, and the workers start using it again.
  */
 #pragma once
 
@@ -11,19 +14,19 @@
 #include "nvme/support/mailbox_thread.h"
 #include "nvme/support/visit.h"
 
-/* An interface, with what the control thread knows of it even while it is not its own. */
+/* The control thread's, except for `attachment` and `result` while `is_changing`. */
 struct xdp_interface {
 	struct fast_path *fast_path;
-	struct xdp_attachment attachment; /* the set-up thread's while `is_changing` */
+	struct xdp_attachment attachment;
 	bool is_changing;
 	unsigned generation; /* counts its set-ups */
 	unsigned ifindex;
 	struct xdp_report report;
-	struct xdp_device probed; /* by the last look */
+	struct xdp_device probed; /* by the last probe */
 
 	struct list extra_sockets;
 
-	uint64_t retry_at, retry_backoff; /* after a set-up failed for want of a resource */
+	uint64_t retry_at, retry_backoff; /* after a set-up failed for lack of a resource */
 
 	int result; /* of the set-up under way */
 	struct worker_visit visit;
@@ -39,30 +42,29 @@ struct fast_path {
 
 	struct worker *control;
 	struct mailbox *mailboxes[MAX_WORKERS]; /* the workers', for visits */
-	struct mailbox_thread thread;
+	struct mailbox_thread thread;		/* the set-up thread */
 	bool is_probing, must_probe_again, is_stopping;
 	uint64_t next_probe_at;
 	struct message probe;
 	atomic_flag wants_sockets;
 	struct message socket_request;
 
-	/* A port has gone out of service, and flows must leave it, or it is back. */
+	/* Called when an interface goes out of service, so that flows must leave it, or is back. */
 	void (*changed)(void *context);
 	void *context;
 };
 
 /*
- * Call it before the workers start. The control thread's worker follows them. A missing
- * interface is waited for. After a failure too,
- * fast_path_close() undoes what was done.
+ * Call it before the workers start. The control thread's worker is the one after `workers`' last. A
+ * missing device is waited for. fast_path_close() also cleans up after a failure.
  */
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
 		   const struct xdp_shared *shared, struct error *error);
 
-/* When the workers have stopped. */
+/* Call it when the workers have stopped. */
 void fast_path_close(struct fast_path *fast_path);
 
-/* Follows the devices from now on. Stopping runs the control loop until no change is under way. */
+/* Starts monitoring the devices. Stopping runs the control loop until no change is under way. */
 int fast_path_start(struct fast_path *fast_path, void (*changed)(void *context), void *context,
 		    struct error *error);
 void fast_path_stop(struct fast_path *fast_path);
@@ -71,7 +73,7 @@ void fast_path_stop(struct fast_path *fast_path);
 void fast_path_tick(struct fast_path *fast_path, uint64_t now);
 void fast_path_probe(struct fast_path *fast_path);
 
-/* Falls to the next safer mode, until the device is made anew. `cause` is a clause. */
+/* Falls back to the next safer mode, until the device is recreated. `cause` is a clause. */
 void fast_path_fall_back(struct xdp_interface *interface, const char *cause);
 
 /* NULL if no --iface names that device. */

@@ -89,7 +89,7 @@ static void give_to_kernel(const struct xdp_worker *xdp, struct late_frame *late
 	late_frames_inject(xdp, &segment->key, packet, late_frame->chunk.iov_len);
 }
 
-/* To the kernel if `worker` is NULL. */
+/* Forwards to `worker`, or to the kernel if that is NULL. */
 static void forward(struct xdp_worker *xdp, const struct segment *segment, struct worker *worker)
 {
 	struct late_frame *late_frame = copy_segment(segment);
@@ -167,7 +167,7 @@ void late_frames_forget(struct xdp_worker *xdp, const struct flow_key *key)
 void late_frames_init(struct xdp_worker *xdp)
 {
 	list_init(&xdp->redirects);
-	/* A family that the kernel lacks has no flows either. */
+	/* Failure is harmless: an address family that the kernel lacks has no flows. */
 	xdp->loopback_fds[0] = socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 	xdp->loopback_fds[1] = socket(AF_INET6, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 }

@@ -36,7 +36,7 @@ struct fast_path_options {
 /* Why an interface has less than native XDP with zero-copy. Both texts may be empty. */
 struct xdp_shortfall {
 	char reason[200];
-	char command[128]; /* that would cure it */
+	char command[128]; /* that would fix it */
 };
 
 /* What an interface really got. */

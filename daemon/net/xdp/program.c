@@ -15,7 +15,7 @@
 
 #define MAP_FD(program, map) bpf_map__fd((program)->skeleton->maps.map)
 
-/* libbpf's own account is for debugging: a failure gets one message, ours. */
+/* libbpf's messages go to the debug log, so that a failure prints only our own. */
 __attribute__((format(printf, 2, 0))) static int log_libbpf(enum libbpf_print_level level,
 							    const char *format, va_list arguments)
 {

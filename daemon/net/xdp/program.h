@@ -24,13 +24,13 @@ void xdp_program_unload(struct xdp_program *program);
 
 struct bpf_object *xdp_program_object(const struct xdp_program *program);
 
-/* Returns a link, or a negative errno. The program goes when that is closed or the daemon dies. */
+/* Returns a link's descriptor or a negative errno. Closing the link detaches the program. */
 int xdp_program_attach(const struct xdp_program *program, unsigned ifindex, enum xdp_mode mode);
 
 /* For SO_ATTACH_BPF on each listening socket. An accepted socket inherits it, and needs none. */
 int xdp_program_listener_filter(const struct xdp_program *program);
 
-/* `interface` is a place in the list of --iface. With `ifindex` 0 nothing is redirected there. */
+/* `interface` is an index into the --iface list. With `ifindex` 0 nothing is redirected there. */
 void xdp_program_set_ifindex(const struct xdp_program *program, unsigned interface,
 			     unsigned ifindex);
 struct xdp_queue_state *xdp_program_queue_states(const struct xdp_program *program,
@@ -42,7 +42,7 @@ int xdp_program_add_socket(const struct xdp_program *program, unsigned interface
 void xdp_program_remove_socket(const struct xdp_program *program, unsigned interface,
 			       const struct queue_socket *socket);
 
-/* Diverts a flow's packets to a worker, or to another one. */
+/* Has XDP redirect a flow's packets to this worker, in place of any earlier one. */
 int xdp_program_divert(const struct xdp_program *program, const struct flow_key *key,
 		       unsigned worker, unsigned core);
 void xdp_program_undivert(const struct xdp_program *program, const struct flow_key *key);
@@ -60,5 +60,5 @@ bool xdp_program_read_watch(const struct xdp_program *program, const struct flow
 /* nvmfx_stats, summed over the CPUs. */
 struct xdp_stats xdp_program_stats(const struct xdp_program *program);
 
-/* Visits them as bpf_NAME. */
+/* Visits those statistics, each named bpf_NAME. */
 void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context);

@@ -30,7 +30,7 @@ static void plan_frames(struct queue_set *set, const struct xdp_device *device)
 
 	if (set->zero_copy_end)
 		least = 2 * ring + SPARE_ZERO_COPY_FRAMES;
-	/* Pairs make pages. */
+	/* An even number, so that small frames fill whole pages. */
 	set->receive_frames = MAX(MIN(share / set->frame_size, MAX_RECEIVE_FRAMES), least) & ~1U;
 	set->backlog_limit = (set->receive_frames - ring - DRIVER_SLACK) /
 			     (set->multi_buffer ? howmany(device->mtu, SMALLEST_BUFFER) + 1 : 1);
@@ -66,8 +66,7 @@ void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
 					       : kernel_has_multi_buffer;
 	plan_frames(set, device);
 
-	/* The kernel takes frames from a queue's sockets in turn, even in the middle of a packet.
-	 */
+	/* The kernel alternates between a queue's sockets, even in the middle of a packet. */
 	bool would_interleave = plan_sending(set) && set->multi_buffer;
 
 	set->transmit = transmit;

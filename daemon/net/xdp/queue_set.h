@@ -13,9 +13,10 @@
 struct queue_set {
 	/* Set before queue_set_plan(). */
 	unsigned worker_count;
-	unsigned near_workers[MAX_WORKERS], near_count; /* among which the queues are dealt out */
-	unsigned first;					/* those before it are left to RSS */
-	unsigned zero_copy_end;				/* 0 in copy mode */
+	unsigned near_workers[MAX_WORKERS],
+		near_count;	/* on the NIC's NUMA node; they share the queues */
+	unsigned first;		/* the queues before it are left to RSS */
+	unsigned zero_copy_end; /* 0 in copy mode */
 
 	unsigned end;
 	enum xdp_transmit transmit;
@@ -30,7 +31,7 @@ struct queue_set {
 	struct queue_socket *sending_sockets[MAX_WORKERS];
 };
 
-/* The worker that should take the interrupts and the flows of a queue. */
+/* A queue's home worker, which should take its interrupts and its flows. */
 static inline unsigned queue_set_home(const struct queue_set *set, unsigned queue)
 {
 	return set->near_workers[queue % set->near_count];

@@ -11,7 +11,7 @@
 #define FRAME_BUDGET 128 /* between flushes */
 #define KICK_BUDGET 16	 /* in copy mode, the kernel sends 32 frames for each */
 
-/* A ring that stays full this long loses what is added, so that TCP's timeouts tell of it. */
+/* A ring that stays full this long drops new segments, so that TCP's timeouts reveal the fault. */
 #define STUCK_TIME (500 * MILLISECOND)
 
 struct ring_transmitter {
@@ -47,7 +47,7 @@ static void flush(struct ring_transmitter *self)
 /* Also true for a stuck ring, which has `full_since` set and drops the segment. */
 static bool can_take_segment(struct ring_transmitter *self, unsigned needed, uint64_t now)
 {
-	/* At the start of each batch too, so that the same few frames stay in the cache. */
+	/* Reclaim at the start of each batch too, so that the same few frames stay in the cache. */
 	if (self->free_count < needed ||
 	    (!self->unsubmitted && self->free_count < XSK_TRANSMIT_FRAMES))
 		self->free_count +=

@@ -57,9 +57,9 @@ static bool has_room(const struct super_frame_transmitter *self)
 }
 
 /*
- * The kernel copies what follows `hdr_len` to fresh pages. With this much of the payload counted as
- * header, the first large piece keeps its place in a cache line. Otherwise a read's data lands 24
- * bytes into a page, and for 1 to 31 the string copy of AMD's Zen 3 is twenty times slower.
+ * How much of the payload to count in `hdr_len`. The kernel copies the rest to fresh pages, and
+ * this keeps the first large piece's offset within a cache line. Otherwise a read's data lands 24
+ * bytes into a page, and at offsets 1 to 31 the string copy of AMD's Zen 3 is twenty times slower.
  */
 static uint32_t bytes_before_alignment(const struct iovec *pieces, unsigned count)
 {

@@ -124,7 +124,9 @@ void xdp_worker_add_socket(struct xdp_worker *xdp, struct queue_socket *socket,
 
 void xdp_worker_remove_socket(struct xdp_worker *xdp, struct queue_socket *socket)
 {
-	/* The queue may go on, and frames that stayed in this socket's ring would be lost to it. */
+	/*
+	 * Drain the socket: the queue may stay in use, and would lose the frames left in this ring.
+	 */
 	for (unsigned left = socket->queue->receive_frames / RECEIVE_BUDGET + 1;
 	     left && poll_socket(xdp, socket, false); left--)
 		while (socket->unreturned && sched_yield() == 0)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A worker's side of the fast path: it polls its AF_XDP sockets and hands segments to their flows.
- */
+/* A worker's side of the fast path: it polls its AF_XDP sockets and delivers segments to flows. */
 #pragma once
 
 #include "daemon/net/xdp/fast_path.h"
@@ -16,7 +15,7 @@ struct xdp_worker {
 	struct transmitter *transmitters[XDP_MAX_INTERFACES]; /* NULL while out of service */
 	struct flow_table flows;
 
-	/* For stragglers.h. */
+	/* For late_frames.h. */
 	struct list redirects;
 	int loopback_fds[2]; /* IPv4 and IPv6 */
 };
@@ -25,7 +24,7 @@ struct xdp_worker {
 int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct error *error);
 void xdp_worker_close(struct worker *worker);
 
-/* On the worker's thread. Leaving receives what waits in the rings. */
+/* Call these on the worker's thread, or before it starts. Removing first drains the rings. */
 void xdp_worker_add_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment);
 void xdp_worker_remove_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment);
 void xdp_worker_add_socket(struct xdp_worker *xdp, struct queue_socket *socket,

@@ -27,8 +27,7 @@ static void fill_with_all_frames(struct xsk_queue *queue)
 int xsk_queue_open(struct xsk_queue *queue)
 {
 	const struct xsk_umem_config config = {
-		/* The kernel says late what it has taken, so a ring that just fits would seem full.
-		 */
+		/* The kernel updates its consumer index late, so an exact fit would seem full. */
 		.fill_size = round_up_to_power_of_two(queue->receive_frames) * 2,
 		.comp_size = round_up_to_power_of_two(queue->transmit_frames),
 		.frame_size = queue->frame_size,
@@ -87,7 +86,7 @@ void xsk_queue_close(struct xsk_queue *queue)
 {
 	if (!queue->umem)
 		return;
-	/* The first one's descriptor is the UMEM's, so it goes last. */
+	/* The first socket shares its descriptor with the UMEM, so it is removed last. */
 	while (!list_is_empty(&queue->sockets))
 		xsk_queue_remove_socket(
 			container_of(queue->sockets.previous, struct queue_socket, in_queue));
@@ -130,8 +129,8 @@ static bool must_refill(const struct xsk_queue *queue)
 }
 
 /*
- * A starved driver asks to be woken, or else keeps trying. The count alone proves nothing: ice adds
- * to it whenever a refill ends at the end of its ring.
+ * A driver without frames either asks to be woken or keeps trying. The count of failures alone
+ * proves nothing: ice adds to it whenever a refill stops at the end of its ring.
  */
 unsigned xsk_queue_count_starved_ticks(struct xsk_queue *queue)
 {

@@ -27,7 +27,7 @@
 	X(tx_invalid_descs)
 
 struct queue_socket {
-	/* Its worker's. */
+	/* Only the socket's worker uses these. */
 	_Alignas(CACHE_LINE) struct xsk_ring_cons receive;
 	uint32_t unreturned; /* received frames that are read, but not yet back on the fill ring */
 	bool busy_polls, was_kicked;
@@ -63,7 +63,7 @@ struct xsk_queue {
 	struct xsk_ring_cons completion;
 };
 
-/* For whoever sets the queue up: one thread at a time. */
+/* Setting a queue up, by one thread at a time. */
 
 /* Registers the frames, and puts them on the fill ring. The first socket then binds the queue. */
 int xsk_queue_open(struct xsk_queue *queue);
@@ -84,12 +84,12 @@ static inline struct queue_socket *xsk_queue_home_socket(const struct xsk_queue 
 void queue_socket_add_statistics(const struct queue_socket *socket, struct xdp_statistics *total);
 
 /*
- * For a zero-copy queue, at each tick. Returns for how many in a row the driver has found no frame.
- * It also wakes a driver that asked for that just after a worker had looked.
+ * Call it at each tick for a zero-copy queue. Returns for how many ticks in a row the driver has
+ * found the fill ring empty. It also wakes a driver whose request for that no worker saw.
  */
 unsigned xsk_queue_count_starved_ticks(struct xsk_queue *queue);
 
-/* For a socket's worker. */
+/* Using a socket, on its worker's thread. */
 
 /* Puts the socket's `unreturned` frames on the fill ring, unless another worker has it now. */
 void queue_socket_return_frames(struct queue_socket *socket);

@@ -65,7 +65,7 @@ static uint64_t below(struct link *link, uint64_t bound)
 	return tcp_link_random(&link->random, bound);
 }
 
-/* Below `bound`, and as likely to be of any of so many binary orders of magnitude. */
+/* A number below `bound`, spread evenly over binary orders of magnitude. */
 static uint64_t of_any_scale(struct link *link, uint64_t bound, unsigned orders)
 {
 	return below(link, bound >> below(link, orders));
