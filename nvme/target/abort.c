@@ -26,9 +26,9 @@ static void answer(struct controller_abort *search, bool aborted)
 	request_resume(request, NVME_SC_SUCCESS);
 }
 
-static void finish(struct message *message)
+static void finish(struct worker_visit *visit)
 {
-	struct controller_abort *search = container_of(message, struct controller_abort, message);
+	struct controller_abort *search = container_of(visit, struct controller_abort, visit);
 	struct target_queue *admin_queue = search->controller->admin_queue;
 
 	search->controller = NULL;
@@ -45,18 +45,15 @@ static bool abort_on(const struct target_thread *thread, const struct controller
 	return false;
 }
 
-static void visit_worker(struct message *message)
+static void visit_worker(struct worker_visit *visit)
 {
-	struct controller_abort *search = container_of(message, struct controller_abort, message);
+	struct controller_abort *search = container_of(visit, struct controller_abort, visit);
 	struct target *target = search->controller->subsystem->target;
 
 	/* Once the host has its answer, it may use the command's identifier for another. */
 	if (!search->aborted && !search->given_up)
-		search->aborted = abort_on(&target->workers[search->worker], search);
-	if (++search->worker < target->worker_count)
-		mailbox_post(target->workers[search->worker].mailbox, message, visit_worker);
-	else
-		mailbox_post(target->control_mailbox, message, finish);
+		search->aborted = abort_on(&target->workers[visit->worker], search);
+	worker_visit_continue(visit);
 }
 
 static nvme_status_t start_search(struct target_request *request, uint16_t qid, uint16_t cid)
@@ -79,7 +76,8 @@ static nvme_status_t start_search(struct target_request *request, uint16_t qid, 
 		request_wait(request, &search_of_workers, NULL, request_complete);
 		/* The controller must outlive the search, and it lives as long as this queue. */
 		queue_take_reference(request->queue);
-		mailbox_post(target->workers[0].mailbox, &search->message, visit_worker);
+		target_visit_workers(target, &search->visit, visit_worker, target->control_mailbox,
+				     finish);
 		return STATUS_PENDING;
 	}
 	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_ABORT_LIMIT);

@@ -125,7 +125,7 @@ void access_change_finish(struct access_change *change, struct access_scope scop
 	change->scope = scope;
 	change->drain = (struct write_drain){
 		.concerns = forbids,
-		.passed = writes_drained,
+		.done = writes_drained,
 		.home = subsystem->target->control_mailbox,
 	};
 	write_drain_start(&change->drain, subsystem->target);

@@ -64,12 +64,11 @@ struct shutdown_flush {
 
 /* An Abort that goes from worker to worker in search of its command. */
 struct controller_abort {
-	struct message message;
+	struct worker_visit visit;
 	struct target_controller *controller; /* NULL while this is free */
 	struct target_request *request;	      /* NULL once answered */
 	uint64_t deadline;
 	uint16_t qid, cid;
-	unsigned worker;
 	bool aborted;
 	atomic_bool given_up;
 };

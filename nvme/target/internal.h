@@ -2,6 +2,7 @@
 /* What the files of the target share about its configuration, threads and queues. */
 #pragma once
 
+#include "nvme/support/visit.h"
 #include "nvme/target/authentication.h"
 #include "nvme/target/counting.h"
 #include "nvme/target/queue.h"
@@ -62,6 +63,7 @@ struct target_thread {
 struct target {
 	struct mailbox *control_mailbox;
 	struct target_thread *workers;
+	struct mailbox **worker_mailboxes;
 	unsigned worker_count;
 
 	struct list subsystems;
@@ -89,6 +91,21 @@ struct target {
 	uint64_t started_at, now;
 	uint8_t machine_id[16];
 };
+
+/* On any thread. `done` runs from `home`. */
+static inline void target_visit_workers(const struct target *target, struct worker_visit *visit,
+					worker_visit_step *run, struct mailbox *home,
+					worker_visit_step *done)
+{
+	*visit = (struct worker_visit){
+		.workers = target->worker_mailboxes,
+		.worker_count = target->worker_count,
+		.run = run,
+		.home = home,
+		.done = done,
+	};
+	worker_visit_start(visit);
+}
 
 /* One host NQN in one subsystem. Every write reads `write_holds`, so it has a line to itself. */
 struct target_host {
@@ -137,8 +154,7 @@ struct namespace_state {
 
 	/* While it is being removed. */
 	struct list in_leaving;
-	struct message tour;
-	unsigned tour_worker;
+	struct worker_visit removal_visit;
 	struct target_removal *removal; /* NULL if it goes with its subsystem */
 
 	_Atomic(struct range_locks *) range_locks; /* NULL until its first fused pair */
@@ -204,7 +220,6 @@ void namespaces_destroy(struct target_subsystem *subsystem);
 /* namespace_removal.c. A worker holds a namespace for as long as it has I/O in its backend. */
 void namespace_start_removal(struct namespace_state *state, struct target_removal *removal);
 bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid);
-void namespace_resume_removal(struct namespace_state *state, const struct target_thread *thread);
 
 static inline void namespace_get(const struct target_namespace *namespace,
 				 const struct target_thread *thread)
@@ -219,8 +234,11 @@ static inline void namespace_put(const struct target_namespace *namespace,
 	struct namespace_state *state = namespace_state(namespace);
 	struct namespace_use *use = &state->uses[thread->index];
 
-	if (--use->in_backend == 0 && unlikely(use->removal_waits))
-		namespace_resume_removal(state, thread);
+	if (--use->in_backend == 0 && unlikely(use->removal_waits)) {
+		use->removal_waits = false;
+		/* By way of the mailbox, since the backend that completed is still on the stack. */
+		worker_visit_repeat(&state->removal_visit);
+	}
 }
 
 /* removal.c. Cutting off concerns one host, one address, or with neither the whole subsystem. */

@@ -2,26 +2,23 @@
 /*
  * Removes a namespace under I/O.
  *
- * The control thread empties the namespace's slot, and sends one message on a tour of the workers.
- * A worker reads its mailbox between commands, so once the message has reached it, it starts no
- * more I/O there: every command looks its namespace up again when it runs. Each worker counts, on a
- * line of its own, the I/O that it has in the backend, and keeps the message until that is none.
- * A command that waits for its host or for a fence is not counted, and fails when it does run.
+ * The control thread empties the namespace's slot, and then visits the workers. Once the visit has
+ * reached a worker, that worker starts no more I/O there, since every command looks its namespace
+ * up again when it runs. Each worker counts the I/O that it has in the backend, and the visit stays
+ * until that is none. A command that waits for its host or in a write hold is not counted, and
+ * fails when it does run.
  *
- * Until the tour ends, the NSID, the identifiers and the device stay taken.
+ * Until the visit ends, the NSID, the identifiers and the device stay taken.
  */
 #include "nvme/target/controller.h"
 
 #include <errno.h>
 
-static void finish(struct message *message)
+static void finish(struct namespace_state *state)
 {
-	struct namespace_state *state = container_of(message, struct namespace_state, tour);
 	struct target_subsystem *subsystem = state->subsystem;
 	struct target_removal *removal = state->removal;
 
-	if (reservations_delay_removal(state, finish))
-		return;
 	list_remove(&state->in_leaving);
 	subsystem->first_free_nsid = MIN(subsystem->first_free_nsid, state->namespace.nsid);
 	state->namespace.bdev->claimed = false;
@@ -31,25 +28,20 @@ static void finish(struct message *message)
 		removal->done(removal);
 }
 
-static void visit_worker(struct message *message)
+static void wait_for_worker(struct worker_visit *visit)
 {
-	struct namespace_state *state = container_of(message, struct namespace_state, tour);
-	struct namespace_use *use = &state->uses[state->tour_worker];
-	struct target *target = state->subsystem->target;
+	struct namespace_state *state = container_of(visit, struct namespace_state, removal_visit);
+	struct namespace_use *use = &state->uses[visit->worker];
 
 	if (use->in_backend)
 		use->removal_waits = true;
-	else if (++state->tour_worker < target->worker_count)
-		mailbox_post(target->workers[state->tour_worker].mailbox, message, visit_worker);
 	else
-		mailbox_post(target->control_mailbox, message, finish);
+		worker_visit_continue(visit);
 }
 
-/* By way of the worker's own mailbox, since the backend that completed is still on its stack. */
-void namespace_resume_removal(struct namespace_state *state, const struct target_thread *thread)
+static void workers_are_done(struct worker_visit *visit)
 {
-	state->uses[thread->index].removal_waits = false;
-	mailbox_post(thread->mailbox, &state->tour, visit_worker);
+	reservations_when_idle(container_of(visit, struct namespace_state, removal_visit), finish);
 }
 
 void namespace_start_removal(struct namespace_state *state, struct target_removal *removal)
@@ -57,12 +49,13 @@ void namespace_start_removal(struct namespace_state *state, struct target_remova
 	struct target_subsystem *subsystem = state->subsystem;
 	uint32_t nsid = state->namespace.nsid;
 
-	/* Relaxed: the message orders this before the worker's next look. */
+	/* Relaxed: the visit orders this before the worker's next look. */
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], NULL, memory_order_relaxed);
 	state->removal = removal;
 	list_append(&subsystem->leaving_namespaces, &state->in_leaving);
 	ns_visibility_withdraw(&state->namespace);
-	mailbox_post(subsystem->target->workers[0].mailbox, &state->tour, visit_worker);
+	target_visit_workers(subsystem->target, &state->removal_visit, wait_for_worker,
+			     subsystem->target->control_mailbox, workers_are_done);
 }
 
 bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid)

@@ -107,7 +107,7 @@ static void grant_lock(struct range_locks *table, struct target_request *request
 
 	table->locks[i] = (struct range_lock){
 		.drain = {.concerns = is_in_locked_range,
-			  .passed = writes_drained,
+			  .done = writes_drained,
 			  .home = request->queue->thread->mailbox},
 		.owner = request,
 		.namespace = &state->namespace,

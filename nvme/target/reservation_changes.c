@@ -48,6 +48,14 @@ static struct mailbox *control_mailbox(const struct namespace_state *state)
 	return state->subsystem->target->control_mailbox;
 }
 
+static void report_idle(struct message *message)
+{
+	struct namespace_state *state =
+		container_of(message, struct namespace_state, reservations.became_idle);
+
+	reservations_when_idle(state, state->reservations.when_idle);
+}
+
 static void finish(struct reservation_change *change, nvme_status_t status)
 {
 	struct target_request *request = change->request;
@@ -63,8 +71,8 @@ static void finish(struct reservation_change *change, nvme_status_t status)
 			&list_first(&reservations->changes, struct reservation_change, in_namespace)
 				 ->message,
 			begin);
-	else if (reservations->resume_removal)
-		mailbox_post(control_mailbox(state), &state->tour, reservations->resume_removal);
+	else if (reservations->when_idle)
+		mailbox_post(control_mailbox(state), &reservations->became_idle, report_idle);
 	done(request, status);
 }
 
@@ -152,7 +160,7 @@ static void publish(struct reservation_change *change)
 	log_fencing(change);
 	reservations_notify(state, change->before, change->action.sender, change->notices);
 	change->drain.concerns = is_fenced_write;
-	change->drain.passed = writes_drained;
+	change->drain.done = writes_drained;
 	change->drain.home = control_mailbox(state);
 	write_drain_start(&change->drain, state->subsystem->target);
 }
@@ -309,8 +317,10 @@ void reservation_change_start(struct target_request *request, struct namespace_s
 	list_append(&state->reservations.changes, &change->in_namespace);
 }
 
-bool reservations_delay_removal(struct namespace_state *state, void (*resume)(struct message *))
+void reservations_when_idle(struct namespace_state *state,
+			    void (*next)(struct namespace_state *state))
 {
-	state->reservations.resume_removal = resume;
-	return !list_is_empty(&state->reservations.changes);
+	state->reservations.when_idle = next;
+	if (list_is_empty(&state->reservations.changes))
+		next(state);
 }

@@ -24,7 +24,8 @@ struct reservations {
 	struct reservation_record *record; /* NULL until it has a table of its own */
 	struct list changes;		   /* the first is under way */
 	uint8_t masked_notices;
-	void (*resume_removal)(struct message *tour);
+	void (*when_idle)(struct namespace_state *state);
+	struct message became_idle;
 
 	/* With a file. */
 	char *path, *real_path;
@@ -112,8 +113,9 @@ void reservation_change_start(struct target_request *request, struct namespace_s
 /* The table that a change is storing, and has yet to publish, or NULL. */
 struct reservation_table *reservations_table_being_stored(const struct namespace_state *state);
 
-/* If a change is under way, returns true, and posts the namespace's tour to `resume` after it. */
-bool reservations_delay_removal(struct namespace_state *state, void (*resume)(struct message *));
+/* For a namespace that is being removed: runs `next` once no change is under way, perhaps now. */
+void reservations_when_idle(struct namespace_state *state,
+			    void (*next)(struct namespace_state *state));
 
 /* reservation_admin.c */
 struct controller_features;

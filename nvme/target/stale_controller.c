@@ -96,7 +96,7 @@ static void start_drain(struct target_controller *suspect, enum suspect_stage st
 	stale->drain_is_running = true;
 	stale->drain = (struct write_drain){
 		.concerns = is_suspects_write,
-		.passed = writes_drained,
+		.done = writes_drained,
 		.home = target_of(suspect)->control_mailbox,
 	};
 	/* The controller must outlive the drain, and it lives as long as this queue. */

@@ -32,14 +32,17 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	};
 	struct target *target = calloc(1, sizeof(*target));
 	struct target_thread *workers = allocate_aligned(worker_count * sizeof(*workers));
+	struct mailbox **mailboxes = calloc(worker_count, sizeof(struct mailbox *));
 
-	if (!target || !workers) {
+	if (!target || !workers || !mailboxes) {
 		free(target);
 		free(workers);
+		free(mailboxes);
 		error_set(error, -ENOMEM, "cannot create the target: out of memory");
 		return NULL;
 	}
 	target->workers = workers;
+	target->worker_mailboxes = mailboxes;
 	target->worker_count = worker_count;
 	target->control_mailbox = control_mailbox;
 	list_init(&target->subsystems);
@@ -70,6 +73,7 @@ void target_destroy(struct target *target)
 	counted_hosts_destroy(target);
 	authenticator_destroy(&target->authenticator);
 	free(target->workers);
+	free(target->worker_mailboxes);
 	free(target);
 }
 
@@ -79,7 +83,7 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	struct target_thread *thread = &target->workers[index];
 
 	thread->target = target;
-	thread->mailbox = mailbox;
+	thread->mailbox = target->worker_mailboxes[index] = mailbox;
 	thread->bdevs = bdevs;
 	thread->index = index;
 	thread->clock.pass_time = &thread->clock.reading;

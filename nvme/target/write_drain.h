@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Waits for writes that are in a backend, on every worker, without a lock in their way.
+ * Waits for writes that are in a backend, on every worker, without putting a lock in their way.
  *
  * A drain visits each worker in turn, and stays until the writes that it found there, and that
- * concern it, have ended. It does not stop new ones: publish what stops them first (a gate, say).
- * Every worker has seen that by the time the drain has passed.
+ * concern it, have ended. It does not stop new ones, so publish what stops them first, such as a
+ * namespace's flag. Every worker has seen that by the time the drain is done.
  */
 #pragma once
 
 #include "nvme/target/internal.h"
 
-/* Its owner keeps the workers running until `passed`, as a reference on a queue does. */
+/* Its owner keeps the workers running until `done`, as a reference to a queue does. */
 struct write_drain {
-	/* On each worker, of any command that modifies data. */
+	/* Asked on each worker, of any command that modifies data. */
 	bool (*concerns)(const struct write_drain *drain, const struct target_request *write);
 
 	/* Runs once, from `home`, and never within write_drain_start(). */
-	void (*passed)(struct write_drain *drain);
+	void (*done)(struct write_drain *drain);
 	struct mailbox *home;
 
 	/* The drain's own. */
-	struct message message;
+	struct worker_visit visit;
+	struct target *target;
 	struct list in_thread;
-	struct target_thread *thread;
-	uint64_t last_write;
+	uint64_t last_write; /* the newest that the current worker had begun when the drain came */
 };
 
 /* On any thread. */
