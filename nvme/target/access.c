@@ -29,15 +29,6 @@ static uint32_t choose_group(const struct target_subsystem *subsystem, uint32_t 
 	return subsystem->has_default_ana_group ? 1 : MIN(nsid, subsystem->ana_group_count);
 }
 
-void access_reset_gate(struct namespace_state *state)
-{
-	const struct target_namespace *namespace = &state->namespace;
-
-	namespace_set_gate(state, GATE_ACCESS,
-			   namespace->is_masked || namespace->is_read_only ||
-				   namespace->is_pending || namespace->ana_group);
-}
-
 /* Before the namespace is published. */
 void access_admit_namespace(struct namespace_state *state,
 			    const struct target_namespace_options *options)
@@ -50,7 +41,7 @@ void access_admit_namespace(struct namespace_state *state,
 	namespace->is_shared = options->is_shared || namespace->bdev->is_shared;
 	namespace->ana_group = choose_group(state->subsystem, namespace->nsid, options->ana_group);
 	namespace->is_pending = options->is_pending;
-	namespace_set_gate(state, GATE_ACCESS, true); /* until every visibility has been updated */
+	namespace_set_flag(state, NS_WRITE_PROTECTED, namespace->is_read_only);
 }
 
 /* No worker looks at the device or these fields until its visibility says that it may. */
@@ -60,11 +51,11 @@ void access_revive_namespace(struct namespace_state *state)
 	uint32_t old_group = reported_ana_group(namespace);
 
 	namespace->is_read_only |= namespace->bdev->is_read_only;
+	namespace_set_flag(state, NS_WRITE_PROTECTED, namespace->is_read_only);
 	namespace->is_shared |= namespace->bdev->is_shared;
 	namespace->is_pending = false;
 	ns_visibility_update_group(namespace, old_group);
 	events_note_namespace_changed(state->subsystem, namespace->nsid);
-	stale_nsids_reset_gate(state);
 }
 
 /* Also for one that was never admitted. */

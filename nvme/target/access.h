@@ -58,7 +58,6 @@ int access_check_options(const struct target_subsystem *subsystem,
 			 const struct target_namespace_options *options, struct error *error);
 void access_admit_namespace(struct namespace_state *state,
 			    const struct target_namespace_options *options);
-void access_reset_gate(struct namespace_state *state); /* to what its settings need */
 void access_revive_namespace(struct namespace_state *state);
 void access_destroy_namespace(struct namespace_state *state);
 struct target_namespace *access_find_namespace(const struct target_subsystem *subsystem,

@@ -110,6 +110,13 @@ struct target_controller {
 	struct error_log error_log;
 };
 
+/* NS_HIDDEN or an ANA state. On any thread, for an NSID from 1 to max_namespaces. */
+static inline uint8_t controller_ns_state(const struct target_controller *controller, uint32_t nsid)
+{
+	/* Acquire: a pending namespace gets its device before it becomes usable. */
+	return atomic_load_explicit(&controller->visibility.states[nsid - 1], memory_order_acquire);
+}
+
 /* Whether it takes admin commands and I/O queues. */
 static inline bool controller_is_operational(const struct target_controller *controller)
 {

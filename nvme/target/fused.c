@@ -165,7 +165,7 @@ nvme_status_t fused_prepare(struct target_request *half)
 	if (!status && first && first->is_rate_limited)
 		half->is_rate_limited = true; /* so that it is deferred if the first is */
 	else if (!status && !first)
-		gates_note_prepared(half); /* for the pair */
+		io_note_prepared(half); /* for the pair */
 	return status;
 }
 

@@ -143,7 +143,7 @@ struct namespace_identifier {
 struct namespace_state {
 	struct target_namespace namespace;
 	uint64_t generation;	    /* tells it from others that have had its NSID or its address */
-	atomic_uint gates;	    /* see gates.h */
+	atomic_uint flags;	    /* enum namespace_flag */
 	struct namespace_use *uses; /* by worker; they follow `counters` */
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
@@ -270,11 +270,16 @@ void request_complete(struct target_request *request, nvme_status_t status);
 #define WRITE_HOLD_ONE_CONTROLLER (1ULL << 32)
 bool write_hold_concerns(const struct target_queue *queue);
 
+/* Nonzero while the writes of any of the host's controllers may have to wait. */
+static inline uint64_t host_write_holds(const struct target_host *host)
+{
+	/* Acquire: the writes behind a hold that has ended did so before the caller's begins. */
+	return atomic_load_explicit(&host->write_holds, memory_order_acquire);
+}
+
 static inline bool write_hold_applies(const struct target_queue *queue)
 {
-	/* Acquire: the writes that held the fence ended before the caller's begins. */
-	return atomic_load_explicit(&queue->host->write_holds, memory_order_acquire) != 0 &&
-	       write_hold_concerns(queue);
+	return host_write_holds(queue->host) && write_hold_concerns(queue);
 }
 
 void write_holds_recheck(struct target *target);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The NVM command set, on workers.
+ * Checks and dispatches any I/O command, on a worker. Plain reads and writes never come here: see
+ * read_write.c.
  *
  * A command is checked twice: before its data moves, and again when it runs, which may be much
  * later. So nothing is held in between, and nothing that changed in between can do harm: a command
@@ -12,11 +13,7 @@
 #include "nvme/target/gates.h"
 #include "nvme/target/range_lock.h"
 #include "nvme/target/rate_limit.h"
-
-static bool is_read_or_write(const struct nvme_sqe *sqe)
-{
-	return sqe->opcode == nvme_cmd_read || sqe->opcode == nvme_cmd_write;
-}
+#include "nvme/target/read_write.h"
 
 uint32_t io_command_effects(uint8_t opcode)
 {
@@ -35,10 +32,11 @@ uint32_t io_command_effects(uint8_t opcode)
 	}
 }
 
-static inline bool find_namespace(struct target_request *request)
+/* The first time, this notes which namespace has the NSID. Later it accepts no other. */
+static bool find_namespace(struct target_request *request)
 {
 	request->namespace = queue_find_namespace(request->queue, request->sqe.nsid);
-	if (unlikely(!request->namespace))
+	if (!request->namespace)
 		return false;
 
 	uint64_t generation = namespace_state(request->namespace)->generation;
@@ -47,68 +45,77 @@ static inline bool find_namespace(struct target_request *request)
 	return request->generation == generation;
 }
 
-static inline nvme_status_t check_read_or_write(struct target_request *request)
+static nvme_status_t check_access(const struct target_request *request)
+{
+	const struct nvme_sqe *sqe = &request->sqe;
+	uint8_t state = controller_ns_state(request->queue->controller, sqe->nsid);
+
+	/* First: a host must learn nothing else about a namespace that it cannot reach. */
+	if (!ns_state_is_usable(state))
+		return state == NS_HIDDEN ? refuse_nsid(request) : ana_state_status(state);
+
+	unsigned flags = namespace_flags(request->namespace);
+
+	if ((flags & NS_WRITE_PROTECTED) &&
+	    (io_command_effects(sqe->opcode) & NVME_CMD_EFFECTS_LBCC))
+		return REFUSED(NVME_SC_NS_WRITE_PROTECTED);
+	if ((flags & NS_RESERVED) && reservations_conflict(request))
+		return REFUSED(NVME_SC_RESERVATION_CONFLICT);
+	if ((flags & NS_HAD_PREEMPT_ABORT) && reservations_aborts(request) > request->aborts_seen)
+		return REFUSED(NVME_SC_CMD_ABORTED_PREMEPT);
+	return NVME_SC_SUCCESS;
+}
+
+/* Only after check_access(): the device of a pending namespace may be replaced at any time. */
+static nvme_status_t check_fields(const struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
 
-	if (unlikely(!find_namespace(request)))
-		return refuse_nsid(request);
-
-	nvme_status_t refusal = gates_refusal(request);
-
-	if (unlikely(refusal))
-		return refusal;
-
-	/* Only now: the device of a pending namespace may be replaced at any time. */
-	const struct bdev *bdev = request->namespace->bdev;
-	uint64_t length = (uint64_t)block_count_of(sqe) * bdev->block_size;
-
-	if (unlikely(length > request->queue->limits->max_io_size))
-		return REFUSED(NVME_SC_INVALID_FIELD);
-	if (unlikely(length != request->length))
-		return REFUSED(NVME_SC_SGL_INVALID_DATA);
-	return check_range(bdev, first_block_of(sqe), block_count_of(sqe));
+	switch (sqe->opcode) {
+	case nvme_cmd_read:
+	case nvme_cmd_write:
+	case nvme_cmd_compare:
+		return read_write_check(request);
+	case nvme_cmd_flush:
+		return NVME_SC_SUCCESS;
+	case nvme_cmd_write_zeroes:
+		return check_range(request->namespace->bdev, first_block_of(sqe),
+				   block_count_of(sqe));
+	case nvme_cmd_copy:
+		return copy_check_command(request);
+	case nvme_cmd_dsm:
+		/* Linux sends room for 256 ranges, however many it uses. */
+		if (request->length < range_count_of(sqe) * sizeof(struct nvme_dsm_range) ||
+		    request->length > request->queue->limits->max_io_size)
+			return REFUSED(NVME_SC_SGL_INVALID_DATA);
+		return NVME_SC_SUCCESS;
+	default:
+		return reservation_command_check(request);
+	}
 }
 
-static nvme_status_t check_other(struct target_request *request)
+nvme_status_t io_check(struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
 
 	if (!io_command_effects(sqe->opcode))
 		return REFUSED(NVME_SC_INVALID_OPCODE);
-	if (sqe->opcode == nvme_cmd_compare)
-		return check_read_or_write(request);
-	if (sqe->opcode != nvme_cmd_dsm && sqe->opcode != nvme_cmd_copy &&
-	    !is_reservation_command(sqe->opcode))
+	if (sqe->opcode == nvme_cmd_flush || sqe->opcode == nvme_cmd_write_zeroes)
 		request->length = 0;
 	if (sqe->opcode == nvme_cmd_flush && sqe->nsid == NVME_NSID_ALL)
 		return NVME_SC_SUCCESS;
 	if (!find_namespace(request))
 		return refuse_nsid(request);
-
-	nvme_status_t refusal = gates_refusal(request);
-
-	if (refusal)
-		return refusal;
-	if (is_reservation_command(sqe->opcode))
-		return reservation_command_check(request);
-	if (sqe->opcode == nvme_cmd_write_zeroes)
-		return check_range(request->namespace->bdev, first_block_of(sqe),
-				   block_count_of(sqe));
-	if (sqe->opcode == nvme_cmd_copy)
-		return copy_check_command(request);
-	/* Linux sends room for 256 ranges, however many it uses. */
-	if (sqe->opcode == nvme_cmd_dsm &&
-	    (request->length < range_count_of(sqe) * sizeof(struct nvme_dsm_range) ||
-	     request->length > request->queue->limits->max_io_size))
-		return REFUSED(NVME_SC_SGL_INVALID_DATA);
-	return NVME_SC_SUCCESS;
+	return check_access(request) ?: check_fields(request);
 }
 
-nvme_status_t io_check(struct target_request *request)
+/* A command is subject only to the limits that are there now, and to the aborts that come later. */
+void io_note_prepared(struct target_request *request)
 {
-	return is_read_or_write(&request->sqe) ? check_read_or_write(request)
-					       : check_other(request);
+	unsigned flags = namespace_flags(request->namespace);
+
+	request->aborts_seen = flags & NS_HAD_PREEMPT_ABORT ? reservations_aborts(request) : 0;
+	request->is_rate_limited = flags & NS_RATE_LIMITED;
 }
 
 nvme_status_t io_prepare(struct target_request *request)
@@ -117,69 +124,38 @@ nvme_status_t io_prepare(struct target_request *request)
 
 	request->generation = 0;
 	request->aborts_seen = UINT32_MAX;
-	if (unlikely(request->queue->expects_second_half || is_half(sqe))) {
+	if (request->queue->expects_second_half || is_half(sqe))
 		fused_note_arrival(request);
-		if (is_half(sqe))
-			return fused_prepare(request);
-	}
-	if (unlikely(is_authentication_command(sqe)))
+	if (is_half(sqe))
+		return fused_prepare(request);
+	if (is_authentication_command(sqe))
 		return authentication_prepare(request);
-	if (unlikely(sqe->opcode == nvme_admin_fabrics))
+	if (sqe->opcode == nvme_admin_fabrics)
 		return sqe->fctype == nvme_fabrics_type_connect ? REFUSED(NVME_SC_CMD_SEQ_ERROR)
 								: REFUSED(NVME_SC_INVALID_OPCODE);
-	if (unlikely(!sqe_flags_are_valid(sqe)))
+	if (!sqe_flags_are_valid(sqe))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 
-	nvme_status_t status =
-		likely(is_read_or_write(sqe)) ? check_read_or_write(request) : check_other(request);
+	nvme_status_t status = io_check(request);
 
-	/* Only a command that has found its namespace has an generation. */
-	if (likely(!status && request->generation))
-		gates_note_prepared(request);
+	/* A Flush of all namespaces has found none, and so has no generation. */
+	if (!status && request->generation)
+		io_note_prepared(request);
 	return status;
 }
 
-static void read_done(struct bdev_io *io)
+/* Whether a checked command now waits. It is executed, and so checked, again afterwards. */
+static bool must_wait(struct target_request *request)
 {
-	struct target_request *request = io_from_backend(io);
-
-	if (io->may_lend)
-		request->answer = io->buffer;
-	io->may_lend = false;
-	if (likely(!io->status))
-		count_success(request, request->namespace, IO_READ, request->length);
-	io_finish(request, false, io->status);
-}
-
-static void write_done(struct bdev_io *io)
-{
-	struct target_request *request = io_from_backend(io);
-
-	if (likely(!io->status))
-		count_success(request, request->namespace, IO_WRITE, request->length);
-	io_finish(request, true, io->status);
-}
-
-static void start_read_or_write(struct target_request *request, bool is_write)
-{
-	io_set_up_transfer(request, is_write, is_write ? write_done : read_done);
-	request->io.may_lend = !is_write && request->queue->may_borrow;
-	io_begin(request, is_write);
-	io_to_backend(request);
-}
-
-/* Whether a checked command has been put aside. It is executed, and so checked, again later. */
-static inline bool must_wait(struct target_request *request, bool is_write)
-{
-	if (unlikely(request->is_rate_limited) && rate_limit_blocks(request, io_resume))
+	if (request->is_rate_limited && rate_limit_blocks(request, io_resume))
 		return true;
-	if (!is_write)
+	if (!modifies_data(&request->sqe))
 		return false;
-	if (unlikely(write_hold_applies(request->queue))) {
+	if (write_hold_applies(request->queue)) {
 		write_hold_wait(request, io_resume);
 		return true;
 	}
-	return unlikely(namespace_gates(request->namespace) & GATE_RANGE_LOCK) &&
+	return (namespace_flags(request->namespace) & NS_RANGE_LOCKED) &&
 	       range_lock_blocks(request, io_resume);
 }
 
@@ -195,21 +171,18 @@ static nvme_status_t check_dataset_ranges(const struct target_request *request)
 	return NVME_SC_SUCCESS;
 }
 
-static void execute_other(struct target_request *request)
+/* What can be checked only once the command's data is there. */
+static nvme_status_t check_data(const struct target_request *request)
 {
-	nvme_status_t status = check_other(request);
-	bool is_write = modifies_data(&request->sqe);
+	if (request->sqe.opcode == nvme_cmd_dsm)
+		return check_dataset_ranges(request);
+	return request->sqe.opcode == nvme_cmd_copy ? copy_check_ranges(request) : NVME_SC_SUCCESS;
+}
 
-	if (!status && request->sqe.opcode == nvme_cmd_dsm)
-		status = check_dataset_ranges(request);
-	if (!status && request->sqe.opcode == nvme_cmd_copy)
-		status = copy_check_ranges(request);
-	if (status)
-		request_complete(request, status);
-	else if (is_reservation_command(request->sqe.opcode))
-		reservation_command_start(request);
-	else if (must_wait(request, is_write))
-		return;
+static void start(struct target_request *request)
+{
+	if (is_read_or_write(&request->sqe))
+		read_write_start(request, request->sqe.opcode == nvme_cmd_write);
 	else if (request->sqe.opcode == nvme_cmd_compare)
 		compare_start(request);
 	else if (request->sqe.opcode == nvme_cmd_copy)
@@ -220,25 +193,23 @@ static void execute_other(struct target_request *request)
 
 void io_execute(struct target_request *request)
 {
-	if (unlikely(request->sqe.flags & NVME_SQE_FUSE_MASK)) {
+	if (is_half(&request->sqe)) {
 		fused_execute(request);
 		return;
 	}
-	if (unlikely(!is_read_or_write(&request->sqe))) {
-		if (is_authentication_command(&request->sqe))
-			authentication_execute(request);
-		else
-			execute_other(request);
+	if (is_authentication_command(&request->sqe)) {
+		authentication_execute(request);
 		return;
 	}
 
-	nvme_status_t status = check_read_or_write(request);
-	bool is_write = request->sqe.opcode == nvme_cmd_write;
+	nvme_status_t status = io_check(request) ?: check_data(request);
 
-	if (unlikely(status))
+	if (status)
 		request_complete(request, status);
-	else if (!must_wait(request, is_write))
-		start_read_or_write(request, is_write);
+	else if (is_reservation_command(request->sqe.opcode))
+		reservation_command_start(request);
+	else if (!must_wait(request))
+		start(request);
 }
 
 void io_fail(struct target_request *request, nvme_status_t status)

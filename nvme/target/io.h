@@ -112,6 +112,8 @@ static inline struct target_request *io_from_backend(struct bdev_io *io)
 /* io.c: all that can be checked without the data. Sets `namespace`. */
 nvme_status_t io_check(struct target_request *request);
 
+void io_note_prepared(struct target_request *request);
+
 /* io_steps.c: runs a checked Flush, Write Zeroes or Dataset Management. */
 void io_start_steps(struct target_request *request);
 

@@ -68,9 +68,6 @@ bool stale_nsids_admit(struct target_controller *controller,
 /* When a controller is enabled. Fails only for lack of memory. */
 bool stale_nsids_join(struct target_controller *controller);
 
-/* GATE_ACCESS stays closed while the namespace is inactive to any controller. */
-void stale_nsids_reset_gate(struct namespace_state *state);
-
 /* Whether the NSID is listed, though it stays inactive until the host identifies it. */
 bool stale_nsid_is_offered(const struct target_controller *controller, uint32_t nsid);
 

@@ -226,7 +226,6 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 	nsid_note_taken(state);
 	first_address_note_device(subsystem, bdev);
 	ns_visibility_update(&state->namespace);
-	stale_nsids_reset_gate(state);
 	return nsid;
 }
 

@@ -2,12 +2,6 @@
 #include "nvme/target/access.h"
 #include "nvme/target/controller.h"
 
-uint8_t controller_ns_state(const struct target_controller *controller, uint32_t nsid)
-{
-	/* Acquire: a pending namespace gets its device before it becomes usable. */
-	return atomic_load_explicit(&controller->visibility.states[nsid - 1], memory_order_acquire);
-}
-
 uint32_t reported_ana_group(const struct target_namespace *namespace)
 {
 	return namespace->is_pending
@@ -40,7 +34,7 @@ const struct target_namespace *controller_next_namespace(const struct target_con
 }
 
 /* Without DNR, which would keep a host from trying its other paths. */
-static nvme_status_t path_refusal(uint8_t state)
+nvme_status_t ana_state_status(uint8_t state)
 {
 	switch (state) {
 	case NVME_ANA_STATE_INACCESSIBLE:
@@ -62,23 +56,11 @@ nvme_status_t check_admin_access(const struct target_request *request)
 
 	if (nsid != NVME_NSID_ALL)
 		return controller_find_namespace(controller, nsid)
-			       ? path_refusal(controller_ns_state(controller, nsid))
+			       ? ana_state_status(controller_ns_state(controller, nsid))
 			       : refuse_nsid(request);
 	for (nsid = 1; nsid <= controller->subsystem->highest_nsid && !refusal; nsid++)
-		refusal = path_refusal(controller_ns_state(controller, nsid));
+		refusal = ana_state_status(controller_ns_state(controller, nsid));
 	return refusal;
-}
-
-nvme_status_t check_io_access(const struct target_request *request)
-{
-	uint8_t state = controller_ns_state(request->queue->controller, request->namespace->nsid);
-
-	if (unlikely(!ns_state_is_usable(state)))
-		return state == NS_HIDDEN ? refuse_nsid(request) : path_refusal(state);
-	if (request->namespace->is_read_only &&
-	    (io_command_effects(request->sqe.opcode) & NVME_CMD_EFFECTS_LBCC))
-		return REFUSED(NVME_SC_NS_WRITE_PROTECTED);
-	return NVME_SC_SUCCESS;
 }
 
 /* NULL without ANA, or if the listener has been removed. */

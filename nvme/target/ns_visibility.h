@@ -53,9 +53,6 @@ static inline uint32_t reported_ana_group_count(const struct target_subsystem *s
 /* Raises the ANA event that the host has missed, if any. */
 void ana_raise_missed_event(struct target_controller *controller);
 
-/* On any thread. `nsid` is from 1 to max_namespaces. */
-uint8_t controller_ns_state(const struct target_controller *controller, uint32_t nsid);
-
 /* These two pass over what is hidden. */
 const struct target_namespace *controller_find_namespace(const struct target_controller *controller,
 							 uint32_t nsid);
@@ -65,8 +62,8 @@ const struct target_namespace *controller_next_namespace(const struct target_con
 /* Why an admin command may not use the namespace that it names, or any if it names all. */
 nvme_status_t check_admin_access(const struct target_request *request);
 
-/* The same for an I/O command behind GATE_ACCESS. */
-nvme_status_t check_io_access(const struct target_request *request);
+/* The path status for a command in that ANA state, or success. */
+nvme_status_t ana_state_status(uint8_t state);
 
 /* Whether I/O is served in that state. */
 static inline bool ns_state_is_usable(uint8_t state)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The life of a queue, and the way into and out of the target for a request. */
 #include "nvme/target/controller.h"
+#include "nvme/target/read_write.h"
 
 #define SQ_HEAD_UNUSED 0xffff
 
@@ -97,7 +98,9 @@ nvme_status_t target_request_prepare(struct target_request *request)
 {
 	counter_add(&request->queue->arrivals, 1);
 	request->is_rate_limited = false;
-	return likely(request->queue->thread) ? io_prepare(request) : admin_prepare(request);
+	if (likely(read_write_prepare_plain(request)))
+		return NVME_SC_SUCCESS;
+	return request->queue->thread ? io_prepare(request) : admin_prepare(request);
 }
 
 void target_request_execute(struct target_request *request)
@@ -108,9 +111,11 @@ void target_request_execute(struct target_request *request)
 	counter_add(&request->queue->arrivals,
 		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
 			    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE);
-	if (unlikely(request->queue->stopped))
+	if (likely(read_write_execute_plain(request)))
+		return;
+	if (request->queue->stopped)
 		target_request_fail(request, NVME_SC_ABORT_QUEUE);
-	else if (likely(request->queue->thread))
+	else if (request->queue->thread)
 		io_execute(request);
 	else
 		admin_execute(request);

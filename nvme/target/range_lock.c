@@ -114,7 +114,7 @@ static void grant_lock(struct range_locks *table, struct target_request *request
 	};
 	atomic_store_explicit(&table->ranges[i], pack_range(&request->sqe), memory_order_release);
 	if (table->lock_count++ == 0)
-		namespace_set_gate(state, GATE_RANGE_LOCK, true);
+		namespace_set_flag(state, NS_RANGE_LOCKED, true);
 	write_drain_start(&table->locks[i].drain, request->queue->target);
 }
 
@@ -162,7 +162,7 @@ static void unlock(struct message *message)
 	table->locks[i].owner = NULL;
 	atomic_store_explicit(&table->ranges[i], 0, memory_order_release);
 	if (--table->lock_count == 0)
-		namespace_set_gate(owner->range_lock_namespace, GATE_RANGE_LOCK, false);
+		namespace_set_flag(owner->range_lock_namespace, NS_RANGE_LOCKED, false);
 	list_for_each_safe(struct target_request, request, &table->waiting, wait.in_list)
 		consider(table, request);
 	/* Last, since it lets the namespace go. */

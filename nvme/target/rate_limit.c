@@ -33,7 +33,7 @@ void rate_limit_apply(struct namespace_state *state)
 		is_limited |= rate != 0;
 	}
 	atomic_fetch_add(&limiter->generation, 1);
-	namespace_set_gate(state, GATE_RATE_LIMIT, is_limited);
+	namespace_set_flag(state, NS_RATE_LIMITED, is_limited);
 }
 
 void target_set_rate_limits(struct target *target, struct bdev *bdev,

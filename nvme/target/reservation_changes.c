@@ -115,7 +115,7 @@ static void abort_waiting_commands(const struct reservation_change *change)
 {
 	struct namespace_state *state = change->state;
 
-	namespace_set_gate(state, GATE_ABORTED, true);
+	namespace_set_flag(state, NS_HAD_PREEMPT_ABORT, true);
 	list_for_each(struct target_controller, controller, &state->subsystem->controllers,
 		      in_subsystem) {
 		struct reservation_host host = reservation_host_of(controller);

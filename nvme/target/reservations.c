@@ -43,7 +43,7 @@ struct reservation_table *reservations_table(const struct namespace_state *state
 void reservations_publish(struct namespace_state *state, struct reservation_table *table)
 {
 	atomic_store(&state->reservations.table, table);
-	namespace_set_gate(state, GATE_RESERVATION, table->type != RESERVATION_NONE);
+	namespace_set_flag(state, NS_RESERVED, table->type != RESERVATION_NONE);
 }
 
 struct reservation_host reservation_host_of(const struct target_controller *controller)

@@ -3,7 +3,7 @@
  * Reservations.
  *
  * A namespace points to a table, which workers read without a lock, and only while
- * GATE_RESERVATION is closed. But for reservation_table_bind(), the control thread never changes a
+ * NS_RESERVED is closed. But for reservation_table_bind(), the control thread never changes a
  * table: it replaces it. See reservation_changes.c.
  */
 #pragma once

@@ -154,22 +154,6 @@ void stale_nsids_note_event(struct target_controller *controller)
 	}
 }
 
-static bool any_misses(const struct list *controllers, uint32_t nsid)
-{
-	list_for_each(struct target_controller, controller, controllers, in_subsystem) {
-		if (controller_ns_state(controller, nsid) == NS_HIDDEN)
-			return true;
-	}
-	return false;
-}
-
-void stale_nsids_reset_gate(struct namespace_state *state)
-{
-	if (!any_misses(&state->subsystem->controllers, state->namespace.nsid) &&
-	    !any_misses(&state->subsystem->ended_controllers, state->namespace.nsid))
-		access_reset_gate(state);
-}
-
 void stale_nsids_note_identify(struct target_controller *controller, uint32_t nsid)
 {
 	if (!stale_nsid_is_offered(controller, nsid))
@@ -180,7 +164,6 @@ void stale_nsids_note_identify(struct target_controller *controller, uint32_t ns
 
 	seen_remove(&controller->seen, nsid);
 	ns_visibility_update_one(controller, namespace, false);
-	stale_nsids_reset_gate(namespace_state(namespace));
 
 	/* Linux has refused the new namespace on any path that found it while this held the old. */
 	list_for_each(struct target_controller, other, &controller->subsystem->controllers,
@@ -205,7 +188,6 @@ bool stale_nsids_join(struct target_controller *controller)
 		if (controller_find_namespace(controller, each->nsid) ||
 		    !namespace_is_visible_to(each, controller->host->nqn))
 			continue;
-		namespace_set_gate(namespace_state(each), GATE_ACCESS, true);
 		log_info("%s: namespace %u is not the data that host %s knew there, so it is "
 			 "inactive to that host until it has rescanned",
 			 subsystem->nqn, each->nsid, controller->host->nqn);

@@ -112,9 +112,9 @@ static void each_type_admits_whom_it_should(void **state)
 		const struct target_namespace *namespace =
 			target_subsystem_next_namespace(fake.subsystem, second_path.nsid - 1);
 
-		assert_int_equal(namespace_gates(namespace), type ? GATE_RESERVATION : 0);
+		assert_int_equal(namespace_flags(namespace), type ? NS_RESERVED : 0);
 		assert_runs(second_path, RELEASE(type), 10, 0);
-		assert_int_equal(namespace_gates(namespace), 0);
+		assert_int_equal(namespace_flags(namespace), 0);
 		assert_access(nodes[STRANGER], "rw");
 	}
 }

@@ -39,7 +39,7 @@ static void a_pair_writes_only_what_compares_equal(void **state)
 	assert_pair(fake_submit_pair(one, 1, 5, 0, 7), 0, 0);
 	assert_pair(fake_submit_pair(two, 1, 5, 0, 8), COMPARE_FAILED, FAILED);
 	assert_int_equal(fake_read_block(one, 1, 5), 7);
-	assert_int_equal(namespace_state(queue_find_namespace(&one->queue, 1))->gates, 0);
+	assert_int_equal(namespace_state(queue_find_namespace(&one->queue, 1))->flags, 0);
 }
 
 static void pairs_go_by_arrival_and_not_by_their_data(void **state)

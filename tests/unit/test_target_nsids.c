@@ -139,7 +139,7 @@ static void other_data_is_inactive_until_a_list_an_event_and_an_identify(void **
 	assert_int_equal(fake_write_block(host.io, 1, 0, 9)->status, INACTIVE);
 	assert_int_equal(identified_size(host, 1), FAKE_BLOCKS);
 	assert_int_equal(fake_read_block(host.io, 1, 0), 5);
-	assert_int_equal(namespace_gates(fake.subsystem->namespaces[0]), 0);
+	assert_int_equal(namespace_flags(fake.subsystem->namespaces[0]), 0);
 }
 
 static void an_event_that_came_before_the_list_does_not_count(void **state)

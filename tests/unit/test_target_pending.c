@@ -187,7 +187,7 @@ static void a_revived_namespace_costs_io_nothing(void **state)
 
 	assert_int_equal(fake_write_block(io, 2, 0, 1)->status, INACCESSIBLE);
 	revive(placeholder, disk);
-	assert_int_equal(namespace_gates(fake.subsystem->namespaces[1]), 0);
+	assert_int_equal(namespace_flags(fake.subsystem->namespaces[1]), 0);
 	assert_int_equal(fake_write_block(io, 2, 0, 1)->status, 0);
 }
 

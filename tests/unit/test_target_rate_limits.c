@@ -163,7 +163,7 @@ static void lifting_the_limit_frees_commands_and_the_gate(void **state)
 	struct fake_request *reads[] = {start(one, nvme_cmd_read), start(one, nvme_cmd_read)};
 
 	LIMITS(0);
-	assert_int_equal(namespace_state(queue_find_namespace(&one->queue, 1))->gates, 0);
+	assert_int_equal(namespace_state(queue_find_namespace(&one->queue, 1))->flags, 0);
 	fake_sleep(50 * MILLISECOND);
 	assert_true(reads[0]->status == 0 && reads[1]->status == 0);
 }
