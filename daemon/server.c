@@ -99,12 +99,12 @@ static int accept_connection(struct nvme_tcp_listeners *listeners, int fd,
 			       endpoints);
 }
 
-static int accept_rdma_offer(struct rdma_transport *transport, const struct rdma_offer *offer,
-			     struct error *error)
+static int accept_rdma_connection(struct rdma_transport *transport,
+				  const struct rdma_incoming *incoming, struct error *error)
 {
 	struct server *server = container_of(transport, struct server, rdma);
 
-	return rdma_flow_accept(&server->steering.flows, offer, error);
+	return rdma_flow_accept(&server->steering.flows, incoming, error);
 }
 
 static size_t worker_pools_size(const struct server *server)
@@ -204,7 +204,7 @@ struct server *server_create(const struct server_options *options, struct error 
 	list_init(&server->listeners.all);
 	server->rdma.workers = server->workers;
 	server->rdma.control = &server->workers[server->worker_count];
-	server->rdma.accepted = accept_rdma_offer;
+	server->rdma.accepted = accept_rdma_connection;
 	rdma_transport_init(&server->rdma);
 	steering_init(&server->steering, server->workers, server->worker_count);
 	if (init_workers(server, options, error) < 0 ||

@@ -56,7 +56,7 @@ static uint64_t linger_for(const struct flow *flow)
 {
 	if (flow->is_evicted)
 		return 0;
-	return flow->flows->is_closing ? SHUTDOWN_LINGER : TCP_CLOSE_LINGER;
+	return flow->flows->is_closing ? SHUTDOWN_LINGER : NVME_TCP_CLOSE_LINGER;
 }
 
 static void start_next_op(struct flow *flow)

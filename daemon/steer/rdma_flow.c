@@ -81,7 +81,7 @@ static const struct target_queue *guess_admin_queue(const struct flow *flow, uin
 	return newest;
 }
 
-int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct error *error)
+int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming, struct error *error)
 {
 	static const struct flow_operations operations = {
 		.immovable_reason =
@@ -101,7 +101,7 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct
 	struct flow *flow = &rdma->flow;
 
 	connection->events = &events;
-	rdma_connection_init(connection, flows->target, offer);
+	rdma_connection_init(connection, flows->target, incoming);
 	*flow = (struct flow){
 		.operations = &operations,
 		.queue = &connection->queue,
@@ -111,9 +111,9 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct
 		.bytes = &connection->bytes,
 	};
 	flows_add(flows, flow);
-	if (offer->qid)
+	if (incoming->qid)
 		flow->worker = flow->destination =
-			flows->place(flow, guess_admin_queue(flow, offer->cntlid));
+			flows->place(flow, guess_admin_queue(flow, incoming->cntlid));
 	if (rdma_connection_start(connection, flow->worker, error) == 0)
 		return 0;
 	flow_note_ended(flow);

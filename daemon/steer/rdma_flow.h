@@ -10,8 +10,9 @@ struct rdma_flow {
 	struct rdma_connection connection;
 };
 
-/* Takes ownership of the offer's connection id, unless it fails. */
-int rdma_flow_accept(struct flows *flows, const struct rdma_offer *offer, struct error *error);
+/* Takes ownership of `incoming->id`, unless it fails. */
+int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming,
+		     struct error *error);
 
 /* Only if not flow_is_tcp(). */
 static inline struct rdma_connection *flow_rdma_connection(const struct flow *flow)

@@ -162,8 +162,7 @@ bool buffer_queue_defer(struct buffer_queue *queue, struct transport_request *re
 	if (request->failure)
 		return false;
 	if (target_request_defer(&request->target, resume_after_rate_limit)) {
-		/* Quotas shrink once half the pool is in use, so long waits stay well short of
-		 * that. */
+		/* Long waits must not fill half the pool, at which all quotas shrink. */
 		if (pool->free_bytes < pool->size / 4 * 3)
 			move_data_to_heap(queue, request);
 		return true;

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The PDU machine with all that is behind it: a real server, whose threads are played here, reads
- * sound and garbled PDUs in pieces of any size, while buffers run short and connections move.
+ * The TCP transport and all that is behind it. A real server, whose loops all run on this thread,
+ * reads valid and garbled PDUs in pieces of any size, while buffers run short and connections move.
  *
- * It sends only sound PDUs; a sound connection gets one answer to each command; and in the end
- * every connection is gone and every buffer is back.
+ * What must hold: the server sends only valid PDUs; a connection with valid input gets one response
+ * to each command; and in the end every connection is gone and every buffer is back.
  */
 #include "daemon/server.h"
 #include "daemon/steer/steering.h"
@@ -246,7 +246,7 @@ static void move_a_flow(void)
 	}
 }
 
-/* As other connections would. */
+/* Takes or returns pool buffers, as other connections would. */
 static void hog_buffers(unsigned worker, size_t bytes_to_leave)
 {
 	struct buffer_pool *pool = &flows->workers[worker].pool;
@@ -299,14 +299,14 @@ static void wind_down(void)
 
 	for (unsigned i = 0; i < WORKERS; i++)
 		hog_buffers(i, WORKER_POOL_SIZE);
-	/* Half a pair may wait for the next command for ever. */
+	/* A first fused command may wait for the next command for ever. */
 	drawn.sqe = SQE(.opcode = nvme_cmd_flush);
 	drawn.length = drawn.filled = 0;
 	for (struct wire *wire = wires; wire < wires + WIRES; wire++)
 		wire_write_command(wire, &drawn, 0);
 	for (; let_everything_go_on(); advance_clock(TARGET_TICK_MS * MILLISECOND)) {
 		assert_true(played_now < end);
-		/* Or the end of the controller would hide a command that is stuck. */
+		/* Otherwise the end of the controller would hide a command that is stuck. */
 		list_for_each(struct flow, flow, &flows->all, in_flows)
 			counter_add(&flow->queue->arrivals, 1);
 	}
@@ -389,7 +389,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const struct pdu_format format = draw_format();
 	const size_t used = MIN(size, 5);
 
-	input_begin(data, 0); /* so that the first connections are sound */
+	input_begin(data, 0); /* so that the first connections are valid */
 	if (!server)
 		start_server();
 	add_subsystem();

@@ -149,9 +149,10 @@ static struct command *write_block(bool in_capsule, uint8_t byte)
 	return submit(block_sqe(nvme_cmd_write, 1, 0, 1), in_capsule, byte);
 }
 
-static struct command *fused(enum nvme_sqe_flags which, bool in_capsule, uint8_t byte)
+static struct command *fused(enum nvme_sqe_flags which, uint32_t nsid, bool in_capsule,
+			     uint8_t byte)
 {
-	return submit(half_sqe(which, 1, 0, 1), in_capsule, byte);
+	return submit(half_sqe(which, nsid, 0, 1), in_capsule, byte);
 }
 
 static void send_data(struct command *command, uint8_t byte)
@@ -239,23 +240,29 @@ static void a_transport_can_hold_commands_back(void **state)
 	assert_int_equal(read->status, 0);
 }
 
-static void a_second_fused_command_goes_first_and_over_the_quota(void **state)
+/*
+ * A read of namespace 1 that joins the queue a second from now. So it can come between two fused
+ * commands, which go to namespace 2.
+ */
+static struct command *read_after_a_second(void)
 {
-	(void)state;
 	fake_add_disk(fake.subsystem, 2);
 	assert_int_equal(fake_write_block(other, 2, 0, 0xaa)->status, 0);
 	use_up_rate_limit();
+	return read_block();
+}
 
-	/* The rate limit brings the read to the queue after the first fused command has executed.
-	 */
-	struct command *read = read_block();
-	struct command *first = submit(half_sqe(NVME_SQE_FUSE_FIRST, 2, 0, 1), IN_CAPSULE, 0xaa);
+static void a_second_fused_command_goes_first_and_over_the_quota(void **state)
+{
+	(void)state;
+	struct command *read = read_after_a_second();
+	struct command *first = fused(NVME_SQE_FUSE_FIRST, 2, IN_CAPSULE, 0xaa);
 
 	leave_free(WORKER_POOL_SIZE / 8);
 	fake_sleep(SECOND);
 	assert_int_equal(wake_ups, 1);
 
-	struct command *second = submit(half_sqe(NVME_SQE_FUSE_SECOND, 2, 0, 1), !IN_CAPSULE, 0);
+	struct command *second = fused(NVME_SQE_FUSE_SECOND, 2, !IN_CAPSULE, 0);
 
 	assert_int_equal(wake_ups, 2);
 	buffer_queue_serve(&queue);
@@ -269,28 +276,32 @@ static void a_second_fused_command_goes_first_and_over_the_quota(void **state)
 static void a_second_fused_command_waits_directly_behind_the_first(void **state)
 {
 	(void)state;
+	struct command *read = read_after_a_second();
+
 	leave_free(WORKER_POOL_SIZE / 8);
 
-	struct command *read = read_block();
-	struct command *first = fused(NVME_SQE_FUSE_FIRST, IN_CAPSULE, 0xaa);
-	struct command *second = fused(NVME_SQE_FUSE_SECOND, IN_CAPSULE, 1);
+	struct command *first = fused(NVME_SQE_FUSE_FIRST, 2, IN_CAPSULE, 0xaa);
+
+	fake_sleep(SECOND);
+
+	struct command *second = fused(NVME_SQE_FUSE_SECOND, 2, IN_CAPSULE, 1);
 
 	buffer_queue_serve(&queue);
-	assert_int_equal(executions, 0);
+	assert_int_equal(second->executed_as, 0);
 	leave_free(WORKER_POOL_SIZE / 8 + BUFFER_PAGE_SIZE);
 	buffer_queue_serve(&queue);
 	fake_settle();
-	assert_int_equal(read->executed_as, 1);
-	assert_int_equal(first->executed_as, 2);
-	assert_int_equal(second->status, 0);
-	assert_int_equal(fake_read_block(other, 1, 0), 1);
+	assert_int_equal(second->executed_as, first->executed_as + 1);
+	assert_int_equal(fake_read_block(other, 2, 0), 1);
+	buffer_queue_serve(&queue);
+	assert_int_equal(read->status, 0);
 }
 
 static void fused_data_stays_in_the_pool_while_half_is_free(void **state)
 {
 	(void)state;
 	leave_free(2 * QUARTER_POOL + BUFFER_PAGE_SIZE);
-	assert_int_equal(fused(NVME_SQE_FUSE_FIRST, IN_CAPSULE, 0xaa)->executed_as, 1);
+	assert_int_equal(fused(NVME_SQE_FUSE_FIRST, 1, IN_CAPSULE, 0xaa)->executed_as, 1);
 	assert_int_equal(queue.user.charged, 0);
 }
 

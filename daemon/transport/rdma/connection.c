@@ -130,8 +130,7 @@ static void end(struct rdma_connection *connection, uint64_t linger)
 		rdma_requests_abandon(connection);
 		if (connection->owns_queue)
 			target_queue_stop(&connection->queue);
-		/* Posted before the disconnect, so that the queue id is free when the host sees
-		 * that. */
+		/* Before the disconnect, so that the queue id is free when the host sees it. */
 		worker_post(connection->control, &connection->ended, report_ended);
 		rdma_connection_schedule_work(connection);
 	}
@@ -331,24 +330,24 @@ static void arrive(struct message *message)
 }
 
 void rdma_connection_init(struct rdma_connection *connection, struct target *target,
-			  const struct rdma_offer *offer)
+			  const struct rdma_incoming *incoming)
 {
 	static const struct target_transport_ops transport_ops = {rdma_request_complete,
 								  queue_drained, queue_disconnect};
-	struct rdma_transport *transport = offer->device->transport;
+	struct rdma_transport *transport = incoming->device->transport;
 	struct endpoints *endpoints = &connection->endpoints;
 	struct target_address peer;
 
 	connection->control = transport->control;
-	connection->device = offer->device;
-	connection->id = offer->id;
-	connection->qid = offer->qid;
-	connection->depth = offer->depth;
-	connection->read_depth = offer->read_depth;
+	connection->device = incoming->device;
+	connection->id = incoming->id;
+	connection->qid = incoming->qid;
+	connection->depth = incoming->depth;
+	connection->read_depth = incoming->read_depth;
 	snprintf(connection->device_name, sizeof(connection->device_name), "%s",
-		 rdma_device_name(offer->device));
-	memcpy(&endpoints->local, rdma_get_local_addr(offer->id), sizeof(endpoints->local));
-	memcpy(&endpoints->peer, rdma_get_peer_addr(offer->id), sizeof(endpoints->peer));
+		 rdma_device_name(incoming->device));
+	memcpy(&endpoints->local, rdma_get_local_addr(incoming->id), sizeof(endpoints->local));
+	memcpy(&endpoints->peer, rdma_get_peer_addr(incoming->id), sizeof(endpoints->peer));
 	address_from_socket(&peer, &endpoints->peer);
 	address_format(&peer, connection->peer);
 
@@ -363,7 +362,7 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 
 	connection->queue.ops = &transport_ops;
 	connection->queue.limits = &transport->options.limits;
-	connection->queue.listen_address = *offer->listen_address;
+	connection->queue.listen_address = *incoming->listen_address;
 	address_from_socket(&connection->queue.local_address, &endpoints->local);
 	connection->queue.local_address.transport = NVMF_TRTYPE_RDMA;
 	address_from_socket(&connection->queue.peer_address, &endpoints->peer);

@@ -16,10 +16,9 @@
 enum rdma_request_state {
 	RDMA_REQUEST_FREE,
 	RDMA_REQUEST_AWAITS_BUFFER,   /* or, before that, its rate limit: see buffer_queue.h */
-	RDMA_REQUEST_AWAITS_DATA,     /* the posting and completion of its RDMA Reads */
-	RDMA_REQUEST_AWAITS_TARGET,   /* its completion */
-	RDMA_REQUEST_AWAITS_DELIVERY, /* the posting and completion of its RDMA Writes and response
-				       */
+	RDMA_REQUEST_AWAITS_DATA,     /* the completion of its RDMA Reads */
+	RDMA_REQUEST_AWAITS_TARGET,   /* the end of its execution */
+	RDMA_REQUEST_AWAITS_DELIVERY, /* the completion of its RDMA Writes and its Send */
 };
 
 struct rdma_request {
@@ -107,7 +106,7 @@ struct rdma_connection {
 
 /* For the owner, on the control thread. `connection` is zeroed but for `events`. */
 void rdma_connection_init(struct rdma_connection *connection, struct target *target,
-			  const struct rdma_offer *offer);
+			  const struct rdma_incoming *incoming);
 
 /* On failure it can only be destroyed, and the id is still the caller's. */
 int rdma_connection_start(struct rdma_connection *connection, struct worker *worker,

@@ -14,8 +14,7 @@ struct rdma_device {
 	struct ibv_mr *pools;
 	bool is_iwarp, can_invalidate;
 
-	/* This id keeps librdmacm from closing `verbs`, and gets the event of the device's removal.
-	 */
+	/* This id keeps librdmacm from closing `verbs`, and gets the device's removal event. */
 	struct rdma_cm_id *bound_id;
 	struct cm_handler cm_handler;
 	struct loop_watch events;

@@ -25,7 +25,7 @@ struct rdma_listener {
 
 /* Returns 0, or the negative of the reason to give the host. */
 static int check_request(const struct target_limits *limits, const struct rdma_conn_param *param,
-			 struct rdma_offer *offer, struct error *error)
+			 struct rdma_incoming *incoming, struct error *error)
 {
 	struct rdma_connect_request request;
 
@@ -53,10 +53,10 @@ static int check_request(const struct target_limits *limits, const struct rdma_c
 	/* An event has the host's two depths swapped, so this is how many Reads it will answer. */
 	if (!param->initiator_depth)
 		return error_set(error, -RDMA_REJECT_INBOUND_READ_DEPTH, "it accepts no RDMA Read");
-	offer->qid = request.qid;
-	offer->cntlid = request.cntlid;
-	offer->depth = MIN(request.send_queue_size + 1U, max_depth);
-	offer->read_depth = param->initiator_depth;
+	incoming->qid = request.qid;
+	incoming->cntlid = request.cntlid;
+	incoming->depth = MIN(request.send_queue_size + 1U, max_depth);
+	incoming->read_depth = param->initiator_depth;
 	return 0;
 }
 
@@ -77,15 +77,15 @@ static void reject(struct rdma_cm_id *id, enum rdma_reject_reason reason, const 
 static void answer_request(struct rdma_listener *listener, const struct rdma_cm_event *event)
 {
 	struct rdma_transport *transport = listener->transport;
-	struct rdma_offer offer = {.id = event->id, .listen_address = &listener->address};
+	struct rdma_incoming incoming = {.id = event->id, .listen_address = &listener->address};
 	struct error error;
 
-	if (check_request(&transport->options.limits, &event->param.conn, &offer, &error) < 0) {
+	if (check_request(&transport->options.limits, &event->param.conn, &incoming, &error) < 0) {
 		reject(event->id, -error.code, error.text);
 		return;
 	}
-	offer.device = rdma_device_get(transport, event->id, &error);
-	if (!offer.device || transport->accepted(transport, &offer, &error) < 0)
+	incoming.device = rdma_device_get(transport, event->id, &error);
+	if (!incoming.device || transport->accepted(transport, &incoming, &error) < 0)
 		reject(event->id, RDMA_REJECT_NO_RESOURCES, error.text);
 }
 

@@ -121,8 +121,7 @@ static void start(struct rdma_connection *connection, struct rdma_request *reque
 
 	request->is_forwarded = !connection->owns_queue;
 	if (unlikely(request->is_forwarded)) {
-		/* Its data is fetched before it is checked. With a length of 0, the target refuses
-		 * it. */
+		/* Its data is fetched before any check. A length of 0 makes the check fail. */
 		connection->forwarded = request;
 		request->base.failure = NVME_SC_SUCCESS;
 		if (target->length > connection->queue.limits->max_io_size)

@@ -35,7 +35,7 @@ struct cm_handler {
 };
 
 /* A request to connect that has passed its checks. */
-struct rdma_offer {
+struct rdma_incoming {
 	struct rdma_cm_id *id;
 	struct rdma_device *device;
 	const struct target_address *listen_address;
@@ -50,7 +50,7 @@ struct rdma_transport {
 	struct worker *workers, *control; /* `control` is the last of `workers` */
 
 	/* Takes the id, unless it fails. */
-	int (*accepted)(struct rdma_transport *transport, const struct rdma_offer *offer,
+	int (*accepted)(struct rdma_transport *transport, const struct rdma_incoming *incoming,
 			struct error *error);
 
 	struct rdma_event_channel *channel;

@@ -141,7 +141,7 @@ static void stream_ended(struct stream *stream, const char *cause)
 {
 	log_debug("%s: %s", from_stream(stream)->peer,
 		  cause ? cause : "the host closed the connection");
-	nvme_tcp_connection_end(from_stream(stream), TCP_CLOSE_LINGER);
+	nvme_tcp_connection_end(from_stream(stream), NVME_TCP_CLOSE_LINGER);
 }
 
 static void stream_closed(struct stream *stream)

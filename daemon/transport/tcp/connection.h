@@ -126,7 +126,7 @@ void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection);
 void nvme_tcp_connection_post_move(struct nvme_tcp_connection *connection, struct worker *worker);
 void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, struct worker *worker);
 
-#define TCP_CLOSE_LINGER (2 * SECOND)
+#define NVME_TCP_CLOSE_LINGER (2 * SECOND)
 
 /* The rest is for the connection's own files, on its own thread. */
 

@@ -45,7 +45,7 @@ static void terminate(struct nvme_tcp_connection *connection, const struct pdu_f
 			     fault->cause);
 	counter_add(&connection->stream.worker->counters.pdu_errors, 1);
 	memcpy(send_queue_add_headers(&connection->stream.sends, size), pdu, size);
-	nvme_tcp_connection_end(connection, TCP_CLOSE_LINGER);
+	nvme_tcp_connection_end(connection, NVME_TCP_CLOSE_LINGER);
 }
 
 static bool initialize(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
@@ -152,7 +152,7 @@ static bool begin_pdu(struct nvme_tcp_connection *connection, struct pdu_fault *
 		/* Never answered, not even if it is malformed. */
 		log_warning("%s: the host closed the connection with fatal error status %#x",
 			    connection->peer, header->terminate.status);
-		nvme_tcp_connection_end(connection, TCP_CLOSE_LINGER);
+		nvme_tcp_connection_end(connection, NVME_TCP_CLOSE_LINGER);
 		return true;
 	}
 	if (!pdu_check_header(header, &connection->format, &connection->receiver.layout, fault))
@@ -174,7 +174,7 @@ static bool begin_pdu(struct nvme_tcp_connection *connection, struct pdu_fault *
 static void refuse_header(struct nvme_tcp_connection *connection, const struct pdu_fault *fault)
 {
 	if (connection->receiver.header.common.type == PDU_H2C_TERMINATE)
-		nvme_tcp_connection_end(connection, TCP_CLOSE_LINGER);
+		nvme_tcp_connection_end(connection, NVME_TCP_CLOSE_LINGER);
 	else
 		terminate(connection, fault);
 }

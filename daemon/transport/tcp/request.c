@@ -201,8 +201,7 @@ void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
 		target_request_fail(&request->base.target, request->base.failure);
 		return;
 	}
-	/* Borrowed blocks may change at any time, so a digest of them might not match what is sent.
-	 */
+	/* Borrowed blocks can change, so their digest might not match what is sent. */
 	connection->queue.may_borrow =
 		connection->stream.may_borrow && !(connection->format.digests & PDU_DIGEST_DATA);
 	target_request_execute(&request->base.target);
