@@ -19,6 +19,7 @@ from lab.target import KIB, Target, cores
 
 HOST = "nqn.2014-08.org.example:host"
 BLOCK = 4 * KIB
+ADMIN_QUEUE_SIZE = 32
 OLD, NEW = b"old!" * KIB, b"new!" * KIB
 SHUTTING_DOWN, SHUT_DOWN = 1 << 2, 2 << 2
 # Long enough for a write that is not held to land, and for the daemon to spare a busy controller.
@@ -197,22 +198,41 @@ def test_a_queue_changes_cores_while_its_write_is_held(lab, path, network):
     assert disk.contents[:BLOCK] == NEW and not was_answered
 
 
-def test_a_slow_write_lands_before_its_retry_on_a_known_path(lab, path, network):
+def test_a_slow_write_lands_before_its_retry_on_a_known_path(lab, clock, path, network):
+    def let_pass(seconds):
+        """A second call is answered only after the timers that were due at the first have run."""
+        clock.advance(seconds)
+        for _ in range(2):
+            target.daemon.status()
+
     disk = FaultyFile(lab)
-    target = start_with_only(lab, path, network, disk)
+    with clock.installed():
+        target = start_with_only(lab, path, network, disk)
     other, lost = Path(target), Path(target)
-    lost.keep_alive_within(1000)
+    # The older controller shows that its host still has it, or that would be why its write waits.
+    for _ in range(2 * ADMIN_QUEUE_SIZE):
+        other.admin.run(commands.keep_alive())
+    let_pass(0.2)
     with disk.holding_a_write():
         lost.write(OLD)
         disk.await_write()
-        time.sleep(0.2)
-        lost.read()  # well within its first interval, so Keep Alive runs for a second one
-        network.cut(lost.admin, lost.io)
-        time.sleep(1)
+        with clock.stopped():
+            lost.keep_alive_within(1000)
+            let_pass(0.2)
+            lost.read()  # well within its first interval, so Keep Alive runs for a second one
+            network.cut(lost.admin, lost.io)
+            let_pass(0.2)
+            let_pass(1)
         write = other.write(NEW)
         was_answered = other.is_answered_soon()
     other.io.finish(write)
     assert disk.contents[:BLOCK] == NEW and not was_answered
+
+
+def commands_received(target):
+    """On both paths, since a flow that is cut off may be handed back."""
+    counters = target.daemon.counters()
+    return counters["xdp_commands"] + counters["socket_commands"]
 
 
 def test_a_write_in_a_closed_socket_never_lands(lab, path, network):
@@ -223,10 +243,10 @@ def test_a_write_in_a_closed_socket_never_lands(lab, path, network):
     old.io.close()  # its kernel goes on trying to deliver
     new = Path(target)
     new.io.finish(new.write(NEW))
-    commands_before = target.daemon.counters()[f"{path}_commands"]
+    commands_before = commands_received(target)
     network.cut(old.admin)
     wait_until(lambda: not target.flow(old.io), "the old queue to end")
-    assert target.daemon.counters()[f"{path}_commands"] == commands_before + 1
+    assert commands_received(target) == commands_before + 1
     assert new.read() == NEW
 
 
@@ -240,9 +260,9 @@ def test_a_write_that_the_network_has_delayed_never_lands(lab, path, network):
         old.io.abort()  # as Linux's host does
         new = Path(target)
         new.io.finish(new.write(NEW))
-        commands_before = target.daemon.counters()[f"{path}_commands"]
+        commands_before = commands_received(target)
     wait_until(lambda: not target.flow(old.io), "the old queue to end")
-    assert target.daemon.counters()[f"{path}_commands"] == commands_before + 1
+    assert commands_received(target) == commands_before + 1
     assert new.read() == NEW
 
 

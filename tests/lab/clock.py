@@ -29,7 +29,7 @@ class Clock:
             yield
 
     def advance(self, seconds):
-        self._setting[LEAD] += seconds * SECOND
+        self._setting[LEAD] += round(seconds * SECOND)
 
     @contextlib.contextmanager
     def stopped(self):
