@@ -115,7 +115,9 @@ static json_object *unescape(const char *quoted, size_t length)
 
 	if (!tokener)
 		return NULL;
-	/* The string may be a secret. Sized ahead, the buffer is never moved, so it can be wiped.
+	/*
+	 * The string may be a secret. A buffer that is sized ahead never moves, and can be wiped in
+	 * one place.
 	 */
 	if (printbuf_memset(tokener->pb, 0, 0, (int)length + 2) == 0)
 		string = json_tokener_parse_ex(tokener, quoted, (int)length);

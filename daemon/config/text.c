@@ -54,7 +54,9 @@ static int read_all(int fd, struct text *text, struct error *error)
 			 CONFIG_MAX_SIZE / MIB);
 }
 
-/* JSON starts with ASCII, so wider encodings have a NUL in the first four bytes, mark or no mark.
+/*
+ * JSON starts with ASCII, so a file in a wider encoding has a NUL in its first four bytes, with or
+ * without a byte order mark.
  */
 static int check_encoding(const struct text *text, struct error *error)
 {

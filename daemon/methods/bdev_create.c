@@ -19,8 +19,8 @@ struct opening {
 	struct bdev_options options;
 	char made_up_name[BDEV_NAME_SIZE];
 
-	struct bdev
-		*sibling; /* if the controller is open, and only its namespace `nsid` is missing */
+	/* Set if the controller is open, and only its namespace `nsid` is missing. */
+	struct bdev *sibling;
 	uint32_t nsid;
 	bool hides_errno;
 	struct bdev_set *set;

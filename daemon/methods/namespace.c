@@ -132,7 +132,8 @@ static void use_ptpl_file(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS, "ptpl_file: %s", wanted->ptpl_error.text);
 		return;
 	}
-	/* A dry run makes up the UUIDs of its devices, so it cannot compare those with the owner.
+	/*
+	 * A dry run makes up the UUIDs of its devices, so it cannot compare those with the owner.
 	 */
 	if (is_dry_run && (!wanted->uuid.given || wanted->ptpl.is_from_spdk))
 		uuid_clear(wanted->ptpl.owner);

@@ -6,6 +6,7 @@
  *   directory, database, store   where it is kept, and how it becomes durable
  *   restore                      a start: the stored objects, with the edits of the flags or file
  *   changes, undo                a call that changes something is stored before its reply
+ *   devices                      the block devices as calls, for the store and for saved files
  *   identity                     which storage each UUID belongs to
  *   pending, retry               what served before and is missing now
  */
