@@ -11,7 +11,7 @@
 #include "daemon/transport/tcp/listener.h"
 #include "daemon/worker/region.h"
 #include "nvme/support/log.h"
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/statistics.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -8,6 +8,7 @@
 #include "nvme/bdev/core/kind.h"
 #include "nvme/target/access.h"
 #include "nvme/target/host_keys.h"
+#include "nvme/target/reservation/reservations.h"
 
 #include <errno.h>
 #include <inttypes.h>

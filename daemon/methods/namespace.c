@@ -8,7 +8,8 @@
 #include "daemon/state/identity.h"
 #include "nvme/support/log.h"
 #include "nvme/support/utf8.h"
-#include "nvme/target/reservation_file.h"
+#include "nvme/target/reservation/file.h"
+#include "nvme/target/reservation/reservations.h"
 
 #include <errno.h>
 

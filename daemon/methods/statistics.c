@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* bdev_get_iostat and nvmf_get_stats. A tick is a nanosecond. */
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/statistics.h"
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/steer/steering.h"

@@ -5,7 +5,7 @@
 #include "daemon/server.h"
 #include "nvme/bdev/core/health.h"
 #include "nvme/pci/binding.h"
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/statistics.h"
 
 #include <stdio.h>
 

@@ -3,10 +3,19 @@
 #include "nvme/target/access.h"
 
 #include "nvme/bdev/core/kind.h"
-#include "nvme/target/controller.h"
-#include "nvme/target/gates.h"
+#include "nvme/support/error.h"
+#include "nvme/target/access_change.h"
+#include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/controller.h"
+#include "nvme/target/core/controller_namespaces.h"
+#include "nvme/target/core/events.h"
+#include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/ordering/write_drain.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 int access_check_options(const struct target_subsystem *subsystem,
 			 const struct target_namespace_options *options, struct error *error)

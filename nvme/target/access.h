@@ -2,7 +2,11 @@
 /* Changes which hosts see a namespace, and by which paths they reach it. For the control thread. */
 #pragma once
 
-#include "nvme/target/write_drain.h"
+#include "nvme/target/core/listener.h"
+#include "nvme/target/core/namespace.h"
+#include "nvme/target/core/thread.h"
+
+struct target_subsystem;
 
 /* The writes that a change may forbid. A field that is zero stands for any. */
 struct access_scope {
@@ -25,17 +29,12 @@ struct access_change {
 	struct access_scope scope;
 };
 
-struct namespace_viewer {
-	struct list in_namespace;
-	char nqn[TARGET_NQN_SIZE];
-};
-
-/* masking.c. Only for a masked namespace. `host_nqn` must last until `done`. */
+/* Only for a masked namespace. `host_nqn` must last until `done`. */
 int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t nsid,
 				  const char *host_nqn, bool visible, struct access_change *change,
 				  struct error *error);
 
-/* ana.c. With `group` 0, for all groups. */
+/* With `group` 0, for all groups. */
 int target_listener_set_ana_state(struct target_subsystem *subsystem,
 				  const struct target_address *address, uint32_t group,
 				  enum nvme_ana_state state, struct access_change *change,
@@ -52,15 +51,3 @@ const char *ana_state_name(enum nvme_ana_state state);
 
 /* Takes SPDK's words and Linux's. */
 int ana_state_parse(const char *name, enum nvme_ana_state *state, struct error *error);
-
-/* access.c: for the files of the target. */
-int access_check_options(const struct target_subsystem *subsystem,
-			 const struct target_namespace_options *options, struct error *error);
-void access_admit_namespace(struct namespace_state *state,
-			    const struct target_namespace_options *options);
-void access_revive_namespace(struct namespace_state *state);
-void access_destroy_namespace(struct namespace_state *state);
-struct target_namespace *access_find_namespace(const struct target_subsystem *subsystem,
-					       uint32_t nsid, struct error *error);
-void access_change_finish(struct access_change *change, struct access_scope scope, bool may_forbid);
-bool namespace_is_visible_to(const struct target_namespace *namespace, const char *host_nqn);

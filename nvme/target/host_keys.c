@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/host_keys.h"
 
-#include "nvme/target/internal.h"
+#include "nvme/target/core/target.h"
 
 struct keyring *target_keyring(struct target *target)
 {

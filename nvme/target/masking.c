@@ -1,25 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The hosts that see a masked namespace. To all others its NSID is an inactive one. */
+#include "nvme/support/error.h"
 #include "nvme/target/access.h"
-#include "nvme/target/ns_visibility.h"
+#include "nvme/target/access_change.h"
+#include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/limits.h"
+#include "nvme/target/core/namespace.h"
+#include "nvme/target/core/text.h"
 
 #include <errno.h>
 #include <stdio.h>
-
-static struct namespace_viewer *find_viewer(const struct target_namespace *namespace,
-					    const char *host_nqn)
-{
-	list_for_each(struct namespace_viewer, viewer, &namespace->viewers, in_namespace) {
-		if (strcmp(viewer->nqn, host_nqn) == 0)
-			return viewer;
-	}
-	return NULL;
-}
-
-bool namespace_is_visible_to(const struct target_namespace *namespace, const char *host_nqn)
-{
-	return !namespace->is_masked || find_viewer(namespace, host_nqn);
-}
+#include <stdlib.h>
 
 static int add_viewer(struct target_namespace *namespace, const char *host_nqn, struct error *error)
 {
@@ -52,7 +43,7 @@ int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t n
 				 "to choose hosts, add it with no_auto_visible",
 				 subsystem->nqn, nsid);
 
-	struct namespace_viewer *viewer = find_viewer(namespace, host_nqn);
+	struct namespace_viewer *viewer = namespace_find_viewer(namespace, host_nqn);
 
 	if (visible && !viewer && add_viewer(namespace, host_nqn, error))
 		return error->code;

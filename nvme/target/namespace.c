@@ -3,38 +3,31 @@
  * Namespaces. A host takes equal identifiers to mean equal data, whichever subsystems they are in,
  * so each is unique in the whole target.
  */
-#include "nvme/target/access.h"
-#include "nvme/target/controller.h"
-#include "nvme/target/rate_limit.h"
+#include "nvme/support/error.h"
+#include "nvme/target/access_change.h"
+#include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/counting.h"
+#include "nvme/target/core/events.h"
+#include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/nvm/rate_limit.h"
+#include "nvme/target/records/first_address.h"
+#include "nvme/target/records/nsids.h"
+#include "nvme/target/removal.h"
+#include "nvme/target/reservation/reservations.h"
+#include "nvme/target/target.h"
 
 #include <errno.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uuid/uuid.h>
 
 static const char *const identifier_names[] = {
 	[NVME_NIDT_EUI64] = "EUI64",
 	[NVME_NIDT_NGUID] = "NGUID",
 	[NVME_NIDT_UUID] = "UUID",
 };
-
-static struct target_namespace *namespace_at(const struct target_subsystem *subsystem,
-					     uint32_t nsid)
-{
-	return atomic_load_explicit(&subsystem->namespaces[nsid - 1], memory_order_relaxed);
-}
-
-const struct target_namespace *
-target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid)
-{
-	while (nsid < subsystem->highest_nsid) {
-		const struct target_namespace *namespace = namespace_at(subsystem, ++nsid);
-
-		if (namespace)
-			return namespace;
-	}
-	return NULL;
-}
 
 static int compare_identifiers(const void *left_key, const void *right_key)
 {
@@ -99,25 +92,10 @@ static int register_identifiers(struct namespace_state *state, struct error *err
 	return 0;
 }
 
-static int compare_bdevs(const void *left_key, const void *right_key)
-{
-	const struct bdev *const *left = left_key, *const *right = right_key;
-
-	return ((uintptr_t)*left > (uintptr_t)*right) - ((uintptr_t)*left < (uintptr_t)*right);
-}
-
-struct namespace_state *namespace_of_bdev(struct target *target, const struct bdev *bdev)
-{
-	void **found = tfind(&bdev, &target->namespaces_by_bdev, compare_bdevs);
-
-	return found ? container_of(*found, struct namespace_state, namespace.bdev) : NULL;
-}
-
 /* Leaves the device alone: it may have been closed already. */
 void namespace_destroy(struct namespace_state *state)
 {
-	tdelete(&state->namespace.bdev, &state->subsystem->target->namespaces_by_bdev,
-		compare_bdevs);
+	namespace_unindex_bdev(state);
 	unregister_identifiers(state, NAMESPACE_IDENTIFIER_TYPES);
 	access_destroy_namespace(state);
 	reservations_destroy(state);
@@ -207,12 +185,12 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error->code;
 	}
 	state->namespace.nsid = nsid;
-	if (!tsearch(&state->namespace.bdev, &subsystem->target->namespaces_by_bdev,
-		     compare_bdevs)) {
+	if (!namespace_index_bdev(state, bdev)) {
 		namespace_destroy(state);
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
 	}
-	if (reservations_restore(state, options, error)) {
+	if (reservations_restore(state, options->reservation_file,
+				 options->is_shared || bdev->is_shared, error)) {
 		namespace_destroy(state);
 		return error->code;
 	}
@@ -255,33 +233,13 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 		return error_set(error, -ENOENT, "%s is no pending namespace", placeholder->name);
 	if (check_revival(state, bdev, error))
 		return error->code;
-
-	/* Adding to the tree can fail, so it comes first, under a key that stands in. */
-	struct bdev *key = bdev;
-	void **node = tsearch(&key, &target->namespaces_by_bdev, compare_bdevs);
-
-	if (!node)
+	if (!namespace_index_bdev(state, bdev))
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
-	tdelete(&placeholder, &target->namespaces_by_bdev, compare_bdevs);
-	state->namespace.bdev = bdev;
-	node = tfind(&key, &target->namespaces_by_bdev, compare_bdevs);
-	*node = &state->namespace.bdev;
-
 	placeholder->claimed = false;
 	bdev->claimed = true;
 	memcpy(bdev->rate_limits, placeholder->rate_limits, sizeof(bdev->rate_limits));
 	access_revive_namespace(state);
 	return 0;
-}
-
-bool namespace_is_pending_for(const struct target_subsystem *subsystem, const char *host_nqn)
-{
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		if (each->is_pending && namespace_is_visible_to(each, host_nqn))
-			return true;
-	}
-	return false;
 }
 
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count)
@@ -298,9 +256,22 @@ void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block
 void namespaces_destroy(struct target_subsystem *subsystem)
 {
 	for (uint32_t nsid = 1; nsid <= subsystem->highest_nsid; nsid++) {
-		struct target_namespace *namespace = namespace_at(subsystem, nsid);
+		struct target_namespace *namespace = subsystem->namespaces[nsid - 1];
 
 		if (namespace)
 			namespace_destroy(namespace_state(namespace));
 	}
+}
+
+void target_set_rate_limits(struct target *target, struct bdev *bdev,
+			    const uint64_t limits[BDEV_LIMIT_COUNT])
+{
+	struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	/* Resetting the clocks would allow another burst. */
+	if (memcmp(bdev->rate_limits, limits, sizeof(bdev->rate_limits)) == 0)
+		return;
+	memcpy(bdev->rate_limits, limits, sizeof(bdev->rate_limits));
+	if (state)
+		rate_limit_apply(state);
 }

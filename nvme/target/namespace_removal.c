@@ -10,7 +10,14 @@
  *
  * Until the visit ends, the NSID, the identifiers and the device stay taken.
  */
-#include "nvme/target/controller.h"
+#include "nvme/support/error.h"
+#include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/namespace.h"
+#include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/removal.h"
+#include "nvme/target/reservation/changes.h"
+#include "nvme/target/target.h"
 
 #include <errno.h>
 
@@ -56,15 +63,6 @@ void namespace_start_removal(struct namespace_state *state, struct target_remova
 	ns_visibility_withdraw(&state->namespace);
 	target_visit_workers(subsystem->target, &state->removal_visit, wait_for_worker,
 			     subsystem->target->control_mailbox, workers_are_done);
-}
-
-bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid)
-{
-	list_for_each(struct namespace_state, state, &subsystem->leaving_namespaces, in_leaving) {
-		if (state->namespace.nsid == nsid)
-			return true;
-	}
-	return false;
 }
 
 int target_subsystem_remove_namespace(struct target_subsystem *subsystem, uint32_t nsid,

@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The life of a queue, and the way into and out of the target for a request. */
-#include "nvme/target/controller.h"
-#include "nvme/target/read_write.h"
+/* The life of a queue. */
+#include "nvme/target/queue.h"
 
-#define SQ_HEAD_UNUSED 0xffff
+#include "nvme/target/core/counting.h"
+#include "nvme/target/core/queue.h"
+#include "nvme/target/core/thread.h"
+#include "nvme/target/core/wait.h"
+#include "nvme/target/fabrics/authentication.h"
+#include "nvme/target/fabrics/controller.h"
+#include "nvme/target/ordering/write_hold.h"
+#include "nvme/target/removal.h"
 
 void target_queue_init(struct target_queue *queue, struct target *target)
 {
@@ -13,11 +19,6 @@ void target_queue_init(struct target_queue *queue, struct target *target)
 	list_init(&queue->held_writes);
 	list_init(&queue->rate_fifos);
 	list_init(&queue->in_controller);
-}
-
-bool target_queue_is_ready(const struct target_queue *queue)
-{
-	return queue->controller && !queue->authentication.is_required;
 }
 
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread)
@@ -88,64 +89,20 @@ struct target_queue_identity target_queue_identify(const struct target_queue *qu
 	};
 }
 
-bool target_queue_serves(const struct target_queue *queue, const struct target_subsystem *subsystem)
+void target_subsystem_visit_controllers(
+	const struct target_subsystem *subsystem,
+	void (*visit)(void *context, const struct target_controller_summary *summary),
+	void *context)
 {
-	return queue->attached && !queue->controller->ended &&
-	       queue->controller->subsystem == subsystem;
-}
+	list_for_each(struct target_controller, controller, &subsystem->controllers, in_subsystem) {
+		struct target_controller_summary summary = {
+			.cntlid = controller->cntlid,
+			.host_nqn = controller->host->nqn,
+			.host_id = controller->host_id,
+		};
 
-nvme_status_t target_request_prepare(struct target_request *request)
-{
-	counter_add(&request->queue->arrivals, 1);
-	request->is_rate_limited = false;
-	if (likely(read_write_prepare_plain(request)))
-		return NVME_SC_SUCCESS;
-	return request->queue->thread ? io_prepare(request) : admin_prepare(request);
-}
-
-void target_request_execute(struct target_request *request)
-{
-	request->cqe.result = 0;
-	request->answer = request->data;
-	/* In-capsule data came with its command, which may have been deferred long ago. */
-	counter_add(&request->queue->arrivals,
-		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
-			    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE);
-	if (likely(read_write_execute_plain(request)))
-		return;
-	if (request->queue->stopped)
-		target_request_fail(request, NVME_SC_ABORT_QUEUE);
-	else if (request->queue->thread)
-		io_execute(request);
-	else
-		admin_execute(request);
-}
-
-void target_request_fail(struct target_request *request, nvme_status_t status)
-{
-	request->cqe.result = 0;
-	if (request->queue->thread)
-		io_fail(request, status);
-	else
-		request_complete(request, status);
-}
-
-void request_complete(struct target_request *request, nvme_status_t status)
-{
-	struct target_queue *queue = request->queue;
-
-	/* Moving the head only now keeps a host within `entries` outstanding commands. */
-	if (++queue->sq_head >= queue->entries)
-		queue->sq_head = 0;
-	request->cqe.sq_head = queue->flow_control_disabled ? SQ_HEAD_UNUSED : queue->sq_head;
-	request->cqe.sq_id = queue->sq_id;
-	request->cqe.cid = request->sqe.cid;
-	request->cqe.status_and_phase = status << 1;
-	counter_add(&queue->completions, 1);
-	if (unlikely(status)) {
-		error_log_record(request, status);
-		if (queue->thread)
-			count_error(request, status);
+		list_for_each(struct target_queue, queue, &controller->io_queues, in_controller)
+			summary.io_queue_count += queue->attached;
+		visit(context, &summary);
 	}
-	queue->ops->complete(request);
 }

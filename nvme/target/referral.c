@@ -1,7 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Referrals: what the discovery log says of other targets. Every host that may discover sees them.
  */
-#include "nvme/target/controller.h"
+#include "nvme/support/error.h"
+#include "nvme/target/core/events.h"
+#include "nvme/target/core/limits.h"
+#include "nvme/target/core/listener.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/core/text.h"
+#include "nvme/target/target.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -9,7 +9,19 @@
  * A subsystem loses its namespaces only after that. Otherwise a host would see its I/O fail for
  * good, where it should lose a path and try another.
  */
-#include "nvme/target/controller.h"
+#include "nvme/target/removal.h"
+
+#include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/controller.h"
+#include "nvme/target/core/events.h"
+#include "nvme/target/core/listener.h"
+#include "nvme/target/core/namespace.h"
+#include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/fabrics/controller.h"
+#include "nvme/target/records/subsystem_records.h"
+#include "nvme/target/target.h"
 
 #include <string.h>
 
@@ -164,4 +176,19 @@ void target_delete_subsystem(struct target_subsystem *subsystem, struct target_r
 		discovery_note_change(subsystem, NULL);
 	listeners_destroy(subsystem);
 	removal_cut_off(removal, subsystem, NULL, NULL);
+}
+
+int target_subsystem_remove_listener(struct target_subsystem *subsystem,
+				     const struct target_address *address,
+				     struct target_removal *removal, struct error *error)
+{
+	struct target_listener *listener = subsystem_find_listener(subsystem, address, error);
+
+	if (!listener)
+		return error->code;
+	listener_destroy(subsystem, listener);
+	discovery_note_change(subsystem, NULL);
+	removal_cut_off(removal, subsystem, NULL, address);
+	ns_visibility_update_paths(subsystem, NULL); /* a wildcard may have taken over */
+	return 0;
 }

@@ -1,37 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * What the target must remember across a restart, beside its configuration: what each host saw,
- * which data had which NSID, reservations, and controller ids. All for the control thread.
- *
- * A record is a key and a value, both text. Only the target looks inside them. Without a store it
- * keeps its records for as long as it runs.
- */
+/* Gives the target a store for its records, and gives it back those of an earlier run. */
 #pragma once
 
-#include "nvme/target/target.h"
+#include "nvme/target/core/store.h"
+#include "nvme/target/records/known_hosts.h"
 
-struct target_store_sync {
-	/* Runs once, and never within `sync`. `error` is NULL if the records are durable. */
-	void (*done)(struct target_store_sync *sync, const struct error *error);
-	struct list in_store; /* the store's */
-};
-
-struct target_store {
-	/*
-	 * Copies a record, or with a NULL `value` deletes one. It does not block. The store makes
-	 * the last value of each key durable soon, and after a failure it tries again by itself.
-	 */
-	void (*put)(struct target_store *store, const char *key, const char *value);
-
-	/* Reports when all that has been put so far is durable, or an attempt at that has failed.
-	 */
-	void (*sync)(struct target_store *store, struct target_store_sync *sync);
-};
+struct target;
 
 /* These two come before the first subsystem is added. Records may be restored in any order. */
 void target_set_store(struct target *target, struct target_store *store);
 int target_restore_record(struct target *target, const char *key, const char *value,
 			  struct error *error);
-
-/* A host that saw the device with this UUID and has not shut its controller down, or NULL. */
-const char *target_find_host_of_device(const struct target *target, const uint8_t uuid[16]);

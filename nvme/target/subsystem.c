@@ -1,29 +1,27 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Subsystems and the hosts that they allow. */
+/* Creates and destroys subsystems, and changes which hosts they allow. */
+#include "nvme/target/core/subsystem.h"
+#include "nvme/support/error.h"
 #include "nvme/support/log.h"
-#include "nvme/target/controller.h"
+#include "nvme/target/core/events.h"
+#include "nvme/target/core/limits.h"
+#include "nvme/target/core/listener.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/core/text.h"
+#include "nvme/target/host_keys.h"
+#include "nvme/target/records/cntlids.h"
+#include "nvme/target/records/first_address.h"
+#include "nvme/target/records/subsystem_records.h"
+#include "nvme/target/removal.h"
+#include "nvme/target/target.h"
 
 #include <errno.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <uuid/uuid.h>
 
 #define DEFAULT_MODEL_NUMBER "nvmfxd"
-
-/* The tree's keys are the subsystems' `nqn` arrays. */
-static int compare_nqns(const void *left, const void *right)
-{
-	return strcmp(left, right);
-}
-
-struct target_subsystem *target_find_subsystem(struct target *target, const char *nqn)
-{
-	char **found = tfind(nqn, &target->subsystems_by_nqn, compare_nqns);
-
-	return found ? container_of(*found, struct target_subsystem, nqn) : NULL;
-}
 
 static int check_numbers(const struct target_subsystem_options *options, struct error *error)
 {
@@ -132,14 +130,11 @@ struct target_subsystem *target_add_subsystem(struct target *target,
 	subsystem->references = 1;
 	subsystem->namespaces =
 		calloc(MAX(subsystem->max_namespaces, 1), sizeof(*subsystem->namespaces));
-	if (!subsystem->namespaces ||
-	    !tsearch(subsystem->nqn, &target->subsystems_by_nqn, compare_nqns)) {
+	if (!subsystem->namespaces || !subsystem_register(subsystem)) {
 		free(subsystem->namespaces);
 		free(subsystem);
 		goto out_of_memory;
 	}
-	list_append(&target->subsystems, &subsystem->in_target);
-	target->subsystem_count++;
 	if (!subsystem->is_discovery) {
 		subsystem->records = subsystem_records_get(target, subsystem->nqn);
 		if (!subsystem->records) {
@@ -168,35 +163,8 @@ void subsystem_destroy(struct target_subsystem *subsystem)
 	list_for_each_safe(struct target_allowed_host, host, &subsystem->allowed_hosts,
 			   in_subsystem)
 		free_allowed_host(host);
-	tdelete(subsystem->nqn, &subsystem->target->subsystems_by_nqn, compare_nqns);
-	list_remove(&subsystem->in_target);
-	subsystem->target->subsystem_count--;
+	subsystem_unregister(subsystem);
 	subsystem_drop_reference(subsystem);
-}
-
-void subsystem_drop_reference(struct target_subsystem *subsystem)
-{
-	if (--subsystem->references)
-		return;
-	free(subsystem->namespaces);
-	free(subsystem);
-}
-
-struct target_allowed_host *target_subsystem_find_host(const struct target_subsystem *subsystem,
-						       const char *host_nqn)
-{
-	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
-		if (strcmp(host->nqn, host_nqn) == 0)
-			return host;
-	}
-	return NULL;
-}
-
-bool subsystem_allows_host(const struct target_subsystem *subsystem, const char *host_nqn,
-			   const struct target_queue *queue)
-{
-	return subsystem->allow_any_host || target_subsystem_find_host(subsystem, host_nqn) ||
-	       first_address_admits(subsystem, queue);
 }
 
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,

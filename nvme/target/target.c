@@ -1,6 +1,25 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The target as a whole: its threads and its timer. */
-#include "nvme/target/controller.h"
+/* The target as a whole: its workers and its timers. */
+#include "nvme/target/target.h"
+
+#include "nvme/support/clock.h"
+#include "nvme/support/error.h"
+#include "nvme/target/admin/abort.h"
+#include "nvme/target/admin/identify_wait.h"
+#include "nvme/target/admin/stale_nsids.h"
+#include "nvme/target/core/counting.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/core/thread.h"
+#include "nvme/target/core/wait.h"
+#include "nvme/target/fabrics/authentication.h"
+#include "nvme/target/fabrics/keep_alive.h"
+#include "nvme/target/nvm/bounce_buffer.h"
+#include "nvme/target/nvm/rate_limit.h"
+#include "nvme/target/ordering/stale_controller.h"
+#include "nvme/target/ordering/write_hold.h"
+#include "nvme/target/records/subsystem_records.h"
+#include "nvme/target/removal.h"
+#include "nvme/target/reservation/records.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -52,7 +71,10 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->removals);
 	list_init(&target->controllers);
 	list_init(&target->counted_hosts);
-	records_init(&target->records);
+	list_init(&target->records.subsystems);
+	list_init(&target->records.changed_hosts);
+	list_init(&target->records.waiting_requests);
+	list_init(&target->records.reservations);
 	authenticator_init(&target->authenticator);
 	derive_machine_id(target->machine_id);
 	target->discovery = target_add_subsystem(target, &discovery, error);
@@ -69,7 +91,8 @@ void target_destroy(struct target *target)
 		subsystem_destroy(subsystem);
 	list_for_each_safe(struct target_referral, referral, &target->referrals, in_target)
 		free(referral);
-	records_destroy(target);
+	subsystem_records_destroy_all(target);
+	reservation_records_destroy(target);
 	counted_hosts_destroy(target);
 	authenticator_destroy(&target->authenticator);
 	free(target->workers);
@@ -100,8 +123,11 @@ void target_tick(struct target *target, uint64_t now)
 		target->started_at = now;
 	target->now = now;
 	authenticator_tick(&target->authenticator, now);
-	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
-		controller_tick(controller, now);
+	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target) {
+		aborts_tick(controller, now);
+		stale_nsids_tick(controller);
+		keep_alive_tick(controller, now);
+	}
 	stale_checks_tick(target);
 	identify_wait_tick(target);
 	removals_advance(target);
@@ -110,4 +136,38 @@ void target_tick(struct target *target, uint64_t now)
 struct list *target_subsystems(struct target *target)
 {
 	return &target->subsystems;
+}
+
+void target_thread_set_bounce_buffers(struct target_thread *thread, void *memory)
+{
+	struct bounce_buffers *pool = &thread->bounce_buffers;
+
+	for (pool->free_count = 0; pool->free_count < BOUNCE_BUFFER_COUNT; pool->free_count++)
+		pool->free[pool->free_count] =
+			(uint8_t *)memory + pool->free_count * BOUNCE_BUFFER_SIZE;
+}
+
+void target_thread_set_clock(struct target_thread *thread, const uint64_t *pass_time)
+{
+	thread->clock.pass_time = pass_time;
+}
+
+void target_thread_set_alarm(struct target_thread *thread,
+			     void (*set_alarm)(void *context, uint64_t deadline), void *context)
+{
+	thread->set_alarm = set_alarm;
+	thread->alarm_context = context;
+	thread->alarm_at = NEVER;
+}
+
+static void review_queue(struct target_queue *queue)
+{
+	write_hold_review(queue);
+	rate_limit_review(queue);
+}
+
+void target_thread_wake(struct target_thread *thread)
+{
+	thread->alarm_at = NEVER;
+	thread_review_waits(thread, review_queue);
 }

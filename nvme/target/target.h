@@ -9,99 +9,16 @@
 
 #include "nvme/bdev/core/bdev.h"
 #include "nvme/support/mailbox.h"
+#include "nvme/target/core/limits.h"
+#include "nvme/target/core/listener.h"
+#include "nvme/target/core/namespace.h"
+#include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/text.h"
 
 #include <netinet/in.h>
 
-#define TARGET_NQN_SIZE (NVMF_NQN_SIZE + 1)
-#define TARGET_IP_SIZE (INET6_ADDRSTRLEN + 16) /* with room for %interface */
-
-#define TARGET_MAX_SUBSYSTEMS 16384
-#define TARGET_DEFAULT_MAX_NAMESPACES 1024
-#define TARGET_MAX_NAMESPACES 65536 /* this and the next two: in one subsystem */
-#define TARGET_MAX_ALLOWED_HOSTS 4096
-#define TARGET_MAX_LISTENERS 256
-#define TARGET_MAX_REFERRALS 1024
-#define TARGET_MAX_CNTLID 0xffef
-#define TARGET_LINUX_ANA_GROUPS 128
-
-struct keyring_key;
-struct reservation_file;
-struct subsystem_records;
 struct target;
 struct target_thread;
-
-/* Where hosts connect, in canonical text: equal addresses compare equal. */
-struct target_address {
-	enum nvmf_trtype transport;
-	enum nvmf_addr_family family;
-	char host[TARGET_IP_SIZE];
-	uint16_t port;
-};
-
-bool address_equals(const struct target_address *left, const struct target_address *right);
-bool address_is_wildcard(const struct target_address *address);
-
-struct target_listener {
-	struct list in_subsystem;
-	struct target_address address;
-	uint16_t port_id;     /* the same wherever the address is */
-	uint8_t ana_states[]; /* by ANA group - 1 */
-};
-
-struct target_allowed_host {
-	struct list in_subsystem;
-	struct keyring_key *host_key, *controller_key; /* see host_keys.h */
-	unsigned hashes, groups; /* sets that narrow the target's DH-HMAC-CHAP; 0: they do not */
-	char nqn[TARGET_NQN_SIZE];
-};
-
-struct target_namespace {
-	struct bdev *bdev;
-	uint32_t nsid;
-	uint8_t uuid[16];
-	uint8_t nguid[16];
-	uint8_t eui64[8];
-	bool is_shared; /* with another daemon, so no reservations and no fused commands */
-	bool is_read_only;
-	atomic_bool is_pending;	    /* its device is missing, and `bdev` is a placeholder */
-	bool is_masked;		    /* only `viewers` see it: see access.h */
-	_Atomic uint32_t ana_group; /* 0 without ANA */
-	unsigned viewer_count;
-	struct list viewers;
-};
-
-/* Others may read these fields on the control thread. Only the functions below change them. */
-struct target_subsystem {
-	struct list in_target;
-	char nqn[TARGET_NQN_SIZE];
-	char serial_number[21];
-	char model_number[41];
-	bool is_discovery;
-	bool reports_ana, has_default_ana_group;
-	bool allow_any_host;
-	bool admits_first_address;
-	char first_address[TARGET_IP_SIZE]; /* empty until a host has connected */
-	bool is_leaving;		    /* it is being deleted: change nothing in it */
-	uint32_t max_namespaces;
-	uint32_t ana_group_count;
-	uint16_t min_cntlid, max_cntlid;
-	struct list listeners;
-	struct list allowed_hosts;
-
-	/* The target's. */
-	struct target *target;
-	struct subsystem_records *records;		/* NULL for discovery */
-	_Atomic(struct target_namespace *) *namespaces; /* by NSID - 1; workers read it */
-	uint32_t highest_nsid;
-	uint32_t first_free_nsid; /* none below it is free */
-	unsigned listener_count, allowed_host_count, controller_count;
-	uint16_t last_cntlid;
-	struct list controllers, ended_controllers;
-	struct list leaving_namespaces;
-	struct target_removal *deletion; /* while that waits for the namespaces */
-	unsigned references;
-	struct list hosts; /* those that have a controller, live or ending */
-};
 
 /* The target starts with the discovery subsystem, which answers on every listening address. */
 struct target *target_create(struct mailbox *control_mailbox, unsigned worker_count,
@@ -114,9 +31,11 @@ void target_destroy(struct target *target);
 struct target_thread *target_add_worker(struct target *target, unsigned index,
 					struct mailbox *mailbox, struct bdev_thread *bdevs);
 
-/* Gives a worker memory for Compare and Copy: page-aligned, in the devices' DMA region. */
-#define TARGET_BOUNCE_MEMORY_SIZE (2 * MIB)
+/* TARGET_BOUNCE_MEMORY_SIZE bytes for Compare and Copy: page-aligned, in the bdevs' DMA region. */
 void target_thread_set_bounce_buffers(struct target_thread *thread, void *memory);
+
+/* `pass_time` is the worker's clock reading at the start of its current pass. */
+void target_thread_set_clock(struct target_thread *thread, const uint64_t *pass_time);
 
 /* `set_alarm` asks for one target_thread_wake() at `deadline`, in place of any it asked for. */
 void target_thread_set_alarm(struct target_thread *thread,
@@ -124,12 +43,7 @@ void target_thread_set_alarm(struct target_thread *thread,
 void target_thread_wake(struct target_thread *thread);
 
 /* Runs the keep-alive and other timers. Call it every TARGET_TICK_MS. */
-#define TARGET_TICK_MS 100
-#define KEEP_ALIVE_GRANULARITY_MS 100
 void target_tick(struct target *target, uint64_t now);
-
-/* Whether a subsystem or host may have this name. `what` names it in the error: "host NQN". */
-int nqn_check(const char *what, const char *nqn, struct error *error);
 
 struct target_subsystem_options {
 	const char *nqn;
@@ -146,7 +60,6 @@ struct target_subsystem_options {
 struct target_subsystem *target_add_subsystem(struct target *target,
 					      const struct target_subsystem_options *options,
 					      struct error *error);
-struct target_subsystem *target_find_subsystem(struct target *target, const char *nqn);
 
 /* Linked by `in_target`, discovery first. */
 struct list *target_subsystems(struct target *target);
@@ -175,23 +88,8 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 int target_revive_namespace(struct target *target, struct bdev *placeholder, struct bdev *bdev,
 			    struct error *error);
 
-/* Where its reservations persist, or NULL. */
-const char *target_namespace_reservation_file(const struct target_namespace *namespace);
-
-/* Fails with -EBUSY if a namespace uses the file, which need not have been read yet. */
-int target_check_reservation_file_is_free(struct target *target,
-					  const struct reservation_file *file, struct error *error);
-
-/* The namespace with the lowest NSID above `nsid`, or NULL. */
-const struct target_namespace *
-target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid);
-
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
 				struct error *error);
-
-/* Lets hosts reach the subsystem at an address on which a transport listens. */
-int target_subsystem_add_listener(struct target_subsystem *subsystem,
-				  const struct target_address *address, struct error *error);
 
 /* Ends `admits_first_address`. To disconnect those who lose access, call target_enforce_access().
  */
@@ -254,14 +152,6 @@ bool target_enforce_access(struct target_subsystem *subsystem, struct target_rem
 
 /* Not for discovery. At `done` the subsystem is gone and its devices are unclaimed. */
 void target_delete_subsystem(struct target_subsystem *subsystem, struct target_removal *removal);
-
-/* An entry of the discovery log that points to another target. */
-struct target_referral {
-	struct list in_target;
-	struct target_address address;
-	char nqn[TARGET_NQN_SIZE];
-	bool secure_channel; /* the other target requires it */
-};
 
 /* `nqn` may be NULL, for a discovery service. Adding a referral again changes nothing. */
 int target_add_referral(struct target *target, const struct target_address *address,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The reader of reservation files. What it takes obeys the rules, and survives being written. */
-#include "nvme/target/reservation_file.h"
+#include "nvme/target/reservation/file.h"
 #include "tests/fuzz/support/cell.h"
 #include "tests/fuzz/support/json_mutator.h"
 

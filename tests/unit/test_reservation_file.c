@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reservations that persist: what reaches the disk, when, and what a slow or failing disk does. */
+#include "nvme/target/reservation/reservations.h"
 #include "tests/unit/support/reservation_rig.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What each type of reservation lets through, and what each reservation command does. */
-#include "nvme/target/gates.h"
+#include "nvme/target/core/namespace_state.h"
 #include "tests/unit/support/reservation_rig.h"
 
 #include <stdio.h>

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Authentication against the clock, the threads and the fence, which the test has in hand. */
 #include "nvme/auth/crypto.h"
-#include "nvme/target/internal.h"
+#include "nvme/target/core/controller.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/host_keys.h"
 #include "tests/unit/support/fake_transport.h"
 
 #include <poll.h>

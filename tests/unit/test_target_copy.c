@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Compare and Copy, and the scratch memory that they share. */
-#include "nvme/target/bounce_buffer.h"
+#include "nvme/target/nvm/bounce_buffer.h"
 #include "tests/unit/support/fake_commands.h"
 
 #define SLOW 2

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Fused Compare and Write. Odd queues are on one worker and even ones on the other. */
-#include "nvme/target/internal.h"
+#include "nvme/target/core/namespace_state.h"
 #include "tests/unit/support/fake_commands.h"
 
 #define FIRST NVME_SQE_FUSE_FIRST

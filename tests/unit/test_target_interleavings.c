@@ -11,6 +11,7 @@
  */
 #include "nvme/bdev/core/backend.h"
 #include "nvme/target/access.h"
+#include "nvme/target/core/controller.h"
 #include "tests/unit/support/fake_commands.h"
 #include "tests/unit/support/reservation_rig.h"
 

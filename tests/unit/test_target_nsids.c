@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What an NSID means to a host, across restarts and live changes. */
-#include "nvme/target/gates.h"
+#include "nvme/target/core/namespace_state.h"
 #include "tests/unit/support/fake_store.h"
 
 #include <stdio.h>

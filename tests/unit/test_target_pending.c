@@ -3,7 +3,7 @@
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/target/access.h"
-#include "nvme/target/gates.h"
+#include "nvme/target/core/namespace_state.h"
 #include "tests/unit/support/fake_store.h"
 
 #include <errno.h>

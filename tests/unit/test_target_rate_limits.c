@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Rate limits, on a clock that the test moves. */
-#include "nvme/target/internal.h"
+#include "nvme/target/core/namespace_state.h"
 #include "tests/unit/support/fake_commands.h"
 
 #define MAX_DEPTH 64

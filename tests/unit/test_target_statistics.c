@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The totals of namespaces and hosts. */
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/statistics.h"
 #include "tests/unit/support/fake_transport.h"
 
 #include <stdio.h>

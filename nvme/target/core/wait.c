@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/core/wait.h"
 
-#include "nvme/target/internal.h"
+#include "nvme/target/core/queue.h"
+#include "nvme/target/core/request.h"
+#include "nvme/target/core/thread.h"
 
 bool queue_bring_waits(struct target_queue *queue)
 {

@@ -6,8 +6,8 @@
  *
  *	rings read|write MTU BATCHES	prints the median cost of the rounds, the least and the most
  */
-#include "nvme/target/controller.h"
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/controller.h"
+#include "nvme/target/core/statistics.h"
 #include "tests/bench/rings/host.h"
 
 #include <err.h>

@@ -5,7 +5,7 @@
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/worker/region.h"
 #include "nvme/bdev/memory/memory.h"
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/statistics.h"
 
 #include <err.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "nvme/target/statistics.h"
+#include "nvme/target/core/statistics.h"
 
 struct nvme_sqe half_sqe(enum nvme_sqe_flags half, uint32_t nsid, uint64_t block, uint32_t count)
 {

@@ -2,7 +2,7 @@
 /* Hosts with identifiers of their own on the fake transport, and their reservation commands. */
 #pragma once
 
-#include "nvme/target/reservation_file.h"
+#include "nvme/target/reservation/file.h"
 #include "tests/unit/support/fake_transport.h"
 
 #define CONFLICT GENERIC_ERROR(NVME_SC_RESERVATION_CONFLICT)

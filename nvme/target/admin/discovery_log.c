@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The discovery log. It is made afresh for each read, for that host and the address it came to.
+ * A host that reads it in parts compares the generation counter before and after.
+ */
+#include "nvme/target/admin/discovery_log.h"
+
+#include "nvme/target/core/controller.h"
+#include "nvme/target/core/listener.h"
+#include "nvme/target/core/log_window.h"
+#include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/core/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MIN_ADMIN_QUEUE_ENTRIES 32 /* what any target offers */
+
+struct discovery_writer {
+	const struct target_queue *queue;
+	struct log_window *window;
+	uint64_t entry_count;
+};
+
+static void describe_address(struct nvmf_disc_log_entry *entry,
+			     const struct target_address *address, const char *host)
+{
+	char text[sizeof(address->host)];
+
+	entry->trtype = address->transport;
+	entry->adrfam = address->family;
+	if (address->transport == NVMF_TRTYPE_RDMA) {
+		entry->tsas.rdma.qptype = NVMF_RDMA_QPTYPE_CONNECTED;
+		entry->tsas.rdma.prtype = NVMF_RDMA_PRTYPE_NOT_SPECIFIED;
+		entry->tsas.rdma.cms = NVMF_RDMA_CMS_RDMA_CM;
+	}
+	/* A link-local address's %interface names ours, which means nothing to the host. */
+	snprintf(text, sizeof(text), "%.*s", (int)strcspn(host, "%"), host);
+	ascii_pad(entry->traddr, sizeof(entry->traddr), text);
+	snprintf(text, sizeof(text), "%u", address->port);
+	ascii_pad(entry->trsvcid, sizeof(entry->trsvcid), text);
+}
+
+static uint64_t position_of(uint64_t index)
+{
+	return sizeof(struct nvmf_discovery_log) + index * sizeof(struct nvmf_disc_log_entry);
+}
+
+/* Counts one more entry, and returns whether the host has asked for any of it. */
+static bool begin_entry(struct discovery_writer *writer)
+{
+	struct log_window *window = writer->window;
+	uint64_t position = position_of(writer->entry_count++);
+
+	window->page_size = position_of(writer->entry_count);
+	return window->offset < window->page_size && window->offset + window->length > position;
+}
+
+static void put_entry(struct discovery_writer *writer, struct nvmf_disc_log_entry *entry)
+{
+	entry->cntlid = TARGET_DYNAMIC_CNTLID;
+	log_window_put(writer->window, position_of(writer->entry_count - 1), entry, sizeof(*entry));
+}
+
+static void add_referral(struct discovery_writer *writer, const struct target_referral *referral)
+{
+	if (!begin_entry(writer))
+		return;
+
+	struct nvmf_disc_log_entry entry = {
+		.subtype = strcmp(referral->nqn, NVME_DISC_SUBSYS_NAME) == 0 ? NVME_NQN_DISC
+									     : NVME_NQN_NVME,
+		.treq = referral->secure_channel ? NVMF_TREQ_REQUIRED : NVMF_TREQ_NOT_REQUIRED,
+		.asqsz = MIN_ADMIN_QUEUE_ENTRIES,
+	};
+
+	memcpy(entry.subnqn, referral->nqn, sizeof(referral->nqn));
+	describe_address(&entry, &referral->address, referral->address.host);
+	put_entry(writer, &entry);
+}
+
+static void add_entry(struct discovery_writer *writer, const struct target_subsystem *subsystem,
+		      const struct target_address *address, uint16_t port_id)
+{
+	const struct target_address *reached = &writer->queue->local_address;
+
+	/* We know of no address in another family that this host can reach. */
+	if (address_is_wildcard(address) && address->family != reached->family)
+		return;
+	if (!begin_entry(writer))
+		return;
+
+	struct nvmf_disc_log_entry entry = {
+		.subtype = subsystem->is_discovery ? NVME_NQN_CURR : NVME_NQN_NVME,
+		.treq = NVMF_TREQ_NOT_SPECIFIED | NVMF_TREQ_DISABLE_SQFLOW,
+		.portid = port_id,
+		.asqsz = MIN(writer->queue->limits->max_admin_queue_depth, UINT16_MAX),
+	};
+
+	if (address->transport != reached->transport)
+		entry.asqsz = MIN_ADMIN_QUEUE_ENTRIES;
+	if (subsystem->is_discovery)
+		entry.eflags = NVMF_DISC_EFLAGS_DUPRETINFO | NVMF_DISC_EFLAGS_EPCSD;
+	memcpy(entry.subnqn, subsystem->nqn, sizeof(subsystem->nqn));
+	describe_address(&entry, address,
+			 address_is_wildcard(address) ? reached->host : address->host);
+	put_entry(writer, &entry);
+}
+
+static void add_subsystem(struct discovery_writer *writer, const struct target_subsystem *subsystem)
+{
+	const struct target_queue *queue = writer->queue;
+
+	if (subsystem->is_discovery)
+		add_entry(writer, subsystem, &queue->local_address,
+			  port_find_id(queue->target, &queue->listen_address));
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
+		if (!subsystem->is_discovery || !address_serves(&listener->address, queue))
+			add_entry(writer, subsystem, &listener->address, listener->port_id);
+	}
+}
+
+nvme_status_t discovery_log_write(struct target_request *request, struct log_window *window)
+{
+	const struct target_queue *queue = request->queue;
+	struct discovery_writer writer = {.queue = queue, .window = window};
+
+	list_for_each(struct target_subsystem, subsystem, &queue->target->subsystems, in_target) {
+		if (subsystem_allows_host(subsystem, queue->host->nqn, queue))
+			add_subsystem(&writer, subsystem);
+	}
+	list_for_each(struct target_referral, referral, &queue->target->referrals, in_target)
+		add_referral(&writer, referral);
+
+	struct nvmf_discovery_log header = {
+		.genctr = queue->target->discovery_generation,
+		.numrec = writer.entry_count,
+	};
+
+	log_window_put(window, 0, &header, sizeof(header));
+	return NVME_SC_SUCCESS;
+}

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The discovery log page. */
+#pragma once
+
+#include "nvmfx/nvme_wire.h"
+
+struct log_window;
+struct target_request;
+
+nvme_status_t discovery_log_write(struct target_request *request, struct log_window *window);

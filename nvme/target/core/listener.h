@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Where subsystems may be reached. Each distinct address is a port, with an id for discovery. */
+#pragma once
+
+#include "nvme/support/error.h"
+#include "nvme/target/core/limits.h"
+#include "nvmfx/list.h"
+
+struct target;
+struct target_queue;
+struct target_subsystem;
+
+/* Where hosts connect, in canonical text: equal addresses compare equal. */
+struct target_address {
+	enum nvmf_trtype transport;
+	enum nvmf_addr_family family;
+	char host[TARGET_IP_SIZE];
+	uint16_t port;
+};
+
+bool address_equals(const struct target_address *left, const struct target_address *right);
+bool address_is_wildcard(const struct target_address *address);
+
+struct target_listener {
+	struct list in_subsystem;
+	struct target_address address;
+	uint16_t port_id;     /* the same wherever the address is */
+	uint8_t ana_states[]; /* by ANA group - 1 */
+};
+
+/* An entry of the discovery log that points to another target. */
+struct target_referral {
+	struct list in_target;
+	struct target_address address;
+	char nqn[TARGET_NQN_SIZE];
+	bool secure_channel; /* the other target requires it */
+};
+
+/* Whether a listener on that address would have accepted the queue. */
+bool address_serves(const struct target_address *address, const struct target_queue *queue);
+
+/* 0 if no subsystem listens there. */
+uint16_t port_find_id(const struct target *target, const struct target_address *address);
+
+/* Lets hosts reach the subsystem at an address on which a transport listens. */
+int target_subsystem_add_listener(struct target_subsystem *subsystem,
+				  const struct target_address *address, struct error *error);
+
+struct target_listener *subsystem_find_listener(const struct target_subsystem *subsystem,
+						const struct target_address *address,
+						struct error *error);
+
+/* The listener by which the queue reaches the subsystem, or NULL. */
+const struct target_listener *subsystem_listener_for(const struct target_subsystem *subsystem,
+						     const struct target_queue *queue);
+
+/* The same as a question. Discovery answers wherever any subsystem listens. */
+bool subsystem_listens_for(const struct target_subsystem *subsystem,
+			   const struct target_queue *queue);
+
+void listener_destroy(struct target_subsystem *subsystem, struct target_listener *listener);
+void listeners_destroy(struct target_subsystem *subsystem);

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A namespace, as the rest of the daemon may read it. For the control thread. */
+#pragma once
+
+#include "nvme/bdev/core/bdev.h"
+#include "nvme/target/core/limits.h"
+
+#include <stdatomic.h>
+
+struct target_subsystem;
+
+struct target_namespace {
+	struct bdev *bdev;
+	uint32_t nsid;
+	uint8_t uuid[16];
+	uint8_t nguid[16];
+	uint8_t eui64[8];
+	bool is_shared; /* with another daemon, so no reservations and no fused commands */
+	bool is_read_only;
+	atomic_bool is_pending;	    /* its device is missing, and `bdev` is a placeholder */
+	bool is_masked;		    /* only `viewers` see it: see access.h */
+	_Atomic uint32_t ana_group; /* 0 without ANA */
+	unsigned viewer_count;
+	struct list viewers;
+};
+
+/* A host that sees a masked namespace. */
+struct namespace_viewer {
+	struct list in_namespace;
+	char nqn[TARGET_NQN_SIZE];
+};
+
+/* The namespace with the lowest NSID above `nsid`, or NULL. */
+const struct target_namespace *
+target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid);
+
+struct namespace_viewer *namespace_find_viewer(const struct target_namespace *namespace,
+					       const char *host_nqn);
+bool namespace_is_visible_to(const struct target_namespace *namespace, const char *host_nqn);
+
+/* Whether the host sees a namespace whose device is missing. */
+bool namespace_is_pending_for(const struct target_subsystem *subsystem, const char *host_nqn);
+
+/* Whether the namespace that had this NSID is still being removed. */
+bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsid);

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The state of the whole target. It belongs to the control thread. */
+#pragma once
+
+#include "nvme/auth/keyring.h"
+#include "nvme/support/mailbox_thread.h"
+#include "nvme/support/visit.h"
+#include "nvme/target/core/store.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What is remembered across a restart. See records/record.h. */
+struct target_records {
+	struct target_store *store; /* may be NULL */
+	struct list subsystems;
+	void *subsystems_by_nqn; /* a tsearch() tree */
+	unsigned subsystem_count;
+
+	/* See records/known_hosts.c and admin/identify_wait.c. */
+	unsigned known_host_count;
+	struct list changed_hosts, waiting_requests;
+	uint64_t last_change, syncing_change, stored_change;
+	uint64_t sync_ticks; /* for which a request has waited */
+	struct target_store_sync sync;
+	bool is_syncing;
+	bool has_refused; /* some controller may have `has_missed_identify` */
+	uint64_t retry_at;
+
+	/* See reservation/records.c. */
+	struct list reservations;
+	void *reservations_by_name; /* a tsearch() tree */
+	unsigned reservation_count;
+};
+
+/* See fabrics/authentication.c. */
+struct authenticator {
+	struct keyring keyring;
+	struct dhchap_algorithms allowed;
+	struct list timed_sessions;
+	struct mailbox_thread crypto_thread; /* started when first needed */
+};
+
+struct target {
+	struct mailbox *control_mailbox;
+	struct target_thread *workers;
+	struct mailbox **worker_mailboxes;
+	unsigned worker_count;
+
+	struct list subsystems;
+	unsigned subsystem_count;
+	void *subsystems_by_nqn;  /* a tsearch() tree */
+	void *identifiers;	  /* a tsearch() tree of struct namespace_identifier */
+	void *namespaces_by_bdev; /* a tsearch() tree, whose keys are their `bdev` fields */
+	uint64_t last_namespace_generation;
+	struct list reservation_files; /* the namespaces that have one */
+	struct target_subsystem *discovery;
+	uint64_t discovery_generation;
+	struct list ports;
+	uint16_t port_count, last_port_id;
+	struct list referrals;
+	unsigned referral_count;
+	struct list removals; /* those that wait for queues */
+
+	struct target_records records;
+	struct authenticator authenticator;
+	struct list controllers;
+	struct message write_waits; /* see ordering/stale_controller.c */
+	atomic_bool write_waits_is_posted;
+	struct list counted_hosts;
+	unsigned counted_host_count;
+	uint64_t started_at, now;
+	uint8_t machine_id[16];
+};
+
+/* On any thread. `done` runs from `home`. */
+static inline void target_visit_workers(const struct target *target, struct worker_visit *visit,
+					worker_visit_step *run, struct mailbox *home,
+					worker_visit_step *done)
+{
+	*visit = (struct worker_visit){
+		.workers = target->worker_mailboxes,
+		.worker_count = target->worker_count,
+		.run = run,
+		.home = home,
+		.done = done,
+	};
+	worker_visit_start(visit);
+}
+
+/* Zeroed memory on cache lines of its own, or NULL. `size` is a multiple of CACHE_LINE. */
+static inline void *allocate_aligned(size_t size)
+{
+	void *memory = aligned_alloc(CACHE_LINE, size);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}

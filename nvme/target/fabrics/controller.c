@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The life of a controller. It is made by an admin Connect. It ends, and frees its id, when its
+ * admin queue goes or its host falls silent. Its memory lasts until its last queue is released.
+ */
+#include "nvme/target/fabrics/controller.h"
+
+#include "nvme/support/clock.h"
+#include "nvme/target/admin/features.h"
+#include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/fabrics/properties.h"
+#include "nvme/target/ordering/stale_controller.h"
+#include "nvme/target/ordering/write_hold.h"
+#include "nvme/target/records/cntlids.h"
+#include "nvme/target/records/known_hosts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static struct target_host *find_or_add_host(struct target_subsystem *subsystem, const char *nqn)
+{
+	list_for_each(struct target_host, known, &subsystem->hosts, in_subsystem) {
+		if (strcmp(known->nqn, nqn) == 0)
+			return known;
+	}
+
+	struct target_host *host = allocate_aligned(sizeof(*host));
+
+	if (host) {
+		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
+		list_init(&host->controllers);
+		list_append(&subsystem->hosts, &host->in_subsystem);
+	}
+	return host;
+}
+
+static void drop_host(struct target_host *host)
+{
+	if (--host->controller_count == 0) {
+		list_remove(&host->in_subsystem);
+		free(host);
+	}
+}
+
+struct target_controller *controller_create(struct target_subsystem *subsystem,
+					    struct target_queue *admin_queue,
+					    const struct nvmf_connect_data *data,
+					    uint32_t keep_alive_ms)
+{
+	if (subsystem->controller_count > (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
+		return NULL;
+
+	struct target_controller *controller = allocate_aligned(sizeof(*controller));
+	struct target_host *host = controller ? find_or_add_host(subsystem, data->hostnqn) : NULL;
+
+	if (!host) {
+		free(controller);
+		return NULL;
+	}
+	host->controller_count++;
+	controller->host = host;
+	controller->subsystem = subsystem;
+	controller->limits = admin_queue->limits;
+	controller->admin_queue = admin_queue;
+	if (!ns_visibility_create(controller)) {
+		drop_host(host);
+		free(controller);
+		return NULL;
+	}
+	controller->cntlid = cntlid_take(subsystem);
+	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
+	controller->connect_keep_alive_ms = keep_alive_ms;
+	controller->heard_from_host = controller->keep_alive_restarted = true;
+	list_init(&controller->io_queues);
+	list_init(&controller->events.requests);
+	pthread_mutex_init(&controller->error_log.lock, NULL);
+	features_reset(controller);
+	list_append(&subsystem->controllers, &controller->in_subsystem);
+	list_append(&subsystem->target->controllers, &controller->in_target);
+	subsystem->controller_count++;
+	subsystem->references++;
+	list_init(&controller->stale.in_host);
+	if (!admin_queue->authentication.is_required) /* a stranger puts nobody on trial */
+		stale_check_add_controller(controller);
+	return controller;
+}
+
+static void destroy(struct target_controller *controller)
+{
+	drop_host(controller->host);
+	ns_visibility_destroy(controller);
+	free(controller->seen.entries);
+	list_remove(&controller->in_subsystem);
+	subsystem_drop_reference(controller->subsystem);
+	pthread_mutex_destroy(&controller->error_log.lock);
+	free(controller);
+}
+
+void controller_end_io_queue(struct target_queue *queue)
+{
+	if (!queue->attached)
+		return;
+	queue->attached = false;
+	write_hold_begin(queue);
+	queue->ops->disconnect(queue);
+}
+
+void controller_end_io_queues(struct target_controller *controller)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller)
+		controller_end_io_queue(queue);
+}
+
+void controller_end(struct target_controller *controller)
+{
+	if (controller->ended)
+		return;
+	controller->ended = true;
+	list_remove(&controller->in_subsystem);
+	list_append(&controller->subsystem->ended_controllers, &controller->in_subsystem);
+	list_remove(&controller->in_target);
+	controller->subsystem->controller_count--;
+	controller_end_io_queues(controller);
+	stale_check_remove_controller(controller);
+	known_host_leave(controller, false);
+}
+
+void controller_disconnect(struct target_controller *controller)
+{
+	controller->fatal = true;
+	controller_end(controller);
+	controller->admin_queue->ops->disconnect(controller->admin_queue);
+}
+
+void controller_release_queue(struct target_controller *controller, struct target_queue *queue)
+{
+	if (queue == controller->admin_queue) {
+		controller->admin_queue = NULL;
+	} else {
+		list_remove(&queue->in_controller);
+		controller->io_completions_seen -= counter_read(&queue->completions);
+	}
+	if (!controller->admin_queue && list_is_empty(&controller->io_queues))
+		destroy(controller);
+	else
+		controller_advance(controller);
+}

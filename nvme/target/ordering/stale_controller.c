@@ -1,0 +1,309 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Keeps the writes of a controller that its host has given up from landing on top of newer ones,
+ * while the target still believes it alive. fence.c covers those that are known to be dead.
+ *
+ * A host gives a controller up before it connects the replacement. So when a controller connects,
+ * each older one of that host goes on trial: it must show that the host still has it. One whose
+ * Keep Alive is overdue goes on trial too, since the host may fail over to a path that it already
+ * has. trial.c weighs the evidence.
+ *
+ * A trial costs nothing until a newer controller wants to write. That write waits while the suspect
+ * is put in quarantine: its own writes are held, and a drain waits for those in a backend. A
+ * suspect that passes gets its writes back, and one that ends takes them with it. One that has just
+ * been busy is first spared for a moment, which is usually enough for it to pass.
+ *
+ * Only a write sets a quarantine off, and only ready queues bear witness, so a peer that has not
+ * authenticated can neither hold a controller up nor vouch for it.
+ */
+#include "nvme/target/ordering/stale_controller.h"
+
+#include "nvme/support/clock.h"
+#include "nvme/support/log.h"
+#include "nvme/target/core/controller.h"
+#include "nvme/target/core/queue.h"
+#include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/ordering/liveness_check.h"
+#include "nvme/target/ordering/write_drain.h"
+#include "nvme/target/ordering/write_hold.h"
+
+#include <limits.h>
+
+#define GRACE_BEFORE_HOLD (200 * MILLISECOND)
+#define LONGEST_HOLD (10 * SECOND)
+
+enum hold_flag {
+	HOLD_FOR_SUSPECTS = 1 << 0,
+	HOLD_AS_SUSPECT = 1 << 1,
+	HOLD_ANY = HOLD_FOR_SUSPECTS | HOLD_AS_SUSPECT,
+	HOLD_HAS_WRITE = 1 << 2, /* set by a worker, with HOLD_FOR_SUSPECTS */
+	HOLD_FAILS_WRITES = 1 << 3,
+};
+
+#define for_each_sibling(sibling, host)                                                            \
+	list_for_each(struct target_controller, sibling, &(host)->controllers, stale.in_host)
+
+static void review_host(struct target_host *host);
+
+static struct target *target_of(const struct target_controller *controller)
+{
+	return controller->subsystem->target;
+}
+
+static bool has_hold(const struct target_controller *controller, enum hold_flag hold)
+{
+	return atomic_load(&controller->stale.holds) & hold;
+}
+
+static void hold(struct target_controller *controller, enum hold_flag reason)
+{
+	if (!(atomic_fetch_or(&controller->stale.holds, reason) & HOLD_ANY))
+		atomic_fetch_add(&controller->host->write_holds, WRITE_HOLD_ONE_CONTROLLER);
+}
+
+static void release(struct target_controller *controller, unsigned reasons)
+{
+	unsigned before = atomic_fetch_and(&controller->stale.holds, ~reasons);
+
+	if (!(before & HOLD_ANY & reasons))
+		return;
+	if (!(before & HOLD_ANY & ~reasons))
+		atomic_fetch_sub(&controller->host->write_holds, WRITE_HOLD_ONE_CONTROLLER);
+	write_holds_recheck(target_of(controller));
+}
+
+/* Quarantine. */
+
+static bool is_suspects_write(const struct write_drain *drain, const struct target_request *write)
+{
+	return &write->queue->controller->stale.drain == drain;
+}
+
+static void writes_drained(struct write_drain *drain)
+{
+	struct target_controller *suspect =
+		container_of(drain, struct target_controller, stale.drain);
+	struct stale_check *stale = &suspect->stale;
+
+	stale->drain_is_running = false;
+	if (stale->stage == SUSPECT_FINISHING_RELEASED)
+		stale->stage = SUSPECT_HOLD_DUE;
+	else if (stale->stage == SUSPECT_DRAINING)
+		stale->stage = SUSPECT_DRAINED;
+	if (!suspect->ended)
+		review_host(suspect->host);
+	queue_drop_reference(suspect->admin_queue);
+}
+
+static void start_drain(struct target_controller *suspect, enum suspect_stage stage)
+{
+	struct stale_check *stale = &suspect->stale;
+
+	stale->stage = stage;
+	stale->drain_is_running = true;
+	stale->drain = (struct write_drain){
+		.concerns = is_suspects_write,
+		.done = writes_drained,
+		.home = target_of(suspect)->control_mailbox,
+	};
+	/* The controller must outlive the drain, and it lives as long as this queue. */
+	queue_take_reference(suspect->admin_queue);
+	write_drain_start(&stale->drain, target_of(suspect));
+}
+
+/* Those go first, since their host may say nothing more until they are answered. */
+static bool has_held_writes(const struct target_controller *suspect)
+{
+	/* Two overdue ones would wait for each other. */
+	return (has_hold(suspect, HOLD_HAS_WRITE) && suspect->stale.alive_after) ||
+	       atomic_load(&suspect->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
+}
+
+static void advance_suspect_hold(struct target_controller *suspect)
+{
+	struct stale_check *stale = &suspect->stale;
+	uint64_t now = target_of(suspect)->now;
+
+	if (stale->stage == SUSPECT_NOT_HELD) {
+		stale->stage = SUSPECT_IN_GRACE;
+		if (stale->last_arrival_at && now < stale->last_arrival_at + GRACE_BEFORE_HOLD)
+			stale->grace_ends_at = now + GRACE_BEFORE_HOLD;
+	}
+	/* With its admin queue stopped it is about to end, and the fence takes over. */
+	if (now < stale->grace_ends_at || stale->drain_is_running || suspect->admin_queue->stopped)
+		return;
+	if (stale->stage == SUSPECT_IN_GRACE && !has_held_writes(suspect)) {
+		start_drain(suspect, SUSPECT_FINISHING_RELEASED);
+	} else if (stale->stage == SUSPECT_HOLD_DUE) {
+		log_debug("%s: holding the writes of controller %u until host %s shows that it "
+			  "still has it",
+			  suspect->subsystem->nqn, suspect->cntlid, suspect->host->nqn);
+		hold(suspect, HOLD_AS_SUSPECT);
+		stale->fails_writes_at = now + LONGEST_HOLD;
+		start_drain(suspect, SUSPECT_DRAINING);
+	}
+}
+
+static void clear_suspicion(struct target_controller *suspect, uint64_t alive_after)
+{
+	struct stale_check *stale = &suspect->stale;
+
+	/* So that newcomers in a row cannot keep its writes held for good. */
+	if (has_hold(suspect, HOLD_AS_SUSPECT))
+		stale->grace_ends_at = target_of(suspect)->now + GRACE_BEFORE_HOLD;
+	stale->alive_after = alive_after;
+	stale->checked_after = 0;
+	stale->stage = SUSPECT_NOT_HELD;
+	release(suspect, HOLD_AS_SUSPECT | HOLD_FAILS_WRITES);
+}
+
+/* Verdicts. */
+
+static void advance_liveness_check(struct target_controller *controller)
+{
+	struct stale_check *stale = &controller->stale;
+	uint64_t newest = controller->host->last_serial;
+
+	if (stale->alive_after == newest)
+		return;
+	if (!liveness_check_is_needed(controller))
+		clear_suspicion(controller, newest);
+	else if (stale->checked_after && liveness_check_is_passed(controller))
+		clear_suspicion(controller, stale->checked_after);
+	/* A trial that has evidence runs to its end, and controllers newer than it wait. */
+	if (stale->alive_after != newest &&
+	    (!stale->checked_after ||
+	     (stale->checked_after != newest && !liveness_check_has_evidence(controller))))
+		liveness_check_start(controller);
+}
+
+/* The newest controller that need not wait for this one. */
+static uint64_t lets_write(const struct target_controller *controller)
+{
+	const struct stale_check *stale = &controller->stale;
+
+	return stale->stage == SUSPECT_DRAINED ? stale->checked_after : stale->alive_after;
+}
+
+/* The two controllers that come first by some measure, so that each can find the first other. */
+struct first_two {
+	const struct target_controller *first;
+	uint64_t values[2];
+};
+
+static void rank(struct first_two *two, const struct target_controller *controller, uint64_t value,
+		 bool highest_first)
+{
+	if (highest_first ? value > two->values[0] : value < two->values[0])
+		*two = (struct first_two){controller, {value, two->values[0]}};
+	else if (highest_first ? value > two->values[1] : value < two->values[1])
+		two->values[1] = value;
+}
+
+static uint64_t first_other(const struct first_two *two, const struct target_controller *controller)
+{
+	return two->values[two->first == controller];
+}
+
+static void review_host(struct target_host *host)
+{
+	struct first_two allowed = {.values = {UINT64_MAX, UINT64_MAX}}, writers = {0};
+
+	for_each_sibling(controller, host) {
+		advance_liveness_check(controller);
+		rank(&allowed, controller, lets_write(controller), false);
+	}
+	for_each_sibling(controller, host) {
+		if (controller->stale.serial <= first_other(&allowed, controller))
+			release(controller, HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE);
+		else
+			hold(controller, HOLD_FOR_SUSPECTS);
+		if (has_hold(controller, HOLD_HAS_WRITE))
+			rank(&writers, controller, controller->stale.serial, true);
+	}
+	for_each_sibling(controller, host) {
+		if (lets_write(controller) < first_other(&writers, controller))
+			advance_suspect_hold(controller);
+	}
+}
+
+static void review_all(struct target *target)
+{
+	list_for_each(struct target_controller, controller, &target->controllers, in_target) {
+		if (controller->host->controllers.next == &controller->stale.in_host)
+			review_host(controller->host);
+	}
+}
+
+void stale_check_add_controller(struct target_controller *controller)
+{
+	struct stale_check *stale = &controller->stale;
+
+	stale->serial = stale->alive_after = ++controller->host->last_serial;
+	list_append(&controller->host->controllers, &stale->in_host);
+	review_host(controller->host);
+}
+
+void stale_check_remove_controller(struct target_controller *controller)
+{
+	list_remove(&controller->stale.in_host);
+	release(controller, UINT_MAX);
+	review_host(controller->host);
+}
+
+/* Time. */
+
+/* A host without Keep Alive may say nothing until it has an answer, so it gets one. */
+static void limit_hold(struct target_controller *controller, uint64_t now)
+{
+	struct stale_check *stale = &controller->stale;
+
+	if (!has_hold(controller, HOLD_AS_SUSPECT))
+		return;
+	atomic_fetch_and(&stale->holds, ~HOLD_FAILS_WRITES);
+	if (now < stale->fails_writes_at || liveness_check_has_evidence(controller))
+		return;
+	stale->fails_writes_at = now + LONGEST_HOLD;
+	atomic_fetch_or(&stale->holds, HOLD_FAILS_WRITES);
+	write_holds_recheck(target_of(controller));
+}
+
+void stale_checks_tick(struct target *target)
+{
+	list_for_each(struct target_controller, controller, &target->controllers, in_target) {
+		liveness_check_tick(controller, target->now);
+		limit_hold(controller, target->now);
+	}
+	review_all(target);
+}
+
+/* The workers' side. */
+
+static void review_for_worker(struct message *message)
+{
+	struct target *target = container_of(message, struct target, write_waits);
+
+	atomic_exchange(&target->write_waits_is_posted, false);
+	review_all(target);
+}
+
+bool stale_check_holds_writes(const struct target_queue *queue)
+{
+	atomic_uint *holds = &queue->controller->stale.holds;
+	unsigned seen = atomic_load(holds);
+	struct target *target = queue->target;
+
+	if ((seen & (HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE)) == HOLD_FOR_SUSPECTS) {
+		atomic_fetch_or(holds, HOLD_HAS_WRITE);
+		if (!atomic_exchange(&target->write_waits_is_posted, true))
+			mailbox_post(target->control_mailbox, &target->write_waits,
+				     review_for_worker);
+	}
+	return seen & HOLD_ANY;
+}
+
+bool stale_check_fails_held_writes(const struct target_queue *queue)
+{
+	return has_hold(queue->controller, HOLD_FAILS_WRITES);
+}

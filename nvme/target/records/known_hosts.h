@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Hosts that may come back, and what each takes its NSIDs to hold. */
+#pragma once
+
+#include "nvme/support/error.h"
+#include "nvme/support/json.h"
+
+struct known_host;
+struct namespace_state;
+struct seen_namespace;
+struct subsystem_records;
+struct target;
+struct target_controller;
+
+/* Joining gives a controller what its host has seen. It fails only for lack of memory. */
+bool known_host_join(struct target_controller *controller);
+void known_host_leave(struct target_controller *controller, bool is_shut_down);
+
+/* These keep the record in step with a controller's own set. Noting fails only for lack of memory.
+ */
+bool known_host_note_seen(struct known_host *host, const struct seen_namespace *seen);
+void known_host_note_released(struct known_host *host, const struct seen_namespace *seen);
+
+bool known_hosts_hold_nsid(const struct subsystem_records *records, uint32_t nsid);
+
+/* Whether another path of that host holds other data that has the namespace's identifiers. */
+bool known_host_has_same_identifiers_elsewhere(const struct known_host *host,
+					       const struct namespace_state *state);
+
+/* Gives the store the records that have changed. */
+void known_hosts_put_changed(struct target *target);
+
+/* The latest change that added to what the host has seen; 0 if none has in this run. */
+uint64_t known_host_last_gain(const struct known_host *host);
+
+void known_hosts_destroy(struct subsystem_records *records);
+int known_host_restore(struct target *target, const json_object *value, struct error *error);
+
+/* A host that saw the device with this UUID and has not shut its controller down, or NULL. */
+const char *target_find_host_of_device(const struct target *target, const uint8_t uuid[16]);

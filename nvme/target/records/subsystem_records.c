@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "nvme/target/records/subsystem_records.h"
+
+#include "nvme/support/error.h"
+#include "nvme/target/core/limits.h"
+#include "nvme/target/core/target.h"
+#include "nvme/target/records/cntlids.h"
+#include "nvme/target/records/first_address.h"
+#include "nvme/target/records/known_hosts.h"
+#include "nvme/target/records/nsids.h"
+#include "nvme/target/records/record.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A caller that replays its own calls may never bring a subsystem back, nor delete it. */
+#define MAX_SUBSYSTEM_RECORDS (2 * TARGET_MAX_SUBSYSTEMS)
+
+/* The tree's keys are the `nqn` arrays. */
+static int compare_nqns(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static void destroy(struct subsystem_records *records)
+{
+	struct target_records *all = &records->target->records;
+
+	known_hosts_destroy(records);
+	tdelete(records->nqn, &all->subsystems_by_nqn, compare_nqns);
+	list_remove(&records->in_target);
+	all->subsystem_count--;
+	free(records->owners);
+	free(records);
+}
+
+void subsystem_records_destroy_all(struct target *target)
+{
+	list_for_each_safe(struct subsystem_records, each, &target->records.subsystems, in_target)
+		destroy(each);
+}
+
+static bool is_needed(const struct subsystem_records *records)
+{
+	return records->is_in_use || records->known_host_count;
+}
+
+void subsystem_records_prune(struct subsystem_records *records)
+{
+	if (is_needed(records))
+		return;
+	cntlids_forget(records);
+	first_address_forget(records);
+	nsids_forget(records);
+	destroy(records);
+}
+
+static void make_room(struct target_records *all)
+{
+	list_for_each(struct subsystem_records, each, &all->subsystems, in_target) {
+		if (!is_needed(each)) {
+			subsystem_records_prune(each);
+			return;
+		}
+	}
+}
+
+static struct subsystem_records *find_or_add(struct target *target, const char *nqn)
+{
+	struct target_records *all = &target->records;
+	char **found = tfind(nqn, &all->subsystems_by_nqn, compare_nqns);
+
+	if (found)
+		return container_of(*found, struct subsystem_records, nqn);
+
+	struct subsystem_records *records = calloc(1, sizeof(*records));
+
+	if (!records)
+		return NULL;
+	snprintf(records->nqn, sizeof(records->nqn), "%s", nqn);
+	if (!tsearch(records->nqn, &all->subsystems_by_nqn, compare_nqns)) {
+		free(records);
+		return NULL;
+	}
+	records->target = target;
+	list_init(&records->known_hosts);
+	list_append(&all->subsystems, &records->in_target);
+	all->subsystem_count++;
+	return records;
+}
+
+struct subsystem_records *subsystem_records_get(struct target *target, const char *nqn)
+{
+	struct subsystem_records *records = find_or_add(target, nqn);
+
+	if (!records)
+		return NULL;
+	records->is_in_use = true;
+	if (target->records.subsystem_count > MAX_SUBSYSTEM_RECORDS)
+		make_room(&target->records);
+	return records;
+}
+
+struct subsystem_records *record_get_subsystem(struct target *target, const json_object *value,
+					       struct error *error)
+{
+	char nqn[TARGET_NQN_SIZE];
+
+	if (record_get_text(value, "subsystem", nqn, sizeof(nqn), error) < 0)
+		return NULL;
+
+	struct subsystem_records *records = find_or_add(target, nqn);
+
+	if (!records)
+		error_set(error, -ENOMEM, "out of memory");
+	return records;
+}
