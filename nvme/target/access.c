@@ -53,7 +53,10 @@ void access_admit_namespace(struct namespace_state *state,
 	namespace_set_flag(state, NS_WRITE_PROTECTED, namespace->is_read_only);
 }
 
-/* No worker looks at the device or these fields until its visibility says that it may. */
+/*
+ * Needs no atomics: no worker reads the device or these fields while the namespace is inaccessible
+ * to its controller.
+ */
 void access_revive_namespace(struct namespace_state *state)
 {
 	struct target_namespace *namespace = &state->namespace;
@@ -67,7 +70,7 @@ void access_revive_namespace(struct namespace_state *state)
 	events_note_namespace_changed(state->subsystem, namespace->nsid);
 }
 
-/* Also for one that was never admitted. */
+/* Also safe for a namespace that never got to access_admit_namespace(). */
 void access_destroy_namespace(struct namespace_state *state)
 {
 	if (!state->namespace.is_masked)
@@ -89,7 +92,9 @@ struct target_namespace *access_find_namespace(const struct target_subsystem *su
 	return namespace;
 }
 
-/* A namespace that is being removed counts as being in every group. */
+/*
+ * Whether the change forbids this write. A namespace that is being removed matches any ANA group.
+ */
 static bool forbids(const struct write_drain *drain, const struct target_request *write)
 {
 	const struct access_scope *scope = &container_of(drain, struct access_change, drain)->scope;
@@ -112,7 +117,9 @@ static void writes_drained(struct write_drain *drain)
 	change->done(change);
 }
 
-/* With no controller there is no wait, so loading a configuration needs no worker. */
+/*
+ * Without controllers there is nothing to drain, so a configuration loads with no worker running.
+ */
 void access_change_finish(struct access_change *change, struct access_scope scope, bool may_forbid)
 {
 	const struct target_subsystem *subsystem = scope.subsystem;

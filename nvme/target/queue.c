@@ -48,7 +48,10 @@ void target_queue_stop(struct target_queue *queue)
 		return;
 	queue->stopped = true;
 	queue_take_reference(queue);
-	/* Here and not at the detach: the host may see the end before the control thread does. */
+	/*
+	 * The hold begins here, since the host may see the queue end before the control thread
+	 * does.
+	 */
 	if (queue->writes_in_backend)
 		write_hold_begin(queue);
 	else if (queue->qid)

@@ -25,7 +25,7 @@ struct target_thread;
 /* On the control thread, once the transport has set the first five fields and zeroed the rest. */
 void target_queue_init(struct target_queue *queue, struct target *target);
 
-/* On the worker that takes over an I/O queue, while no request is executing. */
+/* On the worker that takes over an I/O queue, while no request is executing but `movable` ones. */
 void target_queue_set_thread(struct target_queue *queue, struct target_thread *thread);
 
 /*
@@ -86,9 +86,9 @@ void target_subsystem_visit_controllers(
  * Checks a command before any data moves, `length` included: on success that is at most the
  * transport's max_io_size. Holds nothing, and never completes the request.
  *
- * Prepare every command, in the order of arrival: that pairs fused commands. Half a pair completes
- * only when the other has been executed or failed too, so a second half must not wait for buffers
- * that first halves hold.
+ * Prepare every command, in the order of arrival, since that pairs fused commands. Half of a pair
+ * completes only when the other has been executed or has failed too. So a second half must not wait
+ * for buffers that first halves hold.
  */
 nvme_status_t target_request_prepare(struct target_request *request);
 

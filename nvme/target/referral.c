@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Referrals: what the discovery log says of other targets. Every host that may discover sees them.
- */
+/* Referrals: entries of the discovery log for other targets. Every host sees them. */
 #include "nvme/support/error.h"
 #include "nvme/target/core/events.h"
 #include "nvme/target/core/limits.h"

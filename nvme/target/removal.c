@@ -102,7 +102,7 @@ static void remove_namespaces(struct message *message)
 	removal_note_namespace_gone(subsystem);
 }
 
-/* When a queue is detached, by when most have drained, and at each tick for the rest. */
+/* Runs when a queue is detached, as most have drained by then, and at each tick for the rest. */
 void removals_advance(struct target *target)
 {
 	list_for_each_safe(struct target_removal, removal, &target->removals, in_target) {

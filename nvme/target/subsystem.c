@@ -223,7 +223,7 @@ void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool al
 		first_address_forget(subsystem->records);
 	subsystem->admits_first_address = false;
 	*subsystem->first_address = '\0';
-	/* Open while the change is noted, so that those who lose it hear too. */
+	/* Allowed for the moment, so that the hosts who lose access get the event too. */
 	subsystem->allow_any_host = true;
 	if (subsystem->listener_count)
 		discovery_note_change(subsystem, NULL);

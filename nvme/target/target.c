@@ -29,7 +29,7 @@
 #include <unistd.h>
 #include <uuid/uuid.h>
 
-/* Hashed, because the machine id is not meant to be shown. The host name stands in for it. */
+/* Hashed, because the machine id is not meant to be shown. Without one, the host name is used. */
 static void derive_machine_id(uint8_t machine_id[16])
 {
 	char text[HOST_NAME_MAX + 1] = "";

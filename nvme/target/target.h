@@ -42,7 +42,7 @@ void target_thread_set_alarm(struct target_thread *thread,
 			     void (*set_alarm)(void *context, uint64_t deadline), void *context);
 void target_thread_wake(struct target_thread *thread);
 
-/* Runs the keep-alive and other timers. Call it every TARGET_TICK_MS. */
+/* Runs Keep Alive and the other timers. Call it every TARGET_TICK_MS. */
 void target_tick(struct target *target, uint64_t now);
 
 struct target_subsystem_options {
@@ -67,7 +67,7 @@ struct list *target_subsystems(struct target *target);
 /* An identifier that is given is kept exactly, even if zero. NULL takes the device's own. */
 struct target_namespace_options {
 	struct bdev *bdev;
-	uint32_t nsid; /* 0: see nsids.c */
+	uint32_t nsid; /* 0: see records/nsids.c */
 	const uint8_t *uuid, *nguid, *eui64;
 	uint32_t ana_group; /* 0: the default */
 	bool is_masked;
@@ -91,7 +91,8 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *host_nqn,
 				struct error *error);
 
-/* Ends `admits_first_address`. To disconnect those who lose access, call target_enforce_access().
+/*
+ * Also ends `admits_first_address`. Then target_enforce_access() disconnects those who lose access.
  */
 void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool allow);
 

@@ -20,7 +20,7 @@
 struct job {
 	struct fake_request *command;
 	enum {
-		AWAITS_TURN,
+		AWAITS_RATE_LIMIT,
 		AWAITS_DATA,
 		EXECUTED
 	} state;
@@ -62,7 +62,7 @@ static void resume(struct target_request *request, nvme_status_t status)
 
 	while (&job->command->request != request)
 		job++;
-	assert_int_equal(job->state, AWAITS_TURN);
+	assert_int_equal(job->state, AWAITS_RATE_LIMIT);
 	assert_false(queue_of(job)->stopped);
 	job->state = AWAITS_DATA;
 	if (status || job->is_prompt)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Authentication against the clock, the threads and the fence, which the test has in hand. */
+/* Authentication against the clock, the threads and write holds, which the test has in hand. */
 #include "nvme/auth/crypto.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/target.h"
@@ -157,7 +157,7 @@ static void a_failed_queue_cannot_put_off_its_end(void **state)
 	assert_false(admin->disconnected);
 }
 
-static void a_stranger_neither_fences_nor_keeps_alive(void **state)
+static void a_stranger_neither_holds_writes_nor_keeps_alive(void **state)
 {
 	struct fake_queue *admin = enabled_controller();
 	struct fake_queue *known = authenticate(fake_io_queue(admin, 1));
@@ -251,7 +251,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		KEYED_TEST(a_timeout_ends_only_a_queue_that_never_authenticated),
 		KEYED_TEST(a_failed_queue_cannot_put_off_its_end),
-		KEYED_TEST(a_stranger_neither_fences_nor_keeps_alive),
+		KEYED_TEST(a_stranger_neither_holds_writes_nor_keeps_alive),
 		KEYED_TEST(a_newcomer_counts_only_once_it_has_authenticated),
 		KEYED_TEST(a_busy_calculator_holds_up_nothing_else),
 		KEYED_TEST(a_host_that_needs_no_key_loses_nothing_by_trying),

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Compare and Copy, and the scratch memory that they share. */
+/* Compare and Copy, and the bounce buffers that they share. */
 #include "nvme/target/nvm/bounce_buffer.h"
 #include "tests/unit/support/fake_commands.h"
 
@@ -32,7 +32,7 @@ static struct fake_request *copy(uint32_t nsid, uint64_t from, uint64_t to, uint
 	return fake_submit(queue, copy_sqe(nsid, to, 1), &range, sizeof(range));
 }
 
-static void a_stalled_device_keeps_only_its_share_of_scratch(void **state)
+static void a_stalled_device_keeps_only_its_share_of_bounce_buffers(void **state)
 {
 	(void)state;
 	struct fake_request *stalled[3 * BOUNCE_BUFFER_COUNT];
@@ -46,7 +46,7 @@ static void a_stalled_device_keeps_only_its_share_of_scratch(void **state)
 		assert_int_equal(stalled[i]->status, 0);
 }
 
-static void without_scratch_commands_wait(void **state)
+static void without_bounce_buffers_commands_wait(void **state)
 {
 	(void)state;
 	struct slow_bdev *disks[BOUNCE_BUFFER_COUNT / BOUNCE_BUFFERS_PER_NAMESPACE];
@@ -147,8 +147,8 @@ static void smart_counts_them_and_a_miscompare_is_no_media_error(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(a_stalled_device_keeps_only_its_share_of_scratch),
-		TEST(without_scratch_commands_wait),
+		TEST(a_stalled_device_keeps_only_its_share_of_bounce_buffers),
+		TEST(without_bounce_buffers_commands_wait),
 		TEST(a_failed_copy_names_the_range),
 		TEST(a_long_copy_ends_with_its_queue),
 		TEST(bad_copies_are_refused),

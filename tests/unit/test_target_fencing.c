@@ -97,7 +97,7 @@ static void an_aborted_write_stays_so_when_its_host_is_let_back_in(void **state)
 	}
 }
 
-static void an_abort_needs_no_reservation_and_ends_the_wait_for_a_turn(void **state)
+static void an_abort_needs_no_reservation_and_ends_a_rate_limit_wait(void **state)
 {
 	(void)state;
 	use_up_the_rate();
@@ -167,7 +167,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		FENCING_TEST(an_aborted_write_stays_so_when_its_host_is_let_back_in),
-		FENCING_TEST(an_abort_needs_no_reservation_and_ends_the_wait_for_a_turn),
+		FENCING_TEST(an_abort_needs_no_reservation_and_ends_a_rate_limit_wait),
 		FENCING_TEST(a_plain_preempt_aborts_nothing),
 		FENCING_TEST(commands_that_will_be_refused_use_none_of_the_rate),
 		FENCING_TEST(a_masked_host_changes_no_reservation_with_a_command_that_waited),

@@ -230,7 +230,7 @@ static void a_write_keeps_its_place_among_pairs(void **state)
 	assert_pair(after, 0, 0);
 }
 
-static void more_pairs_than_claims_take_turns(void **state)
+static void more_pairs_than_range_locks_all_complete(void **state)
 {
 	(void)state;
 	struct fake_pair pairs[50];
@@ -257,8 +257,8 @@ static void backend_errors_go_to_the_half_that_met_them(void **state)
 	assert_pair(pair, 0, NVME_SC_INTERNAL);
 }
 
-/* The pair has passed the fence once, and meets it when its claim is granted. */
-static void a_pair_obeys_and_raises_the_fence(void **state)
+/* The pair starts before the write hold, and meets it when its range lock is granted. */
+static void a_pair_obeys_and_causes_a_write_hold(void **state)
 {
 	(void)state;
 	struct fake_pair lost = fake_submit_pair(one, SLOW, 9, 0, 1);
@@ -324,9 +324,9 @@ int main(void)
 		TEST(a_pair_waits_for_earlier_writes_to_its_blocks_only),
 		TEST(only_what_modifies_its_blocks_waits_for_a_pair),
 		TEST(a_write_keeps_its_place_among_pairs),
-		TEST(more_pairs_than_claims_take_turns),
+		TEST(more_pairs_than_range_locks_all_complete),
 		TEST(backend_errors_go_to_the_half_that_met_them),
-		TEST(a_pair_obeys_and_raises_the_fence),
+		TEST(a_pair_obeys_and_causes_a_write_hold),
 		TEST(removal_waits_for_a_running_pair_and_fails_the_rest),
 	};
 

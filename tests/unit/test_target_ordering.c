@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What waits for what: the write fence, reset, shutdown and the Keep Alive timeout. */
+/* What waits for what: write holds, reset, shutdown and the Keep Alive timeout. */
 #include "tests/unit/support/fake_commands.h"
 
 #define SLOW_NSID 2
@@ -57,7 +57,7 @@ static void a_reconnected_host_writes_after_its_dead_controller(void **state)
 	assert_int_equal(write->status, 0);
 }
 
-static void a_lost_queue_fences_at_once_and_ends_alone(void **state)
+static void a_lost_queue_holds_writes_at_once_and_ends_alone(void **state)
 {
 	(void)state;
 	struct busy_host host = start_slow_write();
@@ -332,7 +332,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TARGET_TEST(a_reconnected_host_writes_after_its_dead_controller),
-		TARGET_TEST(a_lost_queue_fences_at_once_and_ends_alone),
+		TARGET_TEST(a_lost_queue_holds_writes_at_once_and_ends_alone),
 		TARGET_TEST(writes_wait_for_every_dead_queue_but_not_for_reads),
 		TARGET_TEST(a_held_write_moves_with_its_queue),
 		TARGET_TEST(a_hold_that_ends_during_a_move_is_noticed),

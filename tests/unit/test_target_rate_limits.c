@@ -155,7 +155,7 @@ static void workers_sleep_and_others_go_on(void **state)
 	assert_int_equal(fake_sleep(SECOND), 0);
 }
 
-static void lifting_the_limit_frees_commands_and_the_gate(void **state)
+static void removing_the_limit_frees_commands_and_clears_the_flag(void **state)
 {
 	(void)state;
 	use_up_one_a_second();
@@ -219,7 +219,7 @@ static void removal_does_not_wait_and_the_limit_stays_with_the_device(void **sta
 	assert_int_equal(start(one, nvme_cmd_read)->status, STILL_RUNNING);
 }
 
-static void a_write_that_waited_meets_the_fence(void **state)
+static void a_write_that_waited_meets_a_write_hold(void **state)
 {
 	(void)state;
 	struct slow_bdev *slow = fake_add_slow_disk(2);
@@ -261,7 +261,7 @@ static void a_write_that_waited_is_no_sign_of_a_live_host(void **state)
 	assert_int_equal(stale->status, STILL_RUNNING);
 }
 
-static void a_pair_takes_one_turn(void **state)
+static void a_pair_counts_as_one_command(void **state)
 {
 	(void)state;
 	use_up_one_a_second();
@@ -309,12 +309,12 @@ int main(void)
 		TEST(queues_get_equal_shares_wherever_they_are),
 		TEST(idle_time_is_not_saved_up),
 		TEST(workers_sleep_and_others_go_on),
-		TEST(lifting_the_limit_frees_commands_and_the_gate),
+		TEST(removing_the_limit_frees_commands_and_clears_the_flag),
 		TEST(waiting_commands_move_abort_and_end_with_their_queue),
 		TEST(removal_does_not_wait_and_the_limit_stays_with_the_device),
-		TEST(a_write_that_waited_meets_the_fence),
+		TEST(a_write_that_waited_meets_a_write_hold),
 		TEST(a_write_that_waited_is_no_sign_of_a_live_host),
-		TEST(a_pair_takes_one_turn),
+		TEST(a_pair_counts_as_one_command),
 		TEST(a_copy_pays_for_what_it_reads_and_writes),
 	};
 

@@ -273,7 +273,7 @@ static void failing_over_to_a_known_path_waits_for_the_silent_one(void **state)
 	assert_false(lost.admin->disconnected);
 }
 
-static void a_suspect_may_end_while_its_barrier_is_out(void **state)
+static void a_suspect_may_end_while_its_drain_runs(void **state)
 {
 	(void)state;
 	struct slow_bdev *slow = fake_add_slow_disk(SLOW_NSID);
@@ -309,7 +309,7 @@ int main(void)
 		TARGET_TEST(newcomers_in_a_row_starve_nobody),
 		TARGET_TEST(processes_that_start_together_all_write_at_once),
 		TARGET_TEST(failing_over_to_a_known_path_waits_for_the_silent_one),
-		TARGET_TEST(a_suspect_may_end_while_its_barrier_is_out),
+		TARGET_TEST(a_suspect_may_end_while_its_drain_runs),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

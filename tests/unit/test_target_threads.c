@@ -54,7 +54,7 @@ static void *run_writer(void *argument)
 	return NULL;
 }
 
-static void writes_survive_fences_and_new_namespaces(void **state)
+static void writes_survive_write_holds_and_new_namespaces(void **state)
 {
 	(void)state;
 	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
@@ -66,7 +66,7 @@ static void writes_survive_fences_and_new_namespaces(void **state)
 	for (unsigned round = 0; round < ROUNDS; round++) {
 		struct fake_queue *victim = fake_io_queue(admin, 2);
 
-		target_queue_detach(&victim->queue); /* raises the fence */
+		target_queue_detach(&victim->queue); /* begins a write hold */
 		pthread_barrier_wait(&writer.round);
 		fake_add_disk(fake.subsystem, 0);
 		target_tick(fake.target, fake.now);
@@ -82,7 +82,7 @@ static void writes_survive_fences_and_new_namespaces(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TARGET_TEST(writes_survive_fences_and_new_namespaces),
+		TARGET_TEST(writes_survive_write_holds_and_new_namespaces),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,7 +12,10 @@
 #define TRANSITION_SECONDS 10
 #define LOG_GROUPS_ONLY (NVME_LOG_ANA_LSP_RGO_GROUPS_ONLY << 8) /* in dword 10 */
 
-/* SPDK's kind has a group for each NSID, so the group of the pending ones adds nothing there. */
+/*
+ * The most groups that the log can list. With a group for each NSID, as SPDK has it, a pending
+ * namespace leaves its own group empty, so the group for pending namespaces needs no extra room.
+ */
 static uint32_t groups_at_once(const struct target_subsystem *subsystem)
 {
 	return subsystem->ana_group_count + subsystem->has_default_ana_group;

@@ -85,7 +85,9 @@ static void add_entry(struct discovery_writer *writer, const struct target_subsy
 {
 	const struct target_address *reached = &writer->queue->local_address;
 
-	/* We know of no address in another family that this host can reach. */
+	/*
+	 * A wildcard is reported as the address that the host reached, which must be of its family.
+	 */
 	if (address_is_wildcard(address) && address->family != reached->family)
 		return;
 	if (!begin_entry(writer))

@@ -237,7 +237,7 @@ static nvme_status_t set_events(struct target_request *request, struct controlle
 	values->event_configuration = request->sqe.cdw11 & events_supported(controller);
 	if ((newly_enabled & NVME_SMART_CRIT_TEMPERATURE) && temperature_is_critical(values))
 		events_raise(controller, EVENT_TEMPERATURE);
-	if (newly_enabled & NVME_CTRL_OAES_ANA) /* hosts read the log first */
+	if (newly_enabled & NVME_CTRL_OAES_ANA) /* it may have changed since the host read it */
 		ana_raise_missed_event(controller);
 	return NVME_SC_SUCCESS;
 }
@@ -280,7 +280,10 @@ static nvme_status_t get_host_id(struct target_request *request,
 	return NVME_SC_SUCCESS;
 }
 
-/* Only if the Connect left it zero, and before there is an I/O queue, whose worker reads it. */
+/*
+ * A host may set its identifier only if its Connect left it zero, and only before it has an I/O
+ * queue, since workers read it.
+ */
 static nvme_status_t set_host_id(struct target_request *request, struct controller_features *values)
 {
 	struct target_controller *controller = request->queue->controller;

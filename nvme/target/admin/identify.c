@@ -32,7 +32,7 @@ static uint8_t log2_of(uint64_t power_of_two)
 	return __builtin_ctzll(power_of_two);
 }
 
-/* The required size and the largest are the same. */
+/* SQES and CQES, in which the required size and the largest are the same here. */
 static uint8_t entry_size_field(size_t size)
 {
 	return log2_of(size) << 4 | log2_of(size);
@@ -213,7 +213,10 @@ nvme_status_t identify_execute(struct target_request *request)
 		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST:
-		/* It never fails for the store: stale_nsids.c counts on the host having read it. */
+		/*
+		 * The list does not wait for the store: stale_nsids.c relies on the host getting
+		 * it.
+		 */
 		return list_namespaces(controller, request->sqe.nsid, request->data);
 	case NVME_IDENTIFY_CNS_NS:
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:

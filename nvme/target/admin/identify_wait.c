@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * What a host has seen must be durable before the host can use it, or a restart could put other
- * data behind its disk. So identifying a namespace waits for the store, if the record has gained.
+ * data behind its disk. So Identify Namespace waits for the store whenever the host's record has a
+ * namespace that is not stored yet.
  *
- * If the store fails or is stuck, so does the command, without Do Not Retry: Linux then keeps the
+ * If the store fails or is stuck, the command fails without Do Not Retry. Linux then keeps the
  * disks that it has and makes no new one. An event has it scan again once the record is durable.
  */
 #include "nvme/target/admin/identify_wait.h"
@@ -22,7 +23,7 @@
 #include "nvme/target/core/wait.h"
 #include "nvme/target/records/known_hosts.h"
 
-#define PATIENCE_TICKS (30000 / TARGET_TICK_MS) /* Linux resets the controller after 60 s */
+#define TIMEOUT_TICKS (30000 / TARGET_TICK_MS) /* Linux resets the controller after 60 s */
 #define RETRY_DELAY SECOND
 
 static const struct wait_reason store_sync = {
@@ -42,7 +43,10 @@ static bool must_wait(const struct target_controller *controller)
 	return records->store && has_gained_since(controller, records->stored_change);
 }
 
-/* Answers the requests that wait for no later change. `failure` is NULL if that one is durable. */
+/*
+ * Completes the requests whose records are covered by the changes up to `change`. `failure` says
+ * why those could not be stored, and is NULL if they were.
+ */
 static void settle(struct target_records *records, uint64_t change, const char *failure)
 {
 	struct list settled;
@@ -137,7 +141,7 @@ void identify_wait_tick(struct target *target)
 	known_hosts_put_changed(target);
 	if (records->has_refused)
 		invite_rescans(target);
-	if (!list_is_empty(&records->waiting_requests) && ++records->sync_ticks >= PATIENCE_TICKS)
+	if (!list_is_empty(&records->waiting_requests) && ++records->sync_ticks >= TIMEOUT_TICKS)
 		settle(records, records->last_change,
 		       "that takes too long; check the disk of the state directory");
 }

@@ -12,12 +12,15 @@
 
 #include <stdlib.h>
 
-/* NULL without ANA, or if the listener has been removed. */
+/*
+ * The listener whose ANA states apply to the controller. NULL without ANA, or if it has been
+ * removed.
+ */
 static const struct target_listener *path_of(const struct target_controller *controller)
 {
 	if (!controller->subsystem->reports_ana)
 		return NULL;
-	/* One that has ended may have nothing left but I/O queues with writes in a backend. */
+	/* A controller that has ended may have lost its admin queue and still have I/O queues. */
 	return subsystem_listener_for(
 		controller->subsystem,
 		controller->admin_queue
@@ -45,7 +48,7 @@ static bool set_state(struct target_controller *controller,
 	return true;
 }
 
-/* After `change_count` has been raised. */
+/* The caller has raised `change_count`. */
 static void note_group_changed(struct ns_visibility *visibility, uint32_t group)
 {
 	if (group)
@@ -116,8 +119,10 @@ static bool show_or_hide(struct target_controller *controller,
 		  visible ? state_on_path(path_of(controller), namespace) : NS_HIDDEN);
 	controller->visibility.change_count++;
 	note_group_changed(&controller->visibility, reported_ana_group(namespace));
-	/* Linux takes a new namespace's state from the log that it last read, if its group is
-	 * there. */
+	/*
+	 * Linux takes a new namespace's ANA state from the log that it last read, so it must read
+	 * that log again if it has changed.
+	 */
 	if (visible)
 		ana_raise_missed_event(controller);
 	return true;
@@ -129,7 +134,7 @@ void ns_visibility_update_one(struct target_controller *controller,
 	bool is_unmasked = namespace_is_visible_to(namespace, controller->host->nqn);
 	bool is_stale = is_unmasked && !stale_nsids_admit(controller, namespace);
 
-	/* A stale NSID does not change, but the host must scan to get any further with it. */
+	/* A stale NSID stays hidden, but the host must rescan to get any further with it. */
 	if ((show_or_hide(controller, namespace, is_unmasked && !is_stale) || is_stale) &&
 	    tells_host)
 		events_note_namespace_changed_for(controller, namespace->nsid);

@@ -29,7 +29,7 @@
 #include <uuid/uuid.h>
 
 /* Linux gives a path up after this long, unless it is told otherwise. */
-#define OTHER_PATH_PATIENCE (600 * SECOND)
+#define OTHER_PATH_TIMEOUT (600 * SECOND)
 
 static bool is_other_data(const struct seen_namespace *seen, const struct namespace_state *state)
 {
@@ -42,7 +42,7 @@ static bool waits_for_other_path(const struct target_controller *controller,
 	const struct target *target = state->subsystem->target;
 
 	return state->data.instance && controller->known_host &&
-	       target->now - MAX(state->added_at, target->started_at) < OTHER_PATH_PATIENCE &&
+	       target->now - MAX(state->added_at, target->started_at) < OTHER_PATH_TIMEOUT &&
 	       known_host_has_same_identifiers_elsewhere(controller->known_host, state);
 }
 
@@ -67,7 +67,10 @@ bool stale_nsids_admit(struct target_controller *controller,
 	struct namespace_state *state = namespace_state(namespace);
 	const struct seen_namespace *seen = seen_find(&controller->seen, namespace->nsid);
 
-	/* One that is not enabled has no I/O queue. One that has ended may not have stopped yet. */
+	/*
+	 * A controller has no record of its host before it is enabled and after it has ended. Its
+	 * queues may still run then, so it must not see other data than it knew.
+	 */
 	if (!controller->known_host)
 		return !is_other_data(seen, state);
 	if (is_other_data(seen, state))
@@ -101,7 +104,10 @@ bool stale_nsid_is_offered(const struct target_controller *controller, uint32_t 
 	return successor && !waits_for_other_path(controller, successor);
 }
 
-/* Of the NSIDs above `after`, those that have reached `stage`. */
+/*
+ * Notes that the host has dropped its old disk at each NSID above `after` that has reached `stage`.
+ * An entry stays only while new data waits at its NSID.
+ */
 static void release(struct target_controller *controller, uint32_t after, enum seen_stage stage)
 {
 	struct seen_set *set = &controller->seen;
@@ -166,7 +172,10 @@ void stale_nsids_note_identify(struct target_controller *controller, uint32_t ns
 	seen_remove(&controller->seen, nsid);
 	ns_visibility_update_one(controller, namespace, false);
 
-	/* Linux has refused the new namespace on any path that found it while this held the old. */
+	/*
+	 * Linux refused the new namespace on its other paths while this one had the old, so they
+	 * must rescan.
+	 */
 	list_for_each(struct target_controller, other, &controller->subsystem->controllers,
 		      in_subsystem) {
 		if (other != controller && other->host == controller->host &&

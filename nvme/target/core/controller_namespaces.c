@@ -41,7 +41,7 @@ const struct target_namespace *controller_next_namespace(const struct target_con
 	return NULL;
 }
 
-/* Without DNR, which would keep a host from trying its other paths. */
+/* These lack Do Not Retry, which would keep a host from trying its other paths. */
 nvme_status_t ana_state_status(uint8_t state)
 {
 	switch (state) {

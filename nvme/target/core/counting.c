@@ -113,7 +113,10 @@ void count_error(const struct target_request *request, nvme_status_t status)
 	enum io_kind kind = io_kind_of(request->sqe.opcode);
 	bool is_media_error = (status >> NVME_SCT_SHIFT & NVME_SCT_MASK) == NVME_SCT_MEDIA &&
 			      status != STATUS_COMPARE_FAILED;
-	/* Only a backend reports a media error, and a Flush of all namespaces names none. */
+	/*
+	 * A media error comes from a backend, so `namespace` is valid. It is also the only way to
+	 * tell which namespace failed in a Flush of all.
+	 */
 	struct target_namespace *namespace =
 		is_media_error ? request->namespace
 			       : queue_find_namespace(queue, request->sqe.nsid);

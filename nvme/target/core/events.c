@@ -40,7 +40,7 @@ uint32_t events_supported(const struct target_controller *controller)
 	       (controller->subsystem->reports_ana ? NVME_CTRL_OAES_ANA : 0);
 }
 
-/* The second step of admin/stale_nsids.c. */
+/* The event makes the host rescan, which admin/stale_nsids.c waits for. */
 static void note_host_will_rescan(struct target_controller *controller)
 {
 	for (uint32_t i = 0; i < controller->seen.count; i++) {

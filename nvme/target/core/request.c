@@ -11,7 +11,10 @@ void request_complete(struct target_request *request, nvme_status_t status)
 {
 	struct target_queue *queue = request->queue;
 
-	/* Moving the head only now keeps a host within `entries` outstanding commands. */
+	/*
+	 * The head moves at completion, so that a host never has more than `entries` commands
+	 * outstanding.
+	 */
 	if (++queue->sq_head >= queue->entries)
 		queue->sq_head = 0;
 	request->cqe.sq_head = queue->flow_control_disabled ? SQ_HEAD_UNUSED : queue->sq_head;

@@ -2,18 +2,17 @@
 /*
  * Carries DH-HMAC-CHAP on queues.
  *
- * A keyed host authenticates every queue, since anybody can guess a controller's id and repeat its
- * host's names. Until an I/O queue has done so, it is not joined to its controller at all: it has
- * no queue id, raises no fence and counts as no sign of life.
+ * A host that has a key authenticates every queue, since anybody can guess a controller's id and
+ * repeat its host's names. Until an I/O queue has done so, it is not joined to its controller at
+ * all: it has no queue id, begins no write hold and counts as no sign of life.
  *
  * A queue's session belongs to the control thread. A command comes there from its worker, if it has
- * one, and goes on to the crypto_thread thread for any cryptography:
+ * one, and goes on to the crypto thread for any cryptography:
  *
- *   queue's thread -> control thread [-> crypto_thread -> control thread] -> queue's thread
+ *   queue's thread -> control thread [-> crypto thread -> control thread] -> queue's thread
  *
- * A queue has one such command at a time.
- * I/O goes on during a re-authentication. A failure ends the queue, but a timeout ends only one
- * that has never authenticated.
+ * A queue has one such command at a time. I/O goes on during a re-authentication. A failure ends
+ * the queue, but a timeout ends only one that has never authenticated.
  */
 #include "nvme/target/fabrics/authentication.h"
 
@@ -36,25 +35,25 @@
 
 #include <string.h>
 
-/* Dword 10 of both commands, but for its reserved low byte: protocol E9h, and twice 01h. */
+/* SECP E9h, SPSP1 01h and SPSP0 01h: the upper three bytes of dword 10 in both commands. */
 #define SECURITY_PROTOCOL 0xe90101
 #define MAX_MESSAGE_SIZE (16 * KIB) /* the longest Negotiate fits */
 
-/* The specification's, for a controller without a Keep Alive timeout. */
-#define DEFAULT_PATIENCE (120 * SECOND)
-/* For the host to act on the failure, before it takes the close for a network fault. */
+/* The specification's time limit, for a controller without a Keep Alive timeout. */
+#define DEFAULT_TIMEOUT (120 * SECOND)
+/* Time for the host to read the failure, so that it does not take the close for a network fault. */
 #define FAILURE_LINGER (200 * MILLISECOND)
 
 struct authentication_session {
 	struct target_queue *queue;
 	struct nvme_sqe connect_command;
 	struct nvmf_connect_data connect_data;
-	struct dhchap_exchange exchange; /* the crypto_thread's, while `is_computing` */
+	struct dhchap_exchange exchange; /* the crypto thread's while `is_computing` */
 	struct authentication_summary summary;
 	bool is_computing, has_failed;
 	atomic_bool is_cancelled;
 	struct list in_timed;
-	uint64_t patience, deadline;
+	uint64_t timeout, deadline;
 };
 
 static const struct wait_reason authentication_step = {
@@ -95,7 +94,7 @@ static struct dhchap_policy current_policy(const struct authentication_session *
 	};
 }
 
-/* A copy, since the exchange cannot be read while the crypto_thread has it. */
+/* Keeps a copy for queries, since the exchange cannot be read while the crypto thread has it. */
 static void summarize(struct authentication_session *session)
 {
 	static const char *const states[] = {
@@ -123,16 +122,16 @@ bool target_queue_describe_authentication(const struct target_queue *queue,
 	return queue->authentication.session;
 }
 
-static void set_patience(struct authentication_session *session, uint32_t keep_alive_ms)
+static void set_timeout(struct authentication_session *session, uint32_t keep_alive_ms)
 {
-	session->patience = keep_alive_ms * MILLISECOND ?: DEFAULT_PATIENCE;
+	session->timeout = keep_alive_ms * MILLISECOND ?: DEFAULT_TIMEOUT;
 }
 
 static void set_deadline(struct authentication_session *session, uint64_t delay)
 {
 	struct target *target = session->queue->target;
 
-	/* `now` is that of the last tick, and a host is owed all of its time. */
+	/* `now` is up to a tick old, and the host must get all of its time. */
 	session->deadline = target->now + TARGET_TICK_MS * MILLISECOND + delay;
 	if (!list_is_linked(&session->in_timed))
 		list_append(&target->authenticator.timed_sessions, &session->in_timed);
@@ -153,7 +152,7 @@ static struct authentication_session *open_session(struct target_queue *queue)
 	return session;
 }
 
-bool authentication_demand(const struct target_request *connect, uint32_t keep_alive_ms)
+bool authentication_require(const struct target_request *connect, uint32_t keep_alive_ms)
 {
 	struct authentication_session *session = open_session(connect->queue);
 
@@ -162,8 +161,8 @@ bool authentication_demand(const struct target_request *connect, uint32_t keep_a
 	session->connect_command = connect->sqe;
 	memcpy(&session->connect_data, connect->data, sizeof(session->connect_data));
 	connect->queue->authentication.is_required = true;
-	set_patience(session, keep_alive_ms);
-	set_deadline(session, session->patience);
+	set_timeout(session, keep_alive_ms);
+	set_deadline(session, session->timeout);
 	return true;
 }
 
@@ -223,7 +222,7 @@ static void expire(struct authentication_session *session)
 	list_remove(&session->in_timed);
 	if (queue->authentication.is_required)
 		note_failure(session, "it did not go on within its Keep Alive timeout");
-	/* A host that tries to authenticate, though it need not, has lost nothing by failing. */
+	/* A failure ends the queue only if its host must authenticate. */
 	if (queue->authentication.is_required ||
 	    (session->has_failed && target_queue_serves(queue, queue->controller->subsystem) &&
 	     host_must_authenticate(queue->controller->subsystem, queue->host->nqn))) {
@@ -243,7 +242,7 @@ void authenticator_tick(struct authenticator *authenticator, uint64_t now)
 
 		if (!session->is_computing && now >= session->deadline)
 			expire(session);
-		/* The wait for the crypto_thread is no silence of the host's. */
+		/* Time spent on our cryptography does not count against Keep Alive. */
 		else if (session->is_computing && queue->controller && !queue->qid)
 			queue->controller->heard_from_host = true;
 	}
@@ -308,9 +307,9 @@ static void finish_step(struct authentication_session *session)
 		status = admit(session);
 	summarize(session);
 
-	/* Once it has failed, nothing that the host sends puts the end off. */
+	/* After a failure, further commands do not extend the deadline. */
 	if (!had_failed)
-		set_deadline(session, session->patience);
+		set_deadline(session, session->timeout);
 	if (status || exchange->state == DHCHAP_HAS_FAILED)
 		session->deadline = MIN(session->deadline, queue->target->now + FAILURE_LINGER);
 	else if (exchange->state == DHCHAP_HAS_SUCCEEDED)
@@ -335,7 +334,7 @@ static void compute(struct message *message)
 	struct authentication_session *session =
 		request_of_message(message)->queue->authentication.session;
 
-	/* In a storm, hosts give up faster than we compute. */
+	/* When many hosts connect at once, some give up before their turn. */
 	if (atomic_load(&session->is_cancelled))
 		dhchap_exchange_abandon(&session->exchange);
 	else
@@ -359,7 +358,7 @@ static void take_step(struct authentication_session *session, struct target_requ
 		finish_step(session);
 		break;
 	case DHCHAP_MUST_COMPUTE:
-		set_deadline(session, session->patience);
+		set_deadline(session, session->timeout);
 		session->is_computing = true;
 		mailbox_post(&queue->target->authenticator.crypto_thread.mailbox,
 			     &request->wait.message, compute);
@@ -373,7 +372,7 @@ static void take_step(struct authentication_session *session, struct target_requ
 	}
 }
 
-/* A queue that has connected without a key has none yet. */
+/* Opens a session if there is none, as for a queue that connected without a key. */
 static struct authentication_session *session_of_connected(struct target_queue *queue)
 {
 	struct target_controller *controller = queue->controller;
@@ -384,7 +383,7 @@ static struct authentication_session *session_of_connected(struct target_queue *
 		return NULL;
 	memcpy(session->connect_data.hostnqn, controller->host->nqn, TARGET_NQN_SIZE);
 	memcpy(session->connect_data.subsysnqn, controller->subsystem->nqn, TARGET_NQN_SIZE);
-	set_patience(session, controller->features.keep_alive_ms);
+	set_timeout(session, controller->features.keep_alive_ms);
 	controller->heard_from_host = true;
 	return session;
 }

@@ -16,7 +16,7 @@ void authenticator_tick(struct authenticator *authenticator, uint64_t now);
  * From this Connect on, the queue must authenticate. If it has no controller when it has done so,
  * the Connect runs again. Returns false if there is no memory.
  */
-bool authentication_demand(const struct target_request *connect, uint32_t keep_alive_ms);
+bool authentication_require(const struct target_request *connect, uint32_t keep_alive_ms);
 
 /* On the control thread: the first when the queue is ending, the second when it has drained. */
 void authentication_cancel(struct target_queue *queue);

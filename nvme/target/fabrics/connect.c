@@ -79,7 +79,7 @@ static nvme_status_t invalid_host(const struct target_subsystem *subsystem, cons
 	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST);
 }
 
-/* Without ANA, nothing else makes a host keep its disk and wait. */
+/* Without ANA, refusing its Connect is the only way to make a host keep its disk and wait. */
 static bool must_await_device(const struct target_subsystem *subsystem, const char *host_nqn)
 {
 	if (!namespace_is_pending_for(subsystem, host_nqn))
@@ -90,7 +90,10 @@ static bool must_await_device(const struct target_subsystem *subsystem, const ch
 	return true;
 }
 
-/* All that a queue gets before it has authenticated. */
+/*
+ * Sets what the transport needs, and the result. An I/O queue gets no more until it has
+ * authenticated.
+ */
 static void accept_connect(struct target_request *request, const struct connect_command *command,
 			   const struct target_controller *controller)
 {
@@ -131,7 +134,7 @@ static nvme_status_t connect_admin_queue(struct target_request *request,
 	    must_await_device(subsystem, data->hostnqn))
 		return CONNECT_BUSY;
 	if (host_must_authenticate(subsystem, data->hostnqn) &&
-	    !authentication_demand(request, command->keep_alive_ms))
+	    !authentication_require(request, command->keep_alive_ms))
 		return CONNECT_BUSY;
 
 	struct target_controller *controller =
@@ -169,7 +172,10 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 		return invalid_parameter(request, IN_COMMAND(qid), "discovery has no I/O queues");
 	if (!controller || controller->limits != request->queue->limits)
 		return invalid_for_now(request, IN_DATA(cntlid), "there is no such controller");
-	/* Its own controller may have gone, and the id passed to another. */
+	/*
+	 * These may be retried: the host's own controller may have gone, and its id passed to
+	 * another.
+	 */
 	if (strcmp(controller->host->nqn, data->hostnqn) != 0)
 		return invalid_for_now(request, IN_DATA(hostnqn),
 				       "the controller belongs to another host NQN");
@@ -186,14 +192,17 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 					 "the queue id is above the transport's number of queues");
 	if (controller_has_io_queue(controller, command->qid)) /* perhaps a dead connection's */
 		return NVME_SC_CMD_SEQ_ERROR;
-	/* Linux has read the ANA log by now, unless its native multipath is off. */
+	/*
+	 * A host that has not read the ANA log by now ignores ANA, as Linux does with native
+	 * multipath off.
+	 */
 	if (controller->has_old_disks && !controller->visibility.has_read_log &&
 	    must_await_device(subsystem, data->hostnqn))
 		return CONNECT_BUSY;
 	/* The same Connect comes here again, once the queue has authenticated. */
 	if (!request->queue->authentication.is_required &&
 	    host_must_authenticate(subsystem, data->hostnqn)) {
-		if (!authentication_demand(request, controller->features.keep_alive_ms))
+		if (!authentication_require(request, controller->features.keep_alive_ms))
 			return CONNECT_BUSY;
 		accept_connect(request, command, controller);
 		return NVME_SC_SUCCESS;

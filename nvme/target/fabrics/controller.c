@@ -82,7 +82,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	subsystem->controller_count++;
 	subsystem->references++;
 	list_init(&controller->stale.in_host);
-	if (!admin_queue->authentication.is_required) /* a stranger puts nobody on trial */
+	if (!admin_queue->authentication.is_required) /* else only once it has authenticated */
 		stale_check_add_controller(controller);
 	return controller;
 }

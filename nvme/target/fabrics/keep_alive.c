@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-/* For a host that cannot send Keep Alive, or need not: the specification's two minutes. */
+/* The specification's two minutes, for a host that cannot send Keep Alive or need not. */
 #define IDLE_TIMEOUT (120 * SECOND)
 
 static uint64_t silence_allowed(const struct target_controller *controller)

@@ -133,7 +133,10 @@ static void read_chunk(struct target_request *request, nvme_status_t status)
 	struct bdev_io *io = &request->io;
 
 	(void)status;
-	/* The host's new writes wait for this one to end, and it will send it again. */
+	/*
+	 * Stop early: the host's new writes are held until this ends, and it will send the Copy
+	 * again.
+	 */
 	if (request->queue->stopped) {
 		finish(request, NVME_SC_ABORT_QUEUE);
 		return;

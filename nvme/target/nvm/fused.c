@@ -178,7 +178,7 @@ nvme_status_t fused_prepare(struct target_request *half)
 	if (!status && first && first->is_rate_limited)
 		half->is_rate_limited = true; /* so that it is deferred if the first is */
 	else if (!status && !first)
-		io_note_prepared(half); /* for the pair */
+		io_note_prepared(half); /* the first half stands for the pair */
 	return status;
 }
 
@@ -249,7 +249,7 @@ static void locked(struct target_request *second, nvme_status_t status)
 	compare_blocks(first, compared);
 }
 
-/* `half` has been checked, and its partner waits. */
+/* Runs once both halves have their data. `half` has been checked, and its partner is waiting. */
 static void run_pair(struct target_request *half)
 {
 	struct target_request *partner = half->fused.partner;

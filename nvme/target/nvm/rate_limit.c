@@ -22,7 +22,10 @@
 #define BURST (10 * MILLISECOND)
 #define QUANTUM (4 * MILLISECOND) /* longer than a timer is late */
 
-/* Nothing tells a worker of new limits, or that a command will be refused: it looks this often. */
+/*
+ * A worker is not told of new limits, nor that a waiting command has lost its access. It checks at
+ * least this often.
+ */
 #define LONGEST_SLEEP (50 * MILLISECOND)
 
 void rate_limit_apply(struct namespace_state *state)
@@ -112,7 +115,7 @@ static bool has_reserved(struct rate_limiter *limiter, const struct rate_slot *s
 	return slot->due != NEVER && slot->generation == atomic_load(&limiter->generation);
 }
 
-/* Else a host that keeps giving up and reconnecting would reserve ever further ahead. */
+/* Without this, a host that keeps giving up and reconnecting would reserve ever further ahead. */
 static void give_time_back(struct rate_limiter *limiter, const struct rate_slot *slot)
 {
 	for (unsigned kind = 0; kind < BDEV_LIMIT_COUNT; kind++) {
@@ -281,7 +284,7 @@ bool rate_limit_defer(struct target_request *request, request_resume_t *resume)
 	return wait_for_slot(request, &deferred, resume);
 }
 
-/* One command at a time, since releasing one can do anything to its queue. */
+/* Takes one command at a time, since releasing one can change any of the FIFOs. */
 void rate_limit_review(struct target_queue *queue)
 {
 	uint64_t now = now_on(queue->thread);
@@ -294,7 +297,9 @@ void rate_limit_review(struct target_queue *queue)
 			list_first(&unserved, struct target_request, rate_slot.in_rate_fifos);
 		nvme_status_t refusal = io_check(head);
 
-		/* At once: its host may have another path to try, and others can use the time. */
+		/*
+		 * Fail it now: its host may have another path to try, and others can use its time.
+		 */
 		if (refusal) {
 			cancel(head, refusal);
 			continue;

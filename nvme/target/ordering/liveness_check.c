@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Whether a host still has a controller that doubt.c suspects. NVMe/TCP gives a target no way to
- * ask, so a trial is passed in either of two ways:
+ * NVMe/TCP gives a target no way to ask a host whether it still has a controller. So the check
+ * passes in either of two ways:
  *
  *   - A queue completes more commands than it holds, so the host has read an answer.
  *   - Something arrives on a queue, and the queue is still open GRACE later. What a closed socket
@@ -55,7 +55,7 @@ static bool has_paused(const struct target_queue *queue)
 	return pauses != queue->liveness.input_pauses || pauses % 2;
 }
 
-/* So it counts again only after a whole tick without a pause. */
+/* After a pause, arrivals count as evidence again only once a whole tick has passed without one. */
 static void discount_backlog(struct target_queue *queue)
 {
 	bool paused = has_paused(queue);
@@ -112,7 +112,7 @@ void liveness_check_start(struct target_controller *controller)
 	}
 }
 
-/* Not by completions, as Keep Alive does: a slow backend makes those during a partition too. */
+/* Goes by arrivals, not completions: a slow backend completes commands during a partition too. */
 void liveness_check_tick(struct target_controller *controller, uint64_t now)
 {
 	struct stale_check *stale = &controller->stale;
@@ -130,7 +130,9 @@ void liveness_check_tick(struct target_controller *controller, uint64_t now)
 		if (stale->checked_after && !queue->liveness.heard_at && is_heard(queue))
 			queue->liveness.heard_at = now;
 	}
-	/* Hosts speak every half timeout, and give up a whole one after they have spoken in vain.
+	/*
+	 * Hosts send Keep Alive every half timeout, and give up a whole timeout after one that gets
+	 * no answer. So three quarters is late, yet before any failover.
 	 */
 	if (keep_alive && !stale->is_overdue && now - stale->last_arrival_at > keep_alive / 4 * 3) {
 		stale->is_overdue = true;

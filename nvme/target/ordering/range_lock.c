@@ -18,7 +18,7 @@ struct range_lock {
 	const struct target_namespace *namespace;
 };
 
-/* Made at a namespace's first pair. Only the arbiter writes to it. */
+/* Allocated at a namespace's first fused pair. Only the arbiter writes to it. */
 struct range_locks {
 	_Alignas(CACHE_LINE) _Atomic uint64_t ranges[MAX_LOCKS]; /* see pack_range(); 0 if free */
 	struct range_lock locks[MAX_LOCKS];
@@ -109,7 +109,7 @@ static void resume_write(struct message *message)
 
 /* On the arbiter. */
 
-/* This and the next run wherever the drain is. */
+/* Runs on each worker that the drain visits. */
 static bool is_in_locked_range(const struct write_drain *drain, const struct target_request *write)
 {
 	const struct range_lock *lock = container_of(drain, struct range_lock, drain);
@@ -199,7 +199,7 @@ static void unlock(struct message *message)
 		namespace_set_flag(owner->range_lock_namespace, NS_RANGE_LOCKED, false);
 	list_for_each_safe(struct target_request, request, &table->waiting, wait.in_list)
 		consider(table, request);
-	/* Last, since it lets the namespace go. */
+	/* This comes last, since the namespace may be freed once the message has been read. */
 	mailbox_post(owner->queue->thread->mailbox, message, resume_released);
 }
 

@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Keeps the writes of a controller that its host has given up from landing on top of newer ones,
- * while the target still believes it alive. fence.c covers those that are known to be dead.
+ * while the target still believes it alive. write_hold.c covers those that are known to be dead.
  *
  * A host gives a controller up before it connects the replacement. So when a controller connects,
- * each older one of that host goes on trial: it must show that the host still has it. One whose
- * Keep Alive is overdue goes on trial too, since the host may fail over to a path that it already
- * has. trial.c weighs the evidence.
+ * each older one of that host becomes a suspect, until it passes a liveness check (see
+ * liveness_check.c). So does one whose Keep Alive is overdue, since the host may fail over to a
+ * path that it already has.
  *
- * A trial costs nothing until a newer controller wants to write. That write waits while the suspect
- * is put in quarantine: its own writes are held, and a drain waits for those in a backend. A
- * suspect that passes gets its writes back, and one that ends takes them with it. One that has just
- * been busy is first spared for a moment, which is usually enough for it to pass.
+ * That costs nothing until a newer controller wants to write. Its write then waits while the
+ * suspect's own writes are held, and until a drain has seen those in a backend end. If the suspect
+ * passes, its held writes go ahead; if it ends, they are aborted. A suspect that has just been busy
+ * first gets a short grace period, in which it usually passes.
  *
- * Only a write sets a quarantine off, and only ready queues bear witness, so a peer that has not
- * authenticated can neither hold a controller up nor vouch for it.
+ * Only a write starts a hold, and only ready queues can show liveness. So a peer that has not
+ * authenticated can neither hold a controller up nor pass its check for it.
  */
 #include "nvme/target/ordering/stale_controller.h"
 
@@ -34,11 +34,11 @@
 #define LONGEST_HOLD (10 * SECOND)
 
 enum hold_flag {
-	HOLD_FOR_SUSPECTS = 1 << 0,
-	HOLD_AS_SUSPECT = 1 << 1,
+	HOLD_FOR_SUSPECTS = 1 << 0, /* it waits for an older controller */
+	HOLD_AS_SUSPECT = 1 << 1,   /* a newer one waits for it */
 	HOLD_ANY = HOLD_FOR_SUSPECTS | HOLD_AS_SUSPECT,
-	HOLD_HAS_WRITE = 1 << 2, /* set by a worker, with HOLD_FOR_SUSPECTS */
-	HOLD_FAILS_WRITES = 1 << 3,
+	HOLD_HAS_WRITE = 1 << 2,    /* a worker has a write waiting under HOLD_FOR_SUSPECTS */
+	HOLD_FAILS_WRITES = 1 << 3, /* the hold has lasted too long */
 };
 
 #define for_each_sibling(sibling, host)                                                            \
@@ -73,7 +73,7 @@ static void release(struct target_controller *controller, unsigned reasons)
 	write_holds_recheck(target_of(controller));
 }
 
-/* Quarantine. */
+/* Holding a suspect's writes. */
 
 static bool is_suspects_write(const struct write_drain *drain, const struct target_request *write)
 {
@@ -112,10 +112,13 @@ static void start_drain(struct target_controller *suspect, enum suspect_stage st
 	write_drain_start(&stale->drain, target_of(suspect));
 }
 
-/* Those go first, since their host may say nothing more until they are answered. */
+/*
+ * Writes that were held for another reason run before the suspect is held, since its host may send
+ * nothing more until they complete.
+ */
 static bool has_held_writes(const struct target_controller *suspect)
 {
-	/* Two overdue ones would wait for each other. */
+	/* An overdue controller is left out, or two of them would wait for each other. */
 	return (has_hold(suspect, HOLD_HAS_WRITE) && suspect->stale.alive_after) ||
 	       atomic_load(&suspect->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
 }
@@ -130,7 +133,9 @@ static void advance_suspect_hold(struct target_controller *suspect)
 		if (stale->last_arrival_at && now < stale->last_arrival_at + GRACE_BEFORE_HOLD)
 			stale->grace_ends_at = now + GRACE_BEFORE_HOLD;
 	}
-	/* With its admin queue stopped it is about to end, and the fence takes over. */
+	/*
+	 * A controller whose admin queue has stopped is about to end, and write_hold.c takes over.
+	 */
 	if (now < stale->grace_ends_at || stale->drain_is_running || suspect->admin_queue->stopped)
 		return;
 	if (stale->stage == SUSPECT_IN_GRACE && !has_held_writes(suspect)) {
@@ -149,7 +154,9 @@ static void clear_suspicion(struct target_controller *suspect, uint64_t alive_af
 {
 	struct stale_check *stale = &suspect->stale;
 
-	/* So that newcomers in a row cannot keep its writes held for good. */
+	/*
+	 * A grace period, so that a series of new controllers cannot keep its writes held for good.
+	 */
 	if (has_hold(suspect, HOLD_AS_SUSPECT))
 		stale->grace_ends_at = target_of(suspect)->now + GRACE_BEFORE_HOLD;
 	stale->alive_after = alive_after;
@@ -158,7 +165,7 @@ static void clear_suspicion(struct target_controller *suspect, uint64_t alive_af
 	release(suspect, HOLD_AS_SUSPECT | HOLD_FAILS_WRITES);
 }
 
-/* Verdicts. */
+/* Deciding which controllers may write. */
 
 static void advance_liveness_check(struct target_controller *controller)
 {
@@ -171,14 +178,16 @@ static void advance_liveness_check(struct target_controller *controller)
 		clear_suspicion(controller, newest);
 	else if (stale->checked_after && liveness_check_is_passed(controller))
 		clear_suspicion(controller, stale->checked_after);
-	/* A trial that has evidence runs to its end, and controllers newer than it wait. */
+	/*
+	 * A check that has evidence runs to its end first. Controllers that are newer than it wait.
+	 */
 	if (stale->alive_after != newest &&
 	    (!stale->checked_after ||
 	     (stale->checked_after != newest && !liveness_check_has_evidence(controller))))
 		liveness_check_start(controller);
 }
 
-/* The newest controller that need not wait for this one. */
+/* The serial number of the newest controller that need not wait for this one. */
 static uint64_t lets_write(const struct target_controller *controller)
 {
 	const struct stale_check *stale = &controller->stale;
@@ -186,7 +195,7 @@ static uint64_t lets_write(const struct target_controller *controller)
 	return stale->stage == SUSPECT_DRAINED ? stale->checked_after : stale->alive_after;
 }
 
-/* The two controllers that come first by some measure, so that each can find the first other. */
+/* The best two values among the controllers, so that each can find the best among the others. */
 struct first_two {
 	const struct target_controller *first;
 	uint64_t values[2];
@@ -252,9 +261,12 @@ void stale_check_remove_controller(struct target_controller *controller)
 	review_host(controller->host);
 }
 
-/* Time. */
+/* The timer. */
 
-/* A host without Keep Alive may say nothing until it has an answer, so it gets one. */
+/*
+ * Fails writes that have been held too long: a host without Keep Alive may send nothing, and so
+ * give no evidence, until it has an answer.
+ */
 static void limit_hold(struct target_controller *controller, uint64_t now)
 {
 	struct stale_check *stale = &controller->stale;

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A subsystem that belongs to the first address that connects. The claim lasts as long as the data:
- * after a restart it counts again only once the subsystem has a namespace that kept its own.
+ * A subsystem may belong to the first address that connects. That lasts as long as its data: after
+ * a restart, the recorded address applies only once the subsystem has a namespace whose data was
+ * kept.
  */
 #include "nvme/target/records/first_address.h"
 
@@ -25,7 +26,7 @@ void first_address_note_connect(struct target_subsystem *subsystem,
 
 	if (!subsystem->admits_first_address || *subsystem->first_address)
 		return;
-	discovery_note_change(subsystem, NULL); /* first, so that those who lose it hear */
+	discovery_note_change(subsystem, NULL); /* while other hosts are still told */
 	memcpy(subsystem->first_address, queue->peer_address.host, TARGET_IP_SIZE);
 	memcpy(records->first_address, subsystem->first_address, TARGET_IP_SIZE);
 	log_info("%s now belongs to %s, the first address to connect", subsystem->nqn,

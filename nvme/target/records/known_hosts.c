@@ -37,7 +37,7 @@ struct known_host {
 	struct subsystem_records *records;
 	uint64_t id;	      /* unique in the target */
 	uint64_t last_change; /* in terms of the records' `last_change` */
-	uint64_t last_gain;   /* likewise */
+	uint64_t last_gain;   /* the last change that added a namespace */
 	unsigned controller_count;
 	struct seen_set seen;
 	char nqn[TARGET_NQN_SIZE];
@@ -50,7 +50,7 @@ static struct target_records *all_records(const struct known_host *host)
 	return &host->records->target->records;
 }
 
-/* Encoding waits for the next Identify or tick, so that many new namespaces cost one. */
+/* The record is encoded at the next Identify or tick, so once for any number of new namespaces. */
 static void note_changed(struct known_host *host)
 {
 	host->last_change = ++all_records(host)->last_change;
@@ -104,7 +104,10 @@ static struct known_host *oldest_absent(const struct subsystem_records *records,
 	return oldest;
 }
 
-/* Tools make up an NQN for each run, and one that is killed never shuts down. */
+/*
+ * Forgets the longest absent host when there are too many. Tools make up an NQN for each run, and
+ * one that is killed never shuts down.
+ */
 static void make_room(struct subsystem_records *records)
 {
 	const struct target_records *all = &records->target->records;
@@ -132,8 +135,8 @@ static bool has_same_nqn(const struct known_host *host, const struct known_host 
 }
 
 /*
- * The latest on the same path, and else the latest that holds anything. Hosts without an NQN have
- * nothing in common but their identifier.
+ * The record that a new path starts from: the latest with the same addresses, or else the latest
+ * that holds any namespace. Hosts without an NQN are matched by their identifier.
  */
 static struct known_host *find_predecessor(const struct known_host *host)
 {

@@ -30,7 +30,7 @@ bool known_host_has_same_identifiers_elsewhere(const struct known_host *host,
 /* Gives the store the records that have changed. */
 void known_hosts_put_changed(struct target *target);
 
-/* The latest change that added to what the host has seen; 0 if none has in this run. */
+/* The number of the last change that added a namespace to the record; 0 if none has in this run. */
 uint64_t known_host_last_gain(const struct known_host *host);
 
 void known_hosts_destroy(struct subsystem_records *records);

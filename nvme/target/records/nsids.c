@@ -5,7 +5,7 @@
  *   1. The one that the same data had last. A RAM or null disk has a new UUID at each start, so
  *      after a restart it gets the one that a device of its name had.
  *   2. The lowest that no host may come back for.
- *   3. The lowest. stale_nsids.c keeps the hosts that knew it away from the new data.
+ *   3. The lowest. admin/stale_nsids.c keeps hosts that knew it away from the new data.
  */
 #include "nvme/target/records/nsids.h"
 

@@ -16,7 +16,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A caller that replays its own calls may never bring a subsystem back, nor delete it. */
+/*
+ * Under --empty, a caller may neither bring a subsystem back nor delete it, so records need a
+ * bound.
+ */
 #define MAX_SUBSYSTEM_RECORDS (2 * TARGET_MAX_SUBSYSTEMS)
 
 /* The tree's keys are the `nqn` arrays. */

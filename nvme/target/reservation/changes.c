@@ -105,7 +105,7 @@ static bool aborts(const struct reservation_action *action)
 	       action->action == NVME_RESERVATION_RACQA_PREEMPT_AND_ABORT;
 }
 
-/* The new table forbids it, or a Preempt or Clear has just taken its host's key. */
+/* Whether the new table forbids the write, or a Preempt or Clear has just taken its host's key. */
 static bool is_fenced_write(const struct write_drain *drain, const struct target_request *write)
 {
 	const struct reservation_change *change =
@@ -127,7 +127,10 @@ static bool is_fenced_write(const struct write_drain *drain, const struct target
 	       (aborts(action) && writer->key == action->other_key);
 }
 
-/* Those that are in no backend yet. An ended controller's are behind a fence for good. */
+/*
+ * Makes the preempted hosts' commands that are not in a backend yet fail when they run. Those of a
+ * controller that has ended never run.
+ */
 static void abort_waiting_commands(const struct reservation_change *change)
 {
 	struct namespace_state *state = change->state;
@@ -151,7 +154,7 @@ static void writes_drained(struct write_drain *drain)
 	finish(change, NVME_SC_SUCCESS);
 }
 
-/* Somebody will ask why a host lost its disk. */
+/* An administrator will want to know why a host lost its disk. */
 static void log_fencing(const struct reservation_change *change)
 {
 	const char *host = change->request->queue->controller->host->nqn;
@@ -267,7 +270,7 @@ struct reservation_table *reservations_table_being_stored(const struct namespace
 	return change->is_storing ? change->after : NULL;
 }
 
-/* While it waited for its turn, its host, its namespace or its path may have gone. */
+/* While the change waited behind others, its host, its namespace or its path may have gone. */
 static nvme_status_t check_again(const struct reservation_change *change)
 {
 	if (!change->request->queue->attached)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Reservation Register, Acquire, Release and Report. Each goes from its worker to the control
- * thread and back. Its reference keeps the queue where it is; the namespace is looked up anew.
+ * Each command goes from its worker to the control thread and back. The wait keeps its queue on
+ * that worker, and the control thread looks the namespace up again.
  */
 #include "nvme/target/reservation/commands.h"
 

@@ -224,7 +224,10 @@ static int locate(struct reservation_file *file, struct error *error)
 	char copy[PATH_MAX], folder[PATH_MAX];
 	bool exists = realpath(file->path, file->real_path);
 
-	/* Its volume may not be mounted yet, and to start afresh would let fenced hosts back in. */
+	/*
+	 * A missing folder is an error: its file system may not be mounted yet, and to start afresh
+	 * would let fenced hosts back in.
+	 */
 	if (!exists && readlink(file->path, copy, sizeof(copy)) >= 0)
 		return error_set(
 			error, -ENOENT,
@@ -246,7 +249,7 @@ int reservation_file_read(struct reservation_file *file, struct error *error)
 	if (locate(file, error) < 0)
 		return error_prefix(error, "%s", file->path);
 
-	/* O_NONBLOCK, lest a pipe wait for a writer. */
+	/* O_NONBLOCK, so that opening a pipe does not wait for a writer. */
 	int fd = open(file->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
 	if (fd < 0 && errno == ENOENT)
@@ -290,7 +293,7 @@ json_object *reservation_table_encode(const struct reservation_table *table, con
 
 	for (unsigned i = 0; i < table->count; i++) {
 		json_object *object = json_append(list, json_object_new_object());
-		/* Once, since the control thread may give it an NQN meanwhile. */
+		/* Read once, since the control thread may give the registrant an NQN meanwhile. */
 		struct reservation_host host = registrant_host(&table->registrants[i]);
 		char key[sizeof("0x") + KEY_DIGITS];
 

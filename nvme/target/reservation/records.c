@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The reservations of each namespace that has had any, by its identifiers. A record outlasts its
- * namespace too, so that removing it and adding it again lifts no fence.
+ * Records go by the identifiers of the namespace, and outlast it. So removing a namespace and
+ * adding it again lets no fenced host back in.
  */
 #include "nvme/target/reservation/records.h"
 

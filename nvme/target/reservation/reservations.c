@@ -196,7 +196,10 @@ static int take_file(struct namespace_state *state, const struct reservation_fil
 	return 0;
 }
 
-/* To the NQNs that earlier runs have learnt, and then to the hosts that are connected. */
+/*
+ * Gives registrants that lack an NQN the one that an earlier run learnt, or else that of a
+ * connected host with their identifier.
+ */
 static void bind_all(const struct namespace_state *state, struct reservation_table *table,
 		     const struct reservation_table *recorded)
 {
@@ -226,7 +229,10 @@ int reservations_restore(struct namespace_state *state, const struct reservation
 				 "reservations; add it unshared, and have a host clear them first",
 				 name);
 
-	/* The file may have come from another machine, or have missed changes while not named. */
+	/*
+	 * The file may be newer than the record, if it came from another machine, or older, if it
+	 * was not named for a while.
+	 */
 	bool file_is_current =
 		file && file->table.persists &&
 		(!recorded || was_in_file || file->table.generation > recorded->generation);

@@ -31,7 +31,7 @@ static bool guards_reads(uint8_t type)
 	       type == NVME_RESERVATION_RTYPE_EAAR;
 }
 
-/* Of the first registrant whose identifier is not below this one. */
+/* The index of the first registrant whose identifier is not below this one. */
 static unsigned place_of(const struct reservation_table *table, const uuid_t host_id)
 {
 	unsigned low = 0, high = table->count;
@@ -214,7 +214,7 @@ static bool is_other_with_preempted_key(const struct registrant *each,
 	return is_other(each, action) && has_preempted_key(each, action);
 }
 
-/* Returns how many went. The reservation goes with its last holder. */
+/* Returns how many were removed. The reservation ends with its last holder. */
 static unsigned unregister(struct reservation_table *table, selector_t *selects,
 			   const struct reservation_action *action)
 {
