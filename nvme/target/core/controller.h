@@ -18,8 +18,7 @@ struct target_subsystem;
 
 /* One host NQN in one subsystem. */
 struct target_host {
-	/* Every read and write loads this, so it has a line to itself. See ordering/write_hold.h.
-	 */
+	/* See ordering/write_hold.h. Every command loads this, so it has its own line. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t write_holds;
 
 	_Alignas(CACHE_LINE) struct list in_subsystem;
@@ -32,7 +31,7 @@ struct target_host {
 /* How far the hold on a suspect's writes has got. See ordering/stale_controller.c. */
 enum suspect_stage {
 	SUSPECT_NOT_HELD,
-	SUSPECT_IN_GRACE, /* a newer controller's write waits, but the suspect may pass first */
+	SUSPECT_IN_GRACE, /* another's write waits, but this may pass first */
 	SUSPECT_FINISHING_RELEASED, /* waiting for writes that were just released to complete */
 	SUSPECT_HOLD_DUE,	    /* the hold begins at the next review */
 	SUSPECT_DRAINING,	    /* its new writes are held; waiting for those in a backend */

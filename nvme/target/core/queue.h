@@ -12,8 +12,7 @@ struct target_request;
 struct target_subsystem;
 
 struct target_transport_ops {
-	/* On the queue's thread, perhaps from within a call to the target. The request is free
-	 * again. */
+	/* On the queue's thread, perhaps within a call to the target. The request is free. */
 	void (*complete)(struct target_request *request);
 
 	/* On the queue's thread, perhaps within target_queue_stop(): no request is executing. */

@@ -22,8 +22,7 @@ bool authentication_require(const struct target_request *connect, uint32_t keep_
 void authentication_cancel(struct target_queue *queue);
 void authentication_release(struct target_queue *queue);
 
-/* On the queue's thread. The first also refuses all else on a queue that has yet to authenticate.
- */
+/* On the queue's thread. Preparing refuses all else on a queue that must authenticate. */
 nvme_status_t authentication_prepare(const struct target_request *request);
 void authentication_execute(struct target_request *request);
 

@@ -32,8 +32,7 @@ bool write_hold_applies(const struct target_queue *queue)
 {
 	if (!host_write_holds(queue->host))
 		return false;
-	/* In this order: an ending controller's queues begin their holds before its own is lifted.
-	 */
+	/* In this order: a controller's own hold ends only after its queues' have begun. */
 	return stale_check_holds_writes(queue) ||
 	       atomic_load(&queue->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
 }

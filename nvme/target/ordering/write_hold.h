@@ -7,8 +7,7 @@
 
 struct target;
 
-/* A host's `write_holds` counts its ending queues, and in multiples of this its held controllers.
- */
+/* `write_holds` counts a host's ending queues, and in multiples of this its held controllers. */
 #define WRITE_HOLD_ONE_CONTROLLER (1ULL << 32)
 
 /* Nonzero while the writes of any of the host's controllers may have to wait. */

@@ -16,8 +16,7 @@ struct target_controller;
 bool known_host_join(struct target_controller *controller);
 void known_host_leave(struct target_controller *controller, bool is_shut_down);
 
-/* These keep the record in step with a controller's own set. Noting fails only for lack of memory.
- */
+/* These follow a controller's own set. The first fails only for lack of memory. */
 bool known_host_note_seen(struct known_host *host, const struct seen_namespace *seen);
 void known_host_note_released(struct known_host *host, const struct seen_namespace *seen);
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Reservations as JSON, and the ptpl_file: see docs/guides/reservations.md. Reading and writing
- * block. */
+/* Reservations as JSON, and the ptpl_file: see docs/guides/reservations.md. File calls block. */
 #pragma once
 
 #include "nvme/support/json.h"
