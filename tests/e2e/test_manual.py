@@ -60,3 +60,15 @@ def test_every_source_path_exists():
         if not any(REPOSITORY.glob(re.sub("[A-Z]{2,}", "*", path)))
     ]
     assert paths and missing == []
+
+
+def test_the_traced_functions_are_in_their_files():
+    page = (MANUAL / "internals" / "architecture.md").read_text()
+    steps = re.findall(r"^\| \d+ \| `(.*?)` \| (.*?) \|", page, re.MULTILINE)
+    missing = [
+        (file, name)
+        for file, names in steps
+        for name in re.findall(r"\w+", names)
+        if not re.search(rf"^(\w.*)?\b{name}\(", (REPOSITORY / file).read_text(), re.MULTILINE)
+    ]
+    assert len(steps) > 20 and missing == []
