@@ -130,7 +130,7 @@ static void start_deleting(struct rpc_call *call, struct change *change)
 
 		bdev->is_leaving = true;
 		bdev_prepare_close(bdev);
-		if (!bdev->claimed)
+		if (!bdev->claim)
 			continue;
 		change->awaited++;
 		target_remove_bdev_namespace(server_target(call->service->server), bdev,

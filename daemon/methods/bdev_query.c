@@ -56,8 +56,8 @@ static json_object *describe_bdev(const struct bdev *bdev)
 		bdev->kind->report(bdev, object, driver_specific);
 	rpc_describe_rate_limits(
 		bdev, json_set(object, "assigned_rate_limits", json_object_new_object()));
-	json_set_flag(object, "claimed", bdev->claimed);
-	if (bdev->claimed)
+	json_set_flag(object, "claimed", bdev->claim);
+	if (bdev->claim)
 		json_set_text(object, "claim_type", "exclusive_write");
 	json_set_flag(object, "zoned", false);
 	json_set(object, "supported_io_types", describe_io_types(bdev));

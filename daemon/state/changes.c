@@ -93,7 +93,7 @@ static void find_deleted_namespaces(struct change *change)
 		if (find_subsystem(change->state, nqn))
 			find_deleted_in(change, find_subsystem(change->state, nqn));
 	model_for_each(name, uuid, change->bdevs)
-		is_exported |= bdev_set_find(server_bdevs(server), name)->claimed;
+		is_exported |= bdev_set_find(server_bdevs(server), name)->claim != NULL;
 	if (is_exported)
 		list_for_each(struct target_subsystem, subsystem,
 			      target_subsystems(server_target(server)), in_target)

@@ -407,7 +407,7 @@ static bool is_for_other_storage(const struct state *state, const char *identifi
 	 * If the owner is exported, the target refuses the duplicate itself. If it is open and not
 	 * exported, its own UUID may be given to another namespace.
 	 */
-	if (user && (user->claimed || !alias))
+	if (user && (user->claim || !alias))
 		return false;
 	return store_get(state->store, IDENTITIES, owner) && !belongs_to(state, owner, bdev) &&
 	       strcmp(owner, uuid_text(bdev->uuid).text) != 0 &&

@@ -274,7 +274,7 @@ static int check_can_replace(const struct pending *pending, const struct bdev *b
 	if (old && target_check_bdev_is_settled(server_target(pending->state->service->server), old,
 						error) < 0)
 		return error->code;
-	if (old && old->claimed && (old->block_size != bdev->block_size || same_uuid != old))
+	if (old && old->claim && (old->block_size != bdev->block_size || same_uuid != old))
 		return error_set(error, -EINVAL,
 				 "%s: no longer has the UUID and the blocks of %u bytes that hosts "
 				 "know; restore them, or remove its namespace",
@@ -295,7 +295,7 @@ static void replace(struct state *state, struct bdev *bdev, json_object *params)
 
 	bool is_added = bdev_set_add(set, bdev, &error) == 0;
 
-	if (is_added && (!old || !old->claimed ||
+	if (is_added && (!old || !old->claim ||
 			 target_revive_namespace(server_target(state->service->server), old, bdev,
 						 &error) == 0)) {
 		log_info("bdev %s is back", bdev->name);
@@ -317,7 +317,7 @@ static void split_off_missing_namespaces(struct pending *pending)
 	for (size_t i = json_count(pending->names); i-- > 0;) {
 		struct bdev *placeholder = placeholder_at(pending, i);
 
-		if (placeholder && (placeholder->claimed || placeholder->is_leaving)) {
+		if (placeholder && (placeholder->claim || placeholder->is_leaving)) {
 			struct pending *entry = create_for_namespace(
 				pending->state, pending->params, placeholder->drive_nsid);
 

@@ -38,8 +38,7 @@ struct host_transport {
 		      enum nvme_direction direction, struct error *error);
 	/* Fills in the command's data pointer and queues it for the next `send`. */
 	void (*submit)(struct nvmfx_queue *queue, uint16_t cid);
-	/* These two never block. After either sets the queue's `failure`, neither is called again.
-	 */
+	/* These two never block. Once the queue has a `failure`, neither is called again. */
 	void (*send)(struct nvmfx_queue *queue);
 	void (*receive)(struct nvmfx_queue *queue);
 	struct pollfd (*pollfd)(const struct nvmfx_queue *queue);
@@ -60,8 +59,7 @@ struct nvmfx_queue {
 	uint64_t next_tick;
 	struct host_wait_hook *wait_hook; /* may be NULL */
 	struct nvmfx_controller *controller;
-	/* Takes one step towards reconnecting. The failure is final if this is NULL or says false.
-	 */
+	/* Takes one step towards reconnecting. NULL, or false, means the failure is final. */
 	bool (*recover)(struct nvmfx_queue *queue);
 	uint32_t association; /* the latest that it joined, or tried to */
 	uint32_t failed_joins;

@@ -95,7 +95,6 @@ static int register_identifiers(struct namespace_state *state, struct error *err
 /* Leaves the device alone: it may have been closed already. */
 void namespace_destroy(struct namespace_state *state)
 {
-	namespace_unindex_bdev(state);
 	unregister_identifiers(state, NAMESPACE_IDENTIFIER_TYPES);
 	access_destroy_namespace(state);
 	reservations_destroy(state);
@@ -168,7 +167,7 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error->code;
 	if (access_check_options(subsystem, options, error))
 		return error->code;
-	if (bdev->claimed)
+	if (bdev->claim)
 		return error_set(error, -EBUSY,
 				 "%s is a namespace already; to share it, allow more hosts there",
 				 bdev->name);
@@ -185,16 +184,12 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error->code;
 	}
 	state->namespace.nsid = nsid;
-	if (!namespace_index_bdev(state, bdev)) {
-		namespace_destroy(state);
-		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
-	}
 	if (reservations_restore(state, options->reservation_file,
 				 options->is_shared || bdev->is_shared, error)) {
 		namespace_destroy(state);
 		return error->code;
 	}
-	bdev->claimed = true;
+	bdev_claim(bdev, &state->claim, subsystem->target);
 	access_admit_namespace(state, options);
 	rate_limit_apply(state);
 	subsystem->highest_nsid = MAX(subsystem->highest_nsid, (uint32_t)nsid);
@@ -212,7 +207,7 @@ static int check_revival(const struct namespace_state *state, const struct bdev 
 {
 	const struct bdev *placeholder = state->namespace.bdev;
 
-	if (bdev->claimed)
+	if (bdev->claim)
 		return error_set(error, -EBUSY, "%s is a namespace already", bdev->name);
 	if (uuid_compare(bdev->uuid, placeholder->uuid) != 0 ||
 	    bdev->block_size != placeholder->block_size)
@@ -233,10 +228,9 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 		return error_set(error, -ENOENT, "%s is no pending namespace", placeholder->name);
 	if (check_revival(state, bdev, error))
 		return error->code;
-	if (!namespace_index_bdev(state, bdev))
-		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
-	placeholder->claimed = false;
-	bdev->claimed = true;
+	state->namespace.bdev = bdev;
+	bdev_release(placeholder);
+	bdev_claim(bdev, &state->claim, target);
 	memcpy(bdev->rate_limits, placeholder->rate_limits, sizeof(bdev->rate_limits));
 	access_revive_namespace(state);
 	return 0;

@@ -28,7 +28,7 @@ static void finish(struct namespace_state *state)
 
 	list_remove(&state->in_leaving);
 	subsystem->first_free_nsid = MIN(subsystem->first_free_nsid, state->namespace.nsid);
-	state->namespace.bdev->claimed = false;
+	bdev_release(state->namespace.bdev);
 	namespace_destroy(state);
 	removal_note_namespace_gone(subsystem);
 	if (removal)

@@ -167,6 +167,21 @@ static void ram_has_no_lasting_identity(void **state)
 	assert_ptr_equal(bdev_set_find_by_uuid(rig->set, uuid), bdev);
 }
 
+static void only_its_owner_finds_a_claim(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_ram(rig, "disk", MIB));
+	struct bdev_claim claim;
+	char owner, another;
+
+	assert_null(bdev_claim_of(bdev, &owner));
+	bdev_claim(bdev, &claim, &owner);
+	assert_ptr_equal(bdev_claim_of(bdev, &owner), &claim);
+	assert_null(bdev_claim_of(bdev, &another));
+	bdev_release(bdev);
+	assert_null(bdev_claim_of(bdev, &owner));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, bdev_rig_teardown)
 
 int main(void)
@@ -181,6 +196,7 @@ int main(void)
 		TEST(names_and_uuids_are_unique),
 		TEST(a_placeholder_has_identifiers_and_no_data),
 		TEST(ram_has_no_lasting_identity),
+		TEST(only_its_owner_finds_a_claim),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -79,7 +79,7 @@ static void removal_waits_for_each_workers_io_and_pauses_nothing(void **state)
 	assert_int_equal(fake_status(host.admin, SQE(.opcode = nvme_admin_keep_alive), 0), 0);
 	finish_slow_io(host.slow);
 	assert_int_equal(removals_done, 0);
-	assert_true(host.slow->bdev.claimed);
+	assert_non_null(host.slow->bdev.claim);
 	finish_slow_io(host.slow);
 	assert_int_equal(removals_done, 1);
 	assert_int_equal(host.write->status | other_write->status, 0);

@@ -94,7 +94,7 @@ static void a_pending_namespace_is_inaccessible_in_a_group_of_its_own(void **sta
 	assert_int_equal(id->nsze, FAKE_BLOCKS);
 	assert_int_equal(target_revive_namespace(fake.target, disk, disk, &fake.error), -ENOENT);
 	fake_unexport(2);
-	assert_false(disk->claimed);
+	assert_null(disk->claim);
 }
 
 static void change_done(struct access_change *change)

@@ -57,8 +57,7 @@ struct bdev_shared_ops {
 	void (*destroy)(struct bdev_shared *shared);
 };
 
-/* Creates it on the first call with these `ops`. It lasts as long as the set. Any thread may ask.
- */
+/* Creates it on the first call with these `ops`, on any thread. It lasts as long as the set. */
 struct bdev_shared *bdev_set_get_shared(struct bdev_set *set, const struct bdev_shared_ops *ops,
 					struct error *error);
 

@@ -40,6 +40,14 @@ enum bdev_limit {
 	BDEV_LIMIT_COUNT
 };
 
+/*
+ * The exclusive use of a device. The user, such as a namespace, embeds this in its own struct, and
+ * finds itself again through bdev_claim_of().
+ */
+struct bdev_claim {
+	const void *owner; /* tells one sort of user from another: the target, for a namespace */
+};
+
 /* A kind embeds this in its own struct. Unless noted, a field is fixed once the device is open. */
 struct bdev {
 	/* The kind's, unless `open` chose another for this device. */
@@ -72,12 +80,31 @@ struct bdev {
 	const struct bdev_kind *placeholder_for; /* not NULL if it stands in for a missing device */
 
 	/* The control thread's. */
-	bool claimed;	 /* exported as a namespace */
-	bool is_leaving; /* it is being deleted */
+	struct bdev_claim *claim; /* NULL while nobody has the use of it */
+	bool is_leaving;	  /* it is being deleted */
 	bool is_being_measured;
 	uint64_t rate_limits[BDEV_LIMIT_COUNT]; /* 0: none; the target enforces them */
 	struct list in_set;
 };
+
+/* The device must be unclaimed. */
+static inline void bdev_claim(struct bdev *bdev, struct bdev_claim *claim, const void *owner)
+{
+	assert(!bdev->claim);
+	claim->owner = owner;
+	bdev->claim = claim;
+}
+
+static inline void bdev_release(struct bdev *bdev)
+{
+	bdev->claim = NULL;
+}
+
+/* NULL if the device is unclaimed, or another owner has it. */
+static inline struct bdev_claim *bdev_claim_of(const struct bdev *bdev, const void *owner)
+{
+	return bdev->claim && bdev->claim->owner == owner ? bdev->claim : NULL;
+}
 
 enum bdev_operation {
 	BDEV_READ,

@@ -38,8 +38,7 @@ struct bdev_options {
 	char location[BDEV_LOCATION_SIZE];
 };
 
-/* For a kind whose create method attaches a controller, with a bdev NAMEnNSID for each namespace.
- */
+/* For a kind that attaches a controller, and makes a bdev NAMEnNSID of each namespace. */
 struct bdev_controller_ops {
 	/* In place of the kind's `open`. Returns how many bdevs it made, or a negative errno. */
 	int (*open)(struct bdev_set *set, const struct bdev_options *options, struct bdev **bdevs,
@@ -68,8 +67,7 @@ struct bdev_kind {
 	const char *create_method, *delete_method;
 	const struct rpc_param
 		*create_params; /* RPC_IS_ entries, with `name` and `uuid` among them */
-	/* With a `source_param` it may block, and runs on any thread. It leaves the registry alone.
-	 */
+	/* With a `source_param` it runs on any thread, and may block. */
 	struct bdev *(*open)(struct bdev_set *set, const struct bdev_options *options,
 			     struct error *error);
 	/* Adds the parameters, but for `name` and `uuid`, that would create this device again. */
@@ -89,8 +87,7 @@ struct bdev_kind {
 	void (*report)(const struct bdev *bdev, json_object *entry, json_object *driver_specific);
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health);
 
-	/* `--ns` takes `ns_prefix` and then what `ns_syntax` stands for, as in "ram:" and "SIZE".
-	 */
+	/* For `--ns`: "ram:", and "SIZE" as what messages call the text after it. */
 	const char *ns_prefix, *ns_syntax;
 	/* Turns the text after the prefix into parameters, all but `name`. */
 	int (*parse_ns)(const char *text, bool is_read_only, json_object *params,
@@ -105,8 +102,7 @@ struct bdev_kind {
 	const char *source_param;
 	bool source_is_path; /* of a file or block device, all of which the bdev exports */
 
-	/* Why a device that is not `is_shared` cannot be exported by two daemons, and the way out.
-	 */
+	/* Why two daemons cannot export a device that is not `is_shared`, and the way out. */
 	const char *why_not_shareable;
 
 	const char *resize_method; /* raises `block_count` and does nothing else */

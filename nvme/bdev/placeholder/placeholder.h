@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Devices that hold no data and stand in for others. No method creates them, so they have no row.
- */
+/* Devices without data that stand in for others. No method creates them, so kinds.c omits them. */
 #pragma once
 
 #include "nvme/bdev/core/kind.h"

@@ -103,8 +103,7 @@ struct remote {
 	unsigned namespace_count, namespace_capacity; /* the count grows under `admin_lock` */
 	_Atomic unsigned references;
 
-	/* These, and the namespaces' `max_command_length`, change only while no worker has a pair.
-	 */
+	/* These, and each `max_command_length`, change only while no worker has a pair. */
 	uint32_t max_write_zeroes; /* bytes; 0 without the command */
 	uint32_t max_deallocate;   /* blocks */
 

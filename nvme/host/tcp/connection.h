@@ -79,8 +79,7 @@ static inline struct host_tcp_connection *host_tcp_connection_of(const struct nv
 	return container_of(queue, struct host_tcp_connection, queue);
 }
 
-/* The calling thread's receive buffer, for use within one call. NULL if there is no memory for it.
- */
+/* The calling thread's receive buffer, for use within one call. NULL without memory. */
 uint8_t *host_tcp_staging(void);
 
 void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid);

@@ -5,7 +5,6 @@
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 
-#include <search.h>
 #include <string.h>
 
 const struct target_namespace *
@@ -55,36 +54,9 @@ bool namespace_is_leaving(const struct target_subsystem *subsystem, uint32_t nsi
 	return false;
 }
 
-static int compare_bdevs(const void *left_key, const void *right_key)
-{
-	const struct bdev *const *left = left_key, *const *right = right_key;
-
-	return ((uintptr_t)*left > (uintptr_t)*right) - ((uintptr_t)*left < (uintptr_t)*right);
-}
-
 struct namespace_state *namespace_of_bdev(struct target *target, const struct bdev *bdev)
 {
-	void **found = tfind(&bdev, &target->namespaces_by_bdev, compare_bdevs);
+	struct bdev_claim *claim = bdev_claim_of(bdev, target);
 
-	return found ? container_of(*found, struct namespace_state, namespace.bdev) : NULL;
-}
-
-void namespace_unindex_bdev(struct namespace_state *state)
-{
-	tdelete(&state->namespace.bdev, &state->subsystem->target->namespaces_by_bdev,
-		compare_bdevs);
-}
-
-bool namespace_index_bdev(struct namespace_state *state, struct bdev *bdev)
-{
-	void **tree = &state->subsystem->target->namespaces_by_bdev;
-
-	/* Adding can fail, so it comes first, under a key that stands in for the field. */
-	if (!tsearch(&bdev, tree, compare_bdevs))
-		return false;
-	if (state->namespace.bdev != bdev)
-		namespace_unindex_bdev(state);
-	state->namespace.bdev = bdev;
-	*(void **)tfind(&bdev, tree, compare_bdevs) = &state->namespace.bdev;
-	return true;
+	return claim ? container_of(claim, struct namespace_state, claim) : NULL;
 }

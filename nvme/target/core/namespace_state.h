@@ -74,6 +74,7 @@ struct namespace_state {
 	struct target_subsystem *subsystem;
 	struct namespace_identifier identifiers[NAMESPACE_IDENTIFIER_TYPES];
 	struct data_identity data;
+	struct bdev_claim claim;
 	uint64_t added_at;
 	uint16_t error_recovery_time;
 	struct reservations reservations;
@@ -175,12 +176,5 @@ static inline void namespace_put(const struct target_namespace *namespace,
 	}
 }
 
-/* The namespace that exports the device, or NULL. For the control thread, as are the next two. */
+/* The namespace that exports the device, or NULL. For the control thread. */
 struct namespace_state *namespace_of_bdev(struct target *target, const struct bdev *bdev);
-
-/*
- * Gives the namespace that device in place of any that it has, and lets namespace_of_bdev() find
- * it. Returns false, with nothing changed, if there is no memory.
- */
-bool namespace_index_bdev(struct namespace_state *state, struct bdev *bdev);
-void namespace_unindex_bdev(struct namespace_state *state);

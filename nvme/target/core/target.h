@@ -49,9 +49,8 @@ struct target {
 
 	struct list subsystems;
 	unsigned subsystem_count;
-	void *subsystems_by_nqn;  /* a tsearch() tree */
-	void *identifiers;	  /* a tsearch() tree of struct namespace_identifier */
-	void *namespaces_by_bdev; /* a tsearch() tree, whose keys are their `bdev` fields */
+	void *subsystems_by_nqn; /* a tsearch() tree */
+	void *identifiers;	 /* a tsearch() tree of struct namespace_identifier */
 	uint64_t last_namespace_generation;
 	struct list reservation_files; /* the namespaces that have one */
 	struct target_subsystem *discovery;

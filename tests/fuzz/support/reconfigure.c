@@ -33,7 +33,7 @@ static void removed(struct target_removal *removal)
 {
 	struct change *change = container_of(removal, struct change, removal);
 
-	if (change->disk && !change->disk->bdev.claimed)
+	if (change->disk && !change->disk->bdev.claim)
 		assert_int_equal(change->disk->waiting_count, 0);
 	end_change(change);
 }
@@ -142,7 +142,7 @@ void stage_set_up(void)
 		assert_int_equal(
 			bdev_set_add(fake.bdevs, &stage.disks[nsid - 1]->bdev, &fake.error), 0);
 		add_namespace(nsid, nsid == 3, false);
-		assert_true(stage.disks[nsid - 1]->bdev.claimed);
+		assert_non_null(stage.disks[nsid - 1]->bdev.claim);
 	}
 	for (unsigned i = 0; i < STAGE_HOSTS; i++) {
 		struct change *change = calloc(1, sizeof(*change));

@@ -212,7 +212,7 @@ void fake_replace_target(void)
 {
 	destroy_target();
 	list_for_each(struct bdev, bdev, bdev_set_devices(fake.bdevs), in_set)
-		bdev->claimed = false;
+		bdev_release(bdev);
 	create_target();
 }
 
