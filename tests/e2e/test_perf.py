@@ -201,7 +201,7 @@ def test_progress_on_a_terminal_is_erased(target):
 
 
 def test_text_report(target):
-    lines = run(target, "--verify").stdout
+    lines = run(target, "-w", "randrw", "--verify").stdout
     for expected in (
         r"IOPS +[1-9]",
         r"MiB/s +\d",

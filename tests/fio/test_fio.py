@@ -194,7 +194,7 @@ def test_verifies_across_a_crash(lab, fio):
     target = Target(lab, "socket", file)
     job = f"{VERIFY} iodepth=8 rate_iops=,1000 reconnect_attempts=100000 reconnect_delay_ms=20"
     run = fio(target.network.host, name(target.address), job)
-    wait_until(lambda: target.daemon.counters()["socket_commands"] > 16, "fio's load")
+    wait_until(lambda: any(file.read_bytes()), "fio's first write")
     target.daemon.kill()
     Target(lab, "socket", file, network=target.network)
     assert run.report()["read"]["io_bytes"] == 4 * MIB
