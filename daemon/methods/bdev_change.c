@@ -21,8 +21,7 @@ struct change {
 	struct rpc_background background;
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
 	unsigned count;
-	unsigned awaited; /* the namespace removals and retries that a deletion waits for, plus one
-			   */
+	unsigned awaited; /* namespace removals and retries that a deletion waits for */
 	struct target_removal removal;
 	uint64_t block_count;
 	struct error error;
@@ -48,8 +47,7 @@ static const struct bdev_kind *kind_of(const struct rpc_call *call)
 	return bdev_kind_of_method(call->method->name, call->params);
 }
 
-/* Fails the call and returns NULL unless the device exists, suits the method and is free to change.
- */
+/* Fails the call and returns NULL unless the device exists, suits the method and may change. */
 static struct bdev *find(struct rpc_call *call, struct change *change, int wrong_kind_code)
 {
 	struct bdev *bdev = rpc_find_bdev(call->service, change->name, &change->error);
