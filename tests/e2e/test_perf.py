@@ -168,10 +168,9 @@ def test_warm_up_is_not_counted_and_progress_is_shown(lab, clock, target):
 
     before = target.daemon.counters()["socket_commands"]
     flags = ["-a", 3600, "--progress", "-k", 0, "--timeout", 7200]
+    load = {"workload": "randread", "depth": 1, "seconds": 3600, "verify": False}
     with clock.installed():
-        perf = lab.start_perf(
-            target.network.host, target.address, *flags, depth=1, seconds=3600, verify=False
-        )
+        perf = lab.start_perf(target.network.host, target.address, *flags, **load)
     wait_until(lambda: perf.stderr and carried() > 100, "I/O and its progress")
     clock.advance(3600)
     wait_until(lambda: re.search("measuring: [1-9]", perf.stderr), "the measurement")
