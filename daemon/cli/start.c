@@ -6,6 +6,7 @@
 #include "daemon/net/address.h"
 #include "daemon/rpc/names.h"
 #include "daemon/state/directory.h"
+#include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 #include "nvme/support/rpc_client.h"
@@ -58,8 +59,7 @@ enum {
 static const struct argp_option options[] = {
 	{.doc = "What to export:"},
 	{"ns", OPTION_NS, "SPEC...",
-	 .doc = "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file or block device "
-		"(default " PLAN_DEFAULT_NAMESPACE ")"},
+	 .doc = "the path of a file or block device (default " PLAN_DEFAULT_NAMESPACE ")"},
 	{"read-only", OPTION_READ_ONLY,
 	 .doc = "let hosts only read each --ns, and open files and devices read-only"},
 	{"nqn", OPTION_NQN, "NQN",
@@ -255,12 +255,25 @@ static int run(void *input, struct error *error)
 	return exit_status;
 }
 
+/* Puts the prefixes of all bdev kinds into the help of --ns. argp frees a text that is new. */
+static char *filter_help(int key, const char *text, void *input)
+{
+	char prefixes[BDEV_KINDS_TEXT_SIZE], *help;
+
+	(void)input;
+	if (key != OPTION_NS ||
+	    asprintf(&help, "export %s, or %s", bdev_kinds_list_prefixes(prefixes), text) < 0)
+		return (char *)text;
+	return help;
+}
+
 const struct command start_command = {
 	.name = "start",
 	.argp = {options, parse_option,
 		 .doc = "Run the target in the foreground.\v"
 			"Options with ... may be repeated. For example:\n"
-			"  nvmfxd start --iface eth3 --ns vfio:0000:17:00.0 --allow-any-host"},
+			"  nvmfxd start --iface eth3 --ns vfio:0000:17:00.0 --allow-any-host",
+		 .help_filter = filter_help},
 	.settings = &(struct settings){.log_level = LOG_LEVEL_INFO},
 	.run = run,
 };

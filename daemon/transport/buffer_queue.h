@@ -48,7 +48,7 @@ struct buffer_queue {
 	struct buffer_user user; /* its `retry` should call buffer_queue_serve() */
 	const struct buffer_queue_ops *ops;
 	struct list waiting; /* requests, by their wait records */
-	bool is_paused;	     /* a request whose rate limit lets it go joins the queue instead */
+	bool is_paused;	     /* nothing new starts, as during a move */
 };
 
 void buffer_queue_init(struct buffer_queue *queue, const struct buffer_queue_ops *ops);

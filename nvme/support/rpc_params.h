@@ -37,7 +37,7 @@ rpc_decode_t rpc_decode_text, rpc_decode_flag, rpc_decode_number, rpc_decode_uui
 /* A const char *: printable UTF-8, which lasts as long as the JSON. */
 #define RPC_TEXT(type, field) RPC_FIELD(rpc_decode_text, type, field)
 #define RPC_FLAG(type, field) RPC_FIELD(rpc_decode_flag, type, field)
-/* An unsigned integer of 16, 32 or 64 bits. */
+/* An unsigned integer of 16, 32 or 64 bits, and at most INT64_MAX. */
 #define RPC_NUMBER(type, field) RPC_FIELD(rpc_decode_number, type, field)
 #define RPC_UUID(type, field) RPC_FIELD(rpc_decode_uuid, type, field)
 #define RPC_HEX(type, field, byte_count)                                                           \

@@ -326,3 +326,8 @@ def test_nobody_gets_a_socket_target(box, runtime_directory):
 def test_a_drive_that_is_there_already_is_no_error(box, command, driver):
     box.add_pci_device("0000:1a:00.0", iommu=True, driver=driver)
     assert box.output(command, "1A:00.0").startswith("0000:1a:00.0 is already bound")
+
+
+def test_the_help_of_ns_lists_every_prefix(box):
+    words = " ".join(box.output("start", "--help").split())
+    assert "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file" in words

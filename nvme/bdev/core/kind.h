@@ -16,9 +16,9 @@
 
 struct bdev_health;
 
-/* How long what hosts write lasts. */
+/* How long what hosts write lasts. `--ns` opens only the last of these to any host unasked. */
 enum bdev_retention {
-	BDEV_KEEPS_DATA,    /* across restarts, so `--ns` exports it only to allowed hosts */
+	BDEV_KEEPS_DATA,    /* across restarts */
 	BDEV_LOSES_DATA,    /* until it is closed, so each opening gets a new UUID */
 	BDEV_STORES_NOTHING /* it reads the same at every start, so it keeps its UUID */
 };

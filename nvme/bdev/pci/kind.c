@@ -152,8 +152,18 @@ static const struct bdev_controller_ops controller_ops = {
 };
 
 const struct bdev_kind bdev_pci_kind = {
-	BDEV_CONTROLLER_KIND,	    .controller = &controller_ops,  .check = check,
-	.describe = describe,	    .submit = drive_queue_submit,   .close = drive_namespace_close,
-	.report = report_namespace, .get_health = drive_health_get, .ns_prefix = "vfio:",
-	.ns_syntax = "PCI-ADDR",    .parse_ns = parse_ns,	    .name_stem = "Nvme",
+	BDEV_CONTROLLER_KIND,
+	.controller = &controller_ops,
+	.check = check,
+	.describe = describe,
+	.submit = drive_queue_submit,
+	.close = drive_namespace_close,
+	.report = report_namespace,
+	.get_health = drive_health_get,
+
+	/* For --ns. */
+	.ns_prefix = "vfio:",
+	.ns_syntax = "PCI-ADDR",
+	.parse_ns = parse_ns,
+	.name_stem = "Nvme",
 };

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Checks and dispatches any I/O command, on a worker. Plain reads and writes never come here: see
- * read_write.c.
+ * Checks and dispatches any I/O command, on a worker. A Read or Write comes here only if it fails
+ * the test in read_write.c, as one does during a write hold.
  *
  * A command is checked twice: before its data moves, and again when it runs, which may be much
  * later. So nothing is held in between, and nothing that changed in between can do harm: a command

@@ -120,7 +120,7 @@ static bool has_held_writes(const struct target_controller *suspect)
 {
 	/* An overdue controller is left out, or two of them would wait for each other. */
 	return (has_hold(suspect, HOLD_HAS_WRITE) && suspect->stale.alive_after) ||
-	       atomic_load(&suspect->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
+	       ending_queues(atomic_load(&suspect->host->write_holds));
 }
 
 static void advance_suspect_hold(struct target_controller *suspect)

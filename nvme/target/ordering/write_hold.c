@@ -34,7 +34,7 @@ bool write_hold_applies(const struct target_queue *queue)
 		return false;
 	/* In this order: a controller's own hold ends only after its queues' have begun. */
 	return stale_check_holds_writes(queue) ||
-	       atomic_load(&queue->host->write_holds) % WRITE_HOLD_ONE_CONTROLLER;
+	       ending_queues(atomic_load(&queue->host->write_holds));
 }
 
 void write_hold_wait(struct target_request *request, request_resume_t *resume)
@@ -75,7 +75,7 @@ static void end_hold(struct target_queue *queue)
 {
 	struct target *target = queue->target;
 
-	if (atomic_fetch_sub(&queue->host->write_holds, 1) % WRITE_HOLD_ONE_CONTROLLER == 1)
+	if (ending_queues(atomic_fetch_sub(&queue->host->write_holds, 1)) == 1)
 		write_holds_recheck(target);
 }
 

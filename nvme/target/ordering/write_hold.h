@@ -7,8 +7,14 @@
 
 struct target;
 
-/* `write_holds` counts a host's ending queues, and in multiples of this its held controllers. */
+/* The upper half of a host's `write_holds` counts its controllers whose writes are held. */
 #define WRITE_HOLD_ONE_CONTROLLER (1ULL << 32)
+
+/* The lower half counts its queues that are ending with writes that may still land. */
+static inline uint32_t ending_queues(uint64_t write_holds)
+{
+	return write_holds % WRITE_HOLD_ONE_CONTROLLER;
+}
 
 /* Nonzero while the writes of any of the host's controllers may have to wait. */
 static inline uint64_t host_write_holds(const struct target_host *host)
