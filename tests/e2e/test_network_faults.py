@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Loss, reordering and partitions, and the writes that a host leaves behind in one."""
 
+import contextlib
 import os
 import select
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from test_data_path import load_until_both_ways_lost, lossy_load
@@ -12,8 +14,10 @@ from lab import NQN, wait_until
 from lab.faulty_file import FaultyFile
 from lab.nvme import commands
 from lab.nvme.commands import Feature
+from lab.nvme.compare_copy import SWAPPED, fused, outcome
 from lab.nvme.controller import CC_ENABLED, CSTS_READY
 from lab.relay import Relay
+from lab.rpc import RpcError
 from lab.soak import sized
 from lab.target import KIB, Target, cores
 
@@ -196,6 +200,38 @@ def test_a_queue_changes_cores_while_its_write_is_held(lab, path, network):
         was_answered = new.is_answered_soon()
     new.io.finish(write)
     assert disk.contents[:BLOCK] == NEW and not was_answered
+
+
+def test_a_move_waits_for_a_range_lock_until_the_pair_is_held(lab, clock, path, network):
+    disk = FaultyFile(lab)
+    with clock.installed():
+        target = start_with_only(lab, path, network, disk)
+    old, stranger = Path(target), target.io_queue(target.controller())
+    flow = target.flow(old.io)
+    (core,) = set(map(int, cores(2).split(","))) - {flow["core"]}
+
+    def move():
+        target.rpc("nvmfx_move_flow", id=flow["id"], core=core)
+
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as slow_write:
+        slow_write.enter_context(disk.holding_a_write())
+        stranger.submit(old.volume.write(0, OLD))
+        disk.await_write()
+        halves = [old.io.submit(half, in_capsule=True) for half in fused(old.volume, 0, OLD, NEW)]
+        # The read is answered only once the pair before it has asked for its lock.
+        old.read()
+        with pytest.raises(RpcError, match="waiting for the blocks of a fused Compare and Write"):
+            move()
+        # This write is answered only once the older controller is held.
+        Path(target).io.run(old.volume.write(BLOCK, NEW))
+        with clock.stopped():  # so that neither the move nor the hold runs out
+            moved = pool.submit(move)
+            assert not old.is_answered_soon()
+            slow_write.close()
+            moved.result()
+    assert target.flow(old.io)["core"] == core and disk.contents[:BLOCK] == OLD
+    old.admin.run(commands.keep_alive())
+    assert outcome(old.io, *halves) == SWAPPED
 
 
 def test_a_slow_write_lands_before_its_retry_on_a_known_path(lab, clock, path, network):

@@ -332,8 +332,8 @@ static void arrive(struct message *message)
 void rdma_connection_init(struct rdma_connection *connection, struct target *target,
 			  const struct rdma_incoming *incoming)
 {
-	static const struct target_transport_ops transport_ops = {rdma_request_complete,
-								  queue_drained, queue_disconnect};
+	static const struct target_transport_ops transport_ops = {
+		rdma_request_complete, queue_drained, queue_disconnect, NULL};
 	struct rdma_transport *transport = incoming->device->transport;
 	struct endpoints *endpoints = &connection->endpoints;
 	struct target_address peer;

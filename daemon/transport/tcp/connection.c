@@ -198,14 +198,20 @@ static void queue_disconnect(struct target_queue *queue)
 	from_queue(queue)->events->disconnect(from_queue(queue));
 }
 
+static void queue_became_movable(struct target_queue *queue)
+{
+	if (from_queue(queue)->move_is_pending)
+		nvme_tcp_connection_schedule_work(from_queue(queue));
+}
+
 int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct target *target, int fd,
 			     const struct target_address *listen_address,
 			     const struct endpoints *endpoints)
 {
 	static const struct stream_events stream_events = {stream_sent, stream_ended,
 							   stream_closed};
-	static const struct target_transport_ops transport_ops = {nvme_tcp_request_complete,
-								  queue_drained, queue_disconnect};
+	static const struct target_transport_ops transport_ops = {
+		nvme_tcp_request_complete, queue_drained, queue_disconnect, queue_became_movable};
 	struct target_address peer;
 
 	address_from_socket(&peer, &endpoints->peer);

@@ -23,6 +23,12 @@ struct target_transport_ops {
 	 * it already has. Returns before anything is stopped or detached, and may be repeated.
 	 */
 	void (*disconnect)(struct target_queue *queue);
+
+	/*
+	 * May be NULL. On the queue's thread, within a call to the target: `movable` has grown. A
+	 * move that waits for a request must look again, since that request may not complete soon.
+	 */
+	void (*became_movable)(struct target_queue *queue);
 };
 
 /* A queue's counters when the liveness check of its controller began. */

@@ -36,6 +36,8 @@ void request_wait(struct target_request *request, const struct wait_reason *reas
 	wait_record_start(&request->wait, reason, list, resume);
 	list_append(&queue->waits, &request->wait.in_queue);
 	count_wait(queue, reason, +1);
+	if (reason->cancel && !reason->precedes_execution && queue->ops->became_movable)
+		queue->ops->became_movable(queue);
 }
 
 void request_stop_waiting(struct target_request *request)
