@@ -337,7 +337,7 @@ static void start_server(void)
 		idle_pool_bytes[i] = flows->workers[i].pool.free_bytes;
 	}
 	for (unsigned i = 0; i < DRAWN_NAMESPACES; i++) {
-		const struct bdev_options disk = {(char[]){(char)('a' + i), 0},
+		const struct bdev_options disk = {.name = (char[]){(char)('a' + i), 0},
 						  .block_count = FAKE_BLOCKS,
 						  .block_size = FAKE_BLOCK_SIZE};
 
