@@ -84,7 +84,8 @@ void target_subsystem_visit_controllers(
 
 /*
  * Checks a command before any data moves, `length` included: on success that is at most the
- * transport's max_io_size. Holds nothing, and never completes the request.
+ * max_io_size of the queue's `limits`, which a Connect may raise. Holds nothing, and never
+ * completes the request.
  *
  * Prepare every command, in the order of arrival, since that pairs fused commands. Half of a pair
  * completes only when the other has been executed or has failed too. So a second half must not wait

@@ -25,7 +25,7 @@ static void listen_at(struct target_subsystem *subsystem, const char *host, uint
 static void assert_padded(const char *field, size_t size, const char *text)
 {
 	assert_memory_equal(field, text, strlen(text));
-	assert_all_bytes(field + strlen(text), size - strlen(text), ' ');
+	assert_all_bytes(field + strlen(text), size - strlen(text), 0);
 }
 
 static void assert_entry(const struct nvmf_disc_log_entry *entry, const char *nqn, const char *host,

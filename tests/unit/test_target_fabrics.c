@@ -209,7 +209,7 @@ static void properties_have_their_values_and_sizes(void **state)
 
 	assert_int_equal(NVME_CAP_MQES(capabilities), FAKE_QUEUE_DEPTH - 1);
 	assert_int_equal(NVME_CAP_CQR(capabilities), 1);
-	assert_int_equal(NVME_CAP_CSS(capabilities), NVME_CAP_CSS_NVM);
+	assert_int_equal(NVME_CAP_CSS(capabilities), NVME_CAP_CSS_NVM | NVME_CAP_CSS_CSI);
 	assert_int_equal(fake_result(admin, property_get_sqe(NVME_REG_VS, false)), 0x10400);
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
 		assert_int_equal(fake_status(admin, bad[i], 0),

@@ -136,7 +136,7 @@ static void so_are_those_that_would_ignore_a_log_too_large_to_read(void **state)
 		fake_add_subsystem((struct target_subsystem_options){.nqn = "large",
 								     .allow_any_host = true,
 								     .reports_ana = true,
-								     .max_namespaces = 4096});
+								     .max_namespaces = 65536});
 
 	struct bdev *disk = fake_open_lasting_disk(), *placeholder = add_pending(disk, false);
 

@@ -42,7 +42,7 @@ static bool check_data_header(const struct nvme_tcp_connection *connection,
 	if (pdu->cid != target->sqe.cid)
 		return pdu_fail_field(fault, transfer.cid,
 				      "H2CData for another command than its tag's");
-	if (pdu->length > connection->options->limits.max_io_size)
+	if (pdu->length > connection->queue.limits->max_io_size)
 		return pdu_fail(fault, PDU_FATAL_LIMIT_EXCEEDED, 0,
 				"H2CData longer than MAXH2CDATA");
 	if (end > target->length)

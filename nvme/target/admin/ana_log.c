@@ -29,9 +29,22 @@ static size_t largest_log_size(const struct target_subsystem *subsystem)
 	       subsystem->max_namespaces * sizeof(uint32_t);
 }
 
+uint32_t ana_transfer_size(const struct target_subsystem *subsystem,
+			   const struct target_limits *limits)
+{
+	size_t needed = round_up_to_power_of_two(largest_log_size(subsystem));
+
+	/* Whoever set less than the default has asked for small transfers. */
+	if (!subsystem->reports_ana || needed > BDEV_MAX_IO_SIZE ||
+	    limits->max_io_size < TARGET_DEFAULT_MAX_IO_SIZE)
+		return limits->max_io_size;
+	return MAX(needed, limits->max_io_size);
+}
+
 bool ana_is_usable(const struct target_subsystem *subsystem, const struct target_limits *limits)
 {
-	return subsystem->reports_ana && largest_log_size(subsystem) <= limits->max_io_size;
+	return subsystem->reports_ana &&
+	       largest_log_size(subsystem) <= ana_transfer_size(subsystem, limits);
 }
 
 void ana_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id)
@@ -50,8 +63,11 @@ void ana_describe_controller(const struct target_controller *controller, struct 
 	id->mnan = subsystem->max_namespaces;
 	if (!ana_is_usable(subsystem, controller->limits))
 		log_warning("%s: Linux hosts will ignore ANA, as its log of %zu bytes does not fit "
-			    "in one transfer; lower max_namespaces or raise max_io_size",
-			    subsystem->nqn, largest_log_size(subsystem));
+			    "in one transfer; lower max_namespaces%s",
+			    subsystem->nqn, largest_log_size(subsystem),
+			    largest_log_size(subsystem) > BDEV_MAX_IO_SIZE
+				    ? ""
+				    : " or raise max_io_size");
 }
 
 /* A group's part of the log. */

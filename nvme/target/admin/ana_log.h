@@ -10,7 +10,9 @@ struct target_limits;
 struct target_request;
 struct target_subsystem;
 
-/* Linux ignores ANA unless the largest log fits in one transfer. */
+/* Linux ignores ANA unless the largest log fits in one transfer. This is the MDTS to report. */
+uint32_t ana_transfer_size(const struct target_subsystem *subsystem,
+			   const struct target_limits *limits);
 bool ana_is_usable(const struct target_subsystem *subsystem, const struct target_limits *limits);
 
 void ana_describe_controller(const struct target_controller *controller, struct nvme_id_ctrl *id);

@@ -23,13 +23,13 @@ static nvme_status_t keep_alive(struct target_request *request)
 }
 
 static const struct admin_command admin_commands[] = {
-	{nvme_admin_get_log_page, true, log_page_get, log_page_length},
-	{nvme_admin_identify, true, identify_execute, identify_length},
-	{nvme_admin_abort_cmd, false, abort_execute, NULL},
-	{nvme_admin_set_features, true, features_set, features_set_length},
-	{nvme_admin_get_features, true, features_get, features_get_length},
-	{nvme_admin_async_event, true, events_request, NULL},
-	{nvme_admin_keep_alive, true, keep_alive, NULL},
+	{nvme_admin_get_log_page, true, log_page_get, log_page_length, true},
+	{nvme_admin_identify, true, identify_execute, identify_length, true},
+	{nvme_admin_abort_cmd, false, abort_execute, NULL, false},
+	{nvme_admin_set_features, true, features_set, features_set_length, true},
+	{nvme_admin_get_features, true, features_get, features_get_length, true},
+	{nvme_admin_async_event, true, events_request, NULL, false},
+	{nvme_admin_keep_alive, true, keep_alive, NULL, false},
 };
 
 const struct admin_command *admin_command_find(const struct target_controller *controller,

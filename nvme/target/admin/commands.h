@@ -14,6 +14,7 @@ struct admin_command {
 	/* A buffer for data to the host has been zeroed. May return STATUS_PENDING. */
 	nvme_status_t (*execute)(struct target_request *request);
 	uint64_t (*length)(const struct nvme_sqe *sqe); /* NULL: it moves no data */
+	bool takes_nsid;				/* if not, any but 0 is refused */
 };
 
 /* NULL if that controller, which may be NULL itself, has no such command. */

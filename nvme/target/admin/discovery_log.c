@@ -10,7 +10,6 @@
 #include "nvme/target/core/log_window.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
-#include "nvme/target/core/text.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -26,8 +25,6 @@ struct discovery_writer {
 static void describe_address(struct nvmf_disc_log_entry *entry,
 			     const struct target_address *address, const char *host)
 {
-	char text[sizeof(address->host)];
-
 	entry->trtype = address->transport;
 	entry->adrfam = address->family;
 	if (address->transport == NVMF_TRTYPE_RDMA) {
@@ -35,11 +32,12 @@ static void describe_address(struct nvmf_disc_log_entry *entry,
 		entry->tsas.rdma.prtype = NVMF_RDMA_PRTYPE_NOT_SPECIFIED;
 		entry->tsas.rdma.cms = NVMF_RDMA_CMS_RDMA_CM;
 	}
-	/* A link-local address's %interface names ours, which means nothing to the host. */
-	snprintf(text, sizeof(text), "%.*s", (int)strcspn(host, "%"), host);
-	ascii_pad(entry->traddr, sizeof(entry->traddr), text);
-	snprintf(text, sizeof(text), "%u", address->port);
-	ascii_pad(entry->trsvcid, sizeof(entry->trsvcid), text);
+	/*
+	 * Zeros pad both fields, as in Linux's target: FreeBSD does not trim spaces. A link-local
+	 * address's %interface names ours, which means nothing to the host.
+	 */
+	snprintf(entry->traddr, sizeof(entry->traddr), "%.*s", (int)strcspn(host, "%"), host);
+	snprintf(entry->trsvcid, sizeof(entry->trsvcid), "%u", address->port);
 }
 
 static uint64_t position_of(uint64_t index)

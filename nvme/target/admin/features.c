@@ -18,6 +18,7 @@
 
 #define FEATURE_SAVE (1U << 31)
 #define ARBITRATION_WRITABLE 0xffffff07
+#define COMMAND_SET_COMBINATION 0x1ff /* libnvme's mask is a bit short */
 #define SENSOR_COMPOSITE 0
 #define SENSOR_ALL 0xf
 #define HIGHEST_WORKLOAD_HINT 2
@@ -256,6 +257,25 @@ static nvme_status_t set_keep_alive(struct target_request *request,
 	return NVME_SC_SUCCESS;
 }
 
+/* Identify lists one combination of command sets, whose index is 0. */
+static nvme_status_t get_command_sets(struct target_request *request,
+				      const struct controller_features *values)
+{
+	(void)values;
+	return answer(request, 0);
+}
+
+static nvme_status_t set_command_sets(struct target_request *request,
+				      struct controller_features *values)
+{
+	bool is_in_use = NVME_CC_CSS(request->queue->controller->configuration) == NVME_CC_CSS_CSI;
+
+	(void)values;
+	if (is_in_use && (request->sqe.cdw11 & COMMAND_SET_COMBINATION))
+		return REFUSED_SPECIFIC(NVME_SC_IOCS_COMBINATION_REJECTED);
+	return NVME_SC_SUCCESS;
+}
+
 /* Only the 128-bit host identifier comes as data. */
 uint64_t features_set_length(const struct nvme_sqe *sqe)
 {
@@ -310,6 +330,7 @@ static const struct feature features[] = {
 	 set_write_atomicity},
 	{NVME_FEAT_FID_ASYNC_EVENT, FEATURE_CHANGEABLE, true, get_events, set_events},
 	{NVME_FEAT_FID_KATO, FEATURE_CHANGEABLE, true, get_keep_alive, set_keep_alive},
+	{NVME_FEAT_FID_IOCS_PROFILE, FEATURE_CHANGEABLE, false, get_command_sets, set_command_sets},
 	{NVME_FEAT_FID_HOST_ID, FEATURE_CHANGEABLE, false, get_host_id, set_host_id},
 	{NVME_FEAT_FID_RESV_MASK, FEATURE_CHANGEABLE | FEATURE_PER_NAMESPACE, false,
 	 reservation_mask_get, reservation_mask_set},

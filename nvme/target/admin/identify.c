@@ -65,7 +65,7 @@ static nvme_status_t identify_controller(const struct target_controller *control
 					 struct nvme_id_ctrl *id)
 {
 	const struct target_subsystem *subsystem = controller->subsystem;
-	const struct target_limits *limits = controller->limits;
+	const struct target_limits *limits = &controller->queue_limits;
 
 	ascii_pad(id->sn, sizeof(id->sn), subsystem->serial_number);
 	ascii_pad(id->mn, sizeof(id->mn), subsystem->model_number);
@@ -198,19 +198,35 @@ static bool names_a_command_set(uint8_t cns)
 	       cns == NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST;
 }
 
+static bool names_a_namespace(uint8_t cns)
+{
+	return cns != NVME_IDENTIFY_CNS_CTRL && cns != NVME_IDENTIFY_CNS_CSI_CTRL &&
+	       cns != NVME_IDENTIFY_CNS_COMMAND_SET_STRUCTURE;
+}
+
+/* Every controller has one combination of command sets, with the NVM command set alone. */
+static nvme_status_t list_command_sets(struct nvme_id_iocs *combinations)
+{
+	combinations->iocsc[0] = 1 << NVME_CSI_NVM;
+	return NVME_SC_SUCCESS;
+}
+
 nvme_status_t identify_execute(struct target_request *request)
 {
 	struct target_controller *controller = request->queue->controller;
 	uint8_t cns = request->sqe.cdw10, command_set = request->sqe.cdw11 >> 24;
 
 	if ((controller->subsystem->is_discovery && cns != NVME_IDENTIFY_CNS_CTRL) ||
-	    (names_a_command_set(cns) && command_set != NVME_CSI_NVM))
+	    (names_a_command_set(cns) && command_set != NVME_CSI_NVM) ||
+	    (!names_a_namespace(cns) && request->sqe.nsid != NVME_NSID_NONE))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	switch (cns) {
 	case NVME_IDENTIFY_CNS_CTRL:
 		return identify_controller(controller, request->data);
 	case NVME_IDENTIFY_CNS_CSI_CTRL:
 		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
+	case NVME_IDENTIFY_CNS_COMMAND_SET_STRUCTURE:
+		return list_command_sets(request->data);
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
 	case NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST:
 		/*

@@ -128,6 +128,10 @@ nvme_status_t log_page_get(struct target_request *request)
 
 	if (!page || window.offset % sizeof(uint32_t) || (sqe->cdw14 & LOG_OFFSET_IS_INDEX))
 		return REFUSED(NVME_SC_INVALID_FIELD);
+	/* All other pages are about the controller or the subsystem. */
+	if (page->id != NVME_LOG_LID_SMART && sqe->nsid != NVME_NSID_NONE &&
+	    sqe->nsid != NVME_NSID_ALL)
+		return REFUSED(NVME_SC_INVALID_FIELD);
 
 	nvme_status_t status = page->write(request, &window);
 

@@ -31,7 +31,7 @@ struct target_host {
 /* How far the hold on a suspect's writes has got. See ordering/stale_controller.c. */
 enum suspect_stage {
 	SUSPECT_NOT_HELD,
-	SUSPECT_IN_GRACE, /* another's write waits, but this may pass first */
+	SUSPECT_IN_GRACE,	    /* another's write waits, but this may pass first */
 	SUSPECT_FINISHING_RELEASED, /* waiting for writes that were just released to complete */
 	SUSPECT_HOLD_DUE,	    /* the hold begins at the next review */
 	SUSPECT_DRAINING,	    /* its new writes are held; waiting for those in a backend */
@@ -91,13 +91,14 @@ struct controller_abort {
 struct target_controller {
 	/* Every write reads this, so it is on a line that is seldom written. */
 	_Alignas(CACHE_LINE) atomic_bool write_through;
-	struct ns_visibility visibility; /* read as often, and written as seldom */
+	struct ns_visibility visibility;   /* read as often, and written as seldom */
+	struct target_limits queue_limits; /* `limits`, with the controller's own MDTS */
 
 	_Alignas(CACHE_LINE) struct target_subsystem *subsystem;
 	struct target_host *host;
-	const struct target_limits *limits;
-	struct list in_subsystem; /* among its controllers, or its ended ones */
-	struct list in_target;	  /* until it ends */
+	const struct target_limits *limits; /* of its transport */
+	struct list in_subsystem;	    /* among its controllers, or its ended ones */
+	struct list in_target;		    /* until it ends */
 	uint16_t cntlid;
 	uint8_t host_id[16];
 	struct target_queue *admin_queue; /* NULL once released */

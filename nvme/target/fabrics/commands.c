@@ -20,9 +20,9 @@ static uint64_t connect_length(const struct nvme_sqe *sqe)
 }
 
 static const struct admin_command fabrics_commands[] = {
-	{nvme_fabrics_type_connect, true, connect_execute, connect_length},
-	{nvme_fabrics_type_property_get, true, property_get, NULL},
-	{nvme_fabrics_type_property_set, true, property_set, NULL},
+	{nvme_fabrics_type_connect, true, connect_execute, connect_length, false},
+	{nvme_fabrics_type_property_get, true, property_get, NULL, false},
+	{nvme_fabrics_type_property_set, true, property_set, NULL, false},
 };
 
 static const struct admin_command *find_command(const struct target_request *request)
@@ -69,6 +69,9 @@ nvme_status_t control_command_prepare(struct target_request *request)
 		return REFUSED(NVME_SC_CMD_SEQ_ERROR);
 	if (!command)
 		return REFUSED(NVME_SC_INVALID_OPCODE);
+	/* A Fabrics command has its type where others have the NSID. */
+	if (request->sqe.opcode != nvme_admin_fabrics && !command->takes_nsid && request->sqe.nsid)
+		return REFUSED(NVME_SC_INVALID_FIELD);
 
 	uint64_t length = command->length ? command->length(&request->sqe) : 0;
 

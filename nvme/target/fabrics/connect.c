@@ -113,6 +113,7 @@ static void attach(struct target_request *request, const struct connect_command 
 	struct target_queue *queue = request->queue;
 
 	queue->controller = controller;
+	queue->limits = &controller->queue_limits;
 	queue->qid = command->qid;
 	queue->host = controller->host;
 	queue->namespaces = controller->subsystem->namespaces;

@@ -6,6 +6,7 @@
 #include "nvme/target/fabrics/controller.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/target/admin/ana_log.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/ns_visibility.h"
 #include "nvme/target/core/subsystem.h"
@@ -63,6 +64,11 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	controller->host = host;
 	controller->subsystem = subsystem;
 	controller->limits = admin_queue->limits;
+	controller->queue_limits = *controller->limits;
+	/* FreeBSD and SPDK read the discovery log in one command, whatever MDTS says. */
+	controller->queue_limits.max_io_size =
+		subsystem->is_discovery ? BDEV_MAX_IO_SIZE
+					: ana_transfer_size(subsystem, controller->limits);
 	controller->admin_queue = admin_queue;
 	if (!ns_visibility_create(controller)) {
 		drop_host(host);
@@ -136,6 +142,7 @@ void controller_disconnect(struct target_controller *controller)
 
 void controller_release_queue(struct target_controller *controller, struct target_queue *queue)
 {
+	queue->limits = controller->limits;
 	if (queue == controller->admin_queue) {
 		controller->admin_queue = NULL;
 	} else {

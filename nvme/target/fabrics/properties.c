@@ -114,7 +114,11 @@ static void finish_reset(struct target_controller *controller)
 
 static void enable(struct target_controller *controller)
 {
-	if (controller->configuration & (CC_FIELD(CSS) | CC_FIELD(MPS) | CC_FIELD(AMS))) {
+	unsigned command_sets = NVME_CC_CSS(controller->configuration);
+
+	/* "All that are supported" means the NVM command set too. */
+	if ((command_sets != NVME_CC_CSS_NVM && command_sets != NVME_CC_CSS_CSI) ||
+	    controller->configuration & (CC_FIELD(MPS) | CC_FIELD(AMS))) {
 		log_warning("%s: host %s set CC to %#x, which asks for what CAP does not offer",
 			    controller->subsystem->nqn, controller->host->nqn,
 			    controller->configuration);
@@ -190,7 +194,7 @@ static uint64_t capabilities_of(const struct target_controller *controller)
 {
 	return (uint64_t)(controller->limits->max_queue_depth - 1) << NVME_CAP_MQES_SHIFT |
 	       1ULL << NVME_CAP_CQR_SHIFT | READY_TIMEOUT_HALF_SECONDS << NVME_CAP_TO_SHIFT |
-	       (uint64_t)NVME_CAP_CSS_NVM << NVME_CAP_CSS_SHIFT;
+	       (uint64_t)(NVME_CAP_CSS_NVM | NVME_CAP_CSS_CSI) << NVME_CAP_CSS_SHIFT;
 }
 
 static uint32_t status_of(const struct target_controller *controller)

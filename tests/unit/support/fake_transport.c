@@ -284,7 +284,7 @@ struct fake_request *fake_prepare(struct fake_queue *queue, struct nvme_sqe sqe,
 		return command;
 	}
 	assert_true(request->length == length || request->length == 0);
-	assert_true(request->length <= FAKE_MAX_IO_SIZE);
+	assert_true(request->length <= queue->queue.limits->max_io_size);
 	if (request->length == 0)
 		return command;
 	/* Of the exact size, so that the sanitizer sees an overrun. */
