@@ -26,5 +26,6 @@ int main(int argc, char **argv)
 
 	if (exit_status != EXIT_SUCCESS && error.code)
 		log_error("%s", error.text);
+	log_flush();
 	return exit_status;
 }

@@ -115,7 +115,10 @@ static size_t worker_pools_size(const struct server *server)
 static int init_workers(struct server *server, const struct server_options *options,
 			struct error *error)
 {
-	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, error) < 0)
+	const struct region_users users = {options->cores, server->worker_count, WORKER_POOL_SIZE};
+
+	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, &users,
+		       error) < 0)
 		return error->code;
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;

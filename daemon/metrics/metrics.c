@@ -2,14 +2,18 @@
 /*
  * libmicrohttpd runs on one thread of its own, so no client can hold up the control thread. For a
  * scrape that thread asks the control thread for a sample, waits for it, and formats it itself.
+ * The loop is ours, because the library's spins when accept() fails for lack of descriptors.
  */
 #include "daemon/metrics/metrics.h"
 
 #include "daemon/metrics/sample.h"
 #include "daemon/net/address.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <microhttpd.h>
+#include <poll.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -18,11 +22,15 @@
 #define MAX_CONNECTIONS 32U
 #define MAX_CONNECTIONS_PER_CLIENT 8U
 #define IDLE_SECONDS 10U
+#define ACCEPT_PAUSE_MS 100
 #define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 struct metrics {
 	struct server *server;
 	struct MHD_Daemon *http;
+	int listener;
+	pthread_t thread;
+	bool has_thread;
 	struct loop_watch asked; /* an eventfd */
 	sem_t answered;
 	_Atomic(struct metrics_sample *) answer;
@@ -143,6 +151,60 @@ static int open_listener(const struct target_address *address, struct error *err
 	return error->code;
 }
 
+static bool has_room(struct metrics *metrics)
+{
+	return MHD_get_daemon_info(metrics->http, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)
+		       ->num_connections < MAX_CONNECTIONS;
+}
+
+/* False if it lacks descriptors or memory. The listener then stays readable. */
+static bool accept_client(struct metrics *metrics)
+{
+	union socket_address peer;
+	socklen_t size = sizeof(peer);
+	int fd = accept4(metrics->listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd >= 0) {
+		MHD_add_connection(metrics->http, fd, &peer.any, size);
+	} else if (errno != EAGAIN && errno != ECONNABORTED && !metrics->is_stopping) {
+		log_warning("cannot accept a metrics client: %s%s", strerror(errno),
+			    errno == EMFILE ? "; raise `ulimit -n` or LimitNOFILE=" : "");
+		return false;
+	}
+	return true;
+}
+
+static int milliseconds_to_sleep(struct metrics *metrics, bool is_paused)
+{
+	MHD_UNSIGNED_LONG_LONG timeout;
+
+	if (MHD_get_timeout(metrics->http, &timeout) == MHD_NO)
+		return is_paused ? ACCEPT_PAUSE_MS : -1;
+	return (int)MIN(timeout, is_paused ? ACCEPT_PAUSE_MS : IDLE_SECONDS * 1000);
+}
+
+static void *run_http(void *argument)
+{
+	struct metrics *metrics = argument;
+	int clients = MHD_get_daemon_info(metrics->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+	bool is_paused = false;
+
+	pthread_setname_np(pthread_self(), "nvmfx-metrics");
+	while (!metrics->is_stopping) {
+		struct pollfd waiters[] = {
+			{metrics->listener, !is_paused && has_room(metrics) ? POLLIN : 0, 0},
+			{clients, POLLIN, 0},
+		};
+
+		if (poll(waiters, ARRAY_SIZE(waiters), milliseconds_to_sleep(metrics, is_paused)) <
+		    0)
+			poll(NULL, 0, ACCEPT_PAUSE_MS);
+		is_paused = waiters[0].revents && !accept_client(metrics);
+		MHD_run(metrics->http);
+	}
+	return NULL;
+}
+
 static int serve(struct metrics *metrics, const struct target_address *address, struct error *error)
 {
 	metrics->asked =
@@ -151,16 +213,17 @@ static int serve(struct metrics *metrics, const struct target_address *address, 
 	    loop_watch(server_loop(metrics->server), &metrics->asked, EPOLLIN) < 0)
 		return error_set(error, -errno, "cannot watch an eventfd: %s", strerror(errno));
 
-	int fd = open_listener(address, error);
-
-	if (fd < 0)
-		return fd;
-	metrics->http = MHD_start_daemon(
-		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle_request, metrics,
-		MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_PER_CLIENT,
-		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
-	if (!metrics->http)
+	metrics->listener = open_listener(address, error);
+	if (metrics->listener < 0)
+		return error->code;
+	metrics->http = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
+					 handle_request, metrics, MHD_OPTION_CONNECTION_LIMIT,
+					 MAX_CONNECTIONS, MHD_OPTION_PER_IP_CONNECTION_LIMIT,
+					 MAX_CONNECTIONS_PER_CLIENT, MHD_OPTION_CONNECTION_TIMEOUT,
+					 IDLE_SECONDS, MHD_OPTION_END);
+	metrics->has_thread =
+		metrics->http && pthread_create(&metrics->thread, NULL, run_http, metrics) == 0;
+	if (!metrics->has_thread)
 		return error_set(error, -ENOMEM,
 				 "cannot start the HTTP server: out of memory or threads");
 	return 0;
@@ -177,6 +240,7 @@ struct metrics *metrics_start(struct server *server, const struct target_address
 		return NULL;
 	}
 	metrics->server = server;
+	metrics->listener = -1;
 	sem_init(&metrics->answered, 0, 0);
 	if (serve(metrics, address, error) < 0) {
 		error_prefix(error, "--metrics %s", address_format(address, text));
@@ -193,8 +257,14 @@ void metrics_stop(struct metrics *metrics)
 	/* A scrape may be waiting for this thread, which is about to wait for it. */
 	metrics->is_stopping = true;
 	sem_post(&metrics->answered);
+	if (metrics->has_thread) {
+		shutdown(metrics->listener, SHUT_RDWR); /* wakes it */
+		pthread_join(metrics->thread, NULL);
+	}
 	if (metrics->http)
 		MHD_stop_daemon(metrics->http);
+	if (metrics->listener >= 0)
+		close(metrics->listener);
 	if (metrics->asked.fd >= 0) {
 		loop_unwatch(server_loop(metrics->server), &metrics->asked);
 		close(metrics->asked.fd);

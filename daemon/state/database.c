@@ -23,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -416,8 +417,14 @@ static int write_row(const struct database *database, const struct database_row 
 static int explain_write(const struct database *database, int code, const char *cause,
 			 struct error *error)
 {
+	const char *way_out = code == -EIO ? "check its disk" : "free some space there";
+	struct rlimit limit;
+
+	/* SQLite reports EFBIG as an I/O error. */
+	if (code == -EIO && getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+		way_out = "raise `ulimit -f` or LimitFSIZE=, or check its disk";
 	return error_set(error, code, "%s: cannot write it: %s; %s", database->path, cause,
-			 code == -EIO ? "check its disk" : "free some space there");
+			 way_out);
 }
 
 int database_write(struct database *database, const struct database_row *rows, size_t count,

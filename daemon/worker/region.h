@@ -11,9 +11,17 @@ struct region {
 	size_t size;
 };
 
+/* The cores that use a region's first parts, each `share` bytes long. */
+struct region_users {
+	const unsigned *cores;
+	unsigned count;
+	size_t share;
+};
+
 /*
- * Uses reserved huge pages if there are enough, and ordinary memory otherwise. It is left out of
- * core files.
+ * Uses reserved huge pages if it can have enough, and ordinary memory otherwise. It is left out of
+ * core files. `users` may be NULL.
  */
-int region_map(struct region *region, size_t size, struct error *error);
+int region_map(struct region *region, size_t size, const struct region_users *users,
+	       struct error *error);
 void region_unmap(struct region *region);

@@ -1,19 +1,25 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/support/atomic_file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
 #define MAX_LINKS 40
 #define NEW_FILE_MODE 0644
 #define TEMPORARY_PREFIX ".nvmfx-"
+#define LINK_SIZE 32
+#define LOCKED_WITHIN_SECONDS 60
 
 /* Unlike realpath(), this follows a link to a file that does not exist yet. */
 static int follow_links(const char *path, char found[PATH_MAX])
@@ -55,29 +61,101 @@ static int write_and_sync(int fd, const char *bytes, size_t length, const struct
 	return fsync(fd) < 0 ? -errno : 0;
 }
 
+static bool is_temporary_name(const char *name)
+{
+	uuid_t unique;
+
+	return strncmp(name, TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)) == 0 &&
+	       uuid_parse(name + strlen(TEMPORARY_PREFIX), unique) == 0;
+}
+
+/* A live writer holds a lock on its file, from before the first byte. */
+static void remove_if_abandoned(int folder, const char *name)
+{
+	int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	struct stat status;
+
+	if (fd < 0)
+		return;
+	if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+	    (status.st_size || time(NULL) > status.st_mtime + LOCKED_WITHIN_SECONDS) &&
+	    flock(fd, LOCK_SH | LOCK_NB) == 0)
+		unlinkat(folder, name, 0);
+	close(fd);
+}
+
+/* Only a killed process leaves any, so a run of writes to one folder searches it once. */
+static void remove_leftovers(int folder)
+{
+	static _Atomic uint64_t last_searched;
+	struct stat status;
+
+	if (fstat(folder, &status) < 0)
+		return;
+
+	uint64_t identity = status.st_ino ^ (uint64_t)status.st_dev << 40;
+
+	if (atomic_exchange(&last_searched, identity) == identity)
+		return;
+
+	int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!entries) {
+		if (fd >= 0)
+			close(fd);
+		return;
+	}
+	for (const struct dirent *entry; (entry = readdir(entries));)
+		if (is_temporary_name(entry->d_name))
+			remove_if_abandoned(folder, entry->d_name);
+	closedir(entries);
+}
+
+/*
+ * Where the file system and /proc allow it, the file has no name until it is whole, so that a kill
+ * leaves nothing. `link` is then the path by which to name it, and otherwise empty.
+ */
+static int create_temporary(int folder, const char *name, mode_t mode, char link[LINK_SIZE])
+{
+	int fd = openat(folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+
+	if (fd >= 0) {
+		snprintf(link, LINK_SIZE, "/proc/self/fd/%d", fd);
+		if (access(link, F_OK) == 0)
+			return fd;
+		close(fd);
+	}
+	link[0] = '\0';
+	return openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+}
+
 static int replace(int folder, const char *path, const char *bytes, size_t length,
 		   const struct stat *old)
 {
-	char temporary[sizeof(TEMPORARY_PREFIX) + UUID_STR_LEN] = TEMPORARY_PREFIX;
+	char temporary[sizeof(TEMPORARY_PREFIX) + UUID_STR_LEN] = TEMPORARY_PREFIX, link[LINK_SIZE];
 	uuid_t unique;
 
 	uuid_generate_random(unique);
 	uuid_unparse(unique, temporary + strlen(TEMPORARY_PREFIX));
 
-	int fd = openat(folder, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-			old ? S_IRUSR | S_IWUSR : NEW_FILE_MODE);
+	int fd = create_temporary(folder, temporary, old ? S_IRUSR | S_IWUSR : NEW_FILE_MODE, link);
 
 	if (fd < 0)
 		return -errno;
+	/* Where this fails, it fails for remove_if_abandoned() too. */
+	flock(fd, LOCK_EX | LOCK_NB);
 
 	int result = write_and_sync(fd, bytes, length, old);
 
-	if (close(fd) < 0 && result == 0)
+	if (result == 0 && link[0] &&
+	    linkat(AT_FDCWD, link, folder, temporary, AT_SYMLINK_FOLLOW) < 0)
 		result = -errno;
 	if (result == 0 && renameat(folder, temporary, AT_FDCWD, path) < 0)
 		result = -errno;
 	if (result < 0)
 		unlinkat(folder, temporary, 0);
+	close(fd);
 	return result;
 }
 
@@ -91,6 +169,8 @@ static int explain(const char *path, int code, struct error *error)
 		way_out = "run as a user who owns it and may write to its folder";
 	else if (code == -ENOSPC || code == -EDQUOT)
 		way_out = "free some space";
+	else if (code == -EFBIG)
+		way_out = "raise `ulimit -f` or LimitFSIZE=";
 	return error_set(error, code, "%s: cannot write: %s; nothing was changed, so %s", path,
 			 strerror(-code), way_out);
 }
@@ -120,6 +200,7 @@ int atomic_file_write(const char *path, const char *bytes, size_t length, struct
 
 	if (folder < 0)
 		return explain(path, -errno, error);
+	remove_leftovers(folder);
 	result = replace(folder, found, bytes, length, exists ? &old : NULL);
 	if (result < 0)
 		explain(path, result, error);

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -21,7 +22,10 @@
 #define RATE_WINDOW (5 * SECOND)
 #define LINES_PER_WINDOW 20
 #define MAX_MESSAGE 1024
-#define STALL_TIMEOUT_MS 50
+#define MAX_LINE (2 * MAX_MESSAGE + 128)
+#define BACKLOG_SIZE (256 * KIB)
+#define FLUSH_PAUSE_MS 5
+#define FLUSH_PAUSES 200
 
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
 static atomic_bool is_serving;
@@ -30,6 +34,17 @@ static atomic_bool is_serving;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct log_site *muted_sites;
 static uint64_t dropped_lines;
+
+/*
+ * A write to a terminal, pipe or socket can block whatever poll() said, and O_NONBLOCK would affect
+ * the other processes that share it. So a daemon's lines wait in this ring for a thread to write.
+ */
+static struct {
+	bool is_used, has_writer;
+	uint64_t queued, written;
+	char bytes[BACKLOG_SIZE];
+} backlog;
+static pthread_cond_t has_backlog = PTHREAD_COND_INITIALIZER;
 
 void log_set_level(enum log_level level)
 {
@@ -108,55 +123,146 @@ static void format_time(char *text, size_t size)
 	snprintf(text + length, size - length, ".%03uZ ", (unsigned)(now.tv_nsec / MILLISECOND));
 }
 
-/* A pipe or socket that polls as writable takes one line without blocking. */
-static bool has_room(void)
+static bool write_all(const char *bytes, size_t length)
 {
-	struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+	while (length) {
+		ssize_t written = write(STDERR_FILENO, bytes, length);
 
-	return !is_serving || poll(&output, 1, dropped_lines ? 0 : STALL_TIMEOUT_MS) != 0;
+		if (written > 0) {
+			bytes += written;
+			length -= written;
+		} else if (written < 0 && errno == EAGAIN) {
+			poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
+		} else if (written == 0 || errno != EINTR) {
+			return false;
+		}
+	}
+	return true;
 }
 
-static void print_line(enum log_level level, const char *message)
+/* One write for each line, so that other writers to the same pipe do not split it. */
+static void *write_backlog(void *unused)
+{
+	char line[MAX_LINE];
+
+	pthread_setname_np(pthread_self(), "nvmfx-log");
+	pthread_mutex_lock(&lock);
+	for (;;) {
+		size_t length = 0;
+
+		while (backlog.written == backlog.queued)
+			pthread_cond_wait(&has_backlog, &lock);
+		do
+			line[length] = backlog.bytes[(backlog.written + length) % BACKLOG_SIZE];
+		while (line[length++] != '\n');
+		pthread_mutex_unlock(&lock);
+		write_all(line, length);
+		pthread_mutex_lock(&lock);
+		backlog.written += length;
+	}
+	return unused;
+}
+
+static bool start_writer(void)
+{
+	sigset_t all_signals, before;
+	pthread_t thread;
+
+	if (backlog.has_writer)
+		return true;
+	sigfillset(&all_signals);
+	pthread_sigmask(SIG_SETMASK, &all_signals, &before);
+	backlog.has_writer = pthread_create(&thread, NULL, write_backlog, NULL) == 0;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (backlog.has_writer)
+		pthread_detach(thread);
+	return backlog.has_writer;
+}
+
+static bool queue_line(const char *line, size_t length)
+{
+	if (backlog.queued + length - backlog.written > BACKLOG_SIZE)
+		return false;
+	for (size_t i = 0; i < length; i++)
+		backlog.bytes[backlog.queued++ % BACKLOG_SIZE] = line[i];
+	pthread_cond_signal(&has_backlog);
+	return true;
+}
+
+/* False if the line is lost. */
+static bool print_line(enum log_level level, const char *message)
 {
 	static const char *const labels[] = {"error: ", "warning: ", "", "debug: "};
 	static const int priorities[] = {LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
-	char escaped[2 * MAX_MESSAGE], time[48] = "";
+	char escaped[2 * MAX_MESSAGE], time[48] = "", line[MAX_LINE];
+	int length;
 
 	log_escape(escaped, sizeof(escaped), message);
-	if (writes_to_journal()) {
-		fprintf(stderr, "<%d>%s\n", priorities[level], escaped);
-		return;
-	}
 	if (is_serving)
 		format_time(time, sizeof(time));
-	fprintf(stderr, "%s%s: %s%s\n", time, program_invocation_short_name, labels[level],
-		escaped);
+	if (writes_to_journal())
+		length = snprintf(line, sizeof(line), "<%d>%s\n", priorities[level], escaped);
+	else
+		length = snprintf(line, sizeof(line), "%s%.64s: %s%s\n", time,
+				  program_invocation_short_name, labels[level], escaped);
+	return backlog.is_used ? queue_line(line, length) : write_all(line, length);
 }
 
 static void report_dropped_lines(void)
 {
 	char message[80];
 
-	if (!dropped_lines || !has_room())
+	/* Waiting for room to spare keeps a slow reader from getting nothing but these reports. */
+	if (!dropped_lines || backlog.queued - backlog.written > BACKLOG_SIZE / 2)
 		return;
-	snprintf(message, sizeof(message), "dropped %" PRIu64 " lines while the log was not read",
-		 dropped_lines);
-	print_line(LOG_LEVEL_WARNING, message);
-	dropped_lines = 0;
+	snprintf(message, sizeof(message),
+		 "dropped %" PRIu64 " lines while the log was not read or was full", dropped_lines);
+	if (print_line(LOG_LEVEL_WARNING, message))
+		dropped_lines = 0;
 }
 
 static void print_or_drop(enum log_level level, const char *message)
 {
 	report_dropped_lines();
-	if (has_room())
-		print_line(level, message);
-	else
+	if (dropped_lines || !print_line(level, message))
 		dropped_lines++;
+}
+
+/* With the lock held. False if the reader did not take all within about a second. */
+static bool flush_backlog(void)
+{
+	for (int i = 0; i < FLUSH_PAUSES && backlog.written != backlog.queued; i++) {
+		pthread_mutex_unlock(&lock);
+		poll(NULL, 0, FLUSH_PAUSE_MS);
+		pthread_mutex_lock(&lock);
+	}
+	return backlog.written == backlog.queued;
+}
+
+static bool writes_to_file(void)
+{
+	struct stat status;
+
+	return fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 void log_set_serving(bool serving)
 {
+	pthread_mutex_lock(&lock);
 	is_serving = serving;
+	if (serving)
+		backlog.is_used = !writes_to_file() && start_writer();
+	pthread_mutex_unlock(&lock);
+}
+
+void log_flush(void)
+{
+	pthread_mutex_lock(&lock);
+	if (flush_backlog()) {
+		report_dropped_lines();
+		backlog.is_used = !flush_backlog();
+	}
+	pthread_mutex_unlock(&lock);
 }
 
 void log_report_muted(bool all)

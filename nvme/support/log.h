@@ -31,10 +31,14 @@ void log_set_level(enum log_level level);
 void log_write(struct log_site *site, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
 
 /*
- * While a daemon serves, its lines carry the time, and are dropped and counted if standard error
- * stalls. Under journald, lines always carry a priority instead of the name and the time.
+ * While a daemon serves, its lines carry the time. Under journald, lines always carry a priority
+ * instead of the name and the time. From then until log_flush(), no line waits for a reader of
+ * standard error: what it does not take in time is dropped and counted.
  */
 void log_set_serving(bool serving);
+
+/* Before a daemon exits: gives the reader about a second to take the lines that are left. */
+void log_flush(void);
 
 /* Logs how many lines were muted: at `all` sites, or where the window has ended. Call it often. */
 void log_report_muted(bool all);

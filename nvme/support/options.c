@@ -2,6 +2,7 @@
 #include "nvme/support/options.h"
 
 #include <assert.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -186,6 +187,8 @@ int program_run(const struct program *program, int argc, char **argv, struct err
 	const struct argp argp = {program->options, locate_command, "COMMAND", .doc = doc};
 	int index = 0;
 
+	/* A write beyond `ulimit -f` then fails with EFBIG, and is reported like any other. */
+	signal(SIGXFSZ, SIG_IGN);
 	*error = (struct error){0};
 	describe_program(program, doc, sizeof(doc));
 	if (options_parse(&argp, program->name, argc, argv, &index, error) < 0)

@@ -4,11 +4,14 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <poll.h>
+#include <pty.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +33,7 @@ static int capture(void **state)
 static int release(void **state)
 {
 	(void)state;
+	log_flush();
 	dup2(real_stderr, STDERR_FILENO);
 	close(real_stderr);
 	close(pipe_ends[0]);
@@ -37,10 +41,18 @@ static int release(void **state)
 	return 0;
 }
 
+static void await_output(int fd)
+{
+	assert_int_equal(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 30000), 1);
+}
+
 /* What has been logged since the last call. */
 static const char *output(void)
 {
 	static char text[2 * MIB];
+
+	log_flush();
+
 	ssize_t length = read(pipe_ends[0], text, sizeof(text) - 1);
 
 	text[MAX(length, 0)] = '\0';
@@ -127,21 +139,67 @@ static void a_flood_is_muted_and_counted_and_mutes_nothing_else(void **state)
 	assert_string_equal(output(), "");
 }
 
-static void a_stalled_reader_loses_lines_and_is_told(void **state)
+/* The reader gets whole lines, and then the number of those that it missed. */
+static void stall_and_resume(int reader, int writer)
 {
-	(void)state;
-	const unsigned lines = 5000;
+	static char text[4 * MIB];
+	const unsigned lines = 3000;
+	size_t length = 0;
 
+	dup2(writer, STDERR_FILENO);
 	log_set_level(LOG_LEVEL_DEBUG);
 	log_set_serving(true);
 	for (unsigned i = 0; i < lines; i++)
 		log_debug("%01000u", i);
 
-	unsigned printed = count_lines(output());
+	unsigned dropped = 0, printed = 0;
 
-	log_report_muted(false);
+	for (const char *line = text; printed + dropped < lines;) {
+		log_report_muted(false);
+		await_output(reader);
+
+		ssize_t count = read(reader, text + length, sizeof(text) - 1 - length);
+
+		assert_true(count > 0);
+		length += count;
+		text[length] = '\0';
+		for (char *end; (end = strchr(line, '\n')); line = end + 1) {
+			*end = '\0';
+			dropped += number_after(line, "dropped ");
+			printed += strstr(line, "debug: ") && end - line > 1000;
+		}
+	}
 	assert_in_range(printed, 1, lines - 1);
-	assert_int_equal(number_after(output(), "dropped "), lines - printed);
+	assert_int_equal(printed + dropped, lines);
+	log_flush();
+}
+
+static void a_pipe_that_is_not_read_holds_up_nobody(void **state)
+{
+	(void)state;
+	stall_and_resume(pipe_ends[0], pipe_ends[1]);
+}
+
+static void a_socket_that_is_not_read_holds_up_nobody(void **state)
+{
+	int ends[2];
+
+	(void)state;
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+	stall_and_resume(ends[0], ends[1]);
+	close(ends[0]);
+	close(ends[1]);
+}
+
+static void a_terminal_that_is_not_read_holds_up_nobody(void **state)
+{
+	int master, terminal;
+
+	(void)state;
+	assert_int_equal(openpty(&master, &terminal, NULL, NULL, NULL), 0);
+	stall_and_resume(master, terminal);
+	close(master);
+	close(terminal);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, capture, release)
@@ -152,7 +210,9 @@ int main(void)
 		TEST(levels_filter_and_text_cannot_forge_a_line),
 		TEST(only_the_journals_own_stream_gets_priorities),
 		TEST(a_flood_is_muted_and_counted_and_mutes_nothing_else),
-		TEST(a_stalled_reader_loses_lines_and_is_told),
+		TEST(a_pipe_that_is_not_read_holds_up_nobody),
+		TEST(a_socket_that_is_not_read_holds_up_nobody),
+		TEST(a_terminal_that_is_not_read_holds_up_nobody),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -141,7 +141,7 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 		   struct xdp_queue_state *states, unsigned *failed_queue)
 {
 	struct error error;
-	int result = region_map(&set->region, queue_set_memory_size(set), &error);
+	int result = region_map(&set->region, queue_set_memory_size(set), NULL, &error);
 	uint8_t *frames = set->region.base;
 
 	set->queues = allocate_aligned(set->end * sizeof(*set->queues));

@@ -48,7 +48,8 @@ static void start_workers(struct rig *rig)
 	struct worker *worker = &rig->workers[0], *control = &rig->workers[1];
 	struct region region;
 
-	check(!region_map(&region, WORKER_POOL_SIZE + CONTROL_POOL_SIZE + NIC_MEMORY_SIZE, &error));
+	check(!region_map(&region, WORKER_POOL_SIZE + CONTROL_POOL_SIZE + NIC_MEMORY_SIZE, NULL,
+			  &error));
 	check(!worker_init(rig->workers, 0, sched_getcpu(), region.base, &error));
 	check(!worker_init(rig->workers, 1, WORKER_NO_CORE, region.base + WORKER_POOL_SIZE,
 			   &error));
