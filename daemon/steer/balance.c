@@ -40,7 +40,6 @@ static void add_up(const struct balance_plan *plan, weigh_flow *weigh, double *t
 
 struct leveling {
 	weigh_flow *weigh;
-	bool idle_flows_only;
 	const bool *sources; /* by worker; NULL for all */
 };
 
@@ -61,7 +60,7 @@ static bool level_once(struct balance_plan *plan, const struct leveling *how)
 		double relief = totals[flow->worker] - (totals[lightest] + weight);
 
 		if (!flow->is_movable || (how->sources && !how->sources[flow->worker]) ||
-		    how->idle_flows_only != (flow->load < BUSY_FLOW) || relief < WORTHWHILE_GAIN)
+		    flow->load < BUSY_FLOW || relief < WORTHWHILE_GAIN)
 			continue;
 		/* This is the fall in the sum of squared loads, so leveling always ends. */
 		if (weight * relief > best_gain) {
@@ -83,10 +82,48 @@ static bool level(struct balance_plan *plan, const struct leveling *how)
 	return moved;
 }
 
+/* The first idle flow that can leave the worker, from `index` on. `flow_count` without one. */
+static size_t next_idle(const struct balance_plan *plan, unsigned worker, size_t index)
+{
+	for (; index < plan->flow_count; index++) {
+		const struct balance_flow *flow = &plan->flows[index];
+
+		if (flow->worker == worker && flow->is_movable && flow->load < BUSY_FLOW)
+			break;
+	}
+	return index;
+}
+
+/* Moves idle flows, of which there may be thousands, from the fullest worker to the emptiest. */
+static void level_counts(struct balance_plan *plan)
+{
+	double counts[MAX_WORKERS];
+	size_t next[MAX_WORKERS] = {0};
+
+	add_up(plan, by_count, counts);
+	for (;;) {
+		unsigned emptiest = 0, fullest = MAX_WORKERS;
+
+		for (unsigned i = 0; i < plan->worker_count; i++) {
+			next[i] = next_idle(plan, i, next[i]);
+			if (counts[i] < counts[emptiest])
+				emptiest = i;
+			if (next[i] < plan->flow_count &&
+			    (fullest == MAX_WORKERS || counts[i] > counts[fullest]))
+				fullest = i;
+		}
+		if (fullest == MAX_WORKERS || counts[fullest] < counts[emptiest] + 2)
+			return;
+		plan->flows[next[fullest]].worker = emptiest;
+		counts[fullest]--;
+		counts[emptiest]++;
+	}
+}
+
 void balance_evenly(struct balance_plan *plan)
 {
 	level(plan, &(struct leveling){.weigh = by_demand});
-	level(plan, &(struct leveling){.weigh = by_count, .idle_flows_only = true});
+	level_counts(plan);
 }
 
 static bool spread(struct scheduler *scheduler, struct balance_plan *plan, const double *loads)

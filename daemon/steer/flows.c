@@ -5,10 +5,35 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
 
 #define CONNECT_TIMEOUT (30 * SECOND)
 #define SHUTDOWN_LINGER (20 * MILLISECOND)
+
+/* The tree's keys are the flows' `id` fields. */
+static int compare_ids(const void *left, const void *right)
+{
+	uint64_t one = *(const uint64_t *)left, other = *(const uint64_t *)right;
+
+	return (one > other) - (one < other);
+}
+
+struct flow *flows_find(const struct flows *flows, uint64_t id)
+{
+	uint64_t **found = tfind(&id, &flows->by_id, compare_ids);
+
+	return found ? container_of(*found, struct flow, id) : NULL;
+}
+
+void flow_set_destination(struct flow *flow, struct worker *worker)
+{
+	if (!flow->has_ended) {
+		flow->flows->bound_for[flow->destination->index]--;
+		flow->flows->bound_for[worker->index]++;
+	}
+	flow->destination = worker;
+}
 
 static void conclude_move(uint64_t id, const struct flow_move *move, const char *obstacle)
 {
@@ -31,7 +56,7 @@ static void conclude_first_move(struct flow *flow, const char *obstacle)
 	if (!obstacle && move->path != KEEP_PATH && !move->is_automatic)
 		flow->stays_on_socket = move->path == TO_SOCKET;
 	if (list_is_empty(&flow->moves))
-		flow->destination = flow->worker;
+		flow_set_destination(flow, flow->worker);
 	conclude_move(flow->id, move, obstacle);
 	free(move);
 }
@@ -81,6 +106,7 @@ static void free_if_unused(struct flow *flow)
 	if (!flow->has_finished || flow->control_op != FLOW_OP_NONE)
 		return;
 	list_remove(&flow->in_flows);
+	tdelete(&flow->id, &flows->by_id, compare_ids);
 	admission_remove(&flows->admission, flow);
 	flow->operations->free(flow);
 	if (flows->is_closing && list_is_empty(&flows->all))
@@ -98,7 +124,7 @@ void flow_move(struct flow *flow, const struct flow_move *move)
 	*queued = *move;
 	list_append(&flow->moves, &queued->in_flow);
 	if (move->worker)
-		flow->destination = move->worker;
+		flow_set_destination(flow, move->worker);
 	start_next_op(flow);
 }
 
@@ -118,6 +144,7 @@ void flow_note_connected(struct flow *flow)
 
 void flow_note_ended(struct flow *flow)
 {
+	flow->flows->bound_for[flow->destination->index] -= !flow->has_ended;
 	flow->has_ended = true;
 	loop_timer_cancel(&flow->connect_timer);
 	flow->flows->ended(flow);
@@ -156,6 +183,9 @@ void flows_add(struct flows *flows, struct flow *flow)
 	flow->flows = flows;
 	flow->id = ++flows->last_id;
 	flow->worker = flow->destination = flows->control;
+	flows->bound_for[flows->control->index]++;
+	if (!tsearch(&flow->id, &flows->by_id, compare_ids))
+		log_warning("%s: out of memory: the flow cannot be moved by its id", flow->peer);
 	list_init(&flow->moves);
 	list_append(&flows->all, &flow->in_flows);
 	admission_add(&flows->admission, flow, loop->now);

@@ -44,6 +44,8 @@ struct flows {
 	struct nl_sock *netlink;
 	struct filter_monitor packet_rules;
 	struct list all;
+	void *by_id;			     /* a tsearch() tree */
+	unsigned bound_for[MAX_WORKERS + 1]; /* those that have not ended, by their destination */
 	struct admission admission;
 	uint64_t last_id;
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
@@ -86,7 +88,7 @@ struct flow {
 	struct worker *worker;
 	struct worker *destination; /* where it will be when its moves are done */
 	enum placed_by placed_by;
-	const struct pin *pin; /* the rule that matches it, or NULL */
+	struct pin *pin; /* the rule that matches it, or NULL */
 	struct loop_timer connect_timer;
 	bool is_connected, has_ended, has_finished, must_close;
 	enum {
@@ -127,10 +129,14 @@ struct flow {
 
 /* For the transports. A new flow is on the control thread. */
 void flows_add(struct flows *flows, struct flow *flow);
+void flow_set_destination(struct flow *flow, struct worker *worker);
 void flow_note_connected(struct flow *flow);
 void flow_note_ended(struct flow *flow);
 void flow_note_finished(struct flow *flow);			/* may free it */
 void flow_note_op_done(struct flow *flow, const char *failure); /* may free it */
+
+/* NULL if there is none. */
+struct flow *flows_find(const struct flows *flows, uint64_t id);
 
 /* Returns before the connection has ended, and may be repeated. */
 void flow_close(struct flow *flow);

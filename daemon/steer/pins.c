@@ -4,16 +4,24 @@
 #include "nvme/support/parse.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define ADDRESS_BITS 128
 #define IPV4_BITS 32
 
 static uint8_t prefix_mask(unsigned prefix_bits, unsigned byte)
 {
 	return prefix_bits <= byte * 8 ? 0 : 0xff00 >> MIN(prefix_bits - byte * 8, 8);
+}
+
+static void set_prefix(struct pin *pin, const struct flow_key *key, unsigned bits)
+{
+	pin->kind = PIN_ADDRESS;
+	pin->prefix_bits = bits;
+	for (unsigned i = 0; i < sizeof(pin->address); i++)
+		pin->address[i] = key->peer_address[i] & prefix_mask(bits, i);
 }
 
 static int parse_address(struct pin *pin, const char *text, struct error *error)
@@ -29,16 +37,13 @@ static int parse_address(struct pin *pin, const char *text, struct error *error)
 	    address_to_socket(&address, &endpoints.peer, error) < 0)
 		return error->code;
 
-	uint64_t width = address.family == NVMF_ADDR_FAMILY_IP4 ? IPV4_BITS : ADDRESS_BITS,
+	uint64_t width = address.family == NVMF_ADDR_FAMILY_IP4 ? IPV4_BITS : PIN_ADDRESS_BITS,
 		 bits = width;
 
 	if (*slash && parse_number(slash + 1, 0, width, &bits, error) < 0)
 		return error_prefix(error, "the prefix length");
 	flow_key_from_endpoints(&key, &endpoints);
-	pin->kind = PIN_ADDRESS;
-	pin->prefix_bits = ADDRESS_BITS - width + bits;
-	for (unsigned i = 0; i < sizeof(pin->address); i++)
-		pin->address[i] = key.peer_address[i] & prefix_mask(pin->prefix_bits, i);
+	set_prefix(pin, &key, PIN_ADDRESS_BITS - width + bits);
 	socket_address_from_key(&endpoints.peer, pin->address, 0);
 	address_from_socket(&address, &endpoints.peer);
 	snprintf(pin->match, sizeof(pin->match), "address=%s/%u", address.host, (unsigned)bits);
@@ -78,12 +83,42 @@ static int parse_match(struct pin *pin, const char *match, struct error *error)
 	return error_prefix(error, "a match is host=NQN, subsystem=NQN or address=ADDR[/PREFIX]");
 }
 
+static int compare_rules(const void *left, const void *right)
+{
+	const struct pin *one = left, *other = right;
+
+	if (one->kind != other->kind)
+		return (int)one->kind - (int)other->kind;
+	if (one->kind != PIN_ADDRESS)
+		return strcmp(one->match + one->nqn_offset, other->match + other->nqn_offset);
+	if (one->prefix_bits != other->prefix_bits)
+		return (int)one->prefix_bits - (int)other->prefix_bits;
+	return memcmp(one->address, other->address, sizeof(one->address));
+}
+
 static struct pin *find_equal(const struct pins *pins, const struct pin *wanted)
 {
-	list_for_each(struct pin, pin, &pins->all, in_pins)
-		if (strcmp(pin->match, wanted->match) == 0)
-			return pin;
-	return NULL;
+	struct pin **found = tfind(wanted, &pins->by_rule, compare_rules);
+
+	return found ? *found : NULL;
+}
+
+static struct pin *add(struct pins *pins, const struct pin *wanted)
+{
+	struct pin *pin = pins->count < MAX_PINS ? malloc(sizeof(*pin)) : NULL;
+
+	if (!pin)
+		return NULL;
+	*pin = *wanted;
+	if (!tsearch(pin, &pins->by_rule, compare_rules)) {
+		free(pin);
+		return NULL;
+	}
+	pin->serial = ++pins->last_serial;
+	list_append(&pins->all, &pin->in_pins);
+	pins->count++;
+	pins->counts_by_prefix[pin->prefix_bits] += pin->kind == PIN_ADDRESS;
+	return pin;
 }
 
 const struct pin *pins_set(struct pins *pins, const char *match, unsigned worker,
@@ -94,43 +129,68 @@ const struct pin *pins_set(struct pins *pins, const char *match, unsigned worker
 	if (parse_match(&wanted, match, error) < 0)
 		return NULL;
 
+	struct pin *pin = find_equal(pins, &wanted) ?: add(pins, &wanted);
+
+	if (pin)
+		pin->worker = worker;
+	else
+		error_set(error, -ENOSPC, "no room for another pin (the limit is %u); unpin some",
+			  MAX_PINS);
+	return pin;
+}
+
+struct pin *pins_take(struct pins *pins, const char *match, struct error *error)
+{
+	struct pin wanted = {0};
+
+	if (parse_match(&wanted, match, error) < 0)
+		return NULL;
+
 	struct pin *pin = find_equal(pins, &wanted);
 
 	if (!pin) {
-		if (pins->count == MAX_PINS || !(pin = malloc(sizeof(*pin)))) {
-			error_set(error, -ENOSPC,
-				  "no room for another pin (the limit is %u); unpin some",
-				  MAX_PINS);
-			return NULL;
-		}
-		*pin = wanted;
-		list_append(&pins->all, &pin->in_pins);
-		pins->count++;
+		error_set(error, -ENOENT, "there is no pin for %s; `steerctl pin` lists them",
+			  wanted.match);
+		return NULL;
 	}
-	pin->worker = worker;
+	tdelete(pin, &pins->by_rule, compare_rules);
+	list_remove(&pin->in_pins);
+	pins->count--;
+	pins->counts_by_prefix[pin->prefix_bits] -= pin->kind == PIN_ADDRESS;
 	return pin;
 }
 
 int pins_remove(struct pins *pins, const char *match, struct error *error)
 {
-	struct pin wanted = {0};
-
-	if (parse_match(&wanted, match, error) < 0)
-		return error->code;
-
-	struct pin *pin = find_equal(pins, &wanted);
+	struct pin *pin = pins_take(pins, match, error);
 
 	if (!pin)
-		return error_set(error, -ENOENT,
-				 "there is no pin for %s; `steerctl pin` lists them", wanted.match);
-	list_remove(&pin->in_pins);
-	pins->count--;
+		return error->code;
 	free(pin);
 	return 0;
 }
 
-static bool matches(const struct pin *pin, const struct flow_key *key, const char *host_nqn,
-		    const char *subsystem_nqn)
+bool pin_canonical_match(const char *match, char canonical[PIN_MATCH_SIZE])
+{
+	struct pin pin = {0};
+	struct error ignored;
+
+	if (parse_match(&pin, match, &ignored) < 0)
+		return false;
+	memcpy(canonical, pin.match, sizeof(pin.match));
+	return true;
+}
+
+const struct pin *pins_get(const struct pins *pins, const char *match)
+{
+	struct pin wanted = {0};
+	struct error ignored;
+
+	return parse_match(&wanted, match, &ignored) < 0 ? NULL : find_equal(pins, &wanted);
+}
+
+bool pin_matches(const struct pin *pin, const struct flow_key *key, const char *host_nqn,
+		 const char *subsystem_nqn)
 {
 	const char *nqn = pin->match + pin->nqn_offset;
 
@@ -143,29 +203,52 @@ static bool matches(const struct pin *pin, const struct flow_key *key, const cha
 	return true;
 }
 
-const struct pin *pins_find(const struct pins *pins, const struct flow_key *key,
-			    const char *host_nqn, const char *subsystem_nqn)
+static struct pin *find_by_nqn(const struct pins *pins, enum pin_kind kind, const char *nqn)
 {
-	const struct pin *best = NULL;
+	struct pin wanted = {.kind = kind};
 
-	list_for_each(struct pin, pin, &pins->all, in_pins) {
-		bool outranks = !best || pin->kind > best->kind ||
-				(pin->kind == best->kind && pin->prefix_bits > best->prefix_bits);
+	snprintf(wanted.match, sizeof(wanted.match), "%s", nqn);
+	return find_equal(pins, &wanted);
+}
 
-		if (outranks && matches(pin, key, host_nqn, subsystem_nqn))
-			best = pin;
+static struct pin *find_by_address(const struct pins *pins, const struct flow_key *key)
+{
+	struct pin wanted = {0}, *pin = NULL;
+
+	for (unsigned bits = PIN_ADDRESS_BITS + 1; !pin && bits--;) {
+		if (!pins->counts_by_prefix[bits])
+			continue;
+		set_prefix(&wanted, key, bits);
+		pin = find_equal(pins, &wanted);
 	}
-	return best;
+	return pin;
+}
+
+static struct pin *older(struct pin *one, struct pin *other)
+{
+	return !one || (other && other->serial < one->serial) ? other : one;
+}
+
+struct pin *pins_find(const struct pins *pins, const struct flow_key *key, const char *host_nqn,
+		      const char *subsystem_nqn)
+{
+	struct pin *pin = find_by_nqn(pins, PIN_HOST, host_nqn);
+
+	if (!pin)
+		pin = older(find_by_nqn(pins, PIN_EITHER_NQN, host_nqn),
+			    find_by_nqn(pins, PIN_EITHER_NQN, subsystem_nqn));
+	if (!pin)
+		pin = find_by_nqn(pins, PIN_SUBSYSTEM, subsystem_nqn);
+	return pin ?: find_by_address(pins, key);
 }
 
 void pins_init(struct pins *pins)
 {
+	*pins = (struct pins){0};
 	list_init(&pins->all);
-	pins->count = 0;
 }
 
 void pins_destroy(struct pins *pins)
 {
-	list_for_each_safe(struct pin, pin, &pins->all, in_pins)
-		free(pin);
+	tdestroy(pins->by_rule, free);
 }

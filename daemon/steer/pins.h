@@ -5,6 +5,7 @@
 #include "daemon/net/address.h"
 
 #define MAX_PINS 4096
+#define PIN_ADDRESS_BITS 128
 #define PIN_MATCH_SIZE (sizeof("subsystem=") + TARGET_NQN_SIZE)
 
 /* In rising order of precedence. */
@@ -23,11 +24,16 @@ struct pin {
 	uint8_t address[16]; /* as in a flow key */
 	unsigned prefix_bits;
 	unsigned worker;
+	uint64_t serial;     /* of two rules with the same precedence, the older decides */
+	unsigned flow_count; /* see steering_count_pinned_flows() */
 };
 
 struct pins {
 	struct list all;
+	void *by_rule; /* a tsearch() tree */
 	unsigned count;
+	uint16_t counts_by_prefix[PIN_ADDRESS_BITS + 1]; /* of the rules for addresses */
+	uint64_t last_serial;
 };
 
 void pins_init(struct pins *pins);
@@ -41,6 +47,18 @@ const struct pin *pins_set(struct pins *pins, const char *match, unsigned worker
 			   struct error *error);
 int pins_remove(struct pins *pins, const char *match, struct error *error);
 
+/* Removes the rule, and leaves it to the caller to free. Returns NULL on failure. */
+struct pin *pins_take(struct pins *pins, const char *match, struct error *error);
+
+/* Gives `match` as its rule would have it. Returns false if it is malformed. */
+bool pin_canonical_match(const char *match, char canonical[PIN_MATCH_SIZE]);
+
+/* The rule with this match, or NULL. */
+const struct pin *pins_get(const struct pins *pins, const char *match);
+
+bool pin_matches(const struct pin *pin, const struct flow_key *key, const char *host_nqn,
+		 const char *subsystem_nqn);
+
 /* The rule that decides for such a flow, or NULL. */
-const struct pin *pins_find(const struct pins *pins, const struct flow_key *key,
-			    const char *host_nqn, const char *subsystem_nqn);
+struct pin *pins_find(const struct pins *pins, const struct flow_key *key, const char *host_nqn,
+		      const char *subsystem_nqn);

@@ -65,9 +65,12 @@ static bool has_same_addresses(const struct flow_key *one, const struct flow_key
  */
 static const struct target_queue *guess_admin_queue(const struct flow *flow, uint16_t cntlid)
 {
-	const struct target_queue *newest = NULL;
+	const struct list *all = &flow->flows->all;
 
-	list_for_each(struct flow, other, &flow->flows->all, in_flows) {
+	/* From the newest, so that only the flows that came after that controller are passed. */
+	for (struct list *node = all->previous; node != all; node = node->previous) {
+		const struct flow *other = container_of(node, struct flow, in_flows);
+
 		if (!flow_is_live(other) || flow_is_tcp(other) || other->queue->qid ||
 		    !has_same_addresses(&flow->key, &other->key))
 			continue;
@@ -76,9 +79,9 @@ static const struct target_queue *guess_admin_queue(const struct flow *flow, uin
 
 		if ((!cntlid || identity.cntlid == cntlid) &&
 		    strcmp(identity.subsystem_nqn, NVME_DISC_SUBSYS_NAME) != 0)
-			newest = other->queue;
+			return other->queue;
 	}
-	return newest;
+	return NULL;
 }
 
 int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming, struct error *error)
@@ -111,9 +114,10 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming, 
 		.bytes = &connection->bytes,
 	};
 	flows_add(flows, flow);
-	if (incoming->qid)
-		flow->worker = flow->destination =
-			flows->place(flow, guess_admin_queue(flow, incoming->cntlid));
+	if (incoming->qid) {
+		flow->worker = flows->place(flow, guess_admin_queue(flow, incoming->cntlid));
+		flow_set_destination(flow, flow->worker);
+	}
 	if (rdma_connection_start(connection, flow->worker, error) == 0)
 		return 0;
 	flow_note_ended(flow);

@@ -14,8 +14,8 @@ static struct steering *steering_of(const struct flow *flow)
 	return container_of(flow->flows, struct steering, flows);
 }
 
-static const struct pin *find_pin(const struct steering *steering, const struct flow *flow,
-				  const struct target_queue *named)
+static struct pin *find_pin(const struct steering *steering, const struct flow *flow,
+			    const struct target_queue *named)
 {
 	const struct target_queue_identity identity =
 		named ? target_queue_identify(named) : (struct target_queue_identity){"", "", 0};
@@ -53,13 +53,12 @@ static struct worker *place(struct flow *flow, const struct target_queue *named)
 		.round_robin_count = steering->round_robin_count++,
 	};
 
-	for (unsigned i = 0; i < flows->worker_count; i++)
+	for (unsigned i = 0; i < flows->worker_count; i++) {
 		facts.loads[i] = steering->loads.workers[i].recent;
+		facts.queues[i] = flows->bound_for[i];
+	}
 	for (unsigned i = 0; queues && i < queues->near_count; i++)
 		facts.is_near[queues->near_workers[i]] = true;
-	list_for_each(struct flow, other, &flows->all, in_flows)
-		if (!other->has_ended && other->destination != flows->control)
-			facts.queues[other->destination->index]++;
 	return &flows->workers[placement_choose(steering->policy, &facts)];
 }
 
@@ -147,33 +146,38 @@ static void carry_out(struct flows *flows, struct balance_plan *plan, struct gro
 	free(plan->flows);
 }
 
-/* Brings flows into line with the pins. One moved by hand stays, unless `newest` is its pin. */
-static void apply_pins(struct steering *steering, const struct pin *newest,
-		       struct group_move *group)
+/* Brings a flow into line with the pins. One moved by hand stays, unless `newest` is its pin. */
+static void apply_pins(struct flow *flow, const struct pin *newest, struct group_move *group)
 {
-	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
-		if (!flow_is_live_io(flow))
-			continue;
-		if (!flow_is_movable(flow)) {
-			match_immovable_flow(flow);
-			continue;
-		}
-
-		const struct pin *pin = flow->pin = find_pin(steering, flow, flow->queue);
-
-		if (flow->placed_by == PLACED_BY_MOVE && (!pin || pin != newest))
-			continue;
-		if (pin)
-			relocate(flow, pin->worker, PLACED_BY_PIN, group);
-		flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
+	if (!flow_is_live_io(flow))
+		return;
+	if (!flow_is_movable(flow)) {
+		match_immovable_flow(flow);
+		return;
 	}
+
+	const struct pin *pin = flow->pin = find_pin(steering_of(flow), flow, flow->queue);
+
+	if (flow->placed_by == PLACED_BY_MOVE && (!pin || pin != newest))
+		return;
+	if (pin)
+		relocate(flow, pin->worker, PLACED_BY_PIN, group);
+	flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
+}
+
+static bool is_matched_by(const struct flow *flow, const struct pin *pin)
+{
+	const struct target_queue_identity identity = target_queue_identify(flow->queue);
+
+	return pin_matches(pin, &flow->key, identity.host_nqn, identity.subsystem_nqn);
 }
 
 static void release_moved_flows(struct steering *steering, struct group_move *group)
 {
-	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
 		flow->placed_by = PLACED_BY_POLICY;
-	apply_pins(steering, NULL, group);
+		apply_pins(flow, NULL, group);
+	}
 }
 
 /* An operator's requests. */
@@ -200,24 +204,23 @@ struct worker *steering_find_worker(struct steering *steering, unsigned core, st
 int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
 		  enum path_change path, flow_move_done *done, void *context, struct error *error)
 {
-	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
-		if (flow->id != id || !flow_is_live(flow))
-			continue;
-		if (!flow_is_live_io(flow))
-			return error_set(error, -EOPNOTSUPP,
-					 "flow %" PRIu64 " is an admin queue, which stays on the "
-					 "control thread%s",
-					 id, flow_is_tcp(flow) ? " and its socket" : "");
-		flow_move(flow, &(struct flow_move){.worker = worker,
-						    .placed_by = PLACED_BY_MOVE,
-						    .path = path,
-						    .reason = "it was moved there",
-						    .done = done,
-						    .context = context});
-		return 0;
-	}
-	return error_set(error, -ENOENT,
-			 "there is no flow %" PRIu64 "; `steerctl flows` lists them", id);
+	struct flow *flow = flows_find(&steering->flows, id);
+
+	if (!flow || !flow_is_live(flow))
+		return error_set(error, -ENOENT,
+				 "there is no flow %" PRIu64 "; `steerctl flows` lists them", id);
+	if (!flow_is_live_io(flow))
+		return error_set(error, -EOPNOTSUPP,
+				 "flow %" PRIu64 " is an admin queue, which stays on the "
+				 "control thread%s",
+				 id, flow_is_tcp(flow) ? " and its socket" : "");
+	flow_move(flow, &(struct flow_move){.worker = worker,
+					    .placed_by = PLACED_BY_MOVE,
+					    .path = path,
+					    .reason = "it was moved there",
+					    .done = done,
+					    .context = context});
+	return 0;
 }
 
 int steering_pin(struct steering *steering, const char *match, struct worker *worker,
@@ -231,7 +234,9 @@ int steering_pin(struct steering *steering, const char *match, struct worker *wo
 		free(group);
 		return error->code;
 	}
-	apply_pins(steering, pin, group);
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+		if (flow_is_live_io(flow) && is_matched_by(flow, pin))
+			apply_pins(flow, pin, group);
 	group_release(group);
 	return 0;
 }
@@ -240,12 +245,16 @@ int steering_unpin(struct steering *steering, const char *match, steering_done *
 		   struct error *error)
 {
 	struct group_move *group = group_start(done, context, error);
+	struct pin *pin = group ? pins_take(&steering->pins, match, error) : NULL;
 
-	if (!group || pins_remove(&steering->pins, match, error) < 0) {
+	if (!pin) {
 		free(group);
 		return error->code;
 	}
-	apply_pins(steering, NULL, group);
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+		if (flow->pin == pin)
+			apply_pins(flow, NULL, group);
+	free(pin);
 	group_release(group);
 	return 0;
 }
@@ -265,6 +274,15 @@ int steering_rebalance(struct steering *steering, steering_done *done, void *con
 	}
 	group_release(group);
 	return 0;
+}
+
+void steering_count_pinned_flows(struct steering *steering)
+{
+	list_for_each(struct pin, pin, &steering->pins.all, in_pins)
+		pin->flow_count = 0;
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+		if (flow_is_live_io(flow) && flow->pin)
+			flow->pin->flow_count++;
 }
 
 void steering_set_policy(struct steering *steering, enum placement_policy policy)

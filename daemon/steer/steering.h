@@ -48,5 +48,8 @@ int steering_unpin(struct steering *steering, const char *match, steering_done *
 int steering_rebalance(struct steering *steering, steering_done *done, void *context,
 		       struct error *error);
 
+/* Sets each pin's `flow_count`. */
+void steering_count_pinned_flows(struct steering *steering);
+
 /* Also releases the flows that were moved to a core by hand. */
 void steering_set_policy(struct steering *steering, enum placement_policy policy);

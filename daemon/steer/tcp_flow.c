@@ -85,7 +85,8 @@ static void place(struct flow *flow)
 	struct nvme_tcp_control_op *op = &connection->control_op;
 	struct lift_plan plan;
 
-	op->worker = flow->destination = flow->flows->place(flow, flow->queue);
+	op->worker = flow->flows->place(flow, flow->queue);
+	flow_set_destination(flow, op->worker);
 	flow->flows->io_queues_so_far[op->worker->index]++;
 	op->reason = lift_plan_make(flow, &plan);
 	op->path = op->reason ? TO_SOCKET : TO_XDP;

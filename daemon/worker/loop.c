@@ -8,13 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Timers are an unsorted list, cheap to move on every I/O. Scans are spaced to bound their cost. */
-#define TIMER_SCAN_SPACING MILLISECOND
-
 int loop_init(struct loop *loop, uint64_t spin_time, struct error *error)
 {
 	*loop = (struct loop){.now = clock_now(), .spin_time = spin_time, .next_timer_scan = NEVER};
-	list_init(&loop->timers);
 	list_init(&loop->tasks);
 	list_init(&loop->deferred);
 	list_init(&loop->pollers);
@@ -99,31 +95,99 @@ static bool serve_descriptors(struct loop *loop, int timeout_ms)
 	return any;
 }
 
+static void link_timer(struct loop_timer **link, struct loop_timer *timer)
+{
+	*link = timer;
+	if (timer)
+		timer->link = link;
+}
+
+/* Makes one heap of two, either of which may be NULL. The caller sets the root's sibling. */
+static struct loop_timer *meld(struct loop_timer *one, struct loop_timer *other)
+{
+	if (!one || !other)
+		return one ?: other;
+
+	struct loop_timer *earlier = other->queued_for < one->queued_for ? other : one;
+	struct loop_timer *later = earlier == one ? other : one;
+
+	link_timer(&later->sibling, earlier->child);
+	link_timer(&earlier->child, later);
+	return earlier;
+}
+
+/* Melding in pairs first is what keeps a removal logarithmic. */
+static struct loop_timer *meld_siblings(struct loop_timer *first)
+{
+	struct loop_timer *pairs = NULL, *root = NULL;
+
+	while (first) {
+		struct loop_timer *rest = first->sibling ? first->sibling->sibling : NULL;
+		struct loop_timer *pair = meld(first, first->sibling);
+
+		pair->sibling = pairs;
+		pairs = pair;
+		first = rest;
+	}
+	while (pairs) {
+		struct loop_timer *pair = pairs;
+
+		pairs = pair->sibling;
+		root = meld(pair, root);
+	}
+	return root;
+}
+
+/* Its children take its place. */
+static void unlink_timer(struct loop_timer *timer)
+{
+	struct loop_timer *children = meld_siblings(timer->child);
+
+	if (children)
+		link_timer(&children->sibling, timer->sibling);
+	link_timer(timer->link, children ?: timer->sibling);
+	timer->child = timer->sibling = NULL;
+	timer->link = NULL;
+}
+
+void loop_timer_cancel(struct loop_timer *timer)
+{
+	if (timer->link)
+		unlink_timer(timer);
+	timer->deadline = timer->queued_for = NEVER;
+}
+
+void loop_timer_queue(struct loop *loop, struct loop_timer *timer, uint64_t deadline)
+{
+	loop_timer_cancel(timer);
+	timer->deadline = timer->queued_for = deadline;
+	link_timer(&loop->timers, meld(loop->timers, timer));
+	loop->next_timer_scan = MIN(loop->next_timer_scan, deadline);
+}
+
+/* Those that are due are set aside first, so that one that arms itself waits for the next pass. */
 static void run_timers(struct loop *loop)
 {
-	uint64_t earliest = NEVER;
-	struct list due;
+	struct loop_timer *due = NULL, **end = &due;
 
-	list_init(&due);
-	list_for_each_safe(struct loop_timer, timer, &loop->timers, in_loop) {
-		if (timer->deadline > loop->now) {
-			earliest = MIN(earliest, timer->deadline);
-			continue;
-		}
-		list_remove(&timer->in_loop);
-		list_append(&due, &timer->in_loop);
+	while (loop->timers && loop->timers->queued_for <= loop->now) {
+		struct loop_timer *timer = loop->timers;
+
+		unlink_timer(timer);
+		link_timer(end, timer);
+		end = &timer->sibling;
 	}
-	loop->next_timer_scan = MAX(earliest, loop->now + TIMER_SCAN_SPACING);
-	while (!list_is_empty(&due)) {
-		struct loop_timer *timer = list_first(&due, struct loop_timer, in_loop);
+	while (due) {
+		struct loop_timer *timer = due;
 		uint64_t deadline = timer->deadline;
 
 		loop_timer_cancel(timer);
-		if (deadline > loop->now) /* an earlier callback moved it */
+		if (deadline > loop->now)
 			loop_timer_set(loop, timer, deadline);
 		else
 			timer->expired(timer);
 	}
+	loop->next_timer_scan = loop->timers ? loop->timers->queued_for : NEVER;
 }
 
 static bool run_tasks(struct loop *loop)

@@ -20,10 +20,15 @@ struct loop_watch {
 	void (*ready)(struct loop_watch *watch, uint32_t events); /* NULL only wakes the loop */
 };
 
-/* Fires once, up to a millisecond late. */
+/*
+ * Fires once, up to a millisecond late. Timers are in a pairing heap, so those that are not due
+ * cost nothing. One that is put off, as on every I/O, keeps its place until that comes up.
+ */
 struct loop_timer {
-	struct list in_loop;
 	uint64_t deadline;
+	uint64_t queued_for; /* its key in the heap: at most `deadline`, and NEVER outside */
+	struct loop_timer *child, *sibling;
+	struct loop_timer **link; /* the pointer to it, or NULL */
 	void (*expired)(struct loop_timer *timer);
 };
 
@@ -48,14 +53,15 @@ struct loop_poller {
 struct loop {
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
 	_Alignas(CACHE_LINE) uint64_t now; /* read once a pass */
-	uint64_t spin_time; /* how long to keep polling after the last work; may be NEVER */
-	uint64_t next_timer_scan;
-	counter_t busy_time; /* in passes that did work */
+	uint64_t spin_time;	  /* how long to keep polling after the last work; may be NEVER */
+	uint64_t next_timer_scan; /* no timer is due before this */
+	counter_t busy_time;	  /* in passes that did work */
 	bool stopping;
 	bool may_sleep; /* after this pass, if the pollers are idle: they must arm their wake-ups */
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */
-	struct list timers, tasks, deferred, pollers;
+	struct loop_timer *timers;
+	struct list tasks, deferred, pollers;
 	struct loop_watch mailbox_watch;
 	struct epoll_event events[LOOP_EVENT_BUDGET];
 	int event_count;
@@ -77,24 +83,20 @@ void loop_add_poller(struct loop *loop, struct loop_poller *poller);
 
 static inline void loop_timer_init(struct loop_timer *timer, void (*expired)(struct loop_timer *))
 {
-	list_init(&timer->in_loop);
-	timer->deadline = NEVER;
-	timer->expired = expired;
+	*timer = (struct loop_timer){.deadline = NEVER, .queued_for = NEVER, .expired = expired};
 }
+
+void loop_timer_cancel(struct loop_timer *timer);
+
+/* The slow part of loop_timer_set(). */
+void loop_timer_queue(struct loop *loop, struct loop_timer *timer, uint64_t deadline);
 
 /* Arms the timer, or moves it if it is armed. */
 static inline void loop_timer_set(struct loop *loop, struct loop_timer *timer, uint64_t deadline)
 {
 	timer->deadline = deadline;
-	loop->next_timer_scan = MIN(loop->next_timer_scan, deadline);
-	if (!list_is_linked(&timer->in_loop))
-		list_append(&loop->timers, &timer->in_loop);
-}
-
-static inline void loop_timer_cancel(struct loop_timer *timer)
-{
-	list_remove(&timer->in_loop);
-	timer->deadline = NEVER;
+	if (unlikely(deadline < timer->queued_for))
+		loop_timer_queue(loop, timer, deadline);
 }
 
 static inline void loop_task_init(struct loop_task *task, void (*run)(struct loop_task *))

@@ -48,6 +48,7 @@ static void store(struct tcp_receiver *receiver, const struct segment *segment, 
 		segment_payload(segment, start - segment->header.seq, end - start);
 	const uint8_t *bytes;
 
+	receiver->has_touched_buffer = true;
 	for (uint32_t length; (length = payload_next(&cursor, &bytes)); start += length) {
 		uint32_t offset = buffer_offset(receiver, start);
 		uint32_t before_wrap = MIN(length, receiver->buffer_size - offset);

@@ -27,6 +27,7 @@ struct tcp_receiver {
 	uint8_t scale;
 	bool has_sack;
 	bool is_paused;
+	bool has_touched_buffer; /* until the engine's user clears this */
 	bool knows_fin, has_fin; /* a FIN arrived; so did all bytes before it */
 	bool owes_sack;
 	uint8_t duplicate_acks_owed; /* to a peer without SACK, which counts them */

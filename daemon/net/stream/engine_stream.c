@@ -73,16 +73,27 @@ void engine_stream_close_frozen(struct stream *stream)
 	byte_queue_free(&late);
 }
 
+/* Only a flow that has used its buffer has a timer for it, so an idle one never wakes a worker. */
+static void schedule_trim(struct lifted *lifted)
+{
+	struct loop *loop = &lifted->stream->worker->loop;
+
+	if (unlikely(lifted->engine.receiver.has_touched_buffer) &&
+	    lifted->cleanup_timer.deadline == NEVER)
+		loop_timer_set(loop, &lifted->cleanup_timer, loop->now + BUFFER_TRIM_PERIOD);
+}
+
 static void clean_up(struct loop_timer *timer)
 {
 	struct lifted *lifted = container_of(timer, struct lifted, cleanup_timer);
-	struct loop *loop = &lifted->stream->worker->loop;
 
-	if (lifted->frozen_fd >= 0)
+	if (lifted->frozen_fd >= 0) {
 		engine_stream_close_frozen(lifted->stream);
-	else if (tcp_engine_buffer_is_empty(&lifted->engine))
+	} else if (tcp_engine_buffer_is_empty(&lifted->engine)) {
 		madvise(lifted->buffer, lifted->buffer_size, MADV_DONTNEED);
-	loop_timer_set(loop, timer, loop->now + BUFFER_TRIM_PERIOD);
+		lifted->engine.receiver.has_touched_buffer = false;
+	}
+	schedule_trim(lifted);
 }
 
 static void run_engine_timers(struct loop_timer *timer)
@@ -223,5 +234,6 @@ bool engine_stream_serve(struct stream *stream)
 		stream->events->sent(stream);
 	}
 	loop_timer_set(&stream->worker->loop, &lifted->engine_timer, deadline);
+	schedule_trim(lifted);
 	return follow_state(stream);
 }

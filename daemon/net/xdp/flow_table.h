@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define FLOW_TABLE_BITS 10
+#define FLOW_TABLE_BITS 13 /* two flows to a bucket if one worker has XDP_MAX_FLOWS */
 
 struct segment;
 
