@@ -17,6 +17,7 @@ CONNECTED = r"accepted .* status=0"
 QUEUES = (("connect", CONNECTED), ("connect qid=1", CONNECTED))
 BAD_KEY = "the host refused a key, address or length"
 SPARE = Device(2)
+RELAXED_ORDERING = 1 << 20
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -212,7 +213,8 @@ def test_a_device_that_claims_iwarp_and_has_limits(guest, bin_dir, begin):
     shim = bin_dir.parent / "tests/odd_device.so"
     with running(guest, bin_dir, preload=shim, **options) as target:
         local_and_remote_write = 0x3
-        assert f"{40 * MIB} bytes with access {local_and_remote_write:#x}" in target.log
+        access = local_and_remote_write | RELAXED_ORDERING
+        assert f"{40 * MIB} bytes with access {access:#x}" in target.log
         at_rest = target.holdings()
         script = [QUEUES[0], ("dial qid=99", "rejected reason=1")]
         script += [("dial qid=1 hsqsize=511", "rejected reason=6")]
@@ -228,6 +230,33 @@ def test_a_device_that_claims_iwarp_and_has_limits(guest, bin_dir, begin):
         host.resume()
         check(host, script)
         assert (sharing, completion_queues) == ([True, False, False, False, True], 3)
+        target.await_holdings(at_rest)
+
+
+def test_a_provider_that_refuses_send_with_invalidate(guest, bin_dir, play):
+    shim = bin_dir.parent / "tests/odd_device.so"
+    with running(guest, bin_dir, preload=shim, nvmfx_trust_iwarp_hosts=True) as target:
+        # The key outlasts the reads that ask to have it invalidated.
+        reads = [("read by_window=1 kind=0x4f count=8 seed=8", "ok")] * 2
+        play(*QUEUES, ("write new_window=1 by_window=1 count=8 seed=8", "ok"), *reads)
+        assert target.log.count("refusing a work request") == 1
+        assert target.log.count("refuses Send with Invalidate") == 1
+        assert target.status()["counters"]["rdma_invalidations"] == 0
+
+
+def test_each_further_completion_queue_is_larger(guest, bin_dir, begin):
+    with running(guest, bin_dir, max_queue_depth=1024) as target:
+        at_rest = target.holdings()
+        script = [QUEUES[0]]
+        script += [(f"connect qid={qid} hsqsize=1023", CONNECTED) for qid in range(1, 16)]
+        script += [("write seed=1", "ok"), ("read on=1 seed=1", "ok"), ("pause", "paused")]
+        host = begin(script)
+        host.await_pause()
+        completion_queues = target.verbs_objects("cq")
+        host.resume()
+        check(host, script)
+        # The control thread has one. The worker's first holds seven such queues.
+        assert completion_queues == 3
         target.await_holdings(at_rest)
 
 

@@ -144,7 +144,7 @@ static int register_pools(struct rdma_device *device, struct error *error)
 	const struct buffer_pool *first = &device->transport->workers[0].pool;
 	const struct buffer_pool *last = &device->transport->control->pool;
 	/* On iWARP the answer to a Read arrives as a remote write. */
-	int access = IBV_ACCESS_LOCAL_WRITE | (device->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+	unsigned access = IBV_ACCESS_LOCAL_WRITE | (device->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 
 	if (device->is_iwarp && !device->transport->options.trusts_iwarp_hosts)
 		return error_set(
@@ -155,8 +155,8 @@ static int register_pools(struct rdma_device *device, struct error *error)
 	device->domain = ibv_alloc_pd(device->verbs);
 	if (!device->domain)
 		return rdma_device_fail(device, "make a protection domain", error);
-	device->pools = ibv_reg_mr(device->domain, first->base,
-				   last->base + last->size - first->base, access);
+	device->pools = rdma_register_relaxed(device->domain, first->base,
+					      last->base + last->size - first->base, access);
 	return device->pools ? 0 : rdma_device_fail(device, "register the buffer pools", error);
 }
 

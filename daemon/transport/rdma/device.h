@@ -5,6 +5,8 @@
 #include "daemon/transport/rdma/transport.h"
 #include "nvme/support/rdma_devices.h"
 
+#include <stdatomic.h>
+
 struct rdma_device {
 	struct list in_transport;
 	struct rdma_transport *transport;
@@ -12,7 +14,8 @@ struct rdma_device {
 	struct ibv_device_attr attributes;
 	struct ibv_pd *domain;
 	struct ibv_mr *pools;
-	bool is_iwarp, can_invalidate;
+	bool is_iwarp;
+	atomic_bool can_invalidate; /* any thread may clear it */
 
 	/* This id keeps librdmacm from closing `verbs`, and gets the device's removal event. */
 	struct rdma_cm_id *bound_id;

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 #define COMPLETION_BUDGET 64
-#define MIN_COMPLETION_ENTRIES 2048
+#define FIRST_COMPLETION_ENTRIES 16384
+#define GROWTH_FACTOR 4
 #define MIN_SHARED_DEPTH 256 /* even if the pool has no room, so that capsules are copied */
 #define MAX_SHARED_BATCH 32
 
@@ -38,11 +39,17 @@ static int open_shared_queue(struct rdma_poller *poller, uint32_t depth, struct 
 		       : rdma_device_fail(poller->device, "make a shared receive queue", error);
 }
 
-static int rounded_entries(const struct rdma_device *device, uint32_t needed)
+/* Each of a thread's queues is larger than the last, so that it has few to poll. */
+static uint32_t completion_capacity(const struct rdma_poller *poller, uint32_t needed)
 {
-	uint32_t ample = MAX(round_up_to_power_of_two(needed + 1), MIN_COMPLETION_ENTRIES) - 1;
+	const struct rdma_device *device = poller->device;
+	uint64_t size = FIRST_COMPLETION_ENTRIES;
 
-	return (int)MAX(MIN(ample, (uint32_t)device->attributes.max_cqe), needed);
+	list_for_each(struct rdma_poller, other, &device->pollers, in_device)
+		if (other->worker == poller->worker && !other->is_broken)
+			size = MAX(size, (uint64_t)GROWTH_FACTOR * (other->capacity + 1));
+	/* Providers add an entry, and round up to a power of two. */
+	return MAX(MIN(size - 1, (uint64_t)device->attributes.max_cqe), needed);
 }
 
 static int open_queues(struct rdma_poller *poller, uint32_t entries, struct error *error)
@@ -52,11 +59,12 @@ static int open_queues(struct rdma_poller *poller, uint32_t entries, struct erro
 	int vector = (int)poller->worker->index % MAX(device->verbs->num_comp_vectors, 1);
 
 	poller->reserved_entries = depth;
+	poller->capacity = completion_capacity(poller, depth + entries);
 	poller->channel = ibv_create_comp_channel(device->verbs);
 	if (!poller->channel || descriptor_set_nonblocking(poller->channel->fd) < 0)
 		return rdma_device_fail(device, "make a completion channel", error);
-	poller->completions = ibv_create_cq(device->verbs, rounded_entries(device, depth + entries),
-					    poller, poller->channel, vector);
+	poller->completions = ibv_create_cq(device->verbs, (int)poller->capacity, poller,
+					    poller->channel, vector);
 	if (!poller->completions)
 		return rdma_device_fail(device, "make a completion queue", error);
 	return depth ? open_shared_queue(poller, depth, error) : 0;
@@ -96,20 +104,12 @@ static struct rdma_poller *create(struct rdma_device *device, struct worker *wor
 	return poller;
 }
 
-static bool make_room(struct rdma_poller *poller, uint32_t entries)
-{
-	uint32_t needed = poller->reserved_entries + entries;
-
-	return needed <= (uint32_t)poller->completions->cqe ||
-	       (needed <= (uint32_t)poller->device->attributes.max_cqe &&
-		ibv_resize_cq(poller->completions, rounded_entries(poller->device, needed)) == 0);
-}
-
 static struct rdma_poller *find(struct rdma_device *device, const struct worker *worker,
 				uint32_t entries)
 {
 	list_for_each(struct rdma_poller, poller, &device->pollers, in_device)
-		if (poller->worker == worker && !poller->is_broken && make_room(poller, entries))
+		if (poller->worker == worker && !poller->is_broken &&
+		    poller->reserved_entries + entries <= poller->capacity)
 			return poller;
 	return NULL;
 }
@@ -232,7 +232,7 @@ int rdma_poller_add(struct rdma_poller *poller, struct rdma_connection *connecti
 void rdma_poller_remove(struct rdma_poller *poller, struct rdma_connection *connection)
 {
 	/* Bounded, since other connections may keep it from ever being empty. */
-	for (int left = poller->device->attributes.max_cqe; left > 0; left -= COMPLETION_BUDGET)
+	for (int left = (int)poller->capacity; left > 0; left -= COMPLETION_BUDGET)
 		if (take_completions(poller) < COMPLETION_BUDGET)
 			break;
 	list_remove(&connection->in_poller);

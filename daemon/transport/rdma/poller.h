@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * One thread's completion queue on one device, with the shared receive queue if there is one. It
- * is made for the first connection and freed with the last. The queue grows so that it can never
- * overflow; only at the device's limit does the thread get a second poller.
+ * is made for the first connection and freed with the last. Each connection reserves entries, so
+ * the queue can never overflow; when it is full, the thread gets another poller. It is not resized:
+ * providers that can do that hold the queue's spin lock meanwhile, which stops the worker.
  */
 #pragma once
 
@@ -36,6 +37,7 @@ struct rdma_poller {
 	struct rdma_counters *counters;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *completions;
+	uint32_t capacity;
 	struct rdma_receives shared; /* zeroed if there is no shared queue */
 
 	/* Used by the control thread. */

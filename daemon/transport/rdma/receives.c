@@ -74,8 +74,8 @@ int rdma_receives_init(struct rdma_receives *receives, struct rdma_device *devic
 	if (!receives->memory || !receives->all)
 		return error_set(error, -ENOMEM, "out of memory");
 	madvise(memory, receives->memory_size, MADV_DONTFORK);
-	receives->registration =
-		ibv_reg_mr(device->domain, memory, receives->memory_size, IBV_ACCESS_LOCAL_WRITE);
+	receives->registration = rdma_register_relaxed(
+		device->domain, memory, receives->memory_size, IBV_ACCESS_LOCAL_WRITE);
 	if (!receives->registration)
 		return rdma_device_fail(device, "register memory for commands", error);
 	lay_out(receives, tag);

@@ -5,13 +5,14 @@
  * SIGNAL_SPACING bytes, so that a long batch frees its buffers as it goes.
  */
 #include "daemon/transport/rdma/connection.h"
+#include "nvme/support/log.h"
 
 #define BATCH_SIZE 96
 #define SIGNAL_SPACING (256 * KIB)
 
 struct batch {
 	struct rdma_connection *connection;
-	uint32_t count;
+	uint32_t count, invalidations;
 	size_t unsignalled_bytes;
 	struct ibv_send_wr requests[BATCH_SIZE];
 	struct ibv_sge sges[BATCH_SIZE];
@@ -94,10 +95,11 @@ static bool add_response(struct batch *batch, struct rdma_request *request)
 					   sizeof(request->base.target.cqe));
 
 	response->send_flags = IBV_SEND_INLINE;
-	if (request->sgl.invalidates && connection->device->can_invalidate) {
+	if (request->sgl.invalidates &&
+	    atomic_load_explicit(&connection->device->can_invalidate, memory_order_relaxed)) {
 		response->opcode = IBV_WR_SEND_WITH_INV;
 		response->invalidate_rkey = request->sgl.segments[0].key;
-		counter_add(&connection->counters->invalidations, 1);
+		batch->invalidations++;
 	}
 	if (batch->unsignalled_bytes >= SIGNAL_SPACING)
 		signal_last(batch);
@@ -142,15 +144,42 @@ static void fill(struct batch *batch, struct list *waiting,
 			return;
 }
 
+/*
+ * A provider may refuse Send with Invalidate although the kernel's driver has it, as bnxt_re does
+ * before rdma-core 47. A host invalidates the key itself when the response has not.
+ */
+static bool post_without_invalidating(struct batch *batch, struct ibv_send_wr *refused)
+{
+	struct rdma_device *device = batch->connection->device;
+
+	if (!refused || refused->opcode != IBV_WR_SEND_WITH_INV)
+		return false;
+	for (struct ibv_send_wr *work = refused; work; work = work->next) {
+		if (work->opcode == IBV_WR_SEND_WITH_INV) {
+			work->opcode = IBV_WR_SEND;
+			work->invalidate_rkey = 0;
+			batch->invalidations--;
+		}
+	}
+	/* If this fails too, the fault is the queue pair's and says nothing of the device. */
+	if (ibv_post_send(batch->connection->queue_pair, refused, &refused))
+		return false;
+	if (atomic_exchange(&device->can_invalidate, false))
+		log_info("%s: its provider refuses Send with Invalidate, so hosts invalidate their "
+			 "own keys",
+			 rdma_device_name(device));
+	return true;
+}
+
 static void post_waiting(struct loop_task *task)
 {
 	struct rdma_connection *connection = container_of(task, struct rdma_connection, send);
-	struct ibv_send_wr *refused;
+	struct ibv_send_wr *refused = NULL;
 	struct batch batch;
 
 	batch.connection = connection;
 	do {
-		batch.count = batch.unsignalled_bytes = 0;
+		batch.count = batch.invalidations = batch.unsignalled_bytes = 0;
 		fill(&batch, &connection->to_respond, add_response);
 		fill(&batch, &connection->to_fetch, add_reads);
 		if (!batch.count)
@@ -159,10 +188,12 @@ static void post_waiting(struct loop_task *task)
 		batch.requests[batch.count - 1].next = NULL;
 		counter_add(&connection->counters->total_send_wrs, batch.count);
 		counter_add(&connection->counters->send_doorbell_updates, 1);
-		if (unlikely(ibv_post_send(connection->queue_pair, batch.requests, &refused))) {
+		if (unlikely(ibv_post_send(connection->queue_pair, batch.requests, &refused)) &&
+		    !post_without_invalidating(&batch, refused)) {
 			rdma_connection_abort(connection, "its queue pair takes no work request");
 			return;
 		}
+		counter_add(&connection->counters->invalidations, batch.invalidations);
 	} while (is_full(&batch));
 }
 

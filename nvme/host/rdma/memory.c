@@ -2,6 +2,7 @@
 #include "nvme/host/rdma/memory.h"
 
 #include "nvme/host/buffer.h"
+#include "nvme/support/rdma_devices.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -109,7 +110,7 @@ void host_rdma_memory_close(struct host_rdma_memory *memory)
 struct ibv_mr *host_rdma_register(const struct host_rdma_memory *memory, void *start, size_t size,
 				  unsigned access, struct error *error)
 {
-	struct ibv_mr *region = ibv_reg_mr(memory->protection, start, size, access);
+	struct ibv_mr *region = rdma_register_relaxed(memory->protection, start, size, access);
 
 	if (!region)
 		error_set(error, -EFAULT, "cannot register %zu KiB with %s: %m; raise `ulimit -l`",
