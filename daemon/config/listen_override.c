@@ -89,6 +89,10 @@ int config_replace_listeners(struct config *config, const struct target_address 
 		config_remove_step(step);
 	list_for_each_safe(struct config_step, step, &config->stages[STAGE_ANA_STATES], in_stage)
 		config_remove_step(step);
+	/* The ports are one now, so it offers the referrals of them all. */
+	list_for_each(struct config_step, step, &config->stages[STAGE_CONTENTS], in_stage)
+		if (json_get(step->params, REFERRAL_LISTEN_ADDRESSES))
+			json_object_object_del(step->params, REFERRAL_LISTEN_ADDRESSES);
 	json_object_object_foreach(nqns, nqn, unused) {
 		(void)unused;
 		for (unsigned i = 0; i < count && result == 0; i++)

@@ -158,23 +158,30 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
 	return 0;
 }
 
-int plan_add_rdma_transport(const struct plan *plan, struct error *error)
+static int add_transport(const struct plan *plan, enum nvmf_trtype type, const char *trtype,
+			 struct error *error)
 {
 	bool is_needed = false;
 
 	for (unsigned i = 0; i < plan->listener_count; i++)
-		is_needed |= plan->listeners[i].transport == NVMF_TRTYPE_RDMA;
+		is_needed |= plan->listeners[i].transport == type;
 	list_for_each(struct config_step, step, &plan->config->stages[STAGE_SETTINGS], in_stage)
 		if (strcmp(step->method, "nvmf_create_transport") == 0 &&
-		    strcasecmp(json_get_text(step->params, "trtype"), "RDMA") == 0)
+		    strcasecmp(json_get_text(step->params, "trtype"), trtype) == 0)
 			is_needed = false;
 	if (!is_needed)
 		return 0;
 
 	json_object *params = json_object_new_object();
 
-	json_set_text(params, "trtype", "RDMA");
+	json_set_text(params, "trtype", trtype);
 	return config_add_step(plan->config, NULL, "nvmf_create_transport", params, error);
+}
+
+int plan_add_transports(const struct plan *plan, struct error *error)
+{
+	return add_transport(plan, NVMF_TRTYPE_TCP, "TCP", error)
+		       ?: add_transport(plan, NVMF_TRTYPE_RDMA, "RDMA", error);
 }
 
 bool address_is_loopback(const struct target_address *address)

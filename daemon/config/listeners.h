@@ -4,6 +4,9 @@
 
 #include "daemon/config/plan.h"
 
+/* The parameter of nvmf_discovery_add_referral that says where the referral is offered. */
+#define REFERRAL_LISTEN_ADDRESSES "nvmfx_listen_addresses"
+
 int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct error *error);
 
 /*
@@ -13,8 +16,8 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
  */
 int plan_interface_listeners(struct plan *plan, json_object *known, struct error *error);
 
-/* Adds a step for the RDMA transport, if --listen needs it and the file does not make it. */
-int plan_add_rdma_transport(const struct plan *plan, struct error *error);
+/* Adds a step for each transport that --listen needs and no step makes. */
+int plan_add_transports(const struct plan *plan, struct error *error);
 
 /* Turns a wildcard into an address of this machine that a host could name. Leaves others alone. */
 void listener_make_connectable(struct target_address *address);

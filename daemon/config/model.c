@@ -118,6 +118,8 @@ static void add_object(json_object *model, const struct maker *maker, json_objec
 		name = referral;
 	} else if (section == MODEL_TRANSPORTS) {
 		name = strcasecmp(name, "RDMA") == 0 ? "RDMA" : "TCP";
+	} else if (json_get(params, "discovery_filter")) {
+		name = "discovery_filter"; /* so that it is merged apart from the algorithms */
 	}
 
 	json_object *object =

@@ -21,8 +21,8 @@ int nvmetcli_read_host(struct config *config, json_object *object, struct error 
 int nvmetcli_name_host_keys(const struct config *config, json_object *params, struct error *error);
 
 /*
- * Adds the transport, the listeners and the referrals. `ana_groups` has, for each subsystem's NQN,
- * an object whose keys are the ANA groups that its namespaces are in.
+ * Adds the transports, the listeners, the referrals and the discovery filter. `ana_groups` has, for
+ * each subsystem's NQN, an object whose keys are the ANA groups that its namespaces are in.
  */
 int nvmetcli_read_ports(struct config *config, json_object *ports, json_object *ana_groups,
 			struct error *error);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* nvmetcli's ports, which become transports, listeners and referrals. */
+#include "daemon/config/listeners.h"
 #include "daemon/config/nvmetcli.h"
+#include "daemon/net/address.h"
 #include "nvme/support/parse.h"
 #include "nvme/target/access.h"
 
@@ -15,7 +17,8 @@
 struct reader {
 	struct config *config;
 	json_object *groups_by_nqn;
-	json_object *referrals; /* those seen, as keys: each port may repeat them */
+	json_object *referrals; /* by its address, where each is offered: ports may repeat one */
+	json_object *ipv4_services; /* as keys, the trsvcid of each TCP port on IPv4 */
 	uint64_t tcp_inline_size, rdma_inline_size; /* the smallest so far, or UINT64_MAX */
 };
 
@@ -25,6 +28,7 @@ struct endpoint {
 	const char *inline_data_size; /* text, as -1 stands for the default */
 	json_object *subsystems, *ana_groups, *referrals;
 	bool enabled;
+	bool is_ipv4_half; /* of a port on ::, whose IPv6 half has been read */
 	enum nvme_ana_state ana_states[TARGET_LINUX_ANA_GROUPS + 1]; /* 0: it lacks the group */
 };
 
@@ -116,15 +120,17 @@ static json_object *describe_address(const struct endpoint *endpoint)
 	return address;
 }
 
-static int read_referral(struct reader *reader, json_object *object, struct error *error)
+static int read_referral(struct reader *reader, json_object *object, const struct endpoint *port,
+			 struct error *error)
 {
 	struct endpoint referral = {0};
 
 	if (config_decode(reader->config, object, referral_members, &referral, error) < 0)
 		return error->code;
 	if (!referral.enabled) {
-		config_note(reader->config, object,
-			    "a referral is left out, as it lacks \"enable\": 1");
+		if (!port->is_ipv4_half)
+			config_note(reader->config, object,
+				    "a referral is left out, as it lacks \"enable\": 1");
 		return 0;
 	}
 	if (check_address(reader->config, object, &referral, error) < 0)
@@ -133,12 +139,16 @@ static int read_referral(struct reader *reader, json_object *object, struct erro
 	json_object *params = json_object_new_object();
 	const char *key = json_object_to_json_string(
 		json_set(params, "address", describe_address(&referral)));
+	json_object *offered = json_get(reader->referrals, key);
 
-	if (json_object_object_get_ex(reader->referrals, key, NULL)) {
+	if (offered) {
+		json_append(offered, describe_address(port));
 		json_object_put(params);
 		return 0;
 	}
-	json_set(reader->referrals, key, NULL);
+	offered = json_set(params, REFERRAL_LISTEN_ADDRESSES, json_object_new_array());
+	json_append(offered, describe_address(port));
+	json_set(reader->referrals, key, json_object_get(offered));
 	return config_add_step(reader->config, object, "nvmf_discovery_add_referral", params,
 			       error);
 }
@@ -243,6 +253,53 @@ static int read_inline_data_size(struct reader *reader, json_object *origin,
 	return 0;
 }
 
+static int add_port(struct reader *reader, json_object *origin, const struct endpoint *port,
+		    struct error *error)
+{
+	for (size_t i = 0; i < json_count(port->subsystems); i++)
+		if (add_listener(reader, origin, port,
+				 json_object_get_string(json_at(port->subsystems, i)), error) < 0)
+			return error->code;
+	for (size_t i = 0; i < json_count(port->referrals); i++)
+		if (read_referral(reader, json_at(port->referrals, i), port, error) < 0)
+			return error->code;
+	return 0;
+}
+
+/* False for RDMA, and for an address that a later check will refuse. */
+static bool parse_tcp_address(const struct endpoint *port, struct target_address *address)
+{
+	struct error ignored;
+
+	return !is_rdma(port) && port->traddr && port->trsvcid &&
+	       address_parse(address, port->traddr, 0, &ignored) == 0;
+}
+
+static int note_ipv4_service(struct reader *reader, json_object *object, struct error *error)
+{
+	struct endpoint port = {0};
+	struct target_address address;
+
+	if (config_decode(reader->config, object, port_members, &port, error) < 0)
+		return error->code;
+	if (json_count(port.subsystems) && parse_tcp_address(&port, &address) &&
+	    address.family == NVMF_ADDR_FAMILY_IP4)
+		json_set_flag(reader->ipv4_services, port.trsvcid, true);
+	return 0;
+}
+
+/*
+ * Linux's TCP port on :: takes IPv4 too. It can have an IPv4 port with the same number beside it
+ * only under net.ipv6.bindv6only, and then it does not.
+ */
+static bool takes_ipv4_too(const struct reader *reader, const struct endpoint *port)
+{
+	struct target_address address;
+
+	return parse_tcp_address(port, &address) && address.family == NVMF_ADDR_FAMILY_IP6 &&
+	       address_is_wildcard(&address) && !json_get(reader->ipv4_services, port->trsvcid);
+}
+
 static int read_port(struct reader *reader, json_object *object, struct error *error)
 {
 	struct config *config = reader->config;
@@ -256,19 +313,24 @@ static int read_port(struct reader *reader, json_object *object, struct error *e
 	}
 	if (check_address(config, object, &port, error) < 0 ||
 	    read_ana_groups(config, &port, error) < 0 ||
-	    read_inline_data_size(reader, object, &port, error) < 0)
+	    read_inline_data_size(reader, object, &port, error) < 0 ||
+	    add_port(reader, object, &port, error) < 0)
 		return error->code;
-	if (port.traddr && strcmp(port.traddr, "::") == 0)
-		config_note(config, object,
-			    ":: is IPv6 alone here; for IPv4, add a port on 0.0.0.0");
-	for (size_t i = 0; i < json_count(port.subsystems); i++)
-		if (add_listener(reader, object, &port,
-				 json_object_get_string(json_at(port.subsystems, i)), error) < 0)
-			return error->code;
-	for (size_t i = 0; i < json_count(port.referrals); i++)
-		if (read_referral(reader, json_at(port.referrals, i), error) < 0)
-			return error->code;
-	return 0;
+	if (!takes_ipv4_too(reader, &port))
+		return 0;
+	port.is_ipv4_half = true;
+	port.adrfam = "ipv4";
+	port.traddr = "0.0.0.0";
+	return add_port(reader, object, &port, error);
+}
+
+/* In Linux, a port's discovery log lists that port alone. */
+static int add_discovery_filter(struct config *config, struct error *error)
+{
+	json_object *params = json_object_new_object();
+
+	json_set_text(params, "discovery_filter", "transport,address,svcid");
+	return config_add_step(config, config->root, "nvmf_set_config", params, error);
 }
 
 static int add_transport(const struct reader *reader, const char *trtype, uint64_t smallest,
@@ -293,13 +355,22 @@ static int add_transport(const struct reader *reader, const char *trtype, uint64
 int nvmetcli_read_ports(struct config *config, json_object *ports, json_object *ana_groups,
 			struct error *error)
 {
-	struct reader reader = {config, ana_groups, json_object_new_object(), UINT64_MAX,
-				UINT64_MAX};
-	int result = 0;
+	struct reader reader = {
+		.config = config,
+		.groups_by_nqn = ana_groups,
+		.referrals = json_object_new_object(),
+		.ipv4_services = json_object_new_object(),
+		.tcp_inline_size = UINT64_MAX,
+		.rdma_inline_size = UINT64_MAX,
+	};
+	int result = add_discovery_filter(config, error);
 
+	for (size_t i = 0; i < json_count(ports) && result == 0; i++)
+		result = note_ipv4_service(&reader, json_at(ports, i), error);
 	for (size_t i = 0; i < json_count(ports) && result == 0; i++)
 		result = read_port(&reader, json_at(ports, i), error);
 	json_object_put(reader.referrals);
+	json_object_put(reader.ipv4_services);
 	if (result == 0 && reader.rdma_inline_size != UINT64_MAX)
 		result = add_transport(&reader, "RDMA", reader.rdma_inline_size, error);
 	return result < 0 ? result : add_transport(&reader, "TCP", reader.tcp_inline_size, error);

@@ -23,13 +23,14 @@ struct saved_namespace {
 	const char *path;
 	bool has_reservations; /* they are always on here */
 	const char *ptpl_file;
-	struct rpc_identifier uuid, nguid;
+	struct rpc_identifier uuid, nguid, eui64;
 };
 
 static const struct rpc_param device_members[] = {
 	{"path", RPC_TEXT(struct saved_namespace, path)},
 	{"uuid", RPC_UUID(struct saved_namespace, uuid)},
 	{"nguid", RPC_HEX(struct saved_namespace, nguid, 16)},
+	{"eui64", RPC_HEX(struct saved_namespace, eui64, 8)},
 	/* Our addition, for a file that has moved to a file system with another block size. */
 	{"block_size", RPC_NUMBER(struct saved_namespace, block_size)},
 	{0},
@@ -99,6 +100,8 @@ static int add_namespace(struct reader *reader, json_object *origin, const char 
 	json_set_number(members, "anagrpid", namespace->ana_group);
 	json_set_text(members, "nguid",
 		      namespace->nguid.given ? json_get_text(device, "nguid") : ZERO_NGUID);
+	if (namespace->eui64.given)
+		json_set_text(members, "eui64", json_get_text(device, "eui64"));
 	if (namespace->ptpl_file)
 		json_set_text(members, "ptpl_file", namespace->ptpl_file);
 	if (namespace->uuid.given)
@@ -251,11 +254,17 @@ static int read_subsystem(struct reader *reader, json_object *object, struct err
 
 struct top {
 	json_object *hosts, *ports, *subsystems;
+	const char *discovery_nqn;
 };
 
 static int read_all(struct reader *reader, struct error *error)
 {
+	static const struct rpc_param discovery_members[] = {
+		{"nqn", RPC_TEXT(struct top, discovery_nqn)},
+		{0},
+	};
 	static const struct rpc_param members[] = {
+		{"discovery", RPC_OBJECT(discovery_members)},
 		{"hosts", CONFIG_OBJECTS(struct top, hosts)},
 		{"ports", CONFIG_OBJECTS(struct top, ports)},
 		{"subsystems", CONFIG_OBJECTS(struct top, subsystems)},
@@ -266,6 +275,13 @@ static int read_all(struct reader *reader, struct error *error)
 
 	if (config_decode(config, config->root, members, &top, error) < 0)
 		return error->code;
+	/* Linux answers to the well-known NQN too, which is what hosts use unless told otherwise.
+	 */
+	if (top.discovery_nqn && strcmp(top.discovery_nqn, NVME_DISC_SUBSYS_NAME) != 0)
+		config_note(config, json_get(config->root, "discovery"),
+			    "the discovery NQN %.250s has no effect; a host that names it must "
+			    "use " NVME_DISC_SUBSYS_NAME,
+			    top.discovery_nqn);
 	for (size_t i = 0; i < json_count(top.hosts); i++)
 		if (nvmetcli_read_host(config, json_at(top.hosts, i), error) < 0)
 			return error->code;

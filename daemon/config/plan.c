@@ -286,7 +286,7 @@ int plan_make_config(struct plan *plan, const struct plan_history *history,
 	config->key_folder = history->key_folder;
 	if ((plan->config_path && read_file(plan, error) < 0) ||
 	    (plan->exports_by_flags && plan_add_steps(plan, history, error) < 0) ||
-	    plan_add_rdma_transport(plan, error) < 0 ||
+	    plan_add_transports(plan, error) < 0 ||
 	    config_dry_run(config, options, NULL, error) < 0)
 		return error->code;
 	for (size_t i = 0; i < json_count(config->notes); i++)

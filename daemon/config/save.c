@@ -7,6 +7,7 @@
 #include "daemon/steer/steering.h"
 #include "nvme/bdev/core/kind.h"
 #include "nvme/target/access.h"
+#include "nvme/target/core/discovery_filter.h"
 #include "nvme/target/host_keys.h"
 #include "nvme/target/reservation/reservations.h"
 
@@ -222,9 +223,14 @@ static void repeat_query(struct rpc_service *service, const char *query, const c
 static void describe_target_settings(struct rpc_service *service, json_object *calls)
 {
 	json_object *algorithms = rpc_describe_dhchap_algorithms(server_target(service->server));
+	unsigned filter = target_discovery_filter(server_target(service->server));
+	char text[DISCOVERY_FILTER_TEXT_SIZE];
 
 	if (algorithms)
 		save_add_call(calls, "nvmf_set_config", algorithms);
+	if (filter)
+		json_set_text(save_new_call(calls, "nvmf_set_config"), "discovery_filter",
+			      discovery_filter_format(filter, text));
 	repeat_query(service, "nvmf_get_transports", "nvmf_create_transport", calls);
 	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
 }

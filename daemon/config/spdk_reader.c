@@ -22,14 +22,44 @@ static const struct {
 	{"bdev_lvol_*", "logical volumes"},
 	{"bdev_*_create*", unknown_kind},
 	{"bdev_virtio_*", "virtio devices"},
-	{"iscsi_*", "iSCSI"},
-	{"vhost_*", "vhost"},
+	{"construct_virtio_*", "virtio devices"},
+	{"construct_*bdev", unknown_kind},
+	{"*iscsi_*", "iSCSI"},
+	{"add_initiator_group", "iSCSI"},
+	{"add_portal_group", "iSCSI"},
+	{"construct_target_node", "iSCSI"},
+	{"*vhost_*", "vhost"},
 	{"virtio_*", "vhost"},
 	{"vfu_*", "vfio-user"},
-	{"nbd_*", "NBD"},
+	{"*nbd_*", "NBD"},
 	{"ublk_*", "ublk"},
 	{"fsdev_*", "file system devices"},
-	{"vmd_*", "drives behind a Volume Management Device"},
+	{"*vmd*", "drives behind a Volume Management Device"},
+	{"construct_nvmf_subsystem",
+	 "SPDK 18.07's form of a subsystem, which a later SPDK can load and save anew"},
+};
+
+/* What earlier releases of SPDK saved. A method that has no later name tuned what nvmfxd lacks. */
+static const struct retired_method {
+	const char *name, *later_name;
+} retired_methods[] = {
+	{"construct_aio_bdev", "bdev_aio_create"},
+	{"construct_malloc_bdev", "bdev_malloc_create"},
+	{"construct_null_bdev", "bdev_null_create"},
+	{"construct_nvme_bdev", "bdev_nvme_attach_controller"},
+	{"nvmf_subsystem_create", "nvmf_create_subsystem"},
+	{"set_bdev_nvme_hotplug", "bdev_nvme_set_hotplug"},
+	{"set_bdev_nvme_options", "bdev_nvme_set_options"},
+	{"set_bdev_options", "bdev_set_options"},
+	{"set_bdev_qos_limit", "bdev_set_qos_limit"},
+	{"set_iscsi_options", "iscsi_set_options"},
+	{"set_nvmf_target_config", "nvmf_set_config"},
+	{"set_nvmf_target_max_subsystems", "nvmf_set_max_subsystems"},
+	{"accel_set_module", NULL},
+	{"dsa_scan_accel_engine", NULL},
+	{"iaa_scan_accel_engine", NULL},
+	{"idxd_scan_accel_engine", NULL},
+	{"set_nvmf_target_options", NULL},
 };
 
 struct entry {
@@ -54,6 +84,14 @@ static const char *missing_feature(const char *method)
 	return NULL;
 }
 
+static const struct retired_method *find_retired(const char *method)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(retired_methods); i++)
+		if (strcmp(retired_methods[i].name, method) == 0)
+			return &retired_methods[i];
+	return NULL;
+}
+
 static int read_call(struct config *config, json_object *call, struct error *error)
 {
 	struct entry entry;
@@ -64,6 +102,15 @@ static int read_call(struct config *config, json_object *call, struct error *err
 	snprintf(method, sizeof(method), "%s", entry.method);
 	for (char *letter = method; *letter; letter++)
 		*letter = (char)tolower((uint8_t)*letter);
+
+	const struct retired_method *retired = find_retired(method);
+
+	if (retired && !retired->later_name) {
+		config_note(config, call, "%s has no effect in nvmfxd", method);
+		return 0;
+	}
+	if (retired)
+		snprintf(method, sizeof(method), "%s", retired->later_name);
 
 	const char *feature = missing_feature(method);
 	char kinds[BDEV_KINDS_TEXT_SIZE], with_kinds[sizeof(kinds) + 40];

@@ -3,6 +3,7 @@
 
 #include "nvme/support/utf8.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -86,6 +87,23 @@ static void drop_mark_and_carriage_returns(struct text *text)
 	text->length = to - text->bytes;
 }
 
+/* Whether the first line that is no comment starts a section, as in [Nvmf]. No JSON starts so. */
+static bool is_ini(const char *text)
+{
+	while (*(text += strspn(text, " \t\n")) == '#')
+		text += strcspn(text, "\n");
+	return text[0] == '[' && isupper((uint8_t)text[1]);
+}
+
+static int check_not_ini(const struct text *text, struct error *error)
+{
+	if (!is_ini(text->bytes))
+		return 0;
+	return error_set(error, -EINVAL,
+			 "is an INI file, which SPDK read until 20.07, and must be JSON; run "
+			 "`rpc.py save_config` while that SPDK serves it, and load the result");
+}
+
 char *config_text_read(const char *path, size_t *length, struct error *error)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
@@ -105,6 +123,10 @@ char *config_text_read(const char *path, size_t *length, struct error *error)
 		return NULL;
 	}
 	drop_mark_and_carriage_returns(&text);
+	if (check_not_ini(&text, error) < 0) {
+		replace_bytes(&text, NULL);
+		return NULL;
+	}
 	*length = text.length;
 	return text.bytes;
 }

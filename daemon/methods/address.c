@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that take a transport address: listeners, their ANA states, and referrals. */
 #include "daemon/net/address.h"
+#include "daemon/config/listeners.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf.h"
 #include "daemon/rpc/describe.h"
@@ -8,6 +9,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct address_params {
@@ -179,8 +181,52 @@ static const struct rpc_param add_referral_params[] = {
 	{"tgt_name", RPC_TARGET_NAME},
 	{"subnqn", RPC_TEXT(struct address_params, nqn)},
 	{"secure_channel", RPC_FLAG(struct address_params, secure_channel)},
+	{REFERRAL_LISTEN_ADDRESSES, RPC_UNCHECKED}, /* see parse_listen_addresses() */
 	{0},
 };
+
+/* `list` may be NULL. An empty one is refused, as it would mean everywhere and not nowhere. */
+static int parse_listen_addresses(json_object *list, struct target_address *addresses,
+				  struct error *error)
+{
+	if (list && !json_count(list))
+		return error_set(error, -EINVAL, "must be an array of one or more addresses");
+	for (size_t i = 0; i < json_count(list); i++) {
+		struct address_params listener = {0};
+
+		if (!json_object_is_type(json_at(list, i), json_type_object))
+			return error_set(error, -EINVAL, "element %zu must be an object", i);
+		if (rpc_params_decode(address_members, json_at(list, i), &listener, error) < 0 ||
+		    parse_address(&listener, error) < 0)
+			return error->code;
+		addresses[i] = listener.address;
+	}
+	return 0;
+}
+
+static void offer_referral(struct rpc_call *call, const struct address_params *wanted,
+			   json_object *list)
+{
+	struct target_address *addresses = calloc(json_count(list) + 1, sizeof(*addresses));
+	const struct target_referral_options options = {
+		.nqn = wanted->nqn,
+		.secure_channel = wanted->secure_channel,
+		.listen_addresses = addresses,
+		.listen_address_count = json_count(list),
+	};
+	struct error error;
+
+	if (!addresses)
+		rpc_fail(call, RPC_INTERNAL_ERROR, "out of memory");
+	else if (parse_listen_addresses(list, addresses, &error) < 0)
+		rpc_fail(call, RPC_INVALID_PARAMS, REFERRAL_LISTEN_ADDRESSES ": %s", error.text);
+	else if (target_add_referral(server_target(call->service->server), &wanted->address,
+				     &options, &error) < 0)
+		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
+	else
+		rpc_succeed_with_true(call);
+	free(addresses);
+}
 
 static void add_referral(struct rpc_call *call, void *state)
 {
@@ -189,11 +235,8 @@ static void add_referral(struct rpc_call *call, void *state)
 
 	if (parse_referral(wanted, &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
-	else if (target_add_referral(server_target(call->service->server), &wanted->address,
-				     wanted->nqn, wanted->secure_channel, &error) < 0)
-		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 	else
-		rpc_succeed_with_true(call);
+		offer_referral(call, wanted, json_get(call->params, REFERRAL_LISTEN_ADDRESSES));
 }
 
 static const struct rpc_param remove_referral_params[] = {
@@ -234,6 +277,15 @@ static void get_referrals(struct rpc_call *call, void *state)
 		json_set(object, "address", rpc_describe_address(&referral->address));
 		json_set_flag(object, "secure_channel", referral->secure_channel);
 		json_set_text(object, "subnqn", referral->nqn);
+		if (!referral->listen_address_count)
+			continue;
+
+		json_object *addresses =
+			json_set(object, REFERRAL_LISTEN_ADDRESSES, json_object_new_array());
+
+		for (size_t i = 0; i < referral->listen_address_count; i++)
+			json_append(addresses,
+				    rpc_describe_address(&referral->listen_addresses[i]));
 	}
 	rpc_succeed(call, list);
 }

@@ -8,6 +8,7 @@
 #include "nvme/auth/crypto.h"
 #include "nvme/support/log.h"
 #include "nvme/support/redact.h"
+#include "nvme/target/core/discovery_filter.h"
 #include "nvme/target/host_keys.h"
 
 #include <errno.h>
@@ -302,6 +303,31 @@ static int decode_duplicate_host_policy(const struct rpc_param *param, json_obje
 			 "nvmfxd lets a host connect more than once at a listener; use \"allow\"");
 }
 
+static int decode_filter(const struct rpc_param *param, json_object *value, void *field,
+			 struct error *error)
+{
+	const char *text;
+
+	return rpc_decode_text(param, value, &text, error)
+		       ?: discovery_filter_parse(text, field, error);
+}
+
+/* SPDK's later form of the same. */
+static int decode_filters(const struct rpc_param *param, json_object *value, void *field,
+			  struct error *error)
+{
+	if (!json_object_is_type(value, json_type_array))
+		return error_set(error, -EINVAL, "must be an array, as in [\"transport\"]");
+	for (size_t i = 0; i < json_count(value); i++) {
+		unsigned filter = 0;
+
+		if (decode_filter(param, json_at(value, i), &filter, error) < 0)
+			return error->code;
+		*(unsigned *)field |= filter;
+	}
+	return 0;
+}
+
 #define PASSTHROUGH "passing admin commands through to a drive"
 
 static const struct rpc_param passthrough_members[] = {
@@ -317,27 +343,35 @@ static const struct rpc_param passthrough_members[] = {
 	{0},
 };
 
+struct target_settings {
+	struct dhchap_algorithms algorithms;
+	unsigned discovery_filter;
+};
+
 static const struct rpc_param config_params[] = {
-	{"dhchap_digests", RPC_FIELD(decode_hashes, struct dhchap_algorithms, hashes)},
-	{"dhchap_dhgroups", RPC_FIELD(decode_groups, struct dhchap_algorithms, groups)},
+	{"dhchap_digests", RPC_FIELD(decode_hashes, struct target_settings, algorithms.hashes)},
+	{"dhchap_dhgroups", RPC_FIELD(decode_groups, struct target_settings, algorithms.groups)},
 	{"admin_cmd_passthru", RPC_OBJECT(passthrough_members)},
 	{"dup_host_policy", .decode = decode_duplicate_host_policy},
+	{"discovery_filter", RPC_FIELD(decode_filter, struct target_settings, discovery_filter)},
+	{"discovery_filters", RPC_FIELD(decode_filters, struct target_settings, discovery_filter)},
 	{"acceptor_poll_rate", RPC_IGNORED},
 	{"conn_sched", RPC_IGNORED},
-	{"discovery_filter", RPC_IGNORED},
-	{"discovery_filters", RPC_IGNORED},
 	{"poll_groups_mask", RPC_IGNORED},
 	{0},
 };
 
 static void set_config(struct rpc_call *call, void *state)
 {
-	const struct dhchap_algorithms *wanted = state;
-	struct dhchap_algorithms *allowed =
-		target_dhchap_algorithms(server_target(call->service->server));
+	const struct target_settings *wanted = state;
+	struct target *target = server_target(call->service->server);
+	struct dhchap_algorithms *allowed = target_dhchap_algorithms(target);
 
-	allowed->hashes = wanted->hashes ?: allowed->hashes;
-	allowed->groups = wanted->groups ?: allowed->groups;
+	allowed->hashes = wanted->algorithms.hashes ?: allowed->hashes;
+	allowed->groups = wanted->algorithms.groups ?: allowed->groups;
+	if (json_get(call->params, "discovery_filter") ||
+	    json_get(call->params, "discovery_filters"))
+		target_set_discovery_filter(target, wanted->discovery_filter);
 	rpc_succeed_with_true(call);
 }
 
@@ -347,6 +381,6 @@ const struct rpc_method rpc_auth_methods[] = {
 	{"keyring_get_keys", get_keys, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
 	{"nvmf_subsystem_add_host", add_host, host_params, RPC_NVMF_STATE(struct keyed_host)},
 	{"nvmf_subsystem_set_keys", set_keys, host_params, RPC_NVMF_STATE(struct keyed_host)},
-	{"nvmf_set_config", set_config, config_params, RPC_NVMF_STATE(struct dhchap_algorithms)},
+	{"nvmf_set_config", set_config, config_params, RPC_NVMF_STATE(struct target_settings)},
 	{0},
 };

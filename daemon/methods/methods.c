@@ -6,7 +6,7 @@
 static void get_methods(struct rpc_call *call, void *state);
 
 static const struct rpc_param get_methods_params[] = {
-	{"current", RPC_UNCHECKED},
+	{"current", RPC_IS_FLAG},
 	{"include_aliases", RPC_UNCHECKED},
 	{0},
 };
@@ -37,14 +37,22 @@ static const struct rpc_method *const method_tables[] = {
 	NULL,
 };
 
+/* SPDK's clients take a target that still offers this method for one that has not started. */
+static bool is_current(const struct rpc_method *method)
+{
+	return strcmp(method->name, "framework_start_init") != 0;
+}
+
 static void get_methods(struct rpc_call *call, void *state)
 {
 	json_object *names = json_object_new_array();
+	bool only_current = json_get_flag(call->params, "current");
 
 	(void)state;
 	for (size_t i = 0; method_tables[i]; i++)
 		for (const struct rpc_method *method = method_tables[i]; method->name; method++)
-			json_append(names, json_object_new_string(method->name));
+			if (!only_current || is_current(method))
+				json_append(names, json_object_new_string(method->name));
 	rpc_succeed(call, names);
 }
 

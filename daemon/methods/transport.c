@@ -12,6 +12,7 @@ struct transport {
 	const char *trtype;
 	struct nvme_tcp_options options; /* whose limits serve for RDMA too */
 	struct rdma_options rdma;
+	uint32_t max_queues; /* with the admin queue, as SPDK counted before 20.07 */
 };
 
 static const struct rpc_param create_params[] = {
@@ -20,6 +21,7 @@ static const struct rpc_param create_params[] = {
 	{"max_queue_depth", RPC_NUMBER(struct transport, options.limits.max_queue_depth)},
 	{"max_aq_depth", RPC_NUMBER(struct transport, options.limits.max_admin_queue_depth)},
 	{"max_io_qpairs_per_ctrlr", RPC_NUMBER(struct transport, options.limits.max_io_queues)},
+	{"max_qpairs_per_ctrlr", RPC_NUMBER(struct transport, max_queues), .minimum = 2},
 	{"in_capsule_data_size", RPC_NUMBER(struct transport, options.limits.in_capsule_data_size)},
 	{"max_io_size", RPC_NUMBER(struct transport, options.limits.max_io_size)},
 	{"c2h_success", RPC_FLAG(struct transport, options.c2h_success)},
@@ -94,12 +96,18 @@ static int create(struct rpc_call *call, const struct transport *transport, int 
 
 static void create_transport(struct rpc_call *call, void *state)
 {
-	const struct transport *transport = state;
+	struct transport *transport = state;
 	struct error error;
 	int type = rpc_parse_transport_type(transport->trtype, &error);
 
+	if (transport->max_queues)
+		transport->options.limits.max_io_queues = transport->max_queues - 1;
 	if (type < 0)
 		rpc_fail(call, error.code, "%s", error.text);
+	else if (transport->max_queues && json_get(call->params, "max_io_qpairs_per_ctrlr"))
+		rpc_fail(call, RPC_INVALID_PARAMS,
+			 "max_qpairs_per_ctrlr is the older form of max_io_qpairs_per_ctrlr; leave "
+			 "one of them out");
 	else if (create(call, transport, type, &error) == 0)
 		rpc_succeed_with_true(call);
 	else if (error.code == -EEXIST)

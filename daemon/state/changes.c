@@ -244,9 +244,12 @@ static bool can_be_undone(const struct change *change)
 		return change->effect == CREATES;
 	if (!change->before || !change->after) /* the scope could not be described */
 		return false;
-	/* The first nvmf_set_config can only narrow the algorithms, so it counts as revoking. */
-	return strcmp(change->kind.method, "nvmf_set_config") != 0 ||
-	       model_find(change->before, MODEL_SETTINGS, "nvmf_set_config");
+	/* A setting can only be narrower than its default, so the first change counts as revoking.
+	 */
+	model_for_each(name, setting, json_get(change->after, model_section_names[MODEL_SETTINGS]))
+		if (!model_find(change->before, MODEL_SETTINGS, name))
+			return false;
+	return true;
 }
 
 static void handle_store_failure(struct change *change)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Referrals: entries of the discovery log for other targets. Every host sees them. */
+/* Referrals: entries of the discovery log for other targets. */
 #include "nvme/support/error.h"
 #include "nvme/target/core/events.h"
 #include "nvme/target/core/limits.h"
@@ -25,8 +25,10 @@ static struct target_referral *find(struct target *target, const struct target_a
 }
 
 int target_add_referral(struct target *target, const struct target_address *address,
-			const char *nqn, bool secure_channel, struct error *error)
+			const struct target_referral_options *options, struct error *error)
 {
+	const char *nqn = options->nqn;
+
 	if (nqn && nqn_check("subsystem NQN", nqn, error))
 		return error->code;
 	if (find(target, address, nqn))
@@ -37,12 +39,16 @@ int target_add_referral(struct target *target, const struct target_address *addr
 			"referral to %s: the limit of %d referrals is reached; remove some",
 			address->host, TARGET_MAX_REFERRALS);
 
-	struct target_referral *referral = calloc(1, sizeof(*referral));
+	struct target_referral *referral =
+		calloc(1, sizeof(*referral) + options->listen_address_count * sizeof(*address));
 
 	if (!referral)
 		return error_set(error, -ENOMEM, "referral to %s: out of memory", address->host);
 	referral->address = *address;
-	referral->secure_channel = secure_channel;
+	referral->secure_channel = options->secure_channel;
+	referral->listen_address_count = options->listen_address_count;
+	for (size_t i = 0; i < options->listen_address_count; i++)
+		referral->listen_addresses[i] = options->listen_addresses[i];
 	snprintf(referral->nqn, sizeof(referral->nqn), "%s", nqn ?: NVME_DISC_SUBSYS_NAME);
 	list_append(&target->referrals, &referral->in_target);
 	target->referral_count++;

@@ -154,9 +154,17 @@ bool target_enforce_access(struct target_subsystem *subsystem, struct target_rem
 /* Not for discovery. At `done` the subsystem is gone and its devices are unclaimed. */
 void target_delete_subsystem(struct target_subsystem *subsystem, struct target_removal *removal);
 
-/* `nqn` may be NULL, for a discovery service. Adding a referral again changes nothing. */
+/* See struct target_referral. */
+struct target_referral_options {
+	const char *nqn; /* NULL for a discovery service */
+	bool secure_channel;
+	const struct target_address *listen_addresses;
+	size_t listen_address_count;
+};
+
+/* Adding a referral again changes nothing. */
 int target_add_referral(struct target *target, const struct target_address *address,
-			const char *nqn, bool secure_channel, struct error *error);
+			const struct target_referral_options *options, struct error *error);
 int target_remove_referral(struct target *target, const struct target_address *address,
 			   const char *nqn, struct error *error);
 

@@ -179,7 +179,8 @@ def test_manual_lists_every_method(shared_rpc):
     tables = re.findall(r"^\| method \|.*?\n\n", manual, re.MULTILINE | re.DOTALL)
     first_cells = re.findall(r"^\| (`.*?) \|", "".join(tables), re.MULTILINE)
     documented = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
-    assert set(shared_rpc("rpc_get_methods", current=True, include_aliases=False)) == documented
+    assert set(shared_rpc("rpc_get_methods", include_aliases=False)) == documented
+    assert set(shared_rpc("rpc_get_methods", current=True)) == documented - {"framework_start_init"}
 
 
 def test_target_built_with_what_spdks_client_sends_serves_io(lab):

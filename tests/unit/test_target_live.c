@@ -334,13 +334,14 @@ static void abort_gives_up_on_a_stuck_worker_after_its_timeout(void **state)
 
 static void referrals_have_a_limit(void **state)
 {
+	const struct target_referral_options options = {0};
 	(void)state;
 	struct target_address address = fake_address("192.0.2.9", 0);
 
 	while (address.port++ < TARGET_MAX_REFERRALS)
-		assert_int_equal(
-			target_add_referral(fake.target, &address, NULL, false, &fake.error), 0);
-	assert_int_equal(target_add_referral(fake.target, &address, NULL, false, &fake.error),
+		assert_int_equal(target_add_referral(fake.target, &address, &options, &fake.error),
+				 0);
+	assert_int_equal(target_add_referral(fake.target, &address, &options, &fake.error),
 			 -ENOSPC);
 }
 

@@ -6,6 +6,7 @@
 #include "nvme/target/admin/discovery_log.h"
 
 #include "nvme/target/core/controller.h"
+#include "nvme/target/core/discovery_filter.h"
 #include "nvme/target/core/listener.h"
 #include "nvme/target/core/log_window.h"
 #include "nvme/target/core/subsystem.h"
@@ -63,7 +64,7 @@ static void put_entry(struct discovery_writer *writer, struct nvmf_disc_log_entr
 
 static void add_referral(struct discovery_writer *writer, const struct target_referral *referral)
 {
-	if (!begin_entry(writer))
+	if (!discovery_shows_referral(writer->queue, referral) || !begin_entry(writer))
 		return;
 
 	struct nvmf_disc_log_entry entry = {
@@ -83,10 +84,7 @@ static void add_entry(struct discovery_writer *writer, const struct target_subsy
 {
 	const struct target_address *reached = &writer->queue->local_address;
 
-	/*
-	 * A wildcard is reported as the address that the host reached, which must be of its family.
-	 */
-	if (address_is_wildcard(address) && address->family != reached->family)
+	if (!discovery_shows_listener(writer->queue, address))
 		return;
 	if (!begin_entry(writer))
 		return;

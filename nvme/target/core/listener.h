@@ -34,6 +34,9 @@ struct target_referral {
 	struct target_address address;
 	char nqn[TARGET_NQN_SIZE];
 	bool secure_channel; /* the other target requires it */
+	/* It is offered only to hosts that reach one of these. With none, it is offered to all. */
+	size_t listen_address_count;
+	struct target_address listen_addresses[];
 };
 
 /* Whether a listener on that address would have accepted the queue. */

@@ -24,6 +24,7 @@ struct target_subsystem {
 	char serial_number[21];
 	char model_number[41];
 	bool is_discovery;
+	unsigned log_filter; /* of the discovery subsystem: a set of enum discovery_match */
 	bool reports_ana, has_default_ana_group;
 	bool allow_any_host;
 	bool admits_first_address;
