@@ -148,14 +148,25 @@ static bool is_in_table(const struct rpc_param *table, const char *name)
 	return false;
 }
 
+static int refuse_name(const struct rpc_param *table, const char *name, struct error *error)
+{
+	for (; table->name; table++)
+		if (table->members && is_in_table(table->members, name))
+			return error_set(
+				error, -EINVAL,
+				"%.100s: belongs inside \"%s\", which is an object; move it "
+				"there",
+				name, table->name);
+	return error_set(error, -EINVAL, "%.100s: no such parameter; check its spelling", name);
+}
+
 static int check_names(const struct rpc_param *table, json_object *object, struct error *error)
 {
 	if (!json_object_is_type(object, json_type_object))
 		return error_set(error, -EINVAL, "params: must be an object of named parameters");
 	json_object_object_foreach(object, name, value) {
 		if (value && !is_in_table(table, name))
-			return error_set(error, -EINVAL,
-					 "%.100s: no such parameter; check its spelling", name);
+			return refuse_name(table, name, error);
 	}
 	return 0;
 }

@@ -146,3 +146,12 @@ def test_nvmetclis_eui64_reaches_the_host(site):
     site.start(sample("nvmetcli").replace('"one.img",', '"one.img", "eui64": "02005e10000000a1",'))
     namespaces = site.seen_by_host("archive")[2]
     assert (namespaces[3][4], namespaces[2000][4]) == ("02005e10000000a1", 16 * "0")
+
+
+def test_a_member_outside_its_object_is_told_where_it_belongs(site):
+    for method, member, place in (
+        ("nvmf_subsystem_add_ns", "bdev_name", "namespace"),
+        ("nvmf_subsystem_add_listener", "traddr", "listen_address"),
+    ):
+        result = site.check(spdk_file((method, {"nqn": NQN, member: "x"})))
+        refusal(result, f'{member}: belongs inside "{place}"')
