@@ -7,6 +7,7 @@
 #include "nvme/target/core/thread.h"
 #include "nvme/target/core/wait.h"
 #include "nvme/target/fabrics/authentication.h"
+#include "nvme/target/fabrics/connect_wait.h"
 #include "nvme/target/fabrics/controller.h"
 #include "nvme/target/ordering/write_hold.h"
 #include "nvme/target/removal.h"
@@ -64,10 +65,12 @@ void target_queue_detach(struct target_queue *queue)
 {
 	queue->attached = false;
 	authentication_cancel(queue);
-	if (queue->qid)
+	if (queue->qid && queue->controller) {
 		write_hold_begin(queue);
-	else if (queue->controller)
+		connect_wait_note_free_id(queue);
+	} else if (queue->controller) {
 		controller_end(queue->controller);
+	}
 	removals_advance(queue->target);
 }
 

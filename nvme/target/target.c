@@ -12,6 +12,7 @@
 #include "nvme/target/core/thread.h"
 #include "nvme/target/core/wait.h"
 #include "nvme/target/fabrics/authentication.h"
+#include "nvme/target/fabrics/connect_wait.h"
 #include "nvme/target/fabrics/keep_alive.h"
 #include "nvme/target/nvm/bounce_buffer.h"
 #include "nvme/target/nvm/rate_limit.h"
@@ -70,6 +71,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->referrals);
 	list_init(&target->removals);
 	list_init(&target->controllers);
+	list_init(&target->waiting_connects);
 	list_init(&target->counted_hosts);
 	list_init(&target->records.subsystems);
 	list_init(&target->records.changed_hosts);
@@ -129,6 +131,7 @@ void target_tick(struct target *target, uint64_t now)
 		keep_alive_tick(controller, now);
 	}
 	stale_checks_tick(target);
+	connect_wait_tick(target);
 	identify_wait_tick(target);
 	removals_advance(target);
 }

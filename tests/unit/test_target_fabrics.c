@@ -106,7 +106,70 @@ static void io_connect_names_the_bad_parameter(void **state)
 	assert_invalid_at(&good, AT_QID);
 	fake_set_cc(admin, FAKE_CC_ENABLE);
 	assert_int_equal(connect_status(&good), 0);
-	assert_int_equal(connect_status(&good), NVME_SC_CMD_SEQ_ERROR);
+}
+
+static void a_connect_waits_a_second_for_its_queue_id(void **state)
+{
+	(void)state;
+	fake_pass_time(SECOND);
+
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *old = fake_io_queue(admin, 1), *other = fake_io_queue(admin, 2);
+	struct fake_queue *quitter = fake_open_queue(), *new = fake_open_queue();
+	struct fake_connect connect = fake_io_connect(admin, 1);
+	struct fake_request *abandoned = fake_send_connect(quitter, &connect);
+	struct fake_request *first = fake_send_connect(new, &connect);
+	struct fake_request *second = fake_send_connect(fake_open_queue(), &connect);
+
+	fake_lose_queue(quitter);
+	fake_lose_queue(other);
+	fake_pass_time(900 * MILLISECOND);
+	assert_int_equal(abandoned->status, NVME_SC_ABORT_QUEUE);
+	assert_int_equal(first->status, STILL_RUNNING);
+	fake_lose_queue(old);
+	fake_settle();
+	assert_int_equal(first->status, 0);
+	assert_int_equal(fake_write_block(new, 1, 0, 1)->status, 0);
+	assert_int_equal(second->status, STILL_RUNNING);
+	fake_pass_time(200 * MILLISECOND);
+	assert_int_equal(second->status, NVME_SC_CMD_SEQ_ERROR);
+}
+
+static void a_waiting_connect_is_refused_when_its_controller_ends(void **state)
+{
+	(void)state;
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_connect connect = fake_io_connect(admin, 1);
+
+	fake_io_queue(admin, 1);
+
+	struct fake_request *waiting = fake_send_connect(fake_open_queue(), &connect);
+
+	fake_lose_queue(admin);
+	fake_settle();
+	assert_int_equal(waiting->status, SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_PARAM));
+}
+
+static void a_queue_that_takes_over_an_id_writes_after_the_old_one(void **state)
+{
+	(void)state;
+	struct slow_bdev *slow = fake_add_slow_disk(2);
+	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *old = fake_io_queue(admin, 1), *new = fake_open_queue();
+	struct fake_connect connect = fake_io_connect(admin, 1);
+	struct fake_request *waiting = fake_send_connect(new, &connect);
+
+	fake_write_block(old, 2, 0, 1);
+	fake_lose_queue(old);
+	fake_settle();
+	assert_int_equal(waiting->status, 0);
+
+	struct fake_request *write = fake_write_block(new, 1, 0, 2);
+
+	assert_int_equal(write->status, STILL_RUNNING);
+	slow_bdev_finish(slow, 0);
+	fake_settle();
+	assert_int_equal(write->status, 0);
 }
 
 static void connect_needs_an_allowed_host_and_a_listener(void **state)
@@ -266,6 +329,9 @@ int main(void)
 		TARGET_TEST(admin_connect_names_the_bad_parameter),
 		TARGET_TEST(io_connect_may_omit_the_host_identifier),
 		TARGET_TEST(io_connect_names_the_bad_parameter),
+		TARGET_TEST(a_connect_waits_a_second_for_its_queue_id),
+		TARGET_TEST(a_waiting_connect_is_refused_when_its_controller_ends),
+		TARGET_TEST(a_queue_that_takes_over_an_id_writes_after_the_old_one),
 		TARGET_TEST(connect_needs_an_allowed_host_and_a_listener),
 		TARGET_TEST(controller_ids_stay_in_range_and_come_back),
 		TARGET_TEST(commands_out_of_sequence_are_refused),

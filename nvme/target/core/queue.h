@@ -102,7 +102,8 @@ struct target_queue {
 
 	/* The target's, on the control thread. */
 	struct list in_controller;
-	bool attached; /* it owns its queue id */
+	bool attached;		   /* it owns its queue id */
+	uint64_t connect_deadline; /* see fabrics/connect_wait.c */
 	uint64_t arrivals_seen;
 	struct queue_liveness liveness;
 

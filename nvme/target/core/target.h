@@ -64,7 +64,8 @@ struct target {
 	struct target_records records;
 	struct authenticator authenticator;
 	struct list controllers;
-	struct message write_waits; /* see ordering/stale_controller.c */
+	struct list waiting_connects; /* oldest first; see fabrics/connect_wait.c */
+	struct message write_waits;   /* see ordering/stale_controller.c */
 	atomic_bool write_waits_is_posted;
 	struct list counted_hosts;
 	unsigned counted_host_count;

@@ -9,6 +9,7 @@
 #include "nvme/target/core/status.h"
 #include "nvme/target/fabrics/authentication.h"
 #include "nvme/target/fabrics/connect.h"
+#include "nvme/target/fabrics/connect_wait.h"
 #include "nvme/target/fabrics/properties.h"
 
 #include <string.h>
@@ -42,7 +43,7 @@ static bool is_in_sequence(const struct target_request *request)
 	bool is_fabrics = request->sqe.opcode == nvme_admin_fabrics;
 
 	if (is_fabrics && request->sqe.fctype == nvme_fabrics_type_connect)
-		return !controller;
+		return !controller && list_is_empty(&request->queue->waits);
 	if (!controller || controller->ended || request->queue->qid)
 		return false;
 	return is_fabrics || controller_is_operational(controller);
@@ -101,7 +102,7 @@ void control_command_execute(struct target_request *request)
 
 	/* The completion of a Connect may hand the queue to another thread, so nothing follows. */
 	if (!queue->controller) {
-		request_complete(request, connect_execute(request));
+		connect_start(request);
 		return;
 	}
 	queue->controller->heard_from_host = true;

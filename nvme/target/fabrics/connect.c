@@ -191,8 +191,8 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 	if (command->qid > controller->limits->max_io_queues)
 		return invalid_parameter(request, IN_COMMAND(qid),
 					 "the queue id is above the transport's number of queues");
-	if (controller_has_io_queue(controller, command->qid)) /* perhaps a dead connection's */
-		return NVME_SC_CMD_SEQ_ERROR;
+	if (controller_has_io_queue(controller, command->qid))
+		return CONNECT_QUEUE_ID_IN_USE;
 	/*
 	 * A host that has not read the ANA log by now ignores ANA, as Linux does with native
 	 * multipath off.
