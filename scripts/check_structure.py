@@ -98,7 +98,7 @@ def cycles(includes: list[Include]) -> Iterator[str]:
 def crowded_folders(sources: Sources) -> Iterator[str]:
     counts = Counter(path.parent for path in sources if path.suffix == ".c")
     for folder, count in counts.items():
-        if count > MAX_C_FILES and folder.parts[0] != "tests":
+        if count > MAX_C_FILES:
             yield f"{folder} has {count} .c files; split it into folders of {MAX_C_FILES} at most"
 
 

@@ -111,9 +111,10 @@ def test_includes_between_top_level_folders_point_one_way(faults, source, header
     ]
 
 
-def test_a_folder_holds_twenty_c_files_at_most(faults):
-    (line,) = faults(c_files("nvme/bdev", 21))
-    assert line.startswith("nvme/bdev has 21 .c files")
+@pytest.mark.parametrize("folder", ["nvme/bdev", "tests/fuzz"])
+def test_a_folder_holds_twenty_c_files_at_most(faults, folder):
+    (line,) = faults(c_files(folder, 21))
+    assert line.startswith(f"{folder} has 21 .c files")
 
 
 @pytest.mark.parametrize(
