@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: BSD-3-Clause
-"""Checks the rules for folders, includes and struct tags that docs/architecture.md gives."""
+"""Checks the rules for folders, includes and struct tags of docs/internals/development.md."""
 
 import argparse
 import graphlib
