@@ -37,10 +37,7 @@ static json_object *describe_io_types(const struct bdev *bdev)
 
 static json_object *describe_bdev(const struct bdev *bdev)
 {
-	static const char *const hints[] = {
-		"preferred_write_alignment", "preferred_write_granularity", "optimal_write_size",
-		"preferred_unmap_alignment", "preferred_unmap_granularity",
-	};
+	const struct ns_hints *hints = &bdev->hints;
 	json_object *object = json_object_new_object();
 	json_object *driver_specific = json_object_new_object();
 
@@ -49,8 +46,11 @@ static json_object *describe_bdev(const struct bdev *bdev)
 	json_set_text(object, "product_name", bdev->kind->product_name);
 	json_set_number(object, "block_size", bdev->block_size);
 	json_set_number(object, "num_blocks", bdev->block_count);
-	for (size_t i = 0; i < ARRAY_SIZE(hints); i++)
-		json_set_number(object, hints[i], 0);
+	json_set_number(object, "preferred_write_alignment", hints->write_alignment);
+	json_set_number(object, "preferred_write_granularity", hints->write_granularity);
+	json_set_number(object, "optimal_write_size", hints->optimal_write);
+	json_set_number(object, "preferred_unmap_alignment", hints->deallocate_alignment);
+	json_set_number(object, "preferred_unmap_granularity", hints->deallocate_granularity);
 	json_set(object, "uuid", rpc_new_uuid(bdev->uuid));
 	if (bdev->kind->report)
 		bdev->kind->report(bdev, object, driver_specific);

@@ -17,6 +17,7 @@ from lab.target import KIB, MIB, Target
 
 BLOCK = 4 * KIB
 CAPACITY_EXCEEDED, WRITE_FAULT, UNRECOVERED_READ_ERROR = 0x081, 0x280, 0x281
+INTERNAL_ERROR = 0x006
 FUA = 1 << 30
 SHUTDOWN, SHUTDOWN_COMPLETE = CC_ENABLED | 1 << 14, 2 << 2
 
@@ -64,7 +65,7 @@ def disk(lab, target, export, access):
     if access == "device":
         name = run("losetup", "--find", "--show", "--direct-io=on", disk.path).stdout.strip()
         lab.callback(run, "losetup", "--detach", name)
-    # Blocks smaller than the file system's go through the page cache.
+    # Blocks smaller than a page go through the page cache.
     disk.volume = export(name, 512 if access == "cached" else BLOCK)
     assert (f"{name}: no direct I/O" in target.daemon.log) == (access == "cached")
     return disk
@@ -166,6 +167,45 @@ def test_a_failed_flush_is_remembered(target, controller, queue, disk, ram, roun
     assert not controller.csts() & SHUTDOWN_COMPLETE
     with pytest.raises(RpcError, match="faulty is deleted: .* cannot sync: Input/output error"):
         target.rpc("bdev_uring_delete", name="faulty")
+
+
+@pytest.mark.parametrize("access", ["direct", "cached"])
+def test_a_cancelled_sync_has_lost_nothing_and_serves_no_other_flush(target, controller, disk):
+    queues = [target.io_queue(controller) for _ in range(4)]
+    data = write_block(queues[0], disk.volume)
+    with disk.failing(Operation.FSYNC, errno.ECANCELED):
+        flushes = [(queue, queue.submit(disk.volume.flush())) for queue in queues * 4]
+        answers = {(queue.wait(flush).status, flush.do_not_retry) for queue, flush in flushes}
+    assert answers == {(INTERNAL_ERROR, False)}
+    queues[0].run(disk.volume.flush())
+    assert disk.durable[:BLOCK] == data
+
+
+@pytest.mark.parametrize("access", ["direct"])
+@pytest.mark.parametrize(
+    ("operation", "code", "is_remembered"),
+    [
+        (Operation.WRITE, errno.EIO, True),
+        (Operation.WRITE, errno.EREMOTEIO, True),
+        (Operation.FSYNC, errno.ENOSPC, True),
+        (Operation.WRITE, errno.ENOSPC, False),
+        (Operation.WRITE, errno.ECANCELED, False),
+    ],
+)
+def test_a_failed_fua_write_is_remembered_if_its_sync_may_have_failed(
+    queue, disk, operation, code, is_remembered
+):
+    with disk.failing(operation, code):
+        assert queue.execute(disk.volume.write(0, bytes(BLOCK), fua=True)).status
+    expected = WRITE_FAULT if is_remembered else Status.SUCCESS
+    assert queue.execute(disk.volume.flush()).status == expected
+
+
+def test_a_large_preferred_transfer_size_does_not_prevent_direct_io(lab, target, queue, export):
+    disk = FaultyFile(lab, folder=target.folder, st_blksize=MIB)
+    assert disk.path.stat().st_blksize == MIB
+    assert write_block(queue, export(disk.path, BLOCK)) == disk.contents[:BLOCK]
+    assert f"{disk.path}: no direct I/O" not in target.daemon.log
 
 
 def test_deleting_fails_if_its_sync_does(target, queue, disk):

@@ -48,11 +48,11 @@ UNANSWERED = (2, 36, 42)  # FORGET, INTERRUPT, BATCH_FORGET
 class FaultyFile:
     """`contents` is what reads see, and `durable` what a power cut would leave."""
 
-    def __init__(self, lab, size=1 << 20, folder=None):
+    def __init__(self, lab, size=1 << 20, folder=None, st_blksize=BLOCK):
         require_root()
         require(Path("/dev/fuse").exists(), "no FUSE")
         self.contents, self.durable = bytearray(size), bytearray(size)
-        self._errors = {}
+        self._errors, self._st_blksize = {}, st_blksize
         self._holds, self._held = 0, []
         self._lock = threading.Lock()
         self.path = Path(tempfile.mkdtemp(dir=folder or lab.directory()), "disk.img")
@@ -124,7 +124,7 @@ class FaultyFile:
 
     def _attributes(self, node):
         mode = (stat.S_IFREG if node == FILE_NODE else stat.S_IFDIR) | 0o700
-        return struct.pack("<QQ44xII12xI4x", node, len(self.contents), mode, 1, BLOCK)
+        return struct.pack("<QQ44xII12xI4x", node, len(self.contents), mode, 1, self._st_blksize)
 
     def _execute(self, opcode, node, body):
         match opcode:

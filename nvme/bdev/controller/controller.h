@@ -27,6 +27,13 @@ void bdev_report_namespace(const struct bdev *bdev, json_object *driver_specific
 /* Sets a namespace's `storage_id` and `uuid_origin`, once it has its identifiers. */
 void bdev_identify_drive(struct bdev *bdev, const struct nvme_id_ctrl *controller);
 
+/* A write that is split into several commands is not atomic, whatever the namespace promises. */
+static inline uint32_t bdev_physical_block_size(uint32_t block_size, uint32_t physical_blocks,
+						uint32_t max_transfer)
+{
+	return MIN((uint64_t)block_size * physical_blocks, max_transfer);
+}
+
 /* Whether a controller's status, without its flags, should be passed on to our own host. */
 static inline bool bdev_status_concerns_data(nvme_status_t code)
 {

@@ -11,8 +11,6 @@
 #include <string.h>
 #include <uuid/uuid.h>
 
-#define MAX_BLOCK_SIZE (64 * KIB)
-
 void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io)
 {
 	io->bdev = bdev;
@@ -29,6 +27,19 @@ bool bdev_get_health(struct bdev *bdev, struct bdev_health *health)
 		return false;
 	bdev->kind->get_health(bdev, health);
 	return true;
+}
+
+enum bdev_reach bdev_get_reach(const struct bdev *bdev)
+{
+	return bdev->kind->get_reach ? bdev->kind->get_reach(bdev) : BDEV_REACHABLE;
+}
+
+bool bdev_has_failed(struct bdev *bdev)
+{
+	struct bdev_health health;
+
+	return bdev_get_reach(bdev) != BDEV_REACHABLE ||
+	       (bdev_get_health(bdev, &health) && health.has_failed);
 }
 
 struct bdev *bdev_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
@@ -66,10 +77,10 @@ void bdev_close(struct bdev *bdev)
 static int check_geometry(const struct bdev *bdev, struct error *error)
 {
 	if (!is_power_of_two(bdev->block_size) || bdev->block_size < BDEV_MIN_BLOCK_SIZE ||
-	    bdev->block_size > MAX_BLOCK_SIZE)
-		return error_set(error, -EINVAL,
-				 "%s: block size %u is not a power of two from %d to %zu",
-				 bdev->name, bdev->block_size, BDEV_MIN_BLOCK_SIZE, MAX_BLOCK_SIZE);
+	    bdev->block_size > BDEV_MAX_BLOCK_SIZE)
+		return error_set(
+			error, -EINVAL, "%s: block size %u is not a power of two from %d to %zu",
+			bdev->name, bdev->block_size, BDEV_MIN_BLOCK_SIZE, BDEV_MAX_BLOCK_SIZE);
 	if (!is_power_of_two(bdev->physical_block_size) ||
 	    bdev->physical_block_size < bdev->block_size)
 		return error_set(error, -EINVAL,

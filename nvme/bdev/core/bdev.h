@@ -10,6 +10,7 @@
 #pragma once
 
 #include "nvme/support/error.h"
+#include "nvme/support/ns_hints.h"
 #include "nvmfx/list.h"
 #include "nvmfx/nvme_wire.h"
 
@@ -17,6 +18,8 @@
 #define BDEV_STORAGE_ID_SIZE 320
 #define BDEV_MAX_DEVICES 65536
 #define BDEV_MIN_BLOCK_SIZE 512
+#define BDEV_MAX_BLOCK_SIZE (64 * KIB)
+#define BDEV_BUFFER_ALIGNMENT 4096
 #define BDEV_MAX_IO_SIZE (2 * MIB) /* of one read or write */
 
 struct bdev_set;
@@ -54,7 +57,7 @@ struct bdev {
 	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
 	_Atomic uint64_t block_count; /* the control thread may change it */
 	uint32_t block_size;
-	uint32_t physical_block_size;
+	uint32_t physical_block_size; /* a power failure cannot tear an aligned write of this */
 	const struct bdev_kind *kind;
 	bool has_write_cache; /* only Flush or FUA makes a write durable */
 	bool can_deallocate;
@@ -74,6 +77,9 @@ struct bdev {
 	char storage_id[BDEV_STORAGE_ID_SIZE];
 	/* If `is_shared`: equal for two bdevs that have the same storage open. Zero if unknown. */
 	uint64_t open_id[2];
+	struct ns_hints hints;
+	/* The bytes that the storage takes in one command, or 0. A kind splits what is longer. */
+	uint64_t max_write_zeroes, max_deallocate;
 	char name[BDEV_NAME_SIZE];
 	const char *source;  /* where the storage is, such as a path or a PCI address; or NULL */
 	uint32_t drive_nsid; /* not 0 for a namespace of a drive or remote controller */

@@ -1,10 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the drive behind a device says of its own health. */
+/* Whether a device's storage can be reached, and what a drive says of its own health. */
 #pragma once
 
 #include "nvme/bdev/core/bdev.h"
 
 #include <string.h>
+
+enum bdev_reach {
+	BDEV_REACHABLE,
+	BDEV_AWAITED, /* out of reach, and I/O waits for its return */
+	BDEV_LOST,    /* out of reach, and I/O fails */
+};
+
+/* On any thread, and cheap. A kind says BDEV_LOST before it fails an I/O for that reason. */
+enum bdev_reach bdev_get_reach(const struct bdev *bdev);
+
+/* Whether an operator should look at the device: it is out of reach, or has lost data. */
+bool bdev_has_failed(struct bdev *bdev);
 
 struct bdev_health {
 	struct nvme_smart_log log;

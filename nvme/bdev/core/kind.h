@@ -10,11 +10,10 @@
 #pragma once
 
 #include "nvme/bdev/core/bdev.h"
+#include "nvme/bdev/core/health.h"
 #include "nvme/support/rpc_params.h"
 
 #define BDEV_LOCATION_SIZE 640
-
-struct bdev_health;
 
 /* How long what hosts write lasts. `--ns` opens only the last of these to any host unasked. */
 enum bdev_retention {
@@ -86,6 +85,9 @@ struct bdev_kind {
 	/* Adds to the device's entry in bdev_get_bdevs, or to its `driver_specific` object. */
 	void (*report)(const struct bdev *bdev, json_object *entry, json_object *driver_specific);
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health);
+	/* As bdev_get_reach(). */
+	enum bdev_reach (*get_reach)(const struct bdev *bdev);
+	bool is_remote; /* another daemon may reach the storage, though nothing here says so */
 
 	/* For `--ns`: "ram:", and "SIZE" as what messages call the text after it. */
 	const char *ns_prefix, *ns_syntax;

@@ -59,6 +59,13 @@ static void file_get_health(struct bdev *bdev, struct bdev_health *health)
 						     file_guard_failure(&disk->guard)};
 }
 
+static enum bdev_reach file_get_reach(const struct bdev *bdev)
+{
+	const struct file_disk *disk = file_disk_of(bdev);
+
+	return disk->probe.is_lost || file_guard_failure(&disk->guard) ? BDEV_LOST : BDEV_REACHABLE;
+}
+
 static int parse_path(const char *path, bool is_read_only, json_object *params, struct error *error)
 {
 	(void)error;
@@ -71,8 +78,8 @@ static int parse_path(const char *path, bool is_read_only, json_object *params, 
 #define FILE_KIND                                                                                  \
 	.retention = BDEV_KEEPS_DATA, .create_params = file_params, .describe = file_describe,     \
 	.submit = file_ring_submit, .close = file_close, .report = file_report,                    \
-	.get_health = file_get_health, .measure = file_measure, .source_param = "filename",        \
-	.source_is_path = true,                                                                    \
+	.get_health = file_get_health, .get_reach = file_get_reach, .measure = file_measure,       \
+	.source_param = "filename", .source_is_path = true,                                        \
 	.why_not_shareable = "it is open for this daemon alone; create the bdev with nvmfx_shared"
 
 const struct bdev_kind bdev_aio_kind = {

@@ -2,6 +2,7 @@
 /* Opens, measures and closes a file or block device. */
 #include "nvme/bdev/file/claim.h"
 #include "nvme/bdev/file/file.h"
+#include "nvme/bdev/file/geometry.h"
 #include "nvme/bdev/file/identity.h"
 #include "nvme/bdev/file/ring.h"
 #include "nvme/support/clock.h"
@@ -9,32 +10,26 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/fs.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
-/* Fixed, because a host's partitions depend on it and the file may move to another file system. */
-#define FILE_BLOCK_SIZE 512
-#define BUFFER_ALIGNMENT 4096
 #define RELEASE_TIMEOUT (250 * MILLISECOND)
 #define RELEASE_PAUSE_US 10000
 
-struct geometry {
-	uint64_t size;
-	uint32_t block_size, physical_block_size;
-	uint32_t direct_alignment; /* 0: no direct I/O */
-};
-
 static void file_free(struct file_disk *disk)
 {
+	file_probe_destroy(&disk->probe);
 	file_guard_stop(&disk->guard);
 	if (disk->fd >= 0)
 		close(disk->fd);
 	free((char *)disk->bdev.source);
+	free(disk->queues);
 	free(disk);
 }
 
@@ -91,32 +86,6 @@ static int open_and_claim(struct file_disk *disk, const struct bdev_options *opt
 	return 0;
 }
 
-static int measure_block_device(const struct file_disk *disk, struct geometry *geometry,
-				struct error *error)
-{
-	if (ioctl(disk->fd, BLKGETSIZE64, &geometry->size) < 0 ||
-	    ioctl(disk->fd, BLKSSZGET, &geometry->block_size) < 0 ||
-	    ioctl(disk->fd, BLKPBSZGET, &geometry->physical_block_size) < 0)
-		return error_set(error, -errno, "%s: cannot read its size: %m", disk->bdev.source);
-	geometry->direct_alignment = geometry->block_size;
-	return 0;
-}
-
-static void measure_file(int fd, const struct stat *status, struct geometry *geometry)
-{
-	struct statx details;
-
-	geometry->size = status->st_size;
-	geometry->block_size = geometry->physical_block_size = FILE_BLOCK_SIZE;
-	/* Where the kernel does not say, only the file system's own block size is safe. */
-	geometry->direct_alignment = MAX(status->st_blksize, BUFFER_ALIGNMENT);
-	if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) == 0 &&
-	    (details.stx_mask & STATX_DIOALIGN))
-		geometry->direct_alignment = details.stx_dio_mem_align <= BUFFER_ALIGNMENT
-						     ? details.stx_dio_offset_align
-						     : 0;
-}
-
 int file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
@@ -149,20 +118,39 @@ static int refuse_buffered_sharing(const struct bdev *bdev, uint32_t direct_alig
 			 bdev->source);
 }
 
+/* The read lies beyond any file's end, so it asks nothing of the storage. */
+static bool lacks_nonblocking_io(int fd)
+{
+	_Alignas(BDEV_BUFFER_ALIGNMENT) uint8_t buffer[BDEV_BUFFER_ALIGNMENT];
+	const struct iovec vector = {buffer, sizeof(buffer)};
+
+	return preadv2(fd, &vector, 1, INT64_C(1) << 62, RWF_NOWAIT) < 0 && errno == EOPNOTSUPP;
+}
+
+static int init_regular_file(struct file_disk *disk, struct error *error)
+{
+	const struct bdev *bdev = &disk->bdev;
+	struct statfs file_system;
+
+	disk->is_in_memory =
+		fstatfs(disk->fd, &file_system) == 0 &&
+		(file_system.f_type == TMPFS_MAGIC || file_system.f_type == RAMFS_MAGIC);
+	disk->may_block = !disk->is_in_memory && lacks_nonblocking_io(disk->fd);
+	return file_guard_start(&disk->guard, disk->fd, bdev->source,
+				bdev->block_count * bdev->block_size, error);
+}
+
 static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
 		     const struct bdev_options *given, const struct stat *status,
 		     struct error *error)
 {
 	struct bdev_options options = *given;
-	struct geometry geometry = {0};
+	struct geometry geometry;
 
-	if (S_ISREG(status->st_mode))
-		measure_file(disk->fd, status, &geometry);
-	else if (measure_block_device(disk, &geometry, error) < 0)
+	if (geometry_read(&geometry, disk->fd, status, options.source, error) < 0)
 		return error->code;
-	options.block_size = options.block_size ?: MAX(geometry.block_size, FILE_BLOCK_SIZE);
-	if (!options.physical_block_size)
-		options.physical_block_size = MAX(options.block_size, geometry.physical_block_size);
+	options.block_size = options.block_size ?: geometry.block_size;
+	options.physical_block_size = MAX(options.block_size, geometry.physical_block_size);
 	options.block_count = geometry.size / options.block_size;
 	if (options.block_count == 0)
 		return error_set(
@@ -176,6 +164,8 @@ static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
 	if (uuid_is_null(given->uuid))
 		disk->bdev.uuid_origin = BDEV_UUID_DERIVED;
 	file_identify(&disk->bdev, disk->fd, status);
+	geometry_describe(&geometry, &disk->bdev);
+	file_probe_init(&disk->probe, &disk->bdev, disk->fd);
 	disk->buffered = !geometry.direct_alignment ||
 			 geometry.direct_alignment > options.block_size ||
 			 fcntl(disk->fd, F_SETFL, O_DIRECT) < 0;
@@ -184,10 +174,13 @@ static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
 	if (disk->buffered)
 		log_info("%s: no direct I/O in %u-byte blocks here; using the page cache",
 			 options.source, options.block_size);
-	if (!S_ISREG(status->st_mode))
-		return 0;
-	return file_guard_start(&disk->guard, disk->fd, options.source,
-				options.block_count * options.block_size, error);
+	if (S_ISREG(status->st_mode))
+		return init_regular_file(disk, error);
+	disk->sector_size = geometry.block_size;
+	/* Writes through the page cache are not atomic: a read can see one half done. */
+	if (disk->buffered)
+		disk->bdev.physical_block_size = options.block_size;
+	return 0;
 }
 
 struct bdev *file_open(struct bdev_set *set, const struct bdev_kind *kind,

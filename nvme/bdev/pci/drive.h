@@ -119,6 +119,7 @@ void drive_command_build(const struct drive *drive, const struct drive_slot *slo
 /* health.c. A refresh blocks, and fails only if the drive does not answer. */
 int drive_health_refresh(struct drive *drive, struct error *error);
 void drive_health_get(struct bdev *bdev, struct bdev_health *copy);
+enum bdev_reach drive_get_reach(const struct bdev *bdev);
 
 /* supervisor.c. Starting a drive resets it, and creates a queue pair for each worker. */
 void drive_supervisor_init(struct drive *drive);

@@ -51,3 +51,10 @@ void drive_health_get(struct bdev *bdev, struct bdev_health *copy)
 	    atomic_exchange(&health->due_at, 0) != 0)
 		sem_post(&drive->wakeup);
 }
+
+enum bdev_reach drive_get_reach(const struct bdev *bdev)
+{
+	const struct drive *drive = container_of(bdev, struct drive_namespace, bdev)->drive;
+
+	return drive->epoch == DRIVE_EPOCH_DEAD ? BDEV_LOST : BDEV_REACHABLE;
+}

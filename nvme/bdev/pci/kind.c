@@ -160,6 +160,7 @@ const struct bdev_kind bdev_pci_kind = {
 	.close = drive_namespace_close,
 	.report = report_namespace,
 	.get_health = drive_health_get,
+	.get_reach = drive_get_reach,
 
 	/* For --ns. */
 	.ns_prefix = "vfio:",

@@ -239,12 +239,14 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 		.bdev.can_deallocate = drive->max_deallocate,
 		.bdev.deallocated_reads_zeros =
 			(info->data.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S,
+		.bdev.hints = ns_hints_read(&info->data),
+		.bdev.max_write_zeroes = drive->max_write_zeroes,
+		.bdev.max_deallocate = (uint64_t)drive->max_deallocate * options.block_size,
 		.drive = drive,
 		.zeroes_can_deallocate = info->data.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES,
 	};
-	if ((info->data.nsfeat & NVME_NS_FEAT_IO_OPT) && is_power_of_two(info->data.npwg + 1) &&
-	    info->data.npwg < UINT16_MAX)
-		options.physical_block_size = options.block_size * (info->data.npwg + 1);
+	options.physical_block_size = bdev_physical_block_size(
+		options.block_size, ns_physical_blocks(&info->data), drive->max_transfer);
 	snprintf(name, sizeof(name), "%sn%u", drive_name, info->nsid);
 	choose_uuid(options.uuid, controller, info);
 	if (bdev_init(&namespace->bdev, &bdev_pci_kind, &options, error) < 0) {

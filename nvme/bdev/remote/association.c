@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One association with a remote controller, and the watch on its namespaces. All of it blocks. */
 #include "nvme/bdev/remote/controller.h"
+#include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
 #include <nvme/ioctl.h>
+#include <stdlib.h>
 
 #define MAX_SIZE_SHIFT 30
+#define ANA_CHECK_INTERVAL (500 * MILLISECOND)
+#define ANA_STATE_MASK 0xf
 #define VERSION_WITH_COMMAND_LIMITS 0x10400
 
 static int read_limits(struct remote *remote, struct error *error)
@@ -186,9 +190,75 @@ static int handle_notice(struct remote *remote, struct error *error)
 	return MIN(count, 0);
 }
 
+/* Groups only, of which a subsystem may have as many as NANAGRPID. The caller frees it. */
+static struct nvme_ana_log *read_ana_groups(struct remote *remote, uint32_t *count,
+					    struct error *error)
+{
+	uint32_t room = (remote_max_command_length(remote) - sizeof(struct nvme_ana_log)) /
+			sizeof(struct nvme_ana_group_desc);
+	uint32_t most = MIN(remote->identity.nanagrpid, room);
+	uint32_t size = sizeof(struct nvme_ana_log) + most * sizeof(struct nvme_ana_group_desc);
+	uint32_t last_dword = size / sizeof(uint32_t) - 1;
+	const struct nvme_sqe command = {
+		.opcode = nvme_admin_get_log_page,
+		.cdw10 =
+			last_dword << 16 | NVME_LOG_ANA_LSP_RGO_GROUPS_ONLY << 8 | NVME_LOG_LID_ANA,
+		.cdw11 = last_dword >> 16,
+	};
+	struct nvme_ana_log *log = calloc(1, size);
+	struct nvmfx_io io = {.command = &command, .buffer = log, .length = size};
+
+	if (log && !host_controller_execute(remote->controller, "Get Log Page (ANA)", &io, error)) {
+		*count = MIN(log->ngrps, most);
+		return log;
+	}
+	free(log);
+	return NULL;
+}
+
+/* In doubt it is false, so that I/O tries the namespace again. */
+static bool is_still_inaccessible(struct remote *remote, uint32_t nsid, struct error *error)
+{
+	struct nvme_id_ns identity;
+	uint32_t count = 0;
+	uint8_t state = 0;
+
+	if (nvmfx_controller_identify(remote->controller, NVME_IDENTIFY_CNS_NS, nsid, &identity,
+				      error))
+		return false;
+
+	struct nvme_ana_log *log = read_ana_groups(remote, &count, error);
+
+	for (uint32_t i = 0; i < count; i++) {
+		if (log->descs[i].grpid == identity.anagrpid)
+			state = log->descs[i].state & ANA_STATE_MASK;
+	}
+	free(log);
+	return state == NVME_ANA_STATE_INACCESSIBLE || state == NVME_ANA_STATE_PERSISTENT_LOSS;
+}
+
+/* Our hosts may have failed over, and then no I/O would show that such a namespace is back. */
+static int check_ana_states(struct remote *remote, struct error *error)
+{
+	if (clock_now() < remote->next_ana_check)
+		return 0;
+	for (unsigned i = 0; i < remote->namespace_count; i++) {
+		struct remote_namespace *namespace = &remote->namespaces[i];
+
+		if (!namespace->is_inaccessible || namespace->is_closed)
+			continue;
+		namespace->is_inaccessible =
+			is_still_inaccessible(remote, namespace->original.ns.id, error);
+		if (nvmfx_controller_poll(remote->controller, error))
+			return error->code;
+	}
+	remote->next_ana_check = clock_now() + ANA_CHECK_INTERVAL;
+	return 0;
+}
+
 int remote_serve_admin_queue(struct remote *remote, struct error *error)
 {
-	if (nvmfx_controller_poll(remote->controller, error))
+	if (nvmfx_controller_poll(remote->controller, error) || check_ana_states(remote, error))
 		return error->code;
 	while (remote->awaits_event && host_io_is_finished(&remote->event_request)) {
 		list_remove(&remote->event_request.link);

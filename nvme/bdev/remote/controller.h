@@ -81,6 +81,7 @@ struct remote_namespace {
 	struct unflushed_writes unflushed;
 	atomic_bool is_closed;
 	atomic_bool is_present;	     /* and has the identifiers that it had at first */
+	atomic_bool is_inaccessible; /* by the target's ANA state */
 	atomic_bool refuses_zeroing; /* as Linux's target does for a file on some file systems */
 };
 
@@ -111,6 +112,7 @@ struct remote {
 	_Atomic uint16_t controller_id;
 	_Atomic nvme_status_t failure_status; /* 0, or what I/O fails with for lack of a pair */
 	_Atomic uint64_t stop_deadline;	      /* NEVER until it is being detached */
+	atomic_bool is_awaited;		      /* an attempt to reconnect has failed */
 	atomic_bool is_closing;		      /* no worker uses it any more */
 	atomic_bool has_unanswered_write;     /* the old controller may yet carry it out */
 	int wakeup;			      /* an eventfd that wakes the supervisor */
@@ -127,6 +129,7 @@ struct remote {
 	struct host_wait_hook wait_hook;
 	struct nvmfx_io event_request;
 	bool awaits_event;
+	uint64_t next_ana_check;
 	uint64_t next_attempt, next_tick;
 	uint64_t fail_io_at;
 	struct error last_flush; /* why the Flush at closing failed */
@@ -170,7 +173,7 @@ int remote_open_pairs(struct remote *remote, struct error *error);
 int remote_find_old_controller(struct remote *remote, struct error *error);
 /* Fails if the connection does; otherwise returns how many namespaces are there. */
 int remote_check_namespaces(struct remote *remote, struct error *error);
-/* Sends Keep Alive, and handles asynchronous events. */
+/* Sends Keep Alive, handles asynchronous events, and looks after inaccessible namespaces. */
 int remote_serve_admin_queue(struct remote *remote, struct error *error);
 /* For pairs that the supervisor holds. */
 void remote_flush_for_closing(struct remote *remote);

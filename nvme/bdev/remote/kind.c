@@ -197,6 +197,16 @@ static bool is_at(const struct bdev *bdev, const json_object *params)
 	return matches;
 }
 
+static enum bdev_reach get_reach(const struct bdev *bdev)
+{
+	const struct remote_namespace *namespace = remote_namespace_of(bdev);
+
+	if (namespace->remote->failure_status || !namespace->is_present ||
+	    namespace->is_inaccessible)
+		return BDEV_LOST;
+	return namespace->remote->is_awaited ? BDEV_AWAITED : BDEV_REACHABLE;
+}
+
 static void prepare_close(struct bdev *bdev)
 {
 	remote_supervisor_prepare_stop(remote_of(bdev));
@@ -213,9 +223,15 @@ static const struct bdev_controller_ops controller_ops = {
 };
 
 const struct bdev_kind bdev_remote_kind = {
-	BDEV_CONTROLLER_KIND,		.controller = &controller_ops,
-	.accepts = names_fabric,	.check = check,
-	.describe = describe,		.submit = remote_queue_submit,
-	.prepare_close = prepare_close, .close = remote_namespace_close,
+	BDEV_CONTROLLER_KIND,
+	.controller = &controller_ops,
+	.accepts = names_fabric,
+	.check = check,
+	.describe = describe,
+	.submit = remote_queue_submit,
+	.prepare_close = prepare_close,
+	.close = remote_namespace_close,
 	.report = report_namespace,
+	.get_reach = get_reach,
+	.is_remote = true,
 };

@@ -98,9 +98,13 @@ static int init_namespace(struct remote *remote, struct remote_namespace *namesp
 		.can_deallocate = remote->identity.oncs & NVME_CTRL_ONCS_DSM,
 		.deallocated_reads_zeros = (found->deallocation_features & NVME_NS_DLFEAT_RB) ==
 					   NVME_NS_DLFEAT_RB_ALL_0S,
+		.hints = found->hints,
+		.max_write_zeroes = remote->max_write_zeroes,
+		.max_deallocate = (uint64_t)remote->max_deallocate * found->ns.block_size,
 	};
-	if (is_power_of_two(found->write_granularity))
-		options.physical_block_size = options.block_size * found->write_granularity;
+	options.physical_block_size = bdev_physical_block_size(
+		options.block_size, found->physical_blocks,
+		MIN(remote_max_command_length(remote), REMOTE_BOUNCE_SIZE));
 	snprintf(name, sizeof(name), "%sn%u", controller_name, found->ns.id);
 	choose_uuid(options.uuid, remote, found);
 	if (bdev_init(bdev, &bdev_remote_kind, &options, error) < 0)
@@ -112,12 +116,24 @@ static int init_namespace(struct remote *remote, struct remote_namespace *namesp
 	return 0;
 }
 
+static int describe_usable(struct remote *remote, uint32_t nsid, struct host_known_namespace *found,
+			   struct error *error)
+{
+	if (host_namespace_describe(remote->controller, nsid, found, error))
+		return error->code;
+	if (found->command_set != NVME_CSI_NVM)
+		return error_set(error, -ENOTSUP,
+				 "namespace %u is zoned, or otherwise no plain block namespace",
+				 nsid);
+	return 0;
+}
+
 static int add_namespace(struct remote *remote, const char *name, uint32_t nsid,
 			 struct error *error)
 {
 	struct remote_namespace *namespace = &remote->namespaces[remote->namespace_count];
 
-	if (!host_namespace_describe(remote->controller, nsid, &namespace->original, error)) {
+	if (!describe_usable(remote, nsid, &namespace->original, error)) {
 		if (init_namespace(remote, namespace, name, error))
 			return error->code;
 		remote->namespace_count++;
@@ -167,8 +183,7 @@ static struct bdev *add_late_namespace(struct remote *remote, const char *name, 
 	/* A target may hide an NSID whose data has changed until its host has read the list. */
 	if (nvmfx_namespace_next(remote->controller, &listed, error))
 		return NULL;
-	if (listed != nsid ||
-	    host_namespace_describe(remote->controller, nsid, &found.original, error)) {
+	if (listed != nsid || describe_usable(remote, nsid, &found.original, error)) {
 		if (!remote->controller->admin->failure.code)
 			error_set(error, -ENODEV,
 				  "namespace %u is gone or unusable; " BDEV_LOST_NAMESPACE_ADVICE,

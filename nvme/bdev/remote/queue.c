@@ -176,6 +176,13 @@ static void try_again(struct remote_queue *queue, struct bdev_io *request)
 	list_append(&queue->channel.waiting, &request->waiting);
 }
 
+/* Not a transition, which is worth another try. */
+static bool is_ana_error(nvme_status_t code)
+{
+	return code == NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE) ||
+	       code == NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS);
+}
+
 static void handle_failure(struct remote_queue *queue, struct bdev_io *request,
 			   const struct nvmfx_io *io)
 {
@@ -189,6 +196,11 @@ static void handle_failure(struct remote_queue *queue, struct bdev_io *request,
 	}
 	log_warning("%s: a command failed: %s", queue->remote->label,
 		    nvme_status_to_string(code, false));
+	if (is_ana_error(code)) {
+		remote_namespace_of(request->bdev)->is_inaccessible = true;
+		bdev_io_complete(request, NVME_SC_INTERNAL);
+		return;
+	}
 	if (bdev_status_concerns_data(code))
 		bdev_io_complete(request, code | (status & NVME_SC_DNR));
 	else if (status & NVME_SC_DNR)

@@ -80,6 +80,7 @@ static void lend_pairs(struct remote *remote)
 			remote_max_command_length(remote);
 	remote->fail_io_at = NEVER;
 	remote->failure_status = NVME_SC_SUCCESS;
+	remote->is_awaited = false;
 	remote->state = REMOTE_CONNECTED;
 	for (unsigned i = 0; i < remote->set->thread_count; i++)
 		remote->queues[i].holder = HELD_BY_NOBODY;
@@ -212,6 +213,7 @@ static bool reconnect(struct remote *remote)
 		if (error.code != reported && !is_stopping(remote))
 			log_warning("%s: not back yet: %s", remote->label, error.text);
 		reported = error.code;
+		remote->is_awaited = true;
 		if (clock_now() >= give_up_at) {
 			log_error("%s: gave up after %d s; detach it and attach it again",
 				  remote->label, options->loss_timeout);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "nvme/host/queue.h"
+#include "nvme/support/ns_hints.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -20,7 +21,9 @@ struct host_known_namespace {
 		uint8_t eui64[NVME_NIDT_EUI64_LEN];
 	} identifiers;
 	uint8_t deallocation_features; /* DLFEAT */
-	uint32_t write_granularity;    /* in blocks */
+	uint8_t command_set;
+	uint32_t physical_blocks;
+	struct ns_hints hints;
 };
 
 /* Options that the installed interface lacks. What they point at must outlast the controller. */

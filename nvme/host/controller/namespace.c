@@ -87,7 +87,8 @@ static int read_format(struct nvmfx_controller *controller, uint32_t nsid,
 	memcpy(found->identifiers.nguid, identity.nguid, sizeof(identity.nguid));
 	memcpy(found->identifiers.eui64, identity.eui64, sizeof(identity.eui64));
 	found->deallocation_features = identity.dlfeat;
-	found->write_granularity = identity.nsfeat & NVME_NS_FEAT_IO_OPT ? identity.npwg + 1 : 0;
+	found->physical_blocks = ns_physical_blocks(&identity);
+	found->hints = ns_hints_read(&identity);
 	found->ns = (struct nvmfx_namespace){
 		.id = nsid,
 		.block_size = 1U << format->ds,
@@ -107,6 +108,8 @@ static void take_descriptor(struct host_known_namespace *found,
 		memcpy(found->identifiers.nguid, value, header->nidl);
 	if (header->nidt == NVME_NIDT_EUI64 && header->nidl == NVME_NIDT_EUI64_LEN)
 		memcpy(found->identifiers.eui64, value, header->nidl);
+	if (header->nidt == NVME_NIDT_CSI)
+		found->command_set = *value;
 }
 
 static int read_descriptors(struct nvmfx_controller *controller, struct host_known_namespace *found,

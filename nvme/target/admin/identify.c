@@ -4,6 +4,7 @@
 #include "nvme/target/admin/ana_log.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/identify_wait.h"
+#include "nvme/target/admin/io_sizes.h"
 #include "nvme/target/admin/stale_nsids.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/controller_namespaces.h"
@@ -111,11 +112,7 @@ static void describe_namespace(const struct target_namespace *namespace, uint8_t
 	memcpy(id->eui64, namespace->eui64, sizeof(id->eui64));
 	if (bdev->can_deallocate && bdev->deallocated_reads_zeros)
 		id->dlfeat = NVME_NS_DLFEAT_RB_ALL_0S | NVME_NS_DLFEAT_WRITE_ZEROES;
-	if (bdev->physical_block_size > bdev->block_size) {
-		id->nsfeat = NVME_NS_FEAT_IO_OPT;
-		id->npwg = id->npwa = id->npdg = id->npda = id->nows =
-			bdev->physical_block_size / bdev->block_size - 1;
-	}
+	io_sizes_describe_namespace(bdev, id);
 	copy_describe_namespace(bdev, id);
 	fused_describe_namespace(namespace, id);
 }
@@ -224,7 +221,8 @@ nvme_status_t identify_execute(struct target_request *request)
 	case NVME_IDENTIFY_CNS_CTRL:
 		return identify_controller(controller, request->data);
 	case NVME_IDENTIFY_CNS_CSI_CTRL:
-		return NVME_SC_SUCCESS; /* zeros: no limit on Write Zeroes or Dataset Management */
+		io_sizes_describe_controller(controller, request->data);
+		return NVME_SC_SUCCESS;
 	case NVME_IDENTIFY_CNS_COMMAND_SET_STRUCTURE:
 		return list_command_sets(request->data);
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
