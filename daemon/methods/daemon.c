@@ -49,10 +49,9 @@ static void add_state(json_object *status, const struct state *state)
 static json_object *list_failed_bdevs(struct server *server)
 {
 	json_object *names = json_object_new_array();
-	struct bdev_health health;
 
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set)
-		if (bdev_get_health(bdev, &health) && health.has_failed)
+		if (bdev_has_failed(bdev))
 			json_append(names, json_object_new_string(bdev->name));
 	return names;
 }

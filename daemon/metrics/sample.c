@@ -144,11 +144,9 @@ static void take_workers(struct metrics_sample *sample, struct steering *steerin
 
 static void take_troubles(struct metrics_sample *sample, struct server *server)
 {
-	struct bdev_health health;
-
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
 		sample->pending_bdevs += bdev->placeholder_for != NULL;
-		sample->failed_bdevs += bdev_get_health(bdev, &health) && health.has_failed;
+		sample->failed_bdevs += bdev_has_failed(bdev);
 	}
 	list_for_each(struct pending_address, each, server_pending_addresses(server), in_server)
 		sample->pending_addresses++;

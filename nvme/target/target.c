@@ -14,6 +14,7 @@
 #include "nvme/target/fabrics/authentication.h"
 #include "nvme/target/fabrics/connect_wait.h"
 #include "nvme/target/fabrics/keep_alive.h"
+#include "nvme/target/failover.h"
 #include "nvme/target/nvm/bounce_buffer.h"
 #include "nvme/target/nvm/rate_limit.h"
 #include "nvme/target/ordering/stale_controller.h"
@@ -133,6 +134,7 @@ void target_tick(struct target *target, uint64_t now)
 	stale_checks_tick(target);
 	connect_wait_tick(target);
 	identify_wait_tick(target);
+	failover_tick(target);
 	removals_advance(target);
 }
 

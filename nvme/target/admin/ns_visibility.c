@@ -30,7 +30,7 @@ static const struct target_listener *path_of(const struct target_controller *con
 static uint8_t state_on_path(const struct target_listener *path,
 			     const struct target_namespace *namespace)
 {
-	if (namespace->is_pending)
+	if (namespace_lacks_device(namespace))
 		return NVME_ANA_STATE_INACCESSIBLE;
 	if (!namespace->ana_group)
 		return NVME_ANA_STATE_OPTIMIZED;

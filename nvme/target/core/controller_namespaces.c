@@ -12,7 +12,7 @@ uint32_t reported_ana_group_count(const struct target_subsystem *subsystem)
 
 uint32_t reported_ana_group(const struct target_namespace *namespace)
 {
-	return namespace->is_pending
+	return namespace_lacks_device(namespace)
 		       ? reported_ana_group_count(namespace_state(namespace)->subsystem)
 		       : namespace->ana_group;
 }

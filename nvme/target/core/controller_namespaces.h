@@ -62,8 +62,8 @@ static inline bool ns_state_is_usable(uint8_t state)
 nvme_status_t ana_state_status(uint8_t state);
 
 /*
- * A group has one state, so pending namespaces are reported in a group of their own, after those
- * that can be configured. Both are 0 without ANA.
+ * A group has one state, so namespaces that lack their device are reported in a group of their own,
+ * after those that can be configured. Both are 0 without ANA.
  */
 uint32_t reported_ana_group(const struct target_namespace *namespace);
 uint32_t reported_ana_group_count(const struct target_subsystem *subsystem);

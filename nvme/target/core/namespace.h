@@ -18,11 +18,19 @@ struct target_namespace {
 	bool is_shared; /* with another daemon, so no reservations and no fused commands */
 	bool is_read_only;
 	atomic_bool is_pending;	    /* its device is missing, and `bdev` is a placeholder */
+	bool may_fail_over;	    /* see failover.h */
+	bool is_failed_over;	    /* so hosts are told that it is inaccessible here */
 	bool is_masked;		    /* only `viewers` see it: see access.h */
 	_Atomic uint32_t ana_group; /* 0 without ANA */
 	unsigned viewer_count;
 	struct list viewers;
 };
+
+/* Whether it is inaccessible on every path, whatever states were set. */
+static inline bool namespace_lacks_device(const struct target_namespace *namespace)
+{
+	return namespace->is_pending || namespace->is_failed_over;
+}
 
 /* A host that sees a masked namespace. */
 struct namespace_viewer {

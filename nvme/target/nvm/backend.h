@@ -2,6 +2,7 @@
 /* The way of a command to a backend and back, on its worker. */
 #pragma once
 
+#include "nvme/bdev/core/health.h"
 #include "nvme/target/core/command.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/namespace.h"
@@ -81,6 +82,10 @@ static inline struct target_request *io_from_backend(struct bdev_io *io)
 {
 	struct target_request *request = container_of(io, struct target_request, io);
 
+	/* Only a path error has a host try its other paths. The ANA state follows within a tick. */
+	if (unlikely(io->status) && request->namespace->may_fail_over &&
+	    bdev_get_reach(request->namespace->bdev) == BDEV_LOST)
+		io->status = NVME_STATUS(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE);
 	namespace_put(request->namespace, request->queue->thread);
 	return request;
 }
