@@ -10,6 +10,7 @@
 #include "daemon/transport/limits.h"
 #include "daemon/transport/tcp/listener.h"
 #include "daemon/worker/region.h"
+#include "nvme/support/json.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/statistics.h"
 
@@ -79,6 +80,8 @@ static void tick_target(struct loop_timer *timer)
 
 	target_tick(server->target, loop->now);
 	log_report_muted(false);
+	if (json_recover())
+		log_error("out of memory while building JSON");
 	loop_timer_set(loop, timer, loop->now + TARGET_TICK_MS * MILLISECOND);
 }
 

@@ -24,7 +24,7 @@ struct parser {
 	const char *text, *at, *end;
 	unsigned line; /* of `at` */
 	struct level levels[DOCUMENT_MAX_NESTING];
-	unsigned depth, value_count;
+	unsigned depth, value_count, container_count;
 	json_object *dropped; /* an array that owns the members that are comments */
 	struct error *error;
 };
@@ -224,6 +224,10 @@ static int begin_value(struct parser *parser, bool is_comment, json_object **val
 		return fail(parser, parser->at,
 			    "this nests deeper than the limit of %d; check the brackets",
 			    DOCUMENT_MAX_NESTING);
+	if (++parser->container_count >
+	    DOCUMENT_FREE_CONTAINERS + (parser->at - parser->text) / DOCUMENT_BYTES_PER_CONTAINER)
+		return fail(parser, parser->at,
+			    "thousands of objects or arrays up to here are empty or nearly so; is it the right file?");
 	*value = *parser->at++ == '{' ? json_object_new_object() : json_object_new_array();
 	if (!*value)
 		return fail(parser, parser->at, "out of memory");
@@ -312,9 +316,14 @@ static int parse_root(struct parser *parser, json_object **root)
 		return fail_expecting(parser, "the { that starts a file of SPDK's or nvmetcli's");
 	if (begin_value(parser, false, root) < 0 || skip_space(parser) < 0)
 		return parser->error->code;
-	while (parser->depth)
-		if (step(parser) < 0 || skip_space(parser) < 0)
-			return parser->error->code;
+	while (parser->depth) {
+		int result = step(parser) ?: skip_space(parser);
+
+		if (json_has_failed())
+			return fail(parser, parser->at, "out of memory");
+		if (result < 0)
+			return result;
+	}
 	return parser->at == parser->end ? 0 : fail_expecting(parser, "nothing after the last }");
 }
 

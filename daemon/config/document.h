@@ -14,6 +14,9 @@
 
 #define DOCUMENT_MAX_NESTING 32
 #define DOCUMENT_MAX_VALUES 2000000
+/* A parsed object takes 800 bytes. No configuration has them as densely as this. */
+#define DOCUMENT_BYTES_PER_CONTAINER 16
+#define DOCUMENT_FREE_CONTAINERS 16384
 #define NO_BREAK_SPACE "\xc2\xa0" /* comes with text that was copied from a web page */
 
 /* `text` has a NUL at `length`. Returns an object, or NULL and "LINE:COLUMN: cause". */

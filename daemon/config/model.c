@@ -79,6 +79,8 @@ static json_object *without_nqn(json_object *params)
 /* The calls for a namespace's hosts follow its own, so they belong to the last one added. */
 static json_object *last_namespace(json_object *subsystem)
 {
+	if (json_has_failed())
+		return NULL;
 	return lh_entry_v(json_object_get_object(json_get(subsystem, "namespaces"))->tail);
 }
 

@@ -204,7 +204,8 @@ void save_describe_subsystem(const struct target_subsystem *subsystem, enum save
 
 static void keep_result(void *kept, json_object *result, const struct error *failure)
 {
-	(void)failure;
+	if (failure) /* only for lack of memory */
+		json_fail(NULL);
 	*(json_object **)kept = result;
 }
 

@@ -11,6 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+const struct error rpc_no_memory_for_reply = {
+	.code = RPC_INTERNAL_ERROR,
+	.text = "out of memory for the reply; if the call changes anything, check whether it has",
+};
+
 static const struct rpc_method *const *method_tables;
 
 void rpc_register_methods(const struct rpc_method *const *tables)
@@ -52,6 +57,11 @@ static void finish(struct rpc_call *call, json_object *result, const struct erro
 {
 	struct rpc_service *service = call->service;
 
+	if (json_has_failed() && !failure) {
+		json_object_put(result);
+		result = NULL;
+		failure = &rpc_no_memory_for_reply;
+	}
 	call->done(call->context, result, failure);
 	json_object_put(call->params);
 	free(call);
@@ -79,7 +89,9 @@ void rpc_call_start(struct rpc_service *service, const char *method, json_object
 		    rpc_done_t *done, void *context)
 {
 	const struct rpc_method *found = rpc_find_method(method);
-	struct rpc_call *call = found ? calloc(1, sizeof(*call) + found->state_size) : NULL;
+	bool has_memory = !json_has_failed(); /* or else `params` may lack parts */
+	struct rpc_call *call =
+		found && has_memory ? calloc(1, sizeof(*call) + found->state_size) : NULL;
 	struct error error;
 
 	log_debug("call to %s", method);
@@ -104,7 +116,10 @@ void rpc_call_start(struct rpc_service *service, const char *method, json_object
 	}
 	if (!service->options->is_dry_run)
 		rpc_params_log_ignored(found->name, found->params, params);
-	found->handle(call, call->state);
+	if (json_has_failed())
+		rpc_fail(call, RPC_INTERNAL_ERROR, "out of memory");
+	else
+		found->handle(call, call->state);
 }
 
 struct outcome {

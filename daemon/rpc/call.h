@@ -17,6 +17,8 @@ enum rpc_code {
 	RPC_INVALID_REQUEST = -32600,
 };
 
+extern const struct error rpc_no_memory_for_reply;
+
 struct state;
 
 /* What the methods act on. */

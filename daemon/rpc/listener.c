@@ -10,10 +10,12 @@
  */
 #include "daemon/rpc/listener.h"
 
+#include "daemon/rpc/reader.h"
 #include "daemon/rpc/reply.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,10 +23,10 @@
 #include <unistd.h>
 
 #define MAX_CONNECTIONS 128
-#define MAX_MESSAGE_SIZE MIB
-#define MAX_NESTING 32
 #define MAX_BACKLOG (4 * MIB) /* of replies, beyond which no further call starts */
 #define READ_BUDGET (16 * KIB)
+#define LARGE_TEXT (64 * KIB)
+#define TRIM_DELAY SECOND
 #define ACCEPT_RETRY_DELAY (100 * MILLISECOND)
 
 struct connection {
@@ -34,15 +36,12 @@ struct connection {
 	struct loop_task step;
 	struct reply_buffer replies;
 
-	json_tokener *parser;
-	size_t message_size; /* what the parser has had of an unfinished message */
+	struct rpc_reader reader;
 	bool input_ended;
 	size_t input_start, input_end;
 	char input[READ_BUDGET];
 
-	json_object *batch; /* NULL outside a batch */
-	size_t batch_next;
-	bool batch_has_reply;
+	bool in_batch, batch_has_reply;
 
 	bool calling;
 	bool wants_reply; /* not a notification */
@@ -55,9 +54,7 @@ static void free_connection(struct connection *connection)
 	connection->listener->connection_count--;
 	close(connection->watch.fd);
 	reply_buffer_release(&connection->replies);
-	if (connection->parser)
-		json_tokener_free(connection->parser);
-	json_object_put(connection->batch);
+	rpc_reader_release(&connection->reader);
 	free(connection);
 }
 
@@ -75,13 +72,13 @@ static void schedule_step(struct connection *connection)
 static void answer(struct connection *connection, json_object *id, json_object *result,
 		   const struct error *failure)
 {
-	if (connection->batch) {
+	if (connection->in_batch) {
 		reply_add_punctuation(&connection->replies,
 				      connection->batch_has_reply ? "," : "[");
 		connection->batch_has_reply = true;
 	}
 	reply_add(&connection->replies, id, result, failure);
-	if (!connection->batch)
+	if (!connection->in_batch)
 		reply_add_punctuation(&connection->replies, "\n");
 }
 
@@ -95,6 +92,7 @@ static void call_done(void *context, json_object *result, const struct error *fa
 		if (failure)
 			log_warning("an RPC notification failed: %s", failure->text);
 		json_object_put(result);
+		json_recover();
 	}
 	json_object_put(connection->id);
 	connection->id = NULL;
@@ -154,61 +152,48 @@ static void end_batch(struct connection *connection)
 {
 	if (connection->batch_has_reply)
 		reply_add_punctuation(&connection->replies, "]\n");
-	json_object_put(connection->batch);
-	connection->batch = NULL;
-	connection->batch_next = 0;
-	connection->batch_has_reply = false;
+	rpc_reader_release(&connection->reader);
+	connection->in_batch = connection->batch_has_reply = false;
 }
 
 /* Bad input hides where the next request starts, so the error is the connection's last reply. */
 static void reject_input(struct connection *connection, const struct error *error)
 {
 	answer(connection, NULL, NULL, error);
+	rpc_reader_release(&connection->reader);
 	connection->input_ended = true;
-}
-
-static bool is_white_space(char character)
-{
-	return character == ' ' || character == '\t' || character == '\n' || character == '\r';
 }
 
 static void parse_input(struct connection *connection)
 {
+	const char *bytes = connection->input + connection->input_start;
+	json_object *request;
+	struct error error;
+	int message = rpc_reader_feed(&connection->reader, &bytes,
+				      connection->input + connection->input_end, &request, &error);
+
+	connection->input_start = bytes - connection->input;
+	if (message < 0) {
+		reject_input(connection, &error);
+	} else if (message == RPC_MESSAGE_BATCH) {
+		connection->in_batch = true;
+	} else if (message == RPC_MESSAGE_REQUEST) {
+		rpc_reader_release(&connection->reader);
+		start_request(connection, request);
+		json_object_put(request);
+	}
+}
+
+static void start_next_of_batch(struct connection *connection)
+{
+	json_object *request = NULL;
 	struct error error;
 
-	while (!connection->message_size &&
-	       is_white_space(connection->input[connection->input_start]))
-		if (++connection->input_start == connection->input_end)
-			return;
-
-	size_t length = MIN(connection->input_end - connection->input_start,
-			    MAX_MESSAGE_SIZE - connection->message_size);
-	json_object *message = json_tokener_parse_ex(
-		connection->parser, connection->input + connection->input_start, (int)length);
-	enum json_tokener_error status = json_tokener_get_error(connection->parser);
-
-	if (status == json_tokener_success) {
-		connection->input_start += json_tokener_get_parse_end(connection->parser);
-		connection->message_size = 0;
-		json_tokener_reset(connection->parser);
-		if (json_count(message) > 0)
-			connection->batch = json_object_get(message);
-		else
-			start_request(connection, message);
-		json_object_put(message);
-	} else if (status != json_tokener_continue) {
-		error_set(&error, RPC_PARSE_ERROR, "%s; send JSON, nested at most %d deep",
-			  json_tokener_error_desc(status), MAX_NESTING);
-		reject_input(connection, &error);
-	} else {
-		connection->input_start += length;
-		connection->message_size += length;
-		if (connection->message_size < MAX_MESSAGE_SIZE)
-			return;
-		error_set(&error, RPC_INVALID_REQUEST,
-			  "a request or batch has at most %zu bytes; split it", MAX_MESSAGE_SIZE);
-		reject_input(connection, &error);
-	}
+	if (rpc_reader_next(&connection->reader, &request, &error) < 0)
+		answer(connection, NULL, NULL, &error);
+	else
+		start_request(connection, request);
+	json_object_put(request);
 }
 
 /* Returns false if there is nothing to read yet. */
@@ -222,7 +207,7 @@ static bool read_input(struct connection *connection)
 	if (length > 0) {
 		connection->input_start = 0;
 		connection->input_end = length;
-	} else if (connection->message_size) {
+	} else if (connection->reader.message_size) {
 		error_set(&error, RPC_PARSE_ERROR, "the connection ended within a request");
 		reject_input(connection, &error);
 	} else {
@@ -234,9 +219,9 @@ static bool read_input(struct connection *connection)
 /* Returns false if the connection waits for its client. */
 static bool advance(struct connection *connection)
 {
-	if (connection->batch_next < json_count(connection->batch))
-		start_request(connection, json_at(connection->batch, connection->batch_next++));
-	else if (connection->batch)
+	if (connection->in_batch && rpc_reader_has_next(&connection->reader))
+		start_next_of_batch(connection);
+	else if (connection->in_batch)
 		end_batch(connection);
 	else if (connection->input_start < connection->input_end)
 		parse_input(connection);
@@ -245,12 +230,29 @@ static bool advance(struct connection *connection)
 	return true;
 }
 
+/* free() gives back only the top of the heap, which any later allocation pins. */
+static void trim_heap(struct loop_timer *timer)
+{
+	(void)timer;
+	malloc_trim(0);
+}
+
+static void trim_after_large_text(struct connection *connection)
+{
+	struct rpc_listener *listener = connection->listener;
+
+	if (MAX(connection->reader.message_size, connection->replies.length) >= LARGE_TEXT &&
+	    listener->trim.deadline == NEVER)
+		loop_timer_set(listener->loop, &listener->trim, listener->loop->now + TRIM_DELAY);
+}
+
 static void take_step(struct loop_task *task)
 {
 	struct connection *connection = container_of(task, struct connection, step);
 	struct rpc_listener *listener = connection->listener;
 	struct reply_buffer *replies = &connection->replies;
 
+	trim_after_large_text(connection);
 	reply_flush(replies, connection->watch.fd);
 	/* No more replies will come, so the client must not go on waiting for one. */
 	if (replies->broken)
@@ -286,19 +288,13 @@ static void add_connection(struct rpc_listener *listener, int fd)
 	}
 	connection->listener = listener;
 	connection->watch = (struct loop_watch){.fd = fd, .ready = connection_ready};
-	connection->parser = json_tokener_new_ex(MAX_NESTING);
 	loop_task_init(&connection->step, take_step);
 	list_append(&listener->connections, &connection->in_listener);
 	listener->connection_count++;
-	if (!connection->parser ||
-	    loop_watch(listener->loop, &connection->watch, EPOLLIN | EPOLLOUT | EPOLLET) < 0) {
+	if (loop_watch(listener->loop, &connection->watch, EPOLLIN | EPOLLOUT | EPOLLET) < 0) {
 		log_warning("dropped an RPC client: %s", strerror(errno));
 		free_connection(connection);
-		return;
 	}
-	/* Not JSON_TOKENER_VALIDATE_UTF8, which fails on a character that two reads share. */
-	json_tokener_set_flags(connection->parser,
-			       JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
 }
 
 /* Stalled clients must not lock others out, so the quietest one gives way. */
@@ -372,6 +368,7 @@ int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *servic
 	};
 	list_init(&listener->connections);
 	loop_timer_init(&listener->accept_retry, resume_accepting);
+	loop_timer_init(&listener->trim, trim_heap);
 
 	int result = loop_watch(listener->loop, &listener->watch, EPOLLIN);
 
@@ -391,6 +388,7 @@ void rpc_listener_stop(struct rpc_listener *listener)
 		reply_flush(&connection->replies, connection->watch.fd);
 		leave_loop(connection);
 	}
+	loop_timer_cancel(&listener->trim);
 }
 
 void rpc_listener_report(struct rpc_listener *listener, const struct error *failure)

@@ -9,7 +9,7 @@ struct rpc_listener {
 	rpc_start_t *start_call;
 	struct loop *loop;
 	struct loop_watch watch;
-	struct loop_timer accept_retry;
+	struct loop_timer accept_retry, trim;
 	struct list connections; /* the one that has been quiet longest comes first */
 	unsigned connection_count;
 };

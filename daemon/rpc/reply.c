@@ -122,8 +122,9 @@ static json_object *describe_failure(const struct error *failure)
 	return object;
 }
 
-void reply_add(struct reply_buffer *buffer, json_object *id, json_object *result,
-	       const struct error *failure)
+/* Takes `result`. False, with nothing added, without memory. */
+static bool try_to_add(struct reply_buffer *buffer, json_object *id, json_object *result,
+		       const struct error *failure)
 {
 	json_object *reply = json_object_new_object();
 
@@ -138,9 +139,17 @@ void reply_add(struct reply_buffer *buffer, json_object *id, json_object *result
 
 	if (text)
 		append_as_utf8(buffer, text);
-	else
-		mark_broken(buffer);
 	json_object_put(reply);
+	return !json_recover();
+}
+
+void reply_add(struct reply_buffer *buffer, json_object *id, json_object *result,
+	       const struct error *failure)
+{
+	json_recover();
+	if (!try_to_add(buffer, id, result, failure) &&
+	    !try_to_add(buffer, id, NULL, failure ?: &rpc_no_memory_for_reply))
+		mark_broken(buffer);
 }
 
 void reply_flush(struct reply_buffer *buffer, int fd)

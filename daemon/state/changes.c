@@ -100,10 +100,7 @@ static void find_deleted_namespaces(struct change *change)
 			find_deleted_in(change, subsystem);
 }
 
-/*
- * A model of the objects in the change's scope. On failure it sets `store_error`, and returns NULL.
- */
-static json_object *describe_scope(struct change *change)
+static json_object *make_model(struct change *change)
 {
 	struct rpc_service *service = change->state->service;
 
@@ -126,6 +123,20 @@ static json_object *describe_scope(struct change *change)
 		}
 	}
 	return model;
+}
+
+/*
+ * A model of the objects in the change's scope. On failure it sets `store_error`, and returns NULL.
+ */
+static json_object *describe_scope(struct change *change)
+{
+	json_object *model = make_model(change);
+
+	if (!json_has_failed())
+		return model;
+	json_object_put(model);
+	error_set(&change->store_error, -ENOMEM, "out of memory");
+	return NULL;
 }
 
 static void put_model(const struct change *change, json_object *model)
@@ -316,6 +327,7 @@ static void call_ended(void *context, json_object *result, const struct error *f
 {
 	struct change *change = context;
 
+	json_recover(); /* the call has failed for it, and what it did is still to be stored */
 	change->has_ended = true;
 	change->result = result;
 	if (failure)

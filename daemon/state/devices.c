@@ -144,5 +144,9 @@ json_object *model_describe(struct rpc_service *service, bool as_saved, struct e
 	list_for_each(struct target_subsystem, subsystem,
 		      target_subsystems(server_target(service->server)), in_target)
 		model_add_subsystem(model, subsystem);
-	return model;
+	if (!json_has_failed())
+		return model;
+	json_object_put(model);
+	error_set(error, -ENOMEM, "out of memory; try again later");
+	return NULL;
 }

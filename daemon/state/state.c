@@ -330,6 +330,10 @@ int state_note_save(struct rpc_service *service, char save_id[UUID_STR_LEN], str
 
 	const char *text = json_object_to_json_string_ext(model, JSON_C_TO_STRING_NOSLASHESCAPE);
 
+	if (!text) {
+		json_object_put(model);
+		return error_set(error, -ENOMEM, "out of memory; try again later");
+	}
 	hash_text(text, save_id);
 	if (state && state->keeps_objects) {
 		if (is_id_of_edited_file(state, save_id, model))

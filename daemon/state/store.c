@@ -31,6 +31,7 @@ struct store {
 	struct list committing[STORE_PRIORITY_COUNT]; /* for the one under way */
 	struct commit commit;
 	bool is_committing, is_draining;
+	bool has_missed_row; /* for lack of memory, which the next commit reports */
 	struct error failure;
 
 	struct loop *loop; /* NULL before store_begin() */
@@ -66,6 +67,12 @@ static void mark_dirty(struct store *store, const char *section, const char *nam
 	store->dirty_count++;
 }
 
+static void note_missed_row(struct store *store)
+{
+	store->has_missed_row = store->database;
+	schedule(store);
+}
+
 void store_put(struct store *store, const char *section, const char *name, const char *value)
 {
 	const char *old = store_get(store, section, name);
@@ -78,6 +85,8 @@ void store_put(struct store *store, const char *section, const char *name, const
 		json_set_text(store_section(store, section), name, value);
 	else
 		json_object_object_del(store_section(store, section), name);
+	if (json_has_failed())
+		note_missed_row(store);
 	schedule(store);
 }
 
@@ -90,14 +99,17 @@ json_object *store_get_json(const struct store *store, const char *section, cons
 
 void store_put_json(struct store *store, const char *section, const char *name, json_object *value)
 {
-	store_put(store, section, name,
-		  value ? json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE)
-			: NULL);
+	const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+
+	if (text)
+		store_put(store, section, name, value ? text : NULL);
+	else
+		note_missed_row(store);
 }
 
 bool store_is_clean(const struct store *store)
 {
-	return !store->dirty_count && !store->is_committing;
+	return !store->dirty_count && !store->is_committing && !store->has_missed_row;
 }
 
 const struct error *store_failure(const struct store *store)
@@ -154,13 +166,19 @@ static void prepare_commit(struct store *store)
 	for (int priority = 0; priority < STORE_PRIORITY_COUNT; priority++)
 		move_all(&store->waiting[priority], &store->committing[priority]);
 	store->is_committing = true;
-	if (!copy_dirty_rows(store, commit)) {
+	json_recover();
+
+	json_object *empty = json_object_new_object();
+
+	if (!empty || store->has_missed_row || !copy_dirty_rows(store, commit)) {
+		store->has_missed_row = false;
+		json_object_put(empty);
 		free_rows(commit);
 		error_set(&commit->error, -ENOMEM, "cannot store the state: out of memory");
 		return;
 	}
 	json_object_put(store->dirty);
-	store->dirty = json_object_new_object();
+	store->dirty = empty;
 	store->dirty_count = 0;
 }
 

@@ -59,6 +59,8 @@ void rpc_params_log_ignored(const char *method, const struct rpc_param *table, j
 	json_object *names = json_object_new_object();
 	char text[600];
 
+	if (!names)
+		return;
 	rpc_params_find_ignored(table, object, names);
 	json_object_object_foreach(names, name, unused) {
 		(void)unused;

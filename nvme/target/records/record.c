@@ -2,7 +2,6 @@
 #include "nvme/target/records/record.h"
 
 #include "nvme/support/error.h"
-#include "nvme/support/log.h"
 #include "nvme/target/core/limits.h"
 #include "nvme/target/core/store.h"
 #include "nvme/target/core/target.h"
@@ -25,10 +24,8 @@ void record_put(struct target *target, json_object *value, const char *key_forma
 		va_start(arguments, key_format);
 		vsnprintf(key, sizeof(key), key_format, arguments);
 		va_end(arguments);
-		if (text)
-			store->put(store, key, value ? text : NULL);
-		else
-			log_error("cannot store the record %s: out of memory", key);
+		/* Without text the store changes nothing either, and fails its next sync. */
+		store->put(store, key, !text ? "" : value ? text : NULL);
 	}
 	json_object_put(value);
 }

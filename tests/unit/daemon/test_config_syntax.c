@@ -123,6 +123,40 @@ static void values_are_limited(void **state)
 	free(text);
 }
 
+static json_object *parse_repeated(const char *element, unsigned count, struct error *error)
+{
+	char *text = calloc(count + 8, strlen(element));
+	char *end = stpcpy(text, "{\"a\":[");
+
+	for (unsigned i = 0; i < count; i++)
+		end = stpcpy(end, element);
+	stpcpy(end, "]}");
+
+	json_object *root = parse(text, error);
+
+	free(text);
+	return root;
+}
+
+static void a_flood_of_empty_objects_is_refused_early(void **state)
+{
+	static const char *const floods[] = {"{},", "[],", "{\"a\":{}},"};
+	struct error error;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(floods); i++) {
+		assert_null(parse_repeated(floods[i], 100000, &error));
+		assert_non_null(strstr(error.text, "are empty or nearly so"));
+		assert_in_range(strtoul(error.text + strlen("1:"), NULL, 10), 1, 128 * KIB);
+	}
+
+	/* The densest that a configuration can be. */
+	json_object *root = parse_repeated("{\"nsid\":1,\"device\":{\"path\":\"/a\"}},", 30000, &error);
+
+	assert_int_equal(json_count(json_get(root, "a")), 30000);
+	json_object_put(root);
+}
+
 static void a_part_knows_its_line_and_path(void **state)
 {
 	struct error error;
@@ -246,6 +280,7 @@ int main(void)
 		cmocka_unit_test(every_truncation_is_refused),
 		cmocka_unit_test(nesting_is_limited),
 		cmocka_unit_test(values_are_limited),
+		cmocka_unit_test(a_flood_of_empty_objects_is_refused_early),
 		cmocka_unit_test(a_part_knows_its_line_and_path),
 		cmocka_unit_test(byte_order_mark_and_line_ends_give_the_same_text),
 		cmocka_unit_test(utf16_and_utf32_are_refused_by_name),
