@@ -113,7 +113,7 @@ static int add_namespace(struct reader *reader, json_object *origin, const char 
 static int read_namespace(struct reader *reader, json_object *object, const char *nqn,
 			  struct error *error)
 {
-	struct saved_namespace namespace = {0};
+	struct saved_namespace namespace = {.has_reservations = true};
 	char group[16];
 
 	if (config_decode(reader->config, object, namespace_members, &namespace, error) < 0)
@@ -128,6 +128,8 @@ static int read_namespace(struct reader *reader, json_object *object, const char
 		return config_fail(reader->config, object, error,
 				   "nsid: %u is above the limit of %d; choose a lower one",
 				   namespace.nsid, TARGET_MAX_NAMESPACES);
+	if (!namespace.has_reservations)
+		json_set(reader->config->ignored, "turning resv off", NULL);
 	snprintf(group, sizeof(group), "%u", namespace.ana_group ?: NVMETCLI_DEFAULT_ANA_GROUP);
 	json_set(json_get(reader->ana_groups, nqn), group, NULL);
 	if (add_namespace(reader, object, nqn, &namespace, error) < 0)

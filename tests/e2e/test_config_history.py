@@ -155,3 +155,9 @@ def test_a_member_outside_its_object_is_told_where_it_belongs(site):
     ):
         result = site.check(spdk_file((method, {"nqn": NQN, member: "x"})))
         refusal(result, f'{member}: belongs inside "{place}"')
+
+
+@pytest.mark.parametrize("enable", "01")
+def test_turning_reservations_off_is_reported(site, enable):
+    content = sample("nvmetcli").replace('{"enable": "0"}', f'{{"enable": "{enable}"}}')
+    assert ("turning resv off" in site.check(content, check=True).stdout) == (enable == "0")
