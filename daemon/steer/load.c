@@ -65,11 +65,13 @@ static void read_flow(const struct loads *loads, struct flow *flow)
 	load->effort = (double)(commands - load->commands[previous(loads)]) +
 		       (double)(bytes - load->bytes) / BYTES_PER_COMMAND;
 	load->bytes = bytes;
+	load->share = 0;
 }
 
 void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 {
-	double efforts[MAX_WORKERS + 1] = {0};
+	double efforts[MAX_WORKERS] = {0};
+	struct flow *busy = NULL;
 
 	loads->newest = oldest(loads);
 	loads->read_at[loads->newest] = now;
@@ -77,16 +79,18 @@ void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 		read_worker(loads, &flows->workers[i]);
 	list_for_each(struct flow, flow, &flows->all, in_flows) {
 		read_flow(loads, flow);
+		if (flow->load.effort == 0 || flow->worker == flows->control)
+			continue;
 		efforts[flow->worker->index] += flow->load.effort;
+		flow->load.next_busy = busy;
+		busy = flow;
 	}
 	/* A worker's time is shared out among its flows by their effort. */
-	list_for_each(struct flow, flow, &flows->all, in_flows) {
+	for (struct flow *flow = busy; flow; flow = flow->load.next_busy) {
 		unsigned index = flow->worker->index;
 
 		flow->load.share =
-			index < flows->worker_count && flow->load.effort > 0
-				? loads->workers[index].recent * flow->load.effort / efforts[index]
-				: 0;
+			loads->workers[index].recent * flow->load.effort / efforts[index];
 	}
 }
 

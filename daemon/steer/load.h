@@ -15,6 +15,7 @@ struct flow_load {
 	double effort; /* commands and bytes of the last tick, as one weight */
 	double share;  /* of a core, in the last tick */
 	double iops;
+	struct flow *next_busy; /* within loads_read() */
 };
 
 struct worker_reading {

@@ -213,11 +213,15 @@ void path_monitor_tick(struct path_monitor *monitor, uint64_t now)
 	uint64_t xdp_errors = stats.passed_too_big + stats.dropped_fragment +
 			      stats.dropped_no_socket + stats.dropped_other_interface +
 			      stats.dropped_at_listener;
+	uint64_t xdp_packets = stats.redirected + stats.dropped_backlog + xdp_errors;
 	unsigned stride = 1 + monitor->lifted_count / IDLE_FLOWS_PER_TICK;
 
 	if (xdp_errors != monitor->xdp_errors_seen)
 		request_review(monitor, true);
 	monitor->xdp_errors_seen = xdp_errors;
+	monitor->ticks_without_packets =
+		xdp_packets == monitor->xdp_packets_seen ? monitor->ticks_without_packets + 1 : 0;
+	monitor->xdp_packets_seen = xdp_packets;
 	monitor->ticks++;
 	monitor->lifted_count = 0;
 	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
@@ -226,7 +230,12 @@ void path_monitor_tick(struct path_monitor *monitor, uint64_t now)
 		if (!is_tcp_io_without_op(flow))
 			continue;
 		monitor->lifted_count += flow_is_lifted(flow);
-		tick_flow(flow, now, (monitor->ticks + flow->id) % stride == 0);
+
+		/* A map entry that has been read since XDP's last packet has nothing new. */
+		bool has_news =
+			monitor->ticks_without_packets <= 2 * stride || !flow->stalls.quiet_since;
+
+		tick_flow(flow, now, has_news && (monitor->ticks + flow->id) % stride == 0);
 	}
 }
 

@@ -17,7 +17,8 @@ struct path_monitor {
 	uint64_t last_review_at, next_review_allowed;
 	bool links_changed, rules_changed; /* since the last review */
 	uint64_t xdp_errors_seen;	   /* the sum of XDP's error counters at the last tick */
-	unsigned ticks, lifted_count;
+	uint64_t xdp_packets_seen;	   /* the same for the packets of lifted flows */
+	unsigned ticks, ticks_without_packets, lifted_count;
 };
 
 /* Does nothing without the fast path. */
