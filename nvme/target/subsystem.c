@@ -6,6 +6,7 @@
 #include "nvme/target/core/events.h"
 #include "nvme/target/core/limits.h"
 #include "nvme/target/core/listener.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/core/text.h"
 #include "nvme/target/host_keys.h"
@@ -126,7 +127,6 @@ struct target_subsystem *target_add_subsystem(struct target *target,
 	list_init(&subsystem->controllers);
 	list_init(&subsystem->ended_controllers);
 	list_init(&subsystem->leaving_namespaces);
-	list_init(&subsystem->hosts);
 	subsystem->references = 1;
 	subsystem->namespaces =
 		calloc(MAX(subsystem->max_namespaces, 1), sizeof(*subsystem->namespaces));
@@ -150,8 +150,9 @@ out_of_memory:
 	return NULL;
 }
 
-static void free_allowed_host(struct target_allowed_host *host)
+static void free_allowed_host(struct target_subsystem *subsystem, struct target_allowed_host *host)
 {
+	nqn_tree_remove(&subsystem->allowed_hosts_by_nqn, host->nqn);
 	target_host_set_keys(host, NULL, NULL);
 	free(host);
 }
@@ -162,7 +163,7 @@ void subsystem_destroy(struct target_subsystem *subsystem)
 	listeners_destroy(subsystem);
 	list_for_each_safe(struct target_allowed_host, host, &subsystem->allowed_hosts,
 			   in_subsystem)
-		free_allowed_host(host);
+		free_allowed_host(subsystem, host);
 	subsystem_unregister(subsystem);
 	subsystem_drop_reference(subsystem);
 }
@@ -182,9 +183,12 @@ int target_subsystem_allow_host(struct target_subsystem *subsystem, const char *
 
 	struct target_allowed_host *host = calloc(1, sizeof(*host));
 
-	if (!host)
+	if (host)
+		snprintf(host->nqn, sizeof(host->nqn), "%s", host_nqn);
+	if (!host || !nqn_tree_add(&subsystem->allowed_hosts_by_nqn, host->nqn)) {
+		free(host);
 		return error_set(error, -ENOMEM, "host %s: out of memory", host_nqn);
-	snprintf(host->nqn, sizeof(host->nqn), "%s", host_nqn);
+	}
 	list_append(&subsystem->allowed_hosts, &host->in_subsystem);
 	subsystem->allowed_host_count++;
 	if (!subsystem->allow_any_host && subsystem->listener_count)
@@ -208,7 +212,7 @@ int target_subsystem_remove_host(struct target_subsystem *subsystem, const char 
 			    subsystem->nqn, host_nqn);
 	list_remove(&host->in_subsystem);
 	subsystem->allowed_host_count--;
-	free_allowed_host(host);
+	free_allowed_host(subsystem, host);
 	if (!subsystem->allow_any_host && subsystem->listener_count)
 		discovery_note_change(subsystem, host_nqn);
 	removal_cut_off(removal, subsystem, host_nqn, NULL);

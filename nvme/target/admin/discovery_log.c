@@ -119,17 +119,56 @@ static void add_subsystem(struct discovery_writer *writer, const struct target_s
 	}
 }
 
+/*
+ * Adds the entries from the cursor on, and moves that to the end of the window. It stops there
+ * unless it must count them all.
+ */
+static void add_entries(struct discovery_writer *writer, struct discovery_cursor *cursor,
+			bool must_count)
+{
+	const struct target_queue *queue = writer->queue;
+	const uint64_t end = writer->window->offset + writer->window->length;
+
+	writer->entry_count = cursor->first_entry;
+	for (const struct list *node = &cursor->subsystem->in_target;
+	     node != &queue->target->subsystems; node = node->next) {
+		const struct target_subsystem *subsystem =
+			container_of(node, struct target_subsystem, in_target);
+		uint64_t first = writer->entry_count;
+
+		if (!must_count && position_of(first) >= end)
+			return;
+		if (subsystem_allows_host(subsystem, queue->host->nqn, queue))
+			add_subsystem(writer, subsystem);
+		/* Only a subsystem that has entries is sure to last as long as the generation. */
+		if (writer->entry_count > first && position_of(first) <= end) {
+			cursor->subsystem = subsystem;
+			cursor->first_entry = first;
+		}
+	}
+	list_for_each(struct target_referral, referral, &queue->target->referrals, in_target)
+		add_referral(writer, referral);
+}
+
 nvme_status_t discovery_log_write(struct target_request *request, struct log_window *window)
 {
 	const struct target_queue *queue = request->queue;
+	const struct target *target = queue->target;
+	struct discovery_cursor *cursor = &queue->controller->discovery_cursor;
 	struct discovery_writer writer = {.queue = queue, .window = window};
 
-	list_for_each(struct target_subsystem, subsystem, &queue->target->subsystems, in_target) {
-		if (subsystem_allows_host(subsystem, queue->host->nqn, queue))
-			add_subsystem(&writer, subsystem);
+	if (cursor->subsystem && cursor->generation == target->discovery_generation &&
+	    window->offset >= position_of(cursor->first_entry)) {
+		add_entries(&writer, cursor, false);
+		window->page_size = position_of(cursor->entry_count);
+		return NVME_SC_SUCCESS;
 	}
-	list_for_each(struct target_referral, referral, &queue->target->referrals, in_target)
-		add_referral(&writer, referral);
+	*cursor = (struct discovery_cursor){
+		.subsystem = target->discovery, /* the first */
+		.generation = target->discovery_generation,
+	};
+	add_entries(&writer, cursor, true);
+	cursor->entry_count = writer.entry_count;
 
 	struct nvmf_discovery_log header = {
 		.genctr = queue->target->discovery_generation,

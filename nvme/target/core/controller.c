@@ -4,13 +4,29 @@
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/subsystem.h"
 
+#include <search.h>
+
+/* The tree's keys are the controllers' `cntlid` fields. */
+static int compare_ids(const void *left, const void *right)
+{
+	return *(const uint16_t *)left - *(const uint16_t *)right;
+}
+
+bool controller_register(struct target_controller *controller)
+{
+	return tsearch(&controller->cntlid, &controller->subsystem->controllers_by_id, compare_ids);
+}
+
+void controller_unregister(struct target_controller *controller)
+{
+	tdelete(&controller->cntlid, &controller->subsystem->controllers_by_id, compare_ids);
+}
+
 struct target_controller *controller_find(const struct target_subsystem *subsystem, uint16_t cntlid)
 {
-	list_for_each(struct target_controller, controller, &subsystem->controllers, in_subsystem) {
-		if (controller->cntlid == cntlid)
-			return controller;
-	}
-	return NULL;
+	uint16_t **found = tfind(&cntlid, &subsystem->controllers_by_id, compare_ids);
+
+	return found ? container_of(*found, struct target_controller, cntlid) : NULL;
 }
 
 bool controller_has_io_queue(const struct target_controller *controller, uint16_t qid)

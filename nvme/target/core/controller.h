@@ -21,9 +21,9 @@ struct target_host {
 	/* See ordering/write_hold.h. Every command loads this, so it has its own line. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t write_holds;
 
-	_Alignas(CACHE_LINE) struct list in_subsystem;
-	struct list controllers; /* until they end, linked by `stale.in_host` */
-	uint64_t last_serial;	 /* see struct stale_check */
+	_Alignas(CACHE_LINE) struct list
+		controllers;  /* until they end, linked by `stale.in_host` */
+	uint64_t last_serial; /* see struct stale_check */
 	unsigned controller_count;
 	char nqn[TARGET_NQN_SIZE];
 };
@@ -88,6 +88,13 @@ struct controller_abort {
 	atomic_bool given_up;
 };
 
+/* Where the last read of the discovery log ended. It holds only for that generation. */
+struct discovery_cursor {
+	const struct target_subsystem *subsystem; /* NULL before the first read */
+	uint64_t first_entry;			  /* that subsystem's */
+	uint64_t generation, entry_count;
+};
+
 struct target_controller {
 	/* Every write reads this, so it is on a line that is seldom written. */
 	_Alignas(CACHE_LINE) atomic_bool write_through;
@@ -121,6 +128,7 @@ struct target_controller {
 	uint64_t last_heard_at, interval_began_at, io_completions_seen;
 
 	struct controller_abort aborts[CONTROLLER_MAX_ABORTS];
+	struct discovery_cursor discovery_cursor;
 	struct controller_features features;
 	struct controller_events events;
 	struct error_log error_log;
@@ -139,6 +147,10 @@ static inline bool controller_is_operational(const struct target_controller *con
 	return controller->ready && !controller->fatal && !controller->resetting &&
 	       !controller->ended && controller->shutdown_status == NVME_CSTS_SHST_NORMAL;
 }
+
+/* Makes it findable by its id. Returns false if there is no memory. */
+bool controller_register(struct target_controller *controller);
+void controller_unregister(struct target_controller *controller);
 
 /* Among those that have not ended. */
 struct target_controller *controller_find(const struct target_subsystem *subsystem,

@@ -5,6 +5,7 @@
 #include "nvme/target/core/counting.h"
 #include "nvme/target/core/namespace.h"
 #include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 
@@ -101,21 +102,25 @@ void io_counters_free(io_counters_slot *slots, unsigned worker_count)
 		free(slots[i]);
 }
 
+/* Whether it may be forgotten. */
+static bool is_absent(const struct counted_host *host)
+{
+	return !host->io_queues && strcmp(host->nqn, OTHER_HOSTS) != 0;
+}
+
 static void forget_host(struct target *target, struct counted_host *host)
 {
+	nqn_tree_remove(&target->counted_hosts_by_nqn, host->nqn);
 	list_remove(&host->in_target);
 	target->counted_host_count--;
+	target->absent_counted_host_count -= is_absent(host);
 	io_counters_free(host->counters, target->worker_count);
 	free(host);
 }
 
 static struct counted_host *find_host(struct target *target, const char *nqn)
 {
-	list_for_each(struct counted_host, host, &target->counted_hosts, in_target) {
-		if (strcmp(host->nqn, nqn) == 0)
-			return host;
-	}
-	return NULL;
+	return nqn_tree_find(&target->counted_hosts_by_nqn, nqn, struct counted_host);
 }
 
 static struct counted_host *add_host(struct target *target, const char *nqn)
@@ -128,6 +133,11 @@ static struct counted_host *add_host(struct target *target, const char *nqn)
 	if (!host)
 		return NULL;
 	snprintf(host->nqn, sizeof(host->nqn), "%s", nqn);
+	if (!nqn_tree_add(&target->counted_hosts_by_nqn, host->nqn)) {
+		free(host);
+		return NULL;
+	}
+	target->absent_counted_host_count += is_absent(host);
 	list_append(&target->counted_hosts, &host->in_target);
 	target->counted_host_count++;
 	return host;
@@ -137,8 +147,10 @@ static bool make_room_for_host(struct target *target)
 {
 	if (target->counted_host_count < TARGET_MAX_COUNTED_HOSTS)
 		return true;
+	if (!target->absent_counted_host_count)
+		return false;
 	list_for_each(struct counted_host, host, &target->counted_hosts, in_target) {
-		if (!host->io_queues && strcmp(host->nqn, OTHER_HOSTS) != 0) {
+		if (is_absent(host)) {
 			forget_host(target, host);
 			return true;
 		}
@@ -154,14 +166,17 @@ struct counted_host *counted_host_hold(struct target *target, const char *nqn)
 		host = add_host(target, nqn);
 	else if (!host)
 		host = find_host(target, OTHER_HOSTS) ?: add_host(target, OTHER_HOSTS);
-	if (host)
-		host->io_queues++;
+	if (!host)
+		return NULL;
+	target->absent_counted_host_count -= is_absent(host);
+	host->io_queues++;
 	return host;
 }
 
 void counted_host_release(struct target *target, struct counted_host *host)
 {
 	host->io_queues--;
+	target->absent_counted_host_count += is_absent(host);
 	list_remove(&host->in_target);
 	list_append(&target->counted_hosts, &host->in_target);
 }

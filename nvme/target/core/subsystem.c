@@ -1,31 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/core/subsystem.h"
 
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/target.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The tree's keys are the subsystems' `nqn` arrays. */
-static int compare_nqns(const void *left, const void *right)
-{
-	return strcmp(left, right);
-}
-
 struct target_subsystem *target_find_subsystem(struct target *target, const char *nqn)
 {
-	char **found = tfind(nqn, &target->subsystems_by_nqn, compare_nqns);
-
-	return found ? container_of(*found, struct target_subsystem, nqn) : NULL;
+	return nqn_tree_find(&target->subsystems_by_nqn, nqn, struct target_subsystem);
 }
 
 bool subsystem_register(struct target_subsystem *subsystem)
 {
 	struct target *target = subsystem->target;
 
-	if (!tsearch(subsystem->nqn, &target->subsystems_by_nqn, compare_nqns))
+	if (!nqn_tree_add(&target->subsystems_by_nqn, subsystem->nqn))
 		return false;
 	list_append(&target->subsystems, &subsystem->in_target);
 	target->subsystem_count++;
@@ -34,7 +26,7 @@ bool subsystem_register(struct target_subsystem *subsystem)
 
 void subsystem_unregister(struct target_subsystem *subsystem)
 {
-	tdelete(subsystem->nqn, &subsystem->target->subsystems_by_nqn, compare_nqns);
+	nqn_tree_remove(&subsystem->target->subsystems_by_nqn, subsystem->nqn);
 	list_remove(&subsystem->in_target);
 	subsystem->target->subsystem_count--;
 }
@@ -50,11 +42,8 @@ void subsystem_drop_reference(struct target_subsystem *subsystem)
 struct target_allowed_host *target_subsystem_find_host(const struct target_subsystem *subsystem,
 						       const char *host_nqn)
 {
-	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
-		if (strcmp(host->nqn, host_nqn) == 0)
-			return host;
-	}
-	return NULL;
+	return nqn_tree_find(&subsystem->allowed_hosts_by_nqn, host_nqn,
+			     struct target_allowed_host);
 }
 
 static bool first_address_admits(const struct target_subsystem *subsystem,

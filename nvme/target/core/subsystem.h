@@ -48,7 +48,9 @@ struct target_subsystem {
 	struct list leaving_namespaces;
 	struct target_removal *deletion; /* while that waits for the namespaces */
 	unsigned references;
-	struct list hosts; /* those that have a controller, live or ending */
+	void *hosts; /* an NQN tree of those that have a controller, live or ending */
+	void *allowed_hosts_by_nqn;
+	void *controllers_by_id; /* see controller_register() */
 };
 
 struct target_subsystem *target_find_subsystem(struct target *target, const char *nqn);

@@ -68,7 +68,8 @@ struct target {
 	struct message write_waits;   /* see ordering/stale_controller.c */
 	atomic_bool write_waits_is_posted;
 	struct list counted_hosts;
-	unsigned counted_host_count;
+	void *counted_hosts_by_nqn;
+	unsigned counted_host_count, absent_counted_host_count;
 	uint64_t started_at, now;
 	uint8_t machine_id[16];
 };

@@ -9,6 +9,7 @@
 #include "nvme/target/admin/ana_log.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/ns_visibility.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/fabrics/properties.h"
@@ -22,25 +23,25 @@
 
 static struct target_host *find_or_add_host(struct target_subsystem *subsystem, const char *nqn)
 {
-	list_for_each(struct target_host, known, &subsystem->hosts, in_subsystem) {
-		if (strcmp(known->nqn, nqn) == 0)
-			return known;
-	}
+	struct target_host *host = nqn_tree_find(&subsystem->hosts, nqn, struct target_host);
 
-	struct target_host *host = allocate_aligned(sizeof(*host));
-
+	if (host)
+		return host;
+	host = allocate_aligned(sizeof(*host));
 	if (host) {
 		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
 		list_init(&host->controllers);
-		list_append(&subsystem->hosts, &host->in_subsystem);
 	}
-	return host;
+	if (host && nqn_tree_add(&subsystem->hosts, host->nqn))
+		return host;
+	free(host);
+	return NULL;
 }
 
-static void drop_host(struct target_host *host)
+static void drop_host(struct target_subsystem *subsystem, struct target_host *host)
 {
 	if (--host->controller_count == 0) {
-		list_remove(&host->in_subsystem);
+		nqn_tree_remove(&subsystem->hosts, host->nqn);
 		free(host);
 	}
 }
@@ -70,12 +71,13 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 		subsystem->is_discovery ? BDEV_MAX_IO_SIZE
 					: ana_transfer_size(subsystem, controller->limits);
 	controller->admin_queue = admin_queue;
-	if (!ns_visibility_create(controller)) {
-		drop_host(host);
+	controller->cntlid = cntlid_take(subsystem);
+	if (!controller_register(controller) || !ns_visibility_create(controller)) {
+		controller_unregister(controller);
+		drop_host(subsystem, host);
 		free(controller);
 		return NULL;
 	}
-	controller->cntlid = cntlid_take(subsystem);
 	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
 	controller->connect_keep_alive_ms = keep_alive_ms;
 	controller->heard_from_host = controller->keep_alive_restarted = true;
@@ -95,7 +97,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 
 static void destroy(struct target_controller *controller)
 {
-	drop_host(controller->host);
+	drop_host(controller->subsystem, controller->host);
 	ns_visibility_destroy(controller);
 	free(controller->seen.entries);
 	list_remove(&controller->in_subsystem);
@@ -124,6 +126,7 @@ void controller_end(struct target_controller *controller)
 	if (controller->ended)
 		return;
 	controller->ended = true;
+	controller_unregister(controller);
 	list_remove(&controller->in_subsystem);
 	list_append(&controller->subsystem->ended_controllers, &controller->in_subsystem);
 	list_remove(&controller->in_target);

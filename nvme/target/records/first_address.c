@@ -41,8 +41,12 @@ void first_address_note_connect(struct target_subsystem *subsystem,
 
 void first_address_note_device(struct target_subsystem *subsystem, const struct bdev *bdev)
 {
-	if (subsystem->admits_first_address && bdev->kind->retention == BDEV_KEEPS_DATA)
-		memcpy(subsystem->first_address, subsystem->records->first_address, TARGET_IP_SIZE);
+	if (!subsystem->admits_first_address || bdev->kind->retention != BDEV_KEEPS_DATA ||
+	    strcmp(subsystem->first_address, subsystem->records->first_address) == 0)
+		return;
+	if (subsystem->listener_count)
+		discovery_note_change(subsystem, NULL);
+	memcpy(subsystem->first_address, subsystem->records->first_address, TARGET_IP_SIZE);
 }
 
 void first_address_forget(struct subsystem_records *records)

@@ -22,6 +22,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,17 +33,38 @@
 #define PATH_SIZE (2 * TARGET_IP_SIZE + 16)
 #define KEY "host/%" PRIu64
 
-struct known_host {
-	struct list in_subsystem, in_changed;
-	struct subsystem_records *records;
-	uint64_t id;	      /* unique in the target */
-	uint64_t last_change; /* in terms of the records' `last_change` */
-	uint64_t last_gain;   /* the last change that added a namespace */
-	unsigned controller_count;
-	struct seen_set seen;
+/* Its strings are padded with zeros, so that keys compare as bytes. */
+struct host_key {
 	char nqn[TARGET_NQN_SIZE];
 	uuid_t host_id;
 	char path[PATH_SIZE];
+};
+
+/*
+ * The records of one NQN: all of them if the key's path is empty, or else those with that path.
+ * Hosts without an NQN are grouped by their identifier. Each list has the latest change last.
+ */
+struct host_group {
+	struct host_key key;
+	unsigned references;
+	struct list holding; /* of an NQN: those that hold a namespace */
+	struct list unused;  /* of an NQN: those with no namespace and no controller */
+	struct list on_path;
+};
+
+struct known_host {
+	struct host_key key;
+	struct list in_subsystem, in_changed;
+	struct list in_nqn_group, in_path_group;
+	struct list in_absent; /* while it has no controller, in the order of leaving */
+	struct subsystem_records *records;
+	struct host_group *nqn_group, *path_group;
+	uint64_t id;	      /* unique in the target */
+	uint64_t last_change; /* in terms of the records' `last_change` */
+	uint64_t last_gain;   /* the last change that added a namespace */
+	uint64_t departure;   /* the records' `last_change` when it left */
+	unsigned controller_count;
+	struct seen_set seen;
 };
 
 static struct target_records *all_records(const struct known_host *host)
@@ -50,36 +72,111 @@ static struct target_records *all_records(const struct known_host *host)
 	return &host->records->target->records;
 }
 
+static int compare_keys(const void *left, const void *right)
+{
+	return memcmp(left, right, sizeof(struct host_key));
+}
+
+static struct host_group *hold_group(const struct known_host *host, bool of_path)
+{
+	struct host_group *group = calloc(1, sizeof(*group));
+
+	if (!group)
+		return NULL;
+	group->key = host->key;
+	if (*group->key.nqn)
+		uuid_clear(group->key.host_id);
+	if (!of_path)
+		memset(group->key.path, 0, sizeof(group->key.path));
+	list_init(&group->holding);
+	list_init(&group->unused);
+	list_init(&group->on_path);
+
+	struct host_group **found = tsearch(group, &host->records->host_groups, compare_keys);
+
+	if (!found || *found != group)
+		free(group);
+	if (!found)
+		return NULL;
+	(*found)->references++;
+	return *found;
+}
+
+static void release_group(struct subsystem_records *records, struct host_group *group)
+{
+	if (!group || --group->references)
+		return;
+	tdelete(group, &records->host_groups, compare_keys);
+	free(group);
+}
+
+static void make_latest(struct known_host *host)
+{
+	list_remove(&host->in_path_group);
+	list_append(&host->path_group->on_path, &host->in_path_group);
+	list_remove(&host->in_nqn_group);
+	if (host->seen.count)
+		list_append(&host->nqn_group->holding, &host->in_nqn_group);
+	else if (!host->controller_count)
+		list_append(&host->nqn_group->unused, &host->in_nqn_group);
+}
+
+static void note_absent(struct known_host *host)
+{
+	list_remove(&host->in_absent);
+	list_append(&host->records->absent_hosts, &host->in_absent);
+}
+
 /* The record is encoded at the next Identify or tick, so once for any number of new namespaces. */
 static void note_changed(struct known_host *host)
 {
 	host->last_change = ++all_records(host)->last_change;
+	make_latest(host);
 	if (!list_is_linked(&host->in_changed))
 		list_append(&all_records(host)->changed_hosts, &host->in_changed);
 }
 
-static struct known_host *create(struct subsystem_records *records)
+static void destroy(struct known_host *host)
+{
+	struct subsystem_records *records = host->records;
+
+	tdelete(host, &records->hosts_by_key, compare_keys);
+	list_remove(&host->in_subsystem);
+	list_remove(&host->in_changed);
+	list_remove(&host->in_nqn_group);
+	list_remove(&host->in_path_group);
+	list_remove(&host->in_absent);
+	release_group(records, host->nqn_group);
+	release_group(records, host->path_group);
+	records->known_host_count--;
+	all_records(host)->known_host_count--;
+	free(host->seen.entries);
+	free(host);
+}
+
+static struct known_host *create(struct subsystem_records *records, const struct host_key *key)
 {
 	struct known_host *host = calloc(1, sizeof(*host));
 
 	if (!host)
 		return NULL;
+	host->key = *key;
 	host->records = records;
 	list_init(&host->in_changed);
+	list_init(&host->in_nqn_group);
+	list_init(&host->in_path_group);
+	list_init(&host->in_absent);
+	note_absent(host);
 	list_append(&records->known_hosts, &host->in_subsystem);
 	records->known_host_count++;
 	all_records(host)->known_host_count++;
-	return host;
-}
-
-static void destroy(struct known_host *host)
-{
-	list_remove(&host->in_subsystem);
-	list_remove(&host->in_changed);
-	host->records->known_host_count--;
-	all_records(host)->known_host_count--;
-	free(host->seen.entries);
-	free(host);
+	host->nqn_group = hold_group(host, false);
+	host->path_group = hold_group(host, true);
+	if (host->nqn_group && host->path_group &&
+	    tsearch(host, &records->hosts_by_key, compare_keys))
+		return host;
+	destroy(host);
+	return NULL;
 }
 
 void known_hosts_destroy(struct subsystem_records *records)
@@ -94,14 +191,45 @@ static void forget(struct known_host *host)
 	destroy(host);
 }
 
-static struct known_host *oldest_absent(const struct subsystem_records *records,
+static int compare_last_changes(const void *left, const void *right)
+{
+	uint64_t one = (*(struct known_host *const *)left)->last_change;
+	uint64_t other = (*(struct known_host *const *)right)->last_change;
+
+	return (one > other) - (one < other);
+}
+
+/* The store gives records in any order. Returns false if there is no memory. */
+static bool sort_restored(struct subsystem_records *records)
+{
+	struct known_host **hosts =
+		calloc(records->known_host_count + 1, sizeof(struct known_host *));
+	size_t count = 0;
+
+	if (!hosts)
+		return false;
+	list_for_each(struct known_host, host, &records->absent_hosts, in_absent)
+		hosts[count++] = host;
+	qsort(hosts, count, sizeof(struct known_host *), compare_last_changes);
+	for (size_t i = 0; i < count; i++) {
+		make_latest(hosts[i]);
+		note_absent(hosts[i]);
+	}
+	free(hosts);
+	records->has_unsorted_hosts = false;
+	return true;
+}
+
+static struct known_host *oldest_absent(struct subsystem_records *records,
 					struct known_host *oldest)
 {
-	list_for_each(struct known_host, host, &records->known_hosts, in_subsystem) {
-		if (!host->controller_count && (!oldest || host->last_change < oldest->last_change))
-			oldest = host;
-	}
-	return oldest;
+	if (list_is_empty(&records->absent_hosts) ||
+	    (records->has_unsorted_hosts && !sort_restored(records)))
+		return oldest;
+
+	struct known_host *first = list_first(&records->absent_hosts, struct known_host, in_absent);
+
+	return !oldest || first->departure < oldest->departure ? first : oldest;
 }
 
 /*
@@ -124,67 +252,49 @@ static void make_room(struct subsystem_records *records)
 	records = oldest->records;
 	log_warning("%s: forgetting host %s: too many hosts have left without a shutdown, and it "
 		    "has been away the longest",
-		    records->nqn, oldest->nqn);
+		    records->nqn, oldest->key.nqn);
 	forget(oldest);
 	subsystem_records_prune(records);
 }
 
-static bool has_same_nqn(const struct known_host *host, const struct known_host *other)
-{
-	return host != other && strcmp(host->nqn, other->nqn) == 0;
-}
-
 /*
  * The record that a new path starts from: the latest with the same addresses, or else the latest
- * that holds any namespace. Hosts without an NQN are matched by their identifier.
+ * that holds any namespace.
  */
 static struct known_host *find_predecessor(const struct known_host *host)
 {
-	struct known_host *best = NULL;
-	bool best_is_on_path = false;
+	const struct list *on_path = &host->path_group->on_path,
+			  *holding = &host->nqn_group->holding;
 
-	list_for_each(struct known_host, other, &host->records->known_hosts, in_subsystem) {
-		if (!has_same_nqn(host, other) ||
-		    (!*host->nqn && uuid_compare(host->host_id, other->host_id) != 0))
-			continue;
-
-		bool is_on_path = strcmp(host->path, other->path) == 0;
-
-		if (!is_on_path && (best_is_on_path || !other->seen.count))
-			continue;
-		if (!best || is_on_path != best_is_on_path ||
-		    other->last_change > best->last_change) {
-			best = other;
-			best_is_on_path = is_on_path;
-		}
-	}
-	return best;
+	if (!list_is_empty(on_path))
+		return container_of(on_path->previous, struct known_host, in_path_group);
+	if (!list_is_empty(holding))
+		return container_of(holding->previous, struct known_host, in_nqn_group);
+	return NULL;
 }
 
 static struct known_host *find_or_add(const struct target_controller *controller)
 {
 	struct subsystem_records *records = controller->subsystem->records;
 	const struct target_queue *queue = controller->admin_queue;
-	char path[PATH_SIZE];
+	struct host_key key = {0};
 
-	snprintf(path, sizeof(path), "%s %s %u %u", queue->peer_address.host,
+	snprintf(key.nqn, sizeof(key.nqn), "%s", controller->host->nqn);
+	uuid_copy(key.host_id, controller->host_id);
+	snprintf(key.path, sizeof(key.path), "%s %s %u %u", queue->peer_address.host,
 		 queue->local_address.host, queue->local_address.port,
 		 (uint8_t)queue->local_address.transport);
-	list_for_each(struct known_host, known, &records->known_hosts, in_subsystem) {
-		if (uuid_compare(known->host_id, controller->host_id) == 0 &&
-		    strcmp(known->nqn, controller->host->nqn) == 0 &&
-		    strcmp(known->path, path) == 0)
-			return known;
-	}
 
-	struct known_host *host = create(records);
+	struct known_host **known = tfind(&key, &records->hosts_by_key, compare_keys);
+
+	if (known)
+		return *known;
+
+	struct known_host *host = create(records, &key);
 
 	if (!host)
 		return NULL;
 	host->id = ++all_records(host)->last_change;
-	memcpy(host->nqn, controller->host->nqn, sizeof(host->nqn));
-	memcpy(host->path, path, sizeof(path));
-	uuid_copy(host->host_id, controller->host_id);
 
 	struct known_host *predecessor = find_predecessor(host);
 
@@ -201,7 +311,10 @@ static struct known_host *find_or_add(const struct target_controller *controller
 
 bool known_host_join(struct target_controller *controller)
 {
-	struct known_host *host = find_or_add(controller);
+	struct subsystem_records *records = controller->subsystem->records;
+	struct known_host *host = !records->has_unsorted_hosts || sort_restored(records)
+					  ? find_or_add(controller)
+					  : NULL;
 
 	controller->seen.count = 0;
 	if (!host || !seen_copy(&controller->seen, &host->seen))
@@ -209,6 +322,7 @@ bool known_host_join(struct target_controller *controller)
 	controller->known_host = host;
 	controller->has_old_disks = host->seen.count;
 	host->controller_count++;
+	list_remove(&host->in_absent);
 	note_changed(host);
 	make_room(host->records);
 	return true;
@@ -220,18 +334,13 @@ bool known_host_join(struct target_controller *controller)
  */
 static void forget_if_all_are_empty(struct known_host *host)
 {
-	struct list *hosts = &host->records->known_hosts;
-
-	list_for_each(struct known_host, other, hosts, in_subsystem) {
-		if (*host->nqn && has_same_nqn(host, other) && other->seen.count) {
-			note_changed(host);
-			return;
-		}
+	list_remove(&host->in_nqn_group);
+	if (*host->key.nqn && !list_is_empty(&host->nqn_group->holding)) {
+		note_changed(host);
+		return;
 	}
-	list_for_each_safe(struct known_host, other, hosts, in_subsystem) {
-		if (has_same_nqn(host, other) && !other->controller_count && !other->seen.count)
-			forget(other);
-	}
+	list_for_each_safe(struct known_host, other, &host->nqn_group->unused, in_nqn_group)
+		forget(other);
 	forget(host);
 }
 
@@ -242,6 +351,8 @@ void known_host_leave(struct target_controller *controller, bool is_shut_down)
 	controller->known_host = NULL;
 	if (!host || --host->controller_count)
 		return;
+	note_absent(host);
+	host->departure = all_records(host)->last_change;
 	if (is_shut_down)
 		host->seen.count = 0;
 	if (!host->seen.count)
@@ -286,12 +397,12 @@ bool known_hosts_hold_nsid(const struct subsystem_records *records, uint32_t nsi
 bool known_host_has_same_identifiers_elsewhere(const struct known_host *host,
 					       const struct namespace_state *state)
 {
-	list_for_each(struct known_host, other, &host->records->known_hosts, in_subsystem) {
+	list_for_each(struct known_host, other, &host->nqn_group->holding, in_nqn_group) {
 		const struct seen_namespace *seen = seen_find(&other->seen, state->namespace.nsid);
 
 		if (seen && !data_is_same(&seen->data, &state->data) &&
 		    uuid_compare(seen->data.name, state->data.name) == 0 &&
-		    has_same_nqn(host, other) && strcmp(host->path, other->path) != 0)
+		    host->path_group != other->path_group)
 			return true;
 	}
 	return false;
@@ -311,7 +422,7 @@ const char *target_find_host_of_device(const struct target *target, const uint8_
 	list_for_each(struct subsystem_records, records, &target->records.subsystems, in_target) {
 		list_for_each(struct known_host, host, &records->known_hosts, in_subsystem) {
 			if (holds_device(host, uuid))
-				return host->nqn;
+				return host->key.nqn;
 		}
 	}
 	return NULL;
@@ -324,9 +435,9 @@ static void put(const struct known_host *host)
 	json_set_number(value, "id", host->id);
 	json_set_number(value, "last_change", host->last_change);
 	json_set_text(value, "subsystem", host->records->nqn);
-	json_set_text(value, "nqn", host->nqn);
-	record_set_uuid(value, "host_id", host->host_id);
-	json_set_text(value, "path", host->path);
+	json_set_text(value, "nqn", host->key.nqn);
+	record_set_uuid(value, "host_id", host->key.host_id);
+	json_set_text(value, "path", host->key.path);
 	json_set(value, "seen", seen_encode(&host->seen));
 	record_put(host->records->target, value, KEY, host->id);
 }
@@ -348,21 +459,27 @@ uint64_t known_host_last_gain(const struct known_host *host)
 int known_host_restore(struct target *target, const json_object *value, struct error *error)
 {
 	struct subsystem_records *records = record_get_subsystem(target, value, error);
-	struct known_host *host = records ? create(records) : NULL;
 	struct target_records *all = &target->records;
+	struct host_key key = {0};
+
+	if (!records || record_get_text(value, "nqn", key.nqn, sizeof(key.nqn), error) ||
+	    record_get_uuid(value, "host_id", key.host_id, error) ||
+	    record_get_text(value, "path", key.path, sizeof(key.path), error))
+		return error->code;
+
+	struct known_host *host = create(records, &key);
 
 	if (!host)
-		return records ? error_set(error, -ENOMEM, "out of memory") : error->code;
+		return error_set(error, -ENOMEM, "out of memory");
 	if (record_get_number(value, "id", 1, INT64_MAX, &host->id, error) ||
 	    record_get_number(value, "last_change", host->id, INT64_MAX, &host->last_change,
 			      error) ||
-	    record_get_text(value, "nqn", host->nqn, sizeof(host->nqn), error) ||
-	    record_get_uuid(value, "host_id", host->host_id, error) ||
-	    record_get_text(value, "path", host->path, sizeof(host->path), error) ||
 	    seen_decode(&host->seen, json_get(value, "seen"), error)) {
 		destroy(host);
 		return error->code;
 	}
+	host->departure = host->last_change;
+	records->has_unsorted_hosts = true;
 	all->last_change = all->stored_change = MAX(all->last_change, host->last_change);
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "nvme/support/error.h"
 #include "nvme/target/core/limits.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/records/cntlids.h"
 #include "nvme/target/records/first_address.h"
@@ -11,7 +12,6 @@
 #include "nvme/target/records/record.h"
 
 #include <errno.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,18 +22,12 @@
  */
 #define MAX_SUBSYSTEM_RECORDS (2 * TARGET_MAX_SUBSYSTEMS)
 
-/* The tree's keys are the `nqn` arrays. */
-static int compare_nqns(const void *left, const void *right)
-{
-	return strcmp(left, right);
-}
-
 static void destroy(struct subsystem_records *records)
 {
 	struct target_records *all = &records->target->records;
 
 	known_hosts_destroy(records);
-	tdelete(records->nqn, &all->subsystems_by_nqn, compare_nqns);
+	nqn_tree_remove(&all->subsystems_by_nqn, records->nqn);
 	list_remove(&records->in_target);
 	all->subsystem_count--;
 	free(records->owners);
@@ -74,22 +68,22 @@ static void make_room(struct target_records *all)
 static struct subsystem_records *find_or_add(struct target *target, const char *nqn)
 {
 	struct target_records *all = &target->records;
-	char **found = tfind(nqn, &all->subsystems_by_nqn, compare_nqns);
+	struct subsystem_records *records =
+		nqn_tree_find(&all->subsystems_by_nqn, nqn, struct subsystem_records);
 
-	if (found)
-		return container_of(*found, struct subsystem_records, nqn);
-
-	struct subsystem_records *records = calloc(1, sizeof(*records));
-
+	if (records)
+		return records;
+	records = calloc(1, sizeof(*records));
 	if (!records)
 		return NULL;
 	snprintf(records->nqn, sizeof(records->nqn), "%s", nqn);
-	if (!tsearch(records->nqn, &all->subsystems_by_nqn, compare_nqns)) {
+	if (!nqn_tree_add(&all->subsystems_by_nqn, records->nqn)) {
 		free(records);
 		return NULL;
 	}
 	records->target = target;
 	list_init(&records->known_hosts);
+	list_init(&records->absent_hosts);
 	list_append(&all->subsystems, &records->in_target);
 	all->subsystem_count++;
 	return records;

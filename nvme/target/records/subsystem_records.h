@@ -29,7 +29,9 @@ struct subsystem_records {
 	unsigned cntlids_left;
 	struct nsid_owner *owners; /* by NSID - 1 */
 	uint32_t owner_count;
-	struct list known_hosts;
+	struct list known_hosts, absent_hosts;
+	bool has_unsorted_hosts;
+	void *hosts_by_key, *host_groups; /* tsearch() trees */
 	unsigned known_host_count;
 };
 

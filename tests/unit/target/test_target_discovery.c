@@ -100,6 +100,30 @@ static void any_part_of_the_log_matches_the_whole(void **state)
 			 GENERIC_ERROR(NVME_SC_INVALID_FIELD));
 }
 
+static void note_removed(struct target_removal *removal)
+{
+	(void)removal;
+}
+
+static void a_read_in_parts_goes_on_in_the_log_as_it_has_become(void **state)
+{
+	(void)state;
+	struct target_subsystem *second = fake_add_subsystem(
+		(struct target_subsystem_options){.nqn = "second", .allow_any_host = true});
+	struct fake_queue *admin = open_discovery(FAKE_HOST);
+	struct target_removal removal = {.done = note_removed};
+	const struct nvme_sqe third_entry = log_sqe(NVME_LOG_LID_DISCOVER, 3 * KIB, KIB);
+
+	assert_entry(fake_fetch(admin, third_entry, KIB), "second", "192.0.2.1", "4420");
+	target_delete_subsystem(second, &removal);
+	fake_settle();
+	assert_all_bytes(fake_fetch(admin, third_entry, KIB), KIB, 0);
+	listen_at(fake.subsystem, "192.0.2.2", 4420);
+	assert_entry(fake_fetch(admin, third_entry, KIB), FAKE_SUBSYSTEM, "192.0.2.2", "4420");
+	assert_entry(fake_fetch(admin, log_sqe(NVME_LOG_LID_DISCOVER, KIB, KIB), KIB),
+		     NVME_DISC_SUBSYS_NAME, "192.0.2.1", "4420");
+}
+
 static void changes_reach_the_hosts_that_they_concern(void **state)
 {
 	(void)state;
@@ -163,6 +187,7 @@ int main(void)
 		TARGET_TEST(the_log_shows_a_host_only_what_it_may_use),
 		TARGET_TEST(a_wildcard_is_reported_as_the_address_reached),
 		TARGET_TEST(any_part_of_the_log_matches_the_whole),
+		TARGET_TEST(a_read_in_parts_goes_on_in_the_log_as_it_has_become),
 		TARGET_TEST(changes_reach_the_hosts_that_they_concern),
 		TARGET_TEST(only_a_persistent_controller_outlasts_two_minutes),
 		TARGET_TEST(a_discovery_controller_offers_nothing_else),
