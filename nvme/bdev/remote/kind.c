@@ -169,7 +169,8 @@ static void report_controller(const struct bdev *bdev, json_object *path)
 	};
 	const struct remote *remote = remote_of(bdev);
 
-	json_set_text(path, "state", states[remote->state]);
+	/* gcc 12 reads an atomic that is used as an index with a plain load. */
+	json_set_text(path, "state", states[atomic_load(&remote->state)]);
 	json_set(path, "trid", add_address(json_object_new_object(), bdev));
 	json_set_number(path, "cntlid", remote->controller_id);
 
