@@ -7,9 +7,9 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#define ESCAPED_SIZE (2 * TARGET_NQN_SIZE)
+#define ESCAPED_SIZE (2 * BDEV_NAME_SIZE)
 
-static_assert(BDEV_NAME_SIZE <= TARGET_NQN_SIZE, "a device's name must fit too");
+static_assert(TARGET_NQN_SIZE <= BDEV_NAME_SIZE, "an NQN must fit too");
 
 /* Names are printable UTF-8, so only these two characters mean anything in a label. */
 static const char *escape(const char *name, char escaped[ESCAPED_SIZE])

@@ -7,6 +7,7 @@ import pytest
 
 from lab.access import listen_address
 from lab.configs import PORT, Site, sample
+from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.nvme.commands import DISCOVERY_NQN
 from lab.sandbox import refusal
 
@@ -161,3 +162,21 @@ def test_a_member_outside_its_object_is_told_where_it_belongs(site):
 def test_turning_reservations_off_is_reported(site, enable):
     content = sample("nvmetcli").replace('{"enable": "0"}', f'{{"enable": "{enable}"}}')
     assert ("turning resv off" in site.check(content, check=True).stdout) == (enable == "0")
+
+
+def test_the_longest_bdev_names_are_kept_whole(site):
+    """TrueNAS names a bdev after its dataset, and two such names may differ only at their ends."""
+    names = [("ZVOL:zvol/tank/" + 100 * "deep/")[:510] + end for end in "12"]
+    state = ["--state-dir", site.folder / "state"]
+    daemon = site.start(spdk_file(), *state)
+    for name, file in zip(names, ("one.img", "two.img"), strict=True):
+        daemon.rpc("bdev_aio_create", name=name, filename=f"{site.folder}/{file}")
+    for method, params in [("nvmf_create_transport", {"trtype": "TCP"}), *exporting(*names)]:
+        daemon.rpc(method, **params)
+    seen = site.seen_by_host(NQN)
+    daemon.kill()
+    daemon = site.start(spdk_file(), *state, "--metrics", METRICS_ADDRESS)
+    assert site.seen_by_host(NQN) == seen
+    assert [bdev["name"] for bdev in daemon.rpc("bdev_get_bdevs")] == names
+    metrics = Metrics.scrape(site.namespace)
+    assert {each.labels["bdev"] for each in metrics.samples if "bdev" in each.labels} == set(names)

@@ -97,7 +97,7 @@ FAILURES = [
     ("bdev_malloc_create", "name", "spare", -errno.EEXIST, "File exists"),
     ("bdev_malloc_create", "uuid", UUID, -errno.EEXIST, "same UUID"),
     ("bdev_malloc_create", "block_size", 520, -errno.EINVAL, "block size"),
-    ("bdev_malloc_create", "name", "n" * 128, -errno.EINVAL, "127"),
+    ("bdev_malloc_create", "name", "n" * 512, -errno.EINVAL, "511"),
     ("bdev_aio_create", "filename", "/tmp/missing", -errno.ENOENT, "/tmp/missing"),
     ("bdev_uring_create", "filename", "/tmp/missing", INTERNAL_ERROR, "/tmp/missing"),
     ("bdev_nvme_attach_controller", "trtype", "fc", -errno.EINVAL, "use PCIe"),

@@ -14,7 +14,7 @@
 #include "nvmfx/list.h"
 #include "nvmfx/nvme_wire.h"
 
-#define BDEV_NAME_SIZE 128
+#define BDEV_NAME_SIZE 512 /* tools make names from the paths of datasets and files */
 #define BDEV_STORAGE_ID_SIZE 320
 #define BDEV_MAX_DEVICES 65536
 #define BDEV_MIN_BLOCK_SIZE 512
