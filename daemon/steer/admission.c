@@ -4,6 +4,7 @@
 #include "daemon/steer/flows.h"
 #include "nvme/support/log.h"
 
+#include <errno.h>
 #include <sys/resource.h>
 
 #define KEPT_FOR_CONTROL 192 /* descriptors: RPC and metrics clients, and the daemon's own */
@@ -11,6 +12,8 @@
 #define MAX_CONNECTIONS 65536
 /* Linux opens all of a controller's connections before it sends a Connect on any. */
 #define MAX_CONNECTING 16384U
+/* Each has a queue pair and its receives already. */
+#define MAX_CONNECTING_RDMA 1024U
 #define CONNECT_GRACE SECOND
 
 /* A quarter is left for files, drives and AF_XDP. Read afresh, so that prlimit(1) takes effect. */
@@ -60,17 +63,27 @@ void admission_init(struct admission *admission)
 {
 	*admission = (struct admission){.for_target.admits = admits};
 	list_init(&admission->connecting);
+	list_init(&admission->connecting_rdma);
 }
 
-static bool evict_oldest(struct admission *admission, uint64_t now)
+static struct flow *first_of(struct list *connecting)
 {
-	if (list_is_empty(&admission->connecting))
-		return false;
+	return list_is_empty(connecting) ? NULL
+					 : list_first(connecting, struct flow, in_connecting);
+}
 
-	struct flow *oldest = list_first(&admission->connecting, struct flow, in_connecting);
+static struct flow *oldest_connecting(struct admission *admission)
+{
+	struct flow *tcp = first_of(&admission->connecting);
+	struct flow *rdma = first_of(&admission->connecting_rdma);
 
+	return !tcp || (rdma && rdma->accepted_at < tcp->accepted_at) ? rdma : tcp;
+}
+
+static bool evict(struct flow *oldest, uint64_t now)
+{
 	/* When many real hosts connect at once, let the rest wait in the listener's backlog. */
-	if (now < oldest->accepted_at + CONNECT_GRACE)
+	if (!oldest || now < oldest->accepted_at + CONNECT_GRACE)
 		return false;
 	list_remove(&oldest->in_connecting);
 	oldest->is_evicted = true;
@@ -94,21 +107,42 @@ unsigned admission_make_room(struct admission *admission, uint64_t now)
 			    "`ss -tn`, or raise `ulimit -n` or LimitNOFILE=",
 			    admission->connected_count, admission->connecting_count);
 	admission->has_logged_full = true;
-	return evict_oldest(admission, now);
+	return evict(oldest_connecting(admission), now);
+}
+
+int admission_make_room_for_rdma(struct admission *admission, uint64_t now, struct error *error)
+{
+	if (admission->connecting_rdma_count < MAX_CONNECTING_RDMA
+		    ? admission_make_room(admission, now)
+		    : evict(first_of(&admission->connecting_rdma), now))
+		return 0;
+	return error_set(
+		error, -EBUSY,
+		"there is no room, with %u connections yet to finish Connect; the host may "
+		"try again, and `rdma resource show cm_id` shows their source",
+		admission->connecting_count);
+}
+
+static void stop_counting_as_connecting(struct admission *admission, const struct flow *flow)
+{
+	admission->connecting_count--;
+	admission->connecting_rdma_count -= !flow_is_tcp(flow);
 }
 
 void admission_add(struct admission *admission, struct flow *flow, uint64_t now)
 {
 	flow->accepted_at = now;
 	flow->queue->admission = &admission->for_target;
-	list_append(&admission->connecting, &flow->in_connecting);
+	list_append(flow_is_tcp(flow) ? &admission->connecting : &admission->connecting_rdma,
+		    &flow->in_connecting);
 	admission->connecting_count++;
+	admission->connecting_rdma_count += !flow_is_tcp(flow);
 }
 
 void admission_note_connected(struct admission *admission, struct flow *flow)
 {
 	list_remove(&flow->in_connecting);
-	admission->connecting_count--;
+	stop_counting_as_connecting(admission, flow);
 	admission->connected_count++;
 }
 
@@ -118,5 +152,5 @@ void admission_remove(struct admission *admission, struct flow *flow)
 	if (flow->is_connected)
 		admission->connected_count--;
 	else
-		admission->connecting_count--;
+		stop_counting_as_connecting(admission, flow);
 }

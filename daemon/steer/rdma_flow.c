@@ -95,6 +95,10 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming, 
 	};
 	static const struct rdma_connection_events events = {connected, ended, finished,
 							     control_op_done, disconnect};
+
+	if (admission_make_room_for_rdma(&flows->admission, flows->control->loop.now, error) < 0)
+		return error->code;
+
 	struct rdma_flow *rdma = calloc(1, sizeof(*rdma));
 
 	if (!rdma)
