@@ -2,6 +2,7 @@
 #include "daemon/config/save.h"
 
 #include "daemon/config/listeners.h"
+#include "daemon/config/model.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/steer/steering.h"
@@ -61,6 +62,18 @@ void save_describe_steering(struct rpc_service *service, json_object *calls)
 		describe_pin(pin, pin->worker, calls);
 }
 
+void save_describe_pin(struct rpc_service *service, const char *match, json_object *calls)
+{
+	const struct steering *steering = server_steering(service->server);
+	const struct pin *pin = pins_get(&steering->pins, match);
+	const struct pin *idle = pins_get(server_idle_pins(service->server), match);
+
+	if (pin)
+		describe_pin(pin, steering->flows.workers[pin->worker].core, calls);
+	if (idle)
+		describe_pin(idle, idle->worker, calls);
+}
+
 /* A null device has no data, so its UUID promises the same at every start. */
 bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form)
 {
@@ -113,15 +126,19 @@ static void describe_namespace(const struct target_namespace *namespace, enum sa
 		json_set(members, "eui64", rpc_new_hex(namespace->eui64, sizeof(namespace->eui64)));
 }
 
+/* With `only_host`, no other viewer. */
 static void describe_viewers(const struct target_subsystem *subsystem,
-			     const struct target_namespace *namespace, json_object *calls)
+			     const struct target_namespace *namespace, const char *only_host,
+			     json_object *calls)
 {
-	list_for_each(struct namespace_viewer, viewer, &namespace->viewers, in_namespace) {
-		json_object *params = add_subsystem_call(calls, "nvmf_ns_add_host", subsystem);
-
-		json_set_number(params, "nsid", namespace->nsid);
-		json_set_text(params, "host", viewer->nqn);
-	}
+	if (!only_host)
+		list_for_each(struct namespace_viewer, viewer, &namespace->viewers, in_namespace)
+			save_add_call(
+				calls, "nvmf_ns_add_host",
+				model_viewer_params(subsystem->nqn, namespace->nsid, viewer->nqn));
+	else if (namespace_find_viewer(namespace, only_host))
+		save_add_call(calls, "nvmf_ns_add_host",
+			      model_viewer_params(subsystem->nqn, namespace->nsid, only_host));
 }
 
 static enum nvme_ana_state commonest_state(const struct target_subsystem *subsystem,
@@ -161,8 +178,8 @@ static void rename_if_removed(json_object *params, const char *name, const struc
 		json_set_text(params, name, SAVE_REMOVED_KEY);
 }
 
-void save_describe_subsystem(const struct target_subsystem *subsystem, enum save_form form,
-			     json_object *calls)
+static void describe_bare_subsystem(const struct target_subsystem *subsystem, enum save_form form,
+				    json_object *calls)
 {
 	if (!subsystem->is_discovery) {
 		json_object *params = add_subsystem_call(calls, "nvmf_create_subsystem", subsystem);
@@ -184,21 +201,45 @@ void save_describe_subsystem(const struct target_subsystem *subsystem, enum save
 		json_set_flag(add_subsystem_call(calls, "nvmf_subsystem_allow_any_host", subsystem),
 			      "allow_any_host", subsystem->allow_any_host);
 	}
-	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
-		json_object *params =
-			add_subsystem_call(calls, "nvmf_subsystem_add_host", subsystem);
+}
 
-		json_set_text(params, "host", host->nqn);
-		rpc_describe_host_keys(params, host);
-		rename_if_removed(params, "dhchap_key", host->host_key);
-		rename_if_removed(params, "dhchap_ctrlr_key", host->controller_key);
+static void describe_host(const struct target_subsystem *subsystem,
+			  const struct target_allowed_host *host, json_object *calls)
+{
+	json_object *params = add_subsystem_call(calls, "nvmf_subsystem_add_host", subsystem);
+
+	json_set_text(params, "host", host->nqn);
+	rpc_describe_host_keys(params, host);
+	rename_if_removed(params, "dhchap_key", host->host_key);
+	rename_if_removed(params, "dhchap_ctrlr_key", host->controller_key);
+}
+
+void save_describe_member(const struct target_subsystem *subsystem,
+			  const struct target_namespace *namespace, const char *host_nqn,
+			  json_object *calls)
+{
+	describe_bare_subsystem(subsystem, SAVE_FOR_STORE, calls);
+	if (namespace) {
+		describe_namespace(namespace, SAVE_FOR_STORE,
+				   add_subsystem_call(calls, "nvmf_subsystem_add_ns", subsystem));
+		describe_viewers(subsystem, namespace, host_nqn, calls);
+	} else if (host_nqn && target_subsystem_find_host(subsystem, host_nqn)) {
+		describe_host(subsystem, target_subsystem_find_host(subsystem, host_nqn), calls);
 	}
+}
+
+void save_describe_subsystem(const struct target_subsystem *subsystem, enum save_form form,
+			     json_object *calls)
+{
+	describe_bare_subsystem(subsystem, form, calls);
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem)
+		describe_host(subsystem, host, calls);
 	for (const struct target_namespace *namespace =
 		     target_subsystem_next_namespace(subsystem, 0);
 	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
 		describe_namespace(namespace, form,
 				   add_subsystem_call(calls, "nvmf_subsystem_add_ns", subsystem));
-		describe_viewers(subsystem, namespace, calls);
+		describe_viewers(subsystem, namespace, NULL, calls);
 	}
 }
 
@@ -236,19 +277,32 @@ static void describe_target_settings(struct rpc_service *service, json_object *c
 	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
 }
 
+static void describe_key_file(const struct keyring_key *key, json_object *calls)
+{
+	if (!key || !key->path || key->is_removed)
+		return;
+
+	json_object *params = save_new_call(calls, "keyring_file_add_key");
+
+	json_set_text(params, "name", key->name);
+	json_set_text(params, "path", key->path);
+}
+
 static void describe_key_files(struct rpc_service *service, json_object *calls)
 {
 	const struct keyring *keyring = target_keyring(server_target(service->server));
 
-	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring) {
-		if (!key->path || key->is_removed)
-			continue;
+	list_for_each(struct keyring_key, key, &keyring->keys, in_keyring)
+		describe_key_file(key, calls);
+}
 
-		json_object *params = save_new_call(calls, "keyring_file_add_key");
+void save_describe_key(struct rpc_service *service, const char *name, json_object *calls)
+{
+	struct error ignored;
 
-		json_set_text(params, "name", key->name);
-		json_set_text(params, "path", key->path);
-	}
+	describe_key_file(
+		keyring_find(target_keyring(server_target(service->server)), name, &ignored),
+		calls);
 }
 
 int save_describe_keys(struct rpc_service *service, json_object *calls, struct error *error)

@@ -42,6 +42,18 @@ void save_describe_listener(const struct target_subsystem *subsystem,
 			    const struct target_listener *listener, json_object *calls);
 void save_describe_steering(struct rpc_service *service, json_object *calls);
 
+/* These add nothing if there is no such object. */
+void save_describe_pin(struct rpc_service *service, const char *match, json_object *calls);
+void save_describe_key(struct rpc_service *service, const char *name, json_object *calls);
+
+/*
+ * The subsystem in the store's form, with at most one member: a namespace with its viewers, an
+ * allowed host, or with both given, the namespace with no viewer but that host.
+ */
+void save_describe_member(const struct target_subsystem *subsystem,
+			  const struct target_namespace *namespace, const char *host_nqn,
+			  json_object *calls);
+
 /* The "keyring" section of a saved file. Fails if a host has a key that has no file to name. */
 int save_describe_keys(struct rpc_service *service, json_object *calls, struct error *error);
 

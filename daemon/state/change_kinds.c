@@ -3,6 +3,7 @@
 
 #include "daemon/config/model.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/target/host_keys.h"
 
 #include <string.h>
 
@@ -11,30 +12,30 @@ static const struct change_kind kinds[] = {
 	{"framework_get_config", SCOPE_NOTHING, SAVES, NULL},
 	{"nvmfx_set_policy", SCOPE_SETTINGS, SETS, NULL},
 	{"framework_set_scheduler", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmfx_pin", SCOPE_SETTINGS, SETS, NULL},
-	{"nvmfx_unpin", SCOPE_SETTINGS, SETS, NULL},
+	{"nvmfx_pin", SCOPE_PIN, SETS, NULL},
+	{"nvmfx_unpin", SCOPE_PIN, SETS, NULL},
 	{"nvmf_set_config", SCOPE_SETTINGS, SETS, NULL},
 	{"nvmf_create_transport", SCOPE_SETTINGS, SETS, NULL},
 	{"nvmf_discovery_add_referral", SCOPE_SETTINGS, SETS, NULL},
 	{"nvmf_discovery_remove_referral", SCOPE_SETTINGS, SETS, NULL},
-	{"keyring_file_add_key", SCOPE_SETTINGS, CREATES, "keyring_file_remove_key"},
-	{"keyring_file_remove_key", SCOPE_EVERYTHING, REVOKES, NULL},
+	{"keyring_file_add_key", SCOPE_KEY, CREATES, "keyring_file_remove_key"},
+	{"keyring_file_remove_key", SCOPE_KEY, REVOKES, NULL},
 	{"bdev_set_qos_limit", SCOPE_BDEV, SETS, NULL},
 	{"nvmfx_adopt", SCOPE_EVERYTHING, STAYS, NULL},
 	{"nvmf_create_subsystem", SCOPE_SUBSYSTEM, SETS, NULL},
 	{"nvmf_delete_subsystem", SCOPE_SUBSYSTEM, DELETES, NULL},
-	{"nvmf_subsystem_add_ns", SCOPE_SUBSYSTEM, CREATES, "nvmf_subsystem_remove_ns"},
-	{"nvmf_subsystem_remove_ns", SCOPE_SUBSYSTEM, DELETES, NULL},
-	{"nvmf_subsystem_add_host", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
-	{"nvmf_subsystem_set_keys", SCOPE_SUBSYSTEM, SETS, NULL},
+	{"nvmf_subsystem_add_ns", SCOPE_NAMESPACE, CREATES, "nvmf_subsystem_remove_ns"},
+	{"nvmf_subsystem_remove_ns", SCOPE_NAMESPACE, DELETES, NULL},
+	{"nvmf_subsystem_add_host", SCOPE_HOST, SETS, NULL},
+	{"nvmf_subsystem_remove_host", SCOPE_HOST, REVOKES, NULL},
+	{"nvmf_subsystem_set_keys", SCOPE_HOST, SETS, NULL},
 	{"nvmf_subsystem_allow_any_host", SCOPE_SUBSYSTEM, SETS, NULL},
 	{"nvmf_subsystem_add_listener", SCOPE_SUBSYSTEM, SETS, NULL},
 	{"nvmf_subsystem_remove_listener", SCOPE_SUBSYSTEM, REVOKES, NULL},
 	{"nvmf_subsystem_listener_set_ana_state", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_subsystem_set_ns_ana_group", SCOPE_SUBSYSTEM, REVOKES, NULL},
-	{"nvmf_ns_add_host", SCOPE_SUBSYSTEM, SETS, NULL},
-	{"nvmf_ns_remove_host", SCOPE_SUBSYSTEM, REVOKES, NULL},
+	{"nvmf_subsystem_set_ns_ana_group", SCOPE_NAMESPACE, REVOKES, NULL},
+	{"nvmf_ns_add_host", SCOPE_VIEWER, SETS, NULL},
+	{"nvmf_ns_remove_host", SCOPE_VIEWER, REVOKES, NULL},
 };
 
 static struct change_kind of_bdev_method(const struct bdev_kind *kind, const char *method)
@@ -66,6 +67,19 @@ bool change_kind_find(const char *method, struct change_kind *found)
 		}
 	}
 	return false;
+}
+
+enum change_scope change_kind_scope(const struct change_kind *kind, struct target *target,
+				    json_object *params)
+{
+	struct error ignored;
+	const struct keyring_key *key =
+		kind->scope == SCOPE_KEY && kind->effect == REVOKES
+			? keyring_find(target_keyring(target), json_get_text(params, "name"),
+				       &ignored)
+			: NULL;
+
+	return key && key->references > 1 ? SCOPE_EVERYTHING : kind->scope;
 }
 
 static bool takes_access(struct target *target, const char *method, json_object *params)

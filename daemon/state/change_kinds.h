@@ -7,9 +7,14 @@
 enum change_scope {
 	SCOPE_NOTHING,
 	SCOPE_SETTINGS,
+	SCOPE_PIN,	  /* `match` */
+	SCOPE_KEY,	  /* `name` */
 	SCOPE_BDEV,	  /* `name`, or the result */
 	SCOPE_CONTROLLER, /* `name` */
 	SCOPE_SUBSYSTEM,  /* `nqn` */
+	SCOPE_HOST,	  /* `nqn` and `host` */
+	SCOPE_NAMESPACE,  /* `nqn`, and `nsid` or the result */
+	SCOPE_VIEWER,	  /* `nqn`, `nsid` and `host` */
 	SCOPE_EVERYTHING,
 };
 
@@ -31,6 +36,10 @@ struct change_kind {
 
 /* False for a method that changes nothing which lasts. */
 bool change_kind_find(const char *method, struct change_kind *found);
+
+/* Removing a key that hosts have changes their subsystems too. */
+enum change_scope change_kind_scope(const struct change_kind *kind, struct target *target,
+				    json_object *params);
 
 /* Some calls give or take access, as their parameters say. */
 enum change_effect change_kind_effect(const struct change_kind *kind, struct target *target,

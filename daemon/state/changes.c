@@ -12,6 +12,8 @@
 #include "daemon/state/change_kinds.h"
 #include "daemon/state/devices.h"
 #include "daemon/state/identity.h"
+#include "daemon/state/members.h"
+#include "daemon/steer/pins.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -27,6 +29,7 @@ struct change {
 
 	json_object *bdevs;	  /* in its scope: their UUIDs by name */
 	json_object *nqns;	  /* as keys, the subsystems in its scope */
+	json_object *members;	  /* in its scope, if they existed before or after it */
 	json_object *identifiers; /* of the namespaces that it deletes */
 	json_object *before, *after;
 
@@ -67,37 +70,89 @@ static void find_bdevs(struct change *change)
 	}
 }
 
+/* The member that the call names, or NULL. The caller puts it. */
+static json_object *named_member(const struct change *change)
+{
+	const char *nqn = json_get_text(change->params, "nqn");
+	const char *host = json_get_text(change->params, "host");
+	const struct target_subsystem *subsystem = find_subsystem(change->state, nqn);
+	enum change_scope scope = change->kind.scope;
+
+	if (scope == SCOPE_HOST)
+		return member_name(nqn, NULL, host);
+	if (!subsystem || (scope != SCOPE_NAMESPACE && scope != SCOPE_VIEWER))
+		return NULL;
+
+	uint32_t nsid = change->effect == CREATES ? json_object_get_uint64(change->result)
+						  : json_get_number(change->params, "nsid");
+	const struct target_namespace *namespace =
+		target_subsystem_next_namespace(subsystem, nsid - 1);
+
+	if (!namespace || namespace->nsid != nsid)
+		return NULL;
+	return member_name(nqn, namespace, scope == SCOPE_VIEWER ? host : NULL);
+}
+
+static void find_member(struct change *change)
+{
+	json_object *member = json_count(change->members) ? NULL : named_member(change);
+	json_object *model = json_object_new_object();
+
+	if (member && member_describe(change->state->service, member, model))
+		json_append(change->members, json_object_get(member));
+	json_object_put(member);
+	json_object_put(model);
+}
+
 static void find_deleted_in(struct change *change, const struct target_subsystem *subsystem)
 {
-	uint32_t only_nsid = json_get_number(change->params, "nsid");
-
 	for (const struct target_namespace *namespace =
 		     target_subsystem_next_namespace(subsystem, 0);
-	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
-		if (change->kind.scope == SCOPE_SUBSYSTEM
-			    ? only_nsid && namespace->nsid != only_nsid
-			    : !json_get(change->bdevs, namespace->bdev->name))
-			continue;
-		json_set_flag(change->nqns, subsystem->nqn, true);
+	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid))
 		identity_list_identifiers(namespace, change->identifiers);
-	}
 }
 
 /* Notes the namespaces that the call deletes, among them those of a device that it deletes. */
 static void find_deleted_namespaces(struct change *change)
 {
 	struct server *server = change->state->service->server;
-	bool is_exported = false;
+	struct target *target = server_target(server);
 
 	model_for_each(nqn, unused, change->nqns)
 		if (find_subsystem(change->state, nqn))
 			find_deleted_in(change, find_subsystem(change->state, nqn));
-	model_for_each(name, uuid, change->bdevs)
-		is_exported |= bdev_set_find(server_bdevs(server), name)->claim != NULL;
-	if (is_exported)
-		list_for_each(struct target_subsystem, subsystem,
-			      target_subsystems(server_target(server)), in_target)
-			find_deleted_in(change, subsystem);
+	model_for_each(name, uuid, change->bdevs) {
+		const struct bdev *bdev = bdev_set_find(server_bdevs(server), name);
+		const struct target_namespace *namespace = target_namespace_of_bdev(target, bdev);
+
+		if (namespace)
+			json_append(change->members,
+				    member_name(target_subsystem_of_bdev(target, bdev)->nqn,
+						namespace, NULL));
+	}
+	for (size_t i = 0; i < json_count(change->members); i++) {
+		const char *name = json_get_text(json_at(change->members, i), "bdev");
+
+		identity_list_identifiers(
+			target_namespace_of_bdev(target, bdev_set_find(server_bdevs(server), name)),
+			change->identifiers);
+	}
+}
+
+static void describe_named_object(const struct change *change, json_object *model)
+{
+	struct rpc_service *service = change->state->service;
+	json_object *calls = json_object_new_array(), *member = named_member(change);
+
+	if (change->kind.scope == SCOPE_PIN)
+		save_describe_pin(service, json_get_text(change->params, "match"), calls);
+	else if (change->kind.scope == SCOPE_KEY)
+		save_describe_key(service, json_get_text(change->params, "name"), calls);
+	else if (member)
+		member_describe(service, member, model);
+	model_add_calls(model, calls);
+	json_object_put(calls);
+	json_object_put(member);
 }
 
 static json_object *make_model(struct change *change)
@@ -111,6 +166,7 @@ static json_object *make_model(struct change *change)
 
 	if (change->kind.scope == SCOPE_SETTINGS)
 		model_add_settings(model, service);
+	describe_named_object(change, model);
 	model_for_each(nqn, unused, change->nqns)
 		if (find_subsystem(change->state, nqn))
 			model_add_subsystem(model, find_subsystem(change->state, nqn));
@@ -143,9 +199,17 @@ static void put_model(const struct change *change, json_object *model)
 {
 	struct state *state = change->state;
 	enum change_scope scope = change->kind.scope;
+	char match[PIN_MATCH_SIZE];
 
 	if (!model)
 		return;
+	if (scope == SCOPE_PIN &&
+	    pin_canonical_match(json_get_text(change->params, "match"), match))
+		state_put_object(state, model, MODEL_PINS, match);
+	if (scope == SCOPE_KEY)
+		state_put_object(state, model, MODEL_KEYS, json_get_text(change->params, "name"));
+	for (size_t i = 0; i < json_count(change->members); i++)
+		member_put(state, json_at(change->members, i));
 	if (scope == SCOPE_SETTINGS || scope == SCOPE_EVERYTHING)
 		state_put_sections(state, model,
 				   scope == SCOPE_SETTINGS ? MODEL_LAST_SETTING : MODEL_SUBSYSTEMS);
@@ -164,6 +228,7 @@ static void put_scope(struct change *change)
 {
 	if (!change->state->keeps_objects)
 		return;
+	find_member(change);
 
 	json_object *model = describe_scope(change);
 
@@ -199,6 +264,7 @@ static void answer(struct change *change)
 	json_object_put(change->params);
 	json_object_put(change->bdevs);
 	json_object_put(change->nqns);
+	json_object_put(change->members);
 	json_object_put(change->identifiers);
 	json_object_put(change->before);
 	json_object_put(change->after);
@@ -238,7 +304,7 @@ static void add_inverse(const struct change *change, json_object *calls)
 {
 	json_object *params = save_add_call(calls, change->kind.inverse, json_object_new_object());
 
-	if (change->kind.scope == SCOPE_SUBSYSTEM) {
+	if (change->kind.scope == SCOPE_NAMESPACE) {
 		json_set_text(params, "nqn", json_get_text(change->params, "nqn"));
 		json_set(params, "nsid", json_object_get(change->result));
 	} else {
@@ -367,10 +433,13 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		.context = context,
 		.bdevs = json_object_new_object(),
 		.nqns = json_object_new_object(),
+		.members = json_object_new_array(),
 		.identifiers = json_object_new_array(),
 		.is_starting = true,
 	};
+	change->kind.scope = change_kind_scope(&kind, server_target(service->server), params);
 	rpc_service_hold(service);
+	find_member(change);
 	if (kind.scope == SCOPE_SUBSYSTEM)
 		json_set_flag(change->nqns, json_get_text(params, "nqn"), true);
 	if (change->effect != CREATES)
@@ -381,6 +450,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		change->before = describe_scope(change);
 	rpc_call_start(service, method, params, call_ended, change);
 	change->is_starting = false;
+	find_member(change);
 	if (change->effect == SETS)
 		change->after = describe_scope(change);
 	if (change->has_ended) {

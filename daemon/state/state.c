@@ -2,6 +2,7 @@
 #include "daemon/state/state.h"
 
 #include "daemon/state/devices.h"
+#include "daemon/state/members.h"
 #include "daemon/state/retry.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
@@ -51,6 +52,8 @@ static json_object *load_objects(struct state *state)
 			json_set(model_section(model, section), name,
 				 json_tokener_parse(json_object_get_string(text)));
 	}
+	model_for_each(nqn, subsystem, json_get(model, model_section_names[MODEL_SUBSYSTEMS]))
+		members_load(state->store, nqn, subsystem);
 	return model;
 }
 
@@ -261,6 +264,8 @@ void state_put_object(struct state *state, json_object *model, enum model_sectio
 {
 	store_put_json(state->store, model_section_names[section], name,
 		       model_find(model, section, name));
+	if (section == MODEL_SUBSYSTEMS)
+		members_forget(state->store, name);
 }
 
 void state_put_sections(struct state *state, json_object *model, enum model_section last)

@@ -50,6 +50,11 @@ json_object *store_section(struct store *store, const char *section)
 	return section_of(store->rows, section);
 }
 
+json_object *store_find_section(const struct store *store, const char *section)
+{
+	return json_get(store->rows, section);
+}
+
 const char *store_get(const struct store *store, const char *section, const char *name)
 {
 	return json_object_get_string(json_get(json_get(store->rows, section), name));
@@ -83,11 +88,25 @@ void store_put(struct store *store, const char *section, const char *name, const
 		mark_dirty(store, section, name);
 	if (value)
 		json_set_text(store_section(store, section), name, value);
-	else
+	else if (!json_has_failed()) /* or else the database would keep it unnoticed */
 		json_object_object_del(store_section(store, section), name);
 	if (json_has_failed())
 		note_missed_row(store);
 	schedule(store);
+}
+
+void store_delete_section(struct store *store, const char *section)
+{
+	json_object *rows = store_find_section(store, section);
+
+	if (!rows)
+		return;
+	json_object_object_foreach(rows, name, unused) {
+		(void)unused;
+		store_put(store, section, name, NULL);
+	}
+	if (!json_has_failed())
+		json_object_object_del(store->rows, section);
 }
 
 json_object *store_get_json(const struct store *store, const char *section, const char *name)

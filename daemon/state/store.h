@@ -31,6 +31,10 @@ void store_put_json(struct store *store, const char *section, const char *name, 
 /* An object of texts by name, oldest first, to be read only. */
 json_object *store_section(struct store *store, const char *section);
 
+/* The same, but NULL for one that has had no row. */
+json_object *store_find_section(const struct store *store, const char *section);
+void store_delete_section(struct store *store, const char *section);
+
 /*
  * Nothing is written before this, so a start that fails leaves no trace. It blocks while it writes
  * what has been put so far. From then on the store works in the background of `loop`.

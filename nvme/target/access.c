@@ -10,6 +10,7 @@
 #include "nvme/target/core/controller_namespaces.h"
 #include "nvme/target/core/events.h"
 #include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/failover.h"
 #include "nvme/target/ordering/write_drain.h"
@@ -78,8 +79,11 @@ void access_destroy_namespace(struct namespace_state *state)
 {
 	if (!state->namespace.is_masked)
 		return;
-	list_for_each_safe(struct namespace_viewer, viewer, &state->namespace.viewers, in_namespace)
+	list_for_each_safe(struct namespace_viewer, viewer, &state->namespace.viewers,
+			   in_namespace) {
+		nqn_tree_remove(&state->namespace.viewers_by_nqn, viewer->nqn);
 		free(viewer);
+	}
 }
 
 struct target_namespace *access_find_namespace(const struct target_subsystem *subsystem,

@@ -6,6 +6,7 @@
 #include "nvme/target/admin/ns_visibility.h"
 #include "nvme/target/core/limits.h"
 #include "nvme/target/core/namespace.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/text.h"
 
 #include <errno.h>
@@ -21,9 +22,12 @@ static int add_viewer(struct target_namespace *namespace, const char *host_nqn, 
 
 	struct namespace_viewer *viewer = calloc(1, sizeof(*viewer));
 
-	if (!viewer)
+	if (viewer)
+		snprintf(viewer->nqn, sizeof(viewer->nqn), "%s", host_nqn);
+	if (!viewer || !nqn_tree_add(&namespace->viewers_by_nqn, viewer->nqn)) {
+		free(viewer);
 		return error_set(error, -ENOMEM, "host %s: out of memory", host_nqn);
-	snprintf(viewer->nqn, sizeof(viewer->nqn), "%s", host_nqn);
+	}
 	list_append(&namespace->viewers, &viewer->in_namespace);
 	namespace->viewer_count++;
 	return 0;
@@ -48,6 +52,7 @@ int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t n
 	if (visible && !viewer && add_viewer(namespace, host_nqn, error))
 		return error->code;
 	if (!visible && viewer) {
+		nqn_tree_remove(&namespace->viewers_by_nqn, viewer->nqn);
 		list_remove(&viewer->in_namespace);
 		namespace->viewer_count--;
 		free(viewer);

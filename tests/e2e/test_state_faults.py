@@ -217,7 +217,7 @@ def test_a_full_disk_stops_neither_hosts_nor_revocations(lab):
 
     def grow():
         """Until one is refused, since the log starts over in blocks that it has."""
-        for number in range(300):
+        for number in range(3000):
             machine.rpc("nvmf_subsystem_add_host", nqn=NQN, host=f"{HOST}{number}")
             hosts.append(f"{HOST}{number}")
 

@@ -2,10 +2,9 @@
 #include "nvme/target/core/namespace.h"
 
 #include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/nqn_tree.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
-
-#include <string.h>
 
 const struct target_namespace *
 target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid)
@@ -23,11 +22,7 @@ target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32
 struct namespace_viewer *namespace_find_viewer(const struct target_namespace *namespace,
 					       const char *host_nqn)
 {
-	list_for_each(struct namespace_viewer, viewer, &namespace->viewers, in_namespace) {
-		if (strcmp(viewer->nqn, host_nqn) == 0)
-			return viewer;
-	}
-	return NULL;
+	return nqn_tree_find(&namespace->viewers_by_nqn, host_nqn, struct namespace_viewer);
 }
 
 bool namespace_is_visible_to(const struct target_namespace *namespace, const char *host_nqn)
@@ -59,4 +54,19 @@ struct namespace_state *namespace_of_bdev(struct target *target, const struct bd
 	struct bdev_claim *claim = bdev_claim_of(bdev, target);
 
 	return claim ? container_of(claim, struct namespace_state, claim) : NULL;
+}
+
+const struct target_namespace *target_namespace_of_bdev(struct target *target,
+							const struct bdev *bdev)
+{
+	const struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	return state && !list_is_linked(&state->in_leaving) ? &state->namespace : NULL;
+}
+
+const struct target_subsystem *target_subsystem_of_bdev(struct target *target,
+							const struct bdev *bdev)
+{
+	return target_namespace_of_bdev(target, bdev) ? namespace_of_bdev(target, bdev)->subsystem
+						      : NULL;
 }

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+struct target;
 struct target_subsystem;
 
 struct target_namespace {
@@ -24,6 +25,7 @@ struct target_namespace {
 	_Atomic uint32_t ana_group; /* 0 without ANA */
 	unsigned viewer_count;
 	struct list viewers;
+	void *viewers_by_nqn;
 };
 
 /* Whether it is inaccessible on every path, whatever states were set. */
@@ -41,6 +43,12 @@ struct namespace_viewer {
 /* The namespace with the lowest NSID above `nsid`, or NULL. */
 const struct target_namespace *
 target_subsystem_next_namespace(const struct target_subsystem *subsystem, uint32_t nsid);
+
+/* Both are NULL if no namespace has the device, or if that is being removed. */
+const struct target_namespace *target_namespace_of_bdev(struct target *target,
+							const struct bdev *bdev);
+const struct target_subsystem *target_subsystem_of_bdev(struct target *target,
+							const struct bdev *bdev);
 
 struct namespace_viewer *namespace_find_viewer(const struct target_namespace *namespace,
 					       const char *host_nqn);
