@@ -276,7 +276,7 @@ static void set_policy(struct rpc_call *call, void *state)
 
 static void get_policy(struct rpc_call *call, void *state)
 {
-	const struct steering *steering = steering_of(call);
+	struct steering *steering = steering_of(call);
 	json_object *result = json_object_new_object();
 
 	(void)state;
@@ -284,15 +284,13 @@ static void get_policy(struct rpc_call *call, void *state)
 
 	json_object *pins = json_set(result, "pins", json_object_new_array());
 
+	steering_count_pinned_flows(steering);
 	list_for_each(struct pin, rule, &steering->pins.all, in_pins) {
 		json_object *object = json_append(pins, json_object_new_object());
-		unsigned flows = 0;
 
-		list_for_each(struct flow, flow, &steering->flows.all, in_flows)
-			flows += flow_is_live_io(flow) && flow->pin == rule;
 		json_set_text(object, "match", rule->match);
 		json_set_number(object, "core", steering->flows.workers[rule->worker].core);
-		json_set_number(object, "flows", flows);
+		json_set_number(object, "flows", rule->flow_count);
 	}
 	rpc_succeed(call, result);
 }

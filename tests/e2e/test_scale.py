@@ -3,14 +3,17 @@
 
 import contextlib
 import ctypes
+import os
 import random
 import re
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from lab import NQN, wait_until
+from lab import NQN, PATIENCE, wait_until
 from lab.configs import HOST
 from lab.nvme.dhchap import Key
 from lab.state import Machine
@@ -119,3 +122,13 @@ def test_members_that_come_and_go_outlast_a_kill_and_leave_few_rows(crowded):
             assert 0 < database.execute(query, [NQN]).fetchone()[0] < 80
         crowded.restart()
         assert crowded.configuration() == before
+
+
+def test_the_benchmark_prints_every_row(bin_dir):
+    tests = Path(__file__).resolve().parents[1]
+    command = [sys.executable, "-B", tests / "bench" / "scale.py", f"--build={bin_dir.parent}"]
+    command += ["--beside=2", "--seconds=0.1", "--runs=1", "--idle=2", "--idle-seconds=0.01"]
+    command += ["--sizes", "2", "3", "--only=discovery"]
+    environment = os.environ | {"PYTHONPATH": str(tests)}
+    report = subprocess.check_output(command, text=True, env=environment, timeout=10 * PATIENCE)
+    assert len(re.findall(r"\d%?  (holds|MISSED)$", report, re.MULTILINE)) == 2 + 6 + 1, report
