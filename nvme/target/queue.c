@@ -9,6 +9,7 @@
 #include "nvme/target/fabrics/authentication.h"
 #include "nvme/target/fabrics/connect_wait.h"
 #include "nvme/target/fabrics/controller.h"
+#include "nvme/target/ordering/controller_watch.h"
 #include "nvme/target/ordering/write_hold.h"
 #include "nvme/target/removal.h"
 
@@ -67,6 +68,7 @@ void target_queue_detach(struct target_queue *queue)
 	authentication_cancel(queue);
 	if (queue->qid && queue->controller) {
 		write_hold_begin(queue);
+		watch_activate(queue->controller);
 		connect_wait_note_free_id(queue);
 	} else if (queue->controller) {
 		controller_end(queue->controller);
@@ -82,6 +84,7 @@ void target_queue_release(struct target_queue *queue)
 	target_queue_detach(queue);
 	if (queue->counted_host)
 		counted_host_release(queue->target, queue->counted_host);
+	atomic_store(&queue->reports_input, false);
 	controller_release_queue(queue->controller, queue);
 	queue->controller = NULL;
 }

@@ -7,6 +7,7 @@
 #include "nvme/target/nvm/dispatch.h"
 #include "nvme/target/nvm/fused.h"
 #include "nvme/target/nvm/read_write.h"
+#include "nvme/target/ordering/controller_watch.h"
 #include "nvme/target/queue.h"
 
 static nvme_status_t prepare_other(struct target_request *request)
@@ -22,6 +23,7 @@ static nvme_status_t prepare_other(struct target_request *request)
 nvme_status_t target_request_prepare(struct target_request *request)
 {
 	counter_add(&request->queue->arrivals, 1);
+	watch_note_input(request->queue);
 	request->is_rate_limited = false;
 	return likely(read_write_prepare_plain(request)) ? NVME_SC_SUCCESS : prepare_other(request);
 }
@@ -46,6 +48,7 @@ void target_request_execute(struct target_request *request)
 	counter_add(&request->queue->arrivals,
 		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
 			    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE);
+	watch_note_input(request->queue);
 	if (unlikely(!read_write_execute_plain(request)))
 		execute_other(request);
 }

@@ -78,6 +78,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->records.changed_hosts);
 	list_init(&target->records.waiting_requests);
 	list_init(&target->records.reservations);
+	stale_checks_init(target);
 	authenticator_init(&target->authenticator);
 	derive_machine_id(target->machine_id);
 	target->discovery = target_add_subsystem(target, &discovery, error);

@@ -24,6 +24,8 @@ struct target_host {
 	_Alignas(CACHE_LINE) struct list
 		controllers;  /* until they end, linked by `stale.in_host` */
 	uint64_t last_serial; /* see struct stale_check */
+	struct list in_reviews;
+	unsigned changes_since_review;
 	unsigned controller_count;
 	char nqn[TARGET_NQN_SIZE];
 };
@@ -56,6 +58,17 @@ struct stale_check {
 	enum suspect_stage stage;
 	struct write_drain drain;
 	bool drain_is_running; /* perhaps for an earlier hold */
+};
+
+/* See ordering/controller_watch.c. */
+struct watch_entry {
+	struct list in_watch;
+	uint64_t due_tick;
+	bool is_watched, has_asked_for_reports;
+
+	/* Whoever sets the flag, on any thread, then has the pointer. */
+	atomic_bool is_reported;
+	struct target_controller *next_reported;
 };
 
 struct controller_features {
@@ -116,6 +129,7 @@ struct target_controller {
 	bool ready, fatal, resetting, was_enabled, ended;
 	struct shutdown_flush flush;
 	struct stale_check stale;
+	struct watch_entry watch;
 
 	struct known_host *known_host; /* from its enabling until its shutdown or end */
 	struct seen_set seen;

@@ -91,9 +91,10 @@ struct target_queue {
 	bool expects_second_half;	  /* the last command was the first half of a fused pair */
 	struct target_request *lone_half; /* that first half, unless it has failed */
 	counter_t completions;
-	counter_t arrivals;	/* of commands, and of their data */
-	counter_t input_pauses; /* odd while the transport leaves input unread */
-	struct list waits;	/* of requests; see wait.h */
+	counter_t arrivals;	   /* of commands, and of their data */
+	counter_t input_pauses;	   /* odd while the transport leaves input unread */
+	atomic_bool reports_input; /* set by the control thread; see ordering/controller_watch.c */
+	struct list waits;	   /* of requests; see wait.h */
 	counter_t cancellable_waits;
 	uint32_t movable;      /* those of them that have been executed; a transport may read it */
 	struct list in_thread; /* while it has cancellable waits */

@@ -41,6 +41,16 @@ struct authenticator {
 	struct mailbox_thread crypto_thread; /* started when first needed */
 };
 
+#define WATCH_WHEEL_SLOTS 256
+
+/* See ordering/controller_watch.c. */
+struct controller_watch {
+	_Atomic(struct target_controller *) reported; /* a stack that any thread pushes on */
+	struct list active;
+	struct list wheel[WATCH_WHEEL_SLOTS]; /* by the tick of their deadline */
+	uint64_t last_tick;
+};
+
 struct target {
 	struct mailbox *control_mailbox;
 	struct target_thread *workers;
@@ -65,8 +75,10 @@ struct target {
 	struct authenticator authenticator;
 	struct list controllers;
 	struct list waiting_connects; /* oldest first; see fabrics/connect_wait.c */
-	struct message write_waits;   /* see ordering/stale_controller.c */
-	atomic_bool write_waits_is_posted;
+	struct controller_watch watch;
+	struct list hosts_to_review; /* this and the next two: see ordering/stale_controller.c */
+	struct message review;
+	atomic_bool review_is_posted;
 	struct list counted_hosts;
 	void *counted_hosts_by_nqn;
 	unsigned counted_host_count, absent_counted_host_count;

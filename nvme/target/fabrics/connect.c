@@ -18,6 +18,7 @@
 #include "nvme/target/core/text.h"
 #include "nvme/target/fabrics/authentication.h"
 #include "nvme/target/fabrics/controller.h"
+#include "nvme/target/ordering/controller_watch.h"
 #include "nvme/target/records/first_address.h"
 
 #include <string.h>
@@ -213,6 +214,7 @@ static nvme_status_t connect_io_queue(struct target_request *request,
 		return CONNECT_BUSY;
 	attach(request, command, controller);
 	list_append(&controller->io_queues, &request->queue->in_controller);
+	watch_activate(controller);
 	return NVME_SC_SUCCESS;
 }
 

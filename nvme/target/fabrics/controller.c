@@ -31,6 +31,7 @@ static struct target_host *find_or_add_host(struct target_subsystem *subsystem, 
 	if (host) {
 		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
 		list_init(&host->controllers);
+		list_init(&host->in_reviews);
 	}
 	if (host && nqn_tree_add(&subsystem->hosts, host->nqn))
 		return host;
@@ -97,6 +98,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 
 static void destroy(struct target_controller *controller)
 {
+	stale_check_release_controller(controller);
 	drop_host(controller->subsystem, controller->host);
 	ns_visibility_destroy(controller);
 	free(controller->seen.entries);

@@ -112,11 +112,24 @@ void liveness_check_start(struct target_controller *controller)
 	}
 }
 
+/*
+ * Hosts send Keep Alive every half timeout, and give up a whole timeout after one that gets no
+ * answer. So three quarters is late, yet before any failover.
+ */
+uint64_t liveness_check_overdue_at(const struct target_controller *controller)
+{
+	uint64_t keep_alive = controller->features.keep_alive_ms * MILLISECOND;
+
+	if (!keep_alive || controller->stale.is_overdue)
+		return NEVER;
+	return controller->stale.last_arrival_at + keep_alive / 4 * 3;
+}
+
 /* Goes by arrivals, not completions: a slow backend completes commands during a partition too. */
-void liveness_check_tick(struct target_controller *controller, uint64_t now)
+bool liveness_check_tick(struct target_controller *controller, uint64_t now)
 {
 	struct stale_check *stale = &controller->stale;
-	uint64_t keep_alive = controller->features.keep_alive_ms * MILLISECOND;
+	bool is_quiet = true;
 
 	for_each_queue_of(controller) {
 		uint64_t arrivals = counter_read(&queue->arrivals);
@@ -125,18 +138,17 @@ void liveness_check_tick(struct target_controller *controller, uint64_t now)
 			stale->last_arrival_at = now;
 			stale->is_overdue = false;
 		}
-		queue->arrivals_seen = arrivals;
 		discount_backlog(queue);
+		if (arrivals != queue->arrivals_seen || queue->liveness.reads_backlog)
+			is_quiet = false;
+		queue->arrivals_seen = arrivals;
 		if (stale->checked_after && !queue->liveness.heard_at && is_heard(queue))
 			queue->liveness.heard_at = now;
 	}
-	/*
-	 * Hosts send Keep Alive every half timeout, and give up a whole timeout after one that gets
-	 * no answer. So three quarters is late, yet before any failover.
-	 */
-	if (keep_alive && !stale->is_overdue && now - stale->last_arrival_at > keep_alive / 4 * 3) {
+	if (now > liveness_check_overdue_at(controller)) {
 		stale->is_overdue = true;
 		stale->alive_after = 0;
 		liveness_check_start(controller);
 	}
+	return is_quiet && !(stale->checked_after && liveness_check_has_evidence(controller));
 }

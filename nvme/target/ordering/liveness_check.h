@@ -15,5 +15,11 @@ void liveness_check_start(struct target_controller *controller);
 bool liveness_check_has_evidence(const struct target_controller *controller);
 bool liveness_check_is_passed(const struct target_controller *controller);
 
-/* Starts a check if the controller's Keep Alive is overdue. */
-void liveness_check_tick(struct target_controller *controller, uint64_t now);
+/*
+ * Starts a check if the controller's Keep Alive is overdue. Returns whether further ticks can tell
+ * nothing new until there is input, or it is overdue.
+ */
+bool liveness_check_tick(struct target_controller *controller, uint64_t now);
+
+/* NEVER if it has no Keep Alive, or is overdue already. */
+uint64_t liveness_check_overdue_at(const struct target_controller *controller);

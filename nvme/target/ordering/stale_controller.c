@@ -15,6 +15,10 @@
  *
  * Only a write starts a hold, and only ready queues can show liveness. So a peer that has not
  * authenticated can neither hold a controller up nor pass its check for it.
+ *
+ * A review walks one host's controllers and decides which may write. It is needed when a write
+ * waits or a controller falls overdue. Other changes can only let more of them write, so for a host
+ * with many controllers they share a review, and a new controller is held until then.
  */
 #include "nvme/target/ordering/stale_controller.h"
 
@@ -24,6 +28,7 @@
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
+#include "nvme/target/ordering/controller_watch.h"
 #include "nvme/target/ordering/liveness_check.h"
 #include "nvme/target/ordering/write_drain.h"
 #include "nvme/target/ordering/write_hold.h"
@@ -32,6 +37,8 @@
 
 #define GRACE_BEFORE_HOLD (200 * MILLISECOND)
 #define LONGEST_HOLD (10 * SECOND)
+#define REVIEWED_PER_CHANGE 32 /* controllers; so a host with no more is reviewed at each change   \
+				*/
 
 enum hold_flag {
 	HOLD_FOR_SUSPECTS = 1 << 0, /* it waits for an older controller */
@@ -44,7 +51,8 @@ enum hold_flag {
 #define for_each_sibling(sibling, host)                                                            \
 	list_for_each(struct target_controller, sibling, &(host)->controllers, stale.in_host)
 
-static void review_host(struct target_host *host);
+static void review_soon(struct target_controller *controller);
+static void post_review(struct target *target);
 
 static struct target *target_of(const struct target_controller *controller)
 {
@@ -91,8 +99,10 @@ static void writes_drained(struct write_drain *drain)
 		stale->stage = SUSPECT_HOLD_DUE;
 	else if (stale->stage == SUSPECT_DRAINING)
 		stale->stage = SUSPECT_DRAINED;
-	if (!suspect->ended)
-		review_host(suspect->host);
+	if (!suspect->ended) {
+		review_soon(suspect);
+		post_review(target_of(suspect));
+	}
 	queue_drop_reference(suspect->admin_queue);
 }
 
@@ -146,6 +156,7 @@ static void advance_suspect_hold(struct target_controller *suspect)
 			  suspect->subsystem->nqn, suspect->cntlid, suspect->host->nqn);
 		hold(suspect, HOLD_AS_SUSPECT);
 		stale->fails_writes_at = now + LONGEST_HOLD;
+		watch_activate(suspect); /* for that deadline */
 		start_drain(suspect, SUSPECT_DRAINING);
 	}
 }
@@ -219,6 +230,8 @@ static void review_host(struct target_host *host)
 {
 	struct first_two allowed = {.values = {UINT64_MAX, UINT64_MAX}}, writers = {0};
 
+	list_remove(&host->in_reviews);
+	host->changes_since_review = 0;
 	for_each_sibling(controller, host) {
 		advance_liveness_check(controller);
 		rank(&allowed, controller, lets_write(controller), false);
@@ -237,12 +250,52 @@ static void review_host(struct target_host *host)
 	}
 }
 
-static void review_all(struct target *target)
+/* When to review. */
+
+static void review_soon(struct target_controller *controller)
 {
-	list_for_each(struct target_controller, controller, &target->controllers, in_target) {
-		if (controller->host->controllers.next == &controller->stale.in_host)
-			review_host(controller->host);
-	}
+	if (!list_is_linked(&controller->host->in_reviews))
+		list_append(&target_of(controller)->hosts_to_review, &controller->host->in_reviews);
+}
+
+static void review_if_write_waits(struct target_controller *controller)
+{
+	if (has_hold(controller, HOLD_HAS_WRITE))
+		review_soon(controller);
+}
+
+static void review_listed_hosts(struct target *target)
+{
+	while (!list_is_empty(&target->hosts_to_review))
+		review_host(list_first(&target->hosts_to_review, struct target_host, in_reviews));
+}
+
+static void review_from_message(struct message *message)
+{
+	struct target *target = container_of(message, struct target, review);
+
+	atomic_exchange(&target->review_is_posted, false);
+	watch_collect_reports(target, review_if_write_waits);
+	review_listed_hosts(target);
+}
+
+/* On any thread. */
+static void post_review(struct target *target)
+{
+	if (!atomic_exchange(&target->review_is_posted, true))
+		mailbox_post(target->control_mailbox, &target->review, review_from_message);
+}
+
+/* For a change that is safe without a review. Returns whether there have been enough for one. */
+static bool count_change(struct target_host *host)
+{
+	return ++host->changes_since_review * REVIEWED_PER_CHANGE >= host->controller_count;
+}
+
+void stale_checks_init(struct target *target)
+{
+	list_init(&target->hosts_to_review);
+	watch_init(target);
 }
 
 void stale_check_add_controller(struct target_controller *controller)
@@ -251,14 +304,29 @@ void stale_check_add_controller(struct target_controller *controller)
 
 	stale->serial = stale->alive_after = ++controller->host->last_serial;
 	list_append(&controller->host->controllers, &stale->in_host);
-	review_host(controller->host);
+	watch_add(controller);
+	if (count_change(controller->host))
+		review_host(controller->host);
+	else
+		hold(controller, HOLD_FOR_SUSPECTS);
 }
 
 void stale_check_remove_controller(struct target_controller *controller)
 {
+	struct target_host *host = controller->host;
+
 	list_remove(&controller->stale.in_host);
+	watch_remove(controller);
 	release(controller, UINT_MAX);
-	review_host(controller->host);
+	/* The last review takes the host off the list, before it is freed. */
+	if (count_change(host) || list_is_empty(&host->controllers))
+		review_host(host);
+}
+
+void stale_check_release_controller(struct target_controller *controller)
+{
+	if (atomic_load(&controller->watch.is_reported))
+		watch_collect_reports(target_of(controller), review_if_write_waits);
 }
 
 /* The timer. */
@@ -281,36 +349,66 @@ static void limit_hold(struct target_controller *controller, uint64_t now)
 	write_holds_recheck(target_of(controller));
 }
 
+static bool has_waiting_commands(const struct target_controller *controller)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+		if (counter_read(&queue->cancellable_waits))
+			return true;
+	}
+	return false;
+}
+
+static bool needs_every_tick(const struct target_controller *controller)
+{
+	return has_hold(controller, HOLD_HAS_WRITE | HOLD_FAILS_WRITES) ||
+	       (has_hold(controller, HOLD_AS_SUSPECT) && has_waiting_commands(controller));
+}
+
+static uint64_t next_deadline(const struct target_controller *controller)
+{
+	return MIN(liveness_check_overdue_at(controller),
+		   has_hold(controller, HOLD_AS_SUSPECT) ? controller->stale.fails_writes_at
+							 : NEVER);
+}
+
+static void tick_controller(struct target_controller *controller, uint64_t now)
+{
+	uint64_t allowed = lets_write(controller);
+	bool is_quiet = liveness_check_tick(controller, now);
+
+	limit_hold(controller, now);
+	advance_liveness_check(controller);
+	if (lets_write(controller) < allowed ||
+	    (lets_write(controller) > allowed && count_change(controller->host)))
+		review_soon(controller);
+	review_if_write_waits(controller);
+	if (is_quiet && !needs_every_tick(controller))
+		watch_rest(controller, next_deadline(controller));
+	else
+		watch_stay_active(controller);
+}
+
 void stale_checks_tick(struct target *target)
 {
-	list_for_each(struct target_controller, controller, &target->controllers, in_target) {
-		liveness_check_tick(controller, target->now);
-		limit_hold(controller, target->now);
-	}
-	review_all(target);
+	watch_collect_reports(target, review_if_write_waits);
+	watch_expire(target);
+	list_for_each_safe(struct target_controller, controller, &target->watch.active,
+			   watch.in_watch)
+		tick_controller(controller, target->now);
+	review_listed_hosts(target);
 }
 
 /* The workers' side. */
-
-static void review_for_worker(struct message *message)
-{
-	struct target *target = container_of(message, struct target, write_waits);
-
-	atomic_exchange(&target->write_waits_is_posted, false);
-	review_all(target);
-}
 
 bool stale_check_holds_writes(const struct target_queue *queue)
 {
 	atomic_uint *holds = &queue->controller->stale.holds;
 	unsigned seen = atomic_load(holds);
-	struct target *target = queue->target;
 
 	if ((seen & (HOLD_FOR_SUSPECTS | HOLD_HAS_WRITE)) == HOLD_FOR_SUSPECTS) {
 		atomic_fetch_or(holds, HOLD_HAS_WRITE);
-		if (!atomic_exchange(&target->write_waits_is_posted, true))
-			mailbox_post(target->control_mailbox, &target->write_waits,
-				     review_for_worker);
+		watch_report(queue);
+		post_review(queue->target);
 	}
 	return seen & HOLD_ANY;
 }

@@ -8,9 +8,12 @@ struct target;
 struct target_controller;
 struct target_queue;
 
+void stale_checks_init(struct target *target);
+
 /* On the control thread. At a removal, the controller's queues have begun their write holds. */
 void stale_check_add_controller(struct target_controller *controller);
 void stale_check_remove_controller(struct target_controller *controller);
+void stale_check_release_controller(struct target_controller *controller); /* before it is freed */
 void stale_checks_tick(struct target *target);
 
 /* On the queue's worker. Asking the first tells the control thread that a write is waiting. */
