@@ -5,6 +5,7 @@
 #include "nvme/support/clock.h"
 #include "nvme/support/error.h"
 #include "nvme/target/admin/abort.h"
+#include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/identify_wait.h"
 #include "nvme/target/admin/stale_nsids.h"
 #include "nvme/target/core/counting.h"
@@ -73,6 +74,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->removals);
 	list_init(&target->controllers);
 	list_init(&target->waiting_connects);
+	list_init(&target->cross_resets);
 	list_init(&target->counted_hosts);
 	list_init(&target->records.subsystems);
 	list_init(&target->records.changed_hosts);
@@ -134,6 +136,7 @@ void target_tick(struct target *target, uint64_t now)
 	}
 	stale_checks_tick(target);
 	connect_wait_tick(target);
+	cross_resets_advance(target); /* a transport may linger before it releases a queue */
 	identify_wait_tick(target);
 	failover_tick(target);
 	removals_advance(target);

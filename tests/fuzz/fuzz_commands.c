@@ -7,6 +7,8 @@
  * every change of configuration ends; no stale byte goes to a host; and a fused write lands only on
  * what its pair compared with.
  */
+#include "nvme/target/core/controller.h"
+#include "nvmfx/cross_reset_wire.h"
 #include "tests/fuzz/support/played.h"
 #include "tests/fuzz/support/reconfigure.h"
 
@@ -138,6 +140,21 @@ static void send_admin_command(void)
 
 	draw_admin_command(&drawn, other ? other->next_cid - 1 - pick(4) : 0);
 	offer(one_in(32) ? other : queues[0]);
+}
+
+static void reset_other_controller(void)
+{
+	const struct target_controller *impacted =
+		run.queues[pick(CONTROLLERS)][0]->queue.controller;
+
+	drawn.sqe = SQE(.opcode = CROSS_RESET_OPCODE);
+	drawn.length = drawn.filled = 0;
+	if (impacted) {
+		drawn.sqe.cdw10 = impacted->cntlid | impacted->instance.uniquifier << 16;
+		drawn.sqe.cdw12 = impacted->instance.random;
+		drawn.sqe.cdw13 = impacted->instance.random >> 32;
+	}
+	offer(run.queues[pick(CONTROLLERS)][0]);
 }
 
 static void connect_queue(unsigned controller, uint16_t qid)
@@ -341,10 +358,19 @@ static void wind_down(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct step steps[] = {
-		{send_io_command, 24}, {send_pair, 10}, {send_admin_command, 8},
-		{deliver_data, 8},     {finish_io, 26}, {deliver_messages, 24},
-		{fake_settle, 6},      {pass_time, 8},	{stage_reconfigure, 7},
-		{move_queue, 3},       {reconnect, 3},	{lose_queue, 1},
+		{send_io_command, 24},
+		{send_pair, 10},
+		{send_admin_command, 8},
+		{deliver_data, 8},
+		{finish_io, 26},
+		{deliver_messages, 24},
+		{fake_settle, 6},
+		{pass_time, 8},
+		{stage_reconfigure, 7},
+		{move_queue, 3},
+		{reconnect, 3},
+		{lose_queue, 1},
+		{reset_other_controller, 1},
 	};
 
 	input_begin(data, 0); /* so that the first connections are sound */

@@ -2,6 +2,7 @@
 #include "nvme/target/admin/commands.h"
 
 #include "nvme/target/admin/abort.h"
+#include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/identify.h"
 #include "nvme/target/admin/log_pages.h"
@@ -9,6 +10,7 @@
 #include "nvme/target/core/events.h"
 #include "nvme/target/core/request.h"
 #include "nvme/target/core/subsystem.h"
+#include "nvmfx/cross_reset_wire.h"
 
 static uint64_t identify_length(const struct nvme_sqe *sqe)
 {
@@ -30,6 +32,7 @@ static const struct admin_command admin_commands[] = {
 	{nvme_admin_get_features, true, features_get, features_get_length, true},
 	{nvme_admin_async_event, true, events_request, NULL, false},
 	{nvme_admin_keep_alive, true, keep_alive, NULL, false},
+	{CROSS_RESET_OPCODE, false, cross_reset_execute, NULL, false},
 };
 
 const struct admin_command *admin_command_find(const struct target_controller *controller,

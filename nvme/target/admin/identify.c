@@ -2,6 +2,7 @@
 #include "nvme/target/admin/identify.h"
 
 #include "nvme/target/admin/ana_log.h"
+#include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/identify_wait.h"
 #include "nvme/target/admin/io_sizes.h"
@@ -18,6 +19,7 @@
 #include "nvme/target/nvm/copy.h"
 #include "nvme/target/nvm/fused.h"
 #include "nvme/target/reservation/reservations.h"
+#include "nvmfx/cross_reset_wire.h"
 
 #include <string.h>
 
@@ -75,8 +77,8 @@ static nvme_status_t identify_controller(const struct target_controller *control
 	id->mdts = log2_of(limits->max_io_size / MEMORY_PAGE_SIZE);
 	id->cntlid = controller->cntlid;
 	id->ver = TARGET_NVME_VERSION;
-	id->oaes = events_supported(controller) &
-		   (NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA | NVME_CTRL_OAES_DL);
+	id->oaes = events_supported(controller) & (NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA |
+						   NVME_CTRL_OAES_DL | CROSS_RESET_NOTICE_BIT);
 	id->ctratt = NVME_CTRL_CTRATT_128_ID | NVME_CTRL_CTRATT_TBKAS;
 	id->aerl = CONTROLLER_MAX_EVENT_REQUESTS - 1;
 	id->lpa = NVME_CTRL_LPA_EXTENDED;
@@ -88,6 +90,7 @@ static nvme_status_t identify_controller(const struct target_controller *control
 	id->ioccsz = (sizeof(struct nvme_sqe) + limits->in_capsule_data_size) / CAPSULE_SIZE_UNIT;
 	id->iorcsz = sizeof(struct nvme_cqe) / CAPSULE_SIZE_UNIT;
 	id->msdbd = limits->max_keyed_descriptors ?: 1;
+	cross_reset_describe_controller(controller, id);
 	if (subsystem->is_discovery)
 		id->cntrltype = NVME_CTRL_CNTRLTYPE_DISCOVERY;
 	else

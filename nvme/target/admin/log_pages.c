@@ -4,6 +4,7 @@
 
 #include "nvme/target/admin/ana_log.h"
 #include "nvme/target/admin/commands.h"
+#include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/discovery_log.h"
 #include "nvme/target/admin/smart.h"
 #include "nvme/target/admin/stale_nsids.h"
@@ -17,6 +18,7 @@
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/text.h"
 #include "nvme/target/reservation/notifications.h"
+#include "nvmfx/cross_reset_wire.h"
 
 #define LOG_RETAIN_EVENT (1 << 15)    /* in dword 10 */
 #define LOG_OFFSET_IS_INDEX (1 << 23) /* in dword 14 */
@@ -92,6 +94,7 @@ static const struct log_page pages[] = {
 	{NVME_LOG_LID_CHANGED_NS, true, false, write_changed_namespaces},
 	{NVME_LOG_LID_CMD_EFFECTS, true, false, write_command_effects},
 	{NVME_LOG_LID_ANA, true, false, ana_log_write},
+	{CROSS_RESET_LOG_ID, true, false, cross_reset_log_write},
 	{NVME_LOG_LID_DISCOVER, false, true, discovery_log_write},
 	{NVME_LOG_LID_RESERVATION, true, false, reservation_log_write},
 };

@@ -38,6 +38,15 @@ bool controller_has_io_queue(const struct target_controller *controller, uint16_
 	return false;
 }
 
+bool controller_io_has_ended(const struct target_controller *controller)
+{
+	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
+		if (!atomic_load(&queue->is_drained))
+			return false;
+	}
+	return true;
+}
+
 bool target_queue_serves(const struct target_queue *queue, const struct target_subsystem *subsystem)
 {
 	return queue->attached && !queue->controller->ended &&

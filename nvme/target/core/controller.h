@@ -61,7 +61,7 @@ struct stale_check {
 };
 
 /* See ordering/controller_watch.c. */
-struct watch_entry {
+struct controller_watch_entry {
 	struct list in_watch;
 	uint64_t due_tick;
 	bool is_watched, has_asked_for_reports;
@@ -108,6 +108,12 @@ struct discovery_cursor {
 	uint64_t generation, entry_count;
 };
 
+/* CIU and CIRN, which change whenever the controller becomes ready. */
+struct controller_instance {
+	uint8_t uniquifier;
+	uint64_t random;
+};
+
 struct target_controller {
 	/* Every write reads this, so it is on a line that is seldom written. */
 	_Alignas(CACHE_LINE) atomic_bool write_through;
@@ -129,7 +135,9 @@ struct target_controller {
 	bool ready, fatal, resetting, was_enabled, ended;
 	struct shutdown_flush flush;
 	struct stale_check stale;
-	struct watch_entry watch;
+	struct controller_watch_entry watch;
+	struct controller_instance instance;
+	struct list cross_resets; /* those that it has been asked for; see admin/cross_reset.c */
 
 	struct known_host *known_host; /* from its enabling until its shutdown or end */
 	struct seen_set seen;
@@ -172,3 +180,6 @@ struct target_controller *controller_find(const struct target_subsystem *subsyst
 
 /* With `qid` 0, whether it has any. */
 bool controller_has_io_queue(const struct target_controller *controller, uint16_t qid);
+
+/* Whether every I/O queue has stopped, and has nothing left in a backend. */
+bool controller_io_has_ended(const struct target_controller *controller);

@@ -8,6 +8,7 @@
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/core/wait.h"
+#include "nvmfx/cross_reset_wire.h"
 
 #include <string.h>
 
@@ -25,6 +26,8 @@ static const struct event_kind {
 			       NVME_CTRL_OAES_ANA},
 	[EVENT_DISCOVERY_CHANGED] = {NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED,
 				     NVME_LOG_LID_DISCOVER, NVME_CTRL_OAES_DL},
+	[EVENT_CROSS_RESET_COMPLETED] = {NVME_AER_NOTICE, CROSS_RESET_NOTICE, CROSS_RESET_LOG_ID,
+					 CROSS_RESET_NOTICE_BIT},
 };
 
 static const struct wait_reason next_event = {
@@ -37,6 +40,7 @@ uint32_t events_supported(const struct target_controller *controller)
 	if (controller->subsystem->is_discovery)
 		return kinds[EVENT_DISCOVERY_CHANGED].enable_bit;
 	return NVME_FEAT_AE_SMART_MASK | kinds[EVENT_NAMESPACE_CHANGED].enable_bit |
+	       CROSS_RESET_NOTICE_BIT |
 	       (controller->subsystem->reports_ana ? NVME_CTRL_OAES_ANA : 0);
 }
 

@@ -74,6 +74,7 @@ struct target {
 	struct target_records records;
 	struct authenticator authenticator;
 	struct list controllers;
+	struct list cross_resets;     /* those in progress; see admin/cross_reset.c */
 	struct list waiting_connects; /* oldest first; see fabrics/connect_wait.c */
 	struct controller_watch watch;
 	struct list hosts_to_review; /* this and the next two: see ordering/stale_controller.c */

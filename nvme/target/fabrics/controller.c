@@ -7,6 +7,7 @@
 
 #include "nvme/support/clock.h"
 #include "nvme/target/admin/ana_log.h"
+#include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/ns_visibility.h"
 #include "nvme/target/core/nqn_tree.h"
@@ -83,6 +84,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	controller->connect_keep_alive_ms = keep_alive_ms;
 	controller->heard_from_host = controller->keep_alive_restarted = true;
 	list_init(&controller->io_queues);
+	list_init(&controller->cross_resets);
 	list_init(&controller->events.requests);
 	pthread_mutex_init(&controller->error_log.lock, NULL);
 	features_reset(controller);
@@ -135,6 +137,7 @@ void controller_end(struct target_controller *controller)
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
 	stale_check_remove_controller(controller);
+	cross_resets_forget(controller);
 	known_host_leave(controller, false);
 }
 
@@ -154,6 +157,7 @@ void controller_release_queue(struct target_controller *controller, struct targe
 		list_remove(&queue->in_controller);
 		controller->io_completions_seen -= counter_read(&queue->completions);
 	}
+	cross_resets_advance(controller->subsystem->target);
 	if (!controller->admin_queue && list_is_empty(&controller->io_queues))
 		destroy(controller);
 	else

@@ -9,6 +9,7 @@
 #include "nvme/target/fabrics/properties.h"
 
 #include "nvme/support/log.h"
+#include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/stale_nsids.h"
 #include "nvme/target/core/controller.h"
@@ -132,17 +133,9 @@ static void enable(struct target_controller *controller)
 		return;
 	}
 	reservations_bind(controller);
+	cross_reset_begin_instance(controller);
 	controller->ready = controller->was_enabled = true;
 	controller->shutdown_status = NVME_CSTS_SHST_NORMAL;
-}
-
-static bool io_has_ended(const struct target_controller *controller)
-{
-	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller) {
-		if (!atomic_load(&queue->is_drained))
-			return false;
-	}
-	return true;
 }
 
 void controller_advance(struct target_controller *controller)
@@ -150,7 +143,7 @@ void controller_advance(struct target_controller *controller)
 	uint32_t configuration = controller->configuration;
 
 	if (controller->ended || controller->admin_queue->stopped ||
-	    controller->flush.in_progress || !io_has_ended(controller))
+	    controller->flush.in_progress || !controller_io_has_ended(controller))
 		return;
 	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR) {
 		if (flush_next_namespace(controller))

@@ -59,7 +59,7 @@ static void ask_for_reports(struct target_controller *controller)
 void watch_rest(struct target_controller *controller, uint64_t deadline)
 {
 	struct target *target = controller->subsystem->target;
-	struct watch_entry *entry = &controller->watch;
+	struct controller_watch_entry *entry = &controller->watch;
 
 	/* Workers use no barrier, so input can cross the request. The next tick finds that. */
 	if (!entry->has_asked_for_reports) {
@@ -94,7 +94,7 @@ void watch_expire(struct target *target)
 void watch_report(const struct target_queue *queue)
 {
 	_Atomic(struct target_controller *) *reported = &queue->target->watch.reported;
-	struct watch_entry *entry = &queue->controller->watch;
+	struct controller_watch_entry *entry = &queue->controller->watch;
 
 	if (atomic_exchange(&entry->is_reported, true))
 		return;

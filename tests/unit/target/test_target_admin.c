@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Identify, features, log pages and asynchronous events. */
+#include "nvmfx/cross_reset_wire.h"
 #include "tests/unit/support/fake_transport.h"
 
 #define INVALID_FIELD GENERIC_ERROR(NVME_SC_INVALID_FIELD)
@@ -45,7 +46,7 @@ static void identify_describes_the_controller(void **state)
 	assert_int_equal(id->sqes, 0x66);
 	assert_int_equal(id->cqes, 0x44);
 	assert_int_equal(id->nn, 5);
-	assert_int_equal(id->oaes, NVME_CTRL_OAES_NA);
+	assert_int_equal(id->oaes, NVME_CTRL_OAES_NA | CROSS_RESET_NOTICE_BIT);
 	assert_all_bytes(id->vs, sizeof(id->vs), 0);
 }
 
@@ -169,7 +170,7 @@ static void features_keep_their_value_and_their_default(void **state)
 		{NVME_FEAT_FID_TEMP_THRESH, 343, 350},
 		{NVME_FEAT_FID_VOLATILE_WC, 1, 0},
 		{NVME_FEAT_FID_WRITE_ATOMIC, 0, 1},
-		{NVME_FEAT_FID_ASYNC_EVENT, 0x100, 0x1f},
+		{NVME_FEAT_FID_ASYNC_EVENT, 0x100100, 0x1f},
 		{NVME_FEAT_FID_KATO, 0, 5000},
 	};
 	struct fake_queue *admin = open_admin();
@@ -250,7 +251,7 @@ static void the_logs_list_exactly_what_works(void **state)
 		assert_int_equal(pages->lid_support[code],
 				 fake_status(admin, log_sqe(code, 0, 4), 4) == 0);
 		assert_int_equal(pages->lid_support[code],
-				 code <= NVME_LOG_LID_CMD_EFFECTS ||
+				 code <= NVME_LOG_LID_CMD_EFFECTS || code == CROSS_RESET_LOG_ID ||
 					 code == NVME_LOG_LID_RESERVATION);
 		assert_int_equal(effects->iocs[code] & 1,
 				 fake_status(io, SQE(.opcode = code), 0) != unknown);
