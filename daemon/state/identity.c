@@ -234,6 +234,50 @@ static bool names_replaced_uuid(const struct state *state, const struct bdev *bd
 	return true;
 }
 
+static bool has_same_hex(json_object *record, const char *name, const uint8_t *bytes, size_t count)
+{
+	static const uint8_t zeros[NVME_NIDT_NGUID_LEN];
+	uint8_t recorded[NVME_NIDT_NGUID_LEN];
+
+	read_hex(record, name, recorded, count);
+	return memcmp(bytes, zeros, count) != 0 && memcmp(bytes, recorded, count) == 0;
+}
+
+/* Whether other storage, present or not, has had the drive's UUID, NGUID or EUI-64. */
+static bool shares_an_identifier(const struct state *state, const struct bdev *bdev)
+{
+	json_object *records = store_section(state->store, IDENTITIES);
+	const struct uuid_text own = uuid_text(bdev->uuid);
+	bool is_shared = false;
+
+	model_for_each(uuid, text, records) {
+		json_object *record = get_record(state, uuid);
+
+		is_shared |= !is_for(record, bdev) &&
+			     (strcmp(uuid, own.text) == 0 ||
+			      has_same_hex(record, "nguid", bdev->nguid, sizeof(bdev->nguid)) ||
+			      has_same_hex(record, "eui64", bdev->eui64, sizeof(bdev->eui64)));
+		json_object_put(record);
+	}
+	return is_shared;
+}
+
+/* A drive keeps the identifiers that it has served with. It starts with its own only if unique. */
+static void vet_drive_identifiers(const struct state *state, struct bdev *bdev, const char *last)
+{
+	if (uuid_is_null(bdev->fallback_uuid) || belongs_to(state, last, bdev) ||
+	    belongs_to(state, uuid_text(bdev->uuid).text, bdev))
+		return;
+	if (belongs_to(state, uuid_text(bdev->fallback_uuid).text, bdev)) {
+		bdev_use_fallback_uuid(bdev);
+	} else if (bdev->has_bogus_identifiers || shares_an_identifier(state, bdev)) {
+		bdev_use_fallback_uuid(bdev);
+		log_info("%s: the identifiers of namespace %u are not unique, so it gets the UUID "
+			 "%s",
+			 bdev->source, bdev->drive_nsid, uuid_text(bdev->uuid).text);
+	}
+}
+
 int identity_assign(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
 		    struct error *error)
 {
@@ -241,6 +285,7 @@ int identity_assign(struct state *state, json_object *params, struct bdev *bdev,
 	enum identity_decision decision =
 		identity_decision(state, params) ?: json_get_number(state->decisions, bdev->name);
 
+	vet_drive_identifiers(state, bdev, last.text);
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN && names_replaced_uuid(state, bdev, last.text))
 		bdev->uuid_origin = BDEV_UUID_DERIVED;
 

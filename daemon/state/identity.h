@@ -4,7 +4,7 @@
  * leads there. The state records which storage has each UUID, and which UUID was last at each path
  * or address. A device that opens with the recorded storage gets the recorded identifiers. Other
  * storage is a mismatch: it is refused if a host could take it for the old disk, and otherwise gets
- * a new identity.
+ * a new identity. A drive whose own identifiers are not unique starts with its `fallback_uuid`.
  *
  * `params` are those of the call that opens the device.
  */

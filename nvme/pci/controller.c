@@ -2,6 +2,7 @@
 #include "nvme/pci/controller.h"
 
 #include "nvme/support/clock.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <nvme/ioctl.h>
@@ -12,13 +13,24 @@
 #define READY_TIMEOUT_UNIT (500 * MILLISECOND)
 #define ADMIN_TIMEOUT (30 * SECOND)
 #define SHUTDOWN_TIMEOUT (30 * SECOND)
+#define QUIRK_DELAY (2500 * MILLISECOND)
+#define ZERO_MQES_ENTRIES 64U
 #define PHYSICALLY_CONTIGUOUS 1
+#define MEDIUM_PRIORITY (2 << 1)
 #define SQE_SIZE_SHIFT 6
 #define CQE_SIZE_SHIFT 4
 
 void pci_pause(void)
 {
 	nanosleep(&(struct timespec){.tv_nsec = 200 * MICROSECOND}, NULL);
+}
+
+static void delay_if_quirk(const struct pci_controller *controller, enum pci_quirk quirk)
+{
+	if (!(controller->quirks & quirk))
+		return;
+	for (uint64_t end = clock_now() + QUIRK_DELAY; clock_now() < end;)
+		pci_pause();
 }
 
 static int report_removal(struct error *error)
@@ -39,18 +51,68 @@ static uint32_t doorbell_offset(const struct pci_controller *controller, unsigne
 	return FIRST_DOORBELL + index * (4U << NVME_CAP_DSTRD(controller->capabilities));
 }
 
-int pci_controller_read_capabilities(struct pci_controller *controller, struct error *error)
+static uint64_t current_capabilities(const struct pci_controller *controller)
 {
 	uint64_t low = pci_controller_read(controller, NVME_REG_CAP),
 		 high = pci_controller_read(controller, NVME_REG_CAP + 4);
 
-	controller->capabilities = high << 32 | low;
+	return high << 32 | low;
+}
+
+static unsigned queue_entries(const struct pci_controller *controller, uint64_t capabilities)
+{
+	if (!NVME_CAP_MQES(capabilities) && (controller->quirks & PCI_QUIRK_ZERO_MQES))
+		return ZERO_MQES_ENTRIES;
+	return MIN(NVME_CAP_MQES(capabilities) + 1,
+		   controller->quirks & PCI_QUIRK_DEPTH_ONE ? 2 : PCI_QUEUE_ENTRIES);
+}
+
+unsigned pci_controller_queue_entries(const struct pci_controller *controller)
+{
+	return queue_entries(controller, controller->capabilities);
+}
+
+uint32_t pci_controller_max_transfer(const struct pci_controller *controller)
+{
+	return controller->quirks & PCI_QUIRK_SHORT_PRP_LISTS ? PCI_MAX_TRANSFER / 2
+							      : PCI_MAX_TRANSFER;
+}
+
+bool pci_controller_can_identify(const struct pci_controller *controller,
+				 enum nvme_identify_cns structure)
+{
+	switch (structure) {
+	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
+		return controller->version >= (controller->quirks & PCI_QUIRK_ONE_BIT_CNS
+						       ? PCI_NVME_VERSION(1, 2)
+						       : PCI_NVME_VERSION(1, 1));
+	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
+		return controller->version >= PCI_NVME_VERSION(1, 3) &&
+		       !(controller->quirks & PCI_QUIRK_NO_DESCRIPTOR_LIST);
+	case NVME_IDENTIFY_CNS_CSI_CTRL:
+		return controller->version >= PCI_NVME_VERSION(1, 4);
+	default:
+		return structure <= NVME_IDENTIFY_CNS_CTRL ||
+		       controller->version >= PCI_NVME_VERSION(1, 2);
+	}
+}
+
+int pci_controller_read_capabilities(struct pci_controller *controller, struct error *error)
+{
+	controller->quirks =
+		pci_quirks_of_id(controller->device->vendor_id, controller->device->device_id);
+	if (controller->quirks & PCI_QUIRK_FOREIGN_QUEUES)
+		return error_set(error, -ENOTSUP,
+				 "the drive's queues are not standard NVMe; export its block "
+				 "device instead");
+	delay_if_quirk(controller, PCI_QUIRK_DELAY_AFTER_FUNCTION_RESET);
+	controller->capabilities = current_capabilities(controller);
 	controller->version = pci_controller_read(controller, NVME_REG_VS);
-	if (controller->capabilities == UINT64_MAX)
+	if (pci_controller_is_gone(controller))
 		return report_removal(error);
 	if (!(NVME_CAP_CSS(controller->capabilities) & NVME_CAP_CSS_NVM) ||
 	    NVME_CAP_MPSMIN(controller->capabilities) != 0 ||
-	    NVME_CAP_MQES(controller->capabilities) == 0)
+	    pci_controller_queue_entries(controller) < 2)
 		return error_set(error, -ENOTSUP,
 				 "the drive lacks the NVM command set, 4 KiB pages or I/O queues; "
 				 "export its block device instead");
@@ -70,7 +132,6 @@ void pci_rings_init(const struct pci_controller *controller, struct pci_rings *r
 		    struct pci_queue_memory *io_memory)
 {
 	struct pci_admin_memory *memory = controller->memory;
-	unsigned io_entries = MIN(NVME_CAP_MQES(controller->capabilities) + 1, PCI_QUEUE_ENTRIES);
 
 	*rings = (struct pci_rings){
 		.submissions = id ? io_memory->submissions : memory->submissions,
@@ -78,7 +139,7 @@ void pci_rings_init(const struct pci_controller *controller, struct pci_rings *r
 		.submission_doorbell = doorbell_offset(controller, 2 * id),
 		.completion_doorbell = doorbell_offset(controller, 2 * id + 1),
 		.id = id,
-		.entries = id ? io_entries : PCI_ADMIN_ENTRIES,
+		.entries = id ? pci_controller_queue_entries(controller) : PCI_ADMIN_ENTRIES,
 	};
 	pci_rings_rewind(rings);
 }
@@ -110,6 +171,9 @@ static int wait_for_status(const struct pci_controller *controller, uint32_t mas
 			return report_removal(error);
 		if ((status & mask) == wanted)
 			return 0;
+		/* CRTO may be hours. A shutdown is always worth waiting for. */
+		if (mask == NVME_SET(1, CSTS_RDY) && controller->cancels_admin(controller))
+			return error_set(error, -ECANCELED, "the drive is being closed");
 		if (late)
 			return error_set(
 				error, -ETIMEDOUT,
@@ -120,9 +184,15 @@ static int wait_for_status(const struct pci_controller *controller, uint32_t mas
 
 static int wait_for_ready(const struct pci_controller *controller, bool ready, struct error *error)
 {
+	/* CAP.TO may change with CC, and some drives give a CRTO that is less than it. */
+	uint64_t capabilities = current_capabilities(controller);
+	uint64_t units = NVME_CAP_TO(capabilities);
+
+	if (ready && (NVME_CAP_CRMS(capabilities) & NVME_CAP_CRWMS))
+		units = MAX(units, NVME_CRTO_CRWMT(pci_controller_read(controller, NVME_REG_CRTO)));
 	return wait_for_status(controller, NVME_SET(1, CSTS_RDY), NVME_SET(ready, CSTS_RDY),
-			       (NVME_CAP_TO(controller->capabilities) + 1) * READY_TIMEOUT_UNIT,
-			       ready ? "become ready" : "reset", error);
+			       (units + 1) * READY_TIMEOUT_UNIT, ready ? "become ready" : "reset",
+			       error);
 }
 
 static int disable(const struct pci_controller *controller, struct error *error)
@@ -132,7 +202,22 @@ static int disable(const struct pci_controller *controller, struct error *error)
 	    !NVME_CSTS_CFS(pci_controller_read(controller, NVME_REG_CSTS)))
 		wait_for_ready(controller, true, error);
 	pci_controller_write(controller, NVME_REG_CC, 0);
+	delay_if_quirk(controller, PCI_QUIRK_DELAY_AFTER_DISABLE);
 	return wait_for_ready(controller, false, error);
+}
+
+/* A reset activates any new firmware, which may have other limits. */
+static int check_layout(const struct pci_controller *controller, struct error *error)
+{
+	uint64_t now = current_capabilities(controller);
+
+	if (NVME_CAP_DSTRD(now) == NVME_CAP_DSTRD(controller->capabilities) &&
+	    NVME_CAP_MPSMIN(now) == 0 &&
+	    queue_entries(controller, now) >= pci_controller_queue_entries(controller))
+		return 0;
+	return error_set(error, -ESTALE,
+			 "the drive's doorbells, page size or queue size changed in a reset, as "
+			 "with new firmware");
 }
 
 static int enable(struct pci_controller *controller, struct error *error)
@@ -212,18 +297,38 @@ int pci_controller_create_queue_pair(struct pci_controller *controller,
 		.opcode = nvme_admin_create_sq,
 		.prp = {pci_controller_iova(controller, rings->submissions)},
 		.cdw10 = completion_queue.cdw10,
-		.cdw11 = (uint32_t)rings->id << 16 | PHYSICALLY_CONTIGUOUS,
+		.cdw11 = (uint32_t)rings->id << 16 | PHYSICALLY_CONTIGUOUS |
+			 (controller->quirks & PCI_QUIRK_MEDIUM_PRIORITY ? MEDIUM_PRIORITY : 0),
 	};
 
 	if (pci_controller_admin(controller, completion_queue, NULL, error) != 0 ||
 	    pci_controller_admin(controller, submission_queue, NULL, error) != 0)
 		return error->code;
+	pci_pause(); /* VirtualBox's drive takes no command for 100 microseconds */
 	return 0;
+}
+
+static int restart(struct pci_controller *controller, struct error *error)
+{
+	return disable(controller, error) ?: check_layout(controller, error) ?: enable(controller, error);
 }
 
 int pci_controller_enable(struct pci_controller *controller, struct error *error)
 {
-	return disable(controller, error) < 0 ? error->code : enable(controller, error);
+	struct pci_device *device = controller->device;
+	int result = restart(controller, error);
+	struct error refusal;
+
+	if (result != -ETIMEDOUT)
+		return result;
+	log_warning("%s: the drive ignores a controller reset; resetting its PCI function",
+		    device->address);
+	if (device->ops->reset(device, &refusal) < 0) {
+		log_warning("%s: %s", device->address, refusal.text);
+		return result;
+	}
+	delay_if_quirk(controller, PCI_QUIRK_DELAY_AFTER_FUNCTION_RESET);
+	return restart(controller, error);
 }
 
 int pci_controller_delete_queue_pair(struct pci_controller *controller, uint16_t id,

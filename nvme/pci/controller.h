@@ -7,12 +7,14 @@
 #pragma once
 
 #include "nvme/pci/device.h"
+#include "nvme/pci/quirks.h"
 #include "nvmfx/nvme_wire.h"
 
 #define PCI_PAGE_SIZE (4 * KIB)
 #define PCI_MAX_TRANSFER (512 * KIB)
 #define PCI_QUEUE_ENTRIES 512U
-#define PCI_ADMIN_ENTRIES 16
+#define PCI_ADMIN_ENTRIES 64 /* Hyper-V's drives need whole pages of submissions */
+#define PCI_NVME_VERSION(major, minor) ((major) << 16 | (minor) << 8)
 
 /* A submission queue and its completion queue. */
 struct pci_rings {
@@ -48,11 +50,12 @@ struct pci_controller {
 	struct pci_device *device;
 	struct pci_admin_memory *memory;
 	uint64_t memory_iova;
-	/* Whether to stop waiting for an admin command before it times out. */
+	/* Whether to stop waiting for an admin command, or for CSTS.RDY, before it times out. */
 	bool (*cancels_admin)(const struct pci_controller *controller);
 
-	uint64_t capabilities;
+	uint64_t capabilities; /* as first read; the queues are laid out by it */
 	uint32_t version;
+	unsigned quirks;
 	struct pci_rings admin;
 	uint16_t admin_cid;
 };
@@ -75,10 +78,15 @@ static inline void pci_controller_write(const struct pci_controller *controller,
 	controller->device->ops->write(controller->device, offset, value);
 }
 
-/* A removed drive reads as all ones, or behind some bridges as zeros. */
+/*
+ * A removed drive reads as all ones, or behind some bridges as zeros. The upper half of CAP may
+ * change, but is never either.
+ */
 static inline bool pci_controller_is_gone(const struct pci_controller *controller)
 {
-	return pci_controller_read(controller, NVME_REG_CAP) != (uint32_t)controller->capabilities;
+	uint32_t upper = pci_controller_read(controller, NVME_REG_CAP + 4);
+
+	return upper == 0 || upper == UINT32_MAX;
 }
 
 /* False if it has a fatal status, is gone, or has reset itself. */
@@ -141,11 +149,22 @@ void pci_set_prps(const struct pci_controller *controller, struct nvme_sqe *sqe,
 /* How many I/O queue pairs have their doorbells within the registers. */
 unsigned pci_controller_max_queues(const struct pci_controller *controller);
 
+/* The entries of each I/O queue, and the most bytes of a command if MDTS allows them. */
+unsigned pci_controller_queue_entries(const struct pci_controller *controller);
+uint32_t pci_controller_max_transfer(const struct pci_controller *controller);
+
+/* Whether Identify may be asked for this. An old drive would drop bits, and answer another. */
+bool pci_controller_can_identify(const struct pci_controller *controller,
+				 enum nvme_identify_cns structure);
+
 /* The rest may block. Their errors do not name the drive. */
 
 int pci_controller_read_capabilities(struct pci_controller *controller, struct error *error);
 
-/* Resets the controller, and enables it with only its admin queue. */
+/*
+ * Resets the controller, and enables it with only its admin queue. If it does not follow, this
+ * resets its PCI function and tries once more.
+ */
 int pci_controller_enable(struct pci_controller *controller, struct error *error);
 
 /* Returns 0, the status if it is an error (positive), or a negative errno if none came. */

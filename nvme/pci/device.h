@@ -14,6 +14,8 @@ struct pci_device_ops {
 	int (*map)(struct pci_device *device, void *memory, size_t size, uint64_t *iova,
 		   struct error *error);
 	void (*unmap)(struct pci_device *device, uint64_t iova, size_t size);
+	/* Resets the PCI function, and leaves it able to reach its mappings. */
+	int (*reset)(struct pci_device *device, struct error *error);
 	/* After this the device touches no memory, whatever its state; a failure is logged. */
 	void (*stop_dma)(struct pci_device *device);
 	void (*close)(struct pci_device *device);
@@ -22,6 +24,7 @@ struct pci_device_ops {
 struct pci_device {
 	const struct pci_device_ops *ops;
 	char address[PCI_ADDRESS_SIZE];
+	uint16_t vendor_id, device_id;
 	size_t register_size;
 	uint64_t region_iova; /* where the device sees the region that holds the I/O buffers */
 };

@@ -263,6 +263,14 @@ static int open_function(struct vfio_device *device, struct error *error)
 	device->registers = registers;
 	device->pci.register_size = bar.size;
 	device->config_offset = config.offset;
+
+	uint16_t ids[2];
+
+	if (pread(device->fd, ids, sizeof(ids), device->config_offset + PCI_VENDOR_ID) !=
+	    sizeof(ids))
+		return error_set(error, -EIO, "cannot read its PCI ids; see `dmesg`");
+	device->pci.vendor_id = ids[0];
+	device->pci.device_id = ids[1];
 	if (!set_bus_master(device, true))
 		return error_set(error, -EIO, "cannot enable bus mastering; see `dmesg`");
 	return 0;
@@ -316,6 +324,18 @@ static void vfio_unmap(struct pci_device *pci, uint64_t iova, size_t size)
 	unmap_at(vfio_of(pci)->domain->container, iova, size);
 }
 
+/* The kernel chooses the method, and uses none that would reset another function too. */
+static int vfio_reset(struct pci_device *pci, struct error *error)
+{
+	const struct vfio_device *device = vfio_of(pci);
+
+	if (ioctl(device->fd, VFIO_DEVICE_RESET) < 0)
+		return error_set(error, -errno, "cannot reset its PCI function: %m");
+	if (!set_bus_master(device, true))
+		return error_set(error, -EIO, "cannot enable bus mastering; see `dmesg`");
+	return 0;
+}
+
 static void vfio_stop_dma(struct pci_device *pci)
 {
 	const struct vfio_device *device = vfio_of(pci);
@@ -341,6 +361,7 @@ static const struct pci_device_ops vfio_ops = {
 	.write = vfio_write,
 	.map = vfio_map,
 	.unmap = vfio_unmap,
+	.reset = vfio_reset,
 	.stop_dma = vfio_stop_dma,
 	.close = vfio_close,
 };

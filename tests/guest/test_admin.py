@@ -37,8 +37,9 @@ def test_nvme_cli_reads_identify_data_logs_and_features(rig, guest):
 
     namespace = connection.query("id-ns", disk)
     assert namespace["nsze"] << namespace["lbafs"][0]["ds"] == MAIN.volumes[0].size
-    assert namespace["eui64"] == MAIN_EUI64
-    assert MAIN_UUID in guest.run("nvme", "ns-descs", disk).stdout
+    # QEMU's drive is one of those whose identifiers are not trusted.
+    assert int(namespace["eui64"], 16) == 0
+    assert MAIN_UUID not in guest.run("nvme", "ns-descs", disk).stdout
 
     before = connection.query("smart-log", controller)
     rig.write_random(disk, 0, 2 * MIB)
@@ -73,7 +74,17 @@ def test_identifiers_follow_the_drives_over_a_restart(rig, guest):
 
     # The second drive has no identifiers of its own, only a serial number.
     main, *mixed = identifiers(MAIN, MIXED)
-    assert main[0] == MAIN_UUID
     assert len({main, *mixed}) == 3
     # Each keeps its NSID too, whatever the order of the flags.
     assert identifiers(MIXED, MAIN) == [main, *mixed]
+
+
+def test_a_namespace_can_be_given_the_identifiers_of_an_untrusted_drive(rig, guest):
+    rpc = rig.export(MAIN).rpc
+    (old,) = rpc("nvmf_get_subsystems", nqn=NQN)[0]["namespaces"]
+    rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=old["nsid"])
+    given = {"bdev_name": old["bdev_name"], "uuid": MAIN_UUID, "eui64": MAIN_EUI64}
+    rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace=given)
+    connection = rig.connect()
+    assert connection.query("id-ns", connection.disk)["eui64"] == MAIN_EUI64
+    assert MAIN_UUID in guest.run("nvme", "ns-descs", connection.disk).stdout

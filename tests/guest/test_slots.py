@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Another drive in the slot of one that Linux's host is waiting for."""
 
-from drives import MAIN, MAIN_UUID, WORN
+from drives import MAIN, WORN
 from vm import Target
 from vm.machine import PATIENCE
 
@@ -35,10 +35,14 @@ def test_another_drive_in_the_slot_gets_no_write_until_it_is_adopted(rig, guest)
     def start(drive):
         return Target(guest, rig.program, "--cores=1", f"--ns=vfio:{drive.address}")
 
+    def uuid():
+        return target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["namespaces"][0]["uuid"]
+
     rig.bind(MAIN, WORN)
     target = start(MAIN)
     rig.callback(lambda: target.close())
     disk = rig.connect("--reconnect-delay=1", "--nr-io-queues=1").disk
+    known_to_the_host = uuid()
     target.kill()
     guest.run("/usr/bin/python3", "-IS", "-c", RENAME_SLOT, MAIN.address, WORN.address)
     guest.shell("head -c 4096 /dev/urandom >/run/held")
@@ -54,5 +58,5 @@ def test_another_drive_in_the_slot_gets_no_write_until_it_is_adopted(rig, guest)
     target.rpc("nvmfx_adopt", name=WORN.address)
     guest.finish(write)
     assert rig.image_digest(WORN, 1, 0, 4096) == guest.shell("sha256sum </run/held").split()[0]
-    assert target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["namespaces"][0]["uuid"] == MAIN_UUID
+    assert uuid() == known_to_the_host
     rig.close_and_forbid(r"I/O error|WARNING:|BUG:|DMAR.*fault")

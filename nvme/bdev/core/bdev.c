@@ -148,6 +148,13 @@ void bdev_assign_uuid(struct bdev *bdev, const uint8_t uuid[16])
 	bdev->uuid_origin = BDEV_UUID_GIVEN;
 }
 
+void bdev_use_fallback_uuid(struct bdev *bdev)
+{
+	uuid_copy(bdev->uuid, bdev->fallback_uuid);
+	memcpy(bdev->nguid, bdev->fallback_uuid, sizeof(bdev->nguid));
+	memset(bdev->eui64, 0, sizeof(bdev->eui64));
+}
+
 void bdev_set_storage_id(struct bdev *bdev, const char *format, ...)
 {
 	char text[BDEV_STORAGE_ID_SIZE], *out = bdev->storage_id;

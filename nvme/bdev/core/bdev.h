@@ -67,6 +67,9 @@ struct bdev {
 	uint8_t uuid[16];  /* never zero */
 	uint8_t nguid[16]; /* the drive's own, or else the UUID */
 	uint8_t eui64[8];  /* the drive's own, or else zero */
+	/* A local drive's: from its serial number, for when its own identifiers are not unique. */
+	uint8_t fallback_uuid[16];
+	bool has_bogus_identifiers; /* other drives are likely to report the same ones */
 	enum bdev_uuid_origin uuid_origin;
 	uint64_t
 		instance; /* random where each opening is new data whatever its UUID; otherwise 0 */
@@ -194,6 +197,9 @@ struct list *bdev_set_devices(struct bdev_set *set);
  * UUID becomes its NGUID too, and its EUI-64 is cleared, unless it has that UUID already.
  */
 void bdev_assign_uuid(struct bdev *bdev, const uint8_t uuid[16]);
+
+/* For a device that is in no set yet: replaces all of the drive's own identifiers. */
+void bdev_use_fallback_uuid(struct bdev *bdev);
 
 /*
  * Opens one more namespace, as NAMEnNSID, of the drive or remote controller that `bdev` is on. I/O

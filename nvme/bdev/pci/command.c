@@ -9,6 +9,7 @@ uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *i
 {
 	uint64_t left = io->block_count - io->progress;
 	uint32_t limit = drive->max_transfer;
+	uint32_t boundary = container_of(io->bdev, struct drive_namespace, bdev)->boundary;
 
 	if (io->operation == BDEV_FLUSH)
 		return 0;
@@ -16,6 +17,8 @@ uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *i
 		return MIN(left, drive->max_deallocate);
 	if (io->operation == BDEV_WRITE_ZEROES && drive->max_write_zeroes)
 		limit = drive->max_write_zeroes;
+	else if (boundary)
+		left = MIN(left, boundary - ((io->first_block + io->progress) & (boundary - 1)));
 	limit >>= __builtin_ctz(io->bdev->block_size);
 	return MIN(left, MIN(limit, MAX_COMMAND_BLOCKS));
 }

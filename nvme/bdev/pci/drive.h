@@ -98,6 +98,7 @@ struct drive {
 struct drive_namespace {
 	struct bdev bdev;
 	struct drive *drive;
+	uint32_t boundary; /* blocks that no read or write crosses: a power of two, or 0 */
 	bool zeroes_can_deallocate;
 	struct unflushed_writes unflushed;
 };
@@ -106,6 +107,12 @@ struct drive_namespace {
 struct bdev *drive_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
 				struct error *error);
 int drive_namespace_close(struct bdev *bdev, struct error *error);
+
+/* identifiers.c. `uuid` is the descriptor's, or zero. The siblings are those opened before. */
+void drive_identify_namespace(struct drive_namespace *namespace,
+			      const struct nvme_id_ctrl *controller, const struct nvme_id_ns *data,
+			      const uint8_t uuid[16]);
+void drive_tell_from_siblings(struct bdev *bdev, struct bdev *const *siblings, unsigned count);
 
 /* queue.c: a worker's I/O. */
 void drive_queue_init(struct drive *drive, unsigned index);

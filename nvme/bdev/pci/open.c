@@ -11,9 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <uuid/uuid.h>
 
-#define VERSION(major, minor) ((major) << 16 | (minor) << 8)
 #define MIN_BLOCK_SHIFT 9
 #define MAX_BLOCK_SHIFT 16
 
@@ -125,12 +123,15 @@ static int read_limits(struct drive *drive, const struct nvme_id_ctrl *controlle
 {
 	struct nvme_id_ctrl_nvm nvm = {0};
 
-	if (drive->pci.version >= VERSION(1, 4) &&
+	if (pci_controller_can_identify(&drive->pci, NVME_IDENTIFY_CNS_CSI_CTRL) &&
 	    identify(drive, NVME_IDENTIFY_CNS_CSI_CTRL, 0, &nvm, error) < 0)
 		return error->code;
-	drive->max_transfer = limit_in_bytes(controller->mdts, PCI_MAX_TRANSFER);
+	drive->pci.quirks |= pci_quirks_of_model(controller);
+	drive->max_transfer =
+		limit_in_bytes(controller->mdts, pci_controller_max_transfer(&drive->pci));
 	/* MDTS is not meant to bound Write Zeroes, but some drives apply it. */
-	if (controller->oncs & NVME_CTRL_ONCS_WRITE_ZEROES)
+	if ((controller->oncs & NVME_CTRL_ONCS_WRITE_ZEROES) &&
+	    !(drive->pci.quirks & PCI_QUIRK_NO_WRITE_ZEROES))
 		drive->max_write_zeroes = limit_in_bytes(nvm.wzsl ?: controller->mdts, 32 * MIB);
 	if (controller->oncs & NVME_CTRL_ONCS_DSM)
 		drive->max_deallocate = MIN(nvm.dmrsl ?: UINT32_MAX, nvm.dmsl ?: UINT32_MAX);
@@ -176,7 +177,8 @@ static int read_info(struct drive *drive, struct namespace_info *info, struct er
 		return error->code;
 	nvme_id_ns_flbas_to_lbaf_inuse(info->data.flbas, &format);
 	info->format = info->data.lbaf[format % ARRAY_SIZE(info->data.lbaf)];
-	if (!info->data.nsze || drive->pci.version < VERSION(1, 3))
+	if (!info->data.nsze ||
+	    !pci_controller_can_identify(&drive->pci, NVME_IDENTIFY_CNS_NS_DESC_LIST))
 		return 0;
 	if (identify(drive, NVME_IDENTIFY_CNS_NS_DESC_LIST, info->nsid, descriptors, error) < 0)
 		return error->code;
@@ -199,21 +201,16 @@ static const char *why_unusable(const struct drive *drive, const struct namespac
 	return NULL;
 }
 
-/* The UUID depends only on the drive, so it stays the same in another slot or machine. */
-static void choose_uuid(uint8_t uuid[16], const struct nvme_id_ctrl *controller,
-			const struct namespace_info *info)
+/* Commands are split at the drive's I/O boundary, unless that would tear a physical block. */
+static void set_boundary(struct drive_namespace *namespace, const struct nvme_id_ctrl *controller)
 {
-	char text[160];
-	uint64_t eui64;
+	struct bdev *bdev = &namespace->bdev;
 
-	uuid_copy(uuid, uuid_is_null(info->uuid) ? info->data.nguid : info->uuid);
-	if (!uuid_is_null(uuid))
-		return;
-	memcpy(&eui64, info->data.eui64, sizeof(eui64));
-	snprintf(text, sizeof(text), "nvme\n%04x\n%.*s\n%.*s\n%u\n%016llx", controller->vid,
-		 (int)sizeof(controller->mn), controller->mn, (int)sizeof(controller->sn),
-		 controller->sn, info->nsid, (unsigned long long)eui64);
-	bdev_derive_uuid(uuid, text);
+	if ((namespace->drive->pci.quirks & PCI_QUIRK_STRIPES) && controller->mdts)
+		bdev->hints.io_boundary = namespace->drive->max_transfer / bdev->block_size;
+	if (is_power_of_two(bdev->hints.io_boundary) &&
+	    bdev->hints.io_boundary >= bdev->physical_block_size / bdev->block_size)
+	namespace->boundary = bdev->hints.io_boundary;
 }
 
 static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_ctrl *controller,
@@ -248,15 +245,12 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 	options.physical_block_size = bdev_physical_block_size(
 		options.block_size, ns_physical_blocks(&info->data), drive->max_transfer);
 	snprintf(name, sizeof(name), "%sn%u", drive_name, info->nsid);
-	choose_uuid(options.uuid, controller, info);
 	if (bdev_init(&namespace->bdev, &bdev_pci_kind, &options, error) < 0) {
 		free(namespace);
 		return NULL;
 	}
-	if (!uuid_is_null(info->data.nguid))
-		memcpy(namespace->bdev.nguid, info->data.nguid, sizeof(info->data.nguid));
-	memcpy(namespace->bdev.eui64, info->data.eui64, sizeof(info->data.eui64));
-	bdev_identify_drive(&namespace->bdev, controller);
+	set_boundary(namespace, controller);
+	drive_identify_namespace(namespace, controller, &info->data, info->uuid);
 	drive->references++;
 	return &namespace->bdev;
 }
@@ -265,7 +259,7 @@ static struct bdev *namespace_create(struct drive *drive, const struct nvme_id_c
 static int list_namespaces(struct drive *drive, const struct nvme_id_ctrl *controller,
 			   struct nvme_ns_list *list, struct error *error)
 {
-	if (drive->pci.version >= VERSION(1, 1))
+	if (pci_controller_can_identify(&drive->pci, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST))
 		return identify(drive, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0, list, error);
 	for (uint32_t i = 0; i < ARRAY_SIZE(list->ns); i++)
 		list->ns[i] = i < controller->nn ? i + 1 : 0;
@@ -303,6 +297,7 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 		bdevs[*count] = namespace_create(drive, &controller, &info, options->name, error);
 		if (!bdevs[*count])
 			return error->code;
+		drive_tell_from_siblings(bdevs[*count], bdevs, *count);
 		++*count;
 	}
 	if (*count == 0)

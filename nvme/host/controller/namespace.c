@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finding and identifying a controller's namespaces. */
 #include "nvme/host/controller/controller.h"
+#include "nvme/host/pcie/pcie.h"
 
 #include <errno.h>
 #include <nvme/util.h>
@@ -11,6 +12,24 @@
 #define MAX_BLOCK_SHIFT 24
 #define MAX_BLOCKS_PER_COMMAND 65536
 
+static int probe_next(struct nvmfx_controller *controller, uint32_t *nsid, struct error *error)
+{
+	struct nvme_id_ctrl identity = {0};
+	struct nvme_id_ns namespace = {0};
+
+	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, &identity, error))
+		return error->code;
+	while (*nsid < identity.nn) {
+		int failed = nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS, ++*nsid,
+						       &namespace, error);
+
+		if (failed ? failed != -EREMOTEIO : namespace.nsze != 0)
+			return failed;
+	}
+	*nsid = 0;
+	return 0;
+}
+
 int nvmfx_namespace_next(struct nvmfx_controller *controller, uint32_t *nsid, struct error *error)
 {
 	struct nvme_ns_list list;
@@ -20,6 +39,8 @@ int nvmfx_namespace_next(struct nvmfx_controller *controller, uint32_t *nsid, st
 		*nsid = 0;
 		return 0;
 	}
+	if (controller->drive && !host_drive_lists_namespaces(controller->drive))
+		return probe_next(controller, nsid, error);
 	if (nvmfx_controller_identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, *nsid, &list,
 				      error))
 		return error->code;

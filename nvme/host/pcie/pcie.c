@@ -32,6 +32,7 @@ struct pcie_queue {
 	struct host_drive *drive;
 	struct pci_queue_memory *memory;
 	struct pci_rings rings;
+	uint32_t max_transfer;
 	uint16_t announced_tail;
 	bool exists;	  /* in the drive */
 	int always_ready; /* for poll(2): there are no interrupts to wait for */
@@ -136,10 +137,15 @@ int host_drive_execute(struct host_drive *drive, const char *name, struct nvmfx_
 struct host_drive_limits host_drive_limits(const struct host_drive *drive)
 {
 	return (struct host_drive_limits){
-		.transfer_length = PCI_MAX_TRANSFER,
-		.depth = MIN(NVME_CAP_MQES(drive->controller.capabilities), PCI_QUEUE_ENTRIES - 1),
+		.transfer_length = pci_controller_max_transfer(&drive->controller),
+		.depth = pci_controller_queue_entries(&drive->controller) - 1,
 		.io_queues = pci_controller_max_queues(&drive->controller),
 	};
+}
+
+bool host_drive_lists_namespaces(const struct host_drive *drive)
+{
+	return pci_controller_can_identify(&drive->controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST);
 }
 
 static bool is_reachable(const struct host_drive *drive, const struct host_command *command)
@@ -156,9 +162,9 @@ static void submit(struct nvmfx_queue *queue, uint16_t cid)
 
 	command->sqe.flags &= ~NVME_SQE_PSDT_MASK;
 	command->sqe.prp[0] = command->sqe.prp[1] = 0;
-	if (unlikely(command->length > PCI_MAX_TRANSFER)) {
+	if (unlikely(command->length > pcie->max_transfer)) {
 		error_set(&queue->failure, -EINVAL, "a command has more than %zu KiB; split it",
-			  PCI_MAX_TRANSFER / KIB);
+			  pcie->max_transfer / KIB);
 		return;
 	}
 	if (likely(command->length)) {
@@ -275,6 +281,7 @@ struct nvmfx_queue *host_drive_open_queue(struct host_drive *drive,
 		return NULL;
 	}
 	pcie->drive = drive;
+	pcie->max_transfer = pci_controller_max_transfer(&drive->controller);
 	pcie->always_ready = eventfd(0, EFD_CLOEXEC);
 	pcie->queue.transport = &pcie_transport;
 	if (!host_queue_init(&pcie->queue, options, id, depth, error) && !create_queue(pcie, error))

@@ -24,6 +24,9 @@ struct host_drive_limits {
 
 struct host_drive_limits host_drive_limits(const struct host_drive *drive);
 
+/* Whether Identify has the list of active namespaces, which NVMe 1.0 lacks. */
+bool host_drive_lists_namespaces(const struct host_drive *drive);
+
 struct nvmfx_queue *host_drive_open_queue(struct host_drive *drive,
 					  const struct nvmfx_options *options, uint16_t id,
 					  uint16_t depth, struct error *error);

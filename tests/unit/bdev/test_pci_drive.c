@@ -459,6 +459,194 @@ static void a_drive_that_has_gone_opens_no_namespace(void **state)
 	assert_non_null(strstr(rig->error.text, "failed or gone"));
 }
 
+static void broken_write_zeroes_is_never_sent(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.vendor_id = 0x8086,
+							    .device_id = 0xf1a5,
+							    .breaks_on_write_zeroes = true});
+	struct bdev_io io = {.operation = BDEV_WRITE_ZEROES, .first_block = 3, .block_count = 5001};
+
+	bdev_rig_check_zeroing(rig, bdev, io);
+	assert_true(bdev->can_deallocate);
+	assert_int_equal(fake.queue_priority, 2); /* medium, which this model needs too */
+}
+
+/* Writes and reads back, and returns how many commands the write took. */
+static unsigned commands_for(struct bdev_rig *rig, struct bdev *bdev, uint64_t first,
+			     uint64_t count)
+{
+	unsigned before = fake.commands;
+
+	bdev_rig_write(rig, bdev, first, count, first + 1);
+
+	unsigned taken = fake.commands - before;
+
+	assert_memory_equal(fake.media[0] + first * 512, rig->region, count * 512);
+	bdev_rig_expect(rig, bdev, first, count, first + 1);
+	return taken;
+}
+
+static void commands_stop_at_the_namespaces_boundary(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.namespaces = {{.boundary = 2048}}});
+
+	assert_int_equal(commands_for(rig, bdev, 2040, 8), 1);
+	assert_int_equal(commands_for(rig, bdev, 2041, 8), 2);
+	/* The second part has the longest PRP list, as it starts within a page. */
+	assert_int_equal(commands_for(rig, bdev, 2047, 1 + 2048), 3);
+}
+
+static void an_old_intel_drive_gets_its_delay_and_its_stripes(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev =
+		attach(rig, (struct fake_shape){.vendor_id = 0x8086,
+						.device_id = 0x0953,
+						.version = 0x10000,
+						.mdts = 5,
+						.has_one_bit_cns = true,
+						.quiet_after_function_reset = 2 * SECOND});
+
+	assert_int_equal(bdev->hints.io_boundary, 256);
+	assert_int_equal(commands_for(rig, bdev, 256, 256), 1);
+	assert_int_equal(commands_for(rig, bdev, 255, 2), 2);
+}
+
+static void a_pm1725_gets_its_delay_and_its_queues(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev =
+		attach(rig, (struct fake_shape){.vendor_id = 0x144d,
+						.device_id = 0xa821,
+						.queue_entries = 64,
+						.reports_zero_mqes = true,
+						.quiet_after_disable = 2300 * MILLISECOND});
+
+	assert_int_equal(fake.queues[1].entries, 64);
+	assert_int_equal(commands_for(rig, bdev, 0, 8), 1);
+}
+
+static void identify_asks_only_what_the_model_answers(void **state)
+{
+	static const struct fake_shape shapes[] = {
+		{.vendor_id = 0x1c5f, .device_id = 0x0555, .breaks_on_descriptor_list = true},
+		{.vendor_id = 0x8086,
+		 .device_id = 0x5845,
+		 .version = 0x10100,
+		 .has_one_bit_cns = true},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
+		plug_in(*state, shapes[i]);
+		assert_int_equal(open_drive(*state), 1);
+		bdev_close(bdevs[0]);
+	}
+}
+
+static void odd_queues_are_respected_or_refused(void **state)
+{
+	struct bdev_rig *rig = *state;
+
+	plug_in(rig, (struct fake_shape){.vendor_id = 0x106b, .device_id = 0x2005});
+	assert_int_equal(open_drive(rig), -ENOTSUP);
+	bdev_rig_expect_error(rig, -ENOTSUP, "export its block device");
+	plug_in(rig, (struct fake_shape){.reports_zero_mqes = true});
+	assert_int_equal(open_drive(rig), -ENOTSUP);
+	plug_in(rig, (struct fake_shape){.vendor_id = 0x106b, .device_id = 0x2001});
+	assert_int_equal(open_drive(rig), 1);
+	assert_int_equal(fake.queues[1].entries, 2);
+	bdev_close(bdevs[0]);
+
+	/* A PRP list for 256 KiB fills at most half of its slot, so it never ends with a page. */
+	struct bdev *bdev =
+		attach(rig, (struct fake_shape){.vendor_id = 0x1217, .device_id = 0x8760});
+
+	assert_int_equal(commands_for(rig, bdev, 0, 1024), 2);
+}
+
+static void crto_extends_the_wait_for_ready(void **state)
+{
+	attach(*state, (struct fake_shape){.ready_after = 700 * MILLISECOND});
+	assert_int_equal(fake.function_resets, 0);
+}
+
+/* Returns once the worker has seen the fatal status. */
+static void crash_under(struct bdev_rig *rig, struct bdev *bdev, struct rig_io *write)
+{
+	fake.fatal = true;
+	bdev_rig_submit(rig, bdev, write, one_write);
+	pass_seconds(rig, 3);
+}
+
+static void closing_does_not_wait_out_crto(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.ready_after = 1});
+
+	fake.never_ready = fake.fatal = true;
+	poll_until(rig, !health_of(bdev).has_failed && fake.resets == 1);
+	assert_int_equal(bdev_set_close_devices(rig->set, &rig->error), 0);
+	assert_int_equal(fake.function_resets, 0);
+}
+
+static void a_changed_timeout_is_no_removal(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.changes_timeout = true});
+	struct rig_io write;
+
+	crash_under(rig, bdev, &write);
+	assert_int_equal(bdev_rig_wait(rig, &write), NVME_SC_SUCCESS);
+	assert_int_equal(fake.resets, 1);
+}
+
+static void smaller_queues_after_a_reset_stop_the_drive(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io write;
+
+	pthread_mutex_lock(&fake.lock);
+	fake.shape.queue_entries = 64;
+	fake.registers[NVME_REG_CAP / 4] = 63;
+	pthread_mutex_unlock(&fake.lock);
+	crash_under(rig, bdev, &write);
+	assert_int_equal(bdev_rig_wait(rig, &write), NVME_SC_INTERNAL | NVME_SC_DNR);
+}
+
+static void a_drive_that_reads_as_zeros_is_gone(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io write;
+
+	fake.reads_zeros = fake.removed = true;
+	crash_under(rig, bdev, &write);
+	assert_int_equal(bdev_rig_wait(rig, &write), NVME_SC_INTERNAL | NVME_SC_DNR);
+	assert_int_equal(fake.function_resets, 0);
+}
+
+static void a_failed_reset_is_followed_by_one_of_the_function(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io write;
+
+	bdev_rig_write(rig, bdev, 8, 8, 1);
+	fake.is_wedged = true;
+	crash_under(rig, bdev, &write);
+	assert_int_equal(bdev_rig_wait(rig, &write), NVME_SC_SUCCESS);
+	assert_int_equal(fake.function_resets, 1);
+	bdev_rig_expect(rig, bdev, 8, 8, 1);
+
+	fake.is_wedged = fake.lacks_function_reset = true;
+	crash_under(rig, bdev, &write);
+	assert_int_equal(bdev_rig_wait(rig, &write), NVME_SC_INTERNAL | NVME_SC_DNR);
+	assert_true(fake.dma_stopped);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
 
 int main(void)
@@ -483,6 +671,18 @@ int main(void)
 		TEST(a_drive_without_a_smart_log_is_served),
 		TEST(a_namespace_is_opened_late_beside_io_without_a_reset),
 		TEST(a_drive_that_has_gone_opens_no_namespace),
+		TEST(broken_write_zeroes_is_never_sent),
+		TEST(commands_stop_at_the_namespaces_boundary),
+		TEST(an_old_intel_drive_gets_its_delay_and_its_stripes),
+		TEST(a_pm1725_gets_its_delay_and_its_queues),
+		TEST(identify_asks_only_what_the_model_answers),
+		TEST(odd_queues_are_respected_or_refused),
+		TEST(crto_extends_the_wait_for_ready),
+		TEST(closing_does_not_wait_out_crto),
+		TEST(a_changed_timeout_is_no_removal),
+		TEST(smaller_queues_after_a_reset_stop_the_drive),
+		TEST(a_drive_that_reads_as_zeros_is_gone),
+		TEST(a_failed_reset_is_followed_by_one_of_the_function),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/unit/support/fake_drive.h"
 
+#include "nvme/support/clock.h"
+
+#include <errno.h>
 #include <nvme/ioctl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,6 +103,7 @@ static void run_block_command(struct fake_drive *fake, const struct nvme_sqe *sq
 		transfer(fake, sqe, fake->media[sqe->nsid - 1] + offset, size);
 	} else {
 		require(fake, !fake->shape.lacks_optional_commands);
+		require(fake, sqe->opcode == nvme_cmd_dsm || !fake->shape.breaks_on_write_zeroes);
 		memset(fake->media[sqe->nsid - 1] + offset, 0, size);
 	}
 }
@@ -126,7 +130,9 @@ static void identify(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		struct nvme_ns_list list;
 	} data = {.bytes = {0}};
 
+	require(fake, sqe->cdw10 <= 1 || !shape->has_one_bit_cns);
 	if (sqe->cdw10 == NVME_IDENTIFY_CNS_CTRL) {
+		data.controller.nn = FAKE_NAMESPACES;
 		data.controller.mdts = shape->mdts;
 		data.controller.vwc = NVME_CTRL_VWC_PRESENT;
 		if (!shape->lacks_optional_commands)
@@ -146,7 +152,10 @@ static void identify(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		data.namespace.lbaf[1].ds = namespace->block_shift;
 		data.namespace.lbaf[1].ms = namespace->metadata_size;
 		memcpy(data.namespace.nguid, namespace->nguid, sizeof(namespace->nguid));
+		memcpy(data.namespace.eui64, namespace->eui64, sizeof(namespace->eui64));
+		data.namespace.noiob = namespace->boundary;
 	} else if (require(fake, sqe->cdw10 == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
+		require(fake, !shape->breaks_on_descriptor_list);
 		data.bytes[0] = NVME_NIDT_UUID;
 		data.bytes[1] = NVME_NIDT_UUID_LEN;
 		memcpy(data.bytes + 4, namespace->uuid, sizeof(namespace->uuid));
@@ -182,6 +191,7 @@ static void manage_queue(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		queue->completions = resolve(fake, sqe->prp[0], entries * sizeof(struct nvme_cqe));
 	} else if (sqe->opcode == nvme_admin_create_sq) {
 		require(fake, queue->completions && sqe->cdw11 >> 16 == id);
+		fake->queue_priority = sqe->cdw11 >> 1 & 3;
 		queue->submissions = resolve(fake, sqe->prp[0], entries * sizeof(*sqe));
 	} else if (sqe->opcode == nvme_admin_delete_sq) {
 		queue->submissions = NULL;
@@ -284,6 +294,8 @@ static void configure(struct fake_drive *fake, uint32_t value)
 {
 	bool was_enabled = NVME_CC_EN(REGISTER(fake, CC));
 
+	if (!value && fake->shape.quiet_after_disable)
+		fake->quiet_until = clock_now() + fake->shape.quiet_after_disable;
 	if (was_enabled && !NVME_CC_EN(value)) {
 		memset(fake->queues, 0, sizeof(fake->queues));
 		fake->held_count = 0;
@@ -292,7 +304,10 @@ static void configure(struct fake_drive *fake, uint32_t value)
 	} else if (!was_enabled && NVME_CC_EN(value)) {
 		require(fake, !fake->ready);
 		require(fake, NVME_CC_IOSQES(value) == 6 && NVME_CC_IOCQES(value) == 4);
+		/* Hyper-V's rule. */
+		require(fake, (NVME_GET(REGISTER(fake, AQA), AQA_ASQS) + 1) % 64 == 0);
 		fake->ready = !fake->never_ready;
+		fake->ready_at = clock_now() + fake->shape.ready_after;
 		fake->queues[0] = (struct fake_drive_queue){
 			.submissions = queue_at(fake, NVME_REG_ASQ),
 			.completions = queue_at(fake, NVME_REG_ACQ),
@@ -308,18 +323,21 @@ static uint32_t fake_read(struct pci_device *device, size_t offset)
 	struct fake_drive *fake = fake_of(device);
 
 	pthread_mutex_lock(&fake->lock);
-	if (!NVME_CC_EN(REGISTER(fake, CC)) && !fake->delays_reset)
+	require(fake, clock_now() >= fake->quiet_until);
+	if (!NVME_CC_EN(REGISTER(fake, CC)) && !fake->delays_reset && !fake->is_wedged)
 		fake->ready = false;
-	REGISTER(fake, CSTS) = NVME_SET(fake->ready, CSTS_RDY) | NVME_SET(fake->fatal, CSTS_CFS) |
+	REGISTER(fake, CSTS) = NVME_SET(fake->ready && clock_now() >= fake->ready_at, CSTS_RDY) |
+			       NVME_SET(fake->fatal, CSTS_CFS) |
 			       NVME_SET(fake->shut_down ? NVME_CSTS_SHST_CMPLT : 0, CSTS_SHST);
 
 	uint32_t value = fake->removed ? UINT32_MAX : fake->registers[offset / 4];
 
-	/* The shortest CAP.TO for the test that waits it out, and else the longest. */
-	if (offset == NVME_REG_CAP && !fake->never_ready)
+	/* The shortest CAP.TO for the tests that wait it out, and else the longest. */
+	if (offset == NVME_REG_CAP && !fake->never_ready && !fake->is_wedged &&
+	    !fake->shape.ready_after && (!fake->shape.changes_timeout || REGISTER(fake, CC)))
 		value |= (uint32_t)NVME_CAP_TO_MASK << NVME_CAP_TO_SHIFT;
 	pthread_mutex_unlock(&fake->lock);
-	return value;
+	return fake->reads_zeros ? 0 : value;
 }
 
 static void fake_write(struct pci_device *device, size_t offset, uint32_t value)
@@ -356,6 +374,23 @@ static void fake_unmap(struct pci_device *device, uint64_t iova, size_t size)
 	fake->mappings[1].size -= size;
 }
 
+static int fake_reset(struct pci_device *device, struct error *error)
+{
+	struct fake_drive *fake = fake_of(device);
+
+	if (fake->lacks_function_reset)
+		return error_set(error, -ENOTTY, "it has no function-level reset");
+	pthread_mutex_lock(&fake->lock);
+	configure(fake, 0);
+	REGISTER(fake, CC) = REGISTER(fake, AQA) = 0;
+	fake->ready = false;
+	fake->is_wedged = false;
+	fake->quiet_until = clock_now() + fake->shape.quiet_after_function_reset;
+	fake->function_resets++;
+	pthread_mutex_unlock(&fake->lock);
+	return 0;
+}
+
 static void fake_stop_dma(struct pci_device *device)
 {
 	fake_of(device)->dma_stopped = true;
@@ -371,15 +406,17 @@ static void fake_close(struct pci_device *device)
 
 void fake_drive_init(struct fake_drive *fake, struct fake_shape shape, void *region, size_t size)
 {
-	static const struct pci_device_ops ops = {fake_read,  fake_write,    fake_map,
-						  fake_unmap, fake_stop_dma, fake_close};
+	static const struct pci_device_ops ops = {fake_read,  fake_write,    fake_map,	fake_unmap,
+						  fake_reset, fake_stop_dma, fake_close};
 
 	shape.queue_entries = shape.queue_entries ?: 2048;
 	shape.queue_count = shape.queue_count ?: FAKE_QUEUES;
 	*fake = (struct fake_drive){
-		.device = {&ops, "0000:0f:00.0", 4 * PAGE, 1ULL << MAPPING_SHIFT},
+		.device = {&ops, "0000:0f:00.0", shape.vendor_id, shape.device_id, 4 * PAGE,
+			   1ULL << MAPPING_SHIFT},
 		.shape = shape,
 		.mappings = {{region, size}},
+		.quiet_until = clock_now() + shape.quiet_after_function_reset,
 	};
 	pthread_mutex_init(&fake->lock, NULL);
 
@@ -387,8 +424,14 @@ void fake_drive_init(struct fake_drive *fake, struct fake_shape shape, void *reg
 				NVME_SET((uint64_t)shape.doorbell_stride, CAP_DSTRD) |
 				NVME_SET((uint64_t)NVME_CAP_CSS_NVM, CAP_CSS);
 
+	if (shape.reports_zero_mqes)
+		capabilities &= ~(uint64_t)NVME_CAP_MQES_MASK;
+	if (shape.ready_after) {
+		capabilities |= NVME_SET((uint64_t)NVME_CAP_CRWMS, CAP_CRMS);
+		REGISTER(fake, CRTO) = NVME_CRTO_CRWMT_MASK;
+	}
 	memcpy(&REGISTER(fake, CAP), &capabilities, sizeof(capabilities));
-	REGISTER(fake, VS) = 0x10400;
+	REGISTER(fake, VS) = shape.version ?: 0x10400;
 	for (size_t i = 0; i < FAKE_NAMESPACES; i++)
 		fake->media[i] = calloc(1, FAKE_NAMESPACE_SIZE);
 }

@@ -21,7 +21,8 @@
 struct fake_namespace {
 	uint8_t block_shift; /* 0: inactive */
 	uint16_t metadata_size;
-	uint8_t uuid[16], nguid[16];
+	uint16_t boundary; /* NOIOB */
+	uint8_t uuid[16], nguid[16], eui64[8];
 };
 
 struct fake_shape {
@@ -30,6 +31,14 @@ struct fake_shape {
 	bool lacks_optional_commands;
 	uint32_t deallocate_limit;
 	const char *serial;
+	uint16_t vendor_id, device_id;
+	uint32_t version; /* 0: 1.4 */
+
+	/* What some models do. The times are in nanoseconds. */
+	bool breaks_on_write_zeroes, breaks_on_descriptor_list, has_one_bit_cns, reports_zero_mqes;
+	bool changes_timeout; /* CAP.TO depends on CC */
+	uint64_t quiet_after_disable, quiet_after_function_reset;
+	uint64_t ready_after; /* beyond CAP.TO, which CRTO says */
 	struct fake_namespace namespaces[FAKE_NAMESPACES];
 };
 
@@ -46,12 +55,15 @@ struct fake_drive {
 
 	/* The test sets these. */
 	atomic_bool holds_commands, ignores_aborts, delays_reset, never_ready, removed, fatal;
+	atomic_bool is_wedged; /* it stays ready, until its function is reset */
+	atomic_bool lacks_function_reset, reads_zeros;
 	_Atomic nvme_status_t fail_next;
 	_Atomic uint8_t critical_warning;
 	atomic_bool holds_log_pages, refuses_log_pages;
 
 	/* The test reads these. */
 	atomic_uint violations, resets, aborts, commands, doorbells, held_count, log_pages;
+	atomic_uint function_resets, queue_priority;
 	atomic_bool shut_down, dma_stopped, closed;
 	struct nvme_sqe last_command;
 	uint8_t *media[FAKE_NAMESPACES];
@@ -61,8 +73,9 @@ struct fake_drive {
 		uint8_t *memory;
 		size_t size;
 	} mappings[2];
-	uint32_t registers[NVME_REG_CMBLOC / 4];
+	uint32_t registers[NVME_REG_CRTO / 4 + 1];
 	bool ready;
+	uint64_t quiet_until, ready_at;
 	struct fake_drive_queue queues[FAKE_QUEUES + 1];
 	struct {
 		struct nvme_sqe command;

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The PCI ids are those for which Linux's driver, or SPDK's, has the same workaround. */
+#include "nvme/pci/quirks.h"
+
+#include "nvmfx/util.h"
+
+#include <string.h>
+
+#define MAX_DEVICES 8 /* in one row */
+
+enum vendor {
+	ADATA = 0x1cc1,
+	APPLE = 0x106b,
+	CRUCIAL = 0xc0a9,
+	HGST = 0x1c58,
+	INNOGRIT = 0x1dbe,
+	INTEL = 0x8086,
+	KINGSTON = 0x2646,
+	KIOXIA = 0x1e0f,
+	LONGSYS = 0x1d97,
+	MARVELL = 0x1b4b,
+	MAXIO = 0x1e4b,
+	MEMBLAZE = 0x1c5f,
+	MICRON = 0x1344,
+	NETAC = 0x1f40,
+	O2_MICRO = 0x1217,
+	PHISON = 0x1987,
+	REALTEK = 0x10ec,
+	RED_HAT = 0x1b36, /* QEMU */
+	SAMSUNG = 0x144d,
+	SANDISK = 0x15b7,
+	SEAGATE = 0x1bb1,
+	SILICON_MOTION = 0x126f,
+	SK_HYNIX = 0x1c5c,
+	UNION_MEMORY = 0x1cc4,
+};
+
+static const struct {
+	enum pci_quirk quirk;
+	enum vendor vendor;
+	uint16_t devices[MAX_DEVICES];
+} table[] = {
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, ADATA, {0x33f8, 0x5350}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, CRUCIAL, {0x540a}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, INNOGRIT, {0x5216, 0x5236}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, INTEL, {0x0a54, 0x5845}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, LONGSYS, {0x1d97, 0x2263, 0x2269}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, MAXIO, {0x1001, 0x1002, 0x1202, 0x1602}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, MICRON, {0x6001}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, NETAC, {0x1202, 0x5236}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, PHISON, {0x5012, 0x5016}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, REALTEK, {0x5762, 0x5763, 0x5765}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, RED_HAT, {0x0010}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, SAMSUNG, {0xa802, 0xa80b}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, SILICON_MOTION, {0x2262, 0x2263}},
+	{PCI_QUIRK_BOGUS_IDENTIFIERS, SK_HYNIX, {0x174a}},
+
+	{PCI_QUIRK_NO_WRITE_ZEROES, INTEL, {0x5845, 0xf1a5}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, KINGSTON, {0x5016, 0x5018, 0x501a, 0x501b, 0x501e, 0x502f}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, LONGSYS, {0x2263}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, PHISON, {0x5019, 0x5021}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, SAMSUNG, {0xa809, 0xa80b, 0xa822}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, SANDISK, {0x2001}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, SK_HYNIX, {0x1504, 0x1d59}},
+	{PCI_QUIRK_NO_WRITE_ZEROES, UNION_MEMORY, {0x6302, 0x6303}},
+
+	{PCI_QUIRK_DELAY_AFTER_DISABLE, HGST, {0x0003, 0x0023}},
+	{PCI_QUIRK_DELAY_AFTER_DISABLE, MEMBLAZE, {0x0540}},
+	{PCI_QUIRK_DELAY_AFTER_DISABLE, SAMSUNG, {0xa821, 0xa822, 0xa826}},
+	{PCI_QUIRK_DELAY_AFTER_DISABLE, SEAGATE, {0x0100}},
+
+	{PCI_QUIRK_NO_DESCRIPTOR_LIST, MARVELL, {0x1092}},
+	{PCI_QUIRK_NO_DESCRIPTOR_LIST, MEMBLAZE, {0x0555}},
+	{PCI_QUIRK_NO_DESCRIPTOR_LIST, SEAGATE, {0x0100}},
+	{PCI_QUIRK_NO_DESCRIPTOR_LIST, SILICON_MOTION, {0x2263}},
+
+	{PCI_QUIRK_SHORT_PRP_LISTS, KIOXIA, {0x0032}},
+	{PCI_QUIRK_SHORT_PRP_LISTS, MICRON, {0x6004}},
+	{PCI_QUIRK_SHORT_PRP_LISTS, O2_MICRO, {0x8760}},
+
+	{PCI_QUIRK_DELAY_AFTER_FUNCTION_RESET, INTEL, {0x0953, 0x0a53}},
+	{PCI_QUIRK_STRIPES, INTEL, {0x0953, 0x0a53, 0x0a54, 0x0a55}},
+	{PCI_QUIRK_ONE_BIT_CNS, INTEL, {0x5845}},
+	{PCI_QUIRK_MEDIUM_PRIORITY, INTEL, {0xf1a5}},
+	{PCI_QUIRK_DEPTH_ONE, APPLE, {0x2001}},
+	{PCI_QUIRK_ZERO_MQES, SAMSUNG, {0xa821, 0xa822}},
+	{PCI_QUIRK_FOREIGN_QUEUES, APPLE, {0x2005}},
+};
+
+unsigned pci_quirks_of_id(uint16_t vendor_id, uint16_t device_id)
+{
+	unsigned quirks = 0;
+
+	for (size_t row = 0; row < ARRAY_SIZE(table); row++) {
+		for (size_t i = 0; i < MAX_DEVICES && table[row].devices[i]; i++) {
+			if (table[row].vendor == vendor_id && table[row].devices[i] == device_id)
+				quirks |= table[row].quirk;
+		}
+	}
+	return quirks;
+}
+
+unsigned pci_quirks_of_model(const struct nvme_id_ctrl *identity)
+{
+	static const char x5[] = "Samsung Portable SSD X5";
+
+	return identity->vid == SAMSUNG && strncmp(identity->mn, x5, strlen(x5)) == 0
+		       ? PCI_QUIRK_DELAY_AFTER_DISABLE
+		       : 0;
+}
