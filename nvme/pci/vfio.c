@@ -43,7 +43,8 @@ static struct vfio_device *vfio_of(struct pci_device *pci)
 	return container_of(pci, struct vfio_device, pci);
 }
 
-static uint64_t choose_iova(const struct vfio_container *container, size_t size)
+static uint64_t choose_iova(const struct vfio_container *container,
+			    const struct iova_windows *windows, size_t size)
 {
 	static const struct vfio_iova_range everything = {.end = UINT64_MAX};
 	union {
@@ -63,17 +64,32 @@ static uint64_t choose_iova(const struct vfio_container *container, size_t size)
 		if (capability.header.id == VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE) {
 			memcpy(ranges, reply.bytes + offset + sizeof(capability),
 			       capability.nr_iovas * sizeof(everything));
-			return iova_choose(ranges, capability.nr_iovas, container->next_iova, size);
+			return iova_choose(ranges, capability.nr_iovas, windows,
+					   container->next_iova, size);
 		}
 		offset = capability.header.next;
 	}
-	return iova_choose(&everything, 1, container->next_iova, size);
+	return iova_choose(&everything, 1, windows, container->next_iova, size);
 }
 
 static int reserve_iova(struct vfio_container *container, size_t size, uint64_t *iova,
 			struct error *error)
 {
-	*iova = choose_iova(container, size);
+	struct iova_windows windows = {0};
+	int result = iova_read_windows(&windows, PCI_DEVICES "/*/resource");
+	size_t assigned = windows.count;
+
+	/*
+	 * A device that comes later may be put anywhere in a host bridge's windows. Only root sees
+	 * those, and they may leave no room, so we avoid them if we can.
+	 */
+	result = result ?: iova_read_windows(&windows, "/proc/iomem");
+	*iova = choose_iova(container, &windows, size);
+	windows.count = assigned;
+	*iova = *iova ?: choose_iova(container, &windows, size);
+	free(windows.ranges);
+	if (result < 0)
+		return error_set(error, result, "out of memory");
 	if (!*iova)
 		return error_set(error, -ENOSPC,
 				 "the IOMMU has no room for %zu KiB between 4 and 512 GiB; export "

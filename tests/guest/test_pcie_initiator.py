@@ -25,6 +25,14 @@ def test_unaligned_buffers_reach_the_image(rig, guest, bin_dir, drive):
     assert holds_pattern(guest.read_image(drive, 1, 0, EXTENT), 1)
 
 
+def test_dma_avoids_registers_that_lie_at_4_gib(rig, guest, bin_dir):
+    device = f"/sys/bus/pci/devices/{MAIN.address}"
+    guest.shell(f"echo 1 >{device}/remove; echo 1 >/sys/bus/pci/rescan")
+    assert int(guest.read(f"{device}/resource").split()[0], 16) >> 21 == 1 << 32 >> 21
+    rig.bind(MAIN)
+    assert guest.run(*client(bin_dir, MAIN, ROUND_TRIP)).stdout == ROUND_TRIP
+
+
 def test_nvmfxperf_verifies_two_drives_of_one_group(rig, guest, bin_dir):
     rig.bind(*TWINS)
     load = [word for drive in TWINS for word in ("-r", place(drive))]

@@ -6,6 +6,11 @@
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -51,14 +56,49 @@ static void iovas_avoid_reserved_ranges_and_fit_39_bits(void **state)
 		{0xfef00000, 5 * GIB - 1},
 		{6 * GIB + 4096, UINT64_MAX},
 	};
+	const struct iova_windows none = {0};
 
 	(void)state;
-	assert_int_equal(iova_choose(usable, 3, 0, GIB), 4 * GIB);
-	assert_int_equal(iova_choose(usable, 3, 4 * GIB + 4096, MIB), 4 * GIB + 2 * MIB);
-	assert_int_equal(iova_choose(usable, 3, 0, GIB + 4096), 6 * GIB + 2 * MIB);
-	assert_int_equal(iova_choose(usable, 3, 511 * GIB, GIB), 511 * GIB);
-	assert_int_equal(iova_choose(usable, 3, 511 * GIB, GIB + 4096), 0);
-	assert_int_equal(iova_choose(usable, 1, 0, 4096), 0);
+	assert_int_equal(iova_choose(usable, 3, &none, 0, GIB), 4 * GIB);
+	assert_int_equal(iova_choose(usable, 3, &none, 4 * GIB + 4096, MIB), 4 * GIB + 2 * MIB);
+	assert_int_equal(iova_choose(usable, 3, &none, 0, GIB + 4096), 6 * GIB + 2 * MIB);
+	assert_int_equal(iova_choose(usable, 3, &none, 511 * GIB, GIB), 511 * GIB);
+	assert_int_equal(iova_choose(usable, 3, &none, 511 * GIB, GIB + 4096), 0);
+	assert_int_equal(iova_choose(usable, 1, &none, 0, 4096), 0);
+}
+
+static void read_windows(struct iova_windows *windows, const char *text)
+{
+	int fd = memfd_create("windows", 0);
+	char path[32];
+
+	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	assert_int_equal(iova_read_windows(windows, path), 0);
+	close(fd);
+}
+
+static void iovas_avoid_the_windows_of_pci(void **state)
+{
+	static const struct vfio_iova_range all = {0, UINT64_MAX};
+	struct iova_windows windows = {0};
+
+	(void)state;
+	assert_int_equal(iova_read_windows(&windows, "/proc/self/none/*"), 0);
+	read_windows(&windows, "00000000-00000000 : PCI Bus 0000:00\n"); /* as a user sees it */
+	assert_int_equal(iova_choose(&all, 1, &windows, 0, GIB), 4 * GIB);
+	read_windows(&windows, "0x0000000140000000 0x000000017fffffff 0x0000000000102201\n"
+			       "0x0000000000000000 0x0000000000000000 0x0000000000000000\n"
+			       "0x0000000100000000 0x0000000100003fff 0x0000000000140204\n");
+	assert_int_equal(iova_choose(&all, 1, &windows, 0, GIB - 2 * MIB), 4 * GIB + 2 * MIB);
+	assert_int_equal(iova_choose(&all, 1, &windows, 0, GIB), 6 * GIB);
+	read_windows(&windows, "100000000-8ffffffff : PCI Bus 0000:00\n"
+			       "  100000000-100003fff : 0000:00:10.0\n"
+			       "900000000-9ffffffff : System RAM\n");
+	assert_int_equal(iova_choose(&all, 1, &windows, 0, MIB), 36 * GIB);
+	read_windows(&windows, "900000000-ffffffffffffffff : PCI Bus 0000:80\n");
+	assert_int_equal(iova_choose(&all, 1, &windows, 0, MIB), 0);
+	free(windows.ranges);
 }
 
 int main(void)
@@ -67,6 +107,7 @@ int main(void)
 		cmocka_unit_test(addresses_are_normalized),
 		cmocka_unit_test(other_text_is_refused),
 		cmocka_unit_test(iovas_avoid_reserved_ranges_and_fit_39_bits),
+		cmocka_unit_test(iovas_avoid_the_windows_of_pci),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
