@@ -7,7 +7,7 @@ RINGS := $(BUILD)/bench/rings
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
-.PHONY: bench bench-goals bench-loading bench-rings bench-steering
+.PHONY: bench bench-goals bench-isolation bench-loading bench-rings bench-steering
 
 # A run that names its studies or its target has no use for the other parts.
 bench bench-goals:
@@ -31,6 +31,12 @@ bench-steering:
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all
 	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/steering.py --build=$(BUILD) $(STEERING_FLAGS)
+
+bench-isolation:
+	$(require-root)
+	@scripts/install-deps test
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/isolation.py --build=$(BUILD) $(ISOLATION_FLAGS)
 
 bench-loading:
 	$(require-root)

@@ -184,7 +184,7 @@ void send_queue_release(struct send_queue *queue, size_t length)
 		if (piece->length)
 			break;
 		if (piece->kind == SEND_PIECE_BUFFER) {
-			buffer_put_charged(queue->buffers, piece->allocation, piece->buffer_size);
+			buffer_put(queue->buffers, piece->allocation);
 		} else if (unlikely(piece->kind == SEND_PIECE_HEAP)) {
 			undumped_free(piece->allocation);
 			queue->buffers->on_heap = 0;

@@ -62,7 +62,7 @@ static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t 
 uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
 
 /*
- * Adds a buffer of `length` bytes that is charged to the queue's user. If `bytes` points elsewhere,
+ * Adds a buffer of `length` bytes that the queue's user holds. If `bytes` points elsewhere,
  * the data is borrowed from there, and must stay unchanged until send_queue_copy_borrowed().
  */
 void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length);

@@ -5,10 +5,25 @@
 
 #include <string.h>
 
+#define MAX_SPILLED (16 * MIB) /* on one worker */
+
+static struct transport_request *from_target(struct target_request *target)
+{
+	return container_of(target, struct transport_request, target);
+}
+
+static void retry_queue(struct buffer_waiter *waiter)
+{
+	struct buffer_queue *queue = container_of(waiter->user, struct buffer_queue, user);
+
+	queue->ops->retry(queue);
+}
+
 void buffer_queue_init(struct buffer_queue *queue, const struct buffer_queue_ops *ops)
 {
 	queue->ops = ops;
-	list_init(&queue->waiting);
+	list_init(&queue->lanes);
+	buffer_waiter_init(&queue->input, &queue->user, retry_queue);
 }
 
 void transport_request_init(struct transport_request *request, struct target_queue *target_queue,
@@ -16,6 +31,8 @@ void transport_request_init(struct transport_request *request, struct target_que
 {
 	request->target.queue = target_queue;
 	request->buffers = buffers;
+	list_init(&request->in_lanes);
+	buffer_waiter_init(&request->waiter, &buffers->user, retry_queue);
 }
 
 /* Data on the heap. */
@@ -26,25 +43,27 @@ bool transport_request_use_heap(struct transport_request *request, uint32_t leng
 	return request->heap_data;
 }
 
+bool transport_request_spill(struct transport_request *request, const void *data, uint32_t length)
+{
+	struct worker_buffers *buffers = &request->buffers->user.worker->buffers;
+	uint32_t size = length + BUFFER_PAGE_SIZE; /* with the heap's own overhead */
+
+	if (buffers->spilled + size > MAX_SPILLED || !(request->heap_data = undumped_alloc(length)))
+		return false;
+	memcpy(request->heap_data, data, length);
+	request->spilled = size;
+	buffers->spilled += size;
+	return true;
+}
+
 void transport_request_free_heap(struct transport_request *request)
 {
 	if (request->target.data == request->heap_data)
 		request->target.data = NULL;
 	undumped_free(request->heap_data);
 	request->heap_data = NULL;
-}
-
-/* If the heap has no room, the request keeps its buffer. */
-static void move_data_to_heap(struct buffer_queue *queue, struct transport_request *request)
-{
-	struct target_request *target = &request->target;
-
-	if (!target->data || !target->length ||
-	    !(request->heap_data = undumped_alloc(target->length)))
-		return;
-	memcpy(request->heap_data, target->data, target->length);
-	buffer_put_uncharged(&queue->user, target->data);
-	target->data = NULL;
+	request->buffers->user.worker->buffers.spilled -= request->spilled;
+	request->spilled = 0;
 }
 
 void transport_request_restore_data(struct transport_request *request)
@@ -53,94 +72,134 @@ void transport_request_restore_data(struct transport_request *request)
 	transport_request_free_heap(request);
 }
 
-/* The wait for a buffer. */
+/* Fused pairs. */
 
 /* It has no `cancel`: Abort does not find the request, and its transport drops it at the end. */
 static const struct wait_reason for_buffer = {.description = "a command is waiting for a buffer",
 					      .precedes_execution = true};
 
-static struct transport_request *from_target(struct target_request *target)
-{
-	return container_of(target, struct transport_request, target);
-}
-
-void *buffer_queue_handle_shortage(struct buffer_queue *queue,
-				   const struct transport_request *request)
-{
-	void *buffer = is_second_half(&request->target.sqe)
-			       ? buffer_get_over_quota(&queue->user, request->target.length)
-			       : NULL;
-
-	if (!buffer)
-		buffer_user_wait(&queue->user);
-	return buffer;
-}
-
 /* The target pairs fused commands only on an I/O queue that has reached its worker. */
-static bool is_fused(const struct target_request *request)
+static struct transport_request *partner_of(const struct transport_request *request)
 {
-	return (request->sqe.flags & NVME_SQE_FUSE_MASK) && request->queue->thread;
+	const struct target_request *target = &request->target;
+	bool is_paired = is_half(&target->sqe) && target->queue->thread && target->fused.partner;
+
+	return is_paired ? from_target(target->fused.partner) : NULL;
 }
 
-/* The node after which the request waits. */
-static struct list *insertion_point(struct buffer_queue *queue, const struct target_request *target)
+/* Whether a first half waits for this request, with its buffer. */
+bool transport_request_is_awaited(const struct transport_request *request)
 {
-	if (target->data) /* it waits only because the queue is paused */
-		return &queue->waiting;
-	if (!is_fused(target) || !is_second_half(&target->sqe) || !target->fused.partner)
-		return queue->waiting.previous;
+	const struct transport_request *first = partner_of(request);
 
-	struct request_wait *first = &target->fused.partner->wait;
-
-	return first->reason == &for_buffer ? &first->in_list : &queue->waiting;
+	return first && is_second_half(&request->target.sqe) && first->target.data;
 }
 
-static void resume_with_buffer(struct target_request *target, nvme_status_t status)
+static void pass_to_device(struct transport_request *request)
 {
-	struct transport_request *request = from_target(target);
-
-	(void)status;
-	buffer_queue_use_buffer(request->buffers, request, request->buffers->ops);
+	if (!request->is_held_by_host)
+		return;
+	request->is_held_by_host = false;
+	buffer_pass_to_device(&request->buffers->user, request->target.data);
 }
 
-static void resume_after_pause(struct target_request *target, nvme_status_t status)
+void transport_request_pass_half_to_device(struct transport_request *request)
 {
-	struct transport_request *request = from_target(target);
+	struct transport_request *partner = partner_of(request);
 
-	(void)status;
-	request->buffers->ops->execute(request->buffers, request);
+	request->has_data = true;
+	if (!partner || !partner->has_data)
+		return;
+	pass_to_device(request);
+	pass_to_device(partner);
+}
+
+/* The lanes. */
+
+static struct transport_request *next_in_lane(const struct transport_request *request)
+{
+	return container_of(request->target.wait.in_list.next, struct transport_request,
+			    target.wait.in_list);
+}
+
+/* The node before which the request must wait, or NULL if it waits behind no other. */
+static struct list *place_in_lane(const struct buffer_queue *queue,
+				  const struct transport_request *request)
+{
+	struct transport_request *first =
+		is_second_half(&request->target.sqe) ? partner_of(request) : NULL;
+
+	if (first && first->target.wait.reason == &for_buffer)
+		return first->target.wait.in_list.next;
+	if (!transport_request_needs_buffer(request) || transport_request_is_awaited(request))
+		return NULL;
+	list_for_each(struct transport_request, head, &queue->lanes, in_lanes) {
+		if (head->device == request->device && transport_request_needs_buffer(head))
+			return &head->target.wait.in_list;
+	}
+	return NULL;
+}
+
+bool buffer_queue_has_lane_for(const struct buffer_queue *queue,
+			       const struct transport_request *request)
+{
+	return place_in_lane(queue, request);
 }
 
 void buffer_queue_add(struct buffer_queue *queue, struct transport_request *request)
 {
-	struct list *previous = insertion_point(queue, &request->target);
+	struct list *place = place_in_lane(queue, request);
 
-	wait_record_start(&request->target.wait, &for_buffer, previous->next,
-			  transport_request_needs_buffer(request) ? resume_with_buffer
-								  : resume_after_pause);
-	queue->ops->queued(queue, previous == &queue->waiting);
+	wait_record_start(&request->target.wait, &for_buffer, place, NULL);
+	if (!place)
+		list_append(&queue->lanes, &request->in_lanes);
+	queue->ops->queued(queue, !place);
 }
 
+/* If it stood for its lane, the next takes its place in the list of lanes. */
 void buffer_queue_remove(struct transport_request *request)
 {
-	if (request->target.wait.reason == &for_buffer)
-		wait_record_end(&request->target.wait);
+	if (request->target.wait.reason != &for_buffer)
+		return;
+	if (list_is_linked(&request->in_lanes) && list_is_linked(&request->target.wait.in_list))
+		list_prepend(&request->in_lanes, &next_in_lane(request)->in_lanes);
+	list_remove(&request->in_lanes);
+	buffer_waiter_cancel(&request->waiter);
+	wait_record_end(&request->target.wait);
 }
 
+/* Takes one command at a time, since starting one can change any of the lanes. */
 void buffer_queue_serve(struct buffer_queue *queue)
 {
-	while (!buffer_queue_is_empty(queue)) {
-		struct target_request *target = list_first_waiting(&queue->waiting);
+	struct list unserved;
 
-		if (transport_request_needs_buffer(from_target(target)) &&
-		    !queue->ops->get_buffer(queue, from_target(target)))
-			return;
-		wait_record_end(&target->wait);
-		target->wait.resume(target, NVME_SC_SUCCESS);
+	list_init(&unserved);
+	list_move_all(&unserved, &queue->lanes);
+	while (!list_is_empty(&unserved)) {
+		struct transport_request *head =
+			list_first(&unserved, struct transport_request, in_lanes);
+
+		if (!transport_request_needs_buffer(head)) { /* it waited for a pause to end */
+			buffer_queue_remove(head);
+			queue->ops->execute(queue, head);
+		} else if (!buffer_waiter_is_waiting(&head->waiter) &&
+			   queue->ops->get_buffer(queue, head)) {
+			buffer_queue_remove(head);
+			buffer_queue_use_buffer(queue, head, queue->ops);
+		} else {
+			list_append(&queue->lanes, list_take_first(&unserved));
+		}
 	}
 }
 
-/* The waits for a rate limit and for the rest of a fused pair. */
+void buffer_queue_stop_waiting(struct buffer_queue *queue)
+{
+	buffer_waiter_cancel(&queue->input);
+	list_for_each(struct transport_request, head, &queue->lanes, in_lanes)
+		buffer_waiter_cancel(&head->waiter);
+}
+
+/* The wait for a rate limit. */
 
 static void resume_after_rate_limit(struct target_request *target, nvme_status_t status)
 {
@@ -154,20 +213,11 @@ static void resume_after_rate_limit(struct target_request *target, nvme_status_t
 		buffer_queue_dispatch(queue, request, queue->ops);
 }
 
-/* Returns whether the request now waits for its rate limit. */
-bool buffer_queue_defer(struct buffer_queue *queue, struct transport_request *request)
+/* Returns whether the request now waits for its rate limit, which is its device's doing. */
+bool buffer_queue_defer(struct transport_request *request)
 {
-	const struct buffer_pool *pool = &queue->user.worker->pool;
-
-	if (request->failure)
+	if (request->failure || !target_request_defer(&request->target, resume_after_rate_limit))
 		return false;
-	if (target_request_defer(&request->target, resume_after_rate_limit)) {
-		/* Long waits must not fill half the pool, at which all quotas shrink. */
-		if (pool->free_bytes < pool->size / 4 * 3)
-			move_data_to_heap(queue, request);
-		return true;
-	}
-	if (is_fused(&request->target) && pool->free_bytes < pool->size / 2)
-		move_data_to_heap(queue, request);
-	return false;
+	pass_to_device(request);
+	return true;
 }

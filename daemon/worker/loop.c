@@ -12,7 +12,6 @@ int loop_init(struct loop *loop, uint64_t spin_time, struct error *error)
 {
 	*loop = (struct loop){.now = clock_now(), .spin_time = spin_time, .next_timer_scan = NEVER};
 	list_init(&loop->tasks);
-	list_init(&loop->deferred);
 	list_init(&loop->pollers);
 
 	int result = mailbox_init(&loop->mailbox);
@@ -194,8 +193,6 @@ static bool run_tasks(struct loop *loop)
 {
 	struct list batch;
 
-	if (!list_is_empty(&loop->deferred))
-		list_append(&loop->tasks, list_take_first(&loop->deferred));
 	if (list_is_empty(&loop->tasks))
 		return false;
 	list_init(&batch);
@@ -232,7 +229,7 @@ static enum poll_result run_pass(struct loop *loop, bool may_sleep)
 	}
 	/* Descriptors may leave work for pollers, which the next pass finds. */
 	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) &&
-	    list_is_empty(&loop->deferred) && !loop->stopping)
+	    !loop->stopping)
 		worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
 	else if (loop->active_watches)
 		worked = serve_descriptors(loop, 0);

@@ -61,7 +61,7 @@ struct loop {
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */
 	struct loop_timer *timers;
-	struct list tasks, deferred, pollers;
+	struct list tasks, pollers;
 	struct loop_watch mailbox_watch;
 	struct epoll_event events[LOOP_EVENT_BUDGET];
 	int event_count;
@@ -110,16 +110,6 @@ static inline void loop_task_schedule(struct loop *loop, struct loop_task *task)
 {
 	if (!list_is_linked(&task->in_loop))
 		list_append(&loop->tasks, &task->in_loop);
-}
-
-/*
- * Queues the task behind the other deferred ones, of which only one runs in each pass. Scheduling a
- * deferred task does not make it run sooner.
- */
-static inline void loop_task_defer(struct loop *loop, struct loop_task *task)
-{
-	if (!list_is_linked(&task->in_loop))
-		list_append(&loop->deferred, &task->in_loop);
 }
 
 static inline void loop_task_cancel(struct loop_task *task)

@@ -26,16 +26,17 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 	worker->recv_buffer = undumped_map(WORKER_RECV_BUFFER_SIZE, 0);
 	if (!worker->recv_buffer ||
 	    buffer_pool_init(&worker->pool, pool_base,
-			     is_control ? CONTROL_POOL_SIZE : WORKER_POOL_SIZE) < 0) {
+			     is_control ? CONTROL_POOL_SIZE : WORKER_POOL_SIZE) < 0 ||
+	    worker_buffers_init(worker) < 0) {
 		worker_destroy(worker);
 		return error_set(error, -ENOMEM, "out of memory while setting up a worker");
 	}
-	worker_buffers_init(worker);
 	return 0;
 }
 
 void worker_destroy(struct worker *worker)
 {
+	worker_buffers_destroy(worker);
 	buffer_pool_destroy(&worker->pool);
 	if (worker->recv_buffer)
 		munmap(worker->recv_buffer, WORKER_RECV_BUFFER_SIZE);

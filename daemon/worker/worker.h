@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/worker/buffer_account.h"
 #include "daemon/worker/counters.h"
 #include "daemon/worker/latency.h"
 #include "daemon/worker/loop.h"
@@ -22,11 +23,21 @@
 
 struct xdp_worker;
 
-/* The reads that the current pass of the loop has started. */
-struct pass_reads {
-	uint64_t pass; /* its time */
-	size_t bytes;
-	const void *latest; /* the connection; only compared */
+/* How the pool is shared. See buffers.h. */
+struct worker_buffers {
+	struct list waiting; /* of struct buffer_waiters */
+	struct buffer_charge *charges;
+	uint64_t rounds; /* of `serve` */
+	uintptr_t last_host;
+	uint64_t is_shared_until;
+	bool is_serving, is_fragmented;
+	size_t spilled; /* see transport_request_spill() */
+	struct list users;
+	struct loop_task serve;
+	struct loop_timer shortage;
+	struct buffer_waiters for_pool[4]; /* by how much of it their claims must leave free */
+	struct buffer_accounts hosts, devices;
+	struct buffer_accounts reads; /* those of one host in one device */
 };
 
 struct worker {
@@ -34,14 +45,8 @@ struct worker {
 	struct buffer_pool pool;
 	struct worker_counters counters;
 	struct latency_sampler latency;
-	struct pass_reads reads;
 	uint8_t *recv_buffer; /* for recvmsg(); valid within one callback */
-
-	/* Whoever waits for buffers, and the task that serves them when some come back. */
-	struct list buffer_users, buffer_waiters;
-	struct loop_task serve_waiters;
-	struct loop_timer shortage;
-	uint64_t buffer_grants;
+	size_t unread_input;  /* memory that its streams keep for paused readers */
 
 	struct worker *siblings; /* all workers, whose pools lie end to end; the control one last */
 	unsigned index;
@@ -56,6 +61,8 @@ struct worker {
 	struct message stop;
 	pthread_t thread;
 	bool is_running;
+
+	struct worker_buffers buffers;
 };
 
 /* Sets up `siblings[index]`, with its pool at `pool_base`. */

@@ -15,7 +15,7 @@
 #endif
 
 #define MIN_ORDER 6
-#define MAX_ORDER 15
+#define MAX_ORDER 11 /* hosts' data comes in larger blocks, which must go back to the system */
 #define SLAB_SIZE MIB
 #define STACK_SCRUB_SIZE (24 * KIB)
 

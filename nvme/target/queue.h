@@ -12,11 +12,13 @@
 #pragma once
 
 #include "nvme/target/core/command.h"
+#include "nvme/target/core/controller.h"
 #include "nvme/target/core/limits.h"
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/request.h"
 #include "nvme/target/core/wait.h"
 #include "nvme/target/nvm/rate_limit.h"
+#include "nvme/target/ordering/write_hold.h"
 #include "nvme/target/target.h"
 
 struct target;
@@ -81,6 +83,34 @@ void target_subsystem_visit_controllers(
 	const struct target_subsystem *subsystem,
 	void (*visit)(void *context, const struct target_controller_summary *summary),
 	void *context);
+
+/* A key for the host of a ready queue. All of its I/O queues have the same, in any subsystem. */
+static inline uintptr_t target_queue_host(const struct target_queue *queue)
+{
+	return queue->qid ? (uintptr_t)queue->counted_host : (uintptr_t)queue->host;
+}
+
+/*
+ * An even key for what the command will wait for once it has its data: its device, or the drive or
+ * remote controller that has it. A command for no device, a reservation command, or a write that
+ * may be held has its own controller's.
+ */
+static inline uintptr_t target_queue_device(const struct target_queue *queue,
+					    const struct nvme_sqe *sqe)
+{
+	const struct target_namespace *namespace =
+		likely(queue->thread) ? queue_find_namespace(queue, sqe->nsid) : NULL;
+
+	if (unlikely(!namespace ||
+		     !ns_state_is_usable(controller_ns_state(queue->controller, sqe->nsid)) ||
+		     is_reservation_command(sqe->opcode) ||
+		     (host_write_holds(queue->host) && sqe->opcode != nvme_cmd_read)))
+		return (uintptr_t)queue->controller;
+
+	const struct bdev *bdev = namespace->bdev;
+
+	return bdev->drive_nsid ? (uintptr_t)bdev->source << 1 : (uintptr_t)bdev;
+}
 
 /*
  * Checks a command before any data moves, `length` included: on success that is at most the

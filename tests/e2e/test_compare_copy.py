@@ -157,41 +157,39 @@ def test_a_queue_moves_while_half_a_pair_waits(lab, path, waiting):
     assert queue.run(volume.read(0, BLOCK)) == b"\1" * BLOCK
 
 
-def exhaust_buffers(target, volume):
+def exhaust_buffers(target, volumes):
     """Returns queues that hold all the buffers that queues may take, by leaving R2Ts unanswered."""
     holders = []
-    for size in (128 * KIB, BLOCK):
+    for size, count in ((128 * KIB, 32), (16 * KIB, 1), (BLOCK, 1)):
         while True:
-            if len(holders) % 100 == 0:
-                controller = target.controller()
-            holders.append(queue := controller.io_queue())
-            write = volume.write(MIB, bytes(size))
-            asked = [queue.submit(write, in_capsule=False) for _ in range(32)]
-            flush = queue.submit(volume.flush())
+            # Each is another host, with a share of its own. One device cannot book the whole pool.
+            holders.append(queue := target.controller().io_queue())
+            write = volumes[len(holders) % 2].write(MIB, bytes(size))
+            asked = [queue.submit(write, in_capsule=False) for _ in range(count)]
+            flush = queue.submit(volumes[0].flush())
             while flush.status is None:
                 queue.step()
-            if not asked[1].r2ts:
+            if not asked[0].r2ts:
                 break
-    holders.pop().close()  # while it starves, the target would evict the others
     return holders
 
 
 def test_a_second_half_gets_a_buffer_when_nothing_else_does(lab, clock, path):
     with clock.installed():
-        target = Target(lab, path, "ram:2M")
+        target = Target(lab, path, "ram:2M", "ram:2M")
     controller = target.controller()
     volume, queue = controller.volume(1), target.io_queue(controller)
     halves = fused(volume, 0, bytes(BLOCK), b"\1" * BLOCK)
     with clock.stopped():  # so that nobody is closed for stalling
         first = queue.submit(halves[0], in_capsule=False)
         queue.await_r2t(first)
-        holders = exhaust_buffers(target, volume)
+        holders = exhaust_buffers(target, [volume, controller.volume(2)])
         assert outcome(queue, first, queue.submit(halves[1], in_capsule=False)) == SWAPPED
 
-    spilled = [queue.submit(half) for half in fused(volume, 0, b"\1" * BLOCK, b"\2" * BLOCK)]
+    waiting = [queue.submit(half) for half in fused(volume, 0, b"\1" * BLOCK, b"\2" * BLOCK)]
     for holder in holders:
         holder.close()
-    assert outcome(queue, *spilled) == SWAPPED
+    assert outcome(queue, *waiting) == SWAPPED
     assert queue.run(volume.read(0, BLOCK)) == b"\2" * BLOCK
 
 

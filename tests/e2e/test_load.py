@@ -128,11 +128,10 @@ def admitted(target, queues, commands_each):
 
 
 def test_connect_succeeds_while_buffers_are_exhausted(target, clock, path):
+    """Each hog is another host, so no share protects the bystander."""
     bystander = target.controller()
     volume, starved = bystander.volume(1), target.io_queue(bystander)
-    io_hogs = [
-        host.io_queue() for host in (target.controller(), target.controller()) for _ in range(120)
-    ]
+    io_hogs = [target.controller().io_queue() for _ in range(170)]
     admin_hogs = [target.host().connect().admin for _ in range(1040)]
     write = volume.write(0, bytes(128 * KIB))
 
@@ -142,8 +141,8 @@ def test_connect_succeeds_while_buffers_are_exhausted(target, clock, path):
             queue.submit(write)
         for queue in admin_hogs:
             queue.send(queue.prepare(volume.write(0, bytes(8 * KIB))).capsule[:-1])
-        wait_until(lambda: admitted(target, io_hogs, 2) == 240, "the worker's pool to empty")
-        wait_until(lambda: admitted(target, admin_hogs, 2) >= 1024, "the control pool to empty")
+        wait_until(lambda: admitted(target, io_hogs, 2) == 170, "the worker's pool to run low")
+        wait_until(lambda: admitted(target, admin_hogs, 2) >= 1008, "the control pool to empty")
         read = starved.submit(volume.read(0, 128 * KIB))
         identify = bystander.admin.submit(commands.identify(Cns.CONTROLLER))
 

@@ -15,6 +15,7 @@ from lab.nvme.compare_copy import SWAPPED, copy, fused, outcome
 from lab.nvme.reservations import CONFLICT, Node, Type
 from lab.steering import Steered
 from lab.target import KIB, MIB
+from lab.tenants import make_room_to_send
 from lab.usage import worker_sleeps
 
 BLOCK = 4 * KIB
@@ -93,15 +94,18 @@ def test_waiting_commands_hold_up_nothing(lab, path):
 
 
 def test_more_in_capsule_data_waits_than_the_pool_holds(lab, path):
+    """The first queues are read to their ends. Later ones pause, and lose nothing by it."""
     target = Limited(lab, path)
     target.rpc("nvmfx_pin", match="0.0.0.0/0", core=target.cores[0])
     target.nearly_stop()
     queues, data = [target.main.io_queue() for _ in range(66)], os.urandom(128 * KIB)
+    other = target.main.io_queue()
     assert target.flows_per_core()[1] == 0
     for index, queue in enumerate(queues):
         write = target.slow.write(index * BLOCK, data[index : index + BLOCK])
+        make_room_to_send(queue)
         queue.send(b"".join(queue.prepare(write).capsule for _ in range(126)))
-        queue.run(target.free.write(0, data))
+        (queue if index < 16 else other).run(target.free.write(0, data))
         assert len(queue.pending) == 126
     queues.pop().close()
     target.limit(rw_mbytes_per_sec=0)

@@ -260,7 +260,7 @@ static void hog_buffers(unsigned worker, size_t bytes_to_leave)
 		       (buffers[*count] = buffer_pool_get(pool, size)))
 			++*count;
 	}
-	loop_task_schedule(&flows->workers[worker].loop, &flows->workers[worker].serve_waiters);
+	loop_task_schedule(&flows->workers[worker].loop, &flows->workers[worker].buffers.serve);
 }
 
 static void change_free_buffers(void)

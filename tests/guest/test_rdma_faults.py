@@ -178,7 +178,7 @@ def test_stalled_hosts_give_up_what_others_need(guest, bin_dir, play):
     with running(guest, bin_dir, max_io_size=2 * MIB) as target:
         at_rest = target.holdings()
         script = [*QUEUES, ("connect qid=2 hsqsize=3", CONNECTED), ("flush deaf=1 count=10", "ok")]
-        for qid in range(3, 16):
+        for qid in range(3, 7):
             script += [(f"connect qid={qid}", CONNECTED), ("flush deaf=1", "ok")]
             script += [("flush on=1", "ok"), (f"write deaf=1 length={2 * MIB}", "ok")]
         play(*script, (f"write on=1 length={2 * MIB}", "ok"), ("await_close on=2", "closed"))

@@ -85,7 +85,7 @@ static void deliver(struct tcp_receiver *receiver, const struct segment *segment
 		receiver->next += taken;
 		receiver->is_paused = taken < length;
 	}
-	if (likely(receiver->next == end))
+	if (likely(receiver->next == end) || reader->drops_refused)
 		return;
 	rewind_buffer(receiver);
 	store(receiver, segment, receiver->next, end);

@@ -12,6 +12,9 @@ struct stream_reader {
 	 */
 	size_t (*take)(struct stream_reader *reader, const uint8_t *bytes, size_t length);
 
+	/* The engine drops what `take` refuses, unacknowledged, where it would keep it. */
+	bool drops_refused;
+
 	/*
 	 * While `sink_room` is non-zero, the next bytes belong at `sink`. Instead of calling
 	 * `take`, a stream may put up to that many there itself and then call `sink_filled`. What

@@ -16,16 +16,29 @@
 /* After this many timeouts the kernel takes over: it may know a new path MTU or neighbour. */
 #define TIMEOUTS_BEFORE_HAND_BACK 3
 
-static void receive_segment(struct flow_slot *slot, const struct segment *segment)
+static void note_paused_input(struct lifted *lifted)
 {
-	struct lifted *lifted = container_of(slot, struct lifted, slot);
+	const struct tcp_receiver *receiver = &lifted->engine.receiver;
+	uint32_t reach = MIN(receiver->next - receiver->buffer_origin, lifted->buffer_size);
+
+	if (receiver->held)
+		lifted->touched = MAX(lifted->touched, reach);
+	lifted->has_dropped_input |= lifted->stream->reader.drops_refused;
+	stream_count_unread(lifted->stream);
+}
+
+static ALWAYS_INLINE void take_segment(struct lifted *lifted, const struct segment *segment, bool may_drop)
+{
 	struct stream *stream = lifted->stream;
 
 	if (unlikely(lifted->is_cut_off))
 		return;
+	stream->reader.drops_refused = may_drop;
 	counter_add(&stream->useful_segments,
 		    tcp_engine_input(&lifted->engine, segment, &stream->reader,
 				     stream->worker->loop.now));
+	if (unlikely(lifted->engine.receiver.is_paused) && segment->payload_length)
+		note_paused_input(lifted);
 	stream_send_soon(stream);
 
 	uint32_t acknowledged = tcp_engine_take_acknowledged(&lifted->engine);
@@ -38,6 +51,13 @@ static void receive_segment(struct flow_slot *slot, const struct segment *segmen
 	stream->events->sent(stream);
 }
 
+static void receive_segment(struct flow_slot *slot, const struct segment *segment)
+{
+	struct lifted *lifted = container_of(slot, struct lifted, slot);
+
+	take_segment(lifted, segment, !stream_may_keep_input(lifted->stream));
+}
+
 /* The peer will not resend what the frozen socket acknowledged, so replay it to the engine. */
 static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *late)
 {
@@ -45,8 +65,8 @@ static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *la
 	struct tcp_saved_state now;
 
 	tcp_engine_export(&lifted->engine, &now, lifted->stream->worker->loop.now);
-	receive_segment(
-		&lifted->slot,
+	take_segment(
+		lifted,
 		&(struct segment){
 			.header = {.seq = lifted->frozen_receive_next,
 				   .ack = now.send_unacknowledged,
@@ -55,7 +75,7 @@ static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *la
 			.payload_length = late->end,
 			.chunks = &chunk,
 			.checksum_unfinished = true,
-		});
+		}, false);
 }
 
 void engine_stream_close_frozen(struct stream *stream)
@@ -83,16 +103,26 @@ static void schedule_trim(struct lifted *lifted)
 		loop_timer_set(loop, &lifted->cleanup_timer, loop->now + BUFFER_TRIM_PERIOD);
 }
 
+void engine_stream_trim(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+
+	if (!tcp_engine_buffer_is_empty(&lifted->engine))
+		return;
+	madvise(lifted->buffer, lifted->buffer_size, MADV_DONTNEED);
+	lifted->engine.receiver.has_touched_buffer = false;
+	lifted->touched = 0;
+	stream_count_unread(stream);
+}
+
 static void clean_up(struct loop_timer *timer)
 {
 	struct lifted *lifted = container_of(timer, struct lifted, cleanup_timer);
 
-	if (lifted->frozen_fd >= 0) {
+	if (lifted->frozen_fd >= 0)
 		engine_stream_close_frozen(lifted->stream);
-	} else if (tcp_engine_buffer_is_empty(&lifted->engine)) {
-		madvise(lifted->buffer, lifted->buffer_size, MADV_DONTNEED);
-		lifted->engine.receiver.has_touched_buffer = false;
-	}
+	else
+		engine_stream_trim(lifted->stream);
 	schedule_trim(lifted);
 }
 
@@ -139,6 +169,7 @@ void engine_stream_destroy(struct stream *stream)
 	free(lifted);
 	stream->lifted = NULL;
 	stream->in_flight = 0;
+	stream_count_unread(stream);
 }
 
 /* For a flow that cannot send. Its engine must still run, to notice its timeouts. */
@@ -185,7 +216,11 @@ static bool follow_state(struct stream *stream)
 {
 	switch (tcp_engine_state(&stream->lifted->engine)) {
 	case TCP_STATE_OPEN:
-		if (unlikely(is_due_for_hand_back(stream->lifted)) &&
+		/* If this fails, the peer's retransmission brings the next attempt. */
+		if (unlikely(stream->lifted->has_dropped_input)) {
+			stream->lifted->has_dropped_input = false;
+			stream_hand_back(stream, INPUT_WAITS);
+		} else if (unlikely(is_due_for_hand_back(stream->lifted)) &&
 		    stream->phase == STREAM_OPEN &&
 		    !stream_hand_back(stream, "it met repeated timeouts"))
 			stream->hand_backs_for_timeouts++;

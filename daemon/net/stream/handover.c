@@ -16,6 +16,7 @@
 #include <net/ethernet.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,6 +39,7 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &saved,
 				       &lifted->peer_mss, &stream->unread, &stream->sends);
 
+	stream_count_unread(stream);
 	if (byte_queue_length(&stream->unread)) {
 		stream->is_paused = true;
 		stream_resume(stream);
@@ -104,6 +106,16 @@ static const char *divert_and_start(struct stream *stream, struct lifted *lifted
 	return obstacle;
 }
 
+/* A lift takes all that the socket holds. */
+static bool has_too_much_input(const struct stream *stream)
+{
+	int queued = 0;
+
+	return stream->worker->unread_input >= MAX_UNREAD_INPUT / 2 &&
+	       (stream->is_paused || ioctl(stream->socket.fd, FIONREAD, &queued) < 0 ||
+		(size_t)queued > BUFFER_PAGE_SIZE);
+}
+
 const char *stream_lift(struct stream *stream, const struct xdp_attachment *attachment,
 			const struct route *route)
 {
@@ -111,6 +123,8 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 
 	if (obstacle)
 		return obstacle;
+	if (has_too_much_input(stream))
+		return INPUT_WAITS;
 	if (!socket_stream_has_passed_rules(stream))
 		return "no command has passed the firewall since its rules or the route changed";
 

@@ -14,6 +14,9 @@
 /* Read beyond a large payload only enough for the next header, so that little is copied. */
 #define READ_AHEAD (4 * KIB)
 
+/* What the reader refuses of a peek is copied in vain. */
+#define PEEK_SIZE (32 * KIB)
+
 /* A host that vanishes without Keep Alive is given up after two minutes. */
 #define PROBE_AFTER_SECONDS 60
 #define PROBE_EVERY_SECONDS 10
@@ -74,6 +77,12 @@ bool socket_stream_has_passed_rules(struct stream *stream)
 	return true;
 }
 
+static void pause_reading(struct stream *stream)
+{
+	stream->is_paused = true;
+	stream_send_soon(stream);
+}
+
 /* Gives bytes to the reader. What it refuses goes to `unread`, and the stream pauses. */
 static void deliver(struct stream *stream, const uint8_t *bytes, size_t length)
 {
@@ -81,10 +90,21 @@ static void deliver(struct stream *stream, const uint8_t *bytes, size_t length)
 
 	if (likely(taken == length))
 		return;
-	stream->is_paused = true;
-	stream_send_soon(stream);
+	pause_reading(stream);
 	if (byte_queue_append(&stream->unread, bytes + taken, length - taken) < 0)
 		stream_note_broken(stream, "out of memory");
+	stream_count_unread(stream);
+}
+
+/* The same for bytes that are still in the socket, where what the reader refuses stays. */
+static void deliver_peeked(struct stream *stream, uint8_t *bytes, size_t length)
+{
+	size_t taken = stream->reader.take(&stream->reader, bytes, length);
+
+	if (taken && recv(stream->socket.fd, bytes, taken, MSG_DONTWAIT | MSG_TRUNC) != (ssize_t)taken)
+		stream_note_broken(stream, "the connection was reset");
+	if (taken < length)
+		pause_reading(stream);
 }
 
 /* Returns whether the socket may hold more. */
@@ -97,8 +117,15 @@ static bool read_once(struct stream *stream)
 		 stream->expects_bulk ? READ_AHEAD : WORKER_RECV_BUFFER_SIZE},
 	};
 	size_t room = vectors[0].iov_len;
+	int peek = 0;
+
+	if (unlikely(!stream_may_keep_input(stream))) {
+		vectors[1].iov_len = room ? 0 : MIN(vectors[1].iov_len, PEEK_SIZE);
+		peek = room ? 0 : MSG_PEEK;
+	}
+
 	struct msghdr message = {.msg_iov = vectors + !room, .msg_iovlen = 2 - !room};
-	ssize_t received = recvmsg(stream->socket.fd, &message, MSG_DONTWAIT);
+	ssize_t received = recvmsg(stream->socket.fd, &message, MSG_DONTWAIT | peek);
 
 	if (unlikely(received <= 0)) {
 		if (received == 0)
@@ -112,7 +139,9 @@ static bool read_once(struct stream *stream)
 
 	if (placed)
 		reader->sink_filled(reader, placed);
-	if ((size_t)received > placed)
+	if (unlikely(peek))
+		deliver_peeked(stream, vectors[1].iov_base, received);
+	else if ((size_t)received > placed)
 		deliver(stream, vectors[1].iov_base, received - placed);
 	return (size_t)received == room + vectors[1].iov_len;
 }
@@ -120,15 +149,11 @@ static bool read_once(struct stream *stream)
 /* Sends the answers at once, before other connections push them out of the cache. */
 static void read_and_answer(struct stream *stream)
 {
-	bool may_borrow = stream->may_borrow = !stream->socket_is_full;
-
+	stream_begin_answers(stream);
 	for (unsigned reads = 0; reads < READ_BUDGET; reads++)
 		if (!read_once(stream) || stream->is_paused)
 			break;
-	stream->may_borrow = false;
-	stream_send_now(stream);
-	if (may_borrow)
-		send_queue_copy_borrowed(&stream->sends);
+	stream_end_answers(stream);
 }
 
 static void socket_ready(struct loop_watch *watch, uint32_t events)

@@ -36,6 +36,17 @@ void stream_resume(struct stream *stream)
 	stream_send_soon(stream);
 }
 
+static void set_counted_unread(struct stream *stream, size_t bytes)
+{
+	stream->worker->unread_input += bytes - stream->counted_unread;
+	stream->counted_unread = bytes;
+}
+
+void stream_count_unread(struct stream *stream)
+{
+	set_counted_unread(stream, stream->unread.capacity + (stream->lifted ? stream->lifted->touched : 0));
+}
+
 static void deliver_held_bytes(struct stream *stream)
 {
 	struct byte_queue *unread = &stream->unread;
@@ -48,8 +59,12 @@ static void deliver_held_bytes(struct stream *stream)
 	if (stream->is_paused)
 		return;
 	byte_queue_free(unread);
-	if (stream->lifted)
-		tcp_engine_resume(&stream->lifted->engine, &stream->reader);
+	stream_count_unread(stream);
+	if (!stream->lifted)
+		return;
+	tcp_engine_resume(&stream->lifted->engine, &stream->reader);
+	if (stream->lifted->touched && stream->worker->unread_input >= MAX_UNREAD_INPUT / 2)
+		engine_stream_trim(stream);
 }
 
 static void finish(struct stream *stream)
@@ -66,6 +81,7 @@ static void finish(struct stream *stream)
 		late_frames_forget(stream->worker->xdp, &stream->key);
 	send_queue_release(&stream->sends, stream->sends.length);
 	byte_queue_free(&stream->unread);
+	stream_count_unread(stream);
 	loop_task_cancel(&stream->service);
 	loop_timer_cancel(&stream->linger);
 	stream->phase = STREAM_CLOSED;
@@ -104,12 +120,17 @@ static void serve(struct loop_task *task)
 		finish(stream);
 }
 
-void stream_send_now(struct stream *stream)
+void stream_end_answers(struct stream *stream)
 {
-	if (!list_is_linked(&stream->service.in_loop))
-		return;
-	loop_task_cancel(&stream->service);
-	serve(&stream->service);
+	bool has_borrowed = stream->may_borrow;
+
+	stream->may_borrow = false;
+	if (list_is_linked(&stream->service.in_loop)) {
+		loop_task_cancel(&stream->service);
+		serve(&stream->service);
+	}
+	if (has_borrowed)
+		send_queue_copy_borrowed(&stream->sends);
 }
 
 static void end_lingering(struct loop_timer *timer)
@@ -147,6 +168,7 @@ void stream_leave(struct stream *stream, struct worker *successor)
 	struct xdp_worker *xdp = stream->worker->xdp;
 
 	loop_task_cancel(&stream->service);
+	set_counted_unread(stream, 0);
 	if (stream->lifted)
 		engine_stream_detach(stream);
 	else
@@ -163,6 +185,7 @@ void stream_join(struct stream *stream, struct worker *worker)
 	/* This worker's cached time may be older than the last worker's, and must not go back. */
 	worker->loop.now = clock_now();
 	stream->worker = worker;
+	stream_count_unread(stream);
 	if (stream->lifted) {
 		engine_stream_attach(stream);
 		result = xdp_program_divert(xdp_worker_program(worker->xdp), &stream->key,

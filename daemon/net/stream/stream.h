@@ -6,6 +6,10 @@
  * Input is pushed to `reader`. Output is added to `sends` and goes in one batch: after the input
  * that caused it, or at the end of the loop's pass. The user's callbacks may call anything here
  * except the functions that change the path or the worker.
+ *
+ * What a reader refuses is kept for it, up to a bound for the whole worker. Past that, it is left
+ * to the kernel's flow control: a socket gives up only the bytes that its reader takes, and a lifted
+ * stream acknowledges no others, and is handed back.
  */
 #pragma once
 
@@ -48,9 +52,10 @@ struct stream {
 	struct lifted *lifted; /* NULL on a socket */
 	size_t in_flight;      /* how much of `sends` has gone out */
 	enum stream_phase phase;
-	bool may_borrow; /* send_queue_copy_borrowed() follows the current input */
+	bool may_borrow; /* between stream_begin_answers() and stream_end_answers() */
 	bool is_paused, resume_wanted, peer_has_closed, is_broken;
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
+	size_t counted_unread;	  /* its part of the worker's `unread_input` */
 	struct loop_task service;
 	struct loop_timer linger;
 	uint64_t health_due, saved_retransmits;
@@ -86,8 +91,15 @@ static inline void stream_send_soon(struct stream *stream)
 	loop_task_schedule(&stream->worker->loop, &stream->service);
 }
 
-/* Does at once what stream_send_soon() has asked for. Not from the stream's callbacks. */
-void stream_send_now(struct stream *stream);
+/*
+ * Output that is added between these two may be borrowed if `may_borrow` says so, and the second
+ * sends it at once. Not from the stream's callbacks.
+ */
+static inline void stream_begin_answers(struct stream *stream)
+{
+	stream->may_borrow = !stream->lifted && !stream->socket_is_full;
+}
+void stream_end_answers(struct stream *stream);
 
 static inline size_t stream_unsent(const struct stream *stream)
 {

@@ -7,6 +7,17 @@
 
 /* stream.c */
 
+#define MAX_UNREAD_INPUT (16 * MIB) /* on one worker */
+#define INPUT_WAITS "its input has to wait, and the worker has no room to keep it"
+
+static inline bool stream_may_keep_input(const struct stream *stream)
+{
+	return stream->worker->unread_input < MAX_UNREAD_INPUT;
+}
+
+/* Call when `unread` or the engine's `touched` may have changed. */
+void stream_count_unread(struct stream *stream);
+
 void stream_note_peer_closed(struct stream *stream);
 void stream_note_broken(struct stream *stream, const char *cause);
 
@@ -43,6 +54,8 @@ struct lifted {
 	struct loop_timer engine_timer, cleanup_timer;
 	uint8_t *buffer;
 	uint32_t buffer_size;
+	uint32_t touched; /* how much of it a paused reader's input has made resident */
+	bool has_dropped_input;
 
 	/*
 	 * The frozen socket stays open briefly, so that a packet already past XDP causes no reset.
@@ -55,6 +68,9 @@ struct lifted {
 void engine_stream_attach(struct stream *stream);
 void engine_stream_detach(struct stream *stream);
 bool engine_stream_serve(struct stream *stream);
+
+/* Gives the pages of an empty buffer back. */
+void engine_stream_trim(struct stream *stream);
 
 /* Gives the engine any bytes that the frozen socket received late, and closes the socket. */
 void engine_stream_close_frozen(struct stream *stream);

@@ -229,7 +229,7 @@ static bool host_has_stalled(const struct rdma_connection *connection)
 static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool others_starve)
 {
 	(void)may_use_heap;
-	if (others_starve && user->charged && host_has_stalled(FROM(user, buffers.user)))
+	if (others_starve && host_has_stalled(FROM(user, buffers.user)))
 		rdma_connection_abort(FROM(user, buffers.user),
 				      "the host has stalled, and holds buffers that others need");
 }
@@ -241,6 +241,9 @@ static void check_for_stall(struct loop_timer *timer)
 	if (connection->backlog_length && host_has_stalled(connection))
 		rdma_connection_abort(connection,
 				      "the host has stalled, and holds receives that others need");
+	else if (connection->backlog_length && buffer_waiter_is_waiting(&connection->buffers.input) &&
+		 connection->worker->loop.now - connection->backlog_moved_at >= STALL_BEFORE_EVICTION)
+		rdma_connection_abort(connection, "its writes get no buffers, and hold receives that others need");
 	else if (connection->backlog_length)
 		rdma_connection_watch_for_stall(connection);
 }
@@ -286,18 +289,13 @@ static void accept_host(struct message *message)
 	}
 }
 
-static void retry_buffers(struct buffer_user *user)
+void rdma_connection_retry(struct rdma_connection *connection)
 {
-	struct rdma_connection *connection = FROM(user, buffers.user);
-
 	if (connection->phase == RDMA_SERVING)
 		rdma_requests_retry(connection);
-	if (connection->phase != RDMA_STARTING)
+	if (connection->phase != RDMA_STARTING ||
+	    !rdma_receives_fill(connection->receives, &connection->buffers.input))
 		return;
-	if (!rdma_receives_fill(connection->receives, user)) {
-		buffer_user_wait(user);
-		return;
-	}
 	connection->phase = RDMA_SERVING;
 	worker_post(connection->control, &connection->startable, accept_host);
 }
@@ -315,7 +313,7 @@ static void do_work(struct loop_task *task)
 		buffer_user_leave(&connection->buffers.user);
 		worker_post(connection->control, &connection->finished, report_finished);
 	} else {
-		retry_buffers(&connection->buffers.user);
+		rdma_connection_retry(connection);
 	}
 }
 
@@ -326,7 +324,7 @@ static void arrive(struct message *message)
 	buffer_user_join(&connection->buffers.user, connection->worker);
 	if (rdma_poller_add(connection->poller, connection) < 0)
 		rdma_connection_abort(connection, "epoll has no room for its completion channel");
-	retry_buffers(&connection->buffers.user);
+	rdma_connection_retry(connection);
 }
 
 void rdma_connection_init(struct rdma_connection *connection, struct target *target,
@@ -352,7 +350,6 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 	address_format(&peer, connection->peer);
 
 	connection->cm_handler.handle = handle_event;
-	connection->buffers.user.retry = retry_buffers;
 	connection->buffers.user.reclaim = reclaim_buffers;
 	loop_task_init(&connection->work, do_work);
 	loop_timer_init(&connection->stall, check_for_stall);

@@ -78,6 +78,7 @@ struct rdma_connection {
 	struct list in_poller;
 	struct list backlog; /* receives whose commands wait for a request or a buffer */
 	uint32_t backlog_length;
+	uint64_t backlog_moved_at;
 	struct rdma_request *requests;
 	uint32_t request_count, requests_set_up, executing;
 	struct list free_requests, to_fetch, to_respond, posted;
@@ -133,13 +134,16 @@ void rdma_queue_pair_release_rest(struct rdma_connection *connection);
 void rdma_connection_abort(struct rdma_connection *connection, const char *cause);
 void rdma_connection_fail(struct rdma_connection *connection, enum ibv_wc_status status);
 
+/* Lets whatever waited for buffers go on. */
+void rdma_connection_retry(struct rdma_connection *connection);
+
 /* Schedules a retry of whatever waits: the backlog, buffers or the end. */
 static inline void rdma_connection_schedule_work(struct rdma_connection *connection)
 {
 	loop_task_schedule(&connection->worker->loop, &connection->work);
 }
 
-/* Starts a timer that closes it if its host stalls while its backlog holds shared receives. */
+/* Starts a timer that closes it if its backlog is stuck, and holds shared receives. */
 void rdma_connection_watch_for_stall(struct rdma_connection *connection);
 
 int rdma_requests_init(struct rdma_connection *connection);

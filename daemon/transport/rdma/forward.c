@@ -52,6 +52,7 @@ static void complete_on_worker(struct message *message)
 
 	if (connection->forward_made_ready && connection->phase == RDMA_SERVING) {
 		connection->owns_queue = true;
+		connection->buffers.user.host = target_queue_host(&connection->queue);
 		if (connection->qid)
 			target_queue_set_thread(&connection->queue, connection->worker->target);
 	}

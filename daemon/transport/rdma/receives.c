@@ -127,7 +127,7 @@ void rdma_receive_recycle(struct rdma_receives *receives, struct rdma_receive *r
 		post(receives);
 }
 
-bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_user *user)
+bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_waiter *waiter)
 {
 	if (receives->filled == receives->count)
 		return true;
@@ -135,7 +135,7 @@ bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_user *user
 		struct rdma_receive *receive = &receives->all[receives->filled];
 
 		if (receives->is_pooled)
-			set_capsule(receive, buffer_get_uncharged(user, receives->capsule_size));
+			set_capsule(receive, buffer_get_uncharged(waiter, receives->capsule_size));
 		if (!receive->capsule)
 			return false;
 		add_unposted(receives, receive);
@@ -147,20 +147,16 @@ bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_user *user
 void rdma_receives_empty(struct rdma_receives *receives, struct buffer_user *user)
 {
 	while (receives->is_pooled && receives->filled)
-		buffer_put_uncharged(user, receives->all[--receives->filled].capsule);
+		buffer_put(user, receives->all[--receives->filled].capsule);
 }
 
 void *rdma_receive_take_data(struct rdma_receives *receives, struct rdma_receive *receive,
-			     uint32_t offset, uint32_t length, struct buffer_user *user)
+			     uint32_t offset, uint32_t length, struct buffer_user *user, void *fresh)
 {
 	uint8_t *capsule = receive->capsule;
-	/* Devices want the data at the start of a buffer. */
-	bool swaps = receives->is_pooled && !offset;
-	void *fresh = buffer_get_uncharged(user, swaps ? receives->capsule_size : length);
 
-	if (unlikely(!fresh))
-		return NULL;
-	if (likely(swaps)) {
+	if (likely(rdma_receive_swaps(receives, offset))) {
+		buffer_move_charge(user, fresh, capsule);
 		set_capsule(receive, fresh);
 		return capsule;
 	}

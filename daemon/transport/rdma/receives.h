@@ -52,14 +52,26 @@ int rdma_receives_init(struct rdma_receives *receives, struct rdma_device *devic
 /* Does nothing if `receives` is zeroed. */
 void rdma_receives_destroy(struct rdma_receives *receives);
 
-/* Posts them all for the first time. Returns false if it has to be called again for buffers. */
-bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_user *user);
+/* Posts them all for the first time. After false, `waiter` waits for buffers. */
+bool rdma_receives_fill(struct rdma_receives *receives, struct buffer_waiter *waiter);
 
 /* Gives their buffers back, once the device can write to none of them. */
 void rdma_receives_empty(struct rdma_receives *receives, struct buffer_user *user);
 
-/* Returns a pool buffer that starts with those bytes of the capsule, or NULL if there is none. */
+/* Whether a capsule's own buffer can be handed on. Devices want the data at the start of one. */
+static inline bool rdma_receive_swaps(const struct rdma_receives *receives, uint32_t offset)
+{
+	return receives->is_pooled && !offset;
+}
+
+static inline uint32_t rdma_receive_buffer_size(const struct rdma_receives *receives,
+						uint32_t offset, uint32_t length)
+{
+	return rdma_receive_swaps(receives, offset) ? receives->capsule_size : length;
+}
+
+/* Trades `fresh`, of that size, for a buffer that starts with those bytes of the capsule. */
 void *rdma_receive_take_data(struct rdma_receives *receives, struct rdma_receive *receive,
-			     uint32_t offset, uint32_t length, struct buffer_user *user);
+			     uint32_t offset, uint32_t length, struct buffer_user *user, void *fresh);
 
 void rdma_receive_recycle(struct rdma_receives *receives, struct rdma_receive *receive);

@@ -51,6 +51,8 @@ void rdma_request_execute(struct rdma_connection *connection, struct rdma_reques
 {
 	request->state = RDMA_REQUEST_AWAITS_TARGET;
 	connection->executing++;
+	if (likely(!request->is_forwarded))
+		transport_request_pass_to_device(&request->base);
 	if (unlikely(request->is_forwarded))
 		rdma_forward_to_control(connection);
 	else if (unlikely(request->base.failure))
@@ -71,6 +73,8 @@ void rdma_request_complete(struct target_request *completed)
 	}
 	connection->executing--;
 	if (likely(connection->phase == RDMA_SERVING)) {
+		if (transport_request_returns_data(&request->base))
+			buffer_pass_to_host(&connection->buffers.user, completed->data);
 		rdma_sends_respond(connection, request);
 		return;
 	}
@@ -102,7 +106,12 @@ static void queued(struct buffer_queue *buffers, bool is_first)
 		rdma_connection_schedule_work(connection);
 }
 
-static const struct buffer_queue_ops buffer_ops = {buffer_queue_get, fetch_data, execute, queued};
+static void retry(struct buffer_queue *buffers)
+{
+	rdma_connection_retry(from_buffers(buffers));
+}
+
+static const struct buffer_queue_ops buffer_ops = {buffer_queue_get, fetch_data, execute, queued, retry};
 
 int rdma_requests_init(struct rdma_connection *connection)
 {
@@ -137,6 +146,26 @@ static void start(struct rdma_connection *connection, struct rdma_request *reque
 		request->state = RDMA_REQUEST_AWAITS_BUFFER;
 }
 
+static bool take_capsule_data(struct rdma_connection *connection, struct rdma_request *request,
+			      struct rdma_receive *receive)
+{
+	struct buffer_queue *buffers = &connection->buffers;
+	struct transport_request *base = &request->base;
+	uint32_t offset = request->sgl.capsule_offset, length = request->sgl.length;
+
+	if (likely(buffer_queue_get_for_input(buffers, base, &base->target.sqe,
+					      rdma_receive_buffer_size(connection->receives, offset, length), false))) {
+		base->target.data = rdma_receive_take_data(connection->receives, receive, offset,
+							   length, &buffers->user, base->target.data);
+		return true;
+	}
+	if (!connection->owns_queue ||
+	    !transport_request_spill(base, (uint8_t *)receive->capsule + offset, length))
+		return false;
+	buffer_waiter_cancel(&buffers->input);
+	return true;
+}
+
 /* Copies all that is needed out of a receive. Returns NULL if the command has to wait. */
 static struct rdma_request *admit(struct rdma_connection *connection, struct rdma_receive *receive)
 {
@@ -151,15 +180,10 @@ static struct rdma_request *admit(struct rdma_connection *connection, struct rdm
 	target->sqe = *receive->sqe;
 	request->sgl_failure = rdma_sgl_parse(&request->sgl, &target->sqe, receive->capsule,
 					      receive->capsule_length);
-	if (sgl->length && !sgl->segment_count) {
-		target->data =
-			rdma_receive_take_data(connection->receives, receive, sgl->capsule_offset,
-					       sgl->length, &connection->buffers.user);
-		if (unlikely(!target->data)) {
-			buffer_user_wait(&connection->buffers.user);
-			return NULL;
-		}
-	}
+	request->base.device = target_queue_device(&connection->queue, &target->sqe);
+	if (sgl->length && !sgl->segment_count &&
+	    unlikely(!take_capsule_data(connection, request, receive)))
+		return NULL;
 	list_remove(&request->in_connection);
 	target->length = sgl->length;
 	target->admitted_at = connection->worker->loop.now;
@@ -189,6 +213,8 @@ void rdma_requests_receive(struct rdma_connection *connection, struct rdma_recei
 		return;
 	}
 	counter_add(&connection->counters->pending_free_request, 1);
+	if (!connection->backlog_length)
+		connection->backlog_moved_at = connection->worker->loop.now;
 	list_append(&connection->backlog, &receive->in_backlog);
 	target_queue_pause_input(&connection->queue, true);
 	rdma_connection_watch_for_stall(connection);
@@ -200,6 +226,7 @@ void rdma_requests_receive(struct rdma_connection *connection, struct rdma_recei
 
 static struct rdma_receive *take_from_backlog(struct rdma_connection *connection)
 {
+	connection->backlog_moved_at = connection->worker->loop.now;
 	if (--connection->backlog_length == 0)
 		target_queue_pause_input(&connection->queue, false);
 	return container_of(list_take_first(&connection->backlog), struct rdma_receive, in_backlog);
@@ -230,5 +257,6 @@ void rdma_requests_abandon(struct rdma_connection *connection)
 		buffer_queue_remove(&request->base);
 		rdma_request_free(connection, request);
 	}
+	buffer_queue_stop_waiting(&connection->buffers);
 	rdma_requests_free_all(connection, &connection->to_fetch);
 }

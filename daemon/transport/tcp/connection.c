@@ -5,7 +5,7 @@
 #include "daemon/transport/tcp/request.h"
 #include "nvme/support/log.h"
 
-#define STALL_BEFORE_HEAP (100 * MILLISECOND)
+#define STALL_BEFORE_RECLAIM (100 * MILLISECOND)
 #define STALL_BEFORE_EVICTION (3 * SECOND)
 
 /* Events for the owner, on the control thread. */
@@ -53,6 +53,7 @@ void nvme_tcp_control_op_finish(struct nvme_tcp_connection *connection, const ch
 void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection)
 {
 	connection->is_connected = true;
+	connection->buffers.user.host = target_queue_host(&connection->queue);
 	connection->buffers.is_paused = connection->queue.qid;
 	if (!connection->queue.qid)
 		connection->stream.socket_reason = "admin queues are served by the kernel's TCP";
@@ -90,15 +91,15 @@ void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, stru
 
 /* Retries. */
 
-static void retry_buffers(struct buffer_user *user)
+void nvme_tcp_connection_retry(struct nvme_tcp_connection *connection)
 {
-	struct nvme_tcp_connection *connection =
-		container_of(user, struct nvme_tcp_connection, buffers.user);
-
 	if (connection->has_ended || connection->buffers.is_paused)
 		return;
-	buffer_queue_serve(&connection->buffers);
+	/* The input goes first, since no R2T is sent while it waits. */
 	nvme_tcp_receive_unblock(connection);
+	stream_begin_answers(&connection->stream);
+	buffer_queue_serve(&connection->buffers);
+	stream_end_answers(&connection->stream);
 }
 
 /* This runs as a task, so that no caller still refers to a connection that moves or finishes. */
@@ -115,8 +116,7 @@ static void do_work(struct loop_task *task)
 	} else if (connection->move_is_pending) {
 		nvme_tcp_move_if_idle(connection);
 	} else {
-		retry_buffers(&connection->buffers.user);
-		stream_send_now(&connection->stream);
+		nvme_tcp_connection_retry(connection);
 	}
 }
 
@@ -149,32 +149,21 @@ static void stream_closed(struct stream *stream)
 	nvme_tcp_connection_schedule_work(from_stream(stream));
 }
 
-/* A host that stops in the middle of in-capsule data holds a buffer that is not charged. */
-static bool stalls_in_capsule(const struct nvme_tcp_connection *connection, uint64_t now)
-{
-	const struct pdu_receiver *receiver = &connection->receiver;
-
-	return receiver->state >= RECEIVE_PADDING && receiver->state <= RECEIVE_DATA_DIGEST &&
-	       receiver->request->state == REQUEST_AWAITS_CAPSULE &&
-	       !receiver->request->base.heap_data &&
-	       now >= receiver->request->base.target.admitted_at + STALL_BEFORE_EVICTION;
-}
-
-/* Unsent data can move to the heap. Other buffers come back only if the connection is closed. */
+/* Only closing the connection frees the buffers of data that has begun to come. */
 static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool others_starve)
 {
 	struct nvme_tcp_connection *connection =
 		container_of(user, struct nvme_tcp_connection, buffers.user);
 	uint64_t stalled_for = user->worker->loop.now - connection->progressed_at;
 
-	if (may_use_heap && user->charged && stalled_for >= STALL_BEFORE_HEAP)
+	if (stalled_for < STALL_BEFORE_RECLAIM)
+		return;
+	nvme_tcp_r2t_revoke_buffers(connection);
+	if (may_use_heap && user->held)
 		send_queue_move_to_heap(&connection->stream.sends);
-
-	bool has_stalled = (user->charged && stalled_for >= STALL_BEFORE_EVICTION) ||
-			   stalls_in_capsule(connection, user->worker->loop.now);
-
 	/* While the target has its commands, the host may only be waiting for those. */
-	if (!others_starve || !has_stalled || nvme_tcp_connection_awaits_target(connection))
+	if (!others_starve || !user->held || stalled_for < STALL_BEFORE_EVICTION ||
+	    nvme_tcp_connection_awaits_target(connection))
 		return;
 	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "
 		    "others need",
@@ -231,7 +220,6 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	}
 	loop_task_init(&connection->work, do_work);
 	nvme_tcp_move_init(connection);
-	connection->buffers.user.retry = retry_buffers;
 	connection->buffers.user.reclaim = reclaim_buffers;
 	buffer_user_join(&connection->buffers.user, connection->control);
 	connection->queue.ops = &transport_ops;

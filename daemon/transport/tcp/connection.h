@@ -24,7 +24,7 @@ struct nvme_tcp_request;
 /* Each state is named for the part of a PDU that is expected next. */
 enum receive_state {
 	RECEIVE_HEADER,
-	RECEIVE_BLOCKED, /* none: a command's header is in, and waits for a request or a buffer */
+	RECEIVE_BLOCKED, /* none: a header is in, and waits for a request or a buffer */
 	RECEIVE_PADDING,
 	RECEIVE_DATA,
 	RECEIVE_DATA_DIGEST,
@@ -95,6 +95,7 @@ struct nvme_tcp_connection {
 	uint32_t outstanding;	  /* requests that are not free */
 	uint32_t executing;	  /* those that the target has */
 	uint32_t r2ts, bulk_r2ts; /* those that await H2CData, and the large ones among them */
+	uint32_t revoked_r2ts;	  /* those of them that have no buffer */
 
 	/* While it is paused, for a move, the connection also takes no new PDU. */
 	struct buffer_queue buffers;
@@ -133,6 +134,9 @@ void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, stru
 void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t linger);
 void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection);
 void nvme_tcp_control_op_finish(struct nvme_tcp_connection *connection, const char *failure);
+
+/* Lets commands and input that waited for buffers go on. Only from a task. */
+void nvme_tcp_connection_retry(struct nvme_tcp_connection *connection);
 
 /* Schedules a retry of whatever waits: a blocked command, buffers, a move or the end. */
 static inline void nvme_tcp_connection_schedule_work(struct nvme_tcp_connection *connection)

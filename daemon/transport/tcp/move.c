@@ -95,6 +95,7 @@ void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
 		return;
 	loop_timer_cancel(&connection->move_timer);
 	loop_task_cancel(&connection->work);
+	buffer_queue_stop_waiting(&connection->buffers);
 	buffer_user_leave(&connection->buffers.user);
 	target_queue_leave_thread(&connection->queue);
 	stream_leave(&connection->stream, connection->control_op.worker);

@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Write data that is not in the capsule. One R2T asks for all of it, and H2CData PDUs bring it. */
+/*
+ * Write data that is not in the capsule. One R2T asks for all of it, and H2CData PDUs bring it.
+ *
+ * An R2T is sent with a buffer, so that its data never stops the stream. If the host leaves it
+ * unanswered while buffers are short, the buffer is revoked. The data then needs one when it comes,
+ * as in-capsule data does, and until then the connection gets no other R2T.
+ */
 #include "daemon/transport/tcp/request.h"
 
 #define BULK_TRANSFER_SIZE (32 * KIB)
@@ -23,6 +29,7 @@ void nvme_tcp_r2t_send(struct nvme_tcp_connection *connection, struct nvme_tcp_r
 
 	request->state = REQUEST_AWAITS_H2C_DATA;
 	request->received = 0;
+	request->is_answered = false;
 	count_r2t(connection, request, +1);
 	nvme_tcp_send_header(connection, PDU_R2T, 0, &r2t, sizeof(r2t), 0);
 	stream_send_soon(&connection->stream);
@@ -59,6 +66,37 @@ struct nvme_tcp_request *nvme_tcp_r2t_match(struct nvme_tcp_connection *connecti
 					    const struct pdu_transfer *pdu, struct pdu_fault *fault)
 {
 	return check_data_header(connection, pdu, fault) ? &connection->requests[pdu->tag] : NULL;
+}
+
+void nvme_tcp_r2t_revoke_buffers(struct nvme_tcp_connection *connection)
+{
+	for (uint32_t i = 0;
+	     i < connection->requests_set_up && connection->revoked_r2ts < connection->r2ts; i++) {
+		struct nvme_tcp_request *request = &connection->requests[i];
+
+		/* The other half of a fused pair counts on this one's buffer. */
+		if (request->state != REQUEST_AWAITS_H2C_DATA || request->is_answered ||
+		    !request->base.is_held_by_host || transport_request_has_fuse_flags(&request->base))
+			continue;
+		buffer_queue_put(&connection->buffers, &request->base);
+		connection->revoked_r2ts++;
+	}
+}
+
+bool nvme_tcp_r2t_ensure_buffer(struct nvme_tcp_connection *connection,
+				struct nvme_tcp_request *request)
+{
+	const struct target_request *target = &request->base.target;
+
+	if (unlikely(!target->data)) {
+		if (!nvme_tcp_request_get_input_buffer(connection, request, &target->sqe,
+						       target->length))
+			return false;
+		if (--connection->revoked_r2ts == 0)
+			nvme_tcp_connection_schedule_work(connection);
+	}
+	request->is_answered = true;
+	return true;
 }
 
 void nvme_tcp_r2t_data_received(struct nvme_tcp_connection *connection,

@@ -122,6 +122,26 @@ static uint32_t capsule_data_limit(const struct nvme_tcp_connection *connection)
 			     : PDU_ADMIN_IN_CAPSULE_SIZE;
 }
 
+static void block(struct nvme_tcp_connection *connection)
+{
+	connection->receiver.state = RECEIVE_BLOCKED;
+	target_queue_pause_input(&connection->queue, true);
+}
+
+static bool begin_h2c_data(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
+{
+	const struct pdu_transfer *pdu = &connection->receiver.header.transfer;
+	struct nvme_tcp_request *request = nvme_tcp_r2t_match(connection, pdu, fault);
+
+	if (!request)
+		return false;
+	if (likely(nvme_tcp_r2t_ensure_buffer(connection, request)))
+		begin_body(connection, request, pdu->offset);
+	else
+		block(connection);
+	return true;
+}
+
 static bool begin_command(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
@@ -138,8 +158,7 @@ static bool begin_command(struct nvme_tcp_connection *connection, struct pdu_fau
 	}
 	if (!nvme_tcp_requests_can_make_room(connection))
 		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "more commands than the queue holds");
-	receiver->state = RECEIVE_BLOCKED;
-	target_queue_pause_input(&connection->queue, true);
+	block(connection);
 	return true;
 }
 
@@ -163,12 +182,7 @@ static bool begin_pdu(struct nvme_tcp_connection *connection, struct pdu_fault *
 		return begin_command(connection, fault);
 	if (type == PDU_IC_REQUEST)
 		return initialize(connection, fault);
-
-	struct nvme_tcp_request *request = nvme_tcp_r2t_match(connection, &header->transfer, fault);
-
-	if (request)
-		begin_body(connection, request, header->transfer.offset);
-	return request;
+	return begin_h2c_data(connection, fault);
 }
 
 static void refuse_header(struct nvme_tcp_connection *connection, const struct pdu_fault *fault)
@@ -319,7 +333,7 @@ void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection)
 	if (connection->receiver.state != RECEIVE_BLOCKED)
 		return;
 	target_queue_pause_input(&connection->queue, false);
-	if (!begin_command(connection, &fault))
+	if (connection->receiver.header.common.type == PDU_COMMAND ? !begin_command(connection, &fault) : !begin_h2c_data(connection, &fault))
 		terminate(connection, &fault);
 	else if (connection->receiver.state != RECEIVE_BLOCKED)
 		stream_resume(&connection->stream);

@@ -7,14 +7,6 @@
 
 #include "nvme/support/crc32c.h"
 
-/*
- * Reads wait while a connection has this much unsent, since more would only tie up buffers. A lower
- * limit would keep the buffers in the cache, but the extra sends cost more than that saves.
- */
-#define UNSENT_LIMIT (2 * MIB)
-
-#define LARGE_BATCH (64 * KIB)
-
 static struct nvme_tcp_connection *from_buffers(struct buffer_queue *buffers)
 {
 	return container_of(buffers, struct nvme_tcp_connection, buffers);
@@ -38,15 +30,24 @@ static bool try_heap(const struct nvme_tcp_connection *connection, struct transp
 	       transport_request_use_heap(base, length);
 }
 
-static bool get_capsule_buffer(struct nvme_tcp_connection *connection,
-			       struct transport_request *base, uint32_t length)
+/* The time for which a host is waited for starts when it has nothing older to take. */
+static void start_waiting_for_host(struct nvme_tcp_connection *connection)
 {
-	if (try_heap(connection, base, length))
+	if (!connection->stream.sends.length)
+		connection->progressed_at = connection->stream.worker->loop.now;
+}
+
+bool nvme_tcp_request_get_input_buffer(struct nvme_tcp_connection *connection,
+				       struct nvme_tcp_request *request, const struct nvme_sqe *sqe,
+				       uint32_t length)
+{
+	if (try_heap(connection, &request->base, length))
 		return true;
-	base->target.data = buffer_get_uncharged(&connection->buffers.user, length);
-	if (unlikely(!base->target.data))
-		buffer_user_wait(&connection->buffers.user);
-	return base->target.data;
+	if (unlikely(!buffer_queue_get_for_input(&connection->buffers, &request->base, sqe, length,
+						 connection->r2ts > connection->revoked_r2ts)))
+		return false;
+	start_waiting_for_host(connection);
+	return true;
 }
 
 /* The send queue must have room for every outstanding response, this one's, and a C2HTermReq. */
@@ -87,7 +88,8 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 		list_first(&connection->free_requests, struct nvme_tcp_request, in_free);
 	struct transport_request *base = &request->base;
 
-	if (capsule_length && unlikely(!get_capsule_buffer(connection, base, capsule_length)))
+	base->device = target_queue_device(&connection->queue, sqe);
+	if (capsule_length && unlikely(!nvme_tcp_request_get_input_buffer(connection, request, sqe, capsule_length)))
 		return NULL;
 	list_take_first(&connection->free_requests);
 	connection->outstanding++;
@@ -109,36 +111,18 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 
 /* Start. */
 
-/*
- * A lifted connection keeps its buffers until they are acknowledged, and the ACKs arrive behind the
- * other connections' commands. So once a pass has started a large batch of reads, other connections
- * start theirs in later passes, one each. The ACKs are read in between, and the same few buffers
- * stay in the cache.
- */
-static bool postpone_read(struct nvme_tcp_connection *connection, uint32_t length)
+/* More would only tie up buffers, and make one send hold up the worker's other hosts. */
+static bool has_enough_to_send(const struct nvme_tcp_connection *connection)
 {
-	struct worker *worker = connection->stream.worker;
-
-	if (worker->reads.pass != worker->loop.now)
-		worker->reads = (struct pass_reads){.pass = worker->loop.now};
-	if (!list_is_empty(&worker->loop.deferred) ||
-	    (worker->reads.bytes >= LARGE_BATCH && worker->reads.latest != connection)) {
-		loop_task_defer(&worker->loop, &connection->work);
-		return true;
-	}
-	worker->reads.latest = connection;
-	worker->reads.bytes += length;
-	return false;
+	return stream_unsent(&connection->stream) >= worker_pass_budget(connection->stream.worker);
 }
 
-static bool read_must_wait(struct nvme_tcp_connection *connection,
-			   const struct nvme_tcp_request *request)
+/* The host is not answering R2Ts, or its answer would not be read. A fused pair must still go. */
+static bool r2t_would_be_in_vain(const struct nvme_tcp_connection *connection,
+				 const struct transport_request *base)
 {
-	bool has_just_arrived = request->state == REQUEST_AWAITS_CAPSULE;
-
-	return (connection->stream.lifted && has_just_arrived &&
-		postpone_read(connection, request->base.target.length)) ||
-	       stream_unsent(&connection->stream) >= UNSENT_LIMIT;
+	return (connection->revoked_r2ts || buffer_waiter_is_waiting(&connection->buffers.input)) &&
+	       !transport_request_has_fuse_flags(base);
 }
 
 static ALWAYS_INLINE bool get_buffer(struct buffer_queue *buffers, struct transport_request *base)
@@ -146,15 +130,16 @@ static ALWAYS_INLINE bool get_buffer(struct buffer_queue *buffers, struct transp
 	struct nvme_tcp_connection *connection = from_buffers(buffers);
 
 	if (transport_request_is_read(base)) {
-		if (read_must_wait(connection, from_base(base)))
+		if (has_enough_to_send(connection))
 			return false;
 	} else if (try_heap(connection, base, base->target.length)) {
 		return true;
+	} else if (unlikely(r2t_would_be_in_vain(connection, base))) {
+		return false;
 	}
 	if (!buffer_queue_get(buffers, base))
 		return false;
-	if (!connection->stream.sends.length)
-		connection->progressed_at = connection->stream.worker->loop.now;
+	start_waiting_for_host(connection);
 	return true;
 }
 
@@ -174,7 +159,12 @@ static void queued(struct buffer_queue *buffers, bool is_first)
 		nvme_tcp_connection_schedule_work(from_buffers(buffers));
 }
 
-const struct buffer_queue_ops nvme_tcp_buffer_ops = {get_buffer, fetch_data, execute, queued};
+static void retry(struct buffer_queue *buffers)
+{
+	nvme_tcp_connection_retry(from_buffers(buffers));
+}
+
+const struct buffer_queue_ops nvme_tcp_buffer_ops = {get_buffer, fetch_data, execute, queued, retry};
 
 void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
 			    struct nvme_tcp_request *request)
@@ -197,6 +187,7 @@ void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
 {
 	request->state = REQUEST_AWAITS_TARGET;
 	connection->executing++;
+	transport_request_pass_to_device(&request->base);
 	if (unlikely(request->base.failure)) {
 		target_request_fail(&request->base.target, request->base.failure);
 		return;
@@ -243,6 +234,7 @@ static void send_data(struct nvme_tcp_connection *connection, struct target_requ
 
 	nvme_tcp_send_header(connection, PDU_C2H_DATA, flags, &header, sizeof(header),
 			     target->length);
+	buffer_pass_to_host(&connection->buffers.user, target->data);
 	send_queue_add_buffer(sends, target->data, target->answer, target->length);
 	if (connection->format.digests & PDU_DIGEST_DATA) {
 		uint32_t digest = crc32c(target->data, target->length);
@@ -262,8 +254,7 @@ void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
 			      connection->options->c2h_success && !target->cqe.result;
 
 	/* Time spent in the backend does not count towards a stall of the host. */
-	if (!connection->stream.sends.length)
-		connection->progressed_at = connection->stream.worker->loop.now;
+	start_waiting_for_host(connection);
 	if (has_data)
 		send_data(connection, target,
 			  PDU_FLAG_LAST | (omits_response ? PDU_FLAG_SUCCESS : 0));

@@ -25,6 +25,7 @@ struct nvme_tcp_request {
 	struct list in_free;
 	enum nvme_tcp_request_state state;
 	uint32_t received; /* bytes of H2CData */
+	bool is_answered;  /* the header of an H2CData PDU has come */
 };
 
 /* request.c */
@@ -38,6 +39,12 @@ extern const struct buffer_queue_ops nvme_tcp_buffer_ops;
 struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *connection,
 						const struct nvme_sqe *sqe,
 						uint32_t capsule_length);
+
+/* For in-capsule data, or that of a revoked R2T. After false, the connection's input must pause. */
+bool nvme_tcp_request_get_input_buffer(struct nvme_tcp_connection *connection,
+				       struct nvme_tcp_request *request, const struct nvme_sqe *sqe,
+				       uint32_t length);
+
 void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
 			    struct nvme_tcp_request *request);
 void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
@@ -54,6 +61,13 @@ void nvme_tcp_r2t_send(struct nvme_tcp_connection *connection, struct nvme_tcp_r
 struct nvme_tcp_request *nvme_tcp_r2t_match(struct nvme_tcp_connection *connection,
 					    const struct pdu_transfer *pdu,
 					    struct pdu_fault *fault);
+
+/* Takes back the buffers of R2Ts that have had no answer. The R2Ts themselves stay valid. */
+void nvme_tcp_r2t_revoke_buffers(struct nvme_tcp_connection *connection);
+
+/* Before an H2CData PDU's data is read. Returns false if it has to wait for a buffer. */
+bool nvme_tcp_r2t_ensure_buffer(struct nvme_tcp_connection *connection,
+				struct nvme_tcp_request *request);
 
 /* An H2CData PDU's data is in the buffer. After the last one, the request executes. */
 void nvme_tcp_r2t_data_received(struct nvme_tcp_connection *connection,

@@ -57,6 +57,7 @@ void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection)
 		buffer_queue_remove(&request->base);
 		nvme_tcp_request_free(connection, request);
 	}
+	buffer_queue_stop_waiting(&connection->buffers);
 	connection->pending_connect = NULL;
 	connection->stream.expects_bulk = false;
 }

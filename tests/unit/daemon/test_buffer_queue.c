@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#define QUARTER_POOL (WORKER_POOL_SIZE / 4)
+#define RESERVE (WORKER_POOL_SIZE / 64) /* what small buffers must leave free */
 #define IN_CAPSULE true
 
 struct command {
@@ -40,6 +40,7 @@ static void execute(struct buffer_queue *buffers, struct transport_request *base
 {
 	assert_ptr_equal(buffers, &queue);
 	container_of(base, struct command, base)->executed_as = ++executions;
+	transport_request_pass_to_device(base);
 	if (base->failure)
 		target_request_fail(&base->target, base->failure);
 	else
@@ -52,7 +53,16 @@ static void queued(struct buffer_queue *buffers, bool is_first)
 	wake_ups += is_first;
 }
 
-static const struct buffer_queue_ops ops = {get_buffer, fetch_data, execute, queued};
+static const struct buffer_queue_ops ops = {get_buffer, fetch_data, execute, queued,
+					    buffer_queue_serve};
+
+/* As at the end of a pass in which buffers have come back. */
+static void serve(void)
+{
+	buffer_queue_serve(&queue);
+	loop_task_cancel(&worker.buffers.serve);
+	worker.buffers.serve.run(&worker.buffers.serve);
+}
 
 static void complete(struct target_request *request)
 {
@@ -107,7 +117,7 @@ static int tear_down(void **state)
 	fake_teardown(state);
 	leave_free(WORKER_POOL_SIZE);
 	assert_true(buffer_queue_is_empty(&queue));
-	assert_int_equal(queue.user.charged, 0);
+	assert_int_equal(queue.user.held, 0);
 	assert_int_equal(worker.pool.free_bytes, WORKER_POOL_SIZE);
 	for (unsigned i = 0; i < command_count; i++)
 		assert_null(commands[i].base.heap_data);
@@ -128,9 +138,17 @@ static struct command *submit(struct nvme_sqe sqe, bool in_capsule, uint8_t byte
 	target->sqe.cid = command_count;
 	target->sqe.sgl.kind = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT;
 	target->length = FAKE_BLOCK_SIZE;
-	if (in_capsule)
-		target->data = memset(buffer_get_uncharged(&queue.user, FAKE_BLOCK_SIZE), byte,
-				      FAKE_BLOCK_SIZE);
+	command->base.device = target_queue_device(&io->queue, &sqe);
+	if (in_capsule) {
+		uint8_t data[FAKE_BLOCK_SIZE];
+
+		memset(data, byte, sizeof(data));
+		if (buffer_queue_get_for_input(&queue, &command->base, &sqe, sizeof(data), false))
+			memcpy(target->data, data, sizeof(data));
+		else
+			assert_true(transport_request_spill(&command->base, data, sizeof(data)));
+		buffer_waiter_cancel(&queue.input);
+	}
 	command->base.failure = target_request_prepare(target);
 
 	bool has_started = buffer_queue_submit(&queue, &command->base, &ops);
@@ -187,7 +205,7 @@ static void with_free_buffers_nothing_waits(void **state)
 
 	struct command *write = write_block(!IN_CAPSULE, 0);
 
-	assert_int_equal(queue.user.charged, BUFFER_PAGE_SIZE);
+	assert_int_equal(queue.user.held, BUFFER_PAGE_SIZE);
 	send_data(write, 2);
 	assert_int_equal(fake_read_block(other, 1, 0), 2);
 	assert_int_equal(wake_ups, 0);
@@ -196,33 +214,44 @@ static void with_free_buffers_nothing_waits(void **state)
 static void commands_get_buffers_in_order_of_arrival(void **state)
 {
 	(void)state;
-	leave_free(WORKER_POOL_SIZE / 8);
+	leave_free(RESERVE);
 
 	struct command *write = write_block(!IN_CAPSULE, 0);
 
-	assert_true(list_is_linked(&queue.user.in_waiters));
-	leave_free(WORKER_POOL_SIZE / 8 + BUFFER_PAGE_SIZE);
+	assert_true(buffer_waiter_is_waiting(&write->base.waiter));
+	leave_free(RESERVE + BUFFER_PAGE_SIZE);
 
 	struct command *first_read = read_block(), *second_read = read_block();
 
 	assert_int_equal(wake_ups, 1);
-	buffer_queue_serve(&queue);
+	serve();
 	assert_int_equal(executions, 0);
 	send_data(write, 1);
-	buffer_queue_serve(&queue);
+	serve();
 	assert_int_equal(first_read->executed_as, 2);
 	assert_int_equal(second_read->executed_as, 3);
 }
 
-static void commands_that_need_no_buffer_pass_the_queue(void **state)
+static void commands_that_need_no_buffer_pass_a_lane(void **state)
 {
 	(void)state;
-	leave_free(WORKER_POOL_SIZE / 8);
+	transport_refuses = true;
 	read_block();
 	assert_int_equal(write_block(IN_CAPSULE, 1)->executed_as, 1);
 	assert_int_equal(
 		submit(block_sqe(nvme_cmd_read, 1, FAKE_BLOCKS, 1), !IN_CAPSULE, 0)->status,
 		GENERIC_ERROR(NVME_SC_LBA_RANGE));
+}
+
+static void commands_for_another_device_pass_a_lane(void **state)
+{
+	(void)state;
+	fake_add_disk(fake.subsystem, 2);
+	transport_refuses = true;
+	read_block();
+	transport_refuses = false;
+	assert_int_equal(read_block()->status, STILL_RUNNING);
+	assert_int_equal(submit(block_sqe(nvme_cmd_read, 2, 0, 1), !IN_CAPSULE, 0)->status, 0);
 }
 
 static void a_transport_can_hold_commands_back(void **state)
@@ -232,77 +261,53 @@ static void a_transport_can_hold_commands_back(void **state)
 
 	struct command *read = read_block();
 
-	buffer_queue_serve(&queue);
+	serve();
 	assert_int_equal(read->status, STILL_RUNNING);
-	assert_false(list_is_linked(&queue.user.in_waiters));
+	assert_false(buffer_waiter_is_waiting(&read->base.waiter));
 	transport_refuses = false;
-	buffer_queue_serve(&queue);
+	serve();
 	assert_int_equal(read->status, 0);
 }
 
-/*
- * A read of namespace 1 that joins the queue a second from now. So it can come between two fused
- * commands, which go to namespace 2.
- */
-static struct command *read_after_a_second(void)
-{
-	fake_add_disk(fake.subsystem, 2);
-	assert_int_equal(fake_write_block(other, 2, 0, 0xaa)->status, 0);
-	use_up_rate_limit();
-	return read_block();
-}
-
-static void a_second_fused_command_goes_first_and_over_the_quota(void **state)
+static void a_second_fused_command_passes_its_lane_and_the_reserve(void **state)
 {
 	(void)state;
-	struct command *read = read_after_a_second();
-	struct command *first = fused(NVME_SQE_FUSE_FIRST, 2, IN_CAPSULE, 0xaa);
+	transport_refuses = true;
 
-	leave_free(WORKER_POOL_SIZE / 8);
-	fake_sleep(SECOND);
-	assert_int_equal(wake_ups, 1);
+	struct command *read = read_block();
+	struct command *first = fused(NVME_SQE_FUSE_FIRST, 1, IN_CAPSULE, 0xaa);
 
-	struct command *second = fused(NVME_SQE_FUSE_SECOND, 2, !IN_CAPSULE, 0);
+	transport_refuses = false;
+	leave_free(BUFFER_PAGE_SIZE);
 
-	assert_int_equal(wake_ups, 2);
-	buffer_queue_serve(&queue);
+	struct command *second = fused(NVME_SQE_FUSE_SECOND, 1, !IN_CAPSULE, 0);
+
+	assert_int_equal(queue.user.held, 2 * BUFFER_PAGE_SIZE);
 	assert_int_equal(read->executed_as, 0);
 	send_data(second, 1);
 	assert_int_equal(first->status, 0);
 	assert_int_equal(second->status, 0);
-	assert_int_equal(fake_read_block(other, 2, 0), 1);
+	assert_int_equal(fake_read_block(other, 1, 0), 1);
 }
 
 static void a_second_fused_command_waits_directly_behind_the_first(void **state)
 {
 	(void)state;
-	struct command *read = read_after_a_second();
+	leave_free(RESERVE);
 
-	leave_free(WORKER_POOL_SIZE / 8);
+	struct command *first = fused(NVME_SQE_FUSE_FIRST, 1, IN_CAPSULE, 0xaa);
+	struct command *second = fused(NVME_SQE_FUSE_SECOND, 1, IN_CAPSULE, 1);
+	struct command *read = read_block();
 
-	struct command *first = fused(NVME_SQE_FUSE_FIRST, 2, IN_CAPSULE, 0xaa);
-
-	fake_sleep(SECOND);
-
-	struct command *second = fused(NVME_SQE_FUSE_SECOND, 2, IN_CAPSULE, 1);
-
-	buffer_queue_serve(&queue);
+	serve();
 	assert_int_equal(second->executed_as, 0);
-	leave_free(WORKER_POOL_SIZE / 8 + BUFFER_PAGE_SIZE);
-	buffer_queue_serve(&queue);
+	leave_free(RESERVE + BUFFER_PAGE_SIZE);
+	serve();
 	fake_settle();
 	assert_int_equal(second->executed_as, first->executed_as + 1);
-	assert_int_equal(fake_read_block(other, 2, 0), 1);
-	buffer_queue_serve(&queue);
+	assert_int_equal(fake_read_block(other, 1, 0), 1);
+	serve();
 	assert_int_equal(read->status, 0);
-}
-
-static void fused_data_stays_in_the_pool_while_half_is_free(void **state)
-{
-	(void)state;
-	leave_free(2 * QUARTER_POOL + BUFFER_PAGE_SIZE);
-	assert_int_equal(fused(NVME_SQE_FUSE_FIRST, 1, IN_CAPSULE, 0xaa)->executed_as, 1);
-	assert_int_equal(queue.user.charged, 0);
 }
 
 static void a_rate_limited_command_waits_without_a_buffer(void **state)
@@ -312,29 +317,27 @@ static void a_rate_limited_command_waits_without_a_buffer(void **state)
 
 	struct command *write = write_block(!IN_CAPSULE, 0);
 
-	buffer_queue_serve(&queue);
+	serve();
 	assert_int_equal(worker.pool.free_bytes, WORKER_POOL_SIZE);
 	fake_sleep(SECOND);
 	send_data(write, 1);
 	assert_int_equal(write->status, 0);
 }
 
-static void rate_limited_data_moves_to_the_heap_when_the_pool_is_low(void **state)
+static void spilled_data_gets_a_buffer_after_its_rate_limit(void **state)
 {
 	(void)state;
 	use_up_rate_limit();
-	leave_free(3 * QUARTER_POOL + BUFFER_PAGE_SIZE);
+	leave_free(RESERVE + BUFFER_PAGE_SIZE);
 
 	struct command *in_pool = write_block(IN_CAPSULE, 1), *on_heap = write_block(IN_CAPSULE, 2);
 
 	assert_null(in_pool->base.heap_data);
 	assert_null(on_heap->base.target.data);
-	assert_int_equal(worker.pool.free_bytes, 3 * QUARTER_POOL);
-	/* Its old buffer is used again meanwhile. */
-	leave_free(3 * QUARTER_POOL - BUFFER_PAGE_SIZE);
-	memset(taken[taken_count - 1], 0xff, BUFFER_PAGE_SIZE);
+	assert_int_equal(queue.user.held, 0);
 	fake_sleep(2 * SECOND);
 	assert_int_equal(on_heap->status, 0);
+	assert_int_equal(worker.buffers.spilled, 0);
 	limit_ios_per_second(0);
 	assert_int_equal(fake_read_block(other, 1, 0), 2);
 }
@@ -343,7 +346,7 @@ static void an_aborted_command_fails_without_getting_a_buffer(void **state)
 {
 	(void)state;
 	use_up_rate_limit();
-	leave_free(WORKER_POOL_SIZE / 8);
+	leave_free(RESERVE);
 
 	struct command *write = write_block(IN_CAPSULE, 1);
 
@@ -356,7 +359,7 @@ static void an_aborted_command_fails_without_getting_a_buffer(void **state)
 	assert_int_equal(write->status, NVME_SC_ABORT_REQ);
 }
 
-static void a_paused_queue_starts_nothing_and_keeps_ready_commands_in_front(void **state)
+static void a_paused_queue_starts_nothing_and_lets_ready_commands_pass(void **state)
 {
 	(void)state;
 	use_up_rate_limit();
@@ -367,8 +370,8 @@ static void a_paused_queue_starts_nothing_and_keeps_ready_commands_in_front(void
 	fake_sleep(2 * SECOND);
 	assert_int_equal(executions, 1);
 	queue.is_paused = false;
-	leave_free(WORKER_POOL_SIZE / 16);
-	buffer_queue_serve(&queue);
+	leave_free(RESERVE / 2);
+	serve();
 	assert_int_equal(write->status, 0);
 	assert_int_equal(read->status, STILL_RUNNING);
 }
@@ -378,6 +381,7 @@ static void a_heap_buffer_is_freed_and_never_given_to_the_pool(void **state)
 	(void)state;
 	struct transport_request request = {0};
 
+	transport_request_init(&request, &io->queue, &queue);
 	assert_true(transport_request_use_heap(&request, 1024));
 	assert_false(buffer_pool_owns(&worker.pool, request.target.data));
 	buffer_queue_put(&queue, &request);
@@ -393,15 +397,15 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(with_free_buffers_nothing_waits),
 		TEST(commands_get_buffers_in_order_of_arrival),
-		TEST(commands_that_need_no_buffer_pass_the_queue),
+		TEST(commands_that_need_no_buffer_pass_a_lane),
+		TEST(commands_for_another_device_pass_a_lane),
 		TEST(a_transport_can_hold_commands_back),
-		TEST(a_second_fused_command_goes_first_and_over_the_quota),
+		TEST(a_second_fused_command_passes_its_lane_and_the_reserve),
 		TEST(a_second_fused_command_waits_directly_behind_the_first),
-		TEST(fused_data_stays_in_the_pool_while_half_is_free),
 		TEST(a_rate_limited_command_waits_without_a_buffer),
-		TEST(rate_limited_data_moves_to_the_heap_when_the_pool_is_low),
+		TEST(spilled_data_gets_a_buffer_after_its_rate_limit),
 		TEST(an_aborted_command_fails_without_getting_a_buffer),
-		TEST(a_paused_queue_starts_nothing_and_keeps_ready_commands_in_front),
+		TEST(a_paused_queue_starts_nothing_and_lets_ready_commands_pass),
 		TEST(a_heap_buffer_is_freed_and_never_given_to_the_pool),
 	};
 

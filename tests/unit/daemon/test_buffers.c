@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The buffer pool, its quotas, and the send queue that holds its buffers. */
+/* The buffer pool, its shares, and the send queue that holds its buffers. */
 #include "daemon/net/send_queue.h"
 
 #include <setjmp.h>
@@ -26,8 +26,10 @@ static int set_up(void **state)
 		assert_int_equal(worker_init(fixture->workers, i, 0,
 					     fixture->memory + i * WORKER_POOL_SIZE, &error),
 				 0);
-	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++) {
+		fixture->users[i].host = 2 * (i + 1);
 		buffer_user_join(&fixture->users[i], &fixture->workers[0]);
+	}
 	*state = fixture;
 	return 0;
 }
@@ -95,47 +97,210 @@ static void buffers_never_overlap_and_merge_again(void **state)
 	assert_null(buffer_pool_get(pool, 1));
 }
 
-static void greedy_users_leave_room_for_a_newcomer(void **state)
-{
-	struct fixture *fixture = *state;
+enum {
+	HUNG = 2,
+	HEALTHY = 4
+};
 
-	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++) {
-		assert_non_null(buffer_get_within_quota(&fixture->users[i], 128 * KIB));
-		while (buffer_get_within_quota(&fixture->users[i], 128 * KIB))
-			;
-	}
-	assert_int_equal(fixture->users[0].charged, 4 * MIB);
-	assert_int_equal(fixture->users[63].charged, 128 * KIB);
+/* In a pass of its own. */
+static void *get(struct buffer_user *user, uintptr_t device, uint32_t size,
+		 enum buffer_purpose purpose)
+{
+	user->worker->loop.now++;
+	return buffer_get(user, (struct buffer_claim){device, size, purpose}, NULL);
 }
 
-static void in_capsule_data_has_a_reserve(void **state)
+/* An answer that waits for its host. */
+static void *get_answer(struct buffer_user *user, uint32_t size)
+{
+	void *buffer = get(user, HEALTHY, size, BUFFER_FOR_ANSWER);
+
+	if (buffer)
+		buffer_pass_to_host(user, buffer);
+	return buffer;
+}
+
+static size_t in_use(const struct fixture *fixture)
+{
+	return buffer_pool_bytes_in_use(&fixture->workers[0].pool);
+}
+
+static void a_hung_device_takes_one_share_from_all_its_hosts(void **state)
 {
 	struct fixture *fixture = *state;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++)
-		buffer_get_within_quota(&fixture->users[i], MIB);
-	assert_int_equal(fixture->users[24].charged, 0);
-	/* Large buffers leave room for small ones, and those for data that cannot wait. */
-	for (size_t i = 24; i < 56; i++)
-		assert_non_null(buffer_get_within_quota(&fixture->users[i], 128 * KIB));
-	assert_null(buffer_get_within_quota(&fixture->users[63], 4 * KIB));
-	assert_non_null(buffer_get_uncharged(&fixture->users[63], 8 * KIB));
+		while (get(&fixture->users[i], HUNG, 128 * KIB, BUFFER_FOR_ANSWER))
+			continue;
+	assert_int_equal(in_use(fixture), 8 * MIB);
+	assert_null(get(&fixture->users[1], HUNG, 4 * KIB, BUFFER_FOR_FETCH));
+	while (get_answer(&fixture->users[0], 128 * KIB))
+		continue;
+	assert_int_equal(fixture->users[0].held, 4 * MIB);
+}
+
+static void a_stalled_host_takes_one_share_on_all_its_connections(void **state)
+{
+	struct fixture *fixture = *state;
+
+	for (size_t i = 1; i < ARRAY_SIZE(fixture->users); i++) {
+		fixture->users[i].host = fixture->users[1].host;
+		while (get(&fixture->users[i], HEALTHY, 128 * KIB, BUFFER_FOR_FETCH))
+			continue;
+	}
+	assert_int_equal(fixture->users[1].held, 4 * MIB);
+	assert_int_equal(fixture->users[2].held, 128 * KIB);
+	assert_int_equal(in_use(fixture), 8 * MIB);
+	assert_non_null(get(&fixture->users[1], HEALTHY, 8 * KIB, BUFFER_FOR_INPUT));
+	while (get_answer(&fixture->users[0], 128 * KIB))
+		continue;
+	assert_int_equal(fixture->users[0].held, 4 * MIB);
+}
+
+static void reads_that_end_at_once_leave_room_for_a_sibling(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *user = &fixture->users[0], *sibling = &fixture->users[1];
+	void *buffers[64];
+	size_t count = 0;
+
+	while ((buffers[count] = get(user, HEALTHY, 128 * KIB, BUFFER_FOR_ANSWER)))
+		assert_true(++count < ARRAY_SIZE(buffers));
+	while (count)
+		buffer_pass_to_host(user, buffers[--count]);
+	assert_int_equal(user->held, 6 * MIB);
+	sibling->host = user->host;
+	assert_non_null(get_answer(sibling, 128 * KIB));
+}
+
+static void many_stalled_hosts_leave_room_for_a_newcomer(void **state)
+{
+	struct fixture *fixture = *state;
+
+	for (size_t i = 0; i < ARRAY_SIZE(fixture->users); i++) {
+		assert_non_null(get_answer(&fixture->users[i], 128 * KIB));
+		while (get_answer(&fixture->users[i], 128 * KIB))
+			continue;
+	}
+	assert_int_equal(fixture->users[63].held, 128 * KIB);
+}
+
+static void large_buffers_leave_room_for_small_ones(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *user = &fixture->users[0];
+	const uint32_t sizes[] = {MIB, 128 * KIB, 16 * KIB};
+	const size_t left[] = {8 * MIB, 2 * MIB, 512 * KIB};
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		do
+			user->host += 2, user->held = 0;
+		while (get_answer(user, sizes[i]));
+		assert_int_equal(WORKER_POOL_SIZE - in_use(fixture), left[i]);
+	}
+	assert_null(get(user, HEALTHY, 8 * KIB, BUFFER_FOR_INPUT));
+	assert_non_null(get(user, HEALTHY, 8 * KIB, BUFFER_FOR_URGENT_INPUT));
+	assert_non_null(get(user, HEALTHY, 256 * KIB, BUFFER_FOR_PARTNER));
+}
+
+static void urgent_input_has_a_bounded_overdraft(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *user = &fixture->users[0];
+	void *buffer;
+
+	while ((buffer = get(user, HUNG, 8 * KIB, BUFFER_FOR_INPUT)))
+		buffer_pass_to_device(user, buffer);
+	assert_int_equal(in_use(fixture), 8 * MIB);
+	while ((buffer = get(user, HUNG, 8 * KIB, BUFFER_FOR_URGENT_INPUT)))
+		buffer_pass_to_device(user, buffer);
+	assert_int_equal(in_use(fixture), 12 * MIB);
+}
+
+struct counting_waiter {
+	struct buffer_waiter base;
+	unsigned grants;
+};
+
+/* It always wants one more. */
+static void take_all(struct buffer_waiter *waiter)
+{
+	while (buffer_get(waiter->user, waiter->claim, waiter))
+		container_of(waiter, struct counting_waiter, base)->grants++;
+}
+
+static void start_reading(struct counting_waiter *waiter, struct buffer_user *user)
+{
+	*waiter = (struct counting_waiter){0};
+	buffer_waiter_init(&waiter->base, user, take_all);
+	waiter->base.claim = (struct buffer_claim){HUNG, 128 * KIB, BUFFER_FOR_ANSWER};
+	take_all(&waiter->base);
+}
+
+static void end_pass(struct worker *worker)
+{
+	assert_true(list_is_linked(&worker->buffers.serve.in_loop));
+	loop_task_cancel(&worker->buffers.serve);
+	worker->buffers.serve.run(&worker->buffers.serve);
+}
+
+static void waiters_take_turns_and_a_light_host_passes_a_backlog(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *heavy = &fixture->users[0];
+	struct counting_waiter backlog[8], light;
+	void *buffers[64];
+
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
+		buffers[i] = get(&fixture->users[2 + i % 2], HUNG, 128 * KIB, BUFFER_FOR_ANSWER);
+	assert_non_null(get_answer(heavy, 256 * KIB));
+	heavy->worker->loop.now++;
+	for (size_t i = 0; i < ARRAY_SIZE(backlog); i++)
+		start_reading(&backlog[i], heavy);
+	start_reading(&light, &fixture->users[1]);
+	for (size_t i = 0; i < 2 * (ARRAY_SIZE(backlog) + 1) + 1; i++) {
+		buffer_put(&fixture->users[2 + i % 2], buffers[i]);
+		end_pass(heavy->worker);
+		assert_int_not_equal(light.grants, 0);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(backlog); i++)
+		assert_int_equal(backlog[i].grants, 2);
+}
+
+static void a_host_starts_less_in_a_pass_when_it_has_a_neighbour(void **state)
+{
+	struct fixture *fixture = *state;
+	struct counting_waiter bulk;
+
+	start_reading(&bulk, &fixture->users[0]);
+	assert_int_equal(bulk.grants, 16);
+	assert_non_null(buffer_get(&fixture->users[1],
+				   (struct buffer_claim){HUNG, 128 * KIB, BUFFER_FOR_ANSWER},
+				   NULL));
+	for (unsigned pass = 1; pass <= 3; pass++) {
+		end_pass(&fixture->workers[0]);
+		assert_int_equal(bulk.grants, 16 + 2 * pass);
+	}
 }
 
 static void a_buffer_returns_to_its_own_pool_after_a_move(void **state)
 {
 	struct fixture *fixture = *state;
 	struct buffer_user *user = &fixture->users[0];
-	void *buffer = buffer_get_within_quota(user, 5000);
+	void *buffer = get(user, HEALTHY, 5000, BUFFER_FOR_FETCH);
+	struct worker_buffers *old = &fixture->workers[0].buffers;
 
 	buffer_user_leave(user);
 	buffer_user_join(user, &fixture->workers[1]);
-	buffer_put_charged(user, buffer, 5000);
-	assert_int_equal(user->charged, 0);
-	assert_int_equal(fixture->workers[0].pool.free_bytes, WORKER_POOL_SIZE - 8 * KIB);
+	buffer_pass_to_device(user, buffer);
+	assert_int_equal(user->held, 0);
+	buffer_put(user, buffer);
+	assert_int_equal(in_use(fixture), 8 * KIB);
 	assert_int_equal(mailbox_deliver(&fixture->workers[0].loop.mailbox), 1);
-	assert_int_equal(fixture->workers[0].pool.free_bytes, WORKER_POOL_SIZE);
+	assert_int_equal(in_use(fixture), 0);
 	assert_int_equal(fixture->workers[1].pool.free_bytes, WORKER_POOL_SIZE);
+	assert_int_equal(buffer_account_find(&old->hosts, user->host)->held, 0);
+	assert_int_equal(buffer_account_find(&old->devices, HEALTHY)->total, 0);
 }
 
 /* The model of a send queue: byte N of the stream has a value that follows from N. */
@@ -176,7 +341,7 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 
 			write_stream(send_queue_add_headers(&queue, size), end, size);
 		} else if (action < 60 && send_queue_has_room(&queue, 1, 0)) {
-			uint8_t loan[256], *buffer = buffer_get_within_quota(user, size);
+			uint8_t loan[256], *buffer = get_answer(user, size);
 			uint8_t *bytes = action % 2 ? loan : buffer;
 
 			write_stream(bytes, start + queue.length, size);
@@ -193,12 +358,12 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 			assert_int_equal(send_queue_prepend(&queue, earlier, size), 0);
 		} else {
 			send_queue_move_to_heap(&queue);
-			assert_int_equal(user->charged, 0);
+			assert_int_equal(user->held, 0);
 		}
 		check_range(&queue, start, next_random(&seed) % (queue.length + 1), size);
 	}
 	send_queue_release(&queue, queue.length);
-	assert_int_equal(user->charged, 0);
+	assert_int_equal(user->held, 0);
 	send_queue_destroy(&queue);
 }
 
@@ -208,8 +373,14 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(buffers_never_overlap_and_merge_again),
-		TEST(greedy_users_leave_room_for_a_newcomer),
-		TEST(in_capsule_data_has_a_reserve),
+		TEST(a_hung_device_takes_one_share_from_all_its_hosts),
+		TEST(a_stalled_host_takes_one_share_on_all_its_connections),
+		TEST(reads_that_end_at_once_leave_room_for_a_sibling),
+		TEST(many_stalled_hosts_leave_room_for_a_newcomer),
+		TEST(large_buffers_leave_room_for_small_ones),
+		TEST(urgent_input_has_a_bounded_overdraft),
+		TEST(waiters_take_turns_and_a_light_host_passes_a_backlog),
+		TEST(a_host_starts_less_in_a_pass_when_it_has_a_neighbour),
 		TEST(a_buffer_returns_to_its_own_pool_after_a_move),
 		TEST(the_send_queue_keeps_its_bytes_in_order),
 	};
