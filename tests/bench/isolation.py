@@ -21,7 +21,7 @@ LOAD_DEPTH = 8
 SETTLING_SECONDS = 1
 ROUNDS = 3
 BULK = "128 KiB reads at depth 127"
-Trouble = Callable[[Tenants, contextlib.ExitStack], None]
+Trouble = Callable[[Tenants, contextlib.ExitStack], object]
 
 TROUBLES: dict[str, Trouble] = {
     "lost-reads": lambda target, _: target.flood(target.lost_remote().read(0, LARGE), 4),
