@@ -7,7 +7,7 @@ RINGS := $(BUILD)/bench/rings
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
-.PHONY: bench bench-goals bench-isolation bench-loading bench-rings bench-steering
+.PHONY: bench bench-goals bench-isolation bench-loading bench-rings bench-scale bench-steering
 
 # A run that names its studies or its target has no use for the other parts.
 bench bench-goals:
@@ -43,6 +43,12 @@ bench-loading:
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all
 	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/loading.py --build=$(BUILD) $(LOADING_FLAGS)
+
+bench-scale:
+	$(require-root)
+	@scripts/install-deps test
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@PYTHONPATH=tests /usr/bin/python3 -uB tests/bench/scale.py --build=$(BUILD) $(SCALE_FLAGS)
 
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)

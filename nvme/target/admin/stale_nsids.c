@@ -176,10 +176,9 @@ void stale_nsids_note_identify(struct target_controller *controller, uint32_t ns
 	 * Linux refused the new namespace on its other paths while this one had the old, so they
 	 * must rescan.
 	 */
-	list_for_each(struct target_controller, other, &controller->subsystem->controllers,
-		      in_subsystem) {
-		if (other != controller && other->host == controller->host &&
-		    controller_find_namespace(other, nsid))
+	list_for_each(struct target_controller, other, &controller->host->controllers,
+		      stale.in_host) {
+		if (other != controller && controller_find_namespace(other, nsid))
 			events_note_namespace_changed_for(other, nsid);
 	}
 }

@@ -101,6 +101,17 @@ static void connecting_passes_no_other_host(void **state)
 	assert_does_not_grow(connect_new_host);
 }
 
+static void connect_with_new_identifier(unsigned number)
+{
+	connect_as(FAKE_HOST, 1 + number);
+}
+
+static void connecting_passes_no_other_controller_of_the_nqn(void **state)
+{
+	(void)state;
+	assert_does_not_grow(connect_with_new_identifier);
+}
+
 static struct fake_queue *discovery;
 
 static void read_entry(unsigned number)
@@ -133,6 +144,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TARGET_TEST(connecting_passes_no_other_host),
+		TARGET_TEST(connecting_passes_no_other_controller_of_the_nqn),
 		TARGET_TEST(a_piece_of_the_discovery_log_passes_no_other_entry),
 	};
 
