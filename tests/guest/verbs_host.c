@@ -227,6 +227,8 @@ static void connect_queue(void)
 				 .cdw10 = qid << 16,
 				 .cdw11 = setting("hsqsize", 31)};
 	put_keyed(&sqe->sgl, data, sizeof(*data), registration->rkey, NVME_SGL_KEYED);
+	if (setting("replace", 0)) /* the connection before this one */
+		MUST(rdma_disconnect(chosen_queue()[-1].id) == 0);
 
 	const struct nvme_cqe *response = execute(chosen_queue(), 0);
 

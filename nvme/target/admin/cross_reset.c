@@ -92,7 +92,7 @@ static bool is_quiesced(const struct target_controller *controller)
 static struct cross_reset *first_finished(const struct target *target)
 {
 	list_for_each(struct cross_reset, reset, &target->cross_resets, in_target) {
-		if (is_quiesced(reset->impacted))
+		if (reset->impacted && is_quiesced(reset->impacted))
 			return reset;
 	}
 	return NULL;
