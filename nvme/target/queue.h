@@ -18,6 +18,7 @@
 #include "nvme/target/core/request.h"
 #include "nvme/target/core/wait.h"
 #include "nvme/target/nvm/rate_limit.h"
+#include "nvme/target/ordering/controller_watch.h"
 #include "nvme/target/ordering/write_hold.h"
 #include "nvme/target/target.h"
 
@@ -57,6 +58,7 @@ static inline void target_queue_pause_input(struct target_queue *queue, bool is_
 {
 	counter_add(&queue->input_pauses,
 		    counter_read(&queue->input_pauses) % 2 == is_paused ? 2 : 1);
+	watch_note_input(queue);
 }
 
 /* Frees the queue id. For an admin queue, ends the controller and disconnects its I/O queues. */
