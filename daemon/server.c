@@ -77,7 +77,10 @@ static void tick_target(struct loop_timer *timer)
 {
 	struct server *server = container_of(timer, struct server, target_timer);
 	struct loop *loop = server_loop(server);
+	struct pause_watch *pauses = &server->steering.flows.pauses;
 
+	pause_watch_check(pauses, loop->now, TARGET_TICK_MS * MILLISECOND);
+	target_set_unheard_time(server->target, loop->now - pauses->heard_until);
 	target_tick(server->target, loop->now);
 	log_report_muted(false);
 	if (json_recover())
@@ -165,6 +168,7 @@ static int start_target(struct server *server, struct error *error)
 	if (!server->target)
 		return error->code;
 
+	pause_watch_start(&server->steering.flows.pauses, loop->now);
 	loop_timer_init(&server->target_timer, tick_target);
 	loop_timer_set(loop, &server->target_timer, loop->now);
 	for (unsigned i = 0; i < server->worker_count; i++) {

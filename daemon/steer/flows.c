@@ -169,7 +169,12 @@ void flow_note_op_done(struct flow *flow, const char *failure)
 static void give_up_on_connect(struct loop_timer *timer)
 {
 	struct flow *flow = container_of(timer, struct flow, connect_timer);
+	struct loop *loop = &flow->flows->control->loop;
 
+	if (flow->flows->pauses.heard_until < flow->accepted_at + CONNECT_TIMEOUT) {
+		loop_timer_set(loop, timer, loop->now + TARGET_TICK_MS * MILLISECOND);
+		return;
+	}
 	log_warning("%s: closing the connection: no Connect succeeded in %" PRIu64 " seconds",
 		    flow->peer, CONNECT_TIMEOUT / SECOND);
 	flow_close(flow);

@@ -12,6 +12,7 @@
 #include "daemon/steer/load.h"
 #include "daemon/steer/stalls.h"
 #include "daemon/transport/tcp/connection.h"
+#include "nvme/support/pause.h"
 
 struct flow;
 struct pin;
@@ -47,6 +48,8 @@ struct flows {
 	void *by_id;			     /* a tsearch() tree */
 	unsigned bound_for[MAX_WORKERS + 1]; /* those that have not ended, by their destination */
 	struct admission admission;
+	struct pause_watch
+		pauses; /* of the control thread, checked at each of the target's ticks */
 	uint64_t last_id;
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;

@@ -216,9 +216,11 @@ static void wait_at(struct buffer_waiter *waiter, struct buffer_waiters *waiters
 {
 	struct worker *worker = waiter->user->worker;
 
-	if (worker->buffers.shortage.deadline == NEVER)
+	if (worker->buffers.shortage.deadline == NEVER) {
+		pause_watch_start(&worker->buffers.pauses, worker->loop.now);
 		loop_timer_set(&worker->loop, &worker->buffers.shortage,
 			       worker->loop.now + SHORTAGE_CHECK_PERIOD);
+	}
 	if (buffer_waiter_is_waiting(waiter) && waiter->waits_at == waiters)
 		return;
 	buffer_waiter_cancel(waiter);
@@ -373,6 +375,7 @@ static void reclaim_if_short(struct loop_timer *timer)
 	if (!is_short)
 		return;
 	loop_timer_set(&worker->loop, timer, worker->loop.now + SHORTAGE_CHECK_PERIOD);
+	pause_watch_check(&worker->buffers.pauses, worker->loop.now, SHORTAGE_CHECK_PERIOD);
 	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker) {
 		if (!user->held)
 			continue;

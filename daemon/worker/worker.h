@@ -11,6 +11,7 @@
 #include "daemon/worker/latency.h"
 #include "daemon/worker/loop.h"
 #include "nvme/support/buffer_pool.h"
+#include "nvme/support/pause.h"
 #include "nvme/target/target.h"
 
 #include <pthread.h>
@@ -35,6 +36,7 @@ struct worker_buffers {
 	struct list users;
 	struct loop_task serve;
 	struct loop_timer shortage;
+	struct pause_watch pauses;	   /* while `shortage` runs */
 	struct buffer_waiters for_pool[4]; /* by how much of it their claims must leave free */
 	struct buffer_accounts hosts, devices;
 	struct buffer_accounts reads; /* those of one host in one device */

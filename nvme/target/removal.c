@@ -111,8 +111,9 @@ void removals_advance(struct target *target)
 		bool waits = waits_for_any_of(removal, &removal->subsystem->controllers) ||
 			     waits_for_any_of(removal, &removal->subsystem->ended_controllers);
 
-		removal->timed_out = waits && !is_deletion && removal->timeout &&
-				     target->now - removal->started_at > removal->timeout;
+		removal->timed_out =
+			waits && !is_deletion && removal->timeout &&
+			target_heard_until(target) > removal->started_at + removal->timeout;
 		if (waits && !removal->timed_out)
 			continue;
 		list_remove(&removal->in_target);

@@ -123,12 +123,17 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	return thread;
 }
 
+void target_set_unheard_time(struct target *target, uint64_t duration)
+{
+	target->unheard_time = duration;
+}
+
 void target_tick(struct target *target, uint64_t now)
 {
 	if (!target->started_at)
 		target->started_at = now;
 	target->now = now;
-	authenticator_tick(&target->authenticator, now);
+	authenticator_tick(&target->authenticator, target_heard_until(target));
 	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target) {
 		aborts_tick(controller, now);
 		stale_nsids_tick(controller);

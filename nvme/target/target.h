@@ -45,6 +45,9 @@ void target_thread_wake(struct target_thread *thread);
 /* Runs Keep Alive and the other timers. Call it every TARGET_TICK_MS. */
 void target_tick(struct target *target, uint64_t now);
 
+/* Before a tick: what hosts have sent in this last stretch of time may still be unread. */
+void target_set_unheard_time(struct target *target, uint64_t duration);
+
 struct target_subsystem_options {
 	const char *nqn;
 	const char *serial_number; /* NULL: derived from the NQN and the machine id */

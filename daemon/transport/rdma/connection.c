@@ -20,6 +20,7 @@
 #include <string.h>
 
 #define STALL_BEFORE_EVICTION (3 * SECOND)
+#define STALL_CHECK_SLACK (500 * MILLISECOND)
 #define LAST_RECEIVE_TIMEOUT (500 * MILLISECOND) /* not every device reports it */
 
 #define FROM(pointer, member) container_of(pointer, struct rdma_connection, member)
@@ -219,17 +220,18 @@ void rdma_connection_post_close(struct rdma_connection *connection, uint64_t lin
 	worker_post(connection->worker, &connection->control_op, handle_close);
 }
 
-static bool host_has_stalled(const struct rdma_connection *connection)
+static bool host_has_stalled(const struct rdma_connection *connection, uint64_t heard_until)
 {
 	return !list_is_empty(&connection->posted) &&
-	       connection->worker->loop.now - connection->progressed_at >= STALL_BEFORE_EVICTION;
+	       heard_until >= connection->progressed_at + STALL_BEFORE_EVICTION;
 }
 
 /* The device may still use a posted buffer, so only closing the connection frees it. */
 static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool others_starve)
 {
 	(void)may_use_heap;
-	if (others_starve && host_has_stalled(FROM(user, buffers.user)))
+	if (others_starve &&
+	    host_has_stalled(FROM(user, buffers.user), user->worker->buffers.pauses.heard_until))
 		rdma_connection_abort(FROM(user, buffers.user),
 				      "the host has stalled, and holds buffers that others need");
 }
@@ -237,14 +239,23 @@ static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool ot
 static void check_for_stall(struct loop_timer *timer)
 {
 	struct rdma_connection *connection = FROM(timer, stall);
+	uint64_t now = connection->worker->loop.now;
 
-	if (connection->backlog_length && host_has_stalled(connection))
+	if (!connection->backlog_length)
+		return;
+
+	/* After a pause of our own, the host's completions may be unread. */
+	bool is_on_time = now < connection->stall_check_due + STALL_CHECK_SLACK;
+
+	if (is_on_time && host_has_stalled(connection, now))
 		rdma_connection_abort(connection,
 				      "the host has stalled, and holds receives that others need");
-	else if (connection->backlog_length && buffer_waiter_is_waiting(&connection->buffers.input) &&
-		 connection->worker->loop.now - connection->backlog_moved_at >= STALL_BEFORE_EVICTION)
-		rdma_connection_abort(connection, "its writes get no buffers, and hold receives that others need");
-	else if (connection->backlog_length)
+	else if (is_on_time && buffer_waiter_is_waiting(&connection->buffers.input) &&
+		 now - connection->backlog_moved_at >= STALL_BEFORE_EVICTION)
+		rdma_connection_abort(
+			connection,
+			"its writes get no buffers, and hold receives that others need");
+	else
 		rdma_connection_watch_for_stall(connection);
 }
 
@@ -252,8 +263,10 @@ void rdma_connection_watch_for_stall(struct rdma_connection *connection)
 {
 	struct loop *loop = &connection->worker->loop;
 
-	if (connection->shares_receives && connection->stall.deadline == NEVER)
-		loop_timer_set(loop, &connection->stall, loop->now + STALL_BEFORE_EVICTION);
+	if (!connection->shares_receives || connection->stall.deadline != NEVER)
+		return;
+	connection->stall_check_due = loop->now + STALL_BEFORE_EVICTION;
+	loop_timer_set(loop, &connection->stall, connection->stall_check_due);
 }
 
 /* Events of the target. */

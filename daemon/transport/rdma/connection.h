@@ -79,6 +79,7 @@ struct rdma_connection {
 	struct list backlog; /* receives whose commands wait for a request or a buffer */
 	uint32_t backlog_length;
 	uint64_t backlog_moved_at;
+	uint64_t stall_check_due;
 	struct rdma_request *requests;
 	uint32_t request_count, requests_set_up, executing;
 	struct list free_requests, to_fetch, to_respond, posted;

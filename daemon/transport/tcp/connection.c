@@ -162,7 +162,9 @@ static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool ot
 	if (may_use_heap && user->held)
 		send_queue_move_to_heap(&connection->stream.sends);
 	/* While the target has its commands, the host may only be waiting for those. */
-	if (!others_starve || !user->held || stalled_for < STALL_BEFORE_EVICTION ||
+	if (!others_starve || !user->held ||
+	    user->worker->buffers.pauses.heard_until <
+		    connection->progressed_at + STALL_BEFORE_EVICTION ||
 	    nvme_tcp_connection_awaits_target(connection))
 		return;
 	log_warning("%s: closing the connection: the host has stalled, and holds buffers that "

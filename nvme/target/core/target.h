@@ -84,8 +84,15 @@ struct target {
 	void *counted_hosts_by_nqn;
 	unsigned counted_host_count, absent_counted_host_count;
 	uint64_t started_at, now;
+	uint64_t unheard_time; /* how far target_heard_until() lags behind `now` */
 	uint8_t machine_id[16];
 };
+
+/* Compare a deadline for a host with this, so that our own pause is not taken for its silence. */
+static inline uint64_t target_heard_until(const struct target *target)
+{
+	return target->now - target->unheard_time;
+}
 
 /* On any thread. `done` runs from `home`. */
 static inline void target_visit_workers(const struct target *target, struct worker_visit *visit,

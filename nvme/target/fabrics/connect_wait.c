@@ -69,6 +69,6 @@ void connect_wait_tick(struct target *target)
 	struct list *waiting = &target->waiting_connects;
 
 	while (!list_is_empty(waiting) &&
-	       target->now > list_first_waiting(waiting)->queue->connect_deadline)
+	       target_heard_until(target) > list_first_waiting(waiting)->queue->connect_deadline)
 		request_resume(list_first_waiting(waiting), NVME_SC_SUCCESS);
 }

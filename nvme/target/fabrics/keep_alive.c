@@ -5,6 +5,7 @@
 #include "nvme/support/log.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/target.h"
 #include "nvme/target/fabrics/controller.h"
 
 #include <inttypes.h>
@@ -51,15 +52,18 @@ static bool interval_is_running(struct target_controller *controller, uint64_t n
 	    (had_traffic && now - controller->interval_began_at >= length))
 		controller->interval_began_at = now;
 	controller->keep_alive_restarted = false;
-	return now - controller->interval_began_at < length;
+	return target_heard_until(controller->subsystem->target) <
+	       controller->interval_began_at + length;
 }
 
 void keep_alive_tick(struct target_controller *controller, uint64_t now)
 {
+	uint64_t heard_until = target_heard_until(controller->subsystem->target);
+
 	if (has_heard_from_host(controller))
 		controller->last_heard_at = now;
 	if (interval_is_running(controller, now) ||
-	    now - controller->last_heard_at < silence_allowed(controller))
+	    heard_until - MIN(controller->last_heard_at, heard_until) < silence_allowed(controller))
 		return;
 	log_warning("%s: ending controller %u: host %s has been silent for %" PRIu64 " ms",
 		    controller->subsystem->nqn, controller->cntlid, controller->host->nqn,

@@ -94,7 +94,7 @@ bool liveness_check_is_passed(const struct target_controller *controller)
 		    counter_read(&queue->completions) - liveness->completions > queue->entries)
 			return true;
 		if (is_heard(queue) && liveness->heard_at &&
-		    controller->subsystem->target->now - liveness->heard_at >= GRACE)
+		    target_heard_until(controller->subsystem->target) >= liveness->heard_at + GRACE)
 			return true;
 	}
 	return false;

@@ -37,8 +37,9 @@
 
 #define GRACE_BEFORE_HOLD (200 * MILLISECOND)
 #define LONGEST_HOLD (10 * SECOND)
-#define REVIEWED_PER_CHANGE 32 /* controllers; so a host with no more is reviewed at each change   \
-				*/
+#define REVIEWED_PER_CHANGE                                                                        \
+	32 /* controllers; so a host with no more is reviewed at each change                       \
+	    */
 
 enum hold_flag {
 	HOLD_FOR_SUSPECTS = 1 << 0, /* it waits for an older controller */
@@ -342,7 +343,8 @@ static void limit_hold(struct target_controller *controller, uint64_t now)
 	if (!has_hold(controller, HOLD_AS_SUSPECT))
 		return;
 	atomic_fetch_and(&stale->holds, ~HOLD_FAILS_WRITES);
-	if (now < stale->fails_writes_at || liveness_check_has_evidence(controller))
+	if (target_heard_until(target_of(controller)) < stale->fails_writes_at ||
+	    liveness_check_has_evidence(controller))
 		return;
 	stale->fails_writes_at = now + LONGEST_HOLD;
 	atomic_fetch_or(&stale->holds, HOLD_FAILS_WRITES);
