@@ -46,8 +46,11 @@ int host_connector_wait(const struct host_connector *connector, int descriptor, 
 {
 	struct pollfd waiter = {.fd = descriptor, .events = events};
 
-	while (clock_now() < connector->deadline) {
-		int ready = poll(&waiter, 1, HOST_WAIT_SLICE_MS);
+	/* The last look comes after the deadline, since this process may have been paused. */
+	for (bool is_late = false; !is_late;) {
+		is_late = clock_now() >= connector->deadline;
+
+		int ready = poll(&waiter, 1, is_late ? 0 : HOST_WAIT_SLICE_MS);
 
 		if (ready > 0)
 			return 0;

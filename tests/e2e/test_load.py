@@ -153,7 +153,12 @@ def test_connect_succeeds_while_buffers_are_exhausted(target, clock, path):
             assert target.flow(queue)["path"] == path
         assert not has_news(starved) and not has_news(bystander.admin)
 
-    clock.advance(3)
+        # Nor at once after a jump, which to the daemon is a pause of its own.
+        clock.advance(3)
+        for _ in range(2):
+            target.daemon.status()
+        assert "the host has stalled" not in target.daemon.stderr
+
     assert starved.finish(read) == bytes(128 * KIB)
     bystander.admin.finish(identify)
     assert "the host has stalled" in target.daemon.stderr

@@ -193,12 +193,14 @@ static int configure(struct nvmfx_controller *controller, uint32_t mask, uint32_
 
 	if (host_controller_execute(controller, "Property Set", &io, error))
 		return error->code;
-	while (!get_property(controller, NVME_REG_CSTS, &status, error)) {
+	/* The last look comes after the deadline, since this process may have been paused. */
+	for (bool is_late = false; !get_property(controller, NVME_REG_CSTS, &status, error);
+	     is_late = clock_now() > deadline) {
 		if (NVME_CSTS_CFS(status))
 			return error_set(error, -EIO, "the controller reports a fatal status");
 		if ((status & mask) == wanted)
 			return 0;
-		if (clock_now() > deadline || !host_keeps_waiting(controller->extras.wait_hook))
+		if (is_late || !host_keeps_waiting(controller->extras.wait_hook))
 			return error_set(error, -ETIMEDOUT, "timed out with CSTS at 0x%x",
 					 (uint32_t)status);
 		usleep(STATUS_POLL_MICROSECONDS);
