@@ -65,9 +65,11 @@ def test_a_log_at_the_file_size_limit(lab):
 def test_state_at_the_file_size_limit(lab):
     target = Target(lab, "socket", "null:1M")
     other = {"nqn": f"{NQN}2"}
-    with limited(target.daemon, resource.RLIMIT_FSIZE, 4 * KIB):
-        with pytest.raises(RpcError, match="cannot be stored, and is undone.*ulimit -f"):
-            target.rpc("nvmf_create_subsystem", **other)
+    with (
+        limited(target.daemon, resource.RLIMIT_FSIZE, 4 * KIB),
+        pytest.raises(RpcError, match="cannot be stored, and is undone.*ulimit -f"),
+    ):
+        target.rpc("nvmf_create_subsystem", **other)
     assert target.rpc("nvmf_create_subsystem", **other)
 
 
