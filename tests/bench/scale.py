@@ -82,7 +82,7 @@ def idle_share(bin_dir: Path, path: str, controllers: int, queues: int, seconds:
         time.sleep(min(SETTLE_SECONDS, seconds))
         began, used = time.monotonic(), cpu_seconds(target.daemon.pid)
         time.sleep(seconds)
-        return (cpu_seconds(target.daemon.pid) - used) / (time.monotonic() - began)
+        return float(cpu_seconds(target.daemon.pid) - used) / (time.monotonic() - began)
 
 
 def idle_daemon(bin_dir: Path, count: int, seconds: float) -> None:
@@ -101,7 +101,7 @@ def idle_daemon(bin_dir: Path, count: int, seconds: float) -> None:
 def cpu_for(target: Target, work: Callable[[], object]) -> float:
     before = cpu_seconds(target.daemon.pid)
     work()
-    return cpu_seconds(target.daemon.pid) - before
+    return float(cpu_seconds(target.daemon.pid) - before)
 
 
 def connecting(path: str, host_nqn: str | None, lab: Lab, count: int) -> float:
