@@ -568,9 +568,15 @@ static ALWAYS_INLINE void release_from_user(struct buffer_user *user, struct buf
 		wake_users_waiters(user);
 }
 
-/* A read completes on the worker on which it got its buffer. */
 void buffer_pass_to_host(struct buffer_user *user, void *buffer)
 {
+	/*
+	 * The last answer of an authentication comes with its queue from the control thread. Only
+	 * the owner may touch its accounts, so that buffer keeps its charge until it is freed.
+	 */
+	if (unlikely(!buffer_pool_owns(&user->worker->pool, buffer)))
+		return;
+
 	struct buffer_charge *charge = charge_of(user->worker, buffer);
 
 	charge->device->held -= charge->size;
