@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """While the storage of one file hangs, the other files of the same worker go on."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -99,20 +100,17 @@ def test_a_file_system_with_many_files_hangs(lab, path):
 
 
 def test_a_file_system_without_non_blocking_io_hangs(lab, path):
-    disk, tenants = FaultyFile(lab), Tenants(lab, path)
-    volume = tenants.add(disk.path, block_size=512)
+    disk, tenants = FaultyFile(lab, max_background=1), Tenants(lab, path)
+    volume = tenants.add(disk.path)
     queues = tenants.connect(1)
-    queues[0].run(volume.write(0, bytes(BLOCK)))
     with disk.holding_a_write():
-        # The sync holds the inode's lock while it waits, and the writes need that lock.
-        tenants.submit(queues, volume.flush(), 1)
+        tenants.submit(queues, volume.write(0, DATA), 1)
         disk.await_write()
-        tenants.submit(queues, volume.write(0, DATA), 50)
-        tenants.submit(queues, volume.flush(), 50)
+        # FUSE blocks whoever starts one more than `max_background`.
+        tenants.submit(queues, volume.read(BLOCK, BLOCK), 20)
         tenants.check_that_the_others_go_on()
     tenants.finish()
-    queues[0].run(volume.flush())
-    assert disk.durable[:BLOCK] == DATA
+    assert disk.contents[:BLOCK] == DATA
 
 
 def test_a_stop_waits_for_a_discard_that_hangs(lab):
@@ -121,8 +119,10 @@ def test_a_stop_waits_for_a_discard_that_hangs(lab):
     daemon = tenants.target.daemon
 
     def file_threads():
-        names = Path(f"/proc/{daemon.pid}/task").glob("*/comm")
-        return sum(each.read_text() == "nvmfx-file\n" for each in names)
+        with contextlib.suppress(OSError):  # a thread has just ended
+            tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
+            return sum((each / "comm").read_text() == "nvmfx-file\n" for each in tasks)
+        return 0
 
     with device.held():
         tenants.submit(tenants.connect(1), volume.dataset_management([(0, MIB)]), 20)

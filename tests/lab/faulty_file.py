@@ -48,11 +48,12 @@ UNANSWERED = (2, 36, 42)  # FORGET, INTERRUPT, BATCH_FORGET
 class FaultyFile:
     """`contents` is what reads see, and `durable` what a power cut would leave."""
 
-    def __init__(self, lab, size=1 << 20, folder=None, st_blksize=BLOCK):
+    def __init__(self, lab, size=1 << 20, folder=None, st_blksize=BLOCK, max_background=256):
         require_root()
         require(Path("/dev/fuse").exists(), "no FUSE")
         self.contents, self.durable = bytearray(size), bytearray(size)
-        self._errors, self._st_blksize = {}, st_blksize
+        self._st_blksize, self._max_background = st_blksize, max_background
+        self._errors = {}
         self._holds, self._held = 0, []
         self._lock = threading.Lock()
         self.path = Path(tempfile.mkdtemp(dir=folder or lab.directory()), "disk.img")
@@ -130,7 +131,8 @@ class FaultyFile:
         match opcode:
             case Operation.INIT:
                 flags = ASYNC_READ | BIG_WRITES | ASYNC_DIRECT_IO | WRITEBACK_CACHE
-                return struct.pack("<IIIIHHI40x", 7, 31, 0, flags, 256, 256, MAX_WRITE)
+                limits = self._max_background, self._max_background, MAX_WRITE
+                return struct.pack("<IIIIHHI40x", 7, 31, 0, flags, *limits)
             case Operation.LOOKUP:
                 entry = struct.pack("<Q8xQQ8x", FILE_NODE, CACHE_SECONDS, CACHE_SECONDS)
                 return entry + self._attributes(FILE_NODE)
