@@ -326,6 +326,7 @@ static void removal_fails_all_io(void **state)
 	struct bdev *bdev = attach(rig, (struct fake_shape){.mdts = 1, .queue_entries = 4});
 	struct rig_io partly_issued, waiting;
 
+	assert_int_equal(bdev_get_reach(bdev), BDEV_REACHABLE);
 	fake.removed = true;
 	bdev_rig_submit(rig, bdev, &partly_issued,
 			(struct bdev_io){.operation = BDEV_READ, .block_count = 1024});
@@ -333,6 +334,7 @@ static void removal_fails_all_io(void **state)
 	pass_seconds(rig, 3);
 	assert_int_equal(bdev_rig_wait(rig, &partly_issued), NVME_SC_INTERNAL | NVME_SC_DNR);
 	assert_true(fake.dma_stopped);
+	assert_int_equal(bdev_get_reach(bdev), BDEV_LOST);
 	assert_int_equal(bdev_rig_wait(rig, &waiting), NVME_SC_INTERNAL | NVME_SC_DNR);
 	rig->thread = bdev_set_thread(rig->set, 1);
 	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_INTERNAL | NVME_SC_DNR);
