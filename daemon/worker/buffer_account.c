@@ -30,14 +30,14 @@ void buffer_accounts_destroy(struct buffer_accounts *accounts)
 
 struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *first, uintptr_t key)
 {
-	struct buffer_account *unused = NULL;
+	struct buffer_account *account = first, *unused = NULL;
 
-	for (struct buffer_account *account = first; account; account = account->next) {
+	do {
 		if (account->key == key)
 			return account;
 		if (!unused && !account->total && !buffer_waiters_exist(&account->waiters))
 			unused = account;
-	}
+	} while ((account = account->next));
 	if (!unused) {
 		unused = calloc(1, sizeof(*unused));
 		if (!unused)

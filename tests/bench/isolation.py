@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""What one tenant's trouble costs another. docs/internals/benchmark.md has the method."""
+"""What one tenant's trouble costs another. docs/reference/performance.md has the method."""
 
 import argparse
 import contextlib
 import os
+import select
 import signal
 import statistics
 import sys
@@ -12,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench.tables import table
-from lab import Lab
+from lab import PATIENCE, Lab, wait_until
 from lab.target import KIB, MIB, PATHS
 from lab.tenants import BLOCK, CAPSULE, DEPTH, LARGE, Tenants
 from lab.usage import resident_bytes
@@ -20,9 +21,11 @@ from lab.usage import resident_bytes
 LOAD_DEPTH = 8
 SETTLING_SECONDS = 1
 ROUNDS = 3
+THINKING_SECONDS = 0.001
 BULK = "128 KiB reads at depth 127"
 Trouble = Callable[[Tenants, contextlib.ExitStack], object]
 
+ON_THE_HEALTHY_DISK = ("no-r2t-answer", "not-reading")
 TROUBLES: dict[str, Trouble] = {
     "lost-reads": lambda target, _: target.flood(target.lost_remote().read(0, LARGE), 4),
     "lost-writes": lambda target, _: target.flood(
@@ -66,6 +69,8 @@ def beside_trouble(lab: Lab, path: str, name: str, queues: int, seconds: float) 
     sizes = (BLOCK, LARGE)
     alone = [measure(target, seconds, size=size, depth=LOAD_DEPTH) for size in sizes]
     at_rest = resident_bytes(target.daemon.pid)
+    if name not in ON_THE_HEALTHY_DISK:
+        target.use_another_subsystem()
     with contextlib.ExitStack() as stack:
         target.connect(queues)
         TROUBLES[name](target, stack)
@@ -89,26 +94,41 @@ def beside_trouble(lab: Lab, path: str, name: str, queues: int, seconds: float) 
     ]
 
 
+def lone_p99(target: Tenants, seconds: float) -> float:
+    """In microseconds. Unlike nvmfxperf this host sleeps, so it can share a core with another."""
+    queue, read = target.io_queue(target.controller()), target.healthy.read(0, BLOCK)
+    times: list[float] = []
+    with contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        end = time.monotonic() + seconds
+        while len(times) < 100 or time.monotonic() < end:
+            time.sleep(THINKING_SECONDS)
+            request = queue.prepare(read)
+            started = time.perf_counter()
+            queue.send(request.capsule)
+            select.select([queue.socket], [], [], PATIENCE)
+            times.append(1e6 * (time.perf_counter() - started))
+            queue.finish(request)
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    return statistics.quantiles(times, n=100)[-1]
+
+
 def beside_bulk(lab: Lab, path: str, seconds: float) -> list[str]:
     target = start(lab, path)
-    lone: dict[str, int | str] = {"size": BLOCK, "depth": 1, "workload": "randread"}
-    bulk = {"size": LARGE, "depth": DEPTH, "workload": "randread"}
-    alone, bulk_alone = measure(target, seconds, **lone), measure(target, seconds, **bulk)
+    bulk: dict[str, int | str] = {"size": LARGE, "depth": DEPTH, "workload": "randread"}
+    bulk_alone = measure(target, seconds, **bulk)[0]
+    alone = lone_p99(target, ROUNDS * seconds)
+    commands = target.daemon.counters()[f"{path}_commands"]
     neighbour = lab.start_perf(
         target.network.host, target.address, nsid=1, verify=False, seconds=3600, **bulk
     )
-    # If the two hosts have to share a core, the one that is timed must not wait for it.
-    os.setpriority(os.PRIO_PROCESS, neighbour.pid, 19)
-    time.sleep(SETTLING_SECONDS)
-    beside = measure(target, seconds, **lone)
+    wait_until(lambda: target.daemon.counters()[f"{path}_commands"] > commands + DEPTH, "the load")
+    beside = lone_p99(target, ROUNDS * seconds)
     neighbour.interrupt()
-    return [
-        path,
-        f"{beside[1]:.0f}",
-        f"{alone[1]:.0f}",
-        f"{beside[1] / alone[1]:.1f}",
-        f"{neighbour.result()['iops'] / bulk_alone[0]:.2f}",
-    ]
+    kept = neighbour.result()["iops"] / bulk_alone
+    return [path, f"{beside:.0f}", f"{alone:.0f}", f"{beside / alone:.1f}", f"{kept:.2f}"]
 
 
 def parse_arguments() -> argparse.Namespace:

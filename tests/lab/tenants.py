@@ -35,10 +35,16 @@ class Tenants(Target):
         lab.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
         super().__init__(lab, path, "ram:16M")
         self.healthy = Volume(1, 512, 16 * MIB)
-        self.hosts, self.queues = [], []
+        self.nqn, self.hosts, self.queues = NQN, [], []
+
+    def use_another_subsystem(self):
+        """For the bad devices and their hosts. A host's shutdown flushes all of its subsystem."""
+        self.nqn = f"{NQN}-troubled"
+        self.rpc("nvmf_create_subsystem", nqn=self.nqn, allow_any_host=True)
+        self.add_listener(self.nqn)
 
     def export(self, name):
-        nsid = self.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": name})
+        nsid = self.rpc("nvmf_subsystem_add_ns", nqn=self.nqn, namespace={"bdev_name": name})
         return Volume(nsid, BLOCK, MIB)
 
     def start_back(self):
@@ -53,7 +59,7 @@ class Tenants(Target):
         where = {"traddr": BACK_ADDRESS, "trsvcid": str(BACK_PORT), "subnqn": BACK_NQN}
         patience = {"ctrlr_loss_timeout_sec": -1, "reconnect_delay_sec": 1}
         self.rpc("bdev_nvme_attach_controller", name="Far", trtype="TCP", **where, **patience)
-        volume = self.controller().volume(self.export("Farn1").nsid)
+        volume = self.controller(self.nqn).volume(self.export("Farn1").nsid)
         back.kill()
         return volume
 
@@ -64,7 +70,7 @@ class Tenants(Target):
         volume = self.export("Hung")
         stack.enter_context(device.held())
         # A loop device does one thing at a time, so all else waits behind this write.
-        self.controller().io_queue().submit(volume.write(0, bytes(BLOCK)))
+        self.controller(self.nqn).io_queue().submit(volume.write(0, bytes(BLOCK)))
         device.await_write()
         return volume
 
@@ -80,7 +86,7 @@ class Tenants(Target):
         """The queues that will be in trouble, on as few hosts as can have them."""
         for index in range(count):
             if index % QUEUES_PER_HOST == 0:
-                self.hosts.append(self.controller())
+                self.hosts.append(self.controller(self.nqn))
             self.queues.append(self.hosts[-1].io_queue())
             make_room_to_send(self.queues[-1])
 
