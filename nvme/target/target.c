@@ -128,17 +128,35 @@ void target_set_unheard_time(struct target *target, uint64_t duration)
 	target->unheard_time = duration;
 }
 
+static bool has_abort_under_way(const struct target_controller *controller)
+{
+	for (size_t i = 0; i < CONTROLLER_MAX_ABORTS; i++) {
+		if (controller->aborts[i].request)
+			return true;
+	}
+	return false;
+}
+
+static void tick_controller(struct target_controller *controller, uint64_t now)
+{
+	if (now < controller->quiet_until && !controller->heard_from_host &&
+	    !controller->waits_for_other_path)
+		return;
+	aborts_tick(controller, now);
+	stale_nsids_tick(controller);
+	keep_alive_tick(controller, now);
+	controller->quiet_until =
+		has_abort_under_way(controller) ? 0 : keep_alive_next_look(controller);
+}
+
 void target_tick(struct target *target, uint64_t now)
 {
 	if (!target->started_at)
 		target->started_at = now;
 	target->now = now;
 	authenticator_tick(&target->authenticator, target_heard_until(target));
-	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target) {
-		aborts_tick(controller, now);
-		stale_nsids_tick(controller);
-		keep_alive_tick(controller, now);
-	}
+	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
+		tick_controller(controller, now);
 	stale_checks_tick(target);
 	connect_wait_tick(target);
 	cross_resets_advance(target); /* a transport may linger before it releases a queue */

@@ -70,3 +70,16 @@ void keep_alive_tick(struct target_controller *controller, uint64_t now)
 		    (now - controller->last_heard_at) / MILLISECOND);
 	controller_disconnect(controller);
 }
+
+/* I/O needs no look before the interval ends: only whether there was any counts. */
+uint64_t keep_alive_next_look(const struct target_controller *controller)
+{
+	uint64_t now = target_heard_until(controller->subsystem->target);
+	uint64_t interval_end =
+		controller->interval_began_at + controller->features.keep_alive_ms * MILLISECOND;
+	uint64_t allowed = silence_allowed(controller),
+		 silence = now - MIN(controller->last_heard_at, now);
+	uint64_t silence_left = silence < allowed ? allowed - silence : NEVER;
+
+	return MIN(interval_end > now ? interval_end : NEVER, now + MIN(silence_left, SECOND));
+}

@@ -8,3 +8,6 @@ struct target_controller;
 
 /* Disconnects the controller if its host has been silent for too long. */
 void keep_alive_tick(struct target_controller *controller, uint64_t now);
+
+/* After keep_alive_tick(): when it is next needed, unless an admin command comes first. */
+uint64_t keep_alive_next_look(const struct target_controller *controller);
