@@ -31,7 +31,7 @@ struct target_host {
 /* How far the hold on a suspect's writes has got. See ordering/stale_controller.c. */
 enum suspect_stage {
 	SUSPECT_NOT_HELD,
-	SUSPECT_IN_GRACE, /* another's write waits, but this may pass first */
+	SUSPECT_IN_GRACE,	    /* another's write waits, but this may pass first */
 	SUSPECT_FINISHING_RELEASED, /* waiting for writes that were just released to complete */
 	SUSPECT_HOLD_DUE,	    /* the hold begins at the next review */
 	SUSPECT_DRAINING,	    /* its new writes are held; waiting for those in a backend */
