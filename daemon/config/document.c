@@ -227,7 +227,8 @@ static int begin_value(struct parser *parser, bool is_comment, json_object **val
 	if (++parser->container_count >
 	    DOCUMENT_FREE_CONTAINERS + (parser->at - parser->text) / DOCUMENT_BYTES_PER_CONTAINER)
 		return fail(parser, parser->at,
-			    "thousands of objects or arrays up to here are empty or nearly so; is it the right file?");
+			    "thousands of objects or arrays up to here are empty or nearly so; is "
+			    "it the right file?");
 	*value = *parser->at++ == '{' ? json_object_new_object() : json_object_new_array();
 	if (!*value)
 		return fail(parser, parser->at, "out of memory");

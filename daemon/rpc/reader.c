@@ -30,8 +30,8 @@ static int out_of_memory(struct error *error)
 /* json-c's parser crashes or drops text when an allocation fails, so try one first. */
 static bool has_memory_to_parse(size_t length, size_t earlier)
 {
-	void *volatile trial = malloc(MIN(length * MEMORY_PER_BYTE, MAX_REQUEST_MEMORY) +
-				      4 * earlier + 4 * KIB);
+	void *volatile trial =
+		malloc(MIN(length * MEMORY_PER_BYTE, MAX_REQUEST_MEMORY) + 4 * earlier + 4 * KIB);
 	bool has_memory = trial;
 
 	free(trial);

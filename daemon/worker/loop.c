@@ -228,8 +228,7 @@ static enum poll_result run_pass(struct loop *loop, bool may_sleep)
 		polled = MAX(polled, result);
 	}
 	/* Descriptors may leave work for pollers, which the next pass finds. */
-	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) &&
-	    !loop->stopping)
+	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) && !loop->stopping)
 		worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
 	else if (loop->active_watches)
 		worked = serve_descriptors(loop, 0);

@@ -27,7 +27,8 @@ static void note_paused_input(struct lifted *lifted)
 	stream_count_unread(lifted->stream);
 }
 
-static ALWAYS_INLINE void take_segment(struct lifted *lifted, const struct segment *segment, bool may_drop)
+static ALWAYS_INLINE void take_segment(struct lifted *lifted, const struct segment *segment,
+				       bool may_drop)
 {
 	struct stream *stream = lifted->stream;
 
@@ -75,7 +76,8 @@ static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *la
 			.payload_length = late->end,
 			.chunks = &chunk,
 			.checksum_unfinished = true,
-		}, false);
+		},
+		false);
 }
 
 void engine_stream_close_frozen(struct stream *stream)
@@ -221,8 +223,8 @@ static bool follow_state(struct stream *stream)
 			stream->lifted->has_dropped_input = false;
 			stream_hand_back(stream, INPUT_WAITS);
 		} else if (unlikely(is_due_for_hand_back(stream->lifted)) &&
-		    stream->phase == STREAM_OPEN &&
-		    !stream_hand_back(stream, "it met repeated timeouts"))
+			   stream->phase == STREAM_OPEN &&
+			   !stream_hand_back(stream, "it met repeated timeouts"))
 			stream->hand_backs_for_timeouts++;
 		break;
 	case TCP_STATE_PEER_CLOSED:

@@ -101,7 +101,8 @@ static void deliver_peeked(struct stream *stream, uint8_t *bytes, size_t length)
 {
 	size_t taken = stream->reader.take(&stream->reader, bytes, length);
 
-	if (taken && recv(stream->socket.fd, bytes, taken, MSG_DONTWAIT | MSG_TRUNC) != (ssize_t)taken)
+	if (taken &&
+	    recv(stream->socket.fd, bytes, taken, MSG_DONTWAIT | MSG_TRUNC) != (ssize_t)taken)
 		stream_note_broken(stream, "the connection was reset");
 	if (taken < length)
 		pause_reading(stream);

@@ -44,7 +44,8 @@ static void set_counted_unread(struct stream *stream, size_t bytes)
 
 void stream_count_unread(struct stream *stream)
 {
-	set_counted_unread(stream, stream->unread.capacity + (stream->lifted ? stream->lifted->touched : 0));
+	set_counted_unread(stream, stream->unread.capacity +
+					   (stream->lifted ? stream->lifted->touched : 0));
 }
 
 static void deliver_held_bytes(struct stream *stream)

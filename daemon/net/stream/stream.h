@@ -8,8 +8,8 @@
  * except the functions that change the path or the worker.
  *
  * What a reader refuses is kept for it, up to a bound for the whole worker. Past that, it is left
- * to the kernel's flow control: a socket gives up only the bytes that its reader takes, and a lifted
- * stream acknowledges no others, and is handed back.
+ * to the kernel's flow control: a socket gives up only the bytes that its reader takes, and a
+ * lifted stream acknowledges no others, and is handed back.
  */
 #pragma once
 

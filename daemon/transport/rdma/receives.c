@@ -151,7 +151,8 @@ void rdma_receives_empty(struct rdma_receives *receives, struct buffer_user *use
 }
 
 void *rdma_receive_take_data(struct rdma_receives *receives, struct rdma_receive *receive,
-			     uint32_t offset, uint32_t length, struct buffer_user *user, void *fresh)
+			     uint32_t offset, uint32_t length, struct buffer_user *user,
+			     void *fresh)
 {
 	uint8_t *capsule = receive->capsule;
 

@@ -72,6 +72,7 @@ static inline uint32_t rdma_receive_buffer_size(const struct rdma_receives *rece
 
 /* Trades `fresh`, of that size, for a buffer that starts with those bytes of the capsule. */
 void *rdma_receive_take_data(struct rdma_receives *receives, struct rdma_receive *receive,
-			     uint32_t offset, uint32_t length, struct buffer_user *user, void *fresh);
+			     uint32_t offset, uint32_t length, struct buffer_user *user,
+			     void *fresh);
 
 void rdma_receive_recycle(struct rdma_receives *receives, struct rdma_receive *receive);

@@ -111,7 +111,8 @@ static void retry(struct buffer_queue *buffers)
 	rdma_connection_retry(from_buffers(buffers));
 }
 
-static const struct buffer_queue_ops buffer_ops = {buffer_queue_get, fetch_data, execute, queued, retry};
+static const struct buffer_queue_ops buffer_ops = {buffer_queue_get, fetch_data, execute, queued,
+						   retry};
 
 int rdma_requests_init(struct rdma_connection *connection)
 {
@@ -153,10 +154,12 @@ static bool take_capsule_data(struct rdma_connection *connection, struct rdma_re
 	struct transport_request *base = &request->base;
 	uint32_t offset = request->sgl.capsule_offset, length = request->sgl.length;
 
-	if (likely(buffer_queue_get_for_input(buffers, base, &base->target.sqe,
-					      rdma_receive_buffer_size(connection->receives, offset, length), false))) {
-		base->target.data = rdma_receive_take_data(connection->receives, receive, offset,
-							   length, &buffers->user, base->target.data);
+	if (likely(buffer_queue_get_for_input(
+		    buffers, base, &base->target.sqe,
+		    rdma_receive_buffer_size(connection->receives, offset, length), false))) {
+		base->target.data =
+			rdma_receive_take_data(connection->receives, receive, offset, length,
+					       &buffers->user, base->target.data);
 		return true;
 	}
 	if (!connection->owns_queue ||

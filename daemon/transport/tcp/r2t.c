@@ -76,7 +76,8 @@ void nvme_tcp_r2t_revoke_buffers(struct nvme_tcp_connection *connection)
 
 		/* The other half of a fused pair counts on this one's buffer. */
 		if (request->state != REQUEST_AWAITS_H2C_DATA || request->is_answered ||
-		    !request->base.is_held_by_host || transport_request_has_fuse_flags(&request->base))
+		    !request->base.is_held_by_host ||
+		    transport_request_has_fuse_flags(&request->base))
 			continue;
 		buffer_queue_put(&connection->buffers, &request->base);
 		connection->revoked_r2ts++;

@@ -333,7 +333,9 @@ void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection)
 	if (connection->receiver.state != RECEIVE_BLOCKED)
 		return;
 	target_queue_pause_input(&connection->queue, false);
-	if (connection->receiver.header.common.type == PDU_COMMAND ? !begin_command(connection, &fault) : !begin_h2c_data(connection, &fault))
+	if (connection->receiver.header.common.type == PDU_COMMAND
+		    ? !begin_command(connection, &fault)
+		    : !begin_h2c_data(connection, &fault))
 		terminate(connection, &fault);
 	else if (connection->receiver.state != RECEIVE_BLOCKED)
 		stream_resume(&connection->stream);

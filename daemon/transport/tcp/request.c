@@ -89,7 +89,8 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 	struct transport_request *base = &request->base;
 
 	base->device = target_queue_device(&connection->queue, sqe);
-	if (capsule_length && unlikely(!nvme_tcp_request_get_input_buffer(connection, request, sqe, capsule_length)))
+	if (capsule_length &&
+	    unlikely(!nvme_tcp_request_get_input_buffer(connection, request, sqe, capsule_length)))
 		return NULL;
 	list_take_first(&connection->free_requests);
 	connection->outstanding++;
@@ -164,7 +165,8 @@ static void retry(struct buffer_queue *buffers)
 	nvme_tcp_connection_retry(from_buffers(buffers));
 }
 
-const struct buffer_queue_ops nvme_tcp_buffer_ops = {get_buffer, fetch_data, execute, queued, retry};
+const struct buffer_queue_ops nvme_tcp_buffer_ops = {get_buffer, fetch_data, execute, queued,
+						     retry};
 
 void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
 			    struct nvme_tcp_request *request)

@@ -151,7 +151,8 @@ static void a_flood_of_empty_objects_is_refused_early(void **state)
 	}
 
 	/* The densest that a configuration can be. */
-	json_object *root = parse_repeated("{\"nsid\":1,\"device\":{\"path\":\"/a\"}},", 30000, &error);
+	json_object *root =
+		parse_repeated("{\"nsid\":1,\"device\":{\"path\":\"/a\"}},", 30000, &error);
 
 	assert_int_equal(json_count(json_get(root, "a")), 30000);
 	json_object_put(root);
