@@ -508,6 +508,9 @@ static void *get_or_wait(struct buffer_user *user, struct buffer_claim claim,
 		buffer_waiter_cancel(waiter);
 	waiter->claim = claim;
 	wait_at(waiter, waiters, !worker->buffers.is_serving && parties.host->total <= SMALL_SHARE);
+	/* It may be first now, and then it hides the others from the check for stalls. */
+	if (verdict == GRANTED)
+		wake_waiters(worker);
 	return NULL;
 }
 

@@ -267,6 +267,26 @@ static void waiters_take_turns_and_a_light_host_passes_a_backlog(void **state)
 		assert_int_equal(backlog[i].grants, 2);
 }
 
+static void a_claim_that_fits_has_its_turn_though_no_buffer_comes_back(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *heavy = &fixture->users[0];
+	const struct buffer_claim too_large = {HUNG, 256 * KIB, BUFFER_FOR_ANSWER};
+	struct buffer_waiter refused;
+	struct counting_waiter light;
+
+	for (size_t i = 0; i < 63; i++)
+		assert_non_null(
+			get(&fixture->users[2 + i % 2], HUNG, 128 * KIB, BUFFER_FOR_ANSWER));
+	assert_non_null(get_answer(heavy, 256 * KIB));
+	heavy->worker->loop.now++;
+	buffer_waiter_init(&refused, heavy, NULL);
+	assert_null(buffer_get(heavy, too_large, &refused));
+	start_reading(&light, &fixture->users[1]);
+	end_pass(heavy->worker);
+	assert_int_equal(light.grants, 1);
+}
+
 static void a_host_starts_less_in_a_pass_when_it_has_a_neighbour(void **state)
 {
 	struct fixture *fixture = *state;
@@ -380,6 +400,7 @@ int main(void)
 		TEST(large_buffers_leave_room_for_small_ones),
 		TEST(urgent_input_has_a_bounded_overdraft),
 		TEST(waiters_take_turns_and_a_light_host_passes_a_backlog),
+		TEST(a_claim_that_fits_has_its_turn_though_no_buffer_comes_back),
 		TEST(a_host_starts_less_in_a_pass_when_it_has_a_neighbour),
 		TEST(a_buffer_returns_to_its_own_pool_after_a_move),
 		TEST(the_send_queue_keeps_its_bytes_in_order),
