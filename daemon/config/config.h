@@ -35,6 +35,7 @@ struct config_step {
 struct config {
 	const char *path;   /* NULL for flags */
 	const char *format; /* whose it is: "SPDK", "nvmetcli" or "nvmfxd" */
+	uint64_t version;   /* of nvmfxd's format; 0 for the others */
 	json_object *root;
 	struct list stages[STAGE_COUNT];
 	struct keyring keys;  /* those that the file itself holds; no step adds them */

@@ -92,6 +92,15 @@ static const struct retired_method *find_retired(const char *method)
 	return NULL;
 }
 
+/* The release that saved format 1 exported a drive's own identifiers, whatever they looked like. */
+static void migrate_call(const struct config *config, const char *method, json_object *params)
+{
+	if (config->version == 1 && strcmp(method, "bdev_nvme_attach_controller") == 0 &&
+	    strcasecmp(json_get_text(params, "trtype"), "PCIe") == 0 &&
+	    !json_get(params, "nvmfx_keep_identifiers"))
+		json_set_flag(params, "nvmfx_keep_identifiers", true);
+}
+
 static int read_call(struct config *config, json_object *call, struct error *error)
 {
 	struct entry entry;
@@ -125,8 +134,13 @@ static int read_call(struct config *config, json_object *call, struct error *err
 				   "%s: nvmfxd does not support %s; remove this entry and what "
 				   "depends on it",
 				   method, feature);
-	return config_add_step(config, call, method, json_object_get(json_get(call, "params")),
-			       error);
+
+	json_object *params = json_get(call, "params");
+
+	if (config_add_step(config, call, method, json_object_get(params), error) < 0)
+		return error->code;
+	migrate_call(config, method, params); /* now that their spelling is normalized */
+	return 0;
 }
 
 static int read_calls(struct config *config, json_object *section, struct error *error)
@@ -179,8 +193,8 @@ static int check_version(struct config *config, json_object *sections, struct er
 			continue;
 		config->format = "nvmfxd";
 		values_normalize(method->params, json_get(call, "params"));
-		if (save_check_version(json_get_number(json_get(call, "params"), "version"),
-				       error) < 0)
+		config->version = json_get_number(json_get(call, "params"), "version");
+		if (save_check_version(config->version, error) < 0)
 			return config_blame(config, call, error);
 	}
 	return 0;

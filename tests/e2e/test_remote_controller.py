@@ -404,6 +404,7 @@ def test_mistakes_are_explained_and_leave_nothing(lab):
         ({"hostsvcid": "5000"}, "hostsvcid"),
         ({"trtype": "RDMA"}, "RDMA device"),
         ({"nvmfx_isolate": True}, "a TCP target reaches no memory"),
+        ({"nvmfx_keep_identifiers": True}, "only for a PCIe drive"),
         ({"name": "x" * 511}, "name must be"),
         ({"ctrlr_loss_timeout_sec": -2}, "from -1"),
         ({"ctrlr_loss_timeout_sec": 5}, "reconnect_delay_sec"),

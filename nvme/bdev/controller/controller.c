@@ -19,6 +19,7 @@ const struct rpc_param bdev_attach_params[] = {
 	{"ctrlr_loss_timeout_sec", RPC_IS_TIMEOUT},
 	{"ddgst", RPC_IS_FLAG},
 	{"nvmfx_isolate", RPC_IS_FLAG},
+	{"nvmfx_keep_identifiers", RPC_IS_FLAG},
 	{"disable_sq_flow_control", RPC_IGNORED},
 	{"fabrics_connect_timeout_us", RPC_IGNORED},
 	{"fast_io_fail_timeout_sec", RPC_IS_NUMBER(uint32_t)},

@@ -77,6 +77,7 @@ struct drive {
 	uint32_t max_transfer;
 	uint32_t max_write_zeroes; /* bytes; 0: the drive lacks the command */
 	uint32_t max_deallocate;   /* blocks; 0: the drive lacks the command */
+	bool keeps_identifiers;	   /* hosts know it by its own, even if they look bogus */
 	struct drive_queue *queues;
 	unsigned queue_count;
 

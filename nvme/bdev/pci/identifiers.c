@@ -51,10 +51,11 @@ void drive_identify_namespace(struct drive_namespace *namespace,
 	uuid_copy(bdev->nguid, uuid_is_null(data->nguid) ? bdev->uuid : data->nguid);
 	memcpy(bdev->eui64, data->eui64, sizeof(bdev->eui64));
 	bdev->has_bogus_identifiers =
-		(namespace->drive->pci.quirks & PCI_QUIRK_BOGUS_IDENTIFIERS) ||
-		is_placeholder(uuid, sizeof(uuid_t)) ||
-		is_placeholder(data->nguid, sizeof(data->nguid)) ||
-		is_placeholder(data->eui64, sizeof(data->eui64));
+		!namespace->drive->keeps_identifiers &&
+		((namespace->drive->pci.quirks & PCI_QUIRK_BOGUS_IDENTIFIERS) ||
+		 is_placeholder(uuid, sizeof(uuid_t)) ||
+		 is_placeholder(data->nguid, sizeof(data->nguid)) ||
+		 is_placeholder(data->eui64, sizeof(data->eui64)));
 	bdev_identify_drive(bdev, controller);
 }
 

@@ -112,6 +112,8 @@ static int parse_ns(const char *text, bool is_read_only, json_object *params, st
 static void describe(const struct bdev *bdev, json_object *params)
 {
 	add_address(params, bdev->source);
+	if (container_of(bdev, struct drive_namespace, bdev)->drive->keeps_identifiers)
+		json_set_flag(params, "nvmfx_keep_identifiers", true);
 }
 
 static void report_namespace(const struct bdev *bdev, json_object *entry,

@@ -274,6 +274,9 @@ static int open_namespaces(struct drive *drive, const struct bdev_options *optio
 	struct nvme_id_ctrl controller;
 	struct nvme_ns_list list;
 
+	/* The drive has served with this list read, and its UUID may have come from there. */
+	if (drive->keeps_identifiers)
+		drive->pci.quirks &= ~PCI_QUIRK_NO_DESCRIPTOR_LIST;
 	if (identify(drive, NVME_IDENTIFY_CNS_CTRL, 0, &controller, error) != 0 ||
 	    read_limits(drive, &controller, error) < 0 ||
 	    list_namespaces(drive, &controller, &list, error) != 0)
@@ -364,6 +367,7 @@ int drive_open(struct bdev_set *set, struct pci_device *device, const struct bde
 		.pci.device = device,
 		.set = set,
 		.queue_count = set->thread_count,
+		.keeps_identifiers = json_get_flag(options->params, "nvmfx_keep_identifiers"),
 		.references = 1,
 		.health.lock = PTHREAD_MUTEX_INITIALIZER,
 	};

@@ -83,6 +83,9 @@ static int read_options(const json_object *params, struct remote_options *option
 	if (options->is_isolated && options->address.trtype != NVMF_TRTYPE_RDMA)
 		return error_set(error, -EINVAL,
 				 "nvmfx_isolate: a TCP target reaches no memory; leave it out");
+	if (json_get_flag(params, "nvmfx_keep_identifiers"))
+		return error_set(error, -EINVAL,
+				 "nvmfx_keep_identifiers: is only for a PCIe drive; leave it out");
 	if (!json_get(params, "nvmfx_isolate"))
 		options->is_isolated = options->address.trtype == NVMF_TRTYPE_RDMA;
 	return check_times(options, error);

@@ -41,7 +41,8 @@ static int teardown(void **state)
 }
 
 /* Attaches the drive as bdev_nvme_attach_controller does, and detaches it again. */
-static struct exported serve(struct bdev_rig *rig, const char *slot, struct fake_shape shape)
+static struct exported attach(struct bdev_rig *rig, const char *slot, struct fake_shape shape,
+			      bool keeps_identifiers)
 {
 	static struct fake_drive fake;
 	json_object *params = json_object_new_object();
@@ -51,12 +52,20 @@ static struct exported serve(struct bdev_rig *rig, const char *slot, struct fake
 	json_set_text(params, "name", "Nvme0");
 	json_set_text(params, "trtype", "PCIe");
 	json_set_text(params, "traddr", slot);
+	json_set_flag(params, "nvmfx_keep_identifiers", keeps_identifiers);
 	fake_drive_init(&fake, shape, rig->region, BDEV_RIG_REGION_SIZE);
 
-	int count = drive_open(rig->set, &fake.device, &(struct bdev_options){.name = "Nvme0"},
-			       bdevs, ARRAY_SIZE(bdevs), &rig->error);
+	int count = drive_open(rig->set, &fake.device,
+			       &(struct bdev_options){.name = "Nvme0", .params = params}, bdevs,
+			       ARRAY_SIZE(bdevs), &rig->error);
 
 	assert_true(count > 0);
+
+	json_object *saved = json_object_new_object();
+
+	bdevs[0]->kind->describe(bdevs[0], saved);
+	assert_int_equal(json_get_flag(saved, "nvmfx_keep_identifiers"), keeps_identifiers);
+	json_object_put(saved);
 	for (int i = 0; i < count; i++)
 		assert_int_equal(identity_assign(&records, params, bdevs[i], false, &rig->error),
 				 0);
@@ -70,6 +79,11 @@ static struct exported serve(struct bdev_rig *rig, const char *slot, struct fake
 	fake_drive_destroy(&fake);
 	json_object_put(params);
 	return result;
+}
+
+static struct exported serve(struct bdev_rig *rig, const char *slot, struct fake_shape shape)
+{
+	return attach(rig, slot, shape, false);
 }
 
 static void expect_again(struct bdev_rig *rig, const char *slot, struct fake_shape shape,
@@ -196,6 +210,55 @@ static void a_drive_without_identifiers_keeps_the_uuid_of_earlier_releases(void 
 	assert_string_equal(text, "85660a5d-7bac-5b6d-b927-b403da0d2636");
 }
 
+static void a_drive_that_hosts_know_keeps_bogus_identifiers(void **state)
+{
+	const struct fake_shape shapes[] = {
+		{IN_THE_TABLE, .namespaces = {plausible}},
+		{.namespaces = {{.block_shift = 9,
+				 .uuid = {0xff, 0xff},
+				 .nguid = {[7] = 1},
+				 .eui64 = {[7] = 1}}}},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
+		forget_all();
+
+		const struct exported kept = attach(*state, SLOT_1, shapes[i], true);
+
+		expect_own(&kept.of[0], &shapes[i].namespaces[0]);
+		/* The record holds without the flag. */
+		expect_again(*state, SLOT_1, shapes[i], &kept);
+	}
+}
+
+static void a_drive_that_hosts_know_keeps_the_uuid_of_its_descriptor_list(void **state)
+{
+	const struct fake_shape shape = {
+		.vendor_id = 0x1c5f, .device_id = 0x0555, .namespaces = {plausible}};
+	const struct exported skipped = serve(*state, SLOT_1, shape);
+
+	assert_memory_equal(skipped.of[0].uuid, plausible.nguid, sizeof(plausible.nguid));
+	forget_all();
+
+	const struct exported kept = attach(*state, SLOT_1, shape, true);
+
+	expect_own(&kept.of[0], &plausible);
+}
+
+static void real_duplicates_are_never_kept(void **state)
+{
+	const struct fake_shape one = {
+		IN_THE_TABLE, .serial = "one",
+		.namespaces = {plausible, {.block_shift = 9, .eui64 = {7, 8, 9}}}};
+	const struct fake_shape two = {IN_THE_TABLE, .serial = "two", .namespaces = {plausible}};
+	const struct exported first = attach(*state, SLOT_1, one, true);
+	const struct exported second = attach(*state, SLOT_2, two, true);
+
+	expect_own(&first.of[0], &plausible);
+	expect_replaced(&first.of[1], &one.namespaces[1]);
+	expect_replaced(&second.of[0], &plausible);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
 
 int main(void)
@@ -206,6 +269,9 @@ int main(void)
 		TEST(namespaces_of_one_drive_are_told_apart),
 		TEST(a_recorded_identity_outlasts_a_new_entry_in_the_table),
 		TEST(a_drive_without_identifiers_keeps_the_uuid_of_earlier_releases),
+		TEST(a_drive_that_hosts_know_keeps_bogus_identifiers),
+		TEST(a_drive_that_hosts_know_keeps_the_uuid_of_its_descriptor_list),
+		TEST(real_duplicates_are_never_kept),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
