@@ -262,10 +262,11 @@ int state_attach(struct state *state, struct rpc_service *service, struct error 
 void state_put_object(struct state *state, json_object *model, enum model_section section,
 		      const char *name)
 {
-	store_put_json(state->store, model_section_names[section], name,
-		       model_find(model, section, name));
 	if (section == MODEL_SUBSYSTEMS)
 		members_forget(state->store, name);
+	/* This comes last, since `name` may be the key of the row that it deletes. */
+	store_put_json(state->store, model_section_names[section], name,
+		       model_find(model, section, name));
 }
 
 void state_put_sections(struct state *state, json_object *model, enum model_section last)
