@@ -57,7 +57,9 @@ def test_sizes_limits_and_discards_reach_the_host(rig, guest):
 
 
 def test_a_zoned_device_is_refused(rig, guest):
-    rig.enter_context(guest.holding("modprobe null_blk zoned=1 gb=1", "rmmod null_blk"))
+    # The benchmark leaves the module loaded, with no devices.
+    setup = "modprobe --remove null_blk; modprobe null_blk zoned=1 gb=1"
+    rig.enter_context(guest.holding(setup, "rmmod null_blk"))
     assert "/dev/nullb0: is a zoned device" in rig.start_refusal("--ns", "/dev/nullb0")
 
 
