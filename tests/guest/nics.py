@@ -30,6 +30,9 @@ KERNEL_SERIES = "6.18"
 MAX_QUEUES = 8
 IN_TARGET = "ip netns exec target"
 HOST_ADDRESS, SWITCH_ADDRESS = "10.77.1.2", "10.77.1.3"
+# As a module, virtio-net takes the header of a zero-copy frame from the physical address that would
+# go with its own if it were built in. Without KASLR that is in this range, which the guest reserves.
+STRAY_HEADER_AT_MIB, STRAY_HEADER_MIB = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def boot(lab, drives) -> tuple[Guest, object]:
         # The guest's clock runs on while it waits for a core, and TCP takes that for loss.
         qemu=["nice", "--adjustment=-20", *switch.prefix, *backported_qemu()],
         devices=[word for nic in ALL for word in nic.arguments()],
-        kernel_arguments="iommu=pt",
+        kernel_arguments=f"iommu=pt nokaslr memmap={STRAY_HEADER_MIB}M${STRAY_HEADER_AT_MIB}M",
     )
     lab.callback(guest.close)
     guest.run("modprobe", "--all", "igb", "virtio_net", "nvme", "nvme-tcp", "8021q")
@@ -106,6 +109,12 @@ def boot(lab, drives) -> tuple[Guest, object]:
     """)
     guest.start(*IN_TARGET.split(), "python3", "-IS", Path(__file__).with_name("bulk_sink.py"))
     return guest, switch
+
+
+def fill_stray_header(guest: Guest, byte: int) -> None:
+    memory = f"mmap.mmap(os.open('/dev/mem', os.O_RDWR), size, offset={STRAY_HEADER_AT_MIB} << 20)"
+    fill = f"size = {STRAY_HEADER_MIB} << 20; {memory}.write(bytes([{byte}]) * size)"
+    guest.run("python3", "-ISc", f"import mmap, os; {fill}")
 
 
 def kernel_name(guest: Guest, nic: Nic) -> str:

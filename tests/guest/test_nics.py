@@ -87,9 +87,12 @@ def serve(rig, port, *arguments, address=Target.IPV4):
 def test_zero_copy(rig, port, queues, tune):
     port.plug(queues)
     before = port.settings()
-    target, connection = serve(rig, port, "--ns=ram:16M", *["--tune"] * tune)
+    # virtio-net's ring is used only on request.
+    asks = ["--xdp-transmit=ring"] * (port.nic == VIRTIO_NET and tune)
+    way = "ring" if port.nic == IGB or asks else "super-frames"
+    target, connection = serve(rig, port, "--ns=ram:16M", *["--tune"] * tune, *asks)
     got = interface(target)
-    assert (got["xdp_mode"], got["zero_copy"], got["transmit"]) == ("native", True, "ring")
+    assert (got["xdp_mode"], got["zero_copy"], got["transmit"]) == ("native", True, way)
     assert got["busy_poll"] == tune
     assert port.zero_copy_queues() == set(range(queues))
     # virtio-net adds one for each CPU, if it has that many.
@@ -101,7 +104,7 @@ def test_zero_copy(rig, port, queues, tune):
         traffic.finish()
     counters = target.status()["counters"]
     assert (counters["lifts"], counters["hand_backs"]) == (6, 4)
-    assert counters["xdp_tx_frames"] > 1000
+    assert counters["xdp_tx_frames"] > 1000 if way == "ring" else counters["xdp_tx_super_frames"]
     assert {name: counters[name] for name in LOSSES} == dict.fromkeys(LOSSES, 0)
 
     connection.close()
@@ -276,11 +279,22 @@ def test_a_driver_that_never_sends_falls_to_copy_mode(rig, port):
     napi = "ip link set target0 down; ethtool -C target0 tx-frames {}; ip link set target0 up"
     port.shell(napi.format(0))
     rig.callback(port.shell, napi.format(1))
-    target, connection = serve(rig, port)
+    target, connection = serve(rig, port, "--ns=ram:16M", "--xdp-transmit=ring")
     with FioLoad(target, connection.disk) as load:
         wait_for_interface(target, xdp_mode="native", reason="in zero-copy mode most flows stalled")
         load.advance_on("xdp")
     assert port.zero_copy_queues() == set()
+
+
+@on(VIRTIO_NET)
+def test_a_stray_virtio_header_stalls_nothing(rig, port):
+    nics.fill_stray_header(port.guest, 0xFF)
+    rig.callback(nics.fill_stray_header, port.guest, 0)
+    port.plug()
+    target, connection = serve(rig, port)
+    with FioLoad(target, connection.disk) as load:
+        load.advance_on("xdp")
+    assert interface(target)["zero_copy"] and target.status()["counters"]["hand_backs"] == 0
 
 
 @on(IGB)

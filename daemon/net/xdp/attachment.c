@@ -348,6 +348,20 @@ int xdp_attachment_open(struct xdp_attachment *attachment, struct error *error)
 	return result;
 }
 
+/*
+ * The kernel takes our frames from the driver some time after the sockets have closed. A queue can
+ * be bound again only then, so a bind in copy mode waits for it.
+ */
+static void leave_zero_copy(struct xdp_attachment *attachment)
+{
+	unsigned failed_queue;
+
+	if (!attachment->queues.queues || !attachment->queues.zero_copy_end)
+		return;
+	queue_set_close(&attachment->queues);
+	bind_queues(attachment, 0, &failed_queue);
+}
+
 void xdp_attachment_close(struct xdp_attachment *attachment)
 {
 	xdp_program_set_ifindex(&attachment->shared->program, attachment->index, 0);
@@ -359,7 +373,7 @@ void xdp_attachment_close(struct xdp_attachment *attachment)
 	ntuple_close(attachment->ntuple);
 	attachment->ntuple = NULL;
 	if (xdp_driver_attaches_first(&attachment->device))
-		queue_set_close(&attachment->queues);
+		leave_zero_copy(attachment);
 	detach(attachment);
 	queue_set_close(&attachment->queues);
 	if (attachment->is_tuning_begun)

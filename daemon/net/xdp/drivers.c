@@ -242,6 +242,15 @@ bool xdp_driver_attaches_first(const struct xdp_device *device)
 }
 
 /*
+ * virtio-net maps a static header for DMA. In a module that gives the address of unrelated memory,
+ * and the device refuses every frame for as long as that memory is not zero.
+ */
+bool xdp_zero_copy_ring_is_unreliable(const struct xdp_device *device)
+{
+	return driver_of(device)->is_virtio;
+}
+
+/*
  * The queues that virtio-net adds for a program never send for AF_XDP. They are also removed with
  * the program, which would leave the driver with the freed frames of a daemon that was killed.
  */

@@ -46,5 +46,8 @@ bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device);
 /* Whether the program must be attached before zero-copy sockets are bound. */
 bool xdp_driver_attaches_first(const struct xdp_device *device);
 
+/* Whether the transmit ring may lose frames in zero-copy mode, though receiving works. */
+bool xdp_zero_copy_ring_is_unreliable(const struct xdp_device *device);
+
 /* How many of the first queues can send in zero-copy mode. Ask before the program is attached. */
 unsigned xdp_zero_copy_queue_count(const struct xdp_device *device);

@@ -68,11 +68,12 @@ void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
 
 	/* The kernel alternates between a queue's sockets, even in the middle of a packet. */
 	bool would_interleave = plan_sending(set) && set->multi_buffer;
+	bool prefers_ring = set->zero_copy_end && !would_interleave &&
+			    !xdp_zero_copy_ring_is_unreliable(device);
 
 	set->transmit = transmit;
 	if (transmit == XDP_TRANSMIT_AUTO)
-		set->transmit = set->zero_copy_end && !would_interleave ? XDP_TRANSMIT_RING
-									: XDP_TRANSMIT_SUPER_FRAMES;
+		set->transmit = prefers_ring ? XDP_TRANSMIT_RING : XDP_TRANSMIT_SUPER_FRAMES;
 }
 
 static bool sends_on(const struct queue_set *set, unsigned worker, unsigned queue)
