@@ -22,7 +22,9 @@ def _unpack(workdir: Path, series: str) -> Path:
     is_own = series == DEBIAN_12_SERIES
     archive = Archive(workdir, "bookworm-security" if is_own else "trixie-backports")
     image = archive.newest(rf"linux-image-{re.escape(series)}\.\d+\+deb\d+-amd64")
-    files, kept = archive.unpack(workdir / "files", image), workdir / "kept"
+    # In later series the image's package is empty, and depends on these.
+    parts = archive.matching(re.escape(image).replace("image", "(base|binary|modules)"))
+    files, kept = archive.unpack(workdir / "files", image, *parts), workdir / "kept"
     modules = next(files.glob("**/lib/modules/*"))
     drivers = modules / "kernel" / "drivers"
     unused = [each for each in drivers.iterdir() if not USEFUL_DRIVERS.fullmatch(each.name)]
@@ -30,8 +32,8 @@ def _unpack(workdir: Path, series: str) -> Path:
     for directory in (*unused, modules / "kernel/sound", drivers / "net/wireless"):
         shutil.rmtree(directory, ignore_errors=True)
     (kept / "lib/modules").mkdir(parents=True)
-    next(files.glob("boot/vmlinuz-*")).rename(kept / "vmlinuz")
-    next(files.glob("boot/config-*")).rename(kept / "config")
+    for name in ("vmlinuz", "config"):
+        next(files.glob(f"boot/{name}-*"), modules / name).rename(kept / name)
     modules.rename(kept / "lib/modules" / modules.name)
     run("depmod", "--basedir", kept, modules.name, timeout=DOWNLOAD_PATIENCE)
     return kept

@@ -56,13 +56,13 @@ class Archive:
         command = [program, *self._options, *arguments]
         return run(*command, cwd=self._directory, timeout=DOWNLOAD_PATIENCE).stdout
 
+    def matching(self, pattern: str) -> list[str]:
+        names = self._apt("apt-cache", "pkgnames").split()
+        return [name for name in names if re.fullmatch(pattern, name)]
+
     def newest(self, pattern: str) -> str:
         """Of the packages whose whole names match, the one with the highest numbers."""
-        names = [
-            name
-            for name in self._apt("apt-cache", "pkgnames").split()
-            if re.fullmatch(pattern, name)
-        ]
+        names = self.matching(pattern)
         assert names, f"{self._suite} has no package that matches {pattern}"
         return max(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
 
