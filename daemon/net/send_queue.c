@@ -6,6 +6,21 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+/* As long as any buffer. It cannot be written, so all of it maps the kernel's one page of zeros. */
+static const uint8_t *zeros;
+
+static bool map_zeros(void)
+{
+	void *mapping = mmap(NULL, BUFFER_MAX_SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (mapping == MAP_FAILED)
+		return false;
+	madvise(mapping, BUFFER_MAX_SIZE, MADV_NOHUGEPAGE); /* a huge one would not stay in cache */
+	zeros = mapping;
+	return true;
+}
 
 static struct send_piece *piece_at(const struct send_queue *queue, uint32_t position)
 {
@@ -31,6 +46,8 @@ int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_b
 		.ring_size = round_up_to_power_of_two(header_bytes + SEND_QUEUE_MAX_HEADERS),
 		.buffers = buffers,
 	};
+	if (!zeros && !map_zeros())
+		return -ENOMEM;
 	queue->pieces = malloc((queue->piece_mask + 1) * sizeof(*queue->pieces) + queue->ring_size);
 	if (!queue->pieces)
 		return -ENOMEM;
@@ -65,31 +82,19 @@ uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length)
 	return bytes;
 }
 
-void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length)
+const void *send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t length,
+				  bool is_zeros)
 {
-	*piece_at(queue, queue->end_piece++) = (struct send_piece){
-		.bytes = bytes,
+	struct send_piece *piece = piece_at(queue, queue->end_piece++);
+
+	*piece = (struct send_piece){
+		.bytes = is_zeros ? zeros : buffer,
 		.length = length,
-		.kind = SEND_PIECE_BUFFER,
+		.kind = is_zeros ? SEND_PIECE_ZEROS : SEND_PIECE_BUFFER,
 		.allocation = buffer,
-		.buffer_size = length,
 	};
 	queue->length += length;
-}
-
-void send_queue_copy_borrowed(struct send_queue *queue)
-{
-	for (uint32_t position = queue->first_piece; position != queue->end_piece; position++) {
-		struct send_piece *piece = piece_at(queue, position);
-
-		if (piece->kind != SEND_PIECE_BUFFER)
-			continue;
-
-		uint8_t *copy = (uint8_t *)piece->allocation + (piece->buffer_size - piece->length);
-
-		if (piece->bytes != copy)
-			piece->bytes = memcpy(copy, piece->bytes, piece->length);
-	}
+	return piece->bytes;
 }
 
 /* Replaces the first `replaced` bytes with one piece on the heap: `length` new ones, then those. */
@@ -136,20 +141,29 @@ void send_queue_move_to_heap(struct send_queue *queue)
 		gather_on_heap(queue, NULL, 0, queue->length);
 }
 
-struct iovec send_queue_peek(struct send_queue *queue, size_t offset, size_t max_length)
+const struct send_piece *send_queue_find(struct send_queue *queue, size_t offset, size_t *skip)
 {
 	if (offset < queue->cursor_offset)
 		rewind_cursor(queue);
 
 	const struct send_piece *piece = piece_at(queue, queue->cursor_piece);
-	size_t skip = offset - queue->cursor_offset;
+	size_t rest = offset - queue->cursor_offset;
 
-	while (skip >= piece->length) {
-		skip -= piece->length;
+	while (rest >= piece->length) {
+		rest -= piece->length;
 		queue->cursor_offset += piece->length;
 		piece = piece_at(queue, ++queue->cursor_piece);
 	}
-	return (struct iovec){piece->bytes + skip, MIN(piece->length - skip, max_length)};
+	*skip = rest;
+	return piece;
+}
+
+struct iovec send_queue_peek(struct send_queue *queue, size_t offset, size_t max_length)
+{
+	size_t skip;
+	const struct send_piece *piece = send_queue_find(queue, offset, &skip);
+
+	return (struct iovec){(void *)(piece->bytes + skip), MIN(piece->length - skip, max_length)};
 }
 
 unsigned send_queue_gather(struct send_queue *queue, size_t offset, size_t *length,
@@ -183,7 +197,7 @@ void send_queue_release(struct send_queue *queue, size_t length)
 			queue->ring_start = piece->ring_end - piece->length;
 		if (piece->length)
 			break;
-		if (piece->kind == SEND_PIECE_BUFFER) {
+		if (piece->kind == SEND_PIECE_BUFFER || piece->kind == SEND_PIECE_ZEROS) {
 			buffer_put(queue->buffers, piece->allocation);
 		} else if (unlikely(piece->kind == SEND_PIECE_HEAP)) {
 			undumped_free(piece->allocation);

@@ -2,7 +2,7 @@
 /*
  * A stream's unsent and unacknowledged bytes, as a list of pieces. Headers are written into the
  * queue's own small ring, where adjacent ones form one piece. Payload stays in its I/O buffer,
- * which the queue frees when its bytes are released.
+ * which the queue frees when its bytes are released. Zeros are read from one page that all share.
  */
 #pragma once
 
@@ -13,17 +13,17 @@
 enum send_piece_kind {
 	SEND_PIECE_HEADERS,
 	SEND_PIECE_BUFFER,
+	SEND_PIECE_ZEROS, /* it has a buffer too, which only counts against its host */
 	SEND_PIECE_HEAP
 };
 
 struct send_piece {
-	uint8_t *bytes;
+	const uint8_t *bytes;
 	uint32_t length;
 	enum send_piece_kind kind;
-	void *allocation;
 	union {
-		uint32_t ring_end;    /* SEND_PIECE_HEADERS: the ring position after it */
-		uint32_t buffer_size; /* SEND_PIECE_BUFFER */
+		void *allocation;
+		uint32_t ring_end; /* SEND_PIECE_HEADERS: the ring position after it */
 	};
 };
 
@@ -41,6 +41,7 @@ struct send_queue {
 	size_t cursor_offset; /* of that piece's first byte */
 };
 
+/* On the control thread. */
 int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_bytes,
 		    struct buffer_user *buffers);
 
@@ -62,16 +63,17 @@ static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t 
 uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
 
 /*
- * Adds a buffer of `length` bytes that the queue's user holds. If `bytes` points elsewhere,
- * the data is borrowed from there, and must stay unchanged until send_queue_copy_borrowed().
+ * Adds a buffer of `length` bytes that the queue's user holds, or as many zeros in its place.
+ * Returns the bytes that will be sent.
  */
-void send_queue_add_buffer(struct send_queue *queue, void *buffer, void *bytes, uint32_t length);
-
-/* Copies the borrowed bytes that are still queued into their buffers. */
-void send_queue_copy_borrowed(struct send_queue *queue);
+const void *send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t length,
+				  bool is_zeros);
 
 /* Puts a copy of `bytes` at the front, for what a socket still held when it was lifted. */
 int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length);
+
+/* The piece that has the byte at `offset`, which is within the queue, `*skip` bytes in. */
+const struct send_piece *send_queue_find(struct send_queue *queue, size_t offset, size_t *skip);
 
 /* The contiguous bytes at `offset`, which is within the queue, up to `max_length` of them. */
 struct iovec send_queue_peek(struct send_queue *queue, size_t offset, size_t max_length);

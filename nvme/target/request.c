@@ -43,7 +43,7 @@ static void execute_other(struct target_request *request)
 void target_request_execute(struct target_request *request)
 {
 	request->cqe.result = 0;
-	request->answer = request->data;
+	request->answer_is_zeros = false;
 	/* Data that came after its command is a new sign of the host's life. */
 	counter_add(&request->queue->arrivals,
 		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&

@@ -9,6 +9,7 @@ import pytest
 
 from lab import PATIENCE, require, wait_until
 from lab.namespace import run
+from lab.nvme.compare_copy import compare
 from lab.target import KIB, MIB, PATHS, Target
 
 DISK_SIZE = 16 * MIB
@@ -142,7 +143,7 @@ def test_host_stops_reading_while_others_carry_on(lab, path, backend, namespace)
 
 
 def test_unsent_answers_outlive_their_blocks(lab, path):
-    """A RAM disk lends its blocks to a send, and the socket takes only a part of them."""
+    """The socket takes only a part of them, and the rest must not change with the disk."""
     target = Target(lab, path, "ram:16M")
     target.network.target.sysctl("net.ipv4.tcp_wmem", "4096 16384 65536")
     controller = target.controller()
@@ -159,6 +160,21 @@ def test_unsent_answers_outlive_their_blocks(lab, path):
         other.run(volume.write(index * length, bytes(length)))
     target.rpc("bdev_malloc_delete", name="Malloc0")
     assert [stalled.finish(read) for read in reads] == data
+
+
+@pytest.mark.parametrize("data_digest", [False, True])
+def test_a_read_of_zeros_shows_nothing_of_its_buffer(lab, path, data_digest):
+    """The device leaves the buffer as it is, with what the last command had in it."""
+    target = Target(lab, path, "ram:16M", "null:1G")
+    controller = target.controller()
+    ram, null = controller.volume(1), controller.volume(2)
+    queue = target.io_queue(controller, ddgst=data_digest)
+    for length in (4 * KIB, 12 * KIB, controller.max_transfer):
+        data = os.urandom(length)
+        queue.run(ram.write(0, data))
+        assert queue.run(null.read(0, length)) == bytes(length)
+        assert queue.run(ram.read(0, length)) == data
+        queue.run(compare(null, 0, bytes(length)))
 
 
 def test_all_queues_of_a_controller_stall(lab, path, sanitized):

@@ -150,11 +150,10 @@ static bool read_once(struct stream *stream)
 /* Sends the answers at once, before other connections push them out of the cache. */
 static void read_and_answer(struct stream *stream)
 {
-	stream_begin_answers(stream);
 	for (unsigned reads = 0; reads < READ_BUDGET; reads++)
 		if (!read_once(stream) || stream->is_paused)
 			break;
-	stream_end_answers(stream);
+	stream_send_now(stream);
 }
 
 static void socket_ready(struct loop_watch *watch, uint32_t events)

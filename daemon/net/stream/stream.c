@@ -121,17 +121,12 @@ static void serve(struct loop_task *task)
 		finish(stream);
 }
 
-void stream_end_answers(struct stream *stream)
+void stream_send_now(struct stream *stream)
 {
-	bool has_borrowed = stream->may_borrow;
-
-	stream->may_borrow = false;
-	if (list_is_linked(&stream->service.in_loop)) {
-		loop_task_cancel(&stream->service);
-		serve(&stream->service);
-	}
-	if (has_borrowed)
-		send_queue_copy_borrowed(&stream->sends);
+	if (!list_is_linked(&stream->service.in_loop))
+		return;
+	loop_task_cancel(&stream->service);
+	serve(&stream->service);
 }
 
 static void end_lingering(struct loop_timer *timer)

@@ -52,7 +52,6 @@ struct stream {
 	struct lifted *lifted; /* NULL on a socket */
 	size_t in_flight;      /* how much of `sends` has gone out */
 	enum stream_phase phase;
-	bool may_borrow; /* between stream_begin_answers() and stream_end_answers() */
 	bool is_paused, resume_wanted, peer_has_closed, is_broken;
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
 	size_t counted_unread;	  /* its part of the worker's `unread_input` */
@@ -91,15 +90,8 @@ static inline void stream_send_soon(struct stream *stream)
 	loop_task_schedule(&stream->worker->loop, &stream->service);
 }
 
-/*
- * Output that is added between these two may be borrowed if `may_borrow` says so, and the second
- * sends it at once. Not from the stream's callbacks.
- */
-static inline void stream_begin_answers(struct stream *stream)
-{
-	stream->may_borrow = !stream->lifted && !stream->socket_is_full;
-}
-void stream_end_answers(struct stream *stream);
+/* Does not wait for the end of the pass, if a send is due. Not from the stream's callbacks. */
+void stream_send_now(struct stream *stream);
 
 static inline size_t stream_unsent(const struct stream *stream)
 {

@@ -97,9 +97,8 @@ void nvme_tcp_connection_retry(struct nvme_tcp_connection *connection)
 		return;
 	/* The input goes first, since no R2T is sent while it waits. */
 	nvme_tcp_receive_unblock(connection);
-	stream_begin_answers(&connection->stream);
 	buffer_queue_serve(&connection->buffers);
-	stream_end_answers(&connection->stream);
+	stream_send_now(&connection->stream);
 }
 
 /* This runs as a task, so that no caller still refers to a connection that moves or finishes. */
@@ -226,6 +225,7 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	buffer_user_join(&connection->buffers.user, connection->control);
 	connection->queue.ops = &transport_ops;
 	connection->queue.limits = &connection->options->limits;
+	connection->queue.sends_zeros = true;
 	connection->queue.listen_address = *listen_address;
 	address_from_socket(&connection->queue.local_address, &endpoints->local);
 	address_from_socket(&connection->queue.peer_address, &endpoints->peer);

@@ -194,11 +194,7 @@ void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
 		target_request_fail(&request->base.target, request->base.failure);
 		return;
 	}
-	/* Borrowed blocks can change, so their digest might not match what is sent. */
-	connection->queue.may_borrow =
-		connection->stream.may_borrow && !(connection->format.digests & PDU_DIGEST_DATA);
 	target_request_execute(&request->base.target);
-	connection->queue.may_borrow = false;
 }
 
 /* Complete and respond. */
@@ -237,9 +233,12 @@ static void send_data(struct nvme_tcp_connection *connection, struct target_requ
 	nvme_tcp_send_header(connection, PDU_C2H_DATA, flags, &header, sizeof(header),
 			     target->length);
 	buffer_pass_to_host(&connection->buffers.user, target->data);
-	send_queue_add_buffer(sends, target->data, target->answer, target->length);
+
+	const void *bytes =
+		send_queue_add_buffer(sends, target->data, target->length, target->answer_is_zeros);
+
 	if (connection->format.digests & PDU_DIGEST_DATA) {
-		uint32_t digest = crc32c(target->data, target->length);
+		uint32_t digest = crc32c(bytes, target->length);
 
 		memcpy(send_queue_add_headers(sends, sizeof(digest)), &digest, sizeof(digest));
 	}

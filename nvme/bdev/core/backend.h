@@ -13,6 +13,7 @@
 #include "nvme/bdev/core/kind.h"
 
 #include <pthread.h>
+#include <string.h>
 
 /* One worker's path to a backend. Only that worker touches it. */
 struct bdev_channel {
@@ -98,6 +99,15 @@ static inline uint64_t bdev_io_offset(const struct bdev_io *io)
 static inline uint64_t bdev_io_size(const struct bdev_io *io)
 {
 	return io->block_count * io->bdev->block_size;
+}
+
+/* Completes a read whose blocks are all zeros, as those of a hole are. */
+static inline void bdev_io_complete_zeros(struct bdev_io *io)
+{
+	io->has_omitted_zeros = io->may_omit_zeros;
+	if (!io->may_omit_zeros)
+		memset(io->buffer, 0, bdev_io_size(io));
+	bdev_io_complete(io, NVME_SC_SUCCESS);
 }
 
 /*

@@ -128,7 +128,8 @@ struct bdev_io {
 	enum bdev_operation operation;
 	bool force_unit_access; /* not BDEV_DEALLOCATE */
 	bool may_deallocate;	/* BDEV_WRITE_ZEROES */
-	bool may_lend;		/* BDEV_READ: see bdev_submit() */
+	bool may_omit_zeros;	/* BDEV_READ: see bdev_submit() */
+	bool has_omitted_zeros; /* set before `done` */
 	nvme_status_t status;	/* set before `done` */
 	uint32_t flush_epoch;	/* the backend's */
 	uint64_t first_block;
@@ -149,8 +150,8 @@ struct bdev_io {
  * the backend has the data and is finished with the buffer. It may submit again. A full backend
  * queues the I/O. Nothing need reach the hardware before the next bdev_thread_poll().
  *
- * With `may_lend`, a device in memory points `buffer` at its own blocks instead of copying them,
- * and completes within the call. They last until this thread next polls, and writes change them.
+ * With `may_omit_zeros`, a device that knows all the blocks to be zeros may leave the buffer as it
+ * is, with its stale bytes, and set `has_omitted_zeros`.
  */
 void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io);
 

@@ -3,18 +3,13 @@
 #include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/memory/memory.h"
 
-#include <string.h>
-
 static void null_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
-	static uint8_t zeros[BDEV_MAX_IO_SIZE]; /* never written, so it takes no memory */
-
 	(void)thread;
-	if (io->operation == BDEV_READ && io->may_lend)
-		io->buffer = zeros;
-	else if (io->operation == BDEV_READ)
-		memset(io->buffer, 0, bdev_io_size(io));
-	bdev_io_complete(io, NVME_SC_SUCCESS);
+	if (io->operation == BDEV_READ)
+		bdev_io_complete_zeros(io);
+	else
+		bdev_io_complete(io, NVME_SC_SUCCESS);
 }
 
 struct bdev *bdev_open_null(struct bdev_set *set, const struct bdev_options *options,

@@ -48,9 +48,7 @@ static void ram_submit(struct bdev_thread *thread, struct bdev_io *io)
 	const struct ram_disk *disk = container_of(io->bdev, struct ram_disk, bdev);
 	uint64_t offset = bdev_io_offset(io), size = bdev_io_size(io);
 
-	if (io->operation == BDEV_READ && io->may_lend) {
-		io->buffer = disk->bytes + offset;
-	} else if (io->operation == BDEV_READ) {
+	if (io->operation == BDEV_READ) {
 		memcpy(io->buffer, disk->bytes + offset, size);
 	} else if (io->operation == BDEV_WRITE) {
 		memcpy(disk->bytes + offset, io->buffer, size);

@@ -61,12 +61,7 @@ struct target_queue {
 
 	struct target_admission *admission; /* may be NULL */
 
-	/*
-	 * Lets a device in memory answer a read with its own blocks. The transport sets this around
-	 * target_request_execute() if it will have sent or copied the answer before its loop goes
-	 * on. It must read each byte only once, since writes may change them.
-	 */
-	bool may_borrow;
+	bool sends_zeros; /* the transport heeds a request's `answer_is_zeros` */
 
 	/* Set by a successful Connect, before its completion. */
 	struct target_controller *controller;

@@ -40,7 +40,7 @@ struct target_request {
 
 	/* Set by the target before `complete`. Data goes to the host only on success. */
 	struct nvme_cqe cqe;
-	void *answer; /* `data`, or what a device has lent in its place */
+	bool answer_is_zeros; /* and `data` is still stale; only if the queue `sends_zeros` */
 
 	struct request_wait wait; /* valid only while it waits */
 

@@ -74,9 +74,8 @@ static void read_done(struct bdev_io *io)
 {
 	struct target_request *request = io_from_backend(io);
 
-	if (io->may_lend)
-		request->answer = io->buffer;
-	io->may_lend = false;
+	request->answer_is_zeros = io->has_omitted_zeros;
+	io->may_omit_zeros = false; /* other commands use this `io` to read for themselves */
 	if (likely(!io->status))
 		count_success(request, request->namespace, IO_READ, request->length);
 	io_finish(request, false, io->status);
@@ -94,7 +93,7 @@ static void write_done(struct bdev_io *io)
 void read_write_start(struct target_request *request, bool is_write)
 {
 	io_set_up_transfer(request, is_write, is_write ? write_done : read_done);
-	request->io.may_lend = !is_write && request->queue->may_borrow;
+	request->io.may_omit_zeros = !is_write && request->queue->sends_zeros;
 	io_begin(request, is_write);
 	io_to_backend(request);
 }

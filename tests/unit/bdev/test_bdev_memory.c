@@ -86,6 +86,16 @@ static void null_reads_zeros_whatever_was_written(void **state)
 
 	bdev_rig_write(rig, bdev, 1ULL << 39, 8, 1);
 	bdev_rig_expect(rig, bdev, 1ULL << 39, 8, 0);
+
+	struct rig_io read;
+
+	rig->region[0] = 1;
+	bdev_rig_submit(
+		rig, bdev, &read,
+		(struct bdev_io){.operation = BDEV_READ, .block_count = 8, .may_omit_zeros = true});
+	assert_int_equal(bdev_rig_wait(rig, &read), NVME_SC_SUCCESS);
+	assert_true(read.io.has_omitted_zeros);
+	assert_int_equal(rig->region[0], 1);
 }
 
 static void bad_options_are_refused(void **state)

@@ -361,13 +361,10 @@ static void the_send_queue_keeps_its_bytes_in_order(void **state)
 
 			write_stream(send_queue_add_headers(&queue, size), end, size);
 		} else if (action < 60 && send_queue_has_room(&queue, 1, 0)) {
-			uint8_t loan[256], *buffer = get_answer(user, size);
-			uint8_t *bytes = action % 2 ? loan : buffer;
+			uint8_t *buffer = get_answer(user, size);
 
-			write_stream(bytes, start + queue.length, size);
-			send_queue_add_buffer(&queue, buffer, bytes, size);
-			send_queue_copy_borrowed(&queue);
-			explicit_bzero(loan, sizeof(loan));
+			write_stream(buffer, start + queue.length, size);
+			send_queue_add_buffer(&queue, buffer, size, false);
 		} else if (action < 97) {
 			size = MIN(2 * size, queue.length);
 			send_queue_release(&queue, size);
