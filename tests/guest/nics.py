@@ -31,7 +31,7 @@ MAX_QUEUES = 8
 IN_TARGET = "ip netns exec target"
 HOST_ADDRESS, SWITCH_ADDRESS = "10.77.1.2", "10.77.1.3"
 # As a module, virtio-net takes the header of a zero-copy frame from the physical address that would
-# go with its own if it were built in. Without KASLR that is in this range, which the guest reserves.
+# go with its own if it were built in. Without KASLR that is in this range, which is reserved.
 STRAY_HEADER_AT_MIB, STRAY_HEADER_MIB = 1024, 64
 
 

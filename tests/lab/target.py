@@ -62,8 +62,11 @@ class Target:
 
     def flow(self, queue):
         """What the daemon says of a queue, or None once it has gone."""
-        peer = f":{queue.local_port}"
-        return next((flow for flow in self.daemon.io_flows() if flow["peer"].endswith(peer)), None)
+        port = f":{queue.local_port}"
+        flows = [flow for flow in self.daemon.io_flows() if flow["peer"].endswith(port)]
+        # A connection from another address may have the same port, and NAT changes addresses.
+        peer = endpoint(queue.local_address, queue.local_port)
+        return min(flows, key=lambda flow: flow["peer"] != peer, default=None)
 
     def io_queue(self, controller, qid=None, **options):
         """Connect an I/O queue, and check that it is on the path under test."""

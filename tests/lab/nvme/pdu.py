@@ -119,7 +119,7 @@ class Connection:
     def __init__(self, stream):
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = stream
-        self.local_port = stream.getsockname()[1]
+        self.local_address, self.local_port = stream.getsockname()[:2]
         self.hdgst = self.ddgst = False
         self.hpda = self.maxr2t = self.maxh2cdata = 0
         self.padding = 0  # bytes that we put before data
