@@ -10,6 +10,7 @@
 #include "daemon/transport/limits.h"
 #include "daemon/transport/tcp/listener.h"
 #include "daemon/worker/region.h"
+#include "nvme/bdev/core/health.h"
 #include "nvme/support/json.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/statistics.h"
@@ -81,6 +82,8 @@ static void tick_target(struct loop_timer *timer)
 
 	pause_watch_check(pauses, loop->now, TARGET_TICK_MS * MILLISECOND);
 	target_set_unheard_time(server->target, loop->now - pauses->heard_until);
+	for (struct bdev *bdev; (bdev = bdev_set_take_reach_change(server->bdevs));)
+		target_review_reach(server->target, bdev);
 	target_tick(server->target, loop->now);
 	log_report_muted(false);
 	if (json_recover())

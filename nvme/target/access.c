@@ -52,7 +52,7 @@ void access_admit_namespace(struct namespace_state *state,
 	namespace->is_shared = options->is_shared || namespace->bdev->is_shared;
 	namespace->ana_group = choose_group(state->subsystem, namespace->nsid, options->ana_group);
 	namespace->is_pending = options->is_pending;
-	namespace->may_fail_over = failover_is_possible(state);
+	failover_admit_device(state);
 	namespace_set_flag(state, NS_WRITE_PROTECTED, namespace->is_read_only);
 }
 
@@ -68,7 +68,7 @@ void access_revive_namespace(struct namespace_state *state)
 	namespace->is_read_only |= namespace->bdev->is_read_only;
 	namespace_set_flag(state, NS_WRITE_PROTECTED, namespace->is_read_only);
 	namespace->is_shared |= namespace->bdev->is_shared;
-	namespace->may_fail_over = failover_is_possible(state);
+	failover_admit_device(state);
 	namespace->is_pending = false;
 	ns_visibility_update_group(namespace, old_group);
 	events_note_namespace_changed(state->subsystem, namespace->nsid);

@@ -7,12 +7,15 @@
 #include "nvme/target/core/controller_namespaces.h"
 #include "nvme/target/core/namespace_state.h"
 #include "nvme/target/core/subsystem.h"
-#include "nvme/target/core/target.h"
+#include "nvme/target/target.h"
 
-bool failover_is_possible(const struct namespace_state *state)
+void failover_admit_device(struct namespace_state *state)
 {
-	return state->subsystem->reports_ana &&
-	       (state->namespace.is_shared || state->namespace.bdev->kind->is_remote);
+	struct target_namespace *namespace = &state->namespace;
+
+	namespace->may_fail_over = state->subsystem->reports_ana &&
+				   (namespace->is_shared || namespace->bdev->kind->is_remote);
+	bdev_report_reach(namespace->bdev); /* it may be out of reach already */
 }
 
 /* Unless another daemon is known to have the storage, I/O that was asked to wait for it does so. */
@@ -42,16 +45,10 @@ static void review(struct namespace_state *state)
 			 namespace->nsid);
 }
 
-void failover_tick(struct target *target)
+void target_review_reach(struct target *target, const struct bdev *bdev)
 {
-	list_for_each(struct target_subsystem, subsystem, &target->subsystems, in_target) {
-		if (!subsystem->reports_ana)
-			continue;
-		for (const struct target_namespace *each =
-			     target_subsystem_next_namespace(subsystem, 0);
-		     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-			if (each->may_fail_over)
-				review(namespace_state(each));
-		}
-	}
+	const struct target_namespace *namespace = target_namespace_of_bdev(target, bdev);
+
+	if (namespace && namespace->may_fail_over)
+		review(namespace_state(namespace));
 }

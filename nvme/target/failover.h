@@ -8,12 +8,7 @@
  */
 #pragma once
 
-#include "nvmfx/util.h"
-
 struct namespace_state;
-struct target;
 
-bool failover_is_possible(const struct namespace_state *state);
-
-/* Brings the ANA states in line with what the devices say. */
-void failover_tick(struct target *target);
+/* For a namespace that has just got its device, and is not yet usable. */
+void failover_admit_device(struct namespace_state *state);

@@ -15,7 +15,6 @@
 #include "nvme/target/fabrics/authentication.h"
 #include "nvme/target/fabrics/connect_wait.h"
 #include "nvme/target/fabrics/keep_alive.h"
-#include "nvme/target/failover.h"
 #include "nvme/target/nvm/bounce_buffer.h"
 #include "nvme/target/nvm/rate_limit.h"
 #include "nvme/target/ordering/stale_controller.h"
@@ -161,7 +160,6 @@ void target_tick(struct target *target, uint64_t now)
 	connect_wait_tick(target);
 	cross_resets_advance(target); /* a transport may linger before it releases a queue */
 	identify_wait_tick(target);
-	failover_tick(target);
 	removals_advance(target);
 }
 

@@ -103,6 +103,9 @@ void target_subsystem_allow_any_host(struct target_subsystem *subsystem, bool al
 void target_set_rate_limits(struct target *target, struct bdev *bdev,
 			    const uint64_t limits[BDEV_LIMIT_COUNT]);
 
+/* For a device whose reach may have changed: brings its namespace's ANA state in line. */
+void target_review_reach(struct target *target, const struct bdev *bdev);
+
 /* Gives the device a new size, and tells the hosts of its namespace if it has one. */
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count);
 

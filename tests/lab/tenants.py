@@ -61,6 +61,8 @@ class Tenants(Target):
         self.rpc("bdev_nvme_attach_controller", name="Far", trtype="TCP", **where, **patience)
         volume = self.controller(self.nqn).volume(self.export("Farn1").nsid)
         back.kill()
+        # A write that was sent before this might yet land, and so would hold up the daemon's stop.
+        wait_until(lambda: self.daemon.status()["failed_bdevs"], "the loss to be noticed")
         return volume
 
     def hung_file(self, stack):

@@ -43,6 +43,8 @@ struct bdev_set {
 	void *by_name, *by_uuid; /* tsearch() trees of the devices' `name` and `uuid` fields */
 	pthread_mutex_t shared_lock;
 	struct list shared;
+	pthread_mutex_t reach_lock; /* of the next, and for changes of `devices` */
+	struct list reach_changes;
 };
 
 /* What all of a kind's devices in one set have in common. The kind embeds it in its own struct. */
@@ -90,6 +92,17 @@ static inline void bdev_io_complete(struct bdev_io *io, nvme_status_t status)
 	io->status = status;
 	io->done(io);
 }
+
+static inline nvme_status_t bdev_io_recheck(const struct bdev_io *io)
+{
+	return io->recheck ? io->recheck(io) : NVME_SC_SUCCESS;
+}
+
+/*
+ * Fails the waiting I/O that is no longer wanted, and returns how much that was. I/O with parts in
+ * flight only gets its status and leaves the list: the kind completes it with the last part.
+ */
+unsigned bdev_channel_recheck(struct bdev_channel *channel);
 
 static inline uint64_t bdev_io_offset(const struct bdev_io *io)
 {

@@ -88,6 +88,10 @@ struct bdev {
 	uint32_t drive_nsid; /* not 0 for a namespace of a drive or remote controller */
 	const struct bdev_kind *placeholder_for; /* not NULL if it stands in for a missing device */
 
+	/* See bdev_report_reach(). Both change under the set's `reach_lock`. */
+	_Atomic(struct bdev_set *) set; /* NULL while it is in none */
+	struct list in_reach_changes;
+
 	/* The control thread's. */
 	struct bdev_claim *claim; /* NULL while nobody has the use of it */
 	bool is_leaving;	  /* it is being deleted */
@@ -136,6 +140,11 @@ struct bdev_io {
 	uint64_t block_count;
 	void *buffer; /* read and write: 4 KiB aligned, within the set's DMA region */
 	void (*done)(struct bdev_io *io);
+	/*
+	 * Optional. A kind asks before it sends I/O that has waited, or sends it again. A status
+	 * other than 0 says that the I/O is no longer wanted, and must fail with that.
+	 */
+	nvme_status_t (*recheck)(const struct bdev_io *io);
 
 	/* The kind's, from bdev_submit() until `done`. The numbers start at 0. */
 	struct bdev *bdev;

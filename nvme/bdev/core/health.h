@@ -15,6 +15,15 @@ enum bdev_reach {
 /* On any thread, and cheap. A kind says BDEV_LOST before it fails an I/O for that reason. */
 enum bdev_reach bdev_get_reach(const struct bdev *bdev);
 
+/* On any thread, after what bdev_get_reach() says may have changed. A kind must call this. */
+void bdev_report_reach(struct bdev *bdev);
+
+/* The same for all namespaces of a controller, which have the same pointer as their `source`. */
+void bdev_set_report_reach(struct bdev_set *set, const char *source);
+
+/* The next of the set's devices that has been reported since it was last taken, or NULL. */
+struct bdev *bdev_set_take_reach_change(struct bdev_set *set);
+
 /* Whether an operator should look at the device: it is out of reach, or has lost data. */
 bool bdev_has_failed(struct bdev *bdev);
 

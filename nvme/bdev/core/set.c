@@ -28,6 +28,25 @@ unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now)
 	return work;
 }
 
+unsigned bdev_channel_recheck(struct bdev_channel *channel)
+{
+	unsigned count = 0;
+
+	list_for_each_safe(struct bdev_io, io, &channel->waiting, waiting) {
+		nvme_status_t status = bdev_io_recheck(io);
+
+		if (!status)
+			continue;
+		list_remove(&io->waiting);
+		count++;
+		if (io->parts_in_flight)
+			io->status = status;
+		else
+			bdev_io_complete(io, status);
+	}
+	return count;
+}
+
 bool bdev_thread_needs_polling(const struct bdev_thread *thread)
 {
 	list_for_each(struct bdev_channel, channel, &thread->channels, in_thread) {
@@ -63,6 +82,8 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	list_init(&set->devices);
 	list_init(&set->shared);
 	pthread_mutex_init(&set->shared_lock, NULL);
+	list_init(&set->reach_changes);
+	pthread_mutex_init(&set->reach_lock, NULL);
 	for (; set->thread_count < thread_count; set->thread_count++) {
 		struct bdev_thread *thread = &threads[set->thread_count];
 
@@ -142,6 +163,7 @@ void bdev_set_destroy(struct bdev_set *set)
 	for (unsigned i = 0; i < set->thread_count; i++)
 		close(set->threads[i].wake_fd);
 	pthread_mutex_destroy(&set->shared_lock);
+	pthread_mutex_destroy(&set->reach_lock);
 	free(set->threads);
 	free(set);
 }
@@ -197,8 +219,12 @@ int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 		tdelete(bdev->name, &set->by_name, compare_names);
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
 	}
-	list_append(&set->devices, &bdev->in_set);
 	set->device_count++;
+	pthread_mutex_lock(&set->reach_lock);
+	list_append(&set->devices, &bdev->in_set);
+	list_init(&bdev->in_reach_changes);
+	bdev->set = set;
+	pthread_mutex_unlock(&set->reach_lock);
 	return 0;
 }
 
@@ -206,8 +232,46 @@ void bdev_set_remove(struct bdev_set *set, struct bdev *bdev)
 {
 	tdelete(bdev->name, &set->by_name, compare_names);
 	tdelete(bdev->uuid, &set->by_uuid, compare_uuids);
-	list_remove(&bdev->in_set);
 	set->device_count--;
+	pthread_mutex_lock(&set->reach_lock);
+	list_remove(&bdev->in_set);
+	bdev->set = NULL;
+	list_remove(&bdev->in_reach_changes);
+	pthread_mutex_unlock(&set->reach_lock);
+}
+
+void bdev_report_reach(struct bdev *bdev)
+{
+	struct bdev_set *set = bdev->set;
+
+	if (!set)
+		return;
+	pthread_mutex_lock(&set->reach_lock);
+	if (bdev->set && !list_is_linked(&bdev->in_reach_changes))
+		list_append(&set->reach_changes, &bdev->in_reach_changes);
+	pthread_mutex_unlock(&set->reach_lock);
+}
+
+void bdev_set_report_reach(struct bdev_set *set, const char *source)
+{
+	pthread_mutex_lock(&set->reach_lock);
+	list_for_each(struct bdev, bdev, &set->devices, in_set) {
+		if (bdev->source == source && !list_is_linked(&bdev->in_reach_changes))
+			list_append(&set->reach_changes, &bdev->in_reach_changes);
+	}
+	pthread_mutex_unlock(&set->reach_lock);
+}
+
+struct bdev *bdev_set_take_reach_change(struct bdev_set *set)
+{
+	struct bdev *bdev = NULL;
+
+	pthread_mutex_lock(&set->reach_lock);
+	if (!list_is_empty(&set->reach_changes))
+		bdev = container_of(list_take_first(&set->reach_changes), struct bdev,
+				    in_reach_changes);
+	pthread_mutex_unlock(&set->reach_lock);
+	return bdev;
 }
 
 struct bdev *bdev_set_find(struct bdev_set *set, const char *name)

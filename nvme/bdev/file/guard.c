@@ -13,6 +13,7 @@
  */
 #include "nvme/bdev/file/guard.h"
 
+#include "nvme/bdev/file/disk.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
@@ -156,6 +157,11 @@ static void report(const struct file_guard *guard, enum fault fault)
 			  guard->path, fault_texts[fault], getpid(), guard->fd);
 }
 
+static void report_reach(struct file_guard *guard)
+{
+	bdev_report_reach(&container_of(guard, struct file_disk, guard)->bdev);
+}
+
 bool file_guard_passes(struct file_guard *guard)
 {
 	uintptr_t seen = guard->state;
@@ -168,6 +174,7 @@ bool file_guard_passes(struct file_guard *guard)
 			return true;
 		if (atomic_compare_exchange_strong(&guard->state, &seen, seen | fault)) {
 			report(guard, fault);
+			report_reach(guard);
 			return false;
 		}
 	}
@@ -218,6 +225,7 @@ int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *err
 	}
 	guard->size = size;
 	munmap(page_of(atomic_exchange(&guard->state, (uintptr_t)page)), 1);
+	report_reach(guard);
 	return 0;
 }
 

@@ -6,6 +6,7 @@
  */
 #include "nvme/bdev/file/probe.h"
 
+#include "nvme/bdev/file/disk.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
@@ -31,6 +32,12 @@ static bool is_readable(const struct file_probe *probe)
 	return can_read(probe, 0) || can_read(probe, probe->bdev->block_count - 1);
 }
 
+static void set_lost(struct file_probe *probe, bool is_lost)
+{
+	probe->is_lost = is_lost;
+	bdev_report_reach(&container_of(probe, struct file_disk, probe)->bdev);
+}
+
 static void *watch(void *argument)
 {
 	struct file_probe *probe = argument;
@@ -43,7 +50,7 @@ static void *watch(void *argument)
 			return NULL;
 	} while (!is_readable(probe));
 	log_info("%s: it can be read again", probe->bdev->source);
-	probe->is_lost = false;
+	set_lost(probe, false);
 	return NULL;
 }
 
@@ -51,14 +58,14 @@ static void note_loss(struct file_probe *probe)
 {
 	if (probe->has_watcher)
 		pthread_join(probe->watcher, NULL);
-	probe->is_lost = true;
+	set_lost(probe, true);
 	probe->has_watcher = pthread_create(&probe->watcher, NULL, watch, probe) == 0;
 	if (probe->has_watcher)
 		log_error("%s: it cannot be read at all; restore the path to its storage, or if it "
 			  "was removed, delete bdev %s and create it again",
 			  probe->bdev->source, probe->bdev->name);
 	else
-		probe->is_lost = false; /* nothing would ever clear it */
+		set_lost(probe, false); /* nothing would ever clear it */
 }
 
 void file_probe_run(struct file_probe *probe)

@@ -71,7 +71,7 @@ struct drive {
 	struct pci_controller pci;
 
 	/* Fixed once the drive is open. */
-	const struct bdev_set *set;
+	struct bdev_set *set;
 	struct drive_memory *memory;
 	size_t memory_size;
 	uint32_t max_transfer;

@@ -145,10 +145,10 @@ static void watchdog_tick(struct drive_queue *queue)
 		sem_post(&drive->wakeup);
 }
 
-/* Commands that timed out fail, so that the host decides. The others are sent again. */
+/* Commands that timed out fail, so that the host decides. Others that are wanted are sent again. */
 static unsigned resume_after_reset(struct drive_queue *queue)
 {
-	unsigned handled = 0;
+	unsigned handled = bdev_channel_recheck(&queue->channel);
 
 	pci_rings_rewind(&queue->rings);
 	for (unsigned i = 0; i < slot_count(queue); i++) {
@@ -156,8 +156,13 @@ static unsigned resume_after_reset(struct drive_queue *queue)
 
 		if (!slot->io)
 			continue;
+
+		nvme_status_t status = bdev_io_recheck(slot->io);
+
 		if (slot->age >= ABORT_AGE || slot->resets_survived++ == MAX_RESETS_SURVIVED)
-			finish_command(queue, i, NVME_SC_INTERNAL);
+			status = NVME_SC_INTERNAL;
+		if (status)
+			finish_command(queue, i, status);
 		else
 			push_command(queue, i);
 		handled++;
@@ -200,6 +205,7 @@ static unsigned run(struct drive_queue *queue, unsigned epoch, uint64_t now)
 	if (unlikely(now >= queue->next_tick)) {
 		queue->next_tick = now + TICK;
 		watchdog_tick(queue);
+		work += bdev_channel_recheck(&queue->channel);
 	}
 	return work + issue_waiting(queue);
 }

@@ -103,6 +103,7 @@ static void reset(struct drive *drive)
 	} else if (!drive->closing) {
 		drive->pci.device->ops->stop_dma(drive->pci.device);
 		drive->epoch = DRIVE_EPOCH_DEAD;
+		bdev_set_report_reach(drive->set, address);
 		log_error("%s: %s; its I/O fails until it is detached and attached again", address,
 			  error.text);
 	}

@@ -161,6 +161,7 @@ static int check_namespace(struct remote *remote, struct remote_namespace *names
 	if (!change && !namespace->is_present)
 		log_info("%s: namespace %u is back", remote->label, original->ns.id);
 	namespace->is_present = !change;
+	bdev_report_reach(&namespace->bdev);
 	return nvmfx_controller_poll(remote->controller, error);
 }
 
@@ -249,6 +250,7 @@ static int check_ana_states(struct remote *remote, struct error *error)
 			continue;
 		namespace->is_inaccessible =
 			is_still_inaccessible(remote, namespace->original.ns.id, error);
+		bdev_report_reach(&namespace->bdev);
 		if (nvmfx_controller_poll(remote->controller, error))
 			return error->code;
 	}

@@ -8,7 +8,9 @@
  * and shuts the old controller down, and only then makes the next association. The workers keep
  * their unfinished I/O meanwhile. So none of it is sent again, or failed, while a connection could
  * still deliver it or touch its buffer. A write that the target already has may outlast both the
- * connection and the shutdown, so after an unanswered one the old controller must be gone, too.
+ * connection and the shutdown. So an unanswered one is neither sent again nor failed, and no new
+ * association is made, until the target says that the old controller is gone, or its Keep Alive
+ * timeout and Command Quiesce Time show that it must be.
  */
 #pragma once
 
@@ -67,7 +69,8 @@ struct remote_queue {
 	atomic_bool is_busy;
 
 	/* The worker's. */
-	uint64_t last_work;
+	struct list unanswered_writes; /* see `has_unanswered_write` */
+	uint64_t last_work, next_recheck;
 	bool may_sleep;
 	unsigned free_count;
 	uint8_t free_slots[REMOTE_DEPTH];
@@ -132,8 +135,8 @@ struct remote {
 	uint64_t next_ana_check;
 	uint64_t next_attempt, next_tick;
 	uint64_t fail_io_at;
-	struct error last_flush; /* why the Flush at closing failed */
-	uint64_t old_controller_expires_at;
+	struct error last_flush;	    /* why the Flush at closing failed */
+	uint64_t old_controller_expires_at; /* NEVER unless an unanswered write waits for that */
 };
 
 static inline struct remote_namespace *remote_namespace_of(const struct bdev *bdev)

@@ -18,6 +18,7 @@
 #define MAX_TRIES 6 /* a command may be what ends the connection */
 #define MAX_COMMAND_BLOCKS 65536
 #define SPIN_TIME (50 * MICROSECOND)
+#define RECHECK_INTERVAL (100 * MILLISECOND) /* of waiting I/O; the supervisor wakes the worker */
 
 static void prepare_transfer(struct remote_slot *slot, uint8_t opcode, void *buffer,
 			     uint32_t most_bytes)
@@ -141,8 +142,11 @@ static unsigned issue_waiting(struct remote_queue *queue)
 	for (; count < REMOTE_DEPTH && queue->free_count && !list_is_empty(&queue->channel.waiting);
 	     count++) {
 		struct bdev_io *request = take_waiting(queue);
+		nvme_status_t status = bdev_io_recheck(request);
 
-		if (unlikely(!remote_namespace_of(request->bdev)->is_present))
+		if (unlikely(status))
+			bdev_io_complete(request, status);
+		else if (unlikely(!remote_namespace_of(request->bdev)->is_present))
 			bdev_io_complete(request, NVME_SC_INTERNAL | NVME_SC_DNR);
 		else if (unlikely(request->step == MAX_TRIES))
 			bdev_io_complete(request, NVME_SC_INTERNAL);
@@ -198,6 +202,7 @@ static void handle_failure(struct remote_queue *queue, struct bdev_io *request,
 		    nvme_status_to_string(code, false));
 	if (is_ana_error(code)) {
 		remote_namespace_of(request->bdev)->is_inaccessible = true;
+		bdev_report_reach(request->bdev);
 		bdev_io_complete(request, NVME_SC_INTERNAL);
 		return;
 	}
@@ -253,9 +258,15 @@ static void abandon_pair(struct remote_queue *queue)
 	for (struct remote_slot *slot = queue->slots; slot < queue->slots + REMOTE_DEPTH; slot++) {
 		if (!slot->request)
 			continue;
-		if (slot->request->operation != BDEV_READ && slot->request->operation != BDEV_FLUSH)
+
+		struct bdev_io *request = free_slot(queue, slot);
+		bool is_write = request->operation != BDEV_READ && request->operation != BDEV_FLUSH;
+
+		if (is_write)
 			queue->remote->has_unanswered_write = true;
-		try_again(queue, free_slot(queue, slot));
+		request->step++;
+		list_append(is_write ? &queue->unanswered_writes : &queue->channel.waiting,
+			    &request->waiting);
 	}
 	queue->is_recalled = true;
 	return_pair(queue);
@@ -290,6 +301,16 @@ static bool arm(const struct remote_queue *queue)
 	       epoll_ctl(epoll_fd, EPOLL_CTL_ADD, waiter.fd, &event) == 0;
 }
 
+/* What was in an abandoned pair may not end until the supervisor has closed that. */
+static unsigned recheck_waiting(struct remote_queue *queue, uint64_t now)
+{
+	if (now < queue->next_recheck ||
+	    (!holds_pair(queue) && queue->remote->state == REMOTE_CONNECTED))
+		return 0;
+	queue->next_recheck = now + RECHECK_INTERVAL;
+	return bdev_channel_recheck(&queue->channel);
+}
+
 static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 {
 	struct remote_queue *queue = container_of(channel, struct remote_queue, channel);
@@ -298,12 +319,17 @@ static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 
 	if (!holds_pair(queue))
 		borrow_pair(queue);
+	if (unlikely(!list_is_empty(&queue->unanswered_writes)) &&
+	    !queue->remote->has_unanswered_write)
+		list_move_all(&queue->channel.waiting, &queue->unanswered_writes);
 	if (likely(holds_pair(queue)))
 		work = run(queue);
 	else if ((failure_status = queue->remote->failure_status))
 		work = fail_waiting(queue, failure_status);
+	work += recheck_waiting(queue, now);
 
-	if (queue->free_count == REMOTE_DEPTH && list_is_empty(&queue->channel.waiting)) {
+	if (queue->free_count == REMOTE_DEPTH && list_is_empty(&queue->channel.waiting) &&
+	    list_is_empty(&queue->unanswered_writes)) {
 		bdev_channel_stop(channel);
 		atomic_store_explicit(&queue->is_busy, false, memory_order_relaxed);
 		if (holds_pair(queue))
@@ -348,6 +374,7 @@ void remote_queue_init(struct remote *remote, unsigned index)
 		.holder = HELD_BY_SUPERVISOR,
 	};
 	bdev_channel_init(&queue->channel);
+	list_init(&queue->unanswered_writes);
 	for (unsigned i = REMOTE_DEPTH; i-- > 0;)
 		queue->free_slots[queue->free_count++] = i;
 }

@@ -31,7 +31,20 @@ static void fail_io(struct remote *remote, nvme_status_t status)
 {
 	remote->failure_status = status;
 	remote->fail_io_at = NEVER;
+	bdev_set_report_reach(remote->set, remote->label);
 	wake_workers(remote, true);
+}
+
+static bool awaits_old_controller(const struct remote *remote)
+{
+	return remote->old_controller_expires_at != NEVER;
+}
+
+static void note_old_controller_gone(struct remote *remote)
+{
+	remote->old_controller_expires_at = NEVER;
+	remote->has_unanswered_write = false;
+	wake_workers(remote, false);
 }
 
 /* Every wait of the supervisor calls this, so that these deadlines are kept. */
@@ -43,6 +56,8 @@ static void run_timers(struct remote *remote)
 		log_error("%s: I/O fails until the connection is back", remote->label);
 		fail_io(remote, NVME_SC_INTERNAL);
 	}
+	if (now >= remote->old_controller_expires_at)
+		note_old_controller_gone(remote);
 	if (now >= remote->next_tick) {
 		remote->next_tick = now + TICK_MS * MILLISECOND;
 		wake_workers(remote, false);
@@ -54,6 +69,8 @@ static bool keeps_waiting(struct host_wait_hook *wait_hook)
 	struct remote *remote = container_of(wait_hook, struct remote, wait_hook);
 
 	run_timers(remote);
+	if (remote->state == REMOTE_FAILED)
+		return awaits_old_controller(remote) && !remote->is_closing;
 	return !is_stopping(remote) ||
 	       (remote->state == REMOTE_CONNECTED && clock_now() < remote->stop_deadline);
 }
@@ -84,6 +101,7 @@ static void lend_pairs(struct remote *remote)
 	remote->state = REMOTE_CONNECTED;
 	for (unsigned i = 0; i < remote->set->thread_count; i++)
 		remote->queues[i].holder = HELD_BY_NOBODY;
+	bdev_set_report_reach(remote->set, remote->label);
 	wake_workers(remote, true);
 }
 
@@ -141,8 +159,7 @@ static void schedule_next_attempt(struct remote *remote)
 /* Linux's target reports a shutdown as complete at once, but keeps a controller that has I/O. */
 static int wait_for_old_controller(struct remote *remote, struct error *error)
 {
-	for (int pause = FIRST_PROBE_PAUSE_MS;
-	     remote->has_unanswered_write && clock_now() < remote->old_controller_expires_at;
+	for (int pause = FIRST_PROBE_PAUSE_MS; awaits_old_controller(remote);
 	     pause = MIN(2 * pause, LONGEST_PROBE_PAUSE_MS)) {
 		int found = remote_find_old_controller(remote, error);
 
@@ -153,10 +170,22 @@ static int wait_for_old_controller(struct remote *remote, struct error *error)
 		if (found)
 			sleep_briefly(remote, pause);
 		else
-			remote->has_unanswered_write = false;
+			note_old_controller_gone(remote);
 	}
-	remote->has_unanswered_write = false;
 	return 0;
+}
+
+/* After the last attempt. A write that failed now could still land on its host's next one. */
+static void outlast_old_controller(struct remote *remote)
+{
+	struct error ignored;
+
+	while (keeps_waiting(&remote->wait_hook)) {
+		if (remote_find_old_controller(remote, &ignored) == 0)
+			note_old_controller_gone(remote);
+		else
+			sleep_briefly(remote, LONGEST_PROBE_PAUSE_MS);
+	}
 }
 
 static int attempt(struct remote *remote, struct error *error)
@@ -204,7 +233,13 @@ static bool reconnect(struct remote *remote)
 	uint64_t linger_time = host_fabrics_linger_time(remote->controller);
 
 	remote_disconnect(remote);
-	remote->old_controller_expires_at = clock_now() + linger_time;
+	if (remote->has_unanswered_write) {
+		remote->old_controller_expires_at = clock_now() + linger_time;
+		log_warning(
+			"%s: unanswered writes may still land, so they wait until the target has "
+			"dropped their controller, for at most %u s",
+			remote->label, (unsigned)howmany(linger_time, SECOND));
+	}
 	while (await_attempt(remote)) {
 		if (!attempt(remote, &error)) {
 			log_info("%s: connected again", remote->label);
@@ -214,6 +249,7 @@ static bool reconnect(struct remote *remote)
 			log_warning("%s: not back yet: %s", remote->label, error.text);
 		reported = error.code;
 		remote->is_awaited = true;
+		bdev_set_report_reach(remote->set, remote->label);
 		if (clock_now() >= give_up_at) {
 			log_error("%s: gave up after %d s; detach it and attach it again",
 				  remote->label, options->loss_timeout);
@@ -239,6 +275,7 @@ static void keep_connected(struct remote *remote)
 	} while (reconnect(remote));
 	remote->state = REMOTE_FAILED;
 	fail_io(remote, NVME_SC_INTERNAL | NVME_SC_DNR);
+	outlast_old_controller(remote);
 }
 
 static void *supervise(void *argument)
@@ -256,7 +293,7 @@ void remote_supervisor_init(struct remote *remote)
 	remote->state = REMOTE_CONNECTING;
 	pthread_mutex_init(&remote->admin_lock, NULL);
 	remote->wait_hook.keeps_waiting = keeps_waiting;
-	remote->stop_deadline = remote->fail_io_at = NEVER;
+	remote->stop_deadline = remote->fail_io_at = remote->old_controller_expires_at = NEVER;
 }
 
 int remote_supervisor_start(struct remote *remote, struct error *error)

@@ -10,6 +10,7 @@
  */
 #include "nvme/target/admin/cross_reset.h"
 
+#include "nvme/bdev/core/kind.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/log_window.h"
@@ -23,6 +24,11 @@
 
 /* A second to notice the timeout and stop the queues, and the rest for I/O in a backend. */
 #define QUIESCE_TIME_MS 5000
+/*
+ * The most that the field holds. A remote controller's silence is noticed after 30 s, and a write
+ * that it has may land for 30 s more and its own quiesce time.
+ */
+#define REMOTE_QUIESCE_TIME_MS UINT16_MAX
 #define NO_QUIESCE_TIME_MS 1 /* 0 would mean that it is not reported */
 #define MAX_IN_PROGRESS 4
 
@@ -67,12 +73,22 @@ void cross_reset_begin_instance(struct target_controller *controller)
 	drop_completed(controller);
 }
 
+static uint16_t quiesce_time_of(const struct target_subsystem *subsystem)
+{
+	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
+	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
+		if ((each->bdev->placeholder_for ?: each->bdev->kind)->is_remote)
+			return REMOTE_QUIESCE_TIME_MS;
+	}
+	return subsystem->is_discovery ? NO_QUIESCE_TIME_MS : QUIESCE_TIME_MS;
+}
+
 void cross_reset_describe_controller(const struct target_controller *controller,
 				     struct nvme_id_ctrl *id)
 {
 	const struct controller_instance *instance = &controller->instance;
 	bool is_discovery = controller->subsystem->is_discovery;
-	uint16_t quiesce_time = is_discovery ? NO_QUIESCE_TIME_MS : QUIESCE_TIME_MS;
+	uint16_t quiesce_time = quiesce_time_of(controller->subsystem);
 	uint8_t *bytes = (uint8_t *)id;
 
 	memcpy(bytes + ID_CTRL_CQT_OFFSET, &quiesce_time, sizeof(quiesce_time));

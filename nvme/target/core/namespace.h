@@ -20,7 +20,7 @@ struct target_namespace {
 	bool is_read_only;
 	atomic_bool is_pending;	    /* its device is missing, and `bdev` is a placeholder */
 	bool may_fail_over;	    /* see failover.h */
-	bool is_failed_over;	    /* so hosts are told that it is inaccessible here */
+	atomic_bool is_failed_over; /* so hosts are told that it is inaccessible here */
 	bool is_masked;		    /* only `viewers` see it: see access.h */
 	_Atomic uint32_t ana_group; /* 0 without ANA */
 	unsigned viewer_count;

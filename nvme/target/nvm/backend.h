@@ -69,12 +69,16 @@ static inline void io_finish(struct target_request *request, bool is_write, nvme
 	queue_drop_reference(queue);
 }
 
+/* For I/O that has waited in its backend: see `recheck` in struct bdev_io. */
+nvme_status_t io_recheck(const struct bdev_io *io);
+
 /* One operation, of which a command may have several. Its `done` calls io_from_backend(). */
 static inline void io_to_backend(struct target_request *request)
 {
 	const struct target_thread *thread = request->queue->thread;
 
 	namespace_get(request->namespace, thread);
+	request->io.recheck = io_recheck;
 	bdev_submit(thread->bdevs, request->namespace->bdev, &request->io);
 }
 

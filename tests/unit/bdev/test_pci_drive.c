@@ -301,6 +301,37 @@ static void a_reset_keeps_buffers_and_holds_up_no_other_device(void **state)
 	assert_int_equal(fake.resets, 1);
 }
 
+static bool is_wanted;
+
+static nvme_status_t recheck(const struct bdev_io *io)
+{
+	(void)io;
+	return is_wanted ? NVME_SC_SUCCESS : NVME_SC_ABORT_QUEUE;
+}
+
+static void unwanted_io_is_not_sent_after_a_stall_or_reset(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.mdts = 1, .queue_entries = 4});
+	struct bdev_io write = {.operation = BDEV_WRITE, .block_count = 1024, .recheck = recheck};
+	struct rig_io partly_issued, waiting;
+
+	is_wanted = fake.holds_commands = true;
+	bdev_rig_submit(rig, bdev, &partly_issued, write);
+	bdev_rig_submit(rig, bdev, &waiting, write);
+	poll_until(rig, fake.commands == 3);
+	pass_seconds(rig, 2);
+	assert_int_equal(waiting.completions, 0);
+	is_wanted = false;
+	pass_seconds(rig, 2);
+	assert_int_equal(bdev_rig_wait(rig, &waiting), NVME_SC_ABORT_QUEUE);
+	assert_int_equal(partly_issued.completions, 0);
+	fake.fatal = true;
+	pass_seconds(rig, 2);
+	assert_int_equal(bdev_rig_wait(rig, &partly_issued), NVME_SC_ABORT_QUEUE);
+	assert_int_equal(fake.commands, 3);
+}
+
 static void a_command_that_crashes_the_drive_is_given_up(void **state)
 {
 	struct bdev_rig *rig = *state;
@@ -327,6 +358,7 @@ static void removal_fails_all_io(void **state)
 	struct rig_io partly_issued, waiting;
 
 	assert_int_equal(bdev_get_reach(bdev), BDEV_REACHABLE);
+	assert_null(bdev_set_take_reach_change(rig->set));
 	fake.removed = true;
 	bdev_rig_submit(rig, bdev, &partly_issued,
 			(struct bdev_io){.operation = BDEV_READ, .block_count = 1024});
@@ -335,6 +367,8 @@ static void removal_fails_all_io(void **state)
 	assert_int_equal(bdev_rig_wait(rig, &partly_issued), NVME_SC_INTERNAL | NVME_SC_DNR);
 	assert_true(fake.dma_stopped);
 	assert_int_equal(bdev_get_reach(bdev), BDEV_LOST);
+	poll_until(rig, bdev_set_take_reach_change(rig->set) == bdev);
+	assert_null(bdev_set_take_reach_change(rig->set));
 	assert_int_equal(bdev_rig_wait(rig, &waiting), NVME_SC_INTERNAL | NVME_SC_DNR);
 	rig->thread = bdev_set_thread(rig->set, 1);
 	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_INTERNAL | NVME_SC_DNR);
@@ -665,6 +699,7 @@ int main(void)
 		TEST(unfit_drives_are_refused),
 		TEST(an_overdue_command_is_aborted),
 		TEST(a_reset_keeps_buffers_and_holds_up_no_other_device),
+		TEST(unwanted_io_is_not_sent_after_a_stall_or_reset),
 		TEST(a_command_that_crashes_the_drive_is_given_up),
 		TEST(removal_fails_all_io),
 		TEST(closing_fails_if_the_drive_went_with_writes_in_its_cache),
