@@ -44,6 +44,7 @@ enum {
 	OPTION_DHCHAP_KEY,
 	OPTION_DHCHAP_CTRL_KEY,
 	OPTION_IFACE,
+	OPTION_PATH,
 	OPTION_XDP_MODE,
 	OPTION_XDP_ZERO_COPY,
 	OPTION_XDP_TRANSMIT,
@@ -91,6 +92,8 @@ static const struct argp_option options[] = {
 
 	{.doc = "The fast path:"},
 	{"iface", OPTION_IFACE, "IF...", .doc = "turn the XDP fast path on for this interface"},
+	{"path", OPTION_PATH, "PATH",
+	 .doc = "keep I/O queues on xdp or on a socket (default: auto, which measures both)"},
 	{"xdp-mode", OPTION_XDP_MODE, "MODE", .doc = "auto (default), native or generic"},
 	{"xdp-zero-copy", OPTION_XDP_ZERO_COPY, "WHEN", .doc = "auto (default), on or off"},
 	{"xdp-transmit", OPTION_XDP_TRANSMIT, "WAY", .doc = "auto (default), ring or super-frames"},
@@ -176,6 +179,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	struct error *error = option_error(state);
 
 	switch (key) {
+	case OPTION_PATH:
+		return set_choice(&server->xdp.path, value, path_wish_names, error);
 	case OPTION_XDP_MODE:
 		return set_choice(&server->xdp.mode, value, xdp_mode_names, error);
 	case OPTION_XDP_ZERO_COPY:
@@ -206,9 +211,11 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	}
 }
 
-/* Returns an --xdp- option that was given, or NULL. */
+/* Returns an option that was given and needs --iface, or NULL. */
 static const char *name_xdp_option(const struct fast_path_options *xdp)
 {
+	if (xdp->path == PATH_WISH_XDP)
+		return "--path xdp";
 	if (xdp->mode != XDP_MODE_AUTO)
 		return "--xdp-mode";
 	if (xdp->zero_copy != XDP_ZERO_COPY_AUTO)

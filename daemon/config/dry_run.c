@@ -149,11 +149,13 @@ static int provide_device(struct dry_run *dry_run, json_object *params, const ch
 			 key, options.name);
 }
 
-/* This server has no workers, so every pin is idle there. */
+/* This server has no workers, so every pin to a core is idle there. */
 static void prepare_pin(struct dry_run *dry_run, const struct config_step *step)
 {
 	unsigned core = json_get_number(step->params, "core");
 
+	if (!json_get(step->params, "core"))
+		return;
 	json_set_flag(step->params, "optional", true);
 	for (unsigned i = 0; i < dry_run->options->core_count; i++)
 		if (dry_run->options->cores[i] == core)

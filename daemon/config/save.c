@@ -5,6 +5,7 @@
 #include "daemon/config/model.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
+#include "daemon/rpc/names.h"
 #include "daemon/steer/steering.h"
 #include "nvme/bdev/core/kind.h"
 #include "nvme/target/access.h"
@@ -46,8 +47,17 @@ static void describe_pin(const struct pin *pin, unsigned core, json_object *call
 	json_object *params = save_new_call(calls, "nvmfx_pin");
 
 	json_set_text(params, "match", pin->match);
-	json_set_number(params, "core", core);
+	if (core != PIN_ANY_WORKER)
+		json_set_number(params, "core", core);
+	if (pin->path != PATH_WISH_AUTO)
+		json_set_text(params, "path", path_wish_names[pin->path]);
 	json_set_flag(params, "optional", true);
+}
+
+static unsigned core_of(const struct steering *steering, const struct pin *pin)
+{
+	return pin->worker == PIN_ANY_WORKER ? PIN_ANY_WORKER
+					     : (unsigned)steering->flows.workers[pin->worker].core;
 }
 
 void save_describe_steering(struct rpc_service *service, json_object *calls)
@@ -57,7 +67,7 @@ void save_describe_steering(struct rpc_service *service, json_object *calls)
 	json_set_text(save_new_call(calls, "nvmfx_set_policy"), "name",
 		      placement_policy_names[steering->policy]);
 	list_for_each(struct pin, pin, &steering->pins.all, in_pins)
-		describe_pin(pin, steering->flows.workers[pin->worker].core, calls);
+		describe_pin(pin, core_of(steering, pin), calls);
 	list_for_each(struct pin, pin, &server_idle_pins(service->server)->all, in_pins)
 		describe_pin(pin, pin->worker, calls);
 }
@@ -69,7 +79,7 @@ void save_describe_pin(struct rpc_service *service, const char *match, json_obje
 	const struct pin *idle = pins_get(server_idle_pins(service->server), match);
 
 	if (pin)
-		describe_pin(pin, steering->flows.workers[pin->worker].core, calls);
+		describe_pin(pin, core_of(steering, pin), calls);
 	if (idle)
 		describe_pin(idle, idle->worker, calls);
 }

@@ -8,6 +8,7 @@
 #include "daemon/steer/lift_plan.h"
 #include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
+#include "daemon/steer/wanted_path.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 
@@ -27,6 +28,35 @@ static void set_fraction(json_object *object, const char *key, double value)
 	json_set(object, key, json_object_new_double_s(value, text));
 }
 
+static void describe_choice(json_object *object, const struct flow *flow, const char *reason)
+{
+	static const char *const chooser_names[] = {[PATH_BY_DEFAULT] = "default",
+						    [PATH_BY_MEASUREMENT] = "measured",
+						    [PATH_BY_OPTION] = "option",
+						    [PATH_BY_PIN] = "pin",
+						    [PATH_BY_MOVE] = "move"};
+	const struct path_choice *choice = &flow->choice;
+	json_object *measured = choice->speed > 0 ? json_object_new_object() : NULL;
+	char text[160];
+
+	if (measured) {
+		set_fraction(measured, "socket_speed", choice->speed);
+		set_fraction(measured, "socket_cost", choice->cost);
+	}
+	if (measured && reason == wanted_path_measured_reason) {
+		snprintf(text, sizeof(text),
+			 "%s: %.2f times the I/O, at %.2f times the worker's time for each", reason,
+			 choice->speed, choice->cost);
+		reason = text;
+	}
+	json_set_text(object, "reason", reason);
+	json_set_text(object, "path_by",
+		      flow->queue->qid && flow->flows->fast_path
+			      ? chooser_names[wanted_path_chooser(flow)]
+			      : NULL);
+	json_set(object, "measured", measured);
+}
+
 static void describe_tcp_path(json_object *object, const struct flow *flow)
 {
 	const struct stream *stream = &flow_tcp_connection(flow)->stream;
@@ -38,14 +68,15 @@ static void describe_tcp_path(json_object *object, const struct flow *flow)
 	json_set(object, "rx_queue",
 		 arrival.interface ? json_object_new_uint64(arrival.queue) : NULL);
 	json_set_text(object, "path", flow_path_names[reason ? FLOW_PATH_SOCKET : FLOW_PATH_XDP]);
-	json_set_text(object, "reason", reason);
+	describe_choice(object, flow, reason);
 	json_set_number(object, "rtt_us", stream->rtt_us);
 	json_set_number(object, "retransmits", stream->retransmits);
 }
 
 static void describe_rdma_path(json_object *object, const struct rdma_connection *connection)
 {
-	static const char *const tcp_only[] = {"rx_queue", "reason", "rtt_us", "retransmits"};
+	static const char *const tcp_only[] = {"rx_queue", "reason", "path_by",
+					       "measured", "rtt_us", "retransmits"};
 
 	json_set_text(object, "interface", connection->device_name);
 	json_set_text(object, "path", "rdma");
@@ -158,25 +189,29 @@ static void flow_moved(void *call, const struct error *failure)
 		rpc_succeed_with_true(call);
 }
 
+static int parse_path(const struct request *request, enum path_wish *path, struct error *error)
+{
+	int index = request->path ? parse_choice(request->path, path_wish_names, error)
+				  : PATH_WISH_AUTO;
+
+	*path = MAX(index, 0);
+	return index < 0 ? error_prefix(error, "path") : 0;
+}
+
 static int start_move(struct rpc_call *call, const struct request *request, struct error *error)
 {
-	enum path_change change = KEEP_PATH;
 	struct worker *worker = NULL;
+	enum path_wish path;
 
-	if (request->path) {
-		int path = parse_choice(request->path, flow_path_names, error);
-
-		if (path < 0)
-			return error_prefix(error, "path");
-		change = path == FLOW_PATH_XDP ? TO_XDP : TO_SOCKET;
-	}
+	if (parse_path(request, &path, error) < 0)
+		return error->code;
 	if (json_get(call->params, "core") &&
 	    !(worker = steering_find_worker(steering_of(call), request->core, error)))
 		return error->code;
-	if (!worker && change == KEEP_PATH)
+	if (!worker && !request->path)
 		return error_set(error, -EINVAL, "a move needs a core, a path or both");
-	return steering_move(steering_of(call), request->id, worker, change, flow_moved, call,
-			     error);
+	return steering_move(steering_of(call), request->id, worker, request->path ? &path : NULL,
+			     flow_moved, call, error);
 }
 
 static void move_flow(struct rpc_call *call, void *state)
@@ -202,12 +237,12 @@ static void reply_with_true(void *call, unsigned moved)
 }
 
 /* Keeps a pin to a core without a worker. Like any pin, it replaces one with the same match. */
-static void add_idle_pin(struct rpc_call *call, const struct request *request,
+static void add_idle_pin(struct rpc_call *call, const struct request *request, enum path_wish path,
 			 const struct error *why)
 {
 	struct error error;
 
-	if (!pins_set(server_idle_pins(call->service->server), request->match, request->core,
+	if (!pins_set(server_idle_pins(call->service->server), request->match, request->core, path,
 		      &error)) {
 		fail_with(call, &error);
 		return;
@@ -223,19 +258,31 @@ static void pin(struct rpc_call *call, void *state)
 {
 	const struct request *request = state;
 	struct error error = {.code = -ENOENT};
-	struct worker *worker =
-		steering_of(call)->flows.worker_count
-			? steering_find_worker(steering_of(call), request->core, &error)
-			: NULL;
+	bool has_core = json_get(call->params, "core");
+	struct worker *worker = NULL;
+	enum path_wish path;
 
-	if (!worker && request->optional) {
-		add_idle_pin(call, request, &error);
+	if (parse_path(request, &path, &error) < 0) {
+		fail_with(call, &error);
 		return;
 	}
-	if (worker)
-		pins_remove(server_idle_pins(call->service->server), request->match, &error);
-	if (!worker || steering_pin(steering_of(call), request->match, worker, reply_with_count,
-				    call, &error) < 0)
+	if (!has_core && path == PATH_WISH_AUTO) {
+		rpc_fail(call, RPC_INVALID_PARAMS,
+			 "a pin needs a core, a path (xdp or socket) or both");
+		return;
+	}
+	if (has_core && steering_of(call)->flows.worker_count)
+		worker = steering_find_worker(steering_of(call), request->core, &error);
+	if (has_core && !worker) {
+		if (request->optional && request->core != PIN_ANY_WORKER)
+			add_idle_pin(call, request, path, &error);
+		else
+			fail_with(call, &error);
+		return;
+	}
+	pins_remove(server_idle_pins(call->service->server), request->match, &error);
+	if (steering_pin(steering_of(call), request->match, worker, path, reply_with_count, call,
+			 &error) < 0)
 		fail_with(call, &error);
 }
 
@@ -289,7 +336,12 @@ static void get_policy(struct rpc_call *call, void *state)
 		json_object *object = json_append(pins, json_object_new_object());
 
 		json_set_text(object, "match", rule->match);
-		json_set_number(object, "core", steering->flows.workers[rule->worker].core);
+		json_set(object, "core",
+			 rule->worker == PIN_ANY_WORKER
+				 ? NULL
+				 : json_object_new_int(steering->flows.workers[rule->worker].core));
+		if (rule->path != PATH_WISH_AUTO)
+			json_set_text(object, "path", path_wish_names[rule->path]);
 		json_set_number(object, "flows", rule->flow_count);
 	}
 	rpc_succeed(call, result);
@@ -304,7 +356,8 @@ static const struct rpc_param move_params[] = {
 
 static const struct rpc_param pin_params[] = {
 	{"match", RPC_TEXT(struct request, match), .required = true},
-	{"core", RPC_NUMBER(struct request, core), .required = true},
+	{"core", RPC_NUMBER(struct request, core)},
+	{"path", RPC_TEXT(struct request, path)},
 	{"optional", RPC_FLAG(struct request, optional)},
 	{0},
 };

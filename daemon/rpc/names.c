@@ -24,6 +24,13 @@ const char *const xdp_transmit_names[] = {
 	NULL,
 };
 
+const char *const path_wish_names[] = {
+	[PATH_WISH_AUTO] = "auto",
+	[PATH_WISH_SOCKET] = "socket",
+	[PATH_WISH_XDP] = "xdp",
+	NULL,
+};
+
 const char *const flow_path_names[] = {
 	[FLOW_PATH_SOCKET] = "socket",
 	[FLOW_PATH_XDP] = "xdp",

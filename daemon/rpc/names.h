@@ -5,4 +5,5 @@
 extern const char *const xdp_mode_names[];
 extern const char *const xdp_zero_copy_names[];
 extern const char *const xdp_transmit_names[];
+extern const char *const path_wish_names[];
 extern const char *const flow_path_names[];

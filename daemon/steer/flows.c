@@ -54,7 +54,9 @@ static void conclude_first_move(struct flow *flow, const char *obstacle)
 	if (!obstacle && move->worker)
 		flow->placed_by = move->placed_by;
 	if (!obstacle && move->path != KEEP_PATH && !move->is_automatic)
-		flow->stays_on_socket = move->path == TO_SOCKET;
+		flow->moved_to = move->path == TO_SOCKET ? PATH_WISH_SOCKET : PATH_WISH_XDP;
+	if (!obstacle && move->ends_wish)
+		flow->moved_to = PATH_WISH_AUTO;
 	if (list_is_empty(&flow->moves))
 		flow_set_destination(flow, flow->worker);
 	conclude_move(flow->id, move, obstacle);

@@ -10,6 +10,7 @@
 #include "daemon/net/xdp/fast_path.h"
 #include "daemon/steer/admission.h"
 #include "daemon/steer/load.h"
+#include "daemon/steer/path_choice.h"
 #include "daemon/steer/stalls.h"
 #include "daemon/transport/tcp/connection.h"
 #include "nvme/support/pause.h"
@@ -33,6 +34,7 @@ struct flow_move {
 	enum path_change path;
 	const char *reason;   /* TO_SOCKET; a static string */
 	bool is_automatic;    /* the daemon's own change of path, not an operator's */
+	bool ends_wish;	      /* an operator leaves the path to the daemon again */
 	flow_move_done *done; /* may be NULL */
 	void *context;
 };
@@ -91,7 +93,7 @@ struct flow {
 	struct worker *worker;
 	struct worker *destination; /* where it will be when its moves are done */
 	enum placed_by placed_by;
-	struct pin *pin; /* the rule that matches it, or NULL */
+	struct pin *pin, *path_pin; /* the rules that decide its worker and its path, or NULL */
 	struct loop_timer connect_timer;
 	bool is_connected, has_ended, has_finished, must_close;
 	enum {
@@ -112,10 +114,13 @@ struct flow {
 	uint64_t accepted_at;
 	bool is_evicted;
 
+	/* See wanted_path.h. */
+	enum path_wish moved_to; /* by an operator */
+	struct path_choice choice;
+
 	/* For the path monitor. */
 	struct route route; /* on which it was, or is to be, lifted */
 	unsigned arrival_ifindex;
-	bool stays_on_socket; /* an operator moved it there */
 	bool needs_review;
 	const char *hand_back_reason;
 	uint64_t hand_back_at;

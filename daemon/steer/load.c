@@ -52,27 +52,43 @@ static void read_worker(struct loads *loads, const struct worker *worker)
 	load->iops = per_nanosecond(loads, now->commands - first->commands, oldest(loads)) * SECOND;
 }
 
+double flow_effort(const struct flow *flow)
+{
+	uint64_t bytes = counter_read(flow->bytes);
+
+	return (double)counter_read(flow->commands) + (double)bytes / BYTES_PER_COMMAND;
+}
+
 static void read_flow(const struct loads *loads, struct flow *flow)
 {
 	struct flow_load *load = &flow->load;
 	uint64_t commands = counter_read(flow->commands);
+	uint64_t written_bytes = 0;
 	uint64_t bytes = counter_read(flow->bytes);
+	uint64_t new_commands = commands - load->commands[previous(loads)];
 
 	load->commands[loads->newest] = commands;
 	load->iops =
 		per_nanosecond(loads, commands - load->commands[oldest(loads)], oldest(loads)) *
 		SECOND;
-	load->effort = (double)(commands - load->commands[previous(loads)]) +
-		       (double)(bytes - load->bytes) / BYTES_PER_COMMAND;
+	load->effort = (double)new_commands + (double)(bytes - load->bytes) / BYTES_PER_COMMAND;
+	if (load->effort > 0)
+		load->mix = (struct load_mix){
+			.rate = per_nanosecond(loads, SECOND, previous(loads)) * load->effort,
+			.size = load->effort / (double)MAX(new_commands, 1),
+			.write_share = (double)(written_bytes - load->written_bytes) /
+				       (double)MAX(bytes - load->bytes, 1),
+		};
 	load->bytes = bytes;
+	load->written_bytes = written_bytes;
 	load->share = 0;
 }
 
 void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 {
 	double efforts[MAX_WORKERS] = {0};
-	struct flow *busy = NULL;
 
+	loads->busy = NULL;
 	loads->newest = oldest(loads);
 	loads->read_at[loads->newest] = now;
 	for (unsigned i = 0; i < flows->worker_count; i++)
@@ -82,11 +98,11 @@ void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 		if (flow->load.effort == 0 || flow->worker == flows->control)
 			continue;
 		efforts[flow->worker->index] += flow->load.effort;
-		flow->load.next_busy = busy;
-		busy = flow;
+		flow->load.next_busy = loads->busy;
+		loads->busy = flow;
 	}
 	/* A worker's time is shared out among its flows by their effort. */
-	for (struct flow *flow = busy; flow; flow = flow->load.next_busy) {
+	for (struct flow *flow = loads->busy; flow; flow = flow->load.next_busy) {
 		unsigned index = flow->worker->index;
 
 		flow->load.share =

@@ -2,6 +2,7 @@
 /* Rates of workers and flows, from counters that the control thread reads at every tick. */
 #pragma once
 
+#include "daemon/steer/path_choice.h"
 #include "daemon/worker/worker.h"
 
 #define LOAD_TICK (250 * MILLISECOND)
@@ -11,11 +12,12 @@ struct flows;
 
 struct flow_load {
 	uint64_t commands[LOAD_READINGS];
-	uint64_t bytes;
-	double effort; /* commands and bytes of the last tick, as one weight */
-	double share;  /* of a core, in the last tick */
+	uint64_t bytes, written_bytes;
+	struct load_mix mix; /* of the last tick, if it had effort */
+	double effort;	     /* commands and bytes of the last tick, as one weight */
+	double share;	     /* of a core, in the last tick */
 	double iops;
-	struct flow *next_busy; /* within loads_read() */
+	struct flow *next_busy;
 };
 
 struct worker_reading {
@@ -30,6 +32,7 @@ struct worker_load {
 };
 
 struct loads {
+	struct flow *busy; /* the I/O flows with effort; valid until the tick's end */
 	unsigned newest;
 	uint64_t read_at[LOAD_READINGS];
 	struct worker_load workers[MAX_WORKERS];
@@ -37,6 +40,9 @@ struct loads {
 
 void loads_init(struct loads *loads, uint64_t now);
 void loads_read(struct loads *loads, struct flows *flows, uint64_t now);
+
+/* A flow's commands and bytes so far, as one weight. */
+double flow_effort(const struct flow *flow);
 
 /* A worker's I/O commands so far. */
 uint64_t worker_commands(const struct worker *worker);

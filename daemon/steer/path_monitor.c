@@ -3,6 +3,7 @@
 
 #include "daemon/net/netlink.h"
 #include "daemon/steer/lift_plan.h"
+#include "daemon/steer/wanted_path.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -161,7 +162,7 @@ static void rules_changed(void *context)
 
 static bool is_due_for_lifting(const struct flow *flow, uint64_t now)
 {
-	if (flow->stays_on_socket || stalls_forbid_lifting(flow) ||
+	if (stalls_forbid_lifting(flow) ||
 	    counter_read(flow->commands) < flow->commands_before_lift)
 		return false;
 	/* XDP learns where a flow arrives only from its packets. */
@@ -177,6 +178,16 @@ static void try_lifting(struct flow *flow, uint64_t now)
 	flow->next_lift_at = now + flow->lift_backoff;
 	flow->was_idle = flow->load.effort == 0;
 	flow_move(flow, &(struct flow_move){.path = TO_XDP, .is_automatic = true});
+}
+
+/* For a flow that is there already, this only brings its reason up to date. */
+static void keep_on_socket(struct flow *flow, uint64_t now)
+{
+	if (flow_tcp_connection(flow)->stream.socket_reason == wanted_path_socket_reason(flow) ||
+	    now < flow->hand_back_at + HAND_BACK_SPACING)
+		return;
+	flow->hand_back_at = now;
+	wanted_path_follow(flow, NULL, NULL);
 }
 
 static void tick_flow(struct flow *flow, uint64_t now, bool may_read_map)
@@ -197,6 +208,8 @@ static void tick_flow(struct flow *flow, uint64_t now, bool may_read_map)
 	else if (stall)
 		flow_move(flow, &(struct flow_move){
 					.path = TO_SOCKET, .reason = stall, .is_automatic = true});
+	else if (wanted_path_socket_reason(flow))
+		keep_on_socket(flow, now);
 	else if (!flow_is_lifted(flow) && is_due_for_lifting(flow, now))
 		try_lifting(flow, now);
 }

@@ -122,7 +122,7 @@ static struct pin *add(struct pins *pins, const struct pin *wanted)
 }
 
 const struct pin *pins_set(struct pins *pins, const char *match, unsigned worker,
-			   struct error *error)
+			   enum path_wish path, struct error *error)
 {
 	struct pin wanted = {0};
 
@@ -131,11 +131,13 @@ const struct pin *pins_set(struct pins *pins, const char *match, unsigned worker
 
 	struct pin *pin = find_equal(pins, &wanted) ?: add(pins, &wanted);
 
-	if (pin)
-		pin->worker = worker;
-	else
+	if (!pin) {
 		error_set(error, -ENOSPC, "no room for another pin (the limit is %u); unpin some",
 			  MAX_PINS);
+		return NULL;
+	}
+	pin->worker = worker;
+	pin->path = path;
 	return pin;
 }
 
@@ -203,15 +205,27 @@ bool pin_matches(const struct pin *pin, const struct flow_key *key, const char *
 	return true;
 }
 
-static struct pin *find_by_nqn(const struct pins *pins, enum pin_kind kind, const char *nqn)
+static struct pin *find_deciding(const struct pins *pins, enum pin_aspect aspect,
+				 const struct pin *wanted)
+{
+	struct pin *pin = find_equal(pins, wanted);
+
+	if (pin && aspect == PIN_FOR_WORKER)
+		return pin->worker != PIN_ANY_WORKER ? pin : NULL;
+	return pin && pin->path != PATH_WISH_AUTO ? pin : NULL;
+}
+
+static struct pin *find_by_nqn(const struct pins *pins, enum pin_aspect aspect, enum pin_kind kind,
+			       const char *nqn)
 {
 	struct pin wanted = {.kind = kind};
 
 	snprintf(wanted.match, sizeof(wanted.match), "%s", nqn);
-	return find_equal(pins, &wanted);
+	return find_deciding(pins, aspect, &wanted);
 }
 
-static struct pin *find_by_address(const struct pins *pins, const struct flow_key *key)
+static struct pin *find_by_address(const struct pins *pins, enum pin_aspect aspect,
+				   const struct flow_key *key)
 {
 	struct pin wanted = {0}, *pin = NULL;
 
@@ -219,7 +233,7 @@ static struct pin *find_by_address(const struct pins *pins, const struct flow_ke
 		if (!pins->counts_by_prefix[bits])
 			continue;
 		set_prefix(&wanted, key, bits);
-		pin = find_equal(pins, &wanted);
+		pin = find_deciding(pins, aspect, &wanted);
 	}
 	return pin;
 }
@@ -229,17 +243,17 @@ static struct pin *older(struct pin *one, struct pin *other)
 	return !one || (other && other->serial < one->serial) ? other : one;
 }
 
-struct pin *pins_find(const struct pins *pins, const struct flow_key *key, const char *host_nqn,
-		      const char *subsystem_nqn)
+struct pin *pins_find(const struct pins *pins, enum pin_aspect aspect, const struct flow_key *key,
+		      const char *host_nqn, const char *subsystem_nqn)
 {
-	struct pin *pin = find_by_nqn(pins, PIN_HOST, host_nqn);
+	struct pin *pin = find_by_nqn(pins, aspect, PIN_HOST, host_nqn);
 
 	if (!pin)
-		pin = older(find_by_nqn(pins, PIN_EITHER_NQN, host_nqn),
-			    find_by_nqn(pins, PIN_EITHER_NQN, subsystem_nqn));
+		pin = older(find_by_nqn(pins, aspect, PIN_EITHER_NQN, host_nqn),
+			    find_by_nqn(pins, aspect, PIN_EITHER_NQN, subsystem_nqn));
 	if (!pin)
-		pin = find_by_nqn(pins, PIN_SUBSYSTEM, subsystem_nqn);
-	return pin ?: find_by_address(pins, key);
+		pin = find_by_nqn(pins, aspect, PIN_SUBSYSTEM, subsystem_nqn);
+	return pin ?: find_by_address(pins, aspect, key);
 }
 
 void pins_init(struct pins *pins)

@@ -3,6 +3,7 @@
 
 #include "daemon/steer/flow_ntuple.h"
 #include "daemon/steer/lift_plan.h"
+#include "daemon/steer/wanted_path.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,19 +15,25 @@ static struct steering *steering_of(const struct flow *flow)
 	return container_of(flow->flows, struct steering, flows);
 }
 
-static struct pin *find_pin(const struct steering *steering, const struct flow *flow,
-			    const struct target_queue *named)
+/* Finds both of the flow's pins, and returns that for its worker. */
+static const struct pin *match_pins(struct flow *flow, const struct target_queue *named)
 {
+	const struct pins *pins = &steering_of(flow)->pins;
 	const struct target_queue_identity identity =
 		named ? target_queue_identify(named) : (struct target_queue_identity){"", "", 0};
 
-	return pins_find(&steering->pins, &flow->key, identity.host_nqn, identity.subsystem_nqn);
+	flow->pin = pins_find(pins, PIN_FOR_WORKER, &flow->key, identity.host_nqn,
+			      identity.subsystem_nqn);
+	if (flow_is_tcp(flow))
+		flow->path_pin = pins_find(pins, PIN_FOR_PATH, &flow->key, identity.host_nqn,
+					   identity.subsystem_nqn);
+	return flow->pin;
 }
 
 /* A flow that cannot move counts as pinned only if it is on its pin's worker already. */
 static void match_immovable_flow(struct flow *flow)
 {
-	const struct pin *pin = flow->pin = find_pin(steering_of(flow), flow, flow->queue);
+	const struct pin *pin = match_pins(flow, flow->queue);
 
 	flow->placed_by =
 		pin && pin->worker == flow->worker->index ? PLACED_BY_PIN : PLACED_BY_POLICY;
@@ -38,7 +45,7 @@ static struct worker *place(struct flow *flow, const struct target_queue *named)
 {
 	struct steering *steering = steering_of(flow);
 	struct flows *flows = &steering->flows;
-	const struct pin *pin = flow->pin = find_pin(steering, flow, named);
+	const struct pin *pin = match_pins(flow, named);
 
 	flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
 	if (pin)
@@ -94,6 +101,12 @@ static void group_member_done(void *context, const struct error *failure)
 	struct group_move *group = context;
 
 	group->moved += !failure;
+	group_release(group);
+}
+
+static void group_member_ended(void *group, const struct error *failure)
+{
+	(void)failure;
 	group_release(group);
 }
 
@@ -156,13 +169,24 @@ static void apply_pins(struct flow *flow, const struct pin *newest, struct group
 		return;
 	}
 
-	const struct pin *pin = flow->pin = find_pin(steering_of(flow), flow, flow->queue);
+	const struct pin *pin = match_pins(flow, flow->queue);
+	const struct worker *before = flow->destination;
 
-	if (flow->placed_by == PLACED_BY_MOVE && (!pin || pin != newest))
+	if (flow->placed_by != PLACED_BY_MOVE || (pin && pin == newest)) {
+		if (pin)
+			relocate(flow, pin->worker, PLACED_BY_PIN, group);
+		flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
+	}
+	if (!newest || flow->path_pin != newest)
 		return;
-	if (pin)
-		relocate(flow, pin->worker, PLACED_BY_PIN, group);
-	flow->placed_by = pin ? PLACED_BY_PIN : PLACED_BY_POLICY;
+
+	/* A flow counts as moved once, even if both its worker and its path change. */
+	bool is_counted = flow->destination != before ||
+			  flow_is_lifted(flow) == (newest->path == PATH_WISH_XDP);
+
+	flow->moved_to = PATH_WISH_AUTO;
+	group->pending++;
+	wanted_path_follow(flow, is_counted ? group_member_ended : group_member_done, group);
 }
 
 static bool is_matched_by(const struct flow *flow, const struct pin *pin)
@@ -202,8 +226,12 @@ struct worker *steering_find_worker(struct steering *steering, unsigned core, st
 }
 
 int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
-		  enum path_change path, flow_move_done *done, void *context, struct error *error)
+		  const enum path_wish *path, flow_move_done *done, void *context,
+		  struct error *error)
 {
+	static const enum path_change changes[] = {[PATH_WISH_AUTO] = KEEP_PATH,
+						   [PATH_WISH_SOCKET] = TO_SOCKET,
+						   [PATH_WISH_XDP] = TO_XDP};
 	struct flow *flow = flows_find(&steering->flows, id);
 
 	if (!flow || !flow_is_live(flow))
@@ -216,19 +244,22 @@ int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
 				 id, flow_is_tcp(flow) ? " and its socket" : "");
 	flow_move(flow, &(struct flow_move){.worker = worker,
 					    .placed_by = PLACED_BY_MOVE,
-					    .path = path,
-					    .reason = "it was moved there",
+					    .path = path ? changes[*path] : KEEP_PATH,
+					    .ends_wish = path && *path == PATH_WISH_AUTO,
+					    .reason = MOVED_TO_SOCKET,
 					    .done = done,
 					    .context = context});
 	return 0;
 }
 
 int steering_pin(struct steering *steering, const char *match, struct worker *worker,
-		 steering_done *done, void *context, struct error *error)
+		 enum path_wish path, steering_done *done, void *context, struct error *error)
 {
 	struct group_move *group = group_start(done, context, error);
 	const struct pin *pin =
-		group ? pins_set(&steering->pins, match, worker->index, error) : NULL;
+		group ? pins_set(&steering->pins, match, worker ? worker->index : PIN_ANY_WORKER,
+				 path, error)
+		      : NULL;
 
 	if (!pin) {
 		free(group);
@@ -252,8 +283,10 @@ int steering_unpin(struct steering *steering, const char *match, steering_done *
 		return error->code;
 	}
 	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
-		if (flow->pin == pin)
+		if (flow->pin == pin || flow->path_pin == pin) {
+			flow->pin = flow->path_pin = NULL;
 			apply_pins(flow, NULL, group);
+		}
 	free(pin);
 	group_release(group);
 	return 0;
@@ -280,9 +313,12 @@ void steering_count_pinned_flows(struct steering *steering)
 {
 	list_for_each(struct pin, pin, &steering->pins.all, in_pins)
 		pin->flow_count = 0;
-	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
 		if (flow_is_live_io(flow) && flow->pin)
 			flow->pin->flow_count++;
+		if (flow_is_live_io(flow) && flow->path_pin && flow->path_pin != flow->pin)
+			flow->path_pin->flow_count++;
+	}
 }
 
 void steering_set_policy(struct steering *steering, enum placement_policy policy)
@@ -304,6 +340,8 @@ static void tick(struct loop_timer *timer)
 	struct balance_plan plan;
 
 	loads_read(&steering->loads, &steering->flows, loop->now);
+	if (steering->flows.fast_path)
+		path_trials_tick(steering->path_trials, steering->loads.busy, loop->now);
 	if (steering->policy == POLICY_DYNAMIC && start_plan(&steering->flows, &plan)) {
 		scheduler_step(&steering->scheduler, &plan);
 		carry_out(&steering->flows, &plan, NULL);
@@ -326,6 +364,8 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 	list_init(&steering->flows.all);
 	admission_init(&steering->flows.admission);
 	pins_init(&steering->pins);
+	for (unsigned i = 0; i < worker_count; i++)
+		path_trial_init(&steering->path_trials[i], &steering->flows, &workers[i]);
 	loop_timer_init(&steering->tick, tick);
 }
 
@@ -345,6 +385,8 @@ void steering_destroy(struct steering *steering)
 {
 	loop_timer_cancel(&steering->tick);
 	flows_close_all(&steering->flows);
+	for (unsigned i = 0; i < steering->flows.worker_count; i++)
+		loop_timer_cancel(&steering->path_trials[i].timer);
 	path_monitor_stop(&steering->path_monitor);
 	pins_destroy(&steering->pins);
 }

@@ -6,6 +6,7 @@
 
 #include "daemon/steer/balance.h"
 #include "daemon/steer/path_monitor.h"
+#include "daemon/steer/path_trial.h"
 #include "daemon/steer/pins.h"
 #include "daemon/steer/placement.h"
 
@@ -13,6 +14,7 @@ struct steering {
 	struct flows flows;
 	struct loads loads;
 	struct path_monitor path_monitor;
+	struct path_trial path_trials[MAX_WORKERS];
 	struct pins pins;
 	enum placement_policy policy;
 	unsigned round_robin_count;
@@ -35,14 +37,15 @@ struct worker *steering_find_worker(struct steering *steering, unsigned core, st
 
 /*
  * An operator's requests. Unless one fails at once, `done` is called, perhaps before it returns.
- * `worker` may be NULL in a move.
+ * `worker` may be NULL. In a move, so may `path`.
  */
 int steering_move(struct steering *steering, uint64_t id, struct worker *worker,
-		  enum path_change path, flow_move_done *done, void *context, struct error *error);
+		  const enum path_wish *path, flow_move_done *done, void *context,
+		  struct error *error);
 
 typedef void steering_done(void *context, unsigned flows_moved);
 int steering_pin(struct steering *steering, const char *match, struct worker *worker,
-		 steering_done *done, void *context, struct error *error);
+		 enum path_wish path, steering_done *done, void *context, struct error *error);
 int steering_unpin(struct steering *steering, const char *match, steering_done *done, void *context,
 		   struct error *error);
 int steering_rebalance(struct steering *steering, steering_done *done, void *context,

@@ -4,6 +4,7 @@
 #include "daemon/net/filtering/conntrack.h"
 #include "daemon/net/socket_option.h"
 #include "daemon/steer/lift_plan.h"
+#include "daemon/steer/wanted_path.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,7 +42,7 @@ static const char *post_move(struct flow *flow, const struct flow_move *move)
 
 		flow->has_no_lift_plan = obstacle;
 		/* No control operation is under way, so the worker is not writing this. */
-		if (obstacle && !flow->stays_on_socket)
+		if (obstacle && !wanted_path_socket_reason(flow))
 			connection->stream.socket_reason = obstacle;
 		if (obstacle)
 			return obstacle;
@@ -88,7 +89,7 @@ static void place(struct flow *flow)
 	op->worker = flow->flows->place(flow, flow->queue);
 	flow_set_destination(flow, op->worker);
 	flow->flows->io_queues_so_far[op->worker->index]++;
-	op->reason = lift_plan_make(flow, &plan);
+	op->reason = wanted_path_socket_reason(flow) ?: lift_plan_make(flow, &plan);
 	op->path = op->reason ? TO_SOCKET : TO_XDP;
 	if (!op->reason)
 		adopt_plan(flow, &plan);

@@ -88,7 +88,7 @@ def test_interrupted_demo(lab, send, number):
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
-        ('[ "$1" != start ] || set -- start "${@:4}"; exec "$real" "$@"', "not all take the XDP"),
+        ('[ "$1" != start ] || set -- start "${@:6}"; exec "$real" "$@"', "not all take the XDP"),
         ('exec "$real" "${@/ram:/null:}"', "mismatch at LBA"),
         ('exec "$real" "${@/target0/absent0}"', "did not start"),
     ],

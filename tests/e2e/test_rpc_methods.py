@@ -349,6 +349,8 @@ def test_status_follows_a_flow_that_is_moved(lab):
         "rx_queue": 0,
         "path": "xdp",
         "reason": None,
+        "path_by": "option",
+        "measured": None,
         "placed_by": "policy",
         "commands": 2,
         "iops": flow["iops"],

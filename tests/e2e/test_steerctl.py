@@ -83,7 +83,7 @@ def test_help(offline):
         (["move", "7"], "--core N, --path xdp|socket or both"),
         (["move", "7", "--core", "-1"], '--core: "-1"'),
         (["move", "7", "--path", "rdma"], '--path: "rdma"'),
-        (["pin", NQN], "--core is missing"),
+        (["pin", NQN], "--core N, --path xdp|socket or both"),
         (["pin", "--core", "1"], "MATCH is missing"),
         (["unpin"], "MATCH is missing"),
         (["rpc", "bdev_get_bdevs", "{}", "{}"], 'unexpected argument "{}"'),
@@ -217,7 +217,7 @@ def test_pin_policy_and_rebalance(steered):
     output = steerctl(steered, "pin", match, "--core", core)
     assert output == f"pinned to core {core}; 2 flows moved\n"
     rules = parse_table(steerctl(steered, "pin"))
-    assert rules == [{"CORE": str(core), "FLOWS": "4", "MATCH": match}]
+    assert rules == [{"CORE": str(core), "PATH": "-", "FLOWS": "4", "MATCH": match}]
     assert steerctl(steered, "rebalance") == "0 flows moved\n"
 
     assert steerctl(steered, "unpin", match) == "unpinned\n"

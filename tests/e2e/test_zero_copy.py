@@ -115,7 +115,7 @@ def test_hardware_that_refuses_native_xdp_gets_none(lab, fake_driver):
     cure = "sudo ethtool -L target0 combined 2"
     with fake_driver(DRIVER_NAME="ena", NATIVE_ANSWER=errno.EINVAL):
         assert f"run `{cure}`, or omit" in refusal(lab, network, "--xdp-mode", "native")
-        target = Target(lab, "xdp", "ram:8M", network=network)
+        target = Target(lab, "xdp", "ram:8M", network=network, flags=["--xdp-mode=auto"])
     (interface,) = target.daemon.status()["interfaces"]
     assert (interface["xdp_mode"], interface["command"]) == ("off", cure)
     assert f"$ {cure}" in target.daemon.stdout and not network.xdp_attached()
@@ -124,8 +124,8 @@ def test_hardware_that_refuses_native_xdp_gets_none(lab, fake_driver):
 
 
 def test_a_virtual_device_that_refuses_native_xdp_gets_generic(lab, fake_driver):
-    with fake_driver(NATIVE_ANSWER=errno.EINVAL):
-        target = Target(lab, "xdp", "ram:8M")
+    with fake_driver(DRIVER_NAME="tun", NATIVE_ANSWER=errno.EINVAL):
+        target = Target(lab, "xdp", "ram:8M", flags=["--xdp-mode=auto"])
     (interface,) = target.daemon.status()["interfaces"]
     assert interface["xdp_mode"] == "generic" and "refused native XDP" in interface["reason"]
     assert_data_flows(target)

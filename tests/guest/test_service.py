@@ -76,6 +76,7 @@ def test_the_service_serves_every_backend_on_both_paths(rig, guest, inside):
     (block_device,) = rig.kernel_disks(MULTIPATH)
     guest.shell("mkdir -p /var/lib/nvmfxd; truncate -s 8M /var/lib/nvmfxd/disk")
     options = f"--iface {Target.INTERFACE} --tune --cores 1 --nqn {NQN} --allow-any-host"
+    options += " --path xdp --xdp-mode native"
     options += f" --ns vfio:{MAIN.address} --ns {block_device} --ns /var/lib/nvmfxd/disk"
     options += f" --metrics {Target.IPV4}"
     settings = f'NVMFXD_OPTIONS="{options}"\nNVMFXD_DRIVES="{MAIN.address}"\n'
@@ -134,6 +135,7 @@ def test_tenants_outlast_a_kill_and_a_missing_disk(rig, guest, inside):
         for disk in {first} {second}; do truncate -s 16M $disk; mkfs.ext4 -q $disk; done
     """)
     options = f"--iface {Target.INTERFACE} --cores 1 --nqn {NQN} --allow-any-host --ns {first}"
+    options += " --path xdp --xdp-mode native"
     write(guest, f"{UNITS}/default/nvmfxd", f'NVMFXD_OPTIONS="{options}"\n')
     inside("systemctl", "start", "nvmfxd")
     call(inside, "bdev_aio_create", name="Second", filename=second)

@@ -60,6 +60,7 @@ class Daemon(Target):
         guest.shell(f"printf %s {config} >/run/{name}.json")
         flags = ["--cores=1", f"--config=/run/{name}.json", f"--rpc-socket={self._socket}"]
         flags += [f"--iface={link.interface}" for link in links]
+        flags += ["--path=xdp", "--xdp-mode=native"] if links else []
         self._job = guest.start("ip", "netns", "exec", "target", program, "start", *flags)
         wait_until(self._is_ready, "nvmfxd's ready line", PATIENCE)
 

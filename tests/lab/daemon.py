@@ -12,6 +12,16 @@ NQN = "nqn.2014-08.org.example:lab"
 PORT = 4420
 
 
+def has_option(arguments, name):
+    return any(str(word).partition("=")[0] == name for word in arguments)
+
+
+def fixed_path(arguments):
+    """Flags without which a flow's path would depend on the machine's speed."""
+    is_open = has_option(arguments, "--iface") and not has_option(arguments, "--path")
+    return ["--path=xdp"] if is_open else []
+
+
 class Daemon(Process):
     def __init__(self, namespace, program, arguments, directory):
         self.namespace = namespace
@@ -19,7 +29,7 @@ class Daemon(Process):
         self.rpc = RpcClient(self.rpc_socket)
         self._judged = False
         command = ["env", f"STATE_DIRECTORY={directory}/state", program, "start", *arguments]
-        command += ["--rpc-socket", self.rpc_socket]
+        command += [*fixed_path(arguments), "--rpc-socket", self.rpc_socket]
         super().__init__(namespace, command, directory)
 
     def wait_ready(self):

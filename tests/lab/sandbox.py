@@ -8,6 +8,7 @@ import copy
 import shutil
 from pathlib import Path
 
+from .daemon import fixed_path
 from .namespace import run
 from .process import SANITIZER_REPORT, Process
 from .waiting import wait_until
@@ -89,7 +90,7 @@ class Sandbox:
 
     def launch(self, *flags):
         """Run `nvmfxd start` in the background. Unless the test ends it, its end must be clean."""
-        daemon = Process(self, [PROGRAM, "start", *flags], self.lab.directory())
+        daemon = Process(self, [PROGRAM, "start", *flags, *fixed_path(flags)], self.lab.directory())
 
         def end():
             if daemon.process.returncode is None:

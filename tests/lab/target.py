@@ -5,7 +5,7 @@ import contextlib
 import os
 import socket
 
-from .daemon import NQN, PORT
+from .daemon import NQN, PORT, has_option
 from .nvme.controller import Controller
 from .nvme.queue import Queue
 from .waiting import wait_until
@@ -36,6 +36,8 @@ class Target:
         arguments = [*flags] if "--cores" in flags else ["--cores", cores(workers), *flags]
         if path == "xdp":
             arguments += ["--iface", self.network.target_interface]
+            if not has_option(flags, "--xdp-mode"):
+                arguments.append("--xdp-mode=native")
         if namespaces:
             arguments += ["--listen", endpoint(self.address), "--nqn", NQN]
             arguments += [word for each in namespaces for word in ("--ns", each)]

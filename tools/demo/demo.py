@@ -73,8 +73,8 @@ class Daemon:
         self.program = program
         self.rpc_socket = directory / "rpc.sock"
         self.log = directory / "log"
-        flags = ["start", "--iface", "target0", "--listen", f"{TARGET_ADDRESS}:4420"]
-        flags += ["--ns", "ram:64M", "--cores", str(core)]
+        flags = ["start", "--iface", "target0", "--path", "xdp"]
+        flags += ["--listen", f"{TARGET_ADDRESS}:4420", "--ns", "ram:64M", "--cores", str(core)]
         print(f"target:  nvmfxd {shlex.join(flags)}")
         command = ["ip", "netns", "exec", namespace, str(program), *flags]
         with self.log.open("wb") as log:

@@ -12,6 +12,7 @@ static const struct column columns[] = {
 	{"BY", COLUMN_TEXT, .key = "placed_by"},
 	{"RXQ", COLUMN_NUMBER, .key = "rx_queue"},
 	{"PATH", COLUMN_TEXT, .key = "path"},
+	{"PATH-BY", COLUMN_TEXT, .key = "path_by"},
 	{"IOPS", COLUMN_NUMBER, .key = "iops"},
 	{"RTT(us)", COLUMN_NUMBER, .key = "rtt_us"},
 	{"RETRANS", COLUMN_NUMBER, .key = "retransmits"},

@@ -6,18 +6,20 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static const struct argp_option options[] = {
 	{"ID", .flags = OPTION_DOC, .doc = "the flow, as `steerctl flows` lists it"},
 	{"core", OPTION_CORE, "N", .doc = "move it to the worker on this core"},
-	{"path", OPTION_PATH, "PATH", .doc = "move it to the xdp or the socket path"},
+	{"path", OPTION_PATH, "PATH",
+	 .doc = "keep it on the xdp or the socket path; auto lets the daemon choose again"},
 	COMMON_OPTIONS,
 	{0},
 };
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
-	static const char *const paths[] = {"xdp", "socket", NULL};
+	static const char *const paths[] = {"xdp", "socket", "auto", NULL};
 	struct arguments *arguments = state->input;
 	struct error *error = option_error(state);
 
@@ -40,7 +42,9 @@ static void print(const struct arguments *arguments, json_object *result)
 	printf("flow %" PRIu64 " is", arguments->flow);
 	if (arguments->core != NO_CORE)
 		printf(" on core %" PRIu64 "%s", arguments->core, arguments->path ? "," : "");
-	if (arguments->path)
+	if (arguments->path && strcmp(arguments->path, "auto") == 0)
+		printf(" free to take either path");
+	else if (arguments->path)
 		printf(" on the %s path", arguments->path);
 	putchar('\n');
 }

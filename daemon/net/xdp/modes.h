@@ -25,11 +25,19 @@ enum flow_path {
 	FLOW_PATH_XDP
 };
 
+/* What the command line, a pin or a move asks for a flow. */
+enum path_wish {
+	PATH_WISH_AUTO,
+	PATH_WISH_SOCKET,
+	PATH_WISH_XDP
+};
+
 /* What the command line asks of every interface. */
 struct fast_path_options {
 	enum xdp_mode mode;
 	enum xdp_zero_copy zero_copy;
 	enum xdp_transmit transmit;
+	enum path_wish path;
 	bool tune;
 };
 

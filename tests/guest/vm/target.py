@@ -43,7 +43,12 @@ class Target:
 
     def __init__(self, guest: Guest, program: Path, *arguments: object, xdp: bool = True) -> None:
         self.guest = guest
-        interface = ["--iface", self.INTERFACE] if xdp else ["--listen", f"{self.IPV4}:{PORT}"]
+        interface = ["--listen", f"{self.IPV4}:{PORT}"]
+        if xdp:
+            interface = ["--iface", self.INTERFACE, "--path=xdp"]
+            veths = guest.run("ip", "-netns", "target", "link", "show", "type", "veth").stdout
+            if f" {self.INTERFACE}@" in veths:
+                interface.append("--xdp-mode=native")
         self._job = guest.start(*self.command(program, *interface, *arguments))
         wait_until(self._is_ready, "nvmfxd's ready line", PATIENCE)
 

@@ -63,7 +63,7 @@ static int worker_for(const struct pins *pins, const char *peer, const char *hos
 	assert_int_equal(address_to_socket(&address, &endpoints.peer, &error), 0);
 	flow_key_from_endpoints(&key, &endpoints);
 
-	const struct pin *pin = pins_find(pins, &key, host, subsystem);
+	const struct pin *pin = pins_find(pins, PIN_FOR_WORKER, &key, host, subsystem);
 
 	return pin ? (int)pin->worker : -1;
 }
@@ -79,7 +79,7 @@ static void the_most_specific_pin_decides(void **state)
 	(void)state;
 	pins_init(&pins);
 	for (unsigned i = 0; i < ARRAY_SIZE(matches); i++)
-		assert_non_null(pins_set(&pins, matches[i], i, &error));
+		assert_non_null(pins_set(&pins, matches[i], i, PATH_WISH_AUTO, &error));
 	assert_int_equal(worker_for(&pins, "192.0.2.1", "h", "s"), 0);
 	assert_int_equal(worker_for(&pins, "192.0.2.1", "x", "s"), 1);
 	assert_int_equal(worker_for(&pins, "192.0.2.127", "s", "h"), 2);
@@ -92,9 +92,9 @@ static void the_most_specific_pin_decides(void **state)
 	assert_int_equal(pins_remove(&pins, "address=192.0.2.0/25", &error), 0);
 	assert_int_equal(pins_remove(&pins, "address=192.0.2.0/25", &error), -ENOENT);
 	assert_int_equal(worker_for(&pins, "192.0.2.127", "x", "x"), 3);
-	assert_null(pins_set(&pins, "192.0.2.0/33", 0, &error));
+	assert_null(pins_set(&pins, "192.0.2.0/33", 0, PATH_WISH_AUTO, &error));
 	assert_non_null(strstr(error.text, "prefix length"));
-	assert_null(pins_set(&pins, "host=", 0, &error));
+	assert_null(pins_set(&pins, "host=", 0, PATH_WISH_AUTO, &error));
 	pins_destroy(&pins);
 }
 
