@@ -17,7 +17,6 @@ from lab.target import KIB, MIB, Target
 
 BLOCK = 4 * KIB
 CAPACITY_EXCEEDED, WRITE_FAULT, UNRECOVERED_READ_ERROR = 0x081, 0x280, 0x281
-INTERNAL_ERROR = 0x006
 FUA = 1 << 30
 SHUTDOWN, SHUTDOWN_COMPLETE = CC_ENABLED | 1 << 14, 2 << 2
 
@@ -170,15 +169,12 @@ def test_a_failed_flush_is_remembered(target, controller, queue, disk, ram, roun
 
 
 @pytest.mark.parametrize("access", ["direct", "cached"])
-def test_a_cancelled_sync_has_lost_nothing_and_serves_no_other_flush(target, controller, disk):
-    queues = [target.io_queue(controller) for _ in range(4)]
-    data = write_block(queues[0], disk.volume)
-    with disk.failing(Operation.FSYNC, errno.ECANCELED):
-        flushes = [(queue, queue.submit(disk.volume.flush())) for queue in queues * 4]
-        answers = {(queue.wait(flush).status, flush.do_not_retry) for queue, flush in flushes}
-    assert answers == {(INTERNAL_ERROR, False)}
-    queues[0].run(disk.volume.flush())
-    assert disk.durable[:BLOCK] == data
+@pytest.mark.parametrize("code", [errno.ECANCELED, errno.EAGAIN, errno.EINTR])
+def test_a_sync_that_the_server_fails_is_remembered_whatever_the_errno(queue, disk, code):
+    write_block(queue, disk.volume)
+    with disk.failing(Operation.FSYNC, code):
+        assert queue.execute(disk.volume.flush()).status
+    assert queue.execute(disk.volume.flush()).status == WRITE_FAULT
 
 
 @pytest.mark.parametrize("access", ["direct"])

@@ -146,6 +146,22 @@ def test_a_failure_of_storage_that_can_be_read_is_no_loss(lab, disk):
     assert front.is_reported() and front.states()[2] == Ana.OPTIMIZED
 
 
+@pytest.mark.parametrize("disk", ["file"], indirect=True)
+@pytest.mark.parametrize("operation", [Operation.FSYNC, Operation.WRITE])
+def test_no_flush_succeeds_while_a_failed_sync_is_being_judged(lab, disk, operation):
+    front = Front(lab).export_file(disk.name)
+    queue, volume = front.queue, front.volume
+    with disk.holding(Operation.READ):  # the probe's
+        with disk.failing(operation):
+            first = queue.submit(volume.write(BLOCK, DATA, fua=True))
+            disk.await_held()
+        queue.run(volume.write(0, DATA))
+        flush = queue.submit(volume.flush())
+        wait_until(lambda: disk.durable[:BLOCK] == DATA, "the second sync")
+        queue.run(volume.write(0, DATA))
+    assert [queue.wait(each).status for each in (first, flush)] == [WRITE_FAULT] * 2
+
+
 @pytest.mark.parametrize(("shared", "ana"), [(False, True), (True, False)])
 def test_with_nowhere_to_fail_over_hosts_get_the_devices_error(lab, disk, shared, ana):
     front = Front(lab, ana=ana).export_file(disk.name, shared)

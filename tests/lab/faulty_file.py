@@ -54,7 +54,7 @@ class FaultyFile:
         self.contents, self.durable = bytearray(size), bytearray(size)
         self._st_blksize, self._max_background = st_blksize, max_background
         self._errors = {}
-        self._holds, self._held = 0, []
+        self._hold, self._held = None, []
         self._lock = threading.Lock()
         self.path = Path(tempfile.mkdtemp(dir=folder or lab.directory()), "disk.img")
         self._device = os.open("/dev/fuse", os.O_RDWR | os.O_NONBLOCK)
@@ -84,20 +84,26 @@ class FaultyFile:
         finally:
             del self._errors[operation]
 
-    @contextlib.contextmanager
     def holding_a_write(self):
-        """The next write lands only at the end of the block. Later ones overtake it."""
-        self._holds = 1
+        return self.holding(Operation.WRITE)
+
+    @contextlib.contextmanager
+    def holding(self, operation):
+        """The next such request runs only at the end of the block. Later ones overtake it."""
+        self._hold = operation
         try:
             yield
         finally:
             with self._lock:
-                self._holds = 0
+                self._hold = None
                 while self._held:
                     self._answer(self._held.pop())
 
     def await_write(self):
-        wait_until(lambda: self._held, "a write to reach the file")
+        self.await_held()
+
+    def await_held(self):
+        wait_until(lambda: self._held, "a request to reach the file")
 
     def _serve(self):
         while not self._stopping:
@@ -111,7 +117,7 @@ class FaultyFile:
                 return
             opcode = REQUEST.unpack_from(request)[0]
             with self._lock:
-                if opcode == Operation.WRITE and len(self._held) < self._holds:
+                if opcode == self._hold and not self._held:
                     self._held.append(request)
                 elif opcode not in UNANSWERED:
                     self._answer(request)

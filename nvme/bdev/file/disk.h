@@ -8,22 +8,29 @@
 
 #include <stdatomic.h>
 
+/* What all workers know of a file's syncs: see sync.c. */
+struct file_syncs {
+	atomic_int error;     /* the errno of the first that failed */
+	atomic_uint failures; /* how many have */
+	_Atomic uint64_t pending;
+	_Atomic uint64_t waiters; /* a bit for each thread */
+};
+
 struct file_disk {
 	struct bdev bdev;
-	struct file_queue *queues; /* by thread: see ring.c */
+	struct file_queue *queues; /* by thread: see queue.h */
 	int fd;
-	uint32_t sector_size; /* a block device's logical block; 0 for a regular file */
-	bool buffered;	      /* not O_DIRECT */
-	bool is_in_memory;    /* on tmpfs, which never hangs */
-	bool may_block;	      /* it lacks non-blocking I/O, as FUSE, NFS and ZFS do */
-	/* The kernel reports lost writes once, and later syncs succeed, so we must remember. */
-	atomic_int sync_error;		/* the first one's errno */
-	_Atomic uint64_t sync_sequence; /* if buffered: counts starts and ends; odd during a sync */
-	bool forbids_fallocate;		/* so that the file never gets holes */
+	uint32_t sector_size;	 /* a block device's logical block; 0 for a regular file */
+	bool buffered;		 /* not O_DIRECT */
+	bool is_in_memory;	 /* on tmpfs, which never hangs */
+	bool may_block;		 /* it lacks non-blocking I/O, as FUSE, NFS and ZFS do */
+	bool has_foreign_errors; /* a server chooses the errno, as on FUSE */
+	bool forbids_fallocate;	 /* so that the file never gets holes */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;
 	struct file_guard guard;
 	struct file_probe probe;
+	struct file_syncs syncs;
 };
 
 static inline struct file_disk *file_disk_of(const struct bdev *bdev)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The two kinds' tables: a file's parameters, and what reports say of it. */
+#include "nvme/bdev/file/disk.h"
 #include "nvme/bdev/file/file.h"
-#include "nvme/bdev/file/ring.h"
+#include "nvme/bdev/file/steps.h"
 
 static const struct rpc_param file_params[] = {
 	{"name", RPC_IS_TEXT, .required = true},
@@ -55,7 +56,7 @@ static void file_get_health(struct bdev *bdev, struct bdev_health *health)
 {
 	const struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 
-	*health = (struct bdev_health){.has_failed = disk->sync_error ||
+	*health = (struct bdev_health){.has_failed = disk->syncs.error ||
 						     file_guard_failure(&disk->guard)};
 }
 
@@ -77,7 +78,7 @@ static int parse_path(const char *path, bool is_read_only, json_object *params, 
 
 #define FILE_KIND                                                                                  \
 	.retention = BDEV_KEEPS_DATA, .create_params = file_params, .describe = file_describe,     \
-	.submit = file_ring_submit, .close = file_close, .report = file_report,                    \
+	.submit = file_submit, .close = file_close, .report = file_report,                         \
 	.get_health = file_get_health, .get_reach = file_get_reach, .measure = file_measure,       \
 	.source_param = "filename", .source_is_path = true,                                        \
 	.why_not_shareable = "it is open for this daemon alone; create the bdev with nvmfx_shared"

@@ -5,28 +5,30 @@
  */
 #pragma once
 
-#include "nvme/bdev/core/bdev.h"
-#include "nvme/support/mailbox.h"
+#include "nvme/support/mailbox_thread.h"
 
-#include <pthread.h>
-
+/* Starts zeroed. Creating a thread locks and allocates, so workers leave that to the dispatcher. */
 struct offload {
-	int pipe[2];
-	pthread_t dispatcher;
+	struct mailbox_thread dispatcher;
+	atomic_uint running;
 };
 
-/* Where a worker's results arrive. mailbox_deliver() passes each to `done`. */
-struct offload_results {
-	struct mailbox mailbox;
-	void (*done)(struct offload_results *results, struct bdev_io *io, int result);
+struct offload_job {
+	int (*call)(struct offload_job *job);
+	struct mailbox *reply_to;
+	void (*done)(struct message *message); /* gets `message`, through `reply_to` */
+	int result;			       /* the call's, or -ECANCELED if it got no thread */
+
+	struct message message;
+	struct offload *offload;
+	pthread_t thread;
 };
 
 /* Returns 0 or a negative errno. */
 int offload_start(struct offload *offload);
 
-/* Every result must have been delivered. */
+/* Waits until every call has ended and its thread has gone. Replies need not be delivered. */
 void offload_stop(struct offload *offload);
 
-/* False if too many calls wait. The result is the call's, or -ECANCELED if it got no thread. */
-bool offload_submit(struct offload *offload, int (*call)(const struct bdev_io *io),
-		    struct bdev_io *io, struct offload_results *results);
+/* The caller has set the job's first three fields. */
+void offload_submit(struct offload *offload, struct offload_job *job);

@@ -4,7 +4,8 @@
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/file/geometry.h"
 #include "nvme/bdev/file/identity.h"
-#include "nvme/bdev/file/ring.h"
+#include "nvme/bdev/file/queue.h"
+#include "nvme/bdev/file/steps.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
@@ -38,11 +39,11 @@ static int sync_for_closing(struct file_disk *disk, struct error *error)
 	const char *path = disk->bdev.source;
 
 	if (fdatasync(disk->fd) < 0)
-		disk->sync_error = errno;
-	if (disk->sync_error)
-		return error_set(error, -disk->sync_error,
+		disk->syncs.error = errno;
+	if (disk->syncs.error)
+		return error_set(error, -disk->syncs.error,
 				 "%s: cannot sync: %s; " BDEV_WRITES_MAY_BE_LOST, path,
-				 strerror(disk->sync_error));
+				 strerror(disk->syncs.error));
 	if (!file_guard_passes(&disk->guard))
 		return error_set(error, -ESTALE, "%s: %s, so it does not hold what hosts wrote",
 				 path, file_guard_failure(&disk->guard));
@@ -63,7 +64,7 @@ static void submit_read_only(struct bdev_thread *thread, struct bdev_io *io)
 {
 	io->force_unit_access = false;
 	if (io->operation == BDEV_READ)
-		file_ring_submit(thread, io);
+		file_submit(thread, io);
 	else if (io->operation == BDEV_FLUSH)
 		bdev_io_complete(io, NVME_SC_SUCCESS);
 	else
@@ -132,9 +133,12 @@ static int init_regular_file(struct file_disk *disk, struct error *error)
 	const struct bdev *bdev = &disk->bdev;
 	struct statfs file_system;
 
-	disk->is_in_memory =
-		fstatfs(disk->fd, &file_system) == 0 &&
-		(file_system.f_type == TMPFS_MAGIC || file_system.f_type == RAMFS_MAGIC);
+	/* Only a server refuses this. */
+	if (fstatfs(disk->fd, &file_system) < 0)
+		file_system.f_type = FUSE_SUPER_MAGIC;
+	disk->is_in_memory = file_system.f_type == TMPFS_MAGIC || file_system.f_type == RAMFS_MAGIC;
+	disk->has_foreign_errors =
+		file_system.f_type == FUSE_SUPER_MAGIC || file_system.f_type == V9FS_MAGIC;
 	disk->may_block = !disk->is_in_memory && lacks_nonblocking_io(disk->fd);
 	return file_guard_start(&disk->guard, disk->fd, bdev->source,
 				bdev->block_count * bdev->block_size, error);
@@ -207,7 +211,7 @@ struct bdev *file_open(struct bdev_set *set, const struct bdev_kind *kind,
 	disk->cannot_punch_hole = disk->cannot_zero_range = disk->forbids_fallocate;
 	if (open_and_claim(disk, options, &status, error) < 0 ||
 	    init_disk(disk, kind, options, &status, error) < 0 ||
-	    file_ring_attach(disk, set, error) < 0) {
+	    file_queues_create(disk, set, error) < 0) {
 		file_free(disk);
 		return NULL;
 	}

@@ -68,14 +68,17 @@ static void note_loss(struct file_probe *probe)
 		set_lost(probe, false); /* nothing would ever clear it */
 }
 
-void file_probe_run(struct file_probe *probe)
+bool file_probe_run(struct file_probe *probe)
 {
-	if (probe->is_lost || is_readable(probe))
-		return;
+	if (probe->is_lost)
+		return false;
+	if (is_readable(probe))
+		return true;
 	pthread_mutex_lock(&probe->lock);
 	if (!probe->is_lost)
 		note_loss(probe);
 	pthread_mutex_unlock(&probe->lock);
+	return !probe->is_lost;
 }
 
 void file_probe_init(struct file_probe *probe, const struct bdev *bdev, int fd)

@@ -21,8 +21,11 @@ struct file_probe {
 
 void file_probe_init(struct file_probe *probe, const struct bdev *bdev, int fd);
 
-/* After an I/O has failed. It blocks, and may set `is_lost`, which later clears by itself. */
-void file_probe_run(struct file_probe *probe);
+/*
+ * After an I/O has failed. It blocks. It returns false if the storage is lost, and then `is_lost`
+ * is set until it is back.
+ */
+bool file_probe_run(struct file_probe *probe);
 
 /* It may block. */
 void file_probe_destroy(struct file_probe *probe);

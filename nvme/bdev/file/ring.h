@@ -1,10 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* I/O to files and block devices, on one io_uring for each thread. */
+/* One worker's io_uring, which all files share. */
 #pragma once
 
-#include "nvme/bdev/file/disk.h"
+#include "nvme/bdev/core/backend.h"
+#include "nvme/support/mailbox.h"
 
-/* Allocates `queues`, which the caller frees. The first file in a set starts the rings. */
-int file_ring_attach(struct file_disk *disk, struct bdev_set *set, struct error *error);
+#include <liburing.h>
 
-void file_ring_submit(struct bdev_thread *thread, struct bdev_io *io);
+struct file_ring {
+	_Alignas(CACHE_LINE) struct bdev_channel channel; /* `waiting` is for a submission entry */
+	struct io_uring uring;
+	unsigned index;	      /* the thread's */
+	unsigned outstanding; /* prepared and not yet reaped */
+	unsigned awaited;     /* messages: whoever has one sent to `mailbox` counts it here */
+	struct mailbox mailbox;
+};
+
+/* Returns 0 or a negative errno. Completions and messages signal the thread's `wake_fd`. */
+int file_ring_start(struct file_ring *ring, const struct bdev_thread *thread);
+
+/* Waits for the requests that the kernel still has, and drops their results. */
+void file_ring_stop(struct file_ring *ring);
+
+/* The caller has started the channel. The kernel gets the request in the next poll. */
+void file_ring_issue(struct file_ring *ring, struct bdev_io *io);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The io_uring backend on regular files. The guest tests cover block devices. */
 #include "nvme/bdev/file/file.h"
-#include "nvme/bdev/file/ring.h"
+#include "nvme/bdev/file/queue.h"
 #include "nvme/bdev/memory/memory.h"
 #include "tests/unit/support/bdev_rig.h"
 
@@ -26,6 +26,7 @@
 #include <cmocka.h>
 
 #define FILE_SIZE (8 * MIB)
+#define WRITE_FAULT NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_WRITE_FAULT)
 
 static char path[64];
 
@@ -35,6 +36,7 @@ static char on_disk[] = "/var/tmp", in_memory[] = "/dev/shm";
 /* The latest requests that the kernel was given. */
 static struct io_uring_sqe requests[4];
 static unsigned request_count;
+static int next_error; /* replaces the result of the next request */
 
 /* Takes the place of liburing's, since durability cannot be seen in the file. */
 int io_uring_submit(struct io_uring *ring)
@@ -42,7 +44,17 @@ int io_uring_submit(struct io_uring *ring)
 	for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail; i++)
 		requests[request_count++ % ARRAY_SIZE(requests)] =
 			ring->sq.sqes[i & *ring->sq.kring_mask];
-	return io_uring_submit_and_wait(ring, 0);
+
+	int submitted = io_uring_submit_and_wait(ring, 0);
+	struct io_uring_cqe *cqe;
+
+	if (next_error) {
+		while (io_uring_wait_cqe(ring, &cqe) < 0)
+			continue;
+		cqe->res = -next_error;
+		next_error = 0;
+	}
+	return submitted;
 }
 
 static int setup(void **state)
@@ -214,7 +226,89 @@ static void a_failed_sync_is_not_forgotten(void **state)
 	close(unsyncable);
 	rig->thread = bdev_set_thread(rig->set, 1);
 	bdev_rig_write(rig, bdev, 0, 1, 1);
-	assert_int_equal(flush(rig, bdev), NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_WRITE_FAULT));
+	assert_int_equal(flush(rig, bdev), WRITE_FAULT);
+}
+
+static const struct bdev_io a_flush = {.operation = BDEV_FLUSH};
+static const struct bdev_io a_fua_write = {
+	.operation = BDEV_WRITE, .force_unit_access = true, .block_count = 1};
+static const struct bdev_io fua_zeroes = {
+	.operation = BDEV_WRITE_ZEROES, .force_unit_access = true, .block_count = 1};
+
+/* The second thread's sync succeeds while the first has yet to see how its request ends. */
+static nvme_status_t run_beside(struct bdev_rig *rig, struct bdev_io first_io, int error,
+				struct bdev_io second_io)
+{
+	struct bdev *bdev = open_file(rig, path);
+	const struct file_queue *queue = &file_disk_of(bdev)->queues[1];
+	struct rig_io first, second;
+	struct error ignored;
+
+	rig->thread = bdev_set_thread(rig->set, 0);
+	bdev_rig_submit(rig, bdev, &first, first_io);
+	rig->thread = bdev_set_thread(rig->set, 1);
+	bdev_rig_submit(rig, bdev, &second, second_io);
+	while (queue->ring->outstanding) {
+		bdev_thread_poll(rig->thread, rig->now);
+		usleep(100);
+	}
+	assert_int_equal(second.completions, 0);
+
+	next_error = error;
+	rig->thread = bdev_set_thread(rig->set, 0);
+	assert_int_equal(bdev_rig_wait(rig, &first) != NVME_SC_SUCCESS, error != 0);
+	rig->thread = bdev_set_thread(rig->set, 1);
+	bdev_rig_wait(rig, &second);
+	bdev_close_checked(bdev, &ignored);
+	return second.io.status;
+}
+
+static void a_sync_waits_for_another_that_may_have_failed(void **state)
+{
+	assert_int_equal(run_beside(*state, a_flush, 0, a_flush), NVME_SC_SUCCESS);
+	assert_int_equal(run_beside(*state, a_flush, EIO, a_flush), WRITE_FAULT);
+	assert_int_equal(run_beside(*state, a_flush, EAGAIN, a_flush), WRITE_FAULT);
+	assert_int_equal(run_beside(*state, a_flush, EIO, fua_zeroes), WRITE_FAULT);
+	assert_int_equal(run_beside(*state, a_fua_write, 0, a_flush), NVME_SC_SUCCESS);
+	assert_int_equal(run_beside(*state, a_fua_write, EIO, a_flush), WRITE_FAULT);
+	assert_int_equal(run_beside(*state, a_fua_write, ENOSPC, a_flush), NVME_SC_SUCCESS);
+}
+
+static void a_sync_that_the_kernel_cancels_has_lost_nothing(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct rig_io flushes[5];
+
+	request_count = 0;
+	next_error = ECANCELED;
+	for (size_t i = 0; i < ARRAY_SIZE(flushes); i++)
+		bdev_rig_submit(rig, bdev, &flushes[i], a_flush);
+	for (size_t i = 0; i < ARRAY_SIZE(flushes); i++)
+		assert_int_equal(bdev_rig_wait(rig, &flushes[i]),
+				 i ? NVME_SC_SUCCESS : NVME_SC_INTERNAL);
+	assert_int_equal(request_count, 2); /* the others share one */
+}
+
+/* Each new write begins before the last has ended, so one is always pending. */
+static void fua_writes_do_not_starve_a_flush(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct rig_io writes[BDEV_RIG_THREADS], tracked;
+	unsigned turn = 0;
+
+	bdev_rig_submit(rig, bdev, &tracked, a_flush);
+	bdev_rig_submit(rig, bdev, &writes[0], a_fua_write);
+	for (; !tracked.completions; turn = !turn) {
+		rig->thread = bdev_set_thread(rig->set, !turn);
+		bdev_rig_submit(rig, bdev, &writes[!turn], a_fua_write);
+		rig->thread = bdev_set_thread(rig->set, turn);
+		assert_int_equal(bdev_rig_wait(rig, &writes[turn]), NVME_SC_SUCCESS);
+	}
+	rig->thread = bdev_set_thread(rig->set, turn);
+	assert_int_equal(bdev_rig_wait(rig, &writes[turn]), NVME_SC_SUCCESS);
+	assert_int_equal(tracked.io.status, NVME_SC_SUCCESS);
 }
 
 static void the_uuid_follows_the_path(void **state)
@@ -342,11 +436,15 @@ int main(void)
 		TEST(a_short_read_is_not_a_success, on_disk),
 		TEST(a_short_write_is_not_a_success, in_memory),
 		TEST(a_failed_sync_is_not_forgotten, on_disk),
+		TEST(a_sync_waits_for_another_that_may_have_failed, on_disk),
+		TEST(a_sync_that_the_kernel_cancels_has_lost_nothing, on_disk),
+		TEST(fua_writes_do_not_starve_a_flush, on_disk),
 		TEST(the_uuid_follows_the_path, on_disk),
 		TEST(the_storage_id_follows_the_file, on_disk),
 		TEST(unfit_files_are_refused, on_disk),
 		TEST(only_files_need_io_uring, on_disk),
 	};
 
+	alarm(600); /* a starved I/O shows as a hang */
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

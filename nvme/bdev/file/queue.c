@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "nvme/bdev/file/queue.h"
+
+#include "nvme/bdev/file/steps.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct file_ring_set {
+	struct bdev_shared shared;
+	struct offload offload;
+	unsigned count;
+	struct file_ring rings[]; /* by thread */
+};
+
+static const unsigned lane_depths[] = {
+	[LANE_TRANSFER] = 256, [LANE_BLOCKING] = 8, [LANE_OFFLOAD] = FILE_JOB_COUNT};
+
+static int run_job(struct offload_job *offloaded)
+{
+	const struct file_job *job = container_of(offloaded, struct file_job, job);
+
+	return file_step_call(job->io);
+}
+
+static void finish_job(struct message *message)
+{
+	struct file_job *job = container_of(message, struct file_job, job.message);
+	const struct file_ring *ring = container_of(job->job.reply_to, struct file_ring, mailbox);
+	struct bdev_io *io = job->io;
+
+	job->io = NULL;
+	file_step_done(io, ring->index, job->job.result);
+}
+
+static void start_job(struct file_queue *queue, struct bdev_io *io)
+{
+	struct file_job *job = queue->jobs;
+
+	while (job->io)
+		job++;
+	*job = (struct file_job){
+		{.call = run_job, .reply_to = &queue->ring->mailbox, .done = finish_job}, io};
+	queue->ring->awaited++;
+	offload_submit(queue->offload, &job->job);
+}
+
+static void issue(struct file_queue *queue, struct bdev_io *io, enum file_lane lane)
+{
+	if (unlikely(lane == LANE_OFFLOAD))
+		start_job(queue, io);
+	else
+		file_ring_issue(queue->ring, io);
+}
+
+void file_queue_start(struct file_queue *queue, struct bdev_io *io, enum file_lane lane)
+{
+	if (queue->started[lane] == lane_depths[lane]) {
+		list_append(&queue->waiting[lane], &io->waiting);
+		return;
+	}
+	queue->started[lane]++;
+	issue(queue, io, lane);
+}
+
+void file_queue_end(struct file_queue *queue, enum file_lane lane)
+{
+	if (list_is_empty(&queue->waiting[lane]))
+		queue->started[lane]--;
+	else
+		issue(queue,
+		      container_of(list_take_first(&queue->waiting[lane]), struct bdev_io, waiting),
+		      lane);
+}
+
+static void stop_rings(struct bdev_shared *shared)
+{
+	struct file_ring_set *all = container_of(shared, struct file_ring_set, shared);
+
+	offload_stop(&all->offload);
+	while (all->count)
+		file_ring_stop(&all->rings[--all->count]);
+}
+
+static void destroy_rings(struct bdev_shared *shared)
+{
+	stop_rings(shared);
+	free(container_of(shared, struct file_ring_set, shared));
+}
+
+static int start_rings(struct file_ring_set *all, const struct bdev_set *set)
+{
+	for (; all->count < set->thread_count; all->count++) {
+		int result = file_ring_start(&all->rings[all->count], &set->threads[all->count]);
+
+		if (result < 0)
+			return result;
+	}
+	return offload_start(&all->offload);
+}
+
+static struct bdev_shared *create_rings(struct bdev_set *set, struct error *error)
+{
+	struct file_ring_set *all =
+		aligned_alloc(CACHE_LINE, sizeof(*all) + set->thread_count * sizeof(all->rings[0]));
+	int result = -ENOMEM;
+
+	if (all) {
+		*all = (struct file_ring_set){0};
+		result = start_rings(all, set);
+		if (result >= 0)
+			return &all->shared;
+		destroy_rings(&all->shared);
+	}
+	error_set(error, result, "files need io_uring, which cannot start: %s; %s",
+		  strerror(-result),
+		  result == -EPERM || result == -ENOSYS
+			  ? "allow it (sysctl kernel.io_uring_disabled, or the seccomp profile)"
+			  : "raise the limits on locked memory, open files and threads");
+	return NULL;
+}
+
+int file_queues_create(struct file_disk *disk, struct bdev_set *set, struct error *error)
+{
+	static const struct bdev_shared_ops ops = {
+		.create = create_rings, .stop = stop_rings, .destroy = destroy_rings};
+	struct bdev_shared *shared = bdev_set_get_shared(set, &ops, error);
+
+	if (!shared)
+		return error_prefix(error, "%s", disk->bdev.source);
+	disk->queues = aligned_alloc(CACHE_LINE, set->thread_count * sizeof(*disk->queues));
+	if (!disk->queues)
+		return error_set(error, -ENOMEM, "%s: out of memory", disk->bdev.source);
+
+	struct file_ring_set *all = container_of(shared, struct file_ring_set, shared);
+
+	for (unsigned i = 0; i < set->thread_count; i++) {
+		struct file_queue *queue = &disk->queues[i];
+
+		*queue = (struct file_queue){.ring = &all->rings[i], .offload = &all->offload};
+		for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+			list_init(&queue->waiting[lane]);
+		list_init(&queue->syncs.next);
+		list_init(&queue->syncs.served);
+		list_init(&queue->syncs.unconfirmed);
+	}
+	return 0;
+}
