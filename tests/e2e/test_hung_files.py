@@ -125,7 +125,11 @@ def test_a_stop_waits_for_a_discard_that_hangs(lab):
         return 0
 
     with device.held():
-        tenants.submit(tenants.connect(1), volume.dataset_management([(0, MIB)]), 20)
+        # A discard passes the freeze, but not a write that is stuck in the loop device.
+        queues = tenants.connect(1)
+        tenants.submit(queues, volume.write(0, DATA), 1)
+        device.await_write()
+        tenants.submit(queues, volume.dataset_management([(0, MIB)]), 20)
         wait_until(lambda: file_threads() > 1, "the discard to start")
         daemon.process.terminate()
         tenants.other_queue.expect_closed()
