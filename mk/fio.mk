@@ -40,13 +40,15 @@ $(FIO_OBJECTS): CODEGEN += -fPIC $(FIO_FLAGS)
 $(FIO_OBJECTS): LTO :=
 
 # The initiator is linked in, so the engine is one file. mk/library.mk compiles it.
-FIO_INITIATOR = $(patsubst %.c,$(BUILD)/obj/shared/%.o,$(SHARED_SOURCES) nvme/signature.c)
+FIO_INITIATOR = $(patsubst %.c,$(BUILD)/obj/shared/%.o,$(SHARED_SOURCES) nvme/signature.c \
+	$(call sources,nvme/document) nvme/support/rpc_ignored.c nvme/support/rpc_params.c)
 
+# It is never unloaded, since fio keeps the names that it registers.
 $(FIO_ENGINE): $(FIO_OBJECTS) $$(FIO_INITIATOR) tools/fio/exports.map
 	@mkdir -p $(@D)
 	@echo "  LD   $@"
 	@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(filter %.o,$^) $(LIBRARIES) \
-		-Wl,--version-script,$(filter %.map,$^),--gc-sections
+		-Wl,--version-script,$(filter %.map,$^),--gc-sections,-z,nodelete
 
 tidy/tools/fio/%.c: tools/fio/%.c fio-source
 	$(call tidy,$(LANGUAGE) $(FIO_FLAGS))

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/config/backing.h"
-#include "daemon/config/document.h"
 #include "daemon/config/reader.h"
 #include "daemon/config/save.h"
-#include "daemon/config/text.h"
-#include "daemon/config/values.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/document/document.h"
+#include "nvme/document/text.h"
+#include "nvme/document/values.h"
 #include "nvme/support/rpc_ignored.h"
 #include "nvme/target/host_keys.h"
 

@@ -2,8 +2,8 @@
 /* SPDK's format, and so our own: sections, each a list of calls or of batches of calls. */
 #include "daemon/config/reader.h"
 #include "daemon/config/save.h"
-#include "daemon/config/values.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/document/values.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

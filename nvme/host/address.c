@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #define BLANKS " \t\n"
+#define NO_ADDRESS "traddr is missing; add traddr:ADDRESS"
 #define NO_TRANSPORT NVMF_TRTYPE_MAX
 
 static int set_text(char *field, size_t size, const char *key, const char *value,
@@ -93,8 +94,21 @@ int host_address_set(struct nvmfx_address *address, const char *key, const char 
 			 key);
 }
 
-static int parse_pairs(struct nvmfx_address *address, char *text, struct error *error)
+int host_path_set(struct host_path *path, const char *key, const char *value, struct error *error)
 {
+	if (strcasecmp(key, "hostaddr") == 0)
+		return set_text(path->source, sizeof(path->source), key, value, error);
+	if (strcasecmp(key, "hostsvcid") != 0)
+		return host_address_set(&path->address, key, value, error);
+	if (strcmp(value, "0") != 0)
+		return error_set(error, -EINVAL,
+				 "hostsvcid: each queue needs a port of its own; leave it out");
+	return 0;
+}
+
+static int parse_pairs(struct host_path *path, char *text, struct error *error)
+{
+	const struct nvmfx_address *address = &path->address;
 	char *rest;
 
 	for (char *key = strtok_r(text, BLANKS, &rest); key; key = strtok_r(NULL, BLANKS, &rest)) {
@@ -104,26 +118,43 @@ static int parse_pairs(struct nvmfx_address *address, char *text, struct error *
 			return error_set(error, -EINVAL, "\"%s\" has no value; write key:value",
 					 key);
 		*separator = '\0';
-		if (host_address_set(address, key, separator + 1, error))
+		if (host_path_set(path, key, separator + 1, error))
 			return error->code;
 	}
 	if (address->trtype == NO_TRANSPORT)
 		return error_set(error, -EINVAL, "trtype is missing; add trtype:TCP");
-	if (!address->traddr[0])
-		return error_set(error, -EINVAL, "traddr is missing; add traddr:ADDRESS");
+	if (!address->traddr[0] && address->trtype != NVMF_TRTYPE_PCI)
+		return error_set(error, -EINVAL, NO_ADDRESS);
 	return 0;
 }
 
-int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct error *error)
+int host_path_parse(struct host_path *path, const char *text, struct error *error)
 {
 	char *copy = strdup(text);
 
 	if (!copy)
 		return error_set(error, -ENOMEM, "no memory for a transport string");
-	*address = (struct nvmfx_address){.trtype = NO_TRANSPORT, .trsvcid = HOST_DEFAULT_PORT};
+	*path = (struct host_path){
+		.address = {.trtype = NO_TRANSPORT, .trsvcid = HOST_DEFAULT_PORT}};
 
-	int failed = parse_pairs(address, copy, error);
+	int failed = parse_pairs(path, copy, error);
 
 	free(copy);
 	return failed;
+}
+
+int nvmfx_address_parse(struct nvmfx_address *address, const char *text, struct error *error)
+{
+	struct host_path path = {0};
+
+	if (host_path_parse(&path, text, error))
+		return error->code;
+	if (!path.address.traddr[0])
+		return error_set(error, -EINVAL, NO_ADDRESS);
+	if (path.source[0])
+		return error_set(
+			error, -EINVAL,
+			"hostaddr: the library leaves that to the routing table; leave it out");
+	*address = path.address;
+	return 0;
 }

@@ -13,12 +13,14 @@
 #define MAX_SLOT 0x1f
 #define MAX_FUNCTION 7
 
-/* Takes up to `max_digits` hexadecimal digits and the `separator` after them. */
-static bool take_field(const char **text, size_t max_digits, char separator, unsigned *value)
+/* Takes up to `max_digits` hexadecimal digits and one of the `separators`, or else the end. */
+static bool take_field(const char **text, size_t max_digits, const char *separators,
+		       unsigned *value)
 {
 	size_t digits = strspn(*text, "0123456789abcdefABCDEF");
+	char next = (*text)[digits];
 
-	if (digits == 0 || digits > max_digits || (*text)[digits] != separator)
+	if (digits == 0 || digits > max_digits || (next ? !strchr(separators, next) : *separators))
 		return false;
 	*value = strtoul(*text, NULL, 16);
 	*text += digits + 1;
@@ -27,13 +29,16 @@ static bool take_field(const char **text, size_t max_digits, char separator, uns
 
 int pci_address_normalize(const char *text, char address[PCI_ADDRESS_SIZE], struct error *error)
 {
-	bool has_domain = strchr(text, ':') != strrchr(text, ':');
-	unsigned domain = 0, bus, slot, function;
+	unsigned domain = 0, bus, slot, function, separators = 0;
 	const char *rest = text;
 
-	if ((has_domain && !take_field(&rest, 8, ':', &domain)) ||
-	    !take_field(&rest, 2, ':', &bus) || !take_field(&rest, 2, '.', &slot) ||
-	    !take_field(&rest, 1, '\0', &function) || slot > MAX_SLOT || function > MAX_FUNCTION)
+	/* SPDK takes dots for the colons, at which fio would split a file's name. */
+	for (const char *at = text; *at; at++)
+		separators += *at == ':' || *at == '.';
+
+	if ((separators > 2 && !take_field(&rest, 8, ":.", &domain)) ||
+	    !take_field(&rest, 2, ":.", &bus) || !take_field(&rest, 2, ".", &slot) ||
+	    !take_field(&rest, 1, "", &function) || slot > MAX_SLOT || function > MAX_FUNCTION)
 		return error_set(error, -EINVAL,
 				 "'%s' is not a PCI address; write it like 0000:17:00.0", text);
 	snprintf(address, PCI_ADDRESS_SIZE, "%04x:%02x:%02x.%x", domain, (uint8_t)bus, slot,

@@ -41,6 +41,33 @@ def test_nvmfxperf_verifies_two_drives_of_one_group(rig, guest, bin_dir):
     assert report["errors"] == 0 and report["ios"] > 0 and report["verified_blocks"] > 0
 
 
+def test_nvmfxperf_writes_only_to_drives_that_are_named(rig, guest, bin_dir):
+    rig.bind(*TWINS)
+    load = [bin_dir / "nvmfxperf", "-q", 4, "-o", 4096, "-w", "write", "-t", 3600, "-d", 8, "-D"]
+    assert "would overwrite every drive" in rig.refusal(*load)
+    report = json.loads(guest.run(*load, "-b", TWINS[1].address, "--json").stdout)
+    assert [(each["target"], each["ios"]) for each in report["namespaces"]] == [
+        (f"PCIe {TWINS[1].address}", 8)
+    ]
+
+
+def test_fio_jobs_share_a_drive_by_both_of_spdks_names(rig, guest, bin_dir):
+    drive = TWINS[0]
+    rig.bind(drive)
+    params = {"trtype": "PCIe", "name": "Nvme0", "traddr": drive.address}
+    calls = [{"method": "bdev_nvme_attach_controller", "params": params}]
+    config = json.dumps({"subsystems": [{"subsystem": "bdev", "config": calls}]})
+    guest.run("sh", "-c", 'echo "$0" >/run/bdev.json', config)
+    job = f"--ioengine={bin_dir.parent}/lib/fio-nvmfx.so --clocksource=clock_gettime --size=1M"
+    job += " --rw=randwrite --bs=16k --iodepth=8 --verify=crc32c --verify_fatal=1"
+    job += " --verify_state_save=0 --output-format=json --name=bdev --offset=1M --filename=Nvme0n1"
+    job += " --spdk_json_conf=/run/bdev.json --name=nvme"
+    dotted = f"--filename=trtype=PCIe traddr={drive.address.replace(':', '.')} ns=1"
+    output = guest.run("fio", *job.split(), dotted).stdout
+    reports = json.loads(output[output.index("{") :])["jobs"]
+    assert [(each["error"], each["read"]["io_bytes"]) for each in reports] == [(0, 1 << 20)] * 2
+
+
 def test_mistakes_are_explained(rig, bin_dir):
     rig.bind(MAIN, ONE_QUEUE)
     assert "nvmfx_buffer_allocate()" in rig.refusal(*client(bin_dir, MAIN, "stray\nwait\n"))

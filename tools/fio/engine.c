@@ -7,6 +7,7 @@
  */
 #include "nvme/signature.h"
 #include "tools/fio/job.h"
+#include "tools/fio/names.h"
 #include "tools/fio/options.h"
 
 static int fail(struct thread_data *td, const struct error *error)
@@ -16,66 +17,28 @@ static int fail(struct thread_data *td, const struct error *error)
 	return 1;
 }
 
-static int parse_name(const struct thread_data *td, const struct fio_file *file,
-		      struct nvmfx_address *address, struct error *error)
-{
-	if (nvmfx_address_parse(address, file->file_name, error) == 0)
-		return 0;
-
-	const struct error cause = *error;
-
-	return error_set(error, cause.code,
-			 "\"%s\": %s. A filename reads trtype=TCP traddr=ADDRESS ns=1%s",
-			 file->file_name, cause.text,
-			 td->files_index > 1 ? "; fio splits it at colons, so write those of an "
-					       "NQN or an IPv6 address as \\:"
-					     : "");
-}
-
-/* This precedes any connection: the first part of one that fio has split may be valid. */
-static int check_job(const struct thread_data *td, struct error *error)
-{
-	struct nvmfx_address address;
-
-	if (!td->files_index)
-		return error_set(error, -EINVAL, "the job has no file; give it a filename");
-	if (td->o.fsync_on_close)
-		return error_set(error, -EINVAL, "fsync_on_close bypasses engines; use end_fsync");
-	for (unsigned i = 0; i < td->files_index; i++) {
-		if (parse_name(td, td->files[i], &address, error))
-			return error->code;
-	}
-	return 0;
-}
-
-static int start_session(const struct thread_data *td, struct engine_session *session,
+static int start_session(struct thread_data *td, struct engine_session *session,
 			 struct error *error)
 {
-	const struct engine_options *chosen = td->eo;
-	const struct nvmfx_options options = {
-		.header_digest = chosen->header_digest,
-		.data_digest = chosen->data_digest,
-		.io_queues = 1,
-		.keep_alive_ms = chosen->keep_alive_ms,
-		.timeout_ms = chosen->command_timeout_ms,
-		.reconnect_attempts = chosen->reconnect_attempts,
-		.reconnect_delay_ms = chosen->reconnect_delay_ms,
-	};
-
-	if (check_job(td, error))
+	if (engine_options_check(td, error) || session_start(session, td->o.iodepth, error))
 		return error->code;
-	return session_start(session, &options, td->o.iodepth, error);
+
+	int failed = names_prepare(td, session, error);
+
+	if (failed)
+		session_stop(session);
+	return failed;
 }
 
 static int open_disk(const struct thread_data *td, struct engine_session *session,
 		     struct fio_file *file, struct engine_disk *disk, struct error *error)
 {
-	struct nvmfx_address address;
-	int failed = parse_name(td, file, &address, error);
+	struct disk_name name;
+	int failed = name_resolve(td, file->file_name, &name, error);
 
 	if (failed)
 		return failed;
-	if (session_open_disk(session, &address, disk, error))
+	if (session_open_disk(session, &name, disk, error))
 		return error_prefix(error, "%s", file->file_name);
 	file->filetype = FIO_TYPE_BLOCK;
 	file->real_file_size = disk->ns.block_count * disk->ns.block_size;
@@ -121,8 +84,8 @@ static int read_sizes(struct thread_data *td)
 	for (unsigned i = 0; i < td->files_index && !failed; i++) {
 		failed = open_disk(td, &session, td->files[i], &disk, &error)
 				 ?: check_signatures(td, td->files[i], &disk, &error);
-		/* rdma-core keeps its devices open from now on, and a child cannot use them. */
-		if (disk.connection && disk.connection->address.trtype == NVMF_TRTYPE_RDMA)
+		/* A child could neither use rdma-core's open devices nor share a drive. */
+		if (disk.connection && disk.connection->name.path.address.trtype != NVMF_TRTYPE_TCP)
 			td->o.use_thread = 1;
 	}
 	session_stop(&session);
@@ -243,3 +206,16 @@ struct ioengine_ops ioengine = {
 	.options = engine_option_table,
 	.option_struct_size = sizeof(struct engine_options),
 };
+
+/* With the engine in LD_PRELOAD, where SPDK's plugins go, a job can keep its `ioengine`. */
+static void __attribute__((constructor)) register_names(void)
+{
+	static const char *const names[] = {ENGINE_NAME, "spdk", "spdk_bdev"};
+	static struct ioengine_ops aliases[ARRAY_SIZE(names)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		aliases[i] = ioengine;
+		aliases[i].name = names[i];
+		register_ioengine(&aliases[i]);
+	}
+}

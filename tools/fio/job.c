@@ -176,8 +176,8 @@ static unsigned collect(struct thread_data *td, struct connection *connection, u
 		return count;
 	if (likely(connection_poll(connection, &error) == 0))
 		return collect_finished(td, connection, count, max);
-	log_err(ENGINE_NAME ": lost the connection to %s: %s\n", connection->address.traddr,
-		error.text);
+	log_err(ENGINE_NAME ": lost the connection to %s: %s\n",
+		connection->name.path.address.traddr, error.text);
 	session_drop(&job->session, connection);
 	return collect_lost(td, connection, count, max);
 }
@@ -231,7 +231,7 @@ int job_get_events(struct thread_data *td, unsigned min, unsigned max,
 
 		if (now >= deadline)
 			return count;
-		if (!options->busy_poll)
+		if (!options->busy_poll && !job->session.has_drive)
 			sleep_for_events(job, deadline - now);
 	}
 }

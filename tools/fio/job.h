@@ -2,12 +2,11 @@
 /* A job's state, and the engine's I/O path. */
 #pragma once
 
+#include "tools/fio/note.h"
 #include "tools/fio/session.h"
 
 /* fio.h comes last: it redefines some of our macros, which is silent only in a system header. */
 #include <fio.h>
-
-#define ENGINE_NAME "nvmfx"
 
 struct request {
 	struct nvmfx_io io;

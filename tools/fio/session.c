@@ -6,7 +6,9 @@
  */
 #include "tools/fio/session.h"
 
+#include "nvme/host/controller/source.h"
 #include "nvme/support/clock.h"
+#include "tools/fio/drives.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -41,13 +43,11 @@ static void *keep_alive(void *argument)
 	return NULL;
 }
 
-int session_start(struct engine_session *session, const struct nvmfx_options *options,
-		  uint32_t depth, struct error *error)
+int session_start(struct engine_session *session, uint32_t depth, struct error *error)
 {
 	sigset_t all, before;
 
 	*session = (struct engine_session){
-		.options = *options,
 		.depth = depth,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.stop = PTHREAD_COND_INITIALIZER,
@@ -73,7 +73,9 @@ static void close_connection(struct connection *connection)
 
 	if (connection->queue)
 		nvmfx_queue_close(connection->queue);
-	if (connection->controller)
+	if (connection->controller && connection->name.path.address.trtype == NVMF_TRTYPE_PCI)
+		drive_release(connection->controller);
+	else if (connection->controller)
 		nvmfx_controller_close(connection->controller, &ignored);
 	free(connection);
 }
@@ -117,13 +119,13 @@ static int choose_subsystem(struct nvmfx_address *address, const struct nvmfx_ad
 	return 0;
 }
 
-static int discover(const struct engine_session *session, struct nvmfx_address *address,
+static int discover(const struct disk_name *name, struct nvmfx_address *address,
 		    struct error *error)
 {
 	struct nvmfx_address *found;
 	size_t count;
 
-	if (nvmfx_discover(address, &session->options, &found, &count, error))
+	if (host_discover_from(name->path.source, address, &name->options, &found, &count, error))
 		return error->code;
 
 	int failed = choose_subsystem(address, found, count, error);
@@ -133,12 +135,14 @@ static int discover(const struct engine_session *session, struct nvmfx_address *
 }
 
 static struct connection *open_connection(struct engine_session *session,
-					  const struct nvmfx_address *address, struct error *error)
+					  const struct disk_name *name, struct error *error)
 {
-	struct nvmfx_address subsystem = *address;
+	struct nvmfx_address subsystem = name->path.address;
+	bool is_drive = subsystem.trtype == NVMF_TRTYPE_PCI;
 
-	if (address->trtype != NVMF_TRTYPE_PCI && !address->subnqn[0] &&
-	    discover(session, &subsystem, error))
+	if (!is_drive &&
+	    (!subsystem.subnqn[0] || strcmp(subsystem.subnqn, NVME_DISC_SUBSYS_NAME) == 0) &&
+	    discover(name, &subsystem, error))
 		return NULL;
 
 	struct connection *connection = calloc(1, sizeof(*connection));
@@ -147,8 +151,12 @@ static struct connection *open_connection(struct engine_session *session,
 		error_set(error, -ENOMEM, "no memory for a connection");
 		return NULL;
 	}
-	connection->address = *address;
-	connection->controller = nvmfx_controller_open(&subsystem, &session->options, error);
+	connection->name = *name;
+	connection->controller =
+		is_drive ? drive_acquire(&subsystem, &name->options, error)
+			 : host_controller_open_from(connection->name.path.source, &subsystem,
+						     &name->options, error);
+	session->has_drive |= is_drive;
 	if (connection->controller)
 		connection->queue = nvmfx_queue_open(connection->controller, session->depth, error);
 	if (!connection->queue) {
@@ -161,16 +169,34 @@ static struct connection *open_connection(struct engine_session *session,
 	return connection;
 }
 
-static struct connection *find_connection(struct engine_session *session,
-					  const struct nvmfx_address *address)
+static bool is_same_controller(const struct disk_name *one, const struct disk_name *other)
+{
+	return is_same_port(&one->path.address, &other->path.address) &&
+	       strcmp(one->path.address.subnqn, other->path.address.subnqn) == 0 &&
+	       strcmp(one->path.address.hostnqn, other->path.address.hostnqn) == 0 &&
+	       strcmp(one->path.source, other->path.source) == 0 &&
+	       strcmp(one->controller, other->controller) == 0;
+}
+
+struct connection *session_connect(struct engine_session *session, const struct disk_name *name,
+				   struct error *error)
 {
 	list_for_each(struct connection, connection, &session->connections, link) {
-		if (is_same_port(&connection->address, address) &&
-		    strcmp(connection->address.subnqn, address->subnqn) == 0 &&
-		    strcmp(connection->address.hostnqn, address->hostnqn) == 0)
+		if (is_same_controller(&connection->name, name))
 			return connection;
 	}
-	return NULL;
+	return open_connection(session, name, error);
+}
+
+int session_next_namespace(struct engine_session *session, const struct connection *connection,
+			   uint32_t *nsid, struct error *error)
+{
+	pthread_mutex_lock(&session->lock);
+
+	int failed = nvmfx_namespace_next(connection->controller, nsid, error);
+
+	pthread_mutex_unlock(&session->lock);
+	return failed;
 }
 
 static int find_only_namespace(struct nvmfx_controller *controller, uint32_t *nsid,
@@ -193,14 +219,12 @@ static int find_only_namespace(struct nvmfx_controller *controller, uint32_t *ns
 	return 0;
 }
 
-int session_open_disk(struct engine_session *session, const struct nvmfx_address *address,
+int session_open_disk(struct engine_session *session, const struct disk_name *name,
 		      struct engine_disk *disk, struct error *error)
 {
-	uint32_t nsid = address->nsid;
+	uint32_t nsid = name->path.address.nsid;
 
-	disk->connection = find_connection(session, address);
-	if (!disk->connection)
-		disk->connection = open_connection(session, address, error);
+	disk->connection = session_connect(session, name, error);
 	if (!disk->connection)
 		return error->code;
 

@@ -74,17 +74,17 @@ static void print_log(json_object *document)
 	table_write(stdout, "", columns, json_get(document, "referrals"));
 }
 
-static int add_entries(json_object *document, const struct nvmfx_address *address,
+static int add_entries(json_object *document, const struct host_path *path,
 		       const struct options *options, struct error *error)
 {
-	struct nvmfx_address origin = *address;
+	struct nvmfx_address origin = path->address;
 	struct nvmfx_discovery_entry *found = NULL;
 	struct perf_target service;
 	size_t count = 0;
 
 	origin.subnqn[0] = '\0';
 	target_set(&service, &origin);
-	if (nvmfx_discover_all(&origin, &options->host, &found, &count, error))
+	if (host_discover_all_from(path->source, &origin, &options->host, &found, &count, error))
 		return error_prefix(error, "%s", service.name);
 	for (size_t i = 0; i < count; i++) {
 		bool is_referral = found[i].subtype == NVME_NQN_DISC;
@@ -104,8 +104,8 @@ int inspect_discover(const struct options *options, struct error *error)
 
 	json_set(document, "subsystems", json_object_new_array());
 	json_set(document, "referrals", json_object_new_array());
-	for (unsigned i = 0; i < options->address_count && !failed; i++)
-		failed = add_entries(document, &options->addresses[i], options, error);
+	for (unsigned i = 0; i < options->path_count && !failed; i++)
+		failed = add_entries(document, &options->paths[i], options, error);
 	if (!failed && options->json)
 		output_print_json(document);
 	else if (!failed)
@@ -265,7 +265,8 @@ int inspect_identify(const struct options *options, struct error *error)
 	for (size_t i = 0; i < session.target_count && !failed; i++) {
 		struct perf_target *target = &session.targets[i];
 
-		target->controller = nvmfx_controller_open(&target->address, &host, error);
+		target->controller =
+			host_controller_open_from(target->source, &target->address, &host, error);
 		if (!target->controller || add_controller(controllers, target, error))
 			failed = error_prefix(error, "%s", target->name);
 	}

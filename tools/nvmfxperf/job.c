@@ -41,9 +41,14 @@ static int divide_namespace(struct job *job, struct error *error)
 	if (!job->slot_count)
 		return error_set(error, -EINVAL, "it is too small for I/O of %u bytes; lower -o",
 				 options->io_size);
+	job->ios_left = options->io_limit ?: UINT64_MAX;
+	if (options->io_limit_is_percent)
+		job->ios_left =
+			MAX((unsigned __int128)job->slot_count * options->io_limit / 100, 1);
 	if (options->working_set)
 		job->slot_count = MIN(job->slot_count, options->working_set / options->io_size);
 	job->depth = options->verify ? MIN(options->depth, job->slot_count) : options->depth;
+	zipf_init(&job->zipf, job->slot_count, options->zipf_theta);
 	return 0;
 }
 
@@ -61,16 +66,19 @@ int job_open(struct job *job, struct error *error)
 {
 	const struct options *options = job->options;
 	uint64_t seed = options->seed + ((uint64_t)job->index << 32);
+	size_t alignment = options->buffer_alignment,
+	       stride = align_up(options->io_size, alignment);
 
 	if (divide_namespace(job, error))
 		return name_namespace(job, error);
 
 	job->random_state = random_next(&seed);
-	job->buffers = nvmfx_buffer_allocate((size_t)job->depth * options->io_size, error);
+	job->buffers = nvmfx_buffer_allocate(job->depth * stride + alignment, error);
 	if (!job->buffers)
 		return error_prefix(error, "buffers for -q times -o bytes");
 	job->tasks = calloc(job->depth, sizeof(*job->tasks));
-	job->queues = calloc(options->queues_per_job, sizeof(struct nvmfx_queue *));
+	job->queues = calloc(options->queues_per_job + options->unused_queues_per_job,
+			     sizeof(struct nvmfx_queue *));
 	job->slots = options->verify ? calloc(job->slot_count, sizeof(*job->slots)) : NULL;
 	if (!job->tasks || !job->queues || (options->verify && !job->slots))
 		return error_set(error, -ENOMEM, "out of memory; lower -q, -o or --working-set");
@@ -79,7 +87,8 @@ int job_open(struct job *job, struct error *error)
 
 		task->io.ns = &job->ns;
 		task->io.length = options->io_size;
-		task->io.buffer = job->buffers + (size_t)i * options->io_size;
+		task->io.buffer =
+			job->buffers + (-(uintptr_t)job->buffers & (alignment - 1)) + i * stride;
 		task->queue_index = i % options->queues_per_job;
 		pattern_fill(task->io.buffer, job->ns.block_size, job->blocks_per_io,
 			     stamp_for(job, task, 0));
@@ -96,12 +105,15 @@ int job_add_queue(struct job *job, struct error *error)
 {
 	uint64_t tasks = howmany(job->depth, job->options->queues_per_job);
 	uint64_t commands = tasks * howmany(job->options->io_size, job->ns.max_command_length);
-	struct nvmfx_queue *queue =
-		nvmfx_queue_open(job->controller, MIN(commands, UINT16_MAX), error);
+	struct nvmfx_queue *queue = nvmfx_queue_open(
+		job->controller, MIN(commands, job->options->queue_entries - 1), error);
 
 	if (!queue)
 		return error->code;
-	job->queues[job->queue_count++] = queue;
+	if (job->queue_count < job->options->queues_per_job)
+		job->queues[job->queue_count++] = queue;
+	else
+		job->queues[job->queue_count + job->unused_queue_count++] = queue;
 	return 0;
 }
 
@@ -126,7 +138,7 @@ int job_check_signatures(const struct job *job, struct error *error)
 
 void job_close(struct job *job)
 {
-	for (uint32_t i = 0; i < job->queue_count; i++)
+	for (uint32_t i = 0; i < job->queue_count + job->unused_queue_count; i++)
 		nvmfx_queue_close(job->queues[i]);
 	if (job->ring)
 		ring_close(job->ring);
@@ -137,19 +149,31 @@ void job_close(struct job *job)
 		nvmfx_buffer_free(job->buffers);
 }
 
-static void fail(struct job *job, const struct error *error)
+static void count_error(struct job *job, const struct error *error)
 {
 	if (!job->stats.errors++) {
 		job->error = *error;
 		name_namespace(job, &job->error);
 		error_prefix(&job->error, "%s", job->target_name);
 	}
+}
+
+static void fail(struct job *job, const struct error *error)
+{
+	count_error(job, error);
+	job->has_failed = true;
 	job->deadline = 0;
 }
 
 static uint64_t random_below(struct job *job, uint64_t limit)
 {
 	return (unsigned __int128)random_next(&job->random_state) * limit >> 64;
+}
+
+static uint64_t random_slot(struct job *job)
+{
+	return unlikely(job->zipf.theta > 0) ? zipf_next(&job->zipf, &job->random_state)
+					     : random_below(job, job->slot_count);
 }
 
 static uint64_t slot_after(const struct job *job, uint64_t slot)
@@ -160,7 +184,7 @@ static uint64_t slot_after(const struct job *job, uint64_t slot)
 static void choose_measured_io(struct job *job, struct task *task)
 {
 	const struct options *options = job->options;
-	uint64_t slot = options->is_random ? random_below(job, job->slot_count) : job->next_slot;
+	uint64_t slot = options->is_random ? random_slot(job) : job->next_slot;
 	bool is_read =
 		options->read_percent == 100 || random_below(job, 100) < options->read_percent;
 
@@ -179,6 +203,9 @@ static void choose_measured_io(struct job *job, struct task *task)
 static bool choose_io(struct job *job, struct task *task)
 {
 	if (likely(job->phase == PHASE_MEASURE)) {
+		if (unlikely(!job->ios_left))
+			return false;
+		job->ios_left--;
 		choose_measured_io(job, task);
 		return true;
 	}
@@ -268,7 +295,7 @@ static void fail_io(struct job *job, const struct nvmfx_io *io)
 	else
 		error_set(&error, -EREMOTEIO, "%s at LBA %" PRIu64 " failed with status 0x%x (%s)",
 			  action, io->lba, io->status, nvme_status_to_string(io->status, false));
-	fail(job, &error);
+	(job->options->continues_on_error ? count_error : fail)(job, &error);
 }
 
 static void finish_task(struct job *job, const struct task *task, uint64_t now)

@@ -9,6 +9,7 @@
 #include "tools/nvmfxperf/histogram.h"
 #include "tools/nvmfxperf/options.h"
 #include "tools/nvmfxperf/ring.h"
+#include "tools/nvmfxperf/zipf.h"
 
 #include <stdatomic.h>
 
@@ -42,17 +43,19 @@ struct job {
 	uint32_t depth;
 	struct task *tasks;
 	uint8_t *buffers;
-	struct nvmfx_queue **queues;
-	uint32_t queue_count;
+	struct nvmfx_queue **queues; /* the unused ones come last */
+	uint32_t queue_count, unused_queue_count;
 	struct ring *ring; /* for a device, in place of queues */
 
 	enum phase phase;
 	uint64_t counted_from; /* I/O that ends sooner is left out of the figures */
 	uint64_t deadline;     /* from then on, no more I/O is started */
+	uint64_t ios_left;     /* to start in PHASE_MEASURE */
+	struct zipf zipf;
 	uint64_t next_slot;
 	uint64_t random_state;
 	uint32_t in_flight;
-	bool has_written;
+	bool has_written, has_failed;
 	_Atomic uint64_t finished; /* I/Os of every phase, for the progress line */
 	struct io_stats stats;
 	struct error error; /* the first that occurred */

@@ -5,7 +5,9 @@
 #include "nvme/support/clock.h"
 #include "nvme/support/options.h"
 #include "nvme/support/parse.h"
+#include "tools/nvmfxperf/drives.h"
 #include "tools/nvmfxperf/ring.h"
+#include "tools/nvmfxperf/spdk_options.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -13,6 +15,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #define MAX_DEPTH 65535
 #define MAX_IO_SIZE (1024 * MIB)
@@ -20,6 +23,7 @@
 #define MIN_SECONDS 0.001
 #define MAX_SECONDS 4000000 /* in milliseconds, this fits 32 bits */
 #define VERIFY_WORKING_SET (64 * MIB)
+#define MAX_ZIPF_THETA 100
 #define UNSET UINT32_MAX
 
 enum {
@@ -34,6 +38,7 @@ enum {
 	OPTION_TIMEOUT,
 	OPTION_RECONNECT,
 	OPTION_RECONNECT_DELAY,
+	OPTION_IO_QUEUE_SIZE,
 	OPTION_JSON,
 };
 
@@ -58,6 +63,11 @@ static const struct argp_option measure_options[] = {
 	{"rwmixread", 'M', "PERCENT", .doc = "the share of reads in rw and randrw [50]"},
 	{"time", 't', "SECONDS", .doc = "how long to run; fractions are allowed [5]"},
 	{"warmup-time", 'a', "SECONDS", .doc = "how long to run first, without counting [0]"},
+	{"number-ios", 'd', "N", .doc = "end each job after N I/Os, or N% of its namespace"},
+	{"zipf", 'F', "THETA", .doc = "draw random offsets by Zipf's law [0: uniformly]"},
+	{"buffer-alignment", 'A', "SIZE", .doc = "of each I/O's buffer [512]"},
+	{"continue-on-error", 'Q', "N", .doc = "count failed I/Os and go on; N has no effect"},
+	{"enable-sw-latency-tracking", 'L', .doc = "given twice, adds the latency histogram"},
 	{"core-mask", 'c', "CORES",
 	 .doc = "a hexadecimal mask (0x6) or a list ([1], 1-2) [not pinned]"},
 	{"use-every-core", OPTION_USE_EVERY_CORE, .doc = "load each namespace from all cores"},
@@ -75,12 +85,18 @@ static const struct argp_option measure_options[] = {
 	 .doc = "a block device or file, through io_uring; may be repeated"},
 	{"num-qpairs", 'P', "N",
 	 .doc = "connections that share each namespace and core's depth [1]"},
+	{"num-unused-qpairs", 'U', "N", .doc = "idle connections beside those [0]"},
+	{"io-queue-size", OPTION_IO_QUEUE_SIZE, "N",
+	 .doc = "the most entries in a queue [as -q needs]"},
+	{"allowed-pci-addr", 'b', "ADDRESS",
+	 .doc = "a drive to use where -r names none; may be repeated"},
 	{"keepalive", 'k', "MS", .doc = "the keep-alive timeout; 0 for none [10000]"},
 	{"disable-sq-flow-control", OPTION_DISABLE_SQ_FLOW_CONTROL,
 	 .doc = "let the target omit responses to reads"},
 	{"reconnect", OPTION_RECONNECT, "N", .doc = "attempts to replace a lost connection [0]"},
 	{"reconnect-delay", OPTION_RECONNECT_DELAY, "SECONDS",
 	 .doc = "the time between those attempts [1]"},
+	{"help-full", 'v', .flags = OPTION_HIDDEN},
 	COMMON_OPTIONS,
 	{0},
 };
@@ -107,10 +123,11 @@ static const char measure_help[] =
 	"  discover   " DISCOVER_SUMMARY "\v"
 	"STRING is one of:\n"
 	"  trtype:TCP|RDMA [adrfam:IPv4|IPv6] traddr:ADDRESS [trsvcid:PORT]\n"
-	"      [subnqn:NQN] [ns:ID] [hostnqn:NQN]\n"
-	"  trtype:PCIe traddr:0000:01:00.0 [ns:ID]\n"
+	"      [subnqn:NQN] [ns:ID] [hostnqn:NQN] [hostaddr:ADDRESS]\n"
+	"  trtype:PCIe [traddr:0000:01:00.0] [ns:ID]\n"
 	"Without subnqn, every subsystem in the discovery log is used; without ns,\n"
-	"every namespace.\n\n"
+	"every namespace; without a drive or target, every drive bound to vfio-pci.\n"
+	"spdk_nvme_perf's other options are accepted with a note, or refused.\n\n"
 	"Examples:\n"
 	"  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 128 -o 4K -w randread -t 10\n"
 	"  nvmfxperf -r 'trtype:TCP traddr:127.0.0.1' -q 1 -c '[1]' --json\n"
@@ -147,6 +164,7 @@ static int parse_io_size(struct options *options, const char *text, struct error
 	int failed = parse_blocks(text, MAX_IO_SIZE, &size, error);
 
 	options->io_size = size;
+	options->has_io_size = true;
 	return failed;
 }
 
@@ -206,9 +224,9 @@ static int parse_mask_or_list(struct options *options, const char *text, struct 
 
 static int add_address(struct options *options, const char *text, struct error *error)
 {
-	if (options->address_count == MAX_ADDRESSES)
+	if (options->path_count == MAX_ADDRESSES)
 		return error_set(error, -E2BIG, "at most %d targets can be named", MAX_ADDRESSES);
-	return nvmfx_address_parse(&options->addresses[options->address_count++], text, error);
+	return host_path_parse(&options->paths[options->path_count++], text, error);
 }
 
 static int add_device(struct options *options, const char *path, struct error *error)
@@ -217,6 +235,60 @@ static int add_device(struct options *options, const char *path, struct error *e
 		return error_set(error, -E2BIG, "at most %d devices can be named", MAX_ADDRESSES);
 	options->devices[options->device_count++] = path;
 	return 0;
+}
+
+static int allow_drive(struct options *options, const char *text, struct error *error)
+{
+	if (options->allowed_drive_count == MAX_ADDRESSES)
+		return error_set(error, -E2BIG, "at most %d drives can be named", MAX_ADDRESSES);
+	return pci_address_normalize(text, options->allowed_drives[options->allowed_drive_count++],
+				     error);
+}
+
+static int parse_io_limit(struct options *options, const char *text, struct error *error)
+{
+	size_t digits = strspn(text, "0123456789");
+
+	options->io_limit_is_percent = strchr(text, '%');
+	if (!options->io_limit_is_percent)
+		return parse_size(text, &options->io_limit, error);
+	options->io_limit = strtoull(text, NULL, 10);
+	if (strcmp(text + digits, "%") != 0 || !options->io_limit || options->io_limit > UINT16_MAX)
+		return error_set(error, -EINVAL, "\"%s\" is not a whole percentage from 1 to %d",
+				 text, UINT16_MAX);
+	return 0;
+}
+
+static int parse_zipf(struct options *options, const char *text, struct error *error)
+{
+	char *end;
+
+	options->zipf_theta = strtod(text, &end);
+	if (*end || end == text ||
+	    !(options->zipf_theta >= 0 && options->zipf_theta <= MAX_ZIPF_THETA))
+		return error_set(error, -EINVAL, "\"%s\" is not a number from 0 to %d", text,
+				 MAX_ZIPF_THETA);
+	return 0;
+}
+
+static int parse_alignment(struct options *options, const char *text, struct error *error)
+{
+	uint64_t size;
+
+	if (parse_size(text, &size, error))
+		return error->code;
+	if (!is_power_of_two(size) || size > MAX_IO_SIZE)
+		return error_set(error, -EINVAL, "\"%s\" is not a power of two up to 1G", text);
+	options->buffer_alignment = size;
+	return 0;
+}
+
+static int continue_on_error(struct options *options, const char *text, struct error *error)
+{
+	uint32_t log_interval;
+
+	options->continues_on_error = true;
+	return parse_count(text, 1, UINT32_MAX, &log_interval, error);
 }
 
 static int parse_milliseconds(const char *text, uint32_t *milliseconds, struct error *error)
@@ -265,8 +337,26 @@ static int apply_value(struct options *options, int key, const char *text, struc
 	case 'w':
 		options->pattern = text;
 		return 0;
+	case 'b':
+		return allow_drive(options, text, error);
+	case 'd':
+		return parse_io_limit(options, text, error);
+	case 'F':
+		return parse_zipf(options, text, error);
+	case 'A':
+		return parse_alignment(options, text, error);
+	case 'Q':
+		return continue_on_error(options, text, error);
+	case 'U':
+		return parse_count(text, 0, UINT16_MAX, &options->unused_queues_per_job, error);
+	case OPTION_IO_QUEUE_SIZE:
+		return parse_count(text, 2, UINT16_MAX + 1, &options->queue_entries, error);
+	case 'L':
+		options->latency_detail++;
+		return 0;
 	default:
-		return ARGP_ERR_UNKNOWN;
+		options->has_hugemem_size |= key == 's';
+		return spdk_option_take(key, text, &options->spdk_options_given, error);
 	}
 }
 
@@ -302,13 +392,14 @@ static enum perf_command find_command(const char *word)
 	return strcmp(word, "discover") == 0 ? COMMAND_DISCOVER : COMMAND_MEASURE;
 }
 
-static int refuse_argument(const char *word, struct error *error)
+static int take_argument(struct options *options, const char *word, struct error *error)
 {
 	if (find_command(word) != COMMAND_MEASURE)
 		return error_set(error, -EINVAL, "\"%s\" must be the first argument", word);
-	return error_set(error, -EINVAL, "unexpected argument \"%s\"; %s", word,
-			 word[0] == '/' ? "put --device before a path"
-					: "put quotes around -r's whole string");
+	if (options->command == COMMAND_MEASURE && (word[0] == '/' || access(word, F_OK) == 0))
+		return add_device(options, word, error);
+	return error_set(error, -EINVAL,
+			 "unexpected argument \"%s\"; put quotes around -r's whole string", word);
 }
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
@@ -316,19 +407,24 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	bool *flag = find_switch(state->input, key);
 
 	if (key == ARGP_KEY_ARG)
-		return refuse_argument(value, option_error(state));
+		return take_argument(state->input, value, option_error(state));
+	if (key == 'v')
+		argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
 	if (!flag)
 		return apply_value(state->input, key, value, option_error(state));
 	*flag = true;
 	return 0;
 }
 
+static struct argp_option all_measure_options[ARRAY_SIZE(measure_options) + SPDK_OPTION_LIMIT];
+
 static const struct {
 	const char *name;
 	struct argp argp;
 } commands[] = {
 	[COMMAND_MEASURE] = {"nvmfxperf",
-			     {measure_options, parse_option, "-r STRING", .doc = measure_help}},
+			     {all_measure_options, parse_option, "[-r STRING] [PATH...]",
+			      .doc = measure_help}},
 	[COMMAND_IDENTIFY] = {"nvmfxperf identify",
 			      {inspect_options, parse_option, "-r STRING",
 			       .doc = IDENTIFY_SUMMARY INSPECT_EXAMPLE("identify")}},
@@ -365,17 +461,34 @@ static uint64_t random_seed(void)
 
 static int check_targets(const struct options *options, struct error *error)
 {
-	if (!options->address_count && !options->device_count)
+	if (!options->path_count && !options->device_count)
 		return error_set(error, -EINVAL,
 				 "no target; name one with -r 'trtype:TCP traddr:ADDRESS', or see "
 				 "--help");
 	if (options->device_count && options->depth > RING_MAX_DEPTH)
 		return error_set(error, -EINVAL, "-q: io_uring takes at most %d", RING_MAX_DEPTH);
-	for (unsigned i = 0; i < options->address_count; i++)
+	for (unsigned i = 0; i < options->path_count; i++)
 		if (options->command == COMMAND_DISCOVER &&
-		    options->addresses[i].trtype == NVMF_TRTYPE_PCI)
+		    options->paths[i].address.trtype == NVMF_TRTYPE_PCI)
 			return error_set(error, -EINVAL,
 					 "a PCIe drive has no discovery log; use identify");
+	return 0;
+}
+
+static int check_load(const struct options *options, struct error *error)
+{
+	if (options->has_hugemem_size && !options->has_io_size)
+		return error_set(
+			error, -EINVAL,
+			"-s without -o: -s is now SPDK's huge memory size, and no longer the "
+			"I/O size; give that with -o");
+	if (options->working_set && options->working_set < options->io_size)
+		return error_set(error, -EINVAL, "--working-set is less than one I/O; raise it");
+	if (options->io_limit && options->warmup)
+		return error_set(error, -EINVAL, "-d would count the warm-up's I/Os; leave out -a");
+	if (options->continues_on_error && options->verify)
+		return error_set(error, -EINVAL,
+				 "--verify cannot know what a failed write left; leave out -Q");
 	return 0;
 }
 
@@ -386,7 +499,9 @@ int options_read(struct options *options, int argc, char **argv, struct error *e
 		.host = {.keep_alive_ms = 10000, .timeout_ms = 30000, .reconnect_delay_ms = 1000},
 		.depth = 128,
 		.queues_per_job = 1,
+		.queue_entries = UINT16_MAX + 1,
 		.io_size = 4 * KIB,
+		.buffer_alignment = 512,
 		.pattern = "randread",
 		.read_percent = 50,
 		.duration = 5 * SECOND,
@@ -395,12 +510,18 @@ int options_read(struct options *options, int argc, char **argv, struct error *e
 
 	int skipped = options->command != COMMAND_MEASURE;
 
+	memcpy(all_measure_options, measure_options, sizeof(measure_options));
+	spdk_options_list(&all_measure_options[ARRAY_SIZE(measure_options) - 1]);
 	if (options_parse(&commands[options->command].argp, commands[options->command].name,
 			  argc - skipped, argv + skipped, options, error) ||
-	    apply_pattern(options, error) || check_targets(options, error))
+	    apply_pattern(options, error) || check_load(options, error))
 		return error->code;
-	if (options->working_set && options->working_set < options->io_size)
-		return error_set(error, -EINVAL, "--working-set is less than one I/O; raise it");
+	/* As in spdk_nvme_perf, a load without a target is for the local drives. */
+	if (argc > 1 && !skipped && !options->path_count && !options->device_count)
+		options->paths[options->path_count++].address.trtype = NVMF_TRTYPE_PCI;
+	if (drives_expand(options, error) || check_targets(options, error))
+		return error->code;
+	spdk_options_print_notes(options->spdk_options_given);
 	if (options->verify && !options->working_set)
 		options->working_set =
 			MAX(VERIFY_WORKING_SET, (uint64_t)options->depth * options->io_size);

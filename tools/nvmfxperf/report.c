@@ -81,6 +81,13 @@ static const struct column core_columns[] = {
 	{0},
 };
 
+static const struct column histogram_columns[] = {
+	{"UP TO us", COLUMN_TEXT, .key = "up_to_us"},
+	{"I/Os", COLUMN_NUMBER, .key = "ios"},
+	{"CUMULATIVE %", COLUMN_TEXT, .key = "cumulative_percent"},
+	{0},
+};
+
 /* A single row would only repeat the totals. */
 static void print_breakdown(const struct column *columns, const json_object *rows)
 {
@@ -177,6 +184,25 @@ static void set_parts(json_object *report, const struct options *options,
 	}
 }
 
+static void set_histogram(json_object *report, const struct histogram *latency)
+{
+	json_object *rows = json_set(report, "histogram", json_object_new_array());
+	uint64_t seen = 0;
+
+	for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+		if (!latency->buckets[i])
+			continue;
+
+		json_object *row = json_append(rows, json_object_new_object());
+
+		seen += latency->buckets[i];
+		set_real(row, "up_to_us",
+			 ratio(log_bucket_end(i, HISTOGRAM_PRECISION), MICROSECOND));
+		json_set_number(row, "ios", latency->buckets[i]);
+		set_real(row, "cumulative_percent", 100 * ratio(seen, latency->count));
+	}
+}
+
 void report_print(const struct options *options, const struct result *result)
 {
 	json_object *report = json_object_new_object();
@@ -193,12 +219,18 @@ void report_print(const struct options *options, const struct result *result)
 		output_set_escaped(report, "first_error", result->error.text);
 	set_cpu(report, result, &result->stats, total_cpu(result));
 	set_parts(report, options, result);
+	if (options->latency_detail > 1)
+		set_histogram(report, &result->stats.latency);
 	if (options->json) {
 		output_print_json(report);
 	} else {
 		print_totals(options, result);
 		print_breakdown(namespace_columns, json_get(report, "namespaces"));
 		print_breakdown(core_columns, json_get(report, "cores"));
+		if (options->latency_detail > 1) {
+			putchar('\n');
+			table_write(stdout, "", histogram_columns, json_get(report, "histogram"));
+		}
 	}
 	json_object_put(report);
 }

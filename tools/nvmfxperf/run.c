@@ -69,7 +69,7 @@ static bool poll_jobs(const struct worker *worker, bool *progressed)
 			job->deadline = 0;
 		*progressed |= job_poll(job);
 		is_busy |= job->in_flight > 0;
-		if (unlikely(job->stats.errors))
+		if (unlikely(job->has_failed))
 			has_failed = true;
 	}
 	return is_busy;

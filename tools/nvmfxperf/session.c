@@ -20,7 +20,7 @@ struct disk_list {
 
 void target_set(struct perf_target *target, const struct nvmfx_address *address)
 {
-	*target = (struct perf_target){.address = *address};
+	target->address = *address;
 	if (address->trtype == NVMF_TRTYPE_PCI)
 		snprintf(target->name, sizeof(target->name), "PCIe %s", address->traddr);
 	else
@@ -30,8 +30,8 @@ void target_set(struct perf_target *target, const struct nvmfx_address *address)
 			 address->trsvcid);
 }
 
-static int add_target(struct session *session, const struct nvmfx_address *address,
-		      struct error *error)
+static int add_target(struct session *session, const char *source,
+		      const struct nvmfx_address *address, struct error *error)
 {
 	struct perf_target *targets =
 		reallocarray(session->targets, session->target_count + 1, sizeof(*targets));
@@ -39,14 +39,17 @@ static int add_target(struct session *session, const struct nvmfx_address *addre
 	if (!targets)
 		return error_set(error, -ENOMEM, "no memory for the list of targets");
 	session->targets = targets;
+	targets[session->target_count] = (struct perf_target){.source = source};
 	target_set(&targets[session->target_count++], address);
 	return 0;
 }
 
 /* Of a subsystem's several listeners, one is used: the one that -r named, or else the first. */
-static int add_discovered(struct session *session, size_t first, const struct nvmfx_address *origin,
+static int add_discovered(struct session *session, size_t first, const struct host_path *path,
 			  const struct nvmfx_address *found, struct error *error)
 {
+	const struct nvmfx_address *origin = &path->address;
+
 	for (size_t i = first; i < session->target_count; i++) {
 		if (strcmp(session->targets[i].address.subnqn, found->subnqn) != 0)
 			continue;
@@ -56,16 +59,16 @@ static int add_discovered(struct session *session, size_t first, const struct nv
 			target_set(&session->targets[i], found);
 		return 0;
 	}
-	return add_target(session, found, error);
+	return add_target(session, path->source, found, error);
 }
 
-static int discover(struct session *session, const struct nvmfx_address *origin,
-		    struct error *error)
+static int discover(struct session *session, const struct host_path *origin, struct error *error)
 {
 	struct nvmfx_address *found = NULL;
 	size_t count = 0, first = session->target_count;
 	struct perf_target service;
-	int failed = nvmfx_discover(origin, &session->options->host, &found, &count, error);
+	int failed = host_discover_from(origin->source, &origin->address, &session->options->host,
+					&found, &count, error);
 
 	if (!failed && !count)
 		failed = error_set(error, -ENOENT,
@@ -74,7 +77,7 @@ static int discover(struct session *session, const struct nvmfx_address *origin,
 	for (size_t i = 0; i < count && !failed; i++)
 		failed = add_discovered(session, first, origin, &found[i], error);
 	free(found);
-	target_set(&service, origin);
+	target_set(&service, &origin->address);
 	return failed ? error_prefix(error, "%s", service.name) : 0;
 }
 
@@ -91,10 +94,12 @@ int session_find_targets(struct session *session, const struct options *options,
 		.options = options,
 		.thread_count = MAX(options->core_count, 1),
 	};
-	for (unsigned i = 0; i < options->address_count; i++) {
-		const struct nvmfx_address *address = &options->addresses[i];
+	for (unsigned i = 0; i < options->path_count; i++) {
+		const struct host_path *path = &options->paths[i];
 
-		if ((is_discovery(address) ? discover : add_target)(session, address, error))
+		if (is_discovery(&path->address)
+			    ? discover(session, path, error)
+			    : add_target(session, path->source, &path->address, error))
 			return error->code;
 	}
 	return 0;
@@ -144,7 +149,8 @@ static int open_target(const struct session *session, struct perf_target *target
 
 	/* Ask for all queues: how many are needed depends on the namespaces, not yet known. */
 	options.io_queues = UINT16_MAX;
-	target->controller = nvmfx_controller_open(&target->address, &options, error);
+	target->controller =
+		host_controller_open_from(target->source, &target->address, &options, error);
 	if (!target->controller)
 		return error->code;
 	if (target->address.nsid)
@@ -234,7 +240,11 @@ static int open_job(struct session *session, struct job *job, struct error *erro
 {
 	if (job_open(job, error))
 		return error_prefix(error, "%s", job->target_name);
-	while (job->controller && job->queue_count < session->options->queues_per_job) {
+
+	uint32_t queues =
+		session->options->queues_per_job + session->options->unused_queues_per_job;
+
+	for (uint32_t i = 0; job->controller && i < queues; i++) {
 		if (job_add_queue(job, error))
 			return error_prefix(error, "%s", job->target_name);
 		if (session_poll(session, error))

@@ -2,6 +2,7 @@
 /* Opens, polls and closes a controller and its queues, on any transport. */
 #include "nvme/host/controller/controller.h"
 
+#include "nvme/host/controller/source.h"
 #include "nvme/host/pcie/pcie.h"
 
 #include <stdlib.h>
@@ -160,12 +161,14 @@ struct nvmfx_controller *host_controller_open(const struct nvmfx_address *addres
 	return NULL;
 }
 
-struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,
-					       const struct nvmfx_options *options,
-					       struct error *error)
+struct nvmfx_controller *host_controller_open_from(const char *source,
+						   const struct nvmfx_address *address,
+						   const struct nvmfx_options *options,
+						   struct error *error)
 {
+	const struct host_extras extras = {.source_address = *source ? source : NULL};
 	struct nvmfx_controller *controller =
-		host_controller_open(address, options, &(struct host_extras){0}, error);
+		host_controller_open(address, options, &extras, error);
 	struct error ignored;
 
 	if (!controller || controller->drive || !address->hostnqn[0] ||
@@ -173,6 +176,13 @@ struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *addre
 		return controller;
 	nvmfx_controller_close(controller, &ignored);
 	return NULL;
+}
+
+struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,
+					       const struct nvmfx_options *options,
+					       struct error *error)
+{
+	return host_controller_open_from("", address, options, error);
 }
 
 static struct nvmfx_queue *open_queue(struct nvmfx_controller *controller, uint32_t depth,

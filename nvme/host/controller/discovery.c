@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reading a discovery log. Referrals to other discovery controllers are not followed. */
 #include "nvme/host/controller/controller.h"
+#include "nvme/host/controller/source.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -105,7 +106,7 @@ static struct nvmfx_address entry_address(const struct nvmf_disc_log_entry *entr
 	return address;
 }
 
-static struct nvmf_discovery_log *fetch_log(const struct nvmfx_address *address,
+static struct nvmf_discovery_log *fetch_log(const char *source, const struct nvmfx_address *address,
 					    const struct nvmfx_options *options,
 					    struct error *error)
 {
@@ -118,7 +119,7 @@ static struct nvmf_discovery_log *fetch_log(const struct nvmfx_address *address,
 	discovery_options.keep_alive_ms = 0;
 
 	struct nvmfx_controller *controller =
-		nvmfx_controller_open(address, &discovery_options, error);
+		host_controller_open_from(source, address, &discovery_options, error);
 
 	if (!controller)
 		return NULL;
@@ -130,11 +131,14 @@ static struct nvmf_discovery_log *fetch_log(const struct nvmfx_address *address,
 	return log;
 }
 
-int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_options *options,
-		       struct nvmfx_discovery_entry **entries, size_t *count, struct error *error)
+int host_discover_all_from(const char *source, const struct nvmfx_address *address,
+			   const struct nvmfx_options *options,
+			   struct nvmfx_discovery_entry **entries, size_t *count,
+			   struct error *error)
 {
 	bool is_drive = address->trtype == NVMF_TRTYPE_PCI;
-	struct nvmf_discovery_log *log = is_drive ? NULL : fetch_log(address, options, error);
+	struct nvmf_discovery_log *log =
+		is_drive ? NULL : fetch_log(source, address, options, error);
 
 	if (!is_drive && !log)
 		return error->code;
@@ -148,13 +152,14 @@ int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_o
 	return *entries ? 0 : error_set(error, -ENOMEM, "no memory for the list of subsystems");
 }
 
-int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
-		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
+int host_discover_from(const char *source, const struct nvmfx_address *address,
+		       const struct nvmfx_options *options, struct nvmfx_address **subsystems,
+		       size_t *count, struct error *error)
 {
 	struct nvmfx_discovery_entry *entries = NULL;
 	size_t entry_count = 0;
 
-	if (nvmfx_discover_all(address, options, &entries, &entry_count, error))
+	if (host_discover_all_from(source, address, options, &entries, &entry_count, error))
 		return error->code;
 	*count = 0;
 	*subsystems = calloc(MAX(entry_count, 1), sizeof(**subsystems));
@@ -165,4 +170,16 @@ int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_optio
 	}
 	free(entries);
 	return *subsystems ? 0 : error_set(error, -ENOMEM, "no memory for the list of subsystems");
+}
+
+int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_options *options,
+		       struct nvmfx_discovery_entry **entries, size_t *count, struct error *error)
+{
+	return host_discover_all_from("", address, options, entries, count, error);
+}
+
+int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
+		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
+{
+	return host_discover_from("", address, options, subsystems, count, error);
 }

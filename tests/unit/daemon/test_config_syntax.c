@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/config/document.h"
-#include "daemon/config/text.h"
-#include "daemon/config/values.h"
+#include "nvme/document/document.h"
+#include "nvme/document/text.h"
+#include "nvme/document/values.h"
 
 #include <errno.h>
 #include <setjmp.h>

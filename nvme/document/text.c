@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/config/text.h"
+#include "nvme/document/text.h"
 
 #include "nvme/support/utf8.h"
 
@@ -99,7 +99,7 @@ static int check_not_ini(const struct text *text, struct error *error)
 {
 	if (!is_ini(text->bytes))
 		return 0;
-	return error_set(error, -EINVAL,
+	return error_set(error, -ENOEXEC,
 			 "is an INI file, which SPDK read until 20.07, and must be JSON; run "
 			 "`rpc.py save_config` while that SPDK serves it, and load the result");
 }

@@ -8,6 +8,7 @@
 
 /*
  * Returns the text with LF line ends, a NUL after it, and no byte order mark; or NULL.
- * The caller frees it. A pipe works too. The error does not name the file.
+ * The caller frees it. A pipe works too. The error does not name the file; it is -ENOEXEC for
+ * one in SPDK's INI format.
  */
 char *config_text_read(const char *path, size_t *length, struct error *error);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/config/values.h"
+#include "nvme/document/values.h"
 
-#include "daemon/config/document.h"
+#include "nvme/document/document.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "daemon/config/document.h"
+#include "nvme/document/document.h"
 
 #include "nvme/support/utf8.h"
 
