@@ -133,6 +133,15 @@ static void get_iostat(struct rpc_call *call, void *state)
 	rpc_succeed(call, result);
 }
 
+static json_object *describe_tcp(const struct worker *worker)
+{
+	json_object *object = json_object_new_object();
+
+	json_set_text(object, "trtype", "TCP");
+	json_set_number(object, "buffer_bytes_in_use", buffer_pool_bytes_in_use(&worker->pool));
+	return object;
+}
+
 static json_object *describe_rdma(const struct rdma_transport *transport, unsigned index)
 {
 	json_object *object = json_object_new_object(), *devices = json_object_new_array();
@@ -184,7 +193,7 @@ static json_object *describe_poll_group(struct server *server, unsigned index)
 	json_object *transports = json_set(group, "transports", json_object_new_array());
 
 	if (server_tcp_options(server))
-		json_set_text(json_append(transports, json_object_new_object()), "trtype", "TCP");
+		json_append(transports, describe_tcp(worker));
 	if (server_rdma_transport(server))
 		json_append(transports, describe_rdma(server_rdma_transport(server), index));
 	return group;

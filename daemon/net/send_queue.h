@@ -48,13 +48,18 @@ int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_b
 /* The queue must be empty. */
 void send_queue_destroy(struct send_queue *queue);
 
+static inline uint32_t send_queue_piece_count(const struct send_queue *queue)
+{
+	return queue->end_piece - queue->first_piece;
+}
+
 /* Whether that much can be added, in parts of at most SEND_QUEUE_MAX_HEADERS bytes. */
 #define SEND_QUEUE_MAX_HEADERS 256
 static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t pieces,
 				       uint32_t header_bytes)
 {
 	/* Reserve a piece for send_queue_prepend(), and room to skip the end of the ring. */
-	return queue->end_piece - queue->first_piece + pieces < queue->piece_mask &&
+	return send_queue_piece_count(queue) + pieces < queue->piece_mask &&
 	       queue->ring_end - queue->ring_start + header_bytes + SEND_QUEUE_MAX_HEADERS <=
 		       queue->ring_size;
 }

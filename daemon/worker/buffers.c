@@ -22,6 +22,16 @@ struct buffer_charge {
 	bool is_held_by_user, is_for_input;
 };
 
+/*
+ * A connection that has moved may free a buffer of another worker's pool. The message that returns
+ * it cannot be in the buffer, which a NIC may still be reading. There is one for each page.
+ */
+struct remote_free {
+	struct message message;
+	struct worker *owner;
+	void *buffer;
+};
+
 static struct worker *owner_of(struct worker *worker, const void *buffer)
 {
 	if (likely(buffer_pool_owns(&worker->pool, buffer)))
@@ -52,7 +62,9 @@ int worker_buffers_init(struct worker *worker)
 	loop_task_init(&buffers->serve, buffer_waiters_serve);
 	buffer_stalls_init(worker);
 	buffers->charges = calloc(worker->pool.size / BUFFER_PAGE_SIZE, sizeof(*buffers->charges));
-	return buffers->charges ? 0 : -ENOMEM;
+	buffers->remote_frees =
+		calloc(worker->pool.size / BUFFER_PAGE_SIZE, sizeof(*buffers->remote_frees));
+	return buffers->charges && buffers->remote_frees ? 0 : -ENOMEM;
 }
 
 void worker_buffers_destroy(struct worker *worker)
@@ -61,6 +73,7 @@ void worker_buffers_destroy(struct worker *worker)
 	buffer_accounts_destroy(&worker->buffers.devices);
 	buffer_accounts_destroy(&worker->buffers.reads);
 	free(worker->buffers.charges);
+	free(worker->buffers.remote_frees);
 }
 
 void buffer_user_join(struct buffer_user *user, struct worker *worker)
@@ -236,27 +249,17 @@ static ALWAYS_INLINE void return_to_pool(struct worker *owner, void *buffer,
 	wake_waiters(owner);
 }
 
-/*
- * A connection that has moved may free a buffer of another worker's pool. The message that returns
- * it is written in the buffer itself.
- */
-struct remote_free {
-	struct message message;
-	struct worker *owner;
-};
-
 static void handle_remote_free(struct message *message)
 {
-	struct worker *owner = container_of(message, struct remote_free, message)->owner;
+	const struct remote_free *remote = container_of(message, struct remote_free, message);
 
-	return_to_pool(owner, message, charge_of(owner, message));
+	return_to_pool(remote->owner, remote->buffer, charge_of(remote->owner, remote->buffer));
 }
 
 void buffer_put(struct buffer_user *user, void *buffer)
 {
 	struct worker *owner = owner_of(user->worker, buffer);
 	struct buffer_charge *charge = charge_of(owner, buffer);
-	struct remote_free *remote = buffer;
 
 	if (charge->is_held_by_user)
 		release_from_user(user, charge);
@@ -265,6 +268,9 @@ void buffer_put(struct buffer_user *user, void *buffer)
 		return;
 	}
 	wake_waiters(user->worker);
-	remote->owner = owner;
+
+	struct remote_free *remote = &owner->buffers.remote_frees[charge - owner->buffers.charges];
+
+	*remote = (struct remote_free){.owner = owner, .buffer = buffer};
 	worker_post(owner, &remote->message, handle_remote_free);
 }

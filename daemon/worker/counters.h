@@ -7,6 +7,7 @@
 #define WORKER_COUNTERS(X)                                                                         \
 	X(xdp_commands)                                                                            \
 	X(socket_commands)                                                                         \
+	X(socket_zero_copy_sends)                                                                  \
 	X(rdma_commands)                                                                           \
 	X(xdp_rx_frames)                                                                           \
 	X(xdp_rx_malformed)                                                                        \

@@ -28,7 +28,9 @@ struct xdp_worker;
 struct worker_buffers {
 	struct list waiting; /* of struct buffer_waiters */
 	struct buffer_charge *charges;
-	uint64_t rounds; /* of `serve` */
+	struct remote_free *remote_frees;
+	size_t referenced; /* see buffer_references.h */
+	uint64_t rounds;   /* of `serve` */
 	uintptr_t last_host;
 	uint64_t is_shared_until;
 	bool is_serving, is_fragmented;

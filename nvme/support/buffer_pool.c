@@ -106,9 +106,12 @@ void *buffer_pool_get(struct buffer_pool *pool, size_t size)
 
 void buffer_pool_put(struct buffer_pool *pool, void *buffer)
 {
-	struct buffer_page *page =
-		&pool->pages[((uint8_t *)buffer - pool->base) / BUFFER_PAGE_SIZE];
+	struct buffer_page *page = buffer_pool_page_of(pool, buffer);
 
+	if (page->extra_references) {
+		page->extra_references--;
+		return;
+	}
 	set_free_bytes(pool, pool->free_bytes + (BUFFER_PAGE_SIZE << page->order));
 	list_prepend(&pool->recent[page->order], &page->in_pool);
 }

@@ -16,6 +16,7 @@
 
 struct buffer_page {
 	struct list in_pool;
+	uint32_t extra_references;
 	uint8_t order;
 	bool is_merged_free; /* heads a block on a `merged` list */
 };
@@ -34,7 +35,26 @@ void buffer_pool_destroy(struct buffer_pool *pool);
 
 /* For 1 to BUFFER_MAX_SIZE bytes. Returns NULL when there is none; the contents are stale. */
 void *buffer_pool_get(struct buffer_pool *pool, size_t size);
+
+/* Drops one reference. The buffer is free after its last. */
 void buffer_pool_put(struct buffer_pool *pool, void *buffer);
+
+static inline struct buffer_page *buffer_pool_page_of(const struct buffer_pool *pool,
+						      const void *buffer)
+{
+	return &pool->pages[(size_t)((const uint8_t *)buffer - pool->base) / BUFFER_PAGE_SIZE];
+}
+
+static inline void buffer_pool_ref(struct buffer_pool *pool, void *buffer)
+{
+	buffer_pool_page_of(pool, buffer)->extra_references++;
+}
+
+/* How much of the pool a buffer takes. */
+static inline size_t buffer_pool_size_of(const struct buffer_pool *pool, const void *buffer)
+{
+	return BUFFER_PAGE_SIZE << buffer_pool_page_of(pool, buffer)->order;
+}
 
 /* From any thread. */
 static inline size_t buffer_pool_bytes_in_use(const struct buffer_pool *pool)

@@ -108,7 +108,9 @@ def test_spdks_client_reads_the_statistics(module_lab, watched):
     def growth(name):
         return sum(group[name] for group in after) - sum(group[name] for group in before)
 
-    assert [group["transports"] for group in after] == [[{"trtype": "TCP"}]] * len(after)
+    for group in after:
+        (transport,) = group["transports"]
+        assert (transport["trtype"], list(transport)) == ("TCP", ["trtype", "buffer_bytes_in_use"])
     assert growth("completed_nvme_io") == 3
     assert growth("admin_qpairs") == growth("io_qpairs") == 1
 

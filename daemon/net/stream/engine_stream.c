@@ -7,7 +7,6 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define FROZEN_SOCKET_LIFETIME (50 * MILLISECOND)
 #define TRANSMIT_SPIN_TIME (5 * MILLISECOND)
@@ -88,7 +87,7 @@ void engine_stream_close_frozen(struct stream *stream)
 	if (lifted->frozen_fd < 0)
 		return;
 	tcp_repair_read_late_bytes(lifted->frozen_fd, &late);
-	close(lifted->frozen_fd);
+	zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd);
 	lifted->frozen_fd = -1;
 	if (late.end && tcp_engine_can_export(&lifted->engine))
 		replay_late_bytes(lifted, &late);
@@ -166,7 +165,7 @@ void engine_stream_destroy(struct stream *stream)
 
 	engine_stream_detach(stream);
 	if (lifted->frozen_fd >= 0)
-		close(lifted->frozen_fd);
+		zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd);
 	munmap(lifted->buffer, lifted->buffer_size);
 	free(lifted);
 	stream->lifted = NULL;

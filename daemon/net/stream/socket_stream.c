@@ -160,6 +160,13 @@ static void socket_ready(struct loop_watch *watch, uint32_t events)
 {
 	struct stream *stream = container_of(watch, struct stream, socket);
 
+	/* A real error, or another report, raises it again in the next pass. */
+	if (events & EPOLLERR &&
+	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd)) {
+		events &= ~EPOLLERR;
+		if (unlikely(stream->phase == STREAM_CLOSING))
+			stream_send_soon(stream);
+	}
 	if (events & EPOLLOUT) {
 		stream->socket_is_full = false;
 		stream_send_soon(stream);
@@ -196,16 +203,24 @@ void socket_stream_detach(struct stream *stream)
 	loop_unwatch(&stream->worker->loop, &stream->socket);
 }
 
-static void write_once(struct stream *stream)
+static ssize_t send_copy(struct stream *stream, size_t *offered)
 {
 	struct iovec vectors[IOV_MAX];
 	struct msghdr message = {.msg_iov = vectors};
-	size_t length = stream->sends.length;
 
-	message.msg_iovlen = send_queue_gather(&stream->sends, 0, &length, vectors, IOV_MAX);
+	*offered = stream->sends.length;
+	message.msg_iovlen = send_queue_gather(&stream->sends, 0, offered, vectors, IOV_MAX);
+	return sendmsg(stream->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
 
-	ssize_t written = sendmsg(stream->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+static void write_once(struct stream *stream)
+{
+	size_t length = 0;
+	ssize_t written = zero_copy_send(&stream->zero_copy, stream->worker, stream->socket.fd,
+					 &stream->sends, &length);
 
+	if (!written)
+		written = send_copy(stream, &length);
 	if (unlikely(written < 0) && errno != EAGAIN && errno != EINTR) {
 		stream_note_broken(stream, strerror(errno));
 		return;
@@ -227,7 +242,8 @@ bool socket_stream_serve(struct stream *stream)
 		stream->socket_events = wanted_events(stream);
 		loop_rewatch(&stream->worker->loop, &stream->socket, stream->socket_events);
 	}
-	if (likely(stream->phase == STREAM_OPEN) || stream->sends.length)
+	if (likely(stream->phase == STREAM_OPEN) || stream->sends.length ||
+	    zero_copy_is_pending(&stream->zero_copy))
 		return false;
 	/* Closing with unread input would send a reset, which could overtake the last data. */
 	if (!stream->has_sent_fin)

@@ -3,8 +3,6 @@
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/xdp/late_frames.h"
 
-#include <unistd.h>
-
 #define HEALTH_PERIOD (100 * MILLISECOND)
 
 static void report_end(struct stream *stream, const char *cause)
@@ -76,7 +74,7 @@ static void finish(struct stream *stream)
 		xdp_program_undivert(xdp_worker_program(stream->worker->xdp), &stream->key);
 	} else {
 		socket_stream_detach(stream);
-		close(stream->socket.fd);
+		zero_copy_close(&stream->zero_copy, stream->worker, stream->socket.fd);
 	}
 	if (stream->worker->xdp)
 		late_frames_forget(stream->worker->xdp, &stream->key);
@@ -144,6 +142,7 @@ int stream_open(struct stream *stream, struct worker *worker, int fd,
 	flow_key_from_endpoints(&stream->key, endpoints);
 	loop_task_init(&stream->service, serve);
 	loop_timer_init(&stream->linger, end_lingering);
+	zero_copy_init(&stream->zero_copy);
 	socket_stream_configure(stream, fd);
 	return socket_stream_attach(stream);
 }

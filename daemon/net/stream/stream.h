@@ -18,6 +18,7 @@
 #include "daemon/net/route.h"
 #include "daemon/net/send_queue.h"
 #include "daemon/net/stream/byte_queue.h"
+#include "daemon/net/stream/zero_copy.h"
 #include "daemon/net/xdp/modes.h"
 
 struct stream;
@@ -62,6 +63,7 @@ struct stream {
 	struct loop_watch socket;
 	uint32_t socket_events;
 	bool socket_is_full, has_sent_fin;
+	struct zero_copy zero_copy; /* after a lift, the frozen socket's */
 
 	/* The socket's byte counts that will show traffic passing the firewall's new rules. */
 	uint64_t received_to_pass_rules, acknowledged_to_pass_rules;

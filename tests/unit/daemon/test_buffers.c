@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The buffer pool, its shares, and the send queue that holds its buffers. */
 #include "daemon/net/send_queue.h"
+#include "daemon/worker/buffer_references.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -323,6 +324,28 @@ static void a_buffer_returns_to_its_own_pool_after_a_move(void **state)
 	assert_int_equal(buffer_account_find(&old->devices, HEALTHY)->total, 0);
 }
 
+static void a_referenced_buffer_stays_as_it_is_after_its_user_has_freed_it(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *user = &fixture->users[0];
+	struct worker *owner = &fixture->workers[0];
+	uint8_t *buffer = get_answer(user, 8 * KIB), sent[8 * KIB];
+
+	memset(sent, 0x5a, sizeof(sent));
+	memcpy(buffer, sent, sizeof(sent));
+	buffer_ref(owner, buffer);
+	buffer_user_leave(user);
+	buffer_user_join(user, &fixture->workers[1]);
+	buffer_put(user, buffer);
+	assert_int_equal(mailbox_deliver(&owner->loop.mailbox), 1);
+	assert_int_equal(user->held, 0);
+	assert_int_equal(in_use(fixture), 8 * KIB);
+	assert_memory_equal(buffer, sent, sizeof(sent));
+	buffer_unref(owner, buffer);
+	assert_int_equal(in_use(fixture), 0);
+	assert_int_equal(owner->buffers.referenced, 0);
+}
+
 /* The model of a send queue: byte N of the stream has a value that follows from N. */
 static void write_stream(uint8_t *bytes, uint64_t position, size_t length)
 {
@@ -400,6 +423,7 @@ int main(void)
 		TEST(a_claim_that_fits_has_its_turn_though_no_buffer_comes_back),
 		TEST(a_host_starts_less_in_a_pass_when_it_has_a_neighbour),
 		TEST(a_buffer_returns_to_its_own_pool_after_a_move),
+		TEST(a_referenced_buffer_stays_as_it_is_after_its_user_has_freed_it),
 		TEST(the_send_queue_keeps_its_bytes_in_order),
 	};
 

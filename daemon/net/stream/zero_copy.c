@@ -1,0 +1,288 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/net/stream/zero_copy.h"
+
+#include "daemon/net/socket_option.h"
+#include "daemon/worker/buffer_references.h"
+#include "nvme/support/log.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <linux/errqueue.h> /* needs <time.h> */
+
+/* Below these, pinning the pages and reading the report cost more than a copy. */
+#define MIN_SEND (32 * KIB)
+#define MIN_MEAN_PIECE (4 * KIB) /* every second piece is headers */
+
+#define MAX_PIECES 64 /* in one send */
+
+/* A host that stops reading must leave some of the worker's limit to others. */
+#define SOCKET_LIMIT (MAX_REFERENCED / 4)
+#define FIRST_SEND_LIMIT (128 * KIB)
+
+#define ORPHAN_CHECK_PERIOD (20 * MILLISECOND)
+
+/* A socket that has been given up, and stays open only for its reports. */
+struct orphan {
+	struct loop_timer timer;
+	struct worker *worker;
+	int fd;
+	uint32_t unreported;
+	struct list records;
+};
+
+/* It fills one page of the pool, so that a send allocates nothing. */
+struct send_record {
+	struct list in_socket;
+	uint32_t id;
+	size_t referenced;
+	struct worker *owner;
+	struct message release;
+	struct orphan orphan; /* used only in an orphan's first record */
+	unsigned buffer_count;
+	void *buffers[MAX_PIECES + 1]; /* the first is this page */
+	uint8_t headers[];
+};
+
+#define HEADER_ROOM (BUFFER_PAGE_SIZE - sizeof(struct send_record))
+
+void zero_copy_init(struct zero_copy *zero_copy)
+{
+	*zero_copy = (struct zero_copy){.state = ZERO_COPY_UNTRIED};
+	list_init(&zero_copy->records);
+}
+
+/* Sending. */
+
+static bool is_worthwhile(const struct send_queue *sends)
+{
+	return sends->length >= MIN_SEND &&
+	       sends->length > (size_t)send_queue_piece_count(sends) * MIN_MEAN_PIECE;
+}
+
+/* How much more of the pool the socket may refer to. A send may pass that by its last buffer. */
+static size_t allowance(const struct zero_copy *zero_copy, const struct worker *worker)
+{
+	/* A record must not take the pages that the pool keeps for urgent commands. */
+	if (!buffer_may_ref(worker) || worker->pool.free_bytes < worker->pool.size / 4)
+		return 0;
+	if (zero_copy->state == ZERO_COPY_UNTRIED)
+		return FIRST_SEND_LIMIT;
+	if (zero_copy->state != ZERO_COPY_ON || zero_copy->referenced >= SOCKET_LIMIT)
+		return 0;
+	return MIN(SOCKET_LIMIT - zero_copy->referenced,
+		   MAX_REFERENCED - worker->buffers.referenced);
+}
+
+struct gathered {
+	unsigned count;
+	size_t length;
+	struct iovec vectors[MAX_PIECES];
+	void *buffers[MAX_PIECES]; /* NULL for headers and zeros */
+};
+
+/* Stops at bytes that it cannot keep: those on the heap, or in another worker's pool. */
+static void gather(struct gathered *gathered, struct send_queue *sends, struct send_record *record,
+		   size_t allowed)
+{
+	const struct buffer_pool *pool = &record->owner->pool;
+	size_t header_bytes = 0, referenced = 0, skip;
+
+	gathered->count = gathered->length = 0;
+	while (gathered->length < sends->length && gathered->count < MAX_PIECES) {
+		const struct send_piece *piece = send_queue_find(sends, gathered->length, &skip);
+		const void *bytes = piece->bytes;
+		void *buffer = NULL;
+
+		if (piece->kind == SEND_PIECE_HEADERS &&
+		    piece->length <= HEADER_ROOM - header_bytes) {
+			bytes = memcpy(record->headers + header_bytes, bytes, piece->length);
+			header_bytes += piece->length;
+		} else if (piece->kind == SEND_PIECE_BUFFER && referenced < allowed &&
+			   buffer_pool_owns(pool, piece->allocation)) {
+			buffer = piece->allocation;
+			referenced += buffer_pool_size_of(pool, buffer);
+		} else if (piece->kind != SEND_PIECE_ZEROS) {
+			return;
+		}
+		gathered->buffers[gathered->count] = buffer;
+		gathered->vectors[gathered->count++] = (struct iovec){(void *)bytes, piece->length};
+		gathered->length += piece->length;
+	}
+}
+
+static void add_reference(struct send_record *record, void *buffer)
+{
+	buffer_ref(record->owner, buffer);
+	record->buffers[record->buffer_count++] = buffer;
+	record->referenced += buffer_pool_size_of(&record->owner->pool, buffer);
+}
+
+static void keep_until_reported(struct zero_copy *zero_copy, struct send_record *record,
+				const struct gathered *gathered, size_t written)
+{
+	add_reference(record, record);
+	for (size_t i = 0, done = 0; i < gathered->count && done < written;
+	     done += gathered->vectors[i++].iov_len) {
+		if (gathered->buffers[i])
+			add_reference(record, gathered->buffers[i]);
+	}
+	record->id = zero_copy->next_id++;
+	list_append(&zero_copy->records, &record->in_socket);
+	zero_copy->referenced += record->referenced;
+	if (zero_copy->state == ZERO_COPY_UNTRIED)
+		zero_copy->state = ZERO_COPY_AWAITS_REPORT;
+	counter_add(&record->owner->counters.socket_zero_copy_sends, 1);
+}
+
+ssize_t zero_copy_send(struct zero_copy *zero_copy, struct worker *worker, int fd,
+		       struct send_queue *sends, size_t *offered)
+{
+	size_t allowed = is_worthwhile(sends) ? allowance(zero_copy, worker) : 0;
+
+	if (!allowed)
+		return 0;
+	if (zero_copy->state == ZERO_COPY_UNTRIED && !set_option(fd, SOL_SOCKET, SO_ZEROCOPY, 1)) {
+		zero_copy->state = ZERO_COPY_OFF;
+		return 0;
+	}
+
+	struct send_record *record = buffer_pool_get(&worker->pool, BUFFER_PAGE_SIZE);
+	struct gathered gathered;
+	ssize_t written = 0;
+
+	if (!record)
+		return 0;
+	record->owner = worker;
+	record->buffer_count = record->referenced = 0;
+	gather(&gathered, sends, record, allowed);
+	*offered = gathered.length;
+
+	const struct msghdr message = {.msg_iov = gathered.vectors, .msg_iovlen = gathered.count};
+
+	if (gathered.length >= MIN_SEND)
+		written = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL | MSG_ZEROCOPY);
+	if (written > 0)
+		keep_until_reported(zero_copy, record, &gathered, written);
+	buffer_pool_put(&worker->pool, record);
+	/* The limit on locked memory, or that on the socket's reports. */
+	return written < 0 && errno == ENOBUFS ? 0 : written;
+}
+
+/* Reports. */
+
+static void release_on_owner(struct message *message)
+{
+	struct send_record *record = container_of(message, struct send_record, release);
+
+	for (unsigned i = record->buffer_count; i--;)
+		buffer_unref(record->owner, record->buffers[i]);
+}
+
+static void release(struct send_record *record, const struct worker *worker)
+{
+	list_remove(&record->in_socket);
+	if (likely(record->owner == worker))
+		release_on_owner(&record->release);
+	else
+		worker_post(record->owner, &record->release, release_on_owner);
+}
+
+/* A report covers the sends from `ee_info` to `ee_data`. Reports may come in any order. */
+static bool read_report(int fd, struct sock_extended_err *report)
+{
+	union {
+		struct cmsghdr header;
+		uint8_t bytes[CMSG_SPACE(sizeof(*report) + sizeof(struct sockaddr_in6))];
+	} control;
+	struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof(control)};
+
+	if (recvmsg(fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0 ||
+	    message.msg_controllen < CMSG_LEN(sizeof(*report)))
+		return false;
+	memcpy(report, CMSG_DATA(&control.header), sizeof(*report));
+	return report->ee_origin == SO_EE_ORIGIN_ZEROCOPY;
+}
+
+bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, int fd)
+{
+	struct sock_extended_err report;
+
+	if (!zero_copy_is_pending(zero_copy) || !read_report(fd, &report))
+		return false;
+	/* A late copy costs more than one made by the send. */
+	if (report.ee_code & SO_EE_CODE_ZEROCOPY_COPIED)
+		zero_copy->state = ZERO_COPY_OFF;
+	else if (zero_copy->state == ZERO_COPY_AWAITS_REPORT)
+		zero_copy->state = ZERO_COPY_ON;
+	list_for_each_safe(struct send_record, record, &zero_copy->records, in_socket) {
+		uint32_t id = record->id;
+
+		if (id - report.ee_info > report.ee_data - report.ee_info)
+			continue;
+		zero_copy->referenced -= record->referenced;
+		release(record, worker);
+		if (id == report.ee_data)
+			break;
+	}
+	return true;
+}
+
+/* Closing. */
+
+static void check_orphan(struct loop_timer *timer)
+{
+	struct orphan *orphan = container_of(timer, struct orphan, timer);
+	struct worker *worker = orphan->worker;
+	struct sock_extended_err report;
+	struct list records;
+
+	while (read_report(orphan->fd, &report))
+		orphan->unreported -= report.ee_data - report.ee_info + 1;
+	if (orphan->unreported) {
+		loop_timer_set(&worker->loop, timer, worker->loop.now + ORPHAN_CHECK_PERIOD);
+		return;
+	}
+	close(orphan->fd);
+	/* The orphan itself is in one of them. */
+	list_init(&records);
+	list_move_all(&records, &orphan->records);
+	list_for_each_safe(struct send_record, record, &records, in_socket)
+		release(record, worker);
+}
+
+static void make_orphan(struct zero_copy *zero_copy, struct worker *worker, int fd)
+{
+	struct send_record *first = list_first(&zero_copy->records, struct send_record, in_socket);
+	struct orphan *orphan = &first->orphan;
+
+	*orphan = (struct orphan){.worker = worker, .fd = fd};
+	list_init(&orphan->records);
+	list_move_all(&orphan->records, &zero_copy->records);
+	list_for_each(struct send_record, record, &orphan->records, in_socket)
+		orphan->unreported++;
+	loop_timer_init(&orphan->timer, check_orphan);
+	check_orphan(&orphan->timer);
+}
+
+void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd)
+{
+	while (zero_copy_take_report(zero_copy, worker, fd))
+		continue;
+	if (zero_copy_is_pending(zero_copy)) {
+		/*
+		 * After close() the kernel would go on sending, and report nothing. This makes it
+		 * drop what it has queued. It resets the peer, unless the socket is frozen.
+		 */
+		if (connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+			    sizeof(struct sockaddr)))
+			log_warning("cannot abort a connection, so its buffers stay in use: %m");
+		make_orphan(zero_copy, worker, fd);
+	} else {
+		close(fd);
+	}
+	zero_copy_init(zero_copy);
+}
