@@ -103,6 +103,12 @@ static bool check_mode(struct check *check, struct xdp_probe *probe)
 		check_add(check, "xdp-mode", VERDICT_UNKNOWN, OLD_KERNEL);
 		return true;
 	}
+	/* Without the privilege to ask, assume a kernel that is new enough. */
+	if (xdp_prefers_generic(device, probe->socket_error || xdp_kernel_has_multi_buffer())) {
+		check_add(check, "xdp-mode", VERDICT_OK,
+			  "generic, which leaves the peer its segmentation offload");
+		return true;
+	}
 	probe->is_native = !xdp_find_native_obstacle(device, &shortfall);
 	if (probe->is_native)
 		check_add(check, "xdp-mode", VERDICT_OK, "native");

@@ -235,7 +235,7 @@ def test_an_interface_and_its_address_are_waited_for(lab, machine):
     network = lab.network()
     machine.namespace, interface = network.target, network.target_interface
     address = network.target_address(4)
-    machine.boot("--iface", interface, "--nqn", NQN)
+    machine.boot("--iface", interface, "--xdp-mode=native", "--nqn", NQN)
     network.target.ip(f"address del {address}/24 dev {interface}")
     machine.restart()
     assert list(machine.pending()) == [f"tcp://{address}:{PORT}"]

@@ -116,13 +116,13 @@ def test_check_predicts_what_start_gets_and_leaves_it_running(lab):
     found = check(lab, network.target)
     assert set(found) == MACHINE | INTERFACE
     assert not network.xdp_attached()
-    assert found["xdp-mode"]["detail"] == "native"
+    assert found["xdp-mode"]["detail"].startswith("generic, ")
     assert found["zero-copy"]["verdict"] == "limited"
     assert found["multi-buffer"]["verdict"] == "ok"
 
-    target = start(lab, network)
+    target = start(lab, network, "--xdp-mode=auto")
     (got,) = target.daemon.status()["interfaces"]
-    assert (got["xdp_mode"], got["zero_copy"], got["multi_buffer"]) == ("native", False, True)
+    assert (got["xdp_mode"], got["zero_copy"], got["multi_buffer"]) == ("generic", False, True)
     controller = target.controller()
     queue = target.io_queue(controller)
     result = lab.run(network.target, "nvmfxd", "check", "--iface", "target0", check=True)

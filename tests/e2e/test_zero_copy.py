@@ -8,6 +8,7 @@ import re
 
 import pytest
 
+from lab import require_kernel
 from lab.target import Target
 
 COPY, ZERO_COPY, NEED_WAKEUP = 2, 4, 8
@@ -128,4 +129,14 @@ def test_a_virtual_device_that_refuses_native_xdp_gets_generic(lab, fake_driver)
         target = Target(lab, "xdp", "ram:8M", flags=["--xdp-mode=auto"])
     (interface,) = target.daemon.status()["interfaces"]
     assert interface["xdp_mode"] == "generic" and "refused native XDP" in interface["reason"]
+    assert_data_flows(target)
+
+
+@pytest.mark.parametrize(("asked", "got"), [("auto", "generic"), ("native", "native")])
+def test_only_native_xdp_takes_the_offload_from_the_peer_of_a_veth(lab, asked, got):
+    require_kernel(6, 6, "generic XDP on veth")
+    target = Target(lab, "xdp", "ram:8M", flags=["--xdp-mode", asked])
+    assert target.daemon.interface()["xdp_mode"] == got
+    features = target.network.host.run("ethtool", "-k", "host0").stdout
+    assert ("tcp-segmentation-offload: on" in features) == (got == "generic")
     assert_data_flows(target)

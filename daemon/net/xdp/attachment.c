@@ -169,7 +169,11 @@ static int attach_and_bind(struct xdp_attachment *attachment, struct error *erro
 	const struct fast_path_options *options = &attachment->shared->options;
 	unsigned failed_queue;
 
-	if (options->mode != XDP_MODE_GENERIC)
+	if (options->mode == XDP_MODE_AUTO &&
+	    xdp_prefers_generic(&attachment->device, attachment->shared->program.multi_buffer))
+		xdp_explain_zero_copy_refusal(&attachment->device, -EOPNOTSUPP,
+					      &attachment->shortfall);
+	else if (options->mode != XDP_MODE_GENERIC)
 		try_native(attachment);
 	if (attachment->queues.queues)
 		return 0;

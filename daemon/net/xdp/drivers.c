@@ -181,6 +181,12 @@ bool xdp_may_fall_back_to_generic(const struct xdp_device *device)
 	return device->is_virtual && !driver_of(device)->is_virtio;
 }
 
+bool xdp_prefers_generic(const struct xdp_device *device, bool kernel_has_multi_buffer)
+{
+	return !strcmp(device->driver, "veth") && kernel_has_multi_buffer &&
+	       !device->features.zero_copy;
+}
+
 bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device)
 {
 	return device->mtu > driver_of(device)->zero_copy_mtu;

@@ -40,6 +40,12 @@ void xdp_explain_zero_copy_refusal(const struct xdp_device *device, int result,
  */
 bool xdp_may_fall_back_to_generic(const struct xdp_device *device);
 
+/*
+ * Native XDP on a veth turns its peer's segmentation offload off, and slows all that the peer
+ * sends. Generic XDP gets those large packets whole, which takes multi-buffer.
+ */
+bool xdp_prefers_generic(const struct xdp_device *device, bool kernel_has_multi_buffer);
+
 /* Whether a packet may span several frames in zero-copy mode. */
 bool xdp_zero_copy_needs_multi_buffer(const struct xdp_device *device);
 
