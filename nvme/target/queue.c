@@ -18,6 +18,7 @@ void target_queue_init(struct target_queue *queue, struct target *target)
 	queue->target = target;
 	list_init(&queue->waits);
 	list_init(&queue->in_thread);
+	list_init(&queue->in_reviews);
 	list_init(&queue->held_writes);
 	list_init(&queue->rate_fifos);
 	list_init(&queue->in_controller);
@@ -27,12 +28,13 @@ void target_queue_set_thread(struct target_queue *queue, struct target_thread *t
 {
 	queue->thread = thread;
 	if (queue_bring_waits(queue)) /* what they wait for may have come on the way */
-		thread_wake_by(thread, 0);
+		queue_review_by(queue, 0);
 }
 
 void target_queue_leave_thread(struct target_queue *queue)
 {
 	list_remove(&queue->in_thread);
+	list_remove(&queue->in_reviews);
 }
 
 const char *target_queue_describe_wait(const struct target_queue *queue)

@@ -119,6 +119,7 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	list_init(&thread->drains);
 	list_init(&thread->bounce_buffers.waiters);
 	list_init(&thread->waiting_queues);
+	review_wheel_init(&thread->reviews);
 	return thread;
 }
 
@@ -198,6 +199,5 @@ static void review_queue(struct target_queue *queue)
 
 void target_thread_wake(struct target_thread *thread)
 {
-	thread->alarm_at = NEVER;
-	thread_review_waits(thread, review_queue);
+	thread_review_due(thread, review_queue);
 }

@@ -95,6 +95,8 @@ struct target_queue {
 	struct list in_thread; /* while it has cancellable waits */
 	struct list held_writes;
 	struct list rate_fifos; /* their heads */
+	struct list in_reviews; /* see review_wheel.h */
+	uint64_t review_tick;
 
 	/* The target's, on the control thread. */
 	struct list in_controller;

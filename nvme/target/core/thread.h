@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nvme/support/visit.h"
+#include "nvme/target/core/review_wheel.h"
 #include "nvmfx/list.h"
 
 struct target_request;
@@ -59,13 +60,6 @@ struct target_thread {
 
 	struct message recheck; /* of the held writes */
 	atomic_bool recheck_is_posted;
-};
 
-/* Has the worker call target_thread_wake() no later than `deadline`. */
-static inline void thread_wake_by(struct target_thread *thread, uint64_t deadline)
-{
-	if (deadline >= thread->alarm_at)
-		return;
-	thread->alarm_at = deadline;
-	thread->set_alarm(thread->alarm_context, deadline);
-}
+	struct review_wheel reviews;
+};

@@ -21,10 +21,12 @@ static void count_wait(struct target_queue *queue, const struct wait_reason *rea
 	counter_add(&queue->cancellable_waits, change);
 	if (!reason->precedes_execution)
 		queue->movable += change;
-	if (counter_read(&queue->cancellable_waits))
+	if (counter_read(&queue->cancellable_waits)) {
 		queue_bring_waits(queue);
-	else
+	} else {
 		list_remove(&queue->in_thread);
+		list_remove(&queue->in_reviews);
+	}
 }
 
 void request_wait(struct target_request *request, const struct wait_reason *reason,

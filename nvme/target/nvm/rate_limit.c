@@ -180,9 +180,9 @@ static uint64_t fifo_due(struct target_request *head, uint64_t now)
 	return head->rate_slot.due;
 }
 
-static void review_by(struct target_thread *thread, uint64_t deadline)
+static void review_by(struct target_queue *queue, uint64_t deadline)
 {
-	thread_wake_by(thread, MIN(deadline, now_on(thread) + LONGEST_SLEEP));
+	queue_review_by(queue, MIN(deadline, now_on(queue->thread) + LONGEST_SLEEP));
 }
 
 /* Flush and the reservation commands move no blocks. */
@@ -251,7 +251,7 @@ static bool wait_for_slot(struct target_request *request, const struct wait_reas
 		if (fifo_due(request, now) <= now)
 			return false;
 		list_append(&queue->rate_fifos, &request->rate_slot.in_rate_fifos);
-		review_by(queue->thread, request->rate_slot.due);
+		review_by(queue, request->rate_slot.due);
 	}
 	request->is_rate_limited = true;
 	request_wait(request, reason, head ? &head->wait.in_list : NULL, resume);
@@ -310,6 +310,6 @@ void rate_limit_review(struct target_queue *queue)
 		}
 		list_remove(&head->rate_slot.in_rate_fifos);
 		list_append(&queue->rate_fifos, &head->rate_slot.in_rate_fifos);
-		review_by(queue->thread, head->rate_slot.due);
+		review_by(queue, head->rate_slot.due);
 	}
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Rate limits, on a clock that the test moves. */
 #include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/thread.h"
+#include "nvme/target/nvm/rate_limit.h"
 #include "tests/unit/support/fake_commands.h"
 
 #define MAX_DEPTH 64
@@ -153,6 +155,40 @@ static void workers_sleep_and_others_go_on(void **state)
 	fake_sleep(20 * MILLISECOND);
 	assert_int_equal(write->status, 0);
 	assert_int_equal(fake_sleep(SECOND), 0);
+}
+
+static unsigned reviews;
+
+static void count_review(struct target_queue *queue)
+{
+	reviews++;
+	rate_limit_review(queue);
+}
+
+static void a_wake_up_looks_only_at_the_queues_that_are_due(void **state)
+{
+	(void)state;
+	struct target_thread *thread = one->queue.thread;
+	struct fake_request *reads[3];
+
+	thread_review_due(thread, count_review); /* which turns the wheel to the present */
+	LIMITS([BDEV_LIMIT_IOS] = 100);
+	while (start(two, nvme_cmd_read)->status == 0)
+		continue;
+	for (unsigned i = 0; i < ARRAY_SIZE(reads); i++) {
+		struct fake_queue *queue = fake_io_queue(admin, 3 + 2 * i);
+
+		assert_ptr_equal(queue->queue.thread, thread);
+		reads[i] = start(queue, nvme_cmd_read);
+		assert_int_equal(reads[i]->status, STILL_RUNNING);
+	}
+	for (unsigned i = 0; i < 50; i++) {
+		fake.now += MILLISECOND;
+		thread_review_due(thread, count_review);
+	}
+	assert_int_equal(reviews, ARRAY_SIZE(reads));
+	for (unsigned i = 0; i < ARRAY_SIZE(reads); i++)
+		assert_int_equal(reads[i]->status, 0);
 }
 
 static void removing_the_limit_frees_commands_and_clears_the_flag(void **state)
@@ -309,6 +345,7 @@ int main(void)
 		TEST(queues_get_equal_shares_wherever_they_are),
 		TEST(idle_time_is_not_saved_up),
 		TEST(workers_sleep_and_others_go_on),
+		TEST(a_wake_up_looks_only_at_the_queues_that_are_due),
 		TEST(removing_the_limit_frees_commands_and_clears_the_flag),
 		TEST(waiting_commands_move_abort_and_end_with_their_queue),
 		TEST(removal_does_not_wait_and_the_limit_stays_with_the_device),
