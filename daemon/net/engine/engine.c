@@ -14,6 +14,7 @@ static void import_receiver(struct tcp_receiver *receiver, const struct tcp_save
 {
 	receiver->next = receiver->last_ack = saved->receive_next;
 	receiver->window_end = receiver->next + MIN(saved->receive_window, buffer_size);
+	receiver->window_limit = MAX(saved->receive_window, RECEIVER_FIRST_WINDOW);
 	receiver->scale = MIN(saved->receive_scale, TCP_MAX_WINSHIFT);
 	receiver->has_sack = saved->has_sack;
 	receiver->buffer = buffer;

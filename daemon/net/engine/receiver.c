@@ -3,6 +3,9 @@
  * In-order bytes go from the frame straight to the reader. The buffer takes only out-of-order bytes
  * and those that the reader refuses, each at the offset that its sequence number gives. The window
  * never offers more than the buffer can hold, so acknowledged or SACKed bytes are never dropped.
+ *
+ * The window starts small, and grows as fast as a sender's slow start. So hosts that reconnect and
+ * resend their queues to a hung device are not promised gigabytes that nobody will read.
  */
 #include "daemon/net/engine/receiver.h"
 
@@ -265,7 +268,8 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 static uint32_t desired_window(const struct tcp_receiver *receiver)
 {
 	uint32_t size = MIN(receiver->buffer_size, RECEIVER_FULL_BUFFER);
-	uint32_t room = seq_distance(receiver->held, size - size / ROUNDING_RESERVE_DIVISOR);
+	uint32_t room = seq_distance(receiver->held, MIN(size - size / ROUNDING_RESERVE_DIVISOR,
+							 receiver->window_limit));
 
 	return room < MIN(receiver->segment_size, size / 2)
 		       ? 0
@@ -305,6 +309,8 @@ void receiver_acknowledge(struct tcp_receiver *receiver, struct segment_header *
 	/* An ACK with a new number is no duplicate. */
 	if (unlikely(receiver->duplicate_acks_owed) && receiver->last_ack == receiver->next)
 		receiver->duplicate_acks_owed--;
+	if (unlikely(receiver->window_limit < RECEIVER_FULL_BUFFER) && !receiver->is_paused)
+		receiver->window_limit += receiver->next - receiver->last_ack;
 	header->ack = receiver->last_ack = receiver->next;
 	header->window = advertise_window(receiver);
 	receiver->ack_at = NEVER;

@@ -11,6 +11,7 @@
  * The buffer size that sets the window. More only covers a larger window that the kernel offered.
  */
 #define RECEIVER_FULL_BUFFER (2 * MIB)
+#define RECEIVER_FIRST_WINDOW (64 * KIB) /* unless the kernel offered more */
 
 /* Bytes, and perhaps the FIN, that arrived out of order. */
 struct ooo_range {
@@ -19,10 +20,11 @@ struct ooo_range {
 };
 
 struct tcp_receiver {
-	uint32_t next;	     /* RCV.NXT */
-	uint32_t window_end; /* the furthest ever advertised */
-	uint32_t last_ack;   /* the last one sent */
-	uint32_t held;	     /* bytes in order that wait for a paused reader */
+	uint32_t next;	       /* RCV.NXT */
+	uint32_t window_end;   /* the furthest ever advertised */
+	uint32_t window_limit; /* it grows by what is acknowledged while the reader keeps up */
+	uint32_t last_ack;     /* the last one sent */
+	uint32_t held;	       /* bytes in order that wait for a paused reader */
 	uint32_t segment_size;
 	uint8_t scale;
 	bool has_sack;

@@ -19,7 +19,8 @@
 #define MAX_USER_MSS 32767
 #define FREEZE_ATTEMPTS 4
 #define PEEK_SLACK (64 * KIB) /* the oldest packet is peeked whole, even if partly acknowledged */
-#define MIN_RESTORED_BUFFER (2 * MIB)
+#define AMPLE_BUFFER (2 * MIB)
+#define MIN_RESTORED_WINDOW (64 * KIB)
 
 static bool get_tcp_option(int fd, int name, void *value, socklen_t size)
 {
@@ -227,10 +228,13 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late)
 static bool size_buffers(int fd, const struct tcp_saved_state *saved)
 {
 	size_t in_flight = saved->send_next - saved->send_unacknowledged;
+	/* Small frames need more than their size, but the socket offers all the room that it gets.
+	 */
+	size_t receive_room =
+		MIN(2 * MAX((size_t)saved->receive_window, MIN_RESTORED_WINDOW), AMPLE_BUFFER);
 
-	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, MAX(2 * in_flight, MIN_RESTORED_BUFFER)) ||
-	    !set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE,
-			MAX(saved->receive_window, MIN_RESTORED_BUFFER)))
+	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, MAX(2 * in_flight, AMPLE_BUFFER)) ||
+	    !set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, MAX(saved->receive_window, receive_room)))
 		return false;
 	set_option(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	return true;

@@ -202,6 +202,29 @@ static void a_paused_reader_shuts_the_window_and_resuming_opens_it(void **state)
 	assert_int_equal(tcp_engine_state(&script.engine), TCP_STATE_OPEN);
 }
 
+static void the_window_grows_only_by_what_the_reader_takes(void **state)
+{
+	static uint8_t buffer[RECEIVER_FULL_BUFFER];
+	const uint32_t step = 32 * KIB, full = RECEIVER_FULL_BUFFER / 8 * 7, scale = 7;
+	struct tcp_saved_state saved = script_saved_state();
+	uint32_t seq = 0;
+
+	(void)state;
+	saved.receive_scale = scale;
+	script_import(&saved);
+	tcp_engine_import(&script.engine, &saved, buffer, sizeof(buffer), &script.counters,
+			  script.now);
+	assert_int_equal(script_next().header.window << scale, 64 * KIB);
+	tcp_engine_pause(&script.engine);
+	PEER_SENDS(.length = step);
+	assert_int_equal(script_next().header.window << scale, 64 * KIB - step);
+	tcp_engine_resume(&script.engine, &script.reader);
+	while ((seq += step) < 2 * full) {
+		PEER_SENDS(.seq = seq, .length = step);
+		assert_int_equal(script_next().header.window << scale, MIN(64 * KIB + seq, full));
+	}
+}
+
 static void acks_count_while_our_window_is_shut(void **state)
 {
 	(void)state;
@@ -333,6 +356,7 @@ int main(void)
 		cmocka_unit_test(too_many_ooo_ranges_lose_nothing_that_was_sacked),
 		cmocka_unit_test(a_peer_without_sack_gets_a_bare_ack_for_each_segment),
 		cmocka_unit_test(a_paused_reader_shuts_the_window_and_resuming_opens_it),
+		cmocka_unit_test(the_window_grows_only_by_what_the_reader_takes),
 		cmocka_unit_test(acks_count_while_our_window_is_shut),
 		cmocka_unit_test(scale_rounding_breaks_no_promise),
 		cmocka_unit_test(the_buffer_is_used_from_its_start_and_only_when_needed),
