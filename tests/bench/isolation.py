@@ -3,14 +3,17 @@
 
 import argparse
 import contextlib
+import mmap
 import os
+import re
 import select
 import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.tables import table
 from lab import PATIENCE, Lab, wait_until
@@ -20,7 +23,7 @@ from lab.usage import resident_bytes
 
 LOAD_DEPTH = 8
 SETTLING_SECONDS = 1
-ROUNDS = 3
+GIVING_BACK_SECONDS = 2
 THINKING_SECONDS = 0.001
 BULK = "128 KiB reads at depth 127"
 Trouble = Callable[[Tenants, contextlib.ExitStack], object]
@@ -40,57 +43,84 @@ TROUBLES: dict[str, Trouble] = {
 }
 
 
-def measure(target: Tenants, seconds: float, **load: int | str) -> tuple[float, float, float]:
-    """IOPS, p99 and the longest time in microseconds: the medians of a few rounds' own."""
-    reports = [
-        target.lab.perf(
-            target.network.host, target.address, nsid=1, verify=False, seconds=seconds, **load
-        )
-        for _ in range(ROUNDS)
-    ]
-    return (
-        statistics.median(each["iops"] for each in reports),
-        statistics.median(each["latency_us"]["p99"] for each in reports),
-        statistics.median(each["latency_us"]["max"] for each in reports),
+class Speed(NamedTuple):
+    iops: float
+    p99_us: float
+    longest_us: float
+
+
+def measure(target: Tenants, seconds: float, **load: int | str) -> Speed:
+    report = target.lab.perf(
+        target.network.host, target.address, nsid=1, verify=False, seconds=seconds, **load
     )
+    return Speed(report["iops"], report["latency_us"]["p99"], report["latency_us"]["max"])
 
 
-def start(lab: Lab, path: str) -> Tenants:
-    """A real host never waits for the worker's core, so these keep off it."""
-    target = Tenants(lab, path)
+def keep_off_the_workers_core(lab: Lab) -> None:
+    """A real host never waits for that core. Start the daemons first."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, allowed - {min(allowed)})
     lab.callback(os.sched_setaffinity, 0, allowed)
-    return target
 
 
-def beside_trouble(lab: Lab, path: str, name: str, queues: int, seconds: float) -> list[list[str]]:
-    target = start(lab, path)
+def one_round(calm: Tenants, troubled: Tenants, size: int, seconds: float) -> tuple[Speed, Speed]:
+    """The machine's speed changes within seconds, so a ratio is of two loads in a row."""
+    troubled.daemon.suspend()  # the two share a core
+    try:
+        alone = measure(calm, seconds, size=size, depth=LOAD_DEPTH)
+    finally:
+        troubled.daemon.resume()
+    return alone, measure(troubled, seconds, size=size, depth=LOAD_DEPTH)
+
+
+def summarize(rounds: Sequence[tuple[Speed, Speed]]) -> list[str]:
+    kept = [beside.iops / alone.iops for alone, beside in rounds]
+    return [
+        f"{statistics.median(kept):.2f} ({min(kept):.2f}-{max(kept):.2f})",
+        f"{statistics.median(beside.p99_us / alone.p99_us for alone, beside in rounds):.2f}",
+        f"{max(beside.longest_us for _, beside in rounds) / 1000:.1f}",
+        f"{max(alone.longest_us for alone, _ in rounds) / 1000:.1f}",
+    ]
+
+
+def kernel_tcp_bytes() -> int:
+    """Of the whole machine, so of the hosts too."""
+    sockets = Path("/proc/net/sockstat").read_text()
+    return int(re.findall(r"TCP:.* mem (\d+)", sockets)[0]) * mmap.PAGESIZE
+
+
+def expect_writes_left(target: Tenants) -> None:
+    written = target.rpc("bdev_get_iostat", name="Slow")["bdevs"][0]["num_write_ops"]
+    if written >= len(target.queues) * DEPTH:
+        raise AssertionError("the limited writes ended early; use more --queues or fewer --rounds")
+
+
+def beside_trouble(lab: Lab, path: str, name: str, arguments: argparse.Namespace) -> list[list[str]]:
+    calm, target = Tenants(lab, path), Tenants(lab, path)
+    keep_off_the_workers_core(lab)
     sizes = (BLOCK, LARGE)
-    alone = [measure(target, seconds, size=size, depth=LOAD_DEPTH) for size in sizes]
+    one_round(calm, target, LARGE, arguments.seconds)  # which makes the RAM disks resident
     at_rest = resident_bytes(target.daemon.pid)
     if name not in ON_THE_HEALTHY_DISK:
         target.use_another_subsystem()
     with contextlib.ExitStack() as stack:
-        target.connect(queues)
+        target.connect(arguments.queues)
         TROUBLES[name](target, stack)
         time.sleep(SETTLING_SECONDS)
-        beside = [measure(target, seconds, size=size, depth=LOAD_DEPTH) for size in sizes]
-        target.disconnect()
-    time.sleep(SETTLING_SECONDS)
-    memory = (at_rest, target.daemon.peak_resident_bytes(), resident_bytes(target.daemon.pid))
-    return [
-        [
-            name,
-            path,
-            str(size // KIB),
-            f"{after[0] / before[0]:.2f}",
-            f"{after[1] / before[1]:.2f}",
-            f"{after[2] / 1000:.1f}",
-            f"{before[2] / 1000:.1f}",
-            " / ".join(f"{each / MIB:.0f}" for each in memory),
+        rounds = [
+            [one_round(calm, target, size, arguments.seconds) for size in sizes]
+            for _ in range(arguments.rounds)
         ]
-        for size, before, after in zip(sizes, alone, beside, strict=True)
+        if name == "rate-limit":
+            expect_writes_left(target)
+        in_kernel = kernel_tcp_bytes()
+        target.disconnect()
+    time.sleep(GIVING_BACK_SECONDS)
+    memory = (at_rest, target.daemon.peak_resident_bytes(), resident_bytes(target.daemon.pid))
+    usage = [" / ".join(f"{each / MIB:.0f}" for each in memory), f"{in_kernel / MIB:.0f}"]
+    return [
+        [name, path, str(size // KIB), *summarize(pairs), *usage]
+        for size, pairs in zip(sizes, zip(*rounds, strict=True), strict=True)
     ]
 
 
@@ -116,16 +146,17 @@ def lone_p99(target: Tenants, seconds: float) -> float:
 
 
 def beside_bulk(lab: Lab, path: str, seconds: float) -> list[str]:
-    target = start(lab, path)
+    target = Tenants(lab, path)
+    keep_off_the_workers_core(lab)
     bulk: dict[str, int | str] = {"size": LARGE, "depth": DEPTH, "workload": "randread"}
-    bulk_alone = measure(target, seconds, **bulk)[0]
-    alone = lone_p99(target, ROUNDS * seconds)
+    bulk_alone = measure(target, seconds, **bulk).iops
+    alone = lone_p99(target, seconds)
     commands = target.daemon.counters()[f"{path}_commands"]
     neighbour = lab.start_perf(
         target.network.host, target.address, nsid=1, verify=False, seconds=3600, **bulk
     )
     wait_until(lambda: target.daemon.counters()[f"{path}_commands"] > commands + DEPTH, "the load")
-    beside = lone_p99(target, ROUNDS * seconds)
+    beside = lone_p99(target, seconds)
     neighbour.interrupt()
     kept = neighbour.result()["iops"] / bulk_alone
     return [path, f"{beside:.0f}", f"{alone:.0f}", f"{beside / alone:.1f}", f"{kept:.2f}"]
@@ -136,12 +167,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="make's BUILD folder")
     parser.add_argument("--queues", type=int, default=1000, help="that are in trouble")
-    parser.add_argument("--seconds", type=float, default=1, help="of each load")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each load")
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS)
     arguments = parser.parse_args()
-    if not 1 <= arguments.queues <= 1500 or not arguments.seconds > 0:
-        parser.error("--queues must be from 1 to 1500, and --seconds above zero")
+    if not 1 <= arguments.queues <= 1500 or not arguments.seconds > 0 or arguments.rounds < 1:
+        parser.error("--queues must be from 1 to 1500, and --seconds and --rounds above zero")
     if len(os.sched_getaffinity(0)) < 2:
         parser.error("it needs a core for the worker, and one for the hosts")
     if os.geteuid() != 0:
@@ -152,16 +184,16 @@ def parse_arguments() -> argparse.Namespace:
 def run(arguments: argparse.Namespace) -> None:
     bin_dir = arguments.build.resolve() / "bin"
     troubles = [[f"beside {arguments.queues} queues", "path", "KiB", "IOPS / alone", "p99 / alone"]]
-    troubles[0] += ["longest, ms", "alone, ms", "MiB before / peak / after"]
+    troubles[0] += ["longest, ms", "alone, ms", "MiB before / peak / after", "kernel TCP MiB"]
     bulk = [[f"depth 1 beside {BULK}", "p99, us", "alone, us", "p99 / alone", "bulk IOPS / alone"]]
     for name in arguments.cases:
         for path in arguments.paths:
             print(f"bench: {name}, {path} path", file=sys.stderr)
             with Lab(bin_dir) as lab:
                 if name == "bulk":
-                    bulk.append(beside_bulk(lab, path, arguments.seconds))
+                    bulk.append(beside_bulk(lab, path, arguments.rounds * arguments.seconds))
                 else:
-                    troubles += beside_trouble(lab, path, name, arguments.queues, arguments.seconds)
+                    troubles += beside_trouble(lab, path, name, arguments)
     for lines in (troubles, bulk):
         if lines[1:]:
             print("\n" + table(lines), end="")
