@@ -4,6 +4,7 @@
 #include "daemon/worker/buffer_stalls.h"
 
 #define TURN_BUDGET 64 /* waiters in one pass */
+#define INPUT_TURNS_PER_SHARE 32
 
 static struct buffer_waiters *pool_waiters(struct worker *worker, struct buffer_claim claim)
 {
@@ -129,6 +130,19 @@ void buffer_waiter_wait_for_pool(struct buffer_waiter *waiter, uint32_t size)
 	wait_at(waiter, pool_waiters(waiter->user->worker, waiter->claim), false);
 }
 
+/*
+ * A turn of input costs several system calls and a segment each way, however little it reads. So it
+ * waits until a full device has room for many capsules. The device has enough to do meanwhile.
+ */
+static bool has_room_for_turn(const struct buffer_waiter *waiter, const struct buffer_account *device)
+{
+	const struct buffer_pool *pool = &waiter->user->worker->pool;
+	size_t share = share_of(pool, pool->free_bytes);
+
+	return waiter->claim.purpose != BUFFER_FOR_INPUT || waiter->waits_at != &device->waiters ||
+	       device->held + share / INPUT_TURNS_PER_SHARE <= share;
+}
+
 /* Returns false if the first waiter has to stay where it is. */
 static bool take_turn(struct worker *worker, struct buffer_waiters *waiters)
 {
@@ -139,7 +153,7 @@ static bool take_turn(struct worker *worker, struct buffer_waiters *waiters)
 	struct buffer_waiters *next = waiters_after(verdict, waiter->user, waiter->claim, parties);
 
 	note_refusal(waiter, verdict);
-	if (verdict != GRANTED && next == waiters)
+	if (verdict == GRANTED ? !has_room_for_turn(waiter, parties.device) : next == waiters)
 		return false;
 	waiters->newcomer_went_last = is_newcomer;
 	list_remove(&waiter->in_waiters);

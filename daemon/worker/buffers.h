@@ -16,6 +16,7 @@
  *
  * Waiters. A claim that is refused waits at the account that refused it, and the waiters there take
  * turns. Only the first is looked at when buffers come back, so a thousand cost no more than one.
+ * It takes all that it may in its turn.
  *
  * Passes. A host may start only so many bytes in one pass of the loop, since every other host's
  * next command waits for the end of that pass.

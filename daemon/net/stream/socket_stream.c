@@ -9,7 +9,8 @@
 #include <linux/tcp.h>
 #include <sys/ioctl.h>
 
-#define READ_BUDGET 8 /* system calls for one socket in one pass */
+#define READ_BUDGET 8	  /* system calls for one socket in one pass */
+#define READ_ON_BUDGET 24 /* the same after a pause, when each brings less */
 
 /* Read beyond a large payload only enough for the next header, so that little is copied. */
 #define READ_AHEAD (4 * KIB)
@@ -109,7 +110,7 @@ static void deliver_peeked(struct stream *stream, uint8_t *bytes, size_t length)
 }
 
 /* Returns whether the socket may hold more. */
-static bool read_once(struct stream *stream)
+static bool read_once(struct stream *stream, bool may_keep_input)
 {
 	struct stream_reader *reader = &stream->reader;
 	struct iovec vectors[] = {
@@ -120,7 +121,7 @@ static bool read_once(struct stream *stream)
 	size_t room = vectors[0].iov_len;
 	int peek = 0;
 
-	if (unlikely(!stream_may_keep_input(stream))) {
+	if (unlikely(!may_keep_input)) {
 		vectors[1].iov_len = room ? 0 : MIN(vectors[1].iov_len, PEEK_SIZE);
 		peek = room ? 0 : MSG_PEEK;
 	}
@@ -151,9 +152,17 @@ static bool read_once(struct stream *stream)
 static void read_and_answer(struct stream *stream)
 {
 	for (unsigned reads = 0; reads < READ_BUDGET; reads++)
-		if (!read_once(stream) || stream->is_paused)
+		if (!read_once(stream, stream_may_keep_input(stream)) || stream->is_paused)
 			break;
 	stream_send_now(stream);
+}
+
+/* It peeks, since a reader that has had to wait is likely to refuse again. */
+void socket_stream_read_on(struct stream *stream)
+{
+	for (unsigned reads = 0; reads < READ_ON_BUDGET; reads++)
+		if (stream->peer_has_closed || !read_once(stream, false) || stream->is_paused)
+			break;
 }
 
 static void socket_ready(struct loop_watch *watch, uint32_t events)

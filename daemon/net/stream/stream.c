@@ -49,6 +49,7 @@ void stream_count_unread(struct stream *stream)
 static void deliver_held_bytes(struct stream *stream)
 {
 	struct byte_queue *unread = &stream->unread;
+	bool was_paused = stream->is_paused;
 
 	stream->resume_wanted = false;
 	if (byte_queue_length(unread))
@@ -59,8 +60,11 @@ static void deliver_held_bytes(struct stream *stream)
 		return;
 	byte_queue_free(unread);
 	stream_count_unread(stream);
-	if (!stream->lifted)
+	if (!stream->lifted) {
+		if (was_paused)
+			socket_stream_read_on(stream);
 		return;
+	}
 	tcp_engine_resume(&stream->lifted->engine, &stream->reader);
 	if (stream->lifted->touched && stream->worker->unread_input >= MAX_UNREAD_INPUT / 2)
 		engine_stream_trim(stream);

@@ -35,6 +35,9 @@ bool socket_stream_has_passed_rules(struct stream *stream);
 int socket_stream_attach(struct stream *stream);
 void socket_stream_detach(struct stream *stream);
 
+/* After a pause: offers the reader what has piled up, while it still has its turn for buffers. */
+void socket_stream_read_on(struct stream *stream);
+
 /* Sends, and follows the stream's state. Returns true when a closing stream has finished. */
 bool socket_stream_serve(struct stream *stream);
 
