@@ -28,12 +28,13 @@ void buffer_accounts_destroy(struct buffer_accounts *accounts)
 	}
 }
 
-struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *first, uintptr_t key)
+struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *first, uintptr_t key,
+						     uintptr_t second_key)
 {
 	struct buffer_account *account = first, *unused = NULL;
 
 	do {
-		if (account->key == key)
+		if (account->key == key && account->second_key == second_key)
 			return account;
 		if (!unused && !account->total && !buffer_waiters_exist(&account->waiters))
 			unused = account;
@@ -47,6 +48,7 @@ struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *firs
 		first->next = unused;
 	}
 	unused->key = key;
+	unused->second_key = second_key;
 	unused->started = 0;
 	return unused;
 }

@@ -10,11 +10,12 @@
 struct buffer_waiters {
 	struct list newcomers, backlog;
 	bool newcomer_went_last;
-	struct list in_worker; /* linked while it may have waiters */
+	bool met_fragmentation; /* since the last turn here began */
+	struct list in_worker;	/* linked while it may have waiters */
 };
 
 struct buffer_account {
-	uintptr_t key;
+	uintptr_t key, second_key;
 	size_t held;  /* bytes that come back only once this host or device has done its part */
 	size_t total; /* those, and the bytes that the other party holds for it */
 	uint64_t pass;
@@ -34,17 +35,35 @@ struct buffer_accounts {
 void buffer_waiters_init(struct buffer_waiters *waiters);
 void buffer_accounts_init(struct buffer_accounts *accounts);
 void buffer_accounts_destroy(struct buffer_accounts *accounts);
-struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *first, uintptr_t key);
+struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *first, uintptr_t key,
+						     uintptr_t second_key);
+
+static inline struct buffer_account *buffer_account_bucket(struct buffer_accounts *accounts,
+							   uintptr_t key)
+{
+	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+
+	return &accounts->buckets[key * golden_ratio >> (64 - BUFFER_ACCOUNT_BUCKET_BITS)];
+}
 
 /* Valid until the next search of the same table, and for as long as it is in use. */
 static inline struct buffer_account *buffer_account_find(struct buffer_accounts *accounts,
 							 uintptr_t key)
 {
-	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-	struct buffer_account *first =
-		&accounts->buckets[key * golden_ratio >> (64 - BUFFER_ACCOUNT_BUCKET_BITS)];
+	struct buffer_account *first = buffer_account_bucket(accounts, key);
 
-	return likely(first->key == key) ? first : buffer_account_find_in_bucket(first, key);
+	return likely(first->key == key) ? first : buffer_account_find_in_bucket(first, key, 0);
+}
+
+/* The same in a table whose accounts each belong to two parties. */
+static inline struct buffer_account *buffer_account_find_pair(struct buffer_accounts *accounts,
+							      uintptr_t key, uintptr_t second_key)
+{
+	struct buffer_account *first = buffer_account_bucket(accounts, key + second_key);
+
+	return likely(first->key == key && first->second_key == second_key)
+		       ? first
+		       : buffer_account_find_in_bucket(first, key, second_key);
 }
 
 static inline bool buffer_waiters_exist(const struct buffer_waiters *waiters)

@@ -7,9 +7,14 @@
 #define SMALL_SHARE (128 * KIB)
 #define LAST_SHARE (16 * KIB)
 
-enum verdict {
+/* A lone host gets more, since each pass ends in a send, and large sends cost less for a byte. */
+#define SHARED_PASS_BUDGET (256 * KIB)
+#define LONE_PASS_BUDGET (2 * MIB)
+
+enum claim_verdict {
 	GRANTED,
 	POOL_IS_LOW,
+	POOL_IS_FRAGMENTED, /* it was granted, but no free block is large enough */
 	USER_IS_FULL,
 	HOST_IS_FULL,
 	PASS_IS_FULL,
@@ -37,7 +42,7 @@ static ALWAYS_INLINE struct parties parties_to(const struct buffer_user *user,
 		buffer_account_find(&buffers->hosts, user->host | is_input(claim.purpose)),
 		buffer_account_find(&buffers->devices, claim.device | is_input(claim.purpose)),
 		claim.purpose == BUFFER_FOR_ANSWER
-			? buffer_account_find(&buffers->reads, (user->host << 20) + claim.device)
+			? buffer_account_find_pair(&buffers->reads, user->host, claim.device)
 			: NULL,
 	};
 }
@@ -76,8 +81,31 @@ static inline uint64_t this_pass(const struct worker *worker)
 	return worker->loop.now + worker->buffers.rounds;
 }
 
-static ALWAYS_INLINE enum verdict judge(const struct buffer_user *user, struct buffer_claim claim,
-					struct parties parties)
+static inline size_t started_in_this_pass(const struct worker *worker,
+					  const struct buffer_account *host)
+{
+	return host->pass == this_pass(worker) ? host->started : 0;
+}
+
+/* The usual case: the claim is so far from every limit that judge() would grant it. */
+static ALWAYS_INLINE bool is_far_from_limits(const struct worker *worker, struct buffer_claim claim,
+					     struct parties parties)
+{
+	const struct buffer_pool *pool = &worker->pool;
+	size_t size = buffer_footprint(claim.size), half_share = pool->size / 8;
+
+	if (pool->free_bytes < size + pool->size / 2 || parties.host->total + size > half_share ||
+	    parties.device->total + size > 2 * half_share)
+		return false;
+
+	size_t started = started_in_this_pass(worker, parties.host) + size;
+
+	return is_input(claim.purpose) || likely(started <= SHARED_PASS_BUDGET) ||
+	       started <= worker_pass_budget(worker);
+}
+
+static ALWAYS_INLINE enum claim_verdict judge(const struct buffer_user *user,
+					      struct buffer_claim claim, struct parties parties)
 {
 	const struct worker *worker = user->worker;
 	const struct buffer_pool *pool = &worker->pool;
@@ -104,8 +132,8 @@ static ALWAYS_INLINE enum verdict judge(const struct buffer_user *user, struct b
 	if (!is_input(claim.purpose)) {
 		if (unlikely(host->held + size > share / 2) && user->held > user->held_input)
 			return USER_IS_FULL;
-		if (host->pass == this_pass(worker) &&
-		    unlikely(exceeds(host->started, size, worker_pass_budget(worker))))
+		if (unlikely(exceeds(started_in_this_pass(worker, host), size,
+				     worker_pass_budget(worker))))
 			return PASS_IS_FULL;
 	}
 	if (unlikely(exceeds(host->held, size, share) || host->total + size > most))

@@ -6,7 +6,7 @@
 #define MAX_ON_HEAP (4 * MIB)
 #define SHORTAGE_CHECK_PERIOD (50 * MILLISECOND)
 
-static enum verdict verdict_on_first(struct buffer_waiters *waiters)
+static enum claim_verdict verdict_on_first(struct buffer_waiters *waiters)
 {
 	if (!buffer_waiters_exist(waiters))
 		return GRANTED;

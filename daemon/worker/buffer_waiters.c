@@ -15,10 +15,11 @@ static struct buffer_waiters *pool_waiters(struct worker *worker, struct buffer_
 }
 
 /* NULL stands for the user's own list. */
-static struct buffer_waiters *waiters_after(enum verdict verdict, const struct buffer_user *user,
+static struct buffer_waiters *waiters_after(enum claim_verdict verdict,
+					    const struct buffer_user *user,
 					    struct buffer_claim claim, struct parties parties)
 {
-	if (verdict == POOL_IS_LOW)
+	if (verdict == POOL_IS_LOW || verdict == POOL_IS_FRAGMENTED)
 		return pool_waiters(user->worker, claim);
 	if (verdict == USER_IS_FULL)
 		return NULL;
@@ -91,7 +92,7 @@ void buffer_waiter_cancel(struct buffer_waiter *waiter)
 }
 
 /* A wait for the next pass is no shortage. */
-static void note_refusal(struct buffer_waiter *waiter, enum verdict verdict)
+static void note_refusal(struct buffer_waiter *waiter, enum claim_verdict verdict)
 {
 	struct worker *worker = waiter->user->worker;
 
@@ -104,7 +105,7 @@ static void note_refusal(struct buffer_waiter *waiter, enum verdict verdict)
 }
 
 void buffer_waiter_wait(struct buffer_waiter *waiter, struct buffer_claim claim,
-			struct parties parties, enum verdict verdict)
+			struct parties parties, enum claim_verdict verdict)
 {
 	struct buffer_user *user = waiter->user;
 	struct worker *worker = user->worker;
@@ -112,6 +113,8 @@ void buffer_waiter_wait(struct buffer_waiter *waiter, struct buffer_claim claim,
 						 ? buffer_waiters_ahead(user, claim, parties)
 						 : waiters_after(verdict, user, claim, parties);
 
+	if (verdict == POOL_IS_FRAGMENTED)
+		waiters->met_fragmentation = true;
 	if (!buffer_waiter_is_waiting(waiter))
 		waiter->is_counted = false;
 	note_refusal(waiter, verdict);
@@ -128,13 +131,15 @@ void buffer_waiter_wait_for_pool(struct buffer_waiter *waiter, uint32_t size)
 {
 	waiter->claim = (struct buffer_claim){.size = size, .purpose = BUFFER_FOR_PARTNER};
 	wait_at(waiter, pool_waiters(waiter->user->worker, waiter->claim), false);
+	waiter->waits_at->met_fragmentation = true;
 }
 
 /*
  * A turn of input costs several system calls and a segment each way, however little it reads. So it
  * waits until a full device has room for many capsules. The device has enough to do meanwhile.
  */
-static bool has_room_for_turn(const struct buffer_waiter *waiter, const struct buffer_account *device)
+static bool has_room_for_turn(const struct buffer_waiter *waiter,
+			      const struct buffer_account *device)
 {
 	const struct buffer_pool *pool = &waiter->user->worker->pool;
 	size_t share = share_of(pool, pool->free_bytes);
@@ -144,12 +149,12 @@ static bool has_room_for_turn(const struct buffer_waiter *waiter, const struct b
 }
 
 /* Returns false if the first waiter has to stay where it is. */
-static bool take_turn(struct worker *worker, struct buffer_waiters *waiters)
+static bool take_turn(struct buffer_waiters *waiters)
 {
 	bool is_newcomer = buffer_waiters_next(waiters) == &waiters->newcomers;
 	struct buffer_waiter *waiter = first_waiter(waiters);
 	struct parties parties = parties_to(waiter->user, waiter->claim);
-	enum verdict verdict = judge(waiter->user, waiter->claim, parties);
+	enum claim_verdict verdict = judge(waiter->user, waiter->claim, parties);
 	struct buffer_waiters *next = waiters_after(verdict, waiter->user, waiter->claim, parties);
 
 	note_refusal(waiter, verdict);
@@ -161,9 +166,9 @@ static bool take_turn(struct worker *worker, struct buffer_waiters *waiters)
 		wait_at(waiter, next, is_newcomer);
 		return true;
 	}
-	worker->buffers.is_fragmented = false;
+	waiters->met_fragmentation = false;
 	waiter->retry(waiter);
-	return !worker->buffers.is_fragmented;
+	return !waiters->met_fragmentation;
 }
 
 void buffer_waiters_serve(struct loop_task *task)
@@ -182,8 +187,7 @@ void buffer_waiters_serve(struct loop_task *task)
 			container_of(list_take_first(&unserved), struct buffer_waiters, in_worker);
 
 		list_append(&buffers->waiting, &waiters->in_worker);
-		while (buffer_waiters_exist(waiters) && turns < TURN_BUDGET &&
-		       take_turn(worker, waiters))
+		while (buffer_waiters_exist(waiters) && turns < TURN_BUDGET && take_turn(waiters))
 			turns++;
 		if (!buffer_waiters_exist(waiters))
 			list_remove(&waiters->in_worker);

@@ -10,7 +10,7 @@ struct buffer_waiters *buffer_waiters_ahead(const struct buffer_user *user,
 
 /* Waits at whatever refused the claim. With GRANTED, that is behind those ahead of it. */
 void buffer_waiter_wait(struct buffer_waiter *waiter, struct buffer_claim claim,
-			struct parties parties, enum verdict verdict);
+			struct parties parties, enum claim_verdict verdict);
 
 /* Waits for a buffer that no share limits. */
 void buffer_waiter_wait_for_pool(struct buffer_waiter *waiter, uint32_t size);

@@ -7,9 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A lone host gets more, since each pass ends in a send, and large sends cost less for a byte. */
-#define SHARED_PASS_BUDGET (256 * KIB)
-#define LONE_PASS_BUDGET (2 * MIB)
 #define NEIGHBOUR_MEMORY SECOND
 
 /* One for each page, of which a buffer uses its first. It belongs to whoever has the buffer. */
@@ -22,14 +19,19 @@ struct buffer_charge {
 	bool is_held_by_user, is_for_input;
 };
 
-/*
- * A connection that has moved may free a buffer of another worker's pool. The message that returns
- * it cannot be in the buffer, which a NIC may still be reading. There is one for each page.
- */
-struct remote_free {
+struct buffer_message {
 	struct message message;
 	struct worker *owner;
 	void *buffer;
+};
+
+/*
+ * Only a pool's owner may touch its accounts, so a connection that has moved tells it by these.
+ * They cannot be in the buffer, which a device or a NIC may be reading. There is a pair for each
+ * page.
+ */
+struct buffer_messages {
+	struct buffer_message pass, put;
 };
 
 static struct worker *owner_of(struct worker *worker, const void *buffer)
@@ -62,9 +64,9 @@ int worker_buffers_init(struct worker *worker)
 	loop_task_init(&buffers->serve, buffer_waiters_serve);
 	buffer_stalls_init(worker);
 	buffers->charges = calloc(worker->pool.size / BUFFER_PAGE_SIZE, sizeof(*buffers->charges));
-	buffers->remote_frees =
-		calloc(worker->pool.size / BUFFER_PAGE_SIZE, sizeof(*buffers->remote_frees));
-	return buffers->charges && buffers->remote_frees ? 0 : -ENOMEM;
+	buffers->messages =
+		calloc(worker->pool.size / BUFFER_PAGE_SIZE, sizeof(*buffers->messages));
+	return buffers->charges && buffers->messages ? 0 : -ENOMEM;
 }
 
 void worker_buffers_destroy(struct worker *worker)
@@ -73,7 +75,7 @@ void worker_buffers_destroy(struct worker *worker)
 	buffer_accounts_destroy(&worker->buffers.devices);
 	buffer_accounts_destroy(&worker->buffers.reads);
 	free(worker->buffers.charges);
-	free(worker->buffers.remote_frees);
+	free(worker->buffers.messages);
 }
 
 void buffer_user_join(struct buffer_user *user, struct worker *worker)
@@ -107,9 +109,10 @@ static void note_host(struct worker *worker, uintptr_t host)
 	buffers->last_host = host;
 }
 
-static void count_start(const struct worker *worker, struct buffer_account *host, size_t size)
+static ALWAYS_INLINE void count_start(const struct worker *worker, struct buffer_account *host,
+				      size_t size)
 {
-	host->started = (host->pass == this_pass(worker) ? host->started : 0) + size;
+	host->started = started_in_this_pass(worker, host) + size;
 	host->pass = this_pass(worker);
 }
 
@@ -142,11 +145,12 @@ static ALWAYS_INLINE void *take(struct buffer_user *user, struct buffer_claim cl
 	return buffer;
 }
 
-void *buffer_get(struct buffer_user *user, struct buffer_claim claim, struct buffer_waiter *waiter)
+__attribute__((noinline)) static void *
+get_or_wait(struct buffer_user *user, struct buffer_claim claim, struct buffer_waiter *waiter)
 {
 	struct worker_buffers *buffers = &user->worker->buffers;
 	struct parties parties = parties_to(user, claim);
-	enum verdict verdict = judge(user, claim, parties);
+	enum claim_verdict verdict = judge(user, claim, parties);
 
 	if (likely(verdict == GRANTED) && (likely(list_is_empty(&buffers->waiting)) ||
 					   !buffer_waiters_ahead(user, claim, parties))) {
@@ -157,12 +161,37 @@ void *buffer_get(struct buffer_user *user, struct buffer_claim claim, struct buf
 				buffer_waiter_cancel(waiter);
 			return buffer;
 		}
-		buffers->is_fragmented = true;
-		verdict = POOL_IS_LOW;
+		verdict = POOL_IS_FRAGMENTED;
 	}
 	if (waiter)
 		buffer_waiter_wait(waiter, claim, parties, verdict);
 	return NULL;
+}
+
+/* `purpose` is the claim's own, as a constant, so that each gets code without tests of it. */
+static ALWAYS_INLINE void *take_if_easy(struct buffer_user *user, struct buffer_claim claim,
+					enum buffer_purpose purpose)
+{
+	claim.purpose = purpose;
+
+	struct parties parties = parties_to(user, claim);
+
+	return likely(is_far_from_limits(user->worker, claim, parties)) ? take(user, claim, parties)
+									: NULL;
+}
+
+void *buffer_get(struct buffer_user *user, struct buffer_claim claim, struct buffer_waiter *waiter)
+{
+	void *buffer = NULL;
+
+	if (likely(list_is_empty(&user->worker->buffers.waiting) &&
+		   (!waiter || !buffer_waiter_is_waiting(waiter)))) {
+		if (claim.purpose == BUFFER_FOR_ANSWER)
+			buffer = take_if_easy(user, claim, BUFFER_FOR_ANSWER);
+		else if (claim.purpose == BUFFER_FOR_INPUT)
+			buffer = take_if_easy(user, claim, BUFFER_FOR_INPUT);
+	}
+	return likely(buffer) ? buffer : get_or_wait(user, claim, waiter);
 }
 
 void *buffer_get_uncharged(struct buffer_waiter *waiter, uint32_t size)
@@ -174,7 +203,6 @@ void *buffer_get_uncharged(struct buffer_waiter *waiter, uint32_t size)
 		*charge_of(worker, buffer) = (struct buffer_charge){0};
 		return buffer;
 	}
-	worker->buffers.is_fragmented = true;
 	buffer_waiter_wait_for_pool(waiter, size);
 	return NULL;
 }
@@ -219,19 +247,47 @@ void buffer_pass_to_host(struct buffer_user *user, void *buffer)
 	wake_waiters(user->worker);
 }
 
+static struct buffer_messages *messages_of(const struct worker *owner,
+					   const struct buffer_charge *charge)
+{
+	return &owner->buffers.messages[charge - owner->buffers.charges];
+}
+
+static void tell_owner(struct worker *owner, void *buffer, struct buffer_message *message,
+		       void (*handle)(struct message *message))
+{
+	*message = (struct buffer_message){.owner = owner, .buffer = buffer};
+	worker_post(owner, &message->message, handle);
+}
+
+static ALWAYS_INLINE void charge_to_device(struct worker *owner, struct buffer_charge *charge)
+{
+	charge->host->held -= charge->size;
+	charge->holder = charge->device;
+	charge->device->held += charge->size;
+	wake_waiters(owner);
+}
+
+static void handle_pass(struct message *message)
+{
+	const struct buffer_message *pass = container_of(message, struct buffer_message, message);
+
+	charge_to_device(pass->owner, charge_of(pass->owner, pass->buffer));
+}
+
 void buffer_pass_to_device(struct buffer_user *user, void *buffer)
 {
 	struct worker *owner = owner_of(user->worker, buffer);
 	struct buffer_charge *charge = charge_of(owner, buffer);
 
 	release_from_user(user, charge);
-	/* Only the owner may touch its accounts. */
 	if (likely(owner == user->worker)) {
-		charge->host->held -= charge->size;
-		charge->holder = charge->device;
-		charge->device->held += charge->size;
+		charge_to_device(owner, charge);
+		return;
 	}
 	wake_waiters(user->worker);
+	/* A mailbox keeps its order, so this comes before the buffer or its user is back there. */
+	tell_owner(owner, buffer, &messages_of(owner, charge)->pass, handle_pass);
 }
 
 static ALWAYS_INLINE void return_to_pool(struct worker *owner, void *buffer,
@@ -249,11 +305,11 @@ static ALWAYS_INLINE void return_to_pool(struct worker *owner, void *buffer,
 	wake_waiters(owner);
 }
 
-static void handle_remote_free(struct message *message)
+static void handle_put(struct message *message)
 {
-	const struct remote_free *remote = container_of(message, struct remote_free, message);
+	const struct buffer_message *put = container_of(message, struct buffer_message, message);
 
-	return_to_pool(remote->owner, remote->buffer, charge_of(remote->owner, remote->buffer));
+	return_to_pool(put->owner, put->buffer, charge_of(put->owner, put->buffer));
 }
 
 void buffer_put(struct buffer_user *user, void *buffer)
@@ -268,9 +324,5 @@ void buffer_put(struct buffer_user *user, void *buffer)
 		return;
 	}
 	wake_waiters(user->worker);
-
-	struct remote_free *remote = &owner->buffers.remote_frees[charge - owner->buffers.charges];
-
-	*remote = (struct remote_free){.owner = owner, .buffer = buffer};
-	worker_post(owner, &remote->message, handle_remote_free);
+	tell_owner(owner, buffer, &messages_of(owner, charge)->put, handle_put);
 }

@@ -28,12 +28,12 @@ struct xdp_worker;
 struct worker_buffers {
 	struct list waiting; /* of struct buffer_waiters */
 	struct buffer_charge *charges;
-	struct remote_free *remote_frees;
+	struct buffer_messages *messages;
 	size_t referenced; /* see buffer_references.h */
 	uint64_t rounds;   /* of `serve` */
 	uintptr_t last_host;
 	uint64_t is_shared_until;
-	bool is_serving, is_fragmented;
+	bool is_serving;
 	size_t spilled; /* see transport_request_spill() */
 	struct list users;
 	struct loop_task serve;

@@ -230,6 +230,14 @@ static void take_all(struct buffer_waiter *waiter)
 		container_of(waiter, struct counting_waiter, base)->grants++;
 }
 
+static void write_all(struct buffer_waiter *waiter)
+{
+	for (void *buffer; (buffer = buffer_get(waiter->user, waiter->claim, waiter));) {
+		buffer_pass_to_device(waiter->user, buffer);
+		container_of(waiter, struct counting_waiter, base)->grants++;
+	}
+}
+
 static void start_reading(struct counting_waiter *waiter, struct buffer_user *user)
 {
 	*waiter = (struct counting_waiter){0};
@@ -266,6 +274,78 @@ static void waiters_take_turns_and_a_light_host_passes_a_backlog(void **state)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(backlog); i++)
 		assert_int_equal(backlog[i].grants, 2);
+}
+
+static void input_has_its_turn_once_a_full_device_has_room_for_many(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *user = &fixture->users[0];
+	struct counting_waiter waiters[2] = {0};
+	void *buffers[1024];
+
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+		buffers[i] = get(user, HUNG, 8 * KIB, BUFFER_FOR_INPUT);
+		buffer_pass_to_device(user, buffers[i]);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(waiters); i++) {
+		buffer_waiter_init(&waiters[i].base, user, write_all);
+		waiters[i].base.claim = (struct buffer_claim){HUNG, 8 * KIB, BUFFER_FOR_INPUT};
+		write_all(&waiters[i].base);
+	}
+	for (size_t freed = 1; freed <= 64; freed++) {
+		buffer_put(user, buffers[freed]);
+		end_pass(user->worker);
+		assert_int_equal(waiters[0].grants, freed < 32 ? 0 : 32);
+		assert_int_equal(waiters[1].grants, freed < 64 ? 0 : 32);
+	}
+}
+
+/* Its turn is also that of another lane, whose claim no free block can hold. */
+static void take_one_and_fail_at_another(struct buffer_waiter *waiter)
+{
+	struct buffer_waiter large;
+
+	if (buffer_get(waiter->user, waiter->claim, waiter))
+		container_of(waiter, struct counting_waiter, base)->grants++;
+	buffer_waiter_init(&large, waiter->user, NULL);
+	assert_null(buffer_get_uncharged(&large, BUFFER_MAX_SIZE));
+	buffer_waiter_cancel(&large);
+}
+
+static void fragmentation_holds_up_only_those_that_meet_it(void **state)
+{
+	struct fixture *fixture = *state;
+	struct buffer_user *user = &fixture->users[0];
+	struct buffer_pool *pool = &user->worker->pool;
+	const struct buffer_claim small = {HUNG, 4 * KIB, BUFFER_FOR_ANSWER};
+	struct counting_waiter waiters[2] = {0};
+
+	while (buffer_pool_get(pool, 512 * KIB))
+		continue;
+	for (size_t offset = 0; offset < pool->size; offset += 512 * KIB)
+		if (offset % BUFFER_MAX_SIZE)
+			buffer_pool_put(pool, pool->base + offset);
+	while (buffer_get(user, small, NULL))
+		continue; /* until the pass is full */
+	for (size_t i = 0; i < ARRAY_SIZE(waiters); i++) {
+		buffer_waiter_init(&waiters[i].base, user, take_one_and_fail_at_another);
+		assert_null(buffer_get(user, small, &waiters[i].base));
+	}
+	end_pass(user->worker);
+	assert_int_equal(waiters[0].grants + waiters[1].grants, 2);
+}
+
+static void each_host_has_its_own_reads_in_each_device(void **state)
+{
+	struct buffer_accounts *reads = &((struct fixture *)*state)->workers[0].buffers.reads;
+	struct buffer_account *first = buffer_account_find_pair(reads, 2, 4 + (2 << 20));
+
+	first->total = 1;
+	assert_ptr_not_equal(buffer_account_find_pair(reads, 4, 4), first);
+	assert_ptr_not_equal(buffer_account_find_pair(reads, 4 + (2 << 20), 2), first);
+	for (uintptr_t device = 2; device < 2048; device += 2)
+		assert_ptr_not_equal(buffer_account_find_pair(reads, 2, device), first);
+	assert_ptr_equal(buffer_account_find_pair(reads, 2, 4 + (2 << 20)), first);
 }
 
 static void a_claim_that_fits_has_its_turn_though_no_buffer_comes_back(void **state)
@@ -315,6 +395,9 @@ static void a_buffer_returns_to_its_own_pool_after_a_move(void **state)
 	buffer_user_join(user, &fixture->workers[1]);
 	buffer_pass_to_device(user, buffer);
 	assert_int_equal(user->held, 0);
+	assert_int_equal(mailbox_deliver(&fixture->workers[0].loop.mailbox), 1);
+	assert_int_equal(buffer_account_find(&old->hosts, user->host)->held, 0);
+	assert_int_equal(buffer_account_find(&old->devices, HEALTHY)->held, 8 * KIB);
 	buffer_put(user, buffer);
 	assert_int_equal(in_use(fixture), 8 * KIB);
 	assert_int_equal(mailbox_deliver(&fixture->workers[0].loop.mailbox), 1);
@@ -420,6 +503,9 @@ int main(void)
 		TEST(large_buffers_leave_room_for_small_ones),
 		TEST(urgent_input_has_a_bounded_overdraft),
 		TEST(waiters_take_turns_and_a_light_host_passes_a_backlog),
+		TEST(input_has_its_turn_once_a_full_device_has_room_for_many),
+		TEST(fragmentation_holds_up_only_those_that_meet_it),
+		TEST(each_host_has_its_own_reads_in_each_device),
 		TEST(a_claim_that_fits_has_its_turn_though_no_buffer_comes_back),
 		TEST(a_host_starts_less_in_a_pass_when_it_has_a_neighbour),
 		TEST(a_buffer_returns_to_its_own_pool_after_a_move),
