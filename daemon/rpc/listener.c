@@ -12,10 +12,10 @@
 
 #include "daemon/rpc/reader.h"
 #include "daemon/rpc/reply.h"
+#include "daemon/worker/heap_trim.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +26,6 @@
 #define MAX_BACKLOG (4 * MIB) /* of replies, beyond which no further call starts */
 #define READ_BUDGET (16 * KIB)
 #define LARGE_TEXT (64 * KIB)
-#define TRIM_DELAY SECOND
 #define ACCEPT_RETRY_DELAY (100 * MILLISECOND)
 
 struct connection {
@@ -230,20 +229,12 @@ static bool advance(struct connection *connection)
 	return true;
 }
 
-/* free() gives back only the top of the heap, which any later allocation pins. */
-static void trim_heap(struct loop_timer *timer)
-{
-	(void)timer;
-	malloc_trim(0);
-}
-
 static void trim_after_large_text(struct connection *connection)
 {
 	struct rpc_listener *listener = connection->listener;
 
-	if (MAX(connection->reader.message_size, connection->replies.length) >= LARGE_TEXT &&
-	    listener->trim.deadline == NEVER)
-		loop_timer_set(listener->loop, &listener->trim, listener->loop->now + TRIM_DELAY);
+	if (MAX(connection->reader.message_size, connection->replies.length) >= LARGE_TEXT)
+		heap_trim_soon(listener->loop, &listener->trim);
 }
 
 static void take_step(struct loop_task *task)
@@ -368,7 +359,7 @@ int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *servic
 	};
 	list_init(&listener->connections);
 	loop_timer_init(&listener->accept_retry, resume_accepting);
-	loop_timer_init(&listener->trim, trim_heap);
+	heap_trim_init(&listener->trim);
 
 	int result = loop_watch(listener->loop, &listener->watch, EPOLLIN);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/flows.h"
 
+#include "daemon/worker/heap_trim.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -111,6 +112,7 @@ static void free_if_unused(struct flow *flow)
 	tdelete(&flow->id, &flows->by_id, compare_ids);
 	admission_remove(&flows->admission, flow);
 	flow->operations->free(flow);
+	heap_trim_soon(&flows->control->loop, &flows->trim);
 	if (flows->is_closing && list_is_empty(&flows->all))
 		loop_stop(&flows->control->loop);
 }
@@ -207,4 +209,5 @@ void flows_close_all(struct flows *flows)
 		flow_close(flow);
 	while (!list_is_empty(&flows->all))
 		loop_run(&flows->control->loop);
+	loop_timer_cancel(&flows->trim);
 }

@@ -4,6 +4,7 @@
 #include "daemon/steer/flow_ntuple.h"
 #include "daemon/steer/lift_plan.h"
 #include "daemon/steer/wanted_path.h"
+#include "daemon/worker/heap_trim.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -362,6 +363,7 @@ void steering_init(struct steering *steering, struct worker *workers, unsigned w
 		.ended = flow_ntuple_remove,
 	};
 	list_init(&steering->flows.all);
+	heap_trim_init(&steering->flows.trim);
 	admission_init(&steering->flows.admission);
 	pins_init(&steering->pins);
 	for (unsigned i = 0; i < worker_count; i++)

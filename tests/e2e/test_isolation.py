@@ -10,7 +10,7 @@ from lab import wait_until
 from lab.soak import sized
 from lab.target import KIB, MIB, PATHS, Target
 from lab.tenants import BLOCK, CAPSULE, DEPTH, LARGE, WORKER_BOUND, Tenants
-from lab.usage import resident_bytes
+from lab.usage import heap_bytes, resident_bytes
 
 pytestmark = pytest.mark.parametrize("path", PATHS)
 
@@ -143,6 +143,28 @@ def test_capsules_for_a_limited_device(lab, path, sanitized):
     kept = at_rest + 32 * MIB + PER_QUEUE * len(target.queues) // 2
     target.disconnect()
     wait_until(lambda: sanitized or resident_bytes(target.daemon.pid) <= kept, "memory to go back")
+
+
+@pytest.mark.optimized
+def test_the_memory_of_closed_queues_is_given_back(lab, path, sanitized):
+    """A queue that stays comes after them in the heap, so freeing them alone gives nothing back."""
+    target = Tenants(lab, path)
+    slow = target.limited_disk(1000)
+    at_rest = heap_bytes(target.daemon.pid)
+    target.connect(100)
+    target.flood(slow.read(0, BLOCK), DEPTH)
+    wait_until(
+        lambda: target.daemon.counters()["xdp_commands"]
+        + target.daemon.counters()["socket_commands"]
+        >= 100 * DEPTH,
+        "the commands to arrive",
+    )
+    assert sanitized or heap_bytes(target.daemon.pid) > at_rest + 4 * MIB
+    expect_other_host_served(target)
+    target.disconnect()
+    wait_until(
+        lambda: sanitized or heap_bytes(target.daemon.pid) < at_rest + 2 * MIB, "the heap to shrink"
+    )
 
 
 def test_a_lone_command_does_not_wait_for_a_neighbours_whole_queue(lab, path, clock):
