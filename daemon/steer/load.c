@@ -44,6 +44,8 @@ static void read_worker(struct loads *loads, const struct worker *worker)
 
 	now->busy_time = counter_read(&worker->loop.busy_time);
 	now->commands = worker_commands(worker);
+	if (now->commands != last->commands)
+		loads->idle_ticks = 0;
 	latency_read(&worker->latency, &now->latency);
 	load->recent =
 		MIN(per_nanosecond(loads, now->busy_time - last->busy_time, previous(loads)), 1);
@@ -91,11 +93,17 @@ void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 	loads->busy = NULL;
 	loads->newest = oldest(loads);
 	loads->read_at[loads->newest] = now;
+	loads->idle_ticks++;
 	for (unsigned i = 0; i < flows->worker_count; i++)
 		read_worker(loads, &flows->workers[i]);
+	/* By now each flow's readings are all the same. */
+	if (loads->idle_ticks > LOAD_READINGS)
+		return;
 	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		if (flow->worker == flows->control)
+			continue;
 		read_flow(loads, flow);
-		if (flow->load.effort == 0 || flow->worker == flows->control)
+		if (flow->load.effort == 0)
 			continue;
 		efforts[flow->worker->index] += flow->load.effort;
 		flow->load.next_busy = loads->busy;

@@ -34,6 +34,7 @@ struct worker_load {
 struct loads {
 	struct flow *busy; /* the I/O flows with effort; valid until the tick's end */
 	unsigned newest;
+	uint64_t idle_ticks; /* in a row, in which no worker had a command */
 	uint64_t read_at[LOAD_READINGS];
 	struct worker_load workers[MAX_WORKERS];
 };

@@ -20,6 +20,9 @@
 
 #define IDLE_FLOWS_PER_TICK 256 /* whose BPF map entries are read */
 
+/* While nothing happens, only backoffs and conntrack's entries run out, and they can wait. */
+#define CALM_TICKS_PER_LOOK 8
+
 #define MIN_LIFT_BACKOFF LOAD_TICK
 #define MAX_LIFT_BACKOFF (32 * SECOND)
 
@@ -126,6 +129,7 @@ static void review_all(void *context)
 			review_flow(flow);
 	}
 	monitor->rules_changed = false;
+	monitor->calm_ticks = 0;
 	monitor->last_review_at = start;
 	monitor->next_review_allowed =
 		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
@@ -164,6 +168,9 @@ static bool is_due_for_lifting(const struct flow *flow, uint64_t now)
 {
 	if (stalls_forbid_lifting(flow) ||
 	    counter_read(flow->commands) < flow->commands_before_lift)
+		return false;
+	/* Its input would pile up in the engine, which would only hand it back. */
+	if (counter_read(&flow->queue->input_pauses) % 2)
 		return false;
 	/* XDP learns where a flow arrives only from its packets. */
 	return now >= flow->next_lift_at || (flow->was_idle && flow->load.effort > 0);
@@ -214,6 +221,49 @@ static void tick_flow(struct flow *flow, uint64_t now, bool may_read_map)
 		try_lifting(flow, now);
 }
 
+/* A sum that grows with each new flow, command, lift and hand-back. */
+static uint64_t count_events(const struct flows *flows)
+{
+	uint64_t events = flows->last_id;
+
+	for (unsigned i = 0; i < flows->worker_count; i++) {
+		const struct worker *worker = &flows->workers[i];
+
+		events += worker_commands(worker) + counter_read(&worker->counters.lifts) +
+			  counter_read(&worker->counters.hand_backs);
+	}
+	return events;
+}
+
+static bool is_in_mid_change(const struct flow *flow)
+{
+	return flow->control_op != FLOW_OP_NONE || flow->stalls.stalled_ticks ||
+	       (flow_is_tcp(flow) && flow_tcp_connection(flow)->stream.must_leave_engine);
+}
+
+static void tick_flows(struct path_monitor *monitor, uint64_t now, unsigned stride)
+{
+	monitor->ticks++;
+	monitor->lifted_count = 0;
+	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
+		if (!flow_is_live_io(flow))
+			continue;
+		if (is_in_mid_change(flow))
+			monitor->calm_ticks = 0;
+		if (is_tcp_io_without_op(flow) && flow->needs_review)
+			review_flow(flow);
+		if (!is_tcp_io_without_op(flow))
+			continue;
+		monitor->lifted_count += flow_is_lifted(flow);
+
+		/* A map entry that has been read since XDP's last packet has nothing new. */
+		bool has_news =
+			monitor->ticks_without_packets <= 2 * stride || !flow->stalls.quiet_since;
+
+		tick_flow(flow, now, has_news && (monitor->ticks + flow->id) % stride == 0);
+	}
+}
+
 void path_monitor_tick(struct path_monitor *monitor, uint64_t now)
 {
 	struct fast_path *fast_path = monitor->flows->fast_path;
@@ -235,21 +285,14 @@ void path_monitor_tick(struct path_monitor *monitor, uint64_t now)
 	monitor->ticks_without_packets =
 		xdp_packets == monitor->xdp_packets_seen ? monitor->ticks_without_packets + 1 : 0;
 	monitor->xdp_packets_seen = xdp_packets;
-	monitor->ticks++;
-	monitor->lifted_count = 0;
-	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
-		if (is_tcp_io_without_op(flow) && flow->needs_review)
-			review_flow(flow);
-		if (!is_tcp_io_without_op(flow))
-			continue;
-		monitor->lifted_count += flow_is_lifted(flow);
 
-		/* A map entry that has been read since XDP's last packet has nothing new. */
-		bool has_news =
-			monitor->ticks_without_packets <= 2 * stride || !flow->stalls.quiet_since;
+	uint64_t events = count_events(monitor->flows) + xdp_packets;
 
-		tick_flow(flow, now, has_news && (monitor->ticks + flow->id) % stride == 0);
-	}
+	monitor->calm_ticks = events == monitor->events_seen ? monitor->calm_ticks + 1 : 0;
+	monitor->events_seen = events;
+	if (monitor->calm_ticks <= MAX(2 * stride, CALM_TICKS_PER_LOOK) ||
+	    monitor->calm_ticks % CALM_TICKS_PER_LOOK == 0)
+		tick_flows(monitor, now, stride);
 }
 
 int path_monitor_start(struct path_monitor *monitor, struct flows *flows, struct error *error)

@@ -19,6 +19,8 @@ struct path_monitor {
 	uint64_t xdp_errors_seen;	   /* the sum of XDP's error counters at the last tick */
 	uint64_t xdp_packets_seen;	   /* the same for the packets of lifted flows */
 	unsigned ticks, ticks_without_packets, lifted_count;
+	uint64_t events_seen; /* see count_events() */
+	unsigned calm_ticks;  /* in a row, without an event, a review or a flow in mid-change */
 };
 
 /* Does nothing without the fast path. */
