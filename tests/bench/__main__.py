@@ -3,7 +3,6 @@
 
 import contextlib
 import importlib.util
-import json
 import os
 import shlex
 import signal
@@ -11,9 +10,10 @@ import sys
 import time
 from pathlib import Path
 
-from . import drives, report, studies, tables
+from . import digest, drives, manual, report, studies, tables
 from .beds import Bed
 from .machine import BenchError
+from .memory import MemoryShortage
 from .options import Options, parse
 from .plan import Trial
 from .results import Results
@@ -29,7 +29,8 @@ def _facts(options: Options, bed: Bed) -> dict[str, str]:
     return bed.facts() | {
         "Transport": transport,
         "Devices": devices + ", preconditioned" * options.precondition,
-        "Rounds": f"{options.rounds} of {options.seconds:g} s, after {options.ramp:g} s of ramp",
+        "Rounds": f"{options.rounds} of {options.seconds:g} s, after {options.ramp:g} s of ramp"
+        + f" ({max(options.ramp, options.settle):g} s with `--iface`)",
         "Flags": f"`{shlex.join(sys.argv[1:])}`",
         "Date": time.strftime("%Y-%m-%d %H:%M %Z"),
     }
@@ -82,6 +83,15 @@ def _measure(options: Options, results: Results, folder: Path) -> None:
                 report.save(results, folder)
 
 
+def _publish(options: Options, results: Results, folder: Path) -> None:
+    if goals := [trial for trial in results["trials"] if trial["study"] == "goals"]:
+        print(digest.of_study(goals), flush=True)
+    print(f"Report: {report.write(results, folder, not options.no_plots)}")
+    if options.update_docs:
+        for file in manual.update(results, folder, options.update_docs):
+            print(f"Updated: {file}")
+
+
 def _run(options: Options) -> str | None:
     """Returns what went wrong. What was measured before that is reported all the same."""
     folder = options.output or options.build / "bench" / "report"
@@ -89,10 +99,11 @@ def _run(options: Options) -> str | None:
         return "the plots need matplotlib; run: apt-get install python3-matplotlib"
     if options.from_json:
         try:
-            saved = json.loads(options.from_json.read_text())
-            print(f"Report: {report.write(saved, folder, not options.no_plots)}")
+            _publish(options, report.load(options.from_json), folder)
         except (ValueError, LookupError, TypeError):
-            return f"{options.from_json}: not a results.json of this benchmark"
+            return (
+                f"{' or '.join(map(str, options.from_json))}: not a results.json of this benchmark"
+            )
         return None
     if os.geteuid() != 0 and not options.address:
         return "network namespaces and XDP need root; run: sudo make bench"
@@ -102,13 +113,11 @@ def _run(options: Options) -> str | None:
         _measure(options, results, folder)
     except KeyboardInterrupt:
         problem = "interrupted, and cleaned up"
-    except BenchError as error:
+    except (BenchError, MemoryShortage) as error:
         problem = str(error)
     if trials := results["trials"]:
         results["notes"] += [f"The run ended early: {problem}"] if problem else []
-        if len(goals := [trial for trial in trials if trial["study"] == "goals"]) > 1:
-            print(tables.summary(goals), flush=True)
-        print(f"Report: {report.write(results, folder, not options.no_plots)}")
+        _publish(options, results, folder)
     if any(arm["failure"] for trial in trials for arm in trial["arms"].values()):
         problem = problem or "some measurements failed; their causes are above and in the report"
     return problem
@@ -121,7 +130,7 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     try:
         problem = _run(options)
-    except OSError as error:
+    except (OSError, BenchError) as error:
         problem = str(error)
     sys.exit(problem and f"bench: {problem}")
 

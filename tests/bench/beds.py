@@ -69,7 +69,7 @@ class Bed(contextlib.ExitStack):
         target = "not known: it was running already"
         if not options.target_is_running:
             target = f"{_describe(self.target)}; cores {cores.listed(options.target_cores)}"
-        network = "veth between two namespaces, CUBIC, MTU 1500 unless stated"
+        network = "veth between two namespaces, CUBIC, MTU 1500"
         if options.address:
             network = f"{options.address}, {'one machine' if self.is_one_machine else 'as it is'}"
         host = f"{_describe(self.host)}; cores {cores.listed(options.host_cores)}"
@@ -94,13 +94,11 @@ class Bed(contextlib.ExitStack):
 
         with Lab(self._options.build / "bin") as lab:
             try:
-                network = lab.network(mtu=target.mtu, queues=len(target.cores))
+                network = lab.network(queues=len(target.cores))
                 near, far = network.host_interface, network.target_interface
                 # CUBIC whatever the machine's default is, so that machines can be compared.
                 network.host.ip(f"route add {network.target_address()} dev {near} congctl cubic")
                 network.target.ip(f"route add {network.host_address()} dev {far} congctl cubic")
-                if not target.host_tso:
-                    network.host.run("ethtool", "-K", near, "tso", "off")
             except (AssertionError, pytest.skip.Exception) as failure:
                 raise BenchError(str(failure)) from None
             there, here = (

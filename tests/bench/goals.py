@@ -2,50 +2,97 @@
 """The project's speed goals, and nvmfxd's paths against each other: one core each side, on veth."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from . import lineup
-from .options import ROWS, Options
-from .plan import PATHS, WORKLOADS, Arm, Initiator, Kind, Load, Ratio, Target, Trial
+from .options import TABLE_ROWS, Options
+from .plan import KIB, PATHS, WORKLOADS, Arm, Initiator, Kind, Load, Ratio, Target, Trial
 
 READ, WRITE = WORKLOADS["4k-read"], WORKLOADS["4k-write"]
 DEPTH_1 = replace(READ, depth=1)
 FEW, MANY, DEPTH_OF_EACH = 4, 64, 32
 
-Goal = tuple[float | None, float | None]  # the floor and the aim
-REPORTED: Goal = (None, None)
+
+@dataclass(frozen=True)
+class Row:
+    """A load, and its goals in times SPDK's IOPS."""
+
+    load: Load
+    iface_floor: float
+    socket_floor: float | None
+    aim: float
+    must_be_lifted: bool = False
+    device: str = "null"
+
+    @property
+    def title(self) -> str:
+        load = self.load
+        depth = f"{load.connections} connections of depth" if load.connections > 1 else "depth"
+        what = f"{load.size // KIB} KiB {'write' if load.writes else 'read'}, {depth} {load.depth}"
+        return f"File, {what}" if self.device == "file" else what
 
 
-def _model(options: Options, load: Load) -> Arm:
-    return Arm("", Target(Kind.NVMFXD, options.target_cores[:1]), load, options.host_cores[:1])
+ONE_CONNECTION = {
+    "read-4k": Row(READ, 1.5, 1.45, 1.8, must_be_lifted=True),
+    "write-4k": Row(WRITE, 1.4, 1.4, 1.8),
+    "read-128k": Row(WORKLOADS["128k-read"], 1.05, 1.05, 1.25),
+    "write-128k": Row(WORKLOADS["128k-write"], 1, 1, 1.15),
+    "depth-1": Row(DEPTH_1, 1.3, 1, 1.5, must_be_lifted=True),
+}
+TABLE = {
+    **ONE_CONNECTION,
+    "many-read": Row(replace(READ, depth=4, connections=32), 1.7, None, 2.5),
+    "many-write": Row(replace(WRITE, depth=4, connections=32), 1.5, None, 2.5),
+    **{
+        f"file-{name}": Row(row.load, 1, 1, 1.2, device="file")
+        for name, row in ONE_CONNECTION.items()
+    },
+}
+IFACE_TO_SOCKET_FLOOR = 0.95
+
+
+def _model(options: Options, load: Load, device: str = "null") -> Arm:
+    target = Target(Kind.NVMFXD, options.target_cores[:1], device=device)
+    return Arm("", target, load, options.host_cores[:1])
 
 
 def _trial(options: Options, title: str, arms: list[Arm], ratios: list[Ratio]) -> Trial:
     return Trial("goals", title, arms, ratios + lineup.between_builds(options, arms))
 
 
-def _against_spdk(
-    options: Options,
-    load: Load,
-    goals: dict[str, Goal],
-    remark: str = "",
-    *more: Ratio,
-    device: str = "null",
-    mtu: int = 1500,
-    host_tso: bool = True,
-) -> Trial:
-    model = _model(options, load)
-    model = model.but("", replace(model.target, device=device, mtu=mtu, host_tso=host_tso))
-    wanted = [
-        Ratio(PATHS[path][0], Kind.SPDK, least=least, aim=aim)
-        for path, (least, aim) in goals.items()
+def _ceiling(model: Arm) -> Arm:
+    """The load with no NVMe work: on a bare socket, or on the file from the target's core."""
+    target = model.target
+    if target.device == "file":
+        bare = replace(target, kind=Kind.BARE_FILE)
+        return Arm(bare.kind, bare, model.load, target.cores, Initiator.BARE_FILE)
+    return replace(model.but(Kind.BARE, replace(target, kind=Kind.BARE)), initiator=Initiator.BARE)
+
+
+def _row(options: Options, row: Row) -> Trial:
+    model = _model(options, row.load, row.device)
+    iface, socket = PATHS["iface"][0], PATHS["socket"][0]
+    others = [path for path in options.paths or ["xdp"] if path not in ("iface", "socket", "rdma")]
+    to_spdk = [
+        Ratio(iface, Kind.SPDK, least=row.iface_floor, aim=row.aim, lifted=row.must_be_lifted),
+        Ratio(socket, Kind.SPDK, least=row.socket_floor),
+        *(Ratio(PATHS[path][0], Kind.SPDK) for path in others),
     ]
-    ratios = [
-        each
-        for ratio in (*wanted, *more)
-        for each in lineup.for_each_build(options, ratio, own_base=ratio.base != Kind.SPDK)
-    ]
-    arms = lineup.ours(options, model, goals)
+    ratios = [each for ratio in to_spdk for each in lineup.for_each_build(options, ratio)]
+    to_socket = Ratio(iface, socket, least=IFACE_TO_SOCKET_FLOOR)
+    ratios += lineup.for_each_build(options, to_socket, own_base=True)
+    ceiling = _ceiling(model)
+    ratios.append(Ratio(ceiling.name, Kind.SPDK))
+    # SPDK is in the middle, so that little time passes between the two sides of a ratio.
+    before, after = lineup.ours(options, model, ["socket"]), lineup.ours(options, model, others)
+    arms = lineup.ours(options, model, ["iface"]) + before + lineup.spdk(options, model) + after
+    return _trial(options, row.title, [*arms, ceiling], ratios)
+
+
+def _on_sockets(options: Options, load: Load, remark: str, device: str = "null") -> Trial:
+    model = _model(options, load, device)
+    arms = lineup.ours(options, model, ["socket"])
+    ratios = lineup.for_each_build(options, Ratio("socket", Kind.SPDK, least=1.2))
     return _trial(options, load.title + remark, arms and arms + lineup.spdk(options, model), ratios)
 
 
@@ -72,59 +119,18 @@ def _initiator(options: Options) -> Trial:
     return _trial(options, f"{READ.title}, two initiators on the socket path", arms, [ratio])
 
 
-def _bare_socket(options: Options) -> Trial:
-    model = _model(options, READ)
-    bare = Arm(Kind.BARE, Target(Kind.BARE, model.target.cores), READ, model.host_cores)
-    arms = lineup.ours(options, model, ["socket"])
-    arms = arms and [*arms, replace(bare, initiator=Initiator.BARE)]
-    ratios = lineup.for_each_build(options, Ratio("socket", Kind.BARE, least=0.5))
-    return _trial(options, f"{READ.title}, beside a bare socket", arms, ratios)
-
-
-def _both(goal: Goal) -> dict[str, Goal]:
-    return {"socket": goal, "xdp": goal}
-
-
-def _with_tso(goal: Goal) -> dict[str, Goal]:
-    return {"socket": goal, "native": REPORTED, "generic": REPORTED}
-
-
-PLANS: dict[str, Callable[[Options], Trial]] = {
-    "read-4k": lambda options: _against_spdk(
-        options, READ, _both((1.5, 2.2)), "", Ratio("XDP", "socket", least=0.8)
-    ),
-    "write-4k": lambda options: _against_spdk(options, WRITE, _with_tso((1.15, 1.4))),
-    "write-4k-no-tso": lambda options: _against_spdk(
-        options, WRITE, {"xdp": (1.1, 2)}, ", host without TSO", host_tso=False
-    ),
-    "read-128k": lambda options: _against_spdk(options, WORKLOADS["128k-read"], _both((1, 1.25))),
-    "write-128k": lambda options: _against_spdk(
-        options, WORKLOADS["128k-write"], _with_tso((1, 1.1))
-    ),
-    "depth-1": lambda options: _against_spdk(
-        options,
-        DEPTH_1,
-        {"xdp": (1.2, 1.5)},
-        ", MTU 9000",
-        Ratio("XDP", Kind.SPDK, "p99", most=1),
-        mtu=9000,
-    ),
-    "ram": lambda options: _against_spdk(
-        options, WORKLOADS["4k-mix"], {"socket": (1.2, None)}, ", RAM disk", device="ram"
-    ),
-    "digests": lambda options: _against_spdk(
-        options, replace(READ, digests=True), {"socket": (1.2, None)}, ", both digests"
-    ),
+FURTHER: dict[str, Callable[[Options], Trial]] = {
+    "ram": lambda options: _on_sockets(options, WORKLOADS["4k-mix"], ", RAM disk", "ram"),
+    "digests": lambda options: _on_sockets(options, replace(READ, digests=True), ", both digests"),
     "connections": _connections,
     "initiator": _initiator,
-    "bare-socket": _bare_socket,
 }
 
 
 def goals(options: Options) -> Iterator[Trial]:
-    for row in options.rows or ROWS:
-        trial = PLANS[row](options)
-        yield replace(trial, title=f"{row}: {trial.title}", panel=row)
+    for name in options.rows or TABLE_ROWS:
+        trial = _row(options, TABLE[name]) if name in TABLE else FURTHER[name](options)
+        yield replace(trial, panel=name)
 
 
 def paths(options: Options) -> Iterator[Trial]:

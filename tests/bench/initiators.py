@@ -10,10 +10,11 @@ from typing import Any
 from . import drives, linux
 from .cores import listed
 from .machine import BenchError, Job, Machine
-from .plan import Arm, Initiator, Kind
+from .plan import KIB, Arm, Initiator, Kind, Load
 from .servers import DEVICE_MIB, MIB, Server, spdk_environment
 
 RECEIVE_KIB = (32, 64, 128, 256, 512)
+COMMAND_PDU, DATA_HEADER, RESPONSE_PDU = 72, 24, 24
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Nvmfxperf:
         self.is_local = arm.target.kind == Kind.LOCAL
         self.machine: Machine = server.machine if self.is_local else server.link.host
         self.seconds, self.ramp = self.options.seconds, self.options.ramp
+        if arm.target.chooses_paths:
+            self.ramp = max(self.ramp, self.options.settle)
 
     def _shared_flags(self) -> list[object]:
         load = self.arm.load
@@ -108,26 +111,35 @@ class SpdkPerf(Nvmfxperf):
 class BareSocket(Server):
     """ceiling.c. Its server ends with each load."""
 
-    def start(self) -> None:
+    def best_receive_kib(self, load: Load) -> int:
         def rate(kib: int) -> float:
-            command = self.serve(min(self.options.seconds, 0.2), kib)
-            return float(Job(self.link.host, *command).finish())
+            with self.machine.scope():
+                command = self.serve(load, kib, 0, min(self.options.seconds, 0.1))
+                return float(Job(self.link.host, *command).finish())
 
-        self.settings["receive_kib"] = max(2 * RECEIVE_KIB, key=rate)
+        name = f"receive_kib for {load.title}"
+        if name not in self.settings:
+            # A receive never brings more than is in flight.
+            useful = [kib for kib in RECEIVE_KIB if kib * KIB <= load.depth * load.size]
+            self.settings[name] = max(2 * useful, key=rate, default=RECEIVE_KIB[0])
+        return int(self.settings[name])
 
-    def serve(self, seconds: float, receive_kib: int) -> list[object]:
+    def serve(self, load: Load, receive_kib: int, ramp: float, seconds: float) -> list[object]:
         """Start a server, and return its client's command."""
-        program, address = self.options.build / "bench" / "ceiling", self.link.address
-        job = Job(self.machine, "taskset", "-c", self.target.cores[0], program, "serve", address)
+        request = COMMAND_PDU + (load.size if load.writes else 0)
+        reply = RESPONSE_PDU + (0 if load.writes else DATA_HEADER + load.size)
+        shape = f"{request},{reply},{load.depth},{load.connections},{receive_kib * KIB}"
+        program, where = self.options.build / "bench" / "ceiling", (self.link.address, shape)
+        job = Job(self.machine, "taskset", "-c", self.target.cores[0], program, "serve", *where)
         job.await_ready(lambda: bool(job.stdout()))
-        core = self.options.host_cores[0]
-        return ["taskset", "-c", core, program, "load", address, seconds, receive_kib]
+        return ["taskset", "-c", self.options.host_cores[0], program, "load", *where, ramp, seconds]
 
 
 class BareClient(Nvmfxperf):
     def command(self) -> list[object]:
-        assert isinstance(self.server, BareSocket)
-        return self.server.serve(self.seconds, self.server.settings["receive_kib"])
+        server, load = self.server, self.arm.load
+        assert isinstance(server, BareSocket)
+        return server.serve(load, server.best_receive_kib(load), self.ramp, self.seconds)
 
     def outcome(self, output: str) -> Outcome:
         rate = float(output)
@@ -136,9 +148,20 @@ class BareClient(Nvmfxperf):
         )
 
 
+class BareFile(Server):
+    def start(self) -> None:
+        self.settings["file"] = self.make_file()
+
+
+class BareFileClient(Nvmfxperf):
+    def _devices(self) -> list[str]:
+        return ["--device", self.server.settings["file"]]
+
+
 CLIENTS = {
     Initiator.NVMFXPERF: Nvmfxperf,
     Initiator.LINUX: Nvmfxperf,
     Initiator.SPDK: SpdkPerf,
     Initiator.BARE: BareClient,
+    Initiator.BARE_FILE: BareFileClient,
 }

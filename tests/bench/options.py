@@ -19,10 +19,12 @@ from .plan import PATHS, WORKLOADS
 FOUR_STUDIES = ("target-cores", "host-cores", "latency", "connections")
 VETH_STUDIES = ("goals", "paths")
 STUDIES = (*VETH_STUDIES, *FOUR_STUDIES, "drive")
-ROWS = (
-    *("read-4k", "write-4k", "write-4k-no-tso", "read-128k", "write-128k", "depth-1"),
-    *("ram", "digests", "connections", "initiator", "bare-socket"),
+ONE_CONNECTION_ROWS = ("read-4k", "write-4k", "read-128k", "write-128k", "depth-1")
+TABLE_ROWS = (
+    *(*ONE_CONNECTION_ROWS, "many-read", "many-write"),
+    *(f"file-{row}" for row in ONE_CONNECTION_ROWS),
 )
+ROWS = (*TABLE_ROWS, "ram", "digests", "connections", "initiator")
 
 
 @dataclass
@@ -31,15 +33,18 @@ class Options:
 
     build: Path = Path("build")
     output: Path | None = None
-    from_json: Path | None = None
+    from_json: list[Path] = field(default_factory=list)
+    update_docs: Path | None = None
     no_plots: bool = False
     studies: list[str] = field(default_factory=list)
     rows: list[str] = field(default_factory=list)
     workloads: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
-    rounds: int = 7
-    seconds: float = 1
+    rounds: int = 9
+    seconds: float = 0.25
     ramp: float = -1
+    settle: float = 1.6
+    file_dir: Path = Path("/var/tmp")
     target_cores: Cores = ()
     host_cores: Cores = ()
     transport: str = "tcp"
@@ -133,14 +138,19 @@ def _parser() -> argparse.ArgumentParser:
     choice("--rows --row", ROWS)
     choice("--workloads", WORKLOADS)
     choice("--paths", PATHS)
-    flag("--rounds", "N", "7 by default", type=int)
-    flag("--seconds", "S", "of each measurement; 1 by default", type=float)
-    flag("--ramp", "S", "of uncounted load before each; a tenth of that by default", type=float)
+    flag("--rounds", "N", "9 by default; 7 with --address or --drive", type=int)
+    flag("--seconds", "S", "of each measurement; 0.25, or 1 with those", type=float)
+    flag("--ramp", "S", "of uncounted load before each; a fifth of that by default", type=float)
+    flag("--settle", "S", "the least ramp while a flow chooses its path; 1.6", type=float)
+    flag("--file-dir", "DIR", "for the files that rows export; /var/tmp by default", type=Path)
     flag("--target-cores --target-core", "LIST", "such as 2,4-7", type=core_list)
     flag("--host-cores --host-core", "LIST", "the same for the initiator", type=core_list)
     flag("--build", "DIR", "make's BUILD folder", type=Path)
     flag("--output", "DIR", "for the report; BUILD/bench/report by default", type=Path)
-    flag("--from-json", "FILE", "measure nothing, and write the report of these", type=Path)
+    text = "measure nothing, and write the report of these earlier runs"
+    flag("--from-json", "FILE", text, type=Path, nargs="+")
+    text = "put the figures into the README and docs/ of this source tree"
+    flag("--update-docs", "DIR", text, type=Path)
     flag("--no-plots", "", "leave them out of the report")
     flag("--transport", "tcp|rdma", "tcp by default", choices=("tcp", "rdma"), type=str.lower)
     flag("--srq", "on|off", "RDMA's shared receive queue; on by default", choices=("on", "off"))
@@ -180,6 +190,8 @@ def _mistake(options: Options) -> str | None:
         "--rounds must be at least 1, and --seconds at least 0.001": (
             options.rounds < 1 or not 0.001 <= options.seconds < math.inf
         ),
+        "--settle must be a time in seconds": not 0 <= options.settle < math.inf,
+        "--update-docs needs the plots; omit --no-plots": options.update_docs and options.no_plots,
         "RDMA cannot run on veth; give --address, and --target-prefix": (
             rdma and not options.address
         ),
@@ -217,10 +229,12 @@ def _default_studies(options: Options) -> list[str]:
 
 def parse(arguments: Sequence[str] | None = None) -> Options:
     parser = _parser()
-    options = Options(**vars(parser.parse_args(arguments)))
+    given = vars(parser.parse_args(arguments))
+    longer: dict[str, Any] = {"rounds": 7, "seconds": 1} if given.keys() & {"address", "drives"} else {}
+    options = Options(**(longer | given))
     options.build = options.build.resolve()
     options.studies = options.studies or _default_studies(options)
-    options.ramp = options.ramp if options.ramp >= 0 else options.seconds / 10
+    options.ramp = options.ramp if options.ramp >= 0 else options.seconds / 5
     options.in_capsule = options.in_capsule or (4096 if options.transport == "rdma" else 8192)
     options.spdk_tgt = options.spdk_tgt or os.environ.get("SPDK_TGT", "")
     options.spdk_perf = options.spdk_perf or os.environ.get("SPDK_PERF", "")

@@ -56,6 +56,7 @@ class Kind(enum.StrEnum):
     RUNNING = "running target"
     LOCAL = "local drive"
     BARE = "bare socket"
+    BARE_FILE = "bare file"
 
 
 class Initiator(enum.StrEnum):
@@ -63,16 +64,19 @@ class Initiator(enum.StrEnum):
     SPDK = "spdk_nvme_perf"
     LINUX = "Linux host"  # nvmfxperf on the kernel's block devices
     BARE = "bare socket"
+    BARE_FILE = "bare file"  # nvmfxperf on the file itself
 
 
+PINNED = ("--path", "xdp")
 # Each way through nvmfxd: its name in reports, and its flags beside --iface (None for no XDP).
 PATHS = {
+    "iface": ("--iface", ()),
     "socket": ("socket", None),
-    "xdp": ("XDP", ()),
-    "native": ("XDP native", ("--xdp-mode", "native")),
-    "generic": ("XDP generic", ("--xdp-mode", "generic", "--xdp-transmit", "super-frames")),
-    "super-frames": ("XDP super-frames", ("--xdp-transmit", "super-frames")),
-    "ring": ("XDP ring", ("--xdp-transmit", "ring")),
+    "xdp": ("XDP", PINNED),
+    "native": ("XDP native", (*PINNED, "--xdp-mode", "native")),
+    "generic": ("XDP generic", (*PINNED, "--xdp-mode", "generic")),
+    "super-frames": ("XDP super-frames", (*PINNED, "--xdp-transmit", "super-frames")),
+    "ring": ("XDP ring", (*PINNED, "--xdp-transmit", "ring")),
     "rdma": ("RDMA", None),
 }
 
@@ -85,10 +89,13 @@ class Target:
     cores: Cores
     command: tuple[str, ...] = ()  # the program, and the user's flags for it
     path: str = ""
-    device: str = "null"  # or "ram", or "drive"
+    device: str = "null"  # or "ram", "file" or "drive"
     subsystems: int = 1
-    mtu: int = 1500
-    host_tso: bool = True
+
+    @property
+    def chooses_paths(self) -> bool:
+        """It tries each new flow on both paths, so a load must settle before it is measured."""
+        return self.path == "iface"
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,7 @@ class Ratio:
     least: float | None = None
     most: float | None = None
     aim: float | None = None
+    lifted: bool = False  # the floor counts only if the XDP path carried the arm's I/O
 
 
 @dataclass

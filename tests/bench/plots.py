@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """One SVG for each study. Marks are medians, and bars span the rounds."""
 
+import io
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, NullLocator
 
-from .results import Spread, TrialResult, series, spread
+from .results import Spread, TrialResult, has_one_point, series, spread
 from .tables import FIGURES, PERCENTILES
 
 Axes = Any
@@ -134,9 +136,45 @@ def _goals(trials: list[TrialResult]) -> Figure:
     return figure
 
 
+def _at_one_point(trials: list[TrialResult]) -> Figure:
+    """A scaling study that has no curve: each load, in times the other target's IOPS."""
+    lines: dict[str, dict[int, Spread]] = {}
+    for place, trial in enumerate(trials):
+        for each in trial["ratios"]:
+            if point := spread(each["rounds"]):
+                lines.setdefault(f"{each['arm']} / {each['base']}", {})[place] = point
+    if not lines:
+        return _panels(trials)
+    figure = Figure(figsize=(8, 1 + 0.35 * len(trials)), layout="constrained")
+    axes = figure.add_subplot()
+    for number, (name, points) in enumerate(lines.items()):
+        places = [place - 0.3 + 0.6 * (number + 0.5) / len(lines) for place in points]
+        medians, whiskers = [at.median for at in points.values()], _whiskers([*points.values()])
+        axes.errorbar(medians, places, xerr=whiskers, fmt=MARKERS[number % 10], label=name)
+    axes.set_yticks(range(len(trials)), [trial["panel"] for trial in trials])
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set(xlabel="ratio of IOPS", xlim=(0, None), ylim=(len(trials) - 0.5, -0.5))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    return figure
+
+
+def _figure(trials: list[TrialResult]) -> Figure:
+    if trials[0]["study"] == "goals":
+        return _goals(trials)
+    return _at_one_point(trials) if has_one_point(trials) else _panels(trials)
+
+
+def _compact(svg: str) -> str:
+    """Coordinates to a hundredth of a point, and no indentation."""
+    return re.sub(r"\s*\n\s*", "\n", re.sub(r"(\.\d\d)\d{2,}", r"\1", svg))
+
+
 def draw(trials: list[TrialResult], file: Path) -> None:
-    """`trials` are those of one study."""
+    """`trials` are those of one study. Equal figures give an equal file."""
     # Text stays text: a user's name for a build is not a formula.
-    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}):
-        figure = _goals(trials) if trials[0]["study"] == "goals" else _panels(trials)
-        figure.savefig(file)
+    settings = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "nvmfxd"}
+    svg = io.StringIO()
+    with matplotlib.rc_context(settings | {"font.sans-serif": "DejaVu Sans"}):
+        _figure(trials).savefig(svg, format="svg", metadata={"Date": None})
+    file.write_text(_compact(svg.getvalue()))

@@ -4,8 +4,8 @@
 import json
 from pathlib import Path
 
-from . import tables
-from .results import Results, TrialResult
+from . import digest, tables
+from .results import Results, TrialResult, has_one_point
 
 STUDIES = {
     "goals": ("Goals", "One core for the target and one for the host."),
@@ -32,27 +32,36 @@ def save(results: Results, folder: Path) -> None:
     (folder / "results.json").write_text(json.dumps(results))
 
 
+def load(files: list[Path]) -> Results:
+    """Several runs as one, with the first one's facts. A later trial replaces an equal one."""
+    runs: list[Results] = [json.loads(file.read_text()) for file in files]
+    trials = {(each["study"], each["title"]): each for run in runs for each in run["trials"]}
+    notes = dict.fromkeys(note for run in runs for note in run["notes"])
+    return Results(facts=runs[0]["facts"], notes=[*notes], trials=[*trials.values()])
+
+
 def heading(results: Results) -> str:
     facts = "".join(f"- {name}: {text}\n" for name, text in results["facts"].items())
     return "\n".join([facts, *(f"{note}\n" for note in results["notes"]), LEGEND])
 
 
-def _versions(results: Results) -> str:
-    versions = {
+def versions(results: Results) -> list[str]:
+    found = {
         arm["settings"]["version"]
         + (", without huge pages" if "--no-huge" in arm["settings"].get("command", []) else "")
         for trial in results["trials"]
         for arm in trial["arms"].values()
         if "version" in arm["settings"]
     }
-    return "".join(f"- Measured: {version}\n" for version in sorted(versions))
+    return sorted(found)
 
 
 def _study(name: str, trials: list[TrialResult], plot: str) -> list[str]:
     title, text = STUDIES[name]
-    if name.endswith("-cores") and len({trial["x"] for trial in trials}) == 1:
+    if has_one_point(trials):
         text += " With the cores at hand this study has one point, and shows nothing of scaling."
-    parts = [f"## {title}\n", f"{text}\n", plot and f"![{title}]({plot})\n", tables.summary(trials)]
+    parts = [f"## {title}\n", f"{text}\n", plot and f"![{title}]({plot})\n"]
+    parts += [digest.of_study(trials), tables.summary(trials)]
     for trial in trials:
         parts += [f"### {trial['title']}\n", tables.trial_tables(trial)]
     return parts
@@ -60,7 +69,8 @@ def _study(name: str, trials: list[TrialResult], plot: str) -> list[str]:
 
 def write(results: Results, folder: Path, with_plots: bool = True) -> Path:
     save(results, folder)
-    parts = ["# nvmfxd benchmark\n", _versions(results) + heading(results)]
+    measured = "".join(f"- Measured: {version}\n" for version in versions(results))
+    parts = ["# nvmfxd benchmark\n", measured + heading(results)]
     parts.append("Every sample, command and setting is in [results.json](results.json).\n")
     for name in STUDIES:
         plot = folder / f"{name}.svg"

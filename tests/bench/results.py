@@ -26,6 +26,7 @@ class RatioResult(TypedDict):
     least: float | None
     most: float | None
     aim: float | None
+    lacks_lift: bool  # its floor is for a lifted flow, and in most rounds there was none
     rounds: list[float]
 
 
@@ -67,6 +68,20 @@ def round_ratios(arm: ArmResult, base: ArmResult, figure: str) -> list[float]:
     return [ours / other for ours, other in pairs if ours is not None and other]
 
 
+def has_one_point(trials: list[TrialResult]) -> bool:
+    """Whether they are a scaling study that had too few cores to scale."""
+    return trials[0]["study"].endswith("-cores") and len({trial["x"] for trial in trials}) == 1
+
+
+def lifted_rounds(arm: ArmResult) -> int:
+    """In how many of them the XDP path carried nearly all of the measured I/O."""
+    return sum(share >= 0.9 for share in series(arm, "xdp_share"))
+
+
+def was_lifted(arm: ArmResult) -> bool:
+    return 2 * lifted_rounds(arm) > len(arm["samples"])
+
+
 def verdict(ratio: RatioResult) -> str:
     """Of the median. Empty if there is no goal."""
     least, most, aim = ratio["least"], ratio["most"], ratio["aim"]
@@ -74,4 +89,6 @@ def verdict(ratio: RatioResult) -> str:
         return ""
     if (least and found.median < least) or (most and found.median > most):
         return "MISSED"
+    if ratio["lacks_lift"]:
+        return "MISSED: not lifted"
     return "aim met" if aim and found.median >= aim else "met"

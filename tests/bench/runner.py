@@ -9,28 +9,32 @@ from dataclasses import asdict
 from . import cpu
 from .agent import PATIENCE
 from .beds import Bed
-from .initiators import CLIENTS, BareSocket, Nvmfxperf, fill
+from .initiators import CLIENTS, BareFile, BareSocket, Nvmfxperf, fill
 from .linux import LinuxTarget
 from .machine import BenchError, Job
+from .memory import MemoryWatch
 from .options import Options
 from .plan import Arm, Kind, Target, Trial
-from .results import ArmResult, RatioResult, Sample, TrialResult, round_ratios
-from .servers import Nvmfxd, Server, Spdk
+from .results import ArmResult, RatioResult, Sample, TrialResult, round_ratios, was_lifted
+from .servers import Nvmfxd, Server, Spdk, xdp_share
 
 SERVERS = {
     Kind.NVMFXD: Nvmfxd,
     Kind.SPDK: Spdk,
     Kind.LINUX: LinuxTarget,
     Kind.BARE: BareSocket,
+    Kind.BARE_FILE: BareFile,
     Kind.RUNNING: Server,
     Kind.LOCAL: Server,
 }
 CPU_READINGS = 5  # in a measurement; each takes a little from the cores under test
+MEMORY_PERIOD = 0.2  # seconds
 
 
 class Runner:
     def __init__(self, options: Options, bed: Bed) -> None:
         self._options, self._bed = options, bed
+        self._memory = MemoryWatch({bed.target, bed.host})
         self._servers: dict[Target, tuple[Server, contextlib.ExitStack]] = {}
         self._measured: dict[tuple[Arm, ...], dict[str, ArmResult]] = {}
 
@@ -54,14 +58,19 @@ class Runner:
         if target in self._servers:
             self._servers.pop(target)[1].close()
 
+    def _await_ramp(self, job: Job, client: Nvmfxperf) -> None:
+        end = time.monotonic() + client.ramp
+        while (left := end - time.monotonic()) > 0 and job.wait(min(left, MEMORY_PERIOD)) is None:
+            self._memory.check()
+
     def _watch(self, job: Job, client: Nvmfxperf) -> dict[str, float]:
         """Wait for the load to end, and return each side's CPU use under it."""
         arm, bed = client.arm, self._bed
         machines = {"host": client.machine}
-        if arm.target.kind not in (Kind.RUNNING, Kind.LOCAL):
+        if arm.target.kind not in (Kind.RUNNING, Kind.LOCAL, Kind.BARE_FILE):
             machines["target"] = client.server.machine
         readings: dict[str, list[cpu.Reading]] = {side: [] for side in machines}
-        deadline = time.monotonic() + client.ramp + client.seconds + PATIENCE
+        deadline = time.monotonic() + client.seconds + PATIENCE
         has_ended = False
         while True:
             now, text = time.monotonic(), ""
@@ -70,7 +79,9 @@ class Runner:
                 readings[side].append(cpu.Reading(now, text))
             if has_ended or now > deadline:
                 break
-            has_ended = job.wait(max(client.seconds / CPU_READINGS, 0.04)) is not None
+            self._memory.check()
+            period = min(max(client.seconds / CPU_READINGS, 0.04), MEMORY_PERIOD)
+            has_ended = job.wait(period) is not None
 
         figures: dict[str, float] = {}
         for side, taken in readings.items():
@@ -87,6 +98,8 @@ class Runner:
         before = server.snapshot()
         with client.machine.scope():
             job = Job(client.machine, *client.command())
+            self._await_ramp(job, client)
+            settled = server.snapshot() if arm.target.chooses_paths else None
             figures = self._watch(job, client)
             outcome = client.outcome(job.finish(0))
         after = server.snapshot()
@@ -94,6 +107,8 @@ class Runner:
         counted = {name: count - before.counters[name] for name, count in after.counters.items()}
         server.check_path(counted, outcome.ios, arm.load.connections * arm.target.subsystems)
         figures |= outcome.figures | server.figures()
+        if settled:
+            figures["xdp_share"] = xdp_share(settled, after)
         if before.working_seconds is not None and after.working_seconds is not None:
             working = after.working_seconds - before.working_seconds
             figures["target_working"] = working / (client.ramp + outcome.seconds)
@@ -127,9 +142,12 @@ class Runner:
         }
         for number in range(self._options.rounds):
             # Every other round goes backwards, so that a drift in the machine favours nobody.
+            order = trial.arms[:: -1 if number % 2 else 1]
+            # A long ramp in the middle of a round would part the measurements that are compared.
+            order.sort(key=lambda arm: not arm.target.chooses_paths)
             words = {
                 arm.name: self._take_turn(arm, results[arm.name])
-                for arm in trial.arms[:: -1 if number % 2 else 1]
+                for arm in order
                 if not results[arm.name]["failure"]
             }
             if line := ", ".join(f"{name} {words[name]}" for name in results if name in words):
@@ -154,6 +172,7 @@ class Runner:
                 least=each.least,
                 most=each.most,
                 aim=each.aim,
+                lacks_lift=each.lifted and not was_lifted(arms[each.arm]),
                 rounds=round_ratios(arms[each.arm], arms[each.base], each.figure),
             )
             for each in trial.ratios

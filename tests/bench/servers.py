@@ -3,6 +3,7 @@
 
 import math
 import re
+import shlex
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,7 @@ from .plan import PATHS, Target
 
 MIB = 1 << 20
 BLOCK_SIZE = 512
-DEVICE_MIB = {"null": 1024, "ram": 256}
+DEVICE_MIB = {"null": 1024, "ram": 256, "file": 128}
 QUEUE_DEPTH, MAX_IO_SIZE = 128, 128 << 10
 
 
@@ -26,6 +27,13 @@ class Snapshot:
 
     working_seconds: float | None = None  # polling that found nothing is left out
     counters: dict[str, int] = field(default_factory=dict)
+
+
+def xdp_share(first: Snapshot, last: Snapshot) -> float:
+    """Of nvmfxd's commands between the two."""
+    names = ("xdp_commands", "socket_commands")
+    lifted, others = (last.counters[name] - first.counters[name] for name in names)
+    return lifted / max(lifted + others, 1)
 
 
 class Server:
@@ -40,6 +48,15 @@ class Server:
 
     def start(self) -> None:
         """The end of the link's scope undoes it."""
+
+    def make_file(self) -> str:
+        """Written in full, since holes cost nothing to read, and not left in the page cache."""
+        template = self.options.file_dir.absolute() / "nvmfx-bench-XXXXXX"
+        file = self.machine.shell(f"mktemp {shlex.quote(str(template))}").removesuffix("\n")
+        self.machine.defer(f"rm {shlex.quote(file)}")
+        how = f"bs=1M count={DEVICE_MIB['file']} iflag=fullblock oflag=direct conv=fsync"
+        self.machine.shell(f"dd if=/dev/urandom of={shlex.quote(file)} {how}")
+        return file
 
     def pause(self) -> None:
         pass
@@ -59,6 +76,8 @@ class Server:
 
 class RpcServer(Server):
     def launch(self, *command: object, socket_flag: str) -> None:
+        # First, so that they are removed only when the program has ended.
+        self._files = [self.make_file() for _ in self.nqns if self.target.device == "file"]
         self._socket = f"{self.machine.folder}/{time.monotonic_ns()}.sock"
         began = time.monotonic()
         self.job = Job(self.machine, *command, socket_flag, self._socket)
@@ -108,6 +127,9 @@ class RpcServer(Server):
             address = self.options.drives[number]
             self.rpc("bdev_nvme_attach_controller", name=name, trtype="PCIe", traddr=address)
             return f"{name}n1"
+        if device == "file":
+            self.rpc("bdev_aio_create", name=name, filename=self._files[number], block_size=4096)
+            return name
         method = "bdev_malloc_create" if device == "ram" else "bdev_null_create"
         blocks = DEVICE_MIB[device] * MIB // BLOCK_SIZE
         self.rpc(method, name=name, num_blocks=blocks, block_size=BLOCK_SIZE)
@@ -167,6 +189,8 @@ class Nvmfxd(RpcServer):
             return
         if self.target.path == "socket":
             is_right = counted["socket_commands"] >= ios and not counted["lifts"]
+        elif self.target.chooses_paths:
+            is_right = counted["socket_commands"] + counted["xdp_commands"] >= ios
         else:
             stayed = counted["lifts"] >= connections and not counted["hand_backs"]
             is_right = counted["xdp_commands"] >= ios and stayed

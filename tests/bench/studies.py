@@ -41,7 +41,9 @@ def _at_scale(options: Options, load: Load, target: Cores, host: Cores) -> Arm:
 def _targets(options: Options, model: Arm, *, linux: bool = True) -> list[Arm]:
     if options.target_is_running:
         return [model.but(Kind.RUNNING, replace(model.target, kind=Kind.RUNNING))]
-    paths = ["socket", "xdp"] if options.iface or not options.address else ["socket"]
+    paths = [path for path in options.paths if path != "rdma"] or ["iface", "socket"]
+    if options.address and not options.iface:
+        paths = ["socket"]
     arms = lineup.ours(options, model, ["rdma"] if options.transport == "rdma" else paths)
     arms += lineup.spdk(options, model)
     if linux and options.linux_target:

@@ -3,7 +3,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from .results import ArmResult, RatioResult, TrialResult, series, spread, verdict
+from .results import ArmResult, RatioResult, TrialResult, lifted_rounds, series, spread, verdict
 
 PERCENTILES = ("p50", "p90", "p99", "p99.9", "p99.99", "p99.999")
 FIGURES = {
@@ -32,18 +32,18 @@ def print_table(
     print("\n" + table([[title, *columns], *lines]), end="")
 
 
-def _filled(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def filled(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Without the columns that are empty."""
     columns = [column for column in zip(head, *rows, strict=True) if any(column[1:])]
     return table(list(zip(*columns, strict=True))) if columns else ""
 
 
-def _ranged(values: list[float], digits: int) -> str:
+def ranged(values: list[float], digits: int) -> str:
     found = spread(values)
     return "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(*found, n=digits) if found else ""
 
 
-def _median(figure: str, digits: int = 0, scale: float = 1) -> Column:
+def median(figure: str, digits: int = 0, scale: float = 1) -> Column:
     def cell(arm: ArmResult) -> str:
         found = spread(series(arm, figure))
         return f"{found.median * scale:.{digits}f}" if found else ""
@@ -52,29 +52,35 @@ def _median(figure: str, digits: int = 0, scale: float = 1) -> Column:
 
 
 def _thousands(figure: str) -> Column:
-    return lambda arm: _ranged([value / 1000 for value in series(arm, figure)], 1)
+    return lambda arm: ranged([value / 1000 for value in series(arm, figure)], 1)
 
 
 def _cpu(side: str) -> Column:
     def cell(arm: ArmResult) -> str:
         kinds = ("busy", "user", "system", "softirq")
-        busy, *parts = (_median(f"{side}_{kind}", 0, 100)(arm) for kind in kinds)
+        busy, *parts = (median(f"{side}_{kind}", 0, 100)(arm) for kind in kinds)
         return busy and f"{busy} ({'/'.join(parts)})"
 
     return cell
 
 
+def lifted(arm: ArmResult) -> str:
+    rounds = len(series(arm, "xdp_share"))
+    return f"{lifted_rounds(arm)} of {rounds}" if rounds else ""
+
+
 def _columns(trial: TrialResult) -> dict[str, Column]:
-    columns = {"thousand IOPS": _thousands("iops"), "MiB/s": _median("mib_per_second")}
+    columns = {"thousand IOPS": _thousands("iops"), "MiB/s": median("mib_per_second")}
     if trial["study"] in ("connections", "target-cores"):
         columns["thousand IOPS per target core"] = _thousands("iops_per_target_core")
     latencies = ("mean", *PERCENTILES) if trial["study"] == "latency" else ("p50", "p99")
-    columns |= {f"{name}, µs": _median(name, 1) for name in latencies}
+    columns |= {f"{name}, µs": median(name, 1) for name in latencies}
+    columns["rounds lifted"] = lifted
     columns["target CPU %"] = _cpu("target")
-    columns["working %"] = _median("target_working", 0, 100)
+    columns["working %"] = median("target_working", 0, 100)
     columns["host CPU %"] = _cpu("host")
     if trial["study"] == "paths":
-        columns |= {"peak MiB": _median("peak_mib", 1), "ready, ms": _median("ready_ms")}
+        columns |= {"peak MiB": median("peak_mib", 1), "ready, ms": median("ready_ms")}
     return columns
 
 
@@ -86,7 +92,7 @@ def arms_table(trial: TrialResult) -> str:
         else [name, *(cell(arm) for cell in columns.values())]
         for name, arm in trial["arms"].items()
     ]
-    return _filled(["", *columns], rows)
+    return filled(["", *columns], rows)
 
 
 def ratios_table(ratios: Iterable[tuple[str, RatioResult]]) -> str:
@@ -96,7 +102,7 @@ def ratios_table(ratios: Iterable[tuple[str, RatioResult]]) -> str:
             label,
             f"{ratio['arm']} / {ratio['base']}",
             FIGURES[ratio["figure"]],
-            _ranged(ratio["rounds"], 2),
+            ranged(ratio["rounds"], 2),
             *(
                 f"{goal:g}" if goal else ""
                 for goal in (ratio["least"], ratio["most"], ratio["aim"])
@@ -107,7 +113,7 @@ def ratios_table(ratios: Iterable[tuple[str, RatioResult]]) -> str:
         if ratio["rounds"]
     ]
     head = ["", "ratio", "of", "median (least-most)", "at least", "at most", "aim", "goal"]
-    return _filled(head, rows)
+    return filled(head, rows)
 
 
 def trial_tables(trial: TrialResult) -> str:

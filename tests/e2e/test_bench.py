@@ -17,7 +17,7 @@ from lab import NQN, PATIENCE, require, require_root, wait_until
 from lab.target import Target, cores
 
 TESTS = Path(__file__).resolve().parents[1]
-BRIEF = ("--rounds=1", "--seconds=0.02", "--ramp=0")
+BRIEF = ("--rounds=1", "--seconds=0.02", "--ramp=0", "--settle=0")
 
 
 class Bench:
@@ -26,7 +26,8 @@ class Bench:
         require(len(os.sched_getaffinity(0)) > 1, "the benchmark needs two cores")
         self.folder, self.tmpdir = lab.directory(), lab.directory()
         command = [*prefix, sys.executable, "-B", "-m", "bench", f"--build={lab.bin_dir.parent}"]
-        command += [f"--output={self.folder}", *BRIEF, *flags, *([] if plots else ["--no-plots"])]
+        command += [f"--output={self.folder}", f"--file-dir={self.tmpdir}", *BRIEF, *flags]
+        command += [] if plots else ["--no-plots"]
         own = {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.tmpdir)}
         self.process = subprocess.Popen(
             command,
@@ -69,27 +70,37 @@ def sample(trial, arm):
 
 
 def test_goals(lab):
-    rows = "read-4k,write-4k,depth-1,ram,digests,connections,bare-socket"
+    rows = "read-4k,write-128k,many-write,ram,digests,connections"
     bench = Bench(lab, f"--rows={rows}")
-    read, write, depth_1, ram, digests, connections, bare = bench.finish()
+    read, write, many, ram, digests, connections = bench.finish()
     assert sample(read, "XDP")["counters"]["xdp_commands"] > 0
     assert sample(read, "socket")["counters"]["xdp_commands"] == 0
     assert sample(read, "XDP")["report"]["depth"] == 128
-    for mode in ("native", "generic"):
-        assert write["arms"][f"XDP {mode}"]["settings"]["interfaces"][0]["xdp_mode"] == mode
-    assert depth_1["arms"]["XDP"]["settings"]["interfaces"][0]["mtu"] == 9000
+    assert "--path" not in read["arms"]["--iface"]["settings"]["command"]
+    assert "72,4144,128,1," in " ".join(sample(read, "bare socket")["command"])
+    assert "131144,24,16,1," in " ".join(sample(write, "bare socket")["command"])
+    assert "4168,24,4,32," in " ".join(sample(many, "bare socket")["command"])
+    assert sample(many, "XDP")["counters"]["lifts"] == 32
     assert sample(ram, "socket")["figures"]["peak_mib"] > 256, "the RAM disk was not filled"
     assert {"-H", "-I"} <= set(sample(digests, "socket")["command"])
     assert sample(connections, "XDP x64")["counters"]["lifts"] == 64
-    rates = [sample(bare, arm)["figures"]["iops"] for arm in ("socket", "bare socket")]
-    assert bare["ratios"][0]["rounds"] == [rates[0] / rates[1]]
+    rates = [sample(read, arm)["figures"]["iops"] for arm in ("--iface", "socket")]
+    assert read["ratios"][0]["rounds"] == [rates[0] / rates[1]]
     for text in (bench.output, bench.report):
-        assert re.search(r"socket / bare socket +\| IOPS \| [\d.]+ \([\d.]+-[\d.]+\) +\| 0.5", text)
+        assert re.search(r"--iface / socket +\| IOPS \| [\d.]+ \([\d.]+-[\d.]+\) +\| 0.95", text)
+        assert re.search(r"4 KiB read, depth 128 +\| [01] of 1 ", text)
         assert "SPDK was not measured" in text
 
 
-def test_host_without_tso_and_a_second_build_take_turns(lab):
-    """Each start of nvmfxperf records TSO, and the state of both daemons."""
+def test_a_file_is_measured_with_and_without_a_target(lab):
+    (trial,) = Bench(lab, "--rows=file-write-4k", "--paths=socket").finish()
+    assert list(trial["arms"]) == ["socket", "bare file"]
+    assert sample(trial, "socket")["counters"]["socket_commands"] > 0
+    assert trial["arms"]["bare file"]["settings"]["file"] in sample(trial, "bare file")["command"]
+
+
+def test_a_second_build_takes_turns(lab):
+    """Each start of nvmfxperf records the state of both daemons."""
     notes = lab.directory()
     script = f"""
         for file in {notes}/*.pid; do
@@ -102,7 +113,6 @@ def test_host_without_tso_and_a_second_build_take_turns(lab):
             done
             [ $state = T ] || echo -n "$(basename $file .pid) " >>{notes}/running
         done
-        ethtool -k host0 | grep tx-tcp-segmentation >>{notes}/tso
         exec "$real" "$@"
     """
     build = lab.directory()
@@ -112,16 +122,14 @@ def test_host_without_tso_and_a_second_build_take_turns(lab):
         note = f"echo $$ >{notes}/{name}.pid; ip netns identify >{notes}/{name}.pid.name"
         return programs_with(lab, "nvmfxd", f'{note}; exec "$real" "$@"')
 
-    generic = "--xdp-mode generic"  # native XDP would turn the host's TSO off by itself
-    builds = [f"--target-bin={noting('new')}", f"--nvmfxd-flags={generic}"]
-    builds.append(f"--nvmfxd=old={noting('old')}/nvmfxd --poll {generic}")
-    bench = Bench(lab, f"--build={build}", *builds, "--rows=write-4k-no-tso", "--rounds=3")
+    builds = [f"--target-bin={noting('new')}", f"--nvmfxd=old={noting('old')}/nvmfxd --poll"]
+    load = ["--studies=paths", "--paths=xdp", "--workloads=4k-write", "--rounds=3"]
+    bench = Bench(lab, f"--build={build}", *builds, *load)
     (trial,) = bench.finish()
     assert (notes / "running").read_text().split() == ["new", "old", "old", "new", "new", "old"]
     assert "--poll" in trial["arms"]["XDP (old)"]["settings"]["command"]
     (ratio,) = trial["ratios"]
     assert (ratio["arm"], ratio["base"], len(ratio["rounds"])) == ("XDP", "XDP (old)", 3)
-    assert set((notes / "tso").read_text().split()) == {"tx-tcp-segmentation:", "off"}
 
 
 def test_four_studies_on_a_machine_behind_a_prefix(lab):
@@ -134,7 +142,8 @@ def test_four_studies_on_a_machine_behind_a_prefix(lab):
     prefix = f"ip netns exec {network.target.name} sh -e {login}"
     where = [f"--address={network.target_address(6)}", f"--target-prefix={prefix}"]
     where += ["--iface=target0", f"--target-cores={cores(2)}", f"--host-core={cores(1)}"]
-    bench = Bench(lab, *where, "--workloads=8k-mix", prefix=network.host.prefix, plots=True)
+    what = ["--workloads=8k-mix", "--paths=socket,xdp"]
+    bench = Bench(lab, *where, *what, prefix=network.host.prefix, plots=True)
     trials = bench.finish()
     assert [(trial["study"], trial["x"]) for trial in trials] == [
         ("target-cores", 1),
@@ -185,7 +194,7 @@ def test_running_target_is_written_only_when_asked(lab, overwrite):
 
 
 def test_failed_arms_are_named_and_the_others_go_on(lab):
-    no_xdp = programs_with(lab, "nvmfxd", 'exec "$real" "${@:1:4}" "${@:9}"') / "nvmfxd"
+    no_xdp = programs_with(lab, "nvmfxd", 'exec "$real" "${@:1:4}" "${@:11}"') / "nvmfxd"
     others = [f"--nvmfxd=plain={no_xdp}", "--nvmfxd=dead=/bin/false"]
     bench = Bench(lab, "--studies=paths", "--paths=ring", "--workloads=4k-read", *others)
     (trial,) = bench.finish(1)

@@ -2,15 +2,17 @@
 """The benchmark's planning and arithmetic, for machines and peers that the tests do not have."""
 
 import json
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
 
-from bench import cores, cpu, options, report, results, studies, tables
+from bench import cores, cpu, digest, options, report, results, studies, tables
 from bench.beds import Link
 from bench.initiators import Nvmfxperf, SpdkPerf
 from bench.machine import BenchError
-from bench.servers import Nvmfxd, Spdk
+from bench.memory import MemoryShortage, MemoryWatch
+from bench.servers import Nvmfxd, Snapshot, Spdk, xdp_share
 
 REAL = "--address=192.0.2.1 --target-prefix=ssh"
 
@@ -83,29 +85,60 @@ def test_nothing_writes_to_real_data_unasked(flags):
 
 
 def test_goals_have_their_floors_and_equal_conditions():
-    trials = plan("--studies=goals --spdk-tgt=nvmf_tgt --spdk-perf=perf")
-    floors = {
-        trial.panel: [(each.arm, each.least or each.most) for each in trial.ratios]
-        for trial in trials
-    }
-    reported = [("XDP native", None), ("XDP generic", None)]
-    assert floors == {
-        "read-4k": [("socket", 1.5), ("XDP", 1.5), ("XDP", 0.8)],
-        "write-4k": [("socket", 1.15), *reported],
-        "write-4k-no-tso": [("XDP", 1.1)],
-        "read-128k": [("socket", 1), ("XDP", 1)],
-        "write-128k": [("socket", 1), *reported],
-        "depth-1": [("XDP", 1.2), ("XDP", 1)],
-        "ram": [("socket", 1.2)],
-        "digests": [("socket", 1.2)],
-        "connections": [("socket x64", 0.8), ("XDP x64", 0.8)],
-        "initiator": [("nvmfxperf", 1)],
-        "bare-socket": [("socket", 0.5)],
-    }
+    trials = plan("--studies=goals --spdk-tgt=nvmf_tgt")
+    goals = {}
     for trial in trials:
-        beds = {(arm.target.mtu, arm.target.host_tso, arm.target.device) for arm in trial.arms}
-        assert len(beds) == 1, trial.title
-        assert {(arm.target.cores, arm.host_cores) for arm in trial.arms} == {((0,), (8,))}
+        iface, socket, pinned, to_socket, ceiling = trial.ratios
+        goals[trial.panel] = (iface.least, iface.lifted, socket.least, iface.aim)
+        assert (iface.arm, socket.arm, pinned.arm) == ("--iface", "socket", "XDP")
+        assert (to_socket.arm, to_socket.base, to_socket.least) == ("--iface", "socket", 0.95)
+        on_file = trial.panel.startswith("file-")
+        assert ceiling.arm == ("bare file" if on_file else "bare socket")
+        (conditions,) = {(arm.load, arm.target.device, arm.target.cores) for arm in trial.arms}
+        assert conditions[1:] == ("file" if on_file else "null", (0,))
+        assert {arm.host_cores for arm in trial.arms if arm.name != "bare file"} == {(8,)}
+    first_five = ["read-4k", "write-4k", "read-128k", "write-128k", "depth-1"]
+    assert goals == {
+        "read-4k": (1.5, True, 1.45, 1.8),
+        "write-4k": (1.4, False, 1.4, 1.8),
+        "read-128k": (1.05, False, 1.05, 1.25),
+        "write-128k": (1, False, 1, 1.15),
+        "depth-1": (1.3, True, 1, 1.5),
+        "many-read": (1.7, False, None, 2.5),
+        "many-write": (1.5, False, None, 2.5),
+        **{f"file-{row}": (1, False, 1, 1.2) for row in first_five},
+    }
+
+
+def test_only_a_flow_that_chooses_its_path_waits_to_settle():
+    chosen = parse("--rows=read-4k --ramp=0.1 --settle=3")
+    nowhere = SimpleNamespace(options=chosen, link=SimpleNamespace(host=None))
+    ramps = {arm.name: Nvmfxperf(arm, nowhere).ramp for arm in studies.plan(chosen)[0].arms}
+    assert ramps == {"--iface": 3, "socket": 0.1, "XDP": 0.1, "bare socket": 0.1}
+
+
+def test_a_flow_is_lifted_if_xdp_carried_the_measured_part_of_most_rounds():
+    def share(lifted, others):
+        settled = Snapshot(counters={"xdp_commands": 5000, "socket_commands": 70})
+        last = Snapshot(counters={"xdp_commands": 5000 + lifted, "socket_commands": 70 + others})
+        return {"figures": {"xdp_share": xdp_share(settled, last)}}
+
+    arm = {"samples": [share(95, 5), share(50, 50), share(0, 0), share(10, 0)]}
+    assert tables.lifted(arm) == "2 of 4" and not results.was_lifted(arm)
+    assert results.was_lifted({"samples": [*arm["samples"], share(1, 0)]})
+
+
+def test_a_run_ends_before_memory_does():
+    class Shrinking:
+        sizes = iter((8000, 1000, 999))
+
+        def read(self, _):
+            return f"MemFree: 1 kB\nMemAvailable:  {next(self.sizes) * 1024} kB\n"
+
+    watch = MemoryWatch([Shrinking()])
+    watch.check()
+    with pytest.raises(MemoryShortage, match="from 8000 to 999 MiB"):
+        watch.check()
 
 
 def test_spdk_perf_is_found_beside_the_target(tmp_path, monkeypatch):
@@ -144,6 +177,8 @@ def test_total_of_spdk_perf():
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
+        ("--settle=-1", "--settle must be"),
+        ("--update-docs=. --no-plots", "needs the plots"),
         ("--rows=fast", "fast is not one of read-4k"),
         ("--seconds=nan", "--seconds at least"),
         ("--target-cores=3-1", "invalid core_list"),
@@ -187,15 +222,17 @@ def arm_with(*rates):
 def test_ratios_are_taken_within_rounds():
     rounds = results.round_ratios(arm_with(2, 30, 8), arm_with(1, 10, 16), "iops")
     ratio = {"arm": "a|b", "base": "c", "figure": "iops", "rounds": rounds}
-    none = {"least": None, "most": None, "aim": None}
+    none = {"least": None, "most": None, "aim": None, "lacks_lift": False}
     assert r"| a\|b / c | IOPS | 2.00 (0.50-3.00) " in tables.ratios_table([("", ratio | none)])
     goals = [{}, {"least": 2}, {"least": 2.1}, {"least": 1, "aim": 2}, {"most": 1}]
+    goals.append({"least": 2, "lacks_lift": True})
     verdicts = [results.verdict(ratio | none | goal) for goal in goals]
-    assert verdicts == ["", "met", "MISSED", "aim met", "MISSED"]
+    assert verdicts == ["", "met", "MISSED", "aim met", "MISSED", "MISSED: not lifted"]
 
 
 def test_report_of_goals_and_of_several_points(tmp_path):
     ratio = {"arm": "$a$", "base": "b", "figure": "iops", "least": 1, "most": None, "aim": 2}
+    ratio["lacks_lift"] = False
     trials = [
         {"study": study, "title": f"at {x}", "panel": "load", "x": x}
         | {"arms": {"$a$": arm_with(3 * x), "b": arm_with(x)}, "ratios": [ratio | {"rounds": [3]}]}
@@ -207,3 +244,23 @@ def test_report_of_goals_and_of_several_points(tmp_path):
     assert "load: $a$ / b, IOPS</text>" in (tmp_path / "goals.svg").read_text()
     assert ">6</text>" in (tmp_path / "target-cores.svg").read_text()
     assert json.loads((tmp_path / "results.json").read_text()) == saved
+
+
+def invented(flags):
+    """Results in which every ratio is 1.25."""
+    chosen = options.parse(["--target-cores=0", "--host-cores=1", *flags.split()])
+    trials = [
+        asdict(trial)
+        | {"arms": {arm.name: arm_with(4000) for arm in trial.arms}}
+        | {"ratios": [asdict(at) | {"rounds": [1.25], "lacks_lift": False} for at in trial.ratios]}
+        for trial in studies.plan(chosen)
+    ]
+    return {"facts": {}, "notes": [], "trials": trials}
+
+
+def test_a_missed_floor_is_bold():
+    table = digest.goals(invented("--rows=depth-1 --spdk-tgt=nvmf_tgt")["trials"])
+    head, _, row = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    cells = dict(zip(head, row, strict=True))
+    assert (cells["`--iface`"], cells["Its floor"]) == ("**1.25** (1.25-1.25)", "1.3")
+    assert (cells["Sockets"], cells["Their floor"]) == ("1.25 (1.25-1.25)", "1")
