@@ -124,10 +124,12 @@ static size_t worker_pools_size(const struct server *server)
 static int init_workers(struct server *server, const struct server_options *options,
 			struct error *error)
 {
-	const struct region_users users = {options->cores, server->worker_count, WORKER_POOL_SIZE};
+	struct region_part pools[MAX_WORKERS];
 
-	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, &users,
-		       error) < 0)
+	for (unsigned i = 0; i < server->worker_count; i++)
+		pools[i] = (struct region_part){WORKER_POOL_SIZE, options->cores[i]};
+	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, pools,
+		       server->worker_count, error) < 0)
 		return error->code;
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;

@@ -143,10 +143,10 @@ static int run(void *input, struct error *error)
 	struct server_options *server = &settings->server;
 	struct checked_file file = {0};
 
-	if (!server->core_count && cores_choose_default(server, error) < 0)
-		return error->code;
 	for (unsigned i = 0; i < settings->interfaces.count; i++)
 		server->interfaces[server->interface_count++] = settings->interfaces.values[i];
+	if (!server->core_count && cores_choose_default(server, error) < 0)
+		return error->code;
 
 	bool file_failed = settings->config_path && check_file(settings, &file, error) < 0;
 

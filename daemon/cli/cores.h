@@ -6,5 +6,9 @@
 
 int cores_parse(struct server_options *server, const char *text, struct error *error);
 
-/* Leaves out the first allowed core, where housekeeping tends to run, unless it is the only one. */
+/*
+ * Takes cores from the NUMA node of each of `server`'s interfaces in turn, and others only once a
+ * node has none left. Of those that are equally near, the first allowed core comes last, since
+ * housekeeping tends to run there.
+ */
 int cores_choose_default(struct server_options *server, struct error *error);

@@ -26,7 +26,9 @@ int topology_interface_node(const char *interface)
 {
 	char line[16];
 
-	if (sysfs_read(line, sizeof(line), "/sys/class/net/%s/device/numa_node", interface) < 0)
+	/* A virtio NIC is a child of the PCI function that has the node. */
+	if (sysfs_read(line, sizeof(line), "/sys/class/net/%s/device/numa_node", interface) < 0 &&
+	    sysfs_read(line, sizeof(line), "/sys/class/net/%s/device/../numa_node", interface) < 0)
 		return NUMA_NODE_UNKNOWN;
 	return (int)strtol(line, NULL, 10);
 }

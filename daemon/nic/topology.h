@@ -2,7 +2,7 @@
 /* Which cores share a NUMA node with a NIC, which decides each receive queue's home worker. */
 #pragma once
 
-#define NUMA_NODE_UNKNOWN (-1)
+#include "nvme/support/numa.h"
 
 int topology_core_node(unsigned core);
 int topology_interface_node(const char *interface);

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/worker/region.h"
 
+#include "daemon/nic/topology.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <linux/mman.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -27,33 +27,41 @@ static void *map_aligned(size_t size)
 	return mapping + lead;
 }
 
-/* A page comes from the NUMA node of the core that first touches it. */
-static void populate_near_users(uint8_t *base, const struct region_users *users)
+/* vfio and AF_XDP pin the pages from other threads, so the first touch would not place them. */
+static void place_parts(uint8_t *base, const struct region_part *parts, unsigned count)
 {
-	cpu_set_t before, one;
+	size_t start = 0, offset = 0;
+	int failed = 0;
 
-	if (!users || sched_getaffinity(0, sizeof(before), &before) < 0)
-		return;
-	for (unsigned i = 0; i < users->count; i++) {
-		CPU_ZERO(&one);
-		CPU_SET(users->cores[i], &one);
-		if (sched_setaffinity(0, sizeof(one), &one) == 0)
-			madvise(base + i * users->share, users->share, MADV_POPULATE_WRITE);
+	for (unsigned i = 0; i < count; i++) {
+		offset += parts[i].size;
+
+		size_t end = align_up(offset, REGION_ALIGNMENT); /* a huge page has one node */
+
+		if (end > start)
+			failed = numa_prefer_node(base + start, end - start,
+						  topology_core_node(parts[i].core))
+					 ?: failed;
+		start = end;
 	}
-	sched_setaffinity(0, sizeof(before), &before);
+	if (failed)
+		log_warning(
+			"cannot keep I/O memory on its workers' NUMA nodes: %s; allow mbind(2), "
+			"and those nodes in cpuset.mems",
+			strerror(-failed));
 }
 
 /*
  * A cgroup's limit on huge pages applies when one is first touched, and is enforced with SIGBUS.
  * Populating them turns that into an error.
  */
-static void *map_huge_pages(size_t size, const struct region_users *users)
+static void *map_huge_pages(size_t size, const struct region_part *parts, unsigned part_count)
 {
 	uint8_t *base = undumped_map(size, MAP_HUGETLB | MAP_HUGE_2MB);
 
 	if (!base)
 		return NULL;
-	populate_near_users(base, users);
+	place_parts(base, parts, part_count);
 	if (madvise(base, size, MADV_POPULATE_WRITE) == 0)
 		return base;
 	log_info("using ordinary memory: %zu MiB of huge pages are free, but %s", size / MIB,
@@ -63,15 +71,15 @@ static void *map_huge_pages(size_t size, const struct region_users *users)
 	return NULL;
 }
 
-int region_map(struct region *region, size_t size, const struct region_users *users,
-	       struct error *error)
+int region_map(struct region *region, size_t size, const struct region_part *parts,
+	       unsigned part_count, struct error *error)
 {
 	size = align_up(size, REGION_ALIGNMENT);
 
-	void *base = map_huge_pages(size, users);
+	void *base = map_huge_pages(size, parts, part_count);
 
-	if (!base)
-		base = map_aligned(size);
+	if (!base && (base = map_aligned(size)))
+		place_parts(base, parts, part_count);
 	if (!base)
 		return error_set(error, -errno,
 				 "cannot map %zu MiB of I/O memory: %s; use fewer --cores",

@@ -11,17 +11,16 @@ struct region {
 	size_t size;
 };
 
-/* The cores that use a region's first parts, each `share` bytes long. */
-struct region_users {
-	const unsigned *cores;
-	unsigned count;
-	size_t share;
+/* A stretch of a region, and the core that uses it. */
+struct region_part {
+	size_t size;
+	unsigned core;
 };
 
 /*
  * Uses reserved huge pages if it can have enough, and ordinary memory otherwise. It is left out of
- * core files. `users` may be NULL.
+ * core files. The `parts` lie end to end from its start, and each comes from its core's NUMA node.
  */
-int region_map(struct region *region, size_t size, const struct region_users *users,
-	       struct error *error);
+int region_map(struct region *region, size_t size, const struct region_part *parts,
+	       unsigned part_count, struct error *error);
 void region_unmap(struct region *region);

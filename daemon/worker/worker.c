@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/worker/worker.h"
 
+#include "daemon/nic/topology.h"
 #include "daemon/worker/buffers.h"
 #include "nvme/support/undumped.h"
 
@@ -104,6 +105,7 @@ int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error 
 	worker->bdev_poller.poll = poll_bdevs;
 	worker->bdev_watch.fd = bdev_thread_wake_fd(bdevs);
 	bdev_thread_set_epoll(bdevs, worker->loop.epoll_fd);
+	bdev_thread_set_numa_node(bdevs, topology_core_node(worker->core));
 	loop_add_poller(&worker->loop, &worker->bdev_poller);
 
 	int result = loop_watch(&worker->loop, &worker->bdev_watch, EPOLLIN | EPOLLET);

@@ -313,7 +313,7 @@ static int open_probed(struct xdp_attachment *attachment, struct error *error)
 	}
 	if (check_usable(attachment, error) < 0)
 		return error->code;
-	*queues = (struct queue_set){.worker_count = shared->worker_count};
+	*queues = (struct queue_set){.cores = shared->cores, .worker_count = shared->worker_count};
 	queues->near_count =
 		topology_near_workers(topology_interface_node(attachment->name), shared->cores,
 				      shared->worker_count, queues->near_workers);

@@ -138,11 +138,29 @@ static void *allocate_aligned(size_t size)
 	return memory ? memset(memory, 0, size) : NULL;
 }
 
+/* Each queue has its frames for receiving, and then those of each worker that sends on it. */
+static int map_frames(struct queue_set *set)
+{
+	struct region_part parts[XDP_MAX_QUEUES + MAX_WORKERS];
+	size_t frame_size = set->frame_size;
+	unsigned count = 0;
+	struct error error;
+
+	for (unsigned id = set->first; id < set->end; id++) {
+		parts[count++] = (struct region_part){set->receive_frames * frame_size,
+						      set->cores[queue_set_home(set, id)]};
+		for (unsigned worker = 0; worker < set->worker_count; worker++)
+			if (sends_on(set, worker, id))
+				parts[count++] = (struct region_part){
+					XSK_TRANSMIT_FRAMES * frame_size, set->cores[worker]};
+	}
+	return region_map(&set->region, queue_set_memory_size(set), parts, count, &error);
+}
+
 int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 		   struct xdp_queue_state *states, unsigned *failed_queue)
 {
-	struct error error;
-	int result = region_map(&set->region, queue_set_memory_size(set), NULL, &error);
+	int result = map_frames(set);
 	uint8_t *frames = set->region.base;
 
 	set->queues = allocate_aligned(set->end * sizeof(*set->queues));

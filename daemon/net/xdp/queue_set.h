@@ -12,6 +12,7 @@
 
 struct queue_set {
 	/* Set before queue_set_plan(). */
+	const unsigned *cores; /* of the workers */
 	unsigned worker_count;
 	unsigned near_workers[MAX_WORKERS],
 		near_count;	/* on the NIC's NUMA node; they share the queues */

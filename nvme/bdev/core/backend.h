@@ -29,6 +29,7 @@ struct bdev_thread {
 	_Alignas(CACHE_LINE) struct list channels;
 	struct list deferred;
 	unsigned index;
+	int numa_node;
 	int wake_fd;
 	int epoll_fd; /* the thread sleeps on it; an event without data only wakes it */
 };

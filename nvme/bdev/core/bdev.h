@@ -176,6 +176,9 @@ int bdev_thread_wake_fd(const struct bdev_thread *thread);
 /* Lets backends wake the thread by adding descriptors, with no data, to the epoll it sleeps on. */
 void bdev_thread_set_epoll(struct bdev_thread *thread, int epoll_fd);
 
+/* Drives that are opened later keep this thread's queues on that node. */
+void bdev_thread_set_numa_node(struct bdev_thread *thread, int node);
+
 /* Every buffer given to bdev_submit() lies in the page-aligned region at `dma_base`. */
 struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
 				 struct error *error);

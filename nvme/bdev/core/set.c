@@ -2,6 +2,7 @@
 /* A set of devices: its workers' polling, what its kinds share, and its registry. */
 #include "nvme/bdev/core/backend.h"
 #include "nvme/support/log.h"
+#include "nvme/support/numa.h"
 
 #include <errno.h>
 #include <search.h>
@@ -66,6 +67,11 @@ void bdev_thread_set_epoll(struct bdev_thread *thread, int epoll_fd)
 	thread->epoll_fd = epoll_fd;
 }
 
+void bdev_thread_set_numa_node(struct bdev_thread *thread, int node)
+{
+	thread->numa_node = node;
+}
+
 struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t dma_size,
 				 struct error *error)
 {
@@ -87,7 +93,8 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	for (; set->thread_count < thread_count; set->thread_count++) {
 		struct bdev_thread *thread = &threads[set->thread_count];
 
-		*thread = (struct bdev_thread){.index = set->thread_count, .epoll_fd = -1};
+		*thread = (struct bdev_thread){
+			.index = set->thread_count, .numa_node = NUMA_NODE_UNKNOWN, .epoll_fd = -1};
 		list_init(&thread->channels);
 		list_init(&thread->deferred);
 		thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);

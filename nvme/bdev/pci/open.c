@@ -2,6 +2,7 @@
 /* Opens and closes a drive, and makes a bdev of each namespace that we can serve. */
 #include "nvme/bdev/pci/drive.h"
 #include "nvme/support/log.h"
+#include "nvme/support/numa.h"
 
 #include <errno.h>
 #include <nvme/ioctl.h>
@@ -87,8 +88,12 @@ static int allocate_queues(struct drive *drive, struct error *error)
 	if (!drive->memory || !drive->queues)
 		return error_set(error, -ENOMEM, "out of memory for its queues");
 	drive->pci.memory = &drive->memory->admin;
-	for (unsigned i = 0; i < drive->queue_count; i++)
+	for (unsigned i = 0; i < drive->queue_count; i++) {
+		/* What forbids this has forbidden it for the buffers too, and the log has that. */
+		numa_prefer_node(&drive->memory->queues[i], sizeof(drive->memory->queues[i]),
+				 drive->set->threads[i].numa_node);
 		drive_queue_init(drive, i);
+	}
 	return drive->pci.device->ops->map(drive->pci.device, drive->memory, drive->memory_size,
 					   &drive->pci.memory_iova, error);
 }
