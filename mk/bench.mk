@@ -25,6 +25,8 @@ bench-rings:
 	@for mtu in 9000 1500; do for kind in read write; do $(RINGS) $$kind $$mtu 2000 || exit; done; done
 	@for mtu in 9000 1500; do for kind in read write; do \
 		tests/bench/rings/count-instructions $(RINGS) $$kind $$mtu || exit; done; done
+	@for kind in read write; do $(RINGS) $$kind 9000 2000 scale && \
+		tests/bench/rings/shared_lines.py $(RINGS) $$kind 9000 || exit; done
 
 bench-steering:
 	$(require-root)

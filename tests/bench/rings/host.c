@@ -38,7 +38,7 @@ static bool store_packet(struct host *host, struct host_packet *packet, const ui
 	checksum_add_copying(&checksum, bytes + headers_size, payload, length);
 	packet->length = length;
 	packet->payload_sum = checksum.sum;
-	packet->headers = nic_store(&host->rig->nic, &packet->frames, bytes, headers_size + length);
+	packet->headers = nic_store(host->queue, &packet->frames, bytes, headers_size + length);
 	return packet->headers;
 }
 
@@ -71,8 +71,8 @@ static bool store_batch(struct host *host)
 {
 	static uint8_t stream[MAX_BATCH_BYTES];
 	size_t length = build_commands(host, stream);
-	uint32_t segment_size = host->rig->io.stream.lifted->outbound.mtu - RIG_TCP_IP_HEADERS -
-				TCPOLEN_TSTAMP_APPA;
+	uint32_t segment_size =
+		host->stream->lifted->outbound.mtu - RIG_TCP_IP_HEADERS - TCPOLEN_TSTAMP_APPA;
 	unsigned count = host->packet_count;
 
 	for (size_t done = 0; done < length; done += segment_size) {
@@ -85,16 +85,18 @@ static bool store_batch(struct host *host)
 	return true;
 }
 
-void host_init(struct host *host, struct rig *rig, bool writes)
+void host_init(struct host *host, struct rig *rig, unsigned worker, bool writes,
+	       unsigned max_batches)
 {
-	const struct flow_key inbound = flow_key_reverse(&rig->io.stream.key);
+	const struct flow_key inbound = flow_key_reverse(&rig->io[worker]->stream.key);
 
-	host->rig = rig;
+	host->queue = &rig->nic.queues[worker];
+	host->stream = &rig->io[worker]->stream;
 	host->writes = writes;
 	frame_template_init(&host->template, &inbound, &(struct frame_route){.hop_limit = 64});
 	store_packet(host, &host->acknowledgement, (const uint8_t *)"", 0);
 	/* Use every frame, as a NIC would, so that no payload is in the L1 or L2 cache. */
-	while (store_batch(host))
+	while (max_batches-- && store_batch(host))
 		continue;
 }
 
@@ -102,7 +104,7 @@ static void send_packet(struct host *host, const struct host_packet *packet)
 {
 	build_headers(host, packet->length, packet->headers);
 	frame_finish_checksum(packet->headers + host->template.tcp_offset, packet->payload_sum);
-	nic_receive(&host->rig->nic, &packet->frames);
+	nic_receive(host->queue, &packet->frames);
 	host->sent += packet->length;
 }
 
@@ -126,7 +128,7 @@ bool host_collect(struct host *host, bool verifies)
 	uint32_t earlier = host->received;
 	struct segment segment;
 
-	for (unsigned count; (count = nic_transmit(&host->rig->nic, chunks));) {
+	for (unsigned count; (count = nic_transmit(host->queue, chunks));) {
 		if (!frame_parse(chunks, count, false, &segment) ||
 		    (verifies && !segment_verify(&segment, NULL)))
 			errx(EXIT_FAILURE, "the worker sent a malformed packet");

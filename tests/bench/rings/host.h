@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The host of the rig's I/O queue. Its packets are made once; only their headers change. */
+/* The host of one of the rig's I/O queues. Its packets are made once; only their headers change. */
 #pragma once
 
 #include "tests/bench/rings/rig.h"
@@ -14,7 +14,8 @@ struct host_packet {
 };
 
 struct host {
-	struct rig *rig;
+	_Alignas(CACHE_LINE) struct nic_queue *queue;
+	struct stream *stream;
 	struct frame_template template;
 	bool writes;
 	struct host_packet acknowledgement, packets[NIC_RECEIVE_FRAMES];
@@ -23,7 +24,9 @@ struct host {
 	uint32_t timestamp_echo;
 };
 
-void host_init(struct host *host, struct rig *rig, bool writes);
+/* It makes as many different batches as the frames hold, or `max_batches`. */
+void host_init(struct host *host, struct rig *rig, unsigned worker, bool writes,
+	       unsigned max_batches);
 void host_send_batch(struct host *host);
 
 /*

@@ -5,80 +5,178 @@
  * answers. Only the worker's passes are timed. No NIC and no kernel takes part.
  *
  *	rings read|write MTU BATCHES	prints the median cost of the rounds, the least and the most
+ *	rings read|write MTU BATCHES scale	the same for two workers' work, in times one
+ *worker's rings read|write MTU BATCHES trace	one round on two workers, for shared_lines.py
  */
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/statistics.h"
 #include "tests/bench/rings/host.h"
 
 #include <err.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define ROUNDS 21 /* count-instructions has a copy of this and of HOST_BATCH */
 #define WARM_UP_BATCHES 200
+#define BOTH_WORKERS 3
 #define MAX_PASSES 1000 /* for one batch */
 
 static struct rig rig;
-static struct host host;
+static struct host hosts[RIG_MAX_WORKERS];
+static unsigned long batches;
 
-static double run_round(unsigned long batches, bool verifies)
+/* The main thread starts a round on the workers' threads, and waits for its end. */
+static struct {
+	_Alignas(CACHE_LINE) pthread_barrier_t barrier;
+	_Alignas(CACHE_LINE) unsigned workers; /* a bit for each that takes part */
+} rounds;
+
+static double run_round(unsigned worker, unsigned long count, bool verifies)
 {
 	uint64_t time = 0;
 
-	for (unsigned long batch = 0; batch < batches; batch++) {
+	for (unsigned long batch = 0; batch < count; batch++) {
 		unsigned passes = 0;
 
-		host_send_batch(&host);
+		host_send_batch(&hosts[worker]);
 		do {
 			uint64_t start = clock_now();
 
-			rig_pass(&rig.workers[0]);
+			rig_pass(&rig.workers[worker]);
 			time += clock_now() - start;
 			if (++passes == MAX_PASSES)
 				errx(EXIT_FAILURE, "the worker did not answer as it should have");
-		} while (!host_collect(&host, verifies));
+		} while (!host_collect(&hosts[worker], verifies));
 	}
-	return (double)time / (double)(batches * HOST_BATCH);
+	return (double)time / (double)(count * HOST_BATCH);
 }
 
 /* A write that failed would get a response of the same size. */
 static void check_all_succeeded(uint64_t commands)
 {
-	struct target_subsystem *subsystem = rig.io.queue.controller->subsystem;
+	struct target_subsystem *subsystem = rig.io[0]->queue.controller->subsystem;
 	struct io_totals totals;
 
 	target_bdev_totals(rig.target, target_subsystem_next_namespace(subsystem, 0)->bdev,
 			   &totals);
-	if (totals.kinds[host.writes ? IO_WRITE : IO_READ].bytes != commands * RIG_IO_SIZE)
+	if (totals.kinds[hosts[0].writes ? IO_WRITE : IO_READ].bytes != commands * RIG_IO_SIZE)
 		errx(EXIT_FAILURE, "not every command reached the device");
 }
 
-static int compare_costs(const void *left, const void *right)
+static int compare_figures(const void *left, const void *right)
 {
 	double difference = *(const double *)left - *(const double *)right;
 
 	return (difference > 0) - (difference < 0);
 }
 
+static void print_cost(void)
+{
+	double costs[ROUNDS];
+
+	run_round(0, WARM_UP_BATCHES, true);
+	for (unsigned round = 0; round < ROUNDS; round++)
+		costs[round] = run_round(0, batches, false);
+	check_all_succeeded((WARM_UP_BATCHES + ROUNDS * batches) * HOST_BATCH);
+	qsort(costs, ROUNDS, sizeof(*costs), compare_figures);
+	printf("%.0f ns (%.0f-%.0f)\n", costs[ROUNDS / 2], costs[0], costs[ROUNDS - 1]);
+}
+
+static void *serve_rounds(void *host)
+{
+	unsigned worker = (struct host *)host - hosts;
+
+	for (;;) {
+		pthread_barrier_wait(&rounds.barrier);
+		if (rounds.workers >> worker & 1)
+			run_round(worker, batches, false);
+		pthread_barrier_wait(&rounds.barrier);
+	}
+	return NULL;
+}
+
+/* Each gets a core of its own, as far as there are any. */
+static void start_threads(void)
+{
+	cpu_set_t allowed, one;
+	pthread_t thread;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+		err(EXIT_FAILURE, "sched_getaffinity");
+	pthread_barrier_init(&rounds.barrier, NULL, rig.worker_count + 1);
+	for (unsigned worker = 0, core = 0; worker < rig.worker_count; worker++, core++) {
+		while (!CPU_ISSET(core % CPU_SETSIZE, &allowed))
+			core++;
+		CPU_ZERO(&one);
+		CPU_SET(core % CPU_SETSIZE, &one);
+		if (pthread_create(&thread, NULL, serve_rounds, &hosts[worker]) ||
+		    pthread_setaffinity_np(thread, sizeof(one), &one))
+			errx(EXIT_FAILURE, "cannot start a thread");
+	}
+}
+
+/* By the wall clock, hosts included, so that workers that take turns gain nothing. */
+static double time_round(unsigned workers)
+{
+	uint64_t start = clock_now();
+
+	rounds.workers = workers;
+	pthread_barrier_wait(&rounds.barrier);
+	pthread_barrier_wait(&rounds.barrier);
+	return (double)(clock_now() - start);
+}
+
+static void print_scaling(void)
+{
+	double gains[ROUNDS];
+
+	start_threads();
+	time_round(BOTH_WORKERS);
+	for (unsigned round = 0; round < ROUNDS; round++) {
+		double first = time_round(1), both = time_round(BOTH_WORKERS);
+
+		gains[round] = (first + time_round(2)) / both;
+	}
+	check_all_succeeded((2 + 4 * ROUNDS) * batches * HOST_BATCH);
+	qsort(gains, ROUNDS, sizeof(*gains), compare_figures);
+	printf("two workers do %.2f times the work of one (%.2f-%.2f)\n", gains[ROUNDS / 2],
+	       gains[0], gains[ROUNDS - 1]);
+}
+
+/* The first round is left out: a worker's first command registers its counters with the others'. */
+static void mark_round(void)
+{
+	start_threads();
+	time_round(BOTH_WORKERS);
+	printf("\nbegin %p\n", (void *)&rounds.barrier);
+	fflush(stdout);
+	time_round(BOTH_WORKERS);
+	puts("end");
+	fflush(stdout);
+	check_all_succeeded(4 * batches * HOST_BATCH);
+}
+
 int main(int argc, char **argv)
 {
-	unsigned long mtu = argc == 4 ? strtoul(argv[2], NULL, 10) : 0;
+	bool scales = argc == 5 && strcmp(argv[4], "scale") == 0;
+	bool traces = argc == 5 && strcmp(argv[4], "trace") == 0;
+	unsigned long mtu = argc == 4 || scales || traces ? strtoul(argv[2], NULL, 10) : 0;
 
 	if (mtu < 1280 || mtu > 9000 ||
 	    (strcmp(argv[1], "read") != 0 && strcmp(argv[1], "write") != 0))
-		errx(2, "usage: rings read|write MTU BATCHES; the MTU is from 1280 to 9000");
-
-	unsigned long batches = MAX(strtoul(argv[3], NULL, 10), 1);
-	double costs[ROUNDS];
-
-	rig_start(&rig, mtu);
-	host_init(&host, &rig, argv[1][0] == 'w');
-	run_round(WARM_UP_BATCHES, true);
-	for (unsigned round = 0; round < ROUNDS; round++)
-		costs[round] = run_round(batches, false);
-	check_all_succeeded((WARM_UP_BATCHES + ROUNDS * batches) * HOST_BATCH);
-	qsort(costs, ROUNDS, sizeof(*costs), compare_costs);
-	printf("4 KiB %s, MTU %lu: %.0f ns (%.0f-%.0f)\n", argv[1], mtu, costs[ROUNDS / 2],
-	       costs[0], costs[ROUNDS - 1]);
+		errx(2, "usage: rings read|write MTU BATCHES [scale|trace]; the MTU is from 1280 "
+			"to 9000");
+	batches = MAX(strtoul(argv[3], NULL, 10), 1);
+	rig_start(&rig, scales || traces ? 2 : 1, mtu);
+	for (unsigned i = 0; i < rig.worker_count; i++)
+		host_init(&hosts[i], &rig, i, argv[1][0] == 'w', traces ? 1 : UINT_MAX);
+	printf("4 KiB %s, MTU %lu: ", argv[1], mtu);
+	if (scales)
+		print_scaling();
+	else if (traces)
+		mark_round();
+	else
+		print_cost();
 	return EXIT_SUCCESS;
 }

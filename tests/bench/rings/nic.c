@@ -9,91 +9,93 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#define RING_SIZE 2048
 #define HEADROOM 256 /* XDP's */
 
-struct ring_memory {
-	_Alignas(CACHE_LINE) uint32_t producer;
-	_Alignas(CACHE_LINE) uint32_t consumer;
-	_Alignas(CACHE_LINE) uint32_t flags;
-	_Alignas(CACHE_LINE) struct xdp_desc entries[RING_SIZE];
-};
-
-static struct ring_memory receive, fill, transmit, completion;
-
 #define RING_IN(memory)                                                                            \
-	.mask = RING_SIZE - 1, .size = RING_SIZE, .producer = &(memory).producer,                  \
+	.mask = NIC_RING_SIZE - 1, .size = NIC_RING_SIZE, .producer = &(memory).producer,          \
 	.consumer = &(memory).consumer, .ring = (memory).entries, .flags = &(memory).flags
 
-void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker)
+static void init_queue(struct nic_queue *queue, struct queue_socket *socket, uint8_t *frames,
+		       unsigned worker)
 {
-	static struct xdp_queue_state state;
-	struct xdp_attachment *attachment = &nic->fast_path.interfaces[0].attachment;
-
-	nic->queue = (struct xsk_queue){
+	queue->xsk = (struct xsk_queue){
 		.interface_name = "memory",
 		.zero_copy = true,
 		.frame_size = NIC_FRAME_SIZE,
 		.receive_frames = NIC_RECEIVE_FRAMES,
 		.transmit_frames = XSK_TRANSMIT_FRAMES,
-		.state = &state,
-		.fill = {RING_IN(fill)},
-		.completion = {RING_IN(completion)},
+		.state = &queue->state,
+		.fill = {RING_IN(queue->fill)},
+		.completion = {RING_IN(queue->completion)},
 	};
-	nic->queue.frames = memory;
-	nic->socket = (struct queue_socket){
-		.queue = &nic->queue,
-		.receive = {RING_IN(receive)},
-		.transmit = {RING_IN(transmit)},
+	queue->xsk.frames = frames;
+	*socket = (struct queue_socket){
+		.queue = &queue->xsk,
+		.worker = worker,
+		.receive = {RING_IN(queue->receive)},
+		.transmit = {RING_IN(queue->transmit)},
 		.watch.fd = eventfd(0, EFD_CLOEXEC), /* the worker wants something to sleep on */
 	};
-	attachment->queues = (struct queue_set){
-		.sockets = &nic->socket, .socket_count = 1, .sending_sockets = {&nic->socket}};
-	attachment->transmitters[0] = ring_transmitter_open(&attachment->queues, worker);
-	if (!attachment->transmitters[0])
-		err(EXIT_FAILURE, "cannot make a transmitter");
-	xdp_worker_add_interface(worker->xdp, attachment);
 }
 
-uint8_t *nic_store(struct memory_nic *nic, struct nic_packet *packet, const uint8_t *bytes,
+void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *workers, unsigned count)
+{
+	struct xdp_attachment *attachment = &nic->fast_path.interfaces[0].attachment;
+
+	attachment->queues = (struct queue_set){.sockets = nic->sockets, .socket_count = count};
+	for (unsigned i = 0; i < count; i++) {
+		init_queue(&nic->queues[i], &nic->sockets[i], memory + i * NIC_MEMORY_SIZE, i);
+		attachment->queues.sending_sockets[i] = &nic->sockets[i];
+	}
+	for (unsigned i = 0; i < count; i++) {
+		attachment->transmitters[i] =
+			ring_transmitter_open(&attachment->queues, &workers[i]);
+		if (!attachment->transmitters[i])
+			err(EXIT_FAILURE, "cannot make a transmitter");
+		xdp_worker_add_interface(workers[i].xdp, attachment);
+	}
+}
+
+uint8_t *nic_store(struct nic_queue *queue, struct nic_packet *packet, const uint8_t *bytes,
 		   size_t length)
 {
 	packet->chunk_count = 0;
 	for (size_t done = 0; done < length;) {
-		if (nic->frames_used == NIC_RECEIVE_FRAMES)
+		if (queue->frames_used == NIC_RECEIVE_FRAMES)
 			return NULL;
 
 		struct xdp_desc *chunk = &packet->chunks[packet->chunk_count++];
 
-		chunk->addr = (uint64_t)nic->frames_used++ * NIC_FRAME_SIZE + HEADROOM;
+		chunk->addr = (uint64_t)queue->frames_used++ * NIC_FRAME_SIZE + HEADROOM;
 		chunk->len = MIN(length - done, NIC_FRAME_SIZE - HEADROOM);
-		memcpy(nic->queue.frames + chunk->addr, bytes + done, chunk->len);
+		memcpy(queue->xsk.frames + chunk->addr, bytes + done, chunk->len);
 		done += chunk->len;
 		chunk->options = done < length ? XDP_PKT_CONTD : 0;
 	}
-	return nic->queue.frames + packet->chunks[0].addr;
+	return queue->xsk.frames + packet->chunks[0].addr;
 }
 
-void nic_receive(struct memory_nic *nic, const struct nic_packet *packet)
+void nic_receive(struct nic_queue *queue, const struct nic_packet *packet)
 {
-	(void)nic;
-	if (receive.producer - receive.consumer + packet->chunk_count > RING_SIZE)
+	if (queue->receive.producer - queue->receive.consumer + packet->chunk_count > NIC_RING_SIZE)
 		errx(EXIT_FAILURE, "the worker has stopped receiving");
 	for (unsigned i = 0; i < packet->chunk_count; i++)
-		receive.entries[receive.producer++ % RING_SIZE] = packet->chunks[i];
-	fill.consumer = fill.producer;
+		queue->receive.entries[queue->receive.producer++ % NIC_RING_SIZE] =
+			packet->chunks[i];
+	queue->fill.consumer = queue->fill.producer;
 }
 
-unsigned nic_transmit(struct memory_nic *nic, struct iovec chunks[NIC_MAX_CHUNKS])
+unsigned nic_transmit(struct nic_queue *queue, struct iovec chunks[NIC_MAX_CHUNKS])
 {
-	uint64_t *completed = (uint64_t *)completion.entries;
+	uint64_t *completed = (uint64_t *)queue->completion.entries;
 	unsigned count = 0;
 
-	while (transmit.consumer != transmit.producer && count < NIC_MAX_CHUNKS) {
-		const struct xdp_desc *chunk = &transmit.entries[transmit.consumer++ % RING_SIZE];
+	while (queue->transmit.consumer != queue->transmit.producer && count < NIC_MAX_CHUNKS) {
+		const struct xdp_desc *chunk =
+			&queue->transmit.entries[queue->transmit.consumer++ % NIC_RING_SIZE];
 
-		chunks[count++] = (struct iovec){nic->queue.frames + chunk->addr, chunk->len};
-		completed[completion.producer++ % RING_SIZE] = chunk->addr;
+		chunks[count++] = (struct iovec){queue->xsk.frames + chunk->addr, chunk->len};
+		completed[queue->completion.producer++ % NIC_RING_SIZE] = chunk->addr;
 		if (!(chunk->options & XDP_PKT_CONTD))
 			break;
 	}

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* One queue of a zero-copy NIC, simulated in plain memory: AF_XDP's four rings and their frames. */
+/* A zero-copy NIC in plain memory. Each worker has a queue: AF_XDP's four rings and their frames.
+ */
 #pragma once
 
 #include "daemon/net/xdp/fast_path.h"
@@ -9,12 +10,27 @@
 #define NIC_RECEIVE_FRAMES 2048
 #define NIC_MEMORY_SIZE ((size_t)(NIC_RECEIVE_FRAMES + XSK_TRANSMIT_FRAMES) * NIC_FRAME_SIZE)
 #define NIC_MAX_CHUNKS 4
+#define MEMORY_NIC_QUEUES 2
+#define NIC_RING_SIZE 2048
+
+struct ring_memory {
+	_Alignas(CACHE_LINE) uint32_t producer;
+	_Alignas(CACHE_LINE) uint32_t consumer;
+	_Alignas(CACHE_LINE) uint32_t flags;
+	_Alignas(CACHE_LINE) struct xdp_desc entries[NIC_RING_SIZE];
+};
+
+struct nic_queue {
+	struct xsk_queue xsk;
+	struct xdp_queue_state state;
+	struct ring_memory receive, fill, transmit, completion;
+	uint32_t frames_used;
+};
 
 struct memory_nic {
 	struct fast_path fast_path;
-	struct xsk_queue queue;
-	struct queue_socket socket;
-	uint32_t frames_used;
+	struct nic_queue queues[MEMORY_NIC_QUEUES];
+	struct queue_socket sockets[MEMORY_NIC_QUEUES];
 };
 
 /* A received packet, which stays in its frames to arrive again and again. */
@@ -23,13 +39,13 @@ struct nic_packet {
 	unsigned chunk_count;
 };
 
-/* Gives the queue to a worker, for which xdp_worker_open() has been called. */
-void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *worker);
+/* `memory` has NIC_MEMORY_SIZE bytes for each worker. Call xdp_worker_open() for them first. */
+void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *workers, unsigned count);
 
 /* Spreads the bytes over new frames. Returns where they start, or NULL if frames have run out. */
-uint8_t *nic_store(struct memory_nic *nic, struct nic_packet *packet, const uint8_t *bytes,
+uint8_t *nic_store(struct nic_queue *queue, struct nic_packet *packet, const uint8_t *bytes,
 		   size_t length);
-void nic_receive(struct memory_nic *nic, const struct nic_packet *packet);
+void nic_receive(struct nic_queue *queue, const struct nic_packet *packet);
 
 /* Takes the next packet that the worker has sent. Returns how many chunks it has, or 0. */
-unsigned nic_transmit(struct memory_nic *nic, struct iovec chunks[NIC_MAX_CHUNKS]);
+unsigned nic_transmit(struct nic_queue *queue, struct iovec chunks[NIC_MAX_CHUNKS]);

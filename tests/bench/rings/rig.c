@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Both queues connect over socket pairs. The I/O queue is then put on the engine by hand. */
+/* All queues connect over socket pairs. The I/O queues are then put on the engine by hand. */
 #include "tests/bench/rings/rig.h"
 
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/worker/region.h"
 #include "nvme/bdev/memory/memory.h"
+#include "nvme/support/cache_lines.h"
 #include "nvme/target/core/statistics.h"
 
 #include <err.h>
@@ -22,6 +23,15 @@ static void check(bool succeeded)
 {
 	if (!succeeded)
 		errx(EXIT_FAILURE, "%s", error.text);
+}
+
+static void *allocate(size_t size)
+{
+	void *memory = cache_lines_alloc_zeroed(size);
+
+	if (!memory)
+		errx(EXIT_FAILURE, "out of memory");
+	return memory;
 }
 
 struct last_task {
@@ -45,17 +55,18 @@ void rig_pass(struct worker *worker)
 
 static void start_workers(struct rig *rig)
 {
-	struct worker *worker = &rig->workers[0], *control = &rig->workers[1];
+	unsigned count = rig->worker_count;
+	size_t pools_size = count * WORKER_POOL_SIZE + CONTROL_POOL_SIZE;
 	struct region region;
 
-	check(!region_map(&region, WORKER_POOL_SIZE + CONTROL_POOL_SIZE + NIC_MEMORY_SIZE, NULL,
-			  &error));
-	check(!worker_init(rig->workers, 0, sched_getcpu(), region.base, &error));
-	check(!worker_init(rig->workers, 1, WORKER_NO_CORE, region.base + WORKER_POOL_SIZE,
-			   &error));
-	check(!xdp_worker_open(worker, &rig->nic.fast_path, &error));
-	nic_init(&rig->nic, region.base + WORKER_POOL_SIZE + CONTROL_POOL_SIZE, worker);
-	rig->target = target_create(&control->loop.mailbox, 1, &error);
+	check(!region_map(&region, pools_size + count * NIC_MEMORY_SIZE, NULL, 0, &error));
+	for (unsigned i = 0; i <= count; i++)
+		check(!worker_init(rig->workers, i, i < count ? sched_getcpu() : WORKER_NO_CORE,
+				   region.base + i * WORKER_POOL_SIZE, &error));
+	for (unsigned i = 0; i < count; i++)
+		check(!xdp_worker_open(&rig->workers[i], &rig->nic.fast_path, &error));
+	nic_init(&rig->nic, region.base + pools_size, rig->workers, count);
+	rig->target = target_create(&rig->workers[count].loop.mailbox, count, &error);
 	check(rig->target);
 }
 
@@ -64,18 +75,20 @@ static void export_null_device(struct rig *rig)
 	const struct bdev_options device = {
 		.name = "Null0", .block_size = RIG_IO_SIZE, .block_count = RIG_BLOCKS};
 	const struct target_subsystem_options options = {.nqn = NQN, .allow_any_host = true};
-	struct worker *worker = &rig->workers[0];
-	struct bdev_set *set = bdev_set_create(1, worker->pool.base, WORKER_POOL_SIZE, &error);
+	struct bdev_set *set = bdev_set_create(rig->worker_count, rig->workers[0].pool.base,
+					       rig->worker_count * WORKER_POOL_SIZE, &error);
 
 	check(set);
+	for (unsigned i = 0; i < rig->worker_count; i++) {
+		struct worker *worker = &rig->workers[i];
+		struct bdev_thread *bdevs = bdev_set_thread(set, i);
 
-	struct bdev_thread *bdevs = bdev_set_thread(set, 0);
-
-	worker->target = target_add_worker(rig->target, 0, &worker->loop.mailbox, bdevs);
-	target_thread_set_clock(worker->target, &worker->loop.now);
-	/* Starting the worker sets it up as in the daemon. Afterwards this thread runs its loop. */
-	check(!worker_start(worker, bdevs, &error));
-	worker_stop(worker);
+		worker->target = target_add_worker(rig->target, i, &worker->loop.mailbox, bdevs);
+		target_thread_set_clock(worker->target, &worker->loop.now);
+		/* Starting sets it up as in the daemon. Afterwards rig_pass() runs its loop. */
+		check(!worker_start(worker, bdevs, &error));
+		worker_stop(worker);
+	}
 
 	struct target_subsystem *subsystem = target_add_subsystem(rig->target, &options, &error);
 	const struct target_namespace_options namespace = {
@@ -91,7 +104,7 @@ static void place(struct nvme_tcp_connection *connection)
 {
 	if (!connection->queue.qid)
 		return;
-	connection->control_op.worker = connection->control->siblings;
+	connection->control_op.worker = &connection->control->siblings[connection->queue.qid - 1];
 	nvme_tcp_connection_post_move(connection, connection->control);
 }
 
@@ -111,10 +124,9 @@ static union pdu_header exchange(struct rig *rig, int fd, const void *pdu, size_
 
 	if (write(fd, pdu, size) != (ssize_t)size)
 		err(EXIT_FAILURE, "write");
-	for (unsigned i = 0; i < PASSES_TO_ANSWER; i++) {
-		rig_pass(&rig->workers[0]);
-		rig_pass(&rig->workers[1]);
-	}
+	for (unsigned i = 0; i < PASSES_TO_ANSWER; i++)
+		for (unsigned worker = 0; worker <= rig->worker_count; worker++)
+			rig_pass(&rig->workers[worker]);
 	if (read(fd, &answer, sizeof(answer)) <= 0 ||
 	    (answer.common.type != PDU_IC_RESPONSE && nvme_cqe_status(&answer.response.cqe)))
 		errx(EXIT_FAILURE, "the target refused to set up a queue");
@@ -126,16 +138,17 @@ static int open_connection(struct rig *rig, struct nvme_tcp_connection *connecti
 {
 	static const struct nvme_tcp_connection_events events = {place, give_up, give_up, ignore,
 								 give_up};
+	static uint16_t next_port = 50000;
 	struct pdu_initialize request = {0};
 	struct target_address host;
 	struct endpoints endpoints;
 	int fds[2];
 
-	check(!address_parse(&host, "192.0.2.2", 50000, &error));
+	check(!address_parse(&host, "192.0.2.2", next_port++, &error));
 	check(!address_to_socket(&address, &endpoints.local, &error));
 	check(!address_to_socket(&host, &endpoints.peer, &error));
 	connection->options = &nvme_tcp_default_options;
-	connection->control = &rig->workers[1];
+	connection->control = &rig->workers[rig->worker_count];
 	connection->events = &events;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) ||
 	    nvme_tcp_connection_open(connection, rig->target, fds[0], &address, &endpoints))
@@ -182,12 +195,11 @@ static void enable_controller(struct rig *rig, int fd)
 
 static void lift(struct stream *stream, unsigned mtu)
 {
-	static uint8_t buffer[RECEIVER_FULL_BUFFER];
-	static struct lifted lifted = {.buffer = buffer, .frozen_fd = -1};
+	struct lifted *lifted = allocate(sizeof(*lifted));
 	const struct tcp_saved_state saved = {
 		.send_window = UINT16_MAX << RIG_WINDOW_SCALE,
 		.max_send_window = UINT16_MAX << RIG_WINDOW_SCALE,
-		.receive_window = sizeof(buffer) / 2,
+		.receive_window = RECEIVER_FULL_BUFFER / 2,
 		.mss = mtu - RIG_TCP_IP_HEADERS,
 		.send_scale = RIG_WINDOW_SCALE,
 		.receive_scale = RIG_WINDOW_SCALE,
@@ -198,24 +210,32 @@ static void lift(struct stream *stream, unsigned mtu)
 	};
 
 	socket_stream_detach(stream);
-	lifted.outbound.mtu = mtu;
-	frame_template_init(&lifted.outbound.template, &stream->key,
+	lifted->buffer = malloc(RECEIVER_FULL_BUFFER);
+	if (!lifted->buffer)
+		errx(EXIT_FAILURE, "out of memory");
+	lifted->frozen_fd = -1;
+	lifted->outbound.mtu = mtu;
+	frame_template_init(&lifted->outbound.template, &stream->key,
 			    &(struct frame_route){.hop_limit = 64});
-	tcp_engine_import(&lifted.engine, &saved, buffer, sizeof(buffer),
+	tcp_engine_import(&lifted->engine, &saved, lifted->buffer, RECEIVER_FULL_BUFFER,
 			  &stream->worker->counters.tcp, stream->worker->loop.now);
-	stream->lifted = &lifted;
+	stream->lifted = lifted;
 	engine_stream_attach(stream);
 }
 
-void rig_start(struct rig *rig, unsigned mtu)
+void rig_start(struct rig *rig, unsigned worker_count, unsigned mtu)
 {
+	rig->worker_count = worker_count;
 	start_workers(rig);
 	export_null_device(rig);
 
-	int admin = open_connection(rig, &rig->admin);
+	int admin = open_connection(rig, allocate(sizeof(struct nvme_tcp_connection)));
 	uint16_t cntlid = connect_queue(rig, admin, ANY_CONTROLLER, 0);
 
 	enable_controller(rig, admin);
-	connect_queue(rig, open_connection(rig, &rig->io), cntlid, 1);
-	lift(&rig->io.stream, mtu);
+	for (unsigned i = 0; i < worker_count; i++) {
+		rig->io[i] = allocate(sizeof(*rig->io[i]));
+		connect_queue(rig, open_connection(rig, rig->io[i]), cntlid, i + 1);
+		lift(&rig->io[i]->stream, mtu);
+	}
 }

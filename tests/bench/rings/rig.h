@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The daemon's own worker, target and null device, with one lifted I/O queue, on one thread. */
+/* The daemon's own workers, target and null device. Each worker has a lifted I/O queue. */
 #pragma once
 
 #include "daemon/transport/tcp/connection.h"
 #include "tests/bench/rings/nic.h"
 
+#define RIG_MAX_WORKERS MEMORY_NIC_QUEUES
 #define RIG_DEPTH 128
 #define RIG_IO_SIZE 4096
 #define RIG_BLOCKS (1 << 18) /* of that size */
@@ -12,14 +13,15 @@
 #define RIG_TCP_IP_HEADERS 40
 
 struct rig {
-	struct worker workers[2]; /* the one that is measured, and the control thread's */
+	struct worker workers[RIG_MAX_WORKERS + 1]; /* the control thread's follows the others */
+	unsigned worker_count;
 	struct memory_nic nic;
 	struct target *target;
-	struct nvme_tcp_connection admin, io;
+	struct nvme_tcp_connection *io[RIG_MAX_WORKERS]; /* of one controller */
 };
 
-/* Both directions of the I/O queue's connection start at sequence number 0. Exits on failure. */
-void rig_start(struct rig *rig, unsigned mtu);
+/* Both directions of an I/O queue's connection start at sequence number 0. Exits on failure. */
+void rig_start(struct rig *rig, unsigned worker_count, unsigned mtu);
 
 /* One pass of the worker's loop. */
 void rig_pass(struct worker *worker);
