@@ -230,7 +230,8 @@ def _default_studies(options: Options) -> list[str]:
 def parse(arguments: Sequence[str] | None = None) -> Options:
     parser = _parser()
     given = vars(parser.parse_args(arguments))
-    longer: dict[str, Any] = {"rounds": 7, "seconds": 1} if given.keys() & {"address", "drives"} else {}
+    is_real = given.keys() & {"address", "drives"}
+    longer: dict[str, Any] = {"rounds": 7, "seconds": 1} if is_real else {}
     options = Options(**(longer | given))
     options.build = options.build.resolve()
     options.studies = options.studies or _default_studies(options)
