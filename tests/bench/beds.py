@@ -43,7 +43,7 @@ class Bed(contextlib.ExitStack):
         self.keeps_targets = not options.address and not options.drives
 
     def _reach(self, prefix: list[str]) -> Machine:
-        return self.enter_context(contextlib.closing(Machine(prefix)))
+        return self.enter_context(contextlib.closing(Machine(prefix, may_prompt=bool(prefix))))
 
     def choose_cores(self) -> None:
         options = self._options

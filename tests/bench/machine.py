@@ -29,17 +29,19 @@ def await_value(look: Callable[[], Found | None], what: str) -> Found:
 
 
 class Machine:
-    def __init__(self, prefix: Sequence[str]) -> None:
+    def __init__(self, prefix: Sequence[str], *, may_prompt: bool = False) -> None:
         self._name = shlex.join(prefix) or "this machine"
         self._last_id = 0
         try:
-            # In a session of its own, so that Ctrl-C leaves it there to clean up.
+            # Outside our process group, so that Ctrl-C leaves it there to clean up. A session of
+            # its own makes a prompt fail, but loses the priority of ours (its autogroup).
             self._agent = subprocess.Popen(
                 [*prefix, "sh"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                start_new_session=True,
+                start_new_session=may_prompt,
+                process_group=None if may_prompt else 0,
             )
         except OSError as error:
             raise BenchError(f"{self._name}: {error.strerror}") from None
