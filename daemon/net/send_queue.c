@@ -22,16 +22,6 @@ static bool map_zeros(void)
 	return true;
 }
 
-static struct send_piece *piece_at(const struct send_queue *queue, uint32_t position)
-{
-	return &queue->pieces[position & queue->piece_mask];
-}
-
-static bool has_pieces(const struct send_queue *queue)
-{
-	return queue->first_piece != queue->end_piece;
-}
-
 static void rewind_cursor(struct send_queue *queue)
 {
 	queue->cursor_piece = queue->first_piece;
@@ -60,32 +50,10 @@ void send_queue_destroy(struct send_queue *queue)
 	free(queue->pieces);
 }
 
-uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length)
-{
-	uint32_t before_wrap = queue->ring_size - (queue->ring_end & (queue->ring_size - 1));
-
-	if (unlikely(length > before_wrap))
-		queue->ring_end += before_wrap;
-
-	uint8_t *bytes = queue->ring + (queue->ring_end & (queue->ring_size - 1));
-	struct send_piece *piece = piece_at(queue, queue->end_piece - 1);
-
-	if (!has_pieces(queue) || piece->kind != SEND_PIECE_HEADERS ||
-	    piece->bytes + piece->length != bytes) {
-		piece = piece_at(queue, queue->end_piece++);
-		*piece = (struct send_piece){.bytes = bytes, .kind = SEND_PIECE_HEADERS};
-	}
-	queue->ring_end += length;
-	queue->length += length;
-	piece->length += length;
-	piece->ring_end = queue->ring_end;
-	return bytes;
-}
-
 const void *send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32_t length,
 				  bool is_zeros)
 {
-	struct send_piece *piece = piece_at(queue, queue->end_piece++);
+	struct send_piece *piece = send_queue_piece_at(queue, queue->end_piece++);
 
 	*piece = (struct send_piece){
 		.bytes = is_zeros ? zeros : buffer,
@@ -108,13 +76,13 @@ static int gather_on_heap(struct send_queue *queue, const void *bytes, size_t le
 	if (length)
 		memcpy(copy, bytes, length);
 	for (size_t end = length + replaced; length < end;) {
-		const struct send_piece *first = piece_at(queue, queue->first_piece);
+		const struct send_piece *first = send_queue_piece_at(queue, queue->first_piece);
 
 		memcpy(copy + length, first->bytes, first->length);
 		length += first->length;
 		send_queue_release(queue, first->length);
 	}
-	*piece_at(queue, --queue->first_piece) = (struct send_piece){
+	*send_queue_piece_at(queue, --queue->first_piece) = (struct send_piece){
 		.bytes = copy, .length = length, .kind = SEND_PIECE_HEAP, .allocation = copy};
 	queue->length += length;
 	queue->buffers->on_heap = length;
@@ -124,9 +92,9 @@ static int gather_on_heap(struct send_queue *queue, const void *bytes, size_t le
 
 static size_t bytes_on_heap(const struct send_queue *queue)
 {
-	const struct send_piece *first = piece_at(queue, queue->first_piece);
+	const struct send_piece *first = send_queue_piece_at(queue, queue->first_piece);
 
-	return has_pieces(queue) && first->kind == SEND_PIECE_HEAP ? first->length : 0;
+	return send_queue_piece_count(queue) && first->kind == SEND_PIECE_HEAP ? first->length : 0;
 }
 
 int send_queue_prepend(struct send_queue *queue, const void *bytes, size_t length)
@@ -146,13 +114,13 @@ const struct send_piece *send_queue_find(struct send_queue *queue, size_t offset
 	if (offset < queue->cursor_offset)
 		rewind_cursor(queue);
 
-	const struct send_piece *piece = piece_at(queue, queue->cursor_piece);
+	const struct send_piece *piece = send_queue_piece_at(queue, queue->cursor_piece);
 	size_t rest = offset - queue->cursor_offset;
 
 	while (rest >= piece->length) {
 		rest -= piece->length;
 		queue->cursor_offset += piece->length;
-		piece = piece_at(queue, ++queue->cursor_piece);
+		piece = send_queue_piece_at(queue, ++queue->cursor_piece);
 	}
 	*skip = rest;
 	return piece;
@@ -187,7 +155,7 @@ void send_queue_release(struct send_queue *queue, size_t length)
 	queue->length -= length;
 	queue->cursor_offset -= length;
 	while (length) {
-		struct send_piece *piece = piece_at(queue, queue->first_piece);
+		struct send_piece *piece = send_queue_piece_at(queue, queue->first_piece);
 		uint32_t part = MIN(length, piece->length);
 
 		length -= part;

@@ -48,6 +48,12 @@ int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_b
 /* The queue must be empty. */
 void send_queue_destroy(struct send_queue *queue);
 
+static inline struct send_piece *send_queue_piece_at(const struct send_queue *queue,
+						     uint32_t position)
+{
+	return &queue->pieces[position & queue->piece_mask];
+}
+
 static inline uint32_t send_queue_piece_count(const struct send_queue *queue)
 {
 	return queue->end_piece - queue->first_piece;
@@ -65,7 +71,27 @@ static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t 
 }
 
 /* Adds `length` bytes for the caller to fill in. They have no alignment. */
-uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length);
+static ALWAYS_INLINE uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length)
+{
+	uint32_t before_wrap = queue->ring_size - (queue->ring_end & (queue->ring_size - 1));
+
+	if (unlikely(length > before_wrap))
+		queue->ring_end += before_wrap;
+
+	uint8_t *bytes = queue->ring + (queue->ring_end & (queue->ring_size - 1));
+	struct send_piece *piece = send_queue_piece_at(queue, queue->end_piece - 1);
+
+	if (!send_queue_piece_count(queue) || piece->kind != SEND_PIECE_HEADERS ||
+	    piece->bytes + piece->length != bytes) {
+		piece = send_queue_piece_at(queue, queue->end_piece++);
+		*piece = (struct send_piece){.bytes = bytes, .kind = SEND_PIECE_HEADERS};
+	}
+	queue->ring_end += length;
+	queue->length += length;
+	piece->length += length;
+	piece->ring_end = queue->ring_end;
+	return bytes;
+}
 
 /*
  * Adds a buffer of `length` bytes that the queue's user holds, or as many zeros in its place.

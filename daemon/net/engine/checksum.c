@@ -115,12 +115,40 @@ static AVX2 uint64_t sum_avx2(uint8_t *copy, const uint8_t *bytes, size_t length
 {
 	return copy ? sum_vectors(copy, bytes, length) : sum_vectors(NULL, bytes, length);
 }
+
+/* For at least VECTOR bytes. The ends overlap their neighbours, as in sum_vectors(). */
+static AVX2 void copy_avx2(uint8_t *copy, const uint8_t *bytes, size_t length)
+{
+	size_t at = VECTOR - (uintptr_t)copy % VECTOR;
+
+	load_vector(copy, bytes, 0);
+	for (; at + 4 * VECTOR <= length; at += 4 * VECTOR) {
+		load_vector(copy, bytes, at);
+		load_vector(copy, bytes, at + VECTOR);
+		load_vector(copy, bytes, at + 2 * VECTOR);
+		load_vector(copy, bytes, at + 3 * VECTOR);
+	}
+	for (; at + VECTOR <= length; at += VECTOR)
+		load_vector(copy, bytes, at);
+	load_vector(copy, bytes, length - VECTOR);
+}
 #else
 void checksum_allow_vectors(bool allow)
 {
 	(void)allow;
 }
 #endif
+
+void payload_copy(void *destination, const void *bytes, size_t length)
+{
+#ifdef __x86_64__
+	if (likely(length >= KIB && length <= VECTOR_RUN && use_avx2)) {
+		copy_avx2(destination, bytes, length);
+		return;
+	}
+#endif
+	memcpy(destination, bytes, length);
+}
 
 static ALWAYS_INLINE uint64_t sum_any(uint8_t *copy, const uint8_t *bytes, size_t length)
 {

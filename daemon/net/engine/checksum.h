@@ -18,6 +18,12 @@ void checksum_add(struct checksum *checksum, const void *bytes, size_t length);
 void checksum_add_copying(struct checksum *checksum, void *destination, const void *bytes,
 			  size_t length);
 
+/*
+ * As memcpy(), for payload at any alignment. glibc copies a few KiB with a string instruction,
+ * which on AMD's Zen 3 takes twice as long as vectors do unless both sides are aligned alike.
+ */
+void payload_copy(void *destination, const void *bytes, size_t length);
+
 /* Reduces a sum to 16 bits. Data that includes a correct checksum gives 0xffff. */
 static inline uint16_t checksum_fold(uint64_t sum)
 {

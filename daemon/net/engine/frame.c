@@ -238,8 +238,8 @@ bool segment_verify(const struct segment *segment, uint8_t *copy)
 	uint32_t length;
 
 	if (segment->checksum_unfinished) {
-		while (copy && (length = payload_next(&cursor, &bytes)))
-			copy = mempcpy(copy, bytes, length);
+		for (; copy && (length = payload_next(&cursor, &bytes)); copy += length)
+			payload_copy(copy, bytes, length);
 		return true;
 	}
 	while ((length = payload_next(&cursor, &bytes))) {
@@ -338,6 +338,16 @@ static void build_options(uint8_t *at, const struct segment_header *header)
 		at = store_pair(at, header->sacks[i].start, header->sacks[i].end);
 }
 
+/* In two parts of constant size, since any other copy becomes a slow string instruction. */
+static void copy_template(uint8_t *headers, const struct frame_template *template)
+{
+	const size_t part = 48; /* a template has from 54 to 82 bytes */
+	size_t second = template->tcp_offset + sizeof(struct tcphdr) - part;
+
+	memcpy(headers, template->bytes, part);
+	memcpy(headers + second, template->bytes + second, part);
+}
+
 uint32_t frame_build_headers(const struct frame_template *template,
 			     const struct segment_header *header, uint32_t payload_length,
 			     uint8_t *headers)
@@ -346,7 +356,7 @@ uint32_t frame_build_headers(const struct frame_template *template,
 	uint32_t tcp_size = sizeof(struct tcphdr) + segment_options_size(header);
 	uint16_t tcp_length = tcp_size + payload_length;
 
-	memcpy(headers, template->bytes, template->tcp_offset + sizeof(struct tcphdr));
+	copy_template(headers, template);
 	if (template->is_ipv6) {
 		store16(ip + IPV6(ip6_plen), tcp_length);
 	} else {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Turns a stream's bytes into checked PDUs. They may come in pieces of any size, on either path. */
+#include "daemon/net/engine/checksum.h"
 #include "daemon/transport/tcp/request.h"
 #include "nvme/support/crc32c.h"
 #include "nvme/support/log.h"
@@ -305,7 +306,7 @@ static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t le
 		case RECEIVE_DATA:
 			if (unlikely(!receiver->data))
 				break;
-			memcpy(reader->sink, bytes + taken, part);
+			payload_copy(reader->sink, bytes + taken, part);
 			reader->sink += part;
 			reader->sink_room -= part;
 			break;

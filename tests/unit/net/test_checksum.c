@@ -52,6 +52,9 @@ static void check(const uint8_t *bytes, size_t length, size_t cut)
 		assert_int_equal(copying.sum, expected);
 		assert_int_equal(plain.length, length);
 		assert_int_equal(memcmp(to, bytes, length), 0);
+		memset(to, 0x5a, length);
+		payload_copy(to, bytes, length);
+		assert_int_equal(memcmp(to, bytes, length), 0);
 		assert_true(to[-1] == 0x5a && to[length] == 0x5a);
 	}
 }
@@ -71,7 +74,7 @@ static void every_length_and_alignment(void **state)
 {
 	(void)state;
 	fill_source();
-	for (size_t length = 0; length <= 600; length++) {
+	for (size_t length = 0; length <= KIB + 200; length++) {
 		for (size_t slack = 0; slack < 32; slack++)
 			check(source + LARGE - slack - length, length, 0);
 	}
