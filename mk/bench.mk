@@ -7,16 +7,19 @@ RINGS := $(BUILD)/bench/rings
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
-.PHONY: bench bench-goals bench-isolation bench-loading bench-rings bench-scale bench-steering
+.PHONY: bench bench-goals bench-isolation bench-loading bench-rings bench-scale bench-steering \
+	bench-studies
+
+bench-goals: STUDIES := --studies=goals
+bench-studies: STUDIES := --studies=target-cores,host-cores,latency,connections
 
 # A run that names its studies or its target has no use for the other parts.
-bench bench-goals:
+bench bench-goals bench-studies:
 	$(require-root)
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(CEILING)
-	@PYTHONPATH=tests /usr/bin/python3 -B -m bench --build=$(BUILD) \
-		$(if $(filter bench-goals,$@),--studies=goals) $(BENCH_CHOICES)
-	@$(if $(filter bench-goals --stud% --row% --address% --from-json% --help,$@ $(BENCH_FLAGS)),, \
+	@PYTHONPATH=tests /usr/bin/python3 -B -m bench --build=$(BUILD) $(STUDIES) $(BENCH_CHOICES)
+	@$(if $(filter --stud% --row% --address% --from-json% --help,$(STUDIES) $(BENCH_FLAGS)),, \
 		$(MAKE) --no-print-directory bench-rings bench-steering)
 
 bench-rings:
