@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/worker/buffer_account.h"
 
+#include "nvme/support/cache_lines.h"
+
 #include <stdlib.h>
 
 void buffer_waiters_init(struct buffer_waiters *waiters)
@@ -40,7 +42,7 @@ struct buffer_account *buffer_account_find_in_bucket(struct buffer_account *firs
 			unused = account;
 	} while ((account = account->next));
 	if (!unused) {
-		unused = calloc(1, sizeof(*unused));
+		unused = cache_lines_alloc_zeroed(sizeof(*unused));
 		if (!unused)
 			return first; /* two that share an account still make progress */
 		buffer_waiters_init(&unused->waiters);

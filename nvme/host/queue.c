@@ -8,6 +8,7 @@
  */
 #include "nvme/host/queue.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -24,8 +25,8 @@ int host_queue_init(struct nvmfx_queue *queue, const struct nvmfx_options *optio
 	queue->timeout_ms = options->timeout_ms;
 	list_init(&queue->waiting);
 	list_init(&queue->finished);
-	queue->commands = calloc(depth, sizeof(*queue->commands));
-	queue->free_cids = calloc(depth, sizeof(*queue->free_cids));
+	queue->commands = cache_lines_alloc_zeroed(depth * sizeof(*queue->commands));
+	queue->free_cids = cache_lines_alloc_zeroed(depth * sizeof(*queue->free_cids));
 	if (!queue->commands || !queue->free_cids)
 		return error_set(error, -ENOMEM, "no memory for a queue of %u commands", depth);
 	for (uint16_t cid = depth; cid > 0; cid--)

@@ -3,6 +3,7 @@
  * Namespaces. A host takes equal identifiers to mean equal data, whichever subsystems they are in,
  * so each is unique in the whole target.
  */
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/error.h"
 #include "nvme/target/access_change.h"
 #include "nvme/target/admin/ns_visibility.h"
@@ -131,7 +132,7 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem,
 				 subsystem->target->worker_count * sizeof(io_counters_slot),
 			 CACHE_LINE);
 	size_t size = uses_offset + subsystem->target->worker_count * sizeof(struct namespace_use);
-	struct namespace_state *state = allocate_aligned(size);
+	struct namespace_state *state = cache_lines_alloc_zeroed(size);
 	struct bdev *bdev = options->bdev;
 
 	if (!state)

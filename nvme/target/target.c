@@ -2,6 +2,7 @@
 /* The target as a whole: its workers and its timers. */
 #include "nvme/target/target.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/error.h"
 #include "nvme/target/admin/abort.h"
@@ -52,7 +53,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 		.allow_any_host = true,
 	};
 	struct target *target = calloc(1, sizeof(*target));
-	struct target_thread *workers = allocate_aligned(worker_count * sizeof(*workers));
+	struct target_thread *workers = cache_lines_alloc_zeroed(worker_count * sizeof(*workers));
 	struct mailbox **mailboxes = calloc(worker_count, sizeof(struct mailbox *));
 
 	if (!target || !workers || !mailboxes) {

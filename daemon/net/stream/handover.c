@@ -9,6 +9,7 @@
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/stream/tcp_repair.h"
 #include "daemon/net/xdp/late_frames.h"
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
 
@@ -128,7 +129,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 	if (!socket_stream_has_passed_rules(stream))
 		return "no command has passed the firewall since its rules or the route changed";
 
-	struct lifted *lifted = calloc(1, sizeof(*lifted));
+	struct lifted *lifted = cache_lines_alloc_zeroed(sizeof(*lifted));
 
 	if (!lifted || !map_buffer(lifted, stream->socket.fd)) {
 		free(lifted);

@@ -2,6 +2,7 @@
 #include "daemon/net/xdp/queue_set.h"
 
 #include "daemon/net/xdp/drivers.h"
+#include "nvme/support/cache_lines.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -131,13 +132,6 @@ static int bind_queue(struct queue_set *set, struct xsk_queue *queue)
 	return result;
 }
 
-static void *allocate_aligned(size_t size)
-{
-	void *memory = aligned_alloc(CACHE_LINE, size);
-
-	return memory ? memset(memory, 0, size) : NULL;
-}
-
 /* Each queue has its frames for receiving, and then those of each worker that sends on it. */
 static int map_frames(struct queue_set *set)
 {
@@ -163,8 +157,9 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 	int result = map_frames(set);
 	uint8_t *frames = set->region.base;
 
-	set->queues = allocate_aligned(set->end * sizeof(*set->queues));
-	set->sockets = allocate_aligned((set->end + set->worker_count) * sizeof(*set->sockets));
+	set->queues = cache_lines_alloc_zeroed(set->end * sizeof(*set->queues));
+	set->sockets =
+		cache_lines_alloc_zeroed((set->end + set->worker_count) * sizeof(*set->sockets));
 	if (!set->queues || !set->sockets)
 		result = -ENOMEM;
 	*failed_queue = set->first;

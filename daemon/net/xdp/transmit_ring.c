@@ -4,6 +4,7 @@
 #include "daemon/net/xdp/compat.h"
 #include "daemon/net/xdp/transmit.h"
 #include "daemon/net/xdp/xsk_queue.h"
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/race_hints.h"
 
 #include <stdlib.h>
@@ -132,7 +133,7 @@ struct transmitter *ring_transmitter_open(const struct queue_set *queues, struct
 {
 	struct queue_socket *socket = queues->sending_sockets[worker->index];
 	uint64_t first_frame = socket->queue->receive_frames;
-	struct ring_transmitter *self = calloc(1, sizeof(*self));
+	struct ring_transmitter *self = cache_lines_alloc_zeroed(sizeof(*self));
 
 	if (!self)
 		return NULL;

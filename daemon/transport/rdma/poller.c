@@ -2,6 +2,7 @@
 #include "daemon/transport/rdma/poller.h"
 
 #include "daemon/transport/rdma/connection.h"
+#include "nvme/support/cache_lines.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -85,7 +86,7 @@ void rdma_poller_destroy(struct rdma_poller *poller)
 static struct rdma_poller *create(struct rdma_device *device, struct worker *worker,
 				  uint32_t entries, struct error *error)
 {
-	struct rdma_poller *poller = calloc(1, sizeof(*poller));
+	struct rdma_poller *poller = cache_lines_alloc_zeroed(sizeof(*poller));
 
 	if (!poller) {
 		error_set(error, -ENOMEM, "out of memory");

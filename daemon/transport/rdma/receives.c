@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/transport/rdma/receives.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
 
@@ -70,7 +71,7 @@ int rdma_receives_init(struct rdma_receives *receives, struct rdma_device *devic
 	void *memory = undumped_map(receives->memory_size, 0);
 
 	receives->memory = memory;
-	receives->all = malloc(count * sizeof(*receives->all));
+	receives->all = cache_lines_alloc(count * sizeof(*receives->all));
 	if (!receives->memory || !receives->all)
 		return error_set(error, -ENOMEM, "out of memory");
 	madvise(memory, receives->memory_size, MADV_DONTFORK);

@@ -2,6 +2,8 @@
 /* A connection's array of requests, and the send queue that is sized to match it. */
 #include "daemon/transport/tcp/request.h"
 
+#include "nvme/support/cache_lines.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -14,7 +16,7 @@ int nvme_tcp_requests_init(struct nvme_tcp_connection *connection)
 
 	list_init(&connection->free_requests);
 	buffer_queue_init(&connection->buffers, &nvme_tcp_buffer_ops);
-	connection->requests = malloc(count * sizeof(*connection->requests));
+	connection->requests = cache_lines_alloc(count * sizeof(*connection->requests));
 	if (!connection->requests)
 		return -ENOMEM;
 	connection->request_count = count;

@@ -3,6 +3,7 @@
 #include "nvme/host/rdma/connection.h"
 
 #include "nvme/host/rdma/rdma.h"
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/rdma_devices.h"
 #include "nvmfx/rdma_wire.h"
 
@@ -288,8 +289,8 @@ static int open_connection(struct host_rdma_queue *rdma, const struct host_conne
 			   struct error *error)
 {
 	uint32_t depth = rdma->queue.depth;
-	struct host_rdma_connection *connection =
-		calloc(1, sizeof(*connection) + depth * sizeof(connection->commands[0]));
+	struct host_rdma_connection *connection = cache_lines_alloc_zeroed(
+		sizeof(*connection) + depth * sizeof(connection->commands[0]));
 
 	if (!connection)
 		return error_set(error, -ENOMEM, "no memory for a connection");
@@ -311,7 +312,7 @@ static int open_connection(struct host_rdma_queue *rdma, const struct host_conne
 struct nvmfx_queue *host_rdma_open(const struct host_connector *connector, uint16_t id,
 				   uint16_t depth, struct error *error)
 {
-	struct host_rdma_queue *rdma = calloc(1, sizeof(*rdma));
+	struct host_rdma_queue *rdma = cache_lines_alloc_zeroed(sizeof(*rdma));
 
 	if (!rdma) {
 		error_set(error, -ENOMEM, "no memory for a queue");

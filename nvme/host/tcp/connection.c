@@ -3,6 +3,7 @@
 #include "nvme/host/tcp/connection.h"
 
 #include "nvme/host/tcp/tcp.h"
+#include "nvme/support/cache_lines.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -223,8 +224,8 @@ struct nvmfx_queue *host_tcp_open(const struct host_connector *connector, uint16
 	if (descriptor < 0)
 		return NULL;
 
-	struct host_tcp_connection *connection =
-		calloc(1, sizeof(*connection) + depth * sizeof(connection->commands[0]));
+	struct host_tcp_connection *connection = cache_lines_alloc_zeroed(
+		sizeof(*connection) + depth * sizeof(connection->commands[0]));
 
 	if (!connection) {
 		close(descriptor);

@@ -2,6 +2,7 @@
 /* The workers' side of the statistics. */
 #include "nvme/target/core/counting.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/clock.h"
 #include "nvme/target/core/namespace_state.h"
 #include "nvme/target/core/statistics.h"
@@ -19,7 +20,7 @@ static inline uint64_t coarse_now(struct coarse_clock *clock)
 
 __attribute__((cold, noinline)) static struct io_counters *allocate_counters(io_counters_slot *slot)
 {
-	struct io_counters *counters = allocate_aligned(sizeof(*counters));
+	struct io_counters *counters = cache_lines_alloc_zeroed(sizeof(*counters));
 
 	/* Release: the control thread sees the zeros before the pointer. */
 	if (counters)

@@ -2,6 +2,7 @@
 /* The control thread's side of the statistics: sums over workers, and the table of hosts. */
 #include "nvme/target/core/statistics.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/target/core/counting.h"
 #include "nvme/target/core/namespace.h"
 #include "nvme/target/core/namespace_state.h"
@@ -128,7 +129,7 @@ static struct counted_host *add_host(struct target *target, const char *nqn)
 	size_t size = align_up(sizeof(struct counted_host) +
 				       target->worker_count * sizeof(io_counters_slot),
 			       CACHE_LINE);
-	struct counted_host *host = allocate_aligned(size);
+	struct counted_host *host = cache_lines_alloc_zeroed(size);
 
 	if (!host)
 		return NULL;

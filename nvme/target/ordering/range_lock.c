@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/ordering/range_lock.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/target/core/command.h"
 #include "nvme/target/core/namespace_state.h"
 #include "nvme/target/core/target.h"
@@ -221,7 +222,7 @@ static void queue_at_arbiter(struct target_request *request, request_resume_t *r
 
 static bool make_table(struct namespace_state *state)
 {
-	struct range_locks *table = allocate_aligned(sizeof(*table)), *none = NULL;
+	struct range_locks *table = cache_lines_alloc_zeroed(sizeof(*table)), *none = NULL;
 
 	if (!table)
 		return false;
