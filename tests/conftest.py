@@ -35,15 +35,26 @@ def pytest_configure():
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
 
 
+def _deselect(config, items, marker):
+    marked = [item for item in items if item.get_closest_marker(marker)]
+    config.hook.pytest_deselected(items=marked)
+    items[:] = [item for item in items if item not in marked]
+
+
+def _has_asan(bin_dir):
+    program = bin_dir / "nvmfxd"
+    return program.exists() and b"__asan_init" in program.read_bytes()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "sanitized" in item.fixturenames:
             item.add_marker("optimized")
     if not SOAKING:
-        repeats = [item for item in items if item.get_closest_marker("repeat")]
-        config.hook.pytest_deselected(items=repeats)
-        items[:] = [item for item in items if item not in repeats]
+        _deselect(config, items, "repeat")
+    if _has_asan(config.getoption("--bin-dir")):
+        _deselect(config, items, "valgrind")
 
 
 def _forbid_skip_in_ci(report):
@@ -83,7 +94,7 @@ def bin_dir(request):
 @pytest.fixture(scope="session")
 def sanitized(bin_dir):
     """Whether nvmfxd has ASan. A test that asks is run against the optimized build too."""
-    return b"__asan_init" in (bin_dir / "nvmfxd").read_bytes()
+    return _has_asan(bin_dir)
 
 
 @pytest.fixture

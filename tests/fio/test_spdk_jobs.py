@@ -7,8 +7,8 @@ import re
 import struct
 
 import pytest
-from conftest import Fio
 
+from conftest import Fio
 from e2e.scripted_target import ADDRESS, Script, ScriptedTarget
 from lab import NQN, PORT, wait_until
 from lab.target import MIB, Target
