@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from lab import NQN, wait_until
-from lab.faulty_file import FaultyFile
+from lab.faulty_file import FaultyFile, Operation
 from lab.held_device import HeldDevice
 from lab.nvme.commands import Volume
-from lab.target import KIB, MIB, Target
+from lab.requirements import require
+from lab.target import KIB, MIB, Target, cores
 
 BLOCK = 4 * KIB
 DATA = os.urandom(BLOCK)
@@ -111,6 +112,30 @@ def test_a_file_system_without_non_blocking_io_hangs(lab, path):
         tenants.check_that_the_others_go_on()
     tenants.finish()
     assert disk.contents[:BLOCK] == DATA
+
+
+def test_writes_to_the_page_cache_hang_on_few_threads_and_other_cores(lab):
+    require(len(os.sched_getaffinity(0)) > 1, "one core")
+    disk, tenants = FaultyFile(lab), Tenants(lab, "socket")
+    volume = tenants.add(disk.path, block_size=512)
+    queues = tenants.connect(4)
+    with disk.holding(Operation.READ):  # of the rest of the page
+        for index in range(300):
+            queue = queues[index % len(queues)]
+            tenants.submit([queue], volume.write(index * 512, DATA[:512]), 1)
+            queue.run(Volume(1, 512, 0).read(0, 512))  # so that the writes come one by one
+        disk.await_held()
+        tenants.check_that_the_others_go_on()
+        allowed = []
+        for task in Path(f"/proc/{tenants.target.daemon.pid}/task").iterdir():
+            with contextlib.suppress(OSError):  # it has just ended
+                if (task / "comm").read_text().startswith("iou-wrk"):
+                    allowed.append(os.sched_getaffinity(int(task.name)))
+        assert 0 < len(allowed) < 50
+        assert not any(int(cores(1)) in each for each in allowed)
+    tenants.finish()
+    queues[0].run(volume.flush())
+    assert disk.durable[: 300 * 512] == DATA[:512] * 300
 
 
 def test_a_stop_waits_for_a_discard_that_hangs(lab):

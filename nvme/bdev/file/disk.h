@@ -28,6 +28,7 @@ struct file_disk {
 	bool forbids_fallocate;	 /* so that the file never gets holes */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;
+	atomic_uint fallocates; /* under way */
 	struct file_guard guard;
 	struct file_probe probe;
 	struct file_syncs syncs;

@@ -14,8 +14,10 @@ struct file_ring_set {
 	struct file_ring rings[]; /* by thread */
 };
 
-static const unsigned lane_depths[] = {
-	[LANE_TRANSFER] = 256, [LANE_BLOCKING] = 8, [LANE_OFFLOAD] = FILE_JOB_COUNT};
+static const unsigned lane_depths[] = {[LANE_TRANSFER] = 256,
+				       [LANE_BLOCKING] = 8,
+				       [LANE_CHAINED] = 256,
+				       [LANE_OFFLOAD] = FILE_JOB_COUNT};
 
 static int run_job(struct offload_job *offloaded)
 {
@@ -54,24 +56,51 @@ static void issue(struct file_queue *queue, struct bdev_io *io, enum file_lane l
 		file_ring_issue(queue->ring, io);
 }
 
+static struct bdev_io *take_waiting(struct file_queue *queue, enum file_lane lane)
+{
+	return container_of(list_take_first(&queue->waiting[lane]), struct bdev_io, waiting);
+}
+
+/*
+ * A batch takes one kernel thread. It starts once it is as large as all that is under way, so the
+ * file is never left idle, and has few threads even when it hangs.
+ */
+static void start_batch(struct file_queue *queue)
+{
+	unsigned *started = &queue->started[LANE_CHAINED];
+
+	if (queue->next_batch < *started || *started > lane_depths[LANE_CHAINED] / 2)
+		return;
+	for (; queue->next_batch && *started < lane_depths[LANE_CHAINED]; queue->next_batch--) {
+		++*started;
+		file_ring_issue(queue->ring, take_waiting(queue, LANE_CHAINED));
+	}
+}
+
 void file_queue_start(struct file_queue *queue, struct bdev_io *io, enum file_lane lane)
 {
-	if (queue->started[lane] == lane_depths[lane]) {
+	if (lane == LANE_CHAINED) {
 		list_append(&queue->waiting[lane], &io->waiting);
-		return;
+		queue->next_batch++;
+		start_batch(queue);
+	} else if (queue->started[lane] == lane_depths[lane]) {
+		list_append(&queue->waiting[lane], &io->waiting);
+	} else {
+		queue->started[lane]++;
+		issue(queue, io, lane);
 	}
-	queue->started[lane]++;
-	issue(queue, io, lane);
 }
 
 void file_queue_end(struct file_queue *queue, enum file_lane lane)
 {
-	if (list_is_empty(&queue->waiting[lane]))
+	if (lane == LANE_CHAINED) {
 		queue->started[lane]--;
-	else
-		issue(queue,
-		      container_of(list_take_first(&queue->waiting[lane]), struct bdev_io, waiting),
-		      lane);
+		start_batch(queue);
+	} else if (list_is_empty(&queue->waiting[lane])) {
+		queue->started[lane]--;
+	} else {
+		issue(queue, take_waiting(queue, lane), lane);
+	}
 }
 
 static void stop_rings(struct bdev_shared *shared)

@@ -14,6 +14,7 @@
 enum file_lane {
 	LANE_TRANSFER,
 	LANE_BLOCKING, /* each takes a kernel thread, and more at once would gain nothing */
+	LANE_CHAINED,  /* they would only contend for the inode's lock, so they go in batches */
 	LANE_OFFLOAD,  /* not for io_uring */
 	LANE_COUNT
 };
@@ -36,6 +37,7 @@ struct file_sync_queue {
 struct file_queue {
 	_Alignas(CACHE_LINE) struct file_ring *ring;
 	unsigned started[LANE_COUNT];
+	unsigned next_batch; /* how many wait in LANE_CHAINED */
 	struct list waiting[LANE_COUNT];
 	struct offload *offload;
 	struct file_sync_queue syncs;

@@ -6,6 +6,7 @@
 #include "nvme/bdev/file/ring.h"
 
 #include "nvme/bdev/file/steps.h"
+#include "nvme/support/clock.h"
 
 #include <errno.h>
 
@@ -13,14 +14,19 @@
 #define COMPLETION_ENTRIES 2048
 #define MAX_KERNEL_THREADS 16384
 #define REAP_BUDGET 64
+#define MAX_POLLED_WAIT MILLISECOND /* beside a longer one, waking up costs little */
 
 static void prepare(struct file_ring *ring, struct bdev_io *io)
 {
 	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+	bool may_chain = file_step_prepare(sqe, io);
 
-	file_step_prepare(sqe, io);
 	io_uring_sqe_set_data(sqe, io);
 	ring->outstanding++;
+	/* A hard link holds even if the first request fails. */
+	if (may_chain && ring->chain_end && ring->chain_end->fd == sqe->fd)
+		ring->chain_end->flags |= IOSQE_IO_HARDLINK;
+	ring->chain_end = may_chain ? sqe : NULL;
 }
 
 void file_ring_issue(struct file_ring *ring, struct bdev_io *io)
@@ -31,6 +37,26 @@ void file_ring_issue(struct file_ring *ring, struct bdev_io *io)
 		list_append(&ring->channel.waiting, &io->waiting);
 }
 
+/*
+ * Some kernels keep a worker's threads on its core while they may, where they take turns with its
+ * polling. The setting belongs to the calling thread, which must first have entered the ring to
+ * submit.
+ */
+static void move_threads_away(struct file_ring *ring)
+{
+	cpu_set_t own, others;
+
+	ring->has_affinity = true;
+	if (sched_getaffinity(0, sizeof(own), &own) < 0)
+		return;
+	CPU_AND(&own, &own, &ring->cores);
+	CPU_XOR(&others, &ring->cores, &own);
+	if (!CPU_COUNT(&others))
+		return;
+	io_uring_enter(ring->uring.ring_fd, 1, 0, 0, NULL);
+	io_uring_register_iowq_aff(&ring->uring, sizeof(others), &others);
+}
+
 /* What the kernel does not take now stays in the queue for the next poll. */
 static unsigned submit_batch(struct file_ring *ring)
 {
@@ -39,6 +65,9 @@ static unsigned submit_batch(struct file_ring *ring)
 					   waiting));
 	if (!io_uring_sq_ready(&ring->uring))
 		return 0;
+	if (unlikely(!ring->has_affinity))
+		move_threads_away(ring);
+	ring->chain_end = NULL;
 
 	int submitted = io_uring_submit(&ring->uring);
 
@@ -61,13 +90,30 @@ static unsigned reap(struct file_ring *ring)
 	return reaped;
 }
 
+/* While a completion is due the worker does not sleep, so the kernel need not signal it. */
+static void expect_completion(struct file_ring *ring, bool is_due)
+{
+	if (is_due == ring->expects_completion)
+		return;
+	ring->expects_completion = is_due;
+	io_uring_cq_eventfd_toggle(&ring->uring, !is_due);
+	/* A full barrier: signals are on before ring_needs_polling() looks for completions. */
+	if (!is_due)
+		__atomic_fetch_or(ring->uring.cq.kflags, 0, __ATOMIC_SEQ_CST);
+}
+
 static unsigned ring_poll(struct bdev_channel *channel, uint64_t now)
 {
 	struct file_ring *ring = container_of(channel, struct file_ring, channel);
-	unsigned work = submit_batch(ring);
+	unsigned submitted = submit_batch(ring), reaped = reap(ring), work = submitted + reaped;
+	uint64_t wait = now - ring->last_activity;
 
-	(void)now;
-	work += reap(ring);
+	if (reaped && !submitted)
+		ring->usual_wait = wait > MAX_POLLED_WAIT ? 0 : MAX(wait, ring->usual_wait / 8 * 7);
+	if (work)
+		ring->last_activity = now;
+	expect_completion(ring,
+			  ring->outstanding && now - ring->last_activity < 2 * ring->usual_wait);
 	if (unlikely(ring->awaited)) {
 		unsigned delivered = mailbox_deliver(&ring->mailbox);
 
@@ -83,24 +129,34 @@ static bool ring_needs_polling(const struct bdev_channel *channel)
 {
 	const struct file_ring *ring = container_of(channel, struct file_ring, channel);
 
-	return io_uring_sq_ready(&ring->uring) || io_uring_cq_ready(&ring->uring) ||
-	       io_uring_cq_has_overflow(&ring->uring) || !list_is_empty(&ring->channel.waiting);
+	return ring->expects_completion || io_uring_sq_ready(&ring->uring) ||
+	       io_uring_cq_ready(&ring->uring) || io_uring_cq_has_overflow(&ring->uring) ||
+	       !list_is_empty(&ring->channel.waiting);
+}
+
+static int create_uring(struct file_ring *ring, unsigned flags)
+{
+	struct io_uring_params params = {.flags = IORING_SETUP_CQSIZE | flags,
+					 .cq_entries = COMPLETION_ENTRIES};
+
+	return io_uring_queue_init_params(SUBMISSION_ENTRIES, &ring->uring, &params);
 }
 
 int file_ring_start(struct file_ring *ring, const struct bdev_thread *thread)
 {
-	struct io_uring_params params = {.flags = IORING_SETUP_CQSIZE,
-					 .cq_entries = COMPLETION_ENTRIES};
-
 	*ring = (struct file_ring){
 		.channel = {.poll = ring_poll, .needs_polling = ring_needs_polling},
 		.index = thread->index,
 		.mailbox.wake_fd = thread->wake_fd,
 	};
 	bdev_channel_init(&ring->channel);
+	sched_getaffinity(0, sizeof(ring->cores), &ring->cores);
 
-	int result = io_uring_queue_init_params(SUBMISSION_ENTRIES, &ring->uring, &params);
+	/* A completion need not interrupt a worker that polls. This needs Linux 5.19. */
+	int result = create_uring(ring, IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
 
+	if (result == -EINVAL)
+		result = create_uring(ring, 0);
 	if (result < 0)
 		return result;
 	/* By default there are four for each core, which one file could take. */

@@ -6,6 +6,7 @@
 #include "nvme/support/mailbox.h"
 
 #include <liburing.h>
+#include <sched.h>
 
 struct file_ring {
 	_Alignas(CACHE_LINE) struct bdev_channel channel; /* `waiting` is for a submission entry */
@@ -14,6 +15,13 @@ struct file_ring {
 	unsigned outstanding; /* prepared and not yet reaped */
 	unsigned awaited;     /* messages: whoever has one sent to `mailbox` counts it here */
 	struct mailbox mailbox;
+	/* The newest entry, while it is not submitted and may have a link to the next. */
+	struct io_uring_sqe *chain_end;
+	uint64_t last_activity; /* a submission or completion */
+	uint64_t usual_wait;	/* from there to a completion; 0 if that is long */
+	bool expects_completion;
+	bool has_affinity;
+	cpu_set_t cores; /* the daemon's */
 };
 
 /* Returns 0 or a negative errno. Completions and messages signal the thread's `wake_fd`. */

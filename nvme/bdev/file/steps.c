@@ -22,6 +22,7 @@
 #include <unistd.h>
 
 #define ZEROS_SIZE MIB
+#define MAX_IMMEDIATE_READ (64 * KIB)
 
 enum file_step {
 	STEP_TRANSFER,
@@ -29,6 +30,7 @@ enum file_step {
 	STEP_ZERO_RANGE,
 	STEP_WRITE_ZEROS,
 	STEP_SYNC,
+	STEP_AWAIT_PASS, /* of the worker's loop */
 
 	/* The rest are offloaded. */
 	STEP_FOREIGN_SYNC, /* in io_uring, a server's ECANCELED would look like the kernel's */
@@ -62,7 +64,7 @@ static void complete_as_durable(struct bdev_io *io)
 
 static bool is_cached_write(const struct bdev_io *io)
 {
-	return disk_of(io)->buffered && io->operation != BDEV_READ && !disk_of(io)->is_in_memory;
+	return disk_of(io)->buffered && io->operation != BDEV_READ;
 }
 
 /*
@@ -89,11 +91,18 @@ static bool is_sync(const struct bdev_io *io)
 	return io->step == STEP_SYNC || io->step == STEP_FOREIGN_SYNC;
 }
 
+static bool is_fallocate(const struct bdev_io *io)
+{
+	return io->step == STEP_PUNCH_HOLE || io->step == STEP_ZERO_RANGE;
+}
+
 static enum file_lane lane_of(const struct bdev_io *io)
 {
-	if (likely(io->step == STEP_TRANSFER))
-		return is_cached_write(io) ? LANE_BLOCKING : LANE_TRANSFER;
-	return io->step >= STEP_FOREIGN_SYNC ? LANE_OFFLOAD : LANE_BLOCKING;
+	if (unlikely(io->step != STEP_TRANSFER))
+		return io->step >= STEP_FOREIGN_SYNC ? LANE_OFFLOAD : LANE_BLOCKING;
+	if (!is_cached_write(io))
+		return LANE_TRANSFER;
+	return disk_of(io)->sector_size ? LANE_BLOCKING : LANE_CHAINED;
 }
 
 /* Only whole sectors are discarded. */
@@ -120,7 +129,7 @@ int file_step_call(const struct bdev_io *io)
 	return 0;
 }
 
-void file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io)
+bool file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io)
 {
 	uint64_t offset = bdev_io_offset(io) + io->progress;
 	uint64_t size = bdev_io_size(io) - io->progress;
@@ -150,6 +159,7 @@ void file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io)
 	default:
 		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
 	}
+	return lane_of(io) == LANE_CHAINED;
 }
 
 static void start_step(struct file_queue *queue, struct bdev_io *io, enum file_step step)
@@ -163,6 +173,8 @@ static void start_step(struct file_queue *queue, struct bdev_io *io, enum file_s
 	if (step == STEP_ZERO_RANGE && disk_of(io)->cannot_zero_range)
 		step = STEP_WRITE_ZEROS;
 	io->step = step;
+	if (is_fallocate(io))
+		disk_of(io)->fallocates++;
 	file_queue_start(queue, io, lane_of(io));
 }
 
@@ -315,6 +327,8 @@ void file_step_done(struct bdev_io *io, unsigned thread_index, int result)
 	struct file_queue *queue = &disk_of(io)->queues[thread_index];
 
 	file_queue_end(queue, lane_of(io));
+	if (is_fallocate(io))
+		disk_of(io)->fallocates--;
 	if (is_sync(io))
 		handle_sync(queue, io, result);
 	else if (io->step == STEP_PROBE)
@@ -323,7 +337,7 @@ void file_step_done(struct bdev_io *io, unsigned thread_index, int result)
 		start_step(queue, io, io->step);
 	else if (io->step == STEP_TRANSFER || io->step == STEP_WRITE_ZEROS)
 		handle_transfer(queue, io, result);
-	else if (io->step != STEP_DISCARD)
+	else if (is_fallocate(io))
 		handle_fallocate(queue, io, result);
 	else if (result < 0)
 		fail(queue, io, -result);
@@ -345,6 +359,37 @@ static enum file_step first_step(const struct bdev_io *io)
 	}
 }
 
+/*
+ * io_uring would pass each transfer on tmpfs to a thread, though it is only a copy. But a write
+ * would wait for the inode's lock, which punching a large hole holds for seconds.
+ */
+static bool is_mere_copy(const struct bdev_io *io)
+{
+	return disk_of(io)->is_in_memory &&
+	       (io->operation == BDEV_READ ||
+		(io->operation == BDEV_WRITE && !disk_of(io)->fallocates));
+}
+
+/* Large reads go one in each pass, so that each is sent while it is still in the CPU's cache. */
+static void copy(struct bdev_thread *thread, struct file_queue *queue, struct bdev_io *io)
+{
+	bool is_read = io->operation == BDEV_READ;
+	size_t size = bdev_io_size(io);
+
+	if (is_read && size > MAX_IMMEDIATE_READ && io->step != STEP_AWAIT_PASS) {
+		io->step = STEP_AWAIT_PASS;
+		bdev_io_defer(thread, io);
+		return;
+	}
+
+	off_t offset = (off_t)bdev_io_offset(io);
+	ssize_t result = is_read ? pread(disk_of(io)->fd, io->buffer, size, offset)
+				 : pwrite(disk_of(io)->fd, io->buffer, size, offset);
+
+	io->step = STEP_TRANSFER;
+	handle_transfer(queue, io, result < 0 ? -errno : (int)result);
+}
+
 void file_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
 	struct file_disk *disk = disk_of(io);
@@ -363,6 +408,8 @@ void file_submit(struct bdev_thread *thread, struct bdev_io *io)
 	}
 	if (io->operation == BDEV_FLUSH || (io->operation == BDEV_READ && io->force_unit_access))
 		start_sync(queue, io);
+	else if (is_mere_copy(io))
+		copy(thread, queue, io);
 	else
 		start_step(queue, io, first_step(io));
 }

@@ -9,9 +9,12 @@ struct io_uring_sqe;
 
 void file_submit(struct bdev_thread *thread, struct bdev_io *io);
 
-/* A step is a request to io_uring, or a call that blocks and returns 0 or a negative errno. */
-void file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io);
+/* For a step in io_uring. True if one thread should run it in a chain with others of its file. */
+bool file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io);
+
+/* For an offloaded step. It blocks, and returns 0 or a negative errno. */
 int file_step_call(const struct bdev_io *io);
+
 void file_step_done(struct bdev_io *io, unsigned thread_index, int result);
 
 /* A sync has served `io`, and every loss that it could have hidden is recorded. */

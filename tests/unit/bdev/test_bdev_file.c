@@ -3,8 +3,10 @@
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/file/queue.h"
 #include "nvme/bdev/memory/memory.h"
+#include "nvme/support/clock.h"
 #include "tests/unit/support/bdev_rig.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
@@ -55,6 +57,18 @@ int io_uring_submit(struct io_uring *ring)
 		next_error = 0;
 	}
 	return submitted;
+}
+
+static bool is_linux_5_18;
+
+int io_uring_queue_init_params(unsigned entries, struct io_uring *ring, struct io_uring_params *p)
+{
+	if (is_linux_5_18 && p->flags >= IORING_SETUP_COOP_TASKRUN)
+		return -EINVAL;
+
+	typeof(io_uring_queue_init_params) *real = dlsym(RTLD_NEXT, __func__);
+
+	return real(entries, ring, p);
 }
 
 static int setup(void **state)
@@ -180,6 +194,88 @@ static void more_io_than_the_ring_holds_is_queued(void **state)
 		assert_int_equal(bdev_rig_wait(rig, &writes[i]), NVME_SC_SUCCESS);
 	for (size_t i = 0; i < ARRAY_SIZE(writes); i++)
 		bdev_rig_expect(rig, bdev, 8 * i, 8, i + 1);
+}
+
+static void the_oldest_kernel_serves_files(void **state)
+{
+	is_linux_5_18 = true;
+	writes_land_in_the_file(state);
+	is_linux_5_18 = false;
+}
+
+static void cached_writes_are_chained_and_fail_alone(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct rig_io ios[3];
+
+	file_disk_of(bdev)->buffered = true;
+	request_count = 0;
+	for (unsigned i = 0; i < ARRAY_SIZE(ios); i++)
+		bdev_rig_submit(rig, bdev, &ios[i],
+				(struct bdev_io){.operation = i < 2 ? BDEV_WRITE : BDEV_READ,
+						 .block_count = 8,
+						 .buffer = i ? NULL : (void *)4096});
+	for (unsigned i = 0; i < ARRAY_SIZE(ios); i++)
+		assert_int_equal(bdev_rig_wait(rig, &ios[i]) == NVME_SC_SUCCESS, i > 0);
+	assert_int_equal(requests[0].flags, IOSQE_ASYNC | IOSQE_IO_HARDLINK);
+	assert_int_equal(requests[1].flags, IOSQE_ASYNC);
+}
+
+static void memory_is_copied_by_the_worker_unless_a_hole_is_being_punched(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	struct bdev_io write = {.operation = BDEV_WRITE, .block_count = 1};
+	struct rig_io punch, held;
+
+	bdev_rig_submit(rig, bdev, &punch,
+			(struct bdev_io){.operation = BDEV_DEALLOCATE, .block_count = 8});
+	bdev_rig_submit(rig, bdev, &held, write);
+	assert_int_equal(held.completions, 0);
+	assert_int_equal(bdev_rig_wait(rig, &punch), NVME_SC_SUCCESS);
+	assert_int_equal(bdev_rig_wait(rig, &held), NVME_SC_SUCCESS);
+
+	request_count = 0;
+	bdev_rig_write(rig, bdev, 0, MIB / 512, 1);
+	bdev_rig_expect(rig, bdev, 0, MIB / 512, 1);
+	bdev_rig_expect(rig, bdev, 0, 1, 1);
+	assert_int_equal(request_count, 0);
+}
+
+/* The read, from a pipe, takes `duration`. Returns whether the worker polled until its end. */
+static bool polls_for(struct bdev_rig *rig, struct bdev *bdev, int pipe_end, uint64_t duration)
+{
+	struct rig_io read;
+
+	bdev_rig_submit(rig, bdev, &read, (struct bdev_io){.block_count = 1});
+	bdev_thread_poll(rig->thread, rig->now);
+	rig->now += duration;
+	bdev_thread_poll(rig->thread, rig->now);
+
+	bool polls = bdev_thread_needs_polling(rig->thread);
+
+	assert_int_equal(write(pipe_end, rig->region, 512), 512);
+	assert_int_equal(bdev_rig_wait(rig, &read), NVME_SC_SUCCESS);
+	assert_false(bdev_thread_needs_polling(rig->thread));
+	return polls;
+}
+
+static void a_worker_polls_only_while_a_completion_is_due(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = bdev_rig_add(rig, open_file(rig, path));
+	int fd = file_disk_of(bdev)->fd, ends[2];
+
+	assert_int_equal(pipe(ends), 0);
+	file_disk_of(bdev)->fd = ends[0];
+	assert_false(polls_for(rig, bdev, ends[1], 500 * MICROSECOND));
+	assert_true(polls_for(rig, bdev, ends[1], 600 * MICROSECOND));
+	assert_false(polls_for(rig, bdev, ends[1], 5 * MILLISECOND));
+	assert_false(polls_for(rig, bdev, ends[1], 100 * MICROSECOND));
+	file_disk_of(bdev)->fd = fd;
+	close(ends[0]);
+	close(ends[1]);
 }
 
 static void a_short_read_is_not_a_success(void **state)
@@ -433,6 +529,10 @@ int main(void)
 		TEST(zeroing_clears_exactly_the_range, on_disk),
 		TEST(zeroing_clears_exactly_the_range, in_memory),
 		TEST(more_io_than_the_ring_holds_is_queued, on_disk),
+		TEST(the_oldest_kernel_serves_files, on_disk),
+		TEST(cached_writes_are_chained_and_fail_alone, on_disk),
+		TEST(memory_is_copied_by_the_worker_unless_a_hole_is_being_punched, in_memory),
+		TEST(a_worker_polls_only_while_a_completion_is_due, on_disk),
 		TEST(a_short_read_is_not_a_success, on_disk),
 		TEST(a_short_write_is_not_a_success, in_memory),
 		TEST(a_failed_sync_is_not_forgotten, on_disk),
