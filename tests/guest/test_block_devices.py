@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Linux's host sees an exported SCSI disk as it is, and fails over when one daemon loses it."""
+"""Linux's host sees an exported SCSI disk as it is, and fails over when one daemon loses it.
+
+A drive with poll queues is read and written without interrupts.
+"""
 
 import contextlib
 from pathlib import Path
 
+from drives import MAIN
 from two_paths import FIRST, SECOND, Controller, Daemon, call, listener, second_link
 from vm import MIB, PATIENCE
 
@@ -61,6 +65,42 @@ def test_a_zoned_device_is_refused(rig, guest):
     setup = "modprobe --remove null_blk; modprobe null_blk zoned=1 gb=1"
     rig.enter_context(guest.holding(setup, "rmmod null_blk"))
     assert "/dev/nullb0: is a zoned device" in rig.start_refusal("--ns", "/dev/nullb0")
+
+
+def test_poll_queues_are_used_while_they_last(rig, guest):
+    device, count = (
+        f"/sys/bus/pci/devices/{MAIN.address}",
+        "/sys/module/nvme/parameters/poll_queues",
+    )
+    rebind = "; ".join(
+        f"echo {MAIN.address} >/sys/bus/pci/drivers/nvme/{step}" for step in ("unbind", "bind")
+    )
+
+    def interrupts():
+        counts = (
+            f"for irq in $(ls {device}/msi_irqs); do cat /sys/kernel/irq/$irq/per_cpu_count; done"
+        )
+        return sum(map(int, guest.shell(counts).replace(",", " ").split()))
+
+    def interrupts_for_256_reads():
+        before = interrupts()
+        guest.run("dd", f"if={disk}", "of=/dev/null", "bs=4k", "count=256", "iflag=direct")
+        return interrupts() - before
+
+    rig.kernel_disks(MAIN)
+    rig.callback(rig.kernel_disks, MAIN)
+    rig.enter_context(guest.holding(f"echo 1 >{count}; {rebind}", f"echo 0 >{count}; {rebind}"))
+    (backing,) = rig.kernel_disks(MAIN)
+    target = rig.start("--ns", backing)
+    disk = rig.connect().disk
+    assert "it has poll queues" in target.log
+    assert interrupts_for_256_reads() < 64
+    rig.check_reaches_image(disk, MAIN)
+    guest.run("sync", disk)
+
+    guest.shell(f"echo 0 >{count}; echo 1 >$(echo {device}/nvme/*/reset_controller)")
+    assert interrupts_for_256_reads() > 64
+    rig.check_reaches_image(disk, MAIN)
 
 
 def test_io_goes_to_the_other_daemon_while_one_has_lost_the_disk(rig, guest):

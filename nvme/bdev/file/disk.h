@@ -18,13 +18,16 @@ struct file_syncs {
 
 struct file_disk {
 	struct bdev bdev;
-	struct file_queue *queues; /* by thread: see queue.h */
+	struct file_queue *queues;	/* by thread: see queue.h */
+	struct file_ring *polled_rings; /* by thread */
+	unsigned polled_ring_count;
 	int fd;
 	uint32_t sector_size;	 /* a block device's logical block; 0 for a regular file */
 	bool buffered;		 /* not O_DIRECT */
 	bool is_in_memory;	 /* on tmpfs, which never hangs */
 	bool may_block;		 /* it lacks non-blocking I/O, as FUSE, NFS and ZFS do */
 	bool has_foreign_errors; /* a server chooses the errno, as on FUSE */
+	bool is_polled;		 /* a block device with poll queues, and direct I/O */
 	bool forbids_fallocate;	 /* so that the file never gets holes */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;

@@ -37,6 +37,7 @@ static void read_queue_limits(struct geometry *geometry, dev_t device)
 	geometry->discard_granularity = read_attribute(device, queue, "discard_granularity");
 	geometry->max_discard = read_attribute(device, queue, "discard_max_bytes");
 	geometry->max_write_zeroes = read_attribute(device, queue, "write_zeroes_max_bytes");
+	geometry->has_poll_queues = read_attribute(device, queue, "io_poll");
 }
 
 static int read_block_device(struct geometry *geometry, int fd, dev_t device, const char *path,

@@ -15,6 +15,7 @@ struct geometry {
 	/* A block device's, and 0 where it has none. */
 	uint32_t minimum_io, optimal_io;
 	uint64_t chunk_size, discard_granularity, max_discard, max_write_zeroes;
+	bool has_poll_queues;
 };
 
 /* Refuses a zoned device. */

@@ -25,12 +25,12 @@
 
 static void file_free(struct file_disk *disk)
 {
+	file_queues_destroy(disk);
 	file_probe_destroy(&disk->probe);
 	file_guard_stop(&disk->guard);
 	if (disk->fd >= 0)
 		close(disk->fd);
 	free((char *)disk->bdev.source);
-	free(disk->queues);
 	free(disk);
 }
 
@@ -181,6 +181,7 @@ static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
 	if (S_ISREG(status->st_mode))
 		return init_regular_file(disk, error);
 	disk->sector_size = geometry.block_size;
+	disk->is_polled = geometry.has_poll_queues && !disk->buffered;
 	/* Writes through the page cache are not atomic: a read can see one half done. */
 	if (disk->buffered)
 		disk->bdev.physical_block_size = options.block_size;

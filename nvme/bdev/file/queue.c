@@ -2,6 +2,7 @@
 #include "nvme/bdev/file/queue.h"
 
 #include "nvme/bdev/file/steps.h"
+#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@ struct file_ring_set {
 };
 
 static const unsigned lane_depths[] = {[LANE_TRANSFER] = 256,
+				       [LANE_POLLED] = 256,
 				       [LANE_BLOCKING] = 8,
 				       [LANE_CHAINED] = 256,
 				       [LANE_OFFLOAD] = FILE_JOB_COUNT};
@@ -33,7 +35,7 @@ static void finish_job(struct message *message)
 	struct bdev_io *io = job->io;
 
 	job->io = NULL;
-	file_step_done(io, ring->index, job->job.result);
+	file_step_done(io, ring->thread->index, job->job.result);
 }
 
 static void start_job(struct file_queue *queue, struct bdev_io *io)
@@ -44,7 +46,7 @@ static void start_job(struct file_queue *queue, struct bdev_io *io)
 		job++;
 	*job = (struct file_job){
 		{.call = run_job, .reply_to = &queue->ring->mailbox, .done = finish_job}, io};
-	queue->ring->awaited++;
+	file_ring_await_message(queue->ring);
 	offload_submit(queue->offload, &job->job);
 }
 
@@ -52,6 +54,9 @@ static void issue(struct file_queue *queue, struct bdev_io *io, enum file_lane l
 {
 	if (unlikely(lane == LANE_OFFLOAD))
 		start_job(queue, io);
+	else if (lane == LANE_POLLED)
+		file_ring_issue(&file_disk_of(io->bdev)->polled_rings[queue->ring->thread->index],
+				io);
 	else
 		file_ring_issue(queue->ring, io);
 }
@@ -121,7 +126,8 @@ static void destroy_rings(struct bdev_shared *shared)
 static int start_rings(struct file_ring_set *all, const struct bdev_set *set)
 {
 	for (; all->count < set->thread_count; all->count++) {
-		int result = file_ring_start(&all->rings[all->count], &set->threads[all->count]);
+		int result =
+			file_ring_start(&all->rings[all->count], &set->threads[all->count], false);
 
 		if (result < 0)
 			return result;
@@ -150,6 +156,54 @@ static struct bdev_shared *create_rings(struct bdev_set *set, struct error *erro
 	return NULL;
 }
 
+/*
+ * A polled ring takes nothing but transfers. Each device has its own, since Linux may report their
+ * completions in order, and so hold one device's behind another's that hangs.
+ */
+static int start_polled_rings(struct file_disk *disk, const struct bdev_set *set)
+{
+	disk->polled_rings =
+		aligned_alloc(CACHE_LINE, set->thread_count * sizeof(*disk->polled_rings));
+	if (!disk->polled_rings)
+		return -ENOMEM;
+	for (unsigned i = 0; i < set->thread_count; i++, disk->polled_ring_count++) {
+		int result = file_ring_start(&disk->polled_rings[i], &set->threads[i], true);
+
+		if (result < 0)
+			return result;
+	}
+	return 0;
+}
+
+static void stop_polled_rings(struct file_disk *disk)
+{
+	while (disk->polled_ring_count)
+		file_ring_stop(&disk->polled_rings[--disk->polled_ring_count]);
+}
+
+static void poll_if_possible(struct file_disk *disk, const struct bdev_set *set)
+{
+	int result = start_polled_rings(disk, set);
+
+	disk->is_polled = result == 0;
+	if (disk->is_polled) {
+		log_info("%s: it has poll queues, so reads and writes need no interrupts",
+			 disk->bdev.source);
+		return;
+	}
+	stop_polled_rings(disk);
+	log_warning("%s: using interrupts, since a ring for its poll queues cannot start: %s; "
+		    "raise the limits on locked memory and open files",
+		    disk->bdev.source, strerror(-result));
+}
+
+void file_queues_destroy(struct file_disk *disk)
+{
+	stop_polled_rings(disk);
+	free(disk->polled_rings);
+	free(disk->queues);
+}
+
 int file_queues_create(struct file_disk *disk, struct bdev_set *set, struct error *error)
 {
 	static const struct bdev_shared_ops ops = {
@@ -174,5 +228,7 @@ int file_queues_create(struct file_disk *disk, struct bdev_set *set, struct erro
 		list_init(&queue->syncs.served);
 		list_init(&queue->syncs.unconfirmed);
 	}
+	if (disk->is_polled)
+		poll_if_possible(disk, set);
 	return 0;
 }

@@ -13,6 +13,7 @@
 
 enum file_lane {
 	LANE_TRANSFER,
+	LANE_POLLED,
 	LANE_BLOCKING, /* each takes a kernel thread, and more at once would gain nothing */
 	LANE_CHAINED,  /* they would only contend for the inode's lock, so they go in batches */
 	LANE_OFFLOAD,  /* not for io_uring */
@@ -44,8 +45,9 @@ struct file_queue {
 	struct file_job jobs[FILE_JOB_COUNT];
 };
 
-/* Allocates `queues`, which the caller frees. The first file in a set starts the rings. */
+/* The first file in a set starts the rings. */
 int file_queues_create(struct file_disk *disk, struct bdev_set *set, struct error *error);
+void file_queues_destroy(struct file_disk *disk);
 
 /* Makes one request for `io`, as soon as the lane has room. */
 void file_queue_start(struct file_queue *queue, struct bdev_io *io, enum file_lane lane);

@@ -31,10 +31,17 @@ static void prepare(struct file_ring *ring, struct bdev_io *io)
 
 void file_ring_issue(struct file_ring *ring, struct bdev_io *io)
 {
+	bdev_channel_start(ring->thread, &ring->channel);
 	if (io_uring_sq_space_left(&ring->uring) && list_is_empty(&ring->channel.waiting))
 		prepare(ring, io);
 	else
 		list_append(&ring->channel.waiting, &io->waiting);
+}
+
+void file_ring_await_message(struct file_ring *ring)
+{
+	bdev_channel_start(ring->thread, &ring->channel);
+	ring->awaited++;
 }
 
 /*
@@ -85,7 +92,7 @@ static unsigned reap(struct file_ring *ring)
 
 		io_uring_cqe_seen(&ring->uring, cqe);
 		ring->outstanding--;
-		file_step_done(io, ring->index, result);
+		file_step_done(io, ring->thread->index, result);
 	}
 	return reaped;
 }
@@ -142,21 +149,25 @@ static int create_uring(struct file_ring *ring, unsigned flags)
 	return io_uring_queue_init_params(SUBMISSION_ENTRIES, &ring->uring, &params);
 }
 
-int file_ring_start(struct file_ring *ring, const struct bdev_thread *thread)
+int file_ring_start(struct file_ring *ring, struct bdev_thread *thread, bool is_polled)
 {
+	unsigned flags = is_polled ? IORING_SETUP_IOPOLL : 0;
+
 	*ring = (struct file_ring){
-		.channel = {.poll = ring_poll, .needs_polling = ring_needs_polling},
-		.index = thread->index,
+		.channel = {.poll = ring_poll,
+			    .needs_polling = is_polled ? NULL : ring_needs_polling},
+		.thread = thread,
 		.mailbox.wake_fd = thread->wake_fd,
 	};
 	bdev_channel_init(&ring->channel);
 	sched_getaffinity(0, sizeof(ring->cores), &ring->cores);
 
 	/* A completion need not interrupt a worker that polls. This needs Linux 5.19. */
-	int result = create_uring(ring, IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
+	int result =
+		create_uring(ring, flags | IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
 
 	if (result == -EINVAL)
-		result = create_uring(ring, 0);
+		result = create_uring(ring, flags);
 	if (result < 0)
 		return result;
 	/* By default there are four for each core, which one file could take. */

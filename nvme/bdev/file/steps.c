@@ -26,6 +26,7 @@
 
 enum file_step {
 	STEP_TRANSFER,
+	STEP_POLLED_TRANSFER,
 	STEP_PUNCH_HOLE,
 	STEP_ZERO_RANGE,
 	STEP_WRITE_ZEROS,
@@ -98,6 +99,8 @@ static bool is_fallocate(const struct bdev_io *io)
 
 static enum file_lane lane_of(const struct bdev_io *io)
 {
+	if (io->step == STEP_POLLED_TRANSFER)
+		return LANE_POLLED;
 	if (unlikely(io->step != STEP_TRANSFER))
 		return io->step >= STEP_FOREIGN_SYNC ? LANE_OFFLOAD : LANE_BLOCKING;
 	if (!is_cached_write(io))
@@ -137,6 +140,7 @@ bool file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io)
 
 	switch (io->step) {
 	case STEP_TRANSFER:
+	case STEP_POLLED_TRANSFER:
 		io_uring_prep_rw(io->operation == BDEV_READ ? IORING_OP_READ : IORING_OP_WRITE, sqe,
 				 fd, (uint8_t *)io->buffer + io->progress, size, offset);
 		if (is_write_with_sync(io))
@@ -333,12 +337,14 @@ void file_step_done(struct bdev_io *io, unsigned thread_index, int result)
 		handle_sync(queue, io, result);
 	else if (io->step == STEP_PROBE)
 		finish_failure(io, result == -ENODEV);
+	else if (io->step == STEP_POLLED_TRANSFER && (result == -EOPNOTSUPP || result == -EAGAIN))
+		start_step(queue, io, STEP_TRANSFER); /* a reset may take poll queues away */
 	else if (result == -EAGAIN || result == -EINTR)
 		start_step(queue, io, io->step);
-	else if (io->step == STEP_TRANSFER || io->step == STEP_WRITE_ZEROS)
-		handle_transfer(queue, io, result);
 	else if (is_fallocate(io))
 		handle_fallocate(queue, io, result);
+	else if (io->step != STEP_DISCARD)
+		handle_transfer(queue, io, result);
 	else if (result < 0)
 		fail(queue, io, -result);
 	else
@@ -355,7 +361,8 @@ static enum file_step first_step(const struct bdev_io *io)
 	case BDEV_WRITE_ZEROES:
 		return io->may_deallocate ? STEP_PUNCH_HOLE : STEP_ZERO_RANGE;
 	default:
-		return STEP_TRANSFER;
+		return disk_of(io)->is_polled && !io->force_unit_access ? STEP_POLLED_TRANSFER
+									: STEP_TRANSFER;
 	}
 }
 
@@ -400,7 +407,6 @@ void file_submit(struct bdev_thread *thread, struct bdev_io *io)
 		refuse_for_lost_file(io);
 		return;
 	}
-	bdev_channel_start(thread, &queue->ring->channel);
 	if (unlikely(io->force_unit_access)) {
 		io->parts_in_flight = disk->syncs.failures;
 		if (is_write_with_sync(io))

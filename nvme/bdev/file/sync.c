@@ -79,10 +79,10 @@ static void wake_waiters(struct file_disk *disk)
 /* Nothing is confirmed until the message has come, so the file stays open for it. */
 static void await_wakeup(struct file_queue *queue, struct file_disk *disk, uint16_t epoch)
 {
-	assert(queue->ring->index < 64);
+	assert(queue->ring->thread->index < 64);
 	queue->syncs.awaits_wakeup = true;
-	queue->ring->awaited++;
-	disk->syncs.waiters |= UINT64_C(1) << queue->ring->index;
+	file_ring_await_message(queue->ring);
+	disk->syncs.waiters |= UINT64_C(1) << queue->ring->thread->index;
 	if (has_drained(&disk->syncs, epoch))
 		wake_waiters(disk);
 }
@@ -122,7 +122,8 @@ void file_sync_end_pending(struct bdev_io *io)
 	if (!io->flush_epoch)
 		return;
 	io->flush_epoch = 0;
-	if (count_in(disk->syncs.pending -= one_in(parity), parity) == 0 && disk->syncs.waiters)
+	if (count_in(atomic_fetch_sub(&disk->syncs.pending, one_in(parity)), parity) == 1 &&
+	    disk->syncs.waiters)
 		wake_waiters(disk);
 }
 
