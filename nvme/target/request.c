@@ -20,10 +20,15 @@ static nvme_status_t prepare_other(struct target_request *request)
 	return io_prepare(request);
 }
 
+static inline void note_arrival(struct target_queue *queue)
+{
+	counter_add(&queue->arrivals, 1);
+	watch_note_input(queue);
+}
+
 nvme_status_t target_request_prepare(struct target_request *request)
 {
-	counter_add(&request->queue->arrivals, 1);
-	watch_note_input(request->queue);
+	note_arrival(request->queue);
 	request->is_rate_limited = false;
 	return likely(read_write_prepare_plain(request)) ? NVME_SC_SUCCESS : prepare_other(request);
 }
@@ -45,10 +50,9 @@ void target_request_execute(struct target_request *request)
 	request->cqe.result = 0;
 	request->answer_is_zeros = false;
 	/* Data that came after its command is a new sign of the host's life. */
-	counter_add(&request->queue->arrivals,
-		    nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
-			    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE);
-	watch_note_input(request->queue);
+	if (nvme_sqe_direction(&request->sqe) == NVME_DIRECTION_TO_CONTROLLER &&
+	    request->sqe.sgl.kind != NVME_SGL_IN_CAPSULE)
+		note_arrival(request->queue);
 	if (unlikely(!read_write_execute_plain(request)))
 		execute_other(request);
 }
