@@ -28,6 +28,11 @@ struct target_host {
 	unsigned changes_since_review;
 	unsigned controller_count;
 	char nqn[TARGET_NQN_SIZE];
+
+	/* See fabrics/shutdown.c. */
+	bool was_enabled;
+	bool may_have_written_before; /* through a controller that went without a shutdown */
+	atomic_bool has_written[];    /* by NSID - 1; workers set it, once */
 };
 
 /* How far the hold on a suspect's writes has got. See ordering/stale_controller.c. */
@@ -81,15 +86,6 @@ struct controller_features {
 	bool write_cache_enabled;
 };
 
-/* A shutdown's Flush. It goes to a worker and back once for each namespace. */
-struct shutdown_flush {
-	struct message message;
-	struct bdev_io io;
-	const struct target_namespace *namespace;
-	uint32_t last_nsid;
-	bool in_progress, failed;
-};
-
 /* An Abort that goes from worker to worker in search of its command. */
 struct controller_abort {
 	struct worker_visit visit;
@@ -133,7 +129,9 @@ struct target_controller {
 	uint32_t configuration; /* CC */
 	unsigned shutdown_status;
 	bool ready, fatal, resetting, was_enabled, ended;
-	struct shutdown_flush flush;
+	uint64_t shutdown_number; /* 0 until its flushes start; see fabrics/shutdown.c */
+	bool shutdown_has_failed;
+	atomic_uint reservation_commands; /* under way, on any of its I/O queues */
 	struct stale_check stale;
 	struct controller_watch_entry watch;
 	struct controller_instance instance;

@@ -66,6 +66,13 @@ struct reservations {
 	struct list in_target;
 };
 
+/* See fabrics/shutdown.c. Each number is that of the latest shutdown which it holds for. */
+struct namespace_flush {
+	struct message message;
+	struct bdev_io io;
+	uint64_t wanted, begun, ended, failed;
+};
+
 struct namespace_state {
 	struct target_namespace namespace;
 	uint64_t generation;	    /* unique, though NSIDs and addresses are reused */
@@ -78,6 +85,7 @@ struct namespace_state {
 	uint64_t added_at;
 	uint16_t error_recovery_time;
 	struct reservations reservations;
+	struct namespace_flush flush;
 
 	/* While it is being removed. */
 	struct list in_leaving;

@@ -70,6 +70,8 @@ struct target {
 	struct list referrals;
 	unsigned referral_count;
 	struct list removals; /* those that wait for queues */
+	uint64_t last_shutdown_number; /* this and the next: see fabrics/shutdown.c */
+	unsigned flush_count;
 
 	struct target_records records;
 	struct authenticator authenticator;

@@ -14,6 +14,7 @@
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/fabrics/properties.h"
+#include "nvme/target/fabrics/shutdown.h"
 #include "nvme/target/ordering/stale_controller.h"
 #include "nvme/target/ordering/write_hold.h"
 #include "nvme/target/records/cntlids.h"
@@ -28,7 +29,7 @@ static struct target_host *find_or_add_host(struct target_subsystem *subsystem, 
 
 	if (host)
 		return host;
-	host = allocate_aligned(sizeof(*host));
+	host = allocate_aligned(align_up(sizeof(*host) + subsystem->max_namespaces, CACHE_LINE));
 	if (host) {
 		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
 		list_init(&host->controllers);
@@ -136,6 +137,8 @@ void controller_end(struct target_controller *controller)
 	list_remove(&controller->in_target);
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
+	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR)
+		shutdown_flush(controller);
 	stale_check_remove_controller(controller);
 	cross_resets_forget(controller);
 	known_host_leave(controller, false);

@@ -2,9 +2,9 @@
 /*
  * Property Get and Set, and what writing CC sets off: enabling, reset and shutdown.
  *
- * Reset and shutdown both disconnect the I/O queues and wait until their I/O has ended. Shutdown
- * then flushes each namespace on a worker. The write to CC completes at once, and the host polls
- * CSTS. Each poll looks at the queues, since a transport may linger before it releases them.
+ * Reset and shutdown both disconnect the I/O queues. A reset waits until their I/O has ended, and a
+ * shutdown as shutdown.c says. The write to CC completes at once, and the host polls CSTS. Each poll
+ * looks at what they wait for.
  */
 #include "nvme/target/fabrics/properties.h"
 
@@ -13,15 +13,14 @@
 #include "nvme/target/admin/features.h"
 #include "nvme/target/admin/stale_nsids.h"
 #include "nvme/target/core/controller.h"
-#include "nvme/target/core/controller_namespaces.h"
 #include "nvme/target/core/events.h"
-#include "nvme/target/core/namespace_state.h"
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/status.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/core/wait.h"
 #include "nvme/target/fabrics/controller.h"
+#include "nvme/target/fabrics/shutdown.h"
 #include "nvme/target/records/known_hosts.h"
 #include "nvme/target/reservation/reservations.h"
 
@@ -37,73 +36,6 @@ enum property_size {
 #define CC_WRITABLE                                                                                \
 	(CC_FIELD(EN) | CC_FIELD(CSS) | CC_FIELD(MPS) | CC_FIELD(AMS) | CC_FIELD(SHN) |            \
 	 CC_FIELD(IOSQES) | CC_FIELD(IOCQES))
-
-static struct target_controller *controller_of_flush(struct shutdown_flush *flush)
-{
-	return container_of(flush, struct target_controller, flush);
-}
-
-static struct target_thread *flushing_worker(const struct target_controller *controller)
-{
-	const struct target *target = controller->subsystem->target;
-
-	return &target->workers[controller->cntlid % target->worker_count];
-}
-
-static void flush_returned(struct message *message)
-{
-	struct shutdown_flush *flush = container_of(message, struct shutdown_flush, message);
-	struct target_controller *controller = controller_of_flush(flush);
-
-	flush->in_progress = false;
-	if (flush->io.status) {
-		log_error("%s: flushing %s for a shutdown failed with status %#x; check the device",
-			  controller->subsystem->nqn, flush->namespace->bdev->name,
-			  flush->io.status);
-		flush->failed = controller->fatal = true;
-	}
-	controller_advance(controller);
-	queue_drop_reference(controller->admin_queue);
-}
-
-static void flush_done_on_worker(struct bdev_io *io)
-{
-	struct shutdown_flush *flush = container_of(io, struct shutdown_flush, io);
-	struct target_controller *controller = controller_of_flush(flush);
-
-	/* A removal of the namespace reaches the control thread after this message. */
-	namespace_put(flush->namespace, flushing_worker(controller));
-	mailbox_post(controller->subsystem->target->control_mailbox, &flush->message,
-		     flush_returned);
-}
-
-static void flush_on_worker(struct message *message)
-{
-	struct shutdown_flush *flush = container_of(message, struct shutdown_flush, message);
-	const struct target_thread *worker = flushing_worker(controller_of_flush(flush));
-
-	namespace_get(flush->namespace, worker);
-	flush->io = (struct bdev_io){.operation = BDEV_FLUSH, .done = flush_done_on_worker};
-	bdev_submit(worker->bdevs, flush->namespace->bdev, &flush->io);
-}
-
-/* Returns false when every namespace has been flushed. */
-static bool flush_next_namespace(struct target_controller *controller)
-{
-	struct shutdown_flush *flush = &controller->flush;
-
-	do {
-		flush->namespace = controller_next_namespace(controller, flush->last_nsid);
-		if (!flush->namespace)
-			return false;
-		flush->last_nsid = flush->namespace->nsid;
-	} while (flush->namespace->is_pending || !flush->namespace->bdev->has_write_cache);
-	flush->in_progress = true;
-	/* The controller must outlive the flush, and it lives as long as its admin queue. */
-	queue_take_reference(controller->admin_queue);
-	mailbox_post(flushing_worker(controller)->mailbox, &flush->message, flush_on_worker);
-	return true;
-}
 
 static void finish_reset(struct target_controller *controller)
 {
@@ -132,6 +64,7 @@ static void enable(struct target_controller *controller)
 		controller->fatal = true;
 		return;
 	}
+	shutdown_note_enabled(controller);
 	reservations_bind(controller);
 	cross_reset_begin_instance(controller);
 	controller->ready = controller->was_enabled = true;
@@ -142,15 +75,12 @@ void controller_advance(struct target_controller *controller)
 {
 	uint32_t configuration = controller->configuration;
 
-	if (controller->ended || controller->admin_queue->stopped ||
-	    controller->flush.in_progress || !controller_io_has_ended(controller))
+	if (controller->ended || controller->admin_queue->stopped)
 		return;
-	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR) {
-		if (flush_next_namespace(controller))
-			return;
-		if (!controller->flush.failed)
-			controller->shutdown_status = NVME_CSTS_SHST_CMPLT;
-	}
+	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR)
+		shutdown_advance(controller);
+	if (!controller_io_has_ended(controller))
+		return;
 	if (controller->resetting)
 		finish_reset(controller);
 	if (NVME_CC_EN(configuration) && !NVME_CC_SHN(configuration) && !controller->ready &&
@@ -169,8 +99,8 @@ static void configure(struct target_controller *controller, uint32_t value)
 		controller->configuration &= ~CC_FIELD(SHN);
 	if (shuts_down) {
 		controller->shutdown_status = NVME_CSTS_SHST_OCCUR;
-		controller->flush.last_nsid = 0;
-		controller->flush.failed = false;
+		controller->shutdown_number = 0;
+		controller->shutdown_has_failed = false;
 		known_host_leave(controller, true);
 	}
 	if (resets) {

@@ -96,3 +96,8 @@ void write_hold_note_writes_ended(struct target_queue *queue)
 	if (atomic_fetch_or(&queue->hold_state, HOLD_WRITES_ENDED) == HOLD_BEGUN)
 		end_hold(queue);
 }
+
+bool write_hold_writes_have_ended(const struct target_queue *queue)
+{
+	return atomic_load(&queue->hold_state) & HOLD_WRITES_ENDED;
+}

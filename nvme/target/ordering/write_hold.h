@@ -39,3 +39,6 @@ void write_hold_begin(struct target_queue *queue);
 
 /* On the queue's thread: it has stopped, and has no write in a backend. */
 void write_hold_note_writes_ended(struct target_queue *queue);
+
+/* On any thread: whether that has been noted. */
+bool write_hold_writes_have_ended(const struct target_queue *queue);

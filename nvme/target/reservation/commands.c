@@ -142,9 +142,16 @@ static void run_on_control_thread(struct message *message)
 		request_post_resume(request, refuse_nsid(request));
 }
 
+static void finish_command(struct target_request *request, nvme_status_t status)
+{
+	request->queue->controller->reservation_commands--;
+	request_complete(request, status);
+}
+
 void reservation_command_start(struct target_request *request)
 {
-	request_wait(request, &reservation_change_wait, NULL, request_complete);
+	request->queue->controller->reservation_commands++;
+	request_wait(request, &reservation_change_wait, NULL, finish_command);
 	mailbox_post(request->queue->target->control_mailbox, &request->wait.message,
 		     run_on_control_thread);
 }

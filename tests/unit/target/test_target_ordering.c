@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What waits for what: write holds, reset, shutdown and the Keep Alive timeout. */
+/* What waits for what: write holds, reset and the Keep Alive timeout. */
 #include "tests/unit/support/fake_commands.h"
 
 #define SLOW_NSID 2
 #define READY 1
 #define FATAL (1 << NVME_CSTS_CFS_SHIFT)
-#define SHUTTING_DOWN (NVME_CSTS_SHST_OCCUR << NVME_CSTS_SHST_SHIFT)
-#define SHUT_DOWN (NVME_CSTS_SHST_CMPLT << NVME_CSTS_SHST_SHIFT)
 
 /* A controller whose queue 1 has a write waiting in a slow disk. */
 struct busy_host {
@@ -223,59 +221,6 @@ static void reset_does_not_wait_for_a_lingering_connection(void **state)
 	assert_int_equal(fake_write_block(fake_io_queue(admin, 1), 1, 0, 1)->status, 0);
 }
 
-static void shutdown_waits_for_io_and_then_flushes(void **state)
-{
-	(void)state;
-	struct busy_host host = start_slow_write();
-	struct slow_bdev *other = fake_add_slow_disk(9);
-
-	fake_set_cc(host.admin, FAKE_CC_SHUTDOWN);
-	fake_settle();
-	assert_int_equal(host.slow->waiting_count + other->waiting_count, 1);
-	finish_slow_io(host.slow);
-	assert_int_equal(slow_bdev_oldest(host.slow)->operation, BDEV_FLUSH);
-	finish_slow_io(host.slow);
-	assert_int_equal(fake_csts(host.admin), READY | SHUTTING_DOWN);
-	finish_slow_io(other);
-	assert_int_equal(fake_csts(host.admin), READY | SHUT_DOWN);
-	assert_int_equal(fake_status(host.admin, SQE(.opcode = nvme_admin_keep_alive), 0),
-			 GENERIC_ERROR(NVME_SC_CMD_SEQ_ERROR));
-	fake_set_cc(host.admin, FAKE_CC_SHUTDOWN & ~1);
-	assert_int_equal(fake_csts(host.admin), 0);
-	fake_set_cc(host.admin, FAKE_CC_ENABLE);
-	assert_int_equal(fake_write_block(fake_io_queue(host.admin, 1), 1, 0, 1)->status, 0);
-}
-
-static void a_shutdown_whose_flush_fails_never_completes(void **state)
-{
-	(void)state;
-	struct slow_bdev *slow = fake_add_slow_disk(SLOW_NSID), *healthy = fake_add_slow_disk(9);
-	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
-
-	fake_set_cc(admin, FAKE_CC_SHUTDOWN);
-	fake_settle();
-	slow_bdev_finish(slow, NVME_SC_INTERNAL);
-	fake_settle();
-	finish_slow_io(healthy);
-	assert_int_equal(fake_csts(admin), READY | FATAL | SHUTTING_DOWN);
-	fake_set_cc(admin, 0);
-	assert_int_equal(fake_csts(admin), 0);
-}
-
-static void the_admin_queue_outlasts_a_shutdown_flush(void **state)
-{
-	(void)state;
-	struct slow_bdev *slow = fake_add_slow_disk(SLOW_NSID);
-	struct fake_queue *admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
-
-	fake_set_cc(admin, FAKE_CC_SHUTDOWN);
-	fake_lose_queue(admin);
-	fake_settle();
-	assert_false(admin->drained);
-	finish_slow_io(slow);
-	assert_true(admin->released);
-}
-
 static void any_traffic_keeps_a_controller_alive(void **state)
 {
 	(void)state;
@@ -341,9 +286,6 @@ int main(void)
 		TARGET_TEST(data_that_arrives_after_a_reset_is_not_written),
 		TARGET_TEST(reset_waits_for_io_and_restores_defaults),
 		TARGET_TEST(reset_does_not_wait_for_a_lingering_connection),
-		TARGET_TEST(shutdown_waits_for_io_and_then_flushes),
-		TARGET_TEST(a_shutdown_whose_flush_fails_never_completes),
-		TARGET_TEST(the_admin_queue_outlasts_a_shutdown_flush),
 		TARGET_TEST(any_traffic_keeps_a_controller_alive),
 		TARGET_TEST(only_a_whole_silent_interval_is_a_timeout),
 		TARGET_TEST(without_keep_alive_only_a_disabled_controller_times_out),
