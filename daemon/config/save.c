@@ -3,11 +3,13 @@
 
 #include "daemon/config/listeners.h"
 #include "daemon/config/model.h"
+#include "daemon/net/address.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/rpc/names.h"
 #include "daemon/steer/steering.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/support/parse.h"
 #include "nvme/target/access.h"
 #include "nvme/target/core/discovery_filter.h"
 #include "nvme/target/host_keys.h"
@@ -285,6 +287,46 @@ static void describe_target_settings(struct rpc_service *service, json_object *c
 			      discovery_filter_format(filter, text));
 	repeat_query(service, "nvmf_get_transports", "nvmf_create_transport", calls);
 	repeat_query(service, "nvmf_discovery_get_referrals", "nvmf_discovery_add_referral", calls);
+}
+
+json_object *save_referral_params(const struct target_referral *referral)
+{
+	json_object *params = json_object_new_object();
+
+	json_set(params, "address", rpc_describe_address(&referral->address));
+	json_set_flag(params, "secure_channel", referral->secure_channel);
+	json_set_text(params, "subnqn", referral->nqn);
+	if (!referral->listen_address_count)
+		return params;
+
+	json_object *addresses =
+		json_set(params, REFERRAL_LISTEN_ADDRESSES, json_object_new_array());
+
+	for (size_t i = 0; i < referral->listen_address_count; i++)
+		json_append(addresses, rpc_describe_address(&referral->listen_addresses[i]));
+	return params;
+}
+
+void save_describe_referral(struct rpc_service *service, const json_object *params,
+			    json_object *calls)
+{
+	const json_object *given = json_get(params, "address");
+	const char *nqn = json_get_text(params, "subnqn");
+	struct target_address address;
+	struct error ignored;
+	uint64_t port;
+
+	if (parse_number(json_get_text(given, "trsvcid"), 1, UINT16_MAX, &port, &ignored) < 0 ||
+	    address_parse(&address, json_get_text(given, "traddr"), port, &ignored) < 0)
+		return;
+	if (strcasecmp(json_get_text(given, "trtype"), "RDMA") == 0)
+		address.transport = NVMF_TRTYPE_RDMA;
+
+	const struct target_referral *referral =
+		target_find_referral(server_target(service->server), &address, *nqn ? nqn : NULL);
+
+	if (referral)
+		save_add_call(calls, "nvmf_discovery_add_referral", save_referral_params(referral));
 }
 
 static void describe_key_file(const struct keyring_key *key, json_object *calls)

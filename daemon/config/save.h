@@ -45,6 +45,12 @@ void save_describe_steering(struct rpc_service *service, json_object *calls);
 /* These add nothing if there is no such object. */
 void save_describe_pin(struct rpc_service *service, const char *match, json_object *calls);
 void save_describe_key(struct rpc_service *service, const char *name, json_object *calls);
+/* `params` are those of a call that adds or removes it, and need not be valid. */
+void save_describe_referral(struct rpc_service *service, const json_object *params,
+			    json_object *calls);
+
+/* The parameters of nvmf_discovery_add_referral. */
+json_object *save_referral_params(const struct target_referral *referral);
 
 /*
  * The subsystem in the store's form, with at most one member: a namespace with its viewers, an

@@ -2,6 +2,7 @@
 /* SPDK's methods that take a transport address: listeners, their ANA states, and referrals. */
 #include "daemon/net/address.h"
 #include "daemon/config/listeners.h"
+#include "daemon/config/save.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf.h"
 #include "daemon/rpc/describe.h"
@@ -271,22 +272,8 @@ static void get_referrals(struct rpc_call *call, void *state)
 	json_object *list = json_object_new_array();
 
 	(void)state;
-	list_for_each(struct target_referral, referral, referrals, in_target) {
-		json_object *object = json_append(list, json_object_new_object());
-
-		json_set(object, "address", rpc_describe_address(&referral->address));
-		json_set_flag(object, "secure_channel", referral->secure_channel);
-		json_set_text(object, "subnqn", referral->nqn);
-		if (!referral->listen_address_count)
-			continue;
-
-		json_object *addresses =
-			json_set(object, REFERRAL_LISTEN_ADDRESSES, json_object_new_array());
-
-		for (size_t i = 0; i < referral->listen_address_count; i++)
-			json_append(addresses,
-				    rpc_describe_address(&referral->listen_addresses[i]));
-	}
+	list_for_each(struct target_referral, referral, referrals, in_target)
+		json_append(list, save_referral_params(referral));
 	rpc_succeed(call, list);
 }
 

@@ -9,6 +9,7 @@ enum change_scope {
 	SCOPE_SETTINGS,
 	SCOPE_PIN,	  /* `match` */
 	SCOPE_KEY,	  /* `name` */
+	SCOPE_REFERRAL,	  /* `address` and `subnqn` */
 	SCOPE_BDEV,	  /* `name`, or the result */
 	SCOPE_CONTROLLER, /* `name` */
 	SCOPE_SUBSYSTEM,  /* `nqn` */

@@ -148,6 +148,8 @@ static void describe_named_object(const struct change *change, json_object *mode
 		save_describe_pin(service, json_get_text(change->params, "match"), calls);
 	else if (change->kind.scope == SCOPE_KEY)
 		save_describe_key(service, json_get_text(change->params, "name"), calls);
+	else if (change->kind.scope == SCOPE_REFERRAL)
+		save_describe_referral(service, change->params, calls);
 	else if (member)
 		member_describe(service, member, model);
 	model_add_calls(model, calls);
@@ -192,7 +194,15 @@ static json_object *describe_scope(struct change *change)
 		return model;
 	json_object_put(model);
 	error_set(&change->store_error, -ENOMEM, "out of memory");
+	store_note_incomplete(change->state->store);
 	return NULL;
+}
+
+/* Stores the referral that `names` has, if any, as it is in `model`. */
+static void put_referral(struct state *state, json_object *model, const json_object *names)
+{
+	model_for_each(name, referral, json_get(names, model_section_names[MODEL_REFERRALS]))
+		state_put_object(state, model, MODEL_REFERRALS, name);
 }
 
 static void put_model(const struct change *change, json_object *model)
@@ -203,6 +213,10 @@ static void put_model(const struct change *change, json_object *model)
 
 	if (!model)
 		return;
+	if (scope == SCOPE_REFERRAL) {
+		put_referral(state, model, change->before);
+		put_referral(state, model, change->after);
+	}
 	if (scope == SCOPE_PIN &&
 	    pin_canonical_match(json_get_text(change->params, "match"), match))
 		state_put_object(state, model, MODEL_PINS, match);
@@ -379,6 +393,7 @@ static void store_change(struct change *change, bool after_is_current)
 		put_model(change, change->after);
 	else
 		put_scope(change);
+	state_catch_up(change->state);
 	change->sync.done = stored;
 	if (change->store_error.code)
 		handle_store_failure(change);
@@ -393,7 +408,9 @@ static void call_ended(void *context, json_object *result, const struct error *f
 {
 	struct change *change = context;
 
-	json_recover(); /* the call has failed for it, and what it did is still to be stored */
+	/* The call has failed for it, and what it did is still to be stored. */
+	if (json_recover())
+		store_note_incomplete(change->state->store);
 	change->has_ended = true;
 	change->result = result;
 	if (failure)
@@ -448,6 +465,8 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		find_deleted_namespaces(change);
 	if (change->effect == SETS)
 		change->before = describe_scope(change);
+	if (json_has_failed()) /* its scope may lack what it changes */
+		store_note_incomplete(state->store);
 	rpc_call_start(service, method, params, call_ended, change);
 	change->is_starting = false;
 	find_member(change);

@@ -98,6 +98,7 @@ static void retry_all(struct loop_timer *timer)
 
 	if (state->service->stop_requested)
 		return;
+	state_catch_up(state);
 	server_retry_addresses(state->service->server);
 	list_for_each_safe(struct pending, pending, &state->pending, in_state) {
 		if (pending->is_being_tried)
@@ -128,4 +129,6 @@ void retry_stop(struct state *state)
 {
 	loop_timer_cancel(&state->retry);
 	loop_task_cancel(&state->next_attempts);
+	json_recover();
+	state_catch_up(state); /* the last chance */
 }

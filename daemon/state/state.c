@@ -281,6 +281,23 @@ void state_put_sections(struct state *state, json_object *model, enum model_sect
 	}
 }
 
+void state_catch_up(struct state *state)
+{
+	struct error ignored;
+
+	if (!store_is_incomplete(state->store) || json_has_failed())
+		return;
+
+	json_object *model =
+		state->keeps_objects ? model_describe(state->service, false, &ignored) : NULL;
+
+	if (model)
+		state_put_sections(state, model, MODEL_SUBSYSTEMS);
+	if ((model || !state->keeps_objects) && !json_has_failed())
+		store_note_complete(state->store);
+	json_object_put(model);
+}
+
 static const char *oldest_save(struct state *state)
 {
 	return lh_entry_k(model_first_entry(store_section(state->store, SAVES)));

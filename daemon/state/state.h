@@ -63,6 +63,9 @@ void state_put_object(struct state *state, json_object *model, enum model_sectio
 /* Makes the stored sections up to `last` equal to those of `model`. */
 void state_put_sections(struct state *state, json_object *model, enum model_section last);
 
+/* If the store is incomplete, tries to put all objects in it anew. */
+void state_catch_up(struct state *state);
+
 /*
  * Remembers the running model under a `save_id`, for a file that is being saved. When a file with
  * that id is loaded, only what differs from that model counts as an edit. The service need not have

@@ -12,6 +12,8 @@
 #define RETRY_DELAY SECOND
 #define IDLE_TIME (2 * SECOND)
 
+static const struct error out_of_memory = {-ENOMEM, "cannot store the state: out of memory"};
+
 /* Belongs to the store's thread from when it is posted until commit_ended() runs. */
 struct commit {
 	struct database_row *rows;
@@ -32,6 +34,7 @@ struct store {
 	struct commit commit;
 	bool is_committing, is_draining;
 	bool has_missed_row; /* for lack of memory, which the next commit reports */
+	bool is_incomplete;
 	struct error failure;
 
 	struct loop *loop; /* NULL before store_begin() */
@@ -72,8 +75,24 @@ static void mark_dirty(struct store *store, const char *section, const char *nam
 	store->dirty_count++;
 }
 
+void store_note_incomplete(struct store *store)
+{
+	store->is_incomplete = store->database;
+}
+
+void store_note_complete(struct store *store)
+{
+	store->is_incomplete = false;
+}
+
+bool store_is_incomplete(const struct store *store)
+{
+	return store->is_incomplete;
+}
+
 static void note_missed_row(struct store *store)
 {
+	store_note_incomplete(store);
 	store->has_missed_row = store->database;
 	schedule(store);
 }
@@ -133,7 +152,9 @@ bool store_is_clean(const struct store *store)
 
 const struct error *store_failure(const struct store *store)
 {
-	return store->failure.code ? &store->failure : NULL;
+	if (store->failure.code)
+		return &store->failure;
+	return store->is_incomplete ? &out_of_memory : NULL;
 }
 
 static void move_all(struct list *from, struct list *to)
@@ -193,7 +214,7 @@ static void prepare_commit(struct store *store)
 		store->has_missed_row = false;
 		json_object_put(empty);
 		free_rows(commit);
-		error_set(&commit->error, -ENOMEM, "cannot store the state: out of memory");
+		commit->error = out_of_memory;
 		return;
 	}
 	json_object_put(store->dirty);
@@ -285,7 +306,8 @@ static void start_commit(struct loop_task *task)
 {
 	struct store *store = container_of(task, struct store, start);
 
-	if (store->is_committing || (!store->dirty_count && !has_waiters(store)))
+	if (store->is_committing ||
+	    (!store->dirty_count && !has_waiters(store) && !store->failure.code))
 		return;
 	prepare_commit(store);
 	if (store->commit.count)

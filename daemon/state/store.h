@@ -57,7 +57,15 @@ void store_sync(struct store *store, struct target_store_sync *sync, enum store_
 /* Whether all that has been put is durable. */
 bool store_is_clean(const struct store *store);
 
-/* Why the last write failed, or NULL. */
+/*
+ * It is incomplete from when a row could not be made or put for lack of memory. Its user must then
+ * put all rows again, since nobody knows which it lacks.
+ */
+void store_note_incomplete(struct store *store);
+void store_note_complete(struct store *store);
+bool store_is_incomplete(const struct store *store);
+
+/* Why the last write failed or the store is incomplete, or NULL. */
 const struct error *store_failure(const struct store *store);
 
 /*

@@ -9,19 +9,33 @@
 #include "nvme/target/target.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static struct target_referral *find(struct target *target, const struct target_address *address,
-				    const char *nqn)
+static int compare_referrals(const void *left_key, const void *right_key)
 {
-	list_for_each(struct target_referral, referral, &target->referrals, in_target) {
-		if (address_equals(&referral->address, address) &&
-		    strcmp(referral->nqn, nqn ?: NVME_DISC_SUBSYS_NAME) == 0)
-			return referral;
-	}
-	return NULL;
+	const struct target_referral *left = left_key, *right = right_key;
+
+	return left->address.port - right->address.port
+		       ?: (int)left->address.transport - (int)right->address.transport
+		       ?: strcmp(left->address.host, right->address.host)
+				  ?: strcmp(left->nqn, right->nqn);
+}
+
+struct target_referral *target_find_referral(const struct target *target,
+					     const struct target_address *address, const char *nqn)
+{
+	struct target_referral key = {.address = *address};
+
+	if (snprintf(key.nqn, sizeof(key.nqn), "%s", nqn ?: NVME_DISC_SUBSYS_NAME) >=
+	    (int)sizeof(key.nqn))
+		return NULL;
+
+	struct target_referral **found = tfind(&key, &target->referral_tree, compare_referrals);
+
+	return found ? *found : NULL;
 }
 
 int target_add_referral(struct target *target, const struct target_address *address,
@@ -31,7 +45,7 @@ int target_add_referral(struct target *target, const struct target_address *addr
 
 	if (nqn && nqn_check("subsystem NQN", nqn, error))
 		return error->code;
-	if (find(target, address, nqn))
+	if (target_find_referral(target, address, nqn))
 		return 0;
 	if (target->referral_count == TARGET_MAX_REFERRALS)
 		return error_set(
@@ -50,6 +64,10 @@ int target_add_referral(struct target *target, const struct target_address *addr
 	for (size_t i = 0; i < options->listen_address_count; i++)
 		referral->listen_addresses[i] = options->listen_addresses[i];
 	snprintf(referral->nqn, sizeof(referral->nqn), "%s", nqn ?: NVME_DISC_SUBSYS_NAME);
+	if (!tsearch(referral, &target->referral_tree, compare_referrals)) {
+		free(referral);
+		return error_set(error, -ENOMEM, "referral to %s: out of memory", address->host);
+	}
 	list_append(&target->referrals, &referral->in_target);
 	target->referral_count++;
 	discovery_note_change(target->discovery, NULL);
@@ -59,13 +77,14 @@ int target_add_referral(struct target *target, const struct target_address *addr
 int target_remove_referral(struct target *target, const struct target_address *address,
 			   const char *nqn, struct error *error)
 {
-	struct target_referral *referral = find(target, address, nqn);
+	struct target_referral *referral = target_find_referral(target, address, nqn);
 
 	if (!referral)
 		return error_set(error, -ENOENT,
 				 "there is no referral to %.250s at %s port %u; "
 				 "nvmf_discovery_get_referrals lists them",
 				 nqn ?: NVME_DISC_SUBSYS_NAME, address->host, address->port);
+	tdelete(referral, &target->referral_tree, compare_referrals);
 	list_remove(&referral->in_target);
 	target->referral_count--;
 	free(referral);

@@ -102,25 +102,43 @@ def test_a_reply_is_whole_or_an_error(lab, monkeypatch):
         assert shape(starved.rpc(method)) == whole
 
 
-def test_a_change_is_stored_whole_or_not_at_all(lab, monkeypatch):
-    def stored():
-        starved.daemon.suspend()
-        copy = shutil.copytree(starved.rpc.path.with_name("state"), lab.directory() / "state")
-        starved.daemon.resume()
-        (path,) = copy.rglob("state.db")
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            (row,) = (line for line in database.iterdump() if f"'subsystems','{NQN}'" in line)
-        return row
+def stored_hosts(lab, starved):
+    """Those of the subsystem's row, amended by the rows of single hosts."""
+    starved.daemon.suspend()
+    copy = shutil.copytree(starved.rpc.path.with_name("state"), lab.directory() / "state")
+    starved.daemon.resume()
+    (path,) = copy.rglob("state.db")
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        rows = database.execute("SELECT section, name, value FROM records").fetchall()
+    (subsystem,) = (json.loads(row[2]) for row in rows if row[:2] == ("subsystems", NQN))
+    hosts = subsystem["hosts"]
+    hosts |= {row[1]: json.loads(row[2]) for row in rows if row[0] == f"hosts\n{NQN}\n"}
+    return {name: host for name, host in hosts.items() if host is not None}
 
+
+def test_a_change_is_stored_whole_or_not_at_all(lab, monkeypatch):
     starved = Starved(lab, monkeypatch)
     newcomer = {"nqn": NQN, "host": f"{HOST}2"}
     starved.rpc("nvmf_subsystem_allow_any_host", nqn=NQN, allow_any_host=False)
     starved.rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST)
-    before = stored()
+    before = stored_hosts(lab, starved)
     starved.rpc("nvmf_subsystem_add_host", **newcomer)
-    after = stored()
+    after = stored_hosts(lab, starved)
+    assert before != after
     starved.rpc("nvmf_subsystem_remove_host", **newcomer)
     for reply in starved.replies("nvmf_subsystem_add_host", step=7, **newcomer):
-        assert stored() in ([after] if "result" in reply else [before, after])
+        assert stored_hosts(lab, starved) in ([after] if "result" in reply else [before, after])
         with contextlib.suppress(RpcError):
             starved.rpc("nvmf_subsystem_remove_host", **newcomer)
+
+
+def test_a_removal_that_lacked_memory_is_stored_by_a_second_try(lab, monkeypatch):
+    starved, host = Starved(lab, monkeypatch), {"nqn": NQN, "host": HOST}
+    starved.rpc("nvmf_subsystem_add_host", **host)
+    for reply in starved.replies("nvmf_subsystem_remove_host", step=3, **host):
+        if "error" in reply:
+            with contextlib.suppress(RpcError):  # the host may be gone
+                starved.rpc("nvmf_subsystem_remove_host", **host)
+        assert not stored_hosts(lab, starved), reply
+        starved.rpc("nvmf_subsystem_add_host", **host)
+        assert starved.daemon.status()["state_error"] is None

@@ -66,6 +66,23 @@ def add_namespace(machine, name, **options):
     return machine.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": name} | options)
 
 
+def referral(number, **spelling):
+    address = {"trtype": "TCP", "traddr": "2001:db8::1", "trsvcid": "8009"} | spelling
+    return {"address": address, "subnqn": f"{NQN}{number}"}
+
+
+def test_referrals_outlast_a_kill_however_they_are_spelled(crowded):
+    spelling = {"trtype": "tcp", "traddr": "2001:DB8:0::1"}
+    for number in range(3):
+        crowded.rpc("nvmf_discovery_add_referral", **referral(number, **spelling))
+    crowded.rpc("nvmf_discovery_add_referral", address=referral(0)["address"])
+    crowded.rpc("nvmf_discovery_remove_referral", **referral(1, **spelling))
+    before = crowded.rpc("nvmf_discovery_get_referrals")
+    crowded.kill()
+    crowded.restart()
+    assert len(before) == 3 and crowded.rpc("nvmf_discovery_get_referrals") == before
+
+
 def test_a_change_is_stored_without_its_many_siblings(lab, crowded):
     key = str(Key.random().save(lab.directory()))
     changes = {
@@ -73,6 +90,7 @@ def test_a_change_is_stored_without_its_many_siblings(lab, crowded):
         "key": lambda n: crowded.rpc("keyring_file_add_key", name=f"key{n}", path=key),
         "host": lambda n: crowded.rpc("nvmf_subsystem_add_host", nqn=NQN, host=f"{HOST}{n}"),
         "viewer": lambda n: crowded.rpc("nvmf_ns_add_host", nqn=NQN, nsid=1, host=f"{HOST}{n}"),
+        "referral": lambda n: crowded.rpc("nvmf_discovery_add_referral", **referral(n)),
         "namespace": lambda n: add_namespace(crowded, f"Disk{n}"),
         "deletion": lambda n: crowded.rpc("bdev_null_delete", name=f"Disk{n}"),
     }

@@ -68,6 +68,7 @@ struct target {
 	struct list ports;
 	uint16_t port_count, last_port_id;
 	struct list referrals;
+	void *referral_tree; /* for tsearch() */
 	unsigned referral_count;
 	struct list removals; /* those that wait for queues */
 	uint64_t last_shutdown_number; /* this and the next: see fabrics/shutdown.c */
