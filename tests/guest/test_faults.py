@@ -142,6 +142,24 @@ def test_a_drive_that_stalls_holds_up_no_other_namespace(exported, guest):
     assert_verified(finish_fio(guest, fio))
 
 
+def test_a_drive_that_stalls_leaves_buffers_to_another_host(exported, guest, bin_dir):
+    """The reads that wait for it, from both paths, would fill the worker's pool."""
+    target, drive, _ = exported
+    reads = "--direct=1 --ioengine=libaio --iodepth=127 --rw=randread --bs=128k --size=4M"
+    reads += " --io_size=16M --norandommap --thread --clocksource=clock_gettime"
+    jobs = " ".join(f"--name={cpu} --cpus_allowed={cpu}" for cpu in CPUS)
+    where = f"trtype:TCP traddr:{Target.IPV4} ns:2"
+    load = "-w randrw -o 128K -q 4 -t 0.3 --working-set 4M --verify --json"
+    with stalled(guest, FAULTY):
+        words = f"--output-format=json --filename={drive} {reads} {jobs}"
+        fio = guest.start("fio", *words.split())
+        wait_until(lambda: target.status()["counters"]["buffer_waits"], "a shortage", PATIENCE)
+        report = json.loads(guest.run(bin_dir / "nvmfxperf", "-r", where, *load.split()).stdout)
+        assert report["errors"] == 0 and report["ios"] > 0
+        assert guest.peek(fio).returncode is None
+    assert [report["error"] for report in finish_fio(guest, fio)] == [0, 0]
+
+
 def set_slot_control(high_byte):
     """Shell that does so behind the back of the guest's kernel."""
     port = f"/sys/bus/pci/devices/0000:00:{FAULTY.slot:02x}.0/config"
