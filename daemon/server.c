@@ -14,6 +14,7 @@
 #include "nvme/support/json.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/statistics.h"
+#include "nvme/target/fabrics/shutdown.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -26,6 +27,7 @@ struct server {
 	struct bdev_set *bdevs;
 	struct target *target;
 	struct loop_timer target_timer;
+	bool awaits_flushes; /* as it ends */
 	struct nvme_tcp_options tcp_options;
 	bool has_tcp_transport, has_rdma_transport;
 	bool is_dry_run;
@@ -85,6 +87,8 @@ static void tick_target(struct loop_timer *timer)
 	for (struct bdev *bdev; (bdev = bdev_set_take_reach_change(server->bdevs));)
 		target_review_reach(server->target, bdev);
 	target_tick(server->target, loop->now);
+	if (server->awaits_flushes && !shutdown_is_flushing(server->target))
+		loop_stop(loop);
 	log_report_muted(false);
 	if (json_recover())
 		log_error("out of memory while building JSON");
@@ -241,6 +245,9 @@ int server_destroy_checked(struct server *server, struct error *error)
 	nvme_tcp_listeners_remove_all(&server->listeners);
 	rdma_listeners_remove_all(&server->rdma);
 	steering_destroy(&server->steering);
+	server->awaits_flushes = true;
+	while (server->target && shutdown_is_flushing(server->target))
+		loop_run(server_loop(server));
 	rdma_transport_destroy(&server->rdma);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);
