@@ -140,6 +140,10 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem,
 	state->subsystem = subsystem;
 	state->generation = ++subsystem->target->last_namespace_generation;
 	state->uses = (struct namespace_use *)((char *)state + uses_offset);
+	for (unsigned i = 0; i < subsystem->target->worker_count; i++) {
+		list_init(&state->uses[i].bounce_waiters);
+		list_init(&state->uses[i].in_waiting_uses);
+	}
 	list_init(&state->in_leaving);
 	reservations_init(state);
 	state->namespace.bdev = bdev;

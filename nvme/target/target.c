@@ -26,6 +26,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,8 +96,7 @@ void target_destroy(struct target *target)
 {
 	list_for_each_safe(struct target_subsystem, subsystem, &target->subsystems, in_target)
 		subsystem_destroy(subsystem);
-	list_for_each_safe(struct target_referral, referral, &target->referrals, in_target)
-		free(referral);
+	tdestroy(target->referral_tree, free);
 	subsystem_records_destroy_all(target);
 	reservation_records_destroy(target);
 	counted_hosts_destroy(target);
@@ -118,7 +118,7 @@ struct target_thread *target_add_worker(struct target *target, unsigned index,
 	thread->clock.pass_time = &thread->clock.reading;
 	list_init(&thread->writes_in_backend);
 	list_init(&thread->drains);
-	list_init(&thread->bounce_buffers.waiters);
+	list_init(&thread->bounce_buffers.waiting_uses);
 	list_init(&thread->waiting_queues);
 	review_wheel_init(&thread->reviews);
 	return thread;
@@ -172,11 +172,7 @@ struct list *target_subsystems(struct target *target)
 
 void target_thread_set_bounce_buffers(struct target_thread *thread, void *memory)
 {
-	struct bounce_buffers *pool = &thread->bounce_buffers;
-
-	for (pool->free_count = 0; pool->free_count < BOUNCE_BUFFER_COUNT; pool->free_count++)
-		pool->free[pool->free_count] =
-			(uint8_t *)memory + pool->free_count * BOUNCE_BUFFER_SIZE;
+	bounce_buffers_set_memory(&thread->bounce_buffers, memory);
 }
 
 void target_thread_set_clock(struct target_thread *thread, const uint64_t *pass_time)

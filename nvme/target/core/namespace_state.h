@@ -41,7 +41,8 @@ static inline bool data_is_same(const struct data_identity *left, const struct d
 struct namespace_use {
 	_Alignas(CACHE_LINE) uint32_t in_backend;
 	bool removal_waits;
-	uint8_t bounce_buffers;
+	uint8_t bounce_buffers; /* this and the next two: see nvm/bounce_buffer.c */
+	struct list bounce_waiters, in_waiting_uses;
 };
 
 /* See nvm/rate_limit.c. */

@@ -8,14 +8,12 @@
 
 struct target_request;
 
-#define BOUNCE_BUFFER_COUNT 16
-
 /* See nvm/bounce_buffer.h. */
 struct bounce_buffers {
-	void *free[BOUNCE_BUFFER_COUNT];
-	unsigned free_count;
+	uint8_t *memory;
+	uint64_t free_large, free_small; /* bitmaps */
 	bool is_serving;
-	struct list waiters;
+	struct list waiting_uses; /* of namespaces, which take turns */
 };
 
 /* See ordering/write_drain.h. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Compare and Copy, and the bounce buffers that they share. */
+#include "nvme/bdev/memory/memory.h"
 #include "nvme/target/nvm/bounce_buffer.h"
 #include "tests/unit/support/fake_commands.h"
 
@@ -46,21 +47,75 @@ static void a_stalled_device_keeps_only_its_share_of_bounce_buffers(void **state
 		assert_int_equal(stalled[i]->status, 0);
 }
 
+#define FULL_SHARES (BOUNCE_BUFFER_COUNT / BOUNCE_BUFFERS_PER_NAMESPACE)
+#define FIRST_STALLED 10
+
+static void stall(struct slow_bdev **disks, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		disks[i] = fake_add_slow_disk(FIRST_STALLED + i);
+		for (unsigned slot = 0; slot < BOUNCE_BUFFERS_PER_NAMESPACE; slot++)
+			compare_zeros(FIRST_STALLED + i);
+	}
+}
+
+static void stalled_devices_leave_a_small_buffer_to_each_other(void **state)
+{
+	(void)state;
+	const uint32_t blocks = 2 * BOUNCE_SMALL_SIZE / FAKE_BLOCK_SIZE + 1;
+	struct slow_bdev *disks[FULL_SHARES + BOUNCE_SMALL_COUNT - 1];
+
+	for (uint32_t block = 0; block < blocks; block++)
+		fake_write_block(queue, 1, block, block + 1);
+	stall(disks, ARRAY_SIZE(disks));
+
+	struct fake_request *copied = copy(1, 0, 100, blocks);
+
+	assert_pair(fake_submit_pair(queue, 1, 200, 0, 1), 0, 0);
+	assert_int_equal(copied->status, 0);
+	for (uint32_t block = 0; block <= blocks; block++)
+		assert_int_equal(fake_read_block(queue, 1, 100 + block),
+				 (block + 1) % (blocks + 1));
+	for (unsigned i = 0; i < ARRAY_SIZE(disks); i++)
+		fake_drain(disks[i]);
+}
+
+static void a_large_block_takes_several_small_buffers(void **state)
+{
+	(void)state;
+	const struct bdev_options options = {
+		.name = "large", .block_count = 2, .block_size = BDEV_MAX_BLOCK_SIZE};
+	struct target_namespace_options large = {
+		.bdev = bdev_open_ram(fake.bdevs, &options, &fake.error), .nsid = 3};
+	const struct bounce_buffers *pool = &queue->queue.thread->bounce_buffers;
+	struct slow_bdev *disks[FULL_SHARES + 1], *wrapped = slow_bdev_wrap(large.bdev);
+
+	large.bdev = &wrapped->bdev;
+	assert_int_equal(bdev_set_add(fake.bdevs, large.bdev, &fake.error), 0);
+	assert_int_equal(target_subsystem_add_namespace(fake.subsystem, &large, &fake.error), 3);
+	stall(disks, ARRAY_SIZE(disks));
+
+	struct fake_request *copied = copy(3, 0, 1, 1);
+
+	assert_int_equal(~pool->free_small, 0xff01);
+	fake_drain(wrapped);
+	assert_int_equal(copied->status, 0);
+	assert_int_equal(~pool->free_small, 1);
+	for (unsigned i = 0; i < ARRAY_SIZE(disks); i++)
+		fake_drain(disks[i]);
+}
+
 static void without_bounce_buffers_commands_wait(void **state)
 {
 	(void)state;
-	struct slow_bdev *disks[BOUNCE_BUFFER_COUNT / BOUNCE_BUFFERS_PER_NAMESPACE];
+	struct slow_bdev *disks[FULL_SHARES + BOUNCE_SMALL_COUNT];
 
-	for (unsigned i = 0; i < ARRAY_SIZE(disks); i++) {
-		disks[i] = fake_add_slow_disk(10 + i);
-		for (unsigned slot = 0; slot < BOUNCE_BUFFERS_PER_NAMESPACE; slot++)
-			compare_zeros(10 + i);
-	}
+	stall(disks, ARRAY_SIZE(disks));
 
 	struct fake_request *waiter = compare_zeros(1);
 
 	assert_int_equal(waiter->status, STILL_RUNNING);
-	slow_bdev_finish(disks[0], 0);
+	fake_drain(disks[ARRAY_SIZE(disks) - 1]);
 	assert_int_equal(waiter->status, 0);
 	for (unsigned i = 0; i < ARRAY_SIZE(disks); i++)
 		fake_drain(disks[i]);
@@ -148,6 +203,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_stalled_device_keeps_only_its_share_of_bounce_buffers),
+		TEST(stalled_devices_leave_a_small_buffer_to_each_other),
+		TEST(a_large_block_takes_several_small_buffers),
 		TEST(without_bounce_buffers_commands_wait),
 		TEST(a_failed_copy_names_the_range),
 		TEST(a_long_copy_ends_with_its_queue),
