@@ -104,7 +104,8 @@ bool read_write_execute_plain(struct target_request *request)
 	request->namespace = plain_namespace(request);
 	if (unlikely(!request->namespace ||
 		     namespace_state(request->namespace)->generation != request->generation ||
-		     check_transfer(request)))
+		     check_range(request->namespace->bdev, first_block_of(&request->sqe),
+				 block_count_of(&request->sqe))))
 		return false;
 	read_write_start(request, request->sqe.opcode == nvme_cmd_write);
 	return true;
