@@ -85,7 +85,8 @@ struct flow {
 	struct target_queue *queue;
 	const char *peer;
 	const struct endpoints *endpoints;
-	const counter_t *commands, *bytes;
+	const counter_t *commands;
+	const counter_t *bytes; /* two: to the host, and from it */
 
 	struct flow_key key;
 	struct list in_flows;

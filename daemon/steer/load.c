@@ -56,7 +56,7 @@ static void read_worker(struct loads *loads, const struct worker *worker)
 
 double flow_effort(const struct flow *flow)
 {
-	uint64_t bytes = counter_read(flow->bytes);
+	uint64_t bytes = counter_read(&flow->bytes[0]) + counter_read(&flow->bytes[1]);
 
 	return (double)counter_read(flow->commands) + (double)bytes / BYTES_PER_COMMAND;
 }
@@ -65,8 +65,8 @@ static void read_flow(const struct loads *loads, struct flow *flow)
 {
 	struct flow_load *load = &flow->load;
 	uint64_t commands = counter_read(flow->commands);
-	uint64_t written_bytes = 0;
-	uint64_t bytes = counter_read(flow->bytes);
+	uint64_t written_bytes = counter_read(&flow->bytes[1]);
+	uint64_t bytes = counter_read(&flow->bytes[0]) + written_bytes;
 	uint64_t new_commands = commands - load->commands[previous(loads)];
 
 	load->commands[loads->newest] = commands;

@@ -115,7 +115,7 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming, 
 		.peer = connection->peer,
 		.endpoints = &connection->endpoints,
 		.commands = &connection->commands,
-		.bytes = &connection->bytes,
+		.bytes = connection->bytes,
 	};
 	flows_add(flows, flow);
 	if (incoming->qid) {

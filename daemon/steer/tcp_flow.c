@@ -182,7 +182,7 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 		.peer = connection->peer,
 		.endpoints = &connection->stream.endpoints,
 		.commands = &connection->commands,
-		.bytes = &connection->bytes,
+		.bytes = connection->bytes,
 	};
 	flows_add(flows, &tcp->flow);
 	if (flows->fast_path) {

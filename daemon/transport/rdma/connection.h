@@ -88,8 +88,8 @@ struct rdma_connection {
 	struct buffer_queue buffers;
 	struct loop_task send, work;
 	struct loop_timer stall, linger;
-	counter_t commands, bytes;
-	bool owns_queue; /* the queue is ready, so commands are no longer forwarded */
+	counter_t commands, bytes[2]; /* to the host, and from it */
+	bool owns_queue;	      /* the queue is ready, so commands are no longer forwarded */
 	bool is_drained;
 	struct rdma_request *forwarded;
 	struct rdma_receives own_receives;

@@ -142,7 +142,8 @@ static void start(struct rdma_connection *connection, struct rdma_request *reque
 	}
 	counter_add(&connection->counters->requests, 1);
 	counter_add(&connection->commands, 1);
-	counter_add(&connection->bytes, request->base.failure ? 0 : target->length);
+	counter_add(&connection->bytes[target->sqe.opcode & NVME_DIRECTION_TO_CONTROLLER],
+		    request->base.failure ? 0 : target->length);
 	if (!buffer_queue_submit(&connection->buffers, &request->base, &buffer_ops))
 		request->state = RDMA_REQUEST_AWAITS_BUFFER;
 }

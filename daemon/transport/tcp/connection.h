@@ -101,7 +101,7 @@ struct nvme_tcp_connection {
 	struct buffer_queue buffers;
 	uint64_t progressed_at; /* when its host last took or gave data */
 	struct loop_task work;
-	counter_t commands, bytes;
+	counter_t commands, bytes[2]; /* to the host, and from it */
 
 	bool move_is_pending;
 	struct loop_timer move_timer;

@@ -102,7 +102,8 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 	if (likely(!base->failure) && base->target.length)
 		base->failure = check_sgl(sqe, capsule_length);
 	counter_add(&connection->commands, 1);
-	counter_add(&connection->bytes, base->failure ? 0 : base->target.length);
+	counter_add(&connection->bytes[sqe->opcode & NVME_DIRECTION_TO_CONTROLLER],
+		    base->failure ? 0 : base->target.length);
 	if (connection->queue.qid)
 		counter_add(connection->stream.lifted ? &counters->xdp_commands
 						      : &counters->socket_commands,
