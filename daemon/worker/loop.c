@@ -12,6 +12,7 @@ int loop_init(struct loop *loop, uint64_t spin_time, struct error *error)
 {
 	*loop = (struct loop){.now = clock_now(), .spin_time = spin_time, .next_timer_scan = NEVER};
 	list_init(&loop->tasks);
+	list_init(&loop->last_tasks);
 	list_init(&loop->pollers);
 
 	int result = mailbox_init(&loop->mailbox);
@@ -189,14 +190,14 @@ static void run_timers(struct loop *loop)
 	loop->next_timer_scan = loop->timers ? loop->timers->queued_for : NEVER;
 }
 
-static bool run_tasks(struct loop *loop)
+static bool run_tasks(struct list *tasks)
 {
 	struct list batch;
 
-	if (list_is_empty(&loop->tasks))
+	if (list_is_empty(tasks))
 		return false;
 	list_init(&batch);
-	list_move_all(&batch, &loop->tasks);
+	list_move_all(&batch, tasks);
 	while (!list_is_empty(&batch)) {
 		struct loop_task *task = list_first(&batch, struct loop_task, in_loop);
 
@@ -228,13 +229,15 @@ static enum poll_result run_pass(struct loop *loop, bool may_sleep)
 		polled = MAX(polled, result);
 	}
 	/* Descriptors may leave work for pollers, which the next pass finds. */
-	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) && !loop->stopping)
+	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) &&
+	    list_is_empty(&loop->last_tasks) && !loop->stopping)
 		worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
 	else if (loop->active_watches)
 		worked = serve_descriptors(loop, 0);
 	if (loop->now >= loop->next_timer_scan)
 		run_timers(loop);
-	return run_tasks(loop) || worked ? POLL_WORKED : polled;
+	worked |= run_tasks(&loop->tasks);
+	return run_tasks(&loop->last_tasks) || worked ? POLL_WORKED : polled;
 }
 
 void loop_run(struct loop *loop)

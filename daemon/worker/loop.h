@@ -61,7 +61,7 @@ struct loop {
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */
 	struct loop_timer *timers;
-	struct list tasks, pollers;
+	struct list tasks, last_tasks, pollers;
 	struct loop_watch mailbox_watch;
 	struct epoll_event events[LOOP_EVENT_BUDGET];
 	int event_count;
@@ -110,6 +110,13 @@ static inline void loop_task_schedule(struct loop *loop, struct loop_task *task)
 {
 	if (!list_is_linked(&task->in_loop))
 		list_append(&loop->tasks, &task->in_loop);
+}
+
+/* Runs after all the other tasks of this pass, so it can batch what they have left for it. */
+static inline void loop_task_schedule_last(struct loop *loop, struct loop_task *task)
+{
+	if (!list_is_linked(&task->in_loop))
+		list_append(&loop->last_tasks, &task->in_loop);
 }
 
 static inline void loop_task_cancel(struct loop_task *task)

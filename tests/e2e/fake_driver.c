@@ -9,6 +9,7 @@
  *   NTUPLE_SLOTS       it has that many ntuple rules and an RSS table, and logs their changes.
  *   LOSES_WHILE        while this file exists, what a packet socket sends is lost.
  *   SEND_MILLISECONDS  how long a packet socket takes to return from a send.
+ *   LOGS_SENDS         the number of frames in each send on a packet socket is logged.
  *   BIND_FAILS_WHILE   while this file exists, there is no memory to bind AF_XDP.
  *   CORES              how many the machine seems to have.
  */
@@ -93,6 +94,8 @@ int bpf_link_create(int program, int target, enum bpf_attach_type type,
 
 int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
+	if (number("LOGS_SENDS"))
+		fprintf(stderr, "send %u\n", count);
 	if (file_exists("LOSES_WHILE"))
 		return count;
 

@@ -240,3 +240,24 @@ def test_stop_closes_lifted_connections_and_detaches(lab):
     target.daemon.stop()
     queue.expect_closed()
     assert not target.network.xdp_attached()
+
+
+def test_one_system_call_answers_all_flows(lab, fake_driver):
+    with fake_driver(LOGS_SENDS=1):
+        target = Target(lab, "xdp", "null:1M")
+    controller = target.controller()
+    read = controller.volume(1).read(0, 4 * KIB)
+    queues = [target.io_queue(controller) for _ in range(32)]
+
+    target.daemon.suspend()
+    try:
+        requests = [queue.submit(read) for queue in queues]
+        # The pings follow the commands through the device's one queue.
+        for _ in range(2):
+            target.network.host.run("ping", "-c1", "-w20", target.address)
+    finally:
+        target.daemon.resume()
+    for queue, request in zip(queues, requests, strict=True):
+        assert queue.finish(request) == bytes(4 * KIB)
+    frames = re.findall(r"^send (\d+)$", target.daemon.stderr, re.MULTILINE)
+    assert max(map(int, frames)) >= len(queues)

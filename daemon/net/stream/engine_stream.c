@@ -142,6 +142,7 @@ void engine_stream_attach(struct stream *stream)
 	lifted->outbound.engine = &lifted->engine;
 	lifted->outbound.payload = &stream->sends;
 	lifted->engine.counters = &worker->counters.tcp;
+	list_init(&lifted->in_senders);
 	late_frames_forget(worker->xdp, &stream->key);
 	flow_table_add(&worker->xdp->flows, &lifted->slot);
 	loop_timer_init(&lifted->engine_timer, run_engine_timers);
@@ -155,6 +156,7 @@ void engine_stream_detach(struct stream *stream)
 	struct lifted *lifted = stream->lifted;
 
 	list_remove(&lifted->slot.in_bucket);
+	list_remove(&lifted->in_senders);
 	loop_timer_cancel(&lifted->engine_timer);
 	loop_timer_cancel(&lifted->cleanup_timer);
 }
@@ -183,23 +185,31 @@ static void drop_output(struct lifted *lifted, struct worker *worker)
 		counter_add(&worker->counters.xdp_tx_dropped, 1);
 }
 
-/* Returns false if there is more to send than the transmitter would take in this pass. */
-static bool transmit(struct stream *stream)
+static struct transmitter *transmitter_of(const struct stream *stream)
+{
+	return stream->worker->xdp->transmitters[stream->lifted->interface_index];
+}
+
+/* transmitter_flush() must follow before anything else runs. */
+static void transmit(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
 	struct worker *worker = stream->worker;
-	struct transmitter *transmitter = worker->xdp->transmitters[lifted->interface_index];
+	struct transmitter *transmitter = transmitter_of(stream);
 
+	lifted->is_all_sent = true;
 	if (likely(transmitter && !lifted->is_cut_off))
-		return transmitter->send(transmitter, &lifted->outbound, worker->loop.now);
-	drop_output(lifted, worker);
-	return true;
+		lifted->is_all_sent =
+			transmitter->send(transmitter, &lifted->outbound, worker->loop.now);
+	else
+		drop_output(lifted, worker);
 }
 
 void engine_stream_abort(struct stream *stream)
 {
 	tcp_engine_abort(&stream->lifted->engine);
 	transmit(stream);
+	transmitter_flush(transmitter_of(stream));
 }
 
 /* True only once per timeout, because a failed hand-back may reschedule the stream at once. */
@@ -241,7 +251,7 @@ static bool follow_state(struct stream *stream)
 	return false;
 }
 
-bool engine_stream_serve(struct stream *stream)
+static void queue_output(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
 
@@ -252,8 +262,13 @@ bool engine_stream_serve(struct stream *stream)
 		tcp_engine_close(&lifted->engine);
 		stream->has_sent_fin = true;
 	}
+}
 
-	bool is_all_sent = transmit(stream);
+/* Returns true when the connection has closed gracefully. */
+static bool follow_transmission(struct stream *stream)
+{
+	struct lifted *lifted = stream->lifted;
+	bool is_all_sent = lifted->is_all_sent;
 	uint32_t in_flight = tcp_engine_in_flight(&lifted->engine);
 	uint64_t now = stream->worker->loop.now, deadline = tcp_engine_deadline(&lifted->engine);
 
@@ -272,4 +287,39 @@ bool engine_stream_serve(struct stream *stream)
 	loop_timer_set(&stream->worker->loop, &lifted->engine_timer, deadline);
 	schedule_trim(lifted);
 	return follow_state(stream);
+}
+
+/* No callback runs until all frames have gone, since it might change a send queue. */
+static void send_together(struct loop_task *task)
+{
+	struct xdp_worker *xdp = container_of(task, struct xdp_worker, send);
+
+	list_for_each(struct lifted, lifted, &xdp->senders, in_senders) {
+		queue_output(lifted->stream);
+		transmit(lifted->stream);
+	}
+	for (unsigned i = 0; i < XDP_MAX_INTERFACES; i++)
+		transmitter_flush(xdp->transmitters[i]);
+	while (!list_is_empty(&xdp->senders))
+		follow_transmission(
+			container_of(list_take_first(&xdp->senders), struct lifted, in_senders)
+				->stream);
+}
+
+bool engine_stream_serve(struct stream *stream)
+{
+	struct transmitter *transmitter = transmitter_of(stream);
+	struct xdp_worker *xdp = stream->worker->xdp;
+
+	if (transmitter_gathers(transmitter) && likely(stream->phase == STREAM_OPEN)) {
+		if (!list_is_linked(&stream->lifted->in_senders))
+			list_append(&xdp->senders, &stream->lifted->in_senders);
+		xdp->send.run = send_together;
+		loop_task_schedule_last(&stream->worker->loop, &xdp->send);
+		return false;
+	}
+	queue_output(stream);
+	transmit(stream);
+	transmitter_flush(transmitter);
+	return follow_transmission(stream);
 }

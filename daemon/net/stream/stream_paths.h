@@ -49,6 +49,8 @@ struct lifted {
 	struct tcp_engine engine;
 	size_t queued; /* how much of the send queue the engine knows of */
 	struct outbound_flow outbound;
+	struct list in_senders;
+	bool is_all_sent; /* or else the transmitter would take no more in this pass */
 	unsigned interface_index;
 	uint32_t route_mss;
 	uint32_t peer_mss; /* from its SYN; a later socket may have a larger path MTU */

@@ -35,3 +35,10 @@ struct transmitter {
 /* Both return NULL with errno set on failure. */
 struct transmitter *ring_transmitter_open(const struct queue_set *queues, struct worker *worker);
 struct transmitter *super_frame_transmitter_open(unsigned ifindex, struct worker *worker);
+
+/*
+ * For super-frames, `send` only gathers frames, of any number of flows. They point into the flows'
+ * send queues, which must not change until the flush. Both take any transmitter, or NULL.
+ */
+bool transmitter_gathers(const struct transmitter *transmitter);
+void transmitter_flush(struct transmitter *transmitter);

@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define FRAME_BUDGET 16 /* in one system call */
+#define FRAME_BUDGET 256 /* in one system call */
+#define FLOW_BUDGET 16	 /* frames of one flow in one pass */
 #define LARGE_PIECE KIB
 #define SOCKET_BUFFER_SIZE (16 * MIB)
 
@@ -27,7 +28,7 @@ struct super_frame_transmitter {
 	unsigned frame_count, vector_count;
 	struct mmsghdr messages[FRAME_BUDGET];
 	struct super_frame_headers headers[FRAME_BUDGET];
-	struct iovec vectors[4 * MAX_PIECES];
+	struct iovec vectors[16 * MAX_PIECES];
 };
 
 static struct super_frame_transmitter *from_base(struct transmitter *base)
@@ -35,8 +36,10 @@ static struct super_frame_transmitter *from_base(struct transmitter *base)
 	return container_of(base, struct super_frame_transmitter, base);
 }
 
-static void flush(struct super_frame_transmitter *self)
+static void flush(struct transmitter *base)
 {
+	struct super_frame_transmitter *self = from_base(base);
+
 	for (unsigned done = 0; done < self->frame_count;) {
 		int sent = sendmmsg(self->fd, self->messages + done, self->frame_count - done,
 				    MSG_DONTWAIT);
@@ -116,21 +119,30 @@ static bool send_super_frames(struct transmitter *base, struct outbound_flow *fl
 {
 	struct super_frame_transmitter *self = from_base(base);
 	struct tcp_output output;
-	bool is_ready;
 
-	while ((is_ready = has_room(self)) &&
-	       tcp_engine_output(flow->engine, FRAME_MAX_SUPER_PAYLOAD, now, &output)) {
-		add_frame(self, flow, &output);
-		/* The engine counts all of its output as sent, so the rest cannot wait. */
-		while (unlikely(output.length)) {
-			if (!has_room(self))
-				flush(self);
+	for (unsigned budget = FLOW_BUDGET; budget; budget--) {
+		if (!tcp_engine_output(flow->engine, FRAME_MAX_SUPER_PAYLOAD, now, &output))
+			return true;
+		/* The engine counts all of its output as sent, so none of it can wait. */
+		do {
+			if (unlikely(!has_room(self)))
+				flush(base);
 			add_frame(self, flow, &output);
-		}
+		} while (unlikely(output.length));
 		flow->transmitted_at = now;
 	}
-	flush(self);
-	return is_ready;
+	return false;
+}
+
+bool transmitter_gathers(const struct transmitter *transmitter)
+{
+	return transmitter && transmitter->send == send_super_frames;
+}
+
+void transmitter_flush(struct transmitter *transmitter)
+{
+	if (transmitter_gathers(transmitter))
+		flush(transmitter);
 }
 
 static void close_transmitter(struct transmitter *base)
@@ -160,7 +172,9 @@ struct transmitter *super_frame_transmitter_open(unsigned ifindex, struct worker
 
 	if (!self)
 		return NULL;
-	self->base = (struct transmitter){send_super_frames, close_transmitter, &worker->counters};
+	self->base = (struct transmitter){.send = send_super_frames,
+					  .close = close_transmitter,
+					  .counters = &worker->counters};
 	self->fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
 	if (set_up_socket(self->fd, ifindex))
 		return &self->base;

@@ -164,6 +164,8 @@ int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct e
 	xdp->worker = worker;
 	xdp->fast_path = fast_path;
 	list_init(&xdp->sockets);
+	list_init(&xdp->senders);
+	loop_task_init(&xdp->send, NULL);
 	flow_table_init(&xdp->flows);
 	late_frames_init(xdp);
 	xdp->poller.poll = poll_sockets;

@@ -15,6 +15,11 @@ struct xdp_worker {
 	struct transmitter *transmitters[XDP_MAX_INTERFACES]; /* NULL while out of service */
 	struct flow_table flows;
 
+	/* The lifted streams that send together at the end of this pass, and their task for that.
+	 */
+	struct list senders;
+	struct loop_task send;
+
 	/* For late_frames.h. */
 	struct list redirects;
 	int loopback_fds[2]; /* IPv4 and IPv6 */
