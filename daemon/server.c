@@ -125,6 +125,21 @@ static size_t worker_pools_size(const struct server *server)
 	return server->worker_count * WORKER_POOL_SIZE;
 }
 
+/* Shared memory is resident from the start, so it is only for a NIC that can use it. */
+static bool may_send_from_pools(const struct server_options *options)
+{
+	struct xdp_device device;
+
+	if (options->xdp.mode == XDP_MODE_GENERIC || options->xdp.zero_copy == XDP_ZERO_COPY_OFF ||
+	    options->xdp.transmit == XDP_TRANSMIT_SUPER_FRAMES)
+		return false;
+	for (unsigned i = 0; i < options->interface_count; i++)
+		if (xdp_device_probe(&device, options->interfaces[i], &(struct error){0}) == 0 &&
+		    queue_set_can_send_from_pools(&device))
+			return true;
+	return false;
+}
+
 static int init_workers(struct server *server, const struct server_options *options,
 			struct error *error)
 {
@@ -132,8 +147,9 @@ static int init_workers(struct server *server, const struct server_options *opti
 
 	for (unsigned i = 0; i < server->worker_count; i++)
 		pools[i] = (struct region_part){WORKER_POOL_SIZE, options->cores[i]};
-	if (region_map(&server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, pools,
-		       server->worker_count, error) < 0)
+	if ((may_send_from_pools(options) ? region_map_shareable : region_map)(
+		    &server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, pools,
+		    server->worker_count, error) < 0)
 		return error->code;
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;
@@ -153,6 +169,7 @@ static int open_fast_path(struct server *server, const struct server_options *op
 {
 	const struct xdp_shared shared = {.options = options->xdp,
 					  .workers = server->workers,
+					  .pools = &server->region,
 					  .cores = options->cores,
 					  .worker_count = server->worker_count};
 

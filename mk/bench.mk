@@ -3,6 +3,7 @@
 
 CEILING := $(BUILD)/bench/ceiling
 RINGS := $(BUILD)/bench/rings
+RINGS_LOADS := read read-data write large-read large-read-data large-write
 
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
@@ -25,9 +26,9 @@ bench bench-goals bench-studies:
 bench-rings:
 	@scripts/install-deps bench
 	@$(MAKE) --no-print-directory -j$(JOBS) $(RINGS)
-	@for mtu in 9000 1500; do for kind in read write; do $(RINGS) $$kind $$mtu 2000 || exit; done; done
-	@for mtu in 9000 1500; do for kind in read write; do \
-		tests/bench/rings/count-instructions $(RINGS) $$kind $$mtu || exit; done; done
+	@for mtu in 9000 1500; do for load in $(RINGS_LOADS); do \
+		$(RINGS) $$load $$mtu 2000 && \
+		tests/bench/rings/count-instructions $(RINGS) $$load $$mtu || exit; done; done
 	@for kind in read write; do $(RINGS) $$kind 9000 2000 scale && \
 		tests/bench/rings/shared_lines.py $(RINGS) $$kind 9000 || exit; done
 

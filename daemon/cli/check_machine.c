@@ -60,6 +60,7 @@ static size_t frame_memory(const struct server_options *server)
 			continue;
 		if (device.features.zero_copy && !xdp_find_zero_copy_hazard(&device, &unused))
 			set.zero_copy_end = device.queue_count;
+		set.may_map_pools = true;
 		queue_set_plan(&set, &device, XDP_TRANSMIT_AUTO, true);
 		size += queue_set_memory_size(&set);
 	}

@@ -20,6 +20,8 @@ static void add_interface(json_object *interfaces, const char *name,
 	json_set_text(interface, "transmit", is_off ? NULL : xdp_transmit_names[report->transmit]);
 	json_set_flag(interface, "zero_copy", report->zero_copy);
 	json_set_flag(interface, "multi_buffer", report->multi_buffer);
+	json_set_flag(interface, "sends_from_buffers", report->sends_from_buffers);
+	json_set_flag(interface, "checksum_offload", report->checksum_offload);
 	json_set_number(interface, "rx_queues", report->rx_queues);
 	json_set_number(interface, "mtu", report->mtu);
 	json_set_flag(interface, "busy_poll", report->busy_poll);

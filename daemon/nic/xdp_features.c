@@ -13,6 +13,7 @@
 #define NETDEV_IFINDEX 1
 #define NETDEV_XDP_FEATURES 3
 #define NETDEV_ZERO_COPY_FRAMES 4
+#define NETDEV_XSK_FEATURES 6
 #define NETDEV_GET_QUEUE 10
 #define NETDEV_QUEUE_ID 1
 #define NETDEV_QUEUE_IFINDEX 2
@@ -23,6 +24,7 @@
 #define XDP_CAN_REDIRECT (1 << 1)
 #define XDP_CAN_ZERO_COPY (1 << 3)
 #define XDP_CAN_RECEIVE_FRAGMENTS (1 << 5)
+#define XSK_CAN_MAKE_CHECKSUMS (1 << 1)
 
 struct attribute {
 	int type;
@@ -78,6 +80,7 @@ int xdp_features_query(unsigned ifindex, struct xdp_features *features)
 	features->native = flags & XDP_CAN_RUN && flags & XDP_CAN_REDIRECT;
 	features->zero_copy = flags & XDP_CAN_ZERO_COPY;
 	features->multi_buffer = flags & XDP_CAN_RECEIVE_FRAGMENTS;
+	features->makes_checksums = number_in(reply, NETDEV_XSK_FEATURES) & XSK_CAN_MAKE_CHECKSUMS;
 	features->zero_copy_frames = number_in(reply, NETDEV_ZERO_COPY_FRAMES);
 	free(reply);
 	return result;

@@ -7,6 +7,7 @@
 struct xdp_features {
 	bool native; /* with XDP_REDIRECT, which AF_XDP needs */
 	bool zero_copy, multi_buffer;
+	bool makes_checksums;	   /* of the packets that it sends in zero-copy mode, on request */
 	unsigned zero_copy_frames; /* the most that one packet may span */
 };
 

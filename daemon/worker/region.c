@@ -6,9 +6,11 @@
 #include "nvme/support/undumped.h"
 
 #include <errno.h>
+#include <linux/memfd.h>
 #include <linux/mman.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* Transparent huge pages need an aligned start, so map more and trim. */
 static void *map_aligned(size_t size)
@@ -86,12 +88,69 @@ int region_map(struct region *region, size_t size, const struct region_part *par
 				 size / MIB, strerror(errno));
 	/* A child must not make copy-on-write pages of memory that devices write to. */
 	madvise(base, size, MADV_DONTFORK);
-	*region = (struct region){base, size};
+	*region = (struct region){.base = base, .size = size};
 	return 0;
+}
+
+/* Returns NULL on failure. */
+static void *map_file(int fd, size_t offset, size_t size, void *address)
+{
+	void *base = mmap(address, size, PROT_READ | PROT_WRITE,
+			  MAP_SHARED | (address ? MAP_FIXED : 0), fd, (off_t)offset);
+
+	if (base == MAP_FAILED)
+		return NULL;
+	madvise(base, size, MADV_DONTDUMP);
+	madvise(base, size, MADV_DONTFORK);
+	return base;
+}
+
+static bool map_memfd(struct region *region, size_t size, const struct region_part *parts,
+		      unsigned part_count, bool is_huge)
+{
+	int fd = memfd_create("buffers", MFD_CLOEXEC | (is_huge ? MFD_HUGETLB | MFD_HUGE_2MB : 0));
+
+	if (fd < 0)
+		return false;
+	*region = (struct region){is_huge ? NULL : map_aligned(size), size, true, fd};
+
+	void *base = ftruncate(fd, (off_t)size) == 0 ? map_file(fd, 0, size, region->base) : NULL;
+
+	if (base) {
+		region->base = base;
+		place_parts(base, parts, part_count);
+	}
+	if (!base || madvise(base, size, MADV_POPULATE_WRITE) < 0) {
+		region_unmap(region);
+		*region = (struct region){0};
+		return false;
+	}
+	/* By default, a memfd gets transparent huge pages in no other way. */
+	if (!is_huge)
+		madvise(base, size, MADV_COLLAPSE);
+	return true;
+}
+
+int region_map_shareable(struct region *region, size_t size, const struct region_part *parts,
+			 unsigned part_count, struct error *error)
+{
+	size = align_up(size, REGION_ALIGNMENT);
+	if (map_memfd(region, size, parts, part_count, true) ||
+	    map_memfd(region, size, parts, part_count, false))
+		return 0;
+	log_warning("read data will be copied for the NIC: cannot put the buffers in a memfd: %m");
+	return region_map(region, size, parts, part_count, error);
+}
+
+int region_map_again(const struct region *region, size_t offset, size_t size, void *address)
+{
+	return map_file(region->fd, offset, size, address) ? 0 : -errno;
 }
 
 void region_unmap(struct region *region)
 {
+	if (region->is_shareable)
+		close(region->fd);
 	if (region->base)
 		munmap(region->base, region->size);
 }

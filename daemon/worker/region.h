@@ -9,6 +9,8 @@
 struct region {
 	uint8_t *base;
 	size_t size;
+	bool is_shareable;
+	int fd; /* if so */
 };
 
 /* A stretch of a region, and the core that uses it. */
@@ -23,4 +25,12 @@ struct region_part {
  */
 int region_map(struct region *region, size_t size, const struct region_part *parts,
 	       unsigned part_count, struct error *error);
+
+/* The same, but it tries to make the region shareable. All of its pages are then resident. */
+int region_map_shareable(struct region *region, size_t size, const struct region_part *parts,
+			 unsigned part_count, struct error *error);
+
+/* Puts a stretch of a shareable region in place of the memory at `address`, in another region. */
+int region_map_again(const struct region *region, size_t offset, size_t size, void *address);
+
 void region_unmap(struct region *region);

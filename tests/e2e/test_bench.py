@@ -235,10 +235,12 @@ def test_interrupted_run_leaves_nothing(lab):
 
 
 @pytest.mark.parametrize("mtu", ["1500", "9000"])
-@pytest.mark.parametrize("kind", ["read", "write"])
-def test_the_worker_alone_answers_every_command_on_memory_rings(bin_dir, kind, mtu):
+@pytest.mark.parametrize("kind", ["read", "read-data", "write"])
+@pytest.mark.parametrize(("prefix", "size"), [("", "4 KiB"), ("large-", "128 KiB")])
+def test_the_worker_alone_answers_every_command_on_memory_rings(bin_dir, prefix, size, kind, mtu):
     # It ends without taking its rig apart.
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
-    command = [bin_dir.parent / "bench" / "rings", kind, mtu, "2"]
+    command = [bin_dir.parent / "bench" / "rings", prefix + kind, mtu, "2"]
     report = subprocess.check_output(command, text=True, env=environment, timeout=PATIENCE)
-    assert re.fullmatch(rf"4 KiB {kind}, MTU {mtu}: \d+ ns \(\d+-\d+\)\n", report)
+    load = f"{size} {kind.replace('-', ' of ')}"
+    assert re.fullmatch(rf"{load}, MTU {mtu}: \d+ ns \(\d+-\d+\), \d+ Gb/s\n", report)

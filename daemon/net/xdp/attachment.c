@@ -35,19 +35,43 @@ static void detach(struct xdp_attachment *attachment)
 	attachment->mode = XDP_MODE_OFF;
 }
 
+static int plan_and_open_queues(struct xdp_attachment *attachment, unsigned *failed_queue)
+{
+	const struct xdp_shared *shared = attachment->shared;
+
+	queue_set_plan(&attachment->queues, &attachment->device, shared->options.transmit,
+		       shared->program.multi_buffer);
+	return queue_set_open(&attachment->queues, &attachment->device, shared->pools,
+			      xdp_program_queue_states(&shared->program, attachment->index),
+			      failed_queue);
+}
+
 /* Binds in copy mode if `zero_copy_count` is 0. */
 static int bind_queues(struct xdp_attachment *attachment, unsigned zero_copy_count,
 		       unsigned *failed_queue)
 {
-	const struct xdp_shared *shared = attachment->shared;
 	struct queue_set *queues = &attachment->queues;
 
 	queues->zero_copy_end = zero_copy_count;
-	queue_set_plan(queues, &attachment->device, shared->options.transmit,
-		       shared->program.multi_buffer);
-	return queue_set_open(queues, &attachment->device,
-			      xdp_program_queue_states(&shared->program, attachment->index),
-			      failed_queue);
+	queues->may_map_pools = attachment->shared->pools->is_shareable;
+	queues->may_offload_checksums = true;
+
+	int result = plan_and_open_queues(attachment, failed_queue);
+	const char *extra = queues->packet_descriptors	 ? "send from the buffer pools"
+			    : queues->offloads_checksums ? "make checksums"
+							 : NULL;
+
+	if (result == 0 || result == -EBUSY || !extra)
+		return result;
+	/* A pool may be too much to lock or to map for DMA, and Linux 6.8 to 6.10 lack a flag. */
+	queues->may_map_pools = queues->may_offload_checksums = false;
+
+	int plain_result = plan_and_open_queues(attachment, failed_queue);
+
+	if (plain_result == 0)
+		log_warning("%s: read data is copied and summed: cannot have the NIC %s: %s",
+			    attachment->name, extra, strerror(-result));
+	return plain_result;
 }
 
 static int explain_bind_failure(const struct xdp_attachment *attachment, unsigned queue, int result,
@@ -429,6 +453,8 @@ void xdp_attachment_describe(const struct xdp_attachment *attachment, struct xdp
 	report->transmit = queues->transmit;
 	report->zero_copy = queues->zero_copy_end;
 	report->multi_buffer = queues->multi_buffer;
+	report->sends_from_buffers = queues->packet_descriptors;
+	report->checksum_offload = queues->offloads_checksums;
 	report->busy_poll = attachment->busy_poll;
 	report->dedicated_queues = queues->first ? queues->end - queues->first : 0;
 	report->sockets = queues->socket_count;

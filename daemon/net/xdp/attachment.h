@@ -18,6 +18,7 @@ struct xdp_shared {
 	struct fast_path_options options;
 	struct xdp_program program;
 	struct worker *workers;
+	const struct region *pools; /* theirs */
 	const unsigned *cores;
 	unsigned worker_count;
 };

@@ -52,6 +52,7 @@ struct xdp_report {
 	enum xdp_mode mode;
 	enum xdp_transmit transmit;
 	bool zero_copy, multi_buffer, busy_poll;
+	bool sends_from_buffers, checksum_offload; /* on the ring */
 	unsigned rx_queues, mtu;
 	unsigned dedicated_queues; /* the last ones, which RSS avoids */
 	unsigned sockets;

@@ -16,8 +16,10 @@
 #define SPARE_ZERO_COPY_FRAMES 2048 /* beyond twice that */
 #define DRIVER_SLACK 256	    /* drivers refill in batches, and some only with a whole one */
 #define SMALLEST_BUFFER 3072	    /* that a driver makes of a large frame */
+#define MAX_PACKET_DESCRIPTORS 16
 #define REBIND_TIMEOUT (2 * SECOND) /* a queue stays busy for a moment after its last owner */
 #define REBIND_PAUSE_US 5000
+#define METADATA_SIZE CACHE_LINE /* more than it needs, so that the packet is aligned */
 
 uint32_t queue_set_copy_frame_size(unsigned mtu)
 {
@@ -55,6 +57,27 @@ static bool plan_sending(struct queue_set *set)
 	return is_shared;
 }
 
+/* A packet needs a descriptor for its headers, one into the pool, and enough to copy the rest. */
+bool queue_set_can_send_from_pools(const struct xdp_device *device)
+{
+	return device->features.zero_copy &&
+	       device->features.zero_copy_frames >= howmany(device->mtu, XDP_LARGE_FRAME) + 3;
+}
+
+/* Metadata needs room before each descriptor's data, which a buffer's pages do not have. */
+static void plan_payload(struct queue_set *set, const struct xdp_device *device, bool is_shared)
+{
+	bool nic_reads_frames = set->zero_copy_end && set->transmit == XDP_TRANSMIT_RING;
+	bool sends_from_pools = nic_reads_frames && set->may_map_pools && !is_shared &&
+				queue_set_can_send_from_pools(device);
+
+	set->packet_descriptors =
+		sends_from_pools ? MIN(device->features.zero_copy_frames, MAX_PACKET_DESCRIPTORS)
+				 : 0;
+	set->offloads_checksums = nic_reads_frames && !sends_from_pools &&
+				  set->may_offload_checksums && device->features.makes_checksums;
+}
+
 void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
 		    enum xdp_transmit transmit, bool kernel_has_multi_buffer)
 {
@@ -67,14 +90,16 @@ void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
 					       : kernel_has_multi_buffer;
 	plan_frames(set, device);
 
+	bool is_shared = plan_sending(set);
 	/* The kernel alternates between a queue's sockets, even in the middle of a packet. */
-	bool would_interleave = plan_sending(set) && set->multi_buffer;
+	bool would_interleave = is_shared && set->multi_buffer;
 	bool prefers_ring = set->zero_copy_end && !would_interleave &&
 			    !xdp_zero_copy_ring_is_unreliable(device);
 
 	set->transmit = transmit;
 	if (transmit == XDP_TRANSMIT_AUTO)
 		set->transmit = prefers_ring ? XDP_TRANSMIT_RING : XDP_TRANSMIT_SUPER_FRAMES;
+	plan_payload(set, device, is_shared);
 }
 
 static bool sends_on(const struct queue_set *set, unsigned worker, unsigned queue)
@@ -82,13 +107,37 @@ static bool sends_on(const struct queue_set *set, unsigned worker, unsigned queu
 	return set->transmit == XDP_TRANSMIT_RING && set->sending_queues[worker] == queue;
 }
 
+static unsigned count_senders(const struct queue_set *set, unsigned queue)
+{
+	unsigned count = 0;
+
+	for (unsigned worker = 0; worker < set->worker_count; worker++)
+		count += sends_on(set, worker, queue);
+	return count;
+}
+
+static size_t frames_size(const struct queue_set *set, unsigned queue)
+{
+	return (size_t)(set->receive_frames + count_senders(set, queue) * XSK_TRANSMIT_FRAMES) *
+	       set->frame_size;
+}
+
+/* A UMEM is one range of addresses, so a pool is mapped a second time, after its queue's frames. */
+static size_t umem_size(const struct queue_set *set, unsigned queue)
+{
+	if (!set->packet_descriptors)
+		return frames_size(set, queue);
+	return align_up(frames_size(set, queue), REGION_ALIGNMENT) +
+	       count_senders(set, queue) * WORKER_POOL_SIZE;
+}
+
 size_t queue_set_memory_size(const struct queue_set *set)
 {
-	size_t frames = (size_t)(set->end - set->first) * set->receive_frames;
+	size_t size = 0;
 
-	if (set->transmit == XDP_TRANSMIT_RING)
-		frames += (size_t)set->worker_count * XSK_TRANSMIT_FRAMES;
-	return frames * set->frame_size;
+	for (unsigned id = set->first; id < set->end; id++)
+		size += umem_size(set, id);
+	return size;
 }
 
 static int add_socket(struct queue_set *set, struct xsk_queue *queue, unsigned worker)
@@ -147,12 +196,25 @@ static int map_frames(struct queue_set *set)
 			if (sends_on(set, worker, id))
 				parts[count++] = (struct region_part){
 					XSK_TRANSMIT_FRAMES * frame_size, set->cores[worker]};
+		parts[count - 1].size += umem_size(set, id) - frames_size(set, id);
 	}
 	return region_map(&set->region, queue_set_memory_size(set), parts, count, &error);
 }
 
+/* No queue is shared, so its sender is its home worker. */
+static int map_pool(const struct queue_set *set, struct xsk_queue *queue,
+		    const struct region *pools)
+{
+	if (!set->packet_descriptors || !queue->transmit_frames)
+		return 0;
+	queue->pool_offset = umem_size(set, queue->id) - WORKER_POOL_SIZE;
+	return region_map_again(pools, queue_set_home(set, queue->id) * WORKER_POOL_SIZE,
+				WORKER_POOL_SIZE, queue->frames + queue->pool_offset);
+}
+
 int queue_set_open(struct queue_set *set, const struct xdp_device *device,
-		   struct xdp_queue_state *states, unsigned *failed_queue)
+		   const struct region *pools, struct xdp_queue_state *states,
+		   unsigned *failed_queue)
 {
 	int result = map_frames(set);
 	uint8_t *frames = set->region.base;
@@ -168,6 +230,7 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 
 		*queue = (struct xsk_queue){
 			.interface_name = device->name,
+			.ifindex = device->ifindex,
 			.id = id,
 			.zero_copy = id < set->zero_copy_end,
 			.multi_buffer = set->multi_buffer,
@@ -175,18 +238,17 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 			.frames = frames,
 			.frame_size = set->frame_size,
 			.receive_frames = set->receive_frames,
+			.transmit_frames = count_senders(set, id) * XSK_TRANSMIT_FRAMES,
+			.metadata_size = set->offloads_checksums ? METADATA_SIZE : 0,
 			.state = &states[id],
 		};
-		for (unsigned worker = 0; worker < set->worker_count; worker++)
-			queue->transmit_frames += sends_on(set, worker, id) * XSK_TRANSMIT_FRAMES;
-		frames +=
-			(size_t)(queue->receive_frames + queue->transmit_frames) * set->frame_size;
+		frames += umem_size(set, id);
 		states[id] = (struct xdp_queue_state){
 			.home = queue_set_home(set, id),
 			.backlog_limit = queue->zero_copy ? set->backlog_limit : 0,
 		};
 		*failed_queue = id;
-		result = bind_queue(set, queue);
+		result = map_pool(set, queue, pools) ?: bind_queue(set, queue);
 	}
 	if (result < 0)
 		queue_set_close(set);
@@ -208,7 +270,8 @@ static void close_queues(struct queue_set *set)
 	for (unsigned id = set->first; id < set->end; id++) {
 		struct xsk_queue *queue = &set->queues[id];
 
-		if (queue->umem && pthread_create(&threads[started], NULL, close_queue, queue) == 0)
+		if (queue->is_open &&
+		    pthread_create(&threads[started], NULL, close_queue, queue) == 0)
 			started++;
 		else
 			close_queue(queue);

@@ -18,12 +18,15 @@ struct queue_set {
 		near_count;	/* on the NIC's NUMA node; they share the queues */
 	unsigned first;		/* the queues before it are left to RSS */
 	unsigned zero_copy_end; /* 0 in copy mode */
+	bool may_map_pools, may_offload_checksums;
 
 	unsigned end;
 	enum xdp_transmit transmit;
 	bool multi_buffer;
 	uint32_t frame_size, receive_frames, backlog_limit;
 	unsigned sending_queues[MAX_WORKERS]; /* with XDP_TRANSMIT_RING */
+	unsigned packet_descriptors; /* the most in a packet; 0 unless it sends from pools */
+	bool offloads_checksums;
 
 	struct region region;
 	struct xsk_queue *queues; /* by their ids */
@@ -46,6 +49,9 @@ static inline bool queue_set_has(const struct queue_set *set, unsigned queue)
 /* The size of the frames that copy mode uses at this MTU. */
 uint32_t queue_set_copy_frame_size(unsigned mtu);
 
+/* Whether the device can send from the pools, if they are a shareable region. */
+bool queue_set_can_send_from_pools(const struct xdp_device *device);
+
 /* Sizes everything, and changes nothing. */
 void queue_set_plan(struct queue_set *set, const struct xdp_device *device,
 		    enum xdp_transmit transmit, bool kernel_has_multi_buffer);
@@ -53,7 +59,8 @@ size_t queue_set_memory_size(const struct queue_set *set);
 
 /* Binds all or none. `states` is the program's for this interface. */
 int queue_set_open(struct queue_set *set, const struct xdp_device *device,
-		   struct xdp_queue_state *states, unsigned *failed_queue);
+		   const struct region *pools, struct xdp_queue_state *states,
+		   unsigned *failed_queue);
 
 /* May be repeated. */
 void queue_set_close(struct queue_set *set);

@@ -7,8 +7,8 @@
  *   super-frames  A packet socket that takes 64 KiB at once, which the NIC or the kernel segments.
  *                 It is far faster in copy mode, where each ring frame costs microseconds.
  *
- * Both copy the payload, so a buffer is free as soon as it is acknowledged. A frame that cannot be
- * sent is dropped, and TCP retransmits it.
+ * The ring sends from the pool where the NIC can, and keeps references to those buffers. Otherwise
+ * the payload is copied. A frame that cannot be sent is dropped, and TCP retransmits it.
  */
 #pragma once
 
@@ -28,6 +28,9 @@ struct outbound_flow {
 struct transmitter {
 	/* Sends the engine's output. Returns false if it ran out of room, so more may remain. */
 	bool (*send)(struct transmitter *transmitter, struct outbound_flow *flow, uint64_t now);
+
+	/* On its worker's thread, unless that has ended, before `close`. May be NULL. */
+	void (*stop)(struct transmitter *transmitter);
 	void (*close)(struct transmitter *transmitter);
 	struct worker_counters *counters;
 };

@@ -151,6 +151,11 @@ void xdp_worker_remove_interface(struct xdp_worker *xdp, const struct xdp_attach
 	list_for_each_safe(struct queue_socket, socket, &xdp->sockets, in_worker)
 		if (socket->interface_index == attachment->index)
 			xdp_worker_remove_socket(xdp, socket);
+
+	struct transmitter *transmitter = xdp->transmitters[attachment->index];
+
+	if (transmitter && transmitter->stop)
+		transmitter->stop(transmitter);
 	xdp->transmitters[attachment->index] = NULL;
 }
 

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define BUSY_POLL_US 20
 #define BUSY_POLL_BUDGET 64
@@ -24,74 +25,126 @@ static void fill_with_all_frames(struct xsk_queue *queue)
 	xsk_ring_prod__submit(&queue->fill, count);
 }
 
+static int set_up_umem(struct xsk_queue *queue)
+{
+	size_t frames =
+		(size_t)(queue->receive_frames + queue->transmit_frames) * queue->frame_size;
+	/* The kernel updates its consumer index late, so an exact fit would seem full. */
+	uint32_t fill_size = round_up_to_power_of_two(queue->receive_frames) * 2;
+	uint32_t completion_size = queue->pool_offset
+					   ? XSK_POOL_DESCRIPTORS
+					   : round_up_to_power_of_two(queue->transmit_frames);
+	int fd = queue->umem_fd;
+
+	return xsk_register_umem(fd, queue->frames,
+				 queue->pool_offset ? queue->pool_offset + WORKER_POOL_SIZE : frames,
+				 queue->frame_size, queue->metadata_size)
+		       ?: xsk_map_producer(fd, XDP_UMEM_FILL_RING, fill_size, &queue->fill,
+					   &queue->fill_mapping)
+		       ?: xsk_map_consumer(fd, XDP_UMEM_COMPLETION_RING, completion_size,
+					   &queue->completion, &queue->completion_mapping);
+}
+
+static int open_socket(void)
+{
+	int fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0);
+
+	return fd < 0 ? -errno : fd;
+}
+
 int xsk_queue_open(struct xsk_queue *queue)
 {
-	const struct xsk_umem_config config = {
-		/* The kernel updates its consumer index late, so an exact fit would seem full. */
-		.fill_size = round_up_to_power_of_two(queue->receive_frames) * 2,
-		.comp_size = round_up_to_power_of_two(queue->transmit_frames),
-		.frame_size = queue->frame_size,
-	};
-	size_t size = (size_t)(queue->receive_frames + queue->transmit_frames) * config.frame_size;
-
 	list_init(&queue->sockets);
-	/* libxdp leaves the positions as they are, and an earlier attempt has moved them. */
-	queue->fill = (struct xsk_ring_prod){0};
-	queue->completion = (struct xsk_ring_cons){0};
+	queue->umem_fd = open_socket();
+	if (queue->umem_fd < 0)
+		return queue->umem_fd;
+	queue->is_open = true;
 
-	int result = xsk_umem__create(&queue->umem, queue->frames, size, &queue->fill,
-				      &queue->completion, &config);
+	int result = set_up_umem(queue);
 
 	if (result < 0)
-		queue->umem = NULL;
+		xsk_queue_close(queue);
 	else
 		fill_with_all_frames(queue);
 	return result;
 }
 
-int xsk_queue_add_socket(struct xsk_queue *queue, struct queue_socket *socket, bool sends)
+static int map_rings(const struct xsk_queue *queue, struct queue_socket *socket, bool sends)
 {
-	const struct xsk_socket_config config = {
-		/* It must not overflow: igb and ixgbe would go on using a frame that is free. */
-		.rx_size = round_up_to_power_of_two(queue->receive_frames),
-		.tx_size = XSK_TRANSMIT_FRAMES * 2,
-		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
+	/* It must not overflow: igb and ixgbe would go on using a frame that is free. */
+	int result = xsk_map_consumer(socket->watch.fd, XDP_RX_RING,
+				      round_up_to_power_of_two(queue->receive_frames),
+				      &socket->receive, &socket->receive_mapping);
+
+	socket->transmit = (struct xsk_ring_prod){0};
+	if (result < 0 || !sends)
+		return result;
+	return xsk_map_producer(socket->watch.fd, XDP_TX_RING,
+				queue->pool_offset ? XSK_POOL_DESCRIPTORS : XSK_TRANSMIT_FRAMES * 2,
+				&socket->transmit, &socket->transmit_mapping);
+}
+
+static int bind_socket(const struct xsk_queue *queue, int fd)
+{
+	struct sockaddr_xdp address = {
+		.sxdp_family = AF_XDP,
+		.sxdp_ifindex = queue->ifindex,
+		.sxdp_queue_id = queue->id,
 		/* Left to choose, the kernel would fall back to copying in silence. */
-		.bind_flags = (queue->zero_copy ? XDP_ZEROCOPY : XDP_COPY) |
-			      (queue->multi_buffer ? XDP_USE_SG : 0) | XDP_USE_NEED_WAKEUP,
+		.sxdp_flags = (queue->zero_copy ? XDP_ZEROCOPY : XDP_COPY) |
+			      (queue->multi_buffer || queue->pool_offset ? XDP_USE_SG : 0) |
+			      XDP_USE_NEED_WAKEUP,
 	};
 
-	socket->receive = (struct xsk_ring_cons){0};
-	socket->transmit = (struct xsk_ring_prod){0};
+	if (fd != queue->umem_fd) {
+		address.sxdp_flags = XDP_SHARED_UMEM;
+		address.sxdp_shared_umem_fd = queue->umem_fd;
+	}
+	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ? -errno : 0;
+}
 
-	int result = xsk_socket__create_shared(
-		&socket->socket, queue->interface_name, queue->id, queue->umem, &socket->receive,
-		sends ? &socket->transmit : NULL, &queue->fill, &queue->completion, &config);
+static void close_socket(struct queue_socket *socket)
+{
+	xsk_unmap(&socket->receive_mapping);
+	xsk_unmap(&socket->transmit_mapping);
+	if (socket->watch.fd != socket->queue->umem_fd)
+		close(socket->watch.fd);
+}
+
+int xsk_queue_add_socket(struct xsk_queue *queue, struct queue_socket *socket, bool sends)
+{
+	int fd = list_is_empty(&queue->sockets) ? queue->umem_fd : open_socket();
+
+	if (fd < 0)
+		return fd;
+	socket->queue = queue;
+	socket->watch.fd = fd;
+
+	int result = map_rings(queue, socket, sends) ?: bind_socket(queue, fd);
 
 	if (result < 0)
-		return result;
-	socket->queue = queue;
-	socket->watch.fd = xsk_socket__fd(socket->socket);
-	list_append(&queue->sockets, &socket->in_queue);
-	return 0;
+		close_socket(socket);
+	else
+		list_append(&queue->sockets, &socket->in_queue);
+	return result;
 }
 
 void xsk_queue_remove_socket(struct queue_socket *socket)
 {
 	list_remove(&socket->in_queue);
-	xsk_socket__delete(socket->socket);
+	close_socket(socket);
 }
 
 void xsk_queue_close(struct xsk_queue *queue)
 {
-	if (!queue->umem)
+	if (!queue->is_open)
 		return;
-	/* The first socket shares its descriptor with the UMEM, so it is removed last. */
-	while (!list_is_empty(&queue->sockets))
-		xsk_queue_remove_socket(
-			container_of(queue->sockets.previous, struct queue_socket, in_queue));
-	xsk_umem__delete(queue->umem);
-	queue->umem = NULL;
+	list_for_each_safe(struct queue_socket, socket, &queue->sockets, in_queue)
+		xsk_queue_remove_socket(socket);
+	xsk_unmap(&queue->fill_mapping);
+	xsk_unmap(&queue->completion_mapping);
+	close(queue->umem_fd);
+	queue->is_open = false;
 }
 
 int queue_socket_start_busy_polling(struct queue_socket *socket)

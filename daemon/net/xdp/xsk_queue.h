@@ -10,13 +10,14 @@
  */
 #pragma once
 
+#include "daemon/net/xdp/xsk_rings.h"
 #include "daemon/worker/worker.h"
 #include "nvmfx/xdp_maps.h"
 
 #include <stdatomic.h>
-#include <xdp/xsk.h>
 
-#define XSK_TRANSMIT_FRAMES 512 /* for each worker that sends on the queue */
+#define XSK_TRANSMIT_FRAMES 512	  /* for each worker that sends on the queue */
+#define XSK_POOL_DESCRIPTORS 2048 /* not yet completed, on a queue that sends from a pool */
 
 /* From XDP_STATISTICS. They are reported as xsk_NAME. */
 #define XSK_STATISTICS(X)                                                                          \
@@ -34,25 +35,29 @@ struct queue_socket {
 	uint32_t sent_at_kick;
 	struct xsk_ring_prod transmit; /* has no ring unless the worker sends on this queue */
 	struct xsk_queue *queue;
-	struct xsk_socket *socket;
 	unsigned interface_index;
 	struct list in_worker;
 	struct loop_watch watch;
 
 	_Alignas(CACHE_LINE) struct list in_queue;
 	unsigned worker;
+	struct xsk_ring_mapping receive_mapping, transmit_mapping;
 };
 
 struct xsk_queue {
 	/* Set before xsk_queue_open(). */
 	const char *interface_name;
-	unsigned id;
+	unsigned ifindex, id;
 	bool zero_copy, multi_buffer, is_virtual;
 	uint8_t *frames; /* those for receiving, then those for sending */
 	uint32_t frame_size, receive_frames, transmit_frames;
+	uint32_t metadata_size; /* before each packet that is sent; 0 unless the NIC sums them */
+	size_t pool_offset;	/* from `frames` to its only sender's pool; 0 if it has none */
 	struct xdp_queue_state *state;
 
-	struct xsk_umem *umem;
+	bool is_open;
+	int umem_fd; /* which is also its first socket */
+	struct xsk_ring_mapping fill_mapping, completion_mapping;
 	struct list sockets; /* the home worker's is the first */
 	uint64_t fill_failures;
 	unsigned starved_ticks;

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_BATCH_BYTES (HOST_BATCH * (sizeof(struct pdu_command) + RIG_IO_SIZE))
 #define LARGE_ODD_NUMBER 2654435761U
 
 static uint32_t build_headers(const struct host *host, uint32_t length, uint8_t *headers)
@@ -44,19 +43,22 @@ static bool store_packet(struct host *host, struct host_packet *packet, const ui
 
 static size_t build_commands(const struct host *host, uint8_t *stream)
 {
-	uint32_t data_length = host->writes ? RIG_IO_SIZE : 0;
+	uint32_t data_length = host->load->writes ? host->load->size : 0;
+	uint32_t blocks = host->load->size / RIG_BLOCK_SIZE;
 	size_t length = 0;
 
-	for (uint16_t cid = 0; cid < HOST_BATCH; cid++) {
+	for (uint16_t cid = 0; cid < host->load->batch; cid++) {
 		struct pdu_command pdu = {
-			.sqe = {.opcode = host->writes ? nvme_cmd_write : nvme_cmd_read,
+			.sqe = {.opcode = host->load->writes ? nvme_cmd_write : nvme_cmd_read,
 				.flags = NVME_SQE_PSDT_SGL,
 				.cid = cid,
 				.nsid = 1,
-				.sgl.length = RIG_IO_SIZE,
-				.sgl.kind = host->writes ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT,
-				.cdw10 =
-					(host->packet_count + cid) * LARGE_ODD_NUMBER % RIG_BLOCKS},
+				.sgl.length = host->load->size,
+				.sgl.kind = host->load->writes ? NVME_SGL_IN_CAPSULE
+							       : NVME_SGL_TRANSPORT,
+				.cdw10 = (host->packet_count + cid) * LARGE_ODD_NUMBER %
+					 (RIG_BLOCKS - blocks),
+				.cdw12 = blocks - 1},
 		};
 
 		pdu_seal(&pdu, PDU_COMMAND, 0, &(struct pdu_format){0}, data_length);
@@ -69,7 +71,7 @@ static size_t build_commands(const struct host *host, uint8_t *stream)
 
 static bool store_batch(struct host *host)
 {
-	static uint8_t stream[MAX_BATCH_BYTES];
+	static uint8_t stream[HOST_MAX_BATCH_BYTES];
 	size_t length = build_commands(host, stream);
 	uint32_t segment_size =
 		host->stream->lifted->outbound.mtu - RIG_TCP_IP_HEADERS - TCPOLEN_TSTAMP_APPA;
@@ -85,14 +87,13 @@ static bool store_batch(struct host *host)
 	return true;
 }
 
-void host_init(struct host *host, struct rig *rig, unsigned worker, bool writes,
-	       unsigned max_batches)
+void host_init(struct host *host, struct rig *rig, unsigned worker, unsigned max_batches)
 {
 	const struct flow_key inbound = flow_key_reverse(&rig->io[worker]->stream.key);
 
 	host->queue = &rig->nic.queues[worker];
 	host->stream = &rig->io[worker]->stream;
-	host->writes = writes;
+	host->load = rig->load;
 	frame_template_init(&host->template, &inbound, &(struct frame_route){.hop_limit = 64});
 	store_packet(host, &host->acknowledgement, (const uint8_t *)"", 0);
 	/* Use every frame, as a NIC would, so that no payload is in the L1 or L2 cache. */
@@ -118,8 +119,9 @@ void host_send_batch(struct host *host)
 		send_packet(host, packet);
 	} while (!packet->ends_batch);
 	host->awaited +=
-		HOST_BATCH * (sizeof(struct pdu_response) +
-			      (host->writes ? 0 : sizeof(struct pdu_transfer) + RIG_IO_SIZE));
+		host->load->batch *
+		(sizeof(struct pdu_response) +
+		 (host->load->writes ? 0 : sizeof(struct pdu_transfer) + host->load->size));
 }
 
 bool host_collect(struct host *host, bool verifies)

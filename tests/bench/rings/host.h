@@ -4,7 +4,7 @@
 
 #include "tests/bench/rings/rig.h"
 
-#define HOST_BATCH 32 /* commands that arrive together */
+#define HOST_MAX_BATCH_BYTES (520 * KIB)
 
 struct host_packet {
 	struct nic_packet frames;
@@ -17,7 +17,7 @@ struct host {
 	_Alignas(CACHE_LINE) struct nic_queue *queue;
 	struct stream *stream;
 	struct frame_template template;
-	bool writes;
+	const struct load *load;
 	struct host_packet acknowledgement, packets[NIC_RECEIVE_FRAMES];
 	unsigned packet_count, next_packet;
 	uint32_t sent, received, awaited; /* sequence numbers */
@@ -25,8 +25,7 @@ struct host {
 };
 
 /* It makes as many different batches as the frames hold, or `max_batches`. */
-void host_init(struct host *host, struct rig *rig, unsigned worker, bool writes,
-	       unsigned max_batches);
+void host_init(struct host *host, struct rig *rig, unsigned worker, unsigned max_batches);
 void host_send_batch(struct host *host);
 
 /*

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What our own code costs for a 4 KiB command: a worker takes ready-made frames from rings in
- * memory, through the TCP engine, the transport and the null device, and fills frames with its
- * answers. Only the worker's passes are timed. No NIC and no kernel takes part.
+ * What our own code costs for a command: a worker takes ready-made frames from rings in memory,
+ * through the TCP engine, the transport and the null device, and puts its answers on a ring, with
+ * descriptors into its pool. Only the worker's passes are timed. No NIC and no kernel takes part.
  *
- *	rings read|write MTU BATCHES	prints the median cost of the rounds, the least and the most
- *	rings read|write MTU BATCHES scale	the same for two workers' work, in times one
- *worker's rings read|write MTU BATCHES trace	one round on two workers, for shared_lines.py
+ *   rings LOAD MTU BATCHES        prints the median cost of the rounds, the least and the most
+ *   rings LOAD MTU BATCHES scale  the same for two workers' work, in times one worker's
+ *   rings LOAD MTU BATCHES trace  one round on two workers, for shared_lines.py
  */
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/statistics.h"
@@ -17,10 +17,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ROUNDS 21 /* count-instructions has a copy of this and of HOST_BATCH */
+#define ROUNDS 21 /* count-instructions has a copy of this, and of the loads' batches */
 #define WARM_UP_BATCHES 200
 #define BOTH_WORKERS 3
 #define MAX_PASSES 1000 /* for one batch */
+
+static const struct load loads[] = {
+	{"read", "4 KiB read", 4 * KIB, .batch = 32},
+	{"read-data", "4 KiB read of data", 4 * KIB, .batch = 32, .has_data = true},
+	{"write", "4 KiB write", 4 * KIB, .batch = 32, .writes = true},
+	{"large-read", "128 KiB read", 128 * KIB, .batch = 4},
+	{"large-read-data", "128 KiB read of data", 128 * KIB, .batch = 4, .has_data = true},
+	{"large-write", "128 KiB write", 128 * KIB, .batch = 4, .writes = true},
+};
 
 static struct rig rig;
 static struct host hosts[RIG_MAX_WORKERS];
@@ -49,7 +58,7 @@ static double run_round(unsigned worker, unsigned long count, bool verifies)
 				errx(EXIT_FAILURE, "the worker did not answer as it should have");
 		} while (!host_collect(&hosts[worker], verifies));
 	}
-	return (double)time / (double)(count * HOST_BATCH);
+	return (double)time / (double)(count * rig.load->batch);
 }
 
 /* A write that failed would get a response of the same size. */
@@ -60,7 +69,7 @@ static void check_all_succeeded(uint64_t commands)
 
 	target_bdev_totals(rig.target, target_subsystem_next_namespace(subsystem, 0)->bdev,
 			   &totals);
-	if (totals.kinds[hosts[0].writes ? IO_WRITE : IO_READ].bytes != commands * RIG_IO_SIZE)
+	if (totals.kinds[rig.load->writes ? IO_WRITE : IO_READ].bytes != commands * rig.load->size)
 		errx(EXIT_FAILURE, "not every command reached the device");
 }
 
@@ -78,9 +87,10 @@ static void print_cost(void)
 	run_round(0, WARM_UP_BATCHES, true);
 	for (unsigned round = 0; round < ROUNDS; round++)
 		costs[round] = run_round(0, batches, false);
-	check_all_succeeded((WARM_UP_BATCHES + ROUNDS * batches) * HOST_BATCH);
+	check_all_succeeded((WARM_UP_BATCHES + ROUNDS * batches) * rig.load->batch);
 	qsort(costs, ROUNDS, sizeof(*costs), compare_figures);
-	printf("%.0f ns (%.0f-%.0f)\n", costs[ROUNDS / 2], costs[0], costs[ROUNDS - 1]);
+	printf("%.0f ns (%.0f-%.0f), %.0f Gb/s\n", costs[ROUNDS / 2], costs[0], costs[ROUNDS - 1],
+	       8.0 * rig.load->size / costs[ROUNDS / 2]);
 }
 
 static void *serve_rounds(void *host)
@@ -138,7 +148,7 @@ static void print_scaling(void)
 
 		gains[round] = (first + time_round(2)) / both;
 	}
-	check_all_succeeded((2 + 4 * ROUNDS) * batches * HOST_BATCH);
+	check_all_succeeded((2 + 4 * ROUNDS) * batches * rig.load->batch);
 	qsort(gains, ROUNDS, sizeof(*gains), compare_figures);
 	printf("two workers do %.2f times the work of one (%.2f-%.2f)\n", gains[ROUNDS / 2],
 	       gains[0], gains[ROUNDS - 1]);
@@ -154,7 +164,15 @@ static void mark_round(void)
 	time_round(BOTH_WORKERS);
 	puts("end");
 	fflush(stdout);
-	check_all_succeeded(4 * batches * HOST_BATCH);
+	check_all_succeeded(4 * batches * rig.load->batch);
+}
+
+static const struct load *find_load(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(loads); i++)
+		if (!strcmp(loads[i].name, name))
+			return &loads[i];
+	return NULL;
 }
 
 int main(int argc, char **argv)
@@ -162,16 +180,16 @@ int main(int argc, char **argv)
 	bool scales = argc == 5 && strcmp(argv[4], "scale") == 0;
 	bool traces = argc == 5 && strcmp(argv[4], "trace") == 0;
 	unsigned long mtu = argc == 4 || scales || traces ? strtoul(argv[2], NULL, 10) : 0;
+	const struct load *load = mtu ? find_load(argv[1]) : NULL;
 
-	if (mtu < 1280 || mtu > 9000 ||
-	    (strcmp(argv[1], "read") != 0 && strcmp(argv[1], "write") != 0))
-		errx(2, "usage: rings read|write MTU BATCHES [scale|trace]; the MTU is from 1280 "
-			"to 9000");
+	if (mtu < 1280 || mtu > 9000 || !load)
+		errx(2, "usage: rings [large-](read|read-data|write) MTU BATCHES [scale|trace]; "
+			"the MTU is from 1280 to 9000");
 	batches = MAX(strtoul(argv[3], NULL, 10), 1);
-	rig_start(&rig, scales || traces ? 2 : 1, mtu);
+	rig_start(&rig, load, scales || traces ? 2 : 1, mtu);
 	for (unsigned i = 0; i < rig.worker_count; i++)
-		host_init(&hosts[i], &rig, i, argv[1][0] == 'w', traces ? 1 : UINT_MAX);
-	printf("4 KiB %s, MTU %lu: ", argv[1], mtu);
+		host_init(&hosts[i], &rig, i, traces ? 1 : UINT_MAX);
+	printf("%s, MTU %lu: ", load->description, mtu);
 	if (scales)
 		print_scaling();
 	else if (traces)

@@ -16,7 +16,7 @@
 	.consumer = &(memory).consumer, .ring = (memory).entries, .flags = &(memory).flags
 
 static void init_queue(struct nic_queue *queue, struct queue_socket *socket, uint8_t *frames,
-		       unsigned worker)
+		       const struct worker *worker)
 {
 	queue->xsk = (struct xsk_queue){
 		.interface_name = "memory",
@@ -24,6 +24,7 @@ static void init_queue(struct nic_queue *queue, struct queue_socket *socket, uin
 		.frame_size = NIC_FRAME_SIZE,
 		.receive_frames = NIC_RECEIVE_FRAMES,
 		.transmit_frames = XSK_TRANSMIT_FRAMES,
+		.pool_offset = worker->pool.base - frames,
 		.state = &queue->state,
 		.fill = {RING_IN(queue->fill)},
 		.completion = {RING_IN(queue->completion)},
@@ -31,7 +32,7 @@ static void init_queue(struct nic_queue *queue, struct queue_socket *socket, uin
 	queue->xsk.frames = frames;
 	*socket = (struct queue_socket){
 		.queue = &queue->xsk,
-		.worker = worker,
+		.worker = worker->index,
 		.receive = {RING_IN(queue->receive)},
 		.transmit = {RING_IN(queue->transmit)},
 		.watch.fd = eventfd(0, EFD_CLOEXEC), /* the worker wants something to sleep on */
@@ -42,9 +43,12 @@ void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *workers, u
 {
 	struct xdp_attachment *attachment = &nic->fast_path.interfaces[0].attachment;
 
-	attachment->queues = (struct queue_set){.sockets = nic->sockets, .socket_count = count};
+	attachment->queues = (struct queue_set){.sockets = nic->sockets,
+						.socket_count = count,
+						.packet_descriptors = NIC_MAX_CHUNKS};
 	for (unsigned i = 0; i < count; i++) {
-		init_queue(&nic->queues[i], &nic->sockets[i], memory + i * NIC_MEMORY_SIZE, i);
+		init_queue(&nic->queues[i], &nic->sockets[i], memory + i * NIC_MEMORY_SIZE,
+			   &workers[i]);
 		attachment->queues.sending_sockets[i] = &nic->sockets[i];
 	}
 	for (unsigned i = 0; i < count; i++) {

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A zero-copy NIC in plain memory. Each worker has a queue: AF_XDP's four rings and their frames.
+/*
+ * A zero-copy NIC in plain memory. Each worker has a queue: AF_XDP's four rings and their frames.
+ * As with ice and i40e, a packet may have eight descriptors, and those may point into the pool.
  */
 #pragma once
 
@@ -9,7 +11,7 @@
 #define NIC_FRAME_SIZE 4096
 #define NIC_RECEIVE_FRAMES 2048
 #define NIC_MEMORY_SIZE ((size_t)(NIC_RECEIVE_FRAMES + XSK_TRANSMIT_FRAMES) * NIC_FRAME_SIZE)
-#define NIC_MAX_CHUNKS 4
+#define NIC_MAX_CHUNKS 8
 #define MEMORY_NIC_QUEUES 2
 #define NIC_RING_SIZE 2048
 
@@ -39,7 +41,8 @@ struct nic_packet {
 	unsigned chunk_count;
 };
 
-/* `memory` has NIC_MEMORY_SIZE bytes for each worker. Call xdp_worker_open() for them first. */
+/* `memory` has NIC_MEMORY_SIZE bytes for each worker, before their pools. Call xdp_worker_open()
+ * for them first. */
 void nic_init(struct memory_nic *nic, uint8_t *memory, struct worker *workers, unsigned count);
 
 /* Spreads the bytes over new frames. Returns where they start, or NULL if frames have run out. */

@@ -4,6 +4,7 @@
 
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/worker/region.h"
+#include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/memory/memory.h"
 #include "nvme/support/cache_lines.h"
 #include "nvme/target/core/statistics.h"
@@ -18,6 +19,7 @@
 
 static struct error error;
 static struct target_address address;
+static struct nvme_tcp_options tcp_options;
 
 static void check(bool succeeded)
 {
@@ -44,7 +46,7 @@ static void stop_loop(struct loop_task *task)
 	loop_stop(container_of(task, struct last_task, task)->loop);
 }
 
-void rig_pass(struct worker *worker)
+__attribute__((noinline)) void rig_pass(struct worker *worker)
 {
 	struct last_task last = {.loop = &worker->loop};
 
@@ -57,23 +59,30 @@ static void start_workers(struct rig *rig)
 {
 	unsigned count = rig->worker_count;
 	size_t pools_size = count * WORKER_POOL_SIZE + CONTROL_POOL_SIZE;
+	size_t frames_size = count * NIC_MEMORY_SIZE;
 	struct region region;
 
-	check(!region_map(&region, pools_size + count * NIC_MEMORY_SIZE, NULL, 0, &error));
+	check(!region_map(&region, frames_size + pools_size, NULL, 0, &error));
 	for (unsigned i = 0; i <= count; i++)
 		check(!worker_init(rig->workers, i, i < count ? sched_getcpu() : WORKER_NO_CORE,
-				   region.base + i * WORKER_POOL_SIZE, &error));
+				   region.base + frames_size + i * WORKER_POOL_SIZE, &error));
 	for (unsigned i = 0; i < count; i++)
 		check(!xdp_worker_open(&rig->workers[i], &rig->nic.fast_path, &error));
-	nic_init(&rig->nic, region.base + pools_size, rig->workers, count);
+	nic_init(&rig->nic, region.base, rig->workers, count);
 	rig->target = target_create(&rig->workers[count].loop.mailbox, count, &error);
 	check(rig->target);
+}
+
+static void complete_by_dma(struct bdev_thread *thread, struct bdev_io *io)
+{
+	(void)thread;
+	bdev_io_complete(io, NVME_SC_SUCCESS);
 }
 
 static void export_null_device(struct rig *rig)
 {
 	const struct bdev_options device = {
-		.name = "Null0", .block_size = RIG_IO_SIZE, .block_count = RIG_BLOCKS};
+		.name = "Null0", .block_size = RIG_BLOCK_SIZE, .block_count = RIG_BLOCKS};
 	const struct target_subsystem_options options = {.nqn = NQN, .allow_any_host = true};
 	struct bdev_set *set = bdev_set_create(rig->worker_count, rig->workers[0].pool.base,
 					       rig->worker_count * WORKER_POOL_SIZE, &error);
@@ -95,6 +104,8 @@ static void export_null_device(struct rig *rig)
 		.bdev = bdev_open_null(set, &device, &error)};
 
 	check(subsystem && namespace.bdev);
+	if (rig->load->has_data)
+	namespace.bdev->submit = complete_by_dma;
 	check(target_subsystem_add_namespace(subsystem, &namespace, &error) == 1);
 	check(!address_parse(&address, "192.0.2.1", 4420, &error));
 	check(!target_subsystem_add_listener(subsystem, &address, &error));
@@ -147,7 +158,7 @@ static int open_connection(struct rig *rig, struct nvme_tcp_connection *connecti
 	check(!address_parse(&host, "192.0.2.2", next_port++, &error));
 	check(!address_to_socket(&address, &endpoints.local, &error));
 	check(!address_to_socket(&host, &endpoints.peer, &error));
-	connection->options = &nvme_tcp_default_options;
+	connection->options = &tcp_options;
 	connection->control = &rig->workers[rig->worker_count];
 	connection->events = &events;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) ||
@@ -223,8 +234,13 @@ static void lift(struct stream *stream, unsigned mtu)
 	engine_stream_attach(stream);
 }
 
-void rig_start(struct rig *rig, unsigned worker_count, unsigned mtu)
+void rig_start(struct rig *rig, const struct load *load, unsigned worker_count, unsigned mtu)
 {
+	/* The host's packets are made in advance, so it cannot answer an R2T. */
+	tcp_options = nvme_tcp_default_options;
+	tcp_options.limits.in_capsule_data_size =
+		MAX(tcp_options.limits.in_capsule_data_size, load->size);
+	rig->load = load;
 	rig->worker_count = worker_count;
 	start_workers(rig);
 	export_null_device(rig);
