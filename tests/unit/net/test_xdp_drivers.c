@@ -187,7 +187,8 @@ static void a_worker_sends_on_its_own_queue_if_that_can(void **state)
 	(void)state;
 	assert_int_equal(own.sending_queues[1], 1);
 	assert_int_equal(added.sending_queues[1], 0);
-	assert_int_equal(added.transmit, XDP_TRANSMIT_RING);
+	assert_int_equal(added.transmit, XDP_TRANSMIT_SUPER_FRAMES);
+	assert_int_equal(plan(2, 3, 1, "ice", 1500).transmit, XDP_TRANSMIT_RING);
 	/* The frames of two workers' packets would be mixed. */
 	assert_int_equal(plan(2, 1, 1, "ice", 9000).transmit, XDP_TRANSMIT_SUPER_FRAMES);
 	assert_int_equal(plan(2, 2, 2, "ice", 9000).transmit, XDP_TRANSMIT_RING);
