@@ -16,6 +16,15 @@ static enum claim_verdict verdict_on_first(struct buffer_waiters *waiters)
 	return judge(waiter->user, waiter->claim, parties_to(waiter->user, waiter->claim));
 }
 
+static bool somebody_waits_because(struct worker *worker, enum claim_verdict verdict)
+{
+	list_for_each(struct buffer_waiters, waiters, &worker->buffers.waiting, in_worker) {
+		if (verdict_on_first(waiters) == verdict)
+			return true;
+	}
+	return false;
+}
+
 /* Whether somebody waits for what any stalled host may be holding. */
 static bool pool_starves(struct worker *worker)
 {
@@ -23,11 +32,7 @@ static bool pool_starves(struct worker *worker)
 		if (buffer_waiters_exist(&worker->buffers.for_pool[i]))
 			return true;
 	}
-	list_for_each(struct buffer_waiters, waiters, &worker->buffers.waiting, in_worker) {
-		if (verdict_on_first(waiters) == DEVICE_IS_OVERBOOKED)
-			return true;
-	}
-	return false;
+	return somebody_waits_because(worker, DEVICE_IS_OVERBOOKED);
 }
 
 static bool host_starves(const struct buffer_user *user)
@@ -39,22 +44,33 @@ static bool host_starves(const struct buffer_user *user)
 		       HOST_IS_FULL;
 }
 
+static bool somebody_waits(struct worker *worker)
+{
+	if (!list_is_empty(&worker->buffers.waiting))
+		return true;
+	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker) {
+		if (!list_is_empty(&user->waiters))
+			return true;
+	}
+	return false;
+}
+
 static void reclaim_if_short(struct loop_timer *timer)
 {
 	struct worker *worker = container_of(timer, struct worker, buffers.shortage);
 	bool is_low = worker->pool.free_bytes < worker->pool.size / 8 * 5;
 	bool all_starve = pool_starves(worker);
-	bool is_short = !list_is_empty(&worker->buffers.waiting);
 	size_t on_heap = 0;
 
-	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker) {
-		on_heap += user->on_heap;
-		is_short |= !list_is_empty(&user->waiters);
-	}
-	if (!is_short)
+	if (!somebody_waits(worker))
 		return;
 	loop_timer_set(&worker->loop, timer, worker->loop.now + SHORTAGE_CHECK_PERIOD);
 	pause_watch_check(&worker->buffers.pauses, worker->loop.now, SHORTAGE_CHECK_PERIOD);
+	/* A wait for a device can last for ever, and each walk of the users holds up the others. */
+	if (!is_low && !all_starve && !somebody_waits_because(worker, HOST_IS_FULL))
+		return;
+	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker)
+		on_heap += user->on_heap;
 	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker) {
 		if (!user->held)
 			continue;

@@ -18,6 +18,9 @@
 /* What the reader refuses of a peek is copied in vain. */
 #define PEEK_SIZE (32 * KIB)
 
+/* After a pause, the reader is likely to refuse again, and keeping input costs more than a peek. */
+#define PEEK_TIME (10 * MILLISECOND)
+
 /* A host that vanishes without Keep Alive is given up after two minutes. */
 #define PROBE_AFTER_SECONDS 60
 #define PROBE_EVERY_SECONDS 10
@@ -110,7 +113,7 @@ static void deliver_peeked(struct stream *stream, uint8_t *bytes, size_t length)
 }
 
 /* Returns whether the socket may hold more. */
-static bool read_once(struct stream *stream, bool may_keep_input)
+static bool read_once(struct stream *stream)
 {
 	struct stream_reader *reader = &stream->reader;
 	struct iovec vectors[] = {
@@ -121,7 +124,8 @@ static bool read_once(struct stream *stream, bool may_keep_input)
 	size_t room = vectors[0].iov_len;
 	int peek = 0;
 
-	if (unlikely(!may_keep_input)) {
+	if (unlikely(!stream_may_keep_input(stream) ||
+		     stream->worker->loop.now < stream->peeks_until)) {
 		vectors[1].iov_len = room ? 0 : MIN(vectors[1].iov_len, PEEK_SIZE);
 		peek = room ? 0 : MSG_PEEK;
 	}
@@ -152,16 +156,16 @@ static bool read_once(struct stream *stream, bool may_keep_input)
 static void read_and_answer(struct stream *stream)
 {
 	for (unsigned reads = 0; reads < READ_BUDGET; reads++)
-		if (!read_once(stream, stream_may_keep_input(stream)) || stream->is_paused)
+		if (!read_once(stream) || stream->is_paused)
 			break;
 	stream_send_now(stream);
 }
 
-/* It peeks, since a reader that has had to wait is likely to refuse again. */
 void socket_stream_read_on(struct stream *stream)
 {
+	stream->peeks_until = stream->worker->loop.now + PEEK_TIME;
 	for (unsigned reads = 0; reads < READ_ON_BUDGET; reads++)
-		if (stream->peer_has_closed || !read_once(stream, false) || stream->is_paused)
+		if (stream->peer_has_closed || !read_once(stream) || stream->is_paused)
 			break;
 }
 

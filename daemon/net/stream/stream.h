@@ -62,6 +62,7 @@ struct stream {
 
 	struct loop_watch socket;
 	uint32_t socket_events;
+	uint64_t peeks_until;
 	bool socket_is_full, has_sent_fin;
 	struct zero_copy zero_copy; /* after a lift, the frozen socket's */
 
