@@ -131,8 +131,9 @@ struct flow {
 	/* When to try lifting it again. */
 	uint64_t next_lift_at, lift_backoff;
 	uint64_t commands_before_lift; /* not before this count, which a stall sets */
-	bool was_idle;		       /* at the last attempt, so new traffic ends the backoff */
-	bool has_no_lift_plan;	       /* at the last attempt, so a network change ends it */
+	uint64_t input_pauses_seen, input_waits_until;
+	bool was_idle;	       /* at the last attempt, so new traffic ends the backoff */
+	bool has_no_lift_plan; /* at the last attempt, so a network change ends it */
 
 	struct flow_stalls stalls;
 };

@@ -23,6 +23,8 @@
 /* While nothing happens, only backoffs and conntrack's entries run out, and they can wait. */
 #define CALM_TICKS_PER_LOOK 8
 
+#define INPUT_WAIT_MEMORY SECOND /* longer than a host takes to resend what was dropped */
+
 #define MIN_LIFT_BACKOFF LOAD_TICK
 #define MAX_LIFT_BACKOFF (32 * SECOND)
 
@@ -164,13 +166,21 @@ static void rules_changed(void *context)
 	request_review(monitor, true);
 }
 
+/* Its input would pile up in the engine, which would only drop some and hand it back. */
+static bool input_keeps_waiting(struct flow *flow, uint64_t now)
+{
+	uint64_t pauses = counter_read(&flow->queue->input_pauses);
+
+	if (pauses % 2 || pauses != flow->input_pauses_seen)
+		flow->input_waits_until = now + INPUT_WAIT_MEMORY;
+	flow->input_pauses_seen = pauses;
+	return now < flow->input_waits_until;
+}
+
 static bool is_due_for_lifting(const struct flow *flow, uint64_t now)
 {
 	if (stalls_forbid_lifting(flow) ||
 	    counter_read(flow->commands) < flow->commands_before_lift)
-		return false;
-	/* Its input would pile up in the engine, which would only hand it back. */
-	if (counter_read(&flow->queue->input_pauses) % 2)
 		return false;
 	/* XDP learns where a flow arrives only from its packets. */
 	return now >= flow->next_lift_at || (flow->was_idle && flow->load.effort > 0);
@@ -217,7 +227,8 @@ static void tick_flow(struct flow *flow, uint64_t now, bool may_read_map)
 					.path = TO_SOCKET, .reason = stall, .is_automatic = true});
 	else if (wanted_path_socket_reason(flow))
 		keep_on_socket(flow, now);
-	else if (!flow_is_lifted(flow) && is_due_for_lifting(flow, now))
+	else if (!flow_is_lifted(flow) && !input_keeps_waiting(flow, now) &&
+		 is_due_for_lifting(flow, now))
 		try_lifting(flow, now);
 }
 
