@@ -56,6 +56,10 @@ def measure(target: Tenants, seconds: float, **load: int | str) -> Speed:
     return Speed(report["iops"], report["latency_us"]["p99"], report["latency_us"]["max"])
 
 
+def start(lab: Lab, path: str, arguments: argparse.Namespace) -> Tenants:
+    return Tenants(lab, path, ["--xdp-mode", arguments.xdp_mode] if path == "xdp" else [])
+
+
 def keep_off_the_workers_core(lab: Lab) -> None:
     """A real host never waits for that core. Start the daemons first."""
     allowed = os.sched_getaffinity(0)
@@ -95,8 +99,10 @@ def expect_writes_left(target: Tenants) -> None:
         raise AssertionError("the limited writes ended early; use more --queues or fewer --rounds")
 
 
-def beside_trouble(lab: Lab, path: str, name: str, arguments: argparse.Namespace) -> list[list[str]]:
-    calm, target = Tenants(lab, path), Tenants(lab, path)
+def beside_trouble(
+    lab: Lab, path: str, name: str, arguments: argparse.Namespace
+) -> list[list[str]]:
+    calm, target = (start(lab, path, arguments) for _ in range(2))
     keep_off_the_workers_core(lab)
     sizes = (BLOCK, LARGE)
     one_round(calm, target, LARGE, arguments.seconds)  # which makes the RAM disks resident
@@ -145,8 +151,8 @@ def lone_p99(target: Tenants, seconds: float) -> float:
     return statistics.quantiles(times, n=100)[-1]
 
 
-def beside_bulk(lab: Lab, path: str, seconds: float) -> list[str]:
-    target = Tenants(lab, path)
+def beside_bulk(lab: Lab, path: str, arguments: argparse.Namespace) -> list[str]:
+    target, seconds = start(lab, path, arguments), arguments.rounds * arguments.seconds
     keep_off_the_workers_core(lab)
     bulk: dict[str, int | str] = {"size": LARGE, "depth": DEPTH, "workload": "randread"}
     bulk_alone = measure(target, seconds, **bulk).iops
@@ -171,6 +177,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS)
+    parser.add_argument("--xdp-mode", choices=["native", "generic"], default="native")
     arguments = parser.parse_args()
     if not 1 <= arguments.queues <= 1500 or not arguments.seconds > 0 or arguments.rounds < 1:
         parser.error("--queues must be from 1 to 1500, and --seconds and --rounds above zero")
@@ -191,7 +198,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"bench: {name}, {path} path", file=sys.stderr)
             with Lab(bin_dir) as lab:
                 if name == "bulk":
-                    bulk.append(beside_bulk(lab, path, arguments.rounds * arguments.seconds))
+                    bulk.append(beside_bulk(lab, path, arguments))
                 else:
                     troubles += beside_trouble(lab, path, name, arguments)
     for lines in (troubles, bulk):

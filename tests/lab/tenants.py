@@ -28,12 +28,12 @@ def make_room_to_send(queue):
 class Tenants(Target):
     """Namespace 1 is healthy. A method that makes a bad device returns its volume."""
 
-    def __init__(self, lab, path):
+    def __init__(self, lab, path, flags=()):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         require(hard >= 4096, "it needs 4,096 descriptors")
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         lab.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
-        super().__init__(lab, path, "ram:16M")
+        super().__init__(lab, path, "ram:16M", flags=flags)
         self.healthy = Volume(1, 512, 16 * MIB)
         self.nqn, self.hosts, self.queues = NQN, [], []
 
