@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/send_queue.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/undumped.h"
 
 #include <errno.h>
@@ -38,7 +39,8 @@ int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_b
 	};
 	if (!zeros && !map_zeros())
 		return -ENOMEM;
-	queue->pieces = malloc((queue->piece_mask + 1) * sizeof(*queue->pieces) + queue->ring_size);
+	queue->pieces = cache_lines_alloc((queue->piece_mask + 1) * sizeof(*queue->pieces) +
+					  queue->ring_size);
 	if (!queue->pieces)
 		return -ENOMEM;
 	queue->ring = (uint8_t *)&queue->pieces[queue->piece_mask + 1];

@@ -70,7 +70,7 @@ struct target {
 	struct list referrals;
 	void *referral_tree; /* for tsearch() */
 	unsigned referral_count;
-	struct list removals; /* those that wait for queues */
+	struct list removals;	       /* those that wait for queues */
 	uint64_t last_shutdown_number; /* this and the next: see fabrics/shutdown.c */
 	unsigned flush_count;
 
@@ -110,12 +110,4 @@ static inline void target_visit_workers(const struct target *target, struct work
 		.done = done,
 	};
 	worker_visit_start(visit);
-}
-
-/* Zeroed memory on cache lines of its own, or NULL. `size` is a multiple of CACHE_LINE. */
-static inline void *allocate_aligned(size_t size)
-{
-	void *memory = aligned_alloc(CACHE_LINE, size);
-
-	return memory ? memset(memory, 0, size) : NULL;
 }

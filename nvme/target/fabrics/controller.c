@@ -5,6 +5,7 @@
  */
 #include "nvme/target/fabrics/controller.h"
 
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/clock.h"
 #include "nvme/target/admin/ana_log.h"
 #include "nvme/target/admin/cross_reset.h"
@@ -29,7 +30,8 @@ static struct target_host *find_or_add_host(struct target_subsystem *subsystem, 
 
 	if (host)
 		return host;
-	host = allocate_aligned(align_up(sizeof(*host) + subsystem->max_namespaces, CACHE_LINE));
+	host = cache_lines_alloc_zeroed(
+		align_up(sizeof(*host) + subsystem->max_namespaces, CACHE_LINE));
 	if (host) {
 		memcpy(host->nqn, nqn, strnlen(nqn, NVMF_NQN_SIZE));
 		list_init(&host->controllers);
@@ -57,7 +59,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	if (subsystem->controller_count > (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
 		return NULL;
 
-	struct target_controller *controller = allocate_aligned(sizeof(*controller));
+	struct target_controller *controller = cache_lines_alloc_zeroed(sizeof(*controller));
 	struct target_host *host = controller ? find_or_add_host(subsystem, data->hostnqn) : NULL;
 
 	if (!host) {
