@@ -354,8 +354,10 @@ static int apply_value(struct options *options, int key, const char *text, struc
 	case 'L':
 		options->latency_detail++;
 		return 0;
+	case 's':
+		options->has_hugemem_size = true;
+		return spdk_option_take(key, text, &options->spdk_options_given, error);
 	default:
-		options->has_hugemem_size |= key == 's';
 		return spdk_option_take(key, text, &options->spdk_options_given, error);
 	}
 }
