@@ -316,7 +316,8 @@ static void unwanted_io_is_not_sent_after_a_stall_or_reset(void **state)
 	struct bdev_io write = {.operation = BDEV_WRITE, .block_count = 1024, .recheck = recheck};
 	struct rig_io partly_issued, waiting;
 
-	is_wanted = fake.holds_commands = true;
+	is_wanted = true;
+	fake.holds_commands = true;
 	bdev_rig_submit(rig, bdev, &partly_issued, write);
 	bdev_rig_submit(rig, bdev, &waiting, write);
 	poll_until(rig, fake.commands == 3);
