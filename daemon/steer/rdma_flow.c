@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/rdma_flow.h"
 
+#include "nvme/support/cache_lines.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,7 +101,7 @@ int rdma_flow_accept(struct flows *flows, const struct rdma_incoming *incoming, 
 	if (admission_make_room_for_rdma(&flows->admission, flows->control->loop.now, error) < 0)
 		return error->code;
 
-	struct rdma_flow *rdma = calloc(1, sizeof(*rdma));
+	struct rdma_flow *rdma = cache_lines_alloc_zeroed(sizeof(*rdma));
 
 	if (!rdma)
 		return error_set(error, -ENOMEM, "out of memory");

@@ -2,6 +2,8 @@
 /* Transmit through a packet socket, with segmentation and checksum offload. */
 #include "daemon/net/xdp/transmit.h"
 
+#include "nvme/support/cache_lines.h"
+
 #include <errno.h>
 #include <linux/if_packet.h>
 #include <linux/virtio_net.h>
@@ -168,7 +170,7 @@ static bool set_up_socket(int fd, unsigned ifindex)
 
 struct transmitter *super_frame_transmitter_open(unsigned ifindex, struct worker *worker)
 {
-	struct super_frame_transmitter *self = calloc(1, sizeof(*self));
+	struct super_frame_transmitter *self = cache_lines_alloc_zeroed(sizeof(*self));
 
 	if (!self)
 		return NULL;

@@ -3,6 +3,7 @@
 
 #include "daemon/net/xdp/compat.h"
 #include "daemon/net/xdp/late_frames.h"
+#include "nvme/support/cache_lines.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -161,7 +162,7 @@ void xdp_worker_remove_interface(struct xdp_worker *xdp, const struct xdp_attach
 
 int xdp_worker_open(struct worker *worker, struct fast_path *fast_path, struct error *error)
 {
-	struct xdp_worker *xdp = calloc(1, sizeof(*xdp));
+	struct xdp_worker *xdp = cache_lines_alloc_zeroed(sizeof(*xdp));
 
 	if (!xdp)
 		return error_set(error, -ENOMEM, "out of memory while setting up the fast path");

@@ -2,6 +2,8 @@
 /* Takes a command from its receive to the target and back. send.c moves its data. */
 #include "daemon/transport/rdma/connection.h"
 
+#include "nvme/support/cache_lines.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -121,7 +123,8 @@ int rdma_requests_init(struct rdma_connection *connection)
 	buffer_queue_init(&connection->buffers, &buffer_ops);
 	/* A queue's worth of commands may come before the last responses' Sends have completed. */
 	connection->request_count = 2 * connection->depth;
-	connection->requests = malloc(connection->request_count * sizeof(*connection->requests));
+	connection->requests =
+		cache_lines_alloc(connection->request_count * sizeof(*connection->requests));
 	return connection->requests ? 0 : -ENOMEM;
 }
 
