@@ -29,7 +29,7 @@ bench-rings:
 	@for mtu in 9000 1500; do for load in $(RINGS_LOADS); do \
 		$(RINGS) $$load $$mtu 2000 && \
 		tests/bench/rings/count-instructions $(RINGS) $$load $$mtu || exit; done; done
-	@for kind in read write; do $(RINGS) $$kind 9000 2000 scale && \
+	@for kind in read write; do $(RINGS) $$kind 9000 4 scale && \
 		tests/bench/rings/shared_lines.py $(RINGS) $$kind 9000 || exit; done
 
 bench-steering:

@@ -5,7 +5,8 @@
  * descriptors into its pool. Only the worker's passes are timed. No NIC and no kernel takes part.
  *
  *   rings LOAD MTU BATCHES        prints the median cost of the rounds, the least and the most
- *   rings LOAD MTU BATCHES scale  the same for two workers' work, in times one worker's
+ *   rings LOAD MTU BATCHES scale  the same for two workers' work, in times one worker's;
+ *                                 each repeats its BATCHES until the round's time is up
  *   rings LOAD MTU BATCHES trace  one round on two workers, for shared_lines.py
  */
 #include "nvme/target/core/controller.h"
@@ -20,6 +21,7 @@
 #define ROUNDS 21 /* count-instructions has a copy of this, and of the loads' batches */
 #define WARM_UP_BATCHES 200
 #define BOTH_WORKERS 3
+#define SCALE_ROUND_TIME (20 * MILLISECOND)
 #define MAX_PASSES 1000 /* for one batch */
 
 static const struct load loads[] = {
@@ -39,6 +41,10 @@ static unsigned long batches;
 static struct {
 	_Alignas(CACHE_LINE) pthread_barrier_t barrier;
 	_Alignas(CACHE_LINE) unsigned workers; /* a bit for each that takes part */
+	uint64_t until;
+	struct {
+		_Alignas(CACHE_LINE) uint64_t batches;
+	} done[RIG_MAX_WORKERS];
 } rounds;
 
 static double run_round(unsigned worker, unsigned long count, bool verifies)
@@ -99,8 +105,11 @@ static void *serve_rounds(void *host)
 
 	for (;;) {
 		pthread_barrier_wait(&rounds.barrier);
-		if (rounds.workers >> worker & 1)
+		for (bool goes_on = rounds.workers >> worker & 1; goes_on;
+		     goes_on = clock_now() < rounds.until) {
 			run_round(worker, batches, false);
+			rounds.done[worker].batches += batches;
+		}
 		pthread_barrier_wait(&rounds.barrier);
 	}
 	return NULL;
@@ -126,15 +135,21 @@ static void start_threads(void)
 	}
 }
 
-/* By the wall clock, hosts included, so that workers that take turns gain nothing. */
-static double time_round(unsigned workers)
+static uint64_t batches_done(void)
 {
-	uint64_t start = clock_now();
+	return rounds.done[0].batches + rounds.done[1].batches;
+}
+
+/* By the wall clock, hosts included, so that workers that take turns gain nothing. */
+static double measure_rate(unsigned workers, uint64_t duration)
+{
+	uint64_t before = batches_done(), start = clock_now();
 
 	rounds.workers = workers;
+	rounds.until = start + duration;
 	pthread_barrier_wait(&rounds.barrier);
 	pthread_barrier_wait(&rounds.barrier);
-	return (double)(clock_now() - start);
+	return (double)(batches_done() - before) / (double)(clock_now() - start);
 }
 
 static void print_scaling(void)
@@ -142,13 +157,14 @@ static void print_scaling(void)
 	double gains[ROUNDS];
 
 	start_threads();
-	time_round(BOTH_WORKERS);
+	measure_rate(BOTH_WORKERS, SCALE_ROUND_TIME);
 	for (unsigned round = 0; round < ROUNDS; round++) {
-		double first = time_round(1), both = time_round(BOTH_WORKERS);
+		double first = measure_rate(1, SCALE_ROUND_TIME);
+		double both = measure_rate(BOTH_WORKERS, SCALE_ROUND_TIME);
 
-		gains[round] = (first + time_round(2)) / both;
+		gains[round] = 2 * both / (first + measure_rate(2, SCALE_ROUND_TIME));
 	}
-	check_all_succeeded((2 + 4 * ROUNDS) * batches * rig.load->batch);
+	check_all_succeeded(batches_done() * rig.load->batch);
 	qsort(gains, ROUNDS, sizeof(*gains), compare_figures);
 	printf("two workers do %.2f times the work of one (%.2f-%.2f)\n", gains[ROUNDS / 2],
 	       gains[0], gains[ROUNDS - 1]);
@@ -158,13 +174,13 @@ static void print_scaling(void)
 static void mark_round(void)
 {
 	start_threads();
-	time_round(BOTH_WORKERS);
+	measure_rate(BOTH_WORKERS, 0);
 	printf("\nbegin %p\n", (void *)&rounds.barrier);
 	fflush(stdout);
-	time_round(BOTH_WORKERS);
+	measure_rate(BOTH_WORKERS, 0);
 	puts("end");
 	fflush(stdout);
-	check_all_succeeded(4 * batches * rig.load->batch);
+	check_all_succeeded(batches_done() * rig.load->batch);
 }
 
 static const struct load *find_load(const char *name)

@@ -60,10 +60,10 @@ def read_trace(records: Iterable[bytes]) -> tuple[list[Thread], int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
-    parser.add_argument("kind", choices=["read", "write"])
+    parser.add_argument("load")
     parser.add_argument("mtu")
     arguments = parser.parse_args()
-    rings = [arguments.program, arguments.kind, arguments.mtu, str(BATCHES), "trace"]
+    rings = [arguments.program, arguments.load, arguments.mtu, str(BATCHES), "trace"]
     # A pipe would wake its reader for each of millions of lines.
     with tempfile.TemporaryFile() as trace:
         run = subprocess.run([*VALGRIND.split(), *rings], stdout=trace, check=False)
@@ -80,7 +80,7 @@ def main() -> None:
     if not shared.pop(barrier, None):
         sys.exit("the trace misses the barrier, which both threads write")
     print(
-        f"4 KiB {arguments.kind}, MTU {arguments.mtu}: the workers write {len(first.written)} "
+        f"{arguments.load}, MTU {arguments.mtu}: the workers write {len(first.written)} "
         f"and {len(second.written)} cache lines, and share {len(shared)}"
     )
     for line, instructions in sorted(shared.items()):
