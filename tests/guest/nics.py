@@ -74,6 +74,11 @@ VIRTIO_NET = Nic(
 )
 HOST_NIC = Nic("host", "virtio-pci", "0000:00:13.0", (f"{VIRTIO},addr=13,mac=02:00:00:00:00:03",))
 ALL = (IGB, VIRTIO_NET, HOST_NIC)
+# Each core is a NUMA node, with half of the memory. No NIC is nearer to either.
+TWO_NODES = "-smp 2,sockets=2" + "".join(
+    f" -object memory-backend-ram,id=node{node},size=768M -numa node,cpus={node},memdev=node{node}"
+    for node in (0, 1)
+)
 
 
 def boot(lab, drives) -> tuple[Guest, object]:
@@ -95,8 +100,9 @@ def boot(lab, drives) -> tuple[Guest, object]:
         kernel=Kernel(KERNEL_SERIES),
         # The guest's clock runs on while it waits for a core, and TCP takes that for loss.
         qemu=["nice", "--adjustment=-20", *switch.prefix, *backported_qemu()],
-        devices=[word for nic in ALL for word in nic.arguments()],
-        kernel_arguments=f"iommu=pt nokaslr memmap={STRAY_HEADER_MIB}M${STRAY_HEADER_AT_MIB}M",
+        devices=[*TWO_NODES.split(), *(word for nic in ALL for word in nic.arguments())],
+        kernel_arguments="iommu=pt numa_balancing=disable nokaslr"
+        f" memmap={STRAY_HEADER_MIB}M${STRAY_HEADER_AT_MIB}M",
     )
     lab.callback(guest.close)
     guest.run("modprobe", "--all", "igb", "virtio_net", "nvme", "nvme-tcp", "8021q")

@@ -3,6 +3,7 @@
 
 import itertools
 import json
+import re
 import socket
 import struct
 from pathlib import Path
@@ -11,7 +12,7 @@ import nics
 import pytest
 from fio_load import FioLoad
 from nics import IGB, VIRTIO_NET, OtherTraffic, Port
-from vm import PATIENCE, Drive, Target
+from vm import MIB, PATIENCE, Drive, Target
 
 from lab import PORT, wait_until
 from lab.shim import build_shim
@@ -111,6 +112,44 @@ def test_zero_copy(rig, port, queues, tune):
     target.close()
     port.await_traffic()
     assert port.settings() == before
+
+
+def placed_memory(target):
+    """(node, bytes, is a drive's queue) of each mapping that prefers a node, and must be on it."""
+    placed = []
+    for line in target.guest.read(f"/proc/{target.status()['pid']}/numa_maps").splitlines():
+        if preference := re.search(r" prefer:(\d)", line):
+            pages = dict(re.findall(r" N(\d)=(\d+)", line))
+            assert pages.keys() <= {preference[1]}, line
+            size = 4096 * int(pages.get(preference[1], 0))
+            placed.append((int(preference[1]), size, "/dev/zero" in line))
+    return placed
+
+
+@on(IGB)
+def test_memory_is_on_its_workers_node(rig, port):
+    """One thread pins all of it, for the drive and for the NIC."""
+    port.plug()
+    rig.bind(DRIVE)
+    target = rig.start(f"--ns=vfio:{DRIVE.address}", "--xdp-zero-copy=on", cores="0,1")
+    placed = placed_memory(target)
+    assert [node for node, size, is_queue in placed if is_queue and size] == [0, 1]
+    pool_and_frames = (32 + 24) * MIB
+    for worker in (0, 1):
+        assert sum(size for node, size, _ in placed if node == worker) > pool_and_frames
+
+
+@on(IGB, in_soak=[VIRTIO_NET])
+def test_the_default_core_is_near_the_nic(rig, port, guest):
+    port.plug()
+    setting = f"/sys/bus/pci/devices/{port.nic.address}/numa_node"
+    rig.callback(guest.shell, f"echo -1 >{setting}")
+    # Otherwise it would be core 1.
+    guest.shell(f"echo 0 >{setting}")
+    target = Target(guest, rig.program, "--ns=ram:16M")
+    rig.callback(target.close)
+    assert [each["lcore"] for each in target.rpc("framework_get_reactors")["reactors"]] == [0]
+    assert {node for node, _, _ in placed_memory(target)} == {0}
 
 
 @on(IGB)
