@@ -50,6 +50,8 @@ const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 	if (!arrival.interface)
 		return "XDP does not see its packets: they come by another interface, or are "
 		       "translated";
+	if (arrival.interface->attachment.link_fd < 0)
+		return "the XDP program could not be attached again";
 	if (arrival.queue < arrival.interface->attachment.queues.first)
 		return "no ntuple rule has brought its packets to a worker's queue";
 	if (!queue_set_has(&arrival.interface->attachment.queues, arrival.queue))

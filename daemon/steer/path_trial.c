@@ -123,6 +123,8 @@ static struct path_window read_counters(const struct path_trial *trial)
 static void begin_window(struct path_trial *trial)
 {
 	trial->phase = TRIAL_MEASURING;
+	/* Sockets are measured as they would run, which may be without the program. */
+	wanted_paths_review_program(trial->flows);
 	trial->start = read_counters(trial);
 	wait_for(trial, WINDOW_IN_SETTLING_TIMES * trial->settling_time);
 }

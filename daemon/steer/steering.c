@@ -338,10 +338,13 @@ static void tick(struct loop_timer *timer)
 {
 	struct steering *steering = container_of(timer, struct steering, tick);
 	struct loop *loop = &steering->flows.control->loop;
+	const struct fast_path *fast_path = steering->flows.fast_path;
 	struct balance_plan plan;
 
 	loads_read(&steering->loads, &steering->flows, loop->now);
-	if (steering->flows.fast_path)
+	if (fast_path && (steering->loads.busy || fast_path->is_suspended))
+		wanted_paths_review_program(&steering->flows);
+	if (fast_path)
 		path_trials_tick(steering->path_trials, steering->loads.busy, loop->now);
 	if (steering->policy == POLICY_DYNAMIC && start_plan(&steering->flows, &plan)) {
 		scheduler_step(&steering->scheduler, &plan);

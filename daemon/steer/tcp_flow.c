@@ -38,6 +38,10 @@ static const char *post_move(struct flow *flow, const struct flow_move *move)
 	op->only_if_healthy = move->is_automatic;
 	if (op->path == TO_XDP) {
 		struct lift_plan plan;
+
+		if (flow->flows->fast_path)
+			fast_path_resume(flow->flows->fast_path);
+
 		const char *obstacle = lift_plan_make(flow, &plan);
 
 		flow->has_no_lift_plan = obstacle;
@@ -186,6 +190,7 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 	};
 	flows_add(flows, &tcp->flow);
 	if (flows->fast_path) {
+		fast_path_resume(flows->fast_path);
 		set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0); /* the listener's */
 		xdp_program_watch(&flows->fast_path->shared.program, &tcp->flow.key);
 	}

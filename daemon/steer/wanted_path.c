@@ -2,6 +2,7 @@
 #include "daemon/steer/wanted_path.h"
 
 #include "daemon/steer/pins.h"
+#include "daemon/steer/tcp_flow.h"
 
 const char wanted_path_measured_reason[] = "a socket did better";
 
@@ -47,4 +48,35 @@ void wanted_path_follow(struct flow *flow, flow_move_done *done, void *context)
 					    .is_automatic = true,
 					    .done = done,
 					    .context = context});
+}
+
+/* XDP must see a connection before its Connect, and a closing flow may still be lifted. */
+static bool needs_program(const struct flow *flow)
+{
+	if (!flow->is_connected)
+		return !flow->has_ended;
+	return flow->queue->qid && (flow_is_lifted(flow) || flow->control_op != FLOW_OP_NONE ||
+				    (!flow->has_ended && !wanted_path_socket_reason(flow)));
+}
+
+static bool is_program_in_the_way(const struct flows *flows)
+{
+	bool has_io_flow = false;
+
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		if (flow_is_tcp(flow) && needs_program(flow))
+			return false;
+		has_io_flow |= flow_is_tcp(flow) && flow_is_live_io(flow);
+	}
+	return has_io_flow;
+}
+
+void wanted_paths_review_program(const struct flows *flows)
+{
+	if (!fast_path_can_suspend(flows->fast_path))
+		return;
+	if (is_program_in_the_way(flows))
+		fast_path_suspend(flows->fast_path);
+	else
+		fast_path_resume(flows->fast_path);
 }

@@ -24,3 +24,6 @@ const char *wanted_path_socket_reason(const struct flow *flow);
 
 /* Moves a live I/O flow there, as flow_move() does. */
 void wanted_path_follow(struct flow *flow, flow_move_done *done, void *context);
+
+/* Suspends the XDP program if all I/O flows are on sockets and wanted there, or else resumes it. */
+void wanted_paths_review_program(const struct flows *flows);

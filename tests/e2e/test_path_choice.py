@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from lab import NQN, RpcError, wait_until
+from lab import NQN, RpcError, require_kernel, wait_until
 from lab.clock import Clock
 from lab.target import KIB, Target, cores
 
@@ -165,3 +165,48 @@ def test_pins_with_paths_are_stored_and_saved(lab, machine):
     assert checked.returncode == 0 and "no effect" not in checked.stdout + checked.stderr
     other = lab.daemon(lab.namespace(), "--cores", cores(1), "--config", saved)
     assert sorted(other.rpc("nvmfx_get_policy")["pins"], key=str) == sorted(pins, key=str)
+
+
+def test_generic_xdp_is_taken_off_while_no_flow_needs_it(lab):
+    """It would copy each packet of the flows on sockets."""
+    require_kernel(6, 6, "generic XDP on veth")
+    target = Target(lab, "xdp", "ram:1M", flags=["--xdp-mode=auto"])
+    controller, is_attached = target.controller(), target.network.xdp_attached
+    queue, read = target.io_queue(controller), controller.volume(1).read(0, 512)
+
+    def leave_xdp():
+        for flow in target.daemon.io_flows():
+            target.rpc("nvmfx_move_flow", id=flow["id"], path="socket")
+        wait_until(lambda: queue.run(read) and not is_attached(), "the program to go")
+
+    leave_xdp()
+    target.rpc("nvmfx_move_flow", id=target.flow(queue)["id"], path="xdp")
+    assert is_attached() and queue.run(read)
+    leave_xdp()
+    later = controller.io_queue()
+    target.wait_lifted(later, read)
+    leave_xdp()
+    target.connections.close()
+    wait_until(is_attached, "the program's return")
+
+
+def test_a_program_that_cannot_return_is_reported(lab):
+    require_kernel(6, 6, "generic XDP on veth")
+    target = Target(lab, "xdp", "ram:1M", flags=["--xdp-mode=auto"])
+    controller, network = target.controller(), target.network
+    queue, read = target.io_queue(controller), controller.volume(1).read(0, 512)
+    flow = target.flow(queue)["id"]
+    target.rpc("nvmfx_move_flow", id=flow, path="socket")
+    wait_until(lambda: queue.run(read) and not network.xdp_attached(), "the program to go")
+
+    program = lab.directory() / "pass.o"
+    source = '__attribute__((section("xdp"))) int pass(void *packet) { return 2; }'
+    network.target.run("clang", "-O2", "-target", "bpf", "-xc", "-c", "-o", program, "-", input=source)
+    network.target.ip(f"link set target0 xdpgeneric object {program} section xdp")
+    with pytest.raises(RpcError, match="could not be attached again"):
+        target.rpc("nvmfx_move_flow", id=flow, path="xdp")
+    wait_until(lambda: "another XDP program" in target.daemon.interface()["reason"], "the reason")
+    assert queue.run(read)
+    network.target.ip("link set target0 xdpgeneric off")
+    target.rpc("nvmfx_move_flow", id=flow, path="auto")
+    target.wait_lifted(queue, read)

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #define PROBE_PERIOD SECOND /* the kernel announces no change of queues */
 #define STARVED_TICKS 4
@@ -272,6 +273,54 @@ void fast_path_tick(struct fast_path *fast_path, uint64_t now)
 		ntuple_retry(interface->attachment.ntuple);
 		extra_sockets_tick(interface, now);
 		check_zero_copy_queues(interface);
+	}
+}
+
+/* Suspending the program. */
+
+static bool is_suspendable(const struct xdp_interface *interface)
+{
+	return interface->report.mode == XDP_MODE_GENERIC &&
+	       interface->fast_path->shared.options.mode == XDP_MODE_AUTO;
+}
+
+bool fast_path_can_suspend(const struct fast_path *fast_path)
+{
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		if (is_suspendable(&fast_path->interfaces[i]))
+			return true;
+	return false;
+}
+
+void fast_path_suspend(struct fast_path *fast_path)
+{
+	fast_path->is_suspended = true;
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+
+		if (!is_suspendable(interface) || interface->attachment.link_fd < 0)
+			continue;
+		close(interface->attachment.link_fd);
+		interface->attachment.link_fd = -1;
+	}
+}
+
+void fast_path_resume(struct fast_path *fast_path)
+{
+	if (!fast_path->is_suspended)
+		return;
+	fast_path->is_suspended = false;
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+
+		if (!is_suspendable(interface) || interface->attachment.link_fd >= 0)
+			continue;
+		interface->attachment.link_fd = xdp_program_attach(
+			&fast_path->shared.program, interface->ifindex, XDP_MODE_GENERIC);
+		if (interface->attachment.link_fd >= 0)
+			continue;
+		interface->retry_at = 0;
+		fast_path_probe(fast_path);
 	}
 }
 

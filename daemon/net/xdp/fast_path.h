@@ -43,7 +43,7 @@ struct fast_path {
 	struct worker *control;
 	struct mailbox *mailboxes[MAX_WORKERS]; /* the workers', for visits */
 	struct mailbox_thread thread;		/* the set-up thread */
-	bool is_probing, must_probe_again, is_stopping;
+	bool is_probing, must_probe_again, is_stopping, is_suspended;
 	uint64_t next_probe_at;
 	struct message probe;
 	atomic_flag wants_sockets;
@@ -75,6 +75,15 @@ void fast_path_probe(struct fast_path *fast_path);
 
 /* Falls back to the next safer mode, until the device is recreated. `cause` is a clause. */
 void fast_path_fall_back(struct xdp_interface *interface, const char *cause);
+
+/*
+ * Generic XDP copies every packet, also those that it passes. So where `auto` chose that mode, the
+ * program is taken off while no flow needs it, and the attachment's `link_fd` is negative. If it
+ * cannot return, the interface is set up again.
+ */
+bool fast_path_can_suspend(const struct fast_path *fast_path);
+void fast_path_suspend(struct fast_path *fast_path);
+void fast_path_resume(struct fast_path *fast_path);
 
 /* NULL if no --iface names that device. */
 struct xdp_interface *fast_path_find(struct fast_path *fast_path, unsigned ifindex);
