@@ -39,6 +39,7 @@ static int plan_and_open_queues(struct xdp_attachment *attachment, unsigned *fai
 {
 	const struct xdp_shared *shared = attachment->shared;
 
+	attachment->queues.is_generic = attachment->mode == XDP_MODE_GENERIC;
 	queue_set_plan(&attachment->queues, &attachment->device, shared->options.transmit,
 		       shared->program.multi_buffer);
 	return queue_set_open(&attachment->queues, &attachment->device, shared->pools,

@@ -26,6 +26,11 @@ uint32_t queue_set_copy_frame_size(unsigned mtu)
 	return mtu <= xdp_frame_mtu(XDP_SMALL_FRAME) ? XDP_SMALL_FRAME : XDP_LARGE_FRAME;
 }
 
+static uint32_t receive_frames_of(const struct queue_set *set, unsigned queue)
+{
+	return queue == set->first ? set->first_receive_frames : set->receive_frames;
+}
+
 static void plan_frames(struct queue_set *set, const struct xdp_device *device)
 {
 	size_t share = RECEIVE_BYTES_PER_WORKER * set->worker_count / (set->end - set->first);
@@ -35,6 +40,12 @@ static void plan_frames(struct queue_set *set, const struct xdp_device *device)
 		least = 2 * ring + SPARE_ZERO_COPY_FRAMES;
 	/* An even number, so that small frames fill whole pages. */
 	set->receive_frames = MAX(MIN(share / set->frame_size, MAX_RECEIVE_FRAMES), least) & ~1U;
+	set->first_receive_frames = set->receive_frames;
+	/* In Linux 7.3, generic XDP sees all of a veth's packets on its first queue. */
+	if (set->is_generic && device->is_virtual)
+		set->first_receive_frames =
+			MIN(RECEIVE_BYTES_PER_WORKER * set->worker_count / set->frame_size,
+			    MAX_RECEIVE_FRAMES);
 	set->backlog_limit = (set->receive_frames - ring - DRIVER_SLACK) /
 			     (set->multi_buffer ? howmany(device->mtu, SMALLEST_BUFFER) + 1 : 1);
 }
@@ -118,7 +129,8 @@ static unsigned count_senders(const struct queue_set *set, unsigned queue)
 
 static size_t frames_size(const struct queue_set *set, unsigned queue)
 {
-	return (size_t)(set->receive_frames + count_senders(set, queue) * XSK_TRANSMIT_FRAMES) *
+	return (size_t)(receive_frames_of(set, queue) +
+			count_senders(set, queue) * XSK_TRANSMIT_FRAMES) *
 	       set->frame_size;
 }
 
@@ -190,7 +202,7 @@ static int map_frames(struct queue_set *set)
 	struct error error;
 
 	for (unsigned id = set->first; id < set->end; id++) {
-		parts[count++] = (struct region_part){set->receive_frames * frame_size,
+		parts[count++] = (struct region_part){receive_frames_of(set, id) * frame_size,
 						      set->cores[queue_set_home(set, id)]};
 		for (unsigned worker = 0; worker < set->worker_count; worker++)
 			if (sends_on(set, worker, id))
@@ -237,7 +249,7 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 			.is_virtual = device->is_virtual,
 			.frames = frames,
 			.frame_size = set->frame_size,
-			.receive_frames = set->receive_frames,
+			.receive_frames = receive_frames_of(set, id),
 			.transmit_frames = count_senders(set, id) * XSK_TRANSMIT_FRAMES,
 			.metadata_size = set->offloads_checksums ? METADATA_SIZE : 0,
 			.state = &states[id],

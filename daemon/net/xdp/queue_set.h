@@ -19,11 +19,13 @@ struct queue_set {
 	unsigned first;		/* the queues before it are left to RSS */
 	unsigned zero_copy_end; /* 0 in copy mode */
 	bool may_map_pools, may_offload_checksums;
+	bool is_generic;
 
 	unsigned end;
 	enum xdp_transmit transmit;
 	bool multi_buffer;
 	uint32_t frame_size, receive_frames, backlog_limit;
+	uint32_t first_receive_frames;	      /* the first queue may have more */
 	unsigned sending_queues[MAX_WORKERS]; /* with XDP_TRANSMIT_RING */
 	unsigned packet_descriptors; /* the most in a packet; 0 unless it sends from pools */
 	bool offloads_checksums;

@@ -164,6 +164,18 @@ static struct queue_set plan(unsigned workers, unsigned queues, unsigned zero_co
 	return set;
 }
 
+static void generic_xdp_on_a_veth_has_a_whole_share_of_frames_on_the_first_queue(void **state)
+{
+	struct queue_set set = {.worker_count = 1, .near_count = 1, .is_generic = true};
+	struct xdp_device device = device_of("veth", 1500);
+
+	(void)state;
+	device.is_virtual = true;
+	queue_set_plan(&set, &device, XDP_TRANSMIT_AUTO, true);
+	assert_int_equal(set.first_receive_frames * set.frame_size, 8 * MIB);
+	assert_int_equal(queue_set_memory_size(&set), (8 + 7) * MIB);
+}
+
 static void zero_copy_has_large_frames_and_enough_of_them(void **state)
 {
 	const struct queue_set set = plan(2, 64, 64, "igb", 1500),
@@ -232,6 +244,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_driver_gets_the_mode_of_the_manual),
 		cmocka_unit_test(a_refusal_names_its_cure),
+		cmocka_unit_test(
+			generic_xdp_on_a_veth_has_a_whole_share_of_frames_on_the_first_queue),
 		cmocka_unit_test(zero_copy_has_large_frames_and_enough_of_them),
 		cmocka_unit_test(a_worker_sends_on_its_own_queue_if_that_can),
 		cmocka_unit_test(a_pass_makes_one_system_call_at_most),
