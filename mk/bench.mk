@@ -12,7 +12,7 @@ BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spd
 	bench-studies
 
 bench-goals: STUDIES := --studies=goals
-bench-studies: STUDIES := --studies=target-cores,host-cores,latency,connections
+bench-studies: STUDIES := --studies=target-cores,host-cores,latency,connections --rounds=5
 
 # A run that names its studies or its target has no use for the other parts.
 bench bench-goals bench-studies:

@@ -13,7 +13,7 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),,$(PREFIX))/etc
 MANUALS := nvmfxd.8 steerctl.8 nvmfxperf.1
 INSTALLED_PROGRAMS := $(basename $(MANUALS))
 UNITS := nvmfxd.service nvmfxd-bind.service
-DOCUMENTS := $(patsubst docs/%,%,$(wildcard docs/*.md docs/*/*.md))
+DOCUMENTS := $(patsubst docs/%,%,$(wildcard docs/*.md docs/*/*.md docs/*/plots/*.svg))
 DEFAULTS_FILE = $(DESTDIR)$(SYSCONFDIR)/default/nvmfxd
 DEB_TREE := $(BUILD)/deb/nvmfxd
 

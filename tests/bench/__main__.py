@@ -30,7 +30,7 @@ def _facts(options: Options, bed: Bed) -> dict[str, str]:
         "Transport": transport,
         "Devices": devices + ", preconditioned" * options.precondition,
         "Rounds": f"{options.rounds} of {options.seconds:g} s, after {options.ramp:g} s of ramp"
-        + f" ({max(options.ramp, options.settle):g} s with `--iface`)",
+        + f" ({max(options.ramp, options.settle):g} s with `--iface`, or for writes to a file)",
         "Flags": f"`{shlex.join(sys.argv[1:])}`",
         "Date": time.strftime("%Y-%m-%d %H:%M %Z"),
     }

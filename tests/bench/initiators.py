@@ -48,7 +48,8 @@ class Nvmfxperf:
         self.is_local = arm.target.kind == Kind.LOCAL
         self.machine: Machine = server.machine if self.is_local else server.link.host
         self.seconds, self.ramp = self.options.seconds, self.options.ramp
-        if arm.target.chooses_paths:
+        # A disk can be quicker at the start of a burst of writes, so there all have equal ramps.
+        if arm.target.chooses_paths or (arm.target.device == "file" and arm.load.writes):
             self.ramp = max(self.ramp, self.options.settle)
 
     def _shared_flags(self) -> list[object]:

@@ -50,6 +50,8 @@ def update(results: Results, report: Path, tree: Path) -> list[Path]:
             plot = tree / PLOTS / f"{study}.svg"
             plot.parent.mkdir(exist_ok=True)
             written.append(shutil.copyfile(report / plot.name, plot))
+        if place[1] != "headline":
+            text += f"\nRounds: {results['facts']['Rounds']}.\n"
         return f"{place[1]} -->\n\n{text}\n"
 
     for page in (tree / name for name in PAGES):

@@ -40,7 +40,7 @@ class Options:
     rows: list[str] = field(default_factory=list)
     workloads: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
-    rounds: int = 9
+    rounds: int = 7
     seconds: float = 0.25
     ramp: float = -1
     settle: float = 1.6
@@ -138,8 +138,8 @@ def _parser() -> argparse.ArgumentParser:
     choice("--rows --row", ROWS)
     choice("--workloads", WORKLOADS)
     choice("--paths", PATHS)
-    flag("--rounds", "N", "9 by default; 7 with --address or --drive", type=int)
-    flag("--seconds", "S", "of each measurement; 0.25, or 1 with those", type=float)
+    flag("--rounds", "N", "7 by default", type=int)
+    flag("--seconds", "S", "of each measurement; 0.25, or 1 with --address or --drive", type=float)
     flag("--ramp", "S", "of uncounted load before each; a fifth of that by default", type=float)
     flag("--settle", "S", "the least ramp while a flow chooses its path; 1.6", type=float)
     flag("--file-dir", "DIR", "for the files that rows export; /var/tmp by default", type=Path)
@@ -231,7 +231,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
     parser = _parser()
     given = vars(parser.parse_args(arguments))
     is_real = given.keys() & {"address", "drives"}
-    longer: dict[str, Any] = {"rounds": 7, "seconds": 1} if is_real else {}
+    longer: dict[str, Any] = {"seconds": 1} if is_real else {}
     options = Options(**(longer | given))
     options.build = options.build.resolve()
     options.studies = options.studies or _default_studies(options)

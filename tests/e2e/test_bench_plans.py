@@ -2,18 +2,21 @@
 """The benchmark's planning and arithmetic, for machines and peers that the tests do not have."""
 
 import json
+import shutil
 from dataclasses import asdict
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from bench import cores, cpu, digest, options, report, results, studies, tables
+from bench import cores, cpu, digest, manual, options, report, results, studies, tables
 from bench.beds import Link
 from bench.initiators import Nvmfxperf, SpdkPerf
 from bench.machine import BenchError
 from bench.memory import MemoryShortage, MemoryWatch
 from bench.servers import Nvmfxd, Snapshot, Spdk, xdp_share
 
+REPOSITORY = Path(__file__).resolve().parents[2]
 REAL = "--address=192.0.2.1 --target-prefix=ssh"
 
 
@@ -110,11 +113,15 @@ def test_goals_have_their_floors_and_equal_conditions():
     }
 
 
-def test_only_a_flow_that_chooses_its_path_waits_to_settle():
-    chosen = parse("--rows=read-4k --ramp=0.1 --settle=3")
+def test_a_long_ramp_is_for_a_flow_that_chooses_its_path_and_for_writes_to_a_file():
+    chosen = parse("--rows=write-4k,file-write-4k --ramp=0.1 --settle=3")
     nowhere = SimpleNamespace(options=chosen, link=SimpleNamespace(host=None))
-    ramps = {arm.name: Nvmfxperf(arm, nowhere).ramp for arm in studies.plan(chosen)[0].arms}
-    assert ramps == {"--iface": 3, "socket": 0.1, "XDP": 0.1, "bare socket": 0.1}
+    null, file = (
+        {arm.name: Nvmfxperf(arm, nowhere).ramp for arm in trial.arms}
+        for trial in studies.plan(chosen)
+    )
+    assert null == {"--iface": 3, "socket": 0.1, "XDP": 0.1, "bare socket": 0.1}
+    assert file == {"--iface": 3, "socket": 3, "XDP": 3, "bare file": 3}
 
 
 def test_a_flow_is_lifted_if_xdp_carried_the_measured_part_of_most_rounds():
@@ -255,7 +262,7 @@ def invented(flags):
         | {"ratios": [asdict(at) | {"rounds": [1.25], "lacks_lift": False} for at in trial.ratios]}
         for trial in studies.plan(chosen)
     ]
-    return {"facts": {}, "notes": [], "trials": trials}
+    return {"facts": {"Rounds": "1 of no time"}, "notes": [], "trials": trials}
 
 
 def test_a_missed_floor_is_bold():
@@ -264,3 +271,43 @@ def test_a_missed_floor_is_bold():
     cells = dict(zip(head, row, strict=True))
     assert (cells["`--iface`"], cells["Its floor"]) == ("**1.25** (1.25-1.25)", "1.3")
     assert (cells["Sockets"], cells["Their floor"]) == ("1.25 (1.25-1.25)", "1")
+
+
+@pytest.fixture
+def tree(tmp_path):
+    for page in manual.PAGES:
+        (tmp_path / page).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPOSITORY / page, tmp_path / page)
+    return tmp_path
+
+
+def pages(tree):
+    return "".join((tree / page).read_text() for page in manual.PAGES)
+
+
+def test_runs_are_joined_and_put_into_the_manual(tree):
+    before, files = pages(tree), [tree / "first.json", tree / "second.json"]
+    for file, what in zip(files, ("--studies=goals", "--studies=target-cores"), strict=True):
+        file.write_text(json.dumps(invented(f"{what} --workloads=4k-read --spdk-tgt=nvmf_tgt")))
+    (tree / "target-cores.svg").write_text("<svg/>")
+    manual.update(report.load(files), tree, tree)
+    old, new = (
+        {place[1]: place[0] for place in manual.PLACE.finditer(text)}
+        for text in (before, pages(tree))
+    )
+    assert new.keys() == manual.TABLES.keys()
+    assert {name for name in new if new[name] != old[name]} == {"headline", "goals", "target-cores"}
+    assert new["goals"].count("\n| ") == 2 + len(options.TABLE_ROWS)
+    assert manual.PLACE.sub("", pages(tree)) == manual.PLACE.sub("", before)
+    assert (tree / manual.PLOTS / "target-cores.svg").read_text() == "<svg/>"
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [("--rows=read-4k --spdk-tgt=nvmf_tgt", "lacks write-4k"), ("--studies=goals", "SPDK_TGT")],
+)
+def test_the_manual_takes_no_partial_table(tree, flags, complaint):
+    before = pages(tree)
+    with pytest.raises(BenchError, match=complaint):
+        manual.update(invented(flags), tree, tree)
+    assert pages(tree) == before

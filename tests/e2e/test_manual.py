@@ -36,8 +36,9 @@ def test_every_link_resolves():
 
 def test_links_survive_installation():
     """Only docs/ is installed as a tree. The changelog is installed elsewhere, by itself."""
+    installed = {*PAGES, *MANUAL.glob("*/plots/*.svg")}
     for page in PAGES:
-        assert [file for file, _ in links(page) if file not in PAGES] == [], page.name
+        assert [file for file, _ in links(page) if file not in installed] == [], page.name
     assert links(CHANGELOG) == []
 
 
