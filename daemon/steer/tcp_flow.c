@@ -5,6 +5,7 @@
 #include "daemon/net/socket_option.h"
 #include "daemon/steer/lift_plan.h"
 #include "daemon/steer/wanted_path.h"
+#include "nvme/support/cache_lines.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -162,7 +163,7 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 	static const struct flow_operations operations = {NULL, post_move, post_close, free_flow};
 	static const struct nvme_tcp_connection_events events = {connected, ended, finished,
 								 control_op_done, disconnect};
-	struct tcp_flow *tcp = calloc(1, sizeof(*tcp));
+	struct tcp_flow *tcp = cache_lines_alloc_zeroed(sizeof(*tcp));
 
 	if (!tcp)
 		return -ENOMEM;

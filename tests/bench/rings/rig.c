@@ -100,13 +100,12 @@ static void export_null_device(struct rig *rig)
 	}
 
 	struct target_subsystem *subsystem = target_add_subsystem(rig->target, &options, &error);
-	const struct target_namespace_options namespace = {
-		.bdev = bdev_open_null(set, &device, &error)};
+	const struct target_namespace_options ns = {.bdev = bdev_open_null(set, &device, &error)};
 
-	check(subsystem && namespace.bdev);
+	check(subsystem && ns.bdev);
 	if (rig->load->has_data)
-	namespace.bdev->submit = complete_by_dma;
-	check(target_subsystem_add_namespace(subsystem, &namespace, &error) == 1);
+		ns.bdev->submit = complete_by_dma;
+	check(target_subsystem_add_namespace(subsystem, &ns, &error) == 1);
 	check(!address_parse(&address, "192.0.2.1", 4420, &error));
 	check(!target_subsystem_add_listener(subsystem, &address, &error));
 }
