@@ -2,6 +2,7 @@
 """Descriptors into the pools, and checksum offload, with sending_nic.c in place of such NICs."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -74,12 +75,20 @@ def test_the_way_follows_what_the_nic_reports(start, traits, expected):
     assert_reads_are_right(target)
 
 
-@pytest.mark.parametrize("traits", [FROM_BUFFERS | {"UMEM_MIB": 32}, OFFLOAD | {"LACKS_METADATA": 1}])
+@pytest.mark.parametrize(
+    "traits", [FROM_BUFFERS | {"UMEM_MIB": 32}, OFFLOAD | {"LACKS_METADATA": 1}]
+)
 def test_a_refusal_leaves_zero_copy_on(start, traits):
     target = start(traits)
     assert way(target) == []
     assert "read data is copied and summed: cannot have the NIC" in target.daemon.stderr
     assert_reads_are_right(target)
+
+
+def test_both_mappings_of_the_pool_stay_out_of_core_files(start):
+    mappings = Path(f"/proc/{start(FROM_BUFFERS).daemon.pid}/smaps").read_text()
+    flags = re.findall(r"/memfd:buffers.*?^VmFlags:([^\n]*)", mappings, re.DOTALL | re.MULTILINE)
+    assert len(flags) >= 2 and all("dd" in each.split() for each in flags)
 
 
 def test_workers_that_share_a_queue_copy(start):
