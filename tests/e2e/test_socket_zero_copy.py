@@ -111,12 +111,12 @@ def test_unsent_answers_keep_their_bytes(lab, start, meanwhile):
         target.move(target.flow(queue), core=target.other_core(bed.core))
     elif meanwhile == "half-close":
         queue.socket.shutdown(socket.SHUT_WR)
+        wait_until(lambda: not target.flow(queue), "the connection's end")
     elif meanwhile != "nothing":
         target.move(target.flow(queue), path="xdp")
     if meanwhile == "lift and back":
         target.move(target.flow(queue), path="socket")
-    if meanwhile != "half-close":  # which leaves the host only two seconds
-        bed.overwrite_free_buffers()
+    bed.overwrite_free_buffers()
     assert [queue.finish(read) for read in reads] == bed.data
     bed.wait_released()
 
@@ -126,11 +126,10 @@ def test_buffers_outlast_their_connection_until_the_kernel_lets_go(lab, start):
     queue = bed.proven_queue()
     trigger.touch()
     bed.stall(queue)
-    wait_until(lambda: bytes_in_use(bed.target) - bed.unused > 8 * LENGTH, "the sends")
-    queue.socket.shutdown(socket.SHUT_WR)
+    bed.overwrite_free_buffers()
+    queue.abort()
     wait_until(lambda: not bed.target.flow(queue), "the connection's end")
-    with pytest.raises(ConnectionError):
-        wait_until(lambda: queue.socket.send(b"\0") < 0, "the reset")
+    bed.overwrite_free_buffers()
     assert bytes_in_use(bed.target) - bed.unused > 8 * LENGTH
     trigger.unlink()
     bed.wait_released()

@@ -87,7 +87,7 @@ void engine_stream_close_frozen(struct stream *stream)
 	if (lifted->frozen_fd < 0)
 		return;
 	tcp_repair_read_late_bytes(lifted->frozen_fd, &late);
-	zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd);
+	zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd, true);
 	lifted->frozen_fd = -1;
 	if (late.end && tcp_engine_can_export(&lifted->engine))
 		replay_late_bytes(lifted, &late);
@@ -167,7 +167,7 @@ void engine_stream_destroy(struct stream *stream)
 
 	engine_stream_detach(stream);
 	if (lifted->frozen_fd >= 0)
-		zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd);
+		zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd, true);
 	munmap(lifted->buffer, lifted->buffer_size);
 	free(lifted);
 	stream->lifted = NULL;

@@ -175,11 +175,8 @@ static void socket_ready(struct loop_watch *watch, uint32_t events)
 
 	/* A real error, or another report, raises it again in the next pass. */
 	if (events & EPOLLERR &&
-	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd)) {
+	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd))
 		events &= ~EPOLLERR;
-		if (unlikely(stream->phase == STREAM_CLOSING))
-			stream_send_soon(stream);
-	}
 	if (events & EPOLLOUT) {
 		stream->socket_is_full = false;
 		stream_send_soon(stream);
@@ -255,8 +252,7 @@ bool socket_stream_serve(struct stream *stream)
 		stream->socket_events = wanted_events(stream);
 		loop_rewatch(&stream->worker->loop, &stream->socket, stream->socket_events);
 	}
-	if (likely(stream->phase == STREAM_OPEN) || stream->sends.length ||
-	    zero_copy_is_pending(&stream->zero_copy))
+	if (likely(stream->phase == STREAM_OPEN) || stream->sends.length)
 		return false;
 	/* Closing with unread input would send a reset, which could overtake the last data. */
 	if (!stream->has_sent_fin)

@@ -78,7 +78,7 @@ static void finish(struct stream *stream)
 		xdp_program_undivert(xdp_worker_program(stream->worker->xdp), &stream->key);
 	} else {
 		socket_stream_detach(stream);
-		zero_copy_close(&stream->zero_copy, stream->worker, stream->socket.fd);
+		zero_copy_close(&stream->zero_copy, stream->worker, stream->socket.fd, false);
 	}
 	if (stream->worker->xdp)
 		late_frames_forget(stream->worker->xdp, &stream->key);

@@ -3,7 +3,6 @@
 
 #include "daemon/net/socket_option.h"
 #include "daemon/worker/buffer_references.h"
-#include "nvme/support/log.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -23,7 +22,8 @@
 #define SOCKET_LIMIT (MAX_REFERENCED / 4)
 #define FIRST_SEND_LIMIT (128 * KIB)
 
-#define ORPHAN_CHECK_PERIOD (20 * MILLISECOND)
+#define ORPHAN_CHECK_PERIOD (100 * MILLISECOND)
+#define ORPHAN_LIFETIME (60 * SECOND) /* for its peer to take the rest */
 
 /* A socket that has been given up, and stays open only for its reports. */
 struct orphan {
@@ -31,6 +31,7 @@ struct orphan {
 	struct worker *worker;
 	int fd;
 	uint32_t unreported;
+	uint64_t abort_at;
 	struct list records;
 };
 
@@ -233,6 +234,14 @@ bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, i
 
 /* Closing. */
 
+/* The kernel drops what it has queued. It resets the peer, unless the socket is frozen. */
+static bool abort_connection(int fd)
+{
+	const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+
+	return connect(fd, &nowhere, sizeof(nowhere)) == 0;
+}
+
 static void check_orphan(struct loop_timer *timer)
 {
 	struct orphan *orphan = container_of(timer, struct orphan, timer);
@@ -240,6 +249,8 @@ static void check_orphan(struct loop_timer *timer)
 	struct sock_extended_err report;
 	struct list records;
 
+	if (worker->loop.now >= orphan->abort_at && abort_connection(orphan->fd))
+		orphan->abort_at = NEVER;
 	while (read_report(orphan->fd, &report))
 		orphan->unreported -= report.ee_data - report.ee_info + 1;
 	if (orphan->unreported) {
@@ -254,12 +265,13 @@ static void check_orphan(struct loop_timer *timer)
 		release(record, worker);
 }
 
-static void make_orphan(struct zero_copy *zero_copy, struct worker *worker, int fd)
+static void make_orphan(struct zero_copy *zero_copy, struct worker *worker, int fd,
+			uint64_t abort_at)
 {
 	struct send_record *first = list_first(&zero_copy->records, struct send_record, in_socket);
 	struct orphan *orphan = &first->orphan;
 
-	*orphan = (struct orphan){.worker = worker, .fd = fd};
+	*orphan = (struct orphan){.worker = worker, .fd = fd, .abort_at = abort_at};
 	list_init(&orphan->records);
 	list_move_all(&orphan->records, &zero_copy->records);
 	list_for_each(struct send_record, record, &orphan->records, in_socket)
@@ -268,21 +280,18 @@ static void make_orphan(struct zero_copy *zero_copy, struct worker *worker, int 
 	check_orphan(&orphan->timer);
 }
 
-void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd)
+/* After close() the kernel would go on reading the pages, and report nothing. */
+void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool is_frozen)
 {
 	while (zero_copy_take_report(zero_copy, worker, fd))
 		continue;
-	if (zero_copy_is_pending(zero_copy)) {
-		/*
-		 * After close() the kernel would go on sending, and report nothing. This makes it
-		 * drop what it has queued. It resets the peer, unless the socket is frozen.
-		 */
-		if (connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
-			    sizeof(struct sockaddr)))
-			log_warning("cannot abort a connection, so its buffers stay in use: %m");
-		make_orphan(zero_copy, worker, fd);
-	} else {
+	if (!zero_copy_is_pending(zero_copy)) {
 		close(fd);
+	} else if (is_frozen) {
+		make_orphan(zero_copy, worker, fd, 0);
+	} else {
+		shutdown(fd, SHUT_RDWR);
+		make_orphan(zero_copy, worker, fd, worker->loop.now + ORPHAN_LIFETIME);
 	}
 	zero_copy_init(zero_copy);
 }

@@ -44,7 +44,7 @@ ssize_t zero_copy_send(struct zero_copy *zero_copy, struct worker *worker, int f
 bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, int fd);
 
 /*
- * Closes the socket, and leaves `zero_copy` as new. If sends are pending, the connection is
- * aborted, and their buffers come back when the kernel has let go of them.
+ * Closes the socket, and leaves `zero_copy` as new. If sends are pending, their buffers come back
+ * when the kernel has let go of them. A frozen socket drops them, and any other goes on sending.
  */
-void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd);
+void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool is_frozen);
