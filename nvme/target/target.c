@@ -74,6 +74,7 @@ struct target *target_create(struct mailbox *control_mailbox, unsigned worker_co
 	list_init(&target->referrals);
 	list_init(&target->removals);
 	list_init(&target->controllers);
+	tick_wheel_init(&target->ticks);
 	list_init(&target->waiting_connects);
 	list_init(&target->cross_resets);
 	list_init(&target->counted_hosts);
@@ -138,16 +139,15 @@ static bool has_abort_under_way(const struct target_controller *controller)
 	return false;
 }
 
-static void tick_controller(struct target_controller *controller, uint64_t now)
+/* Returns when it is next due, unless its host sends a command. */
+static uint64_t tick_controller(struct target_controller *controller)
 {
-	if (now < controller->quiet_until && !controller->heard_from_host &&
-	    !controller->waits_for_other_path)
-		return;
+	uint64_t now = controller->subsystem->target->now;
+
 	aborts_tick(controller, now);
 	stale_nsids_tick(controller);
 	keep_alive_tick(controller, now);
-	controller->quiet_until =
-		has_abort_under_way(controller) ? 0 : keep_alive_next_look(controller);
+	return has_abort_under_way(controller) ? 0 : keep_alive_next_look(controller);
 }
 
 void target_tick(struct target *target, uint64_t now)
@@ -156,8 +156,7 @@ void target_tick(struct target *target, uint64_t now)
 		target->started_at = now;
 	target->now = now;
 	authenticator_tick(&target->authenticator, target_heard_until(target));
-	list_for_each_safe(struct target_controller, controller, &target->controllers, in_target)
-		tick_controller(controller, now);
+	tick_wheel_turn(target, tick_controller);
 	stale_checks_tick(target);
 	connect_wait_tick(target);
 	cross_resets_advance(target); /* a transport may linger before it releases a queue */

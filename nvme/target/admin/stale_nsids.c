@@ -23,6 +23,7 @@
 #include "nvme/target/core/namespace_state.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
+#include "nvme/target/core/tick_wheel.h"
 #include "nvme/target/records/known_hosts.h"
 #include "nvme/target/records/seen_set.h"
 
@@ -44,6 +45,12 @@ static bool waits_for_other_path(const struct target_controller *controller,
 	return state->data.instance && controller->known_host &&
 	       target->now - MAX(state->added_at, target->started_at) < OTHER_PATH_TIMEOUT &&
 	       known_host_has_same_identifiers_elsewhere(controller->known_host, state);
+}
+
+static void look_again(struct target_controller *controller)
+{
+	controller->waits_for_other_path = true;
+	controller_tick_soon(controller);
 }
 
 static bool note_seen(struct target_controller *controller, const struct namespace_state *state)
@@ -76,7 +83,7 @@ bool stale_nsids_admit(struct target_controller *controller,
 	if (is_other_data(seen, state))
 		return false;
 	if (!seen && waits_for_other_path(controller, state)) {
-		controller->waits_for_other_path = true;
+		look_again(controller);
 		return false;
 	}
 	return note_seen(controller, state);
@@ -123,8 +130,8 @@ static void release(struct target_controller *controller, uint32_t after, enum s
 			seen->stage = SEEN_RELEASED;
 			if (!successor)
 				continue;
-			controller->waits_for_other_path |=
-				waits_for_other_path(controller, successor);
+			if (waits_for_other_path(controller, successor))
+				look_again(controller);
 		}
 		set->entries[kept++] = *seen;
 	}
@@ -216,7 +223,7 @@ void stale_nsids_tick(struct target_controller *controller)
 		if (controller_find_namespace(controller, each->nsid))
 			continue;
 		if (waits_for_other_path(controller, namespace_state(each)))
-			controller->waits_for_other_path = true;
+			look_again(controller);
 		else if (stale_nsid_is_offered(controller, each->nsid))
 			events_note_namespace_changed_for(controller, each->nsid);
 		else if (!seen_find(&controller->seen, each->nsid))

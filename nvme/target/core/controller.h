@@ -145,7 +145,7 @@ struct target_controller {
 
 	uint32_t connect_keep_alive_ms;
 	bool heard_from_host, keep_alive_restarted; /* since the last tick */
-	uint64_t quiet_until; /* ticks pass it by until then, unless its host sends a command */
+	struct list in_ticks;			    /* see tick_wheel.h */
 	uint64_t last_heard_at, interval_began_at, io_completions_seen;
 
 	struct controller_abort aborts[CONTROLLER_MAX_ABORTS];

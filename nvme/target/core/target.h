@@ -6,6 +6,7 @@
 #include "nvme/support/mailbox_thread.h"
 #include "nvme/support/visit.h"
 #include "nvme/target/core/store.h"
+#include "nvme/target/core/tick_wheel.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +78,7 @@ struct target {
 	struct target_records records;
 	struct authenticator authenticator;
 	struct list controllers;
+	struct tick_wheel ticks;
 	struct list cross_resets;     /* those in progress; see admin/cross_reset.c */
 	struct list waiting_connects; /* oldest first; see fabrics/connect_wait.c */
 	struct controller_watch watch;

@@ -28,6 +28,7 @@
 #include "nvme/target/core/status.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
+#include "nvme/target/core/tick_wheel.h"
 #include "nvme/target/core/wait.h"
 #include "nvme/target/fabrics/connect.h"
 #include "nvme/target/fabrics/controller.h"
@@ -244,7 +245,7 @@ void authenticator_tick(struct authenticator *authenticator, uint64_t now)
 			expire(session);
 		/* Time spent on our cryptography does not count against Keep Alive. */
 		else if (session->is_computing && queue->controller && !queue->qid)
-			queue->controller->heard_from_host = true;
+			controller_note_heard(queue->controller);
 	}
 }
 
@@ -384,7 +385,7 @@ static struct authentication_session *session_of_connected(struct target_queue *
 	memcpy(session->connect_data.hostnqn, controller->host->nqn, TARGET_NQN_SIZE);
 	memcpy(session->connect_data.subsysnqn, controller->subsystem->nqn, TARGET_NQN_SIZE);
 	set_timeout(session, controller->features.keep_alive_ms);
-	controller->heard_from_host = true;
+	controller_note_heard(controller);
 	return session;
 }
 

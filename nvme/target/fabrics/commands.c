@@ -7,6 +7,7 @@
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/request.h"
 #include "nvme/target/core/status.h"
+#include "nvme/target/core/tick_wheel.h"
 #include "nvme/target/fabrics/authentication.h"
 #include "nvme/target/fabrics/connect.h"
 #include "nvme/target/fabrics/connect_wait.h"
@@ -105,7 +106,7 @@ void control_command_execute(struct target_request *request)
 		connect_start(request);
 		return;
 	}
-	queue->controller->heard_from_host = true;
+	controller_note_heard(queue->controller);
 	queue_take_reference(queue);
 	status = find_command(request)->execute(request);
 	if (status != STATUS_PENDING)

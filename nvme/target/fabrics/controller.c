@@ -85,7 +85,7 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	}
 	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
 	controller->connect_keep_alive_ms = keep_alive_ms;
-	controller->heard_from_host = controller->keep_alive_restarted = true;
+	controller->keep_alive_restarted = true;
 	list_init(&controller->io_queues);
 	list_init(&controller->cross_resets);
 	list_init(&controller->events.requests);
@@ -93,6 +93,8 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 	features_reset(controller);
 	list_append(&subsystem->controllers, &controller->in_subsystem);
 	list_append(&subsystem->target->controllers, &controller->in_target);
+	list_init(&controller->in_ticks);
+	controller_note_heard(controller);
 	subsystem->controller_count++;
 	subsystem->references++;
 	list_init(&controller->stale.in_host);
@@ -137,6 +139,7 @@ void controller_end(struct target_controller *controller)
 	list_remove(&controller->in_subsystem);
 	list_append(&controller->subsystem->ended_controllers, &controller->in_subsystem);
 	list_remove(&controller->in_target);
+	list_remove(&controller->in_ticks);
 	controller->subsystem->controller_count--;
 	controller_end_io_queues(controller);
 	if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR)
