@@ -24,7 +24,7 @@ struct file_disk {
 	int fd;
 	uint32_t sector_size;	 /* a block device's logical block; 0 for a regular file */
 	bool buffered;		 /* not O_DIRECT */
-	bool is_in_memory;	 /* on tmpfs, which never hangs */
+	bool is_in_memory;	 /* on tmpfs, which like a RAM disk waits only for swap */
 	bool may_block;		 /* it lacks non-blocking I/O, as FUSE, NFS and ZFS do */
 	bool has_foreign_errors; /* a server chooses the errno, as on FUSE */
 	bool is_polled;		 /* a block device with poll queues, and direct I/O */

@@ -71,7 +71,7 @@ struct reservations {
 struct namespace_flush {
 	struct message message;
 	struct bdev_io io;
-	uint64_t wanted, begun, ended, failed;
+	uint64_t wanted, begun, ended;
 };
 
 struct namespace_state {

@@ -3,8 +3,8 @@
  * Property Get and Set, and what writing CC sets off: enabling, reset and shutdown.
  *
  * Reset and shutdown both disconnect the I/O queues. A reset waits until their I/O has ended, and a
- * shutdown as shutdown.c says. The write to CC completes at once, and the host polls CSTS. Each poll
- * looks at what they wait for.
+ * shutdown as shutdown.c says. The write to CC completes at once, and the host polls CSTS. Each
+ * poll looks at what they wait for.
  */
 #include "nvme/target/fabrics/properties.h"
 
@@ -101,7 +101,6 @@ static void configure(struct target_controller *controller, uint32_t value)
 		controller->shutdown_status = NVME_CSTS_SHST_OCCUR;
 		controller->shutdown_number = 0;
 		controller->shutdown_has_failed = false;
-		known_host_leave(controller, true);
 	}
 	if (resets) {
 		controller->resetting = true;

@@ -16,6 +16,7 @@
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/ordering/write_hold.h"
+#include "nvme/target/records/known_hosts.h"
 
 static const struct target_thread *flushing_worker(const struct namespace_state *state)
 {
@@ -24,21 +25,47 @@ static const struct target_thread *flushing_worker(const struct namespace_state 
 	return &target->workers[state->namespace.nsid % target->worker_count];
 }
 
+static bool is_visible(const struct target_controller *controller, uint32_t nsid)
+{
+	return controller_ns_state(controller, nsid) != NS_HIDDEN;
+}
+
+static bool may_have_written(const struct target_controller *controller, uint32_t nsid)
+{
+	return controller->host->has_written[nsid - 1] ||
+	       (controller->host->may_have_written_before && is_visible(controller, nsid));
+}
+
+/* Of those numbered above `after` and up to `last`, the ones that depend on the namespace. */
+static void fail_shutdowns(const struct namespace_state *state, uint64_t after, uint64_t last)
+{
+	list_for_each(struct target_controller, controller, &state->subsystem->controllers,
+		      in_subsystem) {
+		if (controller->shutdown_status == NVME_CSTS_SHST_OCCUR &&
+		    controller->shutdown_number > after && controller->shutdown_number <= last &&
+		    may_have_written(controller, state->namespace.nsid))
+			controller->shutdown_has_failed = controller->fatal = true;
+	}
+}
+
 static void start_flush(struct namespace_state *state);
 
 static void flush_returned(struct message *message)
 {
-	struct namespace_state *state = container_of(message, struct namespace_state, flush.message);
+	struct namespace_state *state =
+		container_of(message, struct namespace_state, flush.message);
 	struct namespace_flush *flush = &state->flush;
 
 	state->subsystem->target->flush_count--;
-	flush->ended = flush->begun;
 	if (flush->io.status) {
 		log_error("%s: flushing %s for a shutdown failed with status %#x; check the device",
 			  state->subsystem->nqn, state->namespace.bdev->name, flush->io.status);
-		flush->failed = flush->begun;
+		fail_shutdowns(state, 0, flush->begun);
 	}
-	if (flush->wanted != flush->ended && !list_is_linked(&state->in_leaving))
+	flush->ended = flush->begun;
+	if (list_is_linked(&state->in_leaving))
+		fail_shutdowns(state, flush->ended, flush->wanted);
+	else if (flush->wanted != flush->ended)
 		start_flush(state);
 }
 
@@ -61,7 +88,8 @@ static nvme_status_t recheck_flush(const struct bdev_io *io)
 
 static void flush_on_worker(struct message *message)
 {
-	struct namespace_state *state = container_of(message, struct namespace_state, flush.message);
+	struct namespace_state *state =
+		container_of(message, struct namespace_state, flush.message);
 	const struct target_thread *worker = flushing_worker(state);
 
 	namespace_get(&state->namespace, worker);
@@ -77,23 +105,14 @@ static void start_flush(struct namespace_state *state)
 	mailbox_post(flushing_worker(state)->mailbox, &state->flush.message, flush_on_worker);
 }
 
-static bool is_visible(const struct target_controller *controller, uint32_t nsid)
-{
-	return controller_ns_state(controller, nsid) != NS_HIDDEN;
-}
-
-static bool may_have_written(const struct target_controller *controller, uint32_t nsid)
-{
-	return controller->host->has_written[nsid - 1] ||
-	       (controller->host->may_have_written_before && is_visible(controller, nsid));
-}
-
 void shutdown_note_enabled(struct target_controller *controller)
 {
 	struct target_host *host = controller->host;
 
-	if (!host->was_enabled)
-		host->may_have_written_before = controller->has_old_disks;
+	if (!host->was_enabled && controller->known_host)
+		host->may_have_written_before =
+			controller->has_old_disks ||
+			known_host_has_disks_elsewhere(controller->known_host);
 	host->was_enabled = true;
 }
 
@@ -109,7 +128,8 @@ void shutdown_flush(struct target_controller *controller)
 		struct namespace_state *state = namespace_state(each);
 
 		if (each->is_pending || !each->bdev->has_write_cache ||
-		    !(is_visible(controller, each->nsid) || may_have_written(controller, each->nsid)))
+		    !(is_visible(controller, each->nsid) ||
+		      may_have_written(controller, each->nsid)))
 			continue;
 		state->flush.wanted = controller->shutdown_number;
 		if (state->flush.begun == state->flush.ended)
@@ -126,28 +146,33 @@ static bool changes_have_ended(const struct target_controller *controller)
 	return !controller->reservation_commands;
 }
 
+static bool waits_for(const struct target_controller *controller,
+		      const struct namespace_state *state)
+{
+	return state->flush.wanted >= controller->shutdown_number &&
+	       state->flush.ended < controller->shutdown_number &&
+	       may_have_written(controller, state->namespace.nsid);
+}
+
 void shutdown_advance(struct target_controller *controller)
 {
-	const struct target_subsystem *subsystem = controller->subsystem;
-	bool is_waiting = false;
+	struct target_subsystem *subsystem = controller->subsystem;
 
 	if (controller->shutdown_has_failed || !changes_have_ended(controller))
 		return;
 	shutdown_flush(controller);
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		const struct namespace_flush *flush = &namespace_state(each)->flush;
-
-		if (flush->wanted < controller->shutdown_number ||
-		    !may_have_written(controller, each->nsid))
-			continue;
-		is_waiting |= flush->ended < controller->shutdown_number;
-		controller->shutdown_has_failed |= flush->failed >= controller->shutdown_number;
+		if (waits_for(controller, namespace_state(each)))
+			return;
 	}
-	if (controller->shutdown_has_failed)
-		controller->fatal = true;
-	else if (!is_waiting)
-		controller->shutdown_status = NVME_CSTS_SHST_CMPLT;
+	list_for_each(struct namespace_state, state, &subsystem->leaving_namespaces, in_leaving) {
+		if (waits_for(controller, state))
+			return;
+	}
+	controller->shutdown_status = NVME_CSTS_SHST_CMPLT;
+	/* Not before, since the record is what tells the next shutdown of unflushed writes. */
+	known_host_leave(controller, true);
 }
 
 bool shutdown_is_flushing(const struct target *target)

@@ -385,6 +385,15 @@ void known_host_note_released(struct known_host *host, const struct seen_namespa
 	}
 }
 
+bool known_host_has_disks_elsewhere(const struct known_host *host)
+{
+	list_for_each(struct known_host, other, &host->nqn_group->holding, in_nqn_group) {
+		if (other != host)
+			return true;
+	}
+	return false;
+}
+
 bool known_hosts_hold_nsid(const struct subsystem_records *records, uint32_t nsid)
 {
 	list_for_each(struct known_host, host, &records->known_hosts, in_subsystem) {

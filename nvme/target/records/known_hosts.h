@@ -20,6 +20,9 @@ void known_host_leave(struct target_controller *controller, bool is_shut_down);
 bool known_host_note_seen(struct known_host *host, const struct seen_namespace *seen);
 void known_host_note_released(struct known_host *host, const struct seen_namespace *seen);
 
+/* Whether another path of that host has seen a namespace, and completed no shutdown since. */
+bool known_host_has_disks_elsewhere(const struct known_host *host);
+
 bool known_hosts_hold_nsid(const struct subsystem_records *records, uint32_t nsid);
 
 /* Whether another path of that host holds other data that has the namespace's identifiers. */

@@ -125,6 +125,69 @@ static void it_covers_the_writes_of_a_controller_that_was_lost(void **state)
 	assert_int_equal(fake_csts(admin), READY | SHUT_DOWN);
 }
 
+static void it_covers_the_writes_of_another_path_that_was_lost(void **state)
+{
+	(void)state;
+	const struct target_address first_path = fake.peer;
+
+	fake.peer = fake_address("192.0.2.101", 50000);
+
+	struct fake_queue *other = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	struct fake_queue *other_io = fake_io_queue(other, 1);
+
+	shut_down(admin);
+	fake_drain(first);
+	fake_drain(second);
+	assert_int_equal(fake_csts(admin), READY | SHUT_DOWN);
+	fake_lose_queue(admin);
+	fake_settle();
+	write_to(other_io, FIRST_DISK);
+	fake_lose_queue(other);
+	fake_settle();
+	fake.peer = first_path;
+	admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	shut_down(admin);
+	assert_int_equal(fake_csts(admin), READY | SHUTTING_DOWN);
+}
+
+static void the_next_shutdown_covers_what_a_failed_one_left(void **state)
+{
+	(void)state;
+	write_to(io, FIRST_DISK);
+	shut_down(admin);
+	finish(first, BDEV_FLUSH, NVME_SC_INTERNAL);
+	finish(second, BDEV_FLUSH, 0);
+	fake_lose_queue(admin);
+	fake_settle();
+	admin = fake_controller(FAKE_SUBSYSTEM, FAKE_HOST);
+	shut_down(admin);
+	assert_int_equal(fake_csts(admin), READY | SHUTTING_DOWN);
+	finish(first, BDEV_FLUSH, NVME_SC_INTERNAL);
+	assert_int_equal(fake_csts(admin), READY | FATAL | SHUTTING_DOWN);
+}
+
+static void note_removed(struct target_removal *removal)
+{
+	(void)removal;
+}
+
+static void removing_the_namespace_does_not_complete_it(void **state)
+{
+	(void)state;
+	static struct target_removal removal = {.done = note_removed};
+	struct error error;
+
+	write_to(io, FIRST_DISK);
+	shut_down(admin);
+	finish(second, BDEV_FLUSH, 0);
+	assert_int_equal(
+		target_subsystem_remove_namespace(fake.subsystem, FIRST_DISK, &removal, &error), 0);
+	fake_settle();
+	assert_int_equal(fake_csts(admin), READY | SHUTTING_DOWN);
+	finish(first, BDEV_FLUSH, NVME_SC_INTERNAL);
+	assert_int_equal(fake_csts(admin), READY | FATAL | SHUTTING_DOWN);
+}
+
 static void a_flush_that_began_earlier_does_not_count(void **state)
 {
 	(void)state;
@@ -163,6 +226,9 @@ int main(void)
 		TEST(a_hung_device_does_not_hold_up_a_host_that_only_read_it),
 		TEST(it_covers_the_writes_of_the_hosts_other_path),
 		TEST(it_covers_the_writes_of_a_controller_that_was_lost),
+		TEST(it_covers_the_writes_of_another_path_that_was_lost),
+		TEST(the_next_shutdown_covers_what_a_failed_one_left),
+		TEST(removing_the_namespace_does_not_complete_it),
 		TEST(a_flush_that_began_earlier_does_not_count),
 		TEST(a_host_that_gives_up_on_a_hung_write_has_the_rest_flushed),
 	};
