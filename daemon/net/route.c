@@ -204,6 +204,40 @@ static const char *walk_links(struct nl_sock *netlink, struct route *route)
 	return obstacle;
 }
 
+static bool is_nic(struct nl_sock *netlink, unsigned ifindex)
+{
+	for (unsigned tags = 0; tags <= FRAME_MAX_VLAN_TAGS; tags++) {
+		struct rtnl_link *link;
+
+		if (rtnl_link_get_kernel(netlink, ifindex, NULL, &link) < 0)
+			return false;
+
+		const char *kind = rtnl_link_get_type(link);
+		bool is_vlan = rtnl_link_is_vlan(link);
+		bool is_hardware = !(rtnl_link_get_flags(link) & IFF_LOOPBACK) &&
+				   (!kind || !strcmp(kind, "bond"));
+
+		ifindex = rtnl_link_get_link(link);
+		rtnl_link_put(link);
+		if (!is_vlan)
+			return is_hardware;
+	}
+	return false;
+}
+
+bool route_leaves_by_nic(const struct endpoints *endpoints)
+{
+	struct nl_sock *netlink = route_open();
+	struct nlmsghdr *reply = netlink ? ask_for_route(netlink, endpoints) : NULL;
+	struct next_hop hop = {0};
+	struct route unused;
+	bool does = reply && !read_route(reply, &hop, &unused) && is_nic(netlink, hop.ifindex);
+
+	free(reply);
+	route_close(netlink);
+	return does;
+}
+
 bool route_equals(const struct route *one, const struct route *other)
 {
 	const struct frame_route *a = &one->frame, *b = &other->frame;

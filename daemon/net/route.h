@@ -20,6 +20,9 @@ void route_close(struct nl_sock *netlink);
 
 bool route_equals(const struct route *one, const struct route *other);
 
+/* Whether the route leaves by hardware or a bond, under any VLANs. False if it cannot tell. */
+bool route_leaves_by_nic(const struct endpoints *endpoints);
+
 /* Returns NULL, or why the engine cannot send along this route. */
 const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoints,
 		       struct route *route);

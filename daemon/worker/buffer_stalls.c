@@ -72,7 +72,7 @@ static void reclaim_if_short(struct loop_timer *timer)
 	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker)
 		on_heap += user->on_heap;
 	list_for_each(struct buffer_user, user, &worker->buffers.users, in_worker) {
-		if (!user->held)
+		if (!user->held && !(all_starve && user->may_refer))
 			continue;
 
 		bool others_starve = all_starve || host_starves(user);

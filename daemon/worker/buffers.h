@@ -34,10 +34,11 @@
 struct buffer_user {
 	struct list in_worker;
 	struct worker *worker;
-	uintptr_t host;	     /* the same for all of a host's connections; even */
-	size_t held;	     /* bytes that wait for its host */
-	size_t held_input;   /* those of them that are for data in the stream */
-	size_t on_heap;	     /* bytes of unsent data that it has moved there */
+	uintptr_t host;	   /* the same for all of a host's connections; even */
+	size_t held;	   /* bytes that wait for its host */
+	size_t held_input; /* those of them that are for data in the stream */
+	size_t on_heap;	   /* bytes of unsent data that it has moved there */
+	bool may_refer;	   /* it may keep buffers that are not in `held`: see buffer_references.h */
 	struct list waiters; /* for its other buffers to come back */
 
 	/*

@@ -89,8 +89,32 @@ def start(lab, library, monkeypatch):
     return start_bed
 
 
-def test_it_ends_once_the_kernel_reports_a_copy(lab):
+def test_it_is_not_tried_on_a_veth(lab):
     bed = Bed(Target(lab, "socket", "ram:16M"))
+    bed.proven_queue()
+    assert bed.sends() == 0
+
+
+def test_mtu_probing_ends_it_for_good(start):
+    bed = start()
+    queue, sysctl = bed.proven_queue(), bed.target.network.target.sysctl
+    assert bed.sends() > 0
+    sysctl("net.ipv4.tcp_mtu_probing", 1)
+
+    def is_copied():
+        before = bed.sends()
+        assert queue.run(bed.volume.read(0, LENGTH)) == bed.data[0]
+        return bed.sends() == before
+
+    wait_until(is_copied, "the daemon to notice")
+    sysctl("net.ipv4.tcp_mtu_probing", 0)
+    before = bed.sends()
+    bed.proven_queue()
+    assert bed.sends() == before
+
+
+def test_it_ends_once_the_kernel_reports_a_copy(start):
+    bed = start(COPIES=1)
     for _ in range(4):
         bed.other.run(bed.volume.read(0, 16 * KIB))
     assert bed.sends() == 0

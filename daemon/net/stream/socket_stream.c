@@ -175,8 +175,10 @@ static void socket_ready(struct loop_watch *watch, uint32_t events)
 
 	/* A real error, or another report, raises it again in the next pass. */
 	if (events & EPOLLERR &&
-	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd))
+	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd)) {
 		events &= ~EPOLLERR;
+		stream->events->sent(stream);
+	}
 	if (events & EPOLLOUT) {
 		stream->socket_is_full = false;
 		stream_send_soon(stream);

@@ -78,7 +78,8 @@ static void finish(struct stream *stream)
 		xdp_program_undivert(xdp_worker_program(stream->worker->xdp), &stream->key);
 	} else {
 		socket_stream_detach(stream);
-		zero_copy_close(&stream->zero_copy, stream->worker, stream->socket.fd, false);
+		zero_copy_close(&stream->zero_copy, stream->worker, stream->socket.fd,
+				stream->aborts);
 	}
 	if (stream->worker->xdp)
 		late_frames_forget(stream->worker->xdp, &stream->key);
@@ -158,6 +159,7 @@ void stream_close(struct stream *stream, uint64_t linger)
 	if (stream->phase == STREAM_CLOSED)
 		return;
 	stream->phase = STREAM_CLOSING;
+	stream->aborts |= !linger;
 	loop_timer_set(loop, &stream->linger, MIN(stream->linger.deadline, loop->now + linger));
 	stream_resume(stream);
 }

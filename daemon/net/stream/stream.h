@@ -64,6 +64,7 @@ struct stream {
 	uint32_t socket_events;
 	uint64_t peeks_until;
 	bool socket_is_full, has_sent_fin;
+	bool aborts;		    /* it was closed with no time to linger */
 	struct zero_copy zero_copy; /* after a lift, the frozen socket's */
 
 	/* The socket's byte counts that will show traffic passing the firewall's new rules. */

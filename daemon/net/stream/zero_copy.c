@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/stream/zero_copy.h"
 
+#include "daemon/net/route.h"
 #include "daemon/net/socket_option.h"
 #include "daemon/worker/buffer_references.h"
+#include "nvme/support/sysfs.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -22,6 +24,7 @@
 #define SOCKET_LIMIT (MAX_REFERENCED / 4)
 #define FIRST_SEND_LIMIT (128 * KIB)
 
+#define SYSCTL_CHECK_PERIOD (100 * MILLISECOND)
 #define ORPHAN_CHECK_PERIOD (100 * MILLISECOND)
 #define ORPHAN_LIFETIME (60 * SECOND) /* for its peer to take the rest */
 
@@ -52,8 +55,46 @@ struct send_record {
 
 void zero_copy_init(struct zero_copy *zero_copy)
 {
-	*zero_copy = (struct zero_copy){.state = ZERO_COPY_UNTRIED};
+	*zero_copy = (struct zero_copy){.is_allowed = zero_copy->is_allowed};
 	list_init(&zero_copy->records);
+}
+
+/*
+ * An MTU probe takes references to our pages that no report waits for (tcp_clone_payload). A socket
+ * goes on probing after the setting is cleared, so once it has been seen, that is for good.
+ */
+static bool kernel_may_probe_mtu(void)
+{
+	static _Atomic bool has_been_on;
+	char text[16];
+
+	if (has_been_on || sysfs_read(text, sizeof(text), "/proc/sys/net/ipv4/tcp_mtu_probing") < 0)
+		return true;
+	if (strcmp(text, "0") != 0)
+		has_been_on = true;
+	return has_been_on;
+}
+
+/* A socket that was made without probing starts it only after several timeouts. */
+static bool kernel_may_probe_mtu_lately(const struct worker *worker)
+{
+	static __thread uint64_t next_check;
+	static __thread bool may;
+
+	if (worker->loop.now >= next_check) {
+		next_check = worker->loop.now + SYSCTL_CHECK_PERIOD;
+		may = kernel_may_probe_mtu();
+	}
+	return may;
+}
+
+/*
+ * The kernel copies for a local receiver anyway. And on a veth, the GRO of some kernels (6.18.15)
+ * merges the pages into a packet that no report waits for.
+ */
+void zero_copy_consider(struct zero_copy *zero_copy, const struct endpoints *endpoints)
+{
+	zero_copy->is_allowed = !kernel_may_probe_mtu() && route_leaves_by_nic(endpoints);
 }
 
 /* Sending. */
@@ -142,9 +183,10 @@ static void keep_until_reported(struct zero_copy *zero_copy, struct send_record 
 ssize_t zero_copy_send(struct zero_copy *zero_copy, struct worker *worker, int fd,
 		       struct send_queue *sends, size_t *offered)
 {
-	size_t allowed = is_worthwhile(sends) ? allowance(zero_copy, worker) : 0;
+	size_t allowed =
+		zero_copy->is_allowed && is_worthwhile(sends) ? allowance(zero_copy, worker) : 0;
 
-	if (!allowed)
+	if (!allowed || kernel_may_probe_mtu_lately(worker))
 		return 0;
 	if (zero_copy->state == ZERO_COPY_UNTRIED && !set_option(fd, SOL_SOCKET, SO_ZEROCOPY, 1)) {
 		zero_copy->state = ZERO_COPY_OFF;
@@ -281,13 +323,13 @@ static void make_orphan(struct zero_copy *zero_copy, struct worker *worker, int 
 }
 
 /* After close() the kernel would go on reading the pages, and report nothing. */
-void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool is_frozen)
+void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool aborts)
 {
 	while (zero_copy_take_report(zero_copy, worker, fd))
 		continue;
 	if (!zero_copy_is_pending(zero_copy)) {
 		close(fd);
-	} else if (is_frozen) {
+	} else if (aborts) {
 		make_orphan(zero_copy, worker, fd, 0);
 	} else {
 		shutdown(fd, SHUT_RDWR);

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "daemon/net/address.h"
 #include "daemon/net/send_queue.h"
 
 enum zero_copy_state {
@@ -18,15 +19,20 @@ enum zero_copy_state {
 	ZERO_COPY_OFF
 };
 
-/* One socket's. */
+/* One connection's. All but `is_allowed` starts anew with each of its sockets. */
 struct zero_copy {
+	bool is_allowed;
 	enum zero_copy_state state;
 	uint32_t next_id;    /* as the kernel counts */
 	size_t referenced;   /* bytes of the pool */
 	struct list records; /* of sends that it has not reported */
 };
 
+/* On a zeroed one. */
 void zero_copy_init(struct zero_copy *zero_copy);
+
+/* Allows it for a connection, unless its route or the kernel's settings make it unsafe. */
+void zero_copy_consider(struct zero_copy *zero_copy, const struct endpoints *endpoints);
 
 static inline bool zero_copy_is_pending(const struct zero_copy *zero_copy)
 {
@@ -45,6 +51,6 @@ bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, i
 
 /*
  * Closes the socket, and leaves `zero_copy` as new. If sends are pending, their buffers come back
- * when the kernel has let go of them. A frozen socket drops them, and any other goes on sending.
+ * when the kernel has let go of them. It goes on sending them, unless it `aborts`.
  */
-void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool is_frozen);
+void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool aborts);

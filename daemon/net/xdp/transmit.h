@@ -29,8 +29,12 @@ struct transmitter {
 	/* Sends the engine's output. Returns false if it ran out of room, so more may remain. */
 	bool (*send)(struct transmitter *transmitter, struct outbound_flow *flow, uint64_t now);
 
-	/* On its worker's thread, unless that has ended, before `close`. May be NULL. */
-	void (*stop)(struct transmitter *transmitter);
+	/*
+	 * On its worker's thread, unless that has ended, before `close`. May be NULL. Returns NULL,
+	 * or a timer that releases buffers: the worker must set it once the NIC can no longer read
+	 * them.
+	 */
+	struct loop_timer *(*stop)(struct transmitter *transmitter);
 	void (*close)(struct transmitter *transmitter);
 	struct worker_counters *counters;
 };

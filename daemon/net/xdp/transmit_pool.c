@@ -26,9 +26,6 @@
 /* Completions are normally found by the next send. This is for the last before a pause. */
 #define RECLAIM_DELAY (50 * MILLISECOND)
 
-/* The kernel stops the queue some time after its socket is closed, and does not say when. */
-#define ABANDONED_LIFETIME (30 * SECOND)
-
 /* A buffer or a frame that the NIC may read until it has completed `until` descriptors. */
 struct in_use {
 	void *buffer; /* NULL for a frame */
@@ -288,7 +285,7 @@ static void release_abandoned(struct loop_timer *timer)
 	buffer_pool_put(&worker->pool, abandoned);
 }
 
-static void stop(struct transmitter *base)
+static struct loop_timer *stop(struct transmitter *base)
 {
 	struct pool_transmitter *self = from_base(base);
 	struct worker *worker = self->worker;
@@ -296,7 +293,7 @@ static void stop(struct transmitter *base)
 	loop_timer_cancel(&self->reclaim_timer);
 	reclaim(self);
 	if (!self->last_buffer)
-		return;
+		return NULL;
 
 	struct abandoned *abandoned = buffer_pool_get(
 		&worker->pool,
@@ -305,7 +302,7 @@ static void stop(struct transmitter *base)
 	if (!abandoned) {
 		log_warning("%s: core %d cannot get back the buffers that the NIC had not sent",
 			    self->ring.socket->queue->interface_name, worker->core);
-		return;
+		return NULL;
 	}
 	*abandoned = (struct abandoned){.worker = worker};
 	for (uint32_t i = self->first_in_use; i != self->end_in_use; i++)
@@ -313,7 +310,7 @@ static void stop(struct transmitter *base)
 			abandoned->buffers[abandoned->count++] =
 				self->in_use[i % MAX_IN_USE].buffer;
 	loop_timer_init(&abandoned->timer, release_abandoned);
-	loop_timer_set(&worker->loop, &abandoned->timer, worker->loop.now + ABANDONED_LIFETIME);
+	return &abandoned->timer;
 }
 
 /* The timer is still armed only if the worker has ended. */

@@ -14,6 +14,9 @@
 #define DRAIN_BUDGET 4	   /* passes */
 #define MAX_CHUNKS 64	   /* a 64 KiB packet takes 37 of the smallest frames */
 
+/* The kernel stops a queue some time after its socket is closed, and does not say when. */
+#define QUEUE_STOP_TIME (30 * SECOND)
+
 void xdp_worker_deliver(struct xdp_worker *xdp, const struct segment *segment)
 {
 	struct flow_slot *slot = flow_table_find(&xdp->flows, &segment->key);
@@ -140,7 +143,12 @@ void xdp_worker_remove_socket(struct xdp_worker *xdp, struct queue_socket *socke
 void xdp_worker_add_interface(struct xdp_worker *xdp, const struct xdp_attachment *attachment)
 {
 	const struct queue_set *queues = &attachment->queues;
+	struct loop *loop = &xdp->worker->loop;
 
+	/* Its earlier sockets have been closed by now. */
+	if (xdp->releases[attachment->index])
+		loop_timer_set(loop, xdp->releases[attachment->index], loop->now + QUEUE_STOP_TIME);
+	xdp->releases[attachment->index] = NULL;
 	for (unsigned i = 0; i < queues->socket_count; i++)
 		if (queues->sockets[i].worker == xdp->worker->index)
 			xdp_worker_add_socket(xdp, &queues->sockets[i], attachment->index);
@@ -156,7 +164,7 @@ void xdp_worker_remove_interface(struct xdp_worker *xdp, const struct xdp_attach
 	struct transmitter *transmitter = xdp->transmitters[attachment->index];
 
 	if (transmitter && transmitter->stop)
-		transmitter->stop(transmitter);
+		xdp->releases[attachment->index] = transmitter->stop(transmitter);
 	xdp->transmitters[attachment->index] = NULL;
 }
 

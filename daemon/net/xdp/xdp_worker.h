@@ -13,6 +13,7 @@ struct xdp_worker {
 	struct list sockets;
 	unsigned socket_count, busy_poll_turn;
 	struct transmitter *transmitters[XDP_MAX_INTERFACES]; /* NULL while out of service */
+	struct loop_timer *releases[XDP_MAX_INTERFACES]; /* from `stop`, until it is set up again */
 	struct flow_table flows;
 
 	/* The lifted streams that send together at the end of this pass, and their task for that.

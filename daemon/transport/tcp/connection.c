@@ -57,6 +57,9 @@ void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection)
 	connection->buffers.is_paused = connection->queue.qid;
 	if (!connection->queue.qid)
 		connection->stream.socket_reason = "admin queues are served by the kernel's TCP";
+	else /* the control thread's pool is too small to share with the kernel */
+		zero_copy_consider(&connection->stream.zero_copy, &connection->stream.endpoints);
+	connection->buffers.user.may_refer = connection->stream.zero_copy.is_allowed;
 	worker_post(connection->control, &connection->connected, report_connected);
 }
 
@@ -161,7 +164,8 @@ static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool ot
 	if (may_use_heap && user->held)
 		send_queue_move_to_heap(&connection->stream.sends);
 	/* While the target has its commands, the host may only be waiting for those. */
-	if (!others_starve || !user->held ||
+	if (!others_starve ||
+	    (!user->held && !zero_copy_is_pending(&connection->stream.zero_copy)) ||
 	    user->worker->buffers.pauses.heard_until <
 		    connection->progressed_at + STALL_BEFORE_EVICTION ||
 	    nvme_tcp_connection_awaits_target(connection))

@@ -250,10 +250,14 @@ static void buffers_in_the_ring_outlast_the_interface(void **state)
 
 	add_answer(fixture, 64 * KIB, 64 * KIB, false);
 	send_and_end(fixture, 9000);
-	fixture->transmitter->stop(fixture->transmitter);
+
+	struct loop_timer *release = fixture->transmitter->stop(fixture->transmitter);
+
+	assert_non_null(release);
+	assert_null(fixture->worker.loop.timers);
 	assert_true(in_use(fixture) >= 64 * KIB);
 	run_nic(fixture, UINT32_MAX);
-	fire_the_timer(fixture);
+	release->expired(release);
 	assert_int_equal(in_use(fixture), 0);
 	assert_int_equal(fixture->worker.buffers.referenced, 0);
 }
