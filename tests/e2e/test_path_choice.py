@@ -93,7 +93,9 @@ def test_a_comparison_is_interrupted(lab, event):
     host.run_until(lambda flow: flow["reason"] == "both paths are being measured", xdp=2, socket=8)
     if event == "stop":
         target.daemon.process.terminate()
-        wait_until(lambda: host.clock.advance(STEP_SECONDS) or not target.daemon.running(), "the end")
+        wait_until(
+            lambda: host.clock.advance(STEP_SECONDS) or not target.daemon.running(), "the end"
+        )
         return
     if event == "close":
         host.queues.pop().close()
@@ -201,7 +203,9 @@ def test_a_program_that_cannot_return_is_reported(lab):
 
     program = lab.directory() / "pass.o"
     source = '__attribute__((section("xdp"))) int pass(void *packet) { return 2; }'
-    network.target.run("clang", "-O2", "-target", "bpf", "-xc", "-c", "-o", program, "-", input=source)
+    network.target.run(
+        "clang", "-O2", "-target", "bpf", "-xc", "-c", "-o", program, "-", input=source
+    )
     network.target.ip(f"link set target0 xdpgeneric object {program} section xdp")
     with pytest.raises(RpcError, match="could not be attached again"):
         target.rpc("nvmfx_move_flow", id=flow, path="xdp")
