@@ -2,6 +2,7 @@
 """MSG_ZEROCOPY: the kernel sends from the daemon's buffers, which must not be used again early."""
 
 import os
+import select
 import socket
 from pathlib import Path
 
@@ -104,6 +105,7 @@ def test_mtu_probing_ends_it_for_good(start):
     def is_copied():
         before = bed.sends()
         assert queue.run(bed.volume.read(0, LENGTH)) == bed.data[0]
+        bed.wait_released()  # a send is counted only after the host may have had it
         return bed.sends() == before
 
     wait_until(is_copied, "the daemon to notice")
@@ -173,6 +175,37 @@ def test_stalled_hosts_keep_a_bounded_part_of_the_pool(start):
     bed.wait_released()
 
 
+def test_a_stalled_host_with_only_references_is_closed_when_the_pool_starves(start, clock):
+    with clock.installed():
+        bed = start()
+    target, stalled = bed.target, bed.proven_queue()
+    hogs = [target.controller().io_queue() for _ in range(170)]
+
+    def has_answer(hog):
+        return select.select([hog.socket], [], [], 0)[0]
+
+    def pool_is_empty():
+        return target.daemon.counters()["buffer_waits"] > waits
+
+    with clock.stopped():
+        bed.stall(stalled)
+        bed.overwrite_free_buffers()
+        waits = target.daemon.counters()["buffer_waits"]
+        # A write whose data has begun to come keeps its buffer.
+        for hog in hogs:
+            write = hog.submit(bed.volume.write(0, OTHER_TENANT))
+            wait_until(lambda hog=hog: has_answer(hog) or pool_is_empty(), "an R2T or a wait")
+            if pool_is_empty():
+                break
+            hog.await_r2t(write)
+            hog.send(b"".join(hog.h2c_data(write))[:KIB])
+        assert pool_is_empty() and target.flow(stalled)
+    wait_until(lambda: not target.flow(stalled), "the stalled host to be closed")
+    for hog in hogs:
+        hog.abort()
+    bed.wait_released()
+
+
 def test_a_refused_send_is_copied(lab, start):
     bed = start(REFUSES_WHILE=(trigger := lab.directory() / "refuses"))
     trigger.touch()
@@ -180,8 +213,8 @@ def test_a_refused_send_is_copied(lab, start):
     assert bed.sends() == 0
     trigger.unlink()
     assert queue.run(bed.controller.volume(2).read(0, LENGTH)) == bytes(LENGTH)
-    assert bed.sends() > 0
     bed.wait_released()
+    assert bed.sends() > 0
 
 
 def test_retransmissions_carry_the_same_bytes(lab, start):
