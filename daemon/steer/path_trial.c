@@ -30,7 +30,7 @@ static bool is_where_it_is_wanted(const struct flow *flow)
 static bool may_take_part(const struct flow *flow)
 {
 	return is_left_to_measurement(flow) && flow->destination == flow->worker &&
-	       is_where_it_is_wanted(flow);
+	       is_where_it_is_wanted(flow) && flows_find(flow->flows, flow->id);
 }
 
 static bool is_undisturbed(const struct path_trial *trial)

@@ -140,7 +140,9 @@ static const char *check_on_socket(struct flow *flow, uint64_t now)
 	}
 	if (stalls_forbid_lifting(flow))
 		return NULL;
-	if (now >= stalls->recovery_deadline || stalls->failed_interface)
+	/* A flow that chose its socket after it was lifted again has no deadline left to pass. */
+	if (now >= stalls->recovery_deadline || stalls->failed_interface ||
+	    (flow->choice.prefers_socket && stalls->recovery_deadline == NEVER))
 		stalls->has_stalled = false;
 	stalls->failed_interface = NULL;
 	return NULL;

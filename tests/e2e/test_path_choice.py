@@ -2,6 +2,7 @@
 """Which path a flow takes: by measurement, by --path, by a pin and by a move."""
 
 import os
+from concurrent import futures
 
 import pytest
 
@@ -11,7 +12,7 @@ from lab.target import KIB, Target, cores
 
 HOST = "nqn.2014-08.org.example:chosen"
 STEP_SECONDS = 0.01
-MOST_STEPS = 3000
+MOST_STEPS = 5000
 SIZE = 128 * KIB
 
 
@@ -27,13 +28,21 @@ class PacedHost:
         self.queues = [self.target.io_queue(controller) for _ in range(queues)]
         self.data = os.urandom(SIZE)
         self.queues[0].run(self.volume.write(0, self.data))
+        self.reader = lab.enter_context(futures.ThreadPoolExecutor(1))
         lab.enter_context(self.clock.stopped())
+
+    def read(self, queue):
+        """A lift may lose the host's last ACK, and then only the engine's timers help."""
+        reading = self.reader.submit(queue.run, self.volume.read(0, SIZE))
+        while not futures.wait([reading], timeout=0.5).done:
+            self.clock.advance(STEP_SECONDS)
+        assert reading.result() == self.data
 
     def step(self, **reads_by_path):
         flows = [self.target.flow(queue) for queue in self.queues]
         for queue, flow in zip(self.queues, flows, strict=True):
             for _ in range(reads_by_path[flow["path"]]):
-                assert queue.run(self.volume.read(0, SIZE)) == self.data
+                self.read(queue)
         self.clock.advance(STEP_SECONDS)
         # This wakes the control thread, so its timers have run before the next step looks.
         self.target.rpc("nvmfx_get_policy")

@@ -30,8 +30,10 @@ static const char *change_path(struct nvme_tcp_connection *connection)
 
 	if (op->path == TO_SOCKET && stream->lifted)
 		return stream_hand_back(stream, op->reason);
-	if (op->path == TO_SOCKET)
+	if (op->path == TO_SOCKET) {
 		stream->socket_reason = op->reason;
+		stream->must_leave_engine = false; /* it may have left before it was told to */
+	}
 	if (op->path != TO_XDP || stream->lifted)
 		return NULL;
 
