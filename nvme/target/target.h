@@ -176,7 +176,7 @@ int target_remove_referral(struct target *target, const struct target_address *a
 
 /* NULL if there is none. `nqn` is as in the options. */
 struct target_referral *target_find_referral(const struct target *target,
-	const struct target_address *address, const char *nqn);
+					     const struct target_address *address, const char *nqn);
 
 /* Linked by `in_target`. */
 struct list *target_referrals(struct target *target);

@@ -33,7 +33,8 @@ void queue_review_by(struct target_queue *queue, uint64_t deadline)
 		return;
 	queue->review_tick = tick;
 	list_remove(&queue->in_reviews);
-	list_append(tick <= wheel->last_tick ? &wheel->due : slot_of(wheel, tick), &queue->in_reviews);
+	list_append(tick <= wheel->last_tick ? &wheel->due : slot_of(wheel, tick),
+		    &queue->in_reviews);
 	wake_by(queue->thread, tick);
 }
 
@@ -50,7 +51,8 @@ void thread_review_due(struct target_thread *thread, void (*review)(struct targe
 	wheel->last_tick = tick;
 	thread->alarm_at = NEVER;
 	while (!list_is_empty(&due)) {
-		struct target_queue *queue = container_of(list_take_first(&due), struct target_queue, in_reviews);
+		struct target_queue *queue =
+			container_of(list_take_first(&due), struct target_queue, in_reviews);
 
 		queue_take_reference(queue);
 		review(queue);

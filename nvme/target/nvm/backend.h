@@ -51,7 +51,8 @@ static inline void io_begin(struct target_request *request, bool is_write)
 {
 	queue_take_reference(request->queue);
 	if (is_write) {
-		atomic_bool *has_written = &request->queue->host->has_written[request->sqe.nsid - 1];
+		atomic_bool *has_written =
+			&request->queue->host->has_written[request->sqe.nsid - 1];
 
 		if (unlikely(!atomic_load_explicit(has_written, memory_order_relaxed)))
 			atomic_store_explicit(has_written, true, memory_order_relaxed);
