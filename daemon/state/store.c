@@ -327,8 +327,8 @@ static void shorten_log(struct loop_timer *timer)
 
 	if (!store_is_clean(store) || has_waiters(store))
 		return;
-	prepare_commit(store);
-	store->commit.shortens_log = true;
+	store->commit = (struct commit){.shortens_log = true};
+	store->is_committing = true;
 	mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);
 }
 
@@ -370,9 +370,10 @@ bool store_drain(struct store *store)
 	if (store->is_committing)
 		return true;
 
-	bool has_work = has_waiters(store);
+	/* The commit that reports a missed row writes nothing, so another must follow. */
+	bool has_work = has_waiters(store) || store->has_missed_row;
 
-	if (has_work || store->dirty_count) {
+	if (has_work || store->dirty_count || store->failure.code) {
 		prepare_commit(store);
 		write_commit(store);
 		finish_commit(store);

@@ -102,6 +102,18 @@ def test_a_reply_is_whole_or_an_error(lab, monkeypatch):
         assert shape(starved.rpc(method)) == whole
 
 
+def test_a_stop_succeeds_once_the_state_has_caught_up(lab, monkeypatch, clock):
+    """The clock keeps the store from trying again by itself."""
+    with clock.installed():
+        starved = Starved(lab, monkeypatch)
+    with clock.stopped():
+        replies = starved.replies("nvmfx_get_config")
+        assert {starved.daemon.status()["state_error"] for _ in replies} - {None}
+        starved.daemon.process.terminate()
+        wait_until(lambda: clock.advance(0.001) or not starved.daemon.running(), "the end")
+    assert starved.daemon.process.returncode == 0, starved.daemon.log
+
+
 def stored_hosts(lab, starved):
     """Those of the subsystem's row, amended by the rows of single hosts."""
     starved.daemon.suspend()
