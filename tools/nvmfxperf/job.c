@@ -73,7 +73,9 @@ int job_open(struct job *job, struct error *error)
 		return name_namespace(job, error);
 
 	job->random_state = random_next(&seed);
-	job->buffers = nvmfx_buffer_allocate(job->depth * stride + alignment, error);
+	/* The memory starts on a page, so only a larger alignment needs room. */
+	job->buffers = nvmfx_buffer_allocate(
+		job->depth * stride + alignment - MIN(alignment, 4 * KIB), error);
 	if (!job->buffers)
 		return error_prefix(error, "buffers for -q times -o bytes");
 	job->tasks = calloc(job->depth, sizeof(*job->tasks));
