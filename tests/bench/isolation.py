@@ -177,7 +177,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS)
-    parser.add_argument("--xdp-mode", choices=["native", "generic"], default="native")
+    parser.add_argument("--xdp-mode", choices=["native", "generic"], default="generic")
     arguments = parser.parse_args()
     if not 1 <= arguments.queues <= 1500 or not arguments.seconds > 0 or arguments.rounds < 1:
         parser.error("--queues must be from 1 to 1500, and --seconds and --rounds above zero")
