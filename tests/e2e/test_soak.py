@@ -131,5 +131,6 @@ def test_memory_and_descriptors_stay_level(lab, path, sanitized):
     assert (counters["hand_backs"] > 0) == (path == "xdp")
     # ASan holds freed memory back, and reports leaks itself when the daemon ends.
     if not sanitized:
-        assert 0 < after[1] <= before[1] + HEAP_SLACK
-        assert after[2] <= before[2] + RESIDENT_SLACK
+        # Freed memory goes back a second later, as it may just have done at the first reading.
+        wait_until(lambda: 0 < heap_bytes(pid) <= before[1] + HEAP_SLACK, "the heap to shrink")
+        wait_until(lambda: resident_bytes(pid) <= before[2] + RESIDENT_SLACK, "memory to go back")

@@ -4,6 +4,7 @@
 import contextlib
 import json
 import re
+import time
 
 import pytest
 from drives import MAIN
@@ -145,11 +146,13 @@ def test_a_hundred_connects_leave_nothing_behind(rig, guest, start):
             done
         """)
         target.await_holdings(at_rest)
-        return target.kibibytes("RssAnon")
 
-    warm = cycle(10)
+    cycle(10)
+    time.sleep(1.5)  # Freed memory goes back a second later, and a leak could hide in it.
+    warm = target.kibibytes("RssAnon")
+    cycle(90)
     # One connection's structures alone are some 2 KiB.
-    assert cycle(90) - warm < 128
+    wait_until(lambda: target.kibibytes("RssAnon") - warm < 128, "the heap to shrink", PATIENCE)
     assert target.rpc("nvmf_get_stats")["poll_groups"][0]["io_qpairs"] == 100
     # The kernel may still have been scanning a controller that was deleted.
     guest.run("dmesg", "--clear")
