@@ -1,17 +1,30 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+#include "daemon/cli/client.h"
 #include "daemon/cli/commands.h"
+#include "daemon/methods/methods.h"
 #include "nvme/support/log.h"
 
-#include "daemon/methods/methods.h"
 #include <stdlib.h>
+
+/* clang-format off */
+static const struct command *const commands[] = {
+	&start_command,
+	&status_command,
+	&stop_command,
+	&check_command,
+	&adopt_command,
+	&bind_command,
+	&unbind_command,
+	NULL,
+};
+/* clang-format on */
 
 static const struct program program = {
 	.name = "nvmfxd",
 	.summary = "An NVMe over Fabrics target with an XDP fast path.",
 	.epilogue = "`nvmfxd COMMAND --help` lists a command's options.",
-	.commands = (const struct command *const[]){&start_command, &status_command, &stop_command,
-						    &check_command, &adopt_command, &bind_command,
-						    &unbind_command, NULL},
+	.options = (const struct argp_option[]){CLIENT_SOCKET_OPTION, {0}},
+	.commands = commands,
 };
 
 int main(int argc, char **argv)

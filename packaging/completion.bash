@@ -5,7 +5,7 @@
 # The commands and options in a help text, one on each line: "start", "-q, --io-depth=N".
 _nvmfx_terms() {
 	ARGP_HELP_FMT='' "$@" --help 2>/dev/null |
-		sed -nE -e 's/^  ([a-z]+)  +[A-Z].*/\1/p' -e 's/^  (-., |    )(--[^ ]+).*/\1\2/p'
+		sed -nE -e 's/^  ([a-z][a-z-]*)  +[A-Z].*/\1/p' -e 's/^  (-., |    )(--[^ ]+).*/\1\2/p'
 }
 
 _nvmfx_offer() {
@@ -13,14 +13,15 @@ _nvmfx_offer() {
 }
 
 _nvmfx() {
-	local program=${1/#\~/$HOME} word=$2 previous=$3 terms commands typed
+	local program=${1/#\~/$HOME} word=$2 previous=$3 terms commands typed named=()
 	COMPREPLY=()
 	terms=$(_nvmfx_terms "$program")
 	commands=$(grep '^[a-z]' <<<"$terms")
 	for typed in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
 		if [[ $commands && $typed ]] && grep -qxF -- "$typed" <<<"$commands"; then
-			terms=$(_nvmfx_terms "$program" "$typed")
-			commands=
+			named+=("$typed")
+			terms=$(_nvmfx_terms "$program" "${named[@]}")
+			commands=$(grep '^[a-z]' <<<"$terms")
 		fi
 	done
 

@@ -5,6 +5,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 int error_set(struct error *error, int code, const char *format, ...)
 {
@@ -28,4 +29,15 @@ int error_prefix(struct error *error, const char *format, ...)
 	vsnprintf(context, sizeof(context), format, arguments);
 	va_end(arguments);
 	return error_set(error, cause.code, "%s: %s", context, cause.text);
+}
+
+int error_drop_prefix(struct error *error, const char *context)
+{
+	size_t length = strlen(context);
+
+	if (strncmp(error->text, context, length) == 0 &&
+	    strncmp(error->text + length, ": ", 2) == 0)
+		memmove(error->text, error->text + length + 2,
+			strlen(error->text + length + 2) + 1);
+	return error->code;
 }

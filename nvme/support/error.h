@@ -14,3 +14,6 @@ int error_set(struct error *error, int code, const char *format, ...) PRINTF_LIK
 
 /* Puts "context: " before the text and returns the error's code. */
 int error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/* Takes "context: " off the text, if it starts with that, and returns the error's code. */
+int error_drop_prefix(struct error *error, const char *context);

@@ -152,54 +152,69 @@ static error_t locate_command(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-static void describe_program(const struct program *program, char *doc, size_t size)
+/* The group's `doc`, with a line for each command after its summary. */
+static void describe_group(const struct command *group, char *doc, size_t size)
 {
-	size_t used = snprintf(doc, size, "%s\n", program->summary);
+	int summary_length = (int)strcspn(group->argp.doc, "\v");
+	size_t used = snprintf(doc, size, "%.*s\n", summary_length, group->argp.doc);
 
-	for (const struct command *const *each = program->commands; *each; each++) {
+	for (const struct command *const *each = group->commands; *each; each++) {
 		const char *summary = (*each)->argp.doc;
 
 		used += snprintf(doc + used, size - used, "\n  %-11s%.*s", (*each)->name,
 				 (int)strcspn(summary, "\v"), summary);
 		assert(used < size);
 	}
-	snprintf(doc + used, size - used, "\v%s", program->epilogue);
+	snprintf(doc + used, size - used, "%s", group->argp.doc + summary_length);
 }
 
-static int run_command(const struct program *program, const struct command *command, int argc,
-		       char **argv, struct error *error)
+/* Takes the name of one of the group's commands out of `argv`. NULL after an error. */
+static const struct command *take_command(const struct command *group, const char *name, int argc,
+					  char **argv, struct error *error)
 {
-	struct parse parse = {&command->argp, command->settings, error, .is_strict = true};
-	static char name[64];
+	char doc[4 * KIB];
+	const struct argp argp = {group->argp.options, locate_command, "COMMAND", .doc = doc};
+	int index = 0;
 
-	snprintf(name, sizeof(name), "%s %s", program->name, command->name);
+	describe_group(group, doc, sizeof(doc));
+	if (options_parse(&argp, name, argc, argv, &index, error) < 0)
+		return NULL;
+	for (const struct command *const *each = group->commands; *each; each++) {
+		if (strcmp(argv[index], (*each)->name) != 0)
+			continue;
+		memmove(argv + index, argv + index + 1, (argc - index) * sizeof(*argv));
+		return *each;
+	}
+	error_set(error, -EINVAL, "unknown command \"%s\"; see `%s --help`", argv[index], name);
+	return NULL;
+}
+
+int program_run(const struct program *program, int argc, char **argv, struct error *error)
+{
+	static char name[64];
+	char doc[KIB];
+	const struct command all = {.argp = {program->options, .doc = doc},
+				    .commands = program->commands};
+	const struct command *command = &all;
+	size_t used = snprintf(name, sizeof(name), "%s", program->name);
+
+	/* A write beyond `ulimit -f` then fails with EFBIG, and is reported like any other. */
+	signal(SIGXFSZ, SIG_IGN);
+	*error = (struct error){0};
+	snprintf(doc, sizeof(doc), "%s\v%s", program->summary, program->epilogue);
+	while (command->commands) {
+		command = take_command(command, name, argc--, argv, error);
+		if (!command)
+			return EXIT_USAGE;
+		used += snprintf(name + used, sizeof(name) - used, " %s", command->name);
+	}
+
+	struct parse parse = {&command->argp, command->settings, error, .is_strict = true};
+
 	if (run_argp(&parse, name, argc, argv) < 0)
 		return EXIT_USAGE;
 
 	int result = command->run(command->settings, error);
 
 	return result < 0 ? EXIT_FAILURE : result;
-}
-
-int program_run(const struct program *program, int argc, char **argv, struct error *error)
-{
-	char doc[4 * KIB];
-	const struct argp argp = {program->options, locate_command, "COMMAND", .doc = doc};
-	int index = 0;
-
-	/* A write beyond `ulimit -f` then fails with EFBIG, and is reported like any other. */
-	signal(SIGXFSZ, SIG_IGN);
-	*error = (struct error){0};
-	describe_program(program, doc, sizeof(doc));
-	if (options_parse(&argp, program->name, argc, argv, &index, error) < 0)
-		return EXIT_USAGE;
-	for (const struct command *const *each = program->commands; *each; each++) {
-		if (strcmp(argv[index], (*each)->name) != 0)
-			continue;
-		memmove(argv + index, argv + index + 1, (argc - index) * sizeof(*argv));
-		return run_command(program, *each, argc - 1, argv, error);
-	}
-	error_set(error, -EINVAL, "unknown command \"%s\"; see `%s --help`", argv[index],
-		  program->name);
-	return EXIT_USAGE;
 }

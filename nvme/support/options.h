@@ -37,6 +37,9 @@ int options_parse(const struct argp *argp, const char *name, int argc, char **ar
 /*
  * A subcommand. Its options may be given only once, unless the name of the value ends in "...".
  * It needs an argument if its `args_doc` starts with one that is not in brackets.
+ *
+ * One with `commands` is a group, such as `nvmfxd ns`. Of the rest it has only `argp.doc`, and in
+ * `argp.options` those that may also precede its commands.
  */
 struct command {
 	const char *name;
@@ -44,6 +47,7 @@ struct command {
 	void *settings; /* the parser's input, filled with the defaults */
 	/* Returns an exit status, or a negative errno, which stands for EXIT_FAILURE. */
 	int (*run)(void *settings, struct error *error);
+	const struct command *const *commands; /* ends with NULL */
 };
 
 struct program {

@@ -34,8 +34,15 @@ def help_of(prefix, program, *command):
     return run(prefix / "bin" / program, *command, "--help").stdout
 
 
-def commands_of(prefix, program):
-    return re.findall(r"^  ([a-z]+)  +[A-Z]", help_of(prefix, program), re.MULTILINE)
+def commands_of(prefix, program, *group):
+    return re.findall(r"^  ([a-z][a-z-]*)  +[A-Z]", help_of(prefix, program, *group), re.MULTILINE)
+
+
+def every_command(prefix, program, *group):
+    """The words of the group itself, and of each command and group under it."""
+    yield group
+    for name in commands_of(prefix, program, *group):
+        yield from every_command(prefix, program, *group, name)
 
 
 def options_of(prefix, program, *command):
@@ -105,18 +112,17 @@ def test_the_manual_holds_every_word_of_the_help(prefix, program):
     shown = run("man", "--warnings", "--local-file", page, env=environment)
     assert shown.stderr == ""
     assert not re.search("@[A-Z]+@", shown.stdout)
-    for command in ([], *([name] for name in commands_of(prefix, program))):
+    for command in every_command(prefix, program):
         _usage, *words = help_of(prefix, program, *command).split()
         assert " ".join(words) in " ".join(shown.stdout.split())
 
 
 def test_completion_offers_commands_options_and_interfaces(prefix):
     for program in ("nvmfxd", "steerctl"):
-        commands = commands_of(prefix, program)
-        assert commands
-        assert complete(prefix, program, "") == {*commands, *options_of(prefix, program)}
-        for command in commands:
-            assert complete(prefix, program, command, "--") == options_of(prefix, program, command)
+        assert commands_of(prefix, program)
+        for words in every_command(prefix, program):
+            offered = {*commands_of(prefix, program, *words), *options_of(prefix, program, *words)}
+            assert complete(prefix, program, *words, "") == offered
     assert complete(prefix, "nvmfxd", "start", "--empty", "--me") == {"--metrics"}
     assert complete(prefix, "nvmfxd", "start", "--config", "") == set()
     assert "lo" in complete(prefix, "nvmfxd", "start", "--iface", "l")

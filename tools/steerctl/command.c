@@ -28,20 +28,6 @@ error_t parse_common_option(int key, char *value, struct argp_state *state)
 	}
 }
 
-/* Errors start with strerror(), as SPDK's do, but "No such file" is misleading about a flow. */
-static void drop_errno_words(struct error *error)
-{
-	const char *words = strerror(-error->code);
-	size_t length = strlen(words);
-
-	if (strncmp(error->text, words, length) != 0 || strncmp(error->text + length, ": ", 2) != 0)
-		return;
-
-	const char *cause = error->text + length + 2;
-
-	memmove(error->text, cause, strlen(cause) + 1);
-}
-
 int command_call(const struct arguments *arguments, const char *method, json_object *params,
 		 result_printer_t *print, struct error *error)
 {
@@ -57,8 +43,9 @@ int command_call(const struct arguments *arguments, const char *method, json_obj
 
 	rpc_client_close(&client);
 	if (status < 0) {
-		if (!arguments->method) /* `steerctl rpc` is for scripts */
-			drop_errno_words(error);
+		/* SPDK's "No such file" misleads about a flow, but scripts look for such words. */
+		if (!arguments->method)
+			error_drop_prefix(error, strerror(-status));
 		return status;
 	}
 	if (arguments->json)
