@@ -67,6 +67,8 @@ void count_success(const struct target_request *request, struct target_namespace
 		likely(namespace) ? counters_in(&namespace_state(namespace)->counters[worker])
 				  : NULL;
 
+	counter_add(&request->queue->successes, 1);
+	counter_add(&request->queue->success_time, time);
 	if (likely(of_host))
 		add_success(&of_host->kinds[kind], bytes, time, bucket);
 	if (likely(of_namespace)) {

@@ -86,6 +86,8 @@ struct target_queue {
 	bool expects_second_half;	  /* the last command was the first half of a fused pair */
 	struct target_request *lone_half; /* that first half, unless it has failed */
 	counter_t completions;
+	counter_t successes;	   /* of I/O commands */
+	counter_t success_time;	   /* theirs in all, from arrival to completion */
 	counter_t arrivals;	   /* of commands, and of their data */
 	counter_t input_pauses;	   /* odd while the transport leaves input unread */
 	atomic_bool reports_input; /* set by the control thread; see ordering/controller_watch.c */
