@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The daemon's JSON-RPC methods. Each file in this folder holds a group of them, and ends with its
+ * The daemon's JSON-RPC methods. Each file here and in nvmf/ holds a group, and ends with its
  * table. A method that changes something also needs a row in daemon/state/change_kinds.c.
  */
 #pragma once

@@ -2,7 +2,7 @@
 /* SPDK's methods that add and remove namespaces, and set their visibility and ANA group. */
 #include "daemon/config/backing.h"
 #include "daemon/methods/methods.h"
-#include "daemon/methods/nvmf.h"
+#include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"

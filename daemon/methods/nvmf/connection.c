@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that tell who is connected to a subsystem, and where. */
 #include "daemon/methods/methods.h"
-#include "daemon/methods/nvmf.h"
+#include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/steer/steering.h"
 #include "nvme/target/host_keys.h"

@@ -2,7 +2,7 @@
 /* SPDK's methods for keys, for the hosts that authenticate with them, and nvmf_set_config. */
 
 #include "daemon/methods/methods.h"
-#include "daemon/methods/nvmf.h"
+#include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/describe.h"
 #include "nvme/auth/crypto.h"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods for subsystems and the hosts that they admit. */
 #include "daemon/methods/methods.h"
-#include "daemon/methods/nvmf.h"
+#include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/describe.h"
 #include "nvme/support/clock.h"
 

@@ -4,7 +4,7 @@
 #include "daemon/config/listeners.h"
 #include "daemon/config/save.h"
 #include "daemon/methods/methods.h"
-#include "daemon/methods/nvmf.h"
+#include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/describe.h"
 #include "nvme/support/parse.h"
 

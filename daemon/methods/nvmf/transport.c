@@ -2,7 +2,7 @@
 /* SPDK's methods for transports. */
 #include "daemon/transport/rdma/transport.h"
 #include "daemon/methods/methods.h"
-#include "daemon/methods/nvmf.h"
+#include "daemon/methods/nvmf/nvmf.h"
 #include "nvme/support/rpc_ignored.h"
 
 #include <errno.h>
