@@ -30,6 +30,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_connection_methods,
 	rpc_daemon_methods,
 	rpc_steering_methods,
+	rpc_feed_methods,
 	rpc_config_methods,
 	rpc_framework_methods,
 	rpc_no_effect_methods,

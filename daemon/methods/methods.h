@@ -17,6 +17,7 @@ extern const struct rpc_method rpc_bdev_query_methods[];
 extern const struct rpc_method rpc_config_methods[];
 extern const struct rpc_method rpc_connection_methods[];
 extern const struct rpc_method rpc_daemon_methods[];
+extern const struct rpc_method rpc_feed_methods[];
 extern const struct rpc_method rpc_framework_methods[];
 extern const struct rpc_method rpc_namespace_methods[];
 extern const struct rpc_method rpc_no_effect_methods[];

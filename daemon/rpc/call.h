@@ -19,13 +19,22 @@ enum rpc_code {
 
 extern const struct error rpc_no_memory_for_reply;
 
+struct rpc_feed;
 struct state;
+
+/* A client of the control socket. */
+struct rpc_caller {
+	uid_t uid;
+	pid_t pid;	       /* 0 if it is outside our PID namespace */
+	struct rpc_feed *feed; /* may be NULL */
+};
 
 /* What the methods act on. */
 struct rpc_service {
 	struct server *server;
 	const struct server_options *options;
-	struct state *state; /* NULL in a dry run */
+	struct state *state;	   /* NULL in a dry run */
+	struct rpc_caller *caller; /* while a client's call starts; otherwise NULL */
 	unsigned calls_in_progress;
 	unsigned next_bdev_number;
 	bool stop_requested;

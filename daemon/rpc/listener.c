@@ -10,6 +10,7 @@
  */
 #include "daemon/rpc/listener.h"
 
+#include "daemon/rpc/feed.h"
 #include "daemon/rpc/reader.h"
 #include "daemon/rpc/reply.h"
 #include "daemon/worker/heap_trim.h"
@@ -31,6 +32,7 @@
 struct connection {
 	struct rpc_listener *listener;
 	struct list in_listener;
+	struct rpc_caller caller;
 	struct loop_watch watch;
 	struct loop_task step;
 	struct reply_buffer replies;
@@ -61,6 +63,7 @@ static void leave_loop(struct connection *connection)
 {
 	loop_unwatch(connection->listener->loop, &connection->watch);
 	loop_task_cancel(&connection->step);
+	rpc_feed_abandon(&connection->caller);
 }
 
 static void schedule_step(struct connection *connection)
@@ -121,6 +124,7 @@ static bool copy_id(json_object *id, json_object **copy)
 
 static void start_request(struct connection *connection, json_object *request)
 {
+	struct rpc_listener *listener = connection->listener;
 	const char *version = rpc_plain_string(json_get(request, "jsonrpc"));
 	const char *method = rpc_plain_string(json_get(request, "method"));
 	bool has_valid_id = copy_id(json_get(request, "id"), &connection->id);
@@ -142,9 +146,10 @@ static void start_request(struct connection *connection, json_object *request)
 		call_done(connection, NULL, &error);
 		return;
 	}
-	connection->listener->start_call(connection->listener->service, method,
-					 json_object_get(json_get(request, "params")), call_done,
-					 connection);
+	listener->service->caller = &connection->caller;
+	listener->start_call(listener->service, method,
+			     json_object_get(json_get(request, "params")), call_done, connection);
+	listener->service->caller = NULL;
 }
 
 static void end_batch(struct connection *connection)
@@ -268,6 +273,15 @@ static void connection_ready(struct loop_watch *watch, uint32_t events)
 	schedule_step(container_of(watch, struct connection, watch));
 }
 
+static struct rpc_caller identify_caller(int fd)
+{
+	struct ucred peer = {.uid = (uid_t)-1};
+	socklen_t size = sizeof(peer);
+
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	return (struct rpc_caller){.uid = peer.uid, .pid = peer.pid};
+}
+
 static void add_connection(struct rpc_listener *listener, int fd)
 {
 	struct connection *connection = calloc(1, sizeof(*connection));
@@ -278,6 +292,7 @@ static void add_connection(struct rpc_listener *listener, int fd)
 		return;
 	}
 	connection->listener = listener;
+	connection->caller = identify_caller(fd);
 	connection->watch = (struct loop_watch){.fd = fd, .ready = connection_ready};
 	loop_task_init(&connection->step, take_step);
 	list_append(&listener->connections, &connection->in_listener);
@@ -373,6 +388,8 @@ void rpc_listener_stop(struct rpc_listener *listener)
 {
 	loop_unwatch(listener->loop, &listener->watch);
 	loop_timer_cancel(&listener->accept_retry);
+	list_for_each(struct connection, connection, &listener->connections, in_listener)
+		rpc_feed_abandon(&connection->caller);
 	rpc_service_wait_for_calls(listener->service);
 	list_for_each(struct connection, connection, &listener->connections, in_listener) {
 		end_batch(connection);

@@ -398,6 +398,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
         "framework_start_init",
         "framework_wait_init",
         "nvmfx_move_flow",
+        "nvmfx_read_feed",
         "nvmfx_rebalance",
         "nvmfx_require_format",
         "nvmfx_stop",
