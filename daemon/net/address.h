@@ -2,6 +2,7 @@
 /* IP addresses and ports, as text and as the socket calls want them. */
 #pragma once
 
+#include "daemon/net/route_options.h"
 #include "nvme/target/target.h"
 #include "nvmfx/flow_key.h"
 
@@ -36,9 +37,10 @@ static inline const char *address_transport_name(const struct target_address *ad
 	return address->transport == NVMF_TRTYPE_RDMA ? "rdma" : "tcp";
 }
 
-/* A connection's two ends. */
+/* A connection's two ends, and what else decides its route. */
 struct endpoints {
 	union socket_address local, peer;
+	struct route_options options;
 };
 
 void flow_key_from_endpoints(struct flow_key *key, const struct endpoints *endpoints);

@@ -34,6 +34,21 @@ struct nl_msg *netlink_netfilter_request(uint8_t subsystem, uint8_t command, int
 	return NULL;
 }
 
+struct nlmsghdr *netlink_ask(struct nl_sock *netlink, struct nl_msg *request, bool is_complete)
+{
+	struct sockaddr_nl sender;
+	unsigned char *bytes = NULL;
+	bool answered = is_complete && nl_send_auto(netlink, request) >= 0 &&
+			nl_recv(netlink, &sender, &bytes, NULL) > 0;
+	struct nlmsghdr *reply = (struct nlmsghdr *)bytes;
+
+	nlmsg_free(request);
+	if (answered && reply->nlmsg_type != NLMSG_ERROR)
+		return reply;
+	free(bytes);
+	return NULL;
+}
+
 bool netlink_dump(struct nl_sock *socket, struct nl_msg *request, nl_recvmsg_msg_cb_t visit,
 		  void *context)
 {

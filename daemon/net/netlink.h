@@ -14,6 +14,12 @@ struct nl_sock *netlink_open(int protocol);
 struct nl_msg *netlink_netfilter_request(uint8_t subsystem, uint8_t command, int flags,
 					 uint8_t family);
 
+/*
+ * Frees `request`, which is sent if it is complete. Returns the one reply, to be freed, or NULL for
+ * a refusal or a mere acknowledgement.
+ */
+struct nlmsghdr *netlink_ask(struct nl_sock *netlink, struct nl_msg *request, bool is_complete);
+
 /* Sends and frees `request`, and visits each message of the reply. Returns whether all came. */
 bool netlink_dump(struct nl_sock *socket, struct nl_msg *request, nl_recvmsg_msg_cb_t visit,
 		  void *context);

@@ -1,29 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/route.h"
 
+#include "daemon/net/neighbour.h"
 #include "daemon/net/netlink.h"
 
 #include <linux/if_ether.h>
-#include <linux/neighbour.h>
 #include <net/if.h>
 #include <netlink/route/link.h>
 #include <netlink/route/link/vlan.h>
 #include <string.h>
 
 #define DEFAULT_HOP_LIMIT 64
-#define USABLE_NEIGHBOUR                                                                           \
-	(NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PROBE | NUD_PERMANENT | NUD_NOARP)
-
-struct ip_address {
-	int family;
-	size_t size;
-	uint8_t bytes[16];
-};
-
-struct next_hop {
-	unsigned ifindex;
-	struct ip_address address;
-};
+#define VLAN_PCP_SHIFT 13
 
 struct nl_sock *route_open(void)
 {
@@ -57,49 +45,85 @@ static struct ip_address ip_address_of(const union socket_address *socket)
 	return address;
 }
 
-/* Sends and frees `request`. Returns the one reply, to be freed, or NULL if it was refused. */
-static struct nlmsghdr *ask(struct nl_sock *netlink, struct nl_msg *request, bool is_complete)
+static struct nlmsghdr *look_up(struct nl_sock *netlink, const struct endpoints *endpoints,
+				bool has_source)
 {
-	struct sockaddr_nl sender;
-	unsigned char *bytes = NULL;
-	bool answered = is_complete && nl_send_auto(netlink, request) >= 0 &&
-			nl_recv(netlink, &sender, &bytes, NULL) > 0;
-	struct nlmsghdr *reply = (struct nlmsghdr *)bytes;
-
-	nlmsg_free(request);
-	if (answered && reply->nlmsg_type != NLMSG_ERROR)
-		return reply;
-	free(bytes);
-	return NULL;
-}
-
-static struct nlmsghdr *ask_for_route(struct nl_sock *netlink, const struct endpoints *endpoints)
-{
+	const struct route_options *options = &endpoints->options;
 	struct ip_address local = ip_address_of(&endpoints->local);
 	struct ip_address peer = ip_address_of(&endpoints->peer);
-	uint32_t scope = peer.family == AF_INET6 ? endpoints->peer.v6.sin6_scope_id : 0;
 	struct rtmsg header = {.rtm_family = peer.family,
 			       .rtm_dst_len = peer.size * 8,
-			       .rtm_src_len = local.size * 8};
+			       .rtm_src_len = has_source ? local.size * 8 : 0,
+			       .rtm_tos = options->tos};
 	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETROUTE, NLM_F_REQUEST);
 
 	/*
 	 * Ports matter to multipath routes and policy rules. They are at the same offset in both
-	 * families.
+	 * families. The kernel takes our own uid, which is also the socket's.
 	 */
-	return ask(netlink, request,
-		   request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
-			   nla_put(request, RTA_DST, peer.size, peer.bytes) == 0 &&
-			   nla_put(request, RTA_SRC, local.size, local.bytes) == 0 &&
-			   nla_put_u32(request, RTA_OIF, scope) == 0 &&
-			   nla_put_u8(request, RTA_IP_PROTO, IPPROTO_TCP) == 0 &&
-			   nla_put_u16(request, RTA_SPORT, endpoints->local.v4.sin_port) == 0 &&
-			   nla_put_u16(request, RTA_DPORT, endpoints->peer.v4.sin_port) == 0);
+	return netlink_ask(
+		netlink, request,
+		request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
+			nla_put(request, RTA_DST, peer.size, peer.bytes) == 0 &&
+			(!has_source || nla_put(request, RTA_SRC, local.size, local.bytes) == 0) &&
+			nla_put_u32(request, RTA_OIF, options->ifindex) == 0 &&
+			nla_put_u32(request, RTA_MARK, options->mark) == 0 &&
+			nla_put_u8(request, RTA_IP_PROTO, IPPROTO_TCP) == 0 &&
+			nla_put_u16(request, RTA_SPORT, endpoints->local.v4.sin_port) == 0 &&
+			nla_put_u16(request, RTA_DPORT, endpoints->peer.v4.sin_port) == 0);
+}
+
+static bool leaves_by(struct nlmsghdr *reply, unsigned ifindex)
+{
+	struct nlattr *found = reply ? nlmsg_find_attr(reply, sizeof(struct rtmsg), RTA_OIF) : NULL;
+
+	return found && nla_get_u32(found) == ifindex;
+}
+
+/* A bound IPv6 socket keeps to its interface, but a look-up does so only if it has no source. */
+static struct nlmsghdr *ask_for_route(struct nl_sock *netlink, const struct endpoints *endpoints)
+{
+	unsigned bound = endpoints->options.ifindex;
+	struct nlmsghdr *reply = look_up(netlink, endpoints, true);
+
+	if (!bound || endpoints->peer.any.sa_family != AF_INET6 || leaves_by(reply, bound))
+		return reply;
+
+	struct nlmsghdr *strict = look_up(netlink, endpoints, false);
+	bool is_better = leaves_by(strict, bound); /* never for a VRF */
+
+	free(is_better ? reply : strict);
+	return is_better ? strict : reply;
+}
+
+static uint32_t metric(struct nlattr **metrics, int type)
+{
+	return metrics[type] ? nla_get_u32(metrics[type]) : 0;
+}
+
+/* Linux's TCP heeds these only if they are locked, which `ip route` always does for rto_min. */
+static uint32_t locked_metric(struct nlattr **metrics, int type)
+{
+	return metric(metrics, RTAX_LOCK) & 1U << type ? metric(metrics, type) : 0;
+}
+
+static void read_metrics(struct nlattr *nested, struct route *route)
+{
+	struct nlattr *metrics[RTAX_MAX + 1];
+
+	if (!nested || nla_parse_nested(metrics, RTAX_MAX, nested, NULL) < 0)
+		return;
+	route->mtu = metric(metrics, RTAX_MTU) ?: route->mtu;
+	route->frame.hop_limit = metric(metrics, RTAX_HOPLIMIT) ?: route->frame.hop_limit;
+	route->rto_min_us = MIN(locked_metric(metrics, RTAX_RTO_MIN), UINT32_MAX / 1000) * 1000;
+	route->cwnd_clamp = locked_metric(metrics, RTAX_CWND);
+	route->window_clamp = metric(metrics, RTAX_WINDOW);
+	route->quickack = metric(metrics, RTAX_QUICKACK);
 }
 
 static const char *read_route(struct nlmsghdr *reply, struct next_hop *hop, struct route *route)
 {
-	struct nlattr *attributes[RTA_MAX + 1], *metrics[RTAX_MAX + 1];
+	struct nlattr *attributes[RTA_MAX + 1];
 	const struct rtmsg *header = nlmsg_data(reply);
 
 	if (nlmsg_parse(reply, sizeof(*header), attributes, RTA_MAX, NULL) < 0 ||
@@ -118,36 +142,8 @@ static const char *read_route(struct nlmsghdr *reply, struct next_hop *hop, stru
 
 		set_ip_address(&hop->address, via->rtvia_family, via->rtvia_addr);
 	}
-	if (attributes[RTA_METRICS] &&
-	    nla_parse_nested(metrics, RTAX_MAX, attributes[RTA_METRICS], NULL) == 0) {
-		if (metrics[RTAX_MTU])
-			route->mtu = nla_get_u32(metrics[RTAX_MTU]);
-		if (metrics[RTAX_HOPLIMIT])
-			route->frame.hop_limit = nla_get_u32(metrics[RTAX_HOPLIMIT]);
-	}
+	read_metrics(attributes[RTA_METRICS], route);
 	return NULL;
-}
-
-static bool find_neighbour(struct nl_sock *netlink, const struct next_hop *hop, uint8_t *mac)
-{
-	struct ndmsg header = {.ndm_family = hop->address.family, .ndm_ifindex = hop->ifindex};
-	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETNEIGH, NLM_F_REQUEST);
-	struct nlmsghdr *reply =
-		ask(netlink, request,
-		    request && nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO) == 0 &&
-			    nla_put(request, NDA_DST, hop->address.size, hop->address.bytes) == 0);
-
-	if (!reply)
-		return false;
-
-	const struct nlattr *address = nlmsg_find_attr(reply, sizeof(header), NDA_LLADDR);
-	bool found = address && nla_len(address) == ETH_ALEN &&
-		     ((struct ndmsg *)nlmsg_data(reply))->ndm_state & USABLE_NEIGHBOUR;
-
-	if (found)
-		memcpy(mac, nla_data(address), ETH_ALEN);
-	free(reply);
-	return found;
 }
 
 static const char *find_stacking(const char *kind)
@@ -157,6 +153,19 @@ static const char *find_stacking(const char *kind)
 	if (!strcmp(kind, "bond"))
 		return "the route to the host leaves by a bond, where flows are not lifted";
 	return NULL;
+}
+
+/* A tag's control information: the VLAN's id, and the PCP that its egress map gives. */
+static uint16_t vlan_tci(struct rtnl_link *link, uint32_t priority)
+{
+	int count = 0;
+	const struct vlan_map *map = rtnl_link_vlan_get_egress_map(link, &count);
+	uint16_t tci = rtnl_link_vlan_get_id(link);
+
+	for (int i = 0; i < count; i++)
+		if (map[i].vm_from == priority)
+			tci |= map[i].vm_to << VLAN_PCP_SHIFT;
+	return tci;
 }
 
 static const char *read_link(struct rtnl_link *link, bool is_top, struct route *route)
@@ -178,7 +187,7 @@ static const char *read_link(struct rtnl_link *link, bool is_top, struct route *
 	/* The walk starts at the innermost tag, so each new tag goes first. */
 	frame->vlans[1] = frame->vlans[0];
 	frame->vlans[0].protocol = ntohs(rtnl_link_vlan_get_protocol(link));
-	frame->vlans[0].tci = rtnl_link_vlan_get_id(link);
+	frame->vlans[0].tci = vlan_tci(link, route->priority);
 	frame->vlan_count++;
 	route->ifindex = rtnl_link_get_link(link);
 	return NULL;
@@ -230,7 +239,7 @@ bool route_leaves_by_nic(const struct endpoints *endpoints)
 	struct nl_sock *netlink = route_open();
 	struct nlmsghdr *reply = netlink ? ask_for_route(netlink, endpoints) : NULL;
 	struct next_hop hop = {0};
-	struct route unused;
+	struct route unused = {0};
 	bool does = reply && !read_route(reply, &hop, &unused) && is_nic(netlink, hop.ifindex);
 
 	free(reply);
@@ -243,6 +252,8 @@ bool route_equals(const struct route *one, const struct route *other)
 	const struct frame_route *a = &one->frame, *b = &other->frame;
 
 	return one->ifindex == other->ifindex && one->mtu == other->mtu &&
+	       one->rto_min_us == other->rto_min_us && one->cwnd_clamp == other->cwnd_clamp &&
+	       one->window_clamp == other->window_clamp && one->quickack == other->quickack &&
 	       memcmp(one->next_hop, other->next_hop, sizeof(one->next_hop)) == 0 &&
 	       memcmp(a->local_mac, b->local_mac, sizeof(a->local_mac)) == 0 &&
 	       memcmp(a->next_hop_mac, b->next_hop_mac, sizeof(a->next_hop_mac)) == 0 &&
@@ -250,9 +261,10 @@ bool route_equals(const struct route *one, const struct route *other)
 }
 
 /* IPv6 finds a route from an address that the machine no longer has. */
-static bool is_ours(struct nl_sock *netlink, const union socket_address *address)
+static bool is_ours(struct nl_sock *netlink, const struct endpoints *endpoints)
 {
-	struct nlmsghdr *reply = ask_for_route(netlink, &(struct endpoints){*address, *address});
+	const struct endpoints to_self = {endpoints->local, endpoints->local, endpoints->options};
+	struct nlmsghdr *reply = look_up(netlink, &to_self, true);
 	bool is_local = reply && ((struct rtmsg *)nlmsg_data(reply))->rtm_type == RTN_LOCAL;
 
 	free(reply);
@@ -270,18 +282,19 @@ const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoint
 		return "there is no route to the host";
 	route->mtu = UINT16_MAX;
 	route->frame.hop_limit = DEFAULT_HOP_LIMIT;
+	route->frame.traffic_class = endpoints->options.tos;
+	route->priority = endpoints->options.priority;
 
 	const char *obstacle = read_route(reply, &hop, route);
 
 	free(reply);
 	route->ifindex = hop.ifindex;
 	memcpy(route->next_hop, hop.address.bytes, hop.address.size);
-	if (!obstacle && endpoints->local.any.sa_family == AF_INET6 &&
-	    !is_ours(netlink, &endpoints->local))
+	if (!obstacle && endpoints->local.any.sa_family == AF_INET6 && !is_ours(netlink, endpoints))
 		obstacle = "its address has been removed";
 	if (!obstacle)
 		obstacle = walk_links(netlink, route);
-	if (!obstacle && !find_neighbour(netlink, &hop, route->frame.next_hop_mac))
+	if (!obstacle && !neighbour_use(netlink, &hop, route->frame.next_hop_mac))
 		obstacle = "the next hop's link address is not known";
 	return obstacle;
 }

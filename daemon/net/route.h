@@ -11,7 +11,14 @@ struct route {
 	unsigned ifindex; /* the device beneath any VLANs */
 	uint32_t mtu;
 	uint8_t next_hop[16];
+	uint32_t priority; /* the socket's, which chooses each VLAN tag's PCP */
 	struct frame_route frame;
+
+	/* The route's metrics for TCP. Each is 0 if it is not set. */
+	uint32_t rto_min_us;
+	uint32_t cwnd_clamp;   /* in segments */
+	uint32_t window_clamp; /* of the receive window, in bytes */
+	bool quickack;
 };
 
 /* Returns NULL if there is no netlink socket to be had. */

@@ -9,3 +9,13 @@ static inline bool set_option(int fd, int level, int name, int value)
 {
 	return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
 }
+
+/* Returns 0 if it cannot be read. */
+static inline int get_option(int fd, int level, int name)
+{
+	int value = 0;
+	socklen_t size = sizeof(value);
+
+	getsockopt(fd, level, name, &value, &size);
+	return value;
+}

@@ -91,6 +91,34 @@ void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *
 	};
 }
 
+struct tcp_timers tcp_engine_save_timers(const struct tcp_engine *engine)
+{
+	const struct tcp_sender *sender = &engine->sender;
+
+	if (sender->timeout_at == NEVER)
+		return (struct tcp_timers){0};
+	return (struct tcp_timers){
+		.unacknowledged = sender->unacknowledged,
+		.backoff = sender->backoff,
+		.tail_probes = sender->tail_probes,
+		.timeout_at = sender->timeout_at,
+		.tail_probe_at = sender->tail_probe_at,
+	};
+}
+
+void tcp_engine_continue_timers(struct tcp_engine *engine, const struct tcp_timers *timers)
+{
+	struct tcp_sender *sender = &engine->sender;
+	bool is_waiting = sender->unacknowledged != sender->next || !sender->window;
+
+	if (!timers->timeout_at || timers->unacknowledged != sender->unacknowledged || !is_waiting)
+		return;
+	sender->backoff = timers->backoff;
+	sender->tail_probes = timers->tail_probes;
+	sender->timeout_at = timers->timeout_at;
+	sender->tail_probe_at = timers->tail_probe_at;
+}
+
 bool tcp_engine_can_export(const struct tcp_engine *engine)
 {
 	return engine->ending == TCP_STATE_OPEN && !engine->sender.has_fin &&

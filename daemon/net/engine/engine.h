@@ -20,6 +20,7 @@ struct tcp_saved_state {
 	uint32_t receive_next;
 	uint32_t receive_window; /* bytes past `receive_next` that the peer has been promised */
 	uint32_t mss;		 /* the most TCP payload and options that one frame may carry */
+	bool is_mss_probed;	 /* probing has left it below what the path MTU allows */
 	uint8_t send_scale, receive_scale;
 	bool has_sack, has_timestamps;
 	uint32_t timestamp; /* our millisecond clock, now */
@@ -71,6 +72,21 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *
  */
 void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *saved,
 		       uint64_t now);
+
+/* The timers that run for the oldest unacknowledged byte. All zeros stand for none. */
+struct tcp_timers {
+	uint32_t unacknowledged;
+	uint8_t backoff, tail_probes;
+	uint64_t timeout_at, tail_probe_at;
+};
+
+/*
+ * A socket and an imported engine both start their timers anew, so a connection that kept changing
+ * between them would never retransmit. Save the timers at an export. After the next import they go
+ * on, unless something has been acknowledged in between.
+ */
+struct tcp_timers tcp_engine_save_timers(const struct tcp_engine *engine);
+void tcp_engine_continue_timers(struct tcp_engine *engine, const struct tcp_timers *timers);
 
 /*
  * Verifies and takes one segment. The reader's callbacks do not call back into the engine. Returns

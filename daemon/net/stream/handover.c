@@ -49,6 +49,13 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 		log_warning("cannot take a connection out of the kernel: %s", strerror(-result));
 		return "TCP_REPAIR could not take it out of the kernel";
 	}
+	/*
+	 * A new socket would take seconds to find a black hole again. Lower its limit only once,
+	 * since every search ends a little short of the limit.
+	 */
+	if (saved.is_mss_probed && !stream->has_probed_mss)
+		lifted->peer_mss = saved.mss;
+	stream->has_probed_mss |= saved.is_mss_probed;
 	/* A socket learns of a smaller MTU only when it next sends. */
 	saved.mss = MIN(saved.mss, lifted->route_mss);
 	socket_stream_detach(stream);
@@ -60,6 +67,7 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 	/* This time is from before the freeze, so our timestamps never lag the socket's. */
 	tcp_engine_import(&lifted->engine, &saved, lifted->buffer, lifted->buffer_size,
 			  &stream->worker->counters.tcp, stream->worker->loop.now);
+	tcp_engine_continue_timers(&lifted->engine, &stream->timers);
 	if (stream->is_paused)
 		tcp_engine_pause(&lifted->engine);
 	return NULL;
@@ -86,7 +94,7 @@ static void return_packets_to_kernel(const struct stream *stream)
 {
 	struct xdp_worker *xdp = stream->worker->xdp;
 
-	late_frames_redirect(xdp, &stream->key, NULL);
+	late_frames_redirect(xdp, &stream->key, stream->endpoints.options.ifindex, NULL);
 	xdp_worker_drain(xdp);
 	xdp_program_undivert(xdp_worker_program(xdp), &stream->key);
 	xdp_worker_drain(xdp);
@@ -120,7 +128,7 @@ static bool has_too_much_input(const struct stream *stream)
 const char *stream_lift(struct stream *stream, const struct xdp_attachment *attachment,
 			const struct route *route)
 {
-	const char *obstacle = tcp_repair_check(stream->socket.fd, route->mtu);
+	const char *obstacle = tcp_repair_check(stream->socket.fd, &stream->endpoints, route->mtu);
 
 	if (obstacle)
 		return obstacle;
@@ -137,6 +145,8 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 	}
 	lifted->interface_index = attachment->index;
 	lifted->outbound.mtu = route->mtu;
+	lifted->outbound.class = (struct traffic_class){stream->endpoints.options.priority,
+							stream->endpoints.options.mark};
 	frame_template_init(&lifted->outbound.template, &stream->key, &route->frame);
 	lifted->route_mss = route_mss(route, &lifted->outbound.template);
 	obstacle = divert_and_start(stream, lifted);
@@ -206,8 +216,8 @@ static void seed_round_trip_time(const struct stream *stream, const struct tcp_s
 	uint32_t size = frame_build_headers(&template, &header, 0, frame);
 
 	frame_finish_checksum(frame + template.tcp_offset, 0);
-	late_frames_inject(stream->worker->xdp, &stream->key, frame + template.ip_offset,
-			   size - template.ip_offset);
+	late_frames_inject(stream->worker->xdp, &stream->key, stream->endpoints.options.ifindex,
+			   frame + template.ip_offset, size - template.ip_offset);
 }
 
 static const char *hand_back(struct stream *stream, const char *reason)
@@ -230,7 +240,8 @@ static const char *hand_back(struct stream *stream, const char *reason)
 			log_info("cannot hand a connection back to the kernel: %s", strerror(-fd));
 		return "TCP_REPAIR could not make a socket for it";
 	}
-	socket_stream_configure(stream, fd);
+	socket_stream_configure(fd);
+	stream->timers = tcp_engine_save_timers(engine);
 	stream_save_retransmits(stream);
 
 	engine_stream_destroy(stream);

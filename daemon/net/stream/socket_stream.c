@@ -26,15 +26,13 @@
 #define PROBE_EVERY_SECONDS 10
 #define PROBE_COUNT 6
 
-void socket_stream_configure(const struct stream *stream, int fd)
+void socket_stream_configure(int fd)
 {
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_EVERY_SECONDS);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBE_COUNT);
-	if (stream->priority)
-		set_option(fd, SOL_SOCKET, SO_PRIORITY, stream->priority);
 }
 
 static struct tcp_info read_info(const struct stream *stream)

@@ -148,7 +148,9 @@ int stream_open(struct stream *stream, struct worker *worker, int fd,
 	loop_task_init(&stream->service, serve);
 	loop_timer_init(&stream->linger, end_lingering);
 	zero_copy_init(&stream->zero_copy);
-	socket_stream_configure(stream, fd);
+	stream->endpoints.options = route_options_adopt(fd, endpoints->peer.any.sa_family,
+							DSCP_OF_HOST, stream->priority);
+	socket_stream_configure(fd);
 	return socket_stream_attach(stream);
 }
 
@@ -176,7 +178,8 @@ void stream_leave(struct stream *stream, struct worker *successor)
 		socket_stream_detach(stream);
 	/* A lifted flow's frames keep arriving here until the successor updates the BPF map. */
 	if (xdp)
-		late_frames_redirect(xdp, &stream->key, successor);
+		late_frames_redirect(xdp, &stream->key, stream->endpoints.options.ifindex,
+				     successor);
 }
 
 void stream_join(struct stream *stream, struct worker *worker)
@@ -195,7 +198,8 @@ void stream_join(struct stream *stream, struct worker *worker)
 		result = socket_stream_attach(stream);
 		/* It may have been handed back just now, with frames still on their way here. */
 		if (worker->xdp)
-			late_frames_redirect(worker->xdp, &stream->key, NULL);
+			late_frames_redirect(worker->xdp, &stream->key,
+					     stream->endpoints.options.ifindex, NULL);
 	}
 	stream_send_soon(stream);
 	if (result < 0)

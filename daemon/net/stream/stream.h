@@ -14,7 +14,7 @@
 #pragma once
 
 #include "daemon/net/address.h"
-#include "daemon/net/engine/stream_reader.h"
+#include "daemon/net/engine/engine.h"
 #include "daemon/net/route.h"
 #include "daemon/net/send_queue.h"
 #include "daemon/net/stream/byte_queue.h"
@@ -59,6 +59,8 @@ struct stream {
 	struct loop_task service;
 	struct loop_timer linger;
 	uint64_t health_due, saved_retransmits;
+	struct tcp_timers timers; /* the engine's, at the last hand-back */
+	bool has_probed_mss;	  /* which its later sockets keep to */
 
 	struct loop_watch socket;
 	uint32_t socket_events;

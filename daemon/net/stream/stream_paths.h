@@ -26,7 +26,7 @@ void stream_save_retransmits(struct stream *stream);
 
 /* socket_stream.c */
 
-void socket_stream_configure(const struct stream *stream, int fd);
+void socket_stream_configure(int fd);
 struct tcp_health socket_stream_health(const struct stream *stream);
 
 /* Whether data has passed in both directions since the firewall's rules last changed. */

@@ -18,6 +18,7 @@
 #define TCPI_OPT_MICROSECOND_TIMESTAMPS 64 /* Linux 6.7 */
 #define MAX_USER_MSS 32767
 #define FREEZE_ATTEMPTS 4
+#define PROBED_MSS_SLACK_DIVISOR 8
 #define PEEK_SLACK (64 * KIB) /* the oldest packet is peeked whole, even if partly acknowledged */
 #define AMPLE_BUFFER (2 * MIB)
 #define MIN_RESTORED_WINDOW (64 * KIB)
@@ -54,7 +55,57 @@ static size_t queued_bytes(int fd, unsigned long request)
 	return bytes;
 }
 
-const char *tcp_repair_check(int fd, uint32_t mtu)
+/* The most TCP payload and options that the peer and the socket's path MTU allow. */
+static uint32_t full_mss(const struct tcp_info *info, bool is_ipv6, uint32_t peer_mss)
+{
+	size_t headers =
+		sizeof(struct tcphdr) + (is_ipv6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr));
+
+	return MIN(peer_mss, info->tcpi_pmtu - headers);
+}
+
+/*
+ * The same, but for what net.ipv4.tcp_mtu_probing has found. That shows only in the size of the
+ * socket's segments, which half of the peer's largest window limits too.
+ */
+static uint32_t probed_mss(const struct tcp_info *info, uint32_t full, uint32_t max_window)
+{
+	uint32_t with_timestamps = info->tcpi_snd_mss + TCPOLEN_TSTAMP_APPA;
+
+	/* A restored socket leaves room for timestamps even if it sends none. */
+	if (with_timestamps >= MIN(full, max_window / 2))
+		return full;
+	return info->tcpi_options & TCPI_OPT_TIMESTAMPS ? with_timestamps : info->tcpi_snd_mss;
+}
+
+/*
+ * The engine does not probe, so it would keep a size that the kernel is still raising, as after any
+ * outage. It takes only one that leaves little to gain.
+ */
+static bool is_far_below_full_mss(int fd, const struct tcp_info *info, bool is_ipv6)
+{
+	struct tcp_repair_window window;
+	uint32_t peer_mss, largest = full_mss(info, is_ipv6, UINT32_MAX);
+
+	if (probed_mss(info, largest, UINT32_MAX) == largest ||
+	    !set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON))
+		return false;
+
+	/* Only repair mode shows these. */
+	bool is_known = get_tcp_option(fd, TCP_MAXSEG, &peer_mss, sizeof(peer_mss)) &&
+			get_tcp_option(fd, TCP_REPAIR_WINDOW, &window, sizeof(window));
+
+	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	if (!is_known)
+		return false;
+
+	uint32_t full = full_mss(info, is_ipv6, peer_mss);
+
+	return probed_mss(info, full, window.max_window) < full - full / PROBED_MSS_SLACK_DIVISOR;
+}
+
+const char *tcp_repair_check(int fd, const struct endpoints *endpoints, uint32_t mtu)
 {
 	struct tcp_info info;
 
@@ -67,6 +118,9 @@ const char *tcp_repair_check(int fd, uint32_t mtu)
 		return "the route has microsecond timestamps, which the engine lacks";
 	if (info.tcpi_pmtu < mtu)
 		return "the path MTU is below the route's, as with IPsec or a tunnel";
+	if (is_far_below_full_mss(fd, &info, endpoints->peer.any.sa_family == AF_INET6))
+		return "the kernel is probing for the path MTU, and has found only a much smaller "
+		       "one";
 	return NULL;
 }
 
@@ -115,8 +169,7 @@ static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window
 		return false;
 	}
 
-	size_t headers =
-		sizeof(struct tcphdr) + (is_ipv6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr));
+	uint32_t full = full_mss(&info, is_ipv6, *peer_mss);
 	int32_t promised = window->rcv_wup + window->rcv_wnd - saved->receive_next;
 	bool scales = info.tcpi_options & TCPI_OPT_WSCALE;
 
@@ -124,7 +177,8 @@ static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window
 	saved->max_send_window = window->max_window;
 	saved->send_window_seq = window->snd_wl1;
 	saved->receive_window = MAX(promised, 0);
-	saved->mss = MIN(*peer_mss, info.tcpi_pmtu - headers);
+	saved->mss = probed_mss(&info, full, window->max_window);
+	saved->is_mss_probed = saved->mss < full;
 	saved->send_scale = scales ? info.tcpi_snd_wscale : 0;
 	saved->receive_scale = scales ? info.tcpi_rcv_wscale : 0;
 	saved->has_sack = info.tcpi_options & TCPI_OPT_SACK;
@@ -314,8 +368,9 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved
 	if (fd < 0)
 		return -errno;
 	/* Block input, since packets that bypass XDP would reach the half-made socket. */
-	if (block_input(fd) && size_buffers(fd, saved) &&
-	    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
+	if (block_input(fd) &&
+	    route_options_apply(fd, endpoints->peer.any.sa_family, &endpoints->options) &&
+	    size_buffers(fd, saved) && set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
 	    establish(fd, endpoints, saved, peer_mss) && write_parameters(fd, saved, peer_mss) &&
 	    write_in_flight(fd, saved, sends) && allow_input(fd))
 		return fd;

@@ -8,7 +8,7 @@
 #include "daemon/net/stream/byte_queue.h"
 
 /* Returns NULL, or why the engine cannot take over this socket on a route with this MTU. */
-const char *tcp_repair_check(int fd, uint32_t mtu);
+const char *tcp_repair_check(int fd, const struct endpoints *endpoints, uint32_t mtu);
 
 /*
  * Freezes the socket and describes it. What it had received goes to the end of `unread`, and what

@@ -18,6 +18,7 @@ struct flow_redirect {
 	struct loop_timer expiry;
 	struct xdp_worker *xdp;
 	struct worker *successor;
+	unsigned ifindex;
 };
 
 /* A copy of an IP packet, with its parsed form. */
@@ -63,18 +64,49 @@ static void receive_late_frame(struct message *message)
 	undumped_free(late_frame);
 }
 
-void late_frames_inject(const struct xdp_worker *xdp, const struct flow_key *key,
+union packet_info {
+	struct cmsghdr header;
+	uint8_t bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+};
+
+/* Names the VRF or interface by which a packet is to arrive. Returns the size of the message. */
+static size_t write_packet_info(union packet_info *info, bool is_ipv6, unsigned ifindex)
+{
+	const struct in_pktinfo v4 = {.ipi_ifindex = ifindex};
+	const struct in6_pktinfo v6 = {.ipi6_ifindex = ifindex};
+	size_t size = is_ipv6 ? sizeof(v6) : sizeof(v4);
+
+	info->header.cmsg_len = CMSG_LEN(size);
+	info->header.cmsg_level = is_ipv6 ? IPPROTO_IPV6 : IPPROTO_IP;
+	info->header.cmsg_type = is_ipv6 ? IPV6_PKTINFO : IP_PKTINFO;
+	memcpy(CMSG_DATA(&info->header), is_ipv6 ? (const void *)&v6 : &v4, size);
+	return CMSG_SPACE(size);
+}
+
+/* A raw socket sends it, source address and all, to our own address by way of loopback. */
+void late_frames_inject(const struct xdp_worker *xdp, const struct flow_key *key, unsigned ifindex,
 			const void *packet, size_t size)
 {
 	union socket_address local;
 
-	/* A raw socket sends it, source address and all, to our own address by way of loopback. */
 	socket_address_from_key(&local, key->local_address, 0);
-	sendto(xdp->loopback_fds[local.any.sa_family == AF_INET6], packet, size, MSG_DONTWAIT,
-	       &local.any, socket_address_size(&local));
+
+	bool is_ipv6 = local.any.sa_family == AF_INET6;
+	union packet_info info = {.bytes = {0}};
+	const struct msghdr message = {
+		.msg_name = &local,
+		.msg_namelen = socket_address_size(&local),
+		.msg_iov = &(struct iovec){(void *)packet, size},
+		.msg_iovlen = 1,
+		.msg_control = &info,
+		.msg_controllen = ifindex ? write_packet_info(&info, is_ipv6, ifindex) : 0,
+	};
+
+	sendmsg(xdp->loopback_fds[is_ipv6], &message, MSG_DONTWAIT);
 }
 
-static void give_to_kernel(const struct xdp_worker *xdp, struct late_frame *late_frame)
+static void give_to_kernel(const struct xdp_worker *xdp, struct late_frame *late_frame,
+			   unsigned ifindex)
 {
 	const struct segment *segment = &late_frame->segment;
 	uint8_t *packet = late_frame->packet;
@@ -86,11 +118,12 @@ static void give_to_kernel(const struct xdp_worker *xdp, struct late_frame *late
 		checksum_add(&checksum, packet + segment->headers_length, segment->payload_length);
 		frame_finish_checksum(packet + ip_size, checksum.sum);
 	}
-	late_frames_inject(xdp, &segment->key, packet, late_frame->chunk.iov_len);
+	late_frames_inject(xdp, &segment->key, ifindex, packet, late_frame->chunk.iov_len);
 }
 
 /* Forwards to `worker`, or to the kernel if that is NULL. */
-static void forward(struct xdp_worker *xdp, const struct segment *segment, struct worker *worker)
+static void forward(struct xdp_worker *xdp, const struct segment *segment, struct worker *worker,
+		    unsigned ifindex)
 {
 	struct late_frame *late_frame = copy_segment(segment);
 
@@ -102,7 +135,7 @@ static void forward(struct xdp_worker *xdp, const struct segment *segment, struc
 		worker_post(worker, &late_frame->message, receive_late_frame);
 		extra_sockets_request(xdp->fast_path);
 	} else {
-		give_to_kernel(xdp, late_frame);
+		give_to_kernel(xdp, late_frame, ifindex);
 		undumped_free(late_frame);
 	}
 }
@@ -111,7 +144,7 @@ static void follow_redirect(struct flow_slot *slot, const struct segment *segmen
 {
 	const struct flow_redirect *redirect = container_of(slot, struct flow_redirect, slot);
 
-	forward(redirect->xdp, segment, redirect->successor);
+	forward(redirect->xdp, segment, redirect->successor, redirect->ifindex);
 }
 
 bool late_frames_forward_by_map(struct xdp_worker *xdp, const struct segment *segment)
@@ -121,7 +154,7 @@ bool late_frames_forward_by_map(struct xdp_worker *xdp, const struct segment *se
 	if (!xdp_program_read_flow(xdp_worker_program(xdp), &segment->key, &flow) ||
 	    flow.worker == xdp->worker->index || flow.worker >= xdp->fast_path->shared.worker_count)
 		return false;
-	forward(xdp, segment, &xdp->worker->siblings[flow.worker]);
+	forward(xdp, segment, &xdp->worker->siblings[flow.worker], 0);
 	return true;
 }
 
@@ -138,7 +171,7 @@ static void expire_redirect(struct loop_timer *timer)
 	remove_redirect(container_of(timer, struct flow_redirect, expiry));
 }
 
-void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key,
+void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key, unsigned ifindex,
 			  struct worker *successor)
 {
 	struct loop *loop = &xdp->worker->loop;
@@ -149,7 +182,8 @@ void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key,
 		return;
 	*redirect = (struct flow_redirect){.slot = {.key = *key, .deliver = follow_redirect},
 					   .xdp = xdp,
-					   .successor = successor};
+					   .successor = successor,
+					   .ifindex = ifindex};
 	flow_table_add(&xdp->flows, &redirect->slot);
 	list_append(&xdp->redirects, &redirect->in_worker);
 	loop_timer_init(&redirect->expiry, expire_redirect);

@@ -11,8 +11,11 @@
 void late_frames_init(struct xdp_worker *xdp);
 void late_frames_destroy(struct xdp_worker *xdp);
 
-/* Forwards the flow's frames to `successor`, or to the kernel if that is NULL. */
-void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key,
+/*
+ * Forwards the flow's frames to `successor`, or to the kernel if that is NULL. `ifindex` is what
+ * the flow's socket is bound to, or 0.
+ */
+void late_frames_redirect(struct xdp_worker *xdp, const struct flow_key *key, unsigned ifindex,
 			  struct worker *successor);
 
 /* Forwards a segment of an unknown flow if the BPF map names another worker. Returns whether so. */
@@ -22,5 +25,5 @@ bool late_frames_forward_by_map(struct xdp_worker *xdp, const struct segment *se
 void late_frames_forget(struct xdp_worker *xdp, const struct flow_key *key);
 
 /* Gives the kernel an IP packet of that flow, as if it had come from the peer. */
-void late_frames_inject(const struct xdp_worker *xdp, const struct flow_key *key,
+void late_frames_inject(const struct xdp_worker *xdp, const struct flow_key *key, unsigned ifindex,
 			const void *packet, size_t size);

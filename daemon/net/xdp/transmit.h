@@ -16,12 +16,18 @@
 #include "daemon/net/send_queue.h"
 #include "daemon/net/xdp/queue_set.h"
 
+/* What a qdisc and its filters know a packet by. The ring bypasses them. */
+struct traffic_class {
+	uint32_t priority, mark;
+};
+
 /* What a transmitter needs of a lifted flow. */
 struct outbound_flow {
 	struct tcp_engine *engine;
 	struct send_queue *payload;
 	struct frame_template template;
 	uint32_t mtu;
+	struct traffic_class class;
 	uint64_t transmitted_at; /* when a transmitter last took a segment */
 };
 

@@ -2,6 +2,7 @@
 /* Transmit through a packet socket, with segmentation and checksum offload. */
 #include "daemon/net/xdp/transmit.h"
 
+#include "daemon/net/socket_option.h"
 #include "nvme/support/cache_lines.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <linux/virtio_net.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define FRAME_BUDGET 256 /* in one system call */
@@ -27,6 +29,7 @@ struct super_frame_headers {
 struct super_frame_transmitter {
 	struct transmitter base;
 	int fd;
+	struct traffic_class class; /* the socket's */
 	unsigned frame_count, vector_count;
 	struct mmsghdr messages[FRAME_BUDGET];
 	struct super_frame_headers headers[FRAME_BUDGET];
@@ -117,11 +120,24 @@ static void add_frame(struct super_frame_transmitter *self, const struct outboun
 	counter_add(is_super ? &counters->xdp_tx_super_frames : &counters->xdp_tx_frames, 1);
 }
 
+/* A message can carry a priority of its own only since Linux 6.14. Flows seldom differ. */
+static void change_class(struct super_frame_transmitter *self, struct traffic_class class)
+{
+	flush(&self->base);
+	if (class.priority != self->class.priority)
+		set_option(self->fd, SOL_SOCKET, SO_PRIORITY, class.priority);
+	if (class.mark != self->class.mark)
+		set_option(self->fd, SOL_SOCKET, SO_MARK, class.mark);
+	self->class = class;
+}
+
 static bool send_super_frames(struct transmitter *base, struct outbound_flow *flow, uint64_t now)
 {
 	struct super_frame_transmitter *self = from_base(base);
 	struct tcp_output output;
 
+	if (unlikely(memcmp(&flow->class, &self->class, sizeof(self->class)) != 0))
+		change_class(self, flow->class);
 	for (unsigned budget = FLOW_BUDGET; budget; budget--) {
 		if (!tcp_engine_output(flow->engine, FRAME_MAX_SUPER_PAYLOAD, now, &output))
 			return true;
