@@ -1,12 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/support/options.h"
 
+#include <arpa/inet.h>
 #include <assert.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define OPTION_VERSION OPTION_FIRST_KEY
+#define DIGITS "0123456789"
+#define REMOTE_CONTROL                                                                             \
+	"to control a daemon over the network, use ssh or SPDK's HTTP proxy (see "                 \
+	"guides/remote-control.md in the manual)"
+#define ADVICE_SOCKET "name the control socket with --rpc-socket PATH"
+#define ADVICE_CORES "list the cores with `nvmfxd start --cores`, as in --cores 0,2,4-7"
+#define ADVICE_FILE_NAME "name the file with `nvmfxd start --config FILE`"
+#define ADVICE_MEMORY "nvmfxd sizes its memory itself, and needs no huge pages; leave this out"
 
 struct parse {
 	const struct argp *argp;
@@ -48,6 +58,72 @@ static const struct argp standard_argp = {
 	.parser = parse_standard_option,
 };
 
+/*
+ * What users of SPDK's nvmf_tgt and rpc.py type from habit. The first row that matches holds.
+ * getopt quotes an option's letter, or its whole word.
+ */
+static const struct {
+	const char *command, *complaint; /* patterns of fnmatch() */
+	const char *advice;
+} spdk_habits[] = {
+	{"nvmfxd start", "*-- 's'*", ADVICE_MEMORY},
+	{"nvmfxd start", "*-- 'p'*", "the control thread has no core of its own; leave this out"},
+	{"nvmfxd start", "*'--json[=']*", ADVICE_FILE_NAME},
+	{"nvmfxd", "*'--json[=']*", "put --json after the command; or " ADVICE_FILE_NAME},
+	{"nvmfxd*", "*-- 'c'*", ADVICE_FILE_NAME},
+	{"nvmfxd*", "*-- 'm'*", ADVICE_CORES},
+	{"nvmfxd*", "*'--cpumask[=']*", ADVICE_CORES},
+	{"nvmfxd*", "*'--lcores[=']*", ADVICE_CORES},
+	{"nvmfxd*", "*'--mem-size[=']*", ADVICE_MEMORY},
+	{"nvmfxd*", "*'--no-huge'*", ADVICE_MEMORY},
+	{"nvmfxd*", "*'--wait-for-rpc'*",
+	 "`nvmfxd start --empty` waits for RPC to make everything"},
+	{"nvmfxd*", "*-- '[rs]'*", ADVICE_SOCKET},
+	{"steerctl*", "*-- '[rs]'*", ADVICE_SOCKET},
+	{"nvmfxd*", "*-- 'p'*", "the control socket has no port; " REMOTE_CONTROL},
+	{"steerctl*", "*-- 'p'*", "the control socket has no port; " REMOTE_CONTROL},
+};
+
+static const char *find_advice(const char *command, const char *complaint)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(spdk_habits); i++)
+		if (fnmatch(spdk_habits[i].command, command, 0) == 0 &&
+		    fnmatch(spdk_habits[i].complaint, complaint, 0) == 0)
+			return spdk_habits[i].advice;
+	return NULL;
+}
+
+/* HOST:PORT, a port, or an IP address. */
+static bool looks_like_address(const char *text)
+{
+	const char *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
+	struct in6_addr address;
+
+	if (strchr(text, '/'))
+		return false;
+	return (*port && !port[strspn(port, DIGITS)]) || strcmp(text, "localhost") == 0 ||
+	       fnmatch("\\[*:*]", text, 0) == 0 || inet_pton(AF_INET, text, &address) == 1 ||
+	       inet_pton(AF_INET6, text, &address) == 1;
+}
+
+static int check_socket_path(const char *path, struct error *error)
+{
+	if (strncmp(path, "unix:", strlen("unix:")) == 0)
+		return error_set(error, -EINVAL,
+				 "--rpc-socket takes a plain path; leave \"unix:\" out");
+	if (strstr(path, "://"))
+		return error_set(error, -EINVAL,
+				 "--rpc-socket takes the path of a Unix socket, not a URL; %s",
+				 REMOTE_CONTROL);
+	if (looks_like_address(path))
+		return error_set(
+			error, -EINVAL,
+			"--rpc-socket takes the path of a Unix socket, and \"%.100s\" is a "
+			"network address or port; %s; for a file of that name, put ./ first",
+			path, REMOTE_CONTROL);
+	return 0;
+}
+
 static const struct argp_option *find_option(const struct argp_option *option, int key)
 {
 	for (; key != ARGP_KEY_ARG && option && (option->name || option->doc); option++)
@@ -71,6 +147,8 @@ static int check_option(struct parse *parse, const struct argp_option *option, c
 	if (value && (!*value || (is_own_word && strncmp(value, "--", 2) == 0)))
 		return error_set(parse->error, -EINVAL, "--%s needs a value; write --%s %s",
 				 option->name, option->name, option->arg);
+	if (value && strcmp(option->name, "rpc-socket") == 0)
+		return check_socket_path(value, parse->error);
 	return 0;
 }
 
@@ -124,7 +202,11 @@ static int run_argp(struct parse *parse, const char *name, int argc, char **argv
 		return error_set(parse->error, -result, "%s", strerror(result));
 
 	const char *cause = complaint + strlen(name) + strlen(": ");
+	const char *advice = find_advice(name, cause);
 
+	if (advice)
+		return error_set(parse->error, -EINVAL, "%.*s; %s", (int)strlen(cause) - 1, cause,
+				 advice);
 	return error_set(parse->error, -EINVAL, "%.*s; see `%s --help`", (int)strlen(cause) - 1,
 			 cause, name);
 }
@@ -185,7 +267,13 @@ static const struct command *take_command(const struct command *group, const cha
 		memmove(argv + index, argv + index + 1, (argc - index) * sizeof(*argv));
 		return *each;
 	}
-	error_set(error, -EINVAL, "unknown command \"%s\"; see `%s --help`", argv[index], name);
+	if (strchr(argv[index], '_'))
+		error_set(error, -EINVAL,
+			  "unknown command \"%s\"; call an RPC method with `steerctl rpc METHOD`",
+			  argv[index]);
+	else
+		error_set(error, -EINVAL, "unknown command \"%s\"; see `%s --help`", argv[index],
+			  name);
 	return NULL;
 }
 
