@@ -5,17 +5,19 @@
 #include "daemon/net/address.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/transport/rdma/transport.h"
+#include "nvme/support/shell.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <stdio.h>
 #include <string.h>
 
 #define DEFAULT_PORT 4420
 #define TCP_SCHEME "tcp://"
 #define RDMA_SCHEME "rdma://"
 
-static int parse_listener(const char *text, struct target_address *address, struct error *error)
+int listener_parse(const char *text, struct target_address *address, struct error *error)
 {
 	bool is_rdma = strncasecmp(text, RDMA_SCHEME, strlen(RDMA_SCHEME)) == 0;
 
@@ -31,6 +33,16 @@ static int parse_listener(const char *text, struct target_address *address, stru
 	if (is_rdma)
 		address->transport = NVMF_TRTYPE_RDMA;
 	return 0;
+}
+
+const char *listener_format(const struct target_address *address, char text[LISTENER_TEXT_SIZE])
+{
+	char plain[ADDRESS_TEXT_SIZE];
+
+	snprintf(text, LISTENER_TEXT_SIZE, "%s%s",
+		 address->transport == NVMF_TRTYPE_RDMA ? RDMA_SCHEME : "",
+		 address_format(address, plain));
+	return text;
 }
 
 /* A repeated address is skipped, as two interfaces may share one. */
@@ -151,7 +163,7 @@ int plan_listeners(struct plan *plan, const struct plan_flags *flags, struct err
 	for (unsigned i = 0; i < texts->count; i++) {
 		struct target_address address = {0};
 
-		if (parse_listener(texts->values[i], &address, error) < 0 ||
+		if (listener_parse(texts->values[i], &address, error) < 0 ||
 		    add_listener(plan, &address, error) < 0)
 			return error_prefix(error, "--listen %.200s", texts->values[i]);
 	}
@@ -218,6 +230,18 @@ void listener_make_connectable(struct target_address *address)
 			break;
 	}
 	freeifaddrs(entries);
+}
+
+const char *listener_connect_command(struct target_address address, const char *nqn,
+				     char command[CONNECT_COMMAND_SIZE])
+{
+	char word[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
+
+	listener_make_connectable(&address);
+	snprintf(command, CONNECT_COMMAND_SIZE, "nvme connect -t %s -a %s -s %u -n %s",
+		 address_transport_name(&address), address.host, address.port,
+		 shell_quote(word, sizeof(word), nqn));
+	return command;
 }
 
 json_object *listener_params(const char *nqn, const struct target_address *address)

@@ -40,11 +40,11 @@ bool rpc_bdev_is_of_controller(const struct bdev *bdev, const char *name)
 	       strncmp(bdev->name, name, strlen(name)) == 0;
 }
 
+const char *const rpc_limit_names[BDEV_LIMIT_COUNT] = {"rw_ios_per_sec", "rw_mbytes_per_sec",
+						       "r_mbytes_per_sec", "w_mbytes_per_sec"};
+
 void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object)
 {
-	static const char *const names[BDEV_LIMIT_COUNT] = {"rw_ios_per_sec", "rw_mbytes_per_sec",
-							    "r_mbytes_per_sec", "w_mbytes_per_sec"};
-
 	for (unsigned kind = 0; kind < BDEV_LIMIT_COUNT; kind++)
-		json_set_number(object, names[kind], bdev->rate_limits[kind]);
+		json_set_number(object, rpc_limit_names[kind], bdev->rate_limits[kind]);
 }

@@ -13,6 +13,9 @@ struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct
 const char *rpc_make_up_bdev_name(struct rpc_service *service, const char *stem,
 				  char name[BDEV_NAME_SIZE]);
 
+/* SPDK's names, by enum bdev_limit. */
+extern const char *const rpc_limit_names[BDEV_LIMIT_COUNT];
+
 /* Adds the device's four limits to `object`, by SPDK's names. */
 void rpc_describe_rate_limits(const struct bdev *bdev, json_object *object);
 

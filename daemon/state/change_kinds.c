@@ -10,6 +10,9 @@
 static const struct change_kind kinds[] = {
 	{"nvmfx_get_config", SCOPE_NOTHING, SAVES, NULL},
 	{"framework_get_config", SCOPE_NOTHING, SAVES, NULL},
+	{"nvmfx_transaction", SCOPE_NOTHING, STAYS, NULL}, /* its calls have their own scopes */
+	{"nvmfx_drain", SCOPE_NOTHING, STAYS, NULL},
+	{"nvmfx_undo_drain", SCOPE_NOTHING, STAYS, NULL},
 	{"nvmfx_set_policy", SCOPE_SETTINGS, SETS, NULL},
 	{"framework_set_scheduler", SCOPE_SETTINGS, SETS, NULL},
 	{"nvmfx_pin", SCOPE_PIN, SETS, NULL},

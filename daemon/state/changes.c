@@ -26,6 +26,7 @@ struct change {
 	json_object *params;
 	rpc_done_t *done;
 	void *context;
+	struct change_record *record; /* may be NULL */
 
 	json_object *bdevs;	  /* in its scope: their UUIDs by name */
 	json_object *nqns;	  /* as keys, the subsystems in its scope */
@@ -211,7 +212,7 @@ static void put_model(const struct change *change, json_object *model)
 	enum change_scope scope = change->kind.scope;
 	char match[PIN_MATCH_SIZE];
 
-	if (!model)
+	if (!model || !state->keeps_objects)
 		return;
 	if (scope == SCOPE_REFERRAL) {
 		put_referral(state, model, change->before);
@@ -343,6 +344,28 @@ static bool can_be_undone(const struct change *change)
 	return true;
 }
 
+/* One that has failed has left nothing, unless it is final. */
+static void fill_record(const struct change *change)
+{
+	struct change_record *record = change->record;
+
+	if (!record || record->is_final || change->failure.code)
+		return;
+	if (change->effect == CREATES) {
+		record->inverse = json_object_new_array();
+		add_inverse(change, record->inverse);
+	} else {
+		record->before = json_object_get(change->before);
+		record->after = json_object_get(change->after);
+	}
+}
+
+static void answer_stored(struct change *change)
+{
+	fill_record(change);
+	answer(change);
+}
+
 static void handle_store_failure(struct change *change)
 {
 	if (change->effect == SAVES)
@@ -373,7 +396,7 @@ static void stored(struct target_store_sync *sync, const struct error *error)
 	struct change *change = container_of(sync, struct change, sync);
 
 	if (!error) {
-		answer(change);
+		answer_stored(change);
 		return;
 	}
 	change->store_error = *error;
@@ -386,6 +409,8 @@ static void store_change(struct change *change, bool after_is_current)
 	bool is_ordinary =
 		!change->failure.code && (can_be_undone(change) || change->effect == SAVES);
 
+	if (change->record)
+		change->record->is_final = !change->failure.code && !can_be_undone(change);
 	if (change->effect == CREATES)
 		find_bdevs(change);
 	update_identities(change);
@@ -398,7 +423,7 @@ static void store_change(struct change *change, bool after_is_current)
 	if (change->store_error.code)
 		handle_store_failure(change);
 	else if (store_is_clean(change->state->store))
-		answer(change);
+		answer_stored(change);
 	else
 		store_sync(change->state->store, &change->sync,
 			   is_ordinary ? STORE_ORDINARY : STORE_ESSENTIAL);
@@ -419,8 +444,8 @@ static void call_ended(void *context, json_object *result, const struct error *f
 		store_change(change, false);
 }
 
-void state_call_start(struct rpc_service *service, const char *method, json_object *params,
-		      rpc_done_t *done, void *context)
+void state_call_start_recorded(struct rpc_service *service, const char *method, json_object *params,
+			       struct change_record *record, rpc_done_t *done, void *context)
 {
 	struct state *state = service->state;
 	struct change_kind kind;
@@ -429,7 +454,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 	 * If objects are not stored, only calls that may change an identity or NSID await a sync.
 	 */
 	if (!state || !change_kind_find(method, &kind) ||
-	    (!state->keeps_objects && (kind.effect == SETS || kind.effect == REVOKES))) {
+	    (!state->keeps_objects && !record && (kind.effect == SETS || kind.effect == REVOKES))) {
 		rpc_call_start(service, method, params, done, context);
 		return;
 	}
@@ -448,6 +473,7 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		.params = json_object_get(params),
 		.done = done,
 		.context = context,
+		.record = record,
 		.bdevs = json_object_new_object(),
 		.nqns = json_object_new_object(),
 		.members = json_object_new_array(),
@@ -482,4 +508,10 @@ void state_call_start(struct rpc_service *service, const char *method, json_obje
 		update_identities(change);
 		put_scope(change);
 	}
+}
+
+void state_call_start(struct rpc_service *service, const char *method, json_object *params,
+		      rpc_done_t *done, void *context)
+{
+	state_call_start_recorded(service, method, params, NULL, done, context);
 }

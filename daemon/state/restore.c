@@ -8,6 +8,7 @@
 #include "daemon/config/merge.h"
 #include "daemon/config/save.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/state/drain.h"
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
 #include "daemon/transport/rdma/transport.h"
@@ -17,6 +18,7 @@
 #include "nvme/target/host_keys.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -391,6 +393,9 @@ int state_restore(struct state *state, const struct plan *plan, struct error *er
 	};
 	glob_t holders;
 
+	drain_restore(state, resets);
+	if (plan->exports_by_flags && plan->open_by_default)
+		snprintf(state->open_by_default, sizeof(state->open_by_default), "%s", plan->nqn);
 	kernel_holders_list_once(&holders);
 
 	int result = merge_and_make(&restore, error) ?: state_begin(state, plan->config, error);

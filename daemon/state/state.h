@@ -6,6 +6,7 @@
  *   directory, database, store   where it is kept, and how it becomes durable
  *   restore                      a start: the stored objects, with the edits of the flags or file
  *   changes, undo                a call that changes something is stored before its reply
+ *   drain                        whether the daemon is drained, and which hosts it had then
  *   devices                      the block devices as calls, for the store and for saved files
  *   identity                     which storage each UUID belongs to
  *   pending, retry               what served before and is missing now
@@ -28,6 +29,8 @@ struct state {
 	struct plan_history history; /* until the start is complete */
 	char machine[UUID_STR_LEN];  /* a hash of /etc/machine-id; empty without one */
 	char config_file[PATH_MAX];  /* the real path of the one that was loaded, or empty */
+	char open_by_default[TARGET_NQN_SIZE]; /* the flags' subsystem, if none of them names hosts
+						*/
 
 	char new_save_id[UUID_STR_LEN]; /* of the last save, unless that id was known */
 	char loaded_save_id[UUID_STR_LEN];
@@ -88,6 +91,17 @@ int state_restore(struct state *state, const struct plan *plan, struct error *er
 /* changes.c. As rpc_call_start(), and what the call changes is durable before `done`. */
 void state_call_start(struct rpc_service *service, const char *method, json_object *params,
 		      rpc_done_t *done, void *context);
+
+/* What a change has left, so that it can be taken back later. The owner puts the three objects. */
+struct change_record {
+	bool is_final;		     /* it has taken effect, and cannot be undone */
+	json_object *inverse;	     /* the calls that undo it, or NULL */
+	json_object *before, *after; /* or else its models for state_undo(), or NULL */
+};
+
+/* The same, and it fills `record`, which is zeroed, before `done`. */
+void state_call_start_recorded(struct rpc_service *service, const char *method, json_object *params,
+			       struct change_record *record, rpc_done_t *done, void *context);
 
 /*
  * undo.c. Appends the calls that lead from the model `after` back to `before`. What no call can

@@ -109,7 +109,7 @@ static bool forbids(const struct write_drain *drain, const struct target_request
 	uint32_t nsid = write->sqe.nsid;
 	const struct target_namespace *namespace = queue_find_namespace(write->queue, nsid);
 
-	return controller->subsystem == scope->subsystem &&
+	return (!scope->subsystem || scope->subsystem == controller->subsystem) &&
 	       (!scope->host_nqn || strcmp(scope->host_nqn, controller->host->nqn) == 0) &&
 	       (!scope->nsid || scope->nsid == nsid) &&
 	       (!scope->ana_group || !namespace || scope->ana_group == namespace->ana_group) &&
@@ -124,23 +124,51 @@ static void writes_drained(struct write_drain *drain)
 	change->done(change);
 }
 
-/*
- * Without controllers there is nothing to drain, so a configuration loads with no worker running.
- */
-void access_change_finish(struct access_change *change, struct access_scope scope, bool may_forbid)
+static void await_writes(struct access_change *change, struct access_scope scope,
+			 struct target *target)
 {
-	const struct target_subsystem *subsystem = scope.subsystem;
-
-	if (!may_forbid || (list_is_empty(&subsystem->controllers) &&
-			    list_is_empty(&subsystem->ended_controllers))) {
-		change->done(change);
-		return;
-	}
 	change->scope = scope;
 	change->drain = (struct write_drain){
 		.concerns = forbids,
 		.done = writes_drained,
-		.home = subsystem->target->control_mailbox,
+		.home = target->control_mailbox,
 	};
-	write_drain_start(&change->drain, subsystem->target);
+	write_drain_start(&change->drain, target);
+}
+
+/*
+ * Without controllers there is nothing to drain, so a configuration loads with no worker running.
+ */
+static bool may_have_writes(const struct target_subsystem *subsystem)
+{
+	return !list_is_empty(&subsystem->controllers) ||
+	       !list_is_empty(&subsystem->ended_controllers);
+}
+
+void access_change_finish(struct access_change *change, struct access_scope scope, bool may_forbid)
+{
+	if (may_forbid && may_have_writes(scope.subsystem))
+		await_writes(change, scope, scope.subsystem->target);
+	else
+		change->done(change);
+}
+
+void target_set_drained(struct target *target, bool is_drained, struct access_change *change)
+{
+	bool must_wait = false;
+
+	target->is_drained = is_drained;
+	list_for_each(struct target_subsystem, subsystem, &target->subsystems, in_target) {
+		ns_visibility_update_paths(subsystem, NULL);
+		must_wait |= subsystem->reports_ana && may_have_writes(subsystem);
+	}
+	if (change && must_wait)
+		await_writes(change, (struct access_scope){0}, target);
+	else if (change)
+		change->done(change);
+}
+
+bool target_is_drained(const struct target *target)
+{
+	return target->is_drained;
 }

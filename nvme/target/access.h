@@ -43,6 +43,13 @@ int target_namespace_set_ana_group(struct target_subsystem *subsystem, uint32_t 
 				   uint32_t group, struct access_change *change,
 				   struct error *error);
 
+/*
+ * While the target is drained, every path to a subsystem with ANA is inaccessible. The listeners
+ * keep their own states, which apply again afterwards. `change` may be NULL, for no wait.
+ */
+void target_set_drained(struct target *target, bool is_drained, struct access_change *change);
+bool target_is_drained(const struct target *target);
+
 /* Fails unless the subsystem reports ANA and has that group, or `group` is 0. */
 int ana_check_group(const struct target_subsystem *subsystem, uint32_t group, struct error *error);
 

@@ -134,5 +134,6 @@ nvme_status_t ana_log_write(struct target_request *request, struct log_window *w
 	window->page_size = largest_log_size(controller->subsystem);
 	controller->visibility.has_read_log = true;
 	controller->visibility.log_is_stale = false;
+	controller->visibility.has_unread_state = false;
 	return NVME_SC_SUCCESS;
 }

@@ -9,6 +9,7 @@
 #include "nvme/target/core/namespace.h"
 #include "nvme/target/core/namespace_state.h"
 #include "nvme/target/core/subsystem.h"
+#include "nvme/target/core/target.h"
 
 #include <stdlib.h>
 
@@ -34,7 +35,9 @@ static uint8_t state_on_path(const struct target_listener *path,
 		return NVME_ANA_STATE_INACCESSIBLE;
 	if (!namespace->ana_group)
 		return NVME_ANA_STATE_OPTIMIZED;
-	return path ? path->ana_states[namespace->ana_group - 1] : NVME_ANA_STATE_INACCESSIBLE;
+	if (!path || namespace_state(namespace)->subsystem->target->is_drained)
+		return NVME_ANA_STATE_INACCESSIBLE;
+	return path->ana_states[namespace->ana_group - 1];
 }
 
 /* Returns whether that was a change. */
@@ -174,6 +177,7 @@ static void apply_group(struct target_controller *controller, const struct updat
 	note_group_changed(&controller->visibility, update->old_group);
 	note_group_changed(&controller->visibility, reported_ana_group(namespace));
 	controller->visibility.log_is_stale = controller->visibility.has_read_log;
+	controller->visibility.has_unread_state = true;
 	events_raise(controller, EVENT_ANA_CHANGED);
 }
 
@@ -201,6 +205,7 @@ static void apply_path(struct target_controller *controller, const struct update
 	}
 	if (changed || path == update->listener)
 		visibility->log_is_stale = visibility->has_read_log;
+	visibility->has_unread_state |= changed;
 	if (changed)
 		events_raise(controller, EVENT_ANA_CHANGED);
 }

@@ -28,7 +28,8 @@ struct ns_visibility {
 	uint64_t change_count;	    /* of the ANA log page */
 	uint64_t *group_changed_at; /* by group - 1, in terms of `change_count` */
 	bool has_read_log;
-	bool log_is_stale; /* a state on its path has changed since, perhaps with no event */
+	bool log_is_stale;     /* a state on its path has changed since, perhaps with no event */
+	bool has_unread_state; /* and that state is one of a namespace which it sees */
 };
 
 /* How far a host has got in letting go of data that has left its NSID. See admin/stale_nsids.c. */

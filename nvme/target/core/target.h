@@ -74,6 +74,7 @@ struct target {
 	struct list removals;	       /* those that wait for queues */
 	uint64_t last_shutdown_number; /* this and the next: see fabrics/shutdown.c */
 	unsigned flush_count;
+	bool is_drained; /* see access.h */
 
 	struct target_records records;
 	struct authenticator authenticator;

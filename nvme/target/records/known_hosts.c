@@ -437,6 +437,16 @@ const char *target_find_host_of_device(const struct target *target, const uint8_
 	return NULL;
 }
 
+void target_subsystem_visit_absent_hosts(const struct target_subsystem *subsystem,
+					 void (*visit)(void *context, const char *nqn,
+						       const struct seen_set *seen),
+					 void *context)
+{
+	list_for_each(struct known_host, host, &subsystem->records->known_hosts, in_subsystem)
+		if (!host->controller_count && host->seen.count)
+			visit(context, host->key.nqn, &host->seen);
+}
+
 static void put(const struct known_host *host)
 {
 	json_object *value = json_object_new_object();

@@ -8,9 +8,11 @@
 struct known_host;
 struct namespace_state;
 struct seen_namespace;
+struct seen_set;
 struct subsystem_records;
 struct target;
 struct target_controller;
+struct target_subsystem;
 
 /* Joining gives a controller what its host has seen. It fails only for lack of memory. */
 bool known_host_join(struct target_controller *controller);
@@ -40,3 +42,10 @@ int known_host_restore(struct target *target, const json_object *value, struct e
 
 /* A host that saw the device with this UUID and has not shut its controller down, or NULL. */
 const char *target_find_host_of_device(const struct target *target, const uint8_t uuid[16]);
+
+/* Visits each path on which a host saw namespaces, and went without shutting its controller down.
+ */
+void target_subsystem_visit_absent_hosts(const struct target_subsystem *subsystem,
+					 void (*visit)(void *context, const char *nqn,
+						       const struct seen_set *seen),
+					 void *context);
