@@ -9,7 +9,7 @@
 #include "daemon/state/retry.h"
 #include "nvme/support/log.h"
 #include "nvme/support/options.h"
-#include "nvme/support/shell.h"
+#include "nvme/target/queue.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -91,11 +91,9 @@ static int catch_signals(struct daemon *daemon, struct error *error)
 
 static void print_connect_line(struct target_address address, const char *nqn)
 {
-	char word[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
+	char command[CONNECT_COMMAND_SIZE];
 
-	listener_make_connectable(&address);
-	printf("  nvme connect -t %s -a %s -s %u -n %s\n", address_transport_name(&address),
-	       address.host, address.port, shell_quote(word, sizeof(word), nqn));
+	printf("  %s\n", listener_connect_command(address, nqn, command));
 }
 
 static void print_notes(const struct plan *plan)
@@ -136,6 +134,21 @@ static void print_how_to_connect(struct server *server)
 	}
 	if (count > MAX_CONNECT_LINES)
 		printf("  and %u more, which `nvme discover` lists\n", count - MAX_CONNECT_LINES);
+}
+
+static void log_host_cut_off(void *nqn, const struct target_controller_summary *controller)
+{
+	log_info("stopping, which cuts off host %s from %s", controller->host_nqn, (char *)nqn);
+}
+
+/* For a stop by a signal, as from systemd, which has nobody else to tell. */
+static void log_hosts_cut_off(struct server *server)
+{
+	list_for_each(struct target_subsystem, subsystem, target_subsystems(server_target(server)),
+		      in_target)
+		if (!subsystem->is_discovery)
+			target_subsystem_visit_controllers(subsystem, log_host_cut_off,
+							   subsystem->nqn);
 }
 
 static void notify_systemd(const char *state)
@@ -191,6 +204,7 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 	while (result == 0 && !service->stop_requested)
 		loop_run(server_loop(service->server));
 	notify_systemd("STOPPING=1");
+	log_hosts_cut_off(service->server);
 	rpc_listener_stop(&daemon->listener);
 	retry_stop(&daemon->state);
 	return result;

@@ -1,0 +1,485 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `nvmfxd host`. */
+#include "daemon/cli/commands.h"
+#include "daemon/cli/verbs/parts.h"
+#include "daemon/config/backing.h"
+#include "daemon/config/keys.h"
+#include "daemon/config/model.h"
+#include "daemon/config/save.h"
+#include "nvme/support/redact.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* A key of this name was added by a verb, and so goes with its host. */
+#define KEY_PREFIX "host-key"
+#define ANY_HOST "*" /* the `nqn` of the row for all hosts that are not listed */
+
+struct settings {
+	struct verb verb;
+	char key_files[KEY_ROLE_COUNT][PATH_MAX];
+	bool any, no_key;
+};
+
+enum {
+	OPTION_ANY = VERB_FIRST_KEY,
+	OPTION_NO_KEY,
+	OPTION_DHCHAP_KEY,
+	OPTION_DHCHAP_CTRL_KEY,
+};
+
+static int parse_key_file(const char *text, char path[PATH_MAX], struct error *error)
+{
+	if (looks_like_key(text))
+		return error_set(
+			error, -EINVAL,
+			"this is a key itself, which every user can see in a command line; "
+			"put a new one in a file, and name that");
+	return backing_absolute_path(text, path, error);
+}
+
+static int check_settings(const struct settings *settings, struct error *error)
+{
+	bool has_key = *settings->key_files[HOST_KEY];
+
+	if (settings->any == (settings->verb.argument != NULL))
+		return error_set(error, -EINVAL,
+				 "give either a host's NQN, from its /etc/nvme/hostnqn, or --any");
+	if (*settings->key_files[CONTROLLER_KEY] && !has_key)
+		return error_set(
+			error, -EINVAL,
+			"--dhchap-ctrl-key: a controller authenticates only to a host that "
+			"has done so itself; add --dhchap-key");
+	if (has_key && (settings->any || settings->no_key))
+		return error_set(error, -EINVAL,
+				 "--dhchap-key does not go with %s; leave one of them out",
+				 settings->any ? "--any" : "--no-key");
+	return 0;
+}
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct settings *settings = state->input;
+	struct error *error = option_error(state);
+
+	switch (key) {
+	case ARGP_KEY_ARG:
+		if (strcmp(value, ANY_HOST) == 0)
+			return error_set(error, -EINVAL,
+					 "\"" ANY_HOST
+					 "\" is no pattern; for every host, give --any");
+		return verb_parse_with_argument(key, value, state)
+			       ?: nqn_check("NQN", value, error);
+	case OPTION_ANY:
+		settings->any = true;
+		return 0;
+	case OPTION_NO_KEY:
+		settings->no_key = true;
+		return 0;
+	case OPTION_DHCHAP_KEY:
+		return parse_key_file(value, settings->key_files[HOST_KEY], error);
+	case OPTION_DHCHAP_CTRL_KEY:
+		return parse_key_file(value, settings->key_files[CONTROLLER_KEY], error);
+	case ARGP_KEY_END:
+		return check_settings(settings, error);
+	default:
+		return verb_parse_option(key, value, state);
+	}
+}
+
+static json_object *add_row(json_object *rows, json_object *subsystem, const char *nqn,
+			    json_object *listed)
+{
+	json_object *row = verb_add_row(rows, subsystem, NULL);
+
+	json_set_text(row, "nqn", nqn);
+	json_set_flag(row, "listed", listed);
+	for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++)
+		json_set(row, key_roles[role].parameter,
+			 json_object_get(json_get(listed, key_roles[role].parameter)));
+	json_set_flag(row, "absent", false);
+	json_set(row, "controllers", json_object_new_array());
+	return row;
+}
+
+/* The listed hosts, the others that are connected or may come back, and a row for any host. */
+static void add_rows(const struct verb *verb, json_object *subsystem, json_object *rows)
+{
+	json_object *hosts = json_get(subsystem, "hosts"), *by_nqn = json_object_new_object();
+	bool shows_others = !subsystem_is_discovery(subsystem) || verb->subsystem;
+	json_object *controllers = json_get(subsystem, "controllers");
+	json_object *absent = json_get(subsystem, "absent_hosts");
+
+	for (size_t i = 0; i < json_count(hosts); i++) {
+		const char *nqn = json_get_text(json_at(hosts, i), "nqn");
+
+		json_set(by_nqn, nqn,
+			 json_object_get(add_row(rows, subsystem, nqn, json_at(hosts, i))));
+	}
+	for (size_t i = 0; i < json_count(controllers); i++) {
+		const char *nqn = json_get_text(json_at(controllers, i), "host_nqn");
+
+		if (!json_get(by_nqn, nqn) && shows_others)
+			json_set(by_nqn, nqn, json_object_get(add_row(rows, subsystem, nqn, NULL)));
+		if (json_get(by_nqn, nqn))
+			json_append(json_get(json_get(by_nqn, nqn), "controllers"),
+				    json_object_get(json_at(controllers, i)));
+	}
+	for (size_t i = 0; i < json_count(absent); i++) {
+		const char *nqn = json_object_get_string(json_at(absent, i));
+
+		json_set_flag(json_get(by_nqn, nqn) ?: add_row(rows, subsystem, nqn, NULL),
+			      "absent", true);
+	}
+	if (shows_others &&
+	    (json_get_flag(subsystem, "allow_any_host") || json_get(subsystem, "first_address")))
+		json_set(add_row(rows, subsystem, ANY_HOST, NULL), "first_address",
+			 json_object_get(json_get(subsystem, "first_address")));
+	json_object_put(by_nqn);
+}
+
+static void add_cells(json_object *row)
+{
+	json_object *controllers = json_get(row, "controllers");
+	size_t count = json_count(controllers);
+	char text[128] = "not connected";
+
+	if (count)
+		snprintf(text, sizeof(text), "%zu path%s, from %s", count, count == 1 ? "" : "s",
+			 json_get_text(json_at(controllers, 0), "host_address"));
+	json_set_text(row, "state", json_get_flag(row, "absent") ? "connection lost" : text);
+	if (json_get(row, "dhchap_key"))
+		json_set_text(row, "keys", json_get(row, "dhchap_ctrlr_key") ? "both" : "host");
+	if (!json_object_object_get_ex(row, "first_address", NULL))
+		return;
+	snprintf(text, sizeof(text), "any host%s%s", json_get(row, "first_address") ? " at " : "",
+		 json_get(row, "first_address") && !*json_get_text(row, "first_address")
+			 ? "the first address that connects"
+			 : json_get_text(row, "first_address"));
+	json_set_text(row, "nqn", text);
+	json_set(row, "listed", NULL);
+	json_set(row, "state", NULL);
+}
+
+static const struct noun hosts = {
+	"hosts",
+	(const struct column[]){
+		{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem"},
+		{"HOST", COLUMN_TEXT, .key = "nqn"},
+		{"LISTED", COLUMN_TEXT, .key = "listed"},
+		{"KEYS", COLUMN_TEXT, .key = "keys"},
+		{"STATE", COLUMN_TEXT, .key = "state"},
+		{0},
+	},
+	add_rows,
+	add_cells,
+};
+
+static void count_keys(json_object *listed, int step, json_object *counts)
+{
+	for (size_t i = 0; i < json_count(listed); i++) {
+		for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++) {
+			const char *name =
+				json_get_text(json_at(listed, i), key_roles[role].parameter);
+
+			if (strncmp(name, KEY_PREFIX, strlen(KEY_PREFIX)) == 0)
+				json_set_number(counts, name, json_get_number(counts, name) + step);
+		}
+	}
+}
+
+int plan_removing_keys(struct verb *verb, json_object *leaving, json_object *calls,
+		       struct error *error)
+{
+	json_object *subsystems = json_get(verb->exports, "subsystems"), *keys = NULL,
+		    *names = NULL;
+
+	if (client_call(&verb->client, "keyring_get_keys", NULL, &keys, error) < 0)
+		return error->code;
+
+	json_object *users = json_object_new_object();
+
+	for (size_t i = 0; i < json_count(subsystems); i++)
+		count_keys(json_get(json_at(subsystems, i), "hosts"), 1, users);
+	count_keys(leaving, -1, users);
+	for (size_t i = 0; i < json_count(keys); i++) {
+		const char *name = json_get_text(json_at(keys, i), "name");
+
+		if (!json_get(users, name) || json_get_number(users, name) ||
+		    json_get_flag(json_at(keys, i), "removed"))
+			continue;
+		names = names
+				?: verb_set_each(save_new_call(calls, "keyring_file_remove_key"),
+						 "name");
+		json_append(names, json_object_new_string(name));
+	}
+	json_object_put(users);
+	json_object_put(keys);
+	return 0;
+}
+
+static int plan_removing_own_keys(struct verb *verb, json_object *host, json_object *calls,
+				  struct error *error)
+{
+	json_object *leaving = json_object_new_array();
+
+	json_append(leaving, json_object_get(host));
+
+	int result = plan_removing_keys(verb, leaving, calls, error);
+
+	json_object_put(leaving);
+	return result;
+}
+
+/* A file is added anew each time, since it may hold another key by now. */
+static int plan_host_with_keys(struct settings *settings, const char *method, json_object *calls,
+			       struct error *error)
+{
+	struct verb *verb = &settings->verb;
+	json_object *keys = NULL;
+	unsigned number = 0;
+
+	if (client_call(&verb->client, "keyring_get_keys", NULL, &keys, error) < 0)
+		return error->code;
+
+	json_object *params = json_object_new_object();
+
+	for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++) {
+		char name[32];
+
+		if (!*settings->key_files[role])
+			continue;
+		do
+			snprintf(name, sizeof(name), KEY_PREFIX "%u", number++);
+		while (verb_find(keys, "name", name));
+
+		json_object *key = save_new_call(calls, "keyring_file_add_key");
+
+		json_set_text(key, "name", name);
+		json_set_text(key, "path", settings->key_files[role]);
+		json_set_text(params, key_roles[role].parameter, name);
+	}
+	json_set_text(params, "nqn", verb_nqn(verb));
+	json_set_text(params, "host", verb->argument);
+	save_add_call(calls, method, params);
+	json_object_put(keys);
+	return 0;
+}
+
+static json_object *find_listed(const struct verb *verb)
+{
+	return verb_find(json_get(verb->subsystem, "hosts"), "nqn", verb->argument);
+}
+
+static int check_first_key(const struct settings *settings, struct error *error)
+{
+	const struct verb *verb = &settings->verb;
+
+	if (!*settings->key_files[HOST_KEY] || json_get(find_listed(verb), "dhchap_key"))
+		return 0;
+	return verb_check_unused(
+		verb, verb_connected_hosts(verb->subsystem, "host_nqn", verb->argument), error,
+		"a first key disconnects its host, and subsystem %s", verb_nqn(verb));
+}
+
+static void plan_any_host(const struct verb *verb, bool allow, json_object *calls)
+{
+	json_set_flag(verb_add_call(calls, "nvmf_subsystem_allow_any_host", verb_nqn(verb)),
+		      "allow_any_host", allow);
+}
+
+static int plan_add(struct verb *verb, json_object *calls, struct error *error)
+{
+	struct settings *settings = container_of(verb, struct settings, verb);
+
+	if (verb_choose_subsystem(verb, error) < 0)
+		return error->code;
+	if (settings->any) {
+		plan_any_host(verb, true, calls);
+		return 0;
+	}
+	if (find_listed(verb))
+		return error_set(
+			error, -EEXIST,
+			"subsystem %s allows host %s already; `nvmfxd host set` changes its "
+			"keys",
+			verb_nqn(verb), verb->argument);
+	return check_first_key(settings, error)
+		       ?: plan_host_with_keys(settings, "nvmf_subsystem_add_host", calls, error);
+}
+
+static int run_add(void *input, struct error *error)
+{
+	struct verb *verb = input;
+
+	if (verb_change(verb, plan_add, error) < 0 || verb_fetch(verb, error) < 0)
+		return error->code;
+	verb_say(verb, "%s allows %s", verb_nqn(verb), verb->argument ?: "any host");
+	verb_say_how_to_connect(verb, NULL);
+	return verb_finish(verb, &hosts, "nqn", verb->argument ?: ANY_HOST, error);
+}
+
+static int check_is_listed(const struct verb *verb, struct error *error)
+{
+	if (find_listed(verb))
+		return 0;
+	return error_set(error, -ENOENT, "subsystem %s does not list host %s; %s", verb_nqn(verb),
+			 verb->argument,
+			 json_get_flag(verb->subsystem, "allow_any_host")
+				 ? "it allows any host, until `nvmfxd host remove --any`"
+				 : "`nvmfxd host list` shows those that it does");
+}
+
+/* Those that hold disks of the subsystem, and would lose them. */
+static json_object *list_losers(const struct verb *verb)
+{
+	json_object *rows = verb_get_rows(verb, &hosts), *losers = json_object_new_array();
+
+	for (size_t i = 0; i < json_count(rows); i++) {
+		json_object *row = json_at(rows, i);
+		bool loses = verb->argument ? strcmp(json_get_text(row, "nqn"), verb->argument) == 0
+					    : !json_get_flag(row, "listed");
+
+		if (loses && json_count(json_get(row, "controllers")))
+			json_append(losers, json_object_get(json_get(row, "nqn")));
+	}
+	json_object_put(rows);
+	return losers;
+}
+
+static int plan_remove(struct verb *verb, json_object *calls, struct error *error)
+{
+	if (verb_choose_subsystem(verb, error) < 0 ||
+	    (verb->argument && check_is_listed(verb, error) < 0) ||
+	    verb_check_unused(verb, list_losers(verb), error, "subsystem %s", verb_nqn(verb)) < 0)
+		return error->code;
+	if (!verb->argument) {
+		plan_any_host(verb, false, calls);
+		return 0;
+	}
+	json_set_text(verb_add_call(calls, "nvmf_subsystem_remove_host", verb_nqn(verb)), "host",
+		      verb->argument);
+	return plan_removing_own_keys(verb, find_listed(verb), calls, error);
+}
+
+static int run_remove(void *input, struct error *error)
+{
+	struct verb *verb = input;
+
+	if (verb_change(verb, plan_remove, error) < 0)
+		return error->code;
+	if (verb->argument)
+		verb_say(verb, "%s no longer lists %s", verb_nqn(verb), verb->argument);
+	else
+		verb_say(verb, "%s allows only the hosts that it lists", verb_nqn(verb));
+	if (verb->argument && json_get_flag(verb->subsystem, "allow_any_host"))
+		verb_say(verb, "note: it can still connect, as any host can, until `nvmfxd host "
+			       "remove --any`");
+	return verb_finish(verb, &hosts, "nqn", verb->argument ?: ANY_HOST, error);
+}
+
+static int plan_set(struct verb *verb, json_object *calls, struct error *error)
+{
+	struct settings *settings = container_of(verb, struct settings, verb);
+
+	if (verb_choose_subsystem(verb, error) < 0 || check_is_listed(verb, error) < 0 ||
+	    check_first_key(settings, error) < 0 ||
+	    plan_host_with_keys(settings, "nvmf_subsystem_set_keys", calls, error) < 0)
+		return error->code;
+	return plan_removing_own_keys(verb, find_listed(verb), calls, error);
+}
+
+static int run_set(void *input, struct error *error)
+{
+	const struct settings *settings = input;
+	struct verb *verb = input;
+
+	if (!settings->no_key && !*settings->key_files[HOST_KEY]) {
+		error_set(error, -EINVAL, "there is nothing to set; give --dhchap-key or --no-key");
+		return EXIT_USAGE;
+	}
+	if (verb_change(verb, plan_set, error) < 0 || verb_fetch(verb, error) < 0)
+		return error->code;
+	verb_say(verb, "%s asks %s for %s", verb_nqn(verb), verb->argument,
+		 settings->no_key ? "no key" : "the new key");
+	return verb_finish(verb, &hosts, "nqn", verb->argument, error);
+}
+
+static int run_list(void *verb, struct error *error)
+{
+	return verb_fetch(verb, error)
+		       ?: verb_print_rows(verb, &hosts, verb_get_rows(verb, &hosts), error);
+}
+
+/* clang-format off */
+#define HOST_ARGUMENT {"NQN", .flags = OPTION_DOC, .doc = "as in the host's /etc/nvme/hostnqn"}
+#define KEY_OPTIONS \
+	{"dhchap-key", OPTION_DHCHAP_KEY, "FILE", \
+	 .doc = "make the host prove that it has the key in this file"}, \
+	{"dhchap-ctrl-key", OPTION_DHCHAP_CTRL_KEY, "FILE", \
+	 .doc = "the key by which the target proves itself to the host"}, \
+	VERB_FORCE_OPTION("even if the host is connected with no key, and so is disconnected")
+/* clang-format on */
+
+static const struct argp_option add_options[] = {
+	HOST_ARGUMENT,	{"any", OPTION_ANY, .doc = "in place of NQN: let any host connect"},
+	KEY_OPTIONS,	VERB_SUBSYSTEM_OPTION,
+	CLIENT_OPTIONS, {0},
+};
+
+static const struct argp_option remove_options[] = {
+	HOST_ARGUMENT,
+	{"any", OPTION_ANY, .doc = "in place of NQN: keep out the hosts that are not listed"},
+	VERB_SUBSYSTEM_OPTION,
+	VERB_FORCE_OPTION("even if that disconnects hosts"),
+	CLIENT_OPTIONS,
+	{0},
+};
+
+static const struct argp_option set_options[] = {
+	HOST_ARGUMENT,	{"no-key", OPTION_NO_KEY, .doc = "stop asking the host for a key"},
+	KEY_OPTIONS,	VERB_SUBSYSTEM_OPTION,
+	CLIENT_OPTIONS, {0},
+};
+
+static struct settings given;
+
+static const struct command add_command = {
+	.name = "add",
+	.argp = {add_options, parse_option, "[NQN]", .doc = "Let a host connect to a subsystem."},
+	.settings = &given,
+	.run = run_add,
+};
+
+static const struct command remove_command = {
+	.name = "remove",
+	.argp = {remove_options, parse_option, "[NQN]",
+		 .doc = "Shut a host out of a subsystem, and disconnect it.\v"
+			"It returns when the host's writes have left the backend."},
+	.settings = &given,
+	.run = run_remove,
+};
+
+static const struct command set_command = {
+	.name = "set",
+	.argp = {set_options, parse_option, "NQN",
+		 .doc = "Replace both of a host's keys.\v"
+			"Queues that have authenticated stay connected."},
+	.settings = &given,
+	.run = run_set,
+};
+
+static const struct command list_command = {
+	.name = "list",
+	.argp = {verb_list_options, verb_parse_option,
+		 .doc = "List the hosts that may connect, and those that have."},
+	.settings = &given,
+	.run = run_list,
+};
+
+const struct command host_command = {
+	.name = "host",
+	.argp = {client_options, .doc = "Add, remove, change or list the hosts that may connect."},
+	.commands = (const struct command *const[]){&add_command, &remove_command, &set_command,
+						    &list_command, NULL},
+};
