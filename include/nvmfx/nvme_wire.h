@@ -72,7 +72,9 @@ enum nvme_direction {
 
 static inline enum nvme_direction nvme_sqe_direction(const struct nvme_sqe *sqe)
 {
-	return (sqe->opcode == nvme_admin_fabrics ? sqe->fctype : sqe->opcode) & 3;
+	uint8_t code = sqe->opcode == nvme_admin_fabrics ? sqe->fctype : sqe->opcode;
+
+	return (enum nvme_direction)(code & 3);
 }
 
 static inline bool is_first_half(const struct nvme_sqe *sqe)
