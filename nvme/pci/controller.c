@@ -11,7 +11,6 @@
 
 #define FIRST_DOORBELL 0x1000
 #define READY_TIMEOUT_UNIT (500 * MILLISECOND)
-#define ADMIN_TIMEOUT (30 * SECOND)
 #define SHUTDOWN_TIMEOUT (30 * SECOND)
 #define QUIRK_DELAY (2500 * MILLISECOND)
 #define ZERO_MQES_ENTRIES 64U
@@ -246,10 +245,10 @@ static bool should_give_up(const struct pci_controller *controller, uint64_t dea
 	       !pci_controller_is_running(controller);
 }
 
-int pci_controller_admin(struct pci_controller *controller, struct nvme_sqe command,
-			 uint32_t *result, struct error *error)
+int pci_controller_admin_within(struct pci_controller *controller, struct nvme_sqe command,
+				uint64_t timeout, struct nvme_cqe *completion, struct error *error)
 {
-	uint64_t deadline = clock_now() + ADMIN_TIMEOUT;
+	uint64_t deadline = clock_now() + timeout;
 	struct nvme_cqe cqe;
 
 	command.cid = controller->admin_cid++ % INT16_MAX;
@@ -269,12 +268,23 @@ int pci_controller_admin(struct pci_controller *controller, struct nvme_sqe comm
 					 "for IOMMU faults",
 					 command.opcode);
 	}
-	if (result)
-		*result = (uint32_t)cqe.result;
+	*completion = cqe;
 	if (nvme_cqe_status(&cqe) != NVME_SC_SUCCESS)
 		error_set(error, -EIO, "the drive failed admin command %#x: %s", command.opcode,
 			  nvme_status_to_string(nvme_cqe_status(&cqe), false));
 	return nvme_cqe_status(&cqe);
+}
+
+int pci_controller_admin(struct pci_controller *controller, struct nvme_sqe command,
+			 uint32_t *result, struct error *error)
+{
+	struct nvme_cqe cqe = {0};
+	int status =
+		pci_controller_admin_within(controller, command, PCI_ADMIN_TIMEOUT, &cqe, error);
+
+	if (result)
+		*result = (uint32_t)cqe.result;
+	return status;
 }
 
 unsigned pci_controller_max_queues(const struct pci_controller *controller)

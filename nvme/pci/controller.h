@@ -8,12 +8,14 @@
 
 #include "nvme/pci/device.h"
 #include "nvme/pci/quirks.h"
+#include "nvme/support/clock.h"
 #include "nvmfx/nvme_wire.h"
 
 #define PCI_PAGE_SIZE (4 * KIB)
 #define PCI_MAX_TRANSFER (512 * KIB)
 #define PCI_QUEUE_ENTRIES 512U
 #define PCI_ADMIN_ENTRIES 64 /* Hyper-V's drives need whole pages of submissions */
+#define PCI_ADMIN_TIMEOUT (30 * SECOND)
 #define PCI_NVME_VERSION(major, minor) ((major) << 16 | (minor) << 8)
 
 /* A submission queue and its completion queue. */
@@ -170,6 +172,10 @@ int pci_controller_enable(struct pci_controller *controller, struct error *error
 /* Returns 0, the status if it is an error (positive), or a negative errno if none came. */
 int pci_controller_admin(struct pci_controller *controller, struct nvme_sqe command,
 			 uint32_t *result, struct error *error);
+
+/* The same, with a timeout of the caller's, and the whole completion. */
+int pci_controller_admin_within(struct pci_controller *controller, struct nvme_sqe command,
+				uint64_t timeout, struct nvme_cqe *completion, struct error *error);
 
 int pci_controller_create_queue_pair(struct pci_controller *controller,
 				     const struct pci_rings *rings, struct error *error);

@@ -13,14 +13,17 @@
  * new even epoch tells a worker that the drive has forgotten its commands. Only then, or once the
  * drive is dead and its DMA is stopped, does a worker give up a buffer without a completion.
  *
+ * A thread that services the drive (service.h) takes the admin queue, and pauses and resets as the
+ * supervisor would. It first lets the workers reap for a while, so that little is sent twice. A
+ * pause without a reset ends with the epoch that it began with.
+ *
  * Left out: metadata, command sets other than NVM, SGLs, asynchronous events, namespace changes.
  */
 #pragma once
 
 #include "nvme/bdev/controller/controller.h"
 #include "nvme/bdev/controller/unflushed.h"
-#include "nvme/bdev/pci/pci.h"
-#include "nvme/pci/controller.h"
+#include "nvme/bdev/pci/service.h"
 
 #include <limits.h>
 #include <semaphore.h>
@@ -28,11 +31,14 @@
 
 #define DRIVE_EPOCH_DEAD UINT_MAX
 #define DRIVE_ABORT_WANTED (1U << 16) /* above a command identifier */
+#define DRIVE_SANITIZE_ACTIONS                                                                     \
+	(NVME_CTRL_SANICAP_CES | NVME_CTRL_SANICAP_BES | NVME_CTRL_SANICAP_OWS)
 
 /* All that the drive reaches by DMA, apart from the hosts' data. */
 struct drive_memory {
 	struct pci_admin_memory admin;
-	_Alignas(PCI_PAGE_SIZE) struct nvme_smart_log smart_log;
+	_Alignas(PCI_PAGE_SIZE) uint8_t data[DRIVE_MAX_DATA]; /* of an admin command */
+	_Alignas(PCI_PAGE_SIZE) union pci_command_data data_pages;
 	_Alignas(PCI_PAGE_SIZE) uint8_t zeros[PCI_PAGE_SIZE];
 	struct pci_queue_memory queues[];
 };
@@ -64,13 +70,14 @@ struct drive_queue {
 struct drive_health {
 	pthread_mutex_t lock; /* held only to copy */
 	struct bdev_health copy;
+	struct drive_summary summary;
 	_Atomic uint64_t tried_at, due_at;
 };
 
 struct drive {
 	struct pci_controller pci;
 
-	/* Fixed once the drive is open. */
+	/* Fixed once the drive is open, except that new firmware may lower a limit in a pause. */
 	struct bdev_set *set;
 	struct drive_memory *memory;
 	size_t memory_size;
@@ -82,7 +89,9 @@ struct drive {
 	unsigned queue_count;
 
 	_Atomic unsigned epoch;
-	_Atomic unsigned broken_epoch; /* a reset is wanted while this equals `epoch` */
+	_Atomic unsigned broken_epoch;	   /* a reset is wanted while this equals `epoch` */
+	_Atomic unsigned draining_epoch;   /* workers go on reaping while this odd one lasts */
+	_Atomic uint64_t stops_waiting_at; /* 0: never */
 	atomic_bool closing;
 	_Atomic unsigned references;
 	atomic_bool has_unflushed_writes; /* in a namespace that has been closed */
@@ -93,6 +102,9 @@ struct drive {
 	/* Guards the admin queue and what follows. The supervisor holds it while it is awake. */
 	pthread_mutex_t admin_lock;
 	unsigned created_queues;
+	uint32_t largest_block; /* physical, of any namespace that has been opened */
+	bool is_drained;	/* in a pause: no queue has a command */
+	bool can_sanitize;
 	struct drive_health health;
 };
 
@@ -103,6 +115,24 @@ struct drive_namespace {
 	bool zeroes_can_deallocate;
 	struct unflushed_writes unflushed;
 };
+
+static inline bool drive_queue_is_empty(const struct drive_queue *queue)
+{
+	return queue->free_count == queue->rings.entries - 1U;
+}
+
+static inline bool drive_has_stopped_waiting(const struct drive *drive)
+{
+	uint64_t at = drive->stops_waiting_at;
+
+	return at && clock_now() > at;
+}
+
+static inline bool drive_can_serve_blocks(uint8_t shift, uint32_t max_transfer)
+{
+	return shift < 32 && 1U << shift >= BDEV_MIN_BLOCK_SIZE &&
+	       1U << shift <= MIN(BDEV_MAX_BLOCK_SIZE, max_transfer);
+}
 
 /* open.c: the kind's operations on a drive that is open. */
 struct bdev *drive_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
@@ -124,7 +154,21 @@ uint32_t drive_command_blocks(const struct drive *drive, const struct bdev_io *i
 void drive_command_build(const struct drive *drive, const struct drive_slot *slot,
 			 union pci_command_data *data, struct nvme_sqe *sqe);
 
+/*
+ * admin.c. These return as pci_controller_admin() does, and ask for a reset if no answer came. A
+ * `timeout` counts only if it is longer than the usual one.
+ */
+int drive_admin(struct drive *drive, struct nvme_sqe command, uint64_t timeout,
+		struct nvme_cqe *completion, struct error *error);
+int drive_get_log(struct drive *drive, enum nvme_cmd_get_log_lid id, void *log, size_t size,
+		  struct error *error);
+
+/* Points a command at the first `size` bytes of the memory's `data`. */
+void drive_point_at_data(struct drive *drive, struct nvme_sqe *command, size_t size);
+
 /* health.c. A refresh blocks, and fails only if the drive does not answer. */
+int drive_read_sanitize_log(struct drive *drive, struct nvme_sanitize_log_page *log,
+			    struct error *error);
 int drive_health_refresh(struct drive *drive, struct error *error);
 void drive_health_get(struct bdev *bdev, struct bdev_health *copy);
 enum bdev_reach drive_get_reach(const struct bdev *bdev);
@@ -134,3 +178,17 @@ void drive_supervisor_init(struct drive *drive);
 int drive_start(struct drive *drive, struct error *error);
 int drive_supervisor_start(struct drive *drive, struct error *error);
 void drive_supervisor_stop(struct drive *drive);
+
+/* Takes the admin queue of a drive that works, after any reset that is due; or else fails. */
+int drive_lock(struct drive *drive, struct error *error);
+
+/* Returns `result`. */
+int drive_unlock(struct drive *drive, int result);
+
+/*
+ * With the admin queue. A pause ends with one of the other two, which give the drive up if they
+ * fail. The first of those resets it only if that has become necessary.
+ */
+void drive_pause(struct drive *drive);
+int drive_resume(struct drive *drive, bool *was_reset, struct error *error);
+int drive_restart(struct drive *drive, struct error *error);

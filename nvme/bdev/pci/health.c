@@ -11,31 +11,72 @@
 #define IDLE_INTERVAL (60 * SECOND)
 #define MIN_INTERVAL SECOND
 
-int drive_health_refresh(struct drive *drive, struct error *error)
+int drive_read_sanitize_log(struct drive *drive, struct nvme_sanitize_log_page *log,
+			    struct error *error)
 {
-	const struct nvme_smart_log *log = &drive->memory->smart_log;
 	struct drive_health *health = &drive->health;
-	struct nvme_sqe command = {
-		.opcode = nvme_admin_get_log_page,
-		.nsid = NVME_NSID_ALL,
-		.prp = {pci_controller_iova(&drive->pci, log)},
-		.cdw10 = (sizeof(*log) / sizeof(uint32_t) - 1) << 16 | NVME_LOG_LID_SMART,
-	};
-	int result = pci_controller_admin(&drive->pci, command, NULL, error);
+	int result = drive_get_log(drive, NVME_LOG_LID_SANITIZE, log, sizeof(*log), error);
+	bool is_sanitizing =
+		(log->sstat & NVME_SANITIZE_SSTAT_STATUS_MASK) == DRIVE_SANITIZE_IN_PROGRESS;
+
+	pthread_mutex_lock(&health->lock);
+	health->summary.is_sanitizing = is_sanitizing;
+	health->summary.sanitize_progress = log->sprog;
+	pthread_mutex_unlock(&health->lock);
+	if (is_sanitizing)
+		health->due_at = clock_now() + MIN_INTERVAL;
+	return result;
+}
+
+static int refresh_smart_log(struct drive *drive, struct error *error)
+{
+	struct drive_health *health = &drive->health;
+	struct nvme_smart_log log;
+	int result = drive_get_log(drive, NVME_LOG_LID_SMART, &log, sizeof(log), error);
 	uint64_t now = clock_now();
 
 	health->tried_at = now;
-	health->due_at = now + IDLE_INTERVAL;
 	if (result != 0)
-		return MIN(result, 0);
-	if (log->critical_warning & ~health->copy.log.critical_warning)
-		log_warning("%s: the drive reports critical warning %#x; see `nvme smart-log` on a "
-			    "host",
-			    drive->pci.device->address, log->critical_warning);
+		return result;
+	if (log.critical_warning & ~health->copy.log.critical_warning)
+		log_warning(
+			"%s: the drive reports critical warning %#x; see `nvmfxd drive health %s`",
+			drive->pci.device->address, log.critical_warning,
+			drive->pci.device->address);
 	pthread_mutex_lock(&health->lock);
-	health->copy = (struct bdev_health){.log = *log, .read_at = now};
+	health->copy = (struct bdev_health){.log = log, .read_at = now};
 	pthread_mutex_unlock(&health->lock);
 	return 0;
+}
+
+int drive_health_refresh(struct drive *drive, struct error *error)
+{
+	struct nvme_sanitize_log_page log;
+	int result = refresh_smart_log(drive, error);
+
+	drive->health.due_at = clock_now() + IDLE_INTERVAL;
+	if (result >= 0 && drive->can_sanitize)
+		result = drive_read_sanitize_log(drive, &log, error);
+	return MIN(result, 0);
+}
+
+int drive_read_smart_log(struct drive *drive, struct nvme_smart_log *log, struct error *error)
+{
+	if (drive_lock(drive, error) < 0)
+		return error->code;
+
+	int result = refresh_smart_log(drive, error);
+
+	*log = drive->health.copy.log;
+	return drive_unlock(drive, result ? error->code : 0);
+}
+
+void drive_get_summary(struct drive *drive, struct drive_summary *summary)
+{
+	pthread_mutex_lock(&drive->health.lock);
+	*summary = drive->health.summary;
+	pthread_mutex_unlock(&drive->health.lock);
+	summary->has_failed = drive->epoch == DRIVE_EPOCH_DEAD;
 }
 
 void drive_health_get(struct bdev *bdev, struct bdev_health *copy)

@@ -36,18 +36,37 @@ static void destroy_domain(struct bdev_shared *shared)
 static const struct bdev_shared_ops domain_ops = {.create = create_domain,
 						  .destroy = destroy_domain};
 
-static int open_on_vfio(struct bdev_set *set, const struct bdev_options *options,
-			struct bdev **bdevs, unsigned capacity, struct error *error)
+static struct pci_device *open_device(struct bdev_set *set, const char *address,
+				      struct error *error)
 {
 	struct bdev_shared *shared = bdev_set_get_shared(set, &domain_ops, error);
 
 	if (!shared)
-		return error->code;
+		return NULL;
+	return vfio_device_open(&container_of(shared, struct drive_domain, shared)->vfio, address,
+				error);
+}
 
-	struct vfio_domain *domain = &container_of(shared, struct drive_domain, shared)->vfio;
-	struct pci_device *device = vfio_device_open(domain, options->source, error);
+static int open_on_vfio(struct bdev_set *set, const struct bdev_options *options,
+			struct bdev **bdevs, unsigned capacity, struct error *error)
+{
+	struct pci_device *device = open_device(set, options->source, error);
 
 	return device ? drive_open(set, device, options, bdevs, capacity, error) : error->code;
+}
+
+struct drive *drive_open_bare_at(struct bdev_set *set, const char *address, struct error *error)
+{
+	struct pci_device *device = open_device(set, address, error);
+
+	return device ? drive_open_bare(set, device, error) : NULL;
+}
+
+struct drive *drive_of_bdev(const struct bdev *bdev)
+{
+	return bdev->kind == &bdev_pci_kind
+		       ? container_of(bdev, struct drive_namespace, bdev)->drive
+		       : NULL;
 }
 
 /* This kind gets every call that the remote kind does not accept. */

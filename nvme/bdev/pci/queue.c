@@ -210,6 +210,14 @@ static unsigned run(struct drive_queue *queue, unsigned epoch, uint64_t now)
 	return work + issue_waiting(queue);
 }
 
+/* Whether a pause waits for the queue's commands. They must have been sent since the last reset. */
+static bool is_draining(const struct drive_queue *queue, unsigned epoch)
+{
+	return atomic_load_explicit(&queue->is_in_use, memory_order_relaxed) &&
+	       epoch == queue->drive->draining_epoch && queue->epoch == epoch - 1 &&
+	       queue->free_count < slot_count(queue);
+}
+
 static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 {
 	struct drive_queue *queue = container_of(channel, struct drive_queue, channel);
@@ -228,6 +236,8 @@ static unsigned queue_poll(struct bdev_channel *channel, uint64_t now)
 		work = run(queue, epoch, now);
 	else if (epoch == DRIVE_EPOCH_DEAD)
 		work = fail_everything(queue);
+	else if (is_draining(queue, epoch))
+		return reap(queue);
 
 	bool idle =
 		queue->free_count == slot_count(queue) && list_is_empty(&queue->channel.waiting);

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The thread that aborts overdue commands, resets the drive and reads its health. See drive.h. */
-#include "nvme/bdev/pci/drive.h"
+#include "nvme/bdev/pci/identify.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+
+#define DRAIN_TIMEOUT (5 * SECOND)
 
 static bool reset_is_wanted(const struct drive *drive)
 {
@@ -17,7 +19,7 @@ static bool cancels_admin(const struct pci_controller *controller)
 {
 	const struct drive *drive = container_of(controller, struct drive, pci);
 
-	return drive->closing || reset_is_wanted(drive);
+	return drive->closing || reset_is_wanted(drive) || drive_has_stopped_waiting(drive);
 }
 
 static int request_queues(struct drive *drive, struct error *error)
@@ -85,28 +87,100 @@ static const char *reason_for_reset(const struct drive *drive)
 	return NVME_CSTS_RDY(status) ? "commands are stuck" : "it is no longer ready";
 }
 
-static void reset(struct drive *drive)
+static bool is_in_use(const struct drive *drive)
+{
+	for (unsigned i = 0; i < drive->queue_count; i++) {
+		if (drive->queues[i].is_in_use)
+			return true;
+	}
+	return false;
+}
+
+static void stop_workers(struct drive *drive, uint64_t drain_timeout)
+{
+	uint64_t deadline = clock_now() + drain_timeout;
+
+	drive->draining_epoch = drain_timeout ? drive->epoch + 1 : 0;
+	drive->epoch++;
+	while (clock_now() < deadline && is_in_use(drive))
+		pci_pause();
+	drive->draining_epoch = 0;
+	while (is_in_use(drive) && !drive->closing)
+		pci_pause();
+	drive->is_drained = !drive->closing;
+	for (unsigned i = 0; i < drive->queue_count && drive->is_drained; i++)
+		drive->is_drained = drive_queue_is_empty(&drive->queues[i]);
+}
+
+void drive_pause(struct drive *drive)
+{
+	stop_workers(drive, DRAIN_TIMEOUT);
+}
+
+static int give_up(struct drive *drive, struct error *error)
+{
+	const struct error cause = *error;
+
+	if (drive->closing)
+		return error->code;
+	drive->pci.device->ops->stop_dma(drive->pci.device);
+	drive->epoch = DRIVE_EPOCH_DEAD;
+	bdev_set_report_reach(drive->set, drive->pci.device->address);
+	error_set(error, cause.code,
+		  "%.600s; its I/O fails until it is detached and attached again", cause.text);
+	log_error("%s: %s", drive->pci.device->address, error->text);
+	return error->code;
+}
+
+int drive_restart(struct drive *drive, struct error *error)
+{
+	drive->broken_epoch = DRIVE_EPOCH_DEAD;
+	if (drive_start(drive, error) < 0 || drive_follow_firmware(drive, error) < 0)
+		return give_up(drive, error);
+	drive->epoch++;
+	return 0;
+}
+
+int drive_resume(struct drive *drive, bool *was_reset, struct error *error)
+{
+	*was_reset = reset_is_wanted(drive) || !pci_controller_is_running(&drive->pci) ||
+		     drive_follow_firmware(drive, error) < 0;
+	if (*was_reset)
+		return drive_restart(drive, error);
+	drive->epoch--;
+	return 0;
+}
+
+static void recover(struct drive *drive)
 {
 	const char *address = drive->pci.device->address;
 	struct error error;
 
 	if (!pci_controller_is_gone(&drive->pci))
 		log_warning("%s: %s; resetting the drive", address, reason_for_reset(drive));
-	drive->epoch++;
-	for (unsigned i = 0; i < drive->queue_count; i++) {
-		while (drive->queues[i].is_in_use && !drive->closing)
-			pci_pause();
-	}
-	if (drive_start(drive, &error) == 0) {
-		drive->epoch++;
+	stop_workers(drive, 0);
+	if (drive_restart(drive, &error) == 0)
 		log_info("%s: the drive works again", address);
-	} else if (!drive->closing) {
-		drive->pci.device->ops->stop_dma(drive->pci.device);
-		drive->epoch = DRIVE_EPOCH_DEAD;
-		bdev_set_report_reach(drive->set, address);
-		log_error("%s: %s; its I/O fails until it is detached and attached again", address,
-			  error.text);
-	}
+}
+
+int drive_lock(struct drive *drive, struct error *error)
+{
+	pthread_mutex_lock(&drive->admin_lock);
+	if (drive->epoch != DRIVE_EPOCH_DEAD &&
+	    (reset_is_wanted(drive) || !pci_controller_is_running(&drive->pci)))
+		recover(drive);
+	if (drive->epoch != DRIVE_EPOCH_DEAD)
+		return 0;
+	return drive_unlock(drive,
+			    error_set(error, -EIO,
+				      "the drive has failed or gone, as the log says; detach "
+				      "it and attach it again"));
+}
+
+int drive_unlock(struct drive *drive, int result)
+{
+	pthread_mutex_unlock(&drive->admin_lock);
+	return result;
 }
 
 static void wait_for_work(struct drive *drive)
@@ -135,13 +209,15 @@ static void *supervise(void *argument)
 	pthread_mutex_lock(&drive->admin_lock);
 	while (drive->epoch != DRIVE_EPOCH_DEAD) {
 		wait_for_work(drive);
+		if (drive->epoch == DRIVE_EPOCH_DEAD) /* it was being serviced */
+			break;
 		for (unsigned i = 0; i < drive->queue_count; i++)
 			send_aborts(drive, &drive->queues[i]);
 		refresh_health(drive);
 		if (drive->closing)
 			break;
 		if (reset_is_wanted(drive))
-			reset(drive);
+			recover(drive);
 	}
 	pthread_mutex_unlock(&drive->admin_lock);
 	return NULL;
@@ -181,4 +257,5 @@ void drive_supervisor_stop(struct drive *drive)
 	pthread_join(drive->supervisor, NULL);
 	/* The shutdown's admin commands are worth waiting for, unless the drive is stuck. */
 	drive->closing = drive->epoch % 2 != 0;
+	drive->stops_waiting_at = 0;
 }

@@ -15,9 +15,7 @@
 #define BLOCK_COUNT ((uint64_t)1 << 34)
 #define REGISTER(fake, name) ((fake)->registers[NVME_REG_##name / 4])
 
-#define require(fake, condition) check(fake, condition, #condition)
-
-static bool check(struct fake_drive *fake, bool holds, const char *rule)
+bool fake_drive_check(struct fake_drive *fake, bool holds, const char *rule)
 {
 	if (!holds) {
 		fprintf(stderr, "the driver broke a rule: %s\n", rule);
@@ -36,27 +34,28 @@ static void *resolve(struct fake_drive *fake, uint64_t iova, size_t size)
 {
 	uint64_t index = (iova >> MAPPING_SHIFT) - 1, offset = iova % (1ULL << MAPPING_SHIFT);
 
-	if (!require(fake, !fake->dma_stopped && index < ARRAY_SIZE(fake->mappings) &&
-				   offset + size <= fake->mappings[index].size))
+	if (!fake_require(fake, !fake->dma_stopped && index < ARRAY_SIZE(fake->mappings) &&
+					offset + size <= fake->mappings[index].size))
 		abort();
 	return fake->mappings[index].memory + offset;
 }
 
-static void transfer(struct fake_drive *fake, const struct nvme_sqe *sqe, void *data, size_t size)
+void fake_drive_transfer(struct fake_drive *fake, const struct nvme_sqe *sqe, void *data,
+			 size_t size)
 {
 	size_t first_size = MIN(size, PAGE - sqe->prp[0] % PAGE);
 	size_t more_pages = align_up(size - first_size, PAGE) / PAGE;
 	const uint64_t *list = &sqe->prp[1];
 
 	if (more_pages > 1) {
-		require(fake, sqe->prp[1] % PAGE + more_pages * sizeof(*list) <= PAGE);
+		fake_require(fake, sqe->prp[1] % PAGE + more_pages * sizeof(*list) <= PAGE);
 		list = resolve(fake, sqe->prp[1], more_pages * sizeof(*list));
 	}
 	for (size_t page = 0, done = 0; done < size; page++) {
 		size_t length = page ? MIN(PAGE, size - done) : first_size;
 		void *host = resolve(fake, page ? list[page - 1] : sqe->prp[0], length);
 
-		require(fake, page == 0 || list[page - 1] % PAGE == 0);
+		fake_require(fake, page == 0 || list[page - 1] % PAGE == 0);
 		if (nvme_sqe_direction(sqe) == NVME_DIRECTION_TO_HOST)
 			memcpy(host, (uint8_t *)data + done, length);
 		else
@@ -65,8 +64,8 @@ static void transfer(struct fake_drive *fake, const struct nvme_sqe *sqe, void *
 	}
 }
 
-static void complete(struct fake_drive *fake, uint16_t id, uint16_t cid, nvme_status_t status,
-		     uint32_t result)
+void fake_drive_complete(struct fake_drive *fake, uint16_t id, uint16_t cid, nvme_status_t status,
+			 uint32_t result)
 {
 	struct fake_drive_queue *queue = &fake->queues[id];
 	struct nvme_cqe *cqe = &queue->completions[queue->completion_tail];
@@ -78,7 +77,7 @@ static void complete(struct fake_drive *fake, uint16_t id, uint16_t cid, nvme_st
 	__atomic_store_n(&cqe->status_and_phase, status << 1 | queue->phase, __ATOMIC_RELEASE);
 	queue->completion_tail = (queue->completion_tail + 1) % queue->entries;
 	queue->phase ^= queue->completion_tail == 0;
-	require(fake, queue->completion_tail != queue->completion_head);
+	fake_require(fake, queue->completion_tail != queue->completion_head);
 }
 
 static void run_block_command(struct fake_drive *fake, const struct nvme_sqe *sqe)
@@ -88,34 +87,35 @@ static void run_block_command(struct fake_drive *fake, const struct nvme_sqe *sq
 				       .nlb = (sqe->cdw12 & 0xffff) + 1};
 
 	if (sqe->opcode == nvme_cmd_dsm) {
-		require(fake, sqe->cdw10 == 0 && sqe->cdw11 == NVME_DSMGMT_AD);
-		transfer(fake, sqe, &range, sizeof(range));
-		require(fake, range.nlb <= (fake->shape.deallocate_limit ?: UINT32_MAX));
+		fake_require(fake, sqe->cdw10 == 0 && sqe->cdw11 == NVME_DSMGMT_AD);
+		fake_drive_transfer(fake, sqe, &range, sizeof(range));
+		fake_require(fake, range.nlb <= (fake->shape.deallocate_limit ?: UINT32_MAX));
 	}
 
 	size_t offset = (range.slba << shift) % FAKE_NAMESPACE_SIZE;
 	size_t size = (size_t)range.nlb << shift;
 
-	if (!require(fake, offset + size <= FAKE_NAMESPACE_SIZE))
+	if (!fake_require(fake, offset + size <= FAKE_NAMESPACE_SIZE))
 		return;
 	if (sqe->opcode == nvme_cmd_read || sqe->opcode == nvme_cmd_write) {
-		require(fake, !fake->shape.mdts || size <= PAGE << fake->shape.mdts);
-		transfer(fake, sqe, fake->media[sqe->nsid - 1] + offset, size);
+		fake_require(fake, !fake->shape.mdts || size <= PAGE << fake->shape.mdts);
+		fake_drive_transfer(fake, sqe, fake->media[sqe->nsid - 1] + offset, size);
 	} else {
-		require(fake, !fake->shape.lacks_optional_commands);
-		require(fake, sqe->opcode == nvme_cmd_dsm || !fake->shape.breaks_on_write_zeroes);
+		fake_require(fake, !fake->shape.lacks_optional_commands);
+		fake_require(fake,
+			     sqe->opcode == nvme_cmd_dsm || !fake->shape.breaks_on_write_zeroes);
 		memset(fake->media[sqe->nsid - 1] + offset, 0, size);
 	}
 }
 
 static void run_io(struct fake_drive *fake, uint16_t id, const struct nvme_sqe *sqe)
 {
-	nvme_status_t status = atomic_exchange(&fake->fail_next, 0);
+	nvme_status_t status = atomic_exchange(&fake->fail_next, 0) ?: fake_service_check_io(fake);
 
-	if (!status && require(fake, sqe->nsid - 1 < FAKE_NAMESPACES) &&
+	if (!status && fake_require(fake, sqe->nsid - 1 < FAKE_NAMESPACES) &&
 	    sqe->opcode != nvme_cmd_flush)
 		run_block_command(fake, sqe);
-	complete(fake, id, sqe->cid, status, 0);
+	fake_drive_complete(fake, id, sqe->cid, status, 0);
 }
 
 static void identify(struct fake_drive *fake, const struct nvme_sqe *sqe)
@@ -130,10 +130,11 @@ static void identify(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		struct nvme_ns_list list;
 	} data = {.bytes = {0}};
 
-	require(fake, sqe->cdw10 <= 1 || !shape->has_one_bit_cns);
+	fake_require(fake, sqe->cdw10 <= 1 || !shape->has_one_bit_cns);
 	if (sqe->cdw10 == NVME_IDENTIFY_CNS_CTRL) {
 		data.controller.nn = FAKE_NAMESPACES;
 		data.controller.mdts = shape->mdts;
+		fake_service_identify(fake, &data.controller);
 		data.controller.vwc = NVME_CTRL_VWC_PRESENT;
 		if (!shape->lacks_optional_commands)
 			data.controller.oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES;
@@ -147,20 +148,24 @@ static void identify(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		}
 	} else if (sqe->cdw10 == NVME_IDENTIFY_CNS_NS) {
 		data.namespace.nsze = namespace->block_shift ? BLOCK_COUNT : 0;
-		data.namespace.flbas = data.namespace.nlbaf = 1;
+		data.namespace.flbas = 1;
+		data.namespace.nlbaf = 3;
+		data.namespace.lbaf[0].ds = 9;
+		data.namespace.lbaf[2].ds = 12;
+		data.namespace.lbaf[3] = (struct nvme_lbaf){.ms = 8, .ds = 9};
 		data.namespace.dlfeat = NVME_NS_DLFEAT_WRITE_ZEROES;
 		data.namespace.lbaf[1].ds = namespace->block_shift;
 		data.namespace.lbaf[1].ms = namespace->metadata_size;
 		memcpy(data.namespace.nguid, namespace->nguid, sizeof(namespace->nguid));
 		memcpy(data.namespace.eui64, namespace->eui64, sizeof(namespace->eui64));
 		data.namespace.noiob = namespace->boundary;
-	} else if (require(fake, sqe->cdw10 == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
-		require(fake, !shape->breaks_on_descriptor_list);
+	} else if (fake_require(fake, sqe->cdw10 == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
+		fake_require(fake, !shape->breaks_on_descriptor_list);
 		data.bytes[0] = NVME_NIDT_UUID;
 		data.bytes[1] = NVME_NIDT_UUID_LEN;
 		memcpy(data.bytes + 4, namespace->uuid, sizeof(namespace->uuid));
 	}
-	transfer(fake, sqe, &data, sizeof(data));
+	fake_drive_transfer(fake, sqe, &data, sizeof(data));
 }
 
 /* Returns whether it aborted the command. */
@@ -169,7 +174,7 @@ static bool abort_command(struct fake_drive *fake, uint16_t id, uint16_t cid)
 	for (unsigned i = 0; i < fake->held_count && !fake->ignores_aborts; i++) {
 		if (fake->held[i].queue == id && fake->held[i].command.cid == cid) {
 			fake->held[i] = fake->held[--fake->held_count];
-			complete(fake, id, cid, NVME_SC_ABORT_REQ, 0);
+			fake_drive_complete(fake, id, cid, NVME_SC_ABORT_REQ, 0);
 			return true;
 		}
 	}
@@ -180,26 +185,26 @@ static void manage_queue(struct fake_drive *fake, const struct nvme_sqe *sqe)
 {
 	uint16_t id = sqe->cdw10, entries = (sqe->cdw10 >> 16) + 1;
 
-	if (!require(fake, id >= 1 && id <= fake->shape.queue_count))
+	if (!fake_require(fake, id >= 1 && id <= fake->shape.queue_count))
 		return;
 
 	struct fake_drive_queue *queue = &fake->queues[id];
 
 	if (sqe->opcode == nvme_admin_create_cq) {
-		require(fake, !queue->completions && entries <= fake->shape.queue_entries);
+		fake_require(fake, !queue->completions && entries <= fake->shape.queue_entries);
 		*queue = (struct fake_drive_queue){.entries = entries, .phase = true};
 		queue->completions = resolve(fake, sqe->prp[0], entries * sizeof(struct nvme_cqe));
 	} else if (sqe->opcode == nvme_admin_create_sq) {
-		require(fake, queue->completions && sqe->cdw11 >> 16 == id);
+		fake_require(fake, queue->completions && sqe->cdw11 >> 16 == id);
 		fake->queue_priority = sqe->cdw11 >> 1 & 3;
 		queue->submissions = resolve(fake, sqe->prp[0], entries * sizeof(*sqe));
 	} else if (sqe->opcode == nvme_admin_delete_sq) {
 		queue->submissions = NULL;
 	} else {
-		require(fake, sqe->opcode == nvme_admin_delete_cq && !queue->submissions);
+		fake_require(fake, sqe->opcode == nvme_admin_delete_cq && !queue->submissions);
 		queue->completions = NULL;
 	}
-	require(fake, sqe->prp[0] % PAGE == 0);
+	fake_require(fake, sqe->prp[0] % PAGE == 0);
 }
 
 static void get_log_page(struct fake_drive *fake, const struct nvme_sqe *sqe)
@@ -210,13 +215,13 @@ static void get_log_page(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		.percent_used = FAKE_PERCENT_USED,
 	};
 
-	require(fake, (uint8_t)sqe->cdw10 == NVME_LOG_LID_SMART && sqe->nsid == NVME_NSID_ALL);
-	require(fake, (sqe->cdw10 >> 16) + 1 == sizeof(log) / sizeof(uint32_t));
+	fake_require(fake, (uint8_t)sqe->cdw10 == NVME_LOG_LID_SMART && sqe->nsid == NVME_NSID_ALL);
+	fake_require(fake, (sqe->cdw10 >> 16) + 1 == sizeof(log) / sizeof(uint32_t));
 	if (fake->refuses_log_pages) {
-		complete(fake, 0, sqe->cid, NVME_SC_INVALID_FIELD, 0);
+		fake_drive_complete(fake, 0, sqe->cid, NVME_SC_INVALID_FIELD, 0);
 	} else if (!fake->holds_log_pages) {
-		transfer(fake, sqe, &log, sizeof(log));
-		complete(fake, 0, sqe->cid, NVME_SC_SUCCESS, 0);
+		fake_drive_transfer(fake, sqe, &log, sizeof(log));
+		fake_drive_complete(fake, 0, sqe->cid, NVME_SC_SUCCESS, 0);
 	}
 	fake->log_pages++;
 }
@@ -225,6 +230,8 @@ static void run_admin(struct fake_drive *fake, const struct nvme_sqe *sqe)
 {
 	uint32_t result = 0;
 
+	if (fake_service_run(fake, sqe))
+		return;
 	if (sqe->opcode == nvme_admin_get_log_page) {
 		get_log_page(fake, sqe);
 		return;
@@ -239,7 +246,7 @@ static void run_admin(struct fake_drive *fake, const struct nvme_sqe *sqe)
 	} else {
 		manage_queue(fake, sqe);
 	}
-	complete(fake, 0, sqe->cid, NVME_SC_SUCCESS, result);
+	fake_drive_complete(fake, 0, sqe->cid, NVME_SC_SUCCESS, result);
 }
 
 static void accept_io(struct fake_drive *fake, uint16_t id, const struct nvme_sqe *sqe)
@@ -247,10 +254,11 @@ static void accept_io(struct fake_drive *fake, uint16_t id, const struct nvme_sq
 	fake->last_command = *sqe;
 	fake->commands++;
 	for (unsigned i = 0; i < fake->held_count; i++)
-		require(fake, fake->held[i].queue != id || fake->held[i].command.cid != sqe->cid);
+		fake_require(fake,
+			     fake->held[i].queue != id || fake->held[i].command.cid != sqe->cid);
 	if (!fake->holds_commands) {
 		run_io(fake, id, sqe);
-	} else if (require(fake, fake->held_count < FAKE_MAX_HELD)) {
+	} else if (fake_require(fake, fake->held_count < FAKE_MAX_HELD)) {
 		fake->held[fake->held_count].command = *sqe;
 		fake->held[fake->held_count++].queue = id;
 	}
@@ -260,8 +268,8 @@ static void ring_doorbell(struct fake_drive *fake, size_t offset, uint32_t value
 {
 	size_t stride = 4U << fake->shape.doorbell_stride, index = offset / stride, id = index / 2;
 
-	if (!require(fake,
-		     offset % stride == 0 && id <= FAKE_QUEUES && value < fake->queues[id].entries))
+	if (!fake_require(fake, offset % stride == 0 && id <= FAKE_QUEUES &&
+					value < fake->queues[id].entries))
 		return;
 
 	struct fake_drive_queue *queue = &fake->queues[id];
@@ -271,7 +279,7 @@ static void ring_doorbell(struct fake_drive *fake, size_t offset, uint32_t value
 		return;
 	}
 	fake->doorbells += id != 0;
-	require(fake, value != queue->submission_head);
+	fake_require(fake, value != queue->submission_head);
 	while (queue->submission_head != value && !fake->fatal) {
 		struct nvme_sqe sqe = queue->submissions[queue->submission_head];
 
@@ -301,11 +309,12 @@ static void configure(struct fake_drive *fake, uint32_t value)
 		fake->held_count = 0;
 		fake->fatal = false;
 		fake->resets++;
+		fake_service_reset(fake);
 	} else if (!was_enabled && NVME_CC_EN(value)) {
-		require(fake, !fake->ready);
-		require(fake, NVME_CC_IOSQES(value) == 6 && NVME_CC_IOCQES(value) == 4);
+		fake_require(fake, !fake->ready);
+		fake_require(fake, NVME_CC_IOSQES(value) == 6 && NVME_CC_IOCQES(value) == 4);
 		/* Hyper-V's rule. */
-		require(fake, (NVME_GET(REGISTER(fake, AQA), AQA_ASQS) + 1) % 64 == 0);
+		fake_require(fake, (NVME_GET(REGISTER(fake, AQA), AQA_ASQS) + 1) % 64 == 0);
 		fake->ready = !fake->never_ready;
 		fake->ready_at = clock_now() + fake->shape.ready_after;
 		fake->queues[0] = (struct fake_drive_queue){
@@ -323,11 +332,13 @@ static uint32_t fake_read(struct pci_device *device, size_t offset)
 	struct fake_drive *fake = fake_of(device);
 
 	pthread_mutex_lock(&fake->lock);
-	require(fake, clock_now() >= fake->quiet_until);
+	fake_require(fake, clock_now() >= fake->quiet_until);
 	if (!NVME_CC_EN(REGISTER(fake, CC)) && !fake->delays_reset && !fake->is_wedged)
 		fake->ready = false;
+	fake_service_poll(fake);
 	REGISTER(fake, CSTS) = NVME_SET(fake->ready && clock_now() >= fake->ready_at, CSTS_RDY) |
 			       NVME_SET(fake->fatal, CSTS_CFS) |
+			       NVME_SET(fake->service.is_paused, CSTS_PP) |
 			       NVME_SET(fake->shut_down ? NVME_CSTS_SHST_CMPLT : 0, CSTS_SHST);
 
 	uint32_t value = fake->removed ? UINT32_MAX : fake->registers[offset / 4];
@@ -370,7 +381,7 @@ static void fake_unmap(struct pci_device *device, uint64_t iova, size_t size)
 {
 	struct fake_drive *fake = fake_of(device);
 
-	require(fake, fake->dma_stopped && iova == 2ULL << MAPPING_SHIFT);
+	fake_require(fake, fake->dma_stopped && iova == 2ULL << MAPPING_SHIFT);
 	fake->mappings[1].size -= size;
 }
 
@@ -400,7 +411,7 @@ static void fake_close(struct pci_device *device)
 {
 	struct fake_drive *fake = fake_of(device);
 
-	require(fake, !fake->closed && fake->mappings[1].size == 0);
+	fake_require(fake, !fake->closed && fake->mappings[1].size == 0);
 	fake->closed = true;
 }
 
@@ -419,6 +430,7 @@ void fake_drive_init(struct fake_drive *fake, struct fake_shape shape, void *reg
 		.quiet_until = clock_now() + shape.quiet_after_function_reset,
 	};
 	pthread_mutex_init(&fake->lock, NULL);
+	fake_service_init(fake);
 
 	uint64_t capabilities = NVME_SET((uint64_t)shape.queue_entries - 1, CAP_MQES) |
 				NVME_SET((uint64_t)shape.doorbell_stride, CAP_DSTRD) |

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "nvme/pci/device.h"
-#include "nvmfx/nvme_wire.h"
+#include "tests/unit/support/fake_service.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -40,6 +40,7 @@ struct fake_shape {
 	uint64_t quiet_after_disable, quiet_after_function_reset;
 	uint64_t ready_after; /* beyond CAP.TO, which CRTO says */
 	struct fake_namespace namespaces[FAKE_NAMESPACES];
+	struct fake_abilities abilities;
 };
 
 struct fake_drive_queue {
@@ -52,6 +53,7 @@ struct fake_drive_queue {
 struct fake_drive {
 	struct pci_device device;
 	struct fake_shape shape;
+	struct fake_service service;
 
 	/* The test sets these. */
 	atomic_bool holds_commands, ignores_aborts, delays_reset, never_ready, removed, fatal;
@@ -88,3 +90,11 @@ void fake_drive_destroy(struct fake_drive *fake);
 
 /* Runs the commands that it has held, newest first. */
 void fake_drive_release(struct fake_drive *fake);
+
+/* For fake_service.c. */
+#define fake_require(fake, condition) fake_drive_check(fake, condition, #condition)
+bool fake_drive_check(struct fake_drive *fake, bool holds, const char *rule);
+void fake_drive_transfer(struct fake_drive *fake, const struct nvme_sqe *sqe, void *data,
+			 size_t size);
+void fake_drive_complete(struct fake_drive *fake, uint16_t id, uint16_t cid, nvme_status_t status,
+			 uint32_t result);

@@ -1,0 +1,443 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Resets, firmware, raw commands and erasures, on a fake controller. */
+#include "nvme/bdev/pci/service.h"
+#include "tests/unit/support/bdev_rig.h"
+#include "tests/unit/support/fake_drive.h"
+
+#include <errno.h>
+#include <nvme/ioctl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define COMMAND_STATUS(code) NVME_STATUS(NVME_SCT_CMD_SPECIFIC, code)
+#define THREE_SLOTS (3 << 1)
+#define UPDATABLE                                                                                  \
+	.oacs = NVME_CTRL_OACS_FW,                                                                 \
+	.frmw = THREE_SLOTS | NVME_CTRL_FRMW_1ST_RO | NVME_CTRL_FRMW_FW_ACT_NO_RESET
+
+#define poll_until(rig, condition)                                                                 \
+	for (uint64_t deadline = clock_now() + 120 * SECOND; !(condition); poll_and_pause(rig))    \
+	assert_true(clock_now() < deadline)
+
+static const struct bdev_io one_write = {.operation = BDEV_WRITE, .block_count = 8};
+static struct fake_drive fake;
+static struct bdev *bdevs[FAKE_NAMESPACES];
+static struct drive *drive;
+static uint8_t image[40 * KIB + 12];
+
+/* What runs on a thread of its own, while the test plays the worker. */
+static struct {
+	pthread_t thread;
+	struct drive_firmware_update *update; /* NULL for a reset */
+	atomic_bool is_done;
+	int result;
+	struct error error;
+} service;
+
+static void poll_and_pause(struct bdev_rig *rig)
+{
+	bdev_thread_poll(rig->thread, rig->now);
+	nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+}
+
+static void *serve(void *unused)
+{
+	service.result = service.update
+				 ? drive_update_firmware(drive, service.update, &service.error)
+				 : drive_reset(drive, &service.error);
+	service.is_done = true;
+	return unused;
+}
+
+static void start_service(struct drive_firmware_update *update)
+{
+	service.update = update;
+	service.is_done = false;
+	assert_int_equal(pthread_create(&service.thread, NULL, serve, NULL), 0);
+}
+
+static int finish_service(struct bdev_rig *rig)
+{
+	poll_until(rig, service.is_done);
+	pthread_join(service.thread, NULL);
+	rig->error = service.error;
+	return service.result;
+}
+
+static struct bdev *attach(struct bdev_rig *rig, struct fake_shape shape)
+{
+	shape.namespaces[0].block_shift = 9;
+	fake_drive_init(&fake, shape, rig->region, BDEV_RIG_REGION_SIZE);
+
+	int count = drive_open(rig->set, &fake.device, &(struct bdev_options){.name = "Nvme0"},
+			       bdevs, ARRAY_SIZE(bdevs), &rig->error);
+
+	assert_true(count > 0);
+	for (int i = 0; i < count; i++)
+		bdev_rig_add(rig, bdevs[i]);
+	drive = drive_of_bdev(bdevs[0]);
+	pattern_fill(image + 4, sizeof(image) - 4, 1);
+	memcpy(image, "2.0     ", sizeof(fake.service.revision));
+	return bdevs[0];
+}
+
+static int teardown(void **state)
+{
+	bdev_rig_teardown(state);
+	fake_drive_destroy(&fake);
+	return fake.closed && !fake.violations ? 0 : -1;
+}
+
+static void assert_firmware(const char *revision)
+{
+	struct drive_summary summary;
+
+	drive_get_summary(drive, &summary);
+	assert_string_equal(summary.firmware, revision);
+}
+
+static struct drive_firmware_update update_to(unsigned slot, enum drive_activation activation)
+{
+	return (struct drive_firmware_update){
+		.image = image, .size = sizeof(image), .slot = slot, .activation = activation};
+}
+
+static void no_number_of_resets_fails_an_io(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+
+	for (unsigned round = 1; round <= 20; round++) {
+		start_service(NULL);
+		do {
+			bdev_rig_write(rig, bdev, 0, 2048, round);
+			bdev_rig_expect(rig, bdev, 0, 2048, round);
+		} while (!service.is_done);
+		assert_int_equal(finish_service(rig), 0);
+		assert_int_equal(fake.resets, round);
+	}
+}
+
+/* Submits writes until one is not passed on, which shows that the pause has begun. */
+static unsigned write_until_paused(struct bdev_rig *rig, struct rig_io *writes, unsigned count)
+{
+	for (;;
+	     nanosleep(&(struct timespec){.tv_nsec = (long)(count * count * MILLISECOND)}, NULL)) {
+		assert_true(count < FAKE_MAX_HELD);
+		bdev_rig_submit(rig, bdevs[0], &writes[count++], one_write);
+		bdev_thread_poll(rig->thread, rig->now);
+		if (fake.commands < count)
+			return count;
+	}
+}
+
+static void a_reset_waits_for_commands_and_sends_none_twice(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io writes[FAKE_MAX_HELD];
+
+	fake.holds_commands = true;
+	bdev_rig_submit(rig, bdev, &writes[0], one_write);
+	poll_until(rig, fake.held_count == 1);
+	start_service(NULL);
+
+	unsigned count = write_until_paused(rig, writes, 1);
+
+	fake.holds_commands = false;
+	fake_drive_release(&fake);
+	assert_int_equal(finish_service(rig), 0);
+	for (unsigned i = 0; i < count; i++)
+		assert_int_equal(bdev_rig_wait(rig, &writes[i]), 0);
+	assert_int_equal(fake.commands, count);
+}
+
+static void a_command_that_is_stuck_is_sent_again_after_the_reset(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct rig_io write;
+
+	fake.holds_commands = true;
+	bdev_rig_submit(rig, bdev, &write, one_write);
+	poll_until(rig, fake.held_count == 1);
+	fake.holds_commands = false;
+	start_service(NULL);
+	assert_int_equal(finish_service(rig), 0);
+	assert_int_equal(bdev_rig_wait(rig, &write), 0);
+	assert_int_equal(fake.commands, 2);
+}
+
+static void a_reset_that_fails_gives_the_drive_up(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+
+	fake.never_ready = fake.lacks_function_reset = true;
+	assert_int_equal(drive_reset(drive, &rig->error), -ETIMEDOUT);
+	assert_true(fake.dma_stopped);
+	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_INTERNAL | NVME_SC_DNR);
+	assert_null(drive_survey(drive, &rig->error));
+	bdev_rig_expect_error(rig, -EIO, "attach it again");
+}
+
+static void an_image_arrives_whole_in_the_drives_pieces(void **state)
+{
+	static const uint8_t granularities[] = {0, 1, 3, 16, 0xff};
+	struct bdev_rig *rig = *state;
+
+	attach(rig, (struct fake_shape){.mdts = 4, .abilities = {UPDATABLE}});
+	for (size_t i = 0; i < ARRAY_SIZE(granularities); i++) {
+		struct drive_firmware_update update = update_to(2, DRIVE_ACTIVATE_NEVER);
+
+		fake.shape.abilities.fwug = granularities[i];
+		memset(fake.service.image, 0, sizeof(fake.service.image));
+		assert_int_equal(drive_update_firmware(drive, &update, &rig->error), 0);
+		assert_int_equal(fake.service.image_size, sizeof(image));
+		assert_memory_equal(fake.service.image, image, sizeof(image));
+		assert_null(update.awaits);
+	}
+	assert_int_equal(drive_reset(drive, &rig->error), 0);
+	assert_firmware("1.0");
+}
+
+static void a_bad_update_sends_nothing(void **state)
+{
+	static const struct {
+		struct drive_firmware_update update;
+		struct fake_abilities abilities;
+		const char *text;
+	} cases[] = {
+		{{.image = image, .size = 8}, {.frmw = THREE_SLOTS}, "no commands"},
+		{{.image = image, .size = 6}, {UPDATABLE}, "multiple of 4"},
+		{{.image = image, .size = 8, .slot = 4}, {UPDATABLE}, "no slot 4"},
+		{{.image = image, .size = 8, .slot = 1}, {UPDATABLE}, "read-only"},
+		{{.image = image, .size = 8}, {UPDATABLE, .fwug = 17}, "pieces of 69632"},
+		{{.slot = 0}, {UPDATABLE}, "give an image"},
+		{{.slot = 1, .activation = DRIVE_ACTIVATE_IMMEDIATELY},
+		 {.oacs = NVME_CTRL_OACS_FW, .frmw = THREE_SLOTS},
+		 "without a reset"},
+	};
+	struct bdev_rig *rig = *state;
+
+	attach(rig, (struct fake_shape){.mdts = 4});
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct drive_firmware_update update = cases[i].update;
+
+		fake.shape.abilities = cases[i].abilities;
+		assert_true(drive_update_firmware(drive, &update, &rig->error) < 0);
+		assert_non_null(strstr(rig->error.text, cases[i].text));
+	}
+	assert_int_equal(fake.service.image_size + fake.service.commits + fake.resets, 0);
+}
+
+static void each_answer_to_a_commit_gets_its_reset(void **state)
+{
+	static const struct {
+		enum drive_activation activation;
+		uint8_t code;
+		unsigned commits, resets;
+		const char *revision, *awaits;
+	} cases[] = {
+		{DRIVE_ACTIVATE_BY_RESET, 0, 1, 1, "2.0", ""},
+		{DRIVE_ACTIVATE_BY_RESET, NVME_SC_FW_NEEDS_RESET, 1, 1, "2.0", ""},
+		{DRIVE_ACTIVATE_BY_RESET, NVME_SC_FW_NEEDS_CONV_RESET, 1, 0, "1.0",
+		 "conventional reset"},
+		{DRIVE_ACTIVATE_BY_RESET, NVME_SC_FIRMWARE_IMAGE, 1, 0, "1.0", ""},
+		{DRIVE_ACTIVATE_IMMEDIATELY, 0, 1, 0, "2.0", ""},
+		{DRIVE_ACTIVATE_IMMEDIATELY, NVME_SC_FW_NEEDS_RESET, 1, 1, "2.0", ""},
+		{DRIVE_ACTIVATE_IMMEDIATELY, NVME_SC_FW_NEEDS_MAX_TIME, 2, 1, "2.0", ""},
+		{DRIVE_ACTIVATE_IMMEDIATELY, NVME_SC_FW_NEEDS_SUBSYS_RESET, 1, 0, "1.0",
+		 "NVM subsystem reset"},
+		{DRIVE_ACTIVATE_IMMEDIATELY, NVME_SC_FIRMWARE_IMAGE, 1, 0, "1.0", ""},
+		{DRIVE_ACTIVATE_AT_NEXT_RESET, 0, 1, 0, "1.0", "controller reset"},
+	};
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.abilities = {UPDATABLE}});
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct drive_firmware_update update = update_to(2, cases[i].activation);
+		struct drive_firmware_update back = {.slot = 1};
+
+		bdev_rig_write(rig, bdev, 0, 8, i + 1);
+		fake.service.commits = fake.resets = 0;
+		fake.service.next_commit_status = cases[i].code ? COMMAND_STATUS(cases[i].code) : 0;
+		start_service(&update);
+		assert_int_equal(finish_service(rig),
+				 cases[i].code == NVME_SC_FIRMWARE_IMAGE ? -EIO : 0);
+		assert_int_equal(fake.service.commits, cases[i].commits);
+		assert_int_equal(fake.resets, cases[i].resets);
+		assert_int_equal(update.was_reset, cases[i].resets);
+		assert_string_equal(update.awaits ?: "", cases[i].awaits);
+		assert_firmware(cases[i].revision);
+		bdev_rig_expect(rig, bdev, 0, 8, i + 1);
+
+		start_service(&back);
+		assert_int_equal(finish_service(rig), 0);
+		assert_firmware("1.0");
+	}
+}
+
+static void io_waits_while_the_drive_has_paused(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev =
+		attach(rig, (struct fake_shape){.abilities = {UPDATABLE, .mtfa = UINT16_MAX}});
+	struct drive_firmware_update update = update_to(0, DRIVE_ACTIVATE_IMMEDIATELY);
+	struct rig_io write;
+
+	fake.service.stays_paused = true;
+	start_service(&update);
+	poll_until(rig, fake.service.is_paused);
+	bdev_rig_submit(rig, bdev, &write, one_write);
+	for (unsigned second = 0; second < 100; second++)
+		bdev_thread_poll(rig->thread, rig->now += SECOND);
+	assert_int_equal(fake.commands + write.completions, 0);
+	fake.service.stays_paused = false;
+	assert_int_equal(finish_service(rig), 0);
+	assert_int_equal(bdev_rig_wait(rig, &write), 0);
+	assert_int_equal(fake.resets, 0);
+}
+
+static void a_pause_beyond_mtfa_ends_with_a_reset(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.abilities = {UPDATABLE, .mtfa = 1}});
+	struct drive_firmware_update update = update_to(0, DRIVE_ACTIVATE_IMMEDIATELY);
+
+	fake.service.stays_paused = true;
+	assert_int_equal(drive_update_firmware(drive, &update, &rig->error), 0);
+	assert_true(update.was_reset);
+	bdev_rig_write(rig, bdev, 0, 8, 1);
+}
+
+static void io_is_split_at_the_new_firmwares_limit(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct bdev *bdev = attach(rig, (struct fake_shape){.abilities = {UPDATABLE}});
+
+	for (uint8_t mdts = 4; mdts >= 3; mdts--) {
+		struct drive_firmware_update update = update_to(
+			2, mdts % 2 ? DRIVE_ACTIVATE_IMMEDIATELY : DRIVE_ACTIVATE_BY_RESET);
+
+		fake.service.new_mdts = mdts;
+		fake.commands = 0;
+		start_service(&update);
+		assert_int_equal(finish_service(rig), 0);
+		bdev_rig_write(rig, bdev, 0, 512 * KIB / 512, 1);
+		assert_int_equal(fake.commands, 512 * KIB / (4 * KIB << mdts));
+	}
+}
+
+static void only_harmless_raw_commands_reach_the_drive(void **state)
+{
+	static uint8_t data[8 * KIB];
+	struct bdev_rig *rig = *state;
+	char passed[64] = "";
+
+	attach(rig, (struct fake_shape){0});
+	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
+		/* As a feature this is Arbitration, and as a log the errors. */
+		struct drive_raw_command raw = {
+			{.opcode = opcode, .cdw10 = 1}, .data = data, .size = sizeof(data)};
+
+		if (drive_send_raw_command(drive, &raw, &rig->error) == 0)
+			passed[strlen(passed)] = (char)opcode;
+	}
+	assert_string_equal(passed, "\x02\x06\x0a\x14");
+
+	struct drive_raw_command queues = {
+		.command = {.opcode = nvme_admin_set_features, .cdw10 = NVME_FEAT_FID_NUM_QUEUES}};
+
+	assert_int_equal(drive_send_raw_command(drive, &queues, &rig->error), -EPERM);
+	queues.command.cdw10 = NVME_FEAT_FID_HOST_MEM_BUF;
+	assert_int_equal(drive_send_raw_command(drive, &queues, &rig->error), -EPERM);
+	queues.command.cdw10 = NVME_FEAT_FID_TEMP_THRESH;
+	assert_int_equal(drive_send_raw_command(drive, &queues, &rig->error), 0);
+}
+
+static void a_raw_command_reaches_only_its_own_data(void **state)
+{
+	static const size_t sizes[] = {4, 4096, 4100, 8192, 8196, DRIVE_MAX_DATA};
+	static uint8_t data[DRIVE_MAX_DATA];
+	struct bdev_rig *rig = *state;
+	uint64_t buffers = 1ULL << 33; /* where the fake sees the hosts' data */
+
+	attach(rig, (struct fake_shape){0});
+	memset(rig->region, 0xff, PCI_PAGE_SIZE);
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		uint32_t last = sizes[i] / 4 - 1;
+		struct drive_raw_command raw = {
+			.command = {.opcode = nvme_admin_get_log_page,
+				    .flags = NVME_SQE_PSDT_SGL | NVME_SQE_FUSE_FIRST,
+				    .metadata = buffers,
+				    .prp = {buffers, buffers},
+				    .cdw10 = last << 16 | 0xc0,
+				    .cdw11 = last >> 16},
+			.data = data,
+			.size = sizeof(data),
+		};
+
+		assert_int_equal(drive_send_raw_command(drive, &raw, &rig->error), 0);
+		for (size_t at = 0; at < sizeof(data); at++)
+			assert_int_equal(data[at], at < sizes[i] ? at % 251 : 0);
+		raw.size = sizes[i] - 1;
+		assert_int_equal(drive_send_raw_command(drive, &raw, &rig->error), -EINVAL);
+	}
+	assert_int_equal(rig->region[0], 0xff);
+}
+
+static void what_a_format_is_said_to_reach_is_what_it_erases(void **state)
+{
+	struct bdev_rig *rig = *state;
+
+	attach(rig, (struct fake_shape){.namespaces[1].block_shift = 9,
+					.abilities.oacs = NVME_CTRL_OACS_FORMAT});
+	for (uint8_t bits = 0; bits < 8; bits++) {
+		struct nvme_sqe command;
+		struct nvme_cqe completion;
+
+		fake.shape.abilities.fna = bits & 3;
+		fake.media[0][0] = fake.media[1][0] = 1;
+
+		struct drive_survey *survey = drive_survey(drive, &rig->error);
+
+		assert_int_equal(drive_make_format(survey, &survey->namespaces[1], 4096, bits >> 2,
+						   &command, &rig->error),
+				 0);
+		assert_int_equal(drive_check_erasure(survey, &command, &rig->error), 0);
+		assert_int_equal(drive_erase(drive, &command, &completion, &rig->error), 0);
+		for (uint32_t nsid = 1; nsid <= 2; nsid++)
+			assert_int_equal(drive_erasure_reaches(survey, &command, nsid),
+					 !fake.media[nsid - 1][0]);
+		assert_int_equal(fake.shape.namespaces[1].block_shift, 12);
+		free(survey);
+	}
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(no_number_of_resets_fails_an_io),
+		TEST(a_reset_waits_for_commands_and_sends_none_twice),
+		TEST(a_command_that_is_stuck_is_sent_again_after_the_reset),
+		TEST(a_reset_that_fails_gives_the_drive_up),
+		TEST(an_image_arrives_whole_in_the_drives_pieces),
+		TEST(a_bad_update_sends_nothing),
+		TEST(each_answer_to_a_commit_gets_its_reset),
+		TEST(io_waits_while_the_drive_has_paused),
+		TEST(a_pause_beyond_mtfa_ends_with_a_reset),
+		TEST(io_is_split_at_the_new_firmwares_limit),
+		TEST(only_harmless_raw_commands_reach_the_drive),
+		TEST(a_raw_command_reaches_only_its_own_data),
+		TEST(what_a_format_is_said_to_reach_is_what_it_erases),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
