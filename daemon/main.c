@@ -13,6 +13,7 @@ static const struct command *const commands[] = {
 	&stop_command,
 	&check_command,
 	&adopt_command,
+	&drive_command,
 	&bind_command,
 	&unbind_command,
 	NULL,

@@ -5,4 +5,4 @@
 #include "nvme/support/options.h"
 
 extern const struct command start_command, status_command, stop_command, check_command,
-	adopt_command, bind_command, unbind_command;
+	adopt_command, drive_command, bind_command, unbind_command;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/methods/methods.h"
 
+#include "daemon/drive/methods.h"
+
 #include <string.h>
 
 static void get_methods(struct rpc_call *call, void *state);
@@ -22,6 +24,10 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_bdev_query_methods,
 	rpc_bdev_change_methods,
 	rpc_adopt_methods,
+	rpc_drive_query_methods,
+	rpc_drive_firmware_methods,
+	rpc_drive_erase_methods,
+	rpc_drive_raw_methods,
 	rpc_transport_methods,
 	rpc_subsystem_methods,
 	rpc_auth_methods,

@@ -2,6 +2,7 @@
 #include "daemon/state/identity.h"
 
 #include "daemon/rpc/describe.h"
+#include "daemon/state/erasures.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/support/log.h"
 
@@ -285,6 +286,7 @@ int identity_assign(struct state *state, json_object *params, struct bdev *bdev,
 	enum identity_decision decision =
 		identity_decision(state, params) ?: json_get_number(state->decisions, bdev->name);
 
+	erasures_apply(state->store, bdev);
 	vet_drive_identifiers(state, bdev, last.text);
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN && names_replaced_uuid(state, bdev, last.text))
 		bdev->uuid_origin = BDEV_UUID_DERIVED;
@@ -361,6 +363,23 @@ void identity_remember_size(struct state *state, const struct bdev *bdev)
 void identity_release(struct state *state, const char *uuid)
 {
 	set_mark(state, uuid, "released");
+}
+
+void identity_release_erased(struct state *state, const char *storage_id)
+{
+	json_object *records = store_section(state->store, IDENTITIES);
+	json_object *erased = json_object_new_object();
+
+	model_for_each(uuid, text, records) {
+		json_object *record = get_record(state, uuid);
+
+		if (erasures_is_same_medium(json_get_text(record, "storage"), storage_id))
+			json_set_flag(erased, uuid, true);
+		json_object_put(record);
+	}
+	model_for_each(uuid, unused, erased)
+		identity_release(state, uuid);
+	json_object_put(erased);
 }
 
 bool identity_has_earlier(const struct state *state, const struct bdev *bdev)

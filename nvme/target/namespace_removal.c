@@ -92,6 +92,10 @@ int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
 		return error_set(error, -EBUSY,
 				 "bdev %s is being deleted, and waits for its I/O to finish",
 				 bdev->name);
+	if (bdev->maintenance)
+		return error_set(error, -EBUSY,
+				 "the drive of bdev %s is %s; try again when that is done",
+				 bdev->name, bdev->maintenance);
 	if (state && (list_is_linked(&state->in_leaving) || state->subsystem->is_leaving))
 		return error_set(
 			error, -EBUSY,

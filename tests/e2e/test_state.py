@@ -394,6 +394,10 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     methods -= {*re.findall(r"`(\w+)`", without_effect), *dict(every_change(machine))}
     in_other_tests = {"bdev_nvme_attach_controller", "bdev_nvme_detach_controller", "nvmfx_adopt"}
     in_other_tests |= {"bdev_aio_rescan", "bdev_uring_rescan"}
+    in_other_tests |= {"bdev_nvme_send_cmd", "nvmfx_format_drive", "nvmfx_sanitize_drive"}
+    # What these change, the drive keeps.
+    methods -= {"bdev_nvme_apply_firmware", "bdev_nvme_reset_controller"}
+    methods -= {"nvmfx_update_drive_firmware"}
     assert methods - in_other_tests == {
         "framework_start_init",
         "framework_wait_init",

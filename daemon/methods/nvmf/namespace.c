@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* SPDK's methods that add and remove namespaces, and set their visibility and ANA group. */
 #include "daemon/config/backing.h"
+#include "daemon/drive/methods.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/background.h"
@@ -66,6 +67,15 @@ static void warn_of_shared_controller_ids(const struct rpc_service *service,
 			subsystem->nqn, nsid);
 }
 
+/* At a start, one drive that is being sanitized must not keep the rest from being served. */
+static int check_storage(const struct rpc_service *service,
+			 const struct target_namespace_options *options, struct error *error)
+{
+	if (!service->may_block && rpc_check_is_not_sanitizing(options->bdev, error) < 0)
+		return error->code;
+	return identity_check_namespace(service->state, options, error);
+}
+
 static void export_namespace(struct rpc_call *call, const struct new_namespace *wanted)
 {
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
@@ -88,7 +98,7 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 		.is_read_only = wanted->is_read_only,
 		.is_shared = wanted->is_shared,
 	};
-	int nsid = bdev && identity_check_namespace(call->service->state, &options, &error) == 0
+	int nsid = bdev && check_storage(call->service, &options, &error) == 0
 			   ? target_subsystem_add_namespace(subsystem, &options, &error)
 			   : error.code;
 

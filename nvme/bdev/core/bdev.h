@@ -96,6 +96,7 @@ struct bdev {
 	struct bdev_claim *claim; /* NULL while nobody has the use of it */
 	bool is_leaving;	  /* it is being deleted */
 	bool is_being_measured;
+	const char *maintenance;		/* its drive's, as "being reset"; or NULL */
 	uint64_t rate_limits[BDEV_LIMIT_COUNT]; /* 0: none; the target enforces them */
 	struct list in_set;
 };
