@@ -20,6 +20,8 @@ static const struct {
 	const char *method;
 	enum config_stage stage;
 } stages[] = {
+	{"log_set_level", STAGE_NO_EFFECT},
+	{"log_set_print_level", STAGE_NO_EFFECT},
 	{"nvmfx_require_format", STAGE_SETTINGS},
 	{"nvmfx_set_policy", STAGE_SETTINGS},
 	{"nvmfx_pin", STAGE_SETTINGS},

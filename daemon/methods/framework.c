@@ -2,7 +2,9 @@
 /* SPDK's methods for the process as a whole: its version, reactors, scheduler and end. */
 #include "daemon/methods/methods.h"
 #include "daemon/nic/topology.h"
+#include "daemon/rpc/change_log.h"
 #include "daemon/steer/steering.h"
+#include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 #include "nvme/support/rpc_ignored.h"
 
@@ -53,8 +55,13 @@ static void kill_instance(struct rpc_call *call, void *state)
 	static const int stopping[] = {SIGINT, SIGTERM, SIGQUIT, SIGHUP};
 	const struct request *request = state;
 
-	if (names_signal(request->name, SIGKILL))
+	if (names_signal(request->name, SIGKILL)) {
+		if (call->service->caller)
+			change_log_write(call->service->caller, call->method, call->params, NULL,
+					 NULL);
+		log_flush();
 		raise(SIGKILL);
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(stopping); i++) {
 		if (names_signal(request->name, stopping[i])) {
 			rpc_service_request_stop(call->service);
@@ -75,33 +82,59 @@ static void confirm_started(struct rpc_call *call, void *state)
 	rpc_succeed_with_true(call);
 }
 
-/* SPDK's hexadecimal mask with one bit set. */
-static void set_core_mask(json_object *object, const char *key, unsigned core)
+/* SPDK's hexadecimal mask. The control thread may run on any of the cores that it started with. */
+static void set_core_mask(json_object *thread, const struct worker *worker)
 {
-	char mask[CPU_SETSIZE / 4 + 1];
+	char mask[CPU_SETSIZE / 4 + 1] = "", *end = mask;
+	cpu_set_t cores = {0};
 
-	snprintf(mask, sizeof(mask), "%x%.*d", 1U << core % 4, (int)(core / 4), 0);
-	json_set_text(object, key, mask);
+	if (worker->core == WORKER_NO_CORE)
+		sched_getaffinity(0, sizeof(cores), &cores);
+	else
+		CPU_SET(worker->core, &cores);
+	for (int first = CPU_SETSIZE - 4; first >= 0; first -= 4) {
+		unsigned digit = 0;
+
+		for (int bit = 0; bit < 4; bit++)
+			digit |= CPU_ISSET(first + bit, &cores) ? 1U << bit : 0;
+		if (digit || end > mask)
+			*end++ = "0123456789abcdef"[digit];
+	}
+	json_set_text(thread, "cpumask", mask);
+}
+
+static json_object *describe_thread(const struct worker *worker)
+{
+	json_object *thread = json_object_new_object();
+	char name[48] = "app_thread"; /* SPDK's word for the control thread */
+
+	if (worker->core != WORKER_NO_CORE)
+		snprintf(name, sizeof(name), RPC_POLL_GROUP_FORMAT, worker->index);
+	json_set_text(thread, "name", name);
+	json_set_number(thread, "id", worker->index + 1);
+	set_core_mask(thread, worker);
+	return thread;
+}
+
+static void set_times(json_object *object, const struct worker *worker, uint64_t elapsed)
+{
+	uint64_t busy = counter_read(&worker->loop.busy_time);
+
+	json_set_number(object, "busy", busy);
+	json_set_number(object, "idle", elapsed - MIN(busy, elapsed));
 }
 
 static json_object *describe_reactor(const struct worker *worker, uint64_t elapsed)
 {
-	json_object *reactor = json_object_new_object(), *thread = json_object_new_object();
-	uint64_t busy = counter_read(&worker->loop.busy_time);
+	json_object *reactor = json_object_new_object(), *thread = describe_thread(worker);
 	int node = topology_core_node(worker->core);
-	char name[48];
 
 	json_set_number(reactor, "lcore", worker->core);
 	json_set(reactor, "numa_id", json_object_new_int(node == NUMA_NODE_UNKNOWN ? -1 : node));
-	json_set_number(reactor, "busy", busy);
-	json_set_number(reactor, "idle", elapsed - MIN(busy, elapsed));
+	set_times(reactor, worker, elapsed);
 	json_set_flag(reactor, "in_interrupt", worker->loop.spin_time != NEVER);
-	json_append(json_set(reactor, "lw_threads", json_object_new_array()), thread);
-	snprintf(name, sizeof(name), RPC_POLL_GROUP_FORMAT, worker->index);
-	json_set_text(thread, "name", name);
-	json_set_number(thread, "id", worker->index + 1);
-	set_core_mask(thread, "cpumask", worker->core);
 	json_set_number(thread, "elapsed", elapsed);
+	json_append(json_set(reactor, "lw_threads", json_object_new_array()), thread);
 	return reactor;
 }
 
@@ -119,6 +152,35 @@ static void get_reactors(struct rpc_call *call, void *state)
 
 	for (unsigned i = 0; i < flows->worker_count; i++)
 		json_append(reactors, describe_reactor(&flows->workers[i], elapsed));
+	rpc_succeed(call, result);
+}
+
+static json_object *describe_thread_stats(const struct worker *worker, uint64_t elapsed)
+{
+	json_object *thread = describe_thread(worker);
+
+	set_times(thread, worker, elapsed);
+	/* There is nothing like SPDK's pollers to list, but its clients read these. */
+	json_set_number(thread, "active_pollers_count", 0);
+	json_set_number(thread, "timed_pollers_count", 0);
+	json_set_number(thread, "paused_pollers_count", 0);
+	return thread;
+}
+
+static void get_thread_stats(struct rpc_call *call, void *state)
+{
+	const struct flows *flows = &server_steering(call->service->server)->flows;
+	uint64_t elapsed = server_uptime(call->service->server);
+	json_object *result = json_object_new_object();
+
+	(void)state;
+	json_set_number(result, "tick_rate", SECOND);
+
+	json_object *threads = json_set(result, "threads", json_object_new_array());
+
+	json_append(threads, describe_thread_stats(flows->control, elapsed));
+	for (unsigned i = 0; i < flows->worker_count; i++)
+		json_append(threads, describe_thread_stats(&flows->workers[i], elapsed));
 	rpc_succeed(call, result);
 }
 
@@ -183,6 +245,7 @@ const struct rpc_method rpc_framework_methods[] = {
 	{"framework_start_init", confirm_started, rpc_no_params, REQUEST},
 	{"framework_wait_init", confirm_started, rpc_no_params, REQUEST},
 	{"framework_get_reactors", get_reactors, rpc_no_params, REQUEST},
+	{"thread_get_stats", get_thread_stats, rpc_no_params, REQUEST},
 	{"framework_set_scheduler", set_scheduler, scheduler_params, REQUEST},
 	{"framework_get_scheduler", get_scheduler, rpc_no_params, REQUEST},
 	{0},

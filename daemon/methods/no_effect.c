@@ -74,8 +74,6 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"keyring_linux_set_options", NO_EFFECT(any_params)},
 	{"log_clear_flag", NO_EFFECT(any_params)},
 	{"log_set_flag", NO_EFFECT(any_params)},
-	{"log_set_level", NO_EFFECT(any_params)},
-	{"log_set_print_level", NO_EFFECT(any_params)},
 	{"mlx5_scan_accel_module", NO_EFFECT(any_params)},
 	{"nvmf_set_crdt", NO_EFFECT(any_params)},
 	{"nvmf_set_max_subsystems", NO_EFFECT(any_params)},

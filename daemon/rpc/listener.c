@@ -10,6 +10,7 @@
  */
 #include "daemon/rpc/listener.h"
 
+#include "daemon/rpc/change_log.h"
 #include "daemon/rpc/feed.h"
 #include "daemon/rpc/reader.h"
 #include "daemon/rpc/reply.h"
@@ -47,6 +48,8 @@ struct connection {
 	bool calling;
 	bool wants_reply; /* not a notification */
 	json_object *id;
+	const struct rpc_method *change; /* the call's method, if it is to be logged */
+	json_object *change_params;
 };
 
 static void free_connection(struct connection *connection)
@@ -88,6 +91,12 @@ static void call_done(void *context, json_object *result, const struct error *fa
 {
 	struct connection *connection = context;
 
+	if (connection->change)
+		change_log_write(&connection->caller, connection->change, connection->change_params,
+				 result, failure);
+	json_object_put(connection->change_params);
+	connection->change_params = NULL;
+	connection->change = NULL;
 	if (connection->wants_reply) {
 		answer(connection, connection->id, result, failure);
 	} else {
@@ -145,6 +154,13 @@ static void start_request(struct connection *connection, json_object *request)
 		error_set(&error, RPC_INVALID_REQUEST, "%s", problem);
 		call_done(connection, NULL, &error);
 		return;
+	}
+
+	const struct rpc_method *found = rpc_find_method(method);
+
+	if (change_log_covers(found)) {
+		connection->change = found;
+		connection->change_params = json_object_get(json_get(request, "params"));
 	}
 	listener->service->caller = &connection->caller;
 	listener->start_call(listener->service, method,

@@ -51,6 +51,11 @@ void log_set_level(enum log_level level)
 	threshold = level;
 }
 
+enum log_level log_get_level(void)
+{
+	return threshold;
+}
+
 void log_escape(char *escaped, size_t size, const char *text)
 {
 	const size_t longest_step = sizeof("\\xNN");

@@ -28,6 +28,7 @@ struct log_site {
 };
 
 void log_set_level(enum log_level level);
+enum log_level log_get_level(void);
 void log_write(struct log_site *site, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
 
 /*
@@ -72,3 +73,6 @@ struct log_site *log_site_of_cause(struct log_causes *causes, const char *cause)
 #define log_warning(...) log_at(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_at(LOG_LEVEL_INFO, __VA_ARGS__)
 #define log_debug(...) log_at(LOG_LEVEL_DEBUG, __VA_ARGS__)
+
+/* As log_info() without the rate limit, for lines that no host can cause. */
+#define log_unlimited(...) log_write(&(struct log_site){0}, LOG_LEVEL_INFO, __VA_ARGS__)

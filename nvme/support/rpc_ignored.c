@@ -6,9 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Each line comes once, so none needs a rate limit, and none may be lost to one. */
-#define log_unlimited(...) log_write(&(struct log_site){0}, LOG_LEVEL_INFO, __VA_ARGS__)
-
 static bool is_as_we_do(const struct rpc_param *param, json_object *value)
 {
 	return param->is_fixed &&

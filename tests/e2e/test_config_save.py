@@ -139,8 +139,6 @@ def test_spdks_client_sees_the_process(site, empty):
     spdk("framework_start_init")
     for command in [
         "iobuf_set_options --small-pool-count 16384",
-        "log_set_level DEBUG",
-        "log_set_print_level ERROR",
         "log_set_flag nvmf",
         "log_clear_flag nvmf",
     ]:

@@ -401,6 +401,8 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     assert methods - in_other_tests == {
         "framework_start_init",
         "framework_wait_init",
+        "log_set_level",
+        "log_set_print_level",
         "nvmfx_move_flow",
         "nvmfx_read_feed",
         "nvmfx_rebalance",
