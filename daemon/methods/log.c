@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* SPDK has a level for syslog and one for standard error. We have one log, and both set its level. */
+/* SPDK has a level for syslog and one for standard error. We have one log, and both set its level.
+ */
 #include "nvme/support/log.h"
 
 #include "daemon/methods/methods.h"

@@ -37,6 +37,8 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_daemon_methods,
 	rpc_steering_methods,
 	rpc_feed_methods,
+	rpc_capture_methods,
+	rpc_log_methods,
 	rpc_config_methods,
 	rpc_framework_methods,
 	rpc_no_effect_methods,

@@ -77,13 +77,13 @@ void rpc_feed_end(struct rpc_feed *feed, const char *reason)
 
 void rpc_feed_read(struct rpc_feed *feed, json_object *result)
 {
+	json_set_number(result, "dropped", feed_dropped(&feed->records));
 	feed_begin_batch(&feed->records, BATCH_SIZE);
 	feed->operations->describe(feed, result);
 	feed_end_batch(&feed->records);
 
-	bool has_ended = feed->is_quiet && feed_is_empty(&feed->records);
+	bool has_ended = rpc_feed_is_exhausted(feed);
 
-	json_set_number(result, "dropped", feed_dropped(&feed->records));
 	json_set_flag(result, "more", !feed->records.batch_room);
 	json_set_text(result, "ended", has_ended ? feed->end_reason : NULL);
 	if (has_ended)

@@ -14,7 +14,7 @@ struct rpc_feed;
 
 /* All run on the control thread. */
 struct rpc_feed_operations {
-	/* Adds to `result` all that feed_next() gives. */
+	/* Adds to `result` all that feed_next() gives. It may correct "dropped". */
 	void (*describe)(struct rpc_feed *feed, json_object *result);
 
 	/* Takes away every pointer by which a worker finds the feed. Runs once. */
@@ -47,6 +47,12 @@ bool rpc_feed_open(struct rpc_call *call, struct rpc_feed *feed,
 /* Stops the feed, unless it has stopped. The client reads what is left, and then this static text.
  */
 void rpc_feed_end(struct rpc_feed *feed, const char *reason);
+
+/* Whether the last record has been taken. */
+static inline bool rpc_feed_is_exhausted(const struct rpc_feed *feed)
+{
+	return feed->is_quiet && feed_is_empty(&feed->records);
+}
 
 /* Adds the next batch to `result`, and lets the feed go after the last. */
 void rpc_feed_read(struct rpc_feed *feed, json_object *result);

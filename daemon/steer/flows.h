@@ -16,6 +16,7 @@
 #include "nvme/support/pause.h"
 
 struct flow;
+struct flow_tap;
 struct pin;
 
 /* `failure` is NULL, or says why the flow stayed where it was. */
@@ -50,6 +51,7 @@ struct flows {
 	void *by_id;			     /* a tsearch() tree */
 	unsigned bound_for[MAX_WORKERS + 1]; /* those that have not ended, by their destination */
 	struct admission admission;
+	const struct flow_tap *tap; /* see tcp_flows_set_tap() */
 	struct pause_watch
 		pauses; /* of the control thread, checked at each of the target's ticks */
 	uint64_t last_id;

@@ -85,6 +85,22 @@ static void stop_watching(const struct flow *flow)
 		xdp_program_unwatch(&flow->flows->fast_path->shared.program, &flow->key);
 }
 
+static void update_tap(struct flow *flow)
+{
+	const struct flow_tap *tap = flow->flows->tap;
+
+	flow_tcp_connection(flow)->stream.tap =
+		tap && flow_is_live(flow) && tap->matches(tap, flow) ? tap->tap : NULL;
+}
+
+void tcp_flows_set_tap(struct flows *flows, const struct flow_tap *tap)
+{
+	flows->tap = tap;
+	list_for_each(struct flow, flow, &flows->all, in_flows)
+		if (flow_is_tcp(flow))
+			update_tap(flow);
+}
+
 static void place(struct flow *flow)
 {
 	struct nvme_tcp_connection *connection = flow_tcp_connection(flow);
@@ -107,6 +123,7 @@ static void connected(struct nvme_tcp_connection *connection)
 	struct flow *flow = from_connection(connection);
 
 	flow_note_connected(flow);
+	update_tap(flow);
 	if (!connection->queue.qid)
 		stop_watching(flow);
 	else if (flow->control_op == FLOW_OP_NONE) /* or else it is being closed */

@@ -3,11 +3,33 @@
 #pragma once
 
 #include "daemon/steer/flows.h"
+#include "daemon/transport/tcp/pdu_cursor.h"
+
+/* What a capture knows of one direction of a flow. The flow's worker keeps it. */
+struct tapped_direction {
+	struct pdu_cursor cursor;
+	bool has_shown_header; /* since the capture began, or last dropped a packet */
+	bool is_padding;  /* the last header's PDU is recorded to its end, with zeros for data */
+	uint64_t packets; /* in the capture */
+	uint32_t pdu_end; /* of that header's PDU */
+};
 
 struct tcp_flow {
 	struct flow flow;
 	struct nvme_tcp_connection connection;
+	struct tapped_direction tapped_input, tapped_output;
 };
+
+struct flow_tap {
+	struct stream_tap *tap;
+	bool (*matches)(const struct flow_tap *tap, const struct flow *flow);
+};
+
+/*
+ * Taps the I/O flows that match, now or once they connect. NULL takes the tap away, but workers may
+ * use it until they have been visited.
+ */
+void tcp_flows_set_tap(struct flows *flows, const struct flow_tap *tap);
 
 /* Takes an accepted socket, unless it fails. */
 int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,

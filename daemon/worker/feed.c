@@ -117,6 +117,12 @@ void feed_end_batch(struct feed *feed)
 				      memory_order_release);
 }
 
+void feed_discard(struct feed *feed)
+{
+	for (unsigned i = 0; i < feed->ring_count; i++)
+		feed->rings[i].read_tail = atomic_load(&feed->rings[i].head);
+}
+
 bool feed_is_empty(const struct feed *feed)
 {
 	for (unsigned i = 0; i < feed->ring_count; i++)
@@ -130,6 +136,6 @@ uint64_t feed_dropped(const struct feed *feed)
 	uint64_t dropped = 0;
 
 	for (unsigned i = 0; i < feed->ring_count; i++)
-		dropped += counter_read(&feed->rings[i].dropped);
+		dropped += feed_dropped_by(feed, i);
 	return dropped;
 }

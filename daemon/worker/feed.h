@@ -52,5 +52,13 @@ void feed_begin_batch(struct feed *feed, size_t size);
 const struct feed_record *feed_next(struct feed *feed); /* NULL at the batch's end */
 void feed_end_batch(struct feed *feed);
 
+/* Within a batch: skips all records that there are. */
+void feed_discard(struct feed *feed);
+
 bool feed_is_empty(const struct feed *feed);
 uint64_t feed_dropped(const struct feed *feed);
+
+static inline uint64_t feed_dropped_by(const struct feed *feed, unsigned worker)
+{
+	return counter_read(&feed->rings[worker].dropped);
+}

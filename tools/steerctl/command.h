@@ -28,7 +28,8 @@ enum {
 };
 
 extern const struct command flows_command, cores_command, top_command, move_command, pin_command,
-	unpin_command, policy_command, rebalance_command, rpc_command, save_command;
+	unpin_command, policy_command, rebalance_command, capture_command, rpc_command,
+	save_command;
 
 /* clang-format off */
 #define COMMON_OPTIONS \

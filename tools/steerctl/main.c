@@ -12,13 +12,15 @@ static const struct program program = {
 		    "  steerctl flows\n"
 		    "  steerctl move 7 --core 3\n"
 		    "  steerctl pin 192.0.2.0/24 --core 2\n"
+		    "  steerctl capture 7 -w flow.pcapng\n"
 		    "  steerctl policy dynamic\n\n"
 		    "`steerctl COMMAND --help` says more about a command.",
 	.options = common_options,
 	.commands = (const struct command *const[]){&flows_command, &cores_command, &top_command,
 						    &move_command, &pin_command, &unpin_command,
 						    &policy_command, &rebalance_command,
-						    &rpc_command, &save_command, NULL},
+						    &capture_command, &rpc_command, &save_command,
+						    NULL},
 };
 
 int main(int argc, char **argv)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A stream on the TCP engine, between AF_XDP and a transmitter. */
 #include "daemon/net/stream/stream_paths.h"
+#include "daemon/net/stream/tap.h"
 #include "daemon/net/stream/tcp_repair.h"
 #include "daemon/net/xdp/late_frames.h"
 
@@ -55,6 +56,8 @@ static void receive_segment(struct flow_slot *slot, const struct segment *segmen
 {
 	struct lifted *lifted = container_of(slot, struct lifted, slot);
 
+	if (unlikely(lifted->stream->tap))
+		stream_tap_input(lifted->stream, segment);
 	take_segment(lifted, segment, !stream_may_keep_input(lifted->stream));
 }
 
@@ -197,6 +200,7 @@ static void transmit(struct stream *stream)
 	struct worker *worker = stream->worker;
 	struct transmitter *transmitter = transmitter_of(stream);
 
+	lifted->outbound.observe = unlikely(stream->tap) ? stream_tap_output : NULL;
 	lifted->is_all_sent = true;
 	if (likely(transmitter && !lifted->is_cut_off))
 		lifted->is_all_sent =

@@ -23,6 +23,7 @@
 
 struct stream;
 struct lifted;
+struct stream_tap;
 struct xdp_attachment;
 
 struct stream_events {
@@ -73,8 +74,9 @@ struct stream {
 	uint64_t received_to_pass_rules, acknowledged_to_pass_rules;
 
 	/* The control thread sets these. */
-	_Atomic bool rules_changed;	/* the firewall's or IPsec's, or the interfaces in use */
-	_Atomic bool must_leave_engine; /* it is cut off until a socket can be made */
+	_Atomic bool rules_changed;	  /* the firewall's or IPsec's, or the interfaces in use */
+	_Atomic bool must_leave_engine;	  /* it is cut off until a socket can be made */
+	_Atomic(struct stream_tap *) tap; /* NULL, unless it is being captured */
 
 	/* Any thread may read these. */
 	struct endpoints endpoints;

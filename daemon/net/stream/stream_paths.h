@@ -61,6 +61,7 @@ struct lifted {
 	uint32_t buffer_size;
 	uint32_t touched; /* how much of it a paused reader's input has made resident */
 	bool has_dropped_input;
+	uint64_t tap_serial; /* of the last tap that was shown a segment */
 
 	/*
 	 * The frozen socket stays open briefly, so that a packet already past XDP causes no reset.

@@ -29,7 +29,19 @@ struct outbound_flow {
 	uint32_t mtu;
 	struct traffic_class class;
 	uint64_t transmitted_at; /* when a transmitter last took a segment */
+	void (*observe)(struct outbound_flow *flow, const struct tcp_output *output); /* or NULL */
 };
+
+/* As tcp_engine_output(). Every transmitter takes segments from here, so that a tap sees them. */
+static ALWAYS_INLINE bool outbound_flow_next(struct outbound_flow *flow, uint32_t max_length,
+					     uint64_t now, struct tcp_output *output)
+{
+	if (!tcp_engine_output(flow->engine, max_length, now, output))
+		return false;
+	if (unlikely(flow->observe))
+		flow->observe(flow, output);
+	return true;
+}
 
 struct transmitter {
 	/* Sends the engine's output. Returns false if it ran out of room, so more may remain. */

@@ -253,7 +253,7 @@ static bool send_from_pool(struct transmitter *base, struct outbound_flow *flow,
 
 	reclaim(self);
 	while ((is_ready = can_take_segment(self, now)) &&
-	       tcp_engine_output(flow->engine, 0, now, &output)) {
+	       outbound_flow_next(flow, 0, now, &output)) {
 		if (unlikely(self->ring.full_since))
 			counter_add(&base->counters->xdp_tx_dropped, 1);
 		else

@@ -120,7 +120,7 @@ static bool send_on_ring(struct transmitter *base, struct outbound_flow *flow, u
 	bool is_ready;
 
 	while ((is_ready = can_take_segment(self, frames_per_segment, now)) &&
-	       tcp_engine_output(flow->engine, 0, now, &output)) {
+	       outbound_flow_next(flow, 0, now, &output)) {
 		if (unlikely(self->full_since))
 			counter_add(&base->counters->xdp_tx_dropped, 1);
 		else

@@ -139,7 +139,7 @@ static bool send_super_frames(struct transmitter *base, struct outbound_flow *fl
 	if (unlikely(memcmp(&flow->class, &self->class, sizeof(self->class)) != 0))
 		change_class(self, flow->class);
 	for (unsigned budget = FLOW_BUDGET; budget; budget--) {
-		if (!tcp_engine_output(flow->engine, FRAME_MAX_SUPER_PAYLOAD, now, &output))
+		if (!outbound_flow_next(flow, FRAME_MAX_SUPER_PAYLOAD, now, &output))
 			return true;
 		/* The engine counts all of its output as sent, so none of it can wait. */
 		do {
