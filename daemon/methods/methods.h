@@ -18,6 +18,8 @@ extern const struct rpc_method rpc_capture_methods[];
 extern const struct rpc_method rpc_config_methods[];
 extern const struct rpc_method rpc_connection_methods[];
 extern const struct rpc_method rpc_daemon_methods[];
+extern const struct rpc_method rpc_drain_methods[];
+extern const struct rpc_method rpc_exports_methods[];
 extern const struct rpc_method rpc_feed_methods[];
 extern const struct rpc_method rpc_framework_methods[];
 extern const struct rpc_method rpc_log_methods[];
@@ -26,6 +28,7 @@ extern const struct rpc_method rpc_no_effect_methods[];
 extern const struct rpc_method rpc_statistics_methods[];
 extern const struct rpc_method rpc_steering_methods[];
 extern const struct rpc_method rpc_subsystem_methods[];
+extern const struct rpc_method rpc_transaction_methods[];
 extern const struct rpc_method rpc_transport_methods[];
 
 /* These two tables are filled from the bdev kinds, by the functions below. */

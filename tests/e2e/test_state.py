@@ -398,6 +398,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     # What these change, the drive keeps.
     methods -= {"bdev_nvme_apply_firmware", "bdev_nvme_reset_controller"}
     methods -= {"nvmfx_update_drive_firmware"}
+    in_other_tests |= {"nvmfx_drain", "nvmfx_undo_drain", "nvmfx_transaction"}
     assert methods - in_other_tests == {
         "framework_start_init",
         "framework_wait_init",
