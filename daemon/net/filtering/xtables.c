@@ -11,6 +11,7 @@
 
 #include <linux/netfilter/ipset/ip_set.h>
 #include <linux/netfilter/nfnetlink.h>
+#include <linux/netfilter_bridge/ebtables.h>
 #include <linux/netfilter_ipv4/ip_tables.h>
 #include <linux/netfilter_ipv6/ip6_tables.h>
 #include <stdio.h>
@@ -90,6 +91,42 @@ static void add_tables(uint32_t *fingerprint, const struct family *family)
 	fclose(names);
 }
 
+/* Legacy ebtables keeps its counters apart from the entries. */
+static void add_bridge_table(uint32_t *fingerprint, int fd, const char *name)
+{
+	struct ebt_replace table = {0};
+	socklen_t size = sizeof(table);
+
+	snprintf(table.name, sizeof(table.name), "%s", name);
+	if (getsockopt(fd, IPPROTO_IP, EBT_SO_GET_INFO, &table, &size) < 0)
+		return;
+	size = sizeof(table) + table.entries_size;
+	table.num_counters = 0;
+	table.entries = calloc(1, table.entries_size);
+	if (table.entries && getsockopt(fd, IPPROTO_IP, EBT_SO_GET_ENTRIES, &table, &size) == 0)
+		mix(fingerprint, table.entries, table.entries_size);
+	free(table.entries);
+}
+
+/* Nothing lists these tables, but each has a module. */
+static void add_bridge_tables(uint32_t *fingerprint)
+{
+	static const char *const names[] = {"broute", "filter", "nat"};
+	char module[sizeof("/sys/module/ebtable_broute")];
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		snprintf(module, sizeof(module), "/sys/module/ebtable_%s", names[i]);
+
+		int fd = access(module, F_OK) == 0 ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)
+						   : -1;
+
+		if (fd >= 0) {
+			add_bridge_table(fingerprint, fd, names[i]);
+			close(fd);
+		}
+	}
+}
+
 static int add_set(struct nl_msg *message, void *fingerprint)
 {
 	const struct nlmsghdr *header = nlmsg_hdr(message);
@@ -123,6 +160,7 @@ uint32_t xtables_fingerprint(void)
 
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++)
 		add_tables(&fingerprint, &families[i]);
+	add_bridge_tables(&fingerprint);
 	add_sets(&fingerprint);
 	return fingerprint;
 }
