@@ -62,6 +62,7 @@ const volatile __u32 worker_count;
 /* The daemon maps these into its memory, and updates them as interfaces come and go. */
 struct xdp_queue_state queue_states[XDP_MAX_INTERFACES][XDP_MAX_QUEUES];
 __u32 ifindexes[XDP_MAX_INTERFACES];
+struct xdp_role roles[XDP_MAX_INTERFACES];
 
 struct vlan_tag {
 	__be16 tci;
@@ -220,6 +221,39 @@ static __always_inline enum packet_kind parse(struct xdp_md *context, struct flo
 	return kind;
 }
 
+static __always_inline int find_interface(__u32 ifindex)
+{
+	for (int i = 0; i < XDP_MAX_INTERFACES; i++)
+		if (ifindexes[i] == ifindex)
+			return i;
+	return -1;
+}
+
+static __always_inline int is_ignored(int interface)
+{
+	return interface >= 0 && roles[interface].is_ignored;
+}
+
+static __always_inline int is_in_same_bond(int interface, __u32 other_ifindex)
+{
+	int other = find_interface(other_ifindex);
+
+	return interface >= 0 && other >= 0 && roles[interface].bond &&
+	       roles[interface].bond == roles[other].bond;
+}
+
+static __always_inline void note_arrival(struct xdp_md *context, struct watch_entry *watch)
+{
+	struct cursor cursor = {(void *)(long)context->data, (void *)(long)context->data_end};
+	struct ethhdr *ethernet = take(&cursor, sizeof(*ethernet));
+
+	if (!ethernet || is_ignored(find_interface(context->ingress_ifindex)))
+		return;
+	__builtin_memcpy(watch->destination, ethernet->h_dest, ETH_ALEN);
+	watch->ifindex = context->ingress_ifindex;
+	watch->rx_queue = context->rx_queue_index;
+}
+
 /* Returns NULL for a connection that the kernel serves, and notes where its packet arrived. */
 static __always_inline struct flow_entry *find_lifted(struct xdp_md *context,
 						      const struct flow_key *key)
@@ -233,8 +267,7 @@ static __always_inline struct flow_entry *find_lifted(struct xdp_md *context,
 
 	if (!watch)
 		return NULL;
-	watch->ifindex = context->ingress_ifindex;
-	watch->rx_queue = context->rx_queue_index;
+	note_arrival(context, watch);
 	/*
 	 * Look again, because a move to another core replaces the entry. The kernel links the new
 	 * one at the head of its bucket and unlinks the old, so a concurrent lookup can miss both.
@@ -258,14 +291,6 @@ static __always_inline int count(__u64 *counter, int action)
 	return action;
 }
 
-static __always_inline int find_interface(__u32 ifindex)
-{
-	for (int i = 0; i < XDP_MAX_INTERFACES; i++)
-		if (ifindexes[i] == ifindex)
-			return i;
-	return -1;
-}
-
 static __always_inline int redirect_to(__u32 interface, __u32 queue, __u32 worker)
 {
 	return bpf_redirect_map(&nvmfx_xsks,
@@ -283,10 +308,9 @@ static __always_inline int redirect(struct xdp_queue_state *state, __u32 interfa
 	return redirect_to(interface, queue, state->home);
 }
 
-static __always_inline int deliver(struct xdp_md *context, struct flow_entry *flow,
+static __always_inline int deliver(struct xdp_md *context, int interface, struct flow_entry *flow,
 				   struct xdp_stats *stats)
 {
-	int interface = find_interface(context->ingress_ifindex);
 	__u64 queue = context->rx_queue_index;
 
 	if (interface >= 0 && queue < XDP_MAX_QUEUES) {
@@ -337,8 +361,15 @@ int nvmfx_steer(struct xdp_md *context)
 
 	if (!flow)
 		return count(&stats->passed_not_lifted, XDP_PASS);
-	/* The firewall has accepted this flow only on its first interface. */
-	if (flow->ifindex && flow->ifindex != context->ingress_ifindex) {
+
+	int interface = find_interface(context->ingress_ifindex);
+
+	/* A switch floods copies to such a port, and its bond or bridge would drop them too. */
+	if (is_ignored(interface))
+		return count(&stats->dropped_inactive_port, XDP_DROP);
+	/* The firewall has accepted this flow only on its first interface, or that one's bond. */
+	if (flow->ifindex && flow->ifindex != context->ingress_ifindex &&
+	    !is_in_same_bond(interface, flow->ifindex)) {
 		flow->bypassed++;
 		return count(&stats->dropped_other_interface, XDP_DROP);
 	}
@@ -350,7 +381,7 @@ int nvmfx_steer(struct xdp_md *context)
 	}
 	flow->packets++;
 	flow->bytes += bpf_xdp_get_buff_len(context);
-	return deliver(context, flow, stats);
+	return deliver(context, interface, flow, stats);
 }
 
 /* In a socket filter the data starts at the TCP header. */

@@ -128,13 +128,15 @@ static size_t worker_pools_size(const struct server *server)
 /* Shared memory is resident from the start, so it is only for a NIC that can use it. */
 static bool may_send_from_pools(const struct server_options *options)
 {
+	struct nic_set set = {0};
 	struct xdp_device device;
 
 	if (options->xdp.mode == XDP_MODE_GENERIC || options->xdp.zero_copy == XDP_ZERO_COPY_OFF ||
 	    options->xdp.transmit == XDP_TRANSMIT_SUPER_FRAMES)
 		return false;
-	for (unsigned i = 0; i < options->interface_count; i++)
-		if (xdp_device_probe(&device, options->interfaces[i], &(struct error){0}) == 0 &&
+	nic_set_update(&set, options->interfaces, options->interface_count);
+	for (unsigned i = 0; i < set.count; i++)
+		if (xdp_device_probe(&device, set.nics[i].name, &(struct error){0}) == 0 &&
 		    queue_set_can_send_from_pools(&device))
 			return true;
 	return false;
@@ -459,11 +461,6 @@ void server_delete_subsystem(struct server *server, struct target_subsystem *sub
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
 		stop_listening(server, &listener->address);
 	target_delete_subsystem(subsystem, removal);
-}
-
-const struct xdp_report *server_report_interface(const struct server *server, unsigned index)
-{
-	return &server->fast_path.interfaces[index].report;
 }
 
 void server_report_counters(struct server *server, counter_visitor *visit, void *context)

@@ -105,9 +105,6 @@ int server_remove_listener(struct server *server, struct target_subsystem *subsy
 void server_delete_subsystem(struct server *server, struct target_subsystem *subsystem,
 			     struct target_removal *removal);
 
-/* `index` counts through the `interfaces` of the options. */
-const struct xdp_report *server_report_interface(const struct server *server, unsigned index);
-
 /* Visits each counter by its stable name, summed over the workers. */
 void server_report_counters(struct server *server,
 			    void (*visit)(void *context, const char *name, uint64_t value),

@@ -77,6 +77,38 @@ static void check_interface(struct check *check, const char *name)
 	nic_close(&nic);
 }
 
+/* Says nothing of a name that stands for itself alone. */
+static void check_stack(struct check *check, const char *name)
+{
+	char nics[XDP_MAX_INTERFACES * (IF_NAMESIZE + sizeof(", "))];
+	struct nic_set set = {0};
+	size_t used = 0;
+
+	nic_set_update(&set, &name, 1);
+	if (set.count == 1 && !strcmp(set.nics[0].name, name))
+		return;
+	for (unsigned i = 0; i < set.count; i++)
+		used += snprintf(nics + used, sizeof(nics) - used, "%s%.*s", i ? ", " : "",
+				 IF_NAMESIZE, set.nics[i].name);
+	check->subject = name;
+	check_add(check, "nics", VERDICT_OK, "the program goes on %s", nics);
+}
+
+static void check_interfaces(struct check *check)
+{
+	const struct nic_set *set = &check->nics;
+
+	for (unsigned i = 0; i < check->server->interface_count; i++)
+		check_stack(check, check->server->interfaces[i]);
+	for (unsigned i = 0; i < set->count; i++)
+		check_interface(check, set->nics[i].name);
+	if (!*set->left_out)
+		return;
+	check->subject = set->left_out;
+	check_add(check, "nics", VERDICT_OFF, "--iface stands for more than %d NICs",
+		  XDP_MAX_INTERFACES);
+}
+
 /* A configuration file that passed its dry run, and what it would export. */
 struct checked_file {
 	struct config *config;
@@ -156,9 +188,9 @@ static int run(void *input, struct error *error)
 	struct check check = {
 		.root = NIC_SYSTEM_ROOT, .server = server, .findings = json_object_new_array()};
 
+	nic_set_update(&check.nics, server->interfaces, server->interface_count);
 	check_machine(&check);
-	for (unsigned i = 0; i < server->interface_count; i++)
-		check_interface(&check, server->interfaces[i]);
+	check_interfaces(&check);
 	if (file_failed) {
 		check.subject = "configuration";
 		check_add(&check, "file", VERDICT_BLOCKED, "%s", error->text);

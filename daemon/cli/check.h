@@ -2,6 +2,7 @@
 /* The parts of `nvmfxd check`. Each looks at one subject, changes nothing, and adds findings. */
 #pragma once
 
+#include "daemon/net/nic_set.h"
 #include "daemon/nic/nic.h"
 #include "daemon/server.h"
 #include "nvme/support/json.h"
@@ -17,6 +18,7 @@ enum verdict {
 struct check {
 	const char *root; /* the folder that holds sys/ and proc/ */
 	const struct server_options *server;
+	struct nic_set nics; /* that --iface stands for */
 	const char *subject; /* of the findings that are being added */
 	json_object *findings;
 	bool blocked, lifts_nothing;

@@ -45,17 +45,18 @@ static void check_privileges(struct check *check)
 	check_advise(check, "sudo nvmfxd start ...");
 }
 
-static size_t frame_memory(const struct server_options *server)
+static size_t frame_memory(const struct check *check)
 {
+	const struct server_options *server = check->server;
 	size_t size = 0;
 
-	for (unsigned i = 0; i < server->interface_count; i++) {
+	for (unsigned i = 0; i < check->nics.count; i++) {
 		struct queue_set set = {.worker_count = server->core_count, .near_count = 1};
 		struct xdp_shortfall unused;
 		struct xdp_device device;
 		struct error error;
 
-		if (xdp_device_probe(&device, server->interfaces[i], &error) < 0 ||
+		if (xdp_device_probe(&device, check->nics.nics[i].name, &error) < 0 ||
 		    xdp_find_device_obstacle(&device, &unused))
 			continue;
 		if (device.features.zero_copy && !xdp_find_zero_copy_hazard(&device, &unused))
@@ -69,7 +70,7 @@ static size_t frame_memory(const struct server_options *server)
 
 static void check_locked_memory(struct check *check)
 {
-	size_t frames = frame_memory(check->server);
+	size_t frames = frame_memory(check);
 	size_t all = frames + check->server->core_count * WORKER_POOL_SIZE;
 	char have[SIZE_TEXT_SIZE], need[SIZE_TEXT_SIZE];
 	struct rlimit limit = {0};

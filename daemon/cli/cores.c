@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/cores.h"
 
+#include "daemon/net/nic_set.h"
 #include "daemon/nic/topology.h"
 #include "nvme/support/parse.h"
 
@@ -42,12 +43,12 @@ int cores_choose_default(struct server_options *server, struct error *error)
 
 	unsigned wanted = MAX(1, MIN(CPU_COUNT(&unused) / 2, MAX_DEFAULT_WORKERS));
 	int first = find_core(&unused, NUMA_NODE_UNKNOWN, -1);
+	struct nic_set set = {0};
 
+	nic_set_update(&set, server->interfaces, server->interface_count);
 	for (unsigned i = 0; i < wanted; i++) {
-		int node = server->interface_count
-				   ? topology_interface_node(
-					     server->interfaces[i % server->interface_count])
-				   : NUMA_NODE_UNKNOWN;
+		int node = set.count ? topology_interface_node(set.nics[i % set.count].name)
+				     : NUMA_NODE_UNKNOWN;
 		int core = find_core(&unused, node, first);
 
 		if (core < 0)

@@ -60,6 +60,18 @@ static void print_shortfall(json_object *interface)
 		print_line(INDENT "$ ", json_get_text(interface, "command"));
 }
 
+static void print_role(json_object *interface)
+{
+	char text[KIB];
+
+	if (!json_get(interface, "master"))
+		return;
+	snprintf(text, sizeof(text), "%s is an %s port of %s", json_get_text(interface, "name"),
+		 json_get_flag(interface, "active") ? "active" : "inactive",
+		 json_get_text(interface, "master"));
+	print_line(INDENT, text);
+}
+
 static void print_path(json_object *interfaces)
 {
 	static const struct column columns[] = {
@@ -84,6 +96,8 @@ static void print_path(json_object *interfaces)
 		has_xdp = has_xdp || json_get(json_at(interfaces, i), "transmit");
 	puts(has_xdp ? "path: xdp" : "path: socket");
 	table_write(stdout, INDENT, columns, interfaces);
+	for (size_t i = 0; i < json_count(interfaces); i++)
+		print_role(json_at(interfaces, i));
 	for (size_t i = 0; i < json_count(interfaces); i++)
 		print_shortfall(json_at(interfaces, i));
 }

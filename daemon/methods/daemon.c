@@ -4,18 +4,21 @@
 #include "daemon/methods/steering.h"
 #include "daemon/rpc/names.h"
 #include "daemon/state/pending.h"
+#include "daemon/steer/steering.h"
 #include "nvme/bdev/core/health.h"
 
 #include <unistd.h>
 
-static void add_interface(json_object *interfaces, const char *name,
-			  const struct xdp_report *report)
+static void add_interface(json_object *interfaces, const struct xdp_interface *nic)
 {
+	const struct xdp_report *report = &nic->report;
 	json_object *interface = json_append(interfaces, json_object_new_object());
 	const struct xdp_shortfall *shortfall = &report->shortfall;
 	bool is_off = report->mode == XDP_MODE_OFF;
 
-	json_set_text(interface, "name", name);
+	json_set_text(interface, "name", nic->name);
+	json_set_text(interface, "master", *nic->role.master ? nic->role.master : NULL);
+	json_set_flag(interface, "active", !nic->role.is_idle);
 	json_set_text(interface, "xdp_mode", is_off ? "off" : xdp_mode_names[report->mode]);
 	json_set_text(interface, "transmit", is_off ? NULL : xdp_transmit_names[report->transmit]);
 	json_set_flag(interface, "zero_copy", report->zero_copy);
@@ -62,6 +65,7 @@ static void get_status(struct rpc_call *call, void *state)
 {
 	const struct server_options *options = call->service->options;
 	struct server *server = call->service->server;
+	const struct fast_path *fast_path = server_steering(server)->flows.fast_path;
 	json_object *status = json_object_new_object();
 
 	(void)state;
@@ -73,9 +77,9 @@ static void get_status(struct rpc_call *call, void *state)
 
 	for (unsigned i = 0; i < options->core_count; i++)
 		json_append(cores, json_object_new_uint64(options->cores[i]));
-	for (unsigned i = 0; i < options->interface_count; i++)
-		add_interface(interfaces, options->interfaces[i],
-			      server_report_interface(server, i));
+	for (unsigned i = 0; fast_path && i < fast_path->interface_count; i++)
+		if (!fast_path->interfaces[i].is_retired)
+			add_interface(interfaces, &fast_path->interfaces[i]);
 	server_report_counters(server, add_counter,
 			       json_set(status, "counters", json_object_new_object()));
 	json_set(status, "flows", rpc_describe_flows(server));

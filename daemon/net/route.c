@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/route.h"
 
+#include "daemon/net/egress.h"
 #include "daemon/net/neighbour.h"
 #include "daemon/net/netlink.h"
 
@@ -11,7 +12,6 @@
 #include <string.h>
 
 #define DEFAULT_HOP_LIMIT 64
-#define VLAN_PCP_SHIFT 13
 
 struct nl_sock *route_open(void)
 {
@@ -146,73 +146,6 @@ static const char *read_route(struct nlmsghdr *reply, struct next_hop *hop, stru
 	return NULL;
 }
 
-static const char *find_stacking(const char *kind)
-{
-	if (!strcmp(kind, "bridge"))
-		return "the route to the host leaves by a bridge, where flows are not lifted";
-	if (!strcmp(kind, "bond"))
-		return "the route to the host leaves by a bond, where flows are not lifted";
-	return NULL;
-}
-
-/* A tag's control information: the VLAN's id, and the PCP that its egress map gives. */
-static uint16_t vlan_tci(struct rtnl_link *link, uint32_t priority)
-{
-	int count = 0;
-	const struct vlan_map *map = rtnl_link_vlan_get_egress_map(link, &count);
-	uint16_t tci = rtnl_link_vlan_get_id(link);
-
-	for (int i = 0; i < count; i++)
-		if (map[i].vm_from == priority)
-			tci |= map[i].vm_to << VLAN_PCP_SHIFT;
-	return tci;
-}
-
-static const char *read_link(struct rtnl_link *link, bool is_top, struct route *route)
-{
-	struct frame_route *frame = &route->frame;
-	struct nl_addr *mac = rtnl_link_get_addr(link);
-
-	if (!(rtnl_link_get_flags(link) & IFF_UP) || !rtnl_link_get_carrier(link))
-		return "the link is down";
-	if (!mac || nl_addr_get_len(mac) != ETH_ALEN)
-		return "the route to the host leaves by an interface without --iface";
-	if (is_top)
-		memcpy(frame->local_mac, nl_addr_get_binary_addr(mac), ETH_ALEN);
-	route->mtu = MIN(route->mtu, rtnl_link_get_mtu(link));
-	if (!rtnl_link_is_vlan(link))
-		return find_stacking(rtnl_link_get_type(link) ?: "");
-	if (frame->vlan_count == FRAME_MAX_VLAN_TAGS)
-		return "the route to the host has more than two VLAN tags";
-	/* The walk starts at the innermost tag, so each new tag goes first. */
-	frame->vlans[1] = frame->vlans[0];
-	frame->vlans[0].protocol = ntohs(rtnl_link_vlan_get_protocol(link));
-	frame->vlans[0].tci = vlan_tci(link, route->priority);
-	frame->vlan_count++;
-	route->ifindex = rtnl_link_get_link(link);
-	return NULL;
-}
-
-/* Follows `route->ifindex` down through VLAN devices. */
-static const char *walk_links(struct nl_sock *netlink, struct route *route)
-{
-	const char *obstacle = NULL;
-
-	for (unsigned visited = 0; !obstacle && visited != route->ifindex;) {
-		struct rtnl_link *link;
-
-		if (rtnl_link_get_kernel(netlink, route->ifindex, NULL, &link) < 0)
-			return "the link is down";
-
-		bool is_top = !visited;
-
-		visited = route->ifindex;
-		obstacle = read_link(link, is_top, route);
-		rtnl_link_put(link);
-	}
-	return obstacle;
-}
-
 static bool is_nic(struct nl_sock *netlink, unsigned ifindex)
 {
 	for (unsigned tags = 0; tags <= FRAME_MAX_VLAN_TAGS; tags++) {
@@ -252,8 +185,9 @@ bool route_equals(const struct route *one, const struct route *other)
 	const struct frame_route *a = &one->frame, *b = &other->frame;
 
 	return one->ifindex == other->ifindex && one->mtu == other->mtu &&
-	       one->rto_min_us == other->rto_min_us && one->cwnd_clamp == other->cwnd_clamp &&
-	       one->window_clamp == other->window_clamp && one->quickack == other->quickack &&
+	       one->bond_senders == other->bond_senders && one->rto_min_us == other->rto_min_us &&
+	       one->cwnd_clamp == other->cwnd_clamp && one->window_clamp == other->window_clamp &&
+	       one->quickack == other->quickack &&
 	       memcmp(one->next_hop, other->next_hop, sizeof(one->next_hop)) == 0 &&
 	       memcmp(a->local_mac, b->local_mac, sizeof(a->local_mac)) == 0 &&
 	       memcmp(a->next_hop_mac, b->next_hop_mac, sizeof(a->next_hop_mac)) == 0 &&
@@ -292,9 +226,13 @@ const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoint
 	memcpy(route->next_hop, hop.address.bytes, hop.address.size);
 	if (!obstacle && endpoints->local.any.sa_family == AF_INET6 && !is_ours(netlink, endpoints))
 		obstacle = "its address has been removed";
-	if (!obstacle)
-		obstacle = walk_links(netlink, route);
-	if (!obstacle && !neighbour_use(netlink, &hop, route->frame.next_hop_mac))
-		obstacle = "the next hop's link address is not known";
-	return obstacle;
+	if (obstacle)
+		return obstacle;
+
+	/* Bridges and bonds choose by that address, but a fault of a device says more. */
+	bool has_neighbour = neighbour_use(netlink, &hop, route->frame.next_hop_mac);
+
+	return egress_follow(netlink, endpoints, route)
+		       ?: has_neighbour ? NULL
+					: "the next hop's link address is not known";
 }

@@ -8,7 +8,9 @@
 struct nl_sock;
 
 struct route {
-	unsigned ifindex; /* the device beneath any VLANs */
+	unsigned ifindex;      /* the device beneath any VLANs, bridges and bonds */
+	uint32_t bond_senders; /* a hash of the members that its bond sends on; 0 without a bond */
+	bool is_bridged;
 	uint32_t mtu;
 	uint8_t next_hop[16];
 	uint32_t priority; /* the socket's, which chooses each VLAN tag's PCP */

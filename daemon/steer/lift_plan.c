@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/steer/lift_plan.h"
 
+#include "daemon/steer/stacked.h"
+
 static struct arrival arrival_at(struct fast_path *fast_path, unsigned ifindex, unsigned queue)
 {
 	struct xdp_interface *interface = fast_path_find(fast_path, ifindex);
@@ -41,7 +43,8 @@ const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 	const struct xdp_interface *interface = fast_path_find(fast_path, route->ifindex);
 
 	if (!interface)
-		return "the route to the host leaves by an interface without --iface";
+		return stacked_explain_missing_nic(route)
+			       ?: "the route to the host leaves by an interface without --iface";
 	if (!xdp_interface_is_in_service(interface))
 		return "the fast path is off on its interface; `nvmfxd status` says why";
 
@@ -50,6 +53,9 @@ const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 	if (!arrival.interface)
 		return "XDP does not see its packets: they come by another interface, or are "
 		       "translated";
+	obstacle = stacked_find_obstacle(flow, route, arrival.interface, interface);
+	if (obstacle)
+		return obstacle;
 	if (arrival.interface->attachment.link_fd < 0)
 		return "the XDP program could not be attached again";
 	if (arrival.queue < arrival.interface->attachment.queues.first)

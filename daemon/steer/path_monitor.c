@@ -3,6 +3,7 @@
 
 #include "daemon/net/netlink.h"
 #include "daemon/steer/lift_plan.h"
+#include "daemon/steer/stacked.h"
 #include "daemon/steer/wanted_path.h"
 #include "nvme/support/log.h"
 
@@ -52,10 +53,13 @@ static const char *find_route_change(const struct flow *flow)
 {
 	struct lift_plan plan;
 	const struct route *old = &flow->route, *new = &plan.route;
-	const char *obstacle = lift_plan_make(flow, &plan);
+	const char *obstacle = stacked_find_failover(flow) ?: lift_plan_make(flow, &plan);
 
 	if (obstacle)
 		return obstacle;
+	/* The switch may now choose another member too, where the flow has no queue yet. */
+	if (new->bond_senders != old->bond_senders)
+		return "the members of its bond changed";
 	if (new->mtu != old->mtu)
 		return "the MTU changed";
 	if (memcmp(new->frame.next_hop_mac, old->frame.next_hop_mac,
@@ -310,7 +314,8 @@ int path_monitor_start(struct path_monitor *monitor, struct flows *flows, struct
 {
 	static const int groups[] = {RTNLGRP_LINK,	 RTNLGRP_NEIGH,	    RTNLGRP_IPV4_IFADDR,
 				     RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_IFADDR,
-				     RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP};
+				     RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP,
+				     RTNLGRP_BRVLAN};
 
 	*monitor = (struct path_monitor){.flows = flows, .watch.ready = network_changed};
 	loop_timer_init(&monitor->review, review_after_change);

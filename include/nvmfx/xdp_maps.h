@@ -31,6 +31,13 @@ struct flow_entry {
 struct watch_entry {
 	__u32 ifindex; /* 0 until a packet is seen */
 	__u32 rx_queue;
+	__u8 destination[6]; /* the link address */
+};
+
+/* What an interface's bond and bridge make of it. */
+struct xdp_role {
+	__u32 bond;	  /* its ifindex, or 0. A flow may arrive on any member of one bond. */
+	__u32 is_ignored; /* as a backup member or a blocked port */
 };
 
 /*
@@ -47,6 +54,7 @@ struct watch_entry {
 	X(dropped_fragment)                                                                        \
 	X(dropped_no_socket)                                                                       \
 	X(dropped_backlog)                                                                         \
+	X(dropped_inactive_port)                                                                   \
 	X(dropped_other_interface)                                                                 \
 	X(dropped_at_listener)
 

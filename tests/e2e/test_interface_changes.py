@@ -1,7 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The --iface comes, goes and changes under load, or is of a kind on which nothing is lifted."""
-
-import pytest
+"""The --iface comes, goes and changes under load."""
 
 from lab import wait_until
 from lab.steering import Load, Steered
@@ -111,28 +109,6 @@ def test_stopping_during_a_change(lab):
     daemon.stop()
     load.perf.kill()
     assert not network.xdp_attached()
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"), [("br0", "a bridge device"), ("target0", "a port of br0")]
-)
-def test_flows_on_a_bridge_stay_on_sockets_and_say_why(lab, name, cause):
-    network = lab.network()
-    address = network.target_address()
-    network.target.ip(
-        "link add br0 up type bridge",
-        "address flush dev target0",
-        "link set target0 master br0",
-        f"address add {address}/24 dev br0",
-        "link show br0",
-    )
-    target = Target(lab, "socket", "ram:8M", network=network, flags=["--iface", name])
-    target.load(size=128 * KIB)
-    assert "leaves by a bridge" in target.flow(target.io_queue(target.controller()))["reason"]
-    interface = target.daemon.interface()
-    assert interface["xdp_mode"] == "off" and cause in interface["reason"]
-    assert target.daemon.stderr.count(cause) == 1
-    assert "xdp" not in network.target.ip("link show")
 
 
 def test_a_set_up_that_lacks_a_resource_is_tried_again(lab, clock, fake_driver):

@@ -161,12 +161,12 @@ def test_check_fails_where_start_would(lab, name, item):
 @pytest.mark.parametrize(
     ("steps", "name", "item", "detail"),
     [
-        ([BRIDGE], "br0", "xdp-mode", "a bridge device"),
+        ([BRIDGE], "br0", "xdp-mode", "no NIC among its ports"),
         (
             [BRIDGE, "link set target0 master br0", "address flush dev target0"],
             "target0",
-            "xdp-mode",
-            "a port of br0",
+            "flows",
+            "has an address",
         ),
         (["link add link target0 name mac0 up type macvlan"], "mac0", "xdp-mode", "a macvlan"),
         (["address flush dev target0 scope global"], "target0", "flows", "has an address"),

@@ -258,29 +258,6 @@ def test_a_vlan_is_lifted(rig, port):
     assert interface(target)["zero_copy"] and target.status()["counters"]["hand_backs"] == 0
 
 
-@on(VIRTIO_NET)
-def test_flows_on_a_bond_stay_on_sockets_and_say_why(rig, port):
-    port.plug()
-    port.shell(f"""
-        ip address flush dev target0
-        ip link add bond0 type bond mode active-backup
-        ip link set target0 down
-        ip link set target0 master bond0
-        ip link set bond0 up
-        ip address add {Target.IPV4}/24 dev bond0
-    """)
-    rig.callback(port.shell, "ip link delete bond0")
-    target, connection = serve(
-        rig, port, "--ns=ram:16M", "--iface=bond0", f"--listen={Target.IPV4}"
-    )
-    member, bond = target.status()["interfaces"]
-    assert "a port of bond0" in member["reason"] and "a bond device" in bond["reason"]
-    assert check(rig, port)[0] == 1
-    with FioLoad(target, connection.disk) as load:
-        load.advance_on("socket")
-    assert all("leaves by a bond" in flow["reason"] for flow in load.flows.values())
-
-
 def repeat_a_segment(port, flow, count):
     """From the switch, as if the host had sent it."""
     address, source = flow["peer"].split(":")

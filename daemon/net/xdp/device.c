@@ -8,11 +8,7 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <linux/ethtool.h>
-#include <net/if_arp.h>
 #include <netlink/route/addr.h>
-#include <netlink/route/link.h>
-#include <netlink/route/link/vlan.h>
-#include <netlink/route/link/vrf.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -64,85 +60,57 @@ static void read_driver(const struct nic *nic, struct xdp_device *device)
 	device->has_features = xdp_features_query(nic->ifindex, &device->features) == 0;
 }
 
-/* Whether `link` is the device, or a VLAN above it. */
-static bool lies_on(struct nl_cache *links, struct rtnl_link *link, unsigned ifindex)
-{
-	if ((unsigned)rtnl_link_get_ifindex(link) == ifindex)
-		return true;
-	nl_object_get(OBJ_CAST(link));
-	for (unsigned tags = 0; link && tags < FRAME_MAX_VLAN_TAGS && rtnl_link_is_vlan(link);
-	     tags++) {
-		unsigned parent = rtnl_link_get_link(link);
-
-		rtnl_link_put(link);
-		if (parent == ifindex)
-			return true;
-		link = rtnl_link_get(links, parent);
-	}
-	rtnl_link_put(link);
-	return false;
-}
-
 bool xdp_device_has_address(const struct xdp_device *device)
 {
 	struct nl_sock *netlink = route_open();
-	struct nl_cache *links = NULL, *addresses = NULL;
+	struct nl_cache *addresses = NULL;
 	bool found = false;
 
-	if (netlink && rtnl_link_alloc_cache(netlink, AF_UNSPEC, &links) == 0)
+	if (netlink)
 		rtnl_addr_alloc_cache(netlink, &addresses);
 	for (struct nl_object *each = addresses ? nl_cache_get_first(addresses) : NULL;
 	     each && !found; each = nl_cache_get_next(each)) {
 		struct rtnl_addr *address = (struct rtnl_addr *)each;
-		struct rtnl_link *link = rtnl_link_get(links, rtnl_addr_get_ifindex(address));
 		bool is_link_local = rtnl_addr_get_family(address) == AF_INET6 &&
 				     rtnl_addr_get_scope(address) == RT_SCOPE_LINK;
 
-		found = link && !is_link_local && lies_on(links, link, device->ifindex);
-		rtnl_link_put(link);
+		found = !is_link_local &&
+			link_lies_on(netlink, rtnl_addr_get_ifindex(address), device->ifindex);
 	}
 	nl_cache_free(addresses);
-	nl_cache_free(links);
 	route_close(netlink);
 	return found;
 }
 
-/*
- * Notes a master only if it takes all traffic. A VRF does not, nor a bridge whose port has a VLAN.
- */
-static void read_master(struct nl_sock *netlink, int ifindex, struct xdp_device *device)
+/* A VRF does not take all of a device's traffic, nor does any master take that of a VLAN on it. */
+static void read_master(struct nl_sock *netlink, unsigned ifindex, struct xdp_device *device)
 {
-	struct rtnl_link *master;
+	struct link master;
 
-	if (rtnl_link_get_kernel(netlink, ifindex, NULL, &master) < 0)
+	if (link_get(netlink, ifindex, &master) < 0 || master.type != LINK_OTHER ||
+	    !strcmp(master.kind, "vrf") || xdp_device_has_address(device))
 		return;
-	if (!rtnl_link_is_vrf(master) && !xdp_device_has_address(device))
-		snprintf(device->master, sizeof(device->master), "%s", rtnl_link_get_name(master));
-	rtnl_link_put(master);
+	memcpy(device->master, master.name, sizeof(device->master));
+	link_describe(&master, device->master_description);
 }
 
 static int read_link(unsigned ifindex, struct xdp_device *device)
 {
 	struct nl_sock *netlink = route_open();
-	struct rtnl_link *link = NULL;
-	int result = netlink ? rtnl_link_get_kernel(netlink, ifindex, NULL, &link) : -NLE_NOMEM;
+	struct link link;
+	int result = netlink ? link_get(netlink, ifindex, &link) : -EIO;
 
 	if (result == 0) {
 		device->ifindex = ifindex;
-		device->is_ethernet = rtnl_link_get_arptype(link) == ARPHRD_ETHER;
-		device->is_up = rtnl_link_get_flags(link) & IFF_UP;
-		device->mtu = rtnl_link_get_mtu(link);
-		snprintf(device->kind, sizeof(device->kind), "%s", rtnl_link_get_type(link) ?: "");
-		if (rtnl_link_is_vlan(link))
-			if_indextoname(rtnl_link_get_link(link), device->parent);
-		if (rtnl_link_get_master(link))
-			read_master(netlink, rtnl_link_get_master(link), device);
-		rtnl_link_put(link);
+		device->is_ethernet = link.is_ethernet;
+		device->is_up = link.is_up;
+		device->mtu = link.mtu;
+		device->type = link.type;
+		link_describe(&link, device->description);
+		read_master(netlink, link.master, device);
 	}
 	route_close(netlink);
-	if (result == -NLE_NODEV || result == -NLE_OBJ_NOTFOUND)
-		return -ENODEV;
-	return result < 0 ? -EIO : 0;
+	return result;
 }
 
 int xdp_device_probe(struct xdp_device *device, const char *name, struct error *error)

@@ -2,20 +2,20 @@
 /* What the kernel says of a network device, as far as the fast path depends on it. */
 #pragma once
 
+#include "daemon/net/link.h"
 #include "daemon/nic/xdp_features.h"
 #include "nvme/support/error.h"
-
-#include <net/if.h>
-
-#define XDP_KIND_SIZE 32
 
 struct xdp_device {
 	char name[IF_NAMESIZE];
 	unsigned ifindex; /* 0 if there is no such device */
 	char driver[32];
-	char kind[XDP_KIND_SIZE]; /* as in `ip link add type`; empty for hardware */
-	char parent[IF_NAMESIZE]; /* of a VLAN */
-	char master[IF_NAMESIZE]; /* the bond or bridge that takes all of its traffic */
+	enum link_type type;
+	char description[LINK_DESCRIPTION_SIZE];
+
+	/* A device that takes all of its traffic, and through which no flow can be lifted. */
+	char master[IF_NAMESIZE], master_description[LINK_DESCRIPTION_SIZE];
+
 	bool is_ethernet, is_up;
 	bool is_virtual; /* a local sender's packets arrive with their checksums unfinished */
 	bool has_program;
@@ -29,7 +29,8 @@ struct xdp_device {
 /* Needs no privilege and changes nothing. Fails with -ENODEV if there is no such device. */
 int xdp_device_probe(struct xdp_device *device, const char *name, struct error *error);
 
-/* Whether it, or a VLAN on it, has an address other than IPv6's link-local one. */
+/* Whether it, or a VLAN, bond or bridge above it, has an address other than IPv6's link-local one.
+ */
 bool xdp_device_has_address(const struct xdp_device *device);
 
 /* Whether AF_XDP can spread a packet over several frames, as it can from Linux 6.6. */

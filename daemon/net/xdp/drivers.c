@@ -21,6 +21,9 @@
 /* Earlier kernels corrupt a zero-copy packet that spans frames, passed or not. */
 #define FIRST_SAFE_MULTI_BUFFER "7.3.8"
 
+#define LIFTED_ONLY_THROUGH                                                                        \
+	"flows are lifted only through VLANs, bridges, and bonds in active-backup or 802.3ad mode"
+
 struct driver {
 	const char *name;
 	unsigned native_mtu;	/* unless it says that it has multi-buffer */
@@ -90,31 +93,27 @@ static void advise_lower_mtu(struct xdp_shortfall *shortfall, const struct xdp_d
 	advise(shortfall, "ip link set", device->name, "mtu %d", ETH_DATA_LEN);
 }
 
-/* Other kinds of software device only pass frames to and from a device beneath them. */
-static bool carries_own_frames(const char *kind)
-{
-	return !*kind || !strcmp(kind, "veth") || !strcmp(kind, "tun");
-}
-
 bool xdp_find_device_obstacle(const struct xdp_device *device, struct xdp_shortfall *shortfall)
 {
 	if (!device->ifindex) {
 		xdp_shortfall_set(shortfall, "there is no such interface now");
 	} else if (!device->is_ethernet) {
 		xdp_shortfall_set(shortfall, "it is not an Ethernet interface");
-	} else if (*device->parent) {
-		xdp_shortfall_set(shortfall, "it is a VLAN, whose flows are lifted on its parent");
-		advise(shortfall, "nvmfxd start --iface", device->parent, "...");
-	} else if (!carries_own_frames(device->kind)) {
+	} else if (device->type == LINK_BRIDGE) {
+		xdp_shortfall_set(
+			shortfall,
+			"it is a bridge with no NIC among its ports; name a port that "
+			"may lead to a local guest, such as a veth or a tap, with --iface");
+	} else if (device->type == LINK_BOND || device->type == LINK_VLAN) {
 		xdp_shortfall_set(shortfall,
-				  "it is a %s device, and flows are lifted only on a NIC that has "
-				  "the address itself or on a VLAN",
-				  device->kind);
+				  "it is %s with no NIC beneath it that could lift flows",
+				  device->description);
+	} else if (device->type == LINK_OTHER) {
+		xdp_shortfall_set(shortfall, "it is %s, and " LIFTED_ONLY_THROUGH,
+				  device->description);
 	} else if (*device->master) {
-		xdp_shortfall_set(shortfall,
-				  "it is a port of %s, and flows are lifted only on a NIC that has "
-				  "the address itself or on a VLAN",
-				  device->master);
+		xdp_shortfall_set(shortfall, "it is a port of %s, %s, and " LIFTED_ONLY_THROUGH,
+				  device->master, device->master_description);
 	} else if (!device->is_up) {
 		xdp_shortfall_set(shortfall, "it is down");
 		advise(shortfall, "ip link set", device->name, "up");

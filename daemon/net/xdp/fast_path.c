@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/net/xdp/fast_path.h"
 
+#include "daemon/net/route.h"
 #include "daemon/net/xdp/drivers.h"
 #include "daemon/net/xdp/extra_sockets.h"
 #include "daemon/net/xdp/xdp_worker.h"
@@ -85,7 +86,7 @@ static void publish(struct xdp_interface *interface)
 	interface->is_changing = false;
 	interface->generation++;
 	interface->retry_at = NEVER;
-	interface->ifindex = interface->attachment.device.ifindex;
+	interface->ifindex = interface->is_retired ? 0 : interface->attachment.device.ifindex;
 	xdp_attachment_describe(&interface->attachment, &interface->report);
 }
 
@@ -94,7 +95,9 @@ static void log_outcome(const struct xdp_interface *interface)
 	const struct xdp_report *report = &interface->report;
 	const struct xdp_shortfall *shortfall = &report->shortfall;
 
-	if (report->mode == XDP_MODE_OFF)
+	if (interface->is_retired)
+		log_info("%s: the fast path has left it", interface->name);
+	else if (report->mode == XDP_MODE_OFF)
 		log_warning("%s: the fast path is off, and its flows are on sockets: %s%s%s",
 			    interface->attachment.name, shortfall->reason,
 			    *shortfall->command ? "; to mend that: " : "", shortfall->command);
@@ -127,6 +130,7 @@ static void finish_change(struct worker_visit *visit)
 	publish(interface);
 	plan_retry(interface);
 	log_outcome(interface);
+	roles_update(fast_path);
 	fast_path->changed(fast_path->context);
 	fast_path_probe(fast_path);
 	stop_loop_if_stopping(fast_path);
@@ -144,7 +148,8 @@ static void reopen(struct message *message)
 	struct error error; /* the interface's shortfall repeats it */
 
 	xdp_attachment_close(&interface->attachment);
-	interface->result = xdp_attachment_open(&interface->attachment, &error);
+	interface->result =
+		interface->is_retired ? 0 : xdp_attachment_open(&interface->attachment, &error);
 	visit_workers(interface, add_to_worker, finish_change);
 }
 
@@ -196,14 +201,95 @@ void fast_path_fall_back(struct xdp_interface *interface, const char *cause)
 	begin_change(interface);
 }
 
+/* An interface keeps its generation, which flows may remember from its last NIC. */
+static void occupy(struct fast_path *fast_path, unsigned index, const char *name)
+{
+	struct xdp_interface *interface = &fast_path->interfaces[index];
+
+	fast_path->interface_count = MAX(fast_path->interface_count, index + 1);
+	interface->fast_path = fast_path;
+	snprintf(interface->name, sizeof(interface->name), "%s", name);
+	interface->attachment = (struct xdp_attachment){.shared = &fast_path->shared,
+							.name = interface->name,
+							.index = index,
+							.mode = XDP_MODE_OFF};
+	interface->report = (struct xdp_report){.mode = XDP_MODE_OFF};
+	interface->is_retired = false;
+	interface->retry_backoff = 0;
+	list_init(&interface->extra_sockets);
+}
+
+/* Returns XDP_MAX_INTERFACES if there is none. */
+static unsigned index_of(const struct fast_path *fast_path, const char *name)
+{
+	unsigned index = 0;
+
+	while (index < XDP_MAX_INTERFACES && strcmp(fast_path->interfaces[index].name, name) != 0)
+		index++;
+	return index;
+}
+
+static void warn_of_excess(struct fast_path *fast_path)
+{
+	const char *name = fast_path->wanted.left_out;
+
+	if (*name && !fast_path->has_warned_of_excess)
+		log_warning("%s: its flows stay on sockets: --iface stands for more than %d NICs",
+			    name, XDP_MAX_INTERFACES);
+	fast_path->has_warned_of_excess = *name;
+}
+
+/* Each change ends with another probe, which takes the next step. */
+static void follow_wanted_nics(struct fast_path *fast_path)
+{
+	const struct nic_set *wanted = &fast_path->wanted;
+
+	for (unsigned i = 0; i < fast_path->interface_count; i++) {
+		struct xdp_interface *interface = &fast_path->interfaces[i];
+
+		if (interface->is_changing)
+			continue;
+		if (interface->is_retired) {
+			*interface->name = '\0';
+		} else if (!nic_set_has(wanted, interface->name)) {
+			interface->is_retired = true;
+			begin_change(interface);
+		}
+	}
+	for (unsigned i = 0; i < wanted->count; i++) {
+		unsigned vacant = index_of(fast_path, "");
+
+		if (vacant == XDP_MAX_INTERFACES ||
+		    index_of(fast_path, wanted->nics[i].name) < XDP_MAX_INTERFACES)
+			continue;
+		occupy(fast_path, vacant, wanted->nics[i].name);
+		begin_change(&fast_path->interfaces[vacant]);
+	}
+	warn_of_excess(fast_path);
+}
+
+/* A probe may be older than the last notification, so its roles are only a reason to look. */
+static bool may_have_new_roles(const struct fast_path *fast_path)
+{
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		if (!nic_role_equals(&fast_path->interfaces[i].probed_role,
+				     &fast_path->interfaces[i].role))
+			return true;
+	return false;
+}
+
 static void compare_devices(struct message *message)
 {
 	struct fast_path *fast_path = container_of(message, struct fast_path, probe);
 
+	if (!fast_path->is_stopping && may_have_new_roles(fast_path) && roles_update(fast_path))
+		fast_path->changed(fast_path->context);
+	if (!fast_path->is_stopping && fast_path->is_wanted_complete)
+		follow_wanted_nics(fast_path);
 	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->interface_count; i++) {
 		struct xdp_interface *interface = &fast_path->interfaces[i];
 
-		if (interface->is_changing || !*interface->probed.name)
+		if (interface->is_changing || interface->is_retired || !*interface->probed.name)
 			continue;
 		if (xdp_attachment_is_outdated(&interface->attachment, &interface->probed) ||
 		    fast_path->control->loop.now >= interface->retry_at)
@@ -222,7 +308,10 @@ static void compare_devices(struct message *message)
 static void probe_devices(struct message *message)
 {
 	struct fast_path *fast_path = container_of(message, struct fast_path, probe);
+	struct nl_sock *netlink = route_open();
 
+	fast_path->is_wanted_complete =
+		nic_set_update(&fast_path->wanted, fast_path->names, fast_path->name_count);
 	for (unsigned i = 0; i < fast_path->interface_count; i++) {
 		struct xdp_interface *interface = &fast_path->interfaces[i];
 		struct error error;
@@ -232,7 +321,10 @@ static void probe_devices(struct message *message)
 		/* A shortage of descriptors, say, tells nothing about the device. */
 		if (result < 0 && result != -ENODEV)
 			interface->probed = (struct xdp_device){0};
+		if (netlink)
+			nic_role_read(netlink, interface->probed.ifindex, &interface->probed_role);
 	}
+	route_close(netlink);
 	worker_post(fast_path->control, message, compare_devices);
 }
 
@@ -332,22 +424,22 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 	struct xdp_program *program = &fast_path->shared.program;
 
 	fast_path->shared = *shared;
+	fast_path->names = names;
+	fast_path->name_count = count;
 	fast_path->control = &shared->workers[shared->worker_count];
-	if (xdp_program_load(program, names[0], count, shared->worker_count, error) < 0)
+	if (xdp_program_load(program, names[0], shared->worker_count, error) < 0)
 		return error->code;
 	for (unsigned i = 0; i < shared->worker_count; i++) {
 		fast_path->mailboxes[i] = &shared->workers[i].loop.mailbox;
 		if (xdp_worker_open(&shared->workers[i], fast_path, error) < 0)
 			return error->code;
 	}
-	while (fast_path->interface_count < count) {
-		unsigned index = fast_path->interface_count++;
+	nic_set_update(&fast_path->wanted, names, count);
+	warn_of_excess(fast_path);
+	for (unsigned index = 0; index < fast_path->wanted.count; index++) {
 		struct xdp_interface *interface = &fast_path->interfaces[index];
 
-		interface->fast_path = fast_path;
-		interface->attachment = (struct xdp_attachment){
-			.shared = &fast_path->shared, .name = names[index], .index = index};
-		list_init(&interface->extra_sockets);
+		occupy(fast_path, index, fast_path->wanted.nics[index].name);
 
 		int result = xdp_attachment_open(&interface->attachment, error);
 
@@ -370,6 +462,9 @@ int fast_path_start(struct fast_path *fast_path, void (*changed)(void *context),
 
 	fast_path->changed = changed;
 	fast_path->context = context;
+	if (result == 0 && !roles_start(fast_path))
+		return error_set(error, -EIO,
+				 "cannot follow the interfaces by netlink, which --iface needs");
 	return result < 0 ? error_set(error, result, "cannot start a thread for --iface: %s",
 				      strerror(-result))
 			  : 0;
@@ -388,6 +483,7 @@ void fast_path_stop(struct fast_path *fast_path)
 	fast_path->is_stopping = true;
 	while (is_busy(fast_path))
 		loop_run(&fast_path->control->loop);
+	roles_stop(fast_path);
 }
 
 void fast_path_close(struct fast_path *fast_path)

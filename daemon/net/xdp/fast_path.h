@@ -2,27 +2,35 @@
 /*
  * The control thread's side of the fast path: the XDP program and the interfaces.
  *
- * An interface is a name given with --iface, and lasts as long as the daemon. Its device is the
+ * An interface is the name of a NIC that --iface stands for; see nic_set.h. Its device is the
  * kernel's network device of that name, which may come, go and change. Its attachment is what is
  * set up on that device. When the device changes or fails, the workers stop using the attachment,
- * the set-up thread closes and reopens it, and the workers start using it again.
+ * the set-up thread closes and reopens it, and the workers start using it again. A NIC that leaves
+ * a bond or a bridge is retired: it is closed in the same way, and its place is then vacant.
  */
 #pragma once
 
+#include "daemon/net/nic_set.h"
 #include "daemon/net/xdp/attachment.h"
 #include "daemon/net/xdp/pinned_maps.h"
+#include "daemon/net/xdp/roles.h"
 #include "nvme/support/mailbox_thread.h"
 #include "nvme/support/visit.h"
 
 /* The control thread's, except for `attachment` and `result` while `is_changing`. */
 struct xdp_interface {
 	struct fast_path *fast_path;
+	char name[NIC_SET_NAME_SIZE]; /* empty if vacant; changed only between probes */
 	struct xdp_attachment attachment;
-	bool is_changing;
+	bool is_changing, is_retired;
 	unsigned generation; /* counts its set-ups */
 	unsigned ifindex;
 	struct xdp_report report;
-	struct xdp_device probed; /* by the last probe */
+	struct nic_role role;
+
+	/* By the last probe. */
+	struct xdp_device probed;
+	struct nic_role probed_role;
 
 	struct list extra_sockets;
 
@@ -36,7 +44,12 @@ struct xdp_interface {
 struct fast_path {
 	struct xdp_shared shared;
 	struct xdp_interface interfaces[XDP_MAX_INTERFACES];
-	unsigned interface_count;
+	unsigned interface_count; /* including vacant ones */
+	const char *const *names; /* given with --iface */
+	unsigned name_count;
+	struct nic_set wanted; /* the set-up thread's while `is_probing` */
+	bool is_wanted_complete, has_warned_of_excess;
+	struct role_monitor roles;
 	struct pinned_maps pinned;
 	struct xdp_statistics closed_sockets;
 
@@ -56,7 +69,8 @@ struct fast_path {
 
 /*
  * Call it before the workers start. The control thread's worker is the one after `workers`' last. A
- * missing device is waited for. fast_path_close() also cleans up after a failure.
+ * missing device is waited for. `names` must last. fast_path_close() also cleans up after a
+ * failure.
  */
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
 		   const struct xdp_shared *shared, struct error *error);
@@ -85,7 +99,7 @@ bool fast_path_can_suspend(const struct fast_path *fast_path);
 void fast_path_suspend(struct fast_path *fast_path);
 void fast_path_resume(struct fast_path *fast_path);
 
-/* NULL if no --iface names that device. */
+/* NULL if that device is not one of the interfaces. */
 struct xdp_interface *fast_path_find(struct fast_path *fast_path, unsigned ifindex);
 
 static inline bool xdp_interface_is_in_service(const struct xdp_interface *interface)

@@ -28,7 +28,7 @@ __attribute__((format(printf, 2, 0))) static int log_libbpf(enum libbpf_print_le
 	return 0;
 }
 
-static int configure(struct xdp_program *program, unsigned interface_count)
+static int configure(struct xdp_program *program)
 {
 	struct steer_bpf *skeleton = program->skeleton;
 
@@ -37,18 +37,18 @@ static int configure(struct xdp_program *program, unsigned interface_count)
 		bpf_program__set_flags(skeleton->progs.nvmfx_steer, BPF_F_XDP_HAS_FRAGS);
 	return bpf_map__set_max_entries(
 		skeleton->maps.nvmfx_xsks,
-		xdp_socket_slot(interface_count, 0, 0, program->worker_count));
+		xdp_socket_slot(XDP_MAX_INTERFACES, 0, 0, program->worker_count));
 }
 
-int xdp_program_load(struct xdp_program *program, const char *name, unsigned interface_count,
-		     unsigned worker_count, struct error *error)
+int xdp_program_load(struct xdp_program *program, const char *name, unsigned worker_count,
+		     struct error *error)
 {
 	libbpf_set_print(log_libbpf);
 	*program = (struct xdp_program){.worker_count = worker_count,
 					.multi_buffer = xdp_kernel_has_multi_buffer()};
 	program->skeleton = steer_bpf__open();
 
-	int result = program->skeleton ? configure(program, interface_count) : -errno;
+	int result = program->skeleton ? configure(program) : -errno;
 
 	if (result == 0)
 		result = steer_bpf__load(program->skeleton);
@@ -96,6 +96,12 @@ void xdp_program_set_ifindex(const struct xdp_program *program, unsigned interfa
 			     unsigned ifindex)
 {
 	__atomic_store_n(&program->skeleton->bss->ifindexes[interface], ifindex, __ATOMIC_RELEASE);
+}
+
+void xdp_program_set_role(const struct xdp_program *program, unsigned interface,
+			  struct xdp_role role)
+{
+	program->skeleton->bss->roles[interface] = role;
 }
 
 struct xdp_queue_state *xdp_program_queue_states(const struct xdp_program *program,

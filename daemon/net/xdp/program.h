@@ -18,8 +18,8 @@ struct xdp_program {
 };
 
 /* `name` is an interface's, for the error. */
-int xdp_program_load(struct xdp_program *program, const char *name, unsigned interface_count,
-		     unsigned worker_count, struct error *error);
+int xdp_program_load(struct xdp_program *program, const char *name, unsigned worker_count,
+		     struct error *error);
 void xdp_program_unload(struct xdp_program *program);
 
 struct bpf_object *xdp_program_object(const struct xdp_program *program);
@@ -30,9 +30,11 @@ int xdp_program_attach(const struct xdp_program *program, unsigned ifindex, enum
 /* For SO_ATTACH_BPF on each listening socket. An accepted socket inherits it, and needs none. */
 int xdp_program_listener_filter(const struct xdp_program *program);
 
-/* `interface` is an index into the --iface list. With `ifindex` 0 nothing is redirected there. */
+/* `interface` is an index among the fast path's. With `ifindex` 0 nothing is redirected there. */
 void xdp_program_set_ifindex(const struct xdp_program *program, unsigned interface,
 			     unsigned ifindex);
+void xdp_program_set_role(const struct xdp_program *program, unsigned interface,
+			  struct xdp_role role);
 struct xdp_queue_state *xdp_program_queue_states(const struct xdp_program *program,
 						 unsigned interface);
 
