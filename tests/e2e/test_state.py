@@ -408,6 +408,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
         "nvmfx_read_feed",
         "nvmfx_rebalance",
         "nvmfx_require_format",
+        "nvmfx_start_capture",
         "nvmfx_stop",
         "spdk_kill_instance",
     }
