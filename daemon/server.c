@@ -395,6 +395,7 @@ void server_retry_addresses(struct server *server)
 {
 	char text[ADDRESS_TEXT_SIZE];
 
+	nvme_tcp_listeners_follow_devices(&server->listeners);
 	list_for_each_safe(struct pending_address, pending, &server->pending_addresses, in_server) {
 		if (open_listener(server, &pending->address, &pending->cause) < 0)
 			continue;

@@ -178,21 +178,20 @@ static void note_foreign_address(struct dry_run *dry_run, const struct config_st
 
 	if (!json_object_is_type(step->origin, json_type_object) ||
 	    json_object_object_get_ex(dry_run->addresses, host, NULL) ||
-	    address_parse(&address, host, 0, &ignored) < 0 ||
-	    address_to_socket(&address, &local, &ignored) < 0)
+	    address_parse(&address, host, 0, &ignored) < 0)
 		return;
 	json_set(dry_run->addresses, host, NULL);
 
-	int fd = socket(local.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	int fd = address_open_socket(&address, &local, &ignored);
 
-	if (fd < 0)
-		return;
-	if (bind(fd, &local.any, socket_address_size(&local)) < 0 && errno == EADDRNOTAVAIL)
+	if (fd == -ENODEV || (fd >= 0 && bind(fd, &local.any, socket_address_size(&local)) < 0 &&
+			      errno == EADDRNOTAVAIL))
 		config_note(dry_run->config, step->origin,
 			    "%s is not an address of this machine now, so a start would fail, or "
 			    "wait for it if it has served before",
 			    host);
-	close(fd);
+	if (fd >= 0)
+		close(fd);
 }
 
 static void note_as_written(struct dry_run *dry_run, const struct config_step *step)

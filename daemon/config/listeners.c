@@ -3,6 +3,7 @@
 
 #include "daemon/config/reader.h"
 #include "daemon/net/address.h"
+#include "daemon/net/vrf.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/transport/rdma/transport.h"
 #include "nvme/support/shell.h"
@@ -87,7 +88,7 @@ static bool is_among(const struct ifaddrs *entries, const struct target_address 
 	struct target_address found;
 
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
-		if (read_routable_address(entry, &found) && strcmp(found.host, address->host) == 0)
+		if (read_routable_address(entry, &found) && address_has_ip(address, found.host))
 			return true;
 	return false;
 }
@@ -98,14 +99,18 @@ static json_object *list_addresses_of(const char *interface, const struct ifaddr
 {
 	json_object *hosts = json_object_new_array();
 	unsigned index = if_nametoindex(interface);
+	char vrf[IF_NAMESIZE];
 	struct target_address address;
 	struct error ignored;
 
 	/* By index, because a label such as eth0:1 or an alternative name is eth0 too. */
-	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
-		if (read_routable_address(entry, &address) &&
-		    if_nametoindex(entry->ifa_name) == index)
-			json_append(hosts, json_object_new_string(address.host));
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		if (!read_routable_address(entry, &address) ||
+		    if_nametoindex(entry->ifa_name) != index)
+			continue;
+		address_set_device(&address, vrf_needed_for(index, vrf));
+		json_append(hosts, json_object_new_string(address.host));
+	}
 	for (size_t i = 0; i < json_count(known); i++)
 		if (address_parse(&address, json_object_get_string(json_at(known, i)), 0,
 				  &ignored) == 0 &&
@@ -211,8 +216,17 @@ bool listener_is_on_loopback(json_object *params)
 	return address_parse(&address, host, 0, &ignored) == 0 && address_is_loopback(&address);
 }
 
+/* `device` is the wildcard's VRF or interface, or 0. */
+static bool wildcard_reaches(unsigned device, unsigned ifindex)
+{
+	char vrf[IF_NAMESIZE];
+
+	return device == ifindex || device == if_nametoindex(vrf_needed_for(ifindex, vrf));
+}
+
 void listener_make_connectable(struct target_address *address)
 {
+	unsigned device = if_nametoindex(address_device(address));
 	struct ifaddrs *entries;
 
 	if (!address_is_wildcard(address) || getifaddrs(&entries) < 0)
@@ -222,6 +236,8 @@ void listener_make_connectable(struct target_address *address)
 
 		if (!(entry->ifa_flags & IFF_UP) || !read_routable_address(entry, &found) ||
 		    found.family != address->family)
+			continue;
+		if (!wildcard_reaches(device, if_nametoindex(entry->ifa_name)))
 			continue;
 		if (address->transport == NVMF_TRTYPE_RDMA && !rdma_device_has_address(&found))
 			continue;
@@ -238,9 +254,9 @@ const char *listener_connect_command(struct target_address address, const char *
 	char word[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
 
 	listener_make_connectable(&address);
-	snprintf(command, CONNECT_COMMAND_SIZE, "nvme connect -t %s -a %s -s %u -n %s",
-		 address_transport_name(&address), address.host, address.port,
-		 shell_quote(word, sizeof(word), nqn));
+	snprintf(command, CONNECT_COMMAND_SIZE, "nvme connect -t %s -a %.*s -s %u -n %s",
+		 address_transport_name(&address), (int)strcspn(address.host, "%"), address.host,
+		 address.port, shell_quote(word, sizeof(word), nqn));
 	return command;
 }
 

@@ -135,19 +135,16 @@ static int open_listener(const struct target_address *address, struct error *err
 {
 	const int on = 1;
 	union socket_address where;
+	int fd = address_open_socket(address, &where, error);
 
-	if (address_to_socket(address, &where, error) < 0)
-		return error->code;
-
-	int fd = socket(where.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
+	if (fd < 0)
+		return error_prefix(error, "cannot listen");
+	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
 	    bind(fd, &where.any, socket_address_size(&where)) == 0 && listen(fd, SOMAXCONN) == 0)
 		return fd;
 	error_set(error, -errno, "cannot listen: %s; choose another address or port",
 		  strerror(errno));
-	if (fd >= 0)
-		close(fd);
+	close(fd);
 	return error->code;
 }
 

@@ -4,28 +4,58 @@
 #include "nvme/support/parse.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
-static int resolve(const char *host, uint16_t port, union socket_address *to, struct error *error)
+/* Ignores any %device. */
+static int parse_ip(const char *host, uint16_t port, union socket_address *to, struct error *error)
 {
-	const struct addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
-	struct addrinfo *found;
+	size_t length = strcspn(host, "%");
+	char ip[INET6_ADDRSTRLEN] = "";
 
+	if (length < sizeof(ip))
+		memcpy(ip, host, length);
 	*to = (union socket_address){.v6 = {0}};
-	/* getaddrinfo() would also take "10.1" and "010.0.0.1", which are typing mistakes. */
-	if (inet_pton(AF_INET, host, &to->v4.sin_addr) == 1) {
-		to->v4.sin_family = AF_INET;
-		to->v4.sin_port = htons(port);
-		return 0;
-	}
-	if (!strchr(host, ':') || getaddrinfo(host, NULL, &hints, &found) != 0)
+	if (inet_pton(AF_INET, ip, &to->v4.sin_addr) == 1)
+		to->any.sa_family = AF_INET;
+	else if (inet_pton(AF_INET6, ip, &to->v6.sin6_addr) == 1)
+		to->any.sa_family = AF_INET6;
+	else
 		return error_set(error, -EINVAL, "\"%s\" is not an IPv4 or IPv6 address", host);
-	memcpy(to, found->ai_addr, MIN(found->ai_addrlen, sizeof(*to)));
-	freeaddrinfo(found);
-	to->v6.sin6_port = htons(port);
+	to->v4.sin_port = htons(port); /* in the same place for IPv6 */
+	return 0;
+}
+
+static bool is_device_name(const char *name)
+{
+	for (const char *each = name; *each; each++)
+		if (!isgraph((unsigned char)*each) || strchr("/:%[]", *each))
+			return false;
+	return *name && strlen(name) < IF_NAMESIZE;
+}
+
+/* A device need not exist yet. If it does, it may be given by its index or another of its names. */
+static int parse_device(struct target_address *address, const char *given, struct error *error)
+{
+	char name[IF_NAMESIZE];
+	struct error ignored;
+	uint64_t index = if_nametoindex(given);
+
+	if (!index && parse_number(given, 1, INT32_MAX, &index, &ignored) < 0)
+		index = 0;
+	if (index && if_indextoname(index, name))
+		given = name;
+	else if (!is_device_name(given))
+		return error_set(error, -ENXIO,
+				 "\"%.40s\" cannot be the name of a VRF or an interface; "
+				 "`ip link` lists them",
+				 given);
+	address_set_device(address, given);
 	return 0;
 }
 
@@ -40,10 +70,21 @@ int address_parse(struct target_address *address, const char *host, uint16_t por
 		snprintf(bare, sizeof(bare), "%.*s", (int)length - 2, host + 1);
 		host = bare;
 	}
-	if (resolve(host, port, &parsed, error) < 0)
+	if (parse_ip(host, port, &parsed, error) < 0)
 		return error->code;
 	address_from_socket(address, &parsed);
-	return 0;
+
+	const char *percent = strchr(host, '%');
+
+	return percent ? parse_device(address, percent + 1, error) : 0;
+}
+
+void address_set_device(struct target_address *address, const char *device)
+{
+	size_t length = strlen(address->host);
+
+	if (*device && !*address_device(address))
+		snprintf(address->host + length, sizeof(address->host) - length, "%%%s", device);
 }
 
 socklen_t socket_address_size(const union socket_address *address)
@@ -64,10 +105,52 @@ void address_from_socket(struct target_address *address, const union socket_addr
 		    NULL, 0, NI_NUMERICHOST);
 }
 
+static int find_device(const struct target_address *address, unsigned *ifindex, struct error *error)
+{
+	const char *device = address_device(address);
+
+	*ifindex = *device ? if_nametoindex(device) : 0;
+	if (*device && !*ifindex)
+		return error_set(error, -ENODEV,
+				 "there is no VRF or interface named %s; `ip link` lists them",
+				 device);
+	return 0;
+}
+
 int address_to_socket(const struct target_address *address, union socket_address *to,
 		      struct error *error)
 {
-	return resolve(address->host, address->port, to, error);
+	if (parse_ip(address->host, address->port, to, error) < 0)
+		return error->code;
+	if (to->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&to->v6.sin6_addr))
+		return find_device(address, &to->v6.sin6_scope_id, error);
+	if (*address_device(address))
+		return error_set(error, -EINVAL,
+				 "only a TCP listener can be in a VRF or on one interface; "
+				 "leave out %%%s",
+				 address_device(address));
+	return 0;
+}
+
+int address_open_socket(const struct target_address *address, union socket_address *to,
+			struct error *error)
+{
+	unsigned ifindex;
+
+	if (parse_ip(address->host, address->port, to, error) < 0 ||
+	    find_device(address, &ifindex, error) < 0)
+		return error->code;
+
+	int fd = socket(to->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return error_set(error, -errno, "%m; choose another address");
+	if (!ifindex || socket_bind_to_ifindex(fd, ifindex))
+		return fd;
+	error_set(error, -errno, "cannot bind to %s: %m; start the daemon without `ip vrf exec`",
+		  address_device(address));
+	close(fd);
+	return error->code;
 }
 
 const char *address_format(const struct target_address *address, char text[ADDRESS_TEXT_SIZE])
@@ -130,8 +213,11 @@ int address_parse_with_port(struct target_address *address, const char *text, ui
 	if (*rest && parse_number(rest + 1, 1, UINT16_MAX, &port, error) < 0)
 		return error_prefix(error, "the port");
 	snprintf(host, sizeof(host), "%.*s", (int)host_length, text);
-	if (address_parse(address, host, port, error) < 0)
+
+	int result = address_parse(address, host, port, error);
+
+	if (result == -EINVAL)
 		return error_set(error, -EINVAL, "\"%s\" is not a numeric IP address; " EXAMPLES,
 				 host, default_port, default_port);
-	return 0;
+	return result;
 }

@@ -16,7 +16,7 @@ union socket_address {
 	struct sockaddr_in6 v6;
 };
 
-/* Makes a TCP address from a numeric host, which may have brackets and a %interface. */
+/* Makes a TCP address from a numeric host, which may have brackets and a %device. */
 int address_parse(struct target_address *address, const char *host, uint16_t port,
 		  struct error *error);
 
@@ -25,8 +25,18 @@ int address_parse_with_port(struct target_address *address, const char *text, ui
 			    struct error *error);
 
 void address_from_socket(struct target_address *address, const union socket_address *from);
+
+/* Refuses a %device, except as the scope of a link-local address. */
 int address_to_socket(const struct target_address *address, union socket_address *to,
 		      struct error *error);
+
+/* Returns a non-blocking TCP socket on the address's device, if it has one, to bind to `to`. */
+int address_open_socket(const struct target_address *address, union socket_address *to,
+			struct error *error);
+
+/* Does nothing if `device` is empty, or the address has one. */
+void address_set_device(struct target_address *address, const char *device);
+
 socklen_t socket_address_size(const union socket_address *address);
 
 /* Writes ADDR:PORT, or [ADDR]:PORT for IPv6, and returns `text`. */

@@ -26,6 +26,7 @@ static const struct rpc_param create_params[] = {
 	{"max_io_size", RPC_NUMBER(struct transport, options.limits.max_io_size)},
 	{"c2h_success", RPC_FLAG(struct transport, options.c2h_success)},
 	{"sock_priority", RPC_NUMBER(struct transport, options.socket_priority)},
+	{"nvmfx_dscp", RPC_NUMBER(struct transport, options.dscp)},
 	{"abort_timeout_sec", RPC_NUMBER(struct transport, options.limits.abort_timeout_sec)},
 	{"min_kato", RPC_NUMBER(struct transport, options.limits.min_keep_alive_ms)},
 	{"max_srq_depth", RPC_NUMBER(struct transport, rdma.max_srq_depth)},
@@ -64,8 +65,10 @@ static void set_transport_defaults(void *state)
 /* The method takes the options of both transports. Those of the other one have no effect. */
 static void log_foreign_options(const struct rpc_call *call, int type)
 {
-	static const struct rpc_param of_tcp[] = {
-		{"c2h_success", RPC_IGNORED}, {"sock_priority", RPC_IGNORED}, {0}};
+	static const struct rpc_param of_tcp[] = {{"c2h_success", RPC_IGNORED},
+						  {"sock_priority", RPC_IGNORED},
+						  {"nvmfx_dscp", RPC_IGNORED},
+						  {0}};
 	static const struct rpc_param of_rdma[] = {{"max_srq_depth", RPC_IGNORED},
 						   {"no_srq", RPC_IGNORED},
 						   {"nvmfx_trust_iwarp_hosts", RPC_IGNORED},
@@ -162,6 +165,8 @@ static void get_transports(struct rpc_call *call, void *state)
 
 		json_set_flag(object, "c2h_success", tcp->c2h_success);
 		json_set_number(object, "sock_priority", tcp->socket_priority);
+		if (tcp->dscp != DSCP_OF_HOST)
+			json_set_number(object, "nvmfx_dscp", tcp->dscp);
 	}
 	if (rdma && (!trtype || strcasecmp(trtype, "RDMA") == 0)) {
 		json_object *object =

@@ -148,8 +148,6 @@ int stream_open(struct stream *stream, struct worker *worker, int fd,
 	loop_task_init(&stream->service, serve);
 	loop_timer_init(&stream->linger, end_lingering);
 	zero_copy_init(&stream->zero_copy);
-	stream->endpoints.options = route_options_adopt(fd, endpoints->peer.any.sa_family,
-							DSCP_OF_HOST, stream->priority);
 	socket_stream_configure(fd);
 	return socket_stream_attach(stream);
 }

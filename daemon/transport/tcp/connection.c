@@ -206,18 +206,23 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 							   stream_closed};
 	static const struct target_transport_ops transport_ops = {
 		nvme_tcp_request_complete, queue_drained, queue_disconnect, queue_became_movable};
+	struct endpoints routed = *endpoints;
 	struct target_address peer;
 
 	address_from_socket(&peer, &endpoints->peer);
+	/* The same IP address in another VRF is another machine. */
+	address_set_device(&peer, address_device(listen_address));
 	address_format(&peer, connection->peer);
 	connection->stream.events = &stream_events;
-	connection->stream.priority = connection->options->socket_priority;
+	routed.options =
+		route_options_adopt(fd, endpoints->peer.any.sa_family, connection->options->dscp,
+				    connection->options->socket_priority);
 	nvme_tcp_receive_init(connection);
 
 	int result = nvme_tcp_requests_init(connection);
 
 	if (result == 0)
-		result = stream_open(&connection->stream, connection->control, fd, endpoints,
+		result = stream_open(&connection->stream, connection->control, fd, &routed,
 				     "it is still connecting");
 	if (result < 0) {
 		nvme_tcp_requests_destroy(connection);
@@ -232,7 +237,8 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	connection->queue.sends_zeros = true;
 	connection->queue.listen_address = *listen_address;
 	address_from_socket(&connection->queue.local_address, &endpoints->local);
-	address_from_socket(&connection->queue.peer_address, &endpoints->peer);
+	address_set_device(&connection->queue.local_address, address_device(listen_address));
+	connection->queue.peer_address = peer;
 	target_queue_init(&connection->queue, target);
 	return 0;
 }

@@ -5,6 +5,7 @@
 #include "nvme/support/log.h"
 
 #include <errno.h>
+#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -90,27 +91,46 @@ static bool set_sharing_on_port(struct nvme_tcp_listeners *listeners,
 	return any;
 }
 
-static int open_socket(const union socket_address *address, bool shares_port)
+static const char *find_way_out(const struct target_address *address, int cause)
 {
-	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	const int on = 1;
+	if (cause == EADDRINUSE)
+		return "stop what uses the port (`ss -ltnp` names it), or choose another";
+	if (cause == EADDRNOTAVAIL && *address_device(address))
+		return "give an address of that VRF or interface (`ip address` lists them)";
+	if (cause == EADDRNOTAVAIL)
+		return "give an address of this machine (`ip address` lists them), "
+		       "as ADDR%VRF if it is in a VRF";
+	return cause == EACCES ? "run as root, or choose a port above 1023"
+			       : "choose another address";
+}
+
+static int explain_failure(const struct target_address *address, int cause, struct error *error)
+{
+	return error_set(error, -cause, "%s; %s", strerror(cause), find_way_out(address, cause));
+}
+
+static int open_socket(const struct nvme_tcp_listeners *listeners,
+		       const struct target_address *address, bool shares_port, struct error *error)
+{
+	union socket_address local;
+	int fd = address_open_socket(address, &local, error);
 
 	if (fd < 0)
-		return -errno;
-	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+		return fd;
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	set_port_sharing(fd, shares_port);
-	if (address->any.sa_family == AF_INET6)
-		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
-	if (bind(fd, &address->any, socket_address_size(address)) == 0 &&
+	if (local.any.sa_family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+	if (bind(fd, &local.any, socket_address_size(&local)) == 0 &&
+	    (listeners->filter_fd < 0 ||
+	     set_option(fd, SOL_SOCKET, SO_ATTACH_BPF, listeners->filter_fd)) &&
 	    listen(fd, SOMAXCONN) == 0) {
 		set_port_sharing(fd, false);
 		return fd;
 	}
-
-	int result = -errno;
-
+	explain_failure(address, errno, error);
 	close(fd);
-	return result;
+	return error->code;
 }
 
 /*
@@ -118,31 +138,15 @@ static int open_socket(const union socket_address *address, bool shares_port)
  * It is set just while binding, so that a second daemon is still refused.
  */
 static int open_shared_if_needed(struct nvme_tcp_listeners *listeners,
-				 const struct target_address *address,
-				 const union socket_address *socket_address)
+				 const struct target_address *address, struct error *error)
 {
-	int fd = open_socket(socket_address, false);
+	int fd = open_socket(listeners, address, false, error);
 
 	if (fd == -EADDRINUSE && set_sharing_on_port(listeners, address, true)) {
-		fd = open_socket(socket_address, true);
+		fd = open_socket(listeners, address, true, error);
 		set_sharing_on_port(listeners, address, false);
 	}
 	return fd;
-}
-
-static int explain_failure(const struct target_address *address, int result, struct error *error)
-{
-	const char *way_out = "choose another address";
-	char text[ADDRESS_TEXT_SIZE];
-
-	if (result == -EADDRINUSE)
-		way_out = "stop what uses the port (`ss -ltnp` names it), or choose another";
-	else if (result == -EADDRNOTAVAIL)
-		way_out = "give an address of this machine (`ip address` lists them)";
-	else if (result == -EACCES)
-		way_out = "run as root, or choose a port above 1023";
-	return error_set(error, result, "%s: cannot listen: %s; %s", address_format(address, text),
-			 strerror(-result), way_out);
 }
 
 static struct nvme_tcp_listener *find(struct nvme_tcp_listeners *listeners,
@@ -155,45 +159,43 @@ static struct nvme_tcp_listener *find(struct nvme_tcp_listeners *listeners,
 	return NULL;
 }
 
-int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
-			   const struct target_address *address, struct error *error)
+static int open_listener(struct nvme_tcp_listeners *listeners, const struct target_address *address,
+			 unsigned users, struct error *error)
 {
-	struct nvme_tcp_listener *listener = find(listeners, address);
-	union socket_address socket_address;
-
-	if (listener) {
-		listener->users++;
-		return 0;
-	}
-	if (address_to_socket(address, &socket_address, error) < 0)
-		return error->code;
-
-	int fd = open_shared_if_needed(listeners, address, &socket_address);
+	int fd = open_shared_if_needed(listeners, address, error);
 
 	if (fd < 0)
-		return explain_failure(address, fd, error);
-	if (listeners->filter_fd >= 0 &&
-	    !set_option(fd, SOL_SOCKET, SO_ATTACH_BPF, listeners->filter_fd)) {
-		int result = -errno;
+		return fd;
 
-		close(fd);
-		return explain_failure(address, result, error);
-	}
-	listener = malloc(sizeof(*listener));
+	struct nvme_tcp_listener *listener = malloc(sizeof(*listener));
+
 	if (listener)
 		*listener = (struct nvme_tcp_listener){
 			.listeners = listeners,
 			.address = *address,
-			.users = 1,
+			.users = users,
 			.watch = {fd, accept_ready},
 		};
 	if (!listener || loop_watch(listeners->loop, &listener->watch, EPOLLIN) < 0) {
 		free(listener);
 		close(fd);
-		return explain_failure(address, -ENOMEM, error);
+		return explain_failure(address, ENOMEM, error);
 	}
 	loop_timer_init(&listener->pause, end_pause);
 	list_append(&listeners->all, &listener->in_listeners);
+	return 0;
+}
+
+int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
+			   const struct target_address *address, struct error *error)
+{
+	struct nvme_tcp_listener *listener = find(listeners, address);
+	char text[ADDRESS_TEXT_SIZE];
+
+	if (listener)
+		listener->users++;
+	else if (open_listener(listeners, address, 1, error) < 0)
+		return error_prefix(error, "%s: cannot listen", address_format(address, text));
 	return 0;
 }
 
@@ -204,6 +206,29 @@ static void close_listener(struct nvme_tcp_listener *listener)
 	loop_unwatch(listener->listeners->loop, &listener->watch);
 	close(listener->watch.fd);
 	free(listener);
+}
+
+static bool has_new_device(const struct nvme_tcp_listener *listener)
+{
+	const char *device = address_device(&listener->address);
+	int ifindex = *device ? if_nametoindex(device) : 0;
+
+	return ifindex && ifindex != get_option(listener->watch.fd, SOL_SOCKET, SO_BINDTOIFINDEX);
+}
+
+void nvme_tcp_listeners_follow_devices(struct nvme_tcp_listeners *listeners)
+{
+	char text[ADDRESS_TEXT_SIZE];
+	struct error ignored; /* its address may come later */
+
+	list_for_each_safe(struct nvme_tcp_listener, listener, &listeners->all, in_listeners) {
+		if (!has_new_device(listener) ||
+		    open_listener(listeners, &listener->address, listener->users, &ignored) < 0)
+			continue;
+		log_info("%s is back, and is listened on",
+			 address_format(&listener->address, text));
+		close_listener(listener);
+	}
 }
 
 void nvme_tcp_listeners_remove(struct nvme_tcp_listeners *listeners,

@@ -24,3 +24,6 @@ int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
 void nvme_tcp_listeners_remove(struct nvme_tcp_listeners *listeners,
 			       const struct target_address *address);
 void nvme_tcp_listeners_remove_all(struct nvme_tcp_listeners *listeners);
+
+/* A socket is bound to a device's index. This renews those whose device has been made anew. */
+void nvme_tcp_listeners_follow_devices(struct nvme_tcp_listeners *listeners);

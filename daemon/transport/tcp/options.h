@@ -2,12 +2,14 @@
 /* What nvmf_create_transport sets for TCP. */
 #pragma once
 
+#include "daemon/net/route_options.h"
 #include "nvme/target/queue.h"
 
 struct nvme_tcp_options {
 	struct target_limits limits;
 	bool c2h_success;
 	uint32_t socket_priority;
+	uint32_t dscp; /* or DSCP_OF_HOST */
 };
 
 extern const struct nvme_tcp_options nvme_tcp_default_options;

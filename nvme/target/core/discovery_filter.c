@@ -67,7 +67,7 @@ void target_set_discovery_filter(struct target *target, unsigned filter)
 	discovery_note_change(target->discovery, NULL);
 }
 
-/* A wildcard is reported as the address that the host reached, which must be of its family. */
+/* A wildcard is reported as the address that the host reached, which it must cover. */
 bool discovery_shows_listener(const struct target_queue *queue,
 			      const struct target_address *address)
 {
@@ -79,7 +79,11 @@ bool discovery_shows_listener(const struct target_queue *queue,
 	if (filter & DISCOVERY_MATCH_SVCID && address->port != reached->port)
 		return false;
 	if (address_is_wildcard(address))
-		return address->family == reached->family;
+		return wildcard_covers(address, queue);
+	/* The host would take the same address on another device for the one that it reached. */
+	if (address->transport == reached->transport && address->port == reached->port &&
+	    address_has_ip(address, reached->host) && !address_equals(address, reached))
+		return false;
 	return !(filter & DISCOVERY_MATCH_ADDRESS) || strcmp(address->host, reached->host) == 0;
 }
 

@@ -25,9 +25,34 @@ bool address_equals(const struct target_address *left, const struct target_addre
 	       left->family == right->family && strcmp(left->host, right->host) == 0;
 }
 
+const char *address_device(const struct target_address *address)
+{
+	const char *percent = strchr(address->host, '%');
+
+	return percent ? percent + 1 : "";
+}
+
+bool address_has_ip(const struct target_address *address, const char *ip)
+{
+	size_t length = strcspn(address->host, "%");
+
+	return strcspn(ip, "%") == length && memcmp(address->host, ip, length) == 0;
+}
+
 bool address_is_wildcard(const struct target_address *address)
 {
-	return strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0;
+	return address_has_ip(address, "0.0.0.0") || address_has_ip(address, "::");
+}
+
+/* A link-local address always names its interface, and a plain wildcard covers it all the same. */
+bool wildcard_covers(const struct target_address *wildcard, const struct target_queue *queue)
+{
+	const struct target_address *listener = &queue->listen_address;
+	bool is_link_local = strncmp(listener->host, "fe80:", strlen("fe80:")) == 0;
+
+	return wildcard->family == queue->local_address.family &&
+	       (strcmp(address_device(wildcard), address_device(listener)) == 0 ||
+		(is_link_local && !*address_device(wildcard)));
 }
 
 /* A wildcard also serves a queue that came in by a more specific socket on its port. */
@@ -38,7 +63,7 @@ bool address_serves(const struct target_address *address, const struct target_qu
 	if (address_equals(address, &queue->listen_address) || address_equals(address, reached))
 		return true;
 	return address->port == reached->port && address->transport == reached->transport &&
-	       address->family == reached->family && address_is_wildcard(address);
+	       address_is_wildcard(address) && wildcard_covers(address, queue);
 }
 
 static struct port *port_find(const struct target *target, const struct target_address *address)

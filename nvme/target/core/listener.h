@@ -10,7 +10,10 @@ struct target;
 struct target_queue;
 struct target_subsystem;
 
-/* Where hosts connect, in canonical text: equal addresses compare equal. */
+/*
+ * Where hosts connect, in canonical text: equal addresses compare equal. `host` may end in %device,
+ * a VRF or an interface, which makes it another address.
+ */
 struct target_address {
 	enum nvmf_trtype transport;
 	enum nvmf_addr_family family;
@@ -20,6 +23,15 @@ struct target_address {
 
 bool address_equals(const struct target_address *left, const struct target_address *right);
 bool address_is_wildcard(const struct target_address *address);
+
+/* Empty if it has none. */
+const char *address_device(const struct target_address *address);
+
+/* Whether the IP addresses are the same, whatever their devices. */
+bool address_has_ip(const struct target_address *address, const char *ip);
+
+/* Whether a wildcard includes the address that a queue reached, whatever their ports. */
+bool wildcard_covers(const struct target_address *wildcard, const struct target_queue *queue);
 
 struct target_listener {
 	struct list in_subsystem;
