@@ -223,6 +223,8 @@ static void print_state(json_object *status)
 		print_line("state: ",
 			   json_object_get_string(json_get(status, "state_directory"))
 				   ?: "not kept, as no directory can be written; see --state-dir");
+	if (json_get_flag(status, "drained"))
+		puts("drained: hosts are told not to use this daemon, until `nvmfxd drain --undo`");
 	if (json_get(status, "state_error"))
 		print_line("not stored yet: ", json_get_text(status, "state_error"));
 	for (size_t i = 0; i < json_count(pending); i++) {

@@ -6,6 +6,7 @@
 #include "daemon/state/pending.h"
 #include "daemon/steer/steering.h"
 #include "nvme/bdev/core/health.h"
+#include "nvme/target/access.h"
 
 #include <unistd.h>
 
@@ -83,6 +84,7 @@ static void get_status(struct rpc_call *call, void *state)
 	server_report_counters(server, add_counter,
 			       json_set(status, "counters", json_object_new_object()));
 	json_set(status, "flows", rpc_describe_flows(server));
+	json_set_flag(status, "drained", target_is_drained(server_target(server)));
 	json_set(status, "failed_bdevs", list_failed_bdevs(server));
 	if (call->service->state)
 		add_state(status, call->service->state);
