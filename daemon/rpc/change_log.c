@@ -28,7 +28,9 @@ static bool matches_any(const char *const *patterns, const char *name)
 
 bool change_log_covers(const struct rpc_method *method)
 {
-	return method && !method->has_no_effect && !matches_any(queries, method->name);
+	/* A transaction logs each of its calls, and those that undo them. */
+	return method && !method->has_no_effect && !matches_any(queries, method->name) &&
+	       strcmp(method->name, "nvmfx_transaction") != 0;
 }
 
 static int copy_unless_secret(json_object *value, json_object *parent, const char *name,

@@ -123,16 +123,23 @@ def test_a_verb_that_fails_halfway_leaves_nothing(console, flag):
     console.exporting("one.img", flags=[flag])
     before = console.configuration()
     console.refuses("ns add two.img --nsid 1 --max-iops 9", "NSID 1")
+    steps = [
+        "bdev_aio_create",
+        "bdev_set_qos_limit",
+        "nvmf_subsystem_add_ns",
+        "bdev_set_qos_limit",
+        "bdev_aio_delete",
+    ]
+    assert re.findall(r"uid 0, pid \d+: (\w+)", console.daemon.stderr)[-5:] == steps
     console.refuses("ns add ram:1M --shared", "cannot be shared")
     console.refuses("ns set 1 --max-iops 9 --ana-group 999", "ANA group 999")
     key = Key.random().save(console.lab.directory())
     console.refuses(f"host add {GUEST} --dhchap-key {key} --dhchap-ctrl-key none.key", "none.key")
     console.boot("--no-default-export")
-    assert (
-        console.json("subsystem list") == []
-        if flag == "--empty"
-        else console.configuration() == before
-    )
+    if flag == "--empty":
+        assert console.json("subsystem list") == []
+    else:
+        assert console.configuration() == before
 
 
 @pytest.mark.parametrize(("nsid", "bdevs"), [(2, ["File0", "File1"]), (1, ["File0"])])
@@ -192,6 +199,15 @@ def test_changing_namespaces_and_listeners(console):
     console.do("listen add [::1]:4421 --ana-state inaccessible")
     states = {each["address"]: each["ana_state"] for each in console.json("listen list")}
     assert states == {f"127.0.0.1:{PORT}": "mixed", "[::1]:4421": "inaccessible"}
+
+
+def test_storage_that_is_missing_is_listed_and_can_be_removed(console):
+    console.exporting("one.img")
+    console.one.unlink()
+    console.restart()
+    assert console.table("ns list")[1][-2:] == [str(console.one), "pending"]
+    console.do("ns remove one.img")
+    assert console.pending() == {} and console.do("ns list") == "no namespaces\n"
 
 
 def test_a_ram_disk_moves_to_another_subsystem(console):
@@ -301,7 +317,7 @@ def test_two_daemons_share_a_file_as_the_first_one_says(lab, console):
     serial, namespace = re.findall(r"^  \w+ add (.*)", advice, re.MULTILINE)
     second = Console(lab).exporting(subsystem=["--cntlids=100-199", *serial.split()])
     second.refuses(f"ns add {console.one}", str(console.one))
-    assert "--cntlids" not in second.do(f"ns add {console.one} --block-size 4K {namespace}")
+    assert "--cntlids" not in second.do(f"ns add {console.one} {namespace}")
     hosts = [each.connect() for each in (console, second)]
     assert [each.cntlid for each in hosts] == [1, 100]
     assert hosts[0].identifiers(1) == hosts[1].identifiers(1)

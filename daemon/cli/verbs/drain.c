@@ -275,7 +275,7 @@ static int change(struct settings *settings, struct error *error)
 	json_object *params = json_object_new_object();
 
 	json_set_flag(params, "force", verb->force);
-	if (client_call(&verb->client, "nvmfx_drain", params, NULL, error) < 0)
+	if (verb_call_patiently(verb, "nvmfx_drain", params, NULL, error) < 0)
 		return error->code;
 	verb_say(verb, "drained: this daemon's paths are inaccessible, even after a restart");
 	return 0;
@@ -285,7 +285,7 @@ static int run(void *input, struct error *error)
 {
 	struct settings *settings = input;
 
-	if (change(settings, error) < 0)
+	if (verb_fetch(&settings->verb, error) < 0 || change(settings, error) < 0)
 		return error->code;
 	fflush(stdout);
 	settings->activity = json_object_new_object();

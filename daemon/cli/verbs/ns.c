@@ -338,7 +338,6 @@ static const struct argp_option set_options[] = {
 	VERB_FORCE_OPTION("even if that host is using it"),
 	{"ana-group", NS_OPTION_ANA_GROUP, "N", .doc = "move it to this ANA group"},
 
-	{.doc = "Rate limits:"},
 	NS_LIMIT_OPTIONS,
 	{0},
 };

@@ -36,14 +36,15 @@ enum {
 
 /* clang-format off */
 #define NS_LIMIT_OPTIONS \
+	{.doc = "Rate limits, for all hosts together; 0 is no limit:"}, \
 	{"max-iops", NS_OPTION_LIMIT + BDEV_LIMIT_IOS, "N", \
-	 .doc = "limit all hosts together to so many commands a second; 0 for no limit"}, \
+	 .doc = "commands a second"}, \
 	{"max-bandwidth", NS_OPTION_LIMIT + BDEV_LIMIT_MIB, "SIZE", \
-	 .doc = "the same for the bytes read and written in a second, as in 200M"}, \
+	 .doc = "bytes read and written in a second, as in 200M"}, \
 	{"max-read-bandwidth", NS_OPTION_LIMIT + BDEV_LIMIT_READ_MIB, "SIZE", \
-	 .doc = "the same for the bytes read"}, \
+	 .doc = "bytes read in a second"}, \
 	{"max-write-bandwidth", NS_OPTION_LIMIT + BDEV_LIMIT_WRITE_MIB, "SIZE", \
-	 .doc = "the same for the bytes written"}
+	 .doc = "bytes written in a second"}
 /* clang-format on */
 
 /* ns_options.c. The parser of every verb of `ns`. */

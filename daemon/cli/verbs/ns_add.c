@@ -199,8 +199,9 @@ static void say_what_sharing_needs(const struct verb *verb, json_object *row)
 	verb_say(verb, "  subsystem add --serial %s",
 		 shell_quote(serial, sizeof(serial),
 			     json_get_text(verb->subsystem, "serial_number")));
-	verb_say(verb, "  ns add --shared --nsid %s --uuid %s", json_get_text(row, "nsid"),
-		 json_get_text(row, "uuid"));
+	verb_say(verb, "  ns add --shared --nsid %s --uuid %s%s%s", json_get_text(row, "nsid"),
+		 json_get_text(row, "uuid"), json_get(row, "controller") ? "" : " --block-size ",
+		 json_get(row, "controller") ? "" : json_get_text(row, "block_size"));
 	if (json_get_number(verb->subsystem, "min_cntlid") == 1 &&
 	    json_get_number(verb->subsystem, "max_cntlid") == TARGET_MAX_CNTLID)
 		verb_say(verb, "note: a host refuses a second path with the same controller id, so "
@@ -265,10 +266,22 @@ static int run_add(void *input, struct error *error)
 	return ns_finish(verb, added, error);
 }
 
+#define SPEC_HELP "the path of a file or block device, or " NS_BDEV_PREFIX "NAME for an open bdev"
+
+/* Puts the prefixes of all bdev kinds into the help of SPEC. argp frees a text that is new. */
+static char *filter_help(int key, const char *text, void *input)
+{
+	char prefixes[BDEV_KINDS_TEXT_SIZE], *help;
+
+	(void)key, (void)input;
+	if (!text || strcmp(text, SPEC_HELP) != 0 ||
+	    asprintf(&help, "%s, %s", bdev_kinds_list_prefixes(prefixes), text) < 0)
+		return (char *)text;
+	return help;
+}
+
 static const struct argp_option options[] = {
-	{"SPEC", .flags = OPTION_DOC,
-	 .doc = "the path of a file or block device, vfio:PCI-ADDR, ram:SIZE, null:SIZE, "
-		"or " NS_BDEV_PREFIX "NAME for a bdev that is open"},
+	{"SPEC", .flags = OPTION_DOC, .doc = SPEC_HELP},
 	VERB_SUBSYSTEM_OPTION,
 	VERB_FORCE_OPTION("even if the subsystem is open to any host only by default"),
 	CLIENT_OPTIONS,
@@ -292,7 +305,6 @@ static const struct argp_option options[] = {
 	 .doc = "mask it: of the subsystem's hosts, only those named here see it"},
 	{"ana-group", NS_OPTION_ANA_GROUP, "N", .doc = "put it in this ANA group"},
 
-	{.doc = "Rate limits:"},
 	NS_LIMIT_OPTIONS,
 	{0},
 };
@@ -302,7 +314,8 @@ const struct command ns_add_command = {
 	.argp = {options, ns_parse_option, "SPEC",
 		 .doc = "Export a disk, and print the command that connects a host.\v"
 			"A drive gives one namespace for each of its own. For example:\n"
-			"  nvmfxd ns add /srv/disk.img --block-size 4K --max-iops 20000"},
+			"  nvmfxd ns add /srv/disk.img --block-size 4K --max-iops 20000",
+		 .help_filter = filter_help},
 	.settings = &(struct ns_settings){},
 	.run = run_add,
 };

@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #define MAX_ATTEMPTS 128 /* as many as the daemon has clients */
 
@@ -171,14 +172,23 @@ static bool may_have_lost_a_race(const struct error *error)
 	       error->code == RPC_INTERNAL_ERROR;
 }
 
+int verb_call_patiently(struct verb *verb, const char *method, json_object *params,
+			json_object **result, struct error *error)
+{
+	static const struct timeval no_timeout;
+
+	setsockopt(verb->client.rpc.fd, SOL_SOCKET, SO_RCVTIMEO, &no_timeout, sizeof(no_timeout));
+	return client_call(&verb->client, method, params, result, error);
+}
+
 static int transact(struct verb *verb, json_object *calls, struct error *error)
 {
 	json_object *params = json_object_new_object();
 
 	json_set(params, "calls", json_object_get(calls));
 	if (!json_has_failed())
-		return client_call(&verb->client, "nvmfx_transaction", params, &verb->results,
-				   error);
+		return verb_call_patiently(verb, "nvmfx_transaction", params, &verb->results,
+					   error);
 	json_object_put(params);
 	return error_set(error, -ENOMEM, "out of memory");
 }

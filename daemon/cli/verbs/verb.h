@@ -54,6 +54,13 @@ bool verb_concerns(const struct verb *verb, json_object *subsystem);
 
 bool subsystem_is_discovery(json_object *subsystem);
 
+/*
+ * For a change, after verb_fetch() has shown that the daemon answers. It may wait for a device for
+ * any time, and a timeout would report a failure for what the daemon then completes.
+ */
+int verb_call_patiently(struct verb *verb, const char *method, json_object *params,
+			json_object **result, struct error *error);
+
 /* Appends to `calls` what the verb must do to the daemon as `exports` has it. */
 typedef int verb_plan_t(struct verb *verb, json_object *calls, struct error *error);
 

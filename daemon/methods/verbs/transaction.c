@@ -8,6 +8,7 @@
  * Other clients' calls may come in between, and a crash leaves the changes that were stored.
  */
 #include "daemon/methods/methods.h"
+#include "daemon/rpc/change_log.h"
 #include "daemon/state/change_kinds.h"
 #include "daemon/state/state.h"
 
@@ -22,6 +23,7 @@ struct step {
 
 struct transaction {
 	struct rpc_call *call;
+	struct rpc_caller caller; /* a copy, for the log */
 	json_object *calls;
 	json_object *results; /* an array for each call that has begun */
 
@@ -192,7 +194,10 @@ static void advance(struct transaction *transaction);
 static void step_ended(void *context, json_object *result, const struct error *failure)
 {
 	struct transaction *transaction = context;
+	json_object *call = json_at(transaction->queue, transaction->next_in_queue - 1);
 
+	change_log_write(&transaction->caller, rpc_find_method(json_get_text(call, "method")),
+			 json_get(call, "params"), result, failure);
 	if (!transaction->is_undoing)
 		transaction->is_final |= last_step(transaction)->record.is_final;
 	if (failure)
@@ -283,7 +288,10 @@ static void transact(struct rpc_call *call, void *state)
 			return;
 		}
 	}
-	*transaction = (struct transaction){call, calls, .results = json_object_new_array()};
+	*transaction =
+		(struct transaction){call, .calls = calls, .results = json_object_new_array()};
+	if (call->service->caller)
+		transaction->caller = *call->service->caller;
 	list_init(&transaction->steps);
 	advance(transaction);
 }
