@@ -118,6 +118,12 @@ static int read_call(struct config *config, json_object *call, struct error *err
 		config_note(config, call, "%s has no effect in nvmfxd", method);
 		return 0;
 	}
+	/* SPDK saves this with its devices. Here it is no part of a configuration. */
+	if (strcmp(method, "bdev_enable_histogram") == 0) {
+		config_note(config, call,
+			    "%s has no effect in a file; call it once the daemon runs", method);
+		return 0;
+	}
 	if (retired)
 		snprintf(method, sizeof(method), "%s", retired->later_name);
 

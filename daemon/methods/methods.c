@@ -46,6 +46,9 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_framework_methods,
 	rpc_no_effect_methods,
 	rpc_statistics_methods,
+	rpc_histogram_methods,
+	rpc_slow_log_methods,
+	rpc_trace_methods,
 	NULL,
 };
 

@@ -22,12 +22,15 @@ extern const struct rpc_method rpc_drain_methods[];
 extern const struct rpc_method rpc_exports_methods[];
 extern const struct rpc_method rpc_feed_methods[];
 extern const struct rpc_method rpc_framework_methods[];
+extern const struct rpc_method rpc_histogram_methods[];
 extern const struct rpc_method rpc_log_methods[];
 extern const struct rpc_method rpc_namespace_methods[];
 extern const struct rpc_method rpc_no_effect_methods[];
+extern const struct rpc_method rpc_slow_log_methods[];
 extern const struct rpc_method rpc_statistics_methods[];
 extern const struct rpc_method rpc_steering_methods[];
 extern const struct rpc_method rpc_subsystem_methods[];
+extern const struct rpc_method rpc_trace_methods[];
 extern const struct rpc_method rpc_transaction_methods[];
 extern const struct rpc_method rpc_transport_methods[];
 

@@ -51,7 +51,6 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"accel_set_driver", NO_EFFECT(any_params)},
 	{"accel_set_options", NO_EFFECT(any_params)},
 	{"ae4dma_scan_accel_module", NO_EFFECT(any_params)},
-	{"bdev_enable_histogram", NO_EFFECT(any_params)},
 	{"bdev_examine", NO_EFFECT(any_params)},
 	{"bdev_iscsi_set_options", NO_EFFECT(any_params)},
 	{"bdev_nvme_cuse_register", NO_EFFECT(any_params)},

@@ -81,6 +81,25 @@ static void print_histogram(const struct metric *metric, const char *labels, con
 		kind, commands);
 }
 
+static void print_throttling(FILE *out, const char *group, const struct io_samples *samples)
+{
+	struct metric metric = begin(out, group, "throttled_operations_total", "counter",
+				     "Commands that have waited for a rate limit.");
+
+	for (size_t i = 0; i < samples->count; i++) {
+		if (samples->items[i].totals.throttled_commands)
+			fprintf(out, "%s{%s} %" PRIu64 "\n", metric.name, samples->items[i].labels,
+				samples->items[i].totals.throttled_commands);
+	}
+	metric = begin(out, group, "throttled_seconds_total", "counter",
+		       "The time that commands have waited for a rate limit, added up.");
+	for (size_t i = 0; i < samples->count; i++) {
+		if (samples->items[i].totals.throttled_commands)
+			fprintf(out, "%s{%s} %.9f\n", metric.name, samples->items[i].labels,
+				in_seconds(samples->items[i].totals.throttled_time));
+	}
+}
+
 static void print_io(FILE *out, const char *group, const struct io_samples *samples)
 {
 	print_io_counter(
@@ -91,6 +110,7 @@ static void print_io(FILE *out, const char *group, const struct io_samples *samp
 			 samples, offsetof(struct io_kind_totals, bytes));
 	print_io_counter(begin(out, group, "errors_total", "counter", "Commands that failed."),
 			 samples, offsetof(struct io_kind_totals, errors));
+	print_throttling(out, group, samples);
 
 	struct metric latency = begin(out, group, "latency_seconds", "histogram",
 				      "From a command's arrival to its successful completion.");

@@ -87,6 +87,7 @@ static int gather_on_heap(struct send_queue *queue, const void *bytes, size_t le
 	*send_queue_piece_at(queue, --queue->first_piece) = (struct send_piece){
 		.bytes = copy, .length = length, .kind = SEND_PIECE_HEAP, .allocation = copy};
 	queue->length += length;
+	queue->released -= length;
 	queue->buffers->on_heap = length;
 	rewind_cursor(queue);
 	return 0;
@@ -155,6 +156,7 @@ void send_queue_release(struct send_queue *queue, size_t length)
 	bool cursor_survives = queue->cursor_offset >= length;
 
 	queue->length -= length;
+	queue->released += length;
 	queue->cursor_offset -= length;
 	while (length) {
 		struct send_piece *piece = send_queue_piece_at(queue, queue->first_piece);

@@ -34,6 +34,7 @@ struct send_queue {
 	uint8_t *ring;
 	uint32_t ring_size, ring_start, ring_end;
 	size_t length;
+	uint64_t released; /* the bytes of the stream that came before its first */
 	struct buffer_user *buffers;
 
 	/* The piece that was last read, since the next read usually starts there. */
@@ -57,6 +58,12 @@ static inline struct send_piece *send_queue_piece_at(const struct send_queue *qu
 static inline uint32_t send_queue_piece_count(const struct send_queue *queue)
 {
 	return queue->end_piece - queue->first_piece;
+}
+
+/* The position in the stream of the next byte to be added. */
+static inline uint64_t send_queue_end(const struct send_queue *queue)
+{
+	return queue->released + queue->length;
 }
 
 /* Whether that much can be added, in parts of at most SEND_QUEUE_MAX_HEADERS bytes. */

@@ -190,7 +190,7 @@ void flows_add(struct flows *flows, struct flow *flow)
 
 	flow_key_from_endpoints(&flow->key, flow->endpoints);
 	flow->flows = flows;
-	flow->id = ++flows->last_id;
+	flow->id = flow->queue->flow_id = ++flows->last_id;
 	flow->worker = flow->destination = flows->control;
 	flows->bound_for[flows->control->index]++;
 	if (!tsearch(&flow->id, &flows->by_id, compare_ids))

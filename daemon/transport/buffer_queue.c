@@ -76,7 +76,8 @@ void transport_request_restore_data(struct transport_request *request)
 
 /* It has no `cancel`: Abort does not find the request, and its transport drops it at the end. */
 static const struct wait_reason for_buffer = {.description = "a command is waiting for a buffer",
-					      .precedes_execution = true};
+					      .precedes_execution = true,
+					      .cause = WAIT_BUFFER};
 
 /* The target pairs fused commands only on an I/O queue that has reached its worker. */
 static struct transport_request *partner_of(const struct transport_request *request)
@@ -114,7 +115,39 @@ void transport_request_pass_half_to_device(struct transport_request *request)
 	pass_to_device(partner);
 }
 
+/* Timing. */
+
+static void split_wait(const struct transport_request *request, uint64_t *waited, uint64_t now,
+		       enum wait_cause cause, const struct stopwatch *overlap,
+		       enum wait_cause overlap_cause)
+{
+	uint64_t time = time_since(request->target.wait.since, now);
+	uint64_t part = MIN(time_since(request->overlap_from, stopwatch_read(overlap, now)), time);
+
+	waited[overlap_cause] += part;
+	waited[cause] += time - part;
+}
+
+void transport_request_add_lane_time(const struct transport_request *request, uint64_t *waited,
+				     uint64_t now)
+{
+	split_wait(request, waited, now, WAIT_BUFFER, &request->buffers->host_is_behind,
+		   WAIT_NETWORK);
+}
+
+void transport_request_add_fetch_time(const struct transport_request *request, uint64_t *waited,
+				      uint64_t now)
+{
+	split_wait(request, waited, now, WAIT_NETWORK, &request->buffers->input_is_blocked,
+		   WAIT_BUFFER);
+}
+
 /* The lanes. */
+
+bool transport_request_is_in_lane(const struct transport_request *request)
+{
+	return request->target.wait.reason == &for_buffer;
+}
 
 static struct transport_request *next_in_lane(const struct transport_request *request)
 {
@@ -129,7 +162,7 @@ static struct list *place_in_lane(const struct buffer_queue *queue,
 	struct transport_request *first =
 		is_second_half(&request->target.sqe) ? partner_of(request) : NULL;
 
-	if (first && first->target.wait.reason == &for_buffer)
+	if (first && transport_request_is_in_lane(first))
 		return first->target.wait.in_list.next;
 	if (!transport_request_needs_buffer(request) || transport_request_is_awaited(request))
 		return NULL;
@@ -151,6 +184,8 @@ void buffer_queue_add(struct buffer_queue *queue, struct transport_request *requ
 	struct list *place = place_in_lane(queue, request);
 
 	wait_record_start(&request->target.wait, &for_buffer, place, NULL);
+	request->target.wait.since = buffer_queue_now(queue);
+	request->overlap_from = stopwatch_read(&queue->host_is_behind, buffer_queue_now(queue));
 	if (!place)
 		list_append(&queue->lanes, &request->in_lanes);
 	queue->ops->queued(queue, !place);
@@ -159,8 +194,10 @@ void buffer_queue_add(struct buffer_queue *queue, struct transport_request *requ
 /* If it stood for its lane, the next takes its place in the list of lanes. */
 void buffer_queue_remove(struct transport_request *request)
 {
-	if (request->target.wait.reason != &for_buffer)
+	if (!transport_request_is_in_lane(request))
 		return;
+	transport_request_add_lane_time(request, request->target.waited,
+					buffer_queue_now(request->buffers));
 	if (list_is_linked(&request->in_lanes) && list_is_linked(&request->target.wait.in_list))
 		list_prepend(&request->in_lanes, &next_in_lane(request)->in_lanes);
 	list_remove(&request->in_lanes);
@@ -173,6 +210,7 @@ void buffer_queue_serve(struct buffer_queue *queue)
 {
 	struct list unserved;
 
+	stopwatch_stop(&queue->host_is_behind, buffer_queue_now(queue));
 	list_init(&unserved);
 	list_move_all(&unserved, &queue->lanes);
 	while (!list_is_empty(&unserved)) {

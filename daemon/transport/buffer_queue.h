@@ -30,7 +30,10 @@
 #pragma once
 
 #include "daemon/worker/buffers.h"
+#include "nvme/support/stopwatch.h"
 #include "nvme/target/queue.h"
+
+struct command_observer;
 
 /* What every transport's request embeds. */
 struct transport_request {
@@ -43,6 +46,8 @@ struct transport_request {
 	uint32_t spilled;     /* bytes of `heap_data` that count against the worker's limit */
 	void *heap_data;      /* the same as `target.data`, or the data while that is NULL */
 	uintptr_t device;     /* from target_queue_device(), at its arrival */
+	uint64_t
+		overlap_from; /* the reading of one of its queue's stopwatches, when a wait began */
 
 	/* The oldest request of a lane stands for it, and the others are in a ring with that. */
 	struct list in_lanes;
@@ -72,6 +77,15 @@ struct buffer_queue {
 	struct list lanes;
 	struct buffer_waiter input; /* for data that the host has sent */
 	bool is_paused;		    /* nothing new starts, as during a move */
+
+	/*
+	 * One wait can hide another. While the host does not keep up, time in a lane is the
+	 * network's. While the input waits for a buffer, so does the data that was asked for.
+	 */
+	struct stopwatch host_is_behind, input_is_blocked;
+
+	/* The transport's. See timing.h. */
+	void (*report_in_progress)(struct buffer_queue *queue, struct command_observer *observer);
 };
 
 void buffer_queue_init(struct buffer_queue *queue, const struct buffer_queue_ops *ops);
@@ -114,6 +128,40 @@ static inline bool transport_request_returns_data(const struct transport_request
 static inline bool transport_request_has_fuse_flags(const struct transport_request *request)
 {
 	return request->target.sqe.flags & NVME_SQE_FUSE_MASK;
+}
+
+bool transport_request_is_in_lane(const struct transport_request *request);
+
+/* These add the request's current wait, as of `now`, to the times in `waited`. */
+void transport_request_add_lane_time(const struct transport_request *request, uint64_t *waited,
+				     uint64_t now);
+void transport_request_add_fetch_time(const struct transport_request *request, uint64_t *waited,
+				      uint64_t now);
+
+static inline uint64_t buffer_queue_now(const struct buffer_queue *queue)
+{
+	return queue->user.worker->loop.now;
+}
+
+/* For `get_buffer`, when its own reason to wait is the host. It holds until the next serving. */
+static inline void buffer_queue_note_host_behind(struct buffer_queue *queue)
+{
+	stopwatch_start(&queue->host_is_behind, buffer_queue_now(queue));
+}
+
+/* For a request that has only just been admitted, though its command came at `arrived_at`. */
+static inline void transport_request_backdate(struct transport_request *request,
+					      uint64_t arrived_at)
+{
+	request->target.waited[WAIT_BUFFER] = time_since(arrived_at, request->target.admitted_at);
+	request->target.admitted_at -= request->target.waited[WAIT_BUFFER];
+}
+
+/* Call when all the data that `fetch_data` asked for has come. */
+static inline void transport_request_note_fetched(struct transport_request *request)
+{
+	transport_request_add_fetch_time(request, request->target.waited,
+					 buffer_queue_now(request->buffers));
 }
 
 /* The rare cases of the inline functions below. */
@@ -198,6 +246,9 @@ static ALWAYS_INLINE void buffer_queue_use_buffer(struct buffer_queue *queue,
 	if (transport_request_is_read(request)) {
 		ops->execute(queue, request);
 	} else if (likely(request->target.sqe.sgl.kind != NVME_SGL_IN_CAPSULE)) {
+		request->target.wait.since = buffer_queue_now(queue);
+		request->overlap_from =
+			stopwatch_read(&queue->input_is_blocked, buffer_queue_now(queue));
 		ops->fetch_data(queue, request);
 	} else {
 		transport_request_restore_data(request);

@@ -22,6 +22,7 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 	bool is_control = core == WORKER_NO_CORE;
 
 	*worker = (struct worker){.siblings = siblings, .index = index, .core = core};
+	list_init(&worker->observers);
 	if (loop_init(&worker->loop, is_control ? 0 : WORKER_SPIN_TIME, error) < 0)
 		return error->code;
 	worker->recv_buffer = undumped_map(WORKER_RECV_BUFFER_SIZE, 0);
@@ -37,6 +38,7 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 
 void worker_destroy(struct worker *worker)
 {
+	free(worker->slow_log);
 	worker_buffers_destroy(worker);
 	buffer_pool_destroy(&worker->pool);
 	if (worker->recv_buffer)

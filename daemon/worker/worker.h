@@ -22,6 +22,7 @@
 #define WORKER_RECV_BUFFER_SIZE (256 * KIB)
 #define WORKER_NO_CORE (-1)
 
+struct slow_log;
 struct xdp_worker;
 
 /* How the pool is shared. See buffers.h. */
@@ -48,6 +49,7 @@ struct worker {
 	struct loop loop;
 	struct buffer_pool pool;
 	struct worker_counters counters;
+	struct list observers; /* see observer.h */
 	struct latency_sampler latency;
 	uint8_t *recv_buffer; /* for recvmsg(); valid within one callback */
 	size_t unread_input;  /* memory that its streams keep for paused readers */
@@ -58,6 +60,8 @@ struct worker {
 	struct target_thread *target;
 	struct bdev_thread *bdevs;
 	struct xdp_worker *xdp; /* NULL without the fast path */
+
+	struct slow_log *slow_log; /* NULL until it is first used */
 
 	struct loop_timer target_alarm;
 	struct loop_poller bdev_poller;

@@ -10,6 +10,12 @@
 #define SECOND (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
 
+/* Never negative, though the two readings may be those of different threads' passes. */
+static inline uint64_t time_since(uint64_t start, uint64_t now)
+{
+	return now > start ? now - start : 0;
+}
+
 static inline uint64_t clock_now(void)
 {
 	struct timespec now;

@@ -67,7 +67,7 @@ void target_queue_detach(struct target_queue *queue);
 /* The target's last look at the queue. */
 void target_queue_release(struct target_queue *queue);
 
-/* Who is on a connected queue, until it is released. For the control thread. */
+/* Who is on a connected queue, until it is released. For the control thread, or the queue's. */
 struct target_queue_identity {
 	const char *subsystem_nqn;
 	const char *host_nqn;

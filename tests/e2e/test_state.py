@@ -400,6 +400,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     methods -= {"nvmfx_update_drive_firmware"}
     in_other_tests |= {"nvmfx_drain", "nvmfx_undo_drain", "nvmfx_transaction"}
     assert methods - in_other_tests == {
+        "bdev_enable_histogram",
         "framework_start_init",
         "framework_wait_init",
         "log_set_level",
@@ -408,7 +409,9 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
         "nvmfx_read_feed",
         "nvmfx_rebalance",
         "nvmfx_require_format",
+        "nvmfx_set_slow_log",
         "nvmfx_start_capture",
+        "nvmfx_start_trace",
         "nvmfx_stop",
         "spdk_kill_instance",
     }

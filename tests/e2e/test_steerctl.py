@@ -18,6 +18,7 @@ from lab import NQN, PATIENCE, wait_until
 from lab.steering import Load, Steered
 
 COMMANDS = ["flows", "cores", "top", "move", "pin", "unpin", "policy", "rebalance", "rpc", "save"]
+COMMANDS += ["slow", "trace"]
 ENTER_SCREEN, LEAVE_SCREEN = "\033[?1049h", "\033[?7h\033[?25h\033[?1049l"
 
 

@@ -25,11 +25,13 @@ enum {
 	OPTION_PATH,
 	OPTION_INTERVAL,
 	OPTION_FORCE,
+	OPTION_FIRST_OWN, /* for a command that has a struct of its own, which starts with this one
+			   */
 };
 
 extern const struct command flows_command, cores_command, top_command, move_command, pin_command,
-	unpin_command, policy_command, rebalance_command, capture_command, rpc_command,
-	save_command;
+	unpin_command, policy_command, rebalance_command, capture_command, slow_command,
+	trace_command, rpc_command, save_command;
 
 /* clang-format off */
 #define COMMON_OPTIONS \

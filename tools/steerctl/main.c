@@ -19,8 +19,8 @@ static const struct program program = {
 	.commands = (const struct command *const[]){&flows_command, &cores_command, &top_command,
 						    &move_command, &pin_command, &unpin_command,
 						    &policy_command, &rebalance_command,
-						    &capture_command, &rpc_command, &save_command,
-						    NULL},
+						    &slow_command, &trace_command, &capture_command,
+						    &rpc_command, &save_command, NULL},
 };
 
 int main(int argc, char **argv)

@@ -31,6 +31,7 @@ struct rdma_request {
 	uint8_t next_segment, posted_reads;
 	uint32_t moved;	     /* bytes for which work requests have been posted */
 	uint32_t done_after; /* the value of `sends_completed` at which they are complete */
+	uint64_t responded_at;
 	struct rdma_sgl sgl;
 };
 

@@ -13,6 +13,7 @@
 
 struct rdma_receive {
 	struct list in_backlog;
+	uint64_t backlogged_at;
 	uint32_t capsule_length; /* what came after the command */
 	struct nvme_sqe *sqe;
 	void *capsule;

@@ -2,6 +2,7 @@
 /* Takes a command from its receive to the target and back. send.c moves its data. */
 #include "daemon/transport/rdma/connection.h"
 
+#include "daemon/transport/timing.h"
 #include "nvme/support/cache_lines.h"
 
 #include <errno.h>
@@ -26,8 +27,57 @@ static struct rdma_request *next_free_request(struct rdma_connection *connection
 	return list_first(&connection->free_requests, struct rdma_request, in_connection);
 }
 
+static struct command_record record_of(const struct rdma_request *request,
+				       enum command_outcome outcome)
+{
+	uint64_t now = clock_now();
+	uint64_t responded_at =
+		request->state == RDMA_REQUEST_AWAITS_DELIVERY ? request->responded_at : now;
+	struct command_record record = transport_request_record(
+		&request->base,
+		request->state == RDMA_REQUEST_AWAITS_DATA ? STAGE_FETCH : STAGE_TARGET,
+		responded_at);
+
+	record.waited[WAIT_NETWORK] += time_since(responded_at, now);
+	record.path = COMMAND_ON_RDMA;
+	record.outcome = outcome;
+	return record;
+}
+
+static void report_end(struct rdma_connection *connection, const struct rdma_request *request)
+{
+	if (!transport_request_is_io(&request->base) ||
+	    !worker_observes(connection->worker, &connection->queue))
+		return;
+
+	bool is_answered =
+		request->state == RDMA_REQUEST_AWAITS_DELIVERY && connection->phase < RDMA_CLOSING;
+	const struct command_record record =
+		record_of(request, is_answered ? COMMAND_ANSWERED : COMMAND_UNANSWERED);
+
+	worker_report_command(connection->worker, &connection->queue, &record);
+}
+
+static void report_in_progress(struct buffer_queue *buffers, struct command_observer *observer)
+{
+	struct rdma_connection *connection = container_of(buffers, struct rdma_connection, buffers);
+
+	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
+		const struct rdma_request *request = &connection->requests[i];
+
+		if (request->state == RDMA_REQUEST_FREE || !transport_request_is_io(&request->base))
+			continue;
+
+		const struct command_record record = record_of(request, COMMAND_IN_PROGRESS);
+
+		observer->observe(observer, &connection->queue, &record);
+	}
+}
+
 void rdma_request_free(struct rdma_connection *connection, struct rdma_request *request)
 {
+	if (worker_has_observers(connection->worker))
+		report_end(connection, request);
 	buffer_queue_put(&connection->buffers, &request->base);
 	request->state = RDMA_REQUEST_FREE;
 	list_prepend(&connection->free_requests, &request->in_connection);
@@ -121,6 +171,7 @@ int rdma_requests_init(struct rdma_connection *connection)
 	list_init(&connection->backlog);
 	list_init(&connection->free_requests);
 	buffer_queue_init(&connection->buffers, &buffer_ops);
+	connection->buffers.report_in_progress = report_in_progress;
 	/* A queue's worth of commands may come before the last responses' Sends have completed. */
 	connection->request_count = 2 * connection->depth;
 	connection->requests =
@@ -193,7 +244,7 @@ static struct rdma_request *admit(struct rdma_connection *connection, struct rdm
 		return NULL;
 	list_remove(&request->in_connection);
 	target->length = sgl->length;
-	target->admitted_at = connection->worker->loop.now;
+	request_start_timing(target, connection->worker->loop.now);
 	return request;
 }
 
@@ -222,6 +273,7 @@ void rdma_requests_receive(struct rdma_connection *connection, struct rdma_recei
 	counter_add(&connection->counters->pending_free_request, 1);
 	if (!connection->backlog_length)
 		connection->backlog_moved_at = connection->worker->loop.now;
+	receive->backlogged_at = connection->worker->loop.now;
 	list_append(&connection->backlog, &receive->in_backlog);
 	target_queue_pause_input(&connection->queue, true);
 	rdma_connection_watch_for_stall(connection);
@@ -247,7 +299,10 @@ void rdma_requests_retry(struct rdma_connection *connection)
 	while (connection->backlog_length &&
 	       (request = admit(connection, list_first(&connection->backlog, struct rdma_receive,
 						       in_backlog)))) {
-		rdma_receive_recycle(connection->receives, take_from_backlog(connection));
+		struct rdma_receive *receive = take_from_backlog(connection);
+
+		transport_request_backdate(&request->base, receive->backlogged_at);
+		rdma_receive_recycle(connection->receives, receive);
 		start(connection, request);
 	}
 }

@@ -5,6 +5,7 @@
  * SIGNAL_SPACING bytes, so that a long batch frees its buffers as it goes.
  */
 #include "daemon/transport/rdma/connection.h"
+#include "daemon/worker/observer.h"
 #include "nvme/support/log.h"
 
 #define BATCH_SIZE 96
@@ -226,6 +227,7 @@ void rdma_sends_respond(struct rdma_connection *connection, struct rdma_request 
 	latency_sample(&worker->latency, request->base.target.admitted_at);
 	counter_add(&connection->counters->request_latency,
 		    worker->loop.now - request->base.target.admitted_at);
+	request->responded_at = worker_has_observers(worker) ? clock_now() : worker->loop.now;
 	enqueue(connection, request, RDMA_REQUEST_AWAITS_DELIVERY, &connection->to_respond);
 }
 
@@ -233,12 +235,14 @@ static void complete(struct rdma_connection *connection, struct rdma_request *re
 {
 	connection->reads_posted -= request->posted_reads;
 	request->posted_reads = 0;
-	if (request->state == RDMA_REQUEST_AWAITS_DELIVERY || connection->phase != RDMA_SERVING)
+	if (request->state == RDMA_REQUEST_AWAITS_DELIVERY || connection->phase != RDMA_SERVING) {
 		rdma_request_free(connection, request);
-	else if (has_data_to_move(request))
+	} else if (has_data_to_move(request)) {
 		list_prepend(&connection->to_fetch, &request->in_connection);
-	else
+	} else {
+		transport_request_note_fetched(&request->base);
 		rdma_request_execute(connection, request);
+	}
 }
 
 void rdma_sends_complete(struct rdma_connection *connection, uint32_t count)

@@ -2,7 +2,7 @@
 /* Opens and ends a connection, and handles the events of its stream, buffers and queue. */
 #include "daemon/transport/tcp/connection.h"
 
-#include "daemon/transport/tcp/request.h"
+#include "daemon/transport/tcp/observed.h"
 #include "nvme/support/log.h"
 
 #define STALL_BEFORE_RECLAIM (100 * MILLISECOND)
@@ -70,6 +70,7 @@ void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t li
 	if (!connection->has_ended) {
 		connection->has_ended = true;
 		nvme_tcp_receive_stop(connection);
+		nvme_tcp_observe_end(connection);
 		nvme_tcp_requests_abandon(connection);
 		nvme_tcp_move_cancel(connection);
 		target_queue_stop(&connection->queue);
@@ -231,6 +232,7 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	loop_task_init(&connection->work, do_work);
 	nvme_tcp_move_init(connection);
 	connection->buffers.user.reclaim = reclaim_buffers;
+	connection->buffers.report_in_progress = nvme_tcp_observe_in_progress;
 	buffer_user_join(&connection->buffers.user, connection->control);
 	connection->queue.ops = &transport_ops;
 	connection->queue.limits = &connection->options->limits;

@@ -6,6 +6,7 @@
  *   request.c        takes a command from its capsule to its response
  *   r2t.c            fetches write data that is not in the capsule
  *   request_table.c  allocates the requests, and drops them at the end
+ *   observed.c       reports commands to the slow-command log and to traces
  *   move.c           moves the connection to another worker or path
  *   connection.c     opens and ends it, and handles the events of its stream and its buffers
  *
@@ -20,6 +21,7 @@
 #include "nvme/tcp/pdu.h"
 
 struct nvme_tcp_request;
+struct observed_answers;
 
 /* Each state is named for the part of a PDU that is expected next. */
 enum receive_state {
@@ -101,7 +103,8 @@ struct nvme_tcp_connection {
 	struct buffer_queue buffers;
 	uint64_t progressed_at; /* when its host last took or gave data */
 	struct loop_task work;
-	counter_t commands, bytes[2]; /* to the host, and from it */
+	counter_t commands, bytes[2];	   /* to the host, and from it */
+	struct observed_answers *observed; /* NULL until one is observed */
 
 	bool move_is_pending;
 	struct loop_timer move_timer;

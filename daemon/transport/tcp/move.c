@@ -5,7 +5,7 @@
  * A backend completes an I/O on the thread that submitted it. So the connection first pauses until
  * its backends are done, and then goes to the new worker as a message, with its buffers.
  */
-#include "daemon/transport/tcp/request.h"
+#include "daemon/transport/tcp/observed.h"
 
 #define MOVE_TIMEOUT (3 * SECOND)
 
@@ -55,6 +55,7 @@ static void arrive(struct message *message)
 	buffer_user_join(&connection->buffers.user, worker);
 	target_queue_set_thread(&connection->queue, worker->target);
 	stream_join(&connection->stream, worker);
+	nvme_tcp_observe_join(connection);
 	if (connection->pending_connect) {
 		/* Lifting is simplest now: the host is waiting, and both TCP queues are empty. */
 		change_path(connection);
@@ -97,6 +98,7 @@ void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
 		return;
 	loop_timer_cancel(&connection->move_timer);
 	loop_task_cancel(&connection->work);
+	nvme_tcp_observe_leave(connection);
 	buffer_queue_stop_waiting(&connection->buffers);
 	buffer_user_leave(&connection->buffers.user);
 	target_queue_leave_thread(&connection->queue);

@@ -108,5 +108,6 @@ void nvme_tcp_r2t_data_received(struct nvme_tcp_connection *connection,
 	if (request->received < request->base.target.length)
 		return;
 	count_r2t(connection, request, -1);
+	transport_request_note_fetched(&request->base);
 	nvme_tcp_request_execute(connection, request);
 }

@@ -126,6 +126,7 @@ static uint32_t capsule_data_limit(const struct nvme_tcp_connection *connection)
 static void block(struct nvme_tcp_connection *connection)
 {
 	connection->receiver.state = RECEIVE_BLOCKED;
+	stopwatch_start(&connection->buffers.input_is_blocked, connection->stream.worker->loop.now);
 	target_queue_pause_input(&connection->queue, true);
 }
 
@@ -143,7 +144,8 @@ static bool begin_h2c_data(struct nvme_tcp_connection *connection, struct pdu_fa
 	return true;
 }
 
-static bool begin_command(struct nvme_tcp_connection *connection, struct pdu_fault *fault)
+static ALWAYS_INLINE bool begin_command(struct nvme_tcp_connection *connection, bool was_blocked,
+					struct pdu_fault *fault)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
 
@@ -154,6 +156,9 @@ static bool begin_command(struct nvme_tcp_connection *connection, struct pdu_fau
 		connection, &receiver->header.command.sqe, receiver->layout.data);
 
 	if (likely(request)) {
+		if (was_blocked)
+			transport_request_backdate(&request->base,
+						   connection->buffers.input_is_blocked.started_at);
 		begin_body(connection, request, 0);
 		return true;
 	}
@@ -180,7 +185,7 @@ static bool begin_pdu(struct nvme_tcp_connection *connection, struct pdu_fault *
 	if (unlikely(connection->is_initialized == (type == PDU_IC_REQUEST)))
 		return pdu_fail(fault, PDU_FATAL_SEQUENCE, 0, "ICReq must come first, and once");
 	if (likely(type == PDU_COMMAND))
-		return begin_command(connection, fault);
+		return begin_command(connection, false, fault);
 	if (type == PDU_IC_REQUEST)
 		return initialize(connection, fault);
 	return begin_h2c_data(connection, fault);
@@ -251,6 +256,16 @@ static void check_data_digest(struct nvme_tcp_connection *connection)
 	receiver->request->base.failure = NVME_SC_TRAN_TPORT_ERROR;
 }
 
+/* In-capsule data nearly always comes in the same pass as its command. */
+static void time_capsule(struct nvme_tcp_connection *connection)
+{
+	struct target_request *target = &connection->receiver.request->base.target;
+	uint64_t now = connection->stream.worker->loop.now;
+
+	if (unlikely(now != target->admitted_at))
+		request_add_other_time(target, WAIT_NETWORK, now);
+}
+
 static void part_collected(struct nvme_tcp_connection *connection)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
@@ -266,6 +281,8 @@ static void part_collected(struct nvme_tcp_connection *connection)
 	} else {
 		if (receiver->state == RECEIVE_DATA_DIGEST)
 			check_data_digest(connection);
+		if (receiver->header.common.type == PDU_COMMAND)
+			time_capsule(connection);
 		finish_pdu(connection);
 	}
 }
@@ -335,11 +352,14 @@ void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection)
 		return;
 	target_queue_pause_input(&connection->queue, false);
 	if (connection->receiver.header.common.type == PDU_COMMAND
-		    ? !begin_command(connection, &fault)
-		    : !begin_h2c_data(connection, &fault))
+		    ? !begin_command(connection, true, &fault)
+		    : !begin_h2c_data(connection, &fault)) {
 		terminate(connection, &fault);
-	else if (connection->receiver.state != RECEIVE_BLOCKED)
+	} else if (connection->receiver.state != RECEIVE_BLOCKED) {
+		stopwatch_stop(&connection->buffers.input_is_blocked,
+			       connection->stream.worker->loop.now);
 		stream_resume(&connection->stream);
+	}
 }
 
 void nvme_tcp_receive_init(struct nvme_tcp_connection *connection)

@@ -5,6 +5,8 @@
  */
 #include "daemon/transport/tcp/request.h"
 
+#include "daemon/transport/tcp/observed.h"
+#include "daemon/worker/observer.h"
 #include "nvme/support/crc32c.h"
 
 static struct nvme_tcp_connection *from_buffers(struct buffer_queue *buffers)
@@ -95,7 +97,7 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 	list_take_first(&connection->free_requests);
 	connection->outstanding++;
 	request->state = REQUEST_AWAITS_CAPSULE;
-	base->target.admitted_at = connection->stream.worker->loop.now;
+	request_start_timing(&base->target, connection->stream.worker->loop.now);
 	base->target.sqe = *sqe;
 	base->target.length = sqe->sgl.length;
 	base->failure = target_request_prepare(&base->target);
@@ -132,11 +134,15 @@ static ALWAYS_INLINE bool get_buffer(struct buffer_queue *buffers, struct transp
 	struct nvme_tcp_connection *connection = from_buffers(buffers);
 
 	if (transport_request_is_read(base)) {
-		if (has_enough_to_send(connection))
+		if (has_enough_to_send(connection)) {
+			buffer_queue_note_host_behind(buffers);
 			return false;
+		}
 	} else if (try_heap(connection, base, base->target.length)) {
 		return true;
 	} else if (unlikely(r2t_would_be_in_vain(connection, base))) {
+		if (connection->revoked_r2ts)
+			buffer_queue_note_host_behind(buffers);
 		return false;
 	}
 	if (!buffer_queue_get(buffers, base))
@@ -209,6 +215,8 @@ void nvme_tcp_request_complete(struct target_request *completed)
 
 	connection->executing--;
 	if (unlikely(connection->has_ended)) {
+		if (worker_has_observers(connection->stream.worker))
+			nvme_tcp_observe_drop(connection, request);
 		nvme_tcp_request_free(connection, request);
 		return;
 	}
@@ -266,6 +274,8 @@ void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
 		nvme_tcp_send_header(connection, PDU_RESPONSE, 0, &response, sizeof(response), 0);
 	}
 	latency_sample(&connection->stream.worker->latency, target->admitted_at);
+	if (worker_has_observers(connection->stream.worker))
+		nvme_tcp_observe_answer(connection, request);
 	nvme_tcp_request_free(connection, request);
 	stream_send_soon(&connection->stream);
 }

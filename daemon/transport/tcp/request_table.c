@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A connection's array of requests, and the send queue that is sized to match it. */
-#include "daemon/transport/tcp/request.h"
-
+#include "daemon/transport/tcp/observed.h"
+#include "daemon/worker/observer.h"
 #include "nvme/support/cache_lines.h"
 
 #include <errno.h>
@@ -56,6 +56,8 @@ void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection)
 		if (request->state == REQUEST_FREE || (request->state == REQUEST_AWAITS_TARGET &&
 						       request != connection->pending_connect))
 			continue;
+		if (worker_has_observers(connection->stream.worker))
+			nvme_tcp_observe_drop(connection, request);
 		buffer_queue_remove(&request->base);
 		nvme_tcp_request_free(connection, request);
 	}

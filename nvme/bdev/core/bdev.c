@@ -61,6 +61,7 @@ void bdev_prepare_close(struct bdev *bdev)
 
 int bdev_close_checked(struct bdev *bdev, struct error *error)
 {
+	free(bdev->histogram);
 	if (bdev->kind->close)
 		return bdev->kind->close(bdev, error);
 	free(bdev);

@@ -22,6 +22,7 @@
 #define BDEV_BUFFER_ALIGNMENT 4096
 #define BDEV_MAX_IO_SIZE (2 * MIB) /* of one read or write */
 
+struct bdev_histogram;
 struct bdev_set;
 struct bdev_thread;
 struct bdev_io;
@@ -56,6 +57,8 @@ struct bdev {
 	/* The kind's, unless `open` chose another for this device. */
 	void (*submit)(struct bdev_thread *thread, struct bdev_io *io);
 	_Atomic uint64_t block_count; /* the control thread may change it */
+	/* Usually NULL. The control thread may change it, and the device's user counts in it. */
+	_Atomic(struct bdev_histogram *) histogram;
 	uint32_t block_size;
 	uint32_t physical_block_size; /* a power failure cannot tear an aligned write of this */
 	const struct bdev_kind *kind;

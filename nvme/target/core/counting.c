@@ -2,6 +2,7 @@
 /* The workers' side of the statistics. */
 #include "nvme/target/core/counting.h"
 
+#include "nvme/bdev/core/histogram.h"
 #include "nvme/support/cache_lines.h"
 #include "nvme/support/clock.h"
 #include "nvme/target/core/namespace_state.h"
@@ -55,26 +56,43 @@ static inline void add_success(struct io_kind_counters *counters, uint64_t bytes
 	counter_add(&counters->latency_buckets[bucket], 1);
 }
 
+/* As in SPDK, the time is that from when the command has its buffer and its data. */
+__attribute__((cold, noinline)) static void
+add_to_histogram(const struct target_request *request, const struct bdev *bdev, enum io_kind kind)
+{
+	struct bdev_histogram *histogram = bdev->histogram;
+	uint64_t start =
+		request->admitted_at + request->waited[WAIT_NETWORK] + request->waited[WAIT_BUFFER];
+
+	if (histogram && histogram->kinds & 1U << kind)
+		histogram_add(histogram, request->queue->thread->index,
+			      time_since(start, clock_now()));
+}
+
 void count_success(const struct target_request *request, struct target_namespace *namespace,
 		   enum io_kind kind, uint64_t bytes)
 {
-	struct target_thread *thread = request->queue->thread;
+	struct target_queue *queue = request->queue;
+	struct target_thread *thread = queue->thread;
 	uint64_t now = coarse_now(&thread->clock);
 	uint64_t time = now - MIN(request->admitted_at, now);
 	unsigned bucket = latency_bucket(time), worker = thread->index;
-	struct io_counters *of_host = counters_in(&request->queue->counted_host->counters[worker]);
+	struct io_counters *of_host = counters_in(&queue->counted_host->counters[worker]);
 	struct io_counters *of_namespace =
 		likely(namespace) ? counters_in(&namespace_state(namespace)->counters[worker])
 				  : NULL;
 
-	counter_add(&request->queue->successes, 1);
-	counter_add(&request->queue->success_time, time);
+	counter_add(&queue->successes, 1);
+	counter_add(&queue->success_time, time);
 	if (likely(of_host))
 		add_success(&of_host->kinds[kind], bytes, time, bucket);
 	if (likely(of_namespace)) {
 		counter_raise_to(&of_namespace->kinds[kind].longest_time, time);
 		counter_raise_to(&of_namespace->kinds[kind].inverted_shortest_time, ~time);
 		add_success(&of_namespace->kinds[kind], bytes, time, bucket);
+		if (unlikely(atomic_load_explicit(&namespace->bdev->histogram,
+						  memory_order_relaxed)))
+			add_to_histogram(request, namespace->bdev, kind);
 	}
 }
 
@@ -128,4 +146,24 @@ void count_error(const struct target_request *request, nvme_status_t status)
 	if (namespace && kind != IO_UNKNOWN)
 		add_error(&namespace_state(namespace)->counters[queue->thread->index], kind,
 			  is_media_error);
+}
+
+static void add_throttled(io_counters_slot *slot, uint64_t time)
+{
+	struct io_counters *counters = counters_in(slot);
+
+	if (!counters)
+		return;
+	counter_add(&counters->throttled_commands, 1);
+	counter_add(&counters->throttled_time, time);
+}
+
+void count_throttled(const struct target_request *request, uint64_t time)
+{
+	const struct target_queue *queue = request->queue;
+	struct namespace_state *state = request_find_namespace(request);
+
+	add_throttled(&queue->counted_host->counters[queue->thread->index], time);
+	if (state)
+		add_throttled(&state->counters[queue->thread->index], time);
 }

@@ -31,6 +31,7 @@ struct io_counters {
 	struct io_kind_counters kinds[IO_KIND_COUNT];
 	counter_t errors[IO_KIND_COUNT];
 	counter_t media_errors;
+	counter_t throttled_commands, throttled_time;
 };
 
 /* One for each worker, NULL until that worker needs it. */
@@ -47,6 +48,7 @@ struct counted_host {
 void count_success(const struct target_request *request, struct target_namespace *namespace,
 		   enum io_kind kind, uint64_t bytes);
 void count_error(const struct target_request *request, nvme_status_t status);
+void count_throttled(const struct target_request *request, uint64_t time);
 enum io_kind io_kind_of(uint8_t opcode);
 
 void io_counters_free(io_counters_slot *slots, unsigned worker_count);

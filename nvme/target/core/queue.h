@@ -62,6 +62,7 @@ struct target_queue {
 	struct target_admission *admission; /* may be NULL */
 
 	bool sends_zeros; /* the transport heeds a request's `answer_is_zeros` */
+	uint64_t flow_id; /* by which users know the connection */
 
 	/* Set by a successful Connect, before its completion. */
 	struct target_controller *controller;

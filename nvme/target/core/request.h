@@ -3,7 +3,10 @@
 #pragma once
 
 #include "nvme/bdev/core/bdev.h"
+#include "nvme/support/clock.h"
 #include "nvme/target/core/wait.h"
+
+#include <string.h>
 
 struct target_request;
 
@@ -34,9 +37,10 @@ struct target_request {
 	/* Set by the transport. */
 	struct nvme_sqe sqe;
 	struct target_queue *queue;
-	void *data;	 /* 4 KiB aligned; holds stale bytes until it is written */
-	uint32_t length; /* from the SGL; target_request_prepare() may lower it to 0 */
-	uint64_t admitted_at;
+	void *data;		      /* 4 KiB aligned; holds stale bytes until it is written */
+	uint32_t length;	      /* from the SGL; target_request_prepare() may lower it to 0 */
+	uint64_t admitted_at;	      /* see request_start_timing() */
+	uint64_t waited[WAIT_DEVICE]; /* by cause, in the waits that have ended */
 
 	/* Set by the target before `complete`. Data goes to the host only on success. */
 	struct nvme_cqe cqe;
@@ -57,6 +61,23 @@ struct target_request {
 	struct request_progress progress;
 	struct namespace_state *range_lock_namespace; /* held until the lock is released */
 };
+
+static inline void request_start_timing(struct target_request *request, uint64_t now)
+{
+	request->admitted_at = now;
+	memset(request->waited, 0, sizeof(request->waited));
+}
+
+/* For a request that has not been in a device: all its time in no other wait went to `cause`. */
+static inline void request_add_other_time(struct target_request *request, enum wait_cause cause,
+					  uint64_t now)
+{
+	uint64_t accounted_until = request->admitted_at;
+
+	for (size_t i = 0; i < ARRAY_SIZE(request->waited); i++)
+		accounted_until += request->waited[i];
+	request->waited[cause] += time_since(accounted_until, now);
+}
 
 /* Hands a request back. Without a reference, neither it nor its queue may be used afterwards. */
 void request_complete(struct target_request *request, nvme_status_t status);

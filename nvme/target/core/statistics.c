@@ -48,6 +48,8 @@ static void sum_workers(const struct target *target, io_counters_slot *slots,
 			totals->kinds[kind].errors += counter_read(&counters->errors[kind]);
 		}
 		totals->media_errors += counter_read(&counters->media_errors);
+		totals->throttled_commands += counter_read(&counters->throttled_commands);
+		totals->throttled_time += counter_read(&counters->throttled_time);
 	}
 }
 

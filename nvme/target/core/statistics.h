@@ -36,6 +36,8 @@ struct io_kind_totals {
 struct io_totals {
 	struct io_kind_totals kinds[IO_KIND_COUNT];
 	uint64_t media_errors;
+	uint64_t throttled_commands,
+		throttled_time; /* of the waits for a rate limit that have ended */
 };
 
 size_t target_count_namespaces(const struct target *target);

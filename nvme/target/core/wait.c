@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/core/wait.h"
 
+#include "nvme/support/clock.h"
+#include "nvme/target/core/counting.h"
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/request.h"
 #include "nvme/target/core/thread.h"
@@ -36,14 +38,28 @@ void request_wait(struct target_request *request, const struct wait_reason *reas
 
 	queue_take_reference(queue);
 	wait_record_start(&request->wait, reason, list, resume);
+	if (queue->thread)
+		request->wait.since = *queue->thread->clock.pass_time;
 	list_append(&queue->waits, &request->wait.in_queue);
 	count_wait(queue, reason, +1);
 	if (reason->cancel && !reason->precedes_execution && queue->ops->became_movable)
 		queue->ops->became_movable(queue);
 }
 
+static void add_time(struct target_request *request)
+{
+	enum wait_cause cause = request->wait.reason->cause;
+	uint64_t time = time_since(request->wait.since, *request->queue->thread->clock.pass_time);
+
+	request->waited[cause] += time;
+	if (cause == WAIT_RATE_LIMIT)
+		count_throttled(request, time);
+}
+
 void request_stop_waiting(struct target_request *request)
 {
+	if (request->queue->thread)
+		add_time(request);
 	count_wait(request->queue, request->wait.reason, -1);
 	list_remove(&request->wait.in_queue);
 	wait_record_end(&request->wait);

@@ -4,7 +4,8 @@
  *
  * A request that cannot go on has a record of why, of the list that it is in, of how it resumes and
  * of how it is cancelled. Its queue lists all that wait. So Abort, the end of a queue and a move to
- * another worker need to know nothing of the reasons.
+ * another worker need to know nothing of the reasons. Nor does the slow-command log: on a worker,
+ * the end of a wait adds its time to the request's `waited`.
  *
  * All of this is for the queue's thread, unless it says otherwise.
  */
@@ -21,6 +22,16 @@ struct target_thread;
 /* With a status other than 0, the request must fail with it. */
 typedef void request_resume_t(struct target_request *request, nvme_status_t status);
 
+/* What users are told that a command's time went to. */
+enum wait_cause {
+	WAIT_ORDERING, /* other commands; that of any reason which names no cause */
+	WAIT_NETWORK,
+	WAIT_BUFFER,
+	WAIT_RATE_LIMIT,
+	WAIT_DEVICE, /* all the time in no other wait, so it is last and is never added up */
+	WAIT_CAUSE_COUNT
+};
+
 struct wait_reason {
 	const char *description; /* for users, as in "a command is waiting for a rate limit" */
 
@@ -35,11 +46,14 @@ struct wait_reason {
 
 	/* The request only waits for the other half of its fused pair. */
 	bool is_for_partner;
+
+	enum wait_cause cause;
 };
 
 struct request_wait {
 	const struct wait_reason *reason; /* NULL once the wait has ended */
 	request_resume_t *resume;
+	uint64_t since; /* on a worker; also of the wait for a write's data, which has no reason */
 	struct list in_list; /* among those that wait for the same thing */
 	struct list in_queue;
 

@@ -11,6 +11,7 @@ static_assert(SMALL_OFFSET + BOUNCE_SMALL_COUNT * BOUNCE_SMALL_SIZE == TARGET_BO
 
 static const struct wait_reason free_bounce_buffer = {
 	.description = "a Compare or Copy is waiting for a bounce buffer",
+	.cause = WAIT_BUFFER,
 };
 
 static uint64_t low_bits(unsigned count)

@@ -237,6 +237,8 @@ static void locked(struct target_request *second, nvme_status_t status)
 {
 	struct target_request *first = second->fused.partner;
 
+	/* The second half has waited for the lock on behalf of both. */
+	request_add_other_time(first, WAIT_ORDERING, *first->queue->thread->clock.pass_time);
 	fail_later(first, status ?: check_half(first));
 	if (!first->fused.pending_status)
 		fail_later(second, check_half(second));

@@ -200,6 +200,7 @@ static const struct wait_reason behind_first_half = {
 	.cancel = request_resume,
 	.precedes_execution = true,
 	.is_for_partner = true,
+	.cause = WAIT_RATE_LIMIT,
 };
 
 static void release(struct target_request *request, nvme_status_t status)
@@ -228,8 +229,9 @@ static void cancel(struct target_request *request, nvme_status_t status)
 
 #define DESCRIPTION "a command is waiting for a rate limit"
 
-static const struct wait_reason deferred = {DESCRIPTION, cancel, .precedes_execution = true};
-static const struct wait_reason executing = {DESCRIPTION, cancel, .precedes_execution = false};
+static const struct wait_reason deferred = {DESCRIPTION, cancel, .precedes_execution = true,
+					    .cause = WAIT_RATE_LIMIT};
+static const struct wait_reason executing = {DESCRIPTION, cancel, .cause = WAIT_RATE_LIMIT};
 
 static bool wait_for_slot(struct target_request *request, const struct wait_reason *reason,
 			  request_resume_t *resume)
