@@ -2,6 +2,7 @@
 /* What `nvmfxd check` says of an interface's XDP, without attaching or binding anything. */
 #include "daemon/cli/check.h"
 
+#include "daemon/net/engine/congestion.h"
 #include "daemon/net/xdp/drivers.h"
 #include "nvme/support/sysfs.h"
 
@@ -160,21 +161,36 @@ static void check_multi_buffer(struct check *check, const struct xdp_probe *prob
 	}
 }
 
-/* Without an address, flows arrive elsewhere. The TCP engine cannot take over a flow with ECN. */
+static bool lacks_default_congestion_control(const struct check *check, char *name, size_t size)
+{
+	enum congestion_control control;
+
+	return sysfs_read(name, size, "%s/proc/sys/net/ipv4/tcp_congestion_control", check->root) ==
+		       0 &&
+	       !congestion_control_find(name, &control);
+}
+
+/* Without an address, flows arrive elsewhere. A net.ipv4.tcp_ecn above 2 accepts Accurate ECN. */
 static void check_flows(struct check *check, const struct xdp_probe *probe)
 {
-	char ecn[8];
+	char control[32], ecn[8];
 
 	if (!xdp_device_has_address(&probe->device)) {
 		check_add(check, "flows", VERDICT_OFF,
 			  "neither it nor a VLAN on it has an address");
 		check_advise(check, "sudo ip address add ADDRESS/PREFIX dev %s",
 			     probe->quoted_name);
+	} else if (lacks_default_congestion_control(check, control, sizeof(control))) {
+		check_add(check, "flows", VERDICT_OFF,
+			  "stay on sockets with the congestion control %s, unless their route has "
+			  "`congctl cubic`, reno or dctcp",
+			  control);
+		check_advise(check, "sudo sysctl net.ipv4.tcp_congestion_control=cubic");
 	} else if (sysfs_read(ecn, sizeof(ecn), "%s/proc/sys/net/ipv4/tcp_ecn", check->root) == 0 &&
-		   strcmp(ecn, "0") != 0) {
+		   ecn[0] > '2') {
 		check_add(check, "flows", VERDICT_OK,
-			  "can be lifted, except from hosts that ask for ECN (net.ipv4.tcp_ecn is "
-			  "%s)",
+			  "can be lifted, except from hosts that ask for Accurate ECN "
+			  "(net.ipv4.tcp_ecn is %s)",
 			  ecn);
 	} else {
 		check_add(check, "flows", VERDICT_OK, "can be lifted");

@@ -12,9 +12,10 @@
 static const struct {
 	const char *name;
 	size_t offset;
-} counters[] = {TCP_COUNTER(segments_in),  TCP_COUNTER(segments_out),	TCP_COUNTER(bad_checksums),
-		TCP_COUNTER(out_of_order), TCP_COUNTER(retransmits),	TCP_COUNTER(timeouts),
-		TCP_COUNTER(tail_probes),  WORKER_COUNTERS(OWN_COUNTER)};
+} counters[] = {TCP_COUNTER(segments_in),    TCP_COUNTER(segments_out), TCP_COUNTER(bad_checksums),
+		TCP_COUNTER(out_of_order),   TCP_COUNTER(retransmits),	TCP_COUNTER(timeouts),
+		TCP_COUNTER(tail_probes),    TCP_COUNTER(ce_received),	TCP_COUNTER(ecn_reductions),
+		WORKER_COUNTERS(OWN_COUNTER)};
 
 void worker_counters_report(const struct worker *workers, unsigned count, counter_visitor *visit,
 			    void *context)

@@ -28,6 +28,7 @@ struct tcp_counters {
 	counter_t segments_in, segments_out;
 	counter_t bad_checksums, out_of_order, retransmits, timeouts;
 	counter_t tail_probes; /* not among `retransmits`: a delayed ACK causes one too */
+	counter_t ce_received, ecn_reductions;
 };
 
 struct worker_counters {

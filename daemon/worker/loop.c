@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define MAX_EXACT_SLEEP (100 * MILLISECOND) /* a longer one is rounded up to milliseconds */
+
 int loop_init(struct loop *loop, uint64_t spin_time, struct error *error)
 {
 	*loop = (struct loop){.now = clock_now(), .spin_time = spin_time, .next_timer_scan = NEVER};
@@ -74,13 +76,28 @@ void loop_add_poller(struct loop *loop, struct loop_poller *poller)
 	list_append(&loop->pollers, &poller->in_loop);
 }
 
-static bool serve_descriptors(struct loop *loop, int timeout_ms)
+static int wait_for_events(struct loop *loop, uint64_t timeout)
+{
+	if (timeout && timeout <= MAX_EXACT_SLEEP && !loop->lacks_exact_sleep) {
+		int count = epoll_pwait2(loop->epoll_fd, loop->events, LOOP_EVENT_BUDGET,
+					 &(struct timespec){.tv_nsec = (long)timeout}, NULL);
+
+		if (count >= 0 || errno == EINTR)
+			return count;
+		loop->lacks_exact_sleep =
+			true; /* before Linux 5.11, or under an old seccomp filter */
+	}
+	return epoll_wait(loop->epoll_fd, loop->events, LOOP_EVENT_BUDGET,
+			  timeout == NEVER ? -1 : (int)MIN(howmany(timeout, MILLISECOND), INT_MAX));
+}
+
+static bool serve_descriptors(struct loop *loop, uint64_t timeout)
 {
 	/* A sleeping thread's registers would show the last data that it copied in a core file. */
-	if (timeout_ms)
+	if (timeout)
 		undumped_scrub_thread();
-	loop->event_count = epoll_wait(loop->epoll_fd, loop->events, LOOP_EVENT_BUDGET, timeout_ms);
-	if (timeout_ms)
+	loop->event_count = wait_for_events(loop, timeout);
+	if (timeout)
 		loop->now = clock_now();
 
 	bool any = loop->event_count > 0;
@@ -207,13 +224,11 @@ static bool run_tasks(struct list *tasks)
 	return true;
 }
 
-static int milliseconds_to_next_timer(const struct loop *loop)
+static uint64_t time_to_next_timer(const struct loop *loop)
 {
 	if (loop->next_timer_scan == NEVER)
-		return -1;
-	if (loop->next_timer_scan <= loop->now)
-		return 0;
-	return MIN(howmany(loop->next_timer_scan - loop->now, MILLISECOND), INT_MAX);
+		return NEVER;
+	return loop->next_timer_scan - MIN(loop->next_timer_scan, loop->now);
 }
 
 /* `may_sleep`: the loop has been idle for its spin time. */
@@ -231,7 +246,7 @@ static enum poll_result run_pass(struct loop *loop, bool may_sleep)
 	/* Descriptors may leave work for pollers, which the next pass finds. */
 	if (may_sleep && polled == POLL_IDLE && list_is_empty(&loop->tasks) &&
 	    list_is_empty(&loop->last_tasks) && !loop->stopping)
-		worked = serve_descriptors(loop, milliseconds_to_next_timer(loop));
+		worked = serve_descriptors(loop, time_to_next_timer(loop));
 	else if (loop->active_watches)
 		worked = serve_descriptors(loop, 0);
 	if (loop->now >= loop->next_timer_scan)

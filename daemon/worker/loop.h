@@ -21,8 +21,9 @@ struct loop_watch {
 };
 
 /*
- * Fires once, up to a millisecond late. Timers are in a pairing heap, so those that are not due
- * cost nothing. One that is put off, as on every I/O, keeps its place until that comes up.
+ * Fires once. A sleeping loop is late by the kernel's timer slack of 50 us, or by up to a
+ * millisecond after a long sleep. Timers are in a pairing heap, so those that are not due cost
+ * nothing. One that is put off, as on every I/O, keeps its place until that comes up.
  */
 struct loop_timer {
 	uint64_t deadline;
@@ -57,6 +58,7 @@ struct loop {
 	uint64_t next_timer_scan; /* no timer is due before this */
 	counter_t busy_time;	  /* in passes that did work */
 	bool stopping;
+	bool lacks_exact_sleep;
 	bool may_sleep; /* after this pass, if the pollers are idle: they must arm their wake-ups */
 	int epoll_fd;
 	unsigned active_watches; /* those with a callback */

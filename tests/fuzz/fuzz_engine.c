@@ -3,8 +3,8 @@
  * The TCP engine and the frame parser, against a peer that may say anything.
  *
  * The reader gets the stream in order; nothing is acknowledged that was not sent; only what is
- * queued goes out; the deadline is never left in the past; and once the peer behaves, both streams
- * come to their ends.
+ * queued goes out; ECN's bits are only where they belong; the deadline is never left in the past;
+ * and once the peer behaves, both streams come to their ends.
  */
 #include "daemon/net/engine/checksum.h"
 #include "tests/fuzz/support/input.h"
@@ -22,6 +22,7 @@ static struct {
 	uint32_t queued, sent, acknowledged; /* ours */
 	uint32_t peer_next, peer_highest, contiguous, ack;
 	uint32_t timestamp, echo;
+	bool has_ecn, is_dctcp, has_had_mark;
 	bool has_closed, peer_may_have_closed, has_had_noise;
 	uint8_t *sink;
 } run;
@@ -35,11 +36,27 @@ static void note_acknowledged(void)
 	assert_true(script.received <= run.contiguous);
 }
 
+static void check_ecn(const struct tcp_output *output)
+{
+	const struct segment_header *header = &output->header;
+	bool has_new_data = output->length && header->seq == run.sent;
+	bool is_capable = run.has_ecn && (has_new_data || run.is_dctcp);
+
+	assert_int_equal(header->ecn, is_capable ? IPTOS_ECN_ECT0 : IPTOS_ECN_NOT_ECT);
+	if (header->flags & TCP_CWR)
+		assert_true(run.has_ecn && has_new_data && output->length <= output->segment_size);
+	if (header->flags & TCP_ECE)
+		assert_true(run.has_ecn && run.has_had_mark);
+	assert_true(script.engine.ecn.alpha >= 0 && script.engine.ecn.alpha <= 1);
+	assert_in_range(script.engine.sender.congestion.window, 1, CONGESTION_MAX_WINDOW);
+}
+
 static void check_output(const struct tcp_output *output)
 {
 	const struct segment_header *header = &output->header;
 
 	assert_in_range(header->ack, run.ack, run.contiguous + run.peer_may_have_closed);
+	check_ecn(output);
 	run.ack = header->ack;
 	run.echo = header->timestamp;
 	assert_true(segment_options_size(header) <= 40);
@@ -87,6 +104,7 @@ static void send_segment(const struct script_segment *segment)
 	if (segment->seq + segment->length < sizeof(has_arrived) + MAX_SEGMENT)
 		run.peer_highest = MAX(run.peer_highest, segment->seq + segment->length);
 	run.peer_may_have_closed |= segment->flags & TH_FIN;
+	run.has_had_mark |= segment->ecn == IPTOS_ECN_CE;
 	script_input(segment);
 	note_acknowledged();
 }
@@ -129,6 +147,8 @@ static void peer_sends(void)
 		segment.flags = PICK_OF(TH_PUSH, TH_URG, TH_SYN, TH_FIN, TH_FIN, TH_RST);
 		segment.lacks_ack = one_in(4);
 	}
+	segment.flags |= PICK_OF(0, 0, 0, 0, TCP_ECE, TCP_ECE, TCP_CWR, TCP_ECE | TCP_CWR);
+	segment.ecn = pick(4);
 	segment.is_corrupt = one_in(32);
 	segment.is_unfinished = !segment.is_corrupt && one_in(8);
 	for (unsigned i = 0, count = PICK_OF(0, 0, 1, 1, 2, 3); i < count; i++) {
@@ -154,6 +174,19 @@ static void peer_sends_splinters(void)
 			.length = length,
 			.timestamp = run.timestamp,
 			.sacks = {{run.acknowledged + offset, run.acknowledged + offset + 1}}});
+	}
+}
+
+/* More changes of the mark in one batch than the receiver has room to report. */
+static void peer_sends_alternate_marks(void)
+{
+	for (uint32_t i = pick(2 * ECN_MAX_ECHO_CHANGES); i; i--) {
+		send_segment(&(struct script_segment){.seq = run.contiguous,
+						      .ack = run.acknowledged,
+						      .length = 10,
+						      .flags = TCP_CWR,
+						      .ecn = i % 2 ? IPTOS_ECN_CE : IPTOS_ECN_ECT0,
+						      .timestamp = run.timestamp});
 	}
 }
 
@@ -328,9 +361,11 @@ static void finish_with_a_sound_peer(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct step steps[] = {
-		{peer_sends, 48},  {take_output, 30},	      {queue_data, 12},
-		{pass_time, 16},   {change_reader, 10},	      {noise_arrives, 6},
-		{change_owner, 2}, {peer_sends_splinters, 2}, {end_our_side, 2},
+		{peer_sends, 48},    {take_output, 30},
+		{queue_data, 12},    {pass_time, 16},
+		{change_reader, 10}, {noise_arrives, 6},
+		{change_owner, 2},   {peer_sends_splinters, 2},
+		{end_our_side, 2},   {peer_sends_alternate_marks, 2},
 	};
 	struct tcp_saved_state saved = script_saved_state();
 
@@ -343,6 +378,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	saved.receive_scale = PICK_OF(0, 0, 7, 10);
 	saved.mss = PICK_OF(saved.mss, saved.mss, 88, 8960);
 	saved.smoothed_rtt_us = PICK_OF(100, 0, 50000);
+	saved.congestion_control = pick(CONGESTION_DCTCP + 1);
+	saved.slow_start_threshold = PICK_OF(0, 0, 2, 40);
+	saved.metrics.rto_min_us = PICK_OF(0, 0, 1, 5000, UINT32_MAX);
+	saved.metrics.cwnd_clamp = PICK_OF(0, 0, 0, 1, 20);
+	saved.metrics.window_clamp = PICK_OF(0, 0, 0, 1, 20000);
+	saved.metrics.quickack = one_in(8);
+	run.is_dctcp = saved.congestion_control == CONGESTION_DCTCP;
+	run.has_ecn = saved.has_ecn = run.is_dctcp || pick(2);
 	script_import(&saved);
 	while (input_has_more() && run.contiguous < MAX_STREAM)
 		take_a_step(steps, ARRAY_SIZE(steps));

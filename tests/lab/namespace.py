@@ -16,6 +16,7 @@ CLONE_NEWNET = 0x40000000
 # A daemon with no --ns would export what this machine's own configuration names.
 CONFIG_FOLDER = Path("/etc/nvmfxd")
 HIDE_CONFIG = ["sh", "-c", f'mount --no-mtab -t tmpfs empty {CONFIG_FOLDER} && exec "$@"', "sh"]
+DEFAULT_CONGESTION_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -49,6 +50,9 @@ class Namespace:
         run("ip", "netns", "add", self.name)
         try:
             self.ip("link set lo up")
+            # Tests must not depend on an unusual default. A namespace may always choose Reno.
+            if DEFAULT_CONGESTION_CONTROL.read_text().strip() not in ("cubic", "reno"):
+                self.sysctl("net.ipv4.tcp_congestion_control", "reno")
         except BaseException:
             self.close()
             raise

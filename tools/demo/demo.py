@@ -61,6 +61,8 @@ def build_network(cleanup: contextlib.ExitStack) -> tuple[str, str]:
     for namespace, interface, _ in ends:
         # Asking for a link makes the kernel act on its carrier now, not within a second.
         run("ip", "-n", namespace, "link", "show", interface)
+    # The machine's default may be a congestion control that the TCP engine lacks.
+    run(*f"ip -n {target} route add {HOST_ADDRESS} dev target0 congctl cubic".split())
     print(f"network: {host} <-- veth --> {target}")
     return host, target
 

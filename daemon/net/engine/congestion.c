@@ -5,24 +5,58 @@
 #include "nvmfx/util.h"
 
 #include <math.h>
+#include <string.h>
 
 #define INITIAL_SEGMENTS 10
 #define MIN_SEGMENTS 2
-#define MAX_WINDOW (1U << 30)
+#define RENO_BETA 0.5
 #define CUBIC_C 0.4 /* segments per second cubed */
 #define CUBIC_BETA 0.7
 #define CUBIC_ALPHA (3 * (1 - CUBIC_BETA) / (1 + CUBIC_BETA))
 #define MAX_GROWTH_PER_RTT 1.5
 
-void congestion_init(struct congestion *congestion, uint32_t segments, uint32_t segment_size)
+bool congestion_control_find(const char *name, enum congestion_control *control)
 {
-	uint64_t window = (uint64_t)(segments ? segments : INITIAL_SEGMENTS) * segment_size;
+	if (!strcmp(name, "cubic"))
+		*control = CONGESTION_CUBIC;
+	else if (!strcmp(name, "dctcp"))
+		*control = CONGESTION_DCTCP;
+	/* The second is what DCTCP becomes with a peer that has no ECN. */
+	else if (!strcmp(name, "reno") || !strcmp(name, "dctcp-reno"))
+		*control = CONGESTION_RENO;
+	else
+		return false;
+	return true;
+}
 
+static uint32_t in_bytes(uint32_t segments, uint32_t segment_size)
+{
+	return MIN((uint64_t)segments * segment_size, CONGESTION_MAX_WINDOW);
+}
+
+void congestion_init(struct congestion *congestion, enum congestion_control control,
+		     uint32_t window, uint32_t threshold, uint32_t segment_size)
+{
 	*congestion = (struct congestion){
-		.window = MIN(window, MAX_WINDOW),
-		.threshold = MAX_WINDOW,
+		.window = in_bytes(window ?: INITIAL_SEGMENTS, segment_size),
+		.threshold = in_bytes(threshold ?: UINT32_MAX, segment_size),
+		.max_window = CONGESTION_MAX_WINDOW,
 		.segment_size = segment_size,
+		.control = control,
 	};
+}
+
+void congestion_clamp(struct congestion *congestion, uint32_t segments)
+{
+	congestion->max_window = in_bytes(MAX(segments, MIN_SEGMENTS), congestion->segment_size);
+	congestion->window = MIN(congestion->window, congestion->max_window);
+}
+
+static void set_window(struct congestion *congestion, double window)
+{
+	window = MIN(window, congestion->max_window);
+	congestion->window = (uint32_t)window;
+	congestion->fraction = window - congestion->window;
 }
 
 static void start_curve(struct congestion *congestion, uint64_t now)
@@ -54,9 +88,15 @@ static void follow_curve(struct congestion *congestion, uint32_t delivered, uint
 	target = MIN(MAX(target, window), MAX_GROWTH_PER_RTT * window);
 	congestion->reno_window += alpha * congestion->segment_size * share;
 	window += congestion->fraction + (target - window) * share;
-	window = MIN(MAX(window, congestion->reno_window), MAX_WINDOW);
-	congestion->window = (uint32_t)window;
-	congestion->fraction = window - congestion->window;
+	set_window(congestion, MAX(window, congestion->reno_window));
+}
+
+/* One segment for each window that is delivered. */
+static void grow_linearly(struct congestion *congestion, uint32_t delivered)
+{
+	double window = congestion->window, share = MIN(delivered / window, 1.0);
+
+	set_window(congestion, window + congestion->fraction + congestion->segment_size * share);
 }
 
 void congestion_grow(struct congestion *congestion, uint32_t delivered, uint64_t rtt, uint64_t now)
@@ -64,14 +104,26 @@ void congestion_grow(struct congestion *congestion, uint32_t delivered, uint64_t
 	if (congestion->window < congestion->threshold) {
 		uint32_t step = MIN(delivered, congestion->threshold - congestion->window);
 
-		congestion->window += step;
+		congestion->window = MIN(congestion->window + step, congestion->max_window);
 		delivered -= step;
 	}
 	if (!delivered)
 		return;
+	if (congestion->control != CONGESTION_CUBIC) {
+		grow_linearly(congestion, delivered);
+		return;
+	}
 	if (congestion->reno_window == 0)
 		start_curve(congestion, now);
 	follow_curve(congestion, delivered, rtt, now);
+}
+
+static void reduce_to(struct congestion *congestion, double window)
+{
+	window = MIN(window, CONGESTION_MAX_WINDOW - 1);
+	congestion->threshold = MAX((uint32_t)window, MIN_SEGMENTS * congestion->segment_size);
+	congestion->window = congestion->threshold;
+	congestion->reno_window = 0;
 }
 
 void congestion_reduce(struct congestion *congestion)
@@ -80,10 +132,22 @@ void congestion_reduce(struct congestion *congestion)
 
 	/* Fast convergence: a loss below the last W_max suggests a new flow, so leave it room. */
 	congestion->w_max = window < congestion->w_max ? window * (1 + CUBIC_BETA) / 2 : window;
-	congestion->threshold =
-		MAX((uint32_t)(window * CUBIC_BETA), MIN_SEGMENTS * congestion->segment_size);
-	congestion->window = congestion->threshold;
-	congestion->reno_window = 0;
+	reduce_to(congestion,
+		  window * (congestion->control == CONGESTION_CUBIC ? CUBIC_BETA : RENO_BETA));
+}
+
+void congestion_reduce_for_marks(struct congestion *congestion, double marked_share)
+{
+	if (congestion->control == CONGESTION_DCTCP)
+		reduce_to(congestion, congestion->window * (1 - marked_share / 2));
+	else
+		congestion_reduce(congestion);
+}
+
+void congestion_deepen_reduction(struct congestion *congestion, uint32_t window_before)
+{
+	if (congestion->control == CONGESTION_DCTCP)
+		reduce_to(congestion, window_before * RENO_BETA);
 }
 
 void congestion_collapse(struct congestion *congestion)

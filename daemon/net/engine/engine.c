@@ -19,6 +19,7 @@ static void import_receiver(struct tcp_receiver *receiver, const struct tcp_save
 	receiver->has_sack = saved->has_sack;
 	receiver->buffer = buffer;
 	receiver->buffer_size = buffer_size;
+	receiver_set_limits(receiver, saved->metrics.window_clamp, saved->metrics.quickack);
 	/* The previous owner may have owed an ACK, and our window may be larger. */
 	receiver->ack_at = now;
 }
@@ -33,9 +34,12 @@ static void import_sender(struct tcp_sender *sender, const struct tcp_saved_stat
 	sender->window_seq = seq_min(saved->send_window_seq, saved->receive_next);
 	sender->scale = MIN(saved->send_scale, TCP_MAX_WINSHIFT);
 	sender->has_sack = saved->has_sack;
+	sender->has_ecn = saved->has_ecn;
+	recovery_set_rto_min(sender, saved->metrics.rto_min_us * MICROSECOND);
 	sender->smoothed_rtt = sender->min_rtt = saved->smoothed_rtt_us * MICROSECOND;
 	sender->rtt_variance = saved->rtt_variance_us * MICROSECOND;
 	sender->timeout_at = sender->tail_probe_at = sender->reorder_at = NEVER;
+	sender->pacer.wake_at = NEVER;
 	scoreboard_init(&sender->board, sender->unacknowledged, sender->next, now);
 	if (sender->unacknowledged != sender->next) {
 		recovery_arm_timeout(sender, now);
@@ -57,15 +61,22 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *
 	uint32_t segment_size = engine->mss - (engine->has_timestamps ? TCPOLEN_TSTAMP_APPA : 0);
 
 	engine->receiver.segment_size = segment_size;
-	congestion_init(&engine->sender.congestion, saved->congestion_window, segment_size);
+	engine->metrics = saved->metrics;
+	congestion_init(&engine->sender.congestion, saved->congestion_control,
+			saved->congestion_window, saved->slow_start_threshold, segment_size);
+	if (saved->metrics.cwnd_clamp)
+		congestion_clamp(&engine->sender.congestion, saved->metrics.cwnd_clamp);
 	import_receiver(&engine->receiver, saved, buffer, buffer_size, now);
 	import_sender(&engine->sender, saved, now);
+	ecn_init(engine);
 }
 
 void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *saved, uint64_t now)
 {
 	const struct tcp_receiver *receiver = &engine->receiver;
 	const struct tcp_sender *sender = &engine->sender;
+	const struct congestion *congestion = &sender->congestion;
+	uint32_t threshold = congestion_was_met(congestion) ? congestion->threshold : 0;
 
 	*saved = (struct tcp_saved_state){
 		.send_unacknowledged = sender->unacknowledged,
@@ -84,10 +95,14 @@ void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *
 		.receive_scale = receiver->scale,
 		.has_sack = sender->has_sack,
 		.has_timestamps = engine->has_timestamps,
+		.has_ecn = sender->has_ecn,
 		.timestamp = timestamp_at(engine->timestamp_offset, now),
 		.smoothed_rtt_us = sender->smoothed_rtt / MICROSECOND,
 		.rtt_variance_us = sender->rtt_variance / MICROSECOND,
-		.congestion_window = sender->congestion.window / sender->congestion.segment_size,
+		.congestion_control = congestion->control,
+		.congestion_window = sender_settled_window(sender) / congestion->segment_size,
+		.slow_start_threshold = threshold / congestion->segment_size,
+		.metrics = engine->metrics,
 	};
 }
 

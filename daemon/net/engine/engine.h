@@ -6,11 +6,20 @@
  */
 #pragma once
 
+#include "daemon/net/engine/ecn.h"
 #include "daemon/net/engine/frame.h"
 #include "daemon/net/engine/receiver.h"
 #include "daemon/net/engine/sender.h"
 #include "daemon/net/engine/stream_reader.h"
 #include "daemon/worker/counters.h"
+
+/* What a route may set for TCP. Each is 0 if it is not set. */
+struct tcp_metrics {
+	uint32_t rto_min_us;
+	uint32_t cwnd_clamp;   /* in segments */
+	uint32_t window_clamp; /* of the receive window, in bytes */
+	bool quickack;
+};
 
 /* A connection in transit between the kernel and the engine, as TCP_REPAIR reads and writes it. */
 struct tcp_saved_state {
@@ -22,10 +31,12 @@ struct tcp_saved_state {
 	uint32_t mss;		 /* the most TCP payload and options that one frame may carry */
 	bool is_mss_probed;	 /* probing has left it below what the path MTU allows */
 	uint8_t send_scale, receive_scale;
-	bool has_sack, has_timestamps;
+	bool has_sack, has_timestamps, has_ecn;
 	uint32_t timestamp; /* our millisecond clock, now */
 	uint32_t smoothed_rtt_us, rtt_variance_us;
-	uint32_t congestion_window; /* in segments */
+	enum congestion_control congestion_control;
+	uint32_t congestion_window, slow_start_threshold; /* in segments; 0 if unknown */
+	struct tcp_metrics metrics;
 };
 
 enum tcp_state {
@@ -53,6 +64,8 @@ struct tcp_engine {
 	uint64_t retransmits;
 	struct tcp_receiver receiver;
 	struct tcp_sender sender;
+	struct tcp_ecn ecn;
+	struct tcp_metrics metrics; /* only for export */
 };
 
 /*
@@ -131,7 +144,7 @@ struct tcp_output {
 bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t now,
 		       struct tcp_output *output);
 
-/* When tcp_engine_output() is next needed without new input, or NEVER. May be served 1 ms late. */
+/* When tcp_engine_output() is next needed without new input, or NEVER. */
 uint64_t tcp_engine_deadline(const struct tcp_engine *engine);
 
 /* Sends a FIN after the queued bytes. */

@@ -17,6 +17,7 @@
 #define TCP_DATA_OFFSET 12 /* a bit field, which offsetof() cannot name */
 
 #define ETHERTYPE_OFFSET offsetof(struct ether_header, ether_type)
+#define IPV6_ECN_SHIFT 4 /* in the second byte */
 #define SACK_BLOCK_SIZE 8
 
 static const uint8_t ipv4_mapped_prefix[12] = {[10] = 0xff, [11] = 0xff};
@@ -81,6 +82,7 @@ static uint32_t tcp_header_size(const uint8_t *tcp)
 /* What either IP header says of the TCP segment behind it. */
 struct packet {
 	uint32_t header_size, tcp_length;
+	uint8_t ecn;
 	uint64_t addresses_sum;
 };
 
@@ -103,7 +105,7 @@ static bool parse_ipv4(const uint8_t *ip, size_t room, struct flow_key *key, str
 		return false;
 	map_ipv4(key->peer_address, ip + IPV4(saddr));
 	map_ipv4(key->local_address, ip + IPV4(daddr));
-	*packet = (struct packet){size, total - size,
+	*packet = (struct packet){size, total - size, IPTOS_ECN(ip[IPV4(tos)]),
 				  sum_header(ip + IPV4(saddr), 2 * sizeof(struct in_addr))};
 	return true;
 }
@@ -118,6 +120,7 @@ static bool parse_ipv6(const uint8_t *ip, size_t room, struct flow_key *key, str
 	memcpy(key->peer_address, ip + IPV6(ip6_src), sizeof(key->peer_address));
 	memcpy(key->local_address, ip + IPV6(ip6_dst), sizeof(key->local_address));
 	*packet = (struct packet){sizeof(struct ip6_hdr), load16(ip + IPV6(ip6_plen)),
+				  IPTOS_ECN(ip[1] >> IPV6_ECN_SHIFT),
 				  sum_header(ip + IPV6(ip6_src), 2 * sizeof(struct in6_addr))};
 	return true;
 }
@@ -170,6 +173,7 @@ static bool parse_tcp(const uint8_t *tcp, size_t room, const struct packet *pack
 		.ack = load32(tcp + TCP(th_ack)),
 		.window = load16(tcp + TCP(th_win)),
 		.flags = tcp[TCP(th_flags)],
+		.ecn = packet->ecn,
 	};
 	parse_options(tcp + sizeof(struct tcphdr), tcp + size, &segment->header);
 	segment->headers_length = packet->header_size + size;
@@ -359,11 +363,14 @@ uint32_t frame_build_headers(const struct frame_template *template,
 	copy_template(headers, template);
 	if (template->is_ipv6) {
 		store16(ip + IPV6(ip6_plen), tcp_length);
+		ip[1] |= header->ecn << IPV6_ECN_SHIFT;
 	} else {
 		uint16_t total = sizeof(struct iphdr) + tcp_length;
 
 		store16(ip + IPV4(tot_len), total);
-		store_raw16(ip + IPV4(check), ~checksum_fold(template->ip_sum + htons(total)));
+		ip[IPV4(tos)] |= header->ecn;
+		store_raw16(ip + IPV4(check),
+			    ~checksum_fold(template->ip_sum + htons(total) + htons(header->ecn)));
 	}
 	store_pair(tcp + TCP(th_seq), header->seq, header->ack);
 	tcp[TCP_DATA_OFFSET] = tcp_size / 4 << 4;

@@ -13,6 +13,10 @@
 #define FRAME_MAX_SUPER_PAYLOAD (65535 - FRAME_MAX_HEADER_SIZE)
 #define SEGMENT_MAX_SACK_BLOCKS 4
 
+/* The flags that <netinet/tcp.h> lacks. */
+#define TCP_ECE 0x40
+#define TCP_CWR 0x80
+
 struct sack_block {
 	uint32_t start, end;
 };
@@ -23,6 +27,7 @@ struct segment_header {
 	uint16_t window; /* as on the wire: not scaled */
 	uint8_t flags;	 /* TH_* of <netinet/tcp.h> */
 	uint8_t sack_count;
+	uint8_t ecn; /* the IP header's field: IPTOS_ECN_* */
 	bool has_timestamp;
 	uint32_t timestamp, timestamp_echo;
 	struct sack_block sacks[SEGMENT_MAX_SACK_BLOCKS];

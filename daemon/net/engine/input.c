@@ -119,6 +119,8 @@ bool tcp_engine_input(struct tcp_engine *engine, const struct segment *segment,
 
 	if (!accept_segment(engine, segment, now))
 		return is_useful;
+	if (unlikely(engine->sender.has_ecn))
+		ecn_take(engine, segment);
 	recovery_take_ack(&engine->sender, segment, take_timestamps(engine, header, now), now);
 	if (!segment->payload_length && !(header->flags & TH_FIN))
 		return true;

@@ -6,16 +6,24 @@
 
 #include <netinet/tcp.h>
 
-/* Completes a segment whose payload and SACK blocks are settled. */
-static bool emit(struct tcp_engine *engine, uint32_t seq, uint8_t flags, uint64_t now,
-		 struct segment_header *header)
+static void start_header(struct tcp_engine *engine, uint32_t seq, uint8_t flags, uint64_t now,
+			 struct segment_header *header)
 {
 	header->seq = seq;
 	header->flags = TH_ACK | flags;
 	header->timestamp = timestamp_at(engine->timestamp_offset, now);
 	header->timestamp_echo = engine->peer_timestamp;
-	receiver_acknowledge(&engine->receiver, header);
 	counter_add(&engine->counters->segments_out, 1);
+}
+
+/* Completes a segment whose payload and SACK blocks are settled. */
+static ALWAYS_INLINE bool emit(struct tcp_engine *engine, uint32_t seq, uint8_t flags,
+			       bool has_new_data, uint64_t now, struct segment_header *header)
+{
+	start_header(engine, seq, flags, now, header);
+	receiver_acknowledge(&engine->receiver, header);
+	if (unlikely(engine->sender.has_ecn))
+		ecn_mark(engine, header, has_new_data);
 	return true;
 }
 
@@ -27,9 +35,16 @@ static void add_sacks(struct tcp_engine *engine, struct tcp_output *output)
 
 static bool emit_ack(struct tcp_engine *engine, uint64_t now, struct tcp_output *output)
 {
+	uint32_t seq = sender_pure_ack_seq(&engine->sender);
+
+	if (unlikely(engine->receiver.echo_change_count)) {
+		start_header(engine, seq, 0, now, &output->header);
+		ecn_acknowledge_before_change(engine, &output->header);
+		return true;
+	}
 	if (!output->header.sack_count)
 		add_sacks(engine, output);
-	return emit(engine, sender_pure_ack_seq(&engine->sender), 0, now, &output->header);
+	return emit(engine, seq, 0, false, now, &output->header);
 }
 
 static void count_transmission(struct tcp_engine *engine, enum transmission_kind kind)
@@ -63,7 +78,7 @@ static bool emit_data(struct tcp_engine *engine, uint32_t max_length, uint64_t n
 	output->length = transmission.end - transmission.start - has_fin;
 	/* A receiver that coalesces segments passes them on at once when it sees PSH. */
 	return emit(engine, transmission.start, (has_fin ? TH_FIN : 0) | (is_last ? TH_PUSH : 0),
-		    now, &output->header);
+		    transmission.kind == TRANSMISSION_NEW && output->length, now, &output->header);
 }
 
 static void run_timers(struct tcp_engine *engine, uint64_t now)
@@ -81,7 +96,8 @@ static bool emit_reset(struct tcp_engine *engine, uint64_t now, struct tcp_outpu
 	if (!engine->owes_reset)
 		return false;
 	engine->owes_reset = false;
-	return emit(engine, sender_pure_ack_seq(&engine->sender), TH_RST, now, &output->header);
+	return emit(engine, sender_pure_ack_seq(&engine->sender), TH_RST, false, now,
+		    &output->header);
 }
 
 bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t now,
@@ -90,7 +106,7 @@ bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t 
 	struct tcp_sender *sender = &engine->sender;
 
 	output->header.has_timestamp = engine->has_timestamps;
-	output->header.sack_count = 0;
+	output->header.sack_count = output->header.ecn = 0;
 	output->offset = output->length = 0;
 	output->segment_size = sender->congestion.segment_size;
 
@@ -115,7 +131,7 @@ bool tcp_engine_output(struct tcp_engine *engine, uint32_t max_length, uint64_t 
 
 	uint64_t ack_at = engine->receiver.ack_at;
 
-	emit(engine, sender->unacknowledged - 1, 0, now, &output->header);
+	emit(engine, sender->unacknowledged - 1, 0, false, now, &output->header);
 	engine->receiver.ack_at = ack_at;
 	return true;
 }
@@ -126,5 +142,6 @@ uint64_t tcp_engine_deadline(const struct tcp_engine *engine)
 		return engine->owes_reset ? 0 : NEVER;
 	if (receiver_owes_pure_ack(&engine->receiver))
 		return 0;
-	return MIN(engine->receiver.ack_at, sender_deadline(&engine->sender));
+	return MIN(MIN(engine->receiver.ack_at, engine->sender.pacer.wake_at),
+		   sender_deadline(&engine->sender));
 }

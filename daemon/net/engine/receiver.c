@@ -21,6 +21,17 @@
 /* This fraction of the buffer is not advertised: see advertise_window(). */
 #define ROUNDING_RESERVE_DIVISOR 8
 
+void receiver_set_limits(struct tcp_receiver *receiver, uint32_t window_clamp, bool quickack)
+{
+	uint32_t size = MIN(receiver->buffer_size, RECEIVER_FULL_BUFFER);
+	/* Any less would be advertised as no window at all. */
+	uint32_t least = 2 * MAX(receiver->segment_size, 1U << receiver->scale);
+
+	receiver->max_window =
+		MIN(size - size / ROUNDING_RESERVE_DIVISOR, MAX(window_clamp ?: UINT32_MAX, least));
+	receiver->ack_delay = quickack ? 0 : ACK_DELAY;
+}
+
 static void ack_at_once(struct tcp_receiver *receiver)
 {
 	receiver->ack_at = 0;
@@ -254,7 +265,7 @@ void receiver_take(struct tcp_receiver *receiver, const struct segment *segment,
 	    room - length < receiver->segment_size)
 		ack_at_once(receiver);
 	else
-		receiver->ack_at = MIN(receiver->ack_at, now + ACK_DELAY);
+		receiver->ack_at = MIN(receiver->ack_at, now + receiver->ack_delay);
 }
 
 void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end)
@@ -267,11 +278,10 @@ void receiver_refuse(struct tcp_receiver *receiver, uint32_t start, uint32_t end
 /* The window to offer, in units of the scale. It is 0 rather than less than a segment. */
 static uint32_t desired_window(const struct tcp_receiver *receiver)
 {
-	uint32_t size = MIN(receiver->buffer_size, RECEIVER_FULL_BUFFER);
-	uint32_t room = seq_distance(receiver->held, MIN(size - size / ROUNDING_RESERVE_DIVISOR,
-							 receiver->window_limit));
+	uint32_t room =
+		seq_distance(receiver->held, MIN(receiver->max_window, receiver->window_limit));
 
-	return room < MIN(receiver->segment_size, size / 2)
+	return room < MIN(receiver->segment_size, receiver->buffer_size / 2)
 		       ? 0
 		       : MIN(room >> receiver->scale, UINT16_MAX);
 }
@@ -304,14 +314,28 @@ static uint16_t advertise_window(struct tcp_receiver *receiver)
 	return units;
 }
 
+static void advance_last_ack(struct tcp_receiver *receiver, uint32_t ack)
+{
+	if (unlikely(receiver->window_limit < RECEIVER_FULL_BUFFER) && !receiver->is_paused)
+		receiver->window_limit += ack - receiver->last_ack;
+	receiver->last_ack = ack;
+}
+
+void receiver_acknowledge_part(struct tcp_receiver *receiver, uint32_t ack,
+			       struct segment_header *header)
+{
+	advance_last_ack(receiver, ack);
+	header->ack = ack;
+	header->window = MIN((receiver->window_end - ack) >> receiver->scale, UINT16_MAX);
+}
+
 void receiver_acknowledge(struct tcp_receiver *receiver, struct segment_header *header)
 {
 	/* An ACK with a new number is no duplicate. */
 	if (unlikely(receiver->duplicate_acks_owed) && receiver->last_ack == receiver->next)
 		receiver->duplicate_acks_owed--;
-	if (unlikely(receiver->window_limit < RECEIVER_FULL_BUFFER) && !receiver->is_paused)
-		receiver->window_limit += receiver->next - receiver->last_ack;
-	header->ack = receiver->last_ack = receiver->next;
+	advance_last_ack(receiver, receiver->next);
+	header->ack = receiver->next;
 	header->window = advertise_window(receiver);
 	receiver->ack_at = NEVER;
 }

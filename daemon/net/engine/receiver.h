@@ -23,18 +23,20 @@ struct tcp_receiver {
 	uint32_t next;	       /* RCV.NXT */
 	uint32_t window_end;   /* the furthest ever advertised */
 	uint32_t window_limit; /* it grows by what is acknowledged while the reader keeps up */
-	uint32_t last_ack;     /* the last one sent */
-	uint32_t held;	       /* bytes in order that wait for a paused reader */
+	uint32_t max_window;
+	uint32_t last_ack; /* the last one sent */
+	uint32_t held;	   /* bytes in order that wait for a paused reader */
 	uint32_t segment_size;
 	uint8_t scale;
 	bool has_sack;
 	bool is_paused;
 	bool has_touched_buffer; /* until the engine's user clears this */
-	bool knows_fin, has_fin; /* a FIN arrived; so did all bytes before it */
 	bool owes_sack;
 	uint8_t duplicate_acks_owed; /* to a peer without SACK, which counts them */
+	uint8_t echo_change_count;   /* each needs an ACK of its own: see ecn.c */
+	bool knows_fin, has_fin;     /* a FIN arrived; so did all bytes before it */
 	uint8_t ooo_count;
-	uint64_t ack_at;
+	uint64_t ack_at, ack_delay;
 	uint32_t fin_seq;
 	struct sack_block duplicate; /* for D-SACK, unless empty */
 
@@ -44,6 +46,9 @@ struct tcp_receiver {
 	struct ooo_range
 		ooo_ranges[RECEIVER_MAX_OOO_RANGES]; /* disjoint, the latest to change first */
 };
+
+/* Call it once the buffer and the segment size are set. A `window_clamp` of 0 is none. */
+void receiver_set_limits(struct tcp_receiver *receiver, uint32_t window_clamp, bool quickack);
 
 /* Whether the whole payload is the next thing that belongs in the reader's sink. */
 static inline bool receiver_fits_sink(const struct tcp_receiver *receiver,
@@ -69,11 +74,15 @@ void receiver_resume(struct tcp_receiver *receiver, struct stream_reader *reader
 /* Whether an ACK is owed that needs a segment of its own. */
 static inline bool receiver_owes_pure_ack(const struct tcp_receiver *receiver)
 {
-	return receiver->owes_sack || receiver->duplicate_acks_owed;
+	return receiver->owes_sack || receiver->duplicate_acks_owed || receiver->echo_change_count;
 }
 
 /* Fills in the acknowledgement and the window of a segment that is being sent. */
 void receiver_acknowledge(struct tcp_receiver *receiver, struct segment_header *header);
+
+/* The same for only the bytes before `ack`. The window's edge stays, and an ACK is still owed. */
+void receiver_acknowledge_part(struct tcp_receiver *receiver, uint32_t ack,
+			       struct segment_header *header);
 
 /* Adds as many SACK blocks as fit. */
 void receiver_report_sacks(struct tcp_receiver *receiver, struct segment_header *header);

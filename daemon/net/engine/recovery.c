@@ -17,10 +17,11 @@
 
 #include <netinet/tcp.h>
 
-#define MIN_TIMEOUT_MARGIN (200 * MILLISECOND)
+#define DEFAULT_RTO_MIN (200 * MILLISECOND)
+#define LOWEST_RTO_MIN MILLISECOND
 #define UNMEASURED_TIMEOUT SECOND
 #define MAX_TIMEOUT (10 * SECOND)
-#define MAX_BACKOFF 6
+#define MAX_BACKOFF 14	  /* enough to get from LOWEST_RTO_MIN to MAX_TIMEOUT */
 #define MAX_UNANSWERED 12 /* timeouts, or window probes */
 #define TAIL_PROBE_MARGIN (2 * MILLISECOND)
 #define MAX_TAIL_PROBES 4
@@ -38,19 +39,29 @@ static bool is_window_closed(const struct tcp_sender *sender)
 	return sender_limit(sender) == sender->unacknowledged;
 }
 
-void recovery_arm_timeout(struct tcp_sender *sender, uint64_t now)
+void recovery_set_rto_min(struct tcp_sender *sender, uint64_t rto_min)
 {
-	uint64_t margin = MAX(4 * sender->rtt_variance, MIN_TIMEOUT_MARGIN);
+	sender->rto_min = rto_min ? MAX(rto_min, LOWEST_RTO_MIN) : DEFAULT_RTO_MIN;
+}
+
+static uint64_t timeout_length(const struct tcp_sender *sender)
+{
+	uint64_t margin = MAX(4 * sender->rtt_variance, sender->rto_min);
 	uint64_t timeout =
 		sender->smoothed_rtt ? sender->smoothed_rtt + margin : UNMEASURED_TIMEOUT;
 
-	sender->timeout_at = now + MIN(timeout << sender->backoff, MAX_TIMEOUT);
+	return MIN(timeout << sender->backoff, MAX_TIMEOUT);
+}
+
+void recovery_arm_timeout(struct tcp_sender *sender, uint64_t now)
+{
+	sender->timeout_at = now + timeout_length(sender);
 }
 
 void recovery_arm_tail_probe(struct tcp_sender *sender, uint64_t now)
 {
 	uint64_t delay = (2 * sender->smoothed_rtt + TAIL_PROBE_MARGIN) << sender->tail_probes;
-	bool may_probe = sender->has_sack && sender->smoothed_rtt && !sender->timeouts &&
+	bool may_probe = sender->has_sack && sender->smoothed_rtt && !sender->has_timed_out &&
 			 sender->tail_probes < MAX_TAIL_PROBES;
 
 	sender->tail_probe_at = may_probe ? now + delay : NEVER;
@@ -58,6 +69,7 @@ void recovery_arm_tail_probe(struct tcp_sender *sender, uint64_t now)
 
 static void restart_timers(struct tcp_sender *sender, uint64_t now)
 {
+	sender->has_timed_out = false;
 	sender->timeouts = sender->tail_probes = sender->window_probes = 0;
 	if (outstanding(sender)) {
 		recovery_arm_timeout(sender, now);
@@ -89,16 +101,17 @@ static void start_recovery(struct tcp_sender *sender, enum recovery_phase phase)
 {
 	if (sender->phase == RECOVERY_NONE) {
 		sender->undo = (struct recovery_undo){
-			.is_possible = true,
+			.is_possible = reduction_is_due(sender),
 			.start = sender->unacknowledged,
 			.congestion = sender->congestion,
 		};
-		congestion_reduce(&sender->congestion);
+		sender->undo.congestion.window = sender_settled_window(sender);
+		reduction_start_for_loss(sender);
 		if (++sender->recoveries_since_undo == REORDER_MEMORY)
 			sender->reorder_steps = 0;
 	}
 	sender->phase = phase;
-	sender->recovery_end = sender->next;
+	sender->recovery_end = sender->reduction.end = sender->next;
 	sender->is_probe_pending = false;
 	sender->may_exceed_window = true;
 }
@@ -112,8 +125,13 @@ static void end_recovery(struct tcp_sender *sender)
 /* The segment was late and not lost, so restore the window and tolerate more reordering. */
 static void undo_recovery(struct tcp_sender *sender)
 {
+	reduction_finish(sender);
 	if (sender->undo.congestion.window > sender->congestion.window)
 		sender->congestion = sender->undo.congestion;
+	sender->reduction.owes_cwr = false;
+	sender->reduction.end = sender->unacknowledged - 1;
+	sender->pacer.wake_at = NEVER;
+	sender->is_limited = false; /* that was by the reduced window */
 	sender->undo.is_possible = false;
 	if (sender->phase != RECOVERY_TIMEOUT) {
 		sender->board.saw_reordering = true;
@@ -151,7 +169,7 @@ static void lose_first_segment(struct tcp_sender *sender)
 	sender->may_exceed_window = true;
 }
 
-static void count_duplicate_ack(struct tcp_sender *sender)
+static void count_duplicate_ack(struct tcp_sender *sender, struct delivery *delivery)
 {
 	uint32_t segments = howmany(outstanding(sender), sender->congestion.segment_size);
 	uint32_t threshold = DUPLICATE_THRESHOLD;
@@ -160,6 +178,8 @@ static void count_duplicate_ack(struct tcp_sender *sender)
 	if (sender->phase == RECOVERY_TIMEOUT)
 		return;
 	segments = MAX(segments, sender->board.count);
+	if (sender->duplicate_acks < segments)
+		delivery->bytes += sender->congestion.segment_size;
 	sender->duplicate_acks = MIN(sender->duplicate_acks + 1, segments);
 	/* Early retransmit: a short, final flight cannot cause three of them (RFC 5827). */
 	if (sender->next == sender->queue_end && segments > 1)
@@ -169,11 +189,14 @@ static void count_duplicate_ack(struct tcp_sender *sender)
 }
 
 /* Without SACK, an ACK that stops short of the end of recovery points at the next hole. */
-static void take_partial_ack(struct tcp_sender *sender, uint32_t acknowledged)
+static void take_partial_ack(struct tcp_sender *sender, uint32_t acknowledged,
+			     struct delivery *delivery)
 {
 	uint32_t segments = howmany(acknowledged, sender->congestion.segment_size);
+	uint32_t counted = MIN(sender->duplicate_acks, segments - 1);
 
-	sender->duplicate_acks -= MIN(sender->duplicate_acks, segments - 1);
+	sender->duplicate_acks -= counted;
+	delivery->bytes -= counted * sender->congestion.segment_size;
 	lose_first_segment(sender);
 }
 
@@ -233,14 +256,19 @@ static void resolve_tail_probe(struct tcp_sender *sender, bool is_plain_duplicat
 {
 	if (seq_after(sender->unacknowledged, sender->probe_end)) {
 		sender->is_probe_pending = false;
-		congestion_reduce(&sender->congestion);
+		/* That loss is over, so there is nothing to spread, unless marks came too. */
+		bool is_due = reduction_is_due(sender);
+
+		reduction_start_for_loss(sender);
+		if (is_due)
+			reduction_finish(sender);
 	} else if (is_plain_duplicate && sender->unacknowledged == sender->probe_end) {
 		sender->is_probe_pending = false;
 	}
 }
 
 static void advance_recovery(struct tcp_sender *sender, uint32_t acknowledged,
-			     const struct delivery *delivery, uint64_t echoed_at)
+			     struct delivery *delivery, uint64_t echoed_at)
 {
 	struct recovery_undo *undo = &sender->undo;
 	bool is_over = !seq_before(sender->unacknowledged, sender->recovery_end);
@@ -255,7 +283,7 @@ static void advance_recovery(struct tcp_sender *sender, uint32_t acknowledged,
 	else if (is_over)
 		end_recovery(sender);
 	else if (!sender->has_sack && sender->phase == RECOVERY_FAST)
-		take_partial_ack(sender, acknowledged);
+		take_partial_ack(sender, acknowledged, delivery);
 }
 
 static void take_cumulative_ack(struct tcp_sender *sender, uint32_t ack, uint64_t echoed_at,
@@ -300,9 +328,9 @@ static bool update_window(struct tcp_sender *sender, const struct segment_header
 }
 
 /* For an ACK of bytes that were sent while the congestion window was full. */
-static void grow_window(struct tcp_sender *sender, const struct delivery *delivery, bool may_grow)
+static void grow_window(struct tcp_sender *sender, const struct delivery *delivery)
 {
-	if (may_grow && sender->phase != RECOVERY_FAST)
+	if (!sender->reduction.is_active)
 		congestion_grow(&sender->congestion, delivery->bytes, sender->smoothed_rtt,
 				delivery->now);
 	sender->is_limited = seq_before(sender->unacknowledged, sender->limited_until);
@@ -315,7 +343,6 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 	struct delivery delivery = {.now = now, .resent_by = now - MIN(now, sender->min_rtt)};
 	bool advances = seq_after(header->ack, sender->unacknowledged);
 	bool was_closed = !sender->window, was_recovering = sender->phase != RECOVERY_NONE;
-	bool may_grow = sender->phase != RECOVERY_FAST;
 
 	if (advances)
 		take_cumulative_ack(sender, header->ack, echoed_at, &delivery);
@@ -331,11 +358,13 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 	if (unlikely(sender->is_probe_pending))
 		resolve_tail_probe(sender, is_duplicate && !header->sack_count);
 	if (unlikely(!sender->has_sack) && is_duplicate && outstanding(sender) && sender->window)
-		count_duplicate_ack(sender);
+		count_duplicate_ack(sender, &delivery);
 	if (unlikely(was_recovering || sender->board.bytes[RANGE_IN_FLIGHT] != outstanding(sender)))
 		detect_losses(sender, now);
 	if (sender->is_limited && advances)
-		grow_window(sender, &delivery, may_grow);
+		grow_window(sender, &delivery);
+	if (unlikely(sender->reduction.is_active))
+		reduction_advance(sender, delivery.bytes);
 
 	sender->window_probes = 0;
 	if (unlikely(was_closed && sender->window)) {
@@ -351,6 +380,9 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 
 static enum timer_outcome time_out(struct tcp_sender *sender, uint64_t now)
 {
+	/* A low rto_min must not make us give up on the peer any sooner. */
+	bool counts = timeout_length(sender) >= DEFAULT_RTO_MIN;
+
 	if (sender->timeouts == MAX_UNANSWERED || sender->window_probes == MAX_UNANSWERED)
 		return TIMER_GAVE_UP;
 	sender->backoff = MIN(sender->backoff + 1, MAX_BACKOFF);
@@ -359,7 +391,7 @@ static enum timer_outcome time_out(struct tcp_sender *sender, uint64_t now)
 	recovery_arm_timeout(sender, now);
 	scoreboard_change_all(&sender->board, RANGE_IN_FLIGHT, RANGE_LOST);
 	if (is_window_closed(sender)) {
-		sender->window_probes++;
+		sender->window_probes += counts;
 		sender->owes_window_probe = true;
 		return TIMER_ROUTINE;
 	}
@@ -367,8 +399,11 @@ static enum timer_outcome time_out(struct tcp_sender *sender, uint64_t now)
 		sender->timeout_at = NEVER;
 		return TIMER_ROUTINE;
 	}
-	sender->timeouts++;
+	sender->timeouts += counts;
+	sender->has_timed_out = true;
 	start_recovery(sender, RECOVERY_TIMEOUT);
+	reduction_finish(sender);
+	sender->reduction.owes_cwr = sender->has_ecn;
 	congestion_collapse(&sender->congestion);
 	return TIMER_TIMEOUT;
 }

@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Sends lost bytes first, then new ones, within the peer's window and the congestion window. */
+/*
+ * Sends lost bytes first, then new ones, within the peer's window and the congestion window. A flow
+ * that has met congestion is also paced. Others skip that work.
+ */
 #include "daemon/net/engine/sender.h"
 
 #include "nvme/support/clock.h"
 
-static uint32_t bytes_in_flight(const struct tcp_sender *sender)
-{
-	uint64_t delivered = (uint64_t)sender->duplicate_acks * sender->congestion.segment_size;
-	uint32_t in_flight = sender->board.bytes[RANGE_IN_FLIGHT];
-
-	return in_flight - MIN(delivered, in_flight);
-}
+/* The pace, in windows a round trip. It leaves the window room to grow. */
+#define SLOW_START_GAIN 2.0
+#define AVOIDANCE_GAIN 1.2
 
 /* Rounds down, unless that would leave nothing. */
 static uint32_t whole_segments(uint32_t length, uint32_t segment_size)
@@ -22,7 +21,7 @@ static uint32_t whole_segments(uint32_t length, uint32_t segment_size)
 static uint32_t allowance(struct tcp_sender *sender, uint32_t wanted, uint32_t segment_size,
 			  uint32_t max_length)
 {
-	uint32_t room = seq_distance(bytes_in_flight(sender), sender->congestion.window);
+	uint32_t room = seq_distance(sender_pipe(sender), sender->congestion.window);
 
 	if (wanted >= room) {
 		sender->is_limited = true;
@@ -112,11 +111,51 @@ static bool resend_tail(struct tcp_sender *sender, uint32_t max_length, uint64_t
 	return true;
 }
 
+/* In bytes a nanosecond. */
+static double pacing_rate(const struct tcp_sender *sender)
+{
+	uint32_t window = MAX(sender_settled_window(sender), sender_pipe(sender));
+	double gain = window < sender->congestion.threshold ? SLOW_START_GAIN : AVOIDANCE_GAIN;
+	/* A host that delays its ACKs inflates the smoothed time, which must not slow reads. */
+	uint64_t rtt = MIN(sender->smoothed_rtt, 2 * sender->min_rtt);
+
+	return gain * window / (double)MAX(rtt, 1);
+}
+
+/* The most that a flow which has met congestion may send now, or 0. */
+static uint32_t paced_length(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
+			     uint64_t now)
+{
+	uint32_t lost = sender->board.bytes[RANGE_LOST], unsent = sender->queue_end - sender->next;
+	uint32_t room = seq_distance(sender_pipe(sender), sender->congestion.window);
+	double rate = pacing_rate(sender);
+
+	pacer_fill(&sender->pacer, rate, segment_size, now);
+	/* NICs differ in which pieces of a super-frame keep CWR. */
+	if (sender->reduction.owes_cwr && !lost)
+		max_length = MIN(max_length, segment_size);
+	/* A probe or a first retransmission does not wait. */
+	if (sender->may_exceed_window && sender->pacer.tokens < segment_size)
+		return MIN(max_length, segment_size);
+	if (sender->may_exceed_window)
+		return (uint32_t)MIN(max_length, sender->pacer.tokens);
+
+	uint32_t wanted = MIN(MIN(lost ?: unsent, max_length), MAX(room, segment_size));
+
+	return wanted && room ? pacer_allowance(&sender->pacer, rate, segment_size, wanted)
+			      : max_length;
+}
+
 bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t max_length,
 		     uint64_t now, struct transmission *transmission)
 {
 	bool is_sent = false;
 
+	if (unlikely(congestion_was_met(&sender->congestion))) {
+		max_length = paced_length(sender, segment_size, max_length, now);
+		if (!max_length)
+			return false;
+	}
 	if (unlikely(sender->board.bytes[RANGE_LOST]))
 		is_sent = resend_lost(sender, segment_size, max_length, now, transmission);
 	else if (sender->next != sender->queue_end)
@@ -125,9 +164,14 @@ bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t 
 		is_sent = resend_tail(sender, MIN(segment_size, max_length), now, transmission);
 
 	sender->owes_tail_probe = sender->may_exceed_window = false;
-	if (is_sent)
-		recovery_arm_tail_probe(sender, now);
-	return is_sent;
+	if (!is_sent)
+		return false;
+	if (unlikely(congestion_was_met(&sender->congestion))) {
+		pacer_take(&sender->pacer, transmission->end - transmission->start);
+		sender->reduction.sent += transmission->end - transmission->start;
+	}
+	recovery_arm_tail_probe(sender, now);
+	return true;
 }
 
 uint32_t sender_pure_ack_seq(const struct tcp_sender *sender)

@@ -4,6 +4,8 @@
 
 #include "daemon/net/engine/congestion.h"
 #include "daemon/net/engine/frame.h"
+#include "daemon/net/engine/pacer.h"
+#include "daemon/net/engine/reduction.h"
 #include "daemon/net/engine/scoreboard.h"
 #include "daemon/net/engine/sequence.h"
 
@@ -32,7 +34,7 @@ struct tcp_sender {
 	uint32_t window_seq;	       /* SND.WL1 */
 	uint32_t limited_until;	       /* SND.NXT when the congestion window last held it back */
 	uint8_t scale;
-	bool has_sack;
+	bool has_sack, has_ecn;
 	bool has_fin;
 	bool is_limited;
 	bool may_exceed_window; /* the congestion window, by one segment */
@@ -40,11 +42,13 @@ struct tcp_sender {
 	bool is_probe_pending; /* a tail probe up to `probe_end` has no outcome yet */
 
 	uint64_t smoothed_rtt, rtt_variance, min_rtt;
+	uint64_t rto_min;    /* the least that a timeout adds to the round-trip time */
 	uint64_t timeout_at; /* to retransmit, or to probe a zero window */
 	uint64_t tail_probe_at, reorder_at;
-	uint8_t backoff;
-	uint8_t tail_probes, timeouts; /* since the last progress */
+	bool has_timed_out;	       /* since the last progress */
+	uint8_t tail_probes, timeouts; /* the same; a short timeout does not count */
 	uint8_t window_probes;	       /* since the last answer */
+	uint8_t backoff;
 
 	enum recovery_phase phase;
 	uint32_t recovery_end, probe_end;
@@ -52,6 +56,8 @@ struct tcp_sender {
 	uint32_t duplicate_acks; /* from a peer without SACK: each stands for a segment delivered */
 	uint8_t reorder_steps, recoveries_since_undo;
 	struct congestion congestion;
+	struct reduction reduction;
+	struct pacer pacer;
 	struct recovery_undo undo;
 	struct scoreboard board;
 };
@@ -62,6 +68,22 @@ static inline uint32_t sender_limit(const struct tcp_sender *sender)
 	uint32_t end = sender->unacknowledged + sender->window;
 
 	return end + (sender->has_fin && end + 1 == sender->queue_end);
+}
+
+/* The bytes that are believed to be in the network (RFC 6675). */
+static inline uint32_t sender_pipe(const struct tcp_sender *sender)
+{
+	uint64_t delivered = (uint64_t)sender->duplicate_acks * sender->congestion.segment_size;
+	uint32_t in_flight = sender->board.bytes[RANGE_IN_FLIGHT];
+
+	return in_flight - MIN(delivered, in_flight);
+}
+
+/* The congestion window, or the one that an active reduction leads to. */
+static inline uint32_t sender_settled_window(const struct tcp_sender *sender)
+{
+	return sender->reduction.is_active ? sender->congestion.threshold
+					   : sender->congestion.window;
 }
 
 static inline uint64_t sender_deadline(const struct tcp_sender *sender)
@@ -105,6 +127,9 @@ enum timer_outcome {
 };
 
 enum timer_outcome recovery_run_timers(struct tcp_sender *sender, uint64_t now);
+
+/* 0 stands for Linux's default. */
+void recovery_set_rto_min(struct tcp_sender *sender, uint64_t rto_min);
 
 void recovery_arm_timeout(struct tcp_sender *sender, uint64_t now);
 void recovery_arm_tail_probe(struct tcp_sender *sender, uint64_t now);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A stream on the TCP engine, between AF_XDP and a transmitter. */
+#include "daemon/net/stream/socket_congestion.h"
 #include "daemon/net/stream/stream_paths.h"
 #include "daemon/net/stream/tap.h"
 #include "daemon/net/stream/tcp_repair.h"
@@ -82,6 +83,18 @@ static void replay_late_bytes(struct lifted *lifted, const struct byte_queue *la
 		false);
 }
 
+/* The kernel may let go of the pages of a parked socket's last sends only later. */
+static void take_zero_copy_reports(struct lifted *lifted)
+{
+	struct stream *stream = lifted->stream;
+	struct loop *loop = &stream->worker->loop;
+
+	while (zero_copy_take_report(&stream->zero_copy, stream->worker, lifted->parked_fd))
+		continue;
+	if (zero_copy_is_pending(&stream->zero_copy))
+		loop_timer_set(loop, &lifted->cleanup_timer, loop->now + FROZEN_SOCKET_LIFETIME);
+}
+
 void engine_stream_close_frozen(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
@@ -90,7 +103,13 @@ void engine_stream_close_frozen(struct stream *stream)
 	if (lifted->frozen_fd < 0)
 		return;
 	tcp_repair_read_late_bytes(lifted->frozen_fd, &late);
-	zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd, true);
+	if (lifted->engine.sender.has_ecn) {
+		lifted->parked_fd = lifted->frozen_fd;
+		socket_congestion_park(lifted->parked_fd);
+		take_zero_copy_reports(lifted);
+	} else {
+		zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd, true);
+	}
 	lifted->frozen_fd = -1;
 	if (late.end && tcp_engine_can_export(&lifted->engine))
 		replay_late_bytes(lifted, &late);
@@ -125,6 +144,8 @@ static void clean_up(struct loop_timer *timer)
 
 	if (lifted->frozen_fd >= 0)
 		engine_stream_close_frozen(lifted->stream);
+	else if (zero_copy_is_pending(&lifted->stream->zero_copy))
+		take_zero_copy_reports(lifted);
 	else
 		engine_stream_trim(lifted->stream);
 	schedule_trim(lifted);
@@ -167,10 +188,11 @@ void engine_stream_detach(struct stream *stream)
 void engine_stream_destroy(struct stream *stream)
 {
 	struct lifted *lifted = stream->lifted;
+	int fd = lifted->frozen_fd >= 0 ? lifted->frozen_fd : lifted->parked_fd;
 
 	engine_stream_detach(stream);
-	if (lifted->frozen_fd >= 0)
-		zero_copy_close(&stream->zero_copy, stream->worker, lifted->frozen_fd, true);
+	if (fd >= 0)
+		zero_copy_close(&stream->zero_copy, stream->worker, fd, true);
 	munmap(lifted->buffer, lifted->buffer_size);
 	free(lifted);
 	stream->lifted = NULL;

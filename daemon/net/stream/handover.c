@@ -34,7 +34,8 @@ static uint32_t route_mss(const struct route *route, const struct frame_template
 	       sizeof(struct tcphdr);
 }
 
-static const char *start_engine(struct stream *stream, struct lifted *lifted)
+static const char *start_engine(struct stream *stream, struct lifted *lifted,
+				const struct route *route)
 {
 	struct tcp_saved_state saved;
 	int result = tcp_repair_freeze(stream->socket.fd, &stream->endpoints, &saved,
@@ -58,9 +59,16 @@ static const char *start_engine(struct stream *stream, struct lifted *lifted)
 	stream->has_probed_mss |= saved.is_mss_probed;
 	/* A socket learns of a smaller MTU only when it next sends. */
 	saved.mss = MIN(saved.mss, lifted->route_mss);
+	saved.metrics = (struct tcp_metrics){
+		.rto_min_us = route->rto_min_us ?: saved.metrics.rto_min_us,
+		.cwnd_clamp = route->cwnd_clamp,
+		.window_clamp = route->window_clamp,
+		.quickack = route->quickack,
+	};
 	socket_stream_detach(stream);
 	stream_save_retransmits(stream);
 	lifted->frozen_fd = stream->socket.fd;
+	lifted->parked_fd = -1;
 	lifted->frozen_receive_next = saved.receive_next;
 	lifted->queued = stream->in_flight = saved.send_next - saved.send_unacknowledged;
 
@@ -100,7 +108,8 @@ static void return_packets_to_kernel(const struct stream *stream)
 	xdp_worker_drain(xdp);
 }
 
-static const char *divert_and_start(struct stream *stream, struct lifted *lifted)
+static const char *divert_and_start(struct stream *stream, struct lifted *lifted,
+				    const struct route *route)
 {
 	struct worker *worker = stream->worker;
 	const struct xdp_program *program = xdp_worker_program(worker->xdp);
@@ -108,7 +117,7 @@ static const char *divert_and_start(struct stream *stream, struct lifted *lifted
 	if (xdp_program_divert(program, &stream->key, worker->index, worker->core) < 0)
 		return "the flow map is full";
 
-	const char *obstacle = start_engine(stream, lifted);
+	const char *obstacle = start_engine(stream, lifted, route);
 
 	if (obstacle)
 		return_packets_to_kernel(stream);
@@ -149,7 +158,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 							stream->endpoints.options.mark};
 	frame_template_init(&lifted->outbound.template, &stream->key, &route->frame);
 	lifted->route_mss = route_mss(route, &lifted->outbound.template);
-	obstacle = divert_and_start(stream, lifted);
+	obstacle = divert_and_start(stream, lifted, route);
 	if (obstacle) {
 		munmap(lifted->buffer, lifted->buffer_size);
 		free(lifted);
@@ -233,13 +242,14 @@ static const char *hand_back(struct stream *stream, const char *reason)
 	tcp_engine_export(engine, &saved, stream->worker->loop.now);
 
 	int fd = tcp_repair_restore(&stream->endpoints, &saved, stream->lifted->peer_mss,
-				    &stream->sends);
+				    &stream->sends, stream->lifted->parked_fd);
 
 	if (fd < 0) {
 		if (!stream->lifted->is_cut_off)
 			log_info("cannot hand a connection back to the kernel: %s", strerror(-fd));
 		return "TCP_REPAIR could not make a socket for it";
 	}
+	stream->lifted->parked_fd = -1;
 	socket_stream_configure(fd);
 	stream->timers = tcp_engine_save_timers(engine);
 	stream_save_retransmits(stream);

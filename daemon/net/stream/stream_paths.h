@@ -68,6 +68,7 @@ struct lifted {
 	 */
 	int frozen_fd;
 	uint32_t frozen_receive_next;
+	int parked_fd; /* what it then becomes, if the flow has ECN; see socket_congestion.h */
 };
 
 /* Puts a lifted stream on its worker, and takes it off again. The BPF map is left alone. */
@@ -78,7 +79,7 @@ bool engine_stream_serve(struct stream *stream);
 /* Gives the pages of an empty buffer back. */
 void engine_stream_trim(struct stream *stream);
 
-/* Gives the engine any bytes that the frozen socket received late, and closes the socket. */
+/* Gives the engine any bytes that the frozen socket received late, and closes or parks it. */
 void engine_stream_close_frozen(struct stream *stream);
 
 /* Detaches and frees the lifted state. The flow's packets are still diverted. */

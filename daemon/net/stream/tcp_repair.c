@@ -2,6 +2,7 @@
 #include "daemon/net/stream/tcp_repair.h"
 
 #include "daemon/net/socket_option.h"
+#include "daemon/net/stream/socket_congestion.h"
 #include "nvme/support/undumped.h"
 
 #include <errno.h>
@@ -112,8 +113,11 @@ const char *tcp_repair_check(int fd, const struct endpoints *endpoints, uint32_t
 	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
 	    info.tcpi_state != TCP_ESTABLISHED)
 		return "the connection is closing";
-	if (info.tcpi_options & TCPI_OPT_ECN)
-		return "the host asked for ECN, which the engine lacks";
+
+	const char *obstacle = socket_congestion_check(fd);
+
+	if (obstacle)
+		return obstacle;
 	if (info.tcpi_options & TCPI_OPT_MICROSECOND_TIMESTAMPS)
 		return "the route has microsecond timestamps, which the engine lacks";
 	if (info.tcpi_pmtu < mtu)
@@ -162,7 +166,8 @@ static bool read_parameters(int fd, bool is_ipv6, const struct tcp_repair_window
 
 	if (!get_tcp_option(fd, TCP_INFO, &info, sizeof(info)) ||
 	    !get_tcp_option(fd, TCP_MAXSEG, peer_mss, sizeof(*peer_mss)) ||
-	    !get_tcp_option(fd, TCP_TIMESTAMP, &saved->timestamp, sizeof(uint32_t)))
+	    !get_tcp_option(fd, TCP_TIMESTAMP, &saved->timestamp, sizeof(uint32_t)) ||
+	    !socket_congestion_read(fd, saved))
 		return false;
 	if (info.tcpi_state != TCP_ESTABLISHED) {
 		errno = ENOTCONN;
@@ -294,6 +299,13 @@ static bool size_buffers(int fd, const struct tcp_saved_state *saved)
 	return true;
 }
 
+static bool bind_local(int fd, const struct endpoints *endpoints, bool is_parked)
+{
+	/* A parked socket is still bound if it has been through a hand-back before. */
+	return bind(fd, &endpoints->local.any, socket_address_size(&endpoints->local)) == 0 ||
+	       (is_parked && errno == EINVAL);
+}
+
 static bool establish(int fd, const struct endpoints *endpoints,
 		      const struct tcp_saved_state *saved, uint32_t peer_mss)
 {
@@ -305,7 +317,7 @@ static bool establish(int fd, const struct endpoints *endpoints,
 	       select_queue(fd, TCP_SEND_QUEUE) &&
 	       set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ,
 			  saved->send_unacknowledged - tcp_repair_repeats_a_byte(saved)) &&
-	       bind(fd, &endpoints->local.any, socket_address_size(&endpoints->local)) == 0 &&
+	       bind_local(fd, endpoints, saved->has_ecn) &&
 	       connect(fd, &endpoints->peer.any, socket_address_size(&endpoints->peer)) == 0;
 }
 
@@ -360,10 +372,14 @@ static bool write_in_flight(int fd, const struct tcp_saved_state *saved, struct 
 }
 
 int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *saved,
-		       uint32_t peer_mss, struct send_queue *sends)
+		       uint32_t peer_mss, struct send_queue *sends, int parked_fd)
 {
-	int fd = socket(endpoints->peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
-			0);
+	if (saved->has_ecn && !socket_congestion_kept_ecn(parked_fd))
+		return -EOPNOTSUPP;
+
+	int fd = saved->has_ecn ? parked_fd
+				: socket(endpoints->peer.any.sa_family,
+					 SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return -errno;
@@ -377,7 +393,10 @@ int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved
 
 	int result = -errno;
 
-	close(fd);
+	if (saved->has_ecn)
+		socket_congestion_park(fd);
+	else
+		close(fd);
 	return result < 0 ? result : -EIO;
 }
 

@@ -27,10 +27,11 @@ void tcp_repair_read_late_bytes(int fd, struct byte_queue *late);
 
 /*
  * Makes a socket for the connection, holding the bytes of `sends` that were in flight. It receives
- * at once, but sends nothing until tcp_repair_thaw(). Returns it, or a negative errno.
+ * at once, but sends nothing until tcp_repair_thaw(). Returns it, or a negative errno. A
+ * connection with ECN gets `parked_fd`, which is parked again after a failure.
  */
 int tcp_repair_restore(const struct endpoints *endpoints, const struct tcp_saved_state *saved,
-		       uint32_t peer_mss, struct send_queue *sends);
+		       uint32_t peer_mss, struct send_queue *sends, int parked_fd);
 void tcp_repair_thaw(int fd);
 
 /* Whether the restored socket counts the last acknowledged byte as in flight, to time its ACK. */

@@ -61,6 +61,10 @@ static struct tcp_link_plan random_plan(uint64_t seed)
 	plan.pausing = some_chance(&random, 50);
 	plan.stalling = some_chance(&random, 50);
 	plan.moving = some_chance(&random, 30);
+	plan.control = tcp_link_random(&random, CONGESTION_DCTCP + 1);
+	plan.ecn = plan.control == CONGESTION_DCTCP || tcp_link_random(&random, 2);
+	plan.mark_queueing = some_chance(&random, 20 * MICROSECOND);
+	plan.rto_min_us = some_chance(&random, 20000);
 	return plan;
 }
 
@@ -70,6 +74,7 @@ static void streams_arrive_whole_whatever_the_link_does(void **state)
 	const char *wanted = getenv("NVMFX_ENGINE_SEEDS");
 	uint64_t seeds = MAX(wanted ? strtoull(wanted, NULL, 10) : 0, DEFAULT_SEEDS);
 	uint64_t zero_windows = 0, moves = 0, bad_checksums = 0, timeouts = 0, out_of_order = 0;
+	uint64_t ecn_reductions = 0;
 
 	(void)state;
 	for (uint64_t seed = 0; seed < seeds; seed++) {
@@ -78,17 +83,18 @@ static void streams_arrive_whole_whatever_the_link_does(void **state)
 
 		zero_windows += result.zero_windows;
 		moves += result.moves;
+		ecn_reductions += counter_read(&result.counters.ecn_reductions);
 		bad_checksums += counter_read(&result.counters.bad_checksums);
 		timeouts += counter_read(&result.counters.timeouts);
 		out_of_order += counter_read(&result.counters.out_of_order);
 	}
 	/* The hazards did occur. */
 	assert_true(zero_windows > 100 && moves > 100 && bad_checksums > 100);
-	assert_true(timeouts > 100 && out_of_order > 100);
+	assert_true(timeouts > 100 && out_of_order > 100 && ecn_reductions > 100);
 }
 
 struct totals {
-	uint64_t mean_duration;
+	uint64_t mean_duration, mean_queueing;
 	uint64_t dropped, resent; /* in bytes */
 	uint64_t timeouts, bare_acks;
 };
@@ -101,6 +107,7 @@ static struct totals run(struct tcp_link_plan plan)
 		struct tcp_link_result result = tcp_link_transfer(&plan);
 
 		totals.mean_duration += result.duration / RUNS;
+		totals.mean_queueing += result.total_queueing / result.frames / RUNS;
 		totals.dropped += result.payload_dropped;
 		totals.resent += result.payload_sent - plan.bytes[0] - plan.bytes[1];
 		totals.timeouts += counter_read(&result.counters.timeouts);
@@ -196,6 +203,64 @@ static void a_long_path_with_a_short_queue_is_used_well(void **state)
 	assert_in_range(totals.mean_duration, 0, plan.bytes[0] * plan.byte_time * 14 / 10);
 }
 
+/* A round trip holds 53 frames. The queue marks from 12 on, and has room for 400. */
+static struct tcp_link_plan marking_plan(enum congestion_control control)
+{
+	struct tcp_link_plan plan = clean_plan();
+
+	plan.bytes[0] = 16 * MIB;
+	plan.delay = 40 * MICROSECOND;
+	plan.mark_queueing = 18 * MICROSECOND;
+	plan.max_queueing = 600 * MICROSECOND;
+	plan.control = control;
+	plan.ecn = true;
+	return plan;
+}
+
+static void marks_take_the_place_of_losses(void **state)
+{
+	(void)state;
+	for (enum congestion_control control = 0; control <= CONGESTION_RENO; control++) {
+		struct tcp_link_plan plan = marking_plan(control);
+		struct totals totals = run(plan);
+
+		assert_int_equal(totals.dropped + totals.resent, 0);
+		assert_in_range(totals.mean_duration, 0, plan.bytes[0] * plan.byte_time * 16 / 10);
+		plan.ecn = false;
+		assert_true(run(plan).dropped > 0);
+	}
+}
+
+static void dctcp_fills_the_link_and_keeps_the_queue_at_its_threshold(void **state)
+{
+	struct tcp_link_plan plan = marking_plan(CONGESTION_DCTCP);
+	struct totals totals = run(plan);
+
+	(void)state;
+	assert_int_equal(totals.dropped + totals.resent, 0);
+	assert_in_range(totals.mean_queueing, 0, plan.mark_queueing * 3 / 2);
+	assert_in_range(totals.mean_duration, 0, plan.bytes[0] * plan.byte_time * 12 / 10);
+	assert_true(totals.mean_duration < run(marking_plan(CONGESTION_RENO)).mean_duration);
+}
+
+/* Each answer finds the whole window open. Sent at once, it would overflow the queue every time. */
+static void pacing_gets_large_answers_through_a_short_queue(void **state)
+{
+	struct tcp_link_plan plan = clean_plan();
+
+	(void)state;
+	plan.round_size = 128 * KIB;
+	plan.bytes[0] = plan.bytes[1] = 40 * plan.round_size;
+	plan.delay = 2 * MILLISECOND;
+	plan.byte_time = 10;
+	plan.max_queueing = 200 * MICROSECOND;
+
+	struct totals totals = run(plan);
+
+	assert_in_range(totals.dropped, 1, RUNS * 2 * plan.bytes[0] / 100);
+	assert_in_range(totals.mean_duration, 0, 80 * 5 * plan.delay);
+}
+
 static void reordering_is_not_taken_for_loss_for_long(void **state)
 {
 	struct tcp_link_plan plan = clean_plan();
@@ -234,6 +299,9 @@ int main(void)
 		cmocka_unit_test(lost_tails_cost_no_timeout),
 		cmocka_unit_test(newreno_repairs_most_losses_without_a_timeout),
 		cmocka_unit_test(a_long_path_with_a_short_queue_is_used_well),
+		cmocka_unit_test(marks_take_the_place_of_losses),
+		cmocka_unit_test(dctcp_fills_the_link_and_keeps_the_queue_at_its_threshold),
+		cmocka_unit_test(pacing_gets_large_answers_through_a_short_queue),
 		cmocka_unit_test(reordering_is_not_taken_for_loss_for_long),
 		cmocka_unit_test(stalls_cost_only_probes),
 	};

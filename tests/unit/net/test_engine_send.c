@@ -102,7 +102,7 @@ static void cubic_returns_to_its_plateau_and_then_probes_past_it(void **state)
 	uint32_t windows[183];
 
 	(void)state;
-	congestion_init(&congestion, 1000, SCRIPT_SEGMENT);
+	congestion_init(&congestion, CONGESTION_CUBIC, 1000, 0, SCRIPT_SEGMENT);
 	congestion_reduce(&congestion);
 	for (size_t round = 0; round < ARRAY_SIZE(windows); round++) {
 		windows[round] = congestion.window / SCRIPT_SEGMENT;
@@ -449,6 +449,8 @@ static void a_window_that_shrank_is_respected(void **state)
 	}
 	PEER_SENDS(.seq = 2000, .ack = 1000, .window = 2500);
 	EXPECT_DATA(1000, 1000);
+	script.now += SCRIPT_RTT;
+	PEER_SENDS(.seq = 2000, .ack = 2000, .window = 1500);
 	assert_int_equal(script_drain(), 1500);
 }
 

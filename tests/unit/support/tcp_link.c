@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <net/ethernet.h>
+#include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -17,6 +18,7 @@
 #define MAX_PIECE MIB
 #define MAX_CHUNKS 64
 #define SINK_SIZE (64 * KIB)
+#define TIMER_SLACK (50 * MICROSECOND)
 #define TIME_LIMIT (3600 * SECOND)
 
 #define require(link, condition)                                                                   \
@@ -160,12 +162,17 @@ static void post(struct side *to, const uint8_t *bytes, uint32_t length, uint64_
 		to->inbox_last = frame;
 }
 
-static void send_frame(struct side *side, const struct segment_header *header, uint32_t position,
+static void send_frame(struct side *side, struct segment_header *header, uint32_t position,
 		       uint32_t length)
 {
 	static uint8_t bytes[FRAME_MAX_HEADER_SIZE + FRAME_MAX_SUPER_PAYLOAD];
 	struct link *link = side->link;
 	const struct tcp_link_plan *plan = link->plan;
+	uint64_t leaves_at = MAX(link->now, side->wire_free_at);
+
+	if (header->ecn && plan->mark_queueing && leaves_at - link->now > plan->mark_queueing)
+		header->ecn = IPTOS_ECN_CE;
+
 	uint32_t size = frame_build_headers(&side->template, header, length, bytes);
 	struct checksum checksum = {0};
 
@@ -174,8 +181,10 @@ static void send_frame(struct side *side, const struct segment_header *header, u
 	for (size += length; size < ETH_ZLEN; size++)
 		bytes[size] = below(link, 256);
 
-	uint64_t leaves_at = MAX(link->now, side->wire_free_at);
-
+	if (side == link->sides) {
+		link->result.total_queueing += leaves_at - link->now;
+		link->result.frames++;
+	}
 	link->result.payload_sent += length;
 	if (happens(link, plan->loss) ||
 	    (plan->max_queueing && leaves_at - link->now > plan->max_queueing)) {
@@ -202,6 +211,8 @@ static void check_output(struct side *side, const struct tcp_output *output)
 	require(link, !output->length ||
 			      !seq_after(header->seq + output->length, side->peer->window_end));
 	require(link, seq_distance(window_end, side->window_end) >> plan->scale == 0);
+	require(link, plan->ecn || !(header->ecn || (header->flags & (TCP_ECE | TCP_CWR))));
+	require(link, !(header->flags & TCP_CWR) || output->length <= output->segment_size);
 	side->window_end = seq_max(side->window_end, window_end);
 	link->result.bare_acks += !output->length;
 	link->result.zero_windows += !header->window;
@@ -336,7 +347,7 @@ static uint64_t next_event(const struct side *side)
 	uint64_t at = tcp_engine_deadline(&side->engine);
 
 	if (at != NEVER)
-		at = roundup(at, MILLISECOND);
+		at = roundup(at, TIMER_SLACK);
 	at = MIN(at, side->resume_at);
 	if (side->inbox)
 		at = MIN(at, side->inbox->arrives_at);
@@ -381,6 +392,9 @@ static void init_side(struct link *link, unsigned index, const uint32_t first_se
 		.timestamp = near_a_wrap(link, 20),
 		.smoothed_rtt_us = 2 * plan->delay / MICROSECOND,
 		.congestion_window = 10,
+		.congestion_control = plan->control,
+		.has_ecn = plan->ecn,
+		.metrics.rto_min_us = plan->rto_min_us,
 	};
 
 	*side = (struct side){

@@ -16,12 +16,16 @@ struct tcp_link_plan {
 	bool trickles;	     /* it is queued in pieces of any size */
 
 	bool ipv6, sack, timestamps, super_frames;
+	bool ecn;
+	enum congestion_control control;
+	uint32_t rto_min_us;
 	uint8_t vlan_count, scale;
 	uint32_t mss, buffer_size;
 
 	uint64_t delay;		/* one way */
 	uint64_t byte_time;	/* at the bottleneck */
 	uint64_t max_queueing;	/* what would wait longer for it is dropped; 0 for no limit */
+	uint64_t mark_queueing; /* what would wait longer is marked if it can be; 0 for never */
 	uint64_t reorder_delay; /* the most that a frame is held back */
 	unsigned loss, duplication, reordering, corruption; /* per frame */
 	unsigned keep_whole;				    /* per super-frame */
@@ -32,6 +36,7 @@ struct tcp_link_plan {
 struct tcp_link_result {
 	uint64_t duration; /* until the last byte was read */
 	uint64_t payload_sent, payload_dropped;
+	uint64_t total_queueing, frames; /* of the first side */
 	uint64_t bare_acks, zero_windows, moves;
 	struct tcp_counters counters;
 };

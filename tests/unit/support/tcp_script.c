@@ -81,6 +81,7 @@ static struct segment_header header_of(const struct script_segment *segment)
 		.flags = segment->flags | (segment->lacks_ack ? 0 : TH_ACK),
 		.window =
 			segment->window || segment->shuts_window ? segment->window : SCRIPT_WINDOW,
+		.ecn = segment->ecn,
 		.has_timestamp = script.has_timestamps,
 		.timestamp = segment->timestamp,
 		.timestamp_echo = segment->echo,

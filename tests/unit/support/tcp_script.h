@@ -8,6 +8,7 @@
 #include "daemon/net/engine/engine.h"
 #include "nvme/support/clock.h"
 
+#include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -38,6 +39,7 @@ extern struct script script;
 struct script_segment {
 	uint32_t seq, ack, length;
 	uint8_t flags; /* ACK is implied, unless `lacks_ack` */
+	uint8_t ecn;   /* the IP header's field */
 	bool lacks_ack, shuts_window;
 	uint16_t window;
 	uint32_t timestamp, echo;
