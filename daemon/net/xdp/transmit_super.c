@@ -16,6 +16,8 @@
 #define FRAME_BUDGET 256 /* in one system call */
 #define FLOW_BUDGET 16	 /* frames of one flow in one pass */
 #define LARGE_PIECE KIB
+#define SMALLEST_PAGE (4 * KIB)
+#define MAX_EXCESS KIB
 #define SOCKET_BUFFER_SIZE (16 * MIB)
 
 /* Enough for a whole super-frame of 512-byte reads, with headers between them. */
@@ -80,6 +82,18 @@ static uint32_t bytes_before_alignment(const struct iovec *pieces, unsigned coun
 	return 0;
 }
 
+/*
+ * The kernel clears each of those pages, and charges the receiver for all of it. So what would
+ * barely reach into one more, as the PDU headers of whole blocks do, goes in `hdr_len` too.
+ */
+static uint32_t bytes_beside_headers(const struct iovec *pieces, unsigned count, uint32_t length)
+{
+	uint32_t first = bytes_before_alignment(pieces, count);
+	uint32_t excess = align_up((length - first) % SMALLEST_PAGE, CACHE_LINE);
+
+	return length > SMALLEST_PAGE && excess <= MAX_EXCESS ? first + excess : first;
+}
+
 /* Adds a frame with as much of the output as MAX_PIECES hold, and leaves the rest in `output`. */
 static void add_frame(struct super_frame_transmitter *self, const struct outbound_flow *flow,
 		      struct tcp_output *output)
@@ -112,7 +126,7 @@ static void add_frame(struct super_frame_transmitter *self, const struct outboun
 			template->is_ipv6 ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
 		headers->offloads.gso_size = output->segment_size;
 	}
-	headers->offloads.hdr_len = size + bytes_before_alignment(vectors + 1, count - 1);
+	headers->offloads.hdr_len = size + bytes_beside_headers(vectors + 1, count - 1, length);
 	vectors[0] = (struct iovec){headers, sizeof(headers->offloads) + size};
 	self->messages[self->frame_count++].msg_hdr =
 		(struct msghdr){.msg_iov = vectors, .msg_iovlen = count};
