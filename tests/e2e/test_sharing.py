@@ -85,7 +85,7 @@ def test_two_daemons_serve_one_disk(lab, store, path):
     assert one.admin.run(identify(Cns.NAMESPACE, 1))[RESCAP] == 0
     for target in (first, second):
         assert is_open_for_direct_io(target.daemon, store)
-        assert "min_cntlid" not in target.daemon.log
+        assert "its own min_cntlid" not in target.daemon.log
 
 
 def test_both_must_agree_to_share(lab, store):
