@@ -11,7 +11,7 @@ PACKAGES := libbpf libxdp libnvme liburing libisal json-c libmicrohttpd libnl-ro
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
 	$(if $(WERROR),-Werror)
 PACKAGE_INCLUDES := $(patsubst -I%,-isystem %,\
-	$(shell pkg-config --cflags-only-I libnl-route-3.0 2>/dev/null))
+	$(shell pkg-config --cflags-only-I libnl-route-3.0 libnvme 2>/dev/null))
 # -iquote keeps our nvme/ folder apart from libnvme's <nvme/...> headers.
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote include -isystem $(BUILD)/generated \
 	$(PACKAGE_INCLUDES)

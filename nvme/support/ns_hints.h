@@ -17,16 +17,18 @@ struct ns_hints {
 
 /* From NVMe 2.1 on, this bit of OPTPERF alone defines all of the fields but NPDG. */
 #define NS_FEAT_OPTPERF_LARGE (1 << 5)
+/* libnvme's name for this bit has both in its later releases. */
+#define NS_FEAT_OPTPERF (1 << 4)
 
 static inline struct ns_hints ns_hints_read(const struct nvme_id_ns *id)
 {
-	if (!(id->nsfeat & (NVME_NS_FEAT_IO_OPT | NS_FEAT_OPTPERF_LARGE)))
+	if (!(id->nsfeat & (NS_FEAT_OPTPERF | NS_FEAT_OPTPERF_LARGE)))
 		return (struct ns_hints){.io_boundary = id->noiob};
 	return (struct ns_hints){
 		.write_granularity = id->npwg + 1,
 		.write_alignment = id->npwa + 1,
 		.optimal_write = id->nows ? id->nows + 1 : 0,
-		.deallocate_granularity = id->nsfeat & NVME_NS_FEAT_IO_OPT ? id->npdg + 1 : 0,
+		.deallocate_granularity = id->nsfeat & NS_FEAT_OPTPERF ? id->npdg + 1 : 0,
 		.deallocate_alignment = id->npda + 1,
 		.io_boundary = id->noiob,
 	};

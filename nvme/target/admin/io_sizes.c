@@ -36,7 +36,7 @@ void io_sizes_describe_namespace(const struct bdev *bdev, struct nvme_id_ns *id)
 	id->npdg = field_of(hints->deallocate_granularity, physical);
 	id->npda = field_of(hints->deallocate_alignment, physical);
 	if (id->npwg || id->npwa || id->nows || id->npdg || id->npda)
-		id->nsfeat |= NVME_NS_FEAT_IO_OPT;
+		id->nsfeat |= NS_FEAT_OPTPERF;
 	/* A boundary within a physical block would have hosts tear their atomic writes. */
 	if (hints->io_boundary <= UINT16_MAX && !(hints->io_boundary & (physical - 1)))
 		id->noiob = hints->io_boundary;

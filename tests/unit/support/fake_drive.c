@@ -432,14 +432,15 @@ void fake_drive_init(struct fake_drive *fake, struct fake_shape shape, void *reg
 	pthread_mutex_init(&fake->lock, NULL);
 	fake_service_init(fake);
 
-	uint64_t capabilities = NVME_SET((uint64_t)shape.queue_entries - 1, CAP_MQES) |
-				NVME_SET((uint64_t)shape.doorbell_stride, CAP_DSTRD) |
-				NVME_SET((uint64_t)NVME_CAP_CSS_NVM, CAP_CSS);
+	/* NVME_SET() has only 32 bits in libnvme's later releases. */
+	uint64_t capabilities = (shape.queue_entries - 1U) |
+				(uint64_t)shape.doorbell_stride << NVME_CAP_DSTRD_SHIFT |
+				(uint64_t)NVME_CAP_CSS_NVM << NVME_CAP_CSS_SHIFT;
 
 	if (shape.reports_zero_mqes)
 		capabilities &= ~(uint64_t)NVME_CAP_MQES_MASK;
 	if (shape.ready_after) {
-		capabilities |= NVME_SET((uint64_t)NVME_CAP_CRWMS, CAP_CRMS);
+		capabilities |= (uint64_t)NVME_CAP_CRWMS << NVME_CAP_CRMS_SHIFT;
 		REGISTER(fake, CRTO) = NVME_CRTO_CRWMT_MASK;
 	}
 	memcpy(&REGISTER(fake, CAP), &capabilities, sizeof(capabilities));
