@@ -145,6 +145,7 @@ static void take_identity(const struct state *state, struct bdev *bdev, const ch
 	if (record) {
 		read_hex(record, "nguid", bdev->nguid, sizeof(bdev->nguid));
 		read_hex(record, "eui64", bdev->eui64, sizeof(bdev->eui64));
+		bdev->instance = json_get_number(record, "instance");
 	}
 	json_object_put(record);
 }
@@ -332,6 +333,8 @@ void identity_remember(struct state *state, json_object *params, const struct bd
 	json_set_text(record, "machine", state->machine);
 	json_set(record, "nguid", rpc_new_hex(bdev->nguid, sizeof(bdev->nguid)));
 	json_set(record, "eui64", rpc_new_hex(bdev->eui64, sizeof(bdev->eui64)));
+	if (bdev->instance)
+		json_set_number(record, "instance", bdev->instance);
 	json_set_number(record, "num_blocks", bdev->block_count);
 	json_set_number(record, "block_size", bdev->block_size);
 	json_set_number(record, "physical_block_size", bdev->physical_block_size);
@@ -432,14 +435,15 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 	uuid_parse(expected.text, options.uuid);
 	read_hex(record, "nguid", nguid, sizeof(nguid));
 	read_hex(record, "eui64", eui64, sizeof(eui64));
-	json_object_put(record);
 
 	struct bdev *bdev = bdev_open_placeholder(kind, &options, nguid, eui64, error);
 
 	if (bdev) {
 		bdev->drive_nsid = drive_nsid;
+		bdev->instance = json_get_number(record, "instance");
 		bdev->uuid_origin = is_given ? BDEV_UUID_GIVEN : BDEV_UUID_DERIVED;
 	}
+	json_object_put(record);
 	return bdev;
 }
 

@@ -2,7 +2,7 @@
 /*
  * Takes the place of nvme/pci/vfio.c in a daemon for the tests, which then has one fake drive with
  * two namespaces at whichever address it first opens. $FAKE_DRIVE is a folder. The files in it set
- * what their names say in fake_service.h, and each holds a number.
+ * what their names say here or in fake_service.h, and each holds a number.
  */
 #include "nvme/pci/vfio.h"
 #include "nvme/support/sysfs.h"
@@ -90,7 +90,7 @@ struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *addr
 	pthread_mutex_lock(&lock);
 	if (!fake_ops)
 		plug_in(domain, address);
-	if (strcmp(address, fake.device.address) != 0) {
+	if (strcmp(address, fake.device.address) != 0 || setting("is_missing")) {
 		result = error_set(error, -ENODEV, "%s: no such PCI device", address);
 	} else if (is_open) {
 		result = error_set(error, -EEXIST, "%s: the drive is attached already", address);

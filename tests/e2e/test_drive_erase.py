@@ -43,6 +43,12 @@ def send(machine, command, name="Nvme0"):
     return status_of(machine.rpc("bdev_nvme_send_cmd", cmdbuf=command, **fixed))
 
 
+def come_back(machine, before):
+    host = machine.host(NQN, before.host_nqn, PORT)
+    host.host_id = before.host_id
+    return host.connect().enable()
+
+
 def test_nothing_is_erased_without_force_or_while_any_namespace_is_exported(machine):
     machine.export_drive()
     host, before = machine.connect(), identities(machine)
@@ -104,12 +110,25 @@ def test_a_host_cannot_write_to_it_as_the_old_disk_even_under_the_old_identifier
     machine.drive("format", "Nvme0", "--force")
     machine.add_namespace("Nvme0n1", nsid=1, uuid=old["uuid"], nguid=old["nguid"])
     machine.add_namespace("Nvme0n2", nsid=2)
-    host = machine.host(NQN, before.host_nqn, PORT)
-    host.host_id = before.host_id
-    queue = host.connect().enable().io_queue()
+    host = come_back(machine, before)
+    queue = host.io_queue()
     for volume in before.volumes.values():
         assert queue.execute(volume.write(0, DATA)).status == Status.INVALID_FIELD
     assert [host.rescan(), host.rescan()] == [[], [1, 2]]
+
+
+def test_a_host_keeps_the_new_disk_while_the_drive_is_missing(machine):
+    attach_only(machine)
+    machine.drive("format", "Nvme0", "--force")
+    nsid = machine.add_namespace("Nvme0n1")
+    before = machine.connect()
+    machine.set(is_missing=True)
+    machine.restart()
+    host = come_back(machine, before)
+    assert "Nvme0n1" in machine.pending() and host.active_namespaces() == [nsid]
+    machine.set(is_missing=False)
+    wait_until(lambda: not machine.pending(), "the drive's return")
+    host.io_queue().run(before.volumes[nsid].write(0, DATA))
 
 
 @pytest.mark.parametrize(("fna", "erase"), [(FORMATS_ALL, "none"), (ERASES_ALL, "user-data")])

@@ -27,7 +27,7 @@ def sizes_of(controller, nsid):
     """The fields that are not 0."""
     data = controller.admin.run(commands.identify(Cns.NAMESPACE, nsid))
     found = {name: struct.unpack_from("<H", data, at)[0] for name, at in OFFSETS.items()}
-    assert bool(data[24] & OPTPERF) == any(data[64:74])
+    assert data[24] & (OPTPERF | OPTPERF << 1) == (OPTPERF if any(data[64:74]) else 0)
     assert data[24] & ATOMICS or not found["nawupf"]
     return {name: value for name, value in found.items() if value}
 

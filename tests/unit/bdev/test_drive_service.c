@@ -27,7 +27,7 @@ static const struct bdev_io one_write = {.operation = BDEV_WRITE, .block_count =
 static struct fake_drive fake;
 static struct bdev *bdevs[FAKE_NAMESPACES];
 static struct drive *drive;
-static uint8_t image[40 * KIB + 12];
+static _Alignas(uint64_t) uint8_t image[40 * KIB + 16];
 
 /* What runs on a thread of its own, while the test plays the worker. */
 static struct {
@@ -80,7 +80,7 @@ static struct bdev *attach(struct bdev_rig *rig, struct fake_shape shape)
 	for (int i = 0; i < count; i++)
 		bdev_rig_add(rig, bdevs[i]);
 	drive = drive_of_bdev(bdevs[0]);
-	pattern_fill(image + 4, sizeof(image) - 4, 1);
+	pattern_fill(image, sizeof(image), 1);
 	memcpy(image, "2.0     ", sizeof(fake.service.revision));
 	return bdevs[0];
 }
