@@ -261,6 +261,8 @@ static void print_troubles(FILE *out, const struct metrics_sample *sample)
 		{"failed", "bdevs", "Devices that have failed.", sample->failed_bdevs},
 		{"state", "unstored", "1 while the state directory cannot be written.",
 		 sample->has_unstored_state},
+		{"paths", "drained", "1 while hosts are told not to use this daemon.",
+		 sample->is_drained},
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(gauges); i++) {

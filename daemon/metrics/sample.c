@@ -3,6 +3,7 @@
 
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
+#include "nvme/target/access.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -151,6 +152,7 @@ static void take_troubles(struct metrics_sample *sample, struct server *server)
 	list_for_each(struct pending_address, each, server_pending_addresses(server), in_server)
 		sample->pending_addresses++;
 	sample->has_unstored_state = server_has_unstored_state(server);
+	sample->is_drained = target_is_drained(server_target(server));
 }
 
 static void take_counter(void *context, const char *name, uint64_t value)

@@ -43,7 +43,7 @@ struct metrics_sample {
 	struct worker_sample workers[MAX_WORKERS];
 	unsigned worker_count;
 	unsigned pending_bdevs, pending_addresses, failed_bdevs;
-	bool has_unstored_state;
+	bool has_unstored_state, is_drained;
 	unsigned admin_queues, xdp_queues, socket_queues, rdma_queues;
 	struct {
 		const char *name;

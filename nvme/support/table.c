@@ -90,6 +90,9 @@ static bool print_table(struct libscols_table *table, FILE *stream, const char *
 void table_write(FILE *stream, const char *indent, const struct column *columns,
 		 const json_object *rows)
 {
+	if (!json_count(rows)) /* not even the indent */
+		return;
+
 	struct libscols_table *table = scols_new_table();
 
 	if (!table || !fill_table(table, columns, rows) || !print_table(table, stream, indent))

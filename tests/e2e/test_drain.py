@@ -10,6 +10,7 @@ from lab import NQN, PORT, wait_until
 from lab.access import ANA_CHANGED, PATH_STATUS, Ana, ana_log, enable_events, events_after
 from lab.configs import HOST
 from lab.held_device import HeldDevice
+from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.state import OTHER
 from lab.verbs import Console, cells
 
@@ -126,8 +127,10 @@ def test_a_subsystem_without_ana_is_refused_or_left_serving(console):
 
 
 def test_empty_starts_undrained_and_reset_ends_the_drain(console):
-    console.boot("--ns", "ram:1M")
+    console.boot("--ns", "ram:1M", "--metrics", METRICS_ADDRESS)
+    assert Metrics.scrape(console.namespace)("paths_drained") == 0
     console.do("drain")
+    assert Metrics.scrape(console.namespace)("paths_drained") == 1
     for flags, is_drained in ([["--empty"], False], [[], True], [["--reset"], False], [[], False]):
         assert console.boot(*flags).status()["drained"] == is_drained
 

@@ -84,11 +84,12 @@ class Daemon(Target):
 class Controller:
     """One of the host's paths to the subsystem."""
 
-    def __init__(self, guest: Guest, link: Link) -> None:
+    def __init__(self, guest: Guest, link: Link, command: list[str] | None = None) -> None:
+        """`command` is an `nvme connect` for that link, without the host's names."""
         self.guest = guest
         where = ["--transport=tcp", f"--traddr={link.address}", f"--trsvcid={PORT}", f"--nqn={NQN}"]
         who = [f"--hostnqn={HOST_NQN}", f"--hostid={HOST_ID}"]
-        guest.run("nvme", "connect", *where, *who, f"--keep-alive-tmo={PATIENCE}")
+        guest.run(*command or ["nvme", "connect", *where], *who, f"--keep-alive-tmo={PATIENCE}")
         (self.folder,) = (
             Path(name).parent
             for name in guest.glob("/sys/class/nvme-fabrics/ctl/nvme*/address")

@@ -240,7 +240,7 @@ static int report(const struct settings *settings, json_object *rows, struct err
 		json_set(result, "hosts", json_object_get(rows));
 		output_print_json(result);
 		json_object_put(result);
-	} else if (json_count(rows)) {
+	} else {
 		table_write(stdout, "  ", columns, rows);
 	}
 	if (!settings->undo)

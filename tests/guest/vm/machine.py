@@ -26,7 +26,13 @@ KERNEL_ARGUMENTS = (
     # A starved virtual CPU is not a fault.
     " no_timer_check tsc=reliable nowatchdog nvme_core.io_timeout=240 nvme_core.admin_timeout=240"
 )
-TRACED = ("pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set", "pci_nvme_ub_*", "vtd_dmar_fault")
+TRACED = (
+    "pci_nvme_flush_ns",
+    "pci_nvme_mmio_shutdown_set",
+    "pci_nvme_mmio_stopped",
+    "pci_nvme_ub_*",
+    "vtd_dmar_fault",
+)
 
 
 def _share(tag: str, path: Path) -> list[str]:
