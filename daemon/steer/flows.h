@@ -57,7 +57,8 @@ struct flows {
 	uint64_t last_id;
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;
-	struct loop_timer trim; /* of the heap, after flows have been freed */
+	bool has_had_bound_flow; /* in a VRF or on one interface, so flows may have twins */
+	struct loop_timer trim;	 /* of the heap, after flows have been freed */
 
 	/*
 	 * Callbacks into steering.c, for I/O queues. place() matches pins against the NQNs of

@@ -32,6 +32,8 @@ const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 
 	if (!fast_path)
 		return "the daemon runs without --iface";
+	if (tcp_flow_twin_obstacle(flow))
+		return tcp_flow_twin_obstacle(flow);
 	if (filter_monitor_has_ipsec_for(&flow->flows->packet_rules, &flow->key))
 		return "an IPsec policy covers it";
 

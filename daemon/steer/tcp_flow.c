@@ -79,6 +79,51 @@ static struct flow *from_connection(struct nvme_tcp_connection *connection)
 	return &container_of(connection, struct tcp_flow, connection)->flow;
 }
 
+static struct tcp_flow *tcp_flow_of(const struct flow *flow)
+{
+	return container_of(flow, struct tcp_flow, flow);
+}
+
+static bool are_twins(const struct flow *flow, const struct flow *other)
+{
+	return memcmp(&flow->key, &other->key, sizeof(flow->key)) == 0 && flow_is_tcp(other) &&
+	       flow->endpoints->options.ifindex != other->endpoints->options.ifindex;
+}
+
+static void find_twins(struct flow *flow)
+{
+	flow->flows->has_had_bound_flow |= flow->endpoints->options.ifindex != 0;
+	if (!flow->flows->has_had_bound_flow)
+		return;
+	list_for_each(struct flow, other, &flow->flows->all, in_flows) {
+		if (!are_twins(flow, other) || other->has_finished)
+			continue;
+		tcp_flow_of(flow)->twins++;
+		tcp_flow_of(other)->twins++;
+		/* It may have been lifted while this one waited to be accepted. */
+		if (flow_is_live_io(other))
+			flow_move(other,
+				  &(struct flow_move){.path = TO_SOCKET,
+						      .reason = tcp_flow_twin_obstacle(other),
+						      .is_automatic = true});
+	}
+}
+
+static void leave_twins(struct flow *flow)
+{
+	if (!tcp_flow_of(flow)->twins)
+		return;
+	list_for_each(struct flow, other, &flow->flows->all, in_flows) {
+		if (!are_twins(flow, other) || other->has_finished)
+			continue;
+		tcp_flow_of(other)->twins--;
+		other->needs_review = true;
+		/* They shared an entry, so XDP must see it afresh. */
+		if (!other->has_ended && (!other->is_connected || other->queue->qid))
+			xdp_program_watch(&flow->flows->fast_path->shared.program, &other->key);
+	}
+}
+
 static void stop_watching(const struct flow *flow)
 {
 	if (flow->flows->fast_path)
@@ -151,6 +196,7 @@ static void ended(struct nvme_tcp_connection *connection)
 
 static void finished(struct nvme_tcp_connection *connection)
 {
+	leave_twins(from_connection(connection));
 	flow_note_finished(from_connection(connection));
 }
 
@@ -208,9 +254,11 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 	};
 	flows_add(flows, &tcp->flow);
 	if (flows->fast_path) {
+		connection->stream.sample.is_wanted = true;
 		fast_path_resume(flows->fast_path);
 		set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0); /* the listener's */
 		xdp_program_watch(&flows->fast_path->shared.program, &tcp->flow.key);
+		find_twins(&tcp->flow);
 	}
 	return 0;
 }

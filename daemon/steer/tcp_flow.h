@@ -17,6 +17,7 @@ struct tapped_direction {
 struct tcp_flow {
 	struct flow flow;
 	struct nvme_tcp_connection connection;
+	unsigned twins; /* flows with the same key in other VRFs, or on other interfaces */
 	struct tapped_direction tapped_input, tapped_output;
 };
 
@@ -42,6 +43,14 @@ void tcp_flow_renew_conntrack(struct flow *flow);
 static inline struct nvme_tcp_connection *flow_tcp_connection(const struct flow *flow)
 {
 	return &container_of(flow, struct tcp_flow, flow)->connection;
+}
+
+/* XDP would take a twin's packets for this flow's. Returns NULL if it has none. */
+static inline const char *tcp_flow_twin_obstacle(const struct flow *flow)
+{
+	return container_of(flow, struct tcp_flow, flow)->twins
+		       ? "a connection in another VRF has the same addresses and ports"
+		       : NULL;
 }
 
 static inline bool flow_is_lifted(const struct flow *flow)
