@@ -54,12 +54,13 @@ static struct nlmsghdr *look_up(struct nl_sock *netlink, const struct endpoints 
 	struct rtmsg header = {.rtm_family = peer.family,
 			       .rtm_dst_len = peer.size * 8,
 			       .rtm_src_len = has_source ? local.size * 8 : 0,
-			       .rtm_tos = options->tos};
+			       .rtm_tos = peer.family == AF_INET ? options->tos : 0};
 	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETROUTE, NLM_F_REQUEST);
 
 	/*
 	 * Ports matter to multipath routes and policy rules. They are at the same offset in both
-	 * families. The kernel takes our own uid, which is also the socket's.
+	 * families. The kernel takes our own uid, which is also the socket's. An accepted IPv6
+	 * socket is not routed by its DSCP.
 	 */
 	return netlink_ask(
 		netlink, request,

@@ -73,6 +73,13 @@ bool route_options_apply(int fd, int family, const struct route_options *options
 	       change_option(fd, SOL_SOCKET, SO_PRIORITY, options->priority);
 }
 
+/* A change of the traffic class drops the socket's route. */
+void route_options_reroute(int fd, int family, const struct route_options *options)
+{
+	if (family == AF_INET6 && options->tos && set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, 0))
+		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, options->tos);
+}
+
 bool socket_bind_to_ifindex(int fd, unsigned ifindex)
 {
 	return change_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, ifindex);

@@ -28,5 +28,8 @@ struct route_options route_options_adopt(int fd, int family, uint32_t dscp, uint
 /* Call it before bind(). Returns false with errno set. */
 bool route_options_apply(int fd, int family, const struct route_options *options);
 
+/* Call it after connect(), which unlike accept() routes an IPv6 socket by its DSCP. */
+void route_options_reroute(int fd, int family, const struct route_options *options);
+
 /* Returns false with errno set. */
 bool socket_bind_to_ifindex(int fd, unsigned ifindex);

@@ -89,7 +89,7 @@ static void take_zero_copy_reports(struct lifted *lifted)
 	struct stream *stream = lifted->stream;
 	struct loop *loop = &stream->worker->loop;
 
-	while (zero_copy_take_report(&stream->zero_copy, stream->worker, lifted->parked_fd))
+	while (zero_copy_take_report(&stream->zero_copy, stream->worker, lifted->parked_fd, NULL))
 		continue;
 	if (zero_copy_is_pending(&stream->zero_copy))
 		loop_timer_set(loop, &lifted->cleanup_timer, loop->now + FROZEN_SOCKET_LIFETIME);

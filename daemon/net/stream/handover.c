@@ -146,6 +146,14 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 	if (!socket_stream_has_passed_rules(stream))
 		return "no command has passed the firewall since its rules or the route changed";
 
+	struct frame_route frame = route->frame;
+
+	if (!sent_sample_apply(&stream->sample, &frame)) {
+		stream->sample.is_wanted = true; /* this one may be from before a change */
+		return "the kernel last sent its packets by another route, for a firewall's mark "
+		       "or by ECMP";
+	}
+
 	struct lifted *lifted = cache_lines_alloc_zeroed(sizeof(*lifted));
 
 	if (!lifted || !map_buffer(lifted, stream->socket.fd)) {
@@ -156,7 +164,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 	lifted->outbound.mtu = route->mtu;
 	lifted->outbound.class = (struct traffic_class){stream->endpoints.options.priority,
 							stream->endpoints.options.mark};
-	frame_template_init(&lifted->outbound.template, &stream->key, &route->frame);
+	frame_template_init(&lifted->outbound.template, &stream->key, &frame);
 	lifted->route_mss = route_mss(route, &lifted->outbound.template);
 	obstacle = divert_and_start(stream, lifted, route);
 	if (obstacle) {
@@ -165,6 +173,7 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 		return obstacle;
 	}
 	stream->lifted = lifted;
+	stream->sample.has_macs = false; /* the path monitor follows the route from here on */
 	stream->socket_reason = NULL;
 	engine_stream_attach(stream);
 	stream_send_soon(stream);
@@ -251,6 +260,7 @@ static const char *hand_back(struct stream *stream, const char *reason)
 	}
 	stream->lifted->parked_fd = -1;
 	socket_stream_configure(fd);
+	route_options_reroute(fd, stream->endpoints.peer.any.sa_family, &stream->endpoints.options);
 	stream->timers = tcp_engine_save_timers(engine);
 	stream_save_retransmits(stream);
 

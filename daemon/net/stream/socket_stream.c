@@ -71,11 +71,17 @@ bool socket_stream_has_passed_rules(struct stream *stream)
 		ioctl(stream->socket.fd, SIOCOUTQ, &outstanding);
 		stream->received_to_pass_rules = info.tcpi_bytes_received + 1;
 		stream->acknowledged_to_pass_rules = info.tcpi_bytes_acked + outstanding + 1;
+		stream->sample.is_wanted = true;
 	}
 	if (info.tcpi_bytes_received < stream->received_to_pass_rules ||
 	    info.tcpi_bytes_acked < stream->acknowledged_to_pass_rules)
 		return false;
 	stream->received_to_pass_rules = stream->acknowledged_to_pass_rules = 0;
+	/* The sample of that data may still be on the error queue. */
+	while (!zero_copy_is_pending(&stream->zero_copy) &&
+	       zero_copy_take_report(&stream->zero_copy, stream->worker, stream->socket.fd,
+				     &stream->sample))
+		continue;
 	return true;
 }
 
@@ -173,7 +179,7 @@ static void socket_ready(struct loop_watch *watch, uint32_t events)
 
 	/* A real error, or another report, raises it again in the next pass. */
 	if (events & EPOLLERR &&
-	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd)) {
+	    zero_copy_take_report(&stream->zero_copy, stream->worker, watch->fd, &stream->sample)) {
 		events &= ~EPOLLERR;
 		stream->events->sent(stream);
 	}
@@ -217,7 +223,10 @@ static ssize_t send_copy(struct stream *stream, size_t *offered)
 {
 	struct iovec vectors[IOV_MAX];
 	struct msghdr message = {.msg_iov = vectors};
+	union sample_request request;
 
+	if (unlikely(stream->sample.is_wanted))
+		sent_sample_request(&message, &request);
 	*offered = stream->sends.length;
 	message.msg_iovlen = send_queue_gather(&stream->sends, 0, offered, vectors, IOV_MAX);
 	return sendmsg(stream->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -226,8 +235,10 @@ static ssize_t send_copy(struct stream *stream, size_t *offered)
 static void write_once(struct stream *stream)
 {
 	size_t length = 0;
-	ssize_t written = zero_copy_send(&stream->zero_copy, stream->worker, stream->socket.fd,
-					 &stream->sends, &length);
+	ssize_t written = unlikely(stream->sample.is_wanted)
+				  ? 0
+				  : zero_copy_send(&stream->zero_copy, stream->worker,
+						   stream->socket.fd, &stream->sends, &length);
 
 	if (!written)
 		written = send_copy(stream, &length);
@@ -238,6 +249,7 @@ static void write_once(struct stream *stream)
 	stream->socket_is_full = written < (ssize_t)length;
 	if (written <= 0)
 		return;
+	stream->sample.is_wanted = false;
 	send_queue_release(&stream->sends, written);
 	if (stream->sends.length && !stream->socket_is_full)
 		stream_send_soon(stream);

@@ -18,6 +18,7 @@
 #include "daemon/net/route.h"
 #include "daemon/net/send_queue.h"
 #include "daemon/net/stream/byte_queue.h"
+#include "daemon/net/stream/sent_sample.h"
 #include "daemon/net/stream/zero_copy.h"
 #include "daemon/net/xdp/modes.h"
 
@@ -48,7 +49,6 @@ struct stream {
 	const struct stream_events *events;
 	struct send_queue sends;
 	bool expects_bulk; /* large payloads are due, which are better read straight into place */
-	int priority;	   /* SO_PRIORITY */
 
 	struct worker *worker;
 	struct lifted *lifted; /* NULL on a socket */
@@ -72,6 +72,7 @@ struct stream {
 
 	/* The socket's byte counts that will show traffic passing the firewall's new rules. */
 	uint64_t received_to_pass_rules, acknowledged_to_pass_rules;
+	struct sent_sample sample; /* what those rules make of its packets */
 
 	/* The control thread sets these. */
 	_Atomic bool rules_changed;	  /* the firewall's or IPsec's, or the interfaces in use */

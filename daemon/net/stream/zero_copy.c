@@ -235,27 +235,36 @@ static void release(struct send_record *record, const struct worker *worker)
 }
 
 /* A report covers the sends from `ee_info` to `ee_data`. Reports may come in any order. */
-static bool read_report(int fd, struct sock_extended_err *report)
+static bool read_report(int fd, struct sock_extended_err *report, struct sent_sample *sample)
 {
 	union {
 		struct cmsghdr header;
 		uint8_t bytes[CMSG_SPACE(sizeof(*report) + sizeof(struct sockaddr_in6))];
 	} control;
-	struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof(control)};
+	uint8_t frame[SENT_SAMPLE_SIZE] = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){frame, sizeof(frame)},
+				 .msg_iovlen = 1,
+				 .msg_control = &control,
+				 .msg_controllen = sizeof(control)};
 
 	if (recvmsg(fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0 ||
 	    message.msg_controllen < CMSG_LEN(sizeof(*report)))
 		return false;
 	memcpy(report, CMSG_DATA(&control.header), sizeof(*report));
-	return report->ee_origin == SO_EE_ORIGIN_ZEROCOPY;
+	if (sample && report->ee_origin == SO_EE_ORIGIN_TIMESTAMPING)
+		sent_sample_take(sample, frame);
+	return true;
 }
 
-bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, int fd)
+bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, int fd,
+			   struct sent_sample *sample)
 {
 	struct sock_extended_err report;
 
-	if (!zero_copy_is_pending(zero_copy) || !read_report(fd, &report))
+	if (!read_report(fd, &report, sample))
 		return false;
+	if (report.ee_origin != SO_EE_ORIGIN_ZEROCOPY)
+		return true;
 	/* A late copy costs more than one made by the send. */
 	if (report.ee_code & SO_EE_CODE_ZEROCOPY_COPIED)
 		zero_copy->state = ZERO_COPY_OFF;
@@ -293,8 +302,9 @@ static void check_orphan(struct loop_timer *timer)
 
 	if (worker->loop.now >= orphan->abort_at && abort_connection(orphan->fd))
 		orphan->abort_at = NEVER;
-	while (read_report(orphan->fd, &report))
-		orphan->unreported -= report.ee_data - report.ee_info + 1;
+	while (read_report(orphan->fd, &report, NULL))
+		if (report.ee_origin == SO_EE_ORIGIN_ZEROCOPY)
+			orphan->unreported -= report.ee_data - report.ee_info + 1;
 	if (orphan->unreported) {
 		loop_timer_set(&worker->loop, timer, worker->loop.now + ORPHAN_CHECK_PERIOD);
 		return;
@@ -325,7 +335,8 @@ static void make_orphan(struct zero_copy *zero_copy, struct worker *worker, int 
 /* After close() the kernel would go on reading the pages, and report nothing. */
 void zero_copy_close(struct zero_copy *zero_copy, struct worker *worker, int fd, bool aborts)
 {
-	while (zero_copy_take_report(zero_copy, worker, fd))
+	while (zero_copy_is_pending(zero_copy) &&
+	       zero_copy_take_report(zero_copy, worker, fd, NULL))
 		continue;
 	if (!zero_copy_is_pending(zero_copy)) {
 		close(fd);

@@ -11,6 +11,7 @@
 
 #include "daemon/net/address.h"
 #include "daemon/net/send_queue.h"
+#include "daemon/net/stream/sent_sample.h"
 
 enum zero_copy_state {
 	ZERO_COPY_UNTRIED,
@@ -46,8 +47,9 @@ static inline bool zero_copy_is_pending(const struct zero_copy *zero_copy)
 ssize_t zero_copy_send(struct zero_copy *zero_copy, struct worker *worker, int fd,
 		       struct send_queue *sends, size_t *offered);
 
-/* Call after EPOLLERR. Returns whether a report explains that. */
-bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, int fd);
+/* Call after EPOLLERR. Returns whether a report explains that. It may be a sample instead. */
+bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, int fd,
+			   struct sent_sample *sample);
 
 /*
  * Closes the socket, and leaves `zero_copy` as new. If sends are pending, their buffers come back

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The headers of a packet as a socket really sent it. Firewall rules may have set its DSCP, or a
+ * mark that chose another route, and no look-up shows that. A send that asks for a transmit
+ * timestamp gets the frame back on the socket's error queue, as the qdisc saw it.
+ */
+#pragma once
+
+#include "daemon/net/engine/frame.h"
+
+#include <sys/socket.h>
+
+#define SENT_SAMPLE_SIZE 32 /* past two VLAN tags, and into the IP header */
+
+struct sent_sample {
+	bool is_wanted; /* of the next send */
+	bool has_macs, has_tos;
+	uint8_t next_hop_mac[6], local_mac[6];
+	uint8_t tos;
+};
+
+union sample_request {
+	struct cmsghdr header;
+	uint8_t bytes[CMSG_SPACE(sizeof(uint32_t))];
+};
+
+/* Has `message` ask for a sample. */
+void sent_sample_request(struct msghdr *message, union sample_request *request);
+
+/* Takes the start of a frame from the error queue. */
+void sent_sample_take(struct sent_sample *sample, const uint8_t frame[SENT_SAMPLE_SIZE]);
+
+/* Gives `route` the sample's DSCP. Returns false if the sample went another way. */
+bool sent_sample_apply(const struct sent_sample *sample, struct frame_route *route);
