@@ -12,9 +12,13 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),,$(PREFIX))/etc
 
 MANUALS := nvmfxd.8 steerctl.8 nvmfxperf.1
 INSTALLED_PROGRAMS := $(basename $(MANUALS))
-UNITS := nvmfxd.service nvmfxd-bind.service
+UNITS := nvmfxd.service nvmfxd-bind.socket nvmfxd-bind@.service
+# The template unit is the service, with these changes.
+INSTANCE_UNIT = $(DESTDIR)$(UNITDIR)/nvmfxd@.service
+INSTANCE_CHANGES = $(INSTANCE_UNIT).d/instance.conf
 DOCUMENTS := $(patsubst docs/%,%,$(wildcard docs/*.md docs/*/*.md docs/*/plots/*.svg))
 DEFAULTS_FILE = $(DESTDIR)$(SYSCONFDIR)/default/nvmfxd
+CONFIG_FOLDER = $(DESTDIR)$(SYSCONFDIR)/nvmfxd
 DEB_TREE := $(BUILD)/deb/nvmfxd
 
 .PHONY: install uninstall deb test-install
@@ -40,8 +44,10 @@ install: all
 		$(call install-template,$(BUILD)/man/$(manual),$(call manual-path,$(manual))) &&) true
 	@$(foreach unit,$(UNITS),\
 		$(call install-template,packaging/$(unit).in,$(DESTDIR)$(UNITDIR)/$(unit)) &&) true
-	@install -D -t "$(DESTDIR)$(DATADIR)" packaging/bind-drives
-	@install -m 644 CHANGELOG.md "$(DESTDIR)$(DATADIR)"
+	@$(call install-template,packaging/nvmfxd.service.in,$(INSTANCE_UNIT))
+	@$(call install-template,packaging/instance.conf.in,$(INSTANCE_CHANGES))
+	@install -D -m 644 -t "$(DESTDIR)$(DATADIR)" CHANGELOG.md
+	@test $(SYSCONFDIR) != /etc || test -d "$(CONFIG_FOLDER)" || install -d "$(CONFIG_FOLDER)"
 	@install -D -m 644 packaging/completion.bash "$(DESTDIR)$(COMPLETIONDIR)/nvmfxd"
 	@$(foreach program,$(filter-out nvmfxd,$(INSTALLED_PROGRAMS)),\
 		ln -sf nvmfxd "$(DESTDIR)$(COMPLETIONDIR)/$(program)" &&) true
@@ -54,8 +60,9 @@ uninstall:
 		$(foreach manual,$(MANUALS),"$(call manual-path,$(manual))") \
 		$(foreach document,$(DOCUMENTS),"$(DESTDIR)$(DOCDIR)/$(document)") \
 		$(foreach unit,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(unit)") \
-		"$(DESTDIR)$(DATADIR)/bind-drives" "$(DESTDIR)$(DATADIR)/CHANGELOG.md"
-	@! test -d "$(DESTDIR)$(DATADIR)" || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DATADIR)"
+		"$(INSTANCE_UNIT)" "$(INSTANCE_CHANGES)" "$(DESTDIR)$(DATADIR)/CHANGELOG.md"
+	@for folder in "$(DESTDIR)$(DATADIR)" "$(INSTANCE_UNIT).d" "$(CONFIG_FOLDER)"; do \
+		! test -d "$$folder" || rmdir --ignore-fail-on-non-empty "$$folder"; done
 	@! test -d "$(DESTDIR)$(DOCDIR)" || find "$(DESTDIR)$(DOCDIR)" -type d -empty -delete
 	@if cmp -s packaging/nvmfxd.default "$(DEFAULTS_FILE)"; then rm "$(DEFAULTS_FILE)"; \
 	elif test -e "$(DEFAULTS_FILE)"; then echo "Keeping $(DEFAULTS_FILE), which was edited."; fi

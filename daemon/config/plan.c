@@ -10,6 +10,8 @@
 
 #include <errno.h>
 #include <net/if.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -144,13 +146,20 @@ static int check_names(const struct plan_flags *flags, struct error *error)
  */
 static const char *choose_config(const struct plan_flags *flags)
 {
+	static char path[PATH_MAX];
+	const char *folder = getenv("CONFIGURATION_DIRECTORY");
 	struct stat status;
 
 	if (flags->config_path || flags->namespaces.count)
 		return flags->config_path;
-	if (lstat(CONFIG_DEFAULT_PATH, &status) < 0 && (errno == ENOENT || errno == ENOTDIR))
+	if (!folder || *folder != '/')
+		folder = CONFIG_DIRECTORY;
+	/* systemd puts a colon between a unit's directories. */
+	snprintf(path, sizeof(path), "%.*s/%s", (int)strcspn(folder, ":"), folder,
+		 basename(CONFIG_DEFAULT_PATH));
+	if (lstat(path, &status) < 0 && (errno == ENOENT || errno == ENOTDIR))
 		return NULL;
-	return CONFIG_DEFAULT_PATH;
+	return path;
 }
 
 static int plan_with_config(struct plan *plan, const struct plan_flags *flags, struct error *error)

@@ -7,6 +7,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/state/binder.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
 #include "nvme/bdev/kinds.h"
@@ -23,6 +24,7 @@ struct opening {
 	struct bdev *sibling;
 	uint32_t nsid;
 	bool hides_errno;
+	struct bind_request binding;
 	struct bdev_set *set;
 	struct rpc_background background;
 
@@ -46,9 +48,10 @@ static void open_devices(void *state)
 	const struct bdev_kind *kind = opening->kind;
 
 	if (kind->controller && !opening->sibling) {
-		opening->count =
-			kind->controller->open(opening->set, &opening->options, opening->bdevs,
-					       MAX_DRIVE_NAMESPACES, &opening->error);
+		opening->count = binder_request(&opening->binding, &opening->error)
+					 ?: kind->controller->open(
+						    opening->set, &opening->options, opening->bdevs,
+						    MAX_DRIVE_NAMESPACES, &opening->error);
 		return;
 	}
 	if (opening->sibling)
@@ -216,13 +219,15 @@ static int find_sibling(struct opening *opening)
 
 static int prepare_attach(struct rpc_call *call, struct opening *opening)
 {
-	const struct pending *pending = pending_of_attempt(call->service->state, call->params);
+	struct pending *pending = pending_of_attempt(call->service->state, call->params);
 
 	opening->nsid = pending ? pending->lost_nsid : 0;
 	if ((!pending && check_controller_is_new(opening) < 0) ||
 	    (opening->nsid && find_sibling(opening) < 0))
 		return opening->error.code;
 	opening->kind->controller->log_ignored(call->params);
+	binder_prepare(&opening->binding, call->service->state, call->params,
+		       pending ? &pending->last_bound : NULL);
 	return 0;
 }
 

@@ -52,6 +52,23 @@ json_object *identity_list(const struct state *state, json_object *params)
 	return store_get_json(state->store, SOURCES, model_source_of(params).text);
 }
 
+void identity_find_storage(const struct state *state, json_object *params,
+			   char storage_id[BDEV_STORAGE_ID_SIZE])
+{
+	json_object *list = identity_list(state, params);
+
+	*storage_id = '\0';
+	model_for_each(nsid, uuid, list) {
+		json_object *record = get_record(state, json_object_get_string(uuid));
+
+		if (record && !json_get_flag(record, "released"))
+			snprintf(storage_id, BDEV_STORAGE_ID_SIZE, "%s",
+				 json_get_text(record, "storage"));
+		json_object_put(record);
+	}
+	json_object_put(list);
+}
+
 /* The UUID that was last at the call's path or address. Empty if there has been none. */
 static struct uuid_text last_uuid_at(const struct state *state, json_object *params, uint32_t nsid)
 {

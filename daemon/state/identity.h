@@ -49,6 +49,10 @@ bool identity_has_earlier(const struct state *state, const struct bdev *bdev);
 /* The keys are the NSIDs that a drive had, or "0" for a file. The caller puts it. May be NULL. */
 json_object *identity_list(const struct state *state, json_object *params);
 
+/* The `storage_id` of a device that was last there, unless it was deleted. Empty without one. */
+void identity_find_storage(const struct state *state, json_object *params,
+			   char storage_id[BDEV_STORAGE_ID_SIZE]);
+
 /* A placeholder with the recorded size and identifiers. Fails with -ENOENT without a record. */
 struct bdev *identity_open_placeholder(const struct state *state, const struct bdev_kind *kind,
 				       json_object *params, uint32_t drive_nsid,

@@ -25,6 +25,7 @@ struct pending {
 	struct error cause;
 	bool is_key;
 	uint32_t lost_nsid; /* not 0: the controller is open, and lacks only this namespace */
+	ino_t last_bound;   /* see binder_prepare() */
 	bool is_superseded; /* its key is back, or a newer entry has its placeholder */
 	bool is_due, is_being_tried;
 	pending_done_t *done; /* of retry_now() */

@@ -8,6 +8,7 @@
 #include "daemon/config/merge.h"
 #include "daemon/config/save.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/state/binder.h"
 #include "daemon/state/drain.h"
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
@@ -104,6 +105,7 @@ static int make_settings_and_devices(const struct restore *restore, struct error
 	if (!config->key_folder &&
 	    config_add_inline_keys(config, restore->service->server, error) < 0)
 		return error->code;
+	binder_request_all(restore->state, restore->merge.result);
 	for (enum model_section section = 0; section <= MODEL_CONTROLLERS; section++)
 		model_for_each(name, object, model_section(restore->merge.result, section))
 			if (make_object(restore, section, name, object, error) < 0)

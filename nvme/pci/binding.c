@@ -5,10 +5,13 @@
 #include "nvme/support/holders.h"
 #include "nvme/support/sysfs.h"
 
+#include <blkid/blkid.h>
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <mntent.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,6 +102,73 @@ static int claim_disk(struct claims *claims, const char *name, struct error *err
 	return 0;
 }
 
+/* Whether the device at `path` is the disk, or one of its partitions. */
+static bool is_on_disk(const char *path, const char *disk)
+{
+	struct stat device;
+	char name[32];
+	dev_t whole;
+
+	return stat(path, &device) == 0 && S_ISBLK(device.st_mode) &&
+	       blkid_devno_to_wholedisk(device.st_rdev, name, sizeof(name), &whole) == 0 &&
+	       strcmp(name, disk) == 0;
+}
+
+/* Turns a tag such as UUID=1 into udev's link. libblkid's own search would read every disk. */
+static void locate_fstab_source(const char *source, char path[PATH_MAX])
+{
+	char *tag = NULL, *value = NULL, encoded[NAME_MAX];
+
+	snprintf(path, PATH_MAX, "%s", source);
+	if (blkid_parse_tag_string(source, &tag, &value) == 0 &&
+	    blkid_encode_string(value, encoded, sizeof(encoded)) == 0) {
+		for (char *letter = tag; *letter; letter++)
+			*letter = (char)tolower(*letter);
+		snprintf(path, PATH_MAX, "/dev/disk/by-%.16s/%s", tag, encoded);
+	}
+	free(tag);
+	free(value);
+}
+
+static bool is_mounted(const char *directory)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	char strings[2 * PATH_MAX];
+	struct mntent entry;
+	bool found = false;
+
+	while (mounts && !found && getmntent_r(mounts, &entry, strings, sizeof(strings)))
+		found = strcmp(entry.mnt_dir, directory) == 0 &&
+			strcmp(entry.mnt_type, "autofs") != 0;
+	if (mounts)
+		endmntent(mounts);
+	return found;
+}
+
+/*
+ * A file system that is mounted late, or on demand, is the machine's beforehand too. An entry that
+ * another device has met does not count: a host may give its disk any label.
+ */
+static int refuse_fstab_entry(const char *disk, struct error *error)
+{
+	FILE *table = setmntent(_PATH_MNTTAB, "re");
+	char path[PATH_MAX];
+	int result = 0;
+
+	for (const struct mntent *entry; table && result == 0 && (entry = getmntent(table));) {
+		locate_fstab_source(entry->mnt_fsname, path);
+		if (is_on_disk(path, disk) && !is_mounted(entry->mnt_dir))
+			result =
+				error_set(error, -EBUSY,
+					  "/dev/%s is in use: " _PATH_MNTTAB " has it, or a "
+					  "partition, as %.100s for %.100s; remove that line first",
+					  disk, entry->mnt_fsname, entry->mnt_dir);
+	}
+	if (table)
+		endmntent(table);
+	return result;
+}
+
 /* Under native multipath `entry` is a hidden path, nvme0c1n2, and users open nvme0n2. */
 static int claim_namespace(struct claims *claims, const char *entry, struct error *error)
 {
@@ -109,7 +179,8 @@ static int claim_namespace(struct claims *claims, const char *entry, struct erro
 	snprintf(generic, sizeof(generic), "ng%s/dev", name + strlen("nvme"));
 	snprintf(directory, sizeof(directory), "/sys/block/%s", name);
 	if (claim_disk(claims, name, error) < 0 ||
-	    refuse_holders(directory, "{dev,nvme*/dev}", S_IFBLK, error) < 0)
+	    refuse_holders(directory, "{dev,nvme*/dev}", S_IFBLK, error) < 0 ||
+	    refuse_fstab_entry(name, error) < 0)
 		return error->code;
 	return refuse_holders("/sys/class/nvme-generic", generic, S_IFCHR, error);
 }
@@ -266,5 +337,32 @@ int pci_unbind_from_vfio(const char *address, struct error *error)
 	    load_driver(KERNEL_DRIVER, error) < 0 ||
 	    move_drive(drive, driver, KERNEL_DRIVER, error) < 0)
 		return error_prefix(error, "%s", drive);
+	return 1;
+}
+
+int pci_read_serial(const char *address, char serial[PCI_SERIAL_SIZE], struct error *error)
+{
+	char driver[PCI_DRIVER_NAME_SIZE], pattern[128], state[32] = "new";
+	glob_t found = {0};
+
+	pci_driver_name(address, driver);
+	if (strcmp(driver, KERNEL_DRIVER) != 0)
+		return 0;
+	snprintf(pattern, sizeof(pattern), PCI_DEVICES "/%s/nvme/nvme*", address);
+	if (glob(pattern, 0, NULL, &found) == 0)
+		sysfs_read(state, sizeof(state), "%s/state", found.gl_pathv[0]);
+
+	/* The kernel has the serial number only once it has identified the controller. */
+	bool is_known = strcmp(state, "live") == 0 &&
+			sysfs_read(serial, PCI_SERIAL_SIZE, "%s/serial", found.gl_pathv[0]) == 0;
+
+	globfree(&found);
+	if (!is_known)
+		return error_set(error, -EBUSY,
+				 "%s: the kernel is not done with it (its state is \"%s\"); try "
+				 "again, or run `nvmfxd bind %s`",
+				 address, state, address);
+	for (size_t length = strlen(serial); length && serial[length - 1] == ' ';)
+		serial[--length] = '\0';
 	return 1;
 }

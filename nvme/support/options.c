@@ -290,12 +290,12 @@ int program_run(const struct program *program, int argc, char **argv, struct err
 	signal(SIGXFSZ, SIG_IGN);
 	*error = (struct error){0};
 	snprintf(doc, sizeof(doc), "%s\v%s", program->summary, program->epilogue);
-	while (command->commands) {
+	do {
 		command = take_command(command, name, argc--, argv, error);
 		if (!command)
 			return EXIT_USAGE;
 		used += snprintf(name + used, sizeof(name) - used, " %s", command->name);
-	}
+	} while (command->commands);
 
 	struct parse parse = {&command->argp, command->settings, error, .is_strict = true};
 

@@ -78,6 +78,24 @@ def test_bind_refuses_a_drive_in_use(rig, guest, drive):
     assert guest.driver(drive) == "vfio-pci"
 
 
+def test_bind_refuses_a_drive_that_fstab_would_mount(rig, guest):
+    (disk,) = rig.kernel_disks(MAIN)
+    link = "/dev/disk/by-label/my\\x20data"
+    line = "LABEL=my\\040data /run/late ext4 noauto,x-systemd.automount"
+    setup = f"""
+        addpart {disk} 1 2048 16384
+        mkdir -p /dev/disk/by-label /run/late; ln -s {disk}p1 '{link}'
+        touch /etc/fstab; cp /etc/fstab /run/fstab; printf '%s\\n' '{line}' >>/etc/fstab
+    """
+    with guest.holding(setup, f"rm '{link}'; cp /run/fstab /etc/fstab"):
+        message = rig.refusal(rig.program, "bind", MAIN.address)
+        assert f"{disk} is in use: /etc/fstab" in message and "/run/late" in message
+        assert guest.driver(MAIN) == "nvme"
+        # With the entry met by another device, the label is only a namesake.
+        with guest.holding("mount -t tmpfs other /run/late", "umount /run/late"):
+            guest.run(rig.program, "bind", MAIN.address)
+
+
 def test_bind_puts_the_drive_back_if_vfio_does_not_take_it(rig, guest):
     rig.bind(ONE_QUEUE)
     rig.kernel_disks(ONE_QUEUE)

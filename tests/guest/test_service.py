@@ -2,7 +2,6 @@
 """The unit under a real systemd, whose sandbox must leave the daemon all that it needs."""
 
 import json
-import re
 import shlex
 from pathlib import Path
 
@@ -21,10 +20,16 @@ PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
 UNITS = "/run/service-test"
 PROGRAMS = "/usr/local/bin"
 LOG = f"{UNITS}/log"
+INSTALLED = {
+    "nvmfxd.service": "nvmfxd.service.in",
+    "nvmfxd@.service": "nvmfxd.service.in",
+    "nvmfxd@.service.d/instance.conf": "instance.conf.in",
+    "nvmfxd-bind.socket": "nvmfxd-bind.socket.in",
+    "nvmfxd-bind@.service": "nvmfxd-bind@.service.in",
+}
 # This systemd knows no other unit, not even the journal.
+ALONE = "[Unit]\nDefaultDependencies=no\n"
 DROP_IN = f"""
-[Unit]
-DefaultDependencies=no
 [Service]
 StandardOutput=append:{LOG}
 TimeoutStartSec={PATIENCE}
@@ -41,15 +46,25 @@ def write(guest, path, text):
     guest.shell(f"mkdir -p $(dirname {path}); printf %s {shlex.quote(text)} >{path}")
 
 
+def write_all(guest, files):
+    """Files under UNITS, by one shell."""
+    folders = " ".join({str(Path(UNITS, name).parent) for name in files})
+    lines = [f"printf %s {shlex.quote(text)} >{UNITS}/{name}" for name, text in files.items()]
+    guest.shell("\n".join([f"mkdir -p {folders}", *lines]))
+
+
 @pytest.fixture
 def inside(rig, guest, bin_dir, request):
     """Runs a command beside a systemd that is the first process of the target's namespace."""
-    guest.run("cp", bin_dir / "nvmfxd", bin_dir / "steerctl", PACKAGING / "bind-drives", PROGRAMS)
-    for name in ("nvmfxd.service", "nvmfxd-bind.service"):
-        unit = (PACKAGING / f"{name}.in").read_text().replace("@SYSCONFDIR@", UNITS)
-        write(guest, f"{UNITS}/{name}", re.sub("@(BIN|DATA)DIR@", PROGRAMS, unit))
-        write(guest, f"{UNITS}/{name}.d/test.conf", DROP_IN)
-    write(guest, f"{UNITS}/default.target", "[Unit]\nDefaultDependencies=no\n")
+    guest.run("cp", bin_dir / "nvmfxd", bin_dir / "steerctl", PROGRAMS)
+    files = {
+        name: (PACKAGING / source).read_text().replace("@SYSCONFDIR@", UNITS)
+        for name, source in INSTALLED.items()
+    }
+    files = {name: text.replace("@BINDIR@", PROGRAMS) for name, text in files.items()}
+    files |= {f"{name}.d/test.conf": DROP_IN for name in ("nvmfxd.service", "nvmfxd@.service")}
+    files |= {f"{kind}.d/alone.conf": ALONE for kind in ("service", "socket", "target")}
+    write_all(guest, files | {"default.target": "[Unit]\n"})
     first_process = f"""
         read -r pid rest </proc/self/stat; echo $pid >{UNITS}/pid
         mount -t proc proc /proc; mount -t bpf bpf /sys/fs/bpf
@@ -68,7 +83,7 @@ def inside(rig, guest, bin_dir, request):
         print(guest.run("cat", LOG, check=False).stdout)
         guest.signal(job, "SIGKILL")
         print(guest.finish(job, check=False).stderr)
-        guest.run("rm", "-rf", "/run/systemd", "/run/nvmfxd", UNITS)
+        guest.run("rm", "-rf", "/run/systemd", "/run/nvmfxd", "/run/nvmfxd-bind.sock", UNITS)
 
 
 def test_the_service_serves_every_backend_on_both_paths(rig, guest, inside):
@@ -79,8 +94,7 @@ def test_the_service_serves_every_backend_on_both_paths(rig, guest, inside):
     options += " --path xdp --xdp-mode native"
     options += f" --ns vfio:{MAIN.address} --ns {block_device} --ns /var/lib/nvmfxd/disk"
     options += f" --metrics {Target.IPV4}"
-    settings = f'NVMFXD_OPTIONS="{options}"\nNVMFXD_DRIVES="{MAIN.address}"\n'
-    write(guest, f"{UNITS}/default/nvmfxd", settings)
+    write(guest, f"{UNITS}/default/nvmfxd", f'NVMFXD_OPTIONS="{options}"\n')
 
     inside("systemctl", "start", "nvmfxd")
     assert "\nready" in guest.read(LOG)
@@ -178,8 +192,7 @@ def test_tenants_outlast_a_kill_and_a_missing_disk(rig, guest, inside):
 
 def test_a_new_service_remembers_and_binds_a_drive_that_returns(rig, guest, inside):
     rig.kernel_disks(MAIN)
-    settings = (PACKAGING / "nvmfxd.default").read_text()
-    write(guest, f"{UNITS}/default/nvmfxd", f'{settings}NVMFXD_DRIVES="{MAIN.address}"\n')
+    write(guest, f"{UNITS}/default/nvmfxd", (PACKAGING / "nvmfxd.default").read_text())
     inside("systemctl", "start", "nvmfxd")
     assert call(inside, "bdev_get_bdevs") == []
     address = {"trtype": "TCP", "traddr": Target.IPV4, "trsvcid": str(PORT)}

@@ -81,6 +81,7 @@ def test_destdir_stages_and_uninstall_keeps_only_edited_settings(workdir, make):
     assert {f"usr/bin/{program}" for program in MANUALS} < files(stage)
     unit = (stage / "usr/lib/systemd/system/nvmfxd.service").read_text()
     assert "ExecStart=/usr/bin/nvmfxd " in unit and "=-/etc/default/nvmfxd\n" in unit
+    assert (stage / "etc/nvmfxd").is_dir()
     manual = stage / "usr/share/doc/nvmfxd"
     assert files(manual) == files(Path(__file__).parents[2] / "docs")
     make("uninstall", *where)
@@ -97,7 +98,9 @@ def test_destdir_stages_and_uninstall_keeps_only_edited_settings(workdir, make):
 def test_systemd_accepts_the_unit_and_finds_it_hardened(prefix):
     unit = prefix / "lib/systemd/system/nvmfxd.service"
     environment = os.environ | {"MANPATH": str(prefix / "share/man")}
-    assert "nvmfxd" not in run("systemd-analyze", "verify", unit, env=environment).stderr
+    others = ("nvmfxd@two.service", "nvmfxd-bind.socket", "nvmfxd-bind@1.service")
+    units = [unit, *(unit.with_name(name) for name in others)]
+    assert "nvmfxd" not in run("systemd-analyze", "verify", *units, env=environment).stderr
     # Exposure, where a unit without a sandbox has 96.
     report = run(
         "systemd-analyze", "security", "--offline=yes", "--threshold=45", "--json=short", unit

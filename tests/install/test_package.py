@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The Debian package, installed over this machine's files in a way that only the test sees."""
 
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,30 +8,9 @@ import pytest
 
 from lab import NQN, Daemon, Perf
 from lab.library import SOURCE
+from lab.machine import PrivateMachine
 from lab.namespace import run
 from lab.perf import perf_arguments
-
-# With a new /run, the package's scripts cannot reach the machine's systemd.
-OVERLAY = """
-mount -t tmpfs changes "$0"
-for folder in /etc /usr /var /lib; do
-    [ ! -L $folder ] || continue
-    mkdir "$0$folder" "$0$folder.work"
-    mount -t overlay -o "lowerdir=$folder,upperdir=$0$folder,workdir=$0$folder.work" overlay $folder
-done
-mount -t tmpfs run /run
-echo ready
-exec cat
-"""
-
-
-def private_machine(lab, namespace):
-    """Has the `prefix` of a Namespace, and lasts as long as the lab."""
-    command = [*namespace.prefix, "unshare", "--mount", "sh", "-ec", OVERLAY, lab.directory()]
-    holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    lab.enter_context(holder)
-    assert holder.stdout.readline() == "ready\n"
-    return SimpleNamespace(prefix=["nsenter", "--mount", "--net", f"--target={holder.pid}"])
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +22,7 @@ def package(clone, make):
 
 def test_the_package_installs_serves_io_and_purges(lab, package):
     network = lab.network()
-    machine = private_machine(lab, network.target)
+    machine = PrivateMachine(lab, network.target)
 
     def inside(*command, **options):
         return run(*machine.prefix, *command, **options).stdout
@@ -62,10 +40,18 @@ def test_the_package_installs_serves_io_and_purges(lab, package):
     assert traces() - before == {
         "/etc/default/nvmfxd",
         "/lib/systemd/system/nvmfxd.service",
-        "/lib/systemd/system/nvmfxd-bind.service",
+        "/lib/systemd/system/nvmfxd@.service",
+        "/lib/systemd/system/nvmfxd@.service.d",
+        "/lib/systemd/system/nvmfxd-bind.socket",
+        "/lib/systemd/system/nvmfxd-bind@.service",
         "/usr/bin/nvmfxd",
         "/usr/bin/nvmfxperf",
     }
+    assert "drwxr-xr-x root/root" in next(
+        line
+        for line in run("dpkg-deb", "--contents", package).stdout.splitlines()
+        if line.endswith(" ./etc/nvmfxd/")
+    )
     assert '\nNVMFXD_OPTIONS="--no-default-export"\n' in inside("cat", "/etc/default/nvmfxd")
     version = run("dpkg-deb", "--field", package, "Version").stdout
     assert inside("/usr/bin/nvmfxd", "--version") == f"nvmfxd {version}"
@@ -105,7 +91,7 @@ def first_release(lab):
 
 
 def test_an_upgrade_keeps_the_options_and_the_nqn_and_shows_its_steps(lab, clone, package):
-    machine = private_machine(lab, lab.namespace())
+    machine = PrivateMachine(lab, lab.namespace())
 
     def inside(*command):
         return run(*machine.prefix, *command).stdout

@@ -81,3 +81,11 @@ void bdev_identify_drive(struct bdev *bdev, const struct nvme_id_ctrl *controlle
 			    controller->sn, nguid);
 	bdev->uuid_origin = BDEV_UUID_DRIVE;
 }
+
+bool bdev_id_has_serial(const char *storage_id, const char *serial)
+{
+	struct bdev drive;
+
+	bdev_set_storage_id(&drive, "nvme serial %s nguid", serial);
+	return strncmp(storage_id, drive.storage_id, strlen(drive.storage_id)) == 0;
+}

@@ -27,6 +27,9 @@ void bdev_report_namespace(const struct bdev *bdev, json_object *driver_specific
 /* Sets a namespace's `storage_id` and `uuid_origin`, once it has its identifiers. */
 void bdev_identify_drive(struct bdev *bdev, const struct nvme_id_ctrl *controller);
 
+/* Whether a `storage_id` is that of a namespace on the drive with this serial number. */
+bool bdev_id_has_serial(const char *storage_id, const char *serial);
+
 /* A write that is split into several commands is not atomic, whatever the namespace promises. */
 static inline uint32_t bdev_physical_block_size(uint32_t block_size, uint32_t physical_blocks,
 						uint32_t max_transfer)
