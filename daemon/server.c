@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/server.h"
 
+#include "daemon/mdns/mdns.h"
 #include "daemon/metrics/metrics.h"
 #include "daemon/net/xdp/fast_path.h"
 #include "daemon/state/store.h"
@@ -30,12 +31,13 @@ struct server {
 	bool awaits_flushes; /* as it ends */
 	struct nvme_tcp_options tcp_options;
 	bool has_tcp_transport, has_rdma_transport;
-	bool is_dry_run;
+	bool is_dry_run, has_discovery_port;
 	uint64_t created_at;
 	struct nvme_tcp_listeners listeners;
 	struct rdma_transport rdma;
 	struct steering steering;
 	struct metrics *metrics;
+	struct mdns *mdns;
 	struct store *store;
 	struct list pending_addresses;
 	struct pins idle_pins;
@@ -59,6 +61,11 @@ struct bdev_set *server_bdevs(struct server *server)
 struct steering *server_steering(struct server *server)
 {
 	return &server->steering;
+}
+
+struct mdns *server_mdns(struct server *server)
+{
+	return server->mdns;
 }
 
 struct pins *server_idle_pins(struct server *server)
@@ -221,6 +228,17 @@ static int start_metrics(struct server *server, const struct target_address *add
 	return server->metrics ? 0 : error->code;
 }
 
+static int start_discovery(struct server *server, const struct server_options *options,
+			   struct error *error)
+{
+	server->has_discovery_port = options->has_discovery_port;
+	if (options->has_discovery_port)
+		target_serve_discovery_port(server->target);
+	if (options->has_mdns && !(server->mdns = mdns_start(error)))
+		return error->code;
+	return 0;
+}
+
 struct server *server_create(const struct server_options *options, struct error *error)
 {
 	struct server *server = aligned_alloc(_Alignof(struct server), sizeof(*server));
@@ -248,7 +266,7 @@ struct server *server_create(const struct server_options *options, struct error 
 	if (init_workers(server, options, error) < 0 ||
 	    open_fast_path(server, options, error) < 0 ||
 	    (options->privileges && privileges_drop(options->privileges, error) < 0) ||
-	    start_target(server, error) < 0 ||
+	    start_target(server, error) < 0 || start_discovery(server, options, error) < 0 ||
 	    start_metrics(server, &options->metrics_address, error) < 0) {
 		server_destroy(server);
 		return NULL;
@@ -261,6 +279,8 @@ int server_destroy_checked(struct server *server, struct error *error)
 	int result = 0;
 
 	metrics_stop(server->metrics);
+	mdns_stop(server->mdns);
+	server->mdns = NULL;
 	nvme_tcp_listeners_remove_all(&server->listeners);
 	rdma_listeners_remove_all(&server->rdma);
 	steering_destroy(&server->steering);
@@ -348,9 +368,23 @@ void server_remove_transport(struct server *server, enum nvmf_trtype type)
 static int open_listener(struct server *server, const struct target_address *address,
 			 struct error *error)
 {
-	return address->transport == NVMF_TRTYPE_RDMA
-		       ? rdma_listeners_add(&server->rdma, address, error)
-		       : nvme_tcp_listeners_add(&server->listeners, address, error);
+	if (address->transport == NVMF_TRTYPE_RDMA)
+		return rdma_listeners_add(&server->rdma, address, error);
+	if (nvme_tcp_listeners_add(&server->listeners, address, error) < 0)
+		return error->code;
+	if (address->port == NVME_DISC_IP_PORT)
+		mdns_add(server->mdns, address);
+	return 0;
+}
+
+static void close_listener(struct server *server, const struct target_address *address)
+{
+	if (address->transport == NVMF_TRTYPE_RDMA) {
+		rdma_listeners_remove(&server->rdma, address);
+		return;
+	}
+	nvme_tcp_listeners_remove(&server->listeners, address);
+	mdns_remove(server->mdns, address);
 }
 
 struct list *server_pending_addresses(struct server *server)
@@ -407,8 +441,8 @@ void server_retry_addresses(struct server *server)
 	}
 }
 
-static int start_listening(struct server *server, const struct target_address *address,
-			   bool may_wait, struct error *error)
+static int use_address(struct server *server, const struct target_address *address, bool may_wait,
+		       struct error *error)
 {
 	bool is_rdma = address->transport == NVMF_TRTYPE_RDMA;
 
@@ -421,16 +455,47 @@ static int start_listening(struct server *server, const struct target_address *a
 	return may_wait ? wait_for_address(server, address, error) : error->code;
 }
 
-static void stop_listening(struct server *server, const struct target_address *address)
+static void release_address(struct server *server, const struct target_address *address)
 {
 	struct pending_address *pending = server_find_pending_address(server, address);
 
 	if (pending)
 		release_pending(pending);
-	else if (address->transport == NVMF_TRTYPE_RDMA)
-		rdma_listeners_remove(&server->rdma, address);
 	else
-		nvme_tcp_listeners_remove(&server->listeners, address);
+		close_listener(server, address);
+}
+
+/* Whether a listener at `address` also uses the discovery port, which is then in `discovery`. */
+static bool find_discovery_address(const struct server *server,
+				   const struct target_address *address,
+				   struct target_address *discovery)
+{
+	*discovery = *address;
+	discovery->port = NVME_DISC_IP_PORT;
+	return server->has_discovery_port && address->transport == NVMF_TRTYPE_TCP;
+}
+
+static int start_listening(struct server *server, const struct target_address *address,
+			   bool may_wait, struct error *error)
+{
+	struct target_address discovery;
+
+	if (use_address(server, address, may_wait, error) < 0)
+		return error->code;
+	if (!find_discovery_address(server, address, &discovery) ||
+	    use_address(server, &discovery, may_wait, error) == 0)
+		return 0;
+	release_address(server, address);
+	return error_prefix(error, "--discovery");
+}
+
+static void stop_listening(struct server *server, const struct target_address *address)
+{
+	struct target_address discovery;
+
+	release_address(server, address);
+	if (find_discovery_address(server, address, &discovery))
+		release_address(server, &discovery);
 }
 
 int server_add_listener(struct server *server, struct target_subsystem *subsystem,

@@ -22,12 +22,15 @@ struct server_options {
 	unsigned interface_count;
 	struct fast_path_options xdp;
 	bool never_sleep;
-	bool is_dry_run; /* for checking a configuration: listeners open no socket */
+	bool has_discovery_port; /* beside each TCP listener */
+	bool has_mdns;		 /* which announces those ports */
+	bool is_dry_run;	 /* for checking a configuration: listeners open no socket */
 	struct target_address metrics_address;	  /* port 0: none */
 	const struct privilege_needs *privileges; /* NULL: keep them all */
 	struct store *store;			  /* may be NULL; drained when the server ends */
 };
 
+struct mdns;
 struct pins;
 struct rdma_transport;
 struct server;
@@ -49,6 +52,7 @@ struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
 struct steering *server_steering(struct server *server);
+struct mdns *server_mdns(struct server *server); /* may be NULL */
 
 /*
  * Pins to cores that have no worker. They are kept for a later start with other --cores. In these

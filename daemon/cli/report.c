@@ -238,11 +238,31 @@ static void print_state(json_object *status)
 			   json_object_get_string(json_at(failed, i)));
 }
 
+static void print_discovery(json_object *status)
+{
+	json_object *announcements = json_get(status, "mdns");
+	char text[KIB];
+
+	if (json_get(status, "discovery_port"))
+		print_line("discovery: port ", json_get_text(status, "discovery_port"));
+	for (size_t i = 0; i < json_count(announcements); i++) {
+		json_object *each = json_at(announcements, i);
+		bool is_announced = json_get_flag(each, "announced");
+
+		snprintf(text, sizeof(text), "%s is %sannounced on %s%s%s",
+			 json_get_text(each, "address"), is_announced ? "" : "not ",
+			 json_get_text(each, "interface"), is_announced ? "" : ": ",
+			 json_get_text(each, "reason"));
+		print_line("mDNS: ", text);
+	}
+}
+
 void report_print_configuration(const struct report *report)
 {
 	print_process(report->status);
 	print_path(json_get(report->status, "interfaces"));
 	report_print_subsystems(report);
+	print_discovery(report->status);
 	print_state(report->status);
 }
 

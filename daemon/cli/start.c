@@ -39,6 +39,8 @@ enum {
 	OPTION_EMPTY,
 	OPTION_RESET,
 	OPTION_LISTEN,
+	OPTION_DISCOVERY,
+	OPTION_MDNS,
 	OPTION_ALLOW_HOST,
 	OPTION_ALLOW_ANY_HOST,
 	OPTION_DHCHAP_KEY,
@@ -80,6 +82,11 @@ static const struct argp_option options[] = {
 	{"listen", OPTION_LISTEN, "ADDR:PORT...",
 	 .doc = "listen here, or at rdma://ADDR:PORT (default: port 4420 on the addresses of each "
 		"--iface, or on 127.0.0.1)"},
+	{"discovery", OPTION_DISCOVERY,
+	 .doc = "also answer discovery on port 8009 of each address that has a TCP listener"},
+	{"mdns", OPTION_MDNS,
+	 .doc = "as --discovery, and have Avahi announce those ports, so that nvme-stas finds "
+		"them"},
 	{"allow-host", OPTION_ALLOW_HOST, "NQN...",
 	 .doc = "let this host connect; its NQN is in its /etc/nvme/hostnqn"},
 	{"allow-any-host", OPTION_ALLOW_ANY_HOST,
@@ -194,6 +201,12 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	case OPTION_METRICS:
 		return address_parse_with_port(&server->metrics_address, value,
 					       DEFAULT_METRICS_PORT, error);
+	case OPTION_MDNS:
+		server->has_mdns = server->has_discovery_port = true;
+		return 0;
+	case OPTION_DISCOVERY:
+		server->has_discovery_port = true;
+		return 0;
 	case OPTION_TUNE:
 		server->xdp.tune = true;
 		return 0;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* nvmfx_get_status and nvmfx_stop. */
+#include "daemon/mdns/mdns.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/steering.h"
 #include "daemon/rpc/names.h"
@@ -86,6 +87,10 @@ static void get_status(struct rpc_call *call, void *state)
 	json_set(status, "flows", rpc_describe_flows(server));
 	json_set_flag(status, "drained", target_is_drained(server_target(server)));
 	json_set(status, "failed_bdevs", list_failed_bdevs(server));
+	if (options->has_discovery_port)
+		json_set_number(status, "discovery_port", NVME_DISC_IP_PORT);
+	if (server_mdns(server))
+		json_set(status, "mdns", mdns_describe(server_mdns(server)));
 	if (call->service->state)
 		add_state(status, call->service->state);
 	rpc_succeed(call, status);

@@ -165,8 +165,16 @@ const struct target_listener *subsystem_listener_for(const struct target_subsyst
 	return found;
 }
 
+void target_serve_discovery_port(struct target *target)
+{
+	target->has_discovery_port = true;
+}
+
 static bool any_port_serves(const struct target *target, const struct target_queue *queue)
 {
+	if (target->has_discovery_port && queue->local_address.port == NVME_DISC_IP_PORT &&
+	    queue->local_address.transport == NVMF_TRTYPE_TCP)
+		return true;
 	list_for_each(struct port, port, &target->ports, in_target) {
 		if (address_serves(&port->address, queue))
 			return true;

@@ -54,6 +54,9 @@ struct target_referral {
 /* Whether a listener on that address would have accepted the queue. */
 bool address_serves(const struct target_address *address, const struct target_queue *queue);
 
+/* Lets discovery answer at TCP port 8009 too, wherever a transport listens there. */
+void target_serve_discovery_port(struct target *target);
+
 /* 0 if no subsystem listens there. */
 uint16_t port_find_id(const struct target *target, const struct target_address *address);
 

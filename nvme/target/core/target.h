@@ -65,6 +65,7 @@ struct target {
 	uint64_t last_namespace_generation;
 	struct list reservation_files; /* the namespaces that have one */
 	struct target_subsystem *discovery;
+	bool has_discovery_port;
 	uint64_t discovery_generation;
 	struct list ports;
 	uint16_t port_count, last_port_id;
