@@ -2,6 +2,7 @@
 /* `nvmfxd stop`. */
 #include "daemon/cli/client.h"
 #include "daemon/cli/commands.h"
+#include "nvme/support/sysfs.h"
 #include "nvme/support/table.h"
 
 #include <errno.h>
@@ -13,14 +14,20 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* A peer of another name may be an ssh that forwards the socket, and outlasts the daemon. */
+#define OTHER_PEER_WAIT_MS 1000
+
 /* Returns a pidfd, or -1 if the daemon is in a PID namespace that cannot be seen from here. */
-static int open_peer_process(int fd)
+static int open_peer_process(int fd, int *wait_ms)
 {
+	char name[32];
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
 		return -1;
+	sysfs_read(name, sizeof(name), "/proc/%d/comm", peer.pid);
+	*wait_ms = strcmp(name, "nvmfxd") == 0 ? -1 : OTHER_PEER_WAIT_MS;
 	return pidfd_open(peer.pid, 0);
 }
 
@@ -142,11 +149,12 @@ static int run(void *input, struct error *error)
 	if (client_connect(client, error) < 0)
 		return error->code;
 
-	int process = open_peer_process(client->rpc.fd);
+	int wait_ms = 0, process = open_peer_process(client->rpc.fd, &wait_ms);
 	int result = request_stop(&client->rpc, error);
 
 	if (result >= 0 && process >= 0)
-		TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, -1));
+		TEMP_FAILURE_RETRY(
+			poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, wait_ms));
 	if (process >= 0)
 		close(process);
 	return result;
