@@ -183,7 +183,7 @@ static void check_flows(struct check *check, const struct xdp_probe *probe)
 	} else if (lacks_default_congestion_control(check, control, sizeof(control))) {
 		check_add(check, "flows", VERDICT_OFF,
 			  "stay on sockets with the congestion control %s, unless their route has "
-			  "`congctl cubic`, reno or dctcp",
+			  "`congctl cubic`, reno, dctcp or bbr",
 			  control);
 		check_advise(check, "sudo sysctl net.ipv4.tcp_congestion_control=cubic");
 	} else if (sysfs_read(ecn, sizeof(ecn), "%s/proc/sys/net/ipv4/tcp_ecn", check->root) == 0 &&

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""ECN against Linux's TCP, across lifts and hand-backs; Accurate ECN; rto_min."""
+"""ECN against Linux's TCP, across lifts and hand-backs; BBR; Accurate ECN; rto_min."""
 
 import json
 import os
@@ -67,6 +67,22 @@ def test_both_ends_answer_congestion_on_every_path(lab, family, control):
     load.finish()
     counters = target.daemon.counters()
     assert family == 6 or min(counters["tcp_ecn_reductions"], counters["tcp_ce_received"]) > WINDOWS
+
+
+def test_a_flow_keeps_bbr_on_every_path(lab):
+    network = lab.network(hop="route")
+    set_route(network, "congctl bbr")
+    target = Steered(lab, network=network)
+    load = Load(target, size=131072, depth=8, connections=1)
+    (flow,) = load.wait_for_all(path="xdp")
+    network.drop(1)
+    wait_until(lambda: target.daemon.counters()["tcp_retransmits"], "a loss to be repaired")
+    for path in ("socket", "xdp", "socket"):
+        target.move(flow, path=path)
+        load.wait_for_all(path=path)
+    port = flow["peer"].rsplit(":")[1]
+    assert " bbr " in network.target.run("ss", "-Htni", f"dport = :{port}").stdout
+    load.finish()
 
 
 def test_a_lifted_flow_with_ecn_leaves_no_socket_behind(lab):

@@ -378,7 +378,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	saved.receive_scale = PICK_OF(0, 0, 7, 10);
 	saved.mss = PICK_OF(saved.mss, saved.mss, 88, 8960);
 	saved.smoothed_rtt_us = PICK_OF(100, 0, 50000);
-	saved.congestion_control = pick(CONGESTION_DCTCP + 1);
+	saved.congestion_control = pick(CONGESTION_BBR + 1);
 	saved.slow_start_threshold = PICK_OF(0, 0, 2, 40);
 	saved.metrics.rto_min_us = PICK_OF(0, 0, 1, 5000, UINT32_MAX);
 	saved.metrics.cwnd_clamp = PICK_OF(0, 0, 0, 1, 20);

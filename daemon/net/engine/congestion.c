@@ -21,6 +21,8 @@ bool congestion_control_find(const char *name, enum congestion_control *control)
 		*control = CONGESTION_CUBIC;
 	else if (!strcmp(name, "dctcp"))
 		*control = CONGESTION_DCTCP;
+	else if (!strcmp(name, "bbr"))
+		*control = CONGESTION_BBR;
 	/* The second is what DCTCP becomes with a peer that has no ECN. */
 	else if (!strcmp(name, "reno") || !strcmp(name, "dctcp-reno"))
 		*control = CONGESTION_RENO;
@@ -128,12 +130,15 @@ static void reduce_to(struct congestion *congestion, double window)
 
 void congestion_reduce(struct congestion *congestion)
 {
+	static const double betas[] = {[CONGESTION_CUBIC] = CUBIC_BETA,
+				       [CONGESTION_RENO] = RENO_BETA,
+				       [CONGESTION_DCTCP] = RENO_BETA,
+				       [CONGESTION_BBR] = 1};
 	double window = congestion->window;
 
 	/* Fast convergence: a loss below the last W_max suggests a new flow, so leave it room. */
 	congestion->w_max = window < congestion->w_max ? window * (1 + CUBIC_BETA) / 2 : window;
-	reduce_to(congestion,
-		  window * (congestion->control == CONGESTION_CUBIC ? CUBIC_BETA : RENO_BETA));
+	reduce_to(congestion, window * betas[congestion->control]);
 }
 
 void congestion_reduce_for_marks(struct congestion *congestion, double marked_share)

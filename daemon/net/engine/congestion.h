@@ -14,6 +14,7 @@ enum congestion_control {
 	CONGESTION_CUBIC,
 	CONGESTION_RENO,
 	CONGESTION_DCTCP,
+	CONGESTION_BBR, /* bbr.c sets its window */
 };
 
 struct congestion {
@@ -41,6 +42,7 @@ void congestion_init(struct congestion *congestion, enum congestion_control cont
 /* Bounds the window to so many segments. */
 void congestion_clamp(struct congestion *congestion, uint32_t segments);
 
+/* Such a flow is paced. BBR counts as one from its start. */
 static inline bool congestion_was_met(const struct congestion *congestion)
 {
 	return congestion->threshold < CONGESTION_MAX_WINDOW;

@@ -69,6 +69,8 @@ void tcp_engine_import(struct tcp_engine *engine, const struct tcp_saved_state *
 	import_receiver(&engine->receiver, saved, buffer, buffer_size, now);
 	import_sender(&engine->sender, saved, now);
 	ecn_init(engine);
+	if (saved->congestion_control == CONGESTION_BBR)
+		bbr_init(&engine->sender, now);
 }
 
 void tcp_engine_export(const struct tcp_engine *engine, struct tcp_saved_state *saved, uint64_t now)

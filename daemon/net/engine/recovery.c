@@ -361,7 +361,9 @@ void recovery_take_ack(struct tcp_sender *sender, const struct segment *segment,
 		count_duplicate_ack(sender, &delivery);
 	if (unlikely(was_recovering || sender->board.bytes[RANGE_IN_FLIGHT] != outstanding(sender)))
 		detect_losses(sender, now);
-	if (sender->is_limited && advances)
+	if (unlikely(sender->congestion.control == CONGESTION_BBR))
+		bbr_take_delivery(sender, &delivery);
+	else if (sender->is_limited && advances)
 		grow_window(sender, &delivery);
 	if (unlikely(sender->reduction.is_active))
 		reduction_advance(sender, delivery.bytes);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Sends lost bytes first, then new ones, within the peer's window and the congestion window. A flow
- * that has met congestion is also paced. Others skip that work.
+ * that has met congestion, or uses BBR, is also paced. Others skip that work.
  */
 #include "daemon/net/engine/sender.h"
 
@@ -114,6 +114,9 @@ static bool resend_tail(struct tcp_sender *sender, uint32_t max_length, uint64_t
 /* In bytes a nanosecond. */
 static double pacing_rate(const struct tcp_sender *sender)
 {
+	if (sender->congestion.control == CONGESTION_BBR)
+		return sender->bbr.pacing_rate;
+
 	uint32_t window = MAX(sender_settled_window(sender), sender_pipe(sender));
 	double gain = window < sender->congestion.threshold ? SLOW_START_GAIN : AVOIDANCE_GAIN;
 	/* A host that delays its ACKs inflates the smoothed time, which must not slow reads. */

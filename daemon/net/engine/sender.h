@@ -2,6 +2,7 @@
 /* The engine's sending half: ACKs and timers (recovery.c), and what to send (sender.c). */
 #pragma once
 
+#include "daemon/net/engine/bbr.h"
 #include "daemon/net/engine/congestion.h"
 #include "daemon/net/engine/frame.h"
 #include "daemon/net/engine/pacer.h"
@@ -59,6 +60,7 @@ struct tcp_sender {
 	struct reduction reduction;
 	struct pacer pacer;
 	struct recovery_undo undo;
+	struct bbr bbr;
 	struct scoreboard board;
 };
 

@@ -12,7 +12,7 @@
 #define OPTION_RTO_MIN_US 45 /* Linux 6.15 */
 #define NAME_SIZE 16	     /* TCP_CA_NAME_MAX */
 #define MAX_NAMED_CONTROLS 16
-#define LACKING "its congestion control is %s, and the engine has only cubic, reno and dctcp"
+#define LACKING "its congestion control is %s, and the engine has only cubic, reno, dctcp and bbr"
 
 /* From Linux 7.0, tcp_info tells Accurate ECN from that of RFC 3168. Earlier ones never agree to
  * it. */

@@ -61,7 +61,7 @@ static struct tcp_link_plan random_plan(uint64_t seed)
 	plan.pausing = some_chance(&random, 50);
 	plan.stalling = some_chance(&random, 50);
 	plan.moving = some_chance(&random, 30);
-	plan.control = tcp_link_random(&random, CONGESTION_DCTCP + 1);
+	plan.control = tcp_link_random(&random, CONGESTION_BBR + 1);
 	plan.ecn = plan.control == CONGESTION_DCTCP || tcp_link_random(&random, 2);
 	plan.mark_queueing = some_chance(&random, 20 * MICROSECOND);
 	plan.rto_min_us = some_chance(&random, 20000);
@@ -243,6 +243,67 @@ static void dctcp_fills_the_link_and_keeps_the_queue_at_its_threshold(void **sta
 	assert_true(totals.mean_duration < run(marking_plan(CONGESTION_RENO)).mean_duration);
 }
 
+/* A round trip holds 200 frames. */
+static struct tcp_link_plan long_bbr_plan(void)
+{
+	struct tcp_link_plan plan = clean_plan();
+
+	plan.bytes[0] = 32 * MIB;
+	plan.buffer_size = 4 * MIB;
+	plan.delay = 3 * MILLISECOND / 2;
+	plan.byte_time = 10;
+	plan.control = CONGESTION_BBR;
+	return plan;
+}
+
+static void bbr_fills_the_link_and_leaves_a_deep_queue_empty(void **state)
+{
+	struct tcp_link_plan plan = long_bbr_plan();
+	struct totals totals = run(plan);
+
+	(void)state;
+	assert_int_equal(totals.resent, 0);
+	assert_in_range(totals.mean_duration, 0, plan.bytes[0] * plan.byte_time * 115 / 100);
+	assert_in_range(totals.mean_queueing, 0, 2 * plan.delay / 3);
+	plan.control = CONGESTION_CUBIC;
+	assert_true(run(plan).mean_queueing > 4 * plan.delay);
+}
+
+static void bbr_is_slowed_by_neither_random_loss_nor_marks(void **state)
+{
+	struct tcp_link_plan plan = long_bbr_plan();
+
+	(void)state;
+	plan.bytes[0] = 16 * MIB;
+	plan.loss = 10;
+	plan.ecn = true;
+	plan.mark_queueing = 1;
+	assert_in_range(run(plan).mean_duration, 0, plan.bytes[0] * plan.byte_time * 14 / 10);
+}
+
+/* The transfer takes over 20 s, and the least round trip is trusted for only 10. */
+static void bbr_comes_back_from_probing_the_round_trip(void **state)
+{
+	struct tcp_link_plan plan = long_bbr_plan();
+
+	(void)state;
+	plan.bytes[0] = 20 * MIB;
+	plan.delay = 50 * MILLISECOND;
+	plan.byte_time = 1000;
+	assert_in_range(run(plan).mean_duration, 0, plan.bytes[0] * plan.byte_time * 115 / 100);
+}
+
+static void bbr_keeps_its_pace_over_idle_times(void **state)
+{
+	struct tcp_link_plan plan = long_bbr_plan();
+
+	(void)state;
+	plan.round_size = 128 * KIB;
+	plan.bytes[0] = plan.bytes[1] = 100 * plan.round_size;
+	assert_in_range(run(plan).mean_duration, 0,
+			200 * (plan.delay + plan.round_size * plan.byte_time) * 12 / 10);
+}
+
 /* Each answer finds the whole window open. Sent at once, it would overflow the queue every time. */
 static void pacing_gets_large_answers_through_a_short_queue(void **state)
 {
@@ -301,6 +362,10 @@ int main(void)
 		cmocka_unit_test(a_long_path_with_a_short_queue_is_used_well),
 		cmocka_unit_test(marks_take_the_place_of_losses),
 		cmocka_unit_test(dctcp_fills_the_link_and_keeps_the_queue_at_its_threshold),
+		cmocka_unit_test(bbr_fills_the_link_and_leaves_a_deep_queue_empty),
+		cmocka_unit_test(bbr_is_slowed_by_neither_random_loss_nor_marks),
+		cmocka_unit_test(bbr_comes_back_from_probing_the_round_trip),
+		cmocka_unit_test(bbr_keeps_its_pace_over_idle_times),
 		cmocka_unit_test(pacing_gets_large_answers_through_a_short_queue),
 		cmocka_unit_test(reordering_is_not_taken_for_loss_for_long),
 		cmocka_unit_test(stalls_cost_only_probes),
