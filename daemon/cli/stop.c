@@ -85,11 +85,9 @@ static void print_hosts(json_object *exports)
 			json_set_text(row, "effect", effect);
 		}
 	}
-	if (json_count(rows)) {
-		puts("cutting off:");
-		table_write(stdout, "  ", columns, rows);
-		fflush(stdout);
-	}
+	if (json_count(rows))
+		puts("cut off:");
+	table_write(stdout, "  ", columns, rows);
 	json_object_put(rows);
 }
 
@@ -131,11 +129,11 @@ static int request_stop(struct rpc_client *client, struct error *error)
 					   client->address.sun_path,
 					   strerror(errno == EAGAIN ? ETIMEDOUT : errno));
 
-	if (result == 0)
-		print_hosts(json_get(exports, "result"));
 	setsockopt(fileno(replies), SOL_SOCKET, SO_RCVTIMEO, &no_timeout, sizeof(no_timeout));
 	if (result == 0 && getline(&line, &size, replies) > 0 && read_reply(line, error) < 0)
 		result = EXIT_FAILURE;
+	if (result == 0)
+		print_hosts(json_get(exports, "result"));
 	json_object_put(exports);
 	free(line);
 	fclose(replies);

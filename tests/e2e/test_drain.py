@@ -164,7 +164,7 @@ def test_stop_names_the_hosts_that_it_cuts_off(console, namespace, is_drained, e
     if is_drained:
         console.do("drain --wait 0")
     assert console.table("stop") == [
-        ["cutting off:"],
+        ["cut off:"],
         ["HOST", "FROM", "SUBSYSTEM", "EFFECT"],
         [HOST, "127.0.0.1", NQN, effect],
     ]
