@@ -80,7 +80,8 @@ static const struct argp_option options[] = {
 
 	{.doc = "Where, and to whom:"},
 	{"listen", OPTION_LISTEN, "ADDR:PORT...",
-	 .doc = "listen here, or at rdma://ADDR:PORT (default: port 4420 on the addresses of each "
+	 .doc = "listen here, at ADDR%VRF:PORT, or at rdma://ADDR:PORT (default: port 4420 on the "
+		"addresses of each "
 		"--iface, or on 127.0.0.1)"},
 	{"discovery", OPTION_DISCOVERY,
 	 .doc = "also answer discovery on port 8009 of each address that has a TCP listener"},

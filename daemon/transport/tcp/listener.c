@@ -160,7 +160,7 @@ static struct nvme_tcp_listener *find(struct nvme_tcp_listeners *listeners,
 }
 
 static int open_listener(struct nvme_tcp_listeners *listeners, const struct target_address *address,
-			 unsigned users, struct error *error)
+			 struct error *error)
 {
 	int fd = open_shared_if_needed(listeners, address, error);
 
@@ -173,7 +173,7 @@ static int open_listener(struct nvme_tcp_listeners *listeners, const struct targ
 		*listener = (struct nvme_tcp_listener){
 			.listeners = listeners,
 			.address = *address,
-			.users = users,
+			.users = 1,
 			.watch = {fd, accept_ready},
 		};
 	if (!listener || loop_watch(listeners->loop, &listener->watch, EPOLLIN) < 0) {
@@ -194,7 +194,7 @@ int nvme_tcp_listeners_add(struct nvme_tcp_listeners *listeners,
 
 	if (listener)
 		listener->users++;
-	else if (open_listener(listeners, address, 1, error) < 0)
+	else if (open_listener(listeners, address, error) < 0)
 		return error_prefix(error, "%s: cannot listen", address_format(address, text));
 	return 0;
 }
@@ -216,19 +216,35 @@ static bool has_new_device(const struct nvme_tcp_listener *listener)
 	return ifindex && ifindex != get_option(listener->watch.fd, SOL_SOCKET, SO_BINDTOIFINDEX);
 }
 
+/* A failure keeps the old socket, for the next attempt: the address may come later. */
+static bool renew_socket(struct nvme_tcp_listener *listener)
+{
+	struct loop *loop = listener->listeners->loop;
+	struct loop_watch old = listener->watch;
+	struct error ignored;
+	int fd = open_shared_if_needed(listener->listeners, &listener->address, &ignored);
+
+	if (fd < 0)
+		return false;
+	listener->watch.fd = fd;
+	if (loop_watch(loop, &listener->watch, EPOLLIN) < 0) {
+		listener->watch.fd = old.fd;
+		close(fd);
+		return false;
+	}
+	loop_unwatch(loop, &old);
+	close(old.fd);
+	return true;
+}
+
 void nvme_tcp_listeners_follow_devices(struct nvme_tcp_listeners *listeners)
 {
 	char text[ADDRESS_TEXT_SIZE];
-	struct error ignored; /* its address may come later */
 
-	list_for_each_safe(struct nvme_tcp_listener, listener, &listeners->all, in_listeners) {
-		if (!has_new_device(listener) ||
-		    open_listener(listeners, &listener->address, listener->users, &ignored) < 0)
-			continue;
-		log_info("%s is back, and is listened on",
-			 address_format(&listener->address, text));
-		close_listener(listener);
-	}
+	list_for_each(struct nvme_tcp_listener, listener, &listeners->all, in_listeners)
+		if (has_new_device(listener) && renew_socket(listener))
+			log_info("%s is back, and is listened on",
+				 address_format(&listener->address, text));
 }
 
 void nvme_tcp_listeners_remove(struct nvme_tcp_listeners *listeners,
