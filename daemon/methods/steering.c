@@ -13,6 +13,7 @@
 #include "nvme/support/parse.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 
 static struct steering *steering_of(const struct rpc_call *call)
@@ -62,6 +63,7 @@ static void describe_tcp_path(json_object *object, const struct flow *flow)
 	const struct stream *stream = &flow_tcp_connection(flow)->stream;
 	const struct arrival arrival = flow_arrival(flow);
 	const char *reason = stream->socket_reason;
+	uint32_t receive_window = stream->receive_window;
 
 	json_set_text(object, "interface",
 		      arrival.interface ? arrival.interface->attachment.name : NULL);
@@ -71,12 +73,19 @@ static void describe_tcp_path(json_object *object, const struct flow *flow)
 	describe_choice(object, flow, reason);
 	json_set_number(object, "rtt_us", stream->rtt_us);
 	json_set_number(object, "retransmits", stream->retransmits);
+	json_set_number(object, "congestion_window", stream->congestion_window);
+	json_set_number(object, "send_window", stream->send_window);
+	json_set(object, "receive_window",
+		 receive_window == TCP_WINDOW_UNKNOWN ? NULL
+						      : json_object_new_uint64(receive_window));
 }
 
 static void describe_rdma_path(json_object *object, const struct rdma_connection *connection)
 {
-	static const char *const tcp_only[] = {"rx_queue", "reason", "path_by",
-					       "measured", "rtt_us", "retransmits"};
+	static const char *const tcp_only[] = {
+		"rx_queue",	     "reason",	    "path_by",
+		"measured",	     "rtt_us",	    "retransmits",
+		"congestion_window", "send_window", "receive_window"};
 
 	json_set_text(object, "interface", connection->device_name);
 	json_set_text(object, "path", "rdma");
@@ -85,13 +94,14 @@ static void describe_rdma_path(json_object *object, const struct rdma_connection
 		json_set(object, tcp_only[i], NULL);
 }
 
-static json_object *describe_flow(const struct flow *flow)
+static json_object *describe_flow(const struct loads *loads, const struct flow *flow)
 {
 	static const char *const placed_by_names[] = {
 		[PLACED_BY_POLICY] = "policy", [PLACED_BY_PIN] = "pin", [PLACED_BY_MOVE] = "move"};
 	const struct target_queue_identity identity = target_queue_identify(flow->queue);
 	json_object *object = json_object_new_object();
 	int core = flow->worker->core;
+	double latency = loads_flow_latency(loads, flow);
 	char local[ADDRESS_TEXT_SIZE];
 
 	json_set_number(object, "id", flow->id);
@@ -110,16 +120,21 @@ static json_object *describe_flow(const struct flow *flow)
 		      flow->queue->qid ? placed_by_names[flow->placed_by] : NULL);
 	json_set_number(object, "commands", counter_read(flow->commands));
 	json_set_number(object, "iops", (uint64_t)flow->load.iops);
+	if (isnan(latency))
+		json_set(object, "latency_us", NULL);
+	else
+		set_fraction(object, "latency_us", latency / MICROSECOND);
 	return object;
 }
 
 json_object *rpc_describe_flows(struct server *server)
 {
+	const struct steering *steering = server_steering(server);
 	json_object *flows = json_object_new_array();
 
-	list_for_each(struct flow, flow, &server_steering(server)->flows.all, in_flows)
+	list_for_each(struct flow, flow, &steering->flows.all, in_flows)
 		if (flow_is_live(flow))
-			json_append(flows, describe_flow(flow));
+			json_append(flows, describe_flow(&steering->loads, flow));
 	return flows;
 }
 

@@ -3,6 +3,8 @@
 
 #include "daemon/steer/flows.h"
 
+#include <math.h>
+
 /* Moving this many bytes costs a worker about as much as one command does. */
 #define BYTES_PER_COMMAND 2048.0
 
@@ -70,6 +72,8 @@ static void read_flow(const struct loads *loads, struct flow *flow)
 	uint64_t new_commands = commands - load->commands[previous(loads)];
 
 	load->commands[loads->newest] = commands;
+	load->successes[loads->newest] = counter_read(&flow->queue->successes);
+	load->success_time[loads->newest] = counter_read(&flow->queue->success_time);
 	load->iops =
 		per_nanosecond(loads, commands - load->commands[oldest(loads)], oldest(loads)) *
 		SECOND;
@@ -116,6 +120,19 @@ void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 		flow->load.share =
 			loads->workers[index].recent * flow->load.effort / efforts[index];
 	}
+}
+
+double loads_flow_latency(const struct loads *loads, const struct flow *flow)
+{
+	const struct flow_load *load = &flow->load;
+	uint64_t count = load->successes[loads->newest] - load->successes[oldest(loads)];
+	uint64_t time = load->success_time[loads->newest] - load->success_time[oldest(loads)];
+
+	/* An idle daemon leaves the readings as they are, and a late completion may be among them.
+	 */
+	if (!count || loads->idle_ticks > LOAD_READINGS)
+		return NAN;
+	return (double)time / (double)count;
 }
 
 uint64_t loads_latency(const struct loads *loads, unsigned worker, double percent)

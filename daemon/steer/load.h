@@ -12,6 +12,7 @@ struct flows;
 
 struct flow_load {
 	uint64_t commands[LOAD_READINGS];
+	uint64_t successes[LOAD_READINGS], success_time[LOAD_READINGS];
 	uint64_t bytes, written_bytes;
 	struct load_mix mix; /* of the last tick, if it had effort */
 	double effort;	     /* commands and bytes of the last tick, as one weight */
@@ -44,6 +45,9 @@ void loads_read(struct loads *loads, struct flows *flows, uint64_t now);
 
 /* A flow's commands and bytes so far, as one weight. */
 double flow_effort(const struct flow *flow);
+
+/* The mean of its commands that succeeded in the last second, in nanoseconds; or NAN. */
+double loads_flow_latency(const struct loads *loads, const struct flow *flow);
 
 /* A worker's I/O commands so far. */
 uint64_t worker_commands(const struct worker *worker);

@@ -7,6 +7,7 @@
 #include <libsmartcols/libsmartcols.h>
 #include <locale.h>
 #include <math.h>
+#include <string.h>
 
 #define CELL_SIZE (2 * KIB)
 #define FULL_BAR "||||||||||||||||||||"
@@ -36,19 +37,37 @@ static const char *format_cell(enum column_kind kind, json_object *value, char c
 	return *cell ? cell : "-";
 }
 
+static const char *cell_of(const struct column *column, const json_object *row,
+			   char cell[CELL_SIZE])
+{
+	json_object *value = json_get(row, column->key);
+
+	if (column->inner_key)
+		value = json_get(value, column->inner_key);
+	return format_cell(column->kind, value, cell);
+}
+
+size_t table_column_width(const struct column *column, const json_object *rows)
+{
+	size_t width = strlen(column->heading);
+	char cell[CELL_SIZE];
+
+	for (size_t i = 0; i < json_count(rows); i++) {
+		size_t length = strlen(cell_of(column, json_at(rows, i), cell));
+
+		width = MAX(width, length);
+	}
+	return width;
+}
+
 static bool add_row(struct libscols_table *table, const struct column *columns, json_object *row)
 {
 	struct libscols_line *line = scols_table_new_line(table, NULL);
 	char cell[CELL_SIZE];
 
-	for (size_t i = 0; line && columns[i].heading; i++) {
-		json_object *value = json_get(row, columns[i].key);
-
-		if (columns[i].inner_key)
-			value = json_get(value, columns[i].inner_key);
-		if (scols_line_set_data(line, i, format_cell(columns[i].kind, value, cell)) < 0)
+	for (size_t i = 0; line && columns[i].heading; i++)
+		if (scols_line_set_data(line, i, cell_of(&columns[i], row, cell)) < 0)
 			return false;
-	}
 	return line;
 }
 
@@ -73,7 +92,7 @@ static bool print_table(struct libscols_table *table, FILE *stream, const char *
 
 	snprintf(line_break, sizeof(line_break), "\n%s", indent);
 	scols_table_set_line_separator(table, line_break);
-	scols_table_set_column_separator(table, "  ");
+	scols_table_set_column_separator(table, TABLE_GAP);
 	scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER); /* a row stays on one line */
 	scols_table_enable_noencoding(table, true);		 /* the cells are escaped already */
 	scols_table_set_stream(table, stream);

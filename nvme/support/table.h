@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+#define TABLE_GAP "  " /* between columns */
+
 /* All but text is aligned to the right. */
 enum column_kind {
 	COLUMN_TEXT,   /* a boolean is "yes" or "no" */
@@ -22,6 +24,9 @@ struct column {
 	const char *key;
 	const char *inner_key; /* if the value is inside an object under `key` */
 };
+
+/* How many bytes the column's widest cell or its heading has. */
+size_t table_column_width(const struct column *column, const json_object *rows);
 
 /*
  * Writes a row for each object, with "-" for a value that is null, missing or empty. Cells are

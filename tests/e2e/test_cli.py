@@ -206,7 +206,8 @@ def test_log_level(box, flags, logged):
 
 def without_samples(flows):
     """The daemon samples these figures on a timer, so two readings may differ."""
-    return [{**flow, "iops": None, "rtt_us": None, "retransmits": None} for flow in flows]
+    sampled = "iops latency_us rtt_us retransmits congestion_window send_window receive_window"
+    return [flow | dict.fromkeys(sampled.split()) for flow in flows]
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -333,6 +333,7 @@ def test_status_follows_a_flow_that_is_moved(lab):
         "cores",
         "interfaces",
         "counters",
+        "drained",
         "flows",
     }
     flow = target.flow(queue)
@@ -354,7 +355,11 @@ def test_status_follows_a_flow_that_is_moved(lab):
         "placed_by": "policy",
         "commands": 2,
         "iops": flow["iops"],
+        "latency_us": flow["latency_us"],
         "rtt_us": flow["rtt_us"],
+        "congestion_window": flow["congestion_window"],
+        "send_window": flow["send_window"],
+        "receive_window": flow["receive_window"],
         "retransmits": flow["retransmits"],
     }
     for path in ("socket", "xdp"):

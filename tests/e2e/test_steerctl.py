@@ -18,6 +18,7 @@ from lab import NQN, PATIENCE, wait_until
 from lab.steering import Load, Steered
 
 COMMANDS = ["flows", "cores", "top", "move", "pin", "unpin", "policy", "rebalance", "rpc", "save"]
+COMMANDS += ["capture"]
 COMMANDS += ["slow", "trace"]
 ENTER_SCREEN, LEAVE_SCREEN = "\033[?1049h", "\033[?7h\033[?25h\033[?1049l"
 
@@ -124,6 +125,8 @@ def test_flows(steered):
         assert (row["HOST"], row["SUBSYSTEM"]) == (host, NQN)
         assert (row["PATH"], row["WHY NOT XDP"]) == (flow["path"], flow["reason"] or "-")
         assert all(row[name].isdigit() for name in ("IOPS", "RTT(us)", "RETRANS"))
+        assert all(re.fullmatch(r"[\d.]+ [KM]iB", row[name]) for name in ("CWND", "SNDWND"))
+        assert row["LAT(us)"] == "-"
 
     for words in (["--json", "flows"], ["flows", "--json"]):
         flows = json.loads(steerctl(steered, *words))
@@ -182,6 +185,26 @@ def test_figures_under_load(lab):
     rates = [int(row["IOPS"]) for row in parse_table(flows)]
     assert len(rates) == 2 and rates == sorted(rates, reverse=True)
     assert json.loads(steerctl(steered, "top", "--json")).keys() >= {"policy", "cores", "flows"}
+    load.finish()
+
+
+def test_top_fits_80_columns(lab):
+    network = lab.network()
+    long_address = "fd00:1111:2222:3333:4444:5555:6666:7777"
+    network.host.ip(f"address add {long_address}/128 dev {network.host_interface} nodad")
+    network.target.ip(f"route add {long_address} via {network.host_address(6)}")
+    network.host.ip(
+        f"route add {network.target_address(6)} dev {network.host_interface} src {long_address}"
+    )
+    steered = Steered(lab, network=network, family=6)
+    load = Load(steered)
+    flows = load.wait_for(lambda flows: all(flow["latency_us"] for flow in flows), "latencies")
+    text = steerctl(steered, "top")
+    assert max(map(len, text.splitlines())) <= 80
+    rows = parse_table(text.split("\n\n")[2])
+    assert {row["PEER"] for row in rows} == {f"..{flow['peer'][-19:]}" for flow in flows}
+    assert rows[0].keys() >= {"ID", "CORE", "PATH", "IOPS", "LAT(us)", "RTT(us)", "RETRANS"}
+    assert long_address in steerctl(steered, "flows")
     load.finish()
 
 
@@ -305,6 +328,7 @@ def test_top_follows_the_daemon_and_the_window(lab, steered):
     top.wait_for(f":{queues[-1].local_port}")
     top.resize(9, 40)
     screen = top.wait_for("q quits; 3 more lines")
+    assert "QID" not in "".join(screen) and "IOPS" in screen[6]
     assert max(map(len, screen)) == 40 and screen[-1] == "q quits; 3 more lines"
     top.resize(30, 200)
     top.wait_for(controller.host_nqn)

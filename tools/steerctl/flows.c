@@ -14,7 +14,11 @@ static const struct column columns[] = {
 	{"PATH", COLUMN_TEXT, .key = "path"},
 	{"PATH-BY", COLUMN_TEXT, .key = "path_by"},
 	{"IOPS", COLUMN_NUMBER, .key = "iops"},
+	{"LAT(us)", COLUMN_NUMBER, .key = "latency_us"},
 	{"RTT(us)", COLUMN_NUMBER, .key = "rtt_us"},
+	{"CWND", COLUMN_SIZE, .key = "congestion_window"},
+	{"SNDWND", COLUMN_SIZE, .key = "send_window"},
+	{"RCVWND", COLUMN_SIZE, .key = "receive_window"},
 	{"RETRANS", COLUMN_NUMBER, .key = "retransmits"},
 	{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"},
 	{"HOST", COLUMN_TEXT, .key = "host_nqn"},
@@ -40,7 +44,9 @@ const struct command flows_command = {
 	.name = "flows",
 	.argp = {common_options, parse_common_option,
 		 .doc = "List the queues, with the core and the path of each.\v"
-			"Admin queues (QID 0) have no core: the control thread serves them.\n\n"
+			"Admin queues (QID 0) have no core: the control thread serves them. "
+			"LAT is the mean time of a command in the target. CWND is TCP's congestion "
+			"window, SNDWND the host's window and RCVWND the target's.\n\n"
 			"Examples:\n"
 			"  steerctl flows\n"
 			"  steerctl flows --json | jq '.[] | select(.path == \"socket\")'"},

@@ -78,12 +78,24 @@ static const char *show_line(const char *text, unsigned row, unsigned width)
 	return *text ? text + 1 : text;
 }
 
-void terminal_show(const char *text, const char *footer)
+static struct winsize window_size(void)
 {
 	struct winsize size;
 
 	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0 || !size.ws_row || !size.ws_col)
 		size = (struct winsize){.ws_row = 24, .ws_col = 80};
+	return size;
+}
+
+unsigned terminal_width(void)
+{
+	return window_size().ws_col;
+}
+
+void terminal_show(const char *text, const char *footer)
+{
+	const struct winsize size = window_size();
+
 	for (unsigned row = 1; row < size.ws_row; row++)
 		text = show_line(text, row, size.ws_col);
 

@@ -26,6 +26,9 @@ enum terminal_event {
 int terminal_open(struct terminal *terminal, struct error *error);
 void terminal_close(struct terminal *terminal);
 
+/* Of standard output; 80 if that is no terminal. */
+unsigned terminal_width(void);
+
 /* Replaces the screen with as much of `text` as fits, and `footer` on the last line. */
 void terminal_show(const char *text, const char *footer);
 

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define DEFAULT_INTERVAL_MS 1000
+#define WIDE_TERMINAL 110     /* columns, which hold any address beside the main figures */
 #define RPC_TIMEOUT_SECONDS 2 /* short, since keys and signals wait during a call */
 
 static const struct argp_option options[] = {
@@ -31,32 +32,76 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	return parse_number(value, 100, 3600000, &arguments->interval_ms, option_error(state));
 }
 
-static const struct column core_columns[] = {
-	{"CORE", COLUMN_NUMBER, .key = "core"},
-	{"", COLUMN_BAR, .key = "load"},
-	{"LOAD", COLUMN_PERCENT, .key = "load"},
-	{"FLOWS", COLUMN_NUMBER, .key = "flows"},
-	{"IOPS", COLUMN_NUMBER, .key = "iops"},
-	{"P50(us)", COLUMN_TENTHS, "latency_us", "p50"},
-	{"P99(us)", COLUMN_TENTHS, "latency_us", "p99"},
-	{"P99.9(us)", COLUMN_TENTHS, "latency_us", "p999"},
-	{0},
+/* A narrow terminal has room only for the columns of the first ranks. */
+struct ranked_column {
+	unsigned rank;
+	struct column column;
 };
 
-static const struct column flow_columns[] = {
-	{"ID", COLUMN_NUMBER, .key = "id"},
-	{"PEER", COLUMN_TEXT, .key = "peer"},
-	{"QID", COLUMN_NUMBER, .key = "qid"},
-	{"CORE", COLUMN_NUMBER, .key = "core"},
-	{"RXQ", COLUMN_NUMBER, .key = "rx_queue"},
-	{"PATH", COLUMN_TEXT, .key = "path"},
-	{"IOPS", COLUMN_NUMBER, .key = "iops"},
-	{"RTT(us)", COLUMN_NUMBER, .key = "rtt_us"},
-	{"RETRANS", COLUMN_NUMBER, .key = "retransmits"},
-	{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"},
-	{"HOST", COLUMN_TEXT, .key = "host_nqn"},
-	{0},
+static const struct ranked_column core_columns[] = {
+	{0, {"CORE", COLUMN_NUMBER, .key = "core"}},
+	{3, {"", COLUMN_BAR, .key = "load"}},
+	{0, {"LOAD", COLUMN_PERCENT, .key = "load"}},
+	{1, {"FLOWS", COLUMN_NUMBER, .key = "flows"}},
+	{0, {"IOPS", COLUMN_NUMBER, .key = "iops"}},
+	{0, {"P50(us)", COLUMN_TENTHS, "latency_us", "p50"}},
+	{0, {"P99(us)", COLUMN_TENTHS, "latency_us", "p99"}},
+	{2, {"P99.9(us)", COLUMN_TENTHS, "latency_us", "p999"}},
 };
+
+static const struct ranked_column flow_columns[] = {
+	{0, {"ID", COLUMN_NUMBER, .key = "id"}},
+	{0, {"PEER", COLUMN_TEXT, .key = "peer"}},
+	{6, {"QID", COLUMN_NUMBER, .key = "qid"}},
+	{2, {"CORE", COLUMN_NUMBER, .key = "core"}},
+	{8, {"RXQ", COLUMN_NUMBER, .key = "rx_queue"}},
+	{3, {"PATH", COLUMN_TEXT, .key = "path"}},
+	{0, {"IOPS", COLUMN_NUMBER, .key = "iops"}},
+	{1, {"LAT(us)", COLUMN_NUMBER, .key = "latency_us"}},
+	{4, {"RTT(us)", COLUMN_NUMBER, .key = "rtt_us"}},
+	{7, {"CWND", COLUMN_SIZE, .key = "congestion_window"}},
+	{7, {"SNDWND", COLUMN_SIZE, .key = "send_window"}},
+	{7, {"RCVWND", COLUMN_SIZE, .key = "receive_window"}},
+	{5, {"RETRANS", COLUMN_NUMBER, .key = "retransmits"}},
+	{9, {"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"}},
+	{10, {"HOST", COLUMN_TEXT, .key = "host_nqn"}},
+};
+
+#define MAX_COLUMNS ARRAY_SIZE(flow_columns)
+
+static void write_fitted(FILE *stream, const struct ranked_column *ranked, size_t count,
+			 json_object *rows)
+{
+	size_t widths[MAX_COLUMNS] = {0}, room = terminal_width() + strlen(TABLE_GAP);
+	struct column shown[MAX_COLUMNS + 1] = {0}, *next = shown;
+	unsigned last_rank = 0;
+
+	for (size_t i = 0; i < count; i++)
+		widths[ranked[i].rank] +=
+			table_column_width(&ranked[i].column, rows) + strlen(TABLE_GAP);
+	for (size_t used = widths[0];
+	     last_rank + 1 < MAX_COLUMNS && used + widths[last_rank + 1] <= room;)
+		used += widths[++last_rank];
+	for (size_t i = 0; i < count; i++)
+		if (ranked[i].rank <= last_rank)
+			*next++ = ranked[i].column;
+	table_write(stream, "", shown, rows);
+}
+
+/* A long IPv6 address would crowd out the figures. Its end is what tells hosts apart. */
+static json_object *with_short_peer(json_object *flow)
+{
+	const char *peer = json_get_text(flow, "peer");
+	char end[sizeof("255.255.255.255:65535")];
+	json_object *copy = NULL;
+
+	if (strlen(peer) < sizeof(end) || terminal_width() >= WIDE_TERMINAL ||
+	    json_object_deep_copy(flow, &copy, NULL) < 0)
+		return json_object_get(flow);
+	snprintf(end, sizeof(end), "..%s", peer + strlen(peer) - (sizeof(end) - sizeof("..")));
+	json_set_text(copy, "peer", end);
+	return copy;
+}
 
 /* Returns {policy, pins, cores, flows}, or NULL. It connects each time, to survive a restart. */
 static json_object *fetch_state(const char *rpc_socket, struct error *error)
@@ -118,13 +163,13 @@ static void write_frame(json_object *state, FILE *stream)
 
 	for (size_t i = 0; i < json_count(flows); i++)
 		if (json_get_number(json_at(flows, i), "qid"))
-			json_append(io_flows, json_object_get(json_at(flows, i)));
+			json_append(io_flows, with_short_peer(json_at(flows, i)));
 	write_summary(state, io_flows, stream);
-	table_write(stream, "", core_columns, json_get(state, "cores"));
+	write_fitted(stream, core_columns, ARRAY_SIZE(core_columns), json_get(state, "cores"));
 	if (json_count(io_flows)) {
 		json_object_array_sort(io_flows, busiest_first);
 		fputc('\n', stream);
-		table_write(stream, "", flow_columns, io_flows);
+		write_fitted(stream, flow_columns, ARRAY_SIZE(flow_columns), io_flows);
 	}
 	json_object_put(io_flows);
 }
@@ -198,7 +243,8 @@ const struct command top_command = {
 	.name = "top",
 	.argp = {options, parse_option,
 		 .doc = "Watch the cores and the busiest queues.\v"
-			"q quits. With --json, or if the output is not a terminal, it prints "
+			"A wider terminal shows more columns. q quits. With --json, or if the "
+			"output is not a terminal, it prints "
 			"once.\n\n"
 			"Examples:\n"
 			"  steerctl top\n"

@@ -210,6 +210,10 @@ enum tcp_state tcp_engine_state(const struct tcp_engine *engine)
 struct tcp_health tcp_engine_health(const struct tcp_engine *engine)
 {
 	return (struct tcp_health){
+		.congestion_window = engine->sender.congestion.window,
+		.send_window = engine->sender.window,
+		.receive_window = seq_distance(engine->receiver.next, engine->receiver.window_end),
+		.has_unacknowledged = engine->sender.unacknowledged != engine->sender.queue_end,
 		.smoothed_rtt_us = engine->sender.smoothed_rtt / MICROSECOND,
 		.consecutive_timeouts = engine->sender.timeouts,
 		.retransmits = engine->retransmits,

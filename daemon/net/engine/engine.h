@@ -158,7 +158,11 @@ enum tcp_state tcp_engine_state(const struct tcp_engine *engine);
 /* Whether tcp_engine_export() may be called. */
 bool tcp_engine_can_export(const struct tcp_engine *engine);
 
+#define TCP_WINDOW_UNKNOWN UINT32_MAX
+
 struct tcp_health {
+	uint32_t congestion_window, send_window, receive_window; /* in bytes */
+	bool has_unacknowledged;				 /* bytes, sent or not */
 	uint32_t smoothed_rtt_us;
 	uint32_t consecutive_timeouts; /* retransmission timeouts since the last progress */
 	uint64_t retransmits;

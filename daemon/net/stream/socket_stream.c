@@ -44,13 +44,29 @@ static struct tcp_info read_info(const struct stream *stream)
 	return info;
 }
 
+/* tcpi_rcv_wnd came with Linux 6.2, so older headers lack it, and older kernels leave it alone. */
+#define RECEIVE_WINDOW_INDEX (offsetof(struct tcp_info, tcpi_snd_wnd) / sizeof(uint32_t) + 1)
+
 struct tcp_health socket_stream_health(const struct stream *stream)
 {
-	const struct tcp_info info = read_info(stream);
+	union {
+		struct tcp_info info;
+		uint32_t words[RECEIVE_WINDOW_INDEX + 1];
+	} reply = {.words[RECEIVE_WINDOW_INDEX] = TCP_WINDOW_UNKNOWN};
+	const struct tcp_info *info = &reply.info;
+	socklen_t size = sizeof(reply.words);
 
-	return (struct tcp_health){.smoothed_rtt_us = info.tcpi_rtt,
-				   .consecutive_timeouts = info.tcpi_retransmits,
-				   .retransmits = info.tcpi_total_retrans};
+	getsockopt(stream->socket.fd, IPPROTO_TCP, TCP_INFO, &reply, &size);
+	return (struct tcp_health){
+		.congestion_window =
+			MIN((uint64_t)info->tcpi_snd_cwnd * info->tcpi_snd_mss, UINT32_MAX),
+		.send_window = info->tcpi_snd_wnd,
+		.receive_window = reply.words[RECEIVE_WINDOW_INDEX],
+		.has_unacknowledged = info->tcpi_unacked || info->tcpi_notsent_bytes,
+		.smoothed_rtt_us = info->tcpi_rtt,
+		.consecutive_timeouts = info->tcpi_retransmits,
+		.retransmits = info->tcpi_total_retrans,
+	};
 }
 
 bool stream_socket_is_healthy(const struct stream *stream)

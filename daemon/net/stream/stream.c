@@ -4,6 +4,7 @@
 #include "daemon/net/xdp/late_frames.h"
 
 #define HEALTH_PERIOD (100 * MILLISECOND)
+#define QUIET_HEALTH_PERIOD (500 * MILLISECOND)
 
 static void report_end(struct stream *stream, const char *cause)
 {
@@ -88,18 +89,41 @@ static void finish(struct stream *stream)
 	stream_count_unread(stream);
 	loop_task_cancel(&stream->service);
 	loop_timer_cancel(&stream->linger);
+	loop_timer_cancel(&stream->health_timer);
 	stream->phase = STREAM_CLOSED;
 	stream->events->closed(stream);
 }
 
-static void publish_health(struct stream *stream)
+static struct tcp_health publish_health(struct stream *stream)
 {
 	struct tcp_health health = stream->lifted ? tcp_engine_health(&stream->lifted->engine)
 						  : socket_stream_health(stream);
 
-	stream->health_due = stream->worker->loop.now + HEALTH_PERIOD;
 	stream->rtt_us = health.smoothed_rtt_us;
 	stream->retransmits = stream->saved_retransmits + health.retransmits;
+	stream->congestion_window = health.congestion_window;
+	stream->send_window = health.send_window;
+	stream->receive_window = health.receive_window;
+	return health;
+}
+
+/* The timer covers the end of the traffic, and a socket that retransmits without waking us. */
+static void follow_health(struct stream *stream)
+{
+	struct loop *loop = &stream->worker->loop;
+
+	publish_health(stream);
+	stream->health_due = loop->now + HEALTH_PERIOD;
+	loop_timer_set(loop, &stream->health_timer, loop->now + QUIET_HEALTH_PERIOD);
+}
+
+static void follow_quiet_health(struct loop_timer *timer)
+{
+	struct stream *stream = container_of(timer, struct stream, health_timer);
+	struct loop *loop = &stream->worker->loop;
+
+	if (publish_health(stream).has_unacknowledged)
+		loop_timer_set(loop, timer, loop->now + QUIET_HEALTH_PERIOD);
 }
 
 void stream_save_retransmits(struct stream *stream)
@@ -119,7 +143,7 @@ static void serve(struct loop_task *task)
 								: socket_stream_serve(stream));
 
 	if (unlikely(stream->worker->loop.now >= stream->health_due))
-		publish_health(stream);
+		follow_health(stream);
 	if (unlikely(is_finished) && stream->phase == STREAM_CLOSING)
 		finish(stream);
 }
@@ -147,6 +171,7 @@ int stream_open(struct stream *stream, struct worker *worker, int fd,
 	flow_key_from_endpoints(&stream->key, endpoints);
 	loop_task_init(&stream->service, serve);
 	loop_timer_init(&stream->linger, end_lingering);
+	loop_timer_init(&stream->health_timer, follow_quiet_health);
 	zero_copy_init(&stream->zero_copy);
 	socket_stream_configure(fd);
 	return socket_stream_attach(stream);
@@ -169,6 +194,8 @@ void stream_leave(struct stream *stream, struct worker *successor)
 	struct xdp_worker *xdp = stream->worker->xdp;
 
 	loop_task_cancel(&stream->service);
+	loop_timer_cancel(&stream->health_timer);
+	stream->health_due = 0;
 	set_counted_unread(stream, 0);
 	if (stream->lifted)
 		engine_stream_detach(stream);

@@ -58,7 +58,7 @@ struct stream {
 	struct byte_queue unread; /* comes before anything that the socket or the engine holds */
 	size_t counted_unread;	  /* its part of the worker's `unread_input` */
 	struct loop_task service;
-	struct loop_timer linger;
+	struct loop_timer linger, health_timer;
 	uint64_t health_due, saved_retransmits;
 	struct tcp_timers timers; /* the engine's, at the last hand-back */
 	bool has_probed_mss;	  /* which its later sockets keep to */
@@ -82,7 +82,7 @@ struct stream {
 	/* Any thread may read these. */
 	struct endpoints endpoints;
 	struct flow_key key;
-	_Atomic uint32_t rtt_us;
+	_Atomic uint32_t rtt_us, congestion_window, send_window, receive_window;
 	_Atomic uint64_t retransmits;
 	counter_t useful_segments; /* that the engine has taken */
 	_Atomic unsigned hand_backs_for_timeouts;

@@ -25,7 +25,8 @@ static bool collect_common_header(struct pdu_cursor *cursor, const struct stream
 	if (offset < 0 || offset >= span->length)
 		return false;
 
-	uint32_t length = MIN(sizeof(cursor->common) - cursor->collected, span->length - offset);
+	uint32_t length =
+		MIN(sizeof(cursor->common) - cursor->collected, span->length - (uint32_t)offset);
 
 	span->copy(span, offset, (uint8_t *)&cursor->common + cursor->collected, length);
 	cursor->collected += length;
