@@ -103,16 +103,14 @@ static void note_namespaces(struct erasure *erasure)
 				      survey->namespaces[i].nsid, erasure->undo);
 }
 
-static void settle_identities(struct erasure *erasure)
+static void restore_spared_identities(struct erasure *erasure)
 {
 	const struct drive_survey *survey = erasure->job.survey;
 
 	for (unsigned i = 0; i < survey->count; i++) {
 		const struct drive_survey_namespace *namespace = &survey->namespaces[i];
 
-		if (reaches(erasure, erasure->reaching_count, namespace->nsid))
-			identity_release_erased(state_of(erasure), namespace->storage_id);
-		else
+		if (!reaches(erasure, erasure->reaching_count, namespace->nsid))
 			erasures_undo(state_of(erasure)->store, namespace->storage_id,
 				      namespace->nsid, erasure->undo);
 	}
@@ -132,7 +130,7 @@ static void commands_ended(struct drive_job *job)
 	loop_timer_cancel(&erasure->stop_check);
 	if (erasure->reaching_count && job->error.code)
 		log_error("%s: %s", job->address, job->error.text);
-	settle_identities(erasure);
+	restore_spared_identities(erasure);
 	if (erasure->reaching_count && *job->controller)
 		replace_bdevs(erasure);
 	if (json_recover())
@@ -194,7 +192,7 @@ static void give_up(struct erasure *erasure, const struct error *cause)
 {
 	error_set(&erasure->job.error, cause->code,
 		  "nothing is erased, since the new identities cannot be stored: %s", cause->text);
-	settle_identities(erasure);
+	restore_spared_identities(erasure);
 	end(erasure);
 }
 

@@ -60,10 +60,18 @@ void erasures_apply(const struct store *store, struct bdev *bdev)
 	memcpy(&bdev->instance, uuid, sizeof(bdev->instance));
 }
 
-bool erasures_is_same_medium(const char *storage, const char *storage_id)
+static size_t length_without_suffix(const char *storage)
 {
-	size_t length = strlen(storage_id);
+	const char *suffix = strstr(storage, SUFFIX);
 
-	return strncmp(storage, storage_id, length) == 0 &&
-	       (!storage[length] || strncmp(storage + length, SUFFIX, strlen(SUFFIX)) == 0);
+	return suffix ? (size_t)(suffix - storage) : strlen(storage);
+}
+
+bool erasures_came_after(const char *storage, const struct bdev *bdev)
+{
+	size_t length = length_without_suffix(bdev->storage_id);
+
+	return bdev->storage_id[length] && length == length_without_suffix(storage) &&
+	       strncmp(storage, bdev->storage_id, length) == 0 &&
+	       strcmp(storage, bdev->storage_id) != 0;
 }

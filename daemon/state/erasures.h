@@ -20,5 +20,5 @@ void erasures_undo(struct store *store, const char *storage_id, uint32_t nsid, j
 /* For a device that has just been opened. Does nothing unless it has ever been erased. */
 void erasures_apply(const struct store *store, struct bdev *bdev);
 
-/* Whether a recorded `storage` is that namespace, after any number of erasures. */
-bool erasures_is_same_medium(const char *storage, const char *storage_id);
+/* Whether a recorded `storage` is this device as it was before an erasure. */
+bool erasures_came_after(const char *storage, const struct bdev *bdev);

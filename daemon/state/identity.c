@@ -328,6 +328,10 @@ int identity_assign(struct state *state, json_object *params, struct bdev *bdev,
 		take_identity(state, bdev, expected.text);
 	} else if (decision == DECISION_RENEW) {
 		renew(state, bdev, expected.text, record);
+	} else if (!must_match && erasures_came_after(json_get_text(record, "storage"), bdev)) {
+		renew(state, bdev, expected.text, record);
+		log_info("bdev %s has been erased, so it has the new UUID %s", bdev->name,
+			 uuid_text(bdev->uuid).text);
 	} else {
 		result = handle_mismatch(state, bdev, expected.text, record, must_match, error);
 	}
@@ -383,23 +387,6 @@ void identity_remember_size(struct state *state, const struct bdev *bdev)
 void identity_release(struct state *state, const char *uuid)
 {
 	set_mark(state, uuid, "released");
-}
-
-void identity_release_erased(struct state *state, const char *storage_id)
-{
-	json_object *records = store_section(state->store, IDENTITIES);
-	json_object *erased = json_object_new_object();
-
-	model_for_each(uuid, text, records) {
-		json_object *record = get_record(state, uuid);
-
-		if (erasures_is_same_medium(json_get_text(record, "storage"), storage_id))
-			json_set_flag(erased, uuid, true);
-		json_object_put(record);
-	}
-	model_for_each(uuid, unused, erased)
-		identity_release(state, uuid);
-	json_object_put(erased);
 }
 
 bool identity_has_earlier(const struct state *state, const struct bdev *bdev)

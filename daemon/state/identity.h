@@ -40,9 +40,6 @@ void identity_remember_size(struct state *state, const struct bdev *bdev);
 /* The device was deleted on purpose, so a call may give its UUID to other storage. */
 void identity_release(struct state *state, const char *uuid);
 
-/* The same for each identity that a drive's namespace had before it was erased. */
-void identity_release_erased(struct state *state, const char *storage_id);
-
 /* Whether it took the place of other storage, whose identity it could still adopt. */
 bool identity_has_earlier(const struct state *state, const struct bdev *bdev);
 

@@ -86,6 +86,8 @@ def test_a_formatted_namespace_is_a_new_disk_with_the_new_block_size(machine):
     assert [each["block_size"] for each in result["namespaces"]] == [512, 4096]
     assert renewed(machine, before) == [False, True]
     assert machine.bdevs()["Nvme0n2"]["assigned_rate_limits"]["rw_ios_per_sec"] == 5000
+    with pytest.raises(RpcError, match="belongs to other storage"):
+        machine.add_namespace("Nvme0n2", uuid=before[1])
     after, nsid = identities(machine), machine.add_namespace("Nvme0n2")
     host = machine.connect()
     queue, volume = host.io_queue(), host.volumes[nsid]
@@ -107,7 +109,9 @@ def test_a_host_cannot_write_to_it_as_the_old_disk_even_under_the_old_identifier
     before, old = machine.connect(), machine.subsystem()["namespaces"][0]
     machine.restart()
     machine.unexport()
-    machine.drive("format", "Nvme0", "--force")
+    machine.rpc("bdev_nvme_detach_controller", name="Nvme0")
+    machine.drive("format", ADDRESS, "--force")
+    machine.rpc("bdev_nvme_attach_controller", name="Nvme0", trtype="PCIe", traddr=ADDRESS)
     machine.add_namespace("Nvme0n1", nsid=1, uuid=old["uuid"], nguid=old["nguid"])
     machine.add_namespace("Nvme0n2", nsid=2)
     host = come_back(machine, before)
@@ -156,7 +160,10 @@ def test_only_a_format_that_the_drive_refuses_keeps_the_identity(machine):
 
 
 def test_during_a_format_the_drive_is_left_alone_and_a_crash_keeps_no_old_identity(machine):
-    before = attach_only(machine)
+    machine.export_drive()
+    machine.connect()
+    machine.unexport()
+    before = identities(machine)
     machine.set(holds_erasure=True)
     machine.start_drive("format", "Nvme0", "--force")
     machine.await_erasure("formatted")
@@ -168,7 +175,7 @@ def test_during_a_format_the_drive_is_left_alone_and_a_crash_keeps_no_old_identi
     with pytest.raises(RpcError, match="is being formatted"):
         machine.rpc("bdev_nvme_detach_controller", name="Nvme0")
     machine.restart()
-    assert renewed(machine, before) == [True, True]
+    assert renewed(machine, before) == [True, True] and not machine.pending()
 
 
 def test_nothing_is_erased_if_the_identities_cannot_be_stored(lab, machine):

@@ -68,13 +68,14 @@ static int ask_for_force(struct settings *settings, struct error *error)
 		return error->code;
 	if (settings->nsid)
 		snprintf(what, sizeof(what), "namespace %" PRIu64, settings->nsid);
-	error_set(error, -EPERM,
-		  "%s: this erases %s of %s, serial number %s%s; add --force to do it",
-		  json_get_text(drive, "traddr"), what, json_get_text(drive, "model_number"),
-		  json_get_text(drive, "serial_number"),
-		  json_get_flag(drive, "may_have_other_controllers")
-			  ? ", also for whoever uses it through another port"
-			  : "");
+	error_set(
+		error, -EPERM,
+		"%s: this erases %s of the drive \"%s\", serial number %s%s; add --force to do it",
+		json_get_text(drive, "traddr"), what, json_get_text(drive, "model_number"),
+		json_get_text(drive, "serial_number"),
+		json_get_flag(drive, "may_have_other_controllers")
+			? ", also for whoever uses it through another port"
+			: "");
 	json_object_put(drive);
 	return error->code;
 }

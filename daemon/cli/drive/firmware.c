@@ -112,7 +112,7 @@ static int run_firmware(void *input, struct error *error)
 const struct command drive_firmware_command = {
 	.name = "firmware",
 	.argp = {options, parse_option, "DRIVE [IMAGE]",
-		 .doc = "Update a drive's firmware. Hosts' I/O waits during the activation."},
+		 .doc = "Update a drive's firmware.\vHosts' I/O waits during the activation."},
 	.settings = &(struct settings){},
 	.run = run_firmware,
 };

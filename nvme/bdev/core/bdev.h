@@ -74,8 +74,8 @@ struct bdev {
 	uint8_t fallback_uuid[16];
 	bool has_bogus_identifiers; /* other drives are likely to report the same ones */
 	enum bdev_uuid_origin uuid_origin;
-	uint64_t
-		instance; /* random where each opening is new data whatever its UUID; otherwise 0 */
+	/* Tells data apart whatever its UUID: random for each RAM disk or erasure, else 0. */
+	uint64_t instance;
 	/*
 	 * Printable ASCII that names the storage itself. It stays the same across renames, resizing
 	 * and reboots, and differs for a copy. Empty without a `source`, and for a placeholder.

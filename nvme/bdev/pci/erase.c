@@ -195,6 +195,12 @@ int drive_erase(struct drive *drive, const struct nvme_sqe *command, struct nvme
 
 	int result = drive_admin(drive, without_pointers, ERASE_TIMEOUT, completion, error);
 
+	if (result < 0)
+		error_set(
+			error, result,
+			"the drive had not finished erasing when %s, and is reset; erase it again",
+			drive->stops_waiting_at ? "the daemon had to stop"
+						: "it failed or its time was up");
 	if (result == 0 && command->opcode == nvme_admin_sanitize_nvm) {
 		drive_read_sanitize_log(drive, &log, &(struct error){0});
 		sem_post(&drive->wakeup); /* the supervisor follows its progress */
