@@ -48,7 +48,7 @@ class SlowLog:
 
     def expect_logged(self, stuck, outcome="answered", also=()):
         """The stuck command must end with that wait, and with none but those named in `also`."""
-        identity = {key: stuck[key] for key in ("flow", "cid", "operation", "lba", "bdev")}
+        identity = {key: stuck[key] for key in ("flow", "cid", "operation", "lba", "blocks")}
         record = self.await_ended(**identity)
         waited, cause = record["waited_us"], stuck["cause"]
         assert record["outcome"] == outcome
