@@ -17,6 +17,7 @@ UNITS := nvmfxd.service nvmfxd-bind.socket nvmfxd-bind@.service
 INSTANCE_UNIT = $(DESTDIR)$(UNITDIR)/nvmfxd@.service
 INSTANCE_CHANGES = $(INSTANCE_UNIT).d/instance.conf
 DOCUMENTS := $(patsubst docs/%,%,$(wildcard docs/*.md docs/*/*.md docs/*/plots/*.svg))
+MONITORING_FILES := $(wildcard packaging/monitoring/*)
 DEFAULTS_FILE = $(DESTDIR)$(SYSCONFDIR)/default/nvmfxd
 CONFIG_FOLDER = $(DESTDIR)$(SYSCONFDIR)/nvmfxd
 DEB_TREE := $(BUILD)/deb/nvmfxd
@@ -46,7 +47,7 @@ install: all
 		$(call install-template,packaging/$(unit).in,$(DESTDIR)$(UNITDIR)/$(unit)) &&) true
 	@$(call install-template,packaging/nvmfxd.service.in,$(INSTANCE_UNIT))
 	@$(call install-template,packaging/instance.conf.in,$(INSTANCE_CHANGES))
-	@install -D -m 644 -t "$(DESTDIR)$(DATADIR)" CHANGELOG.md
+	@install -D -m 644 -t "$(DESTDIR)$(DATADIR)" CHANGELOG.md $(MONITORING_FILES)
 	@test $(SYSCONFDIR) != /etc || test -d "$(CONFIG_FOLDER)" || install -d "$(CONFIG_FOLDER)"
 	@install -D -m 644 packaging/completion.bash "$(DESTDIR)$(COMPLETIONDIR)/nvmfxd"
 	@$(foreach program,$(filter-out nvmfxd,$(INSTALLED_PROGRAMS)),\
@@ -60,7 +61,8 @@ uninstall:
 		$(foreach manual,$(MANUALS),"$(call manual-path,$(manual))") \
 		$(foreach document,$(DOCUMENTS),"$(DESTDIR)$(DOCDIR)/$(document)") \
 		$(foreach unit,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(unit)") \
-		"$(INSTANCE_UNIT)" "$(INSTANCE_CHANGES)" "$(DESTDIR)$(DATADIR)/CHANGELOG.md"
+		"$(INSTANCE_UNIT)" "$(INSTANCE_CHANGES)" "$(DESTDIR)$(DATADIR)/CHANGELOG.md" \
+		$(foreach file,$(notdir $(MONITORING_FILES)),"$(DESTDIR)$(DATADIR)/$(file)")
 	@for folder in "$(DESTDIR)$(DATADIR)" "$(INSTANCE_UNIT).d" "$(CONFIG_FOLDER)"; do \
 		! test -d "$$folder" || rmdir --ignore-fail-on-non-empty "$$folder"; done
 	@! test -d "$(DESTDIR)$(DOCDIR)" || find "$(DESTDIR)$(DOCDIR)" -type d -empty -delete

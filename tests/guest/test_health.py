@@ -4,6 +4,7 @@
 from drives import MAIN, WORN, WORN_WARNING
 from vm import Target
 
+from lab import monitoring
 from lab.metrics import METRICS_PORT, Metrics
 
 METRICS_ADDRESS = f"{Target.IPV4}:{METRICS_PORT}"
@@ -31,3 +32,4 @@ def test_the_smart_log_and_the_metrics_show_each_drives_health(rig, guest):
     assert metrics("drive_critical_warning", drive=MAIN.address) == 0
     assert metrics("drive_temperature_celsius", drive=MAIN.address) == QEMU_KELVINS - 273
     assert metrics("drive_failed") == 0
+    monitoring.check_queries(metrics, of_drives=True)

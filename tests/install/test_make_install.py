@@ -82,6 +82,7 @@ def test_destdir_stages_and_uninstall_keeps_only_edited_settings(workdir, make):
     unit = (stage / "usr/lib/systemd/system/nvmfxd.service").read_text()
     assert "ExecStart=/usr/bin/nvmfxd " in unit and "=-/etc/default/nvmfxd\n" in unit
     assert (stage / "etc/nvmfxd").is_dir()
+    assert {"alerts.yml", "grafana-dashboard.json"} < files(stage / "usr/share/nvmfxd")
     manual = stage / "usr/share/doc/nvmfxd"
     assert files(manual) == files(Path(__file__).parents[2] / "docs")
     make("uninstall", *where)

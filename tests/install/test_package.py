@@ -53,6 +53,7 @@ def test_the_package_installs_serves_io_and_purges(lab, package):
         if line.endswith(" ./etc/nvmfxd/")
     )
     assert '\nNVMFXD_OPTIONS="--no-default-export"\n' in inside("cat", "/etc/default/nvmfxd")
+    inside("ls", "/usr/share/nvmfxd/alerts.yml", "/usr/share/nvmfxd/grafana-dashboard.json")
     version = run("dpkg-deb", "--field", package, "Version").stdout
     assert inside("/usr/bin/nvmfxd", "--version") == f"nvmfxd {version}"
     assert inside("pkg-config", "--modversion", "nvmfx") == version
