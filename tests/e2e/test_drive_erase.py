@@ -121,6 +121,20 @@ def test_a_host_cannot_write_to_it_as_the_old_disk_even_under_the_old_identifier
     assert [host.rescan(), host.rescan()] == [[], [1, 2]]
 
 
+def test_the_guides_steps(machine):
+    machine.export_drive()
+    before = identities(machine)
+    for words in [
+        ["ns", "remove", f"vfio:{ADDRESS}"],
+        ["drive", "format", ADDRESS, "--block-size", "4096", "--force"],
+        ["ns", "add", f"vfio:{ADDRESS}"],
+    ]:
+        result = machine.command(*words)
+        assert result.returncode == 0, result.stderr
+    assert renewed(machine, before) == [True, True]
+    assert [volume.block_size for volume in machine.connect().volumes.values()] == [4096, 4096]
+
+
 def test_a_host_keeps_the_new_disk_while_the_drive_is_missing(machine):
     attach_only(machine)
     machine.drive("format", "Nvme0", "--force")
