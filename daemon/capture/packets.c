@@ -67,7 +67,8 @@ static void record(const struct packet_recorder *recorder, struct tapped_directi
 		copied = length;
 
 	bool is_padded =
-		direction->is_padding && seq_before(payload->seq + cut->start, direction->pdu_end);
+		direction->is_padding && payload->seq + cut->headers_end - direction->data_start <
+						 direction->pdu_end - direction->data_start;
 	uint32_t stored = is_padded ? length : copied;
 	struct captured_packet *packet = feed_reserve(
 		recorder->feed, worker, offsetof(struct captured_packet, bytes) + headers + stored);
@@ -158,6 +159,7 @@ static void record_by_pdus(const struct packet_recorder *recorder,
 		cut.headers_end = part.offset + part.length;
 		direction->has_shown_header = true;
 		direction->is_padding = needs_padding(&part, &segment->payload);
+		direction->data_start = segment->payload.seq + cut.headers_end;
 		direction->pdu_end = part.pdu_end;
 		if (may_crash_wireshark(direction, segment, &part))
 			record_short_header(recorder, direction, segment, &part, &cut);

@@ -11,7 +11,7 @@ struct tapped_direction {
 	bool has_shown_header; /* since the capture began, or last dropped a packet */
 	bool is_padding;  /* the last header's PDU is recorded to its end, with zeros for data */
 	uint64_t packets; /* in the capture */
-	uint32_t pdu_end; /* of that header's PDU */
+	uint32_t data_start, pdu_end; /* of that header's PDU */
 };
 
 struct tcp_flow {
