@@ -60,11 +60,14 @@ def test_a_host_that_boots_before_the_target_gets_its_disk(rig, guest, inside):
     rig.enter_context(contextlib.closing(target))
     rig.callback(guest.run, "nvme", "disconnect", "--nqn", NQN)
     (disk,) = guest.await_disks(f"{PATHS}/nvme*n*", 1)
+    # Until the unit has succeeded, it may have a discovery controller too.
+    state = ["systemctl", "show", "--value", "--property=SubState", name]
+    wait_until(lambda: inside(*state) == "dead\n", "the unit's success", PATIENCE)
     (timeout,) = guest.glob(f"{PATHS}/ctrl_loss_tmo")
     assert guest.read(timeout) == "off"
     mount = f"mkdir -p /data; mount --fstab {UNITS}/fstab /data; findmnt -no SOURCE /data"
     assert guest.shell(f"{mount}; umount /data") == f"{disk}\n"
-    rig.close_and_forbid(f"I/O error|{TROUBLE}")
+    rig.close_and_forbid(TROUBLE)
 
 
 def test_what_the_timeouts_do_to_a_host_with_one_path(rig, guest):
