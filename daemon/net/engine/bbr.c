@@ -59,11 +59,16 @@ static void start_round(struct tcp_sender *sender, uint64_t now)
 	sender->bbr.round = (struct bbr_round){.started_at = now, .first_sent = sender->next};
 }
 
-/* An idle time is part of no sample. The flight that follows it is too short to prove a limit. */
-static void restart_rounds(struct tcp_sender *sender, uint64_t sent_at)
+/*
+ * A time with nothing in flight is part of no sample. Otherwise a pace so low that each burst
+ * travels alone would only ever measure itself. A flight after idleness cannot prove a limit.
+ */
+void bbr_start_flight(struct tcp_sender *sender, uint64_t now)
 {
-	sender->bbr.round = (struct bbr_round){.started_at = sent_at, .is_app_limited = true};
-	start_round(sender, sent_at);
+	struct bbr *bbr = &sender->bbr;
+
+	bbr->round = (struct bbr_round){.started_at = now, .is_app_limited = bbr->was_idle};
+	start_round(sender, now);
 }
 
 void bbr_init(struct tcp_sender *sender, uint64_t now)
@@ -79,6 +84,7 @@ void bbr_init(struct tcp_sender *sender, uint64_t now)
 		.ack_epoch_at = now,
 		.was_idle = true,
 	};
+	bbr_start_flight(sender, now);
 }
 
 /* Flows that start in different phases do not probe together. */
@@ -98,6 +104,14 @@ static void check_full_pipe(struct bbr *bbr)
 	}
 }
 
+/* A probe for bandwidth goes on until it has built a queue or met a loss. */
+static bool has_met_limit(const struct tcp_sender *sender, const struct delivery *delivery)
+{
+	double goal = cycle_gains[PHASE_UP] * path_capacity(&sender->bbr) + min_window(sender);
+
+	return sender->phase != RECOVERY_NONE || sender_pipe(sender) + delivery->bytes >= goal;
+}
+
 /* What arrived in this round was sent in the one before. ACKs that bunch cannot beat that pace. */
 static void end_round(struct tcp_sender *sender, uint64_t now)
 {
@@ -112,7 +126,8 @@ static void end_round(struct tcp_sender *sender, uint64_t now)
 	filter_add(&bbr->extra_acked, round->extra_acked);
 	if (!is_app_limited && !bbr->has_filled_pipe)
 		check_full_pipe(bbr);
-	bbr->phase = (bbr->phase + 1) % ARRAY_SIZE(cycle_gains);
+	if (bbr->phase != PHASE_UP || round->met_limit)
+		bbr->phase = (bbr->phase + 1) % ARRAY_SIZE(cycle_gains);
 	start_round(sender, now);
 }
 
@@ -209,14 +224,14 @@ void bbr_take_delivery(struct tcp_sender *sender, const struct delivery *deliver
 
 	if (!delivery->bytes)
 		return;
-	if (bbr->was_idle)
-		restart_rounds(sender, delivery->now - (delivery->has_rtt ? delivery->rtt : 0));
 	bbr->round.delivered += delivery->bytes;
 	bbr->round.is_app_limited |= has_nothing_to_send;
+	bbr->round.met_limit |= has_met_limit(sender, delivery);
 	measure_ack_aggregation(sender, delivery);
 	measure_min_rtt(sender, delivery);
 	bbr->was_idle = has_nothing_to_send && !sender_pipe(sender);
-	if (bbr->was_idle || seq_after(sender->board.highest_delivered, bbr->round.first_sent))
+	if (sender->unacknowledged == sender->next ||
+	    seq_after(sender->board.highest_delivered, bbr->round.first_sent))
 		end_round(sender, delivery->now);
 
 	bool is_drained = sender_pipe(sender) <= path_capacity(bbr) + min_window(sender);

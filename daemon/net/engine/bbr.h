@@ -34,7 +34,7 @@ struct bbr_round {
 	uint32_t first_sent; /* SND.NXT at its start */
 	uint32_t delivered;
 	float extra_acked;
-	bool is_app_limited;
+	bool is_app_limited, met_limit;
 };
 
 /* Rates are in bytes a nanosecond. */
@@ -61,6 +61,9 @@ struct bbr {
 
 /* Call it once the sender has its window and its round-trip time. */
 void bbr_init(struct tcp_sender *sender, uint64_t now);
+
+/* Call it before new data is sent with none outstanding. */
+void bbr_start_flight(struct tcp_sender *sender, uint64_t now);
 
 /* Sets the window and the pace, after an ACK. */
 void bbr_take_delivery(struct tcp_sender *sender, const struct delivery *delivery);

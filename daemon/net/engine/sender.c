@@ -158,6 +158,9 @@ bool sender_transmit(struct tcp_sender *sender, uint32_t segment_size, uint32_t 
 		max_length = paced_length(sender, segment_size, max_length, now);
 		if (!max_length)
 			return false;
+		if (sender->congestion.control == CONGESTION_BBR &&
+		    sender->unacknowledged == sender->next && sender->next != sender->queue_end)
+			bbr_start_flight(sender, now);
 	}
 	if (unlikely(sender->board.bytes[RANGE_LOST]))
 		is_sent = resend_lost(sender, segment_size, max_length, now, transmission);

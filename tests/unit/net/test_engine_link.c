@@ -304,6 +304,25 @@ static void bbr_keeps_its_pace_over_idle_times(void **state)
 			200 * (plan.delay + plan.round_size * plan.byte_time) * 12 / 10);
 }
 
+/* At a 200th of the link's speed, each burst is acknowledged before the next one leaves. */
+static void bbr_speeds_up_again_once_congestion_is_over(void **state)
+{
+	struct tcp_link_plan plan = clean_plan();
+
+	(void)state;
+	plan.bytes[0] = 8 * MIB;
+	plan.control = CONGESTION_BBR;
+	plan.slow_time = 200 * MILLISECOND;
+	plan.slow_byte_time = 200 * plan.byte_time;
+	for (plan.delay = 4 * MICROSECOND; plan.delay < MILLISECOND; plan.delay *= 5) {
+		uint64_t at_full_speed = plan.bytes[0] * plan.byte_time,
+			 round_trip = 2 * plan.delay;
+
+		assert_in_range(run(plan).mean_duration, plan.slow_time,
+				plan.slow_time + at_full_speed * 12 / 10 + 100 * round_trip);
+	}
+}
+
 /* Each answer finds the whole window open. Sent at once, it would overflow the queue every time. */
 static void pacing_gets_large_answers_through_a_short_queue(void **state)
 {
@@ -366,6 +385,7 @@ int main(void)
 		cmocka_unit_test(bbr_is_slowed_by_neither_random_loss_nor_marks),
 		cmocka_unit_test(bbr_comes_back_from_probing_the_round_trip),
 		cmocka_unit_test(bbr_keeps_its_pace_over_idle_times),
+		cmocka_unit_test(bbr_speeds_up_again_once_congestion_is_over),
 		cmocka_unit_test(pacing_gets_large_answers_through_a_short_queue),
 		cmocka_unit_test(reordering_is_not_taken_for_loss_for_long),
 		cmocka_unit_test(stalls_cost_only_probes),

@@ -191,7 +191,10 @@ static void send_frame(struct side *side, struct segment_header *header, uint32_
 		link->result.payload_dropped += length;
 		return;
 	}
-	side->wire_free_at = leaves_at + size * plan->byte_time;
+
+	bool is_slow = leaves_at - link->started_at < plan->slow_time;
+
+	side->wire_free_at = leaves_at + size * (is_slow ? plan->slow_byte_time : plan->byte_time);
 	post(side->peer, bytes, size, side->wire_free_at + plan->delay);
 	if (happens(link, plan->duplication))
 		post(side->peer, bytes, size, side->wire_free_at + plan->delay);

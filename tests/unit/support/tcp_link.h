@@ -27,6 +27,8 @@ struct tcp_link_plan {
 	uint64_t max_queueing;	/* what would wait longer for it is dropped; 0 for no limit */
 	uint64_t mark_queueing; /* what would wait longer is marked if it can be; 0 for never */
 	uint64_t reorder_delay; /* the most that a frame is held back */
+	/* At first, and for so long, the bottleneck is slower. */
+	uint64_t slow_time, slow_byte_time;
 	unsigned loss, duplication, reordering, corruption; /* per frame */
 	unsigned keep_whole;				    /* per super-frame */
 	unsigned pausing;				    /* per delivery to the reader */
