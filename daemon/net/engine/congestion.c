@@ -143,10 +143,16 @@ void congestion_reduce(struct congestion *congestion)
 
 void congestion_reduce_for_marks(struct congestion *congestion, double marked_share)
 {
-	if (congestion->control == CONGESTION_DCTCP)
-		reduce_to(congestion, congestion->window * (1 - marked_share / 2));
-	else
+	if (congestion->control != CONGESTION_DCTCP) {
 		congestion_reduce(congestion);
+		return;
+	}
+
+	/* Linux cuts by whole segments. An exact cut loses small windows their share beside it. */
+	uint32_t segments = congestion->window / congestion->segment_size;
+
+	segments -= (uint32_t)(segments * marked_share / 2);
+	reduce_to(congestion, segments * congestion->segment_size);
 }
 
 void congestion_deepen_reduction(struct congestion *congestion, uint32_t window_before)
