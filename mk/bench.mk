@@ -8,8 +8,8 @@ RINGS_LOADS := read read-data write large-read large-read-data large-write
 BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spdk-perf=$(SPDK_PERF)) \
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
-.PHONY: bench bench-goals bench-isolation bench-loading bench-rings bench-scale bench-steering \
-	bench-studies
+.PHONY: bench bench-congestion bench-goals bench-isolation bench-loading bench-rings bench-scale \
+	bench-steering bench-studies
 
 bench-goals: STUDIES := --studies=goals
 bench-studies: STUDIES := --studies=target-cores,host-cores,latency,connections --rounds=5
@@ -37,6 +37,13 @@ bench-steering:
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all
 	@PYTHONPATH=tests /usr/bin/python3 -B tests/bench/steering.py --build=$(BUILD) $(STEERING_FLAGS)
+
+bench-congestion:
+	$(require-root)
+	@scripts/install-deps test
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@PYTHONPATH=tests:tests/guest /usr/bin/python3 -B tests/bench/congestion.py --build=$(BUILD) \
+		$(CONGESTION_FLAGS)
 
 bench-isolation:
 	$(require-root)

@@ -121,7 +121,9 @@ def main() -> None:
     programs = options.build.resolve() / "bin"
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nvmfx-guest-")))
-        guest = stack.enter_context(contextlib.closing(Guest(directory, [], devices=VIRTUAL_TIME, kernel_arguments='nr_cpus=1')))
+        # In virtual time, a second CPU would run only in turns with the first.
+        guest = Guest(directory, [], devices=VIRTUAL_TIME, kernel_arguments="nr_cpus=1")
+        stack.callback(guest.close)
         guest.shell("ip netns add target; modprobe tcp_bbr")
         bed = Bed(guest, programs)
         stack.enter_context(bed.fabric.present())

@@ -54,10 +54,19 @@ void congestion_clamp(struct congestion *congestion, uint32_t segments)
 	congestion->window = MIN(congestion->window, congestion->max_window);
 }
 
+/*
+ * Any room in the window is good for a segment. So a window of four and a bit would send five,
+ * and take more than its share beside Linux, which counts whole segments.
+ */
+static uint32_t whole_segments(const struct congestion *congestion, double window)
+{
+	return (uint32_t)lround(window) / congestion->segment_size * congestion->segment_size;
+}
+
 static void set_window(struct congestion *congestion, double window)
 {
 	window = MIN(window, congestion->max_window);
-	congestion->window = (uint32_t)window;
+	congestion->window = MAX(whole_segments(congestion, window), congestion->segment_size);
 	congestion->fraction = window - congestion->window;
 }
 
@@ -123,9 +132,10 @@ void congestion_grow(struct congestion *congestion, uint32_t delivered, uint64_t
 static void reduce_to(struct congestion *congestion, double window)
 {
 	window = MIN(window, CONGESTION_MAX_WINDOW - 1);
-	congestion->threshold = MAX((uint32_t)window, MIN_SEGMENTS * congestion->segment_size);
+	congestion->threshold =
+		MAX(whole_segments(congestion, window), MIN_SEGMENTS * congestion->segment_size);
 	congestion->window = congestion->threshold;
-	congestion->reno_window = 0;
+	congestion->reno_window = congestion->fraction = 0;
 }
 
 void congestion_reduce(struct congestion *congestion)

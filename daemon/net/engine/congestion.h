@@ -28,7 +28,7 @@ struct congestion {
 	double k_seconds;   /* K: when the curve returns to it */
 	double seconds;	    /* t, which runs only while the window is in use */
 	double reno_window; /* W_est; 0 until the curve starts */
-	double fraction;    /* growth of less than a byte */
+	double fraction;    /* growth of less than a segment */
 	uint64_t grown_at;
 };
 

@@ -156,13 +156,10 @@ static void a_loss_and_a_mark_in_one_window_reduce_once(void **state)
 		start(CONGESTION_RENO, true, 20);
 		send_flight(20000, 20000);
 		PEER_SENDS(.ack = 1000, .flags = mark_is_first ? TCP_ECE : 0);
-
-		uint32_t before = mark_is_first ? 20000 : window();
-
 		PEER_SENDS(.ack = 1000, .sacks = {{2000, 6000}});
 		EXPECT_DATA(1000, 1000);
 		PEER_SENDS(.ack = 1000, .sacks = {{2000, 9000}}, .flags = TCP_ECE);
-		assert_int_equal(window(), before / 2);
+		assert_int_equal(window(), 10000);
 	}
 }
 
