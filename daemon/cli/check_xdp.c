@@ -177,7 +177,7 @@ static void check_flows(struct check *check, const struct xdp_probe *probe)
 
 	if (!xdp_device_has_address(&probe->device)) {
 		check_add(check, "flows", VERDICT_OFF,
-			  "neither it nor a VLAN on it has an address");
+			  "neither it nor a VLAN, bond or bridge above it has an address");
 		check_advise(check, "sudo ip address add ADDRESS/PREFIX dev %s",
 			     probe->quoted_name);
 	} else if (lacks_default_congestion_control(check, control, sizeof(control))) {

@@ -3,6 +3,7 @@
 
 #include "daemon/config/reader.h"
 #include "daemon/net/address.h"
+#include "daemon/net/nic_set.h"
 #include "daemon/net/vrf.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/transport/rdma/transport.h"
@@ -93,12 +94,33 @@ static bool is_among(const struct ifaddrs *entries, const struct target_address 
 	return false;
 }
 
+static bool has_address(unsigned index, const struct ifaddrs *entries)
+{
+	struct target_address address;
+
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+		if (read_routable_address(entry, &address) &&
+		    if_nametoindex(entry->ifa_name) == index)
+			return true;
+	return false;
+}
+
+/* A NIC without an address stands for its bond or bridge. A VLAN's must be asked for by name. */
+static unsigned find_addressed_device(const char *interface, const struct ifaddrs *entries)
+{
+	unsigned index = if_nametoindex(interface);
+
+	while (index && !has_address(index, entries))
+		index = nic_find_master(index);
+	return index;
+}
+
 /* The interface's addresses, and those in `known` that no interface has now. */
 static json_object *list_addresses_of(const char *interface, const struct ifaddrs *entries,
 				      json_object *known)
 {
 	json_object *hosts = json_object_new_array();
-	unsigned index = if_nametoindex(interface);
+	unsigned index = find_addressed_device(interface, entries);
 	char vrf[IF_NAMESIZE];
 	struct target_address address;
 	struct error ignored;

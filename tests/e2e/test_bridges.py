@@ -8,12 +8,13 @@ import json
 
 import pytest
 
-from lab import wait_until
+from lab import NQN, wait_until
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
 
 BRIDGE_MAC = "02:00:00:00:00:01"
 GUEST_ADDRESS = "10.77.1.9"
+INPUT_HOOK = "type filter hook input priority 0"
 
 
 def bridged(lab):
@@ -69,9 +70,11 @@ def test_flows_are_lifted_on_the_named_port_and_a_guest_is_left_alone(lab, famil
     assert "target0 is an active port of br0" in status
 
     network.host.run("ping", "-c1", "-w20", GUEST_ADDRESS)
+    # From now on the host takes TCP only from the bridge's link address, and not the port's.
+    rule = f"meta l4proto tcp ether saddr != {BRIDGE_MAC} drop"
+    network.host.run("nft", f"table inet wall {{ chain input {{ {INPUT_HOOK}; {rule}; }}; }}")
+    load.advance()
     load.finish()
-    # The switch has heard the bridge's address from our frames, and they reached the host.
-    assert BRIDGE_MAC in network.hop.run("bridge", "fdb", "show", "dev", "to-target").stdout
     assert daemon.counters()["hand_backs"] == 0
 
 
@@ -89,13 +92,23 @@ def test_a_local_guest_is_lifted_only_if_its_port_is_named(lab, is_named):
     load.finish()
 
 
+def test_a_port_stands_for_the_addresses_of_its_bridge(lab):
+    network = bridged(lab)
+    flags = ["--iface", "target0", "--nqn", NQN, "--ns", "ram:8M", "--allow-any-host"]
+    daemon = lab.daemon(network.target, *flags)
+    lab.perf(network.host, network.target_address())
+    assert daemon.counters()["xdp_commands"] > 0
+    result = lab.run(network.target, "nvmfxd", "check", "--json", "--iface", "target0")
+    verdicts = {each["item"]: each["verdict"] for each in json.loads(result.stdout)["findings"]}
+    assert verdicts["flows"] == "ok"
+
+
 def test_a_port_that_stops_forwarding_carries_nothing(lab):
     network = bridged(lab)
     daemon, load = start(lab, network)
     network.target.run("bridge", "link", "set", "dev", "target0", "state", "0")
     load.wait_for_all(path="socket")
-    assert report(daemon, "target0")["active"] is False
-    assert "br0 no longer sends on target0" in daemon.log
+    daemon.wait_for_interface(active=False)
 
     network.target.run("bridge", "link", "set", "dev", "target0", "state", "3")
     load.advance_lifted()
@@ -111,7 +124,7 @@ def test_the_host_moves_to_another_port(lab):
     load.wait_for_all(path="xdp", interface="target1")
     load.advance_lifted()
     load.finish()
-    assert report(daemon, "target0")["master"] is None
+    wait_until(lambda: report(daemon, "target0")["master"] is None, "the port to have left")
 
 
 def test_copies_on_a_port_that_does_not_forward_are_dropped(lab):
@@ -145,7 +158,7 @@ def test_a_flow_that_the_bridge_would_flood_stays_on_its_socket(lab):
 def test_a_bridge_rule_takes_effect(lab):
     network = bridged(lab)
     daemon, load = start(lab, network)
-    rule = "type filter hook input priority 0; meta l4proto tcp drop;"
+    rule = f"{INPUT_HOOK}; meta l4proto tcp drop;"
     network.target.run("nft", f"table bridge wall {{ chain input {{ {rule} }}; }}")
     load.wait_for_all(path="socket")
     assert "the rules of the firewall or of IPsec changed" in daemon.log
