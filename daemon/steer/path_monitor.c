@@ -122,9 +122,8 @@ static void review_flow(struct flow *flow)
 		hand_back(flow, reason);
 }
 
-static void review_all(void *context)
+static void review_all(struct path_monitor *monitor)
 {
-	struct path_monitor *monitor = context;
 	uint64_t start = clock_now();
 
 	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
@@ -139,6 +138,19 @@ static void review_all(void *context)
 	monitor->last_review_at = start;
 	monitor->next_review_allowed =
 		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
+}
+
+/* A failover is no fault of a flow's, so several in a row must not add up to a long backoff. */
+static void interfaces_changed(void *context)
+{
+	struct path_monitor *monitor = context;
+	uint64_t soon = monitor->flows->control->loop.now + MIN_LIFT_BACKOFF;
+
+	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
+		flow->lift_backoff = 0;
+		flow->next_lift_at = MIN(flow->next_lift_at, soon);
+	}
+	review_all(monitor);
 }
 
 static void review_after_change(struct loop_timer *timer)
@@ -339,7 +351,7 @@ int path_monitor_start(struct path_monitor *monitor, struct flows *flows, struct
 	if (filter_monitor_start(&flows->packet_rules, &flows->control->loop, rules_changed,
 				 monitor, error) < 0)
 		return error->code;
-	return fast_path_start(flows->fast_path, review_all, monitor, error);
+	return fast_path_start(flows->fast_path, interfaces_changed, monitor, error);
 }
 
 void path_monitor_stop(struct path_monitor *monitor)

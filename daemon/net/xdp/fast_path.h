@@ -62,7 +62,7 @@ struct fast_path {
 	atomic_flag wants_sockets;
 	struct message socket_request;
 
-	/* Called when an interface goes out of service, so that flows must leave it, or is back. */
+	/* Called when an interface goes out of service, is back, or has another role. */
 	void (*changed)(void *context);
 	void *context;
 };
