@@ -223,3 +223,13 @@ def test_benchmark_reports_every_figure(bin_dir):
     output = run(*command, "--moves=2", "--idle-seconds=0.01", env=environment).stdout
     # Four percentiles for each of seven moves, and four policies on two paths.
     assert len(re.findall(r"\| [\d.]+ ", output)) == 36, output
+
+
+def test_an_idle_flow_takes_its_round_trip_time_to_the_socket(lab):
+    """Or the loss of its next answer would cost a second."""
+    target = Steered(lab)
+    queue = target.io_queue(target.controller())
+    target.wait_idle(queue)
+    target.move(target.flow(queue), path="socket")
+    socket = target.network.target.run("ss", "-tni", f"dport = :{queue.local_port}").stdout
+    assert "ESTAB" in socket and " rtt:" in socket

@@ -212,8 +212,9 @@ static bool drain_engine(struct stream *stream)
 
 /*
  * A new socket has no round-trip time, and would take four seconds to resend what was lost in
- * flight. So tcp_repair_restore() queues one byte that the peer already has, and this injects the
- * peer's ACK for it, with the timestamp echo that a real round trip would have brought.
+ * flight, or one for the first thing that it sends, as into a bond that has yet to fail over. So
+ * tcp_repair_restore() queues one byte that the peer already has, and this injects the peer's ACK
+ * for it, with the timestamp echo that a real round trip would have brought.
  */
 static void seed_round_trip_time(const struct stream *stream, const struct tcp_saved_state *saved)
 {

@@ -37,5 +37,5 @@ void tcp_repair_thaw(int fd);
 /* Whether the restored socket counts the last acknowledged byte as in flight, to time its ACK. */
 static inline bool tcp_repair_repeats_a_byte(const struct tcp_saved_state *saved)
 {
-	return saved->has_timestamps && saved->send_next != saved->send_unacknowledged;
+	return saved->has_timestamps;
 }
