@@ -44,29 +44,35 @@ struct block_part {
 	enum option_code code;
 };
 
-static size_t write_block(FILE *stream, enum block_type type, const struct block_part *parts,
-			  size_t count)
+static size_t write_block(struct byte_queue *file, enum block_type type,
+			  const struct block_part *parts, size_t count)
 {
 	static const uint8_t zeros[OPTION_HEADER_SIZE]; /* padding, or OPTION_END */
 	uint32_t start[] = {type, BLOCK_FRAME_SIZE + OPTION_HEADER_SIZE};
 
 	for (size_t i = 0; i < count; i++)
 		start[1] += (parts[i].code ? OPTION_HEADER_SIZE : 0) + align_up(parts[i].length, 4);
-	fwrite_unlocked(start, sizeof(start), 1, stream);
+
+	uint8_t *to = byte_queue_reserve(file, start[1]);
+
+	if (!to)
+		return 0;
+	to = mempcpy(to, start, sizeof(start));
 	for (const struct block_part *part = parts; part < parts + count; part++) {
 		const uint16_t option[] = {part->code, part->length};
 
 		if (part->code)
-			fwrite_unlocked(option, sizeof(option), 1, stream);
-		fwrite_unlocked(part->bytes, 1, part->length, stream);
-		fwrite_unlocked(zeros, 1, align_up(part->length, 4) - part->length, stream);
+			to = mempcpy(to, option, sizeof(option));
+		to = mempcpy(to, part->bytes, part->length);
+		to = mempcpy(to, zeros, align_up(part->length, 4) - part->length);
 	}
-	fwrite_unlocked(zeros, sizeof(zeros), 1, stream);
-	fwrite_unlocked(&start[1], sizeof(start[1]), 1, stream);
+	to = mempcpy(to, zeros, sizeof(zeros));
+	memcpy(to, &start[1], sizeof(start[1]));
+	file->end += start[1];
 	return start[1];
 }
 
-size_t pcapng_write_start(FILE *stream, const char *comment)
+size_t pcapng_write_start(struct byte_queue *file, const char *comment)
 {
 	static const char program[] = "nvmfxd " NVMFX_VERSION, name[] = "lifted flows";
 	static const uint8_t resolution = NANOSECOND_RESOLUTION;
@@ -89,10 +95,11 @@ size_t pcapng_write_start(FILE *stream, const char *comment)
 		{name, strlen(name), IF_NAME},
 		{&resolution, sizeof(resolution), IF_TSRESOL},
 	};
-	size_t size = write_block(stream, BLOCK_SECTION, section_parts, ARRAY_SIZE(section_parts));
+	size_t size = write_block(file, BLOCK_SECTION, section_parts, ARRAY_SIZE(section_parts));
+	size_t rest =
+		write_block(file, BLOCK_INTERFACE, interface_parts, ARRAY_SIZE(interface_parts));
 
-	return size +
-	       write_block(stream, BLOCK_INTERFACE, interface_parts, ARRAY_SIZE(interface_parts));
+	return size && rest ? size + rest : 0;
 }
 
 size_t pcapng_packet_size(size_t length)
@@ -101,7 +108,7 @@ size_t pcapng_packet_size(size_t length)
 	       OPTION_HEADER_SIZE + sizeof(uint32_t) + OPTION_HEADER_SIZE;
 }
 
-size_t pcapng_write_packet(FILE *stream, uint64_t time, const void *bytes, size_t length,
+size_t pcapng_write_packet(struct byte_queue *file, uint64_t time, const void *bytes, size_t length,
 			   size_t original_length, bool is_inbound)
 {
 	const struct packet_fields fields = {0, time >> 32, time, length, original_length};
@@ -112,10 +119,11 @@ size_t pcapng_write_packet(FILE *stream, uint64_t time, const void *bytes, size_
 		{&flags, sizeof(flags), EPB_FLAGS},
 	};
 
-	return write_block(stream, BLOCK_PACKET, parts, ARRAY_SIZE(parts));
+	return write_block(file, BLOCK_PACKET, parts, ARRAY_SIZE(parts));
 }
 
-size_t pcapng_write_statistics(FILE *stream, uint64_t time, uint64_t packets, uint64_t dropped)
+size_t pcapng_write_statistics(struct byte_queue *file, uint64_t time, uint64_t packets,
+			       uint64_t dropped)
 {
 	const uint32_t interface_and_time[] = {0, time >> 32, time};
 	const struct block_part parts[] = {
@@ -124,5 +132,5 @@ size_t pcapng_write_statistics(FILE *stream, uint64_t time, uint64_t packets, ui
 		{&packets, sizeof(packets), ISB_USRDELIV},
 	};
 
-	return write_block(stream, BLOCK_STATISTICS, parts, ARRAY_SIZE(parts));
+	return write_block(file, BLOCK_STATISTICS, parts, ARRAY_SIZE(parts));
 }

@@ -4,13 +4,13 @@
 #include "daemon/capture/pcapng.h"
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/feed.h"
+#include "daemon/rpc/reply.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 
 #define RING_SIZE (8 * MIB)
@@ -51,7 +51,16 @@ static bool matches(const struct flow_tap *tap, const struct flow *flow)
 		pin_matches(capture->rule, &flow->key, identity.host_nqn, identity.subsystem_nqn));
 }
 
-static void add_packet(struct capture *capture, const struct feed_record *record, FILE *stream)
+/* Takes what a pcapng_write_*() has returned. */
+static void note_written(struct capture *capture, size_t size)
+{
+	capture->size += size;
+	if (!size)
+		json_fail(NULL);
+}
+
+static void add_packet(struct capture *capture, const struct feed_record *record,
+		       struct byte_queue *file)
 {
 	const struct captured_packet *packet = (const struct captured_packet *)record->bytes;
 	size_t length = record->length - offsetof(struct captured_packet, bytes);
@@ -61,9 +70,9 @@ static void add_packet(struct capture *capture, const struct feed_record *record
 		capture->limit_reached = "it reached its size limit";
 		return;
 	}
-	capture->size +=
-		pcapng_write_packet(stream, record->time + capture->clock_to_epoch, packet->bytes,
-				    length, packet->original_length, packet->is_inbound);
+	note_written(capture, pcapng_write_packet(file, record->time + capture->clock_to_epoch,
+						  packet->bytes, length, packet->original_length,
+						  packet->is_inbound));
 	capture->dropped[record->worker] = packet->dropped_before;
 	if (++capture->packets == capture->max_packets)
 		capture->limit_reached = "it reached its count of packets";
@@ -81,62 +90,38 @@ static uint64_t count_dropped(const struct capture *capture)
 	return dropped;
 }
 
-static void write_batch(struct capture *capture, FILE *stream)
+static void write_batch(struct capture *capture, struct byte_queue *file)
 {
 	struct feed *records = &capture->feed.records;
+	const char *comment = capture->recorder.keeps_data
+				      ? "Segments are cut before PDU headers, and have no TCP "
+					"checksums. This file holds hosts' data."
+				      : "Segments are cut before PDU headers, and have no TCP "
+					"checksums. Data is left out, or replaced by zeros.";
 
 	if (!capture->size)
-		capture->size = pcapng_write_start(
-			stream, capture->recorder.keeps_data
-					? "Segments are cut before PDU headers, and have no TCP "
-					  "checksums. This file holds hosts' data."
-					: "Segments are cut before PDU headers, and have no TCP "
-					  "checksums. Data is left out, or replaced by zeros.");
+		note_written(capture, pcapng_write_start(file, comment));
 	for (const struct feed_record *record;
 	     !capture->limit_reached && (record = feed_next(records));)
-		add_packet(capture, record, stream);
+		add_packet(capture, record, file);
 	if (capture->limit_reached) {
 		rpc_feed_end(&capture->feed, capture->limit_reached);
 		capture->feed.end_reason = capture->limit_reached; /* even after a stop */
 		feed_discard(records);
 	}
 	if (rpc_feed_is_exhausted(&capture->feed))
-		capture->size +=
-			pcapng_write_statistics(stream, clock_now() + capture->clock_to_epoch,
-						capture->packets, count_dropped(capture));
-}
-
-/* NULL without memory. */
-static json_object *new_base64(const char *bytes, size_t length)
-{
-	uint8_t *text = malloc(EVP_ENCODE_LENGTH(length));
-	json_object *string = NULL;
-
-	if (text)
-		string = json_object_new_string_len(
-			(char *)text, EVP_EncodeBlock(text, (const uint8_t *)bytes, (int)length));
-	free(text);
-	return string;
+		note_written(capture,
+			     pcapng_write_statistics(file, clock_now() + capture->clock_to_epoch,
+						     capture->packets, count_dropped(capture)));
 }
 
 static void describe(struct rpc_feed *feed, json_object *result)
 {
 	struct capture *capture = container_of(feed, struct capture, feed);
-	char *bytes = NULL;
-	size_t length = 0;
-	FILE *stream = open_memstream(&bytes, &length);
-	json_object *text = NULL;
+	struct byte_queue file = {0};
 
-	if (stream) {
-		write_batch(capture, stream);
-
-		bool has_failed = ferror(stream);
-
-		if (fclose(stream) == 0 && !has_failed && bytes)
-			text = new_base64(bytes, length);
-	}
-	free(bytes);
-	json_set(result, "pcapng", text ?: json_fail(NULL));
+	write_batch(capture, &file);
+	reply_attach(result, "pcapng", &file);
 	json_set_number(result, "packets", capture->packets);
 	json_set_number(result, "dropped", count_dropped(capture));
 }

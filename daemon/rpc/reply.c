@@ -2,9 +2,11 @@
 #include "daemon/rpc/reply.h"
 
 #include "daemon/rpc/call.h"
+#include "nvme/support/undumped.h"
 #include "nvme/support/utf8.h"
 
 #include <errno.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +16,7 @@
 
 void reply_buffer_release(struct reply_buffer *buffer)
 {
-	free(buffer->bytes);
+	undumped_free(buffer->bytes);
 	*buffer = (struct reply_buffer){.broken = buffer->broken};
 }
 
@@ -29,7 +31,7 @@ static void make_room(struct reply_buffer *buffer, size_t extra)
 {
 	size_t backlog = reply_backlog(buffer);
 	size_t capacity = 2 * (backlog + extra);
-	char *bytes = malloc(capacity);
+	char *bytes = undumped_alloc(capacity);
 
 	if (!bytes) {
 		mark_broken(buffer);
@@ -37,17 +39,20 @@ static void make_room(struct reply_buffer *buffer, size_t extra)
 	}
 	if (buffer->bytes)
 		memcpy(bytes, buffer->bytes + buffer->sent, backlog);
-	free(buffer->bytes);
+	undumped_free(buffer->bytes);
 	*buffer = (struct reply_buffer){.bytes = bytes, .length = backlog, .capacity = capacity};
+}
+
+static bool reserve(struct reply_buffer *buffer, size_t length)
+{
+	if (!buffer->broken && length > buffer->capacity - buffer->length)
+		make_room(buffer, length);
+	return buffer->bytes;
 }
 
 static void append(struct reply_buffer *buffer, const char *bytes, size_t length)
 {
-	if (buffer->broken || !length)
-		return;
-	if (length > buffer->capacity - buffer->length)
-		make_room(buffer, length);
-	if (!buffer->bytes)
+	if (!length || !reserve(buffer, length))
 		return;
 	memcpy(buffer->bytes + buffer->length, bytes, length);
 	buffer->length += length;
@@ -88,6 +93,49 @@ static void append_as_utf8(struct reply_buffer *buffer, const char *text)
 			text++;
 		}
 	}
+}
+
+struct attachment {
+	const char *key;
+	struct byte_queue bytes;
+};
+
+static void free_attachment(json_object *result, void *attachment)
+{
+	(void)result;
+	byte_queue_free(&((struct attachment *)attachment)->bytes);
+	free(attachment);
+}
+
+void reply_attach(json_object *result, const char *key, struct byte_queue *bytes)
+{
+	struct attachment *attachment = result ? malloc(sizeof(*attachment)) : NULL;
+
+	if (!attachment) {
+		byte_queue_free(bytes);
+		json_fail(NULL);
+		return;
+	}
+	*attachment = (struct attachment){key, *bytes};
+	json_object_set_userdata(result, attachment, free_attachment);
+}
+
+/* Puts it before the braces that end the result and the reply. */
+static void insert_attachment(struct reply_buffer *buffer, const struct attachment *attachment)
+{
+	const struct byte_queue *bytes = &attachment->bytes;
+	size_t length = byte_queue_length(bytes);
+
+	if (buffer->broken)
+		return;
+	buffer->length -= strlen("}}");
+	reply_add_punctuation(buffer, ",\"");
+	reply_add_punctuation(buffer, attachment->key);
+	reply_add_punctuation(buffer, "\":\"");
+	if (length && reserve(buffer, EVP_ENCODE_LENGTH(length)))
+		buffer->length += EVP_EncodeBlock((uint8_t *)buffer->bytes + buffer->length,
+						  bytes->bytes + bytes->start, (int)length);
+	reply_add_punctuation(buffer, "\"}}");
 }
 
 /* The message that SPDK gives for a code. Scripts look for it, so our messages start with it. */
@@ -139,6 +187,9 @@ static bool try_to_add(struct reply_buffer *buffer, json_object *id, json_object
 
 	if (text)
 		append_as_utf8(buffer, text);
+	if (text && !failure && json_object_is_type(result, json_type_object) &&
+	    json_object_get_userdata(result))
+		insert_attachment(buffer, json_object_get_userdata(result));
 	json_object_put(reply);
 	return !json_recover();
 }

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A core file shows where the daemon was, and neither keys nor hosts' data."""
 
+import base64
 import json
 import os
 import re
 from pathlib import Path
 
 from lab import NQN, wait_until
+from lab.capture import Capture
 from lab.configs import HOST, Site, sample
 from lab.keyed import keyed_host
 from lab.namespace import run
@@ -83,6 +85,35 @@ def test_no_data_and_no_key_from_a_file(lab, path, sanitized):
     for request in reads + writes:
         queue.finish(request)
     assert_core_is_clean(lab, target.daemon, sanitized, MARK * 2, *parts_of(*keys))
+
+
+def test_no_data_from_a_capture(lab, sanitized):
+    """Neither what a client has read, nor what waits for one that does not read."""
+    target = Target(lab, "xdp", "ram:8M")
+    controller = target.controller()
+    queue, volume = target.io_queue(controller), controller.volume(1)
+
+    def transfer():
+        for size in (512, 4 * KIB, 128 * KIB, 128 * KIB):
+            queue.run(volume.write(0, marked(size)))
+            assert queue.run(volume.read(0, size)) == marked(size)
+
+    def request(method, **params):
+        return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+
+    capture = Capture(target, "--data")
+    transfer()
+    capture.stop()
+    assert marked(512) in capture.path.read_bytes()
+
+    with target.rpc.connect() as client:
+        client.sendall(request("nvmfx_start_capture", data=True))
+        assert b"lifted" in client.recv(KIB)
+        transfer()
+        client.sendall(request("nvmfx_read_feed"))
+        assert b"pcapng" in client.recv(KIB)
+        encoded = [base64.b64encode(marked(32)[at : at + 24]) for at in range(len(MARK))]
+        assert_core_is_clean(lab, target.daemon, sanitized, MARK * 2, *encoded)
 
 
 def test_no_key_from_inside_nvmetclis_file(lab, sanitized):
