@@ -311,6 +311,24 @@ def test_what_is_open_only_by_default_gets_no_file_and_no_network(console):
     assert console.admits(GUEST)
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1", "0.0.0.0"], ids=["any host", "first address"])
+def test_removing_a_host_does_not_open_its_masked_disk_to_its_bare_nqn(lab, console, address):
+    console.boot("--nqn", NQN, "--ns", "ram:1M", "--listen", address)
+    add = f"host add {GUEST} --dhchap-key {Key.random().save(lab.directory())}"
+    assert "note: any host" in console.do(add)
+    assert "can still connect" in console.do(f"host remove {GUEST}")
+    console.do(add)
+    console.do(f"ns add one.img --show-to {GUEST}")
+    console.refuses(f"host remove {GUEST}", "namespace 2 without a key", "--hide-from", "--force")
+    console.do(f"host remove {GUEST} --force")
+    assert console.connect(host_nqn=GUEST).active_namespaces() == [1, 2]
+    console.do(f"{add} --force")
+    await_no_controller(console)
+    console.do("host remove --any")
+    assert "note" not in console.do(f"host remove {GUEST}")
+    assert not console.admits(GUEST)
+
+
 def test_two_daemons_share_a_file_as_the_first_one_says(lab, console):
     console.exporting(subsystem=["--cntlids=1-99"])
     advice = console.do("ns add one.img --shared --block-size 4K")

@@ -102,6 +102,11 @@ static json_object *add_row(json_object *rows, json_object *subsystem, const cha
 	return row;
 }
 
+static bool admits_unlisted(json_object *subsystem)
+{
+	return json_get_flag(subsystem, "allow_any_host") || json_get(subsystem, "first_address");
+}
+
 /* The listed hosts, the others that are connected or may come back, and a row for any host. */
 static void add_rows(const struct verb *verb, json_object *subsystem, json_object *rows)
 {
@@ -131,8 +136,7 @@ static void add_rows(const struct verb *verb, json_object *subsystem, json_objec
 		json_set_flag(json_get(by_nqn, nqn) ?: add_row(rows, subsystem, nqn, NULL),
 			      "absent", true);
 	}
-	if (shows_others &&
-	    (json_get_flag(subsystem, "allow_any_host") || json_get(subsystem, "first_address")))
+	if (shows_others && admits_unlisted(subsystem))
 		json_set(add_row(rows, subsystem, ANY_HOST, NULL), "first_address",
 			 json_object_get(json_get(subsystem, "first_address")));
 	json_object_put(by_nqn);
@@ -325,8 +329,8 @@ static int check_is_listed(const struct verb *verb, struct error *error)
 		return 0;
 	return error_set(error, -ENOENT, "subsystem %s does not list host %s; %s", verb_nqn(verb),
 			 verb->argument,
-			 json_get_flag(verb->subsystem, "allow_any_host")
-				 ? "it allows any host, until `nvmfxd host remove --any`"
+			 admits_unlisted(verb->subsystem)
+				 ? "it lets in other hosts too, until `nvmfxd host remove --any`"
 				 : "`nvmfxd host list` shows those that it does");
 }
 
@@ -347,10 +351,31 @@ static json_object *list_losers(const struct verb *verb)
 	return losers;
 }
 
+/* Where a host needs no listing, its key is all that keeps others from what only it may see. */
+static int check_key_guards_nothing(const struct verb *verb, struct error *error)
+{
+	json_object *namespaces = json_get(verb->subsystem, "namespaces");
+
+	if (verb->force || !admits_unlisted(verb->subsystem) ||
+	    !json_get(find_listed(verb), "dhchap_key"))
+		return 0;
+	for (size_t i = 0; i < json_count(namespaces); i++)
+		if (verb_has_text(json_get(json_at(namespaces, i), "visible_to"), verb->argument))
+			return error_set(
+				error, -EPERM,
+				"subsystem %s lets in hosts that it does not list, so "
+				"whoever gives this NQN would get namespace %s without a "
+				"key; first use `nvmfxd ns set --hide-from` or `nvmfxd host "
+				"remove --any`, or add --force",
+				verb_nqn(verb), json_get_text(json_at(namespaces, i), "nsid"));
+	return 0;
+}
+
 static int plan_remove(struct verb *verb, json_object *calls, struct error *error)
 {
 	if (verb_choose_subsystem(verb, error) < 0 ||
-	    (verb->argument && check_is_listed(verb, error) < 0) ||
+	    (verb->argument &&
+	     (check_is_listed(verb, error) < 0 || check_key_guards_nothing(verb, error) < 0)) ||
 	    verb_check_unused(verb, list_losers(verb), error, "subsystem %s", verb_nqn(verb)) < 0)
 		return error->code;
 	if (!verb->argument) {
@@ -372,9 +397,11 @@ static int run_remove(void *input, struct error *error)
 		verb_say(verb, "%s no longer lists %s", verb_nqn(verb), verb->argument);
 	else
 		verb_say(verb, "%s allows only the hosts that it lists", verb_nqn(verb));
-	if (verb->argument && json_get_flag(verb->subsystem, "allow_any_host"))
-		verb_say(verb, "note: it can still connect, as any host can, until `nvmfxd host "
-			       "remove --any`");
+	if (verb->argument && admits_unlisted(verb->subsystem))
+		verb_say(verb,
+			 "note: it can still connect, as any host%s can, until `nvmfxd host remove "
+			 "--any`",
+			 json_get(verb->subsystem, "first_address") ? " at the first address" : "");
 	return verb_finish(verb, &hosts, "nqn", verb->argument ?: ANY_HOST, error);
 }
 
@@ -431,7 +458,8 @@ static const struct argp_option remove_options[] = {
 	HOST_ARGUMENT,
 	{"any", OPTION_ANY, .doc = "in place of NQN: keep out the hosts that are not listed"},
 	VERB_SUBSYSTEM_OPTION,
-	VERB_FORCE_OPTION("even if that disconnects hosts"),
+	VERB_FORCE_OPTION(
+		"even if that disconnects hosts, or leaves a masked namespace with no key"),
 	CLIENT_OPTIONS,
 	{0},
 };

@@ -113,7 +113,10 @@ static void say_who_may_connect(const struct verb *verb)
 		with_key += json_get(json_at(hosts, i), "dhchap_key") != NULL;
 	if (json_get_flag(verb->subsystem, "allow_any_host"))
 		verb_say(verb, "note: any host that reaches the subsystem may use it");
-	else if (!json_count(hosts) && !json_get(verb->subsystem, "first_address"))
+	else if (json_get(verb->subsystem, "first_address"))
+		verb_say(verb, "note: any host at the first address that connects may use the "
+			       "subsystem, until `nvmfxd host remove --any`");
+	else if (!json_count(hosts))
 		verb_say(verb, "next: allow a host, with `nvmfxd host add NQN`");
 	if (with_key)
 		verb_say(verb, "note: a host that has a key adds --dhchap-secret and that key");
