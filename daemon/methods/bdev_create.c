@@ -4,6 +4,7 @@
  * The control thread then checks the devices against their recorded identities, and registers them.
  * The retries of a pending device come through here too.
  */
+#include "daemon/drive/job.h"
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
@@ -200,6 +201,13 @@ static int check_controller_is_new(struct opening *opening)
 				"A controller named %s already exists; choose another name",
 				options->name);
 	}
+
+	const struct drive_job *job = drive_job_at(options->source);
+
+	if (job)
+		return error_set(&opening->error, -EBUSY,
+				 "%s: the drive is %s; try again when that is done", job->address,
+				 job->activity);
 	return 0;
 }
 

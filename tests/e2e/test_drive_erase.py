@@ -213,6 +213,7 @@ def test_a_drive_that_is_not_attached_is_sanitized_and_followed(machine):
     sanitize = machine.start_drive("sanitize", ADDRESS, "--force")
     machine.await_erasure("sanitized")
     wait_until(lambda: machine.drive_json("show", ADDRESS).get("sanitized_percent") == 25, "25%")
+    assert "is being sanitized" in machine.command("ns", "add", f"vfio:{ADDRESS}").stderr
     assert sanitize.running()
     machine.set(holds_erasure=False)
     sanitize.wait()
