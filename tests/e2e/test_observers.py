@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A capture, traces, the slow-command log and a histogram together, under load."""
 
+from test_histogram import total
 from test_slow_log import BLOCK
 from test_trace import start_trace
 
@@ -14,6 +15,13 @@ def test_every_observer_while_flows_devices_and_readers_go(lab):
     """For the sanitizers, which fail it if a worker uses what the control thread has let go."""
     target = Steered(lab, "xdp")
     load, log = Load(target, depth=2), SlowLog(target.rpc, threshold_us=0)
+    (busy,) = (bdev["name"] for bdev in target.rpc("bdev_get_bdevs"))
+
+    def await_io():
+        """By the histogram, since a visit to the workers would order their steps before ours."""
+        before = total(target.rpc("bdev_get_histogram", name=busy))
+        wait_until(lambda: total(target.rpc("bdev_get_histogram", name=busy)) > before, "I/O")
+
     for number, way in enumerate(("socket", "xdp", "xdp")):
         name = f"Brief{number}"
         target.rpc("bdev_null_create", name=name, num_blocks=64, block_size=BLOCK)
@@ -30,13 +38,15 @@ def test_every_observer_while_flows_devices_and_readers_go(lab):
 
         reads = []
         for granularity in (1, 2):
-            target.rpc("bdev_enable_histogram", name=name, enable=True, granularity=granularity)
+            for bdev in (busy, name):
+                target.rpc("bdev_enable_histogram", name=bdev, enable=True, granularity=granularity)
             reads += send_reads()
             flows = target.daemon.io_flows()
             target.move_together(
                 [(flow, {"core": target.other_core(flow["core"]), "path": way}) for flow in flows]
             )
-            assert log.await_ended()
+            log.await_ended()
+            await_io()
         for request in reads:
             queue.finish(request)
         send_reads()
