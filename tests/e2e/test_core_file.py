@@ -50,7 +50,7 @@ def assert_core_is_clean(lab, daemon, sanitized, *secrets):
 
     commands = ["-ex", "thread apply all backtrace"]
     stacks = run("gdb", "-nx", "-batch", lab.bin_dir / "nvmfxd", core, *commands).stdout
-    assert "epoll_wait" in stacks and re.search(r" (in )?daemon_run \(", stacks)
+    assert re.search("epoll_p?wait", stacks) and re.search(r" (in )?daemon_run \(", stacks)
     assert b"nqn.2014-08.org.example:" in content, "the heap must be there"
 
 
