@@ -139,6 +139,13 @@ int drive_check_erasure(const struct drive_survey *survey, const struct nvme_sqe
 	    DRIVE_SANITIZE_IN_PROGRESS)
 		return error_set(error, -EBUSY,
 				 "the drive is being sanitized; `nvmfxd drive list` shows how far");
+	if (survey->unidentified_nsid &&
+	    drive_erasure_reaches(survey, command, survey->unidentified_nsid))
+		return error_set(
+			error, -EIO,
+			"the drive fails to identify namespace %u, so hosts could not be kept "
+			"from taking it for its old data; reset the drive and try again",
+			survey->unidentified_nsid);
 	if (command->opcode == nvme_admin_sanitize_nvm)
 		return 0;
 	if (!(survey->controller.oacs & NVME_CTRL_OACS_FORMAT))

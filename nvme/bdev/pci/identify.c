@@ -126,8 +126,12 @@ int drive_read_namespace(struct drive *drive, struct namespace_info *info, struc
 {
 	uint8_t descriptors[NVME_IDENTIFY_DATA_SIZE];
 
-	if (identify(drive, NVME_IDENTIFY_CNS_NS, info->nsid, &info->data, error) < 0)
+	int status = identify(drive, NVME_IDENTIFY_CNS_NS, info->nsid, &info->data, error);
+
+	if (status < 0)
 		return error->code;
+	info->is_refused =
+		status && (status & NVME_STATUS(NVME_SCT_MASK, NVME_SC_MASK)) != NVME_SC_INVALID_NS;
 	nvme_id_ns_flbas_to_lbaf_inuse(info->data.flbas, &info->format_index);
 	info->format = info->data.lbaf[info->format_index % ARRAY_SIZE(info->data.lbaf)];
 	if (!info->data.nsze ||

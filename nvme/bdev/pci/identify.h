@@ -7,6 +7,7 @@
 /* What a namespace says about itself. */
 struct namespace_info {
 	uint32_t nsid;
+	bool is_refused; /* Identify failed, and not because it is inactive */
 	struct nvme_id_ns data;
 	uint8_t format_index;
 	struct nvme_lbaf format;

@@ -21,8 +21,11 @@ static int survey_namespace(struct drive *drive, struct drive_survey *survey, ui
 
 	if (drive_read_namespace(drive, &info, error) < 0)
 		return error->code;
-	if (!info.data.nsze)
+	if (!info.data.nsze) {
+		if (info.is_refused)
+			survey->unidentified_nsid = nsid;
 		return 0;
+	}
 
 	struct drive_survey_namespace *entry = &survey->namespaces[survey->count++];
 

@@ -61,6 +61,7 @@ struct drive_survey {
 	struct nvme_firmware_slot firmware;
 	struct nvme_sanitize_log_page sanitize;
 	uint32_t max_transfer;
+	uint32_t unidentified_nsid; /* one that the drive lists but does not describe, or 0 */
 	unsigned count;
 	struct drive_survey_namespace namespaces[]; /* the active ones */
 };

@@ -419,6 +419,25 @@ static void what_a_format_is_said_to_reach_is_what_it_erases(void **state)
 	}
 }
 
+static void a_namespace_that_cannot_be_identified_is_not_erased(void **state)
+{
+	struct bdev_rig *rig = *state;
+	struct nvme_sqe format = {.opcode = nvme_admin_format_nvm, .nsid = 1};
+
+	attach(rig, (struct fake_shape){.namespaces[1].block_shift = 9,
+					.abilities.oacs = NVME_CTRL_OACS_FORMAT});
+	fake.unidentified_nsid = 2;
+
+	struct drive_survey *survey = drive_survey(drive, &rig->error);
+
+	format.cdw10 = survey->namespaces[0].format;
+	assert_int_equal(drive_check_erasure(survey, &format, &rig->error), 0);
+	format.nsid = NVME_NSID_ALL;
+	assert_int_equal(drive_check_erasure(survey, &format, &rig->error), -EIO);
+	bdev_rig_expect_error(rig, -EIO, "fails to identify namespace 2");
+	free(survey);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
 
 int main(void)
@@ -437,6 +456,7 @@ int main(void)
 		TEST(only_harmless_raw_commands_reach_the_drive),
 		TEST(a_raw_command_reaches_only_its_own_data),
 		TEST(what_a_format_is_said_to_reach_is_what_it_erases),
+		TEST(a_namespace_that_cannot_be_identified_is_not_erased),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -236,6 +236,11 @@ static void run_admin(struct fake_drive *fake, const struct nvme_sqe *sqe)
 		get_log_page(fake, sqe);
 		return;
 	}
+	if (sqe->opcode == nvme_admin_identify && sqe->nsid &&
+	    sqe->nsid == fake->unidentified_nsid) {
+		fake_drive_complete(fake, 0, sqe->cid, NVME_SC_INTERNAL, 0);
+		return;
+	}
 	if (sqe->opcode == nvme_admin_identify) {
 		identify(fake, sqe);
 	} else if (sqe->opcode == nvme_admin_set_features) {

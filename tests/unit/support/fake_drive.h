@@ -62,6 +62,7 @@ struct fake_drive {
 	_Atomic nvme_status_t fail_next;
 	_Atomic uint8_t critical_warning;
 	atomic_bool holds_log_pages, refuses_log_pages;
+	_Atomic uint32_t unidentified_nsid;
 
 	/* The test reads these. */
 	atomic_uint violations, resets, aborts, commands, doorbells, held_count, log_pages;
