@@ -277,7 +277,7 @@ static int change(struct settings *settings, struct error *error)
 	json_set_flag(params, "force", verb->force);
 	if (verb_call_patiently(verb, "nvmfx_drain", params, NULL, error) < 0)
 		return error->code;
-	verb_say(verb, "drained: this daemon's paths are inaccessible, even after a restart");
+	verb_say(verb, "drained: this daemon's paths are inaccessible until `nvmfxd drain --undo`");
 	return 0;
 }
 
