@@ -79,7 +79,8 @@ class Bed:
             read_flows() {{ {self.steerctl} flows --json | tr -d '\\n'; echo; date +%s.%N; }}
             {loads[0]} >&2 & one=$!
             {loads[1]} >&2 & other=$!
-            until [ $(ss -Htn state established | wc -l) = {FLOWS + len(loads)} ]; do sleep 0.3; done
+            until [ $(ss -Htn state established | wc -l) = {FLOWS + len(loads)} ]
+            do sleep 0.3; done
             sleep {case.warm_up}; read_flows; sleep {case.seconds}; read_flows
             kill -KILL $one $other; sleep 2
         """

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """ECN against Linux's TCP, across lifts and hand-backs; BBR; Accurate ECN; rto_min."""
 
+import contextlib
 import json
 import os
 
@@ -91,17 +92,22 @@ def test_a_lifted_flow_with_ecn_leaves_no_socket_behind(lab):
     target = Target(lab, "xdp", "ram:1M", network=network)
     controller = target.controller()
 
-    def descriptors():
-        return set(os.listdir(f"/proc/{target.daemon.pid}/fd"))
+    def tcp_sockets():
+        count = 0
+        for descriptor in os.scandir(f"/proc/{target.daemon.pid}/fd"):
+            with contextlib.suppress(OSError):  # it is no socket, or has just been closed
+                count += os.getxattr(descriptor, "system.sockprotoname").startswith(b"TCP")
+        return count
 
     def established():
         return len(network.target.run("ss", "-Htn").stdout.splitlines())
 
-    before = descriptors()
+    before = tcp_sockets()
     queue = target.io_queue(controller)
     wait_until(lambda: established() == 1, "the frozen socket to be parked")
+    assert tcp_sockets() == before + 1
     queue.close()
-    wait_until(lambda: len(descriptors()) <= len(before), "the parked socket to be closed")
+    wait_until(lambda: tcp_sockets() == before, "the parked socket to be closed")
 
 
 def test_accurate_ecn_stays_on_its_socket(lab):

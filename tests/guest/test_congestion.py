@@ -102,7 +102,7 @@ def test_marks_slow_dctcp_down_through_moves_and_hand_backs(fabric, rig, guest):
         )
         for way in WAYS:
             fabric.shape(way)
-        load.advance()
+        load.advance_on("xdp")
 
 
 def test_another_congestion_control_is_named(fabric, rig, guest):

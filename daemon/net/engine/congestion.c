@@ -148,7 +148,11 @@ void congestion_reduce(struct congestion *congestion)
 
 	/* Fast convergence: a loss below the last W_max suggests a new flow, so leave it room. */
 	congestion->w_max = window < congestion->w_max ? window * (1 + CUBIC_BETA) / 2 : window;
-	reduce_to(congestion, window * betas[congestion->control]);
+	window *= betas[congestion->control];
+	/* To the nearest segment, or CUBIC would halve a window of four. */
+	if (congestion->control == CONGESTION_CUBIC)
+		window += congestion->segment_size / 2.0;
+	reduce_to(congestion, window);
 }
 
 void congestion_reduce_for_marks(struct congestion *congestion, double marked_share)

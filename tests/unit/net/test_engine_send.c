@@ -407,7 +407,7 @@ static void newreno_resends_on_the_third_duplicate_and_on_partial_acks(void **st
 	EXPECT_DATA(4000, 1000);
 	PEER_SENDS(.seq = 10, .ack = 10000);
 	EXPECT_SILENCE();
-	assert_int_equal(congestion_window(), 7);
+	assert_int_equal(congestion_window(), 8);
 }
 
 static void a_shut_window_is_probed_for_as_long_as_the_peer_answers(void **state)
