@@ -34,13 +34,13 @@ def add_twin_network(target, host, nic="target1"):
     return host
 
 
-def controller_in(lab, host, nqn, io_port=0):
+def controller_in(lab, host, nqn, io_port=0, port=PORT):
     ports = iter([0, io_port])
 
     def dial():
         stream = lab.enter_context(host.socket())
         stream.bind((HOST, next(ports, 0)))
-        stream.connect((ADDRESS, PORT))
+        stream.connect((ADDRESS, port))
         return Queue(stream)
 
     return Controller(dial, nqn)
@@ -50,7 +50,7 @@ def two_tenants(lab):
     """NQN is on target0, and OTHER on target1, at the same address."""
     network = lab.network()
     other_host = add_twin_network(network.target, lab.namespace("other"))
-    target = Target(lab, "xdp", network=network, flags=["--iface", "target1"])
+    target = Target(lab, "xdp", network=network, flags=["--iface", "target1", "--discovery"])
     target.rpc("nvmf_create_transport", trtype="TCP")
     for nqn, nic in ((NQN, "target0"), (OTHER, "target1")):
         target.rpc("nvmf_create_subsystem", nqn=nqn, allow_any_host=True)
@@ -63,9 +63,11 @@ def test_one_address_on_two_devices_is_two_listeners(lab):
     target, host, other_host = two_tenants(lab)
     for namespace, own, foreign in ((host, NQN, OTHER), (other_host, OTHER, NQN)):
         assert controller_in(lab, namespace, foreign).try_connect().status != Status.SUCCESS
-        _, entries = controller_in(lab, namespace, DISCOVERY).connect().enable().discover()
-        shown = {(each.subnqn.rstrip(b"\0"), each.traddr.rstrip(b"\0")) for each in entries}
-        assert shown == {(nqn.encode(), ADDRESS.encode()) for nqn in (DISCOVERY, own)}
+        for port in (PORT, 8009):
+            discovery = controller_in(lab, namespace, DISCOVERY, port=port).connect().enable()
+            _, entries = discovery.discover()
+            shown = {(each.subnqn.rstrip(b"\0"), each.traddr.rstrip(b"\0")) for each in entries}
+            assert shown == {(nqn.encode(), ADDRESS.encode()) for nqn in (DISCOVERY, own)}
         assert lab.perf(namespace, ADDRESS, nqn=own, seconds=0.05)["verified_blocks"] > 0
     assert target.daemon.counters()["lifts"] == 2
 

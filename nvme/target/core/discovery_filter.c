@@ -81,8 +81,8 @@ bool discovery_shows_listener(const struct target_queue *queue,
 	if (address_is_wildcard(address))
 		return wildcard_covers(address, queue);
 	/* The host would take the same address on another device for the one that it reached. */
-	if (address->transport == reached->transport && address->port == reached->port &&
-	    address_has_ip(address, reached->host) && !address_equals(address, reached))
+	if (address->transport == reached->transport && address_has_ip(address, reached->host) &&
+	    strcmp(address_device(address), address_device(reached)) != 0)
 		return false;
 	return !(filter & DISCOVERY_MATCH_ADDRESS) || strcmp(address->host, reached->host) == 0;
 }
