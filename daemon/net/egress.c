@@ -80,6 +80,9 @@ static const char *enter_port(struct walk *walk, const struct link *bridge, uint
 		return link_is_down;
 	if (!walk->link.port.is_forwarding)
 		return reason_format("the bridge port %s is not forwarding", walk->link.name);
+	/* It admits frames by their source address, and XDP does not look at that. */
+	if (walk->link.port.is_locked)
+		return reason_format("the bridge port %s is locked", walk->link.name);
 	return NULL;
 }
 

@@ -128,6 +128,7 @@ static void read_state_in_master(const struct nlattr *info, struct link *link)
 	} else if (!strcmp(master_kind, "bridge")) {
 		link->port.is_forwarding =
 			number(nested(data, IFLA_BRPORT_STATE)) == BR_STATE_FORWARDING;
+		link->port.is_locked = number(nested(data, IFLA_BRPORT_LOCKED));
 	}
 }
 

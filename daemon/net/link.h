@@ -57,7 +57,7 @@ struct link {
 		uint16_t vlan_protocol;
 	} bridge;
 	struct {
-		bool is_forwarding;
+		bool is_forwarding, is_locked;
 	} port;
 };
 

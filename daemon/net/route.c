@@ -185,10 +185,10 @@ bool route_equals(const struct route *one, const struct route *other)
 {
 	const struct frame_route *a = &one->frame, *b = &other->frame;
 
-	return one->ifindex == other->ifindex && one->mtu == other->mtu &&
-	       one->bond_senders == other->bond_senders && one->rto_min_us == other->rto_min_us &&
-	       one->cwnd_clamp == other->cwnd_clamp && one->window_clamp == other->window_clamp &&
-	       one->quickack == other->quickack &&
+	return one->device == other->device && one->ifindex == other->ifindex &&
+	       one->mtu == other->mtu && one->bond_senders == other->bond_senders &&
+	       one->rto_min_us == other->rto_min_us && one->cwnd_clamp == other->cwnd_clamp &&
+	       one->window_clamp == other->window_clamp && one->quickack == other->quickack &&
 	       memcmp(one->next_hop, other->next_hop, sizeof(one->next_hop)) == 0 &&
 	       memcmp(a->local_mac, b->local_mac, sizeof(a->local_mac)) == 0 &&
 	       memcmp(a->next_hop_mac, b->next_hop_mac, sizeof(a->next_hop_mac)) == 0 &&
@@ -223,7 +223,7 @@ const char *route_find(struct nl_sock *netlink, const struct endpoints *endpoint
 	const char *obstacle = read_route(reply, &hop, route);
 
 	free(reply);
-	route->ifindex = hop.ifindex;
+	route->device = route->ifindex = hop.ifindex;
 	memcpy(route->next_hop, hop.address.bytes, hop.address.size);
 	if (!obstacle && endpoints->local.any.sa_family == AF_INET6 && !is_ours(netlink, endpoints))
 		obstacle = "its address has been removed";

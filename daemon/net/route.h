@@ -8,6 +8,7 @@
 struct nl_sock;
 
 struct route {
+	unsigned device;       /* the route's own, which firewall rules name */
 	unsigned ifindex;      /* the device beneath any VLANs, bridges and bonds */
 	uint32_t bond_senders; /* a hash of the members that its bond sends on; 0 without a bond */
 	bool is_bridged;

@@ -15,7 +15,8 @@ static bool changes_interfaces(const struct flow *flow, const struct lift_plan *
 {
 	const struct route *old = &flow->route, *new = &plan->route;
 
-	return plan->arrival_ifindex != flow->arrival_ifindex || new->ifindex != old->ifindex ||
+	return plan->arrival_ifindex != flow->arrival_ifindex || new->device != old->device ||
+	       new->ifindex != old->ifindex ||
 	       memcmp(new->frame.vlans, old->frame.vlans, sizeof(new->frame.vlans)) != 0;
 }
 

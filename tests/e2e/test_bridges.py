@@ -8,7 +8,7 @@ import json
 
 import pytest
 
-from lab import NQN, wait_until
+from lab import NQN, RpcError, wait_until
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
 
@@ -165,6 +165,38 @@ def test_a_bridge_rule_takes_effect(lab):
     network.target.run("nft", "delete table bridge wall")
     load.advance_lifted()
     load.finish()
+
+
+def test_a_locked_port_keeps_its_flows_on_sockets(lab):
+    network = bridged(lab)
+    _, load = start(lab, network)
+    network.target.run("bridge", "link", "set", "dev", "target0", "locked", "on")
+    load.wait_for_all(path="socket", reason="the bridge port target0 is locked")
+    network.target.run("bridge", "link", "set", "dev", "target0", "locked", "off")
+    load.advance_lifted()
+    load.finish()
+
+
+def test_the_firewall_is_asked_again_when_a_bridge_takes_the_address(lab):
+    """The NIC and the frames stay the same, but other rules apply."""
+    network = lab.network()
+    target = Target(lab, "xdp", "ram:8M", network=network)
+    controller = target.controller()
+    queue, read = target.io_queue(controller), controller.volume(1).read(0, 512)
+    number = target.flow(queue)["id"]
+    target.rpc("nvmfx_move_flow", id=number, path="socket")
+    network.target.ip(
+        "link add br0 up type bridge mcast_snooping 0",
+        "link set target0 master br0",
+        f"address add {network.target_address()}/24 dev br0",
+        "address flush dev target0",
+        "link show br0",
+    )
+    network.target.run("ping", "-c1", "-w20", network.host_address())
+    with pytest.raises(RpcError, match="no command has passed the firewall"):
+        target.rpc("nvmfx_move_flow", id=number, path="xdp")
+    target.rpc("nvmfx_move_flow", id=number, path="auto")
+    target.wait_lifted(queue, read)
 
 
 def test_frames_for_another_link_address_are_not_taken(lab):
