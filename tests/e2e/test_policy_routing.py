@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Lifted flows take the routes that sockets take: by rules, ECMP, and two NICs in one subnet."""
 
+import json
+
 import pytest
 
 from lab import NQN, PORT, wait_until
@@ -66,19 +68,34 @@ def test_a_rule_changes_under_load(lab, family):
     load.finish()
 
 
-def test_a_flow_that_the_firewall_reroutes_stays_on_its_socket(lab):
+@both_families
+@pytest.mark.parametrize("same_link_addresses", [False, True], ids=["two-macs", "one-mac"])
+def test_a_flow_that_the_firewall_reroutes_stays_on_its_socket(lab, family, same_link_addresses):
+    """The VLANs of one NIC have the same link addresses, so only the device tells them apart."""
     network = answer_arp_only_for_own_addresses(two_nic_network(lab))
-    chain = "add table ip m; add chain ip m c { type route hook output priority 0; }"
-    network.target.run("nft", f"{chain}; add rule ip m c tcp sport {PORT} meta mark set 7")
-    network.target.ip(f"route add {PREFIX[4]} dev target1 table 100", "rule add fwmark 7 table 100")
-    network.target.run("ping", "-c1", "-w20", network.host_address())  # the main route would do
-    target = TwoNics(lab, network=network)
+    if same_link_addresses:
+        mac = "02:00:00:00:00:01"
+        network.target.ip(*(f"link set {nic} address {mac}" for nic in NICS))
+        network.hop.run(
+            "bridge", "fdb", "replace", mac, "dev", "to-target", "master", "static", "sticky"
+        )
+        host = json.loads(network.host.run("ip", "-json", "link", "show", "host0").stdout)[0]
+        network.target.ip(
+            f"neighbour add {network.host_address(family)} lladdr {host['address']} dev target1"
+        )
+    chain = "add table inet m; add chain inet m c { type route hook output priority 0; }"
+    network.target.run("nft", f"{chain}; add rule inet m c tcp sport {PORT} meta mark set 7")
+    network.target.run(
+        "ping", "-c1", "-w20", network.host_address(family)
+    )  # the main route would do
+    target = TwoNics(lab, family, network=network)
+    target.ip(f"route add {PREFIX[family]} dev target1 table 100", "rule add fwmark 7 table 100")
     controller = target.controller()
     queue, volume = controller.io_queue(), controller.volume(1)
     wait_until(lambda: "a firewall's mark" in (target.flow(queue)["reason"] or ""), "the reason")
     assert target.nics_used(queue, volume) == ("target0", "target1")
 
-    network.target.run("nft", "delete table ip m")
+    network.target.run("nft", "delete table inet m")
     target.wait_lifted(queue, volume.read(0, 512))
     assert target.nics_used(queue, volume) == ("target0", "target0")
 

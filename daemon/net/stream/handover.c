@@ -145,17 +145,17 @@ const char *stream_lift(struct stream *stream, const struct xdp_attachment *atta
 		return INPUT_WAITS;
 	if (!socket_stream_has_passed_rules(stream))
 		return "no command has passed the firewall since its rules or the route changed";
-
-	struct frame_route frame = route->frame;
-
-	if (!sent_sample_apply(&stream->sample, &frame)) {
+	if (!sent_sample_went_by(&stream->sample, route, stream->endpoints.options.ifindex)) {
 		stream->sample.is_wanted = true; /* this one may be from before a change */
 		return "the kernel last sent its packets by another route, for a firewall's mark "
 		       "or by ECMP";
 	}
 
+	struct frame_route frame = route->frame;
 	struct lifted *lifted = cache_lines_alloc_zeroed(sizeof(*lifted));
 
+	if (stream->sample.has_tos)
+		frame.traffic_class = stream->sample.tos;
 	if (!lifted || !map_buffer(lifted, stream->socket.fd)) {
 		free(lifted);
 		return "out of memory";

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/net/engine/frame.h"
+#include "daemon/net/route.h"
 
 #include <sys/socket.h>
 
@@ -14,7 +14,9 @@
 
 struct sent_sample {
 	bool is_wanted; /* of the next send */
+	bool awaits_device;
 	bool has_macs, has_tos;
+	unsigned device; /* the route's, or its VRF; 0 if it is not known */
 	uint8_t next_hop_mac[6], local_mac[6];
 	uint8_t tos;
 };
@@ -25,10 +27,17 @@ union sample_request {
 };
 
 /* Has `message` ask for a sample. */
-void sent_sample_request(struct msghdr *message, union sample_request *request);
+void sent_sample_request(struct sent_sample *sample, struct msghdr *message,
+			 union sample_request *request);
 
-/* Takes the start of a frame from the error queue. */
-void sent_sample_take(struct sent_sample *sample, const uint8_t frame[SENT_SAMPLE_SIZE]);
+/* Whether the error queue tells the device. While it does, IPv6 clones every packet that arrives.
+ */
+void sent_sample_show_devices(int fd, bool shows);
 
-/* Gives `route` the sample's DSCP. Returns false if the sample went another way. */
-bool sent_sample_apply(const struct sent_sample *sample, struct frame_route *route);
+/* Takes the start of a frame from the error queue, and the control messages that came with it. */
+void sent_sample_take(struct sent_sample *sample, const uint8_t frame[SENT_SAMPLE_SIZE],
+		      struct msghdr *message);
+
+/* Whether the sample went by `route`. `bound` is the socket's VRF or interface, or 0. */
+bool sent_sample_went_by(const struct sent_sample *sample, const struct route *route,
+			 unsigned bound);

@@ -242,7 +242,7 @@ static ssize_t send_copy(struct stream *stream, size_t *offered)
 	union sample_request request;
 
 	if (unlikely(stream->sample.is_wanted))
-		sent_sample_request(&message, &request);
+		sent_sample_request(&stream->sample, &message, &request);
 	*offered = stream->sends.length;
 	message.msg_iovlen = send_queue_gather(&stream->sends, 0, offered, vectors, IOV_MAX);
 	return sendmsg(stream->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);

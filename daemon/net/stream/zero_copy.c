@@ -234,25 +234,46 @@ static void release(struct send_record *record, const struct worker *worker)
 		worker_post(record->owner, &record->release, release_on_owner);
 }
 
+static bool find_report(struct msghdr *message, struct sock_extended_err *report)
+{
+	for (struct cmsghdr *each = CMSG_FIRSTHDR(message); each;
+	     each = CMSG_NXTHDR(message, each)) {
+		if (each->cmsg_type ==
+			    (each->cmsg_level == IPPROTO_IP ? IP_RECVERR : IPV6_RECVERR) &&
+		    each->cmsg_len >= CMSG_LEN(sizeof(*report))) {
+			memcpy(report, CMSG_DATA(each), sizeof(*report));
+			return true;
+		}
+	}
+	return false;
+}
+
 /* A report covers the sends from `ee_info` to `ee_data`. Reports may come in any order. */
 static bool read_report(int fd, struct sock_extended_err *report, struct sent_sample *sample)
 {
 	union {
 		struct cmsghdr header;
-		uint8_t bytes[CMSG_SPACE(sizeof(*report) + sizeof(struct sockaddr_in6))];
+		uint8_t bytes[CMSG_SPACE(sizeof(*report) + sizeof(struct sockaddr_in6)) +
+			      CMSG_SPACE(sizeof(struct in6_pktinfo))];
 	} control;
 	uint8_t frame[SENT_SAMPLE_SIZE] = {0};
 	struct msghdr message = {.msg_iov = &(struct iovec){frame, sizeof(frame)},
 				 .msg_iovlen = 1,
 				 .msg_control = &control,
 				 .msg_controllen = sizeof(control)};
+	bool wants_device = sample && sample->awaits_device;
 
-	if (recvmsg(fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0 ||
-	    message.msg_controllen < CMSG_LEN(sizeof(*report)))
+	if (wants_device)
+		sent_sample_show_devices(fd, true);
+
+	ssize_t received = recvmsg(fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT);
+
+	if (wants_device)
+		sent_sample_show_devices(fd, false);
+	if (received < 0 || !find_report(&message, report))
 		return false;
-	memcpy(report, CMSG_DATA(&control.header), sizeof(*report));
 	if (sample && report->ee_origin == SO_EE_ORIGIN_TIMESTAMPING)
-		sent_sample_take(sample, frame);
+		sent_sample_take(sample, frame, &message);
 	return true;
 }
 
