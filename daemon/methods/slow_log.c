@@ -15,6 +15,7 @@
 struct slow_log_call {
 	bool enable, clear;
 	uint64_t threshold_us;
+	uint64_t id; /* of the only flow to list, or OBSERVE_ALL_FLOWS */
 	uint32_t count;
 
 	struct rpc_call *call;
@@ -149,6 +150,11 @@ static struct slow_command *find_room(const struct slow_log_call *state, struct 
 	return compare_worth(record, &least->record) > 0 ? least : NULL;
 }
 
+static bool lists_flow(const struct slow_log_call *state, uint64_t flow_id)
+{
+	return state->id == OBSERVE_ALL_FLOWS || state->id == flow_id;
+}
+
 static void take_unlogged(struct command_observer *observer, const struct target_queue *queue,
 			  const struct command_record *record)
 {
@@ -158,12 +164,16 @@ static void take_unlogged(struct command_observer *observer, const struct target
 
 	if (!slow_log_takes(log, record))
 		return;
-	if (record->outcome == COMMAND_IN_PROGRESS) {
+	if (record->outcome == COMMAND_IN_PROGRESS)
 		state->in_progress_count++;
+	else if (slow_log_is_on(log))
+		state->counts[command_record_cause(record)]++;
+	if (!lists_flow(state, queue->flow_id))
+		return;
+	if (record->outcome == COMMAND_IN_PROGRESS) {
 		entry = find_room(state, state->in_progress, state->worker_in_progress,
 				  &state->in_progress_length, record);
 	} else if (slow_log_is_on(log)) {
-		state->counts[command_record_cause(record)]++;
 		entry = find_room(state, state->ended, state->worker_ended, &state->ended_length,
 				  record);
 	}
@@ -182,8 +192,18 @@ static void read_on_worker(struct worker_visit *visit)
 	state->worker_in_progress = state->in_progress_length;
 	for (unsigned cause = 0; cause < WAIT_CAUSE_COUNT; cause++)
 		state->counts[cause] += log->counts[cause];
-	for (uint64_t i = log->added - MIN(log->added, state->count); i < log->added; i++)
-		state->ended[state->ended_length++] = log->entries[i % SLOW_LOG_ENTRIES];
+	/* They were added as their ACKs came, which is not the order in which they ended. */
+	for (size_t i = 0; i < MIN(log->added, SLOW_LOG_ENTRIES); i++) {
+		if (!lists_flow(state, log->entries[i].flow_id))
+			continue;
+
+		struct slow_command *copy =
+			find_room(state, state->ended, state->worker_ended, &state->ended_length,
+				  &log->entries[i].record);
+
+		if (copy)
+			*copy = log->entries[i];
+	}
 	transport_report_in_progress(&state->workers[visit->worker], &state->observer);
 	worker_visit_continue(visit);
 }
@@ -266,6 +286,7 @@ static const struct rpc_param set_params[] = {
 
 static const struct rpc_param get_params[] = {
 	{"count", RPC_NUMBER(struct slow_log_call, count), .minimum = 1},
+	{"id", RPC_NUMBER(struct slow_log_call, id), .minimum = 1},
 	{0},
 };
 

@@ -26,5 +26,13 @@ static inline bool transport_request_is_io(const struct transport_request *reque
 struct command_record transport_request_record(const struct transport_request *request,
 					       enum request_stage stage, uint64_t now);
 
-/* On the worker: shows `observer`, which is in no list, each command that has yet to end. */
+/* For `report_in_progress`: a command that has no request yet, for want of a buffer. */
+void transport_report_unadmitted(struct command_observer *observer,
+				 const struct target_queue *queue, const struct nvme_sqe *sqe,
+				 uint64_t arrived_at, enum command_path path);
+
+/*
+ * On the worker: shows `observer`, which is in no list, each command that has yet to end. The times
+ * are as of the start of the pass, as those of waits are, so none of them later shrinks.
+ */
 void transport_report_in_progress(struct worker *worker, struct command_observer *observer);

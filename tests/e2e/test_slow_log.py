@@ -14,7 +14,7 @@ from lab import NQN, RpcError, wait_until
 from lab.faulty_file import FaultyFile
 from lab.nvme.commands import Status
 from lab.nvme.compare_copy import SWAPPED, copy, fused, outcome
-from lab.slow_log import CAUSES, THRESHOLD_US, SlowLog
+from lab.slow_log import CAUSES, THRESHOLD_US, SlowLog, start_trace
 from lab.steering import Load, Steered
 from lab.target import KIB, MIB, Target
 from lab.tenants import CAPSULE, DEPTH, LARGE, Tenants
@@ -177,18 +177,24 @@ def test_a_device_that_has_used_up_its_share_of_buffers(lab, path, load):
         if load == "reads":
             target.connect(1)
             target.flood(hung.read(0, LARGE), DEPTH)
-            stuck = log.await_stuck("buffer", operation="read")
+            stuck = log.await_stuck("buffer", operation="read", cid=max(target.queues[0].pending))
         else:
             target.connect(9)
             target.flood(hung.write(0, bytes(CAPSULE)), DEPTH)
             target.await_shortage()
-            log.await_stuck("device", bytes=CAPSULE)
-            log = SlowLog(target.rpc, threshold_us=0)
+            queue = target.io_queue(target.hosts[0])
+            queue.submit(hung.write(0, bytes(CAPSULE)))
+            stuck = log.await_stuck("buffer", flow=target.flow(queue)["id"], bytes=CAPSULE)
+        # So that the flood's other commands, which are as slow, do not crowd it out.
+        trace = start_trace(target, stuck["flow"], "--json")
     target.finish()
-    if load == "reads":
-        log.expect_logged(stuck)
-    else:
-        assert any(each["waited_us"]["buffer"] for each in log.read()["commands"])
+
+    def find():
+        records = map(json.loads, trace.stdout.split("\n")[:-1])
+        return next((each for each in records if each["cid"] == stuck["cid"]), None)
+
+    waited = wait_until(find, "the command's end")["waited_us"]
+    assert waited["buffer"] >= stuck["waited_us"]["buffer"]
 
 
 def test_it_is_bounded_and_cannot_flood_the_log(lab, path):
@@ -255,8 +261,10 @@ def test_steerctl_shows_a_throttled_device(lab):
     (row,) = parse_table(table)
     assert (row["FLOW"], row["OP"], row["RESULT"]) == (str(target.id), "read", "ok")
     assert row["LIMIT"] == f"{record['waited_us']['rate_limit'] / 1000:.1f}"
-    assert json.loads(steerctl(target, "slow", "--json"))["commands"][0]["bdev"] == "Slow"
-    assert "a slow command for Slow took" in target.daemon.stderr
+    for flow, devices in ((target.id, ["Slow"]), (target.id + 1, [])):
+        listed = json.loads(steerctl(target, "slow", "--json", "--flow", flow))["commands"]
+        assert [each["bdev"] for each in listed] == devices
+    wait_until(lambda: "a slow command for Slow took" in target.daemon.stderr, "the warning")
 
     for words, complaint in (
         (["on", "--threshold", "10"], "with its unit"),

@@ -8,18 +8,8 @@ import signal
 from test_slow_log import BLOCK, Watched
 from test_steerctl import attempt
 
-from lab import wait_until
-from lab.process import Process
-from lab.slow_log import THRESHOLD_US, check_record
+from lab.slow_log import THRESHOLD_US, check_record, start_trace
 from lab.steering import Load, Steered
-
-
-def start_trace(target, *words):
-    command = [target.lab.bin_dir / "steerctl", "--rpc-socket", target.daemon.rpc_socket]
-    trace = Process(target.network.target, [*command, "trace", *words], target.lab.directory())
-    target.lab.callback(trace.kill)
-    wait_until(lambda: "tracing flow" in trace.stderr, "the trace to start")
-    return trace
 
 
 def records_of(trace):

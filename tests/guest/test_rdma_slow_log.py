@@ -47,7 +47,7 @@ def test_each_cause_of_a_wait(guest, bin_dir):
 
         with guest.holding(*FROZEN):
             host.resume()
-            stuck = [log.await_stuck(cause, operation="write") for cause in ("device", "buffer")]
+            stuck = [log.await_stuck("device", cid=1), log.await_stuck("buffer", cid=12)]
         host.await_pause(2)
         for each in stuck:
             record = log.expect_logged(each, also=["buffer"])

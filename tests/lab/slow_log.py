@@ -3,6 +3,7 @@
 
 import pytest
 
+from .process import Process
 from .waiting import wait_until
 
 CAUSES = ["network", "buffer", "rate_limit", "ordering", "device"]
@@ -28,8 +29,10 @@ class SlowLog:
         return self.rpc("nvmfx_get_slow_commands", **params)
 
     def _await(self, part, cause, fields):
+        only = {"id": fields["flow"]} if "flow" in fields else {}
+
         def found():
-            records = map(check_record, self.read()[part])
+            records = map(check_record, self.read(**only)[part])
             matching = (each for each in records if fields.items() <= each.items())
             return next((each for each in matching if cause(each)), None)
 
@@ -52,9 +55,15 @@ class SlowLog:
         record = self.await_ended(**identity)
         waited, cause = record["waited_us"], stuck["cause"]
         assert record["outcome"] == outcome
-        # A wait ends at the start of a pass, which may be that in which it was seen.
-        assert waited[cause] > 0 and record["total_us"] >= THRESHOLD_US, record
-        assert waited[cause] + waited["device"] >= stuck["waited_us"][cause], record
+        assert waited[cause] >= stuck["waited_us"][cause], record
         for other in {"buffer", "rate_limit", "ordering"} - {cause, *also}:
             assert waited[other] == 0, record
         return record
+
+
+def start_trace(target, *words):
+    command = [target.lab.bin_dir / "steerctl", "--rpc-socket", target.daemon.rpc_socket]
+    trace = Process(target.network.target, [*command, "trace", *words], target.lab.directory())
+    target.lab.callback(trace.kill)
+    wait_until(lambda: "tracing flow" in trace.stderr, "the trace to start")
+    return trace

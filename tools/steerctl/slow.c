@@ -30,7 +30,8 @@ struct slow_arguments {
 
 enum {
 	OPTION_THRESHOLD = OPTION_FIRST_OWN,
-	OPTION_ROWS
+	OPTION_ROWS,
+	OPTION_FLOW
 };
 
 static const struct argp_option options[] = {
@@ -38,6 +39,7 @@ static const struct argp_option options[] = {
 	{"threshold", OPTION_THRESHOLD, "TIME",
 	 .doc = "with on: what is slow, as in 500us, 10ms or 2s (at first 10ms)"},
 	{"count", OPTION_ROWS, "N", .doc = "show the last N (default 20; with --json all 256)"},
+	{"flow", OPTION_FLOW, "ID", .doc = "list only the commands of this flow"},
 	COMMON_OPTIONS,
 	{0},
 };
@@ -83,12 +85,15 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		arguments->has_threshold = true;
 		return parse_time(value, &arguments->threshold_us, error);
 	}
+	if (key == OPTION_FLOW)
+		return parse_number(value, 1, INT64_MAX, &arguments->common.flow, error);
 	if (key == OPTION_ROWS)
 		return parse_number(value, 1, MOST_ROWS, &arguments->count, error);
 	if (key == ARGP_KEY_END && arguments->has_threshold && arguments->action != SWITCH_ON)
 		return error_set(error, -EINVAL, "--threshold belongs to `steerctl slow on`");
-	if (key == ARGP_KEY_END && arguments->count && arguments->action != SHOW)
-		return error_set(error, -EINVAL, "--count is for showing the log; leave it out");
+	if (key == ARGP_KEY_END && (arguments->count || arguments->common.flow) &&
+	    arguments->action != SHOW)
+		return error_set(error, -EINVAL, "--count and --flow are for showing the log");
 	return parse_common_option(key, value, state);
 }
 
@@ -191,6 +196,8 @@ static int run(void *input, struct error *error)
 	json_object *params = json_object_new_object();
 
 	if (arguments->action == SHOW) {
+		if (arguments->common.flow)
+			json_set_number(params, "id", arguments->common.flow);
 		json_set_number(params, "count",
 				arguments->count
 					?: arguments->common.json ? MOST_ROWS

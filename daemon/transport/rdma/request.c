@@ -28,9 +28,8 @@ static struct rdma_request *next_free_request(struct rdma_connection *connection
 }
 
 static struct command_record record_of(const struct rdma_request *request,
-				       enum command_outcome outcome)
+				       enum command_outcome outcome, uint64_t now)
 {
-	uint64_t now = clock_now();
 	uint64_t responded_at =
 		request->state == RDMA_REQUEST_AWAITS_DELIVERY ? request->responded_at : now;
 	struct command_record record = transport_request_record(
@@ -52,8 +51,8 @@ static void report_end(struct rdma_connection *connection, const struct rdma_req
 
 	bool is_answered =
 		request->state == RDMA_REQUEST_AWAITS_DELIVERY && connection->phase < RDMA_CLOSING;
-	const struct command_record record =
-		record_of(request, is_answered ? COMMAND_ANSWERED : COMMAND_UNANSWERED);
+	const struct command_record record = record_of(
+		request, is_answered ? COMMAND_ANSWERED : COMMAND_UNANSWERED, clock_now());
 
 	worker_report_command(connection->worker, &connection->queue, &record);
 }
@@ -68,10 +67,14 @@ static void report_in_progress(struct buffer_queue *buffers, struct command_obse
 		if (request->state == RDMA_REQUEST_FREE || !transport_request_is_io(&request->base))
 			continue;
 
-		const struct command_record record = record_of(request, COMMAND_IN_PROGRESS);
+		const struct command_record record =
+			record_of(request, COMMAND_IN_PROGRESS, connection->worker->loop.now);
 
 		observer->observe(observer, &connection->queue, &record);
 	}
+	list_for_each(struct rdma_receive, receive, &connection->backlog, in_backlog)
+		transport_report_unadmitted(observer, &connection->queue, receive->sqe,
+					    receive->backlogged_at, COMMAND_ON_RDMA);
 }
 
 void rdma_request_free(struct rdma_connection *connection, struct rdma_request *request)

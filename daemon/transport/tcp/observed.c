@@ -25,13 +25,14 @@ struct answer {
 struct observed_answers {
 	struct nvme_tcp_connection *connection;
 	struct loop_timer timer;
-	uint32_t first, count, capacity;
+	uint32_t first; /* it runs freely, and is masked on use */
+	uint32_t count, capacity;
 	struct answer ring[];
 };
 
 static struct answer *answer_at(struct observed_answers *answers, uint32_t index)
 {
-	return &answers->ring[(answers->first + index) % answers->capacity];
+	return &answers->ring[(answers->first + index) & (answers->capacity - 1)];
 }
 
 static struct command_record record_of_answer(const struct answer *answer,
@@ -50,12 +51,18 @@ static void report_oldest(struct observed_answers *answers, enum command_outcome
 
 	worker_report_command(answers->connection->stream.worker, &answers->connection->queue,
 			      &record);
-	answers->first = (answers->first + 1) % answers->capacity;
+	answers->first++;
 	answers->count--;
 }
 
-/* Reports the answers that have been acknowledged. */
-static void review(struct observed_answers *answers)
+/* As of the last review. */
+static bool is_held(const struct answer *answer)
+{
+	return answer->held_until && answer->held_until == answer->seen_at;
+}
+
+/* Reports the answers that have been acknowledged. Returns how far the stream has been sent. */
+static uint64_t review(struct observed_answers *answers)
 {
 	const struct stream *stream = &answers->connection->stream;
 	const struct stream_backlog backlog = stream_read_backlog(stream);
@@ -64,6 +71,8 @@ static void review(struct observed_answers *answers)
 	for (uint32_t i = 0; i < answers->count; i++) {
 		struct answer *answer = answer_at(answers, i);
 
+		if (answer->queued_at >= now) /* it will be sent at the end of this pass */
+			break;
 		if (answer->end > backlog.acknowledged) {
 			if (!answer->seen_at)
 				answer->retransmits = backlog.retransmits;
@@ -75,6 +84,7 @@ static void review(struct observed_answers *answers)
 	}
 	while (answers->count && answer_at(answers, 0)->end <= backlog.acknowledged)
 		report_oldest(answers, COMMAND_ANSWERED);
+	return backlog.sent;
 }
 
 static void review_later(struct observed_answers *answers)
@@ -107,7 +117,7 @@ static void review_in_time(struct loop_timer *timer)
 
 static struct observed_answers *create_answers(struct nvme_tcp_connection *connection)
 {
-	uint32_t capacity = connection->queue.entries + 1;
+	uint32_t capacity = round_up_to_power_of_two(connection->queue.entries);
 	struct observed_answers *answers =
 		cache_lines_alloc(sizeof(*answers) + capacity * sizeof(struct answer));
 
@@ -116,6 +126,11 @@ static struct observed_answers *create_answers(struct nvme_tcp_connection *conne
 	*answers = (struct observed_answers){.connection = connection, .capacity = capacity};
 	loop_timer_init(&answers->timer, review_in_time);
 	return answers;
+}
+
+static enum command_path path_of(const struct nvme_tcp_connection *connection)
+{
+	return connection->stream.lifted ? COMMAND_ON_XDP : COMMAND_ON_SOCKET;
 }
 
 static struct command_record record_of_request(const struct nvme_tcp_connection *connection,
@@ -127,7 +142,7 @@ static struct command_record record_of_request(const struct nvme_tcp_connection 
 									       : STAGE_TARGET;
 	struct command_record record = transport_request_record(&request->base, stage, now);
 
-	record.path = connection->stream.lifted ? COMMAND_ON_XDP : COMMAND_ON_SOCKET;
+	record.path = path_of(connection);
 	record.outcome = outcome;
 	return record;
 }
@@ -177,15 +192,15 @@ void nvme_tcp_observe_in_progress(struct buffer_queue *buffers, struct command_o
 {
 	struct nvme_tcp_connection *connection =
 		container_of(buffers, struct nvme_tcp_connection, buffers);
-	uint64_t now = clock_now();
+	uint64_t now = connection->stream.worker->loop.now;
 	struct command_record record;
 
 	for (uint32_t i = 0; connection->observed && i < connection->observed->count; i++) {
 		const struct answer *answer = answer_at(connection->observed, i);
 
 		/* One that nothing holds up has arrived, for all that is known. */
-		record = record_of_answer(answer, answer->held_until ? COMMAND_IN_PROGRESS
-								     : COMMAND_ANSWERED);
+		record = record_of_answer(answer,
+					  is_held(answer) ? COMMAND_IN_PROGRESS : COMMAND_ANSWERED);
 		observer->observe(observer, &connection->queue, &record);
 	}
 	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
@@ -196,6 +211,11 @@ void nvme_tcp_observe_in_progress(struct buffer_queue *buffers, struct command_o
 		record = record_of_request(connection, request, COMMAND_IN_PROGRESS, now);
 		observer->observe(observer, &connection->queue, &record);
 	}
+	if (connection->receiver.state == RECEIVE_BLOCKED &&
+	    connection->receiver.header.common.type == PDU_COMMAND)
+		transport_report_unadmitted(
+			observer, &connection->queue, &connection->receiver.header.command.sqe,
+			buffers->input_is_blocked.started_at, path_of(connection));
 }
 
 void nvme_tcp_observe_leave(struct nvme_tcp_connection *connection)
@@ -216,9 +236,11 @@ void nvme_tcp_observe_end(struct nvme_tcp_connection *connection)
 
 	if (!answers)
 		return;
-	review(answers);
+
+	uint64_t sent = review(answers);
+
 	while (answers->count)
-		report_oldest(answers, answer_at(answers, 0)->held_until ? COMMAND_UNANSWERED
-									 : COMMAND_ANSWERED);
+		report_oldest(answers, answer_at(answers, 0)->end <= sent ? COMMAND_ANSWERED
+									  : COMMAND_UNANSWERED);
 	forget_answers(connection);
 }
