@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nics
 import pytest
+from bonds import advance_lifted
 from fio_load import FioLoad
 from nics import IGB, VIRTIO_NET, OtherTraffic, Port
 from vm import MIB, PATIENCE, Drive, Target
@@ -256,6 +257,46 @@ def test_a_vlan_is_lifted(rig, port):
     with FioLoad(target, connection.disk) as load:
         load.advance_on("xdp")
     assert interface(target)["zero_copy"] and target.status()["counters"]["hand_backs"] == 0
+
+
+@on(IGB)
+def test_a_failover_between_nics_under_a_bridge(rig, port, guest):
+    """From igb's transmit ring to virtio-net's super-frames. The bridge has a guest's port too."""
+    port.plug()
+    spare = nics.kernel_name(guest, VIRTIO_NET)
+    guest.shell(
+        f"ethtool -L {spare} combined 2; ip link set {spare} mtu 1500 netns target name spare0"
+    )
+    rig.callback(port.shell, "ip link set spare0 down; ip link set spare0 netns 1 name virtio0")
+    guest.run("modprobe", "--all", "bridge", "veth")
+    port.shell(f"""
+        ip address flush dev target0
+        ip link add br0 up type bridge vlan_filtering 1 mcast_snooping 0
+        ip link add guest0 up master br0 type veth peer name guest1
+        ip link add bond0 up type bond mode active-backup miimon 100 primary target0
+        ip link set target0 down
+        for member in target0 spare0; do ip link set $member master bond0; done
+        ip link set bond0 master br0
+        ip link set br0 address 02:00:00:00:00:01
+        ip address add {Target.IPV4}/24 dev br0
+    """)
+    rig.callback(port.shell, "for device in br0 bond0 guest0; do ip link delete $device; done")
+    flags = ["--cores=0,1", "--ns=ram:16M", "--iface=br0", "--path=xdp"]
+    target = Target(guest, rig.program, *flags, xdp=False)
+    rig.callback(target.close)
+    reports = target.status()["interfaces"]
+    assert {each["name"]: (each["master"], each["zero_copy"]) for each in reports} == {
+        "target0": ("bond0", True),
+        "spare0": ("bond0", True),
+    }
+    port.await_traffic()
+    with FioLoad(target, rig.connect("--nr-io-queues=2").disk) as load:
+        advance_lifted(load, "target0")
+        assert target.status()["counters"]["xdp_tx_frames"] > 0
+        guest.monitor("set_link", name=IGB.name, up=False)
+        rig.callback(guest.monitor, "set_link", name=IGB.name, up=True)
+        advance_lifted(load, "spare0")
+        assert target.status()["counters"]["xdp_tx_super_frames"] > 0
 
 
 def repeat_a_segment(port, flow, count):
