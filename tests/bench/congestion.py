@@ -45,6 +45,7 @@ CASES = {
     "bbr-read": Case("bbr"),
     "loss-read": Case("cubic", is_lossy=True, delay_ms=120, warm_up=3, seconds=8),
 }
+USUAL_CASES = ["dctcp-read", "cubic-read", "loss-read"]
 
 
 def host_nqn(path: str, half: int) -> str:
@@ -117,7 +118,7 @@ def run_case(bed: Bed, name: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=USUAL_CASES)
     options = parser.parse_args()
     programs = options.build.resolve() / "bin"
     with contextlib.ExitStack() as stack:
