@@ -234,6 +234,11 @@ static __always_inline int is_ignored(int interface)
 	return interface >= 0 && roles[interface].is_ignored;
 }
 
+static __always_inline int is_standby(int interface)
+{
+	return interface >= 0 && roles[interface].is_standby;
+}
+
 static __always_inline int is_in_same_bond(int interface, __u32 other_ifindex)
 {
 	int other = find_interface(other_ifindex);
@@ -364,8 +369,11 @@ int nvmfx_steer(struct xdp_md *context)
 
 	int interface = find_interface(context->ingress_ifindex);
 
-	/* A switch floods copies to such a port, and its bond or bridge would drop them too. */
-	if (is_ignored(interface))
+	/*
+	 * A switch floods copies to such a port, and its bond or bridge would drop them too. On a
+	 * standby, a copy costs less than the timeout that a drop would cause after a failover.
+	 */
+	if (is_ignored(interface) && !is_standby(interface))
 		return count(&stats->dropped_inactive_port, XDP_DROP);
 	/* The firewall has accepted this flow only on its first interface, or that one's bond. */
 	if (flow->ifindex && flow->ifindex != context->ingress_ifindex &&

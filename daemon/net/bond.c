@@ -11,13 +11,17 @@
  * A member without a carrier is left out at once. The bond goes on using it until its monitor
  * notices, but nothing that it sends there arrives.
  */
+bool bond_is_active_backup(const struct link *bond)
+{
+	return bond->bond.mode == BOND_MODE_ACTIVEBACKUP;
+}
+
 bool bond_sends_on(const struct link *bond, const struct link *member)
 {
 	if (!member->has_carrier || !member->member.is_link_up || !member->member.is_active)
 		return false;
-	return bond->bond.mode == BOND_MODE_ACTIVEBACKUP
-		       ? member->ifindex == bond->bond.active_member
-		       : member->member.aggregator == bond->bond.aggregator;
+	return bond_is_active_backup(bond) ? member->ifindex == bond->bond.active_member
+					   : member->member.aggregator == bond->bond.aggregator;
 }
 
 bool bond_receives_on(const struct link *bond, const struct link *member)

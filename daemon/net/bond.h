@@ -5,6 +5,7 @@
 #include "daemon/net/engine/frame.h"
 #include "daemon/net/link.h"
 
+bool bond_is_active_backup(const struct link *bond);
 bool bond_sends_on(const struct link *bond, const struct link *member);
 bool bond_receives_on(const struct link *bond, const struct link *member);
 

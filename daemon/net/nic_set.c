@@ -131,6 +131,7 @@ bool nic_role_read(struct nl_sock *netlink, unsigned ifindex, struct nic_role *r
 		role->bond = master.ifindex;
 		role->is_idle = !bond_sends_on(&master, &link);
 		role->is_ignored = !bond_receives_on(&master, &link);
+		role->is_standby = role->is_ignored && bond_is_active_backup(&master);
 		link = master;
 		result = link_get(netlink, link.master, &master);
 	}
@@ -138,6 +139,7 @@ bool nic_role_read(struct nl_sock *netlink, unsigned ifindex, struct nic_role *r
 		role->bridge = master.ifindex;
 		role->is_idle |= !link.port.is_forwarding;
 		role->is_ignored |= !link.port.is_forwarding;
+		role->is_standby &= link.port.is_forwarding;
 	}
 	return result == 0 || result == -ENODEV;
 }
@@ -146,7 +148,7 @@ bool nic_role_equals(const struct nic_role *one, const struct nic_role *other)
 {
 	return one->bond == other->bond && one->bridge == other->bridge &&
 	       one->is_idle == other->is_idle && one->is_ignored == other->is_ignored &&
-	       !strcmp(one->master, other->master);
+	       one->is_standby == other->is_standby && !strcmp(one->master, other->master);
 }
 
 unsigned nic_find_master(unsigned ifindex)

@@ -43,6 +43,7 @@ struct nic_role {
 	char master[IF_NAMESIZE]; /* the name of the bond, or else of the bridge */
 	bool is_idle;		  /* they send nothing on it */
 	bool is_ignored;	  /* they drop what it receives */
+	bool is_standby;	  /* only because it is the backup of an active-backup bond */
 };
 
 /* Returns false if the kernel could not be asked. A missing device has the role of a lone NIC. */

@@ -38,6 +38,7 @@ struct watch_entry {
 struct xdp_role {
 	__u32 bond;	  /* its ifindex, or 0. A flow may arrive on any member of one bond. */
 	__u32 is_ignored; /* as a backup member or a blocked port */
+	__u32 is_standby; /* ignored only until a failover, which XDP sees before the daemon */
 };
 
 /*

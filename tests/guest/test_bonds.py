@@ -77,13 +77,12 @@ def test_active_backup(rig):
         assert bond.with_program() == set(MEMBERS)
         advance_lifted(load, "member0")
 
-        # A switch that floods reaches the backup too.
+        # A switch that floods reaches the backup too, as one does just after a failover.
         bond.switch("link set switch0 type bridge ageing_time 0")
-        wait_until(
-            lambda: target.status()["counters"]["bpf_dropped_inactive_port"], "copies", PATIENCE
-        )
+        advance_lifted(load, "member0")
         bond.switch("link set switch0 type bridge ageing_time 30000")
-        assert target.status()["counters"]["bpf_dropped_other_interface"] == 0
+        counters = target.status()["counters"]
+        assert counters["bpf_dropped_other_interface"] == counters["bpf_dropped_inactive_port"] == 0
 
         bond.set_cable("member0", "down")
         advance_lifted(load, "member1")

@@ -17,8 +17,9 @@ bool roles_update(struct fast_path *fast_path)
 		    nic_role_equals(&role, &interface->role))
 			continue;
 		interface->role = role;
-		xdp_program_set_role(&fast_path->shared.program, i,
-				     (struct xdp_role){role.bond, role.is_ignored});
+		xdp_program_set_role(
+			&fast_path->shared.program, i,
+			(struct xdp_role){role.bond, role.is_ignored, role.is_standby});
 		has_changed = true;
 	}
 	return has_changed;
