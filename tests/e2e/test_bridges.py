@@ -5,10 +5,12 @@ host0 -- hop -- target0 =br0= guest0 -- eth0, in a local guest's namespace
 """
 
 import json
+import os
 
 import pytest
 
 from lab import NQN, RpcError, wait_until
+from lab.requirements import require
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
 
@@ -163,6 +165,17 @@ def test_a_bridge_rule_takes_effect(lab):
     load.wait_for_all(path="socket")
     assert "the rules of the firewall or of IPsec changed" in daemon.log
     network.target.run("nft", "delete table bridge wall")
+    load.advance_lifted()
+    load.finish()
+
+
+def test_sending_a_bridges_frames_through_iptables_takes_effect(lab):
+    require(os.path.exists("/proc/sys/net/bridge"), "this needs the module br_netfilter")
+    network = bridged(lab)
+    network.target.sysctl("net.bridge.bridge-nf-call-iptables", 0)
+    daemon, load = start(lab, network)
+    network.target.sysctl("net.bridge.bridge-nf-call-iptables", 1)
+    wait_until(lambda: "the rules of the firewall" in daemon.log, "the hand-back")
     load.advance_lifted()
     load.finish()
 

@@ -7,6 +7,7 @@
 
 #include "daemon/net/netlink.h"
 #include "nvme/support/crc32c.h"
+#include "nvme/support/sysfs.h"
 #include "nvmfx/util.h"
 
 #include <linux/netfilter/ipset/ip_set.h>
@@ -127,6 +128,21 @@ static void add_bridge_tables(uint32_t *fingerprint)
 	}
 }
 
+/* These send a bridge's frames through the IP rules too. */
+static void add_bridge_settings(uint32_t *fingerprint)
+{
+	static const char *const names[] = {"call-iptables", "call-ip6tables", "filter-vlan-tagged",
+					    "pass-vlan-input-dev"};
+	char value[16];
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (sysfs_read(value, sizeof(value), "/proc/sys/net/bridge/bridge-nf-%s",
+			       names[i]) < 0)
+			return;
+		mix(fingerprint, value, strlen(value));
+	}
+}
+
 static int add_set(struct nl_msg *message, void *fingerprint)
 {
 	const struct nlmsghdr *header = nlmsg_hdr(message);
@@ -161,6 +177,7 @@ uint32_t xtables_fingerprint(void)
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++)
 		add_tables(&fingerprint, &families[i]);
 	add_bridge_tables(&fingerprint);
+	add_bridge_settings(&fingerprint);
 	add_sets(&fingerprint);
 	return fingerprint;
 }

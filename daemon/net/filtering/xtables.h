@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Polls iptables-legacy and ipset, whose changes the kernel does not announce. */
+/* Polls the legacy tables, ipset and br_netfilter's settings, whose changes are not announced. */
 #pragma once
 
 #include <stdint.h>
