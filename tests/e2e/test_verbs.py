@@ -375,6 +375,8 @@ IMPOSSIBLE = [
     ("ns rescan 1", "not a file"),
     (f"ns set 1 --show-to {HOST}", "not masked"),
     (f"host add {HOST}", "already", "nvmfxd host set"),
+    ("host add 192.0.2.1", "does not look like an NQN", "/etc/nvme/hostnqn"),
+    (f"host add '{GUEST} '", "does not look like an NQN", "--force"),
     ("listen add 127.0.0.1", "already", "nvmfxd listen set"),
     ("listen remove 127.0.0.9", "does not listen", "nvmfxd listen list"),
 ]

@@ -292,6 +292,20 @@ static void plan_any_host(const struct verb *verb, bool allow, json_object *call
 		      "allow_any_host", allow);
 }
 
+/* A host may call itself anything, but another form is more often a slip, such as its address. */
+static int check_looks_like_nqn(const struct verb *verb, struct error *error)
+{
+	const char *nqn = verb->argument;
+
+	if (verb->force ||
+	    (strncmp(nqn, "nqn.", strlen("nqn.")) == 0 && nqn[strlen(nqn) - 1] != ' '))
+		return 0;
+	return error_set(error, -EINVAL,
+			 "\"%s\" does not look like an NQN; give what is in the host's "
+			 "/etc/nvme/hostnqn, or add --force",
+			 nqn);
+}
+
 static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 {
 	struct settings *settings = container_of(verb, struct settings, verb);
@@ -308,7 +322,7 @@ static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 			"subsystem %s allows host %s already; `nvmfxd host set` changes its "
 			"keys",
 			verb_nqn(verb), verb->argument);
-	return check_first_key(settings, error)
+	return check_looks_like_nqn(verb, error) ?: check_first_key(settings, error)
 		       ?: plan_host_with_keys(settings, "nvmf_subsystem_add_host", calls, error);
 }
 

@@ -208,7 +208,7 @@ static int run_remove(void *input, struct error *error)
 
 	if (verb_change(verb, plan_remove, error) < 0)
 		return error->code;
-	verb_say(verb, "%s no longer listens on %s", verb_nqn(verb), settings->text);
+	verb_say(verb, "%s no longer has the listener %s", verb_nqn(verb), settings->text);
 	return verb_finish(verb, &listeners, "address", settings->text, error);
 }
 
