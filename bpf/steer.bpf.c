@@ -381,8 +381,11 @@ int nvmfx_steer(struct xdp_md *context)
 		flow->bypassed++;
 		return count(&stats->dropped_other_interface, XDP_DROP);
 	}
-	flow->ifindex = context->ingress_ifindex;
-	flow->rx_queue = context->rx_queue_index;
+	/* A standby's frame may be a copy, which says nothing of where the flow arrives. */
+	if (!is_standby(interface)) {
+		flow->ifindex = context->ingress_ifindex;
+		flow->rx_queue = context->rx_queue_index;
+	}
 	if (kind == PACKET_TCP_FIRST_FRAGMENT) {
 		flow->undeliverable++;
 		return count(&stats->dropped_fragment, XDP_DROP);

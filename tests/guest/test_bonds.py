@@ -41,6 +41,10 @@ def await_members(target, **active):
     wait_until(lambda: roles() == active, f"the members {active}", PATIENCE)
 
 
+def frames_received(bond, member):
+    return bond.links()[member]["stats64"]["rx"]["packets"]
+
+
 def check(rig, name):
     command = ["ip", "netns", "exec", "target", rig.program, "check", "--json", f"--iface={name}"]
     result = rig.guest.run(*command, check=False)
@@ -79,6 +83,8 @@ def test_active_backup(rig):
 
         # A switch that floods reaches the backup too, as one does just after a failover.
         bond.switch("link set switch0 type bridge ageing_time 0")
+        before = frames_received(bond, "member1")
+        wait_until(lambda: frames_received(bond, "member1") > before + 100, "copies", PATIENCE)
         advance_lifted(load, "member0")
         bond.switch("link set switch0 type bridge ageing_time 30000")
         counters = target.status()["counters"]
