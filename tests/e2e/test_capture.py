@@ -317,7 +317,8 @@ def test_it_follows_matching_flows_that_come_and_move(lab):
     volume, early = wanted.volume(1), steered.io_queue(wanted)
     steered.move(steered.flow(early), path="socket")
     capture = Capture(steered, f"host={wanted.host_nqn}")
-    assert "of 0 lifted flows" in capture.stderr and "1 matching flow;" in capture.stderr
+    wait_until(lambda: "1 matching flow;" in capture.stderr, "the note on sockets")
+    assert "of 0 lifted flows" in capture.stderr
     late, unwanted = steered.io_queue(wanted), steered.io_queue(other)
     exchange_of_every_kind(unwanted, volume)
 

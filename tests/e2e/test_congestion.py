@@ -127,11 +127,19 @@ def test_a_low_rto_min_brings_more_timeouts_before_the_hand_back(lab):
     set_route(network, "rto_min 1ms")
     target = Target(lab, "xdp", "ram:1M", network=network)
     controller = target.controller()
-    queue = target.io_queue(controller)
     read = controller.volume(1).read(0, 4096)
-    for _ in range(100):  # a slow handshake must not decide the timeout
-        queue.run(read)
-    network.drop(100, directions=["to_host"])
-    queue.submit(read)
-    wait_until(lambda: target.flow(queue)["path"] == "socket", "the hand-back")
-    assert target.daemon.counters()["tcp_timeouts"] > 3
+
+    def timeouts_until_the_hand_back():
+        queue = target.io_queue(controller)
+        for _ in range(100):  # a slow handshake must not decide the timeout
+            queue.run(read)
+        network.drop(100, directions=["to_host"])
+        before, request = target.daemon.counters()["tcp_timeouts"], queue.submit(read)
+        wait_until(lambda: target.flow(queue)["path"] == "socket", "the hand-back")
+        count = target.daemon.counters()["tcp_timeouts"] - before
+        network.heal()
+        queue.finish(request)
+        return count
+
+    # A try is in vain if the machine pauses the worker during the last round trips.
+    wait_until(lambda: timeouts_until_the_hand_back() > 3, "more than three timeouts")

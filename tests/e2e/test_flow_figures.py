@@ -49,7 +49,12 @@ def test_a_stalled_flow_shows_why(lab, path):
     assert flow["receive_window"] > 8 * KIB and flow["congestion_window"] > KIB and flow["rtt_us"]
     for request in unread:
         queue.finish(request)
-    before = flow_with(lambda flow: flow["send_window"] > 8 * KIB, "the host's window to open")
+
+    def has_opened():
+        queue.run(volume.read(0, 512))  # a window update alone does not wake a socket's worker
+        return (flow := target.flow(queue))["send_window"] > 8 * KIB and flow
+
+    before = wait_until(has_opened, "the host's window to open")
 
     # Nothing arrives now that would have the worker look at the flow.
     target.network.drop(100, ["to_host"])

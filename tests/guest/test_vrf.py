@@ -84,9 +84,15 @@ def expect_own_ack_in_vrf(guest, target, load):
     def is_acknowledged():
         return re.search(r"%red.*\n.* bytes_acked:1 ", guest.run(*IN_TARGET, "ss", "-Htni").stdout)
 
+    def has_met_loss(earlier_timeouts):
+        """The daemon may hand the flows back first, and only the engine counts timeouts."""
+        status = target.status()
+        paths = {flow["path"] for flow in status["flows"] if flow["qid"]}
+        return status["counters"]["tcp_timeouts"] > earlier_timeouts or "socket" in paths
+
     with guest.holding(cut, "nft delete table netdev cut"):
         timeouts = target.status()["counters"]["tcp_timeouts"]
-        wait_until(lambda: target.status()["counters"]["tcp_timeouts"] > timeouts, "loss", PATIENCE)
+        wait_until(lambda: has_met_loss(timeouts), "loss", PATIENCE)
         for number in load.flows:
             target.rpc("nvmfx_move_flow", id=number, path="socket")
         wait_until(is_acknowledged, "the injected ACK", PATIENCE)
