@@ -132,7 +132,7 @@ static size_t worker_pools_size(const struct server *server)
 	return server->worker_count * WORKER_POOL_SIZE;
 }
 
-/* Shared memory is resident from the start, so it is only for a NIC that can use it. */
+/* A memfd may not get huge pages, so it is only for a NIC that can use it. */
 static bool may_send_from_pools(const struct server_options *options)
 {
 	struct nic_set set = {0};
@@ -160,6 +160,9 @@ static int init_workers(struct server *server, const struct server_options *opti
 		    &server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, pools,
 		    server->worker_count, error) < 0)
 		return error->code;
+	/* A huge page's first touch can stop a worker, and all its hosts, for milliseconds. */
+	if (!options->is_dry_run)
+		region_populate(&server->region, worker_pools_size(server));
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;
 

@@ -17,6 +17,13 @@
 #define MAX_REVIEW_SPACING (5 * SECOND)
 #define URGENT_REVIEW_SPACING (400 * MILLISECOND) /* for what may cut a host off */
 
+/*
+ * Neighbours change state all the time, and the control thread may be on a worker's core. So a
+ * review that is not urgent goes in slices, and the worker does not lose a whole scheduler tick.
+ */
+#define REVIEW_SLICE (500 * MICROSECOND)
+#define REVIEW_SLICE_PAUSE (2 * MILLISECOND)
+
 #define HAND_BACK_SPACING SECOND /* while no socket can be made */
 
 #define IDLE_FLOWS_PER_TICK 256 /* whose BPF map entries are read */
@@ -93,6 +100,7 @@ static void request_review(struct path_monitor *monitor, bool is_urgent)
 	struct loop *loop = &monitor->flows->control->loop;
 	uint64_t allowed = monitor->next_review_allowed;
 
+	monitor->is_urgent |= is_urgent;
 	if (is_urgent)
 		allowed = MIN(allowed, monitor->last_review_at + URGENT_REVIEW_SPACING);
 	loop_timer_set(loop, &monitor->review,
@@ -122,22 +130,48 @@ static void review_flow(struct flow *flow)
 		hand_back(flow, reason);
 }
 
-static void review_all(struct path_monitor *monitor)
+static bool is_between_slices(const struct path_monitor *monitor)
 {
-	uint64_t start = clock_now();
+	return monitor->next_slice.deadline != NEVER;
+}
 
+static void review_marked_flows(struct path_monitor *monitor, uint64_t time_limit)
+{
+	uint64_t start = clock_now(), now = start;
+
+	loop_timer_cancel(&monitor->next_slice);
+	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
+		if (!flow->needs_review || !is_tcp_io_without_op(flow))
+			continue;
+		if (now - start >= time_limit) {
+			loop_timer_set(&monitor->flows->control->loop, &monitor->next_slice,
+				       now + REVIEW_SLICE_PAUSE);
+			break;
+		}
+		review_flow(flow);
+		now = clock_now();
+	}
+	monitor->next_review_allowed =
+		MIN(monitor->next_review_allowed + (now - start) * REVIEW_DUTY_DIVISOR,
+		    monitor->last_review_at + MAX_REVIEW_SPACING);
+}
+
+static void review_next_slice(struct loop_timer *timer)
+{
+	review_marked_flows(container_of(timer, struct path_monitor, next_slice), REVIEW_SLICE);
+}
+
+static void review_all(struct path_monitor *monitor, uint64_t time_limit)
+{
 	list_for_each(struct flow, flow, &monitor->flows->all, in_flows) {
 		flow->needs_review = true;
 		if (monitor->rules_changed && flow_is_tcp(flow))
 			flow_tcp_connection(flow)->stream.rules_changed = true;
-		if (is_tcp_io_without_op(flow))
-			review_flow(flow);
 	}
 	monitor->rules_changed = false;
 	monitor->calm_ticks = 0;
-	monitor->last_review_at = start;
-	monitor->next_review_allowed =
-		start + MIN((clock_now() - start) * REVIEW_DUTY_DIVISOR, MAX_REVIEW_SPACING);
+	monitor->last_review_at = monitor->next_review_allowed = clock_now();
+	review_marked_flows(monitor, time_limit);
 }
 
 /* A failover is no fault of a flow's, so several in a row must not add up to a long backoff. */
@@ -150,17 +184,25 @@ static void interfaces_changed(void *context)
 		flow->lift_backoff = 0;
 		flow->next_lift_at = MIN(flow->next_lift_at, soon);
 	}
-	review_all(monitor);
+	review_all(monitor, NEVER);
 }
 
 static void review_after_change(struct loop_timer *timer)
 {
 	struct path_monitor *monitor = container_of(timer, struct path_monitor, review);
+	uint64_t time_limit = monitor->is_urgent ? NEVER : REVIEW_SLICE;
 
+	/* If each change started the slices over, they might never reach the last flows. */
+	if (!monitor->is_urgent &&
+	    (is_between_slices(monitor) ||
+	     monitor->flows->control->loop.now < monitor->next_review_allowed)) {
+		request_review(monitor, false);
+		return;
+	}
 	if (monitor->links_changed)
 		fast_path_probe(monitor->flows->fast_path);
-	monitor->links_changed = false;
-	review_all(monitor);
+	monitor->links_changed = monitor->is_urgent = false;
+	review_all(monitor, time_limit);
 }
 
 /* A review looks every route up again, so the content of the messages is not needed. */
@@ -277,7 +319,7 @@ static void tick_flows(struct path_monitor *monitor, uint64_t now, unsigned stri
 			continue;
 		if (is_in_mid_change(flow))
 			monitor->calm_ticks = 0;
-		if (is_tcp_io_without_op(flow) && flow->needs_review)
+		if (is_tcp_io_without_op(flow) && flow->needs_review && !is_between_slices(monitor))
 			review_flow(flow);
 		if (!is_tcp_io_without_op(flow))
 			continue;
@@ -331,6 +373,7 @@ int path_monitor_start(struct path_monitor *monitor, struct flows *flows, struct
 
 	*monitor = (struct path_monitor){.flows = flows, .watch.ready = network_changed};
 	loop_timer_init(&monitor->review, review_after_change);
+	loop_timer_init(&monitor->next_slice, review_next_slice);
 	if (!flows->fast_path)
 		return 0;
 	flows->netlink = route_open();
@@ -362,6 +405,7 @@ void path_monitor_stop(struct path_monitor *monitor)
 		fast_path_stop(monitor->flows->fast_path);
 	filter_monitor_stop(&monitor->flows->packet_rules);
 	loop_timer_cancel(&monitor->review);
+	loop_timer_cancel(&monitor->next_slice);
 	if (monitor->changes)
 		loop_unwatch(&monitor->flows->control->loop, &monitor->watch);
 	route_close(monitor->changes);

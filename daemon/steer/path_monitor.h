@@ -13,9 +13,10 @@ struct path_monitor {
 	struct flows *flows;
 	struct nl_sock *changes; /* of links, addresses, routes, rules and neighbours */
 	struct loop_watch watch;
-	struct loop_timer review;
+	struct loop_timer review, next_slice;
 	uint64_t last_review_at, next_review_allowed;
 	bool links_changed, rules_changed; /* since the last review */
+	bool is_urgent;			   /* more than neighbours has changed since then */
 	uint64_t xdp_errors_seen;	   /* the sum of XDP's error counters at the last tick */
 	uint64_t xdp_packets_seen;	   /* the same for the packets of lifted flows */
 	unsigned ticks, ticks_without_packets, lifted_count;

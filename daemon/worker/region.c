@@ -142,6 +142,11 @@ int region_map_shareable(struct region *region, size_t size, const struct region
 	return region_map(region, size, parts, part_count, error);
 }
 
+void region_populate(const struct region *region, size_t size)
+{
+	madvise(region->base, size, MADV_POPULATE_WRITE);
+}
+
 int region_map_again(const struct region *region, size_t offset, size_t size, void *address)
 {
 	return map_file(region->fd, offset, size, address) ? 0 : -errno;

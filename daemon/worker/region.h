@@ -30,6 +30,9 @@ int region_map(struct region *region, size_t size, const struct region_part *par
 int region_map_shareable(struct region *region, size_t size, const struct region_part *parts,
 			 unsigned part_count, struct error *error);
 
+/* Makes the first `size` bytes resident. Before Linux 5.14, it does nothing. */
+void region_populate(const struct region *region, size_t size);
+
 /* Puts a stretch of a shareable region in place of the memory at `address`, in another region. */
 int region_map_again(const struct region *region, size_t offset, size_t size, void *address);
 

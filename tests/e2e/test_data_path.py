@@ -11,6 +11,8 @@ from lab import PATIENCE, require, wait_until
 from lab.namespace import run
 from lab.nvme.compare_copy import compare
 from lab.target import KIB, MIB, PATHS, Target
+from lab.tenants import BEYOND_POOL, PER_QUEUE
+from lab.usage import resident_bytes
 
 DISK_SIZE = 16 * MIB
 SMALL = {"size": 4 * KIB, "depth": 64, "seconds": 0.2}
@@ -180,6 +182,7 @@ def test_a_read_of_zeros_shows_nothing_of_its_buffer(lab, path, data_digest):
 def test_all_queues_of_a_controller_stall(lab, path, sanitized):
     """As when a host with many cores freezes. The daemon may cut that host off."""
     target = Target(lab, path, "ram:16M", "null:1G")
+    at_rest, ram_disk = resident_bytes(target.daemon.pid), 16 * MIB
     controller = target.controller()
     read = controller.volume(2).read(0, controller.max_transfer)
     queues = [controller.io_queue() for _ in range(127)]
@@ -188,7 +191,8 @@ def test_all_queues_of_a_controller_stall(lab, path, sanitized):
     assert select.select([queue.socket for queue in queues], [], [], PATIENCE)[0]
     target.load(nsid=1, **LARGE)
     if not sanitized:
-        assert target.daemon.peak_resident_bytes() <= (64 + 16) * MIB
+        bound = at_rest + ram_disk + BEYOND_POOL + PER_QUEUE * len(queues)
+        assert target.daemon.peak_resident_bytes() <= bound
 
 
 def test_hosts_withhold_write_data_while_others_carry_on(lab, path):

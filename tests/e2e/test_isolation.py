@@ -9,12 +9,10 @@ import pytest
 from lab import wait_until
 from lab.soak import sized
 from lab.target import KIB, MIB, PATHS, Target
-from lab.tenants import BLOCK, CAPSULE, DEPTH, LARGE, WORKER_BOUND, Tenants
+from lab.tenants import BEYOND_POOL, BLOCK, CAPSULE, DEPTH, LARGE, PER_QUEUE, POOL, Tenants
 from lab.usage import heap_bytes, resident_bytes
 
 pytestmark = pytest.mark.parametrize("path", PATHS)
-
-PER_QUEUE = 128 * KIB  # for its requests and its send queue
 
 
 def expect_served(queue, volume):
@@ -31,8 +29,15 @@ def expect_other_host_served(target):
 
 
 def expect_bounded(target, at_rest, sanitized):
-    bound = at_rest + WORKER_BOUND + PER_QUEUE * len(target.queues)
+    bound = at_rest + BEYOND_POOL + PER_QUEUE * len(target.queues)
     assert target.daemon.peak_resident_bytes() <= bound or sanitized
+
+
+@pytest.mark.optimized
+def test_a_pool_is_resident_before_its_first_use(lab, path):
+    """Otherwise a host pays for fresh pages when another has stalled with the used ones."""
+    target = Tenants(lab, path)
+    assert resident_bytes(target.daemon.pid) >= POOL
 
 
 @pytest.mark.soak
@@ -140,7 +145,7 @@ def test_capsules_for_a_limited_device(lab, path, sanitized):
     target.limit(0)
     target.finish()
     assert target.queues[-1].run(slow.read(0, CAPSULE)) == data
-    kept = at_rest + 32 * MIB + PER_QUEUE * len(target.queues) // 2
+    kept = at_rest + PER_QUEUE * len(target.queues) // 2
     target.disconnect()
     wait_until(lambda: sanitized or resident_bytes(target.daemon.pid) <= kept, "memory to go back")
 

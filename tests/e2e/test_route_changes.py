@@ -2,6 +2,7 @@
 """The network changes under lifted flows: they are handed back, lifted again, and lose nothing."""
 
 import contextlib
+import itertools
 import socket
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from lab import wait_until
 from lab.steering import Load, Steered
 from lab.target import KIB
+from lab.tenants import Tenants
 
 CONNECTIONS = 2
 
@@ -89,6 +91,25 @@ def test_neighbour_changes_its_address(lab, family):
     with handed_back_and_lifted(load):
         network.host.ip("link set host0 address 02:00:00:00:77:02")
     load.finish()
+
+
+def test_a_review_in_slices_reaches_every_flow_while_neighbours_keep_changing(lab):
+    target, address = Tenants(lab, "xdp"), "02:00:00:00:77:02"
+    network, counters, others = target.network, target.daemon.counters, itertools.count()
+    target.connect(254)
+    assert [flow["path"] for flow in target.daemon.io_flows()] == ["xdp"] * 254
+    before = counters()["hand_backs"]
+    network.host.ip(f"link set host0 address {address}")
+    network.target.ip(f"neighbour replace {network.host_address()} lladdr {address} dev target0")
+
+    def all_were_handed_back():
+        other = f"02:00:00:00:99:{next(others) % 256:02x}"
+        network.target.ip(f"neighbour replace 10.77.1.99 lladdr {other} dev target0")
+        return counters()["hand_backs"] >= before + 254
+
+    wait_until(all_were_handed_back, "every flow's hand-back")
+    for queue in target.queues:
+        assert queue.run(target.healthy.read(0, 4 * KIB)) == bytes(4 * KIB)
 
 
 def test_our_own_link_address_changes(lab):

@@ -17,7 +17,8 @@ BACK_NQN, BACK_ADDRESS, BACK_PORT = "nqn.2014-08.org.example:back", "127.0.0.1",
 SO_SNDBUFFORCE = 32
 
 # What "Memory" in docs/internals/architecture.md says that a worker may use for hosts' data.
-WORKER_BOUND = (32 + 16 + 4) * MIB
+POOL, BEYOND_POOL = 32 * MIB, (16 + 4) * MIB
+PER_QUEUE = 128 * KIB  # for its requests and its send queue
 
 
 def make_room_to_send(queue):
