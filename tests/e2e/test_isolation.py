@@ -8,7 +8,7 @@ import pytest
 
 from lab import wait_until
 from lab.soak import sized
-from lab.target import KIB, MIB, PATHS, Target
+from lab.target import MIB, PATHS, Target
 from lab.tenants import BEYOND_POOL, BLOCK, CAPSULE, DEPTH, LARGE, PER_QUEUE, POOL, Tenants
 from lab.usage import heap_bytes, resident_bytes
 
