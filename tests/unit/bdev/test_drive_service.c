@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Resets, firmware, raw commands and erasures, on a fake controller. */
 #include "nvme/bdev/pci/service.h"
-#include "tests/unit/support/bdev_rig.h"
-#include "tests/unit/support/fake_drive.h"
+#include "tests/unit/support/drive_rig.h"
 
 #include <errno.h>
 #include <nvme/ioctl.h>
@@ -19,13 +18,6 @@
 	.oacs = NVME_CTRL_OACS_FW,                                                                 \
 	.frmw = THREE_SLOTS | NVME_CTRL_FRMW_1ST_RO | NVME_CTRL_FRMW_FW_ACT_NO_RESET
 
-#define poll_until(rig, condition)                                                                 \
-	for (uint64_t deadline = clock_now() + 120 * SECOND; !(condition); poll_and_pause(rig))    \
-	assert_true(clock_now() < deadline)
-
-static const struct bdev_io one_write = {.operation = BDEV_WRITE, .block_count = 8};
-static struct fake_drive fake;
-static struct bdev *bdevs[FAKE_NAMESPACES];
 static struct drive *drive;
 static _Alignas(uint64_t) uint8_t image[40 * KIB + 16];
 
@@ -37,12 +29,6 @@ static struct {
 	int result;
 	struct error error;
 } service;
-
-static void poll_and_pause(struct bdev_rig *rig)
-{
-	bdev_thread_poll(rig->thread, rig->now);
-	nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
-}
 
 static void *serve(void *unused)
 {
@@ -68,28 +54,19 @@ static int finish_service(struct bdev_rig *rig)
 	return service.result;
 }
 
-static struct bdev *attach(struct bdev_rig *rig, struct fake_shape shape)
+static struct bdev *attach_for_service(struct bdev_rig *rig, struct fake_shape shape)
 {
-	shape.namespaces[0].block_shift = 9;
-	fake_drive_init(&fake, shape, rig->region, BDEV_RIG_REGION_SIZE);
+	plug_in(rig, shape);
 
-	int count = drive_open(rig->set, &fake.device, &(struct bdev_options){.name = "Nvme0"},
-			       bdevs, ARRAY_SIZE(bdevs), &rig->error);
+	int count = open_drive(rig);
 
 	assert_true(count > 0);
 	for (int i = 0; i < count; i++)
 		bdev_rig_add(rig, bdevs[i]);
 	drive = drive_of_bdev(bdevs[0]);
 	pattern_fill(image, sizeof(image), 1);
-	memcpy(image, "2.0     ", sizeof(fake.service.revision));
+	memcpy(image, "2.0     ", sizeof(fake_drive.service.revision));
 	return bdevs[0];
-}
-
-static int teardown(void **state)
-{
-	bdev_rig_teardown(state);
-	fake_drive_destroy(&fake);
-	return fake.closed && !fake.violations ? 0 : -1;
 }
 
 static void assert_firmware(const char *revision)
@@ -109,7 +86,7 @@ static struct drive_firmware_update update_to(unsigned slot, enum drive_activati
 static void no_number_of_resets_fails_an_io(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev *bdev = attach_for_service(rig, (struct fake_shape){0});
 
 	for (unsigned round = 1; round <= 20; round++) {
 		start_service(NULL);
@@ -118,7 +95,7 @@ static void no_number_of_resets_fails_an_io(void **state)
 			bdev_rig_expect(rig, bdev, 0, 2048, round);
 		} while (!service.is_done);
 		assert_int_equal(finish_service(rig), 0);
-		assert_int_equal(fake.resets, round);
+		assert_int_equal(fake_drive.resets, round);
 	}
 }
 
@@ -130,7 +107,7 @@ static unsigned write_until_paused(struct bdev_rig *rig, struct rig_io *writes, 
 		assert_true(count < FAKE_MAX_HELD);
 		bdev_rig_submit(rig, bdevs[0], &writes[count++], one_write);
 		bdev_thread_poll(rig->thread, rig->now);
-		if (fake.commands < count)
+		if (fake_drive.commands < count)
 			return count;
 	}
 }
@@ -138,48 +115,48 @@ static unsigned write_until_paused(struct bdev_rig *rig, struct rig_io *writes, 
 static void a_reset_waits_for_commands_and_sends_none_twice(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev *bdev = attach_for_service(rig, (struct fake_shape){0});
 	struct rig_io writes[FAKE_MAX_HELD];
 
-	fake.holds_commands = true;
+	fake_drive.holds_commands = true;
 	bdev_rig_submit(rig, bdev, &writes[0], one_write);
-	poll_until(rig, fake.held_count == 1);
+	poll_until(rig, fake_drive.held_count == 1);
 	start_service(NULL);
 
 	unsigned count = write_until_paused(rig, writes, 1);
 
-	fake.holds_commands = false;
-	fake_drive_release(&fake);
+	fake_drive.holds_commands = false;
+	fake_drive_release(&fake_drive);
 	assert_int_equal(finish_service(rig), 0);
 	for (unsigned i = 0; i < count; i++)
 		assert_int_equal(bdev_rig_wait(rig, &writes[i]), 0);
-	assert_int_equal(fake.commands, count);
+	assert_int_equal(fake_drive.commands, count);
 }
 
 static void a_command_that_is_stuck_is_sent_again_after_the_reset(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev *bdev = attach_for_service(rig, (struct fake_shape){0});
 	struct rig_io write;
 
-	fake.holds_commands = true;
+	fake_drive.holds_commands = true;
 	bdev_rig_submit(rig, bdev, &write, one_write);
-	poll_until(rig, fake.held_count == 1);
-	fake.holds_commands = false;
+	poll_until(rig, fake_drive.held_count == 1);
+	fake_drive.holds_commands = false;
 	start_service(NULL);
 	assert_int_equal(finish_service(rig), 0);
 	assert_int_equal(bdev_rig_wait(rig, &write), 0);
-	assert_int_equal(fake.commands, 2);
+	assert_int_equal(fake_drive.commands, 2);
 }
 
 static void a_reset_that_fails_gives_the_drive_up(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){0});
+	struct bdev *bdev = attach_for_service(rig, (struct fake_shape){0});
 
-	fake.never_ready = fake.lacks_function_reset = true;
+	fake_drive.never_ready = fake_drive.lacks_function_reset = true;
 	assert_int_equal(drive_reset(drive, &rig->error), -ETIMEDOUT);
-	assert_true(fake.dma_stopped);
+	assert_true(fake_drive.dma_stopped);
 	assert_int_equal(bdev_rig_run(rig, bdev, one_write), NVME_SC_INTERNAL | NVME_SC_DNR);
 	assert_null(drive_survey(drive, &rig->error));
 	bdev_rig_expect_error(rig, -EIO, "attach it again");
@@ -190,15 +167,15 @@ static void an_image_arrives_whole_in_the_drives_pieces(void **state)
 	static const uint8_t granularities[] = {0, 1, 3, 16, 0xff};
 	struct bdev_rig *rig = *state;
 
-	attach(rig, (struct fake_shape){.mdts = 4, .abilities = {UPDATABLE}});
+	attach_for_service(rig, (struct fake_shape){.mdts = 4, .abilities = {UPDATABLE}});
 	for (size_t i = 0; i < ARRAY_SIZE(granularities); i++) {
 		struct drive_firmware_update update = update_to(2, DRIVE_ACTIVATE_NEVER);
 
-		fake.shape.abilities.fwug = granularities[i];
-		memset(fake.service.image, 0, sizeof(fake.service.image));
+		fake_drive.shape.abilities.fwug = granularities[i];
+		memset(fake_drive.service.image, 0, sizeof(fake_drive.service.image));
 		assert_int_equal(drive_update_firmware(drive, &update, &rig->error), 0);
-		assert_int_equal(fake.service.image_size, sizeof(image));
-		assert_memory_equal(fake.service.image, image, sizeof(image));
+		assert_int_equal(fake_drive.service.image_size, sizeof(image));
+		assert_memory_equal(fake_drive.service.image, image, sizeof(image));
 		assert_null(update.awaits);
 	}
 	assert_int_equal(drive_reset(drive, &rig->error), 0);
@@ -224,15 +201,16 @@ static void a_bad_update_sends_nothing(void **state)
 	};
 	struct bdev_rig *rig = *state;
 
-	attach(rig, (struct fake_shape){.mdts = 4});
+	attach_for_service(rig, (struct fake_shape){.mdts = 4});
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct drive_firmware_update update = cases[i].update;
 
-		fake.shape.abilities = cases[i].abilities;
+		fake_drive.shape.abilities = cases[i].abilities;
 		assert_true(drive_update_firmware(drive, &update, &rig->error) < 0);
 		assert_non_null(strstr(rig->error.text, cases[i].text));
 	}
-	assert_int_equal(fake.service.image_size + fake.service.commits + fake.resets, 0);
+	assert_int_equal(
+		fake_drive.service.image_size + fake_drive.service.commits + fake_drive.resets, 0);
 }
 
 static void each_answer_to_a_commit_gets_its_reset(void **state)
@@ -257,20 +235,21 @@ static void each_answer_to_a_commit_gets_its_reset(void **state)
 		{DRIVE_ACTIVATE_AT_NEXT_RESET, 0, 1, 0, "1.0", "controller reset"},
 	};
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){.abilities = {UPDATABLE}});
+	struct bdev *bdev = attach_for_service(rig, (struct fake_shape){.abilities = {UPDATABLE}});
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct drive_firmware_update update = update_to(2, cases[i].activation);
 		struct drive_firmware_update back = {.slot = 1};
 
 		bdev_rig_write(rig, bdev, 0, 8, i + 1);
-		fake.service.commits = fake.resets = 0;
-		fake.service.next_commit_status = cases[i].code ? COMMAND_STATUS(cases[i].code) : 0;
+		fake_drive.service.commits = fake_drive.resets = 0;
+		fake_drive.service.next_commit_status =
+			cases[i].code ? COMMAND_STATUS(cases[i].code) : 0;
 		start_service(&update);
 		assert_int_equal(finish_service(rig),
 				 cases[i].code == NVME_SC_FIRMWARE_IMAGE ? -EIO : 0);
-		assert_int_equal(fake.service.commits, cases[i].commits);
-		assert_int_equal(fake.resets, cases[i].resets);
+		assert_int_equal(fake_drive.service.commits, cases[i].commits);
+		assert_int_equal(fake_drive.resets, cases[i].resets);
 		assert_int_equal(update.was_reset, cases[i].resets);
 		assert_string_equal(update.awaits ?: "", cases[i].awaits);
 		assert_firmware(cases[i].revision);
@@ -285,31 +264,32 @@ static void each_answer_to_a_commit_gets_its_reset(void **state)
 static void io_waits_while_the_drive_has_paused(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev =
-		attach(rig, (struct fake_shape){.abilities = {UPDATABLE, .mtfa = UINT16_MAX}});
+	struct bdev *bdev = attach_for_service(
+		rig, (struct fake_shape){.abilities = {UPDATABLE, .mtfa = UINT16_MAX}});
 	struct drive_firmware_update update = update_to(0, DRIVE_ACTIVATE_IMMEDIATELY);
 	struct rig_io write;
 
-	fake.service.stays_paused = true;
+	fake_drive.service.stays_paused = true;
 	start_service(&update);
-	poll_until(rig, fake.service.is_paused);
+	poll_until(rig, fake_drive.service.is_paused);
 	bdev_rig_submit(rig, bdev, &write, one_write);
 	for (unsigned second = 0; second < 100; second++)
 		bdev_thread_poll(rig->thread, rig->now += SECOND);
-	assert_int_equal(fake.commands + write.completions, 0);
-	fake.service.stays_paused = false;
+	assert_int_equal(fake_drive.commands + write.completions, 0);
+	fake_drive.service.stays_paused = false;
 	assert_int_equal(finish_service(rig), 0);
 	assert_int_equal(bdev_rig_wait(rig, &write), 0);
-	assert_int_equal(fake.resets, 0);
+	assert_int_equal(fake_drive.resets, 0);
 }
 
 static void a_pause_beyond_mtfa_ends_with_a_reset(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){.abilities = {UPDATABLE, .mtfa = 1}});
+	struct bdev *bdev =
+		attach_for_service(rig, (struct fake_shape){.abilities = {UPDATABLE, .mtfa = 1}});
 	struct drive_firmware_update update = update_to(0, DRIVE_ACTIVATE_IMMEDIATELY);
 
-	fake.service.stays_paused = true;
+	fake_drive.service.stays_paused = true;
 	assert_int_equal(drive_update_firmware(drive, &update, &rig->error), 0);
 	assert_true(update.was_reset);
 	bdev_rig_write(rig, bdev, 0, 8, 1);
@@ -318,18 +298,18 @@ static void a_pause_beyond_mtfa_ends_with_a_reset(void **state)
 static void io_is_split_at_the_new_firmwares_limit(void **state)
 {
 	struct bdev_rig *rig = *state;
-	struct bdev *bdev = attach(rig, (struct fake_shape){.abilities = {UPDATABLE}});
+	struct bdev *bdev = attach_for_service(rig, (struct fake_shape){.abilities = {UPDATABLE}});
 
 	for (uint8_t mdts = 4; mdts >= 3; mdts--) {
 		struct drive_firmware_update update = update_to(
 			2, mdts % 2 ? DRIVE_ACTIVATE_IMMEDIATELY : DRIVE_ACTIVATE_BY_RESET);
 
-		fake.service.new_mdts = mdts;
-		fake.commands = 0;
+		fake_drive.service.new_mdts = mdts;
+		fake_drive.commands = 0;
 		start_service(&update);
 		assert_int_equal(finish_service(rig), 0);
 		bdev_rig_write(rig, bdev, 0, 512 * KIB / 512, 1);
-		assert_int_equal(fake.commands, 512 * KIB / (4 * KIB << mdts));
+		assert_int_equal(fake_drive.commands, 512 * KIB / (4 * KIB << mdts));
 	}
 }
 
@@ -339,7 +319,7 @@ static void only_harmless_raw_commands_reach_the_drive(void **state)
 	struct bdev_rig *rig = *state;
 	char passed[64] = "";
 
-	attach(rig, (struct fake_shape){0});
+	attach_for_service(rig, (struct fake_shape){0});
 	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
 		/* As a feature this is Arbitration, and as a log the errors. */
 		struct drive_raw_command raw = {
@@ -367,7 +347,7 @@ static void a_raw_command_reaches_only_its_own_data(void **state)
 	struct bdev_rig *rig = *state;
 	uint64_t buffers = 1ULL << 33; /* where the fake sees the hosts' data */
 
-	attach(rig, (struct fake_shape){0});
+	attach_for_service(rig, (struct fake_shape){0});
 	memset(rig->region, 0xff, PCI_PAGE_SIZE);
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		uint32_t last = sizes[i] / 4 - 1;
@@ -395,14 +375,14 @@ static void what_a_format_is_said_to_reach_is_what_it_erases(void **state)
 {
 	struct bdev_rig *rig = *state;
 
-	attach(rig, (struct fake_shape){.namespaces[1].block_shift = 9,
-					.abilities.oacs = NVME_CTRL_OACS_FORMAT});
+	attach_for_service(rig, (struct fake_shape){.namespaces[1].block_shift = 9,
+						    .abilities.oacs = NVME_CTRL_OACS_FORMAT});
 	for (uint8_t bits = 0; bits < 8; bits++) {
 		struct nvme_sqe command;
 		struct nvme_cqe completion;
 
-		fake.shape.abilities.fna = bits & 3;
-		fake.media[0][0] = fake.media[1][0] = 1;
+		fake_drive.shape.abilities.fna = bits & 3;
+		fake_drive.media[0][0] = fake_drive.media[1][0] = 1;
 
 		struct drive_survey *survey = drive_survey(drive, &rig->error);
 
@@ -413,8 +393,8 @@ static void what_a_format_is_said_to_reach_is_what_it_erases(void **state)
 		assert_int_equal(drive_erase(drive, &command, &completion, &rig->error), 0);
 		for (uint32_t nsid = 1; nsid <= 2; nsid++)
 			assert_int_equal(drive_erasure_reaches(survey, &command, nsid),
-					 !fake.media[nsid - 1][0]);
-		assert_int_equal(fake.shape.namespaces[1].block_shift, 12);
+					 !fake_drive.media[nsid - 1][0]);
+		assert_int_equal(fake_drive.shape.namespaces[1].block_shift, 12);
 		free(survey);
 	}
 }
@@ -424,9 +404,9 @@ static void a_namespace_that_cannot_be_identified_is_not_erased(void **state)
 	struct bdev_rig *rig = *state;
 	struct nvme_sqe format = {.opcode = nvme_admin_format_nvm, .nsid = 1};
 
-	attach(rig, (struct fake_shape){.namespaces[1].block_shift = 9,
-					.abilities.oacs = NVME_CTRL_OACS_FORMAT});
-	fake.unidentified_nsid = 2;
+	attach_for_service(rig, (struct fake_shape){.namespaces[1].block_shift = 9,
+						    .abilities.oacs = NVME_CTRL_OACS_FORMAT});
+	fake_drive.unidentified_nsid = 2;
 
 	struct drive_survey *survey = drive_survey(drive, &rig->error);
 
@@ -438,25 +418,23 @@ static void a_namespace_that_cannot_be_identified_is_not_erased(void **state)
 	free(survey);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, teardown)
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(no_number_of_resets_fails_an_io),
-		TEST(a_reset_waits_for_commands_and_sends_none_twice),
-		TEST(a_command_that_is_stuck_is_sent_again_after_the_reset),
-		TEST(a_reset_that_fails_gives_the_drive_up),
-		TEST(an_image_arrives_whole_in_the_drives_pieces),
-		TEST(a_bad_update_sends_nothing),
-		TEST(each_answer_to_a_commit_gets_its_reset),
-		TEST(io_waits_while_the_drive_has_paused),
-		TEST(a_pause_beyond_mtfa_ends_with_a_reset),
-		TEST(io_is_split_at_the_new_firmwares_limit),
-		TEST(only_harmless_raw_commands_reach_the_drive),
-		TEST(a_raw_command_reaches_only_its_own_data),
-		TEST(what_a_format_is_said_to_reach_is_what_it_erases),
-		TEST(a_namespace_that_cannot_be_identified_is_not_erased),
+		DRIVE_TEST(no_number_of_resets_fails_an_io),
+		DRIVE_TEST(a_reset_waits_for_commands_and_sends_none_twice),
+		DRIVE_TEST(a_command_that_is_stuck_is_sent_again_after_the_reset),
+		DRIVE_TEST(a_reset_that_fails_gives_the_drive_up),
+		DRIVE_TEST(an_image_arrives_whole_in_the_drives_pieces),
+		DRIVE_TEST(a_bad_update_sends_nothing),
+		DRIVE_TEST(each_answer_to_a_commit_gets_its_reset),
+		DRIVE_TEST(io_waits_while_the_drive_has_paused),
+		DRIVE_TEST(a_pause_beyond_mtfa_ends_with_a_reset),
+		DRIVE_TEST(io_is_split_at_the_new_firmwares_limit),
+		DRIVE_TEST(only_harmless_raw_commands_reach_the_drive),
+		DRIVE_TEST(a_raw_command_reaches_only_its_own_data),
+		DRIVE_TEST(what_a_format_is_said_to_reach_is_what_it_erases),
+		DRIVE_TEST(a_namespace_that_cannot_be_identified_is_not_erased),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
