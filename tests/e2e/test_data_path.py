@@ -11,7 +11,7 @@ from lab import PATIENCE, require, wait_until
 from lab.namespace import run
 from lab.nvme.compare_copy import compare
 from lab.target import KIB, MIB, PATHS, Target
-from lab.tenants import BEYOND_POOL, PER_QUEUE
+from lab.tenants import PER_QUEUE, UNREAD_ANSWERS
 from lab.usage import resident_bytes
 
 DISK_SIZE = 16 * MIB
@@ -182,7 +182,7 @@ def test_a_read_of_zeros_shows_nothing_of_its_buffer(lab, path, data_digest):
 def test_all_queues_of_a_controller_stall(lab, path, sanitized):
     """As when a host with many cores freezes. The daemon may cut that host off."""
     target = Target(lab, path, "ram:16M", "null:1G")
-    at_rest, ram_disk = resident_bytes(target.daemon.pid), 16 * MIB
+    at_rest = resident_bytes(target.daemon.pid)
     controller = target.controller()
     read = controller.volume(2).read(0, controller.max_transfer)
     queues = [controller.io_queue() for _ in range(127)]
@@ -191,7 +191,7 @@ def test_all_queues_of_a_controller_stall(lab, path, sanitized):
     assert select.select([queue.socket for queue in queues], [], [], PATIENCE)[0]
     target.load(nsid=1, **LARGE)
     if not sanitized:
-        bound = at_rest + ram_disk + BEYOND_POOL + PER_QUEUE * len(queues)
+        bound = at_rest + DISK_SIZE + UNREAD_ANSWERS + PER_QUEUE * len(queues)
         assert target.daemon.peak_resident_bytes() <= bound
 
 

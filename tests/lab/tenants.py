@@ -17,7 +17,8 @@ BACK_NQN, BACK_ADDRESS, BACK_PORT = "nqn.2014-08.org.example:back", "127.0.0.1",
 SO_SNDBUFFORCE = 32
 
 # What "Memory" in docs/internals/architecture.md says that a worker may use for hosts' data.
-POOL, BEYOND_POOL = 32 * MIB, (16 + 4) * MIB
+POOL, PAUSED_INPUT, UNREAD_ANSWERS = 32 * MIB, 16 * MIB, 4 * MIB
+BEYOND_POOL = PAUSED_INPUT + UNREAD_ANSWERS
 PER_QUEUE = 128 * KIB  # for its requests and its send queue
 
 
