@@ -28,6 +28,7 @@ struct server_options {
 	struct target_address metrics_address;	  /* port 0: none */
 	const struct privilege_needs *privileges; /* NULL: keep them all */
 	struct store *store;			  /* may be NULL; drained when the server ends */
+	struct parcel_node *inherited; /* in a successor, for a while: see upgrade/part.h */
 };
 
 struct mdns;
