@@ -14,8 +14,9 @@ PORT = "/sys/kernel/config/nvmet/ports/1"
 class LinuxTarget:
     nqn = NQN
 
-    def __init__(self, guest: Guest, transport: str, address: str) -> None:
-        self.guest, self.transport, self.address = guest, transport, address
+    def __init__(self, guest: Guest, transport: str, address: str, tls: bool = False) -> None:
+        """TLS needs tls_host.LinuxTls, with a key in the keyring by the time of `present`."""
+        self.guest, self.transport, self.address, self.tls = guest, transport, address, tls
 
     def present(self) -> contextlib.AbstractContextManager:
         setup = f"""
@@ -30,6 +31,7 @@ class LinuxTarget:
             cd {PORT}
             echo {self.transport} >addr_trtype; echo ipv4 >addr_adrfam
             echo {self.address} >addr_traddr; echo 4420 >addr_trsvcid
+            {"echo tls1.3 >addr_tsas" if self.tls else ""}
             ln -s {SUBSYSTEM} subsystems/
         """
         undo = f"""

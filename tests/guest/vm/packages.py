@@ -66,6 +66,11 @@ class Archive:
         assert names, f"{self._suite} has no package that matches {pattern}"
         return max(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
 
+    def libraries_of(self, *names: str) -> list[str]:
+        """The libraries among these packages and all that they depend on."""
+        options = ["--recurse", "--important", "-oDir::State::status=/dev/null"]
+        return re.findall(r"^z?lib\S+", self._apt("apt-cache", "depends", *options, *names), re.M)
+
     def unpack(self, destination: Path, *names: str) -> Path:
         self._apt("apt-get", "download", *(f"{name}/{self._suite}" for name in names))
         for package in self._directory.glob("*.deb"):
