@@ -11,6 +11,7 @@
 #include "daemon/transport/limits.h"
 #include "daemon/transport/tcp/listener.h"
 #include "daemon/worker/region.h"
+#include "nvme/bdev/core/dma.h"
 #include "nvme/bdev/core/health.h"
 #include "nvme/support/json.h"
 #include "nvme/support/log.h"
@@ -132,6 +133,12 @@ static size_t worker_pools_size(const struct server *server)
 	return server->worker_count * WORKER_POOL_SIZE;
 }
 
+/* What devices may reach. The control thread's pool lies beyond it. */
+static size_t dma_size(const struct server *server)
+{
+	return worker_pools_size(server) + BDEV_DMA_SIZE(server->worker_count);
+}
+
 /* A memfd may not get huge pages, so it is only for a NIC that can use it. */
 static bool may_send_from_pools(const struct server_options *options)
 {
@@ -157,7 +164,7 @@ static int init_workers(struct server *server, const struct server_options *opti
 	for (unsigned i = 0; i < server->worker_count; i++)
 		pools[i] = (struct region_part){WORKER_POOL_SIZE, options->cores[i]};
 	if ((may_send_from_pools(options) ? region_map_shareable : region_map)(
-		    &server->region, worker_pools_size(server) + CONTROL_POOL_SIZE, pools,
+		    &server->region, dma_size(server) + CONTROL_POOL_SIZE, pools,
 		    server->worker_count, error) < 0)
 		return error->code;
 	/* A huge page's first touch can stop a worker, and all its hosts, for milliseconds. */
@@ -165,9 +172,9 @@ static int init_workers(struct server *server, const struct server_options *opti
 		region_populate(&server->region, worker_pools_size(server));
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;
+		size_t offset = i < server->worker_count ? i * WORKER_POOL_SIZE : dma_size(server);
 
-		if (worker_init(server->workers, i, core,
-				server->region.base + i * WORKER_POOL_SIZE, error) < 0)
+		if (worker_init(server->workers, i, core, server->region.base + offset, error) < 0)
 			return error->code;
 		server->initialized_workers++;
 		if (options->never_sleep && core != WORKER_NO_CORE)
@@ -199,9 +206,9 @@ static int start_target(struct server *server, struct error *error)
 {
 	struct loop *loop = server_loop(server);
 
-	server->bdevs = bdev_set_create(server->worker_count, server->region.base,
-					worker_pools_size(server), error);
-	if (server->bdevs)
+	server->bdevs =
+		bdev_set_create(server->worker_count, server->region.base, dma_size(server), error);
+	if (server->bdevs && bdev_set_reserve_dma(server->bdevs, error) == 0)
 		server->target = target_create(&loop->mailbox, server->worker_count, error);
 	if (!server->target)
 		return error->code;

@@ -5,6 +5,7 @@
 #include "daemon/net/xdp/drivers.h"
 #include "daemon/net/xdp/queue_set.h"
 #include "daemon/nic/interrupts.h"
+#include "nvme/bdev/core/dma.h"
 #include "nvme/support/parse.h"
 #include "nvme/support/sysfs.h"
 
@@ -71,7 +72,8 @@ static size_t frame_memory(const struct check *check)
 static void check_locked_memory(struct check *check)
 {
 	size_t frames = frame_memory(check);
-	size_t all = frames + check->server->core_count * WORKER_POOL_SIZE;
+	size_t all = frames + check->server->core_count * WORKER_POOL_SIZE +
+		     BDEV_DMA_SIZE(check->server->core_count);
 	char have[SIZE_TEXT_SIZE], need[SIZE_TEXT_SIZE];
 	struct rlimit limit = {0};
 

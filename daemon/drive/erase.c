@@ -3,6 +3,7 @@
 
 #include "daemon/state/erasures.h"
 #include "daemon/state/identity.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -275,6 +276,8 @@ static int check_is_unused(struct drive_job *job)
 
 		const struct target_subsystem *subsystem = target_subsystem_of_bdev(target, bdev);
 
+		if (bdev_stack_above(bdev))
+			return bdev_check_unclaimed(bdev, &job->error);
 		if (bdev->claim)
 			return error_set(&job->error, -EBUSY,
 					 "bdev %.200s is exported by %s; first remove each of the "

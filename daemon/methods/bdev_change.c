@@ -7,6 +7,7 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/retry.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/bdev/kinds.h"
 
 #include <errno.h>
@@ -117,6 +118,13 @@ static void attempt_ended(void *context)
 
 static void start_deleting(struct rpc_call *call, struct change *change)
 {
+	for (unsigned i = 0; i < change->count; i++) {
+		if (bdev_stack_above(change->bdevs[i])) {
+			bdev_check_unclaimed(change->bdevs[i], &change->error);
+			fail(call, change);
+			return;
+		}
+	}
 	change->call = call;
 	change->removal.done = namespace_removed;
 	change->awaited = 1;

@@ -38,8 +38,12 @@ static struct worker *owner_of(struct worker *worker, const void *buffer)
 {
 	if (likely(buffer_pool_owns(&worker->pool, buffer)))
 		return worker;
-	return &worker->siblings[((const uint8_t *)buffer - worker->siblings[0].pool.base) /
-				 WORKER_POOL_SIZE];
+
+	struct worker *owner = worker->siblings;
+
+	while (!buffer_pool_owns(&owner->pool, buffer))
+		owner++;
+	return owner;
 }
 
 static struct buffer_charge *charge_of(const struct worker *owner, const void *buffer)

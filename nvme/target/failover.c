@@ -14,7 +14,7 @@ void failover_admit_device(struct namespace_state *state)
 	struct target_namespace *namespace = &state->namespace;
 
 	namespace->may_fail_over = state->subsystem->reports_ana &&
-				   (namespace->is_shared || namespace->bdev->kind->is_remote);
+				   (namespace->is_shared || namespace->bdev->is_remote);
 	bdev_report_reach(namespace->bdev); /* it may be out of reach already */
 }
 

@@ -3,6 +3,7 @@
  * Namespaces. A host takes equal identifiers to mean equal data, whichever subsystems they are in,
  * so each is unique in the whole target.
  */
+#include "nvme/bdev/core/stack.h"
 #include "nvme/support/cache_lines.h"
 #include "nvme/support/error.h"
 #include "nvme/target/access_change.h"
@@ -172,6 +173,8 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error->code;
 	if (access_check_options(subsystem, options, error))
 		return error->code;
+	if (bdev_stack_above(bdev))
+		return bdev_check_unclaimed(bdev, error);
 	if (bdev->claim)
 		return error_set(error, -EBUSY,
 				 "%s is a namespace already; to share it, allow more hosts there",
@@ -241,15 +244,20 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 	return 0;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count)
 {
 	const struct namespace_state *state = namespace_of_bdev(target, bdev);
+	const struct bdev_stack *above = bdev_stack_above(bdev);
 
 	if (bdev->block_count == block_count)
 		return;
 	bdev->block_count = block_count;
 	if (state)
 		events_note_namespace_changed(state->subsystem, state->namespace.nsid);
+	if (above && above->follows_base_size)
+		list_for_each(struct bdev, upper, &above->devices, in_stack)
+			target_resize_bdev(target, upper, block_count);
 }
 
 void namespaces_destroy(struct target_subsystem *subsystem)

@@ -28,6 +28,7 @@ struct bdev_channel {
 struct bdev_thread {
 	_Alignas(CACHE_LINE) struct list channels;
 	struct list deferred;
+	struct bdev_buffers *buffers; /* by class; see dma.h */
 	unsigned index;
 	int numa_node;
 	int wake_fd;
@@ -39,7 +40,8 @@ struct bdev_set {
 	unsigned thread_count;
 	void *dma_base;
 	size_t dma_size;
-	struct list devices;
+	struct bdev_dma *dma;
+	struct list devices, stacks;
 	unsigned device_count;
 	void *by_name, *by_uuid; /* tsearch() trees of the devices' `name` and `uuid` fields */
 	pthread_mutex_t shared_lock;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One device, whatever its kind: its geometry, its identifiers and its statuses. */
 #include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -30,9 +31,12 @@ bool bdev_get_health(struct bdev *bdev, struct bdev_health *health)
 	return true;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 enum bdev_reach bdev_get_reach(const struct bdev *bdev)
 {
-	return bdev->kind->get_reach ? bdev->kind->get_reach(bdev) : BDEV_REACHABLE;
+	if (bdev->kind->get_reach)
+		return bdev->kind->get_reach(bdev);
+	return bdev->stack ? bdev_stack_get_reach(bdev->stack) : BDEV_REACHABLE;
 }
 
 bool bdev_has_failed(struct bdev *bdev)
@@ -110,6 +114,8 @@ int bdev_init(struct bdev *bdev, const struct bdev_kind *kind, const struct bdev
 	memcpy(bdev->name, options->name, name_length + 1);
 	bdev->kind = kind;
 	bdev->submit = kind->submit;
+	bdev->retention = kind->retention;
+	bdev->is_remote = kind->is_remote;
 	bdev->is_read_only = options->is_read_only;
 	bdev->is_shared = options->is_shared;
 	bdev->block_count = options->block_count;

@@ -24,6 +24,7 @@
 
 struct bdev_histogram;
 struct bdev_set;
+struct bdev_stack;
 struct bdev_thread;
 struct bdev_io;
 struct bdev_kind;
@@ -33,6 +34,13 @@ enum bdev_uuid_origin {
 	BDEV_UUID_RANDOM,  /* for this one opening */
 	BDEV_UUID_DERIVED, /* from the machine id and the path */
 	BDEV_UUID_DRIVE,   /* from what a drive or remote controller says of itself */
+};
+
+/* How long what hosts write lasts. `--ns` opens only the last of these to any host unasked. */
+enum bdev_retention {
+	BDEV_KEEPS_DATA,    /* across restarts */
+	BDEV_LOSES_DATA,    /* until it is closed, so each opening gets a new UUID */
+	BDEV_STORES_NOTHING /* it reads the same at every start, so it keeps its UUID */
 };
 
 /* Rate limits, each per second, in SPDK's order. */
@@ -62,7 +70,11 @@ struct bdev {
 	uint32_t block_size;
 	uint32_t physical_block_size; /* a power failure cannot tear an aligned write of this */
 	const struct bdev_kind *kind;
-	bool has_write_cache; /* only Flush or FUA makes a write durable */
+	struct bdev_stack *stack;      /* NULL unless it lies on other devices */
+	enum bdev_retention retention; /* the kind's, or its bases' */
+	uint32_t buffer_alignment;     /* what the storage needs, if more than a block; or 0 */
+	bool is_remote;		       /* the kind's, or a base's */
+	bool has_write_cache;	       /* only Flush or FUA makes a write durable */
 	bool can_deallocate;
 	bool deallocated_reads_zeros;
 	bool is_read_only;
@@ -101,7 +113,7 @@ struct bdev {
 	bool is_being_measured;
 	const char *maintenance;		/* its drive's, as "being reset"; or NULL */
 	uint64_t rate_limits[BDEV_LIMIT_COUNT]; /* 0: none; the target enforces them */
-	struct list in_set;
+	struct list in_set, in_stack;
 };
 
 /* The device must be unclaimed. */
@@ -142,7 +154,9 @@ struct bdev_io {
 	uint32_t flush_epoch;	/* the backend's */
 	uint64_t first_block;
 	uint64_t block_count;
-	void *buffer; /* read and write: 4 KiB aligned, within the set's DMA region */
+	/* Read and write: in the set's DMA region, a whole number of blocks past a 4 KiB boundary.
+	 */
+	void *buffer;
 	void (*done)(struct bdev_io *io);
 	/*
 	 * Optional. A kind asks before it sends I/O that has waited, or sends it again. A status
@@ -188,8 +202,8 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 				 struct error *error);
 
 /*
- * Flushes and closes every device, and shuts drives down. No thread may be using the set. Logs each
- * device that may have lost writes, and fails with the first of them.
+ * Flushes and closes every device, bases last, and shuts drives down. No thread may be using the
+ * set. Logs each device that may have lost writes, and fails with the first of them.
  */
 int bdev_set_close_devices(struct bdev_set *set, struct error *error);
 
@@ -198,7 +212,10 @@ void bdev_set_destroy(struct bdev_set *set);
 
 struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index);
 
-/* Takes an open device. On failure (-EEXIST: name or UUID taken) it stays the caller's. */
+/*
+ * Takes an open device. On failure (-EEXIST: name or UUID taken) it stays the caller's. If its
+ * stack has not claimed its bases, this does so, until the stack's last device is removed.
+ */
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error);
 struct bdev *bdev_set_find(struct bdev_set *set, const char *name);
 struct bdev *bdev_set_find_by_uuid(struct bdev_set *set, const uint8_t uuid[16]);

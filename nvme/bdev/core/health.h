@@ -21,7 +21,10 @@ void bdev_report_reach(struct bdev *bdev);
 /* The same for all namespaces of a controller, which have the same pointer as their `source`. */
 void bdev_set_report_reach(struct bdev_set *set, const char *source);
 
-/* The next of the set's devices that has been reported since it was last taken, or NULL. */
+/*
+ * The next of the set's devices that has been reported since it was last taken, or NULL. Those that
+ * lie on it follow. On the control thread.
+ */
 struct bdev *bdev_set_take_reach_change(struct bdev_set *set);
 
 /* Whether an operator should look at the device: it is out of reach, or has lost data. */

@@ -15,13 +15,6 @@
 
 #define BDEV_LOCATION_SIZE 640
 
-/* How long what hosts write lasts. `--ns` opens only the last of these to any host unasked. */
-enum bdev_retention {
-	BDEV_KEEPS_DATA,    /* across restarts */
-	BDEV_LOSES_DATA,    /* until it is closed, so each opening gets a new UUID */
-	BDEV_STORES_NOTHING /* it reads the same at every start, so it keeps its UUID */
-};
-
 /* The parameters that most kinds have, each under SPDK's name for it. */
 struct bdev_options {
 	const json_object *params; /* for the kind's own; may be NULL */

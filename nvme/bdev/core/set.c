@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A set of devices: its workers' polling, what its kinds share, and its registry. */
 #include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/dma.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/support/log.h"
 #include "nvme/support/numa.h"
 
@@ -86,6 +88,7 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 	}
 	*set = (struct bdev_set){.threads = threads, .dma_base = dma_base, .dma_size = dma_size};
 	list_init(&set->devices);
+	list_init(&set->stacks);
 	list_init(&set->shared);
 	pthread_mutex_init(&set->shared_lock, NULL);
 	list_init(&set->reach_changes);
@@ -135,24 +138,45 @@ struct bdev_shared *bdev_set_get_shared(struct bdev_set *set, const struct bdev_
 	return shared;
 }
 
+static void note_failure(const struct error *each, unsigned *failures, struct error *first)
+{
+	log_error("%s", each->text);
+	if ((*failures)++ == 0)
+		*first = *each;
+}
+
+static void close_level(struct bdev_set *set, unsigned level, unsigned *failures,
+			struct error *first)
+{
+	struct error each;
+
+	list_for_each_safe(struct bdev, bdev, &set->devices, in_set) {
+		if (bdev_level(bdev) != level)
+			continue;
+		bdev_set_remove(set, bdev);
+		if (bdev_close_checked(bdev, &each) < 0)
+			note_failure(&each, failures, first);
+	}
+	list_for_each_safe(struct bdev_stack, stack, &set->stacks, in_set) {
+		if (stack->level != level)
+			continue;
+		bdev_stack_release(stack);
+		if (stack->close && stack->close(stack, &each) < 0)
+			note_failure(&each, failures, first);
+	}
+}
+
 int bdev_set_close_devices(struct bdev_set *set, struct error *error)
 {
 	unsigned failures = 0;
-	struct error each;
 
 	/* First, because the kernel may still be working on I/O that a worker left behind. */
 	list_for_each(struct bdev_shared, shared, &set->shared, in_set) {
 		if (shared->ops->stop)
 			shared->ops->stop(shared);
 	}
-	list_for_each_safe(struct bdev, bdev, &set->devices, in_set) {
-		bdev_set_remove(set, bdev);
-		if (bdev_close_checked(bdev, &each) == 0)
-			continue;
-		log_error("%s", each.text);
-		if (failures++ == 0)
-			*error = each;
-	}
+	for (unsigned level = BDEV_MAX_LEVEL + 1; level-- > 0;)
+		close_level(set, level, &failures, error);
 	if (failures > 1)
 		error_prefix(error, "%u devices failed, as the log shows; the first", failures);
 	return failures ? error->code : 0;
@@ -169,6 +193,7 @@ void bdev_set_destroy(struct bdev_set *set)
 		shared->ops->destroy(shared);
 	for (unsigned i = 0; i < set->thread_count; i++)
 		close(set->threads[i].wake_fd);
+	bdev_set_free_dma(set);
 	pthread_mutex_destroy(&set->shared_lock);
 	pthread_mutex_destroy(&set->reach_lock);
 	free(set->threads);
@@ -203,6 +228,26 @@ static const struct bdev *find_same_storage(const struct bdev_set *set, const st
 	return NULL;
 }
 
+static int join_stack(struct bdev *bdev, struct error *error)
+{
+	struct bdev_stack *stack = bdev->stack;
+
+	if (!list_is_linked(&stack->in_set)) {
+		if (bdev_stack_claim(stack, error) < 0)
+			return error->code;
+		stack->is_claiming_for_devices = true;
+	}
+	list_append(&stack->devices, &bdev->in_stack);
+	return 0;
+}
+
+static void leave_stack(struct bdev *bdev)
+{
+	list_remove(&bdev->in_stack);
+	if (bdev->stack->is_claiming_for_devices && list_is_empty(&bdev->stack->devices))
+		bdev_stack_release(bdev->stack);
+}
+
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 {
 	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
@@ -221,9 +266,13 @@ int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 		return error_set(error, -ENOSPC,
 				 "%s: the limit of %d devices is reached; delete some", bdev->name,
 				 BDEV_MAX_DEVICES);
+	if (bdev->stack && join_stack(bdev, error) < 0)
+		return error->code;
 	if (!tsearch(bdev->name, &set->by_name, compare_names) ||
 	    !tsearch(bdev->uuid, &set->by_uuid, compare_uuids)) {
 		tdelete(bdev->name, &set->by_name, compare_names);
+		if (bdev->stack)
+			leave_stack(bdev);
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
 	}
 	set->device_count++;
@@ -240,6 +289,8 @@ void bdev_set_remove(struct bdev_set *set, struct bdev *bdev)
 	tdelete(bdev->name, &set->by_name, compare_names);
 	tdelete(bdev->uuid, &set->by_uuid, compare_uuids);
 	set->device_count--;
+	if (bdev->stack)
+		leave_stack(bdev);
 	pthread_mutex_lock(&set->reach_lock);
 	list_remove(&bdev->in_set);
 	bdev->set = NULL;
@@ -278,6 +329,12 @@ struct bdev *bdev_set_take_reach_change(struct bdev_set *set)
 		bdev = container_of(list_take_first(&set->reach_changes), struct bdev,
 				    in_reach_changes);
 	pthread_mutex_unlock(&set->reach_lock);
+
+	const struct bdev_stack *above = bdev ? bdev_stack_above(bdev) : NULL;
+
+	if (above)
+		list_for_each(struct bdev, upper, &above->devices, in_stack)
+			bdev_report_reach(upper);
 	return bdev;
 }
 

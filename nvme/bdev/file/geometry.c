@@ -83,10 +83,20 @@ static uint32_t direct_alignment_of(int fd)
 	return sysconf(_SC_PAGESIZE);
 }
 
+static uint32_t buffer_alignment_of(int fd)
+{
+	struct statx details;
+
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) < 0 ||
+	    !(details.stx_mask & STATX_DIOALIGN))
+		return 0;
+	return details.stx_dio_mem_align;
+}
+
 int geometry_read(struct geometry *geometry, int fd, const struct stat *status, const char *path,
 		  struct error *error)
 {
-	*geometry = (struct geometry){0};
+	*geometry = (struct geometry){.buffer_alignment = buffer_alignment_of(fd)};
 	if (S_ISBLK(status->st_mode))
 		return read_block_device(geometry, fd, status->st_rdev, path, error);
 	geometry->size = status->st_size;

@@ -11,6 +11,7 @@ struct geometry {
 	uint64_t size;
 	uint32_t block_size, physical_block_size;
 	uint32_t direct_alignment; /* 0: no direct I/O */
+	uint32_t buffer_alignment; /* for direct I/O; 0 if Linux does not say */
 
 	/* A block device's, and 0 where it has none. */
 	uint32_t minimum_io, optimal_io;

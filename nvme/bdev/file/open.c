@@ -178,6 +178,8 @@ static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
 	if (disk->buffered)
 		log_info("%s: no direct I/O in %u-byte blocks here; using the page cache",
 			 options.source, options.block_size);
+	else if (geometry.buffer_alignment > options.block_size)
+		disk->bdev.buffer_alignment = geometry.buffer_alignment;
 	if (S_ISREG(status->st_mode))
 		return init_regular_file(disk, error);
 	disk->sector_size = geometry.block_size;

@@ -43,6 +43,7 @@ struct bdev *bdev_open_placeholder(const struct bdev_kind *missing,
 		return NULL;
 	}
 	bdev->placeholder_for = missing;
+	bdev->is_remote = missing->is_remote;
 	/* A host that saw no cache now would send no Flush to the device that returns. */
 	bdev->has_write_cache = true;
 	bdev->can_deallocate = !options->is_read_only;
@@ -68,9 +69,9 @@ struct bdev *bdev_open_stand_in(const struct bdev_kind *kind, const char *produc
 		return NULL;
 	stand_in->kind = (struct bdev_kind){
 		.product_name = product_name,
-		.retention = kind->retention,
 		.why_not_shareable = kind->why_not_shareable,
 	};
 	stand_in->bdev.kind = &stand_in->kind;
+	stand_in->bdev.retention = kind->retention;
 	return &stand_in->bdev;
 }

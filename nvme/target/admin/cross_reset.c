@@ -77,7 +77,7 @@ static uint16_t quiesce_time_of(const struct target_subsystem *subsystem)
 {
 	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		if ((each->bdev->placeholder_for ?: each->bdev->kind)->is_remote)
+		if (each->bdev->is_remote)
 			return REMOTE_QUIESCE_TIME_MS;
 	}
 	return subsystem->is_discovery ? NO_QUIESCE_TIME_MS : QUIESCE_TIME_MS;

@@ -41,7 +41,7 @@ void first_address_note_connect(struct target_subsystem *subsystem,
 
 void first_address_note_device(struct target_subsystem *subsystem, const struct bdev *bdev)
 {
-	if (!subsystem->admits_first_address || bdev->kind->retention != BDEV_KEEPS_DATA ||
+	if (!subsystem->admits_first_address || bdev->retention != BDEV_KEEPS_DATA ||
 	    strcmp(subsystem->first_address, subsystem->records->first_address) == 0)
 		return;
 	if (subsystem->listener_count)

@@ -165,7 +165,7 @@ static int check_owner(const struct namespace_state *state, const struct reserva
 			 "they are one disk, give the namespace the first as its uuid; otherwise "
 			 "name another file or remove this one",
 			 file->path, theirs, bdev->name, ours,
-			 bdev->kind->retention == BDEV_LOSES_DATA
+			 bdev->retention == BDEV_LOSES_DATA
 				 ? " (a RAM disk gets a new UUID at each start, "
 				   "unless it is given one)"
 				 : "");

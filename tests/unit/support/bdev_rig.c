@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/unit/support/bdev_rig.h"
 
+#include "nvme/bdev/core/dma.h"
 #include "nvme/support/clock.h"
 
 #include <poll.h>
@@ -13,14 +14,16 @@
 #include <cmocka.h>
 
 #define PATIENCE (120 * SECOND)
+#define DMA_SIZE (BDEV_RIG_REGION_SIZE + BDEV_DMA_SIZE(BDEV_RIG_THREADS))
 
 int bdev_rig_setup(void **state)
 {
 	static struct bdev_rig rig;
 
-	rig = (struct bdev_rig){.region = aligned_alloc(4096, BDEV_RIG_REGION_SIZE)};
-	rig.set = bdev_set_create(BDEV_RIG_THREADS, rig.region, BDEV_RIG_REGION_SIZE, &rig.error);
+	rig = (struct bdev_rig){.region = aligned_alloc(4096, DMA_SIZE)};
+	rig.set = bdev_set_create(BDEV_RIG_THREADS, rig.region, DMA_SIZE, &rig.error);
 	assert_non_null(rig.set);
+	assert_int_equal(bdev_set_reserve_dma(rig.set, &rig.error), 0);
 	rig.thread = bdev_set_thread(rig.set, 0);
 	*state = &rig;
 	return 0;

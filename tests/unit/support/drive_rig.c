@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tests/unit/support/drive_rig.h"
 
+#include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/pci/pci.h"
 
 #include <setjmp.h>
@@ -26,7 +27,7 @@ void plug_in(struct bdev_rig *rig, struct fake_shape shape)
 		fake_drive_destroy(&fake_drive);
 	}
 	shape.namespaces[0].block_shift = shape.namespaces[0].block_shift ?: 9;
-	fake_drive_init(&fake_drive, shape, rig->region, BDEV_RIG_REGION_SIZE);
+	fake_drive_init(&fake_drive, shape, rig->region, rig->set->dma_size);
 }
 
 int open_drive(struct bdev_rig *rig)
