@@ -7,7 +7,7 @@ CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 
 PACKAGES := libbpf libxdp libnvme liburing libisal json-c libmicrohttpd libnl-route-3.0 uuid \
-	libcrypto libibverbs librdmacm blkid sqlite3 libnl-genl-3.0 smartcols libsystemd
+	libssl libcrypto libibverbs librdmacm blkid sqlite3 libnl-genl-3.0 smartcols libsystemd
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
 	$(if $(WERROR),-Werror)
 PACKAGE_INCLUDES := $(patsubst -I%,-isystem %,\

@@ -3,6 +3,7 @@
 #include "daemon/cli/commands.h"
 #include "daemon/methods/methods.h"
 #include "nvme/support/log.h"
+#include "nvme/tls/handshake.h"
 
 #include <stdlib.h>
 
@@ -39,6 +40,9 @@ int main(int argc, char **argv)
 
 	/* Without this, libibverbs leaks the memory and descriptors of an unplugged device. */
 	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+	if (!tls_use_undumped_memory())
+		log_warning(
+			"OpenSSL was in use before nvmfxd started, so core files may hold keys");
 	methods_register();
 
 	int exit_status = program_run(&program, argc, argv, &error);

@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/.*define NVMFX_VERSION "\(.*\)"/\1/p' include/nvmfx
 # Callers allocate the structures of host.h, so any change to them needs a new number.
 SONAME := libnvmfx.so.0
 SHARED_LIBRARY := $(BUILD)/lib/$(SONAME)
-SHARED_SOURCES := $(call sources,nvme/host nvme/tcp) \
+SHARED_SOURCES := $(call sources,nvme/host nvme/tcp nvme/tls) \
 	$(addprefix nvme/pci/,controller.c iova.c quirks.c topology.c vfio.c) \
 	$(addprefix nvme/support/,error.c log.c parse.c redact.c sysfs.c undumped.c utf8.c)
 PUBLIC_HEADER := $(BUILD)/generated/nvmfx/host.h
