@@ -3,6 +3,7 @@
 #include "nvme/target/access.h"
 
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/support/error.h"
 #include "nvme/target/access_change.h"
 #include "nvme/target/admin/ns_visibility.h"
@@ -72,6 +73,23 @@ void access_revive_namespace(struct namespace_state *state)
 	namespace->is_pending = false;
 	ns_visibility_update_group(namespace, old_group);
 	events_note_namespace_changed(state->subsystem, namespace->nsid);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+void target_protect_bdev(struct target *target, struct bdev *bdev)
+{
+	struct namespace_state *state = namespace_of_bdev(target, bdev);
+	const struct bdev_stack *above = bdev_stack_above(bdev);
+
+	bdev->is_read_only = true;
+	if (above)
+		list_for_each(struct bdev, upper, &above->devices, in_stack)
+			target_protect_bdev(target, upper);
+	if (!state || state->namespace.is_read_only)
+		return;
+	state->namespace.is_read_only = true;
+	namespace_set_flag(state, NS_WRITE_PROTECTED, true);
+	events_note_namespace_changed(state->subsystem, state->namespace.nsid);
 }
 
 /* Also safe for a namespace that never got to access_admit_namespace(). */

@@ -34,6 +34,12 @@ int target_namespace_show_to_host(struct target_subsystem *subsystem, uint32_t n
 				  const char *host_nqn, bool visible, struct access_change *change,
 				  struct error *error);
 
+/*
+ * For a device that has begun to refuse writes for good. Its namespace, or those of the devices on
+ * it, become write-protected, and their hosts are told.
+ */
+void target_protect_bdev(struct target *target, struct bdev *bdev);
+
 /* With `group` 0, for all groups. */
 int target_listener_set_ana_state(struct target_subsystem *subsystem,
 				  const struct target_address *address, uint32_t group,

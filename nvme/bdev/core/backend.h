@@ -43,7 +43,7 @@ struct bdev_set {
 	struct bdev_dma *dma;
 	struct list devices, stacks;
 	unsigned device_count;
-	void *by_name, *by_uuid; /* tsearch() trees of the devices' `name` and `uuid` fields */
+	void *by_name, *by_alias, *by_uuid; /* tsearch() trees of these fields of the devices */
 	pthread_mutex_t shared_lock;
 	struct list shared;
 	pthread_mutex_t reach_lock; /* of the next, and for changes of `devices` */

@@ -15,6 +15,7 @@
 #include "nvmfx/nvme_wire.h"
 
 #define BDEV_NAME_SIZE 512 /* tools make names from the paths of datasets and files */
+#define BDEV_ALIAS_SIZE 128
 #define BDEV_STORAGE_ID_SIZE 320
 #define BDEV_MAX_DEVICES 65536
 #define BDEV_MIN_BLOCK_SIZE 512
@@ -111,7 +112,8 @@ struct bdev {
 	struct bdev_claim *claim; /* NULL while nobody has the use of it */
 	bool is_leaving;	  /* it is being deleted */
 	bool is_being_measured;
-	const char *maintenance;		/* its drive's, as "being reset"; or NULL */
+	char alias[BDEV_ALIAS_SIZE]; /* a second name, as a volume's STORE/NAME; or empty */
+	const char *maintenance;     /* its drive's, as "being reset"; or NULL */
 	uint64_t rate_limits[BDEV_LIMIT_COUNT]; /* 0: none; the target enforces them */
 	struct list in_set, in_stack;
 };
@@ -217,8 +219,13 @@ struct bdev_thread *bdev_set_thread(struct bdev_set *set, unsigned index);
  * stack has not claimed its bases, this does so, until the stack's last device is removed.
  */
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error);
+
+/* By its name, or else by its alias. */
 struct bdev *bdev_set_find(struct bdev_set *set, const char *name);
 struct bdev *bdev_set_find_by_uuid(struct bdev_set *set, const uint8_t uuid[16]);
+
+/* For a device in the set. An alias that another has already is shown, but finds that other. */
+void bdev_set_change_alias(struct bdev_set *set, struct bdev *bdev, const char *alias);
 
 /* Gives the device back to the caller, still open. */
 void bdev_set_remove(struct bdev_set *set, struct bdev *bdev);

@@ -78,6 +78,8 @@ struct bdev_kind {
 	/* Adds to the device's entry in bdev_get_bdevs, or to its `driver_specific` object. */
 	void (*report)(const struct bdev *bdev, json_object *entry, json_object *driver_specific);
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health);
+	/* Makes the kind's devices thinly provisioned: how many blocks have storage now. */
+	uint64_t (*count_used_blocks)(const struct bdev *bdev);
 	/* As bdev_get_reach(). */
 	enum bdev_reach (*get_reach)(const struct bdev *bdev);
 	bool is_remote; /* another daemon may reach the storage, though nothing here says so */

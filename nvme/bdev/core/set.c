@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -248,6 +249,28 @@ static void leave_stack(struct bdev *bdev)
 		bdev_stack_release(bdev->stack);
 }
 
+static void add_alias(struct bdev_set *set, struct bdev *bdev)
+{
+	if (*bdev->alias && !tsearch(bdev->alias, &set->by_alias, compare_names))
+		log_warning("bdev %s cannot be found as %s: out of memory", bdev->name,
+			    bdev->alias);
+}
+
+static void remove_alias(struct bdev_set *set, struct bdev *bdev)
+{
+	char **found = tfind(bdev->alias, &set->by_alias, compare_names);
+
+	if (found && *found == bdev->alias)
+		tdelete(bdev->alias, &set->by_alias, compare_names);
+}
+
+void bdev_set_change_alias(struct bdev_set *set, struct bdev *bdev, const char *alias)
+{
+	remove_alias(set, bdev);
+	snprintf(bdev->alias, sizeof(bdev->alias), "%s", alias);
+	add_alias(set, bdev);
+}
+
 int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 {
 	const struct bdev *twin = bdev_set_find_by_uuid(set, bdev->uuid);
@@ -275,6 +298,7 @@ int bdev_set_add(struct bdev_set *set, struct bdev *bdev, struct error *error)
 			leave_stack(bdev);
 		return error_set(error, -ENOMEM, "%s: out of memory", bdev->name);
 	}
+	add_alias(set, bdev);
 	set->device_count++;
 	pthread_mutex_lock(&set->reach_lock);
 	list_append(&set->devices, &bdev->in_set);
@@ -288,6 +312,7 @@ void bdev_set_remove(struct bdev_set *set, struct bdev *bdev)
 {
 	tdelete(bdev->name, &set->by_name, compare_names);
 	tdelete(bdev->uuid, &set->by_uuid, compare_uuids);
+	remove_alias(set, bdev);
 	set->device_count--;
 	if (bdev->stack)
 		leave_stack(bdev);
@@ -342,7 +367,10 @@ struct bdev *bdev_set_find(struct bdev_set *set, const char *name)
 {
 	char **found = tfind(name, &set->by_name, compare_names);
 
-	return found ? container_of(*found, struct bdev, name) : NULL;
+	if (found)
+		return container_of(*found, struct bdev, name);
+	found = tfind(name, &set->by_alias, compare_names);
+	return found ? container_of(*found, struct bdev, alias) : NULL;
 }
 
 struct bdev *bdev_set_find_by_uuid(struct bdev_set *set, const uint8_t uuid[16])

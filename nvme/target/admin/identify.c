@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/admin/identify.h"
 
+#include "nvme/bdev/core/kind.h"
 #include "nvme/target/admin/ana_log.h"
 #include "nvme/target/admin/cross_reset.h"
 #include "nvme/target/admin/features.h"
@@ -104,6 +105,12 @@ static void describe_namespace(const struct target_namespace *namespace, uint8_t
 	const struct bdev *bdev = namespace->bdev;
 
 	id->nsze = id->ncap = id->nuse = bdev->block_count;
+	if (bdev->kind->count_used_blocks) {
+		uint64_t used = bdev->kind->count_used_blocks(bdev);
+
+		id->nsfeat = NVME_NS_FEAT_THIN;
+		id->nuse = MIN(used, id->ncap);
+	}
 	if (ana_state == NVME_ANA_STATE_INACCESSIBLE || ana_state == NVME_ANA_STATE_PERSISTENT_LOSS)
 		id->nuse = 0;
 	id->nmic = NVME_NS_NMIC_SHARED;
