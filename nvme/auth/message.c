@@ -53,7 +53,7 @@ struct reader {
 	size_t left;
 };
 
-/* Every byte from the host comes through here. NULL if the message is too short. */
+/* Every byte from the peer comes through here. NULL if the message is too short. */
 static const uint8_t *take(struct reader *reader, size_t size)
 {
 	if (size > reader->left)
@@ -154,6 +154,111 @@ enum dhchap_failure dhchap_parse(const void *bytes, size_t length,
 	return is_whole ? DHCHAP_NO_FAILURE : DHCHAP_INCORRECT_PAYLOAD;
 }
 
+enum dhchap_failure dhchap_parse_from_controller(const void *bytes, size_t length,
+						 struct dhchap_controller_message *message)
+{
+	struct reader reader = {bytes, length}, start = reader;
+	struct failure failure;
+	struct step fixed;
+
+	*message = (struct dhchap_controller_message){.kind = DHCHAP_NO_MESSAGE};
+	if (!take_copy(&start, &failure, sizeof(failure)))
+		return DHCHAP_INCORRECT_PAYLOAD;
+	message->kind = failure.header.type << 8 | failure.header.id;
+	message->transaction = failure.header.transaction;
+	if (message->kind == DHCHAP_FAILURE1) {
+		message->failure = failure.explanation;
+		return DHCHAP_NO_FAILURE;
+	}
+	if (message->kind != DHCHAP_CHALLENGE && message->kind != DHCHAP_SUCCESS1)
+		return DHCHAP_INCORRECT_MESSAGE;
+	if (!take_copy(&reader, &fixed, sizeof(fixed)))
+		return DHCHAP_INCORRECT_PAYLOAD;
+	message->hash_size = fixed.hash_size;
+	if (message->kind == DHCHAP_SUCCESS1 && !fixed.has_value)
+		return DHCHAP_NO_FAILURE;
+	message->value = take(&reader, fixed.hash_size);
+	if (message->kind == DHCHAP_SUCCESS1)
+		return message->value ? DHCHAP_NO_FAILURE : DHCHAP_INCORRECT_PAYLOAD;
+	message->hash = fixed.hash;
+	message->group = fixed.group;
+	message->sequence = fixed.sequence;
+	message->public_size = fixed.public_size;
+	message->public_value = take(&reader, fixed.public_size);
+	return message->value && message->public_value ? DHCHAP_NO_FAILURE
+						       : DHCHAP_INCORRECT_PAYLOAD;
+}
+
+static struct header header_of(enum dhchap_message_kind kind, uint16_t transaction)
+{
+	return (struct header){
+		.type = kind >> 8, .id = kind & UINT8_MAX, .transaction = transaction};
+}
+
+/* Strongest first, for a controller that takes the first that it knows. */
+static uint8_t list_of(unsigned set, uint8_t *ids)
+{
+	uint8_t count = 0;
+
+	for (unsigned id = MAX_LISTED_IDS; id--;)
+		if (set >> id & 1)
+			ids[count++] = id;
+	return count;
+}
+
+/* NULL `bytes` are zeros. */
+static uint8_t *put(uint8_t *end, const void *bytes, size_t size)
+{
+	return (uint8_t *)(bytes ? memcpy(end, bytes, size) : memset(end, 0, size)) + size;
+}
+
+static uint8_t *put_negotiate(uint8_t *end, const struct dhchap_host_message *message,
+			      struct header header)
+{
+	const struct negotiate fixed = {.header = header, .descriptor_count = 1};
+	struct descriptor offer = {.protocol = PROTOCOL_DHCHAP};
+
+	offer.hash_count = list_of(message->offered.hashes, offer.hashes);
+	offer.group_count = list_of(message->offered.groups, offer.groups);
+	return put(put(end, &fixed, sizeof(fixed)), &offer, sizeof(offer));
+}
+
+static uint8_t *put_reply(uint8_t *end, const struct dhchap_host_message *message,
+			  struct header header)
+{
+	const struct step fixed = {
+		.header = header,
+		.hash_size = message->hash_size,
+		.has_value = message->challenge != NULL,
+		.public_size = message->public_size,
+		.sequence = message->sequence,
+	};
+
+	end = put(end, &fixed, sizeof(fixed));
+	end = put(end, message->response, message->hash_size);
+	end = put(end, message->challenge, message->hash_size);
+	return put(end, message->public_value, message->public_size);
+}
+
+size_t dhchap_build_from_host(const struct dhchap_host_message *message,
+			      uint8_t bytes[DHCHAP_MAX_MESSAGE_SIZE])
+{
+	const struct header header = header_of(message->kind, message->transaction);
+	const struct failure failure = {header, REASON_AUTHENTICATION_FAILURE, message->failure};
+	const struct step success = {.header = header};
+
+	switch (message->kind) {
+	case DHCHAP_NEGOTIATE:
+		return put_negotiate(bytes, message, header) - bytes;
+	case DHCHAP_REPLY:
+		return put_reply(bytes, message, header) - bytes;
+	case DHCHAP_SUCCESS2:
+		return put(bytes, &success, sizeof(success)) - bytes;
+	default:
+		return put(bytes, &failure, sizeof(failure)) - bytes;
+	}
+}
+
 static bool build_step(const struct dhchap_controller_message *message, struct header header,
 		       uint8_t *bytes, size_t room)
 {
@@ -181,11 +286,7 @@ static bool build_step(const struct dhchap_controller_message *message, struct h
 
 bool dhchap_build(const struct dhchap_controller_message *message, void *bytes, size_t room)
 {
-	const struct header header = {
-		.type = message->kind >> 8,
-		.id = message->kind & UINT8_MAX,
-		.transaction = message->transaction,
-	};
+	const struct header header = header_of(message->kind, message->transaction);
 	const struct failure failure = {header, REASON_AUTHENTICATION_FAILURE, message->failure};
 
 	if (room < sizeof(failure))

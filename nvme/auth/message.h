@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The messages of DH-HMAC-CHAP, to and from their bytes. No state, no allocation and no
- * cryptography: parsing checks the form of a message, and exchange.h checks its meaning.
+ * cryptography: parsing checks the form of a message, and its caller checks the meaning.
  */
 #pragma once
 
@@ -27,6 +27,10 @@ enum dhchap_group {
 
 #define DHCHAP_MAX_HASH_SIZE 64
 #define DHCHAP_MAX_GROUP_SIZE 1024
+#define DHCHAP_MAX_MESSAGE_SIZE (16 + 2 * DHCHAP_MAX_HASH_SIZE + DHCHAP_MAX_GROUP_SIZE)
+
+/* SECP E9h, SPSP1 01h and SPSP0 01h: the upper three bytes of dword 10 in both commands. */
+#define DHCHAP_SECURITY_PROTOCOL 0xe90101U
 
 /* Sets, with a bit for each identifier. */
 struct dhchap_algorithms {
@@ -75,11 +79,17 @@ struct dhchap_host_message {
 	uint32_t sequence;
 	const uint8_t *response, *public_value;
 	const uint8_t *challenge; /* NULL unless the host wants the controller's proof */
+
+	enum dhchap_failure failure; /* only for building Failure2 */
 };
 
 /* Even on failure, `kind` and `transaction` are set if the bytes reach that far. */
 enum dhchap_failure dhchap_parse(const void *bytes, size_t length,
 				 struct dhchap_host_message *message);
+
+/* Returns the message's length. Targets refuse any padding after it. */
+size_t dhchap_build_from_host(const struct dhchap_host_message *message,
+			      uint8_t bytes[DHCHAP_MAX_MESSAGE_SIZE]);
 
 /* What a controller sends. */
 struct dhchap_controller_message {
@@ -100,3 +110,7 @@ struct dhchap_controller_message {
 
 /* Fills all of `room`, with zeros after the message. Returns false if that is too small. */
 bool dhchap_build(const struct dhchap_controller_message *message, void *bytes, size_t room);
+
+/* The pointers lead into `bytes`. `hash` and `group` are as they came, and may be unknown. */
+enum dhchap_failure dhchap_parse_from_controller(const void *bytes, size_t length,
+						 struct dhchap_controller_message *message);

@@ -36,8 +36,6 @@
 
 #include <string.h>
 
-/* SECP E9h, SPSP1 01h and SPSP0 01h: the upper three bytes of dword 10 in both commands. */
-#define SECURITY_PROTOCOL 0xe90101
 #define MAX_MESSAGE_SIZE (16 * KIB) /* the longest Negotiate fits */
 
 /* The specification's time limit, for a controller without a Keep Alive timeout. */
@@ -256,8 +254,8 @@ nvme_status_t authentication_prepare(const struct target_request *request)
 
 	if (!is_authentication_command(sqe))
 		return REFUSED_SPECIFIC(NVME_SC_AUTH_REQUIRED);
-	if (sqe->flags & NVME_SQE_FUSE_MASK || sqe->cdw10 >> 8 != SECURITY_PROTOCOL || !length ||
-	    length > MIN(MAX_MESSAGE_SIZE, request->queue->limits->max_io_size))
+	if (sqe->flags & NVME_SQE_FUSE_MASK || sqe->cdw10 >> 8 != DHCHAP_SECURITY_PROTOCOL ||
+	    !length || length > MIN(MAX_MESSAGE_SIZE, request->queue->limits->max_io_size))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	return length == request->length ? NVME_SC_SUCCESS : REFUSED(NVME_SC_SGL_INVALID_DATA);
 }
