@@ -9,6 +9,7 @@
 #include "daemon/config/save.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/rpc/bdev_keys.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 
@@ -99,7 +100,8 @@ static int run_device(struct dry_run *dry_run, const struct config_step *step, s
 	if (!json_get(step->params, "name"))
 		json_set_text(step->params, "name",
 			      rpc_make_up_bdev_name(&dry_run->service, kind->name_stem, name));
-	if (bdev_options_check(&options, kind, step->params, error) < 0)
+	if (bdev_options_check(&options, kind, step->params, error) < 0 ||
+	    rpc_find_key_files(&dry_run->service, kind, &options, error) < 0)
 		return error->code;
 	if (kind->controller)
 		return note_drive(dry_run, kind, &options, error);

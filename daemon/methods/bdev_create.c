@@ -8,6 +8,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
+#include "daemon/rpc/bdev_keys.h"
 #include "daemon/state/binder.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
@@ -175,6 +176,9 @@ static void start_opening(struct rpc_call *call, struct opening *opening)
 			  namesake->name,
 			  namesake->is_leaving ? "is still being deleted" : "exists");
 		fail(call, opening);
+	} else if (rpc_find_key_files(call->service, opening->kind, &opening->options,
+				      &opening->error) < 0) {
+		fail_or_wait(call, opening);
 	} else if (opening->options.source) {
 		rpc_run_in_background(call, &opening->background, open_devices, finish_opening);
 	} else {

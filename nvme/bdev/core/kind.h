@@ -14,6 +14,7 @@
 #include "nvme/support/rpc_params.h"
 
 #define BDEV_LOCATION_SIZE 640
+#define BDEV_MAX_KEYS 3
 
 /* The parameters that most kinds have, each under SPDK's name for it. */
 struct bdev_options {
@@ -25,6 +26,8 @@ struct bdev_options {
 	uint32_t physical_block_size; /* 0: the same */
 	uint8_t uuid[16];	      /* zero: the kind chooses */
 	bool is_read_only, is_shared; /* readonly and nvmfx_shared */
+
+	const char *key_files[BDEV_MAX_KEYS]; /* for `open`: of each of `key_params`, or NULL */
 
 	/* `check` sets this if one storage has several spellings, or needs more than `source`. */
 	char location[BDEV_LOCATION_SIZE];
@@ -98,6 +101,10 @@ struct bdev_kind {
 	 */
 	const char *source_param;
 	bool source_is_path; /* of a file or block device, all of which the bdev exports */
+
+	/* Parameters that name keys of the keyring, which then stay there while the device is open.
+	 */
+	const char *key_params[BDEV_MAX_KEYS];
 
 	/* Why two daemons cannot export a device that is not `is_shared`, and the way out. */
 	const char *why_not_shareable;
