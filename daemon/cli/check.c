@@ -5,6 +5,7 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/cores.h"
 #include "daemon/cli/report.h"
+#include "daemon/config/keys.h"
 #include "nvme/support/output.h"
 #include "nvme/support/shell.h"
 
@@ -17,12 +18,15 @@ struct settings {
 	struct option_list interfaces;
 	struct server_options server;
 	const char *config_path;
+	struct plan_flags keys; /* only --tls-key and --allow-host */
 	bool json;
 };
 
 enum {
 	OPTION_IFACE = OPTION_FIRST_KEY,
 	OPTION_CONFIG,
+	OPTION_TLS_KEY,
+	OPTION_ALLOW_HOST,
 	OPTION_CORES,
 	OPTION_JSON
 };
@@ -31,6 +35,9 @@ static const struct argp_option options[] = {
 	{"iface", OPTION_IFACE, "IF...", .doc = "check this interface for the fast path too"},
 	{"config", OPTION_CONFIG, "FILE",
 	 .doc = "check this configuration file too, and show what it would export"},
+	{"tls-key", OPTION_TLS_KEY, "FILE...",
+	 .doc = "check this key too, and give it to the hosts of --config as `nvmfxd start` would"},
+	{"allow-host", OPTION_ALLOW_HOST, "NQN...", .doc = "the host that a --tls-key is for"},
 	{"cores", OPTION_CORES, "LIST",
 	 .doc = "assume workers on these cores (default: as `nvmfxd start`)"},
 	{"json", OPTION_JSON, .doc = "print the findings as JSON"},
@@ -49,6 +56,18 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return cores_parse(&settings->server, value, option_error(state));
 	case OPTION_CONFIG:
 		settings->config_path = value;
+		return 0;
+	case OPTION_TLS_KEY:
+		return option_list_add(&settings->keys.tls_keys, value, OPTION_LIST_MAX,
+				       option_error(state));
+	case OPTION_ALLOW_HOST:
+		return option_list_add(&settings->keys.allowed_hosts, value, OPTION_LIST_MAX,
+				       option_error(state));
+	case ARGP_KEY_END:
+		if (settings->keys.allowed_hosts.count && !settings->keys.tls_keys.count)
+			return error_set(
+				option_error(state), -EINVAL,
+				"--allow-host only says whose a key is here; add --tls-key");
 		return 0;
 	case OPTION_JSON:
 		settings->json = true;
@@ -115,12 +134,27 @@ struct checked_file {
 	json_object *exports;
 };
 
+static int give_tls_keys(const struct settings *settings, struct config *config,
+			 struct error *error)
+{
+	const struct plan plan = {.flags = &settings->keys,
+				  .config = config,
+				  .allowed_hosts = &settings->keys.allowed_hosts};
+	json_object *nothing = json_object_new_object();
+	int result = plan_give_tls_keys(
+		&plan, &(struct plan_history){.stored = nothing, .applied = nothing}, error);
+
+	json_object_put(nothing);
+	return result;
+}
+
 static int check_file(const struct settings *settings, struct checked_file *file,
 		      struct error *error)
 {
 	struct config *config = config_read(settings->config_path, error);
 
-	if (!config || config_dry_run(config, &settings->server, &file->exports, error) < 0) {
+	if (!config || give_tls_keys(settings, config, error) < 0 ||
+	    config_dry_run(config, &settings->server, &file->exports, error) < 0) {
 		config_free(config);
 		return error->code;
 	}
@@ -180,7 +214,8 @@ static int run(void *input, struct error *error)
 	if (!server->core_count && cores_choose_default(server, error) < 0)
 		return error->code;
 
-	bool file_failed = settings->config_path && check_file(settings, &file, error) < 0;
+	bool file_failed = plan_check_keys(&settings->keys, error) < 0 ||
+			   (settings->config_path && check_file(settings, &file, error) < 0);
 
 	if (file_failed && !settings->json)
 		return error->code;

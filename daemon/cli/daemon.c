@@ -22,8 +22,6 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#define MAX_CONNECT_LINES 16
-
 struct daemon {
 	struct plan *plan;
 	struct state state;
@@ -89,13 +87,6 @@ static int catch_signals(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
-static void print_connect_line(struct target_address address, const char *nqn)
-{
-	char command[CONNECT_COMMAND_SIZE];
-
-	printf("  %s\n", listener_connect_command(address, nqn, command));
-}
-
 static void print_notes(const struct plan *plan)
 {
 	if (!plan->exports_by_flags)
@@ -112,28 +103,6 @@ static void print_notes(const struct plan *plan)
 	if (plan->flags->host_keys.count)
 		puts("note: hosts must authenticate; add --dhchap-secret and their key to the "
 		     "command");
-}
-
-static void print_how_to_connect(struct server *server)
-{
-	struct target *target = server_target(server);
-	unsigned count = 0;
-
-	list_for_each(struct target_subsystem, subsystem, target_subsystems(target), in_target) {
-		if (subsystem->is_discovery)
-			continue;
-		list_for_each(struct target_listener, listener, &subsystem->listeners,
-			      in_subsystem) {
-			if (server_find_pending_address(server, &listener->address))
-				continue;
-			if (count == 0)
-				puts("connect with:");
-			if (count++ < MAX_CONNECT_LINES)
-				print_connect_line(listener->address, subsystem->nqn);
-		}
-	}
-	if (count > MAX_CONNECT_LINES)
-		printf("  and %u more, which `nvme discover` lists\n", count - MAX_CONNECT_LINES);
 }
 
 static void log_host_cut_off(void *nqn, const struct target_controller_summary *controller)
@@ -175,7 +144,7 @@ static int announce(struct daemon *daemon, struct error *error)
 		if (daemon->plan->config_path)
 			report_print_config_file(daemon->plan->config);
 		print_notes(daemon->plan);
-		print_how_to_connect(daemon->service.server);
+		report_print_how_to_connect(daemon->service.server);
 		log_escape(path, sizeof(path), daemon->socket.address.sun_path);
 		printf("ready, with the control socket at %s\n", path);
 		log_set_serving(true);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/report.h"
 
+#include "daemon/config/listeners.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
 #include "nvme/support/table.h"
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #define INDENT "  "
+#define MAX_CONNECT_LINES 16
 
 int report_fetch(struct report *report, report_call_t *call, void *context, struct error *error)
 {
@@ -150,19 +152,63 @@ static void print_namespaces(json_object *namespaces, json_object *bdevs_by_name
 	json_object_put(rows);
 }
 
-static void print_listeners(json_object *addresses)
+static bool has_address(json_object *addresses, json_object *address)
 {
+	for (size_t i = 0; i < json_count(addresses); i++)
+		if (json_object_equal(json_at(addresses, i), address))
+			return true;
+	return false;
+}
+
+static const char *describe_tls(json_object *subsystem, json_object *address)
+{
+	if (has_address(json_get(subsystem, "nvmfx_tls_required"), address))
+		return ", TLS required";
+	return has_address(json_get(subsystem, "nvmfx_tls_optional"), address) ? ", TLS optional"
+									       : "";
+}
+
+static void print_listeners(json_object *subsystem)
+{
+	json_object *addresses = json_get(subsystem, "listen_addresses");
+
 	for (size_t i = 0; i < json_count(addresses); i++) {
 		json_object *address = json_at(addresses, i);
 		const char *host = json_get_text(address, "traddr");
 		bool is_rdma = strcmp(json_get_text(address, "trtype"), "RDMA") == 0;
 
-		printf(strchr(host, ':') ? INDENT "listens on %s[%s]:%s\n"
-					 : INDENT "listens on %s%s:%s\n",
-		       is_rdma ? "rdma://" : "", host, json_get_text(address, "trsvcid"));
+		printf(strchr(host, ':') ? INDENT "listens on %s[%s]:%s%s\n"
+					 : INDENT "listens on %s%s:%s%s\n",
+		       is_rdma ? "rdma://" : "", host, json_get_text(address, "trsvcid"),
+		       describe_tls(subsystem, address));
 	}
 	if (!json_count(addresses))
 		puts(INDENT "listens nowhere");
+}
+
+static void print_host(json_object *host)
+{
+	const char *label =
+		json_get(host, "dhchap_key") ? INDENT "allows, with a key, " : INDENT "allows ";
+
+	if (json_get(host, "psk"))
+		label = json_get(host, "dhchap_key") ? INDENT
+				"allows, with a TLS key and a DH-HMAC-CHAP key, "
+						     : INDENT "allows, with a TLS key, ";
+	print_line(label, json_get_text(host, "nqn"));
+}
+
+static void print_lack_of_tls_keys(json_object *subsystem)
+{
+	json_object *hosts = json_get(subsystem, "hosts");
+
+	for (size_t i = 0; i < json_count(hosts); i++)
+		if (json_get(json_at(hosts, i), "psk"))
+			return;
+	if (json_get(subsystem, "nvmfx_tls_required"))
+		puts(INDENT
+		     "no host has a TLS key yet; give one with --tls-key, to `nvmfxd start` or "
+		     "`nvmfxd host`");
 }
 
 static void print_hosts(json_object *subsystem)
@@ -173,6 +219,9 @@ static void print_hosts(json_object *subsystem)
 
 	if (json_get_flag(subsystem, "allow_any_host")) {
 		puts(INDENT "allows any host");
+		for (size_t i = 0; i < json_count(hosts); i++)
+			if (json_get(json_at(hosts, i), "psk"))
+				print_host(json_at(hosts, i));
 		return;
 	}
 	if (first_address)
@@ -180,9 +229,7 @@ static void print_hosts(json_object *subsystem)
 					  : INDENT "belongs to the first address that connects",
 			   first_address);
 	for (size_t i = 0; i < json_count(hosts); i++)
-		print_line(json_get(json_at(hosts, i), "dhchap_key") ? INDENT "allows, with a key, "
-								     : INDENT "allows ",
-			   json_get_text(json_at(hosts, i), "nqn"));
+		print_host(json_at(hosts, i));
 	if (!json_count(hosts) && !first_address)
 		puts(INDENT "allows no host");
 }
@@ -203,8 +250,9 @@ void report_print_subsystems(const struct report *report)
 		if (strcmp(json_get_text(subsystem, "subtype"), "NVMe") != 0)
 			continue;
 		print_line("subsystem: ", json_get_text(subsystem, "nqn"));
-		print_listeners(json_get(subsystem, "listen_addresses"));
+		print_listeners(subsystem);
 		print_hosts(subsystem);
+		print_lack_of_tls_keys(subsystem);
 		print_namespaces(json_get(subsystem, "namespaces"), bdevs_by_name);
 		any = true;
 	}
@@ -302,4 +350,45 @@ void report_print_flows(const struct report *report)
 	}
 	printf("flows: %zu\n", json_count(flows));
 	table_write(stdout, INDENT, columns, flows);
+}
+
+/* Returns whether any of them is for TLS. */
+static bool add_host_commands(struct server *server, const struct target_subsystem *subsystem,
+			      json_object *lines)
+{
+	struct host_commands commands = {
+		.lines = lines,
+		.nqn = subsystem->nqn,
+		.has_plain_hosts = subsystem->allow_any_host || subsystem->admits_first_address,
+	};
+
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
+		commands.has_tls_hosts |= host->tls_key != NULL;
+		commands.has_plain_hosts |= host->tls_key == NULL;
+	}
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem)
+		if (!server_find_pending_address(server, &listener->address))
+			host_commands_add(&commands, listener->address, listener->tls);
+	return commands.has_tls_line;
+}
+
+void report_print_how_to_connect(struct server *server)
+{
+	struct list *subsystems = target_subsystems(server_target(server));
+	json_object *lines = json_object_new_array();
+	bool has_tls = false;
+
+	list_for_each(struct target_subsystem, subsystem, subsystems, in_target)
+		if (!subsystem->is_discovery)
+			has_tls |= add_host_commands(server, subsystem, lines);
+	if (json_count(lines))
+		puts("connect with:");
+	for (size_t i = 0; i < MIN(json_count(lines), MAX_CONNECT_LINES); i++)
+		printf(INDENT "%s\n", json_object_get_string(json_at(lines, i)));
+	if (json_count(lines) > MAX_CONNECT_LINES)
+		printf(INDENT "and %zu more, which `nvme discover` lists\n",
+		       json_count(lines) - MAX_CONNECT_LINES);
+	if (has_tls)
+		puts(HOST_TLS_NOTE);
+	json_object_put(lines);
 }

@@ -25,3 +25,6 @@ void report_print_subsystems(const struct report *report);
 
 void report_print_config_file(const struct config *config);
 void report_print_notes(const struct config *config);
+
+/* The commands for Linux hosts. A subsystem that has hosts with and without TLS keys gets both. */
+void report_print_how_to_connect(struct server *server);

@@ -45,6 +45,7 @@ enum {
 	OPTION_ALLOW_ANY_HOST,
 	OPTION_DHCHAP_KEY,
 	OPTION_DHCHAP_CTRL_KEY,
+	OPTION_TLS_KEY,
 	OPTION_IFACE,
 	OPTION_PATH,
 	OPTION_XDP_MODE,
@@ -97,6 +98,10 @@ static const struct argp_option options[] = {
 		"each --allow-host"},
 	{"dhchap-ctrl-key", OPTION_DHCHAP_CTRL_KEY, "FILE...",
 	 .doc = "the key by which the target proves itself to hosts; give it like --dhchap-key"},
+	{"tls-key", OPTION_TLS_KEY, "FILE...",
+	 .doc = "make hosts use TLS, with the key in this file; give it like --dhchap-key, or with "
+		"a "
+		"--config that has listeners for TLS"},
 
 	{.doc = "The fast path:"},
 	{"iface", OPTION_IFACE, "IF...", .doc = "turn the XDP fast path on for this interface"},
@@ -140,6 +145,8 @@ static error_t parse_export_option(struct plan_flags *flags, int key, const char
 		return option_list_add(&flags->host_keys, value, OPTION_LIST_MAX, error);
 	case OPTION_DHCHAP_CTRL_KEY:
 		return option_list_add(&flags->controller_keys, value, OPTION_LIST_MAX, error);
+	case OPTION_TLS_KEY:
+		return option_list_add(&flags->tls_keys, value, OPTION_LIST_MAX, error);
 	case OPTION_IFACE:
 		return option_list_add(&flags->interfaces, value, SERVER_MAX_INTERFACES, error);
 	case OPTION_NQN:

@@ -7,6 +7,7 @@
 #include "daemon/config/reader.h"
 #include "nvme/bdev/core/kind.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,7 +56,8 @@ static int add_hosts(const struct plan *plan, const struct plan_history *history
 		json_object *params = subsystem_params(plan);
 
 		json_set_text(params, "host", plan->allowed_hosts->values[i]);
-		result = plan_add_host_keys(plan, history, i, keys, params, error)
+		result = plan_name_key(plan, history, HOST_KEY, i, keys, params, error)
+				 ?: plan_name_key(plan, history, CONTROLLER_KEY, i, keys, params, error)
 				 ?: config_add_step(plan->config,
 						    config_flag(plan->config, "--allow-host"),
 						    "nvmf_subsystem_add_host",
@@ -134,6 +136,24 @@ static int add_namespace(const struct plan *plan, const struct planned_namespace
 	return config_add_step(plan->config, flag, "nvmf_subsystem_add_ns", params, error);
 }
 
+/* With --tls-key, a host that is added later without a key is not served in the clear either. */
+static int add_listener(const struct plan *plan, const struct target_address *address,
+			struct error *error)
+{
+	bool has_tls = plan->flags->tls_keys.count;
+
+	if (has_tls && address->transport == NVMF_TRTYPE_RDMA && !plan->flags->host_keys.count)
+		return error_set(error, -EINVAL,
+				 "--tls-key: RDMA has no TLS; to serve these hosts there too, "
+				 "unencrypted, add --dhchap-key");
+
+	json_object *params = listener_params(plan->nqn, address);
+
+	if (has_tls && address->transport == NVMF_TRTYPE_TCP)
+		listener_params_set_tls(params, LISTENER_TLS_REQUIRED);
+	return config_add_step(plan->config, NULL, "nvmf_subsystem_add_listener", params, error);
+}
+
 int plan_add_steps(const struct plan *plan, const struct plan_history *history, struct error *error)
 {
 	json_object *params = json_object_new_object(), *taken = json_object_new_object();
@@ -146,8 +166,7 @@ int plan_add_steps(const struct plan *plan, const struct plan_history *history, 
 	for (unsigned i = 0; i < plan->namespace_count && result == 0; i++)
 		result = add_namespace(plan, &plan->namespaces[i], history, taken, error);
 	for (unsigned i = 0; i < plan->listener_count && result == 0; i++)
-		result = config_add_step(plan->config, NULL, "nvmf_subsystem_add_listener",
-					 listener_params(plan->nqn, &plan->listeners[i]), error);
+		result = add_listener(plan, &plan->listeners[i], error);
 	json_object_put(taken);
 	return result;
 }

@@ -13,17 +13,20 @@
 const struct key_role_names key_roles[KEY_ROLE_COUNT] = {
 	[HOST_KEY] = {"dhchap_key", "--dhchap-key", "key"},
 	[CONTROLLER_KEY] = {"dhchap_ctrlr_key", "--dhchap-ctrl-key", "ckey"},
+	[TLS_KEY] = {"psk", "--tls-key", "tls-key"},
 };
 
 static const struct option_list *files_of(const struct plan_flags *flags, enum key_role role)
 {
+	if (role == TLS_KEY)
+		return &flags->tls_keys;
 	return role == HOST_KEY ? &flags->host_keys : &flags->controller_keys;
 }
 
 static int check_key_flag(const struct plan_flags *flags, enum key_role role, struct error *error)
 {
 	const struct option_list *files = files_of(flags, role);
-	struct dhchap_key key;
+	struct secret key;
 	int result = 0;
 
 	for (unsigned i = 0; i < files->count; i++)
@@ -31,9 +34,9 @@ static int check_key_flag(const struct plan_flags *flags, enum key_role role, st
 			return error_set(error, -EINVAL,
 					 "this is a key itself, which every user can see in a "
 					 "command line; put a new one in a file, and name that");
-	if (files->count && !flags->allowed_hosts.count)
+	if (role != TLS_KEY && files->count && !flags->allowed_hosts.count)
 		return error_set(error, -EINVAL, "a key is for a host; name it with --allow-host");
-	if (files->count && !flags->host_keys.count)
+	if (role == CONTROLLER_KEY && files->count && !flags->host_keys.count)
 		return error_set(error, -EINVAL,
 				 "a controller authenticates only to a host that has done so "
 				 "itself; add --dhchap-key");
@@ -44,7 +47,8 @@ static int check_key_flag(const struct plan_flags *flags, enum key_role role, st
 			"or one for each in the same order",
 			files->count, flags->allowed_hosts.count);
 	for (unsigned i = 0; i < files->count && result == 0; i++)
-		result = dhchap_key_read(&key, files->values[i], error);
+		result = role == TLS_KEY ? tls_key_read(&key.tls, files->values[i], error)
+					 : dhchap_key_read(&key.dhchap, files->values[i], error);
 	explicit_bzero(&key, sizeof(key));
 	return result;
 }
@@ -100,26 +104,22 @@ static int add_key_file(struct config *config, enum key_role role, const char *n
 			       "keyring_file_add_key", params, error);
 }
 
-int plan_add_host_keys(const struct plan *plan, const struct plan_history *history, unsigned index,
-		       json_object *named, json_object *params, struct error *error)
+int plan_name_key(const struct plan *plan, const struct plan_history *history, enum key_role role,
+		  unsigned index, json_object *named, json_object *params, struct error *error)
 {
-	for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++) {
-		const struct option_list *files = files_of(plan->flags, role);
-		json_object *names = model_child(named, key_roles[role].flag);
-		char path[PATH_MAX];
+	const struct option_list *files = files_of(plan->flags, role);
+	json_object *names = model_child(named, key_roles[role].flag);
+	char path[PATH_MAX];
 
-		if (!files->count)
-			continue;
-		if (backing_absolute_path(files->values[files->count > 1 ? index : 0], path,
-					  error) < 0)
-			return error_prefix(error, "%s", key_roles[role].flag);
-		if (!json_get(names, path)) {
-			name_key(plan, history, role, path, names);
-			if (add_key_file(plan->config, role, json_get_text(names, path), path,
-					 error) < 0)
-				return error->code;
-		}
-		json_set_text(params, key_roles[role].parameter, json_get_text(names, path));
+	if (!files->count)
+		return 0;
+	if (backing_absolute_path(files->values[files->count > 1 ? index : 0], path, error) < 0)
+		return error_prefix(error, "%s", key_roles[role].flag);
+	if (!json_get(names, path)) {
+		name_key(plan, history, role, path, names);
+		if (add_key_file(plan->config, role, json_get_text(names, path), path, error) < 0)
+			return error->code;
 	}
+	json_set_text(params, key_roles[role].parameter, json_get_text(names, path));
 	return 0;
 }

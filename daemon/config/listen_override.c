@@ -6,11 +6,19 @@
 
 #include <string.h>
 
-static void collect_nqns(const struct list *steps, json_object *set)
+/* Sets, for each subsystem in the steps, the strictest rule for TLS among its listeners. */
+static void collect_nqns(const struct list *steps, json_object *rules)
 {
-	list_for_each(struct config_step, step, steps, in_stage)
-		if (json_get(step->params, "nqn")) /* a rate limit has none */
-			json_set(set, json_get_text(step->params, "nqn"), NULL);
+	list_for_each(struct config_step, step, steps, in_stage) {
+		const char *nqn = json_get_text(step->params, "nqn");
+		enum listener_tls tls = listener_params_tls(step->params);
+
+		if (!json_get(step->params, "nqn")) /* a rate limit has none */
+			continue;
+		if (!json_get(rules, nqn) ||
+		    listener_tls_is_stricter(tls, json_get_number(rules, nqn)))
+			json_set_number(rules, nqn, tls);
+	}
 }
 
 /* New listeners would be optimized, so hosts would use a path that was meant to be idle. */
@@ -28,8 +36,7 @@ static int check_no_ana_states(const struct config *config, struct error *error)
 	return 0;
 }
 
-/* Sets, for each subsystem, whether any host may connect once all of the steps have run. */
-static void collect_open(const struct config *config, json_object *is_open)
+void config_collect_open(const struct config *config, json_object *is_open)
 {
 	for (int stage = STAGE_SUBSYSTEMS; stage <= STAGE_CONTENTS; stage++) {
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage)
@@ -48,7 +55,7 @@ static int check_stays_private(const struct config *config, const struct target_
 	char text[ADDRESS_TEXT_SIZE];
 	int result = 0;
 
-	collect_open(config, is_exposed);
+	config_collect_open(config, is_exposed);
 	json_object_object_del(is_exposed, NVME_DISC_SUBSYS_NAME);
 	list_for_each(struct config_step, step, listeners, in_stage)
 		if (!listener_is_on_loopback(step->params))
@@ -93,11 +100,14 @@ int config_replace_listeners(struct config *config, const struct target_address 
 	list_for_each(struct config_step, step, &config->stages[STAGE_CONTENTS], in_stage)
 		if (json_get(step->params, REFERRAL_LISTEN_ADDRESSES))
 			json_object_object_del(step->params, REFERRAL_LISTEN_ADDRESSES);
-	json_object_object_foreach(nqns, nqn, unused) {
-		(void)unused;
-		for (unsigned i = 0; i < count && result == 0; i++)
+	json_object_object_foreach(nqns, nqn, tls) {
+		for (unsigned i = 0; i < count && result == 0; i++) {
+			json_object *params = listener_params(nqn, &addresses[i]);
+
+			listener_params_set_tls(params, json_object_get_int(tls));
 			result = config_add_step(config, flag, "nvmf_subsystem_add_listener",
-						 listener_params(nqn, &addresses[i]), error);
+						 params, error);
+		}
 	}
 	json_object_put(nqns);
 	return result;

@@ -7,6 +7,7 @@
 #include "daemon/net/vrf.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/transport/rdma/transport.h"
+#include "nvme/support/parse.h"
 #include "nvme/support/shell.h"
 
 #include <errno.h>
@@ -270,16 +271,32 @@ void listener_make_connectable(struct target_address *address)
 	freeifaddrs(entries);
 }
 
-const char *listener_connect_command(struct target_address address, const char *nqn,
-				     char command[CONNECT_COMMAND_SIZE])
+void host_commands_add(struct host_commands *commands, struct target_address address,
+		       enum listener_tls tls)
 {
-	char word[SHELL_WORD_SIZE(TARGET_NQN_SIZE)];
+	bool is_required = tls == LISTENER_TLS_REQUIRED;
+	bool has_tls =
+		is_required || (commands->has_tls_hosts && address.transport == NVMF_TRTYPE_TCP);
+	char nqn[SHELL_WORD_SIZE(TARGET_NQN_SIZE)], connect[2 * KIB], line[3 * KIB];
 
 	listener_make_connectable(&address);
-	snprintf(command, CONNECT_COMMAND_SIZE, "nvme connect -t %s -a %.*s -s %u -n %s",
+	shell_quote(nqn, sizeof(nqn), commands->nqn);
+	snprintf(connect, sizeof(connect), "nvme connect -t %s -a %.*s -s %u -n %s",
 		 address_transport_name(&address), (int)strcspn(address.host, "%"), address.host,
-		 address.port, shell_quote(word, sizeof(word), nqn));
-	return command;
+		 address.port, nqn);
+	if (!has_tls || (commands->has_plain_hosts && !is_required))
+		json_append(commands->lines, json_object_new_string(connect));
+	if (!has_tls)
+		return;
+	snprintf(line, sizeof(line),
+		 "nvme check-tls-key --insert --identity 1 -c %s -d \"$(cat " HOST_TLS_KEY_PATH
+		 ")\"",
+		 nqn);
+	if (!commands->has_tls_line)
+		json_append(commands->lines, json_object_new_string(line));
+	commands->has_tls_line = true;
+	snprintf(line, sizeof(line), "%s --tls", connect);
+	json_append(commands->lines, json_object_new_string(line));
 }
 
 json_object *listener_params(const char *nqn, const struct target_address *address)
@@ -289,4 +306,36 @@ json_object *listener_params(const char *nqn, const struct target_address *addre
 	json_set_text(params, "nqn", nqn);
 	json_set(params, "listen_address", rpc_describe_address(address));
 	return params;
+}
+
+enum listener_tls listener_tls_named(const char *name)
+{
+	struct error ignored;
+	int index = parse_choice(name, listener_tls_names, &ignored);
+
+	return index < 0 ? LISTENER_TLS_PER_HOST : (enum listener_tls)index;
+}
+
+enum listener_tls listener_params_tls(json_object *params)
+{
+	if (json_get_flag(params, "secure_channel") ||
+	    strcasecmp(json_get_text(params, "sock_impl"), "ssl") == 0)
+		return LISTENER_TLS_REQUIRED;
+	return listener_tls_named(json_get_text(params, "nvmfx_tls"));
+}
+
+/* Where SPDK has a word for it, that is used. */
+void listener_params_set_tls(json_object *params, enum listener_tls tls)
+{
+	json_object_object_del(params, "secure_channel");
+	json_object_object_del(params, "nvmfx_tls");
+	if (tls == LISTENER_TLS_REQUIRED)
+		json_set_flag(params, "secure_channel", true);
+	else if (tls != LISTENER_TLS_PER_HOST)
+		json_set_text(params, "nvmfx_tls", listener_tls_names[tls]);
+}
+
+bool listener_tls_is_stricter(enum listener_tls tls, enum listener_tls other)
+{
+	return tls != other && (tls == LISTENER_TLS_REQUIRED || other == LISTENER_TLS_OPTIONAL);
 }

@@ -56,12 +56,28 @@ static const char *narrower_ana_state(json_object *left, json_object *right, uin
 	return rank_ana_state(one) >= rank_ana_state(other) ? one : other;
 }
 
-/* A copy of `listener` in which no group is more open than it is in `other`. */
-static json_object *narrow_listener(json_object *listener, json_object *other)
+static bool is_tcp(json_object *listener)
+{
+	return strcmp(json_get_text(json_get(listener, "listen_address"), "trtype"), "TCP") == 0;
+}
+
+static bool has_stricter_tls(json_object *listener, json_object *other)
+{
+	return is_tcp(listener) && is_tcp(other) &&
+	       listener_tls_is_stricter(listener_params_tls(listener), listener_params_tls(other));
+}
+
+/* A copy of `listener` in which neither a group nor plain TCP is more open than in `other`. */
+static json_object *narrow_listener(const struct place *place, json_object *listener,
+				    json_object *other)
 {
 	json_object *result = model_copy(listener);
 	json_object *const sides[] = {listener, other};
 
+	if (has_stricter_tls(other, listener)) {
+		log_conflict(place, "RPC's stricter rule for TLS holds");
+		listener_params_set_tls(result, listener_params_tls(other));
+	}
 	if (json_get(other, "ana_state"))
 		json_set_text(result, "ana_state", narrower_ana_state(listener, other, 0));
 	for (size_t i = 0; i < ARRAY_SIZE(sides); i++)
@@ -102,7 +118,7 @@ static json_object *resolve_conflict(const struct place *place)
 	}
 	if (json_get(place->edited, "listen_address")) {
 		log_conflict(place, "the narrower ANA states hold");
-		return narrow_listener(place->edited, place->stored);
+		return narrow_listener(place, place->edited, place->stored);
 	}
 	if (json_count(place->edited) && json_count(place->stored)) {
 		log_conflict(place, "only what both allow holds");
@@ -112,7 +128,7 @@ static json_object *resolve_conflict(const struct place *place)
 		log_conflict(place, "the narrower access holds");
 		return json_object_new_boolean(false);
 	}
-	if (!place->edited && strstr(place->name, "dhchap")) {
+	if (!place->edited && (strstr(place->name, "dhchap") || strcmp(place->name, "psk") == 0)) {
 		log_conflict(place, "the narrower access holds, which is RPC's");
 		return model_copy(place->stored);
 	}
@@ -270,7 +286,7 @@ static void carry_ana_states(const struct place *listeners, json_object *result)
 			if (place.stored)
 				continue;
 			log_conflict(&place, "it takes the ANA states of an earlier listener");
-			json_set(result, name, narrow_listener(listener, old));
+			json_set(result, name, narrow_listener(&place, listener, old));
 		}
 	}
 }
@@ -281,6 +297,23 @@ static bool admits_unlisted_hosts(json_object *subsystem)
 
 	return json_get_flag(params, "allow_any_host") ||
 	       json_get_flag(params, "nvmfx_first_address");
+}
+
+static bool has_lost(json_object *before, json_object *after, const char *key)
+{
+	return json_get(before, key) && !json_get(after, key);
+}
+
+/* Whether `listener`, which was `old` or is new, takes plain TCP where `before` did not. */
+static bool weakens_tls(json_object *before, json_object *old, json_object *listener)
+{
+	if (old)
+		return has_stricter_tls(old, listener);
+	model_for_each(name, each, json_get(before, "listeners"))
+		if (!listener_tls_is_stricter(listener_params_tls(each),
+					      listener_params_tls(listener)))
+			return false;
+	return model_first_entry(json_get(before, "listeners"));
 }
 
 /* The host or address by which `after` lets in more than `before`, or NULL. */
@@ -297,13 +330,15 @@ static const char *find_widening(json_object *before, json_object *after, uint32
 	model_for_each(name, host, json_get(before, "hosts")) {
 		json_object *now = json_get(json_get(after, "hosts"), name);
 
-		if (json_get(host, "dhchap_key") && !json_get(now, "dhchap_key") &&
+		if ((has_lost(host, now, "dhchap_key") || has_lost(host, now, "psk")) &&
 		    (now || admits_unlisted_hosts(after)))
 			return name;
 	}
 	model_for_each(name, listener, json_get(after, "listeners")) {
 		json_object *old = json_get(json_get(before, "listeners"), name);
 
+		if (weakens_tls(before, old, listener))
+			return name;
 		if (old ? model_ana_is_open(model_ana_state(listener, ana_group)) >
 				    model_ana_is_open(model_ana_state(old, ana_group))
 			: admits_unlisted_hosts(after) && !listener_is_on_loopback(listener))

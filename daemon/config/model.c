@@ -2,6 +2,7 @@
 #include "daemon/config/model.h"
 
 #include "daemon/config/backing.h"
+#include "daemon/config/listeners.h"
 #include "daemon/config/save.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/target/access.h"
@@ -245,6 +246,7 @@ json_object *model_ana_params(const char *nqn, json_object *listener, uint32_t g
 {
 	json_object *params = model_call_params(nqn, listener);
 
+	listener_params_set_tls(params, LISTENER_TLS_PER_HOST); /* which that call does not take */
 	json_set_text(params, "ana_state", model_ana_state(listener, group));
 	json_set_number(params, "anagrpid", group);
 	return params;

@@ -146,16 +146,16 @@ static int take_inline_key(struct config *config, const struct saved_host *host,
 			   struct error *error)
 {
 	char *text = (char *)host->keys[role], name[KEY_NAME_SIZE], path[PATH_MAX];
-	struct dhchap_key key;
+	struct secret key = {0};
 
 	if (!text)
 		return 0;
 	name_inline_key(name, role, host->nqn);
 
-	int result = dhchap_key_parse(&key, text, strlen(text), error);
+	int result = dhchap_key_parse(&key.dhchap, text, strlen(text), error);
 
 	if (result == 0 && config->key_folder)
-		result = write_key_file(config->key_folder, name, text, &key, path, error);
+		result = write_key_file(config->key_folder, name, text, &key.dhchap, path, error);
 	if (result == 0)
 		result = keyring_add(&config->keys, name, config->key_folder ? path : NULL, &key,
 				     error);

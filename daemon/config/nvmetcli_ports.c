@@ -27,6 +27,7 @@ struct endpoint {
 	const char *trtype, *adrfam, *traddr, *trsvcid, *treq, *tsas;
 	const char *inline_data_size; /* text, as -1 stands for the default */
 	json_object *subsystems, *ana_groups, *referrals;
+	enum listener_tls tls;
 	bool enabled;
 	bool is_ipv4_half; /* of a port on ::, whose IPv6 half has been read */
 	enum nvme_ana_state ana_states[TARGET_LINUX_ANA_GROUPS + 1]; /* 0: it lacks the group */
@@ -73,39 +74,47 @@ static bool is_rdma(const struct endpoint *endpoint)
 	return endpoint->trtype && strcasecmp(endpoint->trtype, "rdma") == 0;
 }
 
-/* `plain` lists the values that do not ask for TLS. */
-static int check_plain(const char *key, const char *value, const char *const plain[2],
-		       struct error *error)
+static bool says(const char *value, const char *word)
 {
-	if (!value || !*value || strcasecmp(value, plain[0]) == 0 ||
-	    strcasecmp(value, plain[1]) == 0)
-		return 0;
+	return value && strcasecmp(value, word) == 0;
+}
 
-	bool is_tls = strcasecmp(value, "required") == 0 || strncasecmp(value, "tls", 3) == 0;
+/* As in Linux, TLS is required where it is on, unless `treq` says "not required". */
+static int read_security(struct endpoint *endpoint, struct error *error)
+{
+	const char *treq = endpoint->treq ?: "", *tsas = endpoint->tsas ?: "";
+	const char *plain = is_rdma(endpoint) ? "connected" : "none";
+	bool has_tls = !is_rdma(endpoint) && says(tsas, "tls1.3");
 
-	return error_set(error, -EINVAL, "addr: %s: \"%.40s\" %s; say \"%s\" if plain TCP will do",
-			 key, value,
-			 is_tls ? "asks for TLS, which nvmfxd does not support" : "is not known",
-			 plain[0]);
+	if (*treq && !says(treq, "not specified") && !says(treq, "not required") &&
+	    !says(treq, "required"))
+		return error_set(error, -EINVAL,
+				 "addr: treq: \"%.40s\" is not known; say \"required\", \"not "
+				 "required\" or \"not specified\"",
+				 treq);
+	if (*tsas && !has_tls && !says(tsas, plain) && !says(tsas, "reserved"))
+		return error_set(error, -EINVAL, "addr: tsas: \"%.40s\" is not known; say \"%s\"%s",
+				 tsas, plain, is_rdma(endpoint) ? "" : " or \"tls1.3\"");
+	if (!has_tls && says(treq, "required"))
+		return error_set(
+			error, -EINVAL,
+			"addr: treq: \"required\" asks for TLS, which needs tcp and the tsas "
+			"\"tls1.3\"; say those, or \"not specified\" to do without");
+	if (has_tls)
+		endpoint->tls =
+			says(treq, "not required") ? LISTENER_TLS_OPTIONAL : LISTENER_TLS_REQUIRED;
+	return 0;
 }
 
 static int check_address(const struct config *config, json_object *origin,
-			 const struct endpoint *endpoint, struct error *error)
+			 struct endpoint *endpoint, struct error *error)
 {
-	static const char *const requirements[] = {"not specified", "not required"};
-	static const char *const securities[] = {"none", "reserved"};
-	static const char *const queue_pair_types[] = {"connected", "reserved"};
-
 	if (!endpoint->trtype || (strcasecmp(endpoint->trtype, "tcp") != 0 && !is_rdma(endpoint)))
 		return config_fail(
 			config, origin, error,
 			"addr: trtype: \"%.40s\" is not supported; use tcp or rdma, or remove this",
 			endpoint->trtype ?: "");
-	if (check_plain("treq", endpoint->treq, requirements, error) < 0 ||
-	    check_plain("tsas", endpoint->tsas, is_rdma(endpoint) ? queue_pair_types : securities,
-			error) < 0)
-		return config_blame(config, origin, error);
-	return 0;
+	return read_security(endpoint, error) < 0 ? config_blame(config, origin, error) : 0;
 }
 
 static json_object *describe_address(const struct endpoint *endpoint)
@@ -146,6 +155,8 @@ static int read_referral(struct reader *reader, json_object *object, const struc
 		json_object_put(params);
 		return 0;
 	}
+	if (referral.tls == LISTENER_TLS_REQUIRED)
+		json_set_flag(params, "secure_channel", true);
 	offered = json_set(params, REFERRAL_LISTEN_ADDRESSES, json_object_new_array());
 	json_append(offered, describe_address(port));
 	json_set(reader->referrals, key, json_object_get(offered));
@@ -231,8 +242,12 @@ static int add_listener(struct reader *reader, json_object *origin, const struct
 			"the file has no subsystem \"%.300s\"; add it, or remove it here", nqn);
 	if (add_ana_states(reader, origin, port, nqn, error) < 0)
 		return error->code;
-	return config_add_step(reader->config, origin, "nvmf_subsystem_add_listener",
-			       port_params(port, nqn), error);
+
+	json_object *params = port_params(port, nqn);
+
+	listener_params_set_tls(params, port->tls);
+	return config_add_step(reader->config, origin, "nvmf_subsystem_add_listener", params,
+			       error);
 }
 
 static int read_inline_data_size(struct reader *reader, json_object *origin,

@@ -109,6 +109,7 @@ static int check_exports_nothing(const struct plan_flags *flags, struct error *e
 		{"--nqn", flags->nqn},
 		{"--allow-host", flags->allowed_hosts.count},
 		{"--allow-any-host", flags->allow_any_host},
+		{"--tls-key", flags->tls_keys.count},
 		{"--reset", flags->empty && flags->reset},
 	};
 
@@ -133,6 +134,9 @@ static int check_names(const struct plan_flags *flags, struct error *error)
 	for (unsigned i = 0; i < flags->allowed_hosts.count; i++)
 		if (nqn_check("--allow-host", flags->allowed_hosts.values[i], error) < 0)
 			return error->code;
+	if (flags->tls_keys.count && !flags->allowed_hosts.count)
+		return error_set(error, -EINVAL,
+				 "--tls-key: a key is for a host; name it with --allow-host");
 	if (flags->allow_any_host && flags->allowed_hosts.count)
 		return error_set(error, -EINVAL,
 				 "--allow-any-host would let in hosts that --allow-host does not "
@@ -171,8 +175,9 @@ static int plan_with_config(struct plan *plan, const struct plan_flags *flags, s
 		{"--ns", flags->namespaces.count},
 		{"--read-only", flags->read_only},
 		{"--nqn", flags->nqn},
-		{"--allow-host", flags->allowed_hosts.count},
+		{"--allow-host", flags->allowed_hosts.count && !flags->tls_keys.count},
 		{"--allow-any-host", flags->allow_any_host},
+		{"--dhchap-key", flags->host_keys.count},
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
@@ -295,7 +300,7 @@ int plan_make_config(struct plan *plan, const struct plan_history *history,
 	config->key_folder = history->key_folder;
 	if ((plan->config_path && read_file(plan, error) < 0) ||
 	    (plan->exports_by_flags && plan_add_steps(plan, history, error) < 0) ||
-	    plan_add_transports(plan, error) < 0 ||
+	    plan_give_tls_keys(plan, history, error) < 0 || plan_add_transports(plan, error) < 0 ||
 	    config_dry_run(config, options, NULL, error) < 0)
 		return error->code;
 	for (size_t i = 0; i < json_count(config->notes); i++)

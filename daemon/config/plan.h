@@ -19,7 +19,7 @@
 /* The flags as they were typed. */
 struct plan_flags {
 	struct option_list interfaces, listeners, namespaces, allowed_hosts;
-	struct option_list host_keys, controller_keys;
+	struct option_list host_keys, controller_keys, tls_keys;
 	const char *nqn, *config_path;
 	bool allow_any_host;
 	bool read_only;
@@ -34,7 +34,8 @@ struct planned_namespace {
 
 struct plan {
 	const struct plan_flags *flags;
-	const char *config_path; /* if set, only `listeners` is used of what follows */
+	const char *config_path; /* if set, only `listeners` and `allowed_hosts` are used of what
+				    follows */
 	struct config *config;
 	bool exports_by_flags;
 	const char *nqn;			 /* NULL until the default is known */

@@ -13,6 +13,9 @@ int config_add_step(struct config *config, json_object *origin, const char *meth
 		    json_object *params, struct error *error);
 void config_remove_step(struct config_step *step);
 
+/* Sets, for each subsystem, whether any host may connect once all of the steps have run. */
+void config_collect_open(const struct config *config, json_object *is_open);
+
 /* Makes the origin of a step that comes from a flag. */
 json_object *config_flag(struct config *config, const char *format, ...) PRINTF_LIKE(2);
 

@@ -172,6 +172,7 @@ void save_describe_listener(const struct target_subsystem *subsystem,
 	json_object *params = save_add_call(calls, "nvmf_subsystem_add_listener",
 					    listener_params(subsystem->nqn, &listener->address));
 
+	listener_params_set_tls(params, listener->tls);
 	if (commonest != NVME_ANA_STATE_OPTIMIZED)
 		json_set_text(params, "ana_state", ana_state_name(commonest));
 	for (uint32_t i = 0; i < subsystem->ana_group_count; i++) {
@@ -224,6 +225,7 @@ static void describe_host(const struct target_subsystem *subsystem,
 	rpc_describe_host_keys(params, host);
 	rename_if_removed(params, "dhchap_key", host->host_key);
 	rename_if_removed(params, "dhchap_ctrlr_key", host->controller_key);
+	rename_if_removed(params, "psk", host->tls_key);
 }
 
 void save_describe_member(const struct target_subsystem *subsystem,
@@ -369,7 +371,8 @@ int save_describe_keys(struct rpc_service *service, json_object *calls, struct e
 			return error_set(error, -ENOKEY,
 					 "key \"%s\" %s, and a saved file only names the files of "
 					 "keys; put it in one, and give that to its hosts with "
-					 "keyring_file_add_key and nvmf_subsystem_set_keys",
+					 "keyring_file_add_key and nvmf_subsystem_set_keys or "
+					 "nvmfx_set_tls_key",
 					 key->name,
 					 key->is_removed ? "has been removed"
 							 : "came from inside nvmetcli's file");

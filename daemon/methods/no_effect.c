@@ -6,7 +6,6 @@
 #include "daemon/methods/methods.h"
 #include "nvme/support/rpc_ignored.h"
 
-#include <errno.h>
 #include <string.h>
 
 static void accept_call(struct rpc_call *call, void *state)
@@ -17,27 +16,30 @@ static void accept_call(struct rpc_call *call, void *state)
 	rpc_succeed_with_true(call);
 }
 
-static int refuse_tls_sockets(const struct rpc_param *param, json_object *value, void *field,
-			      struct error *error)
+/* Of the kinds of socket only "ssl" makes a difference. */
+static void set_default_sockets(struct rpc_call *call, void *state)
 {
-	(void)param, (void)field;
-	if (strcasecmp(json_object_get_string(value), "ssl") != 0)
-		return 0;
-	return error_set(error, -EINVAL,
-			 "nvmfxd does not support TLS; leave this call out if plain TCP will do");
+	call->service->has_ssl_by_default =
+		strcasecmp(json_get_text(call->params, "impl_name"), "ssl") == 0;
+	if (call->service->has_ssl_by_default)
+		rpc_succeed_with_true(call);
+	else
+		accept_call(call, state);
 }
 
 static const struct rpc_param any_params[] = {{RPC_ANY_OTHER}, {0}};
 
 static const struct rpc_param default_socket_params[] = {
-	{"impl_name", .decode = refuse_tls_sockets, .required = true},
+	{"impl_name", RPC_IS_TEXT, .required = true},
 	{0},
 };
 
+#define SHARED_KEY "one TLS key for all sockets (nvmf_subsystem_add_host gives each host its psk)"
+
 /* SPDK saves the options of its ssl sockets even if nothing uses them: only a key tells. */
 static const struct rpc_param socket_params[] = {
-	{"psk_key", RPC_REFUSED("TLS")},
-	{"psk_identity", RPC_REFUSED("TLS")},
+	{"psk_key", RPC_REFUSED(SHARED_KEY)},
+	{"psk_identity", RPC_REFUSED(SHARED_KEY)},
 	{RPC_ANY_OTHER},
 	{0},
 };
@@ -78,7 +80,8 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"nvmf_set_max_subsystems", NO_EFFECT(any_params)},
 	{"scheduler_set_options", NO_EFFECT(any_params)},
 	{"sock_impl_set_options", NO_EFFECT(socket_params)},
-	{"sock_set_default_impl", NO_EFFECT(default_socket_params)},
+	{"sock_set_default_impl", set_default_sockets, default_socket_params,
+	 .bad_params_code = RPC_INVALID_PARAMS, .has_no_effect = true},
 	{"virtio_blk_create_transport", NO_EFFECT(any_params)},
 	{0},
 };

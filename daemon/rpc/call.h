@@ -41,6 +41,7 @@ struct rpc_service {
 	bool waiting_for_calls;
 	bool may_block; /* nobody is served yet, so a call need not hand its work to a thread */
 	bool may_wait;	/* a listener whose address is missing is pending, and does not fail */
+	bool has_ssl_by_default; /* after sock_set_default_impl: new TCP listeners require TLS */
 };
 
 /* Gets either `result`, which it must put, or `failure`, which has the code for the reply. */

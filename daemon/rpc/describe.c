@@ -60,6 +60,8 @@ void rpc_describe_host_keys(json_object *object, const struct target_allowed_hos
 		json_set_text(object, "dhchap_key", host->host_key->name);
 	if (host->controller_key)
 		json_set_text(object, "dhchap_ctrlr_key", host->controller_key->name);
+	if (host->tls_key)
+		json_set_text(object, "psk", host->tls_key->name);
 	if (host->hashes)
 		json_set_text(object, "nvmfx_dhchap_digest",
 			      dhchap_hash_names[__builtin_ctz(host->hashes)]);

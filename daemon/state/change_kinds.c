@@ -32,6 +32,8 @@ static const struct change_kind kinds[] = {
 	{"nvmf_subsystem_add_host", SCOPE_HOST, SETS, NULL},
 	{"nvmf_subsystem_remove_host", SCOPE_HOST, REVOKES, NULL},
 	{"nvmf_subsystem_set_keys", SCOPE_HOST, SETS, NULL},
+	{"nvmfx_set_tls_key", SCOPE_HOST, SETS, NULL},
+	{"nvmfx_set_listener_tls", SCOPE_SUBSYSTEM, SETS, NULL},
 	{"nvmf_subsystem_allow_any_host", SCOPE_SUBSYSTEM, SETS, NULL},
 	{"nvmf_subsystem_add_listener", SCOPE_SUBSYSTEM, SETS, NULL},
 	{"nvmf_subsystem_remove_listener", SCOPE_SUBSYSTEM, REVOKES, NULL},
@@ -94,7 +96,17 @@ static bool takes_access(struct target *target, const char *method, json_object 
 		return !json_get_flag(params, "allow_any_host");
 	if (strcmp(method, "nvmf_subsystem_listener_set_ana_state") == 0)
 		return !model_ana_is_open(json_get_text(params, "ana_state"));
-	return subsystem && json_get(params, "dhchap_key") &&
+	if (strcmp(method, "nvmfx_set_listener_tls") == 0)
+		return strcmp(json_get_text(params, "tls"),
+			      listener_tls_names[LISTENER_TLS_REQUIRED]) == 0;
+	if (strcmp(method, "nvmfx_set_tls_key") == 0)
+		return json_get(params, "psk");
+	if (!subsystem)
+		return false;
+	/* Where discovery answers anybody, a TLS key for it takes nothing away. */
+	if (json_get(params, "psk") && subsystem->allow_any_host && !subsystem->is_discovery)
+		return true;
+	return json_get(params, "dhchap_key") &&
 	       (strcmp(method, "nvmf_subsystem_set_keys") == 0 || subsystem->allow_any_host);
 }
 

@@ -237,10 +237,13 @@ void pending_add_namespace(struct state *state, json_object *params, const char 
 struct keyring_key *pending_add_unknown_key(struct keyring *keyring, const char *name,
 					    const char *path, struct error *error)
 {
-	struct dhchap_key secret = {.size = DHCHAP_MAX_KEY_SIZE};
-	int result = getrandom(secret.bytes, secret.size, 0) == secret.size
-			     ? keyring_add(keyring, name, path, &secret, error)
-			     : error_set(error, -EIO, "cannot get random bytes: %m");
+	/* It stands in for a key of either kind. */
+	struct secret secret = {.dhchap.size = DHCHAP_MAX_KEY_SIZE, .tls.size = TLS_MAX_HASH_SIZE};
+	bool is_random =
+		getrandom(secret.dhchap.bytes, secret.dhchap.size, 0) == secret.dhchap.size &&
+		getrandom(secret.tls.bytes, secret.tls.size, 0) == secret.tls.size;
+	int result = is_random ? keyring_add(keyring, name, path, &secret, error)
+			       : error_set(error, -EIO, "cannot get random bytes: %m");
 
 	explicit_bzero(&secret, sizeof(secret));
 	return result == 0 ? keyring_find(keyring, name, error) : NULL;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Undoes a change that could not be stored, by comparing the models from before and after it. */
+#include "daemon/config/listeners.h"
 #include "daemon/config/save.h"
 #include "daemon/state/state.h"
 
@@ -51,6 +52,21 @@ static void undo_addition(struct rpc_service *service, enum model_section sectio
 	}
 }
 
+static void undo_listener_tls(const char *nqn, json_object *old, json_object *listener,
+			      json_object *current, json_object *calls)
+{
+	static const char *const kept = "listen_address";
+	enum listener_tls tls = listener_params_tls(listener);
+
+	if (!current || listener_params_tls(old) == tls || listener_params_tls(current) != tls)
+		return;
+
+	json_object *params = add_call_with(calls, "nvmfx_set_listener_tls", old, &kept, 1);
+
+	json_set_text(params, "nqn", nqn);
+	json_set_text(params, "tls", listener_tls_names[listener_params_tls(old)]);
+}
+
 static void undo_listeners(const struct target_subsystem *subsystem, json_object *before,
 			   json_object *after, json_object *now, json_object *calls)
 {
@@ -62,6 +78,7 @@ static void undo_listeners(const struct target_subsystem *subsystem, json_object
 				      listener, "listen_address");
 		if (!old || json_object_equal(old, listener))
 			continue;
+		undo_listener_tls(subsystem->nqn, old, listener, json_get(now, name), calls);
 		for (uint32_t group = 1; group <= subsystem->ana_group_count; group++)
 			if (strcmp(model_ana_state(old, group), model_ana_state(listener, group)) !=
 				    0 &&
@@ -69,6 +86,36 @@ static void undo_listeners(const struct target_subsystem *subsystem, json_object
 				save_add_call(calls, "nvmf_subsystem_listener_set_ana_state",
 					      model_ana_params(subsystem->nqn, old, group));
 	}
+}
+
+static bool has_same(json_object *left, json_object *right, const char *name)
+{
+	return json_object_equal(json_get(left, name), json_get(right, name));
+}
+
+static void undo_keys(const char *nqn, json_object *old, json_object *host, json_object *calls)
+{
+	static const char *const kept[] = {"host", "psk"};
+
+	/* A removed key cannot be given back. Removing its host keeps that out, as before. */
+	if (strcmp(json_get_text(old, "dhchap_key"), SAVE_REMOVED_KEY) == 0 ||
+	    strcmp(json_get_text(old, "psk"), SAVE_REMOVED_KEY) == 0)
+		remove_member(calls, "nvmf_subsystem_remove_host", nqn, host, "host");
+	else if (!has_same(old, host, "psk"))
+		json_set_text(add_call_with(calls, "nvmfx_set_tls_key", old, kept,
+					    json_get(old, "psk") ? 2 : 1),
+			      "nqn", nqn);
+	else
+		json_object_object_del(save_add_call(calls, "nvmf_subsystem_set_keys",
+						     model_call_params(nqn, old)),
+				       "psk");
+}
+
+static bool has_later_key(json_object *old, json_object *host, json_object *current)
+{
+	if (!has_same(old, host, "psk"))
+		return json_get(current, "psk") && !has_same(current, host, "psk");
+	return json_get(current, "dhchap_key") && !json_object_equal(current, host);
 }
 
 /* Leaves alone an ANA state that a later call has closed, and a key that a later call has set. */
@@ -90,17 +137,10 @@ static void undo_in_subsystem(const struct target_subsystem *subsystem, json_obj
 		json_object *old = json_get(json_get(before, "hosts"), name);
 		json_object *current = json_get(json_get(now, "hosts"), name);
 
-		if (old && json_get(current, "dhchap_key") && !json_object_equal(current, host))
-			continue;
-		/*
-		 * A removed key cannot be given back. Removing its host keeps that out, as before.
-		 */
-		if (!old || (!json_object_equal(old, host) &&
-			     strcmp(json_get_text(old, "dhchap_key"), SAVE_REMOVED_KEY) == 0))
+		if (!old)
 			remove_member(calls, "nvmf_subsystem_remove_host", nqn, host, "host");
-		else if (!json_object_equal(old, host))
-			save_add_call(calls, "nvmf_subsystem_set_keys",
-				      model_call_params(nqn, old));
+		else if (!json_object_equal(old, host) && !has_later_key(old, host, current))
+			undo_keys(nqn, old, host, calls);
 	}
 	model_for_each(name, namespace, json_get(after, "namespaces")) {
 		json_object *old = json_get(json_get(before, "namespaces"), name);

@@ -15,11 +15,10 @@
 #include <unistd.h>
 
 #define PREFIX "DHHC-1:"
-#define TLS_PREFIX "NVMeTLSkey-"
 #define HEAD_LENGTH (sizeof(PREFIX "00:") - 1)
 #define CRC_SIZE sizeof(uint32_t)
 #define BASE64_LENGTH(size) (((size) + 2) / 3 * 4)
-#define MAX_FILE_SIZE 256
+#define MAX_FILE_SIZE 1024
 #define MAKE_ONE "make one with `nvme gen-dhchap-key`"
 
 static bool starts_with(const char *text, size_t length, const char *prefix)
@@ -70,7 +69,7 @@ int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, st
 	*key = (struct dhchap_key){0};
 	if (memchr(text, '\0', length))
 		return error_set(error, -EINVAL,
-				 "this is binary or UTF-16; save the key's DHHC-1 text as UTF-8");
+				 "this is binary or UTF-16; save the key's text as UTF-8");
 	if (starts_with(text, length, BYTE_ORDER_MARK)) {
 		text += strlen(BYTE_ORDER_MARK);
 		length -= strlen(BYTE_ORDER_MARK);
@@ -79,10 +78,9 @@ int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, st
 		length--;
 	while (length && isspace((uint8_t)text[length - 1]))
 		length--;
-	if (starts_with(text, length, TLS_PREFIX))
-		return error_set(
-			error, -EINVAL,
-			"this is a key for TLS, which nvmfxd does not support; leave it out");
+	if (starts_with(text, length, TLS_KEY_PREFIX))
+		return error_set(error, -EINVAL,
+				 "this is a key for TLS, not for DH-HMAC-CHAP; " MAKE_ONE);
 	if (length <= HEAD_LENGTH || !starts_with(text, length, PREFIX) ||
 	    text[HEAD_LENGTH - 1] != ':' || text[length - 1] != ':')
 		return error_set(error, -EINVAL,
@@ -127,7 +125,9 @@ int key_file_check(const char *path, struct error *error)
 	return stat(path, &status) < 0 ? fail_to_read(error) : check_status(&status, error);
 }
 
-static int read_open_file(struct dhchap_key *key, int fd, struct error *error)
+typedef int key_parser_t(void *key, const char *text, size_t length, struct error *error);
+
+static int read_open_file(key_parser_t *parse, void *key, int fd, struct error *error)
 {
 	char text[MAX_FILE_SIZE + 1];
 	struct stat status;
@@ -143,15 +143,16 @@ static int read_open_file(struct dhchap_key *key, int fd, struct error *error)
 	if (length < 0)
 		result = fail_to_read(error);
 	else if (length > MAX_FILE_SIZE)
-		result = error_set(error, -EINVAL, "is too long to be one key; " MAKE_ONE);
+		result = error_set(error, -EINVAL,
+				   "is too long to be one key; name a file with just one");
 	else
-		result = dhchap_key_parse(key, text, length, error);
+		result = parse(key, text, length, error);
 	explicit_bzero(text, sizeof(text));
 	undumped_scrub_thread();
 	return result;
 }
 
-int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *error)
+static int read_file(key_parser_t *parse, void *key, const char *path, struct error *error)
 {
 	/* Check the path before opening it, since opening a device can have side effects. */
 	int result = key_file_check(path, error);
@@ -159,11 +160,51 @@ int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *erro
 	if (result == 0) {
 		int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 
-		result = fd < 0 ? fail_to_read(error) : read_open_file(key, fd, error);
+		result = fd < 0 ? fail_to_read(error) : read_open_file(parse, key, fd, error);
 		if (fd >= 0)
 			close(fd);
 	}
 	return result < 0 ? error_prefix(error, "%.300s", path) : 0;
+}
+
+static int parse_dhchap_key(void *key, const char *text, size_t length, struct error *error)
+{
+	return dhchap_key_parse(key, text, length, error);
+}
+
+static int parse_tls_key(void *key, const char *text, size_t length, struct error *error)
+{
+	return tls_key_parse(key, text, length, error);
+}
+
+static int parse_secret(void *key, const char *text, size_t length, struct error *error)
+{
+	struct secret *secret = key;
+
+	*secret = (struct secret){0};
+	if (memmem(text, length, TLS_KEY_PREFIX, strlen(TLS_KEY_PREFIX)))
+		return tls_key_parse(&secret->tls, text, length, error);
+	if (memmem(text, length, PREFIX, strlen(PREFIX)) || memchr(text, '\0', length))
+		return dhchap_key_parse(&secret->dhchap, text, length, error);
+	return error_set(
+		error, -EINVAL,
+		"this is not one key in the DHHC-1 format or the NVMeTLSkey-1 format; " MAKE_ONE
+		" or `nvme gen-tls-key`");
+}
+
+int secret_read(struct secret *secret, const char *path, struct error *error)
+{
+	return read_file(parse_secret, secret, path, error);
+}
+
+int tls_key_read(struct tls_key *key, const char *path, struct error *error)
+{
+	return read_file(parse_tls_key, key, path, error);
+}
+
+int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *error)
+{
+	return read_file(parse_dhchap_key, key, path, error);
 }
 
 bool dhchap_key_equals(const struct dhchap_key *left, const struct dhchap_key *right)

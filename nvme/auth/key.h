@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A DH-HMAC-CHAP key, from its text: DHHC-1:HH:BASE64:. No error quotes any part of that text. */
+/*
+ * A DH-HMAC-CHAP key, from its text: DHHC-1:HH:BASE64:, and the files that hold such a key or one
+ * for TLS. No error quotes any part of a key.
+ */
 #pragma once
 
 #include "nvme/auth/message.h"
 #include "nvme/support/error.h"
+#include "nvme/tls/key.h"
 
 #define DHCHAP_MAX_KEY_SIZE 64
 
@@ -17,7 +21,15 @@ struct dhchap_key {
 /* Space around the text is allowed. */
 int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, struct error *error);
 
-/* May block. Fails with -EPERM unless the file is private. */
+/* A key of either kind. The other has the size 0. */
+struct secret {
+	struct dhchap_key dhchap;
+	struct tls_key tls;
+};
+
+/* These may block. They fail with -EPERM unless the file is private. */
+int secret_read(struct secret *secret, const char *path, struct error *error);
+int tls_key_read(struct tls_key *key, const char *path, struct error *error);
 int dhchap_key_read(struct dhchap_key *key, const char *path, struct error *error);
 
 /* Fails with -EPERM unless it is a regular file, ours or root's, that nobody else may use. */

@@ -31,7 +31,7 @@ struct keyring_key *keyring_find(const struct keyring *keyring, const char *name
 }
 
 int keyring_add(struct keyring *keyring, const char *name, const char *path,
-		const struct dhchap_key *secret, struct error *error)
+		const struct secret *secret, struct error *error)
 {
 	if (strlen(name) > KEYRING_MAX_NAME_LENGTH)
 		return error_set(error, -EINVAL, "a key's name has at most %d bytes; shorten it",
@@ -90,5 +90,10 @@ void keyring_key_release(struct keyring_key *key)
 
 const struct dhchap_key *keyring_key_secret(const struct keyring_key *key)
 {
-	return key && !key->is_removed ? &key->secret : NULL;
+	return key && key->secret.dhchap.size ? &key->secret.dhchap : NULL;
+}
+
+const struct tls_key *keyring_key_tls(const struct keyring_key *key)
+{
+	return key && key->secret.tls.size ? &key->secret.tls : NULL;
 }

@@ -13,7 +13,7 @@ struct keyring_key {
 	char *path;	     /* NULL if it has no file of its own */
 	unsigned references; /* one for each user, and one until it is removed */
 	bool is_removed;     /* the secret is wiped, but users keep the key listed */
-	struct dhchap_key secret;
+	struct secret secret;
 };
 
 struct keyring {
@@ -27,7 +27,7 @@ void keyring_destroy(struct keyring *keyring);
 
 /* Copies its arguments. */
 int keyring_add(struct keyring *keyring, const char *name, const char *path,
-		const struct dhchap_key *secret, struct error *error);
+		const struct secret *secret, struct error *error);
 int keyring_add_all(struct keyring *keyring, const struct keyring *others, struct error *error);
 
 /* NULL, with -ENOKEY, if there is none or it is removed. */
@@ -35,7 +35,10 @@ struct keyring_key *keyring_find(const struct keyring *keyring, const char *name
 				 struct error *error);
 void keyring_remove(struct keyring_key *key);
 
-/* These three accept a NULL key. keyring_key_secret() returns NULL for a removed key too. */
+/* All that follow accept a NULL key. */
 struct keyring_key *keyring_key_hold(struct keyring_key *key);
 void keyring_key_release(struct keyring_key *key);
+
+/* NULL if the key is removed, or of the other kind. */
 const struct dhchap_key *keyring_key_secret(const struct keyring_key *key);
+const struct tls_key *keyring_key_tls(const struct keyring_key *key);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nvme/auth/keyring.h"
+#include "nvme/target/core/secure_channel.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/fabrics/authentication.h"
 

@@ -17,6 +17,7 @@
 #include "nvme/target/core/listener.h"
 #include "nvme/target/core/namespace.h"
 #include "nvme/target/core/namespace_state.h"
+#include "nvme/target/core/secure_channel.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 #include "nvme/target/fabrics/controller.h"
@@ -30,6 +31,7 @@ static bool is_unauthorized(const struct target_queue *queue)
 	const struct target_subsystem *subsystem = queue->controller->subsystem;
 
 	return !subsystem_allows_host(subsystem, queue->host->nqn, queue) ||
+	       secure_channel_refusal(subsystem, queue->host->nqn, queue) ||
 	       (!queue->authentication.has_succeeded && !queue->authentication.is_required &&
 		host_must_authenticate(subsystem, queue->host->nqn));
 }
@@ -40,8 +42,12 @@ static bool concerns(const struct target_removal *removal, const struct target_q
 		return is_unauthorized(queue);
 	if (removal->host_nqn)
 		return strcmp(queue->host->nqn, removal->host_nqn) == 0;
-	return !removal->address || (address_serves(removal->address, queue) &&
-				     !subsystem_listens_for(removal->subsystem, queue));
+	if (!removal->address)
+		return true;
+	/* A wildcard may take the queue over, unless it asks for TLS that the queue lacks. */
+	return address_serves(removal->address, queue) &&
+	       (!subsystem_listens_for(removal->subsystem, queue) ||
+		secure_channel_refusal(removal->subsystem, queue->host->nqn, queue));
 }
 
 static void disconnect_concerned(const struct target_removal *removal,

@@ -154,6 +154,7 @@ static void free_allowed_host(struct target_subsystem *subsystem, struct target_
 {
 	nqn_tree_remove(&subsystem->allowed_hosts_by_nqn, host->nqn);
 	target_host_set_keys(host, NULL, NULL);
+	target_host_set_tls_key(subsystem, host, NULL);
 	free(host);
 }
 

@@ -18,8 +18,7 @@ def calling(method):
 # What to replace in the sample, with what, and words of the message.
 SPDK = [
     ('"dif_type": 0', '"dif_type": "1"', ":20: subsystems[4].config[1]:", "dif_type", "DIF"),
-    ('"secure_channel": false', '"secure_channel": true', "secure_channel", "TLS"),
-    ('"uring"', '"ssl"', "sock_set_default_impl", "TLS"),
+    ('"secure_channel": false', '"secure_channel": true, "sock_impl": "posix"', "needs", "ssl"),
     ('"tls_version": 0', '"psk_key": "secret"', "psk_key", "TLS"),
     ('"identify_ctrlr": false', '"sanitize": true', "admin_cmd_passthru: sanitize"),
     ('"readonly": false', '"readonly": "maybe"', "readonly", "true or false"),
@@ -47,7 +46,7 @@ NVMETCLI = [
     ('"trtype": "tcp"', '"trtype": "loop"', ":8: ports[0]:", '"loop"'),
     ("not required", "required", "treq", "TLS"),
     ("not required", "optional", "treq", "not known"),
-    ('"tsas": "none"', '"tsas": "tls1.3"', "tsas", "TLS"),
+    ('"tsas": "none"', '"tsas": "tls1.2"', "tsas", "not known", "tls1.3"),
     ('web"\n', 'web", "dhchap": {"key": "DHHC-1:00:secret:"}\n', "hosts[0]", "DH-HMAC-CHAP"),
     ('web"\n', 'web", "dhchap_key": "DHHC-1:00:secret:"\n', "DH-HMAC-CHAP key"),
     ('"pi_enable": "0"}', '"pi_enable": "1"}', "ports[0]: param: pi_enable"),

@@ -151,7 +151,7 @@ def test_what_cannot_be_honoured_is_refused(empty):
         ("framework_set_scheduler", {"name": "fastest"}, "static"),
         ("framework_get_config", {"name": "iscsi"}, "'iscsi' not found"),
         ("nvmfx_require_format", {"version": 3}, "upgrade"),
-        ("sock_set_default_impl", {"impl_name": "ssl"}, "TLS"),
+        ("sock_impl_set_options", {"impl_name": "ssl", "psk_key": "00"}, "one TLS key for all"),
         ("spdk_kill_instance", {"sig_name": "SIGSTOP"}, "SIGTERM"),
     ]:
         with pytest.raises(RpcError, match=words):

@@ -78,8 +78,8 @@ BAD_PARAMETERS = [
     ("nvmf_subsystem_add_ns", "namespace.no_auto_visible", 1),
     ("nvmf_subsystem_add_ns", "no_auto_visible", True),
     ("nvmf_subsystem_add_listener", "nqn", "unknown"),
-    ("nvmf_subsystem_add_listener", "secure_channel", True),
-    ("nvmf_subsystem_add_listener", "sock_impl", "ssl"),
+    ("nvmf_subsystem_add_listener", "secure_channel", "yes"),
+    ("nvmf_subsystem_add_listener", "nvmfx_tls", "always"),
     ("nvmf_subsystem_add_listener", "ana_state", "asleep"),
     ("nvmf_subsystem_add_listener", "listen_address.trtype", "fc"),
     ("nvmf_subsystem_add_listener", "listen_address.traddr", "localhost"),
@@ -87,7 +87,7 @@ BAD_PARAMETERS = [
     ("nvmf_subsystem_add_listener", "listen_address.adrfam", "IPv6"),
     ("nvmf_subsystem_add_host", "nqn", "unknown"),
     ("nvmf_subsystem_add_host", "host", f"{HOST}\0other"),
-    ("nvmf_subsystem_add_host", "psk", "key0"),
+    ("nvmf_subsystem_add_host", "psk", ""),
     ("nvmfx_move_flow", "path", "rdma"),
 ]
 

@@ -69,7 +69,7 @@ def test_from_nothing_to_a_host_and_back(console):
     ]
     assert console.table("host list")[1:] == [[HOST, "yes", "-", "1 path, from 127.0.0.1"]]
     assert console.table("listen list")[1:] == [
-        [f"127.0.0.1:{PORT}", "listening", "1", "optimized"]
+        [f"127.0.0.1:{PORT}", "listening", "1", "optimized", "per-host"]
     ]
 
     controller.shut_down()

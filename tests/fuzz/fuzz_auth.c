@@ -253,7 +253,8 @@ static struct keyring_key *key_at(unsigned index)
 {
 	struct keyring *keyring = target_keyring(fake.target);
 
-	keyring_add(keyring, key_names[index], NULL, &keys[index], &fake.error);
+	keyring_add(keyring, key_names[index], NULL, &(struct secret){.dhchap = keys[index]},
+		    &fake.error);
 	return keyring_find(keyring, key_names[index], &fake.error);
 }
 

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `nvmfxd host`. */
 #include "daemon/cli/commands.h"
+#include "daemon/cli/verbs/host_keys.h"
 #include "daemon/cli/verbs/parts.h"
 #include "daemon/config/backing.h"
-#include "daemon/config/keys.h"
+#include "daemon/config/listeners.h"
 #include "daemon/config/model.h"
 #include "daemon/config/save.h"
 #include "nvme/support/redact.h"
@@ -11,14 +12,12 @@
 #include <errno.h>
 #include <string.h>
 
-/* A key of this name was added by a verb, and so goes with its host. */
-#define KEY_PREFIX "host-key"
 #define ANY_HOST "*" /* the `nqn` of the row for all hosts that are not listed */
 
 struct settings {
 	struct verb verb;
-	char key_files[KEY_ROLE_COUNT][PATH_MAX];
-	bool any, no_key;
+	struct host_keys keys;
+	bool any;
 };
 
 enum {
@@ -26,6 +25,8 @@ enum {
 	OPTION_NO_KEY,
 	OPTION_DHCHAP_KEY,
 	OPTION_DHCHAP_CTRL_KEY,
+	OPTION_TLS_KEY,
+	OPTION_NO_TLS_KEY,
 };
 
 static int parse_key_file(const char *text, char path[PATH_MAX], struct error *error)
@@ -40,20 +41,24 @@ static int parse_key_file(const char *text, char path[PATH_MAX], struct error *e
 
 static int check_settings(const struct settings *settings, struct error *error)
 {
-	bool has_key = *settings->key_files[HOST_KEY];
+	bool has_key = *settings->keys.files[HOST_KEY];
 
 	if (settings->any == (settings->verb.argument != NULL))
 		return error_set(error, -EINVAL,
 				 "give either a host's NQN, from its /etc/nvme/hostnqn, or --any");
-	if (*settings->key_files[CONTROLLER_KEY] && !has_key)
+	if (*settings->keys.files[CONTROLLER_KEY] && !has_key)
 		return error_set(
 			error, -EINVAL,
 			"--dhchap-ctrl-key: a controller authenticates only to a host that "
 			"has done so itself; add --dhchap-key");
-	if (has_key && (settings->any || settings->no_key))
+	if (has_key && (settings->any || settings->keys.no_key))
 		return error_set(error, -EINVAL,
 				 "--dhchap-key does not go with %s; leave one of them out",
 				 settings->any ? "--any" : "--no-key");
+	if (*settings->keys.files[TLS_KEY] && (settings->any || settings->keys.no_tls_key))
+		return error_set(error, -EINVAL,
+				 "--tls-key does not go with %s; leave one of them out",
+				 settings->any ? "--any" : "--no-tls-key");
 	return 0;
 }
 
@@ -74,12 +79,17 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		settings->any = true;
 		return 0;
 	case OPTION_NO_KEY:
-		settings->no_key = true;
+		settings->keys.no_key = true;
 		return 0;
 	case OPTION_DHCHAP_KEY:
-		return parse_key_file(value, settings->key_files[HOST_KEY], error);
+		return parse_key_file(value, settings->keys.files[HOST_KEY], error);
 	case OPTION_DHCHAP_CTRL_KEY:
-		return parse_key_file(value, settings->key_files[CONTROLLER_KEY], error);
+		return parse_key_file(value, settings->keys.files[CONTROLLER_KEY], error);
+	case OPTION_TLS_KEY:
+		return parse_key_file(value, settings->keys.files[TLS_KEY], error);
+	case OPTION_NO_TLS_KEY:
+		settings->keys.no_tls_key = true;
+		return 0;
 	case ARGP_KEY_END:
 		return check_settings(settings, error);
 	default:
@@ -153,7 +163,10 @@ static void add_cells(json_object *row)
 			 json_get_text(json_at(controllers, 0), "host_address"));
 	json_set_text(row, "state", json_get_flag(row, "absent") ? "connection lost" : text);
 	if (json_get(row, "dhchap_key"))
-		json_set_text(row, "keys", json_get(row, "dhchap_ctrlr_key") ? "both" : "host");
+		snprintf(text, sizeof(text), "%s%s", json_get(row, "psk") ? "TLS, " : "",
+			 json_get(row, "dhchap_ctrlr_key") ? "both" : "host");
+	if (json_get(row, "dhchap_key") || json_get(row, "psk"))
+		json_set_text(row, "keys", json_get(row, "dhchap_key") ? text : "TLS");
 	if (!json_object_object_get_ex(row, "first_address", NULL))
 		return;
 	snprintf(text, sizeof(text), "any host%s%s", json_get(row, "first_address") ? " at " : "",
@@ -179,111 +192,40 @@ static const struct noun hosts = {
 	add_cells,
 };
 
-static void count_keys(json_object *listed, int step, json_object *counts)
-{
-	for (size_t i = 0; i < json_count(listed); i++) {
-		for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++) {
-			const char *name =
-				json_get_text(json_at(listed, i), key_roles[role].parameter);
-
-			if (strncmp(name, KEY_PREFIX, strlen(KEY_PREFIX)) == 0)
-				json_set_number(counts, name, json_get_number(counts, name) + step);
-		}
-	}
-}
-
-int plan_removing_keys(struct verb *verb, json_object *leaving, json_object *calls,
-		       struct error *error)
-{
-	json_object *subsystems = json_get(verb->exports, "subsystems"), *keys = NULL,
-		    *names = NULL;
-
-	if (client_call(&verb->client, "keyring_get_keys", NULL, &keys, error) < 0)
-		return error->code;
-
-	json_object *users = json_object_new_object();
-
-	for (size_t i = 0; i < json_count(subsystems); i++)
-		count_keys(json_get(json_at(subsystems, i), "hosts"), 1, users);
-	count_keys(leaving, -1, users);
-	for (size_t i = 0; i < json_count(keys); i++) {
-		const char *name = json_get_text(json_at(keys, i), "name");
-
-		if (!json_get(users, name) || json_get_number(users, name) ||
-		    json_get_flag(json_at(keys, i), "removed"))
-			continue;
-		names = names
-				?: verb_set_each(save_new_call(calls, "keyring_file_remove_key"),
-						 "name");
-		json_append(names, json_object_new_string(name));
-	}
-	json_object_put(users);
-	json_object_put(keys);
-	return 0;
-}
-
-static int plan_removing_own_keys(struct verb *verb, json_object *host, json_object *calls,
-				  struct error *error)
-{
-	json_object *leaving = json_object_new_array();
-
-	json_append(leaving, json_object_get(host));
-
-	int result = plan_removing_keys(verb, leaving, calls, error);
-
-	json_object_put(leaving);
-	return result;
-}
-
-/* A file is added anew each time, since it may hold another key by now. */
-static int plan_host_with_keys(struct settings *settings, const char *method, json_object *calls,
-			       struct error *error)
-{
-	struct verb *verb = &settings->verb;
-	json_object *keys = NULL;
-	unsigned number = 0;
-
-	if (client_call(&verb->client, "keyring_get_keys", NULL, &keys, error) < 0)
-		return error->code;
-
-	json_object *params = json_object_new_object();
-
-	for (enum key_role role = 0; role < KEY_ROLE_COUNT; role++) {
-		char name[32];
-
-		if (!*settings->key_files[role])
-			continue;
-		do
-			snprintf(name, sizeof(name), KEY_PREFIX "%u", number++);
-		while (verb_find(keys, "name", name));
-
-		json_object *key = save_new_call(calls, "keyring_file_add_key");
-
-		json_set_text(key, "name", name);
-		json_set_text(key, "path", settings->key_files[role]);
-		json_set_text(params, key_roles[role].parameter, name);
-	}
-	json_set_text(params, "nqn", verb_nqn(verb));
-	json_set_text(params, "host", verb->argument);
-	save_add_call(calls, method, params);
-	json_object_put(keys);
-	return 0;
-}
-
 static json_object *find_listed(const struct verb *verb)
 {
 	return verb_find(json_get(verb->subsystem, "hosts"), "nqn", verb->argument);
 }
 
-static int check_first_key(const struct settings *settings, struct error *error)
+/* At a listener where TLS is optional, a host may go on without it. */
+static bool loses_by_tls_change(const struct settings *settings, json_object *controller)
+{
+	json_object *listener = verb_find(json_get(settings->verb.subsystem, "listeners"),
+					  "address", json_get_text(controller, "listener"));
+
+	if (json_get_flag(controller, "tls"))
+		return settings->keys.no_tls_key;
+	return *settings->keys.files[TLS_KEY] && !json_get(find_listed(&settings->verb), "psk") &&
+	       strcmp(json_get_text(listener, "tls"), listener_tls_names[LISTENER_TLS_OPTIONAL]) !=
+		       0;
+}
+
+static int check_stays_connected(const struct settings *settings, struct error *error)
 {
 	const struct verb *verb = &settings->verb;
+	json_object *controllers = json_get(verb->subsystem, "controllers");
+	bool loses = *settings->keys.files[HOST_KEY] && !json_get(find_listed(verb), "dhchap_key");
 
-	if (!*settings->key_files[HOST_KEY] || json_get(find_listed(verb), "dhchap_key"))
+	for (size_t i = 0; i < json_count(controllers); i++)
+		loses |= strcmp(json_get_text(json_at(controllers, i), "host_nqn"),
+				verb->argument) == 0 &&
+			 loses_by_tls_change(settings, json_at(controllers, i));
+	if (!loses)
 		return 0;
 	return verb_check_unused(
 		verb, verb_connected_hosts(verb->subsystem, "host_nqn", verb->argument), error,
-		"a first key disconnects its host, and subsystem %s", verb_nqn(verb));
+		"%s disconnects its host, and subsystem %s",
+		settings->keys.no_tls_key ? "--no-tls-key" : "a first key", verb_nqn(verb));
 }
 
 static void plan_any_host(const struct verb *verb, bool allow, json_object *calls)
@@ -322,8 +264,8 @@ static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 			"subsystem %s allows host %s already; `nvmfxd host set` changes its "
 			"keys",
 			verb_nqn(verb), verb->argument);
-	return check_looks_like_nqn(verb, error) ?: check_first_key(settings, error)
-		       ?: plan_host_with_keys(settings, "nvmf_subsystem_add_host", calls, error);
+	return check_looks_like_nqn(verb, error) ?: check_stays_connected(settings, error)
+		       ?: plan_adding_host(verb, &settings->keys, calls, error);
 }
 
 static int run_add(void *input, struct error *error)
@@ -371,7 +313,7 @@ static int check_key_guards_nothing(const struct verb *verb, struct error *error
 	json_object *namespaces = json_get(verb->subsystem, "namespaces");
 
 	if (verb->force || !admits_unlisted(verb->subsystem) ||
-	    !json_get(find_listed(verb), "dhchap_key"))
+	    !(json_get(find_listed(verb), "dhchap_key") || json_get(find_listed(verb), "psk")))
 		return 0;
 	for (size_t i = 0; i < json_count(namespaces); i++)
 		if (verb_has_text(json_get(json_at(namespaces, i), "visible_to"), verb->argument))
@@ -398,7 +340,15 @@ static int plan_remove(struct verb *verb, json_object *calls, struct error *erro
 	}
 	json_set_text(verb_add_call(calls, "nvmf_subsystem_remove_host", verb_nqn(verb)), "host",
 		      verb->argument);
-	return plan_removing_own_keys(verb, find_listed(verb), calls, error);
+
+	json_object *leaving = json_object_new_array();
+
+	json_append(leaving, json_object_get(find_listed(verb)));
+
+	int result = plan_removing_keys(verb, leaving, calls, error);
+
+	json_object_put(leaving);
+	return result;
 }
 
 static int run_remove(void *input, struct error *error)
@@ -423,11 +373,9 @@ static int plan_set(struct verb *verb, json_object *calls, struct error *error)
 {
 	struct settings *settings = container_of(verb, struct settings, verb);
 
-	if (verb_choose_subsystem(verb, error) < 0 || check_is_listed(verb, error) < 0 ||
-	    check_first_key(settings, error) < 0 ||
-	    plan_host_with_keys(settings, "nvmf_subsystem_set_keys", calls, error) < 0)
-		return error->code;
-	return plan_removing_own_keys(verb, find_listed(verb), calls, error);
+	return verb_choose_subsystem(verb, error) ?: check_is_listed(verb, error)
+		       ?: check_stays_connected(settings, error)
+		       ?: plan_changing_keys(verb, find_listed(verb), &settings->keys, calls, error);
 }
 
 static int run_set(void *input, struct error *error)
@@ -435,14 +383,29 @@ static int run_set(void *input, struct error *error)
 	const struct settings *settings = input;
 	struct verb *verb = input;
 
-	if (!settings->no_key && !*settings->key_files[HOST_KEY]) {
-		error_set(error, -EINVAL, "there is nothing to set; give --dhchap-key or --no-key");
+	if (!host_keys_change_dhchap(&settings->keys) && !host_keys_change_tls(&settings->keys)) {
+		error_set(error, -EINVAL,
+			  "there is nothing to set; give --dhchap-key or --no-key, or --tls-key or "
+			  "--no-tls-key");
+		return EXIT_USAGE;
+	}
+	/* A new key cannot be taken back, so a failure of the second change would leave the first.
+	 */
+	if (host_keys_change_dhchap(&settings->keys) && host_keys_change_tls(&settings->keys)) {
+		error_set(error, -EINVAL,
+			  "set the TLS key and the DH-HMAC-CHAP keys in two commands");
 		return EXIT_USAGE;
 	}
 	if (verb_change(verb, plan_set, error) < 0 || verb_fetch(verb, error) < 0)
 		return error->code;
-	verb_say(verb, "%s asks %s for %s", verb_nqn(verb), verb->argument,
-		 settings->no_key ? "no key" : "the new key");
+	if (host_keys_change_dhchap(&settings->keys))
+		verb_say(verb, "%s asks %s for %s", verb_nqn(verb), verb->argument,
+			 settings->keys.no_key ? "no key" : "the new key");
+	if (host_keys_change_tls(&settings->keys))
+		verb_say(verb, "%s asks %s for %s", verb_nqn(verb), verb->argument,
+			 settings->keys.no_tls_key ? "no TLS key" : "the new TLS key");
+	if (*settings->keys.files[TLS_KEY])
+		verb_say_how_to_connect(verb, NULL);
 	return verb_finish(verb, &hosts, "nqn", verb->argument, error);
 }
 
@@ -459,7 +422,8 @@ static int run_list(void *verb, struct error *error)
 	 .doc = "make the host prove that it has the key in this file"}, \
 	{"dhchap-ctrl-key", OPTION_DHCHAP_CTRL_KEY, "FILE", \
 	 .doc = "the key by which the target proves itself to the host"}, \
-	VERB_FORCE_OPTION("even if the host is connected with no key, and so is disconnected")
+	{"tls-key", OPTION_TLS_KEY, "FILE", .doc = "make the host use TLS, with the key in this file"}, \
+	VERB_FORCE_OPTION("even if that disconnects the host, as a first key does")
 /* clang-format on */
 
 static const struct argp_option add_options[] = {
@@ -479,9 +443,13 @@ static const struct argp_option remove_options[] = {
 };
 
 static const struct argp_option set_options[] = {
-	HOST_ARGUMENT,	{"no-key", OPTION_NO_KEY, .doc = "stop asking the host for a key"},
-	KEY_OPTIONS,	VERB_SUBSYSTEM_OPTION,
-	CLIENT_OPTIONS, {0},
+	HOST_ARGUMENT,
+	{"no-key", OPTION_NO_KEY, .doc = "stop asking the host for a DH-HMAC-CHAP key"},
+	{"no-tls-key", OPTION_NO_TLS_KEY, .doc = "take the host's TLS key away"},
+	KEY_OPTIONS,
+	VERB_SUBSYSTEM_OPTION,
+	CLIENT_OPTIONS,
+	{0},
 };
 
 static struct settings given;
@@ -505,7 +473,7 @@ static const struct command remove_command = {
 static const struct command set_command = {
 	.name = "set",
 	.argp = {set_options, parse_option, "NQN",
-		 .doc = "Replace both of a host's keys.\v"
+		 .doc = "Replace a host's TLS key, or both of its DH-HMAC-CHAP keys.\v"
 			"Queues that have authenticated stay connected."},
 	.settings = &given,
 	.run = run_set,

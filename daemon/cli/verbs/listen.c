@@ -14,13 +14,14 @@ struct settings {
 	struct verb verb;
 	struct target_address address;
 	char text[LISTENER_TEXT_SIZE]; /* of the address, as the daemon spells it */
-	const char *ana_state;
+	const char *ana_state, *tls;
 	uint64_t ana_group;
 };
 
 enum {
 	OPTION_ANA_STATE = VERB_FIRST_KEY,
 	OPTION_ANA_GROUP,
+	OPTION_TLS,
 };
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
@@ -31,6 +32,14 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 
 	if (key == OPTION_ANA_GROUP)
 		return parse_number(value, 1, UINT16_MAX, &settings->ana_group, error);
+	if (key == OPTION_TLS) {
+		int tls = parse_choice(value, listener_tls_names, error);
+
+		if (tls < 0)
+			return tls;
+		settings->tls = listener_tls_names[tls];
+		return 0;
+	}
 	if (key == OPTION_ANA_STATE) {
 		if (ana_state_parse(value, &ana_state, error) < 0)
 			return error->code;
@@ -80,6 +89,7 @@ static const struct noun listeners = {
 		{"STATE", COLUMN_TEXT, .key = "state"},
 		{"HOSTS", COLUMN_NUMBER, .key = "host_count"},
 		{"ANA", COLUMN_TEXT, .key = "ana_state"},
+		{"TLS", COLUMN_TEXT, .key = "tls"},
 		{0},
 	},
 	add_rows,
@@ -139,6 +149,20 @@ static bool has_data(json_object *subsystem)
 	return false;
 }
 
+/* A subsystem that is served only over TLS stays so, unless the user says otherwise. */
+static const char *choose_tls(const struct settings *settings)
+{
+	json_object *others = json_get(settings->verb.subsystem, "listeners");
+	const char *required = listener_tls_names[LISTENER_TLS_REQUIRED];
+
+	if (settings->tls || !json_count(others) || settings->address.transport != NVMF_TRTYPE_TCP)
+		return settings->tls;
+	for (size_t i = 0; i < json_count(others); i++)
+		if (strcmp(json_get_text(json_at(others, i), "tls"), required) != 0)
+			return NULL;
+	return required;
+}
+
 static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 {
 	const struct settings *settings = container_of(verb, struct settings, verb);
@@ -148,7 +172,7 @@ static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 	if (find_listener(settings))
 		return error_set(error, -EEXIST,
 				 "subsystem %s listens on %s already; `nvmfxd listen set` changes "
-				 "its ANA state",
+				 "its ANA state or its rule for TLS",
 				 verb_nqn(verb), settings->text);
 	if (json_get_flag(verb->subsystem, "open_by_default") && has_data(verb->subsystem) &&
 	    !address_is_loopback(&settings->address) && !verb->force)
@@ -157,8 +181,13 @@ static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 			"subsystem %s was started with no list of hosts, so this would open "
 			"its data to the network; " VERB_CLOSE_OR_FORCE,
 			verb_nqn(verb));
-	return plan_listener(verb, verb_nqn(verb), settings->text, settings->ana_state, calls,
-			     error);
+	if (plan_listener(verb, verb_nqn(verb), settings->text, settings->ana_state, calls, error) <
+	    0)
+		return error->code;
+	if (choose_tls(settings))
+		json_set_text(json_get(json_at(calls, json_count(calls) - 1), "params"),
+			      "nvmfx_tls", choose_tls(settings));
+	return 0;
 }
 
 static int run_add(void *input, struct error *error)
@@ -212,9 +241,42 @@ static int run_remove(void *input, struct error *error)
 	return verb_finish(verb, &listeners, "address", settings->text, error);
 }
 
-static int plan_set(struct verb *verb, json_object *calls, struct error *error)
+/* The hosts that are connected there without TLS, and would no longer be allowed that. */
+static json_object *list_plain_losers(const struct settings *settings)
 {
-	struct settings *settings = container_of(verb, struct settings, verb);
+	json_object *subsystem = settings->verb.subsystem, *losers = json_object_new_array();
+	json_object *controllers = json_get(subsystem, "controllers");
+
+	for (size_t i = 0; i < json_count(controllers); i++) {
+		json_object *each = json_at(controllers, i);
+		const char *host = json_get_text(each, "host_nqn");
+		bool has_key =
+			json_get(verb_find(json_get(subsystem, "hosts"), "nqn", host), "psk");
+		bool must_use_tls =
+			settings->tls == listener_tls_names[LISTENER_TLS_REQUIRED] ||
+			(settings->tls == listener_tls_names[LISTENER_TLS_PER_HOST] && has_key);
+
+		if (must_use_tls && !json_get_flag(each, "tls") && !verb_has_text(losers, host) &&
+		    strcmp(json_get_text(each, "listener"), settings->text) == 0)
+			json_append(losers, json_object_new_string(host));
+	}
+	return losers;
+}
+
+static int plan_tls(struct settings *settings, json_object *calls, struct error *error)
+{
+	json_object *params = add_listener_call(settings, "nvmfx_set_listener_tls", calls, error);
+
+	if (!params)
+		return error->code;
+	json_set_text(params, "tls", settings->tls);
+	return verb_check_unused(&settings->verb, list_plain_losers(settings), error,
+				 "plain TCP at %s of subsystem %s", settings->text,
+				 verb_nqn(&settings->verb));
+}
+
+static int plan_ana_state(struct settings *settings, json_object *calls, struct error *error)
+{
 	json_object *params =
 		add_listener_call(settings, "nvmf_subsystem_listener_set_ana_state", calls, error);
 
@@ -226,23 +288,38 @@ static int plan_set(struct verb *verb, json_object *calls, struct error *error)
 	return 0;
 }
 
+static int plan_set(struct verb *verb, json_object *calls, struct error *error)
+{
+	struct settings *settings = container_of(verb, struct settings, verb);
+
+	if (settings->ana_state && plan_ana_state(settings, calls, error) < 0)
+		return error->code;
+	return settings->tls ? plan_tls(settings, calls, error) : 0;
+}
+
 static int run_set(void *input, struct error *error)
 {
 	struct settings *settings = input;
 	struct verb *verb = input;
 	char group[32] = "";
 
-	if (!settings->ana_state) {
-		error_set(error, -EINVAL, "there is nothing to set; give --ana-state");
+	if (!settings->ana_state && (!settings->tls || settings->ana_group)) {
+		error_set(error, -EINVAL, "there is nothing to set; give --ana-state%s",
+			  settings->ana_group ? "" : " or --tls");
 		return EXIT_USAGE;
 	}
 	if (verb_change(verb, plan_set, error) < 0 || verb_fetch(verb, error) < 0)
 		return error->code;
 	if (settings->ana_group)
 		snprintf(group, sizeof(group), "ANA group %u of ", (unsigned)settings->ana_group);
-	verb_say(verb, "%s%s is %s on %s%s", group, verb_nqn(verb), settings->ana_state,
-		 settings->text,
-		 json_get_flag(verb->exports, "drained") ? ", once the drain is undone" : "");
+	if (settings->tls)
+		verb_say(verb, "TLS is %s for %s on %s", settings->tls, verb_nqn(verb),
+			 settings->text);
+	if (settings->ana_state)
+		verb_say(verb, "%s%s is %s on %s%s", group, verb_nqn(verb), settings->ana_state,
+			 settings->text,
+			 json_get_flag(verb->exports, "drained") ? ", once the drain is undone"
+								 : "");
 	return verb_finish(verb, &listeners, "address", settings->text, error);
 }
 
@@ -259,12 +336,16 @@ static int run_list(void *verb, struct error *error)
 #define ANA_STATE_OPTION \
 	{"ana-state", OPTION_ANA_STATE, "STATE", \
 	 .doc = "optimized, non-optimized, inaccessible, persistent-loss or change"}
+#define TLS_OPTION \
+	{"tls", OPTION_TLS, "RULE", \
+	 .doc = "required of all hosts, per-host (of those with a TLS key) or optional"}
 /* clang-format on */
 
 static const struct argp_option add_options[] = {
 	ADDRESS_ARGUMENT,
 	VERB_SUBSYSTEM_OPTION,
 	ANA_STATE_OPTION,
+	TLS_OPTION,
 	VERB_FORCE_OPTION("even if the subsystem is open to any host only by default"),
 	CLIENT_OPTIONS,
 	{0},
@@ -283,6 +364,8 @@ static const struct argp_option set_options[] = {
 	VERB_SUBSYSTEM_OPTION,
 	ANA_STATE_OPTION,
 	{"ana-group", OPTION_ANA_GROUP, "N", .doc = "only for the namespaces in this group"},
+	TLS_OPTION,
+	VERB_FORCE_OPTION("even if --tls disconnects hosts"),
 	CLIENT_OPTIONS,
 	{0},
 };
@@ -308,7 +391,7 @@ static const struct command remove_command = {
 static const struct command set_command = {
 	.name = "set",
 	.argp = {set_options, parse_option, "ADDR:PORT",
-		 .doc = "Tell hosts whether to use the path through an address.\v"
+		 .doc = "Tell hosts whether to use the path through an address, and TLS there.\v"
 			"It returns when the writes that it forbids have left the backend."},
 	.settings = &given,
 	.run = run_set,

@@ -8,7 +8,10 @@
 int plan_listener(struct verb *verb, const char *nqn, const char *address, const char *ana_state,
 		  json_object *calls, struct error *error);
 
-/* host.c. Removes the keys that verbs added for an array of hosts, unless others have them. */
+/*
+ * host_keys.c. For an array of the chosen subsystem's hosts, which are being removed. It takes
+ * their TLS keys from discovery, and removes the keys that verbs added, unless others have them.
+ */
 int plan_removing_keys(struct verb *verb, json_object *leaving, json_object *calls,
 		       struct error *error);
 

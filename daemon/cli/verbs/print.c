@@ -84,33 +84,48 @@ int verb_finish(const struct verb *verb, const struct noun *noun, const char *ke
 	return verb_print_rows(verb, noun, rows, error);
 }
 
+static size_t count_hosts_with(json_object *subsystem, const char *key)
+{
+	json_object *hosts = json_get(subsystem, "hosts");
+	size_t count = 0;
+
+	for (size_t i = 0; i < json_count(hosts); i++)
+		count += json_get(json_at(hosts, i), key) != NULL;
+	return count;
+}
+
 void verb_set_connect_commands(json_object *row, json_object *subsystem, const char *only_address)
 {
 	json_object *listeners = json_get(subsystem, "listeners");
-	json_object *commands = json_set(row, "connect", json_object_new_array());
+	size_t with_tls_key = count_hosts_with(subsystem, "psk");
+	struct host_commands commands = {
+		.lines = json_set(row, "connect", json_object_new_array()),
+		.nqn = json_get_text(subsystem, "nqn"),
+		.has_tls_hosts = with_tls_key,
+		.has_plain_hosts = json_get_flag(subsystem, "allow_any_host") ||
+				   json_get(subsystem, "first_address") ||
+				   with_tls_key < json_count(json_get(subsystem, "hosts")),
+	};
 
 	for (size_t i = 0; i < json_count(listeners); i++) {
-		const char *text = json_get_text(json_at(listeners, i), "address");
-		char command[CONNECT_COMMAND_SIZE];
+		json_object *listener = json_at(listeners, i);
+		const char *text = json_get_text(listener, "address");
 		struct target_address address;
 		struct error ignored;
 
 		if ((only_address && strcmp(text, only_address) != 0) ||
-		    json_get_flag(json_at(listeners, i), "pending") ||
+		    json_get_flag(listener, "pending") ||
 		    listener_parse(text, &address, &ignored) < 0)
 			continue;
-		listener_connect_command(address, json_get_text(subsystem, "nqn"), command);
-		json_append(commands, json_object_new_string(command));
+		host_commands_add(&commands, address,
+				  listener_tls_named(json_get_text(listener, "tls")));
 	}
 }
 
 static void say_who_may_connect(const struct verb *verb)
 {
 	json_object *hosts = json_get(verb->subsystem, "hosts");
-	size_t with_key = 0;
 
-	for (size_t i = 0; i < json_count(hosts); i++)
-		with_key += json_get(json_at(hosts, i), "dhchap_key") != NULL;
 	if (json_get_flag(verb->subsystem, "allow_any_host"))
 		verb_say(verb, "note: any host that reaches the subsystem may use it");
 	else if (json_get(verb->subsystem, "first_address"))
@@ -118,7 +133,13 @@ static void say_who_may_connect(const struct verb *verb)
 			       "subsystem, until `nvmfxd host remove --any`");
 	else if (!json_count(hosts))
 		verb_say(verb, "next: allow a host, with `nvmfxd host add NQN`");
-	if (with_key)
+	if (count_hosts_with(verb->subsystem, "psk"))
+		verb_say(verb, HOST_TLS_NOTE);
+	else if (verb_find(json_get(verb->subsystem, "listeners"), "tls",
+			   listener_tls_names[LISTENER_TLS_REQUIRED]))
+		verb_say(verb,
+			 "next: give a host its key, with `nvmfxd host set NQN --tls-key FILE`");
+	if (count_hosts_with(verb->subsystem, "dhchap_key"))
 		verb_say(verb, "note: a host that has a key adds --dhchap-secret and that key");
 }
 

@@ -16,6 +16,7 @@
 struct address_params {
 	const char *nqn, *trtype, *adrfam, *traddr, *trsvcid, *sock_impl;
 	bool secure_channel;
+	enum listener_tls tls;
 	enum nvme_ana_state ana_state; /* 0 if not given */
 	uint32_t ana_group;
 
@@ -52,13 +53,47 @@ static int parse_address(struct address_params *wanted, struct error *error)
 	return 0;
 }
 
-static int parse_listener(struct address_params *wanted, struct error *error)
+static int decode_tls(const struct rpc_param *param, json_object *value, void *field,
+		      struct error *error)
 {
-	if (wanted->sock_impl && strcasecmp(wanted->sock_impl, "ssl") == 0)
-		return error_set(
-			error, -EINVAL,
-			"sock_impl: nvmfxd does not support TLS; leave this parameter out");
-	return parse_address(wanted, error);
+	const char *name;
+	int tls = rpc_decode_text(param, value, &name, error)
+			  ?: parse_choice(name, listener_tls_names, error);
+
+	if (tls < 0)
+		return tls;
+	*(enum listener_tls *)field = tls;
+	return 0;
+}
+
+static int check_can_have_tls(const struct address_params *wanted, struct error *error)
+{
+	if (wanted->tls == LISTENER_TLS_PER_HOST || wanted->address.transport == NVMF_TRTYPE_TCP)
+		return 0;
+	return error_set(error, -EINVAL, "RDMA has no TLS; use TCP, or do not ask for TLS here");
+}
+
+/* In SPDK, a listener on its ssl sockets takes only TLS, whatever `secure_channel` says. */
+static int choose_tls(const struct rpc_call *call, struct address_params *wanted,
+		      struct error *error)
+{
+	bool is_chosen = json_get(call->params, "nvmfx_tls");
+	bool has_ssl_socket = wanted->sock_impl
+				      ? strcasecmp(wanted->sock_impl, "ssl") == 0
+				      : call->service->has_ssl_by_default && !is_chosen &&
+						wanted->address.transport == NVMF_TRTYPE_TCP;
+
+	if (wanted->secure_channel && wanted->sock_impl && !has_ssl_socket)
+		return error_set(error, -EINVAL,
+				 "sock_impl: secure_channel needs \"ssl\"; say so or leave it out");
+	if (wanted->secure_channel || has_ssl_socket) {
+		if (is_chosen && wanted->tls != LISTENER_TLS_REQUIRED)
+			return error_set(error, -EINVAL,
+					 "nvmfx_tls: secure_channel and sock_impl \"ssl\" mean "
+					 "\"required\"; leave them out");
+		wanted->tls = LISTENER_TLS_REQUIRED;
+	}
+	return check_can_have_tls(wanted, error);
 }
 
 static int decode_ana_state(const struct rpc_param *param, json_object *value, void *field,
@@ -76,20 +111,20 @@ static const struct rpc_param add_listener_params[] = {
 	{"tgt_name", RPC_TARGET_NAME},
 	{"listen_address", RPC_OBJECT(address_members), .required = true},
 	{"sock_impl", RPC_TEXT(struct address_params, sock_impl)},
-	{"secure_channel", RPC_REFUSED("TLS")},
+	{"secure_channel", RPC_FLAG(struct address_params, secure_channel)},
+	{"nvmfx_tls", RPC_FIELD(decode_tls, struct address_params, tls)},
 	{"ana_state", RPC_FIELD(decode_ana_state, struct address_params, ana_state)},
 	{"numa_id", RPC_IGNORED},
 	{0},
 };
 
 static void apply_ana_state(struct rpc_call *call, struct address_params *wanted,
-			    struct target_subsystem *subsystem)
+			    struct target_subsystem *subsystem, struct access_change *change)
 {
 	struct error error;
 
 	if (target_listener_set_ana_state(subsystem, &wanted->address, wanted->ana_group,
-					  wanted->ana_state ?: NVME_ANA_STATE_OPTIMIZED,
-					  rpc_await_access_change(call, &wanted->changing),
+					  wanted->ana_state ?: NVME_ANA_STATE_OPTIMIZED, change,
 					  &error) < 0)
 		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 }
@@ -104,6 +139,25 @@ static int check_ana_state(const struct address_params *wanted,
 	return 0;
 }
 
+/* Ends the call, once the plain queues that a listener now forbids are cut off. */
+static void enforce_tls(struct rpc_call *call, struct address_params *wanted)
+{
+	struct target_subsystem *subsystem =
+		target_find_subsystem(server_target(call->service->server), wanted->nqn);
+
+	if (!subsystem || subsystem->is_leaving ||
+	    !target_enforce_access(subsystem, rpc_await_removal(call, &wanted->waiting)))
+		rpc_succeed_with_true(call);
+}
+
+static void enforce_tls_after_ana(struct access_change *change)
+{
+	struct address_params *wanted =
+		container_of(change, struct address_params, changing.change);
+
+	enforce_tls(wanted->changing.call, wanted);
+}
+
 static void add_listener(struct rpc_call *call, void *state)
 {
 	struct address_params *wanted = state;
@@ -112,15 +166,49 @@ static void add_listener(struct rpc_call *call, void *state)
 
 	if (!subsystem)
 		return;
-	if (parse_listener(wanted, &error) < 0 || check_ana_state(wanted, subsystem, &error) < 0 ||
+	if (parse_address(wanted, &error) < 0 || choose_tls(call, wanted, &error) < 0 ||
+	    check_ana_state(wanted, subsystem, &error) < 0 ||
 	    server_add_listener(call->service->server, subsystem, &wanted->address,
-				call->service->may_wait, &error) < 0)
+				call->service->may_wait, &error) < 0) {
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
-	/* Even for the default state: the listener may take over a wildcard's controllers. */
-	else if (subsystem->reports_ana)
-		apply_ana_state(call, wanted, subsystem);
+		return;
+	}
+	target_listener_set_tls(subsystem,
+				subsystem_find_listener(subsystem, &wanted->address, &error),
+				wanted->tls);
+	/* Even with the defaults: the listener may take over a wildcard's controllers. */
+	wanted->changing =
+		(struct rpc_access_change){.change.done = enforce_tls_after_ana, .call = call};
+	if (subsystem->reports_ana)
+		apply_ana_state(call, wanted, subsystem, &wanted->changing.change);
 	else
-		rpc_succeed_with_true(call);
+		enforce_tls(call, wanted);
+}
+
+static const struct rpc_param set_tls_params[] = {
+	{"nqn", RPC_TEXT(struct address_params, nqn), .required = true},
+	{"listen_address", RPC_OBJECT(address_members), .required = true},
+	{"tls", RPC_FIELD(decode_tls, struct address_params, tls), .required = true},
+	{0},
+};
+
+static void set_tls(struct rpc_call *call, void *state)
+{
+	struct address_params *wanted = state;
+	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	struct target_listener *listener = NULL;
+	struct error error;
+
+	if (!subsystem)
+		return;
+	if (parse_address(wanted, &error) == 0 && check_can_have_tls(wanted, &error) == 0)
+		listener = subsystem_find_listener(subsystem, &wanted->address, &error);
+	if (!listener) {
+		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
+		return;
+	}
+	target_listener_set_tls(subsystem, listener, wanted->tls);
+	enforce_tls(call, wanted);
 }
 
 static const struct rpc_param set_ana_state_params[] = {
@@ -141,10 +229,11 @@ static void set_ana_state(struct rpc_call *call, void *state)
 
 	if (!subsystem)
 		return;
-	if (parse_listener(wanted, &error) < 0)
+	if (parse_address(wanted, &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
 	else
-		apply_ana_state(call, wanted, subsystem);
+		apply_ana_state(call, wanted, subsystem,
+				rpc_await_access_change(call, &wanted->changing));
 }
 
 static const struct rpc_param remove_listener_params[] = {
@@ -162,7 +251,7 @@ static void remove_listener(struct rpc_call *call, void *state)
 
 	if (!subsystem)
 		return;
-	if (parse_listener(wanted, &error) < 0 ||
+	if (parse_address(wanted, &error) < 0 ||
 	    server_remove_listener(call->service->server, subsystem, &wanted->address,
 				   rpc_await_removal(call, &wanted->waiting), &error) < 0)
 		rpc_fail(call, RPC_INVALID_PARAMS, "%s", error.text);
@@ -283,6 +372,7 @@ const struct rpc_method rpc_address_methods[] = {
 	{"nvmf_subsystem_add_listener", add_listener, add_listener_params, STATE},
 	{"nvmf_subsystem_remove_listener", remove_listener, remove_listener_params, STATE},
 	{"nvmf_subsystem_listener_set_ana_state", set_ana_state, set_ana_state_params, STATE},
+	{"nvmfx_set_listener_tls", set_tls, set_tls_params, STATE},
 	{"nvmf_discovery_add_referral", add_referral, add_referral_params, STATE},
 	{"nvmf_discovery_remove_referral", remove_referral, remove_referral_params, STATE},
 	{"nvmf_discovery_get_referrals", get_referrals, get_referrals_params, STATE},

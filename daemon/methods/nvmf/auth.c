@@ -35,7 +35,7 @@ static int decode_key_reference(const struct rpc_param *param, json_object *valu
 
 struct key_file {
 	const char *name, *path;
-	struct dhchap_key secret;
+	struct secret secret;
 	int result;
 	struct error error;
 	struct rpc_background background;
@@ -51,7 +51,7 @@ static void read_key(void *state)
 {
 	struct key_file *file = state;
 
-	file->result = dhchap_key_read(&file->secret, file->path, &file->error);
+	file->result = secret_read(&file->secret, file->path, &file->error);
 }
 
 static void keep_key(struct rpc_call *call, void *state)
@@ -94,8 +94,10 @@ static void remove_key(struct rpc_call *call, void *state)
 	}
 	if (key->references > 1)
 		log_warning("key %s is removed while hosts have it, so they cannot authenticate; "
-			    "give them another with nvmf_subsystem_set_keys",
-			    key->name);
+			    "give them another with %s",
+			    key->name,
+			    keyring_key_secret(key) ? "nvmf_subsystem_set_keys"
+						    : "nvmfx_set_tls_key");
 	keyring_remove(key);
 	rpc_succeed_with_true(call);
 }
@@ -120,9 +122,9 @@ static void get_keys(struct rpc_call *call, void *state)
 }
 
 struct keyed_host {
-	const char *nqn, *host, *host_key_name, *controller_key_name;
+	const char *nqn, *host, *host_key_name, *controller_key_name, *tls_key_name;
 	struct target_subsystem *subsystem;
-	struct keyring_key *host_key, *controller_key;
+	struct keyring_key *host_key, *controller_key, *tls_key;
 	struct dhchap_algorithms algorithms;
 	struct rpc_removal waiting;
 };
@@ -162,7 +164,7 @@ static const struct rpc_param host_params[] = {
 	{"nqn", RPC_TEXT(struct keyed_host, nqn), .required = true},
 	{"host", RPC_TEXT(struct keyed_host, host), .required = true},
 	{"tgt_name", RPC_TARGET_NAME},
-	{"psk", RPC_REFUSED("TLS")},
+	{"psk", RPC_FIELD(decode_key_reference, struct keyed_host, tls_key_name)},
 	{"dhchap_key", RPC_FIELD(decode_key_reference, struct keyed_host, host_key_name)},
 	{"dhchap_ctrlr_key",
 	 RPC_FIELD(decode_key_reference, struct keyed_host, controller_key_name)},
@@ -176,10 +178,20 @@ static bool find_key(struct rpc_call *call, const char *parameter, const char *n
 		     struct keyring_key **key)
 {
 	struct error error;
+	bool is_for_tls = strcmp(parameter, "psk") == 0;
 
-	if (!name || (*key = keyring_find(keyring_of(call), name, &error)))
+	if (!name)
 		return true;
-	rpc_fail(call, RPC_INVALID_PARAMS, "%s: %s", parameter, error.text);
+	*key = keyring_find(keyring_of(call), name, &error);
+	if (is_for_tls ? keyring_key_tls(*key) != NULL : keyring_key_secret(*key) != NULL)
+		return true;
+	if (*key)
+		error_set(&error, -EINVAL, "key %s is for %s; make one with `nvme gen-%s-key`",
+			  name, is_for_tls ? "DH-HMAC-CHAP, not TLS" : "TLS, not DH-HMAC-CHAP",
+			  is_for_tls ? "tls" : "dhchap");
+	/* In SPDK the transport looks a PSK up, and its failure has this code. */
+	rpc_fail(call, is_for_tls ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS, "%s: %s", parameter,
+		 error.text);
 	return false;
 }
 
@@ -194,7 +206,8 @@ static bool find_subsystem_and_keys(struct rpc_call *call, struct keyed_host *wa
 	wanted->subsystem = subsystem;
 	if (!find_key(call, "dhchap_key", wanted->host_key_name, &wanted->host_key) ||
 	    !find_key(call, "dhchap_ctrlr_key", wanted->controller_key_name,
-		      &wanted->controller_key))
+		      &wanted->controller_key) ||
+	    !find_key(call, "psk", wanted->tls_key_name, &wanted->tls_key))
 		return false;
 	if (wanted->host_key || !wanted->controller_key)
 		return true;
@@ -204,7 +217,13 @@ static bool find_subsystem_and_keys(struct rpc_call *call, struct keyed_host *wa
 	return false;
 }
 
-/* A hash or group that is left out stays, so that SPDK's client can change a key. */
+static void enforce_access(struct rpc_call *call, struct keyed_host *wanted)
+{
+	if (!target_enforce_access(wanted->subsystem, rpc_await_removal(call, &wanted->waiting)))
+		rpc_succeed_with_true(call);
+}
+
+/* A hash, group or TLS key that is left out stays, so that SPDK's client can change a key. */
 static void apply_keys(struct rpc_call *call, struct keyed_host *wanted)
 {
 	struct target_allowed_host *host =
@@ -213,8 +232,9 @@ static void apply_keys(struct rpc_call *call, struct keyed_host *wanted)
 	target_host_set_keys(host, wanted->host_key, wanted->controller_key);
 	host->hashes = wanted->algorithms.hashes ?: host->hashes;
 	host->groups = wanted->algorithms.groups ?: host->groups;
-	if (!target_enforce_access(wanted->subsystem, rpc_await_removal(call, &wanted->waiting)))
-		rpc_succeed_with_true(call);
+	if (wanted->tls_key)
+		target_host_set_tls_key(wanted->subsystem, host, wanted->tls_key);
+	enforce_access(call, wanted);
 }
 
 static void add_host(struct rpc_call *call, void *state)
@@ -234,6 +254,11 @@ static void add_host(struct rpc_call *call, void *state)
 			 "host %s is allowed already, with other keys; change them with "
 			 "nvmf_subsystem_set_keys",
 			 wanted->host);
+	} else if (known && known->tls_key != wanted->tls_key) {
+		rpc_fail(call, RPC_INTERNAL_ERROR,
+			 "host %s is allowed already, with %s TLS key; change that with "
+			 "nvmfx_set_tls_key",
+			 wanted->host, known->tls_key ? "another" : "no");
 	} else if (target_subsystem_allow_host(wanted->subsystem, wanted->host, &error) < 0) {
 		rpc_fail(call, RPC_INTERNAL_ERROR, "%s", error.text);
 	} else {
@@ -241,19 +266,51 @@ static void add_host(struct rpc_call *call, void *state)
 	}
 }
 
+/* Fails the call if it returns NULL. */
+static struct target_allowed_host *find_listed_host(struct rpc_call *call,
+						    struct keyed_host *wanted)
+{
+	if (!find_subsystem_and_keys(call, wanted, -EINVAL))
+		return NULL;
+
+	struct target_allowed_host *host =
+		target_subsystem_find_host(wanted->subsystem, wanted->host);
+
+	if (!host)
+		rpc_fail(call, -EINVAL,
+			 "subsystem %s does not list host %.250s; use nvmf_subsystem_add_host",
+			 wanted->nqn, wanted->host);
+	return host;
+}
+
+/* It takes no `psk`: whoever came to replace that would lose the keys that they left out. */
 static void set_keys(struct rpc_call *call, void *state)
 {
 	struct keyed_host *wanted = state;
 
-	if (!find_subsystem_and_keys(call, wanted, -EINVAL))
+	if (wanted->tls_key_name)
+		rpc_fail(call, RPC_INVALID_PARAMS,
+			 "psk: this method sets the DH-HMAC-CHAP keys; use nvmfx_set_tls_key");
+	else if (find_listed_host(call, wanted))
+		apply_keys(call, wanted);
+}
+
+static const struct rpc_param tls_key_params[] = {
+	{"nqn", RPC_TEXT(struct keyed_host, nqn), .required = true},
+	{"host", RPC_TEXT(struct keyed_host, host), .required = true},
+	{"psk", RPC_FIELD(decode_key_reference, struct keyed_host, tls_key_name)},
+	{0},
+};
+
+static void set_tls_key(struct rpc_call *call, void *state)
+{
+	struct keyed_host *wanted = state;
+	struct target_allowed_host *host = find_listed_host(call, wanted);
+
+	if (!host)
 		return;
-	if (!target_subsystem_find_host(wanted->subsystem, wanted->host)) {
-		rpc_fail(call, -EINVAL,
-			 "subsystem %s does not list host %.250s; use nvmf_subsystem_add_host",
-			 wanted->nqn, wanted->host);
-		return;
-	}
-	apply_keys(call, wanted);
+	target_host_set_tls_key(wanted->subsystem, host, wanted->tls_key);
+	enforce_access(call, wanted);
 }
 
 static int decode_set(json_object *list, const char *const *names, unsigned count, unsigned *set,
@@ -381,6 +438,7 @@ const struct rpc_method rpc_auth_methods[] = {
 	{"keyring_get_keys", get_keys, rpc_no_params, .bad_params_code = RPC_INVALID_PARAMS},
 	{"nvmf_subsystem_add_host", add_host, host_params, RPC_NVMF_STATE(struct keyed_host)},
 	{"nvmf_subsystem_set_keys", set_keys, host_params, RPC_NVMF_STATE(struct keyed_host)},
+	{"nvmfx_set_tls_key", set_tls_key, tls_key_params, RPC_NVMF_STATE(struct keyed_host)},
 	{"nvmf_set_config", set_config, config_params, RPC_NVMF_STATE(struct target_settings)},
 	{0},
 };

@@ -92,6 +92,8 @@ static json_object *describe_qpair(const struct flow *flow)
 	json_set(object, "listen_address", rpc_describe_address(&queue->listen_address));
 	json_set(object, "peer_address", rpc_describe_address(&peer));
 	describe_authentication(object, queue);
+	if (queue->is_secured)
+		json_set_flag(object, "nvmfx_tls", true);
 	return object;
 }
 
@@ -114,6 +116,8 @@ static json_object *describe_listener(const struct target_subsystem *subsystem,
 	json_object *object = json_object_new_object();
 
 	json_set(object, "address", rpc_describe_address(&listener->address));
+	if (listener->tls != LISTENER_TLS_PER_HOST)
+		json_set_text(object, "nvmfx_tls", listener_tls_names[listener->tls]);
 	if (!subsystem->reports_ana)
 		return object;
 

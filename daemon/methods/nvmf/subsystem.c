@@ -178,6 +178,20 @@ static json_object *describe_namespaces(const struct target_subsystem *subsystem
 	return list;
 }
 
+/* Not within `listen_addresses`, which clients pass on to other methods. */
+static void describe_listeners_tls(json_object *object, const struct target_subsystem *subsystem)
+{
+	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
+		const char *name = listener->tls == LISTENER_TLS_REQUIRED ? "nvmfx_tls_required"
+									  : "nvmfx_tls_optional";
+
+		if (listener->tls != LISTENER_TLS_PER_HOST)
+			json_append(json_get(object, name)
+					    ?: json_set(object, name, json_object_new_array()),
+				    rpc_describe_address(&listener->address));
+	}
+}
+
 static json_object *describe_subsystem(const struct target_subsystem *subsystem)
 {
 	json_object *object = json_object_new_object();
@@ -194,6 +208,7 @@ static json_object *describe_subsystem(const struct target_subsystem *subsystem)
 	json_set_text(object, "nqn", subsystem->nqn);
 	json_set_text(object, "subtype", subsystem->is_discovery ? "Discovery" : "NVMe");
 	json_set(object, "listen_addresses", addresses);
+	describe_listeners_tls(object, subsystem);
 	json_set_flag(object, "allow_any_host", subsystem->allow_any_host);
 	json_set(object, "hosts", hosts);
 	if (subsystem->admits_first_address)

@@ -96,6 +96,10 @@ static json_object *describe_listener(struct server *server,
 	json_set_text(object, "address", listener_format(&listener->address, text));
 	json_set_text(object, "ana_state",
 		      subsystem->reports_ana ? summarize_ana_states(subsystem, listener) : NULL);
+	json_set_text(object, "tls",
+		      listener->address.transport == NVMF_TRTYPE_TCP
+			      ? listener_tls_names[listener->tls]
+			      : NULL);
 	json_set_flag(object, "pending", server_find_pending_address(server, &listener->address));
 	return object;
 }
@@ -129,6 +133,7 @@ static void add_controller(void *context, const struct target_controller_summary
 	json_set_text(object, "host_address", queue ? queue->peer_address.host : NULL);
 	json_set_text(object, "listener",
 		      listener ? listener_format(&listener->address, text) : NULL);
+	json_set_flag(object, "tls", queue && queue->is_secured);
 	json_set_number(object, "io_queues", summary->io_queue_count);
 	json_set_text(object, "ana_log",
 		      description->subsystem->reports_ana ? ana_log_state(controller) : NULL);

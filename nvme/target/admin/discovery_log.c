@@ -9,6 +9,7 @@
 #include "nvme/target/core/discovery_filter.h"
 #include "nvme/target/core/listener.h"
 #include "nvme/target/core/log_window.h"
+#include "nvme/target/core/secure_channel.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/target.h"
 
@@ -76,13 +77,32 @@ static void add_referral(struct discovery_writer *writer, const struct target_re
 
 	memcpy(entry.subnqn, referral->nqn, sizeof(referral->nqn));
 	describe_address(&entry, &referral->address, referral->address.host);
+	if (referral->secure_channel && referral->address.transport == NVMF_TRTYPE_TCP)
+		entry.tsas.tcp.sectype = NVMF_TCP_SECTYPE_TLS13;
 	put_entry(writer, &entry);
 }
 
+/* A host that has no key hears of TLS only where it cannot do without. */
+static void describe_security(struct nvmf_disc_log_entry *entry, const struct target_queue *queue,
+			      const struct target_subsystem *subsystem,
+			      const struct target_listener *listener)
+{
+	enum nvmf_treq treq = secure_channel_requirement(
+		subsystem, listener ?: subsystem_listener_for(subsystem, queue), queue->host->nqn);
+
+	if (!listener && port_requires_tls(queue))
+		treq = NVMF_TREQ_REQUIRED;
+	entry->treq |= treq;
+	if (treq != NVMF_TREQ_NOT_SPECIFIED)
+		entry->tsas.tcp.sectype = NVMF_TCP_SECTYPE_TLS13;
+}
+
+/* Without a `listener`, this is the discovery service at the address that the host reached. */
 static void add_entry(struct discovery_writer *writer, const struct target_subsystem *subsystem,
-		      const struct target_address *address, uint16_t port_id)
+		      const struct target_listener *listener, uint16_t port_id)
 {
 	const struct target_address *reached = &writer->queue->local_address;
+	const struct target_address *address = listener ? &listener->address : reached;
 
 	if (!discovery_shows_listener(writer->queue, address))
 		return;
@@ -103,6 +123,8 @@ static void add_entry(struct discovery_writer *writer, const struct target_subsy
 	memcpy(entry.subnqn, subsystem->nqn, sizeof(subsystem->nqn));
 	describe_address(&entry, address,
 			 address_is_wildcard(address) ? reached->host : address->host);
+	if (address->transport == NVMF_TRTYPE_TCP)
+		describe_security(&entry, writer->queue, subsystem, listener);
 	put_entry(writer, &entry);
 }
 
@@ -111,11 +133,11 @@ static void add_subsystem(struct discovery_writer *writer, const struct target_s
 	const struct target_queue *queue = writer->queue;
 
 	if (subsystem->is_discovery)
-		add_entry(writer, subsystem, &queue->local_address,
+		add_entry(writer, subsystem, NULL,
 			  port_find_id(queue->target, &queue->listen_address));
 	list_for_each(struct target_listener, listener, &subsystem->listeners, in_subsystem) {
 		if (!subsystem->is_discovery || !address_serves(&listener->address, queue))
-			add_entry(writer, subsystem, &listener->address, listener->port_id);
+			add_entry(writer, subsystem, listener, listener->port_id);
 	}
 }
 

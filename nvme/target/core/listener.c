@@ -16,7 +16,14 @@ struct port {
 	struct list in_target;
 	struct target_address address;
 	uint16_t id;
-	unsigned listener_count;
+	unsigned listener_count, tls_only_count;
+};
+
+const char *const listener_tls_names[] = {
+	[LISTENER_TLS_PER_HOST] = "per-host",
+	[LISTENER_TLS_REQUIRED] = "required",
+	[LISTENER_TLS_OPTIONAL] = "optional",
+	NULL,
 };
 
 bool address_equals(const struct target_address *left, const struct target_address *right)
@@ -111,6 +118,7 @@ void listener_destroy(struct target_subsystem *subsystem, struct target_listener
 {
 	struct port *port = port_find(subsystem->target, &listener->address);
 
+	port->tls_only_count -= listener->tls == LISTENER_TLS_REQUIRED;
 	if (--port->listener_count == 0) {
 		list_remove(&port->in_target);
 		subsystem->target->port_count--;
@@ -170,6 +178,20 @@ void target_serve_discovery_port(struct target *target)
 	target->has_discovery_port = true;
 }
 
+bool port_requires_tls(const struct target_queue *queue)
+{
+	bool is_served = false;
+
+	list_for_each(struct port, port, &queue->target->ports, in_target) {
+		if (!address_serves(&port->address, queue))
+			continue;
+		if (port->tls_only_count < port->listener_count)
+			return false;
+		is_served = true;
+	}
+	return is_served;
+}
+
 static bool any_port_serves(const struct target *target, const struct target_queue *queue)
 {
 	if (target->has_discovery_port && queue->local_address.port == NVME_DISC_IP_PORT &&
@@ -217,10 +239,24 @@ int target_subsystem_add_listener(struct target_subsystem *subsystem,
 	}
 	port->listener_count++;
 	listener->address = *address;
+	listener->tls = LISTENER_TLS_PER_HOST;
 	listener->port_id = port->id;
 	memset(listener->ana_states, NVME_ANA_STATE_OPTIMIZED, subsystem->ana_group_count);
 	list_append(&subsystem->listeners, &listener->in_subsystem);
 	subsystem->listener_count++;
 	discovery_note_change(subsystem, NULL);
 	return 0;
+}
+
+void target_listener_set_tls(struct target_subsystem *subsystem, struct target_listener *listener,
+			     enum listener_tls tls)
+{
+	struct port *port = port_find(subsystem->target, &listener->address);
+
+	if (tls == listener->tls)
+		return;
+	port->tls_only_count +=
+		(tls == LISTENER_TLS_REQUIRED) - (listener->tls == LISTENER_TLS_REQUIRED);
+	listener->tls = tls;
+	discovery_note_change(subsystem, NULL);
 }

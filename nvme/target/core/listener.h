@@ -33,9 +33,20 @@ bool address_has_ip(const struct target_address *address, const char *ip);
 /* Whether a wildcard includes the address that a queue reached, whatever their ports. */
 bool wildcard_covers(const struct target_address *wildcard, const struct target_queue *queue);
 
+/* Which hosts must use TLS at a TCP listener. */
+enum listener_tls {
+	LISTENER_TLS_PER_HOST, /* those that have a TLS key */
+	LISTENER_TLS_REQUIRED, /* all */
+	LISTENER_TLS_OPTIONAL, /* none */
+};
+
+/* Ends with NULL. */
+extern const char *const listener_tls_names[];
+
 struct target_listener {
 	struct list in_subsystem;
 	struct target_address address;
+	enum listener_tls tls;
 	uint16_t port_id;     /* the same wherever the address is */
 	uint8_t ana_states[]; /* by ANA group - 1 */
 };
@@ -63,6 +74,13 @@ uint16_t port_find_id(const struct target *target, const struct target_address *
 /* Lets hosts reach the subsystem at an address on which a transport listens. */
 int target_subsystem_add_listener(struct target_subsystem *subsystem,
 				  const struct target_address *address, struct error *error);
+
+/* Afterwards call target_enforce_access(). */
+void target_listener_set_tls(struct target_subsystem *subsystem, struct target_listener *listener,
+			     enum listener_tls tls);
+
+/* Whether every subsystem that listens where the queue arrived requires TLS there. */
+bool port_requires_tls(const struct target_queue *queue);
 
 struct target_listener *subsystem_find_listener(const struct target_subsystem *subsystem,
 						const struct target_address *address,

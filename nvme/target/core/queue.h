@@ -112,6 +112,10 @@ struct target_queue {
 	atomic_uint hold_state; /* see ordering/write_hold.c */
 	atomic_bool is_drained;
 	struct queue_authentication authentication;
+
+	/* Set by the transport after a TLS handshake. Only Connect reads the identity's NQNs. */
+	bool is_secured;
+	const char *tls_host_nqn, *tls_subsystem_nqn;
 };
 
 /*

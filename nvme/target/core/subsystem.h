@@ -13,6 +13,7 @@ struct target_queue;
 struct target_allowed_host {
 	struct list in_subsystem;
 	struct keyring_key *host_key, *controller_key; /* see host_keys.h */
+	struct keyring_key *tls_key;		       /* see secure_channel.h */
 	unsigned hashes, groups; /* sets that narrow the target's DH-HMAC-CHAP; 0: they do not */
 	char nqn[TARGET_NQN_SIZE];
 };

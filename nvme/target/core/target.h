@@ -38,6 +38,7 @@ struct target_records {
 struct authenticator {
 	struct keyring keyring;
 	struct dhchap_algorithms allowed;
+	unsigned tls_host_count; /* allowed hosts that have a TLS key */
 	struct list timed_sessions;
 	struct mailbox_thread crypto_thread; /* started when first needed */
 };

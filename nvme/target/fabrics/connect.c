@@ -13,6 +13,7 @@
 #include "nvme/target/core/counting.h"
 #include "nvme/target/core/listener.h"
 #include "nvme/target/core/namespace.h"
+#include "nvme/target/core/secure_channel.h"
 #include "nvme/target/core/status.h"
 #include "nvme/target/core/subsystem.h"
 #include "nvme/target/core/text.h"
@@ -78,6 +79,20 @@ static nvme_status_t invalid_host(const struct target_subsystem *subsystem, cons
 			    "give it one that is allowed, as with hostnqn: in spdk_nvme_perf's -r",
 			    subsystem->nqn);
 	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST);
+}
+
+static nvme_status_t wrong_channel(const struct nvmf_connect_data *data, const char *why)
+{
+	log_warning_by_cause(why, "refusing host %s a connection to %s: %s", data->hostnqn,
+			     data->subsysnqn, why);
+	return NVME_STATUS(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_HOST);
+}
+
+static bool matches_tls_identity(const struct nvmf_connect_data *data,
+				 const struct target_queue *queue)
+{
+	return strcmp(data->hostnqn, queue->tls_host_nqn) == 0 &&
+	       strcmp(data->subsysnqn, queue->tls_subsystem_nqn) == 0;
 }
 
 /* Without ANA, refusing its Connect is the only way to make a host keep its disk and wait. */
@@ -234,6 +249,8 @@ nvme_status_t connect_execute(struct target_request *request)
 	if (data->hostnqn[0] && !nqn_field_is_valid(data->hostnqn))
 		return invalid_parameter(request, IN_DATA(hostnqn),
 					 "the host NQN is not text of up to 223 bytes");
+	if (queue->is_secured && !matches_tls_identity(data, queue))
+		return wrong_channel(data, "its TLS key is for another host or subsystem");
 
 	struct target_subsystem *subsystem = target_find_subsystem(queue->target, data->subsysnqn);
 	uint32_t max_entries =
@@ -246,6 +263,11 @@ nvme_status_t connect_execute(struct target_request *request)
 				       "the subsystem has no listener at this address");
 	if (!subsystem_allows_host(subsystem, data->hostnqn, queue))
 		return invalid_host(subsystem, data->hostnqn, queue);
+
+	const char *refusal = secure_channel_refusal(subsystem, data->hostnqn, queue);
+
+	if (refusal)
+		return wrong_channel(data, refusal);
 	if (command.last_entry == 0 || command.last_entry >= max_entries)
 		return invalid_parameter(
 			request, IN_COMMAND(last_entry),

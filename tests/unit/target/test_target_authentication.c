@@ -23,7 +23,8 @@ static int setup(void **state)
 
 	struct keyring *keyring = target_keyring(fake.target);
 
-	assert_int_equal(keyring_add(keyring, "key", NULL, &key, &fake.error), 0);
+	assert_int_equal(
+		keyring_add(keyring, "key", NULL, &(struct secret){.dhchap = key}, &fake.error), 0);
 	assert_int_equal(target_subsystem_allow_host(fake.subsystem, FAKE_HOST, &fake.error), 0);
 	target_host_set_keys(target_subsystem_find_host(fake.subsystem, FAKE_HOST),
 			     keyring_find(keyring, "key", &fake.error), NULL);
