@@ -6,6 +6,7 @@
 
 #include <blkid/blkid.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,11 +14,21 @@
 #define READ_SIZE (256 * KIB)
 /* No signature is further from an end than VMFS's, at 2 MiB. */
 #define END_SIZE (2 * MIB + READ_SIZE)
-#define QCOW_MAGIC "QFI\xfb"
+
+/* What libblkid does not detect, by its first bytes. An image file is easily named by mistake. */
+static const struct {
+	const char *magic, *content;
+} other_signatures[] = {
+	{"QFI\xfb", "a disk image (qcow)"},
+	{"NVMFXVOL", "a volume store"},
+	{"SPDKBLOB", "SPDK's volumes or blobstore"},
+};
 
 static int read_blocks(const struct signature_disk *disk, uint8_t *blocks, uint64_t offset,
 		       uint32_t length, struct error *error)
 {
+	if (disk->read)
+		return disk->read(disk->context, blocks, offset, length, error);
 	if (disk->queue)
 		return host_queue_read(disk->queue, disk->ns, offset, blocks, length, error);
 
@@ -60,16 +71,20 @@ static int copy_ends(const struct signature_disk *disk, int copy, struct error *
 	if (ftruncate(copy, size) < 0)
 		return error_set(error, -errno, "cannot size a file in memory: %m");
 
-	uint8_t *buffer = nvmfx_buffer_allocate(MAX(READ_SIZE, block_size), error);
+	size_t capacity = MAX(READ_SIZE, block_size);
+	uint8_t *buffer = disk->read ? malloc(capacity) : nvmfx_buffer_allocate(capacity, error);
 
 	if (!buffer)
-		return error->code;
+		return disk->read ? error_set(error, -ENOMEM, "out of memory") : error->code;
 
 	int result =
 		copy_range(disk, buffer, copy, 0, length, error)
 			?: copy_range(disk, buffer, copy, MAX(length, size - length), size, error);
 
-	nvmfx_buffer_free(buffer);
+	if (disk->read)
+		free(buffer);
+	else
+		nvmfx_buffer_free(buffer);
 	return result;
 }
 
@@ -85,11 +100,16 @@ static int describe_signature(blkid_probe probe, struct error *error)
 
 static int search(int copy, uint32_t block_size, struct error *error)
 {
-	char magic[sizeof(QCOW_MAGIC)] = "";
+	char start[8] = "";
 
-	/* An image file is easily named by mistake, and libblkid does not detect one. */
-	if (pread(copy, magic, strlen(QCOW_MAGIC), 0) > 0 && strcmp(magic, QCOW_MAGIC) == 0)
-		return error_set(error, -EEXIST, "it holds a disk image (qcow)");
+	if (pread(copy, start, sizeof(start), 0) < 0)
+		return error_set(error, -errno, "cannot read a file in memory: %m");
+	for (size_t i = 0; i < ARRAY_SIZE(other_signatures); i++) {
+		if (memcmp(start, other_signatures[i].magic, strlen(other_signatures[i].magic)) ==
+		    0)
+			return error_set(error, -EEXIST, "it holds %s",
+					 other_signatures[i].content);
+	}
 
 	blkid_probe probe = blkid_new_probe();
 	int result = -1;

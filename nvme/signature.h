@@ -8,6 +8,10 @@ struct signature_disk {
 	const struct nvmfx_namespace *ns;
 	struct nvmfx_queue *queue; /* an idle one to read through; NULL to read `fd` instead */
 	int fd;
+	/* If set, this reads in place of both, and `ns` need have only its geometry. */
+	int (*read)(void *context, void *blocks, uint64_t offset, uint32_t length,
+		    struct error *error);
+	void *context;
 	/* Picks out blocks that are known to hold no signature. May be NULL. */
 	bool (*is_test_data)(const void *block, uint32_t block_size);
 };

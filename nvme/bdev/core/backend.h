@@ -11,6 +11,7 @@
 
 #include "nvme/bdev/core/health.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/support/mailbox.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -33,6 +34,8 @@ struct bdev_thread {
 	int numa_node;
 	int wake_fd;
 	int epoll_fd; /* the thread sleeps on it; an event without data only wakes it */
+	/* For work that a kind sends from another thread. Each poll begins with it. */
+	_Alignas(CACHE_LINE) struct mailbox mailbox;
 };
 
 struct bdev_set {

@@ -21,7 +21,10 @@ unsigned bdev_thread_poll(struct bdev_thread *thread, uint64_t now)
 {
 	unsigned work = 0;
 
-	for (; work < DEFERRED_BUDGET && !list_is_empty(&thread->deferred); work++) {
+	if (unlikely(atomic_load_explicit(&thread->mailbox.newest, memory_order_relaxed)))
+		work = mailbox_deliver(&thread->mailbox);
+	for (unsigned i = 0; i < DEFERRED_BUDGET && !list_is_empty(&thread->deferred);
+	     i++, work++) {
 		struct bdev_io *io = list_first(&thread->deferred, struct bdev_io, waiting);
 
 		list_remove(&io->waiting);
@@ -102,6 +105,7 @@ struct bdev_set *bdev_set_create(unsigned thread_count, void *dma_base, size_t d
 		list_init(&thread->channels);
 		list_init(&thread->deferred);
 		thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+		thread->mailbox.wake_fd = thread->wake_fd;
 		if (thread->wake_fd < 0) {
 			error_set(error, -errno, "cannot set up block devices: eventfd: %m");
 			bdev_set_destroy(set);
