@@ -138,8 +138,20 @@ int region_map_shareable(struct region *region, size_t size, const struct region
 	if (map_memfd(region, size, parts, part_count, true) ||
 	    map_memfd(region, size, parts, part_count, false))
 		return 0;
-	log_warning("read data will be copied for the NIC: cannot put the buffers in a memfd: %m");
+	log_warning("cannot put I/O memory in a memfd: %m; read data will be copied for the NIC, "
+		    "and an upgrade will restart its queues");
 	return region_map(region, size, parts, part_count, error);
+}
+
+int region_adopt(struct region *region, int fd, size_t size)
+{
+	size = align_up(size, REGION_ALIGNMENT);
+	*region = (struct region){undumped_map_file(fd, size), size, fd >= 0, fd};
+	if (!region->base)
+		return -errno;
+	madvise(region->base, size, MADV_DONTFORK);
+	region_populate(region, size);
+	return 0;
 }
 
 void region_populate(const struct region *region, size_t size)

@@ -30,6 +30,9 @@ int region_map(struct region *region, size_t size, const struct region_part *par
 int region_map_shareable(struct region *region, size_t size, const struct region_part *parts,
 			 unsigned part_count, struct error *error);
 
+/* Maps another daemon's shareable region, and takes `fd` whatever the outcome. */
+int region_adopt(struct region *region, int fd, size_t size);
+
 /* Makes the first `size` bytes resident. Before Linux 5.14, it does nothing. */
 void region_populate(const struct region *region, size_t size);
 

@@ -5,10 +5,13 @@
  */
 #include "nvme/support/undumped.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -17,6 +20,7 @@
 #define MIN_ORDER 6
 #define MAX_ORDER 11 /* hosts' data comes in larger blocks, which must go back to the system */
 #define SLAB_SIZE MIB
+#define HUGE_PAGE_SIZE (2 * MIB)
 #define STACK_SCRUB_SIZE (24 * KIB)
 
 #if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
@@ -42,6 +46,55 @@ void *undumped_map(size_t size, int flags)
 		return memory;
 	munmap(memory, size);
 	return NULL;
+}
+
+/* Anonymous with a negative `fd`. */
+static void *map_shared(int fd, size_t size)
+{
+	size_t room = align_up(size, getpagesize()) + HUGE_PAGE_SIZE;
+	uint8_t *reserved = mmap(NULL, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (reserved == MAP_FAILED)
+		return NULL;
+
+	size_t lead = -(uintptr_t)reserved & (HUGE_PAGE_SIZE - 1);
+	uint8_t *memory =
+		mmap(reserved + lead, size, PROT_READ | PROT_WRITE,
+		     MAP_SHARED | MAP_FIXED | (fd < 0 ? MAP_ANONYMOUS : 0), MAX(fd, -1), 0);
+
+	if (memory == MAP_FAILED || madvise(memory, size, MADV_DONTDUMP) < 0) {
+		munmap(reserved, room);
+		return NULL;
+	}
+	if (lead)
+		munmap(reserved, lead);
+	munmap(reserved + room - (HUGE_PAGE_SIZE - lead), HUGE_PAGE_SIZE - lead);
+	return memory;
+}
+
+void *undumped_map_shared(const char *name, size_t size, int *fd)
+{
+	int made = memfd_create(name, MFD_CLOEXEC);
+
+	*fd = made >= 0 && ftruncate(made, (off_t)size) == 0 ? made : -errno;
+
+	void *memory = map_shared(*fd, size);
+
+	if (made >= 0 && (*fd < 0 || !memory))
+		close(made);
+	if (!memory)
+		*fd = -ENOMEM;
+	return memory;
+}
+
+void *undumped_map_file(int fd, size_t size)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) < 0)
+		return NULL;
+	errno = EINVAL;
+	return (size_t)status.st_size < size ? NULL : map_shared(fd, size);
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -16,5 +16,14 @@ void undumped_free(void *memory);
 /* Anonymous private pages, with any further mmap() `flags`; or NULL. munmap() them. */
 void *undumped_map(size_t size, int flags);
 
+/*
+ * Pages of a new memfd, which another process can map. Without descriptors, or past RLIMIT_FSIZE,
+ * they are anonymous but behave alike, and `fd` gets the negative errno. NULL on failure.
+ */
+void *undumped_map_shared(const char *name, size_t size, int *fd);
+
+/* Maps the start of such a memfd, aligned for huge pages. NULL, with errno, if it is too short. */
+void *undumped_map_file(int fd, size_t size);
+
 /* Wipes this thread's vector registers and unused stack, where calls leave copies of secrets. */
 void undumped_scrub_thread(void);

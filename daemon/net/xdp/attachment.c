@@ -35,13 +35,20 @@ static void detach(struct xdp_attachment *attachment)
 	attachment->mode = XDP_MODE_OFF;
 }
 
-static int plan_and_open_queues(struct xdp_attachment *attachment, unsigned *failed_queue)
+static void plan_queues(struct xdp_attachment *attachment)
 {
 	const struct xdp_shared *shared = attachment->shared;
 
 	attachment->queues.is_generic = attachment->mode == XDP_MODE_GENERIC;
 	queue_set_plan(&attachment->queues, &attachment->device, shared->options.transmit,
 		       shared->program.multi_buffer);
+}
+
+static int plan_and_open_queues(struct xdp_attachment *attachment, unsigned *failed_queue)
+{
+	const struct xdp_shared *shared = attachment->shared;
+
+	plan_queues(attachment);
 	return queue_set_open(&attachment->queues, &attachment->device, shared->pools,
 			      xdp_program_queue_states(&shared->program, attachment->index),
 			      failed_queue);
@@ -320,11 +327,21 @@ static int put_in_service(struct xdp_attachment *attachment, struct error *error
 	return 0;
 }
 
+static void choose_workers(struct xdp_attachment *attachment)
+{
+	const struct xdp_shared *shared = attachment->shared;
+	struct queue_set *queues = &attachment->queues;
+
+	*queues = (struct queue_set){.cores = shared->cores, .worker_count = shared->worker_count};
+	queues->near_count =
+		topology_near_workers(topology_interface_node(attachment->name), shared->cores,
+				      shared->worker_count, queues->near_workers);
+}
+
 static int open_probed(struct xdp_attachment *attachment, struct error *error)
 {
 	const struct xdp_shared *shared = attachment->shared;
 	const struct xdp_device *device = &attachment->device;
-	struct queue_set *queues = &attachment->queues;
 
 	if (xdp_find_device_obstacle(device, &attachment->shortfall)) {
 		begin_tuning(attachment, false);
@@ -338,10 +355,7 @@ static int open_probed(struct xdp_attachment *attachment, struct error *error)
 	}
 	if (check_usable(attachment, error) < 0)
 		return error->code;
-	*queues = (struct queue_set){.cores = shared->cores, .worker_count = shared->worker_count};
-	queues->near_count =
-		topology_near_workers(topology_interface_node(attachment->name), shared->cores,
-				      shared->worker_count, queues->near_workers);
+	choose_workers(attachment);
 	begin_tuning(attachment, shared->options.tune);
 	if (shared->options.tune)
 		dedicate_queues(attachment);
@@ -375,6 +389,108 @@ int xdp_attachment_open(struct xdp_attachment *attachment, struct error *error)
 			attachment->device.queue_count = detached.queue_count;
 	}
 	return result;
+}
+
+/* Upgrades. */
+
+#define MEMBER(type, name, member) PARCEL_##type(name, struct xdp_attachment, member)
+
+static_assert(XDP_LIMIT_NONE == 0 && XDP_LIMIT_COPY_MODE == 1 && XDP_LIMIT_OFF == 2,
+	      "parcels hold these values");
+
+/* With the device as it was, so that the next probe notices any change since. */
+static const struct parcel_member saved_members[] = {
+	MEMBER(NUMBER, "ifindex", device.ifindex),
+	MEMBER(NUMBER, "mtu", device.mtu),
+	MEMBER(NUMBER, "queue_count", device.queue_count),
+	MEMBER(NUMBER, "ring_size", device.ring_size),
+	MEMBER(NUMBER, "is_up", device.is_up),
+	MEMBER(TEXT, "master", device.master),
+	MEMBER(NUMBER, "limit", limit),
+	MEMBER(TEXT, "limit_reason", limit_reason.reason),
+	MEMBER(TEXT, "shortfall", shortfall.reason),
+	MEMBER(TEXT, "shortfall_command", shortfall.command),
+	MEMBER(NUMBER, "first_queue", queues.first),
+	MEMBER(NUMBER, "zero_copy_end", queues.zero_copy_end),
+	MEMBER(NUMBER, "may_map_pools", queues.may_map_pools),
+	MEMBER(NUMBER, "may_offload_checksums", queues.may_offload_checksums),
+	{0},
+};
+
+void xdp_attachment_save(const struct xdp_attachment *attachment, struct parcel *parcel)
+{
+	parcel_put_members(parcel, saved_members, attachment);
+	if (attachment->mode == XDP_MODE_OFF)
+		return;
+	parcel_put_text(parcel, "mode", attachment->mode == XDP_MODE_NATIVE ? "native" : "generic");
+	parcel_put_fd(parcel, "link", attachment->link_fd);
+	queue_set_save(&attachment->queues, parcel);
+}
+
+static int adopt_or_bind_queues(struct xdp_attachment *attachment, struct parcel_node *saved)
+{
+	struct queue_set *queues = &attachment->queues;
+	unsigned failed_queue;
+
+	plan_queues(attachment);
+
+	int result = queue_set_adopt(
+		queues, &attachment->device,
+		xdp_program_queue_states(&attachment->shared->program, attachment->index), saved);
+
+	if (result == 0)
+		return 0;
+	log_info("%s: binding its queues again: %s", attachment->name,
+		 queues->packet_descriptors ? "they sent from the old daemon's buffers"
+		 : result == -EBUSY	    ? "Linux before 6.4 cannot hand them over"
+		 : result == -ENOTSUP	    ? "this release lays them out differently"
+					    : strerror(-result));
+	return bind_queues(attachment, queues->zero_copy_end, &failed_queue);
+}
+
+static int adopt_in_service(struct xdp_attachment *attachment, struct parcel_node *saved,
+			    struct error *error)
+{
+	const struct xdp_shared *shared = attachment->shared;
+
+	/* It finds all as it wants it, and the originals in the record. */
+	begin_tuning(attachment, shared->options.tune);
+
+	int result = adopt_or_bind_queues(attachment, saved);
+
+	/* There is no link while the program is suspended. */
+	if (result == 0 && attachment->link_fd >= 0)
+		result = xdp_program_replace(&shared->program, attachment->link_fd);
+	if (result < 0)
+		return error_set(error, result, "%s: %s", attachment->name, strerror(-result));
+	return put_in_service(attachment, error);
+}
+
+int xdp_attachment_adopt(struct xdp_attachment *attachment, struct parcel_node *saved,
+			 struct error *error)
+{
+	const struct xdp_device *device = &attachment->device;
+	const char *mode = parcel_get_text(saved, "mode");
+
+	xdp_device_probe(&attachment->device, attachment->name, error);
+
+	unsigned present_ifindex = device->ifindex;
+
+	choose_workers(attachment);
+	parcel_get_members(saved, saved_members, attachment);
+	if (!mode)
+		return xdp_attachment_open(attachment, error);
+	attachment->mode = strcmp(mode, "native") == 0 ? XDP_MODE_NATIVE : XDP_MODE_GENERIC;
+	attachment->link_fd = parcel_take_fd(saved, "link");
+	if (present_ifindex != device->ifindex ||
+	    attachment->queues.first >= MIN(device->queue_count, XDP_MAX_QUEUES))
+		queue_set_discard(saved);
+	else if (adopt_in_service(attachment, saved, error) == 0)
+		return 0;
+	else
+		log_warning("%s; setting the interface up again", error->text);
+	xdp_attachment_close(attachment);
+	return xdp_attachment_open(attachment, error);
 }
 
 /*

@@ -21,6 +21,7 @@ struct xdp_shared {
 	const struct region *pools; /* theirs */
 	const unsigned *cores;
 	unsigned worker_count;
+	struct parcel_node inherited; /* from fast_path_describe(), while a successor starts */
 };
 
 /* The best mode that may still be tried. */
@@ -55,6 +56,14 @@ struct xdp_attachment {
  * privilege or a resource, or if the options require what the device cannot do.
  */
 int xdp_attachment_open(struct xdp_attachment *attachment, struct error *error);
+
+/*
+ * For an upgrade. Adopting takes the place of xdp_attachment_open(), once the old daemon has gone.
+ * It keeps the mode, or the reason for having none.
+ */
+void xdp_attachment_save(const struct xdp_attachment *attachment, struct parcel *parcel);
+int xdp_attachment_adopt(struct xdp_attachment *attachment, struct parcel_node *saved,
+			 struct error *error);
 
 /* No worker may be using it. Puts the device back as it was. May be repeated. */
 void xdp_attachment_close(struct xdp_attachment *attachment);

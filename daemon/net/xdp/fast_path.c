@@ -37,23 +37,35 @@ static void add_statistics(const struct xdp_interface *interface, struct xdp_sta
 			queue_socket_add_statistics(socket, total);
 }
 
-void fast_path_report_counters(const struct fast_path *fast_path, counter_visitor *visit,
-			       void *context)
+struct xdp_statistics fast_path_socket_statistics(const struct fast_path *fast_path)
 {
 	struct xdp_statistics total = fast_path->closed_sockets;
 
-	xdp_program_report(&fast_path->shared.program, visit, context);
 	for (unsigned i = 0; i < fast_path->interface_count; i++)
 		add_statistics(&fast_path->interfaces[i], &total);
+	return total;
+}
+
+void fast_path_report_counters(const struct fast_path *fast_path, counter_visitor *visit,
+			       void *context)
+{
+	const struct xdp_statistics total = fast_path_socket_statistics(fast_path);
+
+	xdp_program_report(&fast_path->shared.program, visit, context);
 #define VISIT_STATISTIC(name) visit(context, "xsk_" #name, total.name);
 	XSK_STATISTICS(VISIT_STATISTIC)
 }
 
 /* Reopening an interface. begin_change() starts it, and the steps run from there upwards. */
 
-static void stop_loop_if_stopping(struct fast_path *fast_path)
+static bool may_change(const struct fast_path *fast_path)
 {
-	if (fast_path->is_stopping)
+	return !fast_path->is_stopping && !fast_path->is_frozen;
+}
+
+static void stop_loop_if_awaited(struct fast_path *fast_path)
+{
+	if (fast_path->is_awaited)
 		loop_stop(&fast_path->control->loop);
 }
 
@@ -122,18 +134,34 @@ static void plan_retry(struct xdp_interface *interface)
 	interface->retry_at = interface->fast_path->control->loop.now + interface->retry_backoff;
 }
 
+/* The old daemon's sums are in `closed_sockets`, with those of the sockets that are still open. */
+static void note_taken_over(struct xdp_interface *interface)
+{
+	struct fast_path *fast_path = interface->fast_path;
+	struct xdp_statistics own = {0};
+
+	add_statistics(interface, &own);
+#define SUBTRACT_STATISTIC(name) fast_path->closed_sockets.name -= own.name;
+	XSK_STATISTICS(SUBTRACT_STATISTIC)
+	if (xdp_interface_is_in_service(interface) && interface->attachment.link_fd < 0)
+		fast_path->is_suspended = true;
+	interface->inherited = (struct parcel_node){0};
+}
+
 static void finish_change(struct worker_visit *visit)
 {
 	struct xdp_interface *interface = visit_owner(visit);
 	struct fast_path *fast_path = interface->fast_path;
 
 	publish(interface);
+	if (parcel_exists(&interface->inherited))
+		note_taken_over(interface);
 	plan_retry(interface);
 	log_outcome(interface);
 	roles_update(fast_path);
 	fast_path->changed(fast_path->context);
 	fast_path_probe(fast_path);
-	stop_loop_if_stopping(fast_path);
+	stop_loop_if_awaited(fast_path);
 }
 
 static void add_to_worker(struct worker_visit *visit)
@@ -148,8 +176,13 @@ static void reopen(struct message *message)
 	struct error error; /* the interface's shortfall repeats it */
 
 	xdp_attachment_close(&interface->attachment);
-	interface->result =
-		interface->is_retired ? 0 : xdp_attachment_open(&interface->attachment, &error);
+	if (interface->is_retired)
+		interface->result = 0;
+	else if (parcel_exists(&interface->inherited))
+		interface->result =
+			xdp_attachment_adopt(&interface->attachment, &interface->inherited, &error);
+	else
+		interface->result = xdp_attachment_open(&interface->attachment, &error);
 	visit_workers(interface, add_to_worker, finish_change);
 }
 
@@ -186,7 +219,7 @@ static void begin_change(struct xdp_interface *interface)
 
 void fast_path_fall_back(struct xdp_interface *interface, const char *cause)
 {
-	if (!xdp_interface_is_in_service(interface) || interface->fast_path->is_stopping)
+	if (!xdp_interface_is_in_service(interface) || !may_change(interface->fast_path))
 		return;
 
 	struct xdp_attachment *attachment = &interface->attachment;
@@ -202,7 +235,7 @@ void fast_path_fall_back(struct xdp_interface *interface, const char *cause)
 }
 
 /* An interface keeps its generation, which flows may remember from its last NIC. */
-static void occupy(struct fast_path *fast_path, unsigned index, const char *name)
+void fast_path_occupy(struct fast_path *fast_path, unsigned index, const char *name)
 {
 	struct xdp_interface *interface = &fast_path->interfaces[index];
 
@@ -262,7 +295,7 @@ static void follow_wanted_nics(struct fast_path *fast_path)
 		if (vacant == XDP_MAX_INTERFACES ||
 		    index_of(fast_path, wanted->nics[i].name) < XDP_MAX_INTERFACES)
 			continue;
-		occupy(fast_path, vacant, wanted->nics[i].name);
+		fast_path_occupy(fast_path, vacant, wanted->nics[i].name);
 		begin_change(&fast_path->interfaces[vacant]);
 	}
 	warn_of_excess(fast_path);
@@ -284,9 +317,9 @@ static void compare_devices(struct message *message)
 
 	if (!fast_path->is_stopping && may_have_new_roles(fast_path) && roles_update(fast_path))
 		fast_path->changed(fast_path->context);
-	if (!fast_path->is_stopping && fast_path->is_wanted_complete)
+	if (may_change(fast_path) && fast_path->is_wanted_complete)
 		follow_wanted_nics(fast_path);
-	for (unsigned i = 0; !fast_path->is_stopping && i < fast_path->interface_count; i++) {
+	for (unsigned i = 0; may_change(fast_path) && i < fast_path->interface_count; i++) {
 		struct xdp_interface *interface = &fast_path->interfaces[i];
 
 		if (interface->is_changing || interface->is_retired || !*interface->probed.name)
@@ -301,7 +334,7 @@ static void compare_devices(struct message *message)
 	fast_path->is_probing = false;
 	if (fast_path->must_probe_again)
 		fast_path_probe(fast_path);
-	stop_loop_if_stopping(fast_path);
+	stop_loop_if_awaited(fast_path);
 }
 
 /* Runs on the set-up thread, because a driver that is resetting blocks these queries. */
@@ -331,7 +364,7 @@ static void probe_devices(struct message *message)
 void fast_path_probe(struct fast_path *fast_path)
 {
 	fast_path->must_probe_again = fast_path->is_probing;
-	if (fast_path->is_probing || fast_path->is_stopping)
+	if (fast_path->is_probing || !may_change(fast_path))
 		return;
 	fast_path->is_probing = true;
 	fast_path->next_probe_at = fast_path->control->loop.now + PROBE_PERIOD;
@@ -386,6 +419,8 @@ bool fast_path_can_suspend(const struct fast_path *fast_path)
 
 void fast_path_suspend(struct fast_path *fast_path)
 {
+	if (fast_path->is_frozen)
+		return;
 	fast_path->is_suspended = true;
 	for (unsigned i = 0; i < fast_path->interface_count; i++) {
 		struct xdp_interface *interface = &fast_path->interfaces[i];
@@ -427,8 +462,15 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 	fast_path->names = names;
 	fast_path->name_count = count;
 	fast_path->control = &shared->workers[shared->worker_count];
-	if (xdp_program_load(program, names[0], shared->worker_count, error) < 0)
-		return error->code;
+	fast_path->is_frozen = parcel_exists(&shared->inherited);
+
+	int socket_map = parcel_take_fd(&fast_path->shared.inherited, "socket_map");
+	int loaded = xdp_program_load(program, names[0], shared->worker_count, socket_map, error);
+
+	if (socket_map >= 0)
+		close(socket_map);
+	if (loaded < 0)
+		return loaded;
 	for (unsigned i = 0; i < shared->worker_count; i++) {
 		fast_path->mailboxes[i] = &shared->workers[i].loop.mailbox;
 		if (xdp_worker_open(&shared->workers[i], fast_path, error) < 0)
@@ -439,7 +481,9 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 	for (unsigned index = 0; index < fast_path->wanted.count; index++) {
 		struct xdp_interface *interface = &fast_path->interfaces[index];
 
-		occupy(fast_path, index, fast_path->wanted.nics[index].name);
+		fast_path_occupy(fast_path, index, fast_path->wanted.nics[index].name);
+		if (fast_path->is_frozen)
+			continue;
 
 		int result = xdp_attachment_open(&interface->attachment, error);
 
@@ -451,7 +495,8 @@ int fast_path_open(struct fast_path *fast_path, const char *const *names, unsign
 		if (!xdp_interface_is_in_service(interface))
 			log_outcome(interface);
 	}
-	pinned_maps_create(&fast_path->pinned, xdp_program_object(program), names[0]);
+	if (!fast_path->is_frozen)
+		pinned_maps_create(&fast_path->pinned, xdp_program_object(program), names[0]);
 	return 0;
 }
 
@@ -478,11 +523,26 @@ static bool is_busy(const struct fast_path *fast_path)
 	return fast_path->is_probing;
 }
 
+static void await_changes(struct fast_path *fast_path)
+{
+	fast_path->is_awaited = true;
+	while (is_busy(fast_path))
+		loop_run(&fast_path->control->loop);
+	fast_path->is_awaited = false;
+}
+
+void fast_path_set_up_all(struct fast_path *fast_path)
+{
+	for (unsigned i = 0; i < fast_path->interface_count; i++)
+		if (*fast_path->interfaces[i].name)
+			begin_change(&fast_path->interfaces[i]);
+	await_changes(fast_path);
+}
+
 void fast_path_stop(struct fast_path *fast_path)
 {
 	fast_path->is_stopping = true;
-	while (is_busy(fast_path))
-		loop_run(&fast_path->control->loop);
+	await_changes(fast_path);
 	roles_stop(fast_path);
 }
 

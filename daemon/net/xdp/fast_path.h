@@ -36,7 +36,8 @@ struct xdp_interface {
 
 	uint64_t retry_at, retry_backoff; /* after a set-up failed for lack of a resource */
 
-	int result; /* of the set-up under way */
+	struct parcel_node inherited; /* what the next set-up takes over, if it exists */
+	int result;		      /* of the set-up under way */
 	struct worker_visit visit;
 	struct message reopening;
 };
@@ -57,6 +58,8 @@ struct fast_path {
 	struct mailbox *mailboxes[MAX_WORKERS]; /* the workers', for visits */
 	struct mailbox_thread thread;		/* the set-up thread */
 	bool is_probing, must_probe_again, is_stopping, is_suspended;
+	bool is_frozen;	 /* for an upgrade: no interface starts to change */
+	bool is_awaited; /* the control loop runs until none is changing */
 	uint64_t next_probe_at;
 	struct message probe;
 	atomic_flag wants_sockets;
@@ -70,7 +73,7 @@ struct fast_path {
 /*
  * Call it before the workers start. The control thread's worker is the one after `workers`' last. A
  * missing device is waited for. `names` must last. fast_path_close() also cleans up after a
- * failure.
+ * failure. If `shared` has `inherited`, it touches no device: see upgrade.h.
  */
 int fast_path_open(struct fast_path *fast_path, const char *const *names, unsigned count,
 		   const struct xdp_shared *shared, struct error *error);
@@ -106,6 +109,11 @@ static inline bool xdp_interface_is_in_service(const struct xdp_interface *inter
 {
 	return interface->report.mode != XDP_MODE_OFF;
 }
+
+/* For upgrade.c. Setting up runs the control loop until every interface is done. */
+void fast_path_occupy(struct fast_path *fast_path, unsigned index, const char *name);
+void fast_path_set_up_all(struct fast_path *fast_path);
+struct xdp_statistics fast_path_socket_statistics(const struct fast_path *fast_path);
 
 /* Visits the program's counters and AF_XDP's. */
 void fast_path_report_counters(const struct fast_path *fast_path, counter_visitor *visit,

@@ -28,27 +28,36 @@ __attribute__((format(printf, 2, 0))) static int log_libbpf(enum libbpf_print_le
 	return 0;
 }
 
-static int configure(struct xdp_program *program)
+static bool is_socket_map(int fd, uint32_t slots)
+{
+	struct bpf_map_info info = {0};
+
+	return fd >= 0 && bpf_obj_get_info_by_fd(fd, &info, &(uint32_t){sizeof(info)}) == 0 &&
+	       info.type == BPF_MAP_TYPE_XSKMAP && info.max_entries == slots;
+}
+
+static int configure(struct xdp_program *program, int socket_map)
 {
 	struct steer_bpf *skeleton = program->skeleton;
+	uint32_t slots = xdp_socket_slot(XDP_MAX_INTERFACES, 0, 0, program->worker_count);
 
 	skeleton->rodata->worker_count = program->worker_count;
 	if (program->multi_buffer)
 		bpf_program__set_flags(skeleton->progs.nvmfx_steer, BPF_F_XDP_HAS_FRAGS);
-	return bpf_map__set_max_entries(
-		skeleton->maps.nvmfx_xsks,
-		xdp_socket_slot(XDP_MAX_INTERFACES, 0, 0, program->worker_count));
+	if (is_socket_map(socket_map, slots))
+		return bpf_map__reuse_fd(skeleton->maps.nvmfx_xsks, socket_map);
+	return bpf_map__set_max_entries(skeleton->maps.nvmfx_xsks, slots);
 }
 
 int xdp_program_load(struct xdp_program *program, const char *name, unsigned worker_count,
-		     struct error *error)
+		     int socket_map, struct error *error)
 {
 	libbpf_set_print(log_libbpf);
 	*program = (struct xdp_program){.worker_count = worker_count,
 					.multi_buffer = xdp_kernel_has_multi_buffer()};
 	program->skeleton = steer_bpf__open();
 
-	int result = program->skeleton ? configure(program) : -errno;
+	int result = program->skeleton ? configure(program, socket_map) : -errno;
 
 	if (result == 0)
 		result = steer_bpf__load(program->skeleton);
@@ -85,6 +94,17 @@ int xdp_program_attach(const struct xdp_program *program, unsigned ifindex, enum
 
 	return bpf_link_create(bpf_program__fd(program->skeleton->progs.nvmfx_steer), ifindex,
 			       BPF_XDP, &options);
+}
+
+int xdp_program_replace(const struct xdp_program *program, int link_fd)
+{
+	return bpf_link_update(link_fd, bpf_program__fd(program->skeleton->progs.nvmfx_steer),
+			       NULL);
+}
+
+int xdp_program_socket_map(const struct xdp_program *program)
+{
+	return MAP_FD(program, nvmfx_xsks);
 }
 
 int xdp_program_listener_filter(const struct xdp_program *program)
@@ -175,12 +195,16 @@ void xdp_program_undivert(const struct xdp_program *program, const struct flow_k
 	bpf_map_delete_elem(MAP_FD(program, nvmfx_flows), key);
 }
 
+void xdp_program_restore_watch(const struct xdp_program *program, const struct flow_key *key,
+			       const struct watch_entry *entry)
+{
+	/* If the map is full, the connection counts as unseen and stays on its socket. */
+	bpf_map_update_elem(MAP_FD(program, nvmfx_watched), key, entry, BPF_ANY);
+}
+
 void xdp_program_watch(const struct xdp_program *program, const struct flow_key *key)
 {
-	const struct watch_entry unseen = {0};
-
-	/* If the map is full, the connection counts as unseen and stays on its socket. */
-	bpf_map_update_elem(MAP_FD(program, nvmfx_watched), key, &unseen, BPF_ANY);
+	xdp_program_restore_watch(program, key, &(struct watch_entry){0});
 }
 
 void xdp_program_unwatch(const struct xdp_program *program, const struct flow_key *key)
@@ -202,6 +226,19 @@ struct xdp_stats xdp_program_stats(const struct xdp_program *program)
 	}
 	free(per_cpu);
 	return total;
+}
+
+void xdp_program_preset_stats(const struct xdp_program *program, const struct xdp_stats *stats)
+{
+	const uint32_t only_entry = 0;
+	int cpus = libbpf_num_possible_cpus();
+	struct xdp_stats *per_cpu = cpus > 0 ? calloc(cpus, sizeof(*per_cpu)) : NULL;
+
+	if (!per_cpu)
+		return;
+	per_cpu[0] = *stats;
+	bpf_map_update_elem(MAP_FD(program, nvmfx_stats), &only_entry, per_cpu, BPF_ANY);
+	free(per_cpu);
 }
 
 void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context)

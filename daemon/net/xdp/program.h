@@ -17,15 +17,22 @@ struct xdp_program {
 	bool multi_buffer;
 };
 
-/* `name` is an interface's, for the error. */
+/*
+ * `name` is an interface's, for the error. `socket_map` is an old daemon's, or negative. A socket
+ * keeps alive each map that it is in, so sockets that outlast their daemon stay in one.
+ */
 int xdp_program_load(struct xdp_program *program, const char *name, unsigned worker_count,
-		     struct error *error);
+		     int socket_map, struct error *error);
+int xdp_program_socket_map(const struct xdp_program *program);
 void xdp_program_unload(struct xdp_program *program);
 
 struct bpf_object *xdp_program_object(const struct xdp_program *program);
 
 /* Returns a link's descriptor or a negative errno. Closing the link detaches the program. */
 int xdp_program_attach(const struct xdp_program *program, unsigned ifindex, enum xdp_mode mode);
+
+/* Puts the program in the place of a link's present one, at one stroke. */
+int xdp_program_replace(const struct xdp_program *program, int link_fd);
 
 /* For SO_ATTACH_BPF on each listening socket. An accepted socket inherits it, and needs none. */
 int xdp_program_listener_filter(const struct xdp_program *program);
@@ -55,12 +62,19 @@ bool xdp_program_read_flow(const struct xdp_program *program, const struct flow_
 void xdp_program_watch(const struct xdp_program *program, const struct flow_key *key);
 void xdp_program_unwatch(const struct xdp_program *program, const struct flow_key *key);
 
+/* As xdp_program_watch(), starting from what an old daemon's program has seen. */
+void xdp_program_restore_watch(const struct xdp_program *program, const struct flow_key *key,
+			       const struct watch_entry *entry);
+
 /* Returns false if no packet has been seen. */
 bool xdp_program_read_watch(const struct xdp_program *program, const struct flow_key *key,
 			    struct watch_entry *entry);
 
 /* nvmfx_stats, summed over the CPUs. */
 struct xdp_stats xdp_program_stats(const struct xdp_program *program);
+
+/* Before the program has run: starts them at an old daemon's sums. */
+void xdp_program_preset_stats(const struct xdp_program *program, const struct xdp_stats *stats);
 
 /* Visits those statistics, each named bpf_NAME. */
 void xdp_program_report(const struct xdp_program *program, counter_visitor *visit, void *context);

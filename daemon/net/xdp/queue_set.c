@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@
 #define MAX_PACKET_DESCRIPTORS 16
 #define REBIND_TIMEOUT (2 * SECOND) /* a queue stays busy for a moment after its last owner */
 #define REBIND_PAUSE_US 5000
+#define MAX_SOCKETS (XDP_MAX_QUEUES + MAX_WORKERS)
 #define METADATA_SIZE CACHE_LINE /* more than it needs, so that the packet is aligned */
 
 uint32_t queue_set_copy_frame_size(unsigned mtu)
@@ -176,7 +178,7 @@ static int bind_home_socket(struct queue_set *set, struct xsk_queue *queue)
 
 		if (result == 0)
 			result = add_socket(set, queue, queue->state->home);
-		if (result != -EBUSY || clock_now() >= deadline)
+		if (result != -EBUSY || queue->inherited_fds || clock_now() >= deadline)
 			return result;
 		xsk_queue_close(queue);
 		usleep(REBIND_PAUSE_US);
@@ -210,7 +212,9 @@ static int map_frames(struct queue_set *set)
 					XSK_TRANSMIT_FRAMES * frame_size, set->cores[worker]};
 		parts[count - 1].size += umem_size(set, id) - frames_size(set, id);
 	}
-	return region_map(&set->region, queue_set_memory_size(set), parts, count, &error);
+	/* Pools are mapped over part of it, and a successor has other pools. */
+	return (set->packet_descriptors ? region_map : region_map_shareable)(
+		&set->region, queue_set_memory_size(set), parts, count, &error);
 }
 
 /* No queue is shared, so its sender is its home worker. */
@@ -224,11 +228,12 @@ static int map_pool(const struct queue_set *set, struct xsk_queue *queue,
 				WORKER_POOL_SIZE, queue->frames + queue->pool_offset);
 }
 
-int queue_set_open(struct queue_set *set, const struct xdp_device *device,
-		   const struct region *pools, struct xdp_queue_state *states,
-		   unsigned *failed_queue)
+/* The set has its frames. */
+static int open_queues(struct queue_set *set, const struct xdp_device *device,
+		       const struct region *pools, struct xdp_queue_state *states,
+		       int *inherited_fds, unsigned *failed_queue)
 {
-	int result = map_frames(set);
+	int result = 0;
 	uint8_t *frames = set->region.base;
 
 	set->queues = cache_lines_alloc_zeroed(set->end * sizeof(*set->queues));
@@ -236,7 +241,6 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 		cache_lines_alloc_zeroed((set->end + set->worker_count) * sizeof(*set->sockets));
 	if (!set->queues || !set->sockets)
 		result = -ENOMEM;
-	*failed_queue = set->first;
 	for (unsigned id = set->first; result == 0 && id < set->end; id++) {
 		struct xsk_queue *queue = &set->queues[id];
 
@@ -253,6 +257,7 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 			.transmit_frames = count_senders(set, id) * XSK_TRANSMIT_FRAMES,
 			.metadata_size = set->offloads_checksums ? METADATA_SIZE : 0,
 			.state = &states[id],
+			.inherited_fds = inherited_fds ? inherited_fds + set->socket_count : NULL,
 		};
 		frames += umem_size(set, id);
 		states[id] = (struct xdp_queue_state){
@@ -261,9 +266,95 @@ int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 		};
 		*failed_queue = id;
 		result = map_pool(set, queue, pools) ?: bind_queue(set, queue);
+		if (result == 0 && inherited_fds)
+			result = xsk_queue_recover_frames(queue);
 	}
+	return result;
+}
+
+int queue_set_open(struct queue_set *set, const struct xdp_device *device,
+		   const struct region *pools, struct xdp_queue_state *states,
+		   unsigned *failed_queue)
+{
+	*failed_queue = set->first;
+
+	int result = map_frames(set) ?: open_queues(set, device, pools, states, NULL, failed_queue);
+
 	if (result < 0)
 		queue_set_close(set);
+	return result;
+}
+
+/* Upgrades. */
+
+/* Raise it when the same plan leads to other rings, sockets or places of frames. */
+#define LAYOUT_VERSION 1
+#define LAYOUT_SIZE 512
+
+/* Two sets with the same text can use each other's sockets. */
+static const char *describe_layout(const struct queue_set *set, char text[LAYOUT_SIZE])
+{
+	size_t used =
+		snprintf(text, LAYOUT_SIZE,
+			 "%d: queues %u-%u, %u zero-copy; frames of %u: %u, %u, %u; %d%d%d; on",
+			 LAYOUT_VERSION, set->first, set->end, set->zero_copy_end, set->frame_size,
+			 set->first_receive_frames, set->receive_frames,
+			 set->transmit == XDP_TRANSMIT_RING ? XSK_TRANSMIT_FRAMES : 0,
+			 set->multi_buffer, set->offloads_checksums, !!set->packet_descriptors);
+
+	for (unsigned i = 0; i < set->worker_count && used < LAYOUT_SIZE; i++)
+		used += snprintf(text + used, LAYOUT_SIZE - used, " %u", set->sending_queues[i]);
+	return text;
+}
+
+void queue_set_save(const struct queue_set *set, struct parcel *parcel)
+{
+	char layout[LAYOUT_SIZE];
+
+	parcel_put_text(parcel, "layout", describe_layout(set, layout));
+	parcel_put_fd(parcel, "frames", set->region.is_shareable ? set->region.fd : -1);
+	/* Those that a successor cannot use go too, so that it knows when they close. */
+	for (unsigned i = 0; i < set->socket_count; i++) {
+		parcel_begin(parcel, "socket");
+		parcel_put_fd(parcel, "fd", set->sockets[i].watch.fd);
+		parcel_end(parcel);
+	}
+}
+
+static void close_if_open(int fd)
+{
+	if (fd >= 0)
+		close(fd);
+}
+
+void queue_set_discard(struct parcel_node *saved)
+{
+	close_if_open(parcel_take_fd(saved, "frames"));
+	parcel_for_each(socket, saved, "socket")
+		close_if_open(parcel_take_fd(&socket, "fd"));
+}
+
+int queue_set_adopt(struct queue_set *set, const struct xdp_device *device,
+		    struct xdp_queue_state *states, struct parcel_node *saved)
+{
+	char layout[LAYOUT_SIZE];
+	int fds[MAX_SOCKETS + 1], result = -ENOTSUP;
+	unsigned count = 0, failed_queue;
+
+	memset(fds, -1, sizeof(fds));
+	parcel_for_each(socket, saved, "socket")
+		if (count < MAX_SOCKETS)
+			fds[count++] = parcel_take_fd(&socket, "fd");
+	if (!set->packet_descriptors &&
+	    strcmp(parcel_get_text(saved, "layout") ?: "", describe_layout(set, layout)) == 0)
+		result = region_adopt(&set->region, parcel_take_fd(saved, "frames"),
+				      queue_set_memory_size(set))
+				 ?: open_queues(set, device, NULL, states, fds, &failed_queue);
+	if (result < 0)
+		queue_set_close(set);
+	while (count)
+		close_if_open(fds[--count]);
+	queue_set_discard(saved);
 	return result;
 }
 

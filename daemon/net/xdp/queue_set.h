@@ -9,6 +9,7 @@
 #include "daemon/net/xdp/modes.h"
 #include "daemon/net/xdp/xsk_queue.h"
 #include "daemon/worker/region.h"
+#include "nvme/parcel/parcel.h"
 
 struct queue_set {
 	/* Set before queue_set_plan(). */
@@ -63,6 +64,17 @@ size_t queue_set_memory_size(const struct queue_set *set);
 int queue_set_open(struct queue_set *set, const struct xdp_device *device,
 		   const struct region *pools, struct xdp_queue_state *states,
 		   unsigned *failed_queue);
+
+/*
+ * For an upgrade. Adopting takes the place of queue_set_open(), and closes all that was saved if it
+ * fails: with -ENOTSUP if the queues were not as this set's plan has them.
+ */
+void queue_set_save(const struct queue_set *set, struct parcel *parcel);
+int queue_set_adopt(struct queue_set *set, const struct xdp_device *device,
+		    struct xdp_queue_state *states, struct parcel_node *saved);
+
+/* Closes what was saved. */
+void queue_set_discard(struct parcel_node *saved);
 
 /* May be repeated. */
 void queue_set_close(struct queue_set *set);

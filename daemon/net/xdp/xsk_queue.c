@@ -12,6 +12,8 @@
 
 #define BUSY_POLL_US 20
 #define BUSY_POLL_BUDGET 64
+#define SENDING_TIMEOUT SECOND
+#define SENDING_PAUSE_US 1000
 #define FAILURES_OF_A_SPINNING_DRIVER 1000 /* in a tick */
 
 static void fill_with_all_frames(struct xsk_queue *queue)
@@ -25,10 +27,19 @@ static void fill_with_all_frames(struct xsk_queue *queue)
 	xsk_ring_prod__submit(&queue->fill, count);
 }
 
-static int set_up_umem(struct xsk_queue *queue)
+static int register_frames(const struct xsk_queue *queue)
 {
 	size_t frames =
 		(size_t)(queue->receive_frames + queue->transmit_frames) * queue->frame_size;
+
+	return xsk_register_umem(queue->umem_fd, queue->frames,
+				 queue->pool_offset ? queue->pool_offset + WORKER_POOL_SIZE
+						    : frames,
+				 queue->frame_size, queue->metadata_size);
+}
+
+static int set_up_umem(struct xsk_queue *queue)
+{
 	/* The kernel updates its consumer index late, so an exact fit would seem full. */
 	uint32_t fill_size = round_up_to_power_of_two(queue->receive_frames) * 2;
 	uint32_t completion_size = queue->pool_offset
@@ -36,17 +47,22 @@ static int set_up_umem(struct xsk_queue *queue)
 					   : round_up_to_power_of_two(queue->transmit_frames);
 	int fd = queue->umem_fd;
 
-	return xsk_register_umem(fd, queue->frames,
-				 queue->pool_offset ? queue->pool_offset + WORKER_POOL_SIZE : frames,
-				 queue->frame_size, queue->metadata_size)
+	return (queue->inherited_fds ? 0 : register_frames(queue))
 		       ?: xsk_map_producer(fd, XDP_UMEM_FILL_RING, fill_size, &queue->fill,
 					   &queue->fill_mapping)
 		       ?: xsk_map_consumer(fd, XDP_UMEM_COMPLETION_RING, completion_size,
 					   &queue->completion, &queue->completion_mapping);
 }
 
-static int open_socket(void)
+static int open_socket(struct xsk_queue *queue)
 {
+	if (queue->inherited_fds) {
+		int inherited = *queue->inherited_fds;
+
+		*queue->inherited_fds++ = -1;
+		return inherited < 0 ? -EBADF : inherited;
+	}
+
 	int fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0);
 
 	return fd < 0 ? -errno : fd;
@@ -55,7 +71,7 @@ static int open_socket(void)
 int xsk_queue_open(struct xsk_queue *queue)
 {
 	list_init(&queue->sockets);
-	queue->umem_fd = open_socket();
+	queue->umem_fd = open_socket(queue);
 	if (queue->umem_fd < 0)
 		return queue->umem_fd;
 	queue->is_open = true;
@@ -64,7 +80,7 @@ int xsk_queue_open(struct xsk_queue *queue)
 
 	if (result < 0)
 		xsk_queue_close(queue);
-	else
+	else if (!queue->inherited_fds)
 		fill_with_all_frames(queue);
 	return result;
 }
@@ -113,14 +129,15 @@ static void close_socket(struct queue_socket *socket)
 
 int xsk_queue_add_socket(struct xsk_queue *queue, struct queue_socket *socket, bool sends)
 {
-	int fd = list_is_empty(&queue->sockets) ? queue->umem_fd : open_socket();
+	int fd = list_is_empty(&queue->sockets) ? queue->umem_fd : open_socket(queue);
 
 	if (fd < 0)
 		return fd;
 	socket->queue = queue;
 	socket->watch.fd = fd;
 
-	int result = map_rings(queue, socket, sends) ?: bind_socket(queue, fd);
+	int result = map_rings(queue, socket, sends)
+			     ?: (queue->inherited_fds ? 0 : bind_socket(queue, fd));
 
 	if (result < 0)
 		close_socket(socket);
@@ -276,4 +293,42 @@ unsigned xsk_queue_reclaim(struct xsk_queue *queue, uint64_t *frames, unsigned c
 	xsk_ring_cons__release(&queue->completion, count);
 	atomic_flag_clear_explicit(&queue->completion_claimed, memory_order_release);
 	return count;
+}
+
+/* Each frame that a socket has sent comes back on the completion ring, and all counts start at 0.
+ */
+static bool has_sent_all(struct xsk_queue *queue)
+{
+	uint32_t position, sent = 0;
+
+	list_for_each(struct queue_socket, socket, &queue->sockets, in_queue) {
+		sent += socket->transmit.cached_prod;
+		queue_socket_run_driver(socket, true, false);
+	}
+	xsk_ring_cons__release(&queue->completion,
+			       xsk_ring_cons__peek(&queue->completion, UINT32_MAX, &position));
+	return queue->completion.cached_cons == sent;
+}
+
+int xsk_queue_recover_frames(struct xsk_queue *queue)
+{
+	uint64_t deadline = clock_now() + SENDING_TIMEOUT;
+	struct xdp_statistics statistics = {0};
+
+	queue->inherited_fds = NULL;
+	list_for_each(struct queue_socket, socket, &queue->sockets, in_queue) {
+		uint32_t position;
+
+		socket->unreturned = xsk_ring_cons__peek(&socket->receive, UINT32_MAX, &position);
+		queue_socket_return_frames(socket);
+	}
+	queue->state->returned = 0; /* it was another program that counted them as redirected */
+	queue_socket_add_statistics(xsk_queue_home_socket(queue), &statistics);
+	queue->fill_failures = statistics.rx_fill_ring_empty_descs;
+	while (!has_sent_all(queue)) {
+		if (clock_now() >= deadline)
+			return -ETIMEDOUT;
+		usleep(SENDING_PAUSE_US);
+	}
+	return 0;
 }

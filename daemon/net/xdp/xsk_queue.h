@@ -54,6 +54,8 @@ struct xsk_queue {
 	uint32_t metadata_size; /* before each packet that is sent; 0 unless the NIC sums them */
 	size_t pool_offset;	/* from `frames` to its only sender's pool; 0 if it has none */
 	struct xdp_queue_state *state;
+	/* NULL, or an old daemon's sockets, to take in turn instead of binding. Each becomes -1. */
+	int *inherited_fds;
 
 	bool is_open;
 	int umem_fd; /* which is also its first socket */
@@ -74,6 +76,12 @@ struct xsk_queue {
 int xsk_queue_open(struct xsk_queue *queue);
 int xsk_queue_add_socket(struct xsk_queue *queue, struct queue_socket *socket, bool sends);
 void xsk_queue_remove_socket(struct queue_socket *socket);
+
+/*
+ * For a queue with all of its inherited sockets: gets back every frame that the old daemon left in
+ * a ring. Fails if the driver does not finish sending them.
+ */
+int xsk_queue_recover_frames(struct xsk_queue *queue);
 
 /* Removes every socket too, and frees none. */
 void xsk_queue_close(struct xsk_queue *queue);

@@ -51,7 +51,8 @@ int xsk_map_consumer(int fd, int option, uint32_t size, struct xsk_ring_cons *ri
 {
 	struct xdp_mmap_offsets offsets;
 
-	if (setsockopt(fd, SOL_XDP, option, &size, sizeof(size)) < 0 ||
+	/* A socket that is bound has its rings. From Linux 6.4 they can be mapped again. */
+	if ((setsockopt(fd, SOL_XDP, option, &size, sizeof(size)) < 0 && errno != EBUSY) ||
 	    getsockopt(fd, SOL_XDP, XDP_MMAP_OFFSETS, &offsets, &(socklen_t){sizeof(offsets)}) < 0)
 		return -errno;
 
@@ -71,6 +72,8 @@ int xsk_map_consumer(int fd, int option, uint32_t size, struct xsk_ring_cons *ri
 		.ring = base + layout.fields.desc,
 		.flags = (void *)(base + layout.fields.flags),
 	};
+	ring->cached_prod = __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
+	ring->cached_cons = __atomic_load_n(ring->consumer, __ATOMIC_ACQUIRE);
 	return 0;
 }
 
@@ -82,7 +85,8 @@ int xsk_map_producer(int fd, int option, uint32_t size, struct xsk_ring_prod *ri
 
 	/* A producer's copy of the consumer's position is a whole ring ahead. */
 	*ring = (struct xsk_ring_prod){
-		.cached_cons = mapped.size,
+		.cached_prod = mapped.cached_prod,
+		.cached_cons = mapped.cached_cons + mapped.size,
 		.mask = mapped.mask,
 		.size = mapped.size,
 		.producer = mapped.producer,

@@ -37,6 +37,12 @@ static inline void unflushed_note_success(struct unflushed_writes *writes, const
 	}
 }
 
+/* Before any I/O, for the writes of an earlier daemon. */
+static inline void unflushed_inherit(struct unflushed_writes *writes, bool exist)
+{
+	writes->epoch = exist;
+}
+
 static inline bool unflushed_writes_exist(const struct unflushed_writes *writes)
 {
 	return writes->epoch != writes->flushed;

@@ -53,6 +53,11 @@ void histogram_add(struct bdev_histogram *histogram, unsigned worker, uint64_t t
 	counter_add(&histogram->buckets[GAP + worker * histogram->stride + bucket], 1);
 }
 
+void histogram_preset(struct bdev_histogram *histogram, size_t bucket, uint64_t count)
+{
+	counter_add(&histogram->buckets[GAP + bucket], count);
+}
+
 uint64_t histogram_read(const struct bdev_histogram *histogram, size_t bucket)
 {
 	uint64_t count = 0;

@@ -40,5 +40,8 @@ struct bdev_histogram *histogram_create(const struct histogram_shape *shape, uin
 /* On that worker. A time outside the ranges counts in the first or the last bucket. */
 void histogram_add(struct bdev_histogram *histogram, unsigned worker, uint64_t time);
 
+/* Before any worker counts: starts a bucket at an earlier daemon's sum. */
+void histogram_preset(struct bdev_histogram *histogram, size_t bucket, uint64_t count);
+
 /* On any thread: the sum of all workers. */
 uint64_t histogram_read(const struct bdev_histogram *histogram, size_t bucket);

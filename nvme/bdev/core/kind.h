@@ -16,6 +16,8 @@
 #define BDEV_LOCATION_SIZE 640
 #define BDEV_MAX_KEYS 3
 
+struct bdev_upgrade_ops;
+
 /* The parameters that most kinds have, each under SPDK's name for it. */
 struct bdev_options {
 	const json_object *params; /* for the kind's own; may be NULL */
@@ -72,6 +74,8 @@ struct bdev_kind {
 
 	/* Optional. */
 
+	/* See upgrade_ops.h. Without it, a daemon that has such a device refuses an upgrade. */
+	const struct bdev_upgrade_ops *upgrade;
 	/* Refuses bad parameters without opening anything, for `check --config` too. */
 	int (*check)(struct bdev_options *options, struct error *error);
 	/* As bdev_close_checked(). Without it, the bdev is passed to free(). */

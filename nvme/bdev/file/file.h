@@ -5,7 +5,9 @@
  */
 #pragma once
 
-#include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/core/upgrade_ops.h"
+
+struct file_disk;
 
 extern const struct bdev_kind bdev_aio_kind, bdev_uring_kind;
 
@@ -16,3 +18,8 @@ int file_close(struct bdev *bdev, struct error *error);
 
 /* The new size is expected from then on, so a device that failed as its file shrank works again. */
 int file_measure(struct bdev *bdev, uint64_t *block_count, struct error *error);
+
+/* For upgrade.c. Freeing syncs nothing. */
+extern const struct bdev_upgrade_ops file_aio_upgrade, file_uring_upgrade;
+void file_free(struct file_disk *disk);
+void file_submit_read_only(struct bdev_thread *thread, struct bdev_io *io);

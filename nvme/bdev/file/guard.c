@@ -33,17 +33,10 @@
 #define CHECK_INTERVAL (100 * MILLISECOND)
 #define FAULT_MASK ((uintptr_t)3)
 
-enum fault {
-	FAULT_NONE,
-	FAULT_DELETED,
-	FAULT_REPLACED,
-	FAULT_TRUNCATED
-};
-
 static const char *const fault_texts[] = {
-	[FAULT_DELETED] = "was deleted while in use",
-	[FAULT_REPLACED] = "was replaced while in use",
-	[FAULT_TRUNCATED] = "was truncated while in use",
+	[FILE_DELETED] = "was deleted while in use",
+	[FILE_REPLACED] = "was replaced while in use",
+	[FILE_TRUNCATED] = "was truncated while in use",
 };
 
 static uint32_t *page_of(uintptr_t state)
@@ -112,7 +105,7 @@ static bool is_hidden_by_nfs(const char *name)
 }
 
 /* A file that was only renamed loses nothing, unless another has taken its place. */
-static enum fault examine_name(const struct file_guard *guard, bool has_links)
+static enum file_fault examine_name(const struct file_guard *guard, bool has_links)
 {
 	char link[32], name[PATH_MAX];
 	struct statx other;
@@ -123,15 +116,15 @@ static enum fault examine_name(const struct file_guard *guard, bool has_links)
 
 	name[MAX(length, 0)] = '\0';
 	if (has_links && strcmp(name, guard->path) == 0)
-		return FAULT_NONE;
+		return FILE_INTACT;
 	if (statx(AT_FDCWD, guard->path, AT_STATX_DONT_SYNC, STATX_INO, &other) == 0 &&
 	    (other.stx_ino != guard->inode ||
 	     makedev(other.stx_dev_major, other.stx_dev_minor) != guard->device))
-		return FAULT_REPLACED;
-	return has_links && !is_hidden_by_nfs(name) ? FAULT_NONE : FAULT_DELETED;
+		return FILE_REPLACED;
+	return has_links && !is_hidden_by_nfs(name) ? FILE_INTACT : FILE_DELETED;
 }
 
-static enum fault examine(const struct file_guard *guard, const uint32_t *page)
+static enum file_fault examine(const struct file_guard *guard, const uint32_t *page)
 {
 	uint64_t size = guard->size;
 	struct statx file;
@@ -139,15 +132,15 @@ static enum fault examine(const struct file_guard *guard, const uint32_t *page)
 	/* If statx() fails, so will the I/O, which then reports the real cause. */
 	if (statx(guard->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_NLINK | STATX_SIZE,
 		  &file) < 0)
-		return FAULT_NONE;
+		return FILE_INTACT;
 	return examine_name(guard, file.stx_nlink)
-		       ?: (file.stx_size < size || !holds_mark(page, guard->mark) ? FAULT_TRUNCATED
-										  : FAULT_NONE);
+		       ?: (file.stx_size < size || !holds_mark(page, guard->mark) ? FILE_TRUNCATED
+										  : FILE_INTACT);
 }
 
-static void report(const struct file_guard *guard, enum fault fault)
+static void report(const struct file_guard *guard, enum file_fault fault)
 {
-	if (fault == FAULT_TRUNCATED)
+	if (fault == FILE_TRUNCATED)
 		log_error("%s: %s, so its I/O fails; delete its bdev and create it again, or "
 			  "rescan it if it was meant to shrink",
 			  guard->path, fault_texts[fault]);
@@ -168,7 +161,7 @@ bool file_guard_passes(struct file_guard *guard)
 
 	/* If the exchange fails, another thread found the fault or a resize came in between. */
 	while (seen && !(seen & FAULT_MASK)) {
-		enum fault fault = examine(guard, page_of(seen));
+		enum file_fault fault = examine(guard, page_of(seen));
 
 		if (!fault)
 			return true;
@@ -202,6 +195,18 @@ const char *file_guard_failure(const struct file_guard *guard)
 	return fault_texts[guard->state & FAULT_MASK];
 }
 
+enum file_fault file_guard_find_fault(struct file_guard *guard)
+{
+	file_guard_passes(guard);
+	return guard->state & FAULT_MASK;
+}
+
+void file_guard_inherit_fault(struct file_guard *guard, enum file_fault fault)
+{
+	if (guard->state)
+		guard->state = (guard->state & ~FAULT_MASK) | fault;
+}
+
 int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *error)
 {
 	if (!guard->path)
@@ -213,9 +218,9 @@ int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *err
 	if (!page)
 		return error->code;
 
-	enum fault fault = examine(guard, page_of(guard->state)) ?: guard->state & FAULT_MASK;
+	enum file_fault fault = examine(guard, page_of(guard->state)) ?: guard->state & FAULT_MASK;
 
-	if (fault && (fault != FAULT_TRUNCATED || size >= guard->size)) {
+	if (fault && (fault != FILE_TRUNCATED || size >= guard->size)) {
 		munmap(page, 1);
 		file_guard_passes(guard);
 		return error_set(error, -ESTALE,
@@ -229,12 +234,12 @@ int file_guard_resize(struct file_guard *guard, uint64_t size, struct error *err
 	return 0;
 }
 
-int file_guard_start(struct file_guard *guard, int fd, const char *path, uint64_t size,
-		     struct error *error)
+/* The guard has its `path`, unless that could not be made of this one. */
+static int start(struct file_guard *guard, int fd, const char *path, uint64_t size,
+		 struct error *error)
 {
 	struct statx file;
 
-	guard->path = realpath(path, NULL);
 	if (!guard->path || statx(fd, "", AT_EMPTY_PATH, STATX_INO, &file) < 0)
 		return error_set(error, -errno, "%s: cannot resolve the path: %m", path);
 	guard->fd = fd;
@@ -244,6 +249,20 @@ int file_guard_start(struct file_guard *guard, int fd, const char *path, uint64_
 	guard->mark = arc4random() | 1; /* a hole must not match */
 	guard->state = (uintptr_t)mark_last_page(guard, size, error);
 	return guard->state ? 0 : error->code;
+}
+
+int file_guard_start(struct file_guard *guard, int fd, const char *path, uint64_t size,
+		     struct error *error)
+{
+	guard->path = realpath(path, NULL);
+	return start(guard, fd, path, size, error);
+}
+
+int file_guard_start_resolved(struct file_guard *guard, int fd, const char *path, uint64_t size,
+			      struct error *error)
+{
+	guard->path = strdup(path);
+	return start(guard, fd, path, size, error);
 }
 
 void file_guard_stop(struct file_guard *guard)

@@ -91,6 +91,7 @@ const struct bdev_kind bdev_aio_kind = {
 	.delete_method = "bdev_aio_delete",
 	.rescan_method = "bdev_aio_rescan",
 	.open = open_aio,
+	.upgrade = &file_aio_upgrade,
 	.ns_prefix = "",
 	.parse_ns = parse_path,
 	.name_stem = "File",
@@ -104,6 +105,7 @@ const struct bdev_kind bdev_uring_kind = {
 	.delete_method = "bdev_uring_delete",
 	.rescan_method = "bdev_uring_rescan",
 	.open = open_uring,
+	.upgrade = &file_uring_upgrade,
 	.alias_of = &bdev_aio_kind,
 	.hides_open_errno = true,
 };

@@ -23,7 +23,7 @@
 #define RELEASE_TIMEOUT (250 * MILLISECOND)
 #define RELEASE_PAUSE_US 10000
 
-static void file_free(struct file_disk *disk)
+void file_free(struct file_disk *disk)
 {
 	file_queues_destroy(disk);
 	file_probe_destroy(&disk->probe);
@@ -60,7 +60,7 @@ int file_close(struct bdev *bdev, struct error *error)
 }
 
 /* A read-only device has nothing to flush, and a read-only file system may refuse to try. */
-static void submit_read_only(struct bdev_thread *thread, struct bdev_io *io)
+void file_submit_read_only(struct bdev_thread *thread, struct bdev_io *io)
 {
 	io->force_unit_access = false;
 	if (io->operation == BDEV_READ)
@@ -219,6 +219,6 @@ struct bdev *file_open(struct bdev_set *set, const struct bdev_kind *kind,
 		return NULL;
 	}
 	if (options->is_read_only)
-		disk->bdev.submit = submit_read_only;
+		disk->bdev.submit = file_submit_read_only;
 	return &disk->bdev;
 }

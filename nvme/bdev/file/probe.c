@@ -81,6 +81,14 @@ bool file_probe_run(struct file_probe *probe)
 	return !probe->is_lost;
 }
 
+void file_probe_inherit_loss(struct file_probe *probe)
+{
+	pthread_mutex_lock(&probe->lock);
+	if (probe->is_lost)
+		note_loss(probe);
+	pthread_mutex_unlock(&probe->lock);
+}
+
 void file_probe_init(struct file_probe *probe, const struct bdev *bdev, int fd)
 {
 	probe->bdev = bdev;

@@ -27,5 +27,8 @@ void file_probe_init(struct file_probe *probe, const struct bdev *bdev, int fd);
  */
 bool file_probe_run(struct file_probe *probe);
 
+/* Watches for the storage's return, if an earlier daemon has left `is_lost` set. */
+void file_probe_inherit_loss(struct file_probe *probe);
+
 /* It may block. */
 void file_probe_destroy(struct file_probe *probe);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A device that drops writes and reads as zeros. */
 #include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/upgrade_ops.h"
 #include "nvme/bdev/memory/memory.h"
 
 static void null_submit(struct bdev_thread *thread, struct bdev_io *io)
@@ -50,6 +51,7 @@ const struct bdev_kind bdev_null_kind = {
 	.open = bdev_open_null,
 	.describe = bdev_describe_geometry,
 	.submit = null_submit,
+	.upgrade = BDEV_UPGRADE_BY_REOPENING("null"),
 	.ns_prefix = "null:",
 	.ns_syntax = "SIZE",
 	.parse_ns = bdev_parse_size,

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A RAM disk: an anonymous mapping whose pages exist only once they have been written. */
-#include "nvme/bdev/core/backend.h"
+/* A RAM disk, whose pages exist only once they have been written. */
+#include "nvme/bdev/core/upgrade_ops.h"
 #include "nvme/bdev/memory/memory.h"
-#include "nvme/support/race_hints.h"
+#include "nvme/bdev/memory/ram_pages.h"
 #include "nvme/support/sysfs.h"
-#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -12,51 +11,38 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/sysinfo.h>
-#include <unistd.h>
 
-/* Below this, clearing is cheaper than a system call, a TLB flush and later page faults. */
-#define MIN_RELEASE_SIZE (256 * KIB)
 #define ZEROING_STEP (64 * MIB)
 
 struct ram_disk {
 	struct bdev bdev;
-	uint8_t *bytes;
-	size_t size;
-	size_t page_size;
+	struct ram_pages *pages;
 };
 
 /* The total size of this process's RAM disks, all of which hosts may fill at any time. */
 static _Atomic uint64_t promised_bytes;
 
-static void zero_range(const struct ram_disk *disk, uint64_t start, uint64_t end)
+static struct ram_pages *pages_of(const struct bdev *bdev)
 {
-	uint64_t pages_start = align_up(start, disk->page_size);
-	uint64_t pages_end = end & ~(disk->page_size - 1);
-
-	if (end - start >= MIN_RELEASE_SIZE &&
-	    madvise(disk->bytes + pages_start, pages_end - pages_start, MADV_DONTNEED) == 0) {
-		memset(disk->bytes + start, 0, pages_start - start);
-		start = pages_end;
-	}
-	memset(disk->bytes + start, 0, end - start);
+	return container_of(bdev, struct ram_disk, bdev)->pages;
 }
 
 static void ram_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
-	const struct ram_disk *disk = container_of(io->bdev, struct ram_disk, bdev);
+	struct ram_pages *pages = pages_of(io->bdev);
 	uint64_t offset = bdev_io_offset(io), size = bdev_io_size(io);
 
 	if (io->operation == BDEV_READ) {
-		memcpy(io->buffer, disk->bytes + offset, size);
+		ram_pages_read(pages, io->buffer, offset, size);
 	} else if (io->operation == BDEV_WRITE) {
-		memcpy(disk->bytes + offset, io->buffer, size);
+		ram_pages_write(pages, io->buffer, offset, size);
 	} else if (io->operation != BDEV_FLUSH) {
 		uint64_t start = offset + io->progress;
 
-		io->progress = MIN(size, io->progress + ZEROING_STEP);
-		zero_range(disk, start, offset + io->progress);
+		/* A step that ended within an extent would leave that one marked as written. */
+		io->progress = MIN(size, align_up(start + 1, ZEROING_STEP) - offset);
+		ram_pages_zero(pages, start, offset + io->progress);
 		if (io->progress < size) {
 			bdev_io_defer(thread, io);
 			return;
@@ -67,12 +53,10 @@ static void ram_submit(struct bdev_thread *thread, struct bdev_io *io)
 
 static int ram_close(struct bdev *bdev, struct error *error)
 {
-	struct ram_disk *disk = container_of(bdev, struct ram_disk, bdev);
-
 	(void)error;
-	munmap(disk->bytes, disk->size);
-	promised_bytes -= disk->size;
-	free(disk);
+	promised_bytes -= pages_of(bdev)->size;
+	ram_pages_close(pages_of(bdev));
+	free(bdev);
 	return 0;
 }
 
@@ -94,29 +78,32 @@ static uint64_t memory_limit(void)
 	return limit;
 }
 
-static int map_disk(struct ram_disk *disk, struct error *error)
+static size_t size_of(const struct bdev *bdev)
 {
+	return bdev->block_count * bdev->block_size;
+}
+
+static int map_disk(struct ram_disk *disk, struct bdev_set *set, struct error *error)
+{
+	size_t size = size_of(&disk->bdev);
 	uint64_t limit = memory_limit();
-	uint64_t others = atomic_fetch_add(&promised_bytes, disk->size);
+	uint64_t others = atomic_fetch_add(&promised_bytes, size);
 	uint64_t room = limit - MIN(limit, others);
 
-	if (disk->size > room) {
-		promised_bytes -= disk->size;
+	if (size > room) {
+		promised_bytes -= size;
 		return error_set(error, -ENOMEM,
 				 "%s: a RAM disk of %zu MiB does not fit in the %" PRIu64
 				 " MiB of memory there is for it; choose a smaller size or a file",
-				 disk->bdev.name, disk->size / MIB, room / MIB);
+				 disk->bdev.name, size / MIB, room / MIB);
 	}
-	disk->bytes = undumped_map(disk->size, 0);
-	if (!disk->bytes) {
-		promised_bytes -= disk->size;
+	disk->pages = ram_pages_map(set, size, -1);
+	if (!disk->pages) {
+		promised_bytes -= size;
 		return error_set(error, -errno,
 				 "%s: cannot map %zu MiB: %m; choose a smaller size or a file",
-				 disk->bdev.name, disk->size / MIB);
+				 disk->bdev.name, size / MIB);
 	}
-	madvise(disk->bytes, disk->size, MADV_HUGEPAGE);
-	/* Two workers may touch one block at once: ordering such commands is the hosts' job. */
-	race_hint_exempt(disk->bytes, disk->size);
 	return 0;
 }
 
@@ -125,18 +112,55 @@ struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *opti
 {
 	struct ram_disk *disk = bdev_alloc(sizeof(*disk), &bdev_ram_kind, options, error);
 
-	(void)set;
 	if (!disk)
 		return NULL;
 	disk->bdev.can_deallocate = disk->bdev.deallocated_reads_zeros = true;
-	disk->size = options->block_count * options->block_size;
-	disk->page_size = sysconf(_SC_PAGESIZE);
-	if (map_disk(disk, error) < 0) {
+	if (map_disk(disk, set, error) < 0) {
 		free(disk);
 		return NULL;
 	}
 	return &disk->bdev;
 }
+
+static int ram_describe_memory(struct bdev *bdev, struct parcel *parcel, struct error *error)
+{
+	int fd = pages_of(bdev)->fd;
+
+	if (fd < 0)
+		return error_set(error, -ENOTSUP,
+				 "its data could not be put in a memfd (%s), and would be lost; "
+				 "raise `ulimit -f` and `ulimit -n` before the next start",
+				 strerror(-fd));
+	parcel_put_fd(parcel, "memory", fd);
+	return 0;
+}
+
+static struct bdev *ram_adopt(struct bdev_set *set, const struct bdev *original,
+			      struct parcel_node *described, struct error *error)
+{
+	struct ram_disk *disk = bdev_alloc_like(sizeof(*disk), original, error);
+
+	if (!disk)
+		return NULL;
+
+	int fd = parcel_take_fd(described, "memory");
+
+	errno = EBADF;
+	disk->pages = fd < 0 ? NULL : ram_pages_map(set, size_of(original), fd);
+	if (!disk->pages) {
+		error_set(error, -errno, "cannot map its data: %m");
+		free(disk);
+		return NULL;
+	}
+	promised_bytes += size_of(original);
+	return &disk->bdev;
+}
+
+static const struct bdev_upgrade_ops ram_upgrade = {
+	.name = "ram",
+	.describe = ram_describe_memory,
+	.adopt = ram_adopt,
+};
 
 static void ram_report(const struct bdev *bdev, json_object *entry, json_object *driver_specific)
 {
@@ -171,6 +195,7 @@ const struct bdev_kind bdev_ram_kind = {
 	.describe = bdev_describe_geometry,
 	.submit = ram_submit,
 	.close = ram_close,
+	.upgrade = &ram_upgrade,
 	.report = ram_report,
 	.ns_prefix = "ram:",
 	.ns_syntax = "SIZE",

@@ -2,6 +2,7 @@
 #include "nvme/bdev/placeholder/placeholder.h"
 
 #include "nvme/bdev/core/backend.h"
+#include "nvme/bdev/core/upgrade_ops.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -22,7 +23,22 @@ static int placeholder_close(struct bdev *bdev, struct error *error)
 	return 0;
 }
 
-static const struct bdev_kind placeholder_kind = {
+static struct bdev *placeholder_adopt(struct bdev_set *set, const struct bdev *original,
+				      struct parcel_node *described, struct error *error)
+{
+	struct bdev *bdev = bdev_alloc_like(sizeof(*bdev), original, error);
+
+	(void)set;
+	(void)described;
+	if (!bdev || !original->source || (bdev->source = strdup(original->source)))
+		return bdev;
+	free(bdev);
+	error_set(error, -ENOMEM, "out of memory");
+	return NULL;
+}
+
+const struct bdev_kind bdev_placeholder_kind = {
+	.upgrade = &(const struct bdev_upgrade_ops){"placeholder", .adopt = placeholder_adopt},
 	.product_name = "Pending disk",
 	.retention = BDEV_KEEPS_DATA,
 	.submit = placeholder_submit,
@@ -33,7 +49,7 @@ struct bdev *bdev_open_placeholder(const struct bdev_kind *missing,
 				   const struct bdev_options *options, const uint8_t *nguid,
 				   const uint8_t *eui64, struct error *error)
 {
-	struct bdev *bdev = bdev_alloc(sizeof(*bdev), &placeholder_kind, options, error);
+	struct bdev *bdev = bdev_alloc(sizeof(*bdev), &bdev_placeholder_kind, options, error);
 
 	if (!bdev)
 		return NULL;
@@ -63,7 +79,7 @@ struct bdev *bdev_open_stand_in(const struct bdev_kind *kind, const char *produc
 				const struct bdev_options *options, struct error *error)
 {
 	struct stand_in *stand_in =
-		bdev_alloc(sizeof(*stand_in), &placeholder_kind, options, error);
+		bdev_alloc(sizeof(*stand_in), &bdev_placeholder_kind, options, error);
 
 	if (!stand_in)
 		return NULL;

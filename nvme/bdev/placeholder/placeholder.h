@@ -4,6 +4,8 @@
 
 #include "nvme/bdev/core/kind.h"
 
+extern const struct bdev_kind bdev_placeholder_kind;
+
 /*
  * Stands in for a missing device of that kind, so that hosts keep their disk. It has the name,
  * geometry, UUID and access in `options`, and fails all I/O as ANA inaccessible. `nguid` (16 bytes)
