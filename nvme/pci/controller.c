@@ -127,8 +127,8 @@ void pci_rings_rewind(struct pci_rings *rings)
 	rings->phase = true;
 }
 
-void pci_rings_init(const struct pci_controller *controller, struct pci_rings *rings, uint16_t id,
-		    struct pci_queue_memory *io_memory)
+void pci_rings_locate(const struct pci_controller *controller, struct pci_rings *rings, uint16_t id,
+		      struct pci_queue_memory *io_memory)
 {
 	struct pci_admin_memory *memory = controller->memory;
 
@@ -139,7 +139,14 @@ void pci_rings_init(const struct pci_controller *controller, struct pci_rings *r
 		.completion_doorbell = doorbell_offset(controller, 2 * id + 1),
 		.id = id,
 		.entries = id ? pci_controller_queue_entries(controller) : PCI_ADMIN_ENTRIES,
+		.phase = true,
 	};
+}
+
+void pci_rings_init(const struct pci_controller *controller, struct pci_rings *rings, uint16_t id,
+		    struct pci_queue_memory *io_memory)
+{
+	pci_rings_locate(controller, rings, id, io_memory);
 	pci_rings_rewind(rings);
 }
 

@@ -144,6 +144,10 @@ void pci_rings_init(const struct pci_controller *controller, struct pci_rings *r
 		    struct pci_queue_memory *io_memory);
 void pci_rings_rewind(struct pci_rings *rings);
 
+/* As pci_rings_init(), but it leaves the memory as it is: zeroed, or in another daemon's use. */
+void pci_rings_locate(const struct pci_controller *controller, struct pci_rings *rings, uint16_t id,
+		      struct pci_queue_memory *io_memory);
+
 /* Points `sqe` at `size` bytes from the bus address `first`, in pages that lie `stride` apart. */
 void pci_set_prps(const struct pci_controller *controller, struct nvme_sqe *sqe,
 		  union pci_command_data *data, uint64_t first, uint64_t stride, size_t size);

@@ -2,7 +2,8 @@
 /*
  * A domain's drives share one vfio container, which lives while it has a device. The domain's lock
  * guards it. Drives in one IOMMU group share the group's descriptor, which the kernel hands out
- * only once. An I/O virtual address (IOVA) is never used twice.
+ * only once. An I/O virtual address (IOVA) is never used twice, except that upgrades alternate
+ * between two places for the region: a new one each time would use up a small IOMMU's addresses.
  */
 #include "nvme/pci/vfio.h"
 
@@ -26,7 +27,8 @@ struct vfio_container {
 	int fd;
 	struct list devices;
 	uint64_t next_iova;
-	uint64_t region_iova; /* 0 until the first group is in */
+	uint64_t region_iova;		 /* 0 until the first group is in */
+	uint64_t spare_iova, spare_size; /* where an earlier daemon had its region, or 0 */
 };
 
 struct vfio_device {
@@ -260,13 +262,12 @@ static bool set_bus_master(const struct vfio_device *device, bool enabled)
 	       pread(device->fd, &command, sizeof(command), offset) == sizeof(command);
 }
 
-static int open_function(struct vfio_device *device, struct error *error)
+static int map_registers(struct vfio_device *device, struct error *error)
 {
 	struct vfio_region_info bar = {.argsz = sizeof(bar), .index = VFIO_PCI_BAR0_REGION_INDEX};
 	struct vfio_region_info config = {.argsz = sizeof(config),
 					  .index = VFIO_PCI_CONFIG_REGION_INDEX};
 
-	device->fd = ioctl(device->group_fd, VFIO_GROUP_GET_DEVICE_FD, device->pci.address);
 	if (device->fd < 0 || ioctl(device->fd, VFIO_DEVICE_GET_REGION_INFO, &bar) < 0 ||
 	    ioctl(device->fd, VFIO_DEVICE_GET_REGION_INFO, &config) < 0)
 		return error_set(error, -errno, "vfio cannot open the drive: %m; see `dmesg`");
@@ -279,9 +280,16 @@ static int open_function(struct vfio_device *device, struct error *error)
 	device->registers = registers;
 	device->pci.register_size = bar.size;
 	device->config_offset = config.offset;
+	return 0;
+}
 
+static int open_function(struct vfio_device *device, struct error *error)
+{
 	uint16_t ids[2];
 
+	device->fd = ioctl(device->group_fd, VFIO_GROUP_GET_DEVICE_FD, device->pci.address);
+	if (map_registers(device, error) < 0)
+		return error->code;
 	if (pread(device->fd, ids, sizeof(ids), device->config_offset + PCI_VENDOR_ID) !=
 	    sizeof(ids))
 		return error_set(error, -EIO, "cannot read its PCI ids; see `dmesg`");
@@ -413,8 +421,8 @@ static int locate(struct vfio_device *device, const char *text, struct error *er
 	return 0;
 }
 
-struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *address,
-				    struct error *error)
+static struct vfio_device *device_alloc(struct vfio_domain *domain, const char *address,
+					struct error *error)
 {
 	struct vfio_device *device = malloc(sizeof(*device));
 
@@ -425,6 +433,16 @@ struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *addr
 	*device = (struct vfio_device){
 		.pci.ops = &vfio_ops, .domain = domain, .group_fd = -1, .fd = -1};
 	list_init(&device->in_container);
+	return device;
+}
+
+struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *address,
+				    struct error *error)
+{
+	struct vfio_device *device = device_alloc(domain, address, error);
+
+	if (!device)
+		return NULL;
 	pthread_mutex_lock(&domain->lock);
 
 	bool failed = locate(device, address, error) < 0 || attach(device, error) < 0;
@@ -433,4 +451,97 @@ struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *addr
 		device_free(device);
 	pthread_mutex_unlock(&domain->lock);
 	return failed ? NULL : &device->pci;
+}
+
+/* Upgrades. Pages stay pinned, and mapped for DMA, after the process that mapped them has gone. */
+
+static const struct parcel_member container_members[] = {
+	PARCEL_NUMBER("next_iova", struct vfio_container, next_iova),
+	PARCEL_NUMBER("region_iova", struct vfio_container, region_iova),
+	PARCEL_NUMBER("spare_iova", struct vfio_container, spare_iova),
+	PARCEL_NUMBER("spare_size", struct vfio_container, spare_size),
+	{0},
+};
+
+static const struct parcel_member device_members[] = {
+	PARCEL_NUMBER("iommu_group", struct vfio_device, group),
+	PARCEL_NUMBER("vendor_id", struct vfio_device, pci.vendor_id),
+	PARCEL_NUMBER("device_id", struct vfio_device, pci.device_id),
+	{0},
+};
+
+void vfio_device_describe(struct pci_device *device, struct parcel *parcel)
+{
+	const struct vfio_domain *domain = vfio_of(device)->domain;
+
+	parcel_put_fd(parcel, "vfio_container", domain->container->fd);
+	parcel_put_members(parcel, container_members, domain->container);
+	parcel_put_number(parcel, "region_size", domain->region_size);
+	parcel_put_fd(parcel, "vfio_group", vfio_of(device)->group_fd);
+	parcel_put_fd(parcel, "vfio_device", vfio_of(device)->fd);
+	parcel_put_members(parcel, device_members, vfio_of(device));
+}
+
+/* A successor maps its region at the spare place, or else beyond all that is in use. */
+static void unmap_leftovers(const struct vfio_container *container)
+{
+	if (container->spare_size)
+		unmap_at(container, container->spare_iova, container->spare_size);
+	unmap_at(container, container->next_iova, IOVA_LIMIT - container->next_iova);
+}
+
+void vfio_device_unmap_leftovers(struct pci_device *device)
+{
+	struct vfio_domain *domain = vfio_of(device)->domain;
+
+	pthread_mutex_lock(&domain->lock);
+	unmap_leftovers(domain->container);
+	pthread_mutex_unlock(&domain->lock);
+}
+
+static int adopt_container(struct vfio_domain *domain, struct parcel_node *described,
+			   struct error *error)
+{
+	struct vfio_container *container = domain->container = calloc(1, sizeof(*container));
+
+	if (!container)
+		return error_set(error, -ENOMEM, "out of memory");
+	list_init(&container->devices);
+	container->fd = parcel_take_fd(described, "vfio_container");
+	parcel_get_members(described, container_members, container);
+
+	uint64_t old_size = parcel_get_number(described, "region_size"),
+		 iova = container->spare_iova;
+
+	if (container->next_iova < container->region_iova + old_size || !old_size ||
+	    container->next_iova > IOVA_LIMIT)
+		return error_set(error, -EPROTO, "the old daemon's DMA addresses make no sense");
+	unmap_leftovers(container);
+	if ((container->spare_size < domain->region_size &&
+	     reserve_iova(container, domain->region_size, &iova, error) < 0) ||
+	    map_at(container, domain->region, domain->region_size, iova, error) < 0)
+		return error->code;
+	container->spare_iova = container->region_iova;
+	container->spare_size = old_size;
+	container->region_iova = iova;
+	return 0;
+}
+
+struct pci_device *vfio_device_adopt(struct vfio_domain *domain, const char *address,
+				     struct parcel_node *described, struct error *error)
+{
+	if (!domain->container && adopt_container(domain, described, error) < 0)
+		return NULL;
+
+	struct vfio_device *device = device_alloc(domain, address, error);
+
+	if (!device)
+		return NULL;
+	list_append(&domain->container->devices, &device->in_container);
+	snprintf(device->pci.address, sizeof(device->pci.address), "%s", address);
+	device->pci.region_iova = domain->container->region_iova;
+	device->group_fd = parcel_take_fd(described, "vfio_group");
+	device->fd = parcel_take_fd(described, "vfio_device");
+	parcel_get_members(described, device_members, device);
+	return map_registers(device, error) < 0 ? NULL : &device->pci;
 }

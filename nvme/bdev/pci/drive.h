@@ -23,7 +23,9 @@
 
 #include "nvme/bdev/controller/controller.h"
 #include "nvme/bdev/controller/unflushed.h"
+#include "nvme/bdev/core/upgrade_ops.h"
 #include "nvme/bdev/pci/service.h"
+#include "nvme/pci/vfio.h"
 
 #include <limits.h>
 #include <semaphore.h>
@@ -81,6 +83,7 @@ struct drive {
 	struct bdev_set *set;
 	struct drive_memory *memory;
 	size_t memory_size;
+	int memory_fd; /* as from undumped_map_shared() */
 	uint32_t max_transfer;
 	uint32_t max_write_zeroes; /* bytes; 0: the drive lacks the command */
 	uint32_t max_deallocate;   /* blocks; 0: the drive lacks the command */
@@ -98,6 +101,7 @@ struct drive {
 	sem_t wakeup;
 	pthread_t supervisor;
 	bool has_supervisor;
+	const struct bdev *held_for_upgrade_by; /* the control thread's; see upgrade.c */
 
 	/* Guards the admin queue and what follows. The supervisor holds it while it is awake. */
 	pthread_mutex_t admin_lock;
@@ -138,6 +142,14 @@ static inline bool drive_can_serve_blocks(uint8_t shift, uint32_t max_transfer)
 struct bdev *drive_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
 				struct error *error);
 int drive_namespace_close(struct bdev *bdev, struct error *error);
+
+/* For upgrade.c. A new drive has one reference. Laying the queues out writes nothing to `memory`.
+ */
+extern const struct bdev_upgrade_ops drive_upgrade;
+struct vfio_domain *drive_domain(struct bdev_set *set, struct error *error);
+struct drive *drive_alloc(struct bdev_set *set, struct pci_device *device, struct error *error);
+size_t drive_memory_size(const struct drive *drive);
+int drive_lay_out_queues(struct drive *drive, struct error *error);
 
 /* identifiers.c. `uuid` is the descriptor's, or zero. The siblings are those opened before. */
 void drive_identify_namespace(struct drive_namespace *namespace,

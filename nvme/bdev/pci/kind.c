@@ -36,15 +36,19 @@ static void destroy_domain(struct bdev_shared *shared)
 static const struct bdev_shared_ops domain_ops = {.create = create_domain,
 						  .destroy = destroy_domain};
 
-static struct pci_device *open_device(struct bdev_set *set, const char *address,
-				      struct error *error)
+struct vfio_domain *drive_domain(struct bdev_set *set, struct error *error)
 {
 	struct bdev_shared *shared = bdev_set_get_shared(set, &domain_ops, error);
 
-	if (!shared)
-		return NULL;
-	return vfio_device_open(&container_of(shared, struct drive_domain, shared)->vfio, address,
-				error);
+	return shared ? &container_of(shared, struct drive_domain, shared)->vfio : NULL;
+}
+
+static struct pci_device *open_device(struct bdev_set *set, const char *address,
+				      struct error *error)
+{
+	struct vfio_domain *domain = drive_domain(set, error);
+
+	return domain ? vfio_device_open(domain, address, error) : NULL;
 }
 
 static int open_on_vfio(struct bdev_set *set, const struct bdev_options *options,
@@ -182,6 +186,7 @@ const struct bdev_kind bdev_pci_kind = {
 	.report = report_namespace,
 	.get_health = drive_health_get,
 	.get_reach = drive_get_reach,
+	.upgrade = &drive_upgrade,
 
 	/* For --ns. */
 	.ns_prefix = "vfio:",

@@ -3,6 +3,7 @@
 #include "nvme/bdev/pci/identify.h"
 #include "nvme/support/log.h"
 #include "nvme/support/numa.h"
+#include "nvme/support/undumped.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -57,6 +58,8 @@ int drive_release(struct drive *drive, struct error *error)
 	device->ops->close(device);
 	if (drive->memory)
 		munmap(drive->memory, drive->memory_size);
+	if (drive->memory_fd >= 0)
+		close(drive->memory_fd);
 	sem_destroy(&drive->wakeup);
 	free(drive->queues);
 	free(drive);
@@ -74,27 +77,35 @@ int drive_namespace_close(struct bdev *bdev, struct error *error)
 	return drive_release(drive, error);
 }
 
-static int allocate_queues(struct drive *drive, struct error *error)
+size_t drive_memory_size(const struct drive *drive)
 {
 	size_t size =
 		sizeof(*drive->memory) + drive->queue_count * sizeof(drive->memory->queues[0]);
 
-	drive->memory_size = align_up(size, sysconf(_SC_PAGESIZE));
+	return align_up(size, sysconf(_SC_PAGESIZE));
+}
 
-	void *memory = mmap(NULL, drive->memory_size, PROT_READ | PROT_WRITE,
-			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-
-	drive->memory = memory == MAP_FAILED ? NULL : memory;
+int drive_lay_out_queues(struct drive *drive, struct error *error)
+{
 	drive->queues = aligned_alloc(CACHE_LINE, drive->queue_count * sizeof(*drive->queues));
 	if (!drive->memory || !drive->queues)
 		return error_set(error, -ENOMEM, "out of memory for its queues");
 	drive->pci.memory = &drive->memory->admin;
-	for (unsigned i = 0; i < drive->queue_count; i++) {
-		/* What forbids this has forbidden it for the buffers too, and the log has that. */
+	for (unsigned i = 0; i < drive->queue_count; i++)
+		drive_queue_init(drive, i);
+	return 0;
+}
+
+static int allocate_queues(struct drive *drive, struct error *error)
+{
+	drive->memory_size = drive_memory_size(drive);
+	drive->memory = undumped_map_shared("drive queues", drive->memory_size, &drive->memory_fd);
+	if (drive_lay_out_queues(drive, error) < 0)
+		return error->code;
+	/* What forbids this has forbidden it for the buffers too, and the log has that. */
+	for (unsigned i = 0; i < drive->queue_count; i++)
 		numa_prefer_node(&drive->memory->queues[i], sizeof(drive->memory->queues[i]),
 				 drive->set->threads[i].numa_node);
-		drive_queue_init(drive, i);
-	}
 	return drive->pci.device->ops->map(drive->pci.device, drive->memory, drive->memory_size,
 					   &drive->pci.memory_iova, error);
 }
@@ -272,26 +283,37 @@ static int abandon(struct drive *drive, struct error *error)
 	return error->code;
 }
 
-/* The drive has no supervisor yet. */
-static struct drive *create_drive(struct bdev_set *set, struct pci_device *device,
-				  bool keeps_identifiers, struct error *error)
+struct drive *drive_alloc(struct bdev_set *set, struct pci_device *device, struct error *error)
 {
 	struct drive *drive = malloc(sizeof(*drive));
 
 	if (!drive) {
 		error_set(error, -ENOMEM, "%s: out of memory", device->address);
-		device->ops->close(device);
 		return NULL;
 	}
 	*drive = (struct drive){
 		.pci.device = device,
 		.set = set,
+		.memory_fd = -1,
 		.queue_count = set->thread_count,
-		.keeps_identifiers = keeps_identifiers,
 		.references = 1,
 		.health.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	drive_supervisor_init(drive);
+	return drive;
+}
+
+/* The drive has no supervisor yet. */
+static struct drive *create_drive(struct bdev_set *set, struct pci_device *device,
+				  bool keeps_identifiers, struct error *error)
+{
+	struct drive *drive = drive_alloc(set, device, error);
+
+	if (!drive) {
+		device->ops->close(device);
+		return NULL;
+	}
+	drive->keeps_identifiers = keeps_identifiers;
 	if (bring_up(drive, error) == 0)
 		return drive;
 	abandon(drive, error);

@@ -273,7 +273,7 @@ void drive_queue_init(struct drive *drive, unsigned index)
 		.memory = &drive->memory->queues[index],
 	};
 	bdev_channel_init(&queue->channel);
-	pci_rings_init(&drive->pci, &queue->rings, index + 1, queue->memory);
+	pci_rings_locate(&drive->pci, &queue->rings, index + 1, queue->memory);
 	for (unsigned i = slot_count(queue); i-- > 0;) {
 		queue->slots[i].cid = i;
 		queue->free_slots[queue->free_count++] = i;
