@@ -9,6 +9,7 @@ VERSION := $(shell sed -n 's/.*define NVMFX_VERSION "\(.*\)"/\1/p' include/nvmfx
 SONAME := libnvmfx.so.0
 SHARED_LIBRARY := $(BUILD)/lib/$(SONAME)
 SHARED_SOURCES := $(call sources,nvme/host nvme/tcp nvme/tls) \
+	$(addprefix nvme/auth/,crypto.c key.c message.c) \
 	$(addprefix nvme/pci/,controller.c iova.c quirks.c topology.c vfio.c) \
 	$(addprefix nvme/support/,error.c log.c parse.c redact.c sysfs.c undumped.c utf8.c)
 PUBLIC_HEADER := $(BUILD)/generated/nvmfx/host.h

@@ -14,6 +14,8 @@ struct host_connector {
 	const struct nvmfx_options *options;
 	const char *source_address;	  /* NULL: the kernel chooses */
 	struct host_wait_hook *wait_hook; /* may be NULL */
+	const struct nvmfx_keys *keys;	  /* may be NULL */
+	unsigned *tls_variant;		  /* the one to try first, and then the one that worked */
 
 	/* Set by host_connector_begin(). */
 	uint64_t deadline;

@@ -7,7 +7,7 @@
  * queues may be used by one thread at a time, and these may be different threads. A function that
  * takes a `struct error` returns 0 or a negative errno, or else an object or NULL.
  *
- * Left out: authentication, TLS, and namespaces with metadata.
+ * Left out: namespaces with metadata.
  */
 #pragma once
 
@@ -18,6 +18,7 @@
 #include <poll.h>
 
 struct nvmfx_controller;
+struct nvmfx_keys;
 struct nvmfx_queue;
 
 /* A local drive, which has no Fabrics transport type. */
@@ -81,6 +82,29 @@ int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_o
 struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,
 					       const struct nvmfx_options *options,
 					       struct error *error);
+
+/* Files that only their owner may read, each with one key as nvme-cli makes it. Any may be NULL. */
+struct nvmfx_key_files {
+	const char *psk;	      /* every connection uses TLS, or fails */
+	const char *dhchap_key;	      /* the host's, for a target that asks for it */
+	const char *dhchap_ctrlr_key; /* a subsystem must prove that it has this */
+};
+
+struct nvmfx_keys *nvmfx_keys_read(const struct nvmfx_key_files *files, struct error *error);
+void nvmfx_keys_free(struct nvmfx_keys *keys);
+
+/*
+ * As nvmfx_discover_all() and nvmfx_controller_open(), for an address with a `hostnqn`. The keys
+ * must outlast the controller. A key that either side refuses fails with -EKEYREJECTED.
+ */
+int nvmfx_discover_with_keys(const struct nvmfx_address *address,
+			     const struct nvmfx_options *options, const struct nvmfx_keys *keys,
+			     struct nvmfx_discovery_entry **entries, size_t *count,
+			     struct error *error);
+struct nvmfx_controller *nvmfx_controller_open_with_keys(const struct nvmfx_address *address,
+							 const struct nvmfx_options *options,
+							 const struct nvmfx_keys *keys,
+							 struct error *error);
 
 /* Sends Keep Alive when it is due and watches the admin queue. Call it several times a second. */
 int nvmfx_controller_poll(struct nvmfx_controller *controller, struct error *error);

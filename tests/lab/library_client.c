@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A user of the installed library: `library_client TRANSPORT_STRING RECONNECT_ATTEMPTS`. It takes
- * one order a line, and prints it once it has been carried out:
+ * A user of the installed library: `library_client TRANSPORT_STRING RECONNECT_ATTEMPTS [PSK]`.
+ * It takes one order a line, and prints it once it has been carried out:
  *
  *   write N    submits writes of pattern N on two queues, and does not wait
  *   wait       waits for them
@@ -30,6 +30,7 @@ static const uint32_t lengths[IOS] = {4096,  4096,  8192,   8192,   12288,
 				      36864, 65536, 131072, STRIDE, STRIDE};
 
 static struct nvmfx_error error;
+static struct nvmfx_keys *keys;
 static struct nvmfx_controller *controller;
 static struct nvmfx_queue *queues[QUEUES];
 static struct nvmfx_namespace ns;
@@ -177,6 +178,21 @@ static void obey(const char *order)
 		insist(false, "unknown order");
 }
 
+/* Opens the only subsystem in the discovery log. */
+static void open_with_keys(const struct nvmfx_address *address, const struct nvmfx_options *options)
+{
+	struct nvmfx_discovery_entry *entries;
+	size_t count;
+
+	insist(!nvmfx_discover_with_keys(address, options, keys, &entries, &count, &error),
+	       error.text);
+	for (size_t i = 0; i < count && !controller; i++)
+		if (entries[i].subtype == NVME_NQN_NVME)
+			controller = nvmfx_controller_open_with_keys(&entries[i].address, options,
+								     keys, &error);
+	free(entries);
+}
+
 static void set_up(const char *where, uint32_t reconnect_attempts)
 {
 	const struct nvmfx_options options = {
@@ -192,7 +208,10 @@ static void set_up(const char *where, uint32_t reconnect_attempts)
 
 	allocate_all();
 	insist(!nvmfx_address_parse(&address, where, &error), error.text);
-	controller = nvmfx_controller_open(&address, &options, &error);
+	if (keys)
+		open_with_keys(&address, &options);
+	else
+		controller = nvmfx_controller_open(&address, &options, &error);
 	insist(controller, error.text);
 	insist(!nvmfx_namespace_identify(controller, address.nsid, &ns, &error), error.text);
 	for (unsigned i = 0; i < QUEUES; i++) {
@@ -208,7 +227,12 @@ int main(int argc, char **argv)
 {
 	char order[32];
 
-	insist(argc == 3, "usage: library_client TRANSPORT_STRING RECONNECT_ATTEMPTS");
+	insist(argc == 3 || argc == 4,
+	       "usage: library_client TRANSPORT_STRING RECONNECT_ATTEMPTS [PSK]");
+	if (argc == 4) {
+		keys = nvmfx_keys_read(&(struct nvmfx_key_files){.psk = argv[3]}, &error);
+		insist(keys, error.text);
+	}
 	setvbuf(stdin, NULL, _IONBF, 0);
 	setvbuf(stdout, NULL, _IONBF, 0);
 	set_up(argv[1], strtoul(argv[2], NULL, 10));
@@ -221,5 +245,6 @@ int main(int argc, char **argv)
 	insist(!nvmfx_controller_close(controller, &error), error.text);
 	for (unsigned i = 0; i < IOS; i++)
 		nvmfx_buffer_free(buffers[i]);
+	nvmfx_keys_free(keys);
 	return EXIT_SUCCESS;
 }

@@ -17,7 +17,13 @@ static const char *config_path(const struct thread_data *td)
 
 static struct disk_name default_name(const struct thread_data *td)
 {
-	return (struct disk_name){.options = engine_options_for_host(td->eo), .controller = ""};
+	const struct engine_options *options = td->eo;
+
+	return (struct disk_name){
+		.options = engine_options_for_host(options),
+		.key_files = {options->psk_path, options->dhchap_key, options->dhchap_ctrlr_key},
+		.controller = "",
+	};
 }
 
 static int add_hostnqn(const struct thread_data *td, struct disk_name *name, struct error *error)

@@ -55,6 +55,7 @@ struct engine_options {
 
 	char *spdk_json_conf, *spdk_conf;
 	char *hostnqn, *digest_enable;
+	char *psk_path, *dhchap_key, *dhchap_ctrlr_key;
 	unsigned spdk_single_seg, enable_interrupts;
 #define X(name, reason) char *name;
 	OPTIONS_WITHOUT_EFFECT(X)

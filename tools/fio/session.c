@@ -6,7 +6,7 @@
  */
 #include "tools/fio/session.h"
 
-#include "nvme/host/controller/source.h"
+#include "nvme/host/controller/extras.h"
 #include "nvme/support/clock.h"
 #include "tools/fio/drives.h"
 
@@ -77,6 +77,7 @@ static void close_connection(struct connection *connection)
 		drive_release(connection->controller);
 	else if (connection->controller)
 		nvmfx_controller_close(connection->controller, &ignored);
+	nvmfx_keys_free(connection->keys);
 	free(connection);
 }
 
@@ -119,13 +120,13 @@ static int choose_subsystem(struct nvmfx_address *address, const struct nvmfx_ad
 	return 0;
 }
 
-static int discover(const struct disk_name *name, struct nvmfx_address *address,
-		    struct error *error)
+static int discover(const struct disk_name *name, const struct host_extras *extras,
+		    struct nvmfx_address *address, struct error *error)
 {
 	struct nvmfx_address *found;
 	size_t count;
 
-	if (host_discover_from(name->path.source, address, &name->options, &found, &count, error))
+	if (host_discover_from(extras, address, &name->options, &found, &count, error))
 		return error->code;
 
 	int failed = choose_subsystem(address, found, count, error);
@@ -134,17 +135,29 @@ static int discover(const struct disk_name *name, struct nvmfx_address *address,
 	return failed;
 }
 
+static struct nvmfx_controller *connect_to_target(struct connection *connection,
+						  struct error *error)
+{
+	const struct disk_name *name = &connection->name;
+	struct nvmfx_address subsystem = name->path.address;
+
+	connection->keys = nvmfx_keys_read(&name->key_files, error);
+	if (!connection->keys)
+		return NULL;
+
+	const struct host_extras extras = {.source_address = name->path.source,
+					   .keys = connection->keys};
+
+	if ((!subsystem.subnqn[0] || strcmp(subsystem.subnqn, NVME_DISC_SUBSYS_NAME) == 0) &&
+	    discover(name, &extras, &subsystem, error))
+		return NULL;
+	return host_controller_open_from(&extras, &subsystem, &name->options, error);
+}
+
 static struct connection *open_connection(struct engine_session *session,
 					  const struct disk_name *name, struct error *error)
 {
-	struct nvmfx_address subsystem = name->path.address;
-	bool is_drive = subsystem.trtype == NVMF_TRTYPE_PCI;
-
-	if (!is_drive &&
-	    (!subsystem.subnqn[0] || strcmp(subsystem.subnqn, NVME_DISC_SUBSYS_NAME) == 0) &&
-	    discover(name, &subsystem, error))
-		return NULL;
-
+	bool is_drive = name->path.address.trtype == NVMF_TRTYPE_PCI;
 	struct connection *connection = calloc(1, sizeof(*connection));
 
 	if (!connection) {
@@ -152,10 +165,9 @@ static struct connection *open_connection(struct engine_session *session,
 		return NULL;
 	}
 	connection->name = *name;
-	connection->controller =
-		is_drive ? drive_acquire(&subsystem, &name->options, error)
-			 : host_controller_open_from(connection->name.path.source, &subsystem,
-						     &name->options, error);
+	connection->controller = is_drive
+					 ? drive_acquire(&name->path.address, &name->options, error)
+					 : connect_to_target(connection, error);
 	session->has_drive |= is_drive;
 	if (connection->controller)
 		connection->queue = nvmfx_queue_open(connection->controller, session->depth, error);

@@ -10,6 +10,7 @@
 struct disk_name {
 	struct host_path path;
 	struct nvmfx_options options;
+	struct nvmfx_key_files key_files;
 	const char *controller; /* its name in SPDK's configuration, or "" */
 };
 
@@ -17,6 +18,7 @@ struct disk_name {
 struct connection {
 	struct list link;
 	struct disk_name name; /* of the first of those */
+	struct nvmfx_keys *keys;
 	struct nvmfx_controller *controller;
 	struct nvmfx_queue *queue; /* NULL once the connection is lost */
 	bool admin_failed;	   /* set by the keep-alive thread, after `admin_failure` */

@@ -15,6 +15,7 @@
 #include <string.h>
 
 #define ATTACH "bdev_nvme_attach_controller"
+#define ADD_KEY "keyring_file_add_key"
 #define ONLY_NVME "the engine drives only the namespaces of " ATTACH
 #define NAMES_SIZE 512
 #define MAX_RECONNECT_DELAY 3600 /* seconds */
@@ -48,9 +49,9 @@ static const struct rpc_param attach_params[] = {
 	{"reconnect_delay_sec", RPC_IS_NUMBER(uint32_t)},
 	{"prchk_guard", RPC_REFUSED("protection information")},
 	{"prchk_reftag", RPC_REFUSED("protection information")},
-	{"psk", RPC_REFUSED("TLS as a host")},
-	{"dhchap_key", RPC_REFUSED("DH-HMAC-CHAP as a host")},
-	{"dhchap_ctrlr_key", RPC_REFUSED("DH-HMAC-CHAP as a host")},
+	{"psk", RPC_IS_TEXT},
+	{"dhchap_key", RPC_IS_TEXT},
+	{"dhchap_ctrlr_key", RPC_IS_TEXT},
 	{"allow_unrecognized_csi", RPC_FIXED(false)},
 	{"fabrics_connect_timeout_us", RPC_IGNORED},
 	{"fast_io_fail_timeout_sec", RPC_FIXED(0)},
@@ -167,7 +168,8 @@ static void note_other_methods(const struct spdk_config *config)
 	for (size_t i = 0; i < json_count(config->calls); i++) {
 		const json_object *call = json_at(config->calls, i);
 
-		if (!is_method(call, ATTACH) && !is_method(call, "bdev_wait_for_examine"))
+		if (!is_method(call, ATTACH) && !is_method(call, ADD_KEY) &&
+		    !is_method(call, "bdev_wait_for_examine"))
 			json_set(names, json_get_text(call, "method"), NULL);
 	}
 	note_names(config, "these calls have no effect", names);
@@ -247,6 +249,36 @@ static int read_params(json_object *params, struct disk_name *name, struct error
 	return read_reconnecting(params, &name->options, error);
 }
 
+static int find_key_file(const struct spdk_config *config, const json_object *params,
+			 const char *parameter, const char **path, struct error *error)
+{
+	const char *name = json_get_text(params, parameter);
+
+	if (!*name)
+		return 0;
+	for (size_t i = 0; i < json_count(config->calls); i++) {
+		const json_object *call = json_at(config->calls, i),
+				  *key = json_get(call, "params");
+
+		if (is_method(call, ADD_KEY) && strcmp(json_get_text(key, "name"), name) == 0) {
+			*path = json_get_text(key, "path");
+			return 0;
+		}
+	}
+	/* The name is left out, since it may be a key that was put in the wrong place. */
+	return error_set(error, -ENOKEY, "%s: no key has that name; add one with " ADD_KEY,
+			 parameter);
+}
+
+static int find_key_files(const struct spdk_config *config, const json_object *params,
+			  struct nvmfx_key_files *files, struct error *error)
+{
+	if (find_key_file(config, params, "psk", &files->psk, error) ||
+	    find_key_file(config, params, "dhchap_key", &files->dhchap_key, error))
+		return error->code;
+	return find_key_file(config, params, "dhchap_ctrlr_key", &files->dhchap_ctrlr_key, error);
+}
+
 /* The index of the first call from `first` on that attaches `controller`, or the calls' count. */
 static size_t find_attach(const struct spdk_config *config, const char *controller, size_t length,
 			  size_t first)
@@ -265,7 +297,8 @@ static int read_attach(const struct spdk_config *config, size_t index, struct di
 {
 	json_object *call = json_at(config->calls, index), *params = json_get(call, "params");
 
-	if (read_params(params, name, error))
+	if (read_params(params, name, error) ||
+	    find_key_files(config, params, &name->key_files, error))
 		return error_prefix(error, "%s:%u: " ATTACH, config->path, document_line(call));
 
 	json_object *ignored = json_object_new_object();

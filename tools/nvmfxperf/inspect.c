@@ -77,6 +77,7 @@ static void print_log(json_object *document)
 static int add_entries(json_object *document, const struct host_path *path,
 		       const struct options *options, struct error *error)
 {
+	const struct host_extras extras = path_extras(options, path);
 	struct nvmfx_address origin = path->address;
 	struct nvmfx_discovery_entry *found = NULL;
 	struct perf_target service;
@@ -84,7 +85,7 @@ static int add_entries(json_object *document, const struct host_path *path,
 
 	origin.subnqn[0] = '\0';
 	target_set(&service, &origin);
-	if (host_discover_all_from(path->source, &origin, &options->host, &found, &count, error))
+	if (host_discover_all_from(&extras, &origin, &options->host, &found, &count, error))
 		return error_prefix(error, "%s", service.name);
 	for (size_t i = 0; i < count; i++) {
 		bool is_referral = found[i].subtype == NVME_NQN_DISC;
@@ -266,7 +267,7 @@ int inspect_identify(const struct options *options, struct error *error)
 		struct perf_target *target = &session.targets[i];
 
 		target->controller =
-			host_controller_open_from(target->source, &target->address, &host, error);
+			host_controller_open_from(&target->extras, &target->address, &host, error);
 		if (!target->controller || add_controller(controllers, target, error))
 			failed = error_prefix(error, "%s", target->name);
 	}

@@ -40,6 +40,9 @@ enum {
 	OPTION_RECONNECT_DELAY,
 	OPTION_IO_QUEUE_SIZE,
 	OPTION_JSON,
+	OPTION_PSK_PATH,
+	OPTION_DHCHAP_KEY,
+	OPTION_DHCHAP_CTRLR_KEY,
 };
 
 /* clang-format off */
@@ -47,6 +50,10 @@ enum {
 	{"transport", 'r', "STRING", .doc = "the target, as below; may be repeated"}, \
 	{"enable-tcp-hdgst", 'H', .doc = "use header digests"}, \
 	{"enable-tcp-ddgst", 'I', .doc = "use data digests"}, \
+	{"psk-path", OPTION_PSK_PATH, "FILE", .doc = "use TLS, with this key"}, \
+	{"dhchap-key", OPTION_DHCHAP_KEY, "FILE", .doc = "the host's DH-HMAC-CHAP key"}, \
+	{"dhchap-ctrlr-key", OPTION_DHCHAP_CTRLR_KEY, "FILE", \
+	 .doc = "the DH-HMAC-CHAP key that the target must prove"}, \
 	{"timeout", OPTION_TIMEOUT, "SECONDS", \
 	 .doc = "fail if a command or connecting takes longer [30]"}, \
 	{"json", OPTION_JSON, .doc = "print the result as JSON", .group = -1}
@@ -337,6 +344,20 @@ static int apply_value(struct options *options, int key, const char *text, struc
 	case 'w':
 		options->pattern = text;
 		return 0;
+	case OPTION_PSK_PATH:
+		options->key_files.psk = text;
+		return 0;
+	case OPTION_DHCHAP_KEY:
+		options->key_files.dhchap_key = text;
+		return 0;
+	case OPTION_DHCHAP_CTRLR_KEY:
+		options->key_files.dhchap_ctrlr_key = text;
+		return 0;
+	case 'S':
+		options->wants_tls = strcmp(text, "ssl") == 0;
+		return options->wants_tls
+			       ? 0
+			       : spdk_option_take(key, &options->spdk_options_given, error);
 	case 'b':
 		return allow_drive(options, text, error);
 	case 'd':
@@ -356,9 +377,9 @@ static int apply_value(struct options *options, int key, const char *text, struc
 		return 0;
 	case 's':
 		options->has_hugemem_size = true;
-		return spdk_option_take(key, text, &options->spdk_options_given, error);
+		return spdk_option_take(key, &options->spdk_options_given, error);
 	default:
-		return spdk_option_take(key, text, &options->spdk_options_given, error);
+		return spdk_option_take(key, &options->spdk_options_given, error);
 	}
 }
 
@@ -494,6 +515,14 @@ static int check_load(const struct options *options, struct error *error)
 	return 0;
 }
 
+static int read_keys(struct options *options, struct error *error)
+{
+	if (options->wants_tls && !options->key_files.psk)
+		return error_set(error, -EINVAL, "-S ssl: TLS needs a key; add --psk-path FILE");
+	options->keys = nvmfx_keys_read(&options->key_files, error);
+	return options->keys ? 0 : error->code;
+}
+
 int options_read(struct options *options, int argc, char **argv, struct error *error)
 {
 	*options = (struct options){
@@ -521,7 +550,8 @@ int options_read(struct options *options, int argc, char **argv, struct error *e
 	/* As in spdk_nvme_perf, a load without a target is for the local drives. */
 	if (argc > 1 && !skipped && !options->path_count && !options->device_count)
 		options->paths[options->path_count++].address.trtype = NVMF_TRTYPE_PCI;
-	if (drives_expand(options, error) || check_targets(options, error))
+	if (drives_expand(options, error) || check_targets(options, error) ||
+	    read_keys(options, error))
 		return error->code;
 	spdk_options_print_notes(options->spdk_options_given);
 	if (options->verify && !options->working_set)

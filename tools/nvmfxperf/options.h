@@ -2,7 +2,7 @@
 /* nvmfxperf's command line. */
 #pragma once
 
-#include "nvme/host/controller/source.h"
+#include "nvme/host/controller/extras.h"
 #include "nvme/pci/binding.h"
 
 #include <sched.h>
@@ -24,6 +24,9 @@ struct options {
 	char allowed_drives[MAX_ADDRESSES][PCI_ADDRESS_SIZE];
 	unsigned allowed_drive_count;
 	struct nvmfx_options host;
+	struct nvmfx_key_files key_files;
+	struct nvmfx_keys *keys; /* last as long as the process */
+	bool wants_tls;
 	uint32_t depth; /* of each job */
 	uint32_t queues_per_job, unused_queues_per_job;
 	uint32_t queue_entries;
@@ -49,6 +52,12 @@ struct options {
 static inline bool load_writes(const struct options *options)
 {
 	return options->read_percent < 100;
+}
+
+static inline struct host_extras path_extras(const struct options *options,
+					     const struct host_path *path)
+{
+	return (struct host_extras){.source_address = path->source, .keys = options->keys};
 }
 
 /* Exits after --help or --version. */

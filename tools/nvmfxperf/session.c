@@ -30,7 +30,7 @@ void target_set(struct perf_target *target, const struct nvmfx_address *address)
 			 address->trsvcid);
 }
 
-static int add_target(struct session *session, const char *source,
+static int add_target(struct session *session, const struct host_path *path,
 		      const struct nvmfx_address *address, struct error *error)
 {
 	struct perf_target *targets =
@@ -39,7 +39,8 @@ static int add_target(struct session *session, const char *source,
 	if (!targets)
 		return error_set(error, -ENOMEM, "no memory for the list of targets");
 	session->targets = targets;
-	targets[session->target_count] = (struct perf_target){.source = source};
+	targets[session->target_count] =
+		(struct perf_target){.extras = path_extras(session->options, path)};
 	target_set(&targets[session->target_count++], address);
 	return 0;
 }
@@ -59,7 +60,7 @@ static int add_discovered(struct session *session, size_t first, const struct ho
 			target_set(&session->targets[i], found);
 		return 0;
 	}
-	return add_target(session, path->source, found, error);
+	return add_target(session, path, found, error);
 }
 
 static int discover(struct session *session, const struct host_path *origin, struct error *error)
@@ -67,8 +68,9 @@ static int discover(struct session *session, const struct host_path *origin, str
 	struct nvmfx_address *found = NULL;
 	size_t count = 0, first = session->target_count;
 	struct perf_target service;
-	int failed = host_discover_from(origin->source, &origin->address, &session->options->host,
-					&found, &count, error);
+	const struct host_extras extras = path_extras(session->options, origin);
+	int failed = host_discover_from(&extras, &origin->address, &session->options->host, &found,
+					&count, error);
 
 	if (!failed && !count)
 		failed = error_set(error, -ENOENT,
@@ -97,9 +99,8 @@ int session_find_targets(struct session *session, const struct options *options,
 	for (unsigned i = 0; i < options->path_count; i++) {
 		const struct host_path *path = &options->paths[i];
 
-		if (is_discovery(&path->address)
-			    ? discover(session, path, error)
-			    : add_target(session, path->source, &path->address, error))
+		if (is_discovery(&path->address) ? discover(session, path, error)
+						 : add_target(session, path, &path->address, error))
 			return error->code;
 	}
 	return 0;
@@ -150,7 +151,7 @@ static int open_target(const struct session *session, struct perf_target *target
 	/* Ask for all queues: how many are needed depends on the namespaces, not yet known. */
 	options.io_queues = UINT16_MAX;
 	target->controller =
-		host_controller_open_from(target->source, &target->address, &options, error);
+		host_controller_open_from(&target->extras, &target->address, &options, error);
 	if (!target->controller)
 		return error->code;
 	if (target->address.nsid)

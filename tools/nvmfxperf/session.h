@@ -8,7 +8,7 @@
 
 struct perf_target {
 	struct nvmfx_address address;
-	const char *source; /* as in struct host_path */
+	struct host_extras extras;
 	char name[TARGET_NAME_SIZE];
 	struct nvmfx_controller *controller;
 };

@@ -3,16 +3,12 @@
 #include "tools/nvmfxperf/spdk_options.h"
 
 #include <errno.h>
-#include <string.h>
 
 #define FIRST_KEY (OPTION_FIRST_KEY + 256)
 
 #define NO_DPDK "there is no DPDK, and buffers are ordinary memory"
 #define NO_LOG "there is no log or trace"
 #define NO_ZERO_COPY "sends on TCP are always copied"
-#define NO_TLS "the initiator has no TLS; use a listener without it, and leave this out"
-#define NO_AUTHENTICATION                                                                          \
-	"the initiator has no DH-HMAC-CHAP; connect with nvme-cli, and use --device"
 
 static const struct spdk_option {
 	const char *name;
@@ -38,7 +34,7 @@ static const struct spdk_option {
 	{"enable-interrupt", 'E', .reason = "drives are always polled"},
 	{"metadata", 'e', true, .reason = "namespaces with metadata are refused"},
 	{"no-shst-notification", 'N', .reason = "controllers are always shut down"},
-	{"default-sock-impl", 'S', true, .reason = "TCP always uses plain sockets"},
+	{"default-sock-impl", 'S', true, .reason = "TCP always uses the kernel's sockets"},
 	{"enable-zcopy", 'Z', true, .reason = NO_ZERO_COPY},
 	{"zerocopy-threshold", 0, true, .reason = NO_ZERO_COPY},
 	{"zerocopy-threshold-sock-impl", 0, true, .reason = NO_ZERO_COPY},
@@ -50,13 +46,10 @@ static const struct spdk_option {
 	{"logflag", 'T', true, .reason = NO_LOG},
 	{"log-level", 0, true, .reason = NO_LOG},
 	{"tpoint-group-mask", 'y', true, .reason = NO_LOG},
+	{"enable-ktls", .reason = "TLS records are made in the process"},
+	{"tls-version", 0, true, .reason = "TLS is always version 1.3"},
+	{"psk-identity", 0, true, .reason = "the identity comes from hostnqn and subnqn"},
 
-	{"enable-ktls", 0, false, NO_TLS, true},
-	{"tls-version", 0, true, NO_TLS, true},
-	{"psk-path", 0, true, NO_TLS, true},
-	{"psk-identity", 0, true, NO_TLS, true},
-	{"dhchap-key", 0, true, NO_AUTHENTICATION, true},
-	{"dhchap-ctrlr-key", 0, true, NO_AUTHENTICATION, true},
 	{"enable-vmd", 'V', false,
 	 "a Volume Management Device is not searched; leave it to Linux's vmd driver, and name the "
 	 "drive with -r",
@@ -83,10 +76,8 @@ void spdk_options_list(struct argp_option list[SPDK_OPTION_LIMIT])
 	list[ARRAY_SIZE(spdk_options)] = (struct argp_option){0};
 }
 
-int spdk_option_take(int key, const char *value, uint64_t *given, struct error *error)
+int spdk_option_take(int key, uint64_t *given, struct error *error)
 {
-	if (key == 'S' && strcmp(value, "ssl") == 0)
-		return error_set(error, -ENOTSUP, NO_TLS);
 	for (size_t i = 0; i < ARRAY_SIZE(spdk_options); i++) {
 		if (key != key_of(i))
 			continue;

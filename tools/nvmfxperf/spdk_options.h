@@ -10,7 +10,7 @@
 void spdk_options_list(struct argp_option list[SPDK_OPTION_LIMIT]);
 
 /* Refuses the option, or sets its bit in `given`. Returns ARGP_ERR_UNKNOWN for any other key. */
-int spdk_option_take(int key, const char *value, uint64_t *given, struct error *error);
+int spdk_option_take(int key, uint64_t *given, struct error *error);
 
 /* Says on standard error that each of those has no effect, and why. */
 void spdk_options_print_notes(uint64_t given);

@@ -4,6 +4,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/background.h"
+#include "daemon/rpc/bdev_keys.h"
 #include "daemon/rpc/describe.h"
 #include "nvme/auth/crypto.h"
 #include "nvme/support/log.h"
@@ -90,6 +91,15 @@ static void remove_key(struct rpc_call *call, void *state)
 
 	if (!key) {
 		rpc_fail(call, file->error.code, "name: %s", file->error.text);
+		return;
+	}
+
+	const struct bdev *user = rpc_find_bdev_with_key(call->service, key->name);
+
+	if (user) {
+		rpc_fail(call, -EBUSY,
+			 "bdev %s needs that key at each start; delete or detach it first",
+			 user->name);
 		return;
 	}
 	if (key->references > 1)

@@ -79,13 +79,38 @@ static struct nvmfx_options host_options(const struct remote *remote)
 
 static struct host_extras host_extras(struct remote *remote)
 {
-	const char *source = remote->options.source_address;
+	return (struct host_extras){remote->options.source_address, &remote->wait_hook,
+				    remote->keys};
+}
 
-	return (struct host_extras){*source ? source : NULL, &remote->wait_hook};
+static const char *key_file(const struct remote *remote, enum remote_key key)
+{
+	return remote->options.key_files[key][0] ? remote->options.key_files[key] : NULL;
+}
+
+/* Between associations, so that a key is replaced in its file. Without the file, the old one
+ * serves. */
+static int read_keys(struct remote *remote, struct error *error)
+{
+	const struct nvmfx_key_files files = {
+		.psk = key_file(remote, REMOTE_PSK),
+		.dhchap_key = key_file(remote, REMOTE_DHCHAP_KEY),
+		.dhchap_ctrlr_key = key_file(remote, REMOTE_DHCHAP_CTRLR_KEY),
+	};
+	struct nvmfx_keys *keys = nvmfx_keys_read(&files, error);
+
+	if (keys) {
+		nvmfx_keys_free(remote->keys);
+		remote->keys = keys;
+	}
+	return remote->keys ? 0 : error->code;
 }
 
 int remote_find_old_controller(struct remote *remote, struct error *error)
 {
+	if (read_keys(remote, error))
+		return error->code;
+
 	const struct nvmfx_options options = host_options(remote);
 	const struct host_extras extras = host_extras(remote);
 
@@ -95,6 +120,9 @@ int remote_find_old_controller(struct remote *remote, struct error *error)
 
 int remote_connect(struct remote *remote, struct error *error)
 {
+	if (read_keys(remote, error))
+		return error->code;
+
 	const struct nvmfx_options options = host_options(remote);
 	const struct host_extras extras = host_extras(remote);
 

@@ -14,10 +14,12 @@
  */
 #pragma once
 
+#include "nvme/auth/keyring.h"
 #include "nvme/bdev/controller/controller.h"
 #include "nvme/bdev/controller/unflushed.h"
 #include "nvme/host/controller/controller.h"
 
+#include <limits.h>
 #include <stdatomic.h>
 
 #define REMOTE_DEPTH 128
@@ -27,10 +29,20 @@
 /* Three Keep Alive timeouts, so that a silent target has dropped our controller by then. */
 #define REMOTE_TIMEOUT_MS (3 * REMOTE_KEEP_ALIVE_MS)
 
+/* In the order of the kind's `key_params`. */
+enum remote_key {
+	REMOTE_PSK,
+	REMOTE_DHCHAP_KEY,
+	REMOTE_DHCHAP_CTRLR_KEY,
+	REMOTE_KEY_COUNT
+};
+
 /* The times are in seconds, and count from when the loss of a connection is noticed. */
 struct remote_options {
 	struct nvmfx_address address;
 	char source_address[NVMF_TRADDR_SIZE + 1]; /* empty: the kernel chooses */
+	char key_names[REMOTE_KEY_COUNT][KEYRING_MAX_NAME_LENGTH + 1]; /* empty: none */
+	char key_files[REMOTE_KEY_COUNT][PATH_MAX];
 	bool header_digest, data_digest;
 	bool is_isolated;	  /* RDMA: the target gets no key to the workers' buffers */
 	int32_t loss_timeout;	  /* -1: none; 0: none, but I/O waits for one attempt only */
@@ -128,6 +140,7 @@ struct remote {
 	pthread_t supervisor;
 	bool has_supervisor;
 	struct nvmfx_controller *controller; /* NULL between associations */
+	struct nvmfx_keys *keys;
 	struct nvme_id_ctrl identity;
 	struct host_wait_hook wait_hook;
 	struct nvmfx_io event_request;

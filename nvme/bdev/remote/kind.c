@@ -67,6 +67,20 @@ static int check_times(const struct remote_options *options, struct error *error
 	return 0;
 }
 
+static int check_keys(const json_object *params, const struct nvmfx_address *address,
+		      struct error *error)
+{
+	if (json_get(params, "psk") && address->trtype != NVMF_TRTYPE_TCP)
+		return error_set(error, -EINVAL, "psk: TLS is only for TCP; leave it out");
+	if (json_get(params, "dhchap_ctrlr_key") && !json_get(params, "dhchap_key"))
+		return error_set(error, -EINVAL,
+				 "dhchap_ctrlr_key needs dhchap_key; give that too");
+	if ((json_get(params, "psk") || json_get(params, "dhchap_key")) && !address->hostnqn[0])
+		return error_set(error, -EINVAL,
+				 "a key belongs to one host; name that with hostnqn");
+	return 0;
+}
+
 static int read_options(const json_object *params, struct remote_options *options,
 			struct error *error)
 {
@@ -78,7 +92,7 @@ static int read_options(const json_object *params, struct remote_options *option
 		.reconnect_delay = json_get_number(params, "reconnect_delay_sec"),
 		.io_fail_timeout = json_get_number(params, "fast_io_fail_timeout_sec"),
 	};
-	if (read_address(params, options, error))
+	if (read_address(params, options, error) || check_keys(params, &options->address, error))
 		return error->code;
 	if (options->is_isolated && options->address.trtype != NVMF_TRTYPE_RDMA)
 		return error_set(error, -EINVAL,
@@ -109,6 +123,12 @@ static int attach(struct bdev_set *set, const struct bdev_options *options, stru
 
 	if (read_options(options->params, &remote, error) < 0)
 		return error->code;
+	for (enum remote_key key = 0; key < REMOTE_KEY_COUNT; key++) {
+		snprintf(remote.key_names[key], sizeof(remote.key_names[key]), "%s",
+			 json_get_text(options->params, bdev_remote_kind.key_params[key]));
+		snprintf(remote.key_files[key], sizeof(remote.key_files[key]), "%s",
+			 options->key_files[key] ?: "");
+	}
 	return remote_open(set, options->name, &remote, bdevs, capacity, error);
 }
 
@@ -145,6 +165,10 @@ static void describe(const struct bdev *bdev, json_object *params)
 	json_set_text(params, "hostnqn", options->address.hostnqn);
 	if (options->source_address[0])
 		json_set_text(params, "hostaddr", options->source_address);
+	for (enum remote_key key = 0; key < REMOTE_KEY_COUNT; key++)
+		if (options->key_names[key][0])
+			json_set_text(params, bdev_remote_kind.key_params[key],
+				      options->key_names[key]);
 	json_set_flag(params, "hdgst", options->header_digest);
 	json_set_flag(params, "ddgst", options->data_digest);
 	if (options->address.trtype == NVMF_TRTYPE_RDMA)
@@ -238,4 +262,5 @@ const struct bdev_kind bdev_remote_kind = {
 	.report = report_namespace,
 	.get_reach = get_reach,
 	.is_remote = true,
+	.key_params = {"psk", "dhchap_key", "dhchap_ctrlr_key"},
 };

@@ -23,6 +23,7 @@ static void destroy(struct remote *remote)
 		close(remote->wakeup);
 	if (remote->bounce_buffers)
 		munmap(remote->bounce_buffers, remote->bounce_size);
+	nvmfx_keys_free(remote->keys);
 	free(remote->namespaces);
 	free(remote->payloads);
 	free(remote->queues);

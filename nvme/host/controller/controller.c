@@ -2,7 +2,6 @@
 /* Opens, polls and closes a controller and its queues, on any transport. */
 #include "nvme/host/controller/controller.h"
 
-#include "nvme/host/controller/source.h"
 #include "nvme/host/pcie/pcie.h"
 
 #include <stdlib.h>
@@ -161,14 +160,12 @@ struct nvmfx_controller *host_controller_open(const struct nvmfx_address *addres
 	return NULL;
 }
 
-struct nvmfx_controller *host_controller_open_from(const char *source,
+struct nvmfx_controller *host_controller_open_from(const struct host_extras *extras,
 						   const struct nvmfx_address *address,
 						   const struct nvmfx_options *options,
 						   struct error *error)
 {
-	const struct host_extras extras = {.source_address = *source ? source : NULL};
-	struct nvmfx_controller *controller =
-		host_controller_open(address, options, &extras, error);
+	struct nvmfx_controller *controller = host_controller_open(address, options, extras, error);
 	struct error ignored;
 
 	if (!controller || controller->drive || !address->hostnqn[0] ||
@@ -178,11 +175,20 @@ struct nvmfx_controller *host_controller_open_from(const char *source,
 	return NULL;
 }
 
+struct nvmfx_controller *nvmfx_controller_open_with_keys(const struct nvmfx_address *address,
+							 const struct nvmfx_options *options,
+							 const struct nvmfx_keys *keys,
+							 struct error *error)
+{
+	return host_controller_open_from(&(struct host_extras){.keys = keys}, address, options,
+					 error);
+}
+
 struct nvmfx_controller *nvmfx_controller_open(const struct nvmfx_address *address,
 					       const struct nvmfx_options *options,
 					       struct error *error)
 {
-	return host_controller_open_from("", address, options, error);
+	return nvmfx_controller_open_with_keys(address, options, NULL, error);
 }
 
 static struct nvmfx_queue *open_queue(struct nvmfx_controller *controller, uint32_t depth,

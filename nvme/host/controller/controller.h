@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "nvme/host/controller/extras.h"
 #include "nvme/host/queue.h"
 #include "nvme/support/ns_hints.h"
 
@@ -24,12 +25,6 @@ struct host_known_namespace {
 	uint8_t command_set;
 	uint32_t physical_blocks;
 	struct ns_hints hints;
-};
-
-/* Options that the installed interface lacks. What they point at must outlast the controller. */
-struct host_extras {
-	const char *source_address;	  /* may be NULL */
-	struct host_wait_hook *wait_hook; /* may be NULL */
 };
 
 struct nvmfx_controller {
@@ -54,6 +49,7 @@ struct nvmfx_controller {
 	uint16_t id;
 	uint32_t granted_keep_alive_ms; /* the controller may raise what we ask for */
 	uint32_t configuration;
+	unsigned tls_variant;
 	struct nvmfx_queue *admin; /* NULL between associations */
 	struct nvmfx_io keep_alive;
 	uint64_t keep_alive_due; /* NEVER while one is in flight, and if there are none */

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reading a discovery log. Referrals to other discovery controllers are not followed. */
 #include "nvme/host/controller/controller.h"
-#include "nvme/host/controller/source.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -106,7 +105,8 @@ static struct nvmfx_address entry_address(const struct nvmf_disc_log_entry *entr
 	return address;
 }
 
-static struct nvmf_discovery_log *fetch_log(const char *source, const struct nvmfx_address *address,
+static struct nvmf_discovery_log *fetch_log(const struct host_extras *extras,
+					    const struct nvmfx_address *address,
 					    const struct nvmfx_options *options,
 					    struct error *error)
 {
@@ -119,7 +119,7 @@ static struct nvmf_discovery_log *fetch_log(const char *source, const struct nvm
 	discovery_options.keep_alive_ms = 0;
 
 	struct nvmfx_controller *controller =
-		host_controller_open_from(source, address, &discovery_options, error);
+		host_controller_open_from(extras, address, &discovery_options, error);
 
 	if (!controller)
 		return NULL;
@@ -131,14 +131,14 @@ static struct nvmf_discovery_log *fetch_log(const char *source, const struct nvm
 	return log;
 }
 
-int host_discover_all_from(const char *source, const struct nvmfx_address *address,
+int host_discover_all_from(const struct host_extras *extras, const struct nvmfx_address *address,
 			   const struct nvmfx_options *options,
 			   struct nvmfx_discovery_entry **entries, size_t *count,
 			   struct error *error)
 {
 	bool is_drive = address->trtype == NVMF_TRTYPE_PCI;
 	struct nvmf_discovery_log *log =
-		is_drive ? NULL : fetch_log(source, address, options, error);
+		is_drive ? NULL : fetch_log(extras, address, options, error);
 
 	if (!is_drive && !log)
 		return error->code;
@@ -152,14 +152,14 @@ int host_discover_all_from(const char *source, const struct nvmfx_address *addre
 	return *entries ? 0 : error_set(error, -ENOMEM, "no memory for the list of subsystems");
 }
 
-int host_discover_from(const char *source, const struct nvmfx_address *address,
+int host_discover_from(const struct host_extras *extras, const struct nvmfx_address *address,
 		       const struct nvmfx_options *options, struct nvmfx_address **subsystems,
 		       size_t *count, struct error *error)
 {
 	struct nvmfx_discovery_entry *entries = NULL;
 	size_t entry_count = 0;
 
-	if (host_discover_all_from(source, address, options, &entries, &entry_count, error))
+	if (host_discover_all_from(extras, address, options, &entries, &entry_count, error))
 		return error->code;
 	*count = 0;
 	*subsystems = calloc(MAX(entry_count, 1), sizeof(**subsystems));
@@ -172,14 +172,24 @@ int host_discover_from(const char *source, const struct nvmfx_address *address,
 	return *subsystems ? 0 : error_set(error, -ENOMEM, "no memory for the list of subsystems");
 }
 
+int nvmfx_discover_with_keys(const struct nvmfx_address *address,
+			     const struct nvmfx_options *options, const struct nvmfx_keys *keys,
+			     struct nvmfx_discovery_entry **entries, size_t *count,
+			     struct error *error)
+{
+	return host_discover_all_from(&(struct host_extras){.keys = keys}, address, options,
+				      entries, count, error);
+}
+
 int nvmfx_discover_all(const struct nvmfx_address *address, const struct nvmfx_options *options,
 		       struct nvmfx_discovery_entry **entries, size_t *count, struct error *error)
 {
-	return host_discover_all_from("", address, options, entries, count, error);
+	return nvmfx_discover_with_keys(address, options, NULL, entries, count, error);
 }
 
 int nvmfx_discover(const struct nvmfx_address *address, const struct nvmfx_options *options,
 		   struct nvmfx_address **subsystems, size_t *count, struct error *error)
 {
-	return host_discover_from("", address, options, subsystems, count, error);
+	return host_discover_from(&(struct host_extras){0}, address, options, subsystems, count,
+				  error);
 }

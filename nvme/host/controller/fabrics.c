@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One association with a Fabrics controller: Connect, enable, Keep Alive, shutdown. */
+#include "nvme/host/authentication.h"
 #include "nvme/host/controller/controller.h"
 #include "nvme/host/rdma/rdma.h"
 #include "nvme/host/tcp/tcp.h"
@@ -13,7 +14,8 @@
 #define ADMIN_DEPTH 31 /* of 32 entries, which every controller allows */
 #define ANY_CONTROLLER 0xffff
 #define CONNECT_DISABLE_SQ_FLOW_CONTROL (1U << 18) /* in dword 11 */
-#define CONNECT_AUTHENTICATION_REQUIRED (3U << 17) /* in the result */
+#define CONNECT_AUTHENTICATION_REQUIRED (1U << 17) /* in the result: ATR */
+#define CONNECT_SECURE_CHANNEL_REQUIRED (1U << 18) /* ASCR */
 #define KEEP_ALIVES_PER_TIMEOUT 4
 #define PROPERTY_IS_64_BITS 1
 #define STATUS_POLL_MICROSECONDS 2000
@@ -64,6 +66,28 @@ static int explain_refusal(const struct nvmfx_controller *controller, const stru
 	return error->code;
 }
 
+/* A target that does not ask must still prove a controller's key, or anybody could stand in for it.
+ */
+static int authenticate(const struct nvmfx_controller *controller, struct nvmfx_queue *queue,
+			uint64_t connect_result, struct error *error)
+{
+	const struct nvmfx_keys *keys = controller->extras.keys;
+	bool is_discovery = strcmp(controller->address.subnqn, NVME_DISC_SUBSYS_NAME) == 0;
+
+	if (connect_result & CONNECT_SECURE_CHANNEL_REQUIRED)
+		return error_set(error, -EACCES,
+				 "the target demands secure channel concatenation, which this "
+				 "initiator lacks; give both sides a TLS key");
+	if (!(connect_result & CONNECT_AUTHENTICATION_REQUIRED) &&
+	    (!keys || !keys->controller.size || is_discovery))
+		return 0;
+	if (!keys || !keys->host.size)
+		return error_set(error, -EACCES,
+				 "the target demands authentication; give this host's DH-HMAC-CHAP "
+				 "key");
+	return host_authenticate(queue, &controller->address, keys, error);
+}
+
 static int send_connect(struct nvmfx_controller *controller, struct nvmfx_queue *queue,
 			struct error *error)
 {
@@ -84,25 +108,25 @@ static int send_connect(struct nvmfx_controller *controller, struct nvmfx_queue 
 	snprintf(data.hostnqn, sizeof(data.hostnqn), "%s", controller->address.hostnqn);
 	if (host_queue_execute(queue, "Connect", &io, error))
 		return explain_refusal(controller, &io, error);
-	if (io.result & CONNECT_AUTHENTICATION_REQUIRED)
-		return error_set(error, -EACCES,
-				 "the target demands authentication, which this initiator lacks");
 	if (!queue->id)
 		controller->id = (uint16_t)io.result;
-	return 0;
+	return authenticate(controller, queue, io.result, error);
 }
 
 struct nvmfx_queue *host_fabrics_connect_queue(struct nvmfx_controller *controller, uint16_t id,
 					       uint16_t depth, struct error *error)
 {
 	bool is_rdma = controller->address.trtype == NVMF_TRTYPE_RDMA;
+	const char *source = controller->extras.source_address;
 	struct nvmfx_queue *queue = NULL;
 	struct host_connector connector = {
 		.controller = controller,
 		.controller_id = controller->id,
 		.address = &controller->address,
 		.options = &controller->options,
-		.source_address = controller->extras.source_address,
+		.source_address = source && *source ? source : NULL,
+		.keys = controller->extras.keys,
+		.tls_variant = &controller->tls_variant,
 		.wait_hook = controller->extras.wait_hook,
 	};
 
@@ -240,6 +264,8 @@ int host_fabrics_connect(struct nvmfx_controller *controller, struct error *erro
 {
 	static const struct nvme_sqe keep_alive = {.opcode = nvme_admin_keep_alive};
 
+	if (host_keys_check(controller->extras.keys, &controller->address, error))
+		return error->code;
 	controller->id = ANY_CONTROLLER;
 	controller->keep_alive.command = &keep_alive;
 	if (!controller->address.subnqn[0])

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opening and ending a connection: TCP, then ICReq and ICResp. */
+/* Opening and ending a connection: TCP, TLS if there is a key, then ICReq and ICResp. */
 #include "nvme/host/tcp/connection.h"
 
+#include "nvme/host/keys.h"
 #include "nvme/host/tcp/tcp.h"
+#include "nvme/host/tcp/tls.h"
 #include "nvme/support/cache_lines.h"
 
 #include <errno.h>
@@ -24,6 +26,12 @@ void host_tcp_fail(struct host_tcp_connection *connection, int cause)
 			  "connection lost: the target closed it");
 }
 
+static ssize_t send_pdu(struct host_tcp_connection *connection, void *pdu, size_t length)
+{
+	return connection->tls ? host_tls_send(connection, &(struct iovec){pdu, length}, 1)
+			       : send(connection->socket, pdu, length, MSG_NOSIGNAL);
+}
+
 void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu_fault *fault,
 			const void *header, uint32_t header_length)
 {
@@ -32,7 +40,7 @@ void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu
 
 	/* In the middle of another PDU, the request would be taken for data. */
 	if (connection->sender.sent == connection->sender.batched)
-		send(connection->socket, pdu, length, MSG_NOSIGNAL);
+		send_pdu(connection, pdu, length);
 	shutdown(connection->socket, SHUT_WR);
 	error_set(&connection->queue.failure, -EPROTO, "the target broke the protocol: %s",
 		  fault->cause);
@@ -73,17 +81,28 @@ static int connect_to_any(const struct host_connector *connector, struct error *
 	return result < 0 ? host_connector_fail(connector, -result, error) : result;
 }
 
+size_t host_tcp_receive_some(struct host_tcp_connection *connection, uint8_t *bytes, size_t room,
+			     const struct host_connector *connector)
+{
+	int cause = host_connector_wait(connector, connection->socket, POLLIN);
+	ssize_t received = cause ? -1 : recv(connection->socket, bytes, room, 0);
+
+	if (received > 0)
+		return received;
+	host_tcp_fail(connection, received && !cause ? errno : cause);
+	return 0;
+}
+
 static bool receive_exactly(struct host_tcp_connection *connection, uint8_t *bytes, size_t length,
 			    const struct host_connector *connector)
 {
+	if (connection->tls)
+		return host_tls_receive_initial(connection, bytes, length, connector);
 	while (length) {
-		int cause = host_connector_wait(connector, connection->socket, POLLIN);
-		ssize_t received = cause ? -1 : recv(connection->socket, bytes, length, 0);
+		size_t received = host_tcp_receive_some(connection, bytes, length, connector);
 
-		if (received <= 0) {
-			host_tcp_fail(connection, received && !cause ? errno : cause);
+		if (!received)
 			return false;
-		}
 		bytes += received;
 		length -= received;
 	}
@@ -142,7 +161,7 @@ static bool initialize(struct host_tcp_connection *connection,
 	uint32_t length = pdu_seal(&header, PDU_IC_REQUEST, 0, &connection->format, 0);
 
 	/* The send buffer is empty, so the whole ICReq fits. */
-	if (send(connection->socket, &header, length, MSG_NOSIGNAL) != (ssize_t)length) {
+	if (send_pdu(connection, &header, length) != (ssize_t)length) {
 		host_tcp_fail(connection, errno);
 		return false;
 	}
@@ -163,6 +182,7 @@ static void close_connection(struct nvmfx_queue *queue)
 {
 	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 
+	host_tls_close(connection);
 	if (connection->socket >= 0)
 		close(connection->socket);
 	free(connection);
@@ -187,10 +207,13 @@ static void take_connection(struct nvmfx_queue *queue, struct nvmfx_queue *from)
 	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 	struct host_tcp_connection *donor = host_tcp_connection_of(from);
 
+	host_tls_close(connection);
 	connection->socket = donor->socket;
+	connection->tls = donor->tls;
 	connection->format = donor->format;
 	connection->max_h2c_data = donor->max_h2c_data;
 	donor->socket = -1;
+	donor->tls = NULL;
 	memset(&connection->sender, 0, sizeof(connection->sender));
 	memset(&connection->receiver, 0, sizeof(connection->receiver));
 	memset(connection->commands, 0, queue->depth * sizeof(connection->commands[0]));
@@ -201,7 +224,8 @@ static struct pollfd connection_pollfd(const struct nvmfx_queue *queue)
 {
 	const struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 	const struct host_tcp_sender *sender = &connection->sender;
-	bool has_output = sender->sent < sender->batched || !list_is_empty(&sender->outgoing);
+	bool has_output = sender->sent < sender->batched || !list_is_empty(&sender->outgoing) ||
+			  host_tls_has_output(connection);
 
 	return (struct pollfd){connection->socket, POLLIN | (has_output ? POLLOUT : 0), 0};
 }
@@ -216,8 +240,31 @@ static const struct host_transport host_tcp_transport = {
 	.pollfd = connection_pollfd,
 };
 
-struct nvmfx_queue *host_tcp_open(const struct host_connector *connector, uint16_t id,
-				  uint16_t depth, struct error *error)
+static bool wants_tls(const struct host_connector *connector)
+{
+	return connector->keys && connector->keys->tls.size;
+}
+
+static bool start(struct host_tcp_connection *connection, const struct host_connector *connector)
+{
+	struct error *failure = &connection->queue.failure;
+
+	if (wants_tls(connector) &&
+	    !host_tls_connect(connection, connector, *connector->tls_variant))
+		return false;
+	if (initialize(connection, connector))
+		return true;
+	if (failure->code == -ECONNRESET && !connection->tls) {
+		const struct error cause = *failure;
+
+		error_set(failure, cause.code, "%s; it may want TLS", cause.text);
+	}
+	error_prefix(failure, "ICReq");
+	return false;
+}
+
+static struct nvmfx_queue *open_once(const struct host_connector *connector, uint16_t id,
+				     uint16_t depth, struct error *error)
 {
 	int descriptor = connect_to_any(connector, error);
 
@@ -237,11 +284,23 @@ struct nvmfx_queue *host_tcp_open(const struct host_connector *connector, uint16
 	connection->queue.in_capsule_size = PDU_ADMIN_IN_CAPSULE_SIZE;
 	list_init(&connection->sender.outgoing);
 	if (!host_queue_init(&connection->queue, connector->options, id, depth, error)) {
-		if (initialize(connection, connector))
+		if (start(connection, connector))
 			return &connection->queue;
 		*error = connection->queue.failure;
-		error_prefix(error, "ICReq");
 	}
 	nvmfx_queue_close(&connection->queue);
+	return NULL;
+}
+
+struct nvmfx_queue *host_tcp_open(const struct host_connector *connector, uint16_t id,
+				  uint16_t depth, struct error *error)
+{
+	for (unsigned i = 0; i < HOST_TLS_VARIANTS; i++) {
+		struct nvmfx_queue *queue = open_once(connector, id, depth, error);
+
+		if (queue || error->code != -EKEYREJECTED)
+			return queue;
+		*connector->tls_variant = (*connector->tls_variant + 1) % HOST_TLS_VARIANTS;
+	}
 	return NULL;
 }

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "nvme/host/queue.h"
+#include "nvme/host/connector.h"
 #include "nvme/tcp/pdu.h"
 
 #include <sys/uio.h>
@@ -67,6 +67,7 @@ struct host_tcp_receiver {
 struct host_tcp_connection {
 	struct nvmfx_queue queue;
 	int socket;
+	struct host_tls *tls; /* NULL without TLS */
 	struct pdu_format format;
 	uint32_t max_h2c_data;
 	struct host_tcp_sender sender;
@@ -85,6 +86,10 @@ uint8_t *host_tcp_staging(void);
 void host_tcp_submit(struct nvmfx_queue *queue, uint16_t cid);
 void host_tcp_send(struct nvmfx_queue *queue);
 void host_tcp_receive(struct nvmfx_queue *queue);
+
+/* Blocks until some bytes have come from the socket. Returns 0 if the queue has failed. */
+size_t host_tcp_receive_some(struct host_tcp_connection *connection, uint8_t *bytes, size_t room,
+			     const struct host_connector *connector);
 
 /* Fails the queue for what the target sent, and tells the target if that needs no waiting. */
 void host_tcp_terminate(struct host_tcp_connection *connection, const struct pdu_fault *fault,

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Responses, C2HData and R2T. Nothing from the target is used before it is checked here. */
 #include "nvme/host/tcp/connection.h"
+#include "nvme/host/tcp/tls.h"
 #include "nvme/support/crc32c.h"
+#include "nvme/tls/record.h"
 
 #include <errno.h>
 #include <string.h>
@@ -9,6 +11,7 @@
 
 #define LARGE_DATA (32 * KIB) /* from here on, a copy costs more than a system call */
 #define LOOKAHEAD 512	      /* a digest, a response, and the next header with its padding */
+#define JOINING_SIZE (HOST_TCP_MAX_PREFIX + TLS_MAX_CONTENT)
 
 static bool fail_sequence(struct pdu_fault *fault, const char *cause)
 {
@@ -21,16 +24,24 @@ static bool is_sending(const struct host_tcp_connection *connection,
 	return list_is_linked(&state->link) || state->sent_at > connection->sender.sent;
 }
 
+/* SPDK's target sends only the message, however much room the command gives. */
+static bool may_be_short(const struct host_command *command)
+{
+	return command->sqe.opcode == nvme_admin_fabrics &&
+	       command->sqe.fctype == nvme_fabrics_type_auth_receive;
+}
+
 static bool complete(struct host_tcp_connection *connection, uint16_t cid, nvme_status_t status,
 		     uint64_t result, struct pdu_fault *fault)
 {
 	const struct host_tcp_command *state = &connection->commands[cid];
+	const struct host_command *command = &connection->queue.commands[cid];
 
 	/* Its buffer must not go back to the caller while a batch points at it. */
 	if (unlikely(is_sending(connection, state)))
 		return fail_sequence(fault, "a command completed while it was being sent");
 	if (likely(status == NVME_SC_SUCCESS)) {
-		if (unlikely(state->transferred != connection->queue.commands[cid].length))
+		if (unlikely(state->transferred != command->length) && !may_be_short(command))
 			return fail_sequence(fault, "a command succeeded without all of its data");
 		if (unlikely(state->has_bad_digest))
 			status = NVME_SC_TRAN_TPORT_ERROR;
@@ -244,17 +255,41 @@ static void parse_staged(struct host_tcp_connection *connection, const uint8_t *
 	memcpy(receiver->unfinished, bytes, receiver->unfinished_length);
 }
 
-void host_tcp_receive(struct nvmfx_queue *queue)
+static bool has_received(struct host_tcp_connection *connection, ssize_t received)
 {
-	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
-	struct host_tcp_receiver *receiver = &connection->receiver;
-	uint8_t *staging = host_tcp_staging();
+	if (!received || (received < 0 && errno != EAGAIN && errno != EINTR))
+		host_tcp_fail(connection, received ? errno : 0);
+	return received > 0;
+}
 
-	if (unlikely(!staging)) {
-		host_tcp_fail(connection, ENOMEM);
+/* The start of `staging` joins a record's content to a header that the last one cut short. */
+static void receive_records(struct host_tcp_connection *connection, uint8_t *staging,
+			    struct pdu_fault *fault)
+{
+	const struct host_tcp_receiver *receiver = &connection->receiver;
+	ssize_t received = recv(connection->socket, staging + JOINING_SIZE,
+				HOST_TCP_STAGING_SIZE - JOINING_SIZE, 0);
+
+	if (!has_received(connection, received))
 		return;
-	}
+	for (struct iovec input = {staging + JOINING_SIZE, received}, content;
+	     !fault->cause && !connection->queue.failure.code &&
+	     host_tls_next_content(connection, &input, &content);) {
+		size_t kept = receiver->unfinished_length;
 
+		if (kept) {
+			memcpy(staging, receiver->unfinished, kept);
+			memcpy(staging + kept, content.iov_base, content.iov_len);
+		}
+		parse_staged(connection, kept ? staging : content.iov_base, kept + content.iov_len,
+			     fault);
+	}
+}
+
+static void receive_plain(struct host_tcp_connection *connection, uint8_t *staging,
+			  struct pdu_fault *fault)
+{
+	struct host_tcp_receiver *receiver = &connection->receiver;
 	size_t kept = receiver->unfinished_length;
 	size_t room = receiver->data_is_large ? LOOKAHEAD : HOST_TCP_STAGING_SIZE - kept;
 	struct iovec vectors[] = {{receiver->sink, receiver->sink_room}, {staging + kept, room}};
@@ -263,22 +298,33 @@ void host_tcp_receive(struct nvmfx_queue *queue)
 				   ? recvmsg(connection->socket, &message, 0)
 				   : recv(connection->socket, vectors[1].iov_base, room, 0);
 
-	if (received <= 0) {
-		if (!received || (errno != EAGAIN && errno != EINTR))
-			host_tcp_fail(connection, received ? errno : 0);
+	if (!has_received(connection, received))
 		return;
-	}
 
 	size_t placed = MIN((size_t)received, receiver->sink_room);
-	struct pdu_fault fault = {0};
 
 	if (placed)
-		advance_sink(connection, placed, &fault);
+		advance_sink(connection, placed, fault);
 	memcpy(staging, receiver->unfinished, kept);
-	parse_staged(connection, staging, kept + received - placed, &fault);
+	parse_staged(connection, staging, kept + received - placed, fault);
 	/* Where no more large data follows, go back to large receives. */
 	if (receiver->state == HOST_TCP_RECEIVE_HEADER && received - placed == room)
 		receiver->data_is_large = false;
+}
+
+void host_tcp_receive(struct nvmfx_queue *queue)
+{
+	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
+	const struct host_tcp_receiver *receiver = &connection->receiver;
+	uint8_t *staging = host_tcp_staging();
+	struct pdu_fault fault = {0};
+
+	if (unlikely(!staging))
+		host_tcp_fail(connection, ENOMEM);
+	else if (unlikely(connection->tls))
+		receive_records(connection, staging, &fault);
+	else
+		receive_plain(connection, staging, &fault);
 	if (unlikely(fault.cause))
 		host_tcp_terminate(connection, &fault, &receiver->header, receiver->layout.header);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Command capsules and H2CData, in batches. */
 #include "nvme/host/tcp/connection.h"
+#include "nvme/host/tcp/tls.h"
 #include "nvme/support/crc32c.h"
 
 #include <errno.h>
@@ -152,7 +153,14 @@ static void drop_sent_bytes(struct host_tcp_sender *sender, size_t length)
 	sender->first_vector = vector - sender->vectors;
 }
 
-/* Returns whether the whole batch has gone. */
+static void check_send_failure(struct host_tcp_connection *connection)
+{
+	/* If the target has hung up, `receive` finds what it sent last, and then EOF. */
+	if (errno != EAGAIN && errno != EINTR && errno != EPIPE && errno != ECONNRESET)
+		host_tcp_fail(connection, errno);
+}
+
+/* Returns whether the socket may take more. */
 static bool send_batch(struct host_tcp_connection *connection)
 {
 	struct host_tcp_sender *sender = &connection->sender;
@@ -160,19 +168,19 @@ static bool send_batch(struct host_tcp_connection *connection)
 		.msg_iov = &sender->vectors[sender->first_vector],
 		.msg_iovlen = sender->vector_count - sender->first_vector,
 	};
-	ssize_t sent = sendmsg(connection->socket, &message, MSG_NOSIGNAL);
+	ssize_t sent = unlikely(connection->tls)
+			       ? host_tls_send(connection, message.msg_iov, message.msg_iovlen)
+			       : sendmsg(connection->socket, &message, MSG_NOSIGNAL);
 
 	if (sent < 0) {
-		/* If the target has hung up, `receive` finds what it sent last, and then EOF. */
-		if (errno != EAGAIN && errno != EINTR && errno != EPIPE && errno != ECONNRESET)
-			host_tcp_fail(connection, errno);
+		check_send_failure(connection);
 		return false;
 	}
 	sender->sent += sent;
 	if (sender->sent == sender->batched)
 		return true;
 	drop_sent_bytes(sender, sent);
-	return false;
+	return connection->tls && !host_tls_has_output(connection);
 }
 
 void host_tcp_send(struct nvmfx_queue *queue)
@@ -180,6 +188,10 @@ void host_tcp_send(struct nvmfx_queue *queue)
 	struct host_tcp_connection *connection = host_tcp_connection_of(queue);
 	struct host_tcp_sender *sender = &connection->sender;
 
+	if (unlikely(connection->tls) && !host_tls_flush(connection)) {
+		check_send_failure(connection);
+		return;
+	}
 	for (unsigned batches = 0; batches < BATCHES_PER_SEND; batches++) {
 		if (sender->sent == sender->batched) {
 			if (list_is_empty(&sender->outgoing))
