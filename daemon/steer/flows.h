@@ -17,6 +17,7 @@
 
 struct flow;
 struct flow_tap;
+struct flows_pause;
 struct pin;
 
 /* `failure` is NULL, or says why the flow stayed where it was. */
@@ -57,8 +58,9 @@ struct flows {
 	uint64_t last_id;
 	uint64_t admin_queues_so_far, io_queues_so_far[MAX_WORKERS]; /* by their first worker */
 	bool is_closing;
-	bool has_had_bound_flow; /* in a VRF or on one interface, so flows may have twins */
-	struct loop_timer trim;	 /* of the heap, after flows have been freed */
+	struct flows_pause *pause; /* while an upgrade wants the flows at rest; see pause.h */
+	bool has_had_bound_flow;   /* in a VRF or on one interface, so flows may have twins */
+	struct loop_timer trim;	   /* of the heap, after flows have been freed */
 
 	/*
 	 * Callbacks into steering.c, for I/O queues. place() matches pins against the NQNs of
@@ -105,7 +107,8 @@ struct flow {
 		FLOW_OP_NONE,
 		FLOW_OP_PLACE,
 		FLOW_OP_MOVE,
-		FLOW_OP_CLOSE
+		FLOW_OP_CLOSE,
+		FLOW_OP_PARK /* from parking it until it is back on its worker */
 	} control_op;
 	struct list moves; /* the first is under way when FLOW_OP_MOVE */
 	struct flow_load load;
@@ -113,6 +116,9 @@ struct flow {
 	/* The flow's ntuple rule, valid while the interface has this generation. */
 	struct xdp_interface *ntuple_interface;
 	unsigned ntuple_generation, ntuple_queue;
+
+	/* For an upgrade. */
+	bool is_parked, was_lifted;
 
 	/* For admission. */
 	struct list in_connecting;

@@ -31,7 +31,7 @@ const char *lift_plan_make(const struct flow *flow, struct lift_plan *plan)
 	struct route *route = &plan->route;
 
 	if (!fast_path)
-		return "the daemon runs without --iface";
+		return NO_FAST_PATH;
 	if (tcp_flow_twin_obstacle(flow))
 		return tcp_flow_twin_obstacle(flow);
 	if (filter_monitor_has_ipsec_for(&flow->flows->packet_rules, &flow->key))

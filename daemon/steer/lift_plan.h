@@ -4,6 +4,8 @@
 
 #include "daemon/steer/tcp_flow.h"
 
+#define NO_FAST_PATH "the daemon runs without --iface"
+
 struct arrival {
 	struct xdp_interface
 		*interface; /* NULL if XDP has not seen the flow, or is not there now */

@@ -90,6 +90,29 @@ static void read_flow(const struct loads *loads, struct flow *flow)
 	load->share = 0;
 }
 
+void loads_start_anew(struct loads *loads, struct flows *flows)
+{
+	for (unsigned i = 0; i < LOAD_READINGS; i++) {
+		for (unsigned w = 0; w < flows->worker_count; w++) {
+			struct worker_reading *reading = &loads->workers[w].readings[i];
+
+			reading->busy_time = counter_read(&flows->workers[w].loop.busy_time);
+			reading->commands = worker_commands(&flows->workers[w]);
+		}
+	}
+	list_for_each(struct flow, flow, &flows->all, in_flows) {
+		struct flow_load *load = &flow->load;
+
+		for (unsigned i = 0; i < LOAD_READINGS; i++) {
+			load->commands[i] = counter_read(flow->commands);
+			load->successes[i] = counter_read(&flow->queue->successes);
+			load->success_time[i] = counter_read(&flow->queue->success_time);
+		}
+		load->written_bytes = counter_read(&flow->bytes[1]);
+		load->bytes = counter_read(&flow->bytes[0]) + load->written_bytes;
+	}
+}
+
 void loads_read(struct loads *loads, struct flows *flows, uint64_t now)
 {
 	double efforts[MAX_WORKERS] = {0};

@@ -41,6 +41,10 @@ struct loads {
 };
 
 void loads_init(struct loads *loads, uint64_t now);
+
+/* After an upgrade: what the counters hold by now is no part of any rate. */
+void loads_start_anew(struct loads *loads, struct flows *flows);
+
 void loads_read(struct loads *loads, struct flows *flows, uint64_t now);
 
 /* A flow's commands and bytes so far, as one weight. */

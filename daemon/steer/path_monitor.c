@@ -220,7 +220,7 @@ static void rules_changed(void *context)
 {
 	struct path_monitor *monitor = context;
 
-	monitor->rules_changed = true;
+	monitor->rules_changed = monitor->rules_have_ever_changed = true;
 	request_review(monitor, true);
 }
 

@@ -16,9 +16,10 @@ struct path_monitor {
 	struct loop_timer review, next_slice;
 	uint64_t last_review_at, next_review_allowed;
 	bool links_changed, rules_changed; /* since the last review */
-	bool is_urgent;			   /* more than neighbours has changed since then */
-	uint64_t xdp_errors_seen;	   /* the sum of XDP's error counters at the last tick */
-	uint64_t xdp_packets_seen;	   /* the same for the packets of lifted flows */
+	bool rules_have_ever_changed;
+	bool is_urgent;		   /* more than neighbours has changed since then */
+	uint64_t xdp_errors_seen;  /* the sum of XDP's error counters at the last tick */
+	uint64_t xdp_packets_seen; /* the same for the packets of lifted flows */
 	unsigned ticks, ticks_without_packets, lifted_count;
 	uint64_t events_seen; /* see count_events() */
 	unsigned calm_ticks;  /* in a row, without an event, a review or a flow in mid-change */

@@ -13,7 +13,7 @@
 #define STALL_MEMORY_TIME (600 * SECOND)
 #define MIN_STALLED_FLOWS 2
 
-static const char stalled_twice[] = "it stalled twice on the fast path";
+static const char stalled_twice[] = STALLED_TWICE;
 
 bool stalls_forbid_lifting(const struct flow *flow)
 {

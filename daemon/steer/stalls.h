@@ -9,6 +9,8 @@
 
 #include "nvmfx/util.h"
 
+#define STALLED_TWICE "it stalled twice on the fast path"
+
 struct flow;
 struct xdp_interface;
 

@@ -4,7 +4,9 @@
 #include "daemon/net/filtering/conntrack.h"
 #include "daemon/net/socket_option.h"
 #include "daemon/steer/lift_plan.h"
+#include "daemon/steer/pause.h"
 #include "daemon/steer/wanted_path.h"
+#include "daemon/transport/tcp/upgrade.h"
 #include "nvme/support/cache_lines.h"
 
 #include <errno.h>
@@ -38,6 +40,8 @@ static const char *post_move(struct flow *flow, const struct flow_move *move)
 	op->path = move->path == TO_XDP && flow_is_lifted(flow) ? KEEP_PATH : move->path;
 	op->reason = move->reason;
 	op->only_if_healthy = move->is_automatic;
+	if (op->path == TO_XDP && flow->flows->pause)
+		return "the daemon is being upgraded";
 	if (op->path == TO_XDP) {
 		struct lift_plan plan;
 
@@ -206,6 +210,10 @@ static void control_op_done(struct nvme_tcp_connection *connection)
 	struct flow *flow = from_connection(connection);
 	const struct nvme_tcp_control_op *op = &connection->control_op;
 
+	if (flow->control_op == FLOW_OP_PARK) {
+		flow_note_park_op_done(flow);
+		return;
+	}
 	if (flow->control_op != FLOW_OP_CLOSE && !op->failure) {
 		flow->worker = op->worker;
 		if (op->path == TO_XDP && !flow->has_ended && flow_is_lifted(flow))
@@ -221,8 +229,7 @@ static void disconnect(struct nvme_tcp_connection *connection)
 	flow_close(from_connection(connection));
 }
 
-int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
-		    const struct target_address *listen_address, const struct endpoints *endpoints)
+static struct tcp_flow *allocate(struct flows *flows, const struct nvme_tcp_options *options)
 {
 	static const struct flow_operations operations = {NULL, post_move, post_close, free_flow};
 	static const struct nvme_tcp_connection_events events = {connected, ended, finished,
@@ -230,21 +237,13 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 	struct tcp_flow *tcp = cache_lines_alloc_zeroed(sizeof(*tcp));
 
 	if (!tcp)
-		return -ENOMEM;
+		return NULL;
 
 	struct nvme_tcp_connection *connection = &tcp->connection;
 
 	connection->options = options;
 	connection->control = flows->control;
 	connection->events = &events;
-
-	int result =
-		nvme_tcp_connection_open(connection, flows->target, fd, listen_address, endpoints);
-
-	if (result < 0) {
-		free(tcp);
-		return result;
-	}
 	tcp->flow = (struct flow){
 		.operations = &operations,
 		.queue = &connection->queue,
@@ -253,13 +252,47 @@ int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options,
 		.commands = &connection->commands,
 		.bytes = connection->bytes,
 	};
+	return tcp;
+}
+
+int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
+		    const struct target_address *listen_address, const struct endpoints *endpoints)
+{
+	struct tcp_flow *tcp = allocate(flows, options);
+	int result = tcp ? nvme_tcp_connection_open(&tcp->connection, flows->target, fd,
+						    listen_address, endpoints)
+			 : -ENOMEM;
+
+	if (result < 0) {
+		free(tcp);
+		return result;
+	}
 	flows_add(flows, &tcp->flow);
 	if (flows->fast_path) {
-		connection->stream.sample.is_wanted = true;
+		tcp->connection.stream.sample.is_wanted = true;
 		fast_path_resume(flows->fast_path);
 		set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0); /* the listener's */
 		xdp_program_watch(&flows->fast_path->shared.program, &tcp->flow.key);
 		find_twins(&tcp->flow);
 	}
 	return 0;
+}
+
+struct flow *tcp_flow_load(struct flows *flows, const struct nvme_tcp_options *options,
+			   struct parcel_node *connection, struct error *error)
+{
+	struct tcp_flow *tcp = allocate(flows, options);
+
+	if (!tcp) {
+		error_set(error, -ENOMEM, "out of memory for a connection");
+		return NULL;
+	}
+	if (nvme_tcp_connection_load(&tcp->connection, flows->target, connection, error) < 0)
+		return NULL; /* NOLINT(clang-analyzer-unix.Malloc): the process ends */
+	flows_add(flows, &tcp->flow);
+	tcp->flow.control_op = FLOW_OP_PARK;
+	tcp->flow.is_parked = true;
+	if (flows->fast_path)
+		find_twins(&tcp->flow);
+	return &tcp->flow;
 }

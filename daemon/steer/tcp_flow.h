@@ -5,6 +5,8 @@
 #include "daemon/steer/flows.h"
 #include "daemon/transport/tcp/pdu_cursor.h"
 
+struct parcel_node;
+
 /* What a capture knows of one direction of a flow. The flow's worker keeps it. */
 struct tapped_direction {
 	struct pdu_cursor cursor;
@@ -35,6 +37,10 @@ void tcp_flows_set_tap(struct flows *flows, const struct flow_tap *tap);
 /* Takes an accepted socket, unless it fails. */
 int tcp_flow_accept(struct flows *flows, const struct nvme_tcp_options *options, int fd,
 		    const struct target_address *listen_address, const struct endpoints *endpoints);
+
+/* Rebuilds a connection from before an upgrade, as a parked flow. NULL after an error. */
+struct flow *tcp_flow_load(struct flows *flows, const struct nvme_tcp_options *options,
+			   struct parcel_node *connection, struct error *error);
 
 /* Keeps a lifted flow's conntrack entry alive until after `conntrack_due`. */
 void tcp_flow_renew_conntrack(struct flow *flow);

@@ -88,12 +88,13 @@ static struct transport_request *partner_of(const struct transport_request *requ
 	return is_paired ? from_target(target->fused.partner) : NULL;
 }
 
-/* Whether a first half waits for this request, with its buffer. */
+/* Whether the other half waits for this request, with its buffer. */
 bool transport_request_is_awaited(const struct transport_request *request)
 {
-	const struct transport_request *first = partner_of(request);
+	const struct transport_request *partner = partner_of(request);
 
-	return first && is_second_half(&request->target.sqe) && first->target.data;
+	return partner && partner->target.data &&
+	       (is_second_half(&request->target.sqe) || request->heap_data);
 }
 
 static void pass_to_device(struct transport_request *request)

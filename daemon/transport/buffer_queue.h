@@ -25,7 +25,8 @@
  * - A move does not wait for buffers. Waiters leave the old worker, and ask again on the new one.
  *
  * RDMA cannot pause one connection, since capsules land in receives that all share. Its in-capsule
- * data waits on the heap, up to a limit, and the command later needs a buffer like any other.
+ * data waits on the heap, up to a limit, and the command later needs a buffer like any other. So
+ * does a write whose data came along in an upgrade.
  */
 #pragma once
 
@@ -130,6 +131,19 @@ static inline bool transport_request_has_fuse_flags(const struct transport_reque
 	return request->target.sqe.flags & NVME_SQE_FUSE_MASK;
 }
 
+/* Where its data is, or NULL. */
+static inline void *transport_request_data(const struct transport_request *request)
+{
+	return likely(request->target.data) ? request->target.data : request->heap_data;
+}
+
+/* All the host's data is at the start of `heap_data`, so it goes on as if that were its capsule. */
+static inline void transport_request_note_data_on_heap(struct transport_request *request)
+{
+	request->target.sqe.sgl.kind = NVME_SGL_IN_CAPSULE;
+	request->target.sqe.sgl.address = 0;
+}
+
 bool transport_request_is_in_lane(const struct transport_request *request);
 
 /* These add the request's current wait, as of `now`, to the times in `waited`. */
@@ -182,7 +196,8 @@ static inline bool buffer_queue_get(struct buffer_queue *queue, struct transport
 	struct buffer_claim claim = {request->device, target->length,
 				     is_read ? BUFFER_FOR_ANSWER : BUFFER_FOR_FETCH};
 
-	if (unlikely(is_second_half(&target->sqe)) && transport_request_is_awaited(request))
+	if (unlikely(transport_request_has_fuse_flags(request)) &&
+	    transport_request_is_awaited(request))
 		claim.purpose = BUFFER_FOR_PARTNER;
 	target->data = buffer_get(&queue->user, claim, &request->waiter);
 	if (unlikely(!target->data))

@@ -246,7 +246,7 @@ static const char *hand_back(struct stream *stream, const char *reason)
 
 	engine_stream_close_frozen(stream);
 	if (stream->phase != STREAM_OPEN || !tcp_engine_can_export(engine))
-		return "the connection is closing";
+		return STREAM_IS_CLOSING;
 	if (!drain_engine(stream))
 		return "out of memory";
 	tcp_engine_export(engine, &saved, stream->worker->loop.now);

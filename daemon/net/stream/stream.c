@@ -161,8 +161,8 @@ static void end_lingering(struct loop_timer *timer)
 	finish(container_of(timer, struct stream, linger));
 }
 
-int stream_open(struct stream *stream, struct worker *worker, int fd,
-		const struct endpoints *endpoints, const char *reason)
+void stream_init(struct stream *stream, struct worker *worker, int fd,
+		 const struct endpoints *endpoints, const char *reason)
 {
 	stream->worker = worker;
 	stream->socket.fd = fd;
@@ -173,7 +173,11 @@ int stream_open(struct stream *stream, struct worker *worker, int fd,
 	loop_timer_init(&stream->linger, end_lingering);
 	loop_timer_init(&stream->health_timer, follow_quiet_health);
 	zero_copy_init(&stream->zero_copy);
-	socket_stream_configure(fd);
+}
+
+int stream_open(struct stream *stream)
+{
+	socket_stream_configure(stream->socket.fd);
 	return socket_stream_attach(stream);
 }
 

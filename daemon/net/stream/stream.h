@@ -89,9 +89,15 @@ struct stream {
 	_Atomic(const char *) socket_reason; /* why it is on a socket; NULL while it is lifted */
 };
 
-/* Takes an accepted, non-blocking socket, unless it fails. `reason` is a static string. */
-int stream_open(struct stream *stream, struct worker *worker, int fd,
-		const struct endpoints *endpoints, const char *reason);
+/*
+ * For a connected, non-blocking socket, which it does not touch. `reason` is a static string. The
+ * stream is then as after stream_leave().
+ */
+void stream_init(struct stream *stream, struct worker *worker, int fd,
+		 const struct endpoints *endpoints, const char *reason);
+
+/* Sets up a socket that has just been accepted, and takes it unless that fails. */
+int stream_open(struct stream *stream);
 
 /* Call after adding to `sends`. */
 static inline void stream_send_soon(struct stream *stream)
@@ -116,12 +122,17 @@ void stream_resume(struct stream *stream);
  */
 void stream_close(struct stream *stream, uint64_t linger);
 
-/* Moves an open stream. Between the two calls it belongs to no thread. */
+/*
+ * Moves an open stream. Between the two calls it belongs to no thread. `successor` may be NULL for
+ * one on a socket.
+ */
 void stream_leave(struct stream *stream, struct worker *successor);
 void stream_join(struct stream *stream, struct worker *worker);
 
 /* Whether the peer acknowledges the socket's data, so that a lift would not time out again. */
 bool stream_socket_is_healthy(const struct stream *stream);
+
+#define STREAM_IS_CLOSING "the connection is closing"
 
 /* These two return NULL, or why the open stream stays as it is: a static string. */
 const char *stream_lift(struct stream *stream, const struct xdp_attachment *attachment,

@@ -63,16 +63,18 @@ void zero_copy_init(struct zero_copy *zero_copy)
  * An MTU probe takes references to our pages that no report waits for (tcp_clone_payload). A socket
  * goes on probing after the setting is cleared, so once it has been seen, that is for good.
  */
+static _Atomic bool has_seen_mtu_probing;
+
 static bool kernel_may_probe_mtu(void)
 {
-	static _Atomic bool has_been_on;
 	char text[16];
 
-	if (has_been_on || sysfs_read(text, sizeof(text), "/proc/sys/net/ipv4/tcp_mtu_probing") < 0)
+	if (has_seen_mtu_probing ||
+	    sysfs_read(text, sizeof(text), "/proc/sys/net/ipv4/tcp_mtu_probing") < 0)
 		return true;
 	if (strcmp(text, "0") != 0)
-		has_been_on = true;
-	return has_been_on;
+		has_seen_mtu_probing = true;
+	return has_seen_mtu_probing;
 }
 
 /* A socket that was made without probing starts it only after several timeouts. */
@@ -95,6 +97,11 @@ static bool kernel_may_probe_mtu_lately(const struct worker *worker)
 void zero_copy_consider(struct zero_copy *zero_copy, const struct endpoints *endpoints)
 {
 	zero_copy->is_allowed = !kernel_may_probe_mtu() && route_leaves_by_nic(endpoints);
+}
+
+bool zero_copy_is_still_allowed(const struct zero_copy *zero_copy)
+{
+	return zero_copy->is_allowed && !has_seen_mtu_probing;
 }
 
 /* Sending. */
@@ -248,7 +255,14 @@ static bool find_report(struct msghdr *message, struct sock_extended_err *report
 	return false;
 }
 
-/* A report covers the sends from `ee_info` to `ee_data`. Reports may come in any order. */
+/* Reports may come in any order, and may cover sends from before an upgrade, which have no record.
+ */
+static bool covers(const struct sock_extended_err *report, const struct send_record *record)
+{
+	return report->ee_origin == SO_EE_ORIGIN_ZEROCOPY &&
+	       record->id - report->ee_info <= report->ee_data - report->ee_info;
+}
+
 static bool read_report(int fd, struct sock_extended_err *report, struct sent_sample *sample)
 {
 	union {
@@ -294,7 +308,7 @@ bool zero_copy_take_report(struct zero_copy *zero_copy, struct worker *worker, i
 	list_for_each_safe(struct send_record, record, &zero_copy->records, in_socket) {
 		uint32_t id = record->id;
 
-		if (id - report.ee_info > report.ee_data - report.ee_info)
+		if (!covers(&report, record))
 			continue;
 		zero_copy->referenced -= record->referenced;
 		release(record, worker);
@@ -324,8 +338,8 @@ static void check_orphan(struct loop_timer *timer)
 	if (worker->loop.now >= orphan->abort_at && abort_connection(orphan->fd))
 		orphan->abort_at = NEVER;
 	while (read_report(orphan->fd, &report, NULL))
-		if (report.ee_origin == SO_EE_ORIGIN_ZEROCOPY)
-			orphan->unreported -= report.ee_data - report.ee_info + 1;
+		list_for_each(struct send_record, record, &orphan->records, in_socket)
+			orphan->unreported -= covers(&report, record);
 	if (orphan->unreported) {
 		loop_timer_set(&worker->loop, timer, worker->loop.now + ORPHAN_CHECK_PERIOD);
 		return;

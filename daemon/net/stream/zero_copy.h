@@ -35,6 +35,8 @@ void zero_copy_init(struct zero_copy *zero_copy);
 /* Allows it for a connection, unless its route or the kernel's settings make it unsafe. */
 void zero_copy_consider(struct zero_copy *zero_copy, const struct endpoints *endpoints);
 
+bool zero_copy_is_still_allowed(const struct zero_copy *zero_copy);
+
 static inline bool zero_copy_is_pending(const struct zero_copy *zero_copy)
 {
 	return !list_is_empty(&zero_copy->records);

@@ -5,6 +5,8 @@
 #include "daemon/transport/tcp/observed.h"
 #include "nvme/support/log.h"
 
+#include <errno.h>
+
 #define STALL_BEFORE_RECLAIM (100 * MILLISECOND)
 #define STALL_BEFORE_EVICTION (3 * SECOND)
 
@@ -56,7 +58,7 @@ void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection)
 	connection->buffers.user.host = target_queue_host(&connection->queue);
 	connection->buffers.is_paused = connection->queue.qid;
 	if (!connection->queue.qid)
-		connection->stream.socket_reason = "admin queues are served by the kernel's TCP";
+		connection->stream.socket_reason = NVME_TCP_ADMIN_REASON;
 	else /* the control thread's pool is too small to share with the kernel */
 		zero_copy_consider(&connection->stream.zero_copy, &connection->stream.endpoints);
 	connection->buffers.user.may_refer = connection->stream.zero_copy.is_allowed;
@@ -199,7 +201,7 @@ static void queue_became_movable(struct target_queue *queue)
 		nvme_tcp_connection_schedule_work(from_queue(queue));
 }
 
-int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct target *target, int fd,
+int nvme_tcp_connection_init(struct nvme_tcp_connection *connection, struct target *target, int fd,
 			     const struct target_address *listen_address,
 			     const struct endpoints *endpoints)
 {
@@ -207,7 +209,6 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 							   stream_closed};
 	static const struct target_transport_ops transport_ops = {
 		nvme_tcp_request_complete, queue_drained, queue_disconnect, queue_became_movable};
-	struct endpoints routed = *endpoints;
 	struct target_address peer;
 
 	address_from_socket(&peer, &endpoints->peer);
@@ -215,25 +216,17 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	address_set_device(&peer, address_device(listen_address));
 	address_format(&peer, connection->peer);
 	connection->stream.events = &stream_events;
-	routed.options =
-		route_options_adopt(fd, endpoints->peer.any.sa_family, connection->options->dscp,
-				    connection->options->socket_priority);
 	nvme_tcp_receive_init(connection);
-
-	int result = nvme_tcp_requests_init(connection);
-
-	if (result == 0)
-		result = stream_open(&connection->stream, connection->control, fd, &routed,
-				     "it is still connecting");
-	if (result < 0) {
+	if (nvme_tcp_requests_init(connection) < 0) {
 		nvme_tcp_requests_destroy(connection);
-		return result;
+		return -ENOMEM;
 	}
+	stream_init(&connection->stream, connection->control, fd, endpoints,
+		    "it is still connecting");
 	loop_task_init(&connection->work, do_work);
 	nvme_tcp_move_init(connection);
 	connection->buffers.user.reclaim = reclaim_buffers;
 	connection->buffers.report_in_progress = nvme_tcp_observe_in_progress;
-	buffer_user_join(&connection->buffers.user, connection->control);
 	connection->queue.ops = &transport_ops;
 	connection->queue.limits = &connection->options->limits;
 	connection->queue.sends_zeros = true;
@@ -243,6 +236,28 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 	connection->queue.peer_address = peer;
 	target_queue_init(&connection->queue, target);
 	return 0;
+}
+
+int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct target *target, int fd,
+			     const struct target_address *listen_address,
+			     const struct endpoints *endpoints)
+{
+	struct endpoints routed = *endpoints;
+
+	routed.options =
+		route_options_adopt(fd, endpoints->peer.any.sa_family, connection->options->dscp,
+				    connection->options->socket_priority);
+
+	int result = nvme_tcp_connection_init(connection, target, fd, listen_address, &routed);
+
+	if (result < 0)
+		return result;
+	result = stream_open(&connection->stream);
+	if (result < 0)
+		nvme_tcp_requests_destroy(connection);
+	else
+		buffer_user_join(&connection->buffers.user, connection->control);
+	return result;
 }
 
 void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection)

@@ -7,7 +7,8 @@
  *   r2t.c            fetches write data that is not in the capsule
  *   request_table.c  allocates the requests, and drops them at the end
  *   observed.c       reports commands to the slow-command log and to traces
- *   move.c           moves the connection to another worker or path
+ *   move.c           moves the connection to another worker or path, or parks it
+ *   upgrade.c        writes a parked connection for a successor, and rebuilds it there
  *   connection.c     opens and ends it, and handles the events of its stream and its buffers
  *
  * One thread at a time serves a connection. Its owner, on the control thread, acts on it by posting
@@ -62,6 +63,9 @@ struct nvme_tcp_control_op {
 	const char *reason;			 /* TO_SOCKET */
 	const char *failure;			 /* the result: why it has not moved, or NULL */
 
+	/* If not 0, the move stops half way, with the connection on no thread, or fails by then. */
+	uint64_t parks_by;
+
 	/* For a close. */
 	uint64_t linger;
 };
@@ -94,6 +98,7 @@ struct nvme_tcp_connection {
 	struct nvme_tcp_request *requests; /* indexed by transfer tag */
 	uint32_t request_count, requests_set_up;
 	struct list free_requests;
+	struct list inherited;	  /* requests from before an upgrade that have yet to go on */
 	uint32_t outstanding;	  /* requests that are not free */
 	uint32_t executing;	  /* those that the target has */
 	uint32_t r2ts, bulk_r2ts; /* those that await H2CData, and the large ones among them */
@@ -130,10 +135,21 @@ void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection);
 void nvme_tcp_connection_post_move(struct nvme_tcp_connection *connection, struct worker *worker);
 void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, struct worker *worker);
 
+/* Ends the move of a parked connection, at `control_op.worker`. It cannot fail. */
+void nvme_tcp_connection_post_unpark(struct nvme_tcp_connection *connection);
+
 #define NVME_TCP_CLOSE_LINGER (2 * SECOND)
+
+/* Why a connection is on a socket. */
+#define NVME_TCP_ADMIN_REASON "admin queues are served by the kernel's TCP"
+#define NVME_TCP_UPGRADE_REASON "it was handed back for an upgrade"
 
 /* The rest is for the connection's own files, on its own thread. */
 
+/* The part of opening that leaves the connection on no thread, and does not touch its socket. */
+int nvme_tcp_connection_init(struct nvme_tcp_connection *connection, struct target *target, int fd,
+			     const struct target_address *listen_address,
+			     const struct endpoints *endpoints);
 void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t linger);
 void nvme_tcp_connection_note_connected(struct nvme_tcp_connection *connection);
 void nvme_tcp_control_op_finish(struct nvme_tcp_connection *connection, const char *failure);

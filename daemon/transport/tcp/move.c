@@ -4,12 +4,14 @@
  *
  * A backend completes an I/O on the thread that submitted it. So the connection first pauses until
  * its backends are done, and then goes to the new worker as a message, with its buffers.
+ *
+ * An upgrade parks it between the two workers. It then arrives at its old one, or in the successor.
  */
 #include "daemon/transport/tcp/observed.h"
 
 #define MOVE_TIMEOUT (3 * SECOND)
 
-static const char closing[] = "the connection is closing";
+static const char closing[] = STREAM_IS_CLOSING;
 
 static struct nvme_tcp_connection *from_control_op(struct message *message)
 {
@@ -46,16 +48,21 @@ static const char *change_path(struct nvme_tcp_connection *connection)
 	return obstacle;
 }
 
-static void arrive(struct message *message)
+static void join_worker(struct nvme_tcp_connection *connection, struct worker *worker)
 {
-	struct nvme_tcp_connection *connection = from_control_op(message);
-	struct worker *worker = connection->control_op.worker;
-
 	connection->buffers.is_paused = connection->move_is_pending = false;
 	buffer_user_join(&connection->buffers.user, worker);
 	target_queue_set_thread(&connection->queue, worker->target);
 	stream_join(&connection->stream, worker);
 	nvme_tcp_observe_join(connection);
+}
+
+static void arrive(struct message *message)
+{
+	struct nvme_tcp_connection *connection = from_control_op(message);
+	struct worker *worker = connection->control_op.worker;
+
+	join_worker(connection, worker);
 	if (connection->pending_connect) {
 		/* Lifting is simplest now: the host is waiting, and both TCP queues are empty. */
 		change_path(connection);
@@ -70,13 +77,28 @@ static void arrive(struct message *message)
 	finish_move(connection, NULL);
 }
 
-static void abandon_move(struct nvme_tcp_connection *connection, const char *failure)
+static void end_pause(struct nvme_tcp_connection *connection, const char *failure)
 {
 	connection->buffers.is_paused = false;
 	target_queue_pause_input(&connection->queue, false);
 	stream_resume(&connection->stream);
 	nvme_tcp_connection_schedule_work(connection);
 	finish_move(connection, failure);
+}
+
+static void unpark(struct message *message)
+{
+	struct nvme_tcp_connection *connection = from_control_op(message);
+
+	join_worker(connection, connection->control_op.worker);
+	nvme_tcp_requests_take_up_inherited(connection);
+	end_pause(connection, NULL);
+}
+
+void nvme_tcp_connection_post_unpark(struct nvme_tcp_connection *connection)
+{
+	connection->control_op.parks_by = 0;
+	worker_post(connection->control_op.worker, &connection->control_op.message, unpark);
 }
 
 void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
@@ -90,7 +112,7 @@ void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
 	if (connection->has_ended) /* the end has cancelled the move */
 		return;
 	if (failure) {
-		abandon_move(connection, failure);
+		end_pause(connection, failure);
 		return;
 	}
 	/* A hand-back may have delivered the last data of a write. */
@@ -102,6 +124,12 @@ void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
 	buffer_queue_stop_waiting(&connection->buffers);
 	buffer_user_leave(&connection->buffers.user);
 	target_queue_leave_thread(&connection->queue);
+	if (connection->control_op.parks_by) {
+		nvme_tcp_observe_park(connection);
+		stream_leave(&connection->stream, NULL);
+		finish_move(connection, NULL);
+		return;
+	}
 	stream_leave(&connection->stream, connection->control_op.worker);
 	worker_post(connection->control_op.worker, &connection->control_op.message, arrive);
 }
@@ -112,23 +140,25 @@ static void move_timed_out(struct loop_timer *timer)
 	struct nvme_tcp_connection *connection =
 		container_of(timer, struct nvme_tcp_connection, move_timer);
 
-	abandon_move(connection, target_queue_describe_wait(&connection->queue)
-					 ?: "a backend is too slow in finishing its I/O");
+	end_pause(connection, target_queue_describe_wait(&connection->queue)
+				      ?: "a backend is too slow in finishing its I/O");
 }
 
 static void handle_move(struct message *message)
 {
 	struct nvme_tcp_connection *connection = from_control_op(message);
 	struct worker *worker = connection->stream.worker;
+	uint64_t parks_by = connection->control_op.parks_by;
 
-	if (connection->has_ended || connection->control_op.worker == worker) {
+	if (connection->has_ended || (connection->control_op.worker == worker && !parks_by)) {
 		finish_move(connection, connection->has_ended ? closing : change_path(connection));
 		return;
 	}
 	connection->buffers.is_paused = connection->move_is_pending = true;
 	if (!connection->pending_connect)
 		target_queue_pause_input(&connection->queue, true);
-	loop_timer_set(&worker->loop, &connection->move_timer, worker->loop.now + MOVE_TIMEOUT);
+	loop_timer_set(&worker->loop, &connection->move_timer,
+		       parks_by ?: worker->loop.now + MOVE_TIMEOUT);
 	nvme_tcp_move_if_idle(connection);
 }
 

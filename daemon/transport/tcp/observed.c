@@ -230,6 +230,12 @@ void nvme_tcp_observe_join(struct nvme_tcp_connection *connection)
 		review_later(connection->observed);
 }
 
+void nvme_tcp_observe_park(struct nvme_tcp_connection *connection)
+{
+	while (connection->observed && connection->observed->count)
+		report_oldest(connection->observed, COMMAND_ANSWERED);
+}
+
 void nvme_tcp_observe_end(struct nvme_tcp_connection *connection)
 {
 	struct observed_answers *answers = connection->observed;

@@ -25,5 +25,8 @@ void nvme_tcp_observe_in_progress(struct buffer_queue *buffers, struct command_o
 void nvme_tcp_observe_leave(struct nvme_tcp_connection *connection);
 void nvme_tcp_observe_join(struct nvme_tcp_connection *connection);
 
+/* Reports the records that still wait as answered, since a successor will send their answers. */
+void nvme_tcp_observe_park(struct nvme_tcp_connection *connection);
+
 /* Reports the records that still wait. Call it before the stream is closed. */
 void nvme_tcp_observe_end(struct nvme_tcp_connection *connection);

@@ -5,6 +5,8 @@
  * An R2T is sent with a buffer, so that its data never stops the stream. If the host leaves it
  * unanswered while buffers are short, the buffer is revoked. The data then needs one when it comes,
  * as in-capsule data does, and until then the connection gets no other R2T.
+ *
+ * The data of an R2T from before an upgrade is collected on the heap, and then gets its buffer.
  */
 #include "daemon/transport/tcp/request.h"
 
@@ -33,6 +35,12 @@ void nvme_tcp_r2t_send(struct nvme_tcp_connection *connection, struct nvme_tcp_r
 	count_r2t(connection, request, +1);
 	nvme_tcp_send_header(connection, PDU_R2T, 0, &r2t, sizeof(r2t), 0);
 	stream_send_soon(&connection->stream);
+}
+
+void nvme_tcp_r2t_inherit(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
+{
+	count_r2t(connection, request, +1);
+	connection->revoked_r2ts += !transport_request_data(&request->base);
 }
 
 static bool check_data_header(const struct nvme_tcp_connection *connection,
@@ -89,7 +97,7 @@ bool nvme_tcp_r2t_ensure_buffer(struct nvme_tcp_connection *connection,
 {
 	const struct target_request *target = &request->base.target;
 
-	if (unlikely(!target->data)) {
+	if (unlikely(!transport_request_data(&request->base))) {
 		if (!nvme_tcp_request_get_input_buffer(connection, request, &target->sqe,
 						       target->length))
 			return false;
@@ -109,5 +117,10 @@ void nvme_tcp_r2t_data_received(struct nvme_tcp_connection *connection,
 		return;
 	count_r2t(connection, request, -1);
 	transport_request_note_fetched(&request->base);
-	nvme_tcp_request_execute(connection, request);
+	if (likely(request->base.target.data)) {
+		nvme_tcp_request_execute(connection, request);
+		return;
+	}
+	transport_request_note_data_on_heap(&request->base);
+	nvme_tcp_request_start(connection, request);
 }

@@ -104,11 +104,15 @@ static void begin_body(struct nvme_tcp_connection *connection, struct nvme_tcp_r
 	struct pdu_receiver *receiver = &connection->receiver;
 
 	receiver->request = request;
-	receiver->data =
-		request->base.target.data ? (uint8_t *)request->base.target.data + offset : NULL;
-	if (!receiver->layout.data)
+	if (!receiver->layout.data) {
 		finish_pdu(connection);
-	else if (unlikely(receiver->layout.padding))
+		return;
+	}
+
+	uint8_t *data = transport_request_data(&request->base);
+
+	receiver->data = data ? data + offset : NULL;
+	if (unlikely(receiver->layout.padding))
 		expect(receiver, RECEIVE_PADDING, receiver->layout.padding);
 	else
 		begin_data(connection);

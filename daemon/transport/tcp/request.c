@@ -126,7 +126,7 @@ static bool r2t_would_be_in_vain(const struct nvme_tcp_connection *connection,
 				 const struct transport_request *base)
 {
 	return (connection->revoked_r2ts || buffer_waiter_is_waiting(&connection->buffers.input)) &&
-	       !transport_request_has_fuse_flags(base);
+	       !transport_request_has_fuse_flags(base) && !base->heap_data;
 }
 
 static ALWAYS_INLINE bool get_buffer(struct buffer_queue *buffers, struct transport_request *base)
@@ -181,10 +181,12 @@ void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
 	struct target_request *target = &request->base.target;
 
 	/* Devices want the data at the start of the buffer. */
-	if (unlikely(target->sqe.sgl.address) && !request->base.failure && target->data &&
-	    target->length)
-		memmove(target->data, (uint8_t *)target->data + target->sqe.sgl.address,
-			target->length);
+	if (unlikely(target->sqe.sgl.address) && !request->base.failure && target->length) {
+		uint8_t *data = transport_request_data(&request->base);
+
+		if (data)
+			memmove(data, data + target->sqe.sgl.address, target->length);
+	}
 	if (!buffer_queue_submit(&connection->buffers, &request->base, &nvme_tcp_buffer_ops))
 		request->state = REQUEST_AWAITS_BUFFER;
 }

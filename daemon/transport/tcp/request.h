@@ -57,6 +57,9 @@ void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
 
 void nvme_tcp_r2t_send(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request);
 
+/* For a request whose R2T was sent before an upgrade. Without data, its buffer was revoked. */
+void nvme_tcp_r2t_inherit(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request);
+
 /* Checks an H2CData header against its R2T. Returns its request, or NULL and a fault. */
 struct nvme_tcp_request *nvme_tcp_r2t_match(struct nvme_tcp_connection *connection,
 					    const struct pdu_transfer *pdu,
@@ -80,6 +83,9 @@ void nvme_tcp_requests_destroy(struct nvme_tcp_connection *connection);
 
 /* Adds a request that has never been used to the free list. */
 void nvme_tcp_requests_grow(struct nvme_tcp_connection *connection);
+
+/* Lets the requests from before an upgrade go on, once the connection has its thread. */
+void nvme_tcp_requests_take_up_inherited(struct nvme_tcp_connection *connection);
 
 /* Whether a command that is not admitted now ever will be, without more input. */
 bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection);

@@ -3,6 +3,7 @@
 #include "daemon/transport/tcp/observed.h"
 #include "daemon/worker/observer.h"
 #include "nvme/support/cache_lines.h"
+#include "nvme/target/upgrade/queue.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@ int nvme_tcp_requests_init(struct nvme_tcp_connection *connection)
 	uint32_t responses = 2 * count + 1;
 
 	list_init(&connection->free_requests);
+	list_init(&connection->inherited);
 	buffer_queue_init(&connection->buffers, &nvme_tcp_buffer_ops);
 	connection->requests = cache_lines_alloc(count * sizeof(*connection->requests));
 	if (!connection->requests)
@@ -40,6 +42,30 @@ void nvme_tcp_requests_grow(struct nvme_tcp_connection *connection)
 	list_append(&connection->free_requests, &request->in_free);
 }
 
+static void go_on(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)
+{
+	struct target_request *target = &request->base.target;
+
+	if (request->state == REQUEST_AWAITS_CAPSULE || request->state == REQUEST_AWAITS_H2C_DATA)
+		return;
+	if (request->state == REQUEST_AWAITS_TARGET && target_request_awaits_event(target)) {
+		connection->executing++;
+		target_request_await_event_again(target);
+	} else {
+		nvme_tcp_request_start(connection, request);
+	}
+}
+
+void nvme_tcp_requests_take_up_inherited(struct nvme_tcp_connection *connection)
+{
+	list_for_each(struct nvme_tcp_request, request, &connection->inherited, in_free)
+		request->base.device =
+			target_queue_device(&connection->queue, &request->base.target.sqe);
+	while (!list_is_empty(&connection->inherited))
+		go_on(connection, container_of(list_take_first(&connection->inherited),
+					       struct nvme_tcp_request, in_free));
+}
+
 bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connection)
 {
 	if (nvme_tcp_has_free_request(connection) || nvme_tcp_connection_awaits_target(connection))
@@ -50,6 +76,11 @@ bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connectio
 
 void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection)
 {
+	/* The target has none of these, whatever their state was before the upgrade. */
+	while (!list_is_empty(&connection->inherited))
+		container_of(list_take_first(&connection->inherited), struct nvme_tcp_request,
+			     in_free)
+			->state = REQUEST_AWAITS_BUFFER;
 	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
 		struct nvme_tcp_request *request = &connection->requests[i];
 

@@ -11,6 +11,7 @@
 #include "nvme/target/admin/cross_reset.h"
 
 #include "nvme/bdev/core/kind.h"
+#include "nvme/parcel/members.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/log_window.h"
@@ -240,4 +241,35 @@ nvme_status_t cross_reset_log_write(struct target_request *request, struct log_w
 	if (request->sqe.cdw10 & CROSS_RESET_LOG_REMOVE_COMPLETED)
 		drop_completed(source);
 	return NVME_SC_SUCCESS;
+}
+
+static const struct parcel_member reset_members[] = {
+	PARCEL_NUMBER("cntlid", struct cross_reset, cntlid),
+	PARCEL_NUMBER("uniquifier", struct cross_reset, uniquifier),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct cross_reset, in_source, in_target, source, impacted);
+
+void cross_resets_save(const struct target_controller *source, struct parcel *parcel)
+{
+	list_for_each(struct cross_reset, reset, &source->cross_resets, in_source)
+		parcel_put_struct(parcel, "cross_reset", reset_members, reset);
+}
+
+bool cross_resets_load(struct target_controller *source, struct parcel_node *saved)
+{
+	unsigned count = 0;
+
+	parcel_for_each(each, saved, "cross_reset") {
+		struct cross_reset *reset =
+			count++ < CROSS_RESET_LOG_ENTRIES ? calloc(1, sizeof(*reset)) : NULL;
+
+		if (!reset)
+			return false;
+		reset->source = source;
+		parcel_get_members(&each, reset_members, reset);
+		list_init(&reset->in_target);
+		list_append(&source->cross_resets, &reset->in_source);
+	}
+	return true;
 }

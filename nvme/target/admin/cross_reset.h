@@ -5,6 +5,8 @@
 #include "nvmfx/nvme_wire.h"
 
 struct log_window;
+struct parcel;
+struct parcel_node;
 struct target;
 struct target_controller;
 struct target_request;
@@ -23,3 +25,7 @@ void cross_resets_advance(struct target *target);
 
 /* Drops the log of a controller that has ended. */
 void cross_resets_forget(struct target_controller *source);
+
+/* For an upgrade, while none is in progress. Loading returns false if it has no room. */
+void cross_resets_save(const struct target_controller *source, struct parcel *parcel);
+bool cross_resets_load(struct target_controller *source, struct parcel_node *saved);

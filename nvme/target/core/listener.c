@@ -114,6 +114,13 @@ static struct port *port_add(struct target *target, const struct target_address 
 	return port;
 }
 
+void listener_set_port_id(struct target_subsystem *subsystem, struct target_listener *listener,
+			  uint16_t id)
+{
+	if (listener->port_id != id)
+		port_find(subsystem->target, &listener->address)->id = listener->port_id = id;
+}
+
 void listener_destroy(struct target_subsystem *subsystem, struct target_listener *listener)
 {
 	struct port *port = port_find(subsystem->target, &listener->address);

@@ -94,5 +94,9 @@ const struct target_listener *subsystem_listener_for(const struct target_subsyst
 bool subsystem_listens_for(const struct target_subsystem *subsystem,
 			   const struct target_queue *queue);
 
+/* After an upgrade: gives a listener's port the id that hosts know. */
+void listener_set_port_id(struct target_subsystem *subsystem, struct target_listener *listener,
+			  uint16_t id);
+
 void listener_destroy(struct target_subsystem *subsystem, struct target_listener *listener);
 void listeners_destroy(struct target_subsystem *subsystem);

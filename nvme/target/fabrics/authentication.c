@@ -17,6 +17,7 @@
 #include "nvme/target/fabrics/authentication.h"
 
 #include "nvme/auth/exchange.h"
+#include "nvme/parcel/members.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
@@ -423,4 +424,46 @@ void authentication_execute(struct target_request *request)
 			     arrive_on_control_thread);
 	else
 		arrive_on_control_thread(&request->wait.message);
+}
+
+/* Across an upgrade. Between two transactions, a session holds no secret. */
+
+static const struct parcel_member exchange_members[] = {
+	PARCEL_NUMBER("state", struct dhchap_exchange, state),
+	PARCEL_NUMBER("hash", struct dhchap_exchange, hash),
+	PARCEL_NUMBER("group", struct dhchap_exchange, group),
+	PARCEL_NUMBER("sequence", struct dhchap_exchange, sequence),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct dhchap_exchange, host_nqn, subsystem_nqn, failure, cause, transaction,
+		     work);
+PARCEL_FIXED_VALUE(DHCHAP_HAS_SUCCEEDED, 7);
+
+bool authentication_is_idle(const struct target_queue *queue)
+{
+	const struct authentication_session *session = queue->authentication.session;
+
+	return !session || (!queue->authentication.is_required && !session->is_computing &&
+			    !session->has_failed && dhchap_exchange_is_idle(&session->exchange));
+}
+
+void authentication_save(const struct target_queue *queue, struct parcel *parcel)
+{
+	if (queue->authentication.session)
+		parcel_put_struct(parcel, "authentication", exchange_members,
+				  &queue->authentication.session->exchange);
+}
+
+bool authentication_load(struct target_queue *queue, struct parcel_node *saved)
+{
+	if (!parcel_has(saved, "authentication"))
+		return true;
+
+	struct authentication_session *session = open_session(queue);
+
+	if (!session)
+		return false;
+	parcel_get_struct(saved, "authentication", exchange_members, &session->exchange);
+	summarize(session);
+	return true;
 }

@@ -5,6 +5,8 @@
 #include "nvmfx/nvme_wire.h"
 
 struct authenticator;
+struct parcel;
+struct parcel_node;
 struct target_queue;
 struct target_request;
 
@@ -34,3 +36,8 @@ struct authentication_summary {
 /* Returns false if the queue has had nothing to do with authentication. */
 bool target_queue_describe_authentication(const struct target_queue *queue,
 					  struct authentication_summary *summary);
+
+/* Only a queue that is idle can be saved for an upgrade. Loading fails for lack of memory. */
+bool authentication_is_idle(const struct target_queue *queue);
+void authentication_save(const struct target_queue *queue, struct parcel *parcel);
+bool authentication_load(struct target_queue *queue, struct parcel_node *saved);

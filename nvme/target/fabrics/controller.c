@@ -51,16 +51,12 @@ static void drop_host(struct target_subsystem *subsystem, struct target_host *ho
 	}
 }
 
-struct target_controller *controller_create(struct target_subsystem *subsystem,
-					    struct target_queue *admin_queue,
-					    const struct nvmf_connect_data *data,
-					    uint32_t keep_alive_ms)
+struct target_controller *controller_make(struct target_subsystem *subsystem,
+					  struct target_queue *admin_queue, const char *host_nqn,
+					  uint16_t cntlid)
 {
-	if (subsystem->controller_count > (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
-		return NULL;
-
 	struct target_controller *controller = cache_lines_alloc_zeroed(sizeof(*controller));
-	struct target_host *host = controller ? find_or_add_host(subsystem, data->hostnqn) : NULL;
+	struct target_host *host = controller ? find_or_add_host(subsystem, host_nqn) : NULL;
 
 	if (!host) {
 		free(controller);
@@ -76,28 +72,44 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 		subsystem->is_discovery ? BDEV_MAX_IO_SIZE
 					: ana_transfer_size(subsystem, controller->limits);
 	controller->admin_queue = admin_queue;
-	controller->cntlid = cntlid_take(subsystem);
+	controller->cntlid = cntlid;
 	if (!controller_register(controller) || !ns_visibility_create(controller)) {
 		controller_unregister(controller);
 		drop_host(subsystem, host);
 		free(controller);
 		return NULL;
 	}
-	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
-	controller->connect_keep_alive_ms = keep_alive_ms;
-	controller->keep_alive_restarted = true;
 	list_init(&controller->io_queues);
 	list_init(&controller->cross_resets);
 	list_init(&controller->events.requests);
 	pthread_mutex_init(&controller->error_log.lock, NULL);
-	features_reset(controller);
 	list_append(&subsystem->controllers, &controller->in_subsystem);
 	list_append(&subsystem->target->controllers, &controller->in_target);
 	list_init(&controller->in_ticks);
-	controller_note_heard(controller);
 	subsystem->controller_count++;
 	subsystem->references++;
 	list_init(&controller->stale.in_host);
+	return controller;
+}
+
+struct target_controller *controller_create(struct target_subsystem *subsystem,
+					    struct target_queue *admin_queue,
+					    const struct nvmf_connect_data *data,
+					    uint32_t keep_alive_ms)
+{
+	if (subsystem->controller_count > (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
+		return NULL;
+
+	struct target_controller *controller =
+		controller_make(subsystem, admin_queue, data->hostnqn, cntlid_take(subsystem));
+
+	if (!controller)
+		return NULL;
+	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
+	controller->connect_keep_alive_ms = keep_alive_ms;
+	controller->keep_alive_restarted = true;
+	features_reset(controller);
+	controller_note_heard(controller);
 	if (!admin_queue->authentication.is_required) /* else only once it has authenticated */
 		stale_check_add_controller(controller);
 	return controller;

@@ -14,6 +14,11 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 					    const struct nvmf_connect_data *data,
 					    uint32_t keep_alive_ms);
 
+/* The part of creating one that an upgrade shares: it has its id, and no other state yet. */
+struct target_controller *controller_make(struct target_subsystem *subsystem,
+					  struct target_queue *admin_queue, const char *host_nqn,
+					  uint16_t cntlid);
+
 /* These free the queue ids, and have the transport disconnect. */
 void controller_end_io_queue(struct target_queue *queue);
 void controller_end_io_queues(struct target_controller *controller);

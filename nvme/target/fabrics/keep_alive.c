@@ -25,18 +25,14 @@ static uint64_t silence_allowed(const struct target_controller *controller)
 }
 
 /* Any command is a sign of life. Sampling here costs the I/O path nothing. */
-static bool has_heard_from_host(struct target_controller *controller)
+void keep_alive_note_io(struct target_controller *controller)
 {
 	uint64_t completions = 0;
 
 	list_for_each(struct target_queue, queue, &controller->io_queues, in_controller)
 		completions += counter_read(&queue->completions);
-
-	bool heard = controller->heard_from_host || completions != controller->io_completions_seen;
-
-	controller->heard_from_host = false;
+	controller->heard_from_host |= completions != controller->io_completions_seen;
 	controller->io_completions_seen = completions;
-	return heard;
 }
 
 /*
@@ -60,8 +56,10 @@ void keep_alive_tick(struct target_controller *controller, uint64_t now)
 {
 	uint64_t heard_until = target_heard_until(controller->subsystem->target);
 
-	if (has_heard_from_host(controller))
+	keep_alive_note_io(controller);
+	if (controller->heard_from_host)
 		controller->last_heard_at = now;
+	controller->heard_from_host = false;
 	if (interval_is_running(controller, now) ||
 	    heard_until - MIN(controller->last_heard_at, heard_until) < silence_allowed(controller))
 		return;

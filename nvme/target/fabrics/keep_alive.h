@@ -6,6 +6,9 @@
 
 struct target_controller;
 
+/* Sets `heard_from_host` if an I/O command has completed since the last call. */
+void keep_alive_note_io(struct target_controller *controller);
+
 /* Disconnects the controller if its host has been silent for too long. */
 void keep_alive_tick(struct target_controller *controller, uint64_t now);
 

@@ -218,12 +218,17 @@ static void release(struct target_request *request, nvme_status_t status)
 	}
 }
 
-static void cancel(struct target_request *request, nvme_status_t status)
+void rate_limit_give_back(const struct target_request *request)
 {
 	struct rate_limiter *limiter = limiter_of(request);
 
 	if (limiter && has_reserved(limiter, &request->rate_slot))
 		give_time_back(limiter, &request->rate_slot);
+}
+
+static void cancel(struct target_request *request, nvme_status_t status)
+{
+	rate_limit_give_back(request);
 	release(request, status);
 }
 
@@ -232,6 +237,11 @@ static void cancel(struct target_request *request, nvme_status_t status)
 static const struct wait_reason deferred = {DESCRIPTION, cancel, .precedes_execution = true,
 					    .cause = WAIT_RATE_LIMIT};
 static const struct wait_reason executing = {DESCRIPTION, cancel, .cause = WAIT_RATE_LIMIT};
+
+bool rate_limit_holds(const struct target_request *request)
+{
+	return request->wait.reason == &deferred || request->wait.reason == &executing;
+}
 
 static bool wait_for_slot(struct target_request *request, const struct wait_reason *reason,
 			  request_resume_t *resume)

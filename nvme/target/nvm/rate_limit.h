@@ -22,3 +22,9 @@ bool rate_limit_defer(struct target_request *request, request_resume_t *resume);
 
 /* Resumes the queue's requests whose time has come. The caller holds a reference to the queue. */
 void rate_limit_review(struct target_queue *queue);
+
+/* Whether the request waits, and so has a `rate_slot`. */
+bool rate_limit_holds(const struct target_request *request);
+
+/* Frees the time in its slot, if any is reserved. */
+void rate_limit_give_back(const struct target_request *request);

@@ -41,6 +41,7 @@
 	32 /* controllers; so a host with no more is reviewed at each change                       \
 	    */
 
+/* An upgrade carries these values. */
 enum hold_flag {
 	HOLD_FOR_SUSPECTS = 1 << 0, /* it waits for an older controller */
 	HOLD_AS_SUSPECT = 1 << 1,   /* a newer one waits for it */
@@ -310,6 +311,17 @@ void stale_check_add_controller(struct target_controller *controller)
 		review_host(controller->host);
 	else
 		hold(controller, HOLD_FOR_SUSPECTS);
+}
+
+void stale_check_inherit_controller(struct target_controller *controller)
+{
+	list_append(&controller->host->controllers, &controller->stale.in_host);
+	watch_add(controller);
+	if (has_hold(controller, HOLD_ANY))
+		atomic_fetch_add(&controller->host->write_holds, WRITE_HOLD_ONE_CONTROLLER);
+	/* It may be waiting for a controller that was not carried over. */
+	review_soon(controller);
+	post_review(target_of(controller));
 }
 
 void stale_check_remove_controller(struct target_controller *controller)

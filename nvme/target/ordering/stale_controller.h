@@ -12,6 +12,7 @@ void stale_checks_init(struct target *target);
 
 /* On the control thread. At a removal, the controller's queues have begun their write holds. */
 void stale_check_add_controller(struct target_controller *controller);
+void stale_check_inherit_controller(struct target_controller *controller); /* from an upgrade */
 void stale_check_remove_controller(struct target_controller *controller);
 void stale_check_release_controller(struct target_controller *controller); /* before it is freed */
 void stale_checks_tick(struct target *target);

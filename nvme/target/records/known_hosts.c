@@ -8,6 +8,7 @@
  */
 #include "nvme/target/records/known_hosts.h"
 
+#include "nvme/parcel/members.h"
 #include "nvme/support/error.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/controller.h"
@@ -501,4 +502,84 @@ int known_host_restore(struct target *target, const json_object *value, struct e
 	records->has_unsorted_hosts = true;
 	all->last_change = all->stored_change = MAX(all->last_change, host->last_change);
 	return 0;
+}
+
+/* Across an upgrade. */
+
+static const struct parcel_member key_members[] = {
+	PARCEL_TEXT("nqn", struct host_key, nqn),
+	PARCEL_BYTES("host_id", struct host_key, host_id),
+	PARCEL_TEXT("path", struct host_key, path),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct host_key);
+
+static const struct parcel_member host_members[] = {
+	PARCEL_NUMBER("id", struct known_host, id),
+	PARCEL_NUMBER("last_change", struct known_host, last_change),
+	PARCEL_NUMBER("last_gain", struct known_host, last_gain),
+	PARCEL_NUMBER("departure", struct known_host, departure),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct known_host, key, in_subsystem, in_changed, in_nqn_group, in_path_group,
+		     in_absent, records, nqn_group, path_group, controller_count, seen);
+
+void known_hosts_save(const struct subsystem_records *records, struct parcel *parcel)
+{
+	list_for_each(struct known_host, host, &records->known_hosts, in_subsystem) {
+		parcel_begin(parcel, "known_host");
+		parcel_put_members(parcel, key_members, &host->key);
+		parcel_put_members(parcel, host_members, host);
+		parcel_put_number(parcel, "is_changed", list_is_linked(&host->in_changed));
+		seen_save(&host->seen, parcel);
+		parcel_end(parcel);
+	}
+}
+
+bool known_hosts_load(struct subsystem_records *records, struct parcel_node *saved)
+{
+	parcel_for_each(each, saved, "known_host") {
+		struct host_key key = {0};
+
+		parcel_get_members(&each, key_members, &key);
+
+		struct known_host *host = create(records, &key);
+
+		if (!host)
+			return false;
+		parcel_get_members(&each, host_members, host);
+		if (parcel_get_number(&each, "is_changed"))
+			list_append(&all_records(host)->changed_hosts, &host->in_changed);
+		if (!seen_load(&host->seen, &each))
+			return false;
+	}
+	return sort_restored(records);
+}
+
+void known_host_save_link(const struct target_controller *controller, struct parcel *parcel)
+{
+	if (controller->known_host)
+		parcel_put_struct(parcel, "known_host", key_members, &controller->known_host->key);
+}
+
+bool known_host_load_link(struct target_controller *controller, struct parcel_node *saved)
+{
+	struct subsystem_records *records = controller->subsystem->records;
+	struct host_key key = {0};
+
+	if (!parcel_has(saved, "known_host"))
+		return true;
+	parcel_get_struct(saved, "known_host", key_members, &key);
+
+	struct known_host **known =
+		records ? tfind(&key, &records->hosts_by_key, compare_keys) : NULL;
+
+	if (!known)
+		return false;
+	controller->known_host = *known;
+	(*known)->controller_count++;
+	list_remove(&(*known)->in_absent);
+	if (!(*known)->seen.count)
+		list_remove(&(*known)->in_nqn_group);
+	return true;
 }

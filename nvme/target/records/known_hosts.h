@@ -7,6 +7,8 @@
 
 struct known_host;
 struct namespace_state;
+struct parcel;
+struct parcel_node;
 struct seen_namespace;
 struct seen_set;
 struct subsystem_records;
@@ -39,6 +41,13 @@ uint64_t known_host_last_gain(const struct known_host *host);
 
 void known_hosts_destroy(struct subsystem_records *records);
 int known_host_restore(struct target *target, const json_object *value, struct error *error);
+
+/* For an upgrade: a subsystem's records, and then which is each controller's. False is a failure.
+ */
+void known_hosts_save(const struct subsystem_records *records, struct parcel *parcel);
+bool known_hosts_load(struct subsystem_records *records, struct parcel_node *saved);
+void known_host_save_link(const struct target_controller *controller, struct parcel *parcel);
+bool known_host_load_link(struct target_controller *controller, struct parcel_node *saved);
 
 /* A host that saw the device with this UUID and has not shut its controller down, or NULL. */
 const char *target_find_host_of_device(const struct target *target, const uint8_t uuid[16]);

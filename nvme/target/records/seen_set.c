@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/target/records/seen_set.h"
 
+#include "nvme/parcel/members.h"
 #include "nvme/support/error.h"
 #include "nvme/target/core/controller_namespaces.h"
 #include "nvme/target/core/limits.h"
@@ -115,4 +116,51 @@ int seen_decode(struct seen_set *set, const json_object *list, struct error *err
 		seen->data.block_size = block_size;
 	}
 	return 0;
+}
+
+/* Each controller has an entry for each namespace, so these are too many for a group each. */
+struct saved_entry {
+	uint32_t nsid, block_size;
+	uint64_t instance;
+	uuid_t name, device;
+	uint8_t stage;
+} __attribute__((packed));
+
+PARCEL_OTHER_MEMBERS(struct seen_namespace, nsid, stage, data, device);
+PARCEL_FIXED_VALUE(SEEN_RELEASED, 3);
+
+void seen_save(const struct seen_set *set, struct parcel *parcel)
+{
+	struct saved_entry *saved = parcel_put_room(parcel, "seen", set->count * sizeof(*saved));
+
+	for (uint32_t i = 0; saved && i < set->count; i++) {
+		const struct seen_namespace *seen = &set->entries[i];
+
+		saved[i] = (struct saved_entry){seen->nsid, seen->data.block_size,
+						seen->data.instance, .stage = seen->stage};
+		memcpy(saved[i].name, seen->data.name, sizeof(uuid_t));
+		memcpy(saved[i].device, seen->device, sizeof(uuid_t));
+	}
+}
+
+bool seen_load(struct seen_set *set, struct parcel_node *node)
+{
+	size_t size;
+	const struct saved_entry *saved = parcel_get_bytes(node, "seen", &size);
+	size_t count = size / sizeof(*saved);
+
+	if (count && !(set->entries = calloc(count, sizeof(*set->entries))))
+		return false;
+	set->count = set->capacity = count;
+	for (size_t i = 0; i < count; i++) {
+		struct seen_namespace *seen = &set->entries[i];
+
+		seen->nsid = saved[i].nsid;
+		seen->stage = saved[i].stage;
+		seen->data.instance = saved[i].instance;
+		seen->data.block_size = saved[i].block_size;
+		memcpy(seen->data.name, saved[i].name, sizeof(uuid_t));
+		memcpy(seen->device, saved[i].device, sizeof(uuid_t));
+	}
+	return true;
 }

@@ -5,6 +5,8 @@
 #include "nvme/support/error.h"
 #include "nvme/support/json.h"
 
+struct parcel;
+struct parcel_node;
 struct seen_namespace;
 struct seen_set;
 
@@ -15,3 +17,7 @@ void seen_remove(struct seen_set *set, uint32_t nsid);
 bool seen_copy(struct seen_set *copy, const struct seen_set *set);
 json_object *seen_encode(const struct seen_set *set);
 int seen_decode(struct seen_set *set, const json_object *list, struct error *error);
+
+/* For an upgrade. Loading, into a new set, fails only for lack of memory. */
+void seen_save(const struct seen_set *set, struct parcel *parcel);
+bool seen_load(struct seen_set *set, struct parcel_node *node);

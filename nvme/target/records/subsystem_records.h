@@ -9,6 +9,8 @@
 
 #include <uuid/uuid.h>
 
+struct parcel;
+struct parcel_node;
 struct target;
 
 /* The data that last had an NSID. */
@@ -47,3 +49,7 @@ void subsystem_records_prune(struct subsystem_records *records);
 
 /* Frees those of all subsystems, and leaves the store alone. */
 void subsystem_records_destroy_all(struct target *target);
+
+/* For an upgrade. Loading replaces all, leaves the store alone, and fails for lack of memory. */
+void subsystem_records_save_all(const struct target *target, struct parcel *parcel);
+bool subsystem_records_load_all(struct target *target, struct parcel_node *saved);

@@ -5,6 +5,7 @@
  */
 #include "nvme/target/reservation/records.h"
 
+#include "nvme/parcel/members.h"
 #include "nvme/support/error.h"
 #include "nvme/support/log.h"
 #include "nvme/target/core/namespace_state.h"
@@ -185,4 +186,123 @@ int reservation_record_restore(struct target *target, const json_object *value, 
 
 	free(decoded);
 	return result;
+}
+
+/* Across an upgrade. */
+
+static const struct parcel_member record_members[] = {
+	PARCEL_BYTES("name", struct reservation_record, name),
+	PARCEL_NUMBER("is_in_file", struct reservation_record, is_in_file),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct reservation_record, in_target, table);
+
+static const struct parcel_member table_members[] = {
+	PARCEL_NUMBER("type", struct reservation_table, type),
+	PARCEL_NUMBER("persists", struct reservation_table, persists),
+	PARCEL_NUMBER("generation", struct reservation_table, generation),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct reservation_table, count, registrants);
+
+static const struct parcel_member registrant_members[] = {
+	PARCEL_BYTES("host_id", struct registrant, host_id),
+	PARCEL_NUMBER("key", struct registrant, key),
+	PARCEL_NUMBER("is_holder", struct registrant, is_holder),
+	PARCEL_NUMBER("has_nqn", struct registrant, has_nqn),
+	PARCEL_TEXT("nqn", struct registrant, nqn),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct registrant);
+
+static void save_table(const struct reservation_table *table, struct parcel *parcel)
+{
+	parcel_put_members(parcel, table_members, table);
+	for (unsigned i = 0; i < table->count; i++)
+		parcel_put_struct(parcel, "registrant", registrant_members, &table->registrants[i]);
+}
+
+/* A group that is missing gives an empty table. */
+static struct reservation_table *load_table(struct parcel_node *saved)
+{
+	unsigned count = 0;
+
+	parcel_for_each(each, saved, "registrant")
+		count++;
+
+	struct reservation_table *table =
+		count > RESERVATION_MAX_REGISTRANTS
+			? NULL
+			: calloc(1, offsetof(struct reservation_table, registrants) +
+					    count * sizeof(struct registrant));
+
+	if (!table)
+		return NULL;
+	parcel_get_members(saved, table_members, table);
+	parcel_for_each(each, saved, "registrant")
+		parcel_get_members(&each, registrant_members, &table->registrants[table->count++]);
+	return table;
+}
+
+void reservation_records_save(const struct target *target, struct parcel *parcel)
+{
+	list_for_each(struct reservation_record, record, &target->records.reservations, in_target) {
+		if (!record->table)
+			continue;
+		parcel_begin(parcel, "reservations");
+		parcel_put_members(parcel, record_members, record);
+		save_table(record->table, parcel);
+		parcel_end(parcel);
+	}
+}
+
+bool reservation_records_load(struct target *target, struct parcel_node *saved)
+{
+	struct target_records *all = &target->records;
+
+	list_for_each_safe(struct reservation_record, record, &all->reservations, in_target) {
+		if (record->table)
+			destroy(all, record);
+	}
+	parcel_for_each(each, saved, "reservations") {
+		struct reservation_record loaded = {0};
+
+		parcel_get_members(&each, record_members, &loaded);
+
+		struct reservation_record *record =
+			find(all, loaded.name) ? NULL : add(all, loaded.name);
+
+		if (!record || !(record->table = load_table(&each)))
+			return false;
+		record->is_in_file = loaded.is_in_file;
+	}
+	return true;
+}
+
+void reservation_record_save(const struct namespace_state *state, struct parcel *parcel)
+{
+	if (!state->reservations.record)
+		return;
+	parcel_begin(parcel, "reservations");
+	save_table(reservations_table(state), parcel);
+	parcel_end(parcel);
+}
+
+bool reservation_record_load(struct namespace_state *state, struct parcel_node *saved)
+{
+	struct parcel_node group = parcel_get_group(saved, "reservations");
+	struct reservation_table *replaced = reservations_table(state);
+
+	if (!parcel_exists(&group) && !state->reservations.record)
+		return true;
+
+	struct reservation_table *table = load_table(&group);
+
+	if (!table || !reservation_record_take(state)) {
+		free(table);
+		return false;
+	}
+	reservations_publish(state, table);
+	reservations_free_table(replaced);
+	return true;
 }

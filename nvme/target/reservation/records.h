@@ -6,6 +6,8 @@
 #include "nvme/support/json.h"
 
 struct namespace_state;
+struct parcel;
+struct parcel_node;
 struct reservation_table;
 struct target;
 
@@ -26,3 +28,12 @@ bool reservation_record_put(const struct namespace_state *state,
 int reservation_record_restore(struct target *target, const json_object *value,
 			       struct error *error);
 void reservation_records_destroy(struct target *target);
+
+/*
+ * For an upgrade: the records whose namespaces have gone, and then those of each namespace. Loading
+ * replaces what is there, before any queue runs. It returns false if there is no room.
+ */
+void reservation_records_save(const struct target *target, struct parcel *parcel);
+bool reservation_records_load(struct target *target, struct parcel_node *saved);
+void reservation_record_save(const struct namespace_state *state, struct parcel *parcel);
+bool reservation_record_load(struct namespace_state *state, struct parcel_node *saved);
