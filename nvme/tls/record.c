@@ -12,9 +12,7 @@
 
 #define AES_BLOCK 16
 #define MIN_MAX_CONTENT 512 /* the least that a peer can ask for */
-/* A call into OpenSSL costs more than a copy of this much, so short pieces are joined first. */
-#define SHORT_PIECE 512
-#define CIPHER_FAILED "OpenSSL's cipher has failed"
+#define CIPHER_FAILED "the TLS session is closed, or OpenSSL's cipher has failed"
 
 static void fail(struct tls_session *session, uint8_t alert, const char *cause)
 {
@@ -22,6 +20,11 @@ static void fail(struct tls_session *session, uint8_t alert, const char *cause)
 		session->failure = cause;
 		session->alert = alert;
 	}
+}
+
+void tls_session_refuse(struct tls_session *session, const char *cause)
+{
+	fail(session, SSL_AD_UNEXPECTED_MESSAGE, cause);
 }
 
 /* Keys. */
@@ -100,60 +103,63 @@ static bool begin_record(const struct tls_cipher *cipher, struct tls_traffic *tr
 
 /* Sending. */
 
-static bool encrypt(EVP_CIPHER_CTX *context, uint8_t *to, const uint8_t *from, size_t size)
+static void fail_to_seal(struct tls_session *session)
 {
-	int written;
-
-	return !size || EVP_EncryptUpdate(context, to, &written, from, (int)size);
-}
-
-static size_t seal_record(struct tls_session *session, uint8_t type, const struct iovec *pieces,
-			  size_t count, uint8_t *output)
-{
-	EVP_CIPHER_CTX *context = session->sealer.context;
-	uint8_t *next = output + TLS_HEADER_SIZE, *joined = next;
-	size_t size = 1;
-	int written;
-
-	for (size_t i = 0; i < count; i++)
-		size += pieces[i].iov_len;
-	output[0] = SSL3_RT_APPLICATION_DATA;
-	output[1] = TLS1_2_VERSION_MAJOR;
-	output[2] = TLS1_2_VERSION_MINOR;
-	output[3] = (size + TLS_TAG_SIZE) >> 8;
-	output[4] = size + TLS_TAG_SIZE;
-
-	bool done = begin_record(&session->sealer, &session->state.send, output, size);
-
-	for (size_t i = 0; i < count; i++) {
-		const uint8_t *bytes = pieces[i].iov_base;
-		size_t length = pieces[i].iov_len;
-		/* OpenSSL is quickest from the start of a block. */
-		size_t head = length < SHORT_PIECE
-				      ? length
-				      : (output + TLS_HEADER_SIZE - next) & (AES_BLOCK - 1);
-
-		if (head)
-			memcpy(next, bytes, head);
-		if (length > head) {
-			done = done && encrypt(context, joined, joined, next + head - joined) &&
-			       encrypt(context, next + head, bytes + head, length - head);
-			joined = next + length;
-		}
-		next += length;
-	}
-	*next++ = type;
-
-	OSSL_PARAM tag[] = {OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, next, TLS_TAG_SIZE),
-			    OSSL_PARAM_END};
-
-	if (likely(done && encrypt(context, joined, joined, next - joined) &&
-		   EVP_EncryptFinal_ex(context, next, &written) &&
-		   EVP_CIPHER_CTX_get_params(context, tag)))
-		return next + TLS_TAG_SIZE - output;
 	session->is_silent = true;
 	fail(session, SSL_AD_INTERNAL_ERROR, CIPHER_FAILED);
-	return 0;
+}
+
+static void seal_header(struct tls_session *session, size_t length, uint8_t *header)
+{
+	header[0] = SSL3_RT_APPLICATION_DATA;
+	header[1] = TLS1_2_VERSION_MAJOR;
+	header[2] = TLS1_2_VERSION_MINOR;
+	header[3] = (length + TLS_TRAILER_SIZE) >> 8;
+	header[4] = length + TLS_TRAILER_SIZE;
+	if (unlikely(session->is_silent ||
+		     !begin_record(&session->sealer, &session->state.send, header, length + 1)))
+		fail_to_seal(session);
+}
+
+void tls_seal_part(struct tls_session *session, uint8_t *to, const uint8_t *from, size_t length)
+{
+	int written;
+
+	if (likely(!session->is_silent &&
+		   EVP_EncryptUpdate(session->sealer.context, to, &written, from, (int)length)))
+		return;
+	memset(to, 0, length);
+	fail_to_seal(session);
+}
+
+static void seal_trailer(struct tls_session *session, uint8_t type, uint8_t *trailer)
+{
+	OSSL_PARAM tag[] = {
+		OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, trailer + 1, TLS_TAG_SIZE),
+		OSSL_PARAM_END};
+	int written;
+
+	tls_seal_part(session, trailer, &type, 1);
+	if (likely(!session->is_silent &&
+		   EVP_EncryptFinal_ex(session->sealer.context, trailer + 1, &written) &&
+		   EVP_CIPHER_CTX_get_params(session->sealer.context, tag)))
+		return;
+	memset(trailer, 0, TLS_TRAILER_SIZE);
+	fail_to_seal(session);
+}
+
+void tls_seal_end(struct tls_session *session, uint8_t trailer[TLS_TRAILER_SIZE])
+{
+	seal_trailer(session, SSL3_RT_APPLICATION_DATA, trailer);
+}
+
+static size_t seal_message(struct tls_session *session, uint8_t type, const uint8_t *message,
+			   size_t length, uint8_t *output)
+{
+	seal_header(session, length, output);
+	tls_seal_part(session, output + TLS_HEADER_SIZE, message, length);
+	seal_trailer(session, type, output + TLS_HEADER_SIZE + length);
+	return length + TLS_RECORD_OVERHEAD;
 }
 
 static uint64_t key_limit(const struct tls_state *state)
@@ -172,39 +178,42 @@ static size_t seal_key_update(struct tls_session *session, uint8_t *output)
 	/* The answer to a request must not be a request. */
 	bool requests = !state->owes_update && must_request_update(state);
 	uint8_t message[] = {SSL3_MT_KEY_UPDATE, 0, 0, 1, requests};
-	size_t size = seal_record(session, SSL3_RT_HANDSHAKE,
-				  &(struct iovec){message, sizeof(message)}, 1, output);
+	size_t size = seal_message(session, SSL3_RT_HANDSHAKE, message, sizeof(message), output);
 
 	state->owes_update = false;
 	state->awaits_update |= requests;
-	if (size && update_key(session, true))
-		return size;
-	session->is_silent = true;
-	fail(session, SSL_AD_INTERNAL_ERROR, CIPHER_FAILED);
-	return 0;
+	if (!update_key(session, true))
+		fail_to_seal(session);
+	return size;
+}
+
+size_t tls_seal_begin(struct tls_session *session, size_t length, uint8_t *start)
+{
+	const struct tls_state *state = &session->state;
+	size_t size = 0;
+
+	if (unlikely(state->owes_update || state->send.blocks >= key_limit(state) ||
+		     must_request_update(state)))
+		size = seal_key_update(session, start);
+	seal_header(session, length, start + size);
+	return size + TLS_HEADER_SIZE;
 }
 
 size_t tls_seal(struct tls_session *session, const struct iovec *pieces, size_t count,
 		uint8_t *output)
 {
-	const struct tls_state *state = &session->state;
-	size_t update_size = 0;
+	size_t length = 0;
 
-	if (unlikely(session->is_silent)) {
-		fail(session, SSL_AD_INTERNAL_ERROR, "the TLS session is closed");
-		return 0;
-	}
-	if (unlikely(state->owes_update || state->send.blocks >= key_limit(state) ||
-		     must_request_update(state))) {
-		update_size = seal_key_update(session, output);
-		if (!update_size)
-			return 0;
-	}
+	for (size_t i = 0; i < count; i++)
+		length += pieces[i].iov_len;
 
-	size_t size =
-		seal_record(session, SSL3_RT_APPLICATION_DATA, pieces, count, output + update_size);
+	uint8_t *next = output + tls_seal_begin(session, length, output);
 
-	return size ? update_size + size : 0;
+	for (size_t i = 0; i < count; next += pieces[i++].iov_len)
+		if (pieces[i].iov_len)
+			tls_seal_part(session, next, pieces[i].iov_base, pieces[i].iov_len);
+	tls_seal_end(session, next);
+	return unlikely(session->is_silent) ? 0 : next + TLS_TRAILER_SIZE - output;
 }
 
 size_t tls_seal_alert(struct tls_session *session, uint8_t *output)
@@ -213,9 +222,11 @@ size_t tls_seal_alert(struct tls_session *session, uint8_t *output)
 
 	if (session->is_silent)
 		return 0;
+
+	size_t size = seal_message(session, SSL3_RT_ALERT, alert, sizeof(alert), output);
+
 	session->is_silent = true;
-	return seal_record(session, SSL3_RT_ALERT, &(struct iovec){alert, sizeof(alert)}, 1,
-			   output);
+	return size;
 }
 
 /* Receiving. */

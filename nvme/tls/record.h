@@ -15,12 +15,13 @@
 
 #define TLS_HEADER_SIZE 5
 #define TLS_TAG_SIZE 16
+#define TLS_TRAILER_SIZE (1 + TLS_TAG_SIZE) /* the content's type, and the tag */
 #define TLS_NONCE_SIZE 12
 #define TLS_MAX_CONTENT 16384
 #define TLS_MAX_RECORD (TLS_HEADER_SIZE + TLS_MAX_CONTENT + 1 + TLS_TAG_SIZE)
 
 /* The most that sealing adds to the content: a record's overhead, and a KeyUpdate before it. */
-#define TLS_RECORD_OVERHEAD (TLS_HEADER_SIZE + 1 + TLS_TAG_SIZE)
+#define TLS_RECORD_OVERHEAD (TLS_HEADER_SIZE + TLS_TRAILER_SIZE)
 #define TLS_SEAL_OVERHEAD (2 * TLS_RECORD_OVERHEAD + 5)
 #define TLS_ALERT_SIZE (TLS_RECORD_OVERHEAD + 2)
 
@@ -87,6 +88,15 @@ size_t tls_seal(struct tls_session *session, const struct iovec *pieces, size_t 
 		uint8_t *output);
 
 /*
+ * The same in steps, for a record that does not lie in one place. The start, of at most
+ * TLS_SEAL_OVERHEAD bytes, is followed by parts that total `length`, and by the trailer. A part may
+ * be encrypted in place. After a failure, `is_silent` is set and they write zeros.
+ */
+size_t tls_seal_begin(struct tls_session *session, size_t length, uint8_t *start);
+void tls_seal_part(struct tls_session *session, uint8_t *to, const uint8_t *from, size_t length);
+void tls_seal_end(struct tls_session *session, uint8_t trailer[TLS_TRAILER_SIZE]);
+
+/*
  * Writes the last record, of TLS_ALERT_SIZE bytes: the alert for `failure`, or else close_notify.
  * Returns 0 if none is to be sent.
  */
@@ -99,6 +109,9 @@ size_t tls_seal_alert(struct tls_session *session, uint8_t *output);
  */
 size_t tls_receive(struct tls_session *session, struct tls_partial *partial, const uint8_t *input,
 		   size_t length, struct iovec *content);
+
+/* Fails the session for a reason of the caller's: a static string. */
+void tls_session_refuse(struct tls_session *session, const char *cause);
 
 static inline bool tls_session_has_ended(const struct tls_session *session)
 {

@@ -119,11 +119,41 @@ def _initiator(options: Options) -> Trial:
     return _trial(options, f"{READ.title}, two initiators on the socket path", arms, [ratio])
 
 
+def _secured(options: Options, load: Load, suffix: str = "") -> list[Arm]:
+    plain = _model(options, load)
+    model = plain.but(suffix, replace(plain.target, tls=True))
+    socket, xdp = (lineup.ours(options, model, [path]) for path in ("socket", "xdp"))
+    return socket + lineup.spdk(options, model) + xdp
+
+
+def _tls(options: Options, load: Load) -> Trial:
+    to_spdk = [Ratio(PATHS[path][0], Kind.SPDK, least=1.5) for path in ("socket", "xdp")]
+    ratios = [each for ratio in to_spdk for each in lineup.for_each_build(options, ratio)]
+    return _trial(options, f"{load.title}, TLS", _secured(options, load), ratios)
+
+
+def _tls_bulk(options: Options) -> Trial:
+    """Against what one core could do if TLS cost only its cipher."""
+    load = WORKLOADS["128k-read"]
+    model = _model(options, load)
+    cores = model.target.cores
+    cipher = Arm(Kind.CIPHER, Target(Kind.CIPHER, cores), load, cores, Initiator.CIPHER)
+    arms = _secured(options, load, " TLS") + lineup.ours(options, model, ["socket", "xdp"])
+    ratios = []
+    for name in (PATHS[path][0] for path in ("socket", "xdp")):
+        ratios += [Ratio(f"{name} TLS", name, least=0.85, plus=cipher.name)]
+        ratios += [Ratio(f"{name} TLS", Kind.SPDK)]
+    return _trial(options, f"{load.title}, TLS", [*arms, cipher], ratios)
+
+
 FURTHER: dict[str, Callable[[Options], Trial]] = {
     "ram": lambda options: _on_sockets(options, WORKLOADS["4k-mix"], ", RAM disk", "ram"),
     "digests": lambda options: _on_sockets(options, replace(READ, digests=True), ", both digests"),
     "connections": _connections,
     "initiator": _initiator,
+    "tls-read-4k": lambda options: _tls(options, READ),
+    "tls-write-4k": lambda options: _tls(options, WRITE),
+    "tls-read-128k": _tls_bulk,
 }
 
 

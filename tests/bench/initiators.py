@@ -11,7 +11,7 @@ from . import drives, linux
 from .cores import listed
 from .machine import BenchError, Job, Machine
 from .plan import KIB, Arm, Initiator, Kind, Load
-from .servers import DEVICE_MIB, MIB, Server, spdk_environment
+from .servers import DEVICE_MIB, MIB, Server, spdk_environment, tls_key_file
 
 RECEIVE_KIB = (32, 64, 128, 256, 512)
 COMMAND_PDU, DATA_HEADER, RESPONSE_PDU = 72, 24, 24
@@ -57,6 +57,8 @@ class Nvmfxperf:
         flags: list[object] = ["-w", load.pattern, "-o", load.size, "-P", load.connections]
         flags += ["-q", load.depth * load.connections, "-c", f"[{listed(self.arm.host_cores)}]"]
         flags += [] if load.read_percent is None else ["-M", load.read_percent]
+        if self.arm.target.tls:
+            flags += ["-S", "ssl", "--psk-path", tls_key_file(self.machine)]
         return flags + (["-H", "-I"] if load.digests else [])
 
     def _devices(self) -> list[str]:
@@ -159,7 +161,28 @@ class BareFileClient(Nvmfxperf):
         return ["--device", self.server.settings["file"]]
 
 
+class Cipher(Nvmfxperf):
+    """How many of the load's I/Os OpenSSL alone can encrypt, in full records."""
+
+    def __init__(self, arm: Arm, server: Server) -> None:
+        super().__init__(arm, server)
+        self.seconds, self.ramp = math.ceil(self.seconds), 0
+
+    def command(self) -> list[object]:
+        what = ["-evp", "aes-128-gcm", "-bytes", 16 * KIB, "-seconds", self.seconds]
+        return ["taskset", "-c", self.arm.host_cores[0], "openssl", "speed", "-mr", *what]
+
+    def outcome(self, output: str) -> Outcome:
+        found = re.search(r"^\+F:.*:([\d.]+)$", output, re.MULTILINE)
+        if not found:
+            raise BenchError(f"openssl speed printed no rate:\n{output}")
+        rate = float(found[1])
+        figures = {"iops": rate / self.arm.load.size, "mib_per_second": rate / MIB}
+        return Outcome(figures, self.seconds)
+
+
 CLIENTS = {
+    Initiator.CIPHER: Cipher,
     Initiator.NVMFXPERF: Nvmfxperf,
     Initiator.LINUX: Nvmfxperf,
     Initiator.SPDK: SpdkPerf,

@@ -24,7 +24,8 @@ TABLE_ROWS = (
     *(*ONE_CONNECTION_ROWS, "many-read", "many-write"),
     *(f"file-{row}" for row in ONE_CONNECTION_ROWS),
 )
-ROWS = (*TABLE_ROWS, "ram", "digests", "connections", "initiator")
+TLS_ROWS = ("tls-read-4k", "tls-write-4k", "tls-read-128k")
+ROWS = (*TABLE_ROWS, "ram", "digests", "connections", "initiator", *TLS_ROWS)
 
 
 @dataclass

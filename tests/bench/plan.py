@@ -57,6 +57,7 @@ class Kind(enum.StrEnum):
     LOCAL = "local drive"
     BARE = "bare socket"
     BARE_FILE = "bare file"
+    CIPHER = "openssl speed"
 
 
 class Initiator(enum.StrEnum):
@@ -65,6 +66,7 @@ class Initiator(enum.StrEnum):
     LINUX = "Linux host"  # nvmfxperf on the kernel's block devices
     BARE = "bare socket"
     BARE_FILE = "bare file"  # nvmfxperf on the file itself
+    CIPHER = "openssl speed"
 
 
 PINNED = ("--path", "xdp")
@@ -91,6 +93,7 @@ class Target:
     path: str = ""
     device: str = "null"  # or "ram", "file" or "drive"
     subsystems: int = 1
+    tls: bool = False
 
     @property
     def chooses_paths(self) -> bool:
@@ -121,6 +124,7 @@ class Ratio:
     most: float | None = None
     aim: float | None = None
     lifted: bool = False  # the floor counts only if the XDP path carried the arm's I/O
+    plus: str = ""  # an arm whose time for an I/O is added to the base's
 
 
 @dataclass
@@ -136,4 +140,6 @@ class Trial:
 
     def __post_init__(self) -> None:
         names = {arm.name for arm in self.arms}
-        self.ratios = [each for each in self.ratios if {each.arm, each.base} <= names]
+        self.ratios = [
+            each for each in self.ratios if {each.arm, each.base, each.plus or each.base} <= names
+        ]

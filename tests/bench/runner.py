@@ -14,7 +14,7 @@ from .linux import LinuxTarget
 from .machine import BenchError, Job
 from .memory import MemoryWatch
 from .options import Options
-from .plan import Arm, Kind, Target, Trial
+from .plan import Arm, Kind, Ratio, Target, Trial
 from .results import ArmResult, RatioResult, Sample, TrialResult, round_ratios, was_lifted
 from .servers import Nvmfxd, Server, Spdk, xdp_share
 
@@ -24,11 +24,19 @@ SERVERS = {
     Kind.LINUX: LinuxTarget,
     Kind.BARE: BareSocket,
     Kind.BARE_FILE: BareFile,
+    Kind.CIPHER: Server,
     Kind.RUNNING: Server,
     Kind.LOCAL: Server,
 }
 CPU_READINGS = 5  # in a measurement; each takes a little from the cores under test
 MEMORY_PERIOD = 0.2  # seconds
+
+
+def _rounds(arms: dict[str, ArmResult], ratio: Ratio) -> list[float]:
+    """Times add, and so do the ratios to their rates."""
+    bases = [arms[name] for name in (ratio.base, ratio.plus) if name]
+    parts = [round_ratios(arms[ratio.arm], base, ratio.figure) for base in bases]
+    return [sum(each) for each in zip(*parts, strict=False)]
 
 
 class Runner:
@@ -67,7 +75,7 @@ class Runner:
         """Wait for the load to end, and return each side's CPU use under it."""
         arm, bed = client.arm, self._bed
         machines = {"host": client.machine}
-        if arm.target.kind not in (Kind.RUNNING, Kind.LOCAL, Kind.BARE_FILE):
+        if arm.target.kind not in (Kind.RUNNING, Kind.LOCAL, Kind.BARE_FILE, Kind.CIPHER):
             machines["target"] = client.server.machine
         readings: dict[str, list[cpu.Reading]] = {side: [] for side in machines}
         deadline = time.monotonic() + client.seconds + PATIENCE
@@ -167,13 +175,13 @@ class Runner:
         ratios = [
             RatioResult(
                 arm=each.arm,
-                base=each.base,
+                base=f"({each.base} + {each.plus})" if each.plus else each.base,
                 figure=each.figure,
                 least=each.least,
                 most=each.most,
                 aim=each.aim,
                 lacks_lift=each.lifted and not was_lifted(arms[each.arm]),
-                rounds=round_ratios(arms[each.arm], arms[each.base], each.figure),
+                rounds=_rounds(arms, each),
             )
             for each in trial.ratios
         ]

@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Targets at work. nvmfxd and SPDK's are set up by the same calls."""
 
+import base64
 import math
+import os
 import re
 import shlex
 import time
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +22,17 @@ MIB = 1 << 20
 BLOCK_SIZE = 512
 DEVICE_MIB = {"null": 1024, "ram": 256, "file": 128}
 QUEUE_DEPTH, MAX_IO_SIZE = 128, 128 << 10
+
+
+_SECRET = os.urandom(32)
+_ENCODED = base64.b64encode(_SECRET + zlib.crc32(_SECRET).to_bytes(4, "little")).decode()
+
+
+def tls_key_file(machine: Machine) -> str:
+    """This run's key, for TLS_AES_128_GCM_SHA256."""
+    path = f"{machine.folder}/tls.key"
+    machine.shell(f"umask 77; printf %s NVMeTLSkey-1:01:{_ENCODED}: >{shlex.quote(path)}")
+    return path
 
 
 @dataclass
@@ -143,12 +157,16 @@ class RpcServer(Server):
         options = self.options
         where = {"trtype": options.transport.upper(), "adrfam": options.family}
         where |= {"traddr": self.link.address, "trsvcid": str(options.port)}
+        tls = self.target.tls
+        key, channel = ({"psk": "bench"}, {"secure_channel": True}) if tls else ({}, {})
+        if tls:
+            self.rpc("keyring_file_add_key", name="bench", path=tls_key_file(self.machine))
         for number, nqn in enumerate(self.nqns):
             namespace = {"bdev_name": self._make_bdev(number)}
             self.rpc("nvmf_create_subsystem", nqn=nqn, serial_number=f"BENCH{number}")
-            self.rpc("nvmf_subsystem_add_host", nqn=nqn, host=options.host_nqn)
+            self.rpc("nvmf_subsystem_add_host", nqn=nqn, host=options.host_nqn, **key)
             self.rpc("nvmf_subsystem_add_ns", nqn=nqn, namespace=namespace)
-            self.rpc("nvmf_subsystem_add_listener", nqn=nqn, listen_address=where)
+            self.rpc("nvmf_subsystem_add_listener", nqn=nqn, listen_address=where, **channel)
 
     def pause(self) -> None:
         self.job.signal("SIGSTOP")
@@ -231,6 +249,8 @@ class Spdk(RpcServer):
         # veth copies what is sent without a copy, so there that only adds its notifications.
         sock = {"impl_name": "posix", "enable_zerocopy_send_server": bool(options.address)}
         self.configure("sock_impl_set_options", sock | dict(options.spdk_sock))
+        if target.tls:
+            self.rpc("sock_impl_set_options", impl_name="ssl", tls_version=13)
         small, large = pools * self.SMALL_BUFFERS, pools * self.LARGE_BUFFERS
         self.configure("iobuf_set_options", {"small_pool_count": small, "large_pool_count": large})
         self.rpc("framework_start_init")
