@@ -79,6 +79,8 @@ static void furnish(void)
 	static const char key[] = "DHHC-1:00:YSBrZXkgb2YganVzdCB0aGlydHktdHdvIGJ5dGVzLi4+I85j:";
 	static const char controller_key[] =
 		"DHHC-1:00:dGhlIGNvbnRyb2xsZXIgaGFzIG9uZSBsaWtlIGl0Li7mtyEp:";
+	static const char tls_key[] =
+		"NVMeTLSkey-1:01:YSBUTFMga2V5IG9mIHRoaXJ0eS10d28gYnl0ZXMuLi79AgfT:";
 
 	assert_int_equal(mkdir("srv", 0700), 0);
 	for (size_t i = 0; i < ARRAY_SIZE(images); i++) {
@@ -87,6 +89,7 @@ static void furnish(void)
 	}
 	cell_write_file("key", key, strlen(key));
 	cell_write_file("ckey", controller_key, strlen(controller_key));
+	cell_write_file("tlskey", tls_key, strlen(tls_key));
 }
 
 static void *enter(void *argument)

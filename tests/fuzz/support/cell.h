@@ -12,7 +12,7 @@
 
 #include "tests/fuzz/support/input.h"
 
-/* `body` finds one.img and two.img, here and in /srv, and the key files `key` and `ckey`. */
+/* `body` finds one.img and two.img, here and in /srv, and the keys `key`, `ckey` and `tlskey`. */
 void cell_run(void (*body)(const uint8_t *data, size_t size), const uint8_t *data, size_t size);
 
 /* For `body`. */

@@ -55,12 +55,14 @@ DISCOVERY_ENTRY = {
     "trtype": (0, "B"),
     "adrfam": (1, "B"),
     "subtype": (2, "B"),
+    "treq": (3, "B"),
     "portid": (4, "H"),
     "cntlid": (6, "H"),
     "asqsz": (8, "H"),
     "trsvcid": (32, "32s"),
     "subnqn": (256, "256s"),
     "traddr": (512, "256s"),
+    "sectype": (768, "B"),
 }
 
 
