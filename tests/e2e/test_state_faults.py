@@ -99,7 +99,9 @@ def test_a_change_that_cannot_be_stored_is_undone_unless_it_takes_away(machine, 
     assert [method for method in stayed if not any(word in method for word in takes_away)] == [
         "nvmf_set_config",
         "nvmf_subsystem_set_keys",
+        "nvmfx_set_tls_key",
         "nvmf_subsystem_set_ns_ana_group",
+        "nvmfx_set_listener_tls",
         "nvmf_subsystem_listener_set_ana_state",
         "nvmf_subsystem_allow_any_host",
     ]

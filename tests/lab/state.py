@@ -14,6 +14,7 @@ from .access import listen_address
 from .configs import HOST, Site
 from .daemon import NQN, PORT
 from .nvme.dhchap import Key
+from .nvme.tls import TlsKey
 from .shim import build_shim, preloaded
 from .target import MIB, cores
 
@@ -118,9 +119,16 @@ def every_change(machine):
     yield "nvmf_subsystem_add_ns", subsystem | {"namespace": {"bdev_name": "Malloc0"}}
     yield "nvmf_subsystem_add_host", host
     yield "nvmf_subsystem_set_keys", host | {"dhchap_key": "key"}
+    yield (
+        "keyring_file_add_key",
+        {"name": "tls", "path": TlsKey.generate().save(machine.folder / "tls.key")},
+    )
+    yield "nvmfx_set_tls_key", host | {"psk": "tls"}
     yield "nvmf_ns_add_host", host | {"nsid": 7}
     yield "nvmf_subsystem_set_ns_ana_group", subsystem | {"nsid": 7, "anagrpid": 3}
     yield "nvmf_subsystem_add_listener", listener
+    yield "nvmfx_set_listener_tls", listener | {"tls": "optional"}
+    yield "nvmfx_set_listener_tls", listener | {"tls": "required"}
     inaccessible = listener | {"ana_state": "inaccessible", "anagrpid": 3}
     yield "nvmf_subsystem_listener_set_ana_state", inaccessible
     yield "nvmf_subsystem_allow_any_host", subsystem | {"allow_any_host": True}

@@ -102,6 +102,11 @@ class TlsKey:
     def generate(cls, size=32, transform=True):
         return cls(os.urandom(size), transform)
 
+    @classmethod
+    def parse(cls, text):
+        _, transform, encoded, _ = text.split(":")
+        return cls(base64.b64decode(encoded)[:-4], transform != "00")
+
     @property
     def hash_id(self):
         return len(self.secret) // 16 - 1
