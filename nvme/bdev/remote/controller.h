@@ -17,6 +17,7 @@
 #include "nvme/auth/keyring.h"
 #include "nvme/bdev/controller/controller.h"
 #include "nvme/bdev/controller/unflushed.h"
+#include "nvme/bdev/core/upgrade_ops.h"
 #include "nvme/host/controller/controller.h"
 
 #include <limits.h>
@@ -170,6 +171,7 @@ static inline uint32_t remote_max_command_length(const struct remote *remote)
 }
 
 extern const struct bdev_kind bdev_remote_kind;
+extern const struct bdev_upgrade_ops remote_upgrade;
 
 /* open.c: the kind's operations. */
 int remote_open(struct bdev_set *set, const char *name, const struct remote_options *options,
@@ -177,6 +179,11 @@ int remote_open(struct bdev_set *set, const char *name, const struct remote_opti
 struct bdev *remote_open_sibling(struct bdev *bdev, const char *name, uint32_t nsid,
 				 struct error *error);
 int remote_namespace_close(struct bdev *bdev, struct error *error);
+
+/* Makes one with room for `capacity` namespaces, and with no association or supervisor yet. */
+struct remote *remote_create(struct bdev_set *set, const char *label,
+			     const struct remote_options *options, unsigned capacity,
+			     struct error *error);
 
 /* queue.c */
 void remote_queue_init(struct remote *remote, unsigned index);
@@ -198,6 +205,7 @@ void remote_disconnect(struct remote *remote);
 
 /* supervisor.c */
 void remote_supervisor_init(struct remote *remote);
+/* Without an association, it starts by making one. */
 int remote_supervisor_start(struct remote *remote, struct error *error);
 void remote_supervisor_stop(struct remote *remote);
 /* Ends all reconnecting, and gives a silent target a few seconds to answer what is in flight. */

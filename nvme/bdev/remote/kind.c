@@ -261,6 +261,7 @@ const struct bdev_kind bdev_remote_kind = {
 	.close = remote_namespace_close,
 	.report = report_namespace,
 	.get_reach = get_reach,
+	.upgrade = &remote_upgrade,
 	.is_remote = true,
 	.key_params = {"psk", "dhchap_key", "dhchap_ctrlr_key"},
 };

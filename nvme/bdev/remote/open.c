@@ -232,7 +232,7 @@ static bool map_bounce_buffers(struct remote *remote)
 	return remote->bounce_buffers;
 }
 
-static int start(struct remote *remote, const char *name, unsigned capacity, struct error *error)
+static int allocate(struct remote *remote, unsigned capacity, struct error *error)
 {
 	unsigned workers = remote->set->thread_count;
 
@@ -245,12 +245,36 @@ static int start(struct remote *remote, const char *name, unsigned capacity, str
 	remote->namespace_capacity = capacity;
 	remote->namespaces = calloc(capacity, sizeof(*remote->namespaces));
 	remote->queues = aligned_alloc(CACHE_LINE, workers * sizeof(*remote->queues));
-	if (!remote->payloads || !remote->namespaces || !remote->queues ||
+	if (!remote->label || !remote->payloads || !remote->namespaces || !remote->queues ||
 	    (remote->options.is_isolated && !map_bounce_buffers(remote)))
 		return error_set(error, -ENOMEM, "out of memory");
 	for (unsigned i = 0; i < workers; i++)
 		remote_queue_init(remote, i);
 	remote_supervisor_init(remote);
+	return 0;
+}
+
+struct remote *remote_create(struct bdev_set *set, const char *label,
+			     const struct remote_options *options, unsigned capacity,
+			     struct error *error)
+{
+	struct remote *remote = calloc(1, sizeof(*remote));
+
+	if (!remote) {
+		error_set(error, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	remote->label = strdup(label);
+	remote->options = *options;
+	remote->set = set;
+	if (allocate(remote, capacity, error) == 0)
+		return remote;
+	destroy(remote);
+	return NULL;
+}
+
+static int start(struct remote *remote, const char *name, unsigned capacity, struct error *error)
+{
 	if (remote_connect(remote, error) || host_namespaces_forget(remote->controller, error) ||
 	    find_namespaces(remote, name, capacity, error) || remote_open_pairs(remote, error))
 		return error->code;
@@ -263,15 +287,14 @@ int remote_open(struct bdev_set *set, const char *name, const struct remote_opti
 		struct bdev **bdevs, unsigned capacity, struct error *error)
 {
 	const struct nvmfx_address *address = &options->address;
-	struct remote *remote = calloc(1, sizeof(*remote));
+	char label[BDEV_NAME_SIZE + sizeof(*address)];
 
-	if (!remote || asprintf(&remote->label, "%s (%s port %s)", name, address->traddr,
-				address->trsvcid) < 0) {
-		free(remote);
-		return error_set(error, -ENOMEM, "%s: out of memory", name);
-	}
-	remote->options = *options;
-	remote->set = set;
+	snprintf(label, sizeof(label), "%s (%s port %s)", name, address->traddr, address->trsvcid);
+
+	struct remote *remote = remote_create(set, label, options, capacity, error);
+
+	if (!remote)
+		return error_prefix(error, "%s", label);
 	if (start(remote, name, capacity, error)) {
 		error_prefix(error, "%s", remote->label);
 		destroy(remote);

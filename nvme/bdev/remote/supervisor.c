@@ -226,11 +226,11 @@ static bool reconnect(struct remote *remote)
 	struct error error;
 	int reported = 0;
 
-	remote->state = REMOTE_CONNECTING;
 	remote->fail_io_at =
 		options->io_fail_timeout ? lost_at + options->io_fail_timeout * SECOND : give_up_at;
 
-	uint64_t linger_time = host_fabrics_linger_time(remote->controller);
+	uint64_t linger_time =
+		remote->controller ? host_fabrics_linger_time(remote->controller) : 0;
 
 	remote_disconnect(remote);
 	if (remote->has_unanswered_write) {
@@ -265,14 +265,15 @@ static void keep_connected(struct remote *remote)
 {
 	struct error cause;
 
-	do {
+	while (remote->state == REMOTE_CONNECTED || reconnect(remote)) {
 		lend_pairs(remote);
 		watch(remote, &cause);
 		recall_pairs(remote, &cause);
 		if (remote->is_closing)
 			return;
 		log_warning("%s: %s", remote->label, cause.text);
-	} while (reconnect(remote));
+		remote->state = REMOTE_CONNECTING;
+	}
 	remote->state = REMOTE_FAILED;
 	fail_io(remote, NVME_SC_INTERNAL | NVME_SC_DNR);
 	outlast_old_controller(remote);
@@ -301,7 +302,8 @@ int remote_supervisor_start(struct remote *remote, struct error *error)
 	pthread_attr_t attributes;
 	sigset_t all_signals;
 
-	remote->state = REMOTE_CONNECTED;
+	if (remote->controller)
+		remote->state = REMOTE_CONNECTED;
 	sigfillset(&all_signals);
 	pthread_attr_init(&attributes);
 	pthread_attr_setsigmask_np(&attributes, &all_signals);
