@@ -116,6 +116,7 @@ static json_object *describe_flow(const struct loads *loads, const struct flow *
 		describe_tcp_path(object, flow);
 	else
 		describe_rdma_path(object, flow_rdma_connection(flow));
+	json_set_text(object, "tls", flow_tls_suite(flow));
 	json_set_text(object, "placed_by",
 		      flow->queue->qid ? placed_by_names[flow->placed_by] : NULL);
 	json_set_number(object, "commands", counter_read(flow->commands));

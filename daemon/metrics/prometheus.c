@@ -241,6 +241,8 @@ static void print_daemon(FILE *out, const struct metrics_sample *sample)
 	fprintf(out, "%s{path=\"xdp\"} %u\n", metric.name, sample->xdp_queues);
 	fprintf(out, "%s{path=\"socket\"} %u\n", metric.name, sample->socket_queues);
 	fprintf(out, "%s{path=\"rdma\"} %u\n", metric.name, sample->rdma_queues);
+	metric = begin(out, "tls", "queues", "gauge", "Connected queues of any kind that use TLS.");
+	fprintf(out, "%s %u\n", metric.name, sample->secured_queues);
 	for (unsigned i = 0; i < sample->counter_count; i++) {
 		metric = begin(out, sample->counters[i].name, "total", "counter",
 			       "The counter of this name in nvmfx_get_status.");

@@ -132,6 +132,7 @@ static void take_workers(struct metrics_sample *sample, struct steering *steerin
 		};
 	}
 	list_for_each(struct flow, flow, &steering->flows.all, in_flows) {
+		sample->secured_queues += flow_is_live(flow) && flow->queue->is_secured;
 		if (flow_is_live_io(flow)) {
 			sample->workers[flow->destination->index].io_queues++;
 			sample->xdp_queues += flow_is_lifted(flow);

@@ -44,7 +44,7 @@ struct metrics_sample {
 	unsigned worker_count;
 	unsigned pending_bdevs, pending_addresses, failed_bdevs;
 	bool has_unstored_state, is_drained;
-	unsigned admin_queues, xdp_queues, socket_queues, rdma_queues;
+	unsigned admin_queues, xdp_queues, socket_queues, rdma_queues, secured_queues;
 	struct {
 		const char *name;
 		uint64_t value;

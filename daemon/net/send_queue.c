@@ -67,6 +67,35 @@ const void *send_queue_add_buffer(struct send_queue *queue, void *buffer, uint32
 	return piece->bytes;
 }
 
+void send_queue_copy_headers(struct send_queue *queue, const void *bytes, size_t length)
+{
+	for (size_t done = 0, part; done < length; done += part) {
+		part = MIN(length - done, send_queue_room_before_wrap(queue));
+		memcpy(send_queue_add_headers(queue, part), (const uint8_t *)bytes + done, part);
+	}
+}
+
+uint8_t *send_queue_pass_buffer(struct send_queue *to, struct send_queue *from, uint32_t length)
+{
+	struct send_piece *piece = send_queue_piece_at(from, from->first_piece);
+	uint8_t *buffer = piece->allocation;
+	uint8_t *bytes =
+		buffer + (piece->bytes - (piece->kind == SEND_PIECE_ZEROS ? zeros : buffer));
+	bool is_last = length == piece->length;
+
+	*send_queue_piece_at(to, to->end_piece++) = (struct send_piece){
+		.bytes = bytes,
+		.length = length,
+		.kind = is_last ? SEND_PIECE_BUFFER : SEND_PIECE_SLICE,
+		.allocation = buffer,
+	};
+	to->length += length;
+	if (is_last)
+		piece->kind = SEND_PIECE_SLICE;
+	send_queue_release(from, length);
+	return bytes;
+}
+
 /* Replaces the first `replaced` bytes with one piece on the heap: `length` new ones, then those. */
 static int gather_on_heap(struct send_queue *queue, const void *bytes, size_t length,
 			  size_t replaced)

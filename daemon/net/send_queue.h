@@ -14,7 +14,8 @@ enum send_piece_kind {
 	SEND_PIECE_HEADERS,
 	SEND_PIECE_BUFFER,
 	SEND_PIECE_ZEROS, /* it has a buffer too, which only counts against its host */
-	SEND_PIECE_HEAP
+	SEND_PIECE_HEAP,
+	SEND_PIECE_SLICE /* of a buffer that a later piece frees */
 };
 
 struct send_piece {
@@ -41,6 +42,11 @@ struct send_queue {
 	uint32_t cursor_piece;
 	size_t cursor_offset; /* of that piece's first byte */
 };
+
+static inline bool send_piece_is_in_buffer(const struct send_piece *piece)
+{
+	return piece->kind == SEND_PIECE_BUFFER || piece->kind == SEND_PIECE_SLICE;
+}
 
 /* On the control thread. */
 int send_queue_init(struct send_queue *queue, uint32_t pieces, uint32_t header_bytes,
@@ -77,10 +83,16 @@ static inline bool send_queue_has_room(const struct send_queue *queue, uint32_t 
 		       queue->ring_size;
 }
 
+/* So many headers can be added at once, however many that is, if the queue has room. */
+static inline uint32_t send_queue_room_before_wrap(const struct send_queue *queue)
+{
+	return queue->ring_size - (queue->ring_end & (queue->ring_size - 1));
+}
+
 /* Adds `length` bytes for the caller to fill in. They have no alignment. */
 static ALWAYS_INLINE uint8_t *send_queue_add_headers(struct send_queue *queue, uint32_t length)
 {
-	uint32_t before_wrap = queue->ring_size - (queue->ring_end & (queue->ring_size - 1));
+	uint32_t before_wrap = send_queue_room_before_wrap(queue);
 
 	if (unlikely(length > before_wrap))
 		queue->ring_end += before_wrap;
@@ -99,6 +111,16 @@ static ALWAYS_INLINE uint8_t *send_queue_add_headers(struct send_queue *queue, u
 	piece->ring_end = queue->ring_end;
 	return bytes;
 }
+
+/* Adds any number of bytes for which the queue has room, in at most two pieces. */
+void send_queue_copy_headers(struct send_queue *queue, const void *bytes, size_t length);
+
+/*
+ * Moves the first `length` bytes of the first piece of `from`, which has a buffer, to the end of
+ * `to`. Returns their place in that buffer, for the caller to fill in. `to` frees the buffer once
+ * it has the last of it, so until then `from` must not drop the rest before `to` has dropped these.
+ */
+uint8_t *send_queue_pass_buffer(struct send_queue *to, struct send_queue *from, uint32_t length);
 
 /*
  * Adds a buffer of `length` bytes that the queue's user holds, or as many zeros in its place.

@@ -13,6 +13,7 @@
 #include "daemon/steer/path_choice.h"
 #include "daemon/steer/stalls.h"
 #include "daemon/transport/tcp/connection.h"
+#include "daemon/transport/tcp/handshake.h"
 #include "nvme/support/pause.h"
 
 struct flow;
@@ -52,6 +53,7 @@ struct flows {
 	void *by_id;			     /* a tsearch() tree */
 	unsigned bound_for[MAX_WORKERS + 1]; /* those that have not ended, by their destination */
 	struct admission admission;
+	struct handshaker handshaker;
 	const struct flow_tap *tap; /* see tcp_flows_set_tap() */
 	struct pause_watch
 		pauses; /* of the control thread, checked at each of the target's ticks */

@@ -390,6 +390,7 @@ void steering_destroy(struct steering *steering)
 {
 	loop_timer_cancel(&steering->tick);
 	flows_close_all(&steering->flows);
+	handshaker_destroy(&steering->flows.handshaker);
 	for (unsigned i = 0; i < steering->flows.worker_count; i++)
 		loop_timer_cancel(&steering->path_trials[i].timer);
 	path_monitor_stop(&steering->path_monitor);

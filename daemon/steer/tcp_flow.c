@@ -6,6 +6,7 @@
 #include "daemon/steer/lift_plan.h"
 #include "daemon/steer/pause.h"
 #include "daemon/steer/wanted_path.h"
+#include "daemon/transport/tcp/secure_channel.h"
 #include "daemon/transport/tcp/upgrade.h"
 #include "nvme/support/cache_lines.h"
 
@@ -180,6 +181,14 @@ static void connected(struct nvme_tcp_connection *connection)
 		place(flow);
 }
 
+const char *flow_tls_suite(const struct flow *flow)
+{
+	const struct secure_channel *tls =
+		flow_is_tcp(flow) ? flow_tcp_connection(flow)->tls : NULL;
+
+	return tls ? tls_suite_name(tls->identity.hash) : NULL;
+}
+
 void tcp_flow_renew_conntrack(struct flow *flow)
 {
 	conntrack_keep(flow->flows->packet_rules.conntrack, flow->endpoints,
@@ -243,6 +252,7 @@ static struct tcp_flow *allocate(struct flows *flows, const struct nvme_tcp_opti
 
 	connection->options = options;
 	connection->control = flows->control;
+	connection->handshaker = &flows->handshaker;
 	connection->events = &events;
 	tcp->flow = (struct flow){
 		.operations = &operations,

@@ -59,6 +59,9 @@ static inline const char *tcp_flow_twin_obstacle(const struct flow *flow)
 		       : NULL;
 }
 
+/* The cipher suite, or NULL for a flow without TLS. */
+const char *flow_tls_suite(const struct flow *flow);
+
 static inline bool flow_is_lifted(const struct flow *flow)
 {
 	return flow_is_tcp(flow) && !flow_tcp_connection(flow)->stream.socket_reason;

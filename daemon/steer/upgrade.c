@@ -18,8 +18,9 @@ static const struct parcel_member total_members[] = {
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct flows, workers, control, worker_count, target, fast_path, netlink,
-		     packet_rules, all, by_id, bound_for, admission, tap, pauses, io_queues_so_far,
-		     is_closing, pause, has_had_bound_flow, trim, place, identified, moved, ended);
+		     packet_rules, all, by_id, bound_for, admission, handshaker, tap, pauses,
+		     io_queues_so_far, is_closing, pause, has_had_bound_flow, trim, place,
+		     identified, moved, ended);
 
 /* Of its route, only what tells a change of interfaces: the next lift finds the rest. */
 static const struct parcel_member flow_members[] = {

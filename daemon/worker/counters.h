@@ -21,7 +21,10 @@
 	X(core_moves)                                                                              \
 	X(buffer_waits)                                                                            \
 	X(pdu_errors)                                                                              \
-	X(data_digest_errors)
+	X(data_digest_errors)                                                                      \
+	X(tls_handshakes)                                                                          \
+	X(tls_handshake_errors)                                                                    \
+	X(tls_record_errors)
 
 /* Totals of all the TCP engines on one thread. */
 struct tcp_counters {

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Small blocks are cut from slabs that are never unmapped, and have a free list for each power of
- * two. A large block is a mapping of its own. Under ASan all come from the heap, which it checks.
+ * two. A large block is a mapping of its own. A few of those are kept as spares, since each
+ * munmap() interrupts every worker and a TLS handshake frees several. Under ASan all come from the
+ * heap, which it checks.
  */
 #include "nvme/support/undumped.h"
 
@@ -19,6 +21,8 @@
 
 #define MIN_ORDER 6
 #define MAX_ORDER 11 /* hosts' data comes in larger blocks, which must go back to the system */
+#define SPARE_COUNT 16
+#define MAX_SPARE_SIZE (32 * KIB)
 #define SLAB_SIZE MIB
 #define HUGE_PAGE_SIZE (2 * MIB)
 #define STACK_SCRUB_SIZE (24 * KIB)
@@ -118,6 +122,8 @@ static struct {
 	struct block *free[MAX_ORDER + 1];
 	uint8_t *slab;
 	size_t slab_left;
+	struct block *spares[SPARE_COUNT];
+	unsigned next_spare;
 } store = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct block *cut_block(size_t capacity)
@@ -134,12 +140,45 @@ static struct block *cut_block(size_t capacity)
 	return (struct block *)(store.slab + store.slab_left);
 }
 
+static struct block *take_spare(size_t capacity)
+{
+	struct block *block = NULL;
+
+	pthread_mutex_lock(&store.lock);
+	for (unsigned i = 0; i < SPARE_COUNT && !block; i++) {
+		if (store.spares[i] && store.spares[i]->capacity == capacity) {
+			block = store.spares[i];
+			store.spares[i] = NULL;
+		}
+	}
+	pthread_mutex_unlock(&store.lock);
+	return block;
+}
+
+/* Returns the spare that it has pushed out, or NULL. */
+static struct block *keep_spare(struct block *block)
+{
+	unsigned i = 0;
+
+	pthread_mutex_lock(&store.lock);
+	while (i < SPARE_COUNT && store.spares[i])
+		i++;
+	if (i == SPARE_COUNT)
+		i = store.next_spare++ % SPARE_COUNT;
+
+	struct block *old = store.spares[i];
+
+	store.spares[i] = block;
+	pthread_mutex_unlock(&store.lock);
+	return old;
+}
+
 static struct block *get_block(size_t size)
 {
 	struct block *block;
 
 	if (size > 1U << MAX_ORDER) {
-		block = undumped_map(sizeof(*block) + size, 0);
+		block = take_spare(size) ?: undumped_map(sizeof(*block) + size, 0);
 	} else {
 		size = round_up_to_power_of_two(MAX(size, 1U << MIN_ORDER));
 
@@ -161,7 +200,10 @@ static struct block *get_block(size_t size)
 static void put_block(struct block *block)
 {
 	if (block->capacity > 1U << MAX_ORDER) {
-		munmap(block, sizeof(*block) + block->capacity);
+		if (block->capacity <= MAX_SPARE_SIZE)
+			block = keep_spare(block);
+		if (block)
+			munmap(block, sizeof(*block) + block->capacity);
 		return;
 	}
 
@@ -238,8 +280,26 @@ __attribute__((noinline)) static void clear_vector_registers(void)
 				   "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14",
 				   "xmm15");
 }
+
+/* OpenSSL's code for AVX-512 clears the registers that this does not. */
+__attribute__((noinline)) void undumped_clear_registers(void)
+{
+	if (__builtin_cpu_supports("avx"))
+		__asm__ volatile("vzeroall"
+				 :
+				 :
+				 : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",
+				   "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14",
+				   "xmm15");
+	else
+		clear_vector_registers();
+}
 #else
 static void clear_vector_registers(void)
+{
+}
+
+void undumped_clear_registers(void)
 {
 }
 #endif

@@ -25,5 +25,8 @@ void *undumped_map_shared(const char *name, size_t size, int *fd);
 /* Maps the start of such a memfd, aligned for huge pages. NULL, with errno, if it is too short. */
 void *undumped_map_file(int fd, size_t size);
 
+/* The cheap part of the next: the registers in which a cipher leaves its round keys. */
+void undumped_clear_registers(void);
+
 /* Wipes this thread's vector registers and unused stack, where calls leave copies of secrets. */
 void undumped_scrub_thread(void);

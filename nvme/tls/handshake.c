@@ -19,7 +19,7 @@
 
 /* NVMe/TCP names ffdhe3072 and P-384. GnuTLS and OpenSSL lead with X25519 or P-256. */
 #define GROUPS "X25519:P-256:P-384:P-521:X448:ffdhe3072:ffdhe4096:ffdhe6144:ffdhe8192:ffdhe2048"
-#define MAX_HANDSHAKE_INPUT (16 * KIB)
+#define MAX_HANDSHAKE_INPUT (32 * KIB) /* Finished may be padded to a full record */
 #define RECORD_SIZE_LIMIT_EXTENSION 28
 #define TICKET_AGE_SIZE 4
 #define WRONG_KEY "its key is not the one that was given for it"

@@ -20,6 +20,7 @@ static const struct column columns[] = {
 	{"SNDWND", COLUMN_SIZE, .key = "send_window"},
 	{"RCVWND", COLUMN_SIZE, .key = "receive_window"},
 	{"RETRANS", COLUMN_NUMBER, .key = "retransmits"},
+	{"TLS", COLUMN_TEXT, .key = "tls"},
 	{"SUBSYSTEM", COLUMN_TEXT, .key = "subsystem_nqn"},
 	{"HOST", COLUMN_TEXT, .key = "host_nqn"},
 	{"WHY NOT XDP", COLUMN_TEXT, .key = "reason"},

@@ -4,6 +4,7 @@
 #include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/steer/steering.h"
+#include "daemon/steer/tcp_flow.h"
 #include "nvme/target/host_keys.h"
 
 #include <stdio.h>
@@ -92,6 +93,8 @@ static json_object *describe_qpair(const struct flow *flow)
 	json_set(object, "listen_address", rpc_describe_address(&queue->listen_address));
 	json_set(object, "peer_address", rpc_describe_address(&peer));
 	describe_authentication(object, queue);
+	if (flow_tls_suite(flow))
+		json_set_text(object, "tls", flow_tls_suite(flow));
 	if (queue->is_secured)
 		json_set_flag(object, "nvmfx_tls", true);
 	return object;

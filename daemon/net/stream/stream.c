@@ -138,6 +138,8 @@ static void serve(struct loop_task *task)
 
 	if (unlikely(stream->resume_wanted) && !stream->is_broken)
 		deliver_held_bytes(stream);
+	if (unlikely(stream->before_sending))
+		stream->before_sending(stream);
 
 	bool is_finished = stream->is_broken || (stream->lifted ? engine_stream_serve(stream)
 								: socket_stream_serve(stream));

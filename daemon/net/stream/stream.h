@@ -49,6 +49,7 @@ struct stream {
 	const struct stream_events *events;
 	struct send_queue sends;
 	bool expects_bulk; /* large payloads are due, which are better read straight into place */
+	void (*before_sending)(struct stream *stream); /* may be NULL; it may add to `sends` */
 
 	struct worker *worker;
 	struct lifted *lifted; /* NULL on a socket */

@@ -34,11 +34,11 @@ static const struct parcel_member stream_members[] = {
 	PARCEL_NUMBER("retransmits", struct stream, retransmits),
 	{0},
 };
-PARCEL_OTHER_MEMBERS(struct stream, reader, events, sends, expects_bulk, worker, lifted, in_flight,
-		     phase, is_paused, resume_wanted, peer_has_closed, is_broken, unread,
-		     counted_unread, service, linger, health_timer, health_due, timers, socket,
-		     socket_events, peeks_until, socket_is_full, has_sent_fin, aborts, zero_copy,
-		     sample, must_leave_engine, tap, endpoints, key, useful_segments,
+PARCEL_OTHER_MEMBERS(struct stream, reader, events, sends, expects_bulk, before_sending, worker,
+		     lifted, in_flight, phase, is_paused, resume_wanted, peer_has_closed, is_broken,
+		     unread, counted_unread, service, linger, health_timer, health_due, timers,
+		     socket, socket_events, peeks_until, socket_is_full, has_sent_fin, aborts,
+		     zero_copy, sample, must_leave_engine, tap, endpoints, key, useful_segments,
 		     hand_backs_for_timeouts, socket_reason);
 
 static const struct parcel_member sample_members[] = {
@@ -66,9 +66,9 @@ static const struct parcel_member zero_copy_members[] = {
 PARCEL_OTHER_MEMBERS(struct zero_copy, is_allowed, referenced, records);
 PARCEL_FIXED_VALUE(ZERO_COPY_OFF, 3);
 
-static void save_unsent(struct send_queue *sends, struct parcel *parcel)
+void send_queue_save(struct send_queue *sends, const char *name, struct parcel *parcel)
 {
-	uint8_t *room = parcel_put_room(parcel, "unsent", sends->length);
+	uint8_t *room = parcel_put_room(parcel, name, sends->length);
 
 	for (size_t done = 0; room && done < sends->length;) {
 		const struct iovec piece = send_queue_peek(sends, done, sends->length - done);
@@ -76,7 +76,6 @@ static void save_unsent(struct send_queue *sends, struct parcel *parcel)
 		memcpy(room + done, piece.iov_base, piece.iov_len);
 		done += piece.iov_len;
 	}
-	parcel_put_number(parcel, "output_end", send_queue_end(sends));
 }
 
 void stream_save(struct stream *stream, struct parcel *parcel)
@@ -92,7 +91,8 @@ void stream_save(struct stream *stream, struct parcel *parcel)
 	parcel_put_number(parcel, "may_zero_copy", zero_copy_is_still_allowed(&stream->zero_copy));
 	parcel_put_bytes(parcel, "unread", unread->bytes ? unread->bytes + unread->start : NULL,
 			 byte_queue_length(unread));
-	save_unsent(&stream->sends, parcel);
+	send_queue_save(&stream->sends, "unsent", parcel);
+	parcel_put_number(parcel, "output_end", send_queue_end(&stream->sends));
 }
 
 int stream_load_socket(struct parcel_node *saved, struct endpoints *endpoints)

@@ -13,3 +13,6 @@ int stream_load_socket(struct parcel_node *saved, struct endpoints *endpoints);
 
 /* After stream_init(). It does not touch the socket. Returns false if there is no memory. */
 bool stream_load(struct stream *stream, struct parcel_node *saved);
+
+/* Writes its bytes as one field. */
+void send_queue_save(struct send_queue *sends, const char *name, struct parcel *parcel);

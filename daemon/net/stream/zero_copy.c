@@ -130,7 +130,7 @@ struct gathered {
 	unsigned count;
 	size_t length;
 	struct iovec vectors[MAX_PIECES];
-	void *buffers[MAX_PIECES]; /* NULL for headers and zeros */
+	void *buffers[MAX_PIECES]; /* to refer to; or NULL */
 };
 
 /* Stops at bytes that it cannot keep: those on the heap, or in another worker's pool. */
@@ -139,6 +139,7 @@ static void gather(struct gathered *gathered, struct send_queue *sends, struct s
 {
 	const struct buffer_pool *pool = &record->owner->pool;
 	size_t header_bytes = 0, referenced = 0, skip;
+	void *last_buffer = NULL;
 
 	gathered->count = gathered->length = 0;
 	while (gathered->length < sends->length && gathered->count < MAX_PIECES) {
@@ -150,9 +151,11 @@ static void gather(struct gathered *gathered, struct send_queue *sends, struct s
 		    piece->length <= HEADER_ROOM - header_bytes) {
 			bytes = memcpy(record->headers + header_bytes, bytes, piece->length);
 			header_bytes += piece->length;
-		} else if (piece->kind == SEND_PIECE_BUFFER && referenced < allowed &&
+		} else if (send_piece_is_in_buffer(piece) && piece->allocation == last_buffer) {
+			/* TLS records cut a buffer into slices, for which one reference will do. */
+		} else if (send_piece_is_in_buffer(piece) && referenced < allowed &&
 			   buffer_pool_owns(pool, piece->allocation)) {
-			buffer = piece->allocation;
+			buffer = last_buffer = piece->allocation;
 			referenced += buffer_pool_size_of(pool, buffer);
 		} else if (piece->kind != SEND_PIECE_ZEROS) {
 			return;

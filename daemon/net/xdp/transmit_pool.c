@@ -186,13 +186,13 @@ static uint32_t add_part(struct pool_transmitter *self, struct packet *packet,
 
 	if (piece->kind == SEND_PIECE_ZEROS)
 		length = MIN(length, FRAME_SIZE);
-	else if (piece->kind == SEND_PIECE_BUFFER)
+	else if (send_piece_is_in_buffer(piece))
 		length = MIN(length, FRAME_SIZE - (uintptr_t)bytes % FRAME_SIZE);
 	/* Enough descriptors must stay for a copy of all the rest. */
 	if (length >= MIN_UNCOPIED && packet->descriptors_left > frames_to_copy(left - length)) {
 		if (piece->kind == SEND_PIECE_ZEROS)
 			return add_zeros(self, packet, length);
-		if (piece->kind == SEND_PIECE_BUFFER && buffer_may_ref(self->worker) &&
+		if (send_piece_is_in_buffer(piece) && buffer_may_ref(self->worker) &&
 		    buffer_pool_owns(&self->worker->pool, bytes))
 			return add_from_pool(self, packet, piece->allocation, bytes, length);
 	}

@@ -2,7 +2,9 @@
 /* Opens and ends a connection, and handles the events of its stream, buffers and queue. */
 #include "daemon/transport/tcp/connection.h"
 
+#include "daemon/transport/tcp/handshake.h"
 #include "daemon/transport/tcp/observed.h"
+#include "daemon/transport/tcp/secure_channel.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -72,6 +74,10 @@ void nvme_tcp_connection_end(struct nvme_tcp_connection *connection, uint64_t li
 	if (!connection->has_ended) {
 		connection->has_ended = true;
 		nvme_tcp_receive_stop(connection);
+		if (connection->handshake)
+			nvme_tcp_handshake_cancel(connection);
+		if (connection->tls)
+			secure_channel_end(connection);
 		nvme_tcp_observe_end(connection);
 		nvme_tcp_requests_abandon(connection);
 		nvme_tcp_move_cancel(connection);
@@ -114,7 +120,8 @@ static void do_work(struct loop_task *task)
 		container_of(task, struct nvme_tcp_connection, work);
 
 	if (connection->has_ended) {
-		if (!connection->is_drained || connection->stream.phase != STREAM_CLOSED)
+		if (!connection->is_drained || connection->stream.phase != STREAM_CLOSED ||
+		    connection->handshake)
 			return;
 		buffer_user_leave(&connection->buffers.user);
 		worker_post(connection->control, &connection->finished, report_finished);
@@ -151,6 +158,8 @@ static void stream_ended(struct stream *stream, const char *cause)
 
 static void stream_closed(struct stream *stream)
 {
+	if (from_stream(stream)->tls)
+		secure_channel_drop_answers(from_stream(stream));
 	nvme_tcp_connection_schedule_work(from_stream(stream));
 }
 
@@ -164,8 +173,11 @@ static void reclaim_buffers(struct buffer_user *user, bool may_use_heap, bool ot
 	if (stalled_for < STALL_BEFORE_RECLAIM)
 		return;
 	nvme_tcp_r2t_revoke_buffers(connection);
-	if (may_use_heap && user->held)
+	if (may_use_heap && user->held) {
+		if (connection->tls)
+			secure_channel_flush(connection);
 		send_queue_move_to_heap(&connection->stream.sends);
+	}
 	/* While the target has its commands, the host may only be waiting for those. */
 	if (!others_starve ||
 	    (!user->held && !zero_copy_is_pending(&connection->stream.zero_copy)) ||
@@ -263,5 +275,7 @@ int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct targ
 void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection)
 {
 	target_queue_release(&connection->queue);
+	if (connection->tls)
+		secure_channel_destroy(connection);
 	nvme_tcp_requests_destroy(connection);
 }

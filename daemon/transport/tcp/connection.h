@@ -7,6 +7,8 @@
  *   r2t.c            fetches write data that is not in the capsule
  *   request_table.c  allocates the requests, and drops them at the end
  *   observed.c       reports commands to the slow-command log and to traces
+ *   handshake.c      runs a TLS handshake, off the control thread
+ *   secure_channel.c turns TLS records into bytes for receive.c, and answers into records
  *   move.c           moves the connection to another worker or path, or parks it
  *   upgrade.c        writes a parked connection for a successor, and rebuilds it there
  *   connection.c     opens and ends it, and handles the events of its stream and its buffers
@@ -21,8 +23,11 @@
 #include "daemon/transport/tcp/options.h"
 #include "nvme/tcp/pdu.h"
 
+struct handshaker;
+struct nvme_tcp_handshake;
 struct nvme_tcp_request;
 struct observed_answers;
+struct secure_channel;
 
 /* Each state is named for the part of a PDU that is expected next. */
 enum receive_state {
@@ -90,6 +95,9 @@ struct nvme_tcp_connection {
 	struct stream stream;
 	struct target_queue queue;
 	const struct nvme_tcp_options *options;
+	struct send_queue
+		*answers; /* where PDUs are queued: the stream's, or the secure channel's */
+	struct secure_channel *tls; /* NULL for a plain connection */
 	struct pdu_format format;
 	bool is_initialized; /* by its ICReq */
 	bool is_connected;   /* and authenticated, if it must be */
@@ -119,13 +127,15 @@ struct nvme_tcp_connection {
 	bool has_ended, is_drained;
 
 	struct worker *control;
+	struct handshaker *handshaker;
+	struct nvme_tcp_handshake *handshake; /* NULL unless one is under way */
 	const struct nvme_tcp_connection_events *events;
 	struct nvme_tcp_control_op control_op;
 	struct message connected, ended, finished;
 	char peer[ADDRESS_TEXT_SIZE];
 };
 
-/* For the owner. `connection` is zeroed but for `options`, `control` and `events`. */
+/* For the owner. `connection` is zeroed but for `options`, `control`, `handshaker` and `events`. */
 int nvme_tcp_connection_open(struct nvme_tcp_connection *connection, struct target *target, int fd,
 			     const struct target_address *listen_address,
 			     const struct endpoints *endpoints);
@@ -175,6 +185,9 @@ static inline bool nvme_tcp_connection_awaits_target(const struct nvme_tcp_conne
 	       target_queue_holds_writes(&connection->queue);
 }
 
+/* A queue with room for all that the connection may have to answer. */
+int nvme_tcp_send_queue_init(struct nvme_tcp_connection *connection, struct send_queue *queue);
+
 void nvme_tcp_move_init(struct nvme_tcp_connection *connection);
 
 /* Carries out the pending move, unless a backend still has some of the connection's I/O. */
@@ -184,5 +197,7 @@ void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection);
 void nvme_tcp_move_cancel(struct nvme_tcp_connection *connection);
 
 void nvme_tcp_receive_init(struct nvme_tcp_connection *connection);
+size_t nvme_tcp_receive_opened(struct nvme_tcp_connection *connection, const uint8_t *bytes,
+			       size_t length);
 void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection);
 void nvme_tcp_receive_stop(struct nvme_tcp_connection *connection);

@@ -147,6 +147,13 @@ static struct command_record record_of_request(const struct nvme_tcp_connection 
 	return record;
 }
 
+/* What is yet to be sealed counts without its records' overhead, which is near enough. */
+static uint64_t end_of_answers(const struct nvme_tcp_connection *connection)
+{
+	return send_queue_end(&connection->stream.sends) +
+	       (connection->tls ? connection->answers->length : 0);
+}
+
 void nvme_tcp_observe_answer(struct nvme_tcp_connection *connection,
 			     const struct nvme_tcp_request *request)
 {
@@ -168,10 +175,8 @@ void nvme_tcp_observe_answer(struct nvme_tcp_connection *connection,
 	connection->observed = answers;
 	if (answers->count == answers->capacity)
 		report_oldest(answers, COMMAND_ANSWERED);
-	*answer_at(answers, answers->count++) =
-		(struct answer){.record = record,
-				.end = send_queue_end(&connection->stream.sends),
-				.queued_at = now};
+	*answer_at(answers, answers->count++) = (struct answer){
+		.record = record, .end = end_of_answers(connection), .queued_at = now};
 	if (answers->count == 1)
 		review_later(answers);
 }

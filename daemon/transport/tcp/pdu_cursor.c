@@ -69,6 +69,7 @@ void pdu_cursor_start_output(struct pdu_cursor *cursor, struct nvme_tcp_connecti
 {
 	*cursor = (struct pdu_cursor){.sender = PDU_FROM_CONTROLLER,
 				      .format = connection->format,
+				      .is_lost = connection->tls,
 				      .start = stream_output_end(&connection->stream)};
 }
 
@@ -97,7 +98,7 @@ void pdu_cursor_start_input(struct pdu_cursor *cursor, struct nvme_tcp_connectio
 	struct header_part part = {0};
 
 	*cursor = (struct pdu_cursor){.sender = PDU_FROM_HOST, .format = connection->format};
-	if (receiver->state == RECEIVE_ENDED) {
+	if (receiver->state == RECEIVE_ENDED || connection->tls) {
 		cursor->is_lost = true;
 	} else if (receiver->state != RECEIVE_HEADER) {
 		cursor->start = waiting.seq + body_left(receiver);

@@ -4,7 +4,8 @@
  *
  * It never guesses, since a host's data can look like a header. It starts from a PDU that the
  * connection knows, and goes from each to the next by its length. So it finds no header in a
- * retransmission of what it has passed, nor in bytes that arrive beyond a missing header.
+ * retransmission of what it has passed, nor in bytes that arrive beyond a missing header, nor
+ * any on a connection with TLS.
  */
 #pragma once
 

@@ -18,7 +18,7 @@ static void count_r2t(struct nvme_tcp_connection *connection,
 	connection->r2ts += change;
 	if (request->base.target.length >= BULK_TRANSFER_SIZE)
 		connection->bulk_r2ts += change;
-	connection->stream.expects_bulk = connection->bulk_r2ts;
+	connection->stream.expects_bulk = connection->bulk_r2ts && !connection->tls;
 }
 
 void nvme_tcp_r2t_send(struct nvme_tcp_connection *connection, struct nvme_tcp_request *request)

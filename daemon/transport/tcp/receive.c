@@ -1,13 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Turns a stream's bytes into checked PDUs. They may come in pieces of any size, on either path. */
 #include "daemon/net/engine/checksum.h"
+#include "daemon/transport/tcp/handshake.h"
 #include "daemon/transport/tcp/request.h"
 #include "nvme/support/crc32c.h"
 #include "nvme/support/log.h"
+#include "nvme/target/core/secure_channel.h"
 
 #include <string.h>
 
 #define PDU_FORMAT_VERSION 0
+#define TLS_HANDSHAKE_RECORD 0x16 /* no PDU has this type */
 
 static struct nvme_tcp_connection *from_reader(struct stream_reader *reader)
 {
@@ -45,7 +48,7 @@ static void terminate(struct nvme_tcp_connection *connection, const struct pdu_f
 	log_warning_by_cause(fault->cause, "%s: closing the connection: %s", connection->peer,
 			     fault->cause);
 	counter_add(&connection->stream.worker->counters.pdu_errors, 1);
-	memcpy(send_queue_add_headers(&connection->stream.sends, size), pdu, size);
+	memcpy(send_queue_add_headers(connection->answers, size), pdu, size);
 	nvme_tcp_connection_end(connection, NVME_TCP_CLOSE_LINGER);
 }
 
@@ -71,7 +74,7 @@ static bool initialize(struct nvme_tcp_connection *connection, struct pdu_fault 
 	};
 
 	pdu_seal(&response, PDU_IC_RESPONSE, 0, &connection->format, 0);
-	memcpy(send_queue_add_headers(&connection->stream.sends, sizeof(response)), &response,
+	memcpy(send_queue_add_headers(connection->answers, sizeof(response)), &response,
 	       sizeof(response));
 	stream_send_soon(&connection->stream);
 	expect_next_pdu(&connection->receiver);
@@ -348,6 +351,47 @@ static size_t take(struct stream_reader *reader, const uint8_t *bytes, size_t le
 	return taken;
 }
 
+/* The stream has only ciphertext, which it must never put in a sink. */
+size_t nvme_tcp_receive_opened(struct nvme_tcp_connection *connection, const uint8_t *bytes,
+			       size_t length)
+{
+	size_t taken = take(&connection->stream.reader, bytes, length);
+
+	connection->stream.reader.sink_room = 0;
+	return taken;
+}
+
+static void refuse_channel(struct nvme_tcp_connection *connection, const char *cause)
+{
+	log_warning_by_cause(cause, "%s: closing the connection: %s", connection->peer, cause);
+	counter_add(&connection->control->counters.tls_handshake_errors, 1);
+	nvme_tcp_connection_end(connection, NVME_TCP_CLOSE_LINGER);
+}
+
+/* The first byte shows whether the host uses TLS. One that an upgrade brings may be past that. */
+static size_t take_first(struct stream_reader *reader, const uint8_t *bytes, size_t length)
+{
+	struct nvme_tcp_connection *connection = from_reader(reader);
+	bool is_new = !connection->is_initialized && !connection->receiver.collected &&
+		      !connection->has_ended;
+
+	if (!length)
+		return 0;
+	reader->take = take;
+	if (is_new && *bytes == TLS_HANDSHAKE_RECORD) {
+		if (target_accepts_tls(&connection->queue))
+			nvme_tcp_handshake_begin(connection);
+		else
+			refuse_channel(connection,
+				       "it uses TLS, but no host has a TLS key; give "
+				       "it one with --tls-key, or connect without --tls");
+	} else if (is_new && !target_accepts_plain(&connection->queue)) {
+		refuse_channel(connection, "it uses plain TCP, and this listener requires TLS; "
+					   "connect with --tls");
+	}
+	return reader->take(reader, bytes, length);
+}
+
 void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection)
 {
 	struct pdu_fault fault;
@@ -364,11 +408,13 @@ void nvme_tcp_receive_unblock(struct nvme_tcp_connection *connection)
 			       connection->stream.worker->loop.now);
 		stream_resume(&connection->stream);
 	}
+	if (connection->tls)
+		connection->stream.reader.sink_room = 0;
 }
 
 void nvme_tcp_receive_init(struct nvme_tcp_connection *connection)
 {
 	connection->stream.reader =
-		(struct stream_reader){.take = take, .sink_filled = sink_filled};
+		(struct stream_reader){.take = take_first, .sink_filled = sink_filled};
 	expect_next_pdu(&connection->receiver);
 }

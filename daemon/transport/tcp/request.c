@@ -57,7 +57,7 @@ static bool can_respond_to_one_more(const struct nvme_tcp_connection *connection
 {
 	uint32_t responses = connection->outstanding + 2;
 
-	return send_queue_has_room(&connection->stream.sends, responses * PIECES_PER_COMMAND,
+	return send_queue_has_room(connection->answers, responses * PIECES_PER_COMMAND,
 				   responses * HEADER_BYTES_PER_COMMAND);
 }
 
@@ -238,7 +238,7 @@ void nvme_tcp_request_complete(struct target_request *completed)
 static void send_data(struct nvme_tcp_connection *connection, struct target_request *target,
 		      uint8_t flags)
 {
-	struct send_queue *sends = &connection->stream.sends;
+	struct send_queue *sends = connection->answers;
 	const struct pdu_transfer header = {.cid = target->sqe.cid, .length = target->length};
 
 	nvme_tcp_send_header(connection, PDU_C2H_DATA, flags, &header, sizeof(header),

@@ -116,7 +116,7 @@ static ALWAYS_INLINE void nvme_tcp_send_header(struct nvme_tcp_connection *conne
 					       uint32_t data_length)
 {
 	uint8_t *pdu = send_queue_add_headers(
-		&connection->stream.sends, pdu_prefix_size(type, &connection->format, data_length));
+		connection->answers, pdu_prefix_size(type, &connection->format, data_length));
 
 	memcpy(pdu, header, header_size);
 	pdu_seal(pdu, type, flags, &connection->format, data_length);

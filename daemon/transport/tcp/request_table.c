@@ -8,12 +8,19 @@
 #include <errno.h>
 #include <stdlib.h>
 
+int nvme_tcp_send_queue_init(struct nvme_tcp_connection *connection, struct send_queue *queue)
+{
+	/* A whole queue's responses may still await the ACK that comes with the next commands. */
+	uint32_t responses = 2 * connection->request_count + 1;
+
+	return send_queue_init(queue, responses * PIECES_PER_COMMAND,
+			       responses * HEADER_BYTES_PER_COMMAND, &connection->buffers.user);
+}
+
 int nvme_tcp_requests_init(struct nvme_tcp_connection *connection)
 {
 	const struct target_limits *limits = &connection->options->limits;
 	uint32_t count = MAX(limits->max_queue_depth, limits->max_admin_queue_depth) + 1;
-	/* A whole queue's responses may still await the ACK that comes with the next commands. */
-	uint32_t responses = 2 * count + 1;
 
 	list_init(&connection->free_requests);
 	list_init(&connection->inherited);
@@ -22,8 +29,8 @@ int nvme_tcp_requests_init(struct nvme_tcp_connection *connection)
 	if (!connection->requests)
 		return -ENOMEM;
 	connection->request_count = count;
-	return send_queue_init(&connection->stream.sends, responses * PIECES_PER_COMMAND,
-			       responses * HEADER_BYTES_PER_COMMAND, &connection->buffers.user);
+	connection->answers = &connection->stream.sends;
+	return nvme_tcp_send_queue_init(connection, connection->answers);
 }
 
 void nvme_tcp_requests_destroy(struct nvme_tcp_connection *connection)

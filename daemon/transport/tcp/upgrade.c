@@ -3,6 +3,7 @@
 
 #include "daemon/net/stream/upgrade.h"
 #include "daemon/transport/tcp/request.h"
+#include "daemon/transport/tcp/secure_channel.h"
 #include "daemon/transport/timing.h"
 #include "nvme/parcel/members.h"
 #include "nvme/support/undumped.h"
@@ -26,7 +27,8 @@ PARCEL_OTHER_MEMBERS(struct nvme_tcp_connection, stream, queue, options, format,
 		     request_count, requests_set_up, free_requests, inherited, outstanding,
 		     executing, r2ts, bulk_r2ts, revoked_r2ts, work, observed, move_is_pending,
 		     move_timer, pending_connect, has_ended, is_drained, control, events,
-		     control_op, connected, ended, finished, peer);
+		     control_op, connected, ended, finished, peer, answers, tls, handshaker,
+		     handshake);
 
 static const struct parcel_member format_members[] = {
 	PARCEL_NUMBER("digests", struct pdu_format, digests),
@@ -76,7 +78,7 @@ static bool is_in_body(const struct pdu_receiver *receiver)
 
 bool nvme_tcp_connection_can_be_saved(const struct nvme_tcp_connection *connection)
 {
-	return target_queue_can_be_saved(&connection->queue);
+	return !connection->handshake && target_queue_can_be_saved(&connection->queue);
 }
 
 void nvme_tcp_connection_hold_input(struct nvme_tcp_connection *connection, bool is_held)
@@ -171,6 +173,11 @@ void nvme_tcp_connection_save(struct nvme_tcp_connection *connection, struct par
 	parcel_begin(parcel, "stream");
 	stream_save(&connection->stream, parcel);
 	parcel_end(parcel);
+	if (connection->tls) {
+		parcel_begin(parcel, "tls");
+		secure_channel_save(connection->tls, parcel);
+		parcel_end(parcel);
+	}
 	parcel_begin(parcel, "queue");
 	target_queue_save(&connection->queue, parcel);
 	parcel_end(parcel);
@@ -333,5 +340,12 @@ int nvme_tcp_connection_load(struct nvme_tcp_connection *connection, struct targ
 	}
 	if (!load_requests(connection, saved))
 		return error_set(error, -ENOMEM, "out of memory for a connection's commands");
+
+	struct parcel_node tls = parcel_get_group(saved, "tls");
+	int result = parcel_exists(&tls) ? secure_channel_load(connection, &tls) : 0;
+
+	if (result < 0)
+		return error_set(error, result, "cannot take over a connection's TLS session: %s",
+				 strerror(-result));
 	return 0;
 }

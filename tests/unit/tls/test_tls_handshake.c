@@ -223,11 +223,12 @@ static void a_wrong_or_missing_key_fails_both_ends(void **state)
 
 static void an_endless_client_hello_is_cut_off(void **state)
 {
-	static const uint8_t input[20 * KIB] = {22, 3, 3, 0x40, 0, 1, 1, 0, 0};
+	static uint8_t input[40 * KIB] = {22, 3, 3, 0x40, 0, 1, 1, 0, 0};
 	struct tls_handshake *server = tls_handshake_new_server();
 	size_t taken;
 
 	(void)state;
+	memcpy(input + TLS_HEADER_SIZE + TLS_MAX_CONTENT, input, TLS_HEADER_SIZE);
 	assert_int_equal(tls_handshake_step(server, input, sizeof(input), &taken),
 			 TLS_HANDSHAKE_FAILED);
 	assert_non_null(strstr(tls_handshake_failure(server), "longer than"));
