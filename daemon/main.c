@@ -2,6 +2,7 @@
 #include "daemon/cli/client.h"
 #include "daemon/cli/commands.h"
 #include "daemon/methods/methods.h"
+#include "daemon/upgrade/parent.h"
 #include "nvme/support/log.h"
 #include "nvme/tls/handshake.h"
 
@@ -12,6 +13,7 @@ static const struct command *const commands[] = {
 	&start_command,
 	&status_command,
 	&stop_command,
+	&upgrade_command,
 	&subsystem_command,
 	&ns_command,
 	&host_command,
@@ -44,6 +46,7 @@ int main(int argc, char **argv)
 		log_warning(
 			"OpenSSL was in use before nvmfxd started, so core files may hold keys");
 	methods_register();
+	parent_note_arguments(argc, argv);
 
 	int exit_status = program_run(&program, argc, argv, &error);
 

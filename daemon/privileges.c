@@ -56,3 +56,12 @@ int privileges_drop(const struct privilege_needs *needs, struct error *error)
 				 "cannot drop its capabilities: %m; allow prctl and capset");
 	return 0;
 }
+
+bool privileges_allow_socket_priority(pid_t process)
+{
+	struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, process};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	return syscall(SYS_capget, &header, sets) == 0 &&
+	       sets[0].permitted & (BIT(CAP_NET_RAW) | BIT(CAP_NET_ADMIN));
+}

@@ -4,6 +4,8 @@
 
 #include "nvme/support/error.h"
 
+#include <sys/types.h>
+
 struct privilege_needs {
 	bool fast_path;
 	bool socket_priority; /* a transport may set SO_PRIORITY */
@@ -11,3 +13,6 @@ struct privilege_needs {
 
 /* Capabilities belong to threads, so call this while there is only one. */
 int privileges_drop(const struct privilege_needs *needs, struct error *error);
+
+/* Whether that process has kept what a socket priority needs. */
+bool privileges_allow_socket_priority(pid_t process);

@@ -40,6 +40,7 @@ struct server {
 	struct metrics *metrics;
 	struct mdns *mdns;
 	struct store *store;
+	struct rpc_service *service;
 	struct list pending_addresses;
 	struct pins idle_pins;
 };
@@ -69,6 +70,30 @@ struct mdns *server_mdns(struct server *server)
 	return server->mdns;
 }
 
+struct metrics *server_metrics(struct server *server)
+{
+	return server->metrics;
+}
+
+struct nvme_tcp_listeners *server_tcp_listeners(struct server *server)
+{
+	return &server->listeners;
+}
+
+struct rpc_service *server_service(struct server *server)
+{
+	return server->service;
+}
+
+size_t server_flow_count(const struct server *server)
+{
+	size_t count = 0;
+
+	list_for_each(struct flow, flow, &server->steering.flows.all, in_flows)
+		count++;
+	return count;
+}
+
 struct pins *server_idle_pins(struct server *server)
 {
 	return &server->idle_pins;
@@ -82,6 +107,11 @@ bool server_has_unstored_state(const struct server *server)
 uint64_t server_uptime(const struct server *server)
 {
 	return clock_now() - server->created_at;
+}
+
+void server_set_start_time(struct server *server, uint64_t started_at)
+{
+	server->created_at = started_at;
 }
 
 static void tick_target(struct loop_timer *timer)
@@ -234,7 +264,8 @@ static int start_metrics(struct server *server, const struct target_address *add
 {
 	if (!address->port)
 		return 0;
-	server->metrics = metrics_start(server, address, error);
+	server->metrics = metrics_start(
+		server, address, parcel_take_fd(&server->listeners.inherited, "metrics"), error);
 	return server->metrics ? 0 : error->code;
 }
 
@@ -244,7 +275,7 @@ static int start_discovery(struct server *server, const struct server_options *o
 	server->has_discovery_port = options->has_discovery_port;
 	if (options->has_discovery_port)
 		target_serve_discovery_port(server->target);
-	if (options->has_mdns && !(server->mdns = mdns_start(error)))
+	if (options->has_mdns && !(server->mdns = mdns_start(options->inherited, error)))
 		return error->code;
 	return 0;
 }
@@ -262,12 +293,15 @@ struct server *server_create(const struct server_options *options, struct error 
 	server->is_dry_run = options->is_dry_run;
 	server->created_at = clock_now();
 	server->store = options->store;
+	server->service = options->service;
 	list_init(&server->pending_addresses);
 	pins_init(&server->idle_pins);
 	server->listeners =
 		(struct nvme_tcp_listeners){server_loop(server), .make_room = make_room,
 					    .accepted = accept_connection, .filter_fd = -1};
 	list_init(&server->listeners.all);
+	server->listeners.inherited = parcel_get_group(options->inherited, "listeners");
+	server->listeners.is_held = options->inherited;
 	server->rdma.workers = server->workers;
 	server->rdma.control = &server->workers[server->worker_count];
 	server->rdma.accepted = accept_rdma_connection;
@@ -378,6 +412,9 @@ void server_remove_transport(struct server *server, enum nvmf_trtype type)
 static int open_listener(struct server *server, const struct target_address *address,
 			 struct error *error)
 {
+	/* The old daemon has the port until it exits. */
+	if (address->transport == NVMF_TRTYPE_RDMA && server->listeners.is_held)
+		return error_set(error, -EAGAIN, "an upgrade is under way");
 	if (address->transport == NVMF_TRTYPE_RDMA)
 		return rdma_listeners_add(&server->rdma, address, error);
 	if (nvme_tcp_listeners_add(&server->listeners, address, error) < 0)
@@ -429,7 +466,8 @@ static int wait_for_address(struct server *server, const struct target_address *
 			return cause->code;
 		*pending = (struct pending_address){.address = *address, .cause = *cause};
 		list_append(&server->pending_addresses, &pending->in_server);
-		log_warning("a listener is pending: %s", cause->text);
+		if (!server->listeners.is_held)
+			log_warning("a listener is pending: %s", cause->text);
 	}
 	pending->users++;
 	return 0;

@@ -29,9 +29,12 @@ struct server_options {
 	const struct privilege_needs *privileges; /* NULL: keep them all */
 	struct store *store;			  /* may be NULL; drained when the server ends */
 	struct parcel_node *inherited; /* in a successor, for a while: see upgrade/part.h */
+	struct rpc_service *service;   /* may be NULL */
 };
 
 struct mdns;
+struct metrics;
+struct nvme_tcp_listeners;
 struct pins;
 struct rdma_transport;
 struct server;
@@ -53,7 +56,11 @@ struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
 struct steering *server_steering(struct server *server);
-struct mdns *server_mdns(struct server *server); /* may be NULL */
+struct mdns *server_mdns(struct server *server);       /* may be NULL */
+struct metrics *server_metrics(struct server *server); /* may be NULL */
+struct nvme_tcp_listeners *server_tcp_listeners(struct server *server);
+struct rpc_service *server_service(struct server *server); /* as in its options */
+size_t server_flow_count(const struct server *server);
 
 /*
  * Pins to cores that have no worker. They are kept for a later start with other --cores. In these
@@ -64,8 +71,9 @@ struct pins *server_idle_pins(struct server *server);
 /* Whether the last write to the state directory has failed. */
 bool server_has_unstored_state(const struct server *server);
 
-/* In nanoseconds. */
+/* In nanoseconds. A successor counts its predecessors' time too. */
 uint64_t server_uptime(const struct server *server);
+void server_set_start_time(struct server *server, uint64_t started_at);
 
 /* Checks the options. Fails with -EEXIST the second time. */
 int server_create_tcp_transport(struct server *server, const struct nvme_tcp_options *options,

@@ -7,6 +7,8 @@
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
 #include "daemon/state/retry.h"
+#include "daemon/upgrade/parent.h"
+#include "daemon/upgrade/upgrade.h"
 #include "nvme/support/log.h"
 #include "nvme/support/options.h"
 #include "nvme/target/queue.h"
@@ -19,11 +21,10 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 struct daemon {
-	struct plan *plan;
+	struct plan *plan; /* NULL in a successor */
 	struct state state;
 	struct privilege_needs privileges;
 	struct server_options options;
@@ -31,6 +32,7 @@ struct daemon {
 	struct rpc_service service;
 	struct rpc_listener listener;
 	struct loop_watch signals;
+	struct upgrade upgrade;
 };
 
 /* If stdout or stderr were closed, output would go to whichever file took its number. */
@@ -120,14 +122,6 @@ static void log_hosts_cut_off(struct server *server)
 							   subsystem->nqn);
 }
 
-static void notify_systemd(const char *state)
-{
-	int result = sd_notify(0, state);
-
-	if (result < 0)
-		log_warning("NOTIFY_SOCKET: cannot send %s: %s", state, strerror(-result));
-}
-
 static int call_self(void *service, const char *method, json_object **result, struct error *error)
 {
 	return rpc_call_and_wait(service, method, NULL, result, error);
@@ -149,9 +143,35 @@ static int announce(struct daemon *daemon, struct error *error)
 		printf("ready, with the control socket at %s\n", path);
 		log_set_serving(true);
 		fflush(stdout);
-		notify_systemd("READY=1");
+		upgrade_notify(&daemon->upgrade, "READY=1");
 	}
 	report_release(&report);
+	return result;
+}
+
+static int watch_signals(struct daemon *daemon, struct error *error)
+{
+	int result = loop_watch(server_loop(daemon->service.server), &daemon->signals, EPOLLIN);
+
+	if (result < 0)
+		return error_set(error, result, "cannot watch for signals: %s", strerror(-result));
+	return 0;
+}
+
+/* `result` is that of the last step before. It serves only if that has not failed. */
+static int serve(struct daemon *daemon, int result)
+{
+	struct rpc_service *service = &daemon->service;
+
+	retry_start(&daemon->state);
+	while (result == 0 && !service->stop_requested)
+		if (!upgrade_work(&daemon->upgrade))
+			loop_run(server_loop(service->server));
+	upgrade_notify(&daemon->upgrade, "STOPPING=1");
+	upgrade_cancel(&daemon->upgrade);
+	log_hosts_cut_off(service->server);
+	rpc_listener_stop(&daemon->listener);
+	retry_stop(&daemon->state);
 	return result;
 }
 
@@ -160,41 +180,41 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 {
 	struct rpc_service *service = &daemon->service;
 
-	if (state_attach(&daemon->state, service, error) < 0 ||
+	if (watch_signals(daemon, error) < 0 || upgrade_start(&daemon->upgrade, error) < 0 ||
+	    state_attach(&daemon->state, service, error) < 0 ||
 	    state_restore(&daemon->state, daemon->plan, error) < 0)
 		return service->stop_requested ? 0 : error->code;
 	if (rpc_listener_start(&daemon->listener, service, state_call_start, daemon->socket.fd,
 			       error) < 0)
 		return error->code;
+	return serve(daemon, announce(daemon, error));
+}
 
-	int result = announce(daemon, error);
-
-	retry_start(&daemon->state);
-	while (result == 0 && !service->stop_requested)
-		loop_run(server_loop(service->server));
-	notify_systemd("STOPPING=1");
-	log_hosts_cut_off(service->server);
-	rpc_listener_stop(&daemon->listener);
-	retry_stop(&daemon->state);
-	return result;
+static int take_over_and_serve(struct daemon *daemon, struct error *error)
+{
+	upgrade_take_over(&daemon->upgrade, &daemon->state);
+	return serve(daemon, watch_signals(daemon, error));
 }
 
 static int run_server(struct daemon *daemon, struct error *error)
 {
-	struct server *server = server_create(daemon->service.options, error);
+	daemon->options.privileges = &daemon->privileges;
+	daemon->options.store = daemon->state.store;
+	daemon->options.service = &daemon->service;
+	daemon->privileges.fast_path = daemon->options.interface_count;
 
+	struct server *server = server_create(&daemon->options, error);
+
+	if (!server && !daemon->plan)
+		upgrade_give_up(&daemon->upgrade, error);
 	if (!server)
 		return error->code;
 	daemon->service.server = server;
 
-	int result = loop_watch(server_loop(server), &daemon->signals, EPOLLIN);
+	int result = (daemon->plan ? configure_and_serve : take_over_and_serve)(daemon, error);
 
-	if (result < 0) {
-		error_set(error, result, "cannot watch for signals: %s", strerror(-result));
-	} else {
-		result = configure_and_serve(daemon, error);
-		loop_unwatch(server_loop(server), &daemon->signals);
-	}
+	loop_unwatch(server_loop(server), &daemon->signals);
+	upgrade_stop(&daemon->upgrade);
 	if (result < 0)
 		server_destroy(server);
 	else
@@ -227,13 +247,18 @@ static int run_with_state(struct daemon *daemon, struct error *error)
 		plan->nqn = state_default_nqn(state);
 	if (plan_make_config(plan, &state->history, &daemon->options, error) < 0)
 		return EXIT_FAILURE;
-	daemon->privileges = (struct privilege_needs){
-		.fast_path = daemon->options.interface_count,
-		.socket_priority = may_need_socket_priority(daemon),
-	};
-	daemon->options.privileges = &daemon->privileges;
-	daemon->options.store = state->store;
+	daemon->privileges.socket_priority = may_need_socket_priority(daemon);
 	return run_server(daemon, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static void close_state_and_socket(struct daemon *daemon, int exit_status,
+				   const struct error *error)
+{
+	state_close(&daemon->state);
+	socket_file_close(&daemon->socket);
+	if (exit_status != EXIT_SUCCESS)
+		rpc_listener_report(&daemon->listener, error);
+	rpc_listener_close(&daemon->listener);
 }
 
 int daemon_run(const struct server_options *options, struct plan *plan, const char *rpc_socket,
@@ -245,20 +270,38 @@ int daemon_run(const struct server_options *options, struct plan *plan, const ch
 
 	raise_descriptor_limit();
 	occupy_standard_descriptors();
-	if (catch_signals(&daemon, error) < 0)
+
+	int link = parent_start(error);
+
+	if (link < 0 || catch_signals(&daemon, error) < 0)
 		return EXIT_FAILURE;
+	upgrade_init(&daemon.upgrade, link, &daemon.service, &daemon.listener, &daemon.socket);
 
 	/* The socket comes first, so that a second daemon fails before it touches anything. */
 	if (socket_file_open(&daemon.socket, rpc_socket, error) == 0) {
 		if (state_open(&daemon.state, state_directory, rpc_socket, plan->flags->empty,
 			       error) == 0)
 			exit_status = run_with_state(&daemon, error);
-		state_close(&daemon.state);
-		socket_file_close(&daemon.socket);
-		if (exit_status != EXIT_SUCCESS)
-			rpc_listener_report(&daemon.listener, error);
-		rpc_listener_close(&daemon.listener);
+		close_state_and_socket(&daemon, exit_status, error);
 	}
+	close(daemon.signals.fd);
+	return exit_status;
+}
+
+int daemon_take_over(const struct server_options *options, int link, struct error *error)
+{
+	struct daemon daemon = {.options = *options, .service = {.options = &daemon.options}};
+
+	raise_descriptor_limit();
+	occupy_standard_descriptors();
+	if (parent_join(link, error) < 0 || catch_signals(&daemon, error) < 0)
+		return EXIT_FAILURE;
+	upgrade_init(&daemon.upgrade, link, &daemon.service, &daemon.listener, &daemon.socket);
+	upgrade_inherit(&daemon.upgrade, &daemon.state, &daemon.options, &daemon.privileges);
+
+	int exit_status = run_server(&daemon, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+
+	close_state_and_socket(&daemon, exit_status, error);
 	close(daemon.signals.fd);
 	return exit_status;
 }

@@ -6,6 +6,7 @@
 #include "daemon/net/address.h"
 #include "daemon/rpc/names.h"
 #include "daemon/state/directory.h"
+#include "daemon/upgrade/link.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
@@ -20,6 +21,7 @@ struct settings {
 	struct server_options server;
 	const char *rpc_socket, *state_directory;
 	enum log_level log_level;
+	uint64_t link; /* to the parent, in a successor; otherwise 0 */
 };
 
 static const char *const log_level_names[] = {
@@ -58,6 +60,7 @@ enum {
 	OPTION_RPC_SOCKET,
 	OPTION_METRICS,
 	OPTION_LOG_LEVEL,
+	OPTION_LINK,
 };
 
 static const struct argp_option options[] = {
@@ -128,6 +131,7 @@ static const struct argp_option options[] = {
 	{"metrics", OPTION_METRICS, "ADDR:PORT",
 	 .doc = "serve Prometheus metrics here, at /metrics"},
 	{"log-level", OPTION_LOG_LEVEL, "LEVEL", .doc = "error, warning, info (default) or debug"},
+	{LINK_OPTION, OPTION_LINK, "FD", .flags = OPTION_HIDDEN},
 	{0},
 };
 
@@ -204,6 +208,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return set_choice(&server->xdp.transmit, value, xdp_transmit_names, error);
 	case OPTION_LOG_LEVEL:
 		return set_choice(&settings->log_level, value, log_level_names, error);
+	case OPTION_LINK:
+		return parse_number(value, 1, INT_MAX, &settings->link, error);
 	case OPTION_CORES:
 		return cores_parse(server, value, error);
 	case OPTION_METRICS:
@@ -272,8 +278,11 @@ static int run(void *input, struct error *error)
 	struct plan plan;
 
 	log_set_level(settings->log_level);
-	if (complete_server_options(settings, error) < 0 ||
-	    plan_make(&plan, &settings->flags, error) < 0)
+	if (complete_server_options(settings, error) < 0)
+		return EXIT_USAGE;
+	if (settings->link)
+		return daemon_take_over(&settings->server, (int)settings->link, error);
+	if (plan_make(&plan, &settings->flags, error) < 0)
 		return EXIT_USAGE;
 
 	int exit_status = daemon_run(&settings->server, &plan, settings->rpc_socket,

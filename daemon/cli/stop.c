@@ -2,6 +2,7 @@
 /* `nvmfxd stop`. */
 #include "daemon/cli/client.h"
 #include "daemon/cli/commands.h"
+#include "nvme/support/process.h"
 #include "nvme/support/sysfs.h"
 #include "nvme/support/table.h"
 
@@ -17,18 +18,25 @@
 /* A peer of another name may be an ssh that forwards the socket, and outlasts the daemon. */
 #define OTHER_PEER_WAIT_MS 1000
 
-/* Returns a pidfd, or -1 if the daemon is in a PID namespace that cannot be seen from here. */
-static int open_peer_process(int fd, int *wait_ms)
+static bool is_nvmfxd(pid_t process)
 {
 	char name[32];
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-		return -1;
-	sysfs_read(name, sizeof(name), "/proc/%d/comm", peer.pid);
-	*wait_ms = strcmp(name, "nvmfxd") == 0 ? -1 : OTHER_PEER_WAIT_MS;
-	return pidfd_open(peer.pid, 0);
+	sysfs_read(name, sizeof(name), "/proc/%d/comm", process);
+	return strncmp(name, "nvmfxd", strlen("nvmfxd")) == 0;
+}
+
+/*
+ * Returns a pidfd of the daemon's parent, which exits last, or of a peer that has no such parent.
+ * It is -1 if the daemon is in a PID namespace that cannot be seen from here.
+ */
+static int open_peer_process(int fd, int *wait_ms)
+{
+	pid_t peer = process_of_peer(fd), parent = process_parent(peer);
+	pid_t last = is_nvmfxd(parent) ? parent : peer;
+
+	*wait_ms = is_nvmfxd(last) ? -1 : OTHER_PEER_WAIT_MS;
+	return pidfd_open(last, 0);
 }
 
 static int read_reply(const char *line, struct error *error)

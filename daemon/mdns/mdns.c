@@ -10,6 +10,7 @@
 #include <net/if.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,7 @@ struct announcement {
 struct mdns {
 	pthread_t thread;
 	struct avahi avahi;
+	atomic_bool is_held;
 	/* Never held while waiting. The thread changes announcements under it, and reads without.
 	 */
 	pthread_mutex_t lock;
@@ -236,18 +238,21 @@ static void *run(void *argument)
 	struct pollfd stop = {.fd = mdns->avahi.cancel_fd, .events = POLLIN};
 
 	while (poll(&stop, 1, ROUND_MILLISECONDS) <= 0)
-		run_round(mdns);
+		if (!mdns->is_held)
+			run_round(mdns);
 	avahi_disconnect(&mdns->avahi);
 	return NULL;
 }
 
-struct mdns *mdns_start(struct error *error)
+struct mdns *mdns_start(bool is_held, struct error *error)
 {
 	struct mdns *mdns = malloc(sizeof(*mdns));
 	int fd = mdns ? eventfd(0, EFD_CLOEXEC) : -1, cause = errno;
 
 	if (fd >= 0) {
-		*mdns = (struct mdns){.avahi.cancel_fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER};
+		*mdns = (struct mdns){.avahi.cancel_fd = fd,
+				      .is_held = is_held,
+				      .lock = PTHREAD_MUTEX_INITIALIZER};
 		list_init(&mdns->listeners);
 		list_init(&mdns->announcements);
 		cause = pthread_create(&mdns->thread, NULL, run, mdns);
@@ -260,6 +265,12 @@ struct mdns *mdns_start(struct error *error)
 	free(mdns);
 	error_set(error, -cause, "--mdns: cannot start a thread: %s", strerror(cause));
 	return NULL;
+}
+
+void mdns_release(struct mdns *mdns)
+{
+	if (mdns)
+		mdns->is_held = false;
 }
 
 void mdns_stop(struct mdns *mdns)

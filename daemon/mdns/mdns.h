@@ -12,7 +12,9 @@
 
 struct mdns;
 
-struct mdns *mdns_start(struct error *error);
+/* One that `is_held` announces nothing until it is released. */
+struct mdns *mdns_start(bool is_held, struct error *error);
+void mdns_release(struct mdns *mdns);
 
 /* Withdraws everything. */
 void mdns_stop(struct mdns *mdns);

@@ -11,6 +11,10 @@ static void read_feed(struct rpc_call *call, void *state)
 	const struct rpc_caller *caller = call->service->caller;
 
 	(void)state;
+	if (caller && !caller->feed && caller->has_lost_feed) {
+		rpc_fail(call, -ENOENT, "an upgrade of the daemon has ended it; start it again");
+		return;
+	}
 	if (!caller || !caller->feed) {
 		rpc_fail(call, -ENOENT,
 			 "this connection has no feed; start a capture or a trace on it first");

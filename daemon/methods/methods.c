@@ -2,6 +2,7 @@
 #include "daemon/methods/methods.h"
 
 #include "daemon/drive/methods.h"
+#include "daemon/upgrade/upgrade.h"
 
 #include <string.h>
 
@@ -35,6 +36,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_namespace_methods,
 	rpc_connection_methods,
 	rpc_daemon_methods,
+	rpc_upgrade_methods,
 	rpc_exports_methods,
 	rpc_transaction_methods,
 	rpc_drain_methods,

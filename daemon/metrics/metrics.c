@@ -34,7 +34,7 @@ struct metrics {
 	struct loop_watch asked; /* an eventfd */
 	sem_t answered;
 	_Atomic(struct metrics_sample *) answer;
-	atomic_bool is_stopping;
+	atomic_bool is_stopping, is_held, is_busy;
 };
 
 static void answer_with_sample(struct loop_watch *watch, uint32_t events)
@@ -148,10 +148,10 @@ static int open_listener(const struct target_address *address, struct error *err
 	return error->code;
 }
 
-static bool has_room(struct metrics *metrics)
+static unsigned count_clients(struct metrics *metrics)
 {
 	return MHD_get_daemon_info(metrics->http, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)
-		       ->num_connections < MAX_CONNECTIONS;
+		->num_connections;
 }
 
 /* False if it lacks descriptors or memory. The listener then stays readable. */
@@ -189,15 +189,19 @@ static void *run_http(void *argument)
 	pthread_setname_np(pthread_self(), "nvmfx-metrics");
 	while (!metrics->is_stopping) {
 		struct pollfd waiters[] = {
-			{metrics->listener, !is_paused && has_room(metrics) ? POLLIN : 0, 0},
+			{metrics->listener,
+			 !is_paused && count_clients(metrics) < MAX_CONNECTIONS ? POLLIN : 0, 0},
 			{clients, POLLIN, 0},
 		};
 
 		if (poll(waiters, ARRAY_SIZE(waiters), milliseconds_to_sleep(metrics, is_paused)) <
 		    0)
 			poll(NULL, 0, ACCEPT_PAUSE_MS);
-		is_paused = waiters[0].revents && !accept_client(metrics);
+		/* Before it looks at `is_held`, so that whoever sets that sees a late client. */
+		metrics->is_busy = true;
+		is_paused = waiters[0].revents && (metrics->is_held || !accept_client(metrics));
 		MHD_run(metrics->http);
+		metrics->is_busy = count_clients(metrics);
 	}
 	return NULL;
 }
@@ -210,7 +214,8 @@ static int serve(struct metrics *metrics, const struct target_address *address, 
 	    loop_watch(server_loop(metrics->server), &metrics->asked, EPOLLIN) < 0)
 		return error_set(error, -errno, "cannot watch an eventfd: %s", strerror(errno));
 
-	metrics->listener = open_listener(address, error);
+	if (!metrics->is_held)
+		metrics->listener = open_listener(address, error);
 	if (metrics->listener < 0)
 		return error->code;
 	metrics->http = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
@@ -227,7 +232,7 @@ static int serve(struct metrics *metrics, const struct target_address *address, 
 }
 
 struct metrics *metrics_start(struct server *server, const struct target_address *address,
-			      struct error *error)
+			      int inherited, struct error *error)
 {
 	struct metrics *metrics = calloc(1, sizeof(*metrics));
 	char text[ADDRESS_TEXT_SIZE];
@@ -237,7 +242,8 @@ struct metrics *metrics_start(struct server *server, const struct target_address
 		return NULL;
 	}
 	metrics->server = server;
-	metrics->listener = -1;
+	metrics->listener = inherited;
+	metrics->is_held = inherited >= 0;
 	sem_init(&metrics->answered, 0, 0);
 	if (serve(metrics, address, error) < 0) {
 		error_prefix(error, "--metrics %s", address_format(address, text));
@@ -268,4 +274,20 @@ void metrics_stop(struct metrics *metrics)
 	}
 	sem_destroy(&metrics->answered);
 	free(metrics);
+}
+
+int metrics_listener(const struct metrics *metrics)
+{
+	return metrics ? metrics->listener : -1;
+}
+
+void metrics_hold(struct metrics *metrics, bool is_held)
+{
+	if (metrics)
+		metrics->is_held = is_held;
+}
+
+bool metrics_is_busy(const struct metrics *metrics)
+{
+	return metrics && metrics->is_busy;
 }

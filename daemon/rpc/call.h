@@ -21,12 +21,14 @@ extern const struct error rpc_no_memory_for_reply;
 
 struct rpc_feed;
 struct state;
+struct upgrade;
 
 /* A client of the control socket. */
 struct rpc_caller {
 	uid_t uid;
 	pid_t pid;	       /* 0 if it is outside our PID namespace */
 	struct rpc_feed *feed; /* may be NULL */
+	bool has_lost_feed;    /* in an upgrade */
 };
 
 /* What the methods act on. */
@@ -34,6 +36,7 @@ struct rpc_service {
 	struct server *server;
 	const struct server_options *options;
 	struct state *state;	   /* NULL in a dry run */
+	struct upgrade *upgrade;   /* the same */
 	struct rpc_caller *caller; /* while a client's call starts; otherwise NULL */
 	unsigned calls_in_progress;
 	unsigned next_bdev_number;

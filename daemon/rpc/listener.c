@@ -11,9 +11,8 @@
 #include "daemon/rpc/listener.h"
 
 #include "daemon/rpc/change_log.h"
+#include "daemon/rpc/connection.h"
 #include "daemon/rpc/feed.h"
-#include "daemon/rpc/reader.h"
-#include "daemon/rpc/reply.h"
 #include "daemon/worker/heap_trim.h"
 #include "nvme/support/log.h"
 
@@ -26,55 +25,35 @@
 
 #define MAX_CONNECTIONS 128
 #define MAX_BACKLOG (4 * MIB) /* of replies, beyond which no further call starts */
-#define READ_BUDGET (16 * KIB)
 #define LARGE_TEXT (64 * KIB)
 #define ACCEPT_RETRY_DELAY (100 * MILLISECOND)
 
-struct connection {
-	struct rpc_listener *listener;
-	struct list in_listener;
-	struct rpc_caller caller;
-	struct loop_watch watch;
-	struct loop_task step;
-	struct reply_buffer replies;
-
-	struct rpc_reader reader;
-	bool input_ended;
-	size_t input_start, input_end;
-	char input[READ_BUDGET];
-
-	bool in_batch, batch_has_reply;
-
-	bool calling;
-	bool wants_reply; /* not a notification */
-	json_object *id;
-	const struct rpc_method *change; /* the call's method, if it is to be logged */
-	json_object *change_params;
-};
-
-static void free_connection(struct connection *connection)
+static void free_connection(struct rpc_connection *connection)
 {
 	list_remove(&connection->in_listener);
 	connection->listener->connection_count--;
 	close(connection->watch.fd);
 	reply_buffer_release(&connection->replies);
 	rpc_reader_release(&connection->reader);
+	byte_queue_free(&connection->unfinished);
+	byte_queue_free(&connection->inherited);
+	json_object_put(connection->held_request);
 	free(connection);
 }
 
-static void leave_loop(struct connection *connection)
+static void leave_loop(struct rpc_connection *connection)
 {
 	loop_unwatch(connection->listener->loop, &connection->watch);
 	loop_task_cancel(&connection->step);
 	rpc_feed_abandon(&connection->caller);
 }
 
-static void schedule_step(struct connection *connection)
+static void schedule_step(struct rpc_connection *connection)
 {
 	loop_task_schedule(connection->listener->loop, &connection->step);
 }
 
-static void answer(struct connection *connection, json_object *id, json_object *result,
+static void answer(struct rpc_connection *connection, json_object *id, json_object *result,
 		   const struct error *failure)
 {
 	if (connection->in_batch) {
@@ -87,9 +66,9 @@ static void answer(struct connection *connection, json_object *id, json_object *
 		reply_add_punctuation(&connection->replies, "\n");
 }
 
-static void call_done(void *context, json_object *result, const struct error *failure)
+void rpc_connection_call_done(void *context, json_object *result, const struct error *failure)
 {
-	struct connection *connection = context;
+	struct rpc_connection *connection = context;
 
 	if (connection->change)
 		change_log_write(&connection->caller, connection->change, connection->change_params,
@@ -131,9 +110,26 @@ static bool copy_id(json_object *id, json_object **copy)
 	}
 }
 
-static void start_request(struct connection *connection, json_object *request)
+/* A stop does not wait: it ends the upgrade. A second upgrade is refused. */
+static bool must_wait(const struct rpc_listener *listener, json_object *request)
+{
+	const char *name = rpc_plain_string(json_get(request, "method"));
+
+	if (listener->hold == RPC_HOLD_NOTHING || !name || strcmp(name, "nvmfx_stop") == 0 ||
+	    strcmp(name, "spdk_kill_instance") == 0 || strcmp(name, "nvmfx_upgrade") == 0)
+		return false;
+	return change_log_covers(rpc_find_method(name)) || strcmp(name, "nvmfx_transaction") == 0;
+}
+
+static void start_request(struct rpc_connection *connection, json_object *request)
 {
 	struct rpc_listener *listener = connection->listener;
+
+	if (must_wait(listener, request)) {
+		connection->held_request = json_object_get(request);
+		return;
+	}
+
 	const char *version = rpc_plain_string(json_get(request, "jsonrpc"));
 	const char *method = rpc_plain_string(json_get(request, "method"));
 	bool has_valid_id = copy_id(json_get(request, "id"), &connection->id);
@@ -152,7 +148,7 @@ static void start_request(struct connection *connection, json_object *request)
 	connection->wants_reply = problem || json_object_object_get_ex(request, "id", NULL);
 	if (problem) {
 		error_set(&error, RPC_INVALID_REQUEST, "%s", problem);
-		call_done(connection, NULL, &error);
+		rpc_connection_call_done(connection, NULL, &error);
 		return;
 	}
 
@@ -164,11 +160,12 @@ static void start_request(struct connection *connection, json_object *request)
 	}
 	listener->service->caller = &connection->caller;
 	listener->start_call(listener->service, method,
-			     json_object_get(json_get(request, "params")), call_done, connection);
+			     json_object_get(json_get(request, "params")), rpc_connection_call_done,
+			     connection);
 	listener->service->caller = NULL;
 }
 
-static void end_batch(struct connection *connection)
+static void end_batch(struct rpc_connection *connection)
 {
 	if (connection->batch_has_reply)
 		reply_add_punctuation(&connection->replies, "]\n");
@@ -177,14 +174,25 @@ static void end_batch(struct connection *connection)
 }
 
 /* Bad input hides where the next request starts, so the error is the connection's last reply. */
-static void reject_input(struct connection *connection, const struct error *error)
+static void reject_input(struct rpc_connection *connection, const struct error *error)
 {
 	answer(connection, NULL, NULL, error);
 	rpc_reader_release(&connection->reader);
 	connection->input_ended = true;
 }
 
-static void parse_input(struct connection *connection)
+static int keep_unfinished(struct rpc_connection *connection, struct error *error)
+{
+	size_t length = MIN(connection->input_end - connection->input_start,
+			    connection->reader.message_size);
+
+	if (byte_queue_append(&connection->unfinished,
+			      connection->input + connection->input_end - length, length) == 0)
+		return RPC_MESSAGE_UNFINISHED;
+	return rpc_reader_lacks_memory(error);
+}
+
+static void parse_input(struct rpc_connection *connection)
 {
 	const char *bytes = connection->input + connection->input_start;
 	json_object *request;
@@ -192,6 +200,10 @@ static void parse_input(struct connection *connection)
 	int message = rpc_reader_feed(&connection->reader, &bytes,
 				      connection->input + connection->input_end, &request, &error);
 
+	if (message == RPC_MESSAGE_UNFINISHED && connection->reader.message_size)
+		message = keep_unfinished(connection, &error);
+	if (message != RPC_MESSAGE_UNFINISHED)
+		byte_queue_free(&connection->unfinished);
 	connection->input_start = bytes - connection->input;
 	if (message < 0) {
 		reject_input(connection, &error);
@@ -204,7 +216,7 @@ static void parse_input(struct connection *connection)
 	}
 }
 
-static void start_next_of_batch(struct connection *connection)
+static void start_next_of_batch(struct rpc_connection *connection)
 {
 	json_object *request = NULL;
 	struct error error;
@@ -216,10 +228,33 @@ static void start_next_of_batch(struct connection *connection)
 	json_object_put(request);
 }
 
-/* Returns false if there is nothing to read yet. */
-static bool read_input(struct connection *connection)
+static void start_held_request(struct rpc_connection *connection)
 {
-	ssize_t length = recv(connection->watch.fd, connection->input, READ_BUDGET, 0);
+	json_object *request = connection->held_request;
+
+	connection->held_request = NULL;
+	start_request(connection, request);
+	json_object_put(request);
+}
+
+static ssize_t receive(struct rpc_connection *connection)
+{
+	struct byte_queue *inherited = &connection->inherited;
+	size_t length = MIN(byte_queue_length(inherited), RPC_READ_BUDGET);
+
+	if (!length)
+		return recv(connection->watch.fd, connection->input, RPC_READ_BUDGET, 0);
+	memcpy(connection->input, inherited->bytes + inherited->start, length);
+	inherited->start += length;
+	if (!byte_queue_length(inherited))
+		byte_queue_free(inherited);
+	return (ssize_t)length;
+}
+
+/* Returns false if there is nothing to read yet. */
+static bool read_input(struct rpc_connection *connection)
+{
+	ssize_t length = receive(connection);
 	struct error error;
 
 	if (length < 0 && errno == EAGAIN)
@@ -236,10 +271,14 @@ static bool read_input(struct connection *connection)
 	return true;
 }
 
-/* Returns false if the connection waits for its client. */
-static bool advance(struct connection *connection)
+/* Returns false if the connection waits for its client, or for an upgrade. */
+static bool advance(struct rpc_connection *connection)
 {
-	if (connection->in_batch && rpc_reader_has_next(&connection->reader))
+	if (connection->held_request && connection->listener->hold)
+		return false;
+	if (connection->held_request)
+		start_held_request(connection);
+	else if (connection->in_batch && rpc_reader_has_next(&connection->reader))
 		start_next_of_batch(connection);
 	else if (connection->in_batch)
 		end_batch(connection);
@@ -250,7 +289,7 @@ static bool advance(struct connection *connection)
 	return true;
 }
 
-static void trim_after_large_text(struct connection *connection)
+static void trim_after_large_text(struct rpc_connection *connection)
 {
 	struct rpc_listener *listener = connection->listener;
 
@@ -260,10 +299,12 @@ static void trim_after_large_text(struct connection *connection)
 
 static void take_step(struct loop_task *task)
 {
-	struct connection *connection = container_of(task, struct connection, step);
+	struct rpc_connection *connection = container_of(task, struct rpc_connection, step);
 	struct rpc_listener *listener = connection->listener;
 	struct reply_buffer *replies = &connection->replies;
 
+	if (listener->hold == RPC_HOLD_ALL)
+		return;
 	trim_after_large_text(connection);
 	reply_flush(replies, connection->watch.fd);
 	/* No more replies will come, so the client must not go on waiting for one. */
@@ -286,7 +327,7 @@ static void take_step(struct loop_task *task)
 static void connection_ready(struct loop_watch *watch, uint32_t events)
 {
 	(void)events;
-	schedule_step(container_of(watch, struct connection, watch));
+	schedule_step(container_of(watch, struct rpc_connection, watch));
 }
 
 static struct rpc_caller identify_caller(int fd)
@@ -298,32 +339,35 @@ static struct rpc_caller identify_caller(int fd)
 	return (struct rpc_caller){.uid = peer.uid, .pid = peer.pid};
 }
 
-static void add_connection(struct rpc_listener *listener, int fd)
+struct rpc_connection *rpc_connection_add(struct rpc_listener *listener, int fd)
 {
-	struct connection *connection = calloc(1, sizeof(*connection));
+	struct rpc_connection *connection = calloc(1, sizeof(*connection));
+	int result = -ENOMEM;
 
-	if (!connection) {
-		log_warning("dropped an RPC client: out of memory");
+	if (connection) {
+		connection->watch = (struct loop_watch){.fd = fd, .ready = connection_ready};
+		result = loop_watch(listener->loop, &connection->watch,
+				    EPOLLIN | EPOLLOUT | EPOLLET);
+	}
+	if (result < 0) {
+		free(connection);
 		close(fd);
-		return;
+		errno = -result;
+		return NULL;
 	}
 	connection->listener = listener;
 	connection->caller = identify_caller(fd);
-	connection->watch = (struct loop_watch){.fd = fd, .ready = connection_ready};
 	loop_task_init(&connection->step, take_step);
 	list_append(&listener->connections, &connection->in_listener);
 	listener->connection_count++;
-	if (loop_watch(listener->loop, &connection->watch, EPOLLIN | EPOLLOUT | EPOLLET) < 0) {
-		log_warning("dropped an RPC client: %s", strerror(errno));
-		free_connection(connection);
-	}
+	return connection;
 }
 
 /* Stalled clients must not lock others out, so the quietest one gives way. */
 static bool evict_quietest(struct rpc_listener *listener)
 {
-	list_for_each(struct connection, connection, &listener->connections, in_listener) {
-		if (connection->calling)
+	list_for_each(struct rpc_connection, connection, &listener->connections, in_listener) {
+		if (connection->calling || connection->held_request)
 			continue;
 		log_warning("more than %d RPC clients: dropped the one that was quiet longest",
 			    MAX_CONNECTIONS);
@@ -366,7 +410,8 @@ static void accept_client(struct loop_watch *watch, uint32_t events)
 		loop_timer_set(listener->loop, &listener->accept_retry,
 			       listener->loop->now + ACCEPT_RETRY_DELAY);
 	} else if (listener->connection_count < MAX_CONNECTIONS || evict_quietest(listener)) {
-		add_connection(listener, fd);
+		if (!rpc_connection_add(listener, fd))
+			log_warning("dropped an RPC client: %s", strerror(errno));
 	} else {
 		refuse_client(fd);
 	}
@@ -377,6 +422,15 @@ static void resume_accepting(struct loop_timer *timer)
 	struct rpc_listener *listener = container_of(timer, struct rpc_listener, accept_retry);
 
 	loop_rewatch(listener->loop, &listener->watch, EPOLLIN);
+}
+
+void rpc_listener_hold(struct rpc_listener *listener, enum rpc_hold hold)
+{
+	listener->hold = hold;
+	loop_timer_cancel(&listener->accept_retry);
+	loop_rewatch(listener->loop, &listener->watch, hold == RPC_HOLD_ALL ? 0 : EPOLLIN);
+	list_for_each(struct rpc_connection, connection, &listener->connections, in_listener)
+		schedule_step(connection);
 }
 
 int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *service,
@@ -404,10 +458,10 @@ void rpc_listener_stop(struct rpc_listener *listener)
 {
 	loop_unwatch(listener->loop, &listener->watch);
 	loop_timer_cancel(&listener->accept_retry);
-	list_for_each(struct connection, connection, &listener->connections, in_listener)
+	list_for_each(struct rpc_connection, connection, &listener->connections, in_listener)
 		rpc_feed_abandon(&connection->caller);
 	rpc_service_wait_for_calls(listener->service);
-	list_for_each(struct connection, connection, &listener->connections, in_listener) {
+	list_for_each(struct rpc_connection, connection, &listener->connections, in_listener) {
 		end_batch(connection);
 		reply_flush(&connection->replies, connection->watch.fd);
 		leave_loop(connection);
@@ -419,7 +473,7 @@ void rpc_listener_report(struct rpc_listener *listener, const struct error *fail
 {
 	if (!listener->connection_count)
 		return;
-	list_for_each(struct connection, connection, &listener->connections, in_listener) {
+	list_for_each(struct rpc_connection, connection, &listener->connections, in_listener) {
 		answer(connection, NULL, NULL, failure);
 		reply_flush(&connection->replies, connection->watch.fd);
 	}
@@ -429,6 +483,6 @@ void rpc_listener_close(struct rpc_listener *listener)
 {
 	if (!listener->connection_count)
 		return;
-	list_for_each_safe(struct connection, connection, &listener->connections, in_listener)
+	list_for_each_safe(struct rpc_connection, connection, &listener->connections, in_listener)
 		free_connection(connection);
 }

@@ -4,6 +4,16 @@
 
 #include "daemon/rpc/call.h"
 
+struct parcel;
+struct parcel_node;
+
+/* What waits during an upgrade. */
+enum rpc_hold {
+	RPC_HOLD_NOTHING,
+	RPC_HOLD_CHANGES,
+	RPC_HOLD_ALL, /* nothing is accepted, read or sent */
+};
+
 struct rpc_listener {
 	struct rpc_service *service;
 	rpc_start_t *start_call;
@@ -12,6 +22,7 @@ struct rpc_listener {
 	struct loop_timer accept_retry, trim;
 	struct list connections; /* the one that has been quiet longest comes first */
 	unsigned connection_count;
+	enum rpc_hold hold;
 };
 
 /*
@@ -32,3 +43,14 @@ void rpc_listener_report(struct rpc_listener *listener, const struct error *fail
 
 /* Disconnects the clients, which tells them that the daemon has finished. Needs no loop. */
 void rpc_listener_close(struct rpc_listener *listener);
+
+void rpc_listener_hold(struct rpc_listener *listener, enum rpc_hold hold);
+
+/* carry.c. Under RPC_HOLD_ALL, and with no call in progress but the upgrade's own. */
+int rpc_listener_save(const struct rpc_listener *listener, struct parcel *parcel,
+		      struct error *error);
+int rpc_listener_load(struct rpc_listener *listener, struct parcel_node *saved,
+		      struct error *error);
+
+/* Ends that call in the successor. It takes `result`. */
+void rpc_listener_answer_inherited(struct rpc_listener *listener, json_object *result);

@@ -21,7 +21,7 @@ void rpc_reader_release(struct rpc_reader *reader)
 	*reader = (struct rpc_reader){0};
 }
 
-static int out_of_memory(struct error *error)
+int rpc_reader_lacks_memory(struct error *error)
 {
 	return error_set(error, RPC_INTERNAL_ERROR,
 			 "out of memory, so the request was not read; try again later");
@@ -51,7 +51,7 @@ static int keep(struct rpc_reader *reader, const char *bytes, size_t length, str
 		char *larger = realloc(reader->batch, capacity);
 
 		if (!larger)
-			return out_of_memory(error);
+			return rpc_reader_lacks_memory(error);
 		reader->batch = larger;
 		reader->capacity = capacity;
 	}
@@ -112,7 +112,7 @@ static int start_message(struct rpc_reader *reader, const char **bytes, struct e
 
 	reader->parser = json_tokener_new_ex(MAX_NESTING - is_batch);
 	if (!reader->parser)
-		return out_of_memory(error);
+		return rpc_reader_lacks_memory(error);
 	/* Not JSON_TOKENER_VALIDATE_UTF8, which fails on a character that two reads share. */
 	json_tokener_set_flags(reader->parser,
 			       JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
@@ -157,7 +157,7 @@ int rpc_reader_feed(struct rpc_reader *reader, const char **bytes, const char *e
 
 	*request = NULL;
 	if (!has_memory_to_parse(end - *bytes, reader->message_size))
-		return out_of_memory(error);
+		return rpc_reader_lacks_memory(error);
 	while (result == RPC_MESSAGE_UNFINISHED && *bytes < end) {
 		const char *start = *bytes;
 		size_t room = MAX_MESSAGE_SIZE - reader->message_size;
@@ -181,8 +181,17 @@ int rpc_reader_next(struct rpc_reader *reader, json_object **request, struct err
 
 	reader->next += size;
 	if (!has_memory_to_parse(size, size))
-		return out_of_memory(error);
+		return rpc_reader_lacks_memory(error);
 	json_tokener_reset(reader->parser);
 	*request = json_tokener_parse_ex(reader->parser, text, (int)size);
 	return 0;
+}
+
+bool rpc_reader_resume_batch(struct rpc_reader *reader, const char *requests, size_t size)
+{
+	struct error ignored;
+
+	return start_message(reader, &(const char *){"["}, &ignored) >= 0 &&
+	       (!size ||
+		(requests[size - 1] == '\0' && keep(reader, requests, size, &ignored) == 0));
 }

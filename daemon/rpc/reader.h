@@ -50,3 +50,9 @@ static inline bool rpc_reader_has_next(const struct rpc_reader *reader)
 int rpc_reader_next(struct rpc_reader *reader, json_object **request, struct error *error);
 
 void rpc_reader_release(struct rpc_reader *reader);
+
+/* For a new reader: takes the rest of another's `batch`. False if it cannot. */
+bool rpc_reader_resume_batch(struct rpc_reader *reader, const char *requests, size_t size);
+
+/* The error for a request that cannot be kept. */
+int rpc_reader_lacks_memory(struct error *error);

@@ -50,7 +50,7 @@ static bool reserve(struct reply_buffer *buffer, size_t length)
 	return buffer->bytes;
 }
 
-static void append(struct reply_buffer *buffer, const char *bytes, size_t length)
+void reply_add_bytes(struct reply_buffer *buffer, const char *bytes, size_t length)
 {
 	if (!length || !reserve(buffer, length))
 		return;
@@ -60,7 +60,7 @@ static void append(struct reply_buffer *buffer, const char *bytes, size_t length
 
 void reply_add_punctuation(struct reply_buffer *buffer, const char *text)
 {
-	append(buffer, text, strlen(text));
+	reply_add_bytes(buffer, text, strlen(text));
 }
 
 /* Control characters count as valid: JSON has its own escapes for those that need one. */
@@ -86,10 +86,11 @@ static void append_as_utf8(struct reply_buffer *buffer, const char *text)
 	while (*text) {
 		size_t length = valid_prefix_length(text);
 
-		append(buffer, text, length);
+		reply_add_bytes(buffer, text, length);
 		text += length;
 		if (*text) {
-			append(buffer, REPLACEMENT_CHARACTER, strlen(REPLACEMENT_CHARACTER));
+			reply_add_bytes(buffer, REPLACEMENT_CHARACTER,
+					strlen(REPLACEMENT_CHARACTER));
 			text++;
 		}
 	}

@@ -24,6 +24,7 @@ void reply_attach(json_object *result, const char *key, struct byte_queue *bytes
 void reply_add(struct reply_buffer *buffer, json_object *id, json_object *result,
 	       const struct error *failure);
 void reply_add_punctuation(struct reply_buffer *buffer, const char *text);
+void reply_add_bytes(struct reply_buffer *buffer, const char *bytes, size_t length);
 
 /* Sends as much as `fd` takes without blocking. */
 void reply_flush(struct reply_buffer *buffer, int fd);

@@ -1,20 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/rpc/socket_file.h"
 
+#include "nvme/support/process.h"
 #include "nvme/support/rpc_client.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define WAY_OUT "choose another path with --rpc-socket"
 #define LOCK_ATTEMPTS 20
+#define KILLED_DAEMON_WAIT_MS 10000
 #define LOCK_RETRY_MICROSECONDS 10000
 
 static int new_socket(void)
@@ -40,7 +44,7 @@ static int lock_directory(const char *directory)
 }
 
 /* Returns 0 if a connection succeeds, or else why it does not. */
-static int probe(const struct sockaddr_un *address)
+static int probe(const struct sockaddr_un *address, pid_t *peer)
 {
 	int fd = new_socket();
 
@@ -49,8 +53,27 @@ static int probe(const struct sockaddr_un *address)
 
 	int result = connect(fd, (const struct sockaddr *)address, sizeof(*address)) ? -errno : 0;
 
+	*peer = result ? 0 : process_of_peer(fd);
 	close(fd);
 	return result;
+}
+
+/* A daemon outlives a parent that is killed, for as long as the kernel takes to end it. */
+static int probe_for_live_daemon(const struct sockaddr_un *address)
+{
+	pid_t peer = 0;
+	int result = probe(address, &peer);
+
+	if (result < 0)
+		return result;
+
+	int process = process_is_being_killed(peer) ? pidfd_open(peer, 0) : -1;
+
+	if (process >= 0) {
+		poll(&(struct pollfd){process, POLLIN, 0}, 1, KILLED_DAEMON_WAIT_MS);
+		close(process);
+	}
+	return probe(address, &peer);
 }
 
 static int remove_if_stale(const struct sockaddr_un *address, struct error *error)
@@ -63,7 +86,7 @@ static int remove_if_stale(const struct sockaddr_un *address, struct error *erro
 	if (!S_ISSOCK(status.st_mode))
 		return error_set(error, -EEXIST, "%s exists and is not a socket; " WAY_OUT, path);
 
-	int result = probe(address);
+	int result = probe_for_live_daemon(address);
 
 	if (result == 0 || result == -EAGAIN)
 		return error_set(

@@ -356,6 +356,12 @@ void database_close(struct database *database)
 	free(database);
 }
 
+void database_release(struct database *database)
+{
+	if (database)
+		close(database->fd);
+}
+
 bool database_has_long_log(const struct database *database)
 {
 	return database->log_end >= LONG_LOG_SIZE;

@@ -26,6 +26,9 @@ struct database *database_open(const char *directory, database_visitor *visit, v
 			       struct error *error);
 void database_close(struct database *database);
 
+/* Unlocks it at once, and leaves it as a crash would. The process must exit next. Takes NULL. */
+void database_release(struct database *database);
+
 /*
  * Writes all of the rows or none, with one sync. Unless `may_use_reserve`, it fails with -EAGAIN
  * where the room that is set aside for a full disk would not stay whole.

@@ -178,12 +178,17 @@ static void check_machine(struct state *state)
 	store_put(state->store, DAEMON, "machine", state->machine);
 }
 
-int state_open(struct state *state, const char *given, const char *rpc_socket, bool is_empty,
-	       struct error *error)
+void state_init(struct state *state)
 {
 	*state = (struct state){.decisions = json_object_new_object()};
 	list_init(&state->pending);
 	retry_init(state);
+}
+
+int state_open(struct state *state, const char *given, const char *rpc_socket, bool is_empty,
+	       struct error *error)
+{
+	state_init(state);
 	if (state_directory_open(&state->directory, given, rpc_socket, error) < 0)
 		return error->code;
 

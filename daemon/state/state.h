@@ -47,6 +47,9 @@ int state_open(struct state *state, const char *given, const char *rpc_socket, b
 	       struct error *error);
 void state_close(struct state *state);
 
+/* In place of state_open(), for a successor, which inherits the directory and the store. */
+void state_init(struct state *state);
+
 /* Made once for each state directory. */
 const char *state_default_nqn(struct state *state);
 
@@ -87,6 +90,9 @@ int state_begin(struct state *state, const struct config *config, struct error *
 
 /* restore.c. Ends early, with -EINTR, if a stop is requested. After a failure, stop. */
 int state_restore(struct state *state, const struct plan *plan, struct error *error);
+
+/* restore.c. For a successor that has its keys and devices: makes the rest of `model`. */
+int state_restore_inherited(struct state *state, json_object *model, struct error *error);
 
 /* changes.c. As rpc_call_start(), and what the call changes is durable before `done`. */
 void state_call_start(struct rpc_service *service, const char *method, json_object *params,

@@ -25,10 +25,13 @@ struct commit {
 };
 
 struct store {
-	struct database *database;
-	json_object *rows;  /* by section, then by name */
-	json_object *dirty; /* the same keys, for rows that the database lacks */
+	char *directory;	   /* NULL if nothing is stored */
+	struct database *database; /* a successor's first commit opens it */
+	json_object *rows;	   /* by section, then by name */
+	json_object *dirty;	   /* the same keys, for rows that the database lacks */
 	size_t dirty_count;
+	json_object *changed; /* the same keys, for rows that a successor lacks; or NULL */
+	bool is_frozen;	      /* it is a successor's, before the commit */
 	struct list waiting[STORE_PRIORITY_COUNT];    /* for the next commit */
 	struct list committing[STORE_PRIORITY_COUNT]; /* for the one under way */
 	struct commit commit;
@@ -77,7 +80,7 @@ static void mark_dirty(struct store *store, const char *section, const char *nam
 
 void store_note_incomplete(struct store *store)
 {
-	store->is_incomplete = store->database;
+	store->is_incomplete = store->directory;
 }
 
 void store_note_complete(struct store *store)
@@ -93,7 +96,7 @@ bool store_is_incomplete(const struct store *store)
 static void note_missed_row(struct store *store)
 {
 	store_note_incomplete(store);
-	store->has_missed_row = store->database;
+	store->has_missed_row = store->directory;
 	schedule(store);
 }
 
@@ -103,7 +106,11 @@ void store_put(struct store *store, const char *section, const char *name, const
 
 	if (old && value ? strcmp(old, value) == 0 : old == value)
 		return;
-	if (store->database)
+	if (store->is_frozen)
+		return;
+	if (store->changed)
+		json_set(section_of(store->changed, section), name, NULL);
+	if (store->directory)
 		mark_dirty(store, section, name);
 	if (value)
 		json_set_text(store_section(store, section), name, value);
@@ -118,7 +125,7 @@ void store_delete_section(struct store *store, const char *section)
 {
 	json_object *rows = store_find_section(store, section);
 
-	if (!rows)
+	if (!rows || store->is_frozen)
 		return;
 	json_object_object_foreach(rows, name, unused) {
 		(void)unused;
@@ -222,10 +229,19 @@ static void prepare_commit(struct store *store)
 	store->dirty_count = 0;
 }
 
+static void skip_row(void *context, const char *section, const char *name, const char *value)
+{
+	(void)context, (void)section, (void)name, (void)value;
+}
+
 static void write_commit(struct store *store)
 {
 	struct commit *commit = &store->commit;
 
+	if (store->directory && !store->database && !commit->error.code)
+		store->database = database_open(store->directory, skip_row, NULL, &commit->error);
+	if (!store->database)
+		return;
 	if (commit->count)
 		database_write(store->database, commit->rows, commit->count,
 			       commit->may_use_reserve, &commit->error);
@@ -310,7 +326,7 @@ static void start_commit(struct loop_task *task)
 	    (!store->dirty_count && !has_waiters(store) && !store->failure.code))
 		return;
 	prepare_commit(store);
-	if (store->commit.count)
+	if (store->commit.count || (store->directory && !store->database))
 		mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);
 	else
 		commit_ended(&store->commit.message);
@@ -338,13 +354,20 @@ void store_sync(struct store *store, struct target_store_sync *sync, enum store_
 	schedule(store);
 }
 
-int store_begin(struct store *store, struct loop *loop, struct error *error)
+static int start_thread(struct store *store, struct error *error)
 {
-	int result = store->database ? mailbox_thread_start(&store->thread, "nvmfx-state") : 0;
+	int result = store->directory ? mailbox_thread_start(&store->thread, "nvmfx-state") : 0;
 
 	if (result < 0)
 		return error_set(error, result, "cannot start the state's thread: %s",
 				 strerror(-result));
+	return 0;
+}
+
+int store_begin(struct store *store, struct loop *loop, struct error *error)
+{
+	if (start_thread(store, error) < 0)
+		return error->code;
 	prepare_commit(store);
 	write_commit(store);
 	if (store->commit.error.code) {
@@ -386,11 +409,12 @@ static void load_row(void *store, const char *section, const char *name, const c
 	json_set_text(store_section(store, section), name, value);
 }
 
-struct store *store_open(const char *directory, struct error *error)
+static struct store *create(const char *directory, struct error *error)
 {
 	struct store *store = calloc(1, sizeof(*store));
 
-	if (!store) {
+	if (!store || (directory && !(store->directory = strdup(directory)))) {
+		free(store);
 		error_set(error, -ENOMEM, "out of memory");
 		return NULL;
 	}
@@ -403,7 +427,15 @@ struct store *store_open(const char *directory, struct error *error)
 	loop_task_init(&store->start, start_commit);
 	loop_timer_init(&store->retry, retry);
 	loop_timer_init(&store->idle, shorten_log);
-	if (!directory || (store->database = database_open(directory, load_row, store, error)))
+	return store;
+}
+
+struct store *store_open(const char *directory, struct error *error)
+{
+	struct store *store = create(directory, error);
+
+	if (!store || !directory ||
+	    (store->database = database_open(directory, load_row, store, error)))
 		return store;
 	store_close(store);
 	return NULL;
@@ -417,5 +449,100 @@ void store_close(struct store *store)
 	database_close(store->database);
 	json_object_put(store->rows);
 	json_object_put(store->dirty);
+	json_object_put(store->changed);
+	free(store->directory);
 	free(store);
+}
+
+/* Upgrades. */
+
+static void visit_keys(const struct store *store, json_object *keys, store_visitor *visit,
+		       void *context)
+{
+	json_object_object_foreach(keys, section, names) {
+		json_object_object_foreach(names, name, unused) {
+			(void)unused;
+			visit(context, section, name, store_get(store, section, name));
+		}
+	}
+}
+
+int store_visit_rows(struct store *store, store_visitor *visit, void *context, struct error *error)
+{
+	store_forget_changed_rows(store);
+	store->changed = json_object_new_object();
+	if (!store->changed)
+		return error_set(error, -ENOMEM, "out of memory");
+	visit_keys(store, store->rows, visit, context);
+	return 0;
+}
+
+int store_visit_changed_rows(struct store *store, store_visitor *visit, void *context,
+			     struct error *error)
+{
+	if (store->has_missed_row || json_has_failed())
+		return error_set(error, -ENOMEM, "out of memory");
+	visit_keys(store, store->changed, visit, context);
+	visit_keys(store, store->dirty, visit, context);
+	/* The commit that is under way may yet fail. Its thread does not change these. */
+	for (size_t i = 0; i < store->commit.count; i++) {
+		const struct database_row *row = &store->commit.rows[i];
+
+		visit(context, row->section, row->name, store_get(store, row->section, row->name));
+	}
+	return 0;
+}
+
+void store_forget_changed_rows(struct store *store)
+{
+	json_object_put(store->changed);
+	store->changed = NULL;
+}
+
+void store_release(struct store *store)
+{
+	mailbox_thread_stop(&store->thread);
+	database_release(store->database);
+}
+
+struct store *store_open_for_successor(const char *directory, struct error *error)
+{
+	struct store *store = create(directory, error);
+
+	if (store)
+		store->is_frozen = true;
+	return store;
+}
+
+int store_prepare_take_over(struct store *store, struct error *error)
+{
+	return start_thread(store, error);
+}
+
+void store_inherit_row(struct store *store, const char *section, const char *name,
+		       const char *value, bool must_write)
+{
+	if (must_write && store->directory)
+		mark_dirty(store, section, name);
+	if (value)
+		load_row(store, section, name, value);
+	else
+		json_object_object_del(store_find_section(store, section), name);
+}
+
+void store_thaw(struct store *store)
+{
+	store->is_frozen = false;
+}
+
+void store_take_over(struct store *store, struct loop *loop)
+{
+	store->loop = loop;
+	if (!store->directory) {
+		schedule(store);
+		return;
+	}
+	/* Even with no row to write, so that a database that cannot be opened is reported now. */
+	prepare_commit(store);
+	mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);
 }

@@ -73,3 +73,32 @@ const struct error *store_failure(const struct store *store);
  * and call it again until it returns false.
  */
 bool store_drain(struct store *store);
+
+/* An upgrade, in the old daemon. A NULL `value` is a row that has been deleted. */
+
+typedef void store_visitor(void *context, const char *section, const char *name, const char *value);
+
+/* Visits every row, and notes from now on which change. */
+int store_visit_rows(struct store *store, store_visitor *visit, void *context, struct error *error);
+
+/* Visits those, and the rows that are not durable yet; some perhaps twice. */
+int store_visit_changed_rows(struct store *store, store_visitor *visit, void *context,
+			     struct error *error);
+void store_forget_changed_rows(struct store *store);
+
+/* Waits for the commit that is under way, and unlocks the database. The process must exit next. */
+void store_release(struct store *store);
+
+/* An upgrade, in the successor, in this order. */
+
+/* It has no rows, leaves the database alone, and ignores store_put(). It starts no thread. */
+struct store *store_open_for_successor(const char *directory, struct error *error);
+int store_prepare_take_over(struct store *store, struct error *error);
+void store_inherit_row(struct store *store, const char *section, const char *name,
+		       const char *value, bool must_write);
+
+/* Lets store_put() work. A sync waits until the next step. */
+void store_thaw(struct store *store);
+
+/* In place of store_begin(), once the old daemon has released the database. It does not block. */
+void store_take_over(struct store *store, struct loop *loop);

@@ -6,7 +6,7 @@
  *   PREPARE    describe, and serves on   -->  server_create(), then the objects by their RPC calls
  *   PAUSE      pause, save               -->  load
  *   COMMIT     exits, touching nothing   -->  serve; and once the old daemon has gone, finish
- *   or ABORT   resume                         is killed, and cleans nothing up
+ *   or ABORT   resume, abandon                is killed, and cleans nothing up
  *
  * From `describe` on, no RPC call changes anything and nothing pending is tried. Hosts still come
  * and go until `pause`. Before `serve`, the successor must not write to a device, a file, a
@@ -48,6 +48,9 @@ struct upgrade_part {
 
 	/* Undoes `pause`, also one that has failed. */
 	void (*resume)(struct server *server);
+
+	/* A successor that may have got what `describe` wrote has gone, after any `resume`. */
+	void (*abandon)(struct server *server);
 
 	/* In the successor. */
 

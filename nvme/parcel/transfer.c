@@ -13,7 +13,8 @@
 #include <sys/socket.h>
 
 #define MAGIC "NVMFXPCL"
-#define BATCH_SIZE 253U /* Linux's SCM_MAX_FD */
+#define ENCODING_VERSION 1 /* daemons agree on PARCEL_VERSION in parcels, so this one stays */
+#define BATCH_SIZE 253U	   /* Linux's SCM_MAX_FD */
 
 struct parcel_header {
 	char magic[sizeof(MAGIC) - 1];
@@ -137,7 +138,7 @@ static int explain(int result, const char *verb, struct error *error)
 int parcel_send(const struct parcel *parcel, int socket, uint64_t deadline, struct error *error)
 {
 	const struct channel channel = {socket, deadline};
-	struct parcel_header header = {MAGIC, htole32(PARCEL_VERSION),
+	struct parcel_header header = {MAGIC, htole32(ENCODING_VERSION),
 				       htole32(parcel->descriptor_count), htole64(parcel->size)};
 
 	if (parcel_check(parcel, error) < 0)
@@ -158,18 +159,11 @@ int parcel_receive(struct parcel *parcel, int socket, uint64_t deadline, struct 
 	struct parcel_header header;
 	int result = move_all(&channel, &header, sizeof(header), false);
 
-	if (result == 0 && memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0)
+	if (result == 0 && (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0 ||
+			    le32toh(header.version) != ENCODING_VERSION))
 		result = -EBADMSG;
 	if (result < 0)
 		return explain(result, "receive", error);
-
-	uint32_t version = le32toh(header.version);
-
-	if (version < PARCEL_OLDEST_VERSION || version > PARCEL_VERSION)
-		return error_set(error, -ENOTSUP,
-				 "the state has version %u, and nvmfxd " NVMFX_VERSION
-				 " reads versions %d to %d",
-				 version, PARCEL_OLDEST_VERSION, PARCEL_VERSION);
 	if (!parcel_grow(parcel, le64toh(header.size)))
 		result = -ENOMEM;
 	while (result == 0 && parcel->descriptor_count < le32toh(header.descriptor_count))

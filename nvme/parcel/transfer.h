@@ -12,7 +12,7 @@ void parcel_reserve(struct parcel *parcel, size_t size);
 
 /*
  * These block until `deadline` at most. They fail with -ETIMEDOUT then, and with -EPIPE if the peer
- * has gone. The second fills an empty parcel, and refuses a version that this release cannot read.
+ * has gone. The second fills an empty parcel.
  */
 int parcel_send(const struct parcel *parcel, int socket, uint64_t deadline, struct error *error);
 int parcel_receive(struct parcel *parcel, int socket, uint64_t deadline, struct error *error);

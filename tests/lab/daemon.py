@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A running `nvmfxd start`."""
 
+import json
 import re
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Daemon(Process):
         self.namespace = namespace
         self.rpc_socket = directory / "rpc.sock"
         self.rpc = RpcClient(self.rpc_socket)
+        self.program = program
         self._judged = False
         command = ["env", f"STATE_DIRECTORY={directory}/state", program, "start", *arguments]
         command += [*fixed_path(arguments), "--rpc-socket", self.rpc_socket]
@@ -43,6 +45,19 @@ class Daemon(Process):
 
     def status(self):
         return self.rpc("nvmfx_get_status")
+
+    def upgrade_command(self, *flags):
+        return [self.program, "upgrade", "--rpc-socket", self.rpc_socket, *flags]
+
+    def try_upgrade(self, *flags):
+        """The result of `nvmfxd upgrade`, whatever it is."""
+        return self.namespace.run(*self.upgrade_command(*flags), check=False)
+
+    def upgrade(self, *flags):
+        """Must succeed. Gives the command's report. No machine is too slow for its deadline."""
+        result = self.try_upgrade("--json", "--max-pause=60000", *flags)
+        assert result.returncode == 0, f"{result.stderr}{self.log}"
+        return json.loads(result.stdout)
 
     def counters(self):
         return self.status()["counters"]

@@ -1,14 +1,32 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A program under test that runs in the background, inside a namespace."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
-from .waiting import PATIENCE
+from .waiting import PATIENCE, wait_until
 
 SANITIZER_REPORT = re.compile(r"(ERROR|SUMMARY): \w+Sanitizer|: runtime error: ")
+
+
+def children(pid):
+    """The oldest comes first."""
+    with contextlib.suppress(OSError):
+        return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    return []
+
+
+def is_stopped(pid):
+    """Whether none of its threads runs."""
+    for thread in Path(f"/proc/{pid}/task").glob("*/stat"):
+        with contextlib.suppress(OSError):
+            if thread.read_text().rpartition(") ")[2][0] not in "TtZX":
+                return False
+    return True
 
 
 class Process:
@@ -25,7 +43,21 @@ class Process:
                 stdout=stdout,
                 stderr=stderr,
             )
-        self.pid = self.process.pid
+        self._pid = self.process.pid
+        self._is_daemon = "start" in self.command and any("nvmfxd" in w for w in self.command)
+
+    @property
+    def pid(self):
+        """For `nvmfxd start`, that of the daemon which serves; `process` is its parent."""
+        if self._is_daemon and self.running():
+            self._pid = next(iter(children(self.process.pid)), self._pid)
+        return self._pid
+
+    def _signal(self, number):
+        pid = self.pid
+        if self.running():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     @property
     def stdout(self):
@@ -44,13 +76,17 @@ class Process:
 
     def suspend(self):
         """Returns once every thread has stopped, which can be well after SIGSTOP was sent."""
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self._signal(signal.SIGSTOP)
+        wait_until(lambda: is_stopped(self.pid), "its threads to stop")
 
     def resume(self):
-        self.process.send_signal(signal.SIGCONT)
+        self._signal(signal.SIGCONT)
 
     def kill(self):
+        """A daemon's parent ends the same way, once the daemon has gone."""
+        self._signal(signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(PATIENCE)
         self.process.kill()
         self.process.wait()
 

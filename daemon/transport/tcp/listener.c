@@ -54,7 +54,9 @@ static void accept_ready(struct loop_watch *watch, uint32_t events)
 	struct nvme_tcp_listener *listener = container_of(watch, struct nvme_tcp_listener, watch);
 	struct loop *loop = listener->listeners->loop;
 	char text[ADDRESS_TEXT_SIZE];
-	unsigned room = listener->listeners->make_room(listener->listeners);
+	unsigned room = listener->listeners->is_held
+				? 0
+				: listener->listeners->make_room(listener->listeners);
 	int result = 0;
 
 	(void)events;
@@ -159,10 +161,24 @@ static struct nvme_tcp_listener *find(struct nvme_tcp_listeners *listeners,
 	return NULL;
 }
 
+/* An address that the old daemon does not listen on is pending there, and stays so for now. */
+static int inherit_socket(struct nvme_tcp_listeners *listeners,
+			  const struct target_address *address, struct error *error)
+{
+	int fd = -1;
+
+	parcel_for_each(each, &listeners->inherited, "tcp")
+		if (parcel_get_number(&each, "port") == address->port &&
+		    strcmp(parcel_get_text(&each, "host") ?: "", address->host) == 0)
+			fd = parcel_take_fd(&each, "socket");
+	return fd < 0 ? error_set(error, -EAGAIN, "an upgrade is under way") : fd;
+}
+
 static int open_listener(struct nvme_tcp_listeners *listeners, const struct target_address *address,
 			 struct error *error)
 {
-	int fd = open_shared_if_needed(listeners, address, error);
+	int fd = (parcel_exists(&listeners->inherited) ? inherit_socket : open_shared_if_needed)(
+		listeners, address, error);
 
 	if (fd < 0)
 		return fd;
@@ -260,4 +276,39 @@ void nvme_tcp_listeners_remove_all(struct nvme_tcp_listeners *listeners)
 {
 	list_for_each_safe(struct nvme_tcp_listener, listener, &listeners->all, in_listeners)
 		close_listener(listener);
+}
+
+void nvme_tcp_listeners_describe(const struct nvme_tcp_listeners *listeners, struct parcel *parcel)
+{
+	list_for_each(struct nvme_tcp_listener, listener, &listeners->all, in_listeners) {
+		parcel_begin(parcel, "tcp");
+		parcel_put_number(parcel, "port", listener->address.port);
+		parcel_put_text(parcel, "host", listener->address.host);
+		parcel_put_fd(parcel, "socket", listener->watch.fd);
+		parcel_end(parcel);
+	}
+}
+
+void nvme_tcp_listeners_hold(struct nvme_tcp_listeners *listeners, bool is_held)
+{
+	listeners->is_held = is_held;
+	list_for_each(struct nvme_tcp_listener, listener, &listeners->all, in_listeners)
+		if (!is_held && listener->pause.deadline != NEVER)
+			loop_timer_set(listeners->loop, &listener->pause, listeners->loop->now);
+}
+
+void nvme_tcp_listeners_take_over(struct nvme_tcp_listeners *listeners)
+{
+	char text[ADDRESS_TEXT_SIZE];
+
+	listeners->inherited = (struct parcel_node){0};
+	/* The old filter looks at the old daemon's table of flows. */
+	list_for_each(struct nvme_tcp_listener, listener, &listeners->all, in_listeners)
+		if (listeners->filter_fd >= 0 && !set_option(listener->watch.fd, SOL_SOCKET,
+							     SO_ATTACH_BPF, listeners->filter_fd))
+			log_error(
+				"%s: cannot attach the filter that keeps the kernel from resetting "
+				"lifted flows: %m",
+				address_format(&listener->address, text));
+	nvme_tcp_listeners_hold(listeners, false);
 }
