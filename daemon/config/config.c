@@ -198,6 +198,8 @@ static int prepare_call(const struct config *config, const struct rpc_method *me
 
 	if (stage < 0)
 		return stage;
+	if (kind && kind->lies_on_bdevs)
+		stage = STAGE_STACKS;
 	values_normalize(method->params, params);
 	if (rpc_method_check(method, params, error) < 0 ||
 	    (kind && kind->source_is_path &&

@@ -10,6 +10,7 @@
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/bdev_keys.h"
+#include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 
@@ -20,13 +21,15 @@
 #include <uuid/uuid.h>
 
 #define DRIVE_PRODUCT_NAME "NVMe drive (not opened)"
+#define AMPLE_SIZE (1ULL << 48) /* for a base whose size is not known */
 
 struct dry_run {
 	struct config *config;
 	const struct server_options *options; /* of the real daemon */
 	struct rpc_service service;
-	json_object *stores; /* the bdev's name, by its file's identity or drive's address */
-	json_object *drives; /* as keys, their names */
+	json_object *stores;	 /* the bdev's name, by its file's identity or drive's address */
+	json_object *drives;	 /* as keys, their names */
+	json_object *unmeasured; /* as keys, the bases that were given AMPLE_SIZE */
 	json_object *addresses;
 	json_object *written; /* a model of the devices and transports, as the steps have them */
 	json_object *named;   /* by bdev, whether a step gives its "nsid" and its "anagrpid" */
@@ -131,11 +134,11 @@ static bool may_be_on_drive(const struct dry_run *dry_run, const char *name)
 	return json_object_object_get_ex(dry_run->drives, drive, NULL);
 }
 
-static int provide_device(struct dry_run *dry_run, json_object *params, const char *key,
+static int provide_device(struct dry_run *dry_run, const char *name, const char *key,
 			  struct error *error)
 {
 	const struct bdev_options options = {
-		.name = json_get_text(params, key),
+		.name = name,
 		.block_count = 1,
 		.block_size = 512,
 	};
@@ -147,7 +150,7 @@ static int provide_device(struct dry_run *dry_run, json_object *params, const ch
 				error);
 	return error_set(error, -ENODEV,
 			 "%s: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
-			 "does not support SPDK's logical volumes and partitions)",
+			 "does not support SPDK's logical volumes and GPT partitions)",
 			 key, options.name);
 }
 
@@ -234,13 +237,88 @@ static int run_step(struct dry_run *dry_run, enum config_stage stage, struct con
 	if (strcmp(step->method, "nvmfx_pin") == 0)
 		prepare_pin(dry_run, step);
 	if (strcmp(step->method, "nvmf_subsystem_add_ns") == 0 &&
-	    provide_device(dry_run, json_get(step->params, "namespace"), "bdev_name", error) < 0)
+	    provide_device(dry_run, json_get_text(json_get(step->params, "namespace"), "bdev_name"),
+			   "bdev_name", error) < 0)
 		return error->code;
 	if (strcmp(step->method, "bdev_set_qos_limit") == 0 &&
-	    provide_device(dry_run, step->params, "name", error) < 0)
+	    provide_device(dry_run, json_get_text(step->params, "name"), "name", error) < 0)
 		return error->code;
 	return rpc_call_and_wait(&dry_run->service, step->method, json_object_get(step->params),
 				 NULL, error);
+}
+
+/* A stand-in of one block is for a device that was not measured. It gets a size that will do. */
+static int provide_bases(struct dry_run *dry_run, const struct config_step *step,
+			 struct error *error)
+{
+	const char *key = bdev_kind_created_by(step->method, step->params)->source_param;
+	json_object *names = json_get(step->params, key);
+	uint32_t block_size = BDEV_MIN_BLOCK_SIZE;
+	struct bdev *bases[BDEV_MAX_BASES];
+	size_t count = bdev_base_name_count(names);
+
+	for (size_t i = 0; i < count; i++) {
+		if (provide_device(dry_run, bdev_base_name_at(names, i), key, error) < 0)
+			return error->code;
+		bases[i] = rpc_find_bdev(&dry_run->service, bdev_base_name_at(names, i), error);
+		if (bases[i]->block_count > 1)
+			block_size = bases[i]->block_size;
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (bases[i]->block_count > 1)
+			continue;
+		bases[i]->block_size = bases[i]->physical_block_size = block_size;
+		bases[i]->block_count = AMPLE_SIZE / block_size;
+		json_set_flag(dry_run->unmeasured, bases[i]->name, true);
+	}
+	return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+static bool is_measured(const struct dry_run *dry_run, const struct bdev *bdev)
+{
+	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
+		if (!is_measured(dry_run, bdev->stack->bases[i]))
+			return false;
+	return strcmp(bdev->kind->product_name, DRIVE_PRODUCT_NAME) != 0 &&
+	       !json_get(dry_run->unmeasured, bdev->name);
+}
+
+/* One whose bases are there, or else one whose bases only the real start can find, or else any. */
+static struct config_step *next_stack(struct dry_run *dry_run, struct list *steps)
+{
+	struct error ignored;
+
+	list_for_each(struct config_step, step, steps, in_stage)
+		if (!model_lacks_base(&dry_run->service, step->method, step->params))
+			return step;
+	list_for_each(struct config_step, step, steps, in_stage)
+		if (provide_bases(dry_run, step, &ignored) == 0)
+			return step;
+	return list_first(steps, struct config_step, in_stage);
+}
+
+/* Opening these does no I/O, so the real kinds lie on the stand-ins. A file has them in any order.
+ */
+static int run_stacks(struct dry_run *dry_run, struct error *error)
+{
+	struct list *steps = &dry_run->config->stages[STAGE_STACKS], done;
+	int result = 0;
+
+	list_init(&done);
+	while (result == 0 && !list_is_empty(steps)) {
+		struct config_step *step = next_stack(dry_run, steps);
+
+		list_remove(&step->in_stage);
+		list_append(&done, &step->in_stage);
+		if (provide_bases(dry_run, step, error) < 0 ||
+		    run_step(dry_run, STAGE_STACKS, step, error) < 0)
+			result = config_blame(dry_run->config, step->origin, error);
+		else
+			note_as_written(dry_run, step);
+	}
+	list_move_all(steps, &done);
+	return result;
 }
 
 static int describe_exports(struct dry_run *dry_run, json_object **exports, struct error *error)
@@ -271,7 +349,7 @@ static int describe_exports(struct dry_run *dry_run, json_object **exports, stru
 
 		json_set_text(object, "name", bdev->name);
 		json_set_text(object, "product_name", bdev->kind->product_name);
-		if (strcmp(bdev->kind->product_name, DRIVE_PRODUCT_NAME) == 0)
+		if (!is_measured(dry_run, bdev))
 			continue;
 		json_set_number(object, "block_size", bdev->block_size);
 		json_set_number(object, "num_blocks", bdev->block_count);
@@ -315,6 +393,11 @@ static int run_all(struct dry_run *dry_run, json_object **exports, struct error 
 	if (config_add_inline_keys(config, dry_run->service.server, error) < 0)
 		return error->code;
 	for (int stage = STAGE_SETTINGS; stage < STAGE_COUNT; stage++) {
+		if (stage == STAGE_STACKS) {
+			if (run_stacks(dry_run, error) < 0)
+				return error->code;
+			continue;
+		}
 		list_for_each(struct config_step, step, &config->stages[stage], in_stage) {
 			if (run_step(dry_run, stage, step, error) < 0)
 				return config_blame(config, step->origin, error);
@@ -344,6 +427,7 @@ int config_dry_run(struct config *config, const struct server_options *options,
 		.service = {.server = server, .options = &stage_only},
 		.stores = json_object_new_object(),
 		.drives = json_object_new_object(),
+		.unmeasured = json_object_new_object(),
 		.addresses = json_object_new_object(),
 		.written = json_object_new_object(),
 		.named = json_object_new_object(),
@@ -354,6 +438,7 @@ int config_dry_run(struct config *config, const struct server_options *options,
 	json_object_put(dry_run.named);
 	json_object_put(dry_run.stores);
 	json_object_put(dry_run.drives);
+	json_object_put(dry_run.unmeasured);
 	json_object_put(dry_run.addresses);
 	server_destroy(server);
 	return result;

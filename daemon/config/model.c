@@ -4,6 +4,8 @@
 #include "daemon/config/backing.h"
 #include "daemon/config/listeners.h"
 #include "daemon/config/save.h"
+#include "daemon/rpc/bdev.h"
+#include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/target/access.h"
 
@@ -114,9 +116,12 @@ static void add_object(json_object *model, const struct maker *maker, json_objec
 {
 	enum model_section section = maker->section;
 	const char *name = maker->name ? json_get_text(params, maker->name) : maker->method;
+	const struct model_name device = model_name_of(params);
 	char referral[NAME_SIZE];
 
-	if (section == MODEL_REFERRALS) {
+	if (section == MODEL_BDEVS) {
+		name = device.text;
+	} else if (section == MODEL_REFERRALS) {
 		name_address(referral, json_get(params, "address"), name);
 		name = referral;
 	} else if (section == MODEL_TRANSPORTS) {
@@ -269,6 +274,44 @@ struct model_source model_source_of(json_object *params)
 	if (result < 0)
 		source.text[0] = '\0';
 	return source;
+}
+
+struct model_name model_name_of(const json_object *params)
+{
+	const struct bdev_kind *kind = bdev_kind_of_source(params);
+	struct model_name name;
+
+	if (kind && kind->open_parts)
+		bdev_part_name(name.text, bdev_part_prefix(params), 0);
+	else
+		snprintf(name.text, sizeof(name.text), "%s", json_get_text(params, "name"));
+	return name;
+}
+
+json_object *model_find_maker_of(const json_object *model, const char *bdev_name)
+{
+	json_object *maker = model_find(model, MODEL_BDEVS, bdev_name);
+	const char *mark = strrchr(bdev_name, 'p');
+	char first[BDEV_NAME_SIZE];
+
+	if (maker || !mark || !mark[1] || mark[1 + strspn(mark + 1, "0123456789")])
+		return maker;
+	snprintf(first, sizeof(first), "%.*sp0", (int)(mark - bdev_name), bdev_name);
+	maker = model_find(model, MODEL_BDEVS, first);
+	return json_get(json_get(maker, "params"), "name") ? NULL : maker;
+}
+
+bool model_lacks_base(struct rpc_service *service, const char *method, const json_object *params)
+{
+	const struct bdev_kind *kind = bdev_kind_created_by(method, params);
+	json_object *names =
+		kind && kind->lies_on_bdevs ? json_get(params, kind->source_param) : NULL;
+	struct error ignored;
+
+	for (size_t i = 0; i < bdev_base_name_count(names); i++)
+		if (!rpc_find_bdev(service, bdev_base_name_at(names, i), &ignored))
+			return true;
+	return false;
 }
 
 json_object *model_find_controller_of(const json_object *model, const char *bdev_name)

@@ -81,6 +81,19 @@ struct model_source {
 
 struct model_source model_source_of(json_object *params);
 
+/* What a create call is known by: its `name`, or that of the first part that it makes. */
+struct model_name {
+	char text[BDEV_NAME_SIZE];
+};
+
+struct model_name model_name_of(const json_object *params);
+
+/* The call in MODEL_BDEVS that makes a bdev of this name, perhaps as one of its parts; or NULL. */
+json_object *model_find_maker_of(const json_object *model, const char *bdev_name);
+
+/* Whether a call makes a device that lies on others, and one of those is not there. */
+bool model_lacks_base(struct rpc_service *service, const char *method, const json_object *params);
+
 /* The controller whose namespace a bdev of this name would be, or NULL. */
 json_object *model_find_controller_of(const json_object *model, const char *bdev_name);
 

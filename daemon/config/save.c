@@ -89,6 +89,9 @@ void save_describe_pin(struct rpc_service *service, const char *match, json_obje
 /* A null device has no data, so its UUID promises the same at every start. */
 bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form)
 {
+	/* Its UUID follows from its bases', and must not outlast a change of those. */
+	if ((bdev->placeholder_for ?: bdev->kind)->lies_on_bdevs)
+		return bdev->uuid_origin == BDEV_UUID_GIVEN;
 	return bdev->uuid_origin == BDEV_UUID_GIVEN ||
 	       bdev->kind->retention == BDEV_STORES_NOTHING ||
 	       (form == SAVE_FOR_FILE && bdev->kind->retention == BDEV_KEEPS_DATA &&

@@ -17,7 +17,7 @@ static const struct {
 	const char *pattern, *feature;
 } missing_features[] = {
 	{"keyring_*", "keys that are not in files"},
-	{"*crypto*", "encryption"},
+	{"*crypto*", "encryption with keys that are not from keyring_file_add_key"},
 	{"bdev_nvme_start_*discovery", "attaching what a discovery service lists"},
 	{"bdev_lvol_*", "logical volumes"},
 	{"bdev_*_create*", unknown_kind},

@@ -14,7 +14,7 @@
 #include "daemon/state/devices.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/retry.h"
-#include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/core/stack.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -30,14 +30,15 @@ struct adoption {
 	bool is_for_one_namespace; /* of a controller that is open */
 	json_object *model;	   /* of all that was running */
 	json_object *device;	   /* its entry in `model` */
-	json_object *uuids;	   /* by name, of the bdevs whose namespaces are removed */
+	struct model_name device_name;
+	json_object *uuids; /* by name, of the bdevs whose namespaces are removed */
 	struct rpc_sequence sequence;
 	struct error failure;
 };
 
 static const char *device_name(const struct adoption *adoption)
 {
-	return json_get_text(json_get(adoption->device, "params"), "name");
+	return adoption->device_name.text;
 }
 
 static struct bdev *find_bdev(const struct adoption *adoption, const char *name)
@@ -181,10 +182,13 @@ static void adopt_earlier(struct adoption *adoption, const struct bdev *bdev)
 	json_object *params =
 		save_add_call(calls, bdev->kind->delete_method, json_object_new_object());
 
-	json_set_text(params, "name", device_name(adoption));
+	if (bdev->kind->open_parts)
+		json_set_text(params, "base_bdev", bdev->stack->bases[0]->name);
+	else
+		json_set_text(params, "name", device_name(adoption));
 	json_append(calls, json_object_get(adoption->device));
 	list_for_each(struct bdev, each, devices, in_set)
-		if (each == bdev ||
+		if (each == bdev || (bdev->stack && each->stack == bdev->stack) ||
 		    (bdev->drive_nsid && rpc_bdev_is_of_controller(each, device_name(adoption))))
 			note_bdev(adoption, each);
 	set_decision(adoption, DECISION_ADOPT_EARLIER);
@@ -243,7 +247,8 @@ static int prepare(struct adoption *adoption, struct error *error)
 	if (!adoption->model)
 		return error->code;
 	adoption->device = bdev->drive_nsid ? model_find_controller_of(adoption->model, bdev->name)
-					    : model_find(adoption->model, MODEL_BDEVS, bdev->name);
+					    : model_find_maker_of(adoption->model, bdev->name);
+	adoption->device_name = model_name_of(json_get(adoption->device, "params"));
 	return check_can_adopt(adoption, bdev, error);
 }
 

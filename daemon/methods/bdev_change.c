@@ -148,11 +148,35 @@ static void start_deleting(struct rpc_call *call, struct change *change)
 static void delete_one(struct rpc_call *call, void *state)
 {
 	struct change *change = state;
+
+	change->name = json_get_text(call->params, "name");
+
 	struct bdev *bdev = find(call, change, -ENODEV);
 
 	if (!bdev)
 		return;
 	change->bdevs[change->count++] = bdev;
+	start_deleting(call, change);
+}
+
+static void delete_parts(struct rpc_call *call, void *state)
+{
+	struct change *change = state;
+
+	change->name = json_get_text(call->params, "base_bdev");
+	change->count = rpc_find_parts(call->service, call->params, change->bdevs);
+	if (!change->count) {
+		rpc_fail(call, RPC_INVALID_PARAMS,
+			 "bdev \"%.200s\" is not split; bdev_get_bdevs lists the parts",
+			 change->name);
+		return;
+	}
+	for (unsigned i = 0; i < change->count; i++) {
+		if (check_is_free_to_change(call, change->bdevs[i], &change->error) < 0) {
+			fail(call, change);
+			return;
+		}
+	}
 	start_deleting(call, change);
 }
 
@@ -228,12 +252,25 @@ static void measure(void *state)
 	change->bdevs[0]->kind->measure(change->bdevs[0], &change->block_count, &change->error);
 }
 
+static int check_stack_still_fits(struct change *change)
+{
+	const struct bdev *bdev = change->bdevs[0];
+	const struct bdev_stack *above = bdev_stack_above(bdev);
+
+	if (!above || change->block_count >= bdev->block_count)
+		return 0;
+	return error_set(
+		&change->error, -EBUSY,
+		"bdev %.300s has shrunk under %s %.300s; give it its size again, or delete that",
+		bdev->name, above->noun, above->name);
+}
+
 static void finish_rescan(struct rpc_call *call, void *state)
 {
 	struct change *change = state;
 
 	change->bdevs[0]->is_being_measured = false;
-	if (change->error.code) {
+	if (change->error.code || check_stack_still_fits(change) < 0) {
 		fail(call, change);
 		return;
 	}
@@ -318,6 +355,13 @@ void rpc_bdev_change_methods_fill(void)
 		if (kind->controller)
 			add_method(kind->delete_method, detach_controller,
 				   kind->controller->detach_params);
+		else if (kind->delete_params)
+			methods_append(rpc_bdev_change_methods,
+				       &(struct rpc_method){
+					       kind->delete_method,
+					       kind->open_parts ? delete_parts : delete_one,
+					       kind->delete_params, sizeof(struct change),
+					       .bad_params_code = rpc_bdev_bad_params_code(kind)});
 		else
 			add_method(kind->delete_method, delete_one, name_params);
 	}

@@ -12,10 +12,13 @@
 #include "daemon/state/binder.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
+#include "daemon/state/stacks.h"
 #include "nvme/bdev/kinds.h"
 
 #include <errno.h>
 #include <string.h>
+
+static_assert(BDEV_MAX_PARTS <= MAX_DRIVE_NAMESPACES, "`bdevs` holds either");
 
 struct opening {
 	const struct bdev_kind *kind;
@@ -40,8 +43,12 @@ static void fail(struct rpc_call *call, void *state)
 {
 	const struct opening *opening = state;
 
-	rpc_fail(call, opening->hides_errno ? RPC_INTERNAL_ERROR : opening->error.code, "%s",
-		 opening->error.text);
+	int code = opening->hides_errno ? RPC_INTERNAL_ERROR : opening->error.code;
+
+	/* SPDK has one code for whatever is wrong with a split. */
+	if (opening->kind->open_parts && !pending_of_attempt(call->service->state, call->params))
+		code = RPC_INVALID_PARAMS;
+	rpc_fail(call, code, "%s", opening->error.text);
 }
 
 static void open_devices(void *state)
@@ -54,6 +61,11 @@ static void open_devices(void *state)
 					 ?: kind->controller->open(
 						    opening->set, &opening->options, opening->bdevs,
 						    MAX_DRIVE_NAMESPACES, &opening->error);
+		return;
+	}
+	if (kind->open_parts) {
+		opening->count = kind->open_parts(opening->set, &opening->options, opening->bdevs,
+						  &opening->error);
 		return;
 	}
 	if (opening->sibling)
@@ -85,6 +97,17 @@ static int register_devices(struct opening *opening)
 	return 0;
 }
 
+/* Takes the name of the call's device, or an array of its devices' names. */
+static void succeed(struct rpc_call *call, const struct opening *opening, json_object *names)
+{
+	if (!opening->kind->replies_true) {
+		rpc_succeed(call, names);
+		return;
+	}
+	json_object_put(names);
+	rpc_succeed_with_true(call);
+}
+
 /* A device that has served before, or that other storage has replaced, becomes pending instead. */
 static void fail_or_wait(struct rpc_call *call, void *state)
 {
@@ -103,7 +126,7 @@ static void fail_or_wait(struct rpc_call *call, void *state)
 	}
 	json_object_put(opening->mismatched);
 	if (result)
-		rpc_succeed(call, result);
+		succeed(call, opening, result);
 	else
 		fail(call, opening);
 }
@@ -122,9 +145,12 @@ static int assign_identities(struct rpc_call *call, struct opening *opening, boo
 
 static int admit_devices(struct rpc_call *call, struct opening *opening)
 {
-	struct state *records = opening->options.source ? call->service->state : NULL;
-	struct pending *pending = pending_of_attempt(records, call->params);
+	struct state *state = call->service->state;
+	struct state *records = opening->bdevs[0]->retention == BDEV_KEEPS_DATA ? state : NULL;
+	struct pending *pending = pending_of_attempt(state, call->params);
 
+	if (key_checks_verify(state, opening->bdevs[0], call->params, &opening->error) < 0)
+		return opening->error.code;
 	if (records && assign_identities(call, opening, pending) < 0)
 		return opening->error.code;
 	if (pending)
@@ -133,6 +159,7 @@ static int admit_devices(struct rpc_call *call, struct opening *opening)
 		return opening->error.code;
 	for (int i = 0; records && i < opening->count; i++)
 		identity_remember(records, call->params, opening->bdevs[i]);
+	key_checks_remember(state, opening->bdevs[0]);
 	return 0;
 }
 
@@ -146,8 +173,8 @@ static void finish_opening(struct rpc_call *call, void *state)
 		rpc_run_in_background(call, &opening->background, close_devices, fail_or_wait);
 	} else if (pending_of_attempt(call->service->state, call->params)) {
 		rpc_succeed_with_true(call);
-	} else if (!opening->kind->controller) {
-		rpc_succeed(call, json_object_new_string(opening->bdevs[0]->name));
+	} else if (!opening->kind->controller && !opening->kind->open_parts) {
+		succeed(call, opening, json_object_new_string(opening->bdevs[0]->name));
 	} else {
 		json_object *names = json_object_new_array();
 
@@ -157,15 +184,32 @@ static void finish_opening(struct rpc_call *call, void *state)
 	}
 }
 
+/* It runs in one go, so the bases stay as they were found until they are claimed. */
+static void open_on_bases(struct rpc_call *call, struct opening *opening)
+{
+	json_object *params =
+		stacks_resolve_bases(call->service, opening->kind, call->params, &opening->error);
+
+	opening->options.params = params;
+	if (params)
+		open_devices(opening);
+	else
+		opening->count = opening->error.code;
+	json_object_put(params);
+	opening->options.params = call->params;
+	finish_opening(call, opening);
+}
+
 static void start_opening(struct rpc_call *call, struct opening *opening)
 {
 	/* Registering checks this too, but only after the memory or the file has been taken. */
-	const struct bdev *namesake = opening->kind->controller
+	const struct bdev *namesake = opening->kind->controller || opening->kind->open_parts
 					      ? NULL
 					      : bdev_set_find(opening->set, opening->options.name);
 	const struct state *records = call->service->state;
 
-	if (records && opening->options.source && !*records->directory.path) {
+	if (records && opening->options.source && !opening->kind->lies_on_bdevs &&
+	    !*records->directory.path) {
 		error_set(&opening->error, -EROFS,
 			  "%.200s: a file or drive needs a state directory, which keeps hosts from "
 			  "taking it for another: %.450s",
@@ -179,6 +223,8 @@ static void start_opening(struct rpc_call *call, struct opening *opening)
 	} else if (rpc_find_key_files(call->service, opening->kind, &opening->options,
 				      &opening->error) < 0) {
 		fail_or_wait(call, opening);
+	} else if (opening->kind->lies_on_bdevs) {
+		open_on_bases(call, opening);
 	} else if (opening->options.source) {
 		rpc_run_in_background(call, &opening->background, open_devices, finish_opening);
 	} else {
@@ -269,7 +315,8 @@ void rpc_bdev_create_methods_fill(void)
 	for (size_t i = 0; bdev_kinds[i]; i++) {
 		const struct rpc_method method = {
 			bdev_kinds[i]->create_method, create, bdev_kinds[i]->create_params,
-			sizeof(struct opening), .bad_params_code = RPC_INTERNAL_ERROR};
+			sizeof(struct opening),
+			.bad_params_code = rpc_bdev_bad_params_code(bdev_kinds[i])};
 
 		methods_append(rpc_bdev_create_methods, &method);
 	}

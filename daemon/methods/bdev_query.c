@@ -3,7 +3,9 @@
 #include "daemon/methods/methods.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
+#include "daemon/state/pending.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/stacked/stacked.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -163,7 +165,51 @@ static void get_controllers(struct rpc_call *call, void *state)
 		 name);
 }
 
+static const struct rpc_param get_raids_params[] = {
+	{"category", RPC_IS_TEXT, .required = true},
+	{0},
+};
+
+static void get_raids(struct rpc_call *call, void *state)
+{
+	static const char *const categories[] = {"all", "online", "configuring", "offline"};
+	const char *category = json_get_text(call->params, "category");
+	size_t index = 0;
+
+	(void)state;
+	while (index < ARRAY_SIZE(categories) && strcmp(categories[index], category) != 0)
+		index++;
+	if (index == ARRAY_SIZE(categories)) {
+		rpc_fail(call, RPC_PARSE_ERROR,
+			 "category: give all, online, configuring or offline");
+		return;
+	}
+
+	json_object *list = json_object_new_array();
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(call->service->server)),
+		      in_set) {
+		if (!bdev_belongs_to(bdev, &bdev_raid_kind))
+			continue;
+
+		json_object *object = json_object_new_object();
+
+		json_set_text(object, "name", bdev->name);
+		if (bdev->placeholder_for)
+			bdev_raid_report_pending(
+				bdev, pending_of_bdev(call->service->state, bdev)->params, object);
+		else
+			bdev_raid_report(bdev, object);
+		if (index == 0 || strcmp(json_get_text(object, "state"), category) == 0)
+			json_append(list, object);
+		else
+			json_object_put(object);
+	}
+	rpc_succeed(call, list);
+}
+
 const struct rpc_method rpc_bdev_query_methods[] = {
+	{"bdev_raid_get_bdevs", get_raids, get_raids_params, .bad_params_code = RPC_PARSE_ERROR},
 	{"bdev_nvme_get_controllers", get_controllers, get_controllers_params, sizeof(struct query),
 	 .bad_params_code = RPC_INTERNAL_ERROR},
 	{"bdev_get_bdevs", get_bdevs, get_params, sizeof(struct query),

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/rpc/bdev.h"
 
+#include "nvme/bdev/core/stack.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,6 +20,44 @@ struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct
 		error_set(error, -ENODEV, "there is no bdev \"%.200s\"; bdev_get_bdevs lists them",
 			  name);
 	return bdev;
+}
+
+static bool is_part(const struct bdev *bdev)
+{
+	return bdev && (bdev->placeholder_for ?: bdev->kind)->open_parts;
+}
+
+unsigned rpc_find_parts(struct rpc_service *service, const json_object *params, struct bdev **parts)
+{
+	struct bdev_set *set = server_bdevs(service->server);
+	char name[BDEV_NAME_SIZE];
+	struct error ignored;
+	unsigned count = 0;
+
+	for (; count < BDEV_MAX_PARTS; count++) {
+		parts[count] =
+			bdev_set_find(set, bdev_part_name(name, bdev_part_prefix(params), count));
+		if (!is_part(parts[count]))
+			break;
+	}
+
+	/* The parts may be named after another of the base's names. */
+	const struct bdev *base =
+		count ? NULL : rpc_find_bdev(service, json_get_text(params, "base_bdev"), &ignored);
+	const struct bdev_stack *above = base ? bdev_stack_above(base) : NULL;
+
+	if (above)
+		list_for_each(struct bdev, bdev, &above->devices, in_stack)
+			if (is_part(bdev))
+				parts[count++] = bdev;
+	return count;
+}
+
+int rpc_bdev_bad_params_code(const struct bdev_kind *kind)
+{
+	if (kind->open_parts)
+		return RPC_INVALID_PARAMS;
+	return kind->bad_params_are_parse_error ? RPC_PARSE_ERROR : RPC_INTERNAL_ERROR;
 }
 
 const char *rpc_make_up_bdev_name(struct rpc_service *service, const char *stem,

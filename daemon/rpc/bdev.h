@@ -9,6 +9,16 @@
 /* Finds a device by its name or, as SPDK does, by its UUID. Fails with -ENODEV. */
 struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error);
 
+/*
+ * Fills `parts`, of BDEV_MAX_PARTS, with the devices or placeholders of the split that a create or
+ * delete call names. Returns how many there are.
+ */
+unsigned rpc_find_parts(struct rpc_service *service, const json_object *params,
+			struct bdev **parts);
+
+/* What SPDK answers to bad parameters of the kind's create and delete methods. */
+int rpc_bdev_bad_params_code(const struct bdev_kind *kind);
+
 /* For a create call without a name: the stem and a number, which no device has. Returns `name`. */
 const char *rpc_make_up_bdev_name(struct rpc_service *service, const char *stem,
 				  char name[BDEV_NAME_SIZE]);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 static int find_key_file(struct rpc_service *service, const char *name, const char **path,
-			 struct error *error)
+			 const struct secret **secret, struct error *error)
 {
 	/* A script's unset variable gives "". To take that for no key would protect nothing. */
 	if (!*name)
@@ -24,6 +24,7 @@ static int find_key_file(struct rpc_service *service, const char *name, const ch
 	if (!key)
 		return error->code;
 	*path = key->path;
+	*secret = &key->secret;
 	return key->path ? 0
 			 : error_set(error, -ENOKEY,
 				     "that key has no file; add one with keyring_file_add_key");
@@ -37,7 +38,7 @@ int rpc_find_key_files(struct rpc_service *service, const struct bdev_kind *kind
 
 		if (json_get(options->params, parameter) &&
 		    find_key_file(service, json_get_text(options->params, parameter),
-				  &options->key_files[i], error))
+				  &options->key_files[i], &options->keys[i], error))
 			return error_prefix(error, "%s", parameter);
 	}
 	return 0;

@@ -5,7 +5,7 @@
 #include "daemon/rpc/call.h"
 #include "nvme/bdev/core/kind.h"
 
-/* Fills `options->key_files`, which are good until the keyring changes. */
+/* Fills `options->key_files` and `keys`, which are good until the keyring changes. */
 int rpc_find_key_files(struct rpc_service *service, const struct bdev_kind *kind,
 		       struct bdev_options *options, struct error *error);
 

@@ -14,6 +14,7 @@
 #include "daemon/state/identity.h"
 #include "daemon/state/members.h"
 #include "daemon/steer/pins.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -53,13 +54,23 @@ static void include_bdev(struct change *change, const struct bdev *bdev)
 		json_set(change->bdevs, bdev->name, rpc_new_uuid(bdev->uuid));
 }
 
+static bool is_for_parts(const struct change *change)
+{
+	return json_get(change->params, "base_bdev");
+}
+
 static void find_bdevs(struct change *change)
 {
 	struct rpc_service *service = change->state->service;
 	const char *name = json_get_text(change->params, "name");
 	struct error ignored;
 
-	if (change->kind.scope == SCOPE_BDEV) {
+	if (change->kind.scope == SCOPE_BDEV && is_for_parts(change)) {
+		struct bdev *parts[BDEV_MAX_PARTS];
+
+		for (unsigned i = rpc_find_parts(service, change->params, parts); i-- > 0;)
+			include_bdev(change, parts[i]);
+	} else if (change->kind.scope == SCOPE_BDEV) {
 		if (json_object_is_type(change->result, json_type_string))
 			name = json_object_get_string(change->result);
 		include_bdev(change, rpc_find_bdev(service, name, &ignored));
@@ -322,9 +333,11 @@ static void add_inverse(const struct change *change, json_object *calls)
 	if (change->kind.scope == SCOPE_NAMESPACE) {
 		json_set_text(params, "nqn", json_get_text(change->params, "nqn"));
 		json_set(params, "nsid", json_object_get(change->result));
+	} else if (is_for_parts(change)) {
+		json_set_text(params, "base_bdev", json_get_text(change->params, "base_bdev"));
 	} else {
 		json_set(params, "name",
-			 json_object_get(change->kind.scope == SCOPE_BDEV
+			 json_object_get(json_object_is_type(change->result, json_type_string)
 						 ? change->result
 						 : json_get(change->params, "name")));
 	}

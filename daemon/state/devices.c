@@ -6,7 +6,7 @@
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/state/pending.h"
-#include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/support/utf8.h"
 
 #include <errno.h>
@@ -26,6 +26,8 @@ static json_object *add_create_call(json_object *calls, const char *method, cons
 						    (int)rpc_controller_name_length(bdev)));
 		return params;
 	}
+	if (bdev_number_in_call(bdev))
+		return params;
 	json_set_text(params, "name", bdev->name);
 	if (save_spells_out_uuid(bdev, form))
 		json_set(params, "uuid", rpc_new_uuid(bdev->uuid));
@@ -83,7 +85,7 @@ static bool is_first_of_its_call(const struct bdev *bdev, json_object *drives)
 	char name[BDEV_NAME_SIZE];
 
 	if (!bdev->drive_nsid)
-		return true;
+		return bdev_number_in_call(bdev) <= 1;
 	snprintf(name, sizeof(name), "%.*s", (int)rpc_controller_name_length(bdev), bdev->name);
 	if (json_get(drives, name))
 		return false;
@@ -91,13 +93,21 @@ static bool is_first_of_its_call(const struct bdev *bdev, json_object *drives)
 	return true;
 }
 
-int save_describe_devices(struct rpc_service *service, json_object *calls, struct error *error)
+/* What a pending device will lie on is not known, so it comes last. */
+static unsigned saved_level(const struct bdev *bdev)
+{
+	return bdev->placeholder_for && bdev->placeholder_for->lies_on_bdevs ? BDEV_MAX_LEVEL
+									     : bdev_level(bdev);
+}
+
+static int describe_level(struct rpc_service *service, unsigned level, json_object *calls,
+			  struct error *error)
 {
 	json_object *drives = json_object_new_object();
 	int result = 0;
 
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
-		if (bdev->is_leaving)
+		if (bdev->is_leaving || saved_level(bdev) != level)
 			continue;
 		if (is_first_of_its_call(bdev, drives) &&
 		    describe_device(service, bdev, SAVE_FOR_FILE, calls, error) < 0)
@@ -106,6 +116,15 @@ int save_describe_devices(struct rpc_service *service, json_object *calls, struc
 	}
 	json_object_put(drives);
 	return result;
+}
+
+/* Bases come first, for a client that makes the calls in their order. */
+int save_describe_devices(struct rpc_service *service, json_object *calls, struct error *error)
+{
+	for (unsigned level = 0; level <= BDEV_MAX_LEVEL; level++)
+		if (describe_level(service, level, calls, error) < 0)
+			return error->code;
+	return 0;
 }
 
 static int add_to_model(json_object *model, struct rpc_service *service, const struct bdev *bdev,
@@ -129,17 +148,29 @@ int model_add_device(json_object *model, struct rpc_service *service, const stru
 	return add_to_model(model, service, bdev, SAVE_FOR_STORE, error);
 }
 
+/* By level, so that a restart does not change their order, and with it a save's id. */
+static int add_all_to_model(json_object *model, struct rpc_service *service, enum save_form form,
+			    struct error *error)
+{
+	struct list *devices = bdev_set_devices(server_bdevs(service->server));
+
+	for (unsigned level = 0; level <= BDEV_MAX_LEVEL; level++)
+		list_for_each(struct bdev, bdev, devices, in_set)
+			if (saved_level(bdev) == level &&
+			    add_to_model(model, service, bdev, form, error) < 0)
+				return error->code;
+	return 0;
+}
+
 json_object *model_describe(struct rpc_service *service, bool as_saved, struct error *error)
 {
 	json_object *model = json_object_new_object();
 
 	model_add_settings(model, service);
-	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
-		if (add_to_model(model, service, bdev, as_saved ? SAVE_FOR_FILE : SAVE_FOR_STORE,
-				 error) < 0) {
-			json_object_put(model);
-			return NULL;
-		}
+	if (add_all_to_model(model, service, as_saved ? SAVE_FOR_FILE : SAVE_FOR_STORE, error) <
+	    0) {
+		json_object_put(model);
+		return NULL;
 	}
 	list_for_each(struct target_subsystem, subsystem,
 		      target_subsystems(server_target(service->server)), in_target)

@@ -3,6 +3,8 @@
 
 #include "daemon/rpc/describe.h"
 #include "daemon/state/erasures.h"
+#include "daemon/state/stacks.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/support/log.h"
 
@@ -12,10 +14,11 @@
 
 /*
  * By UUID: the storage's id, its geometry and other identifiers, the "machine", the "earlier" UUID
- * at its path, and whether it is "named", "released" (deleted) or "replaced" (by a newer identity).
+ * at its path, and whether it is "named", a "base" of other bdevs, "released" (deleted) or
+ * "replaced" (by a newer identity).
  */
 #define IDENTITIES "identities"
-#define SOURCES "sources" /* by path or address: {a drive's NSID, or "0": UUID} */
+#define SOURCES "sources" /* by path or address: {bdev_number_in_call(): UUID} */
 #define ALIASES "aliases" /* by an identifier that a namespace was given: its device's UUID */
 
 struct uuid_text {
@@ -82,7 +85,7 @@ static struct uuid_text last_uuid_at(const struct state *state, json_object *par
 
 enum identity_decision identity_decision(const struct state *state, json_object *params)
 {
-	return json_get_number(state->decisions, json_get_text(params, "name"));
+	return json_get_number(state->decisions, model_name_of(params).text);
 }
 
 static bool is_for(json_object *record, const struct bdev *bdev)
@@ -224,6 +227,8 @@ static int handle_mismatch(struct state *state, struct bdev *bdev, const char *u
 
 	if (is_given || (!is_released && json_get_flag(record, "named")))
 		return refuse_mismatch(bdev, "which was named", "", error);
+	if (!is_released && json_get_flag(record, "base"))
+		return refuse_mismatch(bdev, "on which other bdevs have lain", "", error);
 	if (!is_released && host)
 		return refuse_mismatch(bdev, "and a host may come back for it: ", host, error);
 	if (must_match)
@@ -300,7 +305,7 @@ static void vet_drive_identifiers(const struct state *state, struct bdev *bdev, 
 int identity_assign(struct state *state, json_object *params, struct bdev *bdev, bool must_match,
 		    struct error *error)
 {
-	const struct uuid_text last = last_uuid_at(state, params, bdev->drive_nsid);
+	const struct uuid_text last = last_uuid_at(state, params, bdev_number_in_call(bdev));
 	enum identity_decision decision =
 		identity_decision(state, params) ?: json_get_number(state->decisions, bdev->name);
 
@@ -342,12 +347,14 @@ int identity_assign(struct state *state, json_object *params, struct bdev *bdev,
 void identity_remember(struct state *state, json_object *params, const struct bdev *bdev)
 {
 	const struct uuid_text uuid = uuid_text(bdev->uuid);
-	const struct uuid_text last = last_uuid_at(state, params, bdev->drive_nsid);
+	const struct uuid_text last = last_uuid_at(state, params, bdev_number_in_call(bdev));
 	json_object *record = get_record(state, uuid.text) ?: json_object_new_object();
 	json_object *list = identity_list(state, params) ?: json_object_new_object();
 
-	if (json_get_flag(record, "released"))
+	if (json_get_flag(record, "released")) {
 		json_object_object_del(record, "named");
+		json_object_object_del(record, "base");
+	}
 	json_object_object_del(record, "released");
 	json_object_object_del(record, "replaced");
 	json_set_text(record, "storage", bdev->storage_id);
@@ -359,6 +366,12 @@ void identity_remember(struct state *state, json_object *params, const struct bd
 	json_set_number(record, "num_blocks", bdev->block_count);
 	json_set_number(record, "block_size", bdev->block_size);
 	json_set_number(record, "physical_block_size", bdev->physical_block_size);
+	if (bdev->stack) {
+		json_set_flag(record, "readonly", bdev->is_read_only);
+		json_set_flag(record, "nvmfx_shared", bdev->is_shared);
+		for (unsigned i = 0; i < bdev->stack->base_count; i++)
+			set_mark(state, uuid_text(bdev->stack->bases[i]->uuid).text, "base");
+	}
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN) {
 		json_set_flag(record, "named", true);
 	} else if (*last.text && strcmp(last.text, uuid.text) != 0) {
@@ -367,16 +380,21 @@ void identity_remember(struct state *state, json_object *params, const struct bd
 		set_mark(state, last.text, "replaced");
 	}
 	store_put_json(state->store, IDENTITIES, uuid.text, record);
-	json_set_text(list, nsid_text(bdev->drive_nsid).text, uuid.text);
+	json_set_text(list, nsid_text(bdev_number_in_call(bdev)).text, uuid.text);
 	store_put_json(state->store, SOURCES, model_source_of(params).text, list);
 	json_object_put(list);
 	json_object_put(record);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 void identity_remember_size(struct state *state, const struct bdev *bdev)
 {
+	const struct bdev_stack *above = bdev_stack_above(bdev);
 	json_object *record = get_record(state, uuid_text(bdev->uuid).text);
 
+	if (above && above->follows_base_size)
+		list_for_each(struct bdev, upper, &above->devices, in_stack)
+			identity_remember_size(state, upper);
 	if (!record)
 		return;
 	json_set_number(record, "num_blocks", bdev->block_count);
@@ -400,11 +418,12 @@ bool identity_has_earlier(const struct state *state, const struct bdev *bdev)
 }
 
 struct bdev *identity_open_placeholder(const struct state *state, const struct bdev_kind *kind,
-				       json_object *params, uint32_t drive_nsid,
+				       json_object *params, uint32_t number_in_call,
 				       struct error *error)
 {
+	uint32_t drive_nsid = kind->controller ? number_in_call : 0;
 	const struct model_source source = model_source_of(params);
-	const struct uuid_text last = last_uuid_at(state, params, drive_nsid);
+	const struct uuid_text last = last_uuid_at(state, params, number_in_call);
 	struct uuid_text expected = last;
 	uint8_t nguid[16], eui64[8];
 	char name[BDEV_NAME_SIZE];
@@ -425,6 +444,10 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 	}
 	snprintf(name, sizeof(name), "%s%s%s", json_get_text(params, "name"), drive_nsid ? "n" : "",
 		 drive_nsid ? nsid_text(drive_nsid).text : "");
+	if (kind->open_parts)
+		bdev_part_name(name, bdev_part_prefix(params), number_in_call - 1);
+
+	const json_object *access = kind->lies_on_bdevs ? record : params;
 
 	struct bdev_options options = {
 		.name = name,
@@ -432,8 +455,8 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 		.block_count = json_get_number(record, "num_blocks"),
 		.block_size = json_get_number(record, "block_size"),
 		.physical_block_size = json_get_number(record, "physical_block_size"),
-		.is_read_only = json_get_flag(params, "readonly"),
-		.is_shared = json_get_flag(params, "nvmfx_shared"),
+		.is_read_only = json_get_flag(access, "readonly"),
+		.is_shared = json_get_flag(access, "nvmfx_shared"),
 	};
 
 	uuid_parse(expected.text, options.uuid);
@@ -490,7 +513,7 @@ int identity_check_namespace(const struct state *state,
 			     const struct target_namespace_options *options, struct error *error)
 {
 	json_object *keys = alias_keys(options->uuid, options->nguid, options->eui64);
-	int result = 0;
+	int result = stacks_check_base_is_free(state, options->bdev, error);
 
 	for (size_t i = 0; state && i < json_count(keys); i++) {
 		const char *key = json_object_get_string(json_at(keys, i));

@@ -52,7 +52,7 @@ void identity_find_storage(const struct state *state, json_object *params,
 
 /* A placeholder with the recorded size and identifiers. Fails with -ENOENT without a record. */
 struct bdev *identity_open_placeholder(const struct state *state, const struct bdev_kind *kind,
-				       json_object *params, uint32_t drive_nsid,
+				       json_object *params, uint32_t number_in_call,
 				       struct error *error);
 
 /* Identifiers that a call gives a namespace belong to its storage too. `state` may be NULL. */

@@ -3,6 +3,7 @@
 
 #include "daemon/net/address.h"
 #include "daemon/state/identity.h"
+#include "daemon/state/stacks.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
@@ -25,7 +26,8 @@ static struct keyring *keyring_of(const struct state *state)
 
 static const char *name_of(const struct pending *pending)
 {
-	return json_get_text(pending->params, "name");
+	return json_get(pending->params, "name") ? json_get_text(pending->params, "name")
+						 : bdev_part_prefix(pending->params);
 }
 
 /* NULL for a key. */
@@ -142,11 +144,11 @@ struct pending *pending_of_attempt(const struct state *state, const json_object 
 	return NULL;
 }
 
-static void add_placeholder(struct pending *pending, uint32_t drive_nsid)
+static void add_placeholder(struct pending *pending, uint32_t number_in_call)
 {
 	struct error error;
 	struct bdev *bdev = identity_open_placeholder(pending->state, kind_of(pending),
-						      pending->params, drive_nsid, &error);
+						      pending->params, number_in_call, &error);
 
 	if (!bdev || bdev_set_add(bdevs_of(pending->state), bdev, &error) < 0) {
 		bdev_close(bdev);
@@ -168,7 +170,7 @@ static bool has_served(const struct state *state, const char *method, json_objec
 {
 	enum model_section section = model_section_of_kind(bdev_kind_created_by(method, params));
 	json_object *stored = state->history.stored;
-	json_object *same_name = model_find(stored, section, json_get_text(params, "name"));
+	json_object *same_name = model_find(stored, section, model_name_of(params).text);
 	const struct model_source source = model_source_of(params);
 
 	if (json_object_equal(json_get(same_name, "params"), params))
@@ -192,7 +194,13 @@ json_object *pending_add(struct state *state, const char *method, json_object *p
 	if (!pending)
 		return NULL;
 	pending->mismatched = json_object_get(mismatched);
-	if (pending_is_controller(pending)) {
+
+	bool makes_several = pending_is_controller(pending) || kind_of(pending)->open_parts;
+
+	if (kind_of(pending)->open_parts) {
+		for (uint32_t i = 0; i < json_get_number(params, "split_count"); i++)
+			add_placeholder(pending, i + 1);
+	} else if (makes_several) {
 		json_object *list = identity_list(state, params);
 
 		model_for_each(nsid, uuid, list)
@@ -202,8 +210,7 @@ json_object *pending_add(struct state *state, const char *method, json_object *p
 		add_placeholder(pending, 0);
 	}
 	if (json_count(pending->names))
-		return json_object_get(pending_is_controller(pending) ? pending->names
-								      : json_at(pending->names, 0));
+		return json_object_get(makes_several ? pending->names : json_at(pending->names, 0));
 	pending_forget(pending);
 	return NULL;
 }
@@ -303,6 +310,7 @@ static void replace(struct state *state, struct bdev *bdev, json_object *params)
 						 &error) == 0)) {
 		log_info("bdev %s is back", bdev->name);
 		identity_remember(state, params, bdev);
+		key_checks_remember(state, bdev);
 		bdev_close(old);
 		return;
 	}

@@ -13,6 +13,7 @@
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
 #include "daemon/transport/rdma/transport.h"
+#include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/support/holders.h"
 #include "nvme/support/log.h"
@@ -93,6 +94,71 @@ static int make_object(const struct restore *restore, enum model_section section
 	return blame(restore, method, params, error);
 }
 
+/* NULL unless the object is a device that lies on others. */
+static json_object *bases_of(json_object *object)
+{
+	json_object *params = json_get(object, "params");
+	const struct bdev_kind *kind =
+		bdev_kind_created_by(json_get_text(object, "method"), params);
+
+	return kind && kind->lies_on_bdevs ? json_get(params, kind->source_param) : NULL;
+}
+
+/* Makes those of `stacks` whose bases are there, and takes them out. Returns how many that was. */
+static int make_ready_stacks(const struct restore *restore, json_object *stacks,
+			     struct error *error)
+{
+	int count = 0;
+
+	model_for_each(name, object, stacks) {
+		if (model_lacks_base(restore->service, json_get_text(object, "method"),
+				     json_get(object, "params")))
+			continue;
+		if (make_object(restore, MODEL_BDEVS, name, object, error) < 0)
+			return error->code;
+		json_object_object_del(stacks, name);
+		count++;
+	}
+	return count;
+}
+
+/* For a device whose base nothing has made: it becomes pending, or the start fails. */
+static int make_without_base(const struct restore *restore, json_object *stacks,
+			     struct error *error)
+{
+	const char *name = lh_entry_k(model_first_entry(stacks));
+	json_object *object = json_get(stacks, name), *bases = bases_of(object);
+
+	for (size_t i = 0; i < bdev_base_name_count(bases); i++) {
+		const char *base = bdev_base_name_at(bases, i);
+		json_object *drive = model_find_controller_of(restore->merge.result, base);
+
+		if (drive && !bdev_set_find(server_bdevs(restore->service->server), base))
+			pending_add_namespace(restore->state, json_get(drive, "params"), base);
+	}
+
+	int result = make_object(restore, MODEL_BDEVS, name, object, error);
+
+	json_object_object_del(stacks, name);
+	return result;
+}
+
+/* This goes in passes, since a base may be a volume, which comes with the device of its store. */
+static int make_stacks(const struct restore *restore, struct error *error)
+{
+	json_object *stacks = json_object_new_object();
+	int result = 0;
+
+	model_for_each(name, object, model_section(restore->merge.result, MODEL_BDEVS))
+		if (bases_of(object))
+			json_set(stacks, name, json_object_get(object));
+	while (result >= 0 && model_first_entry(stacks))
+		result = make_ready_stacks(restore, stacks, error)
+				 ?: make_without_base(restore, stacks, error);
+	json_object_put(stacks);
+	return MIN(result, 0);
+}
+
 static int make_settings_and_devices(const struct restore *restore, struct error *error)
 {
 	const struct config *config = restore->plan->config;
@@ -108,9 +174,10 @@ static int make_settings_and_devices(const struct restore *restore, struct error
 	binder_request_all(restore->state, restore->merge.result);
 	for (enum model_section section = 0; section <= MODEL_CONTROLLERS; section++)
 		model_for_each(name, object, model_section(restore->merge.result, section))
-			if (make_object(restore, section, name, object, error) < 0)
+			if (!bases_of(object) &&
+			    make_object(restore, section, name, object, error) < 0)
 				return error->code;
-	return 0;
+	return make_stacks(restore, error);
 }
 
 static void add_under_name(json_object *objects, json_object *object, const char *name)
@@ -194,8 +261,7 @@ static bool has_lost_its_device(const struct restore *restore, const char *name)
 		pending_add_namespace(restore->state, json_get(drive, "params"), name);
 		return false;
 	}
-	if (!model_find(merge->base, MODEL_BDEVS, name) &&
-	    !model_find_controller_of(merge->base, name))
+	if (!model_find_maker_of(merge->base, name) && !model_find_controller_of(merge->base, name))
 		return false;
 	log_warning("bdev %s has been removed, so its namespace and limits are too", name);
 	return true;

@@ -182,6 +182,8 @@ static int parse_secret(void *key, const char *text, size_t length, struct error
 	struct secret *secret = key;
 
 	*secret = (struct secret){0};
+	if (xts_key_is_meant(text, length))
+		return xts_key_parse(&secret->xts, text, length, error);
 	if (memmem(text, length, TLS_KEY_PREFIX, strlen(TLS_KEY_PREFIX)))
 		return tls_key_parse(&secret->tls, text, length, error);
 	if (memmem(text, length, PREFIX, strlen(PREFIX)) || memchr(text, '\0', length))

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A DH-HMAC-CHAP key, from its text: DHHC-1:HH:BASE64:, and the files that hold such a key or one
- * for TLS. No error quotes any part of a key.
+ * A DH-HMAC-CHAP key, from its text: DHHC-1:HH:BASE64:, and the files that hold such a key, or one
+ * for TLS or AES-XTS. No error quotes any part of a key.
  */
 #pragma once
 
 #include "nvme/auth/message.h"
+#include "nvme/auth/xts_key.h"
 #include "nvme/support/error.h"
 #include "nvme/tls/key.h"
 
@@ -21,10 +22,11 @@ struct dhchap_key {
 /* Space around the text is allowed. */
 int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, struct error *error);
 
-/* A key of either kind. The other has the size 0. */
+/* A key of any one kind. The others have the size 0. */
 struct secret {
 	struct dhchap_key dhchap;
 	struct tls_key tls;
+	struct xts_key xts;
 };
 
 /* These may block. They fail with -EPERM unless the file is private. */

@@ -10,6 +10,9 @@
 	ROW(bdev_null_kind)                                                                        \
 	ROW(bdev_aio_kind)                                                                         \
 	ROW(bdev_uring_kind)                                                                       \
+	ROW(bdev_split_kind)                                                                       \
+	ROW(bdev_raid_kind)                                                                        \
+	ROW(bdev_crypto_kind)                                                                      \
 	ROW(bdev_remote_kind)                                                                      \
 	ROW(bdev_pci_kind)
 

@@ -24,7 +24,7 @@ SPDK = [
     ('"readonly": false', '"readonly": "maybe"', "readonly", "true or false"),
     ('"TCP", "max_queue', '"FC", "max_queue', "subsystems[5].config[1]:", '"FC"'),
     (*calling("keyring_file_add_key"), ":7: subsystems[1].config[0]:", "name"),
-    (*calling("bdev_raid_create"), "bdev_raid_create", "type of bdev"),
+    (*calling("bdev_rbd_create"), "bdev_rbd_create", "type of bdev"),
     (*calling("iscsi_create_target_node"), "iSCSI"),
     (*calling("vhost_create_blk_controller"), "support vhost"),
     (*calling("nvmfx_stop"), "nvmfx_stop", "makes nothing"),

@@ -32,11 +32,11 @@ RENAMED = {
     "set_nvmf_target_max_subsystems": "nvmf_set_max_subsystems",
 }
 REFUSED = {
-    "encryption": "accel_crypto_key_create bdev_crypto_create construct_crypto_bdev",
+    "encryption": "accel_crypto_key_create construct_crypto_bdev",
     "this type of bdev": """
         bdev_compress_create bdev_daos_create bdev_delay_create bdev_error_create bdev_ftl_create
         bdev_iscsi_create bdev_ocf_create bdev_ocssd_create bdev_passthru_create bdev_pmem_create
-        bdev_raid_create bdev_rbd_create bdev_split_create bdev_xnvme_create bdev_zone_block_create
+        bdev_rbd_create bdev_xnvme_create bdev_zone_block_create
         construct_compress_bdev construct_error_bdev construct_ftl_bdev construct_iscsi_bdev
         construct_ocf_bdev construct_passthru_bdev construct_pmem_bdev construct_raid_bdev
         construct_rbd_bdev construct_split_vbdev

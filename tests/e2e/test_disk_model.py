@@ -10,6 +10,7 @@ import random
 
 import pytest
 
+from lab import NQN
 from lab.nvme.commands import Status
 from lab.nvme.compare_copy import (
     COMPARE_FAILED,
@@ -24,6 +25,7 @@ from lab.nvme.compare_copy import (
 from lab.soak import sized
 from lab.steering import Steered
 from lab.target import KIB, MIB
+from lab.xts import add_key
 
 SIZE, MAX_TRANSFER, ZONES = 2 * MIB, 128 * KIB, 8
 CHOSEN = os.environ.get("NVMFX_SEED")
@@ -129,15 +131,28 @@ class Model:
         return self.chance.choice(actions)(zone)
 
 
+def export_stack(lab, rpc):
+    """A part of an encrypted raid0 of two files, as NSID 3."""
+    for name in "AB":
+        rpc("bdev_aio_create", name=name, filename=str(lab.file(2 * SIZE)))
+    rpc("bdev_raid_create", name="Raid", raid_level="0", strip_size_kb=8, base_bdevs=["A", "B"])
+    add_key(rpc, lab.directory())
+    rpc("bdev_crypto_create", name="Safe", base_bdev_name="Raid", key_name="key")
+    rpc("bdev_split_create", base_bdev="Safe", split_count=4)
+    rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Safep1"})
+
+
 @pytest.mark.optimized
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("backend", ["ram", "file"])
+@pytest.mark.parametrize("backend", ["ram", "file", "stack"])
 def test_the_disk_follows_its_model(lab, path, backend, seed):
     image = lab.file(SIZE)
     target = Steered(lab, path, flags=["--ns", str(image)])
+    if backend == "stack":
+        export_stack(lab, target.rpc)
     controller, chance = target.controller(), random.Random(seed)
-    volume = controller.volume({"file": 1, "ram": 2}[backend])
+    volume = controller.volume({"file": 1, "ram": 2, "stack": 3}[backend])
     queues = [target.io_queue(controller) for _ in range(4)]
     for index, queue in enumerate(queues):
         target.move(target.flow(queue), core=target.cores[index % 2])
@@ -159,4 +174,4 @@ def test_the_disk_follows_its_model(lab, path, backend, seed):
 
     for offset in range(0, SIZE, MAX_TRANSFER):
         assert queues[0].run(volume.read(offset, MAX_TRANSFER)) == model.held(offset, MAX_TRANSFER)
-    assert backend == "ram" or image.read_bytes() == model.disk
+    assert backend != "file" or image.read_bytes() == model.disk

@@ -122,6 +122,23 @@ def disk(request, lab):
     return disk
 
 
+def test_what_lies_on_shared_storage_is_lost_and_returns_with_it(lab):
+    front, disk = Front(lab), FaultyFile(lab)
+    params = {"filename": str(disk.path), "block_size": BLOCK, "nvmfx_shared": True}
+    front.rpc("bdev_aio_create", name="Disk", **params)
+    lab.callback(front.delete_file)
+    front.rpc("bdev_split_create", base_bdev="Disk", split_count=1)
+    lab.callback(front.rpc, "bdev_split_delete", base_bdev="Disk")
+    front.export("Diskp0")
+    with unreachable(disk):
+        assert front.status_of(front.volume.read(0, BLOCK)) == INACCESSIBLE
+        assert front.controller.admin.wait(front.event).result == ANA_CHANGED
+        assert front.states() == {1: Ana.OPTIMIZED, 2: Ana.INACCESSIBLE}
+        assert front.target.daemon.status()["failed_bdevs"] == ["Disk", "Diskp0"]
+        front.event = front.controller.admin.submit(commands.event_request())
+    front.check_back()
+
+
 def test_shared_storage_is_lost_and_returns(lab, path, disk):
     front = Front(lab, path).export_file(disk.name)
     volume = front.volume

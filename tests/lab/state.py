@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from . import xts
 from .access import listen_address
 from .configs import HOST, Site
 from .daemon import NQN, PORT
@@ -109,6 +110,15 @@ def every_change(machine):
     yield "keyring_file_add_key", {"name": "key", "path": key}
     yield "bdev_malloc_create", {"name": "Malloc0"} | geometry
     yield "bdev_null_create", {"name": "Null"} | geometry
+    yield (
+        "keyring_file_add_key",
+        {"name": "xts", "path": str(xts.save_key(machine.lab.directory()))},
+    )
+    yield "bdev_null_create", {"name": "Base"} | geometry
+    yield "bdev_split_create", {"base_bdev": "Base", "split_count": 2}
+    members = {"base_bdevs": ["Basep0", "Basep1"], "strip_size_kb": 1}
+    yield "bdev_raid_create", {"name": "Raid", "raid_level": "concat"} | members
+    yield "bdev_crypto_create", {"name": "Safe", "base_bdev_name": "Raid", "key_name": "xts"}
     yield "bdev_null_resize", {"name": "Null", "new_size": 2}
     yield "bdev_aio_create", {"name": "One", "filename": str(machine.one), "fallocate": False}
     yield "bdev_uring_create", {"name": "Two", "filename": str(machine.two), "block_size": 4096}
@@ -140,6 +150,11 @@ def every_change(machine):
     yield "bdev_aio_delete", {"name": "One"}
     yield "bdev_uring_delete", {"name": "Two"}
     yield "bdev_null_delete", {"name": "Null"}
+    yield "bdev_crypto_delete", {"name": "Safe"}
+    yield "bdev_raid_delete", {"name": "Raid"}
+    yield "bdev_split_delete", {"base_bdev": "Base"}
+    yield "bdev_null_delete", {"name": "Base"}
+    yield "keyring_file_remove_key", {"name": "xts"}
     yield "nvmf_delete_subsystem", subsystem
     yield "bdev_malloc_delete", {"name": "Malloc0"}
     yield "keyring_file_remove_key", {"name": "key"}

@@ -6,6 +6,7 @@
 #include "daemon/rpc/describe.h"
 #include "daemon/state/state.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/core/stack.h"
 #include "nvme/target/access.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/queue.h"
@@ -248,8 +249,8 @@ static void get_exports(struct rpc_call *call, void *state)
 		if (!subsystem->is_leaving)
 			json_append(subsystems, describe_subsystem(call->service, subsystem));
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
-		if (target_namespace_of_bdev(target, bdev) &&
-		    !target_subsystem_of_bdev(target, bdev)->is_leaving)
+		if (bdev_stack_above(bdev) || (target_namespace_of_bdev(target, bdev) &&
+					       !target_subsystem_of_bdev(target, bdev)->is_leaving))
 			continue;
 
 		json_object *object = json_append(unexported, describe_bdev(bdev));

@@ -78,6 +78,7 @@ struct bdev {
 	bool has_write_cache;	       /* only Flush or FUA makes a write durable */
 	bool can_deallocate;
 	bool deallocated_reads_zeros;
+	bool deallocated_reads_zeros_or_stays; /* a weaker promise, which hosts are not told */
 	bool is_read_only;
 	bool is_shared;	   /* other daemons may have it open too */
 	uint8_t uuid[16];  /* never zero */

@@ -4,6 +4,9 @@
 #include "nvme/support/parse.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <uuid/uuid.h>
 
 static const char *text_or_null(const json_object *params, const char *key)
@@ -39,6 +42,24 @@ bool bdev_belongs_to(const struct bdev *bdev, const struct bdev_kind *kind)
 	const struct bdev_kind *own = bdev->placeholder_for ?: bdev->kind;
 
 	return (own->alias_of ?: own) == (kind->alias_of ?: kind);
+}
+
+const char *bdev_part_prefix(const json_object *params)
+{
+	return text_or_null(params, "nvmfx_name") ?: json_get_text(params, "base_bdev");
+}
+
+const char *bdev_part_name(char name[BDEV_NAME_SIZE], const char *prefix, unsigned index)
+{
+	snprintf(name, BDEV_NAME_SIZE, "%sp%u", prefix, index);
+	return name;
+}
+
+uint32_t bdev_number_in_call(const struct bdev *bdev)
+{
+	if (!(bdev->placeholder_for ?: bdev->kind)->open_parts)
+		return bdev->drive_nsid;
+	return strtoul(strrchr(bdev->name, 'p') + 1, NULL, 10) + 1;
 }
 
 void bdev_describe_geometry(const struct bdev *bdev, json_object *params)

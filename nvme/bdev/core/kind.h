@@ -15,8 +15,12 @@
 
 #define BDEV_LOCATION_SIZE 640
 #define BDEV_MAX_KEYS 3
+#define BDEV_MAX_PARTS 1024
+#define BDEV_BASES_NOT_SHARED "create each bdev that it lies on with nvmfx_shared"
 
 struct bdev_upgrade_ops;
+
+struct secret;
 
 /* The parameters that most kinds have, each under SPDK's name for it. */
 struct bdev_options {
@@ -29,7 +33,8 @@ struct bdev_options {
 	uint8_t uuid[16];	      /* zero: the kind chooses */
 	bool is_read_only, is_shared; /* readonly and nvmfx_shared */
 
-	const char *key_files[BDEV_MAX_KEYS]; /* for `open`: of each of `key_params`, or NULL */
+	const char *key_files[BDEV_MAX_KEYS];	  /* for `open`: of each of `key_params`, or NULL */
+	const struct secret *keys[BDEV_MAX_KEYS]; /* the same, for `open` on the control thread */
 
 	/* `check` sets this if one storage has several spellings, or needs more than `source`. */
 	char location[BDEV_LOCATION_SIZE];
@@ -110,6 +115,14 @@ struct bdev_kind {
 	 */
 	const char *key_params[BDEV_MAX_KEYS];
 
+	/* `source_param` names bdevs: see layout.h. `open` runs on the control thread. */
+	bool lies_on_bdevs;
+	/* In place of `open`: makes up to BDEV_MAX_PARTS. Returns how many, or a negative errno. */
+	int (*open_parts)(struct bdev_set *set, const struct bdev_options *options,
+			  struct bdev **bdevs, struct error *error);
+	/* Text that differs for each key with which the device would show other data. */
+	const char *(*get_key_check)(const struct bdev *bdev);
+
 	/* Why two daemons cannot export a device that is not `is_shared`, and the way out. */
 	const char *why_not_shareable;
 
@@ -123,6 +136,9 @@ struct bdev_kind {
 	bool (*accepts)(const json_object *params);
 	const struct bdev_kind *alias_of; /* the methods of either apply to the devices of both */
 	bool hides_open_errno;		  /* a failure to open is JSON-RPC's internal error */
+	bool bad_params_are_parse_error;  /* and not its internal error */
+	bool replies_true;		  /* to its create method, and not the device's name */
+	const struct rpc_param *delete_params; /* RPC_IS_ entries, if they are not just `name` */
 };
 
 /* For parameters that `create_params` has passed. `options` points into them. */
@@ -135,6 +151,13 @@ int bdev_options_check(struct bdev_options *options, const struct bdev_kind *kin
 
 /* Whether the methods of `kind` apply to the device, or to the one that it is a placeholder for. */
 bool bdev_belongs_to(const struct bdev *bdev, const struct bdev_kind *kind);
+
+/* The parts that one call makes are named PREFIXp0, PREFIXp1... bdev_part_name() returns `name`. */
+const char *bdev_part_prefix(const json_object *params);
+const char *bdev_part_name(char name[BDEV_NAME_SIZE], const char *prefix, unsigned index);
+
+/* Which of its call's devices this is, or stands in for: an NSID, 1 for the first part, or 0. */
+uint32_t bdev_number_in_call(const struct bdev *bdev);
 
 /* For a kind whose size is a parameter: entries of `create_params`, `describe` and `parse_ns`. */
 #define BDEV_GEOMETRY_PARAMS                                                                       \

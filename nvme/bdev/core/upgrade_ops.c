@@ -28,6 +28,7 @@ static const struct parcel_member members[] = {
 	NUMBER("has_write_cache", has_write_cache),
 	NUMBER("can_deallocate", can_deallocate),
 	NUMBER("deallocated_reads_zeros", deallocated_reads_zeros),
+	NUMBER("deallocated_reads_zeros_or_stays", deallocated_reads_zeros_or_stays),
 	NUMBER("is_read_only", is_read_only),
 	NUMBER("is_shared", is_shared),
 	BYTES("uuid", uuid),

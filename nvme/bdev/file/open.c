@@ -180,6 +180,7 @@ static int init_disk(struct file_disk *disk, const struct bdev_kind *kind,
 			 options.source, options.block_size);
 	else if (geometry.buffer_alignment > options.block_size)
 		disk->bdev.buffer_alignment = geometry.buffer_alignment;
+	disk->bdev.deallocated_reads_zeros_or_stays = S_ISREG(status->st_mode);
 	if (S_ISREG(status->st_mode))
 		return init_regular_file(disk, error);
 	disk->sector_size = geometry.block_size;

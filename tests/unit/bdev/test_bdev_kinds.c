@@ -32,8 +32,8 @@ static void check_params(const struct bdev_kind *kind)
 {
 	const struct rpc_param *name = find_param(kind, "name");
 
-	require(kind, name && (name->required || kind->name_stem));
-	require(kind, kind->controller || find_param(kind, "uuid"));
+	require(kind, kind->open_parts || (name && (name->required || kind->name_stem)));
+	require(kind, kind->controller || kind->lies_on_bdevs || find_param(kind, "uuid"));
 	require(kind, !kind->source_param || find_param(kind, kind->source_param));
 	/* The create method has no struct for a parameter to be stored in. */
 	for (const struct rpc_param *param = kind->create_params; param->name; param++)
@@ -48,7 +48,8 @@ static void every_kind_is_complete(void **state)
 
 		require(kind, kind->name && kind->product_name);
 		require(kind, kind->create_method && kind->delete_method && kind->create_params);
-		require(kind, (kind->open || kind->controller) && kind->describe && kind->submit);
+		require(kind, (kind->open || kind->open_parts || kind->controller) &&
+				      kind->describe && kind->submit);
 		require(kind, kind->retention != BDEV_KEEPS_DATA || kind->source_param);
 		require(kind, !kind->ns_prefix || (kind->parse_ns && kind->name_stem));
 		require(kind, !kind->rescan_method || kind->measure);
