@@ -3,7 +3,7 @@
 
 #include "daemon/mdns/mdns.h"
 #include "daemon/metrics/metrics.h"
-#include "daemon/net/xdp/fast_path.h"
+#include "daemon/net/xdp/upgrade.h"
 #include "daemon/state/store.h"
 #include "daemon/steer/rdma_flow.h"
 #include "daemon/steer/steering.h"
@@ -216,11 +216,13 @@ static int init_workers(struct server *server, const struct server_options *opti
 static int open_fast_path(struct server *server, const struct server_options *options,
 			  struct error *error)
 {
-	const struct xdp_shared shared = {.options = options->xdp,
-					  .workers = server->workers,
-					  .pools = &server->region,
-					  .cores = options->cores,
-					  .worker_count = server->worker_count};
+	const struct xdp_shared shared = {
+		.options = options->xdp,
+		.workers = server->workers,
+		.pools = &server->region,
+		.cores = options->cores,
+		.worker_count = server->worker_count,
+		.inherited = parcel_get_group(options->inherited, XDP_UPGRADE_GROUP)};
 
 	if (!options->interface_count)
 		return 0;

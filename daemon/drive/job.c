@@ -56,6 +56,16 @@ const struct drive_job *drive_job_at(const char *address)
 	return NULL;
 }
 
+int drive_jobs_check_idle(struct error *error)
+{
+	list_for_each(struct drive_job, job, &jobs, in_jobs)
+		if (job->activity)
+			return error_set(error, -EBUSY,
+					 "drive %s is %s; try again when that is done",
+					 job->address, job->activity);
+	return 0;
+}
+
 static void mark_bdevs(const struct drive_job *job, const char *activity)
 {
 	list_for_each(struct bdev, bdev, bdev_set_devices(drive_job_bdevs(job)), in_set)

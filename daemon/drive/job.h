@@ -59,6 +59,9 @@ bool drive_has_bdev(const char *address, const struct bdev *bdev);
 /* The job that has the drive to itself, or NULL. */
 const struct drive_job *drive_job_at(const char *address);
 
+/* Fails with -EBUSY while any drive has such a job, which may take hours. */
+int drive_jobs_check_idle(struct error *error);
+
 static inline struct bdev_set *drive_job_bdevs(const struct drive_job *job)
 {
 	return server_bdevs(job->call->service->server);

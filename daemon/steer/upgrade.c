@@ -88,7 +88,9 @@ static void save_flow(const struct steering *steering, struct flow *flow, struct
 	parcel_put_members(parcel, choice_members, &flow->choice);
 	parcel_put_number(parcel, "stalled_on",
 			  stalls_forbid_lifting(flow) ? flow->stalls.failed_interface->ifindex : 0);
-	if (fast_path && xdp_program_read_watch(&fast_path->shared.program, &flow->key, &watch))
+	/* The successor removes our ntuple rules, so such a flow will arrive elsewhere. */
+	if (fast_path && !flow->ntuple_interface &&
+	    xdp_program_read_watch(&fast_path->shared.program, &flow->key, &watch))
 		parcel_put_struct(parcel, "watch", watch_members, &watch);
 	parcel_end(parcel);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The old daemon's side of an upgrade, and the method that starts one. */
+#include "daemon/drive/job.h"
 #include "daemon/metrics/metrics.h"
 #include "daemon/state/database.h"
 #include "daemon/state/retry.h"
@@ -370,8 +371,8 @@ static json_object *describe_dry_run(const struct request *request)
 /* Returns only after a failure or a dry run. */
 static int attempt(struct request *request, struct error *error)
 {
-	if (hold_calls(request, RPC_HOLD_CHANGES, error) < 0 || spawn(request, error) < 0 ||
-	    greet(request, error) < 0)
+	if (drive_jobs_check_idle(error) < 0 || hold_calls(request, RPC_HOLD_CHANGES, error) < 0 ||
+	    spawn(request, error) < 0 || greet(request, error) < 0)
 		return error->code;
 	request->upgrade->must_abandon = true;
 	if (prepare(request, error) < 0)

@@ -6,6 +6,7 @@
  * have changed or gone. Devices are a part of their own.
  */
 #include "daemon/state/pending.h"
+#include "daemon/upgrade/devices.h"
 #include "daemon/upgrade/inherit.h"
 #include "daemon/upgrade/parts.h"
 #include "nvme/support/undumped.h"
@@ -181,7 +182,8 @@ int objects_inherit(struct parcel_node *inherited, struct rpc_service *service, 
 	parcel_for_each(key, &group, "key")
 		if (inherit_key(&key, service, error) < 0)
 			return error->code;
-	/* The devices are adopted here. */
+	if (upgrade_adopt_devices(service, inherited, error) < 0)
+		return error->code;
 
 	json_object *model = json_tokener_parse(parcel_get_text(&group, "model") ?: "");
 	int result = json_object_is_type(model, json_type_object)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/upgrade/parts.h"
 
+#include "daemon/upgrade/devices.h"
 #include "daemon/upgrade/hosts.h"
 #include "nvme/parcel/transfer.h"
 
@@ -11,6 +12,8 @@ static const struct upgrade_part *const parts[] = {
 	&listeners_part,
 	&hosts_part,
 	&objects_part,
+	&nics_part,
+	&devices_part,
 	&store_part,
 };
 /* clang-format on */

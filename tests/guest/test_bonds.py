@@ -8,6 +8,7 @@ import bonds
 import pytest
 from bonds import ADDRESS, MEMBERS, VLAN_ADDRESS, VLAN_IPV6, Bond, advance_lifted
 from fio_load import FioLoad
+from upgrades import upgrade
 from vm import PATIENCE
 
 from lab import wait_until
@@ -238,3 +239,19 @@ def test_another_mode_is_named(rig):
     (flow,) = (flow for flow in target.status()["flows"] if flow["qid"])
     assert "leaves by bond0, a bond in balance-xor mode" in flow["reason"]
     assert bond.with_program() == set()
+
+
+def test_a_vlan_on_a_bond_is_upgraded_and_then_fails_over(rig):
+    bond = rig.enter_context(Bond(rig.guest, "active-backup"))
+    bond.add_vlan()
+    bond.ip("link set bond0 type bond active_slave member0")
+    bond.await_traffic(VLAN_ADDRESS)
+    target, load = serve(rig, VLAN_ADDRESS, "vlan7")
+    with load:
+        advance_lifted(load, "member0")
+        upgrade(rig)
+        await_members(target, member0=True, member1=False)
+        advance_lifted(load, "member0")
+        bond.ip("link set bond0 type bond active_slave member1")
+        await_members(target, member0=False, member1=True)
+        advance_lifted(load, "member1")

@@ -13,6 +13,7 @@ import pytest
 from bonds import advance_lifted
 from fio_load import FioLoad
 from nics import IGB, VIRTIO_NET, OtherTraffic, Port
+from upgrades import print_pauses, upgrade
 from vm import MIB, PATIENCE, Drive, Target
 
 from lab import PORT, wait_until
@@ -115,6 +116,35 @@ def test_zero_copy(rig, port, queues, tune):
     assert port.settings() == before
 
 
+@on(IGB, VIRTIO_NET)
+def test_an_upgrade_disturbs_neither_the_link_nor_other_traffic(rig, port):
+    port.plug()
+    before = port.settings()
+    target, connection = serve(rig, port, "--ns=ram:16M", "--tune")
+
+    def link():
+        carrier_changes = port.shell("cat /sys/class/net/target0/carrier_changes")
+        return carrier_changes, interface(target) | {"sockets": 0}
+
+    tuned, pauses = link(), []
+    with OtherTraffic(port.switch) as traffic, FioLoad(target, connection.disk) as load:
+        for _ in range(3):
+            load.advance_on("xdp")
+            pauses.append(upgrade(rig))
+        load.advance_on("xdp")
+        traffic.finish()
+    print_pauses(port.nic.name, pauses)
+    assert link() == tuned and port.zero_copy_queues() == {0, 1}
+    assert "binding its queues again" not in target.log and "restored" not in target.log
+    counters = target.status()["counters"]
+    assert {name: counters[name] for name in LOSSES} == dict.fromkeys(LOSSES, 0)
+
+    connection.close()
+    target.close()
+    port.await_traffic()
+    assert port.settings() == before
+
+
 def placed_memory(target):
     """(node, bytes, is a drive's queue) of each mapping that prefers a node, and must be on it."""
     placed = []
@@ -123,7 +153,7 @@ def placed_memory(target):
             pages = dict(re.findall(r" N(\d)=(\d+)", line))
             assert pages.keys() <= {preference[1]}, line
             size = 4096 * int(pages.get(preference[1], 0))
-            placed.append((int(preference[1]), size, "/dev/zero" in line))
+            placed.append((int(preference[1]), size, "memfd:drive" in line))
     return placed
 
 

@@ -40,6 +40,10 @@ class DriveMachine(Machine):
             (self._settings / "new").write_text(f"{value:d}\n")
             (self._settings / "new").rename(self._settings / name)
 
+    def controls(self):
+        """Each value that has been written to CC."""
+        return [int(word, 0) for word in (self._settings / "controls").read_text().split()]
+
     def export_drive(self):
         self.export(f"vfio:{ADDRESS}")
 

@@ -145,6 +145,7 @@ static void note_taken_over(struct xdp_interface *interface)
 	XSK_STATISTICS(SUBTRACT_STATISTIC)
 	if (xdp_interface_is_in_service(interface) && interface->attachment.link_fd < 0)
 		fast_path->is_suspended = true;
+	interface->generation--; /* to the flows that came along, it is the same set-up */
 	interface->inherited = (struct parcel_node){0};
 }
 

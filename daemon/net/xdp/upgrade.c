@@ -65,6 +65,7 @@ void fast_path_load(struct fast_path *fast_path, struct parcel_node *saved)
 		unsigned index = parcel_get_at_most(&each, "index", XDP_MAX_INTERFACES - 1);
 
 		fast_path_occupy(fast_path, index, parcel_get_text(&each, "name") ?: "");
+		fast_path->interfaces[index].ifindex = parcel_get_number(&each, "ifindex");
 		fast_path->interfaces[index].inherited = each;
 	}
 }

@@ -16,6 +16,8 @@
 
 #include "daemon/net/xdp/fast_path.h"
 
+#define XDP_UPGRADE_GROUP "nics" /* in both parcels */
+
 /* The old daemon. What it describes is `inherited` in the successor's fast_path_open(). */
 void fast_path_describe(const struct fast_path *fast_path, struct parcel *parcel);
 int fast_path_freeze(struct fast_path *fast_path, struct error *error);
