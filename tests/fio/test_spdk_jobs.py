@@ -11,6 +11,9 @@ import pytest
 from conftest import Fio
 from e2e.scripted_target import ADDRESS, Script, ScriptedTarget
 from lab import NQN, PORT, wait_until
+from lab.host_keys import require_keys
+from lab.nvme.dhchap import Key
+from lab.nvme.tls import TlsKey
 from lab.target import MIB, Target
 
 ATTACH = "bdev_nvme_attach_controller"
@@ -105,6 +108,28 @@ def test_the_file_can_ask_to_reconnect(lab, fio, config):
     assert run.report()["read"]["io_bytes"] == MIB
 
 
+@pytest.mark.parametrize("source", ["options", "file"])
+def test_keys(lab, fio, config, source):
+    target = Target(lab, "socket", "ram:1M")
+    files = require_keys(
+        target, HOST, psk=TlsKey.generate(), dhchap_key=Key.random(), dhchap_ctrlr_key=Key.random()
+    )
+    if source == "file":
+        calls = [
+            {"method": "keyring_file_add_key", "params": {"name": name, "path": str(path)}}
+            for name, path in files.items()
+        ]
+        calls.append(attach(target.address, hostnqn=HOST, **{name: name for name in files}))
+        filename, options = "Nvme0n1", config(document(*calls))
+    else:
+        filename = f"trtype=TCP traddr={target.address} subnqn=" + NQN.replace(":", "\\:")
+        options = " ".join(f"{name}={path}" for name, path in files.items())
+        options = f"hostnqn={HOST} " + options.replace("psk=", "psk_path=")
+    run = fio(target.network.host, filename, f"{options} {VERIFY}")
+    assert run.report()["read"]["io_bytes"] == MIB
+    assert run.stderr == ""
+
+
 def test_what_has_no_effect_is_named_once(fio, target, config):
     calls = [
         [{"method": "bdev_nvme_set_options", "params": {"io_queue_requests": 512}}],
@@ -137,7 +162,7 @@ REFUSED = {
     "malloc": (document(MALLOC), "Malloc0", "", "bdev_malloc_create makes or uses Malloc0"),
     "member": (document(NVME0, RAID), "Nvme0n1", "", "bdev_raid_create makes or uses Nvme0n1"),
     "all members": (document(NVME0, RAID), "*", "", "bdev_raid_create makes or uses"),
-    "TLS": (document(attach(ADDRESS, psk="key0")), "Nvme0n1", "", f"bdev.json:1: {ATTACH}: psk: "),
+    "key": (document(attach(ADDRESS, psk="key0")), "Nvme0n1", "", f"{ATTACH}: psk: no key has"),
     "typo": (document(attach(ADDRESS, hdgest=True)), "Nvme0n1", "", "hdgest: no such parameter"),
     "delay": (document(attach(ADDRESS, ctrlr_loss_timeout_sec=5)), "Nvme0n1", "", "delay_sec: "),
     "WRR": (document(NVME0), "Nvme0n1", "enable_wrr=1", "enable_wrr: "),
