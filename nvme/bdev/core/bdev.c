@@ -39,6 +39,16 @@ enum bdev_reach bdev_get_reach(const struct bdev *bdev)
 	return bdev->stack ? bdev_stack_get_reach(bdev->stack) : BDEV_REACHABLE;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+uint64_t bdev_count_resets(const struct bdev *bdev)
+{
+	uint64_t count = bdev->kind->count_resets ? bdev->kind->count_resets(bdev) : 0;
+
+	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
+		count += bdev_count_resets(bdev->stack->bases[i]);
+	return count;
+}
+
 bool bdev_has_failed(struct bdev *bdev)
 {
 	struct bdev_health health;

@@ -27,6 +27,12 @@ void bdev_set_report_reach(struct bdev_set *set, const char *source);
  */
 struct bdev *bdev_set_take_reach_change(struct bdev_set *set);
 
+/*
+ * Changes whenever the storage may have lost its write cache though no Flush has failed, as in a
+ * reset, and does so before any later I/O completes. On any thread, and cheap.
+ */
+uint64_t bdev_count_resets(const struct bdev *bdev);
+
 /* Whether an operator should look at the device: it is out of reach, or has lost data. */
 bool bdev_has_failed(struct bdev *bdev);
 

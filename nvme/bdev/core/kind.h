@@ -92,6 +92,8 @@ struct bdev_kind {
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health);
 	/* Makes the kind's devices thinly provisioned: how many blocks have storage now. */
 	uint64_t (*count_used_blocks)(const struct bdev *bdev);
+	/* As bdev_count_resets(). */
+	uint64_t (*count_resets)(const struct bdev *bdev);
 	/* As bdev_get_reach(). */
 	enum bdev_reach (*get_reach)(const struct bdev *bdev);
 	bool is_remote; /* another daemon may reach the storage, though nothing here says so */

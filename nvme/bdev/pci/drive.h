@@ -184,6 +184,7 @@ int drive_read_sanitize_log(struct drive *drive, struct nvme_sanitize_log_page *
 int drive_health_refresh(struct drive *drive, struct error *error);
 void drive_health_get(struct bdev *bdev, struct bdev_health *copy);
 enum bdev_reach drive_get_reach(const struct bdev *bdev);
+uint64_t drive_count_resets(const struct bdev *bdev);
 
 /* supervisor.c. Starting a drive resets it, and creates a queue pair for each worker. */
 void drive_supervisor_init(struct drive *drive);

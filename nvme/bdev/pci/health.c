@@ -99,3 +99,8 @@ enum bdev_reach drive_get_reach(const struct bdev *bdev)
 
 	return drive->epoch == DRIVE_EPOCH_DEAD ? BDEV_LOST : BDEV_REACHABLE;
 }
+
+uint64_t drive_count_resets(const struct bdev *bdev)
+{
+	return container_of(bdev, struct drive_namespace, bdev)->drive->epoch / 2;
+}

@@ -189,6 +189,7 @@ const struct bdev_kind bdev_pci_kind = {
 	.report = report_namespace,
 	.get_health = drive_health_get,
 	.get_reach = drive_get_reach,
+	.count_resets = drive_count_resets,
 	.upgrade = &drive_upgrade,
 
 	/* For --ns. */

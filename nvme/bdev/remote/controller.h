@@ -126,6 +126,7 @@ struct remote {
 
 	_Atomic enum remote_state state;
 	_Atomic uint16_t controller_id;
+	_Atomic uint64_t association_count;
 	_Atomic nvme_status_t failure_status; /* 0, or what I/O fails with for lack of a pair */
 	_Atomic uint64_t stop_deadline;	      /* NEVER until it is being detached */
 	atomic_bool is_awaited;		      /* an attempt to reconnect has failed */

@@ -235,6 +235,12 @@ static enum bdev_reach get_reach(const struct bdev *bdev)
 	return namespace->remote->is_awaited ? BDEV_AWAITED : BDEV_REACHABLE;
 }
 
+/* The target may have lost power between two associations. */
+static uint64_t count_resets(const struct bdev *bdev)
+{
+	return remote_namespace_of(bdev)->remote->association_count;
+}
+
 static void prepare_close(struct bdev *bdev)
 {
 	remote_supervisor_prepare_stop(remote_of(bdev));
@@ -261,6 +267,7 @@ const struct bdev_kind bdev_remote_kind = {
 	.close = remote_namespace_close,
 	.report = report_namespace,
 	.get_reach = get_reach,
+	.count_resets = count_resets,
 	.upgrade = &remote_upgrade,
 	.is_remote = true,
 	.key_params = {"psk", "dhchap_key", "dhchap_ctrlr_key"},

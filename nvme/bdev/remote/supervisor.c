@@ -98,6 +98,7 @@ static void lend_pairs(struct remote *remote)
 	remote->fail_io_at = NEVER;
 	remote->failure_status = NVME_SC_SUCCESS;
 	remote->is_awaited = false;
+	remote->association_count++;
 	remote->state = REMOTE_CONNECTED;
 	for (unsigned i = 0; i < remote->set->thread_count; i++)
 		remote->queues[i].holder = HELD_BY_NOBODY;
