@@ -206,6 +206,10 @@ static int prepare_call(const struct config *config, const struct rpc_method *me
 	     locate_file(config, params, kind->source_param, error) < 0) ||
 	    locate_file(config, json_get(params, "namespace"), "ptpl_file", error) < 0)
 		return error->code;
+	/* This one does have an effect, on the file's listeners, so the dry run must see it. */
+	if (strcmp(method->name, "sock_set_default_impl") == 0 &&
+	    strcasecmp(json_get_text(params, "impl_name"), "ssl") == 0)
+		return STAGE_SETTINGS;
 	return stage;
 }
 

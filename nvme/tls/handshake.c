@@ -321,6 +321,11 @@ static enum tls_handshake_status explain_failure(struct tls_handshake *handshake
 	else if (reason >= SSL_AD_REASON_OFFSET && reason <= SSL_AD_REASON_OFFSET + UINT8_MAX)
 		note_failure(handshake, "the peer has refused, with the alert \"%s\"",
 			     SSL_alert_desc_string_long(reason - SSL_AD_REASON_OFFSET));
+	else if (reason == SSL_R_BAD_EXTENSION && !handshake->result.is_client &&
+		 handshake->psk.identity.hash == TLS_SHA384)
+		/* Its binder is of SHA-256, whatever the key. */
+		note_failure(handshake, "tlshd can use a key for SHA-384 only with GnuTLS 3.8.11 "
+					"or later; give the host one for SHA-256");
 	else if (reason == SSL_R_WRONG_VERSION_NUMBER)
 		note_failure(handshake, "the peer does not speak TLS");
 	else

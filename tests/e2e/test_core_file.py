@@ -13,6 +13,8 @@ from lab.configs import HOST, Site, sample
 from lab.keyed import keyed_host
 from lab.namespace import run
 from lab.nvme.dhchap import Key, KeyedController
+from lab.nvme.tls import TlsKey
+from lab.secured import HOST_NQN, give_key, secured_controller
 from lab.target import KIB, MIB, Target, cores
 from lab.usage import threads
 
@@ -114,6 +116,29 @@ def test_no_data_from_a_capture(lab, sanitized):
         assert b"pcapng" in client.recv(KIB)
         encoded = [base64.b64encode(marked(32)[at : at + 24]) for at in range(len(MARK))]
         assert_core_is_clean(lab, target.daemon, sanitized, MARK * 2, *encoded)
+
+
+def test_no_tls_key_in_a_core_file_or_a_capture(lab, sanitized):
+    keys = TlsKey.generate(), TlsKey.generate(48)
+    flags = ["--allow-host", HOST, "--tls-key", keys[0].save(lab.directory() / "key")]
+    target = Target(lab, "xdp", "ram:8M", workers=2, flags=flags)
+    give_key(target, keys[1])
+    capture = Capture(target, "--data")
+    secrets = []
+    for key, host in zip(keys, (HOST, HOST_NQN), strict=True):
+        controller = secured_controller(target, key, host_nqn=host)
+        queue, volume = target.io_queue(controller), controller.volume(1)
+        for way in ("socket", "xdp"):
+            queue.run(volume.write(0, marked(128 * KIB)))
+            target.rpc("nvmfx_move_flow", id=target.flow(queue)["id"], path=way)
+            assert queue.run(volume.read(0, 4 * KIB)) == marked(4 * KIB)
+        secrets += [key.secret, str(key)[16:-1].encode(), key.retained(host), key.psk(host, NQN)[1]]
+        secrets += [*controller.admin.socket.secrets.values(), *queue.socket.secrets.values()]
+    capture.stop()
+    parts = [MARK * 2, *(each[16:32] for each in secrets)]
+    captured = capture.path.read_bytes()
+    assert len(captured) > 4 * KIB and [part for part in parts if part in captured] == []
+    assert_core_is_clean(lab, target.daemon, sanitized, *parts)
 
 
 def test_no_key_from_inside_nvmetclis_file(lab, sanitized):

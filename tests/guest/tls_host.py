@@ -17,21 +17,23 @@ from vm.target import HOST_ID, HOST_NQN
 from lab import wait_until
 
 PROGRAMS = "/run/tls-programs"
+# The second can use SHA-384, and derives keys as RFC 8446 does. It is Debian's testing.
+STABLE, NEWER = "trixie", "forky"
 
 
-def _unpack(workdir: Path) -> Path:
-    archive = Archive(workdir, "trixie")
+def _unpack(workdir: Path, suite: str) -> Path:
+    archive = Archive(workdir, suite)
     libraries = archive.libraries_of("ktls-utils", "libnvme1t64")
     return archive.unpack(workdir / "files", "ktls-utils", "nvme-cli", "keyutils", *libraries)
 
 
 class LinuxTls:
-    def __init__(self, guest: Guest) -> None:
-        self.guest = guest
+    def __init__(self, guest: Guest, suite: str = STABLE) -> None:
+        self.guest, self.suite = guest, suite
         self._tlshd = 0
 
     def _install(self) -> None:
-        usr = cached("tls-programs", _unpack) / "usr"
+        usr = cached(f"tls-{self.suite}", lambda at: _unpack(at, self.suite)) / "usr"
         libraries = shlex.quote(f"{usr}/lib/x86_64-linux-gnu")
         loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}"
         lines = ["modprobe --all nvme-tcp tls gcm", f"mkdir -p {PROGRAMS} /etc/nvme"]

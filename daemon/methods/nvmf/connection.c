@@ -95,8 +95,6 @@ static json_object *describe_qpair(const struct flow *flow)
 	describe_authentication(object, queue);
 	if (flow_tls_suite(flow))
 		json_set_text(object, "tls", flow_tls_suite(flow));
-	if (queue->is_secured)
-		json_set_flag(object, "nvmfx_tls", true);
 	return object;
 }
 
