@@ -29,7 +29,7 @@
 struct restore {
 	struct state *state;
 	struct rpc_service *service;
-	const struct plan *plan;
+	const struct plan *plan; /* NULL in a successor */
 	struct merge merge;
 	json_object *served; /* as keys, the listeners that were there before */
 	bool rdma_may_wait;
@@ -46,9 +46,10 @@ static int try_call(const struct restore *restore, const char *method, json_obje
 	struct rpc_service *service = restore->service;
 	const struct bdev_kind *kind = bdev_kind_created_by(method, params);
 
-	service->may_block = json_object_object_length(model_section(restore->merge.result,
-								     MODEL_BDEVS)) > MANY_BDEVS &&
-			     !(kind && kind->controller);
+	service->may_block = !restore->plan ||
+			     (json_object_object_length(model_section(restore->merge.result,
+								      MODEL_BDEVS)) > MANY_BDEVS &&
+			      !(kind && kind->controller));
 
 	int status = rpc_call_and_wait(service, method, json_object_get(params), result, error);
 
@@ -61,6 +62,8 @@ static int try_call(const struct restore *restore, const char *method, json_obje
 static int blame(const struct restore *restore, const char *method, json_object *params,
 		 struct error *error)
 {
+	if (!restore->plan)
+		return error_prefix(error, "cannot repeat %s", method);
 	if (config_blame_call(restore->plan->config, method, params, error) ||
 	    !model_first_entry(model_section(restore->merge.stored, MODEL_SUBSYSTEMS)))
 		return error->code;
@@ -475,5 +478,26 @@ int state_restore(struct state *state, const struct plan *plan, struct error *er
 	json_object_put(restore.served);
 	if (!plan->config_path || !realpath(plan->config_path, state->config_file))
 		state->config_file[0] = '\0';
+	return result;
+}
+
+int state_restore_inherited(struct state *state, json_object *model, struct error *error)
+{
+	struct restore restore = {
+		.state = state,
+		.service = state->service,
+		.merge = {.stored = model, .result = model},
+		.served = json_object_new_object(),
+	};
+	int result = 0;
+
+	/* All of it has served before, so a listener that is missing waits. */
+	state->history.stored = model;
+	for (enum model_section section = 0; section <= MODEL_LAST_SETTING; section++)
+		model_for_each(name, object, model_section(model, section))
+			result = result ?: make_object(&restore, section, name, object, error);
+	result = result ?: make_exports(&restore, error);
+	state->history.stored = NULL;
+	json_object_put(restore.served);
 	return result;
 }
