@@ -6,6 +6,8 @@
 #include "nvme/bdev/core/upgrade_ops.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/placeholder/placeholder.h"
+#include "nvme/bdev/volume/upgrade/upgrade.h"
+#include "nvme/bdev/volume/volume.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -23,7 +25,8 @@
 			if (bdev_level(bdev) == level)
 
 /* Those that no method creates. */
-static const struct bdev_kind *const other_kinds[] = {&bdev_placeholder_kind, NULL};
+static const struct bdev_kind *const other_kinds[] = {&bdev_placeholder_kind, &bdev_volume_kind,
+						      NULL};
 
 static const struct bdev_kind *find_kind_among(const struct bdev_kind *const *kinds,
 					       const char *name)
@@ -149,11 +152,13 @@ int bdev_set_describe(struct bdev_set *set, struct parcel *parcel, struct error 
 	for_each_device(bdev, set)
 		if (describe_device(bdev, parcel, error) < 0)
 			return blame(bdev, error);
-	return 0;
+	return volume_stores_describe(set, parcel, error);
 }
 
 int bdev_set_pause(struct bdev_set *set, struct error *error)
 {
+	if (volume_stores_pause(set, error) < 0)
+		return error->code;
 	for_each_downwards(bdev, set) {
 		if (bdev->kind->upgrade->pause && bdev->kind->upgrade->pause(bdev, error) < 0)
 			return blame(bdev, error);
@@ -163,6 +168,7 @@ int bdev_set_pause(struct bdev_set *set, struct error *error)
 
 void bdev_set_save(struct bdev_set *set, struct parcel *parcel)
 {
+	volume_stores_save(set, parcel);
 	for_each_downwards(bdev, set) {
 		parcel_begin(parcel, "bdev");
 		parcel_put_number(parcel, "level", level);
@@ -182,6 +188,7 @@ void bdev_set_resume(struct bdev_set *set)
 		if (bdev->kind->upgrade && bdev->kind->upgrade->resume)
 			bdev->kind->upgrade->resume(bdev);
 	}
+	volume_stores_go_on(set);
 }
 
 void bdev_set_clean_up(struct bdev_set *set)
@@ -190,6 +197,7 @@ void bdev_set_clean_up(struct bdev_set *set)
 		if (bdev->kind->upgrade && bdev->kind->upgrade->clean_up)
 			bdev->kind->upgrade->clean_up(bdev);
 	}
+	volume_stores_clean_up(set);
 }
 
 /* The successor. */
@@ -241,9 +249,11 @@ static void restore_order(struct bdev_set *set, struct parcel_node *described)
 }
 
 typedef int device_step(struct bdev_set *set, struct parcel_node *device, struct error *error);
+typedef int level_step(struct bdev_set *set, struct parcel_node *devices, unsigned next_level,
+		       struct error *error);
 
 static int read_upwards(struct bdev_set *set, struct parcel_node *devices, device_step *step,
-			struct error *error)
+			level_step *after_level, struct error *error)
 {
 	for (unsigned level = 0, highest = 0; level <= highest; level++) {
 		parcel_for_each(each, devices, "bdev") {
@@ -253,13 +263,15 @@ static int read_upwards(struct bdev_set *set, struct parcel_node *devices, devic
 			if (own_level == level && step(set, &each, error) < 0)
 				return error->code;
 		}
+		if (after_level && after_level(set, devices, level + 1, error) < 0)
+			return error->code;
 	}
 	return 0;
 }
 
 int bdev_set_adopt(struct bdev_set *set, struct parcel_node *described, struct error *error)
 {
-	if (read_upwards(set, described, adopt_device, error) < 0)
+	if (read_upwards(set, described, adopt_device, volume_stores_adopt, error) < 0)
 		return error->code;
 	restore_order(set, described);
 	return 0;
@@ -287,7 +299,8 @@ int bdev_set_load(struct bdev_set *set, struct parcel_node *saved, struct error 
 		count++;
 	if (count < set->device_count)
 		return error_set(error, -ESTALE, "a bdev was deleted meanwhile; try again");
-	return read_upwards(set, saved, load_device, error);
+	return read_upwards(set, saved, load_device, NULL, error)
+		       ?: volume_stores_load(set, saved, error);
 }
 
 void bdev_set_serve(struct bdev_set *set)
@@ -297,4 +310,5 @@ void bdev_set_serve(struct bdev_set *set)
 			bdev->kind->upgrade->serve(bdev);
 		bdev_report_reach(bdev);
 	}
+	volume_stores_go_on(set);
 }

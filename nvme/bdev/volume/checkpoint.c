@@ -138,7 +138,7 @@ static void begin_encoding(struct volume_store *store)
 	checkpoint->is_encoded = checkpoint->must_restart = false;
 	checkpoint->next.checkpoint_place = !store->super.checkpoint_place;
 	checkpoint->next.checkpoint_bytes = 0;
-	checkpoint->next.checkpoint_checksum = store->super.salt;
+	checkpoint->next.checkpoint_checksum = store->salt;
 	checkpoint->next.first_sequence = store->journal.sealed;
 	checkpoint->next.first_link = store->journal.link;
 	home_kick(store);

@@ -48,11 +48,11 @@ static unsigned poll_home(struct bdev_channel *channel, uint64_t now)
 		return work;
 	bdev_channel_stop(channel);
 	/* The caller may free the store and close the base, so it is told only in the next poll. */
-	if (store->quiescer && is_quiet(store)) {
-		struct home_call *call = container_of(store->quiescer, struct home_call, waiter);
+	if (store->quiet_message && is_quiet(store)) {
+		struct message *message = store->quiet_message;
 
-		store->quiescer = NULL;
-		mailbox_post(&store->home->mailbox, &call->message, announce_quiet);
+		store->quiet_message = NULL;
+		mailbox_post(&store->home->mailbox, message, message->handle);
 	}
 	return 0;
 }
@@ -141,16 +141,24 @@ int home_call(struct volume_store *store, void (*run)(struct home_call *call), v
 	return call.result;
 }
 
+void home_start_quiescing(struct volume_store *store, struct message *message,
+			  void (*handle)(struct message *message))
+{
+	store->is_quiescing = true;
+	store->quiet_message = message;
+	message->handle = handle;
+	home_kick(store);
+}
+
 void home_quiesce(struct home_call *call)
 {
-	call->store->is_quiescing = true;
-	call->store->quiescer = &call->waiter;
-	bdev_channel_start(call->store->home, &call->store->channel);
+	home_start_quiescing(call->store, &call->message, announce_quiet);
 }
 
 void home_unquiesce(struct home_call *call)
 {
-	call->store->is_quiescing = false;
+	call->store->is_quiescing = call->store->is_read_only;
+	call->store->quiet_message = NULL;
 	call->store->is_served = true;
 	home_kick(call->store);
 	home_call_end(call, 0);

@@ -51,9 +51,12 @@ struct home_call {
 int home_call(struct volume_store *store, void (*run)(struct home_call *call), void *argument);
 void home_call_end(struct home_call *call, int result);
 
-/* Steps for home_call(). */
+/* Ends the home's own work and starts no more. It handles the message when none of its I/O is left.
+ */
+void home_start_quiescing(struct volume_store *store, struct message *message,
+			  void (*handle)(struct message *message));
 
-/* Ends the home's own work, starts no more, and returns when no I/O of its own is left. */
+/* Steps for home_call(): the same, and its undoing, which also starts a store that is new. */
 void home_quiesce(struct home_call *call);
 void home_unquiesce(struct home_call *call);
 

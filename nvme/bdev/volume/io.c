@@ -340,6 +340,7 @@ const struct bdev_kind bdev_volume_kind = {
 	.retention = BDEV_KEEPS_DATA,
 	.submit = volume_submit,
 	.close = volume_close,
+	.upgrade = &volume_upgrade_ops,
 	.count_used_blocks = count_used_blocks,
 	.why_not_shareable = "only one daemon can have a volume store open",
 };

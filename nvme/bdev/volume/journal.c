@@ -111,7 +111,7 @@ static void write_block(struct volume_store *store)
 					       .record_bytes = journal->open_bytes};
 	memset((uint8_t *)(header + 1) + journal->open_bytes, 0,
 	       JOURNAL_RECORD_BYTES - journal->open_bytes);
-	journal->link = header->checksum = journal_block_checksum(header, store->super.salt);
+	journal->link = header->checksum = journal_block_checksum(header, store->salt);
 	journal->vouched_sealed = journal->flushed;
 	journal->open_bytes = 0;
 	journal->writes_in_flight++;
@@ -230,6 +230,9 @@ unsigned journal_advance(struct volume_store *store)
 	bool must_flush = is_settling && (journal->flushed < MIN(goal, journal->written) ||
 					  journal->settled < journal->vouched_written);
 
+	must_flush |= store->health == STORE_HEALTHY && store->base->has_write_cache &&
+		      journal->flushed < journal->wanted_flushed &&
+		      journal->written >= journal->wanted_flushed;
 	if (!journal->is_flushing && (must_flush || !list_is_empty(&journal->awaiting_flush))) {
 		start_flush(store);
 		work++;

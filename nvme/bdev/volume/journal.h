@@ -49,7 +49,7 @@ struct journal {
 	uint64_t sealed, written, flushed;
 	uint64_t vouched_sealed, vouched_written; /* such a block says that it is flushed */
 	uint64_t settled;			  /* and that block is durable */
-	uint64_t wanted_settled;
+	uint64_t wanted_flushed, wanted_settled;
 	uint64_t last_change; /* of the first block after the last that has records */
 
 	struct bdev_io flush;

@@ -161,8 +161,8 @@ static void append_record(struct piece *piece)
 
 	if (piece->is_checked) {
 		record.type = RECORD_ADD_CHECKED;
-		record.checksum = granules_checksum(store->super.salt, piece->added, piece->data,
-						    piece->start);
+		record.checksum =
+			granules_checksum(store->salt, piece->added, piece->data, piece->start);
 		added = entry_make(piece->cluster, 0, piece->added);
 		journal_note_unsettled(store, &(struct unsettled_write){
 						      volume, store->journal.sealed,

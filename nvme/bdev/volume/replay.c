@@ -117,9 +117,8 @@ static int read_extents(struct volume *volume, struct checkpoint_reader *reader,
 int replay_checkpoint(struct volume_store *store, struct checkpoint_source *source,
 		      struct error *error)
 {
-	struct checkpoint_reader reader = {.source = source,
-					   .left = store->super.checkpoint_bytes,
-					   .checksum = store->super.salt};
+	struct checkpoint_reader reader = {
+		.source = source, .left = store->super.checkpoint_bytes, .checksum = store->salt};
 	struct disk_volume disk;
 
 	while (reader.left || reader.at < reader.end) {
@@ -143,7 +142,7 @@ bool replay_is_block(const struct volume_store *store, const struct disk_journal
 	return size >= sizeof(*header) && header->sequence == sequence &&
 	       header->record_bytes <= MIN(JOURNAL_RECORD_BYTES, size - sizeof(*header)) &&
 	       header->record_bytes % sizeof(struct disk_record) == 0 &&
-	       header->checksum == journal_block_checksum(header, store->super.salt);
+	       header->checksum == journal_block_checksum(header, store->salt);
 }
 
 static size_t record_size(const struct disk_record *record)

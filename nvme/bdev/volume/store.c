@@ -78,6 +78,7 @@ struct volume_store *store_alloc(struct bdev_set *set, struct bdev *base,
 	store->is_read_only = base->is_read_only;
 	store->base_resets = bdev_count_resets(base);
 	store->super = *super;
+	store->salt = super->salt;
 	store->last_generation = super->generation;
 	store->size_unit = super->size_unit;
 	store->max_volumes = super->max_volumes;
@@ -105,6 +106,8 @@ void store_free(struct volume_store *store)
 {
 	if (!store)
 		return;
+	if (store->handover)
+		store->end_handover(store);
 	list_for_each_safe(struct volume, volume, &store->volumes, in_store)
 		catalog_free_volume(volume);
 	space_destroy(&store->space);
@@ -134,6 +137,20 @@ void store_end_turn(struct volume_store *store)
 	store->current_ticket++;
 	pthread_cond_broadcast(&store->turn_ended);
 	pthread_mutex_unlock(&store->turn_lock);
+}
+
+bool store_has_calls(struct volume_store *store)
+{
+	pthread_mutex_lock(&store->turn_lock);
+
+	bool has_calls = store->next_ticket != store->current_ticket;
+
+	/* While nobody has the turn, this lock keeps the list and the counts still. */
+	for (const struct list *node = store->volumes.next; !has_calls && node != &store->volumes;
+	     node = node->next)
+		has_calls = container_of(node, struct volume, in_store)->busy_count;
+	pthread_mutex_unlock(&store->turn_lock);
+	return has_calls;
 }
 
 int store_describe_failure(struct volume_store *store, struct error *error)
@@ -219,7 +236,7 @@ static int edit_superblock(struct volume_store *store, struct superblock_edit ed
 	return home_call(store, start_edit, &edit) ? store_describe_failure(store, error) : 0;
 }
 
-static struct disk_superblock read_superblock(struct volume_store *store)
+struct disk_superblock store_read_superblock(struct volume_store *store)
 {
 	pthread_mutex_lock(&store->catalog_lock);
 
@@ -499,7 +516,7 @@ static int plan_growth(struct growth *growth, struct superblock_edit *edit, stru
 
 static int grow(struct volume_store *store, struct error *error)
 {
-	struct growth growth = {.before = read_superblock(store)};
+	struct growth growth = {.before = store_read_superblock(store)};
 	struct superblock_edit edit;
 
 	growth.after = growth.before;
@@ -514,7 +531,7 @@ static int grow(struct volume_store *store, struct error *error)
 	int result = edit_superblock(store, edit, error);
 
 	/* One durable copy is enough, but the other may still name the old area. */
-	growth.after = read_superblock(store);
+	growth.after = store_read_superblock(store);
 	if (growth.after.device_size == growth.before.device_size)
 		return result;
 	growth.frees_old_area = result == 0 && edit.area.start;

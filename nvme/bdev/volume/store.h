@@ -59,6 +59,7 @@ struct volume_store {
 	struct bdev_thread *home;
 	struct store_worker *workers;
 	unsigned block_shift, base_shift;
+	uint64_t salt; /* the superblock's */
 	bool is_read_only;
 	uint8_t *dma;
 	char label[VOLUME_NAME_SIZE]; /* the name in messages; it changes under the catalog lock */
@@ -71,7 +72,7 @@ struct volume_store {
 	struct list ready;
 	bool is_served; /* until then the thread that loads it stands in for the home */
 	bool is_quiescing;
-	struct store_waiter *quiescer;
+	struct message *quiet_message;
 	_Atomic enum store_health health;
 	_Atomic nvme_status_t failure;
 	uint64_t failure_count;
@@ -99,7 +100,10 @@ struct volume_store {
 	uint32_t size_unit, max_volumes; /* the superblock's, for the call that has its turn */
 
 	struct store_handover *handover; /* during an upgrade */
+	void (*end_handover)(struct volume_store *store);
 };
+
+extern const struct bdev_upgrade_ops volume_upgrade_ops;
 
 static inline struct volume *volume_of_map(const struct volume_map *map)
 {
@@ -125,6 +129,12 @@ void store_free(struct volume_store *store);
 
 void store_take_turn(struct volume_store *store);
 void store_end_turn(struct volume_store *store);
+
+/* Whether a blocking call has begun, and not ended. */
+bool store_has_calls(struct volume_store *store);
+
+/* For any thread. */
+struct disk_superblock store_read_superblock(struct volume_store *store);
 
 /* In its turn: refuses a read-only store, recovers a failed one, and waits for any checkpoint. */
 int store_prepare_change(struct volume_store *store, struct error *error);
