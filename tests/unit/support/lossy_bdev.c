@@ -162,6 +162,20 @@ void lossy_bdev_peek(const struct lossy_bdev *lossy, uint64_t block, void *bytes
 		memset(bytes, LOSSY_OLD_BYTE, lossy->bdev.block_size);
 }
 
+void lossy_bdev_poke(struct lossy_bdev *lossy, uint64_t offset, const void *bytes, size_t size)
+{
+	const struct bdev_io io = {.operation = BDEV_WRITE,
+				   .first_block = offset / lossy->bdev.block_size,
+				   .block_count = size / lossy->bdev.block_size,
+				   .buffer = (void *)bytes,
+				   .bdev = &lossy->bdev};
+	struct cached_write *write = take_write(lossy, &io);
+
+	apply(lossy->visible, write, NULL);
+	apply(lossy->durable, write, NULL);
+	forget(write);
+}
+
 static void flush(struct lossy_bdev *lossy, struct command *command)
 {
 	if (lossy->fails_next_flush) {
@@ -281,11 +295,17 @@ static int lossy_close(struct bdev *bdev, struct error *error)
 	return 0;
 }
 
+static uint64_t lossy_count_resets(const struct bdev *bdev)
+{
+	return container_of(bdev, struct lossy_bdev, bdev)->resets;
+}
+
 static const struct bdev_kind lossy_kind = {
 	.name = "lossy",
 	.product_name = "Lossy disk",
 	.submit = lossy_submit,
 	.close = lossy_close,
+	.count_resets = lossy_count_resets,
 };
 
 struct lossy_bdev *lossy_bdev_create(const struct lossy_options *options)
@@ -363,9 +383,4 @@ struct lossy_bdev *lossy_bdev_after_power_cut(struct lossy_bdev *lossy, uint64_t
 
 	lose_cache(next);
 	return next;
-}
-
-void lossy_bdev_inherit(struct lossy_bdev *heir, struct lossy_bdev *lossy)
-{
-	list_move_all(&heir->allocated, &lossy->allocated);
 }

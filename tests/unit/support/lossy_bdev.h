@@ -57,14 +57,16 @@ bool lossy_bdev_step(struct lossy_bdev *lossy);
 /*
  * The device as the next daemon would find it, if this one were killed now or the power failed.
  * After a kill the cache is still there, and still not durable. `lossy` goes on as it was, and must
- * outlast the result, unless that calls lossy_bdev_inherit().
+ * outlast the result.
  */
 struct lossy_bdev *lossy_bdev_after_kill(struct lossy_bdev *lossy, uint64_t seed);
 struct lossy_bdev *lossy_bdev_after_power_cut(struct lossy_bdev *lossy, uint64_t seed);
-void lossy_bdev_inherit(struct lossy_bdev *heir, struct lossy_bdev *lossy);
 
 /* Loses the cache as a power cut would, and counts a reset. I/O in flight is carried out again. */
 void lossy_bdev_reset(struct lossy_bdev *lossy);
+
+/* Puts whole blocks on the device, durably. */
+void lossy_bdev_poke(struct lossy_bdev *lossy, uint64_t offset, const void *bytes, size_t size);
 
 /* What a read would give. */
 void lossy_bdev_peek(const struct lossy_bdev *lossy, uint64_t block, void *bytes);
