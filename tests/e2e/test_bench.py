@@ -92,6 +92,14 @@ def test_goals(lab):
         assert "SPDK was not measured" in text
 
 
+def test_tls_is_measured_against_the_plain_path_and_the_cipher(lab):
+    (trial,) = Bench(lab, "--rows=tls-read-128k", "--paths=socket").finish()
+    secured, plain, cipher = (sample(trial, arm) for arm in trial["arms"])
+    assert (secured["counters"]["tls_handshakes"], plain["counters"]["tls_handshakes"]) == (2, 0)
+    allowed = 1 / (1 / plain["figures"]["iops"] + 1 / cipher["figures"]["iops"])
+    assert trial["ratios"][0]["rounds"] == [pytest.approx(secured["figures"]["iops"] / allowed)]
+
+
 def test_a_file_is_measured_with_and_without_a_target(lab):
     (trial,) = Bench(lab, "--rows=file-write-4k", "--paths=socket").finish()
     assert list(trial["arms"]) == ["socket", "bare file"]

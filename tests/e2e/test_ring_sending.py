@@ -10,6 +10,7 @@ import pytest
 from lab import wait_until
 from lab.buffers import bytes_in_use
 from lab.requirements import require_kernel
+from lab.secured import secured_controller
 from lab.shim import build_shim, preloaded
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
@@ -45,8 +46,8 @@ def way(target):
     return [name for name in ("sends_from_buffers", "checksum_offload") if interface[name]]
 
 
-def assert_reads_are_right(target):
-    controller, unused = target.controller(), bytes_in_use(target)
+def assert_reads_are_right(target, controller=None):
+    controller, unused = controller or target.controller(), bytes_in_use(target)
     ram, null = controller.volume(1), controller.volume(2)
     queue, data = target.io_queue(controller), os.urandom(128 * KIB)
     queue.run(ram.write(0, data))
@@ -73,6 +74,7 @@ def test_the_way_follows_what_the_nic_reports(start, traits, expected):
     target = start(traits, mtu=3000)
     assert way(target) == expected
     assert_reads_are_right(target)
+    assert_reads_are_right(target, secured_controller(target))
 
 
 @pytest.mark.parametrize(

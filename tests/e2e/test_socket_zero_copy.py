@@ -10,6 +10,7 @@ import pytest
 
 from lab import wait_until
 from lab.buffers import bytes_in_use
+from lab.secured import secured_controller
 from lab.shim import build_shim, preloaded
 from lab.steering import Steered
 from lab.target import KIB, MIB, Target
@@ -142,6 +143,17 @@ def test_unsent_answers_keep_their_bytes(lab, start, meanwhile):
         target.move(target.flow(queue), path="xdp")
     if meanwhile == "lift and back":
         target.move(target.flow(queue), path="socket")
+    bed.overwrite_free_buffers()
+    assert [queue.finish(read) for read in reads] == bed.data
+    bed.wait_released()
+
+
+def test_unsent_records_keep_their_ciphertext(start):
+    bed = start()
+    bed.controller = secured_controller(bed.target)
+    queue = bed.proven_queue()
+    reads = bed.stall(queue)
+    wait_until(lambda: bed.sends() > 1, "a second send without a copy")
     bed.overwrite_free_buffers()
     assert [queue.finish(read) for read in reads] == bed.data
     bed.wait_released()

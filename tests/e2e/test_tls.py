@@ -3,14 +3,19 @@
 
 import itertools
 import os
+import select
 
 import pytest
 
 from lab import NQN, wait_until
+from lab.buffers import bytes_in_use
+from lab.capture import Capture, tshark
+from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.nvme.tls import TlsKey
 from lab.secured import HOST_NQN, give_key, secured_controller, secured_host
 from lab.steering import Steered
 from lab.target import KIB, MIB, Target
+from lab.tenants import Tenants
 
 SUITES = {32: "TLS_AES_128_GCM_SHA256", 48: "TLS_AES_256_GCM_SHA384"}
 GROUPS = ("X25519", "X448", "P-256", "P-384", "P-521")
@@ -56,6 +61,18 @@ def test_every_kind_of_key_and_identity(lab):
             round_trip(*secured_queue(target, key=key, **options), 4 * KIB)
     counters = target.daemon.counters()
     assert (counters["tls_handshakes"], counters["tls_handshake_errors"]) == (32, 0)
+
+
+def test_a_long_key_with_the_short_keys_suite(lab):
+    """As older tlshd offers it."""
+    target = Target(lab, "socket", "ram:1M")
+    key = give_key(target, TlsKey.generate(48))
+    for version, compat in itertools.product((0, 1), (False, True)):
+        queue, volume = secured_queue(target, key=key, version=version, compat=compat, suite=32)
+        queue.socket.update_key(request=True)
+        round_trip(queue, volume, 4 * KIB)
+        assert target.flow(queue)["tls"] == SUITES[32]
+    wait_until(lambda: f"SHA-384 key with {SUITES[32]}" in target.daemon.stderr, "a log line")
 
 
 def test_every_group(lab):
@@ -187,8 +204,41 @@ def test_opened_input_waits_while_the_queue_is_full(lab, path):
     assert all(queue.finish(read) == data for read in reads)
 
 
+def test_hosts_that_stop_reading_give_their_buffers_back(lab, path):
+    """Sealed and unsealed answers go to the heap, and arrive whole when the host reads again."""
+    target = Tenants(lab, path)
+    target.network.target.sysctl("net.ipv4.tcp_wmem", "4096 16384 16384")
+    target.network.host.sysctl("net.ipv4.tcp_rmem", "4096 16384 16384")
+    key, unused = give_key(target), bytes_in_use(target)
+    other, data = target.io_queue(target.controller()), os.urandom(128 * KIB)
+    other.run(target.healthy.write(0, data))
+    reads = {}
+    for fragment_code, queue_count, depth in ((1, 8, 3), (0, 50, 1)):  # more than a host's share
+        controller = secured_controller(target, key, fragment_code=fragment_code)
+        for queue in [controller.io_queue() for _ in range(queue_count)]:
+            reads[queue] = [queue.submit(target.healthy.read(0, len(data))) for _ in range(depth)]
+    target.await_shortage()
+    sockets = [queue.socket.raw for queue in reads]
+    wait_until(lambda: len(select.select(sockets, [], [], 0)[0]) == len(sockets), "every answer")
+    assert other.run(target.healthy.read(0, len(data))) == data
+    for queue, requests in reads.items():
+        assert all(queue.finish(read) == data for read in requests)
+    wait_until(lambda: bytes_in_use(target) == unused, "all buffers to be free")
+
+
+def test_a_capture_has_only_tcp_headers(lab):
+    target = Target(lab, "xdp", "ram:1M")
+    queue, volume = secured_queue(target)
+    capture = Capture(target, "--data")
+    round_trip(queue, volume, 32 * KIB)
+    capture.stop()
+    packets = tshark(capture.path, "tcp.len", "frame.cap_len")
+    assert sum(int(packet["tcp.len"][0]) for packet in packets) > 64 * KIB
+    assert max(int(packet["frame.cap_len"][0]) for packet in packets) < 100
+
+
 def test_reports_show_what_is_secured(lab):
-    target = Target(lab, "socket", "ram:1M")
+    target = Target(lab, "socket", "ram:1M", flags=["--metrics", METRICS_ADDRESS])
     target.controller()
     secured_host(target, give_key(target)).connect()
     qpairs = wait_until(lambda: target.rpc("nvmf_subsystem_get_qpairs", nqn=NQN), "queues")
@@ -196,3 +246,10 @@ def test_reports_show_what_is_secured(lab):
         True: SUITES[32],
         False: None,
     }
+    metrics = Metrics.scrape(target.network.target)
+    assert (metrics("admin_queues"), metrics("tls_queues")) == (2, 1)
+    assert metrics("tls_handshakes_total") == 1
+    flows = lab.run(
+        target.network.target, "steerctl", "flows", "--rpc-socket", target.daemon.rpc_socket
+    )
+    assert flows.stdout.count(SUITES[32]) == 1

@@ -10,6 +10,9 @@
 /* A key update costs as much as dozens of commands, and a host needs one in minutes. */
 #define MAX_UPDATES_PER_SECOND 100
 
+/* For one send. The bytes are still in cache for it, and the host decrypts while we go on. */
+#define SEAL_BUDGET (128 * KIB)
+
 /* A record's header, its trailer, the ring's end, and an alert after it. */
 #define SPARE_PIECES 4
 #define SPARE_HEADER_BYTES (TLS_SEAL_OVERHEAD + TLS_ALERT_SIZE)
@@ -143,20 +146,20 @@ static void seal_record(struct secure_channel *channel, struct send_queue *sends
 	tls_seal_end(session, send_queue_add_headers(sends, TLS_TRAILER_SIZE));
 }
 
-/* Returns whether all are sealed. */
-static bool seal_answers(struct nvme_tcp_connection *connection)
+/* Stops once it has sealed `budget` bytes. Returns false if it had to stop sooner. */
+static bool seal_answers(struct nvme_tcp_connection *connection, size_t budget)
 {
 	struct secure_channel *channel = connection->tls;
 	struct send_queue *sends = &connection->stream.sends;
 
-	while (channel->answers.length && likely(!channel->session.is_silent)) {
-		size_t length = measure_record(channel, sends);
-
-		if (unlikely(!length))
-			break;
+	for (size_t sealed = 0, length; channel->answers.length && sealed < budget;
+	     sealed += length) {
+		length = measure_record(channel, sends);
+		if (unlikely(!length || channel->session.is_silent))
+			return false;
 		seal_record(channel, sends, length);
 	}
-	return !channel->answers.length;
+	return true;
 }
 
 /* Whatever lets the PDU receiver go on also resumes the stream, and so leads here. */
@@ -166,12 +169,14 @@ static void serve(struct stream *stream)
 	struct secure_channel *channel = connection->tls;
 
 	deliver(connection);
+	if (unlikely(connection->has_ended))
+		return;
 
 	size_t waiting = channel->answers.length;
+	bool had_room = seal_answers(connection, SEAL_BUDGET);
 
-	/* On the other paths, the ACK or the socket's event that makes room brings us back. */
-	if (!connection->has_ended && unlikely(!seal_answers(connection)) && !stream->lifted &&
-	    !stream->socket_is_full)
+	/* Where an ACK or the socket's event makes room, that brings us back. */
+	if (channel->answers.length && (had_room || (!stream->lifted && !stream->socket_is_full)))
 		stream_send_soon(stream);
 	if (unlikely(connection->receiver.state == RECEIVE_BLOCKED) &&
 	    channel->answers.length < waiting)
@@ -185,7 +190,7 @@ void secure_channel_flush(struct nvme_tcp_connection *connection)
 {
 	struct send_queue *sends = &connection->stream.sends;
 
-	while (!connection->has_ended && !seal_answers(connection) &&
+	while (!connection->has_ended && !seal_answers(connection, SIZE_MAX) &&
 	       !connection->tls->session.is_silent) {
 		send_queue_move_to_heap(sends);
 		if (!measure_record(connection->tls, sends))
@@ -234,7 +239,7 @@ void secure_channel_end(struct nvme_tcp_connection *connection)
 	uint8_t alert[TLS_ALERT_SIZE];
 
 	/* close_notify would tell a host that has stalled that it had been sent everything. */
-	if ((session->failure || seal_answers(connection)) &&
+	if ((session->failure || seal_answers(connection, SIZE_MAX)) &&
 	    send_queue_has_room(sends, 1, sizeof(alert)))
 		send_queue_copy_headers(sends, alert, tls_seal_alert(session, alert));
 }
