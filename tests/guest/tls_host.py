@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from vm import PATIENCE, Guest
+from vm import PATIENCE, Guest, Target
 from vm.packages import Archive, cached
 from vm.target import HOST_ID, HOST_NQN
 
@@ -28,20 +28,23 @@ def _unpack(workdir: Path, suite: str) -> Path:
 
 
 class LinuxTls:
-    def __init__(self, guest: Guest, suite: str = STABLE) -> None:
-        self.guest, self.suite = guest, suite
+    def __init__(self, guest: Guest, suite: str = STABLE, preload: Path | None = None) -> None:
+        self.guest, self.suite, self._preload = guest, suite, preload
         self._tlshd = 0
 
     def _install(self) -> None:
         usr = cached(f"tls-{self.suite}", lambda at: _unpack(at, self.suite)) / "usr"
         libraries = shlex.quote(f"{usr}/lib/x86_64-linux-gnu")
         loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}"
+        if self._preload:
+            loader += f" --preload {self._preload}"
         lines = ["modprobe --all nvme-tcp tls gcm", f"mkdir -p {PROGRAMS} /etc/nvme"]
         for program in (usr / "sbin/tlshd", usr / "sbin/nvme", usr / "bin/keyctl"):
             script = f'#!/bin/sh\nexec {loader} {shlex.quote(str(program))} "$@"'
             lines.append(f"echo {shlex.quote(script)} >{PROGRAMS}/{program.name}")
         lines += [
             f"chmod +x {PROGRAMS}/*",
+            f"echo {Target.IPV4} target >>/etc/hosts",  # tlshd looks up each peer
             "printf '[debug]\\nloglevel=1\\n[authenticate]\\nkeyrings=.nvme\\n' >/run/tlshd.conf",
             f"echo {HOST_NQN} >/etc/nvme/hostnqn; echo {HOST_ID} >/etc/nvme/hostid",
         ]
