@@ -4,6 +4,8 @@
 
 #include "nvmfx/util.h"
 
+#include <assert.h>
+
 struct chance {
 	uint64_t state;
 };
