@@ -10,23 +10,28 @@
 #include "nvme/support/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define SOCKET_OPTION "--rpc-socket"
+
 struct settings {
 	struct client client;
 	const char *binary;
 	bool is_dry_run;
-	uint64_t max_pause_ms;
+	uint64_t max_pause_ms, pid;
+	char arguments[64 * KIB]; /* of that process */
 };
 
 enum {
 	OPTION_BINARY = CLIENT_FIRST_KEY,
 	OPTION_DRY_RUN,
 	OPTION_MAX_PAUSE,
+	OPTION_PID,
 };
 
 static const struct argp_option options[] = {
@@ -36,6 +41,8 @@ static const struct argp_option options[] = {
 	 .doc = "have the successor prepare, say what would happen, and change nothing"},
 	{"max-pause", OPTION_MAX_PAUSE, "MS",
 	 .doc = "give up when hosts have waited for this many milliseconds (default 4000)"},
+	{"pid", OPTION_PID, "PID",
+	 .doc = "use the control socket of this `nvmfxd start`, such as a service's main process"},
 	CLIENT_OPTIONS,
 	{0},
 };
@@ -54,9 +61,46 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	case OPTION_MAX_PAUSE:
 		return parse_number(value, 1, UPGRADE_LONGEST_PAUSE_MS, &settings->max_pause_ms,
 				    option_error(state));
+	case OPTION_PID:
+		return parse_number(value, 1, INT_MAX, &settings->pid, option_error(state));
 	default:
 		return client_parse_option(key, value, state);
 	}
+}
+
+/* A unit cannot tell what --rpc-socket its options have, but the process's arguments can. */
+static int connect_by_pid(struct settings *settings, struct error *error)
+{
+	struct client *client = &settings->client;
+	pid_t pid = (pid_t)settings->pid;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/cmdline", pid);
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return error_set(error, -errno, "--pid %d: there is no such process", pid);
+
+	ssize_t length = read(fd, settings->arguments, sizeof(settings->arguments) - 2);
+
+	close(fd);
+	for (const char *word = settings->arguments;
+	     !client->rpc_socket && word < settings->arguments + length; word += strlen(word) + 1)
+		/* The value follows an equals sign, or the word's end. */
+		if (strncmp(word, SOCKET_OPTION, strlen(SOCKET_OPTION)) == 0)
+			client->rpc_socket = word + strlen(SOCKET_OPTION) + 1;
+	if (client_connect(client, error) < 0)
+		return error->code;
+
+	pid_t peer = process_of_peer(client->rpc.fd);
+
+	if (peer == pid || process_parent(peer) == pid)
+		return 0;
+	return error_set(
+		error, -ESRCH,
+		"--pid %d: another daemon listens at %s; give its socket with --rpc-socket", pid,
+		client->rpc.address.sun_path);
 }
 
 static int check_can_hand_over(struct client *client, json_object *status, struct error *error)
@@ -172,7 +216,8 @@ static int run(void *input, struct error *error)
 	struct settings *settings = input;
 	json_object *status = NULL;
 
-	if (client_call(&settings->client, "nvmfx_get_status", NULL, &status, error) < 0)
+	if ((settings->pid && connect_by_pid(settings, error) < 0) ||
+	    client_call(&settings->client, "nvmfx_get_status", NULL, &status, error) < 0)
 		return error->code;
 
 	int result = upgrade(settings, status, error);
@@ -181,12 +226,14 @@ static int run(void *input, struct error *error)
 	return result;
 }
 
+static struct settings given;
+
 const struct command upgrade_command = {
 	.name = "upgrade",
 	.argp = {options, parse_option,
 		 .doc = "Replace the running daemon with a new one, and keep its hosts connected.\v"
 			"It exits with 0 when the successor serves, and with 1 when the old daemon "
 			"still does. Hosts on RDMA reconnect."},
-	.settings = &(struct settings){.binary = NULL},
+	.settings = &given,
 	.run = run,
 };

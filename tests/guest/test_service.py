@@ -34,6 +34,7 @@ DROP_IN = f"""
 StandardOutput=append:{LOG}
 TimeoutStartSec={PATIENCE}
 """
+RELOADS = 10
 CAPABILITIES = {
     "net_admin": 12,
     "net_raw": 13,
@@ -212,3 +213,48 @@ def test_a_new_service_remembers_and_binds_a_drive_that_returns(rig, guest, insi
     assert rig.write_random(disk, 0, 65536) == rig.image_digest(MAIN, 1, 0, 65536)
     rig.close()
     inside("systemctl", "stop", "nvmfxd")
+
+
+def test_a_reload_under_load_is_not_noticed(rig, guest, inside):
+    """The options name a control socket, which the unit's reload must find by itself."""
+    rig.kernel_disks(MAIN)
+    control = ["--rpc-socket", "/run/nvmfxd/own.sock"]
+    options = f"--iface {Target.INTERFACE} --tune --cores 1 --nqn {NQN} --allow-any-host"
+    options += f" --path xdp --xdp-mode native --ns vfio:{MAIN.address} {' '.join(control)}"
+    write(guest, f"{UNITS}/default/nvmfxd", f'NVMFXD_OPTIONS="{options}"\n')
+    inside("systemctl", "start", "nvmfxd")
+
+    def status():
+        return json.loads(inside(f"{PROGRAMS}/nvmfxd", "status", "--json", *control))
+
+    disk = rig.connect("--nr-io-queues=1").disk
+    mount = f"mkfs.ext4 -qF -E nodiscard {disk} 16M; mkdir -p /run/tenant; mount {disk} /run/tenant"
+    rig.enter_context(guest.holding(mount, "umount /run/tenant"))
+    job = "--direct=1 --ioengine=libaio --iodepth=4 --rw=randwrite --bs=8k --size=1M --fsync=32"
+    job += " --verify=crc32c --verify_fatal=1 --verify_state_save=0 --verify_backlog=16"
+    job += " --rate_iops=40 --time_based --runtime=3600 --output-format=json --thread"
+    job += " --clocksource=clock_gettime --name=tenant --directory=/run/tenant"
+    logged = len(guest.run("dmesg").stdout.splitlines())
+    load, before = guest.start("fio", *job.split()), status()
+    try:
+        reload = once_written(disk, 4) + "systemctl reload nvmfxd\n"
+        inside("sh", "-ec", reload * RELOADS + once_written(disk, 32))
+    finally:
+        guest.signal(load, "SIGINT")
+    report = guest.finish(load, check=False).stdout
+    (result,) = json.loads(report[report.index("{") :])["jobs"]
+    assert result["error"] == 0 and result["read"]["io_bytes"] > 0
+
+    after = status()
+    assert guest.read(LOG).count("with a pause of") == 2 * RELOADS  # the daemon and the command
+    assert [flow["peer"] for flow in after["flows"]] == [flow["peer"] for flow in before["flows"]]
+    assert after["pid"] != before["pid"] and after["flows"][-1]["path"] == "xdp"
+    mask = sum(1 << number for number in CAPABILITIES.values())
+    assert f"CapPrm:\t{mask:016x}" in inside("cat", f"/proc/{after['pid']}/status")
+    assert not [line for line in guest.run("dmesg").stdout.splitlines()[logged:] if "nvme" in line]
+    rig.close()
+    inside("systemctl", "stop", "nvmfxd")
+    shown = inside("systemctl", "show", "--property=Result,NRestarts", "nvmfxd")
+    assert set(shown.split()) == {"Result=success", "NRestarts=0"}
+    for complaint in ("warning", "error", "not permitted", "denied", "read-only"):
+        assert complaint not in guest.read(LOG).lower()

@@ -11,6 +11,7 @@ from lab.library import SOURCE
 from lab.machine import PrivateMachine
 from lab.namespace import run
 from lab.perf import perf_arguments
+from lab.upgrade import daemon_from_before_upgrades
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +111,42 @@ def test_an_upgrade_keeps_the_options_and_the_nqn_and_shows_its_steps(lab, clone
     lab.callback(daemon.stop)
     daemon.wait_ready()
     assert " -n nqn.2026-12.io.nvmfxd:default\n" in daemon.stdout
+
+
+SYSTEMCTL = """#!/bin/sh
+echo "$*" >>/run/systemctl.log
+case $* in
+list-units*) printf '%s loaded active running -\\n' nvmfxd.service nvmfxd@old.service ;;
+show*nvmfxd.service) echo {new} ;;
+show*) echo {old} ;;
+esac
+"""
+
+
+def test_an_upgrade_replaces_the_daemons_that_can_hand_over(lab, package):
+    """A script stands in for systemd, whose own `reload` the guest tests."""
+    machine = PrivateMachine(lab, lab.namespace())
+
+    def install():
+        result = machine.run("dpkg", "--install", "--no-triggers", package)
+        return result.stdout + result.stderr
+
+    install()
+    daemon = Daemon(machine, "/usr/bin/nvmfxd", ["--ns", "ram:1M"], lab.directory())
+    lab.callback(daemon.stop)
+    daemon.wait_ready()
+    first, old = daemon.pid, daemon_from_before_upgrades(lab, machine)
+    machine.path("/run/systemd/system").mkdir(parents=True)
+    systemctl = SYSTEMCTL.format(new=daemon.process.pid, old=old.pid)
+    for name, text in {"bin/systemctl": systemctl, "sbin/policy-rc.d": "exit 101"}.items():
+        machine.run("install", "/dev/stdin", f"/usr/{name}", input=text)
+
+    assert "nvmfxd.service keeps its old daemon" in install() and daemon.pid == first
+    machine.run("rm", "/usr/sbin/policy-rc.d")
+    shown = install()
+    assert f"pid {daemon.pid}, with a pause" in shown and daemon.pid != first
+    assert Path(f"/proc/{daemon.pid}/exe").readlink() == Path("/usr/bin/nvmfxd")
+    assert "nvmfxd 0.1.0, is from before live upgrades" in shown and old.running()
+    assert not {"restart", "try-restart", "stop"} & set(
+        machine.path("/run/systemctl.log").read_text().split()
+    )
