@@ -9,7 +9,7 @@ BENCH_CHOICES = $(if $(SPDK_TGT),--spdk-tgt=$(SPDK_TGT)) $(if $(SPDK_PERF),--spd
 	$(if $(TRANSPORT),--transport=$(TRANSPORT)) $(if $(SRQ),--srq=$(SRQ)) $(BENCH_FLAGS)
 
 .PHONY: bench bench-congestion bench-goals bench-isolation bench-loading bench-rings bench-scale \
-	bench-steering bench-studies
+	bench-steering bench-studies bench-upgrade
 
 bench-goals: STUDIES := --studies=goals
 bench-studies: STUDIES := --studies=target-cores,host-cores,latency,connections --rounds=5
@@ -62,6 +62,12 @@ bench-scale:
 	@scripts/install-deps test
 	@$(MAKE) --no-print-directory -j$(JOBS) all
 	@PYTHONPATH=tests /usr/bin/python3 -uB tests/bench/scale.py --build=$(BUILD) $(SCALE_FLAGS)
+
+bench-upgrade:
+	$(require-root)
+	@scripts/install-deps test
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@PYTHONPATH=tests /usr/bin/python3 -uB tests/bench/upgrade.py --build=$(BUILD) $(UPGRADE_FLAGS)
 
 $(CEILING): $(BUILD)/obj/tests/bench/ceiling.o
 	$(link)

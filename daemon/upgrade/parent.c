@@ -259,9 +259,10 @@ static void take_signal(struct parent *parent)
 		reap(parent);
 		return;
 	}
-	/* Each of these ends the daemon, so no successor may take its place. */
 	kill(parent->current.pid, (int)signal.ssi_signo);
-	kill_successor(parent);
+	/* The others end the daemon, so no successor may take its place. */
+	if (signal.ssi_signo != SIGCONT)
+		kill_successor(parent);
 }
 
 static _Noreturn void supervise(struct parent *parent)
@@ -295,6 +296,7 @@ static int catch_signals(struct parent *parent)
 	signal(SIGCHLD, SIG_DFL);
 	sigemptyset(&caught);
 	sigaddset(&caught, SIGCHLD);
+	sigaddset(&caught, SIGCONT);
 	sigaddset(&caught, SIGTERM);
 	sigaddset(&caught, SIGINT);
 	for (size_t i = 0; i < ARRAY_SIZE(unless_ignored); i++)

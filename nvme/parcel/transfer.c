@@ -7,14 +7,14 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <limits.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #define MAGIC "NVMFXPCL"
 #define ENCODING_VERSION 1 /* daemons agree on PARCEL_VERSION in parcels, so this one stays */
-#define BATCH_SIZE 253U	   /* Linux's SCM_MAX_FD */
+#define LONGEST_POLL (100 * MILLISECOND)
+#define BATCH_SIZE 253U /* Linux's SCM_MAX_FD */
 
 struct parcel_header {
 	char magic[sizeof(MAGIC) - 1];
@@ -59,7 +59,7 @@ static ssize_t move_some(const struct channel *channel, struct msghdr *message, 
 		if (!left)
 			return -ETIMEDOUT;
 		poll(&(struct pollfd){channel->socket, is_sending ? POLLOUT : POLLIN, 0}, 1,
-		     (int)MIN(left / MILLISECOND + 1, INT_MAX));
+		     (int)(MIN(left, LONGEST_POLL) / MILLISECOND + 1));
 	}
 }
 

@@ -95,6 +95,7 @@ class RpcServer(Server):
         self._socket = f"{self.machine.folder}/{time.monotonic_ns()}.sock"
         began = time.monotonic()
         self.job = Job(self.machine, *command, socket_flag, self._socket)
+        self.pid = self.job.pid
         self.job.await_ready(self._answers)
         self._ready_ms = (time.monotonic() - began) * 1000
         self.settings["command"] = self.job.command
@@ -169,7 +170,7 @@ class RpcServer(Server):
             self.rpc("nvmf_subsystem_add_listener", nqn=nqn, listen_address=where, **channel)
 
     def pause(self) -> None:
-        self.job.signal("SIGSTOP")
+        self.machine.shell(f"kill -STOP {self.pid}")
 
     def resume(self) -> None:
         self.job.signal("SIGCONT")
@@ -179,7 +180,7 @@ class RpcServer(Server):
         return Snapshot(sum(each["busy"] for each in reply["reactors"]) / reply["tick_rate"])
 
     def figures(self) -> dict[str, float]:
-        peak = re.search(r"VmHWM:\s*(\d+)", self.machine.read(f"/proc/{self.job.pid}/status"))
+        peak = re.search(r"VmHWM:\s*(\d+)", self.machine.read(f"/proc/{self.pid}/status"))
         return {"ready_ms": self._ready_ms} | ({"peak_mib": int(peak[1]) / 1024} if peak else {})
 
 
@@ -195,6 +196,7 @@ class Nvmfxd(RpcServer):
         self.configure("nvmf_create_transport", self.transport())
         self.export()
         status = self.rpc("nvmfx_get_status")
+        self.pid = status["pid"]  # the job is its parent, which passes SIGCONT on
         self.settings["version"] = f"nvmfxd {status['version']}"
         self.settings["interfaces"] = status["interfaces"]
 

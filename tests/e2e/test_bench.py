@@ -114,7 +114,8 @@ def test_a_second_build_takes_turns(lab):
         for file in {notes}/*.pid; do
             # A stop takes a moment to arrive.
             for try in $(seq 3000); do
-                state=$(cut -d' ' -f3 /proc/$(cat $file)/stat)
+                daemon=$(tr -d ' ' </proc/$(cat $file)/task/$(cat $file)/children)
+                state=$(cut -d' ' -f3 /proc/$daemon/stat)
                 [ $state = T ] && break
                 ip link show host0 | grep -q "link-netns $(cat $file.name)" && break
                 sleep 0.01

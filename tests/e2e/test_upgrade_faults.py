@@ -84,17 +84,16 @@ def test_a_successor_that_hangs_at_any_step_is_killed(lab, path):
         data = os.urandom(4 * KIB)
         queue.run(volume.write(0, data))
         fault.arm(SUCCESSOR, step, signal.SIGSTOP)
-        with clock.stopped():
-            command = start_upgrade(lab, daemon, "--max-pause=10")
-            wait_until(fault.has_struck, "the step")
-            (successor,) = set(children(daemon.process.pid)) - {pid}
-            wait_until(lambda successor=successor: is_stopped(successor), "its stop")
+        command = start_upgrade(lab, daemon, "--max-pause=60000")
+        wait_until(fault.has_struck, "the step")
+        (successor,) = set(children(daemon.process.pid)) - {pid}
+        wait_until(lambda successor=successor: is_stopped(successor), "its stop")
 
-            def is_decided(command=command):
-                clock.advance(3)
-                return not command.running() or daemon.pid != pid
+        def is_decided(command=command):
+            clock.advance(30)
+            return not command.running() or daemon.pid != pid
 
-            wait_until(is_decided, "a deadline or the commit")
+        wait_until(is_decided, "a deadline or the commit")
         if daemon.pid != pid:
             break
         command.wait(1)

@@ -70,14 +70,15 @@ class Target:
 
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:
-        self.guest.signal(self._job, "SIGSTOP")
+        self.guest.shell(f"kill -STOP {self.status()['pid']}")  # the job is its parent
         try:
             yield
         finally:
             self.guest.signal(self._job, "SIGCONT")
 
     def kill(self) -> None:
-        self.guest.signal(self._job, "SIGKILL")
+        """The job is the daemon's parent, which ends when the daemon has gone."""
+        self.guest.shell(f"kill -KILL {self.status()['pid']}")
         self.guest.finish(self._job, check=False)
 
     def close(self) -> None:
