@@ -55,7 +55,7 @@ static void end_change(struct store_waiter *waiter)
 		undo(progress);
 	}
 	call->store->has_change_in_doubt = false;
-	home_kick(call->store);
+	journal_vouch_soon(call->store);
 	home_call_end(call, progress->result);
 }
 

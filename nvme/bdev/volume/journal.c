@@ -211,29 +211,49 @@ void journal_await_flush(struct volume_store *store, struct store_waiter *waiter
 		home_wake(store, waiter, store->failure);
 }
 
+void journal_vouch_soon(struct volume_store *store)
+{
+	store->journal.wanted_vouched = MIN(store->journal.flushed, store->journal.last_change);
+	home_kick(store);
+}
+
 /* Settling takes a flush, a block that vouches for it, and another flush. */
+static bool must_vouch(const struct volume_store *store)
+{
+	const struct journal *journal = &store->journal;
+	uint64_t goal =
+		MAX(journal->wanted_vouched, MIN(journal->wanted_settled, journal->flushed));
+
+	return !store->is_quiescing && MAX(journal->vouched_sealed, journal->settled) < goal;
+}
+
+static bool must_flush(const struct volume_store *store)
+{
+	const struct journal *journal = &store->journal;
+
+	if (!list_is_empty(&journal->awaiting_flush))
+		return true;
+	if (store->health != STORE_HEALTHY || !store->base->has_write_cache)
+		return false;
+	if (journal->flushed < journal->wanted_flushed &&
+	    journal->written >= journal->wanted_flushed)
+		return true;
+	return !store->is_quiescing && journal->settled < journal->wanted_settled &&
+	       (journal->flushed < MIN(journal->wanted_settled, journal->written) ||
+		journal->settled < journal->vouched_written);
+}
+
 unsigned journal_advance(struct volume_store *store)
 {
 	struct journal *journal = &store->journal;
-	uint64_t goal = journal->wanted_settled;
-	bool is_settling =
-		journal->settled < goal && store->health == STORE_HEALTHY && !store->is_quiescing;
-	bool must_vouch = is_settling && journal->vouched_sealed < MIN(goal, journal->flushed);
 	unsigned work = 0;
 
 	if (store->health == STORE_HEALTHY && journal->writes_in_flight < EAGER_WRITES &&
-	    (journal->open_bytes || (must_vouch && journal_make_room(store, 0)))) {
+	    (journal->open_bytes || (must_vouch(store) && journal_make_room(store, 0)))) {
 		write_block(store);
 		work++;
 	}
-
-	bool must_flush = is_settling && (journal->flushed < MIN(goal, journal->written) ||
-					  journal->settled < journal->vouched_written);
-
-	must_flush |= store->health == STORE_HEALTHY && store->base->has_write_cache &&
-		      journal->flushed < journal->wanted_flushed &&
-		      journal->written >= journal->wanted_flushed;
-	if (!journal->is_flushing && (must_flush || !list_is_empty(&journal->awaiting_flush))) {
+	if (!journal->is_flushing && must_flush(store)) {
 		start_flush(store);
 		work++;
 	}

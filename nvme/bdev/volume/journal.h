@@ -49,7 +49,7 @@ struct journal {
 	uint64_t sealed, written, flushed;
 	uint64_t vouched_sealed, vouched_written; /* such a block says that it is flushed */
 	uint64_t settled;			  /* and that block is durable */
-	uint64_t wanted_flushed, wanted_settled;
+	uint64_t wanted_flushed, wanted_vouched, wanted_settled;
 	uint64_t last_change; /* of the first block after the last that has records */
 
 	struct bdev_io flush;
@@ -86,6 +86,9 @@ void journal_await_write(struct volume_store *store, struct store_waiter *waiter
 /* Until all I/O that has completed is durable. The second works during a recovery too. */
 void journal_await_flush(struct volume_store *store, struct store_waiter *waiter);
 void journal_await_own_flush(struct volume_store *store, struct store_waiter *waiter);
+
+/* Has a block say what is flushed, so that damage to that is not taken for a torn end. */
+void journal_vouch_soon(struct volume_store *store);
 
 bool journal_has_unsettled_room(const struct volume_store *store, unsigned granules);
 void journal_note_unsettled(struct volume_store *store, const struct unsettled_write *write);

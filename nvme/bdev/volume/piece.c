@@ -110,6 +110,7 @@ static void finish_flushed(struct store_waiter *waiter)
 
 	if (has_given_way(piece))
 		return;
+	journal_vouch_soon(piece->volume->store);
 	if (piece->kind == PIECE_FLUSH && piece->volume->has_lost_writes) {
 		piece->volume->has_lost_writes = false;
 		finish(piece, bdev_status_from_errno(EIO, BDEV_FLUSH) | NVME_SC_DNR);

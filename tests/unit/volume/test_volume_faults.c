@@ -162,7 +162,7 @@ static void damage_is_refused_and_a_torn_tail_is_not(void **state)
 
 	for (uint64_t at = 0; at < super.checkpoint_bytes; at += 7)
 		expect_damage_at(rig, checkpoint + at, "the checkpoint");
-	expect_damage_at(rig, area_journal_offset(&super.area, end - 3) + 60, "was durable");
+	expect_damage_at(rig, area_journal_offset(&super.area, end - 4) + 60, "was durable");
 	expect_damage_at(rig, 0, "overwritten the first superblock");
 	bytes[4096 + 100] ^= 1;
 	expect_damage_at(rig, 100, "both superblocks");
@@ -183,6 +183,23 @@ static void damage_is_refused_and_a_torn_tail_is_not(void **state)
 	rig->store = NULL;
 	assert_true(check(rig).was_synced && !check(rig).has_bad_superblock);
 	expect_damage_at(rig, area_journal_offset(&super.area, end - 2) + 60, "was durable");
+}
+
+static void damage_to_the_last_flushed_block_is_noticed(void **state)
+{
+	struct volume_rig *rig = *state;
+	struct volume *volume;
+
+	volume_rig_thin(rig, "volume", MIB);
+	volume_rig_kill(rig);
+	read_superblock(rig);
+	expect_damage_at(rig, area_journal_offset(&super.area, 0) + 60, "was durable");
+	volume_rig_open(rig);
+	volume = volume_rig_find(rig, "volume");
+	volume_rig_write(rig, volume, 0, 4 * KIB, 1);
+	flush(rig, volume);
+	volume_rig_kill(rig);
+	expect_damage_at(rig, area_journal_offset(&super.area, 2) + 60, "was durable");
 }
 
 static void record_without_its_data_is_dropped_for_good(void **state)
@@ -418,6 +435,7 @@ int main(void)
 		TEST(unsuitable_device_is_refused),
 		TEST(earlier_stores_journal_is_not_ours),
 		TEST(damage_is_refused_and_a_torn_tail_is_not),
+		TEST(damage_to_the_last_flushed_block_is_noticed),
 		TEST(record_without_its_data_is_dropped_for_good),
 		TEST(overwrite_keeps_a_flushed_first_write_mapped),
 		TEST(forced_overwrite_makes_its_cluster_durable),

@@ -69,6 +69,7 @@ static void writes_cost_the_device_little(void **state)
 	struct cached_disk *disk = rig->disk;
 	struct rig_io writes[32];
 
+	volume_rig_idle(rig);
 	disk->bytes_written = disk->flushes = 0;
 	for (unsigned i = 0; i < ARRAY_SIZE(writes); i++)
 		volume_rig_submit(rig, volume, &writes[i],
@@ -85,6 +86,7 @@ static void writes_cost_the_device_little(void **state)
 	assert_int_equal(disk->flushes, 0);
 
 	volume = volume_rig_clone(rig, volume_rig_snapshot(rig, volume, "snap"), "clone");
+	volume_rig_idle(rig);
 	disk->bytes_written = 0;
 	volume_rig_write(rig, volume, 8 * KIB, 4 * KIB, 3);
 	assert_int_equal(disk->bytes_written, CLUSTER + 4 * KIB);
@@ -248,7 +250,7 @@ static void full_metadata_fails_only_more_clearing(void **state)
 		status = volume_rig_run(rig, clone, BDEV_DEALLOCATE, 0, 32 * MIB);
 	}
 	assert_int_equal(status, STATUS_FULL);
-	/* With a checkpoint for every 32 changes, the fullest one is written too. */
+	/* With a checkpoint for every 32 blocks, the fullest one is written too. */
 	for (; count < 2046; count++) {
 		snprintf(name, sizeof(name), "empty%u", count);
 		volume_rig_thin(rig, name, MIB);
