@@ -291,6 +291,8 @@ def dial_back(chain):
 
 
 class TestRemote:
+    """The front daemon is stopped first, since it must flush."""
+
     def test_the_successor_is_the_same_host_and_its_flush_covers_earlier_writes(self, lab):
         disk = FaultyFile(lab)
         chain = Chain(lab, workers=2).start_back(disk.path).export()
@@ -323,6 +325,7 @@ class TestRemote:
         check = Writer(*chain.export(hostnqn=holder.host_nqn).connect())
         chain.front.daemon.upgrade()
         check()
+        chain.front.daemon.stop()
 
     def test_one_that_is_out_of_reach_is_tried_on(self, lab):
         chain = Chain(lab).start_back().export(**PATIENT, fast_io_fail_timeout_sec=1)
@@ -334,6 +337,7 @@ class TestRemote:
         assert queue.execute(volume.read(0, BLOCK)).status == INTERNAL_ERROR
         chain.start_back().await_state("enabled")
         check()
+        chain.front.daemon.stop()
 
     def test_the_old_daemon_stays_if_the_successor_is_not_let_in(self, lab):
         chain = Chain(lab).start_back().export()
@@ -343,3 +347,4 @@ class TestRemote:
         result = chain.front.daemon.try_upgrade()
         assert result.returncode == 1 and "a second time" in result.stderr
         check()
+        chain.front.daemon.stop()

@@ -23,6 +23,7 @@ def upgrade_after_deaths(rig, lab, check):
     """Kills a successor at each step, until one takes over. Calls `check` after each."""
     for deaths, script in enumerate(dying_successors(lab, rig.program)):
         result = rig.guest.run(*_command(rig, script), check=False)
+        rig.guest.run("rm", script)
         check()
         if result.returncode == 0:
             assert deaths >= 3
