@@ -95,6 +95,7 @@ lint-format:
 
 lint-structure:
 	@scripts/check_structure.py
+	@scripts/check_upgrade_members.py
 
 lint-shell:
 	@shellcheck $(SHELL_SCRIPTS) packaging/completion.bash

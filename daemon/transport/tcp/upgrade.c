@@ -88,7 +88,8 @@ void nvme_tcp_connection_hold_input(struct nvme_tcp_connection *connection, bool
 	    connection->has_ended)
 		return;
 	connection->buffers.is_paused = is_held;
-	target_queue_pause_input(&connection->queue, is_held);
+	if (connection->is_connected) /* or else its Connect would leave the pause counted */
+		target_queue_pause_input(&connection->queue, is_held);
 	if (!is_held) {
 		stream_resume(&connection->stream);
 		nvme_tcp_connection_schedule_work(connection);
