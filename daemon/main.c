@@ -16,6 +16,7 @@ static const struct command *const commands[] = {
 	&upgrade_command,
 	&subsystem_command,
 	&ns_command,
+	&volume_command,
 	&host_command,
 	&listen_command,
 	&drain_command,

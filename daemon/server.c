@@ -10,6 +10,7 @@
 #include "daemon/steer/tcp_flow.h"
 #include "daemon/transport/limits.h"
 #include "daemon/transport/tcp/listener.h"
+#include "daemon/volume_stores.h"
 #include "daemon/worker/region.h"
 #include "nvme/bdev/core/dma.h"
 #include "nvme/bdev/core/health.h"
@@ -27,6 +28,7 @@ struct server {
 	struct region region; /* the workers' pools, then the control thread's */
 	struct fast_path fast_path;
 	struct bdev_set *bdevs;
+	struct volume_stores volume_stores;
 	struct target *target;
 	struct loop_timer target_timer;
 	bool awaits_flushes; /* as it ends */
@@ -58,6 +60,11 @@ struct target *server_target(struct server *server)
 struct bdev_set *server_bdevs(struct server *server)
 {
 	return server->bdevs;
+}
+
+struct volume_stores *server_volume_stores(struct server *server)
+{
+	return &server->volume_stores;
 }
 
 struct steering *server_steering(struct server *server)
@@ -244,6 +251,7 @@ static int start_target(struct server *server, struct error *error)
 		server->target = target_create(&loop->mailbox, server->worker_count, error);
 	if (!server->target)
 		return error->code;
+	volume_stores_init(&server->volume_stores, server->bdevs);
 
 	pause_watch_start(&server->steering.flows.pauses, loop->now);
 	loop_timer_init(&server->target_timer, tick_target);
@@ -334,6 +342,7 @@ int server_destroy_checked(struct server *server, struct error *error)
 	while (server->target && shutdown_is_flushing(server->target))
 		loop_run(server_loop(server));
 	rdma_transport_destroy(&server->rdma);
+	volume_stores_sync(&server->volume_stores);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);
 	/* Messages that the workers left for each other may own memory. */
@@ -349,6 +358,7 @@ int server_destroy_checked(struct server *server, struct error *error)
 		result = bdev_set_close_devices(server->bdevs, error);
 		bdev_set_destroy(server->bdevs);
 	}
+	volume_stores_destroy(&server->volume_stores);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_destroy(&server->workers[i]);
 	region_unmap(&server->region);

@@ -39,6 +39,7 @@ struct pins;
 struct rdma_transport;
 struct server;
 struct steering;
+struct volume_stores;
 
 /* Starts the workers and attaches XDP. On failure nothing is left running or attached. */
 struct server *server_create(const struct server_options *options, struct error *error);
@@ -55,6 +56,7 @@ int server_destroy_checked(struct server *server, struct error *error);
 struct loop *server_loop(struct server *server);
 struct target *server_target(struct server *server);
 struct bdev_set *server_bdevs(struct server *server);
+struct volume_stores *server_volume_stores(struct server *server);
 struct steering *server_steering(struct server *server);
 struct mdns *server_mdns(struct server *server);       /* may be NULL */
 struct metrics *server_metrics(struct server *server); /* may be NULL */

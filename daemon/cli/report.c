@@ -104,12 +104,19 @@ static void print_path(json_object *interfaces)
 		print_shortfall(json_at(interfaces, i));
 }
 
+static bool is_volume(json_object *bdev)
+{
+	return json_get(json_get(bdev, "driver_specific"), "lvol");
+}
+
 static const char *source_of(json_object *bdev)
 {
 	json_object *driver = json_get(bdev, "driver_specific");
 	json_object *file = json_get(driver, "aio") ?: json_get(driver, "uring");
 	json_object *drive = json_at(json_get(driver, "nvme"), 0);
 
+	if (is_volume(bdev))
+		return json_object_get_string(json_at(json_get(bdev, "aliases"), 0)) ?: "";
 	if (file)
 		return json_get_text(file, "filename");
 	return drive ? json_get_text(drive, "pci_address") : json_get_text(bdev, "product_name");
@@ -122,8 +129,8 @@ static json_object *make_namespace_row(json_object *namespace, json_object *bdev
 	uint64_t bytes = json_get_number(bdev, "block_size") * json_get_number(bdev, "num_blocks");
 	char size[SIZE_TEXT_SIZE], backend[KIB];
 
-	snprintf(backend, sizeof(backend), "%s%s%s%s", source_of(bdev),
-		 json_get_flag(namespace, "nvmfx_read_only") ? ", read-only" : "",
+	snprintf(backend, sizeof(backend), "%s%s%s%s%s", is_volume(bdev) ? "volume:" : "",
+		 source_of(bdev), json_get_flag(namespace, "nvmfx_read_only") ? ", read-only" : "",
 		 json_get_flag(namespace, "nvmfx_shared") ? ", shared" : "",
 		 json_get_flag(namespace, "no_auto_visible") ? ", masked" : "");
 	json_set_text(row, "nsid", json_get_text(namespace, "nsid"));
@@ -261,6 +268,32 @@ void report_print_subsystems(const struct report *report)
 	json_object_put(bdevs_by_name);
 }
 
+void report_print_stores(json_object *stores, const char *indent)
+{
+	static const struct column columns[] = {
+		{"STORE", COLUMN_TEXT, .key = "name"},
+		{"SIZE", COLUMN_SIZE, .key = "size"},
+		{"USED", COLUMN_SIZE, .key = "used"},
+		{"FREE", COLUMN_SIZE, .key = "free"},
+		{"PROVISIONED", COLUMN_SIZE, .key = "provisioned"},
+		{"VOLUMES", COLUMN_NUMBER, .key = "volumes"},
+		{"STATE", COLUMN_TEXT, .key = "state"},
+		{"BACKEND", COLUMN_TEXT, .key = "backend"},
+		{0},
+	};
+	char text[2 * KIB];
+
+	table_write(stdout, indent, columns, stores);
+	for (size_t i = 0; i < json_count(stores); i++) {
+		json_object *store = json_at(stores, i);
+
+		snprintf(text, sizeof(text), "the store on bdev %s is not open: %s",
+			 json_get_text(store, "bdev"), json_get_text(store, "cause"));
+		if (json_get(store, "cause"))
+			print_line("note: ", text);
+	}
+}
+
 static void print_state(json_object *status)
 {
 	json_object *pending = json_get(status, "pending"),
@@ -310,6 +343,9 @@ void report_print_configuration(const struct report *report)
 	print_process(report->status);
 	print_path(json_get(report->status, "interfaces"));
 	report_print_subsystems(report);
+	if (json_count(json_get(report->status, "stores")))
+		puts("volume stores:");
+	report_print_stores(json_get(report->status, "stores"), INDENT);
 	print_discovery(report->status);
 	print_state(report->status);
 }

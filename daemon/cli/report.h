@@ -23,6 +23,9 @@ void report_print_flows(const struct report *report);
 /* Prints only the subsystems. `report->status` may be NULL. */
 void report_print_subsystems(const struct report *report);
 
+/* A table of the `stores` in a reply, and why each that is not open is not. */
+void report_print_stores(json_object *stores, const char *indent);
+
 void report_print_config_file(const struct config *config);
 void report_print_notes(const struct config *config);
 

@@ -34,6 +34,7 @@ static const char *const log_level_names[] = {
 
 enum {
 	OPTION_NS = OPTION_FIRST_KEY,
+	OPTION_STORE,
 	OPTION_READ_ONLY,
 	OPTION_NQN,
 	OPTION_CONFIG,
@@ -67,6 +68,8 @@ static const struct argp_option options[] = {
 	{.doc = "What to export:"},
 	{"ns", OPTION_NS, "SPEC...",
 	 .doc = "the path of a file or block device (default " PLAN_DEFAULT_NAMESPACE ")"},
+	{"store", OPTION_STORE, "SPEC...",
+	 .doc = "open the volume store on this file or drive, for --ns volume:STORE/NAME"},
 	{"read-only", OPTION_READ_ONLY,
 	 .doc = "let hosts only read each --ns, and open files and devices read-only"},
 	{"nqn", OPTION_NQN, "NQN",
@@ -141,6 +144,8 @@ static error_t parse_export_option(struct plan_flags *flags, int key, const char
 	switch (key) {
 	case OPTION_NS:
 		return option_list_add(&flags->namespaces, value, OPTION_LIST_MAX, error);
+	case OPTION_STORE:
+		return option_list_add(&flags->stores, value, OPTION_LIST_MAX, error);
 	case OPTION_LISTEN:
 		return option_list_add(&flags->listeners, value, OPTION_LIST_MAX, error);
 	case OPTION_ALLOW_HOST:

@@ -28,6 +28,9 @@ static const struct {
 	{"framework_set_scheduler", STAGE_SETTINGS},
 	{"framework_start_init", STAGE_SETTINGS},
 	{"framework_wait_init", STAGE_SETTINGS},
+	{"bdev_set_options", STAGE_SETTINGS},
+	{"bdev_examine", STAGE_SETTINGS},
+	{"bdev_wait_for_examine", STAGE_SETTINGS},
 	{"keyring_file_add_key", STAGE_SETTINGS},
 	{"nvmf_set_config", STAGE_SETTINGS},
 	{"nvmf_create_transport", STAGE_SETTINGS},
@@ -168,6 +171,11 @@ static int find_stage(const struct rpc_method *method, struct error *error)
 			return (int)stages[i].stage;
 	if (method->has_no_effect)
 		return STAGE_NO_EFFECT;
+	if (strncmp(method->name, "bdev_lvol_", strlen("bdev_lvol_")) == 0)
+		return error_set(
+			error, -EINVAL,
+			"a store keeps its volumes on its device, and is found there at each "
+			"start; make this call once, by RPC, and remove it from the file");
 	return error_set(error, -EINVAL,
 			 "a file says what to make, and this call makes nothing; remove it");
 }

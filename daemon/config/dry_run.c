@@ -13,6 +13,7 @@
 #include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/placeholder/placeholder.h"
+#include "nvme/bdev/volume/volume.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -21,6 +22,7 @@
 #include <uuid/uuid.h>
 
 #define DRIVE_PRODUCT_NAME "NVMe drive (not opened)"
+#define VOLUME_PRODUCT_NAME "Volume (not opened)"
 #define AMPLE_SIZE (1ULL << 48) /* for a base whose size is not known */
 
 struct dry_run {
@@ -31,6 +33,7 @@ struct dry_run {
 	json_object *drives;	 /* as keys, their names */
 	json_object *unmeasured; /* as keys, the bases that were given AMPLE_SIZE */
 	json_object *addresses;
+	bool is_for_check;
 	json_object *written; /* a model of the devices and transports, as the steps have them */
 	json_object *named;   /* by bdev, whether a step gives its "nsid" and its "anagrpid" */
 };
@@ -119,19 +122,38 @@ static int run_device(struct dry_run *dry_run, const struct config_step *step, s
 	return stand_in(dry_run, kind, kind->product_name, &options, error);
 }
 
-/* Only a drive knows its namespaces, so any NAMEnNUMBER, and any UUID, is believed. */
+/* Only a drive knows its namespaces, so any NAMEnNUMBER is believed. */
 static bool may_be_on_drive(const struct dry_run *dry_run, const char *name)
 {
 	const char *mark = strrchr(name, 'n');
 	char drive[BDEV_NAME_SIZE];
-	uuid_t uuid;
 
-	if (uuid_parse(name, uuid) == 0)
-		return json_object_object_length(dry_run->drives) > 0;
 	if (!mark || !mark[1] || mark[1 + strspn(mark + 1, "0123456789")])
 		return false;
 	snprintf(drive, sizeof(drive), "%.*s", (int)(mark - name), name);
 	return json_object_object_get_ex(dry_run->drives, drive, NULL);
+}
+
+/* Only a store knows its volumes, and any file or drive may hold one. */
+static bool may_be_volume(const struct dry_run *dry_run, const char *name)
+{
+	return rpc_may_name_volume(name) &&
+	       (!dry_run->config->path || json_object_object_length(dry_run->stores) > 0 ||
+		json_object_object_length(dry_run->drives) > 0);
+}
+
+static int provide_volume(struct dry_run *dry_run, struct bdev_options options, struct error *error)
+{
+	struct error note;
+
+	error_set(&note, 0,
+		  "volume %.200s is taken on trust, since a check opens no device; `nvmfxd volume "
+		  "store check` lists a store's volumes",
+		  options.name);
+	if (dry_run->is_for_check)
+		json_append(dry_run->config->notes, json_object_new_string(note.text));
+	uuid_parse(options.name, options.uuid);
+	return stand_in(dry_run, &bdev_volume_kind, VOLUME_PRODUCT_NAME, &options, error);
 }
 
 static int provide_device(struct dry_run *dry_run, const char *name, const char *key,
@@ -145,12 +167,14 @@ static int provide_device(struct dry_run *dry_run, const char *name, const char 
 
 	if (rpc_find_bdev(&dry_run->service, options.name, error))
 		return 0;
+	if (may_be_volume(dry_run, options.name))
+		return provide_volume(dry_run, options, error);
 	if (may_be_on_drive(dry_run, options.name))
 		return stand_in(dry_run, &(struct bdev_kind){0}, DRIVE_PRODUCT_NAME, &options,
 				error);
 	return error_set(error, -ENODEV,
 			 "%s: the file makes no bdev \"%.200s\"; correct the name (nvmfxd "
-			 "does not support SPDK's logical volumes and GPT partitions)",
+			 "does not support SPDK's GPT partitions)",
 			 key, options.name);
 }
 
@@ -281,6 +305,7 @@ static bool is_measured(const struct dry_run *dry_run, const struct bdev *bdev)
 		if (!is_measured(dry_run, bdev->stack->bases[i]))
 			return false;
 	return strcmp(bdev->kind->product_name, DRIVE_PRODUCT_NAME) != 0 &&
+	       strcmp(bdev->kind->product_name, VOLUME_PRODUCT_NAME) != 0 &&
 	       !json_get(dry_run->unmeasured, bdev->name);
 }
 
@@ -424,6 +449,7 @@ int config_dry_run(struct config *config, const struct server_options *options,
 	struct dry_run dry_run = {
 		.config = config,
 		.options = options,
+		.is_for_check = exports,
 		.service = {.server = server, .options = &stage_only},
 		.stores = json_object_new_object(),
 		.drives = json_object_new_object(),

@@ -6,6 +6,7 @@
 #include "daemon/config/plan.h"
 #include "daemon/config/reader.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/kinds.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -104,31 +105,61 @@ static void name_device(const struct bdev_kind *kind, const struct plan_history 
 	json_set_text(params, "name", name);
 }
 
+/* Adds the step that opens a SPEC's storage, unless that is a volume, and gives the bdev's `name`.
+ */
+static int add_device(const struct plan *plan, const char *spec, json_object *flag,
+		      const struct plan_history *history, json_object *taken,
+		      char name[BDEV_NAME_SIZE], struct error *error)
+{
+	const struct bdev_kind *kind = bdev_kind_of_ns(spec);
+	const char *argument = spec + strlen(kind->ns_prefix);
+	char path[PATH_MAX];
+
+	if (!kind->create_method) {
+		snprintf(name, BDEV_NAME_SIZE, "%s", argument);
+		return 0;
+	}
+	if (kind->source_is_path && plan_locate_file(argument, path, error) < 0)
+		return error->code;
+
+	json_object *params = json_object_new_object();
+
+	if (kind->parse_ns(kind->source_is_path ? path : argument, plan->read_only, params, error) <
+	    0) {
+		json_object_put(params);
+		return error->code;
+	}
+	name_device(kind, history, params, taken);
+	snprintf(name, BDEV_NAME_SIZE, "%s%s", json_get_text(params, "name"),
+		 kind->controller ? PLAN_EVERY_NAMESPACE : "");
+	return config_add_step(plan->config, flag, kind->create_method, params, error);
+}
+
+static int add_stores(const struct plan *plan, const struct plan_history *history,
+		      json_object *taken, struct error *error)
+{
+	const struct option_list *specs = &plan->flags->stores;
+	char name[BDEV_NAME_SIZE];
+
+	for (unsigned i = 0; i < specs->count; i++)
+		if (add_device(plan, specs->values[i],
+			       config_flag(plan->config, "--store %.200s", specs->values[i]),
+			       history, taken, name, error) < 0)
+			return error->code;
+	return 0;
+}
+
 static int add_namespace(const struct plan *plan, const struct planned_namespace *namespace,
 			 const struct plan_history *history, json_object *taken,
 			 struct error *error)
 {
 	json_object *flag = config_flag(plan->config, "--ns %.200s", namespace->spec);
-	const struct bdev_kind *kind = namespace->kind;
-	char path[PATH_MAX], name[BDEV_NAME_SIZE];
+	char name[BDEV_NAME_SIZE];
 
-	if (kind->source_is_path && plan_locate_file(namespace->argument, path, error) < 0)
+	if (add_device(plan, namespace->spec, flag, history, taken, name, error) < 0)
 		return error->code;
 
-	json_object *params = json_object_new_object();
-
-	if (kind->parse_ns(kind->source_is_path ? path : namespace->argument, plan->read_only,
-			   params, error) < 0) {
-		json_object_put(params);
-		return error->code;
-	}
-	name_device(kind, history, params, taken);
-	snprintf(name, sizeof(name), "%s%s", json_get_text(params, "name"),
-		 kind->controller ? PLAN_EVERY_NAMESPACE : "");
-	if (config_add_step(plan->config, flag, kind->create_method, params, error) < 0)
-		return error->code;
-	params = subsystem_params(plan);
-
+	json_object *params = subsystem_params(plan);
 	json_object *members = json_set(params, "namespace", json_object_new_object());
 
 	json_set_text(members, "bdev_name", name);
@@ -163,6 +194,7 @@ int plan_add_steps(const struct plan *plan, const struct plan_history *history, 
 	int result = config_add_step(plan->config, NULL, "nvmf_create_transport", params, error)
 			     ?: add_subsystem(plan, error) ?: add_hosts(plan, history, error);
 
+	result = result ?: add_stores(plan, history, taken, error);
 	for (unsigned i = 0; i < plan->namespace_count && result == 0; i++)
 		result = add_namespace(plan, &plan->namespaces[i], history, taken, error);
 	for (unsigned i = 0; i < plan->listener_count && result == 0; i++)

@@ -27,6 +27,8 @@ static const struct maker {
 } makers[] = {
 	{"nvmfx_set_policy", MODEL_SETTINGS, NULL},
 	{"nvmf_set_config", MODEL_SETTINGS, NULL},
+	{"bdev_set_options", MODEL_SETTINGS, NULL},
+	{"bdev_examine", MODEL_SETTINGS, "name"},
 	{"nvmfx_pin", MODEL_PINS, "match"},
 	{"keyring_file_add_key", MODEL_KEYS, "name"},
 	{"nvmf_create_transport", MODEL_TRANSPORTS, "trtype"},

@@ -67,6 +67,28 @@ static int plan_namespaces(struct plan *plan, const struct option_list *specs, s
 	return 0;
 }
 
+static int check_stores(const struct plan_flags *flags, struct error *error)
+{
+	struct planned_namespace store;
+
+	if (flags->stores.count && !flags->namespaces.count)
+		return error_set(
+			error, -EINVAL,
+			"--store opens a store for --ns volume:STORE/NAME; add that, or use "
+			"`nvmfxd volume store open` once the daemon runs");
+	for (unsigned i = 0; i < flags->stores.count; i++) {
+		const char *spec = flags->stores.values[i];
+
+		if (plan_namespace(&store, spec, error) < 0)
+			return error_prefix(error, "--store %.300s", spec);
+		if (!store.kind->source_param)
+			return error_set(error, -EINVAL,
+					 "--store %.300s: give a file, a block device or a drive",
+					 spec);
+	}
+	return 0;
+}
+
 static int check_interfaces_differ(const struct option_list *names, struct error *error)
 {
 	for (unsigned i = 0; i < names->count; i++) {
@@ -202,6 +224,8 @@ int plan_make(struct plan *plan, const struct plan_flags *flags, struct error *e
 	};
 	if (check_interfaces_differ(&flags->interfaces, error) < 0 ||
 	    plan_check_keys(flags, error) < 0)
+		return error->code;
+	if (check_stores(flags, error) < 0)
 		return error->code;
 	if (flags->empty)
 		return check_exports_nothing(flags, error);

@@ -18,7 +18,7 @@
 
 /* The flags as they were typed. */
 struct plan_flags {
-	struct option_list interfaces, listeners, namespaces, allowed_hosts;
+	struct option_list interfaces, listeners, namespaces, stores, allowed_hosts;
 	struct option_list host_keys, controller_keys, tls_keys;
 	const char *nqn, *config_path;
 	bool allow_any_host;

@@ -8,6 +8,7 @@
 #include "daemon/rpc/describe.h"
 #include "daemon/rpc/names.h"
 #include "daemon/steer/steering.h"
+#include "daemon/volume_stores.h"
 #include "nvme/bdev/core/kind.h"
 #include "nvme/support/parse.h"
 #include "nvme/target/access.h"
@@ -384,8 +385,19 @@ int save_describe_keys(struct rpc_service *service, json_object *calls, struct e
 	return 0;
 }
 
+void save_describe_examination(struct rpc_service *service, json_object *calls)
+{
+	const struct volume_stores *stores = server_volume_stores(service->server);
+
+	if (stores->examines_only_named)
+		json_set_flag(save_new_call(calls, "bdev_set_options"), "bdev_auto_examine", false);
+	model_for_each(name, unused, stores->named)
+		json_set_text(save_new_call(calls, "bdev_examine"), "name", name);
+}
+
 void save_describe_settings(struct rpc_service *service, json_object *calls)
 {
+	save_describe_examination(service, calls);
 	save_describe_steering(service, calls);
 	describe_key_files(service, calls);
 	describe_target_settings(service, calls);

@@ -19,7 +19,7 @@ static const struct {
 	{"keyring_*", "keys that are not in files"},
 	{"*crypto*", "encryption with keys that are not from keyring_file_add_key"},
 	{"bdev_nvme_start_*discovery", "attaching what a discovery service lists"},
-	{"bdev_lvol_*", "logical volumes"},
+	{"bdev_lvol_*", "external snapshots and shallow copies of volumes"},
 	{"bdev_*_create*", unknown_kind},
 	{"bdev_virtio_*", "virtio devices"},
 	{"construct_virtio_*", "virtio devices"},

@@ -7,6 +7,7 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/retry.h"
+#include "daemon/state/volumes.h"
 #include "nvme/bdev/core/stack.h"
 #include "nvme/bdev/kinds.h"
 
@@ -21,6 +22,8 @@ struct change {
 	struct rpc_call *call;
 	struct rpc_background background;
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
+	struct volume_store *stores[MAX_DRIVE_NAMESPACES]; /* on those that are deleted; or NULL */
+	uuid_t store_uuids[MAX_DRIVE_NAMESPACES];
 	unsigned count;
 	unsigned awaited; /* namespace removals and retries that a deletion waits for */
 	struct target_removal removal;
@@ -81,6 +84,9 @@ static void close_devices(void *state)
 	for (unsigned i = 0; i < change->count; i++) {
 		struct error error;
 
+		if (change->stores[i] && volume_store_close(change->stores[i], &error) < 0)
+			error_set(&change->error, error.code, "bdev %s is deleted: %s",
+				  change->name, error.text);
 		if (bdev_close_checked(change->bdevs[i], &error) < 0)
 			error_set(&change->error, error.code, "bdev %s is deleted: %s",
 				  change->name, error.text);
@@ -91,6 +97,10 @@ static void finish_deleting(struct rpc_call *call, void *state)
 {
 	const struct change *change = state;
 
+	for (unsigned i = 0; i < change->count; i++)
+		if (change->stores[i])
+			volume_stores_unlock(server_volume_stores(call->service->server),
+					     change->store_uuids[i]);
 	if (change->error.code)
 		fail(call, change);
 	else
@@ -116,11 +126,32 @@ static void attempt_ended(void *context)
 	stop_waiting_for_one(context);
 }
 
+/* A volume store is closed with its device, if none of its volumes is in use. */
+static int check_nothing_lies_on(struct rpc_call *call, const struct bdev *bdev,
+				 struct error *error)
+{
+	if (bdev_stack_above(bdev) && !volume_store_on(bdev))
+		return bdev_check_unclaimed(bdev, error);
+	return volumes_check_can_close(call->service, bdev, error);
+}
+
+static void withdraw_store(struct change *change, unsigned index)
+{
+	struct volume_store_info info;
+
+	if (volumes_has_store(change->call->service, change->bdevs[index]))
+		change->stores[index] =
+			volumes_withdraw(change->call->service, change->bdevs[index]);
+	if (!change->stores[index])
+		return;
+	volume_store_get_info(change->stores[index], &info);
+	uuid_copy(change->store_uuids[index], info.uuid);
+}
+
 static void start_deleting(struct rpc_call *call, struct change *change)
 {
 	for (unsigned i = 0; i < change->count; i++) {
-		if (bdev_stack_above(change->bdevs[i])) {
-			bdev_check_unclaimed(change->bdevs[i], &change->error);
+		if (check_nothing_lies_on(call, change->bdevs[i], &change->error) < 0) {
 			fail(call, change);
 			return;
 		}
@@ -134,6 +165,7 @@ static void start_deleting(struct rpc_call *call, struct change *change)
 	for (unsigned i = 0; i < change->count; i++) {
 		struct bdev *bdev = change->bdevs[i];
 
+		withdraw_store(change, i);
 		bdev->is_leaving = true;
 		bdev_prepare_close(bdev);
 		if (!bdev->claim)

@@ -9,10 +9,13 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/bdev_keys.h"
+#include "daemon/rpc/sequence.h"
 #include "daemon/state/binder.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
 #include "daemon/state/stacks.h"
+#include "daemon/state/volumes.h"
+#include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
 
 #include <errno.h>
@@ -37,6 +40,10 @@ struct opening {
 	struct bdev *bdevs[MAX_DRIVE_NAMESPACES];
 	json_object *mismatched; /* the names of those that are not the storage on record */
 	struct error error;
+
+	struct rpc_call *call;
+	struct rpc_sequence examination;
+	json_object *result;
 };
 
 static void fail(struct rpc_call *call, void *state)
@@ -97,15 +104,37 @@ static int register_devices(struct opening *opening)
 	return 0;
 }
 
-/* Takes the name of the call's device, or an array of its devices' names. */
-static void succeed(struct rpc_call *call, const struct opening *opening, json_object *names)
+/* A store that cannot be opened has been logged, and its device stays open. */
+static void examined(struct rpc_sequence *sequence, const struct error *failure)
 {
+	struct opening *opening = container_of(sequence, struct opening, examination);
+
+	(void)failure;
 	if (!opening->kind->replies_true) {
-		rpc_succeed(call, names);
+		rpc_succeed(opening->call, opening->result);
 		return;
 	}
-	json_object_put(names);
-	rpc_succeed_with_true(call);
+	json_object_put(opening->result);
+	rpc_succeed_with_true(opening->call);
+}
+
+/*
+ * Takes the name of the call's device, or an array of its devices' names. The reply waits until
+ * the volumes on them are there too.
+ */
+static void succeed(struct rpc_call *call, struct opening *opening, json_object *names)
+{
+	json_object *calls = json_object_new_array();
+
+	for (size_t i = 0; i < bdev_base_name_count(names); i++) {
+		const struct bdev *bdev = bdev_set_find(opening->set, bdev_base_name_at(names, i));
+
+		if (bdev)
+			volumes_plan_examining(call->service, bdev, calls);
+	}
+	opening->call = call;
+	opening->result = names;
+	rpc_sequence_start(&opening->examination, call->service, calls, examined);
 }
 
 /* A device that has served before, or that other storage has replaced, becomes pending instead. */
@@ -169,19 +198,22 @@ static void finish_opening(struct rpc_call *call, void *state)
 
 	if (opening->count < 0) {
 		fail_or_wait(call, opening);
-	} else if (admit_devices(call, opening) < 0) {
-		rpc_run_in_background(call, &opening->background, close_devices, fail_or_wait);
-	} else if (pending_of_attempt(call->service->state, call->params)) {
-		rpc_succeed_with_true(call);
-	} else if (!opening->kind->controller && !opening->kind->open_parts) {
-		succeed(call, opening, json_object_new_string(opening->bdevs[0]->name));
-	} else {
-		json_object *names = json_object_new_array();
-
-		for (int i = 0; i < opening->count; i++)
-			json_append(names, json_object_new_string(opening->bdevs[i]->name));
-		rpc_succeed(call, names);
+		return;
 	}
+
+	/* A pending entry closes a device that it cannot take after all, so the names come first.
+	 */
+	json_object *names = json_object_new_array();
+
+	for (int i = 0; i < opening->count; i++)
+		json_append(names, json_object_new_string(opening->bdevs[i]->name));
+	if (admit_devices(call, opening) < 0)
+		rpc_run_in_background(call, &opening->background, close_devices, fail_or_wait);
+	else if (opening->kind->controller || opening->kind->open_parts)
+		succeed(call, opening, json_object_get(names));
+	else
+		succeed(call, opening, json_object_get(json_at(names, 0)));
+	json_object_put(names);
 }
 
 /* It runs in one go, so the bases stay as they were found until they are claimed. */

@@ -44,7 +44,8 @@ static json_object *describe_bdev(const struct bdev *bdev)
 	json_object *driver_specific = json_object_new_object();
 
 	json_set_text(object, "name", bdev->name);
-	json_append(json_set(object, "aliases", json_object_new_array()), rpc_new_uuid(bdev->uuid));
+	json_append(json_set(object, "aliases", json_object_new_array()),
+		    *bdev->alias ? json_object_new_string(bdev->alias) : rpc_new_uuid(bdev->uuid));
 	json_set_text(object, "product_name", bdev->kind->product_name);
 	json_set_number(object, "block_size", bdev->block_size);
 	json_set_number(object, "num_blocks", bdev->block_count);

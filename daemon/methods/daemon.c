@@ -3,6 +3,7 @@
 #include "daemon/mdns/mdns.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/steering.h"
+#include "daemon/methods/volume_report.h"
 #include "daemon/rpc/names.h"
 #include "daemon/state/pending.h"
 #include "daemon/steer/steering.h"
@@ -87,6 +88,7 @@ static void get_status(struct rpc_call *call, void *state)
 	json_set(status, "flows", rpc_describe_flows(server));
 	json_set_flag(status, "drained", target_is_drained(server_target(server)));
 	json_set(status, "failed_bdevs", list_failed_bdevs(server));
+	json_set(status, "stores", volume_report_stores(call->service));
 	if (options->has_discovery_port)
 		json_set_number(status, "discovery_port", NVME_DISC_IP_PORT);
 	if (server_mdns(server))

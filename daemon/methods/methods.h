@@ -19,6 +19,7 @@ extern const struct rpc_method rpc_config_methods[];
 extern const struct rpc_method rpc_connection_methods[];
 extern const struct rpc_method rpc_daemon_methods[];
 extern const struct rpc_method rpc_drain_methods[];
+extern const struct rpc_method rpc_examine_methods[];
 extern const struct rpc_method rpc_exports_methods[];
 extern const struct rpc_method rpc_feed_methods[];
 extern const struct rpc_method rpc_framework_methods[];
@@ -33,6 +34,9 @@ extern const struct rpc_method rpc_subsystem_methods[];
 extern const struct rpc_method rpc_trace_methods[];
 extern const struct rpc_method rpc_transaction_methods[];
 extern const struct rpc_method rpc_transport_methods[];
+extern const struct rpc_method rpc_volume_methods[];
+extern const struct rpc_method rpc_volume_query_methods[];
+extern const struct rpc_method rpc_volume_store_methods[];
 
 /* These two tables are filled from the bdev kinds, by the functions below. */
 extern struct rpc_method rpc_bdev_create_methods[], rpc_bdev_change_methods[];

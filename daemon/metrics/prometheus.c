@@ -230,6 +230,46 @@ static void print_drives(FILE *out, const struct metrics_sample *sample)
 	}
 }
 
+static struct reading read_store(const struct store_sample *store, size_t index)
+{
+	const struct reading readings[] = {
+		{"size_bytes", "gauge", "The room for volumes' data.", (double)store->size},
+		{"used_bytes", "gauge", "The part of that which holds data.", (double)store->used},
+		{"free_bytes", "gauge", "What is neither used nor reserved for thick volumes.",
+		 (double)store->free},
+		{"demand_bytes", "gauge", "What thin volumes would still take if all were written.",
+		 (double)store->demand},
+		{"refused_writes_total", "counter", "Writes that failed for lack of space.",
+		 (double)store->refused_writes},
+		{"failed", "gauge", "1 while the store's metadata cannot be written.",
+		 (double)store->has_failed},
+	};
+
+	return index < ARRAY_SIZE(readings) ? readings[index] : (struct reading){0};
+}
+
+static void print_stores(FILE *out, const struct metrics_sample *sample)
+{
+	struct metric metric;
+	struct reading first;
+
+	for (size_t index = 0; (first = read_store(sample->stores, index)).name; index++) {
+		metric = begin(out, "store", first.name, first.type, first.help);
+		for (size_t i = 0; i < sample->store_count; i++)
+			fprintf(out, "%s{%s} %.15g\n", metric.name, sample->stores[i].labels,
+				read_store(&sample->stores[i], index).value);
+	}
+	metric = begin(out, "volume", "size_bytes", "gauge", "The size that hosts see.");
+	for (size_t i = 0; i < sample->volume_count; i++)
+		fprintf(out, "%s{%s} %" PRIu64 "\n", metric.name, sample->volumes[i].labels,
+			sample->volumes[i].size);
+	metric = begin(out, "volume", "used_bytes", "gauge",
+		       "The space that it takes beyond its parent snapshot's.");
+	for (size_t i = 0; i < sample->volume_count; i++)
+		fprintf(out, "%s{%s} %" PRIu64 "\n", metric.name, sample->volumes[i].labels,
+			sample->volumes[i].used);
+}
+
 static void print_daemon(FILE *out, const struct metrics_sample *sample)
 {
 	struct metric metric = begin(out, "build", "info", "gauge", "The daemon's version.");
@@ -282,6 +322,8 @@ void metrics_sample_print(const struct metrics_sample *sample, FILE *out)
 	print_workers(out, sample);
 	if (sample->drive_count)
 		print_drives(out, sample);
+	if (sample->store_count)
+		print_stores(out, sample);
 	print_namespaces(out, &sample->namespaces);
 	print_hosts(out, &sample->hosts);
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
+#include "daemon/volume_stores.h"
 #include "nvme/target/access.h"
 
 #include <assert.h>
@@ -118,6 +119,55 @@ static void take_drives(struct metrics_sample *sample, struct list *bdevs)
 	}
 }
 
+static void take_volume(struct metrics_sample *sample, const char *store, const struct bdev *bdev)
+{
+	struct volume_sample *item = &sample->volumes[sample->volume_count];
+	char name[ESCAPED_SIZE];
+	struct volume_info info;
+
+	volume_get_info(volume_of(bdev), &info);
+	*item = (struct volume_sample){.size = info.size, .used = info.allocated};
+	if (asprintf(&item->labels, "store=\"%s\",volume=\"%s\",bdev=\"%s\"", store,
+		     escape(info.name, name), bdev->name) < 0)
+		sample->lacks_memory = true;
+	else
+		sample->volume_count++;
+}
+
+static void take_store(struct metrics_sample *sample, struct volume_store *store)
+{
+	struct store_sample *item = &sample->stores[sample->store_count];
+	struct volume_store_info info;
+	char name[ESCAPED_SIZE];
+
+	volume_store_get_info(store, &info);
+	*item = (struct store_sample){.size = info.capacity,
+				      .used = info.used,
+				      .free = info.available,
+				      .demand = volume_store_demand(store),
+				      .refused_writes = info.refused_writes,
+				      .has_failed = info.has_failed};
+	if (asprintf(&item->labels, "store=\"%s\"", escape(info.name, name)) < 0) {
+		sample->lacks_memory = true;
+		return;
+	}
+	sample->store_count++;
+	list_for_each(struct bdev, bdev, &volume_store_stack(store)->devices, in_stack)
+		take_volume(sample, name, bdev);
+}
+
+static void take_stores(struct metrics_sample *sample, const struct volume_stores *stores)
+{
+	size_t count = 0;
+
+	volume_stores_for_each(store, stores) count++;
+	sample->stores = allocate(sample, count, sizeof(*sample->stores));
+	sample->volumes =
+		allocate(sample, count ? stores->set->device_count : 0, sizeof(*sample->volumes));
+	if (sample->stores && sample->volumes)
+		volume_stores_for_each(store, stores) take_store(sample, store);
+}
+
 static void take_workers(struct metrics_sample *sample, struct steering *steering)
 {
 	sample->worker_count = steering->flows.worker_count;
@@ -174,6 +224,7 @@ struct metrics_sample *metrics_sample_take(struct server *server)
 	take_namespaces(sample, server_target(server));
 	take_hosts(sample, server_target(server));
 	take_drives(sample, bdev_set_devices(server_bdevs(server)));
+	take_stores(sample, server_volume_stores(server));
 	take_workers(sample, server_steering(server));
 	take_troubles(sample, server);
 	server_report_counters(server, take_counter, sample);
@@ -197,5 +248,11 @@ void metrics_sample_free(struct metrics_sample *sample)
 	free_samples(&sample->namespaces);
 	free_samples(&sample->hosts);
 	free(sample->drives);
+	for (size_t i = 0; i < sample->store_count; i++)
+		free(sample->stores[i].labels);
+	for (size_t i = 0; i < sample->volume_count; i++)
+		free(sample->volumes[i].labels);
+	free(sample->stores);
+	free(sample->volumes);
 	free(sample);
 }

@@ -29,6 +29,16 @@ struct drive_sample {
 	struct bdev_health health;
 };
 
+struct store_sample {
+	char *labels;
+	uint64_t size, used, free, demand, refused_writes, has_failed;
+};
+
+struct volume_sample {
+	char *labels;
+	uint64_t size, used;
+};
+
 struct worker_sample {
 	unsigned core, io_queues;
 	uint64_t busy_time, commands;
@@ -40,6 +50,9 @@ struct metrics_sample {
 	struct io_samples namespaces, hosts;
 	struct drive_sample *drives;
 	size_t drive_count;
+	struct store_sample *stores;
+	struct volume_sample *volumes;
+	size_t store_count, volume_count;
 	struct worker_sample workers[MAX_WORKERS];
 	unsigned worker_count;
 	unsigned pending_bdevs, pending_addresses, failed_bdevs;

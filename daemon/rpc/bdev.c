@@ -4,6 +4,7 @@
 #include "nvme/bdev/core/stack.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <uuid/uuid.h>
@@ -58,6 +59,25 @@ int rpc_bdev_bad_params_code(const struct bdev_kind *kind)
 	if (kind->open_parts)
 		return RPC_INVALID_PARAMS;
 	return kind->bad_params_are_parse_error ? RPC_PARSE_ERROR : RPC_INTERNAL_ERROR;
+}
+
+bool rpc_may_name_volume(const char *name)
+{
+	uuid_t uuid;
+
+	return uuid_parse(name, uuid) == 0 ||
+	       (*name != '/' && strchr(name, '/') && strlen(name) < BDEV_ALIAS_SIZE);
+}
+
+void rpc_describe_backend(const struct bdev *bdev, json_object *object)
+{
+	const char *prefix = (bdev->placeholder_for ?: bdev->kind)->ns_prefix ?: "";
+	const char *source = *bdev->alias ? bdev->alias : bdev->source;
+	char text[PATH_MAX];
+
+	snprintf(text, sizeof(text), "%.*s%s",
+		 (int)(source ? strlen(prefix) : strcspn(prefix, ":")), prefix, source ?: "");
+	json_set_text(object, "backend", text);
 }
 
 const char *rpc_make_up_bdev_name(struct rpc_service *service, const char *stem,

@@ -6,8 +6,14 @@
 
 #define MAX_DRIVE_NAMESPACES 1024
 
-/* Finds a device by its name or, as SPDK does, by its UUID. Fails with -ENODEV. */
+/* Finds a device by its name or, as SPDK does, by its alias or UUID. Fails with -ENODEV. */
 struct bdev *rpc_find_bdev(struct rpc_service *service, const char *name, struct error *error);
+
+/* Whether it is a UUID, or has the form STORE/NAME. */
+bool rpc_may_name_volume(const char *name);
+
+/* Adds the device's `backend`: as --ns names it, but without a size. */
+void rpc_describe_backend(const struct bdev *bdev, json_object *object);
 
 /*
  * Fills `parts`, of BDEV_MAX_PARTS, with the devices or placeholders of the split that a create or

@@ -11,8 +11,13 @@
 
 /* Queries are listed rather than changes, so that a new method is logged unless it is named so. */
 static const char *const queries[] = {
-	"*_get_*",	   "framework_start_init", "framework_wait_init",
-	"nvmfx_read_feed", "nvmfx_require_format", NULL,
+	"*_get_*",
+	"framework_start_init",
+	"framework_wait_init",
+	"bdev_wait_for_examine",
+	"nvmfx_read_feed",
+	"nvmfx_require_format",
+	NULL,
 };
 
 /* Parameters whose text may be a secret in any form, or a host's data. */

@@ -7,6 +7,7 @@
 #include "daemon/rpc/describe.h"
 #include "daemon/state/pending.h"
 #include "nvme/bdev/core/stack.h"
+#include "nvme/bdev/volume/volume.h"
 #include "nvme/support/utf8.h"
 
 #include <errno.h>
@@ -65,6 +66,8 @@ static int describe_device(struct rpc_service *service, const struct bdev *bdev,
 	const struct bdev_kind *kind = bdev->kind;
 	char path[PATH_MAX];
 
+	if (bdev_belongs_to(bdev, &bdev_volume_kind)) /* it comes with its store's device */
+		return 0;
 	if (bdev->placeholder_for) {
 		describe_pending(pending_of_bdev(service->state, bdev), bdev, form, calls);
 		return 0;
@@ -121,6 +124,7 @@ static int describe_level(struct rpc_service *service, unsigned level, json_obje
 /* Bases come first, for a client that makes the calls in their order. */
 int save_describe_devices(struct rpc_service *service, json_object *calls, struct error *error)
 {
+	save_describe_examination(service, calls);
 	for (unsigned level = 0; level <= BDEV_MAX_LEVEL; level++)
 		if (describe_level(service, level, calls, error) < 0)
 			return error->code;

@@ -12,12 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/*
- * By UUID: the storage's id, its geometry and other identifiers, the "machine", the "earlier" UUID
- * at its path, and whether it is "named", a "base" of other bdevs, "released" (deleted) or
- * "replaced" (by a newer identity).
- */
-#define IDENTITIES "identities"
+/* The store's sections, beside IDENTITIES. */
 #define SOURCES "sources" /* by path or address: {bdev_number_in_call(): UUID} */
 #define ALIASES "aliases" /* by an identifier that a namespace was given: its device's UUID */
 

@@ -13,6 +13,13 @@
 #include "daemon/state/state.h"
 
 /*
+ * By UUID: the storage's id, its geometry and other identifiers, the "machine", the "earlier" UUID
+ * at its path, and whether it is "named", a "base" of other bdevs, "released" (deleted) or
+ * "replaced" (by a newer identity).
+ */
+#define IDENTITIES "identities"
+
+/*
  * What the operator has decided about a mismatch, with nvmfx_adopt. While it is carried out,
  * `state->decisions` has it by the call's `name`, or by the bdev's for one namespace of a
  * controller that is open.

@@ -4,6 +4,7 @@
 #include "daemon/net/address.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/stacks.h"
+#include "daemon/state/volumes.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
@@ -409,6 +410,14 @@ json_object *pending_describe(const struct state *state)
 			if (placeholder_at(pending, i))
 				describe(list, "bdev", placeholder_at(pending, i)->name,
 					 &pending->cause);
+	}
+	list_for_each(struct bdev, bdev, bdev_set_devices(bdevs_of(state)), in_set) {
+		if (bdev->placeholder_for != &bdev_volume_kind)
+			continue;
+
+		const struct error cause = volumes_explain_pending(state->service, bdev);
+
+		describe(list, "volume", bdev->alias, &cause);
 	}
 	list_for_each(struct pending_address, pending,
 		      server_pending_addresses(state->service->server), in_server) {

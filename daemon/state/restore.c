@@ -12,6 +12,7 @@
 #include "daemon/state/drain.h"
 #include "daemon/state/pending.h"
 #include "daemon/state/state.h"
+#include "daemon/state/volume_records.h"
 #include "daemon/transport/rdma/transport.h"
 #include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
@@ -31,7 +32,8 @@ struct restore {
 	struct rpc_service *service;
 	const struct plan *plan; /* NULL in a successor */
 	struct merge merge;
-	json_object *served; /* as keys, the listeners that were there before */
+	json_object *served;  /* as keys, the listeners that were there before */
+	json_object *dropped; /* a model of the devices that lay on volumes which have gone */
 	bool rdma_may_wait;
 };
 
@@ -125,6 +127,36 @@ static int make_ready_stacks(const struct restore *restore, json_object *stacks,
 	return count;
 }
 
+/* Those of a RAM disk go at each stop, and a deletion may have been cut short by a crash. */
+static bool went_with_a_volume(const struct restore *restore, const char *name)
+{
+	return volume_records_is_gone(restore->state, name) ||
+	       model_find_maker_of(restore->dropped, name);
+}
+
+/* Takes those out of `stacks` that lay on such a volume. Returns how many that was. */
+static int drop_baseless_stacks(const struct restore *restore, json_object *stacks)
+{
+	int count = 0;
+
+	model_for_each(name, object, stacks) {
+		json_object *bases = bases_of(object);
+		bool is_baseless = false;
+
+		for (size_t i = 0; i < bdev_base_name_count(bases); i++)
+			is_baseless |= went_with_a_volume(restore, bdev_base_name_at(bases, i));
+		if (!is_baseless || !json_object_equal(object, model_find(restore->merge.stored,
+									  MODEL_BDEVS, name)))
+			continue;
+		log_warning("bdev %s lay on a volume that has gone, so it is removed", name);
+		json_set(model_section(restore->dropped, MODEL_BDEVS), name,
+			 json_object_get(object));
+		json_object_object_del(stacks, name);
+		count++;
+	}
+	return count;
+}
+
 /* For a device whose base nothing has made: it becomes pending, or the start fails. */
 static int make_without_base(const struct restore *restore, json_object *stacks,
 			     struct error *error)
@@ -157,7 +189,7 @@ static int make_stacks(const struct restore *restore, struct error *error)
 			json_set(stacks, name, json_object_get(object));
 	while (result >= 0 && model_first_entry(stacks))
 		result = make_ready_stacks(restore, stacks, error)
-				 ?: make_without_base(restore, stacks, error);
+				 ?: drop_baseless_stacks(restore, stacks) ?: make_without_base(restore, stacks, error);
 	json_object_put(stacks);
 	return MIN(result, 0);
 }
@@ -213,31 +245,26 @@ static void add_every_namespace(const struct restore *restore, json_object *name
 			add_under_name(namespaces, namespace, bdev->name);
 }
 
-/* A copy of namespaces or limits, in which those on a drive go by their bdevs' names. */
+/* A copy of namespaces or limits, in which drives and volumes go by their bdevs' names. */
 static json_object *name_by_bdev(const struct restore *restore, json_object *objects,
 				 json_object *base)
 {
 	json_object *named = json_object_new_object();
-	struct error ignored;
 
 	model_for_each(name, object, objects) {
-		const struct bdev *bdev = rpc_find_bdev(restore->service, name, &ignored);
-
 		if (restore->plan->exports_by_flags &&
 		    model_find_controller_of(restore->merge.edited, name))
 			add_every_namespace(restore, named, object, base);
 		else
-			add_under_name(named, object, bdev ? bdev->name : name);
+			add_under_name(named, object, volume_records_resolve(restore->state, name));
 	}
 	return named;
 }
 
-static void resolve_drives(const struct restore *restore)
+static void resolve_names(const struct restore *restore)
 {
 	json_object *edited = restore->merge.edited;
 
-	if (!model_first_entry(model_section(edited, MODEL_CONTROLLERS)))
-		return;
 	json_set(edited, model_section_names[MODEL_LIMITS],
 		 name_by_bdev(restore, model_section(edited, MODEL_LIMITS), NULL));
 	model_for_each(nqn, subsystem, model_section(edited, MODEL_SUBSYSTEMS)) {
@@ -249,6 +276,14 @@ static void resolve_drives(const struct restore *restore)
 	}
 }
 
+static bool was_in_use(const struct restore *restore, const char *name)
+{
+	model_for_each(nqn, subsystem, model_section(restore->merge.stored, MODEL_SUBSYSTEMS))
+		if (json_get(json_get(subsystem, "namespaces"), name))
+			return true;
+	return model_find(restore->merge.stored, MODEL_LIMITS, name);
+}
+
 /*
  * Whether the edit or RPC has removed a device that the other still uses. A namespace that is
  * missing from its drive becomes pending instead.
@@ -257,6 +292,7 @@ static bool has_lost_its_device(const struct restore *restore, const char *name)
 {
 	const struct merge *merge = &restore->merge;
 	json_object *drive = model_find_controller_of(merge->result, name);
+	uuid_t uuid;
 
 	if (bdev_set_find(server_bdevs(restore->service->server), name))
 		return false;
@@ -264,7 +300,10 @@ static bool has_lost_its_device(const struct restore *restore, const char *name)
 		pending_add_namespace(restore->state, json_get(drive, "params"), name);
 		return false;
 	}
-	if (!model_find_maker_of(merge->base, name) && !model_find_controller_of(merge->base, name))
+	if (!model_find_maker_of(merge->base, name) &&
+	    !model_find_controller_of(merge->base, name) &&
+	    !model_find_maker_of(restore->dropped, name) &&
+	    !(uuid_parse(name, uuid) == 0 && was_in_use(restore, name)))
 		return false;
 	log_warning("bdev %s has been removed, so its namespace and limits are too", name);
 	return true;
@@ -314,11 +353,19 @@ static bool had_this_ptpl_file(const struct restore *restore, const char *nqn,
 static int add_namespace(const struct restore *restore, const char *nqn, json_object *namespace,
 			 struct error *error)
 {
-	const char *method = "nvmf_subsystem_add_ns";
+	const char *method = "nvmf_subsystem_add_ns", *name = json_get_text(namespace, "bdev_name");
+	struct error ignored;
 	json_object *params = model_namespace_params(nqn, namespace), *nsid = NULL;
 	int result = try_call(restore, method, params, &nsid, error);
 
-	if (result < 0 && had_this_ptpl_file(restore, nqn, namespace)) {
+	if (result < 0 && !rpc_find_bdev(restore->service, name, &ignored) &&
+	    rpc_may_name_volume(name)) {
+		error_set(
+			error, -ENODEV,
+			"there is no volume %.200s; have its store's device opened, in the file or "
+			"by --store SPEC, and see above whether that had a store of nvmfxd's",
+			name);
+	} else if (result < 0 && had_this_ptpl_file(restore, nqn, namespace)) {
 		log_warning(
 			"%s; from now on its reservations are kept in the state directory alone",
 			error->text);
@@ -436,7 +483,7 @@ static int merge_and_make(struct restore *restore, struct error *error)
 	if (merge_settings_and_devices(&restore->merge, error) < 0 ||
 	    make_settings_and_devices(restore, error) < 0)
 		return error->code;
-	resolve_drives(restore);
+	resolve_names(restore);
 	return merge_exports(&restore->merge, error) ?: make_exports(restore, error);
 }
 
@@ -461,10 +508,12 @@ int state_restore(struct state *state, const struct plan *plan, struct error *er
 					   : json_object_get(state->history.stored),
 			  .result = json_object_new_object()},
 		.served = json_object_new_object(),
+		.dropped = json_object_new_object(),
 	};
 	glob_t holders;
 
 	drain_restore(state, resets);
+	volume_records_begin(state);
 	if (plan->exports_by_flags && plan->open_by_default)
 		snprintf(state->open_by_default, sizeof(state->open_by_default), "%s", plan->nqn);
 	kernel_holders_list_once(&holders);
@@ -476,6 +525,7 @@ int state_restore(struct state *state, const struct plan *plan, struct error *er
 	json_object_put(restore.merge.stored);
 	json_object_put(restore.merge.result);
 	json_object_put(restore.served);
+	json_object_put(restore.dropped);
 	if (!plan->config_path || !realpath(plan->config_path, state->config_file))
 		state->config_file[0] = '\0';
 	return result;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/state/retry.h"
 
+#include "daemon/state/volumes.h"
+
 #include <string.h>
 
 #define RETRY_PERIOD (2 * SECOND)
@@ -100,6 +102,7 @@ static void retry_all(struct loop_timer *timer)
 		return;
 	state_catch_up(state);
 	server_retry_addresses(state->service->server);
+	volumes_review(state->service, is_turn_of_drives);
 	list_for_each_safe(struct pending, pending, &state->pending, in_state) {
 		if (pending->is_being_tried)
 			continue;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/bdev/kinds.h"
 
+#include "nvme/bdev/volume/volume.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -74,6 +76,9 @@ const struct bdev_kind *bdev_kind_of_ns(const char *spec)
 {
 	const struct bdev_kind *found = NULL;
 
+	/* No method creates a volume from its parameters, so that kind has no row. */
+	if (strncmp(spec, bdev_volume_kind.ns_prefix, strlen(bdev_volume_kind.ns_prefix)) == 0)
+		return &bdev_volume_kind;
 	for (size_t i = 0; bdev_kinds[i]; i++) {
 		const char *prefix = bdev_kinds[i]->ns_prefix;
 
@@ -111,5 +116,7 @@ const char *bdev_kinds_list_prefixes(char text[BDEV_KINDS_TEXT_SIZE])
 			append(text, "", bdev_kinds[i]->ns_syntax);
 		}
 	}
+	append(text, ", ", bdev_volume_kind.ns_prefix);
+	append(text, "", bdev_volume_kind.ns_syntax);
 	return text;
 }

@@ -78,7 +78,7 @@ static json_object *add_namespace_call(json_object *calls, const char *method, j
 	return params;
 }
 
-/* Kinds of one name have the same methods. */
+/* Kinds of one name have the same methods. NULL for a volume, which is not closed but deleted. */
 static const struct bdev_kind *kind_of(json_object *row)
 {
 	for (size_t i = 0; bdev_kinds[i]; i++)
@@ -87,17 +87,17 @@ static const struct bdev_kind *kind_of(json_object *row)
 	return NULL;
 }
 
-/* As keys, the controllers with an exported namespace that is not among `leaving`. */
+/* As keys, the controllers with an exported namespace or a store that is not among `leaving`. */
 static json_object *list_controllers_in_use(const struct verb *verb, json_object *leaving)
 {
 	const struct verb everywhere = {.exports = verb->exports};
-	json_object *rows = verb_get_rows(&everywhere, &ns_noun),
-		    *in_use = json_object_new_object();
+	json_object *rows = ns_get_rows(&everywhere), *in_use = json_object_new_object();
 
 	for (size_t i = 0; i < json_count(rows); i++) {
 		json_object *row = json_at(rows, i);
 
 		if (json_get(row, "controller") &&
+		    (json_get(row, "nsid") || json_get(row, "store")) &&
 		    !verb_find(leaving, "bdev", json_get_text(row, "bdev")))
 			json_set_flag(in_use, json_get_text(row, "controller"), true);
 	}
@@ -157,13 +157,17 @@ static int plan_remove(struct verb *verb, json_object *calls, struct error *erro
 			return error->code;
 		/* Closing any other device removes its namespace in the same step. */
 		if (json_get(row, "nsid") &&
-		    (settings->ns.keep_open || json_get(row, "controller")))
+		    (settings->ns.keep_open || json_get(row, "controller") || !kind_of(row)))
 			add_namespace_call(calls, "nvmf_subsystem_remove_ns", row);
 	}
 	if (!settings->ns.keep_open)
 		plan_closing_devices(verb, settings->rows, calls);
 	if (json_count(calls))
 		return 0;
+	if (!kind_of(json_at(settings->rows, 0)))
+		return error_set(error, -EINVAL,
+				 "%.300s is not exported; `nvmfxd volume delete` deletes it",
+				 verb->argument);
 	return error_set(error, -EBUSY, "%.300s is not exported, and stays open %s", verb->argument,
 			 settings->ns.keep_open
 				 ? "with --keep-open; leave that out"

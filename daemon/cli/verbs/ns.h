@@ -62,8 +62,14 @@ json_object *ns_get_rows(const struct verb *verb);
 /* The rows of the namespaces and bdevs that a SPEC stands for. RAM and null have none. */
 json_object *ns_find_rows(const struct verb *verb, const char *text);
 
+/* Whether the SPEC is bdev:NAME or a volume, so that there is nothing to open. */
+bool ns_names_open_bdev(const char *spec);
+
 /* Ends a change, and puts `rows`, which it prints with --json. */
 int ns_finish(const struct verb *verb, json_object *rows, struct error *error);
 
 /* ns_add.c. */
 extern const struct command ns_add_command;
+
+/* Appends the call that opens the storage of the SPEC in `verb.argument`. */
+int ns_plan_opening(const struct ns_settings *settings, json_object *calls, struct error *error);

@@ -61,7 +61,7 @@ static int set_block_size(const struct bdev_kind *kind, uint64_t block_size, jso
 	return 0;
 }
 
-static int plan_opening(const struct ns_settings *settings, json_object *calls, struct error *error)
+int ns_plan_opening(const struct ns_settings *settings, json_object *calls, struct error *error)
 {
 	const char *spec = settings->verb.argument;
 	const struct bdev_kind *kind = bdev_kind_of_ns(spec);
@@ -85,6 +85,15 @@ static int check_storage(const struct ns_settings *settings, json_object *row, b
 {
 	const char *spec = settings->verb.argument;
 
+	if (!row && !bdev_kind_of_ns(spec)->create_method)
+		return error_set(
+			error, -ENOENT,
+			"%.300s: there is no volume by that name; `nvmfxd volume list` shows them",
+			spec);
+	if (json_get(row, "store"))
+		return error_set(error, -EBUSY,
+				 "%.300s holds the volume store %s; export its volumes instead",
+				 spec, json_get_text(row, "store"));
 	if (!row && is_bdev)
 		return error_set(error, -ENOENT,
 				 "%.300s: no such bdev; `nvmfxd ns list` shows them", spec);
@@ -170,7 +179,7 @@ static void plan_export(const struct ns_settings *settings, json_object *bdev_na
 static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 {
 	const struct ns_settings *settings = container_of(verb, struct ns_settings, verb);
-	bool is_bdev = strncmp(verb->argument, NS_BDEV_PREFIX, strlen(NS_BDEV_PREFIX)) == 0;
+	bool is_bdev = ns_names_open_bdev(verb->argument);
 	const struct verb everywhere = {.exports = verb->exports};
 	json_object *rows = ns_find_rows(&everywhere, verb->argument);
 	/* Those that are not exported come last, and are the ones to point to. */
@@ -179,12 +188,11 @@ static int plan_add(struct verb *verb, json_object *calls, struct error *error)
 	json_object_put(rows);
 	if (result < 0 || verb_choose_subsystem(verb, error) < 0 ||
 	    check_subsystem(settings, bdev_kind_of_ns(verb->argument), error) < 0 ||
-	    (!is_bdev && plan_opening(settings, calls, error) < 0))
+	    (!is_bdev && ns_plan_opening(settings, calls, error) < 0))
 		return error->code;
 
-	json_object *name =
-		is_bdev ? json_object_new_string(verb->argument + strlen(NS_BDEV_PREFIX))
-			: results_of_last(calls);
+	json_object *name = is_bdev ? json_object_new_string(strchr(verb->argument, ':') + 1)
+				    : results_of_last(calls);
 
 	ns_plan_limits(settings, json_object_get(name), calls);
 	plan_export(settings, name, calls);

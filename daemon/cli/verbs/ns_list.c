@@ -64,6 +64,8 @@ static void add_cells(json_object *row)
 	char notes[2 * NS_LIMITS_TEXT_SIZE] = "", item[NS_LIMITS_TEXT_SIZE];
 
 	append(notes, sizeof(notes), json_get(row, "nsid") ? "" : "not exported");
+	snprintf(item, sizeof(item), "holds store %s", json_get_text(row, "store"));
+	append(notes, sizeof(notes), json_get(row, "store") ? item : "");
 	append(notes, sizeof(notes), strcmp(state, "ok") != 0 ? state : "");
 	append(notes, sizeof(notes), json_get_flag(row, "read_only") ? "read-only" : "");
 	append(notes, sizeof(notes), json_get_flag(row, "shared") ? "shared" : "");
@@ -126,14 +128,22 @@ static void add_matches(json_object *all, const char *key, const char *text, jso
 			json_append(found, json_object_get(json_at(all, i)));
 }
 
+bool ns_names_open_bdev(const char *spec)
+{
+	return strncmp(spec, NS_BDEV_PREFIX, strlen(NS_BDEV_PREFIX)) == 0 ||
+	       !bdev_kind_of_ns(spec)->create_method;
+}
+
 json_object *ns_find_rows(const struct verb *verb, const char *text)
 {
-	bool is_bdev = strncmp(text, NS_BDEV_PREFIX, strlen(NS_BDEV_PREFIX)) == 0;
 	json_object *all = ns_get_rows(verb), *found = json_object_new_array();
 	char backend[PATH_MAX];
 
-	if (is_bdev) {
-		add_matches(all, "bdev", text + strlen(NS_BDEV_PREFIX), found);
+	if (ns_names_open_bdev(text)) {
+		const char *name = strchr(text, ':') + 1;
+		json_object *volume = verb_find(json_get(verb->exports, "volumes"), "name", name);
+
+		add_matches(all, "bdev", volume ? json_get_text(volume, "uuid") : name, found);
 	} else {
 		spell_backend(text, backend);
 		add_matches(all, "backend", backend, found);

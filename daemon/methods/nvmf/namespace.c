@@ -7,6 +7,7 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
+#include "daemon/state/volumes.h"
 #include "nvme/support/log.h"
 #include "nvme/support/utf8.h"
 #include "nvme/target/reservation/file.h"
@@ -73,7 +74,8 @@ static int check_storage(const struct rpc_service *service,
 {
 	if (!service->may_block && rpc_check_is_not_sanitizing(options->bdev, error) < 0)
 		return error->code;
-	return identity_check_namespace(service->state, options, error);
+	return volumes_check_export(service, options->bdev, error)
+		       ?: identity_check_namespace(service->state, options, error);
 }
 
 static void export_namespace(struct rpc_call *call, const struct new_namespace *wanted)
@@ -104,6 +106,7 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 
 	if (nsid > 0) {
 		identity_remember_namespace(call->service->state, &options);
+		volumes_note_export(call->service, bdev);
 		warn_of_shared_controller_ids(call->service, subsystem, nsid);
 	}
 	if (nsid < 0)

@@ -2,9 +2,11 @@
 /* nvmfx_get_exports: what is exported, where, to whom, and who is using it, all at one moment. */
 #include "daemon/config/listeners.h"
 #include "daemon/methods/methods.h"
+#include "daemon/methods/volume_report.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/state/state.h"
+#include "daemon/volume_stores.h"
 #include "nvme/bdev/core/kind.h"
 #include "nvme/bdev/core/stack.h"
 #include "nvme/target/access.h"
@@ -22,17 +24,6 @@ static const char *state_of(struct bdev *bdev)
 	return bdev_has_failed(bdev) ? "failed" : "ok";
 }
 
-/* As --ns names it, but without a size. */
-static void set_backend(json_object *object, const struct bdev_kind *kind, const char *source)
-{
-	const char *prefix = kind->ns_prefix ?: "";
-	char text[PATH_MAX];
-
-	snprintf(text, sizeof(text), "%.*s%s",
-		 (int)(source ? strlen(prefix) : strcspn(prefix, ":")), prefix, source ?: "");
-	json_set_text(object, "backend", text);
-}
-
 static json_object *describe_bdev(struct bdev *bdev)
 {
 	const struct bdev_kind *kind = bdev->placeholder_for ?: bdev->kind;
@@ -40,7 +31,7 @@ static json_object *describe_bdev(struct bdev *bdev)
 
 	json_set_text(object, "bdev", bdev->name);
 	json_set_text(object, "kind", kind->name);
-	set_backend(object, kind, bdev->source);
+	rpc_describe_backend(bdev, object);
 	json_set(object, "controller",
 		 bdev->drive_nsid ? json_object_new_string_len(
 					    bdev->name, (int)rpc_controller_name_length(bdev))
@@ -249,15 +240,25 @@ static void get_exports(struct rpc_call *call, void *state)
 		if (!subsystem->is_leaving)
 			json_append(subsystems, describe_subsystem(call->service, subsystem));
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
-		if (bdev_stack_above(bdev) || (target_namespace_of_bdev(target, bdev) &&
-					       !target_subsystem_of_bdev(target, bdev)->is_leaving))
+		struct volume_store *store = volume_store_on(bdev);
+
+		if ((bdev_stack_above(bdev) && !store) ||
+		    (target_namespace_of_bdev(target, bdev) &&
+		     !target_subsystem_of_bdev(target, bdev)->is_leaving))
 			continue;
 
 		json_object *object = json_append(unexported, describe_bdev(bdev));
+		struct volume_store_info info;
 
-		if (bdev->claim || bdev->is_leaving)
+		if (store) {
+			volume_store_get_info(store, &info);
+			json_set_text(object, "store", info.name);
+		} else if (bdev->claim || bdev->is_leaving) {
 			json_set_text(object, "state", "leaving");
+		}
 	}
+	json_set(result, "stores", volume_report_stores(call->service));
+	json_set(result, "volumes", volume_report_volumes(call->service));
 	rpc_succeed(call, result);
 }
 

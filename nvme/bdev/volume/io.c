@@ -4,6 +4,7 @@
  * or overwrite goes straight to the base, holes are zeroed, and the rest goes home in pieces.
  */
 #include "nvme/bdev/volume/piece.h"
+#include "nvme/bdev/volume/report.h"
 
 #define LEAF_SIZE ((uint64_t)LEAF_ENTRIES << CLUSTER_SHIFT)
 #define CLEARS_PER_TURN 16
@@ -342,5 +343,9 @@ const struct bdev_kind bdev_volume_kind = {
 	.close = volume_close,
 	.upgrade = &volume_upgrade_ops,
 	.count_used_blocks = count_used_blocks,
+	.report = volume_report,
+	.ns_prefix = "volume:",
+	.ns_syntax = "STORE/NAME",
+	.parse_ns = volume_parse_ns,
 	.why_not_shareable = "only one daemon can have a volume store open",
 };

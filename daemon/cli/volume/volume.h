@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the files of `nvmfxd volume` share. They read `stores` and `volumes` of nvmfx_get_exports.
+ */
+#pragma once
+
+#include "daemon/cli/verbs/verb.h"
+
+/* What a command line can say. */
+struct volume_settings {
+	struct verb verb;	 /* `argument` is the first */
+	const char *second;	 /* argument */
+	const char *second_name; /* as in the usage; NULL for a verb that takes only one */
+	uint64_t cluster_size, block_size;
+	bool is_thick;
+};
+
+enum {
+	VOLUME_OPTION_THICK = VERB_FIRST_KEY,
+	VOLUME_OPTION_CLUSTER_SIZE,
+	VOLUME_OPTION_BLOCK_SIZE,
+};
+
+/* volume.c. The parser of every verb. */
+error_t volume_parse_option(int key, char *value, struct argp_state *state);
+
+/* Makes one call, however long it takes. Takes `params`. `result` may be NULL. */
+int volume_call(struct verb *verb, const char *method, json_object *params, json_object **result,
+		struct error *error);
+
+/* Prints a copy of the row as a JSON array, with --json, and ends the output. */
+int volume_finish(const struct verb *verb, json_object *row, struct error *error);
+
+/* store.c. */
+extern const struct command volume_store_command;
+
+/* The row of the store with this name or UUID, within `exports`, or NULL. */
+json_object *volume_find_store(const struct verb *verb, const char *name, struct error *error);
+
+/* check.c. */
+extern const struct command volume_check_command;
