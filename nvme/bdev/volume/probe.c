@@ -107,9 +107,12 @@ static int wipe(const struct base_device *device, bool deallocates, struct error
 		       ?: base_device_wipe(device, size - reach, reach, error);
 }
 
+/* All but the first sector of a superblock is zeros, so over zeros its write cannot tear. */
 static int write_superblocks(const struct base_device *device, const struct disk_superblock *super,
 			     struct error *error)
 {
+	if (base_device_wipe(device, 0, SUPERBLOCK_COPIES * METADATA_BLOCK_SIZE, error) < 0)
+		return error->code;
 	superblock_encode(super, device->buffer);
 	for (unsigned i = 0; i < SUPERBLOCK_COPIES; i++) {
 		struct base_range range = {i * METADATA_BLOCK_SIZE, METADATA_BLOCK_SIZE,
