@@ -91,6 +91,11 @@ void *undumped_map_shared(const char *name, size_t size, int *fd)
 	return memory;
 }
 
+void *undumped_map_shared_anonymous(size_t size)
+{
+	return map_shared(-1, size);
+}
+
 void *undumped_map_file(int fd, size_t size)
 {
 	struct stat status;

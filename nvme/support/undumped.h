@@ -22,6 +22,9 @@ void *undumped_map(size_t size, int flags);
  */
 void *undumped_map_shared(const char *name, size_t size, int *fd);
 
+/* Those anonymous pages. */
+void *undumped_map_shared_anonymous(size_t size);
+
 /* Maps the start of such a memfd, aligned for huge pages. NULL, with errno, if it is too short. */
 void *undumped_map_file(int fd, size_t size);
 

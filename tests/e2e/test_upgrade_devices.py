@@ -26,6 +26,7 @@ from lab.state import replace_by_stranger
 from lab.target import KIB, MIB, Target
 
 BLOCK = 4 * KIB
+HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
 INTERNAL_ERROR, WRITE_FAULT = 0x6, 0x280
 
 
@@ -93,12 +94,14 @@ def test_a_ram_disk_is_not_copied_and_takes_only_what_is_written(lab):
     data = os.urandom(128 * KIB)
     across_two_huge_pages = 4 * MIB - 64 * KIB
     queue.run(ram.write(across_two_huge_pages, data))
-    if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+    has_huge_pages = "[never]" not in Path(HUGE_PAGES).read_text()
+    if has_huge_pages:
         wait_until(lambda: allocated(daemon) > 4 * MIB, "huge pages")
 
     daemon.upgrade()
     assert kib_of(daemon, "Rss") < 128
     assert queue.run(ram.read(across_two_huge_pages, len(data))) == data
+    assert kib_of(daemon, "ShmemPmdMapped") * KIB == (4 * MIB if has_huge_pages else 0)
     for offset in range(6 * MIB - BLOCK, 62 * MIB, 2 * MIB):
         assert queue.run(ram.read(offset, 2 * BLOCK)) == bytes(2 * BLOCK)
     assert allocated(daemon) <= 4 * MIB + BLOCK
@@ -108,13 +111,20 @@ def test_a_ram_disk_is_not_copied_and_takes_only_what_is_written(lab):
     assert allocated(daemon) == BLOCK
 
 
-def test_a_ram_disk_without_a_memfd_works_and_refuses_the_upgrade(lab):
+@pytest.mark.parametrize("limit", ["-f", "-n"])
+def test_a_ram_disk_without_a_memfd_works_and_refuses_the_upgrade(lab, limit):
     target = Target(lab, "socket", "null:1M")
-    usual = resource.prlimit(target.daemon.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(target.daemon.pid, resource.RLIMIT_FSIZE, (32 * MIB, usual[1]))
-    check = Writer(*connect(target, target.add_ram_disk(NQN, size=64 * MIB)))
+    pid = target.daemon.pid
+    kind, value = {
+        "-f": (resource.RLIMIT_FSIZE, 32 * MIB),
+        "-n": (resource.RLIMIT_NOFILE, len(os.listdir(f"/proc/{pid}/fd")) + 4),
+    }[limit]
+    usual = resource.prlimit(pid, kind, (value, resource.prlimit(pid, kind)[1]))
+    nsid = target.add_ram_disk(NQN, size=64 * MIB)
+    resource.prlimit(pid, kind, usual)
+    check = Writer(*connect(target, nsid))
     result = target.daemon.try_upgrade()
-    assert result.returncode == 1 and "would be lost; raise `ulimit -f`" in result.stderr
+    assert result.returncode == 1 and f"`ulimit {limit}`" in result.stderr
     check()
 
 

@@ -8,6 +8,7 @@ from drives import MAIN, TWINS, WORN
 from fio_load import FioLoad
 from upgrades import print_pauses, upgrade, upgrade_after_deaths
 from vm import MIB
+from vm.target import RPC_SOCKET
 
 from lab.soak import sized
 
@@ -67,3 +68,14 @@ def test_a_killed_successor_leaves_the_drives_working_and_nothing_pinned(rig, gu
     target.rpc("bdev_nvme_attach_controller", name="Late", trtype="PCIe", traddr=WORN.address)
     target.rpc("bdev_nvme_reset_controller", name="Nvme0")
     rig.check_reaches_image(disks[0], MAIN)
+
+
+def test_strict_overcommit_reserves_a_ram_disk_whole_and_so_rules_an_upgrade_out(rig, guest):
+    setting = "/proc/sys/vm/overcommit_memory"
+    target = rig.start("--ns=null:1M")
+    with guest.holding(f"echo 2 >{setting}", f"echo 0 >{setting}"):
+        target.rpc("bdev_malloc_create", num_blocks=8, block_size=512)
+        with pytest.raises(AssertionError, match="cannot map 1024 MiB"):
+            target.rpc("bdev_malloc_create", num_blocks=1024 * MIB // 512, block_size=512)
+    refusal = rig.refusal(rig.program, "upgrade", "--rpc-socket", RPC_SOCKET)
+    assert "vm.overcommit_memory was 2" in refusal

@@ -7,55 +7,59 @@
 #include <stdlib.h>
 #include <uuid/uuid.h>
 
-/* Parcels hold these values. */
-static_assert(BDEV_UUID_GIVEN == 0 && BDEV_UUID_RANDOM == 1 && BDEV_UUID_DERIVED == 2 &&
-		      BDEV_UUID_DRIVE == 3 && BDEV_KEEPS_DATA == 0 && BDEV_LOSES_DATA == 1 &&
-		      BDEV_STORES_NOTHING == 2,
-	      "add new values at the end");
-
-#define NUMBER(name, member) PARCEL_NUMBER(name, struct bdev, member)
-#define BYTES(name, member) PARCEL_BYTES(name, struct bdev, member)
+PARCEL_FIXED_VALUE(BDEV_UUID_GIVEN, 0);
+PARCEL_FIXED_VALUE(BDEV_UUID_RANDOM, 1);
+PARCEL_FIXED_VALUE(BDEV_UUID_DERIVED, 2);
+PARCEL_FIXED_VALUE(BDEV_UUID_DRIVE, 3);
+PARCEL_FIXED_VALUE(BDEV_KEEPS_DATA, 0);
+PARCEL_FIXED_VALUE(BDEV_LOSES_DATA, 1);
+PARCEL_FIXED_VALUE(BDEV_STORES_NOTHING, 2);
 
 static const struct parcel_member members[] = {
 	PARCEL_TEXT("name", struct bdev, name),
 	PARCEL_TEXT("alias", struct bdev, alias),
-	NUMBER("block_count", block_count),
-	NUMBER("block_size", block_size),
-	NUMBER("physical_block_size", physical_block_size),
-	NUMBER("retention", retention),
-	NUMBER("buffer_alignment", buffer_alignment),
-	NUMBER("is_remote", is_remote),
-	NUMBER("has_write_cache", has_write_cache),
-	NUMBER("can_deallocate", can_deallocate),
-	NUMBER("deallocated_reads_zeros", deallocated_reads_zeros),
-	NUMBER("deallocated_reads_zeros_or_stays", deallocated_reads_zeros_or_stays),
-	NUMBER("is_read_only", is_read_only),
-	NUMBER("is_shared", is_shared),
-	BYTES("uuid", uuid),
-	BYTES("nguid", nguid),
-	BYTES("eui64", eui64),
-	BYTES("fallback_uuid", fallback_uuid),
-	NUMBER("has_bogus_identifiers", has_bogus_identifiers),
-	NUMBER("uuid_origin", uuid_origin),
-	NUMBER("instance", instance),
+	PARCEL_NUMBER("block_count", struct bdev, block_count),
+	PARCEL_NUMBER("block_size", struct bdev, block_size),
+	PARCEL_NUMBER("physical_block_size", struct bdev, physical_block_size),
+	PARCEL_NUMBER("retention", struct bdev, retention),
+	PARCEL_NUMBER("buffer_alignment", struct bdev, buffer_alignment),
+	PARCEL_NUMBER("is_remote", struct bdev, is_remote),
+	PARCEL_NUMBER("has_write_cache", struct bdev, has_write_cache),
+	PARCEL_NUMBER("can_deallocate", struct bdev, can_deallocate),
+	PARCEL_NUMBER("deallocated_reads_zeros", struct bdev, deallocated_reads_zeros),
+	PARCEL_NUMBER("deallocated_reads_zeros_or_stays", struct bdev,
+		      deallocated_reads_zeros_or_stays),
+	PARCEL_NUMBER("is_read_only", struct bdev, is_read_only),
+	PARCEL_NUMBER("is_shared", struct bdev, is_shared),
+	PARCEL_BYTES("uuid", struct bdev, uuid),
+	PARCEL_BYTES("nguid", struct bdev, nguid),
+	PARCEL_BYTES("eui64", struct bdev, eui64),
+	PARCEL_BYTES("fallback_uuid", struct bdev, fallback_uuid),
+	PARCEL_NUMBER("has_bogus_identifiers", struct bdev, has_bogus_identifiers),
+	PARCEL_NUMBER("uuid_origin", struct bdev, uuid_origin),
+	PARCEL_NUMBER("instance", struct bdev, instance),
 	PARCEL_TEXT("storage_id", struct bdev, storage_id),
-	NUMBER("open_device", open_id[0]),
-	NUMBER("open_inode", open_id[1]),
-	NUMBER("write_granularity", hints.write_granularity),
-	NUMBER("write_alignment", hints.write_alignment),
-	NUMBER("optimal_write", hints.optimal_write),
-	NUMBER("deallocate_granularity", hints.deallocate_granularity),
-	NUMBER("deallocate_alignment", hints.deallocate_alignment),
-	NUMBER("io_boundary", hints.io_boundary),
-	NUMBER("max_write_zeroes", max_write_zeroes),
-	NUMBER("max_deallocate", max_deallocate),
-	NUMBER("drive_nsid", drive_nsid),
-	NUMBER("ios_limit", rate_limits[BDEV_LIMIT_IOS]),
-	NUMBER("mib_limit", rate_limits[BDEV_LIMIT_MIB]),
-	NUMBER("read_mib_limit", rate_limits[BDEV_LIMIT_READ_MIB]),
-	NUMBER("write_mib_limit", rate_limits[BDEV_LIMIT_WRITE_MIB]),
+	PARCEL_NUMBER("open_device", struct bdev, open_id[0]),
+	PARCEL_NUMBER("open_inode", struct bdev, open_id[1]),
+	PARCEL_NUMBER("write_granularity", struct bdev, hints.write_granularity),
+	PARCEL_NUMBER("write_alignment", struct bdev, hints.write_alignment),
+	PARCEL_NUMBER("optimal_write", struct bdev, hints.optimal_write),
+	PARCEL_NUMBER("deallocate_granularity", struct bdev, hints.deallocate_granularity),
+	PARCEL_NUMBER("deallocate_alignment", struct bdev, hints.deallocate_alignment),
+	PARCEL_NUMBER("io_boundary", struct bdev, hints.io_boundary),
+	PARCEL_NUMBER("max_write_zeroes", struct bdev, max_write_zeroes),
+	PARCEL_NUMBER("max_deallocate", struct bdev, max_deallocate),
+	PARCEL_NUMBER("drive_nsid", struct bdev, drive_nsid),
+	PARCEL_NUMBER("ios_limit", struct bdev, rate_limits[BDEV_LIMIT_IOS]),
+	PARCEL_NUMBER("mib_limit", struct bdev, rate_limits[BDEV_LIMIT_MIB]),
+	PARCEL_NUMBER("read_mib_limit", struct bdev, rate_limits[BDEV_LIMIT_READ_MIB]),
+	PARCEL_NUMBER("write_mib_limit", struct bdev, rate_limits[BDEV_LIMIT_WRITE_MIB]),
 	{0},
 };
+
+PARCEL_OTHER_MEMBERS(struct bdev, submit, histogram, kind, stack, source, placeholder_for, set,
+		     in_reach_changes, claim, is_leaving, is_being_measured, maintenance, in_set,
+		     in_stack);
 
 void bdev_put_members(struct parcel *parcel, const struct bdev *bdev)
 {

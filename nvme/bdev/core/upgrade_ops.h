@@ -20,7 +20,7 @@
 #pragma once
 
 #include "nvme/bdev/core/kind.h"
-#include "nvme/parcel/parcel.h"
+#include "nvme/parcel/members.h"
 
 /* Only `name` and `adopt` are required. A failure of any step abandons the upgrade. */
 struct bdev_upgrade_ops {

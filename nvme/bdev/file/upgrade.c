@@ -10,27 +10,28 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define NUMBER(name, member) PARCEL_NUMBER(name, struct file_disk, member)
-
 static const struct parcel_member fixed_members[] = {
-	NUMBER("sector_size", sector_size),
-	NUMBER("is_buffered", buffered),
-	NUMBER("is_in_memory", is_in_memory),
-	NUMBER("may_block", may_block),
-	NUMBER("has_foreign_errors", has_foreign_errors),
-	NUMBER("is_polled", is_polled),
-	NUMBER("forbids_fallocate", forbids_fallocate),
+	PARCEL_NUMBER("sector_size", struct file_disk, sector_size),
+	PARCEL_NUMBER("is_buffered", struct file_disk, buffered),
+	PARCEL_NUMBER("is_in_memory", struct file_disk, is_in_memory),
+	PARCEL_NUMBER("may_block", struct file_disk, may_block),
+	PARCEL_NUMBER("has_foreign_errors", struct file_disk, has_foreign_errors),
+	PARCEL_NUMBER("is_polled", struct file_disk, is_polled),
+	PARCEL_NUMBER("forbids_fallocate", struct file_disk, forbids_fallocate),
 	{0},
 };
 
 static const struct parcel_member changing_members[] = {
-	NUMBER("cannot_punch_hole", cannot_punch_hole),
-	NUMBER("cannot_zero_range", cannot_zero_range),
-	NUMBER("sync_errno", syncs.error),
-	NUMBER("sync_failures", syncs.failures),
-	NUMBER("is_lost", probe.is_lost),
+	PARCEL_NUMBER("cannot_punch_hole", struct file_disk, cannot_punch_hole),
+	PARCEL_NUMBER("cannot_zero_range", struct file_disk, cannot_zero_range),
+	PARCEL_NUMBER("sync_errno", struct file_disk, syncs.error),
+	PARCEL_NUMBER("sync_failures", struct file_disk, syncs.failures),
+	PARCEL_NUMBER("is_lost", struct file_disk, probe.is_lost),
 	{0},
 };
+
+PARCEL_OTHER_MEMBERS(struct file_disk, bdev, queues, polled_rings, polled_ring_count, fd,
+		     fallocates, guard);
 
 static int describe(struct bdev *bdev, struct parcel *parcel, struct error *error)
 {

@@ -124,14 +124,14 @@ struct bdev *bdev_open_ram(struct bdev_set *set, const struct bdev_options *opti
 
 static int ram_describe_memory(struct bdev *bdev, struct parcel *parcel, struct error *error)
 {
-	int fd = pages_of(bdev)->fd;
+	const struct ram_pages *pages = pages_of(bdev);
 
-	if (fd < 0)
+	if (pages->fd < 0)
 		return error_set(error, -ENOTSUP,
-				 "its data could not be put in a memfd (%s), and would be lost; "
-				 "raise `ulimit -f` and `ulimit -n` before the next start",
-				 strerror(-fd));
-	parcel_put_fd(parcel, "memory", fd);
+				 "its data cannot be handed over, because %s when it was made; "
+				 "delete it, or restart instead",
+				 pages->why_no_fd);
+	parcel_put_fd(parcel, "memory", pages->fd);
 	return 0;
 }
 

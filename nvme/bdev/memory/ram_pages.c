@@ -10,6 +10,7 @@
 #include <linux/mman.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* Below this, clearing is cheaper than a system call, a TLB flush and later page faults. */
@@ -159,6 +160,40 @@ void ram_pages_zero(struct ram_pages *pages, uint64_t start, uint64_t end)
 
 /* Start and end. */
 
+/* A memfd is charged as it is written, and a worker that was refused a page would get SIGBUS. */
+static bool is_overcommit_strict(void)
+{
+	char mode[8];
+
+	return sysfs_read(mode, sizeof(mode), "/proc/sys/vm/overcommit_memory") == 0 &&
+	       strcmp(mode, "2") == 0;
+}
+
+/* Descriptors are given out from the lowest, and hosts need them more. */
+static bool takes_scarce_descriptor(int fd)
+{
+	struct rlimit limit;
+
+	return fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 2;
+}
+
+static void map_new(struct ram_pages *pages)
+{
+	if (is_overcommit_strict()) {
+		pages->bytes = undumped_map_shared_anonymous(mapping_size(pages->size));
+		pages->why_no_fd = "vm.overcommit_memory was 2";
+		return;
+	}
+	pages->bytes = undumped_map_shared("RAM disk", mapping_size(pages->size), &pages->fd);
+	if (takes_scarce_descriptor(pages->fd)) {
+		close(pages->fd);
+		pages->fd = -EMFILE;
+	}
+	if (pages->fd < 0)
+		pages->why_no_fd = pages->fd == -EFBIG ? "`ulimit -f` was too low"
+						       : "descriptors were short (`ulimit -n`)";
+}
+
 struct ram_pages *ram_pages_map(struct bdev_set *set, size_t size, int fd)
 {
 	struct ram_pages *pages = malloc(sizeof(*pages));
@@ -166,8 +201,10 @@ struct ram_pages *ram_pages_map(struct bdev_set *set, size_t size, int fd)
 	if (!pages)
 		return NULL;
 	*pages = (struct ram_pages){.size = size, .fd = fd, .references = 1};
-	pages->bytes = fd < 0 ? undumped_map_shared("RAM disk", mapping_size(size), &pages->fd)
-			      : undumped_map_file(fd, mapping_size(size));
+	if (fd < 0)
+		map_new(pages);
+	else
+		pages->bytes = undumped_map_file(fd, mapping_size(size));
 	if (!pages->bytes) {
 		free(pages);
 		return NULL;

@@ -25,7 +25,8 @@ struct ram_pages {
 	uint8_t *bytes;
 	_Atomic uint8_t *extents;
 	size_t size;
-	int fd; /* negative if it could not have one: the errno */
+	int fd;
+	const char *why_no_fd; /* if that is negative; the pages are then anonymous */
 
 	struct mailbox *collapser; /* NULL if huge pages are not wanted */
 	struct message collapse;

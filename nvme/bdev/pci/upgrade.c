@@ -14,46 +14,44 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define DRIVE(name, member) PARCEL_NUMBER(name, struct drive, member)
+PARCEL_FIXED_VALUE(PCI_QUIRK_FOREIGN_QUEUES, 1 << 11); /* and so the bits before it */
 
 /* New firmware may change these, but takes an RPC call. */
 static const struct parcel_member fixed_members[] = {
-	DRIVE("memory_iova", pci.memory_iova),
-	DRIVE("memory_size", memory_size),
-	DRIVE("capabilities", pci.capabilities),
-	DRIVE("version", pci.version),
-	DRIVE("quirks", pci.quirks),
-	DRIVE("keeps_identifiers", keeps_identifiers),
-	DRIVE("largest_block", largest_block),
+	PARCEL_NUMBER("memory_iova", struct drive, pci.memory_iova),
+	PARCEL_NUMBER("memory_size", struct drive, memory_size),
+	PARCEL_NUMBER("capabilities", struct drive, pci.capabilities),
+	PARCEL_NUMBER("version", struct drive, pci.version),
+	PARCEL_NUMBER("quirks", struct drive, pci.quirks),
+	PARCEL_NUMBER("keeps_identifiers", struct drive, keeps_identifiers),
+	PARCEL_NUMBER("largest_block", struct drive, largest_block),
 	{0},
 };
 
 /* A reset activates firmware too. */
 static const struct parcel_member changing_members[] = {
-	DRIVE("epoch", epoch),
-	DRIVE("created_queues", created_queues),
-	DRIVE("admin_cid", pci.admin_cid),
-	DRIVE("max_transfer", max_transfer),
-	DRIVE("max_write_zeroes", max_write_zeroes),
-	DRIVE("max_deallocate", max_deallocate),
-	DRIVE("can_sanitize", can_sanitize),
-	DRIVE("has_unflushed_writes", has_unflushed_writes),
+	PARCEL_NUMBER("epoch", struct drive, epoch),
+	PARCEL_NUMBER("created_queues", struct drive, created_queues),
+	PARCEL_NUMBER("admin_cid", struct drive, pci.admin_cid),
+	PARCEL_NUMBER("max_transfer", struct drive, max_transfer),
+	PARCEL_NUMBER("max_write_zeroes", struct drive, max_write_zeroes),
+	PARCEL_NUMBER("max_deallocate", struct drive, max_deallocate),
+	PARCEL_NUMBER("can_sanitize", struct drive, can_sanitize),
+	PARCEL_NUMBER("has_unflushed_writes", struct drive, has_unflushed_writes),
 	{0},
 };
 
-#define HEALTH(type, name, member) PARCEL_##type(name, struct drive_health, member)
-
 static const struct parcel_member health_members[] = {
-	HEALTH(BYTES, "smart_log", copy.log),
-	HEALTH(NUMBER, "read_at", copy.read_at),
-	HEALTH(NUMBER, "tried_at", tried_at),
-	HEALTH(NUMBER, "due_at", due_at),
-	HEALTH(TEXT, "model", summary.model),
-	HEALTH(TEXT, "serial", summary.serial),
-	HEALTH(TEXT, "firmware", summary.firmware),
-	HEALTH(NUMBER, "cntlid", summary.cntlid),
-	HEALTH(NUMBER, "is_sanitizing", summary.is_sanitizing),
-	HEALTH(NUMBER, "sanitize_progress", summary.sanitize_progress),
+	PARCEL_BYTES("smart_log", struct drive_health, copy.log),
+	PARCEL_NUMBER("read_at", struct drive_health, copy.read_at),
+	PARCEL_NUMBER("tried_at", struct drive_health, tried_at),
+	PARCEL_NUMBER("due_at", struct drive_health, due_at),
+	PARCEL_TEXT("model", struct drive_health, summary.model),
+	PARCEL_TEXT("serial", struct drive_health, summary.serial),
+	PARCEL_TEXT("firmware", struct drive_health, summary.firmware),
+	PARCEL_NUMBER("cntlid", struct drive_health, summary.cntlid),
+	PARCEL_NUMBER("is_sanitizing", struct drive_health, summary.is_sanitizing),
+	PARCEL_NUMBER("sanitize_progress", struct drive_health, summary.sanitize_progress),
 	{0},
 };
 
@@ -62,6 +60,11 @@ static const struct parcel_member namespace_members[] = {
 	PARCEL_NUMBER("zeroes_can_deallocate", struct drive_namespace, zeroes_can_deallocate),
 	{0},
 };
+
+PARCEL_OTHER_MEMBERS(struct drive, set, memory, memory_fd, queues, queue_count, broken_epoch,
+		     draining_epoch, stops_waiting_at, closing, references, wakeup, supervisor,
+		     has_supervisor, held_for_upgrade_by, admin_lock, is_drained, health);
+PARCEL_OTHER_MEMBERS(struct drive_namespace, bdev, drive, unflushed);
 
 static struct drive_namespace *namespace_of(struct bdev *bdev)
 {

@@ -11,44 +11,45 @@
 
 #include <errno.h>
 
-#define OPTION(type, name, member) PARCEL_##type(name, struct remote_options, member)
-
 static const struct parcel_member option_members[] = {
-	OPTION(NUMBER, "trtype", address.trtype),
-	OPTION(NUMBER, "adrfam", address.adrfam),
-	OPTION(TEXT, "traddr", address.traddr),
-	OPTION(TEXT, "trsvcid", address.trsvcid),
-	OPTION(TEXT, "subnqn", address.subnqn),
-	OPTION(TEXT, "hostnqn", address.hostnqn),
-	OPTION(TEXT, "hostaddr", source_address),
-	OPTION(NUMBER, "header_digest", header_digest),
-	OPTION(NUMBER, "data_digest", data_digest),
-	OPTION(NUMBER, "is_isolated", is_isolated),
-	OPTION(NUMBER, "loss_timeout", loss_timeout),
-	OPTION(NUMBER, "reconnect_delay", reconnect_delay),
-	OPTION(NUMBER, "io_fail_timeout", io_fail_timeout),
-	OPTION(TEXT, "psk", key_names[REMOTE_PSK]),
-	OPTION(TEXT, "psk_file", key_files[REMOTE_PSK]),
-	OPTION(TEXT, "dhchap_key", key_names[REMOTE_DHCHAP_KEY]),
-	OPTION(TEXT, "dhchap_key_file", key_files[REMOTE_DHCHAP_KEY]),
-	OPTION(TEXT, "dhchap_ctrlr_key", key_names[REMOTE_DHCHAP_CTRLR_KEY]),
-	OPTION(TEXT, "dhchap_ctrlr_key_file", key_files[REMOTE_DHCHAP_CTRLR_KEY]),
+	PARCEL_NUMBER("trtype", struct remote_options, address.trtype),
+	PARCEL_NUMBER("adrfam", struct remote_options, address.adrfam),
+	PARCEL_TEXT("traddr", struct remote_options, address.traddr),
+	PARCEL_TEXT("trsvcid", struct remote_options, address.trsvcid),
+	PARCEL_TEXT("subnqn", struct remote_options, address.subnqn),
+	PARCEL_TEXT("hostnqn", struct remote_options, address.hostnqn),
+	PARCEL_TEXT("hostaddr", struct remote_options, source_address),
+	PARCEL_NUMBER("header_digest", struct remote_options, header_digest),
+	PARCEL_NUMBER("data_digest", struct remote_options, data_digest),
+	PARCEL_NUMBER("is_isolated", struct remote_options, is_isolated),
+	PARCEL_NUMBER("loss_timeout", struct remote_options, loss_timeout),
+	PARCEL_NUMBER("reconnect_delay", struct remote_options, reconnect_delay),
+	PARCEL_NUMBER("io_fail_timeout", struct remote_options, io_fail_timeout),
+	PARCEL_TEXT("psk", struct remote_options, key_names[REMOTE_PSK]),
+	PARCEL_TEXT("psk_file", struct remote_options, key_files[REMOTE_PSK]),
+	PARCEL_TEXT("dhchap_key", struct remote_options, key_names[REMOTE_DHCHAP_KEY]),
+	PARCEL_TEXT("dhchap_key_file", struct remote_options, key_files[REMOTE_DHCHAP_KEY]),
+	PARCEL_TEXT("dhchap_ctrlr_key", struct remote_options, key_names[REMOTE_DHCHAP_CTRLR_KEY]),
+	PARCEL_TEXT("dhchap_ctrlr_key_file", struct remote_options,
+		    key_files[REMOTE_DHCHAP_CTRLR_KEY]),
 	{0},
 };
-
-#define NAMESPACE(type, name, member) PARCEL_##type(name, struct remote_namespace, member)
 
 static const struct parcel_member namespace_members[] = {
-	NAMESPACE(BYTES, "original_uuid", original.identifiers.uuid),
-	NAMESPACE(BYTES, "original_nguid", original.identifiers.nguid),
-	NAMESPACE(BYTES, "original_eui64", original.identifiers.eui64),
-	NAMESPACE(NUMBER, "original_block_count", original.ns.block_count),
-	NAMESPACE(NUMBER, "dlfeat", original.deallocation_features),
-	NAMESPACE(NUMBER, "physical_blocks", original.physical_blocks),
-	NAMESPACE(NUMBER, "is_closed", is_closed),
-	NAMESPACE(NUMBER, "is_present", is_present),
+	PARCEL_BYTES("original_uuid", struct remote_namespace, original.identifiers.uuid),
+	PARCEL_BYTES("original_nguid", struct remote_namespace, original.identifiers.nguid),
+	PARCEL_BYTES("original_eui64", struct remote_namespace, original.identifiers.eui64),
+	PARCEL_NUMBER("original_block_count", struct remote_namespace, original.ns.block_count),
+	PARCEL_NUMBER("dlfeat", struct remote_namespace, original.deallocation_features),
+	PARCEL_NUMBER("physical_blocks", struct remote_namespace, original.physical_blocks),
+	PARCEL_NUMBER("is_closed", struct remote_namespace, is_closed),
+	PARCEL_NUMBER("is_present", struct remote_namespace, is_present),
 	{0},
 };
+
+PARCEL_OTHER_MEMBERS(struct remote_options, address);
+PARCEL_OTHER_MEMBERS(struct remote_namespace, bdev, remote, unflushed, is_inaccessible,
+		     refuses_zeroing);
 
 static struct remote *remote_of(const struct bdev *bdev)
 {
