@@ -2,6 +2,8 @@
 /* Keys, identities and handshakes between our own client and server. */
 #include "tests/unit/support/tls_pair.h"
 
+#include <dlfcn.h>
+#include <openssl/ssl.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -110,11 +112,24 @@ static void identities_are_parsed_strictly(void **state)
 	assert_non_null(tls_identity_parse(&identity, text, sprintf(text, "NVMe0R01 %0224d b", 0)));
 }
 
+static const char *server_groups;
+
+/* Our client's key share suits our server, so only this can bring about a HelloRetryRequest. */
+void SSL_set_accept_state(SSL *s) /* NOLINT(readability-identifier-naming) */
+{
+	void (*real)(SSL *) = dlsym(RTLD_NEXT, "SSL_set_accept_state");
+
+	real(s);
+	if (server_groups)
+		assert_true(SSL_set1_groups_list(s, server_groups));
+}
+
 struct end {
 	struct tls_handshake *handshake;
 	enum tls_handshake_status status;
 	uint8_t inbox[4096];
 	size_t length;
+	unsigned flights;
 };
 
 static void step(struct end *end, struct end *peer, size_t most)
@@ -131,6 +146,7 @@ static void step(struct end *end, struct end *peer, size_t most)
 	if (output.iov_len)
 		memcpy(peer->inbox + peer->length, output.iov_base, output.iov_len);
 	peer->length += output.iov_len;
+	end->flights += output.iov_len > 0;
 }
 
 /* The client sends "next" straight after its last message. Each step gets at most `most` bytes. */
@@ -181,6 +197,7 @@ static void every_kind_of_key_gives_both_ends_the_same_secrets(void **state)
 		shake(&client, &server, &psk, &key, kind & 16 ? 1 : SIZE_MAX);
 		assert_int_equal(client.status, TLS_HANDSHAKE_DONE);
 		assert_int_equal(server.status, TLS_HANDSHAKE_DONE);
+		assert_int_equal(client.flights, server_groups ? 3 : 2);
 		assert_int_equal(client.length, 0);
 		assert_int_equal(server.length, 4);
 
@@ -194,6 +211,13 @@ static void every_kind_of_key_gives_both_ends_the_same_secrets(void **state)
 		tls_handshake_free(client.handshake);
 		tls_handshake_free(server.handshake);
 	}
+}
+
+static void a_retry_for_another_group_changes_nothing(void **state)
+{
+	server_groups = "P-256";
+	every_kind_of_key_gives_both_ends_the_same_secrets(state);
+	server_groups = NULL;
 }
 
 static void a_wrong_or_missing_key_fails_both_ends(void **state)
@@ -242,6 +266,7 @@ int main(void)
 		cmocka_unit_test(digests_are_those_of_libnvme),
 		cmocka_unit_test(identities_are_parsed_strictly),
 		cmocka_unit_test(every_kind_of_key_gives_both_ends_the_same_secrets),
+		cmocka_unit_test(a_retry_for_another_group_changes_nothing),
 		cmocka_unit_test(a_wrong_or_missing_key_fails_both_ends),
 		cmocka_unit_test(an_endless_client_hello_is_cut_off),
 	};
