@@ -186,7 +186,7 @@ const char *flow_tls_suite(const struct flow *flow)
 	const struct secure_channel *tls =
 		flow_is_tcp(flow) ? flow_tcp_connection(flow)->tls : NULL;
 
-	return tls ? tls_suite_name(tls->session.state.hash) : NULL;
+	return tls ? tls_suite_name(tls->identity.hash) : NULL;
 }
 
 void tcp_flow_renew_conntrack(struct flow *flow)

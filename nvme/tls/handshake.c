@@ -39,7 +39,6 @@ struct tls_handshake {
 
 	/* A server's. */
 	struct tls_identity offers[TLS_MAX_IDENTITIES];
-	uint8_t suites[TLS_MAX_IDENTITIES]; /* the hash of each offer's binder */
 	size_t offer_count, chosen;
 	struct tls_key key;
 	unsigned next_derivation;
@@ -60,10 +59,9 @@ PRINTF_LIKE(2) static void note_failure(struct tls_handshake *handshake, const c
 
 /* OpenSSL's callbacks. */
 
-static SSL_SESSION *make_session(SSL *ssl, const struct tls_handshake *handshake)
+static SSL_SESSION *make_session(SSL *ssl, const struct tls_psk *psk)
 {
-	const struct tls_psk *psk = &handshake->psk;
-	const uint8_t suite[] = {0x13, handshake->result.hash == TLS_SHA384 ? 0x02 : 0x01};
+	const uint8_t suite[] = {0x13, psk->identity.hash == TLS_SHA384 ? 0x02 : 0x01};
 	const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, suite);
 	SSL_SESSION *session = SSL_SESSION_new();
 
@@ -83,7 +81,7 @@ static int use_session(SSL *ssl, const EVP_MD *digest, const uint8_t **identity,
 	(void)digest; /* only the PSK's own suite is offered */
 	*identity = (const uint8_t *)handshake->identity_text;
 	*length = strlen(handshake->identity_text);
-	*session = make_session(ssl, handshake);
+	*session = make_session(ssl, &handshake->psk);
 	return *session != NULL;
 }
 
@@ -95,7 +93,7 @@ static int find_session(SSL *ssl, const uint8_t *identity, size_t length, SSL_SE
 	if (length != strlen(handshake->identity_text) ||
 	    memcmp(identity, handshake->identity_text, length) != 0)
 		return 1;
-	*session = make_session(ssl, handshake);
+	*session = make_session(ssl, &handshake->psk);
 	return *session != NULL;
 }
 
@@ -114,7 +112,7 @@ static void take_secret(const SSL *ssl, const char *line)
 	if ((is_clients || strncmp(line, server, strlen(server)) == 0) &&
 	    OPENSSL_hexstr2buf_ex(traffic->secret, sizeof(traffic->secret), &size,
 				  strrchr(line, ' ') + 1, '\0') &&
-	    size == tls_hash_size(state->hash))
+	    size == tls_hash_size(handshake->psk.identity.hash))
 		handshake->secret_count++;
 }
 
@@ -135,44 +133,24 @@ static bool take_vector(struct iovec *rest, struct iovec *vector, size_t trailer
 	return true;
 }
 
-/* Returns its size, or 0 if there is none. */
-static size_t take_binder(struct iovec *rest)
-{
-	uint8_t *bytes = rest->iov_base;
-
-	if (!rest->iov_len || bytes[0] >= rest->iov_len)
-		return 0;
-	*rest = (struct iovec){bytes + 1 + bytes[0], rest->iov_len - 1 - bytes[0]};
-	return bytes[0];
-}
-
-/* Older tlshd makes its binder with SHA-256 for every key, and that decides the suite. */
-static const char *add_offer(struct tls_handshake *handshake, struct iovec identity,
-			     size_t binder_size)
-{
-	struct tls_identity *offer = &handshake->offers[handshake->offer_count];
-	const char *fault = tls_identity_parse(offer, identity.iov_base, identity.iov_len);
-
-	if (!fault)
-		handshake->suites[handshake->offer_count++] =
-			binder_size == tls_hash_size(TLS_SHA256) ? TLS_SHA256 : offer->hash;
-	return fault;
-}
-
 static bool read_offers(struct tls_handshake *handshake)
 {
 	const char *fault = "it offers no pre-shared key of TLS 1.3";
-	struct iovec extension, identities, identity, binders;
-	const uint8_t *bytes = NULL;
+	struct iovec extension, identities, identity;
+	const uint8_t *bytes;
 	size_t length;
 
-	if (!SSL_client_hello_get0_ext(handshake->ssl, TLSEXT_TYPE_psk, &bytes, &length))
-		length = 0;
-	extension = (struct iovec){(void *)bytes, length};
-	if (take_vector(&extension, &identities, 0) && take_vector(&extension, &binders, 0))
+	if (SSL_client_hello_get0_ext(handshake->ssl, TLSEXT_TYPE_psk, &bytes, &length)) {
+		extension = (struct iovec){(void *)bytes, length};
+		if (!take_vector(&extension, &identities, 0))
+			identities.iov_len = 0;
 		while (handshake->offer_count < TLS_MAX_IDENTITIES &&
-		       take_vector(&identities, &identity, TICKET_AGE_SIZE))
-			fault = add_offer(handshake, identity, take_binder(&binders));
+		       take_vector(&identities, &identity, TICKET_AGE_SIZE)) {
+			fault = tls_identity_parse(&handshake->offers[handshake->offer_count],
+						   identity.iov_base, identity.iov_len);
+			handshake->offer_count += !fault;
+		}
+	}
 	if (!handshake->offer_count)
 		note_failure(handshake, "%s", fault);
 	/* GnuTLS sends this extension and OpenSSL does not. Linux uses GnuTLS, through tlshd. */
@@ -208,7 +186,6 @@ static bool choose_psk(struct tls_handshake *handshake)
 		note_failure(handshake, WRONG_KEY);
 	else
 		tls_identity_format(offer, handshake->identity_text);
-	handshake->result.hash = handshake->suites[handshake->chosen];
 	return *handshake->identity_text;
 }
 
@@ -225,7 +202,8 @@ static int take_client_hello(SSL *ssl, int *alert, void *unused)
 	/* One alert for an unknown host and a wrong key, as RFC 8446 allows. */
 	*alert = SSL_AD_DECRYPT_ERROR;
 	return (*handshake->identity_text || choose_psk(handshake)) &&
-			       SSL_set_ciphersuites(ssl, tls_suite_name(handshake->result.hash))
+			       SSL_set_ciphersuites(ssl,
+						    tls_suite_name(handshake->psk.identity.hash))
 		       ? SSL_CLIENT_HELLO_SUCCESS
 		       : SSL_CLIENT_HELLO_ERROR;
 }
@@ -285,7 +263,7 @@ static bool start_ssl(struct tls_handshake *handshake)
 	SSL_set_connect_state(ssl);
 	/* No authority is trusted, so a server that answers with a certificate fails. */
 	SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
-	return SSL_set_ciphersuites(ssl, tls_suite_name(handshake->result.hash));
+	return SSL_set_ciphersuites(ssl, tls_suite_name(handshake->psk.identity.hash));
 }
 
 struct tls_handshake *tls_handshake_new_server(void)
@@ -299,7 +277,6 @@ struct tls_handshake *tls_handshake_new_client(const struct tls_psk *psk)
 
 	if (handshake) {
 		handshake->result.is_client = handshake->has_identity = true;
-		handshake->result.hash = psk->suite;
 		handshake->psk = *psk;
 		handshake->offers[0] = psk->identity;
 		tls_identity_format(&psk->identity, handshake->identity_text);
@@ -329,6 +306,7 @@ static enum tls_handshake_status finish(struct tls_handshake *handshake)
 		note_failure(handshake, "the handshake has not used the pre-shared key");
 		return TLS_HANDSHAKE_FAILED;
 	}
+	handshake->result.hash = handshake->psk.identity.hash;
 	handshake->result.max_content = is_limited ? 256 << code : TLS_MAX_CONTENT;
 	return TLS_HANDSHAKE_DONE;
 }
@@ -343,6 +321,11 @@ static enum tls_handshake_status explain_failure(struct tls_handshake *handshake
 	else if (reason >= SSL_AD_REASON_OFFSET && reason <= SSL_AD_REASON_OFFSET + UINT8_MAX)
 		note_failure(handshake, "the peer has refused, with the alert \"%s\"",
 			     SSL_alert_desc_string_long(reason - SSL_AD_REASON_OFFSET));
+	else if (reason == SSL_R_BAD_EXTENSION && !handshake->result.is_client &&
+		 handshake->psk.identity.hash == TLS_SHA384)
+		/* Its binder is of SHA-256, whatever the key. */
+		note_failure(handshake, "tlshd can use a key for SHA-384 only with GnuTLS 3.8.11 "
+					"or later; give the host one for SHA-256");
 	else if (reason == SSL_R_WRONG_VERSION_NUMBER)
 		note_failure(handshake, "the peer does not speak TLS");
 	else

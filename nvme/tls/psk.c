@@ -178,7 +178,7 @@ int tls_psk_derive(struct tls_psk *psk, const struct tls_key *key, const char *h
 	enum tls_hash hash = tls_key_hash(key);
 	uint8_t retained[TLS_MAX_HASH_SIZE];
 
-	*psk = (struct tls_psk){.identity = {.version = version, .hash = hash}, .suite = hash};
+	*psk = (struct tls_psk){.identity = {.version = version, .hash = hash}};
 	if (version > 1)
 		return error_set(error, -EINVAL, "a PSK identity's version must be 0 or 1");
 	if (!is_word(host_nqn, host_length, TLS_MAX_NQN_LENGTH) ||

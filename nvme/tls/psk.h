@@ -34,10 +34,6 @@ enum tls_derivation {
 struct tls_psk {
 	struct tls_identity identity;
 	uint8_t bytes[TLS_MAX_HASH_SIZE]; /* as many as the identity's hash has */
-
-	/* The identity's hash. Older tlshd takes SHA-256 for every key, so a client may change it.
-	 */
-	uint8_t suite;
 };
 
 /* Any thread may call this. The caller wipes `psk`. */

@@ -63,18 +63,6 @@ def test_every_kind_of_key_and_identity(lab):
     assert (counters["tls_handshakes"], counters["tls_handshake_errors"]) == (32, 0)
 
 
-def test_a_long_key_with_the_short_keys_suite(lab):
-    """As older tlshd offers it."""
-    target = Target(lab, "socket", "ram:1M")
-    key = give_key(target, TlsKey.generate(48))
-    for version, compat in itertools.product((0, 1), (False, True)):
-        queue, volume = secured_queue(target, key=key, version=version, compat=compat, suite=32)
-        queue.socket.update_key(request=True)
-        round_trip(queue, volume, 4 * KIB)
-        assert target.flow(queue)["tls"] == SUITES[32]
-    wait_until(lambda: f"SHA-384 key with {SUITES[32]}" in target.daemon.stderr, "a log line")
-
-
 def test_every_group(lab):
     target = Target(lab, "socket", "ram:1M")
     key = give_key(target)

@@ -185,11 +185,6 @@ static void finish(struct nvme_tcp_handshake *handshake)
 		give_up(connection, "out of memory");
 		return;
 	}
-	if (connection->tls->session.state.hash != connection->tls->identity.hash)
-		log_info("%s: host %s uses its SHA-384 key with %s, as tlshd does before GnuTLS "
-			 "3.8.11",
-			 connection->peer, connection->tls->identity.host_nqn,
-			 tls_suite_name(connection->tls->session.state.hash));
 	counter_add(&connection->control->counters.tls_handshakes, 1);
 	destroy(handshake);
 }

@@ -16,7 +16,6 @@ PARCEL_OTHER_MEMBERS(struct secure_channel, session, answers, refused, updates_u
 static const struct parcel_member state_members[] = {
 	PARCEL_NUMBER("message_left", struct tls_state, message_left),
 	PARCEL_NUMBER("max_content", struct tls_state, max_content),
-	PARCEL_NUMBER("hash", struct tls_state, hash),
 	PARCEL_BYTES("message_header", struct tls_state, message_header),
 	PARCEL_NUMBER("message_header_length", struct tls_state, message_header_length),
 	PARCEL_NUMBER("peer_takes_updates", struct tls_state, peer_takes_updates),
@@ -24,7 +23,7 @@ static const struct parcel_member state_members[] = {
 	PARCEL_NUMBER("awaits_update", struct tls_state, awaits_update),
 	{0},
 };
-PARCEL_OTHER_MEMBERS(struct tls_state, send, receive, is_client);
+PARCEL_OTHER_MEMBERS(struct tls_state, send, receive, hash, is_client);
 
 static const struct parcel_member traffic_members[] = {
 	PARCEL_BYTES("secret", struct tls_traffic, secret),
@@ -59,7 +58,7 @@ static int open_as_saved(struct nvme_tcp_connection *connection, struct parcel_n
 	    !parcel_has(saved, "send") || !parcel_has(saved, "receive"))
 		return -EBADMSG;
 
-	struct tls_state state = {0};
+	struct tls_state state = {.hash = identity.hash};
 
 	parcel_get_members(saved, state_members, &state);
 	parcel_get_struct(saved, "send", traffic_members, &state.send);

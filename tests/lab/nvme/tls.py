@@ -144,12 +144,11 @@ class TlsSocket:
     """A TLS client over the socket `raw`, with the methods of a socket that Connection uses.
 
     `record_sizes` has the length field of each record received, and `secrets` OpenSSL's key log.
-    `fragment_code` asks for records of at most 256 << code bytes, and `suite` is a hash's size.
+    `fragment_code` asks for records of at most 256 << code bytes.
     """
 
-    def __init__(self, raw, identity, psk, *, groups=None, padding=0, fragment_code=0, suite=None):
+    def __init__(self, raw, identity, psk, *, groups=None, padding=0, fragment_code=0):
         self.raw, self.identity, self.psk = raw, identity, psk
-        self._suite = SUITES[suite or len(psk)]
         self.secrets, self.record_sizes = {}, []
         self.has_close_notify = False
         self._unframed = b""
@@ -164,7 +163,7 @@ class TlsSocket:
         library.SSL_set_bio(ssl, self._input, self._output)
         library.SSL_set_psk_use_session_callback(ssl, self._callbacks[0])
         assert library.SSL_ctrl(ssl, CTRL_SET_MIN_VERSION, TLS_1_3, None)
-        assert library.SSL_set_ciphersuites(ssl, self._suite[0])
+        assert library.SSL_set_ciphersuites(ssl, SUITES[len(psk)][0])
         assert not groups or library.SSL_ctrl(ssl, CTRL_SET_GROUPS_LIST, 0, groups.encode())
         assert library.SSL_set_block_padding(ssl, padding)
         assert library.SSL_set_tlsext_max_fragment_length(ssl, fragment_code)
@@ -176,7 +175,7 @@ class TlsSocket:
         library = self._library
         identity[0], length[0] = self.identity, len(self.identity)
         session[0] = library.SSL_SESSION_new()
-        cipher = library.SSL_CIPHER_find(ssl, self._suite[1])
+        cipher = library.SSL_CIPHER_find(ssl, SUITES[len(self.psk)][1])
         return (
             library.SSL_SESSION_set_cipher(session[0], cipher)
             and library.SSL_SESSION_set_protocol_version(session[0], TLS_1_3)
