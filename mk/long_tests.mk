@@ -1,16 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Tests that take too long for `make test`. docs/internals/development.md describes them.
 
-SOAKING_UNIT_TEST := $(BUILD)/tests/test_target_interleavings
+SOAKING_UNIT_TESTS := $(addprefix $(BUILD)/tests/test_,target_interleavings volume_power_cuts)
 
 .PHONY: soak run-soak blktests run-blktests
 
 soak: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) -j$(JOBS) run-soak
 
-run-soak: e2e-programs guest-programs $(SOAKING_UNIT_TEST)
+run-soak: e2e-programs guest-programs $(SOAKING_UNIT_TESTS)
 	@export NVMFX_SOAK=1; failed=; \
-	$(SOAKING_UNIT_TEST) || failed=yes; \
+	for program in $(SOAKING_UNIT_TESTS); do $$program || failed=yes; done; \
 	for folder in e2e guest; do $(call run_pytest,tests/$$folder) || failed=yes; done; \
 	test -z "$$failed"
 

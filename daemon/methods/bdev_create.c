@@ -216,7 +216,26 @@ static void finish_opening(struct rpc_call *call, void *state)
 	json_object_put(names);
 }
 
-/* It runs in one go, so the bases stay as they were found until they are claimed. */
+static void look_for_superblocks(void *state)
+{
+	struct opening *opening = state;
+
+	stacks_check_members(opening->bdevs[0]->stack, &opening->error);
+}
+
+static void finish_looking(struct rpc_call *call, void *state)
+{
+	struct opening *opening = state;
+
+	bdev_stack_release(opening->bdevs[0]->stack);
+	if (opening->error.code) {
+		close_devices(opening);
+		opening->count = opening->error.code;
+	}
+	finish_opening(call, opening);
+}
+
+/* The loop does not run until the bases are claimed, so they stay as they were found. */
 static void open_on_bases(struct rpc_call *call, struct opening *opening)
 {
 	json_object *params =
@@ -229,7 +248,13 @@ static void open_on_bases(struct rpc_call *call, struct opening *opening)
 		opening->count = opening->error.code;
 	json_object_put(params);
 	opening->options.params = call->params;
-	finish_opening(call, opening);
+	if (opening->count > 0 &&
+	    stacks_is_new_raid(call->service->state, call->params, opening->bdevs[0]) &&
+	    bdev_stack_claim(opening->bdevs[0]->stack, &opening->error) == 0)
+		rpc_run_in_background(call, &opening->background, look_for_superblocks,
+				      finish_looking);
+	else
+		finish_opening(call, opening);
 }
 
 static void start_opening(struct rpc_call *call, struct opening *opening)

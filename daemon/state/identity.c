@@ -402,6 +402,12 @@ void identity_release(struct state *state, const char *uuid)
 	set_mark(state, uuid, "released");
 }
 
+bool identity_has_served(const struct state *state, json_object *params, const struct bdev *bdev)
+{
+	return belongs_to(state, uuid_text(bdev->uuid).text, bdev) ||
+	       belongs_to(state, last_uuid_at(state, params, bdev_number_in_call(bdev)).text, bdev);
+}
+
 bool identity_has_earlier(const struct state *state, const struct bdev *bdev)
 {
 	json_object *record = get_record(state, uuid_text(bdev->uuid).text);

@@ -47,6 +47,9 @@ void identity_remember_size(struct state *state, const struct bdev *bdev);
 /* The device was deleted on purpose, so a call may give its UUID to other storage. */
 void identity_release(struct state *state, const char *uuid);
 
+/* Whether the storage of a device that is in no set yet is on record. */
+bool identity_has_served(const struct state *state, json_object *params, const struct bdev *bdev);
+
 /* Whether it took the place of other storage, whose identity it could still adopt. */
 bool identity_has_earlier(const struct state *state, const struct bdev *bdev);
 

@@ -2,15 +2,20 @@
 #include "daemon/state/stacks.h"
 
 #include "daemon/rpc/bdev.h"
+#include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
 #include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/bdev/stacked/stacked.h"
+#include "nvme/bdev/volume/device.h"
 
 #include <errno.h>
 #include <stdio.h>
 
 /* By a base's UUID, or a RAM disk's name: the key's "check", and the base's "instance". */
 #define KEY_CHECKS "key_checks"
+
+#define SPDK_RAID_SIGNATURE "SPDKRAID"
 
 static bool waits_for(const struct pending *pending, const struct bdev *bdev)
 {
@@ -93,6 +98,39 @@ json_object *stacks_resolve_bases(struct rpc_service *service, const struct bdev
 	json_object_put(resolved);
 	error_set(error, -ENOMEM, "out of memory; try again later");
 	return NULL;
+}
+
+bool stacks_is_new_raid(const struct state *state, json_object *params, const struct bdev *bdev)
+{
+	return state && bdev->kind == &bdev_raid_kind && bdev->retention == BDEV_KEEPS_DATA &&
+	       !identity_has_served(state, params, bdev);
+}
+
+static int check_member(struct bdev_set *set, struct bdev *member, struct error *error)
+{
+	struct base_device device;
+	int result = base_device_open(&device, set, member, error)
+			     ?: base_device_read(&device, 0, member->block_size, error);
+
+	if (result < 0)
+		error_prefix(error, "bdev %.300s", member->name);
+	else if (memcmp(device.buffer, SPDK_RAID_SIGNATURE, strlen(SPDK_RAID_SIGNATURE)) == 0)
+		result = error_set(
+			error, -EEXIST,
+			"bdev %.300s has SPDK's RAID superblock, which nvmfxd does not "
+			"support; copy the data off with SPDK, or give it up by zeroing the "
+			"first block",
+			member->name);
+	base_device_close(&device);
+	return result;
+}
+
+int stacks_check_members(const struct bdev_stack *stack, struct error *error)
+{
+	for (unsigned i = 0; i < stack->base_count; i++)
+		if (check_member(stack->set, stack->bases[i], error) < 0)
+			return error->code;
+	return 0;
 }
 
 struct record_name {

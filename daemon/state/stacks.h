@@ -16,6 +16,13 @@ int stacks_check_base_is_free(const struct state *state, const struct bdev *bdev
 			      struct error *error);
 
 /*
+ * A set that SPDK made with a superblock has its data at an offset, so a new set must not take its
+ * members. In one that has served here, those blocks are hosts' data. The second function blocks.
+ */
+bool stacks_is_new_raid(const struct state *state, json_object *params, const struct bdev *bdev);
+int stacks_check_members(const struct bdev_stack *stack, struct error *error);
+
+/*
  * An encrypted device has no header, so a check value of its key is recorded by its base, and
  * outlasts the device. The first refuses a key that differs, unless `params` say that it is new.
  * Both do nothing for other kinds.

@@ -23,6 +23,8 @@ static const struct parcel_member secret_members[] = {
 	PARCEL_NUMBER("tls_size", struct secret, tls.size),
 	PARCEL_NUMBER("tls_transform", struct secret, tls.transform),
 	PARCEL_BYTES("tls", struct secret, tls.bytes),
+	PARCEL_NUMBER("xts_size", struct secret, xts.size),
+	PARCEL_BYTES("xts", struct secret, xts.bytes),
 	{0},
 };
 
@@ -77,7 +79,8 @@ static int inherit_key(struct parcel_node *key, struct rpc_service *service, str
 
 	parcel_get_members(key, secret_members, &secret);
 	if (!name || secret.dhchap.size > sizeof(secret.dhchap.bytes) ||
-	    secret.tls.size > sizeof(secret.tls.bytes))
+	    secret.tls.size > sizeof(secret.tls.bytes) ||
+	    secret.xts.size > sizeof(secret.xts.bytes))
 		result = error_set(error, -EBADMSG, "a key in the state is damaged");
 	else if (cause)
 		result = inherit_pending_key(service->state, name, path, cause, error);

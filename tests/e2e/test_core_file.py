@@ -7,6 +7,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from lab import NQN, wait_until
 from lab.capture import Capture
 from lab.configs import HOST, Site, sample
@@ -17,6 +19,7 @@ from lab.nvme.tls import TlsKey
 from lab.secured import HOST_NQN, give_key, secured_controller
 from lab.target import KIB, MIB, Target, cores
 from lab.usage import threads
+from lab.xts import add_key
 
 FAR_NQN = f"{NQN}-far"
 MARK = os.urandom(8)
@@ -52,7 +55,9 @@ def assert_core_is_clean(lab, daemon, sanitized, *secrets):
 
     commands = ["-ex", "thread apply all backtrace"]
     stacks = run("gdb", "-nx", "-batch", lab.bin_dir / "nvmfxd", core, *commands).stdout
-    assert re.search("epoll_p?wait", stacks) and re.search(r" (in )?daemon_run \(", stacks)
+    assert re.search("epoll_p?wait", stacks) and re.search(
+        r" (in )?(daemon|program)_run \(", stacks
+    )
     assert b"nqn.2014-08.org.example:" in content, "the heap must be there"
 
 
@@ -87,6 +92,26 @@ def test_no_data_and_no_key_from_a_file(lab, path, sanitized):
     for request in reads + writes:
         queue.finish(request)
     assert_core_is_clean(lab, target.daemon, sanitized, MARK * 2, *parts_of(*keys))
+
+
+@pytest.mark.optimized
+def test_no_key_of_an_encrypted_bdev(lab, sanitized):
+    """AES's first round keys are the key itself, so this finds OpenSSL's copies too."""
+    target = Target(lab, "socket", "ram:1M", flags=["--allow-host", HOST])
+    key = add_key(target.rpc, lab.directory())
+    target.rpc("bdev_aio_create", name="File", filename=str(lab.file(MIB)))
+    target.rpc("bdev_crypto_create", name="Safe", base_bdev_name="File", key_name="key")
+    target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Safe"})
+    controller = target.controller(host_nqn=HOST)
+    queue, volume = target.io_queue(controller), controller.volume(2)
+    parts = [key[at : at + 16] for at in range(0, len(key) - 15, 8)]
+    for is_upgraded in (False, True):
+        if is_upgraded:
+            target.daemon.upgrade()
+        queue.run(volume.write(0, marked(4 * KIB)))
+        assert queue.run(volume.read(0, 4 * KIB)) == marked(4 * KIB)
+        texts = [part.hex().encode() for part in parts]
+        assert_core_is_clean(lab, target.daemon, sanitized, MARK * 2, *parts, *texts)
 
 
 def test_no_data_from_a_capture(lab, sanitized):

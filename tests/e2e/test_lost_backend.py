@@ -123,7 +123,7 @@ def disk(request, lab):
 
 
 def test_what_lies_on_shared_storage_is_lost_and_returns_with_it(lab):
-    front, disk = Front(lab), FaultyFile(lab)
+    disk, front = FaultyFile(lab), Front(lab)
     params = {"filename": str(disk.path), "block_size": BLOCK, "nvmfx_shared": True}
     front.rpc("bdev_aio_create", name="Disk", **params)
     lab.callback(front.delete_file)

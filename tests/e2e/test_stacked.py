@@ -14,6 +14,7 @@ from lab.spdk import SpdkError
 from lab.stacks import Stacks
 from lab.state import replace_by_copy, replace_by_stranger
 from lab.target import KIB, MIB
+from lab.volumes import Pool
 from lab.xts import add_key
 
 PARSE_ERROR, INVALID_PARAMS = -32700, -32602
@@ -356,3 +357,97 @@ def test_check_finds_mistakes_and_believes_in_drives(lab):
         result = check(*calls)
         assert result.returncode == 1
         assert words in result.stdout + result.stderr
+
+
+def test_an_upgrade_carries_the_devices_their_claims_and_the_key(machine):
+    _, data = build_tower(machine)
+    grown = machine.make_file("C")
+    machine.make_file("D")
+    machine.make_raid("C", "D", name="Chain", level="concat")
+    chained = fill(machine, machine.add("Chain"))
+    grow(grown, MIB)
+    machine.rpc("bdev_aio_rescan", name="C")
+    disks, bdevs, configuration = (
+        [machine.disk(1), machine.disk(2)],
+        machine.bdevs(),
+        machine.configuration(),
+    )
+    key = machine.folder / "key.key"
+    key.rename(f"{key}.away")
+
+    for _ in range(2):
+        machine.daemon.upgrade()
+        assert (machine.bdevs(), machine.configuration()) == (bdevs, configuration)
+        assert [disk.read() for disk in disks] == [data, chained]
+        data = os.urandom(len(data))
+        disks[0].write(0, data)
+    assert "in use by bdev Raid" in machine.refusal("bdev_aio_delete", name="A").message
+    machine.rpc("bdev_split_delete", base_bdev="Safe")
+    machine.rpc("bdev_crypto_delete", name="Safe")
+    machine.rpc("bdev_crypto_create", name="Safe", base_bdev_name="Raid", key_name="key")
+    assert machine.disk(machine.add("Safe")).read(len(data), len(data)) == data
+
+
+def test_what_is_pending_stays_so_across_an_upgrade(machine):
+    file, data = build_tower(machine)
+    machine.kill()
+    file.rename(f"{file}.away")
+    machine.restart()
+    pending = machine.pending()
+    machine.daemon.upgrade()
+    assert machine.pending() == pending
+    os.rename(f"{file}.away", file)
+    wait_until(lambda: not machine.pending(), "the devices to return")
+    assert machine.disk(1).read() == data
+
+
+def test_members_of_a_set_with_spdks_superblock_are_left_alone(machine):
+    first, second = machine.make_file("A"), machine.make_file("B")
+    marked = b"SPDKRAID".ljust(MIB, b"\0")
+    second.write_bytes(marked)
+    params = {"name": "Raid", "raid_level": "0", "strip_size_kb": 4, "base_bdevs": ["A", "B"]}
+    assert (
+        "bdev B has SPDK's RAID superblock" in machine.refusal("bdev_raid_create", **params).message
+    )
+    assert not any(each["claimed"] for each in machine.bdevs().values())
+
+    second.write_bytes(bytes(MIB))
+    machine.make_raid("A", "B")
+    machine.disk(machine.add("Raid")).write(0, marked[:512])
+    machine.restart()
+    assert first.read_bytes() == marked
+    assert not machine.pending(), "what a host has written is only data"
+
+
+def test_a_store_lies_on_a_stack_and_a_stack_on_its_volume(machine):
+    """The store shows at the start of each device below it too, which must not be taken for it."""
+    first = machine.make_file("A", 16 * MIB)
+    machine.make_file("B", 16 * MIB)
+    add_key(machine.rpc, machine.folder)
+    add_key(machine.rpc, machine.folder, "other")
+    machine.make_raid("A", "B", strip=64)
+    machine.rpc("bdev_split_create", base_bdev="Raid", split_count=2)
+    pool = Pool(machine.rpc).make_on("Raidp0")
+    pool.create("data", mib=1)
+    machine.rpc("bdev_crypto_create", name="Safe", base_bdev_name="pool/data", key_name="key")
+    data = fill(machine, machine.add("Safe"))
+    assert "in use by bdev Safe" in machine.refusal("bdev_lvol_delete", name="pool/data").message
+    pool.snapshot("data", "then")
+    pool.clone("then", "copy")
+    machine.rpc("bdev_lvol_rename", old_name="pool/data", new_name="renamed")
+    pool.call("resize", "renamed", size_in_mib=2)
+
+    machine.kill()
+    first.rename(f"{first}.away")
+    machine.restart()
+    assert "Safe" in machine.pending()
+    os.rename(f"{first}.away", first)
+    wait_until(lambda: not machine.pending(), "the devices to return")
+    machine.restart()
+    machine.daemon.upgrade()
+    assert machine.disk(1).read() == data + bytes(MIB)
+
+    copy = {"name": "Copy", "base_bdev_name": "pool/copy"}
+    assert "another key" in machine.refusal("bdev_crypto_create", **copy, key_name="other").message
+    machine.rpc("bdev_crypto_create", **copy, key_name="key")
+    assert machine.disk(machine.add("Copy")).read() == data

@@ -84,7 +84,9 @@ static bool load_totals(io_counters_slot *slot, struct parcel_node *saved)
 
 		if (!parcel_exists(&kind) && !totals.throttled_commands)
 			continue;
-		if (!*slot && !(*slot = cache_lines_alloc_zeroed(sizeof(struct io_counters))))
+		if (*slot == NULL)
+			*slot = cache_lines_alloc_zeroed(sizeof(struct io_counters));
+		if (*slot == NULL)
 			return false;
 		load_kind(*slot, i, &kind);
 	}

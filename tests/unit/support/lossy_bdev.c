@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #define NOT_YET UINT64_MAX
+#define MAX_MISSED_TURNS 100
 
 struct allocation {
 	struct list in_device;
@@ -25,6 +26,7 @@ struct command {
 	struct list in_device;
 	struct bdev_io *io;
 	uint64_t submitted_at;
+	unsigned turns_to_miss;
 	bool is_carried_out;
 	nvme_status_t status;
 	struct cached_write *write; /* once it is carried out, if it changes blocks */
@@ -231,7 +233,7 @@ static void complete(struct lossy_bdev *lossy, struct command *command)
 	bdev_io_complete(io, status);
 }
 
-/* Half of the time it takes the newest, so that an old one may be overtaken by many. */
+/* It favours the newest, and some miss their turns, so that one may be overtaken by many. */
 bool lossy_bdev_step(struct lossy_bdev *lossy)
 {
 	if (!lossy->command_count)
@@ -247,7 +249,9 @@ bool lossy_bdev_step(struct lossy_bdev *lossy)
 
 	struct command *command = container_of(node, struct command, in_device);
 
-	if (command->is_carried_out)
+	if (command->turns_to_miss)
+		command->turns_to_miss--;
+	else if (command->is_carried_out)
 		complete(lossy, command);
 	else
 		carry_out(lossy, command);
@@ -274,6 +278,8 @@ static void lossy_submit(struct bdev_thread *thread, struct bdev_io *io)
 				       set->dma_size - bdev_io_size(io));
 	}
 	*command = (struct command){.io = io, .submitted_at = ++lossy->clock};
+	if (chance_one_in(&lossy->chance, 8))
+		command->turns_to_miss = chance_below(&lossy->chance, MAX_MISSED_TURNS);
 	list_append(&lossy->commands, &command->in_device);
 	lossy->command_count++;
 }

@@ -51,7 +51,7 @@ struct lossy_bdev {
 /* Close it with bdev_close(), or add it to a set. It may have I/O then, which never completes. */
 struct lossy_bdev *lossy_bdev_create(const struct lossy_options *options);
 
-/* Carries out, or completes, any one I/O. Returns false if there is none. */
+/* Carries out, completes or puts off any one I/O. Returns false if there is none. */
 bool lossy_bdev_step(struct lossy_bdev *lossy);
 
 /*

@@ -116,20 +116,49 @@ int64_t model_read_value(const struct volume_model *model, const uint8_t *bytes,
 
 void block_set(struct model_block *block, uint32_t value)
 {
-	block->count = 0;
-	block_add(block, value);
+	block->count = 1;
+	block->values[0] = (struct model_value){.value = value};
 }
 
-void block_add(struct model_block *block, uint32_t value)
+/* Adds it if need be. */
+static struct model_value *find_value(struct model_block *block, uint32_t value)
 {
-	unsigned index = 0;
+	for (unsigned i = 0; i < block->count; i++)
+		if (block->values[i].value == value)
+			return &block->values[i];
+	assert(block->count < MODEL_MAX_VALUES);
+	block->values[block->count] = (struct model_value){.value = value};
+	return &block->values[block->count++];
+}
 
-	while (index < block->count && block->values[index].value != value)
-		index++;
-	assert(index < MODEL_MAX_VALUES);
-	block->count = MAX(block->count, index + 1);
-	block->values[index].value = value;
-	block->values[index].superseded_at = 0;
+void block_begin(struct model_block *block, uint32_t value)
+{
+	struct model_value *found = find_value(block, value);
+
+	found->superseded_at = 0;
+	found->in_flight++;
+}
+
+void block_end(struct model_block *block, uint32_t value, uint32_t now)
+{
+	struct model_value *found = find_value(block, value);
+
+	found->in_flight--;
+	found->ended_at = now;
+}
+
+void block_supersede(struct model_block *block, uint32_t began_at, uint32_t now, bool is_durable)
+{
+	for (unsigned i = block->count; i-- > 0;) {
+		struct model_value *each = &block->values[i];
+
+		if (each->in_flight || each->ended_at >= began_at)
+			continue;
+		if (is_durable)
+			*each = block->values[--block->count];
+		else if (!each->superseded_at)
+			each->superseded_at = now;
+	}
 }
 
 bool block_may_hold(const struct model_block *block, int64_t value, bool may_have_lost_cache)
@@ -140,9 +169,10 @@ bool block_may_hold(const struct model_block *block, int64_t value, bool may_hav
 	return false;
 }
 
-void block_supersede(struct model_block *block, uint32_t value, uint32_t now)
+void block_settle_on(struct model_block *block, uint32_t value, uint32_t now)
 {
 	for (unsigned i = 0; i < block->count; i++) {
+		block->values[i].in_flight = 0;
 		if (block->values[i].value == value)
 			block->values[i].superseded_at = 0;
 		else if (!block->values[i].superseded_at)

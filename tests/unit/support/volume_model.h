@@ -18,9 +18,10 @@
 
 struct model_block {
 	unsigned count;
-	struct {
+	struct model_value {
 		uint32_t value;
-		uint32_t superseded_at; /* or 0 */
+		uint32_t superseded_at;	      /* or 0 */
+		uint32_t in_flight, ended_at; /* of the writes that have this value */
 	} values[MODEL_MAX_VALUES];
 };
 
@@ -72,11 +73,16 @@ void model_fill(const struct volume_model *model, uint8_t *bytes, uint32_t block
 int64_t model_read_value(const struct volume_model *model, const uint8_t *bytes, uint32_t block);
 
 void block_set(struct model_block *block, uint32_t value);
-void block_add(struct model_block *block, uint32_t value);
+
+/* A write begins and ends. An acknowledged one supersedes those that ended before it began. */
+void block_begin(struct model_block *block, uint32_t value);
+void block_end(struct model_block *block, uint32_t value, uint32_t now);
+void block_supersede(struct model_block *block, uint32_t began_at, uint32_t now, bool is_durable);
+
 bool block_may_hold(const struct model_block *block, int64_t value, bool may_have_lost_cache);
 
-/* The block is known to hold `value`, which it lists: it was acknowledged, or has been read. */
-void block_supersede(struct model_block *block, uint32_t value, uint32_t now);
+/* A new daemon has read `value`, which the block lists. */
+void block_settle_on(struct model_block *block, uint32_t value, uint32_t now);
 
 /* What had been acknowledged by then is durable. */
 void block_flush(struct model_block *block, uint32_t time);

@@ -60,7 +60,7 @@ static void check_read(struct world *world, int index, uint32_t first, uint32_t 
 		if (lesson == LEARNS_DURABLE)
 			block_set(block, value);
 		else if (lesson == LEARNS_CURRENT)
-			block_supersede(block, value, now);
+			block_settle_on(block, value, now);
 	}
 }
 
@@ -99,20 +99,20 @@ static void check_failure(struct world *world, const struct world_io *own)
 	world->refused_writes++;
 }
 
-static void acknowledge_change(struct world *world, const struct world_io *own)
+static void end_change(struct world *world, const struct world_io *own)
 {
 	const struct bdev_io *io = &own->io;
 	uint32_t now = ++world->model->clock;
+	bool is_certain = !io->status && (!own->is_in_doubt || io->force_unit_access) &&
+			  (io->operation != BDEV_DEALLOCATE || io->bdev->deallocated_reads_zeros);
 
-	if ((own->is_in_doubt && !io->force_unit_access) ||
-	    (io->operation == BDEV_DEALLOCATE && !io->bdev->deallocated_reads_zeros))
-		return;
 	for (uint32_t at = own->first; at < own->first + own->count; at++) {
 		struct model_block *block = &world->model->blocks[own->volume][at];
 
-		block_supersede(block, own->value, now);
-		if (io->force_unit_access || !io->bdev->has_write_cache)
-			block_flush(block, now);
+		block_end(block, own->value, now);
+		if (is_certain)
+			block_supersede(block, own->began_at, now,
+					io->force_unit_access || !io->bdev->has_write_cache);
 	}
 }
 
@@ -124,6 +124,8 @@ static void end_io(struct bdev_io *io)
 	world_require(world, own->is_busy, "an I/O completed twice");
 	own->is_busy = false;
 	world->busy_count--;
+	if (io->operation != BDEV_READ && io->operation != BDEV_FLUSH)
+		end_change(world, own);
 	if (io->status) {
 		check_failure(world, own);
 	} else if (io->operation == BDEV_READ) {
@@ -133,8 +135,6 @@ static void end_io(struct bdev_io *io)
 	} else if (io->operation == BDEV_FLUSH) {
 		for (uint32_t at = 0; at < model_max_blocks(world->model); at++)
 			block_flush(&world->model->blocks[own->volume][at], own->began_at);
-	} else {
-		acknowledge_change(world, own);
 	}
 }
 
@@ -145,7 +145,11 @@ static void choose_range(struct world *world, struct world_io *own)
 	uint32_t limit = world->io_limits[own->volume], group = model_group_blocks(world->model);
 	uint32_t most = chance_one_in(&world->chance, 6) ? group / unit : 3;
 
+	const struct world_io *other = &world->ios[chance_below(&world->chance, WORLD_IOS)];
+
 	own->first = chance_below(&world->chance, howmany(limit, unit)) * unit;
+	if (other != own && other->first < limit && chance_one_in(&world->chance, 2))
+		own->first = other->first / unit * unit;
 	limit = MIN(limit, (own->first / group + 1) * group);
 
 	uint32_t count = (1 + chance_below(&world->chance, most)) * unit;
@@ -153,11 +157,12 @@ static void choose_range(struct world *world, struct world_io *own)
 	own->count = MIN(count, limit - own->first);
 }
 
-/* Hosts order the I/O to one block themselves, though not to one cluster. */
-static bool may_start(const struct world *world, const struct world_io *own)
+/* Writes to one block may race, and any of them may win. A read races with none. */
+static bool may_start(const struct world *world, const struct world_io *own, bool is_read)
 {
 	for (const struct world_io *other = world->ios; other < world->ios + WORLD_IOS; other++)
 		if (other->is_busy && other->volume == own->volume &&
+		    (is_read || other->io.operation == BDEV_READ) &&
 		    other->first < own->first + own->count &&
 		    own->first < other->first + other->count)
 			return false;
@@ -188,9 +193,9 @@ static void note_change(struct world *world, struct world_io *own)
 	for (uint32_t i = 0; i < own->count; i++) {
 		model_fill(model, (uint8_t *)own->io.buffer + (size_t)i * model->block_size,
 			   own->first + i, own->value);
-		block_add(&model->blocks[own->volume][own->first + i], own->value);
+		block_begin(&model->blocks[own->volume][own->first + i], own->value);
 		if (own->volume == world->snapshot_source)
-			block_add(&model->blocks[world->snapshot][own->first + i], own->value);
+			block_begin(&model->blocks[world->snapshot][own->first + i], own->value);
 	}
 }
 
@@ -221,7 +226,7 @@ static void start_any_io(struct world *world)
 		.world = world, .volume = index, .began_at = ++world->model->clock};
 	if (operation != BDEV_FLUSH)
 		choose_range(world, own);
-	if (!may_start(world, own))
+	if (!may_start(world, own, operation == BDEV_READ))
 		return;
 	own->io = (struct bdev_io){
 		.operation = operation,

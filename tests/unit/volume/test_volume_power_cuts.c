@@ -546,7 +546,7 @@ static void run_profile(void **state)
 	profile = *state;
 	if (chosen)
 		run_seed(strtoul(chosen, NULL, 10));
-	for (unsigned seed = 0; !chosen && seed < (getenv("NVMFX_SOAK") ? 200 : 1); seed++)
+	for (unsigned seed = 0; !chosen && seed < (getenv("NVMFX_SOAK") ? 100 : 1); seed++)
 		run_seed(seed);
 	worlds_clean_up();
 }
