@@ -99,6 +99,17 @@ bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form)
 		!bdev->drive_nsid);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+bool save_can_name(const struct bdev *bdev)
+{
+	if (volume_of(bdev) && bdev->retention != BDEV_KEEPS_DATA)
+		return false;
+	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
+		if (!save_can_name(bdev->stack->bases[i]))
+			return false;
+	return true;
+}
+
 void save_describe_rate_limits(const struct bdev *bdev, json_object *calls)
 {
 	static const uint64_t none[BDEV_LIMIT_COUNT];
@@ -255,6 +266,8 @@ void save_describe_subsystem(const struct target_subsystem *subsystem, enum save
 	for (const struct target_namespace *namespace =
 		     target_subsystem_next_namespace(subsystem, 0);
 	     namespace; namespace = target_subsystem_next_namespace(subsystem, namespace->nsid)) {
+		if (form == SAVE_FOR_FILE && !save_can_name(namespace->bdev))
+			continue;
 		describe_namespace(namespace, form,
 				   add_subsystem_call(calls, "nvmf_subsystem_add_ns", subsystem));
 		describe_viewers(subsystem, namespace, NULL, calls);

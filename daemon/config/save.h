@@ -69,3 +69,6 @@ int save_describe_target(struct rpc_service *service, json_object *calls, struct
 
 /* Whether the call that makes the device names its UUID. */
 bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form);
+
+/* False for a volume of a RAM disk, or a device on one: no file can make it again. */
+bool save_can_name(const struct bdev *bdev);

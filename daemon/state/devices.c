@@ -110,7 +110,7 @@ static int describe_level(struct rpc_service *service, unsigned level, json_obje
 	int result = 0;
 
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(service->server)), in_set) {
-		if (bdev->is_leaving || saved_level(bdev) != level)
+		if (bdev->is_leaving || saved_level(bdev) != level || !save_can_name(bdev))
 			continue;
 		if (is_first_of_its_call(bdev, drives) &&
 		    describe_device(service, bdev, SAVE_FOR_FILE, calls, error) < 0)

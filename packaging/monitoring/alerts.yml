@@ -133,6 +133,33 @@ groups:
           summary: "{{ $labels.instance }} keeps closing connections for protocol errors"
           description: "The log names the peer and the error."
 
+  - name: nvmfxd-volumes
+    rules:
+      - alert: NvmfxdStoreFilling
+        expr: |
+          nvmfx_store_free_bytes < 0.2 * nvmfx_store_size_bytes
+          and nvmfx_store_free_bytes < nvmfx_store_demand_bytes
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Store {{ $labels.store }} of {{ $labels.instance }} is over 80% full"
+          description: "Its thin volumes can ask for more than is left. Delete volumes or snapshots, or grow it."
+
+      - alert: NvmfxdStoreFull
+        expr: increase(nvmfx_store_refused_writes_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Store {{ $labels.store }} of {{ $labels.instance }} is full, and writes fail"
+          description: "Delete volumes or snapshots, or grow it. `nvmfxd volume list` shows what each uses."
+
+      - alert: NvmfxdStoreFailed
+        expr: nvmfx_store_failed > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Store {{ $labels.store }} of {{ $labels.instance }} cannot write its metadata"
+          description: "Writes that need new space fail. The log has the cause."
+
   - name: nvmfxd-drives
     rules:
       - alert: NvmfxdDriveFailed

@@ -13,9 +13,10 @@ from lab import monitoring
 from lab.machine import SERVERS
 from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.requirements import require
+from lab.volumes import Pool
 
 PROMTOOL = SERVERS / "usr/bin/promtool"
-DISK, DRIVE = {"bdev": "Disk"}, {"drive": "0000:17:00.0"}
+DISK, STORE, DRIVE = {"bdev": "Disk"}, {"store": "pool"}, {"drive": "0000:17:00.0"}
 ERRORS = 'nvmfx_namespace_errors_total{bdev="Disk",operation="%s"}'
 READS = 'nvmfx_namespace_operations_total{bdev="Disk",operation="read"}'
 LATENCY = 'nvmfx_namespace_latency_seconds_bucket{bdev="Disk",operation="read",le="%s"}'
@@ -42,6 +43,11 @@ def latencies(percent_slow):
 
 def out_of(whole, part, *percents):
     return [{whole: rising(1000), part: rising(10 * percent)} for percent in percents]
+
+
+def store(percent_free, demand=500):
+    figures = {"size": 100, "free": percent_free, "demand": demand}
+    return {f'nvmfx_store_{name}_bytes{{store="pool"}}': steady(n) for name, n in figures.items()}
 
 
 # For each alert: its labels, series by the minute that make it fire, and some that must not.
@@ -77,6 +83,9 @@ CASES = {
     ),
     "DataCorrupted": gauge("nvmfx_data_digest_errors_total", {}, "0+0x25 1+0x4", steady(1)),
     "ProtocolErrors": gauge("nvmfx_pdu_errors_total", {}, rising(1), "0+0x25 1+0x4"),
+    "StoreFilling": (STORE, store(15), store(25), store(15, demand=10)),
+    "StoreFull": gauge("nvmfx_store_refused_writes_total", STORE, "0+0x27 9+0x2", steady(9)),
+    "StoreFailed": gauge("nvmfx_store_failed", STORE, steady(1), steady(0)),
     "DriveFailed": gauge("nvmfx_drive_failed", DRIVE, steady(1), steady(0)),
     "DriveWarning": gauge("nvmfx_drive_critical_warning", DRIVE, steady(4), steady(0)),
     "DriveMediaErrors": gauge("nvmfx_drive_media_errors_total", DRIVE, "3+0x25 4+0x4", steady(3)),
@@ -156,6 +165,8 @@ def test_throttled_time_and_all_else_that_they_name_is_exported(lab):
         reads = [target.queue.submit(volume.read(0, BLOCK)) for _ in range(3)]
         stuck = [target.await_stuck("rate_limit", read) for read in reads]
     waited = sum(target.log.expect_logged(each)["waited_us"]["rate_limit"] for each in stuck)
+    ram = target.rpc("bdev_malloc_create", num_blocks=1024, block_size=4096)
+    Pool(target.rpc).make_on(ram).create("one")
     metrics = Metrics.scrape(target.network.target)
     for group, labels in (("namespace", {"bdev": "Slow"}), ("host", {"host": HOST})):
         assert metrics(f"{group}_throttled_operations_total", **labels) == 3

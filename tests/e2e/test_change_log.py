@@ -70,7 +70,12 @@ def test_each_change_names_its_caller(daemon, bin_dir):
     names = [f"disk{number}" for number in range(30)]  # more than the log's rate limit
     for name in names:
         add_disk(daemon, name)
-    for query in ("bdev_get_bdevs", "nvmfx_get_config", "framework_wait_init", "bdev_set_options"):
+    for query in (
+        "bdev_get_bdevs",
+        "nvmfx_get_config",
+        "framework_wait_init",
+        "bdev_wait_for_examine",
+    ):
         daemon.rpc(query)
     line = 'bdev_null_create {{"name":"{0}","num_blocks":8,"block_size":512}} = "{0}"'
     assert changes(daemon) == [(os.getuid(), os.getpid(), line.format(name)) for name in names]

@@ -35,7 +35,7 @@ SPDK = [
     ('"num_blocks": 512', '"num_blocks": 1.5', "num_blocks", "whole number"),
     ('"block_size": 1024', '"block_size": 1000', "block size 1000"),
     ('"nsid": 5', '"nsid": 1', "subsystems[5].config[5][1]:", "NSID 1 is taken"),
-    ('"bdev_name": "Disk"', '"bdev_name": "lvs/lvol0"', "lvs/lvol0", "logical volumes"),
+    ('"bdev_name": "Disk"', '"bdev_name": "Diskp1"', "Diskp1", "GPT partitions"),
     ('"bdev_name": "Disk"', '"bdev_name": "Ram"', "a namespace already"),
     ("c41f7d02-6be9-4a38-8d57-e09b32a6f1c4", "5a3c9e17-08d4-4b6f-92e1-7fd0c4b8a265", "same UUID"),
     ("one.img", "missing.img", "missing.img", "No such file"),

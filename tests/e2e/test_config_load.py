@@ -32,7 +32,7 @@ def test_spdks_file_is_served(site):
     )
     assert daemon.rpc("nvmf_get_transports")[0]["max_queue_depth"] == 64
     assert daemon.rpc("nvmfx_get_policy")["policy"] == "dynamic"
-    assert daemon.stderr.count("bdev_set_options has no effect") == 1
+    assert daemon.stderr.count("no effect in nvmfxd: bdev_io_pool_size") == 1
     assert f"nvme connect -t tcp -a 127.0.0.1 -s {PORT} -n {BUILDS}\n" in daemon.stdout
 
 

@@ -326,7 +326,7 @@ def test_status_follows_a_flow_that_is_moved(lab):
     queue, volume, data = target.io_queue(controller), controller.volume(1), os.urandom(4096)
     queue.run(volume.write(0, data))
     status = target.daemon.status()
-    of_the_state = {"state_directory", "state_error", "pending", "failed_bdevs"}
+    of_the_state = {"state_directory", "state_error", "pending", "failed_bdevs", "stores"}
     assert set(status) - of_the_state == {
         "version",
         "pid",

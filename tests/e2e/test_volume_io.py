@@ -164,6 +164,7 @@ def test_every_call_under_verified_io(target):
         lambda: pool.clone("first", "copy"),
         lambda: pool.call("resize", "one", size_in_mib=12),
         lambda: pool.snapshot("one", "second"),
+        target.daemon.upgrade,
         lambda: pool.call("delete", "copy"),
         lambda: pool.call("decouple_parent", "one"),
         lambda: pool.call("delete", "second"),
@@ -175,7 +176,8 @@ def test_every_call_under_verified_io(target):
     ]
     for step in steps:
         step()
-        assert {flow["path"] for flow in load.advance()} == {target.path}
+        load.wait_for_all(path=target.path)
+        load.advance()
     load.finish()
     assert set(Pool(target.rpc, "tank").volumes()) == {"two", "third"}
 

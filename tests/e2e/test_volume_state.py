@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Which stores are found again, after kills, from files, and when their device was missing."""
 
+import contextlib
 import errno
 import json
 import os
 import shutil
+import sqlite3
 
 import pytest
 
@@ -202,8 +204,12 @@ def test_the_volumes_of_a_ram_disk_end_with_the_daemon(depot):
     ram.create("one")
     ram.export("one")
     depot.rpc("bdev_split_create", base_bdev=ram.create("two"), split_count=2)
+    depot.rpc("bdev_set_qos_limit", name="ram/one", rw_ios_per_sec=9000)
+    saved = depot.configuration()
     depot.restart()
     assert (depot.uuids(), depot.stores(), depot.pending()) == ({1: depot.uuid}, ["pool"], {})
+    depot.boot("--config", depot.write(saved), "--reset")
+    assert depot.uuids() == {1: depot.uuid}
 
 
 def test_a_stores_device_is_not_exported_or_deleted_by_accident(depot):
@@ -327,3 +333,77 @@ def test_a_store_on_a_raid_set_under_a_split_comes_back_from_pending(depot):
     depot.state = depot.folder / "second"
     depot.boot("--config", depot.write(saved))
     assert (wide.volumes()["one"]["uuid"], depot.get(nsid, len(DATA))) == (uuid, DATA)
+
+
+def test_each_change_of_a_store_outlasts_a_kill(depot):
+    def seen():
+        exports = depot.rpc("nvmfx_get_exports")
+        volumes = {volume["name"]: volume for volume in exports["volumes"]}
+        return volumes, exports["stores"], depot.configuration()
+
+    os.truncate(depot.image, 2 * STORE_SIZE)
+    depot.rpc("bdev_aio_rescan", name="Disk")
+    changes = [
+        ("grow_lvstore", {"lvs_name": "pool"}),
+        ("create", {"lvs_name": "pool", "lvol_name": "thick", "size_in_mib": 1}),
+        ("snapshot", {"lvol_name": "pool/one", "snapshot_name": "then"}),
+        ("clone", {"snapshot_name": "pool/then", "clone_name": "copy"}),
+        ("resize", {"name": "pool/copy", "size_in_mib": 2}),
+        ("decouple_parent", {"name": "pool/copy"}),
+        ("inflate", {"name": "pool/one"}),
+        ("set_read_only", {"name": "pool/one"}),
+        ("rename", {"old_name": "pool/one", "new_name": "two"}),
+        ("delete", {"name": "pool/then"}),
+        ("rename_lvstore", {"old_name": "pool", "new_name": "tank"}),
+        ("delete_lvstore", {"lvs_name": "tank"}),
+        ("create_lvstore", {"bdev_name": "Disk", "lvs_name": "new"}),
+    ]
+    before = seen()
+    for verb, params in changes:
+        depot.rpc(f"bdev_lvol_{verb}", **params)
+        after = seen()
+        depot.restart()
+        assert before != after == seen(), verb
+        before = after
+
+
+def test_what_served_before_there_were_records_counts_as_written(depot):
+    image = make_file(depot.folder / "tenant.img")
+    depot.open_image("Tenant", image)
+    forge_store(depot, export(depot, "Tenant"), STORE_SIZE)
+    depot.daemon.stop()
+    with contextlib.closing(sqlite3.connect(depot.state / "state.db")) as database, database:
+        assert database.execute("DELETE FROM records WHERE section = 'written_by_hosts'").rowcount
+    depot.restart()
+    assert (depot.stores(), len(depot.uuids())) == (["pool"], 2)
+
+
+def test_an_upgrade_keeps_stores_that_are_open_pending_or_empty(depot):
+    for name in ("Empty", "Away"):
+        depot.open_image(name, make_file(depot.folder / f"{name}.img"))
+    Pool(depot.rpc, "empty").make_on("Empty")
+    away = Pool(depot.rpc, "away").make_on("Away")
+    away.create("one")
+    depot.put(away.export("one"), DATA)
+    Pool(depot.rpc, "inner").make_on(depot.pool.create("outer", 32)).create("one")
+    depot.kill()
+    moved = (depot.folder / "Away.img").rename(depot.folder / "moved.img")
+    depot.restart()
+    depot.rpc("bdev_set_qos_limit", name="pool/one", rw_ios_per_sec=9000)
+    depot.pool.snapshot("one", "then")
+
+    def seen():
+        stores = {store["name"]: store["state"] for store in depot.daemon.status()["stores"]}
+        return stores, depot.pool.volumes(), depot.pending(), depot.configuration()
+
+    before = seen()
+    depot.daemon.upgrade()
+    assert seen() == before and "away/one" in depot.pending()
+    depot.pool.clone("then", "copy")
+    depot.put(depot.pool.export("copy"), DATA[:512], MIB)
+    Pool(depot.rpc, "empty").create("first")
+    moved.rename(depot.folder / "Away.img")
+    wait_until(lambda: not depot.pending(), "the volume")
+    depot.restart()
+    assert [depot.get(nsid, len(DATA)) for nsid in (1, 2, 3)] == [DATA] * 3
+    assert set(depot.stores()) == {"pool", "empty", "away", "inner"}
