@@ -7,6 +7,7 @@
 #include "daemon/methods/volumes/job.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/sequence.h"
+#include "nvme/parcel/parcel.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -227,7 +228,8 @@ static void examine(struct rpc_call *call, void *state)
 	struct bdev *bdev = rpc_find_bdev(call->service, search->name, &error);
 
 	/* A successor inherits the name, and must not touch a device yet. */
-	if (call->service->options->inherited)
+	if (!search->is_automatic && !call->service->caller &&
+	    parcel_exists(call->service->options->inherited))
 		bdev = NULL;
 	if (!search->is_automatic && bdev && volume_stores_is_held(bdev)) {
 		rpc_fail(call, -EBUSY,
