@@ -68,6 +68,29 @@ static inline void bdev_io_release(struct bdev_io *io)
 struct bdev_child *bdev_child_take(struct bdev_stack *stack, struct bdev_thread *thread,
 				   struct bdev_io *parent, size_t buffer_size);
 
+/*
+ * A shortcut for a read or write that needs one child for all of it, in a stack whose children
+ * never have buffers. The child keeps its last `done`; the caller sets its range and passes it to
+ * bdev_submit(). NULL means: use bdev_child_take().
+ */
+static inline struct bdev_child *
+bdev_child_reuse(struct bdev_stack *stack, const struct bdev_thread *thread, struct bdev_io *parent)
+{
+	struct bdev_children *children = &stack->children[thread->index];
+	struct bdev_child *child = children->free;
+
+	if (unlikely(!child || !list_is_empty(&children->channel.waiting)))
+		return NULL;
+	children->free = child->next_free;
+	child->parent = parent;
+	child->io.operation = parent->operation;
+	child->io.force_unit_access = parent->force_unit_access;
+	child->io.may_omit_zeros = parent->may_omit_zeros && parent->operation == BDEV_READ;
+	child->io.buffer = parent->buffer;
+	bdev_io_hold(parent);
+	return child;
+}
+
 /* Has the parent wait in the same way for a later poll, so that long work goes in steps. */
 void bdev_child_yield(struct bdev_stack *stack, struct bdev_thread *thread, struct bdev_io *parent);
 

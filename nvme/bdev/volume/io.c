@@ -23,7 +23,7 @@ enum access {
 	ACCESS_WRITE,
 };
 
-static void volume_submit(struct bdev_thread *thread, struct bdev_io *io);
+static void submit_rest(struct bdev_thread *thread, struct bdev_io *io);
 
 static uint32_t index_of(uint64_t offset)
 {
@@ -44,7 +44,7 @@ static ALWAYS_INLINE uint64_t look_up(const struct volume *volume, uint64_t offs
 	return slot & SLOT_SHARED ? entry & ~entry_make(0, 0, ALL_GRANULES) : entry;
 }
 
-static ALWAYS_INLINE unsigned granules_for(uint64_t entry, enum access access)
+static unsigned granules_for(uint64_t entry, enum access access)
 {
 	if (access == ACCESS_HOLE)
 		return ~entry_present(entry) & ALL_GRANULES;
@@ -52,8 +52,7 @@ static ALWAYS_INLINE unsigned granules_for(uint64_t entry, enum access access)
 }
 
 /* How many of the next bytes allow the access and, unless they are holes, follow one another. */
-static ALWAYS_INLINE uint64_t measure_run(const struct io_rest *rest, uint64_t entry,
-					  enum access access)
+static uint64_t measure_run(const struct io_rest *rest, uint64_t entry, enum access access)
 {
 	uint64_t end = rest->offset + rest->size, at = rest->offset & ~(GRANULE_SIZE - 1);
 
@@ -73,7 +72,7 @@ static ALWAYS_INLINE uint64_t measure_run(const struct io_rest *rest, uint64_t e
 	return at > rest->offset ? at - rest->offset : 0;
 }
 
-static ALWAYS_INLINE void advance(const struct io_rest *rest, uint64_t size)
+static void advance(const struct io_rest *rest, uint64_t size)
 {
 	rest->io->progress += size >> rest->volume->store->block_shift;
 }
@@ -96,7 +95,7 @@ static void end_child(struct bdev_io *io)
 
 /* Each function from here on that returns a bool says whether to go on with the rest at once. */
 
-static ALWAYS_INLINE bool pass_to_base(const struct io_rest *rest, uint64_t entry, uint64_t size)
+static bool pass_to_base(const struct io_rest *rest, uint64_t entry, uint64_t size)
 {
 	struct volume_store *store = rest->volume->store;
 	struct bdev_child *child = bdev_child_take(&store->stack, rest->thread, rest->io, 0);
@@ -127,7 +126,7 @@ static void end_piece(struct message *message)
 	bdev_io_hold(parent);
 	end_child(&child->io);
 	if (must_go_on)
-		volume_submit(thread, parent);
+		submit_rest(thread, parent);
 	bdev_io_release(parent);
 }
 
@@ -206,7 +205,7 @@ static bool read_without_base(const struct io_rest *rest, uint64_t entry)
 	return true;
 }
 
-static ALWAYS_INLINE bool read_next(const struct io_rest *rest)
+static bool read_next(const struct io_rest *rest)
 {
 	uint64_t entry = look_up(rest->volume, rest->offset);
 	uint64_t size = measure_run(rest, entry, ACCESS_READ);
@@ -225,7 +224,7 @@ static bool write_at_home(const struct io_rest *rest, uint64_t entry)
 				 (may_be_shared && size < CLUSTER_SIZE));
 }
 
-static ALWAYS_INLINE bool write_next(const struct io_rest *rest)
+static bool write_next(const struct io_rest *rest)
 {
 	uint64_t entry = look_up(rest->volume, rest->offset);
 	uint64_t size = measure_run(rest, entry, ACCESS_WRITE);
@@ -270,7 +269,7 @@ static bool pass_gate(const struct io_rest *rest)
 	return gate == GATE_OPEN;
 }
 
-static ALWAYS_INLINE bool start_next(struct io_rest *rest, unsigned *clears)
+static bool start_next(struct io_rest *rest, unsigned *clears)
 {
 	struct bdev_io *io = rest->io;
 	unsigned shift = rest->volume->store->block_shift;
@@ -290,7 +289,7 @@ static ALWAYS_INLINE bool start_next(struct io_rest *rest, unsigned *clears)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a piece ends only in a later poll. */
-static void volume_submit(struct bdev_thread *thread, struct bdev_io *io)
+static __attribute__((noinline)) void submit_rest(struct bdev_thread *thread, struct bdev_io *io)
 {
 	struct io_rest rest = {
 		.volume = container_of(io->bdev, struct volume, bdev), .thread = thread, .io = io};
@@ -306,6 +305,37 @@ static void volume_submit(struct bdev_thread *thread, struct bdev_io *io)
 	bdev_io_release(io);
 }
 
+/* The common case is a read or a plain overwrite within one cluster. */
+static void volume_submit(struct bdev_thread *thread, struct bdev_io *io)
+{
+	struct volume *volume = container_of(io->bdev, struct volume, bdev);
+	struct volume_store *store = volume->store;
+	uint64_t offset = io->first_block << store->block_shift;
+	uint64_t size = io->block_count << store->block_shift;
+	uint32_t start = within_cluster(offset);
+	bool is_read = io->operation == BDEV_READ;
+	struct bdev_child *child = NULL;
+	uint64_t entry = 0;
+
+	if (likely((is_read || (io->operation == BDEV_WRITE && !io->force_unit_access &&
+				volume->gate == GATE_OPEN)) &&
+		   start + size <= CLUSTER_SIZE && offset + size <= volume->size &&
+		   !io->progress)) {
+		entry = look_up(volume, offset);
+		if (likely(!(granules_touched(start, start + size) &
+			     ~(is_read ? entry_readable(entry) : entry_writable(entry)))))
+			child = bdev_child_reuse(&store->stack, thread, io);
+	}
+	if (unlikely(!child)) {
+		submit_rest(thread, io);
+		return;
+	}
+	container_of(child, struct volume_child, core)->volume = volume;
+	child->io.first_block = (cluster_offset(entry_cluster(entry)) + start) >> store->base_shift;
+	child->io.block_count = size >> store->base_shift;
+	bdev_submit(thread, store->base, &child->io);
+}
+
 void volume_retry_held(struct volume_store *store, struct bdev_thread *thread)
 {
 	struct list held;
@@ -317,7 +347,7 @@ void volume_retry_held(struct volume_store *store, struct bdev_thread *thread)
 
 		if (!io->status)
 			io->status = bdev_io_recheck(io);
-		volume_submit(thread, io);
+		submit_rest(thread, io);
 		bdev_io_release(io);
 	}
 }

@@ -90,7 +90,7 @@ static int read_extents(struct volume *volume, struct checkpoint_reader *reader,
 {
 	uint32_t clusters = superblock_clusters(&volume->store->super), leaf_index = 0;
 	struct map_leaf *leaf = NULL;
-	struct disk_extent extent;
+	struct disk_extent extent = {0};
 
 	while (take(reader, &extent, sizeof(extent), error) == 0) {
 		if (!extent.count)
@@ -119,7 +119,7 @@ int replay_checkpoint(struct volume_store *store, struct checkpoint_source *sour
 {
 	struct checkpoint_reader reader = {
 		.source = source, .left = store->super.checkpoint_bytes, .checksum = store->salt};
-	struct disk_volume disk;
+	struct disk_volume disk = {0};
 
 	while (reader.left || reader.at < reader.end) {
 		if (take(&reader, &disk, sizeof(disk), error) < 0)

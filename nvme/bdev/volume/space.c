@@ -183,7 +183,7 @@ static unsigned sweep_leaf(struct volume_store *store, const struct map_sweep *s
 		release_entries(store, deleted, former, inherited, heir);
 	if (store->space.is_counted && child)
 		rebase_entries(&store->space, child, heir, former, inherited);
-	if (deleted && heir == former) {
+	if (deleted && child && heir == former) {
 		deleted->directory->slots[index] |= SLOT_SHARED;
 		child->directory->slots[index] = (uintptr_t)heir;
 	}

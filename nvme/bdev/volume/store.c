@@ -14,7 +14,6 @@
 #define STORE_DMA_SIZE (256 * KIB)
 #define CHILDREN 1024 /* on each worker */
 #define PIECES 256
-#define MIN_DEVICE_SIZE MIB
 
 static_assert(JOURNAL_MEMORY + CHECKPOINT_BUFFER_SIZE <= STORE_DMA_SIZE, "both must fit");
 
@@ -350,9 +349,8 @@ static int check_new_base(const struct bdev *base, struct error *error)
 	if (base->retention == BDEV_STORES_NOTHING)
 		return error_set(error, -EINVAL,
 				 "it stores nothing; use a RAM disk, file or drive");
-	if (base_size(base) < MIN_DEVICE_SIZE)
-		return error_set(error, -ENOSPC, "a volume store needs at least %zu MiB",
-				 MIN_DEVICE_SIZE / MIB);
+	if (base_size(base) < MIB)
+		return error_set(error, -ENOSPC, "a volume store needs at least 1 MiB");
 	return check_base(base, GRANULE_SIZE, error);
 }
 

@@ -163,7 +163,7 @@ static struct volume_store *find_store(struct bdev_set *set, struct parcel_node 
 static int adopt_store(struct bdev_set *set, struct parcel_node *described, struct error *error)
 {
 	struct bdev *base = find_base(set, described);
-	struct disk_superblock super;
+	struct disk_superblock super = {0};
 
 	if (!base)
 		return refuse_parcel(error);
@@ -235,7 +235,7 @@ static int load_unsettled(struct volume_store *store, struct parcel_node *saved,
 static int load_store(struct volume_store *store, struct parcel_node *saved, struct error *error)
 {
 	struct store_handover *handover = store ? store->handover : NULL;
-	struct disk_superblock super;
+	struct disk_superblock super = {0};
 
 	if (!handover)
 		return error_set(error, -ESTALE, "it was opened meanwhile; try again");
@@ -252,7 +252,9 @@ static int load_store(struct volume_store *store, struct parcel_node *saved, str
 		return error_set(error, -ESTALE, "it was changed meanwhile; try again");
 	store->super = super;
 	store->last_generation = super.generation;
-	store->base_resets = bdev_count_resets(store->base);
+	/* The old daemon has watched a drive until now. A remote association is our own. */
+	if (!store->base->is_remote)
+		store->base_resets = bdev_count_resets(store->base);
 	store->space.next_allocation = parcel_get_at_most(saved, "next_allocation", MAX_CLUSTERS);
 	counter_add(&store->space.refused_writes, parcel_get_number(saved, "refused_writes"));
 	journal_assume_durable(store, parcel_get_at_most(saved, "settled", store->journal.sealed));
