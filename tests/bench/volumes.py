@@ -4,9 +4,7 @@
 import argparse
 import contextlib
 import os
-import random
 import re
-import socket
 import statistics
 import tempfile
 import time
@@ -14,10 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lab import NQN, PORT, Lab, RpcError, wait_until
+from lab import NQN, Lab, RpcError, wait_until
 from lab.access import listen_address
-from lab.nvme.controller import Controller
-from lab.nvme.queue import Queue
 from lab.perf import transport_id
 from lab.process import Process
 from lab.rpc import RpcClient
@@ -105,10 +101,8 @@ class Server:
         where = f"{transport_id(self.address)} ns:{nsid}"
         return float(self.network.host.run(*program, where, stride, count).stdout)
 
-    def dial(self) -> Queue:
-        stream = self.lab.enter_context(self.network.host.socket(socket.AF_INET))
-        stream.connect((self.address, PORT))
-        return Queue(stream)
+    def count_writes(self, name: str) -> int:
+        return int(self.rpc("bdev_get_iostat", names=[name])["bdevs"][0]["num_write_ops"])
 
     def read_proc(self, file: str, field: str) -> int:
         text = Path(f"/proc/{self.process.pid}/{file}").read_text()
@@ -128,11 +122,8 @@ def to_bare(options: Options, volume: Callable[[], float], bare: Callable[[], fl
 
 def make_chain(server: Server, nsid: int) -> None:
     """Each snapshot gets a cluster of its own, so reads end at every depth."""
-    controller = Controller(server.dial, NQN).connect().enable()
-    queue, volume = controller.io_queue(), controller.volume(nsid)
     for number in range(server.options.snapshots):
-        offset = random.randrange(0, volume.size, BLOCK)
-        queue.run(volume.write(offset, os.urandom(BLOCK)))
+        server.first_writes(nsid, BLOCK, 1)
         server.rpc("bdev_lvol_snapshot", lvol_name="store/full", snapshot_name=f"layer{number}")
 
 
@@ -244,12 +235,8 @@ def longest_write(server: Server, nsid: int, snapshot: str | None) -> float:
     load = server.start_load(
         nsid, "--working-set", "1M", workload="randwrite", depth=1, seconds=600
     )
-    done = server.rpc("bdev_get_iostat", name="store/large")["bdevs"][0]["num_write_ops"]
-    wait_until(
-        lambda: server.rpc("bdev_get_iostat", name="store/large")["bdevs"][0]["num_write_ops"]
-        > done + 1,
-        "the load to run",
-    )
+    done = server.count_writes("store/large")
+    wait_until(lambda: server.count_writes("store/large") > done + 1, "the load to run")
     if snapshot:
         server.rpc("bdev_lvol_snapshot", lvol_name="store/large", snapshot_name=snapshot)
     time.sleep(server.options.seconds)
