@@ -141,7 +141,7 @@ static void say_made(const struct verb *verb, json_object *row)
 /* For a method whose result is the UUID of a new volume. */
 static int make(struct verb *verb, const char *method, json_object *params, struct error *error)
 {
-	json_object *uuid;
+	json_object *uuid = NULL;
 
 	if (volume_call(verb, method, params, &uuid, error) < 0)
 		return error->code;
