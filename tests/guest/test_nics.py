@@ -145,6 +145,25 @@ def test_an_upgrade_disturbs_neither_the_link_nor_other_traffic(rig, port):
     assert port.settings() == before
 
 
+@on(IGB, in_soak=[VIRTIO_NET])
+def test_queues_that_cannot_be_handed_over_are_bound_again_under_the_program(rig, port, module_lab):
+    """As before Linux 6.4. Here the limit on a file's size keeps the frames out of a memfd."""
+    program = module_lab.directory() / "nvmfxd"
+    program.write_text(f'#!/bin/sh\nexec prlimit --fsize={20 * MIB} {rig.program} "$@"\n')
+    program.chmod(0o755)
+    port.plug()
+    target = Target(port.guest, program, "--cores=0,1", "--ns=ram:16M")
+    rig.callback(target.close)
+    port.await_traffic()
+    carrier_changes = port.shell("cat /sys/class/net/target0/carrier_changes")
+    with FioLoad(target, rig.connect("--nr-io-queues=2").disk) as load:
+        load.advance_on("xdp")
+        upgrade(rig)
+        load.advance_on("xdp")
+    assert "binding its queues again" in target.log and port.zero_copy_queues() == {0, 1}
+    assert port.shell("cat /sys/class/net/target0/carrier_changes") == carrier_changes
+
+
 def placed_memory(target):
     """(node, bytes, is a drive's queue) of each mapping that prefers a node, and must be on it."""
     placed = []

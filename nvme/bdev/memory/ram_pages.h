@@ -50,6 +50,7 @@ static inline bool ram_pages_exist_at(const struct ram_pages *pages, uint64_t of
 				    memory_order_relaxed);
 }
 
+/* NOLINTNEXTLINE(misc-redundant-expression): they are equal only by chance. */
 static_assert(BDEV_MAX_IO_SIZE <= RAM_EXTENT_SIZE, "an I/O lies in at most two extents");
 
 static inline void ram_pages_read(const struct ram_pages *pages, void *to, uint64_t start,
