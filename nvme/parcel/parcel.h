@@ -88,9 +88,11 @@ int parcel_take_fd(struct parcel_node *node, const char *name);
 struct parcel_node parcel_next_group(const struct parcel_node *node, const char *name,
 				     const struct parcel_node *previous);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared. */
 #define parcel_for_each(each, node, name)                                                          \
 	for (struct parcel_node each = parcel_next_group(node, name, NULL); each.start;            \
 	     each = parcel_next_group(node, name, &each))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Tables, so that a struct's plain members are listed once for both directions. */
 

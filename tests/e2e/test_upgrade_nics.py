@@ -15,8 +15,10 @@ from test_tuning import ORIGINAL, SETTINGS, TUNED, settings
 from lab import PORT, require_kernel, wait_until
 from lab.dying_successor import upgrade_after_deaths
 from lab.shim import build_shim, preloaded
+from lab.soak import repeat
 from lab.steering import Load, Steered
 from lab.target import KIB, Target
+from lab.upgrade import start_upgrade
 
 REBINDS = "binding its queues again"
 
@@ -59,7 +61,7 @@ def protocol(socket):
 
 @pytest.mark.parametrize(
     "flags",
-    [["--xdp-transmit=ring"], ["--xdp-transmit=super-frames"], ["--xdp-mode=generic"]],
+    [["--xdp-transmit=ring"], repeat(["--xdp-transmit=super-frames"]), ["--xdp-mode=generic"]],
     ids=lambda flags: flags[0].partition("=")[2],
 )
 def test_the_link_and_the_queues_stay_and_the_program_is_replaced(lab, flags):
@@ -117,11 +119,34 @@ def test_queues_that_sent_from_the_old_buffers_are_bound_again_under_the_program
     assert f"{REBINDS}: they sent from the old daemon's buffers" in target.daemon.log
 
 
-def test_only_the_last_daemon_undoes_the_tuning(lab):
+def start_tuned(lab):
     network = lab.network(queues=2)
     network.target.run("tee", SETTINGS[1], input=ORIGINAL[1])
     with preloaded(build_shim(lab, Path(__file__).with_name("old_kernel.c"))):
-        daemon = Target(lab, "xdp", "ram:1M", network=network, flags=["--tune"]).daemon
+        return Target(lab, "xdp", "ram:1M", network=network, flags=["--tune"])
+
+
+def test_hosts_are_served_while_the_old_daemon_exits_and_a_stop_then_undoes_all(lab, monkeypatch):
+    lingering = lab.directory() / "lingering"
+    monkeypatch.setenv("LINGERS_WHILE", str(lingering))
+    with preloaded(build_shim(lab, Path(__file__).with_name("lingering_exit.c"))):
+        target = start_tuned(lab)
+    daemon, controller = target.daemon, target.controller()
+    queue, read = target.io_queue(controller), controller.volume(1).read(0, 512)
+    lingering.touch()
+    start_upgrade(lab, daemon)
+    wait_until(lambda: "upgraded from" in daemon.log, "the successor")
+    queue.run(read)
+    daemon.process.terminate()
+    wait_until(lambda: "stopping" in daemon.log, "the stop")
+    lingering.unlink()
+    daemon.wait()
+    assert settings(target.network) == ORIGINAL and not target.network.xdp_attached()
+
+
+def test_only_the_last_daemon_undoes_the_tuning(lab):
+    target = start_tuned(lab)
+    daemon, network = target.daemon, target.network
     for _ in range(2):
         daemon.upgrade()
         assert settings(network) == TUNED and daemon.interface()["busy_poll"]
