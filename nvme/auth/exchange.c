@@ -54,7 +54,8 @@ static enum dhchap_outcome handle_negotiate(struct dhchap_exchange *exchange,
 
 	if (message->wants_secure_channel)
 		return fail(exchange, DHCHAP_CONCATENATION_MISMATCH,
-			    "it asks for TLS, which nvmfxd lacks; connect without --concat");
+			    "it asks for secure channel concatenation, which nvmfxd lacks; "
+			    "connect without --concat, and for TLS give it a TLS key");
 	if (!message->offers_dhchap)
 		return fail(exchange, DHCHAP_PROTOCOL_UNUSABLE, "it does not offer DH-HMAC-CHAP");
 	if (!hashes)

@@ -6,7 +6,7 @@
  *   controller:            Challenge         Success1
  *
  * Either side may send a failure instead. That is final: a connection gets one guess.
- * Secure channel concatenation is left out, since there is no TLS.
+ * Secure channel concatenation is left out: TLS keys are always configured ones.
  */
 #pragma once
 

@@ -110,13 +110,13 @@ def bench(lab):
         ({"nvmfx_tls": "optional"}, BOTH, PLAIN),
     ],
 )
-def test_a_listeners_rule_holds_after_a_restart_and_in_a_saved_file(
-    bench, listener, keyed, keyless
-):
+def test_a_listeners_rule_outlasts_an_upgrade_a_restart_and_a_save(bench, listener, keyed, keyless):
     def check():
         assert (bench.ways_in(), bench.ways_in(host_nqn=STRANGER)) == (keyed, keyless)
 
     bench.start_by_rpc(**listener)
+    check()
+    bench.do("upgrade")
     check()
     bench.restart()
     check()

@@ -90,7 +90,7 @@ def linux(tlshd):
     tlshd.forget_keys()
 
 
-def test_the_printed_commands_then_fio_across_moves_and_a_new_key(rig, guest, linux):
+def test_the_printed_commands_then_fio_across_moves_an_upgrade_and_a_new_key(rig, guest, linux):
     bench = Bench(rig, linux, cores="0,1")
     disk = bench.run_printed(bench.target.log, "--nr-io-queues=2")
     assert len(bench.secured_queues()) == 3
@@ -99,6 +99,8 @@ def test_the_printed_commands_then_fio_across_moves_and_a_new_key(rig, guest, li
         load.advance_on("xdp")
         load.tour()
         assert bench.target.status()["counters"]["hand_backs"] == 4
+        bench.verb("upgrade")
+        load.advance_on("xdp")
 
         keys = bench.key, bench.make_key(256)
         printed = bench.verb(f"host set {HOST_NQN} --tls-key {TARGET_KEY}").stdout

@@ -245,6 +245,24 @@ static void a_host_that_needs_no_key_loses_nothing_by_trying(void **state)
 	assert_false(admin->disconnected);
 }
 
+static void over_rdma_only_authentication_stands_in_for_a_tls_key(void **state)
+{
+	const struct target_queue tcp = {.local_address.transport = NVMF_TRTYPE_TCP};
+	const struct target_queue rdma = {.local_address.transport = NVMF_TRTYPE_RDMA};
+	struct target_allowed_host *host = target_subsystem_find_host(fake.subsystem, FAKE_HOST);
+	struct keyring *keyring = target_keyring(fake.target);
+
+	(void)state;
+	assert_int_equal(
+		keyring_add(keyring, "tls", NULL, &(struct secret){.tls.size = 32}, &fake.error),
+		0);
+	target_host_set_tls_key(fake.subsystem, host, keyring_find(keyring, "tls", &fake.error));
+	assert_non_null(secure_channel_refusal(fake.subsystem, FAKE_HOST, &tcp));
+	assert_null(secure_channel_refusal(fake.subsystem, FAKE_HOST, &rdma));
+	target_host_set_keys(host, NULL, NULL);
+	assert_non_null(secure_channel_refusal(fake.subsystem, FAKE_HOST, &rdma));
+}
+
 #define KEYED_TEST(test) cmocka_unit_test_setup_teardown(test, setup, fake_teardown)
 
 int main(void)
@@ -256,6 +274,7 @@ int main(void)
 		KEYED_TEST(a_newcomer_counts_only_once_it_has_authenticated),
 		KEYED_TEST(a_busy_calculator_holds_up_nothing_else),
 		KEYED_TEST(a_host_that_needs_no_key_loses_nothing_by_trying),
+		KEYED_TEST(over_rdma_only_authentication_stands_in_for_a_tls_key),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
