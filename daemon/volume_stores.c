@@ -88,8 +88,7 @@ int volume_stores_check_name(const struct volume_stores *stores, const char *nam
 		return error_set(error, -EINVAL,
 				 "a store's name must have 1 to %d bytes, and no slash",
 				 VOLUME_NAME_SIZE - 1);
-	volume_stores_for_each(store, stores)
-	{
+	volume_stores_for_each(store, stores) {
 		volume_store_get_info(store, &info);
 		if (strcmp(info.name, name) == 0 && (!job || job->store != store))
 			return error_set(error, -EEXIST,
@@ -203,8 +202,7 @@ void volume_stores_review(struct volume_stores *stores)
 	char uuid[UUID_STR_LEN];
 	struct error ignored;
 
-	volume_stores_for_each(store, stores)
-	{
+	volume_stores_for_each(store, stores) {
 		volume_store_get_info(store, &info);
 		uuid_unparse_lower(info.uuid, uuid);
 		json_set(warnings, uuid,
@@ -223,8 +221,8 @@ void volume_stores_sync(struct volume_stores *stores)
 	struct error error;
 
 	for (unsigned level = BDEV_MAX_LEVEL; stores->set && level > 0; level--)
-		volume_stores_for_each(store,
-				       stores) if (volume_store_stack(store)->level == level &&
-						   volume_store_sync(store, &error) < 0)
-			log_error("%s", error.text);
+		volume_stores_for_each(store, stores)
+			if (volume_store_stack(store)->level == level &&
+			    volume_store_sync(store, &error) < 0)
+				log_error("%s", error.text);
 }

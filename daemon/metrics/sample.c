@@ -160,12 +160,14 @@ static void take_stores(struct metrics_sample *sample, const struct volume_store
 {
 	size_t count = 0;
 
-	volume_stores_for_each(store, stores) count++;
+	volume_stores_for_each(store, stores)
+		count++;
 	sample->stores = allocate(sample, count, sizeof(*sample->stores));
 	sample->volumes =
 		allocate(sample, count ? stores->set->device_count : 0, sizeof(*sample->volumes));
 	if (sample->stores && sample->volumes)
-		volume_stores_for_each(store, stores) take_store(sample, store);
+		volume_stores_for_each(store, stores)
+			take_store(sample, store);
 }
 
 static void take_workers(struct metrics_sample *sample, struct steering *steering)

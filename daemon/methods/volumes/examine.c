@@ -159,8 +159,7 @@ static int check_may_open(struct search *search, struct error *error)
 				"store open bdev:%.300s`",
 				device->name);
 	}
-	volume_stores_for_each(store, stores)
-	{
+	volume_stores_for_each(store, stores) {
 		volume_store_get_info(store, &info);
 		if (uuid_compare(info.uuid, search->probe.uuid) == 0)
 			return error_set(

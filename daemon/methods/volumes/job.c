@@ -118,8 +118,7 @@ struct volume_store *rpc_find_store(struct rpc_service *service, const char *uui
 		error_set(error, -EINVAL, "give either the store's UUID or lvs_name");
 		return NULL;
 	}
-	volume_stores_for_each(store, server_volume_stores(service->server))
-	{
+	volume_stores_for_each(store, server_volume_stores(service->server)) {
 		volume_store_get_info(store, &info);
 		if (matches(info.uuid, info.name, uuid, name))
 			return store;

@@ -68,9 +68,9 @@ static void list_stores(struct rpc_call *call, const struct query *query,
 
 	json_object *list = json_object_new_array();
 
-	volume_stores_for_each(
-		store, server_volume_stores(call->service->server)) if (!named || store == named)
-		add(store, list);
+	volume_stores_for_each(store, server_volume_stores(call->service->server))
+		if (!named || store == named)
+			add(store, list);
 	rpc_succeed(call, list);
 }
 
