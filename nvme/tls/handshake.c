@@ -143,7 +143,7 @@ static bool read_offers(struct tls_handshake *handshake)
 	if (SSL_client_hello_get0_ext(handshake->ssl, TLSEXT_TYPE_psk, &bytes, &length)) {
 		extension = (struct iovec){(void *)bytes, length};
 		if (!take_vector(&extension, &identities, 0))
-			identities.iov_len = 0;
+			identities = (struct iovec){0};
 		while (handshake->offer_count < TLS_MAX_IDENTITIES &&
 		       take_vector(&identities, &identity, TICKET_AGE_SIZE)) {
 			fault = tls_identity_parse(&handshake->offers[handshake->offer_count],

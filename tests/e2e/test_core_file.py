@@ -15,7 +15,7 @@ from lab.configs import HOST, Site, sample
 from lab.keyed import keyed_host
 from lab.namespace import run
 from lab.nvme.dhchap import Key, KeyedController
-from lab.nvme.tls import TlsKey
+from lab.nvme.tls import TlsKey, expand_label
 from lab.secured import HOST_NQN, give_key, secured_controller
 from lab.target import KIB, MIB, Target, cores
 from lab.usage import threads
@@ -149,7 +149,7 @@ def test_no_tls_key_in_a_core_file_or_a_capture(lab, sanitized):
     target = Target(lab, "xdp", "ram:8M", workers=2, flags=flags)
     give_key(target, keys[1])
     capture = Capture(target, "--data")
-    secrets = []
+    secrets, cipher_keys = [], []
     for key, host in zip(keys, (HOST, HOST_NQN), strict=True):
         controller = secured_controller(target, key, host_nqn=host)
         queue, volume = target.io_queue(controller), controller.volume(1)
@@ -159,8 +159,10 @@ def test_no_tls_key_in_a_core_file_or_a_capture(lab, sanitized):
             assert queue.run(volume.read(0, 4 * KIB)) == marked(4 * KIB)
         secrets += [key.secret, str(key)[16:-1].encode(), key.retained(host), key.psk(host, NQN)[1]]
         secrets += [*controller.admin.socket.secrets.values(), *queue.socket.secrets.values()]
+        for secret in (*controller.admin.socket.secrets.values(), *queue.socket.secrets.values()):
+            cipher_keys.append(expand_label(secret, b"key", size=len(secret) - 16)[:16])
     capture.stop()
-    parts = [MARK * 2, *(each[16:32] for each in secrets)]
+    parts = [MARK * 2, *cipher_keys, *(each[16:32] for each in secrets)]
     captured = capture.path.read_bytes()
     assert len(captured) > 4 * KIB and [part for part in parts if part in captured] == []
     assert_core_is_clean(lab, target.daemon, sanitized, *parts)

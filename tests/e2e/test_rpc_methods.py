@@ -349,6 +349,7 @@ def test_status_follows_a_flow_that_is_moved(lab):
         "interface": status["interfaces"][0]["name"],
         "rx_queue": 0,
         "path": "xdp",
+        "tls": None,
         "reason": None,
         "path_by": "option",
         "measured": None,
