@@ -40,7 +40,7 @@ def start(lab: Lab, path: str, case: Case) -> Target:
     volume, queue = controller.volume(1), controller.io_queue()
     data = os.urandom(128 * KIB)
     for offset in range(0, case.disk_mib * MIB, len(data)):
-        queue.run(volume.write(offset // volume.block_size, data))
+        queue.run(volume.write(offset, data))
     return target
 
 
