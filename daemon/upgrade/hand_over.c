@@ -309,7 +309,9 @@ static int switch_over(struct request *request, struct error *error)
 		return error_set(error, -ENOMEM, "out of memory");
 	parcel_reserve(saved, request->saved_size);
 	pause_and_commit(request, saved, &paused, error);
-	link_send(upgrade->link.fd, LINK_ABORT, 0, NULL, -1);
+	/* One that is exiting is left to it, so that its status tells the cause. */
+	if (!request->has_lost_successor)
+		link_send(upgrade->link.fd, LINK_ABORT, 0, NULL, -1);
 	upgrade_block_until(upgrade, has_no_successor, clock_now() + PAUSED_EXIT_TIMEOUT);
 	server_loop(server)->now = clock_now();
 	parts_resume(server, paused);

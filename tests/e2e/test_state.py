@@ -414,6 +414,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
         "nvmfx_require_format",
         "nvmfx_set_slow_log",
         "nvmfx_start_capture",
+        "nvmfx_upgrade",
         "nvmfx_start_trace",
         "nvmfx_stop",
         "spdk_kill_instance",

@@ -6,6 +6,7 @@ import os
 import socket
 import stat
 import subprocess
+from pathlib import Path
 
 from . import parcel
 from .parcel import Descriptor, Link
@@ -20,7 +21,8 @@ def describe(fd):
     if stat.S_ISDIR(status.st_mode):
         return {"kind": "directory"}
     if stat.S_ISREG(status.st_mode):
-        pages = {at: os.pread(fd, PAGE, at) for at in range(0, status.st_size, PAGE)}
+        content = Path(f"/proc/self/fd/{fd}").read_bytes()  # opened anew, without O_DIRECT
+        pages = {at: content[at : at + PAGE] for at in range(0, len(content), PAGE)}
         used = {at: page.rstrip(b"\0").hex() for at, page in pages.items() if any(page)}
         name = os.readlink(f"/proc/self/fd/{fd}")
         return {"kind": "file", "name": name, "size": status.st_size, "pages": used}
