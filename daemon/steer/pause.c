@@ -11,7 +11,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define LOOK_PERIOD (200 * MICROSECOND)	  /* most of what is waited for announces nothing */
+/* Most of what is waited for announces nothing. With many flows, looking must leave time to work.
+ */
+#define LOOK_PERIOD (200 * MICROSECOND)
+#define LOOK_PERIOD_PER_FLOW (2 * MICROSECOND)
+
 #define TIME_FOR_CAUSE (50 * MILLISECOND) /* a worker gives up first, since it knows why */
 
 struct flows_pause {
@@ -23,6 +27,7 @@ struct flows_pause {
 	} step;
 	uint64_t deadline;
 	struct loop_timer look;
+	unsigned parking; /* flows; the last to be parked brings the next look forward */
 	struct error failure;
 };
 
@@ -63,7 +68,8 @@ void flow_note_park_op_done(struct flow *flow)
 	struct nvme_tcp_control_op *op = &connection->control_op;
 	struct flows_pause *pause = flow->flows->pause;
 
-	if (pause && pause->look.deadline != NEVER)
+	if (pause && op->parks_by && pause->parking && !--pause->parking &&
+	    pause->look.deadline != NEVER)
 		loop_timer_set(&flow->flows->control->loop, &pause->look, 0);
 	if (op->parks_by && !op->failure) {
 		flow->is_parked = true;
@@ -106,6 +112,7 @@ static const char *settle_io_queue(struct flows_pause *pause, struct flow *flow)
 		return "its worker does not answer, or a backend is too slow in finishing its I/O";
 	if (pause->step != HANDING_BACK) {
 		flow->was_lifted |= flow_is_lifted(flow);
+		pause->parking++;
 		park(flow, pause->deadline);
 		return "its worker does not answer";
 	}
@@ -174,6 +181,14 @@ static bool take_step(struct flows_pause *pause, bool is_late)
 	return is_complete && !work;
 }
 
+static uint64_t look_period(const struct flows *flows)
+{
+	const struct admission *admission = &flows->admission;
+
+	return MAX(LOOK_PERIOD, (admission->connected_count + admission->connecting_count) *
+					LOOK_PERIOD_PER_FLOW);
+}
+
 static void look(struct loop_timer *timer)
 {
 	loop_stop(&container_of(timer, struct flows_pause, look)->flows->control->loop);
@@ -198,7 +213,7 @@ int flows_pause(struct flows *flows, uint64_t deadline, struct error *error)
 		uint64_t now = clock_now();
 
 		if (!take_step(pause, now >= deadline)) {
-			loop_timer_set(loop, &pause->look, now + LOOK_PERIOD);
+			loop_timer_set(loop, &pause->look, clock_now() + look_period(flows));
 			loop_run(loop);
 			loop_timer_cancel(&pause->look);
 		} else if (pause->step == HOLDING_ADMIN_QUEUES) {
