@@ -184,10 +184,3 @@ void upgrade_finish(struct upgrade *upgrade)
 	parcel_free(upgrade->saved);
 	upgrade->setup = upgrade->saved = NULL;
 }
-
-/* Only a daemon that has taken the NICs over can put them back as they were. */
-void upgrade_finish_before_stop(struct upgrade *upgrade)
-{
-	if (upgrade->setup && upgrade_block_until(upgrade, is_alone, clock_now() + EXIT_TIMEOUT))
-		upgrade_finish(upgrade);
-}

@@ -105,7 +105,6 @@ int upgrade_start(struct upgrade *upgrade, struct error *error)
 
 void upgrade_stop(struct upgrade *upgrade)
 {
-	upgrade_finish_before_stop(upgrade);
 	loop_unwatch(loop_of(upgrade), &upgrade->link);
 	parcel_free(upgrade->setup);
 	parcel_free(upgrade->saved);

@@ -83,7 +83,6 @@ void upgrade_take_over(struct upgrade *upgrade, struct state *state);
 void upgrade_hand_over(struct upgrade *upgrade);
 void upgrade_abandon_if_due(struct upgrade *upgrade);
 void upgrade_finish(struct upgrade *upgrade);
-void upgrade_finish_before_stop(struct upgrade *upgrade);
 
 typedef bool upgrade_condition(struct upgrade *upgrade);
 

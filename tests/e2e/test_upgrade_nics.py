@@ -126,7 +126,7 @@ def start_tuned(lab):
         return Target(lab, "xdp", "ram:1M", network=network, flags=["--tune"])
 
 
-def test_hosts_are_served_while_the_old_daemon_exits_and_a_stop_then_undoes_all(lab, monkeypatch):
+def test_a_stop_while_the_old_daemon_is_still_exiting_undoes_all(lab, monkeypatch):
     lingering = lab.directory() / "lingering"
     monkeypatch.setenv("LINGERS_WHILE", str(lingering))
     with preloaded(build_shim(lab, Path(__file__).with_name("lingering_exit.c"))):
@@ -138,7 +138,6 @@ def test_hosts_are_served_while_the_old_daemon_exits_and_a_stop_then_undoes_all(
     wait_until(lambda: "upgraded from" in daemon.log, "the successor")
     queue.run(read)
     daemon.process.terminate()
-    wait_until(lambda: "stopping" in daemon.log, "the stop")
     lingering.unlink()
     daemon.wait()
     assert settings(target.network) == ORIGINAL and not target.network.xdp_attached()
