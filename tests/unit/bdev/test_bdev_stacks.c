@@ -31,7 +31,7 @@ static struct bdev *stack(struct bdev_rig *rig, const char *method, const char *
 	struct bdev_options options;
 	int count = 1;
 
-	pattern_fill(key.xts.bytes, sizeof(key.xts.bytes), 1);
+	key.xts.bytes[0] = 1; /* its halves must differ */
 	assert_int_equal(bdev_options_check(&options, kind, params, &rig->error), 0);
 	options.keys[0] = &key;
 	if (kind->open_parts)

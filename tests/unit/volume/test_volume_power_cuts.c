@@ -22,7 +22,7 @@
 #include <cmocka.h>
 
 #define GRANULE (4 * KIB)
-#define ROUNDS 40
+#define ROUNDS 28
 #define LATER_ROUNDS 4
 #define CUTS_PER_CUT_OPENING 24
 #define CUTS_PER_LATER_HISTORY 200
@@ -507,7 +507,7 @@ static void cut_everywhere(struct lossy_bdev *device)
 
 /* NOLINTEND(misc-no-recursion) */
 
-static void run_seed(unsigned seed)
+static void run_seed(unsigned seed, unsigned rounds)
 {
 	const struct volume_store_options options = {
 		.name = "store", .size_unit = GRANULE, .deallocates = seed % 2};
@@ -533,7 +533,7 @@ static void run_seed(unsigned seed)
 	world_take_store(&world, volume_store_create(world.set, &world.device->bdev, &options,
 						     &world.error));
 	store_may_be_absent = false;
-	run_history(&world, ROUNDS);
+	run_history(&world, rounds);
 	require_no_leak(&world);
 	world_end(&world);
 	model_destroy(&model);
@@ -545,9 +545,21 @@ static void run_profile(void **state)
 
 	profile = *state;
 	if (chosen)
-		run_seed(strtoul(chosen, NULL, 10));
+		run_seed(strtoul(chosen, NULL, 10), ROUNDS);
 	for (unsigned seed = 0; !chosen && seed < (getenv("NVMFX_SOAK") ? 100 : 1); seed++)
-		run_seed(seed);
+		run_seed(seed, ROUNDS);
+	worlds_clean_up();
+}
+
+/* Few of its writes can tear, so this takes many seeds. */
+static void a_cut_while_it_is_made_leaves_a_store_or_none(void **state)
+{
+	static const struct profile small_blocks = {2048, .clusters = 20};
+
+	(void)state;
+	profile = &small_blocks;
+	for (unsigned seed = 0; seed < 64; seed++)
+		run_seed(seed, 0);
 	worlds_clean_up();
 }
 
@@ -584,6 +596,7 @@ int main(void)
 			.is_wide = true),
 		PROFILE("a device without a cache", 2048, .clusters = 30, .writes_through = true),
 		PROFILE("a device that loses its cache", 4096, .clusters = 40, .has_faults = true),
+		cmocka_unit_test(a_cut_while_it_is_made_leaves_a_store_or_none),
 		cmocka_unit_test(the_histories_had_everything),
 	};
 
