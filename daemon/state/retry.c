@@ -3,6 +3,8 @@
 
 #include "daemon/state/volumes.h"
 
+#include "nvme/bdev/kinds.h"
+
 #include <string.h>
 
 #define RETRY_PERIOD (2 * SECOND)
@@ -11,6 +13,17 @@
 #define MAX_ATTEMPTS 32 /* at once: each has a thread */
 
 static void attempt(struct pending *pending);
+
+/* What has come back may be their base or their key. */
+static void hasten_stacks(struct state *state)
+{
+	list_for_each(struct pending, pending, &state->pending, in_state) {
+		const struct bdev_kind *kind =
+			bdev_kind_created_by(pending->method, pending->params);
+
+		pending->is_due |= kind && kind->lies_on_bdevs;
+	}
+}
 
 static void attempt_ended(void *context, json_object *result, const struct error *failure)
 {
@@ -25,6 +38,8 @@ static void attempt_ended(void *context, json_object *result, const struct error
 		pending_note_failure(pending, failure);
 	else if (pending->is_key)
 		pending_revive_key(pending);
+	if (!failure)
+		hasten_stacks(state);
 	if (pending->wake) {
 		retry_wake_t *wake = pending->wake;
 

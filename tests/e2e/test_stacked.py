@@ -451,3 +451,16 @@ def test_a_store_lies_on_a_stack_and_a_stack_on_its_volume(machine):
     assert "another key" in machine.refusal("bdev_crypto_create", **copy, key_name="other").message
     machine.rpc("bdev_crypto_create", **copy, key_name="key")
     assert machine.disk(machine.add("Copy")).read() == data
+
+
+def test_the_verbs_export_a_part_and_leave_it_open(machine):
+    machine.make_file("A")
+    machine.rpc("bdev_split_create", base_bdev="A", split_count=2)
+    for words in (["add", "bdev:Ap1", "--force"], ["remove", "1"]):
+        result = machine.command("ns", *words)
+        assert result.returncode == 0, result.stderr
+    assert (list(machine.bdevs()), machine.uuids()) == (["A", "Ap0", "Ap1"], {})
+    assert "bdev_split_delete" in machine.command("ns", "remove", "bdev:Ap1").stderr
+    assert "in use by the split of A" in machine.command("ns", "remove", "bdev:A").stderr
+    rows = json.loads(machine.command("ns", "list", "--json").stdout)
+    assert [row.get("base_of") for row in rows] == ["the split of A", None, None]

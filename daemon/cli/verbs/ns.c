@@ -6,6 +6,7 @@
 #include "daemon/config/model.h"
 #include "daemon/config/save.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/bdev/volume/volume.h"
 #include "nvme/support/parse.h"
 
 #include <errno.h>
@@ -78,16 +79,20 @@ static json_object *add_namespace_call(json_object *calls, const char *method, j
 	return params;
 }
 
-/* Kinds of one name have the same methods. NULL for a volume, which is not closed but deleted. */
+/*
+ * Kinds of one name have the same methods. NULL for a volume or another device that lies on others:
+ * deleting that is more than closing it, as nothing else says where its data is.
+ */
 static const struct bdev_kind *kind_of(json_object *row)
 {
 	for (size_t i = 0; bdev_kinds[i]; i++)
 		if (strcmp(bdev_kinds[i]->name, json_get_text(row, "kind")) == 0)
-			return bdev_kinds[i];
+			return bdev_kinds[i]->lies_on_bdevs ? NULL : bdev_kinds[i];
 	return NULL;
 }
 
-/* As keys, the controllers with an exported namespace or a store that is not among `leaving`. */
+/* As keys, the controllers with an exported namespace, a store or a base that is not among
+ * `leaving`. */
 static json_object *list_controllers_in_use(const struct verb *verb, json_object *leaving)
 {
 	const struct verb everywhere = {.exports = verb->exports};
@@ -97,7 +102,7 @@ static json_object *list_controllers_in_use(const struct verb *verb, json_object
 		json_object *row = json_at(rows, i);
 
 		if (json_get(row, "controller") &&
-		    (json_get(row, "nsid") || json_get(row, "store")) &&
+		    (json_get(row, "nsid") || json_get(row, "store") || json_get(row, "base_of")) &&
 		    !verb_find(leaving, "bdev", json_get_text(row, "bdev")))
 			json_set_flag(in_use, json_get_text(row, "controller"), true);
 	}
@@ -164,10 +169,18 @@ static int plan_remove(struct verb *verb, json_object *calls, struct error *erro
 		plan_closing_devices(verb, settings->rows, calls);
 	if (json_count(calls))
 		return 0;
-	if (!kind_of(json_at(settings->rows, 0)))
+
+	json_object *row = json_at(settings->rows, 0);
+	const char *kind = json_get_text(row, "kind");
+
+	if (strcmp(kind, bdev_volume_kind.name) == 0)
 		return error_set(error, -EINVAL,
 				 "%.300s is not exported; `nvmfxd volume delete` deletes it",
 				 verb->argument);
+	if (!kind_of(row))
+		return error_set(error, -EINVAL,
+				 "%.300s is not exported; bdev_%s_delete deletes it",
+				 verb->argument, kind);
 	return error_set(error, -EBUSY, "%.300s is not exported, and stays open %s", verb->argument,
 			 settings->ns.keep_open
 				 ? "with --keep-open; leave that out"

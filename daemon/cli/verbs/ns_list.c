@@ -66,6 +66,8 @@ static void add_cells(json_object *row)
 	append(notes, sizeof(notes), json_get(row, "nsid") ? "" : "not exported");
 	snprintf(item, sizeof(item), "holds store %s", json_get_text(row, "store"));
 	append(notes, sizeof(notes), json_get(row, "store") ? item : "");
+	snprintf(item, sizeof(item), "base of %s", json_get_text(row, "base_of"));
+	append(notes, sizeof(notes), json_get(row, "base_of") ? item : "");
 	append(notes, sizeof(notes), strcmp(state, "ok") != 0 ? state : "");
 	append(notes, sizeof(notes), json_get_flag(row, "read_only") ? "read-only" : "");
 	append(notes, sizeof(notes), json_get_flag(row, "shared") ? "shared" : "");

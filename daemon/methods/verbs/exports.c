@@ -242,9 +242,8 @@ static void get_exports(struct rpc_call *call, void *state)
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
 		struct volume_store *store = volume_store_on(bdev);
 
-		if ((bdev_stack_above(bdev) && !store) ||
-		    (target_namespace_of_bdev(target, bdev) &&
-		     !target_subsystem_of_bdev(target, bdev)->is_leaving))
+		if (target_namespace_of_bdev(target, bdev) &&
+		    !target_subsystem_of_bdev(target, bdev)->is_leaving)
 			continue;
 
 		json_object *object = json_append(unexported, describe_bdev(bdev));
@@ -253,6 +252,12 @@ static void get_exports(struct rpc_call *call, void *state)
 		if (store) {
 			volume_store_get_info(store, &info);
 			json_set_text(object, "store", info.name);
+		} else if (bdev_stack_above(bdev)) {
+			const struct bdev_stack *above = bdev_stack_above(bdev);
+			char user[2 * BDEV_NAME_SIZE];
+
+			snprintf(user, sizeof(user), "%s %s", above->noun, above->name);
+			json_set_text(object, "base_of", user);
 		} else if (bdev->claim || bdev->is_leaving) {
 			json_set_text(object, "state", "leaving");
 		}
