@@ -141,7 +141,7 @@ def measure_allocated(server: Server, bare: int, full: int) -> Figures:
     return figures | {"deep overwrite": ratio("randwrite")}
 
 
-def measure_first_writes(server: Server, bare: int) -> Figures:
+def measure_first_writes(server: Server, bare: int, *, is_ram: bool) -> Figures:
     options, cluster = server.options, CLUSTERS[server.name]
     size, written = options.mib * MIB, []
 
@@ -162,13 +162,22 @@ def measure_first_writes(server: Server, bare: int) -> Figures:
         server.rpc("bdev_lvol_clone", snapshot_name="store/original", clone_name="fresh")
         return write_fresh(cluster, size // cluster)
 
-    thin = to_bare(
+    def write_new_disk() -> float:
+        server.rpc("bdev_malloc_create", name="New", num_blocks=size // BLOCK, block_size=BLOCK)
+        rate = server.first_writes(server.export("New"), BLOCK, size // BLOCK // 4)
+        server.rpc("bdev_malloc_delete", name="New")
+        return rate
+
+    figures = {}
+    if is_ram and server.name == OURS:
+        figures["thin to new"] = to_bare(options, write_thin, write_new_disk)
+    figures["thin"] = to_bare(
         options, write_thin, lambda: server.first_writes(bare, BLOCK, size // BLOCK // 4)
     )
     server.rpc("bdev_lvol_snapshot", lvol_name="store/full", snapshot_name="original")
     written.clear()
     clone = statistics.median(write_clone() for _ in range(options.rounds))
-    return {"thin": thin, "clone": clone} | ({"written": max(written)} if any(written) else {})
+    return figures | {"clone": clone} | ({"written": max(written)} if any(written) else {})
 
 
 def store_mib(options: Options) -> int:
@@ -193,7 +202,7 @@ def measure_speed(options: Options, name: str, files: dict[str, Path]) -> Figure
         server.fill(bare)
         server.fill(full)
         figures = {} if name == SPDK_SMALL else measure_allocated(server, bare, full)
-        figures |= measure_first_writes(server, bare)
+        figures |= measure_first_writes(server, bare, is_ram=not files)
     if not files:
         figures.pop("written", None)
     return figures
@@ -319,6 +328,7 @@ def report_speed(options: Options, device: str) -> None:
         ("deep read", f"reads {deep}, to bare", ">=", 0.95),
         ("deep overwrite", f"overwrites {deep}, to bare", ">=", 0.95),
         ("thin", "first writes to a thin volume, to bare", ">=", 0.5),
+        ("thin to new", "  to a new RAM disk, which has page faults too", "", 0),
         ("clone", "a clone's first write to each cluster, IOPS", "", 0),
         (SPDK, "  to SPDK's, with its default clusters", ">=", 3),
         (SPDK_SMALL, "  to SPDK's, with clusters of 64 KiB", "", 0),

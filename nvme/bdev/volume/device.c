@@ -8,19 +8,7 @@
 #include <nvme/ioctl.h>
 #include <nvme/util.h>
 
-#define READ_SIZE (256 * KIB)
-
-struct io_batch {
-	struct message message;
-	struct bdev_thread *thread;
-	struct bdev *base;
-	unsigned count, unfinished;
-	sem_t done;
-	struct batch_io {
-		struct bdev_io io;
-		struct io_batch *batch;
-	} ios[DEVICE_MAX_RANGES];
-};
+#define READ_SIZE (128 * KIB)
 
 static _Thread_local void (*wait_step)(void *context);
 static _Thread_local void *wait_context;
@@ -83,51 +71,74 @@ static void start_batch(struct message *message)
 		bdev_submit(batch->thread, batch->base, &batch->ios[i].io);
 }
 
-int base_device_run(const struct base_device *device, enum bdev_operation operation,
-		    const struct base_range *ranges, unsigned count, struct error *error)
+static void post_batch(const struct base_device *device, struct io_batch *batch,
+		       enum bdev_operation operation, const struct base_range *ranges,
+		       unsigned count)
+{
+	batch->thread = bdev_set_thread(device->set, 0);
+	batch->base = device->base;
+	batch->count = batch->unfinished = count;
+	for (unsigned i = 0; i < count; i++) {
+		base_io_prepare(&batch->ios[i].io, device->base, operation, ranges[i].offset,
+				ranges[i].size, ranges[i].buffer);
+		batch->ios[i].io.done = end_io;
+		batch->ios[i].batch = batch;
+	}
+	sem_init(&batch->done, 0, !count);
+	if (count)
+		mailbox_post(&batch->thread->mailbox, &batch->message, start_batch);
+}
+
+int io_batch_wait(struct io_batch *batch, struct error *error)
 {
 	static const char *const verbs[] = {[BDEV_READ] = "read",
 					    [BDEV_WRITE] = "write",
 					    [BDEV_FLUSH] = "flush",
 					    [BDEV_WRITE_ZEROES] = "zero",
 					    [BDEV_DEALLOCATE] = "deallocate"};
-	struct io_batch batch = {.thread = bdev_set_thread(device->set, 0),
-				 .base = device->base,
-				 .count = count,
-				 .unfinished = count};
 
-	if (!count)
-		return 0;
-	for (unsigned i = 0; i < count; i++) {
-		base_io_prepare(&batch.ios[i].io, device->base, operation, ranges[i].offset,
-				ranges[i].size, ranges[i].buffer);
-		batch.ios[i].io.done = end_io;
-		batch.ios[i].batch = &batch;
-	}
-	sem_init(&batch.done, 0, 0);
-	mailbox_post(&batch.thread->mailbox, &batch.message, start_batch);
-	blocking_wait(&batch.done);
-	sem_destroy(&batch.done);
-	for (unsigned i = 0; i < count; i++) {
-		if (batch.ios[i].io.status)
+	blocking_wait(&batch->done);
+	sem_destroy(&batch->done);
+	for (unsigned i = 0; i < batch->count; i++) {
+		const struct bdev_io *io = &batch->ios[i].io;
+
+		if (io->status)
 			return error_set(error, -EIO, "cannot %s it at byte %" PRIu64 ": %s",
-					 verbs[operation], ranges[i].offset,
-					 base_status_text(batch.ios[i].io.status));
+					 verbs[io->operation], bdev_io_offset(io),
+					 base_status_text(io->status));
 	}
 	return 0;
+}
+
+int base_device_run(const struct base_device *device, enum bdev_operation operation,
+		    const struct base_range *ranges, unsigned count, struct error *error)
+{
+	struct io_batch batch;
+
+	post_batch(device, &batch, operation, ranges, count);
+	return io_batch_wait(&batch, error);
+}
+
+void base_device_start_read(const struct base_device *device, struct io_batch *batch,
+			    struct base_range range)
+{
+	struct base_range parts[DEVICE_MAX_RANGES];
+	unsigned count = 0;
+
+	assert(range.size <= device->buffer_size);
+	for (size_t at = 0; at < range.size; at += READ_SIZE)
+		parts[count++] = (struct base_range){
+			range.offset + at, MIN(range.size - at, READ_SIZE), range.buffer + at};
+	post_batch(device, batch, BDEV_READ, parts, count);
 }
 
 int base_device_read(const struct base_device *device, uint64_t offset, size_t size,
 		     struct error *error)
 {
-	struct base_range ranges[DEVICE_MAX_RANGES];
-	unsigned count = 0;
+	struct io_batch batch;
 
-	assert(size <= device->buffer_size);
-	for (size_t at = 0; at < size; at += READ_SIZE)
-		ranges[count++] = (struct base_range){offset + at, MIN(size - at, READ_SIZE),
-						      device->buffer + at};
-	return base_device_run(device, BDEV_READ, ranges, count, error);
+	base_device_start_read(device, &batch, (struct base_range){offset, size, device->buffer});
+	return io_batch_wait(&batch, error);
 }
 
 int base_device_wipe(const struct base_device *device, uint64_t offset, uint64_t size,

@@ -40,6 +40,18 @@ struct base_range {
 	uint8_t *buffer; /* within the device's */
 };
 
+struct io_batch {
+	struct message message;
+	struct bdev_thread *thread;
+	struct bdev *base;
+	unsigned count, unfinished;
+	sem_t done;
+	struct batch_io {
+		struct bdev_io io;
+		struct io_batch *batch;
+	} ios[DEVICE_MAX_RANGES];
+};
+
 /* Borrows a buffer that the base can reach. */
 int base_device_open(struct base_device *device, struct bdev_set *set, struct bdev *base,
 		     struct error *error);
@@ -57,6 +69,11 @@ int base_device_run(const struct base_device *device, enum bdev_operation operat
 /* Into the start of the device's buffer, which must hold it. */
 int base_device_read(const struct base_device *device, uint64_t offset, size_t size,
 		     struct error *error);
+
+/* The same in two steps, into any part of that buffer. The second must follow the first. */
+void base_device_start_read(const struct base_device *device, struct io_batch *batch,
+			    struct base_range range);
+int io_batch_wait(struct io_batch *batch, struct error *error);
 
 /* Writes zeros, and flushes. */
 int base_device_wipe(const struct base_device *device, uint64_t offset, uint64_t size,

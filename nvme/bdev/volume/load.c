@@ -10,14 +10,21 @@
 /* After the journal's end, this many blocks are searched for one that vouches for more. */
 #define SEARCHED_BLOCKS 1024
 
+/* Goes once around a range of the device, from some position in it. */
+struct ring_reader {
+	uint64_t start, size, position, left;
+	struct base_range ahead;
+	struct io_batch batch;
+	bool is_reading;
+};
+
 struct loader {
 	struct base_device device;
 	struct volume_store *store;
 	struct checkpoint_source source;
-	uint64_t checkpoint_offset;
+	struct ring_reader ring;
 
-	uint64_t window_start, window_end; /* the journal's blocks that are in the buffer */
-	uint8_t *blocks;		   /* all of them, each without its padding */
+	uint8_t *blocks; /* the journal's, each without its padding */
 	size_t size, capacity;
 	uint64_t end, durable;
 
@@ -36,39 +43,73 @@ int load_superblocks(const struct base_device *device, struct error *error)
 	return base_device_read(device, 0, MIN(size, base_size(device->base)), error);
 }
 
+/* Starts on the ring's next part, in the half of the buffer that the caller no longer uses. */
+static void read_ahead(struct loader *loader)
+{
+	struct ring_reader *ring = &loader->ring;
+	size_t half = loader->device.buffer_size / 2;
+
+	ring->ahead = (struct base_range){
+		ring->start + ring->position,
+		MIN(MIN(half, ring->left), ring->size - ring->position),
+		loader->device.buffer + (ring->ahead.buffer == loader->device.buffer ? half : 0)};
+	ring->position = (ring->position + ring->ahead.size) % ring->size;
+	ring->left -= ring->ahead.size;
+	ring->is_reading = true;
+	base_device_start_read(&loader->device, &ring->batch, ring->ahead);
+}
+
+static void stop_reading(struct loader *loader)
+{
+	struct error ignored;
+
+	if (loader->ring.is_reading)
+		io_batch_wait(&loader->ring.batch, &ignored);
+	loader->ring.is_reading = false;
+}
+
+static void start_reading(struct loader *loader, uint64_t start, uint64_t size, uint64_t position)
+{
+	stop_reading(loader);
+	loader->ring.start = start;
+	loader->ring.size = loader->ring.left = size;
+	loader->ring.position = position;
+	if (size)
+		read_ahead(loader);
+}
+
+/* Gives the next part, which lasts until the next call, while the one after it is being read. */
+static int read_on(struct loader *loader, struct base_range *part, struct error *error)
+{
+	loader->ring.is_reading = false;
+	if (io_batch_wait(&loader->ring.batch, error) < 0)
+		return error->code;
+	*part = loader->ring.ahead;
+	if (loader->ring.left)
+		read_ahead(loader);
+	return 0;
+}
+
 static ssize_t fetch_chunk(struct checkpoint_source *source, uint64_t left, const uint8_t **chunk,
 			   struct error *error)
 {
-	struct loader *loader = container_of(source, struct loader, source);
-	size_t size = MIN(left, loader->device.buffer_size);
+	struct base_range part = {0};
 
-	if (base_device_read(&loader->device, loader->checkpoint_offset,
-			     align_up(size, METADATA_BLOCK_SIZE), error) < 0)
+	if (read_on(container_of(source, struct loader, source), &part, error) < 0)
 		return error->code;
-	loader->checkpoint_offset += size;
-	*chunk = loader->device.buffer;
-	return (ssize_t)size;
+	*chunk = part.buffer;
+	return (ssize_t)MIN(left, part.size);
 }
 
-/* What is at that block's place. Sequence numbers must rise from call to call. */
-static struct disk_journal_header *read_block(struct loader *loader, uint64_t sequence,
+/* What is at the next block's place. `rest` starts empty. */
+static struct disk_journal_header *read_block(struct loader *loader, struct base_range *rest,
 					      struct error *error)
 {
-	const struct disk_area *area = &loader->store->super.area;
-
-	if (sequence >= loader->window_end) {
-		uint64_t count =
-			MIN(loader->device.buffer_size / METADATA_BLOCK_SIZE,
-			    area_journal_blocks(area) - sequence % area_journal_blocks(area));
-
-		if (base_device_read(&loader->device, area_journal_offset(area, sequence),
-				     count * METADATA_BLOCK_SIZE, error) < 0)
-			return NULL;
-		loader->window_start = sequence;
-		loader->window_end = sequence + count;
-	}
-	return (void *)(loader->device.buffer +
-			(sequence - loader->window_start) * METADATA_BLOCK_SIZE);
+	if (!rest->size && read_on(loader, rest, error) < 0)
+		return NULL;
+	rest->size -= METADATA_BLOCK_SIZE;
+	rest->buffer += METADATA_BLOCK_SIZE;
+	return (void *)(rest->buffer - METADATA_BLOCK_SIZE);
 }
 
 static int keep_block(struct loader *loader, const struct disk_journal_header *header,
@@ -101,12 +142,16 @@ static int read_journal(struct loader *loader, struct error *error)
 	const struct disk_superblock *super = &loader->store->super;
 	uint64_t limit = super->first_sequence + area_journal_blocks(&super->area);
 	uint64_t link = super->first_link, vouched = super->durable_sequence;
+	uint64_t start = cluster_offset(super->area.start);
+	struct base_range rest = {0};
 
+	start_reading(loader, start, cluster_offset(super->area.journal_size),
+		      area_journal_offset(&super->area, super->first_sequence) - start);
 	loader->end = super->first_sequence;
 	loader->durable = super->durable_sequence;
 	for (uint64_t sequence = loader->end; sequence < MIN(limit, loader->end + SEARCHED_BLOCKS);
 	     sequence++) {
-		struct disk_journal_header *header = read_block(loader, sequence, error);
+		struct disk_journal_header *header = read_block(loader, &rest, error);
 
 		if (!header)
 			return error->code;
@@ -120,6 +165,7 @@ static int read_journal(struct loader *loader, struct error *error)
 		link = header->checksum;
 		loader->end++;
 	}
+	stop_reading(loader);
 	if (vouched > loader->end)
 		return format_damaged(error,
 				      "journal block %" PRIu64 ", at byte %" PRIu64
@@ -228,7 +274,8 @@ static int load(struct loader *loader, struct load_report *report, struct error 
 	    check_device(device->base, super, error) < 0)
 		return error->code;
 	loader->store = store_alloc(device->set, device->base, super, error);
-	loader->checkpoint_offset = area_checkpoint_offset(&super->area, super->checkpoint_place);
+	start_reading(loader, area_checkpoint_offset(&super->area, super->checkpoint_place),
+		      align_up(super->checkpoint_bytes, METADATA_BLOCK_SIZE), 0);
 	if (!loader->store || replay_checkpoint(loader->store, &loader->source, error) < 0 ||
 	    read_journal(loader, error) < 0 || visit_blocks(loader, verify_block, error) < 0 ||
 	    verify_ranges(loader, error) < 0 || visit_blocks(loader, apply_block, error) < 0 ||
@@ -252,6 +299,7 @@ struct volume_store *store_load(struct bdev_set *set, struct bdev *base, struct 
 		store_free(loader.store);
 		loader.store = NULL;
 	}
+	stop_reading(&loader);
 	base_device_close(&loader.device);
 	free(loader.blocks);
 	return loader.store;
