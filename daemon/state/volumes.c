@@ -271,8 +271,7 @@ int volumes_add_store(struct rpc_service *service, struct volume_store *store, s
 	return 0;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): each level adds bdevs that are on record and not in the set.
- */
+/* NOLINTNEXTLINE(misc-no-recursion): each level adds bdevs that the set lacks. */
 unsigned volumes_add_placeholders(struct rpc_service *service, const struct bdev *device)
 {
 	json_object *names = volume_records_list_volumes(service->state, device);

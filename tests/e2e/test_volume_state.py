@@ -13,7 +13,7 @@ import pytest
 from lab import NQN, wait_until
 from lab.configs import HOST
 from lab.sandbox import refusal as command_refusal
-from lab.soak import sized
+from lab.soak import SOAKING
 from lab.state import HERE, Machine
 from lab.target import KIB, MIB
 from lab.volumes import CLUSTER, STORE_SIZE, Depot, Pool, make_file, refusal
@@ -194,7 +194,7 @@ def test_a_store_that_cannot_be_read_is_left_alone_and_waited_for(depot, fault):
     assert depot.image.read_bytes() == broken
     with depot.image.open("r+b") as file:
         file.write(sound)
-    if not sized(False, True):  # the daemon tries by itself only every 8 s
+    if not SOAKING:  # the daemon tries by itself only every 8 s
         depot.rpc("bdev_examine", name="Disk")
     wait_until(lambda: not depot.pending(), "the volume")
     assert depot.get(1, len(DATA)) == DATA

@@ -148,7 +148,7 @@ static int run_create(void *input, struct error *error)
 {
 	struct volume_settings *settings = input;
 	struct verb *verb = input;
-	struct device device;
+	struct device device = {0};
 
 	if (get_device(verb, settings->second, settings->block_size, &device, error) < 0)
 		return error->code;
@@ -172,7 +172,7 @@ static int run_open(void *input, struct error *error)
 {
 	struct volume_settings *settings = input;
 	struct verb *verb = input;
-	struct device device;
+	struct device device = {0};
 
 	if (get_device(verb, verb->argument, settings->block_size, &device, error) < 0)
 		return error->code;
