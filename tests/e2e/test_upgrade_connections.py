@@ -15,6 +15,7 @@ from test_socket_zero_copy import library, start  # noqa: F401 (fixtures)
 from lab import NQN, wait_until
 from lab.buffers import bytes_in_use
 from lab.daemon import PORT
+from lab.dying_successor import upgrade_after_deaths
 from lab.faulty_file import FaultyFile
 from lab.nvme import commands
 from lab.nvme.commands import Status
@@ -391,6 +392,33 @@ def test_a_slow_backend_ends_the_upgrade_and_nothing_else(lab, path, is_secured)
     load.ids.pop()
     wait_until(lambda: not target.flow(queue), "the queue to end")
     load.finish()
+
+
+def test_a_successor_that_dies_with_the_tls_keys_has_used_no_record(lab, path):
+    """The host's OpenSSL refuses a record whose sequence number is repeated or skipped."""
+    target = Target(lab, path, "ram:4M")
+    controller = new_controller(target, is_secured=True)
+    volume, queue, data = controller.volume(1), target.io_queue(controller), os.urandom(128 * KIB)
+    queue.run(volume.write(MIB, data))
+
+    def begin():
+        queue.socket.update_key(request=True)
+        reads = [queue.submit(volume.read(MIB, len(data))) for _ in range(16)]
+        write = CutWrite(queue, volume.write(0, os.urandom(BLOCK)), in_capsule=True)
+        write.send(BLOCK // 2)
+        return reads, write
+
+    under_way = [begin()]
+
+    def finish_and_begin_again():
+        reads, write = under_way.pop()
+        write.send()
+        assert all(queue.finish(read) == data for read in reads)
+        queue.finish(write.request)
+        assert queue.run(volume.read(0, BLOCK)) == write.request.command.data
+        under_way.append(begin())
+
+    upgrade_after_deaths(lab, target.daemon, finish_and_begin_again)
 
 
 def test_a_flow_that_cannot_be_handed_back_ends_the_upgrade(lab):
