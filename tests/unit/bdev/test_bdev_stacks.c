@@ -5,7 +5,7 @@
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/memory/memory.h"
 #include "nvme/support/clock.h"
-#include "tests/unit/support/bdev_rig.h"
+#include "tests/unit/support/drive_rig.h"
 #include "tests/unit/support/lossy_bdev.h"
 #include "tests/unit/support/slow_bdev.h"
 
@@ -27,7 +27,7 @@ static struct bdev *stack(struct bdev_rig *rig, const char *method, const char *
 	struct secret key = {.xts = {XTS_MAX_KEY_SIZE}};
 	json_object *params = json_tokener_parse(text);
 	const struct bdev_kind *kind = bdev_kind_created_by(method, params);
-	struct bdev *bdevs[BDEV_MAX_PARTS] = {0};
+	struct bdev *opened[BDEV_MAX_PARTS] = {0};
 	struct bdev_options options;
 	int count = 1;
 
@@ -35,14 +35,14 @@ static struct bdev *stack(struct bdev_rig *rig, const char *method, const char *
 	assert_int_equal(bdev_options_check(&options, kind, params, &rig->error), 0);
 	options.keys[0] = &key;
 	if (kind->open_parts)
-		count = kind->open_parts(rig->set, &options, bdevs, &rig->error);
+		count = kind->open_parts(rig->set, &options, opened, &rig->error);
 	else
-		bdevs[0] = kind->open(rig->set, &options, &rig->error);
+		opened[0] = kind->open(rig->set, &options, &rig->error);
 	assert_in_range(count, 1, BDEV_MAX_PARTS);
 	for (int i = 0; i < count; i++)
-		bdev_rig_add(rig, bdevs[i]);
+		bdev_rig_add(rig, opened[i]);
 	json_object_put(params);
-	return bdevs[count - 1];
+	return opened[count - 1];
 }
 
 static struct bdev *encrypt(struct bdev_rig *rig, const struct bdev *base)
@@ -346,6 +346,26 @@ static void a_base_that_needs_aligned_buffers_is_refused(void **state)
 	bdev_rig_expect_error(rig, -EINVAL, "aligned to 4096");
 }
 
+/* After the first strip, each child's buffer starts within a page. */
+static void a_drive_reaches_the_buffers_of_children(void **state)
+{
+	struct bdev_rig *rig = *state;
+
+	attach(rig, (struct fake_shape){0});
+	stack(rig, "bdev_split_create",
+	      "{'base_bdev': 'Nvme0n1', 'split_count': 2, 'split_size_mb': 2}");
+
+	struct bdev *top =
+		encrypt(rig, stack(rig, "bdev_raid_create",
+				   "{'name': 'a', 'raid_level': 'raid0', 'strip_size_kb': 16, "
+				   "'base_bdevs': ['Nvme0n1p0', 'Nvme0n1p1']}"));
+
+	for (uint64_t first = 1; first < 8; first++) {
+		bdev_rig_write(rig, top, first, 300 + first, first);
+		bdev_rig_expect(rig, top, first, 300 + first, first);
+	}
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, bdev_rig_setup, bdev_rig_teardown)
 
 int main(void)
@@ -360,6 +380,7 @@ int main(void)
 		TEST(parents_without_a_child_are_served_in_order),
 		TEST(the_loss_of_a_base_is_passed_upward),
 		TEST(a_base_that_needs_aligned_buffers_is_refused),
+		DRIVE_TEST(a_drive_reaches_the_buffers_of_children),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
