@@ -7,6 +7,7 @@ import json
 import math
 import os
 import random
+import signal
 import socket
 import statistics
 import threading
@@ -148,7 +149,7 @@ def test_a_new_daemon_stays_off_a_file_that_has_a_dead_ones_write(lab, path):
     with disk.holding_a_write():
         queue.submit(write)
         disk.await_write()
-        target.daemon.process.kill()
+        os.kill(target.daemon.pid, signal.SIGKILL)
         wait_until(lambda: not Path(f"/proc/{target.daemon.pid}/maps").read_text(), "its end")
         asked = time.monotonic()
         with pytest.raises(RpcError, match="in use"):

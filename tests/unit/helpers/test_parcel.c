@@ -100,14 +100,22 @@ static void fields_are_found_in_any_order_and_unknown_ones_skipped(void **state)
 	parcel_free(parcel);
 }
 
+static unsigned count_open(void)
+{
+	unsigned count = 0;
+
+	for (int fd = 0; fd < 2 * DESCRIPTORS; fd++)
+		count += fcntl(fd, F_GETFD) >= 0;
+	return count;
+}
+
 static void each_descriptor_arrives_once_and_the_rest_are_closed(void **state)
 {
 	struct parcel *parcel = parcel_create();
-	int lowest_free = dup(STDERR_FILENO);
+	unsigned open_before = count_open();
 	eventfd_t count = 0, value;
 
 	(void)state;
-	close(lowest_free);
 	for (unsigned i = 0; i < DESCRIPTORS / 2; i++) {
 		int fd = eventfd(i + 1, 0);
 
@@ -119,20 +127,19 @@ static void each_descriptor_arrives_once_and_the_rest_are_closed(void **state)
 	parcel = transfer(parcel);
 
 	const struct parcel_node root = parcel_root(parcel);
-	int last = -1;
 
 	parcel_for_each(item, &root, "item") {
-		last = parcel_take_fd(&item, "taken");
-		assert_int_equal(fcntl(last, F_GETFD), FD_CLOEXEC);
-		assert_int_equal(eventfd_read(last, &value), 0);
+		int fd = parcel_take_fd(&item, "taken");
+
+		assert_int_equal(fcntl(fd, F_GETFD), FD_CLOEXEC);
+		assert_int_equal(eventfd_read(fd, &value), 0);
 		assert_int_equal(value, ++count);
 		assert_int_equal(parcel_take_fd(&item, "taken"), -1);
-		close(last);
+		close(fd);
 	}
 	assert_int_equal(count, DESCRIPTORS / 2);
 	parcel_free(parcel);
-	for (int fd = lowest_free; fd <= last; fd++)
-		assert_int_equal(fcntl(fd, F_GETFD), -1);
+	assert_int_equal(count_open(), open_before);
 }
 
 static void a_value_that_does_not_fit_is_a_failure(void **state)
