@@ -200,13 +200,13 @@ static void split_describe(const struct bdev *bdev, json_object *params)
 {
 	const struct split *split = split_of(bdev);
 
+	if (strcmp(split->prefix, split->stack.bases[0]->name) != 0)
+		json_set_text(params, "nvmfx_name", split->prefix);
 	json_set_text(params, "base_bdev", split->stack.bases[0]->name);
 	json_set_number(params, "split_count", split->part_count);
 	if (split->size_mib)
 		json_set_number(params, "split_size_mb", split->size_mib);
 	json_set_number(params, "nvmfx_split_size", split->part_blocks * bdev->block_size);
-	if (strcmp(split->prefix, split->stack.bases[0]->name) != 0)
-		json_set_text(params, "nvmfx_name", split->prefix);
 }
 
 static void split_report(const struct bdev *bdev, json_object *entry, json_object *driver_specific)

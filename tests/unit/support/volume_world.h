@@ -35,6 +35,7 @@ struct world {
 	struct volume *volumes[MODEL_VOLUMES];
 	struct volume_model *model;
 	struct error error;
+	bool is_in_call;
 
 	/* I/O starts by itself while the world is stepped, as long as this lasts. */
 	unsigned io_budget;

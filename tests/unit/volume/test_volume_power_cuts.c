@@ -284,7 +284,9 @@ static void make_any_call(struct world *world)
 
 	plan(world, call, index, unused);
 	world->io_budget = chance_below(&world->chance, 8);
+	world->is_in_call = true;
 	conclude_call(world, call, make_call(world, call, volume, index, unused), unused);
+	world->is_in_call = false;
 }
 
 static void cause_fault(struct world *world)
@@ -498,8 +500,7 @@ static void cut_everywhere(struct lossy_bdev *device)
 	seen.cuts++;
 	seen.second_cuts += world->depth > 0;
 	seen.cuts_in_recovery += world->depth && !world->store;
-	seen.cuts_in_calls +=
-		memcmp(world->model->before, world->model->after, sizeof(world->model->after)) != 0;
+	seen.cuts_in_calls += world->is_in_call;
 	if (!world->depth || one_in(world, 4))
 		cut(world, false);
 	cut(world, true);
