@@ -331,4 +331,4 @@ def test_a_drive_that_is_there_already_is_no_error(box, command, driver):
 
 def test_the_help_of_ns_lists_every_prefix(box):
     words = " ".join(box.output("start", "--help").split())
-    assert "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, or the path of a file" in words
+    assert "export ram:SIZE, null:SIZE, vfio:PCI-ADDR, volume:STORE/NAME, or the path of" in words

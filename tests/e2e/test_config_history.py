@@ -16,7 +16,7 @@ NQN = "nqn.2014-08.org.example:old"
 # From SPDK 18.04 to 26.05, beside the methods that are honoured and those that tests/configs has.
 WITHOUT_EFFECT = """
     accel_assign_opc accel_error_inject_error accel_set_driver accel_set_module
-    ae4dma_scan_accel_module bdev_enable_histogram bdev_examine bdev_iscsi_set_options
+    ae4dma_scan_accel_module bdev_enable_histogram bdev_iscsi_set_options
     bdev_nvme_cuse_register bdev_nvme_set_multipath_policy bdev_raid_set_options
     compressdev_scan_accel_module cuda_scan_accel_module dpdk_cryptodev_scan_accel_module
     dpdk_cryptodev_set_driver dsa_scan_accel_engine dsa_scan_accel_module fsdev_set_opts
@@ -27,7 +27,6 @@ WITHOUT_EFFECT = """
 RENAMED = {
     "set_bdev_nvme_hotplug": "bdev_nvme_set_hotplug",
     "set_bdev_nvme_options": "bdev_nvme_set_options",
-    "set_bdev_options": "bdev_set_options",
     "set_iscsi_options": "iscsi_set_options",
     "set_nvmf_target_max_subsystems": "nvmf_set_max_subsystems",
 }
@@ -79,6 +78,11 @@ def exporting(*names, create="nvmf_create_subsystem"):
         yield "nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": {"bdev_name": name}}
     address = listen_address("127.0.0.1", PORT)
     yield "nvmf_subsystem_add_listener", {"nqn": NQN, "listen_address": address}
+
+
+def test_the_old_tuning_of_bdevs_is_reported(site):
+    daemon = site.start(spdk_file(("set_bdev_options", {"small_buf_pool_size": 8191})))
+    assert "bdev_set_options: no effect in nvmfxd: small_buf_pool_size" in daemon.stderr
 
 
 def test_each_method_without_effect_is_reported(site):

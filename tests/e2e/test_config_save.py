@@ -93,7 +93,7 @@ def test_spdks_client_loads_and_saves(site, empty):
     spdk = site.lab.spdk_rpc(empty)
     content = json.loads(sample("spdk").replace("one.img", f"{site.folder}/one.img"))
     with pytest.raises(SpdkError, match="Unknown method"):
-        spdk.run("load_config", stdin=json.dumps(content).replace("bdev_aio", "bdev_crypto"))
+        spdk.run("load_config", stdin=json.dumps(content).replace("bdev_aio", "bdev_rbd"))
     assert empty.rpc("bdev_get_bdevs") == []
 
     spdk.run("load_config", stdin=json.dumps(content))

@@ -74,7 +74,9 @@ def test_each_change_is_synced_once_before_its_reply(machine, faults):
         before = faults.syncs
         machine.rpc(method, **params)
         # A subsystem's removal is stored at once, and the end of its records when it has gone.
-        allowed = (1, 2) if method == "nvmf_delete_subsystem" else (1,)
+        # A device's identity is stored while it is examined for a volume store.
+        opens_storage = method.startswith("bdev_") and method.endswith("_create")
+        allowed = (1, 2) if opens_storage or method == "nvmf_delete_subsystem" else (1,)
         assert faults.syncs - before in allowed and not faults.unsynced_writes, method
 
 

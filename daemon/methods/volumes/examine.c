@@ -288,13 +288,10 @@ static void wait_for_examine(struct rpc_call *call, void *state)
 }
 
 static const struct rpc_param options_params[] = {
-	{"bdev_auto_examine", RPC_IS_FLAG},
-	{"bdev_io_pool_size", RPC_IGNORED},
-	{"bdev_io_cache_size", RPC_IGNORED},
-	{"iobuf_small_cache_size", RPC_IGNORED},
-	{"iobuf_large_cache_size", RPC_IGNORED},
-	{RPC_ANY_OTHER},
-	{0},
+	{"bdev_auto_examine", RPC_IS_FLAG},	 {"bdev_io_pool_size", RPC_IGNORED},
+	{"bdev_io_cache_size", RPC_IGNORED},	 {"iobuf_small_cache_size", RPC_IGNORED},
+	{"iobuf_large_cache_size", RPC_IGNORED}, {"small_buf_pool_size", RPC_IGNORED},
+	{"large_buf_pool_size", RPC_IGNORED},	 {0},
 };
 
 static void set_options(struct rpc_call *call, void *state)
