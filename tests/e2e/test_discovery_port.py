@@ -182,6 +182,10 @@ def test_a_host_finds_exactly_the_addresses_that_answer(lab, network, station):
     status = lab.run(network.target, "nvmfxd", "status", "--rpc-socket", target.daemon.rpc_socket)
     assert f"mDNS: {chosen}:8009 is announced on target0\n" in status.stdout
 
+    target.daemon.upgrade()
+    await_mdns(target, None, "no multicast", None)
+    wait_until(lambda: services() == {chosen: record, ipv6: record}, "the successor's")
+
     remove_listener(target, chosen)
     wait_until(lambda: list(services()) == [ipv6], "the withdrawal")
     target.daemon.stop()

@@ -97,6 +97,8 @@ def test_a_container_serves_a_file_and_keeps_its_identity(lab):
     def serve():
         run(start)
         log = wait_until(lambda: re.search(r"-n (\S+)\nready", run("podman logs nvmfxd")), "nvmfxd")
+        run("install /usr/local/bin/nvmfxd /srv")
+        run("podman exec nvmfxd nvmfxd upgrade --max-pause=60000 --binary /srv/nvmfxd")
         report = lab.perf(network.host, network.target_address(4), nqn=log[1], verify=True)
         assert report["verified_blocks"] > 0
         assert re.search(r'"xdp_commands": [1-9]', run("podman exec nvmfxd nvmfxd status --json"))

@@ -67,6 +67,10 @@ def test_a_file_names_the_drives_and_a_late_file_system_is_awaited(rig, guest, i
     assert guest.rpc("/run/nvmfxd/second.sock", "bdev_get_bdevs") == []
     status = guest.rpc("/run/nvmfxd/second.sock", "nvmfx_get_status")
     assert status["state_directory"] == "/var/lib/nvmfxd/sockets/run/nvmfxd/second.sock"
+    first = guest.rpc(SOCKET, "nvmfx_get_status")["pid"]
+    inside("systemctl", "reload", "nvmfxd@second")
+    assert guest.rpc("/run/nvmfxd/second.sock", "nvmfx_get_status")["pid"] != status["pid"]
+    assert guest.rpc(SOCKET, "nvmfx_get_status")["pid"] == first
     inside("systemctl", "stop", "nvmfxd", "nvmfxd@second")
     wait_until(lambda: not guest.glob("/run/nvmfxd-bind.sock"), "the socket's end", PATIENCE)
 
