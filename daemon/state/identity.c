@@ -4,6 +4,7 @@
 #include "daemon/rpc/describe.h"
 #include "daemon/state/erasures.h"
 #include "daemon/state/stacks.h"
+#include "daemon/state/volume_records.h"
 #include "nvme/bdev/core/stack.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/support/log.h"
@@ -224,6 +225,9 @@ static int handle_mismatch(struct state *state, struct bdev *bdev, const char *u
 		return refuse_mismatch(bdev, "which was named", "", error);
 	if (!is_released && json_get_flag(record, "base"))
 		return refuse_mismatch(bdev, "on which other bdevs have lain", "", error);
+	/* Hosts know its volumes, whose identifiers an older copy would have too. */
+	if (!is_released && volume_records_has_trusted_store(state, uuid))
+		return refuse_mismatch(bdev, "which held a volume store", "", error);
 	if (!is_released && host)
 		return refuse_mismatch(bdev, "and a host may come back for it: ", host, error);
 	if (must_match)

@@ -188,6 +188,15 @@ void volume_records_put_store(struct state *state, const struct bdev *device,
 	json_object_put(row);
 }
 
+bool volume_records_has_trusted_store(const struct state *state, const char *device)
+{
+	json_object *row = store_get_json(state->store, STORES, device);
+	bool is_trusted = json_get_flag(row, "trusted");
+
+	json_object_put(row);
+	return is_trusted;
+}
+
 bool volume_records_is_above(const struct state *state, const struct bdev *base,
 			     const uint8_t uuid[16])
 {

@@ -38,6 +38,9 @@ void volume_records_put_store(struct state *state, const struct bdev *device,
 			      const struct store_record *record);
 void volume_records_forget_store(struct state *state, const struct bdev *device);
 
+/* By the UUID of a device, which need not be open. */
+bool volume_records_has_trusted_store(const struct state *state, const char *device);
+
 /* Whether the store with this UUID is on record for a bdev that lay on `base`. */
 bool volume_records_is_above(const struct state *state, const struct bdev *base,
 			     const uint8_t uuid[16]);

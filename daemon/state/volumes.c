@@ -426,9 +426,25 @@ static void ignore_result(void *context, json_object *result, const struct error
 	json_object_put(result);
 }
 
+/* Their device has taken a new identity, so nothing else would remove them. */
+static void remove_stray_placeholders(struct rpc_service *service)
+{
+	json_object *names = json_object_new_array();
+
+	list_for_each(struct bdev, bdev, bdev_set_devices(set_of(service)), in_set)
+		if (is_placeholder(bdev) && !bdev->claim &&
+		    !volume_records_find_device(service->state, bdev->name))
+			json_append(names, json_object_new_string(bdev->name));
+	for (size_t i = 0; i < json_count(names); i++)
+		if (bdev_at(service, names, i))
+			volumes_remove(service, bdev_at(service, names, i));
+	json_object_put(names);
+}
+
 void volumes_review(struct rpc_service *service, bool may_retry)
 {
 	volume_stores_review(server_volume_stores(service->server));
+	remove_stray_placeholders(service);
 	if (!may_retry)
 		return;
 

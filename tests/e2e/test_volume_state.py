@@ -14,12 +14,12 @@ from lab import NQN, wait_until
 from lab.configs import HOST
 from lab.sandbox import refusal as command_refusal
 from lab.soak import SOAKING
-from lab.state import HERE, Machine
+from lab.state import HERE, Machine, replace_by_copy, replace_by_stranger
 from lab.target import KIB, MIB
 from lab.volumes import CLUSTER, STORE_SIZE, Depot, Pool, make_file, refusal
 
 DATA = os.urandom(8 * KIB)
-ANA_INACCESSIBLE = 0x302
+ANA_LOG, ANA_INACCESSIBLE = 0x0C, 0x302
 
 
 @pytest.fixture
@@ -156,6 +156,7 @@ def test_volumes_are_pending_while_their_device_is_missing(depot):
     depot.restart()
     assert "bdev Disk, is pending" in depot.pending()["pool/one"]
     controller = depot.connect()
+    controller.log(ANA_LOG, 4096)  # a host that ignores ANA is kept waiting instead
     queue, volume = controller.io_queue(), controller.volumes[1]
     assert (depot.uuids(), volume.size) == ({1: depot.uuid}, 8 * MIB)
     assert queue.execute(volume.read(0, 512)).status == ANA_INACCESSIBLE
@@ -166,6 +167,26 @@ def test_volumes_are_pending_while_their_device_is_missing(depot):
     away.rename(depot.image)
     wait_until(lambda: not depot.pending(), "the volume")
     assert queue.run(volume.read(0, len(DATA))) == DATA
+
+
+def test_a_store_on_replaced_storage_waits_for_adopt(depot):
+    depot.kill()
+    replace_by_copy(depot.image)
+    depot.restart()
+    assert set(depot.pending()) == {"Disk", "pool/one"}
+    depot.do("adopt Disk")
+    assert (depot.pending(), depot.get(1, len(DATA))) == ({}, DATA)
+
+
+def test_the_volumes_of_a_device_that_is_given_up_stop_waiting(depot):
+    depot.kill()
+    depot.image.rename(depot.folder / "away.img")
+    depot.restart()
+    replace_by_stranger(depot.image)
+    depot.do("adopt Disk --new-identity")
+    assert "remove its namespace" in depot.pending()["pool/one"]
+    depot.do("ns remove 1 --force")
+    wait_until(lambda: not depot.pending(), "the placeholder to go")
 
 
 def test_a_pending_store_can_be_given_up(depot):
