@@ -44,6 +44,7 @@ struct opening {
 	struct rpc_call *call;
 	struct rpc_sequence examination;
 	json_object *result;
+	bool must_remember; /* the file's identity, once it has been examined */
 };
 
 static void fail(struct rpc_call *call, void *state)
@@ -110,6 +111,9 @@ static void examined(struct rpc_sequence *sequence, const struct error *failure)
 	struct opening *opening = container_of(sequence, struct opening, examination);
 
 	(void)failure;
+	if (opening->must_remember)
+		identity_remember(opening->call->service->state, opening->call->params,
+				  opening->bdevs[0]);
 	if (!opening->kind->replies_true) {
 		rpc_succeed(opening->call, opening->result);
 		return;
@@ -186,7 +190,12 @@ static int admit_devices(struct rpc_call *call, struct opening *opening)
 		return pending_replace(pending, opening->bdevs, opening->count, &opening->error);
 	if (register_devices(opening) < 0)
 		return opening->error.code;
-	for (int i = 0; records && i < opening->count; i++)
+	/*
+	 * Recording a file now would cost a second sync. No other call can use or delete it while
+	 * it is examined, which does not hold for the devices of a call that makes several.
+	 */
+	opening->must_remember = records && opening->kind->source_is_path;
+	for (int i = 0; records && !opening->must_remember && i < opening->count; i++)
 		identity_remember(records, call->params, opening->bdevs[i]);
 	key_checks_remember(state, opening->bdevs[0]);
 	return 0;

@@ -74,8 +74,8 @@ def test_each_change_is_synced_once_before_its_reply(machine, faults):
         before = faults.syncs
         machine.rpc(method, **params)
         # A subsystem's removal is stored at once, and the end of its records when it has gone.
-        # A device's identity is stored while it is examined for a volume store.
-        opens_storage = method.startswith("bdev_") and method.endswith("_create")
+        # A stacked device's identity is stored while it is examined for a volume store.
+        opens_storage = method in ("bdev_split_create", "bdev_raid_create", "bdev_crypto_create")
         allowed = (1, 2) if opens_storage or method == "nvmf_delete_subsystem" else (1,)
         assert faults.syncs - before in allowed and not faults.unsynced_writes, method
 
