@@ -58,7 +58,7 @@ BAD_PARAMETERS = [
     ("bdev_aio_create", "filename", "/tmp/missing\0.img"),
     ("bdev_aio_create", "readonly", "yes"),
     ("bdev_nvme_attach_controller", "prchk_guard", True),
-    ("bdev_nvme_attach_controller", "psk", "key0"),
+    ("bdev_nvme_attach_controller", "psk", 7),
     ("nvmf_create_transport", "trtype", "FC"),
     ("nvmf_create_transport", "dif_insert_or_strip", True),
     ("nvmf_create_transport", "masked_oncs", ["nvmdsmsv"]),
