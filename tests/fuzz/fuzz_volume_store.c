@@ -13,6 +13,7 @@
 #include "tests/unit/support/volume_world.h"
 
 #include <errno.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -135,9 +136,14 @@ static void draw_mapping(struct disk_record *record)
 	}
 	record->cluster = draw_cluster();
 	memset(unwritten, LOSSY_OLD_BYTE, sizeof(unwritten));
-	if (!one_in(4))
-		record->checksum =
-			granules_checksum(made.super.salt, record->granules, unwritten, 0);
+	if (one_in(4))
+		return;
+
+	EVP_CIPHER_CTX *key = granules_key_create(made.super.salt);
+
+	assert_non_null(key);
+	record->checksum = granules_checksum(key, record->granules, unwritten, 0);
+	EVP_CIPHER_CTX_free(key);
 }
 
 static void draw_change(struct disk_change *change)

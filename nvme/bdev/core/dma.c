@@ -73,8 +73,8 @@ void *bdev_dma_alloc(struct bdev_set *set, size_t size, struct error *error)
 	pthread_mutex_unlock(&set->dma->lock);
 	if (!buffer)
 		error_set(error, -ENOMEM,
-			  "the %zu MiB of I/O memory for devices' own use are taken; delete some "
-			  "volume stores",
+			  "the %zu MiB of I/O memory for devices' own use are taken; close a "
+			  "volume store, or let the calls that are under way end",
 			  BDEV_DMA_COMMON_SIZE / MIB);
 	return buffer;
 }

@@ -2,8 +2,10 @@
 #include "nvme/bdev/volume/format.h"
 
 #include <errno.h>
+#include <openssl/evp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <uuid/uuid.h>
 
 #define MIN_VOLUMES 2048
@@ -15,17 +17,37 @@
 #define MAX_SEQUENCE ((uint64_t)1 << 62)
 #define VOLUME_BYTES (sizeof(struct disk_volume) + sizeof(struct disk_extent))
 
-uint64_t granules_checksum(uint64_t salt, unsigned granules, const uint8_t *data, uint32_t start)
+EVP_CIPHER_CTX *granules_key_create(uint64_t salt)
 {
-	uint64_t checksum = salt;
+	const uint64_t bytes[2] = {salt};
+	EVP_CIPHER_CTX *key = EVP_CIPHER_CTX_new();
 
-	while (granules) {
+	if (key && EVP_EncryptInit_ex2(key, EVP_aes_128_gcm(), (const uint8_t *)bytes, NULL, NULL))
+		return key;
+	EVP_CIPHER_CTX_free(key);
+	return NULL;
+}
+
+/* The nonce may repeat, since whoever can read a checksum can read the salt too. */
+uint64_t granules_checksum(EVP_CIPHER_CTX *key, unsigned granules, const uint8_t *data,
+			   uint32_t start)
+{
+	static const uint8_t nonce[12];
+	uint64_t checksum = 0;
+	int size;
+	bool is_done = EVP_EncryptInit_ex2(key, NULL, NULL, nonce, NULL);
+
+	while (granules && is_done) {
 		unsigned run = granules & ~(granules + (granules & -granules));
 
-		checksum = format_checksum(checksum, data + (granules_start(run) - start),
-					   granules_end(run) - granules_start(run));
+		is_done = EVP_EncryptUpdate(key, NULL, &size, data + (granules_start(run) - start),
+					    (int)(granules_end(run) - granules_start(run)));
 		granules &= ~run;
 	}
+	/* With the key set, these have no cause to fail. If they do, nothing may match. */
+	if (!is_done || !EVP_EncryptFinal_ex(key, (uint8_t *)&checksum, &size) ||
+	    EVP_CIPHER_CTX_ctrl(key, EVP_CTRL_AEAD_GET_TAG, sizeof(checksum), &checksum) <= 0)
+		arc4random_buf(&checksum, sizeof(checksum));
 	return checksum;
 }
 

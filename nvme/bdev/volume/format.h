@@ -5,6 +5,7 @@
 #include "nvme/bdev/volume/volume.h"
 
 #include <isa-l/crc64.h>
+#include <openssl/types.h>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 
@@ -39,7 +40,7 @@ struct disk_superblock {
 	uint32_t block_size;
 	uint64_t checksum; /* of the whole block, with this as zero */
 	uint64_t generation;
-	uint64_t salt; /* starts every other checksum, so that no earlier store's is valid */
+	uint64_t salt; /* goes into every other checksum, so that no earlier store's is valid */
 	uint8_t uuid[16];
 	char name[VOLUME_NAME_SIZE];
 	uint64_t device_size; /* when the store was made or last grown */
@@ -184,8 +185,18 @@ static inline uint32_t granules_end(unsigned granules)
 	return (uint32_t)(32 - __builtin_clz(granules)) << GRANULE_SHIFT;
 }
 
-/* Of a RECORD_ADD_CHECKED. `data` is at byte `start` of the cluster. */
-uint64_t granules_checksum(uint64_t salt, unsigned granules, const uint8_t *data, uint32_t start);
+/*
+ * The checksum of a RECORD_ADD_CHECKED is a GMAC. Hosts choose the data, and two blocks that have
+ * the same CRC have it under every salt, so a CRC would let one host's old bytes pass for
+ * another's.
+ */
+
+/* For one thread at a time. NULL on failure. Free it with EVP_CIPHER_CTX_free(). */
+EVP_CIPHER_CTX *granules_key_create(uint64_t salt);
+
+/* `data` is at byte `start` of the cluster. */
+uint64_t granules_checksum(EVP_CIPHER_CTX *key, unsigned granules, const uint8_t *data,
+			   uint32_t start);
 
 /* Sets `max_volumes` and the area's sizes to suit `device_size`. */
 void superblock_plan_area(struct disk_superblock *super);

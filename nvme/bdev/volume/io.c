@@ -299,7 +299,7 @@ static __attribute__((noinline)) void submit_rest(struct bdev_thread *thread, st
 	if (likely(io->operation != BDEV_FLUSH)) {
 		while (io->progress < io->block_count && !io->status && start_next(&rest, &clears))
 			continue;
-	} else if (io->bdev->has_write_cache && rest.volume->gate != GATE_CLOSED) {
+	} else if (io->bdev->has_write_cache) {
 		send_home(&rest, PIECE_FLUSH, 0, false);
 	}
 	bdev_io_release(io);

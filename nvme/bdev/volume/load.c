@@ -182,7 +182,7 @@ static int verify_ranges(struct loader *loader, struct error *error)
 	for (unsigned i = 0; i < loader->range_count; i++) {
 		struct disk_record *record = loader->records[i];
 
-		if (granules_checksum(loader->store->salt, record->granules,
+		if (granules_checksum(loader->store->granules_key, record->granules,
 				      loader->ranges[i].buffer,
 				      granules_start(record->granules)) == record->checksum)
 			continue;

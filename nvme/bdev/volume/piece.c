@@ -162,8 +162,8 @@ static void append_record(struct piece *piece)
 
 	if (piece->is_checked) {
 		record.type = RECORD_ADD_CHECKED;
-		record.checksum =
-			granules_checksum(store->salt, piece->added, piece->data, piece->start);
+		record.checksum = granules_checksum(store->granules_key, piece->added, piece->data,
+						    piece->start);
 		added = entry_make(piece->cluster, 0, piece->added);
 		journal_note_unsettled(store, &(struct unsettled_write){
 						      volume, store->journal.sealed,
@@ -440,10 +440,19 @@ static void attempt(struct piece *piece)
 	}
 }
 
+/* The gate closes before the change is durable, and with it the volume's last writes. */
+static bool has_nothing_to_flush(const struct volume *volume)
+{
+	return volume->gate == GATE_CLOSED && !volume->store->has_change_in_doubt;
+}
+
 void piece_start(struct piece *piece)
 {
 	list_init(&piece->blocked);
 	piece->locked = 0;
 	piece->holds_new_cluster = piece->has_restarted = false;
-	attempt(piece);
+	if (piece->kind == PIECE_FLUSH && has_nothing_to_flush(piece->volume))
+		finish(piece, NVME_SC_SUCCESS);
+	else
+		attempt(piece);
 }

@@ -69,7 +69,7 @@ static void end_read(struct bdev_io *io)
 	home_kick(store);
 	if (io->status) {
 		store_fail(store, io->status, "cannot read");
-	} else if (granules_checksum(store->salt, write->granules, io->buffer,
+	} else if (granules_checksum(store->granules_key, write->granules, io->buffer,
 				     granules_start(write->granules)) != write->checksum) {
 		log_error("volume store %s: bdev %s has lost writes to volume %s that were not "
 			  "flushed; those blocks read as zeros again",

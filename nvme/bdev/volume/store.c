@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <openssl/evp.h>
 #include <uuid/uuid.h>
 
 #define JOURNAL_MEMORY (JOURNAL_SLOTS * METADATA_BLOCK_SIZE)
@@ -48,7 +49,8 @@ static int allocate_parts(struct volume_store *store, struct bdev_set *set, stru
 	store->workers = cache_lines_alloc(set->thread_count * sizeof(*store->workers));
 	store->by_id = calloc(MAX_VOLUMES + 1, sizeof(struct volume *));
 	store->journal.unsettled = calloc(MAX_UNSETTLED_WRITES, sizeof(struct unsettled_write));
-	if (!store->workers || !store->by_id || !store->journal.unsettled)
+	store->granules_key = granules_key_create(store->salt);
+	if (!store->workers || !store->by_id || !store->journal.unsettled || !store->granules_key)
 		return error_set(error, -ENOMEM, "out of memory");
 	store->dma = bdev_dma_alloc(set, STORE_DMA_SIZE, error);
 	return store->dma ? 0 : error->code;
@@ -116,6 +118,7 @@ void store_free(struct volume_store *store)
 	pthread_mutex_destroy(&store->catalog_lock);
 	pthread_mutex_destroy(&store->turn_lock);
 	pthread_cond_destroy(&store->turn_ended);
+	EVP_CIPHER_CTX_free(store->granules_key);
 	free(store->journal.unsettled);
 	free(store->by_id);
 	free(store->workers);
@@ -227,12 +230,16 @@ static void start_edit(struct home_call *call)
 	start_edit_when_idle(&call->waiter);
 }
 
+static int edit_without_recovery(struct volume_store *store, struct superblock_edit edit,
+				 struct error *error)
+{
+	return home_call(store, start_edit, &edit) ? store_describe_failure(store, error) : 0;
+}
+
 static int edit_superblock(struct volume_store *store, struct superblock_edit edit,
 			   struct error *error)
 {
-	if (store_prepare_change(store, error) < 0)
-		return error->code;
-	return home_call(store, start_edit, &edit) ? store_describe_failure(store, error) : 0;
+	return store_prepare_change(store, error) ?: edit_without_recovery(store, edit, error);
 }
 
 struct disk_superblock store_read_superblock(struct volume_store *store)
@@ -276,6 +283,9 @@ static int check_base(const struct bdev *base, uint32_t block_size, struct error
 /*
  * What was loaded is made durable before anything builds on it. Records that were dropped must go
  * for good, since later blocks would vouch for them: that takes a checkpoint.
+ *
+ * A reset since the loading fails the opening. The data that was verified may have been only in the
+ * device's cache, and a recovery would map it without another look.
  */
 static int mend(struct volume_store *store, const struct load_report *report, struct error *error)
 {
@@ -289,16 +299,16 @@ static int mend(struct volume_store *store, const struct load_report *report, st
 			    " writes that were not flushed did not reach "
 			    "bdev %s; their blocks read as before",
 			    store->label, report->lost_writes, store->base->name);
-		return edit_superblock(store, (struct superblock_edit){.job = JOB_SAME_SUPERBLOCK},
-				       error)
-			       ?: edit_superblock(
+		return edit_without_recovery(
+			       store, (struct superblock_edit){.job = JOB_SAME_SUPERBLOCK}, error)
+			       ?: edit_without_recovery(
 					  store,
 					  (struct superblock_edit){.job = JOB_FROZEN_CHECKPOINT},
 					  error);
 	}
 	if (report->was_synced && !report->choice.copies_differ)
 		return 0;
-	return edit_superblock(store, (struct superblock_edit){.job = JOB_SUPERBLOCK}, error);
+	return edit_without_recovery(store, (struct superblock_edit){.job = JOB_SUPERBLOCK}, error);
 }
 
 /* No checkpoint may start by itself before the superblocks are mended. */

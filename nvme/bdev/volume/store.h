@@ -79,6 +79,7 @@ struct volume_store {
 	uint64_t base_resets;
 	bool has_change_in_doubt; /* a failure undoes it, so no recovery may store it */
 	uint64_t last_generation;
+	EVP_CIPHER_CTX *granules_key;
 	struct journal journal;
 	struct space space;
 	struct checkpoint checkpoint;

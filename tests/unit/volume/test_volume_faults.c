@@ -223,6 +223,33 @@ static void record_without_its_data_is_dropped_for_good(void **state)
 	rig->store = NULL;
 }
 
+/* Blocks that end in their own CRC all have the same one, whatever it starts from. */
+static void write_block_with_its_crc(struct volume_rig *rig, struct volume *volume, uint8_t value)
+{
+	uint8_t *block = rig->bdevs->region;
+	const size_t size = 4 * KIB - sizeof(uint64_t);
+
+	memset(block, value, size);
+	memcpy(block + size, &(uint64_t){format_checksum(0, block, size)}, sizeof(uint64_t));
+	assert_int_equal(volume_rig_run(rig, volume, BDEV_WRITE, 0, 4 * KIB), 0);
+}
+
+static void deleted_data_with_the_same_crc_stays_hidden(void **state)
+{
+	struct volume_rig *rig = *state;
+	struct volume *deleted = volume_rig_thin(rig, "deleted", MIB);
+
+	rig->disk->bdev.can_deallocate = false;
+	write_block_with_its_crc(rig, deleted, 1);
+	assert_ok(rig, volume_delete(deleted, &rig->error));
+	volume_rig_restart(rig); /* the first cluster is taken next */
+	write_block_with_its_crc(rig, volume_rig_thin(rig, "volume", MIB), 2);
+	cut_power(rig, is_metadata);
+	assert_int_equal(rig->disk->bytes[cluster_offset(1 + area_size(&super.area))], 1);
+	volume_rig_open(rig);
+	volume_rig_expect(rig, volume_rig_find(rig, "volume"), 0, 4 * KIB, 0);
+}
+
 static bool is_data(uint64_t offset)
 {
 	return !is_metadata(offset);
@@ -363,6 +390,56 @@ static void lost_cache_uncovers_nothing(void **state)
 	volume_rig_expect(rig, volume_rig_find(rig, "volume"), 0, 4 * KIB, 3);
 }
 
+static nvme_status_t reset_at_data_read(const struct bdev_io *io)
+{
+	if (io->operation == BDEV_READ && is_data(bdev_io_offset(io)))
+		container_of(io->bdev, struct cached_disk, bdev)->resets++;
+	return 0;
+}
+
+static void reset_after_verifying_fails_the_opening(void **state)
+{
+	struct volume_rig *rig = *state;
+
+	volume_rig_write(rig, volume_rig_thin(rig, "volume", MIB), 0, 4 * KIB, 1);
+	volume_rig_kill(rig);
+	read_superblock(rig);
+	rig->disk->fails = reset_at_data_read;
+	rig->disk->bytes_written = 0;
+	assert_null(volume_store_open(rig->bdevs->set, &rig->disk->bdev, &rig->error));
+	volume_rig_expect_error(rig, -EIO, "try again");
+	assert_int_equal(rig->disk->bytes_written, 0);
+	rig->disk->fails = NULL;
+	volume_rig_open(rig);
+}
+
+static struct volume_rig *racing_rig;
+static struct rig_io racing_flush;
+
+static nvme_status_t fail_flush_after_a_hosts(const struct bdev_io *io)
+{
+	if (io->operation != BDEV_FLUSH)
+		return 0;
+	if (!racing_flush.io.done)
+		volume_rig_submit(racing_rig, volume_rig_find(racing_rig, "volume"), &racing_flush,
+				  (struct bdev_io){.operation = BDEV_FLUSH}, 0, 0);
+	return WRITE_FAULT;
+}
+
+static void flush_counts_while_its_volume_becomes_read_only(void **state)
+{
+	struct volume_rig *rig = racing_rig = *state;
+	struct volume *volume = volume_rig_thin(rig, "volume", MIB);
+
+	volume_rig_write(rig, volume, 0, 512, 1);
+	volume_rig_write(rig, volume, 0, 512, 2);
+	rig->disk->fails = fail_flush_after_a_hosts;
+	assert_int_equal(volume_set_read_only(volume, &rig->error), -EIO);
+	volume_rig_idle(rig);
+	assert_int_equal(racing_flush.completions, 1);
+	assert_int_equal(racing_flush.io.status, WRITE_FAULT);
+}
+
 static nvme_status_t fail_everything(const struct bdev_io *io)
 {
 	(void)io;
@@ -427,6 +504,25 @@ static void read_only_device_is_served_unchanged(void **state)
 	assert_int_equal(rig->disk->bytes_written, 0);
 }
 
+/* A read-only device can stand for many. */
+static void store_beyond_the_limit_is_refused(void **state)
+{
+	struct volume_rig *rig = *state;
+	struct volume_store *stores[28];
+
+	volume_rig_kill(rig);
+	rig->disk->bdev.is_read_only = true;
+	for (size_t i = 0; i < ARRAY_SIZE(stores); i++) {
+		volume_rig_open(rig);
+		stores[i] = rig->store;
+	}
+	rig->store = NULL;
+	expect_refusal(rig, -ENOMEM, "close a volume store");
+	for (size_t i = 0; i < ARRAY_SIZE(stores); i++)
+		assert_ok(rig, volume_store_close(stores[i], &rig->error));
+	volume_rig_open(rig);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, volume_rig_setup, volume_rig_teardown)
@@ -437,14 +533,18 @@ int main(void)
 		TEST(damage_is_refused_and_a_torn_tail_is_not),
 		TEST(damage_to_the_last_flushed_block_is_noticed),
 		TEST(record_without_its_data_is_dropped_for_good),
+		TEST(deleted_data_with_the_same_crc_stays_hidden),
 		TEST(overwrite_keeps_a_flushed_first_write_mapped),
 		TEST(forced_overwrite_makes_its_cluster_durable),
 		TEST(failed_metadata_write_spares_other_io),
 		TEST(failed_call_is_undone),
 		TEST(lost_cache_uncovers_nothing),
+		TEST(reset_after_verifying_fails_the_opening),
+		TEST(flush_counts_while_its_volume_becomes_read_only),
 		TEST(failed_flush_is_reported_to_each_volume),
 		TEST(failed_data_write_maps_nothing),
 		TEST(read_only_device_is_served_unchanged),
+		TEST(store_beyond_the_limit_is_refused),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

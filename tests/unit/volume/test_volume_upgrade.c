@@ -207,6 +207,21 @@ static void store_that_lost_its_cache_meanwhile_stays(void **state)
 	abandon(rig);
 }
 
+static void successor_learns_of_a_reset_in_the_pause(void **state)
+{
+	struct volume_rig *rig = *state;
+	struct volume *volume = volume_rig_thin(rig, "volume", MIB);
+
+	prepare(rig);
+	volume_rig_write(rig, volume, 0, 8 * KIB, 1);
+	assert_ok(rig, pause_stores(rig));
+	cached_disk_lose_cache(rig->disk, NULL);
+	successor.disk->resets = ++rig->disk->resets;
+	save_and_load(rig);
+	commit(rig);
+	volume_rig_expect(rig, volume_rig_find(rig, "volume"), 0, 8 * KIB, 0);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, volume_rig_setup, volume_rig_teardown)
@@ -215,6 +230,7 @@ int main(void)
 		TEST(unsettled_write_stays_so_without_a_flush),
 		TEST(old_daemon_goes_on_after_a_pause_that_hangs),
 		TEST(store_that_lost_its_cache_meanwhile_stays),
+		TEST(successor_learns_of_a_reset_in_the_pause),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -255,6 +255,9 @@ void volume_stores_save(struct bdev_set *set, struct parcel *parcel)
 		put_superblock(store, parcel);
 		parcel_put_number(parcel, "end", store->journal.sealed);
 		parcel_put_number(parcel, "settled", store->journal.settled);
+		/* The devices pause after the stores, and until then may be reset. */
+		parcel_put_number(parcel, "has_missed_reset",
+				  store->base_resets != bdev_count_resets(store->base));
 		parcel_put_number(parcel, "next_allocation", store->space.next_allocation);
 		parcel_put_number(parcel, "refused_writes",
 				  counter_read(&store->space.refused_writes));

@@ -255,6 +255,8 @@ static int load_store(struct volume_store *store, struct parcel_node *saved, str
 	/* The old daemon has watched a drive until now. A remote association is our own. */
 	if (!store->base->is_remote)
 		store->base_resets = bdev_count_resets(store->base);
+	if (parcel_get_number(saved, "has_missed_reset"))
+		store->base_resets--;
 	store->space.next_allocation = parcel_get_at_most(saved, "next_allocation", MAX_CLUSTERS);
 	counter_add(&store->space.refused_writes, parcel_get_number(saved, "refused_writes"));
 	journal_assume_durable(store, parcel_get_at_most(saved, "settled", store->journal.sealed));
