@@ -6,18 +6,40 @@ It refuses to replace the recording of a version, which later releases must go o
 
 import json
 import shutil
-import socket
 
-from test_upgrade_recorded import DATA, DISK, FLAGS, KEY, OLD_DATA, RECORDINGS
+from test_upgrade_recorded import (
+    DATA,
+    DISK,
+    FLAGS,
+    KEY,
+    OLD_DATA,
+    RECORDINGS,
+    SHARED,
+    STORE_FLAGS,
+    UNSETTLED,
+    UNSETTLED_AT,
+    connect,
+)
 
-from lab import NQN, PORT
 from lab.nvme.commands import event_request, keep_alive
-from lab.nvme.controller import Controller
-from lab.nvme.queue import Queue
 from lab.nvme.reservations import Node, Type
 from lab.sandbox import Sandbox
 from lab.target import MIB
 from lab.upgrade import stand_in
+
+
+def record(lab, box, daemon):
+    shutil.copy(stand_in(lab, "record", "/tmp/recording"), box.path("/run/bin/recorder"))
+    result = box.run("upgrade", "--binary", "/run/bin/recorder", "--max-pause=60000")
+    assert "it has only made a recording" in result.stderr, daemon.log
+    return json.loads(box.path("/tmp/recording").read_text())
+
+
+def keep(subject, recording):
+    version = dict(recording["setup"])["state_version"]
+    RECORDINGS.mkdir(exist_ok=True)
+    with (RECORDINGS / f"{subject}-{version}.json").open("x") as file:
+        print(json.dumps(recording), file=file)
 
 
 def test_record(lab):
@@ -25,12 +47,7 @@ def test_record(lab):
     box.path(DISK).write_bytes(bytes(MIB))
     daemon = box.start(*FLAGS)
 
-    def dial():
-        stream = lab.enter_context(box.namespace.socket(socket.AF_INET))
-        stream.connect(("127.0.0.1", PORT))
-        return Queue(stream)
-
-    controller = Controller(dial, NQN, "nqn.2014-08.org.example:host").connect().enable()
+    controller = connect(lab, box)
     queue = controller.io_queue(hdgst=True, ddgst=True)
     node = Node(controller, queue, KEY, nsid=2)
     for command in (node.register(), node.acquire(Type.WRITE_EXCLUSIVE)):
@@ -44,10 +61,7 @@ def test_record(lab):
     (pdu,) = queue.h2c_data(write)
     queue.send(pdu[: len(pdu) // 2])
 
-    shutil.copy(stand_in(lab, "record", "/tmp/recording"), box.path("/run/bin/recorder"))
-    result = box.run("upgrade", "--binary", "/run/bin/recorder", "--max-pause=60000")
-    assert "it has only made a recording" in result.stderr, daemon.log
-    recording = json.loads(box.path("/tmp/recording").read_text())
+    recording = record(lab, box, daemon)
     recording["host"] = {
         "admin_port": controller.admin.local_port,
         "io_port": queue.local_port,
@@ -58,6 +72,19 @@ def test_record(lab):
         "rest_of_write": pdu[len(pdu) // 2 :].hex(),
         "identifiers": [str(controller.identifiers(nsid)) for nsid in (1, 2)],
     }
-    RECORDINGS.mkdir(exist_ok=True)
-    with (RECORDINGS / f"state-{dict(recording['setup'])['state_version']}.json").open("x") as file:
-        print(json.dumps(recording), file=file)
+    keep("state", recording)
+
+
+def test_record_volumes(lab):
+    box = Sandbox(lab)
+    box.path(DISK).write_bytes(bytes(2 * MIB))
+    daemon = box.start(*STORE_FLAGS)
+    box.output("volume", "store", "create", "pool", DISK, "--block-size", "512")
+    box.output("volume", "create", "pool/now", "1M")
+    box.output("ns", "add", "volume:pool/now")
+    controller = connect(lab, box)
+    queue, volume = controller.io_queue(), controller.volume(2)
+    queue.run(volume.write(0, SHARED))
+    box.output("volume", "snapshot", "pool/now", "then")
+    queue.run(volume.write(UNSETTLED_AT, UNSETTLED))
+    keep("volumes", record(lab, box, daemon))

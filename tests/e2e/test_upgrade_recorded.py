@@ -2,12 +2,13 @@
 """This tree's daemon takes over from the state of each version, as record_upgrade.py saved it."""
 
 import json
+import socket
 import time
 from pathlib import Path
 
 import pytest
 
-from lab import NQN, PATIENCE
+from lab import NQN, PATIENCE, PORT
 from lab.clock import Clock
 from lab.nvme.commands import event_request
 from lab.nvme.controller import Controller
@@ -21,12 +22,14 @@ RECORDINGS = Path(__file__).with_name("recorded")
 DISK, KEY = "/tmp/disk", 0xA1
 FLAGS = ["--nqn", NQN, "--ns", "ram:1M", "--ns", DISK, "--allow-any-host", "--cores", cores(1)]
 OLD_DATA, DATA = b"before.." * 64, b"across.." * 64
+STORE_FLAGS = ["--nqn", NQN, "--ns", "null:1M", "--allow-any-host", "--cores", cores(1)]
+SHARED, UNSETTLED = b"shared".ljust(4096, b"\0"), b"unsettled".ljust(4096, b"\0")
+UNSETTLED_AT = 512 * 1024
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_recorded_state_is_taken_over(lab, version):
-    recording = json.loads((RECORDINGS / f"state-{version}.json").read_text())
-    host, box, clock = recording["host"], Sandbox(lab), Clock(lab)
+def take_over(lab, name, flags):
+    recording = json.loads((RECORDINGS / f"{name}.json").read_text())
+    box, clock = Sandbox(lab), Clock(lab)
     for folder in ("/run/nvmfxd", "/var/lib/nvmfxd"):
         box.path(folder).mkdir(mode=0o700)
     box.path(DISK).touch()
@@ -35,12 +38,26 @@ def test_a_recorded_state_is_taken_over(lab, version):
     clock.advance(dict(recording["saved"])["paused_at"] / 1e9 - time.monotonic())
     replay = Replay(lab, box.namespace, box)
     with clock.installed():
-        successor = replay.run([PROGRAM, "start", *FLAGS], recording)
+        successor = replay.run([PROGRAM, "start", *flags], recording)
 
     (caller,) = replay.clients
     with caller.makefile() as replies:
         assert json.loads(replies.readline())["result"]["pid"] == successor.pid
+    return box, replay, successor, recording.get("host")
 
+
+def connect(lab, box):
+    def dial():
+        stream = lab.enter_context(box.namespace.socket(socket.AF_INET))
+        stream.connect(("127.0.0.1", PORT))
+        return Queue(stream)
+
+    return Controller(dial, NQN, "nqn.2014-08.org.example:host").connect().enable()
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_recorded_state_is_taken_over(lab, version):
+    box, replay, successor, host = take_over(lab, f"state-{version}", FLAGS)
     controller = Controller(None, NQN)
     controller.admin, queue = (Queue(replay.hosts[host[end]]) for end in ("admin_port", "io_port"))
     queue.hdgst = queue.ddgst = True
@@ -63,3 +80,18 @@ def test_a_recorded_state_is_taken_over(lab, version):
     controller.admin.finish(event)
     successor.terminate()
     assert successor.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_recorded_volume_store_is_taken_over(lab, version):
+    box, _, successor, _ = take_over(lab, f"volumes-{version}", STORE_FLAGS)
+    box.output("ns", "add", "volume:pool/then")
+    controller = connect(lab, box)
+    queue, volume, snapshot = controller.io_queue(), controller.volume(2), controller.volume(3)
+    assert queue.run(volume.read(UNSETTLED_AT, len(UNSETTLED))) == UNSETTLED
+    queue.run(volume.write(len(SHARED), DATA))
+    assert queue.run(volume.read(0, len(SHARED + DATA))) == SHARED + DATA
+    assert queue.run(snapshot.read(0, len(SHARED + DATA))) == SHARED + bytes(len(DATA))
+    successor.terminate()
+    assert successor.wait(PATIENCE) == 0
+    assert "then" in box.output("volume", "store", "check", DISK)
