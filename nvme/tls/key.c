@@ -27,6 +27,17 @@ const char *tls_suite_name(enum tls_hash hash)
 	return hash == TLS_SHA384 ? "TLS_AES_256_GCM_SHA384" : "TLS_AES_128_GCM_SHA256";
 }
 
+uint64_t tls_key_fingerprint(const struct tls_key *key)
+{
+	uint8_t digest[EVP_MAX_MD_SIZE];
+	uint64_t fingerprint = 0;
+
+	if (key && EVP_Digest(key->bytes, key->size, digest, NULL, EVP_sha256(), NULL))
+		memcpy(&fingerprint, digest, sizeof(fingerprint));
+	undumped_scrub_thread();
+	return fingerprint;
+}
+
 static bool starts_with(const char *text, size_t length, const char *prefix)
 {
 	return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;

@@ -25,6 +25,9 @@ struct tls_key {
 /* Space around the text, and a byte order mark, are allowed. */
 int tls_key_parse(struct tls_key *key, const char *text, size_t length, struct error *error);
 
+/* Tells keys apart, and is no secret. 0 for NULL, and if OpenSSL fails. */
+uint64_t tls_key_fingerprint(const struct tls_key *key);
+
 static inline enum tls_hash tls_key_hash(const struct tls_key *key)
 {
 	return key->size == TLS_MAX_HASH_SIZE ? TLS_SHA384 : TLS_SHA256;

@@ -181,6 +181,23 @@ def test_a_key_is_good_only_for_its_host_and_subsystem(lab):
     assert target.healthy.open().execute(join).status == Status.SUCCESS
 
 
+def test_connect_needs_the_key_that_the_host_has_by_then(lab):
+    target = Target(lab, "socket", "ram:1M")
+    host = secured_host(target, give_key(target))
+    kept, revoked = host.open(), host.open()
+    target.daemon.upgrade()
+    assert kept.execute(host.connect_command()).status == Status.SUCCESS
+
+    target.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=HOST_NQN)
+    host = secured_host(target, give_key(target))
+    removed = host.open()
+    assert revoked.execute(host.connect_command()).status == Status.CONNECT_INVALID_HOST
+    assert host.try_connect().status == Status.SUCCESS
+    target.rpc("keyring_file_remove_key", name="tls-1")
+    assert removed.execute(host.connect_command()).status == Status.CONNECT_INVALID_HOST
+    wait_until(lambda: "replaced or removed after" in target.daemon.stderr, "a log line")
+
+
 def test_discovery_and_dhchap_inside_tls(lab, path):
     target = Target(lab, path, "ram:1M")
     keys = Key.random(32, 1), Key.random(64)

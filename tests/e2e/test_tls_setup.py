@@ -285,15 +285,18 @@ def test_a_host_whose_key_is_removed_or_missing_stays_out(bench):
     hidden = (bench.folder / "first.tls").rename(bench.folder / "hidden")
     bench.restart()
     assert (list(bench.pending()), bench.ways_in()) == (["tls"], NEITHER)
+    bench.daemon.upgrade()
+    assert (list(bench.pending()), bench.ways_in()) == (["tls"], NEITHER)
     hidden.rename(bench.key_file)
     bench.restart()
     assert bench.ways_in() == TLS
 
     bench.rpc("keyring_file_remove_key", name="tls")
     assert "nvmfx_set_tls_key" in bench.save(bench.daemon, bench.file, check=False).stderr
-    for _ in range(2):
+    assert bench.ways_in() == NEITHER
+    for replace_daemon in (bench.daemon.upgrade, bench.restart):
+        replace_daemon()
         assert bench.ways_in() == NEITHER
-        bench.restart()
 
 
 def test_a_failed_transaction_gives_back_the_key_and_the_rule(bench):

@@ -149,6 +149,7 @@ static void find_key(struct nvme_tcp_handshake *handshake)
 		if (!key)
 			continue;
 		tls_handshake_set_key(handshake->tls, i, key);
+		handshake->connection->queue.tls_key_fingerprint = tls_key_fingerprint(key);
 		handshake->has_key = true;
 		if (tls_key_hash(key) == offers[i].hash)
 			break;

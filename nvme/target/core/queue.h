@@ -113,9 +113,10 @@ struct target_queue {
 	atomic_bool is_drained;
 	struct queue_authentication authentication;
 
-	/* Set by the transport after a TLS handshake. Only Connect reads the identity's NQNs. */
+	/* Set by the transport after a TLS handshake. Only Connect reads the last three. */
 	bool is_secured;
 	const char *tls_host_nqn, *tls_subsystem_nqn;
+	uint64_t tls_key_fingerprint;
 };
 
 /*

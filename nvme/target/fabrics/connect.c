@@ -95,6 +95,15 @@ static bool matches_tls_identity(const struct nvmf_connect_data *data,
 	       strcmp(data->subsysnqn, queue->tls_subsystem_nqn) == 0;
 }
 
+/* A connection may wait between its handshake and its Connect, while its key is revoked. */
+static bool has_current_tls_key(const struct target_queue *queue)
+{
+	uint64_t current = tls_key_fingerprint(
+		target_find_tls_key(queue->target, queue->tls_host_nqn, queue->tls_subsystem_nqn));
+
+	return current && current == queue->tls_key_fingerprint;
+}
+
 /* Without ANA, refusing its Connect is the only way to make a host keep its disk and wait. */
 static bool must_await_device(const struct target_subsystem *subsystem, const char *host_nqn)
 {
@@ -268,6 +277,9 @@ nvme_status_t connect_execute(struct target_request *request)
 
 	if (refusal)
 		return wrong_channel(data, refusal);
+	if (queue->is_secured && !has_current_tls_key(queue))
+		return wrong_channel(data,
+				     "its TLS key was replaced or removed after the handshake");
 	if (command.last_entry == 0 || command.last_entry >= max_entries)
 		return invalid_parameter(
 			request, IN_COMMAND(last_entry),

@@ -37,6 +37,7 @@ static const struct parcel_member queue_members[] = {
 	PARCEL_NUMBER("input_pauses", struct target_queue, input_pauses),
 	PARCEL_NUMBER("arrivals_seen", struct target_queue, arrivals_seen),
 	PARCEL_NUMBER("has_authenticated", struct target_queue, authentication.has_succeeded),
+	PARCEL_NUMBER("tls_key_fingerprint", struct target_queue, tls_key_fingerprint),
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct target_queue, ops, limits, listen_address, local_address, peer_address,
