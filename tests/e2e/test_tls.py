@@ -22,6 +22,7 @@ GROUPS = ("X25519", "X448", "P-256", "P-384", "P-521")
 GROUPS += tuple(f"ffdhe{bits}" for bits in (2048, 3072, 4096, 6144, 8192))
 OVERHEAD = 17  # in a record's length: the content's type and the tag
 FULL_RECORD = 16 * KIB + OVERHEAD
+PASS_BUDGET = 2 * MIB  # of unsent answers, for a worker's only host
 
 
 def round_trip(queue, volume, size, **how):
@@ -190,6 +191,19 @@ def test_opened_input_waits_while_the_queue_is_full(lab, path):
     reads = [queue.prepare(volume.read(0, len(data))) for _ in range(200)]
     queue.send(b"".join(read.capsule for read in reads))
     assert all(queue.finish(read) == data for read in reads)
+
+
+def test_reads_wait_for_a_host_that_is_behind(lab, path):
+    """As without TLS, though the answers that it has not taken are not sealed yet."""
+    target, size = Target(lab, path, "ram:1M"), 128 * KIB
+    target.network.target.sysctl("net.ipv4.tcp_wmem", "4096 16384 16384")
+    target.network.host.sysctl("net.ipv4.tcp_rmem", "4096 16384 16384")
+    queue, volume = secured_queue(target)
+    reads = [queue.prepare(volume.read(0, size)) for _ in range(64)]
+    queue.send(b"".join(read.capsule for read in reads))
+    wait_until(lambda: target.flow(queue)["commands"] > len(reads), "the commands")
+    assert target.rpc("bdev_get_iostat")["bdevs"][0]["num_read_ops"] <= PASS_BUDGET // size + 2
+    assert all(queue.finish(read) == bytes(size) for read in reads)
 
 
 def test_hosts_that_stop_reading_give_their_buffers_back(lab, path):

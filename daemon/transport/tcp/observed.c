@@ -150,8 +150,7 @@ static struct command_record record_of_request(const struct nvme_tcp_connection 
 /* What is yet to be sealed counts without its records' overhead, which is near enough. */
 static uint64_t end_of_answers(const struct nvme_tcp_connection *connection)
 {
-	return send_queue_end(&connection->stream.sends) +
-	       (connection->tls ? connection->answers->length : 0);
+	return send_queue_end(&connection->stream.sends) + nvme_tcp_unsealed_length(connection);
 }
 
 void nvme_tcp_observe_answer(struct nvme_tcp_connection *connection,

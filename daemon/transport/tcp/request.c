@@ -118,7 +118,8 @@ struct nvme_tcp_request *nvme_tcp_request_admit(struct nvme_tcp_connection *conn
 /* More would only tie up buffers, and make one send hold up the worker's other hosts. */
 static bool has_enough_to_send(const struct nvme_tcp_connection *connection)
 {
-	return stream_unsent(&connection->stream) >= worker_pass_budget(connection->stream.worker);
+	return stream_unsent(&connection->stream) + nvme_tcp_unsealed_length(connection) >=
+	       worker_pass_budget(connection->stream.worker);
 }
 
 /* The host is not answering R2Ts, or its answer would not be read. A fused pair must still go. */

@@ -93,6 +93,12 @@ bool nvme_tcp_requests_can_make_room(const struct nvme_tcp_connection *connectio
 /* Drops every request that the target does not have. */
 void nvme_tcp_requests_abandon(struct nvme_tcp_connection *connection);
 
+/* The bytes of answers that are not in the stream's queue, since TLS has yet to seal them. */
+static inline size_t nvme_tcp_unsealed_length(const struct nvme_tcp_connection *connection)
+{
+	return unlikely(connection->tls) ? connection->answers->length : 0;
+}
+
 /* Until its Connect has succeeded, a queue holds one command. */
 static inline bool nvme_tcp_has_free_request(const struct nvme_tcp_connection *connection)
 {
