@@ -88,6 +88,13 @@ def test_a_wrong_key_is_named(lab, target, wanted, wrong, complaint):
     assert path.read_text().split(":")[2] not in result.stderr
 
 
+def test_a_wrong_key_is_named_with_nqns_too_long_for_spdks_identity(lab, target):
+    files = require_keys(target, host := next(HOSTS).ljust(223, "x"), psk=TlsKey.generate())
+    assert_verified(load(target, host, files))
+    wrong = {"psk": save_key(TlsKey.generate(), lab.directory())}
+    assert_refused(load(target, host, wrong), "has this key for this hostnqn and subnqn")
+
+
 def test_keys_that_cannot_serve(lab, target):
     files = require_keys(target, host := next(HOSTS), dhchap_key=Key.random())
     psk = {"psk": save_key(TlsKey.generate(), lab.directory())}

@@ -298,7 +298,8 @@ struct nvmfx_queue *host_tcp_open(const struct host_connector *connector, uint16
 	for (unsigned i = 0; i < HOST_TLS_VARIANTS; i++) {
 		struct nvmfx_queue *queue = open_once(connector, id, depth, error);
 
-		if (queue || error->code != -EKEYREJECTED)
+		/* One variant has no room for long NQNs, and the next has. */
+		if (queue || (error->code != -EKEYREJECTED && error->code != -ENAMETOOLONG))
 			return queue;
 		*connector->tls_variant = (*connector->tls_variant + 1) % HOST_TLS_VARIANTS;
 	}
