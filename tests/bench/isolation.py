@@ -15,8 +15,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.handshake_flood import HandshakeFlood
 from bench.tables import table
 from lab import PATIENCE, Lab, wait_until
+from lab.nvme.commands import Command, keep_alive
+from lab.nvme.queue import Queue
 from lab.target import KIB, MIB, PATHS
 from lab.tenants import BLOCK, CAPSULE, DEPTH, LARGE, Tenants
 from lab.usage import resident_bytes
@@ -41,6 +44,9 @@ TROUBLES: dict[str, Trouble] = {
     ),
     "hung-file": lambda target, stack: target.flood(target.hung_file(stack).read(0, LARGE), 4),
 }
+
+# The first is cheap, and so loads the control thread. The second keeps the handshakes' thread busy.
+FLOODS = {"tls-x25519": "X25519", "tls-ffdhe8192": "ffdhe8192"}
 
 
 class Speed(NamedTuple):
@@ -130,9 +136,8 @@ def beside_trouble(
     ]
 
 
-def lone_p99(target: Tenants, seconds: float) -> float:
+def time_one_by_one(queue: Queue, command: Command, seconds: float) -> list[float]:
     """In microseconds. Unlike nvmfxperf this host sleeps, so it can share a core with another."""
-    queue, read = target.io_queue(target.controller()), target.healthy.read(0, BLOCK)
     times: list[float] = []
     with contextlib.suppress(PermissionError):
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
@@ -140,7 +145,7 @@ def lone_p99(target: Tenants, seconds: float) -> float:
         end = time.monotonic() + seconds
         while len(times) < 100 or time.monotonic() < end:
             time.sleep(THINKING_SECONDS)
-            request = queue.prepare(read)
+            request = queue.prepare(command)
             started = time.perf_counter()
             queue.send(request.capsule)
             select.select([queue.socket], [], [], PATIENCE)
@@ -148,7 +153,33 @@ def lone_p99(target: Tenants, seconds: float) -> float:
             queue.finish(request)
     finally:
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    return times
+
+
+def p99(times: Sequence[float]) -> float:
     return statistics.quantiles(times, n=100)[-1]
+
+
+def lone_p99(target: Tenants, seconds: float) -> float:
+    queue = target.io_queue(target.controller())
+    return p99(time_one_by_one(queue, target.healthy.read(0, BLOCK), seconds))
+
+
+def beside_flood(lab: Lab, path: str, name: str, arguments: argparse.Namespace) -> list[str]:
+    calm, target = (start(lab, path, arguments) for _ in range(2))
+    keep_off_the_workers_core(lab)
+    one_round(calm, target, LARGE, arguments.seconds)  # which makes the RAM disks resident
+    admin, seconds = target.controller().admin, arguments.rounds * arguments.seconds
+    alone = time_one_by_one(admin, keep_alive(), seconds)
+    flood = HandshakeFlood(target, FLOODS[name], arguments.handshakes, arguments.queues)
+    with flood.running():
+        time.sleep(SETTLING_SECONDS)
+        beside = time_one_by_one(admin, keep_alive(), seconds)
+        rounds = [
+            one_round(calm, target, BLOCK, arguments.seconds) for _ in range(arguments.rounds)
+        ]
+    keep_alives = [f"{p99(each) / 1000:.2f} / {max(each) / 1000:.1f}" for each in (beside, alone)]
+    return [name, path, f"{flood.rate:.0f}", *summarize(rounds), *keep_alives]
 
 
 def beside_bulk(lab: Lab, path: str, arguments: argparse.Namespace) -> list[str]:
@@ -169,10 +200,11 @@ def beside_bulk(lab: Lab, path: str, arguments: argparse.Namespace) -> list[str]
 
 
 def parse_arguments() -> argparse.Namespace:
-    cases = [*TROUBLES, "bulk"]
+    cases = [*TROUBLES, "bulk", *FLOODS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="make's BUILD folder")
     parser.add_argument("--queues", type=int, default=1000, help="that are in trouble")
+    parser.add_argument("--handshakes", type=int, default=1000, help="of a flood, each second")
     parser.add_argument("--seconds", type=float, default=0.2, help="of each load")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
@@ -181,6 +213,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if not 1 <= arguments.queues <= 1500 or not arguments.seconds > 0 or arguments.rounds < 1:
         parser.error("--queues must be from 1 to 1500, and --seconds and --rounds above zero")
+    if arguments.handshakes < 1:
+        parser.error("--handshakes must be above zero")
     if len(os.sched_getaffinity(0)) < 2:
         parser.error("it needs a core for the worker, and one for the hosts")
     if os.geteuid() != 0:
@@ -193,15 +227,19 @@ def run(arguments: argparse.Namespace) -> None:
     troubles = [[f"beside {arguments.queues} queues", "path", "KiB", "IOPS / alone", "p99 / alone"]]
     troubles[0] += ["longest, ms", "alone, ms", "MiB before / peak / after", "kernel TCP MiB"]
     bulk = [[f"depth 1 beside {BULK}", "p99, us", "alone, us", "p99 / alone", "bulk IOPS / alone"]]
+    floods = [["4 KiB beside a flood", "path", "handshakes/s", "IOPS / alone", "p99 / alone"]]
+    floods[0] += ["longest, ms", "alone, ms", "Keep Alive p99 / longest, ms", "alone, ms"]
     for name in arguments.cases:
         for path in arguments.paths:
             print(f"bench: {name}, {path} path", file=sys.stderr)
             with Lab(bin_dir) as lab:
                 if name == "bulk":
                     bulk.append(beside_bulk(lab, path, arguments))
+                elif name in FLOODS:
+                    floods.append(beside_flood(lab, path, name, arguments))
                 else:
                     troubles += beside_trouble(lab, path, name, arguments)
-    for lines in (troubles, bulk):
+    for lines in (troubles, bulk, floods):
         if lines[1:]:
             print("\n" + table(lines), end="")
 

@@ -220,6 +220,46 @@ static void a_retry_for_another_group_changes_nothing(void **state)
 	server_groups = NULL;
 }
 
+static void pass_record(struct tls_session *from, struct tls_session *to)
+{
+	static struct tls_partial partial;
+	uint8_t wire[TLS_SEAL_OVERHEAD];
+	size_t size = tls_seal(from, NULL, 0, wire);
+	struct iovec content;
+
+	for (size_t at = 0; at < size;)
+		at += tls_receive(to, &partial, wire + at, size - at, &content);
+	assert_false(tls_session_has_ended(from) || tls_session_has_ended(to));
+}
+
+/* Our client does not know that its peer takes updates, so it relies on the server to ask. */
+static void our_two_ends_keep_the_limit_of_rfc_8446(void **state)
+{
+	struct tls_key key = tls_test_key(TLS_SHA256, true, 0);
+	struct tls_psk psk = derive(&key, 1, TLS_DERIVE_STANDARD);
+
+	(void)state;
+	for (unsigned is_writing = 0; is_writing < 2; is_writing++) {
+		struct tls_session host, target;
+		struct tls_traffic *sent = is_writing ? &host.state.send : &target.state.send;
+		struct tls_traffic *received =
+			is_writing ? &target.state.receive : &host.state.receive;
+		struct end client, server;
+
+		shake(&client, &server, &psk, &key, SIZE_MAX);
+		assert_false(tls_session_init(&host, tls_handshake_result(client.handshake)));
+		assert_false(tls_session_init(&target, tls_handshake_result(server.handshake)));
+		sent->blocks = received->blocks = TLS_KEY_LIMIT;
+		pass_record(&target, &host);
+		pass_record(&host, &target);
+		assert_true(sent->blocks < 10 && received->blocks < 10);
+		tls_session_destroy(&host);
+		tls_session_destroy(&target);
+		tls_handshake_free(client.handshake);
+		tls_handshake_free(server.handshake);
+	}
+}
+
 static void a_wrong_or_missing_key_fails_both_ends(void **state)
 {
 	struct tls_key key = tls_test_key(TLS_SHA256, true, 0);
@@ -267,6 +307,7 @@ int main(void)
 		cmocka_unit_test(identities_are_parsed_strictly),
 		cmocka_unit_test(every_kind_of_key_gives_both_ends_the_same_secrets),
 		cmocka_unit_test(a_retry_for_another_group_changes_nothing),
+		cmocka_unit_test(our_two_ends_keep_the_limit_of_rfc_8446),
 		cmocka_unit_test(a_wrong_or_missing_key_fails_both_ends),
 		cmocka_unit_test(an_endless_client_hello_is_cut_off),
 	};
