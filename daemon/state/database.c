@@ -27,6 +27,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define FILE_NAME "state.db"
 #define APPLICATION_ID 0x4e564d46 /* "NVMF" */
 #define RESERVE_SIZE MIB
 #define PAGE_BYTES 1024 /* a row is small, so small pages keep the log short */
@@ -320,7 +321,7 @@ struct database *database_open(const char *directory, database_visitor *visit, v
 		return NULL;
 	}
 	database->fd = database->log_fd = -1;
-	snprintf(database->path, sizeof(database->path), "%s/state.db", directory);
+	snprintf(database->path, sizeof(database->path), "%s/" FILE_NAME, directory);
 	snprintf(database->log_path, sizeof(database->log_path), "%s-wal", database->path);
 	snprintf(database->count_path, sizeof(database->count_path), "%s-count", database->path);
 	if (find_or_create(database, directory, error) == 0 && attach(database, error) == 0 &&
@@ -329,6 +330,14 @@ struct database *database_open(const char *directory, database_visitor *visit, v
 		return database;
 	database_close(database);
 	return NULL;
+}
+
+bool database_exists(const char *directory)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/" FILE_NAME, directory);
+	return access(path, F_OK) == 0;
 }
 
 /* The log stays, as its blocks are the next start's reserve. */

@@ -26,6 +26,8 @@ struct database *database_open(const char *directory, database_visitor *visit, v
 			       struct error *error);
 void database_close(struct database *database);
 
+bool database_exists(const char *directory);
+
 /* Unlocks it at once, and leaves it as a crash would. The process must exit next. Takes NULL. */
 void database_release(struct database *database);
 

@@ -535,6 +535,13 @@ void store_thaw(struct store *store)
 	store->is_frozen = false;
 }
 
+static void mark_visited_dirty(void *store, const char *section, const char *name,
+			       const char *value)
+{
+	(void)value;
+	mark_dirty(store, section, name);
+}
+
 void store_take_over(struct store *store, struct loop *loop)
 {
 	store->loop = loop;
@@ -542,6 +549,9 @@ void store_take_over(struct store *store, struct loop *loop)
 		schedule(store);
 		return;
 	}
+	/* If it was deleted, a new one with only the later rows would pass for the whole state. */
+	if (!database_exists(store->directory))
+		visit_keys(store, store->rows, mark_visited_dirty, store);
 	/* Even with no row to write, so that a database that cannot be opened is reported now. */
 	prepare_commit(store);
 	mailbox_post(&store->thread.mailbox, &store->commit.message, write_on_thread);

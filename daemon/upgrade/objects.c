@@ -197,4 +197,20 @@ int objects_inherit(struct parcel_node *inherited, struct rpc_service *service, 
 	return result;
 }
 
-const struct upgrade_part objects_part = {.name = "objects", .describe = describe};
+/* In the pause, since its call does not wait, and it must not apply to inherited listeners. */
+static int save(struct server *server, struct parcel *parcel, struct error *error)
+{
+	(void)error;
+	parcel_put_number(parcel, "has_ssl_by_default", server_service(server)->has_ssl_by_default);
+	return 0;
+}
+
+static int load(struct server *server, struct parcel_node *saved, struct error *error)
+{
+	(void)error;
+	server_service(server)->has_ssl_by_default = parcel_get_number(saved, "has_ssl_by_default");
+	return 0;
+}
+
+const struct upgrade_part objects_part = {
+	.name = "objects", .describe = describe, .save = save, .load = load};

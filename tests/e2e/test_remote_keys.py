@@ -59,6 +59,8 @@ def test_keys_are_saved_by_name_and_restored(lab):
     saved.write_text(json.dumps(gateway.configuration()))
     assert f'"psk": "{gateway.names["psk"]}"' in saved.read_text()
     assert "NVMeTLSkey" not in saved.read_text() + gateway.daemon.log
+    gateway.daemon.upgrade()
+    gateway.verify()
     gateway.restart()
     gateway.verify()
 

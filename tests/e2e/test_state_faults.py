@@ -122,6 +122,25 @@ def test_a_change_that_cannot_be_stored_is_undone_unless_it_takes_away(machine, 
     assert machine.configuration() == last
 
 
+def test_a_successor_stores_what_the_old_daemon_could_not(machine, faults):
+    with faults.watching():
+        machine.boot("--no-default-export", "--cores", cores(1))
+    machine.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+    machine.rpc("bdev_null_create", name="Null0", block_size=512, num_blocks=8)
+    faults.syncs_fail = True
+    with pytest.raises(RpcError, match="in force"):
+        machine.rpc("nvmf_subsystem_allow_any_host", nqn=NQN, allow_any_host=False)
+    with pytest.raises(RpcError, match="in force"):
+        machine.rpc("bdev_null_delete", name="Null0")
+    last = machine.configuration()
+    machine.daemon.upgrade()
+    wait_until(lambda: machine.daemon.status()["state_error"], "the successor's failure")
+    faults.syncs_fail = False
+    wait_until(lambda: not machine.daemon.status()["state_error"], "the state to be stored")
+    machine.restart()
+    assert machine.configuration() == last
+
+
 @pytest.mark.parametrize("setting", ["ANA state", "key"])
 def test_undoing_a_change_keeps_a_restriction_that_followed_it(lab, machine, faults, setting):
     with faults.watching():
@@ -231,6 +250,8 @@ def test_a_full_disk_stops_neither_hosts_nor_revocations(lab):
     assert failure.value.code == -errno.ENOSPC
     assert machine.hosts() == {HOST, OTHER, *hosts}
     assert machine.save(machine.daemon, machine.file).returncode == 0
+
+    machine.daemon.upgrade()
 
     # Together these write more than was set aside.
     for host in hosts:

@@ -133,6 +133,38 @@ def test_the_successor_has_the_state_directory(lab):
     assert bdev_names(lab.daemon(lab.namespace(), *flags)) == {"N1", "N2"}
 
 
+def test_a_database_that_was_deleted_is_made_again_whole(lab):
+    state = lab.directory()
+    flags = ["--no-default-export", "--state-dir", state]
+    daemon = lab.daemon(lab.namespace(), *flags)
+    daemon.rpc("bdev_null_create", name="Before", **NULL_DISK)
+    for file in state.glob("state.db*"):
+        file.unlink()
+    daemon.upgrade()
+    daemon.rpc("bdev_null_create", name="After", **NULL_DISK)
+    daemon.kill()
+    assert bdev_names(lab.daemon(lab.namespace(), *flags)) == {"Before", "After"}
+
+
+def test_new_listeners_still_require_tls_after_ssl_was_made_the_default(lab):
+    target = Target(lab, "socket", "ram:1M")
+    upgrade = SlowUpgrade(lab, target.daemon)
+    target.rpc("sock_set_default_impl", impl_name="ssl")
+    upgrade.finish()
+    target.daemon.upgrade()
+    target.add_listener(NQN, port=4421)
+    socket_flag = ["--rpc-socket", target.daemon.rpc_socket]
+    listing = lab.namespace().run(target.daemon.program, "listen", "list", "--json", *socket_flag)
+    assert [each["tls"] == "required" for each in json.loads(listing.stdout)] == [False, True]
+
+
+def test_a_drained_daemon_stays_so(lab):
+    daemon = lab.daemon(lab.namespace(), "--empty")
+    daemon.rpc("nvmfx_drain")
+    daemon.upgrade()
+    assert daemon.status()["drained"]
+
+
 def test_a_pending_listener_and_key_are_still_waited_for(lab):
     flags = ["--state-dir", lab.directory()]
     target = Target(lab, "socket", "ram:1M", flags=flags)
