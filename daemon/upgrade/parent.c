@@ -63,8 +63,12 @@ int parent_join(int link, struct error *error)
 	struct ucred parent;
 	socklen_t size = sizeof(parent);
 
+	/*
+	 * A daemon gives its parent's choice of successor every descriptor. With no_new_privs,
+	 * which a true parent sets, file capabilities have given us nothing that ours lacks.
+	 */
 	if (getsockopt(link, SOL_SOCKET, SO_PEERCRED, &parent, &size) < 0 ||
-	    parent.pid != getppid())
+	    parent.pid != getppid() || prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1)
 		return error_set(error, -EINVAL,
 				 "--" LINK_OPTION " is for `nvmfxd upgrade` alone; a script that "
 				 "stands in for nvmfxd must `exec` it");

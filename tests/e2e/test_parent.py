@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from lab import Daemon, wait_until
+from lab.namespace import run
 from lab.process import children
 from lab.sandbox import PROGRAM, Sandbox
 from lab.target import Target
@@ -84,6 +85,16 @@ def test_a_caller_with_fewer_privileges_cannot_upgrade(lab):
     assert daemon.pid == pid and not witness.exists()
     daemon.namespace.run(*command, check=False)
     assert witness.exists()
+
+
+def test_a_successor_that_may_have_gained_privileges_refuses_its_parent(lab):
+    """A true parent has no_new_privs, so file capabilities give its successors nothing more."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours.close()
+    with theirs:
+        command = [*Sandbox(lab).prefix, PROGRAM, "start", f"--upgrade-fd={theirs.fileno()}"]
+        result = run(*command, pass_fds=[theirs.fileno()], check=False)
+    assert result.returncode == 1 and "is for `nvmfxd upgrade` alone" in result.stderr
 
 
 def test_a_user_without_privileges_or_a_state_directory_can_upgrade(lab):

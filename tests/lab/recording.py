@@ -118,7 +118,8 @@ class Replay:
             channel.settimeout(PATIENCE)
             message = parcel.LINK.pack(Link.PREDECESSOR, os.getpid())
             socket.send_fds(link, [message], [their_channel.fileno()])
-            words = [*self.machine.prefix, *command, f"--upgrade-fd={their_link.fileno()}"]
+            words = [*self.machine.prefix, "setpriv", "--no-new-privs", *command]
+            words.append(f"--upgrade-fd={their_link.fileno()}")
             successor = subprocess.Popen(words, pass_fds=[their_link.fileno()])
             self.lab.callback(successor.wait)
             self.lab.callback(successor.kill)
