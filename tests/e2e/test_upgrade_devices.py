@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Each kind of bdev across a live upgrade, and across one that is abandoned."""
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -28,6 +29,7 @@ from lab.target import KIB, MIB, Target
 BLOCK = 4 * KIB
 HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
 INTERNAL_ERROR, WRITE_FAULT = 0x6, 0x280
+UNAME26 = 0x20000  # uname() reports Linux 2.6 to a process with this personality
 
 
 class Writer:
@@ -292,6 +294,17 @@ class TestDrive:
         machine.set(holds_erasure=False)
         wait_until(lambda: machine.listed()["state"] == "attached", "the sanitize's end")
         machine.add_namespace("Nvme0n1")
+
+
+def test_a_drive_is_not_handed_over_before_linux_6(lab, monkeypatch):
+    machine, personality = DriveMachine(lab, monkeypatch), ctypes.CDLL(None).personality
+    usual = personality(UNAME26)
+    try:
+        machine.export_drive()
+    finally:
+        personality(usual)
+    result = machine.daemon.try_upgrade()
+    assert result.returncode == 1 and "needs Linux 6.0" in result.stderr
 
 
 def dial_back(chain):

@@ -13,6 +13,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/utsname.h>
 
 PARCEL_FIXED_VALUE(PCI_QUIRK_FOREIGN_QUEUES, 1 << 11); /* and so the bits before it */
 
@@ -120,6 +121,14 @@ static int load_rings(const struct drive *drive, struct pci_rings *rings, struct
 
 /* The old daemon. */
 
+/* Before Linux 6.0, vfio reports success and keeps a mapping that another process has made. */
+static bool can_unmap_for_other_daemon(void)
+{
+	struct utsname system;
+
+	return uname(&system) == 0 && strverscmp(system.release, "6.0") >= 0;
+}
+
 static int describe(struct bdev *bdev, struct parcel *parcel, struct error *error)
 {
 	struct drive *drive = namespace_of(bdev)->drive;
@@ -127,6 +136,9 @@ static int describe(struct bdev *bdev, struct parcel *parcel, struct error *erro
 	parcel_put_members(parcel, namespace_members, namespace_of(bdev));
 	if (first_namespace_at(drive->set, bdev->source) != bdev)
 		return 0;
+	if (!can_unmap_for_other_daemon())
+		return error_set(error, -ENOTSUP,
+				 "handing a drive over needs Linux 6.0 or later; restart instead");
 	if (drive->memory_fd < 0)
 		return error_set(error, -ENOTSUP,
 				 "the drive's queues could not be put in a memfd (%s); attach it "
