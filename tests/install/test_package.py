@@ -55,6 +55,12 @@ def test_the_package_installs_serves_io_and_purges(lab, package):
     )
     assert '\nNVMFXD_OPTIONS="--no-default-export"\n' in inside("cat", "/etc/default/nvmfxd")
     inside("ls", "/usr/share/nvmfxd/alerts.yml", "/usr/share/nvmfxd/grafana-dashboard.json")
+    # needrestart evaluates the file, and matches each key against the names of units.
+    spared = (
+        "do shift; for $unit (@ARGV) { print 0 + grep $unit =~ $_, keys %{$nrconf{override_rc}} }"
+    )
+    units = ["nvmfxd.service", "nvmfxd@a.service", "other.service"]
+    assert inside("perl", "-e", spared, "/etc/needrestart/conf.d/nvmfxd.conf", *units) == "110"
     version = run("dpkg-deb", "--field", package, "Version").stdout
     assert inside("/usr/bin/nvmfxd", "--version") == f"nvmfxd {version}"
     assert inside("pkg-config", "--modversion", "nvmfx") == version
