@@ -92,6 +92,29 @@ def test_a_reconnection_reads_new_keys_or_keeps_the_old(lab):
     gateway.verify()
 
 
+def test_an_upgrade_keeps_the_keys_and_needs_their_files(lab):
+    gateway = Gateway(lab).serve()
+    before, handshakes = gateway.configuration(), gateway.back.counters()["tls_handshakes"]
+    gateway.daemon.upgrade()
+    assert gateway.back.counters()["tls_handshakes"] > handshakes
+    assert gateway.configuration() == before
+    gateway.verify()
+    with pytest.raises(RpcError, match="Farn1"):
+        gateway.rpc("keyring_file_remove_key", name=gateway.names["psk"])
+
+    hidden = gateway.keys["psk"].rename(gateway.folder / "hidden")
+    result = gateway.daemon.try_upgrade()
+    assert result.returncode == 1 and f"{gateway.keys['psk']}: cannot read" in result.stderr, result
+    hidden.rename(gateway.keys["psk"])
+
+    gateway.back.kill()
+    wait_until(lambda: gateway.daemon.status()["failed_bdevs"], "the loss to be noticed")
+    gateway.daemon.upgrade()
+    gateway.start_back()
+    gateway.verify()
+    assert "NVMeTLSkey" not in gateway.daemon.log
+
+
 def test_a_key_in_use_stays(lab):
     gateway = Gateway(lab)
     gateway.attach()
