@@ -92,8 +92,10 @@ int volume_stores_check_name(const struct volume_stores *stores, const char *nam
 		volume_store_get_info(store, &info);
 		if (strcmp(info.name, name) == 0 && (!job || job->store != store))
 			return error_set(error, -EEXIST,
-					 "the store on bdev %.300s is named %s too; rename one",
-					 info.base->name, name);
+					 "the store on bdev %.300s is named %s too; %s",
+					 info.base->name, name,
+					 job ? "choose another name"
+					     : "rename that with bdev_lvol_rename_lvstore");
 	}
 	list_for_each(struct volume_job, other, &stores->jobs, in_stores)
 		if (other != job && other->new_store_name &&

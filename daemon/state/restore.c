@@ -245,9 +245,43 @@ static void add_every_namespace(const struct restore *restore, json_object *name
 			add_under_name(namespaces, namespace, bdev->name);
 }
 
+static bool uses_bdev(json_object *model, const char *name)
+{
+	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
+		if (json_get(json_get(subsystem, "namespaces"), name))
+			return true;
+	return model_find(model, MODEL_LIMITS, name);
+}
+
+/*
+ * An alias that was applied before is no edit. So it stays with its volume when another has taken
+ * the name, which may be another tenant's, unless `given` now names the first in another way.
+ */
+static const char *resolve_name(const struct restore *restore, json_object *given, const char *name)
+{
+	struct bdev_set *set = server_bdevs(restore->service->server);
+	const char *earlier = volume_records_find_alias(restore->state, name);
+	const struct bdev *namesake = bdev_set_find(set, name);
+
+	if (!earlier || !namesake || strcmp(namesake->name, earlier) == 0 ||
+	    !uses_bdev(restore->merge.base, earlier) || uses_bdev(given, earlier))
+		return volume_records_resolve(restore->state, name);
+
+	const struct bdev *volume = bdev_set_find(set, earlier);
+
+	if (volume ? uses_bdev(given, volume->alias)
+		   : !uses_bdev(restore->merge.stored, namesake->name))
+		return volume_records_resolve(restore->state, name);
+	log_warning(
+		"%s in the flags or file still means the volume that had that name, %s; to mean "
+		"the new one, give its UUID",
+		name, volume ? volume->alias : "which is deleted");
+	return earlier;
+}
+
 /* A copy of namespaces or limits, in which drives and volumes go by their bdevs' names. */
-static json_object *name_by_bdev(const struct restore *restore, json_object *objects,
-				 json_object *base)
+static json_object *name_by_bdev(const struct restore *restore, json_object *given,
+				 json_object *objects, json_object *base)
 {
 	json_object *named = json_object_new_object();
 
@@ -256,32 +290,25 @@ static json_object *name_by_bdev(const struct restore *restore, json_object *obj
 		    model_find_controller_of(restore->merge.edited, name))
 			add_every_namespace(restore, named, object, base);
 		else
-			add_under_name(named, object, volume_records_resolve(restore->state, name));
+			add_under_name(named, object, resolve_name(restore, given, name));
 	}
 	return named;
 }
 
 static void resolve_names(const struct restore *restore)
 {
-	json_object *edited = restore->merge.edited;
+	json_object *edited = restore->merge.edited, *given = model_copy(edited);
 
 	json_set(edited, model_section_names[MODEL_LIMITS],
-		 name_by_bdev(restore, model_section(edited, MODEL_LIMITS), NULL));
+		 name_by_bdev(restore, given, model_section(edited, MODEL_LIMITS), NULL));
 	model_for_each(nqn, subsystem, model_section(edited, MODEL_SUBSYSTEMS)) {
 		json_object *base = model_find(restore->merge.base, MODEL_SUBSYSTEMS, nqn);
 
 		json_set(subsystem, "namespaces",
-			 name_by_bdev(restore, json_get(subsystem, "namespaces"),
+			 name_by_bdev(restore, given, json_get(subsystem, "namespaces"),
 				      json_get(base, "namespaces")));
 	}
-}
-
-static bool was_in_use(const struct restore *restore, const char *name)
-{
-	model_for_each(nqn, subsystem, model_section(restore->merge.stored, MODEL_SUBSYSTEMS))
-		if (json_get(json_get(subsystem, "namespaces"), name))
-			return true;
-	return model_find(restore->merge.stored, MODEL_LIMITS, name);
+	json_object_put(given);
 }
 
 /*
@@ -303,7 +330,7 @@ static bool has_lost_its_device(const struct restore *restore, const char *name)
 	if (!model_find_maker_of(merge->base, name) &&
 	    !model_find_controller_of(merge->base, name) &&
 	    !model_find_maker_of(restore->dropped, name) &&
-	    !(uuid_parse(name, uuid) == 0 && was_in_use(restore, name)))
+	    !(uuid_parse(name, uuid) == 0 && uses_bdev(merge->stored, name)))
 		return false;
 	log_warning("bdev %s has been removed, so its namespace and limits are too", name);
 	return true;

@@ -4,6 +4,7 @@
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/pending.h"
+#include "daemon/state/volumes.h"
 #include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/stacked/stacked.h"
@@ -12,7 +13,10 @@
 #include <errno.h>
 #include <stdio.h>
 
-/* By a base's UUID, or a RAM disk's name: the key's "check", and the base's "instance". */
+/*
+ * The key's "check" and the base's "instance". By the base's `storage_id`, which a file keeps under
+ * another path, and by its UUID, which an adopted copy keeps; or by a RAM disk's name.
+ */
 #define KEY_CHECKS "key_checks"
 
 #define SPDK_RAID_SIGNATURE "SPDKRAID"
@@ -56,6 +60,16 @@ int stacks_check_base_is_free(const struct state *state, const struct bdev *bdev
 	return check_not_awaited(state, bdev, NULL, error);
 }
 
+/* One that is not trusted may be that of the very split or RAID set that is being made. */
+static int check_holds_no_store(const struct rpc_service *service, const struct bdev *base,
+				struct error *error)
+{
+	struct store_record record;
+
+	volume_records_find_store(service->state, base, &record);
+	return record.is_trusted ? volumes_check_export(service, base, error) : 0;
+}
+
 static const struct bdev *find_base(struct rpc_service *service, const char *name,
 				    const json_object *params, struct error *error)
 {
@@ -68,6 +82,7 @@ static const struct bdev *find_base(struct rpc_service *service, const char *nam
 	if (!base ||
 	    target_check_bdev_is_settled(server_target(service->server), base, error) < 0 ||
 	    bdev_check_unclaimed(base, error) < 0 ||
+	    check_holds_no_store(service, base, error) < 0 ||
 	    check_not_awaited(service->state, base, params, error) < 0)
 		return NULL;
 	return base;
@@ -152,7 +167,9 @@ static struct record_name record_name_of(const struct bdev *base)
 /* NULL if there is none for the data that the base has now. */
 static json_object *get_record(const struct state *state, const struct bdev *base)
 {
-	json_object *record = store_get_json(state->store, KEY_CHECKS, record_name_of(base).text);
+	json_object *record =
+		store_get_json(state->store, KEY_CHECKS, base->storage_id)
+			?: store_get_json(state->store, KEY_CHECKS, record_name_of(base).text);
 
 	if (json_get_number(record, "instance") == base->instance)
 		return record;
@@ -197,6 +214,8 @@ void key_checks_remember(struct state *state, const struct bdev *bdev)
 	json_set_text(record, "check", bdev->kind->get_key_check(bdev));
 	json_set_number(record, "instance", base->instance);
 	store_put_json(state->store, KEY_CHECKS, record_name_of(base).text, record);
+	if (*base->storage_id && base->retention == BDEV_KEEPS_DATA)
+		store_put_json(state->store, KEY_CHECKS, base->storage_id, record);
 	json_object_put(record);
 }
 

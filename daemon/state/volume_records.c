@@ -5,6 +5,7 @@
 #include "daemon/rpc/describe.h"
 #include "daemon/state/identity.h"
 #include "nvme/bdev/placeholder/placeholder.h"
+#include "nvme/bdev/stacked/stacked.h"
 
 #include <stdio.h>
 
@@ -58,8 +59,8 @@ void volume_records_begin(struct state *state)
 }
 
 /*
- * Adds, as keys, the names by which WRITTEN knows the device and those under it. What is written to
- * a volume stays within that.
+ * Adds, as keys, the names by which WRITTEN knows the device and those under it. It stops at a
+ * volume, whose hosts cannot overwrite the store that holds it.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 static json_object *add_storage(json_object *keys, const struct bdev *bdev)
@@ -88,6 +89,23 @@ static bool is_apart(const struct state *state, const char *device, const json_o
 	return find_device(state, device) && !json_get(exported, device);
 }
 
+/*
+ * This goes on under a volume, since its clusters may lie where a member of a concat starts, or a
+ * part of a later split. A volume itself is never examined unasked, so its marks would only pile
+ * up.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+static void mark_written(struct state *state, const struct bdev *bdev)
+{
+	if (bdev->retention == BDEV_KEEPS_DATA && !bdev_belongs_to(bdev, &bdev_volume_kind)) {
+		store_put(state->store, WRITTEN, key_of(bdev->uuid).text, MARK);
+		if (*bdev->storage_id)
+			store_put(state->store, WRITTEN, bdev->storage_id, MARK);
+	}
+	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
+		mark_written(state, bdev->stack->bases[i]);
+}
+
 void volume_records_note_export(struct state *state, const struct bdev *bdev)
 {
 	if (!state)
@@ -95,10 +113,7 @@ void volume_records_note_export(struct state *state, const struct bdev *bdev)
 
 	json_object *keys = add_storage(json_object_new_object(), bdev);
 
-	/* A volume is never examined unasked, so marks would only pile up. */
-	if (!bdev_belongs_to(bdev, &bdev_volume_kind))
-		model_for_each(key, unused, keys)
-			store_put(state->store, WRITTEN, key, MARK);
+	mark_written(state, bdev);
 	model_for_each(device, text, rows_of(state, STORES)) {
 		json_object *row = store_get_json(state->store, STORES, device);
 
@@ -165,6 +180,26 @@ void volume_records_forget_store(struct state *state, const struct bdev *device)
 	json_object_put(row);
 }
 
+static bool is_of_store(const json_object *row, const uint8_t uuid[16])
+{
+	return strcmp(json_get_text(row, "uuid"), key_of(uuid).text) == 0;
+}
+
+void volume_records_forget_deleted(struct state *state, const struct bdev *device,
+				   const uint8_t uuid[16])
+{
+	json_object *keys = add_storage(json_object_new_object(), device);
+
+	model_for_each(other, text, rows_of(state, STORES)) {
+		json_object *row = store_get_json(state->store, STORES, other);
+
+		if (is_of_store(row, uuid) && share_a_key(keys, json_get(row, "under")))
+			store_put(state->store, STORES, other, NULL);
+		json_object_put(row);
+	}
+	json_object_put(keys);
+}
+
 void volume_records_put_store(struct state *state, const struct bdev *device,
 			      const struct store_record *record)
 {
@@ -207,11 +242,45 @@ bool volume_records_is_above(const struct state *state, const struct bdev *base,
 		json_object *row = store_get_json(state->store, STORES, device);
 
 		is_above |= json_get_flag(row, "trusted") && strcmp(device, own.text) != 0 &&
-			    json_get(json_get(row, "under"), own.text) &&
-			    strcmp(json_get_text(row, "uuid"), key_of(uuid).text) == 0;
+			    json_get(json_get(row, "under"), own.text) && is_of_store(row, uuid);
 		json_object_put(row);
 	}
 	return is_above;
+}
+
+/* `under` is a record's. A set's `storage_id` follows from its members and its layout. */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+static bool has_rearranged_set(const struct bdev *bdev, const json_object *under)
+{
+	if (!bdev->stack || volume_of(bdev) || json_get(under, bdev->storage_id))
+		return false;
+
+	bool has_same_members = bdev->kind == &bdev_raid_kind;
+
+	for (unsigned i = 0; i < bdev->stack->base_count; i++) {
+		const struct bdev *base = bdev->stack->bases[i];
+
+		if (has_rearranged_set(base, under))
+			return true;
+		if (!json_get(under, key_of(base->uuid).text))
+			has_same_members = false;
+	}
+	return has_same_members;
+}
+
+bool volume_records_is_rearranged(const struct state *state, const struct bdev *device,
+				  const uint8_t uuid[16])
+{
+	bool is_rearranged = false;
+
+	model_for_each(other, text, rows_of(state, STORES)) {
+		json_object *row = store_get_json(state->store, STORES, other);
+
+		is_rearranged |= json_get_flag(row, "trusted") && is_of_store(row, uuid) &&
+				 has_rearranged_set(device, json_get(row, "under"));
+		json_object_put(row);
+	}
+	return is_rearranged;
 }
 
 json_object *volume_records_list_devices(const struct state *state)
@@ -301,13 +370,18 @@ struct bdev *volume_records_open_placeholder(const struct state *state, const ch
 	return bdev;
 }
 
+const char *volume_records_find_alias(const struct state *state, const char *alias)
+{
+	return store_get(state->store, ALIASES, alias);
+}
+
 const char *volume_records_resolve(struct state *state, const char *name)
 {
 	struct error ignored;
 	const struct bdev *bdev = rpc_find_bdev(state->service, name, &ignored);
 
 	if (!bdev)
-		return store_get(state->store, ALIASES, name) ?: name;
+		return volume_records_find_alias(state, name) ?: name;
 	if (strcmp(bdev->alias, name) == 0)
 		store_put(state->store, ALIASES, name, bdev->name);
 	return bdev->name;

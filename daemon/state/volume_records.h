@@ -37,6 +37,9 @@ bool volume_records_find_store(const struct state *state, const struct bdev *dev
 void volume_records_put_store(struct state *state, const struct bdev *device,
 			      const struct store_record *record);
 void volume_records_forget_store(struct state *state, const struct bdev *device);
+/* Also where the store with this UUID has shown on a device under that one. */
+void volume_records_forget_deleted(struct state *state, const struct bdev *device,
+				   const uint8_t uuid[16]);
 
 /* By the UUID of a device, which need not be open. */
 bool volume_records_has_trusted_store(const struct state *state, const char *device);
@@ -44,6 +47,10 @@ bool volume_records_has_trusted_store(const struct state *state, const char *dev
 /* Whether the store with this UUID is on record for a bdev that lay on `base`. */
 bool volume_records_is_above(const struct state *state, const struct bdev *base,
 			     const uint8_t uuid[16]);
+
+/* Whether the device has the RAID members that held this store, but in another layout. */
+bool volume_records_is_rearranged(const struct state *state, const struct bdev *device,
+				  const uint8_t uuid[16]);
 
 /* The devices that are in the set and have a record, as an array of their names. */
 json_object *volume_records_list_devices(const struct state *state);
@@ -71,3 +78,5 @@ struct bdev *volume_records_open_placeholder(const struct state *state, const ch
  * starting.
  */
 const char *volume_records_resolve(struct state *state, const char *name);
+/* The name of the volume that such an alias last led to, or NULL. */
+const char *volume_records_find_alias(const struct state *state, const char *alias);

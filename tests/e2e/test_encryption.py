@@ -107,6 +107,18 @@ def test_a_wrong_key_is_refused_until_it_is_called_new(machine):
     assert not machine.pending()
 
 
+def test_a_wrong_key_is_refused_for_a_file_that_has_moved(machine):
+    file, _, _ = encrypt_file(machine)
+    add_key(machine.rpc, machine.folder, "other")
+    machine.rpc("bdev_crypto_delete", name="Safe")
+    machine.rpc("bdev_aio_delete", name="A")
+    moved = file.rename(machine.folder / "moved.img")
+    machine.rpc("bdev_aio_create", name="A", filename=str(moved), block_size=512)
+    error = machine.refusal("bdev_crypto_create", **SAFE | {"key_name": "other"})
+    assert error.code == -errno.EKEYREJECTED
+    machine.rpc("bdev_crypto_create", **SAFE)
+
+
 @pytest.mark.parametrize("fate", ["missing", "replaced"])
 def test_it_waits_for_its_key(machine, fate):
     _, key, disk = encrypt_file(machine)

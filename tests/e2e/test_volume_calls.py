@@ -12,6 +12,7 @@ from lab import NQN, RpcClient, RpcError, SpdkError, wait_until
 from lab.faulty_file import FaultyFile
 from lab.target import MIB
 from lab.volumes import CLUSTER, STORE_SIZE, Depot, Pool, make_file, refusal
+from lab.xts import add_key
 
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
 
@@ -199,6 +200,35 @@ def test_what_a_device_holds_is_overwritten_only_by_force(depot, content):
     assert image.read_bytes() == before
     assert Pool(depot.rpc, "new").make_on("Used", nvmfx_force=True).volumes() == {}
     assert depot.stores() == ["pool", "new"]
+
+
+@pytest.mark.parametrize("through", ["Set", "Safe"])
+def test_what_a_base_holds_is_overwritten_only_by_force(depot, through):
+    used = make_file(depot.folder / "used.img")
+    subprocess.run(["mkfs.ext4", "-q", used], check=True)
+    depot.open_image("Free", make_file(depot.folder / "free.img"))
+    depot.open_image("Used", used)
+    layout = {"raid_level": "raid0", "strip_size_kb": 64, "base_bdevs": ["Free", "Used"]}
+    depot.rpc("bdev_raid_create", name="Set", **layout)
+    if through == "Safe":
+        add_key(depot.rpc, depot.folder)
+        depot.rpc("bdev_crypto_create", name="Safe", base_bdev_name="Set", key_name="key")
+    new = {"bdev_name": through, "lvs_name": "new"}
+    refusal(depot.rpc, "bdev_lvol_create_lvstore", "Used", "ext4", "nvmfx_force", **new)
+    depot.rpc("bdev_lvol_create_lvstore", nvmfx_force=True, **new)
+    assert depot.stores() == ["pool", "new"]
+
+
+def test_a_volume_under_an_encrypted_bdev_stays_writable_and_passes_its_key_on(depot):
+    for key in ("key", "other"):
+        add_key(depot.rpc, depot.folder, key)
+    volume = depot.pool.create("one")
+    depot.rpc("bdev_crypto_create", name="Safe", base_bdev_name="pool/one", key_name="key")
+    refusal(depot.rpc, "bdev_lvol_set_read_only", "in use by bdev Safe", name=volume)
+    depot.pool.snapshot("one", "then")
+    copy = {"name": "Copy", "base_bdev_name": depot.pool.clone("then", "copy")}
+    refusal(depot.rpc, "bdev_crypto_create", "another key", key_name="other", **copy)
+    depot.rpc("bdev_crypto_create", key_name="key", **copy)
 
 
 def test_a_store_grows_with_its_file(depot):

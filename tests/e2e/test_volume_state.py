@@ -330,13 +330,67 @@ def test_a_store_beside_a_tenant_is_trusted_until_a_host_could_overwrite_it(depo
     assert depot.stores() == ["pool"]
 
 
-def test_a_store_on_a_raid_set_under_a_split_comes_back_from_pending(depot):
-    images = [make_file(depot.folder / f"{name}.img") for name in "AB"]
-    for name, image in zip("AB", images, strict=True):
+def make_set(depot, members, level="raid0", strip=64):
+    params = {"raid_level": level, "strip_size_kb": strip, "base_bdevs": list(members)}
+    depot.rpc("bdev_raid_create", name="Set", **params)
+
+
+def open_members(depot, members):
+    images = {name: make_file(depot.folder / f"{name}.img") for name in members}
+    for name, image in images.items():
         depot.open_image(name, image)
-    depot.rpc(
-        "bdev_raid_create", name="Set", raid_level="raid0", strip_size_kb=64, base_bdevs=["A", "B"]
-    )
+    return images
+
+
+def test_a_store_in_a_volumes_clusters_is_not_found_on_the_devices_under_it(depot):
+    images = open_members(depot, "ABC")
+    Pool(depot.rpc, "forged").make_on("C")
+    depot.rpc("bdev_aio_delete", name="C")
+    make_set(depot, "AB", "concat")
+    wide = Pool(depot.rpc, "wide").make_on("Set")
+    wide.create("tenant")
+    wide.export("tenant")
+    depot.kill()
+    with images["B"].open("r+b") as member:  # these are clusters for the volume's data
+        member.write(images["C"].read_bytes()[:MIB])
+    depot.restart()
+    assert (depot.stores(), depot.pending()) == (["pool", "wide"], {})
+
+
+def test_a_store_is_not_opened_on_its_members_in_another_layout(depot):
+    open_members(depot, "ABC")
+    make_set(depot, "ABC")
+    Pool(depot.rpc, "wide").make_on("Set")
+    for members, strip in (("ACB", 64), ("ABC", 128)):
+        depot.rpc("bdev_raid_delete", name="Set")
+        make_set(depot, members, strip=strip)
+        refusal(depot.rpc, "bdev_examine", "another layout", name="Set")
+        assert depot.stores() == ["pool"]
+    depot.rpc("bdev_raid_delete", name="Set")
+    make_set(depot, "ABC")
+    depot.restart()
+    assert depot.stores() == ["pool", "wide"]
+
+    depot.rpc("bdev_lvol_delete_lvstore", lvs_name="wide")
+    depot.rpc("bdev_raid_delete", name="Set")
+    assert [store["name"] for store in depot.daemon.status()["stores"]] == ["pool"]
+
+
+def test_a_store_that_is_waited_for_keeps_its_device_and_its_name(depot):
+    open_members(depot, "AB")
+    Pool(depot.rpc, "other").make_on("B")
+    depot.kill()
+    with depot.image.open("r+b") as file:
+        file.write(bytes(CLUSTER))
+    depot.restart()
+    refusal(depot.rpc, "bdev_split_create", "holds the volume", base_bdev="Disk", split_count=2)
+    refusal(depot.rpc, "bdev_lvol_create_lvstore", "not open", bdev_name="A", lvs_name="pool")
+    refusal(depot.rpc, "bdev_lvol_rename_lvstore", "not open", old_name="other", new_name="pool")
+
+
+def test_a_store_on_a_raid_set_under_a_split_comes_back_from_pending(depot):
+    images = open_members(depot, "AB")
+    make_set(depot, "AB")
     wide = Pool(depot.rpc, "wide").make_on("Set")
     uuid = wide.create("one")
     depot.rpc("bdev_split_create", base_bdev="wide/one", split_count=2)
@@ -345,10 +399,10 @@ def test_a_store_on_a_raid_set_under_a_split_comes_back_from_pending(depot):
     depot.put(nsid, DATA)
     saved = depot.configuration()
     depot.kill()
-    away = images[1].rename(depot.folder / "away.img")
+    away = images["B"].rename(depot.folder / "away.img")
     depot.restart()
     assert {"B", "Set", "wide/one", part} <= set(depot.pending())
-    away.rename(images[1])
+    away.rename(images["B"])
     wait_until(lambda: not depot.pending(), "every layer")
     assert depot.get(nsid, len(DATA)) == DATA
 

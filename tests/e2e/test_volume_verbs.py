@@ -106,7 +106,18 @@ def test_the_flags_take_a_volume(depot):
     depot.do("volume rename pool/db other")
     depot.restart()
     assert depot.uuids() == {1: uuid}
+    namesake = depot.pool.create("db")
+    depot.restart()
+    assert depot.uuids() == {1: uuid}
+    depot.rpc("nvmf_create_subsystem", nqn=f"{NQN}2")
+    depot.pool.export("db", f"{NQN}2")
     depot.do("volume delete pool/other --force")
+    depot.restart()
+    assert depot.uuids() == {}
+    depot.rpc("nvmf_delete_subsystem", nqn=f"{NQN}2")
+    depot.restart()
+    assert list(depot.uuids().values()) == [namesake]
+    depot.do("volume delete pool/db --force")
     depot.restart()
     assert depot.uuids() == {}
 

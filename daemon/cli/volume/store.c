@@ -100,9 +100,12 @@ static int close_device(struct verb *verb, const char *name, struct error *error
 	if (json_count(calls))
 		return volume_call(verb, "nvmfx_transaction", params, NULL, error);
 	json_object_put(params);
-	return error_set(error, -EBUSY,
-			 "bdev %.300s stays open with its drive or store; remove the others there",
-			 name);
+	return error_set(
+		error, -EBUSY,
+		"bdev %.300s cannot be closed by itself: it lies on other bdevs, or its drive is "
+		"in use; "
+		"bdev_raid_delete, bdev_crypto_delete and bdev_split_delete close a store too",
+		name);
 }
 
 static json_object *store_on(const struct verb *verb, const struct device *device)
@@ -185,7 +188,8 @@ static int run_open(void *input, struct error *error)
 		return give_up(verb, &device, error);
 	if (store_on(verb, &device))
 		return say_store(verb, "opened", store_on(verb, &device), error);
-	error_set(error, -ENOENT, "%.300s holds no store; `nvmfxd volume store create` makes one",
+	error_set(error, -ENOENT,
+		  "%.300s holds no store, or is in use; `nvmfxd volume store create` makes one",
 		  verb->argument);
 	return give_up(verb, &device, error);
 }
@@ -242,8 +246,15 @@ static int run_grow(void *input, struct error *error)
 	if (!row || rescan(verb, json_get_text(row, "bdev"), error) < 0 ||
 	    call_on_store(verb, "bdev_lvol_grow_lvstore", row, error) < 0)
 		return error->code;
+
+	uint64_t old_size = json_get_number(row, "size");
+
 	row = fetch_named(verb, error);
-	return row ? say_store(verb, "there is now", row, error) : error->code;
+	if (!row)
+		return error->code;
+	return say_store(
+		verb, json_get_number(row, "size") > old_size ? "grew" : "found no new space for",
+		row, error);
 }
 
 static int run_delete(void *input, struct error *error)
@@ -297,7 +308,7 @@ static const struct command create_command = {
 	.name = "create",
 	.argp = {(const struct argp_option[]){
 			 {"cluster-size", VOLUME_OPTION_CLUSTER_SIZE, "SIZE",
-			  .doc = "the unit in which volumes take space (default 64K)"},
+			  .doc = "the unit to which volumes' sizes are rounded (default 64K)"},
 			 BLOCK_SIZE_OPTION,
 			 VERB_FORCE_OPTION("even over a store, a file system or a partition table"),
 			 CLIENT_OPTIONS,

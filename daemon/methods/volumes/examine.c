@@ -144,6 +144,14 @@ static int check_may_open(struct search *search, struct error *error)
 	/* A store whose UUID cannot be read cannot be opened either, and trying says why. */
 	if (uuid_is_null(search->probe.uuid))
 		return 0;
+	if (!has_found_recorded(search) &&
+	    volume_records_is_rearranged(search->self.call->service->state, device,
+					 search->probe.uuid))
+		return error_set(
+			error, -EMEDIUMTYPE,
+			"its store was on these RAID members in another layout, so volumes "
+			"would get each other's data; make the set with the order and sizes "
+			"that it had");
 	if (search->examination != EXAMINE_FOR_ANY && !has_found_recorded(search)) {
 		if (search->record.is_trusted || search->examination == EXAMINE_FOR_RECORDED)
 			return error_set(

@@ -4,6 +4,7 @@
 #include "daemon/methods/volumes/job.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
+#include "nvme/bdev/core/kind.h"
 
 #include <errno.h>
 
@@ -33,6 +34,31 @@ static const struct rpc_param create_params[] = {
 	{0},
 };
 
+/*
+ * A RAID set does not show what its members hold, nor an encrypted bdev what its base does, yet a
+ * new store destroys that. A part or a volume has only some of its base.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+static int check_bases_are_blank(const struct bdev *bdev, struct error *error)
+{
+	struct volume_probe probe;
+
+	if (!bdev->kind->lies_on_bdevs || bdev->kind->open_parts)
+		return 0;
+	for (unsigned i = 0; i < bdev->stack->base_count; i++) {
+		struct bdev *base = bdev->stack->bases[i];
+
+		if (volume_probe(bdev->stack->set, base, true, &probe, error) < 0)
+			return error->code;
+		if (probe.content != VOLUME_CONTENT_NONE)
+			return error_set(error, -EEXIST, "bdev %.200s lies on bdev %.200s: %s",
+					 bdev->name, base->name, probe.description);
+		if (check_bases_are_blank(base, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
 static void make_store(void *state)
 {
 	struct request *request = state;
@@ -41,6 +67,8 @@ static void make_store(void *state)
 
 	if (request->old)
 		volume_store_close(request->old, &ignored);
+	if (!request->options.overwrites && check_bases_are_blank(self->device, &self->error) < 0)
+		return;
 	request->made =
 		volume_store_create(self->hold.set, self->device, &request->options, &self->error);
 }
@@ -88,6 +116,31 @@ static void finish_creating(struct rpc_call *call, void *state)
 	rpc_run_in_background(call, &self->background, close_made, fail_creating);
 }
 
+/* A store that is waited for could not come back, and its volumes' names would lead to others. */
+static int check_name_is_not_awaited(struct rpc_service *service, const char *name,
+				     const struct bdev *replaced, struct error *error)
+{
+	json_object *devices = volume_records_list_devices(service->state);
+	struct store_record record;
+	int result = 0;
+
+	for (size_t i = 0; i < json_count(devices); i++) {
+		const struct bdev *device = bdev_set_find(
+			server_bdevs(service->server), json_object_get_string(json_at(devices, i)));
+
+		if (device && device != replaced && !volume_store_on(device) &&
+		    volume_records_find_store(service->state, device, &record) &&
+		    record.is_trusted && strcmp(record.name, name) == 0)
+			result = error_set(
+				error, -EEXIST,
+				"the store on bdev %.300s, which is not open, is named %s "
+				"too; choose another name, or close that",
+				device->name, name);
+	}
+	json_object_put(devices);
+	return result;
+}
+
 static int check_can_create(struct rpc_service *service, struct request *request,
 			    const struct bdev *bdev, struct error *error)
 {
@@ -98,7 +151,8 @@ static int check_can_create(struct rpc_service *service, struct request *request
 	if (volume_check_clear_method(request->clear_method, error) < 0 ||
 	    volume_check_device(service, bdev, error) < 0 ||
 	    volume_check_not_shared(bdev, error) < 0 ||
-	    volume_stores_check_name(stores, request->options.name, &replacing, error) < 0)
+	    volume_stores_check_name(stores, request->options.name, &replacing, error) < 0 ||
+	    check_name_is_not_awaited(service, request->options.name, bdev, error) < 0)
 		return error->code;
 	/* The store checks this too, but only after one that is overwritten has been closed. */
 	if (unit % (4 * KIB) || unit > 1024 * MIB)
@@ -187,7 +241,8 @@ static void rename_store(struct rpc_call *call, void *state)
 	if (!begin(call, request))
 		return;
 	if (volume_stores_check_name(volume_call_stores(self), request->new_name, &self->job,
-				     &self->error) < 0)
+				     &self->error) < 0 ||
+	    check_name_is_not_awaited(call->service, request->new_name, NULL, &self->error) < 0)
 		volume_call_fail(self, RPC_INVALID_PARAMS);
 	else
 		rpc_run_in_background(call, &self->background, write_name, finish_changing);
@@ -232,7 +287,7 @@ static void finish_deleting(struct rpc_call *call, void *state)
 		volume_call_fail(self, RPC_INVALID_PARAMS);
 		return;
 	}
-	volume_records_forget_store(call->service->state, self->device);
+	volume_records_forget_deleted(call->service->state, self->device, request->info.uuid);
 	volume_call_succeed(self, json_object_new_boolean(true));
 }
 

@@ -259,9 +259,22 @@ static void protect(void *state)
 	volume_set_read_only(self->job.volume, &self->error);
 }
 
+/* What lies on the volume would go on telling its hosts that they can write. */
 static void set_read_only(struct rpc_call *call, void *state)
 {
-	change(call, state, protect);
+	struct request *request = state;
+	struct volume_call *self = &request->self;
+
+	if (!begin(call, request))
+		return;
+
+	const struct bdev *bdev = bdev_of(request);
+
+	if (bdev_stack_above(bdev) && !bdev->is_read_only &&
+	    bdev_check_unclaimed(bdev, &self->error) < 0)
+		volume_call_fail(self, RPC_INVALID_PARAMS);
+	else
+		rpc_run_in_background(call, &self->background, protect, finish_changing);
 }
 
 static void copy_all(void *state)
