@@ -2,97 +2,46 @@
 #include "nvme/auth/key.h"
 
 #include "nvme/support/undumped.h"
-#include "nvme/support/utf8.h"
+#include "nvme/tls/interchange.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <isa-l/crc.h>
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define PREFIX "DHHC-1:"
-#define HEAD_LENGTH (sizeof(PREFIX "00:") - 1)
-#define CRC_SIZE sizeof(uint32_t)
-#define BASE64_LENGTH(size) (((size) + 2) / 3 * 4)
 #define MAX_FILE_SIZE 1024
 #define MAKE_ONE "make one with `nvme gen-dhchap-key`"
 
-static bool starts_with(const char *text, size_t length, const char *prefix)
-{
-	return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* The size of a key whose base64 form, with the CRC, has this length; or 0 if there is none. */
-static size_t size_for(size_t encoded_length)
-{
-	for (size_t size = 32; size <= DHCHAP_MAX_KEY_SIZE; size += 16)
-		if (BASE64_LENGTH(size + CRC_SIZE) == encoded_length)
-			return size;
-	return 0;
-}
-
-static int decode(struct dhchap_key *key, const char *encoded, size_t length, struct error *error)
-{
-	uint8_t decoded[BASE64_LENGTH(DHCHAP_MAX_KEY_SIZE + CRC_SIZE)];
-	size_t size = size_for(length);
-	int result = 0;
-	uint32_t crc;
-
-	if (!size)
-		return error_set(
-			error, -EINVAL,
-			"the key is not 32, 48 or 64 bytes long; copy all of it, or " MAKE_ONE);
-	if (EVP_DecodeBlock(decoded, (const uint8_t *)encoded, (int)length) <
-	    (int)(size + CRC_SIZE)) {
-		result = error_set(error, -EINVAL, "the key is not in base64; copy it again");
-	} else {
-		memcpy(&crc, decoded + size, sizeof(crc));
-		if (crc != crc32_gzip_refl(0, decoded, size))
-			result = error_set(error, -EINVAL,
-					   "the key does not match its CRC; copy it again");
-	}
-	if (result == 0) {
-		key->size = size;
-		memcpy(key->bytes, decoded, size);
-	}
-	explicit_bzero(decoded, sizeof(decoded));
-	undumped_scrub_thread();
-	return result;
-}
-
 int dhchap_key_parse(struct dhchap_key *key, const char *text, size_t length, struct error *error)
 {
+	const struct key_text trimmed = key_text_trim(text, length);
+	struct interchange_fields fields;
+
 	*key = (struct dhchap_key){0};
 	if (memchr(text, '\0', length))
 		return error_set(error, -EINVAL,
 				 "this is binary or UTF-16; save the key's text as UTF-8");
-	if (starts_with(text, length, BYTE_ORDER_MARK)) {
-		text += strlen(BYTE_ORDER_MARK);
-		length -= strlen(BYTE_ORDER_MARK);
-	}
-	for (; length && isspace((uint8_t)*text); text++)
-		length--;
-	while (length && isspace((uint8_t)text[length - 1]))
-		length--;
-	if (starts_with(text, length, TLS_KEY_PREFIX))
+	if (key_text_starts_with(trimmed, TLS_KEY_PREFIX))
 		return error_set(error, -EINVAL,
 				 "this is a key for TLS, not for DH-HMAC-CHAP; " MAKE_ONE);
-	if (length <= HEAD_LENGTH || !starts_with(text, length, PREFIX) ||
-	    text[HEAD_LENGTH - 1] != ':' || text[length - 1] != ':')
+	if (!interchange_split(trimmed, PREFIX, &fields))
 		return error_set(error, -EINVAL,
 				 "this is not one key in the DHHC-1 format; " MAKE_ONE);
-
-	const char *transform = text + strlen(PREFIX);
-
-	if (transform[0] != '0' || transform[1] < '0' || transform[1] >= '0' + DHCHAP_HASH_COUNT)
+	if (fields.hash >= DHCHAP_HASH_COUNT)
 		return error_set(error, -EINVAL,
 				 "the key's transform is not 00, 01, 02 or 03; " MAKE_ONE);
-	key->transform = transform[1] - '0';
-	return decode(key, text + HEAD_LENGTH, length - HEAD_LENGTH - 1, error);
+	if (!fields.size)
+		return error_set(
+			error, -EINVAL,
+			"the key is not 32, 48 or 64 bytes long; copy all of it, or " MAKE_ONE);
+	if (interchange_decode(&fields, key->bytes, error))
+		return error->code;
+	key->size = fields.size;
+	key->transform = fields.hash;
+	return 0;
 }
 
 static int check_status(const struct stat *status, struct error *error)
