@@ -200,15 +200,19 @@ def test_a_pending_store_can_be_given_up(depot):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("fault", ["damaged", "wiped"])
+@pytest.mark.parametrize("fault", ["damaged", "wiped", "newer"])
 def test_a_store_that_cannot_be_read_is_left_alone_and_waited_for(depot, fault):
     depot.daemon.stop()
     sound = depot.image.read_bytes()
-    broken = bytes(STORE_SIZE) if fault == "wiped" else sound[:16].ljust(STORE_SIZE, b"\xa5")
+    broken = {
+        "damaged": sound[:16].ljust(STORE_SIZE, b"\xa5"),
+        "wiped": bytes(STORE_SIZE),
+        "newer": sound[:8] + b"\x02" + sound[9:],
+    }[fault]
     with depot.image.open("r+b") as file:
         file.write(broken)
     depot.restart()
-    words = {"damaged": "damaged", "wiped": "no longer holds"}[fault]
+    words = {"damaged": "damaged", "wiped": "no longer holds", "newer": "newer"}[fault]
     assert words in depot.pending()["pool/one"] and words in depot.do("status")
     refuse_export(depot, "Disk", "holds the volume store")
     refusal(depot.rpc, "bdev_examine", words, name="Disk")
@@ -219,6 +223,25 @@ def test_a_store_that_cannot_be_read_is_left_alone_and_waited_for(depot, fault):
         depot.rpc("bdev_examine", name="Disk")
     wait_until(lambda: not depot.pending(), "the volume")
     assert depot.get(1, len(DATA)) == DATA
+
+
+@pytest.mark.parametrize("method", ["none", "unmap", "write_zeroes"])
+def test_a_new_volume_has_neither_old_bytes_nor_the_nsid_of_a_host_that_may_return(depot, method):
+    image = depot.folder / "used.img"
+    image.write_bytes(b"\xa5" * (4 * MIB))
+    depot.open_image("Used", image)
+    pool = Pool(depot.rpc, "used").make_on("Used", clear_method=method)
+    nsids = set()
+    for name in ("first", "second"):
+        where = {"lvs_name": "used", "lvol_name": name, "clear_method": method}
+        depot.rpc("bdev_lvol_create", size_in_mib=2, **where)
+        nsids.add(nsid := pool.export(name))
+        depot.put(nsid, DATA)
+        assert depot.get(nsid, CLUSTER) == DATA.ljust(CLUSTER, b"\0")
+        depot.put(nsid, os.urandom(2 * MIB))
+        depot.connect()
+        pool.call("delete", name)
+    assert len(nsids) == 2
 
 
 def test_the_volumes_of_a_ram_disk_end_with_the_daemon(depot):
