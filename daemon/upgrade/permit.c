@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -80,6 +81,12 @@ static int open_permit(pid_t parent)
 
 int permit_grant(pid_t parent, const char *program, struct error *error)
 {
+	/* Linux would judge our file's capabilities, which whoever names the program lacks. */
+	if (getauxval(AT_SECURE) && getuid() != 0)
+		return error_set(error, -EPERM,
+				 "this program's file capabilities do not count for an upgrade; "
+				 "use sudo");
+
 	const char *text = program ?: "";
 	int fd = open_permit(parent);
 

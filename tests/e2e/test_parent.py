@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import pytest
 from lab import Daemon, wait_until
 from lab.namespace import run
 from lab.process import children
-from lab.sandbox import PROGRAM, Sandbox
+from lab.sandbox import PROGRAM, Sandbox, refusal
 from lab.target import Target
 from lab.upgrade import script
 from lab.waiting import PATIENCE
@@ -95,6 +96,16 @@ def test_a_successor_that_may_have_gained_privileges_refuses_its_parent(lab):
         command = [*Sandbox(lab).prefix, PROGRAM, "start", f"--upgrade-fd={theirs.fileno()}"]
         result = run(*command, pass_fds=[theirs.fileno()], check=False)
     assert result.returncode == 1 and "is for `nvmfxd upgrade` alone" in result.stderr
+
+
+def test_a_daemon_with_file_capabilities_is_upgraded_only_by_root(lab):
+    root, control = Sandbox(lab), ["--rpc-socket", "/tmp/rpc.sock"]
+    effective_net_bind_service = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
+    os.setxattr(root.path(PROGRAM), "security.capability", effective_net_bind_service)
+    daemon = root.as_nobody().start("--ns", "ram:1M", *control)
+    refusal(root.as_nobody().run("upgrade", *control), "file capabilities do not count")
+    assert "upgraded from" in root.output("upgrade", "--max-pause=60000", *control)
+    assert status_lines(daemon.pid, "CapPrm") == [f"CapPrm:\t{1 << 10:016x}"]
 
 
 def test_a_user_without_privileges_or_a_state_directory_can_upgrade(lab):
