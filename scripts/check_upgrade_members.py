@@ -14,7 +14,7 @@ from pathlib import Path
 
 COMMENT = re.compile(r"/\*.*?\*/", re.S)
 OTHERS = re.compile(r"^PARCEL_OTHER_MEMBERS\(\s*struct (\w+)([^)]*)\)", re.M)
-ROW = re.compile(r'PARCEL_(?:NUMBER|BYTES|TEXT)\(\s*"\w+",\s*struct (\w+),\s*(\w+)')
+ROW = re.compile(r'PARCEL_(?:NUMBER|AT_MOST|BYTES|TEXT)\(\s*"\w+",\s*struct (\w+),\s*(\w+)')
 DEFINITION = re.compile(r"\bstruct (\w+) \{")
 INNERMOST_BRACES = re.compile(r"\{[^{}]*\}")
 BRACKETS = re.compile(r"\[[^\]]*\]")

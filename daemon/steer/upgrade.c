@@ -24,10 +24,10 @@ PARCEL_OTHER_MEMBERS(struct flows, workers, control, worker_count, target, fast_
 
 /* Of its route, only what tells a change of interfaces: the next lift finds the rest. */
 static const struct parcel_member flow_members[] = {
-	PARCEL_NUMBER("placed_by", struct flow, placed_by),
+	PARCEL_AT_MOST("placed_by", struct flow, placed_by, PLACED_BY_MOVE),
 	PARCEL_NUMBER("was_lifted", struct flow, was_lifted),
 	PARCEL_NUMBER("accepted_at", struct flow, accepted_at),
-	PARCEL_NUMBER("moved_to", struct flow, moved_to),
+	PARCEL_AT_MOST("moved_to", struct flow, moved_to, PATH_WISH_XDP),
 	PARCEL_NUMBER("commands_before_lift", struct flow, commands_before_lift),
 	PARCEL_NUMBER("arrival_ifindex", struct flow, arrival_ifindex),
 	PARCEL_NUMBER("route_device", struct flow, route.device),

@@ -52,8 +52,8 @@ static const struct parcel_member record_members[] = {
 	PARCEL_NUMBER("status", struct command_record, status),
 	PARCEL_NUMBER("cid", struct command_record, cid),
 	PARCEL_NUMBER("opcode", struct command_record, opcode),
-	PARCEL_NUMBER("path", struct command_record, path),
-	PARCEL_NUMBER("outcome", struct command_record, outcome),
+	PARCEL_AT_MOST("path", struct command_record, path, COMMAND_ON_RDMA),
+	PARCEL_AT_MOST("outcome", struct command_record, outcome, COMMAND_IN_PROGRESS),
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct command_record);

@@ -104,16 +104,21 @@ struct parcel_member {
 		PARCEL_MEMBER_BYTES,  /* an array of bytes, or a struct that NVMe defines */
 		PARCEL_MEMBER_TEXT,   /* an array of char */
 	} type;
+	uint32_t max; /* of a number; 0 for all that fits */
 };
 
 /* The name is spelled out, so that renaming a member does not change the format. */
-#define PARCEL_MEMBER(kind, name, type, member)                                                    \
+#define PARCEL_MEMBER(kind, name, type, member, max)                                               \
 	{                                                                                          \
-		name, offsetof(type, member), sizeof(((type *)0)->member), PARCEL_MEMBER_##kind    \
+		name, offsetof(type, member), sizeof(((type *)0)->member), PARCEL_MEMBER_##kind,   \
+			max                                                                        \
 	}
-#define PARCEL_NUMBER(name, type, member) PARCEL_MEMBER(NUMBER, name, type, member)
-#define PARCEL_BYTES(name, type, member) PARCEL_MEMBER(BYTES, name, type, member)
-#define PARCEL_TEXT(name, type, member) PARCEL_MEMBER(TEXT, name, type, member)
+#define PARCEL_NUMBER(name, type, member) PARCEL_MEMBER(NUMBER, name, type, member, 0)
+#define PARCEL_BYTES(name, type, member) PARCEL_MEMBER(BYTES, name, type, member, 0)
+#define PARCEL_TEXT(name, type, member) PARCEL_MEMBER(TEXT, name, type, member, 0)
+
+/* For an index, a length or an enum. So a release refuses a value that only a later one has. */
+#define PARCEL_AT_MOST(name, type, member, max) PARCEL_MEMBER(NUMBER, name, type, member, max)
 
 void parcel_put_members(struct parcel *parcel, const struct parcel_member *table,
 			const void *object);

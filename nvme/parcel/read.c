@@ -225,9 +225,10 @@ void parcel_get_members(struct parcel_node *node, const struct parcel_member *ta
 		if (!find(node, table->name, types[table->type], &field))
 			continue;
 		if (table->type == PARCEL_MEMBER_NUMBER)
-			store_integer(member, table->size,
-				      read_integer(node, table->name, &field,
-						   UINT64_MAX >> (64 - 8 * table->size)));
+			store_integer(
+				member, table->size,
+				read_integer(node, table->name, &field,
+					     table->max ?: UINT64_MAX >> (64 - 8 * table->size)));
 		else
 			copy_value(node, table->name, &field, member, table->size);
 	}

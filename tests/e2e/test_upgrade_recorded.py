@@ -14,7 +14,7 @@ from lab.nvme.commands import event_request
 from lab.nvme.controller import Controller
 from lab.nvme.queue import Queue
 from lab.nvme.reservations import Node, Type
-from lab.recording import Replay
+from lab.recording import RefusedStateError, Replay
 from lab.sandbox import PROGRAM, Sandbox
 from lab.target import cores
 
@@ -27,8 +27,9 @@ SHARED, UNSETTLED = b"shared".ljust(4096, b"\0"), b"unsettled".ljust(4096, b"\0"
 UNSETTLED_AT = 512 * 1024
 
 
-def take_over(lab, name, flags):
+def take_over(lab, name, flags, change=lambda saved: None):
     recording = json.loads((RECORDINGS / f"{name}.json").read_text())
+    change(recording["saved"])
     box, clock = Sandbox(lab), Clock(lab)
     for folder in ("/run/nvmfxd", "/var/lib/nvmfxd"):
         box.path(folder).mkdir(mode=0o700)
@@ -80,6 +81,28 @@ def test_a_recorded_state_is_taken_over(lab, version):
     controller.admin.finish(event)
     successor.terminate()
     assert successor.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("placed_by", 3, '"placed_by" is out of range'),
+        ("connection/receiver/collected", 513, "their state is damaged"),
+        ("connection/request/received", 1, "their state is damaged"),
+        ("connection/request/room", 256, "their state is damaged"),
+    ],
+)
+def test_a_state_that_leads_outside_an_array_is_refused(lab, field, value, cause):
+    """The last flow is half way through the 512 bytes of a write."""
+
+    def change(group):
+        for name in f"hosts/flows/flow/{field}".split("/"):
+            found = [each for each in group if each[0] == name][-1]
+            group = found[1]
+        found[1] = value
+
+    with pytest.raises(RefusedStateError, match=cause):
+        take_over(lab, "state-1", FLAGS, change)
 
 
 @pytest.mark.parametrize("version", [1])

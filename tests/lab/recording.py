@@ -15,6 +15,10 @@ from .waiting import PATIENCE
 PAGE = 4096
 
 
+class RefusedStateError(Exception):
+    pass
+
+
 def describe(fd):
     """Enough to make a descriptor like it."""
     status = os.fstat(fd)
@@ -127,7 +131,8 @@ class Replay:
             assert dict(parcel.receive(channel))["oldest_state_version"] == 1
             for step in ("setup", "saved"):
                 parcel.send(channel, self._from_json(recording[step]))
-                assert parcel.receive(channel) == []
+                if answer := parcel.receive(channel):
+                    raise RefusedStateError(dict(answer)["error"])
             link.send(parcel.LINK.pack(Link.COMMITTED, 0))
         self._ours.close()
         link.send(parcel.LINK.pack(Link.PREDECESSOR_ENDED, 0))

@@ -59,7 +59,7 @@ PARCEL_OTHER_MEMBERS(struct sent_sample);
  * writes to them any more. So the successor needs no records of those, only the next number.
  */
 static const struct parcel_member zero_copy_members[] = {
-	PARCEL_NUMBER("zero_copy_state", struct zero_copy, state),
+	PARCEL_AT_MOST("zero_copy_state", struct zero_copy, state, ZERO_COPY_OFF),
 	PARCEL_NUMBER("zero_copy_id", struct zero_copy, next_id),
 	{0},
 };

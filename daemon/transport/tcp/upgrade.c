@@ -31,15 +31,16 @@ PARCEL_OTHER_MEMBERS(struct nvme_tcp_connection, stream, queue, options, format,
 		     handshake);
 
 static const struct parcel_member format_members[] = {
-	PARCEL_NUMBER("digests", struct pdu_format, digests),
-	PARCEL_NUMBER("send_alignment", struct pdu_format, send_alignment),
-	PARCEL_NUMBER("receive_alignment", struct pdu_format, receive_alignment),
+	PARCEL_AT_MOST("digests", struct pdu_format, digests, PDU_DIGEST_HEADER | PDU_DIGEST_DATA),
+	PARCEL_AT_MOST("send_alignment", struct pdu_format, send_alignment, PDU_MAX_ALIGNMENT_CODE),
+	PARCEL_AT_MOST("receive_alignment", struct pdu_format, receive_alignment,
+		       PDU_MAX_ALIGNMENT_CODE),
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct pdu_format);
 
 static const struct parcel_member receiver_members[] = {
-	PARCEL_NUMBER("state", struct pdu_receiver, state),
+	PARCEL_AT_MOST("state", struct pdu_receiver, state, RECEIVE_DATA_DIGEST),
 	PARCEL_NUMBER("collected", struct pdu_receiver, collected),
 	PARCEL_NUMBER("expected", struct pdu_receiver, expected),
 	PARCEL_NUMBER("data_digest", struct pdu_receiver, data_digest),
@@ -59,7 +60,7 @@ static const struct parcel_member layout_members[] = {
 PARCEL_OTHER_MEMBERS(struct pdu_layout);
 
 static const struct parcel_member request_members[] = {
-	PARCEL_NUMBER("state", struct nvme_tcp_request, state),
+	PARCEL_AT_MOST("state", struct nvme_tcp_request, state, REQUEST_AWAITS_TARGET),
 	PARCEL_NUMBER("received", struct nvme_tcp_request, received),
 	PARCEL_NUMBER("is_answered", struct nvme_tcp_request, is_answered),
 	PARCEL_NUMBER("failure", struct nvme_tcp_request, base.failure),
@@ -230,13 +231,13 @@ static int compare_requests(const void *left, const void *right)
 	return goes_before(other, one) - goes_before(one, other);
 }
 
-static bool list_inherited(struct nvme_tcp_connection *connection)
+static int list_inherited(struct nvme_tcp_connection *connection)
 {
 	struct nvme_tcp_request **order = calloc(connection->outstanding + 1, sizeof(void *));
 	size_t count = 0;
 
 	if (!order)
-		return false;
+		return -ENOMEM;
 	for (uint32_t i = 0; i < connection->requests_set_up; i++) {
 		if (connection->requests[i].state != REQUEST_FREE)
 			order[count++] = &connection->requests[i];
@@ -245,74 +246,132 @@ static bool list_inherited(struct nvme_tcp_connection *connection)
 	for (size_t i = 0; i < count; i++)
 		list_append(&connection->inherited, &order[i]->in_free);
 	free((void *)order);
-	return true;
+	return 0;
 }
 
-static bool load_data(const struct nvme_tcp_connection *connection,
-		      struct nvme_tcp_request *request, struct parcel_node *saved)
+/* Whether all that is yet to be copied to or from the request's data lies within `room`. */
+static bool data_fits(const struct pdu_receiver *receiver, const struct nvme_tcp_request *request,
+		      uint32_t room)
+{
+	const struct target_request *target = &request->base.target;
+	uint64_t arriving = request == receiver->request ? receiver->layout.data : 0;
+
+	if (request->state == REQUEST_AWAITS_H2C_DATA)
+		return target->length <= BUFFER_MAX_SIZE &&
+		       request->received + arriving <= target->length &&
+		       (room == target->length || (!room && !arriving));
+	if (arriving != (request->state == REQUEST_AWAITS_CAPSULE ? room : 0))
+		return false;
+	if (request->base.failure || !target->length)
+		return true;
+	if (request->state == REQUEST_AWAITS_CAPSULE)
+		return target->length <= room && target->sqe.sgl.address <= room - target->length;
+	return room ? room == target->length
+		    : target->length <= BUFFER_MAX_SIZE &&
+			       target->sqe.sgl.kind != NVME_SGL_IN_CAPSULE;
+}
+
+static int load_data(const struct nvme_tcp_connection *connection, struct nvme_tcp_request *request,
+		     struct parcel_node *saved)
 {
 	struct transport_request *base = &request->base;
 	uint32_t room = parcel_get_at_most(saved, "room", BUFFER_MAX_SIZE);
 
+	if (!data_fits(&connection->receiver, request, room))
+		return -EBADMSG;
 	if (!room)
-		return true;
+		return 0;
 	if (!(base->heap_data = undumped_alloc(room)))
-		return false;
+		return -ENOMEM;
 	parcel_get_array(saved, "data", base->heap_data, room);
 	if (!connection->is_connected) /* it gets no other buffer */
 		base->target.data = base->heap_data;
 	if (request->state == REQUEST_AWAITS_BUFFER || request->state == REQUEST_AWAITS_TARGET)
 		transport_request_note_data_on_heap(base);
-	return true;
+	return 0;
 }
 
-static bool load_request(struct nvme_tcp_connection *connection, struct parcel_node *saved)
+static int load_request(struct nvme_tcp_connection *connection, struct parcel_node *saved)
 {
 	struct nvme_tcp_request *request = request_with_tag(
 		connection, parcel_get_at_most(saved, "tag", connection->request_count - 1));
 
+	if (request->state != REQUEST_FREE)
+		return -EBADMSG;
 	list_remove(&request->in_free);
 	connection->outstanding++;
 	parcel_get_members(saved, request_members, request);
 	target_request_load(&request->base.target, saved);
 	request->base.target.fused.partner = load_link(connection, saved, "partner");
-	if (!load_data(connection, request, saved))
-		return false;
-	if (request->state == REQUEST_AWAITS_H2C_DATA)
+
+	int result =
+		request->state == REQUEST_FREE ? -EBADMSG : load_data(connection, request, saved);
+
+	if (result == 0 && request->state == REQUEST_AWAITS_H2C_DATA)
 		nvme_tcp_r2t_inherit(connection, request);
-	return true;
+	return result;
 }
 
-static void load_receiver(struct nvme_tcp_connection *connection, struct parcel_node *saved)
+/* The most that the part which the receiver collects can have. */
+static uint32_t longest_part(const struct pdu_receiver *receiver)
+{
+	switch (receiver->state) {
+	case RECEIVE_DATA:
+		return receiver->layout.data;
+	case RECEIVE_DATA_DIGEST:
+		return PDU_DIGEST_SIZE;
+	case RECEIVE_PADDING:
+		return receiver->layout.padding;
+	default:
+		return sizeof(receiver->header);
+	}
+}
+
+static int load_receiver(struct nvme_tcp_connection *connection, struct parcel_node *saved)
 {
 	struct pdu_receiver *receiver = &connection->receiver;
-	struct stream_reader *reader = &connection->stream.reader;
-	struct target_request *target = load_link(connection, saved, "receiving");
 
 	parcel_get_struct(saved, "receiver", receiver_members, receiver);
 	parcel_get_struct(saved, "layout", layout_members, &receiver->layout);
-	if (!target)
-		return;
-	receiver->request = container_of(target, struct nvme_tcp_request, base.target);
+
+	struct target_request *target = load_link(connection, saved, "receiving");
+
+	if (receiver->collected > receiver->expected ||
+	    receiver->expected > longest_part(receiver) || is_in_body(receiver) != (target != NULL))
+		return -EBADMSG;
+	if (target)
+		receiver->request = container_of(target, struct nvme_tcp_request, base.target);
+	return 0;
+}
+
+/* Lets the rest of a PDU's data go to its request. */
+static int aim_receiver(struct nvme_tcp_connection *connection)
+{
+	struct pdu_receiver *receiver = &connection->receiver;
+	struct stream_reader *reader = &connection->stream.reader;
+
+	if (!receiver->request)
+		return 0;
 	receiver->data = receiver->request->base.heap_data;
 	if (!receiver->data)
-		return;
+		return -EBADMSG;
 	if (receiver->request->state == REQUEST_AWAITS_H2C_DATA)
 		receiver->data += receiver->request->received;
 	if (receiver->state == RECEIVE_DATA) {
 		reader->sink = receiver->data + receiver->collected;
 		reader->sink_room = receiver->expected - receiver->collected;
 	}
+	return 0;
 }
 
-static bool load_requests(struct nvme_tcp_connection *connection, struct parcel_node *saved)
+static int load_requests(struct nvme_tcp_connection *connection, struct parcel_node *saved)
 {
+	int result = load_receiver(connection, saved);
+
 	connection->queue.lone_half = load_link(connection, saved, "lone_half");
 	parcel_for_each(each, saved, "request")
-		if (!load_request(connection, &each))
-			return false;
-	load_receiver(connection, saved);
-	return list_inherited(connection);
+		result = result ?: load_request(connection, &each);
+	return result ?: aim_receiver(connection) ?: list_inherited(connection);
 }
 
 int nvme_tcp_connection_load(struct nvme_tcp_connection *connection, struct target *target,
@@ -339,12 +398,17 @@ int nvme_tcp_connection_load(struct nvme_tcp_connection *connection, struct targ
 		connection->stream.socket_reason =
 			connection->queue.qid ? NVME_TCP_UPGRADE_REASON : NVME_TCP_ADMIN_REASON;
 	}
-	if (!load_requests(connection, saved))
-		return error_set(error, -ENOMEM, "out of memory for a connection's commands");
+
+	int result = load_requests(connection, saved);
+
+	if (result < 0)
+		return error_set(error, result, "cannot take over the commands from %s: %s",
+				 connection->peer,
+				 result == -ENOMEM ? "out of memory" : "their state is damaged");
 
 	struct parcel_node tls = parcel_get_group(saved, "tls");
-	int result = parcel_exists(&tls) ? secure_channel_load(connection, &tls) : 0;
 
+	result = parcel_exists(&tls) ? secure_channel_load(connection, &tls) : 0;
 	if (result < 0)
 		return error_set(error, result, "cannot take over a connection's TLS session: %s",
 				 strerror(-result));

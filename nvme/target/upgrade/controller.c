@@ -60,7 +60,7 @@ static const struct parcel_member stale_members[] = {
 	PARCEL_NUMBER("fails_writes_at", struct stale_check, fails_writes_at),
 	PARCEL_NUMBER("last_arrival_at", struct stale_check, last_arrival_at),
 	PARCEL_NUMBER("is_overdue", struct stale_check, is_overdue),
-	PARCEL_NUMBER("stage", struct stale_check, stage),
+	PARCEL_AT_MOST("stage", struct stale_check, stage, SUSPECT_DRAINED),
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct stale_check, in_host, drain, drain_is_running);

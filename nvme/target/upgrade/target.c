@@ -185,6 +185,10 @@ static int load_listener(struct target_subsystem *subsystem, struct parcel_node 
 		return error->code;
 	listener_set_port_id(subsystem, listener, parcel_get_at_most(saved, "port_id", UINT16_MAX));
 	parcel_get_array(saved, "ana_states", listener->ana_states, subsystem->ana_group_count);
+	for (uint32_t i = 0; i < subsystem->ana_group_count; i++)
+		if (listener->ana_states[i] > NVME_ANA_STATE_CHANGE)
+			return error_set(error, -EBADMSG, "subsystem %s has an unknown ANA state",
+					 subsystem->nqn);
 	list_remove(&listener->in_subsystem);
 	list_append(&subsystem->listeners, &listener->in_subsystem);
 	return 0;
