@@ -4,6 +4,7 @@
 #include <openssl/core_names.h>
 #include <openssl/dh.h>
 #include <openssl/evp.h>
+#include <openssl/param_build.h>
 #include <string.h>
 
 const char *const dhchap_hash_names[DHCHAP_HASH_COUNT] = {NULL, "sha256", "sha384", "sha512"};
@@ -52,6 +53,42 @@ EVP_PKEY *dhchap_generate_pair(enum dhchap_group group, uint8_t *public_value)
 		return pair;
 	EVP_PKEY_free(pair);
 	return NULL;
+}
+
+bool dhchap_export_private(const EVP_PKEY *pair, uint8_t *private_value)
+{
+	BIGNUM *number = NULL;
+	bool done = EVP_PKEY_get_bn_param(pair, OSSL_PKEY_PARAM_PRIV_KEY, &number) &&
+		    BN_bn2binpad(number, private_value, DHCHAP_PRIVATE_SIZE) > 0;
+
+	BN_clear_free(number);
+	return done;
+}
+
+EVP_PKEY *dhchap_import_pair(enum dhchap_group group, const uint8_t *private_value,
+			     const uint8_t *public_value)
+{
+	BIGNUM *private = BN_secure_new(); /* so that its copy in the parameters is wiped too */
+	BIGNUM *public = BN_bin2bn(public_value, (int)dhchap_group_size(group), NULL);
+	OSSL_PARAM_BLD *builder = OSSL_PARAM_BLD_new();
+	EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(NULL, "DH", NULL);
+	bool is_built = private && public && builder &&
+			BN_bin2bn(private_value, DHCHAP_PRIVATE_SIZE, private) &&
+			OSSL_PARAM_BLD_push_utf8_string(builder, OSSL_PKEY_PARAM_GROUP_NAME,
+							dhchap_group_names[group], 0) &&
+			OSSL_PARAM_BLD_push_BN(builder, OSSL_PKEY_PARAM_PRIV_KEY, private) &&
+			OSSL_PARAM_BLD_push_BN(builder, OSSL_PKEY_PARAM_PUB_KEY, public);
+	OSSL_PARAM *parameters = is_built ? OSSL_PARAM_BLD_to_param(builder) : NULL;
+	EVP_PKEY *pair = NULL;
+
+	if (parameters && context && EVP_PKEY_fromdata_init(context) > 0)
+		EVP_PKEY_fromdata(context, &pair, EVP_PKEY_KEYPAIR, parameters);
+	OSSL_PARAM_free(parameters);
+	EVP_PKEY_CTX_free(context);
+	OSSL_PARAM_BLD_free(builder);
+	BN_free(public);
+	BN_clear_free(private);
+	return pair;
 }
 
 /* The quick check tests only the range. That suffices with a safe prime and an ephemeral key. */

@@ -17,6 +17,12 @@ size_t dhchap_group_size(enum dhchap_group group);
 /* Makes a key pair, and writes its public value. Takes milliseconds. NULL if it fails. */
 EVP_PKEY *dhchap_generate_pair(enum dhchap_group group, uint8_t *public_value);
 
+/* For an upgrade. The caller wipes the private value. Importing gives NULL if it fails. */
+#define DHCHAP_PRIVATE_SIZE 64
+bool dhchap_export_private(const EVP_PKEY *pair, uint8_t *private_value);
+EVP_PKEY *dhchap_import_pair(enum dhchap_group group, const uint8_t *private_value,
+			     const uint8_t *public_value);
+
 /* The hash of the shared secret. Takes milliseconds. Refuses a value outside 2 to p - 2. */
 bool dhchap_derive_session_key(EVP_PKEY *pair, enum dhchap_group group, const uint8_t *peer_value,
 			       size_t peer_size, enum dhchap_hash hash, uint8_t *session_key);

@@ -25,7 +25,7 @@ from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.nvme import commands
 from lab.nvme.commands import DISCOVERY_NQN, Cns, Feature, Log, Property, Status
 from lab.nvme.controller import CSTS_READY, CSTS_SHUT_DOWN, Controller
-from lab.nvme.dhchap import Key, Transaction
+from lab.nvme.dhchap import SUCCESS2, Key, RefusedError, Transaction
 from lab.nvme.queue import Queue
 from lab.nvme.reservations import CONFLICT, Node, Type
 from lab.slow_log import SlowLog
@@ -302,6 +302,40 @@ def test_authentication(lab, path):
         Transaction(host, each).run()
     queue.run(volume.write(0, bytes(BLOCK)))
     target.io_queue(host).run(volume.read(0, BLOCK))
+
+
+def test_a_reauthentication_goes_on_from_each_step(lab):
+    target = Target(lab, "socket", "ram:1M")
+    host = keyed_host(target, Key.random(), Key.random()).connect().enable()
+    queues, volume = [target.io_queue(host) for _ in range(3)], host.volume(1)
+    host.groups = ["ffdhe2048"]
+    steps = [
+        lambda each: each.send(each.negotiation()),
+        lambda each: each.take_challenge(),
+        lambda each: each.send(each.reply()),
+        lambda each: each.take_success() or pytest.fail("the controller's response is wrong"),
+        lambda each: each.send(each.header(SUCCESS2) + bytes(10)),
+    ]
+    cuts = zip([queues[0], host.admin, *queues[1:]], range(1, len(steps)), strict=True)
+    transactions = {Transaction(host, queue): cut for queue, cut in cuts}
+    for transaction, cut in transactions.items():
+        for step in steps[:cut]:
+            step(transaction)
+    impostor = Transaction(host, target.io_queue(host)).start()
+    impostor.send(impostor.reply(public=2, shared=2))
+
+    target.daemon.upgrade()
+    for transaction, cut in transactions.items():
+        for step in steps[cut:]:
+            step(transaction)
+    with pytest.raises(RefusedError):
+        impostor.take_success()
+    impostor.queue.expect_closed()
+    for queue in queues:
+        queue.run(volume.write(0, bytes(BLOCK)))
+    sessions = target.rpc("nvmf_subsystem_get_qpairs", nqn=NQN)
+    kept = [each["auth"]["state"] for each in sessions if each["qid"] != impostor.queue.qid]
+    assert kept == ["completed"] * 4
 
 
 def test_cross_controller_resets(target):

@@ -426,32 +426,85 @@ void authentication_execute(struct target_request *request)
 		arrive_on_control_thread(&request->wait.message);
 }
 
-/* Across an upgrade. Between two transactions, a session holds no secret. */
+/*
+ * Across an upgrade. Only a queue that is ready goes along, and between two of its authentication
+ * commands. So what only the crypto thread reads is not needed.
+ */
 
 static const struct parcel_member exchange_members[] = {
-	PARCEL_NUMBER("state", struct dhchap_exchange, state),
-	PARCEL_NUMBER("hash", struct dhchap_exchange, hash),
-	PARCEL_NUMBER("group", struct dhchap_exchange, group),
+	PARCEL_AT_MOST("state", struct dhchap_exchange, state, DHCHAP_HAS_SUCCEEDED),
+	PARCEL_AT_MOST("hash", struct dhchap_exchange, hash, DHCHAP_HASH_COUNT - 1),
+	PARCEL_AT_MOST("group", struct dhchap_exchange, group, DHCHAP_GROUP_COUNT - 1),
 	PARCEL_NUMBER("sequence", struct dhchap_exchange, sequence),
 	{0},
 };
-PARCEL_OTHER_MEMBERS(struct dhchap_exchange, host_nqn, subsystem_nqn, failure, cause, transaction,
-		     work);
 PARCEL_FIXED_VALUE(DHCHAP_HAS_SUCCEEDED, 7);
 
-bool authentication_is_idle(const struct target_queue *queue)
-{
-	const struct authentication_session *session = queue->authentication.session;
+static const struct parcel_member transaction_members[] = {
+	PARCEL_NUMBER("id", struct dhchap_exchange, transaction),
+	PARCEL_NUMBER("failure", struct dhchap_exchange, failure),
+	PARCEL_NUMBER("is_mutual", struct dhchap_exchange, work.is_mutual),
+	PARCEL_BYTES("challenge", struct dhchap_exchange, work.challenge),
+	PARCEL_BYTES("response", struct dhchap_exchange, work.response),
+	PARCEL_BYTES("public_value", struct dhchap_exchange, work.public_value),
+	PARCEL_AT_MOST("key_size", struct dhchap_exchange, work.host_key.size, DHCHAP_MAX_KEY_SIZE),
+	PARCEL_AT_MOST("key_transform", struct dhchap_exchange, work.host_key.transform,
+		       DHCHAP_HASH_COUNT - 1),
+	PARCEL_BYTES("key", struct dhchap_exchange, work.host_key.bytes),
+	{0},
+};
+PARCEL_OTHER_MEMBERS(struct dhchap_exchange, host_nqn, subsystem_nqn, cause);
 
-	return !session || (!queue->authentication.is_required && !session->is_computing &&
-			    !session->has_failed && dhchap_exchange_is_idle(&session->exchange));
+static bool needs_pair(const struct dhchap_exchange *exchange)
+{
+	return exchange->group != DHCHAP_NULL_GROUP &&
+	       (exchange->state == DHCHAP_AT_CHALLENGE || exchange->state == DHCHAP_AT_REPLY);
+}
+
+static void save_transaction(const struct authentication_session *session, struct parcel *parcel)
+{
+	const struct dhchap_exchange *exchange = &session->exchange;
+	uint8_t private_value[DHCHAP_PRIVATE_SIZE];
+
+	parcel_begin(parcel, "transaction");
+	parcel_put_members(parcel, transaction_members, exchange);
+	parcel_put_number(parcel, "has_failed", session->has_failed);
+	parcel_put_number(parcel, "deadline", session->deadline);
+	if (needs_pair(exchange) && dhchap_export_private(exchange->work.pair, private_value))
+		parcel_put_bytes(parcel, "private_value", private_value, sizeof(private_value));
+	parcel_end(parcel);
+	explicit_bzero(private_value, sizeof(private_value));
+	undumped_scrub_thread();
 }
 
 void authentication_save(const struct target_queue *queue, struct parcel *parcel)
 {
-	if (queue->authentication.session)
-		parcel_put_struct(parcel, "authentication", exchange_members,
-				  &queue->authentication.session->exchange);
+	const struct authentication_session *session = queue->authentication.session;
+
+	if (!session)
+		return;
+	parcel_put_struct(parcel, "authentication", exchange_members, &session->exchange);
+	if (!dhchap_exchange_is_idle(&session->exchange))
+		save_transaction(session, parcel);
+}
+
+static bool load_transaction(struct authentication_session *session, struct parcel_node *saved)
+{
+	struct dhchap_exchange *exchange = &session->exchange;
+	size_t size;
+
+	parcel_get_members(saved, transaction_members, exchange);
+	session->has_failed = parcel_get_number(saved, "has_failed");
+	session->deadline = parcel_get_number(saved, "deadline");
+	list_append(&session->queue->target->authenticator.timed_sessions, &session->in_timed);
+
+	const uint8_t *private_value = parcel_get_bytes(saved, "private_value", &size);
+
+	if (needs_pair(exchange) && size == DHCHAP_PRIVATE_SIZE)
+		exchange->work.pair = dhchap_import_pair(exchange->group, private_value,
+							 exchange->work.public_value);
+	undumped_scrub_thread();
+	return !needs_pair(exchange) || exchange->work.pair;
 }
 
 bool authentication_load(struct target_queue *queue, struct parcel_node *saved)
@@ -465,5 +518,10 @@ bool authentication_load(struct target_queue *queue, struct parcel_node *saved)
 		return false;
 	parcel_get_struct(saved, "authentication", exchange_members, &session->exchange);
 	summarize(session);
-	return true;
+	if (dhchap_exchange_is_idle(&session->exchange))
+		return true;
+
+	struct parcel_node transaction = parcel_get_group(saved, "transaction");
+
+	return load_transaction(session, &transaction);
 }

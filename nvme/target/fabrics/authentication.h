@@ -37,7 +37,6 @@ struct authentication_summary {
 bool target_queue_describe_authentication(const struct target_queue *queue,
 					  struct authentication_summary *summary);
 
-/* Only a queue that is idle can be saved for an upgrade. Loading fails for lack of memory. */
-bool authentication_is_idle(const struct target_queue *queue);
+/* For an upgrade, of a queue that is ready and at rest. Loading fails for lack of memory. */
 void authentication_save(const struct target_queue *queue, struct parcel *parcel);
 bool authentication_load(struct target_queue *queue, struct parcel_node *saved);

@@ -102,7 +102,8 @@ struct target_address target_address_load(struct parcel_node *saved, const char 
 bool target_queue_can_be_saved(const struct target_queue *queue)
 {
 	/* A Connect that waits for its queue id would complete while its queue is being set up. */
-	return authentication_is_idle(queue) && (queue->controller || list_is_empty(&queue->waits));
+	return !queue->authentication.is_required &&
+	       (queue->controller || list_is_empty(&queue->waits));
 }
 
 void target_queue_save(const struct target_queue *queue, struct parcel *parcel)

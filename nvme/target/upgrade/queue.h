@@ -9,7 +9,7 @@
 #include "nvme/target/core/queue.h"
 #include "nvme/target/core/request.h"
 
-/* False while it authenticates, since the secrets of an exchange stay in this process. */
+/* False if it has yet to authenticate, or its Connect waits. One that is ready always can. */
 bool target_queue_can_be_saved(const struct target_queue *queue);
 
 /* Whether all that is under way on it only waits, and can be started again. */
