@@ -28,6 +28,7 @@ struct flows_pause {
 	uint64_t deadline;
 	struct loop_timer look;
 	unsigned parking; /* flows; the last to be parked brings the next look forward */
+	bool has_been_at_rest;
 	struct error failure;
 };
 
@@ -55,11 +56,12 @@ static void park(struct flow *flow, uint64_t deadline)
 	nvme_tcp_connection_post_move(connection, flow->worker);
 }
 
+/* One that is to be closed must start no I/O first, since the devices may have been paused. */
 static void unpark(struct flow *flow)
 {
 	flow->is_parked = false;
 	flow_tcp_connection(flow)->control_op.worker = flow->worker;
-	nvme_tcp_connection_post_unpark(flow_tcp_connection(flow));
+	nvme_tcp_connection_post_unpark(flow_tcp_connection(flow), flow->must_close);
 }
 
 void flow_note_park_op_done(struct flow *flow)
@@ -97,10 +99,10 @@ static const char *await_end(struct flow *flow)
 	}
 	if (flow->has_ended && atomic_load(&flow->queue->is_drained))
 		return NULL;
+	if (!flow->has_ended && !flow->must_close && flow->control_op != FLOW_OP_CLOSE)
+		flow_close(flow);
 	if (flow->is_parked)
 		unpark(flow);
-	else if (!flow->has_ended && !flow->must_close && flow->control_op != FLOW_OP_CLOSE)
-		flow_close(flow);
 	return "it is closing, and a backend is too slow in finishing its I/O";
 }
 
@@ -142,14 +144,13 @@ static const char *settle_on_control_thread(const struct flows_pause *pause, str
 		       ?: "a backend is too slow in finishing its I/O";
 }
 
-/* One that authenticates has until the last step to finish. */
+/* One that has yet to authenticate has until the last step to do so. */
 static bool must_end(const struct flows_pause *pause, const struct flow *flow)
 {
 	if (flow->has_ended || flow->must_close || flow->control_op == FLOW_OP_CLOSE ||
 	    !flow_is_tcp(flow))
 		return true;
-	return pause->step == HOLDING_ADMIN_QUEUES &&
-	       (flow->is_parked || flow->destination == flow->flows->control) &&
+	return pause->step == HOLDING_ADMIN_QUEUES && flow->destination == flow->flows->control &&
 	       !nvme_tcp_connection_can_be_saved(flow_tcp_connection(flow));
 }
 
@@ -217,6 +218,7 @@ int flows_pause(struct flows *flows, uint64_t deadline, struct error *error)
 			loop_run(loop);
 			loop_timer_cancel(&pause->look);
 		} else if (pause->step == HOLDING_ADMIN_QUEUES) {
+			pause->has_been_at_rest = true;
 			return 0;
 		} else {
 			pause->step++;
@@ -224,6 +226,11 @@ int flows_pause(struct flows *flows, uint64_t deadline, struct error *error)
 	}
 	*error = pause->failure;
 	return error->code;
+}
+
+bool flows_are_paused(const struct flows *flows)
+{
+	return flows->pause && flows->pause->has_been_at_rest;
 }
 
 void flows_resume(struct flows *flows)

@@ -18,7 +18,12 @@
 /* Runs the control loop until all is at rest. Call it again if the loop has run since. */
 int flows_pause(struct flows *flows, uint64_t deadline, struct error *error);
 
-/* Undoes that, also after a failure. In a successor, it starts the flows that were loaded. */
+/* Whether that has succeeded. No worker may then get a queue: the devices count on having no I/O.
+ */
+bool flows_are_paused(const struct flows *flows);
+
+/* Undoes flows_pause(), also after a failure. In a successor, it starts the flows that were loaded.
+ */
 void flows_resume(struct flows *flows);
 
 /* Lifts the flows that the pause handed back, where they still belong on the fast path. */

@@ -177,6 +177,8 @@ static void connected(struct nvme_tcp_connection *connection)
 	update_tap(flow);
 	if (!connection->queue.qid)
 		stop_watching(flow);
+	else if (flows_are_paused(flow->flows)) /* the end of its Connect has come only now */
+		flow_close(flow);
 	else if (flow->control_op == FLOW_OP_NONE) /* or else it is being closed */
 		place(flow);
 }

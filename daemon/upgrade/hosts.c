@@ -79,7 +79,6 @@ static int save(struct server *server, struct parcel *parcel, struct error *erro
 static void resume(struct server *server)
 {
 	flows_resume(flows_of(server));
-	flows_lift_again(flows_of(server));
 }
 
 static void load_on_worker(struct message *message)
@@ -138,7 +137,8 @@ static void serve(struct server *server)
 	steering_watch_loaded_flows(server_steering(server), &loading.flows);
 }
 
-static void finish(struct server *server)
+/* Only once the other daemon has gone: a lift must be the end of its flow's socket. */
+static void lift_again(struct server *server)
 {
 	flows_lift_again(flows_of(server));
 }
@@ -148,7 +148,8 @@ const struct upgrade_part hosts_part = {
 	.pause = pause_hosts,
 	.save = save,
 	.resume = resume,
+	.abandon = lift_again,
 	.load = load,
 	.serve = serve,
-	.finish = finish,
+	.finish = lift_again,
 };

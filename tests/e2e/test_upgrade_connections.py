@@ -25,6 +25,7 @@ from lab.secured import give_key, secured_controller
 from lab.soak import sized
 from lab.steering import Load, Steered
 from lab.target import KIB, MIB, Target
+from lab.upgrade import start_upgrade
 
 BLOCK = 512
 QUEUES_PER_CONTROLLER = 127
@@ -51,8 +52,8 @@ def await_commands(target, queue, count):
     wait_until(lambda: target.flow(queue)["commands"] == 1 + count, f"{count} commands")
 
 
-def is_silent(queue):
-    return not select.select([queue.socket], [], [], 0.1)[0]
+def is_silent(queue, seconds=0.1):
+    return not select.select([queue.socket], [], [], seconds)[0]
 
 
 def await_path(target, path):
@@ -392,6 +393,24 @@ def test_a_slow_backend_ends_the_upgrade_and_nothing_else(lab, path, is_secured)
     load.ids.pop()
     wait_until(lambda: not target.flow(queue), "the queue to end")
     load.finish()
+
+
+def test_a_parked_queue_whose_controller_ends_takes_no_command(lab):
+    """By then the devices may be paused, and count on having no I/O."""
+    disk, target = FaultyFile(lab), Target(lab, "socket", "ram:1M")
+    disk.export(target, nsid=2)
+    slow, doomed = target.controller(), target.controller()
+    slow_queue, queue, volume = slow.io_queue(), doomed.io_queue(), doomed.volume(1)
+    with disk.holding_a_write():
+        write = slow_queue.submit(slow.volume(2).write(0, bytes(4 * KIB)))
+        disk.await_write()
+        upgrade = start_upgrade(lab, target.daemon, "--max-pause=60000")
+        while (read := queue.submit(volume.read(0, BLOCK))) and not is_silent(queue, 0.5):
+            queue.finish(read)
+        doomed.admin.close()
+        queue.expect_closed()
+    upgrade.wait(0)
+    slow_queue.finish(write)
 
 
 def test_a_successor_that_dies_with_the_tls_keys_has_used_no_record(lab, path):

@@ -145,8 +145,11 @@ void nvme_tcp_connection_destroy(struct nvme_tcp_connection *connection);
 void nvme_tcp_connection_post_move(struct nvme_tcp_connection *connection, struct worker *worker);
 void nvme_tcp_connection_post_close(struct nvme_tcp_connection *connection, struct worker *worker);
 
-/* Ends the move of a parked connection, at `control_op.worker`. It cannot fail. */
-void nvme_tcp_connection_post_unpark(struct nvme_tcp_connection *connection);
+/*
+ * Ends the move of a parked connection, at `control_op.worker`. It cannot fail. With `must_end`,
+ * the connection ends there before it takes a command.
+ */
+void nvme_tcp_connection_post_unpark(struct nvme_tcp_connection *connection, bool must_end);
 
 #define NVME_TCP_CLOSE_LINGER (2 * SECOND)
 

@@ -95,10 +95,20 @@ static void unpark(struct message *message)
 	end_pause(connection, NULL);
 }
 
-void nvme_tcp_connection_post_unpark(struct nvme_tcp_connection *connection)
+static void end_parked(struct message *message)
+{
+	struct nvme_tcp_connection *connection = from_control_op(message);
+
+	join_worker(connection, connection->control_op.worker);
+	nvme_tcp_connection_end(connection, NVME_TCP_CLOSE_LINGER);
+	finish_move(connection, NULL);
+}
+
+void nvme_tcp_connection_post_unpark(struct nvme_tcp_connection *connection, bool must_end)
 {
 	connection->control_op.parks_by = 0;
-	worker_post(connection->control_op.worker, &connection->control_op.message, unpark);
+	worker_post(connection->control_op.worker, &connection->control_op.message,
+		    must_end ? end_parked : unpark);
 }
 
 void nvme_tcp_move_if_idle(struct nvme_tcp_connection *connection)
