@@ -34,6 +34,7 @@ class FioLoad:
         if not failure:
             jobs = json.loads(output[output.index("{") :])["jobs"]
             assert [(job["error"], job["read"]["io_bytes"] > 0) for job in jobs] == [(0, True)] * 2
+            self.longest_ms = max(jobs[0][way]["clat_ns"]["max"] for way in ("read", "write")) / 1e6
 
     def _list_flows(self):
         return {flow["id"]: flow for flow in self.target.rpc("nvmfx_get_flows") if flow["qid"]}

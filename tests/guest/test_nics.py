@@ -18,7 +18,7 @@ from vm import MIB, PATIENCE, Drive, Target
 
 from lab import PORT, wait_until
 from lab.shim import build_shim
-from lab.soak import repeat
+from lab.soak import SOAKING, repeat
 
 DRIVE = Drive("served", slot=0x10)
 LOSSES = (
@@ -116,6 +116,7 @@ def test_zero_copy(rig, port, queues, tune):
     assert port.settings() == before
 
 
+@pytest.mark.soak
 @on(IGB, VIRTIO_NET)
 def test_an_upgrade_disturbs_neither_the_link_nor_other_traffic(rig, port):
     port.plug()
@@ -134,6 +135,12 @@ def test_an_upgrade_disturbs_neither_the_link_nor_other_traffic(rig, port):
         load.advance_on("xdp")
         traffic.finish()
     print_pauses(port.nic.name, pauses)
+    print(f"the host's longest command: {load.longest_ms:.0f} ms")
+    if SOAKING:
+        with FioLoad(target, connection.disk) as calm:
+            for _ in range(20):
+                calm.advance_on("xdp")
+        print(f"without an upgrade: {calm.longest_ms:.0f} ms")
     assert link() == tuned and port.zero_copy_queues() == {0, 1}
     assert "binding its queues again" not in target.log and "restored" not in target.log
     counters = target.status()["counters"]
