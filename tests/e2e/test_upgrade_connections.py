@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Connections across an upgrade, wherever their hosts are in a command, and after a failed one."""
 
+import contextlib
 import itertools
 import os
+import re
 import select
 import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from test_rate_limits import Limited
@@ -52,8 +55,8 @@ def await_commands(target, queue, count):
     wait_until(lambda: target.flow(queue)["commands"] == 1 + count, f"{count} commands")
 
 
-def is_silent(queue, seconds=0.1):
-    return not select.select([queue.socket], [], [], seconds)[0]
+def is_silent(queue):
+    return not select.select([queue.socket], [], [], 0.1)[0]
 
 
 def await_path(target, path):
@@ -395,18 +398,34 @@ def test_a_slow_backend_ends_the_upgrade_and_nothing_else(lab, path, is_secured)
     load.finish()
 
 
+def find_watch(pid, queue):
+    """Returns a function that tells whether the queue's worker still polls its socket."""
+    process = Path(f"/proc/{pid}")
+    rows = map(str.split, (process / "net/tcp").read_text().splitlines())
+    (inode,) = (int(row[9]) for row in rows if row[2].endswith(f":{queue.local_port:04X}"))
+    watch = re.compile(rf"^tfd:.* ino:{inode:x} ", re.M)
+
+    def has_watch(info):
+        with contextlib.suppress(FileNotFoundError):  # another descriptor may close meanwhile
+            return watch.search(info.read_text())
+
+    (epoll,) = filter(has_watch, process.glob("fdinfo/*"))
+    return lambda: has_watch(epoll)
+
+
 def test_a_parked_queue_whose_controller_ends_takes_no_command(lab):
     """By then the devices may be paused, and count on having no I/O."""
     disk, target = FaultyFile(lab), Target(lab, "socket", "ram:1M")
     disk.export(target, nsid=2)
     slow, doomed = target.controller(), target.controller()
     slow_queue, queue, volume = slow.io_queue(), doomed.io_queue(), doomed.volume(1)
+    is_watched = find_watch(target.daemon.pid, queue)
     with disk.holding_a_write():
         write = slow_queue.submit(slow.volume(2).write(0, bytes(4 * KIB)))
         disk.await_write()
         upgrade = start_upgrade(lab, target.daemon, "--max-pause=60000")
-        while (read := queue.submit(volume.read(0, BLOCK))) and not is_silent(queue, 0.5):
-            queue.finish(read)
+        wait_until(lambda: not is_watched(), "the queue to be parked")
+        queue.submit(volume.read(0, BLOCK))
         doomed.admin.close()
         queue.expect_closed()
     upgrade.wait(0)
