@@ -204,9 +204,6 @@ static int init_workers(struct server *server, const struct server_options *opti
 		    &server->region, dma_size(server) + CONTROL_POOL_SIZE, pools,
 		    server->worker_count, error) < 0)
 		return error->code;
-	/* A huge page's first touch can stop a worker, and all its hosts, for milliseconds. */
-	if (!options->is_dry_run)
-		region_populate(&server->region, worker_pools_size(server));
 	for (unsigned i = 0; i <= server->worker_count; i++) {
 		int core = i < server->worker_count ? (int)options->cores[i] : WORKER_NO_CORE;
 		size_t offset = i < server->worker_count ? i * WORKER_POOL_SIZE : dma_size(server);
@@ -245,6 +242,12 @@ static int start_target(struct server *server, struct error *error)
 {
 	struct loop *loop = server_loop(server);
 
+	/*
+	 * A huge page's first touch can stop a worker, and all its hosts, for milliseconds. By now
+	 * libbpf has freed the kernel's BTF, so the two do not add up.
+	 */
+	if (!server->is_dry_run)
+		region_populate(&server->region, worker_pools_size(server));
 	server->bdevs =
 		bdev_set_create(server->worker_count, server->region.base, dma_size(server), error);
 	if (server->bdevs && bdev_set_reserve_dma(server->bdevs, error) == 0)

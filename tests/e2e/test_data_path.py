@@ -213,6 +213,7 @@ def test_hosts_withhold_write_data_while_others_carry_on(lab, path):
     assert queues[0].run(volume.read(126 * len(data), len(data))) == data
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("workers", [1, 2])
 def test_memory_bound(lab, path, workers, sanitized):
     target = Target(lab, path, "null:1G", network=lab.network(queues=4), workers=workers)
