@@ -4,7 +4,7 @@
 TSAN_TESTS := $(addprefix tests/e2e/,test_moves.py test_placement.py test_route_changes.py \
 	test_data_path.py test_fast_path.py test_live.py test_monitoring.py test_reservations.py \
 	test_authentication.py test_remote_controller.py test_compare_copy.py test_interface_changes.py \
-	test_observers.py)
+	test_observers.py test_upgrade_connections.py test_volume_io.py test_tls.py)
 TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or rebalance \
 	or arrival_queue or mtu_falls or test_verified_io and not loop or more_queues_than_workers \
 	or test_live.py and xdp \
@@ -13,7 +13,9 @@ TSAN_CHOICE := test_moves.py and not lossy and not benchmark or scheduler or reb
 	or test_authentication.py and xdp \
 	or test_verified_load_across_a_crash and socket \
 	or test_interface_changes.py and not resource \
-	or test_monitoring.py or test_observers.py
+	or test_monitoring.py or test_observers.py \
+	or test_every_call_under_verified_io and xdp \
+	or test_verified_loads_go_on and xdp or test_moves_with_data_under_way
 
 .PHONY: test-tsan tsan-programs run-tsan
 

@@ -52,7 +52,7 @@ def test_a_drain_outlasts_a_restart_and_is_undone_to_the_states_before(console):
     assert report[2:] == [[HOST, "127.0.0.1", "lab", "has left this path"]]
     assert "namespace 1" in note[0] and "not shared" in note[0]
     assert "drained" in console.do("status") and console.configuration() == saved
-    assert console.table("listen list")[2][-1] == "drained, then inaccessible"
+    assert console.table("listen list")[2][-2] == "drained, then inaccessible"
     first, _ = console.rpc("nvmf_subsystem_get_listeners", nqn=NQN)
     assert {each["ana_state"] for each in first["ana_states"]} == {"inaccessible"}
 

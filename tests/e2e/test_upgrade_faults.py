@@ -158,6 +158,8 @@ def test_a_kill_at_any_step_leaves_one_daemon_or_none(lab, path, victim):
         else:
             assert daemon.process.wait(PATIENCE) == -signal.SIGKILL
             wait_until(lambda: not processes_in(network.target), "the end of both daemons")
+            # A process leaves its namespace before its last thread closes its files.
+            run("flock", state[1], "true")
             outcomes.append("crash")
             daemon.kill()
         if not has_struck:
