@@ -75,7 +75,7 @@ def test_fio_verifies_across_a_kill(faulty_rig, guest, path):
         kill = once_written(disk, 64) + f"kill -KILL {target.status()['pid']}"
         killer, fio = guest.start("sh", "-ec", kill), start_fio(guest, disk, "--rate_iops=,200")
         guest.finish(killer)
-        target.kill()
+        target.await_end()
         target = start()
         reports = finish_fio(guest, fio)
         assert_verified(reports)

@@ -214,7 +214,8 @@ def test_a_device_that_claims_iwarp_and_has_limits(guest, bin_dir, begin):
     with running(guest, bin_dir, preload=shim, **options) as target:
         local_and_remote_write = 0x3
         access = local_and_remote_write | RELAXED_ORDERING
-        assert f"{40 * MIB} bytes with access {access:#x}" in target.log
+        pools, for_stacked_bdevs = (32 + 8) * MIB, (6 + 8) * MIB
+        assert f"{pools + for_stacked_bdevs} bytes with access {access:#x}" in target.log
         at_rest = target.holdings()
         script = [QUEUES[0], ("dial qid=99", "rejected reason=1")]
         script += [("dial qid=1 hsqsize=511", "rejected reason=6")]

@@ -79,6 +79,9 @@ class Target:
     def kill(self) -> None:
         """The job is the daemon's parent, which ends when the daemon has gone."""
         self.guest.shell(f"kill -KILL {self.status()['pid']}")
+        self.await_end()
+
+    def await_end(self) -> None:
         self.guest.finish(self._job, check=False)
 
     def close(self) -> None:
