@@ -23,6 +23,7 @@ static json_object *add_store(json_object *list, const char *name, const uint8_t
 
 static void add_open_store(json_object *list, struct volume_store *store)
 {
+	const struct volume_totals totals = volume_store_get_totals(store);
 	struct volume_store_info info;
 
 	volume_store_get_info(store, &info);
@@ -37,8 +38,8 @@ static void add_open_store(json_object *list, struct volume_store *store)
 	json_set_number(object, "size", info.capacity);
 	json_set_number(object, "used", info.used);
 	json_set_number(object, "free", info.available);
-	json_set_number(object, "provisioned", info.provisioned);
-	json_set_number(object, "volumes", info.volume_count);
+	json_set_number(object, "provisioned", totals.provisioned);
+	json_set_number(object, "volumes", totals.count);
 }
 
 json_object *volume_report_stores(const struct rpc_service *service)

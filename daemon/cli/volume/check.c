@@ -69,7 +69,7 @@ static void describe(const struct volume_check *check, json_object *object)
 
 	json_object *volumes = json_set(object, "volumes", json_object_new_array());
 
-	for (unsigned i = 0; i < check->store.volume_count; i++) {
+	for (unsigned i = 0; i < check->volume_count; i++) {
 		const struct volume_info *info = &check->volumes[i];
 		json_object *row = json_append(volumes, json_object_new_object());
 

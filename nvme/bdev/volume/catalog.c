@@ -301,10 +301,19 @@ void volume_store_get_info(struct volume_store *store, struct volume_store_info 
 	};
 	memcpy(info->name, store->super.name, sizeof(info->name));
 	uuid_copy(info->uuid, store->super.uuid);
+	pthread_mutex_unlock(&store->catalog_lock);
+}
+
+struct volume_totals volume_store_get_totals(struct volume_store *store)
+{
+	struct volume_totals totals = {0};
+
+	pthread_mutex_lock(&store->catalog_lock);
 	list_for_each(struct volume, volume, &store->volumes, in_store) {
-		info->volume_count += volume->is_published;
+		totals.count += volume->is_published;
 		if (volume->is_published && !(volume->disk.flags & DISK_VOLUME_READ_ONLY))
-			info->provisioned += volume->disk.size;
+			totals.provisioned += volume->disk.size;
 	}
 	pthread_mutex_unlock(&store->catalog_lock);
+	return totals;
 }

@@ -320,6 +320,7 @@ int volume_check(struct bdev_set *set, struct bdev *base, struct volume_check *c
 				       .was_synced = report.was_synced,
 				       .has_bad_superblock = report.choice.has_bad_copy};
 	volume_store_get_info(store, &check->store);
+	check->volume_count = volume_store_get_totals(store).count;
 	store_free(store);
 	if (!check->volumes)
 		return error_set(error, -ENOMEM, "out of memory");

@@ -77,9 +77,8 @@ struct volume_store_info {
 	uint64_t capacity;	 /* for data */
 	uint64_t used;		 /* by data */
 	uint64_t available;	 /* neither used nor reserved for thick volumes */
-	uint64_t provisioned;	 /* the sizes of the volumes that can be written */
 	uint64_t refused_writes; /* for lack of space, since it was opened */
-	unsigned volume_count, max_volumes;
+	unsigned max_volumes;
 	bool is_read_only; /* its device is */
 	bool has_failed;   /* its metadata cannot be written; the next change tries again */
 };
@@ -116,6 +115,14 @@ int volume_store_rename(struct volume_store *store, const char *name, struct err
 int volume_store_grow(struct volume_store *store, struct error *error);
 
 void volume_store_get_info(struct volume_store *store, struct volume_store_info *info);
+
+struct volume_totals {
+	unsigned count;
+	uint64_t provisioned; /* the sizes of the volumes that can be written, in bytes */
+};
+
+/* Visits every volume, so do not call it for each. */
+struct volume_totals volume_store_get_totals(struct volume_store *store);
 struct bdev_stack *volume_store_stack(struct volume_store *store);
 struct volume_store *
 volume_store_of(struct bdev_stack *stack); /* NULL for another stack, or NULL */
@@ -196,8 +203,8 @@ struct volume_info *volume_list(struct volume_store *store, unsigned *count);
 
 struct volume_check {
 	struct volume_store_info store;
-	struct volume_info
-		*volumes;	 /* `store.volume_count`, each with a NULL `volume`; free() it */
+	struct volume_info *volumes; /* each with a NULL `volume`; free() it */
+	unsigned volume_count;
 	uint64_t journal_blocks; /* since the checkpoint */
 	uint64_t lost_writes;	 /* unflushed ones, whose data a power cut kept from the device */
 	bool was_synced;	 /* nothing has changed since volume_store_sync() or a checkpoint */

@@ -79,7 +79,7 @@ static void expect_occupied(struct volume_rig *rig, enum volume_content content,
 	options.overwrites = true;
 	rig->store = volume_store_create(rig->bdevs->set, &rig->disk->bdev, &options, &rig->error);
 	assert_ok(rig, !rig->store);
-	assert_int_equal(volume_rig_store_info(rig).volume_count, 0);
+	assert_int_equal(volume_store_get_totals(rig->store).count, 0);
 	assert_ok(rig, volume_store_delete(rig->store, &rig->error));
 	rig->store = NULL;
 	assert_ok(rig, volume_probe(rig->bdevs->set, &rig->disk->bdev, true, &probe, &rig->error));
@@ -137,7 +137,7 @@ static void earlier_stores_journal_is_not_ours(void **state)
 	memset(rig->disk->bytes, 0, 8 * KIB);
 	rig->store = volume_store_create(rig->bdevs->set, &rig->disk->bdev, &options, &rig->error);
 	assert_ok(rig, !rig->store);
-	assert_int_equal(volume_rig_store_info(rig).volume_count, 0);
+	assert_int_equal(volume_store_get_totals(rig->store).count, 0);
 }
 
 static void damage_is_refused_and_a_torn_tail_is_not(void **state)
@@ -329,7 +329,7 @@ static void expect_undone(struct volume_rig *rig, bool has_failed)
 	struct volume *volume = volume_rig_find(rig, "volume");
 
 	assert_string_equal(volume_rig_store_info(rig).name, "pool");
-	assert_int_equal(volume_rig_store_info(rig).volume_count, 3);
+	assert_int_equal(volume_store_get_totals(rig->store).count, 3);
 	assert_true(volume_rig_info(volume_rig_find(rig, "thick")).is_thick);
 	assert_string_equal(volume_rig_info(volume).parent_name, "snap");
 	assert_int_equal(volume_rig_info(volume).size, MIB);

@@ -408,7 +408,7 @@ static bool run_checker(struct world *world, struct volume_check *check)
 	if (result == -ENOENT && store_may_be_absent)
 		return false;
 	require_success(world, result);
-	find_facts(world, check->volumes, check->store.volume_count);
+	find_facts(world, check->volumes, check->volume_count);
 	world_require(world, !world->device->change_count, "the checker has written");
 	free(check->volumes);
 	seen.lost_writes += check->lost_writes;
