@@ -189,16 +189,15 @@ static nvme_status_t connect_from(const char *address)
 	return fake_send_connect(fake_open_queue(), &connect)->status;
 }
 
-static void restart_for_first_address(const struct bdev_kind *kind)
+static void restart_for_first_address(enum bdev_retention retention)
 {
 	struct bdev *disk = fake_open_disk();
 
 	fake_restart();
 	fake.subsystem = fake_add_subsystem(
 		(struct target_subsystem_options){.nqn = "first", .admits_first_address = true});
-	disk->kind = kind;
+	disk->retention = retention;
 	fake_export(disk, 0);
-	disk->kind = &bdev_ram_kind;
 }
 
 static void the_first_address_keeps_its_claim_as_long_as_the_data_lasts(void **state)
@@ -206,12 +205,12 @@ static void the_first_address_keeps_its_claim_as_long_as_the_data_lasts(void **s
 	(void)state;
 	const nvme_status_t refused = SPECIFIC_RETRY(NVME_SC_CONNECT_INVALID_HOST);
 
-	restart_for_first_address(&bdev_ram_kind);
+	restart_for_first_address(BDEV_LOSES_DATA);
 	assert_int_equal(connect_from("192.0.2.10"), 0);
 	assert_int_equal(connect_from("192.0.2.11"), refused);
-	restart_for_first_address(&bdev_ram_kind);
+	restart_for_first_address(BDEV_LOSES_DATA);
 	assert_int_equal(connect_from("192.0.2.11"), 0);
-	restart_for_first_address(&bdev_aio_kind);
+	restart_for_first_address(BDEV_KEEPS_DATA);
 	assert_int_equal(connect_from("192.0.2.10"), refused);
 	assert_int_equal(connect_from("192.0.2.11"), 0);
 }
