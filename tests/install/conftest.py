@@ -42,7 +42,8 @@ def make(clone):
         # Only the package is worth the time to optimize. The other build shows that clang works.
         quick = [] if "deb" in arguments else ["CFLAGS=-O0", "CC=clang", "WERROR=1"]
         command = ["nice", "make", "-C", clone, jobs, *quick, *arguments]
-        output = run(*command, env=CLEAN, timeout=BUILD_PATIENCE)
+        # The tests' own build has link-time optimization, which takes long.
+        output = run(*command, env=CLEAN | {"LTO": ""}, timeout=BUILD_PATIENCE)
         assert run("git", "-C", clone, "status", "--porcelain", env=CLEAN).stdout == ""
         return output
 
