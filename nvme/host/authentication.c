@@ -186,7 +186,7 @@ static int compute_proofs(struct transaction *transaction,
 
 static int answer_challenge(struct transaction *transaction, struct error *error)
 {
-	struct dhchap_controller_message challenge;
+	struct dhchap_controller_message challenge = {0};
 
 	if (receive_message(transaction, DHCHAP_CHALLENGE, &challenge, error) ||
 	    check_challenge(transaction, &challenge, error) ||
@@ -208,7 +208,7 @@ static int answer_challenge(struct transaction *transaction, struct error *error
 
 static int verify_controller(struct transaction *transaction, struct error *error)
 {
-	struct dhchap_controller_message success;
+	struct dhchap_controller_message success = {0};
 
 	if (receive_message(transaction, DHCHAP_SUCCESS1, &success, error))
 		return error->code;
