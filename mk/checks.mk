@@ -105,12 +105,8 @@ lint-python:
 	@$(RUFF) format --quiet --diff .
 	@/usr/bin/python3 -m mypy --no-error-summary
 
-# How far the analyzer explores each function. Its own default, 225000, takes twice as long.
-TIDY_NODES ?= 75000
-
 # Even a quiet clang-tidy counts the warnings that it hid, so show its output only on failure.
-tidy = @output=$$(clang-tidy --quiet $< -- $(1) \
-	-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) 2>&1) || { printf '%s\n' "$$output"; exit 1; }
+tidy = @output=$$(clang-tidy --quiet $< -- $(1) 2>&1) || { printf '%s\n' "$$output"; exit 1; }
 
 tidy/bpf/%.c: bpf/%.c
 	$(call tidy,$(BPF_FLAGS))
