@@ -7,16 +7,23 @@
 #include <errno.h>
 #include <string.h>
 
-static int find_key_file(struct rpc_service *service, const char *name, const char **path,
-			 const struct secret **secret, struct error *error)
+int rpc_check_key_reference(const char *text, bool is_optional, struct error *error)
 {
 	/* A script's unset variable gives "". To take that for no key would protect nothing. */
-	if (!*name)
+	if (is_optional && !*text)
 		return error_set(error, -EINVAL, "is empty; name a key, or for none leave it out");
-	if (looks_like_key(name))
+	if (looks_like_key(text))
 		return error_set(error, -EINVAL,
 				 "this is a key itself, which others may now have seen; put a new "
 				 "one in a file, and name that with keyring_file_add_key");
+	return 0;
+}
+
+static int find_key_file(struct rpc_service *service, const char *name, const char **path,
+			 const struct secret **secret, struct error *error)
+{
+	if (rpc_check_key_reference(name, true, error))
+		return error->code;
 
 	const struct keyring_key *key =
 		keyring_find(target_keyring(server_target(service->server)), name, error);

@@ -5,6 +5,9 @@
 #include "daemon/rpc/call.h"
 #include "nvme/bdev/core/kind.h"
 
+/* For the name or path of a key. It refuses a key itself, and does not quote it. */
+int rpc_check_key_reference(const char *text, bool is_optional, struct error *error);
+
 /* Fills `options->key_files` and `keys`, which are good until the keyring changes. */
 int rpc_find_key_files(struct rpc_service *service, const struct bdev_kind *kind,
 		       struct bdev_options *options, struct error *error);

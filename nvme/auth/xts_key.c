@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nvme/auth/xts_key.h"
 
-#include "nvme/support/utf8.h"
+#include "nvme/tls/interchange.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -10,36 +10,31 @@
 
 #define MAKE_ONE "make one with `openssl rand -hex 64`"
 
-static size_t length_of_mark(const char *text, size_t length)
-{
-	size_t mark = strlen(BYTE_ORDER_MARK);
-
-	return length >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
-}
-
 bool xts_key_is_meant(const char *text, size_t length)
 {
+	const struct key_text trimmed = key_text_trim(text, length);
 	bool has_digit = false;
 
-	for (size_t i = length_of_mark(text, length); i < length; i++) {
-		if (!isxdigit((uint8_t)text[i]) && !isspace((uint8_t)text[i]))
+	for (size_t i = 0; i < trimmed.length; i++) {
+		if (!isxdigit((uint8_t)trimmed.start[i]) && !isspace((uint8_t)trimmed.start[i]))
 			return false;
-		has_digit |= !isspace((uint8_t)text[i]);
+		has_digit |= !isspace((uint8_t)trimmed.start[i]);
 	}
 	return has_digit;
 }
 
 int xts_key_parse(struct xts_key *key, const char *text, size_t length, struct error *error)
 {
+	const struct key_text trimmed = key_text_trim(text, length);
 	size_t digits = 0;
 
 	*key = (struct xts_key){0};
-	for (size_t i = length_of_mark(text, length); i < length; i++) {
-		if (isspace((uint8_t)text[i]))
+	for (size_t i = 0; i < trimmed.length; i++) {
+		if (isspace((uint8_t)trimmed.start[i]))
 			continue;
 		if (digits / 2 < XTS_MAX_KEY_SIZE)
 			key->bytes[digits / 2] =
-				key->bytes[digits / 2] << 4 | OPENSSL_hexchar2int(text[i]);
+				key->bytes[digits / 2] << 4 | OPENSSL_hexchar2int(trimmed.start[i]);
 		digits++;
 	}
 

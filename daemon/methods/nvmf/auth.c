@@ -8,7 +8,6 @@
 #include "daemon/rpc/describe.h"
 #include "nvme/auth/crypto.h"
 #include "nvme/support/log.h"
-#include "nvme/support/redact.h"
 #include "nvme/target/core/discovery_filter.h"
 #include "nvme/target/host_keys.h"
 
@@ -20,17 +19,11 @@ static struct keyring *keyring_of(const struct rpc_call *call)
 	return target_keyring(server_target(call->service->server));
 }
 
-/* For the name or path of a key. It refuses a key itself, and does not quote it. */
 static int decode_key_reference(const struct rpc_param *param, json_object *value, void *field,
 				struct error *error)
 {
-	if (looks_like_key(json_object_get_string(value)))
-		return error_set(error, -EINVAL,
-				 "this is a key itself, which others may now have seen; put a new "
-				 "one in a file, and name that with keyring_file_add_key");
-	/* A script's unset variable gives "". To take that for no key would let the host in. */
-	if (!param->required && strcmp(json_object_get_string(value), "") == 0)
-		return error_set(error, -EINVAL, "is empty; name a key, or for none leave it out");
+	if (rpc_check_key_reference(json_object_get_string(value), !param->required, error))
+		return error->code;
 	return rpc_decode_text(param, value, field, error);
 }
 
