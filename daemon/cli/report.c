@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/cli/report.h"
 
+#include "daemon/cli/progress_meter.h"
 #include "daemon/config/listeners.h"
 #include "nvme/support/log.h"
 #include "nvme/support/parse.h"
@@ -319,6 +320,21 @@ static void print_state(json_object *status)
 			   json_object_get_string(json_at(failed, i)));
 }
 
+static void print_progress(json_object *list)
+{
+	char text[KIB], amount[PROGRESS_TEXT_SIZE];
+
+	for (size_t i = 0; i < json_count(list); i++) {
+		json_object *each = json_at(list, i);
+
+		snprintf(text, sizeof(text), "%s of %s: %s, %s", json_get_text(each, "kind"),
+			 json_get_text(each, "name"), json_get_text(each, "state"),
+			 progress_format(json_get_number(each, "done"),
+					 json_get_number(each, "total"), amount));
+		print_line("in progress: ", text);
+	}
+}
+
 static void print_discovery(json_object *status)
 {
 	json_object *announcements = json_get(status, "mdns");
@@ -346,6 +362,7 @@ void report_print_configuration(const struct report *report)
 	if (json_count(json_get(report->status, "stores")))
 		puts("volume stores:");
 	report_print_stores(json_get(report->status, "stores"), INDENT);
+	print_progress(json_get(report->status, "progress"));
 	print_discovery(report->status);
 	print_state(report->status);
 }

@@ -270,6 +270,20 @@ static void print_stores(FILE *out, const struct metrics_sample *sample)
 			sample->volumes[i].used);
 }
 
+static void print_progress(FILE *out, const struct metrics_sample *sample)
+{
+	struct metric metric = begin(out, "progress", "done_bytes", "gauge",
+				     "How far a rebuild, scrub or move is.");
+
+	for (size_t i = 0; i < sample->progress_count; i++)
+		fprintf(out, "%s{%s} %" PRIu64 "\n", metric.name, sample->progress[i].labels,
+			sample->progress[i].done);
+	metric = begin(out, "progress", "total_bytes", "gauge", "How far it has to go in all.");
+	for (size_t i = 0; i < sample->progress_count; i++)
+		fprintf(out, "%s{%s} %" PRIu64 "\n", metric.name, sample->progress[i].labels,
+			sample->progress[i].total);
+}
+
 static void print_daemon(FILE *out, const struct metrics_sample *sample)
 {
 	struct metric metric = begin(out, "build", "info", "gauge", "The daemon's version.");
@@ -324,6 +338,8 @@ void metrics_sample_print(const struct metrics_sample *sample, FILE *out)
 		print_drives(out, sample);
 	if (sample->store_count)
 		print_stores(out, sample);
+	if (sample->progress_count)
+		print_progress(out, sample);
 	print_namespaces(out, &sample->namespaces);
 	print_hosts(out, &sample->hosts);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/metrics/sample.h"
 
+#include "daemon/progress/list.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
 #include "daemon/volume_stores.h"
@@ -196,6 +197,29 @@ static void take_workers(struct metrics_sample *sample, struct steering *steerin
 	}
 }
 
+static void take_progress(struct metrics_sample *sample, struct rpc_service *service)
+{
+	json_object *list = service ? progress_list(service) : NULL;
+	char name[ESCAPED_SIZE], plain[BDEV_NAME_SIZE];
+
+	sample->progress = allocate(sample, json_count(list), sizeof(*sample->progress));
+	for (size_t i = 0; !sample->lacks_memory && i < json_count(list); i++) {
+		struct progress_sample *item = &sample->progress[i];
+		json_object *each = json_at(list, i);
+
+		item->done = json_get_number(each, "done");
+		item->total = json_get_number(each, "total");
+		snprintf(plain, sizeof(plain), "%s", json_get_text(each, "name"));
+		if (asprintf(&item->labels, "kind=\"%s\",name=\"%s\"", json_get_text(each, "kind"),
+			     escape(plain, name)) < 0)
+			sample->lacks_memory = true;
+		else
+			sample->progress_count++;
+	}
+	sample->lacks_memory |= json_has_failed();
+	json_object_put(list);
+}
+
 static void take_troubles(struct metrics_sample *sample, struct server *server)
 {
 	list_for_each(struct bdev, bdev, bdev_set_devices(server_bdevs(server)), in_set) {
@@ -227,6 +251,7 @@ struct metrics_sample *metrics_sample_take(struct server *server)
 	take_hosts(sample, server_target(server));
 	take_drives(sample, bdev_set_devices(server_bdevs(server)));
 	take_stores(sample, server_volume_stores(server));
+	take_progress(sample, server_service(server));
 	take_workers(sample, server_steering(server));
 	take_troubles(sample, server);
 	server_report_counters(server, take_counter, sample);
@@ -254,6 +279,9 @@ void metrics_sample_free(struct metrics_sample *sample)
 		free(sample->stores[i].labels);
 	for (size_t i = 0; i < sample->volume_count; i++)
 		free(sample->volumes[i].labels);
+	for (size_t i = 0; i < sample->progress_count; i++)
+		free(sample->progress[i].labels);
+	free(sample->progress);
 	free(sample->stores);
 	free(sample->volumes);
 	free(sample);

@@ -39,6 +39,11 @@ struct volume_sample {
 	uint64_t size, used;
 };
 
+struct progress_sample {
+	char *labels;
+	uint64_t done, total;
+};
+
 struct worker_sample {
 	unsigned core, io_queues;
 	uint64_t busy_time, commands;
@@ -53,6 +58,8 @@ struct metrics_sample {
 	struct store_sample *stores;
 	struct volume_sample *volumes;
 	size_t store_count, volume_count;
+	struct progress_sample *progress;
+	size_t progress_count;
 	struct worker_sample workers[MAX_WORKERS];
 	unsigned worker_count;
 	unsigned pending_bdevs, pending_addresses, failed_bdevs;

@@ -121,7 +121,7 @@ bool stacks_is_new_raid(const struct state *state, json_object *params, const st
 	       !identity_has_served(state, params, bdev);
 }
 
-static int check_member(struct bdev_set *set, struct bdev *member, struct error *error)
+int stacks_check_member(struct bdev_set *set, struct bdev *member, struct error *error)
 {
 	struct base_device device;
 	int result = base_device_open(&device, set, member, error)
@@ -143,7 +143,7 @@ static int check_member(struct bdev_set *set, struct bdev *member, struct error 
 int stacks_check_members(const struct bdev_stack *stack, struct error *error)
 {
 	for (unsigned i = 0; i < stack->base_count; i++)
-		if (check_member(stack->set, stack->bases[i], error) < 0)
+		if (stacks_check_member(stack->set, stack->bases[i], error) < 0)
 			return error->code;
 	return 0;
 }

@@ -17,9 +17,10 @@ int stacks_check_base_is_free(const struct state *state, const struct bdev *bdev
 
 /*
  * A set that SPDK made with a superblock has its data at an offset, so a new set must not take its
- * members. In one that has served here, those blocks are hosts' data. The second function blocks.
+ * members. In one that has served here, those blocks are hosts' data. The last two block.
  */
 bool stacks_is_new_raid(const struct state *state, json_object *params, const struct bdev *bdev);
+int stacks_check_member(struct bdev_set *set, struct bdev *member, struct error *error);
 int stacks_check_members(const struct bdev_stack *stack, struct error *error);
 
 /*

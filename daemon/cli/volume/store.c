@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `nvmfxd volume store`. */
 #include "daemon/cli/report.h"
-#include "daemon/cli/verbs/ns.h"
-#include "daemon/cli/verbs/parts.h"
+#include "daemon/cli/verbs/device.h"
 #include "daemon/cli/volume/volume.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/support/output.h"
@@ -10,13 +9,6 @@
 
 #include <errno.h>
 #include <string.h>
-
-/* The device that a SPEC names. */
-struct device {
-	struct ns_settings opening; /* with the SPEC as its argument */
-	char name[BDEV_NAME_SIZE];
-	bool is_opened_here;
-};
 
 json_object *volume_find_store(const struct verb *verb, const char *name, struct error *error)
 {
@@ -30,96 +22,9 @@ json_object *volume_find_store(const struct verb *verb, const char *name, struct
 	return row;
 }
 
-static int plan_opening(struct verb *verb, json_object *calls, struct error *error)
-{
-	return ns_plan_opening(container_of(verb, struct ns_settings, verb), calls, error);
-}
-
-/* Sets `name`, and opens the device unless it is open. */
-static int get_device(struct verb *verb, const char *spec, uint64_t block_size,
-		      struct device *device, struct error *error)
-{
-	if (verb_fetch(verb, error) < 0)
-		return error->code;
-	*device = (struct device){
-		.opening = {{.client = verb->client, .argument = spec}, .block_size = block_size}};
-
-	json_object *rows = ns_find_rows(verb, spec);
-	size_t count = json_count(rows);
-	uint64_t own_block_size = json_get_number(json_at(rows, 0), "block_size");
-
-	snprintf(device->name, sizeof(device->name), "%s", json_get_text(json_at(rows, 0), "bdev"));
-	json_object_put(rows);
-	if (count && block_size && block_size != own_block_size)
-		return error_set(
-			error, -EINVAL,
-			"%.300s is open with blocks of another size; leave --block-size out", spec);
-	if (!count && ns_names_open_bdev(spec))
-		return error_set(error, -ENOENT,
-				 "%.300s: no such bdev; `nvmfxd ns list` shows them", spec);
-	if (!count) {
-		int result = verb_change(&device->opening.verb, plan_opening, error);
-		json_object *names = json_at(device->opening.verb.results, 0);
-
-		count = json_count(names);
-		snprintf(device->name, sizeof(device->name), "%s",
-			 json_object_get_string(json_at(names, 0)) ?: "");
-		json_object_put(device->opening.verb.results);
-		json_object_put(device->opening.verb.exports);
-		if (result < 0)
-			return result;
-		device->is_opened_here = true;
-	}
-	if (count > 1)
-		return error_set(
-			error, -EINVAL,
-			"%.300s has %zu namespaces, which `nvmfxd ns list` now shows; name "
-			"one, as in " NS_BDEV_PREFIX "%.200s",
-			spec, count, device->name);
-	return 0;
-}
-
-/* Appends the call that closes the bdev, if it can be closed by itself. */
-static void plan_closing(struct verb *verb, const char *name, json_object *calls)
-{
-	json_object *all = ns_get_rows(verb), *rows = json_object_new_array();
-
-	if (verb_find(all, "bdev", name))
-		json_append(rows, json_object_get(verb_find(all, "bdev", name)));
-	plan_closing_devices(verb, rows, calls);
-	json_object_put(rows);
-	json_object_put(all);
-}
-
-static int close_device(struct verb *verb, const char *name, struct error *error)
-{
-	json_object *params = json_object_new_object();
-	json_object *calls = json_set(params, "calls", json_object_new_array());
-
-	plan_closing(verb, name, calls);
-	if (json_count(calls))
-		return volume_call(verb, "nvmfx_transaction", params, NULL, error);
-	json_object_put(params);
-	return error_set(
-		error, -EBUSY,
-		"bdev %.300s cannot be closed by itself: it lies on other bdevs, or its drive is "
-		"in use; "
-		"bdev_raid_delete, bdev_crypto_delete and bdev_split_delete close a store too",
-		name);
-}
-
-static json_object *store_on(const struct verb *verb, const struct device *device)
+static json_object *store_on(const struct verb *verb, const struct verb_device *device)
 {
 	return verb_find(json_get(verb->exports, "stores"), "bdev", device->name);
-}
-
-static int give_up(struct verb *verb, const struct device *device, const struct error *error)
-{
-	struct error ignored;
-
-	if (device->is_opened_here && verb_fetch(verb, &ignored) == 0)
-		close_device(verb, device->name, &ignored);
-	return error->code;
 }
 
 static int say_store(const struct verb *verb, const char *done, json_object *row,
@@ -135,25 +40,13 @@ static int say_store(const struct verb *verb, const char *done, json_object *row
 	return volume_finish(verb, row, error);
 }
 
-/* The daemon's refusal names its parameter. */
-static void name_force_option(struct error *error)
-{
-	static const char parameter[] = "give nvmfx_force";
-	const struct error cause = *error;
-	const char *place = strstr(cause.text, parameter);
-
-	if (place)
-		error_set(error, cause.code, "%.*sadd --force%s", (int)(place - cause.text),
-			  cause.text, place + strlen(parameter));
-}
-
 static int run_create(void *input, struct error *error)
 {
 	struct volume_settings *settings = input;
 	struct verb *verb = input;
-	struct device device = {0};
+	struct verb_device device = {0};
 
-	if (get_device(verb, settings->second, settings->block_size, &device, error) < 0)
+	if (verb_get_device(verb, settings->second, settings->block_size, &device, error) < 0)
 		return error->code;
 
 	json_object *params = json_object_new_object();
@@ -165,8 +58,8 @@ static int run_create(void *input, struct error *error)
 	if (verb->force)
 		json_set_flag(params, "nvmfx_force", true);
 	if (volume_call(verb, "bdev_lvol_create_lvstore", params, NULL, error) < 0) {
-		name_force_option(error);
-		return give_up(verb, &device, error);
+		verb_name_force_option(error);
+		return verb_give_up_device(verb, &device, error);
 	}
 	return verb_fetch(verb, error) ?: say_store(verb, "made", store_on(verb, &device), error);
 }
@@ -175,9 +68,9 @@ static int run_open(void *input, struct error *error)
 {
 	struct volume_settings *settings = input;
 	struct verb *verb = input;
-	struct device device = {0};
+	struct verb_device device = {0};
 
-	if (get_device(verb, verb->argument, settings->block_size, &device, error) < 0)
+	if (verb_get_device(verb, verb->argument, settings->block_size, &device, error) < 0)
 		return error->code;
 
 	json_object *params = json_object_new_object();
@@ -185,13 +78,13 @@ static int run_open(void *input, struct error *error)
 	json_set_text(params, "name", device.name);
 	if (volume_call(verb, "bdev_examine", params, NULL, error) < 0 ||
 	    verb_fetch(verb, error) < 0)
-		return give_up(verb, &device, error);
+		return verb_give_up_device(verb, &device, error);
 	if (store_on(verb, &device))
 		return say_store(verb, "opened", store_on(verb, &device), error);
 	error_set(error, -ENOENT,
 		  "%.300s holds no store, or is in use; `nvmfxd volume store create` makes one",
 		  verb->argument);
-	return give_up(verb, &device, error);
+	return verb_give_up_device(verb, &device, error);
 }
 
 static json_object *fetch_named(struct verb *verb, struct error *error)
@@ -213,7 +106,7 @@ static int run_close(void *input, struct error *error)
 	struct verb *verb = input;
 	json_object *row = fetch_named(verb, error);
 
-	if (!row || close_device(verb, json_get_text(row, "bdev"), error) < 0)
+	if (!row || verb_close_device(verb, json_get_text(row, "bdev"), error) < 0)
 		return error->code;
 	verb_say(verb, "closed store %s, which stays on %s", json_get_text(row, "name"),
 		 json_get_text(row, "backend"));
