@@ -4,6 +4,7 @@
 #include "daemon/state/erasures.h"
 #include "daemon/state/identity.h"
 #include "nvme/bdev/core/stack.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/log.h"
 
 #include <errno.h>
@@ -278,6 +279,8 @@ static int check_is_unused(struct drive_job *job)
 
 		if (bdev_stack_above(bdev))
 			return bdev_check_unclaimed(bdev, &job->error);
+		if (bdev_check_not_hung(bdev, &job->error) < 0)
+			return job->error.code;
 		if (bdev->claim)
 			return error_set(&job->error, -EBUSY,
 					 "bdev %.200s is exported by %s; first remove each of the "

@@ -2,7 +2,9 @@
 #include "daemon/worker/worker.h"
 
 #include "daemon/nic/topology.h"
+#include "daemon/worker/buffer_waiters.h"
 #include "daemon/worker/buffers.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/undumped.h"
 
 #include <errno.h>
@@ -39,6 +41,7 @@ int worker_init(struct worker *siblings, unsigned index, int core, void *pool_ba
 void worker_destroy(struct worker *worker)
 {
 	free(worker->slow_log);
+	free(worker->bdev_hooks);
 	worker_buffers_destroy(worker);
 	buffer_pool_destroy(&worker->pool);
 	if (worker->recv_buffer)
@@ -97,10 +100,70 @@ static void set_target_alarm(void *context, uint64_t deadline)
 	loop_timer_set(&worker->loop, &worker->target_alarm, deadline);
 }
 
+struct worker_bdev_hooks {
+	struct bdev_worker public;
+	struct worker *worker;
+	struct loop_timer alarm;
+};
+
+static struct worker_bdev_hooks *hooks_of(struct bdev_worker *public)
+{
+	return container_of(public, struct worker_bdev_hooks, public);
+}
+
+/* Once its command has ended, the buffer counts against no share. */
+static void *keep_buffer(struct bdev_worker *public, const void *address)
+{
+	struct buffer_pool *pool = &hooks_of(public)->worker->pool;
+	void *buffer = buffer_pool_find(pool, address);
+
+	buffer_pool_ref(pool, buffer);
+	return buffer;
+}
+
+static void put_buffer(struct bdev_worker *public, void *buffer)
+{
+	struct worker *worker = hooks_of(public)->worker;
+
+	buffer_pool_put(&worker->pool, buffer);
+	wake_waiters(worker);
+}
+
+static void set_bdev_alarm(struct bdev_worker *public, uint64_t deadline)
+{
+	loop_timer_set(&hooks_of(public)->worker->loop, &hooks_of(public)->alarm, deadline);
+}
+
+/* The loop's next pass polls the bdevs. */
+static void wake_for_bdevs(struct loop_timer *timer)
+{
+	(void)timer;
+}
+
+/* The bounce buffers come last in the pool, and are not for hosts' data. */
+static int lend_to_bdevs(struct worker *worker, struct bdev_thread *bdevs,
+			 const uint8_t *bounce_buffers)
+{
+	assert(bounce_buffers + TARGET_BOUNCE_MEMORY_SIZE == worker->pool.base + worker->pool.size);
+	worker->bdev_hooks = malloc(sizeof(*worker->bdev_hooks));
+	if (!worker->bdev_hooks)
+		return -ENOMEM;
+	worker->bdev_hooks->public =
+		(struct bdev_worker){worker->pool.base, bounce_buffers - worker->pool.base,
+				     keep_buffer, put_buffer, set_bdev_alarm};
+	worker->bdev_hooks->worker = worker;
+	loop_timer_init(&worker->bdev_hooks->alarm, wake_for_bdevs);
+	bdevs->worker = &worker->bdev_hooks->public;
+	return 0;
+}
+
 int worker_start(struct worker *worker, struct bdev_thread *bdevs, struct error *error)
 {
-	target_thread_set_bounce_buffers(worker->target,
-					 buffer_pool_get(&worker->pool, TARGET_BOUNCE_MEMORY_SIZE));
+	void *bounce_buffers = buffer_pool_get(&worker->pool, TARGET_BOUNCE_MEMORY_SIZE);
+
+	if (lend_to_bdevs(worker, bdevs, bounce_buffers) < 0)
+		return error_set(error, -ENOMEM, "out of memory while setting up a worker");
+	target_thread_set_bounce_buffers(worker->target, bounce_buffers);
 	loop_timer_init(&worker->target_alarm, wake_target);
 	target_thread_set_alarm(worker->target, set_target_alarm, worker);
 	worker->bdevs = bdevs;

@@ -23,6 +23,7 @@
 #define WORKER_NO_CORE (-1)
 
 struct slow_log;
+struct worker_bdev_hooks;
 struct xdp_worker;
 
 /* How the pool is shared. See buffers.h. */
@@ -64,6 +65,7 @@ struct worker {
 	struct slow_log *slow_log; /* NULL until it is first used */
 
 	struct loop_timer target_alarm;
+	struct worker_bdev_hooks *bdev_hooks;
 	struct loop_poller bdev_poller;
 	struct loop_watch bdev_watch;
 	struct message stop;

@@ -4,6 +4,7 @@
 #include "nvme/bdev/core/histogram.h"
 #include "nvme/bdev/core/stack.h"
 #include "nvme/bdev/core/upgrade_ops.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/placeholder/placeholder.h"
 #include "nvme/bdev/volume/upgrade/upgrade.h"
@@ -149,6 +150,8 @@ static int describe_device(struct bdev *bdev, struct parcel *parcel, struct erro
 
 int bdev_set_describe(struct bdev_set *set, struct parcel *parcel, struct error *error)
 {
+	if (bdev_set_check_not_hung(set, error) < 0)
+		return error->code;
 	for_each_device(bdev, set)
 		if (describe_device(bdev, parcel, error) < 0)
 			return blame(bdev, error);
@@ -163,7 +166,7 @@ int bdev_set_pause(struct bdev_set *set, struct error *error)
 		if (bdev->kind->upgrade->pause && bdev->kind->upgrade->pause(bdev, error) < 0)
 			return blame(bdev, error);
 	}
-	return 0;
+	return bdev_set_check_not_hung(set, error);
 }
 
 void bdev_set_save(struct bdev_set *set, struct parcel *parcel)

@@ -115,3 +115,14 @@ void buffer_pool_put(struct buffer_pool *pool, void *buffer)
 	set_free_bytes(pool, pool->free_bytes + (BUFFER_PAGE_SIZE << page->order));
 	list_prepend(&pool->recent[page->order], &page->in_pool);
 }
+
+/* Only a block's first page has its order. Each half of a block that is split starts with one. */
+void *buffer_pool_find(const struct buffer_pool *pool, const void *address)
+{
+	size_t index = buffer_pool_page_of(pool, address) - pool->pages;
+	unsigned order = BUFFER_ORDERS - 1;
+
+	while (pool->pages[index >> order << order].order != order)
+		order--;
+	return pool->base + (index >> order << order) * BUFFER_PAGE_SIZE;
+}

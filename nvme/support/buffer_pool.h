@@ -39,6 +39,9 @@ void *buffer_pool_get(struct buffer_pool *pool, size_t size);
 /* Drops one reference. The buffer is free after its last. */
 void buffer_pool_put(struct buffer_pool *pool, void *buffer);
 
+/* The buffer that `address` is in. It must be in use. */
+void *buffer_pool_find(const struct buffer_pool *pool, const void *address);
+
 static inline struct buffer_page *buffer_pool_page_of(const struct buffer_pool *pool,
 						      const void *buffer)
 {

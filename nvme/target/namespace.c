@@ -4,6 +4,7 @@
  * so each is unique in the whole target.
  */
 #include "nvme/bdev/core/stack.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/cache_lines.h"
 #include "nvme/support/error.h"
 #include "nvme/target/access_change.h"
@@ -175,6 +176,8 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return error->code;
 	if (bdev_stack_above(bdev))
 		return bdev_check_unclaimed(bdev, error);
+	if (bdev_check_not_hung(bdev, error) < 0)
+		return error->code;
 	if (bdev->claim)
 		return error_set(error, -EBUSY,
 				 "%s is a namespace already; to share it, allow more hosts there",

@@ -344,7 +344,7 @@ void rdma_connection_init(struct rdma_connection *connection, struct target *tar
 			  const struct rdma_incoming *incoming)
 {
 	static const struct target_transport_ops transport_ops = {
-		rdma_request_complete, queue_drained, queue_disconnect, NULL};
+		rdma_request_complete, queue_drained, queue_disconnect, NULL, rdma_request_repeat};
 	struct rdma_transport *transport = incoming->device->transport;
 	struct endpoints *endpoints = &connection->endpoints;
 	struct target_address peer;

@@ -154,6 +154,7 @@ void rdma_requests_receive(struct rdma_connection *connection, struct rdma_recei
 void rdma_requests_retry(struct rdma_connection *connection);
 void rdma_request_execute(struct rdma_connection *connection, struct rdma_request *request);
 void rdma_request_complete(struct target_request *completed);
+void rdma_request_repeat(struct target_request *read);
 void rdma_request_free(struct rdma_connection *connection, struct rdma_request *request);
 void rdma_requests_free_all(struct rdma_connection *connection, struct list *requests);
 

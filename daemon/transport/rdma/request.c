@@ -137,6 +137,22 @@ void rdma_request_complete(struct target_request *completed)
 	rdma_connection_schedule_work(connection);
 }
 
+void rdma_request_repeat(struct target_request *read)
+{
+	struct rdma_request *request = container_of(read, struct rdma_request, base.target);
+	struct rdma_connection *connection =
+		container_of(read->queue, struct rdma_connection, queue);
+
+	if (connection->phase != RDMA_SERVING) {
+		target_request_fail(read, NVME_SC_ABORT_QUEUE);
+		return;
+	}
+	connection->executing--;
+	request->state = RDMA_REQUEST_AWAITS_BUFFER;
+	buffer_queue_put(&connection->buffers, &request->base);
+	buffer_queue_add(&connection->buffers, &request->base);
+}
+
 static struct rdma_connection *from_buffers(struct buffer_queue *buffers)
 {
 	return container_of(buffers, struct rdma_connection, buffers);

@@ -220,7 +220,8 @@ int nvme_tcp_connection_init(struct nvme_tcp_connection *connection, struct targ
 	static const struct stream_events stream_events = {stream_sent, stream_ended,
 							   stream_closed};
 	static const struct target_transport_ops transport_ops = {
-		nvme_tcp_request_complete, queue_drained, queue_disconnect, queue_became_movable};
+		nvme_tcp_request_complete, queue_drained, queue_disconnect, queue_became_movable,
+		nvme_tcp_request_repeat};
 	struct target_address peer;
 
 	address_from_socket(&peer, &endpoints->peer);

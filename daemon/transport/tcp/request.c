@@ -207,6 +207,23 @@ void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
 	target_request_execute(&request->base.target);
 }
 
+void nvme_tcp_request_repeat(struct target_request *read)
+{
+	struct nvme_tcp_request *request = container_of(read, struct nvme_tcp_request, base.target);
+	struct nvme_tcp_connection *connection =
+		container_of(read->queue, struct nvme_tcp_connection, queue);
+
+	if (connection->has_ended) {
+		target_request_fail(read, NVME_SC_ABORT_QUEUE);
+		return;
+	}
+	connection->executing--;
+	request->state = REQUEST_AWAITS_BUFFER;
+	buffer_queue_put(&connection->buffers, &request->base);
+	buffer_queue_add(&connection->buffers, &request->base);
+	nvme_tcp_connection_schedule_work(connection);
+}
+
 /* Complete and respond. */
 
 void nvme_tcp_request_complete(struct target_request *completed)

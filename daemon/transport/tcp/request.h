@@ -50,6 +50,7 @@ void nvme_tcp_request_start(struct nvme_tcp_connection *connection,
 void nvme_tcp_request_execute(struct nvme_tcp_connection *connection,
 			      struct nvme_tcp_request *request);
 void nvme_tcp_request_complete(struct target_request *completed);
+void nvme_tcp_request_repeat(struct target_request *read);
 void nvme_tcp_request_respond(struct nvme_tcp_connection *connection,
 			      struct nvme_tcp_request *request);
 

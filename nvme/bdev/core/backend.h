@@ -16,6 +16,12 @@
 #include <pthread.h>
 #include <string.h>
 
+/*
+ * A device that a stack has given up on still has this I/O's buffer, and may fill it late: see
+ * watchdog.h. No storage reports this status, and no host sees it.
+ */
+#define BDEV_SC_BUFFER_LOST NVME_SC_CMD_INTERRUPTED
+
 /* One worker's path to a backend. Only that worker touches it. */
 struct bdev_channel {
 	/* Returns how much work it did. Calls bdev_channel_stop() when nothing is left. */
@@ -30,6 +36,7 @@ struct bdev_thread {
 	_Alignas(CACHE_LINE) struct list channels;
 	struct list deferred;
 	struct bdev_buffers *buffers; /* by class; see dma.h */
+	struct bdev_worker *worker;   /* see watchdog.h; or NULL */
 	unsigned index;
 	int numa_node;
 	int wake_fd;
@@ -91,6 +98,24 @@ static inline void bdev_channel_stop(struct bdev_channel *channel)
 static inline void bdev_io_defer(struct bdev_thread *thread, struct bdev_io *io)
 {
 	list_append(&thread->deferred, &io->waiting);
+}
+
+/* What bdev_submit() does before it calls the device's `submit`. */
+static inline void bdev_io_start(struct bdev_io *io, struct bdev *bdev)
+{
+	io->bdev = bdev;
+	io->has_omitted_zeros = false;
+	io->status = NVME_SC_SUCCESS;
+	io->progress = 0;
+	io->parts_in_flight = 0;
+	io->step = 0;
+}
+
+/* Notes the failure of a part. The first counts, but the loss of the buffer is never hidden. */
+static inline void bdev_io_fail(struct bdev_io *io, nvme_status_t status)
+{
+	if (!io->status || status == BDEV_SC_BUFFER_LOST)
+		io->status = status;
 }
 
 static inline void bdev_io_complete(struct bdev_io *io, nvme_status_t status)

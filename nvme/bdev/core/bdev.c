@@ -14,12 +14,7 @@
 
 void bdev_submit(struct bdev_thread *thread, struct bdev *bdev, struct bdev_io *io)
 {
-	io->bdev = bdev;
-	io->has_omitted_zeros = false;
-	io->status = NVME_SC_SUCCESS;
-	io->progress = 0;
-	io->parts_in_flight = 0;
-	io->step = 0;
+	bdev_io_start(io, bdev);
 	bdev->submit(thread, io);
 }
 

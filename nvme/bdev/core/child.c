@@ -129,13 +129,12 @@ void bdev_child_end(struct bdev_io *child_io)
 	struct bdev_children *children = child->home;
 	struct bdev_io *parent = child->parent;
 
-	if (unlikely(child_io->status) && !parent->status)
-		parent->status = child_io->status;
+	if (unlikely(child_io->status))
+		bdev_io_fail(parent, child_io->status);
 	parent->has_omitted_zeros = child_io->has_omitted_zeros;
 	if (child->own_buffer) {
-		struct bdev_buffers *buffers = &children->thread->buffers[child->buffer_class];
-
-		buffers->free[buffers->free_count++] = child->own_buffer;
+		bdev_buffers_put(&children->thread->buffers[child->buffer_class],
+				 child->own_buffer);
 		children->buffers_held[child->buffer_class]--;
 	}
 	child->next_free = children->free;

@@ -26,7 +26,12 @@ static const struct {
 static void cut_into_buffers(struct bdev_buffers *buffers, uint8_t *memory)
 {
 	for (unsigned kind = 0; kind < BDEV_BUFFER_CLASSES; kind++) {
-		buffers[kind].free_count = classes[kind].count;
+		buffers[kind] = (struct bdev_buffers){
+			.free_count = classes[kind].count,
+			.memory = memory,
+			.buffer_size = classes[kind].size,
+			.memory_size = classes[kind].count * classes[kind].size,
+		};
 		for (unsigned i = classes[kind].count; i-- > 0; memory += classes[kind].size)
 			buffers[kind].free[i] = memory;
 	}
@@ -86,4 +91,53 @@ void bdev_dma_free(struct bdev_set *set, void *buffer)
 	pthread_mutex_lock(&set->dma->lock);
 	buffer_pool_put(&set->dma->common, buffer);
 	pthread_mutex_unlock(&set->dma->lock);
+}
+
+bool bdev_dma_owns(const struct bdev_set *set, const void *address)
+{
+	return buffer_pool_owns(&set->dma->common, address);
+}
+
+void *bdev_dma_keep(struct bdev_set *set, const void *address)
+{
+	pthread_mutex_lock(&set->dma->lock);
+
+	void *buffer = buffer_pool_find(&set->dma->common, address);
+
+	buffer_pool_ref(&set->dma->common, buffer);
+	pthread_mutex_unlock(&set->dma->lock);
+	return buffer;
+}
+
+static size_t offset_in(const struct bdev_buffers *buffers, const void *address)
+{
+	return (uintptr_t)address - (uintptr_t)buffers->memory;
+}
+
+struct bdev_buffers *bdev_buffers_owning(const struct bdev_thread *thread, const void *address)
+{
+	for (unsigned kind = 0; kind < BDEV_BUFFER_CLASSES; kind++)
+		if (offset_in(&thread->buffers[kind], address) < thread->buffers[kind].memory_size)
+			return &thread->buffers[kind];
+	return NULL;
+}
+
+void *bdev_buffers_keep(struct bdev_buffers *buffers, const void *address)
+{
+	size_t index = offset_in(buffers, address) / buffers->buffer_size;
+
+	buffers->extra_references[index]++;
+	buffers->all_extra_references++;
+	return buffers->memory + index * buffers->buffer_size;
+}
+
+bool bdev_buffers_drop_extra_reference(struct bdev_buffers *buffers, const void *buffer)
+{
+	size_t index = offset_in(buffers, buffer) / buffers->buffer_size;
+
+	if (!buffers->extra_references[index])
+		return false;
+	buffers->extra_references[index]--;
+	buffers->all_extra_references--;
+	return true;
 }

@@ -27,6 +27,11 @@ void bdev_dma_free(struct bdev_set *set, void *buffer); /* takes NULL */
 
 /* The rest is for nvme/bdev/core. */
 
+bool bdev_dma_owns(const struct bdev_set *set, const void *address);
+
+/* Returns the buffer that `address` is in, which then needs one more bdev_dma_free(). */
+void *bdev_dma_keep(struct bdev_set *set, const void *address);
+
 enum bdev_buffer_class {
 	BDEV_BUFFER_4K,
 	BDEV_BUFFER_16K,
@@ -38,8 +43,28 @@ enum bdev_buffer_class {
 
 struct bdev_buffers {
 	_Alignas(CACHE_LINE) unsigned free_count;
+	unsigned all_extra_references;
+	uint8_t *memory;
+	size_t buffer_size, memory_size;
 	void *free[BDEV_MAX_BUFFERS];
+	uint16_t extra_references[BDEV_MAX_BUFFERS];
 };
+
+/* Those of the thread's that `address` is in, or NULL. */
+struct bdev_buffers *bdev_buffers_owning(const struct bdev_thread *thread, const void *address);
+
+/* Returns the buffer that `address` is in, which then needs one more bdev_buffers_put(). */
+void *bdev_buffers_keep(struct bdev_buffers *buffers, const void *address);
+
+/* False if it had none. */
+bool bdev_buffers_drop_extra_reference(struct bdev_buffers *buffers, const void *buffer);
+
+static inline void bdev_buffers_put(struct bdev_buffers *buffers, void *buffer)
+{
+	if (likely(!buffers->all_extra_references) ||
+	    !bdev_buffers_drop_extra_reference(buffers, buffer))
+		buffers->free[buffers->free_count++] = buffer;
+}
 
 static inline enum bdev_buffer_class bdev_buffer_class_for(size_t size)
 {

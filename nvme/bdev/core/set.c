@@ -3,6 +3,7 @@
 #include "nvme/bdev/core/backend.h"
 #include "nvme/bdev/core/dma.h"
 #include "nvme/bdev/core/stack.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/log.h"
 #include "nvme/support/numa.h"
 
@@ -174,7 +175,10 @@ static void close_level(struct bdev_set *set, unsigned level, unsigned *failures
 int bdev_set_close_devices(struct bdev_set *set, struct error *error)
 {
 	unsigned failures = 0;
+	struct error hung;
 
+	if (set->device_count && bdev_set_check_not_hung(set, &hung) == -EBUSY)
+		log_warning("stopping may have to wait: %s", hung.text);
 	/* First, because the kernel may still be working on I/O that a worker left behind. */
 	list_for_each(struct bdev_shared, shared, &set->shared, in_set) {
 		if (shared->ops->stop)

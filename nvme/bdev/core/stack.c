@@ -2,6 +2,7 @@
 #include "nvme/bdev/core/stack.h"
 
 #include "nvme/bdev/core/child.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/cache_lines.h"
 
 #include <errno.h>
@@ -88,7 +89,7 @@ int bdev_check_unclaimed(const struct bdev *bdev, struct error *error)
 		return error_set(error, -EBUSY,
 				 "bdev %s is a namespace; remove it from its subsystem first",
 				 bdev->name);
-	return 0;
+	return bdev_check_not_hung(bdev, error);
 }
 
 int bdev_stack_claim(struct bdev_stack *stack, struct error *error)

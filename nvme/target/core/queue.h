@@ -29,6 +29,12 @@ struct target_transport_ops {
 	 * move that waits for a request must look again, since that request may not complete soon.
 	 */
 	void (*became_movable)(struct target_queue *queue);
+
+	/*
+	 * In place of `complete`, for a Read whose buffer a hung device has kept. The transport
+	 * frees the buffer, and executes the request again once it has another.
+	 */
+	void (*repeat)(struct target_request *request);
 };
 
 /* A queue's counters when the liveness check of its controller began. */

@@ -6,6 +6,7 @@
  */
 #include "nvme/target/nvm/read_write.h"
 
+#include "nvme/bdev/core/backend.h"
 #include "nvme/target/core/command.h"
 #include "nvme/target/core/controller.h"
 #include "nvme/target/core/counting.h"
@@ -70,15 +71,32 @@ bool read_write_prepare_plain(struct target_request *request)
 	return likely(!check_transfer(request));
 }
 
+static __attribute__((noinline)) void end_failed_read(struct target_request *request)
+{
+	struct target_queue *queue = request->queue;
+
+	if (request->io.status != BDEV_SC_BUFFER_LOST) {
+		io_finish(request, false, request->io.status);
+	} else if (queue->stopped) {
+		io_finish(request, false, NVME_SC_ABORT_QUEUE);
+	} else {
+		queue->ops->repeat(request);
+		queue_drop_reference(queue);
+	}
+}
+
 static void read_done(struct bdev_io *io)
 {
 	struct target_request *request = io_from_backend(io);
 
 	request->answer_is_zeros = io->has_omitted_zeros;
 	io->may_omit_zeros = false; /* other commands use this `io` to read for themselves */
-	if (likely(!io->status))
-		count_success(request, request->namespace, IO_READ, request->length);
-	io_finish(request, false, io->status);
+	if (unlikely(io->status)) {
+		end_failed_read(request);
+		return;
+	}
+	count_success(request, request->namespace, IO_READ, request->length);
+	io_finish(request, false, NVME_SC_SUCCESS);
 }
 
 static void write_done(struct bdev_io *io)

@@ -56,7 +56,7 @@ static void on_disconnect(struct target_queue *queue)
 struct fake_queue *fake_open_queue(void)
 {
 	static const struct target_transport_ops ops = {on_complete, on_drained, on_disconnect,
-							NULL};
+							NULL, NULL};
 	struct fake_queue *queue = calloc(1, sizeof(*queue));
 
 	assert(queue);
