@@ -20,6 +20,8 @@ CODEGEN := -pthread -fno-strict-aliasing $(if $(SANITIZE),\
 # Objects hold machine code too, so that the many test programs link without this. LTO= turns it off.
 LTO ?= $(if $(SANITIZE)$(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)
 LINK_LTO := -fno-lto
+# The sanitizers' megabytes of tables would otherwise be relocated each time that a program starts.
+LINK_ADDRESSES := $(if $(findstring address,$(SANITIZE)),-no-pie)
 LIBRARIES = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm
 # For the BPF target, clang leaves out the folder in which Debian keeps this machine's <asm/>.
 BPF_FLAGS = -target bpf -O2 -g -iquote include \
@@ -54,7 +56,8 @@ clean:
 define link
 @mkdir -p $(@D)
 @echo "  LD   $@"
-@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) $(if $(LTO),$(LINK_LTO)) -o $@ $^ $(LIBRARIES) $(1)
+@$(CC) $(CODEGEN) $(CFLAGS) $(LDFLAGS) $(if $(LTO),$(LINK_LTO)) $(LINK_ADDRESSES) -o $@ $^ \
+	$(LIBRARIES) $(1)
 endef
 
 $(BUILD)/obj/%.o: %.c

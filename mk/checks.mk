@@ -7,8 +7,11 @@
 JOBS ?= $(shell nproc)
 PYTEST ?= /usr/bin/python3 -B -m pytest -q --tb=short
 RUFF := build/venv/bin/ruff
-SANITIZED := BUILD=$(BUILD)/asan SANITIZE=address,undefined
-THREAD_SANITIZED := BUILD=$(BUILD)/tsan SANITIZE=thread
+# These flags shorten the builds. The optimized build is the one that fails on warnings.
+QUICK_LINKER := $(if $(shell command -v ld.gold),-fuse-ld=gold)
+QUICKLY := CFLAGS='-O1 -g1' WERROR=
+SANITIZED := BUILD=$(BUILD)/asan SANITIZE=address,undefined $(QUICKLY) LDFLAGS=$(QUICK_LINKER)
+THREAD_SANITIZED := BUILD=$(BUILD)/tsan SANITIZE=thread $(QUICKLY)
 SUBMAKE_FLAGS := --no-print-directory WERROR=1
 
 SOURCE_FOLDERS := $(wildcard bpf daemon include nvme tools tests)
@@ -105,8 +108,14 @@ lint-python:
 	@$(RUFF) format --quiet --diff .
 	@/usr/bin/python3 -m mypy --no-error-summary
 
+# How far the analyzer explores each function. Its own default, 225000, takes twice as long. A test
+# has few paths that can happen, and runs them under ASan.
+TIDY_NODES := 75000
+tidy/tests/%: TIDY_NODES := 10000
+
 # Even a quiet clang-tidy counts the warnings that it hid, so show its output only on failure.
-tidy = @output=$$(clang-tidy --quiet $< -- $(1) 2>&1) || { printf '%s\n' "$$output"; exit 1; }
+tidy = @output=$$(clang-tidy --quiet $< -- $(1) \
+	-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) 2>&1) || { printf '%s\n' "$$output"; exit 1; }
 
 tidy/bpf/%.c: bpf/%.c
 	$(call tidy,$(BPF_FLAGS))

@@ -26,7 +26,21 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure():
+class PromptFailures:
+    """Shows each failure as it happens, since the soak's summary may be half an hour away."""
+
+    def __init__(self, config):
+        self.config = config
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            terminal = self.config.get_terminal_writer()
+            terminal.write(f"\nFAILED {report.nodeid}\n{report.longreprtext}\n", flush=True)
+
+
+def pytest_configure(config):
+    if SOAKING and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(PromptFailures(config))
     # Unwind as on Ctrl-C, so that daemons and namespaces go away. SIGINT is here because a
     # background job inherits it ignored, and would pass that on to the programs under test.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -139,15 +139,17 @@ static void describe_namespace(const struct target_namespace *namespace, enum sa
 	json_object *members = json_set(params, "namespace", json_object_new_object());
 	const struct bdev *bdev = namespace->bdev;
 	bool spells_out = form == SAVE_FOR_FILE && save_spells_out_uuid(bdev, form);
+	bool has_own_uuid = memcmp(namespace->uuid, bdev->uuid, sizeof(bdev->uuid)) != 0;
+	bool has_own_nguid = memcmp(namespace->nguid, bdev->nguid, sizeof(bdev->nguid)) != 0;
 
 	json_set_number(members, "nsid", namespace->nsid);
 	json_set_text(members, "bdev_name", bdev->name);
 	rpc_describe_namespace_access(namespace, members);
 	if (target_namespace_reservation_file(namespace))
 		json_set_text(members, "ptpl_file", target_namespace_reservation_file(namespace));
-	if (spells_out || memcmp(namespace->uuid, bdev->uuid, sizeof(bdev->uuid)) != 0)
+	if (spells_out || has_own_uuid)
 		json_set(members, "uuid", rpc_new_uuid(namespace->uuid));
-	if (spells_out || memcmp(namespace->nguid, bdev->nguid, sizeof(bdev->nguid)) != 0)
+	if (spells_out || has_own_nguid)
 		json_set(members, "nguid", rpc_new_hex(namespace->nguid, sizeof(namespace->nguid)));
 	if (spells_out || memcmp(namespace->eui64, bdev->eui64, sizeof(bdev->eui64)) != 0)
 		json_set(members, "eui64", rpc_new_hex(namespace->eui64, sizeof(namespace->eui64)));

@@ -44,13 +44,23 @@ def dump(lab, daemon):
     return core
 
 
+def without_long_gaps(core):
+    """Its content with each run of empty pages cut to one, since most of it is such runs."""
+    empty, kept = bytes(4 * KIB), [b""]
+    with core.open("rb") as file:
+        while page := file.read(len(empty)):
+            if page != empty or kept[-1] != empty:
+                kept.append(page)
+    return b"".join(kept)
+
+
 def assert_core_is_clean(lab, daemon, sanitized, *secrets):
     if sanitized:  # ASan's terabytes cannot be dumped, and it keeps everything on the heap
         smaps = Path(f"/proc/{daemon.pid}/smaps").read_text()
         assert re.search(r"^VmFlags:.* dc .*dd", smaps, re.MULTILINE), "the I/O memory"
         return
     core = dump(lab, daemon)
-    content = core.read_bytes()
+    content = without_long_gaps(core)
     assert [secret for secret in secrets if secret in content] == []
 
     commands = ["-ex", "thread apply all backtrace"]

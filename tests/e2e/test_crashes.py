@@ -103,6 +103,7 @@ def kill(target, queue):
 
 
 @pytest.mark.soak
+@pytest.mark.timed
 def test_no_acknowledged_write_is_lost(lab, path, capsys):
     network, image, writer = lab.network(), lab.file(DISK_SIZE), Writer()
     clean, restarts = describe_interface(network), []

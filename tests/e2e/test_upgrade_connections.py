@@ -93,6 +93,7 @@ class CutWrite:
         return len(now) + self.send(limit - len(now))
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("in_capsule", [True, False], ids=["capsule", "r2t"])
 def test_at_every_byte_of_a_write(lab, path, is_secured, in_capsule):
     """Each queue stops at an offset of its own, so one upgrade meets a third of them."""
@@ -115,10 +116,13 @@ def test_at_every_byte_of_a_write(lab, path, is_secured, in_capsule):
     size = new_write(queues[0]).send()
     queues[0].finish(writes[0].request)
     assert size > BLOCK + 72
-    queues += itertools.islice(more_queues, size // ROUNDS)
+    # Nothing of a TLS record is parsed until it is whole, so the offsets inside one are alike.
+    stride = sized(ci=5, soak=1) if is_secured else 1
+    cuts = [cut for cut in range(size) if cut % stride == 0 or not 32 < cut < size - 32]
+    queues += itertools.islice(more_queues, len(cuts) // ROUNDS)
     for first_cut in range(ROUNDS):
         done = len(writes)
-        for queue, cut in zip(queues, range(first_cut, size, ROUNDS), strict=False):
+        for queue, cut in zip(queues, cuts[first_cut::ROUNDS], strict=False):
             assert new_write(queue).send(cut) == cut
         await_path(target, path)
         target.daemon.upgrade()
@@ -128,11 +132,14 @@ def test_at_every_byte_of_a_write(lab, path, is_secured, in_capsule):
             write.send()
         for write in writes[done:]:
             write.queue.finish(write.request)
-    assert target.rpc("bdev_get_iostat")["bdevs"][0]["num_write_ops"] == len(writes) == 1 + size
+    assert (
+        target.rpc("bdev_get_iostat")["bdevs"][0]["num_write_ops"] == len(writes) == 1 + len(cuts)
+    )
     for index, write in enumerate(writes):
         assert queues[0].run(volume.read(index * BLOCK, BLOCK)) == write.request.command.data, index
 
 
+@pytest.mark.soak
 def test_verified_loads_go_on(lab, path):
     target = Steered(lab, path)
     load = Load(target, digests=True, connections=4, size=64 * KIB)
@@ -368,6 +375,7 @@ def test_hosts_that_are_connecting_go_on(lab, path):
     await_path(target, path)
 
 
+@pytest.mark.soak
 def test_a_slow_backend_ends_the_upgrade_and_nothing_else(lab, path, is_secured):
     disk = FaultyFile(lab)
     target = Steered(lab, path)

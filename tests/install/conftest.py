@@ -15,6 +15,8 @@ TREE = Path(__file__).resolve().parents[2]
 BUILD_PATIENCE = 1200
 # Neither the make that runs the tests nor the user's git settings may reach the clone.
 CLEAN = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+# The other tests have the optimized build, which takes long.
+UNOPTIMIZED = {"LTO": "", "DEB_BUILD_OPTIONS": "noopt nostrip"}
 
 
 @pytest.fixture(scope="session")
@@ -39,11 +41,10 @@ def clone(workdir):
 def make(clone):
     def run_make(*arguments):
         jobs = f"-j{len(os.sched_getaffinity(0))}"
-        # Only the package is worth the time to optimize. The other build shows that clang works.
+        # The package has Debian's compiler and flags. The other build shows that clang works.
         quick = [] if "deb" in arguments else ["CFLAGS=-O0", "CC=clang", "WERROR=1"]
         command = ["nice", "make", "-C", clone, jobs, *quick, *arguments]
-        # The tests' own build has link-time optimization, which takes long.
-        output = run(*command, env=CLEAN | {"LTO": ""}, timeout=BUILD_PATIENCE)
+        output = run(*command, env=CLEAN | UNOPTIMIZED, timeout=BUILD_PATIENCE)
         assert run("git", "-C", clone, "status", "--porcelain", env=CLEAN).stdout == ""
         return output
 

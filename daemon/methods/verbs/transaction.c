@@ -124,7 +124,6 @@ static void queue_next_call(struct transaction *transaction)
 
 static void free_step(struct step *step)
 {
-	list_remove(&step->in_transaction);
 	json_object_put(step->record.inverse);
 	json_object_put(step->record.before);
 	json_object_put(step->record.after);
@@ -134,6 +133,11 @@ static void free_step(struct step *step)
 static struct step *last_step(struct transaction *transaction)
 {
 	return list_first(&transaction->steps, struct step, in_transaction);
+}
+
+static struct step *take_last_step(struct transaction *transaction)
+{
+	return container_of(list_take_first(&transaction->steps), struct step, in_transaction);
 }
 
 /* No call removes a transport, so state_undo() does that itself, and it is stored here. */
@@ -232,8 +236,8 @@ static bool start_step(struct transaction *transaction, json_object *call)
 
 static void finish(struct transaction *transaction)
 {
-	list_for_each_safe(struct step, step, &transaction->steps, in_transaction)
-		free_step(step);
+	while (!list_is_empty(&transaction->steps))
+		free_step(take_last_step(transaction));
 	start_queue(transaction, NULL);
 	if (!transaction->failure.code) {
 		rpc_succeed(transaction->call, transaction->results);
@@ -262,7 +266,7 @@ static void advance(struct transaction *transaction)
 		} else if (transaction->is_undoing) {
 			if (list_is_empty(&transaction->steps))
 				break;
-			queue_undoing(transaction, last_step(transaction));
+			queue_undoing(transaction, take_last_step(transaction));
 		} else if (json_count(transaction->results) < json_count(transaction->calls)) {
 			queue_next_call(transaction);
 		} else {

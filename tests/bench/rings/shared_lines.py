@@ -7,12 +7,14 @@ the answer does not depend on the threads' timing. The kernel's own accesses are
 """
 
 import argparse
+import mmap
 import re
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import IO
 
 CACHE_LINE = 64
 BATCHES = 2
@@ -36,6 +38,13 @@ class Thread:
             self.touched[line] = instruction
             if not record.startswith(b" L"):
                 self.written[line] = instruction
+
+
+def skip_set_up(trace: IO[bytes]) -> None:
+    """Goes to the last change of thread before the marked round. Most of a trace comes earlier."""
+    with mmap.mmap(trace.fileno(), 0, prot=mmap.PROT_READ) as text:
+        change = text.rfind(b"acquired lock", 0, text.find(b"\nbegin "))
+        trace.seek(text.rfind(b"\n", 0, change) + 1)
 
 
 def read_trace(records: Iterable[bytes]) -> tuple[list[Thread], int]:
@@ -67,10 +76,12 @@ def main() -> None:
     # A pipe would wake its reader for each of millions of lines.
     with tempfile.TemporaryFile() as trace:
         run = subprocess.run([*VALGRIND.split(), *rings], stdout=trace, check=False)
-        trace.seek(0)
+        if run.returncode:
+            sys.exit("the traced run failed")
+        skip_set_up(trace)
         threads, barrier = read_trace(trace)
-    if run.returncode or len(threads) != 2:
-        sys.exit("the traced run failed")
+    if len(threads) != 2:
+        sys.exit(f"the trace has {len(threads)} workers in place of two")
     first, second = threads
     shared = {
         line: (writer.written[line], other.touched[line])
