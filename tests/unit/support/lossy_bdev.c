@@ -200,6 +200,8 @@ static void carry_out(struct lossy_bdev *lossy, struct command *command)
 	const struct bdev_io *io = command->io;
 
 	command->is_carried_out = true;
+	if (lossy->fails && (command->status = lossy->fails(lossy, io)))
+		return;
 	if (io->operation == BDEV_READ) {
 		for (uint64_t i = 0; i < io->block_count; i++)
 			lossy_bdev_peek(lossy, io->first_block + i,

@@ -32,6 +32,8 @@ struct lossy_bdev {
 	struct bdev bdev;
 	/* Optional. Runs after the device has carried out a write, a deallocation or a Flush. */
 	void (*changed)(struct lossy_bdev *lossy);
+	/* Optional. An I/O for which it returns a status fails with that, and changes nothing. */
+	nvme_status_t (*fails)(struct lossy_bdev *lossy, const struct bdev_io *io);
 	void *context;
 	/* The next Flush fails, and the cache is lost, as Linux's page cache is at a write error.
 	 */
