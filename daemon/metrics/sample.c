@@ -48,7 +48,7 @@ static void take_namespace(struct metrics_sample *sample, const struct target_su
 		sample->lacks_memory = true;
 		return;
 	}
-	item->size = namespace->bdev->block_count * namespace->bdev->block_size;
+	item->size = namespace->block_count * namespace->block_size;
 	target_namespace_totals(namespace, &item->totals);
 	sample->namespaces.count++;
 }

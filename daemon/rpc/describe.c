@@ -52,6 +52,10 @@ void rpc_describe_namespace_access(const struct target_namespace *namespace, jso
 		json_set_flag(object, "nvmfx_read_only", true);
 	if (namespace->is_shared)
 		json_set_flag(object, "nvmfx_shared", true);
+	if (namespace->size_limit)
+		json_set_number(object, "nvmfx_num_blocks", namespace->size_limit);
+	if (namespace->instance_mask)
+		json_set_number(object, "nvmfx_instance", namespace->instance_mask);
 }
 
 void rpc_describe_host_keys(json_object *object, const struct target_allowed_host *host)

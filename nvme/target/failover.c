@@ -30,7 +30,7 @@ static void review(struct namespace_state *state)
 {
 	struct target_namespace *namespace = &state->namespace;
 
-	if (should_fail_over(namespace) == namespace->is_failed_over)
+	if ((namespace->may_fail_over && should_fail_over(namespace)) == namespace->is_failed_over)
 		return;
 
 	uint32_t old_group = reported_ana_group(namespace);
@@ -49,6 +49,6 @@ void target_review_reach(struct target *target, const struct bdev *bdev)
 {
 	const struct target_namespace *namespace = target_namespace_of_bdev(target, bdev);
 
-	if (namespace && namespace->may_fail_over)
+	if (namespace)
 		review(namespace_state(namespace));
 }

@@ -122,7 +122,7 @@ static void identify_data(struct namespace_state *state)
 		memcpy(all.device, namespace->bdev->uuid, sizeof(all.device));
 	uuid_generate_sha1(state->data.name, *uuid_get_template("oid"), (const char *)&all,
 			   sizeof(all));
-	state->data.instance = namespace->bdev->instance;
+	state->data.instance = namespace->bdev->instance ^ namespace->instance_mask;
 	state->data.block_size = namespace->bdev->block_size;
 }
 
@@ -148,7 +148,11 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem,
 	}
 	list_init(&state->in_leaving);
 	reservations_init(state);
-	state->namespace.bdev = bdev;
+	state->namespace.bdev = state->namespace.io_bdev = bdev;
+	state->namespace.block_size = bdev->block_size;
+	state->namespace.size_limit = options->size_limit;
+	state->namespace.instance_mask = options->instance_mask;
+	namespace_update_size(&state->namespace);
 	state->added_at = subsystem->target->now;
 	set_identifier(state, NVME_NIDT_EUI64, state->namespace.eui64,
 		       options->eui64 ?: bdev->eui64, NVME_NIDT_EUI64_LEN);
@@ -239,7 +243,8 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 		return error_set(error, -ENOENT, "%s is no pending namespace", placeholder->name);
 	if (check_revival(state, bdev, error))
 		return error->code;
-	state->namespace.bdev = bdev;
+	state->namespace.bdev = state->namespace.io_bdev = bdev;
+	namespace_update_size(&state->namespace);
 	bdev_release(placeholder);
 	bdev_claim(bdev, &state->claim, target);
 	memcpy(bdev->rate_limits, placeholder->rate_limits, sizeof(bdev->rate_limits));
@@ -247,17 +252,28 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 	return 0;
 }
 
+void target_expand_namespace(struct target *target, const struct bdev *bdev)
+{
+	struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	if (!state)
+		return;
+	state->namespace.size_limit = 0;
+	if (state->namespace.block_count == bdev->block_count)
+		return;
+	namespace_update_size(&state->namespace);
+	events_note_namespace_changed(state->subsystem, state->namespace.nsid);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count)
 {
-	const struct namespace_state *state = namespace_of_bdev(target, bdev);
 	const struct bdev_stack *above = bdev_stack_above(bdev);
 
 	if (bdev->block_count == block_count)
 		return;
 	bdev->block_count = block_count;
-	if (state)
-		events_note_namespace_changed(state->subsystem, state->namespace.nsid);
+	target_expand_namespace(target, bdev);
 	if (above && above->follows_base_size)
 		list_for_each(struct bdev, upper, &above->devices, in_stack)
 			target_resize_bdev(target, upper, block_count);

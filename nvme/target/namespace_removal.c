@@ -79,8 +79,19 @@ int target_subsystem_remove_namespace(struct target_subsystem *subsystem, uint32
 		return error_set(error, -ENOENT,
 				 "subsystem %s has no namespace %u; nvmf_get_subsystems lists them",
 				 subsystem->nqn, nsid);
+	if (target_check_namespace_stays(next, error) < 0)
+		return error->code;
 	namespace_start_removal(namespace_state(next), removal);
 	return 0;
+}
+
+int target_check_namespace_stays(const struct target_namespace *namespace, struct error *error)
+{
+	if (!namespace_state(namespace)->detour)
+		return 0;
+	return error_set(error, -EBUSY,
+			 "namespace %u of %s is being moved; wait for that, or cancel it",
+			 namespace->nsid, namespace_state(namespace)->subsystem->nqn);
 }
 
 int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
@@ -101,7 +112,7 @@ int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
 			error, -EBUSY,
 			"bdev %s is still being removed from %s; try again when that is done",
 			bdev->name, state->subsystem->nqn);
-	return 0;
+	return state ? target_check_namespace_stays(&state->namespace, error) : 0;
 }
 
 void target_remove_bdev_namespace(struct target *target, const struct bdev *bdev,

@@ -75,6 +75,7 @@ struct target_namespace_options {
 	uint32_t ana_group; /* 0: the default */
 	bool is_masked;
 	bool is_pending; /* `bdev` only describes a device that is missing, and gets no I/O */
+	uint64_t size_limit, instance_mask;		 /* see struct target_namespace */
 	bool is_read_only, is_shared;			 /* it is so anyway if the device is */
 	const struct reservation_file *reservation_file; /* already read; NULL: none persist */
 };
@@ -106,8 +107,11 @@ void target_set_rate_limits(struct target *target, struct bdev *bdev,
 /* For a device whose reach may have changed: brings its namespace's ANA state in line. */
 void target_review_reach(struct target *target, const struct bdev *bdev);
 
-/* Gives the device a new size, and tells the hosts of its namespace if it has one. */
+/* Gives the device a new size. Its namespace, if any, takes all of that, and tells its hosts. */
 void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block_count);
+
+/* The second part of that alone, for a namespace that has a `size_limit`. */
+void target_expand_namespace(struct target *target, const struct bdev *bdev);
 
 /*
  * Removals. Each takes effect at once, and then waits for the I/O concerned that is in a backend:
@@ -140,7 +144,10 @@ int target_subsystem_remove_namespace(struct target_subsystem *subsystem, uint32
 void target_remove_bdev_namespace(struct target *target, const struct bdev *bdev,
 				  struct target_removal *removal);
 
-/* Fails with -EBUSY if the device, its namespace or the subsystem of that is being removed. */
+/* Fails with -EBUSY while the namespace is being moved, so that it cannot be removed or resized. */
+int target_check_namespace_stays(const struct target_namespace *namespace, struct error *error);
+
+/* The same, and also if the device, its namespace or the subsystem of that is being removed. */
 int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
 				 struct error *error);
 

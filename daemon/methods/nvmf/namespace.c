@@ -20,6 +20,7 @@ struct new_namespace {
 	uint32_t nsid;
 	struct rpc_identifier uuid, nguid, eui64;
 	uint32_t ana_group;
+	uint64_t size_limit, instance_mask;
 	bool is_masked, is_read_only, is_shared;
 	const char *ptpl_name;
 
@@ -39,6 +40,8 @@ static const struct rpc_param namespace_members[] = {
 	{"anagrpid", RPC_NUMBER(struct new_namespace, ana_group)},
 	{"nvmfx_read_only", RPC_FLAG(struct new_namespace, is_read_only)},
 	{"nvmfx_shared", RPC_FLAG(struct new_namespace, is_shared)},
+	{"nvmfx_num_blocks", RPC_NUMBER(struct new_namespace, size_limit)},
+	{"nvmfx_instance", RPC_NUMBER(struct new_namespace, instance_mask)},
 	{"hide_metadata", RPC_IGNORED},
 	{0},
 };
@@ -99,6 +102,8 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 		.is_masked = wanted->is_masked,
 		.is_read_only = wanted->is_read_only,
 		.is_shared = wanted->is_shared,
+		.size_limit = wanted->size_limit,
+		.instance_mask = wanted->instance_mask,
 	};
 	int nsid = bdev && check_storage(call->service, &options, &error) == 0
 			   ? target_subsystem_add_namespace(subsystem, &options, &error)

@@ -72,14 +72,26 @@ static const struct rpc_param delete_params[] = {
 	{0},
 };
 
+static int check_namespaces_stay(const struct target_subsystem *subsystem, struct error *error)
+{
+	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
+	     each; each = target_subsystem_next_namespace(subsystem, each->nsid))
+		if (target_check_namespace_stays(each, error) < 0)
+			return error->code;
+	return 0;
+}
+
 static void delete_subsystem(struct rpc_call *call, void *state)
 {
 	struct removal_params *wanted = state;
 	struct target_subsystem *subsystem = rpc_find_subsystem_to_change(call, wanted->nqn);
+	struct error error;
 
 	if (!subsystem)
 		return;
-	if (subsystem->is_discovery)
+	if (check_namespaces_stay(subsystem, &error) < 0)
+		rpc_fail(call, error.code, "%s", error.text);
+	else if (subsystem->is_discovery)
 		rpc_fail(call, RPC_INVALID_PARAMS,
 			 "nqn: the discovery subsystem cannot be deleted; to keep hosts out of it, "
 			 "use nvmf_subsystem_allow_any_host");

@@ -51,6 +51,7 @@ static json_object *describe_namespace(const struct target_namespace *namespace)
 	json_object *viewers = namespace->is_masked ? json_object_new_array() : NULL;
 
 	json_set_number(object, "nsid", namespace->nsid);
+	json_set_number(object, "size", namespace->block_count * namespace->block_size);
 	json_set(object, "uuid", rpc_new_uuid(namespace->uuid));
 	json_set(object, "nguid", rpc_new_hex(namespace->nguid, sizeof(namespace->nguid)));
 	json_set(object, "eui64", rpc_new_hex(namespace->eui64, sizeof(namespace->eui64)));

@@ -104,7 +104,7 @@ static void describe_namespace(const struct target_namespace *namespace, uint8_t
 {
 	const struct bdev *bdev = namespace->bdev;
 
-	id->nsze = id->ncap = id->nuse = bdev->block_count;
+	id->nsze = id->ncap = id->nuse = namespace->block_count;
 	if (bdev->kind->count_used_blocks) {
 		uint64_t used = bdev->kind->count_used_blocks(bdev);
 

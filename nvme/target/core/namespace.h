@@ -11,7 +11,10 @@ struct target;
 struct target_subsystem;
 
 struct target_namespace {
-	struct bdev *bdev;
+	_Atomic(struct bdev *) bdev;
+	_Atomic(struct bdev *) io_bdev; /* the same, but for a detour: see detour.h */
+	_Atomic uint64_t block_count;	/* the device's, or `size_limit` if that is less */
+	uint32_t block_size;
 	uint32_t nsid;
 	uint8_t uuid[16];
 	uint8_t nguid[16];
@@ -19,13 +22,17 @@ struct target_namespace {
 	bool is_shared; /* with another daemon, so no reservations and no fused commands */
 	bool is_read_only;
 	atomic_bool is_pending;	    /* its device is missing, and `bdev` is a placeholder */
-	bool may_fail_over;	    /* see failover.h */
+	atomic_bool may_fail_over;  /* see failover.h */
 	atomic_bool is_failed_over; /* so hosts are told that it is inaccessible here */
 	bool is_masked;		    /* only `viewers` see it: see access.h */
 	_Atomic uint32_t ana_group; /* 0 without ANA */
 	unsigned viewer_count;
 	struct list viewers;
 	void *viewers_by_nqn;
+
+	/* What keeps it the same disk to hosts after a move to another device. */
+	uint64_t size_limit;	/* in blocks; 0: none */
+	uint64_t instance_mask; /* its data's instance is the device's, XORed with this */
 };
 
 /* Whether it is inaccessible on every path, whatever states were set. */

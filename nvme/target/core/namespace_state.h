@@ -40,6 +40,7 @@ static inline bool data_is_same(const struct data_identity *left, const struct d
 /* What one worker has under way in one namespace. See namespace_removal.c. */
 struct namespace_use {
 	_Alignas(CACHE_LINE) uint32_t in_backend;
+	uint32_t holds; /* those of `in_backend` that are no I/O */
 	bool removal_waits;
 	uint8_t bounce_buffers; /* this and the next two: see nvm/bounce_buffer.c */
 	struct list bounce_waiters, in_waiting_uses;
@@ -87,6 +88,8 @@ struct namespace_state {
 	uint16_t error_recovery_time;
 	struct reservations reservations;
 	struct namespace_flush flush;
+	struct target_detour *detour;
+	_Atomic uint64_t zeroes_promised_until; /* see detour.c */
 
 	/* While it is being removed. */
 	struct list in_leaving;
@@ -183,6 +186,29 @@ static inline void namespace_put(const struct target_namespace *namespace,
 		/* By way of the mailbox, since the backend that completed is still on the stack. */
 		worker_visit_repeat(&state->removal_visit);
 	}
+}
+
+/* The same two for a command that needs its namespace between its I/Os as well. */
+static inline void namespace_hold(const struct target_namespace *namespace,
+				  const struct target_thread *thread)
+{
+	namespace_state(namespace)->uses[thread->index].holds++;
+	namespace_get(namespace, thread);
+}
+
+static inline void namespace_release(const struct target_namespace *namespace,
+				     const struct target_thread *thread)
+{
+	namespace_state(namespace)->uses[thread->index].holds--;
+	namespace_put(namespace, thread);
+}
+
+/* Follows a change of the namespace's device, of its size, or of `size_limit`. */
+static inline void namespace_update_size(struct target_namespace *namespace)
+{
+	uint64_t available = namespace->bdev->block_count;
+
+	namespace->block_count = MIN(namespace->size_limit ?: available, available);
 }
 
 /* The namespace that exports the device, or NULL. For the control thread. */

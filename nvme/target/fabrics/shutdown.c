@@ -95,7 +95,7 @@ static void flush_on_worker(struct message *message)
 	namespace_get(&state->namespace, worker);
 	state->flush.io = (struct bdev_io){
 		.operation = BDEV_FLUSH, .done = flush_done_on_worker, .recheck = recheck_flush};
-	bdev_submit(worker->bdevs, state->namespace.bdev, &state->flush.io);
+	bdev_submit(worker->bdevs, state->namespace.io_bdev, &state->flush.io);
 }
 
 static void start_flush(struct namespace_state *state)
@@ -127,7 +127,7 @@ void shutdown_flush(struct target_controller *controller)
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
 		struct namespace_state *state = namespace_state(each);
 
-		if (each->is_pending || !each->bdev->has_write_cache ||
+		if (each->is_pending || !each->io_bdev->has_write_cache ||
 		    !(is_visible(controller, each->nsid) ||
 		      may_have_written(controller, each->nsid)))
 			continue;

@@ -14,11 +14,11 @@
 #include "nvme/target/ordering/write_drain.h"
 #include "nvme/target/ordering/write_hold.h"
 
-static inline nvme_status_t check_range(const struct bdev *bdev, uint64_t first_block,
-					uint64_t count)
+static inline nvme_status_t check_range(const struct target_namespace *namespace,
+					uint64_t first_block, uint64_t count)
 {
 	/* Read once, since the control thread may resize the device. */
-	uint64_t size = atomic_load_explicit(&bdev->block_count, memory_order_relaxed);
+	uint64_t size = atomic_load_explicit(&namespace->block_count, memory_order_relaxed);
 
 	if (unlikely(first_block >= size || count > size - first_block))
 		return REFUSED(NVME_SC_LBA_RANGE);
@@ -84,7 +84,7 @@ static inline void io_to_backend(struct target_request *request)
 
 	namespace_get(request->namespace, thread);
 	request->io.recheck = io_recheck;
-	bdev_submit(thread->bdevs, request->namespace->bdev, &request->io);
+	bdev_submit(thread->bdevs, request->namespace->io_bdev, &request->io);
 }
 
 static inline struct target_request *io_from_backend(struct bdev_io *io)

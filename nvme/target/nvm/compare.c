@@ -29,7 +29,7 @@ static void chunk_read(struct bdev_io *io)
 		bounce_buffer_get_later(request, read_chunk);
 		return;
 	}
-	namespace_put(request->namespace, request->queue->thread);
+	namespace_release(request->namespace, request->queue->thread);
 	if (!io->status)
 		count_success(request, request->namespace, IO_COMPARE, request->length);
 	request->progress.compared(request);
@@ -56,7 +56,7 @@ void compare_blocks(struct target_request *request,
 	};
 	request->progress.compared = compared;
 	request->progress.blocks_done = 0;
-	namespace_get(request->namespace, request->queue->thread);
+	namespace_hold(request->namespace, request->queue->thread);
 	bounce_buffer_get(request, read_chunk);
 }
 

@@ -45,17 +45,17 @@ nvme_status_t copy_check_command(const struct target_request *request)
 nvme_status_t copy_check_ranges(const struct target_request *request)
 {
 	const struct nvme_copy_range *ranges = request->data;
-	const struct bdev *bdev = request->namespace->bdev;
+	const struct target_namespace *namespace = request->namespace;
 	uint64_t destination = first_block_of(&request->sqe);
 	uint32_t blocks = copy_block_count(&request->sqe, request->data);
 	bool overlaps = false;
 
-	if (blocks > max_blocks(bdev))
+	if (blocks > max_blocks(namespace->bdev))
 		return REFUSED_SPECIFIC(NVME_SC_CMD_SIZE_LIMIT_EXCEEDED);
-	if (check_range(bdev, destination, blocks))
+	if (check_range(namespace, destination, blocks))
 		return REFUSED(NVME_SC_LBA_RANGE);
 	for (uint32_t i = 0; i < copy_range_count(&request->sqe); i++) {
-		if (check_range(bdev, ranges[i].slba, copy_range_blocks(&ranges[i])))
+		if (check_range(namespace, ranges[i].slba, copy_range_blocks(&ranges[i])))
 			return REFUSED(NVME_SC_LBA_RANGE);
 		overlaps |= ranges_overlap(ranges[i].slba, copy_range_blocks(&ranges[i]),
 					   destination, blocks);
@@ -74,7 +74,7 @@ static void finish(struct target_request *request, nvme_status_t status)
 	struct target_namespace *namespace = request->namespace;
 
 	bounce_buffer_put(request);
-	namespace_put(namespace, request->queue->thread);
+	namespace_release(namespace, request->queue->thread);
 	if (status)
 		request->cqe.result =
 			request->progress.step; /* the first range that was not copied */
@@ -155,6 +155,6 @@ void copy_start(struct target_request *request)
 	request->progress.step = 0;
 	request->progress.blocks_done = request->progress.blocks_done_in_range = 0;
 	io_begin(request, true);
-	namespace_get(request->namespace, request->queue->thread);
+	namespace_hold(request->namespace, request->queue->thread);
 	bounce_buffer_get(request, read_chunk);
 }

@@ -74,8 +74,7 @@ static nvme_status_t check_fields(const struct target_request *request)
 	case nvme_cmd_flush:
 		return NVME_SC_SUCCESS;
 	case nvme_cmd_write_zeroes:
-		return check_range(request->namespace->bdev, first_block_of(sqe),
-				   block_count_of(sqe));
+		return check_range(request->namespace, first_block_of(sqe), block_count_of(sqe));
 	case nvme_cmd_copy:
 		return copy_check_command(request);
 	case nvme_cmd_dsm:
@@ -152,8 +151,7 @@ static nvme_status_t check_dataset_ranges(const struct target_request *request)
 	const struct nvme_dsm_range *ranges = request->data;
 
 	for (uint32_t i = 0; i < range_count_of(&request->sqe); i++) {
-		if (ranges[i].nlb &&
-		    check_range(request->namespace->bdev, ranges[i].slba, ranges[i].nlb))
+		if (ranges[i].nlb && check_range(request->namespace, ranges[i].slba, ranges[i].nlb))
 			return REFUSED(NVME_SC_LBA_RANGE);
 	}
 	return NVME_SC_SUCCESS;

@@ -46,14 +46,14 @@ static ALWAYS_INLINE struct target_namespace *plain_namespace(const struct targe
 static ALWAYS_INLINE nvme_status_t check_transfer(const struct target_request *request)
 {
 	const struct nvme_sqe *sqe = &request->sqe;
-	const struct bdev *bdev = request->namespace->bdev;
-	uint64_t length = (uint64_t)block_count_of(sqe) * bdev->block_size;
+	const struct target_namespace *namespace = request->namespace;
+	uint64_t length = (uint64_t)block_count_of(sqe) * namespace->block_size;
 
 	if (unlikely(length > request->queue->limits->max_io_size))
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	if (unlikely(length != request->length))
 		return REFUSED(NVME_SC_SGL_INVALID_DATA);
-	return check_range(bdev, first_block_of(sqe), block_count_of(sqe));
+	return check_range(namespace, first_block_of(sqe), block_count_of(sqe));
 }
 
 nvme_status_t read_write_check(const struct target_request *request)
@@ -122,7 +122,7 @@ bool read_write_execute_plain(struct target_request *request)
 	request->namespace = plain_namespace(request);
 	if (unlikely(!request->namespace ||
 		     namespace_state(request->namespace)->generation != request->generation ||
-		     check_range(request->namespace->bdev, first_block_of(&request->sqe),
+		     check_range(request->namespace, first_block_of(&request->sqe),
 				 block_count_of(&request->sqe))))
 		return false;
 	read_write_start(request, request->sqe.opcode == nvme_cmd_write);

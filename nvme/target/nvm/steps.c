@@ -47,9 +47,12 @@ static bool next_deallocation(struct target_request *request)
 {
 	const struct nvme_dsm_range *ranges = request->data;
 	struct bdev_io *io = &request->io;
+	bool must_zero =
+		namespace_state(request->namespace)->zeroes_promised_until > request->admitted_at;
 
 	/* The command is advice, so doing nothing is a success. */
-	if (!(request->sqe.cdw11 & NVME_DSMGMT_AD) || !request->namespace->bdev->can_deallocate)
+	if (!(request->sqe.cdw11 & NVME_DSMGMT_AD) ||
+	    !(must_zero || request->namespace->io_bdev->can_deallocate))
 		return false;
 	while (request->progress.step < range_count_of(&request->sqe)) {
 		const struct nvme_dsm_range *range = &ranges[request->progress.step++];
@@ -57,15 +60,16 @@ static bool next_deallocation(struct target_request *request)
 		io->first_block = range->slba;
 		io->block_count = range->nlb;
 		if (range->nlb) {
-			io->operation = BDEV_DEALLOCATE;
+			io->operation = must_zero ? BDEV_WRITE_ZEROES : BDEV_DEALLOCATE;
+			io->may_deallocate = true;
 			return true;
 		}
 	}
 	/* Deallocation has no FUA, so with the cache off one flush follows the last range. */
-	if (io->operation != BDEV_DEALLOCATE)
+	if (io->operation != BDEV_DEALLOCATE && io->operation != BDEV_WRITE_ZEROES)
 		return false;
 	io->operation = BDEV_FLUSH;
-	return is_write_through(request->queue) && request->namespace->bdev->has_write_cache;
+	return is_write_through(request->queue) && request->namespace->io_bdev->has_write_cache;
 }
 
 static bool next_step(struct target_request *request)

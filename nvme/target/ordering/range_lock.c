@@ -93,7 +93,7 @@ static void resume_released(struct message *message)
 {
 	struct target_request *request = request_of_message(message);
 
-	namespace_put(&request->range_lock_namespace->namespace, request->queue->thread);
+	namespace_release(&request->range_lock_namespace->namespace, request->queue->thread);
 	request_resume(request, NVME_SC_SUCCESS);
 }
 
@@ -216,7 +216,7 @@ static void ask_arbiter(struct target_request *request, void (*handle)(struct me
 static void queue_at_arbiter(struct target_request *request, request_resume_t *resume)
 {
 	request->range_lock_namespace = namespace_state(request->namespace);
-	namespace_get(request->namespace, request->queue->thread);
+	namespace_hold(request->namespace, request->queue->thread);
 	ask_arbiter(request, join_queue, resume);
 }
 
