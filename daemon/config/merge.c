@@ -188,9 +188,11 @@ static bool is_replaced(const struct merge *merge, enum model_section section, c
 {
 	json_object *base = model_find(merge->base, section, name);
 	json_object *edited = model_find(merge->edited, section, name);
+	json_object *stored = model_find(merge->stored, section, name);
 
+	/* After moves, the edit may only catch up with what has the name by now. */
 	return base && edited && !json_object_equal(base, edited) &&
-	       !have_same_source(base, edited);
+	       !have_same_source(base, edited) && !(stored && have_same_source(stored, edited));
 }
 
 static int merge_devices(struct merge *merge, enum model_section section, struct error *error)

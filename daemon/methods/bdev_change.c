@@ -310,6 +310,7 @@ static void finish_rescan(struct rpc_call *call, void *state)
 	}
 	target_resize_bdev(server_target(call->service->server), change->bdevs[0],
 			   change->block_count);
+	target_expand_namespace(server_target(call->service->server), change->bdevs[0]);
 	rpc_succeed_with_true(call);
 }
 

@@ -89,6 +89,13 @@ bool change_kind_find(const char *method, struct change_kind *found)
 	return false;
 }
 
+bool change_kind_resizes(const struct change_kind *kind)
+{
+	const char *verb = strrchr(kind->method, '_');
+
+	return verb && (strcmp(verb, "_resize") == 0 || strcmp(verb, "_rescan") == 0);
+}
+
 enum change_scope change_kind_scope(const struct change_kind *kind, struct target *target,
 				    json_object *params)
 {

@@ -38,6 +38,9 @@ struct change_kind {
 /* False for a method that changes nothing which lasts. */
 bool change_kind_find(const char *method, struct change_kind *found);
 
+/* Whether the method may give its bdev another size. */
+bool change_kind_resizes(const struct change_kind *kind);
+
 /* Removing a key that hosts have changes their subsystems too. */
 enum change_scope change_kind_scope(const struct change_kind *kind, struct target *target,
 				    json_object *params);

@@ -15,6 +15,7 @@
 #include "daemon/state/members.h"
 #include "daemon/steer/pins.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/core/stack.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -217,6 +218,27 @@ static void put_referral(struct state *state, json_object *model, const json_obj
 		state_put_object(state, model, MODEL_REFERRALS, name);
 }
 
+/* A namespace that was smaller than its device takes all of it when that is resized. */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+static void put_resized_namespaces(struct state *state, const struct bdev *bdev)
+{
+	struct target *target = server_target(state->service->server);
+	const struct target_namespace *namespace = target_namespace_of_bdev(target, bdev);
+	const struct bdev_stack *above = bdev_stack_above(bdev);
+
+	if (above && above->follows_base_size)
+		list_for_each(struct bdev, upper, &above->devices, in_stack)
+			put_resized_namespaces(state, upper);
+	if (!namespace)
+		return;
+
+	json_object *member =
+		member_name(target_subsystem_of_bdev(target, bdev)->nqn, namespace, NULL);
+
+	member_put(state, member);
+	json_object_put(member);
+}
+
 static void put_model(const struct change *change, json_object *model)
 {
 	struct state *state = change->state;
@@ -243,8 +265,12 @@ static void put_model(const struct change *change, json_object *model)
 		state_put_object(state, model, MODEL_CONTROLLERS,
 				 json_get_text(change->params, "name"));
 	model_for_each(name, uuid, change->bdevs) {
+		const struct bdev *bdev = bdev_set_find(server_bdevs(state->service->server), name);
+
 		state_put_object(state, model, MODEL_BDEVS, name);
 		state_put_object(state, model, MODEL_LIMITS, name);
+		if (bdev && change_kind_resizes(&change->kind))
+			put_resized_namespaces(state, bdev);
 	}
 	model_for_each(nqn, unused, change->nqns)
 		state_put_object(state, model, MODEL_SUBSYSTEMS, nqn);

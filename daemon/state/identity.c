@@ -481,8 +481,8 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 
 /* Namespaces. */
 
-/* An array of the identifiers as keys of ALIASES. One that is zero identifies nothing. */
-static json_object *alias_keys(const uint8_t *uuid, const uint8_t *nguid, const uint8_t *eui64)
+json_object *identity_name_identifiers(const uint8_t *uuid, const uint8_t *nguid,
+				       const uint8_t *eui64)
 {
 	static const uint8_t zeros[16];
 	json_object *keys = json_object_new_array();
@@ -517,7 +517,8 @@ static bool is_for_other_storage(const struct state *state, const char *identifi
 int identity_check_namespace(const struct state *state,
 			     const struct target_namespace_options *options, struct error *error)
 {
-	json_object *keys = alias_keys(options->uuid, options->nguid, options->eui64);
+	json_object *keys =
+		identity_name_identifiers(options->uuid, options->nguid, options->eui64);
 	int result = stacks_check_base_is_free(state, options->bdev, error);
 
 	for (size_t i = 0; state && i < json_count(keys); i++) {
@@ -535,6 +536,18 @@ int identity_check_namespace(const struct state *state,
 	return result;
 }
 
+void identity_give_identifiers(struct state *state, json_object *identifiers,
+			       const struct bdev *bdev)
+{
+	const struct uuid_text owner = uuid_text(bdev->uuid);
+
+	for (size_t i = 0; i < json_count(identifiers); i++)
+		store_put(state->store, ALIASES, json_object_get_string(json_at(identifiers, i)),
+			  owner.text);
+	if (json_count(identifiers))
+		set_mark(state, owner.text, "named");
+}
+
 void identity_remember_namespace(struct state *state,
 				 const struct target_namespace_options *options)
 {
@@ -543,19 +556,17 @@ void identity_remember_namespace(struct state *state,
 	if (!state || !store_get(state->store, IDENTITIES, owner.text))
 		return;
 
-	json_object *keys = alias_keys(options->uuid, options->nguid, options->eui64);
+	json_object *keys =
+		identity_name_identifiers(options->uuid, options->nguid, options->eui64);
 
-	for (size_t i = 0; i < json_count(keys); i++)
-		store_put(state->store, ALIASES, json_object_get_string(json_at(keys, i)),
-			  owner.text);
-	if (json_count(keys))
-		set_mark(state, owner.text, "named");
+	identity_give_identifiers(state, keys, options->bdev);
 	json_object_put(keys);
 }
 
 void identity_list_identifiers(const struct target_namespace *namespace, json_object *identifiers)
 {
-	json_object *keys = alias_keys(namespace->uuid, namespace->nguid, namespace->eui64);
+	json_object *keys =
+		identity_name_identifiers(namespace->uuid, namespace->nguid, namespace->eui64);
 
 	for (size_t i = 0; i < json_count(keys); i++)
 		json_append(identifiers, json_object_get(json_at(keys, i)));

@@ -65,6 +65,14 @@ struct bdev *identity_open_placeholder(const struct state *state, const struct b
 				       json_object *params, uint32_t number_in_call,
 				       struct error *error);
 
+/* An array of the identifiers as the records name them. One that is NULL or zero is left out. */
+json_object *identity_name_identifiers(const uint8_t *uuid, const uint8_t *nguid,
+				       const uint8_t *eui64);
+
+/* Records that the identifiers in such an array belong to this device's storage. */
+void identity_give_identifiers(struct state *state, json_object *identifiers,
+			       const struct bdev *bdev);
+
 /* Identifiers that a call gives a namespace belong to its storage too. `state` may be NULL. */
 int identity_check_namespace(const struct state *state,
 			     const struct target_namespace_options *options, struct error *error);

@@ -38,12 +38,28 @@ static bool waits_for(const struct pending *pending, const struct bdev *bdev)
 	return false;
 }
 
+int stacks_check_is_no_destination(const struct state *state, const struct bdev *bdev,
+				   struct error *error)
+{
+	char uuid[UUID_STR_LEN];
+
+	uuid_unparse_lower(bdev->uuid, uuid);
+	if (!state || !store_get(state->store, MOVE_DESTINATIONS, uuid))
+		return 0;
+	return error_set(error, -EBUSY,
+			 "bdev %.300s has part of the data of a namespace's move; wait until that "
+			 "has ended, as `nvmfxd status` shows",
+			 *bdev->alias ? bdev->alias : bdev->name);
+}
+
 /* The call that is a pending device's own retry has its `params`. */
 static int check_not_awaited(const struct state *state, const struct bdev *bdev,
 			     const json_object *params, struct error *error)
 {
 	if (!state)
 		return 0;
+	if (stacks_check_is_no_destination(state, bdev, error) < 0)
+		return error->code;
 	list_for_each(struct pending, pending, &state->pending, in_state)
 		if (pending->params != params && waits_for(pending, bdev))
 			return error_set(

@@ -11,7 +11,14 @@
 json_object *stacks_resolve_bases(struct rpc_service *service, const struct bdev_kind *kind,
 				  json_object *params, struct error *error);
 
-/* Fails with -EBUSY if a pending device will lie on this one when it is back. */
+/* By UUID, the devices that have part of a moving namespace's data: the move's id. */
+#define MOVE_DESTINATIONS "move_destinations"
+
+/* Fails with -EBUSY for one of those, which is claimed only while it is being written. */
+int stacks_check_is_no_destination(const struct state *state, const struct bdev *bdev,
+				   struct error *error);
+
+/* The same, and also if a pending device will lie on this one when it is back. */
 int stacks_check_base_is_free(const struct state *state, const struct bdev *bdev,
 			      struct error *error);
 

@@ -32,26 +32,33 @@ static json_object *find_by_key(const struct verb *verb, const char *key, const 
 	return rows;
 }
 
-/* Sets `rows` to one or, for a drive, several. */
-static int find_named(struct settings *settings, struct error *error)
+json_object *ns_find_named(struct verb *verb, struct error *error)
 {
-	struct verb *verb = &settings->ns.verb;
 	const char *text = verb->argument;
 	bool is_nsid = !text[strspn(text, "0123456789")];
 
 	if (is_nsid && verb_choose_subsystem(verb, error) < 0)
-		return error->code;
-	json_object_put(settings->rows);
-	settings->rows = find_by_key(verb, is_nsid ? "nsid" : "bdev", text);
-	if (!json_count(settings->rows) && !is_nsid) {
-		json_object_put(settings->rows);
-		settings->rows = ns_find_rows(verb, text);
+		return NULL;
+
+	json_object *rows = find_by_key(verb, is_nsid ? "nsid" : "bdev", text);
+
+	if (!json_count(rows) && !is_nsid) {
+		json_object_put(rows);
+		rows = ns_find_rows(verb, text);
 	}
-	if (json_count(settings->rows))
-		return 0;
-	return error_set(error, -ENOENT,
-			 "there is no namespace %.300s%s%s; `nvmfxd ns list` shows them", text,
-			 verb->subsystem ? " in " : "", verb_nqn(verb));
+	if (json_count(rows))
+		return rows;
+	json_object_put(rows);
+	error_set(error, -ENOENT, "there is no namespace %.300s%s%s; `nvmfxd ns list` shows them",
+		  text, verb->subsystem ? " in " : "", verb_nqn(verb));
+	return NULL;
+}
+
+static int find_named(struct settings *settings, struct error *error)
+{
+	json_object_put(settings->rows);
+	settings->rows = ns_find_named(&settings->ns.verb, error);
+	return settings->rows ? 0 : error->code;
 }
 
 /* "namespace 1 of NQN", or "bdev NAME" if it is not exported. */
@@ -327,12 +334,6 @@ static int run_list(void *verb, struct error *error)
 {
 	return verb_fetch(verb, error) ?: verb_print_rows(verb, &ns_noun, ns_get_rows(verb), error);
 }
-
-/* clang-format off */
-#define NS_ARGUMENT \
-	{"NS", .flags = OPTION_DOC, .doc = "its NSID, its bdev's name, or the path or vfio:PCI-ADDR " \
-					   "that it was added as"}
-/* clang-format on */
 
 static const struct argp_option remove_options[] = {
 	NS_ARGUMENT,

@@ -47,6 +47,18 @@ enum {
 	 .doc = "bytes written in a second"}
 /* clang-format on */
 
+/* clang-format off */
+#define NS_ARGUMENT \
+	{"NS", .flags = OPTION_DOC, .doc = "its NSID, its bdev's name, or the path or vfio:PCI-ADDR " \
+					   "that it was added as"}
+/* clang-format on */
+
+/* ns.c. The rows that the argument names, of which a drive may have several; or NULL. */
+json_object *ns_find_named(struct verb *verb, struct error *error);
+
+/* ns_move.c. */
+extern const struct command ns_move_command;
+
 /* ns_options.c. The parser of every verb of `ns`. */
 error_t ns_parse_option(int key, char *value, struct argp_state *state);
 

@@ -4,6 +4,7 @@
 #include "daemon/drive/methods.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf/nvmf.h"
+#include "daemon/move/identifiers.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
@@ -90,7 +91,8 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 		return;
 
 	struct bdev *bdev = rpc_find_bdev(call->service, wanted->bdev_name, &error);
-	const struct target_namespace_options options = {
+	uint8_t renewed_identifier[16];
+	struct target_namespace_options options = {
 		.bdev = bdev,
 		.is_pending = bdev && bdev->placeholder_for,
 		.nsid = wanted->nsid,
@@ -105,9 +107,12 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 		.size_limit = wanted->size_limit,
 		.instance_mask = wanted->instance_mask,
 	};
-	int nsid = bdev && check_storage(call->service, &options, &error) == 0
-			   ? target_subsystem_add_namespace(subsystem, &options, &error)
-			   : error.code;
+	bool may_export = bdev &&
+			  identifiers_avoid_lost(call->service->state, &options, renewed_identifier,
+						 &error) == 0 &&
+			  check_storage(call->service, &options, &error) == 0;
+	int nsid = may_export ? target_subsystem_add_namespace(subsystem, &options, &error)
+			      : error.code;
 
 	if (nsid > 0) {
 		identity_remember_namespace(call->service->state, &options);

@@ -148,7 +148,13 @@ static void snapshot(struct rpc_call *call, void *state)
 {
 	struct request *request = state;
 
-	if (begin(call, request))
+	if (!begin(call, request))
+		return;
+	/* It would keep what a cancelled move erases. */
+	if (stacks_check_is_no_destination(call->service->state, bdev_of(request),
+					   &request->self.error) < 0)
+		volume_call_fail(&request->self, RPC_INVALID_PARAMS);
+	else
 		rpc_run_in_background(call, &request->self.background, make_snapshot,
 				      finish_making);
 }
@@ -220,10 +226,13 @@ static void resize(struct rpc_call *call, void *state)
 		return;
 
 	const struct bdev *bdev = bdev_of(request);
+	const struct target_namespace *namespace =
+		target_namespace_of_bdev(server_target(call->service->server), bdev);
 
-	if (bdev_stack_above(bdev) &&
-	    request->options.size < bdev->block_count * bdev->block_size &&
-	    bdev_check_unclaimed(bdev, &self->error) < 0)
+	if ((namespace && target_check_namespace_stays(namespace, &self->error) < 0) ||
+	    (bdev_stack_above(bdev) &&
+	     request->options.size < bdev->block_count * bdev->block_size &&
+	     bdev_check_unclaimed(bdev, &self->error) < 0))
 		volume_call_fail(self, RPC_INVALID_PARAMS);
 	else
 		rpc_run_in_background(call, &self->background, write_size, finish_changing);

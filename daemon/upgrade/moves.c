@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Namespaces' moves, across an upgrade. Nothing is handed over: the old daemon ends their I/O, and
+ * the successor goes on from the state directory, as it would after a kill.
+ */
+#include "daemon/move/move.h"
+#include "daemon/upgrade/parts.h"
+#include "nvme/support/log.h"
+
+static int describe(struct server *server, struct parcel *parcel, struct error *error)
+{
+	(void)server, (void)parcel;
+	return moves_check_are_stored(error);
+}
+
+static int pause_moves(struct server *server, uint64_t deadline, struct error *error)
+{
+	(void)server;
+	return moves_pause(deadline, error);
+}
+
+static void resume(struct server *server)
+{
+	(void)server;
+	ns_copies_resume();
+}
+
+static int load(struct server *server, struct parcel_node *saved, struct error *error)
+{
+	(void)saved;
+	return moves_check_records(server_service(server)->state, error);
+}
+
+static void serve(struct server *server)
+{
+	struct error error;
+
+	if (moves_restore(server_service(server)->state, true, &error) < 0)
+		log_error("a move cannot go on: %s", error.text);
+}
+
+const struct upgrade_part moves_part = {
+	.name = "moves",
+	.describe = describe,
+	.pause = pause_moves,
+	.resume = resume,
+	.load = load,
+	.serve = serve,
+};
