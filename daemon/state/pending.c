@@ -282,7 +282,7 @@ static int check_can_replace(const struct pending *pending, const struct bdev *b
 	if ((old && !old->placeholder_for) || (same_uuid && same_uuid != old))
 		return error_set(error, -EEXIST,
 				 "%s: another bdev has its name or UUID; delete that", bdev->name);
-	if (old && target_check_bdev_is_settled(server_target(pending->state->service->server), old,
+	if (old && target_check_bdev_can_return(server_target(pending->state->service->server), old,
 						error) < 0)
 		return error->code;
 	if (old && old->claim && (old->block_size != bdev->block_size || same_uuid != old))

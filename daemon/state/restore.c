@@ -429,6 +429,23 @@ static int make_subsystem(const struct restore *restore, const char *nqn, json_o
 	return 0;
 }
 
+static bool is_private(const char *nqn)
+{
+	return strncmp(nqn, TARGET_PRIVATE_NQN_PREFIX, strlen(TARGET_PRIVATE_NQN_PREFIX)) == 0;
+}
+
+/* A private one comes last, as it borrows the others' devices. The start can do without those. */
+static int make_subsystems(const struct restore *restore, json_object *all, struct error *error)
+{
+	model_for_each(nqn, subsystem, all)
+		if (!is_private(nqn) && make_subsystem(restore, nqn, subsystem, error) < 0)
+			return error->code;
+	model_for_each(nqn, subsystem, all)
+		if (is_private(nqn) && make_subsystem(restore, nqn, subsystem, error) < 0)
+			log_warning("%s", error->text);
+	return 0;
+}
+
 static bool is_on_rdma(json_object *listener)
 {
 	return strcmp(json_get_text(json_get(listener, "listen_address"), "trtype"), "RDMA") == 0;
@@ -494,9 +511,8 @@ static int make_exports(struct restore *restore, struct error *error)
 		if (!has_lost_its_device(restore, name) &&
 		    make_object(restore, MODEL_LIMITS, name, limits, error) < 0)
 			return error->code;
-	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
-		if (make_subsystem(restore, nqn, subsystem, error) < 0)
-			return error->code;
+	if (make_subsystems(restore, model_section(model, MODEL_SUBSYSTEMS), error) < 0)
+		return error->code;
 	survey_listeners(restore);
 	model_for_each(nqn, subsystem, model_section(model, MODEL_SUBSYSTEMS))
 		model_for_each(name, listener, json_get(subsystem, "listeners"))

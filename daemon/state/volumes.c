@@ -162,7 +162,7 @@ static int check_can_add(struct rpc_service *service, const struct bdev *bdev, s
 		return error_set(error, -EEXIST,
 				 "bdev %.300s has the UUID of one of its volumes; delete that",
 				 old->name);
-	return target_check_bdev_is_settled(server_target(service->server), old, error);
+	return target_check_bdev_can_return(server_target(service->server), old, error);
 }
 
 /* Once check_can_add() has passed, only a lack of memory can make this fail. */

@@ -164,6 +164,31 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem,
 	return state;
 }
 
+/* Only a namespace that no host can reach lends its device. */
+static int check_can_borrow(struct target *target, const struct bdev *bdev, struct error *error)
+{
+	const struct namespace_state *lender = namespace_of_bdev(target, bdev);
+
+	if (lender && lender->subsystem->forced_ana_state == NVME_ANA_STATE_INACCESSIBLE)
+		return 0;
+	return error_set(error, -EINVAL,
+			 "%s: a private subsystem takes only the devices of one that is arriving",
+			 bdev->name);
+}
+
+static void take_device(struct namespace_state *state)
+{
+	struct target *target = state->subsystem->target;
+
+	if (state->subsystem->is_private) {
+		state->lender = namespace_of_bdev(target, state->namespace.bdev);
+		state->lender->borrower = state;
+		return;
+	}
+	bdev_claim(state->namespace.bdev, &state->claim, target);
+	rate_limit_apply(state);
+}
+
 int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 				   const struct target_namespace_options *options,
 				   struct error *error)
@@ -182,7 +207,9 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return bdev_check_unclaimed(bdev, error);
 	if (bdev_check_not_hung(bdev, error) < 0)
 		return error->code;
-	if (bdev->claim)
+	if (subsystem->is_private && check_can_borrow(subsystem->target, bdev, error))
+		return error->code;
+	if (!subsystem->is_private && bdev->claim)
 		return error_set(error, -EBUSY,
 				 "%s is a namespace already; to share it, allow more hosts there",
 				 bdev->name);
@@ -204,9 +231,8 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		namespace_destroy(state);
 		return error->code;
 	}
-	bdev_claim(bdev, &state->claim, subsystem->target);
+	take_device(state);
 	access_admit_namespace(state, options);
-	rate_limit_apply(state);
 	subsystem->highest_nsid = MAX(subsystem->highest_nsid, (uint32_t)nsid);
 	/* Release: a worker that sees the pointer sees the whole namespace. */
 	atomic_store_explicit(&subsystem->namespaces[nsid - 1], &state->namespace,
@@ -231,7 +257,7 @@ static int check_revival(const struct namespace_state *state, const struct bdev 
 			"%s: its UUID or block size is not what hosts saw as namespace %u of "
 			"%s; remove that namespace, and add the device as a new one",
 			bdev->name, state->namespace.nsid, state->subsystem->nqn);
-	return target_check_bdev_is_settled(state->subsystem->target, placeholder, error);
+	return target_check_bdev_can_return(state->subsystem->target, placeholder, error);
 }
 
 int target_revive_namespace(struct target *target, struct bdev *placeholder, struct bdev *bdev,
@@ -243,12 +269,14 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 		return error_set(error, -ENOENT, "%s is no pending namespace", placeholder->name);
 	if (check_revival(state, bdev, error))
 		return error->code;
-	state->namespace.bdev = state->namespace.io_bdev = bdev;
-	namespace_update_size(&state->namespace);
 	bdev_release(placeholder);
 	bdev_claim(bdev, &state->claim, target);
 	memcpy(bdev->rate_limits, placeholder->rate_limits, sizeof(bdev->rate_limits));
-	access_revive_namespace(state);
+	for (; state; state = state->borrower) {
+		state->namespace.bdev = state->namespace.io_bdev = bdev;
+		namespace_update_size(&state->namespace);
+		access_revive_namespace(state);
+	}
 	return 0;
 }
 

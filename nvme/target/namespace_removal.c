@@ -28,7 +28,10 @@ static void finish(struct namespace_state *state)
 
 	list_remove(&state->in_leaving);
 	subsystem->first_free_nsid = MIN(subsystem->first_free_nsid, state->namespace.nsid);
-	bdev_release(state->namespace.bdev);
+	if (state->lender)
+		state->lender->borrower = NULL;
+	else
+		bdev_release(state->namespace.bdev);
 	namespace_destroy(state);
 	removal_note_namespace_gone(subsystem);
 	if (removal)
@@ -87,14 +90,14 @@ int target_subsystem_remove_namespace(struct target_subsystem *subsystem, uint32
 
 int target_check_namespace_stays(const struct target_namespace *namespace, struct error *error)
 {
-	if (!namespace_state(namespace)->detour)
+	if (!namespace_state(namespace)->detour && !namespace_state(namespace)->borrower)
 		return 0;
 	return error_set(error, -EBUSY,
 			 "namespace %u of %s is being moved; wait for that, or cancel it",
 			 namespace->nsid, namespace_state(namespace)->subsystem->nqn);
 }
 
-int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
+int target_check_bdev_can_return(struct target *target, const struct bdev *bdev,
 				 struct error *error)
 {
 	const struct namespace_state *state = namespace_of_bdev(target, bdev);
@@ -112,6 +115,16 @@ int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
 			error, -EBUSY,
 			"bdev %s is still being removed from %s; try again when that is done",
 			bdev->name, state->subsystem->nqn);
+	return 0;
+}
+
+int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
+				 struct error *error)
+{
+	const struct namespace_state *state = namespace_of_bdev(target, bdev);
+
+	if (target_check_bdev_can_return(target, bdev, error) < 0)
+		return error->code;
 	return state ? target_check_namespace_stays(&state->namespace, error) : 0;
 }
 

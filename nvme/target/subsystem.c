@@ -93,6 +93,8 @@ static void apply_options(struct target_subsystem *subsystem,
 	snprintf(subsystem->model_number, sizeof(subsystem->model_number), "%s",
 		 options->model_number ?: DEFAULT_MODEL_NUMBER);
 	subsystem->is_discovery = strcmp(options->nqn, NVME_DISC_SUBSYS_NAME) == 0;
+	subsystem->is_private = strncmp(options->nqn, TARGET_PRIVATE_NQN_PREFIX,
+					strlen(TARGET_PRIVATE_NQN_PREFIX)) == 0;
 	subsystem->admits_first_address = options->admits_first_address;
 	subsystem->allow_any_host = options->allow_any_host && !options->admits_first_address;
 	subsystem->reports_ana = options->reports_ana || options->has_default_ana_group;

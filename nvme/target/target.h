@@ -151,6 +151,10 @@ int target_check_namespace_stays(const struct target_namespace *namespace, struc
 int target_check_bdev_is_settled(struct target *target, const struct bdev *bdev,
 				 struct error *error);
 
+/* Only the latter, for a placeholder that is to give way to its device. */
+int target_check_bdev_can_return(struct target *target, const struct bdev *bdev,
+				 struct error *error);
+
 /* These two disconnect the queues concerned. `host_nqn` and `address` must last until `done`. */
 int target_subsystem_remove_host(struct target_subsystem *subsystem, const char *host_nqn,
 				 struct target_removal *removal, struct error *error);

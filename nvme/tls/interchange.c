@@ -10,6 +10,7 @@
 #include <isa-l/crc.h>
 #include <limits.h>
 #include <openssl/evp.h>
+#include <stdio.h>
 #include <string.h>
 
 #define CRC_SIZE sizeof(uint32_t)
@@ -73,4 +74,19 @@ int interchange_decode(const struct interchange_fields *fields, uint8_t *key, st
 	explicit_bzero(decoded, sizeof(decoded));
 	undumped_scrub_thread();
 	return result;
+}
+
+void interchange_format(char text[INTERCHANGE_TEXT_SIZE], const char *prefix, unsigned hash,
+			const uint8_t *key, size_t size)
+{
+	uint8_t plain[INTERCHANGE_MAX_KEY_SIZE + CRC_SIZE];
+	uint32_t crc = htole32(crc32_gzip_refl(0, key, size));
+	int length = snprintf(text, INTERCHANGE_TEXT_SIZE, "%s%02u:", prefix, hash);
+
+	memcpy(plain, key, size);
+	memcpy(plain + size, &crc, sizeof(crc));
+	length += EVP_EncodeBlock((uint8_t *)text + length, plain, (int)(size + CRC_SIZE));
+	memcpy(text + length, ":", sizeof(":"));
+	explicit_bzero(plain, sizeof(plain));
+	undumped_scrub_thread();
 }

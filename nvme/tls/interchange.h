@@ -5,6 +5,7 @@
 #include "nvme/support/error.h"
 
 #define INTERCHANGE_MAX_KEY_SIZE 64
+#define INTERCHANGE_TEXT_SIZE 128
 
 /* Not terminated, since it is part of a buffer that its owner wipes. */
 struct key_text {
@@ -27,3 +28,7 @@ bool interchange_split(struct key_text text, const char *prefix, struct intercha
 
 /* Writes `fields->size` bytes, which is not 0. No error quotes any part of the text. */
 int interchange_decode(const struct interchange_fields *fields, uint8_t *key, struct error *error);
+
+/* The reverse of both. The caller wipes `text`. */
+void interchange_format(char text[INTERCHANGE_TEXT_SIZE], const char *prefix, unsigned hash,
+			const uint8_t *key, size_t size);

@@ -123,15 +123,17 @@ static json_object *describe_listener(const struct target_subsystem *subsystem,
 		return object;
 
 	json_object *states = json_set(object, "ana_states", json_object_new_array());
-	bool is_drained = target_is_drained(subsystem->target);
+	uint8_t forced = subsystem->forced_ana_state;
+
+	if (!forced && target_is_drained(subsystem->target))
+		forced = NVME_ANA_STATE_INACCESSIBLE;
 
 	for (uint32_t i = 0; i < subsystem->ana_group_count; i++) {
 		json_object *group = json_append(states, json_object_new_object());
 
 		json_set_number(group, "ana_group", i + 1);
 		json_set_text(group, "ana_state",
-			      ana_state_name(is_drained ? NVME_ANA_STATE_INACCESSIBLE
-							: listener->ana_states[i]));
+			      ana_state_name(forced ?: listener->ana_states[i]));
 	}
 	return object;
 }

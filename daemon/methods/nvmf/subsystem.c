@@ -3,6 +3,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/methods/nvmf/nvmf.h"
 #include "daemon/rpc/describe.h"
+#include "daemon/subsystem_move/record.h"
 #include "nvme/support/clock.h"
 
 #include <errno.h>
@@ -39,6 +40,18 @@ static bool has_overlong_text(const struct target_subsystem_options *options)
 	       strlen(options->model_number ?: "") > sizeof(identify->mn);
 }
 
+static int add_subsystem(struct rpc_service *service,
+			 const struct target_subsystem_options *options, struct error *error)
+{
+	struct target_subsystem *subsystem =
+		target_add_subsystem(server_target(service->server), options, error);
+
+	if (!subsystem)
+		return error->code;
+	subsystem_move_apply(service->state, subsystem);
+	return 0;
+}
+
 static void create_subsystem(struct rpc_call *call, void *state)
 {
 	const struct target_subsystem_options *options = state;
@@ -53,7 +66,7 @@ static void create_subsystem(struct rpc_call *call, void *state)
 		rpc_fail(call, RPC_INVALID_PARAMS,
 			 "allow_any_host would let in hosts that nvmfx_first_address keeps out; "
 			 "leave one of them out");
-	else if (!target_add_subsystem(server_target(call->service->server), options, &error))
+	else if (add_subsystem(call->service, options, &error) < 0)
 		rpc_fail(call, has_overlong_text(options) ? RPC_INVALID_PARAMS : RPC_INTERNAL_ERROR,
 			 "%s", error.text);
 	else

@@ -202,6 +202,9 @@ static json_object *describe_subsystem(const struct rpc_service *service,
 	json_set_number(object, "max_cntlid", subsystem->max_cntlid);
 	json_set_number(object, "max_namespaces", subsystem->max_namespaces);
 	json_set_flag(object, "ana", subsystem->reports_ana);
+	json_set_text(object, "forced_ana_state",
+		      subsystem->forced_ana_state ? ana_state_name(subsystem->forced_ana_state)
+						  : NULL);
 	json_set_flag(object, "allow_any_host", subsystem->allow_any_host);
 	json_set_text(object, "first_address",
 		      subsystem->admits_first_address ? subsystem->first_address : NULL);

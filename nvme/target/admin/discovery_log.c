@@ -160,7 +160,8 @@ static void add_entries(struct discovery_writer *writer, struct discovery_cursor
 
 		if (!must_count && position_of(first) >= end)
 			return;
-		if (subsystem_allows_host(subsystem, queue->host->nqn, queue))
+		if (!subsystem->is_private &&
+		    subsystem_allows_host(subsystem, queue->host->nqn, queue))
 			add_subsystem(writer, subsystem);
 		/* Only a subsystem that has entries is sure to last as long as the generation. */
 		if (writer->entry_count > first && position_of(first) <= end) {

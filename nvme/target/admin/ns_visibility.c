@@ -33,6 +33,8 @@ static uint8_t state_on_path(const struct target_listener *path,
 {
 	if (namespace_lacks_device(namespace))
 		return NVME_ANA_STATE_INACCESSIBLE;
+	if (namespace_state(namespace)->subsystem->forced_ana_state)
+		return namespace_state(namespace)->subsystem->forced_ana_state;
 	if (!namespace->ana_group)
 		return NVME_ANA_STATE_OPTIMIZED;
 	if (!path || namespace_state(namespace)->subsystem->target->is_drained)
@@ -213,6 +215,6 @@ static void apply_path(struct target_controller *controller, const struct update
 void ns_visibility_update_paths(struct target_subsystem *subsystem,
 				const struct target_listener *changed)
 {
-	if (subsystem->reports_ana)
+	if (!subsystem->is_discovery)
 		update_all(subsystem, &(struct update){apply_path, .listener = changed});
 }

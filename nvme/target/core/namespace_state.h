@@ -88,6 +88,8 @@ struct namespace_state {
 	uint16_t error_recovery_time;
 	struct reservations reservations;
 	struct namespace_flush flush;
+	/* A private subsystem's namespace claims no device: it borrows another namespace's. */
+	struct namespace_state *lender, *borrower;
 	struct target_detour *detour;
 	_Atomic uint64_t zeroes_promised_until; /* see detour.c */
 

@@ -10,6 +10,12 @@
 struct target;
 struct target_queue;
 
+/*
+ * A subsystem with such an NQN is private: a copy from another daemon goes through it. Discovery
+ * never shows it, and each of its namespaces borrows the device of another subsystem's.
+ */
+#define TARGET_PRIVATE_NQN_PREFIX "nqn.2026-12.io.nvmfxd:move:"
+
 struct target_allowed_host {
 	struct list in_subsystem;
 	struct keyring_key *host_key, *controller_key; /* see host_keys.h */
@@ -24,7 +30,7 @@ struct target_subsystem {
 	char nqn[TARGET_NQN_SIZE];
 	char serial_number[21];
 	char model_number[41];
-	bool is_discovery;
+	bool is_discovery, is_private;
 	unsigned log_filter; /* of the discovery subsystem: a set of enum discovery_match */
 	bool reports_ana, has_default_ana_group;
 	bool allow_any_host;
@@ -34,6 +40,8 @@ struct target_subsystem {
 	uint32_t max_namespaces;
 	uint32_t ana_group_count;
 	uint16_t min_cntlid, max_cntlid;
+	uint8_t forced_ana_state; /* this and the next two: see handover.h */
+	uint16_t first_avoided_cntlid, avoided_cntlid_count;
 	struct list listeners;
 	struct list allowed_hosts;
 

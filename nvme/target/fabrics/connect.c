@@ -107,6 +107,12 @@ static bool has_current_tls_key(const struct target_queue *queue)
 /* Without ANA, refusing its Connect is the only way to make a host keep its disk and wait. */
 static bool must_await_device(const struct target_subsystem *subsystem, const char *host_nqn)
 {
+	if (subsystem->forced_ana_state) {
+		log_warning("refusing host %s a connection to %s: it is being moved, or has been; "
+			    "`nvmfxd status` shows which",
+			    host_nqn, subsystem->nqn);
+		return true;
+	}
 	if (!namespace_is_pending_for(subsystem, host_nqn))
 		return false;
 	log_warning("refusing host %s a connection to %s until the device of a namespace is back; "

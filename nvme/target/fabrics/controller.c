@@ -97,7 +97,8 @@ struct target_controller *controller_create(struct target_subsystem *subsystem,
 					    const struct nvmf_connect_data *data,
 					    uint32_t keep_alive_ms)
 {
-	if (subsystem->controller_count > (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
+	if (subsystem->controller_count + subsystem->avoided_cntlid_count >
+	    (unsigned)(subsystem->max_cntlid - subsystem->min_cntlid))
 		return NULL;
 
 	struct target_controller *controller =

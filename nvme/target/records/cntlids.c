@@ -56,6 +56,11 @@ void cntlids_resume(struct target_subsystem *subsystem)
 		reserve_block(subsystem);
 }
 
+static bool is_avoided(const struct target_subsystem *subsystem, uint16_t id)
+{
+	return (uint16_t)(id - subsystem->first_avoided_cntlid) < subsystem->avoided_cntlid_count;
+}
+
 uint16_t cntlid_take(struct target_subsystem *subsystem)
 {
 	struct subsystem_records *records = subsystem->records;
@@ -64,7 +69,8 @@ uint16_t cntlid_take(struct target_subsystem *subsystem)
 		subsystem->last_cntlid = id_after(subsystem, 1);
 		if (records && --records->cntlids_left <= block_of(subsystem) / 2)
 			reserve_block(subsystem);
-	} while (controller_find(subsystem, subsystem->last_cntlid));
+	} while (controller_find(subsystem, subsystem->last_cntlid) ||
+		 is_avoided(subsystem, subsystem->last_cntlid));
 	return subsystem->last_cntlid;
 }
 

@@ -49,12 +49,13 @@ static const struct parcel_member subsystem_members[] = {
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct target_subsystem, in_target, nqn, serial_number, model_number,
-		     is_discovery, log_filter, reports_ana, has_default_ana_group, allow_any_host,
-		     admits_first_address, is_leaving, max_namespaces, ana_group_count, min_cntlid,
-		     max_cntlid, listeners, allowed_hosts, target, records, namespaces,
-		     first_free_nsid, listener_count, allowed_host_count, controller_count,
-		     controllers, ended_controllers, leaving_namespaces, deletion, references,
-		     hosts, allowed_hosts_by_nqn, controllers_by_id);
+		     is_discovery, is_private, forced_ana_state, first_avoided_cntlid,
+		     avoided_cntlid_count, log_filter, reports_ana, has_default_ana_group,
+		     allow_any_host, admits_first_address, is_leaving, max_namespaces,
+		     ana_group_count, min_cntlid, max_cntlid, listeners, allowed_hosts, target,
+		     records, namespaces, first_free_nsid, listener_count, allowed_host_count,
+		     controller_count, controllers, ended_controllers, leaving_namespaces, deletion,
+		     references, hosts, allowed_hosts_by_nqn, controllers_by_id);
 
 static const struct parcel_member namespace_members[] = {
 	PARCEL_NUMBER("generation", struct namespace_state, generation),
@@ -64,8 +65,8 @@ static const struct parcel_member namespace_members[] = {
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct namespace_state, flags, uses, subsystem, identifiers, data, claim,
-		     reservations, flush, in_leaving, removal_visit, removal, range_locks,
-		     rate_limiter, counters);
+		     reservations, flush, lender, borrower, in_leaving, removal_visit, removal,
+		     range_locks, rate_limiter, counters);
 
 static const struct parcel_member data_members[] = {
 	PARCEL_BYTES("data_name", struct data_identity, name),
