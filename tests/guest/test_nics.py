@@ -13,6 +13,7 @@ import pytest
 from bonds import advance_lifted
 from fio_load import FioLoad
 from nics import IGB, VIRTIO_NET, OtherTraffic, Port
+from test_block_devices import TROUBLE, scsi_disks, sysfs
 from upgrades import print_pauses, upgrade
 from vm import MIB, PATIENCE, Drive, Target
 
@@ -429,3 +430,27 @@ def test_a_queue_that_runs_out_of_frames_falls_to_copy_mode(rig, port, module_la
     assert "ran out of frames" in got["reason"]
     assert target.status()["counters"]["xsk_rx_fill_ring_empty_descs"] > 0
     port.await_traffic()
+
+
+@on(VIRTIO_NET)
+def test_a_disk_that_unmaps_its_zeros_does_so_for_the_host(rig, port, guest):
+    """Linux says so of a disk since 6.17, so this needs the newer guest."""
+    (backing,) = scsi_disks(rig, "lbpws=1 lbprz=1")
+    port.plug()
+    disk = serve(rig, port, "--ns", backing)[1].disk
+    assert int(guest.read(sysfs(disk, "queue/write_zeroes_unmap_max_bytes"))) > 0
+
+    def discard_and_read():
+        guest.shell(f"""
+            yes | dd of={disk} bs=64K count=1 iflag=fullblock oflag=direct
+            blkdiscard --force --length 64K {disk}
+            dd if={disk} bs=64K count=1 iflag=direct | cmp --bytes 64K - /dev/zero
+        """)
+
+    discard_and_read()
+    assert guest.read("/sys/bus/pseudo/drivers/scsi_debug/map") == ""
+    # The promise holds even if the disk stops unmapping.
+    guest.shell(f"echo 0 | tee {sysfs(backing, 'device/scsi_disk/*/max_write_same_blocks')}")
+    assert guest.read(sysfs(backing, "queue/write_zeroes_max_bytes")) == "0"
+    discard_and_read()
+    rig.close_and_forbid(TROUBLE)

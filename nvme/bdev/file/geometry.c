@@ -15,6 +15,8 @@
 /* Fixed, because a host's partitions depend on it and the file may move to another file system. */
 #define FILE_BLOCK_SIZE 512
 #define SECTOR_SIZE 512
+/* In smaller pieces, zeroing would be a slow way to trim a whole disk. */
+#define MIN_UNMAPPING_ZEROES (16 * MIB)
 
 /* 0 if the device lacks the attribute. */
 static uint64_t read_attribute(dev_t device, const char *directory, const char *name)
@@ -37,6 +39,8 @@ static void read_queue_limits(struct geometry *geometry, dev_t device)
 	geometry->discard_granularity = read_attribute(device, queue, "discard_granularity");
 	geometry->max_discard = read_attribute(device, queue, "discard_max_bytes");
 	geometry->max_write_zeroes = read_attribute(device, queue, "write_zeroes_max_bytes");
+	geometry->max_unmapping_zeroes =
+		read_attribute(device, queue, "write_zeroes_unmap_max_bytes");
 	geometry->has_poll_queues = read_attribute(device, queue, "io_poll");
 }
 
@@ -123,4 +127,7 @@ void geometry_describe(const struct geometry *geometry, struct bdev *bdev)
 	};
 	bdev->max_deallocate = geometry->max_discard;
 	bdev->max_write_zeroes = geometry->max_write_zeroes;
+	/* A discard promises nothing, so such a device is deallocated by zeroing it. */
+	bdev->deallocated_reads_zeros =
+		bdev->can_deallocate && geometry->max_unmapping_zeroes >= MIN_UNMAPPING_ZEROES;
 }

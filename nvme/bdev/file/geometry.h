@@ -16,6 +16,7 @@ struct geometry {
 	/* A block device's, and 0 where it has none. */
 	uint32_t minimum_io, optimal_io;
 	uint64_t chunk_size, discard_granularity, max_discard, max_write_zeroes;
+	uint64_t max_unmapping_zeroes; /* of a Write Zeroes that frees its blocks; Linux 6.17 */
 	bool has_poll_queues;
 };
 

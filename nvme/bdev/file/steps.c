@@ -170,7 +170,8 @@ static void start_step(struct file_queue *queue, struct bdev_io *io, enum file_s
 {
 	if (step == STEP_PUNCH_HOLE && disk_of(io)->cannot_punch_hole)
 		step = STEP_ZERO_RANGE;
-	if (step == STEP_ZERO_RANGE && io->operation == BDEV_DEALLOCATE) {
+	if (step == STEP_ZERO_RANGE && io->operation == BDEV_DEALLOCATE &&
+	    !io->bdev->deallocated_reads_zeros) {
 		bdev_io_complete(io, NVME_SC_SUCCESS);
 		return;
 	}
@@ -356,6 +357,8 @@ static enum file_step first_step(const struct bdev_io *io)
 	switch (io->operation) {
 	case BDEV_DEALLOCATE:
 		/* On a block device, punching a hole means writing zeros. */
+		if (io->bdev->deallocated_reads_zeros)
+			return STEP_PUNCH_HOLE;
 		return disk_of(io)->sector_size && io->bdev->can_deallocate ? STEP_DISCARD
 									    : STEP_PUNCH_HOLE;
 	case BDEV_WRITE_ZEROES:
