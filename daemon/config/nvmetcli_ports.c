@@ -12,6 +12,7 @@
 
 #define LINUX_INLINE_DATA_SIZE (16 * KIB)
 #define LINUX_RDMA_INLINE_DATA_SIZE (4 * KIB)
+#define MAX_INLINE_DATA_SIZE (128 * KIB)
 #define IN_CAPSULE_UNIT 16
 
 struct reader {
@@ -351,9 +352,8 @@ static int add_discovery_filter(struct config *config, struct error *error)
 static int add_transport(const struct reader *reader, const char *trtype, uint64_t smallest,
 			 struct error *error)
 {
-	uint64_t size = smallest == UINT64_MAX
-				? LINUX_INLINE_DATA_SIZE
-				: MIN(smallest, nvme_tcp_default_options.limits.max_io_size);
+	uint64_t size = smallest == UINT64_MAX ? LINUX_INLINE_DATA_SIZE
+					       : MIN(smallest, MAX_INLINE_DATA_SIZE);
 	json_object *params = json_object_new_object();
 
 	json_set_text(params, "trtype", trtype);

@@ -5,9 +5,11 @@
 #include "nvme/target/queue.h"
 
 #define DEFAULT_QUEUE_DEPTH 128
+/* Linux cannot split a passthrough command, and refuses one that is longer than MDTS. */
+#define DEFAULT_MAX_IO_SIZE MIB
 #define DEFAULT_LIMITS                                                                             \
 	.max_queue_depth = DEFAULT_QUEUE_DEPTH, .max_admin_queue_depth = DEFAULT_QUEUE_DEPTH,      \
-	.max_io_queues = 127, .max_io_size = 128 * KIB, .abort_timeout_sec = 1
+	.max_io_queues = 127, .max_io_size = DEFAULT_MAX_IO_SIZE, .abort_timeout_sec = 1
 
 int limits_check(const struct target_limits *limits, struct error *error);
 

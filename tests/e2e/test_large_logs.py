@@ -43,11 +43,11 @@ def test_the_discovery_log_is_read_in_one_command(lab):
     ]
     too_long = commands.get_log_page(Log.DISCOVERY, 2 * MIB + 4, nsid=0)
     assert controller.admin.execute(too_long).status == Status.INVALID_FIELD
-    assert target.controller().max_transfer == 128 * KIB
+    assert target.controller().max_transfer == MIB
 
 
 def test_mdts_grows_to_hold_the_ana_log(lab, path):
-    target = with_ana(lab, path, 4096)
+    target = with_ana(lab, path, 4096, max_io_size=128 * KIB)
     controller = target.controller()
     identity = controller.admin.run(commands.identify(Cns.CONTROLLER))
     groups, namespaces = (int.from_bytes(identity[at : at + 4], "little") for at in (348, 540))

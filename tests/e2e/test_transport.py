@@ -25,9 +25,9 @@ def test_our_crc_matches_rfc_3720():
 
 
 def test_promised_limits(controller, queue):
-    assert queue.maxh2cdata >= 128 * KIB
+    assert queue.maxh2cdata == 1024 * KIB
     assert queue.in_capsule_limit >= 4 * KIB
-    assert controller.max_transfer >= 128 * KIB
+    assert controller.max_transfer == 1024 * KIB
 
 
 def test_counters_show_the_path(target, queue, round_trip):

@@ -78,7 +78,7 @@ def test_sock_priority(lab, path):
             {"max_queue_depth": 65535, "max_aq_depth": 5000, "max_io_size": 4 * MIB},
             {"max_queue_depth": 4096, "max_aq_depth": 128, "max_io_size": 2 * MIB},
         ),
-        ({"in_capsule_data_size": MIB}, {"in_capsule_data_size": 128 * KIB}),
+        ({"in_capsule_data_size": 2 * MIB}, {"in_capsule_data_size": MIB}),
     ],
 )
 def test_values_out_of_range_are_replaced_and_logged(lab, given, used):

@@ -33,7 +33,13 @@ def test_nvme_cli_reads_identify_data_logs_and_features(rig, guest):
     assert identity["subnqn"] == NQN
     assert identity["vwc"] & 1
     assert identity["ioccsz"] * 16 >= 64 + 4096
-    assert identity["mdts"] == 0 or 4096 << identity["mdts"] >= 128 * 1024
+    # Linux cannot split such a command.
+    blocks = 1025
+    size = ["--block-count", blocks - 1, "--data-size", blocks * 512]
+    guest.shell(f"head -c {blocks * 512} /dev/urandom >/run/sent; rm -f /run/received")
+    guest.run("nvme", "write", disk, *size, "--data", "/run/sent")
+    guest.run("nvme", "read", disk, *size, "--data", "/run/received")
+    guest.run("cmp", "/run/sent", "/run/received")
 
     namespace = connection.query("id-ns", disk)
     assert namespace["nsze"] << namespace["lbafs"][0]["ds"] == MAIN.volumes[0].size

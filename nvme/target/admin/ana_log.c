@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #define TRANSITION_SECONDS 10
+#define SPDK_DEFAULT_MAX_IO_SIZE (128 * KIB)
 #define LOG_GROUPS_ONLY (NVME_LOG_ANA_LSP_RGO_GROUPS_ONLY << 8) /* in dword 10 */
 
 /*
@@ -34,9 +35,9 @@ uint32_t ana_transfer_size(const struct target_subsystem *subsystem,
 {
 	size_t needed = round_up_to_power_of_two(largest_log_size(subsystem));
 
-	/* Whoever set less than the default has asked for small transfers. */
+	/* Saved files state SPDK's default unasked. Whoever set less wants small transfers. */
 	if (!subsystem->reports_ana || needed > BDEV_MAX_IO_SIZE ||
-	    limits->max_io_size < TARGET_DEFAULT_MAX_IO_SIZE)
+	    limits->max_io_size < SPDK_DEFAULT_MAX_IO_SIZE)
 		return limits->max_io_size;
 	return MAX(needed, limits->max_io_size);
 }
