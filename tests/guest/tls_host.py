@@ -5,13 +5,12 @@ Debian 12's programs are too old for it. Debian 13's run here with their own lib
 """
 
 import contextlib
-import shlex
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from vm import PATIENCE, Guest, Target
-from vm.packages import Archive, cached
+from vm.packages import Archive, cached, make_launchers
 from vm.target import HOST_ID, HOST_NQN
 
 from lab import wait_until
@@ -34,16 +33,10 @@ class LinuxTls:
 
     def _install(self) -> None:
         usr = cached(f"tls-{self.suite}", lambda at: _unpack(at, self.suite)) / "usr"
-        libraries = shlex.quote(f"{usr}/lib/x86_64-linux-gnu")
-        loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}"
-        if self._preload:
-            loader += f" --preload {self._preload}"
-        lines = ["modprobe --all nvme-tcp tls gcm", f"mkdir -p {PROGRAMS} /etc/nvme"]
-        for program in (usr / "sbin/tlshd", usr / "sbin/nvme", usr / "bin/keyctl"):
-            script = f'#!/bin/sh\nexec {loader} {shlex.quote(str(program))} "$@"'
-            lines.append(f"echo {shlex.quote(script)} >{PROGRAMS}/{program.name}")
-        lines += [
-            f"chmod +x {PROGRAMS}/*",
+        programs = ("sbin/tlshd", "sbin/nvme", "bin/keyctl")
+        lines = [
+            "modprobe --all nvme-tcp tls gcm; mkdir -p /etc/nvme",
+            make_launchers(PROGRAMS, usr, programs, self._preload),
             f"echo {Target.IPV4} target >>/etc/hosts",  # tlshd looks up each peer
             "printf '[debug]\\nloglevel=1\\n[authenticate]\\nkeyrings=.nvme\\n' >/run/tlshd.conf",
             f"echo {HOST_NQN} >/etc/nvme/hostnqn; echo {HOST_ID} >/etc/nvme/hostid",

@@ -4,8 +4,9 @@
 import fcntl
 import os
 import re
+import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from lab.namespace import run
@@ -77,6 +78,21 @@ class Archive:
             run("dpkg-deb", "--extract", package, destination, timeout=DOWNLOAD_PATIENCE)
             package.unlink()
         return destination
+
+
+def make_launchers(
+    folder: str, usr: Path, programs: Iterable[str], preload: Path | None = None
+) -> str:
+    """Lines of shell that give unpacked programs each a script, to run with their own libraries."""
+    libraries = shlex.quote(f"{usr}/lib/x86_64-linux-gnu")
+    loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}"
+    if preload:
+        loader += f" --preload {preload}"
+    lines = [f"mkdir -p {folder}"]
+    for program in (usr / each for each in programs):
+        script = f'#!/bin/sh\nexec {loader} {shlex.quote(str(program))} "$@"'
+        lines.append(f"echo {shlex.quote(script)} >{folder}/{program.name}")
+    return "\n".join([*lines, f"chmod +x {folder}/*"])
 
 
 def backported_qemu() -> list[str]:
