@@ -12,6 +12,8 @@
 /* By identifier, instance and storage: where the namespace went. */
 #define LOST_IDENTIFIERS "lost_identifiers"
 
+#define OTHER_DAEMON "another daemon, in subsystem " /* and its NQN */
+
 struct row_name {
 	char text[UUID_STR_LEN + 32 + BDEV_STORAGE_ID_SIZE];
 };
@@ -36,25 +38,57 @@ static struct row_name row_name(json_object *identifier, const struct bdev *bdev
 	return name;
 }
 
+/* With a NULL `place`, the device has the namespace's identifiers again. */
+static void put_loss(struct state *state, const struct target_namespace *namespace,
+		     const struct bdev *bdev, const char *place)
+{
+	json_object *identifiers = json_object_new_array();
+
+	identity_list_identifiers(namespace, identifiers);
+	for (size_t i = 0; i < json_count(identifiers); i++)
+		for (enum row_kind kind = 0; kind < ROW_KINDS; kind++)
+			store_put(state->store, LOST_IDENTIFIERS,
+				  row_name(json_at(identifiers, i), bdev, kind).text, place);
+	json_object_put(identifiers);
+}
+
 void identifiers_note_move(struct state *state, const struct target_namespace *namespace,
 			   const struct bdev *old)
 {
 	const struct bdev *bdev = namespace->bdev;
 	json_object *identifiers = json_object_new_array();
 
+	put_loss(state, namespace, bdev, NULL);
+	if (old)
+		put_loss(state, namespace, old, bdev->source ?: bdev->name);
 	identity_list_identifiers(namespace, identifiers);
-	for (size_t i = 0; i < json_count(identifiers); i++) {
-		json_object *identifier = json_at(identifiers, i);
-
-		for (enum row_kind kind = 0; kind < ROW_KINDS; kind++) {
-			store_put(state->store, LOST_IDENTIFIERS,
-				  row_name(identifier, bdev, kind).text, NULL);
-			store_put(state->store, LOST_IDENTIFIERS,
-				  row_name(identifier, old, kind).text, bdev->source ?: bdev->name);
-		}
-	}
 	identity_give_identifiers(state, identifiers, bdev);
 	json_object_put(identifiers);
+}
+
+void identifiers_note_departure(struct state *state, const struct target_subsystem *subsystem)
+{
+	char place[sizeof(OTHER_DAEMON) + TARGET_NQN_SIZE];
+
+	snprintf(place, sizeof(place), OTHER_DAEMON "%s", subsystem->nqn);
+	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
+	     each; each = target_subsystem_next_namespace(subsystem, each->nsid))
+		put_loss(state, each, each->bdev, place);
+}
+
+static bool is_other_daemon(const char *place)
+{
+	return strncmp(place, OTHER_DAEMON, strlen(OTHER_DAEMON)) == 0;
+}
+
+void identifiers_forget_departure(struct state *state, const char *nqn)
+{
+	model_for_each(name, value, store_find_section(state->store, LOST_IDENTIFIERS)) {
+		const char *place = json_object_get_string(value);
+
+		if (is_other_daemon(place) && strcmp(place + strlen(OTHER_DAEMON), nqn) == 0)
+			store_put(state->store, LOST_IDENTIFIERS, name, NULL);
+	}
 }
 
 /* Where the namespace went that took one of these from the device, or NULL. Each may be NULL. */
@@ -93,6 +127,12 @@ int identifiers_avoid_lost(const struct state *state, struct target_namespace_op
 			  options->nguid ? NULL : bdev->nguid, options->eui64 ? NULL : bdev->eui64);
 	if (!place)
 		return 0;
+	if (is_other_daemon(place))
+		return error_set(
+			error, -ESTALE,
+			"%.200s: has the old data of a namespace that has moved to %.300s; to "
+			"export that, give it other identifiers, as with `nvmfxd ns add --uuid`",
+			bdev->name, place);
 	log_warning(
 		"bdev %s has the old data of a namespace that has moved to %s, so it is exported "
 		"with other identifiers",

@@ -1,16 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/subsystem_move/record.h"
 
-#include "daemon/rpc/describe.h"
-#include "daemon/state/identity.h"
 #include "nvme/target/handover.h"
 
 #include <errno.h>
 #include <string.h>
 
-/* The store's sections. */
-#define MOVES "subsystem_moves"	    /* by NQN */
-#define OUTDATED "outdated_storage" /* by a device's UUID: the "nqn" and "identifiers" it had */
+#define MOVES "subsystem_moves" /* the store's section, by NQN */
 
 const char *const subsystem_phase_names[] = {
 	[SUBSYSTEM_STAYS] = "none",
@@ -117,83 +113,4 @@ void subsystem_move_apply(const struct state *state, struct target_subsystem *su
 				       is_source ? json_get_number(record, "min_cntlid") : 0,
 				       is_source ? json_get_number(record, "max_cntlid") : 0);
 	json_object_put(record);
-}
-
-void subsystem_move_outdate_storage(struct state *state, const struct target_subsystem *subsystem)
-{
-	for (const struct target_namespace *each = target_subsystem_next_namespace(subsystem, 0);
-	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
-		const struct bdev *bdev = each->bdev;
-		json_object *row = json_object_new_object();
-		char uuid[UUID_STR_LEN];
-
-		uuid_unparse_lower(bdev->uuid, uuid);
-		json_set_text(row, "nqn", subsystem->nqn);
-		identity_list_identifiers(each,
-					  json_set(row, "identifiers", json_object_new_array()));
-		if (bdev->retention == BDEV_KEEPS_DATA)
-			store_put_json(state->store, OUTDATED, uuid, row);
-		json_object_put(row);
-	}
-}
-
-void subsystem_move_renew_storage(struct state *state, const struct bdev *bdev)
-{
-	char uuid[UUID_STR_LEN];
-
-	uuid_unparse_lower(bdev->uuid, uuid);
-	if (store_get(state->store, OUTDATED, uuid))
-		store_put(state->store, OUTDATED, uuid, NULL);
-}
-
-void subsystem_move_forget_storage(struct state *state, const char *nqn)
-{
-	model_for_each(uuid, text, store_find_section(state->store, OUTDATED)) {
-		json_object *row = store_get_json(state->store, OUTDATED, uuid);
-
-		if (strcmp(json_get_text(row, "nqn"), nqn) == 0)
-			store_put(state->store, OUTDATED, uuid, NULL);
-		json_object_put(row);
-	}
-}
-
-static bool share_a_member(const json_object *left, const json_object *right)
-{
-	for (size_t i = 0; i < json_count(left); i++)
-		for (size_t k = 0; k < json_count(right); k++)
-			if (json_object_equal(json_at(left, i), json_at(right, k)))
-				return true;
-	return false;
-}
-
-int subsystem_move_check_storage(const struct state *state,
-				 const struct target_subsystem *subsystem,
-				 const struct target_namespace_options *options,
-				 struct error *error)
-{
-	const struct bdev *bdev = options->bdev;
-	char uuid[UUID_STR_LEN];
-
-	uuid_unparse_lower(bdev->uuid, uuid);
-	if (!state || subsystem->forced_ana_state || !store_get(state->store, OUTDATED, uuid))
-		return 0;
-
-	json_object *row = store_get_json(state->store, OUTDATED, uuid);
-	json_object *identifiers = json_object_new_array();
-	struct target_namespace wanted = {0};
-	int result = 0;
-
-	memcpy(wanted.uuid, options->uuid ?: bdev->uuid, sizeof(wanted.uuid));
-	memcpy(wanted.nguid, options->nguid ?: bdev->nguid, sizeof(wanted.nguid));
-	memcpy(wanted.eui64, options->eui64 ?: bdev->eui64, sizeof(wanted.eui64));
-	identity_list_identifiers(&wanted, identifiers);
-	if (!row || share_a_member(identifiers, json_get(row, "identifiers")))
-		result = error_set(error, -ESTALE,
-				   "%.200s: holds the old data of subsystem %.230s, which has been "
-				   "moved, and hosts would take it for the current; to export it, "
-				   "give it other identifiers, as with `nvmfxd ns add --uuid`",
-				   bdev->name, json_get_text(row, "nqn"));
-	json_object_put(identifiers);
-	json_object_put(row);
-	return result;
 }

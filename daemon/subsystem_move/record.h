@@ -65,16 +65,3 @@ int subsystem_move_put_phase(struct state *state, const char *nqn, json_object *
 
 /* Brings a subsystem's paths and controller ids in line with its record. `state` may be NULL. */
 void subsystem_move_apply(const struct state *state, struct target_subsystem *subsystem);
-
-/* Notes that the subsystem's devices hold data which has gone on changing elsewhere. */
-void subsystem_move_outdate_storage(struct state *state, const struct target_subsystem *subsystem);
-
-/* For a device that has been given current data, and for all that a subsystem has left behind. */
-void subsystem_move_renew_storage(struct state *state, const struct bdev *bdev);
-void subsystem_move_forget_storage(struct state *state, const char *nqn);
-
-/* Refuses to serve such a device under an identifier that has moved. `state` may be NULL. */
-int subsystem_move_check_storage(const struct state *state,
-				 const struct target_subsystem *subsystem,
-				 const struct target_namespace_options *options,
-				 struct error *error);

@@ -9,7 +9,6 @@
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/volumes.h"
-#include "daemon/subsystem_move/record.h"
 #include "nvme/support/log.h"
 #include "nvme/support/utf8.h"
 #include "nvme/target/reservation/file.h"
@@ -75,12 +74,9 @@ static void warn_of_shared_controller_ids(const struct rpc_service *service,
 
 /* At a start, one drive that is being sanitized must not keep the rest from being served. */
 static int check_storage(const struct rpc_service *service,
-			 const struct target_subsystem *subsystem,
 			 const struct target_namespace_options *options, struct error *error)
 {
 	if (!service->may_block && rpc_check_is_not_sanitizing(options->bdev, error) < 0)
-		return error->code;
-	if (subsystem_move_check_storage(service->state, subsystem, options, error) < 0)
 		return error->code;
 	return volumes_check_export(service, options->bdev, error)
 		       ?: identity_check_namespace(service->state, options, error);
@@ -111,10 +107,12 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 		.size_limit = wanted->size_limit,
 		.instance_mask = wanted->instance_mask,
 	};
+	/* A subsystem that is arriving or has left serves nothing, and keeps its identifiers. */
 	bool may_export = bdev &&
-			  identifiers_avoid_lost(call->service->state, &options, renewed_identifier,
-						 &error) == 0 &&
-			  check_storage(call->service, subsystem, &options, &error) == 0;
+			  (subsystem->forced_ana_state ||
+			   identifiers_avoid_lost(call->service->state, &options,
+						  renewed_identifier, &error) == 0) &&
+			  check_storage(call->service, &options, &error) == 0;
 	int nsid = may_export ? target_subsystem_add_namespace(subsystem, &options, &error)
 			      : error.code;
 
