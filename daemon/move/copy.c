@@ -29,6 +29,7 @@ struct ns_copy {
 	struct loop *loop;
 	struct bdev *destination;
 	uint64_t size, resets;
+	bool outlasts_failures;
 	struct mirror *mirror;
 	struct target_detour *detour;
 
@@ -213,6 +214,7 @@ struct ns_copy *ns_copy_start(struct rpc_service *service, const struct ns_copy_
 	copy->loop = server_loop(service->server);
 	copy->destination = options->destination;
 	copy->size = options->namespace->block_count * options->namespace->block_size;
+	copy->outlasts_failures = options->outlasts_failures;
 	copy->resets = bdev_count_resets(copy->destination);
 	loop_timer_init(&copy->next_count, count);
 	list_append(&all_copies, &copy->in_all);
@@ -235,15 +237,18 @@ void ns_copy_get_progress(struct ns_copy *copy, struct ns_copy_progress *progres
 
 	mirror_get_info(copy->mirror, &info);
 	progress->copied = copy->size - MIN(member->bytes_behind, copy->size);
-	if (member->drops)
+	progress->failures = member->drops;
+	if (copy->outlasts_failures ? member->state == MIRROR_FAILED : member->drops)
 		error_set(&progress->cause, -EIO, "the destination has failed or is full: %s",
 			  member->why_dropped ?: "it was dropped");
-	else if (bdev_count_resets(copy->destination) != copy->resets)
+	else if (!copy->outlasts_failures && bdev_count_resets(copy->destination) != copy->resets)
 		error_set(&progress->cause, -ECONNRESET,
 			  "the destination was reset or reconnected, and may have lost writes");
 	else if (copy->step == RUNNING && is_current && info.is_in_step)
 		progress->state = NS_COPY_IN_STEP;
 	else
+		progress->state = NS_COPY_COPYING;
+	if (progress->state == NS_COPY_FAILED && copy->outlasts_failures)
 		progress->state = NS_COPY_COPYING;
 	if (progress->state == NS_COPY_COPYING && info.unreadable_bytes)
 		error_set(&progress->cause, -EIO,
@@ -265,7 +270,7 @@ static void mirror_flushed(struct mirror_call *call)
 	ns_copy_get_progress(copy, &progress);
 	if (progress.state != NS_COPY_FAILED && call->result < 0)
 		progress.cause = call->error;
-	else if (progress.state == NS_COPY_COPYING)
+	else if (progress.state == NS_COPY_COPYING && !progress.cause.code)
 		error_set(&progress.cause, -EAGAIN, "the copy is not complete");
 	copy->flushed(copy->flush_context, progress.cause.code ? &progress.cause : NULL);
 }

@@ -19,6 +19,8 @@ struct ns_copy_options {
 	uint64_t max_rate;	     /* in bytes a second; 0: no limit */
 	const char *record_path;     /* where progress outlasts the daemon; NULL: nowhere */
 	bool is_destination_checked; /* by ns_copy_check(), when the copy first began */
+	/* A destination that fails or is reset is caught up when it is back: no NS_COPY_FAILED. */
+	bool outlasts_failures;
 };
 
 enum ns_copy_state {
@@ -30,6 +32,7 @@ enum ns_copy_state {
 struct ns_copy_progress {
 	enum ns_copy_state state;
 	uint64_t copied, total; /* bytes */
+	unsigned failures;	/* how often the destination has been dropped */
 	struct error cause;	/* of NS_COPY_FAILED, or of a copy that is stuck; else code 0 */
 };
 
@@ -52,7 +55,7 @@ void ns_copy_set_rate(struct ns_copy *copy, uint64_t max_rate);
 
 /*
  * Flushes the destination. It succeeds only if the copy is in step afterwards, and the destination
- * has not been reset or reconnected since the start. One at a time.
+ * has lost nothing in a reset or a reconnection. One at a time.
  */
 void ns_copy_flush(struct ns_copy *copy, ns_copy_done_t *done, void *context);
 
