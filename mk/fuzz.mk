@@ -12,6 +12,7 @@ FUZZ_RUNS_pdu := 200
 FUZZ_RUNS_engine := 500
 FUZZ_RUNS_commands := 300
 FUZZ_RUNS_auth := 200
+FUZZ_RUNS_backup := 500
 FUZZ_RUNS_rpc := 150
 FUZZ_RUNS_config := 500
 FUZZ_RUNS_reservation_file := 1000

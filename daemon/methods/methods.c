@@ -28,6 +28,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_volume_store_methods,
 	rpc_volume_methods,
 	rpc_volume_query_methods,
+	rpc_volume_transfer_methods,
 	rpc_adopt_methods,
 	rpc_drive_query_methods,
 	rpc_drive_firmware_methods,

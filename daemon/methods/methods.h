@@ -37,6 +37,7 @@ extern const struct rpc_method rpc_transport_methods[];
 extern const struct rpc_method rpc_volume_methods[];
 extern const struct rpc_method rpc_volume_query_methods[];
 extern const struct rpc_method rpc_volume_store_methods[];
+extern const struct rpc_method rpc_volume_transfer_methods[];
 
 /* These two tables are filled from the bdev kinds, by the functions below. */
 extern struct rpc_method rpc_bdev_create_methods[], rpc_bdev_change_methods[];

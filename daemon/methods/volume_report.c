@@ -40,6 +40,8 @@ static void add_open_store(json_object *list, struct volume_store *store)
 	json_set_number(object, "free", info.available);
 	json_set_number(object, "provisioned", totals.provisioned);
 	json_set_number(object, "volumes", totals.count);
+	if (totals.unfinished)
+		json_set_number(object, "unfinished", totals.unfinished);
 }
 
 json_object *volume_report_stores(const struct rpc_service *service)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/progress/list.h"
 
+#include "daemon/progress/transfers.h"
+
 json_object *progress_add(json_object *list, const struct long_work *work)
 {
 	json_object *object = json_append(list, json_object_new_object());
@@ -17,6 +19,6 @@ json_object *progress_list(struct rpc_service *service)
 {
 	json_object *list = json_object_new_array();
 
-	(void)service;
+	progress_add_transfers(service, list);
 	return list;
 }

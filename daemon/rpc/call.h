@@ -29,6 +29,8 @@ struct rpc_caller {
 	pid_t pid;	       /* 0 if it is outside our PID namespace */
 	struct rpc_feed *feed; /* may be NULL */
 	bool has_lost_feed;    /* in an upgrade */
+	bool has_file;
+	int file; /* the last descriptor that it has sent; it stays open while a call runs */
 };
 
 /* What the methods act on. */
@@ -84,6 +86,7 @@ struct rpc_method {
 	int bad_params_code; /* SPDK's differs from method to method */
 	void (*set_defaults)(void *state);
 	bool has_no_effect; /* it is accepted only because SPDK's scripts and files call it */
+	bool is_frequent;   /* one of many steps, so the log has only its failures */
 };
 
 struct rpc_call {

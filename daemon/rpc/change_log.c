@@ -65,6 +65,8 @@ void change_log_write(const struct rpc_caller *caller, const struct rpc_method *
 			 failure->text);
 		return;
 	}
+	if (method->is_frequent)
+		return;
 
 	json_object *copy = NULL;
 	const char *shown = NULL, *outcome = describe_result(result);

@@ -28,8 +28,16 @@
 #define LARGE_TEXT (64 * KIB)
 #define ACCEPT_RETRY_DELAY (100 * MILLISECOND)
 
+static void close_callers_file(struct rpc_caller *caller)
+{
+	if (caller->has_file)
+		close(caller->file);
+	caller->has_file = false;
+}
+
 static void free_connection(struct rpc_connection *connection)
 {
+	close_callers_file(&connection->caller);
 	list_remove(&connection->in_listener);
 	connection->listener->connection_count--;
 	close(connection->watch.fd);
@@ -237,13 +245,33 @@ static void start_held_request(struct rpc_connection *connection)
 	json_object_put(request);
 }
 
+/* There is room for just one descriptor, so the kernel drops any others. */
+static ssize_t receive_with_file(struct rpc_connection *connection)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	struct msghdr message = {.msg_iov = &(struct iovec){connection->input, RPC_READ_BUDGET},
+				 .msg_iovlen = 1,
+				 .msg_control = control,
+				 .msg_controllen = CMSG_LEN(sizeof(int))};
+	ssize_t length = recvmsg(connection->watch.fd, &message, MSG_CMSG_CLOEXEC);
+	const struct cmsghdr *header = length < 0 ? NULL : CMSG_FIRSTHDR(&message);
+
+	if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS &&
+	    header->cmsg_len == CMSG_LEN(sizeof(int))) {
+		close_callers_file(&connection->caller);
+		memcpy(&connection->caller.file, CMSG_DATA(header), sizeof(int));
+		connection->caller.has_file = true;
+	}
+	return length;
+}
+
 static ssize_t receive(struct rpc_connection *connection)
 {
 	struct byte_queue *inherited = &connection->inherited;
 	size_t length = MIN(byte_queue_length(inherited), RPC_READ_BUDGET);
 
 	if (!length)
-		return recv(connection->watch.fd, connection->input, RPC_READ_BUDGET, 0);
+		return receive_with_file(connection);
 	memcpy(connection->input, inherited->bytes + inherited->start, length);
 	inherited->start += length;
 	if (!byte_queue_length(inherited))

@@ -2,6 +2,7 @@
 #include "daemon/state/volumes.h"
 
 #include "daemon/config/save.h"
+#include "daemon/state/transfers.h"
 #include "nvme/support/log.h"
 #include "nvme/target/access.h"
 
@@ -258,7 +259,8 @@ int volumes_add_store(struct rpc_service *service, struct volume_store *store, s
 			     ?: bdev_stack_claim(volume_store_stack(store), error);
 
 	for (unsigned i = 0; result == 0 && i < count; i++)
-		add_in_place(service, volumes[i].volume);
+		if (!volumes[i].is_unfinished)
+			add_in_place(service, volumes[i].volume);
 	free(volumes);
 	if (result < 0)
 		return result;
@@ -303,6 +305,15 @@ bool volumes_has_store(const struct rpc_service *service, const struct bdev *dev
 	return volume_records_find_store(service->state, device, &record);
 }
 
+int volumes_check_no_transfer(const struct rpc_service *service, struct volume_store *store,
+			      struct error *error)
+{
+	struct volume_store_info info;
+
+	volume_store_get_info(store, &info);
+	return transfers_check_unused(service->state, info.uuid, error);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 static int check_is_unused(struct rpc_service *service, const struct bdev *device,
 			   const struct bdev *volume, struct error *error)
@@ -325,8 +336,9 @@ int volumes_check_can_close(struct rpc_service *service, const struct bdev *devi
 	if (!volumes_has_store(service, device))
 		return 0;
 	if (store) {
-		result = volume_stores_check_idle(server_volume_stores(service->server), store,
-						  error);
+		result = volumes_check_no_transfer(service, store, error)
+				 ?: volume_stores_check_idle(server_volume_stores(service->server),
+							     store, error);
 		list_for_each(struct bdev, bdev, &volume_store_stack(store)->devices, in_stack)
 			result = result ?: check_is_unused(service, device, bdev, error);
 	}

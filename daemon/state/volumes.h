@@ -52,6 +52,10 @@ unsigned volumes_add_placeholders(struct rpc_service *service, const struct bdev
 /* Whether the device has a store, open or not, and nothing else has claimed it. */
 bool volumes_has_store(const struct rpc_service *service, const struct bdev *device);
 
+/* Fails with -EBUSY while a volume is being exported from the store, or imported into it. */
+int volumes_check_no_transfer(const struct rpc_service *service, struct volume_store *store,
+			      struct error *error);
+
 /* Fails with -EBUSY if one of the store's volumes is in use, or a call is changing it. */
 int volumes_check_can_close(struct rpc_service *service, const struct bdev *device,
 			    struct error *error);

@@ -99,6 +99,25 @@ void rpc_client_close(struct rpc_client *client)
 	client->fd = -1;
 }
 
+static ssize_t send_text(const struct rpc_client *client, const char *text, size_t size)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){(char *)text, size}, .msg_iovlen = 1};
+
+	if (client->passes_fd) {
+		message.msg_control = control;
+		message.msg_controllen = sizeof(control);
+
+		struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+
+		header->cmsg_level = SOL_SOCKET;
+		header->cmsg_type = SCM_RIGHTS;
+		header->cmsg_len = CMSG_LEN(sizeof(int));
+		memcpy(CMSG_DATA(header), &client->passed_fd, sizeof(int));
+	}
+	return TEMP_FAILURE_RETRY(sendmsg(client->fd, &message, MSG_NOSIGNAL));
+}
+
 static int send_request(struct rpc_client *client, const char *method, json_object *params)
 {
 	json_object *request = json_object_new_object();
@@ -115,7 +134,7 @@ static int send_request(struct rpc_client *client, const char *method, json_obje
 		json_object_to_json_string_length(request, JSON_C_TO_STRING_PLAIN, &left);
 
 	while (left && result == 0) {
-		ssize_t sent = TEMP_FAILURE_RETRY(send(client->fd, text, left, MSG_NOSIGNAL));
+		ssize_t sent = send_text(client, text, left);
 
 		if (sent < 0) {
 			result = -errno;

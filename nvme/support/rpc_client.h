@@ -19,6 +19,8 @@ struct rpc_client {
 	int fd;
 	uint64_t last_id;
 	struct sockaddr_un address;
+	bool passes_fd; /* each request then takes `passed_fd` along */
+	int passed_fd;
 };
 
 /* `path` may be NULL. A call fails once the daemon has been silent for a minute. */

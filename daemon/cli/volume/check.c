@@ -78,6 +78,8 @@ static void describe(const struct volume_check *check, json_object *object)
 		json_set_number(row, "size", info->size);
 		json_set_number(row, "used", info->allocated);
 		json_set_text(row, "parent", *info->parent_name ? info->parent_name : NULL);
+		if (info->is_unfinished)
+			json_set_flag(row, "unfinished", true);
 	}
 }
 
@@ -96,6 +98,10 @@ static void print_store(const struct verb *verb, json_object *store)
 		 format_size(json_get_number(store, "used"), used),
 		 format_size(json_get_number(store, "size"), size));
 	table_write(stdout, "  ", columns, json_get(store, "volumes"));
+	for (size_t i = 0; i < json_count(json_get(store, "volumes")); i++)
+		if (json_get_flag(json_at(json_get(store, "volumes"), i), "unfinished"))
+			verb_say(verb, "note: the import of %s has not finished",
+				 json_get_text(json_at(json_get(store, "volumes"), i), "name"));
 	if (!json_get_flag(store, "closed_cleanly"))
 		verb_say(verb, "note: it was not closed cleanly, which opening it mends");
 	if (json_get_number(store, "lost_writes"))

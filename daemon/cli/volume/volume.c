@@ -20,11 +20,19 @@ error_t volume_parse_option(int key, char *value, struct argp_state *state)
 		return parse_size(value, &settings->cluster_size, error);
 	if (key == VOLUME_OPTION_BLOCK_SIZE)
 		return parse_size(value, &settings->block_size, error);
+	if (key == VOLUME_OPTION_MAX_RATE)
+		return parse_size(value, &settings->max_rate, error);
 	if (key == ARGP_KEY_END && settings->second_name && !settings->second)
 		return error_set(error, -EINVAL, "%s is missing; see `%s --help`",
 				 settings->second_name, state->name);
 	if (key == VOLUME_OPTION_THICK)
 		settings->is_thick = true;
+	else if (key == VOLUME_OPTION_SINCE)
+		settings->since = value;
+	else if (key == VOLUME_OPTION_RAW)
+		settings->is_raw = true;
+	else if (key == VOLUME_OPTION_PLAINTEXT)
+		settings->allows_plaintext = true;
 	else if (key == ARGP_KEY_ARG && state->arg_num == 1 && settings->second_name)
 		settings->second = value;
 	else
@@ -322,6 +330,20 @@ static json_object *list_exported(const struct verb *verb)
 	return exported;
 }
 
+static void note_unfinished(const struct verb *verb, const json_object *only_store)
+{
+	json_object *stores = json_get(verb->exports, "stores");
+
+	for (size_t i = 0; i < json_count(stores); i++) {
+		const json_object *store = json_at(stores, i);
+
+		if (json_get(store, "unfinished") && (!only_store || store == only_store))
+			verb_say(verb,
+				 "note: %s has an unfinished import, which `nvmfxd status` shows",
+				 json_get_text(store, "name"));
+	}
+}
+
 static int run_list(void *input, struct error *error)
 {
 	static const struct column columns[] = {
@@ -357,7 +379,10 @@ static int run_list(void *input, struct error *error)
 		json_append(rows, json_object_get(row));
 	}
 	json_object_put(exported);
-	return verb_print_rows(verb, &noun, rows, error);
+	if (verb_print_rows(verb, &noun, rows, error) < 0)
+		return error->code;
+	note_unfinished(verb, store);
+	return output_flush("the output", error);
 }
 
 static const struct command create_command = {
@@ -444,8 +469,10 @@ const struct command volume_command = {
 			"  nvmfxd volume store create pool vfio:0000:17:00.0\n"
 			"  nvmfxd volume create pool/db 100G\n"
 			"  nvmfxd ns add volume:pool/db"},
-	.commands = (const struct command *const[]){&volume_store_command, &create_command,
-						    &list_command, &resize_command,
-						    &snapshot_command, &clone_command,
-						    &rename_command, &delete_command, NULL},
+	.commands =
+		(const struct command *const[]){
+			&volume_store_command, &create_command, &list_command, &resize_command,
+			&snapshot_command, &clone_command, &rename_command, &delete_command,
+			&volume_export_command, &volume_import_command, &volume_verify_command,
+			&volume_cancel_command, NULL},
 };

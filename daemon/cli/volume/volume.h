@@ -12,12 +12,19 @@ struct volume_settings {
 	const char *second_name; /* as in the usage; NULL for a verb that takes only one */
 	uint64_t cluster_size, block_size;
 	bool is_thick;
+	const char *since;
+	uint64_t max_rate;
+	bool is_raw, allows_plaintext;
 };
 
 enum {
 	VOLUME_OPTION_THICK = VERB_FIRST_KEY,
 	VOLUME_OPTION_CLUSTER_SIZE,
 	VOLUME_OPTION_BLOCK_SIZE,
+	VOLUME_OPTION_SINCE,
+	VOLUME_OPTION_MAX_RATE,
+	VOLUME_OPTION_RAW,
+	VOLUME_OPTION_PLAINTEXT,
 };
 
 /* volume.c. The parser of every verb. */
@@ -38,3 +45,13 @@ json_object *volume_find_store(const struct verb *verb, const char *name, struct
 
 /* check.c. */
 extern const struct command volume_check_command;
+
+/* export.c, import.c and transfer.c. */
+extern const struct command volume_export_command, volume_import_command, volume_verify_command,
+	volume_cancel_command;
+
+struct backup_header;
+
+/* Fills `row` with what an export's file holds. */
+void volume_describe_backup(json_object *row, const char *path, const struct backup_header *header,
+			    uint64_t data_size);

@@ -311,6 +311,8 @@ static int check_can_delete(struct rpc_service *service, struct request *request
 	if (request->info.is_read_only)
 		return error_set(error, -EROFS, "the device of store %s is read-only",
 				 request->info.name);
+	if (volumes_check_no_transfer(service, store, error) < 0)
+		return error->code;
 	list_for_each(struct bdev, bdev, &volume_store_stack(store)->devices, in_stack)
 		if (volume_check_can_delete(service, bdev, error) < 0)
 			return error->code;

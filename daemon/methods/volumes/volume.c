@@ -4,6 +4,7 @@
 #include "daemon/methods/volumes/job.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/stacks.h"
+#include "daemon/state/transfers.h"
 
 #include <errno.h>
 
@@ -86,6 +87,7 @@ static void finish_making(struct rpc_call *call, void *state)
 	if (!request->made) {
 		fail_making(call, request);
 	} else if (volumes_add(call->service, request->made, &self->error) < 0) {
+		volume_bdev(request->made)->is_leaving = true;
 		rpc_run_in_background(call, &self->background, delete_made, fail_making);
 	} else {
 		if (self->job.volume)
@@ -371,7 +373,9 @@ static void delete_volume(struct rpc_call *call, void *state)
 	self->job.is_exclusive = true;
 	if (!begin(call, request))
 		return;
-	if (check_store_would_delete(&self->job, &self->error) < 0 ||
+	if (transfers_check_unused(call->service->state, bdev_of(request)->uuid, &self->error) <
+		    0 ||
+	    check_store_would_delete(&self->job, &self->error) < 0 ||
 	    volume_check_can_delete(call->service, bdev_of(request), &self->error) < 0) {
 		volume_call_fail(self, RPC_INTERNAL_ERROR);
 		return;

@@ -219,6 +219,14 @@ uint64_t volume_mapped_bytes(const struct volume *volume)
 	return cluster_offset(counter_read(&volume->map.mapped));
 }
 
+static uint64_t content_id_of(const struct disk_volume *disk)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, disk->uuid, sizeof(halves));
+	return (disk->content_id ?: halves[0] ^ halves[1]) & INT64_MAX;
+}
+
 static void describe(struct volume *volume, struct volume_info *info)
 {
 	const struct disk_volume *disk = &volume->disk;
@@ -236,6 +244,9 @@ static void describe(struct volume *volume, struct volume_info *info)
 		.is_thick = is_thick,
 		.is_read_only = disk->flags & DISK_VOLUME_READ_ONLY,
 		.is_snapshot = disk->flags & DISK_VOLUME_SNAPSHOT || volume->child_count,
+		.is_unfinished = disk->flags & DISK_VOLUME_UNFINISHED,
+		.imported = MIN(cluster_offset(disk->imported), disk->size),
+		.content_id = content_id_of(disk),
 	};
 	memcpy(info->name, disk->name, sizeof(info->name));
 	uuid_copy(info->uuid, disk->uuid);
@@ -252,19 +263,54 @@ void volume_get_info(struct volume *volume, struct volume_info *info)
 	pthread_mutex_unlock(&volume->store->catalog_lock);
 }
 
-struct volume *volume_find(struct volume_store *store, const char *name)
+static struct volume *find(struct volume_store *store,
+			   bool (*matches)(const struct disk_volume *disk, const void *key),
+			   const void *key)
 {
 	struct volume *found = NULL;
 
 	pthread_mutex_lock(&store->catalog_lock);
 	list_for_each(struct volume, volume, &store->volumes, in_store) {
-		if (volume->is_published && strcmp(volume->disk.name, name) == 0) {
+		if (volume->is_published && !volume->bdev.is_leaving &&
+		    matches(&volume->disk, key)) {
 			found = volume;
 			break;
 		}
 	}
 	pthread_mutex_unlock(&store->catalog_lock);
 	return found;
+}
+
+static bool has_name(const struct disk_volume *disk, const void *name)
+{
+	return strcmp(disk->name, name) == 0;
+}
+
+static bool has_uuid(const struct disk_volume *disk, const void *uuid)
+{
+	return uuid_compare(disk->uuid, uuid) == 0;
+}
+
+static bool has_content(const struct disk_volume *disk, const void *content_id)
+{
+	return (disk->flags & (DISK_VOLUME_READ_ONLY | DISK_VOLUME_UNFINISHED)) ==
+		       DISK_VOLUME_READ_ONLY &&
+	       content_id_of(disk) == *(const uint64_t *)content_id;
+}
+
+struct volume *volume_find(struct volume_store *store, const char *name)
+{
+	return find(store, has_name, name);
+}
+
+struct volume *volume_find_by_uuid(struct volume_store *store, const uint8_t uuid[16])
+{
+	return find(store, has_uuid, uuid);
+}
+
+struct volume *volume_find_by_content(struct volume_store *store, uint64_t content_id)
+{
+	return find(store, has_content, &content_id);
 }
 
 struct volume_info *volume_list(struct volume_store *store, unsigned *count)
@@ -311,6 +357,8 @@ struct volume_totals volume_store_get_totals(struct volume_store *store)
 	pthread_mutex_lock(&store->catalog_lock);
 	list_for_each(struct volume, volume, &store->volumes, in_store) {
 		totals.count += volume->is_published;
+		totals.unfinished +=
+			volume->is_published && volume->disk.flags & DISK_VOLUME_UNFINISHED;
 		if (volume->is_published && !(volume->disk.flags & DISK_VOLUME_READ_ONLY))
 			totals.provisioned += volume->disk.size;
 	}

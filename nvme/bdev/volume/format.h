@@ -20,7 +20,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-e
 
 /* A cluster has 16 granules. A mask has a bit for each. */
 #define GRANULE_SHIFT 12
-#define GRANULE_SIZE (4 * KIB)
+#define GRANULE_SIZE VOLUME_GRANULE_SIZE
 #define ALL_GRANULES 0xffffU
 
 #define LEAF_SHIFT 9
@@ -57,13 +57,15 @@ enum disk_volume_flags {
 	DISK_VOLUME_THICK = 1 << 0,
 	DISK_VOLUME_READ_ONLY = 1 << 1,
 	DISK_VOLUME_SNAPSHOT = 1 << 2,
-	DISK_VOLUME_FLAGS = (1 << 3) - 1
+	DISK_VOLUME_UNFINISHED = 1 << 3,
+	DISK_VOLUME_FLAGS = (1 << 4) - 1
 };
 
 struct disk_volume {
 	uint32_t id, parent; /* from 1; 0 is none */
 	uint32_t flags;
-	uint32_t reserved[3];
+	uint32_t imported;   /* clusters, while it is unfinished */
+	uint64_t content_id; /* 0 unless it was imported */
 	uint64_t size;
 	uint64_t created_at;
 	uint8_t uuid[16];

@@ -91,7 +91,7 @@ static int set_identity(const struct volume_store *store, struct disk_volume *di
 			store->label, store->volume_count);
 	for (disk->id = 1; store->by_id[disk->id];)
 		disk->id++;
-	disk->created_at = time(NULL);
+	disk->created_at = disk->created_at ?: (uint64_t)time(NULL);
 	return 0;
 }
 
@@ -177,14 +177,12 @@ static struct volume_change update_of(struct volume *volume)
 }
 
 /* The tail is discarded after the new size is durable, and again before it could show. */
-static int resize(struct volume *volume, uint64_t size, struct error *error)
+static int change_size(struct volume *volume, uint64_t size, struct error *error)
 {
 	struct volume_change change = update_of(volume);
 	struct error ignored;
 
-	if (check_writable(volume, -EPERM, "resized", error) < 0 ||
-	    set_size(volume->store, &change.next, size, error) < 0)
-		return error->code;
+	change.next.size = size;
 	change.pauses = change.next.size < volume->disk.size;
 	if (!change.pauses && volume_discard_tail(volume, error) < 0)
 		return error->code;
@@ -193,6 +191,15 @@ static int resize(struct volume *volume, uint64_t size, struct error *error)
 	if (change.pauses)
 		volume_discard_tail(volume, &ignored);
 	return 0;
+}
+
+static int resize(struct volume *volume, uint64_t size, struct error *error)
+{
+	struct disk_volume rounded = {0};
+
+	return check_writable(volume, -EPERM, "resized", error)
+		       ?: set_size(volume->store, &rounded, size, error)
+				  ?: change_size(volume, rounded.size, error);
 }
 
 int volume_resize(struct volume *volume, uint64_t size, struct error *error)
@@ -228,6 +235,84 @@ static int protect(struct volume *volume, struct error *error)
 int volume_set_read_only(struct volume *volume, struct error *error)
 {
 	return end_call(volume->store, begin_call(volume, error) ?: protect(volume, error));
+}
+
+/* It starts with its base's size, so that what the base maps beyond that never shows. */
+static int begin_import(struct volume_store *store, const struct volume_import *import,
+			struct volume **volume, struct error *error)
+{
+	struct volume *base = import->base;
+	struct disk_volume disk = {.parent = base ? base->disk.id : 0,
+				   .flags = DISK_VOLUME_UNFINISHED,
+				   .content_id = import->file_id,
+				   .size = base ? base->disk.size : import->size,
+				   .created_at = import->created_at};
+
+	if (!import->size || import->size % GRANULE_SIZE || import->size > VOLUME_MAX_SIZE)
+		return error_set(error, -EINVAL,
+				 "the size must be whole 4 KiB, and at most %" PRIu64 " TiB",
+				 VOLUME_MAX_SIZE >> 40);
+	if ((base && check_clonable(base, error) < 0) || store_prepare_change(store, error) < 0)
+		return error->code;
+	if (!*volume)
+		*volume = add_volume(store, &disk, NULL,
+				     &(struct volume_options){.name = import->name}, error);
+	if (!*volume)
+		return error->code;
+	if (!((*volume)->disk.flags & DISK_VOLUME_UNFINISHED) ||
+	    (*volume)->disk.size == import->size)
+		return 0;
+	return store_prepare_change(store, error) ?: change_size(*volume, import->size, error);
+}
+
+int volume_begin_import(struct volume_store *store, const struct volume_import *import,
+			struct volume **volume, struct error *error)
+{
+	store_take_turn(store);
+	return end_call(store, begin_import(store, import, volume, error));
+}
+
+static int advance_import(struct volume *volume, uint64_t offset, struct error *error)
+{
+	struct volume_change change = update_of(volume);
+
+	change.next.imported =
+		offset == volume->disk.size ? clusters_for(offset) : offset >> CLUSTER_SHIFT;
+	if (!(volume->disk.flags & DISK_VOLUME_UNFINISHED) ||
+	    change.next.imported <= volume->disk.imported)
+		return 0;
+	return volume_change_make(&change, error);
+}
+
+int volume_advance_import(struct volume *volume, uint64_t offset, struct error *error)
+{
+	return end_call(volume->store,
+			begin_call(volume, error) ?: advance_import(volume, offset, error));
+}
+
+static int finish_import(struct volume *volume, uint64_t content_id, struct error *error)
+{
+	struct volume_change change = update_of(volume);
+
+	if (!(volume->disk.flags & DISK_VOLUME_UNFINISHED))
+		return 0;
+	if (volume->disk.imported < clusters_for(volume->disk.size))
+		return error_set(error, -ESTALE, "the import of volume %s has not reached its end",
+				 volume->disk.name);
+	change.next.flags = DISK_VOLUME_READ_ONLY | DISK_VOLUME_SNAPSHOT;
+	change.next.imported = 0;
+	change.next.content_id = content_id;
+	change.pauses = true;
+	if (volume_change_make(&change, error) < 0)
+		return error->code;
+	catalog_publish(volume);
+	return 0;
+}
+
+int volume_finish_import(struct volume *volume, uint64_t content_id, struct error *error)
+{
+	return end_call(volume->store,
+			begin_call(volume, error) ?: finish_import(volume, content_id, error));
 }
 
 static int delete_volume(struct volume *volume, struct error *error)

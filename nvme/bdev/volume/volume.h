@@ -20,6 +20,7 @@
 #define VOLUME_FORMAT_VERSION 1
 #define VOLUME_NAME_SIZE 64		      /* of a volume or a store, with its NUL */
 #define VOLUME_CLUSTER_SIZE (64 * KIB)	      /* what is allocated, shared and copied */
+#define VOLUME_GRANULE_SIZE (4 * KIB)	      /* what has data or reads as zeros */
 #define VOLUME_MAX_SIZE ((uint64_t)255 << 40) /* of a volume, and of what a store uses */
 
 struct volume_store;
@@ -117,7 +118,7 @@ int volume_store_grow(struct volume_store *store, struct error *error);
 void volume_store_get_info(struct volume_store *store, struct volume_store_info *info);
 
 struct volume_totals {
-	unsigned count;
+	unsigned count, unfinished;
 	uint64_t provisioned; /* the sizes of the volumes that can be written, in bytes */
 };
 
@@ -148,7 +149,11 @@ struct volume_info {
 	uint64_t mapped;    /* in clusters that have data, shared ones too */
 	uint64_t allocated; /* in clusters that its parent does not have; if thick, its size */
 	bool is_thick, is_read_only;
-	bool is_snapshot; /* it was made as one, or has clones */
+	bool is_snapshot;   /* it was made as one, or has clones */
+	bool is_unfinished; /* an import has not filled it yet, so it must stay out of the set */
+	uint64_t imported;  /* if so, it is right up to this byte */
+	/* Of a read-only volume, and the same for its imports in any store. Below 2^63. */
+	uint64_t content_id;
 };
 
 /*
@@ -186,6 +191,27 @@ int volume_decouple(struct volume *volume, struct error *error);
  */
 int volume_delete(struct volume *volume, struct error *error);
 
+struct volume_import {
+	const char *name;
+	uint64_t size;	     /* whole granules; it is not rounded */
+	uint64_t created_at; /* 0: now */
+	uint64_t file_id;    /* its `content_id` while it is unfinished */
+	struct volume *base; /* a read-only volume whose data it starts with, or NULL */
+};
+
+/*
+ * Makes an unfinished volume for transfer/transfer.h to fill, unless `*volume` is that of an
+ * earlier attempt. It may set `*volume` even if it fails.
+ */
+int volume_begin_import(struct volume_store *store, const struct volume_import *import,
+			struct volume **volume, struct error *error);
+
+/* All before `offset` must be durable. */
+int volume_advance_import(struct volume *volume, uint64_t offset, struct error *error);
+
+/* Makes it a snapshot, if it is not one yet. With a `content_id` of 0 it gets one of its own. */
+int volume_finish_import(struct volume *volume, uint64_t content_id, struct error *error);
+
 struct bdev *volume_bdev(struct volume *volume);
 struct volume *volume_of(const struct bdev *bdev); /* NULL for another kind, or NULL */
 struct volume_store *volume_get_store(const struct volume *volume);
@@ -194,7 +220,10 @@ void volume_get_info(struct volume *volume, struct volume_info *info);
 /* `mapped` alone, without a lock. */
 uint64_t volume_mapped_bytes(const struct volume *volume);
 
+/* These pass over a volume whose bdev `is_leaving`. The last finds only read-only ones. */
 struct volume *volume_find(struct volume_store *store, const char *name);
+struct volume *volume_find_by_uuid(struct volume_store *store, const uint8_t uuid[16]);
+struct volume *volume_find_by_content(struct volume_store *store, uint64_t content_id);
 
 /* Parents come before their children. free() it. NULL if memory is short. */
 struct volume_info *volume_list(struct volume_store *store, unsigned *count);
