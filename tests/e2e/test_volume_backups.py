@@ -283,8 +283,8 @@ def test_an_encrypted_store_is_exported_only_when_asked_by_name(depot):
     depot.do("volume store create safe bdev:Secret --force")
     (depot.folder / "in.raw").write_bytes(data := os.urandom(CLUSTER))
     depot.do("volume import in.raw safe/one --raw")
-    depot.refuses("volume export safe/one out.raw", "encrypted", "--plaintext")
-    depot.do("volume export safe/one out.raw --plaintext")
+    depot.refuses("volume export safe/one out.raw", "encrypted", "--allow-plain-text")
+    depot.do("volume export safe/one out.raw --allow-plain-text")
     assert (depot.folder / "out.raw").read_bytes() == data
 
 

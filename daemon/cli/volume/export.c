@@ -32,7 +32,7 @@ static int call_start(struct volume_settings *settings, const json_object *plan,
 	json_set_text(params, "name", name);
 	json_set_text(params, "base", base);
 	transfer_name_file(params, settings->second);
-	json_set_flag(params, "plaintext", settings->allows_plaintext);
+	json_set_flag(params, "allow_plain_text", settings->allows_plain_text);
 	json_set_flag(params, "dry_run", !plan);
 	return volume_call(&settings->verb, "nvmfx_export_start", params, result, error);
 }
@@ -179,7 +179,7 @@ const struct command volume_export_command = {
 			 {"since", VOLUME_OPTION_SINCE, "SNAPSHOT",
 			  .doc = "write only what differs from this older snapshot"},
 			 TRANSFER_RATE_OPTION,
-			 {"plaintext", VOLUME_OPTION_PLAINTEXT,
+			 {"allow-plain-text", VOLUME_OPTION_PLAIN_TEXT,
 			  .doc = "even from an encrypted store, though the file is not encrypted"},
 			 VERB_FORCE_OPTION("even if FILE exists, or may not fit"),
 			 CLIENT_OPTIONS,

@@ -31,8 +31,8 @@ error_t volume_parse_option(int key, char *value, struct argp_state *state)
 		settings->since = value;
 	else if (key == VOLUME_OPTION_RAW)
 		settings->is_raw = true;
-	else if (key == VOLUME_OPTION_PLAINTEXT)
-		settings->allows_plaintext = true;
+	else if (key == VOLUME_OPTION_PLAIN_TEXT)
+		settings->allows_plain_text = true;
 	else if (key == ARGP_KEY_ARG && state->arg_num == 1 && settings->second_name)
 		settings->second = value;
 	else

@@ -14,7 +14,7 @@ struct volume_settings {
 	bool is_thick;
 	const char *since;
 	uint64_t max_rate;
-	bool is_raw, allows_plaintext;
+	bool is_raw, allows_plain_text;
 };
 
 enum {
@@ -24,7 +24,7 @@ enum {
 	VOLUME_OPTION_SINCE,
 	VOLUME_OPTION_MAX_RATE,
 	VOLUME_OPTION_RAW,
-	VOLUME_OPTION_PLAINTEXT,
+	VOLUME_OPTION_PLAIN_TEXT,
 };
 
 /* volume.c. The parser of every verb. */

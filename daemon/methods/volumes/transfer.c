@@ -22,7 +22,7 @@ struct request {
 	struct volume_call self;
 	struct volume_job base_job; /* listed if it has a volume */
 	const char *id, *name, *base_name, *store_name, *file;
-	bool is_dry_run, allows_plaintext;
+	bool is_dry_run, allows_plain_text;
 	uint32_t block_size;
 	uint64_t content_id, base_id, total, done, needed, max_size;
 	struct volume_import import;
@@ -181,7 +181,7 @@ static const struct rpc_param export_start_params[] = {
 	{"name", RPC_TEXT(struct request, name), .required = true},
 	{"file", RPC_TEXT(struct request, file), .required = true},
 	{"base", RPC_TEXT(struct request, base_name)},
-	{"plaintext", RPC_FLAG(struct request, allows_plaintext)},
+	{"allow_plain_text", RPC_FLAG(struct request, allows_plain_text)},
 	{"dry_run", RPC_FLAG(struct request, is_dry_run)},
 	{0},
 };
@@ -228,10 +228,10 @@ static int find_exported(struct rpc_call *call, struct request *request, struct 
 	if (!job->volume)
 		return error->code;
 	job->store = volume_get_store(job->volume);
-	if (!request->allows_plaintext && is_decrypted(volume_bdev(job->volume)))
+	if (!request->allows_plain_text && is_decrypted(volume_bdev(job->volume)))
 		return error_set(error, -EPERM,
 				 "the store of %s is encrypted, and the file would not be; add "
-				 "--plaintext if it goes to a safe place",
+				 "--allow-plain-text if it goes to a safe place",
 				 volume_bdev(job->volume)->alias);
 	if (!request->base_name)
 		return 0;
