@@ -158,13 +158,16 @@ int bdev_set_describe(struct bdev_set *set, struct parcel *parcel, struct error 
 	return volume_stores_describe(set, parcel, error);
 }
 
+/* A store may lie on a mirror and a mirror on volumes, and each writes to what lies below it. */
 int bdev_set_pause(struct bdev_set *set, struct error *error)
 {
-	if (volume_stores_pause(set, error) < 0)
-		return error->code;
-	for_each_downwards(bdev, set) {
-		if (bdev->kind->upgrade->pause && bdev->kind->upgrade->pause(bdev, error) < 0)
-			return blame(bdev, error);
+	for (unsigned level = BDEV_MAX_LEVEL + 1; level-- > 0;) {
+		if (volume_stores_pause(set, level, error) < 0)
+			return error->code;
+		for_each_device(bdev, set)
+			if (bdev_level(bdev) == level && bdev->kind->upgrade->pause &&
+			    bdev->kind->upgrade->pause(bdev, error) < 0)
+				return blame(bdev, error);
 	}
 	return bdev_set_check_not_hung(set, error);
 }

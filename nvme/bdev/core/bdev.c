@@ -37,8 +37,10 @@ enum bdev_reach bdev_get_reach(const struct bdev *bdev)
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 uint64_t bdev_count_resets(const struct bdev *bdev)
 {
-	uint64_t count = bdev->kind->count_resets ? bdev->kind->count_resets(bdev) : 0;
+	uint64_t count = 0;
 
+	if (bdev->kind->count_resets)
+		return bdev->kind->count_resets(bdev);
 	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
 		count += bdev_count_resets(bdev->stack->bases[i]);
 	return count;

@@ -92,7 +92,12 @@ struct bdev_kind {
 	void (*get_health)(struct bdev *bdev, struct bdev_health *health);
 	/* Makes the kind's devices thinly provisioned: how many blocks have storage now. */
 	uint64_t (*count_used_blocks)(const struct bdev *bdev);
-	/* As bdev_count_resets(). */
+	/*
+	 * How many of the blocks, from the first on, are known to read as zeros; 0 if in doubt. It
+	 * runs on a worker, and need not be right about blocks that are being written.
+	 */
+	uint64_t (*count_holes)(struct bdev *bdev, uint64_t first_block, uint64_t block_count);
+	/* As bdev_count_resets(). Without it, a device has those of its bases. */
 	uint64_t (*count_resets)(const struct bdev *bdev);
 	/* As bdev_get_reach(). */
 	enum bdev_reach (*get_reach)(const struct bdev *bdev);

@@ -92,13 +92,18 @@ int bdev_check_unclaimed(const struct bdev *bdev, struct error *error)
 	return bdev_check_not_hung(bdev, error);
 }
 
+void bdev_stack_claim_base(struct bdev_stack *stack, struct bdev *base)
+{
+	bdev_claim(base, &stack->claim, &claim_owner);
+}
+
 int bdev_stack_claim(struct bdev_stack *stack, struct error *error)
 {
 	for (unsigned i = 0; i < stack->base_count; i++)
 		if (bdev_check_unclaimed(stack->bases[i], error) < 0)
 			return error->code;
 	for (unsigned i = 0; i < stack->base_count; i++)
-		bdev_claim(stack->bases[i], &stack->claim, &claim_owner);
+		bdev_stack_claim_base(stack, stack->bases[i]);
 	list_append(&stack->set->stacks, &stack->in_set);
 	return 0;
 }

@@ -49,6 +49,9 @@ void bdev_stack_destroy(struct bdev_stack *stack);
 /* Claims all of the bases, or fails with -EBUSY and claims none. On the control thread. */
 int bdev_stack_claim(struct bdev_stack *stack, struct error *error);
 
+/* For a stack that has claimed its bases, and gains one that is unclaimed. */
+void bdev_stack_claim_base(struct bdev_stack *stack, struct bdev *base);
+
 /* Harmless without claims. On the control thread. */
 void bdev_stack_release(struct bdev_stack *stack);
 

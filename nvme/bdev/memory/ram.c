@@ -51,6 +51,16 @@ static void ram_submit(struct bdev_thread *thread, struct bdev_io *io)
 	bdev_io_complete(io, NVME_SC_SUCCESS);
 }
 
+static uint64_t ram_count_holes(struct bdev *bdev, uint64_t first_block, uint64_t block_count)
+{
+	uint64_t start = first_block * bdev->block_size, at = start;
+	uint64_t end = start + block_count * bdev->block_size;
+
+	while (at < end && !ram_pages_exist_at(pages_of(bdev), at))
+		at = align_up(at + 1, RAM_EXTENT_SIZE);
+	return (MIN(at, end) - start) / bdev->block_size;
+}
+
 static int ram_close(struct bdev *bdev, struct error *error)
 {
 	(void)error;
@@ -194,6 +204,7 @@ const struct bdev_kind bdev_ram_kind = {
 	.open = bdev_open_ram,
 	.describe = bdev_describe_geometry,
 	.submit = ram_submit,
+	.count_holes = ram_count_holes,
 	.close = ram_close,
 	.upgrade = &ram_upgrade,
 	.report = ram_report,

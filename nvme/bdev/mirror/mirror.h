@@ -103,8 +103,7 @@ struct mirror_call {
 
 	/* The mirror's. */
 	struct mirror *mirror;
-	struct bdev *bdev;
-	struct bdev_watchdog *watchdog;
+	struct mirror_device *device;
 	unsigned type, flags;
 	struct message message;
 	struct list in_mirror;
@@ -182,6 +181,7 @@ struct mirror_member_info {
 struct mirror_info {
 	struct mirror_member_info members[MIRROR_MAX_MEMBERS]; /* by slot */
 	unsigned member_count, current_count;		       /* of slots that are not empty */
+	uint8_t uuid[16]; /* the record's, even if the device was given another */
 	bool has_superblock;
 	bool is_in_step; /* every member is current, with nothing to be copied */
 	bool has_record_failed;

@@ -365,6 +365,18 @@ static uint64_t count_used_blocks(const struct bdev *bdev)
 	return MIN(volume_mapped_bytes(volume_of(bdev)) / bdev->block_size, bdev->block_count);
 }
 
+static uint64_t count_holes(struct bdev *bdev, uint64_t first_block, uint64_t block_count)
+{
+	struct volume *volume = container_of(bdev, struct volume, bdev);
+	unsigned shift = volume->store->block_shift;
+	const struct io_rest rest = {
+		.volume = volume, .offset = first_block << shift, .size = block_count << shift};
+
+	if (rest.offset + rest.size > volume->size)
+		return 0;
+	return measure_run(&rest, look_up(volume, rest.offset), ACCESS_HOLE) >> shift;
+}
+
 const struct bdev_kind bdev_volume_kind = {
 	.name = "lvol",
 	.product_name = "Logical Volume",
@@ -373,6 +385,7 @@ const struct bdev_kind bdev_volume_kind = {
 	.close = volume_close,
 	.upgrade = &volume_upgrade_ops,
 	.count_used_blocks = count_used_blocks,
+	.count_holes = count_holes,
 	.report = volume_report,
 	.ns_prefix = "volume:",
 	.ns_syntax = "STORE/NAME",

@@ -68,9 +68,9 @@ static void prepare(struct volume_rig *rig)
 
 static int pause_stores(struct volume_rig *rig)
 {
-	assert_int_equal(volume_stores_pause(rig->bdevs->set, &rig->error), -EAGAIN);
+	assert_int_equal(volume_stores_pause(rig->bdevs->set, 1, &rig->error), -EAGAIN);
 	volume_rig_idle(rig);
-	return volume_stores_pause(rig->bdevs->set, &rig->error);
+	return volume_stores_pause(rig->bdevs->set, 1, &rig->error);
 }
 
 static void save_and_load(struct volume_rig *rig)

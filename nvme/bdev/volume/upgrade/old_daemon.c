@@ -212,20 +212,17 @@ static int pause_store(struct volume_store *store, struct error *error)
 	return 0;
 }
 
-/* A store within a volume goes first, since it writes to the outer one. */
-int volume_stores_pause(struct bdev_set *set, struct error *error)
+int volume_stores_pause(struct bdev_set *set, unsigned level, struct error *error)
 {
 	int result = 0;
 
-	for (unsigned level = BDEV_MAX_LEVEL; level > 0 && result == 0; level--) {
-		for_each_store(store, set)
-		{
-			if (store->stack.level != level || pause_store(store, error) == 0)
-				continue;
-			result = blame(store, error);
-			if (result != -EAGAIN)
-				return result;
-		}
+	for_each_store(store, set)
+	{
+		if (store->stack.level != level || pause_store(store, error) == 0)
+			continue;
+		result = blame(store, error);
+		if (result != -EAGAIN)
+			return result;
 	}
 	return result;
 }

@@ -12,8 +12,8 @@
 
 int volume_stores_describe(struct bdev_set *set, struct parcel *parcel, struct error *error);
 
-/* Before the devices pause. Repeat it for as long as it returns -EAGAIN. */
-int volume_stores_pause(struct bdev_set *set, struct error *error);
+/* Those of one level, after all above them. Repeat it for as long as it returns -EAGAIN. */
+int volume_stores_pause(struct bdev_set *set, unsigned level, struct error *error);
 void volume_stores_save(struct bdev_set *set, struct parcel *parcel);
 
 /* After the devices, to resume as well as to serve. */
