@@ -145,7 +145,7 @@ static uint64_t measure_run(const struct mirror *mirror, const struct mirror_chu
 
 static void write_next_run(struct mirror *mirror, struct mirror_chunk *chunk)
 {
-	unsigned targets = chunk->targets & mirror_roles(mirror).writers;
+	unsigned targets = chunk->destinations & mirror_roles(mirror).writers;
 	uint64_t skipped = chunk->written_blocks;
 	bool is_zeros;
 
@@ -182,12 +182,12 @@ static void continue_after_read(struct mirror *mirror, struct mirror_chunk *chun
 	}
 	/* This source need not have had what the others have, so all of them get it. */
 	if (chunk->unreadable) {
-		chunk->targets = ALL_SLOTS;
+		chunk->destinations = ALL_SLOTS;
 		shared_regions_add_range(
 			&mirror->touched,
 			regions_of_blocks(mirror, chunk->first_block, chunk->block_count));
 	}
-	chunk->targets &= ~source;
+	chunk->destinations &= ~source;
 	write_next_run(mirror, chunk);
 }
 
@@ -307,6 +307,7 @@ static void start_chunk(struct mirror *mirror, struct mirror_chunk *chunk)
 
 	chunk->first_block = cursor;
 	chunk->targets = targets_of_region(mirror, cursor >> mirror->region_shift);
+	chunk->destinations = chunk->targets;
 	chunk->unreadable = 0;
 	chunk->written_blocks = 0;
 	chunk->block_count =

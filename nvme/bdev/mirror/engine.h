@@ -195,7 +195,9 @@ struct mirror_chunk {
 	enum chunk_state state;
 	bool is_busy; /* with I/O */
 	bool is_hole, is_good;
-	uint8_t epoch, targets, unreadable;
+	uint8_t epoch;
+	uint8_t targets, destinations,
+		unreadable; /* who misses it, gets it, and failed to read it */
 	struct range_lock lock;
 	uint64_t first_block, block_count, written_blocks;
 	uint64_t started_at, host_ios;

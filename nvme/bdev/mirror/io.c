@@ -348,8 +348,10 @@ static void end_read(struct bdev_io *io)
 	struct mirror_worker *worker = op->worker;
 
 	worker->reads[op->source]--;
-	if (unlikely(device_was_reset(worker->mirror->members[op->source].device)) &&
-	    member_note_reset(worker->mirror, op->source) && !io->status)
+	if (unlikely(device_was_reset(worker->mirror->members[op->source].device)))
+		member_note_reset(worker->mirror, op->source);
+	/* One that was dropped meanwhile may have lost its cache before it read. */
+	if (unlikely(!mirror_is_current(worker->mirror, op->source)) && !io->status)
 		io->status = BDEV_SC_GIVEN_UP;
 	if (unlikely(io->status)) {
 		end_failed_read(op, io->status);
