@@ -3,6 +3,7 @@
 
 #include "daemon/mdns/mdns.h"
 #include "daemon/metrics/metrics.h"
+#include "daemon/move/move.h"
 #include "daemon/net/xdp/upgrade.h"
 #include "daemon/state/store.h"
 #include "daemon/steer/rdma_flow.h"
@@ -345,6 +346,8 @@ int server_destroy_checked(struct server *server, struct error *error)
 	while (server->target && shutdown_is_flushing(server->target))
 		loop_run(server_loop(server));
 	rdma_transport_destroy(&server->rdma);
+	if (server->service && server->service->state)
+		moves_close(server->service->state);
 	volume_stores_sync(&server->volume_stores);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);

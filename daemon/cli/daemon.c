@@ -3,6 +3,7 @@
 
 #include "daemon/cli/report.h"
 #include "daemon/config/listeners.h"
+#include "daemon/move/move.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
@@ -169,6 +170,7 @@ static int serve(struct daemon *daemon, int result)
 			loop_run(server_loop(service->server));
 	upgrade_notify(&daemon->upgrade, "STOPPING=1");
 	upgrade_cancel(&daemon->upgrade);
+	moves_hold(&daemon->state, true);
 	log_hosts_cut_off(service->server);
 	rpc_listener_stop(&daemon->listener);
 	retry_stop(&daemon->state);
@@ -182,7 +184,8 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 
 	if (watch_signals(daemon, error) < 0 || upgrade_start(&daemon->upgrade, error) < 0 ||
 	    state_attach(&daemon->state, service, error) < 0 ||
-	    state_restore(&daemon->state, daemon->plan, error) < 0)
+	    state_restore(&daemon->state, daemon->plan, error) < 0 ||
+	    moves_restore(&daemon->state, false, error) < 0)
 		return service->stop_requested ? 0 : error->code;
 	if (rpc_listener_start(&daemon->listener, service, state_call_start, daemon->socket.fd,
 			       error) < 0)

@@ -2,6 +2,7 @@
 #include "daemon/methods/methods.h"
 
 #include "daemon/drive/methods.h"
+#include "daemon/move/move.h"
 #include "daemon/upgrade/upgrade.h"
 
 #include <string.h>
@@ -39,6 +40,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_auth_methods,
 	rpc_address_methods,
 	rpc_namespace_methods,
+	rpc_ns_move_methods,
 	rpc_connection_methods,
 	rpc_daemon_methods,
 	rpc_upgrade_methods,

@@ -29,7 +29,7 @@ struct request {
 	struct error error;
 };
 
-static const char *state_name(const struct move *move)
+const char *move_state_name(const struct move *move)
 {
 	if (move->record.stage == MOVE_COPYING && !move->copy)
 		return "waiting";
@@ -46,7 +46,7 @@ static json_object *describe_end(const struct move_end *end)
 	return object;
 }
 
-static uint64_t bytes_done(struct move *move)
+uint64_t move_bytes_done(struct move *move)
 {
 	const struct move_record *record = &move->record;
 	struct ns_copy_progress progress = {0};
@@ -60,7 +60,7 @@ static uint64_t bytes_done(struct move *move)
 	return progress.copied;
 }
 
-json_object *move_describe(struct move *move)
+static json_object *move_describe(struct move *move)
 {
 	const struct move_record *record = &move->record;
 	json_object *object = json_object_new_object();
@@ -69,10 +69,10 @@ json_object *move_describe(struct move *move)
 	json_set_text(object, "nqn", record->nqn);
 	json_set_number(object, "nsid", record->nsid);
 	json_set(object, "uuid", rpc_new_uuid(record->uuid));
-	json_set_text(object, "state", state_name(move));
+	json_set_text(object, "state", move_state_name(move));
 	json_set(object, "source", describe_end(&record->source));
 	json_set(object, "destination", describe_end(&record->destination));
-	json_set_number(object, "done", bytes_done(move));
+	json_set_number(object, "done", move_bytes_done(move));
 	json_set_number(object, "total", record->block_count * record->block_size);
 	json_set_number(object, "max_rate", record->max_rate);
 	json_set_text(object, "delay", move->delay.code ? move->delay.text : NULL);

@@ -68,5 +68,6 @@ int moves_pause(uint64_t deadline, struct error *error);
 /* When hosts' I/O has ended, and the workers still run. It runs the loop. */
 void moves_close(struct state *state);
 
-/* The move as nvmfx_get_ns_moves shows it. */
-json_object *move_describe(struct move *move);
+/* For users: its stage or "waiting", and how much of that stage's copying or erasing is done. */
+const char *move_state_name(const struct move *move);
+uint64_t move_bytes_done(struct move *move);

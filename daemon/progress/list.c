@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/progress/list.h"
 
+#include "daemon/move/move.h"
 #include "daemon/progress/transfers.h"
+
+#include <stdio.h>
 
 json_object *progress_add(json_object *list, const struct long_work *work)
 {
@@ -15,10 +18,29 @@ json_object *progress_add(json_object *list, const struct long_work *work)
 	return object;
 }
 
+/* A namespace may have a second move while the destination of its first is being erased. */
+static void add_move(json_object *list, struct move *move)
+{
+	const struct move_record *record = &move->record;
+	bool is_erasing = record->stage == MOVE_ERASING;
+	char name[sizeof(record->destination.backend)];
+
+	if (is_erasing)
+		snprintf(name, sizeof(name), "%s", record->destination.name);
+	else
+		snprintf(name, sizeof(name), "%s/%u", record->nqn, record->nsid);
+	progress_add(list, &(struct long_work){is_erasing ? "erase" : "move", name,
+					       move_state_name(move), move_bytes_done(move),
+					       record->block_count * record->block_size});
+}
+
 json_object *progress_list(struct rpc_service *service)
 {
 	json_object *list = json_object_new_array();
 
 	progress_add_transfers(service, list);
+	list_for_each(struct move, move, moves_all(), in_all)
+		if (!move_has_ended(&move->record))
+			add_move(list, move);
 	return list;
 }

@@ -2,6 +2,7 @@
 /* The old daemon's side of an upgrade, and the method that starts one. */
 #include "daemon/drive/job.h"
 #include "daemon/metrics/metrics.h"
+#include "daemon/move/move.h"
 #include "daemon/state/database.h"
 #include "daemon/state/retry.h"
 #include "daemon/upgrade/link.h"
@@ -393,6 +394,7 @@ void upgrade_hand_over(struct upgrade *upgrade)
 	upgrade->refusal.code = 0;
 	upgrade->program[0] = '\0';
 	retry_stop(state);
+	moves_hold(state, true);
 	if (attempt(request, &error) == 0)
 		error.code = 0;
 	dismiss_successor(request, &error);
@@ -400,6 +402,7 @@ void upgrade_hand_over(struct upgrade *upgrade)
 	metrics_hold(server_metrics(upgrade->service->server), false);
 	rpc_listener_hold(upgrade->listener, RPC_HOLD_NOTHING);
 	retry_start(state);
+	moves_hold(state, false);
 	upgrade->call = NULL;
 	if (error.code)
 		rpc_fail(call, error.code, "%s", error.text);

@@ -12,6 +12,7 @@ static const struct upgrade_part *const parts[] = {
 	&listeners_part,
 	&hosts_part,
 	&objects_part,
+	&moves_part,
 	&nics_part,
 	&devices_part,
 	&store_part,

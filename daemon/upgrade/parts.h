@@ -4,7 +4,7 @@
 
 #include "daemon/upgrade/part.h"
 
-extern const struct upgrade_part control_part, listeners_part, objects_part, store_part;
+extern const struct upgrade_part control_part, listeners_part, moves_part, objects_part, store_part;
 
 int parts_describe(struct server *server, struct parcel *parcel, struct error *error);
 

@@ -406,7 +406,8 @@ static const struct command list_command = {
 const struct command ns_command = {
 	.name = "ns",
 	.argp = {client_options,
-		 .doc = "Add, remove, change or list namespaces: the disks that hosts see."},
+		 .doc = "Add, remove, change, move or list namespaces: the disks that hosts see."},
 	.commands = (const struct command *const[]){&ns_add_command, &remove_command, &set_command,
-						    &rescan_command, &list_command, NULL},
+						    &rescan_command, &ns_move_command,
+						    &list_command, NULL},
 };
