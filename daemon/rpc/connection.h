@@ -26,6 +26,7 @@ struct rpc_connection {
 	bool in_batch, batch_has_reply;
 	json_object *held_request; /* a change that waits for the end of an upgrade */
 
+	bool has_asked_to_stop;
 	bool calling;
 	bool wants_reply; /* not a notification */
 	json_object *id;

@@ -18,6 +18,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -26,6 +27,7 @@
 #define MAX_CONNECTIONS 128
 #define MAX_BACKLOG (4 * MIB) /* of replies, beyond which no further call starts */
 #define LARGE_TEXT (64 * KIB)
+#define LAST_REPLIES_TIMEOUT (5 * SECOND) /* for the client that has asked for a stop */
 #define ACCEPT_RETRY_DELAY (100 * MILLISECOND)
 
 static void close_callers_file(struct rpc_caller *caller)
@@ -171,6 +173,7 @@ static void start_request(struct rpc_connection *connection, json_object *reques
 			     json_object_get(json_get(request, "params")), rpc_connection_call_done,
 			     connection);
 	listener->service->caller = NULL;
+	connection->has_asked_to_stop = listener->service->stop_requested;
 }
 
 static void end_batch(struct rpc_connection *connection)
@@ -482,6 +485,17 @@ int rpc_listener_start(struct rpc_listener *listener, struct rpc_service *servic
 	return 0;
 }
 
+/* The reply to a stop may follow one that is larger than the socket's buffer. */
+static void await_last_replies(struct rpc_connection *connection)
+{
+	struct pollfd socket = {.fd = connection->watch.fd, .events = POLLOUT};
+	uint64_t deadline = clock_now() + LAST_REPLIES_TIMEOUT;
+
+	while (reply_backlog(&connection->replies) && clock_now() < deadline &&
+	       poll(&socket, 1, (int)(time_since(clock_now(), deadline) / MILLISECOND)) > 0)
+		reply_flush(&connection->replies, socket.fd);
+}
+
 void rpc_listener_stop(struct rpc_listener *listener)
 {
 	loop_unwatch(listener->loop, &listener->watch);
@@ -492,6 +506,8 @@ void rpc_listener_stop(struct rpc_listener *listener)
 	list_for_each(struct rpc_connection, connection, &listener->connections, in_listener) {
 		end_batch(connection);
 		reply_flush(&connection->replies, connection->watch.fd);
+		if (connection->has_asked_to_stop)
+			await_last_replies(connection);
 		leave_loop(connection);
 	}
 	loop_timer_cancel(&listener->trim);
