@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """`nvmfxd volume export`, `import`, `verify` and `cancel`."""
 
+import contextlib
 import json
 import os
 import random
 import signal
+import socket
 import stat
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -405,3 +408,39 @@ def test_the_commands_go_on_through_kills_and_upgrades(lab, depot):
         assert (depot.folder / f"out{turn}").read_bytes() == two
         assert (read_all(depot, "new"), work_of(depot)) == (one, {})
         depot.pool.call("delete", "new")
+
+
+def test_the_daemon_checks_each_step_and_says_whether_hosts_are_busy(depot):
+    def step(**params):
+        call = {"jsonrpc": "2.0", "id": 1, "method": "nvmfx_import_write"}
+        call["params"] = {"id": started["id"], "start": 0, "end": MIB, "ranges": []} | params
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(depot.daemon.rpc_socket))
+            socket.send_fds(connection, [json.dumps(call).encode()], [buffer, buffer])
+            return json.loads(connection.makefile().readline())
+
+    where = {"lvs_name": "pool", "name": "new", "file": "none"}
+    started = depot.rpc("nvmfx_import_start", size=MIB, content_id=1, **where)
+    buffer, descriptors = os.memfd_create("empty"), f"/proc/{depot.daemon.pid}/fd"
+    depot.lab.callback(os.close, buffer)
+    for params, words in [
+        ({"ranges": [{"offset": 1, "size": GRANULE}]}, "whole 4 KiB"),
+        ({"ranges": [{"offset": MIB, "size": GRANULE}]}, "between start and end"),
+        ({"ranges": [{"offset": 0, "size": GRANULE}] * 2}, "after the one before"),
+        ({"ranges": [{"offset": 0, "size": GRANULE}]}, "buffer lacks"),
+        ({"end": 2 * MIB}, "beyond the volume"),
+        ({"start": CLUSTER}, "reached only byte 0"),
+    ]:
+        assert words in step(**params)["error"]["message"]
+    refusal(depot.rpc, "nvmfx_import_finish", "not reached its end", id=started["id"])
+    before = step()["result"]["host_commands"]
+    assert step()["result"]["host_commands"] == before
+    depot.pool.create("db")
+    depot.put(depot.pool.export("db"), bytes(GRANULE))
+    assert step()["result"]["host_commands"] > before
+
+    def has_let_go():
+        with contextlib.suppress(FileNotFoundError):
+            return not any("empty" in os.readlink(each) for each in Path(descriptors).iterdir())
+
+    wait_until(has_let_go, "the daemon to close what it was sent")
