@@ -147,7 +147,8 @@ int ns_copy_check(struct rpc_service *service, const struct ns_copy_options *opt
 {
 	const struct target_namespace *namespace = options->namespace;
 	const struct copy_needs needs = {.size = namespace->block_count * namespace->block_size,
-					 .block_size = namespace->block_size};
+					 .block_size = namespace->block_size,
+					 .overwrites = options->overwrites};
 
 	return check_source(service, namespace, error)
 		       ?: copy_target_check(service, options->destination, &needs, error);
@@ -236,7 +237,11 @@ void ns_copy_get_progress(struct ns_copy *copy, struct ns_copy_progress *progres
 	const struct mirror_member_info *member = &info.members[DESTINATION_SLOT];
 
 	mirror_get_info(copy->mirror, &info);
-	progress->copied = copy->size - MIN(member->bytes_behind, copy->size);
+
+	/* `bytes_behind` falls only when the copy is flushed. */
+	uint64_t left = info.copy_total ? info.copy_total - info.copy_done : member->bytes_behind;
+
+	progress->copied = copy->size - MIN(left, copy->size);
 	progress->failures = member->drops;
 	if (copy->outlasts_failures ? member->state == MIRROR_FAILED : member->drops)
 		error_set(&progress->cause, -EIO, "the destination has failed or is full: %s",

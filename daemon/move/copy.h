@@ -18,6 +18,7 @@ struct ns_copy_options {
 	struct bdev *destination;
 	uint64_t max_rate;	     /* in bytes a second; 0: no limit */
 	const char *record_path;     /* where progress outlasts the daemon; NULL: nowhere */
+	bool overwrites;	     /* as in struct copy_needs */
 	bool is_destination_checked; /* by ns_copy_check(), when the copy first began */
 	/* A destination that fails or is reset is caught up when it is back: no NS_COPY_FAILED. */
 	bool outlasts_failures;

@@ -182,7 +182,8 @@ static int check_is_not_moving(const struct request *request, struct error *erro
 
 static int check_request(struct rpc_call *call, struct request *request)
 {
-	struct ns_copy_options options = {.namespace = find_namespace(call, request)};
+	struct ns_copy_options options = {.namespace = find_namespace(call, request),
+					  .overwrites = request->overwrites};
 	struct error *error = &request->error;
 
 	if (!options.namespace || check_is_not_moving(request, error) < 0)

@@ -29,7 +29,7 @@
 #define PAUSE_POLL_INTERVAL (100 * MICROSECOND)
 #define STORE_RETRY_INTERVAL SECOND
 #define ERASE_RETRY_INTERVAL (5 * SECOND)
-#define CLOSE_TIMEOUT (5 * SECOND) /* for an eraser, whose destination may hang */
+#define CLOSE_TIMEOUT (15 * SECOND) /* in which a mirror gives up on a destination that hangs */
 #define MAX_ENDED_MOVES 32
 
 static struct {
@@ -597,8 +597,10 @@ void moves_close(struct state *state)
 	moves_hold(state, true);
 	list_for_each(struct move, move, &moves.all, in_all)
 		move->copy = NULL;
-	while (!ns_copies_end() || (interrupt_erasers(&ignored) < 0 && clock_now() < deadline))
+	while ((interrupt_erasers(&ignored) < 0 || !ns_copies_end()) && clock_now() < deadline)
 		run_loop_briefly();
+	if (!ns_copies_end())
+		log_warning("a device of a move does not answer, so the next start copies more");
 	loop_timer_cancel(&moves.tick);
 	list_for_each_safe(struct move, move, &moves.all, in_all)
 		if (!move->is_erasing && !move->is_syncing)
