@@ -17,6 +17,7 @@ static const struct command *const commands[] = {
 	&subsystem_command,
 	&ns_command,
 	&volume_command,
+	&mirror_command,
 	&host_command,
 	&listen_command,
 	&drain_command,

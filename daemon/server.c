@@ -3,6 +3,7 @@
 
 #include "daemon/mdns/mdns.h"
 #include "daemon/metrics/metrics.h"
+#include "daemon/mirror_set.h"
 #include "daemon/move/move.h"
 #include "daemon/net/xdp/upgrade.h"
 #include "daemon/state/store.h"
@@ -30,6 +31,7 @@ struct server {
 	struct fast_path fast_path;
 	struct bdev_set *bdevs;
 	struct volume_stores volume_stores;
+	struct mirror_set mirrors;
 	struct target *target;
 	struct loop_timer target_timer;
 	bool awaits_flushes; /* as it ends */
@@ -66,6 +68,11 @@ struct bdev_set *server_bdevs(struct server *server)
 struct volume_stores *server_volume_stores(struct server *server)
 {
 	return &server->volume_stores;
+}
+
+struct mirror_set *server_mirrors(struct server *server)
+{
+	return &server->mirrors;
 }
 
 struct steering *server_steering(struct server *server)
@@ -256,6 +263,7 @@ static int start_target(struct server *server, struct error *error)
 	if (!server->target)
 		return error->code;
 	volume_stores_init(&server->volume_stores, server->bdevs);
+	mirror_set_init(&server->mirrors, server);
 
 	pause_watch_start(&server->steering.flows.pauses, loop->now);
 	loop_timer_init(&server->target_timer, tick_target);
@@ -349,6 +357,8 @@ int server_destroy_checked(struct server *server, struct error *error)
 	if (server->service && server->service->state)
 		moves_close(server->service->state);
 	volume_stores_sync(&server->volume_stores);
+	if (!server->is_dry_run)
+		mirror_set_stop(&server->mirrors);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);
 	/* Messages that the workers left for each other may own memory. */
@@ -365,6 +375,7 @@ int server_destroy_checked(struct server *server, struct error *error)
 		bdev_set_destroy(server->bdevs);
 	}
 	volume_stores_destroy(&server->volume_stores);
+	mirror_set_destroy(&server->mirrors);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_destroy(&server->workers[i]);
 	region_unmap(&server->region);

@@ -3,6 +3,7 @@
 
 #include "daemon/cli/report.h"
 #include "daemon/config/listeners.h"
+#include "daemon/mirrors/supervisor.h"
 #include "daemon/move/move.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/listener.h"
@@ -165,6 +166,7 @@ static int serve(struct daemon *daemon, int result)
 	struct rpc_service *service = &daemon->service;
 
 	retry_start(&daemon->state);
+	supervisor_start(service);
 	while (result == 0 && !service->stop_requested)
 		if (!upgrade_work(&daemon->upgrade))
 			loop_run(server_loop(service->server));
@@ -173,6 +175,7 @@ static int serve(struct daemon *daemon, int result)
 	moves_hold(&daemon->state, true);
 	log_hosts_cut_off(service->server);
 	rpc_listener_stop(&daemon->listener);
+	supervisor_stop(service);
 	retry_stop(&daemon->state);
 	return result;
 }

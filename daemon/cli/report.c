@@ -362,6 +362,9 @@ void report_print_configuration(const struct report *report)
 	if (json_count(json_get(report->status, "stores")))
 		puts("volume stores:");
 	report_print_stores(json_get(report->status, "stores"), INDENT);
+	if (json_count(json_get(report->status, "mirrors")))
+		puts("mirrors:");
+	report_print_mirrors(json_get(report->status, "mirrors"), INDENT);
 	print_progress(json_get(report->status, "progress"));
 	print_discovery(report->status);
 	print_state(report->status);

@@ -26,6 +26,9 @@ void report_print_subsystems(const struct report *report);
 /* A table of the `stores` in a reply, and why each that is not open is not. */
 void report_print_stores(json_object *stores, const char *indent);
 
+/* A table of the `mirrors` in a reply, with a row for each member, and what is wrong with them. */
+void report_print_mirrors(json_object *mirrors, const char *indent);
+
 void report_print_config_file(const struct config *config);
 void report_print_notes(const struct config *config);
 

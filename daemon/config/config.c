@@ -29,6 +29,7 @@ static const struct {
 	{"framework_start_init", STAGE_SETTINGS},
 	{"framework_wait_init", STAGE_SETTINGS},
 	{"bdev_set_options", STAGE_SETTINGS},
+	{"bdev_raid_set_options", STAGE_SETTINGS},
 	{"bdev_examine", STAGE_SETTINGS},
 	{"bdev_wait_for_examine", STAGE_SETTINGS},
 	{"keyring_file_add_key", STAGE_SETTINGS},

@@ -28,6 +28,7 @@ static const struct maker {
 	{"nvmfx_set_policy", MODEL_SETTINGS, NULL},
 	{"nvmf_set_config", MODEL_SETTINGS, NULL},
 	{"bdev_set_options", MODEL_SETTINGS, NULL},
+	{"bdev_raid_set_options", MODEL_SETTINGS, NULL},
 	{"bdev_examine", MODEL_SETTINGS, "name"},
 	{"nvmfx_pin", MODEL_PINS, "match"},
 	{"keyring_file_add_key", MODEL_KEYS, "name"},

@@ -3,6 +3,7 @@
 
 #include "daemon/config/listeners.h"
 #include "daemon/config/model.h"
+#include "daemon/mirror_set.h"
 #include "daemon/net/address.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
@@ -90,6 +91,8 @@ void save_describe_pin(struct rpc_service *service, const char *match, json_obje
 /* A null device has no data, so its UUID promises the same at every start. */
 bool save_spells_out_uuid(const struct bdev *bdev, enum save_form form)
 {
+	if ((bdev->placeholder_for ?: bdev->kind) == &bdev_mirror_kind && form == SAVE_FOR_FILE)
+		return bdev->uuid_origin == BDEV_UUID_GIVEN || bdev->retention == BDEV_KEEPS_DATA;
 	/* Its UUID follows from its bases', and must not outlast a change of those. */
 	if ((bdev->placeholder_for ?: bdev->kind)->lies_on_bdevs)
 		return bdev->uuid_origin == BDEV_UUID_GIVEN;
@@ -410,9 +413,19 @@ void save_describe_examination(struct rpc_service *service, json_object *calls)
 		json_set_text(save_new_call(calls, "bdev_examine"), "name", name);
 }
 
+void save_describe_mirror_options(struct rpc_service *service, json_object *calls)
+{
+	uint32_t max_rate_mib = server_mirrors(service->server)->max_rate_mib;
+
+	if (max_rate_mib)
+		json_set_number(save_new_call(calls, "bdev_raid_set_options"),
+				"process_max_bandwidth_mb_sec", max_rate_mib);
+}
+
 void save_describe_settings(struct rpc_service *service, json_object *calls)
 {
 	save_describe_examination(service, calls);
+	save_describe_mirror_options(service, calls);
 	save_describe_steering(service, calls);
 	describe_key_files(service, calls);
 	describe_target_settings(service, calls);

@@ -41,6 +41,7 @@ void save_describe_subsystem(const struct target_subsystem *subsystem, enum save
 void save_describe_listener(const struct target_subsystem *subsystem,
 			    const struct target_listener *listener, json_object *calls);
 void save_describe_examination(struct rpc_service *service, json_object *calls);
+void save_describe_mirror_options(struct rpc_service *service, json_object *calls);
 void save_describe_steering(struct rpc_service *service, json_object *calls);
 
 /* These add nothing if there is no such object. */

@@ -4,6 +4,7 @@
  * loses its namespace. Closing it may sync a file or shut a drive down, so a thread does that.
  */
 #include "daemon/methods/methods.h"
+#include "daemon/mirrors/deletion.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/retry.h"
@@ -16,6 +17,7 @@
 #include <inttypes.h>
 
 struct change {
+	struct mirror_deletion mirror;
 	const char *name;
 	uint64_t new_size_mib;
 	uint64_t limits[BDEV_LIMIT_COUNT];
@@ -99,7 +101,7 @@ static void finish_deleting(struct rpc_call *call, void *state)
 	const struct change *change = state;
 
 	for (unsigned i = 0; i < change->count; i++)
-		if (change->stores[i])
+		if (!uuid_is_null(change->store_uuids[i]))
 			volume_stores_unlock(server_volume_stores(call->service->server),
 					     change->store_uuids[i]);
 	if (change->error.code)
@@ -108,13 +110,34 @@ static void finish_deleting(struct rpc_call *call, void *state)
 		rpc_succeed_with_true(call);
 }
 
+static void remove_and_close(struct change *change)
+{
+	for (unsigned i = 0; i < change->count; i++)
+		bdev_set_remove(server_bdevs(change->call->service->server), change->bdevs[i]);
+	rpc_run_in_background(change->call, &change->background, close_devices, finish_deleting);
+}
+
+static void mirror_stopped(struct mirror_deletion *deletion)
+{
+	struct change *change = container_of(deletion, struct change, mirror);
+
+	if (deletion->error.code)
+		error_set(&change->error, deletion->error.code, "bdev %s is deleted: %s",
+			  change->name, deletion->error.text);
+	change->stores[0] = NULL;
+	remove_and_close(change);
+}
+
 static void stop_waiting_for_one(struct change *change)
 {
 	if (--change->awaited)
 		return;
-	for (unsigned i = 0; i < change->count; i++)
-		bdev_set_remove(server_bdevs(change->call->service->server), change->bdevs[i]);
-	rpc_run_in_background(change->call, &change->background, close_devices, finish_deleting);
+	change->mirror = (struct mirror_deletion){change->call, mirror_of(change->bdevs[0]),
+						  change->stores[0], .done = mirror_stopped};
+	if (change->mirror.mirror)
+		mirror_deletion_start(&change->mirror);
+	else
+		remove_and_close(change);
 }
 
 static void namespace_removed(struct target_removal *removal)

@@ -6,6 +6,7 @@
  */
 #include "daemon/drive/job.h"
 #include "daemon/methods/methods.h"
+#include "daemon/mirrors/assembly.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/bdev_keys.h"
@@ -24,6 +25,7 @@
 static_assert(BDEV_MAX_PARTS <= MAX_DRIVE_NAMESPACES, "`bdevs` holds either");
 
 struct opening {
+	struct assembly assembly; /* of a mirror, outside a dry run */
 	const struct bdev_kind *kind;
 	struct bdev_options options;
 	char made_up_name[BDEV_NAME_SIZE];
@@ -190,6 +192,8 @@ static int admit_devices(struct rpc_call *call, struct opening *opening)
 		return pending_replace(pending, opening->bdevs, opening->count, &opening->error);
 	if (register_devices(opening) < 0)
 		return opening->error.code;
+	if (opening->assembly.mirror)
+		mirror_start(opening->assembly.mirror);
 	/*
 	 * Recording a file now would cost a second sync. No other call can use or delete it while
 	 * it is examined, which does not hold for the devices of a call that makes several.
@@ -216,13 +220,29 @@ static void finish_opening(struct rpc_call *call, void *state)
 
 	for (int i = 0; i < opening->count; i++)
 		json_append(names, json_object_new_string(opening->bdevs[i]->name));
-	if (admit_devices(call, opening) < 0)
+
+	int result = admit_devices(call, opening);
+
+	if (result == 0 && opening->assembly.mirror &&
+	    mirror_of(bdev_set_find(opening->set, opening->options.name)))
+		assembly_finish(&opening->assembly);
+	if (result < 0)
 		rpc_run_in_background(call, &opening->background, close_devices, fail_or_wait);
 	else if (opening->kind->controller || opening->kind->open_parts)
 		succeed(call, opening, json_object_get(names));
 	else
 		succeed(call, opening, json_object_get(json_at(names, 0)));
 	json_object_put(names);
+}
+
+static void mirror_assembled(struct rpc_call *call, struct bdev *bdev, const struct error *error)
+{
+	struct opening *opening = (struct opening *)call->state;
+
+	opening->bdevs[0] = bdev;
+	opening->error = *error;
+	opening->count = bdev ? 1 : error->code;
+	finish_opening(call, opening);
 }
 
 static void look_for_superblocks(void *state)
@@ -289,6 +309,8 @@ static void start_opening(struct rpc_call *call, struct opening *opening)
 	} else if (rpc_find_key_files(call->service, opening->kind, &opening->options,
 				      &opening->error) < 0) {
 		fail_or_wait(call, opening);
+	} else if (opening->kind == &bdev_mirror_kind && !call->service->options->is_dry_run) {
+		assembly_start(&opening->assembly, call, &opening->options, mirror_assembled);
 	} else if (opening->kind->lies_on_bdevs) {
 		open_on_bases(call, opening);
 	} else if (opening->options.source) {

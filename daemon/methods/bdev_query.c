@@ -5,6 +5,7 @@
 #include "daemon/rpc/describe.h"
 #include "daemon/state/pending.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/mirror/kind.h"
 #include "nvme/bdev/stacked/stacked.h"
 
 #include <errno.h>
@@ -199,6 +200,8 @@ static void get_raids(struct rpc_call *call, void *state)
 		if (bdev->placeholder_for)
 			bdev_raid_report_pending(
 				bdev, pending_of_bdev(call->service->state, bdev)->params, object);
+		else if (mirror_of(bdev))
+			mirror_report(bdev, object);
 		else
 			bdev_raid_report(bdev, object);
 		if (index == 0 || strcmp(json_get_text(object, "state"), category) == 0)

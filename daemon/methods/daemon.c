@@ -4,6 +4,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/methods/steering.h"
 #include "daemon/methods/volume_report.h"
+#include "daemon/mirrors/summary.h"
 #include "daemon/progress/list.h"
 #include "daemon/rpc/names.h"
 #include "daemon/state/pending.h"
@@ -90,6 +91,7 @@ static void get_status(struct rpc_call *call, void *state)
 	json_set_flag(status, "drained", target_is_drained(server_target(server)));
 	json_set(status, "failed_bdevs", list_failed_bdevs(server));
 	json_set(status, "stores", volume_report_stores(call->service));
+	json_set(status, "mirrors", mirror_summaries(call->service));
 	json_set(status, "progress", progress_list(call->service));
 	if (options->has_discovery_port)
 		json_set_number(status, "discovery_port", NVME_DISC_IP_PORT);

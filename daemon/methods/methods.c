@@ -2,6 +2,7 @@
 #include "daemon/methods/methods.h"
 
 #include "daemon/drive/methods.h"
+#include "daemon/mirrors/methods.h"
 #include "daemon/move/move.h"
 #include "daemon/upgrade/upgrade.h"
 
@@ -25,6 +26,7 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_bdev_create_methods,
 	rpc_bdev_query_methods,
 	rpc_bdev_change_methods,
+	rpc_mirror_methods,
 	rpc_examine_methods,
 	rpc_volume_store_methods,
 	rpc_volume_methods,

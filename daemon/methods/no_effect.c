@@ -58,7 +58,6 @@ const struct rpc_method rpc_no_effect_methods[] = {
 	{"bdev_nvme_set_hotplug", NO_EFFECT(any_params)},
 	{"bdev_nvme_set_multipath_policy", NO_EFFECT(any_params)},
 	{"bdev_nvme_set_options", NO_EFFECT(any_params)},
-	{"bdev_raid_set_options", NO_EFFECT(any_params)},
 	{"compressdev_scan_accel_module", NO_EFFECT(any_params)},
 	{"cuda_scan_accel_module", NO_EFFECT(any_params)},
 	{"dpdk_cryptodev_scan_accel_module", NO_EFFECT(any_params)},

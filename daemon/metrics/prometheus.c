@@ -270,6 +270,42 @@ static void print_stores(FILE *out, const struct metrics_sample *sample)
 			sample->volumes[i].used);
 }
 
+static struct reading read_mirror(const struct mirror_sample *mirror, size_t index)
+{
+	const struct reading readings[] = {
+		{"members", "gauge", "Its members, in whatever state.", mirror->members},
+		{"current_members", "gauge", "Those that have all of the data.",
+		 mirror->current_members},
+		{"degraded", "gauge", "1 while a member is not current, or there is only one.",
+		 mirror->is_degraded},
+		{"drops_total", "counter", "Times that a member failed or hung.",
+		 (double)mirror->drops},
+		{"repaired_reads_total", "counter", "Reads that another member had to serve.",
+		 (double)mirror->repaired_reads},
+		{"unreadable_bytes", "gauge", "What a rebuild can read from no member.",
+		 (double)mirror->unreadable_bytes},
+		{"differing_blocks", "gauge", "What the last scrub found to differ, and left so.",
+		 (double)mirror->differing_blocks},
+		{"scrub_timestamp_seconds", "gauge", "When a scrub last reached the end, or 0.",
+		 (double)mirror->scrubbed_at},
+	};
+
+	return index < ARRAY_SIZE(readings) ? readings[index] : (struct reading){0};
+}
+
+static void print_mirrors(FILE *out, const struct metrics_sample *sample)
+{
+	struct reading first;
+
+	for (size_t index = 0; (first = read_mirror(sample->mirrors, index)).name; index++) {
+		struct metric metric = begin(out, "mirror", first.name, first.type, first.help);
+
+		for (size_t i = 0; i < sample->mirror_count; i++)
+			fprintf(out, "%s{%s} %.15g\n", metric.name, sample->mirrors[i].labels,
+				read_mirror(&sample->mirrors[i], index).value);
+	}
+}
+
 static void print_progress(FILE *out, const struct metrics_sample *sample)
 {
 	struct metric metric = begin(out, "progress", "done_bytes", "gauge",
@@ -338,6 +374,8 @@ void metrics_sample_print(const struct metrics_sample *sample, FILE *out)
 		print_drives(out, sample);
 	if (sample->store_count)
 		print_stores(out, sample);
+	if (sample->mirror_count)
+		print_mirrors(out, sample);
 	if (sample->progress_count)
 		print_progress(out, sample);
 	print_namespaces(out, &sample->namespaces);

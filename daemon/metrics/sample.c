@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/metrics/sample.h"
 
+#include "daemon/mirror_set.h"
 #include "daemon/progress/list.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
@@ -197,6 +198,41 @@ static void take_workers(struct metrics_sample *sample, struct steering *steerin
 	}
 }
 
+static void take_mirror(struct metrics_sample *sample, struct mirror *mirror)
+{
+	struct mirror_sample *item = &sample->mirrors[sample->mirror_count];
+	char name[ESCAPED_SIZE];
+	struct mirror_info info;
+
+	mirror_get_info(mirror, &info);
+	*item = (struct mirror_sample){
+		.members = info.member_count,
+		.current_members = info.current_count,
+		.is_degraded = mirror_is_degraded(&info),
+		.repaired_reads = info.repaired_reads,
+		.unreadable_bytes = info.unreadable_bytes,
+		.differing_blocks =
+			info.differing_blocks - MIN(info.differing_blocks, info.repaired_blocks),
+		.scrubbed_at = info.scrubbed_at,
+	};
+	for (unsigned slot = 0; slot < MIRROR_MAX_MEMBERS; slot++)
+		item->drops += info.members[slot].drops;
+	if (asprintf(&item->labels, "mirror=\"%s\"", escape(mirror_bdev(mirror)->name, name)) < 0)
+		sample->lacks_memory = true;
+	else
+		sample->mirror_count++;
+}
+
+static void take_mirrors(struct metrics_sample *sample, const struct mirror_set *mirrors)
+{
+	size_t count = 0;
+
+	mirror_set_for_each(mirror, mirrors) count++;
+	sample->mirrors = allocate(sample, count, sizeof(*sample->mirrors));
+	if (sample->mirrors)
+		mirror_set_for_each(mirror, mirrors) take_mirror(sample, mirror);
+}
+
 static void take_progress(struct metrics_sample *sample, struct rpc_service *service)
 {
 	json_object *list = service ? progress_list(service) : NULL;
@@ -251,6 +287,7 @@ struct metrics_sample *metrics_sample_take(struct server *server)
 	take_hosts(sample, server_target(server));
 	take_drives(sample, bdev_set_devices(server_bdevs(server)));
 	take_stores(sample, server_volume_stores(server));
+	take_mirrors(sample, server_mirrors(server));
 	take_progress(sample, server_service(server));
 	take_workers(sample, server_steering(server));
 	take_troubles(sample, server);
@@ -281,6 +318,9 @@ void metrics_sample_free(struct metrics_sample *sample)
 		free(sample->volumes[i].labels);
 	for (size_t i = 0; i < sample->progress_count; i++)
 		free(sample->progress[i].labels);
+	for (size_t i = 0; i < sample->mirror_count; i++)
+		free(sample->mirrors[i].labels);
+	free(sample->mirrors);
 	free(sample->progress);
 	free(sample->stores);
 	free(sample->volumes);

@@ -39,6 +39,13 @@ struct volume_sample {
 	uint64_t size, used;
 };
 
+struct mirror_sample {
+	char *labels;
+	unsigned members, current_members;
+	bool is_degraded;
+	uint64_t drops, repaired_reads, unreadable_bytes, differing_blocks, scrubbed_at;
+};
+
 struct progress_sample {
 	char *labels;
 	uint64_t done, total;
@@ -58,6 +65,8 @@ struct metrics_sample {
 	struct store_sample *stores;
 	struct volume_sample *volumes;
 	size_t store_count, volume_count;
+	struct mirror_sample *mirrors;
+	size_t mirror_count;
 	struct progress_sample *progress;
 	size_t progress_count;
 	struct worker_sample workers[MAX_WORKERS];

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/mirrors/copy_target.h"
 
+#include "daemon/state/mirror_records.h"
 #include "daemon/state/stacks.h"
 #include "daemon/state/volumes.h"
 #include "nvme/bdev/volume/device.h"
@@ -27,11 +28,9 @@ static int check_is_free(struct rpc_service *service, const struct bdev *target,
 	return record.is_trusted ? volumes_check_export(service, target, error) : 0;
 }
 
-int copy_target_check(struct rpc_service *service, const struct bdev *target,
-		      const struct copy_needs *needs, struct error *error)
+int copy_target_check_fit(const struct bdev *target, const struct copy_needs *needs,
+			  struct error *error)
 {
-	if (check_is_free(service, target, error) < 0)
-		return error->code;
 	if (target->is_read_only)
 		return error_set(error, -EROFS, "bdev %.300s is read-only; choose another",
 				 target->name);
@@ -50,6 +49,21 @@ int copy_target_check(struct rpc_service *service, const struct bdev *target,
 				 " bytes, and needs %" PRIu64,
 				 target->name, base_size(target), needs->size);
 	return 0;
+}
+
+int copy_target_check(struct rpc_service *service, const struct bdev *target,
+		      const struct copy_needs *needs, struct error *error)
+{
+	struct member_record record;
+
+	if (check_is_free(service, target, error) < 0 ||
+	    copy_target_check_fit(target, needs, error) < 0)
+		return error->code;
+	mirror_records_find(service->state, target, &record);
+	if (needs->overwrites || record.membership != MEMBER_JOINED)
+		return 0;
+	return error_set(error, -EEXIST, "bdev %.200s is a member of mirror %.200s" WAY_OUT,
+			 target->name, record.mirror_name);
 }
 
 static int check_is_zeros(const struct base_device *device, uint64_t start, uint64_t size,

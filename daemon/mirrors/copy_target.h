@@ -17,6 +17,10 @@ struct copy_needs {
 int copy_target_check(struct rpc_service *service, const struct bdev *target,
 		      const struct copy_needs *needs, struct error *error);
 
+/* The part of that which holds whoever has the bdev. */
+int copy_target_check_fit(const struct bdev *target, const struct copy_needs *needs,
+			  struct error *error);
+
 /*
  * Then, with the bdev claimed: fails with -EEXIST if it holds data, unless that may be overwritten.
  * SPDK's RAID superblock is always refused. It blocks, and writes nothing.

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/progress/list.h"
 
+#include "daemon/mirror_set.h"
+
 #include "daemon/move/move.h"
 #include "daemon/progress/transfers.h"
 
@@ -34,6 +36,26 @@ static void add_move(json_object *list, struct move *move)
 					       record->block_count * record->block_size});
 }
 
+static void add_mirrors(json_object *list, struct rpc_service *service)
+{
+	struct mirror_info info;
+
+	mirror_set_for_each(mirror, server_mirrors(service->server))
+	{
+		const struct bdev *bdev = mirror_bdev(mirror);
+
+		mirror_get_info(mirror, &info);
+
+		const struct mirror_work work = mirror_work_of(bdev, &info);
+		bool is_scrub = work.kind && strcmp(work.kind, "scrub") == 0;
+
+		if (work.kind)
+			progress_add(list, &(struct long_work){work.kind, bdev->name,
+							       is_scrub ? "comparing" : "copying",
+							       work.done, work.total});
+	}
+}
+
 json_object *progress_list(struct rpc_service *service)
 {
 	json_object *list = json_object_new_array();
@@ -42,5 +64,6 @@ json_object *progress_list(struct rpc_service *service)
 	list_for_each(struct move, move, moves_all(), in_all)
 		if (!move_has_ended(&move->record))
 			add_move(list, move);
+	add_mirrors(list, service);
 	return list;
 }

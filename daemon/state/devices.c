@@ -125,6 +125,7 @@ static int describe_level(struct rpc_service *service, unsigned level, json_obje
 int save_describe_devices(struct rpc_service *service, json_object *calls, struct error *error)
 {
 	save_describe_examination(service, calls);
+	save_describe_mirror_options(service, calls);
 	for (unsigned level = 0; level <= BDEV_MAX_LEVEL; level++)
 		if (describe_level(service, level, calls, error) < 0)
 			return error->code;

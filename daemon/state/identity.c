@@ -343,6 +343,12 @@ int identity_assign(struct state *state, json_object *params, struct bdev *bdev,
 	return result;
 }
 
+void identity_remember_bases(struct state *state, const struct bdev *bdev)
+{
+	for (unsigned i = 0; i < bdev->stack->base_count; i++)
+		set_mark(state, uuid_text(bdev->stack->bases[i]->uuid).text, "base");
+}
+
 void identity_remember(struct state *state, json_object *params, const struct bdev *bdev)
 {
 	const struct uuid_text uuid = uuid_text(bdev->uuid);
@@ -368,8 +374,7 @@ void identity_remember(struct state *state, json_object *params, const struct bd
 	if (bdev->stack) {
 		json_set_flag(record, "readonly", bdev->is_read_only);
 		json_set_flag(record, "nvmfx_shared", bdev->is_shared);
-		for (unsigned i = 0; i < bdev->stack->base_count; i++)
-			set_mark(state, uuid_text(bdev->stack->bases[i]->uuid).text, "base");
+		identity_remember_bases(state, bdev);
 	}
 	if (bdev->uuid_origin == BDEV_UUID_GIVEN) {
 		json_set_flag(record, "named", true);

@@ -44,6 +44,9 @@ int identity_assign(struct state *state, json_object *params, struct bdev *bdev,
 void identity_remember(struct state *state, json_object *params, const struct bdev *bdev);
 void identity_remember_size(struct state *state, const struct bdev *bdev);
 
+/* For a device whose bases have changed, as a mirror's do. */
+void identity_remember_bases(struct state *state, const struct bdev *bdev);
+
 /* The device was deleted on purpose, so a call may give its UUID to other storage. */
 void identity_release(struct state *state, const char *uuid);
 

@@ -6,6 +6,7 @@
 #include "daemon/state/stacks.h"
 #include "daemon/state/volumes.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/bdev/mirror/mirror.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
 
@@ -216,6 +217,19 @@ json_object *pending_add(struct state *state, const char *method, json_object *p
 	return NULL;
 }
 
+struct pending *pending_take_over(struct state *state, const char *method, json_object *params,
+				  struct bdev *const *devices, unsigned count,
+				  const struct error *cause)
+{
+	struct pending *pending = create(state, method, params, cause);
+
+	for (unsigned i = 0; pending && i < count; i++) {
+		bdev_set_remove(bdevs_of(state), devices[i]);
+		add_placeholder(pending, devices[i]->drive_nsid);
+	}
+	return pending;
+}
+
 static struct pending *create_for_namespace(struct state *state, json_object *params, uint32_t nsid)
 {
 	struct error cause;
@@ -306,6 +320,8 @@ static void replace(struct state *state, struct bdev *bdev, json_object *params)
 
 	bool is_added = bdev_set_add(set, bdev, &error) == 0;
 
+	if (is_added && mirror_of(bdev))
+		mirror_start(mirror_of(bdev));
 	if (is_added && (!old || !old->claim ||
 			 target_revive_namespace(server_target(state->service->server), old, bdev,
 						 &error) == 0)) {

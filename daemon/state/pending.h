@@ -44,6 +44,14 @@ void pending_destroy(struct state *state);
 json_object *pending_add(struct state *state, const char *method, json_object *params,
 			 json_object *mismatched, const struct error *cause);
 
+/*
+ * Puts placeholders in the places of all of a call's devices, which are unclaimed, and which the
+ * caller must then close. Without memory it changes nothing, and returns NULL.
+ */
+struct pending *pending_take_over(struct state *state, const char *method, json_object *params,
+				  struct bdev *const *devices, unsigned count,
+				  const struct error *cause);
+
 /* For a namespace that its drive no longer has. Does nothing if the drive never had it. */
 void pending_add_namespace(struct state *state, json_object *params, const char *name);
 

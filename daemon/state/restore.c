@@ -16,6 +16,7 @@
 #include "daemon/transport/rdma/transport.h"
 #include "nvme/bdev/core/layout.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/bdev/stacked/stacked.h"
 #include "nvme/support/holders.h"
 #include "nvme/support/log.h"
 #include "nvme/target/host_keys.h"
@@ -141,10 +142,14 @@ static int drop_baseless_stacks(const struct restore *restore, json_object *stac
 
 	model_for_each(name, object, stacks) {
 		json_object *bases = bases_of(object);
-		bool is_baseless = false;
+		size_t all = bdev_base_name_count(bases), gone = 0;
 
-		for (size_t i = 0; i < bdev_base_name_count(bases); i++)
-			is_baseless |= went_with_a_volume(restore, bdev_base_name_at(bases, i));
+		for (size_t i = 0; i < all; i++)
+			gone += went_with_a_volume(restore, bdev_base_name_at(bases, i));
+
+		bool is_baseless =
+			bdev_raid_asks_for_mirror(json_get(object, "params")) ? gone == all : gone;
+
 		if (!is_baseless || !json_object_equal(object, model_find(restore->merge.stored,
 									  MODEL_BDEVS, name)))
 			continue;

@@ -3,6 +3,7 @@
 
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
+#include "daemon/state/mirror_records.h"
 #include "daemon/state/pending.h"
 #include "daemon/state/volumes.h"
 #include "nvme/bdev/core/layout.h"
@@ -99,6 +100,7 @@ static const struct bdev *find_base(struct rpc_service *service, const char *nam
 	    target_check_bdev_is_settled(server_target(service->server), base, error) < 0 ||
 	    bdev_check_unclaimed(base, error) < 0 ||
 	    check_holds_no_store(service, base, error) < 0 ||
+	    mirror_records_check_use(service->state, base, error) < 0 ||
 	    check_not_awaited(service->state, base, params, error) < 0)
 		return NULL;
 	return base;

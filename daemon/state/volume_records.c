@@ -95,7 +95,7 @@ static bool is_apart(const struct state *state, const char *device, const json_o
  * up.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
-static void mark_written(struct state *state, const struct bdev *bdev)
+void volume_records_note_written(struct state *state, const struct bdev *bdev)
 {
 	if (bdev->retention == BDEV_KEEPS_DATA && !bdev_belongs_to(bdev, &bdev_volume_kind)) {
 		store_put(state->store, WRITTEN, key_of(bdev->uuid).text, MARK);
@@ -103,7 +103,7 @@ static void mark_written(struct state *state, const struct bdev *bdev)
 			store_put(state->store, WRITTEN, bdev->storage_id, MARK);
 	}
 	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
-		mark_written(state, bdev->stack->bases[i]);
+		volume_records_note_written(state, bdev->stack->bases[i]);
 }
 
 void volume_records_note_export(struct state *state, const struct bdev *bdev)
@@ -113,7 +113,7 @@ void volume_records_note_export(struct state *state, const struct bdev *bdev)
 
 	json_object *keys = add_storage(json_object_new_object(), bdev);
 
-	mark_written(state, bdev);
+	volume_records_note_written(state, bdev);
 	model_for_each(device, text, rows_of(state, STORES)) {
 		json_object *row = store_get_json(state->store, STORES, device);
 

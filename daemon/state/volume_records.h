@@ -28,6 +28,9 @@ void volume_records_begin(struct state *state);
 /* For a device that has become a namespace which hosts can write. */
 void volume_records_note_export(struct state *state, const struct bdev *bdev);
 
+/* For one that has got what hosts wrote in another way. `state` must not be NULL. */
+void volume_records_note_written(struct state *state, const struct bdev *bdev);
+
 /* Whether hosts may have written to the device, or to one that it lies on. */
 bool volume_records_is_written(const struct state *state, const struct bdev *bdev);
 

@@ -2,6 +2,7 @@
 #include "daemon/state/volumes.h"
 
 #include "daemon/config/save.h"
+#include "daemon/state/mirror_records.h"
 #include "daemon/state/transfers.h"
 #include "nvme/support/log.h"
 #include "nvme/target/access.h"
@@ -25,14 +26,13 @@ static bool is_placeholder(const struct bdev *bdev)
 	return bdev && bdev->placeholder_for == &bdev_volume_kind;
 }
 
-/* Whether someone whom the records do not know may write to it: a tenant, or another machine. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
-static bool is_foreign(const struct bdev *bdev)
+bool volumes_is_foreign(const struct bdev *bdev)
 {
 	if (volume_of(bdev) || bdev->is_remote || bdev->is_shared)
 		return true;
 	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
-		if (is_foreign(bdev->stack->bases[i]))
+		if (volumes_is_foreign(bdev->stack->bases[i]))
 			return true;
 	return false;
 }
@@ -40,13 +40,17 @@ static bool is_foreign(const struct bdev *bdev)
 enum examination volumes_choose_examination(struct rpc_service *service, const struct bdev *bdev)
 {
 	const struct volume_stores *stores = server_volume_stores(service->server);
+	struct member_record member;
 	struct store_record record;
 
+	/* A store on a mirror shows on each member too. */
+	if (mirror_records_find(service->state, bdev, &member))
+		return EXAMINE_NOT;
 	if (json_get(stores->named, bdev->name) || json_get(stores->named, bdev->alias))
 		return EXAMINE_FOR_ANY;
 	if (stores->examines_only_named || bdev->retention != BDEV_KEEPS_DATA)
 		return EXAMINE_NOT;
-	if (!is_foreign(bdev) && !volume_records_is_written(service->state, bdev))
+	if (!volumes_is_foreign(bdev) && !volume_records_is_written(service->state, bdev))
 		return EXAMINE_FOR_OWN;
 	volume_records_find_store(service->state, bdev, &record);
 	return record.is_trusted ? EXAMINE_FOR_RECORDED : EXAMINE_NOT;
@@ -265,10 +269,11 @@ int volumes_add_store(struct rpc_service *service, struct volume_store *store, s
 	if (result < 0)
 		return result;
 	record_as_open(service, store);
+	mirror_records_note_use(service->state, info.base);
 	forget_absent(service, info.base);
 	/* The name stays only where a saved file needs it. Otherwise the record does its job. */
 	forget_naming(service, info.base);
-	if (stores->examines_only_named || is_foreign(info.base))
+	if (stores->examines_only_named || volumes_is_foreign(info.base))
 		volumes_set_named(service, info.base->name, true);
 	return 0;
 }
@@ -430,6 +435,7 @@ void volumes_note_export(struct rpc_service *service, const struct bdev *bdev)
 		return;
 	forget_naming_below(service, bdev);
 	volume_records_note_export(service->state, bdev);
+	mirror_records_note_use(service->state, bdev);
 }
 
 static void ignore_result(void *context, json_object *result, const struct error *failure)

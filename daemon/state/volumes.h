@@ -18,6 +18,9 @@ enum examination {
 	EXAMINE_FOR_ANY,
 };
 
+/* Whether someone whom the records do not know may write to it: a tenant, or another machine. */
+bool volumes_is_foreign(const struct bdev *bdev);
+
 /* What may be opened on a device that is unclaimed. */
 enum examination volumes_choose_examination(struct rpc_service *service, const struct bdev *bdev);
 

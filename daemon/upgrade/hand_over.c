@@ -2,6 +2,7 @@
 /* The old daemon's side of an upgrade, and the method that starts one. */
 #include "daemon/drive/job.h"
 #include "daemon/metrics/metrics.h"
+#include "daemon/mirrors/supervisor.h"
 #include "daemon/move/move.h"
 #include "daemon/state/database.h"
 #include "daemon/state/retry.h"
@@ -393,6 +394,7 @@ void upgrade_hand_over(struct upgrade *upgrade)
 	upgrade->is_committed = false;
 	upgrade->refusal.code = 0;
 	upgrade->program[0] = '\0';
+	supervisor_stop(state->service);
 	retry_stop(state);
 	moves_hold(state, true);
 	if (attempt(request, &error) == 0)
@@ -402,6 +404,7 @@ void upgrade_hand_over(struct upgrade *upgrade)
 	metrics_hold(server_metrics(upgrade->service->server), false);
 	rpc_listener_hold(upgrade->listener, RPC_HOLD_NOTHING);
 	retry_start(state);
+	supervisor_start(state->service);
 	moves_hold(state, false);
 	upgrade->call = NULL;
 	if (error.code)

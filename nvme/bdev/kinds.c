@@ -13,6 +13,7 @@
 	ROW(bdev_aio_kind)                                                                         \
 	ROW(bdev_uring_kind)                                                                       \
 	ROW(bdev_split_kind)                                                                       \
+	ROW(bdev_mirror_kind)                                                                      \
 	ROW(bdev_raid_kind)                                                                        \
 	ROW(bdev_crypto_kind)                                                                      \
 	ROW(bdev_remote_kind)                                                                      \

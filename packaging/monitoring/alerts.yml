@@ -160,6 +160,33 @@ groups:
           summary: "Store {{ $labels.store }} of {{ $labels.instance }} cannot write its metadata"
           description: "Writes that need new space fail. The log has the cause."
 
+  - name: nvmfxd-mirrors
+    rules:
+      - alert: NvmfxdMirrorDegraded
+        expr: >-
+          nvmfx_mirror_degraded > 0
+          unless on (instance, mirror)
+          label_replace(delta(nvmfx_progress_done_bytes{kind="rebuild"}[5m]) > 0, "mirror", "$1", "name", "(.*)")
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Mirror {{ $labels.mirror }} of {{ $labels.instance }} has lost a member"
+          description: "`nvmfxd mirror list` says why. Bring it back, or run `nvmfxd mirror replace`."
+
+      - alert: NvmfxdMirrorUnsteady
+        expr: increase(nvmfx_mirror_drops_total[1h]) + increase(nvmfx_mirror_repaired_reads_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of mirror {{ $labels.mirror }} of {{ $labels.instance }} has had errors"
+          description: "The log names it. Replace it if they go on."
+
+      - alert: NvmfxdMirrorDiffers
+        expr: nvmfx_mirror_differing_blocks > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The members of mirror {{ $labels.mirror }} of {{ $labels.instance }} differ"
+          description: "Replace the one that is wrong, or run `nvmfxd mirror scrub --repair`."
+
   - name: nvmfxd-drives
     rules:
       - alert: NvmfxdDriveFailed

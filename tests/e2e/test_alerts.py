@@ -17,6 +17,9 @@ from lab.volumes import Pool
 
 PROMTOOL = SERVERS / "usr/bin/promtool"
 DISK, STORE, DRIVE = {"bdev": "Disk"}, {"store": "pool"}, {"drive": "0000:17:00.0"}
+MIRROR, DEGRADED = {"mirror": "safe"}, 'nvmfx_mirror_degraded{mirror="safe"}'
+REBUILT = 'nvmfx_progress_done_bytes{kind="rebuild",name="safe"}'
+DROPS, REPAIRS = (f'nvmfx_mirror_{n}_total{{mirror="safe"}}' for n in ("drops", "repaired_reads"))
 ERRORS = 'nvmfx_namespace_errors_total{bdev="Disk",operation="%s"}'
 READS = 'nvmfx_namespace_operations_total{bdev="Disk",operation="read"}'
 LATENCY = 'nvmfx_namespace_latency_seconds_bucket{bdev="Disk",operation="read",le="%s"}'
@@ -86,6 +89,17 @@ CASES = {
     "StoreFilling": (STORE, store(15), store(25), store(15, demand=10)),
     "StoreFull": gauge("nvmfx_store_refused_writes_total", STORE, "0+0x27 9+0x2", steady(9)),
     "StoreFailed": gauge("nvmfx_store_failed", STORE, steady(1), steady(0)),
+    "MirrorDegraded": (
+        *gauge("nvmfx_mirror_degraded", MIRROR, steady(1), steady(0)),
+        {DEGRADED: steady(1), REBUILT: rising(1000)},
+    ),
+    "MirrorDegraded, stuck": (MIRROR, {DEGRADED: steady(1), REBUILT: steady(1000)}),
+    "MirrorUnsteady": (
+        MIRROR,
+        {DROPS: "0+0x25 1+0x4", REPAIRS: steady(0)},
+        {DROPS: steady(1), REPAIRS: steady(1)},
+    ),
+    "MirrorDiffers": gauge("nvmfx_mirror_differing_blocks", MIRROR, steady(1), steady(0)),
     "DriveFailed": gauge("nvmfx_drive_failed", DRIVE, steady(1), steady(0)),
     "DriveWarning": gauge("nvmfx_drive_critical_warning", DRIVE, steady(4), steady(0)),
     "DriveMediaErrors": gauge("nvmfx_drive_media_errors_total", DRIVE, "3+0x25 4+0x4", steady(3)),
@@ -167,6 +181,10 @@ def test_throttled_time_and_all_else_that_they_name_is_exported(lab):
     waited = sum(target.log.expect_logged(each)["waited_us"]["rate_limit"] for each in stuck)
     ram = target.rpc("bdev_malloc_create", num_blocks=1024, block_size=4096)
     Pool(target.rpc).make_on(ram).create("one")
+    members = [target.rpc("bdev_malloc_create", num_blocks=8192, block_size=4096) for _ in "ab"]
+    target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1)
+    target.rpc("bdev_raid_create", name="safe", raid_level="raid1", base_bdevs=members)
+    target.rpc("nvmfx_mirror_scrub", name="safe")
     metrics = Metrics.scrape(target.network.target)
     for group, labels in (("namespace", {"bdev": "Slow"}), ("host", {"host": HOST})):
         assert metrics(f"{group}_throttled_operations_total", **labels) == 3

@@ -149,9 +149,8 @@ def test_bad_calls_are_refused_and_claim_nothing(machine):
         machine.make_file(name, block_size=block_size)
     good = {"name": "Raid", "raid_level": "raid0", "strip_size_kb": 4, "base_bdevs": ["A", "B"]}
     for change, code, words in [
-        ({"raid_level": "raid1"}, -errno.EINVAL, '"raid1"'),
         ({"raid_level": "5f"}, -errno.EINVAL, '"5f"'),
-        ({"superblock": True}, PARSE_ERROR, "superblock"),
+        ({"superblock": True}, -errno.EINVAL, "only for raid1"),
         ({"strip_size_kb": 12}, -errno.EINVAL, "power of two"),
         ({"strip_size_kb": 2048}, -errno.EINVAL, "smaller than one strip"),
         ({"strip_size_kb": 1, "base_bdevs": ["Large"]}, -errno.EINVAL, "4096-byte"),

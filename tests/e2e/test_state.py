@@ -398,6 +398,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     in_other_tests |= {
         name for name in methods if re.match("nvmfx_(export|import|transfer)_", name)
     }
+    in_other_tests |= {name for name in methods if re.match("bdev_raid_|nvmfx_mirror_", name)}
     in_other_tests |= {"bdev_examine", "bdev_set_options"}
     in_other_tests |= {"bdev_aio_rescan", "bdev_uring_rescan"}
     in_other_tests |= {"bdev_nvme_send_cmd", "nvmfx_format_drive", "nvmfx_sanitize_drive"}

@@ -8,6 +8,7 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
+#include "daemon/state/mirror_records.h"
 #include "daemon/state/volumes.h"
 #include "nvme/support/log.h"
 #include "nvme/support/utf8.h"
@@ -77,6 +78,8 @@ static int check_storage(const struct rpc_service *service,
 			 const struct target_namespace_options *options, struct error *error)
 {
 	if (!service->may_block && rpc_check_is_not_sanitizing(options->bdev, error) < 0)
+		return error->code;
+	if (mirror_records_check_use(service->state, options->bdev, error) < 0)
 		return error->code;
 	return volumes_check_export(service, options->bdev, error)
 		       ?: identity_check_namespace(service->state, options, error);

@@ -3,6 +3,8 @@
 #include "daemon/config/listeners.h"
 #include "daemon/methods/methods.h"
 #include "daemon/methods/volume_report.h"
+#include "daemon/mirror_set.h"
+#include "daemon/mirrors/summary.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "daemon/state/state.h"
@@ -266,6 +268,8 @@ static void get_exports(struct rpc_call *call, void *state)
 			json_set_text(object, "state", "leaving");
 		}
 	}
+	json_set(result, "mirrors", mirror_summaries(call->service));
+	json_set_number(result, "mirror_max_rate", server_mirrors(server)->max_rate_mib * MIB);
 	json_set(result, "stores", volume_report_stores(call->service));
 	json_set(result, "volumes", volume_report_volumes(call->service));
 	rpc_succeed(call, result);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/methods/volumes/job.h"
 
+#include "daemon/state/mirror_records.h"
 #include "daemon/state/stacks.h"
 
 #include <errno.h>
@@ -143,6 +144,8 @@ int volume_check_device(const struct rpc_service *service, const struct bdev *bd
 	if (bdev->placeholder_for)
 		return error_set(error, -EBUSY, "bdev %s is pending; nvmfx_get_status says why",
 				 bdev->name);
+	if (mirror_records_check_use(service->state, bdev, error) < 0)
+		return error->code;
 	return target_check_bdev_is_settled(server_target(service->server), bdev, error)
 		       ?: stacks_check_base_is_free(service->state, bdev, error);
 }

@@ -5,6 +5,7 @@
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
 #include "nvme/bdev/core/kind.h"
+#include "nvme/bdev/mirror/mirror.h"
 
 #include <errno.h>
 
@@ -36,14 +37,14 @@ static const struct rpc_param create_params[] = {
 
 /*
  * A RAID set does not show what its members hold, nor an encrypted bdev what its base does, yet a
- * new store destroys that. A part or a volume has only some of its base.
+ * new store destroys that. A part or a volume has only some of its base, and a mirror shows all.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
 static int check_bases_are_blank(const struct bdev *bdev, struct error *error)
 {
 	struct volume_probe probe;
 
-	if (!bdev->kind->lies_on_bdevs || bdev->kind->open_parts)
+	if (!bdev->kind->lies_on_bdevs || bdev->kind->open_parts || mirror_of(bdev))
 		return 0;
 	for (unsigned i = 0; i < bdev->stack->base_count; i++) {
 		struct bdev *base = bdev->stack->bases[i];

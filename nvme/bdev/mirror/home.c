@@ -410,7 +410,8 @@ int home_setup(struct mirror *mirror, struct error *error)
 	const struct bdev_set *set = mirror->stack.set;
 	const char *name = mirror->bdev.name;
 
-	home->thread = &set->threads[crc32c(name, strlen(name)) % set->thread_count];
+	/* A dry run's set has no workers. */
+	home->thread = &set->threads[crc32c(name, strlen(name)) % MAX(set->thread_count, 1U)];
 	home->channel.poll = home_poll;
 	home->channel.needs_polling = home_needs_polling;
 	home->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);

@@ -128,6 +128,13 @@ static bool asks_for_stripes(const json_object *params)
 	return strcasecmp(level, "raid0") == 0 || strcmp(level, "0") == 0;
 }
 
+bool bdev_raid_asks_for_mirror(const json_object *params)
+{
+	const char *level = json_get_text(params, "raid_level");
+
+	return strcasecmp(level, "raid1") == 0 || strcmp(level, "1") == 0;
+}
+
 static int raid_check(struct bdev_options *options, struct error *error)
 {
 	const json_object *params = options->params;
@@ -135,9 +142,14 @@ static int raid_check(struct bdev_options *options, struct error *error)
 
 	if (!asks_for_stripes(params) && strcasecmp(level, "concat") != 0)
 		return error_set(error, -EINVAL,
-				 "raid_level: nvmfxd does not support \"%.40s\"; it has raid0 and "
-				 "concat, neither of which survives the loss of a member",
+				 "raid_level: nvmfxd does not support \"%.40s\"; it has raid0, "
+				 "raid1 and concat",
 				 level);
+	if (json_get_flag(params, "superblock") || json_get(params, "nvmfx_timeout_ms") ||
+	    json_get_flag(params, "nvmfx_force"))
+		return error_set(error, -EINVAL,
+				 "superblock, nvmfx_timeout_ms and nvmfx_force are only for raid1; "
+				 "leave them out");
 	if (!is_power_of_two(json_get_number(params, "strip_size_kb")))
 		return error_set(error, -EINVAL, "strip_size_kb: give a power of two, such as 64");
 	bdev_layout_set_source(options, &bdev_raid_kind);
@@ -279,7 +291,7 @@ static void raid_describe(const struct bdev *bdev, json_object *params)
 				member_blocks(raid, i) * bdev->block_size);
 }
 
-static void set_uuid(json_object *object, const uint8_t uuid[16])
+void bdev_raid_report_uuid(json_object *object, const uint8_t uuid[16])
 {
 	char text[UUID_STR_LEN];
 
@@ -287,16 +299,16 @@ static void set_uuid(json_object *object, const uint8_t uuid[16])
 	json_set_text(object, "uuid", text);
 }
 
-static void report_member(json_object *list, const char *name, const struct bdev *member,
-			  uint64_t blocks)
+void bdev_raid_report_member(json_object *list, const char *name, const struct bdev *member,
+			     uint64_t offset, uint64_t blocks)
 {
 	static const uuid_t none;
 	json_object *object = json_append(list, json_object_new_object());
 
 	json_set_text(object, "name", name);
-	set_uuid(object, member ? member->uuid : none);
+	bdev_raid_report_uuid(object, member ? member->uuid : none);
 	json_set_flag(object, "is_configured", member);
-	json_set_number(object, "data_offset", 0);
+	json_set_number(object, "data_offset", offset);
 	json_set_number(object, "data_size", blocks);
 }
 
@@ -313,14 +325,17 @@ static void report_set(const struct bdev *bdev, const json_object *params, const
 		if (member && (member->placeholder_for || bdev_get_reach(member) == BDEV_LOST))
 			member = NULL;
 		present += member != NULL;
-		report_member(list, name, member,
-			      bdev->stack ? member_blocks(raid_of(bdev), i) : 0);
+		bdev_raid_report_member(list, name, member, 0,
+					bdev->stack ? member_blocks(raid_of(bdev), i) : 0);
 	}
-	set_uuid(object, bdev->uuid);
+	bdev_raid_report_uuid(object, bdev->uuid);
 	json_set_number(object, "strip_size_kb", json_get_number(params, "strip_size_kb"));
 	json_set_text(object, "state", state);
-	json_set_text(object, "raid_level", asks_for_stripes(params) ? "raid0" : "concat");
-	json_set_flag(object, "superblock", false);
+	if (bdev_raid_asks_for_mirror(params))
+		json_set_text(object, "raid_level", "raid1");
+	else
+		json_set_text(object, "raid_level", asks_for_stripes(params) ? "raid0" : "concat");
+	json_set_flag(object, "superblock", json_get_flag(params, "superblock"));
 	json_set_number(object, "num_base_bdevs", json_count(names));
 	json_set_number(object, "num_base_bdevs_discovered", present);
 	json_set_number(object, "num_base_bdevs_operational", json_count(names));
@@ -376,30 +391,27 @@ static int decode_sizes(const struct rpc_param *param, json_object *value, void 
 	return 0;
 }
 
-static const struct rpc_param raid_params[] = {
+const struct rpc_param bdev_raid_params[] = {
 	{"name", RPC_IS_TEXT, .required = true},
 	{"strip_size_kb", RPC_IS_NUMBER(uint32_t)},
 	{"raid_level", RPC_IS_TEXT, .required = true},
 	{"base_bdevs", decode_names, .required = true},
 	{"uuid", RPC_IS_UUID},
-	{"superblock", RPC_REFUSED("SPDK's RAID superblock")},
+	{"superblock", RPC_IS_FLAG},
+	{"nvmfx_force", RPC_IS_FLAG},
+	{"nvmfx_timeout_ms", RPC_IS_NUMBER(uint32_t)},
 	{"nvmfx_member_sizes", .decode = decode_sizes},
 	{0},
 };
 
-static const struct rpc_param delete_params[] = {
+const struct rpc_param bdev_raid_delete_params[] = {
 	{"name", RPC_IS_TEXT, .required = true},
-	{"clear_sb", RPC_IS_FLAG}, /* there is never one to clear */
+	{"clear_sb", RPC_IS_FLAG},
 	{0},
 };
 
 const struct bdev_kind bdev_raid_kind = {
-	.name = "raid",
-	.product_name = "Raid Volume",
-	.create_method = "bdev_raid_create",
-	.delete_method = "bdev_raid_delete",
-	.create_params = raid_params,
-	.delete_params = delete_params,
+	BDEV_RAID_KIND,
 	.check = raid_check,
 	.open = raid_open,
 	.describe = raid_describe,
@@ -407,9 +419,5 @@ const struct bdev_kind bdev_raid_kind = {
 	.close = raid_close,
 	.report = raid_report,
 	.upgrade = BDEV_UPGRADE_BY_REOPENING("raid"),
-	.source_param = "base_bdevs",
-	.lies_on_bdevs = true,
 	.why_not_shareable = BDEV_BASES_NOT_SHARED,
-	.replies_true = true,
-	.bad_params_are_parse_error = true,
 };
