@@ -87,8 +87,10 @@ static void drain_after_commit(struct mirror *mirror)
 	task_drain(mirror, drain_again);
 }
 
+/* The file gets it too, and so can tell a member from an earlier copy of it. */
 static void commit_last(struct mirror *mirror)
 {
+	mirror->commit.have_members_changed = true;
 	note_failed_flush(mirror);
 	task_commit(mirror, drain_after_commit);
 }
