@@ -17,6 +17,7 @@ FUZZ_RUNS_rpc := 150
 FUZZ_RUNS_config := 500
 FUZZ_RUNS_reservation_file := 1000
 FUZZ_RUNS_volume_store := 500
+FUZZ_RUNS_mirror_record := 300
 FUZZ_RUNS_tls_identity := 300
 FUZZ_RUNS_tls_record := 500
 
