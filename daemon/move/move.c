@@ -30,6 +30,7 @@
 #define STORE_RETRY_INTERVAL SECOND
 #define ERASE_RETRY_INTERVAL (5 * SECOND)
 #define CLOSE_TIMEOUT (15 * SECOND) /* in which a mirror gives up on a destination that hangs */
+#define SLOW_STOP (15 * SECOND)
 #define MAX_ENDED_MOVES 32
 
 static struct {
@@ -187,6 +188,8 @@ static void copy_stopped(void *context, const struct error *failure)
 
 	(void)failure;
 	move->is_busy = false;
+	move->stopping_since = 0;
+	move->delay.code = 0;
 	tick_soon(move->state);
 }
 
@@ -216,6 +219,7 @@ static void act_on_stored_stage(struct move *move)
 	    (move->record.stage == MOVE_SWITCHED && !confirm_switch(move)))
 		return;
 	move->is_busy = true;
+	move->stopping_since = clock_now();
 	ns_copy_stop(move->copy, copy_stopped, move);
 	move->copy = NULL;
 }
@@ -457,6 +461,13 @@ static void erase(struct move *move)
 	}
 }
 
+static void explain_slow_stop(struct move *move)
+{
+	if (move->stopping_since && clock_now() - move->stopping_since > SLOW_STOP)
+		error_set(&move->delay, -ETIMEDOUT,
+			  "a device has not finished its I/O, and the move ends only when it has");
+}
+
 static void advance(struct move *move)
 {
 	if (move_has_ended(&move->record) || move->is_syncing || clock_now() < move->next_attempt)
@@ -464,7 +475,7 @@ static void advance(struct move *move)
 	if (move->is_unstored)
 		sync_record(move);
 	else if (move->is_busy)
-		return;
+		explain_slow_stop(move);
 	else if (move->record.stage == MOVE_SWITCHED)
 		close_and_end(move);
 	else if (move->record.stage == MOVE_ERASING)

@@ -29,6 +29,7 @@ struct move {
 	bool is_flushed; /* and so ready to switch */
 	struct error flush_failure;
 	uint64_t next_attempt;
+	uint64_t stopping_since; /* while the copy is being stopped; otherwise 0 */
 	struct target_store_sync sync;
 	struct eraser eraser;
 

@@ -55,7 +55,9 @@ void rpc_describe_namespace_access(const struct target_namespace *namespace, jso
 	if (namespace->size_limit)
 		json_set_number(object, "nvmfx_num_blocks", namespace->size_limit);
 	if (namespace->instance_mask)
-		json_set_number(object, "nvmfx_instance", namespace->instance_mask);
+		json_set(object, "nvmfx_instance",
+			 rpc_new_hex((const uint8_t *)&namespace->instance_mask,
+				     sizeof(namespace->instance_mask)));
 }
 
 void rpc_describe_host_keys(json_object *object, const struct target_allowed_host *host)

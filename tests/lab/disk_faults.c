@@ -21,6 +21,7 @@ static volatile struct {
 	uint32_t steps, syncs, unsynced_writes;
 	uint32_t fatal_step; /* 0: none */
 	uint32_t syncs_fail, syncs_wait;
+	uint32_t only_database;
 } * shared;
 
 __attribute__((constructor)) static void share(void)
@@ -38,7 +39,8 @@ static bool take_step(int fd)
 	char link[64], path[4096] = "";
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	if (readlink(link, path, sizeof(path) - 1) < 0 || !strstr(path, "/state"))
+	if (readlink(link, path, sizeof(path) - 1) < 0 ||
+	    !strstr(path, shared->only_database ? "/state.db" : "/state"))
 		return false;
 	if (++shared->steps == shared->fatal_step)
 		kill(getpid(), SIGKILL);

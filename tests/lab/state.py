@@ -181,7 +181,10 @@ class DiskFaults(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_uint32)
-        for name in ("steps", "syncs", "unsynced_writes", "fatal_step", "syncs_fail", "syncs_wait")
+        for name in (
+            *("steps", "syncs", "unsynced_writes", "fatal_step"),
+            *("syncs_fail", "syncs_wait", "only_database"),
+        )
     )
 
     @classmethod

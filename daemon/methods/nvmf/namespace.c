@@ -22,7 +22,8 @@ struct new_namespace {
 	uint32_t nsid;
 	struct rpc_identifier uuid, nguid, eui64;
 	uint32_t ana_group;
-	uint64_t size_limit, instance_mask;
+	uint64_t size_limit;
+	struct rpc_identifier instance_mask;
 	bool is_masked, is_read_only, is_shared;
 	const char *ptpl_name;
 
@@ -43,7 +44,7 @@ static const struct rpc_param namespace_members[] = {
 	{"nvmfx_read_only", RPC_FLAG(struct new_namespace, is_read_only)},
 	{"nvmfx_shared", RPC_FLAG(struct new_namespace, is_shared)},
 	{"nvmfx_num_blocks", RPC_NUMBER(struct new_namespace, size_limit)},
-	{"nvmfx_instance", RPC_NUMBER(struct new_namespace, instance_mask)},
+	{"nvmfx_instance", RPC_HEX(struct new_namespace, instance_mask, 8)},
 	{"hide_metadata", RPC_IGNORED},
 	{0},
 };
@@ -108,9 +109,11 @@ static void export_namespace(struct rpc_call *call, const struct new_namespace *
 		.is_read_only = wanted->is_read_only,
 		.is_shared = wanted->is_shared,
 		.size_limit = wanted->size_limit,
-		.instance_mask = wanted->instance_mask,
 	};
 	/* A subsystem that is arriving or has left serves nothing, and keeps its identifiers. */
+
+	memcpy(&options.instance_mask, wanted->instance_mask.bytes, sizeof(options.instance_mask));
+
 	bool may_export = bdev &&
 			  (subsystem->forced_ana_state ||
 			   identifiers_avoid_lost(call->service->state, &options,
