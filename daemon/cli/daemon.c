@@ -9,6 +9,7 @@
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/socket_file.h"
 #include "daemon/state/retry.h"
+#include "daemon/subsystem_move/copies.h"
 #include "daemon/upgrade/parent.h"
 #include "daemon/upgrade/upgrade.h"
 #include "nvme/support/log.h"
@@ -177,6 +178,7 @@ static int serve(struct daemon *daemon, int result)
 	rpc_listener_stop(&daemon->listener);
 	supervisor_stop(service);
 	retry_stop(&daemon->state);
+	subsystem_copies_pause();
 	return result;
 }
 
@@ -188,7 +190,8 @@ static int configure_and_serve(struct daemon *daemon, struct error *error)
 	if (watch_signals(daemon, error) < 0 || upgrade_start(&daemon->upgrade, error) < 0 ||
 	    state_attach(&daemon->state, service, error) < 0 ||
 	    state_restore(&daemon->state, daemon->plan, error) < 0 ||
-	    moves_restore(&daemon->state, false, error) < 0)
+	    moves_restore(&daemon->state, false, error) < 0 ||
+	    subsystem_copies_restore(service, error) < 0)
 		return service->stop_requested ? 0 : error->code;
 	if (rpc_listener_start(&daemon->listener, service, state_call_start, daemon->socket.fd,
 			       error) < 0)

@@ -295,6 +295,37 @@ void report_print_stores(json_object *stores, const char *indent)
 	}
 }
 
+/* One that is being copied shows with the other long work. */
+static void print_subsystem_moves(json_object *moves)
+{
+	static const struct {
+		const char *phase, *label, *meaning;
+	} lines[] = {
+		{"preparing",
+		 "moving: ", "has yet to be copied; run `nvmfxd subsystem move` again"},
+		{"cancelled", "cancelled: ",
+		 "may still have a part at the destination; run `nvmfxd subsystem move --cancel`"},
+		{"given_up",
+		 "given up: ", "may be served nowhere, until `nvmfxd subsystem move` is run again"},
+		{"moved", "moved: ", "is another daemon's now, and is not served here"},
+		{"arriving", "arriving: ", "is inaccessible here until its move switches"},
+		{"accepted", "arrived: ",
+		 "is served here; run `nvmfxd subsystem move` again to remove its link"},
+		{"unknown", "moving: ", "is inaccessible, as a later nvmfxd began its move"},
+	};
+	char text[KIB];
+
+	for (size_t i = 0; i < json_count(moves); i++) {
+		for (size_t k = 0; k < ARRAY_SIZE(lines); k++) {
+			if (strcmp(json_get_text(json_at(moves, i), "phase"), lines[k].phase) != 0)
+				continue;
+			snprintf(text, sizeof(text), "%s %s",
+				 json_get_text(json_at(moves, i), "nqn"), lines[k].meaning);
+			print_line(lines[k].label, text);
+		}
+	}
+}
+
 static void print_state(json_object *status)
 {
 	json_object *pending = json_get(status, "pending"),
@@ -307,6 +338,7 @@ static void print_state(json_object *status)
 				   ?: "not kept, as no directory can be written; see --state-dir");
 	if (json_get_flag(status, "drained"))
 		puts("drained: hosts are told not to use this daemon, until `nvmfxd drain --undo`");
+	print_subsystem_moves(json_get(status, "subsystem_moves"));
 	if (json_get(status, "state_error"))
 		print_line("not stored yet: ", json_get_text(status, "state_error"));
 	for (size_t i = 0; i < json_count(pending); i++) {

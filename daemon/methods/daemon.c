@@ -9,6 +9,7 @@
 #include "daemon/rpc/names.h"
 #include "daemon/state/pending.h"
 #include "daemon/steer/steering.h"
+#include "daemon/subsystem_move/report.h"
 #include "nvme/bdev/core/health.h"
 #include "nvme/target/access.h"
 
@@ -89,6 +90,7 @@ static void get_status(struct rpc_call *call, void *state)
 			       json_set(status, "counters", json_object_new_object()));
 	json_set(status, "flows", rpc_describe_flows(server));
 	json_set_flag(status, "drained", target_is_drained(server_target(server)));
+	json_set(status, "subsystem_moves", subsystem_moves_report(call->service));
 	json_set(status, "failed_bdevs", list_failed_bdevs(server));
 	json_set(status, "stores", volume_report_stores(call->service));
 	json_set(status, "mirrors", mirror_summaries(call->service));

@@ -4,6 +4,7 @@
 #include "daemon/drive/methods.h"
 #include "daemon/mirrors/methods.h"
 #include "daemon/move/move.h"
+#include "daemon/subsystem_move/step.h"
 #include "daemon/upgrade/upgrade.h"
 
 #include <string.h>
@@ -49,6 +50,10 @@ static const struct rpc_method *const method_tables[] = {
 	rpc_exports_methods,
 	rpc_transaction_methods,
 	rpc_drain_methods,
+	rpc_subsystem_move_methods,
+	rpc_departure_methods,
+	rpc_arrival_methods,
+	rpc_move_key_methods,
 	rpc_steering_methods,
 	rpc_feed_methods,
 	rpc_capture_methods,

@@ -353,6 +353,9 @@ static void print_troubles(FILE *out, const struct metrics_sample *sample)
 		{"failed", "bdevs", "Devices that have failed.", sample->failed_bdevs},
 		{"state", "unstored", "1 while the state directory cannot be written.",
 		 sample->has_unstored_state},
+		{"subsystem_moves", "unfinished_switches",
+		 "Subsystems that are given up, and that another daemon may not serve yet.",
+		 sample->unfinished_switches},
 		{"paths", "drained", "1 while hosts are told not to use this daemon.",
 		 sample->is_drained},
 	};

@@ -5,6 +5,7 @@
 #include "daemon/progress/list.h"
 #include "daemon/steer/steering.h"
 #include "daemon/steer/tcp_flow.h"
+#include "daemon/subsystem_move/report.h"
 #include "daemon/volume_stores.h"
 #include "nvme/target/access.h"
 
@@ -265,6 +266,7 @@ static void take_troubles(struct metrics_sample *sample, struct server *server)
 	list_for_each(struct pending_address, each, server_pending_addresses(server), in_server)
 		sample->pending_addresses++;
 	sample->has_unstored_state = server_has_unstored_state(server);
+	sample->unfinished_switches = subsystem_moves_count_given_up(server_service(server));
 	sample->is_drained = target_is_drained(server_target(server));
 }
 

@@ -71,7 +71,7 @@ struct metrics_sample {
 	size_t progress_count;
 	struct worker_sample workers[MAX_WORKERS];
 	unsigned worker_count;
-	unsigned pending_bdevs, pending_addresses, failed_bdevs;
+	unsigned pending_bdevs, pending_addresses, unfinished_switches, failed_bdevs;
 	bool has_unstored_state, is_drained;
 	unsigned admin_queues, xdp_queues, socket_queues, rdma_queues, secured_queues;
 	struct {

@@ -2,6 +2,7 @@
 /* The methods that start, show, limit and cancel a namespace's move. */
 #include "daemon/mirrors/copy_target.h"
 #include "daemon/move/move.h"
+#include "daemon/move/promises.h"
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
@@ -122,18 +123,6 @@ static struct move *find_move(const char *nqn, uint32_t nsid)
 	return NULL;
 }
 
-/* With `wholly`, on each device that it lies on; otherwise on any. */
-/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
-static bool is_encrypted(const struct bdev *bdev, bool wholly)
-{
-	if (bdev->kind->get_key_check || !bdev->stack)
-		return bdev->kind->get_key_check;
-	for (unsigned i = 0; i < bdev->stack->base_count; i++)
-		if (bdev->stack->bases[i] && is_encrypted(bdev->stack->bases[i], wholly) != wholly)
-			return !wholly;
-	return wholly;
-}
-
 /* What the namespace has, and would lose there. */
 static int check_losses(const struct request *request, struct error *error)
 {
@@ -149,23 +138,13 @@ static int check_losses(const struct request *request, struct error *error)
 			"bdev %s is in RAM, so the data would be lost when the daemon stops; "
 			"choose another, or give allow_ram",
 			destination->name);
-	if (is_encrypted(source, false) && !is_encrypted(destination, true) &&
-	    !request->allows_plain_text)
-		return error_set(
-			error, -EPERM,
-			"the namespace is encrypted, and bdev %s is not; encrypt that with "
-			"bdev_crypto_create, or give allow_plain_text",
-			destination->name);
-	if (destination->physical_block_size < source->physical_block_size &&
-	    !request->allows_torn_writes)
-		return error_set(
-			error, -EPERM,
-			"hosts were told that a power failure cannot tear a write of %u "
-			"bytes, and bdev %.300s promises that only for %u; choose another, "
-			"or give allow_torn_writes",
-			source->physical_block_size, destination->name,
-			destination->physical_block_size);
-	return 0;
+
+	struct device_promises promises = promises_of(source);
+
+	promises.is_encrypted &= !request->allows_plain_text;
+	if (request->allows_torn_writes)
+		promises.physical_block_size = 0;
+	return promises_check(&promises, destination, error);
 }
 
 static int check_is_not_moving(const struct request *request, struct error *error)

@@ -5,6 +5,7 @@
 
 #include "daemon/move/move.h"
 #include "daemon/progress/transfers.h"
+#include "daemon/subsystem_move/report.h"
 
 #include <stdio.h>
 
@@ -56,6 +57,26 @@ static void add_mirrors(json_object *list, struct rpc_service *service)
 	}
 }
 
+static void add_subsystem_moves(struct rpc_service *service, json_object *list)
+{
+	json_object *moves = subsystem_moves_report(service);
+
+	for (size_t i = 0; i < json_count(moves); i++) {
+		json_object *move = json_at(moves, i);
+		const char *state = json_get_flag(move, "in_step") ? "in step" : "copying";
+
+		if (json_get(move, "total"))
+			progress_add(list,
+				     &(struct long_work){
+					     "subsystem-move", json_get_text(move, "nqn"),
+					     json_get(move, "cause") ? json_get_text(move, "cause")
+								     : state,
+					     json_get_number(move, "done"),
+					     json_get_number(move, "total")});
+	}
+	json_object_put(moves);
+}
+
 json_object *progress_list(struct rpc_service *service)
 {
 	json_object *list = json_object_new_array();
@@ -65,5 +86,6 @@ json_object *progress_list(struct rpc_service *service)
 		if (!move_has_ended(&move->record))
 			add_move(list, move);
 	add_mirrors(list, service);
+	add_subsystem_moves(service, list);
 	return list;
 }

@@ -6,6 +6,7 @@
 #include "daemon/move/move.h"
 #include "daemon/state/database.h"
 #include "daemon/state/retry.h"
+#include "daemon/subsystem_move/copies.h"
 #include "daemon/upgrade/link.h"
 #include "daemon/upgrade/parts.h"
 #include "daemon/upgrade/upgrade.h"
@@ -397,6 +398,7 @@ void upgrade_hand_over(struct upgrade *upgrade)
 	supervisor_stop(state->service);
 	retry_stop(state);
 	moves_hold(state, true);
+	subsystem_copies_pause();
 	if (attempt(request, &error) == 0)
 		error.code = 0;
 	dismiss_successor(request, &error);
@@ -406,6 +408,7 @@ void upgrade_hand_over(struct upgrade *upgrade)
 	retry_start(state);
 	supervisor_start(state->service);
 	moves_hold(state, false);
+	subsystem_copies_resume(upgrade->service);
 	upgrade->call = NULL;
 	if (error.code)
 		rpc_fail(call, error.code, "%s", error.text);

@@ -4,6 +4,7 @@
  * the successor goes on from the state directory, as it would after a kill.
  */
 #include "daemon/move/move.h"
+#include "daemon/subsystem_move/copies.h"
 #include "daemon/upgrade/parts.h"
 #include "nvme/support/log.h"
 
@@ -37,6 +38,8 @@ static void serve(struct server *server)
 
 	if (moves_restore(server_service(server)->state, true, &error) < 0)
 		log_error("a move cannot go on: %s", error.text);
+	if (subsystem_copies_restore(server_service(server), &error) < 0)
+		log_error("%s", error.text);
 }
 
 const struct upgrade_part moves_part = {

@@ -109,3 +109,19 @@ void verb_name_force_option(struct error *error)
 		error_set(error, cause.code, "%.*sadd --force%s", (int)(place - cause.text),
 			  cause.text, place + strlen(parameter));
 }
+
+void verb_name_option(struct error *error)
+{
+	static const char start[] = "give allow_";
+	const struct error cause = *error;
+	const char *place = strstr(cause.text, start);
+
+	verb_name_force_option(error);
+	if (!place)
+		return;
+	error_set(error, cause.code, "%.*sadd --allow-%s", (int)(place - cause.text), cause.text,
+		  place + strlen(start));
+	for (char *each = error->text + (place - cause.text); *each; each++)
+		if (*each == '_')
+			*each = '-';
+}

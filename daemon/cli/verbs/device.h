@@ -23,3 +23,6 @@ int verb_close_device(struct verb *verb, const char *name, struct error *error);
 
 /* Puts --force in the place of the parameter that the daemon's refusal names. */
 void verb_name_force_option(struct error *error);
+
+/* The same, and also for a parameter such as allow_ram. */
+void verb_name_option(struct error *error);

@@ -287,23 +287,6 @@ static int give_up_destination(struct settings *settings, const struct error *er
 	return error->code;
 }
 
-/* The daemon's refusal ends with the parameter that would overcome it. */
-static void name_option(struct error *error)
-{
-	static const char start[] = "give allow_";
-	const struct error cause = *error;
-	const char *place = strstr(cause.text, start);
-
-	verb_name_force_option(error);
-	if (!place)
-		return;
-	error_set(error, cause.code, "%.*sadd --allow-%s", (int)(place - cause.text), cause.text,
-		  place + strlen(start));
-	for (char *each = error->text + (place - cause.text); *each; each++)
-		if (*each == '_')
-			*each = '-';
-}
-
 /* After a lost connection the move may have begun, so its destination is left alone. */
 static bool was_refused(struct settings *settings)
 {
@@ -330,7 +313,7 @@ static int start(struct settings *settings, struct error *error)
 		      settings->destination.is_opened_here || settings->has_made_volume);
 	if (call(settings, "nvmfx_ns_move_start", params, error) == 0)
 		return 0;
-	name_option(error);
+	verb_name_option(error);
 	return was_refused(settings) ? give_up_destination(settings, error) : error->code;
 }
 

@@ -164,6 +164,9 @@ void verb_say_how_to_connect(const struct verb *verb, const char *only_address)
 	say_who_may_connect(verb);
 	if (!json_count(json_get(verb->subsystem, "listeners")))
 		verb_say(verb, "next: listen for hosts, with `nvmfxd listen add ADDR`");
+	if (json_get(verb->subsystem, "forced_ana_state"))
+		verb_say(verb, "note: hosts cannot use it here, as it is being moved or has been; "
+			       "see `nvmfxd status`");
 	if (json_get_flag(verb->exports, "drained") && json_get_flag(verb->subsystem, "ana"))
 		verb_say(verb, "note: hosts cannot use this daemon until `nvmfxd drain --undo`");
 }

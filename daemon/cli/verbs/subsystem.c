@@ -131,6 +131,8 @@ static void add_cells(json_object *row)
 	json_set_number(row, "connected", json_count(connected));
 	if (json_get_flag(row, "drained"))
 		json_set_text(row, "ana", "drained");
+	if (json_get(row, "forced_ana_state"))
+		json_set_text(row, "ana", json_get_text(row, "forced_ana_state"));
 	json_object_put(connected);
 }
 
@@ -281,8 +283,8 @@ static const struct command list_command = {
 const struct command subsystem_command = {
 	.name = "subsystem",
 	.argp = {client_options,
-		 .doc = "Add, remove or list subsystems: what hosts connect to.\v"
+		 .doc = "Add, remove, list or move subsystems: what hosts connect to.\v"
 			"A host that may connect to a subsystem gets a disk for each namespace."},
-	.commands =
-		(const struct command *const[]){&add_command, &remove_command, &list_command, NULL},
+	.commands = (const struct command *const[]){&add_command, &remove_command, &list_command,
+						    &subsystem_move_command, NULL},
 };
