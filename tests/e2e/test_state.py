@@ -406,6 +406,7 @@ def test_every_method_that_changes_something_is_tried_over_a_kill(machine):
     methods -= {"bdev_nvme_apply_firmware", "bdev_nvme_reset_controller"}
     methods -= {"nvmfx_update_drive_firmware"}
     in_other_tests |= {"nvmfx_drain", "nvmfx_undo_drain", "nvmfx_transaction"}
+    in_other_tests |= {name for name in methods if name.startswith("nvmfx_subsystem_move_")}
     assert methods - in_other_tests == {
         "bdev_enable_histogram",
         "bdev_wait_for_examine",
