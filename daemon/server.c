@@ -357,8 +357,7 @@ int server_destroy_checked(struct server *server, struct error *error)
 	if (server->service && server->service->state)
 		moves_close(server->service->state);
 	volume_stores_sync(&server->volume_stores);
-	if (!server->is_dry_run)
-		mirror_set_stop(&server->mirrors);
+	mirror_set_stop(&server->mirrors);
 	for (unsigned i = 0; i < server->initialized_workers; i++)
 		worker_stop(&server->workers[i]);
 	/* Messages that the workers left for each other may own memory. */

@@ -12,6 +12,7 @@
 #include "nvme/bdev/core/stack.h"
 #include "nvme/bdev/core/watchdog.h"
 #include "nvme/bdev/kinds.h"
+#include "nvme/bdev/mirror/kind.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -212,6 +213,14 @@ static void delete_one(struct rpc_call *call, void *state)
 
 	if (!bdev)
 		return;
+	if (bdev->placeholder_for == &bdev_mirror_kind && json_get_flag(call->params, "clear_sb")) {
+		rpc_fail(
+			call, -ENODEV,
+			"mirror %.300s is pending, so it cannot be erased; delete it without that, "
+			"and run `nvmfxd mirror forget` for each member",
+			bdev->name);
+		return;
+	}
 	change->bdevs[change->count++] = bdev;
 	start_deleting(call, change);
 }

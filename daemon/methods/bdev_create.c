@@ -25,7 +25,7 @@
 static_assert(BDEV_MAX_PARTS <= MAX_DRIVE_NAMESPACES, "`bdevs` holds either");
 
 struct opening {
-	struct assembly assembly; /* of a mirror, outside a dry run */
+	struct assembly assembly; /* of a mirror, if there are workers */
 	const struct bdev_kind *kind;
 	struct bdev_options options;
 	char made_up_name[BDEV_NAME_SIZE];
@@ -309,7 +309,7 @@ static void start_opening(struct rpc_call *call, struct opening *opening)
 	} else if (rpc_find_key_files(call->service, opening->kind, &opening->options,
 				      &opening->error) < 0) {
 		fail_or_wait(call, opening);
-	} else if (opening->kind == &bdev_mirror_kind && !call->service->options->is_dry_run) {
+	} else if (opening->kind == &bdev_mirror_kind && opening->set->thread_count) {
 		assembly_start(&opening->assembly, call, &opening->options, mirror_assembled);
 	} else if (opening->kind->lies_on_bdevs) {
 		open_on_bases(call, opening);

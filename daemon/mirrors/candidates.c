@@ -9,7 +9,7 @@
 int candidate_check(struct rpc_service *service, struct bdev *device, uint64_t size,
 		    uint32_t block_size, bool overwrites, struct error *error)
 {
-	const struct copy_needs needs = {size, block_size, overwrites};
+	const struct copy_needs needs = {size, block_size, overwrites, .is_for_mirror = true};
 
 	if (volumes_has_store(service, device) && !device->placeholder_for) {
 		if (volumes_check_can_close(service, device, error) < 0)

@@ -59,7 +59,15 @@ int copy_target_check(struct rpc_service *service, const struct bdev *target,
 	if (check_is_free(service, target, error) < 0 ||
 	    copy_target_check_fit(target, needs, error) < 0)
 		return error->code;
-	mirror_records_find(service->state, target, &record);
+	if (!mirror_records_find(service->state, target, &record))
+		return 0;
+	/* Only a mirror changes a device's row, which would otherwise outlast its content. */
+	if (!needs->is_for_mirror)
+		return error_set(
+			error, -EBUSY,
+			"bdev %.200s has a copy of mirror %.200s; run `nvmfxd mirror forget "
+			"bdev:%.200s` first",
+			target->name, record.mirror_name, target->name);
 	if (needs->overwrites || record.membership != MEMBER_JOINED)
 		return 0;
 	return error_set(error, -EEXIST, "bdev %.200s is a member of mirror %.200s" WAY_OUT,

@@ -11,6 +11,7 @@ struct copy_needs {
 	uint64_t size; /* in bytes */
 	uint32_t block_size;
 	bool overwrites; /* whatever data the target holds */
+	bool is_for_mirror;
 };
 
 /* All that needs no I/O: that it is there, free, writable, large enough, and has such blocks. */

@@ -7,6 +7,7 @@
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/identity.h"
 #include "daemon/state/retry.h"
+#include "daemon/state/stacks.h"
 #include "nvme/bdev/stacked/stacked.h"
 #include "nvme/support/log.h"
 
@@ -427,7 +428,8 @@ static void forget_member(struct rpc_call *call, void *state)
 	struct member_record record;
 
 	request->call = call;
-	if (!device || bdev_check_unclaimed(device, &request->error) < 0) {
+	if (!device || bdev_check_unclaimed(device, &request->error) < 0 ||
+	    stacks_check_base_is_free(call->service->state, device, &request->error) < 0) {
 		fail(request);
 	} else if (!mirror_records_find(call->service->state, device, &record)) {
 		rpc_fail(call, -ENOENT, "bdev %.300s is on record for no mirror", device->name);

@@ -259,6 +259,8 @@ void supervisor_start(struct rpc_service *service)
 	struct mirror_set *mirrors = server_mirrors(service->server);
 
 	loop_timer_init(&mirrors->review, review);
+	/* A predecessor may have left one waiting. */
+	mirror_set_for_each(mirror, mirrors) supervisor_copy_once_stored(mirrors, mirror);
 	mirrors->is_supervised = true;
 	supervisor_wake(mirrors);
 }

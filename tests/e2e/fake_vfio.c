@@ -99,6 +99,7 @@ static struct pci_device *touch(void)
 static uint32_t read_register(struct pci_device *device, size_t offset)
 {
 	(void)device;
+	slot->drive.removed = setting("is_removed");
 	if (offset == NVME_REG_CSTS) {
 		slot->drive.service.holds_erasure = setting("holds_erasure");
 		slot->drive.service.fails_sanitize = setting("fails_sanitize");

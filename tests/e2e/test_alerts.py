@@ -181,7 +181,9 @@ def test_throttled_time_and_all_else_that_they_name_is_exported(lab):
     waited = sum(target.log.expect_logged(each)["waited_us"]["rate_limit"] for each in stuck)
     ram = target.rpc("bdev_malloc_create", num_blocks=1024, block_size=4096)
     Pool(target.rpc).make_on(ram).create("one")
-    members = [target.rpc("bdev_malloc_create", num_blocks=8192, block_size=4096) for _ in "ab"]
+    members = [
+        target.rpc("bdev_null_create", name=n, num_blocks=1 << 16, block_size=4096) for n in "ab"
+    ]
     target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1)
     target.rpc("bdev_raid_create", name="safe", raid_level="raid1", base_bdevs=members)
     target.rpc("nvmfx_mirror_scrub", name="safe")

@@ -181,6 +181,7 @@ def test_the_verbs_keep_the_first_members_data_and_change_members(machine):
     machine.do("mirror add safe a.img")
     assert machine.holds_the_data(first)
     machine.do("mirror remove safe a.img")
+    machine.refuses("ns move 1 --to a.img --force", "mirror forget")
     machine.do("mirror forget a.img")
     machine.do("ns add a.img")
 
@@ -244,8 +245,10 @@ def test_a_saved_file_loads_here_and_on_another_machine(lab, machine, flags):
 
     other = Site(lab)
     report = json.loads(other.check(saved, "--json", check=True).stdout)
-    (checked,) = (each for each in report["bdevs"] if each["name"] == "safe")
-    assert checked["num_blocks"] * 512 == len(machine.data)
+    geometry = {"block_size": 512, "num_blocks": len(machine.data) // 512}
+    assert json.dumps({"name": "safe", "product_name": "Raid Volume"} | geometry) in json.dumps(
+        report
+    )
     machine.state = machine.folder / "elsewhere"
     if not flags:
         result = machine.try_boot("--config", machine.write(saved))

@@ -20,6 +20,8 @@ from lab.state import DiskFaults, replace_by_stranger
 from lab.target import KIB, MIB, cores
 
 SUPERBLOCK = ("--superblock",)
+ADD, SCRUB = "add safe c.img", "scrub safe"
+PLAIN_FORM = pytest.mark.parametrize("flags", [(), repeat(SUPERBLOCK)])
 BOTH_FORMS = pytest.mark.parametrize("flags", [(), SUPERBLOCK], ids=["plain", "superblock"])
 
 
@@ -28,7 +30,7 @@ def machine(lab):
     return Mirrored(lab, "--metrics", METRICS_ADDRESS, "--cores", cores(1))
 
 
-@BOTH_FORMS
+@PLAIN_FORM
 def test_it_starts_without_a_member_and_catches_that_up_when_it_returns(machine, flags):
     machine.make(*flags, size=64 * MIB)
     uuids = machine.uuids()
@@ -63,6 +65,7 @@ def test_a_stale_member_alone_is_pending_until_the_current_one_returns(machine, 
     (raid,) = machine.rpc("bdev_raid_get_bdevs", category="configuring")
     assert raid["raid_level"] == "raid1"
     machine.refuses("ns add bdev:File0", "mirror safe")
+    machine.refuses("mirror forget a.img", "which is pending")
     machine.daemon.upgrade()
 
     machine.put_back(machine.b)
@@ -160,7 +163,7 @@ def test_a_remote_member_returns(lab, machine):
     assert machine.holds_the_data(far_file)
 
 
-def test_a_drive_that_was_missing_at_the_start_returns(lab, monkeypatch):
+def test_a_drive_that_is_missing_at_the_start_or_is_pulled_returns(lab, monkeypatch):
     machine = DriveMachine(lab, monkeypatch)
     machine.boot("--no-default-export")
     machine.rpc("bdev_nvme_attach_controller", name="Drive", trtype="PCIe", traddr=ADDRESS)
@@ -175,11 +178,20 @@ def test_a_drive_that_was_missing_at_the_start_returns(lab, monkeypatch):
     assert state() == "degraded"
     machine.set(is_missing=False)
     wait_until(lambda: state() == "ok", "the drive to be caught up")
+
+    machine.set(is_missing=True, is_removed=True)
+    machine.rpc("nvmfx_mirror_scrub", name="safe")
+    wait_until(lambda: "Driven1" in machine.pending(), "the drive to be closed")
+    assert state() == "degraded"
+    machine.set(is_removed=False, is_missing=False)
+    wait_until(lambda: state() == "ok", "the drive to be attached again")
     machine.assert_kept_the_rules()
 
 
-@BOTH_FORMS
-@pytest.mark.parametrize("work", ["add safe c.img", "scrub safe"])
+@pytest.mark.parametrize(
+    ("flags", "work"),
+    [((), ADD), (SUPERBLOCK, SCRUB), repeat(SUPERBLOCK, ADD), repeat((), SCRUB)],
+)
 def test_long_work_goes_on_after_a_kill_and_an_upgrade(machine, flags, work):
     machine.make(*flags, size=16 * MIB).put(0, len(machine.data))
     new = machine.image("c", 16 * MIB)
@@ -200,7 +212,7 @@ def test_long_work_goes_on_after_a_kill_and_an_upgrade(machine, flags, work):
     assert row["scrub"]["completed"] if kind == "scrub" else machine.holds_the_data(new)
 
 
-@BOTH_FORMS
+@PLAIN_FORM
 def test_a_store_on_a_mirror_comes_back_and_never_from_a_member(machine, flags):
     a, b = machine.image("a", 64 * MIB), machine.image("b", 64 * MIB)
     machine.do("mirror create safe a.img b.img", *flags)
@@ -243,7 +255,7 @@ def test_a_superblock_that_a_host_wrote_is_not_believed(lab, machine):
     assert Disk(machine.connect(), 3).read() == elsewhere.data
 
 
-@pytest.mark.parametrize("flags", [(), repeat(SUPERBLOCK)])
+@PLAIN_FORM
 def test_a_kill_at_any_step_of_a_change_leaves_the_data_served(lab, machine, flags):
     """Each step is a write or sync in the state directory. Each change is tried until it ends."""
     faults = DiskFaults.create(lab)

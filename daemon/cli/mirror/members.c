@@ -269,9 +269,12 @@ static int run_replace(void *input, struct error *error)
 
 	if (!row)
 		return error->code;
-	if (settings->words.count == 1
-		    ? choose_old(verb, row, spec, &old, error) < 0
-		    : !(old = find_member(verb, row, settings->words.values[0], error)))
+	if (settings->words.count == 1 && choose_old(verb, row, spec, &old, error) < 0)
+		return error->code;
+	/* If the new one is in and the old one out, this repeats a command that was cut short. */
+	if (settings->words.count > 1 &&
+	    !(old = find_member(verb, row, settings->words.values[0], error)) &&
+	    !has_state(look_for_member(verb, row, spec), "rebuilding"))
 		return error->code;
 
 	const struct member_name old_name = name_of(old);
