@@ -2,6 +2,7 @@
 #include "daemon/move/copy.h"
 
 #include "daemon/mirrors/copy_target.h"
+#include "daemon/move/inherited.h"
 #include "daemon/volume_stores.h"
 #include "nvme/bdev/core/upgrade_ops.h"
 #include "nvme/bdev/mirror/mirror.h"
@@ -169,7 +170,8 @@ static struct mirror *open_mirror(const struct ns_copy_options *wanted, struct e
 	if (!wanted->record_path)
 		return mirror_create(set, &options, error);
 
-	struct mirror *mirror = mirror_open(set, &options, error);
+	struct mirror *mirror =
+		inherited_mirror_take(&options) ?: mirror_open(set, &options, error);
 
 	if (mirror && mirror_find_member(mirror, wanted->destination) == DESTINATION_SLOT)
 		return mirror;
@@ -326,9 +328,18 @@ int ns_copies_pause(struct error *error)
 		if (copy->step != RUNNING)
 			return error_set(error, -EAGAIN,
 					 "a move is starting or ending, and waits for I/O");
+		/* A flush that is under way ends by itself. */
 		if (mirror_upgrade_ops.pause(mirror_bdev(copy->mirror), error) < 0)
-			return error->code;
+			return error->code = -EAGAIN;
 	}
+	return 0;
+}
+
+int ns_copies_save(struct parcel *parcel, struct error *error)
+{
+	list_for_each(struct ns_copy, copy, &all_copies, in_all)
+		if (inherited_mirror_save(copy->mirror, parcel, error) < 0)
+			return error->code;
 	return 0;
 }
 

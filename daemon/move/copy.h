@@ -12,6 +12,7 @@
 #include "daemon/rpc/call.h"
 
 struct ns_copy;
+struct parcel;
 
 struct ns_copy_options {
 	const struct target_namespace *namespace;
@@ -72,6 +73,9 @@ void ns_copy_swap(struct ns_copy *copy);
 /* For an upgrade: ends the I/O of all copies. Repeat it while it fails with -EAGAIN. */
 int ns_copies_pause(struct error *error);
 void ns_copies_resume(void);
+
+/* Once they are paused. See inherited.h. */
+int ns_copies_save(struct parcel *parcel, struct error *error);
 
 /* At a stop, when hosts' I/O has ended. Run the loop until it is true: then all are freed. */
 bool ns_copies_end(void);

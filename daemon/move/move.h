@@ -3,6 +3,7 @@
  * Moves a namespace to another bdev of this daemon. All for the control thread.
  *
  *   copy          the copy of a live namespace, which a subsystem's move uses too
+ *   inherited     its mirror, across an upgrade
  *   move          the steps, each stored before what depends on it is done
  *   record        what is stored
  *   identifiers   keeps the source from serving under the namespace's identity again
