@@ -34,10 +34,10 @@ SOAK_unit = sh -c 'for test; do "$$test" || failed=yes; done; test -z "$$failed"
 SOAK_nics = $(call run_pytest,$(NIC_TESTS) $(GROWN))
 SOAK_guest = $(call run_pytest,tests/guest --ignore=$(NIC_TESTS) $(GROWN))
 SOAK_e2e = $(call run_pytest,tests/e2e --ignore=$(EVENT_TESTS) $(IN_PARALLEL) -m 'not timed')
-SOAK_events = $(call run_pytest,$(EVENT_TESTS) --numprocesses=2 -rP)
+SOAK_events = $(call run_pytest,$(EVENT_TESTS) --numprocesses=4 -rP)
 SOAK_timed = $(call run_pytest,tests/e2e -m timed)
 
-$(addprefix soak-,unit nics guest e2e events timed): soak-%:
+$(addprefix soak-,unit nics guest e2e events timed): soak-%: soak-programs
 	@scripts/soak-stage $(BUILD)/soak $* $(SOAK_$*)
 
 blktests: test-packages

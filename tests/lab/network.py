@@ -10,6 +10,7 @@ inner pair, with offloads off, cuts that into frames with finished checksums, as
 the drops come after it. With `single_frames=False` a drop takes a whole packet: a burst of loss.
 """
 
+import copy
 import json
 
 from .requirements import require_kernel
@@ -124,6 +125,24 @@ class Network:
         self.target.ip("address add fe80::1/64 dev target1 nodad")
         self.target.ip("link set target1 up", "link show target1")
         self.host.ip("link show host1")
+
+    def add_target(self, namespace, address):
+        """Plugs a second target into the first one's bridge, and returns its view of this."""
+        self.hop.ip(
+            _pair("to-other", self.target_interface, namespace, self.mtu, 1),
+            "link set to-other up master bridge1",
+        )
+        namespace.ip(f"address add {address}/24 dev target0", "link set target0 up")
+        namespace.ip("link show target0")
+        self.hop.ip("link show to-other")
+        view = copy.copy(self)
+        view.target = namespace
+        return view
+
+    def isolate_targets(self, are_isolated):
+        """Isolated targets reach the host, but not each other."""
+        setting = f"type bridge_slave isolated {'on' if are_isolated else 'off'}"
+        self.hop.ip(*(f"link set {port} {setting}" for port in ("to-target", "to-other")))
 
     def target_address(self, family=4):
         return {4: _ipv4, 6: _ipv6}[family](1, 1)

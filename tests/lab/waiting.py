@@ -9,11 +9,11 @@ PATIENCE = 30
 POLLS_PER_TIMEOUT = 3000
 
 
-def wait_until(condition, what, timeout=PATIENCE):
+def wait_until(condition, what, timeout=PATIENCE, interval=None):
     """Poll `condition` and return its first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout} s for {what}")
-        time.sleep(timeout / POLLS_PER_TIMEOUT)
+        time.sleep(interval or timeout / POLLS_PER_TIMEOUT)
     return value
