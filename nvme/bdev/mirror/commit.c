@@ -49,6 +49,7 @@ static void compose(struct mirror *mirror)
 
 	unsigned current = mirror_roles(mirror).recorded & mirror->home.writers;
 
+	commit->retracts |= record->current & ~current || commit->have_members_changed;
 	if (current != record->current || commit->have_members_changed)
 		record->generation++;
 	for_each_slot(slot, record->current & ~current & record->used)
@@ -188,7 +189,7 @@ static bool write_to_members(struct mirror *mirror, unsigned members)
 	return true;
 }
 
-/* A new generation goes into both copies, so that damage to one cannot revive a stale member. */
+/* A stale mark goes into both of the store's copies, so that damage to one cannot undo it. */
 static void start_commit(struct mirror *mirror)
 {
 	struct mirror_commit *commit = &mirror->commit;
@@ -199,10 +200,11 @@ static void start_commit(struct mirror *mirror)
 	commit->written = 0;
 	commit->fan.status = commit->store_status = NVME_SC_SUCCESS;
 	commit->step = COMMIT_TO_STORE;
-	if (commit->image->generation != commit->stored_generation)
+	if (commit->retracts)
 		commit->copies_left = RECORD_COPIES;
 	else
-		commit->copies_left = !mirror->has_superblock;
+		commit->copies_left = !mirror->has_superblock ||
+				      commit->image->generation != commit->stored_generation;
 	if (commit->copies_left && has_store(commit))
 		write_to_store(mirror);
 }
@@ -223,6 +225,7 @@ static void continue_with_store(struct mirror *mirror)
 		}
 	}
 	commit->stored_generation = commit->image->generation;
+	commit->retracts = false;
 	commit->step = COMMIT_TO_MEMBERS;
 }
 

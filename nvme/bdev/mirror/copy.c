@@ -13,16 +13,40 @@
 #define HOLE_SIZE (64 * KIB) /* the least that is worth one */
 #define UNREADABLE_RETRY_DELAY (10 * SECOND)
 
+/* Of all mirrors together, so that half of the common DMA memory is left for others. */
+#define MAX_BUFFERS (BDEV_DMA_COMMON_SIZE / 2 / CHUNK_SIZE)
+#define LONG_REST (50 * MILLISECOND)
+
+static atomic_uint buffer_count;
+
 /* Chunks, which a scrub uses too. */
+
+/* A mirror that has a chunk under way leaves the last buffers to those that have none. */
+static void take_buffer(struct mirror *mirror, struct mirror_chunk *chunk)
+{
+	struct error ignored;
+
+	if (++buffer_count <= (mirror->copy.count ? MAX_BUFFERS / 2 : MAX_BUFFERS))
+		chunk->buffer = bdev_dma_alloc(mirror->stack.set, CHUNK_SIZE, &ignored);
+	if (!chunk->buffer)
+		buffer_count--;
+}
+
+static void free_buffer(struct mirror *mirror, struct mirror_chunk *chunk)
+{
+	if (!chunk->buffer)
+		return;
+	bdev_dma_free(mirror->stack.set, chunk->buffer);
+	chunk->buffer = NULL;
+	buffer_count--;
+}
 
 static void end_chunk_io(struct mirror_fan *fan)
 {
 	struct mirror_chunk *chunk = container_of(fan, struct mirror_chunk, fan);
 
-	if (fan->has_lost_buffer) {
-		bdev_dma_free(fan->mirror->stack.set, chunk->buffer);
-		chunk->buffer = NULL;
-	}
+	if (fan->has_lost_buffer)
+		free_buffer(fan->mirror, chunk);
 	chunk->is_busy = false;
 	fan->mirror->home.has_work = true;
 }
@@ -51,18 +75,20 @@ bool chunk_may_start(struct mirror *mirror, struct mirror_chunk *chunk)
 {
 	struct mirror_copy *copy = &mirror->copy;
 	uint64_t rate = mirror->max_rate;
-	struct error ignored;
 
 	if (rate != copy->paced_rate)
 		copy->pace.rate_allows_at = 0;
 	copy->paced_rate = rate;
-	if (mirror->home.now < pace_next_step_at(&copy->pace)) {
-		home_wake_at(mirror, pace_next_step_at(&copy->pace));
-		return false;
-	}
-	if (!chunk->buffer)
-		chunk->buffer = bdev_dma_alloc(mirror->stack.set, CHUNK_SIZE, &ignored);
-	return chunk->buffer;
+
+	uint64_t rest = time_since(mirror->home.now, pace_next_step_at(&copy->pace));
+
+	if (rest)
+		home_wake_at(mirror, mirror->home.now + rest);
+	else if (!chunk->buffer)
+		take_buffer(mirror, chunk);
+	if (!copy->count && (rest ? rest > LONG_REST : !chunk->buffer))
+		copy_free_buffers(mirror);
+	return !rest && chunk->buffer;
 }
 
 void chunk_begin_step(struct mirror *mirror, struct mirror_chunk *chunk, uint64_t bytes)
@@ -88,10 +114,8 @@ void chunk_unlock(struct mirror *mirror, struct mirror_chunk *chunk)
 
 void copy_free_buffers(struct mirror *mirror)
 {
-	for (unsigned i = 0; i < CHUNK_COUNT; i++) {
-		bdev_dma_free(mirror->stack.set, mirror->copy.chunks[i].buffer);
-		mirror->copy.chunks[i].buffer = NULL;
-	}
+	for (unsigned i = 0; i < CHUNK_COUNT; i++)
+		free_buffer(mirror, &mirror->copy.chunks[i]);
 }
 
 /* One chunk's steps. */
@@ -390,8 +414,7 @@ static unsigned start_next(struct mirror *mirror)
 	if (!copy->is_due) {
 		if (mirror->record.scrub)
 			return scrub_start_step(mirror);
-		if (copy->chunks[0].buffer)
-			copy_free_buffers(mirror);
+		copy_free_buffers(mirror);
 		return 0;
 	}
 	if (!seek(mirror)) {

@@ -141,6 +141,7 @@ struct mirror_task {
 	struct mirror_device *device;
 	unsigned slot;
 	uint8_t id[16];
+	bool has_changed_record;
 	struct bdev_io io;
 	void *buffer;
 };
@@ -179,6 +180,7 @@ struct mirror_commit {
 	struct bdev_io device_io;
 	unsigned next_copy, copies_left;
 	uint64_t stored_generation;
+	bool retracts; /* what the store says of some member */
 	nvme_status_t store_status;
 };
 
@@ -241,6 +243,7 @@ struct mirror {
 	_Alignas(CACHE_LINE) _Atomic uint64_t roles;
 	_Atomic(enum bdev_reach) reach;
 	_Atomic uint64_t resets;
+	_Atomic nvme_status_t owed_status; /* of a round's failed flush, for the next Flush */
 	atomic_uint failed_commits;
 	atomic_bool has_record_failed;
 	struct mirror_member members[MIRROR_MAX_MEMBERS];

@@ -198,6 +198,13 @@ static void start_write(struct mirror_op *op)
 	continue_write(op);
 }
 
+static void end_flush(struct mirror_fan *fan)
+{
+	if (unlikely(fan->mirror->owed_status))
+		fan->status = atomic_exchange(&fan->mirror->owed_status, 0) ?: fan->status;
+	end_change(fan);
+}
+
 static void start_flush(struct mirror_op *op)
 {
 	const struct mirror *mirror = op->worker->mirror;
@@ -205,7 +212,7 @@ static void start_flush(struct mirror_op *op)
 	op->block_count = 0;
 	enter(op);
 	fan_out(op, members_with_cache(mirror, mirror_roles(mirror).flushers),
-		&(struct fan_request){.operation = BDEV_FLUSH}, end_change);
+		&(struct fan_request){.operation = BDEV_FLUSH}, end_flush);
 }
 
 /* Repairs. They need no intent: they write what the members have, or are known not to have. */

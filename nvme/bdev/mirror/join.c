@@ -35,6 +35,8 @@ static void forget_slot(struct mirror *mirror, unsigned slot)
 	record->lasting &= ~SLOT_BIT(slot);
 	record->slots[slot] = (struct record_slot){0};
 	regions_clear(&record->missed[slot]);
+	if (is_power_of_two(record->used))
+		record->scrub = MIRROR_SCRUB_NONE;
 	member->drops = member->read_errors = 0;
 	mirror->commit.have_members_changed = true;
 }
@@ -144,8 +146,10 @@ static void start_filling(struct mirror *mirror)
 	log_info("mirror %s: member %s is catching up on %" PRIu64 " MiB", mirror->bdev.name,
 		 mirror->task.device->bdev->name,
 		 howmany(mirror->info.members[mirror->task.slot].bytes_behind, MIB));
-	if (mirror->task.call)
+	if (mirror->task.call && mirror->task.has_changed_record)
 		task_commit(mirror, end_call_if_recorded);
+	else if (mirror->task.call)
+		call_end(mirror);
 }
 
 static void admit(struct mirror *mirror)
@@ -205,6 +209,7 @@ static void admit_as_new(struct mirror *mirror)
 	}
 	record_assign_slot(&mirror->record, task->slot, task->device->bdev, task->id);
 	task->device->next_copy = 0;
+	task->has_changed_record = true;
 	mirror->commit.have_members_changed = mirror->commit.is_wanted = true;
 	admit(mirror);
 }
@@ -280,8 +285,9 @@ static void identify(struct mirror *mirror)
 	}
 	task->slot = slot;
 	task->device->next_copy = area.next_copy;
-	if (area_is_rolled_back(&area, record, slot) ||
-	    (task->call && task->call->flags & MIRROR_COPIES_ALL))
+	task->has_changed_record = area_is_rolled_back(&area, record, slot) ||
+				   (task->call && task->call->flags & MIRROR_COPIES_ALL);
+	if (task->has_changed_record)
 		regions_add_range(&record->missed[slot], record_all_regions(record));
 	admit(mirror);
 }

@@ -10,6 +10,8 @@
 #include <uuid/uuid.h>
 
 #define OPS_PER_WORKER 2048
+/* So that a volume or a part can replace a drive, even with a store above the mirror. */
+#define MIN_LEVEL 2
 
 static const struct bdev_kind unlisted_kind = {
 	.name = "mirror", .product_name = "Mirror", MIRROR_OPERATIONS};
@@ -199,6 +201,7 @@ int mirror_finish(struct mirror *mirror, const struct mirror_options *options, s
 			bases[count++] = mirror->attached[slot]->bdev;
 	stack->noun = "mirror";
 	stack->name = mirror->bdev.name;
+	stack->level = MIN_LEVEL;
 	stack->child_count = OPS_PER_WORKER;
 	stack->child_size = mirror_op_size;
 	if (bdev_stack_init(stack, stack->set, bases, count, error) < 0)

@@ -31,6 +31,12 @@ static bool is_idle_zone(const struct mirror *mirror, uint32_t zone)
 		seconds_of(mirror) - mirror->round.written_at[zone] > INTENT_SECONDS);
 }
 
+static bool has_scrubbed_more(const struct mirror *mirror)
+{
+	return mirror->record.scrub &&
+	       mirror->record.scrubbed_blocks != mirror->commit.image->scrubbed_blocks;
+}
+
 static bool has_slow_work(const struct mirror *mirror)
 {
 	for_each_slot(slot, mirror->home.writers)
@@ -39,7 +45,7 @@ static bool has_slow_work(const struct mirror *mirror)
 	for (uint32_t zone = 0; zone < record_zone_count(&mirror->record); zone++)
 		if (is_idle_zone(mirror, zone))
 			return true;
-	return mirror->record.scrub || !regions_are_empty(&mirror->round.unflushed);
+	return has_scrubbed_more(mirror) || !regions_are_empty(&mirror->round.unflushed);
 }
 
 /* A round comes at once if it disturbs nobody: hosts are idle, or there is no cache to flush. */
@@ -127,16 +133,22 @@ static void record_flush(struct mirror *mirror)
 		round->candidates &= old.writers;
 		roles.recorded |= round->candidates;
 	} while (!mirror_change_roles(mirror, &old, roles));
-	if (has_changed || round->candidates || mirror->record.scrub)
+	if (has_changed || round->candidates || has_scrubbed_more(mirror))
 		task_commit(mirror, make_current);
 	else
 		end_round(mirror);
 }
 
+/* A device may report the loss of its cache only once, and hosts must learn of it. */
 static void end_flush(struct mirror_fan *fan)
 {
-	fan->mirror->task.awaited--;
-	fan->mirror->home.has_work = true;
+	struct mirror *mirror = fan->mirror;
+
+	if (fan->status && mirror->reach == BDEV_REACHABLE &&
+	    !regions_are_empty(&mirror->round.unflushed))
+		mirror->owed_status = fan->status;
+	mirror->task.awaited--;
+	mirror->home.has_work = true;
 }
 
 static void flush_members(struct mirror *mirror)

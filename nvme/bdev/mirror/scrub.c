@@ -52,8 +52,10 @@ bool scrub_start_step(struct mirror *mirror)
 		end_scrub(mirror);
 		return true;
 	}
-	if (!members || is_power_of_two(members))
+	if (!members || is_power_of_two(members)) {
+		copy_free_buffers(mirror);
 		return false;
+	}
 
 	/* Where all have holes they are equal, and a host's write keeps them so. */
 	uint64_t most = CHUNK_SIZE >> mirror->block_shift;

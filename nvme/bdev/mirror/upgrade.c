@@ -110,6 +110,7 @@ static void save(struct bdev *bdev, struct parcel *parcel)
 	parcel_put_number(parcel, "current", roles.current);
 	parcel_put_number(parcel, "next_copy", commit->next_copy);
 	parcel_put_number(parcel, "is_file_removed", commit->file && commit->file->is_removed);
+	parcel_put_number(parcel, "owed_status", mirror->owed_status);
 	parcel_put_number(parcel, "may_copy", mirror->may_copy);
 	parcel_put_number(parcel, "max_rate", mirror->max_rate);
 	parcel_put_number(parcel, "copy_total", mirror->copy.total);
@@ -249,6 +250,7 @@ static int load(struct bdev *bdev, struct parcel_node *saved, struct error *erro
 	mirror->commit.next_copy = parcel_get_at_most(saved, "next_copy", RECORD_COPIES - 1);
 	if (mirror->commit.file)
 		mirror->commit.file->is_removed = parcel_get_number(saved, "is_file_removed");
+	mirror->owed_status = parcel_get_at_most(saved, "owed_status", UINT16_MAX);
 	mirror->may_copy = parcel_get_number(saved, "may_copy");
 	mirror->max_rate = parcel_get_number(saved, "max_rate");
 	mirror->copy.total = parcel_get_number(saved, "copy_total");

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A running mirror: its I/O, its members' faults, its copy and its scrub. */
+#include "nvme/bdev/core/dma.h"
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/memory/memory.h"
 #include "nvme/bdev/mirror/range_lock.h"
@@ -160,6 +161,19 @@ static void the_last_member_stays_and_its_faults_show(void **state)
 	rig_expect(1, 8, 1);
 	assert_int_equal(bdev_count_resets(mirror_bdev(rig.mirror)), 1);
 	assert_true(mirror_is_current(rig.mirror, 1));
+}
+
+static void a_host_learns_of_a_flush_that_failed_in_the_background(void **state)
+{
+	(void)state;
+	create_in_step();
+	assert_int_equal(remove_member(0, false), 0);
+	rig_write(0, 1, 2);
+	rig.disks[1].lossy->fails_next_flush = true;
+	rig_rest(10 * SECOND);
+	assert_int_equal(rig.disks[1].lossy->failed_flushes, 1);
+	assert_int_not_equal(rig_run((struct bdev_io){.operation = BDEV_FLUSH}), 0);
+	assert_int_equal(rig_run((struct bdev_io){.operation = BDEV_FLUSH}), 0);
 }
 
 static void a_removed_member_is_not_charged_for_earlier_writes(void **state)
@@ -330,6 +344,34 @@ static void a_thin_volume_stays_thin(void **state)
 	assert_int_equal(volume_store_close(store, &rig.error), 0);
 }
 
+static void a_volume_can_join_under_a_store(void **state)
+{
+	const struct volume_store_options options = {.name = "store"};
+	const struct volume_options volume = {.name = "volume", .size = RIG_SIZE};
+
+	(void)state;
+	rig_create();
+	rig_write(0, RIG_BLOCKS, 0);
+
+	struct volume_store *below = volume_store_create(
+		rig.bdevs->set, add_ram("Base", RIG_BLOCK_SIZE, 64 * MIB), &options, &rig.error);
+	struct volume_store *above =
+		volume_store_create(rig.bdevs->set, mirror_bdev(rig.mirror), &options, &rig.error);
+
+	assert_int_equal(bdev_stack_claim(volume_store_stack(above), &rig.error), 0);
+	assert_int_equal(
+		add(volume_bdev(volume_create(above, &volume, &rig.error)), MIRROR_MAY_OVERWRITE),
+		-ELOOP);
+	assert_int_equal(
+		add(volume_bdev(volume_create(below, &volume, &rig.error)), MIRROR_MAY_OVERWRITE),
+		0);
+	rig_await_step();
+	bdev_stack_release(volume_store_stack(above));
+	assert_int_equal(volume_store_close(above, &rig.error), 0);
+	rig_close();
+	assert_int_equal(volume_store_close(below, &rig.error), 0);
+}
+
 static void the_copy_keeps_to_its_rate_and_shows_progress(void **state)
 {
 	(void)state;
@@ -431,6 +473,61 @@ static void a_scrub_counts_and_the_majority_repairs(void **state)
 	assert_int_equal(scrub(MIRROR_SCRUB_CHECK).differing_blocks, 0);
 }
 
+static void a_scrub_rests_while_it_has_one_member(void **state)
+{
+	(void)state;
+	rig.options.has_superblock = true;
+	create_in_step();
+	mirror_set_max_rate(rig.mirror, MIB);
+	mirror_scrub(rig.mirror, MIRROR_SCRUB_CHECK, rig_call());
+	assert_int_equal(rig_await(), 0);
+	assert_int_equal(remove_member(1, false), 0);
+	rig_rest(70 * SECOND);
+
+	uint64_t changes = rig.disks[0].lossy->change_count;
+
+	rig_rest(20 * SECOND);
+	assert_int_equal(rig.disks[0].lossy->change_count, changes);
+	assert_int_equal(rig_info().scrub, MIRROR_SCRUB_CHECK);
+	assert_int_equal(remove_member(1, true), 0);
+	assert_int_equal(rig_info().scrub, MIRROR_SCRUB_NONE);
+}
+
+/* They would need five times the memory that there is for all. */
+static void many_mirrors_share_the_copys_memory(void **state)
+{
+	struct mirror *mirrors[40];
+	char name[16];
+
+	(void)state;
+	for (unsigned i = 0; i < ARRAY_SIZE(mirrors); i++) {
+		struct mirror_options options = {.name = name, .max_rate = i % 2 ? 8 * MIB : MIB};
+
+		for (unsigned slot = 0; slot < 2; slot++) {
+			snprintf(name, sizeof(name), "Ram%u_%u", i, slot);
+			options.members[slot] = add_ram(name, RIG_BLOCK_SIZE, MIB);
+		}
+		rig_write_on(options.members[0], 0, 1, 1);
+		mirrors[i] = mirror_create(rig.bdevs->set, &options, &rig.error);
+		assert_non_null(mirrors[i]);
+	}
+	for (unsigned i = 0; i < ARRAY_SIZE(mirrors); i++) {
+		mirror_start(mirrors[i]);
+		mirror_start_copying(mirrors[i]);
+	}
+	for (unsigned i = 0; i < ARRAY_SIZE(mirrors); i++) {
+		rig.mirror = mirrors[i];
+		while (!rig_info().is_in_step) {
+			void *others = bdev_dma_alloc(rig.bdevs->set, MIB, &rig.error);
+
+			assert_non_null(others);
+			bdev_dma_free(rig.bdevs->set, others);
+			rig_step();
+		}
+		rig_close();
+	}
+}
+
 static void a_move_reads_its_source_and_outlasts_its_target(void **state)
 {
 	(void)state;
@@ -483,16 +580,20 @@ int main(void)
 		TEST(a_hung_member_is_dropped_in_time),
 		TEST(a_member_that_was_reset_gets_what_was_unflushed),
 		TEST(the_last_member_stays_and_its_faults_show),
+		TEST(a_host_learns_of_a_flush_that_failed_in_the_background),
 		TEST(a_removed_member_is_not_charged_for_earlier_writes),
 		TEST(unfit_devices_are_refused_untouched),
 		TEST(steady_writes_leave_the_record_alone),
 		TEST(long_zeroing_goes_in_pieces),
 		TEST(a_sparse_file_stays_sparse),
 		TEST(a_thin_volume_stays_thin),
+		TEST(a_volume_can_join_under_a_store),
 		TEST(the_copy_keeps_to_its_rate_and_shows_progress),
 		TEST(the_copy_yields_to_hosts),
 		TEST(an_unreadable_block_holds_the_copy_up_until_it_is_written),
 		TEST(a_scrub_counts_and_the_majority_repairs),
+		TEST(a_scrub_rests_while_it_has_one_member),
+		TEST(many_mirrors_share_the_copys_memory),
 		TEST(a_move_reads_its_source_and_outlasts_its_target),
 		cmocka_unit_test(locks_exclude_only_what_overlaps),
 	};
