@@ -235,18 +235,21 @@ static const struct rpc_param remove_params[] = {
 	{0},
 };
 
-/* A member whose bdev is gone goes by the name that it last had. */
+/* A member whose bdev is gone goes by its UUID, or by the name that it last had. */
 static int find_slot(struct mirror *mirror, const struct bdev *device, const char *name)
 {
 	struct mirror_info info;
+	uuid_t uuid;
+	bool is_uuid = uuid_parse(name, uuid) == 0;
 
 	mirror_get_info(mirror, &info);
 	for (int slot = 0; slot < MIRROR_MAX_MEMBERS; slot++) {
 		const struct mirror_member_info *member = &info.members[slot];
 		const struct bdev *own = mirror_member_device(mirror_bdev(mirror)->set, member);
+		bool is_named = is_uuid ? uuid_compare(member->uuid, uuid) == 0
+					: strcmp(member->name, name) == 0;
 
-		if (member->state != MIRROR_EMPTY &&
-		    (device ? own == device : !own && strcmp(member->name, name) == 0))
+		if (member->state != MIRROR_EMPTY && (device ? own == device : !own && is_named))
 			return slot;
 	}
 	return -1;

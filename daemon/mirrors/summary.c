@@ -109,6 +109,7 @@ static void add_running(json_object *list, const struct state *state, struct mir
 		json_object *entry =
 			add_member(object, member->name, device, member_states[member->state]);
 
+		json_set(entry, "uuid", rpc_new_uuid(member->uuid));
 		json_set_number(entry, "behind", member->bytes_behind);
 		json_set_number(entry, "drops", member->drops);
 		json_set_number(entry, "read_errors", member->read_errors);

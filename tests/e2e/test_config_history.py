@@ -17,7 +17,7 @@ NQN = "nqn.2014-08.org.example:old"
 WITHOUT_EFFECT = """
     accel_assign_opc accel_error_inject_error accel_set_driver accel_set_module
     ae4dma_scan_accel_module bdev_enable_histogram bdev_iscsi_set_options
-    bdev_nvme_cuse_register bdev_nvme_set_multipath_policy bdev_raid_set_options
+    bdev_nvme_cuse_register bdev_nvme_set_multipath_policy
     compressdev_scan_accel_module cuda_scan_accel_module dpdk_cryptodev_scan_accel_module
     dpdk_cryptodev_set_driver dsa_scan_accel_engine dsa_scan_accel_module fsdev_set_opts
     iaa_scan_accel_engine iaa_scan_accel_module idxd_scan_accel_engine ioat_scan_accel_module

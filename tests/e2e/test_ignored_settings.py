@@ -14,7 +14,7 @@ from lab.nvme.dhchap import Key, KeyedController, Transaction
 
 BUILDS = "nqn.2014-08.org.example:builds"
 TUNING = """accel_set_options bdev_iscsi_set_options bdev_nvme_set_hotplug bdev_nvme_set_options
-bdev_raid_set_options dsa_scan_accel_module fsdev_set_opts
+dsa_scan_accel_module fsdev_set_opts
 iaa_scan_accel_module ioat_scan_accel_module iobuf_set_options iscsi_set_options log_clear_flag
 keyring_linux_set_options log_set_flag mlx5_scan_accel_module
 nvmf_set_crdt nvmf_set_max_subsystems scheduler_set_options sock_impl_set_options""".split()

@@ -258,17 +258,20 @@ def test_a_saved_file_loads_here_and_on_another_machine(lab, machine, flags):
     assert machine.uuids() == uuids and machine.serves_its_data()
 
 
-def test_a_file_from_before_a_replacement_does_not_bring_the_old_member_back(machine):
+@pytest.mark.parametrize("successor", ["c", "d"])
+def test_a_file_from_before_a_replacement_does_not_bring_the_old_member_back(machine, successor):
+    """Either successor gets the name that the missing member had."""
     machine.make()
     old_file = machine.write(machine.configuration())
-    new = machine.image("c")
+    files = {name: machine.image(name) for name in "cd"}
     machine.do("mirror replace safe a.img c.img")
     machine.put(0, MIB)
     machine.boot("--config", old_file, "--reset")
     assert machine.members() == {"File1": "current", "File2": "missing"}
     assert machine.serves_its_data() and "File0 is not among its members" in machine.daemon.log
-    machine.do("mirror replace safe c.img")
-    assert machine.holds_the_data(new)
+    machine.do(f"mirror replace safe {successor}.img")
+    assert machine.members() == {"File1": "current", "File2": "current"}
+    assert machine.holds_the_data(files[successor])
 
 
 def test_a_script_that_replays_its_calls_finds_the_mirror_as_it_was(machine):

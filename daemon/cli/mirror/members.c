@@ -15,11 +15,14 @@ struct member_name {
 	char text[BDEV_NAME_SIZE];
 };
 
+/* The name of a bdev that is gone may be another's by now, so such a member goes by its UUID. */
 static struct member_name name_of(json_object *member)
 {
+	bool is_gone = !json_get(member, "backend") && json_get(member, "uuid");
 	struct member_name name;
 
-	snprintf(name.text, sizeof(name.text), "%s", json_get_text(member, "bdev"));
+	snprintf(name.text, sizeof(name.text), "%s",
+		 json_get_text(member, is_gone ? "uuid" : "bdev"));
 	return name;
 }
 
@@ -33,16 +36,25 @@ static bool is_in_service(json_object *member)
 	return has_state(member, "current") || has_state(member, "rebuilding");
 }
 
+static json_object *member_named(json_object *row, const char *name)
+{
+	json_object *members = json_get(row, "members");
+
+	for (size_t i = 0; i < json_count(members); i++)
+		if (strcmp(name_of(json_at(members, i)).text, name) == 0)
+			return json_at(members, i);
+	return NULL;
+}
+
 /* By its SPEC or its bdev's name. NULL if it is none. */
 static json_object *look_for_member(const struct verb *verb, json_object *row, const char *text)
 {
-	json_object *members = json_get(row, "members"), *devices = ns_find_rows(verb, text);
-	json_object *member = verb_find(members, "bdev", text);
+	json_object *devices = ns_find_rows(verb, text), *member = member_named(row, text);
 
 	for (size_t i = 0; !member && i < json_count(devices); i++)
-		member = verb_find(members, "bdev", json_get_text(json_at(devices, i), "bdev"));
+		member = member_named(row, json_get_text(json_at(devices, i), "bdev"));
 	json_object_put(devices);
-	return member;
+	return member ?: verb_find(json_get(row, "members"), "bdev", text);
 }
 
 static json_object *find_member(const struct verb *verb, json_object *row, const char *text,
@@ -191,7 +203,10 @@ static int add_member(struct verb *verb, const char *spec, struct member_name *n
 	json_set_flag(params, "nvmfx_grow", true);
 	if (verb->force)
 		json_set_flag(params, COPY_TARGET_FORCE, true);
-	if (mirror_verb_call(verb, "bdev_raid_add_base_bdev", params, error) < 0)
+	/* The daemon takes a missing member back by itself, as soon as that is open. */
+	if (mirror_verb_call(verb, "bdev_raid_add_base_bdev", params, error) < 0 &&
+	    !(error->code == -EPERM &&
+	      member_named(mirror_verb_fetch(verb, &(struct error){0}), device.name)))
 		return verb_give_up_device(verb, &device, error);
 	snprintf(name->text, sizeof(name->text), "%s", device.name);
 	verb_say(verb, "added %s to mirror %s", spec, verb->argument);
@@ -260,6 +275,28 @@ static int choose_old(const struct verb *verb, json_object *row, const char *spe
 		count ? "several members" : "no member", verb->argument, count ? "have" : "has");
 }
 
+/* `old_name` may be empty, or be no member's any more: the new device may be that very member. */
+static int exchange(struct mirror_settings *settings, const char *old_name, const char *spec,
+		    struct error *error)
+{
+	struct verb *verb = &settings->verb;
+	struct member_name name;
+
+	if (add_member(verb, spec, &name, error) < 0)
+		return error->code;
+
+	json_object *row = mirror_verb_fetch(verb, error), *old = member_named(row, old_name);
+	bool is_needed = has_state(old, "current");
+
+	if (!row || (old && !is_needed && remove_member(settings, old_name, error) < 0))
+		return error->code;
+	if (settings->returns_at_once)
+		return 0;
+	if (wait_until_current(verb, name.text, error) < 0)
+		return error->code;
+	return is_needed ? remove_member(settings, old_name, error) : 0;
+}
+
 static int run_replace(void *input, struct error *error)
 {
 	struct mirror_settings *settings = input;
@@ -277,27 +314,23 @@ static int run_replace(void *input, struct error *error)
 	    !has_state(look_for_member(verb, row, spec), "rebuilding"))
 		return error->code;
 
-	const struct member_name old_name = name_of(old);
 	bool is_in_same_place = old && old == look_for_member(verb, row, spec);
-	bool is_needed = has_state(old, "current"), is_lost = old && !is_needed;
-	struct member_name name;
 
-	if (is_in_same_place && is_needed)
+	if (has_state(old, "current") && is_in_same_place)
 		return error_set(error, -EINVAL, "%.300s is that very member, and it works", spec);
-	if (is_needed && settings->returns_at_once)
+	if (has_state(old, "current") && settings->returns_at_once)
 		return error_set(
 			error, -EINVAL,
 			"%.300s works, so it stays until the copy is whole; leave --no-wait "
 			"out, or use `nvmfxd mirror add` now and `remove` later",
-			old_name.text);
+			name_of(old).text);
+
+	const struct member_name old_name = name_of(is_in_same_place ? NULL : old);
+
 	/* The new device can be opened there only once the old one is closed. */
-	if ((is_in_same_place && remove_member(settings, old_name.text, error) < 0) ||
-	    add_member(verb, spec, &name, error) < 0 ||
-	    (is_lost && !is_in_same_place && remove_member(settings, old_name.text, error) < 0) ||
-	    (!settings->returns_at_once && wait_until_current(verb, name.text, error) < 0) ||
-	    (is_needed && remove_member(settings, old_name.text, error) < 0))
+	if (is_in_same_place && remove_member(settings, name_of(old).text, error) < 0)
 		return error->code;
-	return mirror_verb_finish(verb, error);
+	return exchange(settings, old_name.text, spec, error) ?: mirror_verb_finish(verb, error);
 }
 
 /* The daemon need not know the mirror: a member with a superblock may come from another machine. */
@@ -487,7 +520,7 @@ const struct command mirror_delete_command = {
 			 {0},
 		 },
 		 mirror_verb_parse, "MIRROR",
-		 .doc = "Close a mirror and its members, from which `create` can make it again."},
+		 .doc = "Close a mirror and its members, and leave their data."},
 	.settings = &(struct mirror_settings){},
 	.run = run_delete,
 };
