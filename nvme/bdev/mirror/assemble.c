@@ -16,7 +16,8 @@
 /* A member, or the file. */
 struct place {
 	struct bdev *bdev;
-	void *bytes; /* of its area; NULL if that was not read */
+	void *bytes; /* of its area */
+	bool is_unreadable;
 	struct area area;
 	int slot;
 };
@@ -32,37 +33,81 @@ struct assembly {
 	struct error *error;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `place`. */
 #define for_each_member(place, assembly)                                                           \
 	for (struct place *place = (assembly)->members;                                            \
 	     (place) < (assembly)->members + (assembly)->member_count; (place)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Reading. */
 
+struct reader {
+	struct bdev_watchdog *watchdog;
+	struct message message;
+	sem_t has_polled;
+};
+
+static void give_up(void *reader)
+{
+	bdev_watchdog_give_up(((struct reader *)reader)->watchdog);
+}
+
+static void announce_poll(struct message *message)
+{
+	sem_post(&container_of(message, struct reader, message)->has_polled);
+}
+
 /* What a killed daemon left in a cache must be durable before it is relied on. */
-static int read_area(struct bdev_set *set, struct place *place, bool flushes, struct error *error)
+static int flush_and_read(struct base_device device, uint64_t timeout, struct error *error)
+{
+	struct reader reader = {0};
+	bool has_cache = device.base->has_write_cache;
+
+	reader.watchdog =
+		bdev_watchdog_create(device.set, device.base, timeout, give_up, &reader, error);
+	if (!reader.watchdog)
+		return error->code;
+	device.base = reader.watchdog->entry;
+
+	int result = base_device_run(&device, BDEV_FLUSH, &(struct base_range){0}, has_cache, error)
+			     ?: base_device_read(&device, 0, device.buffer_size, error);
+
+	sem_init(&reader.has_polled, 0, 0);
+	mailbox_post(&bdev_set_thread(device.set, 0)->mailbox, &reader.message, announce_poll);
+	blocking_wait(&reader.has_polled);
+	sem_destroy(&reader.has_polled);
+	bdev_watchdog_destroy(reader.watchdog);
+	return result;
+}
+
+/* With a `timeout` of 0 it only reads, for however long that takes. */
+static int read_area(struct bdev_set *set, struct place *place, uint64_t timeout,
+		     struct error *error)
 {
 	size_t part_size = area_part_size(place->bdev->block_size);
 	struct base_device device = {set, place->bdev, .buffer_size = AREA_PARTS * part_size};
 
 	place->area = (struct area){.label_result = -ENOENT, .record_result = -ENOENT};
+	place->bytes = calloc(1, device.buffer_size);
+	if (!place->bytes)
+		return error_set(error, -ENOMEM, "out of memory");
 	if (base_size(place->bdev) < device.buffer_size)
 		return 0;
 	device.buffer = bdev_dma_alloc(set, device.buffer_size, error);
 	if (!device.buffer)
 		return error->code;
 
-	int result =
-		flushes && place->bdev->has_write_cache
-			? base_device_run(&device, BDEV_FLUSH, &(struct base_range){0}, 1, error)
-			: 0;
+	int result = timeout ? flush_and_read(device, timeout, error)
+			     : base_device_read(&device, 0, device.buffer_size, error);
 
-	result = result ?: base_device_read(&device, 0, device.buffer_size, error);
-	place->bytes = result == 0 ? malloc(device.buffer_size) : NULL;
-	if (place->bytes)
-		area_read(&place->area, memcpy(place->bytes, device.buffer, device.buffer_size),
-			  part_size);
-	else if (result == 0)
-		result = error_set(error, -ENOMEM, "out of memory");
+	place->is_unreadable = result < 0;
+	if (result == 0) {
+		struct area area;
+
+		memcpy(place->bytes, device.buffer, device.buffer_size);
+		area_read(&area, place->bytes, part_size);
+		place->area = area;
+	}
 	base_device_close(&device);
 	return result < 0 ? error_prefix(error, "bdev %s", place->bdev->name) : 0;
 }
@@ -71,7 +116,7 @@ int mirror_read_label(struct bdev_set *set, struct bdev *bdev, struct mirror_lab
 		      struct error *error)
 {
 	struct place place = {.bdev = bdev};
-	int result = read_area(set, &place, false, error);
+	int result = read_area(set, &place, 0, error);
 
 	*label = (struct mirror_label){.is_present = place.area.label_result != -ENOENT};
 	if (place.area.label)
@@ -88,7 +133,7 @@ static int read_store(struct assembly *assembly)
 	store->bdev = options->record_device;
 	store->area.record_result = -ENOENT;
 	if (store->bdev)
-		return read_area(assembly->set, store, true, assembly->error);
+		return read_area(assembly->set, store, MIRROR_DEFAULT_TIMEOUT, assembly->error);
 	if (!options->record_path)
 		return 0;
 	store->bytes = malloc(RECORD_FILE_SIZE);
@@ -106,7 +151,7 @@ static int read_store(struct assembly *assembly)
 	return 0;
 }
 
-/* A member that cannot be read counts as missing. */
+/* A member that cannot be read, or hangs, counts as missing. */
 static int read_members(struct assembly *assembly)
 {
 	const struct mirror_options *options = assembly->options;
@@ -119,7 +164,8 @@ static int read_members(struct assembly *assembly)
 			continue;
 		assembly->member_count++;
 		if (!options->has_superblock ||
-		    read_area(assembly->set, place, true, assembly->error) == 0)
+		    read_area(assembly->set, place, options->timeout ?: MIRROR_DEFAULT_TIMEOUT,
+			      assembly->error) == 0)
 			continue;
 		if (assembly->error->code == -ENOMEM)
 			return -ENOMEM;
@@ -189,7 +235,7 @@ static int explain_lack_of_record(struct assembly *assembly)
 	if (has_result(assembly, -EBADMSG))
 		return error_set(assembly->error, -EBADMSG, "its record is damaged");
 	for_each_member(place, assembly) {
-		if (assembly->options->has_superblock && !place->bytes)
+		if (place->is_unreadable)
 			return error_set(assembly->error, -ESTALE,
 					 "the superblock of bdev %s cannot be read",
 					 place->bdev->name);
@@ -456,8 +502,8 @@ struct mirror *mirror_open(struct bdev_set *set, const struct mirror_options *op
 	struct assembly assembly = {set, options, .error = error};
 	struct mirror *mirror = assemble(&assembly);
 
-	for_each_member(place, &assembly)
-		free(place->bytes);
+	for (unsigned i = 0; i < MIRROR_MAX_MEMBERS; i++)
+		free(assembly.members[i].bytes);
 	free(assembly.store.bytes);
 	return mirror;
 }

@@ -283,14 +283,15 @@ static void describe_member(const struct mirror *mirror, unsigned slot, union mi
 	if (!mirror->attached[slot])
 		return;
 	info->bdev = mirror->attached[slot]->bdev;
+
+	bool is_about_to_join = !info->why_dropped && bdev_get_reach(info->bdev) == BDEV_REACHABLE;
+
 	if (roles.current & SLOT_BIT(slot))
 		info->state = MIRROR_CURRENT;
-	else if (roles.writers & SLOT_BIT(slot))
+	else if (roles.writers & SLOT_BIT(slot) || is_about_to_join)
 		info->state = MIRROR_FILLING;
-	else if (info->why_dropped || bdev_get_reach(info->bdev) != BDEV_REACHABLE)
-		info->state = MIRROR_FAILED;
 	else
-		info->state = MIRROR_FILLING; /* it is about to join */
+		info->state = MIRROR_FAILED;
 }
 
 void mirror_get_info(struct mirror *mirror, struct mirror_info *info)

@@ -247,8 +247,8 @@ static int plan_record(const struct mirror_options *options, struct bdev *const 
 			smallest = members[i];
 	if (smallest->block_count <= offset)
 		return error_set(error, -ENOSPC,
-				 "bdev %s is too small, as the superblock alone takes %zu MiB",
-				 smallest->name, MIRROR_DATA_OFFSET / MIB);
+				 "bdev %s is too small, as the superblock alone takes %zu bytes",
+				 smallest->name, MIRROR_DATA_OFFSET);
 	*record = (struct mirror_record){
 		.generation = 1,
 		.sequence = 1,

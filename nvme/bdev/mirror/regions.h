@@ -9,6 +9,7 @@
 #define MAX_REGIONS 16384
 #define REGION_WORDS (MAX_REGIONS / 64)
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`. */
 #define for_each_word(i) for (unsigned i = 0; (i) < REGION_WORDS; (i)++)
 
 struct regions {
@@ -24,9 +25,11 @@ struct region_range {
 	uint32_t first, end;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `i`. */
 /* Visits each word that a range, which is not empty, has bits in. */
 #define for_each_word_of(i, range)                                                                 \
 	for (unsigned i = (range).first / 64; (i) <= ((range).end - 1) / 64; (i)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline uint64_t range_bits_in_word(struct region_range range, unsigned word)
 {

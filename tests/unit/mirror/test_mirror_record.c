@@ -159,6 +159,20 @@ static void a_lone_member_needs_the_file_to_vouch_for_it(void **state)
 	assert_false(label.is_present);
 }
 
+static void a_member_that_hangs_at_the_opening_counts_as_missing(void **state)
+{
+	(void)state;
+	rig.options.has_superblock = true;
+	create_in_step();
+	rig_close();
+	rig.options.timeout = SECOND;
+	rig.disks[0].is_frozen = true;
+	assert_int_equal(rig_open(), 0);
+	assert_int_equal(rig_info().members[0].state, MIRROR_MISSING);
+	rig_expect(0, 8, 1);
+	rig.disks[0].is_frozen = false;
+}
+
 static void an_old_copy_of_a_member_is_filled_again(void **state)
 {
 	static uint8_t image[DATA_START + RIG_BLOCKS][RIG_BLOCK_SIZE];
@@ -411,6 +425,7 @@ int main(void)
 		TEST(superblocks_show_a_split_brain),
 		TEST(two_files_make_a_split_brain),
 		TEST(a_lone_member_needs_the_file_to_vouch_for_it),
+		TEST(a_member_that_hangs_at_the_opening_counts_as_missing),
 		TEST(an_old_copy_of_a_member_is_filled_again),
 		TEST(damage_revives_no_stale_member),
 		TEST(no_write_goes_without_its_intent),
