@@ -106,6 +106,7 @@ void mirror_set_stop(struct mirror_set *mirrors)
 	if (!mirrors->server)
 		return;
 	for (unsigned level = BDEV_MAX_LEVEL; level > 0; level--)
-		mirror_set_for_each(mirror, mirrors) if (bdev_level(mirror_bdev(mirror)) == level)
-			stop_one(server_loop(mirrors->server), mirror);
+		mirror_set_for_each(mirror, mirrors)
+			if (bdev_level(mirror_bdev(mirror)) == level)
+				stop_one(server_loop(mirrors->server), mirror);
 }

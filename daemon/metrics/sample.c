@@ -228,10 +228,12 @@ static void take_mirrors(struct metrics_sample *sample, const struct mirror_set 
 {
 	size_t count = 0;
 
-	mirror_set_for_each(mirror, mirrors) count++;
+	mirror_set_for_each(mirror, mirrors)
+		count++;
 	sample->mirrors = allocate(sample, count, sizeof(*sample->mirrors));
 	if (sample->mirrors)
-		mirror_set_for_each(mirror, mirrors) take_mirror(sample, mirror);
+		mirror_set_for_each(mirror, mirrors)
+			take_mirror(sample, mirror);
 }
 
 static void take_progress(struct metrics_sample *sample, struct rpc_service *service)

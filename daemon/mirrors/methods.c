@@ -257,8 +257,7 @@ static int find_slot(struct mirror *mirror, const struct bdev *device, const cha
 
 static bool try_removing(struct request *request, const struct bdev *device)
 {
-	mirror_set_for_each(mirror, mirrors_of(request))
-	{
+	mirror_set_for_each(mirror, mirrors_of(request)) {
 		int slot = find_slot(mirror, device, request->base_name);
 
 		if (slot < 0)

@@ -229,8 +229,7 @@ static void review(struct loop_timer *timer)
 		return;
 	if (store_is_clean(store))
 		start_waiting_copies(mirrors);
-	mirror_set_for_each(mirror, mirrors)
-	{
+	mirror_set_for_each(mirror, mirrors) {
 		mirror_get_info(mirror, &info);
 		for (unsigned slot = 0; slot < MIRROR_MAX_MEMBERS; slot++)
 			review_member(mirrors, mirror, &info, slot);
@@ -260,7 +259,8 @@ void supervisor_start(struct rpc_service *service)
 
 	loop_timer_init(&mirrors->review, review);
 	/* A predecessor may have left one waiting. */
-	mirror_set_for_each(mirror, mirrors) supervisor_copy_once_stored(mirrors, mirror);
+	mirror_set_for_each(mirror, mirrors)
+		supervisor_copy_once_stored(mirrors, mirror);
 	mirrors->is_supervised = true;
 	supervisor_wake(mirrors);
 }

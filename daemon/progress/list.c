@@ -41,8 +41,7 @@ static void add_mirrors(json_object *list, struct rpc_service *service)
 {
 	struct mirror_info info;
 
-	mirror_set_for_each(mirror, server_mirrors(service->server))
-	{
+	mirror_set_for_each(mirror, server_mirrors(service->server)) {
 		const struct bdev *bdev = mirror_bdev(mirror);
 
 		mirror_get_info(mirror, &info);
