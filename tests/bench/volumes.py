@@ -8,7 +8,7 @@ import re
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +31,26 @@ Figures = dict[str, float]
 class Server:
     """Either target, on one core and kernel sockets, with one subsystem."""
 
-    def __init__(self, lab: Lab, options: Options, name: str, memory_mib: int = 0) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        options: Options,
+        name: str,
+        memory_mib: int = 0,
+        flags: Sequence[object] = ("--empty",),
+        **subsystem: object,
+    ) -> None:
         self.lab, self.options, self.name = lab, options, name
         self.network = lab.network()
         self.address = self.network.target_address()
         self.process: Process
         if name == OURS:
-            self.process = lab.daemon(self.network.target, "--empty", "--cores", str(TARGET_CORE))
+            self.process = lab.daemon(self.network.target, *flags, "--cores", str(TARGET_CORE))
             self.rpc = self.process.rpc
         else:
             self._start_spdk(1024 + memory_mib)
         self.rpc("nvmf_create_transport", trtype="TCP")
-        self.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+        self.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True, **subsystem)
         where = listen_address(self.address) | {"adrfam": "IPv4"}
         self.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=where)
 
