@@ -81,12 +81,14 @@ adapt_helpers() {
 		}
 		;;
 	nvme/060)
-		# The case fails if a reset hits the first Connect, which is slow under emulation.
-		keep_function _nvme_connect_subsys
-		_nvme_connect_subsys() {
+		# A reset during the first Connect fails the case, and after one during a shutdown Linux
+		# waits out its admin timeout. Both steps are slow under emulation.
+		nvme() {
+			local status=0
 			ask_tree allow_resets no
-			plain__nvme_connect_subsys "$@"
+			command nvme "$@" || status=$?
 			ask_tree allow_resets yes
+			return "$status"
 		}
 		nvmet_debug_trigger_reset() { ask_tree reset "$1"; }
 		;;

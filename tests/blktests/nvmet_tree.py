@@ -67,6 +67,12 @@ def is_empty(device):
         return opened.seek(0, os.SEEK_END) == 0
 
 
+def loop_device_over(path):
+    """nvmfxd refuses a file that a loop device has, since both would write it."""
+    links = Path("/sys/block").glob("loop*/loop/backing_file")
+    return next((f"/dev/{each.parents[1].name}" for each in links if read(each) == path), None)
+
+
 class Tree:
     def __init__(self, root, daemon):
         self.root, self.daemon = root, daemon
@@ -158,7 +164,7 @@ class Tree:
             self.daemon.call("bdev_null_create", name=name, block_size=512, num_blocks=2048)
             device = None
         else:
-            self.daemon.call("bdev_aio_create", name=name, filename=device)
+            self.daemon.call("bdev_aio_create", name=name, filename=loop_device_over(device) or device)
         self._enabled[namespace] = name, device
         settings = {"bdev_name": name, "nsid": int(namespace.name)}
         settings["anagrpid"] = int(read(namespace / "ana_grpid", "1"))

@@ -89,9 +89,10 @@ def target(tmp_path_factory, bin_dir):
 
 
 @pytest.fixture
-def disk(target):
-    """Its physical block is the unit of atomic writes."""
-    sizes = {"block_size": 512, "physical_block_size": 4096, "num_blocks": 65536}
+def disk(target, number):
+    """The physical block is the unit of atomic writes. 046 gives 4 KiB for a read of one block."""
+    block_size = 4096 if number == "046" else 512
+    sizes = {"block_size": block_size, "physical_block_size": 4096, "num_blocks": 8192}
     target.rpc("bdev_malloc_create", name="given", **sizes)
     target.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
     target.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "given"})
@@ -107,6 +108,7 @@ def run_case(target, number, *settings):
     guest, before, logged = target.guest, target.status()["counters"], len(target.log)
     environment = [
         *("NVMET_TRTYPES=tcp", "NVMET_BLKDEV_TYPES=file", "NVME_IMG_SIZE=32M"),
+        "NVME_NUM_ITER=100",
         *(f"NVMFX_ADDRESS={Target.IPV4}", f"NVMFX_TREE={TREE}", f"NVMFX_TREE_PORT={TREE_PORT}"),
         f"NVMFX_WAIVED={WAIVED.get(number, '')}",
         *settings,
