@@ -164,7 +164,9 @@ class Tree:
             self.daemon.call("bdev_null_create", name=name, block_size=512, num_blocks=2048)
             device = None
         else:
-            self.daemon.call("bdev_aio_create", name=name, filename=loop_device_over(device) or device)
+            self.daemon.call(
+                "bdev_aio_create", name=name, filename=loop_device_over(device) or device
+            )
         self._enabled[namespace] = name, device
         settings = {"bdev_name": name, "nsid": int(namespace.name)}
         settings["anagrpid"] = int(read(namespace / "ana_grpid", "1"))

@@ -69,18 +69,20 @@ static nvme_status_t write_changed_namespaces(struct target_request *request,
 	return NVME_SC_SUCCESS;
 }
 
+/* nvme-cli asks for the zoned command set wherever CAP has command sets, and fails if refused. */
 static nvme_status_t write_command_effects(struct target_request *request,
 					   struct log_window *window)
 {
 	struct nvme_cmd_effects_log page = {0};
+	uint8_t command_set = request->sqe.cdw14 >> 24;
 
-	if (request->sqe.cdw14 >> 24 != NVME_CSI_NVM)
+	if (command_set != NVME_CSI_NVM && command_set != NVME_CSI_ZNS)
 		return REFUSED(NVME_SC_INVALID_FIELD);
 	for (size_t opcode = 0; opcode < ARRAY_SIZE(page.acs); opcode++) {
 		page.acs[opcode] = admin_command_find(request->queue->controller, opcode)
 					   ? NVME_CMD_EFFECTS_CSUPP
 					   : 0;
-		page.iocs[opcode] = io_command_effects(opcode);
+		page.iocs[opcode] = command_set == NVME_CSI_NVM ? io_command_effects(opcode) : 0;
 	}
 	log_window_put(window, 0, &page, sizeof(page));
 	return NVME_SC_SUCCESS;

@@ -264,6 +264,23 @@ static void the_logs_list_exactly_what_works(void **state)
 			    NVMFX_VERSION, strlen(NVMFX_VERSION));
 }
 
+static void the_zoned_command_set_has_effects_but_no_io_commands(void **state)
+{
+	(void)state;
+	struct fake_queue *admin = open_admin();
+	struct nvme_cmd_effects_log *effects;
+	struct nvme_sqe sqe = log_sqe(NVME_LOG_LID_CMD_EFFECTS, 0, sizeof(*effects));
+
+	sqe.cdw14 = NVME_CSI_ZNS << 24;
+	effects = fake_fetch(admin, sqe, sizeof(*effects));
+	assert_int_equal(effects->acs[nvme_admin_identify], NVME_CMD_EFFECTS_CSUPP);
+	for (size_t opcode = 0; opcode < ARRAY_SIZE(effects->iocs); opcode++)
+		assert_int_equal(effects->iocs[opcode], 0);
+	sqe.cdw14 = 1 << 24;
+	assert_int_equal(fake_status(admin, sqe, sizeof(*effects)),
+			 GENERIC_ERROR(NVME_SC_INVALID_FIELD));
+}
+
 static void event_requests_are_limited_and_can_be_aborted(void **state)
 {
 	(void)state;
@@ -357,6 +374,7 @@ int main(void)
 		TARGET_TEST(the_queue_count_and_host_id_come_from_the_connection),
 		TARGET_TEST(the_error_log_has_the_newest_failure_first),
 		TARGET_TEST(the_logs_list_exactly_what_works),
+		TARGET_TEST(the_zoned_command_set_has_effects_but_no_io_commands),
 		TARGET_TEST(event_requests_are_limited_and_can_be_aborted),
 		TARGET_TEST(a_namespace_event_is_masked_until_its_log_is_read),
 		TARGET_TEST(too_many_changed_namespaces_are_reported_as_all),
