@@ -5,7 +5,7 @@ SOAKING_UNIT_TESTS = $(addprefix $(BUILD)/tests/,\
 	$(basename $(notdir $(shell grep -l NVMFX_SOAK $(UNIT_SOURCES)))))
 EVENT_TESTS := tests/e2e/test_events.py
 # `make test` runs the guests' other tests at the same size, against the same build.
-GROWN := -m 'soak or repeat'
+GROWN := -m '(soak or repeat) and not timed'
 
 .PHONY: soak soak-programs blktests run-blktests
 
@@ -23,7 +23,7 @@ soak: test-packages
 	@rm -rf $(BUILD)/soak; failed=; \
 	$(call soak_side_by_side,nics,unit); \
 	$(call soak_side_by_side,guest,e2e events); \
-	$(call soak_stages,timed) || failed=yes; \
+	$(call soak_stages,timed timed-guest) || failed=yes; \
 	echo; cat $(BUILD)/soak/summary; test -z "$$failed"
 	@echo "The soak passed."
 
@@ -36,8 +36,9 @@ SOAK_guest = $(call run_pytest,tests/guest --ignore=$(NIC_TESTS) $(GROWN))
 SOAK_e2e = $(call run_pytest,tests/e2e --ignore=$(EVENT_TESTS) $(IN_PARALLEL) -m 'not timed')
 SOAK_events = $(call run_pytest,$(EVENT_TESTS) --numprocesses=4 -rP)
 SOAK_timed = $(call run_pytest,tests/e2e -m timed)
+SOAK_timed-guest = $(call run_pytest,tests/guest -m timed)
 
-$(addprefix soak-,unit nics guest e2e events timed): soak-%: soak-programs
+$(addprefix soak-,unit nics guest e2e events timed timed-guest): soak-%: soak-programs
 	@scripts/soak-stage $(BUILD)/soak $* $(SOAK_$*)
 
 blktests: test-packages

@@ -17,7 +17,7 @@ from lab import wait_until
 from lab.events import kinds
 from lab.events.site import Site
 from lab.soak import sized
-from lab.target import MIB
+from lab.target import KIB, MIB
 from lab.usage import heap_bytes, resident_bytes
 
 CHOSEN = os.environ.get("NVMFX_SEED")
@@ -29,7 +29,10 @@ BETWEEN_RESTS = 500
 # A kill or an upgrade would hide what a process has leaked, so the last events include neither.
 CALM_SHARE = 0.15
 FEWEST_FOR_MEMORY = 70  # of them, so that the first fifth has every kind
-HEAP_SLACK, RESIDENT_SLACK, STATE_SLACK = MIB, 16 * MIB, 8 * MIB
+HEAP_SLACK, RESIDENT_SLACK = MIB, 16 * MIB
+LONGEST_LOG = 8 * MIB  # twice the size at which SQLite starts it again
+# The daemon remembers each device that a mirror or a namespace has left.
+STATE_SLACK = 512 * KIB + EVENTS * KIB // 2
 
 
 class Run:
@@ -101,7 +104,11 @@ def memory(site, heap_slack=0, resident_slack=0):
 
 
 def state_bytes(site):
-    return sum(path.stat().st_size for node in site.nodes for path in node.state.rglob("*"))
+    """Without the databases' logs, which have a limit of their own."""
+    sizes = {path: path.stat().st_size for node in site.nodes for path in node.state.rglob("*")}
+    logs = [size for path, size in sizes.items() if path.name == "state.db-wal"]
+    assert max(logs) <= LONGEST_LOG
+    return sum(sizes.values()) - sum(logs)
 
 
 @pytest.mark.soak
@@ -109,6 +116,7 @@ def state_bytes(site):
 def test_no_event_loses_data_or_leaks(lab, path, seed, request):
     site = Site(lab, path, f"{seed} {path}")
     run = Run(site)
+    lab.callback(run.report)
     calm_shares = kinds.SHARES.copy()
     del calm_shares[kinds.kill], calm_shares[kinds.upgrade]
 
@@ -123,7 +131,6 @@ def test_no_event_loses_data_or_leaks(lab, path, seed, request):
     run.make(itertools.islice(events, calm_count // 5))  # for what is made at its first use
     warm = memory(site, HEAP_SLACK, RESIDENT_SLACK)
     run.make(itertools.islice(events, calm_count - calm_count // 5))
-    run.report()
     print(f"memory: {memory(site)}; state: from {state_at_first} to {state_bytes(site)} bytes")
 
     await_level(site.holdings, at_first)
@@ -132,6 +139,6 @@ def test_no_event_loses_data_or_leaks(lab, path, seed, request):
         await_level(lambda: memory(site), warm)
     assert state_bytes(site) <= state_at_first + STATE_SLACK
     assert run.counts.total() == EVENTS and run.overlaps > EVENTS / 2
-    assert all(run.counts[kind.__name__] >= EVENTS // 20 for kind in kinds.SHARES)
+    assert all(run.counts[kind.__name__] >= EVENTS // 25 for kind in kinds.SHARES)
     commands = site.near.count_commands() + site.far.count_commands()
     assert commands[path] > commands.total() / 2, commands

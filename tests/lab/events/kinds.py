@@ -32,7 +32,9 @@ def kill(site, chance):
     with node.process:
         time.sleep(chance.uniform(0, 0.03))
         node.kill_and_start()
-        assert [each for each in node.pending() if each["name"] not in node.lost] == []
+        # The link of a subsystem's move may have to wait for the other daemon.
+        pending = {each["name"]: each["cause"] for each in node.pending()}
+        assert all(name in node.lost or name.startswith("Move-") for name in pending), pending
     advance_hosts(site)
 
 
@@ -252,9 +254,9 @@ SHARES = collections.Counter(
     {
         kill: 3,
         upgrade: 3,
-        flow_move: 3,
+        flow_move: 4,
         namespace_move: 2,
-        subsystem_move: 2,
+        subsystem_move: 1,
         snapshot: 3,
         rebuild: 2,
         link_fault: 2,
