@@ -10,7 +10,6 @@
 #include "daemon/state/retry.h"
 #include "daemon/state/volumes.h"
 #include "nvme/bdev/core/stack.h"
-#include "nvme/bdev/core/watchdog.h"
 #include "nvme/bdev/kinds.h"
 #include "nvme/bdev/mirror/kind.h"
 
@@ -157,8 +156,7 @@ static int check_nothing_lies_on(struct rpc_call *call, const struct bdev *bdev,
 {
 	if (bdev_stack_above(bdev) && !volume_store_on(bdev))
 		return bdev_check_unclaimed(bdev, error);
-	return bdev_check_not_hung(bdev, error)
-		       ?: volumes_check_can_close(call->service, bdev, error);
+	return volumes_check_can_close(call->service, bdev, error);
 }
 
 static void withdraw_store(struct change *change, unsigned index)

@@ -4,6 +4,7 @@
 #include "daemon/config/save.h"
 #include "daemon/state/mirror_records.h"
 #include "daemon/state/transfers.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/log.h"
 #include "nvme/target/access.h"
 
@@ -336,10 +337,10 @@ int volumes_check_can_close(struct rpc_service *service, const struct bdev *devi
 			    struct error *error)
 {
 	struct volume_store *store = volume_store_on(device);
-	int result = 0;
+	int result = bdev_check_not_hung(device, error);
 
-	if (!volumes_has_store(service, device))
-		return 0;
+	if (result < 0 || !volumes_has_store(service, device))
+		return result;
 	if (store) {
 		result = volumes_check_no_transfer(service, store, error)
 				 ?: volume_stores_check_idle(server_volume_stores(service->server),

@@ -189,6 +189,24 @@ def test_a_write_that_hangs_takes_no_other_tenants_bytes_to_the_member(lab, abov
     mirrored.await_buffers()
 
 
+def test_a_volume_that_was_dropped_stays_until_its_io_has_ended(lab):
+    disk, mirrored = FaultyFile(lab, 2 * SIZE), Mirrored(lab)
+    rpc = mirrored.rpc
+    rpc("bdev_uring_create", name="Base", filename=str(disk.path), block_size=BLOCK)
+    rpc("bdev_lvol_create_lvstore", bdev_name="Base", lvs_name="store")
+    name = rpc("bdev_lvol_create", lvs_name="store", lvol_name="bad", size_in_mib=SIZE // MIB)
+    mirrored.export(name)
+    with disk.holding(Operation.READ):
+        mirrored.repeat_until_dropped(mirrored.volume.read(0, LENGTH), mirrored.data)
+        rpc("bdev_raid_delete", name="Mirror")
+        for method, params in (
+            ("bdev_lvol_delete", {"name": name}),
+            ("bdev_lvol_delete_lvstore", {"lvs_name": "store"}),
+            ("bdev_uring_delete", {"name": "Base"}),
+        ):
+            assert "still has the I/O that hung" in str(refusal(rpc, method, **params))
+
+
 def test_a_mirror_goes_at_once_and_a_stop_says_what_it_waits_for(lab):
     disk = FaultyFile(lab, SIZE)
     mirrored = Mirrored(lab).on_file(disk.path)

@@ -299,9 +299,11 @@ static struct bdev_children *children_of(const struct lane *lane)
 	return &lane->watchdog->stack.children[lane->thread->index];
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `child`. */
 #define for_each_child(child, lane)                                                                \
 	for (struct watched_child *child = (void *)children_of(lane)->memory;                      \
 	     (uint8_t *)(child) < children_of(lane)->unused; (child)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static unsigned end_parents(struct lane *lane)
 {
@@ -356,23 +358,21 @@ static bool lane_needs_polling(const struct bdev_channel *channel)
 	return false;
 }
 
-void bdev_watchdog_give_up(struct bdev_watchdog *public)
+void bdev_watchdog_give_up(struct bdev_watchdog *watchdog)
 {
-	struct watchdog *watchdog = watchdog_of(public);
+	struct watchdog *own = watchdog_of(watchdog);
 
-	if (public->entry != &watchdog->bdev || atomic_exchange(&watchdog->has_given_up, true))
+	if (watchdog->entry != &own->bdev || atomic_exchange(&own->has_given_up, true))
 		return;
-	for (unsigned i = 0; i < watchdog->stack.set->thread_count; i++)
-		eventfd_write(watchdog->lanes[i].thread->wake_fd, 1);
+	for (unsigned i = 0; i < own->stack.set->thread_count; i++)
+		eventfd_write(own->lanes[i].thread->wake_fd, 1);
 }
 
-bool bdev_watchdog_resume(struct bdev_watchdog *public)
+bool bdev_watchdog_resume(struct bdev_watchdog *watchdog)
 {
-	struct watchdog *watchdog = watchdog_of(public);
-
-	if (watchdog->hung_lanes)
+	if (watchdog_of(watchdog)->hung_lanes)
 		return false;
-	watchdog->has_given_up = false;
+	watchdog_of(watchdog)->has_given_up = false;
 	return true;
 }
 
@@ -474,18 +474,18 @@ struct bdev_watchdog *bdev_watchdog_create(struct bdev_set *set, struct bdev *ba
 	return &watchdog->public;
 }
 
-void bdev_watchdog_destroy(struct bdev_watchdog *public)
+void bdev_watchdog_destroy(struct bdev_watchdog *watchdog)
 {
-	if (!public)
+	if (!watchdog)
 		return;
 
-	struct watchdogs *all = watchdog_of(public)->all;
+	struct watchdogs *all = watchdog_of(watchdog)->all;
 
 	pthread_mutex_lock(&all->lock);
-	watchdog_of(public)->is_destroyed = true;
-	list_for_each_safe(struct watchdog, watchdog, &all->list, in_all)
-		if (watchdog->is_destroyed && !watchdog->hung_lanes)
-			free_watchdog(watchdog);
+	watchdog_of(watchdog)->is_destroyed = true;
+	list_for_each_safe(struct watchdog, each, &all->list, in_all)
+		if (each->is_destroyed && !each->hung_lanes)
+			free_watchdog(each);
 	pthread_mutex_unlock(&all->lock);
 }
 

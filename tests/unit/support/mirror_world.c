@@ -27,9 +27,11 @@
 #define PATIENCE (1000 * SECOND)
 #define MAX_STEPS 20000000
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `disk`. */
 #define for_each_disk(disk, world)                                                                 \
 	for (struct mirror_disk *disk = (world)->disks;                                            \
 	     (disk) <= (world)->disks + MIRROR_WORLD_DISKS; (disk)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct world_call {
 	struct mirror_call call;
