@@ -21,7 +21,7 @@ static volatile struct {
 	uint32_t steps, syncs, unsynced_writes;
 	uint32_t fatal_step; /* 0: none */
 	uint32_t syncs_fail, syncs_wait;
-	uint32_t only_database;
+	char only[16]; /* if not empty, other paths than those that hold this are left alone */
 } * shared;
 
 __attribute__((constructor)) static void share(void)
@@ -40,7 +40,7 @@ static bool take_step(int fd)
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
 	if (readlink(link, path, sizeof(path) - 1) < 0 ||
-	    !strstr(path, shared->only_database ? "/state.db" : "/state"))
+	    !strstr(path, *shared->only ? (const char *)shared->only : "/state"))
 		return false;
 	if (++shared->steps == shared->fatal_step)
 		kill(getpid(), SIGKILL);

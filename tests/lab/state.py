@@ -179,13 +179,8 @@ def replace_by_stranger(path):
 class DiskFaults(ctypes.Structure):
     """What disk_faults.c shares. It sees the files whose path has "/state" in it."""
 
-    _fields_ = tuple(
-        (name, ctypes.c_uint32)
-        for name in (
-            *("steps", "syncs", "unsynced_writes", "fatal_step"),
-            *("syncs_fail", "syncs_wait", "only_database"),
-        )
-    )
+    _numbers = ("steps", "syncs", "unsynced_writes", "fatal_step", "syncs_fail", "syncs_wait")
+    _fields_ = (*((name, ctypes.c_uint32) for name in _numbers), ("only", ctypes.c_char * 16))
 
     @classmethod
     def create(cls, lab):
