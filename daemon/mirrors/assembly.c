@@ -431,7 +431,7 @@ void assembly_start(struct assembly *assembly, struct rpc_call *call,
 	const struct state *state = call->service->state;
 	json_object *forced =
 		state ? json_get(state->decisions, assembly_forcing_key(options->name).text) : NULL;
-	struct member_record record;
+	struct member_record record = {0};
 
 	*assembly = (struct assembly){.call = call,
 				      .done = done,

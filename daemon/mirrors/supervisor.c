@@ -122,9 +122,9 @@ static bool find_siblings(struct rpc_service *service, struct bdev *device, stru
 	return true;
 }
 
-static struct pending *make_pending(struct rpc_service *service, const struct closing *closing)
+static struct pending *make_pending(struct rpc_service *service, const struct bdev *device,
+				    const struct closing *closing)
 {
-	const struct bdev *device = closing->devices[0];
 	json_object *model = json_object_new_object();
 	struct pending *pending = NULL;
 	struct error cause;
@@ -153,7 +153,7 @@ static void reopen(struct mirror_set *mirrors, struct bdev *device)
 	struct closing *closing = (struct closing *)call->state;
 
 	if (!find_siblings(service, device, closing) || !take_turn(mirrors, "reopen", device) ||
-	    !(closing->pending = make_pending(service, closing))) {
+	    !(closing->pending = make_pending(service, device, closing))) {
 		free(call);
 		return;
 	}

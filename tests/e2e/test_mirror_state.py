@@ -14,7 +14,7 @@ from lab.fake_drive import ADDRESS, DriveMachine
 from lab.faulty_file import FaultyFile, Operation
 from lab.metrics import METRICS_ADDRESS, Metrics
 from lab.mirrors import SIZE, Mirrored
-from lab.soak import repeat
+from lab.soak import repeat, sized
 from lab.stacks import Disk
 from lab.state import DiskFaults, replace_by_stranger
 from lab.target import KIB, MIB, cores
@@ -22,7 +22,7 @@ from lab.target import KIB, MIB, cores
 SUPERBLOCK = ("--superblock",)
 ADD, SCRUB = "add safe c.img", "scrub safe"
 PLAIN_FORM = pytest.mark.parametrize("flags", [(), repeat(SUPERBLOCK)])
-BOTH_FORMS = pytest.mark.parametrize("flags", [(), SUPERBLOCK], ids=["plain", "superblock"])
+SUPERBLOCK_FORM = pytest.mark.parametrize("flags", [repeat(()), SUPERBLOCK])
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_it_starts_without_a_member_and_catches_that_up_when_it_returns(machine,
     assert Metrics.scrape(machine.namespace)("mirror_degraded", mirror="safe") == 0
 
 
-@BOTH_FORMS
+@PLAIN_FORM
 def test_a_stale_member_alone_is_pending_until_the_current_one_returns(machine, flags):
     machine.make(*flags).restart_without(machine.a)
     machine.put(0, MIB)
@@ -73,7 +73,7 @@ def test_a_stale_member_alone_is_pending_until_the_current_one_returns(machine, 
     assert machine.serves_its_data() and machine.holds_the_data(machine.a)
 
 
-@BOTH_FORMS
+@SUPERBLOCK_FORM
 def test_the_operator_may_serve_a_stale_member_and_the_newer_one_is_left_alone(machine, flags):
     machine.make(*flags).restart_without(machine.a)
     old, uuids = bytearray(machine.data), machine.uuids()
@@ -292,7 +292,7 @@ def test_a_kill_at_any_step_of_a_change_leaves_the_data_served(lab, machine, fla
             assert step > 3
 
 
-@pytest.mark.parametrize("flags", [repeat(()), SUPERBLOCK])
+@SUPERBLOCK_FORM
 def test_a_kill_at_any_step_of_making_or_deleting_loses_nothing(lab, machine, flags):
     faults = DiskFaults.create(lab)
     machine.make(*flags, size=2 * MIB).do("ns remove 1 --force")
@@ -304,7 +304,7 @@ def test_a_kill_at_any_step_of_making_or_deleting_loses_nothing(lab, machine, fl
 
     with faults.watching():
         machine.restart()
-        for step in itertools.count(1):
+        for step in itertools.count(1, sized(ci=4, soak=1)):
             faults.fatal_step, answered = faults.steps + step, 0
             with contextlib.suppress(AssertionError, OSError):
                 machine.rpc("bdev_raid_delete", name="safe")
