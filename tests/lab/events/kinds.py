@@ -9,7 +9,7 @@ import time
 from ..nvme.commands import Volume
 from ..rpc import RpcError
 from ..target import endpoint
-from ..waiting import wait_until
+from ..waiting import PATIENCE, wait_until
 from .host import DISK_SIZE, Path
 from .model import SECTOR, differences
 from .node import ensure, persist
@@ -40,9 +40,16 @@ def kill(site, chance):
 
 def upgrade(site, chance):
     node = pick_node(site, chance)
+
+    def is_upgraded():
+        """It is refused while the link of a subsystem's move recovers from a fault."""
+        result = node.daemon.try_upgrade("--max-pause=60000")
+        assert result.returncode == 0 or "bdev Move-" in result.stderr, result.stderr
+        return result.returncode == 0
+
     with node.process:
         before = node.daemon.pid
-        node.verb("upgrade", "--max-pause=60000")
+        wait_until(is_upgraded, "the move's link to allow an upgrade", 2 * PATIENCE, 0.2)
         assert node.daemon.pid != before
     advance_hosts(site)
 
