@@ -165,6 +165,6 @@ int volume_check_can_delete(struct rpc_service *service, const struct bdev *volu
 {
 	if (bdev_stack_above(volume))
 		return bdev_check_unclaimed(volume, error);
-	return volume_check_device(service, volume, error)
-		       ?: volumes_check_can_close(service, volume, error);
+	return volumes_check_can_close(service, volume, error)
+		       ?: volume_check_device(service, volume, error);
 }
