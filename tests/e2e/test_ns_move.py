@@ -312,6 +312,7 @@ def test_deallocated_blocks_go_on_reading_as_zeros_while_hosts_may_expect_it(lab
     assert tenant.controller.namespace(1).dlfeat
     assert machine.command("ns", "move", "1", "--to", "bdev:Driven1").returncode == 0
     assert not tenant.controller.namespace(1).dlfeat
+    machine.daemon.upgrade()
     tenant.queue.run(tenant.volume.dataset_management([(BLOCK, BLOCK)]))
     tenant.content[BLOCK : 2 * BLOCK] = bytes(BLOCK)
     tenant.check()

@@ -14,7 +14,7 @@ from lab.dying_successor import upgrade_after_deaths
 from lab.faulty_file import FaultyFile, Operation
 from lab.moving import BLOCK, CRAWL, Mover, Tenant, is_blank
 from lab.sandbox import refusal
-from lab.soak import sized
+from lab.soak import repeat, sized
 from lab.state import DiskFaults
 from lab.target import KIB, MIB, cores
 from lab.volumes import make_file
@@ -37,7 +37,7 @@ def open_directly(machine, file, name="New"):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("cancels", [False, repeat(True)])
 def test_a_kill_at_any_step_leaves_one_side_with_every_write(lab, machine, faults, cancels):
     """The steps are each write and sync in the state directory. A commit has at least five."""
     seen = set()

@@ -61,12 +61,13 @@ static const struct parcel_member namespace_members[] = {
 	PARCEL_NUMBER("generation", struct namespace_state, generation),
 	PARCEL_NUMBER("added_at", struct namespace_state, added_at),
 	PARCEL_NUMBER("error_recovery_time", struct namespace_state, error_recovery_time),
+	PARCEL_NUMBER("zeroes_promised_until", struct namespace_state, zeroes_promised_until),
 	PARCEL_NUMBER("is_failed_over", struct namespace_state, namespace.is_failed_over),
 	{0},
 };
 PARCEL_OTHER_MEMBERS(struct namespace_state, flags, uses, subsystem, identifiers, data, claim,
-		     reservations, flush, lender, borrower, in_leaving, removal_visit, removal,
-		     range_locks, rate_limiter, counters);
+		     reservations, flush, detour, lender, borrower, in_leaving, removal_visit,
+		     removal, range_locks, rate_limiter, counters);
 
 static const struct parcel_member data_members[] = {
 	PARCEL_BYTES("data_name", struct data_identity, name),
