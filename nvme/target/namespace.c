@@ -164,12 +164,17 @@ static struct namespace_state *create_state(struct target_subsystem *subsystem,
 	return state;
 }
 
-/* Only a namespace that no host can reach lends its device. */
-static int check_can_borrow(struct target *target, const struct bdev *bdev, struct error *error)
+/*
+ * Only a namespace that no host can reach lends its device. After the switch it is the borrower
+ * that none can reach, and a restart or an upgrade must still restore it.
+ */
+static int check_can_borrow(const struct target_subsystem *borrower, const struct bdev *bdev,
+			    struct error *error)
 {
-	const struct namespace_state *lender = namespace_of_bdev(target, bdev);
+	const struct namespace_state *lender = namespace_of_bdev(borrower->target, bdev);
 
-	if (lender && lender->subsystem->forced_ana_state == NVME_ANA_STATE_INACCESSIBLE)
+	if (lender && (lender->subsystem->forced_ana_state == NVME_ANA_STATE_INACCESSIBLE ||
+		       borrower->forced_ana_state == NVME_ANA_STATE_PERSISTENT_LOSS))
 		return 0;
 	return error_set(error, -EINVAL,
 			 "%s: a private subsystem takes only the devices of one that is arriving",
@@ -207,7 +212,7 @@ int target_subsystem_add_namespace(struct target_subsystem *subsystem,
 		return bdev_check_unclaimed(bdev, error);
 	if (bdev_check_not_hung(bdev, error) < 0)
 		return error->code;
-	if (subsystem->is_private && check_can_borrow(subsystem->target, bdev, error))
+	if (subsystem->is_private && check_can_borrow(subsystem, bdev, error))
 		return error->code;
 	if (!subsystem->is_private && bdev->claim)
 		return error_set(error, -EBUSY,

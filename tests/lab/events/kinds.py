@@ -200,9 +200,23 @@ def namespace_move(site, chance):
 def subsystem_move(site, chance):
     tenant = site.subsystem
 
+    def try_to_move(*words):
+        """A link fault or an upgrade can close the copy's connection while it is being made."""
+        try:
+            source.verb(*words)
+        except AssertionError as failure:
+            if "it must reach the destination" not in str(failure):
+                raise
+            return False
+        return True
+
     def move(*options):
         words = ["subsystem", "move", tenant.nqn, "--to", destination.rpc_socket, *options]
-        persist(lambda: source.verb(*words), *site.nodes)
+        wait_until(
+            lambda: persist(lambda: try_to_move(*words), *site.nodes),
+            "the copy's link",
+            4 * PATIENCE,
+        )
 
     def has_left():
         return tenant.nqn not in [each["nqn"] for each in source.rpc("nvmf_get_subsystems")]
