@@ -2,7 +2,6 @@
 """`nvmfxd subsystem move` under writes, with a kill or a cut link after each of its steps."""
 
 import os
-import signal
 import threading
 
 import pytest
@@ -14,6 +13,7 @@ from lab.process import Process
 from lab.sandbox import refusal
 from lab.soak import repeat
 from lab.state import DiskFaults
+from lab.target import MIB
 from lab.two_daemons import SIZE, Forwarder, Station, Writer, read_all
 from lab.waiting import wait_until
 
@@ -135,6 +135,8 @@ def test_one_command_ends_it_after_a_fault(lab, source, destination, step, fault
         assert writer.advance() is source
     if victim:
         victim.restart()
+    if fault == "link":
+        source.heal_link()
     if ending == "cancel":
         source.do(f"{source.move_to(destination)} --cancel")
         writer.finish(source)
@@ -142,7 +144,6 @@ def test_one_command_ends_it_after_a_fault(lab, source, destination, step, fault
         assert source.leftovers() == destination.leftovers() == []
         assert destination.json("ns list") == []
         return
-    source.heal_link()
     source.do(source.move_to(destination, f"--storage {destination.disk} --json"))
     assert_moved(writer, source, destination)
 
@@ -179,40 +180,58 @@ def test_what_was_acknowledged_before_the_switch_is_durable_there(lab, file, sou
     assert read_all(destination.path(like=old)) == file.durable
 
 
+class WatchedFile(FaultyFile):
+    """Calls `before_sync` at each sync."""
+
+    def before_sync(self):
+        pass
+
+    def _execute(self, opcode, node, body):
+        if opcode == Operation.FSYNC:
+            self.before_sync()
+        return super()._execute(opcode, node, body)
+
+
 @pytest.mark.parametrize("is_killed", [repeat(False), True])
-def test_source_serves_again_if_its_switch_is_cut_short(lab, file, is_killed):
-    """A write hangs from just before the pause, so the switch stays in ANA change."""
-    far_file = FaultyFile(lab, SIZE)
+def test_source_serves_again_if_its_switch_is_cut_short(lab, is_killed):
+    """The destination's last flush hangs, so the switch stays in ANA change."""
+    file = WatchedFile(lab, SIZE)
     source = Station(lab, 1).serve()
     destination = Station(lab, 2, beside=source)
-    source.do("ns remove 1")
-    source.do(f"ns add {file.path} --nsid 1 --block-size 4K")
     old = source.path()
-    source.copy_to(destination, f"--storage {far_file.path}")
-    new, volume = destination.path(like=old), old.volume(1)
+    source.copy_to(destination, f"--storage {file.path}")
+    new, volume, busy = destination.path(like=old), old.volume(1), old.io_queue()
+    is_stuck, may_go_on = threading.Event(), threading.Event()
+    lab.callback(may_go_on.set)
+
+    def before_sync():
+        if may_go_on.is_set():
+            return
+        if ana_log(old).states == {1: Ana.CHANGE}:
+            is_stuck.set()
+            may_go_on.wait()
+        else:  # so that the next flush has something to do
+            busy.submit(volume.write(0, data := os.urandom(4096)))
+            wait_until(lambda: source.disk.read_bytes().startswith(data), "the write")
+
     old.queue.run(volume.write(8192, b"some" * 1024))
-    with file.holding(Operation.WRITE):
-        with far_file.holding(Operation.FSYNC):
-            command = source.begin(f"{source.move_to(destination)} --wait 0")
-            far_file.await_held()
-            old.queue.submit(volume.write(0, b"slow" * 1024))
-            file.await_held()
-        wait_until(lambda: ana_log(old).states == {1: Ana.CHANGE}, "ANA change")
-        assert new.queue.execute(volume.read(0, 4096)).status == PATH_STATUS[Ana.INACCESSIBLE]
-        if is_killed:
-            os.kill(source.daemon.pid, signal.SIGKILL)
-            command.kill()
-        else:
-            command.wait(1)
-            assert "did not end within 2 s" in command.stderr
+    file.before_sync = before_sync
+    busy.submit(volume.write(12288, b"more" * 1024))
+    command = source.begin(f"{source.move_to(destination)} --wait 0")
+    wait_until(is_stuck.is_set, "ANA change")
     if is_killed:
-        source.daemon.kill()
+        source.kill()
+    command.wait(1)
+    assert is_killed or "did not flush within 2 s" in command.stderr
+    assert new.queue.execute(volume.read(0, 4096)).status == PATH_STATUS[Ana.INACCESSIBLE]
+    may_go_on.set()
+    if is_killed:
         source.restart()
         old = source.path(like=old)
     assert ana_log(old).states == {1: Ana.OPTIMIZED}
     old.queue.run(volume.write(4096, b"next" * 1024))
     source.do(f"{source.move_to(destination)} --json")
-    assert read_all(new) == file.contents
+    assert read_all(new) == source.disk.read_bytes()
 
 
 def test_destination_never_serves_on_a_give_up_that_is_not_durable(lab):
@@ -261,3 +280,24 @@ def test_copy_goes_on_by_itself_after_upgrades(lab, source, destination):
         station.daemon.upgrade()
     assert_moved(writer, source, destination)
     assert source.subsystem(NQN)["namespaces"]
+
+
+def test_restarted_source_goes_on_only_from_progress_that_is_true(source, destination):
+    source.copy_to(destination)
+    source.daemon.stop()
+    before = destination.disk.stat().st_mtime_ns
+    source.restart()
+    source.await_in_step()
+    assert destination.disk.stat().st_mtime_ns == before
+
+    # This write goes around the copy, which cannot start.
+    source.daemon.stop()
+    destination.kill()
+    source.restart()
+    host = source.path()
+    host.queue.run(host.volume(1).write(MIB, b"solo" * 1024))
+    destination.restart()
+    source.restart()
+    source.do(f"{source.move_to(destination)} --json --allow-missing-paths")
+    assert read_all(destination.path()) == source.disk.read_bytes()
+    assert list(source.state.glob("subsystem-move-*")) == []

@@ -22,6 +22,8 @@ LOAD = """--name=move --direct=1 --ioengine=libaio --iodepth=8 --rw=randwrite --
 @pytest.mark.timed
 def test_host_sees_a_short_pause_and_no_error(rig, guest):
     rig.enter_context(second_link(guest))
+    loopback = "ip -netns target link set lo"  # the copy goes that way
+    rig.enter_context(guest.holding(f"{loopback} up", f"{loopback} down"))
     images = "/run/old.img", "/run/new.img"
     rig.enter_context(
         guest.holding(
@@ -44,7 +46,9 @@ def test_host_sees_a_short_pause_and_no_error(rig, guest):
     job = guest.start("fio", f"--filename={old.disks(1)[0]}", *LOAD.split())
     try:
         old.await_traffic()
-        advice = re.search("`(nvme connect .*)` there", rig.refusal(*move, "--wait=0"))[1]
+        refusal = rig.refusal(*move, "--wait=0")
+        assert "has no path" in refusal
+        advice = re.search("`(nvme connect .*)` there", refusal)[1]
         new = rig.enter_context(contextlib.closing(Controller(guest, SECOND, shlex.split(advice))))
         new.await_state("inaccessible")
         assert new.disks(1) == old.disks(1)

@@ -2,6 +2,7 @@
 /* Reservations and controller ids across restarts, and records that are damaged. */
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/memory/memory.h"
+#include "nvme/target/handover.h"
 #include "tests/unit/support/fake_store.h"
 #include "tests/unit/support/reservation_rig.h"
 
@@ -181,6 +182,21 @@ static void a_narrow_range_of_ids_moves_on_too(void **state)
 	}
 }
 
+static void ids_that_are_left_to_another_daemon_are_skipped(void **state)
+{
+	(void)state;
+	struct target_subsystem *subsystem = target_find_subsystem(fake.target, FAKE_SUBSYSTEM);
+	uint16_t taken = take_cntlid(FAKE_SUBSYSTEM), first, last;
+	struct error error;
+
+	assert_int_equal(target_subsystem_choose_other_cntlids(subsystem, &first, &last, &error),
+			 0);
+	assert_true(first > taken && last > first);
+	target_subsystem_avoid_cntlids(subsystem, taken + 2, last);
+	assert_int_equal(take_cntlid(FAKE_SUBSYSTEM), taken + 1);
+	assert_int_equal(take_cntlid(FAKE_SUBSYSTEM), last + 1);
+}
+
 static nvme_status_t connect_from(const char *address)
 {
 	struct fake_connect connect = fake_admin_connect("first", FAKE_HOST);
@@ -288,6 +304,7 @@ int main(void)
 		STORE_TEST(a_file_that_missed_a_change_does_not_undo_it),
 		STORE_TEST(controller_ids_go_on_after_a_crash_and_never_wait),
 		STORE_TEST(a_narrow_range_of_ids_moves_on_too),
+		STORE_TEST(ids_that_are_left_to_another_daemon_are_skipped),
 		STORE_TEST(the_first_address_keeps_its_claim_as_long_as_the_data_lasts),
 		STORE_TEST(a_deleted_subsystem_leaves_records_only_for_hosts_that_may_return),
 		STORE_TEST(a_damaged_record_is_refused_with_its_key_and_the_cause),
