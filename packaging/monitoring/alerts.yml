@@ -52,6 +52,14 @@ groups:
           summary: "{{ $labels.instance }} has been drained for an hour"
           description: "Hosts do not use it, even after a restart. `nvmfxd drain --undo` ends that."
 
+      - alert: NvmfxdSwitchUnfinished
+        expr: nvmfx_subsystem_moves_unfinished_switches > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has given up a subsystem that no daemon may be serving"
+          description: "Run its `nvmfxd subsystem move` again. `nvmfxd status` names it."
+
       - alert: NvmfxdWorkerSaturated
         expr: rate(nvmfx_worker_busy_seconds_total[5m]) > 0.9
         for: 15m

@@ -60,6 +60,9 @@ CASES = {
     "DevicePending": gauge("nvmfx_pending_bdevs", {}, steady(1), "0+0x27 1 1 1"),
     "AddressPending": gauge("nvmfx_pending_addresses", {}, steady(1), steady(0)),
     "StateNotStored": gauge("nvmfx_state_unstored", {}, steady(1), steady(0)),
+    "SwitchUnfinished": gauge(
+        "nvmfx_subsystem_moves_unfinished_switches", {}, "1+0x60", "0+0x59 1"
+    ),
     "StillDrained": gauge("nvmfx_paths_drained", {}, "1+0x60", "0 1+0x59"),
     "WorkerSaturated": gauge(
         "nvmfx_worker_busy_seconds_total", {"core": "2"}, rising(57), rising(50)
