@@ -52,7 +52,7 @@ IN_CI = {
     (3, "command", "finish"),
     (13, "destination", "cancel"),
     (COPY, "source", "finish"),
-    (COPY, "link", "cancel"),
+    (GIVE_UP, "link", "finish"),
     (GIVE_UP, "source", "finish"),
     (GIVE_UP, "destination", "finish"),
     (GIVE_UP + 1, "command", "finish"),
@@ -93,6 +93,11 @@ def start_through(lab, forwarder, source, destination):
     command = Process(source.namespace, [*words, "--wait=1"], lab.directory())
     lab.callback(command.kill)
     return command
+
+
+def run_patiently(station, line):
+    """A write that was on a link when it was cut holds that link for 35 s."""
+    station.begin(line).wait(timeout=150)
 
 
 def assert_moved(writer, source, destination):
@@ -138,13 +143,13 @@ def test_one_command_ends_it_after_a_fault(lab, source, destination, step, fault
     if fault == "link":
         source.heal_link()
     if ending == "cancel":
-        source.do(f"{source.move_to(destination)} --cancel")
+        run_patiently(source, f"{source.move_to(destination)} --cancel")
         writer.finish(source)
         assert source.phase() is destination.phase() is None
         assert source.leftovers() == destination.leftovers() == []
         assert destination.json("ns list") == []
         return
-    source.do(source.move_to(destination, f"--storage {destination.disk} --json"))
+    run_patiently(source, source.move_to(destination, f"--storage {destination.disk}"))
     assert_moved(writer, source, destination)
 
 
@@ -264,7 +269,7 @@ def test_silent_link_costs_hosts_no_error(lab, source, destination):
     assert writer.advance() is source
     refusal(source.attempt(f"{source.move_to(destination)} --wait 0 --json"), "not switched")
     source.heal_link()
-    source.do(f"{source.move_to(destination)} --json")
+    run_patiently(source, source.move_to(destination))
     assert_moved(writer, source, destination)
 
 
