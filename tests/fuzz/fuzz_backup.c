@@ -24,7 +24,7 @@ static struct {
 	bool is_image, is_forged;
 } made;
 
-static uint8_t written[MAX_SIZE], restored[MAX_SIZE], data[BACKUP_MAX_DATA];
+static uint8_t written[MAX_SIZE], restored[MAX_SIZE], buffer[BACKUP_MAX_DATA];
 static struct backup_reader reader;
 
 static void put(int fd, const void *bytes, size_t size, uint64_t offset)
@@ -122,25 +122,25 @@ static int restore(struct error *error)
 	memset(restored, made.is_image ? 0 : UNTOUCHED, made.size);
 	do {
 		if (backup_reader_next(&reader, error) < 0 ||
-		    backup_reader_verify(&reader, data, error) < 0)
+		    backup_reader_verify(&reader, buffer, error) < 0)
 			return error->code;
 		assert_true(record->offset >= end && record->size <= VOLUME_MAX_SIZE);
 		assert_int_equal((record->offset | record->size) % GRANULE, 0);
 		end = record->offset + record->size;
 		assert_true(end >= record->offset && end <= reader.header.snapshot.size);
 		if (end <= made.size && record->type == BACKUP_DATA)
-			memcpy(restored + record->offset, data, record->size);
+			memcpy(restored + record->offset, buffer, record->size);
 		else if (end <= made.size)
 			memset(restored + record->offset, 0, record->size);
 	} while (record->type != BACKUP_END);
 	return 0;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct error error = {0};
 
-	input_begin(input, size);
+	input_begin(data, size);
 
 	bool is_damaged = one_in(2);
 
