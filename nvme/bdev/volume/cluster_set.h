@@ -30,6 +30,13 @@ static inline void cluster_set_add(struct cluster_set *set, uint32_t cluster)
 	set->count++;
 }
 
+/* Before taking many scattered clusters. It takes any number. */
+static inline void cluster_set_prefetch(const struct cluster_set *set, uint32_t cluster)
+{
+	if (cluster < set->limit)
+		__builtin_prefetch(&set->words[cluster / 64], 1);
+}
+
 /* Returns whether it was a member. It takes any number. */
 static inline bool cluster_set_take(struct cluster_set *set, uint32_t cluster)
 {

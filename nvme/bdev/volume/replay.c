@@ -276,12 +276,30 @@ static int replay_record(struct volume_store *store, const struct disk_record *r
 	return record->type == RECORD_CLEAR ? replay_clear(volume, record, error) : -EBADMSG;
 }
 
+/*
+ * A large store's maps are far larger than the cache, and records come in any order. Asking for
+ * all of a block's entries first lets the misses overlap.
+ */
+static void prefetch_entries(const struct volume_store *store, struct disk_journal_header *header)
+{
+	for (struct disk_record *record = replay_next_record(header, NULL); record;
+	     record = replay_next_record(header, record)) {
+		const struct volume *volume = catalog_by_id(store, record->volume);
+		const struct map_leaf *leaf =
+			volume ? map_leaf_at(&volume->map, record->index >> LEAF_SHIFT) : NULL;
+
+		if (leaf)
+			__builtin_prefetch(&leaf->entries[record->index % LEAF_ENTRIES], 1);
+	}
+}
+
 int replay_block(struct volume_store *store, struct disk_journal_header *header,
 		 struct error *error)
 {
 	size_t replayed = 0;
 	int result = 0;
 
+	prefetch_entries(store, header);
 	for (struct disk_record *record = replay_next_record(header, NULL); record && result == 0;
 	     record = replay_next_record(header, record)) {
 		result = replay_record(store, record, error);
@@ -300,6 +318,8 @@ static int count_leaf(struct volume *volume, struct map_leaf *leaf,
 	struct space *space = &volume->store->space;
 	unsigned mapped = 0, owned = 0, extras = 0;
 
+	for (uint32_t i = 0; i < LEAF_ENTRIES; i++)
+		cluster_set_prefetch(&space->free, entry_cluster(leaf_get(leaf, i)));
 	for (uint32_t i = 0; i < LEAF_ENTRIES; i++) {
 		uint64_t entry = leaf_get(leaf, i), above = leaf_get(inherited, i);
 
