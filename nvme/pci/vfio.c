@@ -23,6 +23,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define FIRST_DOORBELL 0x1000
+
 struct vfio_container {
 	int fd;
 	struct list devices;
@@ -37,7 +39,7 @@ struct vfio_device {
 	struct list in_container;
 	int group, group_fd, fd;
 	uint8_t *registers;
-	off_t config_offset;
+	off_t registers_offset, config_offset;
 };
 
 static struct vfio_device *vfio_of(struct pci_device *pci)
@@ -279,6 +281,7 @@ static int map_registers(struct vfio_device *device, struct error *error)
 		return error_set(error, -errno, "cannot map its registers: %m; see `dmesg`");
 	device->registers = registers;
 	device->pci.register_size = bar.size;
+	device->registers_offset = (off_t)bar.offset;
 	device->config_offset = config.offset;
 	return 0;
 }
@@ -300,15 +303,23 @@ static int open_function(struct vfio_device *device, struct error *error)
 	return 0;
 }
 
+/* The kernel resets the function, and waits a minute for one that has gone unannounced. */
+static void close_function(struct vfio_device *device)
+{
+	if (device->registers)
+		munmap(device->registers, device->pci.register_size);
+	if (device->fd >= 0)
+		close(device->fd);
+	device->registers = NULL;
+	device->fd = -1;
+}
+
 /* With the domain's lock held. */
 static void device_free(struct vfio_device *device)
 {
 	struct vfio_container *container = device->domain->container;
 
-	if (device->registers)
-		munmap(device->registers, device->pci.register_size);
-	if (device->fd >= 0)
-		close(device->fd);
+	close_function(device);
 	if (device->group_fd >= 0)
 		close(device->group_fd);
 	list_remove(&device->in_container);
@@ -320,14 +331,30 @@ static void device_free(struct vfio_device *device)
 	free(device);
 }
 
+/*
+ * Once the kernel has found a drive without power, touching its mapping raises SIGBUS, while the
+ * descriptor only fails. So the mapping is just for the doorbells of a drive that has come up.
+ */
 static uint32_t vfio_read(struct pci_device *pci, size_t offset)
 {
-	return *(volatile uint32_t *)(vfio_of(pci)->registers + offset);
+	const struct vfio_device *device = vfio_of(pci);
+	uint32_t value;
+
+	if (pread(device->fd, &value, sizeof(value), device->registers_offset + (off_t)offset) !=
+	    sizeof(value))
+		return UINT32_MAX;
+	return value;
 }
 
 static void vfio_write(struct pci_device *pci, size_t offset, uint32_t value)
 {
-	*(volatile uint32_t *)(vfio_of(pci)->registers + offset) = value;
+	const struct vfio_device *device = vfio_of(pci);
+
+	if (likely(offset >= FIRST_DOORBELL))
+		*(volatile uint32_t *)(device->registers + offset) = value;
+	else
+		(void)!pwrite(device->fd, &value, sizeof(value),
+			      device->registers_offset + (off_t)offset);
 }
 
 static int vfio_map(struct pci_device *pci, void *memory, size_t size, uint64_t *iova,
@@ -375,6 +402,7 @@ static void vfio_close(struct pci_device *pci)
 {
 	struct vfio_domain *domain = vfio_of(pci)->domain;
 
+	close_function(vfio_of(pci));
 	pthread_mutex_lock(&domain->lock);
 	device_free(vfio_of(pci));
 	pthread_mutex_unlock(&domain->lock);
@@ -397,7 +425,7 @@ static int attach(struct vfio_device *device, struct error *error)
 
 	if (!domain->container)
 		domain->container = container_create(error);
-	if (!domain->container || join_group(device, error) < 0 || open_function(device, error) < 0)
+	if (!domain->container || join_group(device, error) < 0)
 		return error_prefix(error, "%s", device->pci.address);
 	device->pci.region_iova = domain->container->region_iova;
 	list_append(&domain->container->devices, &device->in_container);
@@ -450,7 +478,15 @@ struct pci_device *vfio_device_open(struct vfio_domain *domain, const char *addr
 	if (failed)
 		device_free(device);
 	pthread_mutex_unlock(&domain->lock);
-	return failed ? NULL : &device->pci;
+	if (failed)
+		return NULL;
+	/* Without the lock: this resets the function too, and other drives must not wait for that.
+	 */
+	if (open_function(device, error) == 0)
+		return &device->pci;
+	error_prefix(error, "%s", device->pci.address);
+	vfio_close(&device->pci);
+	return NULL;
 }
 
 /* Upgrades. Pages stay pinned, and mapped for DMA, after the process that mapped them has gone. */
