@@ -137,9 +137,13 @@ static void end_call_if_recorded(struct mirror *mirror)
 	task_drain(mirror, drain_again);
 }
 
-/* Every write that began without the member has now ended. */
+/*
+ * Every write that began without the member has now ended. A pass for other members may have taken
+ * it along from the middle of a region, so what that gave it does not count.
+ */
 static void start_filling(struct mirror *mirror)
 {
+	regions_clear(&mirror->members[mirror->task.slot].copied);
 	home_note_missed_writes(mirror, SLOT_BIT(mirror->task.slot));
 	copy_restart(mirror);
 	home_publish(mirror);

@@ -48,6 +48,11 @@ static bool has_slow_work(const struct mirror *mirror)
 	return has_scrubbed_more(mirror) || !regions_are_empty(&mirror->round.unflushed);
 }
 
+static bool has_new_writes(const struct mirror *mirror)
+{
+	return shared_regions_have_any(&mirror->touched, record_all_regions(&mirror->record));
+}
+
 /* A round comes at once if it disturbs nobody: hosts are idle, or there is no cache to flush. */
 void round_tick(struct mirror *mirror)
 {
@@ -60,8 +65,7 @@ void round_tick(struct mirror *mirror)
 	round->host_ios_at_tick = host_ios;
 	if (is_late)
 		round->checked_at = mirror->home.now;
-	if ((is_free || is_late) &&
-	    shared_regions_have_any(&mirror->touched, record_all_regions(&mirror->record)))
+	if ((is_free || is_late) && has_new_writes(mirror))
 		round->is_wanted = true;
 	if (is_late && has_slow_work(mirror))
 		round->is_wanted = true;
@@ -145,7 +149,7 @@ static void end_flush(struct mirror_fan *fan)
 	struct mirror *mirror = fan->mirror;
 
 	if (fan->status && mirror->reach == BDEV_REACHABLE &&
-	    !regions_are_empty(&mirror->round.unflushed))
+	    (!regions_are_empty(&mirror->round.unflushed) || has_new_writes(mirror)))
 		mirror->owed_status = fan->status;
 	mirror->task.awaited--;
 	mirror->home.has_work = true;

@@ -3,7 +3,7 @@
 #include "nvme/bdev/core/dma.h"
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/memory/memory.h"
-#include "nvme/bdev/mirror/range_lock.h"
+#include "nvme/bdev/mirror/engine.h"
 #include "nvme/bdev/volume/volume.h"
 #include "tests/unit/support/mirror_rig.h"
 
@@ -176,6 +176,26 @@ static void a_host_learns_of_a_flush_that_failed_in_the_background(void **state)
 	assert_int_equal(rig_run((struct bdev_io){.operation = BDEV_FLUSH}), 0);
 }
 
+static void a_failed_flush_counts_for_writes_that_came_after_its_round_began(void **state)
+{
+	struct rig_io write;
+
+	(void)state;
+	create_in_step();
+	assert_int_equal(remove_member(0, false), 0);
+	rig.disks[1].is_frozen = true;
+	mirror_sync(rig.mirror, rig_call());
+	rig_rest(10 * MILLISECOND);
+	bdev_rig_submit(rig.bdevs, mirror_bdev(rig.mirror), &write,
+			(struct bdev_io){BDEV_WRITE, .block_count = 1});
+	rig.disks[1].lossy->fails_next_flush = true;
+	rig.disks[1].is_frozen = false;
+	assert_int_equal(rig_await(), -EIO);
+	while (!write.completions)
+		rig_step();
+	assert_int_not_equal(rig_run((struct bdev_io){.operation = BDEV_FLUSH}), 0);
+}
+
 static void a_removed_member_is_not_charged_for_earlier_writes(void **state)
 {
 	(void)state;
@@ -191,6 +211,30 @@ static void a_removed_member_is_not_charged_for_earlier_writes(void **state)
 	rig_await_step();
 	assert_int_equal(rig_info().bytes_copied - copied, REGION_SIZE);
 	rig_expect_on(rig_disk(1), 3 * REGION_BLOCKS, 1, 3);
+}
+
+/* Another worker is busy elsewhere, so the copy goes on before the joining has ended. */
+static void a_member_that_joins_amid_a_region_gets_all_of_it(void **state)
+{
+	(void)state;
+	rig_write_on(rig_disk(0), 0, RIG_BLOCKS, 1);
+	rig.options.record_path = NULL;
+	rig.options.keeps_first = true;
+	rig.options.region_size = RIG_SIZE / 2;
+	rig.options.max_rate = MIB;
+	rig_create();
+	rig_rest(SECOND);
+	assert_in_range(rig_info().copy_done, 1, RIG_SIZE / 2 - 1);
+	mirror_add(rig.mirror, rig_disk(2), MIRROR_ANY_SLOT, MIRROR_MAY_OVERWRITE, rig_call());
+	for (uint64_t end = rig.bdevs->now + 2 * SECOND; rig.bdevs->now < end;
+	     rig.bdevs->now += MILLISECOND) {
+		bdev_thread_poll(rig.mirror->home.thread, rig.bdevs->now);
+		for (unsigned i = 0; i < RIG_DISKS; i++)
+			lossy_bdev_step(rig.disks[i].lossy);
+	}
+	assert_int_equal(rig_await(), 0);
+	rig_await_step();
+	rig_expect_on(rig_disk(2), 0, RIG_BLOCKS, 1);
 }
 
 static struct bdev *add_ram(const char *name, uint32_t block_size, uint64_t size)
@@ -581,7 +625,9 @@ int main(void)
 		TEST(a_member_that_was_reset_gets_what_was_unflushed),
 		TEST(the_last_member_stays_and_its_faults_show),
 		TEST(a_host_learns_of_a_flush_that_failed_in_the_background),
+		TEST(a_failed_flush_counts_for_writes_that_came_after_its_round_began),
 		TEST(a_removed_member_is_not_charged_for_earlier_writes),
+		TEST(a_member_that_joins_amid_a_region_gets_all_of_it),
 		TEST(unfit_devices_are_refused_untouched),
 		TEST(steady_writes_leave_the_record_alone),
 		TEST(long_zeroing_goes_in_pieces),
