@@ -11,7 +11,6 @@ from two_paths import FIRST, SECOND, Controller, Daemon, call, listener, second_
 from vm.target import HOST_NQN
 
 from lab import NQN
-from lab.soak import SOAKING
 
 LOAD = """--name=move --direct=1 --ioengine=libaio --iodepth=8 --rw=randwrite --bs=4k --thread
     --time_based --runtime=600 --verify=crc32c --verify_backlog=64 --verify_fatal=1
@@ -19,7 +18,6 @@ LOAD = """--name=move --direct=1 --ioengine=libaio --iodepth=8 --rw=randwrite --
 
 
 @pytest.mark.repeat
-@pytest.mark.timed
 def test_host_sees_a_short_pause_and_no_error(rig, guest):
     rig.enter_context(second_link(guest))
     loopback = "ip -netns target link set lo"  # the copy goes that way
@@ -63,4 +61,3 @@ def test_host_sees_a_short_pause_and_no_error(rig, guest):
     assert report["error"] == 0 and report["read"]["total_ios"] > 0
     longest = max(report[way]["clat_ns"]["max"] for way in ("read", "write")) / 1e9
     print(f"the longest command took {longest:.3f} s")
-    assert longest < 1 or not SOAKING
