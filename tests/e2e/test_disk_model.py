@@ -29,7 +29,7 @@ from lab.xts import add_key
 
 SIZE, MAX_TRANSFER, ZONES = 2 * MIB, 128 * KIB, 8
 CHOSEN = os.environ.get("NVMFX_SEED")
-SEEDS = [int(CHOSEN)] if CHOSEN else range(sized(ci=1, soak=3))
+SEEDS = [int(CHOSEN)] if CHOSEN else range(sized(ci=1, soak=10))
 GOOD = (Status.SUCCESS,)
 
 
@@ -158,7 +158,7 @@ def test_the_disk_follows_its_model(lab, path, backend, seed):
         target.move(target.flow(queue), core=target.cores[index % 2])
     model = Model(volume, chance)
 
-    for _ in range(sized(ci=120, soak=800)):
+    for _ in range(sized(ci=120, soak=4000)):
         running = []
         for zone in model.zones():
             queue, (commands, *expected) = chance.choice(queues), model.act(zone)

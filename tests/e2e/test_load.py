@@ -89,7 +89,7 @@ def test_1024_queues_of_128_hosts_fit_in_512_mib(target, path, sanitized):
 
 @pytest.mark.soak
 def test_reconnect_storm(target, lab, path):
-    host_count, queue_count, storms = sized(ci=(64, 4, 3), soak=(128, 8, 8))
+    host_count, queue_count, storms = sized(ci=(64, 4, 3), soak=(128, 8, 30))
     volume, together = target.controller().volume(2), threading.Barrier(host_count)
     idle = descriptors(target.daemon.pid)
     load = lab.start_perf(target.network.host, target.address, nsid=1, depth=1, seconds=3600)

@@ -59,7 +59,7 @@ class Path:
 @pytest.mark.soak
 def test_five_percent_loss(lab, path, network):
     target = Target(lab, path, "ram:16M", network=network)
-    for _ in range(sized(ci=1, soak=5)):
+    for _ in range(sized(ci=1, soak=20)):
         network.drop(5)
         load_until_both_ways_lost(target, digests=True)
 
@@ -68,7 +68,7 @@ def test_five_percent_loss(lab, path, network):
 def test_reordering(lab, path, network):
     relay = Relay(lab, network, reorder_percent=10)
     target = Target(lab, path, "ram:16M", network=network)
-    load = {"depth": 8, "seconds": sized(ci=0.2, soak=3)}
+    load = {"depth": 8, "seconds": sized(ci=0.2, soak=10)}
     while min(relay.overtaken.values()) < 100:
         for size in (4 * KIB, 64 * KIB):
             assert lossy_load(target, load, size=size, digests=True)
@@ -121,7 +121,7 @@ def test_a_verified_load_reconnects_after_a_long_partition(lab, path, network):
     def await_io():
         wait_until(lambda: any(f["commands"] > 100 for f in target.daemon.io_flows()), "I/O")
 
-    for _ in range(sized(ci=1, soak=5)):
+    for _ in range(sized(ci=1, soak=20)):
         await_io()
         network.drop(100)
         wait_until(lambda: not target.daemon.io_flows(), "Keep Alive to run out")

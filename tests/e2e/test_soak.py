@@ -18,7 +18,7 @@ from lab.steering import POLICIES, Steered
 from lab.target import KIB, MIB, PATHS
 from lab.usage import descriptors, heap_bytes, resident_bytes
 
-SECONDS = sized(ci=0, soak=int(os.environ.get("NVMFX_SOAK_SECONDS", "30")))
+SECONDS = sized(ci=0, soak=int(os.environ.get("NVMFX_SOAK_SECONDS", "600")))
 WARM_UP_ROUNDS, LEAST_ROUNDS = sized(ci=5, soak=100), 10
 HEAP_SLACK = MIB
 # Pools, frames and stacks are touched as they are first needed, some a huge page at a time.

@@ -293,7 +293,7 @@ def test_many_upgrades_under_load_leave_nothing_behind(lab, path):
     run_upgrades(2)
     # A client that has left may not have been closed yet, and the first reading may count it.
     first_descriptors, first_memory = readings(descriptors), readings(resident_bytes)
-    run_upgrades(sized(ci=8, soak=100))
+    run_upgrades(sized(ci=8, soak=1000))
     wait_until(
         lambda: all(map(int.__le__, readings(descriptors), first_descriptors)), "no new descriptor"
     )

@@ -93,7 +93,6 @@ class CutWrite:
         return len(now) + self.send(limit - len(now))
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("in_capsule", [True, False], ids=["capsule", "r2t"])
 def test_at_every_byte_of_a_write(lab, path, is_secured, in_capsule):
     """Each queue stops at an offset of its own, so one upgrade meets a third of them."""
@@ -116,13 +115,10 @@ def test_at_every_byte_of_a_write(lab, path, is_secured, in_capsule):
     size = new_write(queues[0]).send()
     queues[0].finish(writes[0].request)
     assert size > BLOCK + 72
-    # Nothing of a TLS record is parsed until it is whole, so the offsets inside one are alike.
-    stride = sized(ci=5, soak=1) if is_secured else 1
-    cuts = [cut for cut in range(size) if cut % stride == 0 or not 32 < cut < size - 32]
-    queues += itertools.islice(more_queues, len(cuts) // ROUNDS)
+    queues += itertools.islice(more_queues, size // ROUNDS)
     for first_cut in range(ROUNDS):
         done = len(writes)
-        for queue, cut in zip(queues, cuts[first_cut::ROUNDS], strict=False):
+        for queue, cut in zip(queues, range(first_cut, size, ROUNDS), strict=False):
             assert new_write(queue).send(cut) == cut
         await_path(target, path)
         target.daemon.upgrade()
@@ -132,9 +128,7 @@ def test_at_every_byte_of_a_write(lab, path, is_secured, in_capsule):
             write.send()
         for write in writes[done:]:
             write.queue.finish(write.request)
-    assert (
-        target.rpc("bdev_get_iostat")["bdevs"][0]["num_write_ops"] == len(writes) == 1 + len(cuts)
-    )
+    assert target.rpc("bdev_get_iostat")["bdevs"][0]["num_write_ops"] == len(writes) == 1 + size
     for index, write in enumerate(writes):
         assert queues[0].run(volume.read(index * BLOCK, BLOCK)) == write.request.command.data, index
 

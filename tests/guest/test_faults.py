@@ -70,7 +70,7 @@ def test_fio_verifies_across_a_kill(faulty_rig, guest, path):
     target = start()
     rig.callback(lambda: target.close())
     disk = rig.connect("--reconnect-delay", "1").disk
-    for _ in range(sized(ci=1, soak=5)):
+    for _ in range(sized(ci=1, soak=10)):
         guest.run("blkdiscard", "--force", "--zeroout", "--length", 8 * MIB, disk)
         kill = once_written(disk, 64) + f"kill -KILL {target.status()['pid']}"
         killer, fio = guest.start("sh", "-ec", kill), start_fio(guest, disk, "--rate_iops=,200")

@@ -33,7 +33,7 @@ def test_a_mounted_file_system_notices_no_upgrade(rig, guest):
         guest.shell("fallocate --length 8M /run/mount/data; dmesg --clear")
         before = stops(guest)
         with FioLoad(target, "/run/mount/data") as load:
-            for _ in range(sized(ci=3, soak=20)):
+            for _ in range(sized(ci=10, soak=100)):
                 load.advance_on("xdp")
                 pauses.append(upgrade(rig))
                 pids.add(target.status()["pid"])
