@@ -299,8 +299,10 @@ void ns_copy_flush(struct ns_copy *copy, ns_copy_done_t *done, void *context)
 		mailbox_post(&copy->loop->mailbox, &copy->flush.message, refuse_flush);
 }
 
+/* The destination will get writes that the source lacks, so it must never be caught up again. */
 void ns_copy_swap(struct ns_copy *copy)
 {
+	mirror_stop_copying(copy->mirror);
 	target_detour_swap(copy->detour);
 }
 
@@ -308,6 +310,7 @@ static void leave_detour(struct ns_copy *copy)
 {
 	if (copy->step > RUNNING)
 		return;
+	mirror_stop_copying(copy->mirror);
 	target_detour_leave(copy->detour);
 	await_io(copy, AWAITING_DETOURED_IO);
 }

@@ -219,6 +219,36 @@ def test_a_write_that_the_destination_misses_at_the_switch(lab, machine, faults,
     tenant.check()
 
 
+def test_a_source_that_fails_after_the_switch_is_not_copied_again(lab, machine, faults):
+    """Its hung read keeps the mirror open, and its failed write makes the destination stale."""
+    file = FaultyFile(lab, MIB)
+    with faults.watching():
+        machine.exporting()
+    open_directly(machine, file, "Old")
+    machine.do("ns add bdev:Old")
+    tenant = Tenant(machine, file.contents)
+    machine.do("ns move 1 --to new.img --max-rate 1 --no-wait")
+    faults.only, faults.syncs_fail = b"/state.db", 1
+    with pytest.raises(RpcError):
+        machine.hurry()
+    wait_until(lambda: machine.await_state("switching")["delay"], "the failure to store it")
+    with file.holding(Operation.READ):
+        read = tenant.queue.submit(tenant.volume.read(0, BLOCK))
+        with contextlib.ExitStack() as later, file.holding_a_write():
+            write = tenant.queue.submit(tenant.volume.write(0, bytes(BLOCK)))
+            file.await_held()
+            faults.syncs_fail = 0
+            wait_until(lambda: not machine.move()["delay"], "the switch")
+            tenant.content[BLOCK : 2 * BLOCK] = data = os.urandom(BLOCK)
+            tenant.disk.write(BLOCK, data)
+            later.enter_context(file.failing(Operation.WRITE))
+        time.sleep(1.5)  # a mirror tries a member again after 1 s
+    assert tenant.queue.wait(write).status
+    tenant.queue.finish(read)
+    machine.await_state("done")
+    tenant.check()
+
+
 @pytest.mark.parametrize("cancels", [False, True])
 def test_a_write_that_hangs_in_the_source_holds_up_only_the_copy(lab, machine, cancels):
     file = FaultyFile(lab, 2 * MIB)

@@ -54,7 +54,7 @@ class FaultyFile:
         self.contents, self.durable = bytearray(size), bytearray(size)
         self._st_blksize, self._max_background = st_blksize, max_background
         self._errors = {}
-        self._hold, self._held = None, []
+        self._holds = {}  # by operation: the request, once it has come
         self._lock = threading.Lock()
         self.path = Path(tempfile.mkdtemp(dir=folder or lab.directory()), "disk.img")
         self._device = os.open("/dev/fuse", os.O_RDWR | os.O_NONBLOCK)
@@ -90,20 +90,19 @@ class FaultyFile:
     @contextlib.contextmanager
     def holding(self, operation):
         """The next such request runs only at the end of the block. Later ones overtake it."""
-        self._hold = operation
+        self._holds[operation] = None
         try:
             yield
         finally:
             with self._lock:
-                self._hold = None
-                while self._held:
-                    self._answer(self._held.pop())
+                if request := self._holds.pop(operation):
+                    self._answer(request)
 
     def await_write(self):
         self.await_held()
 
     def await_held(self):
-        wait_until(lambda: self._held, "a request to reach the file")
+        wait_until(lambda: all(self._holds.values()), "a request to reach the file")
 
     def _serve(self):
         while not self._stopping:
@@ -117,8 +116,8 @@ class FaultyFile:
                 return
             opcode = REQUEST.unpack_from(request)[0]
             with self._lock:
-                if opcode == self._hold and not self._held:
-                    self._held.append(request)
+                if opcode in self._holds and not self._holds[opcode]:
+                    self._holds[opcode] = request
                 elif opcode not in UNANSWERED:
                     self._answer(request)
 

@@ -259,6 +259,11 @@ void mirror_start_copying(struct mirror *mirror)
 		mirror_kick(mirror);
 }
 
+void mirror_stop_copying(struct mirror *mirror)
+{
+	mirror->may_copy = false;
+}
+
 void mirror_set_max_rate(struct mirror *mirror, uint64_t max_rate)
 {
 	mirror->max_rate = max_rate;

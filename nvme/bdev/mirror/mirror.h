@@ -87,6 +87,10 @@ struct mirror *mirror_open(struct bdev_set *set, const struct mirror_options *op
 void mirror_start(struct mirror *mirror);
 void mirror_start_copying(struct mirror *mirror);
 
+/* Before writes go around it again. No further chunk starts, and no member is chosen to be current.
+ */
+void mirror_stop_copying(struct mirror *mirror);
+
 /* bdev_close() frees it, if it was never started, has been stopped, or no worker polls any more. */
 struct bdev *mirror_bdev(struct mirror *mirror);
 struct mirror *mirror_of(const struct bdev *bdev); /* NULL for another kind, or NULL */
