@@ -193,21 +193,17 @@ static void copy_stopped(void *context, const struct error *failure)
 	tick_soon(move->state);
 }
 
-/* The switch is durable. Returns false if it had to be taken back. */
-static bool confirm_switch(struct move *move)
+/* Takes the switch back, and returns false, if the destination has missed anything so far. */
+static bool keep_switch(struct move *move)
 {
-	const struct move_record *record = &move->record;
 	struct ns_copy_progress progress;
 
 	ns_copy_get_progress(move->copy, &progress);
-	if (progress.state == NS_COPY_IN_STEP) {
-		log_info("%s: namespace %u has moved from %s to %s", record->nqn, record->nsid,
-			 record->source.backend, record->destination.backend);
+	if (progress.state == NS_COPY_IN_STEP)
 		return true;
-	}
 	if (!progress.cause.code)
 		error_set(&progress.cause, -EIO, "the destination has missed a write");
-	swap(move, move_end_find(move->state, &record->destination));
+	swap(move, move_end_find(move->state, &move->record.destination));
 	move_give_up(move, &progress.cause);
 	return false;
 }
@@ -215,9 +211,14 @@ static bool confirm_switch(struct move *move)
 /* This goes on while moves are held too, since writes may be waiting for it. */
 static void act_on_stored_stage(struct move *move)
 {
-	if (!move->copy || move->record.stage == MOVE_COPYING ||
-	    (move->record.stage == MOVE_SWITCHED && !confirm_switch(move)))
+	const struct move_record *record = &move->record;
+
+	if (!move->copy || record->stage == MOVE_COPYING ||
+	    (record->stage == MOVE_SWITCHED && !keep_switch(move)))
 		return;
+	if (record->stage == MOVE_SWITCHED)
+		log_info("%s: namespace %u has moved from %s to %s", record->nqn, record->nsid,
+			 record->source.backend, record->destination.backend);
 	move->is_busy = true;
 	move->stopping_since = clock_now();
 	ns_copy_stop(move->copy, copy_stopped, move);
@@ -321,7 +322,9 @@ static void go_on_copying(struct move *move)
 		ns_copy_flush(move->copy, flushed, move);
 	} else if (progress.state == NS_COPY_IN_STEP) {
 		swap(move, find_namespace(move)->bdev);
-		enter_stage(move, MOVE_SWITCHED);
+		/* A write that it missed just before the swap has been acknowledged. */
+		if (keep_switch(move))
+			enter_stage(move, MOVE_SWITCHED);
 	}
 }
 
@@ -614,6 +617,6 @@ void moves_close(struct state *state)
 		log_warning("a device of a move does not answer, so the next start copies more");
 	loop_timer_cancel(&moves.tick);
 	list_for_each_safe(struct move, move, &moves.all, in_all)
-		if (!move->is_erasing && !move->is_syncing)
+		if (!move->is_busy && !move->is_syncing)
 			forget(move);
 }
