@@ -271,12 +271,28 @@ static int get_destination(struct settings *settings, struct error *error)
 			       &settings->destination, error);
 }
 
+/* Another command may have begun a move to the file, which would then lose its name. */
+static bool is_known_to_be_closed(struct settings *settings)
+{
+	struct error ignored;
+
+	if (verb_fetch(&settings->verb, &ignored) < 0)
+		return false;
+
+	json_object *rows = ns_find_rows(&(const struct verb){.exports = settings->verb.exports},
+					 settings->spec);
+	bool is_closed = !json_count(rows);
+
+	json_object_put(rows);
+	return is_closed;
+}
+
 static int give_up_destination(struct settings *settings, const struct error *error)
 {
 	struct error ignored;
 
 	verb_give_up_device(&settings->verb, &settings->destination, error);
-	if (settings->has_made_file)
+	if (settings->has_made_file && is_known_to_be_closed(settings))
 		unlink(settings->spec);
 	if (settings->has_made_volume) {
 		json_object *params = json_object_new_object();
