@@ -323,3 +323,34 @@ def test_a_kill_at_any_step_of_making_or_deleting_loses_nothing(lab, machine, fl
             if answered == 2:
                 break
     assert step > 3
+
+
+@PLAIN_FORM
+def test_a_kill_at_any_step_of_the_first_making_keeps_the_first_members_data(lab, machine, flags):
+    faults = DiskFaults.create(lab)
+    params = {"raid_level": "1", "base_bdevs": ["A", "B"], "superblock": bool(flags)}
+    for step in itertools.count(1, sized(ci=3, soak=1)):
+        machine.state = machine.folder / f"state{step}"
+        with faults.watching():
+            machine.restart()
+        files = [machine.image(f"{name}{step}", 2 * MIB) for name in "AB"]
+        machine.data = bytes(MIB) if flags else os.urandom(2 * MIB)
+        if not flags:
+            files[0].write_bytes(machine.data)
+        for name, file in zip("AB", files, strict=True):
+            machine.rpc("bdev_aio_create", name=name, filename=str(file))
+        faults.fatal_step, is_answered = faults.steps + step, False
+        with contextlib.suppress(AssertionError, OSError):
+            machine.rpc("bdev_raid_create", name="safe", **params)
+            is_answered = True
+        machine.daemon.kill()
+        faults.fatal_step = 0
+        machine.restart()
+        if not machine.daemon.status()["mirrors"]:
+            assert not is_answered
+            machine.rpc("bdev_raid_create", name="safe", **params)
+        machine.await_state("ok")
+        assert machine.holds_the_data(*files)
+        if is_answered:
+            break
+    assert step > 3
