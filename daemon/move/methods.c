@@ -6,6 +6,7 @@
 #include "daemon/rpc/background.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/rpc/describe.h"
+#include "daemon/state/mirror_records.h"
 #include "daemon/state/stacks.h"
 #include "daemon/state/volume_records.h"
 #include "nvme/support/log.h"
@@ -246,6 +247,7 @@ static void store_move(struct rpc_call *call, void *state)
 		return;
 	}
 	volume_records_note_export(call->service->state, request->destination);
+	mirror_records_note_use(call->service->state, request->destination);
 	move_record_put(call->service->state, &request->record);
 	request->sync.done = begin_move;
 	store_sync(call->service->state->store, &request->sync, STORE_ORDINARY);

@@ -285,17 +285,33 @@ int target_revive_namespace(struct target *target, struct bdev *placeholder, str
 	return 0;
 }
 
-void target_expand_namespace(struct target *target, const struct bdev *bdev)
+static void follow_size(struct target *target, const struct bdev *bdev)
 {
 	struct namespace_state *state = namespace_of_bdev(target, bdev);
 
 	if (!state)
 		return;
+	/* A move's mirror has a fixed size, though what lies under the source may grow. */
+	if (state->detour && bdev->block_count > state->namespace.block_count) {
+		state->namespace.size_limit = state->namespace.block_count;
+		return;
+	}
 	state->namespace.size_limit = 0;
 	if (state->namespace.block_count == bdev->block_count)
 		return;
 	namespace_update_size(&state->namespace);
 	events_note_namespace_changed(state->subsystem, state->namespace.nsid);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
+void target_expand_namespace(struct target *target, const struct bdev *bdev)
+{
+	const struct bdev_stack *above = bdev_stack_above(bdev);
+
+	follow_size(target, bdev);
+	if (above && above->follows_base_size)
+		list_for_each(struct bdev, upper, &above->devices, in_stack)
+			target_expand_namespace(target, upper);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
@@ -306,7 +322,7 @@ void target_resize_bdev(struct target *target, struct bdev *bdev, uint64_t block
 	if (bdev->block_count == block_count)
 		return;
 	bdev->block_count = block_count;
-	target_expand_namespace(target, bdev);
+	follow_size(target, bdev);
 	if (above && above->follows_base_size)
 		list_for_each(struct bdev, upper, &above->devices, in_stack)
 			target_resize_bdev(target, upper, block_count);

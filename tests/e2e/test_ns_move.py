@@ -268,6 +268,36 @@ def test_encrypted_data_stays_so_unless_plain_text_is_asked_for(machine):
     assert (machine.folder / "plain.img").read_bytes() == secret
 
 
+def test_a_namespace_keeps_its_size_when_the_file_under_its_key_grows(machine):
+    machine.exporting()
+    add_key(machine.rpc, machine.folder)
+    for name, path, size in (("Old", machine.old, MIB), ("New", machine.new, 2 * MIB)):
+        machine.rpc("bdev_aio_create", name=name, filename=str(make_file(path, size)))
+        machine.rpc("bdev_crypto_create", name=f"{name}Safe", base_bdev_name=name, key_name="key")
+    machine.do("ns add bdev:OldSafe")
+    machine.do(f"ns move 1 --to bdev:NewSafe {CRAWL}")
+    os.truncate(machine.old, 4 * MIB)
+    machine.rpc("bdev_aio_rescan", name="Old")
+    assert machine.connect().volumes[1].size == MIB
+    machine.restart()
+    machine.hurry()
+    machine.await_state("done")
+    assert machine.connect().volumes[1].size == MIB
+    machine.rpc("bdev_aio_rescan", name="New")
+    assert machine.connect().volumes[1].size == 2 * MIB
+
+
+def test_a_deleted_mirror_is_not_made_again_from_a_member_that_a_move_wrote(machine):
+    machine.export_old()
+    for name in "ab":
+        make_file(machine.folder / f"{name}.img", 8 * MIB)
+    machine.do("mirror create safe a.img b.img")
+    machine.rpc("bdev_raid_delete", name="safe")
+    part, _ = machine.rpc("bdev_split_create", base_bdev="File1", split_count=2)
+    machine.do(f"ns move 1 --to bdev:{part} {CRAWL}")
+    machine.refuses("ns add bdev:File2", "old copy")
+
+
 def test_other_changes_during_a_move_are_refused_or_follow_it(machine):
     machine.exporting()
     machine.do(f"volume store create pool {make_file(machine.folder / 'pool.img')}")
