@@ -73,6 +73,31 @@ static void arrive(struct rpc_call *call, void *state)
 	move_step_end_when_stored(step);
 }
 
+struct guarded_change {
+	struct move_step step;
+	const char *method;
+};
+
+static const struct rpc_param change_params[] = {
+	MOVE_STEP_PARAMS,
+	{"method", RPC_TEXT(struct guarded_change, method), .required = true},
+	{"params", RPC_UNCHECKED},
+	{0},
+};
+
+/*
+ * An ordinary call, but only while this move is arriving. A command that another has overtaken
+ * would otherwise make a second subsystem that serves, or delete the one that has been accepted.
+ */
+static void change_arrival(struct rpc_call *call, void *state)
+{
+	struct guarded_change *change = state;
+
+	if (move_step_begin(call, &change->step, PHASE_BIT(ARRIVING)))
+		move_step_end_with_call(&change->step, change->method,
+					json_object_get(json_get(call->params, "params")));
+}
+
 struct storage_choice {
 	struct move_step step;
 	const char *bdev_name;
@@ -280,6 +305,8 @@ static void accept_subsystem(struct rpc_call *call, void *state)
 const struct rpc_method rpc_arrival_methods[] = {
 	{"nvmfx_subsystem_move_arrive", arrive, arrive_params,
 	 MOVE_STEP_STATE(struct announcement)},
+	{"nvmfx_subsystem_move_change", change_arrival, change_params,
+	 MOVE_STEP_STATE(struct guarded_change)},
 	{"nvmfx_subsystem_move_take_storage", take_storage, take_storage_params,
 	 MOVE_STEP_STATE(struct storage_choice)},
 	{"nvmfx_subsystem_move_accept", accept_subsystem, accept_params,

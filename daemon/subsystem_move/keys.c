@@ -160,20 +160,11 @@ static void write_file(void *state)
 		atomic_file_write(key->path, key->text, strlen(key->text), &key->step.error);
 }
 
-static void key_added(void *context, json_object *result, const struct error *failure)
-{
-	struct move_step *step = context;
-
-	json_object_put(result);
-	if (failure)
-		step->error = *failure;
-	move_step_end(step);
-}
-
 static void add_to_keyring(struct rpc_call *call, void *state)
 {
 	struct new_key *key = state;
 
+	(void)call;
 	if (key->step.error.code) {
 		move_step_end(&key->step);
 		return;
@@ -183,7 +174,7 @@ static void add_to_keyring(struct rpc_call *call, void *state)
 
 	json_set_text(params, "name", key->name.text);
 	json_set_text(params, "path", key->path);
-	state_call_start(call->service, "keyring_file_add_key", params, key_added, &key->step);
+	move_step_end_with_call(&key->step, "keyring_file_add_key", params);
 }
 
 static void add_key(struct rpc_call *call, void *state)

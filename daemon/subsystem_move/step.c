@@ -72,6 +72,21 @@ void move_step_end(struct move_step *step)
 	rpc_fail(step->call, step->error.code, "%s", step->error.text);
 }
 
+static void called(void *context, json_object *result, const struct error *failure)
+{
+	struct move_step *step = context;
+
+	json_object_put(result);
+	if (failure)
+		step->error = *failure;
+	move_step_end(step);
+}
+
+void move_step_end_with_call(struct move_step *step, const char *method, json_object *params)
+{
+	state_call_start(step->call->service, method, params, called, step);
+}
+
 static void stored(struct target_store_sync *sync, const struct error *error)
 {
 	struct move_step *step = container_of(sync, struct move_step, sync);

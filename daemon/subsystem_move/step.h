@@ -39,6 +39,9 @@ struct target_subsystem *move_step_subsystem(const struct move_step *step);
 /* Ends the call now, with `error` if that is set, and otherwise with `result` or true. */
 void move_step_end(struct move_step *step);
 
+/* Makes another call, which takes `params`, and ends with its outcome. */
+void move_step_end_with_call(struct move_step *step, const char *method, json_object *params);
+
 /* Unless `error` is set, waits until the records are durable, and then applies them. */
 void move_step_end_when_stored(struct move_step *step);
 

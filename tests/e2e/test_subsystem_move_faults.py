@@ -306,3 +306,45 @@ def test_restarted_source_goes_on_only_from_progress_that_is_true(source, destin
     source.do(f"{source.move_to(destination)} --json --allow-missing-paths")
     assert read_all(destination.path()) == source.disk.read_bytes()
     assert list(source.state.glob("subsystem-move-*")) == []
+
+
+@pytest.mark.parametrize("rival", ["--cancel", "--json"])
+def test_command_that_was_overtaken_changes_nothing(lab, source, destination, rival):
+    """It is held up while another cancels or finishes the move, and then acts on what it saw."""
+    destination.rpc("bdev_aio_create", name="Open", filename=str(destination.disk))
+    seen = []
+
+    def overtake(_):
+        source.do(f"{source.move_to(destination)} {rival}")
+        seen.append(destination.configuration())
+        seen.append(destination.path() if rival != "--cancel" else None)
+        return True
+
+    forwarder = Forwarder(lab, source, destination, strikes_at=2, strike=overtake)
+    start_through(lab, forwarder, source, destination).wait(1)
+    assert forwarder.steps[2] == (DESTINATION, "take_storage")
+    configuration, host = seen
+    assert destination.configuration() == configuration
+    assert read_all(host or source.path()) == source.disk.read_bytes()
+
+
+def test_second_destination_never_takes_the_first_one_s_copy_for_its_own(lab, source, destination):
+    attach = STEPS.index((SOURCE, "bdev_nvme_attach_controller"))
+    forwarder = Forwarder(lab, source, destination, strikes_at=attach, strike=lambda _: False)
+    start_through(lab, forwarder, source, destination).wait(1)
+    third = Station(lab, 3, beside=source)
+    source.refuses(source.move_to(third), "--listen")
+    assert source.report()["move"]["id"] == destination.report()["move"]["id"]
+    source.do(source.move_to(third, f"--storage {third.disk}"))
+    assert read_all(third.path()) == source.disk.read_bytes()
+    assert source.leftovers() == third.leftovers() == []
+    destination.do(f"subsystem move {NQN} --forget")
+    assert destination.leftovers() == []
+
+
+def test_damaged_plan_at_the_destination_is_refused(source, destination):
+    identifier = source.rpc("nvmfx_subsystem_move_begin", nqn=NQN)
+    plan = '{"via": "127.0.0.2:4430", "listeners": [null]}'
+    destination.rpc("nvmfx_subsystem_move_arrive", nqn=NQN, id=identifier, plan=plan)
+    source.refuses(source.move_to(destination), "plan", "damaged")
+    assert source.phase() is destination.phase() is None

@@ -222,7 +222,9 @@ class Forwarder:
     def _forward(self, client, index):
         try:
             request = client.recv(1 << 20)
-            method = json.loads(request)["method"]
+            call = json.loads(request)
+            is_guarded = call["method"] == "nvmfx_subsystem_move_change"
+            method = (call["params"] if is_guarded else call)["method"]
             reply = self._stations[index].daemon.rpc.exchange(request)
             if "_get_" not in method and "export_keys" not in method:
                 self.steps.append((index, method.removeprefix("nvmfx_subsystem_move_")))

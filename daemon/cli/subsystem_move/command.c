@@ -219,14 +219,30 @@ static int announce(struct move_command *move, struct error *error)
 	return move_call(&move->destination, "nvmfx_subsystem_move_arrive", params, NULL, error);
 }
 
-/* The plan is tried first, so that a mistake in the options leaves no trace. */
+/*
+ * Only the command that makes an id announces it, so that no two destinations ever have the same.
+ * The second would take the copy that goes to the first for its own. The plan is tried first, so
+ * that a mistake in the options leaves no trace.
+ */
 static int begin(struct move_command *move, struct error *error)
 {
-	if (check_destination_is_free(move, error) < 0 || move_make_plan(move, error) < 0 ||
-	    move_call(&move->source, "nvmfx_subsystem_move_begin", move_params_for(move->nqn), NULL,
+	json_object *id = NULL;
+
+	if (check_destination_is_free(move, error) < 0 || move_make_plan(move, error) < 0)
+		return error->code;
+	if (move->source.phase == SUBSYSTEM_PREPARING &&
+	    (move_undo(move, false, error) < 0 || move_end_source(move, false, error) < 0))
+		return error->code;
+	if (move_call(&move->source, "nvmfx_subsystem_move_begin", move_params_for(move->nqn), &id,
 		      error) < 0)
 		return error->code;
-	return look_at_source(move, error);
+	snprintf(move->id, sizeof(move->id), "%s", rpc_plain_string(id) ?: "");
+	json_object_put(id);
+	if (move_look(move, &move->source, error) < 0)
+		return error->code;
+	return move_is_known_to(move, &move->source)
+		       ? 0
+		       : error_set(error, -ECANCELED, "another command has cancelled the move");
 }
 
 static int prepare(struct move_command *move, struct error *error)
@@ -316,7 +332,9 @@ static int run_move(struct move_command *move, struct error *error)
 	    (move_undo(move, true, error) < 0 || look_at_source(move, error) < 0 ||
 	     move_look(move, far, error) < 0))
 		return error->code;
-	if (source->phase == SUBSYSTEM_STAYS && begin(move, error) < 0)
+	if ((source->phase == SUBSYSTEM_STAYS ||
+	     (source->phase == SUBSYSTEM_PREPARING && !move_is_known_to(move, far))) &&
+	    begin(move, error) < 0)
 		return error->code;
 	if (source->phase != SUBSYSTEM_PREPARING && !move_is_known_to(move, far))
 		return refuse_wrong_daemon(move, error);

@@ -12,7 +12,8 @@
 #define LINK_TIMEOUT (120 * SECOND)
 
 /* Those that the move has added, and that no host has. */
-static int remove_unused_keys(struct move_side *side, struct error *error)
+static int remove_unused_keys(const struct move_command *move, struct move_side *side,
+			      struct error *error)
 {
 	json_object *keys = NULL, *calls = json_object_new_array();
 	int result = move_call(side, "keyring_get_keys", NULL, &keys, error);
@@ -25,7 +26,7 @@ static int remove_unused_keys(struct move_side *side, struct error *error)
 				      name);
 	}
 	json_object_put(keys);
-	return move_call_all(side, calls, error) ?: result;
+	return move_change_all(move, side, calls, error) ?: result;
 }
 
 static int has_link(struct move_command *move, struct error *error)
@@ -71,7 +72,7 @@ int move_end_source(struct move_command *move, bool keeps_record, struct error *
 		if (!json_get_flag(json_get(source->report, "progress"), "uses_link"))
 			break;
 	}
-	if (detach(move, error) < 0 || remove_unused_keys(source, error) < 0)
+	if (detach(move, error) < 0 || remove_unused_keys(move, source, error) < 0)
 		return error->code;
 	return keeps_record ? 0
 			    : move_call(source, "nvmfx_subsystem_move_end", move_params(move), NULL,
@@ -116,7 +117,8 @@ int move_end_destination(struct move_command *move, struct move_side *side, stru
 		verb_add_call(calls, "nvmf_delete_subsystem", move->nqn);
 	if (side->phase == SUBSYSTEM_ARRIVING)
 		plan_closing(side, calls);
-	if (move_call_all(side, calls, error) < 0 || remove_unused_keys(side, error) < 0)
+	if (move_change_all(move, side, calls, error) < 0 ||
+	    remove_unused_keys(move, side, error) < 0)
 		return error->code;
 	return move_call(side, "nvmfx_subsystem_move_end", move_params(move), NULL, error);
 }

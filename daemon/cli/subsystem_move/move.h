@@ -42,8 +42,16 @@ struct move_command {
 int move_call(struct move_side *side, const char *method, json_object *params, json_object **result,
 	      struct error *error);
 
-/* Makes the calls one after the other, and puts `calls`. */
-int move_call_all(struct move_side *side, json_object *calls, struct error *error);
+/* The same for an ordinary call, which a side last seen as arriving makes only if it still is. */
+int move_change(const struct move_command *move, struct move_side *side, const char *method,
+		json_object *params, struct error *error);
+
+/* Makes those changes one after the other, and puts `calls`. */
+int move_change_all(const struct move_command *move, struct move_side *side, json_object *calls,
+		    struct error *error);
+
+/* Reads the destination's report anew, and fails unless this move is arriving there. */
+int move_look_at_arrival(struct move_command *move, struct error *error);
 
 /* {"nqn"}, and for a step of the move "id" too. */
 json_object *move_params_for(const char *nqn);

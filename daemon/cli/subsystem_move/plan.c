@@ -251,13 +251,35 @@ int move_check_namespaces(const struct move_command *move, struct error *error)
 			 changed);
 }
 
+static bool is_address(json_object *text)
+{
+	struct target_address address;
+	struct error ignored;
+
+	return listener_parse(rpc_plain_string(text) ?: "", &address, &ignored) == 0;
+}
+
+static bool has_addresses(json_object *plan)
+{
+	json_object *listeners = json_get(plan, "listeners");
+
+	for (size_t i = 0; i < json_count(listeners); i++)
+		if (!is_address(json_at(listeners, i)))
+			return false;
+	return json_count(listeners) && is_address(json_get(plan, "via"));
+}
+
 int move_load_plan(struct move_command *move, struct error *error)
 {
+	json_object_put(move->plan);
+	move->plan = json_tokener_parse(json_get_text(move->destination.record, "plan"));
+	if (!has_addresses(move->plan))
+		return error_set(error, -EBADMSG,
+				 "the destination's plan of the move is damaged; use --cancel");
+
 	json_object *given = describe_options(move);
 	int result = 0;
 
-	json_object_put(move->plan);
-	move->plan = json_tokener_parse(json_get_text(move->destination.record, "plan"));
 	model_for_each(option, value, given)
 		if (!json_object_equal(value, json_get(json_get(move->plan, "options"), option)))
 			result = error_set(error, -EINVAL,

@@ -86,8 +86,8 @@ static int prepare_storage(struct move_command *move, const char *nsid, json_obj
 	int result = find_bdev(far, name, &bdev, error);
 
 	if (result == 0 && !bdev && open)
-		result = move_call(far, json_get_text(open, "method"),
-				   json_object_get(json_get(open, "params")), NULL, error)
+		result = move_change(move, far, json_get_text(open, "method"),
+				     json_object_get(json_get(open, "params")), error)
 				 ?: find_bdev(far, name, &bdev, error);
 	if (result == 0 && !*taken)
 		result = take_storage(move, nsid, entry, error);
@@ -268,20 +268,22 @@ static int plan_subsystem(struct move_command *move, const struct wanted_subsyst
 	return plan_addresses(&move->destination, wanted, calls, error);
 }
 
-static int delete_if_present(struct move_side *far, const char *nqn, struct error *error)
+static int delete_if_present(struct move_command *move, const char *nqn, struct error *error)
 {
+	struct move_side *far = &move->destination;
+
 	if (verb_fetch(&far->verb, error) < 0)
 		return error->code;
-	return move_find_export(far, nqn)
-		       ? move_call(far, "nvmf_delete_subsystem", move_params_for(nqn), NULL, error)
-		       : 0;
+	return move_find_export(far, nqn) ? move_change(move, far, "nvmf_delete_subsystem",
+							move_params_for(nqn), error)
+					  : 0;
 }
 
 /* The private subsystem borrows the other's devices, so it must go first. */
 static int start_afresh(struct move_command *move, const char *nqn, struct error *error)
 {
-	return delete_if_present(&move->destination, move_names(move).private_nqn, error)
-		       ?: delete_if_present(&move->destination, nqn, error);
+	return delete_if_present(move, move_names(move).private_nqn, error)
+		       ?: delete_if_present(move, nqn, error);
 }
 
 static int complete(struct move_command *move, const struct wanted_subsystem *wanted,
@@ -301,7 +303,7 @@ static int complete(struct move_command *move, const struct wanted_subsystem *wa
 	result = result
 			 ?: plan_subsystem(move, wanted, json_get(present, "definition"), calls,
 					   error);
-	result = result ?: move_call_all(far, json_object_get(calls), error);
+	result = result ?: move_change_all(move, far, json_object_get(calls), error);
 	json_object_put(calls);
 	json_object_put(report);
 	return result;
@@ -311,14 +313,9 @@ int move_prepare_subsystem(struct move_command *move, struct error *error)
 {
 	struct move_side *far = &move->destination;
 
-	if (move_check_namespaces(move, error) < 0 || move_look(move, far, error) < 0)
+	if (move_check_namespaces(move, error) < 0 || move_look_at_arrival(move, error) < 0)
 		return error->code;
-	if (!move_is_known_to(move, far) || far->phase != SUBSYSTEM_ARRIVING)
-		return error_set(
-			error, -EALREADY,
-			"the destination no longer waits for subsystem %s: its phase is %s",
-			move->nqn, subsystem_phase_names[far->phase]);
-	/* What is there before any storage is taken is left from an earlier stay, and may have it.
+	/* One that is there before any storage is taken is from an earlier stay, and may hold it.
 	 */
 	if (far->subsystem && !json_get(far->record, "storage") &&
 	    start_afresh(move, move->nqn, error) < 0)
@@ -326,7 +323,7 @@ int move_prepare_subsystem(struct move_command *move, struct error *error)
 	model_for_each(nsid, entry, json_get(move->plan, "namespaces"))
 		if (prepare_storage(move, nsid, entry, error) < 0)
 			return error->code;
-	if (move_look(move, far, error) < 0)
+	if (move_look_at_arrival(move, error) < 0)
 		return error->code;
 
 	const struct move_side *source = &move->source;
@@ -341,7 +338,7 @@ int move_prepare_subsystem(struct move_command *move, struct error *error)
 		.max_cntlid = json_get_number(source->record, "max_cntlid"),
 	};
 
-	return complete(move, &wanted, error) ?: move_look(move, far, error);
+	return complete(move, &wanted, error) ?: move_look_at_arrival(move, error);
 }
 
 /* The link. */

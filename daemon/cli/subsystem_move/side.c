@@ -25,14 +25,27 @@ int move_call(struct move_side *side, const char *method, json_object *params, j
 	return blame(side, error);
 }
 
-int move_call_all(struct move_side *side, json_object *calls, struct error *error)
+int move_change(const struct move_command *move, struct move_side *side, const char *method,
+		json_object *params, struct error *error)
+{
+	if (side->phase != SUBSYSTEM_ARRIVING)
+		return move_call(side, method, params, NULL, error);
+
+	json_object *guarded = move_params(move);
+
+	json_set_text(guarded, "method", method);
+	json_set(guarded, "params", params);
+	return move_call(side, "nvmfx_subsystem_move_change", guarded, NULL, error);
+}
+
+int move_change_all(const struct move_command *move, struct move_side *side, json_object *calls,
+		    struct error *error)
 {
 	int result = 0;
 
 	for (size_t i = 0; i < json_count(calls) && result == 0; i++)
-		result = move_call(side, json_get_text(json_at(calls, i), "method"),
-				   json_object_get(json_get(json_at(calls, i), "params")), NULL,
-				   error);
+		result = move_change(move, side, json_get_text(json_at(calls, i), "method"),
+				     json_object_get(json_get(json_at(calls, i), "params")), error);
 	json_object_put(calls);
 	return result;
 }
@@ -76,6 +89,20 @@ int move_look(const struct move_command *move, struct move_side *side, struct er
 bool move_is_known_to(const struct move_command *move, const struct move_side *side)
 {
 	return side->record && strcmp(json_get_text(side->record, "id"), move->id) == 0;
+}
+
+int move_look_at_arrival(struct move_command *move, struct error *error)
+{
+	struct move_side *far = &move->destination;
+
+	if (move_look(move, far, error) < 0)
+		return error->code;
+	if (move_is_known_to(move, far) && far->phase == SUBSYSTEM_ARRIVING)
+		return 0;
+	return error_set(error, -EALREADY,
+			 "the destination no longer waits for subsystem %s, as another command has "
+			 "cancelled or switched the move",
+			 move->nqn);
 }
 
 json_object *move_find_export(const struct move_side *side, const char *nqn)
