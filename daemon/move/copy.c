@@ -311,6 +311,7 @@ static void leave_detour(struct ns_copy *copy)
 	if (copy->step > RUNNING)
 		return;
 	mirror_stop_copying(copy->mirror);
+	mirror_expect_stop(copy->mirror);
 	target_detour_leave(copy->detour);
 	await_io(copy, AWAITING_DETOURED_IO);
 }

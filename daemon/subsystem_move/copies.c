@@ -9,6 +9,7 @@
 #include "daemon/move/copy.h"
 #include "daemon/state/volume_records.h"
 #include "nvme/bdev/core/health.h"
+#include "nvme/bdev/remote/remote.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 
@@ -142,6 +143,7 @@ static int start(struct subsystem_copies *copies, const struct target_namespace 
 		return error_set(error, -ENOMEM, "out of memory");
 	/* It gets hosts' data, which must never be taken for a volume store. */
 	volume_records_note_export(mover.service->state, options.destination);
+	remote_bdev_mark_as_copy(options.destination);
 	*slot = (struct copy_slot){copies, .nsid = namespace->nsid};
 	/* A RAM disk may keep its UUID across a restart, though not its data. */
 	if (namespace->bdev->retention == BDEV_KEEPS_DATA) {

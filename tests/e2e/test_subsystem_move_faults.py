@@ -348,3 +348,17 @@ def test_damaged_plan_at_the_destination_is_refused(source, destination):
     destination.rpc("nvmfx_subsystem_move_arrive", nqn=NQN, id=identifier, plan=plan)
     source.refuses(source.move_to(destination), "plan", "damaged")
     assert source.phase() is destination.phase() is None
+
+
+@pytest.mark.repeat
+def test_source_stops_cleanly_without_its_destination(source, destination):
+    source.copy_to(destination)
+    host = source.path()
+    host.queue.run(host.volume(1).write(0, b"late" * 1024))
+    destination.kill()
+    source.daemon.stop()
+    assert "may be lost" not in source.daemon.log
+    destination.restart()
+    source.restart()
+    source.do(f"{source.move_to(destination)} --json --allow-missing-paths")
+    assert read_all(destination.path()) == source.disk.read_bytes()

@@ -38,7 +38,7 @@ static int has_link(struct move_command *move, struct error *error)
 				      move_names(move).link);
 }
 
-/* A detach fails for writes that it could not flush, though it detaches. Nobody needs those. */
+/* A detach can fail and still detach, as when another command has been first. */
 static int detach(struct move_command *move, struct error *error)
 {
 	int result = has_link(move, error);

@@ -264,6 +264,11 @@ void mirror_stop_copying(struct mirror *mirror)
 	mirror->may_copy = false;
 }
 
+void mirror_expect_stop(struct mirror *mirror)
+{
+	mirror->expects_stop = true;
+}
+
 void mirror_set_max_rate(struct mirror *mirror, uint64_t max_rate)
 {
 	mirror->max_rate = max_rate;

@@ -255,7 +255,7 @@ struct mirror {
 	struct range_locks locks;
 
 	/* For the home, from any thread. */
-	atomic_bool is_kicked, may_copy;
+	atomic_bool is_kicked, may_copy, expects_stop;
 	_Atomic uint64_t max_rate, repaired_reads;
 	atomic_uint pause_wanted, pause_reached; /* the number of a pause, or 0 */
 

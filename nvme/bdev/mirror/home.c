@@ -98,7 +98,7 @@ void home_note_drops(struct mirror *mirror)
 		if (time_since(member->joined_at, mirror->home.now) > MAX_RETRY_DELAY)
 			member->retry_delay = 0;
 		home_postpone_return(mirror, slot);
-		if (why)
+		if (why && !mirror->expects_stop)
 			log_warning("mirror %s: member %s was dropped, as %s; it is caught up "
 				    "when it works again",
 				    mirror->bdev.name, member->device->bdev->name, why);

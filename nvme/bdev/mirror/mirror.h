@@ -87,6 +87,9 @@ struct mirror *mirror_open(struct bdev_set *set, const struct mirror_options *op
 void mirror_start(struct mirror *mirror);
 void mirror_start_copying(struct mirror *mirror);
 
+/* Its members are no longer needed, so one that is dropped from now on is not logged. */
+void mirror_expect_stop(struct mirror *mirror);
+
 /* Before writes go around it again. No further chunk starts, and no member is chosen to be current.
  */
 void mirror_stop_copying(struct mirror *mirror);

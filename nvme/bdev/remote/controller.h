@@ -99,6 +99,7 @@ struct remote_namespace {
 	atomic_bool is_present;	     /* and has the identifiers that it had at first */
 	atomic_bool is_inaccessible; /* by the target's ANA state */
 	atomic_bool refuses_zeroing; /* as Linux's target does for a file on some file systems */
+	bool is_copy;		     /* see remote.h */
 };
 
 /* What commands carry that is not a host's data. */

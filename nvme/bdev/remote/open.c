@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a remote controller, and makes a bdev of each namespace that we can serve. */
 #include "nvme/bdev/remote/controller.h"
+#include "nvme/bdev/remote/remote.h"
 #include "nvme/support/clock.h"
 #include "nvme/support/log.h"
 #include "nvme/support/undumped.h"
@@ -31,12 +32,18 @@ static void destroy(struct remote *remote)
 	free(remote);
 }
 
+void remote_bdev_mark_as_copy(struct bdev *bdev)
+{
+	if (bdev->kind == &bdev_remote_kind)
+		remote_namespace_of(bdev)->is_copy = true;
+}
+
 static int check_flushed(const struct remote *remote, struct error *error)
 {
 	for (unsigned i = 0; i < remote->namespace_count; i++) {
 		const struct remote_namespace *namespace = &remote->namespaces[i];
 
-		if (unflushed_writes_exist(&namespace->unflushed))
+		if (!namespace->is_copy && unflushed_writes_exist(&namespace->unflushed))
 			return error_set(error, -EIO,
 					 "%s: cannot sync %s: %s; " BDEV_WRITES_MAY_BE_LOST,
 					 remote->label, namespace->bdev.name,

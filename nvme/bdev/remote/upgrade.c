@@ -49,7 +49,7 @@ static const struct parcel_member namespace_members[] = {
 
 PARCEL_OTHER_MEMBERS(struct remote_options, address);
 PARCEL_OTHER_MEMBERS(struct remote_namespace, bdev, remote, unflushed, is_inaccessible,
-		     refuses_zeroing);
+		     refuses_zeroing, is_copy);
 
 static struct remote *remote_of(const struct bdev *bdev)
 {
