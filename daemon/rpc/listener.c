@@ -215,6 +215,9 @@ static void parse_input(struct rpc_connection *connection)
 		message = keep_unfinished(connection, &error);
 	if (message != RPC_MESSAGE_UNFINISHED)
 		byte_queue_free(&connection->unfinished);
+	/* It may have held a key. */
+	explicit_bzero(connection->input + connection->input_start,
+		       bytes - connection->input - connection->input_start);
 	connection->input_start = bytes - connection->input;
 	if (message < 0) {
 		reject_input(connection, &error);

@@ -15,8 +15,11 @@
 
 void rpc_reader_release(struct rpc_reader *reader)
 {
-	if (reader->parser)
+	if (reader->parser) {
+		/* It has had each string, and one may have been a key. */
+		explicit_bzero(reader->parser->pb->buf, reader->parser->pb->size);
 		json_tokener_free(reader->parser);
+	}
 	free(reader->batch);
 	*reader = (struct rpc_reader){0};
 }

@@ -57,8 +57,9 @@ static int check_can_move(const struct state *state, const struct target_subsyst
 	return 0;
 }
 
-static int make_record(struct move_step *step, struct target_subsystem *subsystem)
+static int make_record(struct key_step *key, struct target_subsystem *subsystem)
 {
+	struct move_step *step = &key->step;
 	struct state *state = step->call->service->state;
 	struct error *error = &step->error;
 	uint16_t first, last;
@@ -79,7 +80,7 @@ static int make_record(struct move_step *step, struct target_subsystem *subsyste
 	json_set_text(step->record, "id", id);
 	json_set_number(step->record, "min_cntlid", first);
 	json_set_number(step->record, "max_cntlid", last);
-	if (moved_keys_make_link_key(step->record, error) < 0 ||
+	if (moved_keys_make_link_key(key) < 0 ||
 	    subsystem_move_put_phase(state, step->nqn, step->record, SUBSYSTEM_PREPARING, error) <
 		    0)
 		return error->code;
@@ -93,14 +94,24 @@ static const struct rpc_param begin_params[] = {
 	{0},
 };
 
+static void end_beginning(struct rpc_call *call, void *state)
+{
+	(void)call;
+	move_step_end_when_stored(state);
+}
+
 static void begin(struct rpc_call *call, void *state)
 {
-	struct move_step *step = state;
+	struct key_step *key = state;
 
-	if (!move_step_open(call, step))
+	if (!move_step_open(call, &key->step))
 		return;
-	make_record(step, move_step_subsystem(step));
-	move_step_end_when_stored(step);
+	if (make_record(key, move_step_subsystem(&key->step)) < 0) {
+		explicit_bzero(key->text, sizeof(key->text));
+		move_step_end(&key->step);
+		return;
+	}
+	rpc_run_in_background(call, &key->background, moved_keys_write_file, end_beginning);
 }
 
 static void enter_phase(struct move_step *step, enum subsystem_phase phase)
@@ -380,7 +391,7 @@ static void give_up(struct rpc_call *call, void *state)
 }
 
 const struct rpc_method rpc_departure_methods[] = {
-	{"nvmfx_subsystem_move_begin", begin, begin_params, MOVE_STEP_STATE(struct move_step)},
+	{"nvmfx_subsystem_move_begin", begin, begin_params, MOVE_STEP_STATE(struct key_step)},
 	{"nvmfx_subsystem_move_copy", copy, copy_params, MOVE_STEP_STATE(struct move_step)},
 	{"nvmfx_subsystem_move_cancel", cancel, move_step_params,
 	 MOVE_STEP_STATE(struct move_step)},

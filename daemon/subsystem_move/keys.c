@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "daemon/subsystem_move/keys.h"
 
-#include "daemon/rpc/background.h"
-#include "daemon/subsystem_move/step.h"
+#include "daemon/rpc/reply.h"
 #include "nvme/support/atomic_file.h"
 #include "nvme/support/undumped.h"
 #include "nvme/target/host_keys.h"
-#include "nvme/tls/interchange.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -54,25 +52,30 @@ struct moved_key_name moved_key_name_of(const struct keyring_key *key)
 	return name;
 }
 
-int moved_keys_make_link_key(json_object *record, struct error *error)
-{
-	uint8_t bytes[LINK_KEY_SIZE];
-	char text[INTERCHANGE_TEXT_SIZE];
-
-	if (getrandom(bytes, sizeof(bytes), 0) != sizeof(bytes))
-		return error_set(error, -EIO, "cannot get random bytes: %m");
-	interchange_format(text, TLS_PREFIX, TLS_SHA256, bytes, sizeof(bytes));
-	json_set_text(record, "link_secret", text);
-	json_set_text(record, "link_key", name_of_text(text).text);
-	explicit_bzero(bytes, sizeof(bytes));
-	explicit_bzero(text, sizeof(text));
-	return 0;
-}
-
 static void locate(const struct state *state, const char *name, char path[PATH_MAX])
 {
 	snprintf(path, PATH_MAX, "%.4000s/key-%.36s", state->directory.path,
 		 name + strlen(MOVED_KEY_PREFIX));
+}
+
+static void name_in_record(struct key_step *key)
+{
+	key->name = name_of_text(key->text);
+	locate(key->step.call->service->state, key->name.text, key->path);
+	json_set_flag(model_child(key->step.record, "keys"), key->name.text, true);
+}
+
+int moved_keys_make_link_key(struct key_step *key)
+{
+	uint8_t bytes[LINK_KEY_SIZE];
+
+	if (getrandom(bytes, sizeof(bytes), 0) != sizeof(bytes))
+		return error_set(&key->step.error, -EIO, "cannot get random bytes: %m");
+	interchange_format(key->text, TLS_PREFIX, TLS_SHA256, bytes, sizeof(bytes));
+	explicit_bzero(bytes, sizeof(bytes));
+	name_in_record(key);
+	json_set_text(key->step.record, "link_key", key->name.text);
+	return 0;
 }
 
 static bool keyring_has(const struct state *state, const char *name)
@@ -93,26 +96,53 @@ void moved_keys_delete_files(const struct state *state, json_object *record)
 	}
 }
 
-static void add_secret(struct move_step *step, const struct target_allowed_host *host,
-		       const struct keyring_key *key)
-{
-	char text[INTERCHANGE_TEXT_SIZE];
+static const struct rpc_param export_key_params[] = {
+	MOVE_STEP_PARAMS,
+	{"name", RPC_TEXT(struct key_step, given), .required = true},
+	{0},
+};
 
-	if (!key)
-		return;
-	if (format_key(key, text))
-		json_set_text(step->result, name_of_text(text).text, text);
-	else
-		error_set(&step->error, -ENOKEY,
-			  "key %.200s of host %s is removed or pending; give the host a key that "
-			  "can be read, or remove the host",
-			  key->name, host->nqn);
-	explicit_bzero(text, sizeof(text));
+static void read_link_key(struct key_step *key)
+{
+	locate(key->step.call->service->state, key->given, key->path);
+
+	int fd = open(key->path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (fd < 0 || read(fd, key->text, sizeof(key->text) - 1) < 0)
+		error_set(&key->step.error, -ENOKEY,
+			  "%.500s: cannot read the link's key: %m; cancel the move", key->path);
+	if (fd >= 0)
+		close(fd);
 }
 
-static void get_keys(struct rpc_call *call, void *state)
+static void find_hosts_key(struct key_step *key, const struct target_subsystem *subsystem)
 {
-	struct move_step *step = state;
+	struct error *error = &key->step.error;
+
+	list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts, in_subsystem) {
+		const struct keyring_key *all[] = {host->host_key, host->controller_key,
+						   host->tls_key};
+
+		for (size_t i = 0; i < ARRAY_SIZE(all); i++) {
+			if (!all[i] || strcmp(moved_key_name_of(all[i]).text, key->given) != 0)
+				continue;
+			if (!format_key(all[i], key->text))
+				error_set(error, -ENOKEY,
+					  "key %.200s of host %s is removed or pending; give the "
+					  "host a key that can be read, or remove the host",
+					  all[i]->name, host->nqn);
+			return;
+		}
+	}
+	error_set(error, -EAGAIN, "a key has just been changed; run this again");
+}
+
+/* The reply has the key's text, in Base64. */
+static void export_key(struct rpc_call *call, void *state)
+{
+	struct key_step *key = state;
+	struct move_step *step = &key->step;
+	struct byte_queue secret = {0};
 
 	if (!move_step_begin(call, step,
 			     PHASE_BIT(PREPARING) | PHASE_BIT(COPYING) | PHASE_BIT(GIVEN_UP)))
@@ -120,49 +150,44 @@ static void get_keys(struct rpc_call *call, void *state)
 
 	const struct target_subsystem *subsystem = move_step_subsystem(step);
 
+	if (*key->given && strcmp(key->given, json_get_text(step->record, "link_key")) == 0)
+		read_link_key(key);
+	else if (subsystem)
+		find_hosts_key(key, subsystem);
+	else
+		error_set(&step->error, -ENOENT, "the subsystem has been removed, with its keys");
+	if (!step->error.code && byte_queue_append(&secret, key->text, strlen(key->text)) != 0)
+		error_set(&step->error, -ENOMEM, "out of memory");
+	explicit_bzero(key->text, sizeof(key->text));
 	step->result = json_object_new_object();
-	json_set_text(step->result, json_get_text(step->record, "link_key"),
-		      json_get_text(step->record, "link_secret"));
-	if (subsystem)
-		list_for_each(struct target_allowed_host, host, &subsystem->allowed_hosts,
-			      in_subsystem) {
-			add_secret(step, host, host->host_key);
-			add_secret(step, host, host->controller_key);
-			add_secret(step, host, host->tls_key);
-		}
+	json_set_text(step->result, "name", key->given);
+	reply_attach(step->result, "key", &secret);
 	move_step_end(step);
 }
 
-struct new_key {
-	struct move_step step;
-	const char *text;
-
-	struct moved_key_name name;
-	char path[PATH_MAX];
-	struct rpc_background background;
-};
-
 static const struct rpc_param add_key_params[] = {
 	MOVE_STEP_PARAMS,
-	{"key", RPC_TEXT(struct new_key, text), .required = true},
+	{"key", RPC_TEXT(struct key_step, given), .required = true},
 	{0},
 };
 
 /* atomic_file_write() keeps the mode of what it replaces, so a private file is made first. */
-static void write_file(void *state)
+void moved_keys_write_file(void *state)
 {
-	struct new_key *key = state;
+	struct key_step *key = state;
 	int fd = open(key->path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 
 	if (fd < 0 || close(fd) < 0)
 		error_set(&key->step.error, -errno, "%s: cannot create it: %m", key->path);
 	else
 		atomic_file_write(key->path, key->text, strlen(key->text), &key->step.error);
+	explicit_bzero(key->text, sizeof(key->text));
+	undumped_scrub_thread();
 }
 
 static void add_to_keyring(struct rpc_call *call, void *state)
 {
-	struct new_key *key = state;
+	struct key_step *key = state;
 
 	(void)call;
 	if (key->step.error.code) {
@@ -177,28 +202,41 @@ static void add_to_keyring(struct rpc_call *call, void *state)
 	move_step_end_with_call(&key->step, "keyring_file_add_key", params);
 }
 
+/* Takes the key out of the request. */
+static int take_text(struct key_step *key)
+{
+	size_t length = strlen(key->given);
+	bool fits = length < sizeof(key->text);
+
+	if (fits)
+		memcpy(key->text, key->given, length);
+	explicit_bzero((char *)key->given, length);
+	return fits ? 0 : error_set(&key->step.error, RPC_INVALID_PARAMS, "key: is too long");
+}
+
 static void add_key(struct rpc_call *call, void *state)
 {
-	struct new_key *key = state;
+	struct key_step *key = state;
 	struct move_step *step = &key->step;
 	struct state *records = call->service->state;
 
-	if (!move_step_begin(call, step,
-			     PHASE_BIT(PREPARING) | PHASE_BIT(COPYING) | PHASE_BIT(ARRIVING)))
+	if (!move_step_open(call, step))
 		return;
-	key->name = name_of_text(key->text);
-	locate(records, key->name.text, key->path);
-	json_set_flag(model_child(step->record, "keys"), key->name.text, true);
-	if (keyring_has(records, key->name.text) ||
-	    subsystem_move_put(records, step->nqn, step->record, &step->error) < 0)
+	if (take_text(key) == 0 && move_step_check(step, PHASE_BIT(PREPARING) | PHASE_BIT(COPYING) |
+								 PHASE_BIT(ARRIVING)) == 0)
+		name_in_record(key);
+	if (step->error.code || keyring_has(records, key->name.text) ||
+	    subsystem_move_put(records, step->nqn, step->record, &step->error) < 0) {
+		explicit_bzero(key->text, sizeof(key->text));
 		move_step_end(step);
-	else
-		rpc_run_in_background(call, &key->background, write_file, add_to_keyring);
+		return;
+	}
+	rpc_run_in_background(call, &key->background, moved_keys_write_file, add_to_keyring);
 }
 
 const struct rpc_method rpc_move_key_methods[] = {
-	{"nvmfx_subsystem_move_export_keys", get_keys, move_step_params,
-	 MOVE_STEP_STATE(struct move_step)},
-	{"nvmfx_subsystem_move_add_key", add_key, add_key_params, MOVE_STEP_STATE(struct new_key)},
+	{"nvmfx_subsystem_move_export_key", export_key, export_key_params,
+	 MOVE_STEP_STATE(struct key_step)},
+	{"nvmfx_subsystem_move_add_key", add_key, add_key_params, MOVE_STEP_STATE(struct key_step)},
 	{0},
 };

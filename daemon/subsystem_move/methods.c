@@ -99,7 +99,6 @@ static void get_move(struct rpc_call *call, void *state)
 	const struct target_subsystem *subsystem = move_step_subsystem(step);
 	const struct error *unstored = store_failure(call->service->state->store);
 
-	json_object_object_del(step->record, "link_secret");
 	step->result = json_object_new_object();
 	json_set(step->result, "move", json_object_get(step->record));
 	json_set_flag(step->result, "drained",

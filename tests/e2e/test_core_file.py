@@ -18,6 +18,7 @@ from lab.nvme.dhchap import Key, KeyedController
 from lab.nvme.tls import TlsKey, expand_label
 from lab.secured import HOST_NQN, give_key, secured_controller
 from lab.target import KIB, MIB, Target, cores
+from lab.two_daemons import Station
 from lab.usage import threads
 from lab.xts import add_key
 
@@ -187,3 +188,15 @@ def test_no_key_from_inside_nvmetclis_file(lab, sanitized):
     daemon = site.start(json.dumps(content, indent=1).replace("\n", "\r\n") + " " * 100 * KIB)
     KeyedController(site.host(nqn).dial, nqn, HOST, *keys).connect().enable()
     assert_core_is_clean(lab, daemon, sanitized, *parts_of(*keys))
+
+
+def test_no_key_that_a_subsystem_s_move_has_carried(lab, sanitized):
+    source, key = Station(lab, 1).serve(), Key.random(48)
+    source.do(f"host set {HOST} --dhchap-key {key.save(source.folder)}")
+    destination = Station(lab, 2, beside=source)
+    source.copy_to(destination)
+    (link_key,) = (each.read_bytes()[16:] for each in source.state.glob("key-*"))
+    parts = [*parts_of(key), *(link_key[at : at + 16] for at in range(0, 32, 8))]
+    for station in (source, destination):
+        assert_core_is_clean(lab, station.daemon, sanitized, *parts)
+    source.do(source.move_to(destination))

@@ -73,6 +73,7 @@ def test_host_is_waited_for_and_then_sent_over(source, destination):
     assert_is_given_up(old)
     assert source.disk.read_bytes() == before
     assert source.leftovers() == destination.leftovers() == []
+    assert "was dropped" not in source.daemon.log
     assert "moved already" in source.do(source.move_to(destination))
     destination.restart()
     assert status_of(destination.path(like=old)) == 0
@@ -153,7 +154,7 @@ def test_private_subsystem_is_for_the_source_alone(source, destination):
     private, mover = (f"nqn.2026-12.io.nvmfxd:{role}:{identifier}" for role in ("move", "mover"))
     flows = destination.daemon.status()["flows"]
     assert flows and all(flow["tls"] for flow in flows)
-    assert "link_secret" not in source.report()["move"]
+    assert "NVMeTLSkey" not in str(source.report())
     for host in (HOST, mover):
         discovery = Controller(destination.dial, DISCOVERY_NQN, host).connect().enable()
         assert not any(private.encode() in entry.subnqn for entry in discovery.discover()[1])

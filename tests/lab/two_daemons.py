@@ -226,7 +226,7 @@ class Forwarder:
             is_guarded = call["method"] == "nvmfx_subsystem_move_change"
             method = (call["params"] if is_guarded else call)["method"]
             reply = self._stations[index].daemon.rpc.exchange(request)
-            if "_get_" not in method and "export_keys" not in method:
+            if "_get_" not in method and "export_key" not in method:
                 self.steps.append((index, method.removeprefix("nvmfx_subsystem_move_")))
                 if len(self.steps) - 1 == self._strikes_at:
                     is_passed_on = self._strike(index)

@@ -8,8 +8,10 @@
 #include "daemon/config/save.h"
 #include "daemon/mirrors/copy_target.h"
 #include "daemon/rpc/describe.h"
+#include "nvme/tls/interchange.h"
 
 #include <errno.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -109,20 +111,24 @@ static int prepare_storage(struct move_command *move, const char *nsid, json_obj
 static int add_key(struct move_command *move, struct move_side *side, const char *name,
 		   struct error *error)
 {
-	json_object *keys = NULL, *params = move_params(move);
-	int result = move_call(&move->source, "nvmfx_subsystem_move_export_keys", move_params(move),
-			       &keys, error);
+	json_object *reply = NULL, *params = move_params(move);
+	uint8_t text[INTERCHANGE_TEXT_SIZE] = {0};
 
-	json_set_text(params, "key", json_get_text(keys, name));
-	if (result == 0 && !json_get(keys, name))
-		result = error_set(error, -EAGAIN,
-				   "a key has just been changed at the source; run this again");
-	if (result == 0)
-		result = move_call(side, "nvmfx_subsystem_move_add_key", json_object_get(params),
-				   NULL, error);
-	json_object_put(params);
-	json_object_put(keys);
-	return result;
+	json_set_text(params, "name", name);
+	if (move_call(&move->source, "nvmfx_subsystem_move_export_key", params, &reply, error) < 0)
+		return error->code;
+
+	const char *encoded = json_get_text(reply, "key");
+	size_t length = strlen(encoded);
+	bool is_valid = length && (length + 3) / 4 * 3 < sizeof(text) &&
+			EVP_DecodeBlock(text, (const uint8_t *)encoded, (int)length) > 0;
+
+	json_object_put(reply);
+	if (!is_valid)
+		return error_set(error, -EBADMSG, "the source has not sent key %.300s", name);
+	params = move_params(move);
+	json_set_text(params, "key", (const char *)text);
+	return move_call(side, "nvmfx_subsystem_move_add_key", params, NULL, error);
 }
 
 /* Subsystems. Each plan_ function appends the calls that lead from `has` to `wants`. */
