@@ -9,6 +9,11 @@
 
 #include <errno.h>
 
+static struct mirror *as_mirror(struct bdev *bdev)
+{
+	return container_of(bdev, struct mirror, bdev);
+}
+
 static int check_has_no_calls(const struct mirror *mirror, struct error *error)
 {
 	if (mirror->call_count || mirror->is_stopped)
@@ -20,7 +25,7 @@ static int check_has_no_calls(const struct mirror *mirror, struct error *error)
 
 static int describe(struct bdev *bdev, struct parcel *parcel, struct error *error)
 {
-	const struct mirror *mirror = mirror_of(bdev);
+	const struct mirror *mirror = as_mirror(bdev);
 	const struct record_file *file = mirror->commit.file;
 
 	if (check_has_no_calls(mirror, error) < 0)
@@ -49,7 +54,7 @@ static int describe(struct bdev *bdev, struct parcel *parcel, struct error *erro
 
 static int pause_mirror(struct bdev *bdev, struct error *error)
 {
-	struct mirror *mirror = mirror_of(bdev);
+	struct mirror *mirror = as_mirror(bdev);
 
 	if (check_has_no_calls(mirror, error) < 0)
 		return error->code;
@@ -66,7 +71,7 @@ static int pause_mirror(struct bdev *bdev, struct error *error)
 
 static void resume(struct bdev *bdev)
 {
-	struct mirror *mirror = mirror_of(bdev);
+	struct mirror *mirror = as_mirror(bdev);
 
 	if (atomic_exchange(&mirror->pause_wanted, 0))
 		mirror_kick(mirror);
@@ -92,7 +97,7 @@ static void save_member(const struct mirror *mirror, unsigned slot, struct parce
 
 static void save(struct bdev *bdev, struct parcel *parcel)
 {
-	const struct mirror *mirror = mirror_of(bdev);
+	const struct mirror *mirror = as_mirror(bdev);
 	const struct mirror_commit *commit = &mirror->commit;
 	union mirror_roles roles = mirror_roles(mirror);
 	struct mirror_record record = mirror->record;
@@ -232,7 +237,7 @@ static int load_roles(struct mirror *mirror, struct parcel_node *saved, unsigned
 
 static int load(struct bdev *bdev, struct parcel_node *saved, struct error *error)
 {
-	struct mirror *mirror = mirror_of(bdev);
+	struct mirror *mirror = as_mirror(bdev);
 	struct mirror_record *record = &mirror->record;
 	struct regions may_write = {0};
 	unsigned attached = 0;
@@ -267,8 +272,8 @@ static int load(struct bdev *bdev, struct parcel_node *saved, struct error *erro
 
 static void serve(struct bdev *bdev)
 {
-	mirror_update_reach(mirror_of(bdev));
-	mirror_start(mirror_of(bdev));
+	mirror_update_reach(as_mirror(bdev));
+	mirror_start(as_mirror(bdev));
 }
 
 const struct bdev_upgrade_ops mirror_upgrade_ops = {
