@@ -70,6 +70,20 @@ static inline size_t must_stay_free(const struct buffer_pool *pool, enum buffer_
 	return pool->size / (size <= SMALL_SHARE ? 16 : 4);
 }
 
+static inline struct buffer_waiters *pool_waiters(struct worker *worker, struct buffer_claim claim)
+{
+	return &worker->buffers.for_pool[claim.purpose > BUFFER_FOR_INPUT ? 0
+					 : claim.size <= LAST_SHARE	  ? 1
+					 : claim.size <= SMALL_SHARE	  ? 2
+									  : 3];
+}
+
+static inline bool large_claim_waits(struct worker *worker)
+{
+	return buffer_waiters_exist(
+		pool_waiters(worker, (struct buffer_claim){.size = BUFFER_MAX_SIZE}));
+}
+
 static inline bool exceeds(size_t used, size_t size, size_t limit)
 {
 	return used + size > limit && used;
@@ -120,6 +134,10 @@ static ALWAYS_INLINE enum claim_verdict judge(const struct buffer_user *user,
 	/* What one party holds may all pass to the other, which then must not have everything. */
 	size_t most = pool->size / 8 * 5;
 
+	/* Small claims would otherwise take each byte that comes back, and it would wait for ever.
+	 */
+	if (unlikely(large_claim_waits(user->worker)) && size <= SMALL_SHARE)
+		share = MIN(share, SMALL_SHARE);
 	if (unlikely(claim.purpose > BUFFER_FOR_INPUT)) {
 		size_t overdraft = pool->size / 8 * 3;
 

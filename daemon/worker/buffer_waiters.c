@@ -6,14 +6,6 @@
 #define TURN_BUDGET 64 /* waiters in one pass */
 #define INPUT_TURNS_PER_SHARE 32
 
-static struct buffer_waiters *pool_waiters(struct worker *worker, struct buffer_claim claim)
-{
-	return &worker->buffers.for_pool[claim.purpose > BUFFER_FOR_INPUT ? 0
-					 : claim.size <= LAST_SHARE	  ? 1
-					 : claim.size <= SMALL_SHARE	  ? 2
-									  : 3];
-}
-
 /* NULL stands for the user's own list. */
 static struct buffer_waiters *waiters_after(enum claim_verdict verdict,
 					    const struct buffer_user *user,

@@ -253,6 +253,44 @@ static void end_pass(struct worker *worker)
 	worker->buffers.serve.run(&worker->buffers.serve);
 }
 
+static void take_one(struct buffer_waiter *waiter)
+{
+	if (buffer_get(waiter->user, waiter->claim, waiter))
+		container_of(waiter, struct counting_waiter, base)->grants++;
+}
+
+static void busy_hosts_with_small_commands_do_not_starve_a_large_one(void **state)
+{
+	struct fixture *fixture = *state;
+	struct counting_waiter large = {0};
+	void *held[48][8] = {0};
+
+	buffer_waiter_init(&large.base, &fixture->users[63], take_one);
+	large.base.claim = (struct buffer_claim){HEALTHY, MIB, BUFFER_FOR_ANSWER};
+	for (unsigned round = 0; round < 64 && !large.grants; round++) {
+		if (round == 32) {
+			take_one(&large.base);
+			assert_int_equal(large.grants, 0);
+		}
+		for (size_t i = 0; i < ARRAY_SIZE(held); i++) {
+			struct buffer_user *user = &fixture->users[i];
+			void **oldest = &held[i][round % ARRAY_SIZE(held[i])];
+
+			if (*oldest)
+				buffer_put(user, *oldest);
+			*oldest = NULL;
+			for (size_t j = 0; j < ARRAY_SIZE(held[i]); j++)
+				held[i][j] = held[i][j]
+						     ?: get(user, HEALTHY + user->host, 128 * KIB,
+							    BUFFER_FOR_FETCH);
+			if (round >= 32 && list_is_linked(&user->worker->buffers.serve.in_loop))
+				end_pass(user->worker);
+		}
+	}
+	buffer_waiter_cancel(&large.base);
+	assert_int_equal(large.grants, 1);
+}
+
 static void waiters_take_turns_and_a_light_host_passes_a_backlog(void **state)
 {
 	struct fixture *fixture = *state;
@@ -502,6 +540,7 @@ int main(void)
 		TEST(many_stalled_hosts_leave_room_for_a_newcomer),
 		TEST(large_buffers_leave_room_for_small_ones),
 		TEST(urgent_input_has_a_bounded_overdraft),
+		TEST(busy_hosts_with_small_commands_do_not_starve_a_large_one),
 		TEST(waiters_take_turns_and_a_light_host_passes_a_backlog),
 		TEST(input_has_its_turn_once_a_full_device_has_room_for_many),
 		TEST(fragmentation_holds_up_only_those_that_meet_it),
