@@ -127,7 +127,11 @@ void geometry_describe(const struct geometry *geometry, struct bdev *bdev)
 	};
 	bdev->max_deallocate = geometry->max_discard;
 	bdev->max_write_zeroes = geometry->max_write_zeroes;
-	/* A discard promises nothing, so such a device is deallocated by zeroing it. */
-	bdev->deallocated_reads_zeros =
-		bdev->can_deallocate && geometry->max_unmapping_zeroes >= MIN_UNMAPPING_ZEROES;
+	/*
+	 * A discard promises nothing, so such a device is deallocated by zeroing it. But a range
+	 * that splits one of its sectors could only be written, which would fill a thin disk.
+	 */
+	bdev->deallocated_reads_zeros = bdev->can_deallocate &&
+					bdev->block_size >= geometry->block_size &&
+					geometry->max_unmapping_zeroes >= MIN_UNMAPPING_ZEROES;
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The io_uring backend on regular files. The guest tests cover block devices. */
 #include "nvme/bdev/file/file.h"
+#include "nvme/bdev/file/geometry.h"
 #include "nvme/bdev/file/queue.h"
 #include "nvme/bdev/memory/memory.h"
 #include "nvme/support/clock.h"
@@ -515,6 +516,19 @@ static void the_storage_id_follows_the_file(void **state)
 	assert_string_not_equal(first, later);
 }
 
+static void only_whole_sectors_are_deallocated_by_zeroing(void **state)
+{
+	const struct geometry disk = {.block_size = 4 * KIB, .max_unmapping_zeroes = 32 * MIB};
+	struct bdev bdev = {.block_size = 4 * KIB, .can_deallocate = true};
+
+	(void)state;
+	geometry_describe(&disk, &bdev);
+	assert_true(bdev.deallocated_reads_zeros);
+	bdev.block_size = 512;
+	geometry_describe(&disk, &bdev);
+	assert_false(bdev.deallocated_reads_zeros);
+}
+
 #define TEST(name, where)                                                                          \
 	{                                                                                          \
 #name " " #where, name, setup, teardown, where                                     \
@@ -543,6 +557,7 @@ int main(void)
 		TEST(the_storage_id_follows_the_file, on_disk),
 		TEST(unfit_files_are_refused, on_disk),
 		TEST(only_files_need_io_uring, on_disk),
+		cmocka_unit_test(only_whole_sectors_are_deallocated_by_zeroing),
 	};
 
 	alarm(600); /* a starved I/O shows as a hang */
