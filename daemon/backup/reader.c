@@ -109,7 +109,15 @@ int backup_reader_start(struct backup_reader *reader, int records_fd, int image_
 	return 0;
 }
 
-/* The id lets an import go on only with the same file, unchanged. */
+/* The id lets an import go on, and end, only with the same file, unchanged. */
+static uint64_t raw_id_of(const struct stat *status)
+{
+	const uint64_t facts[] = {status->st_ino, status->st_size, status->st_ctim.tv_sec,
+				  status->st_ctim.tv_nsec};
+
+	return backup_checksum(0, facts, sizeof(facts)) >> 1 | 1;
+}
+
 int backup_reader_start_raw(struct backup_reader *reader, int image_fd, struct error *error)
 {
 	struct stat status;
@@ -121,13 +129,9 @@ int backup_reader_start_raw(struct backup_reader *reader, int image_fd, struct e
 		return error_set(error, -EIO, "cannot read it: %m");
 	if (!status.st_size || (uint64_t)status.st_size > VOLUME_MAX_SIZE)
 		return error_set(error, -EINVAL, "it is empty, or larger than a volume can be");
-
-	const uint64_t facts[] = {status.st_ino, status.st_size, status.st_ctim.tv_sec,
-				  status.st_ctim.tv_nsec};
-
 	reader->header = (struct backup_header){
 		.kind = BACKUP_MANIFEST,
-		.snapshot = {.content_id = backup_checksum(0, facts, sizeof(facts)) >> 1 | 1,
+		.snapshot = {.content_id = raw_id_of(&status),
 			     .size = align_up(status.st_size, GRANULE)},
 	};
 	backup_reader_rewind(reader);
@@ -257,6 +261,17 @@ static int find_data(struct backup_reader *reader, uint64_t at, uint64_t end,
 	return 0;
 }
 
+static int check_is_unchanged(const struct backup_reader *reader, struct error *error)
+{
+	struct stat status;
+
+	if (fstat(reader->image_fd, &status) < 0)
+		return error_set(error, -EIO, "cannot read it: %m");
+	if (raw_id_of(&status) != reader->header.snapshot.content_id)
+		return error_set(error, -EBADMSG, "it was changed while it was being read");
+	return 0;
+}
+
 static int make_up_record(struct backup_reader *reader, struct error *error)
 {
 	struct volume_range found;
@@ -266,7 +281,7 @@ static int make_up_record(struct backup_reader *reader, struct error *error)
 		return error->code;
 	reader->record = (struct backup_record){found.size ? BACKUP_DATA : BACKUP_END,
 						.offset = found.offset, .size = found.size};
-	return 0;
+	return found.size ? 0 : check_is_unchanged(reader, error);
 }
 
 static bool is_record_sound(const struct backup_reader *reader)

@@ -233,11 +233,22 @@ static int find_sound_part(struct backup_writer *writer, struct error *error)
 	return 0;
 }
 
-/* The header comes first, so that a kill leaves files that the next run knows for its own. */
+/* After a failed sync the page cache may show what the disk lacks, so nothing can be kept. */
+static int sync_output(const struct backup_output *output, struct error *error)
+{
+	if (output->fd < 0 || fsync(output->fd) == 0)
+		return 0;
+	fail_writing(output->partial, error);
+	unlink(output->partial);
+	return error->code;
+}
+
+/* The header is durable first, so that the next run knows what a power cut leaves for its own. */
 static int cut_to_position(struct backup_writer *writer, struct error *error)
 {
 	if (write_at(records_of(writer), &writer->header, sizeof(writer->header), 0, error) < 0 ||
-	    resize(records_of(writer), writer->position.in_file, error) < 0)
+	    resize(records_of(writer), writer->position.in_file, error) < 0 ||
+	    sync_output(records_of(writer), error) < 0)
 		return error->code;
 	if (!has_image(writer))
 		return 0;
@@ -323,16 +334,6 @@ int backup_writer_add(struct backup_writer *writer, uint64_t offset, uint64_t si
 			return error->code;
 	}
 	return 0;
-}
-
-/* After a failed sync the page cache may show what the disk lacks, so nothing can be kept. */
-static int sync_output(const struct backup_output *output, struct error *error)
-{
-	if (output->fd < 0 || fsync(output->fd) == 0)
-		return 0;
-	fail_writing(output->partial, error);
-	unlink(output->partial);
-	return error->code;
 }
 
 /* NFS lacks RENAME_NOREPLACE. There, claim_names() has looked a moment ago. */

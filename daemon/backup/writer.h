@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Writes an export. Its files have PARTIAL_SUFFIX until they are whole and durable. Nothing is
+ * Writes an export. Its files have PARTIAL_SUFFIX until they are whole and durable. No data is
  * synced before that: an export that goes on verifies what it finds, and keeps the sound part.
  */
 #pragma once

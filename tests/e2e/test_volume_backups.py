@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import stat
@@ -348,6 +349,39 @@ def test_an_interrupted_import_is_never_served_and_goes_on(depot):
     depot.refuses("volume import two.raw pool/new", "unfinished import of another file")
     assert depot.json(line)[0]["kept"] == MIB
     assert (read_all(depot, "new"), work_of(depot)) == (two, {})
+
+
+def test_a_raw_image_that_changes_during_its_import_is_refused(depot):
+    image, free = depot.folder / "live.raw", depot.pool.free()
+    image.write_bytes(os.urandom(3 * MIB))
+    command = begin(depot, f"volume import {image} pool/new --raw --max-rate 768K", "import")
+    command.suspend()
+    with image.open("r+b") as file:
+        file.write(b"later")
+    command.resume()
+    command.wait(1)
+    assert "was changed" in command.stderr and "nothing was imported" in command.stderr
+    assert (work_of(depot), depot.pool.free()) == ({}, free)
+
+
+def test_a_difference_does_not_fit_what_a_copy_of_the_store_made_of_its_base(lab, depot):
+    other = Depot(lab)
+    depot.pool.create("db", 1)
+    depot.kill()
+    shutil.copyfile(depot.image, other.folder / "copy.img")
+    depot.restart()
+    other.do("volume store delete pool --force")
+    other.do("volume store open copy.img")
+    for each in (depot, other):
+        each.put(each.pool.export("db"), os.urandom(CLUSTER))
+        each.rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
+        each.pool.call("set_read_only", "db")
+    depot.pool.clone("db", "next")
+    depot.pool.snapshot("next", "two")
+    depot.do("volume export pool/two two.diff --since db")
+    other.refuses(f"volume import {depot.folder}/two.diff pool/two", "pool lacks")
+    depot.restart()
+    depot.do("volume import two.diff pool/again")
 
 
 def test_cancelling_removes_what_was_written(depot):

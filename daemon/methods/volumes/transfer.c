@@ -8,6 +8,7 @@
 
 #include "daemon/methods/methods.h"
 #include "daemon/methods/volumes/job.h"
+#include "daemon/move/promises.h"
 #include "daemon/rpc/bdev.h"
 #include "daemon/state/transfers.h"
 #include "nvme/support/parse.h"
@@ -211,15 +212,6 @@ static struct volume *find_snapshot(struct rpc_service *service, const char *nam
 	return NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): no deeper than BDEV_MAX_LEVEL. */
-static bool is_decrypted(const struct bdev *bdev)
-{
-	for (unsigned i = 0; bdev->stack && i < bdev->stack->base_count; i++)
-		if (bdev->stack->bases[i] && is_decrypted(bdev->stack->bases[i]))
-			return true;
-	return bdev->kind->get_key_check;
-}
-
 static int find_exported(struct rpc_call *call, struct request *request, struct error *error)
 {
 	struct volume_job *job = &request->self.job;
@@ -228,7 +220,7 @@ static int find_exported(struct rpc_call *call, struct request *request, struct 
 	if (!job->volume)
 		return error->code;
 	job->store = volume_get_store(job->volume);
-	if (!request->allows_plain_text && is_decrypted(volume_bdev(job->volume)))
+	if (!request->allows_plain_text && promises_of(volume_bdev(job->volume)).is_encrypted)
 		return error_set(error, -EPERM,
 				 "the store of %s is encrypted, and the file would not be; add "
 				 "--allow-plain-text if it goes to a safe place",

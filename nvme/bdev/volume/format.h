@@ -65,7 +65,7 @@ struct disk_volume {
 	uint32_t id, parent; /* from 1; 0 is none */
 	uint32_t flags;
 	uint32_t imported;   /* clusters, while it is unfinished */
-	uint64_t content_id; /* 0 unless it was imported */
+	uint64_t content_id; /* 0 unless it was imported or made read-only */
 	uint64_t size;
 	uint64_t created_at;
 	uint8_t uuid[16];

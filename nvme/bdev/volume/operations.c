@@ -221,12 +221,16 @@ int volume_rename(struct volume *volume, const char *name, struct error *error)
 			begin_call(volume, error) ?: rename_volume(volume, name, error));
 }
 
+/* Its UUID cannot stand for its content: a copy of the store may have written other data to it. */
 static int protect(struct volume *volume, struct error *error)
 {
 	struct volume_change change = update_of(volume);
+	uint64_t halves[2];
 
 	if (volume->disk.flags & DISK_VOLUME_READ_ONLY)
 		return 0;
+	uuid_generate_random((uint8_t *)halves);
+	change.next.content_id = halves[0] ^ halves[1];
 	change.next.flags |= DISK_VOLUME_READ_ONLY;
 	change.pauses = true;
 	return volume_change_make(&change, error);
