@@ -327,6 +327,7 @@ def test_status_follows_a_flow_that_is_moved(lab):
     queue.run(volume.write(0, data))
     status = target.daemon.status()
     of_the_state = {"state_directory", "state_error", "pending", "failed_bdevs", "stores"}
+    of_the_state |= {"mirrors", "progress", "subsystem_moves"}
     assert set(status) - of_the_state == {
         "version",
         "pid",
