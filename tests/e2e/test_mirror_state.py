@@ -325,11 +325,12 @@ def test_a_kill_at_any_step_of_making_or_deleting_loses_nothing(lab, machine, fl
     assert step > 3
 
 
-@PLAIN_FORM
+@pytest.mark.repeat
+@pytest.mark.parametrize("flags", [(), SUPERBLOCK])
 def test_a_kill_at_any_step_of_the_first_making_keeps_the_first_members_data(lab, machine, flags):
     faults = DiskFaults.create(lab)
     params = {"raid_level": "1", "base_bdevs": ["A", "B"], "superblock": bool(flags)}
-    for step in itertools.count(1, sized(ci=3, soak=1)):
+    for step in itertools.count(1):
         machine.state = machine.folder / f"state{step}"
         with faults.watching():
             machine.restart()
