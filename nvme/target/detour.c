@@ -8,6 +8,7 @@
 #include "nvme/target/detour.h"
 
 #include "nvme/bdev/core/child.h"
+#include "nvme/bdev/core/watchdog.h"
 #include "nvme/support/cache_lines.h"
 #include "nvme/target/admin/ns_visibility.h"
 #include "nvme/target/core/events.h"
@@ -37,19 +38,22 @@ enum stored_side {
 
 struct detour_worker {
 	_Alignas(CACHE_LINE) unsigned children; /* taken, whether submitted or held */
-	struct list held;
+	struct list held;      /* what the destination has missed, while the side is either */
+	struct list missed;    /* the same, once it is the namespace */
+	struct list to_resend; /* those of `missed` that the last count found */
 };
 
 struct target_detour {
 	struct bdev bdev;
 	struct bdev_stack stack; /* its base is whichever device the namespace does not have */
 	struct namespace_state *state;
-	struct bdev *source, *mirror;
+	struct bdev *source, *destination, *mirror;
 	bool (*is_in_step)(const struct bdev *mirror);
 	_Atomic enum stored_side side;
 	char name[TARGET_NQN_SIZE + sizeof("of namespace 4294967295 of ")];
 
 	struct worker_visit visit;
+	bool destination_is_hung; /* when this count began */
 	unsigned direct, detoured;
 	target_detour_counted_t *counted;
 	void *context;
@@ -62,11 +66,23 @@ static bool promises_zeros(const struct bdev *bdev)
 	return bdev->can_deallocate && bdev->deallocated_reads_zeros;
 }
 
+static struct target_detour *detour_of(const struct bdev_child *child)
+{
+	return container_of(child->parent->bdev, struct target_detour, bdev);
+}
+
+static void end_child(struct bdev_io *io)
+{
+	const struct bdev_child *child = bdev_child_of(io);
+
+	detour_of(child)->workers[child->home->thread->index].children--;
+	bdev_child_end(io);
+}
+
 static void child_done(struct bdev_io *io)
 {
 	const struct bdev_child *child = bdev_child_of(io);
-	struct target_detour *detour =
-		container_of(child->parent->bdev, struct target_detour, bdev);
+	struct target_detour *detour = detour_of(child);
 	struct detour_worker *worker = &detour->workers[child->home->thread->index];
 	/*
 	 * The mirror has noted a miss before this load, and the control thread looks for one after
@@ -74,16 +90,23 @@ static void child_done(struct bdev_io *io)
 	 */
 	enum stored_side side = detour->side;
 
-	if (side != SIDE_SOURCE && io->operation != BDEV_READ && !io->status &&
-	    !detour->is_in_step(detour->mirror)) {
-		if (side == SIDE_EITHER) {
-			list_append(&worker->held, &io->waiting);
-			return;
-		}
-		io->status = NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_WRITE_FAULT);
-	}
-	worker->children--;
-	bdev_child_end(io);
+	if (side == SIDE_SOURCE || io->operation == BDEV_READ || io->status ||
+	    detour->is_in_step(detour->mirror))
+		end_child(io);
+	else
+		list_append(side == SIDE_EITHER ? &worker->held : &worker->missed, &io->waiting);
+}
+
+/* A second Flush could succeed although the first has lost writes. */
+static void resend(struct bdev_io *io, struct bdev *destination)
+{
+	io->status = io->operation == BDEV_FLUSH ? NVME_STATUS(NVME_SCT_MEDIA, NVME_SC_WRITE_FAULT)
+						 : bdev_io_recheck(bdev_child_of(io)->parent);
+	io->done = end_child;
+	if (io->status)
+		end_child(io);
+	else
+		bdev_child_submit(bdev_child_of(io), destination);
 }
 
 static void submit(struct bdev_thread *thread, struct bdev_io *io)
@@ -133,8 +156,11 @@ struct target_detour *target_detour_open(const struct target_detour_options *opt
 		free(detour);
 		return NULL;
 	}
-	for (unsigned i = 0; i < worker_count; i++)
+	for (unsigned i = 0; i < worker_count; i++) {
 		list_init(&detour->workers[i].held);
+		list_init(&detour->workers[i].missed);
+		list_init(&detour->workers[i].to_resend);
+	}
 	detour->bdev.submit = submit;
 	detour->bdev.block_size = source->block_size;
 	detour->bdev.has_write_cache = true;
@@ -142,6 +168,7 @@ struct target_detour *target_detour_open(const struct target_detour_options *opt
 	detour->bdev.can_deallocate = promises_zeros(source);
 	detour->state = state;
 	detour->source = source;
+	detour->destination = options->destination;
 	detour->mirror = options->mirror;
 	detour->is_in_step = options->is_in_step;
 	state->detour = detour;
@@ -212,6 +239,12 @@ static void count_on_worker(struct worker_visit *visit)
 
 	while (detour->side != SIDE_EITHER && !list_is_empty(&worker->held))
 		child_done(container_of(list_take_first(&worker->held), struct bdev_io, waiting));
+	/* A write that the mirror gave up on may yet land, so its host must not go on before that.
+	 */
+	while (!detour->destination_is_hung && !list_is_empty(&worker->to_resend))
+		resend(container_of(list_take_first(&worker->to_resend), struct bdev_io, waiting),
+		       detour->destination);
+	list_move_all(&worker->to_resend, &worker->missed);
 
 	unsigned detoured = worker->children;
 
@@ -232,7 +265,9 @@ static void finish_counting(struct worker_visit *visit)
 void target_detour_count(struct target_detour *detour, target_detour_counted_t *done, void *context)
 {
 	const struct target *target = detour->state->subsystem->target;
+	struct error why;
 
+	detour->destination_is_hung = bdev_check_not_hung(detour->destination, &why) < 0;
 	detour->direct = detour->detoured = 0;
 	detour->counted = done;
 	detour->context = context;

@@ -219,6 +219,34 @@ def test_a_write_that_the_destination_misses_at_the_switch(lab, machine, faults,
     tenant.check()
 
 
+@pytest.mark.repeat
+def test_a_write_that_hangs_across_the_switch_is_not_given_up(lab, machine, faults):
+    """The mirror drops the destination after 10 s, when that is the namespace already."""
+    file = FaultyFile(lab, MIB)
+    with faults.watching():
+        tenant = machine.export_old_in_4k_blocks(MIB)
+    open_directly(machine, file)
+    machine.rpc("nvmfx_ns_move_start", **START, max_rate=1)
+    faults.only, faults.syncs_fail = b"/state.db", 1
+    with pytest.raises(RpcError):
+        machine.hurry()
+    wait_until(lambda: machine.await_state("switching")["delay"], "the failure to store it")
+    tenant.content[: 2 * BLOCK] = data = os.urandom(2 * BLOCK)
+    with file.holding_a_write():
+        hung = tenant.queue.submit(tenant.volume.write(0, data))
+        file.await_write()
+        faults.syncs_fail = 0
+        wait_until(lambda: not machine.move()["delay"], "the switch")
+        time.sleep(11)
+        for _ in range(20):
+            tenant.queue.run(tenant.volume.read(2 * BLOCK, BLOCK))
+        # A host that was told of a failure would write again, and the hung write land after that.
+        assert hung.status is None
+    tenant.queue.finish(hung)
+    machine.await_state("done")
+    tenant.check()
+
+
 def test_a_source_that_fails_after_the_switch_is_not_copied_again(lab, machine, faults):
     """Its hung read keeps the mirror open, and its failed write makes the destination stale."""
     file = FaultyFile(lab, MIB)
