@@ -93,6 +93,28 @@ def test_the_operator_may_serve_a_stale_member_and_the_newer_one_is_left_alone(m
     assert machine.holds_the_data(machine.b)
 
 
+@PLAIN_FORM
+def test_a_restored_state_directory_does_not_vouch_for_a_stale_member(machine, flags):
+    machine.make(*flags).daemon.stop()
+    backup = shutil.copytree(machine.state, machine.folder / "backup")
+    machine.restart_without(machine.a)
+    machine.put(0, MIB)
+    machine.daemon.stop()
+    shutil.rmtree(machine.state)
+    backup.rename(machine.state)
+    machine.restart_without(machine.b)
+    assert machine.mirror()["state"] == "pending"
+
+    machine.restart_without()
+    if flags != SUPERBLOCK:
+        assert "restored from a backup" in machine.pending()["safe"]
+        machine.do("mirror start safe b.img --force")
+        machine.do("mirror add safe a.img --force")
+    machine.await_state("ok")
+    machine.restart_without(machine.b)
+    assert machine.serves_its_data()
+
+
 def test_a_stranger_is_left_alone_and_one_command_replaces_a_dead_drive(machine):
     machine.make().kill()
     content = replace_by_stranger(machine.a)

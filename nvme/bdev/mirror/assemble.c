@@ -144,7 +144,7 @@ static int read_store(struct assembly *assembly)
 
 	if (result == 0)
 		area_read(&store->area, store->bytes, RECORD_SIZE);
-	else if (result == -ENOENT || result == -EBADMSG)
+	else if (result == -ENOENT || result == -EBADMSG || result == -ESTALE)
 		store->area.record_result = result;
 	else
 		return result;
@@ -234,6 +234,10 @@ static int explain_lack_of_record(struct assembly *assembly)
 {
 	if (has_result(assembly, -EBADMSG))
 		return error_set(assembly->error, -EBADMSG, "its record is damaged");
+	if (has_result(assembly, -ESTALE))
+		return error_set(assembly->error, -ESTALE,
+				 "its record was copied or restored from a backup, so it may not "
+				 "know of a member that has failed since");
 	for_each_member(place, assembly) {
 		if (place->is_unreadable)
 			return error_set(assembly->error, -ESTALE,
@@ -475,7 +479,8 @@ static struct mirror *assemble(struct assembly *assembly)
 	int result = examine(assembly);
 
 	if (options->forced_member && !options->has_superblock &&
-	    (result == -ENOENT || result == -EBADMSG || result == -EPROTONOSUPPORT)) {
+	    (result == -ENOENT || result == -EBADMSG || result == -EPROTONOSUPPORT ||
+	     has_result(assembly, -ESTALE))) {
 		struct mirror_options alone = *options;
 
 		memset(alone.members, 0, sizeof(alone.members));

@@ -9,25 +9,67 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define ORIGIN_OFFSET 512
+
+/* Which file the record was written to. A copy may be older than the members, so it proves nothing.
+ */
+struct origin {
+	uint64_t inode, birth_seconds, birth_nanoseconds;
+};
+
+static int get_origin(int fd, struct origin *origin)
+{
+	struct statx file = {0};
+	int result = statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &file);
+
+	*origin = (struct origin){file.stx_ino, file.stx_btime.tv_sec, file.stx_btime.tv_nsec};
+	return result;
+}
+
+/* A kill just after the file was made leaves zeros. */
+static bool is_copy(const uint8_t *area, const struct origin *origin)
+{
+	return memcmp(area + ORIGIN_OFFSET, &(struct origin){0}, sizeof(*origin)) != 0 &&
+	       memcmp(area + ORIGIN_OFFSET, origin, sizeof(*origin)) != 0;
+}
 
 /* A killed daemon's last write must be durable before the other copy is written over. */
 int record_file_read(const char *path, void *area, struct error *error)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	ssize_t size = fd < 0 || fdatasync(fd) < 0 ? -1 : pread(fd, area, RECORD_FILE_SIZE, 0);
+	struct origin origin = {0};
+	ssize_t size = fd < 0 || fdatasync(fd) < 0 || get_origin(fd, &origin) < 0
+			       ? -1
+			       : pread(fd, area, RECORD_FILE_SIZE, 0);
 	int result = size < 0 ? error_set(error, -errno, "%s: cannot read: %m", path) : 0;
 
 	if (fd >= 0)
 		close(fd);
 	if (result == 0 && size < (ssize_t)RECORD_FILE_SIZE)
 		return error_set(error, -EBADMSG, "%s: is cut short", path);
+	if (result == 0 && is_copy(area, &origin))
+		return error_set(error, -ESTALE, "%s: is a copy", path);
 	return result;
 }
 
 int record_file_replace(const char *path, const void *area, struct error *error)
 {
-	return atomic_file_write(path, area, RECORD_FILE_SIZE, error);
+	if (atomic_file_write(path, area, RECORD_FILE_SIZE, error) < 0)
+		return error->code;
+
+	int fd = open(path, O_WRONLY | O_CLOEXEC), result = 0;
+	struct origin origin;
+
+	if (fd < 0 || get_origin(fd, &origin) < 0 ||
+	    pwrite(fd, &origin, sizeof(origin), ORIGIN_OFFSET) < 0 || fdatasync(fd) < 0)
+		result = error_set(error, -errno, "%s: cannot write: %m", path);
+	if (fd >= 0)
+		close(fd);
+	return result;
 }
 
 struct record_file *record_file_open(const char *path, int fd, struct error *error)

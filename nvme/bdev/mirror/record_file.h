@@ -26,7 +26,9 @@ struct record_file {
 	struct message message;
 };
 
-/* These block. `area` has RECORD_FILE_SIZE bytes. Reading fails with -ENOENT if there is no file.
+/*
+ * These block. `area` has RECORD_FILE_SIZE bytes. Reading fails with -ENOENT if there is no file,
+ * and with -ESTALE if it is a copy, as from a backup.
  */
 int record_file_read(const char *path, void *area, struct error *error);
 int record_file_replace(const char *path, const void *area, struct error *error);
