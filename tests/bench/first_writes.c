@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * first_writes ADDRESS STRIDE COUNT: writes 4 KiB at COUNT multiples of STRIDE bytes, each once and
- * in random order, at depth 32. Prints the writes a second.
+ * first_writes ADDRESS STRIDE COUNT [SPAN]: writes 4 KiB at COUNT multiples of STRIDE bytes, each
+ * once and in random order, at depth 32. They lie anywhere in the namespace, or in its first SPAN
+ * bytes. Prints the writes a second.
  */
 #include "nvme/host/host.h"
 #include "nvme/support/clock.h"
@@ -38,9 +39,9 @@ static uint32_t *shuffle(uint32_t count)
 }
 
 static void write_all(struct nvmfx_queue *queue, const struct nvmfx_namespace *ns, uint64_t stride,
-		      uint32_t count)
+		      uint32_t count, uint64_t span)
 {
-	uint32_t places = ns->block_count * ns->block_size / stride, started = 0;
+	uint32_t places = MIN(span, ns->block_count * ns->block_size) / stride, started = 0;
 
 	if (!count || count > places)
 		errx(1, "COUNT must be 1 to %u", places);
@@ -86,8 +87,8 @@ int main(int argc, char **argv)
 	struct nvmfx_address address;
 	struct nvmfx_namespace ns;
 
-	if (argc != 4 || strtoull(argv[2], NULL, 10) < WRITE_SIZE)
-		errx(2, "usage: first_writes ADDRESS STRIDE COUNT");
+	if (argc < 4 || argc > 5 || strtoull(argv[2], NULL, 10) < WRITE_SIZE)
+		errx(2, "usage: first_writes ADDRESS STRIDE COUNT [SPAN]");
 	require(!nvmfx_address_parse(&address, argv[1], &error));
 
 	struct nvmfx_controller *controller = nvmfx_controller_open(&address, &options, &error);
@@ -97,7 +98,8 @@ int main(int argc, char **argv)
 	struct nvmfx_queue *queue = nvmfx_queue_open(controller, DEPTH, &error);
 
 	require(queue);
-	write_all(queue, &ns, strtoull(argv[2], NULL, 10), strtoul(argv[3], NULL, 10));
+	write_all(queue, &ns, strtoull(argv[2], NULL, 10), strtoul(argv[3], NULL, 10),
+		  argc == 5 ? strtoull(argv[4], NULL, 10) : UINT64_MAX);
 	nvmfx_queue_close(queue);
 	require(!nvmfx_controller_close(controller, &error));
 	return 0;

@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ from lab.process import Process
 DEVICES = ("Bare", "First", "Second", "Third")
 POLL_SECONDS, PATIENCE = 0.001, 600
 FAR_PORT = 4430
+IN_STEP = " is in step"
 
 
 def poll(condition: Callable[[], object], what: str) -> None:
@@ -147,15 +149,15 @@ def measure_mirror(options: Options, name: str, files: dict[str, Path]) -> Figur
         return figures | {key: statistics.median(x[key] for x in shares) for key in shares[0]}
 
 
+def logged_times(server: Server, words: str) -> list[float]:
+    lines = [line for line in server.process.stderr.splitlines() if words in line]
+    return [datetime.fromisoformat(line.split()[0]).timestamp() for line in lines]
+
+
 def await_logged_copy(server: Server, number: int) -> float:
     """Seconds from the daemon's line that a member is catching up, to its line that it has."""
-
-    def times(words: str) -> list[datetime]:
-        lines = [line for line in server.process.stderr.splitlines() if words in line]
-        return [datetime.fromisoformat(line.split()[0]) for line in lines]
-
-    poll(lambda: len(times(" is in step")) > number, "the copy")
-    return (times(" is in step")[number] - times(" is catching up")[number]).total_seconds()
+    poll(lambda: len(logged_times(server, IN_STEP)) > number, "the copy")
+    return logged_times(server, IN_STEP)[number] - logged_times(server, " is catching up")[number]
 
 
 def measure_catch_up(options: Options, files: dict[str, Path]) -> float:
@@ -173,7 +175,8 @@ def measure_catch_up(options: Options, files: dict[str, Path]) -> float:
         away = file.rename(file.with_suffix(".away"))
         try:
             server.process = lab.daemon(server.network.target, *flags, "--cores", str(TARGET_CORE))
-            server.first_writes(mirror.nsid, BLOCK, options.mib * MIB // BLOCK // 100)
+            count = options.mib * MIB // BLOCK // 100
+            server.first_writes(mirror.nsid, BLOCK, count, count * BLOCK)
         finally:
             away.rename(file)
         return 100 * await_logged_copy(server, 0) / max(whole, POLL_SECONDS)
@@ -242,63 +245,74 @@ def connect(server: Server, port: int, like: Any = None) -> Any:
     return controller
 
 
-def longest_gap(queues: list[Any], write: object, has_ended: Callable[[], bool]) -> float:
-    """In ms, between the completions of writes at depth 1. A refusal sends one to the next path."""
-    longest, last, path = 0.0, time.monotonic(), 0
+def write_during(process: Process, queues: list[Any], write: object) -> list[float]:
+    """Writes at depth 1. Returns when it began, and when each ended. A refusal changes the path."""
+    times, path = [time.time()], 0
     while True:
-        is_last = has_ended()
+        is_last = not process.running()
         while status := queues[path].execute(write).status:
-            if status not in PATH_STATUS.values() or time.monotonic() - last > PATIENCE:
+            if status not in PATH_STATUS.values() or time.time() - times[-1] > PATIENCE:
                 raise SystemExit(f"a write failed with status {status:#x}")
             path = (path + 1) % len(queues)
-        now = time.monotonic()
-        longest, last = max(longest, now - last), now
+        times.append(time.time())
         if is_last:
-            return 1000 * longest
+            process.wait()
+            return times
 
 
-def start_verb(server: Server, *words: object) -> Any:
-    command = [server.options.build / "bin" / "nvmfxd", *words]
-    command += ["--rpc-socket", server.process.rpc_socket]
-    verb = Process(server.network.target, command, server.lab.directory())
-    server.lab.callback(verb.kill)
-    return verb
+def longest_gap(times: list[float], since: float = 0) -> float:
+    """In ms. One that began earlier counts in full."""
+    return 1000 * max(end - start for start, end in pairwise(times) if end >= since)
 
 
-def gap_during(server: Server, queues: list[Any], write: object, *words: object) -> float:
-    verb = start_verb(server, *words)
-    gap = longest_gap(queues, write, lambda: not verb.running())
-    verb.wait()
-    return gap
+def start(server: Server, *command: object) -> Process:
+    process = Process(server.network.target, list(command), server.lab.directory())
+    server.lab.callback(process.kill)
+    return process
+
+
+def start_verb(server: Server, *words: object) -> Process:
+    program = server.options.build / "bin" / "nvmfxd"
+    return start(server, program, *words, "--rpc-socket", server.process.rpc_socket)
 
 
 def measure_moves(options: Options) -> Figures:
     with Lab(options.build / "bin") as lab:
         size = options.move_mib * MIB
         first = lab.enter_context(new_file(options, size, is_written=True))
-        second, third = (
-            lab.enter_context(new_file(options, size, is_written=False)) for _ in range(2)
+        second, third, spare = (
+            lab.enter_context(new_file(options, size, is_written=False)) for _ in range(3)
         )
         server = Server(lab, options, OURS, flags=["--no-default-export"], nvmfx_optimized_ana=True)
         server.open_file("First", first)
         nsid = server.export("First")
         near = connect(server, PORT)
         queues, write = [near.io_queue()], near.volume(nsid).write(0, os.urandom(BLOCK))
-        figures = {"no move": gap_during(server, queues, write, "status")}
-        figures["within"] = gap_during(server, queues, write, "ns", "move", nsid, "--to", second)
+
+        def gap_during(process: Process) -> float:
+            return longest_gap(write_during(process, queues, write))
+
+        figures = {"no move": gap_during(start_verb(server, "status"))}
+        dd = ["dd", f"if={first}", f"of={spare}", "bs=256K", "iflag=direct", "oflag=direct"]
+        figures["dd"] = gap_during(start(server, *dd, "conv=notrunc,fsync"))
+        times = write_during(start_verb(server, "ns", "move", nsid, "--to", second), queues, write)
+        figures["whole"] = longest_gap(times)
+        figures["within"] = longest_gap(times, since=logged_times(server, IN_STEP)[0])
 
         far = lab.daemon(server.network.target, "--no-default-export", "--cores", str(TARGET_CORE))
         move = ["subsystem", "move", NQN, "--to", far.rpc_socket]
         where = ["--listen", f"{server.address}:{FAR_PORT}", "--storage", third]
         start_verb(server, *move, *where, "--no-switch").wait(timeout=PATIENCE)
         queues.append(connect(server, FAR_PORT, near).io_queue())
-        return figures | {"between": gap_during(server, queues, write, *move)}
+        return figures | {"between": gap_during(start_verb(server, *move))}
 
 
 def report_moves(options: Options) -> None:
     rounds = [measure_moves(options) for _ in range(options.rebuilds)]
     rows = [
-        ("within", "across a move within a daemon", "<=", 20.0),
+        ("within", "across the switch within a daemon", "<=", 20.0),
+        ("whole", "  across all of that move", "", 0.0),
+        ("dd", "  with no move, while dd copies as much", "", 0.0),
         ("between", "across the switch between two", "<=", 1000.0),
         ("no move", "across `nvmfxd status`", "", 0.0),
     ]
@@ -316,7 +330,7 @@ def main() -> None:
     parser.add_argument("--mib", type=int, default=1024, help="of each member")
     parser.add_argument("--move-mib", type=int, default=64, help="of the namespace that moves")
     parser.add_argument("--seconds", type=float, default=0.25, help="of each measurement of IOPS")
-    parser.add_argument("--rounds", type=int, default=7, help="of those")
+    parser.add_argument("--rounds", type=int, default=15, help="of those")
     parser.add_argument("--rebuilds", type=int, default=3, help="of each sort, and moves")
     parser.add_argument("--window", type=float, default=1, help="seconds before and in a rebuild")
     options = parser.parse_args()

@@ -104,10 +104,10 @@ class Server:
         load = self.start_load(nsid, "-a", seconds / 5, workload=workload, seconds=seconds)
         return float(load.result()["iops"])
 
-    def first_writes(self, nsid: int, stride: int, count: int) -> float:
+    def first_writes(self, nsid: int, stride: int, count: int, *span: int) -> float:
         program = ["taskset", "-c", HOST_CORE, self.options.build / "bench" / "first_writes"]
         where = f"{transport_id(self.address)} ns:{nsid}"
-        return float(self.network.host.run(*program, where, stride, count).stdout)
+        return float(self.network.host.run(*program, where, stride, count, *span).stdout)
 
     def count_writes(self, name: str) -> int:
         return int(self.rpc("bdev_get_iostat", names=[name])["bdevs"][0]["num_write_ops"])
