@@ -143,7 +143,9 @@ enum bdev_operation {
 	BDEV_WRITE,
 	BDEV_FLUSH,
 	BDEV_WRITE_ZEROES,
-	BDEV_DEALLOCATE
+	BDEV_DEALLOCATE,
+	/* Only for a kind that `seeks_data`. It lowers `block_count` as `count_holes` would. */
+	BDEV_SEEK_DATA
 };
 
 /* The caller has checked that the range is not empty, and lay within the device at that time. */

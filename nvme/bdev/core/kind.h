@@ -94,9 +94,10 @@ struct bdev_kind {
 	uint64_t (*count_used_blocks)(const struct bdev *bdev);
 	/*
 	 * How many of the blocks, from the first on, are known to read as zeros; 0 if in doubt. It
-	 * runs on a worker, and need not be right about blocks that are being written.
+	 * runs on a worker, must not block, and need not be right about blocks being written.
 	 */
 	uint64_t (*count_holes)(struct bdev *bdev, uint64_t first_block, uint64_t block_count);
+	bool seeks_data; /* in place of that, if finding out may block: it takes BDEV_SEEK_DATA */
 	/* As bdev_count_resets(). Without it, a device has those of its bases. */
 	uint64_t (*count_resets)(const struct bdev *bdev);
 	/* As bdev_get_reach(). */

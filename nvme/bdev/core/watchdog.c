@@ -148,6 +148,12 @@ static void end_copied_read(struct bdev_io *io)
 	end_child(io);
 }
 
+static void end_seek(struct bdev_io *io)
+{
+	bdev_child_of(io)->parent->block_count = io->block_count;
+	end_child(io);
+}
+
 static void start_child(struct lane *lane, struct bdev_child *core)
 {
 	struct watched_child *child = watched_child_of(&core->io);
@@ -207,7 +213,7 @@ static void watchdog_submit(struct bdev_thread *thread, struct bdev_io *io)
 	}
 	child = bdev_child_take(&watchdog->stack, thread, io, 0);
 	if (likely(child)) {
-		child->io.done = end_child;
+		child->io.done = unlikely(io->operation == BDEV_SEEK_DATA) ? end_seek : end_child;
 		start_child(lane, child);
 		return;
 	}

@@ -31,7 +31,7 @@ struct file_disk {
 	bool forbids_fallocate;	 /* so that the file never gets holes */
 	atomic_bool cannot_punch_hole;
 	atomic_bool cannot_zero_range;
-	atomic_uint fallocates; /* under way */
+	atomic_uint inode_lockers; /* steps under way that may keep the inode locked for long */
 	struct file_guard guard;
 	struct file_probe probe;
 	struct file_syncs syncs;

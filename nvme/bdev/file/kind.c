@@ -4,9 +4,6 @@
 #include "nvme/bdev/file/file.h"
 #include "nvme/bdev/file/steps.h"
 
-#include <errno.h>
-#include <unistd.h>
-
 static const struct rpc_param file_params[] = {
 	{"name", RPC_IS_TEXT, .required = true},
 	{"filename", RPC_IS_TEXT, .required = true},
@@ -70,27 +67,6 @@ static enum bdev_reach file_get_reach(const struct bdev *bdev)
 	return disk->probe.is_lost || file_guard_failure(&disk->guard) ? BDEV_LOST : BDEV_REACHABLE;
 }
 
-/*
- * It does not ask where the worker could be held up: by a server, or by the inode's lock while a
- * hole is being punched. What was cut off a file looks like a hole too.
- */
-static uint64_t file_count_holes(struct bdev *bdev, uint64_t first_block, uint64_t block_count)
-{
-	struct file_disk *disk = file_disk_of(bdev);
-
-	if (disk->sector_size || disk->may_block || disk->has_foreign_errors || disk->fallocates)
-		return 0;
-
-	off_t start = (off_t)(first_block * bdev->block_size);
-	off_t data = lseek(disk->fd, start, SEEK_DATA);
-
-	if (data < 0)
-		return errno == ENXIO && file_guard_passes(&disk->guard) ? block_count : 0;
-	if (data == start || !file_guard_passes(&disk->guard))
-		return 0;
-	return MIN((uint64_t)(data - start) / bdev->block_size, block_count);
-}
-
 static int parse_path(const char *path, bool is_read_only, json_object *params, struct error *error)
 {
 	(void)error;
@@ -104,7 +80,7 @@ static int parse_path(const char *path, bool is_read_only, json_object *params, 
 	.retention = BDEV_KEEPS_DATA, .create_params = file_params, .describe = file_describe,     \
 	.submit = file_submit, .close = file_close, .report = file_report,                         \
 	.get_health = file_get_health, .get_reach = file_get_reach, .measure = file_measure,       \
-	.count_holes = file_count_holes, .source_param = "filename", .source_is_path = true,       \
+	.seeks_data = true, .source_param = "filename", .source_is_path = true,                    \
 	.why_not_shareable = "it is open for this daemon alone; create the bdev with nvmfx_shared"
 
 const struct bdev_kind bdev_aio_kind = {

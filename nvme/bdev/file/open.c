@@ -63,7 +63,7 @@ int file_close(struct bdev *bdev, struct error *error)
 void file_submit_read_only(struct bdev_thread *thread, struct bdev_io *io)
 {
 	io->force_unit_access = false;
-	if (io->operation == BDEV_READ)
+	if (io->operation == BDEV_READ || io->operation == BDEV_SEEK_DATA)
 		file_submit(thread, io);
 	else if (io->operation == BDEV_FLUSH)
 		bdev_io_complete(io, NVME_SC_SUCCESS);

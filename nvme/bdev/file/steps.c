@@ -37,6 +37,7 @@ enum file_step {
 	STEP_FOREIGN_SYNC, /* in io_uring, a server's ECANCELED would look like the kernel's */
 	STEP_DISCARD,	   /* io_uring has one only from Linux 6.12 on */
 	STEP_PROBE,
+	STEP_SEEK_DATA,
 };
 
 /* Never written. It is not const so that it takes no room in the program file. */
@@ -97,6 +98,11 @@ static bool is_fallocate(const struct bdev_io *io)
 	return io->step == STEP_PUNCH_HOLE || io->step == STEP_ZERO_RANGE;
 }
 
+static bool locks_inode(const struct bdev_io *io)
+{
+	return is_fallocate(io) || io->step == STEP_SEEK_DATA;
+}
+
 static enum file_lane lane_of(const struct bdev_io *io)
 {
 	if (io->step == STEP_POLLED_TRANSFER)
@@ -121,10 +127,23 @@ static int discard(const struct bdev_io *io)
 	return errno == EOPNOTSUPP ? 0 : -errno;
 }
 
-int file_step_call(const struct bdev_io *io)
+/* Sets `progress` to the size of the hole. What was cut off a file looks like one too. */
+static int seek_data(struct bdev_io *io)
+{
+	struct file_disk *disk = disk_of(io);
+	off_t start = (off_t)bdev_io_offset(io), data = lseek(disk->fd, start, SEEK_DATA);
+
+	if ((data > start || (data < 0 && errno == ENXIO)) && file_guard_passes(&disk->guard))
+		io->progress = data < 0 ? bdev_io_size(io) : (uint64_t)(data - start);
+	return 0;
+}
+
+int file_step_call(struct bdev_io *io)
 {
 	if (io->step == STEP_DISCARD)
 		return discard(io);
+	if (io->step == STEP_SEEK_DATA)
+		return seek_data(io);
 	if (io->step == STEP_PROBE)
 		return file_probe_run(&disk_of(io)->probe) ? 0 : -ENODEV;
 	if (fdatasync(disk_of(io)->fd) < 0)
@@ -178,8 +197,8 @@ static void start_step(struct file_queue *queue, struct bdev_io *io, enum file_s
 	if (step == STEP_ZERO_RANGE && disk_of(io)->cannot_zero_range)
 		step = STEP_WRITE_ZEROS;
 	io->step = step;
-	if (is_fallocate(io))
-		disk_of(io)->fallocates++;
+	if (locks_inode(io))
+		disk_of(io)->inode_lockers++;
 	file_queue_start(queue, io, lane_of(io));
 }
 
@@ -327,17 +346,25 @@ static void handle_transfer(struct file_queue *queue, struct bdev_io *io, int re
 	}
 }
 
+static void finish_seek(struct bdev_io *io)
+{
+	io->block_count = MIN(io->block_count, io->progress / io->bdev->block_size);
+	bdev_io_complete(io, NVME_SC_SUCCESS);
+}
+
 void file_step_done(struct bdev_io *io, unsigned thread_index, int result)
 {
 	struct file_queue *queue = &disk_of(io)->queues[thread_index];
 
 	file_queue_end(queue, lane_of(io));
-	if (is_fallocate(io))
-		disk_of(io)->fallocates--;
+	if (locks_inode(io))
+		disk_of(io)->inode_lockers--;
 	if (is_sync(io))
 		handle_sync(queue, io, result);
 	else if (io->step == STEP_PROBE)
 		finish_failure(io, result == -ENODEV);
+	else if (io->step == STEP_SEEK_DATA)
+		finish_seek(io);
 	else if (io->step == STEP_POLLED_TRANSFER && (result == -EOPNOTSUPP || result == -EAGAIN))
 		start_step(queue, io, STEP_TRANSFER); /* a reset may take poll queues away */
 	else if (result == -EAGAIN || result == -EINTR)
@@ -363,6 +390,8 @@ static enum file_step first_step(const struct bdev_io *io)
 									    : STEP_PUNCH_HOLE;
 	case BDEV_WRITE_ZEROES:
 		return io->may_deallocate ? STEP_PUNCH_HOLE : STEP_ZERO_RANGE;
+	case BDEV_SEEK_DATA:
+		return STEP_SEEK_DATA;
 	default:
 		return disk_of(io)->is_polled && !io->force_unit_access ? STEP_POLLED_TRANSFER
 									: STEP_TRANSFER;
@@ -377,7 +406,7 @@ static bool is_mere_copy(const struct bdev_io *io)
 {
 	return disk_of(io)->is_in_memory &&
 	       (io->operation == BDEV_READ ||
-		(io->operation == BDEV_WRITE && !disk_of(io)->fallocates));
+		(io->operation == BDEV_WRITE && !disk_of(io)->inode_lockers));
 }
 
 /* Large reads go one in each pass, so that each is sent while it is still in the CPU's cache. */
@@ -400,6 +429,12 @@ static void copy(struct bdev_thread *thread, struct file_queue *queue, struct bd
 	handle_transfer(queue, io, result < 0 ? -errno : (int)result);
 }
 
+/* A block device has no holes, and a server's word on them is not relied on. */
+static bool can_seek_data(const struct file_disk *disk)
+{
+	return !disk->sector_size && !disk->may_block && !disk->has_foreign_errors;
+}
+
 void file_submit(struct bdev_thread *thread, struct bdev_io *io)
 {
 	struct file_disk *disk = disk_of(io);
@@ -419,6 +454,8 @@ void file_submit(struct bdev_thread *thread, struct bdev_io *io)
 		start_sync(queue, io);
 	else if (is_mere_copy(io))
 		copy(thread, queue, io);
+	else if (unlikely(io->operation == BDEV_SEEK_DATA) && !can_seek_data(disk))
+		finish_seek(io);
 	else
 		start_step(queue, io, first_step(io));
 }

@@ -13,7 +13,7 @@ void file_submit(struct bdev_thread *thread, struct bdev_io *io);
 bool file_step_prepare(struct io_uring_sqe *sqe, const struct bdev_io *io);
 
 /* For an offloaded step. It blocks, and returns 0 or a negative errno. */
-int file_step_call(const struct bdev_io *io);
+int file_step_call(struct bdev_io *io);
 
 void file_step_done(struct bdev_io *io, unsigned thread_index, int result);
 

@@ -31,7 +31,7 @@ static const struct parcel_member changing_members[] = {
 };
 
 PARCEL_OTHER_MEMBERS(struct file_disk, bdev, queues, polled_rings, polled_ring_count, fd,
-		     fallocates, guard);
+		     inode_lockers, guard);
 
 static int describe(struct bdev *bdev, struct parcel *parcel, struct error *error)
 {

@@ -70,6 +70,7 @@ static void start_scrub(struct mirror *mirror)
 		return;
 	}
 	record->scrub = call->flags;
+	holes_forget(mirror);
 	if (record->scrub)
 		record->scrubbed_blocks = record->differing_blocks = record->repaired_blocks = 0;
 	task_commit(mirror, end_after_commit);

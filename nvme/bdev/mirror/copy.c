@@ -183,9 +183,10 @@ static void write_next_run(struct mirror *mirror, struct mirror_chunk *chunk)
 	if (!is_zeros)
 		mirror->copy.bytes_copied += count << mirror->block_shift;
 	for_each_slot(slot, is_zeros ? targets & ~chunk->unreadable : 0)
-		if (members_count_holes(mirror, SLOT_BIT(slot), chunk->first_block + skipped,
-					count) == count)
+		if (holes_count(mirror, SLOT_BIT(slot), chunk->first_block + skipped, count) ==
+		    count)
 			targets &= ~SLOT_BIT(slot);
+	mirror->copy.survey.is_wanted |= is_zeros;
 	chunk->written_blocks += count;
 	chunk->state = CHUNK_WRITING;
 	chunk_submit(chunk, targets, is_zeros ? BDEV_WRITE_ZEROES : BDEV_WRITE, skipped, count);
@@ -220,8 +221,8 @@ static void fit_to_source(const struct mirror *mirror, struct mirror_chunk *chun
 {
 	unsigned source = first_slot(sources_without(mirror, 0));
 	uint64_t most = CHUNK_SIZE >> mirror->block_shift, unit = HOLE_SIZE >> mirror->block_shift;
-	uint64_t holes = members_count_holes(mirror, SLOT_BIT(source), chunk->first_block,
-					     chunk->block_count);
+	uint64_t holes =
+		holes_count(mirror, SLOT_BIT(source), chunk->first_block, chunk->block_count);
 
 	/* A member that was reset may have holes in place of what it lost. */
 	chunk->is_hole = (holes == chunk->block_count || holes >= most) &&
@@ -370,8 +371,11 @@ static void retire(struct mirror *mirror, struct mirror_chunk *chunk)
 		regions_add_range(&mirror->members[slot].copied, done);
 }
 
-static void begin_pass(struct mirror_copy *copy)
+static void begin_pass(struct mirror *mirror)
 {
+	struct mirror_copy *copy = &mirror->copy;
+
+	holes_forget(mirror);
 	copy->must_restart = false;
 	copy->is_due = true;
 	copy->cursor = copy->first_unspoilt = 0;
@@ -382,6 +386,7 @@ static void end_pass(struct mirror *mirror)
 {
 	struct mirror_copy *copy = &mirror->copy;
 
+	holes_forget(mirror);
 	copy->is_due = false;
 	copy->cursor = 0;
 	copy->unreadable_bytes = copy->unreadable_in_pass;
@@ -403,10 +408,12 @@ static unsigned start_next(struct mirror *mirror)
 {
 	struct mirror_copy *copy = &mirror->copy;
 
+	if (copy->survey.is_busy)
+		return 0;
 	if (!copy->count) {
 		copy->oldest = 0; /* one buffer is enough to go on */
 		if (copy->must_restart || (copy->retry_at && mirror->home.now >= copy->retry_at))
-			begin_pass(copy);
+			begin_pass(mirror);
 	} else if (copy->must_restart || copy->is_yielding || copy->count == CHUNK_COUNT ||
 		   chunk_at(copy, copy->count - 1)->state == CHUNK_LOCKING) {
 		return 0;
@@ -422,6 +429,8 @@ static unsigned start_next(struct mirror *mirror)
 			end_pass(mirror);
 		return !copy->count;
 	}
+	if (holes_start_survey(mirror, mirror->home.writers, copy->cursor))
+		return 1;
 
 	struct mirror_chunk *chunk = chunk_at(copy, copy->count);
 

@@ -81,7 +81,7 @@ struct fan_leg {
 	struct mirror_fan *fan;
 };
 
-/* One I/O to several members at once. A member that fails any but a read is dropped. */
+/* One I/O to several members at once. A member that fails a change or a flush is dropped. */
 struct mirror_fan {
 	struct mirror *mirror;
 	struct bdev_thread *thread;
@@ -206,6 +206,20 @@ struct mirror_chunk {
 	uint8_t *buffer;
 };
 
+struct known_hole {
+	uint64_t first_block, end_block;
+	struct regions written; /* since its survey began, apart from those in `touched` */
+};
+
+struct mirror_survey {
+	struct mirror_fan fan;
+	bool is_wanted, is_busy;
+	uint8_t epoch;
+	uint64_t distance;   /* in bytes, to the next one if this finds nothing */
+	uint64_t next_block; /* there is none before the cursor is there */
+	struct known_hole holes[MIRROR_MAX_MEMBERS];
+};
+
 /* Chunks are used in turn, and retired in the same order. A scrub takes all of them for a step. */
 struct mirror_copy {
 	struct mirror_chunk chunks[CHUNK_COUNT];
@@ -217,6 +231,7 @@ struct mirror_copy {
 	uint64_t bytes_copied, unreadable_bytes, unreadable_in_pass, total;
 	struct pace pace;
 	uint64_t paced_rate;
+	struct mirror_survey survey;
 };
 
 struct mirror_home {
@@ -432,7 +447,7 @@ void copy_free_buffers(struct mirror *mirror);
 
 static inline bool copy_is_idle(const struct mirror *mirror)
 {
-	return !mirror->copy.count && !mirror->copy.is_scrubbing;
+	return !mirror->copy.count && !mirror->copy.is_scrubbing && !mirror->copy.survey.is_busy;
 }
 
 /* Whether the pace allows a step, and the chunk has a buffer. Otherwise the home is woken later. */
@@ -446,12 +461,23 @@ void chunk_submit(struct mirror_chunk *chunk, unsigned targets, enum bdev_operat
 		  uint64_t skipped, uint64_t block_count);
 void chunk_init(struct mirror *mirror, struct mirror_chunk *chunk);
 
-/* How many of the blocks, from the first on, every one of these members knows to be zeros. */
-uint64_t members_count_holes(const struct mirror *mirror, unsigned members, uint64_t first,
-			     uint64_t count);
-
 bool scrub_start_step(struct mirror *mirror);
 unsigned scrub_advance(struct mirror *mirror);
+
+/* holes.c */
+
+/* How many of the blocks, from the first on, every one of these members is known to have as zeros.
+ */
+uint64_t holes_count(const struct mirror *mirror, unsigned members, uint64_t first, uint64_t count);
+
+/* Returns false if none is due. Otherwise no step may start until it has ended. */
+bool holes_start_survey(struct mirror *mirror, unsigned members, uint64_t first);
+
+/* When regions have gone from `touched` to the round's `unflushed`. */
+void holes_note_writes(struct mirror *mirror);
+
+/* Before blocks that the copy may have filled are asked about again. */
+void holes_forget(struct mirror *mirror);
 
 /* open.c */
 

@@ -162,6 +162,8 @@ static void note_failure(struct mirror_fan *fan, unsigned slot, const struct bde
 
 	fan->failed |= SLOT_BIT(slot);
 	fan->has_lost_buffer |= io->status == BDEV_SC_BUFFER_LOST;
+	if (io->operation == BDEV_SEEK_DATA)
+		return;
 	if (is_read) {
 		fan->status = io->status;
 		if (io->status != BDEV_SC_GIVEN_UP && io->status != BDEV_SC_BUFFER_LOST)
@@ -238,19 +240,6 @@ unsigned members_with_cache(const struct mirror *mirror, unsigned members)
 		if (!mirror->members[slot].device->bdev->has_write_cache)
 			members &= ~SLOT_BIT(slot);
 	return members;
-}
-
-uint64_t members_count_holes(const struct mirror *mirror, unsigned members, uint64_t first,
-			     uint64_t count)
-{
-	for_each_slot(slot, members) {
-		struct bdev *bdev = mirror->members[slot].device->bdev;
-
-		if (!count || !bdev->kind->count_holes)
-			return 0;
-		count = bdev->kind->count_holes(bdev, mirror->data_offset + first, count);
-	}
-	return count;
 }
 
 enum bdev_reach mirror_get_reach(const struct bdev *bdev)

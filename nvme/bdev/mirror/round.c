@@ -171,6 +171,7 @@ static void age_zones(struct mirror *mirror)
 	for_each_word(i)
 		if (mirror->touched.words[i])
 			round->unflushed.words[i] |= atomic_exchange(&mirror->touched.words[i], 0);
+	holes_note_writes(mirror);
 	for (uint32_t zone = 0; zone < record_zone_count(&mirror->record); zone++) {
 		struct region_range regions = record_zone_regions(&mirror->record, zone);
 

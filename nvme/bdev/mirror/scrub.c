@@ -56,11 +56,13 @@ bool scrub_start_step(struct mirror *mirror)
 		copy_free_buffers(mirror);
 		return false;
 	}
+	if (holes_start_survey(mirror, members, first))
+		return true;
 
 	/* Where all have holes they are equal, and a host's write keeps them so. */
 	uint64_t most = CHUNK_SIZE >> mirror->block_shift;
-	uint64_t holes = members_count_holes(mirror, members, first,
-					     MIN(left, RANGE_LOCK_MAX_SIZE >> mirror->block_shift));
+	uint64_t holes = holes_count(mirror, members, first,
+				     MIN(left, RANGE_LOCK_MAX_SIZE >> mirror->block_shift));
 
 	if (holes >= MIN(left, most)) {
 		mirror->record.scrubbed_blocks += holes;
@@ -120,6 +122,8 @@ static void compare(struct mirror *mirror, unsigned members, unsigned readable)
 
 	struct mirror_chunk *winner = &mirror->copy.chunks[first_slot(readable)];
 
+	mirror->copy.survey.is_wanted |=
+		is_all_zeros(winner->buffer, step->block_count << mirror->block_shift);
 	for (uint64_t block = 0; block < step->block_count; block++) {
 		unsigned majority = find_majority(mirror, readable, block);
 

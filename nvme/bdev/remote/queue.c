@@ -125,6 +125,9 @@ static void issue(struct remote_queue *queue, struct bdev_io *request)
 	case BDEV_DEALLOCATE:
 		prepare_deallocation(queue, slot);
 		break;
+	case BDEV_SEEK_DATA:
+		assert(!"this kind does not seek data");
+		break;
 	}
 	nvmfx_queue_submit(queue->pair, &slot->io);
 }

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -362,10 +363,82 @@ static void a_sparse_file_stays_sparse(void **state)
 
 	(void)state;
 	move_sparse_data(source, target);
-	assert_int_equal(source->kind->count_holes(source, 41 * REGION_BLOCKS, 100), 100);
-	assert_int_equal(source->kind->count_holes(source, 39 * REGION_BLOCKS, 100), REGION_BLOCKS);
 	assert_int_equal(fstat(fds[1], &status), 0);
 	assert_in_range(status.st_blocks * 512, 2 * REGION_SIZE, 3 * REGION_SIZE);
+	delete_file(source, fds[0]);
+	delete_file(target, fds[1]);
+}
+
+static atomic_bool do_seeks_hang;
+static atomic_uint seek_count;
+static pthread_t worker_thread;
+
+/* In place of the C library's. An answer that hangs is outdated by the time it comes. */
+off_t lseek(int fd, off_t offset, int whence)
+{
+	off_t result = syscall(SYS_lseek, fd, offset, whence);
+	int code = errno;
+
+	if (whence == SEEK_DATA) {
+		assert_false(pthread_equal(pthread_self(), worker_thread));
+		seek_count++;
+		while (do_seeks_hang)
+			usleep(100);
+	}
+	errno = code;
+	return result;
+}
+
+static void prepare_move(struct bdev *source, struct bdev *target)
+{
+	worker_thread = pthread_self();
+	seek_count = 0;
+	rig.options.timeout = 1000000 * SECOND; /* the rig's clock outruns real threads */
+	rig.options.members[0] = source;
+	rig.options.members[1] = target;
+	rig.options.is_move = true;
+}
+
+/* Had it read the source, the rate would have allowed one chunk. */
+static void a_files_holes_are_not_read(void **state)
+{
+	int fds[2];
+	struct bdev *source = add_file("source", &fds[0]), *target = add_file("target", &fds[1]);
+
+	(void)state;
+	prepare_move(source, target);
+	rig.options.max_rate = 1;
+	rig_create();
+	rig_await_step();
+	assert_int_equal(seek_count, 2);
+	rig_close();
+	delete_file(source, fds[0]);
+	delete_file(target, fds[1]);
+}
+
+static void hosts_fill_a_hole_while_the_search_for_it_hangs(void **state)
+{
+	int fds[2];
+	struct bdev *source = add_file("source", &fds[0]), *target = add_file("target", &fds[1]);
+
+	(void)state;
+	rig_write_on(target, 0, RIG_BLOCKS, 9);
+	prepare_move(source, target);
+	do_seeks_hang = true;
+	rig_create();
+	while (seek_count < 2)
+		rig_step();
+	rig_write(20 * REGION_BLOCKS, 1, 1);
+	rig_rest(300 * MILLISECOND); /* in which a round begins */
+	rig_write(30 * REGION_BLOCKS, 1, 2);
+	rig_expect(20 * REGION_BLOCKS, 1, 1);
+	do_seeks_hang = false;
+	rig_await_step();
+	rig_close();
+	rig_expect_on(target, 0, 20 * REGION_BLOCKS, 0);
+	rig_expect_on(target, 20 * REGION_BLOCKS, 1, 1);
+	rig_expect_on(target, 20 * REGION_BLOCKS + 1, 10 * REGION_BLOCKS - 1, 0);
+	rig_expect_on(target, 30 * REGION_BLOCKS, 1, 2);
 	delete_file(source, fds[0]);
 	delete_file(target, fds[1]);
 }
@@ -632,6 +705,8 @@ int main(void)
 		TEST(steady_writes_leave_the_record_alone),
 		TEST(long_zeroing_goes_in_pieces),
 		TEST(a_sparse_file_stays_sparse),
+		TEST(a_files_holes_are_not_read),
+		TEST(hosts_fill_a_hole_while_the_search_for_it_hangs),
 		TEST(a_thin_volume_stays_thin),
 		TEST(a_volume_can_join_under_a_store),
 		TEST(the_copy_keeps_to_its_rate_and_shows_progress),
