@@ -34,6 +34,7 @@ from lab.process import Process
 
 DEVICES = ("Bare", "First", "Second", "Third")
 POLL_SECONDS, PATIENCE = 0.001, 600
+IDLE_FLUSH_SECONDS = 0.25  # by when our mirror has begun to flush what idle hosts wrote
 FAR_PORT = 4430
 IN_STEP = " is in step"
 
@@ -119,6 +120,14 @@ def median_of(options: Options, measure: Callable[[], float]) -> float:
     return statistics.median(measure() for _ in range(options.rebuilds))
 
 
+def settle(files: dict[str, Path]) -> None:
+    """So that no run of either target meets the flush, or the dirty cache, of the one before."""
+    time.sleep(IDLE_FLUSH_SECONDS)
+    for path in files.values():
+        with path.open("rb") as file:
+            os.fsync(file)
+
+
 def measure_mirror(options: Options, name: str, files: dict[str, Path]) -> Figures:
     with Lab(options.build / "bin") as lab:
         server = Server(lab, options, name, 0 if files else len(DEVICES) * options.mib)
@@ -135,12 +144,18 @@ def measure_mirror(options: Options, name: str, files: dict[str, Path]) -> Figur
         mirror.rebuild()  # a RAM disk gets its pages
         seen: dict[str, list[float]] = {"randread": [], "randwrite": []}
 
-        def iops(workload: str) -> float:
-            seen[workload].append(server.iops(mirror.nsid, workload))
-            return seen[workload][-1]
+        def iops(nsid: int, workload: str) -> float:
+            rate = server.iops(nsid, workload)
+            if nsid == mirror.nsid:
+                seen[workload].append(rate)
+            if files and workload == "randwrite":
+                settle(files)
+            return rate
 
         def ratio(workload: str) -> float:
-            return to_bare(options, lambda: iops(workload), lambda: server.iops(bare, workload))
+            return to_bare(
+                options, lambda: iops(mirror.nsid, workload), lambda: iops(bare, workload)
+            )
 
         figures = {f"{each} to bare": ratio(each) for each in seen}
         figures |= {each: statistics.median(rates) for each, rates in seen.items()}
