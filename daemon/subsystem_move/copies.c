@@ -195,7 +195,7 @@ static void advance(struct subsystem_copies *copies)
 
 	for (unsigned i = 0; i < copies->count; i++) {
 		struct copy_slot *slot = copies->slots[i];
-		struct ns_copy_progress progress = {NS_COPY_COPYING};
+		struct ns_copy_progress progress = {.state = NS_COPY_COPYING};
 
 		if (!slot->is_stopping)
 			ns_copy_get_progress(slot->copy, &progress);
@@ -353,7 +353,7 @@ void subsystem_copies_get_progress(struct rpc_service *service, const char *nqn,
 		     subsystem ? target_subsystem_next_namespace(subsystem, 0) : NULL;
 	     each; each = target_subsystem_next_namespace(subsystem, each->nsid)) {
 		const struct copy_slot *slot = find_slot(copies, each->nsid);
-		struct ns_copy_progress one = {NS_COPY_COPYING};
+		struct ns_copy_progress one = {.state = NS_COPY_COPYING};
 
 		if (slot && !slot->is_stopping && mover.service)
 			ns_copy_get_progress(slot->copy, &one);
