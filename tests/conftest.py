@@ -16,6 +16,10 @@ from lab.soak import SOAKING  # noqa: E402
 REPOSITORY = Path(__file__).resolve().parent.parent
 LOG_TAIL_BYTES = 8000
 
+# With CI set, pytest prints a whole diff for a failed comparison. Of disk images that takes hours.
+if os.environ.pop("CI", None):
+    os.environ["NVMFX_CI"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -72,7 +76,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _forbid_skip_in_ci(report):
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("NVMFX_CI"):
         report.outcome = "failed"
         report.longrepr = f"no test may skip in CI: {report.longrepr}"
 

@@ -194,10 +194,12 @@ def test_what_a_device_holds_is_overwritten_only_by_force(depot, content):
     if content == "store":
         Pool(depot.rpc, "first").make_on("Used").create("one")
     assert ("holds SPDK's logical volumes" in depot.daemon.log) == (content == "SPDK")
-    before = image.read_bytes()
+    # An open store adds to its journal just after a call, but leaves its superblock alone.
+    fixed = slice(4096 if content == "store" else None)
+    before = image.read_bytes()[fixed]
     words = {"bdev_name": "Used", "lvs_name": "new"}
     refusal(depot.rpc, "bdev_lvol_create_lvstore", content, "nvmfx_force", **words)
-    assert image.read_bytes() == before
+    assert image.read_bytes()[fixed] == before
     assert Pool(depot.rpc, "new").make_on("Used", nvmfx_force=True).volumes() == {}
     assert depot.stores() == ["pool", "new"]
 
