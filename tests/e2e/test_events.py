@@ -30,7 +30,7 @@ BETWEEN_RESTS = 500
 CALM_SHARE = 0.15
 FEWEST_FOR_MEMORY = 70  # of them, so that the first fifth has every kind
 HEAP_SLACK, RESIDENT_SLACK = MIB, 16 * MIB
-LONGEST_LOG = 8 * MIB  # twice the size at which SQLite starts it again
+LONGEST_LOG = 257 * MIB  # a daemon that is never idle shortens it at 256 MiB
 # The daemon remembers each device that a mirror or a namespace has left.
 STATE_SLACK = 512 * KIB + EVENTS * KIB // 2
 

@@ -221,6 +221,12 @@ def subsystem_move(site, chance):
     def has_left():
         return tenant.nqn not in [each["nqn"] for each in source.rpc("nvmf_get_subsystems")]
 
+    def close_old_storage():
+        """A kill can end `subsystem remove` between the subsystem and its device."""
+        for bdev in source.rpc("bdev_get_bdevs"):
+            if str(tenant.storage) in str(bdev["driver_specific"]):
+                source.rpc("bdev_aio_delete", name=bdev["name"])
+
     with tenant.lock:
         (source,) = tenant.nodes
         (destination,) = {*site.nodes} - {source}
@@ -236,6 +242,7 @@ def subsystem_move(site, chance):
         tenant.nodes = (destination,)
         tenant.advance()
         ensure(has_left, lambda: source.verb("subsystem", "remove", tenant.nqn, "--force"), source)
+        persist(close_old_storage, source)
         tenant.storage.unlink()
         tenant.storage = file
 
