@@ -4,6 +4,7 @@
 import os
 import signal
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -47,8 +48,10 @@ def pytest_configure(config):
         config.pluginmanager.register(PromptFailures(config))
     # Unwind as on Ctrl-C, so that daemons and namespaces go away. SIGINT is here because a
     # background job inherits it ignored, and would pass that on to the programs under test.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    # Now and then xdist starts a worker on another thread, which cannot set handlers.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
 
